@@ -1,0 +1,61 @@
+/* combine: out = in[0] + in[1] + ..., added in that order.
+ *
+ * A layer's branches meet here, so this is where a value that is not finite gets reported. */
+#include <stdatomic.h>
+#include <string.h>
+
+#include "codelets/op.h"
+
+static bool shape(struct moe_stage *stage, struct moe_error *error)
+{
+    stage->out.width = stage->in[0].width;
+    for (int i = 1; i < MOE_MAX_INPUTS && stage->in[i].kind; i++)
+        if (stage->in[i].width != stage->out.width)
+            return moe_fail(error, "input %d is %d wide, but the first is %d wide", i + 1,
+                            stage->in[i].width, stage->out.width);
+    return true;
+}
+
+static double cost(const struct moe_stage *stage, int position)
+{
+    (void)position;
+    return 3.0 * stage->out.width;
+}
+
+struct addition {
+    const struct moe_job *job;
+    atomic_bool overflowed;
+};
+
+static void add_row(void *context, int row)
+{
+    struct addition *addition = context;
+    const struct moe_job *job = addition->job;
+    size_t width = job->stage.out.width, start = row * width;
+    float *out = memcpy((float *)job->out + start, (const float *)job->in[0] + start,
+                        width * sizeof(float));
+    for (int input = 1; input < MOE_MAX_INPUTS && job->in[input]; input++) {
+        const float *in = (const float *)job->in[input] + start;
+        for (size_t i = 0; i < width; i++)
+            out[i] += in[i];
+    }
+    if (!moe_all_finite(out, width))
+        addition->overflowed = true;
+}
+
+static bool cpu(const struct moe_job *job, struct moe_error *error)
+{
+    struct addition addition = {job};
+    moe_each_row(job, 0.5 * job->stage.out.width, add_row, &addition);
+    return !addition.overflowed || moe_fail(error, "the sum holds a NaN or an infinity");
+}
+
+const struct moe_op moe_op_combine = {
+    .name = "combine",
+    .summary = "adds its inputs, in the order listed",
+    .result = MOE_ACTIVATIONS,
+    .ports = {{"in", "rows of one width", MOE_ACTIVATIONS, .repeats = true}},
+    .shape = shape,
+    .cost = cost,
+    .cpu = cpu,
+};

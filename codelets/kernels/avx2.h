@@ -1,0 +1,47 @@
+/* What the AVX2 files share. Only they are compiled with AVX2, FMA and F16C. */
+#ifndef MOE_KERNELS_AVX2_H
+#define MOE_KERNELS_AVX2_H
+
+#include <immintrin.h>
+
+#include "base/arith.h"
+#include "codelets/kernels/kernels.h"
+
+/* For a function whose constant arguments must unroll its loops into registers. */
+#define SPECIALIZED static inline __attribute__((always_inline))
+
+enum { LANES = 8 };
+
+/* All ones in the first `count` lanes. */
+static inline __m256i first_lanes(int count)
+{
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+static inline void store_first(float *out, __m256 values, int count)
+{
+    if (count >= LANES)
+        _mm256_storeu_ps(out, values);
+    else if (count > 0)
+        _mm256_maskstore_ps(out, first_lanes(count), values);
+}
+
+static inline float sum_lanes(__m256 v)
+{
+    __m128 half = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    half = _mm_add_ps(half, _mm_movehl_ps(half, half));
+    return _mm_cvtss_f32(_mm_add_ss(half, _mm_movehdup_ps(half)));
+}
+
+/* Takes an integer, since it may look past the end of a tensor; a prefetch never faults. */
+static inline void prefetch(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 3);
+}
+
+void moe_avx2_matmul_f32(const struct moe_matmul_tile *tile);
+void moe_avx2_matmul_f16(const struct moe_matmul_tile *tile);
+void moe_avx2_matmul_bf16(const struct moe_matmul_tile *tile);
+void moe_avx2_matmul_q8_0(const struct moe_matmul_tile *tile);
+
+#endif

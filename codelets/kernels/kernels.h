@@ -1,0 +1,69 @@
+/* The CPU kernels, as one table for each instruction set. They take plain pointers.
+ *
+ * Every kernel keeps the invariance rule: a result depends on the values that define it, never on
+ * which other rows or outputs were in the same call. */
+#ifndef MOE_KERNELS_H
+#define MOE_KERNELS_H
+
+#include "base/format.h"
+
+enum {
+    MOE_QUANT_BLOCK = 32, /* activations that share a scale */
+    MOE_KV_BLOCK = 64,    /* positions in a block of attention */
+    MOE_HALF_STRIP = 32,  /* a half product is a multiple of this wide */
+};
+
+/* Activations rounded to int8: value = scale * q, with |q| <= 127. They are stored widened, since
+ * AVX2 multiplies 16-bit pairs with no sign fix-up and no saturation. */
+struct moe_quant {
+    int16_t q[MOE_QUANT_BLOCK];
+    float scale;
+};
+
+/* out[row][output] = inputs[row] . weights[output] */
+struct moe_matmul_tile {
+    const uint8_t *weights;
+    size_t weight_stride; /* bytes from one output's weights to the next's */
+    int outputs, depth;
+    const void *const *inputs; /* moe_quant blocks for an int8 format, else floats */
+    int rows;
+    float *out;
+    size_t out_stride; /* in floats */
+};
+
+/* out[row] = keep[row] * out[row] + left[row] x halves, summed in order of depth */
+struct moe_half_product {
+    const float *left;
+    size_t left_stride;
+    const uint16_t *halves; /* f16, [depth][width] */
+    int rows, depth, width;
+    const float *keep; /* NULL starts from zero */
+    float *out;        /* [rows][width] */
+};
+
+/* The running state of one query's softmax. Starts as {-INFINITY, 0}. */
+struct moe_softmax {
+    float largest, sum;
+};
+
+struct moe_kernels {
+    const char *name;
+    /* A block with a NaN or an infinity gets a scale that is not finite. */
+    void (*quantize)(const float *values, struct moe_quant *blocks, int count);
+    void (*matmul[MOE_FORMAT_COUNT])(const struct moe_matmul_tile *tile);
+    /* up *= gate * sigmoid(gate) */
+    void (*swiglu)(const float *gate, float *up, int count);
+    void (*half_product)(const struct moe_half_product *product);
+    /* Turns a block of scores into weights, zero from `visible` on. Returns the factor
+     * by which the weights of earlier blocks shrink. */
+    float (*softmax_block)(float *scores, int visible, struct moe_softmax *state);
+};
+
+/* Fills the table with a named set, or for NULL with MOE_SCHED_ISA's or else the fastest. */
+bool moe_kernels_select(struct moe_kernels *kernels, const char *name, struct moe_error *error);
+
+/* The reference fills the whole table; each other set overrides what it does faster. */
+void moe_kernels_scalar(struct moe_kernels *kernels);
+void moe_kernels_avx2(struct moe_kernels *kernels);
+
+#endif

@@ -1,0 +1,47 @@
+#include "codelets/kernels/kernels.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/names.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+static bool has_avx2(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+#endif
+
+/* Slowest first. */
+static const struct {
+    const char *name;
+    bool (*supported)(void);
+    void (*fill)(struct moe_kernels *kernels);
+} sets[] = {
+    {"scalar", NULL, moe_kernels_scalar},
+#ifdef __x86_64__
+    {"avx2", has_avx2, moe_kernels_avx2},
+#endif
+};
+
+bool moe_kernels_select(struct moe_kernels *kernels, const char *name, struct moe_error *error)
+{
+    if (!name)
+        name = getenv("MOE_SCHED_ISA");
+    char list[64] = "";
+    for (int i = 0; i < MOE_COUNT(sets) && (!sets[i].supported || sets[i].supported()); i++) {
+        sets[i].fill(kernels);
+        kernels->name = sets[i].name;
+        if (name && strcmp(name, sets[i].name) == 0)
+            return true;
+        moe_list_add(list, sizeof list, sets[i].name);
+    }
+    return !name || !*name ||
+           moe_fail_usage(error, "MOE_SCHED_ISA is '%s', but the kernel sets that run here are %s",
+                          name, list);
+}

@@ -1,0 +1,141 @@
+#include "codelets/kv_cache.h"
+
+#include "base/half.h"
+
+enum { TILE_QUERIES = 24 };
+
+static size_t padded_width(const struct moe_kv_cache *cache)
+{
+    return moe_round_up(cache->head_width, MOE_HALF_STRIP);
+}
+
+static size_t key_halves(const struct moe_kv_cache *cache)
+{
+    return (size_t)cache->head_width * MOE_KV_BLOCK;
+}
+
+static size_t block_halves(const struct moe_kv_cache *cache)
+{
+    return key_halves(cache) + padded_width(cache) * MOE_KV_BLOCK;
+}
+
+static uint16_t *block_at(const struct moe_kv_cache *cache, size_t sequence, int kv_head,
+                          int position)
+{
+    size_t blocks = moe_ceil_div(cache->context, MOE_KV_BLOCK);
+    size_t index = (sequence * cache->kv_heads + kv_head) * blocks + position / MOE_KV_BLOCK;
+    return cache->data + index * block_halves(cache);
+}
+
+size_t moe_kv_bytes(const struct moe_kv_cache *cache, int sequences)
+{
+    return moe_size_mul((size_t)sequences * cache->kv_heads * block_halves(cache),
+                        moe_ceil_div(cache->context, MOE_KV_BLOCK) * sizeof(uint16_t));
+}
+
+void moe_kv_store(const struct moe_kv_cache *cache, struct moe_row row, const float *keys,
+                  const float *values)
+{
+    size_t lane = row.position % MOE_KV_BLOCK;
+    for (int head = 0; head < cache->kv_heads; head++) {
+        uint16_t *block = block_at(cache, row.sequence, head, row.position);
+        uint16_t *value_row = block + key_halves(cache) + lane * padded_width(cache);
+        for (size_t i = 0; i < (size_t)cache->head_width; i++) {
+            block[i * MOE_KV_BLOCK + lane] = moe_to_f16(*keys++);
+            value_row[i] = moe_to_f16(*values++);
+        }
+    }
+}
+
+/* The queries of one KV head are numbered row * group + head within its group. */
+struct attending {
+    const struct moe_job *job;
+    const struct moe_kv_cache *cache;
+    const float *queries;
+    float *out;
+    int group, tile_queries, tiles_a_head;
+};
+
+/* Queries of one sequence and one KV head, which share each pass over a block. */
+struct bundle {
+    int sequence, kv_head, count;
+    int positions[TILE_QUERIES];
+    size_t offsets[TILE_QUERIES]; /* in `queries` and in `out` */
+};
+
+/* Online softmax over blocks at absolute positions. A block that a query cannot see leaves its sums
+ * as they were, so its result does not depend on the rest of the bundle. */
+static void attend_bundle(const struct attending *work, const struct bundle *bundle)
+{
+    const struct moe_kernels *kernels = work->job->kernels;
+    const struct moe_kv_cache *cache = work->cache;
+    int width = cache->head_width, padded = (int)padded_width(cache), end = 0;
+    float scaled[TILE_QUERIES * MOE_MAX_HEAD_WIDTH], sums[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
+    float scores[TILE_QUERIES][MOE_KV_BLOCK], keep[TILE_QUERIES];
+    struct moe_softmax softmax[TILE_QUERIES];
+
+    float scale = 1 / sqrtf((float)width);
+    for (int q = 0; q < bundle->count; q++) {
+        for (int i = 0; i < width; i++)
+            scaled[q * width + i] = work->queries[bundle->offsets[q] + i] * scale;
+        softmax[q] = (struct moe_softmax){-INFINITY, 0};
+        end = moe_max(end, bundle->positions[q] + 1);
+    }
+    for (int start = 0; start < end; start += MOE_KV_BLOCK) {
+        const uint16_t *block = block_at(cache, bundle->sequence, bundle->kv_head, start);
+        kernels->half_product(&(struct moe_half_product){
+            .left = scaled, .left_stride = width, .halves = block, .rows = bundle->count,
+            .depth = width, .width = MOE_KV_BLOCK, .out = scores[0],
+        });
+        for (int q = 0; q < bundle->count; q++) {
+            int visible = moe_min(moe_max(bundle->positions[q] + 1 - start, 0), MOE_KV_BLOCK);
+            keep[q] = kernels->softmax_block(scores[q], visible, &softmax[q]);
+        }
+        kernels->half_product(&(struct moe_half_product){
+            .left = scores[0], .left_stride = MOE_KV_BLOCK, .halves = block + key_halves(cache),
+            .rows = bundle->count, .depth = moe_min(end - start, MOE_KV_BLOCK), .width = padded,
+            .keep = start ? keep : NULL, .out = sums,
+        });
+    }
+    for (int q = 0; q < bundle->count; q++)
+        for (int i = 0; i < width; i++)
+            work->out[bundle->offsets[q] + i] = sums[q * padded + i] / softmax[q].sum;
+}
+
+static void attend_tile(void *context, int tile)
+{
+    const struct attending *work = context;
+    const struct moe_kv_cache *cache = work->cache;
+    int first = tile % work->tiles_a_head * work->tile_queries;
+    int end = moe_min(first + work->tile_queries, work->job->rows * work->group);
+    struct bundle bundle = {.kv_head = tile / work->tiles_a_head};
+    for (int query = first; query < end; query++) {
+        size_t index = query / work->group;
+        struct moe_row row = work->job->batch->rows[index];
+        if (bundle.count && row.sequence != bundle.sequence) {
+            attend_bundle(work, &bundle);
+            bundle.count = 0;
+        }
+        int head = bundle.kv_head * work->group + query % work->group;
+        bundle.sequence = row.sequence;
+        bundle.positions[bundle.count] = row.position;
+        bundle.offsets[bundle.count++] = (index * cache->heads + head) * cache->head_width;
+    }
+    attend_bundle(work, &bundle);
+}
+
+void moe_kv_attend(const struct moe_job *job, const struct moe_kv_cache *cache,
+                   const float *queries, float *out)
+{
+    struct attending work = {job, cache, queries, .group = cache->heads / cache->kv_heads};
+    work.out = out;
+    int share = moe_ceil_div(job->rows * cache->heads, job->crew->workers);
+    work.tile_queries = moe_min(moe_max(share, 1), TILE_QUERIES);
+    work.tiles_a_head = moe_ceil_div(job->rows * work.group, work.tile_queries);
+    double positions = 0;
+    for (int row = 0; row < job->rows; row++)
+        positions += job->batch->rows[row].position + MOE_KV_BLOCK;
+    moe_spread(job, (struct moe_step){work.tiles_a_head * cache->kv_heads,
+                                      positions * cache->heads * cache->head_width / 10,
+                                      attend_tile, &work});
+}

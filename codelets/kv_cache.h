@@ -1,0 +1,29 @@
+/* One layer's KV cache, and causal attention over it.
+ *
+ * The cache is f16, in blocks of MOE_KV_BLOCK positions: [sequence][kv head][block]. A block holds
+ * its keys as [dimension][position], then its values as [position][dimension, padded]. Scores and
+ * weighted values are then the same kind of product, with one result to a vector lane. */
+#ifndef MOE_CODELETS_KV_CACHE_H
+#define MOE_CODELETS_KV_CACHE_H
+
+#include "codelets/op.h"
+
+enum { MOE_MAX_HEAD_WIDTH = 512 };
+
+struct moe_kv_cache {
+    uint16_t *data;
+    int heads, kv_heads, head_width, context;
+};
+
+size_t moe_kv_bytes(const struct moe_kv_cache *cache, int sequences);
+
+/* Stores one row's keys and values, each [kv head][dimension]. */
+void moe_kv_store(const struct moe_kv_cache *cache, struct moe_row row, const float *keys,
+                  const float *values);
+
+/* out = softmax(queries keys / sqrt(head_width)) values, for the job's rows, each over its own
+ * sequence up to its own position. Both arrays are [row][head][dimension]. */
+void moe_kv_attend(const struct moe_job *job, const struct moe_kv_cache *cache,
+                   const float *queries, float *out);
+
+#endif

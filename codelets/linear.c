@@ -1,0 +1,47 @@
+/* linear: out = weight in + bias */
+#include "codelets/matmul.h"
+
+enum { WEIGHT };
+
+static bool shape(struct moe_stage *stage, struct moe_error *error)
+{
+    stage->out.width = stage->weights[WEIGHT].matrix.rows;
+    return moe_expect_weight(&stage->weights[WEIGHT],
+                             (struct moe_extent){stage->in[0].width, stage->out.width, 1}, error);
+}
+
+static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
+{
+    struct moe_carver carver = {0};
+    moe_carve_quants(&carver, limits->rows, stage->weights, 1);
+    return carver.used;
+}
+
+static double cost(const struct moe_stage *stage, int position)
+{
+    (void)position;
+    return moe_weight_values(&stage->weights[WEIGHT]);
+}
+
+static bool cpu(const struct moe_job *job, struct moe_error *error)
+{
+    (void)error;
+    const struct moe_weight *weight = &job->stage.weights[WEIGHT];
+    struct moe_carver carver = {job->workspace};
+    struct moe_operand in = moe_carve_quants(&carver, job->rows, weight, 1);
+    moe_operand_fill(job, &in, job->in[0], job->rows);
+    moe_multiply(job, &(struct moe_product){weight, in, job->rows, {job->out}}, 1);
+    return true;
+}
+
+const struct moe_op moe_op_linear = {
+    .name = "linear",
+    .summary = "multiplies each row by a matrix",
+    .result = MOE_ACTIVATIONS,
+    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
+    .weights = {[WEIGHT] = {"weight", "the matrix"}},
+    .shape = shape,
+    .workspace = workspace,
+    .cost = cost,
+    .cpu = cpu,
+};

@@ -1,0 +1,46 @@
+/* The one matmul driver, for attention, experts and the output head. It cuts a list of products
+ * into tiles, spreads them over the crew as one step, and finishes each tile while it is in cache. */
+#ifndef MOE_CODELETS_MATMUL_H
+#define MOE_CODELETS_MATMUL_H
+
+#include "codelets/op.h"
+
+/* Rows of activations, with their int8 form if a weight that reads them needs it. */
+struct moe_operand {
+    float *values;
+    struct moe_quant *quants;
+    int width;
+};
+
+/* Room for the int8 form of rows that lie elsewhere, if any of `count` weights needs it. */
+struct moe_operand moe_carve_quants(struct moe_carver *carver, size_t rows,
+                                    const struct moe_weight *weights, int count);
+
+/* Room for rows that `weight` will read. */
+struct moe_operand moe_carve_operand(struct moe_carver *carver, size_t rows,
+                                     const struct moe_weight *weight);
+
+/* The operand from row `first` on. */
+struct moe_operand moe_operand_from(struct moe_operand operand, size_t first);
+
+/* Points an operand at `values`, and makes their int8 form if it has room for one. */
+void moe_operand_fill(const struct moe_job *job, struct moe_operand *operand, const float *values,
+                      int rows);
+
+/* out = row_scale * silu(gate in) * (weight in) + residual, with biases added to both products.
+ * Everything after `out` may be left out. An `out` with room for int8 gets that form alone. */
+struct moe_product {
+    const struct moe_weight *weight;
+    struct moe_operand in;
+    int rows;
+    struct moe_operand out;
+    int expert;          /* which matrix of a stacked weight */
+    const int32_t *pick; /* which rows of `in` */
+    const struct moe_weight *gate;
+    const float *row_scale, *residual;
+    int first_tile, tile_rows; /* the driver's own */
+};
+
+void moe_multiply(const struct moe_job *job, struct moe_product *products, int count);
+
+#endif

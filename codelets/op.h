@@ -1,0 +1,147 @@
+/* What an op is: its keys in a graph, its shape rule, its cost and its code. */
+#ifndef MOE_CODELETS_OP_H
+#define MOE_CODELETS_OP_H
+
+#include "base/arith.h"
+#include "codelets/kernels/kernels.h"
+#include "codelets/value.h"
+
+enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 4, MOE_MAX_OPTIONS = 6 };
+
+/* ---- The declaration. A dot in a key stands for nesting; each list ends at an empty entry. ---- */
+
+/* Ports that share a key take the items of its list in order. */
+struct moe_port {
+    const char *key, *summary;
+    enum moe_kind kind;
+    bool optional;
+    bool repeats; /* the last port may take all remaining items */
+};
+
+/* A graph's name N finds the tensor N.weight, and N.bias if the op adds one. */
+struct moe_weight_key {
+    const char *key, *summary;
+    bool optional, no_bias;
+};
+
+enum moe_option_type { MOE_INTEGER, MOE_NUMBER, MOE_BOOLEAN, MOE_CHOICE };
+
+struct moe_option {
+    const char *key, *summary;
+    enum moe_option_type type;
+    double least, most;
+    const char *choices;  /* separated by ", "; the option's value is the index */
+    const char *fallback; /* NULL if the option is required */
+};
+
+/* ---- One use of an op ---- */
+
+/* A tensor that is absent has no format. */
+struct moe_weight {
+    struct moe_tensor matrix, bias;
+};
+
+/* The arrays follow the op's declaration. */
+struct moe_stage {
+    struct moe_shape in[MOE_MAX_INPUTS];
+    struct moe_weight weights[MOE_MAX_WEIGHTS];
+    double options[MOE_MAX_OPTIONS];
+    struct moe_shape out;
+};
+
+struct moe_limits {
+    int rows;    /* in a batch */
+    int outputs; /* rows of a batch that get logits */
+    int context, sequences;
+};
+
+/* Independent pieces of work, which may run in any order and on any worker. */
+struct moe_step {
+    int tiles;
+    double nanoseconds; /* a rough cost on one core; it decides how many workers join */
+    void (*run)(void *context, int tile);
+    void *context;
+};
+
+/* The workers that a stage can call on. */
+struct moe_crew {
+    void (*spread)(struct moe_crew *crew, const struct moe_step *step); /* returns when done */
+    int workers;
+    size_t cache_bytes; /* one core's L2 */
+};
+
+/* One stage of one batch. */
+struct moe_job {
+    struct moe_stage stage;
+    const struct moe_limits *limits;
+    const struct moe_batch *batch;
+    int rows; /* results to compute: those of the batch's first rows */
+    const void *in[MOE_MAX_INPUTS];
+    void *out, *workspace, *state;
+    const struct moe_kernels *kernels;
+    struct moe_crew *crew;
+};
+
+struct moe_op {
+    const char *name, *summary;
+    enum moe_kind result;
+    struct moe_port ports[MOE_MAX_INPUTS + 1];
+    struct moe_weight_key weights[MOE_MAX_WEIGHTS + 1];
+    struct moe_option options[MOE_MAX_OPTIONS + 1];
+
+    /* Checks that inputs, weights and options fit together, and sets the widths of `out`. */
+    bool (*shape)(struct moe_stage *stage, struct moe_error *error);
+    /* Bytes that a job uses while it runs. NULL for none. */
+    size_t (*workspace)(const struct moe_stage *stage, const struct moe_limits *limits);
+    /* Bytes that outlive a batch, and take in all of its rows. NULL for none. */
+    size_t (*state)(const struct moe_stage *stage, const struct moe_limits *limits);
+    /* Multiply-adds for one row, with `position` others before it. */
+    double (*cost)(const struct moe_stage *stage, int position);
+    bool (*cpu)(const struct moe_job *job, struct moe_error *error);
+};
+
+/* The op table; it ends with NULL. */
+extern const struct moe_op *const moe_ops[];
+
+/* ---- For writing ops ---- */
+
+static inline void moe_spread(const struct moe_job *job, struct moe_step step)
+{
+    job->crew->spread(job->crew, &step);
+}
+
+/* A step whose tiles are the job's rows, at `nanoseconds` each. */
+static inline void moe_each_row(const struct moe_job *job, double nanoseconds,
+                                void (*run)(void *context, int row), void *context)
+{
+    moe_spread(job, (struct moe_step){job->rows, nanoseconds * job->rows, run, context});
+}
+
+/* Cuts arrays from a workspace. With no `base` it only measures, so one function does both. */
+struct moe_carver {
+    char *base;
+    size_t used;
+};
+
+static inline void *moe_carve(struct moe_carver *carver, size_t count, size_t size)
+{
+    void *array = carver->base ? carver->base + carver->used : NULL;
+    carver->used =
+        moe_round_up(moe_size_add(carver->used, moe_size_mul(count, size)), MOE_CACHE_LINE);
+    return array;
+}
+
+struct moe_extent {
+    int columns, rows, count;
+};
+
+/* Checks a weight's extent, and that any bias has a value for each of its rows. */
+bool moe_expect_weight(const struct moe_weight *weight, struct moe_extent expected,
+                       struct moe_error *error);
+
+static inline double moe_weight_values(const struct moe_weight *weight)
+{
+    return (double)weight->matrix.columns * weight->matrix.rows;
+}
+
+#endif

@@ -1,0 +1,68 @@
+/* rmsnorm: out = in / sqrt(mean(in^2) + eps) * weight */
+#include <math.h>
+
+#include "codelets/op.h"
+
+enum { WEIGHT };
+enum { EPS };
+
+static bool shape(struct moe_stage *stage, struct moe_error *error)
+{
+    stage->out.width = stage->in[0].width;
+    return moe_expect_weight(&stage->weights[WEIGHT], (struct moe_extent){stage->out.width, 1, 1},
+                             error);
+}
+
+static double cost(const struct moe_stage *stage, int position)
+{
+    (void)position;
+    return 3.0 * stage->out.width;
+}
+
+/* In doubles, so that no finite input overflows; in several sums, so that it vectorizes. */
+static double sum_of_squares(const float *values, int count)
+{
+    enum { SUMS = 8 };
+    double sums[SUMS] = {0}, total = 0;
+    int at = 0;
+    for (; at + SUMS <= count; at += SUMS)
+        for (int i = 0; i < SUMS; i++)
+            sums[i] += (double)values[at + i] * values[at + i];
+    for (; at < count; at++)
+        total += (double)values[at] * values[at];
+    for (int i = 0; i < SUMS; i++)
+        total += sums[i];
+    return total;
+}
+
+static void normalize(void *context, int row)
+{
+    const struct moe_job *job = context;
+    const struct moe_tensor *weight = &job->stage.weights[WEIGHT].matrix;
+    int width = weight->columns;
+    const float *in = (const float *)job->in[0] + (size_t)row * width;
+    float *out = (float *)job->out + (size_t)row * width;
+    float factor = (float)(1 / sqrt(sum_of_squares(in, width) / width + job->stage.options[EPS]));
+    weight->format->decode(weight->data, out, width);
+    for (int i = 0; i < width; i++)
+        out[i] *= in[i] * factor;
+}
+
+static bool cpu(const struct moe_job *job, struct moe_error *error)
+{
+    (void)error;
+    moe_each_row(job, 0.5 * job->stage.out.width, normalize, (void *)job);
+    return true;
+}
+
+const struct moe_op moe_op_rmsnorm = {
+    .name = "rmsnorm",
+    .summary = "scales each row to a root mean square of 1, then by a weight",
+    .result = MOE_ACTIVATIONS,
+    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
+    .weights = {[WEIGHT] = {"weight", "a factor for each column", .no_bias = true}},
+    .options = {[EPS] = {"eps", "added to the mean square", MOE_NUMBER, 0, 1}},
+    .shape = shape,
+    .cost = cost,
+    .cpu = cpu,
+};

@@ -1,0 +1,81 @@
+/* shared_expert: out = sigmoid(scale . in) * expert(in), for every row */
+#include "codelets/expert.h"
+
+enum { SCALE = MOE_DOWN + 1 };
+
+static bool shape(struct moe_stage *stage, struct moe_error *error)
+{
+    return moe_expert_shape(stage, 1, error) &&
+           moe_expect_weight(&stage->weights[SCALE], (struct moe_extent){stage->in[0].width, 1, 1},
+                             error);
+}
+
+struct work {
+    struct moe_operand in, hidden;
+    float *scales;
+};
+
+static struct work carve(struct moe_carver *carver, const struct moe_stage *stage, size_t rows)
+{
+    const struct moe_weight *weights = stage->weights;
+    const struct moe_weight readers[] = {weights[MOE_GATE], weights[MOE_UP], weights[SCALE]};
+    struct work work;
+    work.in = moe_carve_quants(carver, rows, readers, MOE_COUNT(readers));
+    work.hidden = moe_carve_operand(carver, rows, &weights[MOE_DOWN]);
+    work.scales = moe_carve(carver, rows, sizeof(float));
+    return work;
+}
+
+static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
+{
+    struct moe_carver carver = {0};
+    carve(&carver, stage, limits->rows);
+    return carver.used;
+}
+
+static double cost(const struct moe_stage *stage, int position)
+{
+    (void)position;
+    return moe_expert_cost(stage);
+}
+
+static bool cpu(const struct moe_job *job, struct moe_error *error)
+{
+    (void)error;
+    const struct moe_weight *weights = job->stage.weights;
+    bool scaled = weights[SCALE].matrix.format;
+    struct work work = carve(&(struct moe_carver){job->workspace}, &job->stage, job->rows);
+    moe_operand_fill(job, &work.in, job->in[0], job->rows);
+
+    struct moe_product first[] = {
+        {&weights[MOE_UP], work.in, job->rows, work.hidden, .gate = &weights[MOE_GATE]},
+        {&weights[SCALE], work.in, job->rows, {work.scales}},
+    };
+    moe_multiply(job, first, scaled ? 2 : 1);
+    for (int row = 0; scaled && row < job->rows; row++)
+        work.scales[row] = 1 / (1 + expf(-work.scales[row]));
+
+    struct moe_product down = {&weights[MOE_DOWN], work.hidden, job->rows, {job->out},
+                               .row_scale = scaled ? work.scales : NULL};
+    moe_multiply(job, &down, 1);
+    return true;
+}
+
+const struct moe_op moe_op_shared_expert = {
+    .name = "shared_expert",
+    .summary = "runs one SwiGLU expert on every row",
+    .result = MOE_ACTIVATIONS,
+    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
+    .weights =
+        {
+            [MOE_GATE] = {"weights.gate", "the gate projection"},
+            [MOE_UP] = {"weights.up", "the up projection"},
+            [MOE_DOWN] = {"weights.down", "the down projection"},
+            [SCALE] = {"weights.scale", "a vector s: the result is times sigmoid(s . in)",
+                       .optional = true},
+        },
+    .shape = shape,
+    .workspace = workspace,
+    .cost = cost,
+    .cpu = cpu,
+};

@@ -1,0 +1,239 @@
+/* moe-sched: mixture-of-experts language models as task graphs.
+ *
+ * Open a model, open a session on it, evaluate tokens, and sample from the logits. A function that
+ * can fail returns false or NULL and fills its `error`. Nothing here prints or exits. Start an
+ * options struct from its `_defaults` function, or from zeros where it has none. */
+#ifndef MOE_SCHED_H
+#define MOE_SCHED_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/* ---- Errors and reports ---- */
+
+struct moe_error {
+    bool usage;         /* an option is at fault, not a file or the machine */
+    char message[1024]; /* one line */
+};
+
+/* Where warnings and the progress of long work go. Both are called on the calling thread. */
+struct moe_reporter {
+    void (*warning)(const char *message, void *user);
+    void (*progress)(const char *task, double fraction, void *user); /* ends with fraction 1 */
+    void *user;
+};
+
+void moe_set_reporter(struct moe_reporter reporter);
+
+/* While set, long work stops early and fails. Safe to call from a signal handler. */
+void moe_set_interrupted(bool interrupted);
+bool moe_interrupted(void);
+
+/* ---- Vocabularies ---- */
+
+struct moe_vocab;
+
+/* A growing list of token ids. Starts as zeros; the caller frees `ids`. */
+struct moe_tokens {
+    int32_t *ids;
+    size_t count, capacity;
+};
+
+/* Reads just the vocabulary of a GGUF file; NULL is the demo model. */
+struct moe_vocab *moe_vocab_open(const char *path, struct moe_error *error);
+void moe_vocab_close(struct moe_vocab *vocab);
+
+/* A stretch of text. Only in `markup` does the spelling of a special token stand for it. */
+struct moe_span {
+    const char *text;
+    size_t length;
+    bool markup;
+};
+
+/* Appends the tokens of the joined spans. An empty list first gets BOS, if the model wants it. */
+bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
+                struct moe_tokens *tokens, struct moe_error *error);
+
+/* The bytes of a token, which may be part of a character. `markup` marks a special token. */
+struct moe_span moe_decode(const struct moe_vocab *vocab, int32_t token);
+
+/* The token that begins a text, or -1. `required` says whether every text gets it. */
+int32_t moe_vocab_bos(const struct moe_vocab *vocab, bool *required);
+
+/* ---- Models: a GGUF file bound to a graph ---- */
+
+struct moe_model;
+
+struct moe_model_options {
+    const char *path;            /* NULL is the demo model */
+    const char *graph;           /* a path or an installed name; NULL follows the architecture */
+    const char *const *settings; /* NAME=VALUE overrides of graph parameters */
+    size_t setting_count;
+};
+
+struct moe_model_info {
+    const char *path, *graph, *architecture;
+    int layers, vocabulary;
+    int context; /* the length that it was trained for */
+    bool chat;   /* the file has a chat template, and the graph a chat format */
+    size_t tensors, parameters, file_bytes;
+    char formats[256]; /* the weight formats in use, as a list in words */
+};
+
+struct moe_model *moe_model_open(const struct moe_model_options *options, struct moe_error *error);
+void moe_model_close(struct moe_model *model);
+const struct moe_model_info *moe_model_info(const struct moe_model *model);
+
+/* The model's own vocabulary, read on first use: a program that has token ids needs none. */
+const struct moe_vocab *moe_model_vocab(struct moe_model *model, struct moe_error *error);
+
+/* Whether a token ends a reply. Needs the vocabulary. */
+bool moe_model_stops_at(const struct moe_model *model, int32_t token);
+
+enum moe_role { MOE_ROLE_SYSTEM, MOE_ROLE_USER, MOE_ROLE_ASSISTANT };
+
+struct moe_message {
+    enum moe_role role;
+    const char *text;
+    size_t length;
+};
+
+/* Appends the messages in the graph's chat format, and the opening of the assistant's reply. */
+bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
+                     struct moe_tokens *tokens, struct moe_error *error);
+
+/* ---- Sessions: workers, buffers and a KV cache. A process has one open at a time. ---- */
+
+struct moe_session;
+
+#define MOE_AUTO (-1)
+
+struct moe_session_options {
+    int context;        /* positions in the KV cache; auto is the model's */
+    int batch_size;     /* rows in a prefill chunk; auto follows the graph */
+    int pipeline_depth; /* chunks in flight; 0 waits after every layer; auto follows the graph */
+    int workers;        /* auto is STARPU_NCPU, or one for each core that the process may use */
+    const char *policy; /* a StarPU scheduler; NULL is STARPU_SCHED, or lws */
+    bool overlap;       /* false runs the stages of a batch one after another */
+    bool all_logits;    /* makes room for the logits of every position, not just the last */
+};
+
+/* What a session uses, with every auto resolved. */
+struct moe_session_info {
+    struct moe_session_options options;
+    const char *kernels;
+    int stages;                         /* tasks in a batch, without helpers */
+    size_t cache_bytes, buffer_bytes;   /* the KV cache; activations and workspace */
+};
+
+struct moe_session_options moe_session_defaults(void);
+
+/* Works out what a session would use, without starting one. */
+bool moe_session_preview(const struct moe_model *model, const struct moe_session_options *options,
+                         struct moe_session_info *info, struct moe_error *error);
+
+struct moe_session *moe_session_open(const struct moe_model *model,
+                                     const struct moe_session_options *options,
+                                     struct moe_error *error);
+void moe_session_close(struct moe_session *session);
+const struct moe_session_info *moe_session_info(const struct moe_session *session);
+
+/* Receives the logits that follow token `index` of a request. Returning false fails the request. */
+typedef bool moe_logits_fn(const float *logits, size_t index, void *user, struct moe_error *error);
+
+struct moe_request {
+    const int32_t *tokens;
+    size_t count;
+    size_t logit_count;       /* how many of the last tokens get logits; over 1 needs all_logits */
+    moe_logits_fn *on_logits; /* called in order, on the calling thread; may be NULL */
+    void *user;
+};
+
+/* Appends tokens to the sequence. After a failure the sequence is as it was before. */
+bool moe_evaluate(struct moe_session *session, const struct moe_request *request,
+                  struct moe_error *error);
+
+/* Forgets all but the first `length` tokens. */
+void moe_rewind(struct moe_session *session, size_t length);
+
+/* How evenly the routers spread tokens. All zeros if nothing was routed. */
+struct moe_spread {
+    int experts;      /* in a layer */
+    int fewest_used;  /* experts with any token, in the layer that has fewest */
+    double per_batch; /* experts with a token in one batch and layer, on average */
+    double busiest;   /* tokens of a layer's busiest expert over an even share, on average */
+};
+
+/* Returns the spread since the last call, or since the session was opened. */
+struct moe_spread moe_take_spread(struct moe_session *session);
+
+/* ---- Sampling ---- */
+
+struct moe_sampler;
+
+/* The filters apply in this order, before the temperature. */
+struct moe_sampling {
+    int top_k;          /* 0 keeps all */
+    double top_p;       /* 1 keeps all */
+    double min_p;       /* 0 keeps all */
+    double temperature; /* 0 is greedy; ties go to the lowest id */
+    uint64_t seed;
+};
+
+struct moe_sampling moe_sampling_defaults(void);
+struct moe_sampler *moe_sampler_open(const struct moe_sampling *sampling, int vocabulary,
+                                     struct moe_error *error);
+void moe_sampler_close(struct moe_sampler *sampler);
+int32_t moe_sample(struct moe_sampler *sampler, const float *logits);
+
+/* ---- Inspection ---- */
+
+struct moe_system_info {
+    const char *version, *kernels;
+    char starpu[64];   /* its version, and what it was built with */
+    char processor[96];
+    int cores;         /* that the process may run on */
+    int cpu_quota;     /* in cores, or 0 for none */
+    int numa_nodes;
+    size_t l2_bytes, available_bytes;
+};
+
+bool moe_system_info(struct moe_system_info *info, struct moe_error *error);
+
+/* Checks all of a graph that does not depend on a model; moe_model_open checks the rest. */
+bool moe_graph_check(const char *graph, struct moe_error *error);
+
+/* One key that a stage of some op may have. A dot in `key` stands for nesting. */
+struct moe_key_info {
+    const char *key;
+    const char *type;     /* a kind of stage result, "tensor", or the type of an option */
+    const char *choices;  /* separated by ", "; NULL unless the type is "choice" */
+    const char *fallback; /* the default, or NULL */
+    const char *summary;
+    bool required, repeats;
+};
+
+struct moe_op_info {
+    const char *name, *summary, *result;
+    struct moe_key_info keys[24];
+    int key_count;
+};
+
+/* Describes op number `index`. Returns false past the last one. */
+bool moe_op_info(int index, struct moe_op_info *info);
+
+/* ---- Synthetic models ---- */
+
+struct moe_synth_options {
+    const char *shape;  /* a path, or the name of an installed shape */
+    const char *format; /* of the matrices */
+    int layers;         /* 0 is the shape's own count */
+    uint64_t seed;
+};
+
+/* Writes a GGUF file with a real model's shapes and seeded weights. */
+bool moe_synth(const struct moe_synth_options *options, FILE *out, struct moe_error *error);
+
+#endif

@@ -1,0 +1,24 @@
+/* Errors, warnings and progress. Messages quote users' files, so they are kept to one clean line. */
+#ifndef MOE_BASE_ERROR_H
+#define MOE_BASE_ERROR_H
+
+#include "moe_sched.h"
+
+#define MOE_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+MOE_PRINTF(3) void moe_error_set(struct moe_error *error, bool usage, const char *format, ...);
+MOE_PRINTF(2) void moe_error_prepend(struct moe_error *error, const char *format, ...);
+MOE_PRINTF(2) void moe_error_append(struct moe_error *error, const char *format, ...);
+
+/* Each is false, for `return moe_fail(error, ...)`. `moe_fail_in` adds a place to a set error. */
+#define moe_fail(error, ...) (moe_error_set(error, false, __VA_ARGS__), false)
+#define moe_fail_usage(error, ...) (moe_error_set(error, true, __VA_ARGS__), false)
+#define moe_fail_in(error, ...) (moe_error_prepend(error, __VA_ARGS__), false)
+
+MOE_PRINTF(1) void moe_warn(const char *format, ...);
+void moe_progress(const char *task, double fraction);
+
+/* Reports progress, and fails if the work was interrupted. */
+bool moe_keep_going(const char *task, double fraction, struct moe_error *error);
+
+#endif

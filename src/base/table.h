@@ -1,0 +1,21 @@
+/* A hash table from byte strings to indices, of a size known in advance. It keeps no key's bytes. */
+#ifndef MOE_BASE_TABLE_H
+#define MOE_BASE_TABLE_H
+
+#include "base/arena.h"
+
+struct moe_table {
+    struct moe_table_slot *slots;
+    size_t mask;
+};
+
+bool moe_table_init(struct moe_table *table, size_t most, struct moe_arena *arena,
+                    struct moe_error *error);
+
+/* Returns false, and changes nothing, if the key is already there. */
+bool moe_table_add(struct moe_table *table, const void *key, size_t length, int32_t index);
+
+/* Returns -1 if the key is not there. */
+int32_t moe_table_find(const struct moe_table *table, const void *key, size_t length);
+
+#endif

@@ -1,0 +1,350 @@
+#include "model/gguf.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "tensors are used where they are mapped, which needs a little-endian processor"
+#endif
+
+enum {
+    MAX_ENTRIES = 1 << 20, /* values, and tensors */
+    MAX_NAME = 65535,
+    MAX_NESTING = 8,
+    MAX_RANK = 4,
+    MAX_DIMENSION = 1 << 24,
+    SMALLEST_VALUE = 8 + 4 + 1, /* bytes in the file */
+    SMALLEST_TENSOR = 8 + 4 + 4 + 8,
+};
+
+/* For a string and an array, the size of its header. */
+static const size_t type_bytes[MOE_GGUF_TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8};
+
+struct cursor {
+    struct moe_gguf *file;
+    size_t at;
+    const char *region;
+    struct moe_error *error;
+};
+
+static bool has_room(const struct cursor *cursor, size_t bytes)
+{
+    size_t size = cursor->file->mapping.size;
+    return bytes <= size - cursor->at ||
+           moe_fail(cursor->error,
+                    "cut short or damaged in the %s: expected at least %zu bytes, found %zu",
+                    cursor->region, moe_size_add(cursor->at, bytes), size);
+}
+
+static const uint8_t *take(struct cursor *cursor, size_t bytes)
+{
+    if (!has_room(cursor, bytes))
+        return NULL;
+    cursor->at += bytes;
+    return cursor->file->mapping.data + cursor->at - bytes;
+}
+
+static bool read_unsigned(struct cursor *cursor, size_t bytes, uint64_t *number)
+{
+    const uint8_t *data = take(cursor, bytes);
+    *number = 0;
+    if (data)
+        memcpy(number, data, bytes);
+    return data != NULL;
+}
+
+static const char *read_name(struct cursor *cursor)
+{
+    uint64_t length;
+    const uint8_t *text = read_unsigned(cursor, 8, &length) ? take(cursor, length) : NULL;
+    if (!text)
+        return NULL;
+    if (length > MAX_NAME || memchr(text, '\0', length)) {
+        moe_error_set(cursor->error, false, "damaged in the %s: the name at byte %zu is not text",
+                      cursor->region, cursor->at - length);
+        return NULL;
+    }
+    return moe_arena_text(&cursor->file->arena, (const char *)text, length, cursor->error);
+}
+
+static bool read_type(struct cursor *cursor, enum moe_gguf_type *type)
+{
+    uint64_t number;
+    if (!read_unsigned(cursor, 4, &number))
+        return false;
+    if (number >= MOE_GGUF_TYPE_COUNT)
+        return moe_fail(cursor->error, "unknown value type %" PRIu64, number);
+    *type = (enum moe_gguf_type)number;
+    return true;
+}
+
+static bool skip_elements(struct cursor *cursor, enum moe_gguf_type type, uint64_t count, int depth)
+{
+    size_t least = moe_size_mul(count, type_bytes[type]);
+    if (type != MOE_GGUF_STRING && type != MOE_GGUF_ARRAY)
+        return take(cursor, least) != NULL;
+    if (depth > MAX_NESTING)
+        return moe_fail(cursor->error, "arrays are nested more than %d deep", MAX_NESTING);
+    if (!has_room(cursor, least))
+        return false;
+    for (uint64_t i = 0; i < count; i++) {
+        enum moe_gguf_type inner = MOE_GGUF_U8;
+        uint64_t length;
+        if ((type == MOE_GGUF_ARRAY && !read_type(cursor, &inner)) ||
+            !read_unsigned(cursor, 8, &length) || !skip_elements(cursor, inner, length, depth + 1))
+            return false;
+    }
+    return true;
+}
+
+static bool read_value(struct cursor *cursor, struct moe_gguf_value *value)
+{
+    uint64_t count = 1;
+    if (!read_type(cursor, &value->type))
+        return false;
+    value->is_array = value->type == MOE_GGUF_ARRAY;
+    if (value->is_array && !(read_type(cursor, &value->type) && read_unsigned(cursor, 8, &count)))
+        return false;
+    value->count = count;
+    value->data = cursor->file->mapping.data + cursor->at;
+    if (!skip_elements(cursor, value->type, count, 0))
+        return false;
+    if (value->type != MOE_GGUF_STRING || value->is_array)
+        return true;
+    const uint8_t *at = value->data;
+    struct moe_span string = moe_gguf_next_string(&at);
+    value->text = moe_arena_text(&cursor->file->arena, string.text, string.length, cursor->error);
+    return value->text != NULL;
+}
+
+static bool read_metadata(struct cursor *cursor, size_t count)
+{
+    struct moe_gguf *file = cursor->file;
+    cursor->region = "metadata";
+    file->values = moe_new(&file->arena, struct moe_gguf_value, count, cursor->error);
+    if (!file->values || !moe_table_init(&file->value_index, count, &file->arena, cursor->error))
+        return false;
+    for (; file->value_count < count; file->value_count++) {
+        struct moe_gguf_value *value = &file->values[file->value_count];
+        value->key = read_name(cursor);
+        if (!value->key)
+            return false;
+        if (!read_value(cursor, value))
+            return moe_fail_in(cursor->error, "key '%.200s'", value->key);
+        if (!moe_table_add(&file->value_index, value->key, strlen(value->key),
+                           (int32_t)file->value_count))
+            return moe_fail(cursor->error, "key '%.200s' appears twice", value->key);
+    }
+    return true;
+}
+
+static bool read_tensor(struct cursor *cursor, struct moe_tensor *tensor, uint64_t *offset)
+{
+    uint64_t rank, type, extent[MAX_RANK] = {1, 1, 1, 1};
+    if (!read_unsigned(cursor, 4, &rank))
+        return false;
+    if (rank > MAX_RANK)
+        return moe_fail(cursor->error, "it has %" PRIu64 " dimensions; the most is %d", rank,
+                        MAX_RANK);
+    for (uint64_t i = 0; i < rank; i++) {
+        if (!read_unsigned(cursor, 8, &extent[i]))
+            return false;
+        if (extent[i] == 0 || extent[i] > MAX_DIMENSION)
+            return moe_fail(cursor->error, "dimension %" PRIu64 " is outside 1 to %d", extent[i],
+                            MAX_DIMENSION);
+    }
+    if (extent[2] * extent[3] > MAX_DIMENSION)
+        return moe_fail(cursor->error, "it stacks more than %d matrices", MAX_DIMENSION);
+    if (!read_unsigned(cursor, 4, &type) || !read_unsigned(cursor, 8, offset))
+        return false;
+    const struct moe_format *format = moe_format_of_gguf((uint32_t)type, cursor->error);
+    if (!format)
+        return false;
+    if (extent[0] % (uint64_t)format->block_values)
+        return moe_fail(cursor->error, "rows of %" PRIu64 " values are not whole %s blocks of %d",
+                        extent[0], format->name, format->block_values);
+    tensor->format = format;
+    tensor->columns = (int)extent[0];
+    tensor->rows = (int)extent[1];
+    tensor->count = (int)(extent[2] * extent[3]);
+    tensor->bytes =
+        moe_size_mul(moe_format_bytes(format, extent[0]), extent[1] * extent[2] * extent[3]);
+    return true;
+}
+
+struct placement {
+    uint64_t offset; /* from the start of the tensor data */
+    struct moe_tensor *tensor;
+};
+
+static int by_offset(const void *left, const void *right)
+{
+    const struct placement *a = left, *b = right;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+/* Points the tensors at their data, which must be aligned, apart, and all there. */
+static bool place_tensors(struct cursor *cursor, struct placement *places)
+{
+    struct moe_gguf *file = cursor->file;
+    const struct moe_gguf_value *stated = moe_gguf_value(file, "general.alignment");
+    double number = stated ? moe_gguf_number(stated, 0) : MOE_GGUF_ALIGNMENT;
+    if (!(number >= 8 && number <= MAX_DIMENSION && fmod(number, 8) == 0))
+        return moe_fail(cursor->error, "general.alignment is %g, not a multiple of 8", number);
+    size_t alignment = (size_t)number, start = moe_round_up(cursor->at, alignment), end = 0;
+
+    qsort(places, file->tensor_count, sizeof *places, by_offset);
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        const char *name = places[i].tensor->name;
+        if (places[i].offset % alignment)
+            return moe_fail(cursor->error, "tensor '%.200s' is not aligned to %zu bytes", name,
+                            alignment);
+        if (places[i].offset < end)
+            return moe_fail(cursor->error, "tensors '%.200s' and '%.200s' overlap",
+                            places[i - 1].tensor->name, name);
+        end = moe_size_add(places[i].offset, places[i].tensor->bytes);
+    }
+    if (end && moe_size_add(start, end) > file->mapping.size)
+        return moe_fail(cursor->error, "cut short in the tensor data: expected %zu bytes, found %zu",
+                        moe_size_add(start, end), file->mapping.size);
+    for (size_t i = 0; i < file->tensor_count; i++)
+        places[i].tensor->data = file->mapping.data + start + places[i].offset;
+    return true;
+}
+
+static bool read_tensors(struct cursor *cursor, size_t count)
+{
+    struct moe_gguf *file = cursor->file;
+    cursor->region = "tensor table";
+    struct placement *places = moe_new(&file->arena, struct placement, count, cursor->error);
+    file->tensors = moe_new(&file->arena, struct moe_tensor, count, cursor->error);
+    if (!places || !file->tensors ||
+        !moe_table_init(&file->tensor_index, count, &file->arena, cursor->error))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        struct moe_tensor *tensor = places[i].tensor = &file->tensors[i];
+        tensor->name = read_name(cursor);
+        if (!tensor->name)
+            return false;
+        if (!read_tensor(cursor, tensor, &places[i].offset))
+            return moe_fail_in(cursor->error, "tensor '%.200s'", tensor->name);
+        if (!moe_table_add(&file->tensor_index, tensor->name, strlen(tensor->name), (int32_t)i))
+            return moe_fail(cursor->error, "tensor '%.200s' appears twice", tensor->name);
+    }
+    file->tensor_count = count;
+    return place_tensors(cursor, places);
+}
+
+static bool read_file(struct moe_gguf *file, enum moe_gguf_part part, struct moe_error *error)
+{
+    if (memcmp(file->mapping.data, "GGUF", file->mapping.size < 4 ? file->mapping.size : 4) != 0) {
+        const char *guess = moe_mapping_guess(&file->mapping);
+        return moe_fail(error, "not a GGUF file%s%s", guess ? ": it seems to be " : "",
+                        guess ? guess : "");
+    }
+    struct cursor cursor = {.file = file, .region = "header", .error = error};
+    uint64_t version, tensors, values;
+    if (!take(&cursor, 4) || !read_unsigned(&cursor, 4, &version))
+        return false;
+    if (version == 2 << 24 || version == 3 << 24)
+        return moe_fail(error, "this GGUF file is big-endian; only little-endian is supported");
+    if (version != 2 && version != 3)
+        return moe_fail(error, "GGUF version %" PRIu64 " is not supported; 2 and 3 are", version);
+    if (!read_unsigned(&cursor, 8, &tensors) || !read_unsigned(&cursor, 8, &values))
+        return false;
+    if (tensors > MAX_ENTRIES || values > MAX_ENTRIES)
+        return moe_fail(error,
+                        "the header counts %" PRIu64 " tensors and %" PRIu64
+                        " keys; the most of each is %d",
+                        tensors, values, MAX_ENTRIES);
+    return has_room(&cursor, tensors * SMALLEST_TENSOR + values * SMALLEST_VALUE) &&
+           read_metadata(&cursor, values) &&
+           read_tensors(&cursor, part == MOE_GGUF_WHOLE ? tensors : 0);
+}
+
+struct moe_gguf *moe_gguf_open(const char *path, enum moe_gguf_part part, struct moe_error *error)
+{
+    struct moe_gguf *file = moe_calloc(1, sizeof *file, error);
+    if (!file)
+        return NULL;
+    file->path = moe_arena_text(&file->arena, path, strlen(path), error);
+    if (file->path && moe_mapping_open(&file->mapping, path, error) && read_file(file, part, error))
+        return file;
+    moe_error_prepend(error, "%s", path);
+    moe_gguf_close(file);
+    return NULL;
+}
+
+void moe_gguf_close(struct moe_gguf *file)
+{
+    if (!file)
+        return;
+    moe_mapping_close(&file->mapping);
+    moe_arena_free(&file->arena);
+    free(file);
+}
+
+const struct moe_gguf_value *moe_gguf_value(const struct moe_gguf *file, const char *key)
+{
+    int32_t index = moe_table_find(&file->value_index, key, strlen(key));
+    return index < 0 ? NULL : &file->values[index];
+}
+
+const char *moe_gguf_text(const struct moe_gguf *file, const char *key)
+{
+    const struct moe_gguf_value *value = moe_gguf_value(file, key);
+    return value ? value->text : NULL;
+}
+
+const struct moe_tensor *moe_gguf_tensor(const struct moe_gguf *file, const char *name)
+{
+    int32_t index = moe_table_find(&file->tensor_index, name, strlen(name));
+    return index < 0 ? NULL : &file->tensors[index];
+}
+
+double moe_gguf_number(const struct moe_gguf_value *value, size_t index)
+{
+    if (!value || index >= value->count || value->type == MOE_GGUF_STRING ||
+        value->type == MOE_GGUF_ARRAY)
+        return NAN;
+    union {
+        uint64_t u64;
+        int64_t i64;
+        int32_t i32;
+        int16_t i16;
+        int8_t i8;
+        float f32;
+        double f64;
+    } element = {0};
+    size_t bytes = type_bytes[value->type];
+    memcpy(&element, value->data + index * bytes, bytes);
+    switch (value->type) {
+    case MOE_GGUF_I8:
+        return element.i8;
+    case MOE_GGUF_I16:
+        return element.i16;
+    case MOE_GGUF_I32:
+        return element.i32;
+    case MOE_GGUF_I64:
+        return (double)element.i64;
+    case MOE_GGUF_F32:
+        return element.f32;
+    case MOE_GGUF_F64:
+        return element.f64;
+    default:
+        return (double)element.u64;
+    }
+}
+
+struct moe_span moe_gguf_next_string(const uint8_t **at)
+{
+    uint64_t length;
+    memcpy(&length, *at, sizeof length);
+    struct moe_span string = {.text = (const char *)*at + sizeof length, .length = length};
+    *at += sizeof length + length;
+    return string;
+}

@@ -1,0 +1,85 @@
+#include "model/mapping.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+
+static bool map_descriptor(struct moe_mapping *mapping, int descriptor, struct moe_error *error)
+{
+    struct stat status;
+    if (fstat(descriptor, &status) != 0)
+        return moe_fail(error, "%s", strerror(errno));
+    if (S_ISDIR(status.st_mode))
+        return moe_fail(error, "this is a folder, not a GGUF file; a folder of safetensors must "
+                               "be converted to GGUF first");
+    if (!S_ISREG(status.st_mode))
+        return moe_fail(error, "this is a pipe or a device; a model must be a regular file");
+    if (status.st_size == 0)
+        return moe_fail(error, "the file is empty");
+    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+    if (data == MAP_FAILED)
+        return moe_fail(error, "cannot map its %.2f GB: %s", moe_gigabytes((size_t)status.st_size),
+                        strerror(errno));
+    *mapping = (struct moe_mapping){data, (size_t)status.st_size};
+    return true;
+}
+
+bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_error *error)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return moe_fail(error, "%s", strerror(errno));
+    bool ok = map_descriptor(mapping, descriptor, error);
+    close(descriptor);
+    return ok;
+}
+
+void moe_mapping_close(struct moe_mapping *mapping)
+{
+    if (mapping->data)
+        munmap((void *)mapping->data, mapping->size);
+    *mapping = (struct moe_mapping){0};
+}
+
+bool moe_mapping_load(const struct moe_mapping *mapping, struct moe_error *error)
+{
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), pages_a_report = 8192;
+    for (size_t at = 0; at < mapping->size; at += page) {
+        if (at / page % pages_a_report == 0 &&
+            !moe_keep_going("loading", (double)at / (double)mapping->size, error))
+            return false;
+        (void)*(const volatile uint8_t *)&mapping->data[at];
+    }
+    return moe_keep_going("loading", 1, error);
+}
+
+const char *moe_mapping_guess(const struct moe_mapping *mapping)
+{
+    static const struct {
+        size_t offset;
+        const char *start, *guess;
+    } signs[] = {
+        {0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with git lfs pull"},
+        {0, "<", "an HTML page, as a failed download leaves"},
+        {8, "{\"", "a safetensors file; convert it to GGUF first"},
+        {0, "{", "JSON text, as a failed download leaves"},
+        {0, "PK", "a zip archive or a PyTorch checkpoint"},
+        {0, "\x1f\x8b", "compressed with gzip"},
+        {0, "tjgg", "in GGML's old format"},
+        {0, "lmgg", "in GGML's old format"},
+    };
+    size_t blank = 0;
+    while (blank < mapping->size && blank < 64 && memchr(" \t\r\n", mapping->data[blank], 4))
+        blank++;
+    for (int i = 0; i < MOE_COUNT(signs); i++) {
+        size_t at = signs[i].offset ? signs[i].offset : blank, length = strlen(signs[i].start);
+        if (at + length <= mapping->size && memcmp(mapping->data + at, signs[i].start, length) == 0)
+            return signs[i].guess;
+    }
+    return NULL;
+}

@@ -1,0 +1,21 @@
+/* A model file, mapped read-only. */
+#ifndef MOE_MODEL_MAPPING_H
+#define MOE_MODEL_MAPPING_H
+
+#include "base/error.h"
+
+struct moe_mapping {
+    const uint8_t *data;
+    size_t size;
+};
+
+bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_error *error);
+void moe_mapping_close(struct moe_mapping *mapping);
+
+/* Brings every page in, so that no token waits for the disk. */
+bool moe_mapping_load(const struct moe_mapping *mapping, struct moe_error *error);
+
+/* Says what a file that is not a model seems to be, such as "a Git LFS pointer"; or NULL. */
+const char *moe_mapping_guess(const struct moe_mapping *mapping);
+
+#endif

@@ -1,0 +1,174 @@
+#include "plan/params.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/names.h"
+
+/* A value, and where it came from. */
+struct source {
+    const char *text; /* NULL if it is `number` */
+    double number;
+    const char *setting;
+    const struct moe_gguf_value *metadata;
+    bool unknown; /* it would come from the model */
+};
+
+static const struct moe_param *find_param(const struct moe_graph *graph, const char *name,
+                                          struct moe_error *error)
+{
+    for (int i = 0; i < graph->param_count; i++)
+        if (strcmp(graph->params[i].name->text, name) == 0)
+            return &graph->params[i];
+    struct moe_hint hint = {name};
+    for (int i = 0; i < graph->param_count; i++)
+        moe_hint_offer(&hint, graph->params[i].name->text);
+    moe_error_set(error, false, "unknown parameter '%.100s'", name);
+    moe_hint_append(&hint, error);
+    return NULL;
+}
+
+/* The last one wins. */
+static const char *find_setting(const struct moe_params *params, const char *name)
+{
+    size_t length = strlen(name);
+    for (size_t i = params->setting_count; i-- > 0;)
+        if (strncmp(params->settings[i], name, length) == 0 && params->settings[i][length] == '=')
+            return params->settings[i];
+    return NULL;
+}
+
+const struct moe_gguf_value *moe_params_metadata(const struct moe_params *params, const char *key)
+{
+    char scoped[512];
+    snprintf(scoped, sizeof scoped, "%s.%s", params->graph->architecture->text, key);
+    const struct moe_gguf_value *value = moe_gguf_value(params->model, scoped);
+    return value ? value : moe_gguf_value(params->model, key);
+}
+
+/* Some files store a number once for each layer; that is one number if they all agree. */
+static double uniform_number(const struct moe_gguf_value *value)
+{
+    double first = moe_gguf_number(value, 0);
+    for (size_t i = 1; i < value->count; i++)
+        if (moe_gguf_number(value, i) != first)
+            return NAN;
+    return first;
+}
+
+static bool follow(const struct moe_params *params, const struct moe_yaml *node,
+                   struct source *source, struct moe_error *error)
+{
+    *source = (struct source){0};
+    for (int hops = 0; node->text[0] == '$'; hops++) {
+        const struct moe_param *param = find_param(params->graph, node->text + 1, error);
+        if (!param)
+            return moe_yaml_blame(error, node);
+        const char *name = param->name->text;
+        if (hops > params->graph->param_count)
+            return moe_fail_at(error, node, "the default of '%s' depends on itself", name);
+        source->setting = find_setting(params, name);
+        if (source->setting) {
+            source->text = source->setting + strlen(name) + 1;
+            return true;
+        }
+        source->unknown = param->key && !params->model;
+        if (source->unknown)
+            return true;
+        source->metadata = param->key ? moe_params_metadata(params, param->key->text) : NULL;
+        if (source->metadata) {
+            source->text = source->metadata->text;
+            source->number = uniform_number(source->metadata);
+            return true;
+        }
+        if (!param->fallback)
+            return moe_fail_at(error, param->key, "%s has no key '%s.%s'; give it with --set %s=VALUE",
+                               params->model->path, params->graph->architecture->text,
+                               param->key->text, name);
+        node = param->fallback;
+    }
+    source->text = node->text;
+    return true;
+}
+
+static double choice_index(const char *choices, const char *text)
+{
+    for (int index = 0; *choices; index++) {
+        size_t length = strcspn(choices, ",");
+        if (strlen(text) == length && strncasecmp(choices, text, length) == 0)
+            return index;
+        choices += length + strspn(choices + length, ", ");
+    }
+    return NAN;
+}
+
+/* NaN if the source is not a value of the option. */
+static double convert(const struct moe_option *option, const struct source *source)
+{
+    if (option->type == MOE_CHOICE)
+        return source->text ? choice_index(option->choices, source->text) : NAN;
+    if (option->type == MOE_BOOLEAN && source->text)
+        return fmod(choice_index("false, true, no, yes, off, on, 0, 1", source->text), 2);
+    double number = source->text ? moe_parse_number(source->text) : source->number;
+    if (option->type == MOE_BOOLEAN)
+        return number == 0 || number == 1 ? number : NAN;
+    bool whole_enough = option->type == MOE_NUMBER || number == floor(number);
+    return whole_enough && number >= option->least && number <= option->most ? number : NAN;
+}
+
+static void explain(const struct moe_option *option, const struct source *source,
+                    struct moe_error *error)
+{
+    moe_error_set(error, source->setting, "%s must be ", option->key);
+    if (option->type == MOE_CHOICE)
+        moe_error_append(error, "one of %s", option->choices);
+    else if (option->type == MOE_BOOLEAN)
+        moe_error_append(error, "true or false");
+    else
+        moe_error_append(error, "a %snumber from %g to %g",
+                         option->type == MOE_INTEGER ? "whole " : "", option->least, option->most);
+    if (source->text)
+        moe_error_append(error, ", not '%.100s'", source->text);
+    else
+        moe_error_append(error, ", not %g", source->number);
+}
+
+bool moe_params_value(const struct moe_params *params, const struct moe_yaml *node,
+                      const struct moe_option *option, double *value, struct moe_error *error)
+{
+    struct source source = {.text = option->fallback};
+    if (node && !(moe_yaml_expect(node, MOE_YAML_SCALAR, option->key, error) &&
+                  follow(params, node, &source, error)))
+        return false;
+    *value = source.unknown ? NAN : convert(option, &source);
+    if (source.unknown || !isnan(*value))
+        return true;
+    explain(option, &source, error);
+    if (source.setting)
+        return moe_fail_in(error, "--set %.200s", source.setting);
+    if (source.metadata)
+        moe_error_append(error, " (key '%s' of %s)", source.metadata->key, params->model->path);
+    return node && moe_yaml_blame(error, node);
+}
+
+bool moe_params_check(const struct moe_params *params, struct moe_error *error)
+{
+    const struct moe_graph *graph = params->graph;
+    for (size_t i = 0; i < params->setting_count; i++) {
+        const char *setting = params->settings[i], *equals = strchr(setting, '=');
+        if (!equals)
+            return moe_fail_usage(error, "--set takes NAME=VALUE, not '%.200s'", setting);
+        char name[128];
+        snprintf(name, sizeof name, "%.*s", (int)(equals - setting), setting);
+        if (!find_param(graph, name, error)) {
+            error->usage = true;
+            return moe_fail_in(error, "--set %.200s", setting);
+        }
+    }
+    const struct moe_params alone = {graph};
+    struct source source;
+    for (int i = 0; i < graph->param_count; i++)
+        if (graph->params[i].fallback && !follow(&alone, graph->params[i].fallback, &source, error))
+            return false;
+    return true;
+}

@@ -1,0 +1,27 @@
+/* The values of a graph's parameters: a setting first, then the model's metadata, then a default. */
+#ifndef MOE_PLAN_PARAMS_H
+#define MOE_PLAN_PARAMS_H
+
+#include "codelets/op.h"
+#include "model/gguf.h"
+#include "yaml/graph.h"
+
+struct moe_params {
+    const struct moe_graph *graph;
+    const struct moe_gguf *model; /* NULL checks a graph alone */
+    const char *const *settings;  /* NAME=VALUE */
+    size_t setting_count;
+};
+
+/* Checks that every setting, and every default that is a $name, names a parameter. */
+bool moe_params_check(const struct moe_params *params, struct moe_error *error);
+
+/* The value of an option, from a literal or a $name; for a NULL node, the option's default.
+ * Without a model, a value that would come from it is NaN. */
+bool moe_params_value(const struct moe_params *params, const struct moe_yaml *node,
+                      const struct moe_option *option, double *value, struct moe_error *error);
+
+/* The model's value of ARCHITECTURE.key, or else of the key itself; or NULL. */
+const struct moe_gguf_value *moe_params_metadata(const struct moe_params *params, const char *key);
+
+#endif

@@ -1,0 +1,97 @@
+#!/bin/sh
+# Builds StarPU into PREFIX, with FxT and MPI, and with CUDA where nvcc exists.
+#
+#   tools/build-starpu.sh PREFIX
+#
+# The source is $STARPU_TARBALL if set, else Debian's source package from this machine's own
+# mirror, else the upstream release. A PREFIX that this same recipe built is left alone.
+set -eu
+
+version=1.4.7
+debian_suite=trixie
+debian_sha256=3e310ee8742307fec981ca0d83f14a974507f47f5ba589041c9aaf6d0b93b250
+upstream_sha256=1eb3df551089153fe6e0b172ad95118434b4a81ea9eaa5a2c38725d0db53b13e
+upstream_url=https://files.inria.fr/starpu/starpu-$version/starpu-$version.tar.gz
+
+prefix=${1:?usage: build-starpu.sh PREFIX}
+work=$prefix.work
+log=$prefix.log
+
+say() { echo "bootstrap: $*" >&2; }
+
+# Uses a private source list and state, so the system's apt is left as it was.
+fetch_from_debian() {
+    command -v apt-get >/dev/null || return 1
+    # shellcheck disable=SC2016 # apt expands these
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' |
+        awk '$2 ~ /^(bookworm|trixie|stable)$/ { print $1; exit }')
+    [ -n "$mirror" ] || return 1
+    mkdir -p apt/lists/partial apt/cache/archives/partial apt/parts
+    echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
+        "$mirror $debian_suite main" >apt/sources.list
+    set -- -o Dir::Etc::SourceList="$work/apt/sources.list" \
+        -o Dir::Etc::SourceParts="$work/apt/parts" \
+        -o Dir::State::Lists="$work/apt/lists" -o Dir::Cache="$work/apt/cache"
+    apt-get "$@" update && apt-get "$@" source --download-only starpu &&
+        mv "starpu_$version+dfsg.orig.tar.gz" starpu.tar.gz
+}
+
+fetch() {
+    if [ -n "${STARPU_TARBALL:-}" ]; then
+        cp "$STARPU_TARBALL" "$work/starpu.tar.gz"
+    else
+        (cd "$work" && { fetch_from_debian || curl -fL -o starpu.tar.gz "$upstream_url"; })
+    fi
+}
+
+build() {
+    cd "$work" && mkdir source && tar -xf starpu.tar.gz -C source --strip-components=1 &&
+        cd source || return 1
+    # CUDA 13 dropped cudaDeviceProp.computeMode; the device attribute works in every version.
+    sed -i 's/props\[devid\]\.computeMode/({ int mode = 0; cudaDeviceGetAttribute(\&mode, cudaDevAttrComputeMode, devid); mode; })/' \
+        src/drivers/cuda/driver_cuda.c || return 1
+    if [ -n "$cuda_dir" ]; then
+        set -- --with-cuda-dir="$cuda_dir"
+        [ ! -d "$cuda_dir/lib64" ] || set -- "$@" --with-cuda-lib-dir="$cuda_dir/lib64"
+    else
+        set -- --disable-cuda
+    fi
+    { [ -x configure ] || autoreconf -fi; } &&
+        ./configure --prefix="$prefix" "$@" --with-fxt --enable-mpi --enable-maxcpus=256 \
+            --enable-maxnumanodes=8 --enable-blas-lib=none --disable-static --disable-opencl \
+            --disable-hip --disable-fortran --disable-starpufft --disable-socl --disable-starpupy \
+            --disable-glpk --disable-build-doc --disable-build-examples --disable-build-tests &&
+        make -j"$(nproc)" && make install
+}
+
+cuda_dir=
+if nvcc=$(command -v nvcc); then
+    cuda_dir=$(dirname "$(dirname "$(readlink -f "$nvcc")")")
+fi
+recipe="$(sha256sum <"$0") $prefix $cuda_dir"
+if [ -f "$prefix/recipe" ] && [ "$(cat "$prefix/recipe")" = "$recipe" ]; then
+    exit 0
+fi
+
+say "building StarPU $version (a few minutes, once); the log is $log"
+rm -rf "$work" "$prefix"
+mkdir -p "$work"
+if ! fetch >"$log" 2>&1; then
+    tail -n 5 "$log" >&2
+    say "cannot get StarPU's source; download $upstream_url and set STARPU_TARBALL to the file"
+    exit 1
+fi
+case $(sha256sum <"$work/starpu.tar.gz") in
+"$debian_sha256 "* | "$upstream_sha256 "*) ;;
+*)
+    say "the tarball is not StarPU $version: its SHA-256 is neither Debian's nor upstream's"
+    exit 1
+    ;;
+esac
+if ! (build) >>"$log" 2>&1; then
+    tail -n 30 "$log" >&2
+    say "StarPU did not build; the whole log is $log"
+    exit 1
+fi
+rm -rf "$work"
+echo "$recipe" >"$prefix/recipe"

@@ -1,0 +1,135 @@
+#include "yaml/graph.h"
+
+#include <string.h>
+
+#include "base/arith.h"
+
+enum { VERSION = 1, MAX_STAGES = 1024, MAX_PARAMS = 1024, MAX_NAME = 100 };
+
+static bool check_names(const struct moe_yaml *map, const char *what, int most,
+                        struct moe_error *error)
+{
+    if (map && map->count > most)
+        return moe_fail_at(error, map, "there are %d %s; the most is %d", map->count, what, most);
+    moe_yaml_each (item, map)
+        if (!*item->key->text || strlen(item->key->text) > MAX_NAME)
+            return moe_fail_at(error, item->key, "a name must have 1 to %d bytes", MAX_NAME);
+    return true;
+}
+
+static bool check_values(const struct moe_yaml *parent, enum moe_yaml_type type, const char *what,
+                         struct moe_error *error)
+{
+    moe_yaml_each (item, parent)
+        if (!moe_yaml_expect(item->value, type, what, error))
+            return false;
+    return true;
+}
+
+static bool read_params(struct moe_graph *graph, const struct moe_yaml *map,
+                        struct moe_arena *arena, struct moe_error *error)
+{
+    if (!check_names(map, "parameters", MAX_PARAMS, error))
+        return false;
+    graph->params = moe_new(arena, struct moe_param, map ? map->count : 0, error);
+    if (!graph->params)
+        return false;
+    moe_yaml_each (item, map) {
+        struct moe_param *param = &graph->params[graph->param_count++];
+        *param = (struct moe_param){.name = item->key, .fallback = item->value};
+        const struct moe_yaml_field fields[] = {{"key", &param->key}, {"default", &param->fallback}};
+        if (item->value->type != MOE_YAML_SCALAR &&
+            !moe_yaml_fields(item->value, "a parameter", fields, MOE_COUNT(fields), error))
+            return false;
+        if (!param->key && !param->fallback)
+            return moe_fail_at(error, item->key, "a parameter needs a 'key' or a 'default'");
+    }
+    return true;
+}
+
+static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
+                        struct moe_error *error)
+{
+    const struct moe_yaml_field fields[] = {
+        {"repeat", &graph->repeat, MOE_YAML_SCALAR, true},
+        {"prefix", &graph->prefix},
+        {"stages", &graph->stages[MOE_LAYER], MOE_YAML_MAP, true},
+        {"next", &graph->next, MOE_YAML_MAP, true},
+    };
+    if (!moe_yaml_fields(layer, "layer", fields, MOE_COUNT(fields), error) ||
+        !check_values(graph->next, MOE_YAML_SCALAR, "an entry of next", error))
+        return false;
+    for (int section = 0; section < MOE_SECTION_COUNT; section++) {
+        const struct moe_yaml *stages = graph->stages[section];
+        if (stages && stages->count == 0)
+            return moe_fail_at(error, stages, "a section needs at least one stage");
+        if (!check_names(stages, "stages in this section", MAX_STAGES, error) ||
+            !check_values(stages, MOE_YAML_MAP, "a stage", error))
+            return false;
+    }
+    return true;
+}
+
+static bool read_schedule(struct moe_graph *graph, const struct moe_yaml *schedule,
+                          struct moe_error *error)
+{
+    const struct moe_yaml *prefill = NULL;
+    const struct moe_yaml_field phases[] = {{"prefill", &prefill, MOE_YAML_MAP}};
+    const struct moe_yaml_field fields[] = {{"batch_size", &graph->batch_size},
+                                            {"pipeline_depth", &graph->pipeline_depth}};
+    return moe_yaml_fields(schedule, "schedule", phases, MOE_COUNT(phases), error) &&
+           moe_yaml_fields(prefill, "prefill", fields, MOE_COUNT(fields), error);
+}
+
+static bool read_text(struct moe_graph *graph, const struct moe_yaml *text, struct moe_error *error)
+{
+    const struct moe_yaml *chat = NULL;
+    const struct moe_yaml_field fields[] = {
+        {"splitter", &graph->splitter},
+        {"stop", &graph->stop, MOE_YAML_LIST},
+        {"chat", &chat, MOE_YAML_MAP},
+    };
+    const struct moe_yaml_field roles[] = {
+        {"system", &graph->chat[MOE_ROLE_SYSTEM], MOE_YAML_SCALAR, true},
+        {"user", &graph->chat[MOE_ROLE_USER], MOE_YAML_SCALAR, true},
+        {"assistant", &graph->chat[MOE_ROLE_ASSISTANT], MOE_YAML_SCALAR, true},
+    };
+    if (!moe_yaml_fields(text, "text", fields, MOE_COUNT(fields), error) ||
+        !check_values(graph->stop, MOE_YAML_SCALAR, "a stop token", error) ||
+        !moe_yaml_fields(chat, "chat", roles, MOE_COUNT(roles), error))
+        return false;
+    moe_yaml_each (item, chat)
+        if (!strstr(item->value->text, MOE_CHAT_TEXT))
+            return moe_fail_at(error, item->value, "a turn needs %s, where the message goes",
+                               MOE_CHAT_TEXT);
+    return true;
+}
+
+bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena *arena,
+                    struct moe_error *error)
+{
+    const struct moe_yaml *root = moe_yaml_load(path, arena, error);
+    if (!root)
+        return false;
+    *graph = (struct moe_graph){.path = root->file};
+
+    /* The version comes first: a later one may have keys that this one would call misspelt. */
+    const struct moe_yaml *version = moe_yaml_get(root, "version");
+    if (version && version->text && moe_parse_number(version->text) != VERSION)
+        return moe_fail_at(error, version, "version '%.20s' is not supported; version %d is",
+                           version->text, VERSION);
+    const struct moe_yaml *params = NULL, *layer = NULL, *schedule = NULL, *text = NULL;
+    const struct moe_yaml_field fields[] = {
+        {"version", &version, MOE_YAML_SCALAR, true},
+        {"architecture", &graph->architecture, MOE_YAML_SCALAR, true},
+        {"params", &params, MOE_YAML_MAP},
+        {"input", &graph->stages[MOE_INPUT], MOE_YAML_MAP, true},
+        {"layer", &layer, MOE_YAML_MAP, true},
+        {"output", &graph->stages[MOE_OUTPUT], MOE_YAML_MAP, true},
+        {"schedule", &schedule, MOE_YAML_MAP},
+        {"text", &text, MOE_YAML_MAP},
+    };
+    return moe_yaml_fields(root, "a graph", fields, MOE_COUNT(fields), error) &&
+           read_params(graph, params, arena, error) && read_stages(graph, layer, error) &&
+           read_schedule(graph, schedule, error) && read_text(graph, text, error);
+}

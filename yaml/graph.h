@@ -1,0 +1,35 @@
+/* The description of a graph: what its file says, with the outline checked. What a stage's own keys
+ * mean depends on its op, and is for the plan to say. */
+#ifndef MOE_YAML_GRAPH_H
+#define MOE_YAML_GRAPH_H
+
+#include "yaml/tree.h"
+
+enum { MOE_ROLE_COUNT = MOE_ROLE_ASSISTANT + 1 };
+enum moe_section { MOE_INPUT, MOE_LAYER, MOE_OUTPUT, MOE_SECTION_COUNT };
+
+#define MOE_CHAT_TEXT "$text"
+
+struct moe_param {
+    const struct moe_yaml *name;
+    const struct moe_yaml *key;      /* of the model's metadata, or NULL */
+    const struct moe_yaml *fallback; /* or NULL */
+};
+
+/* Nodes that the file leaves out are NULL. */
+struct moe_graph {
+    const char *path;
+    const struct moe_yaml *architecture;
+    struct moe_param *params;
+    int param_count;
+    const struct moe_yaml *stages[MOE_SECTION_COUNT]; /* maps from a name to a map */
+    const struct moe_yaml *repeat, *prefix, *next;
+    const struct moe_yaml *batch_size, *pipeline_depth;
+    const struct moe_yaml *splitter, *stop;
+    const struct moe_yaml *chat[MOE_ROLE_COUNT]; /* each holds MOE_CHAT_TEXT; all or none */
+};
+
+bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena *arena,
+                    struct moe_error *error);
+
+#endif
