@@ -27,7 +27,8 @@ struct moe_reporter {
 
 void moe_set_reporter(struct moe_reporter reporter);
 
-/* While set, long work stops early and fails. Safe to call from a signal handler. */
+/* While set, long work stops early and fails. A signal handler or any thread may set it; clear it
+ * only between calls. */
 void moe_set_interrupted(bool interrupted);
 bool moe_interrupted(void);
 
@@ -40,6 +41,8 @@ struct moe_tokens {
     int32_t *ids;
     size_t count, capacity;
 };
+
+bool moe_tokens_add(struct moe_tokens *tokens, int32_t id, struct moe_error *error);
 
 /* Reads just the vocabulary of a GGUF file; NULL is the demo model. */
 struct moe_vocab *moe_vocab_open(const char *path, struct moe_error *error);
@@ -58,6 +61,10 @@ bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, siz
 
 /* The bytes of a token, which may be part of a character. `markup` marks a special token. */
 struct moe_span moe_decode(const struct moe_vocab *vocab, int32_t token);
+
+/* The bytes of the UTF-8 character that `text` starts with: 0 if it needs more than `length`, which
+ * is at least 1, and -1 if it is no character. */
+int moe_utf8_length(const char *text, size_t length);
 
 /* The token that begins a text, or -1. `required` says whether every text gets it. */
 int32_t moe_vocab_bos(const struct moe_vocab *vocab, bool *required);

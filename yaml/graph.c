@@ -4,7 +4,7 @@
 
 #include "base/arith.h"
 
-enum { VERSION = 1, MAX_STAGES = 1024, MAX_PARAMS = 1024, MAX_NAME = 100 };
+enum { LANGUAGE_VERSION = 1, MAX_STAGES = 1024, MAX_PARAMS = 1024, MAX_NAME = 100 };
 
 static bool check_names(const struct moe_yaml *map, const char *what, int most,
                         struct moe_error *error)
@@ -115,9 +115,9 @@ bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena 
 
     /* The version comes first: a later one may have keys that this one would call misspelt. */
     const struct moe_yaml *version = moe_yaml_get(root, "version");
-    if (version && version->text && moe_parse_number(version->text) != VERSION)
+    if (version && version->text && moe_parse_number(version->text) != LANGUAGE_VERSION)
         return moe_fail_at(error, version, "version '%.20s' is not supported; version %d is",
-                           version->text, VERSION);
+                           version->text, LANGUAGE_VERSION);
     const struct moe_yaml *params = NULL, *layer = NULL, *schedule = NULL, *text = NULL;
     const struct moe_yaml_field fields[] = {
         {"version", &version, MOE_YAML_SCALAR, true},

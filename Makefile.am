@@ -1,0 +1,147 @@
+AM_CPPFLAGS = -D_GNU_SOURCE -DMOE_DATA_FOLDER='"$(pkgdatadir)"' \
+	-I$(srcdir) -I$(srcdir)/src -I$(srcdir)/include $(STARPU_CFLAGS) $(DEPS_CFLAGS)
+
+# No contraction: a multiply and an add that fused in one copy of a loop, and not in another, would
+# break the invariance rule.
+AM_CFLAGS = -std=gnu11 -ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes \
+	-Wmissing-prototypes -Wformat=2 -Wno-missing-field-initializers $(WERROR)
+AM_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR)
+LDADD = $(noinst_LIBRARIES) $(STARPU_LIBS) $(DEPS_LIBS)
+
+noinst_LIBRARIES = libmoe.a
+libmoe_a_SOURCES = \
+	include/moe_sched.h \
+	codelets/attention.c \
+	codelets/combine.c \
+	codelets/embedding.c \
+	codelets/expert.h \
+	codelets/group.c \
+	codelets/kernels/kernels.h \
+	codelets/kernels/scalar.c \
+	codelets/kernels/select.c \
+	codelets/kv_cache.c \
+	codelets/kv_cache.h \
+	codelets/linear.c \
+	codelets/matmul.c \
+	codelets/matmul.h \
+	codelets/op.c \
+	codelets/op.h \
+	codelets/rmsnorm.c \
+	codelets/routed_experts.c \
+	codelets/router.c \
+	codelets/shared_expert.c \
+	codelets/value.h \
+	src/base/arena.c \
+	src/base/arena.h \
+	src/base/arith.h \
+	src/base/error.c \
+	src/base/error.h \
+	src/base/format.c \
+	src/base/format.h \
+	src/base/half.h \
+	src/base/names.c \
+	src/base/names.h \
+	src/base/random.h \
+	src/base/table.c \
+	src/base/table.h \
+	src/engine/data.c \
+	src/engine/data.h \
+	src/engine/evaluate.c \
+	src/engine/model.c \
+	src/engine/model.h \
+	src/engine/session.c \
+	src/engine/session.h \
+	src/engine/text.c \
+	src/model/gguf.c \
+	src/model/gguf.h \
+	src/model/mapping.c \
+	src/model/mapping.h \
+	src/plan/blueprint.c \
+	src/plan/blueprint.h \
+	src/plan/network.c \
+	src/plan/network.h \
+	src/plan/params.c \
+	src/plan/params.h \
+	src/plan/plan.c \
+	src/plan/plan.h \
+	src/plan/stage_keys.c \
+	src/profile/tally.c \
+	src/profile/tally.h \
+	src/runtime/crew.c \
+	src/runtime/crew.h \
+	src/runtime/internal.h \
+	src/runtime/lane.c \
+	src/runtime/machine.c \
+	src/runtime/machine.h \
+	src/runtime/runtime.c \
+	src/runtime/runtime.h \
+	src/runtime/task.c \
+	src/runtime/workers.c \
+	src/runtime/workers.h \
+	src/synth/recipe.c \
+	src/synth/recipe.h \
+	src/synth/synth.c \
+	src/text/bpe.c \
+	src/text/bpe.h \
+	src/text/encode.c \
+	src/text/sampler.c \
+	src/text/splitter.c \
+	src/text/splitter.h \
+	src/text/utf8.c \
+	src/text/vocab.c \
+	src/text/vocab.h \
+	yaml/graph.c \
+	yaml/graph.h \
+	yaml/load.c \
+	yaml/tree.c \
+	yaml/tree.h
+
+# Only these files may hold AVX2 instructions; they run once the processor is known to have them.
+if X86_64
+noinst_LIBRARIES += libmoe_avx2.a
+libmoe_avx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
+libmoe_avx2_a_SOURCES = \
+	codelets/kernels/avx2.c \
+	codelets/kernels/avx2.h \
+	codelets/kernels/avx2_float.c \
+	codelets/kernels/avx2_int8.c
+endif
+
+bin_PROGRAMS = moe-sched
+moe_sched_SOURCES = \
+	src/cli/bench.c \
+	src/cli/cli.h \
+	src/cli/console.c \
+	src/cli/graph.c \
+	src/cli/info.c \
+	src/cli/input.c \
+	src/cli/main.c \
+	src/cli/npy.c \
+	src/cli/options.c \
+	src/cli/options.h \
+	src/cli/output.c \
+	src/cli/perplexity.c \
+	src/cli/prompt.c \
+	src/cli/prompt.h \
+	src/cli/run.c \
+	src/cli/setup.c \
+	src/cli/stream.c \
+	src/cli/synth.c \
+	src/cli/tokenize.c
+
+nobase_dist_pkgdata_DATA = demo/demo.gguf graphs/qwen2moe.yaml shapes/qwen1.5-moe-a2.7b.yaml
+
+# The program looks for its files in data/ beside itself, so edits to a graph need no rebuild.
+all-local: data
+data:
+	$(AM_V_GEN)$(LN_S) -fn '$(abs_srcdir)' $@
+CLEANFILES = data
+
+if OWN_STARPU
+install-exec-local:
+	$(MKDIR_P) '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
+	cp -Pf '$(STARPU_LIBDIR)'/libstarpu-1.4.so.* '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
+
+uninstall-local:
+	rm -f '$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu-1.4.so.*
+endif

@@ -1,0 +1,93 @@
+/* What the subcommands share. Each returns false with its error set, and main reports it. */
+#ifndef MOE_CLI_H
+#define MOE_CLI_H
+
+#include <jansson.h>
+
+#include "moe_sched.h"
+
+#define CLI_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+/* `argv[0]` is the subcommand's name. */
+typedef bool cli_command_fn(int argc, char **argv, struct moe_error *error);
+cli_command_fn cli_run, cli_bench, cli_tokenize, cli_perplexity, cli_info, cli_graph, cli_synth;
+
+/* ---- console.c: standard output and standard error ---- */
+
+__attribute__((format(printf, 3, 4))) void cli_error_set(struct moe_error *error, bool usage,
+                                                         const char *format, ...);
+#define cli_fail(error, ...) (cli_error_set(error, false, __VA_ARGS__), false)
+#define cli_fail_usage(error, ...) (cli_error_set(error, true, __VA_ARGS__), false)
+
+/* Sends the library's warnings and progress to standard error. */
+void cli_console_init(void);
+
+/* A line on standard error, clear of any progress line. */
+__attribute__((format(printf, 1, 2))) void cli_note(const char *format, ...);
+
+/* From now on, the library's progress counts as part `index` of `count` of a larger task. */
+void cli_progress_part(const char *task, size_t index, size_t count);
+
+bool cli_flush(struct moe_error *error);
+
+/* Prints and frees a value; NULL stands for memory that ran out. */
+bool cli_print_json(json_t *value, struct moe_error *error);
+json_t *cli_json_tokens(const struct moe_tokens *tokens);
+
+double cli_seconds(void);
+
+/* ---- input.c ---- */
+
+struct cli_text {
+    char *data; /* the caller frees it */
+    size_t length;
+};
+
+/* The text of `-p TEXT` or `-f FILE`, whichever is not NULL; `-` is standard input. A file's
+ * byte-order mark is dropped, and UTF-16 and UTF-32 become UTF-8. */
+bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
+                   struct moe_error *error);
+
+/* ---- output.c ---- */
+
+/* A file that takes its name only when it is complete. */
+struct cli_output {
+    FILE *file;
+    const char *name;
+    char *path, *draft; /* NULL for a device or a pipe, which is written directly */
+};
+
+bool cli_output_open(struct cli_output *output, const char *name, struct moe_error *error);
+bool cli_output_fail(const struct cli_output *output, struct moe_error *error); /* from errno */
+
+/* Keeps the file if `ok`, else discards it. Returns whether all went well. Zeros pass. */
+bool cli_output_close(struct cli_output *output, bool ok, struct moe_error *error);
+
+/* Refuses an output that would replace an input. Either may be NULL. */
+bool cli_output_spares(const char *name, const char *input, struct moe_error *error);
+
+/* ---- npy.c: a float32 matrix in NumPy's format, written a row at a time ---- */
+
+struct cli_npy {
+    struct cli_output output;
+    size_t rows, columns;
+};
+
+bool cli_npy_open(struct cli_npy *npy, const char *name, size_t columns, struct moe_error *error);
+bool cli_npy_add(struct cli_npy *npy, const float *row, struct moe_error *error);
+bool cli_npy_close(struct cli_npy *npy, bool ok, struct moe_error *error);
+
+/* ---- stream.c: token bytes to whole characters ---- */
+
+struct cli_stream {
+    FILE *out;
+    char pending[4];
+    int pending_length;
+    bool in_line; /* the text so far does not end with a newline */
+};
+
+/* What is not UTF-8 becomes U+FFFD. Finishing gives up on a character that is still open. */
+void cli_stream_write(struct cli_stream *stream, struct moe_span bytes);
+void cli_stream_finish(struct cli_stream *stream);
+
+#endif

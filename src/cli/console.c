@@ -1,0 +1,117 @@
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static struct {
+    const char *task; /* of the larger task, if there is one */
+    size_t index, count;
+    double next_time; /* 0 between tasks */
+    bool shown;
+} progress;
+
+double cli_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+void cli_error_set(struct moe_error *error, bool usage, const char *format, ...)
+{
+    error->usage = usage;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
+    for (char *at = error->message; *at; at++)
+        if ((unsigned char)*at < ' ')
+            *at = '?';
+}
+
+static void clear_progress(void)
+{
+    if (progress.shown)
+        fputs("\r\033[K", stderr);
+    progress.shown = false;
+}
+
+void cli_note(const char *format, ...)
+{
+    clear_progress();
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+}
+
+void cli_progress_part(const char *task, size_t index, size_t count)
+{
+    progress.task = task;
+    progress.index = index;
+    progress.count = count;
+}
+
+static void show_warning(const char *message, void *user)
+{
+    (void)user;
+    cli_note("moe-sched: warning: %s", message);
+}
+
+/* Work that ends within a moment shows nothing. */
+static void show_progress(const char *task, double fraction, void *user)
+{
+    (void)user;
+    const double first_delay = 0.5, interval = 0.1;
+    if (progress.task) {
+        task = progress.task;
+        fraction = ((double)progress.index + fraction) / (double)progress.count;
+    }
+    double now = cli_seconds();
+    if (fraction >= 1) {
+        clear_progress();
+        progress.next_time = 0;
+    } else if (progress.next_time == 0) {
+        progress.next_time = now + first_delay;
+    } else if (now >= progress.next_time) {
+        fprintf(stderr, "\r%s %3.0f%%\033[K", task, 100 * fraction);
+        progress.shown = true;
+        progress.next_time = now + interval;
+    }
+}
+
+void cli_console_init(void)
+{
+    moe_set_reporter((struct moe_reporter){show_warning, isatty(STDERR_FILENO) ? show_progress : NULL});
+}
+
+bool cli_flush(struct moe_error *error)
+{
+    return (fflush(stdout) == 0 && !ferror(stdout)) ||
+           cli_fail(error, "cannot write to standard output: %s", strerror(errno));
+}
+
+bool cli_print_json(json_t *value, struct moe_error *error)
+{
+    if (!value)
+        return cli_fail(error, "out of memory");
+    json_dumpf(value, stdout, JSON_REAL_PRECISION(9));
+    json_decref(value);
+    putchar('\n');
+    return cli_flush(error);
+}
+
+json_t *cli_json_tokens(const struct moe_tokens *tokens)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < tokens->count; i++)
+        if (json_array_append_new(list, json_integer(tokens->ids[i])) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    return list;
+}

@@ -1,0 +1,94 @@
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <iconv.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_BYTES = 1 << 28 };
+
+static bool read_all(FILE *file, const char *name, struct cli_text *text, struct moe_error *error)
+{
+    for (size_t capacity = 1 << 16; !feof(file); capacity *= 2) {
+        char *data = realloc(text->data, capacity + 1);
+        if (!data)
+            return cli_fail(error, "%s: out of memory", name);
+        text->data = data;
+        text->length += fread(data + text->length, 1, capacity + 1 - text->length, file);
+        if (ferror(file))
+            return cli_fail(error, "%s: %s", name, strerror(errno));
+        if (text->length > MAX_BYTES)
+            return cli_fail(error, "%s: a text may have at most %d bytes", name, MAX_BYTES);
+    }
+    return true;
+}
+
+/* UTF-16 with no mark still shows: in mostly Latin text, every other byte is zero. */
+static const char *guess_wide(const struct cli_text *text)
+{
+    size_t zeros[2] = {0};
+    for (size_t i = 0; i < text->length; i++)
+        zeros[i % 2] += text->data[i] == 0;
+    for (int side = 0; side < 2 && text->length % 2 == 0; side++)
+        if (zeros[side] > text->length / 4 && zeros[!side] < zeros[side] / 4)
+            return side ? "UTF-16LE" : "UTF-16BE";
+    return NULL;
+}
+
+static bool convert(struct cli_text *text, const char *encoding, const char *name,
+                    struct moe_error *error)
+{
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return cli_fail(error, "%s: this system cannot read %s", name, encoding);
+    size_t unread = text->length, capacity = 2 * unread + 1, room = capacity;
+    char *converted = malloc(capacity), *in = text->data, *out = converted;
+    bool ok = converted ? iconv(converter, &in, &unread, &out, &room) != (size_t)-1 ||
+                              cli_fail(error, "%s: not valid %s near byte %zu", name, encoding,
+                                       text->length - unread)
+                        : cli_fail(error, "%s: out of memory", name);
+    iconv_close(converter);
+    free(text->data);
+    *text = (struct cli_text){converted, capacity - room};
+    return ok;
+}
+
+static bool decode(struct cli_text *text, const char *name, struct moe_error *error)
+{
+    static const struct {
+        const char *bytes;
+        size_t length;
+        const char *encoding;
+    } marks[] = {
+        {"\xef\xbb\xbf", 3, NULL},       {"\xff\xfe\0\0", 4, "UTF-32LE"}, {"\0\0\xfe\xff", 4, "UTF-32BE"},
+        {"\xff\xfe", 2, "UTF-16LE"}, {"\xfe\xff", 2, "UTF-16BE"},
+    };
+    const char *encoding = guess_wide(text);
+    for (int i = 0; i < CLI_COUNT(marks); i++)
+        if (text->length >= marks[i].length && memcmp(text->data, marks[i].bytes, marks[i].length) == 0) {
+            text->length -= marks[i].length;
+            memmove(text->data, text->data + marks[i].length, text->length);
+            encoding = marks[i].encoding;
+            break;
+        }
+    return !encoding || convert(text, encoding, name, error);
+}
+
+bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
+                   struct moe_error *error)
+{
+    *text = (struct cli_text){0};
+    if (literal && strcmp(literal, "-") != 0) {
+        *text = (struct cli_text){strdup(literal), strlen(literal)};
+        return text->data || cli_fail(error, "out of memory");
+    }
+    bool standard = literal || strcmp(path, "-") == 0;
+    const char *name = standard ? "standard input" : path;
+    FILE *file = standard ? stdin : fopen(path, "rb");
+    if (!file)
+        return cli_fail(error, "%s: %s", name, strerror(errno));
+    bool ok = read_all(file, name, text, error) && decode(text, name, error);
+    if (!standard)
+        fclose(file);
+    return ok;
+}

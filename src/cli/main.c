@@ -1,0 +1,83 @@
+#include <signal.h>
+#include <string.h>
+
+#include "cli/cli.h"
+
+enum { SUCCESS, FAILURE, WRONG_USAGE };
+
+static const struct {
+    const char *name;
+    cli_command_fn *run;
+    const char *summary;
+} commands[] = {
+    {"run", cli_run, "generate text from a prompt"},
+    {"bench", cli_bench, "measure prefill and decode speed"},
+    {"tokenize", cli_tokenize, "list the token ids of a text"},
+    {"perplexity", cli_perplexity, "score a model on a text"},
+    {"info", cli_info, "describe the build, the machine and a model"},
+    {"graph", cli_graph, "check a graph, or list the ops"},
+    {"synth", cli_synth, "write a model with real shapes and seeded weights"},
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("usage: moe-sched COMMAND [options]\n\n"
+          "Runs mixture-of-experts language models (GGUF) as task graphs.\n\n",
+          out);
+    for (int i = 0; i < CLI_COUNT(commands); i++)
+        fprintf(out, "  %-12s %s\n", commands[i].name, commands[i].summary);
+    fputs("\n'moe-sched COMMAND --help' lists a command's options.\n", out);
+}
+
+static void interrupt(int signal_number)
+{
+    (void)signal_number;
+    moe_set_interrupted(true);
+}
+
+/* A first signal ends the work in good order, and a second ends the process. A closed pipe and a
+ * file size limit become write errors. */
+static void catch_signals(void)
+{
+    struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESETHAND};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+static bool run_other(const char *word, struct moe_error *error)
+{
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+        print_usage(stdout);
+    else if (strcmp(word, "--version") == 0)
+        puts("moe-sched " PACKAGE_VERSION);
+    else
+        return cli_fail_usage(error, "unknown command '%s'", word);
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_usage(stderr);
+        return WRONG_USAGE;
+    }
+    catch_signals();
+    cli_console_init();
+    int index = 0;
+    while (index < CLI_COUNT(commands) && strcmp(commands[index].name, argv[1]) != 0)
+        index++;
+    bool known = index < CLI_COUNT(commands);
+    struct moe_error error = {0};
+    bool ok = known ? commands[index].run(argc - 1, argv + 1, &error) : run_other(argv[1], &error);
+    if (ok && cli_flush(&error))
+        return SUCCESS;
+    if (!error.usage) {
+        cli_note("moe-sched: %s", moe_interrupted() ? "interrupted" : error.message);
+        return FAILURE;
+    }
+    cli_note("moe-sched: %s (see 'moe-sched %s%s--help')", error.message, known ? argv[1] : "",
+             known ? " " : "");
+    return WRONG_USAGE;
+}

@@ -1,0 +1,60 @@
+/* A subcommand lists its options once; parsing, checking and --help all come from that list. */
+#ifndef MOE_CLI_OPTIONS_H
+#define MOE_CLI_OPTIONS_H
+
+#include "cli/cli.h"
+
+enum { CLI_MAX_OPTIONS = 48, CLI_MAX_REPEATS = 64, CLI_MAX_COUNT = 1 << 24 };
+
+struct cli_repeated {
+    const char *values[CLI_MAX_REPEATS];
+    size_t count;
+};
+
+/* Exactly one of the pointers is set, and gives the option's type. */
+struct cli_option {
+    const char *name;
+    char letter;
+    const char *value_name, *help;
+    bool *flag;   /* takes no value */
+    bool *toggle; /* on or off */
+    const char **text;
+    struct cli_repeated *texts;
+    int *integer; /* takes "auto" too if it starts as MOE_AUTO */
+    uint64_t *seed;
+    double *real;
+    double least, most;
+};
+
+struct cli_parser {
+    const char *usage, *summary;
+    const char **operand; /* where the one operand goes, if the subcommand takes one */
+    struct cli_option options[CLI_MAX_OPTIONS];
+    bool takes_auto[CLI_MAX_OPTIONS];
+    int count;
+};
+
+void cli_add(struct cli_parser *parser, const struct cli_option *options, int count);
+
+/* For --help, prints it and exits. */
+bool cli_parse(const struct cli_parser *parser, int argc, char **argv, struct moe_error *error);
+
+/* Appends the numbers of a list such as "1,2,3", the value of `option`. */
+bool cli_parse_list(const char *option, const char *list, struct moe_tokens *numbers,
+                    struct moe_error *error);
+
+/* ---- setup.c: the options of every subcommand that runs a model ---- */
+
+struct cli_setup {
+    struct moe_model_options model;
+    struct cli_repeated settings;
+    struct moe_session_options session;
+};
+
+void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
+void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup);
+
+/* Says so on standard error if it is the demo model. */
+struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error);
+
+#endif

@@ -1,0 +1,126 @@
+/* moe-sched perplexity, by llama-perplexity's method: the text is cut into chunks of one context,
+ * each evaluated afresh, and only a chunk's second half is scored. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "cli/options.h"
+
+enum { DEFAULT_CONTEXT = 512, LEAST_CONTEXT = 4 };
+
+struct scoring {
+    struct cli_setup setup;
+    const char *file;
+    int most_chunks;
+    bool json;
+
+    struct moe_model *model;
+    struct moe_session *session;
+    struct moe_tokens tokens;
+    size_t context, chunks;
+    const int32_t *chunk;
+    double count, sum, squares; /* of the negative log likelihoods */
+};
+
+static bool parse(struct scoring *work, int argc, char **argv, struct moe_error *error)
+{
+    const struct cli_option options[] = {
+        {"prompt-file", 'f', "FILE", "the text; - is standard input", .text = &work->file},
+        {"chunks", 0, "N", "score only the first N chunks", .integer = &work->most_chunks, .least = 1,
+         .most = CLI_MAX_COUNT},
+        {"json", 0, NULL, "print one JSON object", .flag = &work->json},
+    };
+    struct cli_parser parser = {"perplexity -f FILE [options]",
+                                "Scores a model on a text, in chunks of --context tokens (default 512)."};
+    cli_add_model_options(&parser, &work->setup);
+    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add_session_options(&parser, &work->setup);
+    return cli_parse(&parser, argc, argv, error) &&
+           (work->file || cli_fail_usage(error, "give the text with -f FILE"));
+}
+
+static bool prepare(struct scoring *work, struct moe_error *error)
+{
+    work->model = cli_open_model(&work->setup, error);
+    const struct moe_vocab *vocab = work->model ? moe_model_vocab(work->model, error) : NULL;
+    struct cli_text text = {0};
+    bool ok = vocab && cli_read_text(NULL, work->file, &text, error) &&
+              moe_encode(vocab, &(struct moe_span){text.data, text.length}, 1, &work->tokens, error);
+    free(text.data);
+    if (!ok)
+        return false;
+
+    struct moe_session_options *options = &work->setup.session;
+    if (options->context == MOE_AUTO)
+        options->context = (int)fmin(DEFAULT_CONTEXT, moe_model_info(work->model)->context);
+    if (options->context < LEAST_CONTEXT)
+        return cli_fail_usage(error, "scoring needs a context of at least %d", LEAST_CONTEXT);
+    work->context = options->context;
+    work->chunks = work->tokens.count / work->context;
+    if (work->chunks == 0)
+        return cli_fail(error, "%s has %zu tokens, but one chunk needs %zu", work->file,
+                        work->tokens.count, work->context);
+    if (work->most_chunks && (size_t)work->most_chunks < work->chunks)
+        work->chunks = work->most_chunks;
+    bool add_bos;
+    int32_t bos = moe_vocab_bos(vocab, &add_bos);
+    for (size_t i = 0; add_bos && i < work->chunks; i++)
+        work->tokens.ids[i * work->context] = bos;
+    options->all_logits = true;
+    work->session = moe_session_open(work->model, options, error);
+    return work->session != NULL;
+}
+
+static bool score_position(const float *logits, size_t index, void *user, struct moe_error *error)
+{
+    struct scoring *work = user;
+    if (index + 1 == work->context) /* its successor is in the next chunk */
+        return true;
+    (void)error;
+    int vocabulary = moe_model_info(work->model)->vocabulary;
+    float largest = logits[0];
+    for (int i = 1; i < vocabulary; i++)
+        largest = logits[i] > largest ? logits[i] : largest;
+    double total = 0;
+    for (int i = 0; i < vocabulary; i++)
+        total += expf(logits[i] - largest);
+    double loss = log(total) + largest - logits[work->chunk[index + 1]];
+    work->count++;
+    work->sum += loss;
+    work->squares += loss * loss;
+    return true;
+}
+
+static bool score(struct scoring *work, struct moe_error *error)
+{
+    for (size_t i = 0; i < work->chunks; i++) {
+        cli_progress_part("scoring", i, work->chunks);
+        work->chunk = work->tokens.ids + i * work->context;
+        moe_rewind(work->session, 0);
+        struct moe_request request = {work->chunk, work->context, work->context - work->context / 2,
+                                      score_position, work};
+        if (!moe_evaluate(work->session, &request, error))
+            return false;
+    }
+    double mean = work->sum / work->count, variance = fmax(work->squares / work->count - mean * mean, 0);
+    double perplexity = exp(mean), spread = perplexity * sqrt(variance / fmax(work->count - 1, 1));
+    if (!isfinite(spread))
+        return cli_fail(error, "the perplexity is too large to state: e^%g", mean);
+    if (work->json)
+        return cli_print_json(json_pack("{sf sf sI sI}", "perplexity", perplexity, "standard_error",
+                                        spread, "chunks", (json_int_t)work->chunks, "scored_tokens",
+                                        (json_int_t)work->count),
+                              error);
+    printf("perplexity: %.4f +/- %.4f (%.0f tokens in %zu chunks)\n", perplexity, spread, work->count,
+           work->chunks);
+    return true;
+}
+
+bool cli_perplexity(int argc, char **argv, struct moe_error *error)
+{
+    struct scoring work = {0};
+    bool ok = parse(&work, argc, argv, error) && prepare(&work, error) && score(&work, error);
+    free(work.tokens.ids);
+    moe_session_close(work.session);
+    moe_model_close(work.model);
+    return ok;
+}

@@ -1,0 +1,210 @@
+/* moe-sched run: prefill the prompt, then decode a token at a time. */
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "cli/prompt.h"
+
+#define DEMO_PROMPT "Chapter 1\n"
+
+struct timing {
+    size_t tokens;
+    double seconds;
+};
+
+struct run {
+    struct cli_setup setup;
+    struct cli_prompt prompt;
+    struct moe_sampling sampling;
+    const char *logits_path;
+    int max_tokens;
+    bool ignore_eos, json;
+
+    struct moe_model *model;
+    const struct moe_vocab *vocab; /* NULL if the file has none that can be read */
+    struct moe_session *session;
+    struct moe_sampler *sampler;
+    struct cli_npy logits;
+    struct cli_stream stream;
+    struct cli_text text; /* for --json */
+
+    struct moe_tokens prompt_tokens, generated;
+    size_t last_index; /* of the request in hand */
+    int32_t next;
+    const char *finish_reason;
+    struct timing prefill, decode;
+};
+
+static bool parse(struct run *run, int argc, char **argv, struct moe_error *error)
+{
+    struct moe_sampling *sampling = &run->sampling;
+    *sampling = moe_sampling_defaults();
+    sampling->seed = (uint32_t)(time(NULL) * 1000003 + getpid());
+    run->max_tokens = 256;
+    const struct cli_option options[] = {
+        {"max-tokens", 'n', "N", "tokens to generate; 0 runs just the prompt (default 256)",
+         .integer = &run->max_tokens, .most = CLI_MAX_COUNT},
+        {"ignore-eos", 0, NULL, "go on past stop tokens", .flag = &run->ignore_eos},
+        {"temperature", 0, "X", "0 is greedy (default 0.8)", .real = &sampling->temperature, .most = 1000},
+        {"top-k", 0, "N", "0 keeps all (default 40)", .integer = &sampling->top_k, .most = CLI_MAX_COUNT},
+        {"top-p", 0, "X", "1 keeps all (default 0.95)", .real = &sampling->top_p, .most = 1},
+        {"min-p", 0, "X", "0 keeps all (default 0.05)", .real = &sampling->min_p, .most = 1},
+        {"seed", 0, "N", "for sampling (default: a new one each run)", .seed = &sampling->seed},
+        {"logits", 0, "FILE", "save every evaluated position's logits as .npy", .text = &run->logits_path},
+        {"json", 0, NULL, "print one JSON object in place of the text", .flag = &run->json},
+    };
+    struct cli_parser parser = {"run [options]", "Generates text from a prompt."};
+    cli_add_model_options(&parser, &run->setup);
+    cli_add_prompt_options(&parser, &run->prompt);
+    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add_session_options(&parser, &run->setup);
+    if (!cli_parse(&parser, argc, argv, error) || !cli_prompt_check(&run->prompt, error))
+        return false;
+    if (!run->setup.model.path && !run->prompt.text && !run->prompt.file && !run->prompt.ids)
+        run->prompt.text = DEMO_PROMPT;
+    return true;
+}
+
+static bool open_session(struct run *run, struct moe_error *error)
+{
+    struct moe_session_options *options = &run->setup.session;
+    size_t count = run->prompt_tokens.count, needed = count + run->max_tokens;
+    size_t context = options->context != MOE_AUTO ? options->context : moe_model_info(run->model)->context;
+    if (count > context)
+        return cli_fail(error, "the prompt has %zu tokens, but the context holds %zu", count, context);
+    if (options->context == MOE_AUTO && needed < context)
+        options->context = (int)needed;
+    options->all_logits = run->logits_path != NULL;
+    run->session = moe_session_open(run->model, options, error);
+    return run->session != NULL;
+}
+
+static bool open_outputs(struct run *run, struct moe_error *error)
+{
+    const struct moe_model_info *info = moe_model_info(run->model);
+    const char *path = run->logits_path;
+    run->stream.out = run->json ? open_memstream(&run->text.data, &run->text.length) : stdout;
+    if (!run->stream.out)
+        return cli_fail(error, "out of memory");
+    return !path || (cli_output_spares(path, info->path, error) &&
+                     cli_output_spares(path, info->graph, error) &&
+                     cli_output_spares(path, run->prompt.file, error) &&
+                     cli_npy_open(&run->logits, path, info->vocabulary, error));
+}
+
+static bool prepare(struct run *run, struct moe_error *error)
+{
+    run->model = cli_open_model(&run->setup, error);
+    if (!run->model || !cli_prompt_encode(&run->prompt, run->model, &run->prompt_tokens, error))
+        return false;
+    run->vocab = moe_model_vocab(run->model, error);
+    if (!run->vocab) /* the prompt was ids */
+        cli_note("moe-sched: warning: %s; tokens will be shown as ids", error->message);
+    run->sampler = moe_sampler_open(&run->sampling, moe_model_info(run->model)->vocabulary, error);
+    return run->sampler && open_outputs(run, error) && open_session(run, error);
+}
+
+static bool take_logits(const float *logits, size_t index, void *user, struct moe_error *error)
+{
+    struct run *run = user;
+    if (index == run->last_index)
+        run->next = moe_sample(run->sampler, logits);
+    return !run->logits_path || cli_npy_add(&run->logits, logits, error);
+}
+
+static bool evaluate(struct run *run, const int32_t *tokens, size_t count, struct timing *timing,
+                     struct moe_error *error)
+{
+    struct moe_request request = {tokens, count, run->logits_path ? count : 1, take_logits, run};
+    run->last_index = count - 1;
+    double start = cli_seconds();
+    bool ok = moe_evaluate(run->session, &request, error);
+    timing->seconds += cli_seconds() - start;
+    timing->tokens += count;
+    return ok;
+}
+
+static bool emit(struct run *run, int32_t token, struct moe_error *error)
+{
+    char id[16];
+    struct moe_span text = {id, snprintf(id, sizeof id, "%s%d", run->generated.count ? " " : "", token)};
+    if (run->vocab)
+        text = moe_decode(run->vocab, token);
+    if (!text.markup)
+        cli_stream_write(&run->stream, text);
+    return moe_tokens_add(&run->generated, token, error) && cli_flush(error);
+}
+
+/* Why no further token may be made, or NULL. */
+static const char *limit_reached(const struct run *run)
+{
+    if (run->generated.count == (size_t)run->max_tokens)
+        return "length";
+    size_t context = moe_session_info(run->session)->options.context;
+    return run->prompt_tokens.count + run->generated.count == context ? "context" : NULL;
+}
+
+static bool generate(struct run *run, struct moe_error *error)
+{
+    bool ok = evaluate(run, run->prompt_tokens.ids, run->prompt_tokens.count, &run->prefill, error);
+    while (ok && !(run->finish_reason = limit_reached(run))) {
+        int32_t token = run->next;
+        if (!run->ignore_eos && moe_model_stops_at(run->model, token)) {
+            run->finish_reason = "stop";
+            break;
+        }
+        ok = emit(run, token, error) &&
+             (limit_reached(run) || evaluate(run, &token, 1, &run->decode, error));
+    }
+    cli_stream_finish(&run->stream);
+    if (!run->json && run->stream.in_line)
+        putchar('\n');
+    fflush(run->stream.out);
+    return ok;
+}
+
+static double rate(struct timing timing)
+{
+    return timing.tokens ? (double)timing.tokens / timing.seconds : 0;
+}
+
+static json_t *timing_json(struct timing timing)
+{
+    return json_pack("{sI sf sf}", "tokens", (json_int_t)timing.tokens, "seconds", timing.seconds,
+                     "tokens_per_second", rate(timing));
+}
+
+static bool report(const struct run *run, struct moe_error *error)
+{
+    if (strcmp(run->finish_reason, "context") == 0)
+        cli_note("moe-sched: stopped at the end of the context");
+    cli_note("prefill: %zu tokens, %.1f tokens/s; decode: %zu tokens, %.1f tokens/s",
+             run->prefill.tokens, rate(run->prefill), run->decode.tokens, rate(run->decode));
+    return !run->json ||
+           cli_print_json(json_pack("{so so ss% ss sI s{so so}}",
+                                    "prompt_tokens", cli_json_tokens(&run->prompt_tokens),
+                                    "tokens", cli_json_tokens(&run->generated),
+                                    "text", run->text.data, run->text.length,
+                                    "finish_reason", run->finish_reason,
+                                    "seed", (json_int_t)run->sampling.seed,
+                                    "timings", "prefill", timing_json(run->prefill),
+                                    "decode", timing_json(run->decode)),
+                          error);
+}
+
+bool cli_run(int argc, char **argv, struct moe_error *error)
+{
+    struct run run = {0};
+    bool ok = parse(&run, argc, argv, error) && prepare(&run, error) && generate(&run, error);
+    ok = cli_npy_close(&run.logits, ok, error) && report(&run, error);
+    if (run.json && run.stream.out)
+        fclose(run.stream.out);
+    free(run.text.data);
+    free(run.prompt_tokens.ids);
+    free(run.generated.ids);
+    moe_sampler_close(run.sampler);
+    moe_session_close(run.session);
+    moe_model_close(run.model);
+    return ok;
+}

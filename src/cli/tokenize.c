@@ -1,0 +1,33 @@
+/* moe-sched tokenize: the ids that `run --raw` would see. It reads only the vocabulary. */
+#include <stdlib.h>
+
+#include "cli/options.h"
+
+bool cli_tokenize(int argc, char **argv, struct moe_error *error)
+{
+    const char *model = NULL, *literal = NULL, *file = NULL;
+    const struct cli_option options[] = {
+        {"model", 'm', "FILE", "a GGUF file (default: the demo model)", .text = &model},
+        {"prompt", 'p', "TEXT", "the text; - is standard input", .text = &literal},
+        {"prompt-file", 'f', "FILE", "the text, from a file", .text = &file},
+    };
+    struct cli_parser parser = {"tokenize [options]", "Prints a text's token ids as a JSON list."};
+    cli_add(&parser, options, CLI_COUNT(options));
+    if (!cli_parse(&parser, argc, argv, error))
+        return false;
+    if (!literal == !file)
+        return cli_fail_usage(error, "give the text with one of --prompt and --prompt-file");
+    if (!model)
+        cli_note("moe-sched: no --model given; using the demo model");
+
+    struct moe_vocab *vocab = moe_vocab_open(model, error);
+    struct cli_text text = {0};
+    struct moe_tokens tokens = {0};
+    bool ok = vocab && cli_read_text(literal, file, &text, error) &&
+              moe_encode(vocab, &(struct moe_span){text.data, text.length, true}, 1, &tokens, error) &&
+              cli_print_json(cli_json_tokens(&tokens), error);
+    free(tokens.ids);
+    free(text.data);
+    moe_vocab_close(vocab);
+    return ok;
+}

@@ -1,0 +1,89 @@
+#include "engine/data.h"
+
+#include <dirent.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+#include "base/names.h"
+
+#define EXTENSION ".yaml"
+
+/* Relative to the program first, so that a build folder and a moved prefix both work. */
+static const char *data_root(struct moe_arena *arena, struct moe_error *error)
+{
+    static const char *const places[] = {"data", "../share/moe-sched"};
+    char program[PATH_MAX] = "", candidate[2 * PATH_MAX], root[PATH_MAX];
+    char *slash = realpath("/proc/self/exe", program) ? strrchr(program, '/') : NULL;
+    for (int i = 0; slash && i < MOE_COUNT(places); i++) {
+        snprintf(candidate, sizeof candidate, "%.*s/%s/graphs", (int)(slash - program), program,
+                 places[i]);
+        if (realpath(candidate, root))
+            return moe_arena_text(arena, root, strrchr(root, '/') - root, error);
+    }
+    return MOE_DATA_FOLDER;
+}
+
+static int is_yaml(const struct dirent *entry)
+{
+    const char *dot = strrchr(entry->d_name, '.');
+    return dot && strcmp(dot, EXTENSION) == 0;
+}
+
+/* Looks for `hint->typed` among a folder's installed files, and offers the others to the hint.
+ * Returns false only on an error; `*path` stays NULL if there is no such file. */
+static bool search(const char *folder, struct moe_hint *hint, const char **path,
+                   struct moe_arena *arena, struct moe_error *error)
+{
+    const char *root = data_root(arena, error);
+    const char *place = root ? moe_arena_format(arena, error, "%s/%s", root, folder) : NULL;
+    if (!place)
+        return false;
+    struct dirent **entries = NULL;
+    int count = scandir(place, &entries, is_yaml, alphasort);
+    bool ok = true;
+    for (int i = 0; i < count; i++) {
+        char *name = entries[i]->d_name;
+        bool found = strcmp(name, hint->typed) == 0;
+        name[strlen(name) - strlen(EXTENSION)] = '\0';
+        if (found || strcmp(name, hint->typed) == 0)
+            ok = (*path = moe_arena_format(arena, error, "%s/%s" EXTENSION, place, name)) != NULL;
+        moe_hint_offer(hint, name);
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return ok;
+}
+
+const char *moe_data_find(const char *folder, const char *name, struct moe_arena *arena,
+                          struct moe_error *error)
+{
+    if (strchr(name, '/') || access(name, F_OK) == 0)
+        return name;
+    struct moe_hint hint = {name};
+    const char *path = NULL;
+    if (search(folder, &hint, &path, arena, error) && !path)
+        moe_error_set(error, false, "%.200s: no such file; the installed %s are %s", name, folder,
+                      hint.offered ? hint.list : "missing");
+    return path;
+}
+
+const char *moe_data_graph_for(const char *architecture, struct moe_arena *arena,
+                               struct moe_error *error)
+{
+    struct moe_hint hint = {architecture};
+    const char *path = NULL;
+    if (search("graphs", &hint, &path, arena, error) && !path)
+        moe_error_set(error, false,
+                      "architecture '%.100s' is not supported; the installed graphs are %s",
+                      architecture, hint.offered ? hint.list : "missing");
+    return path;
+}
+
+const char *moe_data_demo(struct moe_arena *arena, struct moe_error *error)
+{
+    const char *root = data_root(arena, error);
+    return root ? moe_arena_format(arena, error, "%s/demo/demo.gguf", root) : NULL;
+}

@@ -1,0 +1,17 @@
+/* Finds the files that come with the program: graphs, shapes and the demo model. */
+#ifndef MOE_ENGINE_DATA_H
+#define MOE_ENGINE_DATA_H
+
+#include "base/arena.h"
+
+/* `name` itself if there is such a file, else the installed YAML file of that name in `folder`. */
+const char *moe_data_find(const char *folder, const char *name, struct moe_arena *arena,
+                          struct moe_error *error);
+
+/* The installed graph of an architecture. */
+const char *moe_data_graph_for(const char *architecture, struct moe_arena *arena,
+                               struct moe_error *error);
+
+const char *moe_data_demo(struct moe_arena *arena, struct moe_error *error);
+
+#endif

@@ -1,0 +1,116 @@
+/* The prefill and decode loop: a request is cut into chunks, which go round the phase's lanes. */
+#include "engine/session.h"
+
+struct evaluation {
+    struct moe_session *session;
+    const struct moe_request *request;
+    const struct moe_phase *phase;
+    int chunks;
+    struct moe_error *error;
+};
+
+/* Indices in the request. Logits are wanted from `first_wanted` to the end. */
+struct chunk {
+    int first, first_wanted, end;
+    struct moe_lane *lane;
+};
+
+static struct chunk chunk_at(const struct evaluation *work, int index)
+{
+    int count = (int)work->request->count, rows = work->phase->plan.limits.rows;
+    int first = index * rows, end = moe_min(first + rows, count);
+    int first_wanted = moe_min(moe_max(count - (int)work->request->logit_count, first), end);
+    return (struct chunk){first, first_wanted, end, work->phase->lanes[index % work->phase->lane_count]};
+}
+
+static void submit(const struct evaluation *work, int index)
+{
+    struct chunk chunk = chunk_at(work, index);
+    struct moe_batch *batch = work->session->batch;
+    batch->count = chunk.end - chunk.first;
+    batch->wanted = chunk.end - chunk.first_wanted;
+    for (int row = 0; row < batch->count; row++) { /* rotated, to put the wanted rows first */
+        int at = chunk.first + (chunk.first_wanted - chunk.first + row) % batch->count;
+        batch->rows[row] = (struct moe_row){.position = (int)work->session->length + at,
+                                            .token = work->request->tokens[at]};
+    }
+    moe_lane_submit(chunk.lane, batch);
+}
+
+static bool deliver(const struct evaluation *work, const float *logits, int index)
+{
+    const struct moe_network *network = &work->session->model->network;
+    const struct moe_request *request = work->request;
+    if (!moe_all_finite(logits, work->session->model->info.vocabulary)) {
+        moe_error_set(work->error, false, "the logits of position %zu hold a NaN or an infinity",
+                      work->session->length + index);
+        moe_node_blame(&network->nodes[network->count - 1], work->error);
+        return moe_fail_in(work->error, "%s: the output layer", network->model->path);
+    }
+    return !request->on_logits || request->on_logits(logits, index, request->user, work->error);
+}
+
+static bool collect(const struct evaluation *work, int index)
+{
+    struct chunk chunk = chunk_at(work, index);
+    int count = (int)work->request->count;
+    for (double share; (share = moe_lane_wait(chunk.lane)) < 1;)
+        if (count > 1)
+            moe_progress("prefill", (chunk.first + share * (chunk.end - chunk.first)) / count);
+    if (count > 1)
+        moe_progress("prefill", (double)chunk.end / count);
+
+    const float *logits = moe_lane_collect(chunk.lane, work->error);
+    if (!logits)
+        return !moe_interrupted() && moe_fail_in(work->error, "%s", work->session->model->info.path);
+    for (int at = chunk.first_wanted; at < chunk.end; at++) {
+        if (!deliver(work, logits, at))
+            return false;
+        logits += work->session->model->info.vocabulary;
+    }
+    return true;
+}
+
+static bool check(const struct moe_session *session, const struct moe_request *request,
+                  struct moe_error *error)
+{
+    const struct moe_session_options *options = &session->info.options;
+    if (request->count > options->context - session->length)
+        return moe_fail(error, "%zu tokens do not fit in a context of %d",
+                        session->length + request->count, options->context);
+    if (request->logit_count > request->count || (request->logit_count > 1 && !options->all_logits))
+        return moe_fail_usage(error, "the session cannot give logits for %zu of %zu tokens",
+                              request->logit_count, request->count);
+    int vocabulary = session->model->info.vocabulary;
+    for (size_t i = 0; i < request->count; i++)
+        if (request->tokens[i] < 0 || request->tokens[i] >= vocabulary)
+            return moe_fail(error, "token %d is outside the model's vocabulary, 0 to %d",
+                            request->tokens[i], vocabulary - 1);
+    return true;
+}
+
+bool moe_evaluate(struct moe_session *session, const struct moe_request *request,
+                  struct moe_error *error)
+{
+    if (!check(session, request, error))
+        return false;
+    const struct moe_phase *phase = request->count == 1 ? &session->decode : &session->prefill;
+    struct evaluation work = {session, request, phase,
+                              moe_ceil_div((int)request->count, phase->plan.limits.rows), error};
+    bool ok = true;
+    for (int done = 0, submitted = 0; ok && done < work.chunks; done++) {
+        while (submitted < moe_min(done + phase->lane_count, work.chunks))
+            submit(&work, submitted++);
+        ok = collect(&work, done);
+    }
+    moe_runtime_rest(session->runtime);
+    if (ok)
+        session->length += request->count;
+    return ok;
+}
+
+void moe_rewind(struct moe_session *session, size_t length)
+{
+    if (length < session->length)
+        session->length = length;
+}

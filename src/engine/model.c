@@ -1,0 +1,133 @@
+#include "engine/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/names.h"
+#include "engine/data.h"
+#include "text/splitter.h"
+
+enum { UNSTATED_CONTEXT = 4096 };
+
+struct moe_gguf *moe_model_file(const char *path, enum moe_gguf_part part, struct moe_error *error)
+{
+    struct moe_arena arena = {0};
+    if (!path)
+        path = moe_data_demo(&arena, error);
+    struct moe_gguf *file = path ? moe_gguf_open(path, part, error) : NULL;
+    moe_arena_free(&arena);
+    return file;
+}
+
+static bool load_graph(struct moe_graph *graph, const char *path, struct moe_arena *arena,
+                       struct moe_error *error)
+{
+    if (!path || !moe_graph_load(graph, path, arena, error))
+        return false;
+    struct moe_splitter splitter = {0};
+    bool ok = !graph->splitter || moe_splitter_init(&splitter, graph->splitter->text, error) ||
+              moe_yaml_blame(error, graph->splitter);
+    moe_splitter_free(&splitter);
+    return ok;
+}
+
+bool moe_model_graph(struct moe_graph *graph, const char *name, const struct moe_gguf *file,
+                     struct moe_arena *arena, struct moe_error *error)
+{
+    const char *architecture = moe_gguf_text(file, "general.architecture");
+    if (!architecture)
+        return moe_fail(error, "%s: general.architecture is missing", file->path);
+    const char *path = name ? moe_data_find("graphs", name, arena, error)
+                            : moe_data_graph_for(architecture, arena, error);
+    if (!path && !name)
+        return moe_fail_in(error, "%s", file->path);
+    if (!load_graph(graph, path, arena, error))
+        return false;
+    return strcmp(graph->architecture->text, architecture) == 0 ||
+           moe_fail_at(error, graph->architecture,
+                       "this graph is for architecture '%.100s', but %s is '%.100s'",
+                       graph->architecture->text, file->path, architecture);
+}
+
+bool moe_graph_check(const char *graph, struct moe_error *error)
+{
+    struct moe_arena arena = {0};
+    struct moe_graph description;
+    struct moe_blueprint blueprint;
+    bool ok = load_graph(&description, moe_data_find("graphs", graph, &arena, error), &arena, error) &&
+              moe_blueprint_make(&blueprint, &(struct moe_params){&description}, &arena, error);
+    moe_arena_free(&arena);
+    return ok;
+}
+
+static bool describe(struct moe_model *model, const struct moe_params *params,
+                     struct moe_error *error)
+{
+    const struct moe_gguf *file = model->file;
+    const struct moe_gguf_value *stated = moe_params_metadata(params, "context_length");
+    double context = stated ? moe_gguf_number(stated, 0) : UNSTATED_CONTEXT;
+    if (!(context >= 1))
+        return moe_fail(error, "%s: context_length is %g; it must be at least 1", file->path, context);
+    struct moe_model_info *info = &model->info;
+    *info = (struct moe_model_info){
+        .path = file->path,
+        .graph = model->graph.path,
+        .architecture = model->graph.architecture->text,
+        .layers = model->blueprint.layers,
+        .vocabulary = model->network.nodes[model->network.count - 1].stage.out.width,
+        .context = (int)fmin(context, MOE_MAX_CONTEXT),
+        .chat = model->graph.chat[MOE_ROLE_USER] && moe_gguf_text(file, "tokenizer.chat_template"),
+        .tensors = file->tensor_count,
+        .file_bytes = file->mapping.size,
+    };
+    bool listed[MOE_FORMAT_COUNT] = {0};
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        const struct moe_tensor *tensor = &file->tensors[i];
+        info->parameters += (size_t)tensor->columns * tensor->rows * tensor->count;
+        if (!listed[tensor->format->id])
+            moe_list_add(info->formats, sizeof info->formats, tensor->format->name);
+        listed[tensor->format->id] = true;
+    }
+    return true;
+}
+
+static bool bind(struct moe_model *model, const struct moe_model_options *options,
+                 struct moe_error *error)
+{
+    const struct moe_gguf *file = model->file = moe_model_file(options->path, MOE_GGUF_WHOLE, error);
+    if (!file)
+        return false;
+    double shards = moe_gguf_number(moe_gguf_value(file, "split.count"), 0);
+    if (shards > 1)
+        return moe_fail(error, "%s: this is one of %g shards; join them with llama-gguf-split --merge",
+                        file->path, shards);
+    const struct moe_params params = {&model->graph, file, options->settings, options->setting_count};
+    return moe_model_graph(&model->graph, options->graph, file, &model->arena, error) &&
+           moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
+           moe_network_make(&model->network, &model->blueprint, file, &model->arena, error) &&
+           describe(model, &params, error);
+}
+
+struct moe_model *moe_model_open(const struct moe_model_options *options, struct moe_error *error)
+{
+    struct moe_model *model = moe_calloc(1, sizeof *model, error);
+    if (model && bind(model, options, error))
+        return model;
+    moe_model_close(model);
+    return NULL;
+}
+
+void moe_model_close(struct moe_model *model)
+{
+    if (!model)
+        return;
+    moe_vocab_close(model->vocab);
+    moe_gguf_close(model->file);
+    moe_arena_free(&model->arena);
+    free(model);
+}
+
+const struct moe_model_info *moe_model_info(const struct moe_model *model)
+{
+    return &model->info;
+}

@@ -1,0 +1,26 @@
+/* A model: a GGUF file, a graph, and the network that binds the two. */
+#ifndef MOE_ENGINE_MODEL_H
+#define MOE_ENGINE_MODEL_H
+
+#include "plan/network.h"
+
+enum { MOE_MAX_CONTEXT = 1 << 24 };
+
+struct moe_model {
+    struct moe_arena arena;
+    struct moe_gguf *file;
+    struct moe_graph graph;
+    struct moe_blueprint blueprint;
+    struct moe_network network;
+    struct moe_vocab *vocab; /* NULL until it is asked for */
+    struct moe_model_info info;
+};
+
+/* Opens a file; NULL is the demo model. */
+struct moe_gguf *moe_model_file(const char *path, enum moe_gguf_part part, struct moe_error *error);
+
+/* Loads the named graph, or for NULL the installed one of the file's architecture. */
+bool moe_model_graph(struct moe_graph *graph, const char *name, const struct moe_gguf *file,
+                     struct moe_arena *arena, struct moe_error *error);
+
+#endif

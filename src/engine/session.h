@@ -1,0 +1,26 @@
+/* A session: the plans of both phases, and the runtime's lanes for them. */
+#ifndef MOE_ENGINE_SESSION_H
+#define MOE_ENGINE_SESSION_H
+
+#include "engine/model.h"
+#include "runtime/runtime.h"
+
+struct moe_phase {
+    struct moe_plan plan;
+    struct moe_lane *lanes[MOE_MAX_DEPTH];
+    int lane_count;
+};
+
+struct moe_session {
+    struct moe_arena arena;
+    const struct moe_model *model;
+    struct moe_session_info info;
+    struct moe_system_info machine;
+    struct moe_kernels kernels;
+    struct moe_phase prefill, decode;
+    struct moe_runtime *runtime;
+    struct moe_batch *batch; /* where the next one is put together */
+    size_t length;           /* of the sequence */
+};
+
+#endif

@@ -1,0 +1,24 @@
+/* Counts of the tokens that one layer sends to each expert. */
+#ifndef MOE_PROFILE_TALLY_H
+#define MOE_PROFILE_TALLY_H
+
+#include <stdatomic.h>
+
+#include "base/arena.h"
+
+struct moe_tally {
+    int experts;
+    atomic_long *tokens;
+    atomic_long batches, used; /* `used` is summed over the batches */
+};
+
+bool moe_tally_init(struct moe_tally *tally, int experts, struct moe_arena *arena,
+                    struct moe_error *error);
+
+/* Adds a batch in which expert e has starts[e + 1] - starts[e] tokens. Safe from any thread. */
+void moe_tally_add(struct moe_tally *tally, const int32_t *starts);
+
+/* Sums up the tallies that have seen a batch, and clears them. */
+struct moe_spread moe_tally_take(struct moe_tally *tallies, int count);
+
+#endif

@@ -1,0 +1,98 @@
+#include "runtime/crew.h"
+
+#include <sched.h>
+#include <starpu.h>
+#include <stdlib.h>
+
+enum {
+    HELPER_PRIORITY = -1, /* below every stage, or one stage's helpers would starve the others */
+    CLAIMS_A_WORKER = 4,
+};
+
+/* The least work that repays a helper's start. */
+static const double helper_nanoseconds = 20e3;
+
+struct invitation {
+    struct moe_leader *leader;
+    const char *stage;
+    uint32_t step;
+    int helpers; /* this one, and those that it invites in turn */
+};
+
+static uint32_t unclaimed(uint64_t ticket, uint32_t step)
+{
+    return ticket >> 32 == step ? (uint32_t)ticket : 0;
+}
+
+/* Claims are long runs at first, for the prefetcher's sake, and single tiles at the end, so that
+ * all workers finish together. Once interrupted, tiles are claimed but not run. */
+static void pull_tiles(struct moe_leader *leader, uint32_t number)
+{
+    uint64_t ticket = atomic_load(&leader->ticket);
+    for (int left; (left = (int)unclaimed(ticket, number)) > 0;) {
+        int count = moe_max(1, left / (CLAIMS_A_WORKER * leader->crew.workers));
+        if (!atomic_compare_exchange_weak(&leader->ticket, &ticket, ticket - count))
+            continue;
+        const struct moe_step *step = leader->step;
+        for (int i = 0; i < count && !moe_interrupted(); i++)
+            step->run(step->context, step->tiles - left + i);
+        atomic_fetch_sub(&leader->unfinished, count);
+        ticket = atomic_load(&leader->ticket);
+    }
+}
+
+static void help(void *buffers[], void *argument);
+
+static struct starpu_codelet helper_codelet = {.name = "helper", .cpu_funcs = {help}};
+
+/* Starts `helpers` as a binary tree. A helper that cannot be made is only missed. */
+static void invite(struct invitation invitation, int helpers)
+{
+    for (int branch = 0; branch < 2; branch++) {
+        invitation.helpers = (helpers + branch) / 2;
+        struct invitation *copy = invitation.helpers ? malloc(sizeof *copy) : NULL;
+        if (!copy)
+            continue;
+        *copy = invitation;
+        struct starpu_task *task = starpu_task_create();
+        task->cl = &helper_codelet;
+        task->name = invitation.stage;
+        task->cl_arg = copy;
+        task->cl_arg_size = sizeof *copy;
+        task->cl_arg_free = 1;
+        task->priority = HELPER_PRIORITY;
+        if (starpu_task_submit(task) != 0)
+            starpu_task_destroy(task);
+    }
+}
+
+static void help(void *buffers[], void *argument)
+{
+    (void)buffers;
+    const struct invitation *invitation = argument;
+    int left = (int)unclaimed(atomic_load(&invitation->leader->ticket), invitation->step);
+    if (left == 0)
+        return;
+    invite(*invitation, moe_min(invitation->helpers, left) - 1);
+    pull_tiles(invitation->leader, invitation->step);
+}
+
+static void spread(struct moe_crew *crew, const struct moe_step *step)
+{
+    struct moe_leader *leader = (struct moe_leader *)crew;
+    uint32_t number = (uint32_t)(atomic_load(&leader->ticket) >> 32) + 1;
+    leader->step = step;
+    atomic_store(&leader->unfinished, step->tiles);
+    atomic_store(&leader->ticket, (uint64_t)number << 32 | (uint32_t)step->tiles);
+
+    int hands = (int)fmin(step->nanoseconds / helper_nanoseconds, moe_min(crew->workers, step->tiles));
+    invite((struct invitation){leader, leader->stage, number}, moe_max(hands - 1, 0));
+    pull_tiles(leader, number);
+    while (atomic_load(&leader->unfinished) > 0) /* a helper's last tile */
+        sched_yield();
+}
+
+void moe_leader_init(struct moe_leader *leader, int workers, size_t cache_bytes)
+{
+    *leader = (struct moe_leader){.crew = {spread, workers, cache_bytes}};
+}

@@ -1,0 +1,18 @@
+/* What the process may use of the machine: hwloc's view, narrowed by the control group's limits. */
+#ifndef MOE_RUNTIME_MACHINE_H
+#define MOE_RUNTIME_MACHINE_H
+
+#include "base/error.h"
+
+/* Fills the fields of `info` from `processor` on. */
+bool moe_machine_describe(struct moe_system_info *info, struct moe_error *error);
+
+/* Limits of the control groups listed in `membership`, a file like /proc/self/cgroup, under `root`,
+ * a folder like /sys/fs/cgroup. Each is INFINITY where there is none. */
+struct moe_cgroup_limits {
+    double cores, bytes;
+};
+
+struct moe_cgroup_limits moe_cgroup_limits(const char *membership, const char *root);
+
+#endif

@@ -1,0 +1,43 @@
+/* Runs plans on StarPU. One stage of one batch is one task, and a whole batch is submitted at once.
+ *
+ * A lane is one set of a plan's buffers, and so carries one batch at a time. Lanes share the weights
+ * and the KV cache. StarPU derives every edge from the tasks' data: a later batch waits for an
+ * earlier one only at each layer's cache, so batches in several lanes run as a wavefront. */
+#ifndef MOE_RUNTIME_RUNTIME_H
+#define MOE_RUNTIME_RUNTIME_H
+
+#include "plan/plan.h"
+
+struct moe_runtime;
+struct moe_lane;
+
+struct moe_runtime_setup {
+    const struct moe_plan *plan; /* any phase's: it gives the network and the size of its state */
+    const struct moe_session_options *options;
+    const struct moe_system_info *machine;
+    const struct moe_kernels *kernels;
+};
+
+struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup, struct moe_error *error);
+void moe_runtime_close(struct moe_runtime *runtime);
+
+/* The lane lasts as long as the runtime. */
+struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_plan *plan,
+                               struct moe_error *error);
+
+/* Starts a batch in a free lane. */
+void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch);
+
+/* Waits up to a tenth of a second, and returns the share of the batch that is done: 1 for all. */
+double moe_lane_wait(struct moe_lane *lane);
+
+/* Frees a lane whose batch is done. Returns the wanted rows' logits, which last until its next
+ * batch; or NULL if any batch has failed. */
+const float *moe_lane_collect(struct moe_lane *lane, struct moe_error *error);
+
+/* Drops the batches in flight, forgets any failure, and lets the workers sleep. */
+void moe_runtime_rest(struct moe_runtime *runtime);
+
+struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime);
+
+#endif

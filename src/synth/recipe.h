@@ -1,0 +1,29 @@
+/* A shape file, read and checked: all that a synthetic model's file will hold. */
+#ifndef MOE_SYNTH_RECIPE_H
+#define MOE_SYNTH_RECIPE_H
+
+#include "base/format.h"
+#include "yaml/tree.h"
+
+enum { MOE_SYNTH_RANK = 3, MOE_SYNTH_LEAST_TOKENS = 512 };
+
+struct moe_recipe_tensor {
+    const char *name;
+    const struct moe_format *format;
+    size_t extent[MOE_SYNTH_RANK], values;
+    int rank;
+    double mean, deviation;
+};
+
+struct moe_recipe {
+    const char *architecture, *splitter;
+    int layers, vocabulary;
+    const struct moe_yaml *integers, *floats; /* maps of numbers, or NULL */
+    struct moe_recipe_tensor *tensors;
+    size_t tensor_count;
+};
+
+bool moe_recipe_load(struct moe_recipe *recipe, const struct moe_synth_options *options,
+                     struct moe_arena *arena, struct moe_error *error);
+
+#endif

@@ -1,0 +1,91 @@
+/* Text to tokens: whole tokens are picked out, and what lies between them is split and merged. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "text/bpe.h"
+
+struct encoding {
+    const struct moe_vocab *vocab;
+    struct moe_tokens *tokens;
+    struct moe_bpe bpe;
+    char *plain; /* text since the last whole token; a word may run across spans */
+    size_t plain_length;
+    struct moe_error *error;
+};
+
+bool moe_tokens_add(struct moe_tokens *tokens, int32_t id, struct moe_error *error)
+{
+    if (tokens->count >= tokens->capacity) {
+        size_t capacity = 2 * tokens->count + 64;
+        int32_t *ids = reallocarray(tokens->ids, capacity, sizeof *ids);
+        if (!ids)
+            return moe_fail(error, "out of memory for %zu tokens", capacity);
+        tokens->ids = ids;
+        tokens->capacity = capacity;
+    }
+    tokens->ids[tokens->count++] = id;
+    return true;
+}
+
+static bool encode_word(void *user, const char *word, size_t length)
+{
+    struct encoding *work = user;
+    return moe_bpe_encode(&work->bpe, work->vocab, (struct moe_span){word, length}, work->tokens,
+                          work->error);
+}
+
+static bool flush_plain(struct encoding *work)
+{
+    struct moe_span plain = {work->plain, work->plain_length};
+    work->plain_length = 0;
+    return moe_split(&work->vocab->splitter, plain, encode_word, work, work->error);
+}
+
+/* The longest whole token at an offset of a span, or -1. */
+static int32_t match_whole(const struct moe_vocab *vocab, struct moe_span span, size_t at)
+{
+    if (!vocab->whole_starts[(uint8_t)span.text[at]])
+        return -1;
+    for (size_t length = span.length - at < MOE_MAX_WHOLE_TOKEN ? span.length - at : MOE_MAX_WHOLE_TOKEN;
+         length > 0; length--) {
+        if (!vocab->whole_lengths[length])
+            continue;
+        int32_t id = moe_table_find(&vocab->whole_tokens, span.text + at, length);
+        if (id >= 0 && (span.markup || !vocab->tokens[id].markup))
+            return id;
+    }
+    return -1;
+}
+
+static bool encode_span(struct encoding *work, struct moe_span span)
+{
+    for (size_t at = 0; at < span.length;) {
+        int32_t id = match_whole(work->vocab, span, at);
+        if (id < 0) {
+            work->plain[work->plain_length++] = span.text[at++];
+            continue;
+        }
+        if (!flush_plain(work) || !moe_tokens_add(work->tokens, id, work->error))
+            return false;
+        at += work->vocab->tokens[id].length;
+    }
+    return true;
+}
+
+bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
+                struct moe_tokens *tokens, struct moe_error *error)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total = moe_size_add(total, spans[i].length);
+    struct encoding work = {vocab, tokens, .plain = moe_calloc(total, 1, error), .error = error};
+    bool ok = work.plain &&
+              (tokens->count > 0 || !vocab->add_bos || moe_tokens_add(tokens, vocab->bos, error));
+    for (size_t i = 0; ok && i < count; i++)
+        ok = encode_span(&work, spans[i]);
+    ok = ok && flush_plain(&work);
+    moe_bpe_free(&work.bpe);
+    free(work.plain);
+    return ok;
+}

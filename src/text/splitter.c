@@ -1,0 +1,106 @@
+#include "text/splitter.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/names.h"
+
+/* The patterns that these vocabularies were trained with. */
+#define CONTRACTIONS "'s|'t|'re|'ve|'m|'ll|'d"
+#define SPACES "\\s+(?!\\S)|\\s+"
+#define GPT2_WORDS CONTRACTIONS "| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|" SPACES
+#define QWEN2_WORDS                                                                                \
+    "(?i:" CONTRACTIONS ")|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|"   \
+    "\\s*[\\r\\n]+|" SPACES
+
+static const struct {
+    const char *name, *patterns[MOE_MAX_PATTERNS];
+} splitters[] = {
+    {"gpt-2", {GPT2_WORDS}},
+    {"qwen2", {QWEN2_WORDS}},
+    {"refact", {"\\p{N}", GPT2_WORDS}},
+    {"smollm", {"\\p{N}", GPT2_WORDS}},
+};
+
+static bool compile(struct moe_splitter *splitter, const char *const *patterns,
+                    struct moe_error *error)
+{
+    for (int i = 0; i < MOE_MAX_PATTERNS && patterns[i]; i++) {
+        int status;
+        PCRE2_SIZE offset;
+        pcre2_code *code = pcre2_compile((PCRE2_SPTR)patterns[i], PCRE2_ZERO_TERMINATED,
+                                         PCRE2_UTF | PCRE2_UCP, &status, &offset, NULL);
+        if (!code)
+            return moe_fail(error, "PCRE2 cannot compile a splitter (error %d)", status);
+        pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* without it, matching is only slower */
+        splitter->patterns[splitter->count++] = code;
+    }
+    return true;
+}
+
+bool moe_splitter_init(struct moe_splitter *splitter, const char *name, struct moe_error *error)
+{
+    *splitter = (struct moe_splitter){0};
+    char list[256] = "";
+    for (int i = 0; i < MOE_COUNT(splitters); i++) {
+        if (strcmp(name, splitters[i].name) == 0)
+            return compile(splitter, splitters[i].patterns, error);
+        moe_list_add(list, sizeof list, splitters[i].name);
+    }
+    return moe_fail(error, "splitter '%.40s' is not supported; the supported ones are %s", name, list);
+}
+
+void moe_splitter_free(struct moe_splitter *splitter)
+{
+    while (splitter->count > 0)
+        pcre2_code_free(splitter->patterns[--splitter->count]);
+}
+
+struct splitting {
+    const struct moe_splitter *splitter;
+    pcre2_match_data *match;
+    moe_word_fn *on_word;
+    void *user;
+    struct moe_error *error;
+};
+
+/* Both a match and the text between matches go on to the next pattern. */
+static bool cut(const struct splitting *work, int level, const char *text, size_t length)
+{
+    if (level == work->splitter->count)
+        return length == 0 || work->on_word(work->user, text, length);
+    for (size_t at = 0; at < length;) {
+        int status = pcre2_match(work->splitter->patterns[level], (PCRE2_SPTR)text, length, at,
+                                 PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, work->match, NULL);
+        if (status < 0 && status != PCRE2_ERROR_NOMATCH)
+            return moe_fail(work->error, "the text cannot be split (PCRE2 error %d)", status);
+        const PCRE2_SIZE *found = pcre2_get_ovector_pointer(work->match);
+        size_t start = status < 0 ? length : found[0], end = status < 0 ? length : found[1];
+        if (!cut(work, level + 1, text + at, start - at) ||
+            !cut(work, level + 1, text + start, end - start))
+            return false;
+        at = end;
+    }
+    return true;
+}
+
+bool moe_split(const struct moe_splitter *splitter, struct moe_span text, moe_word_fn *on_word,
+               void *user, struct moe_error *error)
+{
+    struct splitting work = {splitter, pcre2_match_data_create(1, NULL), on_word, user, error};
+    bool ok = work.match || moe_fail(error, "out of memory");
+    size_t start = 0;
+    for (size_t at = 0; ok && at < text.length;) {
+        int length = moe_utf8_length(text.text + at, text.length - at);
+        if (length <= 0) {
+            ok = cut(&work, 0, text.text + start, at - start) && on_word(user, text.text + at, 1);
+            start = at + 1;
+        }
+        at += moe_max(length, 1);
+    }
+    ok = ok && cut(&work, 0, text.text + start, text.length - start);
+    pcre2_match_data_free(work.match);
+    return ok;
+}

@@ -1,0 +1,39 @@
+/* A byte-level BPE vocabulary, read from a GGUF file's metadata. */
+#ifndef MOE_TEXT_VOCAB_H
+#define MOE_TEXT_VOCAB_H
+
+#include "model/gguf.h"
+#include "text/splitter.h"
+
+/* GGUF's token types, as far as they matter here. */
+enum { MOE_TOKEN_NORMAL = 1, MOE_TOKEN_UNKNOWN, MOE_TOKEN_CONTROL, MOE_TOKEN_ADDED };
+
+enum { MOE_MAX_WHOLE_TOKEN = 255 }; /* bytes in a token that is matched whole */
+
+struct moe_merge {
+    int32_t pair[2], result;
+};
+
+struct moe_vocab {
+    struct moe_arena arena;
+    const char *path;
+    struct moe_span *tokens; /* plain bytes */
+    int32_t count, bos, eos, eot; /* -1 where there is none */
+    bool add_bos;
+    int32_t byte_tokens[256];
+    struct moe_merge *merges; /* by rank */
+    struct moe_table merge_ranks; /* from a pair */
+    /* Special and added tokens are matched whole, before the text is split. */
+    struct moe_table whole_tokens;
+    bool whole_starts[256], whole_lengths[MOE_MAX_WHOLE_TOKEN + 1];
+    struct moe_splitter splitter;
+};
+
+/* `splitter` serves, with a warning, if the file names none. */
+struct moe_vocab *moe_vocab_read(const struct moe_gguf *file, const char *splitter,
+                                 struct moe_error *error);
+
+/* The printable character that stands for a byte in the file's tokens. */
+int moe_byte_symbol(uint8_t byte);
+
+#endif
