@@ -6,7 +6,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -DMOE_DATA_FOLDER='"$(pkgdatadir)"' \
 AM_CFLAGS = -std=gnu11 -ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wformat=2 -Wno-missing-field-initializers $(WERROR)
 AM_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR)
-LDADD = $(noinst_LIBRARIES) $(STARPU_LIBS) $(DEPS_LIBS)
+moe_sched_LDADD = $(noinst_LIBRARIES) $(STARPU_LIBS) $(DEPS_LIBS)
 
 noinst_LIBRARIES = libmoe.a
 libmoe_a_SOURCES = \
@@ -129,7 +129,9 @@ moe_sched_SOURCES = \
 	src/cli/synth.c \
 	src/cli/tokenize.c
 
-nobase_dist_pkgdata_DATA = demo/demo.gguf graphs/qwen2moe.yaml shapes/qwen1.5-moe-a2.7b.yaml
+nobase_dist_pkgdata_DATA = demo/demo.gguf graphs/qwen2moe.yaml shapes/qwen1.5-moe-a2.7b.yaml \
+	yaml/graph.schema.json
+EXTRA_DIST = LICENSE README.md bootstrap demo/README.md demo/train.py doc pyproject.toml tools
 
 # The program looks for its files in data/ beside itself, so edits to a graph need no rebuild.
 all-local: data
@@ -145,3 +147,5 @@ install-exec-local:
 uninstall-local:
 	rm -f '$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu-1.4.so.*
 endif
+
+include tests/local.mk

@@ -97,7 +97,7 @@ def train(model: Qwen2MoeForCausalLM, tokens: torch.Tensor, steps: int) -> None:
             print(f"step {step} of {steps}: loss {loss.item():.3f}", flush=True)
 
 
-@torch.no_grad()
+
 def report(model: Qwen2MoeForCausalLM, held_out: torch.Tensor) -> None:
     """Prints the held-out perplexity, and each expert's share of its layer's assignments."""
     batch = held_out.view(-1, CONTEXT)
@@ -121,7 +121,8 @@ def main() -> None:
     model = new_model()
     train(model, tokens[:-held_out], options.steps)
     qwen2moe_gguf.write(options.output, model, vocabulary, gguf.GGMLQuantizationType.Q8_0)
-    report(model, tokens[-held_out:])
+    with torch.no_grad():
+        report(model, tokens[-held_out:])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,64 @@
+"""The invariance rule: no schedule changes a bit of the logits."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from program import DEMO, FIXTURES, assert_same_bits, listed, logits, run_json
+
+# The demo model is Q8_0, and large enough for helpers; the other is F32, and fits no tile.
+MODELS = {"demo": DEMO, "odd": FIXTURES / "odd.gguf"}
+IDS = np.random.default_rng(0).integers(301, size=530)
+POLICIES = ["lws", "eager", "prio", "dmdas"]
+
+
+@functools.cache
+def baseline(name):
+    return logits(MODELS[name], "-b", 512, "-t", 1, "--pipeline-depth", 0, ids=IDS)
+
+
+def check(name, *arguments, count=len(IDS)):
+    assert_same_bits(logits(MODELS[name], *arguments, ids=IDS[:count]), baseline(name)[:count])
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("batch", [1, 7, 16, 512])
+def test_batch_size_policy_workers_and_overlap(batch, policy):
+    for workers, overlap in itertools.product([1, 2], ["on", "off"]):
+        check("demo", "-b", batch, "--sched", policy, "-t", workers, "--overlap", overlap)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("depth", [0, 1, 2, 3, 8, 64])
+def test_pipeline_depth(depth, policy):
+    check("demo", "-b", 7, "-t", 2, "--sched", policy, "--pipeline-depth", depth)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3, 5, 7, 16, 200, 530])
+def test_float_weights_of_odd_shapes(batch):
+    check("odd", "-b", batch, "-t", 2)
+
+
+@pytest.mark.parametrize("count", [1, 15, 16, 17, 32])
+def test_the_last_chunk_may_have_any_length(count):
+    check("demo", "-b", 16, count=count)
+
+
+def test_more_workers_than_tiles_or_cores():
+    check("demo", "-b", 64, "-t", 4, count=130)
+
+
+def test_scalar_kernels():
+    scalar = functools.partial(logits, DEMO, ids=IDS[:70], env={"MOE_SCHED_ISA": "scalar"})
+    assert_same_bits(scalar("-b", 1, "-t", 1), scalar("-b", 33, "-t", 2))
+
+
+def test_decode_continues_prefill(tmp_path):
+    path = tmp_path / "logits.npy"
+    prompt = ("--prompt-ids", listed(IDS[:50]), "-n", 30, "--ignore-eos", "--temperature", 0)
+    tokens = run_json(*prompt, "--logits", path)["tokens"]
+    prefilled = logits(DEMO, ids=[*IDS[:50], *tokens[:-1]])
+    assert_same_bits(np.load(path), prefilled)
+    assert tokens == list(prefilled[49:].argmax(axis=1))
+    assert run_json(*prompt, "-b", 16)["tokens"] == tokens

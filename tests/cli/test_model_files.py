@@ -1,0 +1,157 @@
+"""GGUF files: other legal forms give the same logits, and broken ones one clear message."""
+
+import random
+import struct
+
+import gguf_file as gguf
+import pytest
+from gguf_file import Gguf
+from program import GRAPH, TINY, assert_same_bits, call, logits, refuse, run_json, succeed
+
+
+def refusal(path, *arguments):
+    message = refuse("run", "-m", path, "-p", "the", *arguments)
+    assert str(path) in message
+    return message
+
+
+def test_the_same_facts_stored_another_way(tmp_path):
+    model = Gguf.read(TINY)
+    model.version = 2
+    model.tensors = dict(reversed(model.tensors.items()))
+    model.metadata = {k: v for k, v in reversed(model.metadata.items()) if "feed_forward" not in k}
+    model.metadata |= {
+        "general.alignment": (gguf.U32, 8),
+        "general.nested": (gguf.ARRAY, (gguf.ARRAY, [(gguf.STRING, ["a", ""]), (gguf.U8, [])])),
+        "qwen2moe.block_count": (gguf.U64, 2),
+        "qwen2moe.expert_used_count": (gguf.I8, 2),
+        "qwen2moe.attention.head_count": (gguf.I16, 4),
+        "qwen2moe.attention.head_count_kv": (gguf.ARRAY, (gguf.I32, [2, 2])),
+        "qwen2moe.rope.freq_base": (gguf.F64, 5000),
+    }
+    assert_same_bits(logits(model.write(tmp_path / "m.gguf")), logits(TINY))
+
+
+def test_offsets_past_4_gib(tmp_path):
+    path = Gguf.read(TINY).write(tmp_path / "sparse.gguf", gap=1 << 32)
+    assert_same_bits(logits(path), logits(TINY))
+    path.unlink()
+
+
+def test_the_embedding_table_serves_as_a_missing_output(tmp_path):
+    model = Gguf.read(TINY)
+    model.tensors["output.weight"] = model.tensors["token_embd.weight"]
+    copied = logits(model.write(tmp_path / "a.gguf"))
+    del model.tensors["output.weight"]
+    assert_same_bits(logits(model.write(tmp_path / "b.gguf")), copied)
+
+
+def test_ids_need_no_vocabulary(tmp_path):
+    model = Gguf.read(TINY)
+    model.metadata = {k: v for k, v in model.metadata.items() if "tokenizer" not in k}
+    path = model.write(tmp_path / "m.gguf")
+    result = run_json("-m", path, "--prompt-ids", "1,2", "-n", 3)
+    assert result["text"].split() == [str(token) for token in result["tokens"]]
+    assert "no vocabulary" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("size", "region"), [(2, "header"), (20, "header"), (3000, "metadata"), (7500, "tensor table"), (-1, "tensor data")]
+)
+def test_a_file_cut_short(size, region, tmp_path):
+    data = TINY.read_bytes()
+    path = tmp_path / "cut.gguf"
+    path.write_bytes(data[:size])
+    message = refusal(path)
+    assert region in message
+    assert f"found {len(data[:size])}" in message
+    assert "expected" in message
+
+
+IMPOSTORS = {
+    "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
+    "HTML": b"\n<!DOCTYPE html><title>404</title>",
+    "safetensors": struct.pack("<Q", 60) + b'{"a":{}}',
+    "empty": b"",
+    "not a GGUF file": b"hello",
+    "version 1": b"GGUF" + struct.pack("<IQQ", 1, 0, 0),
+    "big-endian": b"GGUF" + struct.pack(">IQQ", 3, 0, 0),
+    "the most of each": b"GGUF" + struct.pack("<IQQ", 3, 1 << 62, 0),
+    "expected at least": b"GGUF" + struct.pack("<IQQQ", 3, 0, 1, (1 << 64) - 1) + bytes(9),
+}
+
+
+@pytest.mark.parametrize("cause", IMPOSTORS)
+def test_what_is_no_model(cause, tmp_path):
+    (tmp_path / "m.gguf").write_bytes(IMPOSTORS[cause])
+    assert cause in refusal(tmp_path / "m.gguf")
+
+
+def test_a_folder_and_a_missing_file(tmp_path):
+    assert "folder" in refusal(tmp_path)
+    assert "No such file" in refusal(tmp_path / "missing.gguf")
+
+
+BAD_ENTRIES = {
+    "type Q4_K is not supported; the supported types are F32": {"type": 12},
+    "type 999": {"type": 999},
+    "outside 1 to": {"extents": (1 << 40, 1 << 40)},
+    "dimension 0": {"extents": (0,)},
+    "5 dimensions": {"extents": (1,) * 5},
+    "whole Q8_0 blocks": {"extents": (33,), "type": 8},
+    "overlap": {"offset": 32},
+    "not aligned": {"offset": (1 << 30) + 1},
+    "cut short": {"offset": (1 << 64) - 32},
+    "appears twice": {"name": "token_embd.weight"},
+    "has shape [32], but this stage needs [64]": {"extents": (32,)},
+}
+
+
+@pytest.mark.parametrize("cause", BAD_ENTRIES)
+def test_a_bad_tensor_entry(cause, tmp_path):
+    def tamper(entry):
+        if entry["name"] == "output_norm.weight":
+            entry.update(BAD_ENTRIES[cause])
+
+    assert cause in refusal(Gguf.read(TINY).write(tmp_path / "m.gguf", tamper=tamper))
+
+
+BAD_METADATA = {
+    "'mamba' is not supported; the installed graphs are qwen2moe": ("general.architecture", gguf.STRING, "mamba"),
+    "general.alignment": ("general.alignment", gguf.U32, 0),
+    "qwen2moe.block_count": ("qwen2moe.block_count", gguf.I32, -1),
+    "qwen2moe.attention.head_count": ("qwen2moe.attention.head_count", gguf.U32, 0),
+    "context_length": ("qwen2moe.context_length", gguf.U32, 0),
+    "eos_token_id": ("tokenizer.ggml.eos_token_id", gguf.U32, 301),
+    "splitter 'other'": ("tokenizer.ggml.pre", gguf.STRING, "other"),
+    "tokenizer 'bert'": ("tokenizer.ggml.model", gguf.STRING, "bert"),
+    "tokenizer.ggml.tokens": ("tokenizer.ggml.tokens", gguf.U32, 3),
+    "token types": ("tokenizer.ggml.token_type", gguf.ARRAY, (gguf.I32, [1])),
+    "shards": ("split.count", gguf.U16, 3),
+}
+
+
+@pytest.mark.parametrize("cause", BAD_METADATA)
+def test_bad_metadata(cause, tmp_path):
+    model = Gguf.read(TINY)
+    key, *value = BAD_METADATA[cause]
+    model.metadata[key] = value
+    assert cause in refusal(model.write(tmp_path / "m.gguf"))
+
+
+def test_a_missing_splitter_takes_the_graphs(tmp_path):
+    model = Gguf.read(TINY)
+    del model.metadata["tokenizer.ggml.pre"]
+    path = model.write(tmp_path / "m.gguf")
+    assert "using the qwen2 splitter" in succeed("run", "-m", path, "-g", GRAPH, "-p", "a", "-n", 1).stderr
+
+
+def test_random_damage_never_crashes(tmp_path):
+    generator = random.Random(0)
+    path = tmp_path / "m.gguf"
+    for _ in range(150):
+        data = bytearray(TINY.read_bytes())
+        data[generator.randrange(9500)] = generator.choice([0, 1, 0x7F, 0x80, 0xFF])
+        path.write_bytes(data)
+        result = call("run", "-m", path, "-p", "the expert", "-n", 1, "-t", 1)
+        assert result.returncode in {0, 1}, result.stderr

@@ -1,0 +1,205 @@
+/* Each kernel set against sums in doubles, on shapes that fit no tile. */
+#include "base/half.h"
+#include "codelets/kernels/kernels.h"
+#include "tests/support/testing.h"
+
+enum { MOST_ROWS = 19, UNTOUCHED = 12345 };
+
+static struct moe_kernels kernels_of(void **state)
+{
+    struct moe_kernels kernels;
+    struct moe_error error;
+    if (!moe_kernels_select(&kernels, *state, &error))
+        skip();
+    return kernels;
+}
+
+/* A product's operands, with the values that they stand for once rounded. */
+struct operands {
+    struct moe_matmul_tile tile;
+    const void *inputs[MOST_ROWS];
+    float *weights, *rows;
+};
+
+static void make_operands(struct operands *made, const struct moe_kernels *kernels,
+                          const struct moe_format *format, struct moe_arena *arena)
+{
+    struct moe_matmul_tile *tile = &made->tile;
+    int depth = tile->depth, count = tile->outputs * depth;
+    tile->weight_stride = moe_format_bytes(format, depth);
+    void *stored = test_array(arena, tile->outputs, tile->weight_stride);
+    made->weights = random_floats(arena, count, depth);
+    format->encode(made->weights, stored, count);
+    if (format->id == MOE_Q8_0) /* legal, though no quantizer writes it */
+        memset(((struct moe_q8_0 *)stored)->q, -128, MOE_QUANT_BLOCK);
+    format->decode(stored, made->weights, count);
+    made->rows = random_floats(arena, (size_t)tile->rows * depth, count);
+    for (int r = 0; r < tile->rows; r++) {
+        float *row = made->rows + (size_t)r * depth;
+        made->inputs[r] = row;
+        if (!format->int8)
+            continue;
+        struct moe_quant *blocks = test_array(arena, depth / MOE_QUANT_BLOCK, sizeof *blocks);
+        kernels->quantize(row, blocks, depth);
+        for (int i = 0; i < depth; i++)
+            row[i] = blocks[i / 32].scale * (float)blocks[i / 32].q[i % 32];
+        made->inputs[r] = blocks;
+    }
+    tile->weights = stored;
+    tile->inputs = made->inputs;
+    tile->out_stride = tile->outputs + 1;
+    tile->out = test_array(arena, tile->rows * tile->out_stride, sizeof(float));
+    for (size_t i = 0; i < tile->rows * tile->out_stride; i++)
+        tile->out[i] = UNTOUCHED;
+}
+
+static void check_matmul(const struct moe_kernels *kernels, const struct moe_format *format,
+                         struct moe_matmul_tile shape)
+{
+    struct moe_arena arena = {0};
+    struct operands made = {shape};
+    make_operands(&made, kernels, format, &arena);
+    const struct moe_matmul_tile *tile = &made.tile;
+    kernels->matmul[format->id](tile);
+    for (int r = 0; r < tile->rows; r++) {
+        const float *out = tile->out + r * tile->out_stride;
+        assert_near(out[tile->outputs], UNTOUCHED, 0);
+        for (int o = 0; o < tile->outputs; o++) {
+            double sum = 0;
+            for (int i = 0; i < tile->depth; i++)
+                sum += (double)made.weights[o * tile->depth + i] * made.rows[r * tile->depth + i];
+            assert_near(out[o], sum, 2e-7 * tile->depth);
+
+            float alone;
+            kernels->matmul[format->id](&(struct moe_matmul_tile){
+                tile->weights + o * tile->weight_stride, tile->weight_stride, 1, tile->depth,
+                tile->inputs + r, 1, &alone, 1});
+            assert_memory_equal(&alone, &out[o], sizeof alone);
+        }
+    }
+    moe_arena_free(&arena);
+}
+
+TEST(matmul_is_right_and_keeps_its_bits_in_any_tile)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    const int outputs[] = {1, 7, 8, 17, 32, 45}, depths[] = {1, 13, 32, 96, 541, 544, 1408};
+    for (const struct moe_format *format = moe_formats; format < moe_formats + MOE_FORMAT_COUNT; format++)
+        for (int d = 0; d < MOE_COUNT(depths); d++)
+            for (int o = 0; o < MOE_COUNT(outputs) && depths[d] % format->block_values == 0; o++)
+                for (int rows = 1; rows <= MOST_ROWS; rows += rows < 12 ? 1 : 7)
+                    check_matmul(&kernels, format,
+                                 (struct moe_matmul_tile){.outputs = outputs[o], .depth = depths[d], .rows = rows});
+}
+
+TEST(quantize_rounds_to_half_a_step_at_any_magnitude)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    const float magnitudes[] = {0, 1e-42f, 1e-20f, 1, 1e30f};
+    struct moe_arena arena = {0};
+    for (int m = 0; m < MOE_COUNT(magnitudes); m++) {
+        float *values = random_floats(&arena, 96, m);
+        for (int i = 0; i < 96; i++)
+            values[i] *= magnitudes[m];
+        struct moe_quant blocks[3];
+        kernels.quantize(values, blocks, 96);
+        for (int i = 0; i < 96; i++) {
+            assert_true(abs(blocks[i / 32].q[i % 32]) <= 127);
+            assert_near(blocks[i / 32].scale * (double)blocks[i / 32].q[i % 32], values[i],
+                        magnitudes[m] * 0.501 / 127 + FLT_MIN);
+        }
+    }
+    moe_arena_free(&arena);
+}
+
+TEST(quantize_does_not_hide_a_nan)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    for (int at = 0; at < MOE_QUANT_BLOCK; at++) {
+        float values[MOE_QUANT_BLOCK] = {1, 2, [31] = 3};
+        values[at] = at % 2 ? NAN : -INFINITY;
+        struct moe_quant block;
+        kernels.quantize(values, &block, MOE_QUANT_BLOCK);
+        assert_false(isfinite(block.scale));
+    }
+}
+
+TEST(swiglu_follows_its_formula)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    enum { COUNT = 1003 };
+    float gate[COUNT], up[COUNT + 1];
+    for (int i = 0; i < COUNT; i++) {
+        gate[i] = 0.23f * (float)(i - 500);
+        up[i] = 3;
+    }
+    gate[0] = NAN;
+    up[COUNT] = UNTOUCHED;
+    kernels.swiglu(gate, up, COUNT);
+    assert_true(isnan(up[0]));
+    assert_near(up[COUNT], UNTOUCHED, 0);
+    for (int i = 1; i < COUNT; i++) {
+        double expected = 3.0 * gate[i] / (1 + exp(-(double)gate[i]));
+        assert_near(up[i], expected, 1e-6 * fabs(expected) + 1e-30);
+    }
+}
+
+TEST(half_product_adds_to_what_is_kept)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    enum { DEPTH = 37, WIDTH = 96 };
+    struct moe_arena arena = {0};
+    uint16_t halves[DEPTH * WIDTH];
+    moe_formats[MOE_F16].encode(random_floats(&arena, MOE_COUNT(halves), 1), halves, MOE_COUNT(halves));
+    for (int rows = 1; rows <= 7; rows++) {
+        const float *left = random_floats(&arena, rows * 40UL, 2), *keep = random_floats(&arena, rows, 3);
+        const float *before = random_floats(&arena, (size_t)rows * WIDTH, 4);
+        float *out = random_floats(&arena, (size_t)rows * WIDTH, 4);
+        kernels.half_product(
+            &(struct moe_half_product){left, 40, halves, rows, DEPTH, WIDTH, rows % 2 ? keep : NULL, out});
+        for (int at = 0; at < rows * WIDTH; at++) {
+            double sum = rows % 2 ? keep[at / WIDTH] * before[at] : 0;
+            for (int i = 0; i < DEPTH; i++)
+                sum += left[at / WIDTH * 40 + i] * moe_from_f16(halves[i * WIDTH + at % WIDTH]);
+            assert_near(out[at], sum, 1e-5);
+        }
+    }
+    moe_arena_free(&arena);
+}
+
+TEST(softmax_block_masks_and_rescales)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    for (int visible = 0; visible <= MOE_KV_BLOCK; visible++) {
+        float scores[MOE_KV_BLOCK];
+        for (int i = 0; i < MOE_KV_BLOCK; i++)
+            scores[i] = i < visible ? (float)i / 4 : NAN;
+        struct moe_softmax softmax = {2, 5};
+        float keep = kernels.softmax_block(scores, visible, &softmax);
+        double largest = fmax(2, (visible - 1) / 4.0), sum = 5 * exp(2 - largest);
+        assert_near(keep, exp(2 - largest), largest == 2 ? 0 : 1e-6);
+        for (int i = 0; i < MOE_KV_BLOCK; i++) {
+            double weight = i < visible ? exp(i / 4.0 - largest) : 0;
+            assert_near(scores[i], weight, 1e-6 * weight);
+            sum += weight;
+        }
+        assert_near(softmax.sum, sum, 1e-5);
+        assert_near(softmax.largest, largest, 0);
+    }
+}
+
+#define WITH_EACH_SET(test)                                                                        \
+    {"scalar " #test, test, .initial_state = "scalar"}, {"avx2 " #test, test, .initial_state = "avx2"}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WITH_EACH_SET(matmul_is_right_and_keeps_its_bits_in_any_tile),
+        WITH_EACH_SET(quantize_rounds_to_half_a_step_at_any_magnitude),
+        WITH_EACH_SET(quantize_does_not_hide_a_nan),
+        WITH_EACH_SET(swiglu_follows_its_formula),
+        WITH_EACH_SET(half_product_adds_to_what_is_kept),
+        WITH_EACH_SET(softmax_block_masks_and_rescales),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,158 @@
+/* Ops on plain memory, with a crew of one that runs tiles backwards. */
+#include "base/half.h"
+#include "codelets/kv_cache.h"
+#include "tests/support/testing.h"
+
+static void spread_backwards(struct moe_crew *crew, const struct moe_step *step)
+{
+    (void)crew;
+    for (int tile = step->tiles - 1; tile >= 0; tile--)
+        step->run(step->context, tile);
+}
+
+static struct moe_job new_job(int rows)
+{
+    static struct moe_kernels kernels;
+    static struct moe_crew crew = {spread_backwards, 3, 1 << 18};
+    static const struct moe_limits limits = {8, 8, 256, 2};
+    struct moe_error error;
+    assert_ok(moe_kernels_select(&kernels, NULL, &error), error);
+    return (struct moe_job){.limits = &limits, .rows = rows, .kernels = &kernels, .crew = &crew};
+}
+
+static bool run_op(const char *name, struct moe_job *job, struct moe_arena *arena,
+                   struct moe_error *error)
+{
+    const struct moe_op *const *entry = moe_ops;
+    while (strcmp((*entry)->name, name) != 0)
+        entry++;
+    const struct moe_op *op = *entry;
+    job->stage.out.kind = op->result;
+    assert_ok(op->shape(&job->stage, error), *error);
+    job->out = test_array(arena, 1, moe_value_bytes(job->stage.out, job->rows));
+    job->workspace = test_array(arena, 1, op->workspace ? op->workspace(&job->stage, job->limits) : 0);
+    return op->cpu(job, error);
+}
+
+enum { EXPERTS = 60, TOP_K = 4 };
+
+/* The input is the number 1, so the weights are the logits. */
+static const struct moe_choice *route(const float *logits, bool normalize, struct moe_arena *arena)
+{
+    static const float one = 1;
+    struct moe_job job = new_job(1);
+    job.stage = (struct moe_stage){.in = {{MOE_ACTIVATIONS, 1}}, .options = {TOP_K, normalize}};
+    job.stage.weights[0].matrix = (struct moe_tensor){"w", &moe_formats[MOE_F32], 1, EXPERTS, 1, logits};
+    job.in[0] = &one;
+    struct moe_error error;
+    return run_op("router", &job, arena, &error) ? job.out : NULL;
+}
+
+TEST(router_ties_go_to_the_lowest_index)
+{
+    struct moe_arena arena = {0};
+    float logits[EXPERTS];
+    for (int i = 0; i < EXPERTS; i++)
+        logits[i] = -1e30f;
+    const struct moe_choice *choices = route(logits, false, &arena);
+    for (int rank = 0; rank < TOP_K; rank++) {
+        assert_int_equal(choices[rank].index, rank);
+        assert_near(choices[rank].weight, 1.0 / EXPERTS, 1e-8);
+    }
+    moe_arena_free(&arena);
+}
+
+TEST(router_normalizes_over_the_chosen)
+{
+    struct moe_arena arena = {0};
+    const float logits[EXPERTS] = {[59] = logf(5), [7] = logf(2), [3] = logf(2)};
+    const struct moe_choice *choices = route(logits, true, &arena);
+    const struct moe_choice expected[TOP_K] = {{59, 0.5f}, {3, 0.2f}, {7, 0.2f}, {0, 0.1f}};
+    for (int rank = 0; rank < TOP_K; rank++) {
+        assert_int_equal(choices[rank].index, expected[rank].index);
+        assert_near(choices[rank].weight, expected[rank].weight, 1e-7);
+    }
+    assert_null(route((const float[EXPERTS]){[41] = NAN}, true, &arena));
+    moe_arena_free(&arena);
+}
+
+TEST(group_keeps_rows_in_order)
+{
+    struct moe_arena arena = {0};
+    const struct moe_choice routing[] = {{3, 1}, {0, 2}, {1, 3}, {3, 4}, {3, 5}, {0, 6}};
+    struct moe_job job = new_job(3);
+    job.stage.in[0] = (struct moe_shape){MOE_ROUTING, 5, 2};
+    job.in[0] = routing;
+    struct moe_error error;
+    assert_ok(run_op("group", &job, &arena, &error), error);
+    struct moe_groups groups = moe_groups_view(job.out, 5);
+    const int32_t starts[] = {0, 2, 3, 3, 6, 6}, rows[] = {0, 2, 1, 0, 1, 2};
+    const struct moe_choice choices[] = {{3, 1}, {0, 2}, {2, 3}, {4, 4}, {5, 5}, {1, 6}};
+    assert_memory_equal(groups.starts, starts, sizeof starts);
+    assert_memory_equal(groups.rows, rows, sizeof rows);
+    assert_memory_equal(groups.choices, choices, sizeof choices);
+    moe_arena_free(&arena);
+}
+
+enum { HEADS = 6, KV_HEADS = 2, WIDTH = 34, CONTEXT = 200, KV_ROW = KV_HEADS * WIDTH };
+
+static double rounded(float value)
+{
+    return moe_from_f16(moe_to_f16(value));
+}
+
+/* `keys` and `values` point at one head of a sequence's first position. */
+static void check_head(const float *query, const float *keys, const float *values, int last,
+                       const float *out)
+{
+    double total = 0, sums[WIDTH] = {0};
+    for (int at = 0; at <= last * KV_ROW; at += KV_ROW) {
+        double score = 0;
+        for (int i = 0; i < WIDTH; i++)
+            score += query[i] * rounded(keys[at + i]);
+        double weight = exp(score / sqrt(WIDTH));
+        total += weight;
+        for (int i = 0; i < WIDTH; i++)
+            sums[i] += weight * rounded(values[at + i]);
+    }
+    for (int i = 0; i < WIDTH; i++)
+        assert_near(out[i], sums[i] / total, 1e-6);
+}
+
+TEST(attention_serves_mixed_sequences_and_positions)
+{
+    struct moe_arena arena = {0};
+    struct moe_kv_cache cache = {NULL, HEADS, KV_HEADS, WIDTH, CONTEXT};
+    cache.data = test_array(&arena, 1, moe_kv_bytes(&cache, 2));
+    const float *keys = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 1);
+    const float *values = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 2);
+    for (int i = 0; i < 2 * CONTEXT; i++)
+        moe_kv_store(&cache, (struct moe_row){i / CONTEXT, i % CONTEXT}, keys + (size_t)i * KV_ROW,
+                     values + (size_t)i * KV_ROW);
+
+    const struct moe_row rows[] = {{0, 199}, {0, 0}, {1, 63}, {1, 64}, {0, 128}, {1, 5}, {1, 170}};
+    struct moe_job job = new_job(MOE_COUNT(rows));
+    struct moe_batch *batch = test_array(&arena, 1, sizeof *batch + sizeof rows);
+    memcpy(batch->rows, rows, sizeof rows);
+    job.batch = batch;
+    float out[MOE_COUNT(rows) * HEADS * WIDTH];
+    const float *queries = random_floats(&arena, MOE_COUNT(out), 3);
+    moe_kv_attend(&job, &cache, queries, out);
+    for (size_t q = 0; q < (size_t)job.rows * HEADS; q++) {
+        struct moe_row row = rows[q / HEADS];
+        size_t head = (size_t)row.sequence * CONTEXT * KV_ROW + q % HEADS / (HEADS / KV_HEADS) * WIDTH;
+        check_head(queries + q * WIDTH, keys + head, values + head, row.position, out + q * WIDTH);
+    }
+    moe_arena_free(&arena);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(router_ties_go_to_the_lowest_index),
+        cmocka_unit_test(router_normalizes_over_the_chosen),
+        cmocka_unit_test(group_keeps_rows_in_order),
+        cmocka_unit_test(attention_serves_mixed_sequences_and_positions),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,104 @@
+/* The public header's promises about sessions. */
+#include "tests/support/testing.h"
+
+enum { VOCABULARY = 301, COUNT = 70 };
+
+static struct moe_model *model;
+static struct moe_session *session;
+static struct moe_error failure;
+static int32_t tokens[COUNT];
+static float expected[COUNT][VOCABULARY];
+
+static bool keep_row(const float *logits, size_t index, void *user, struct moe_error *error)
+{
+    (void)error;
+    memcpy((float *)user + index * VOCABULARY, logits, sizeof expected[0]);
+    return true;
+}
+
+static int open_session(void **state)
+{
+    (void)state;
+    for (int i = 0; i < COUNT; i++)
+        tokens[i] = i * 37 % VOCABULARY;
+    const struct moe_session_options options = {COUNT, 16, 3, 2, NULL, true, true};
+    model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &failure);
+    session = model ? moe_session_open(model, &options, &failure) : NULL;
+    return !session ||
+           !moe_evaluate(session, &(struct moe_request){tokens, COUNT, COUNT, keep_row, expected}, &failure);
+}
+
+static int close_session(void **state)
+{
+    (void)state;
+    moe_session_close(session);
+    moe_model_close(model);
+    return 0;
+}
+
+/* Evaluates from `first` to the end, and checks the last `wanted` rows. */
+static void check_from(size_t first, size_t wanted)
+{
+    static float actual[COUNT][VOCABULARY];
+    memset(actual, 0, sizeof actual);
+    const struct moe_request request = {tokens + first, COUNT - first, wanted, keep_row, actual[first]};
+    assert_ok(moe_evaluate(session, &request, &failure), failure);
+    assert_memory_equal(actual[COUNT - wanted], expected[COUNT - wanted], wanted * sizeof actual[0]);
+    assert_near(actual[COUNT - wanted - 1][0], 0, 0);
+}
+
+TEST(logits_do_not_depend_on_how_many_are_wanted)
+{
+    for (size_t wanted = 1; wanted < COUNT; wanted += 3) {
+        moe_rewind(session, 0);
+        check_from(0, wanted);
+    }
+}
+
+TEST(a_rewound_sequence_ignores_what_followed_it)
+{
+    moe_rewind(session, 9);
+    assert_ok(moe_evaluate(session, &(struct moe_request){tokens, COUNT - 9}, &failure), failure);
+    moe_rewind(session, 9);
+    check_from(9, COUNT - 9);
+}
+
+static bool refuse_row(const float *logits, size_t index, void *user, struct moe_error *error)
+{
+    (void)logits, (void)index, (void)user;
+    return moe_fail(error, "refused");
+}
+
+TEST(a_failed_request_leaves_the_sequence_as_it_was)
+{
+    moe_rewind(session, 5);
+    assert_false(moe_evaluate(session, &(struct moe_request){tokens, 60, 60, refuse_row}, &failure));
+    assert_string_equal(failure.message, "refused");
+    assert_false(moe_evaluate(session, &(struct moe_request){tokens, COUNT}, &failure));
+    assert_non_null(strstr(failure.message, "75 tokens"));
+    moe_set_interrupted(true);
+    assert_false(moe_evaluate(session, &(struct moe_request){tokens, 60, 1}, &failure));
+    moe_set_interrupted(false);
+    assert_string_equal(failure.message, "interrupted");
+    check_from(5, COUNT - 5);
+}
+
+TEST(a_second_session_is_refused)
+{
+    const struct moe_session_options options = moe_session_defaults();
+    assert_null(moe_session_open(model, &options, &failure));
+    assert_non_null(strstr(failure.message, "already open"));
+    moe_rewind(session, COUNT - 1);
+    check_from(COUNT - 1, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(logits_do_not_depend_on_how_many_are_wanted),
+        cmocka_unit_test(a_rewound_sequence_ignores_what_followed_it),
+        cmocka_unit_test(a_failed_request_leaves_the_sequence_as_it_was),
+        cmocka_unit_test(a_second_session_is_refused),
+    };
+    return cmocka_run_group_tests(tests, open_session, close_session);
+}

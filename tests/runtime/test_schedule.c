@@ -1,0 +1,114 @@
+/* What runs together. A worker that reaches an expert's activation is held there until a second
+ * worker reaches one too. The model is too small for helpers, so a meeting is of two stages. */
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "engine/session.h"
+#include "runtime/internal.h"
+#include "tests/support/testing.h"
+
+/* Milliseconds to wait, in all, for a meeting that must come, and for one that must not. */
+enum { PATIENT = 60000, BRIEF = 200 };
+
+static atomic_int present, patience;
+static atomic_bool met;
+static void (*real_swiglu)(const float *gate, float *up, int count);
+
+static void wait_for_company(void)
+{
+    if (++present > 1)
+        met = true;
+    while (!met && patience-- > 0)
+        usleep(1000);
+    present--;
+}
+
+static void sociable_swiglu(const float *gate, float *up, int count)
+{
+    wait_for_company();
+    real_swiglu(gate, up, count);
+}
+
+struct trial {
+    bool overlap;
+    int depth, tokens, patience;
+};
+
+static bool experts_meet(struct trial trial)
+{
+    struct moe_error error;
+    struct moe_model *model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
+    assert_ok(model, error);
+    const struct moe_session_options options = {8, 1, trial.depth, 2, "lws", trial.overlap};
+    struct moe_session *session = moe_session_open(model, &options, &error);
+    assert_ok(session, error);
+    real_swiglu = session->kernels.swiglu;
+    session->kernels.swiglu = sociable_swiglu;
+    met = false;
+    patience = trial.patience;
+    const int32_t tokens[] = {5, 6, 7};
+    assert_ok(moe_evaluate(session, &(struct moe_request){tokens, trial.tokens, 1}, &error), error);
+    moe_session_close(session);
+    moe_model_close(model);
+    return met;
+}
+
+TEST(routed_and_shared_experts_overlap)
+{
+    assert_true(experts_meet((struct trial){true, 1, 1, PATIENT}));
+}
+
+TEST(chunks_run_as_a_wavefront)
+{
+    assert_true(experts_meet((struct trial){false, 2, 3, PATIENT}));
+}
+
+TEST(nothing_meets_without_overlap_or_a_pipeline)
+{
+    assert_false(experts_meet((struct trial){false, 1, 3, BRIEF}));
+    assert_false(experts_meet((struct trial){false, 0, 3, BRIEF}));
+}
+
+static void count_visit(void *context, int tile)
+{
+    wait_for_company();
+    ((atomic_int *)context)[tile]++;
+}
+
+/* Helpers from earlier steps are still arriving while later steps run. */
+TEST(helpers_join_in_and_every_tile_runs_once)
+{
+    enum { WORKERS = 4, MOST_TILES = 200 };
+    struct moe_error error;
+    struct moe_model *model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
+    assert_ok(model, error);
+    const struct moe_session_options options = {8, 1, 1, WORKERS, "lws"};
+    struct moe_session *session = moe_session_open(model, &options, &error);
+    assert_ok(session, error);
+    moe_runtime_wake(session->runtime);
+    struct moe_leader leader;
+    moe_leader_init(&leader, WORKERS, 0);
+    met = false;
+    patience = PATIENT;
+    for (int tiles = MOST_TILES; tiles >= 0; tiles--) {
+        atomic_int visits[MOST_TILES] = {0};
+        leader.crew.spread(&leader.crew, &(struct moe_step){tiles, 1e9, count_visit, visits});
+        for (int tile = 0; tile < MOST_TILES; tile++)
+            assert_int_equal(visits[tile], tile < tiles);
+    }
+    assert_true(met);
+    moe_runtime_rest(session->runtime);
+    moe_session_close(session);
+    moe_model_close(model);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(routed_and_shared_experts_overlap),
+        cmocka_unit_test(chunks_run_as_a_wavefront),
+        cmocka_unit_test(nothing_meets_without_overlap_or_a_pipeline),
+        cmocka_unit_test(helpers_join_in_and_every_tile_runs_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,106 @@
+"""Reads and writes GGUF with no checks at all, so that tests can make odd and broken files."""
+
+import io
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+
+U8, I8, U16, I16, U32, I32, F32, BOOL, STRING, ARRAY, U64, I64, F64 = range(13)
+CODES = dict(zip(range(13), "BbHhIif?--Qqd", strict=True))
+Q8_0_BLOCK = np.dtype([("scale", "<f2"), ("q", "i1", 32)])
+TENSOR_TYPES = {"f32": 0, "f16": 1, "q8_0": 8, "bf16": 30}
+
+
+def read_value(stream, kind):
+    if kind == STRING:
+        return stream.read(read_value(stream, U64)).decode()
+    if kind == ARRAY:
+        inner = read_value(stream, U32)
+        return inner, [read_value(stream, inner) for _ in range(read_value(stream, U64))]
+    return struct.unpack("<" + CODES[kind], stream.read(struct.calcsize(CODES[kind])))[0]
+
+
+def pack(kind, value):
+    if kind == STRING:
+        return pack(U64, len(value.encode())) + value.encode()
+    if kind == ARRAY:
+        inner, items = value
+        return pack(U32, inner) + pack(U64, len(items)) + b"".join(pack(inner, i) for i in items)
+    return struct.pack("<" + CODES[kind], value)
+
+
+def encode(values, name):
+    if name == "q8_0":
+        rows = values.reshape(-1, 32)
+        scales = np.abs(rows).max(axis=1) / 127
+        blocks = np.empty(len(rows), Q8_0_BLOCK)
+        blocks["scale"] = scales
+        blocks["q"] = np.round(rows / np.maximum(scales, 1e-30)[:, None])
+        return blocks.tobytes()
+    if name == "bf16":
+        return ((values.astype("<f4").view("<u4") + 0x8000) >> 16).astype("<u2").tobytes()
+    return values.astype({"f32": "<f4", "f16": "<f2"}[name]).tobytes()
+
+
+@dataclass
+class Gguf:
+    metadata: dict  # key: (type, value); an array's value is (type, items)
+    tensors: dict  # name: float array
+    version: int = 3
+
+    @classmethod
+    def read(cls, path):
+        """Reads F32 and I32 tensors, and leaves Q8_0 ones as None."""
+        data = path.read_bytes()
+        stream = io.BytesIO(data)
+        _, _, tensor_count, key_count = struct.unpack("<4sIQQ", stream.read(24))
+        metadata, table = {}, {}
+        for _ in range(key_count):
+            key, kind = read_value(stream, STRING), read_value(stream, U32)
+            metadata[key] = kind, read_value(stream, kind)
+        for _ in range(tensor_count):
+            name = read_value(stream, STRING)
+            shape = [read_value(stream, U64) for _ in range(read_value(stream, U32))][::-1]
+            table[name] = shape, read_value(stream, U32), read_value(stream, U64)
+        start = stream.tell() + -stream.tell() % 32
+        tensors = dict.fromkeys(table)
+        for name, (shape, kind, offset) in table.items():
+            if kind != TENSOR_TYPES["q8_0"]:
+                dtype = {0: "<f4", 26: "<i4"}[kind]
+                values = np.frombuffer(data, dtype, np.prod(shape), start + offset)
+                tensors[name] = values.reshape(shape).copy()
+        return cls(metadata, tensors)
+
+    def write(self, path, type_of=lambda _: "f32", tamper=None, gap=0):
+        """`tamper` may change each table entry. `gap` leaves a hole before the tensors' data."""
+        alignment = self.metadata.get("general.alignment", (U32, 32))[1] or 32
+        head = b"GGUF" + struct.pack("<IQQ", self.version, len(self.tensors), len(self.metadata))
+        for key, (kind, value) in self.metadata.items():
+            head += pack(STRING, key) + pack(U32, kind) + pack(kind, value)
+        body = b""
+        for name, values in self.tensors.items():
+            entry = {
+                "name": name,
+                "extents": values.shape[::-1],
+                "type": TENSOR_TYPES[type_of(name)],
+                "offset": gap + len(body),
+            }
+            if tamper:
+                tamper(entry)
+            head += pack(STRING, entry["name"]) + pack(U32, len(entry["extents"]))
+            head += b"".join(pack(U64, extent) for extent in entry["extents"])
+            head += pack(U32, entry["type"]) + pack(U64, entry["offset"])
+            body += encode(values, type_of(name))
+            body += bytes(-len(body) % alignment)
+        with path.open("wb") as file:
+            file.write(head + bytes(-len(head) % alignment))
+            file.seek(gap, io.SEEK_CUR)
+            file.write(body)
+        return path
+
+
+def matrices_as(name):
+    """A `type_of` that keeps vectors and routers in F32, as published files do."""
+    kept = ("norm", "bias", "ffn_gate_inp")
+    return lambda tensor: "f32" if any(part in tensor for part in kept) else name

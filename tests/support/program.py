@@ -1,0 +1,89 @@
+"""Runs moe-sched as a user would."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+FIXTURES = ROOT / "tests/fixtures"
+TINY = FIXTURES / "tiny.gguf"
+DEMO = ROOT / "demo/demo.gguf"
+GRAPH = ROOT / "graphs/qwen2moe.yaml"
+PROGRAM = os.environ.get("MOE_SCHED", str(ROOT / "build/moe-sched"))
+IDS = np.load(FIXTURES / "tiny.npz")["ids"]
+
+
+def call(*arguments, env=None, stdin=b"", **options):
+    """Text comes back strictly decoded, so anything but UTF-8 fails the test."""
+    result = subprocess.run(
+        [PROGRAM, *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        env=os.environ | (env or {}),
+        timeout=300,
+        check=False,
+        **options,
+    )
+    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+    return result
+
+
+def succeed(*arguments, **options):
+    result = call(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def refuse(*arguments, status=1, **options):
+    """Returns the one message of a refusal."""
+    result = call(*arguments, **options)
+    assert result.returncode == status, result.stderr
+    lines = [line for line in result.stderr.splitlines() if "using the demo model" not in line]
+    assert len(lines) == 1, result.stderr
+    assert lines[0].startswith("moe-sched: ")
+    assert result.stdout == ""
+    return lines[0]
+
+
+def run_json(*arguments, **options):
+    return json.loads(succeed("run", "--json", *arguments, **options).stdout)
+
+
+def tokenize(model, text):
+    data = text if isinstance(text, bytes) else text.encode()
+    return json.loads(succeed("tokenize", "-m", model, "-f", "-", stdin=data).stdout)
+
+
+def listed(ids):
+    return ",".join(map(str, ids))
+
+
+def logits(model, *arguments, ids=IDS, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "logits.npy")
+        prompt = ("--prompt-ids", listed(ids), "-n", 0, "--temperature", 0)
+        succeed("run", "-m", model, *prompt, "--logits", path, *arguments, **options)
+        result = np.load(path)
+    assert np.isfinite(result).all()
+    return result
+
+
+def row_errors(ours, reference):
+    assert ours.shape == reference.shape
+    return np.linalg.norm(ours - reference, axis=1) / np.linalg.norm(reference, axis=1)
+
+
+def assert_agrees(ours, reference, limit):
+    """The limit is on the median row; a near tie can flip a router, so the tail gets more room."""
+    median, tail = np.percentile(row_errors(ours, reference), [50, 90])
+    print(f"row error: median {median:.2g}, 90th percentile {tail:.2g}")
+    assert median <= limit
+    assert tail <= 4 * limit
+
+
+def assert_same_bits(ours, reference):
+    np.testing.assert_array_equal(ours.view(np.uint32), reference.view(np.uint32))

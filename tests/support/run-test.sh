@@ -1,0 +1,22 @@
+#!/bin/sh
+# Runs one test file, C or Python, and prints its results in the Test Anything Protocol.
+set -eu
+
+case $1 in
+*.py)
+    # Debian's packages are for its own Python, which may not be the first on the PATH.
+    for python in python3 /usr/bin/python3; do
+        if "$python" -c 'import jsonschema, numpy, pytest, yaml' 2>/dev/null; then
+            MOE_TEST_TAP=1 exec "$python" -B -m pytest -p no:cacheprovider -p no:terminal "$1"
+        fi
+    done
+    echo "1..0 # SKIP needs Python with pytest, numpy, yaml and jsonschema"
+    ;;
+*)
+    status=0
+    output=$(CMOCKA_MESSAGE_OUTPUT=TAP "$1") || status=$?
+    # cmocka 1.1.5 calls a skipped test "not ok".
+    printf '%s\n' "$output" | sed 's/^not ok \(.*# SKIP\)/ok \1/'
+    exit "$status"
+    ;;
+esac

@@ -1,0 +1,58 @@
+/* What the C tests share. */
+#ifndef MOE_TESTS_TESTING_H
+#define MOE_TESTS_TESTING_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arena.h"
+#include "base/arith.h"
+#include "base/random.h"
+
+#define TEST(name) static void name(__attribute__((unused)) void **state)
+
+/* Tests run in the build folder, where data/ leads to the source. */
+#define FIXTURES "data/tests/fixtures"
+#define TINY_MODEL FIXTURES "/tiny.gguf"
+#define GRAPH "data/graphs/qwen2moe.yaml"
+
+/* Unlike cmocka's own, this fails on NaN. */
+#define assert_near(actual, expected, tolerance)                                                   \
+    do {                                                                                           \
+        double actual_ = (actual), expected_ = (expected);                                         \
+        if (!(fabs(actual_ - expected_) <= (tolerance)))                                           \
+            fail_msg("%s is %.9g, not %.9g", #actual, actual_, expected_);                         \
+    } while (0)
+
+#define assert_ok(call, error)                                                                     \
+    do {                                                                                           \
+        if (!(call)) {                                                                             \
+            fail_msg("%s: %s", #call, (error).message);                                            \
+            abort(); /* not reached, but cmocka does not declare so */                             \
+        }                                                                                          \
+    } while (0)
+
+static inline void *test_array(struct moe_arena *arena, size_t count, size_t size)
+{
+    struct moe_error error;
+    void *array = moe_arena_array(arena, count, size, &error);
+    assert_ok(array, error);
+    return array;
+}
+
+/* Uniform in [-1, 1). */
+static inline float *random_floats(struct moe_arena *arena, size_t count, uint64_t seed)
+{
+    float *values = test_array(arena, count, sizeof *values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)(2 * moe_random_unit(&seed) - 1);
+    return values;
+}
+
+#endif
