@@ -8,6 +8,7 @@ AM_CFLAGS = -std=gnu11 -ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototy
 AM_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR)
 moe_sched_LDADD = $(noinst_LIBRARIES) $(STARPU_LIBS) $(DEPS_LIBS)
 
+ARFLAGS = cr
 noinst_LIBRARIES = libmoe.a
 libmoe_a_SOURCES = \
 	include/moe_sched.h \
@@ -44,6 +45,7 @@ libmoe_a_SOURCES = \
 	src/base/random.h \
 	src/base/table.c \
 	src/base/table.h \
+	src/base/utf8.c \
 	src/engine/data.c \
 	src/engine/data.h \
 	src/engine/evaluate.c \
@@ -87,7 +89,6 @@ libmoe_a_SOURCES = \
 	src/text/sampler.c \
 	src/text/splitter.c \
 	src/text/splitter.h \
-	src/text/utf8.c \
 	src/text/vocab.c \
 	src/text/vocab.h \
 	yaml/graph.c \

@@ -135,12 +135,13 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     };
     moe_multiply(job, projections, MOE_COUNT(projections));
     double row_nanoseconds = 10.0 * work.cache.head_width + 5.0 * weights[K].matrix.rows;
-    moe_spread(job, (struct moe_step){all_rows, all_rows * row_nanoseconds, rotate_and_store, &work});
+    moe_spread(job,
+               (struct moe_step){all_rows, all_rows * row_nanoseconds, rotate_and_store, &work});
 
     moe_kv_attend(job, &work.cache, work.projected[Q], work.attended.values);
     moe_operand_fill(job, &work.attended, work.attended.values, job->rows);
-    struct moe_product out = {&weights[OUT], work.attended, job->rows, {job->out},
-                              .residual = job->in[RESIDUAL]};
+    struct moe_product out = {
+        &weights[OUT], work.attended, job->rows, {job->out}, .residual = job->in[RESIDUAL]};
     moe_multiply(job, &out, 1);
     return true;
 }

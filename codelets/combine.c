@@ -32,8 +32,8 @@ static void add_row(void *context, int row)
     struct addition *addition = context;
     const struct moe_job *job = addition->job;
     size_t width = job->stage.out.width, start = row * width;
-    float *out = memcpy((float *)job->out + start, (const float *)job->in[0] + start,
-                        width * sizeof(float));
+    float *out =
+        memcpy((float *)job->out + start, (const float *)job->in[0] + start, width * sizeof(float));
     for (int input = 1; input < MOE_MAX_INPUTS && job->in[input]; input++) {
         const float *in = (const float *)job->in[input] + start;
         for (size_t i = 0; i < width; i++)

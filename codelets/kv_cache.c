@@ -69,7 +69,7 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
 {
     const struct moe_kernels *kernels = work->job->kernels;
     const struct moe_kv_cache *cache = work->cache;
-    int width = cache->head_width, padded = (int)padded_width(cache), end = 0;
+    int width = cache->head_width, padded = (int)padded_width(cache), end = 1;
     float scaled[TILE_QUERIES * MOE_MAX_HEAD_WIDTH], sums[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
     float scores[TILE_QUERIES][MOE_KV_BLOCK], keep[TILE_QUERIES];
     struct moe_softmax softmax[TILE_QUERIES];
@@ -84,17 +84,27 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
     for (int start = 0; start < end; start += MOE_KV_BLOCK) {
         const uint16_t *block = block_at(cache, bundle->sequence, bundle->kv_head, start);
         kernels->half_product(&(struct moe_half_product){
-            .left = scaled, .left_stride = width, .halves = block, .rows = bundle->count,
-            .depth = width, .width = MOE_KV_BLOCK, .out = scores[0],
+            .left = scaled,
+            .left_stride = width,
+            .halves = block,
+            .rows = bundle->count,
+            .depth = width,
+            .width = MOE_KV_BLOCK,
+            .out = scores[0],
         });
         for (int q = 0; q < bundle->count; q++) {
             int visible = moe_min(moe_max(bundle->positions[q] + 1 - start, 0), MOE_KV_BLOCK);
             keep[q] = kernels->softmax_block(scores[q], visible, &softmax[q]);
         }
         kernels->half_product(&(struct moe_half_product){
-            .left = scores[0], .left_stride = MOE_KV_BLOCK, .halves = block + key_halves(cache),
-            .rows = bundle->count, .depth = moe_min(end - start, MOE_KV_BLOCK), .width = padded,
-            .keep = start ? keep : NULL, .out = sums,
+            .left = scores[0],
+            .left_stride = MOE_KV_BLOCK,
+            .halves = block + key_halves(cache),
+            .rows = bundle->count,
+            .depth = moe_min(end - start, MOE_KV_BLOCK),
+            .width = padded,
+            .keep = start ? keep : NULL,
+            .out = sums,
         });
     }
     for (int q = 0; q < bundle->count; q++)

@@ -53,7 +53,8 @@ void moe_operand_fill(const struct moe_job *job, struct moe_operand *operand, co
     operand->values = (float *)values;
     struct filling filling = {job->kernels, *operand};
     if (operand->quants)
-        moe_spread(job, (struct moe_step){rows, 0.3 * rows * operand->width, quantize_row, &filling});
+        moe_spread(job,
+                   (struct moe_step){rows, 0.3 * rows * operand->width, quantize_row, &filling});
 }
 
 struct multiplication {

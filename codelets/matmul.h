@@ -1,5 +1,6 @@
 /* The one matmul driver, for attention, experts and the output head. It cuts a list of products
- * into tiles, spreads them over the crew as one step, and finishes each tile while it is in cache. */
+ * into tiles, spreads them over the crew as one step, and finishes each tile while it is in cache.
+ */
 #ifndef MOE_CODELETS_MATMUL_H
 #define MOE_CODELETS_MATMUL_H
 

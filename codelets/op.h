@@ -8,7 +8,8 @@
 
 enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 4, MOE_MAX_OPTIONS = 6 };
 
-/* ---- The declaration. A dot in a key stands for nesting; each list ends at an empty entry. ---- */
+/* ---- The declaration. A dot in a key stands for nesting; each list ends at an empty entry. ----
+ */
 
 /* Ports that share a key take the items of its list in order. */
 struct moe_port {

@@ -55,7 +55,10 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     for (int row = 0; scaled && row < job->rows; row++)
         work.scales[row] = 1 / (1 + expf(-work.scales[row]));
 
-    struct moe_product down = {&weights[MOE_DOWN], work.hidden, job->rows, {job->out},
+    struct moe_product down = {&weights[MOE_DOWN],
+                               work.hidden,
+                               job->rows,
+                               {job->out},
                                .row_scale = scaled ? work.scales : NULL};
     moe_multiply(job, &down, 1);
     return true;

@@ -97,7 +97,6 @@ def train(model: Qwen2MoeForCausalLM, tokens: torch.Tensor, steps: int) -> None:
             print(f"step {step} of {steps}: loss {loss.item():.3f}", flush=True)
 
 
-
 def report(model: Qwen2MoeForCausalLM, held_out: torch.Tensor) -> None:
     """Prints the held-out perplexity, and each expert's share of its layer's assignments."""
     batch = held_out.view(-1, CONTEXT)

@@ -131,8 +131,8 @@ struct moe_session_options {
 struct moe_session_info {
     struct moe_session_options options;
     const char *kernels;
-    int stages;                         /* tasks in a batch, without helpers */
-    size_t cache_bytes, buffer_bytes;   /* the KV cache; activations and workspace */
+    int stages;                       /* tasks in a batch, without helpers */
+    size_t cache_bytes, buffer_bytes; /* the KV cache; activations and workspace */
 };
 
 struct moe_session_options moe_session_defaults(void);
@@ -199,10 +199,10 @@ int32_t moe_sample(struct moe_sampler *sampler, const float *logits);
 
 struct moe_system_info {
     const char *version, *kernels;
-    char starpu[64];   /* its version, and what it was built with */
+    char starpu[64]; /* its version, and what it was built with */
     char processor[96];
-    int cores;         /* that the process may run on */
-    int cpu_quota;     /* in cores, or 0 for none */
+    int cores;     /* that the process may run on */
+    int cpu_quota; /* in cores, or 0 for none */
     int numa_nodes;
     size_t l2_bytes, available_bytes;
 };

@@ -1,30 +1,27 @@
 """Reports pytest's results in the Test Anything Protocol, so that `make check` counts each test."""
 
 import os
-import sys
 
-reported = 0
+import pytest
+
+pytest.register_assert_rewrite("program")
+
+reports = []
 
 
-def report_tap(report):
-    global reported  # noqa: PLW0603
-    if not os.environ.get("MOE_TEST_TAP"):
-        return
-    reported += 1
-    name = report.nodeid.split("::")[-1].replace("#", "")
-    lines = [f"{'not ok' if report.failed else 'ok'} {reported} - {name}"]
-    if report.skipped:
-        lines[0] += f" # SKIP {report.longrepr[2]}"
-    elif report.failed:
-        lines += [f"# {line}" for line in str(report.longrepr).splitlines()]
-    print(*lines, sep="\n", file=sys.__stdout__, flush=True)
+def write_tap(line):
+    if "MOE_TEST_TAP_FD" in os.environ:
+        os.write(int(os.environ["MOE_TEST_TAP_FD"]), f"{line}\n".encode())
 
 
 def pytest_runtest_logreport(report):
     if report.when == "call" or not report.passed:
-        report_tap(report)
+        reports.append(report)
+        name = report.nodeid.split("::")[-1].replace("#", "")
+        reason = f" # SKIP {report.longrepr[2]}" if report.skipped else ""
+        write_tap(f"{'not ok' if report.failed else 'ok'} {len(reports)} - {name}{reason}")
 
 
 def pytest_sessionfinish():
-    if reported:
-        print(f"1..{reported}", file=sys.__stdout__, flush=True)
+    if reports:
+        write_tap(f"1..{len(reports)}")

@@ -60,7 +60,6 @@ def rewrite(dense: Any) -> Qwen2MoeForCausalLM:
     return model
 
 
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="gets model.gguf and reference.npz")

@@ -37,7 +37,8 @@ static bool read_params(struct moe_graph *graph, const struct moe_yaml *map,
     moe_yaml_each (item, map) {
         struct moe_param *param = &graph->params[graph->param_count++];
         *param = (struct moe_param){.name = item->key, .fallback = item->value};
-        const struct moe_yaml_field fields[] = {{"key", &param->key}, {"default", &param->fallback}};
+        const struct moe_yaml_field fields[] = {{"key", &param->key},
+                                                {"default", &param->fallback}};
         if (item->value->type != MOE_YAML_SCALAR &&
             !moe_yaml_fields(item->value, "a parameter", fields, MOE_COUNT(fields), error))
             return false;

@@ -91,8 +91,9 @@ static bool settle_keys(struct loader *loader, struct moe_yaml *map)
     while (*tail) {
         const struct moe_yaml *key = (*tail)->key;
         if (!is_new_key(&seen, key))
-            return moe_fail_at(loader->error, key, "duplicate key '%.100s'; the first is on line %d",
-                               key->text, moe_table_find(&seen, key->text, strlen(key->text)));
+            return moe_fail_at(loader->error, key,
+                               "duplicate key '%.100s'; the first is on line %d", key->text,
+                               moe_table_find(&seen, key->text, strlen(key->text)));
         if (strcmp(key->text, "<<") == 0) {
             *tail = (*tail)->next;
             map->count--;
@@ -162,7 +163,8 @@ static const struct moe_yaml *read_alias(struct loader *loader)
     return NULL;
 }
 
-static bool add_anchor(struct loader *loader, const yaml_char_t *anchor, const struct moe_yaml *node)
+static bool add_anchor(struct loader *loader, const yaml_char_t *anchor,
+                       const struct moe_yaml *node)
 {
     if (!anchor)
         return true;
@@ -246,7 +248,8 @@ const struct moe_yaml *moe_yaml_load(const char *path, struct moe_arena *arena,
     const struct moe_yaml *root = NULL;
     size_t size;
     if (loader && source && kept_path && read_source(path, source, &size, error)) {
-        *loader = (struct loader){.path = kept_path, .source = source, .arena = arena, .error = error};
+        *loader =
+            (struct loader){.path = kept_path, .source = source, .arena = arena, .error = error};
         if (yaml_parser_initialize(&loader->parser) || moe_fail(error, "out of memory")) {
             yaml_parser_set_input_string(&loader->parser, (const unsigned char *)source, size);
             root = read_stream(loader);

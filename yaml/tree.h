@@ -24,7 +24,8 @@ struct moe_yaml {
 };
 
 #define moe_yaml_each(item, node)                                                                  \
-    for (const struct moe_yaml_item *item = (node) ? (node)->items : NULL; item; item = item->next)
+    for (const struct moe_yaml_item *(item) = (node) ? (node)->items : NULL; (item);               \
+         (item) = (item)->next)
 
 const struct moe_yaml *moe_yaml_load(const char *path, struct moe_arena *arena,
                                      struct moe_error *error);

@@ -53,18 +53,42 @@ static inline __m256 add_block(__m256 sums, __m256i dots, __m256 weight_scales, 
 
 /* ---- The stream path ---- */
 
-/* Lane i of the result is the sum of the lanes of v[i]. A block's dot product needs 20 bits. */
-static inline __m256i sum_across(const __m256i v[LANES])
+/* Eight partial sums of one block's dot product. */
+static inline __m256i partial_dots(const struct moe_q8_0 *weights, const struct moe_quant *input)
 {
-    __m256i pairs[4], quads[2];
-    for (int i = 0; i < 4; i++)
-        pairs[i] = _mm256_add_epi32(_mm256_unpacklo_epi32(v[2 * i], v[2 * i + 1]),
-                                    _mm256_unpackhi_epi32(v[2 * i], v[2 * i + 1]));
-    for (int i = 0; i < 2; i++)
-        quads[i] = _mm256_add_epi32(_mm256_unpacklo_epi64(pairs[2 * i], pairs[2 * i + 1]),
-                                    _mm256_unpackhi_epi64(pairs[2 * i], pairs[2 * i + 1]));
-    return _mm256_add_epi32(_mm256_blend_epi32(quads[0], quads[1], 0xf0),
-                            _mm256_permute2x128_si256(quads[0], quads[1], 0x21));
+    const __m256i *q = (const __m256i *)input->q;
+    return _mm256_add_epi32(_mm256_madd_epi16(load_half(weights, 0), _mm256_loadu_si256(q)),
+                            _mm256_madd_epi16(load_half(weights, 1), _mm256_loadu_si256(q + 1)));
+}
+
+/* The dot products of a block of each output, one to a lane: partial sums are folded pairwise.
+ * Four outputs at a time, for all rows, is as many as the registers hold. */
+SPECIALIZED void block_dots(const struct group *group, const void *const *inputs, int block,
+                            int rows, __m256i dots[STREAM_ROWS])
+{
+    __m256i quads[STREAM_ROWS][2];
+#pragma GCC unroll 2
+    for (int quad = 0; quad < 2; quad++) {
+        const struct moe_q8_0 *const *lane = &group->lane[4 * quad];
+#pragma GCC unroll 3
+        for (int r = 0; r < rows; r++) {
+            const struct moe_quant *input = (const struct moe_quant *)inputs[r] + block;
+            __m256i pairs[2];
+#pragma GCC unroll 2
+            for (int i = 0; i < 2; i++) {
+                __m256i a = partial_dots(lane[2 * i] + block, input);
+                __m256i b = partial_dots(lane[2 * i + 1] + block, input);
+                pairs[i] =
+                    _mm256_add_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            }
+            quads[r][quad] = _mm256_add_epi32(_mm256_unpacklo_epi64(pairs[0], pairs[1]),
+                                              _mm256_unpackhi_epi64(pairs[0], pairs[1]));
+        }
+    }
+#pragma GCC unroll 3
+    for (int r = 0; r < rows; r++)
+        dots[r] = _mm256_add_epi32(_mm256_blend_epi32(quads[r][0], quads[r][1], 0xf0),
+                                   _mm256_permute2x128_si256(quads[r][0], quads[r][1], 0x21));
 }
 
 SPECIALIZED void stream(const struct moe_matmul_tile *tile, int rows)
@@ -78,18 +102,13 @@ SPECIALIZED void stream(const struct moe_matmul_tile *tile, int rows)
         for (int b = 0; b < tile->depth / MOE_QUANT_BLOCK; b++, next += step) {
             for (size_t line = 0; line < step; line += MOE_CACHE_LINE)
                 prefetch(next + line);
+            __m256i dots[STREAM_ROWS];
+            block_dots(&group, tile->inputs, b, rows, dots);
             __m256 scales = load_scales(&group, b);
-            for (int r = 0; r < rows; r++) {
-                const struct moe_quant *input = (const struct moe_quant *)tile->inputs[r] + b;
-                __m256i low = _mm256_loadu_si256((const __m256i *)input->q);
-                __m256i high = _mm256_loadu_si256((const __m256i *)input->q + 1);
-                __m256i dots[LANES];
-                for (int i = 0; i < LANES; i++)
-                    dots[i] =
-                        _mm256_add_epi32(_mm256_madd_epi16(load_half(&group.lane[i][b], 0), low),
-                                         _mm256_madd_epi16(load_half(&group.lane[i][b], 1), high));
-                sums[r] = add_block(sums[r], sum_across(dots), scales, input->scale);
-            }
+#pragma GCC unroll 3
+            for (int r = 0; r < rows; r++)
+                sums[r] = add_block(sums[r], dots[r], scales,
+                                    ((const struct moe_quant *)tile->inputs[r])[b].scale);
         }
         for (int r = 0; r < rows; r++)
             store_first(tile->out + r * tile->out_stride + output, sums[r], tile->outputs - output);
@@ -163,25 +182,27 @@ SPECIALIZED void pass(struct panel *panel, const struct moe_matmul_tile *tile, i
     for (int r = 0; r < rows; r++) {
         inputs[r] = (const struct moe_quant *)tile->inputs[row + r] + panel->first_block;
         for (int v = 0; v < PANEL_VECTORS; v++)
-            sums[r][v] = _mm256_maskload_ps(out + r * tile->out_stride + v * LANES,
-                                            first_lanes(panel->first_block ? outputs - v * LANES : 0));
+            sums[r][v] =
+                _mm256_maskload_ps(out + r * tile->out_stride + v * LANES,
+                                   first_lanes(panel->first_block ? outputs - v * LANES : 0));
     }
     for (int b = 0; b < panel->block_count; b++) {
         for (int i = 0; i < panel->fetch_lines; i++, panel->fetched += MOE_CACHE_LINE)
-            __builtin_prefetch((const void *)panel->fetched, 0, 2);
+            prefetch(panel->fetched);
         const struct panel_block *block = &panel->blocks[b];
         __m256i dots[PANEL_ROWS][PANEL_VECTORS] = {0};
 #pragma GCC unroll 16
         for (int p = 0; p < PAIRS; p++)
             for (int r = 0; r < rows; r++) {
-                __m256i input = _mm256_castps_si256(
-                    _mm256_broadcast_ss((const float *)&inputs[r][b].q[2 * p]));
+                __m256i input =
+                    _mm256_castps_si256(_mm256_broadcast_ss((const float *)&inputs[r][b].q[2 * p]));
                 for (int v = 0; v < PANEL_VECTORS; v++)
                     dots[r][v] = add_pair(dots[r][v], block->pairs[p][v], input);
             }
         for (int r = 0; r < rows; r++)
             for (int v = 0; v < PANEL_VECTORS; v++)
-                sums[r][v] = add_block(sums[r][v], dots[r][v], block->scales[v], inputs[r][b].scale);
+                sums[r][v] =
+                    add_block(sums[r][v], dots[r][v], block->scales[v], inputs[r][b].scale);
     }
     for (int r = 0; r < rows; r++)
         for (int v = 0; v < PANEL_VECTORS; v++)

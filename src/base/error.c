@@ -27,9 +27,13 @@ __attribute__((format(printf, 2, 0))) static void append(struct moe_error *error
 {
     size_t used = strlen(error->message);
     vsnprintf(error->message + used, sizeof error->message - used, format, arguments);
-    for (char *at = error->message + used; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == '\x7f')
-            *at = '?';
+    for (char *at = error->message + used; *at;) {
+        int length = moe_utf8_length(at, strnlen(at, 4));
+        if (length > 0 && (unsigned char)*at >= ' ' && *at != '\x7f')
+            at += length;
+        else
+            *at++ = '?';
+    }
 }
 
 void moe_error_set(struct moe_error *error, bool usage, const char *format, ...)

@@ -1,4 +1,5 @@
-/* Errors, warnings and progress. Messages quote users' files, so they are kept to one clean line. */
+/* Errors, warnings and progress. Messages quote users' files, so they are kept to one clean line.
+ */
 #ifndef MOE_BASE_ERROR_H
 #define MOE_BASE_ERROR_H
 

@@ -36,7 +36,8 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
          .most = CLI_MAX_COUNT},
         {"json", 0, NULL, "print a JSON list in place of the table", .flag = &bench->json},
     };
-    struct cli_parser parser = {"bench [options]", "Measures prefill and decode speed on random tokens."};
+    struct cli_parser parser = {"bench [options]",
+                                "Measures prefill and decode speed on random tokens."};
     cli_add_model_options(&parser, &bench->setup);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_session_options(&parser, &bench->setup);
@@ -49,9 +50,11 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
 static bool feed(struct bench *bench, int count, int step, struct moe_error *error)
 {
     for (int i = 0; i < count; i++)
-        bench->tokens[i] = (int32_t)(nrand48(bench->random_state) % moe_model_info(bench->model)->vocabulary);
+        bench->tokens[i] =
+            (int32_t)(nrand48(bench->random_state) % moe_model_info(bench->model)->vocabulary);
     for (int at = 0; at < count; at += step)
-        if (!moe_evaluate(bench->session, &(struct moe_request){bench->tokens + at, step, 1}, error))
+        if (!moe_evaluate(bench->session, &(struct moe_request){bench->tokens + at, step, 1},
+                          error))
             return false;
     return true;
 }
@@ -69,7 +72,8 @@ static bool prepare(struct bench *bench, struct moe_error *error)
     long needed = longest + bench->depth;
     int context = options->context == MOE_AUTO ? CLI_MAX_COUNT : options->context;
     if (needed > context)
-        return cli_fail_usage(error, "the tests need %ld positions, but the context holds %d", needed, context);
+        return cli_fail_usage(error, "the tests need %ld positions, but the context holds %d",
+                              needed, context);
     if (options->context == MOE_AUTO)
         options->context = (int)needed;
     if (!(bench->model = cli_open_model(&bench->setup, error)) ||
@@ -90,7 +94,8 @@ static bool record(struct bench *bench, const struct test *test, double mean, do
             json_pack("{ss sf sf s{si si sf sf}}", "test", test->name, "tokens_per_second", mean,
                       "deviation", deviation, "spread", "experts", spread.experts, "fewest_used",
                       spread.fewest_used, "per_batch", spread.per_batch, "busiest", spread.busiest);
-        return json_array_append_new(bench->results, result) == 0 || cli_fail(error, "out of memory");
+        return json_array_append_new(bench->results, result) == 0 ||
+               cli_fail(error, "out of memory");
     }
     printf("%-16s %10.2f %9.2f %10.1f of %-4d %14.2f\n", test->name, mean, deviation,
            spread.per_batch, spread.experts, spread.busiest);
@@ -100,7 +105,8 @@ static bool record(struct bench *bench, const struct test *test, double mean, do
 /* Round 0 warms the buffers, and is not counted. */
 static bool measure(struct bench *bench, struct test test, struct moe_error *error)
 {
-    int length = snprintf(test.name, sizeof test.name, "%s%d", test.decodes ? "tg" : "pp", test.tokens);
+    int length =
+        snprintf(test.name, sizeof test.name, "%s%d", test.decodes ? "tg" : "pp", test.tokens);
     if (bench->depth)
         snprintf(test.name + length, sizeof test.name - length, " @ d%d", bench->depth);
     double mean = 0, squares = 0;
@@ -127,7 +133,8 @@ static bool measure(struct bench *bench, struct test test, struct moe_error *err
 static bool measure_all(struct bench *bench, struct moe_error *error)
 {
     const struct moe_session_info *info = moe_session_info(bench->session);
-    cli_note("%s kernels, %d workers, %s", info->kernels, info->options.workers, info->options.policy);
+    cli_note("%s kernels, %d workers, %s", info->kernels, info->options.workers,
+             info->options.policy);
     if (!bench->json)
         printf("%-16s %10s %9s %18s %14s\n", "test", "tokens/s", "deviation", "experts a batch",
                "busiest/even");
@@ -143,7 +150,8 @@ static bool measure_all(struct bench *bench, struct moe_error *error)
 bool cli_bench(int argc, char **argv, struct moe_error *error)
 {
     struct bench bench = {.random_state = {1, 2, 3}};
-    bool ok = parse(&bench, argc, argv, error) && prepare(&bench, error) && measure_all(&bench, error);
+    bool ok =
+        parse(&bench, argc, argv, error) && prepare(&bench, error) && measure_all(&bench, error);
     json_decref(bench.results);
     free(bench.tokens);
     free(bench.lengths[0].ids);

@@ -86,7 +86,8 @@ static void show_progress(const char *task, double fraction, void *user)
 
 void cli_console_init(void)
 {
-    moe_set_reporter((struct moe_reporter){show_warning, isatty(STDERR_FILENO) ? show_progress : NULL});
+    moe_set_reporter(
+        (struct moe_reporter){show_warning, isatty(STDERR_FILENO) ? show_progress : NULL});
 }
 
 bool cli_flush(struct moe_error *error)

@@ -53,8 +53,8 @@ static json_t *op_json(const struct moe_op_info *op)
                                               key->type, "summary", key->summary, "required",
                                               key->required, "repeats", key->repeats, "choices",
                                               key->choices, "default", key->fallback));
-    return json_pack("{ss ss ss so}", "name", op->name, "summary", op->summary, "result", op->result,
-                     "keys", keys);
+    return json_pack("{ss ss ss so}", "name", op->name, "summary", op->summary, "result",
+                     op->result, "keys", keys);
 }
 
 static bool list_ops(int argc, char **argv, struct moe_error *error)
@@ -80,6 +80,8 @@ bool cli_graph(int argc, char **argv, struct moe_error *error)
         return check(argc - 1, argv + 1, error);
     if (argc > 1 && strcmp(argv[1], "ops") == 0)
         return list_ops(argc - 1, argv + 1, error);
-    const struct cli_parser parser = {"graph check|ops [options]", "Checks a graph, or lists the ops."};
-    return cli_parse(&parser, argc, argv, error) && cli_fail_usage(error, "graph takes check or ops");
+    const struct cli_parser parser = {"graph check|ops [options]",
+                                      "Checks a graph, or lists the ops."};
+    return cli_parse(&parser, argc, argv, error) &&
+           cli_fail_usage(error, "graph takes check or ops");
 }

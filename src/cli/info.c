@@ -4,7 +4,8 @@
 static void print_size(const char *label, size_t bytes, const char *remark)
 {
     bool large = bytes >= 1000000000;
-    printf("  %-16s %.2f %s%s\n", label, (double)bytes / (large ? 1e9 : 1e6), large ? "GB" : "MB", remark);
+    printf("  %-16s %.2f %s%s\n", label, (double)bytes / (large ? 1e9 : 1e6), large ? "GB" : "MB",
+           remark);
 }
 
 static void print_system(const struct moe_system_info *system)
@@ -32,11 +33,13 @@ static void print_model(const struct moe_model_info *model)
     printf("  layers           %d\n", model->layers);
     printf("  vocabulary       %d\n", model->vocabulary);
     printf("  trained context  %d\n", model->context);
-    printf("  parameters       %zu in %zu tensors (%s)\n", model->parameters, model->tensors, model->formats);
+    printf("  parameters       %zu in %zu tensors (%s)\n", model->parameters, model->tensors,
+           model->formats);
     printf("  chat format      %s\n", model->chat ? "yes" : "no");
 }
 
-static void print_session(const struct moe_session_info *session, const struct moe_model_info *model)
+static void print_session(const struct moe_session_info *session,
+                          const struct moe_model_info *model)
 {
     const struct moe_session_options *options = &session->options;
     printf("run\n");
@@ -54,8 +57,8 @@ static void print_session(const struct moe_session_info *session, const struct m
 bool cli_info(int argc, char **argv, struct moe_error *error)
 {
     struct cli_setup setup = {0};
-    struct cli_parser parser = {"info [options]",
-                                "Describes the build, the machine, a model, and what a run would use."};
+    struct cli_parser parser = {
+        "info [options]", "Describes the build, the machine, a model, and what a run would use."};
     cli_add_model_options(&parser, &setup);
     cli_add_session_options(&parser, &setup);
     struct moe_system_info system;

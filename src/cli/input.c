@@ -60,12 +60,14 @@ static bool decode(struct cli_text *text, const char *name, struct moe_error *er
         size_t length;
         const char *encoding;
     } marks[] = {
-        {"\xef\xbb\xbf", 3, NULL},       {"\xff\xfe\0\0", 4, "UTF-32LE"}, {"\0\0\xfe\xff", 4, "UTF-32BE"},
-        {"\xff\xfe", 2, "UTF-16LE"}, {"\xfe\xff", 2, "UTF-16BE"},
+        {"\xef\xbb\xbf", 3, NULL},       {"\xff\xfe\0\0", 4, "UTF-32LE"},
+        {"\0\0\xfe\xff", 4, "UTF-32BE"}, {"\xff\xfe", 2, "UTF-16LE"},
+        {"\xfe\xff", 2, "UTF-16BE"},
     };
     const char *encoding = guess_wide(text);
     for (int i = 0; i < CLI_COUNT(marks); i++)
-        if (text->length >= marks[i].length && memcmp(text->data, marks[i].bytes, marks[i].length) == 0) {
+        if (text->length >= marks[i].length &&
+            memcmp(text->data, marks[i].bytes, marks[i].length) == 0) {
             text->length -= marks[i].length;
             memmove(text->data, text->data + marks[i].length, text->length);
             encoding = marks[i].encoding;

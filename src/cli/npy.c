@@ -29,5 +29,6 @@ bool cli_npy_add(struct cli_npy *npy, const float *row, struct moe_error *error)
 
 bool cli_npy_close(struct cli_npy *npy, bool ok, struct moe_error *error)
 {
-    return cli_output_close(&npy->output, ok && (!npy->output.file || write_header(npy, error)), error);
+    return cli_output_close(&npy->output, ok && (!npy->output.file || write_header(npy, error)),
+                            error);
 }

@@ -18,8 +18,8 @@ void cli_add(struct cli_parser *parser, const struct cli_option *options, int co
 static void print_help(const struct cli_parser *parser)
 {
     printf("usage: moe-sched %s\n\n%s\n\n", parser->usage, parser->summary);
-    for (const struct cli_option *option = parser->options; option < parser->options + parser->count;
-         option++) {
+    for (const struct cli_option *option = parser->options;
+         option < parser->options + parser->count; option++) {
         char letter[8] = "   ", name[64];
         if (option->letter)
             snprintf(letter, sizeof letter, "-%c,", option->letter);
@@ -62,7 +62,8 @@ static bool store(const struct cli_option *option, bool takes_auto, const char *
         *option->text = text;
     } else if (option->texts) {
         if (option->texts->count == CLI_MAX_REPEATS)
-            return cli_fail_usage(error, "--%s may be given %d times", option->name, CLI_MAX_REPEATS);
+            return cli_fail_usage(error, "--%s may be given %d times", option->name,
+                                  CLI_MAX_REPEATS);
         option->texts->values[option->texts->count++] = text;
     } else if (option->seed) {
         char *end;
@@ -76,7 +77,8 @@ static bool store(const struct cli_option *option, bool takes_auto, const char *
     return true;
 }
 
-static bool store_operand(const struct cli_parser *parser, const char *text, struct moe_error *error)
+static bool store_operand(const struct cli_parser *parser, const char *text,
+                          struct moe_error *error)
 {
     if (!parser->operand || *parser->operand)
         return cli_fail_usage(error, "unexpected argument '%s'", text);
@@ -100,7 +102,8 @@ static bool handle(const struct cli_parser *parser, int code, const char *word,
     for (int i = 0; i < parser->count; i++) {
         const struct cli_option *option = &parser->options[i];
         if (code == FIRST_LONG + i && strcspn(word + 2, "=") != strlen(option->name))
-            return cli_fail_usage(error, "unknown option '%s'; did you mean --%s?", word, option->name);
+            return cli_fail_usage(error, "unknown option '%s'; did you mean --%s?", word,
+                                  option->name);
         if (code == FIRST_LONG + i || code == option->letter)
             return store(option, parser->takes_auto[i], optarg, error);
     }
@@ -119,7 +122,8 @@ bool cli_parse(const struct cli_parser *parser, int argc, char **argv, struct mo
         if (option->letter && !option->flag)
             *end++ = ':';
     }
-    for (int at = optind, code; (code = getopt_long(argc, argv, letters, longs, NULL)) != -1; at = optind)
+    for (int at = optind, code; (code = getopt_long(argc, argv, letters, longs, NULL)) != -1;
+         at = optind)
         if (!handle(parser, code, argv[at], error))
             return false;
     for (int at = optind; at < argc; at++)
@@ -137,7 +141,8 @@ bool cli_parse_list(const char *option, const char *list, struct moe_tokens *num
         bool found = end > at;
         at = end + strspn(end, " ");
         if (!found || number < 0 || number > INT32_MAX || (*at && *at != ','))
-            return cli_fail_usage(error, "%s takes whole numbers and commas, such as 1,2,3, not '%.100s'",
+            return cli_fail_usage(error,
+                                  "%s takes whole numbers and commas, such as 1,2,3, not '%.100s'",
                                   option, list);
         if (!moe_tokens_add(numbers, (int32_t)number, error))
             return false;

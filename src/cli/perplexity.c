@@ -25,12 +25,13 @@ static bool parse(struct scoring *work, int argc, char **argv, struct moe_error 
 {
     const struct cli_option options[] = {
         {"prompt-file", 'f', "FILE", "the text; - is standard input", .text = &work->file},
-        {"chunks", 0, "N", "score only the first N chunks", .integer = &work->most_chunks, .least = 1,
-         .most = CLI_MAX_COUNT},
+        {"chunks", 0, "N", "score only the first N chunks", .integer = &work->most_chunks,
+         .least = 1, .most = CLI_MAX_COUNT},
         {"json", 0, NULL, "print one JSON object", .flag = &work->json},
     };
-    struct cli_parser parser = {"perplexity -f FILE [options]",
-                                "Scores a model on a text, in chunks of --context tokens (default 512)."};
+    struct cli_parser parser = {
+        "perplexity -f FILE [options]",
+        "Scores a model on a text, in chunks of --context tokens (default 512)."};
     cli_add_model_options(&parser, &work->setup);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_session_options(&parser, &work->setup);
@@ -43,8 +44,9 @@ static bool prepare(struct scoring *work, struct moe_error *error)
     work->model = cli_open_model(&work->setup, error);
     const struct moe_vocab *vocab = work->model ? moe_model_vocab(work->model, error) : NULL;
     struct cli_text text = {0};
-    bool ok = vocab && cli_read_text(NULL, work->file, &text, error) &&
-              moe_encode(vocab, &(struct moe_span){text.data, text.length}, 1, &work->tokens, error);
+    bool ok =
+        vocab && cli_read_text(NULL, work->file, &text, error) &&
+        moe_encode(vocab, &(struct moe_span){text.data, text.length}, 1, &work->tokens, error);
     free(text.data);
     if (!ok)
         return false;
@@ -101,7 +103,8 @@ static bool score(struct scoring *work, struct moe_error *error)
         if (!moe_evaluate(work->session, &request, error))
             return false;
     }
-    double mean = work->sum / work->count, variance = fmax(work->squares / work->count - mean * mean, 0);
+    double mean = work->sum / work->count,
+           variance = fmax(work->squares / work->count - mean * mean, 0);
     double perplexity = exp(mean), spread = perplexity * sqrt(variance / fmax(work->count - 1, 1));
     if (!isfinite(spread))
         return cli_fail(error, "the perplexity is too large to state: e^%g", mean);
@@ -110,8 +113,8 @@ static bool score(struct scoring *work, struct moe_error *error)
                                         spread, "chunks", (json_int_t)work->chunks, "scored_tokens",
                                         (json_int_t)work->count),
                               error);
-    printf("perplexity: %.4f +/- %.4f (%.0f tokens in %zu chunks)\n", perplexity, spread, work->count,
-           work->chunks);
+    printf("perplexity: %.4f +/- %.4f (%.0f tokens in %zu chunks)\n", perplexity, spread,
+           work->count, work->chunks);
     return true;
 }
 

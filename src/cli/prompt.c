@@ -34,12 +34,14 @@ static bool encode_text(const struct cli_prompt *prompt, struct cli_text text,
         return cli_fail_usage(error, "--system needs a chat format, and %s has none", info->path);
     if (text.length == 0 && !prompt->system) {
         int32_t bos = moe_vocab_bos(vocab, NULL);
-        return bos >= 0 ? moe_tokens_add(tokens, bos, error)
-                        : cli_fail(error, "the prompt is empty, and %s has no BOS token to start from",
-                                   info->path);
+        return bos >= 0
+                   ? moe_tokens_add(tokens, bos, error)
+                   : cli_fail(error, "the prompt is empty, and %s has no BOS token to start from",
+                              info->path);
     }
     if (prompt->raw || !info->chat)
-        return moe_encode(vocab, &(struct moe_span){text.data, text.length, prompt->raw}, 1, tokens, error);
+        return moe_encode(vocab, &(struct moe_span){text.data, text.length, prompt->raw}, 1, tokens,
+                          error);
     const struct moe_message messages[] = {
         {MOE_ROLE_SYSTEM, prompt->system, prompt->system ? strlen(prompt->system) : 0},
         {MOE_ROLE_USER, text.data, text.length},
@@ -55,7 +57,8 @@ bool cli_prompt_encode(const struct cli_prompt *prompt, struct moe_model *model,
     if (prompt->ids)
         return cli_parse_list("--prompt-ids", prompt->ids, tokens, error);
     struct cli_text text = {0};
-    bool ok = (!(prompt->text || prompt->file) || cli_read_text(prompt->text, prompt->file, &text, error)) &&
+    bool ok = (!(prompt->text || prompt->file) ||
+               cli_read_text(prompt->text, prompt->file, &text, error)) &&
               encode_text(prompt, text, model, tokens, error);
     free(text.data);
     return ok;

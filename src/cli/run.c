@@ -46,12 +46,15 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
         {"max-tokens", 'n', "N", "tokens to generate; 0 runs just the prompt (default 256)",
          .integer = &run->max_tokens, .most = CLI_MAX_COUNT},
         {"ignore-eos", 0, NULL, "go on past stop tokens", .flag = &run->ignore_eos},
-        {"temperature", 0, "X", "0 is greedy (default 0.8)", .real = &sampling->temperature, .most = 1000},
-        {"top-k", 0, "N", "0 keeps all (default 40)", .integer = &sampling->top_k, .most = CLI_MAX_COUNT},
+        {"temperature", 0, "X", "0 is greedy (default 0.8)", .real = &sampling->temperature,
+         .most = 1000},
+        {"top-k", 0, "N", "0 keeps all (default 40)", .integer = &sampling->top_k,
+         .most = CLI_MAX_COUNT},
         {"top-p", 0, "X", "1 keeps all (default 0.95)", .real = &sampling->top_p, .most = 1},
         {"min-p", 0, "X", "0 keeps all (default 0.05)", .real = &sampling->min_p, .most = 1},
         {"seed", 0, "N", "for sampling (default: a new one each run)", .seed = &sampling->seed},
-        {"logits", 0, "FILE", "save every evaluated position's logits as .npy", .text = &run->logits_path},
+        {"logits", 0, "FILE", "save every evaluated position's logits as .npy",
+         .text = &run->logits_path},
         {"json", 0, NULL, "print one JSON object in place of the text", .flag = &run->json},
     };
     struct cli_parser parser = {"run [options]", "Generates text from a prompt."};
@@ -70,9 +73,11 @@ static bool open_session(struct run *run, struct moe_error *error)
 {
     struct moe_session_options *options = &run->setup.session;
     size_t count = run->prompt_tokens.count, needed = count + run->max_tokens;
-    size_t context = options->context != MOE_AUTO ? options->context : moe_model_info(run->model)->context;
+    size_t context =
+        options->context != MOE_AUTO ? options->context : moe_model_info(run->model)->context;
     if (count > context)
-        return cli_fail(error, "the prompt has %zu tokens, but the context holds %zu", count, context);
+        return cli_fail(error, "the prompt has %zu tokens, but the context holds %zu", count,
+                        context);
     if (options->context == MOE_AUTO && needed < context)
         options->context = (int)needed;
     options->all_logits = run->logits_path != NULL;
@@ -128,7 +133,8 @@ static bool evaluate(struct run *run, const int32_t *tokens, size_t count, struc
 static bool emit(struct run *run, int32_t token, struct moe_error *error)
 {
     char id[16];
-    struct moe_span text = {id, snprintf(id, sizeof id, "%s%d", run->generated.count ? " " : "", token)};
+    struct moe_span text = {
+        id, snprintf(id, sizeof id, "%s%d", run->generated.count ? " " : "", token)};
     if (run->vocab)
         text = moe_decode(run->vocab, token);
     if (!text.markup)
@@ -182,14 +188,12 @@ static bool report(const struct run *run, struct moe_error *error)
     cli_note("prefill: %zu tokens, %.1f tokens/s; decode: %zu tokens, %.1f tokens/s",
              run->prefill.tokens, rate(run->prefill), run->decode.tokens, rate(run->decode));
     return !run->json ||
-           cli_print_json(json_pack("{so so ss% ss sI s{so so}}",
-                                    "prompt_tokens", cli_json_tokens(&run->prompt_tokens),
-                                    "tokens", cli_json_tokens(&run->generated),
-                                    "text", run->text.data, run->text.length,
-                                    "finish_reason", run->finish_reason,
-                                    "seed", (json_int_t)run->sampling.seed,
-                                    "timings", "prefill", timing_json(run->prefill),
-                                    "decode", timing_json(run->decode)),
+           cli_print_json(json_pack("{so so ss% ss sI s{so so}}", "prompt_tokens",
+                                    cli_json_tokens(&run->prompt_tokens), "tokens",
+                                    cli_json_tokens(&run->generated), "text", run->text.data,
+                                    run->text.length, "finish_reason", run->finish_reason, "seed",
+                                    (json_int_t)run->sampling.seed, "timings", "prefill",
+                                    timing_json(run->prefill), "decode", timing_json(run->decode)),
                           error);
 }
 

@@ -1,4 +1,5 @@
-/* moe-sched synth: a model of real size, to measure a machine with, and with nothing to download. */
+/* moe-sched synth: a model of real size, to measure a machine with, and with nothing to download.
+ */
 #include "cli/options.h"
 
 bool cli_synth(int argc, char **argv, struct moe_error *error)
@@ -6,22 +7,24 @@ bool cli_synth(int argc, char **argv, struct moe_error *error)
     struct moe_synth_options synth = {.format = "q8_0"};
     const char *path = NULL;
     const struct cli_option options[] = {
-        {"shape", 0, "NAME", "an installed shape, such as qwen1.5-moe-a2.7b, or a path", .text = &synth.shape},
+        {"shape", 0, "NAME", "an installed shape, such as qwen1.5-moe-a2.7b, or a path",
+         .text = &synth.shape},
         {"type", 0, "TYPE", "the matrices' format (default q8_0)", .text = &synth.format},
-        {"layers", 0, "N", "in place of the shape's own count", .integer = &synth.layers, .least = 1,
-         .most = CLI_MAX_COUNT},
+        {"layers", 0, "N", "in place of the shape's own count", .integer = &synth.layers,
+         .least = 1, .most = CLI_MAX_COUNT},
         {"seed", 0, "N", "for the weights (default 0)", .seed = &synth.seed},
         {"output", 'o', "FILE", "the GGUF file to write", .text = &path},
     };
-    struct cli_parser parser = {"synth --shape NAME -o FILE [options]",
-                                "Writes a GGUF file with a real model's shapes and seeded weights."};
+    struct cli_parser parser = {
+        "synth --shape NAME -o FILE [options]",
+        "Writes a GGUF file with a real model's shapes and seeded weights."};
     cli_add(&parser, options, CLI_COUNT(options));
     if (!cli_parse(&parser, argc, argv, error))
         return false;
     if (!synth.shape || !path)
         return cli_fail_usage(error, "synth needs --shape and --output");
     struct cli_output output = {0};
-    bool ok = cli_output_spares(path, synth.shape, error) && cli_output_open(&output, path, error) &&
-              moe_synth(&synth, output.file, error);
+    bool ok = cli_output_spares(path, synth.shape, error) &&
+              cli_output_open(&output, path, error) && moe_synth(&synth, output.file, error);
     return cli_output_close(&output, ok, error);
 }

@@ -23,9 +23,10 @@ bool cli_tokenize(int argc, char **argv, struct moe_error *error)
     struct moe_vocab *vocab = moe_vocab_open(model, error);
     struct cli_text text = {0};
     struct moe_tokens tokens = {0};
-    bool ok = vocab && cli_read_text(literal, file, &text, error) &&
-              moe_encode(vocab, &(struct moe_span){text.data, text.length, true}, 1, &tokens, error) &&
-              cli_print_json(cli_json_tokens(&tokens), error);
+    bool ok =
+        vocab && cli_read_text(literal, file, &text, error) &&
+        moe_encode(vocab, &(struct moe_span){text.data, text.length, true}, 1, &tokens, error) &&
+        cli_print_json(cli_json_tokens(&tokens), error);
     free(tokens.ids);
     free(text.data);
     moe_vocab_close(vocab);

@@ -20,7 +20,8 @@ static struct chunk chunk_at(const struct evaluation *work, int index)
     int count = (int)work->request->count, rows = work->phase->plan.limits.rows;
     int first = index * rows, end = moe_min(first + rows, count);
     int first_wanted = moe_min(moe_max(count - (int)work->request->logit_count, first), end);
-    return (struct chunk){first, first_wanted, end, work->phase->lanes[index % work->phase->lane_count]};
+    return (struct chunk){first, first_wanted, end,
+                          work->phase->lanes[index % work->phase->lane_count]};
 }
 
 static void submit(const struct evaluation *work, int index)
@@ -62,7 +63,8 @@ static bool collect(const struct evaluation *work, int index)
 
     const float *logits = moe_lane_collect(chunk.lane, work->error);
     if (!logits)
-        return !moe_interrupted() && moe_fail_in(work->error, "%s", work->session->model->info.path);
+        return !moe_interrupted() &&
+               moe_fail_in(work->error, "%s", work->session->model->info.path);
     for (int at = chunk.first_wanted; at < chunk.end; at++) {
         if (!deliver(work, logits, at))
             return false;

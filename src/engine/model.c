@@ -54,8 +54,9 @@ bool moe_graph_check(const char *graph, struct moe_error *error)
     struct moe_arena arena = {0};
     struct moe_graph description;
     struct moe_blueprint blueprint;
-    bool ok = load_graph(&description, moe_data_find("graphs", graph, &arena, error), &arena, error) &&
-              moe_blueprint_make(&blueprint, &(struct moe_params){&description}, &arena, error);
+    bool ok =
+        load_graph(&description, moe_data_find("graphs", graph, &arena, error), &arena, error) &&
+        moe_blueprint_make(&blueprint, &(struct moe_params){&description}, &arena, error);
     moe_arena_free(&arena);
     return ok;
 }
@@ -67,7 +68,8 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
     const struct moe_gguf_value *stated = moe_params_metadata(params, "context_length");
     double context = stated ? moe_gguf_number(stated, 0) : UNSTATED_CONTEXT;
     if (!(context >= 1))
-        return moe_fail(error, "%s: context_length is %g; it must be at least 1", file->path, context);
+        return moe_fail(error, "%s: context_length is %g; it must be at least 1", file->path,
+                        context);
     struct moe_model_info *info = &model->info;
     *info = (struct moe_model_info){
         .path = file->path,
@@ -94,14 +96,17 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
 static bool bind(struct moe_model *model, const struct moe_model_options *options,
                  struct moe_error *error)
 {
-    const struct moe_gguf *file = model->file = moe_model_file(options->path, MOE_GGUF_WHOLE, error);
+    const struct moe_gguf *file = model->file =
+        moe_model_file(options->path, MOE_GGUF_WHOLE, error);
     if (!file)
         return false;
     double shards = moe_gguf_number(moe_gguf_value(file, "split.count"), 0);
     if (shards > 1)
-        return moe_fail(error, "%s: this is one of %g shards; join them with llama-gguf-split --merge",
+        return moe_fail(error,
+                        "%s: this is one of %g shards; join them with llama-gguf-split --merge",
                         file->path, shards);
-    const struct moe_params params = {&model->graph, file, options->settings, options->setting_count};
+    const struct moe_params params = {&model->graph, file, options->settings,
+                                      options->setting_count};
     return moe_model_graph(&model->graph, options->graph, file, &model->arena, error) &&
            moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
            moe_network_make(&model->network, &model->blueprint, file, &model->arena, error) &&

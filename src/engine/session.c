@@ -95,7 +95,8 @@ bool moe_session_preview(const struct moe_model *model, const struct moe_session
     return ok;
 }
 
-static bool open_lanes(struct moe_session *session, struct moe_phase *phase, struct moe_error *error)
+static bool open_lanes(struct moe_session *session, struct moe_phase *phase,
+                       struct moe_error *error)
 {
     for (int i = 0; i < phase->lane_count; i++)
         if (!(phase->lanes[i] = moe_lane_open(session->runtime, &phase->plan, error)))
@@ -121,7 +122,8 @@ static bool start(struct moe_session *session, struct moe_error *error)
     if (weights->size <= available - needed && !moe_mapping_load(weights, error))
         return false;
 
-    size_t batch_bytes = sizeof(struct moe_batch) + info->options.batch_size * sizeof(struct moe_row);
+    size_t batch_bytes =
+        sizeof(struct moe_batch) + info->options.batch_size * sizeof(struct moe_row);
     session->batch = moe_arena_array(&session->arena, 1, batch_bytes, error);
     const struct moe_runtime_setup setup = {&session->decode.plan, &info->options,
                                             &session->machine, &session->kernels};

@@ -209,7 +209,8 @@ static bool place_tensors(struct cursor *cursor, struct placement *places)
         end = moe_size_add(places[i].offset, places[i].tensor->bytes);
     }
     if (end && moe_size_add(start, end) > file->mapping.size)
-        return moe_fail(cursor->error, "cut short in the tensor data: expected %zu bytes, found %zu",
+        return moe_fail(cursor->error,
+                        "cut short in the tensor data: expected %zu bytes, found %zu",
                         moe_size_add(start, end), file->mapping.size);
     for (size_t i = 0; i < file->tensor_count; i++)
         places[i].tensor->data = file->mapping.data + start + places[i].offset;

@@ -1,5 +1,6 @@
 #include "model/mapping.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -65,8 +66,8 @@ const char *moe_mapping_guess(const struct moe_mapping *mapping)
         const char *start, *guess;
     } signs[] = {
         {0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with git lfs pull"},
-        {0, "<", "an HTML page, as a failed download leaves"},
         {8, "{\"", "a safetensors file; convert it to GGUF first"},
+        {0, "<", "an HTML page, as a failed download leaves"},
         {0, "{", "JSON text, as a failed download leaves"},
         {0, "PK", "a zip archive or a PyTorch checkpoint"},
         {0, "\x1f\x8b", "compressed with gzip"},
@@ -74,7 +75,7 @@ const char *moe_mapping_guess(const struct moe_mapping *mapping)
         {0, "lmgg", "in GGML's old format"},
     };
     size_t blank = 0;
-    while (blank < mapping->size && blank < 64 && memchr(" \t\r\n", mapping->data[blank], 4))
+    while (blank < mapping->size && blank < 64 && isspace(mapping->data[blank]))
         blank++;
     for (int i = 0; i < MOE_COUNT(signs); i++) {
         size_t at = signs[i].offset ? signs[i].offset : blank, length = strlen(signs[i].start);

@@ -127,7 +127,8 @@ static bool place(struct drafting *work, const struct moe_blueprint_stage *stage
 static void assign_priorities(struct drafting *work)
 {
     for (int at = work->placed - 1; at >= 0; at--) {
-        struct moe_blueprint_stage *stage = &work->blueprint->stages[work->blueprint->order[at]->index];
+        struct moe_blueprint_stage *stage =
+            &work->blueprint->stages[work->blueprint->order[at]->index];
         int height = ++work->marks[stage->index].height;
         if (stage->priority == MOE_AUTO)
             stage->priority = height;
@@ -178,7 +179,8 @@ static bool read_counts(struct moe_blueprint *blueprint, const struct moe_params
 {
     const struct moe_graph *graph = params->graph;
     const struct moe_option repeat = {"repeat", .least = 1, .most = MAX_LAYERS};
-    const struct moe_option batch = {"batch_size", .least = 1, .most = MOE_MAX_BATCH, .fallback = "auto"};
+    const struct moe_option batch = {"batch_size", .least = 1, .most = MOE_MAX_BATCH,
+                                     .fallback = "auto"};
     const struct moe_option depth = {"pipeline_depth", .most = MOE_MAX_DEPTH, .fallback = "auto"};
     blueprint->batch_size = blueprint->pipeline_depth = MOE_AUTO;
     return read_count(params, graph->repeat, repeat, &blueprint->layers, error) &&
@@ -210,8 +212,9 @@ bool moe_blueprint_make(struct moe_blueprint *blueprint, const struct moe_params
     struct drafting work = {blueprint, moe_new(arena, struct mark, count, error), .error = error};
     blueprint->stages = moe_new(arena, struct moe_blueprint_stage, count, error);
     blueprint->order = moe_arena_array(arena, count, sizeof(void *), error);
-    if (!work.marks || !blueprint->stages || !blueprint->order || !moe_params_check(params, error) ||
-        !read_counts(blueprint, params, error) || !read_stages(blueprint, params, error))
+    if (!work.marks || !blueprint->stages || !blueprint->order ||
+        !moe_params_check(params, error) || !read_counts(blueprint, params, error) ||
+        !read_stages(blueprint, params, error))
         return false;
     for (int i = 0; i < count; i++)
         if (!link_stage(&work, &blueprint->stages[i]))

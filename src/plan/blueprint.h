@@ -21,8 +21,9 @@ struct moe_blueprint_stage {
     const struct moe_blueprint_stage *edges[MOE_MAX_EDGES];
     const struct moe_yaml *weights[MOE_MAX_WEIGHTS]; /* a name, or names to try in turn */
     double options[MOE_MAX_OPTIONS];
-    int priority;                           /* higher runs first */
-    const struct moe_blueprint_stage *next; /* for an input: the stage that replaces it each layer */
+    int priority; /* higher runs first */
+    const struct moe_blueprint_stage
+        *next; /* for an input: the stage that replaces it each layer */
 };
 
 struct moe_blueprint {

@@ -100,8 +100,11 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
         if (!bind_weight(work, node, slot))
             return false;
     work->latest[source->index] = network->count++;
-    return source->op->shape(&node->stage, work->error) || moe_node_blame(node, work->error) ||
-           moe_yaml_blame(work->error, source->name);
+    if (source->op->shape(&node->stage, work->error))
+        return true;
+    moe_node_blame(node, work->error);
+    moe_error_append(work->error, " (in %s)", network->model->path);
+    return moe_yaml_blame(work->error, source->name);
 }
 
 static bool add_section(struct binding *work, enum moe_section section, int layer)
@@ -156,7 +159,8 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
         return moe_fail_at(error, blueprint->graph->repeat,
                            "%d layers make %d stages in all; the most is %d", blueprint->layers,
                            count, MAX_NODES);
-    *network = (struct moe_network){blueprint, model, moe_new(arena, struct moe_node, count, error)};
+    *network =
+        (struct moe_network){blueprint, model, moe_new(arena, struct moe_node, count, error)};
     struct binding work = {network, moe_new(arena, int, stages, error),
                            moe_new(arena, bool, model->tensor_count, error), .error = error};
     if (!network->nodes || !work.latest || !work.used || !add_section(&work, MOE_INPUT, -1))

@@ -72,19 +72,23 @@ static bool follow(const struct moe_params *params, const struct moe_yaml *node,
             source->text = source->setting + strlen(name) + 1;
             return true;
         }
-        source->unknown = param->key && !params->model;
-        if (source->unknown)
+        if (!param->key) {
+            node = param->fallback;
+            continue;
+        }
+        source->unknown = !params->model;
+        if (!params->model)
             return true;
-        source->metadata = param->key ? moe_params_metadata(params, param->key->text) : NULL;
+        source->metadata = moe_params_metadata(params, param->key->text);
         if (source->metadata) {
             source->text = source->metadata->text;
             source->number = uniform_number(source->metadata);
             return true;
         }
         if (!param->fallback)
-            return moe_fail_at(error, param->key, "%s has no key '%s.%s'; give it with --set %s=VALUE",
-                               params->model->path, params->graph->architecture->text,
-                               param->key->text, name);
+            return moe_fail_at(
+                error, param->key, "%s has no key '%s.%s'; give it with --set %s=VALUE",
+                params->model->path, params->graph->architecture->text, param->key->text, name);
         node = param->fallback;
     }
     source->text = node->text;

@@ -1,4 +1,5 @@
-/* The values of a graph's parameters: a setting first, then the model's metadata, then a default. */
+/* The values of a graph's parameters: a setting first, then the model's metadata, then a default.
+ */
 #ifndef MOE_PLAN_PARAMS_H
 #define MOE_PLAN_PARAMS_H
 

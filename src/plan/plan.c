@@ -34,7 +34,8 @@ bool moe_plan_make(struct moe_plan *plan, const struct moe_network *network,
         const struct moe_op *op = node->source->op;
         int first = BUFFERS_A_STAGE * node->source->index;
         bool odd = node->layer % 2 == 1 && is_carried(network->blueprint, node);
-        size_t result = moe_value_bytes(node->stage.out, node->all_rows ? limits.rows : limits.outputs);
+        size_t result =
+            moe_value_bytes(node->stage.out, node->all_rows ? limits.rows : limits.outputs);
         size_t workspace = op->workspace ? op->workspace(&node->stage, &limits) : 0;
         plan->nodes[i].result = reserve(plan, first + (odd ? ODD_RESULT : RESULT), result);
         plan->nodes[i].workspace = reserve(plan, first + WORKSPACE, workspace);

@@ -48,8 +48,8 @@ static const struct moe_yaml *get_nested(const struct moe_yaml *body, const char
 }
 
 /* Checks the keys of a stage's map, or with `prefix` "outer." those of a map within it. */
-static bool check_keys(const struct moe_yaml *map, const char *prefix,
-                       const struct moe_op_info *op, struct moe_error *error)
+static bool check_keys(const struct moe_yaml *map, const char *prefix, const struct moe_op_info *op,
+                       struct moe_error *error)
 {
     moe_yaml_each (item, map) {
         struct moe_hint hint = {item->key->text};
@@ -111,7 +111,8 @@ static bool check_names(const struct moe_yaml *node, const char *key, int least,
         return moe_fail_at(error, node, "'%s' takes %d name%s here, not %d", key, least,
                            least == 1 ? "" : "s", count);
     if (count < least || count > most)
-        return moe_fail_at(error, node, "'%s' takes %d to %d names, not %d", key, least, most, count);
+        return moe_fail_at(error, node, "'%s' takes %d to %d names, not %d", key, least, most,
+                           count);
     for (int i = 0; i < count; i++)
         if (!moe_yaml_expect(moe_yaml_nth(node, i), MOE_YAML_SCALAR, "a name", error))
             return false;

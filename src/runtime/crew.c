@@ -85,7 +85,8 @@ static void spread(struct moe_crew *crew, const struct moe_step *step)
     atomic_store(&leader->unfinished, step->tiles);
     atomic_store(&leader->ticket, (uint64_t)number << 32 | (uint32_t)step->tiles);
 
-    int hands = (int)fmin(step->nanoseconds / helper_nanoseconds, moe_min(crew->workers, step->tiles));
+    int hands =
+        (int)fmin(step->nanoseconds / helper_nanoseconds, moe_min(crew->workers, step->tiles));
     invite((struct invitation){leader, leader->stage, number}, moe_max(hands - 1, 0));
     pull_tiles(leader, number);
     while (atomic_load(&leader->unfinished) > 0) /* a helper's last tile */

@@ -1,7 +1,8 @@
 /* Spreads a stage's steps over the CPU workers, through helper tasks that pull tiles.
  *
  * A worker runs one stage at a time, so each has one lasting record of the step that it leads. A
- * helper may start after its step has ended; it then finds another step's number there, and leaves. */
+ * helper may start after its step has ended; it then finds another step's number there, and leaves.
+ */
 #ifndef MOE_RUNTIME_CREW_H
 #define MOE_RUNTIME_CREW_H
 

@@ -20,14 +20,14 @@ struct moe_data {
 struct moe_runtime {
     struct moe_runtime_setup setup;
     struct moe_arena arena;
-    struct moe_data *data;           /* all of it, as a list */
-    struct moe_data **tensors;       /* for each of the model's; NULL if unused */
-    struct moe_data **states;        /* for each node; NULL if it has none */
-    struct moe_tally *tallies;       /* for each node */
-    struct moe_leader *leaders;      /* for each worker */
+    struct moe_data *data;      /* all of it, as a list */
+    struct moe_data **tensors;  /* for each of the model's; NULL if unused */
+    struct moe_data **states;   /* for each node; NULL if it has none */
+    struct moe_tally *tallies;  /* for each node */
+    struct moe_leader *leaders; /* for each worker */
     bool started, awake;
-    atomic_bool failed;              /* later tasks then do nothing */
-    struct moe_error failure;        /* the first; complete once its task has ended */
+    atomic_bool failed;       /* later tasks then do nothing */
+    struct moe_error failure; /* the first; complete once its task has ended */
 };
 
 /* The argument of a task. */

@@ -62,7 +62,8 @@ static void submit_node(struct moe_lane *lane, int index, const struct moe_batch
     lane->tasks++;
     lane->unfinished++;
     if (starpu_task_submit(task) != 0) {
-        moe_runtime_fail(lane->runtime, &(struct moe_error){.message = "no worker can run a stage"});
+        moe_runtime_fail(lane->runtime,
+                         &(struct moe_error){.message = "no worker can run a stage"});
         starpu_task_destroy(task);
         lane->unfinished--;
     }

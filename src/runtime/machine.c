@@ -25,7 +25,8 @@ static double read_limit(const char *folder, const char *name, int index)
     return number > 0 ? (double)number : NAN;
 }
 
-/* A group is bound by its own limits and by those of its parents, in the files of either version. */
+/* A group is bound by its own limits and by those of its parents, in the files of either version.
+ */
 static void apply_groups(struct moe_cgroup_limits *limits, char *folder, size_t root_length)
 {
     for (char *slash = folder + strlen(folder); slash && slash >= folder + root_length;
@@ -53,7 +54,8 @@ struct moe_cgroup_limits moe_cgroup_limits(const char *membership, const char *r
         const char *controllers = strsep(&rest, ":"), *path = strsep(&rest, "\n");
         if (!path)
             continue;
-        snprintf(folder, sizeof folder, "%s%s%s%s", root, *controllers ? "/" : "", controllers, path);
+        snprintf(folder, sizeof folder, "%s%s%s%s", root, *controllers ? "/" : "", controllers,
+                 path);
         apply_groups(&limits, folder, strlen(root));
     }
     fclose(file);

@@ -15,9 +15,11 @@ struct moe_data *moe_data_add(struct moe_runtime *runtime, const void *memory, s
         return NULL;
     data->memory = (void *)memory;
     if (!memory) {
-        data->memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        data->memory =
+            mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (data->memory == MAP_FAILED) {
-            moe_error_set(error, false, "cannot get %zu bytes for a buffer: %s", bytes, strerror(errno));
+            moe_error_set(error, false, "cannot get %zu bytes for a buffer: %s", bytes,
+                          strerror(errno));
             return NULL;
         }
         madvise(data->memory, bytes, MADV_HUGEPAGE); /* only a hint */
@@ -59,7 +61,8 @@ static bool start(struct moe_runtime *runtime, struct moe_error *error)
     const struct moe_runtime_setup *setup = &runtime->setup;
     const struct moe_network *network = setup->plan->network;
     int workers = setup->options->workers;
-    runtime->tensors = moe_new(&runtime->arena, struct moe_data *, network->model->tensor_count, error);
+    runtime->tensors =
+        moe_new(&runtime->arena, struct moe_data *, network->model->tensor_count, error);
     runtime->states = moe_new(&runtime->arena, struct moe_data *, network->count, error);
     runtime->tallies = moe_new(&runtime->arena, struct moe_tally, network->count, error);
     runtime->leaders = aligned_alloc(MOE_CACHE_LINE, workers * sizeof(struct moe_leader));

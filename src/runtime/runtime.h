@@ -1,8 +1,8 @@
 /* Runs plans on StarPU. One stage of one batch is one task, and a whole batch is submitted at once.
  *
- * A lane is one set of a plan's buffers, and so carries one batch at a time. Lanes share the weights
- * and the KV cache. StarPU derives every edge from the tasks' data: a later batch waits for an
- * earlier one only at each layer's cache, so batches in several lanes run as a wavefront. */
+ * A lane is one set of a plan's buffers, and so carries one batch at a time. Lanes share the
+ * weights and the KV cache. StarPU derives every edge from the tasks' data: a later batch waits for
+ * an earlier one only at each layer's cache, so batches in several lanes run as a wavefront. */
 #ifndef MOE_RUNTIME_RUNTIME_H
 #define MOE_RUNTIME_RUNTIME_H
 
@@ -18,7 +18,8 @@ struct moe_runtime_setup {
     const struct moe_kernels *kernels;
 };
 
-struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup, struct moe_error *error);
+struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup,
+                                     struct moe_error *error);
 void moe_runtime_close(struct moe_runtime *runtime);
 
 /* The lane lasts as long as the runtime. */

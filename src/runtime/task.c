@@ -81,7 +81,8 @@ static void run_on_cpu(void *buffers[], void *argument)
     if (!ok)
         moe_runtime_fail(runtime, &error);
     else if (node->stage.out.kind == MOE_GROUPS && job.rows == job.batch->count)
-        moe_tally_add(&runtime->tallies[call->node], moe_groups_view(job.out, node->stage.out.width).starts);
+        moe_tally_add(&runtime->tallies[call->node],
+                      moe_groups_view(job.out, node->stage.out.width).starts);
 }
 
 static uint32_t footprint(struct starpu_task *task)
@@ -99,7 +100,8 @@ static struct {
 void moe_codelets_init(const char *kernels)
 {
     for (int i = 0; i < MAX_OPS && moe_ops[i]; i++) {
-        snprintf(codelets[i].symbol, sizeof codelets[i].symbol, "moe_%s_%s", moe_ops[i]->name, kernels);
+        snprintf(codelets[i].symbol, sizeof codelets[i].symbol, "moe_%s_%s", moe_ops[i]->name,
+                 kernels);
         codelets[i].model = (struct starpu_perfmodel){
             .type = STARPU_HISTORY_BASED, .symbol = codelets[i].symbol, .footprint = footprint};
         codelets[i].codelet = (struct starpu_codelet){.name = moe_ops[i]->name,
@@ -131,7 +133,8 @@ struct starpu_task *moe_task_create(struct moe_call *call)
     task->cl_arg = call;
     task->nbuffers = list.count;
     if (list.count > STARPU_NMAXBUFS) { /* StarPU frees these with the task */
-        task->dyn_handles = (starpu_data_handle_t *)calloc(list.count, sizeof(starpu_data_handle_t));
+        task->dyn_handles =
+            (starpu_data_handle_t *)calloc(list.count, sizeof(starpu_data_handle_t));
         task->dyn_modes = calloc(list.count, sizeof *task->dyn_modes);
         if (!task->dyn_handles || !task->dyn_modes) {
             starpu_task_destroy(task);

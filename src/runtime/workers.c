@@ -68,7 +68,8 @@ static const char *variable(const char *name)
 bool moe_workers_choose(struct moe_session_options *options, const struct moe_system_info *machine,
                         struct moe_error *error)
 {
-    const char *stated = variable("STARPU_NCPU") ? variable("STARPU_NCPU") : variable("STARPU_NCPUS");
+    const char *stated =
+        variable("STARPU_NCPU") ? variable("STARPU_NCPU") : variable("STARPU_NCPUS");
     if (options->workers == MOE_AUTO && stated) {
         char *end;
         long count = strtol(stated, &end, 10);
@@ -109,7 +110,8 @@ static bool try_folder(const char *parent, const char *name)
            make_folder(path) && setenv(MODEL_FOLDER_VARIABLE, path, 1) == 0;
 }
 
-/* StarPU aborts without a folder for its performance models, so the last resort is a passing one. */
+/* StarPU aborts without a folder for its performance models, so the last resort is a passing one.
+ */
 static bool choose_model_folder(struct moe_error *error)
 {
     if (try_folder(variable(MODEL_FOLDER_VARIABLE), "") ||

@@ -24,7 +24,8 @@ static bool read_number(const struct moe_yaml *node, struct range range, double 
     if (!node)
         return true;
     *value = node->text ? moe_parse_number(node->text) : NAN;
-    return (*value >= range.least && *value <= range.most && (!range.whole || *value == floor(*value))) ||
+    return (*value >= range.least && *value <= range.most &&
+            (!range.whole || *value == floor(*value))) ||
            moe_fail_at(error, node, "expected a %snumber from %.10g to %.10g",
                        range.whole ? "whole " : "", range.least, range.most);
 }
@@ -43,8 +44,10 @@ static bool read_tensor(const struct loading *work, const struct moe_yaml *body,
 {
     struct moe_error *error = work->error;
     const struct moe_yaml *shape = NULL, *type = NULL, *mean = NULL, *deviation = NULL;
-    const struct moe_yaml_field fields[] = {
-        {"shape", &shape, MOE_YAML_LIST, true}, {"type", &type}, {"mean", &mean}, {"deviation", &deviation}};
+    const struct moe_yaml_field fields[] = {{"shape", &shape, MOE_YAML_LIST, true},
+                                            {"type", &type},
+                                            {"mean", &mean},
+                                            {"deviation", &deviation}};
     *tensor = (struct moe_recipe_tensor){.format = work->format, .values = 1, .deviation = 0.02};
     if (!moe_yaml_fields(body, "a tensor", fields, MOE_COUNT(fields), error) ||
         !read_number(mean, (struct range){-1000, 1000}, &tensor->mean, error) ||
@@ -72,7 +75,8 @@ static bool read_tensors(const struct loading *work, const struct moe_yaml *map,
     moe_yaml_each (item, map) {
         struct moe_recipe_tensor *tensor = &work->recipe->tensors[work->recipe->tensor_count++];
         if (!read_tensor(work, item->value, tensor) ||
-            !(tensor->name = moe_arena_format(work->arena, work->error, "%s%s", prefix, item->key->text)))
+            !(tensor->name =
+                  moe_arena_format(work->arena, work->error, "%s%s", prefix, item->key->text)))
             return false;
     }
     return true;
@@ -82,8 +86,8 @@ static bool read_recipe(const struct loading *work, const struct moe_yaml *root,
 {
     struct moe_recipe *recipe = work->recipe;
     struct moe_error *error = work->error;
-    const struct moe_yaml *architecture = NULL, *splitter = NULL, *layers = NULL, *vocabulary = NULL,
-                          *tensors = NULL, *layer_tensors = NULL;
+    const struct moe_yaml *architecture = NULL, *splitter = NULL, *layers = NULL,
+                          *vocabulary = NULL, *tensors = NULL, *layer_tensors = NULL;
     const struct moe_yaml_field fields[] = {
         {"architecture", &architecture, MOE_YAML_SCALAR, true},
         {"splitter", &splitter, MOE_YAML_SCALAR, true},
@@ -97,7 +101,8 @@ static bool read_recipe(const struct loading *work, const struct moe_yaml *root,
     double layer_count = 0, token_count = 0;
     if (!moe_yaml_fields(root, "a shape", fields, MOE_COUNT(fields), error) ||
         !read_number(layers, (struct range){1, MAX_LAYERS, true}, &layer_count, error) ||
-        !read_number(vocabulary, (struct range){MOE_SYNTH_LEAST_TOKENS, MAX_EXTENT, true}, &token_count, error) ||
+        !read_number(vocabulary, (struct range){MOE_SYNTH_LEAST_TOKENS, MAX_EXTENT, true},
+                     &token_count, error) ||
         !check_numbers(recipe->integers, (struct range){0, UINT32_MAX, true}, error) ||
         !check_numbers(recipe->floats, (struct range){-FLT_MAX, FLT_MAX}, error))
         return false;

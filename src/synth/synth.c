@@ -45,7 +45,8 @@ static void put_string(struct writer *writer, const char *text)
     put_joined(writer, text, 0, NULL);
 }
 
-static void put_key(struct writer *writer, const char *scope, const char *key, enum moe_gguf_type type)
+static void put_key(struct writer *writer, const char *scope, const char *key,
+                    enum moe_gguf_type type)
 {
     put_joined(writer, scope, '.', key);
     put_u32(writer, type);
@@ -69,7 +70,8 @@ static void put_padding(struct writer *writer)
     put(writer, zeros, moe_round_up(writer->written, MOE_GGUF_ALIGNMENT) - writer->written);
 }
 
-/* ---- The vocabulary: the bytes, then lower-case words by length, then an end-of-text token ---- */
+/* ---- The vocabulary: the bytes, then lower-case words by length, then an end-of-text token ----
+ */
 
 #define TOKENIZER "tokenizer.ggml"
 
@@ -172,7 +174,8 @@ static size_t put_header(struct writer *writer, const struct moe_recipe *recipe)
     return offset;
 }
 
-/* Drawing each weight would take minutes, so a tensor is random picks from a pool of drawn pieces. */
+/* Drawing each weight would take minutes, so a tensor is random picks from a pool of drawn pieces.
+ */
 enum { PIECE = 32, POOL_PIECES = 4096, CHUNK_PIECES = 8192 };
 
 struct drawing {
@@ -201,7 +204,8 @@ static bool put_tensor(struct writer *writer, const struct moe_recipe_tensor *te
     for (size_t left = moe_format_bytes(tensor->format, tensor->values); left > 0;) {
         size_t bytes = left < CHUNK_PIECES * piece ? left : CHUNK_PIECES * piece;
         for (size_t at = 0; at < bytes; at += piece)
-            memcpy(work->chunk + at, work->pool + moe_random(&work->seed) % POOL_PIECES * piece, piece);
+            memcpy(work->chunk + at, work->pool + moe_random(&work->seed) % POOL_PIECES * piece,
+                   piece);
         if (!moe_keep_going("writing", (double)writer->written / (double)work->total_bytes, error))
             return false;
         put(writer, work->chunk, bytes);

@@ -47,7 +47,8 @@ static int32_t match_whole(const struct moe_vocab *vocab, struct moe_span span, 
 {
     if (!vocab->whole_starts[(uint8_t)span.text[at]])
         return -1;
-    for (size_t length = span.length - at < MOE_MAX_WHOLE_TOKEN ? span.length - at : MOE_MAX_WHOLE_TOKEN;
+    for (size_t length = span.length - at < MOE_MAX_WHOLE_TOKEN ? span.length - at
+                                                                : MOE_MAX_WHOLE_TOKEN;
          length > 0; length--) {
         if (!vocab->whole_lengths[length])
             continue;

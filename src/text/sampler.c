@@ -52,7 +52,8 @@ void moe_sampler_close(struct moe_sampler *sampler)
 static int best_first(const void *left, const void *right)
 {
     const struct candidate *a = left, *b = right;
-    return a->logit != b->logit ? (a->logit < b->logit) - (a->logit > b->logit) : a->token - b->token;
+    return a->logit != b->logit ? (a->logit < b->logit) - (a->logit > b->logit)
+                                : a->token - b->token;
 }
 
 /* The best `most` candidates, in order. Whenever twice that many have gathered the worse half goes,
@@ -78,7 +79,8 @@ static int keep_best(struct moe_sampler *sampler, const float *logits, int most)
 
 static double odds(const struct moe_sampler *sampler, int rank, double temperature)
 {
-    return exp(((double)sampler->candidates[rank].logit - sampler->candidates[0].logit) / temperature);
+    return exp(((double)sampler->candidates[rank].logit - sampler->candidates[0].logit) /
+               temperature);
 }
 
 static double total_odds(const struct moe_sampler *sampler, int count, double temperature)
@@ -103,7 +105,8 @@ static int reach(const struct moe_sampler *sampler, int count, double temperatur
 int32_t moe_sample(struct moe_sampler *sampler, const float *logits)
 {
     struct moe_sampling *sampling = &sampler->sampling;
-    int most = sampling->top_k ? moe_min(sampling->top_k, sampler->vocabulary) : sampler->vocabulary;
+    int most =
+        sampling->top_k ? moe_min(sampling->top_k, sampler->vocabulary) : sampler->vocabulary;
     int count = keep_best(sampler, logits, sampling->temperature == 0 ? 1 : most);
     if (count == 1)
         return sampler->candidates[0].token;

@@ -49,7 +49,8 @@ bool moe_splitter_init(struct moe_splitter *splitter, const char *name, struct m
             return compile(splitter, splitters[i].patterns, error);
         moe_list_add(list, sizeof list, splitters[i].name);
     }
-    return moe_fail(error, "splitter '%.40s' is not supported; the supported ones are %s", name, list);
+    return moe_fail(error, "splitter '%.40s' is not supported; the supported ones are %s", name,
+                    list);
 }
 
 void moe_splitter_free(struct moe_splitter *splitter)

@@ -73,14 +73,16 @@ static void add_token(struct reading *work, struct moe_span spelling, double typ
     int32_t id = vocab->count++;
     struct moe_span *token = &vocab->tokens[id];
     moe_table_add(&work->spellings, spelling.text, spelling.length, id);
-    bool special = type == MOE_TOKEN_CONTROL || type == MOE_TOKEN_UNKNOWN || looks_special(spelling);
+    bool special =
+        type == MOE_TOKEN_CONTROL || type == MOE_TOKEN_UNKNOWN || looks_special(spelling);
     if (!special && type != MOE_TOKEN_ADDED) {
         *token = (struct moe_span){text, unspell(work, spelling, text)};
         if (token->length == 1 && vocab->byte_tokens[(uint8_t)*text] < 0)
             vocab->byte_tokens[(uint8_t)*text] = id;
         return;
     }
-    *token = (struct moe_span){memcpy(text, spelling.text, spelling.length), spelling.length, special};
+    *token =
+        (struct moe_span){memcpy(text, spelling.text, spelling.length), spelling.length, special};
     if (token->length > 0 && token->length <= MOE_MAX_WHOLE_TOKEN) {
         moe_table_add(&vocab->whole_tokens, text, token->length, id);
         vocab->whole_starts[(uint8_t)*text] = vocab->whole_lengths[token->length] = true;
@@ -112,7 +114,8 @@ static bool read_tokens(struct reading *work)
     return true;
 }
 
-/* A merge is "left right". One that names a missing token, or makes a special one, never applies. */
+/* A merge is "left right". One that names a missing token, or makes a special one, never applies.
+ */
 static bool read_merges(struct reading *work)
 {
     struct moe_vocab *vocab = work->vocab;
@@ -150,7 +153,8 @@ static bool read_id(const struct reading *work, const char *key, int32_t *id)
     bool valid = number >= 0 && number < work->vocab->count;
     *id = valid ? (int32_t)number : -1;
     return valid || !value || number == -1 || number == UINT32_MAX ||
-           moe_fail(work->error, "%s is %g, but there are %d tokens", key, number, work->vocab->count);
+           moe_fail(work->error, "%s is %g, but there are %d tokens", key, number,
+                    work->vocab->count);
 }
 
 static bool read_vocab(struct reading *work, const char *default_splitter)
@@ -160,7 +164,8 @@ static bool read_vocab(struct reading *work, const char *default_splitter)
     if (!kind || strcmp(kind, "none") == 0 || strcmp(kind, "no_vocab") == 0)
         return moe_fail(work->error, "the file has no vocabulary");
     if (strcmp(kind, "gpt2") != 0)
-        return moe_fail(work->error, "tokenizer '%.40s' is not supported; gpt2 (byte-level BPE) is", kind);
+        return moe_fail(work->error, "tokenizer '%.40s' is not supported; gpt2 (byte-level BPE) is",
+                        kind);
     const char *splitter = moe_gguf_text(work->file, "tokenizer.ggml.pre");
     if (!splitter || !*splitter) {
         splitter = default_splitter;
@@ -187,7 +192,8 @@ struct moe_vocab *moe_vocab_read(const struct moe_gguf *file, const char *splitt
     if (!work.vocab)
         return NULL;
     work.vocab->path = moe_arena_format(&work.vocab->arena, error, "%s", file->path);
-    bool ok = work.vocab->path && (read_vocab(&work, splitter) || moe_fail_in(error, "%s", file->path));
+    bool ok =
+        work.vocab->path && (read_vocab(&work, splitter) || moe_fail_in(error, "%s", file->path));
     moe_arena_free(&work.passing);
     if (ok)
         return work.vocab;

@@ -17,11 +17,11 @@ struct moe_merge {
 struct moe_vocab {
     struct moe_arena arena;
     const char *path;
-    struct moe_span *tokens; /* plain bytes */
+    struct moe_span *tokens;      /* plain bytes */
     int32_t count, bos, eos, eot; /* -1 where there is none */
     bool add_bos;
     int32_t byte_tokens[256];
-    struct moe_merge *merges; /* by rank */
+    struct moe_merge *merges;     /* by rank */
     struct moe_table merge_ranks; /* from a pair */
     /* Special and added tokens are matched whole, before the text is split. */
     struct moe_table whole_tokens;

@@ -45,7 +45,13 @@ def test_perplexity_scores_the_second_half_of_each_chunk():
 
 def test_info_describes_the_model_and_the_run():
     shown = " ".join(succeed("info", "-m", TINY, "-c", 640, "-t", 1).stdout.split())
-    for fact in ("StarPU 1.4", "architecture qwen2moe", "layers 2", "workers 1", "KV cache 0.25 MB"):
+    for fact in (
+        "StarPU 1.4",
+        "architecture qwen2moe",
+        "layers 2",
+        "workers 1",
+        "KV cache 0.25 MB",
+    ):
         assert fact in shown
 
 
@@ -72,7 +78,9 @@ def test_a_synthetic_model_runs_and_spreads_its_tokens(weights, small_shape, tmp
 
 def test_synth_follows_its_seed(small_shape, tmp_path):
     def write(seed):
-        succeed("synth", "--shape", small_shape, "--layers", 1, "--seed", seed, "-o", tmp_path / "m")
+        succeed(
+            "synth", "--shape", small_shape, "--layers", 1, "--seed", seed, "-o", tmp_path / "m"
+        )
         return (tmp_path / "m").read_bytes()
 
     assert write(1) == write(1) != write(2)
@@ -100,9 +108,13 @@ def test_too_little_memory_is_refused_with_the_sizes(small_shape, tmp_path):
     assert re.search(r"needs [\d.]+ GB of KV cache .* [\d.]+ GB of memory is available", message)
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "tokenize", "perplexity", "info", "graph check", "synth"])
+@pytest.mark.parametrize(
+    "command", ["run", "bench", "tokenize", "perplexity", "info", "graph check", "synth"]
+)
 def test_the_manual_has_every_option(command):
     manual = (ROOT / "doc/cli.md").read_text()
-    options = re.findall(r"^  .{4}(--[a-z-]+)", succeed(*command.split(), "--help").stdout, re.MULTILINE)
+    options = re.findall(
+        r"^  .{4}(--[a-z-]+)", succeed(*command.split(), "--help").stdout, re.MULTILINE
+    )
     assert len(options) > 1
     assert [option for option in options if not re.search(rf"{option}[ `]", manual)] == []

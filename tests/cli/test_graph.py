@@ -104,7 +104,9 @@ SAME_PLAN = {
     ),
     "after": changed("op: shared_expert", "op: shared_expert\n      after: [routed, x]"),
     "priority": changed("op: shared_expert", "op: shared_expert\n      priority: 99"),
-    "schedule": changed("batch_size: auto, pipeline_depth: auto", "batch_size: 9, pipeline_depth: 4"),
+    "schedule": changed(
+        "batch_size: auto, pipeline_depth: auto", "batch_size: 9, pipeline_depth: 4"
+    ),
 }
 
 
@@ -141,7 +143,11 @@ MISTAKES = [
     ("in: [ffn_norm, group]", "in: ^ffn_norm", "takes 2 names"),
     ("group:    {op: group, in: router}", "^group: {op: group}", "needs the key 'in'"),
     ("group:    {op: group, in: router}", "group: ^group", "must be a map"),
-    ("norm:   {op: rmsnorm, in: x, weight: output_norm", "^norm: {op: rmsnorm, in: x, weight: output", "[64, 301]"),
+    (
+        "norm:   {op: rmsnorm, in: x, weight: output_norm",
+        "^norm: {op: rmsnorm, in: x, weight: output",
+        "[64, 301]",
+    ),
     ("      heads:", "^\theads:", "tab"),
     ("top_k: $top_k", "top_k: ^1.5", "whole number"),
     ("default: $heads", "default: ^$nothing", "unknown parameter"),
@@ -166,7 +172,9 @@ def test_a_mistake_is_placed_and_explained(old, new, cause, save):
 
 
 def test_a_cycle_is_spelt_out_without_a_model(save):
-    message = refuse("graph", "check", save(changed("in: x, weight: attn_norm", "in: mix, weight: w")))
+    message = refuse(
+        "graph", "check", save(changed("in: x, weight: attn_norm", "in: mix, weight: w"))
+    )
     assert "'attn_norm' needs 'mix' needs 'attention' needs 'attn_norm'" in message
 
 

@@ -18,7 +18,7 @@ def baseline(name):
     return logits(MODELS[name], "-b", 512, "-t", 1, "--pipeline-depth", 0, ids=IDS)
 
 
-def check(name, *arguments, count=len(IDS)):
+def check(name, *arguments, count=None):
     assert_same_bits(logits(MODELS[name], *arguments, ids=IDS[:count]), baseline(name)[:count])
 
 

@@ -21,7 +21,8 @@ def reference(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "weights"), [("tiny", weights) for weights in LIMITS] + [("odd", "f32"), ("odd", "f16")]
+    ("name", "weights"),
+    [("tiny", weights) for weights in LIMITS] + [("odd", "f32"), ("odd", "f16")],
 )
 def test_logits_agree_with_transformers(name, weights, isa, tmp_path):
     model = Gguf.read(FIXTURES / f"{name}.gguf").write(tmp_path / "m.gguf", matrices_as(weights))
@@ -33,7 +34,9 @@ def test_logits_agree_with_transformers(name, weights, isa, tmp_path):
 @pytest.mark.parametrize("first", range(3))
 def test_each_tensor_may_have_its_own_format(first, tmp_path):
     model = Gguf.read(TINY)
-    formats = {name: ["q8_0", "f16", "f32"][(first + i) % 3] for i, name in enumerate(model.tensors)}
+    formats = {
+        name: ["q8_0", "f16", "f32"][(first + i) % 3] for i, name in enumerate(model.tensors)
+    }
     ours = logits(model.write(tmp_path / "m.gguf", formats.get))
     assert_agrees(ours, reference("tiny")["logits"], LIMITS["q8_0"])
 

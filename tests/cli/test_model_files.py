@@ -56,7 +56,14 @@ def test_ids_need_no_vocabulary(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "region"), [(2, "header"), (20, "header"), (3000, "metadata"), (7500, "tensor table"), (-1, "tensor data")]
+    ("size", "region"),
+    [
+        (2, "header"),
+        (20, "header"),
+        (3000, "metadata"),
+        (7500, "tensor table"),
+        (-1, "tensor data"),
+    ],
 )
 def test_a_file_cut_short(size, region, tmp_path):
     data = TINY.read_bytes()
@@ -117,7 +124,11 @@ def test_a_bad_tensor_entry(cause, tmp_path):
 
 
 BAD_METADATA = {
-    "'mamba' is not supported; the installed graphs are qwen2moe": ("general.architecture", gguf.STRING, "mamba"),
+    "'mamba' is not supported; the installed graphs are qwen2moe": (
+        "general.architecture",
+        gguf.STRING,
+        "mamba",
+    ),
     "general.alignment": ("general.alignment", gguf.U32, 0),
     "qwen2moe.block_count": ("qwen2moe.block_count", gguf.I32, -1),
     "qwen2moe.attention.head_count": ("qwen2moe.attention.head_count", gguf.U32, 0),
@@ -143,7 +154,10 @@ def test_a_missing_splitter_takes_the_graphs(tmp_path):
     model = Gguf.read(TINY)
     del model.metadata["tokenizer.ggml.pre"]
     path = model.write(tmp_path / "m.gguf")
-    assert "using the qwen2 splitter" in succeed("run", "-m", path, "-g", GRAPH, "-p", "a", "-n", 1).stderr
+    assert (
+        "using the qwen2 splitter"
+        in succeed("run", "-m", path, "-g", GRAPH, "-p", "a", "-n", 1).stderr
+    )
 
 
 def test_random_damage_never_crashes(tmp_path):

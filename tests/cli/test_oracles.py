@@ -35,15 +35,32 @@ def model_named(name):
     return TINY if name == "tiny" else folder("MOE_TEST_REAL") / "model.gguf"
 
 
-@pytest.mark.parametrize(("weights", "limit"), [("F32", 0.003), ("F16", 0.003), ("BF16", 0.02), ("Q8_0", 0.02)])
+@pytest.mark.parametrize(
+    ("weights", "limit"), [("F32", 0.003), ("F16", 0.003), ("BF16", 0.02), ("Q8_0", 0.02)]
+)
 @pytest.mark.parametrize("name", ["tiny", "real"])
 def test_logits_agree_with_llama_cpp(name, weights, limit, tmp_path):
     model = tmp_path / "m.gguf"
     llama("quantize", model_named(name), model, weights)
-    llama("results", "-m", model, "-p", PROSE, "-c", 1024, "-fa", "off", "--output", tmp_path / "r.gguf")
+    prose = PROSE
+    while len(tokenize(model, prose)) % 4:  # llama-results aborts on any other count
+        prose = prose[:-1]
+    llama(
+        "results",
+        "-m",
+        model,
+        "-p",
+        prose,
+        "-c",
+        1024,
+        "-fa",
+        "off",
+        "--output",
+        tmp_path / "r.gguf",
+    )
     results = Gguf.read(tmp_path / "r.gguf").tensors
     ids = list(results["tokens"])
-    assert tokenize(model, PROSE) == ids
+    assert tokenize(model, prose) == ids
     assert_agrees(logits(model, ids=ids), results["logits"].reshape(len(ids), -1), limit)
     model.unlink()
 

@@ -9,11 +9,9 @@ import subprocess
 import pytest
 from program import DEMO, PROGRAM, TINY, listed, refuse, run_json, succeed
 
-COMMON_WORDS = set(
-    """a all and any as at be been but by could do for from had have he her him his i if in is it me
+COMMON_WORDS = """a all and any as at be been but by could do for from had have he her him his i if in is it me
     mr mrs my no not of on said she so such that the their they this to very was were what which
-    will with would you""".split()
-)
+    will with would you"""
 ENDLESS = (PROGRAM, "run", "-c", "100000", "-n", "99000", "--ignore-eos")
 
 
@@ -21,7 +19,7 @@ def test_the_demo_writes_english_from_any_folder(tmp_path):
     result = succeed("run", "--graph", "qwen2moe.yaml", "--seed", 1, cwd=tmp_path)
     words = re.findall(r"[a-z]+", result.stdout.lower())
     assert len(set(words)) > 50
-    assert sum(word in COMMON_WORDS for word in words) > 0.35 * len(words)
+    assert sum(word in COMMON_WORDS.split() for word in words) > 0.35 * len(words)
     notice, timings = result.stderr.splitlines()
     assert "demo model" in notice
     assert re.fullmatch(r"prefill: .* tokens/s; decode: .* tokens/s", timings)
@@ -49,7 +47,9 @@ def test_sampling_options():
 def test_the_context_is_a_limit():
     result = run_json("--prompt-ids", "5,6,7", "-c", 10, "--ignore-eos")
     assert (len(result["tokens"]), result["finish_reason"]) == (7, "context")
-    assert "11 tokens, but the context holds 10" in refuse("run", "--prompt-ids", listed([5] * 11), "-c", 10)
+    assert "11 tokens, but the context holds 10" in refuse(
+        "run", "--prompt-ids", listed([5] * 11), "-c", 10
+    )
     assert "holds 1024" in refuse("run", "-m", TINY, "--prompt-ids", listed([5] * 1025))
 
 
@@ -130,7 +130,9 @@ def test_runs_that_start_together(tmp_path):
 def test_ctrl_c_leaves_an_older_file_alone(tmp_path):
     path = tmp_path / "l.npy"
     path.write_text("older")
-    with subprocess.Popen([*ENDLESS, "--logits", path], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+    with subprocess.Popen(
+        [*ENDLESS, "--logits", path], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as run:
         assert run.stdout.read(1)
         run.send_signal(signal.SIGINT)
         assert run.communicate()[1].endswith(b"moe-sched: interrupted\n")

@@ -62,7 +62,9 @@ def test_splitters(splitter, tmp_path):
     assert "no token for the text's byte 0x7a" in refuse("tokenize", "-m", path, "-p", "z")
 
 
-@pytest.mark.parametrize("unit", [b"A", b" ", b"\n", "語".encode(), b"<|", b"ee", b"\xff\xe8\xaa"], ids=repr)
+@pytest.mark.parametrize(
+    "unit", [b"A", b" ", b"\n", "語".encode(), b"<|", b"ee", b"\xff\xe8\xaa"], ids=repr
+)
 def test_long_runs_and_invalid_utf8_round_trip(unit):
     text = unit * 131072
     assert spell(DEMO, tokenize(DEMO, text)) == text

@@ -14,6 +14,12 @@ static struct moe_kernels kernels_of(void **state)
     return kernels;
 }
 
+static float dequantized(const struct moe_quant *blocks, int index)
+{
+    const struct moe_quant *block = &blocks[index / MOE_QUANT_BLOCK];
+    return block->scale * (float)block->q[index % MOE_QUANT_BLOCK];
+}
+
 /* A product's operands, with the values that they stand for once rounded. */
 struct operands {
     struct moe_matmul_tile tile;
@@ -42,7 +48,7 @@ static void make_operands(struct operands *made, const struct moe_kernels *kerne
         struct moe_quant *blocks = test_array(arena, depth / MOE_QUANT_BLOCK, sizeof *blocks);
         kernels->quantize(row, blocks, depth);
         for (int i = 0; i < depth; i++)
-            row[i] = blocks[i / 32].scale * (float)blocks[i / 32].q[i % 32];
+            row[i] = dequantized(blocks, i);
         made->inputs[r] = blocks;
     }
     tile->weights = stored;
@@ -84,12 +90,14 @@ TEST(matmul_is_right_and_keeps_its_bits_in_any_tile)
 {
     const struct moe_kernels kernels = kernels_of(state);
     const int outputs[] = {1, 7, 8, 17, 32, 45}, depths[] = {1, 13, 32, 96, 541, 544, 1408};
-    for (const struct moe_format *format = moe_formats; format < moe_formats + MOE_FORMAT_COUNT; format++)
+    for (const struct moe_format *format = moe_formats; format < moe_formats + MOE_FORMAT_COUNT;
+         format++)
         for (int d = 0; d < MOE_COUNT(depths); d++)
             for (int o = 0; o < MOE_COUNT(outputs) && depths[d] % format->block_values == 0; o++)
                 for (int rows = 1; rows <= MOST_ROWS; rows += rows < 12 ? 1 : 7)
                     check_matmul(&kernels, format,
-                                 (struct moe_matmul_tile){.outputs = outputs[o], .depth = depths[d], .rows = rows});
+                                 (struct moe_matmul_tile){
+                                     .outputs = outputs[o], .depth = depths[d], .rows = rows});
 }
 
 TEST(quantize_rounds_to_half_a_step_at_any_magnitude)
@@ -105,8 +113,7 @@ TEST(quantize_rounds_to_half_a_step_at_any_magnitude)
         kernels.quantize(values, blocks, 96);
         for (int i = 0; i < 96; i++) {
             assert_true(abs(blocks[i / 32].q[i % 32]) <= 127);
-            assert_near(blocks[i / 32].scale * (double)blocks[i / 32].q[i % 32], values[i],
-                        magnitudes[m] * 0.501 / 127 + FLT_MIN);
+            assert_near(dequantized(blocks, i), values[i], magnitudes[m] * 0.501 / 127 + FLT_MIN);
         }
     }
     moe_arena_free(&arena);
@@ -150,13 +157,15 @@ TEST(half_product_adds_to_what_is_kept)
     enum { DEPTH = 37, WIDTH = 96 };
     struct moe_arena arena = {0};
     uint16_t halves[DEPTH * WIDTH];
-    moe_formats[MOE_F16].encode(random_floats(&arena, MOE_COUNT(halves), 1), halves, MOE_COUNT(halves));
+    moe_formats[MOE_F16].encode(random_floats(&arena, MOE_COUNT(halves), 1), halves,
+                                MOE_COUNT(halves));
     for (int rows = 1; rows <= 7; rows++) {
-        const float *left = random_floats(&arena, rows * 40UL, 2), *keep = random_floats(&arena, rows, 3);
+        const float *left = random_floats(&arena, rows * 40UL, 2),
+                    *keep = random_floats(&arena, rows, 3);
         const float *before = random_floats(&arena, (size_t)rows * WIDTH, 4);
         float *out = random_floats(&arena, (size_t)rows * WIDTH, 4);
-        kernels.half_product(
-            &(struct moe_half_product){left, 40, halves, rows, DEPTH, WIDTH, rows % 2 ? keep : NULL, out});
+        kernels.half_product(&(struct moe_half_product){left, 40, halves, rows, DEPTH, WIDTH,
+                                                        rows % 2 ? keep : NULL, out});
         for (int at = 0; at < rows * WIDTH; at++) {
             double sum = rows % 2 ? keep[at / WIDTH] * before[at] : 0;
             for (int i = 0; i < DEPTH; i++)
@@ -189,7 +198,10 @@ TEST(softmax_block_masks_and_rescales)
 }
 
 #define WITH_EACH_SET(test)                                                                        \
-    {"scalar " #test, test, .initial_state = "scalar"}, {"avx2 " #test, test, .initial_state = "avx2"}
+    {"scalar " #test, test, .initial_state = "scalar"},                                            \
+    {                                                                                              \
+        "avx2 " #test, test, .initial_state = "avx2"                                               \
+    }
 
 int main(void)
 {

@@ -30,7 +30,8 @@ static bool run_op(const char *name, struct moe_job *job, struct moe_arena *aren
     job->stage.out.kind = op->result;
     assert_ok(op->shape(&job->stage, error), *error);
     job->out = test_array(arena, 1, moe_value_bytes(job->stage.out, job->rows));
-    job->workspace = test_array(arena, 1, op->workspace ? op->workspace(&job->stage, job->limits) : 0);
+    job->workspace =
+        test_array(arena, 1, op->workspace ? op->workspace(&job->stage, job->limits) : 0);
     return op->cpu(job, error);
 }
 
@@ -42,7 +43,8 @@ static const struct moe_choice *route(const float *logits, bool normalize, struc
     static const float one = 1;
     struct moe_job job = new_job(1);
     job.stage = (struct moe_stage){.in = {{MOE_ACTIVATIONS, 1}}, .options = {TOP_K, normalize}};
-    job.stage.weights[0].matrix = (struct moe_tensor){"w", &moe_formats[MOE_F32], 1, EXPERTS, 1, logits};
+    job.stage.weights[0].matrix =
+        (struct moe_tensor){"w", &moe_formats[MOE_F32], 1, EXPERTS, 1, logits};
     job.in[0] = &one;
     struct moe_error error;
     return run_op("router", &job, arena, &error) ? job.out : NULL;
@@ -140,7 +142,8 @@ TEST(attention_serves_mixed_sequences_and_positions)
     moe_kv_attend(&job, &cache, queries, out);
     for (size_t q = 0; q < (size_t)job.rows * HEADS; q++) {
         struct moe_row row = rows[q / HEADS];
-        size_t head = (size_t)row.sequence * CONTEXT * KV_ROW + q % HEADS / (HEADS / KV_HEADS) * WIDTH;
+        size_t head =
+            (size_t)row.sequence * CONTEXT * KV_ROW + q % HEADS / (HEADS / KV_HEADS) * WIDTH;
         check_head(queries + q * WIDTH, keys + head, values + head, row.position, out + q * WIDTH);
     }
     moe_arena_free(&arena);

@@ -25,7 +25,8 @@ static int open_session(void **state)
     model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &failure);
     session = model ? moe_session_open(model, &options, &failure) : NULL;
     return !session ||
-           !moe_evaluate(session, &(struct moe_request){tokens, COUNT, COUNT, keep_row, expected}, &failure);
+           !moe_evaluate(session, &(struct moe_request){tokens, COUNT, COUNT, keep_row, expected},
+                         &failure);
 }
 
 static int close_session(void **state)
@@ -41,9 +42,11 @@ static void check_from(size_t first, size_t wanted)
 {
     static float actual[COUNT][VOCABULARY];
     memset(actual, 0, sizeof actual);
-    const struct moe_request request = {tokens + first, COUNT - first, wanted, keep_row, actual[first]};
+    const struct moe_request request = {tokens + first, COUNT - first, wanted, keep_row,
+                                        actual[first]};
     assert_ok(moe_evaluate(session, &request, &failure), failure);
-    assert_memory_equal(actual[COUNT - wanted], expected[COUNT - wanted], wanted * sizeof actual[0]);
+    assert_memory_equal(actual[COUNT - wanted], expected[COUNT - wanted],
+                        wanted * sizeof actual[0]);
     assert_near(actual[COUNT - wanted - 1][0], 0, 0);
 }
 
@@ -72,7 +75,8 @@ static bool refuse_row(const float *logits, size_t index, void *user, struct moe
 TEST(a_failed_request_leaves_the_sequence_as_it_was)
 {
     moe_rewind(session, 5);
-    assert_false(moe_evaluate(session, &(struct moe_request){tokens, 60, 60, refuse_row}, &failure));
+    assert_false(
+        moe_evaluate(session, &(struct moe_request){tokens, 60, 60, refuse_row}, &failure));
     assert_string_equal(failure.message, "refused");
     assert_false(moe_evaluate(session, &(struct moe_request){tokens, COUNT}, &failure));
     assert_non_null(strstr(failure.message, "75 tokens"));

@@ -37,7 +37,8 @@ struct trial {
 static bool experts_meet(struct trial trial)
 {
     struct moe_error error;
-    struct moe_model *model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
+    struct moe_model *model =
+        moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
     assert_ok(model, error);
     const struct moe_session_options options = {8, 1, trial.depth, 2, "lws", trial.overlap};
     struct moe_session *session = moe_session_open(model, &options, &error);
@@ -80,7 +81,8 @@ TEST(helpers_join_in_and_every_tile_runs_once)
 {
     enum { WORKERS = 4, MOST_TILES = 200 };
     struct moe_error error;
-    struct moe_model *model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
+    struct moe_model *model =
+        moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
     assert_ok(model, error);
     const struct moe_session_options options = {8, 1, 1, WORKERS, "lws"};
     struct moe_session *session = moe_session_open(model, &options, &error);
