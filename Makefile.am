@@ -1,6 +1,8 @@
 AM_CPPFLAGS = -D_GNU_SOURCE -DMOE_DATA_FOLDER='"$(pkgdatadir)"' \
 	-I$(srcdir) -I$(srcdir)/src -I$(srcdir)/include $(STARPU_CFLAGS) $(DEPS_CFLAGS)
 
+# WERROR=-Werror, in the environment or on the command line, makes warnings errors.
+#
 # No contraction: a multiply and an add that fused in one copy of a loop, and not in another, would
 # break the invariance rule.
 AM_CFLAGS = -std=gnu11 -ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes \
@@ -69,6 +71,8 @@ libmoe_a_SOURCES = \
 	src/plan/stage_keys.c \
 	src/profile/tally.c \
 	src/profile/tally.h \
+	src/runtime/calibration.c \
+	src/runtime/calibration.h \
 	src/runtime/crew.c \
 	src/runtime/crew.h \
 	src/runtime/internal.h \

@@ -18,8 +18,6 @@ AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 AC_SEARCH_LIBS([exp], [m])
 AC_SEARCH_LIBS([sem_init], [pthread])
 
-AC_ARG_VAR([WERROR], [set to -Werror to treat warnings as errors])
-
 dnl The StarPU that ./bootstrap builds is the project's own, and is installed with it.
 PKG_PROG_PKG_CONFIG
 own_starpu=$(cd "$srcdir" && pwd)/.deps/starpu

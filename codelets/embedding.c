@@ -27,12 +27,8 @@ static void look_up(void *context, int row)
 
 static bool cpu(const struct moe_job *job, struct moe_error *error)
 {
-    const struct moe_tensor *table = &job->stage.weights[TABLE].matrix;
-    for (int row = 0; row < job->rows; row++)
-        if (job->batch->rows[row].token >= table->rows)
-            return moe_fail(error, "token %d is past the %d rows of '%s'",
-                            job->batch->rows[row].token, table->rows, table->name);
-    moe_each_row(job, 0.5 * table->columns, look_up, (void *)job);
+    (void)error;
+    moe_each_row(job, 0.5 * job->stage.out.width, look_up, (void *)job);
     return true;
 }
 

@@ -32,7 +32,7 @@ struct moe_option {
     enum moe_option_type type;
     double least, most;
     const char *choices;  /* separated by ", "; the option's value is the index */
-    const char *fallback; /* NULL if the option is required */
+    const char *fallback; /* NULL if the option is required; a number's may be "auto", for NaN */
 };
 
 /* ---- One use of an op ---- */

@@ -56,6 +56,8 @@ def rewrite(dense: Any) -> Qwen2MoeForCausalLM:
         state[mlp + "experts.gate_up_proj"] = torch.cat(stacked, dim=1)
         routed = down[:, shared:].chunk(EXPERTS, dim=1)
         state[mlp + "experts.down_proj"] = EXPERTS * torch.stack(routed)
+        # Not quite zero, since llama.cpp takes the sigmoid as silu(x) / x.
+        state[mlp + "shared_expert_gate.weight"] += 1e-15
     model.load_state_dict(state)
     return model
 

@@ -68,8 +68,7 @@ def _tensors(model: Qwen2MoeForCausalLM) -> Iterator[tuple[str, torch.Tensor]]:
         yield ours + "ffn_up_exps.weight", up
         yield ours + "ffn_gate_inp_shexp.weight", state[theirs + "mlp.shared_expert_gate.weight"][0]
     yield "output_norm.weight", state["model.norm.weight"]
-    if not model.config.tie_word_embeddings:
-        yield "output.weight", state["lm_head.weight"]
+    yield "output.weight", state["lm_head.weight"]  # even if tied, since llama.cpp needs it
 
 
 def _add_shape(writer: gguf.GGUFWriter, model: Qwen2MoeForCausalLM) -> None:

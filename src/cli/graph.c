@@ -6,13 +6,18 @@
 static bool check(int argc, char **argv, struct moe_error *error)
 {
     struct cli_setup setup = {0};
+    const char *file = NULL;
     struct cli_parser parser = {
         "graph check [FILE] [options]",
         "Checks a graph. With --model, it also checks the tensors and shapes against that model.",
-        &setup.model.graph};
+        &file};
     cli_add_model_options(&parser, &setup);
     if (!cli_parse(&parser, argc, argv, error))
         return false;
+    if (file && setup.model.graph)
+        return cli_fail_usage(error, "name one graph, not '%s' and '%s'", file, setup.model.graph);
+    if (file)
+        setup.model.graph = file;
     if (!setup.model.path) {
         if (!setup.model.graph || setup.settings.count)
             return cli_fail_usage(error, setup.model.graph ? "--set needs --model here"

@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <string.h>
+#include <time.h>
 
 #include "cli/cli.h"
 
@@ -29,17 +30,24 @@ static void print_usage(FILE *out)
     fputs("\n'moe-sched COMMAND --help' lists a command's options.\n", out);
 }
 
+/* A first signal ends the work in good order, and a later one ends the process. One that follows
+ * at once is the same request: timeout(1) signals both the process and its group. */
 static void interrupt(int signal_number)
 {
-    (void)signal_number;
-    moe_set_interrupted(true);
+    static time_t first;
+    if (!moe_interrupted()) {
+        first = time(NULL);
+        moe_set_interrupted(true);
+    } else if (time(NULL) - first > 1) {
+        signal(signal_number, SIG_DFL);
+        raise(signal_number);
+    }
 }
 
-/* A first signal ends the work in good order, and a second ends the process. A closed pipe and a
- * file size limit become write errors. */
+/* A closed pipe and a file size limit become write errors. */
 static void catch_signals(void)
 {
-    struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESETHAND};
+    struct sigaction action = {.sa_handler = interrupt};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     signal(SIGPIPE, SIG_IGN);

@@ -93,6 +93,17 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
     return true;
 }
 
+/* A model that is run without the scaling that it asks for gives wrong text, and no sign of it. */
+static bool check_unscaled(const struct moe_params *params, struct moe_error *error)
+{
+    const struct moe_gguf_value *type = moe_params_metadata(params, "rope.scaling.type");
+    double factor = moe_gguf_number(moe_params_metadata(params, "rope.scaling.factor"), 0);
+    if (!(factor > 0) || factor == 1 || (type && type->text && strcmp(type->text, "none") == 0))
+        return true;
+    return moe_fail(error, "%s: RoPE scaling (rope.scaling.factor is %g) is not supported",
+                    params->model->path, factor);
+}
+
 static bool bind(struct moe_model *model, const struct moe_model_options *options,
                  struct moe_error *error)
 {
@@ -110,7 +121,7 @@ static bool bind(struct moe_model *model, const struct moe_model_options *option
     return moe_model_graph(&model->graph, options->graph, file, &model->arena, error) &&
            moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
            moe_network_make(&model->network, &model->blueprint, file, &model->arena, error) &&
-           describe(model, &params, error);
+           check_unscaled(&params, error) && describe(model, &params, error);
 }
 
 struct moe_model *moe_model_open(const struct moe_model_options *options, struct moe_error *error)

@@ -54,6 +54,18 @@ static struct moe_span turn_part(const struct moe_graph *graph, enum moe_role ro
                  : (struct moe_span){turn, slot - turn, true};
 }
 
+/* The template is not run, but one that lacks the first mark of the graph's turn is another. */
+static void warn_of_other_template(const struct moe_model *model)
+{
+    const char *own = moe_gguf_text(model->file, "tokenizer.chat_template");
+    struct moe_span mark = turn_part(&model->graph, MOE_ROLE_USER, false);
+    size_t length = strcspn(mark.text, ">]") + 1;
+    if (own && length <= mark.length && !memmem(own, strlen(own), mark.text, length))
+        moe_warn(
+            "the chat template of %s has no '%.*s', so the graph's chat format may not suit it",
+            model->file->path, (int)length, mark.text);
+}
+
 bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
                      struct moe_tokens *tokens, struct moe_error *error)
 {
@@ -64,6 +76,8 @@ bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages
     struct moe_span *spans = vocab ? moe_calloc(3 * count + 1, sizeof *spans, error) : NULL;
     if (!spans)
         return false;
+    if (tokens->count == 0)
+        warn_of_other_template(model);
     for (size_t i = 0; i < count; i++) {
         spans[3 * i] = turn_part(graph, messages[i].role, false);
         spans[3 * i + 1] = (struct moe_span){messages[i].text, messages[i].length};

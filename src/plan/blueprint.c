@@ -1,7 +1,6 @@
 #include "plan/blueprint.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "base/names.h"
 
@@ -166,8 +165,7 @@ static bool read_count(const struct moe_params *params, const struct moe_yaml *n
                        struct moe_option option, int *count, struct moe_error *error)
 {
     double value = NAN;
-    if (node && !(option.fallback && strcasecmp(node->text, option.fallback) == 0) &&
-        !moe_params_value(params, node, &option, &value, error))
+    if (node && !moe_params_value(params, node, &option, &value, error))
         return false;
     if (!isnan(value))
         *count = (int)value;

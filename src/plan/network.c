@@ -120,6 +120,22 @@ static bool add_section(struct binding *work, enum moe_section section, int laye
     return true;
 }
 
+/* A stage with no ports reads the tokens, and its first weight has a row for each. */
+static bool check_logits(const struct moe_network *network, struct moe_error *error)
+{
+    const struct moe_node *last = &network->nodes[network->count - 1];
+    for (const struct moe_node *node = network->nodes; node < last; node++) {
+        const struct moe_tensor *table = &node->stage.weights[0].matrix;
+        if (!node->source->op->ports[0].key && table->rows != last->stage.out.width)
+            return moe_fail_at(error, last->source->name,
+                               "'%s' must give a logit for each of the %d rows of '%s' in %s, but "
+                               "is %d wide",
+                               last->source->name->text, table->rows, table->name,
+                               network->model->path, last->stage.out.width);
+    }
+    return true;
+}
+
 static void mark_all_rows(struct moe_network *network)
 {
     for (int at = network->count - 1; at >= 0; at--) {
@@ -168,7 +184,7 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
     for (int layer = 0; layer < blueprint->layers; layer++)
         if (!add_section(&work, MOE_LAYER, layer))
             return false;
-    if (!add_section(&work, MOE_OUTPUT, -1))
+    if (!add_section(&work, MOE_OUTPUT, -1) || !check_logits(network, error))
         return false;
     mark_all_rows(network);
     warn_of_unused(&work);

@@ -137,6 +137,11 @@ static void explain(const struct moe_option *option, const struct source *source
         moe_error_append(error, ", not %g", source->number);
 }
 
+static bool is_auto(const char *text)
+{
+    return text && strcasecmp(text, "auto") == 0;
+}
+
 bool moe_params_value(const struct moe_params *params, const struct moe_yaml *node,
                       const struct moe_option *option, double *value, struct moe_error *error)
 {
@@ -144,8 +149,9 @@ bool moe_params_value(const struct moe_params *params, const struct moe_yaml *no
     if (node && !(moe_yaml_expect(node, MOE_YAML_SCALAR, option->key, error) &&
                   follow(params, node, &source, error)))
         return false;
-    *value = source.unknown ? NAN : convert(option, &source);
-    if (source.unknown || !isnan(*value))
+    bool open = source.unknown || (is_auto(option->fallback) && is_auto(source.text));
+    *value = open ? NAN : convert(option, &source);
+    if (open || !isnan(*value))
         return true;
     explain(option, &source, error);
     if (source.setting)

@@ -31,6 +31,8 @@ bool moe_tokens_add(struct moe_tokens *tokens, int32_t id, struct moe_error *err
 static bool encode_word(void *user, const char *word, size_t length)
 {
     struct encoding *work = user;
+    if (moe_interrupted())
+        return moe_fail(work->error, "interrupted");
     return moe_bpe_encode(&work->bpe, work->vocab, (struct moe_span){word, length}, work->tokens,
                           work->error);
 }

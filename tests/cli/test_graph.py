@@ -157,6 +157,7 @@ MISTAKES = [
     ("architecture: qwen2moe", "architecture: ^llama", "is 'qwen2moe'"),
     ("splitter: qwen2", "splitter: ^words", "gpt-2, qwen2"),
     ("in: router}", "in: ^*nowhere}", "anchor"),
+    ("logits: {op: linear, in: norm, ", "^logits: {op: combine, in: norm} #", "must give a logit"),
     ("  logits:", "  ^extra: {op: combine, in: x}\n  logits:", "either could be the logits"),
 ]
 
@@ -169,6 +170,14 @@ def test_a_mistake_is_placed_and_explained(old, new, cause, save):
     lines = before.split("\n")
     assert f"{path}:{len(lines)}:{len(lines[-1]) + 1}: " in message
     assert cause in message
+
+
+def test_a_parameter_may_be_auto(save):
+    graph = yaml.safe_load(changed("batch_size: auto", "batch_size: $chunk"))
+    graph["params"]["chunk"] = "auto"
+    info = ("info", "-g", save(graph))
+    assert "batch size       512" in succeed(*info).stdout
+    assert "batch size       9" in succeed(*info, "--set", "chunk=9").stdout
 
 
 def test_a_cycle_is_spelt_out_without_a_model(save):

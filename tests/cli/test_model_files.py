@@ -138,6 +138,7 @@ BAD_METADATA = {
     "tokenizer 'bert'": ("tokenizer.ggml.model", gguf.STRING, "bert"),
     "tokenizer.ggml.tokens": ("tokenizer.ggml.tokens", gguf.U32, 3),
     "token types": ("tokenizer.ggml.token_type", gguf.ARRAY, (gguf.I32, [1])),
+    "RoPE scaling": ("qwen2moe.rope.scaling.factor", gguf.F32, 4),
     "shards": ("split.count", gguf.U16, 3),
 }
 
@@ -158,6 +159,13 @@ def test_a_missing_splitter_takes_the_graphs(tmp_path):
         "using the qwen2 splitter"
         in succeed("run", "-m", path, "-g", GRAPH, "-p", "a", "-n", 1).stderr
     )
+
+
+def test_another_chat_template_gets_a_warning(tmp_path):
+    model = Gguf.read(TINY)
+    model.metadata["tokenizer.chat_template"] = (gguf.STRING, "[INST]{{ text }}[/INST]")
+    for path, warned in ((TINY, False), (model.write(tmp_path / "m.gguf"), True)):
+        assert ("may not suit" in succeed("run", "-m", path, "-p", "a", "-n", 1).stderr) == warned
 
 
 def test_random_damage_never_crashes(tmp_path):

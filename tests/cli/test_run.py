@@ -9,9 +9,9 @@ import subprocess
 import pytest
 from program import DEMO, PROGRAM, TINY, listed, refuse, run_json, succeed
 
-COMMON_WORDS = """a all and any as at be been but by could do for from had have he her him his i if in is it me
-    mr mrs my no not of on said she so such that the their they this to very was were what which
-    will with would you"""
+COMMON_WORDS = """a all and any as at be been but by could do for from had have he her him his i
+    if in is it me mr mrs my no not of on said she so such that the their they this to very was
+    were what which will with would you"""
 ENDLESS = (PROGRAM, "run", "-c", "100000", "-n", "99000", "--ignore-eos")
 
 
@@ -127,6 +127,21 @@ def test_runs_that_start_together(tmp_path):
     assert [run.returncode for run in runs] == [0, 0, 0]
 
 
+@pytest.mark.parametrize("limit", [0, 512])
+def test_a_full_disk_spoils_no_later_run(limit, tmp_path):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+
+    run, env = ("run", "-n", 3, "--sched", "dmdas"), {"STARPU_PERF_MODEL_DIR": str(tmp_path)}
+    assert "TMPDIR" in refuse(*run, env=env, preexec_fn=fill_disk)
+    succeed(*run, env=env)
+    assert list(tmp_path.glob("codelets/*/moe_attention*"))
+    measured = {path: path.stat().st_mtime_ns for path in tmp_path.glob("bus/*")}
+    succeed(*run, env=env)
+    assert measured
+    assert measured == {path: path.stat().st_mtime_ns for path in tmp_path.glob("bus/*")}
+
+
 def test_ctrl_c_leaves_an_older_file_alone(tmp_path):
     path = tmp_path / "l.npy"
     path.write_text("older")
@@ -135,6 +150,7 @@ def test_ctrl_c_leaves_an_older_file_alone(tmp_path):
     ) as run:
         assert run.stdout.read(1)
         run.send_signal(signal.SIGINT)
+        run.send_signal(signal.SIGTERM)
         assert run.communicate()[1].endswith(b"moe-sched: interrupted\n")
     assert run.returncode == 1
     assert [file.read_text() for file in tmp_path.iterdir()] == ["older"]
@@ -150,7 +166,7 @@ def test_a_closed_pipe_ends_the_run():
 
 def test_a_failed_write_leaves_an_older_file_alone(tmp_path):
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (40000, 40000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400000, 400000))
 
     path = tmp_path / "l.npy"
     path.write_text("older")

@@ -1,0 +1,17 @@
+/* The folder of StarPU's performance models and bus measurements.
+ *
+ * StarPU writes these files in place and aborts on one that is cut short, so a full disk, or two
+ * runs at once, would break every later run. It therefore works in a private copy, and what it has
+ * changed goes back a whole file at a time. */
+#ifndef MOE_RUNTIME_CALIBRATION_H
+#define MOE_RUNTIME_CALIBRATION_H
+
+#include "base/error.h"
+
+/* Makes the private copy, and points StarPU at it. */
+bool moe_calibration_open(struct moe_error *error);
+
+/* Saves what it can, and removes the copy. To be called once StarPU has stopped. */
+void moe_calibration_close(void);
+
+#endif
