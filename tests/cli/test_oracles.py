@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gguf_file import Gguf
-from program import DEMO, ROOT, TINY, assert_agrees, logits, run_json, succeed, tokenize
+from program import DEMO, ROOT, TINY, assert_agrees, logits, row_errors, run_json, succeed, tokenize
 
 PROSE = " ".join((ROOT / "LICENSE").read_text().split())[:600]
 
@@ -32,37 +32,50 @@ def llama(tool, *arguments):
 
 
 def model_named(name):
-    return TINY if name == "tiny" else folder("MOE_TEST_REAL") / "model.gguf"
+    return {"tiny": TINY, "demo": DEMO}.get(name) or folder("MOE_TEST_REAL") / "model.gguf"
 
 
-@pytest.mark.parametrize(
-    ("weights", "limit"), [("F32", 0.003), ("F16", 0.003), ("BF16", 0.02), ("Q8_0", 0.02)]
-)
-@pytest.mark.parametrize("name", ["tiny", "real"])
-def test_logits_agree_with_llama_cpp(name, weights, limit, tmp_path):
-    model = tmp_path / "m.gguf"
-    llama("quantize", model_named(name), model, weights)
-    prose = PROSE
+def quantized(source, weights, path):
+    llama("quantize", "--allow-requantize", source, path, weights)
+    return path
+
+
+def llama_logits(model, tmp_path):
+    """Returns ids and their logits. Small batches keep llama.cpp on its own kernels, not BLAS."""
+    prose, path = PROSE, tmp_path / "results.gguf"
     while len(tokenize(model, prose)) % 4:  # llama-results aborts on any other count
         prose = prose[:-1]
     llama(
-        "results",
-        "-m",
-        model,
-        "-p",
-        prose,
-        "-c",
-        1024,
-        "-fa",
-        "off",
-        "--output",
-        tmp_path / "r.gguf",
+        "results", "-m", model, "-p", prose, "-c", 1024, "-ub", 16, "-fa", "off", "--output", path
     )
-    results = Gguf.read(tmp_path / "r.gguf").tensors
+    results = Gguf.read(path).tensors
     ids = list(results["tokens"])
     assert tokenize(model, prose) == ids
-    assert_agrees(logits(model, ids=ids), results["logits"].reshape(len(ids), -1), limit)
+    return ids, results["logits"].reshape(len(ids), -1)
+
+
+LIMITS = {"F32": 0.003, "F16": 0.003, "BF16": 0.02, "Q8_0": 0.02}
+CASES = [("tiny", weights) for weights in LIMITS] + [("demo", "Q8_0")]
+CASES += [("real", weights) for weights in ("F32", "F16", "BF16")]
+
+
+@pytest.mark.parametrize(("name", "weights"), CASES)
+def test_logits_agree_with_llama_cpp(name, weights, tmp_path):
+    model = quantized(model_named(name), weights, tmp_path / "m.gguf")
+    ids, theirs = llama_logits(model, tmp_path)
+    assert_agrees(logits(model, ids=ids), theirs, LIMITS[weights])
     model.unlink()
+
+
+def test_real_q8_0_weights_lose_no_more_than_in_llama_cpp(tmp_path):
+    """On this model int8 activations alone put either program over 0.02 from the exact result."""
+    model = quantized(model_named("real"), "Q8_0", tmp_path / "m.gguf")
+    ids, theirs = llama_logits(model, tmp_path)
+    exact = logits(quantized(model, "F32", tmp_path / "exact.gguf"), ids=ids)
+    ours = logits(model, ids=ids)
+    errors = [np.median(row_errors(*pair)) for pair in ((ours, exact), (theirs, exact))]
+    print(f"row error: {np.median(row_errors(ours, theirs)):.2g}; from the exact result: {errors}")
+    assert errors[0] <= 1.1 * errors[1]
 
 
 def test_perplexity_agrees_with_llama_cpp():
