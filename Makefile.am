@@ -1,5 +1,6 @@
-AM_CPPFLAGS = -D_GNU_SOURCE -DMOE_DATA_FOLDER='"$(pkgdatadir)"' \
-	-I$(srcdir) -I$(srcdir)/src -I$(srcdir)/include $(STARPU_CFLAGS) $(DEPS_CFLAGS)
+project_includes = -I$(srcdir) -I$(srcdir)/src -I$(srcdir)/include
+AM_CPPFLAGS = -D_GNU_SOURCE -DMOE_DATA_FOLDER='"$(pkgdatadir)"' $(project_includes) \
+	$(STARPU_CFLAGS) $(DEPS_CFLAGS)
 
 # WERROR=-Werror, in the environment or on the command line, makes warnings errors.
 #
@@ -8,14 +9,16 @@ AM_CPPFLAGS = -D_GNU_SOURCE -DMOE_DATA_FOLDER='"$(pkgdatadir)"' \
 AM_CFLAGS = -std=gnu11 -ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wformat=2 -Wno-missing-field-initializers $(WERROR)
 AM_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR)
-moe_sched_LDADD = $(noinst_LIBRARIES) $(STARPU_LIBS) $(DEPS_LIBS)
+moe_sched_LDADD = $(noinst_LIBRARIES) $(STARPU_LIBS) $(CUDA_LIBS) $(DEPS_LIBS)
 
 ARFLAGS = cr
 noinst_LIBRARIES = libmoe.a
 libmoe_a_SOURCES = \
 	include/moe_sched.h \
 	codelets/attention.c \
+	codelets/attention.h \
 	codelets/combine.c \
+	codelets/cuda/cuda.h \
 	codelets/embedding.c \
 	codelets/expert.h \
 	codelets/group.c \
@@ -32,6 +35,7 @@ libmoe_a_SOURCES = \
 	codelets/rmsnorm.c \
 	codelets/routed_experts.c \
 	codelets/router.c \
+	codelets/router.h \
 	codelets/shared_expert.c \
 	codelets/value.h \
 	src/base/arena.c \
@@ -55,6 +59,7 @@ libmoe_a_SOURCES = \
 	src/engine/model.h \
 	src/engine/session.c \
 	src/engine/session.h \
+	src/engine/settle.c \
 	src/engine/text.c \
 	src/model/gguf.c \
 	src/model/gguf.h \
@@ -68,6 +73,7 @@ libmoe_a_SOURCES = \
 	src/plan/params.h \
 	src/plan/plan.c \
 	src/plan/plan.h \
+	src/plan/runs.c \
 	src/plan/stage_keys.c \
 	src/profile/tally.c \
 	src/profile/tally.h \
@@ -75,6 +81,9 @@ libmoe_a_SOURCES = \
 	src/runtime/calibration.h \
 	src/runtime/crew.c \
 	src/runtime/crew.h \
+	src/runtime/data.c \
+	src/runtime/dispatch.c \
+	src/runtime/gpu.h \
 	src/runtime/internal.h \
 	src/runtime/lane.c \
 	src/runtime/machine.c \
@@ -142,7 +151,8 @@ EXTRA_DIST = LICENSE README.md bootstrap demo/README.md demo/train.py doc pyproj
 all-local: data
 data:
 	$(AM_V_GEN)$(LN_S) -fn '$(abs_srcdir)' $@
-CLEANFILES = data
+EXTRA_PROGRAMS =
+CLEANFILES = data $(EXTRA_PROGRAMS)
 
 if OWN_STARPU
 install-exec-local:
@@ -153,4 +163,17 @@ uninstall-local:
 	rm -f '$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu-1.4.so.*
 endif
 
+include codelets/cuda/local.mk
+include tests/emu/local.mk
 include tests/local.mk
+
+# A folder to take to a GPU node that has no network and no packages.
+.PHONY: bundle
+if CUDA
+EXTRA_PROGRAMS += bench/gpu_limits
+bundle: moe-sched$(EXEEXT) bench/gpu_limits$(EXEEXT) $(gpu_tests)
+	$(AM_V_at)$(srcdir)/tools/bundle/make-bundle.sh '$(abs_builddir)/bundle' $^
+else
+bundle:
+	@echo 'a bundle is for testing a GPU, and this build has no CUDA' >&2; exit 1
+endif

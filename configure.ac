@@ -3,12 +3,13 @@ AC_INIT([moe-sched], [0.1.0])
 AC_CONFIG_SRCDIR([include/moe_sched.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_REQUIRE_AUX_FILE([tap-driver.sh])
-AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 dnl The ops' plain loops count on the vectorizer, which -O2 barely runs.
 : ${CFLAGS="-O3 -g"}
 AC_PROG_CC
+AC_PROG_CXX
 AM_PROG_AR
 AC_PROG_RANLIB
 AC_PROG_AWK
@@ -29,6 +30,38 @@ PKG_CHECK_MODULES([STARPU], [starpu-1.4], [],
 PKG_CHECK_VAR([STARPU_LIBDIR], [starpu-1.4], [libdir])
 dnl starpu.h pulls in CUDA's headers, which are not free of warnings.
 STARPU_CFLAGS=$(echo " $STARPU_CFLAGS" | sed 's/ -I/ -isystem /g')
+
+AC_ARG_WITH([cuda], [AS_HELP_STRING([--without-cuda], [leave out the GPU code, even if nvcc exists])])
+AC_ARG_VAR([NVCC], [the CUDA compiler, of CUDA 12 or later])
+AC_ARG_VAR([NVCCFLAGS], [its flags])
+AC_ARG_VAR([CUDA_ARCHS], [compute capabilities to compile for; the default is 80 89 90 120])
+have_cuda=0
+AS_IF([test "$with_cuda" != no], [
+    AC_PATH_PROG([NVCC], [nvcc])
+    AC_MSG_CHECKING([for CUDA 12 or later, with a StarPU that was built for it])
+    AS_IF([test -n "$NVCC" && $CC $STARPU_CFLAGS -E - >/dev/null 2>&1 <<END
+#include <starpu.h>
+#if !defined STARPU_USE_CUDA || CUDART_VERSION < 12000
+#error
+#endif
+END
+          ], [have_cuda=1; AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no])])])
+AS_IF([test "$with_cuda:$have_cuda" = yes:0], [AC_MSG_ERROR([CUDA was asked for, but is not usable])])
+AS_IF([test $have_cuda = 1], [
+    dnl PTX of the oldest target serves every card that has no code of its own.
+    for arch in ${CUDA_ARCHS:-80 89 90 120}; do
+        "$NVCC" --list-gpu-code | grep -qx sm_$arch || continue
+        : ${NVCC_TARGETS:="-gencode arch=compute_$arch,code=compute_$arch"}
+        NVCC_TARGETS="$NVCC_TARGETS -gencode arch=compute_$arch,code=sm_$arch"
+    done
+    AS_IF([test -z "$NVCC_TARGETS"], [AC_MSG_ERROR([nvcc knows none of CUDA_ARCHS])])
+    cuda_libdir=$(dirname "$(readlink -f "$NVCC")")/../lib64
+    AS_IF([test -d "$cuda_libdir"], [CUDA_LIBS="-L$cuda_libdir -Wl,-rpath,$cuda_libdir"])
+    CUDA_LIBS="$CUDA_LIBS -lcudart"])
+AC_SUBST([NVCC_TARGETS])
+AC_SUBST([CUDA_LIBS])
+AC_DEFINE_UNQUOTED([MOE_WITH_CUDA], [$have_cuda], [1 if the ops' CUDA code is built])
+AM_CONDITIONAL([CUDA], [test $have_cuda = 1])
 
 PKG_CHECK_MODULES([DEPS], [hwloc >= 2 yaml-0.1 libpcre2-8 jansson >= 2.11])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])

@@ -1,21 +1,15 @@
 /* attention: out = residual + W_out attend(rope(W_q in), rope(W_k in), W_v in)
  *
  * Keys and values of all the batch's rows go to the cache; only the job's rows go further. */
-#include "codelets/kv_cache.h"
+#include "codelets/attention.h"
+#include "codelets/cuda/cuda.h"
 #include "codelets/matmul.h"
-
-enum { IN, RESIDUAL };
-enum { Q, K, V, OUT };
-enum { HEADS, KV_HEADS, ROPE_PAIRS, ROPE_BASE };
-enum { HALVES, ADJACENT };
-enum { MAX_HEADS = 1024 };
 
 static struct moe_kv_cache cache_of(const struct moe_stage *stage, int context)
 {
-    int heads = (int)stage->options[HEADS];
-    return (struct moe_kv_cache){.heads = heads,
+    return (struct moe_kv_cache){.heads = (int)stage->options[HEADS],
                                  .kv_heads = (int)stage->options[KV_HEADS],
-                                 .head_width = stage->weights[Q].matrix.rows / heads,
+                                 .head_width = moe_head_width(stage),
                                  .context = context};
 }
 
@@ -83,7 +77,6 @@ struct turn {
     float cosine, sine;
 };
 
-/* Pair i of each head turns by position * base^(-2i / head_width). */
 static void rotate(const struct work *work, const struct turn *turns, float *head, int heads)
 {
     int pairs = work->cache.head_width / 2;
@@ -123,9 +116,7 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     struct work work = {job, cache_of(&job->stage, job->limits->context)};
     work.cache.data = job->state;
     carve(&work, &(struct moe_carver){job->workspace}, &job->stage, all_rows);
-    double ratio = pow(job->stage.options[ROPE_BASE], -2.0 / work.cache.head_width);
-    for (int i = 0; i < work.cache.head_width / 2; i++)
-        work.frequencies[i] = i ? work.frequencies[i - 1] * ratio : 1;
+    moe_rope_frequencies(&job->stage, work.frequencies);
 
     moe_operand_fill(job, &work.in, job->in[IN], all_rows);
     struct moe_product projections[] = {
@@ -176,4 +167,5 @@ const struct moe_op moe_op_attention = {
     .state = state,
     .cost = cost,
     .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_attention),
 };

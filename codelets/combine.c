@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "codelets/op.h"
+#include "codelets/cuda/cuda.h"
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
@@ -58,4 +58,5 @@ const struct moe_op moe_op_combine = {
     .shape = shape,
     .cost = cost,
     .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_combine),
 };

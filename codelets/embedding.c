@@ -1,5 +1,5 @@
 /* embedding: out[row] = table[token of row] */
-#include "codelets/op.h"
+#include "codelets/cuda/cuda.h"
 
 enum { TABLE };
 
@@ -40,4 +40,5 @@ const struct moe_op moe_op_embedding = {
     .shape = shape,
     .cost = cost,
     .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_embedding),
 };

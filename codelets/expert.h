@@ -4,8 +4,10 @@
 
 #include "codelets/matmul.h"
 
-/* The order of an expert op's weights. */
-enum { MOE_GATE, MOE_UP, MOE_DOWN };
+/* The order of an expert op's weights, of which the scale is a shared expert's, and of the routed
+ * experts' ports. */
+enum { MOE_GATE, MOE_UP, MOE_DOWN, MOE_SCALE };
+enum { MOE_ROUTED_ROWS, MOE_ROUTED_GROUPS };
 
 static inline bool moe_expert_shape(struct moe_stage *stage, int experts, struct moe_error *error)
 {

@@ -1,8 +1,7 @@
-/* group: sorts the assignments by expert, so that each expert is read once for all its rows.
- * A counting sort, which keeps an expert's rows in order. */
+/* group: sorts the assignments by expert, so that each expert is read once for all its rows. */
 #include <string.h>
 
-#include "codelets/op.h"
+#include "codelets/cuda/cuda.h"
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
@@ -18,25 +17,48 @@ static double cost(const struct moe_stage *stage, int position)
     return stage->out.top_k;
 }
 
+/* A counting sort, which keeps an expert's rows in order. Each start begins as its group's end, and
+ * falls as the group is filled from the back. */
+static void sort(const struct moe_job *job, struct moe_groups groups)
+{
+    const struct moe_choice *routing = job->in[0];
+    int experts = job->stage.out.width, top_k = job->stage.out.top_k;
+    memset(groups.starts, 0, (experts + 1) * sizeof(int32_t));
+    for (int i = 0; i < job->rows * top_k; i++)
+        groups.starts[routing[i].index]++;
+    for (int expert = 0; expert < experts; expert++)
+        groups.starts[expert + 1] += groups.starts[expert];
+    for (int i = job->rows * top_k - 1; i >= 0; i--) {
+        int32_t place = --groups.starts[routing[i].index];
+        groups.rows[place] = i / top_k;
+        groups.experts[place] = routing[i].index;
+        groups.choices[i] = (struct moe_choice){place, routing[i].weight};
+    }
+}
+
+static void place_all(const struct moe_job *job, struct moe_groups groups)
+{
+    const struct moe_choice *routing = job->in[0];
+    int experts = job->stage.out.width, top_k = job->stage.out.top_k, rows = job->rows;
+    for (int expert = 0; expert <= experts; expert++)
+        groups.starts[expert] = expert * rows;
+    for (int place = 0; place < experts * rows; place++) {
+        groups.rows[place] = place % rows;
+        groups.experts[place] = place / rows;
+    }
+    for (int i = 0; i < rows * top_k; i++)
+        groups.choices[i] =
+            (struct moe_choice){routing[i].index * rows + i / top_k, routing[i].weight};
+}
+
 static bool cpu(const struct moe_job *job, struct moe_error *error)
 {
     (void)error;
-    const struct moe_choice *routing = job->in[0];
-    int experts = job->stage.out.width, top_k = job->stage.out.top_k;
-    int assignments = job->rows * top_k;
-
-    /* Each start begins as its group's end, and falls as the group is filled from the back. */
-    int32_t *starts = memset(job->out, 0, (experts + 1) * sizeof(int32_t));
-    for (int i = 0; i < assignments; i++)
-        starts[routing[i].index]++;
-    for (int expert = 0; expert < experts; expert++)
-        starts[expert + 1] += starts[expert];
-    struct moe_groups groups = moe_groups_view(job->out, experts);
-    for (int i = assignments - 1; i >= 0; i--) {
-        int32_t place = --starts[routing[i].index];
-        groups.rows[place] = i / top_k;
-        groups.choices[i] = (struct moe_choice){place, routing[i].weight};
-    }
+    struct moe_groups groups = moe_groups_view(job->out, job->stage.out, job->limits);
+    if (job->limits->routing == MOE_ROUTING_DENSE)
+        place_all(job, groups);
+    else
+        sort(job, groups);
     return true;
 }
 
@@ -48,4 +70,5 @@ const struct moe_op moe_op_group = {
     .shape = shape,
     .cost = cost,
     .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_group),
 };

@@ -1,4 +1,5 @@
 /* linear: out = weight in + bias */
+#include "codelets/cuda/cuda.h"
 #include "codelets/matmul.h"
 
 enum { WEIGHT };
@@ -44,4 +45,5 @@ const struct moe_op moe_op_linear = {
     .workspace = workspace,
     .cost = cost,
     .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_linear),
 };

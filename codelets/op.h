@@ -50,12 +50,6 @@ struct moe_stage {
     struct moe_shape out;
 };
 
-struct moe_limits {
-    int rows;    /* in a batch */
-    int outputs; /* rows of a batch that get logits */
-    int context, sequences;
-};
-
 /* Independent pieces of work, which may run in any order and on any worker. */
 struct moe_step {
     int tiles;
@@ -71,6 +65,15 @@ struct moe_crew {
     size_t cache_bytes; /* one core's L2 */
 };
 
+/* Under host routing, an op that reads groups runs in parts: an opening, then each expert in use,
+ * in any order or together, and then a closing. */
+enum moe_part_kind { MOE_WHOLE, MOE_OPENING, MOE_ONE_EXPERT, MOE_CLOSING };
+
+struct moe_part {
+    enum moe_part_kind kind;
+    int expert, places; /* for one expert */
+};
+
 /* One stage of one batch. */
 struct moe_job {
     struct moe_stage stage;
@@ -79,9 +82,13 @@ struct moe_job {
     int rows; /* results to compute: those of the batch's first rows */
     const void *in[MOE_MAX_INPUTS];
     void *out, *workspace, *state;
-    const struct moe_kernels *kernels;
+    struct moe_part part;
+    const struct moe_kernels *kernels; /* on the CPU */
     struct moe_crew *crew;
+    struct moe_cuda_context *cuda; /* on a GPU */
 };
+
+typedef size_t moe_size_fn(const struct moe_stage *stage, const struct moe_limits *limits);
 
 struct moe_op {
     const char *name, *summary;
@@ -93,18 +100,24 @@ struct moe_op {
     /* Checks that inputs, weights and options fit together, and sets the widths of `out`. */
     bool (*shape)(struct moe_stage *stage, struct moe_error *error);
     /* Bytes that a job uses while it runs. NULL for none. */
-    size_t (*workspace)(const struct moe_stage *stage, const struct moe_limits *limits);
+    moe_size_fn *workspace;
     /* Bytes that outlive a batch, and take in all of its rows. NULL for none. */
-    size_t (*state)(const struct moe_stage *stage, const struct moe_limits *limits);
+    moe_size_fn *state;
     /* Multiply-adds for one row, with `position` others before it. */
     double (*cost)(const struct moe_stage *stage, int position);
     bool (*cpu)(const struct moe_job *job, struct moe_error *error);
+    const struct moe_cuda_op *cuda; /* NULL in a build without CUDA */
 };
 
 /* The op table; it ends with NULL. */
 extern const struct moe_op *const moe_ops[];
 
 /* ---- For writing ops ---- */
+
+static inline bool moe_does(const struct moe_job *job, enum moe_part_kind kind)
+{
+    return job->part.kind == MOE_WHOLE || job->part.kind == kind;
+}
 
 static inline void moe_spread(const struct moe_job *job, struct moe_step step)
 {
@@ -115,7 +128,8 @@ static inline void moe_spread(const struct moe_job *job, struct moe_step step)
 static inline void moe_each_row(const struct moe_job *job, double nanoseconds,
                                 void (*run)(void *context, int row), void *context)
 {
-    moe_spread(job, (struct moe_step){job->rows, nanoseconds * job->rows, run, context});
+    struct moe_step step = {job->rows, nanoseconds * job->rows, run, context};
+    moe_spread(job, step);
 }
 
 /* Cuts arrays from a workspace. With no `base` it only measures, so one function does both. */

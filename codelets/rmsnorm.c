@@ -1,7 +1,7 @@
 /* rmsnorm: out = in / sqrt(mean(in^2) + eps) * weight */
 #include <math.h>
 
-#include "codelets/op.h"
+#include "codelets/cuda/cuda.h"
 
 enum { WEIGHT };
 enum { EPS };
@@ -65,4 +65,5 @@ const struct moe_op moe_op_rmsnorm = {
     .shape = shape,
     .cost = cost,
     .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_rmsnorm),
 };

@@ -3,74 +3,74 @@
  * All experts in use make one step, so the work spreads however unevenly the rows are routed. */
 #include <string.h>
 
+#include "codelets/cuda/cuda.h"
 #include "codelets/expert.h"
-
-enum { ROWS, GROUPS };
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
-    return moe_expert_shape(stage, stage->in[GROUPS].width, error);
+    return moe_expert_shape(stage, stage->in[MOE_ROUTED_GROUPS].width, error);
 }
 
 struct work {
     const struct moe_job *job;
     struct moe_groups groups;
     struct moe_operand in;
-    struct moe_operand hidden, results; /* a row for each assignment, in the groups' order */
-    struct moe_product *ups, *downs;    /* one for each expert in use */
+    struct moe_operand hidden, results; /* a row for each place */
+    struct moe_product *ups, *downs;    /* room for one for each expert */
 };
 
-static struct work carve(struct moe_carver *carver, const struct moe_stage *stage, size_t rows)
+static struct work carve(struct moe_carver *carver, const struct moe_stage *stage,
+                         const struct moe_limits *limits)
 {
-    size_t assignments = rows * stage->in[GROUPS].top_k, experts = stage->in[GROUPS].width;
+    struct moe_shape groups = stage->in[MOE_ROUTED_GROUPS];
+    size_t places = moe_places(groups, limits, limits->rows);
     struct work work = {.results.width = stage->out.width};
-    work.in = moe_carve_quants(carver, rows, &stage->weights[MOE_GATE], 2);
-    work.hidden = moe_carve_operand(carver, assignments, &stage->weights[MOE_DOWN]);
-    work.results.values = moe_carve(carver, assignments, stage->out.width * sizeof(float));
-    work.ups = moe_carve(carver, experts, sizeof(struct moe_product));
-    work.downs = moe_carve(carver, experts, sizeof(struct moe_product));
+    work.in = moe_carve_quants(carver, limits->rows, &stage->weights[MOE_GATE], 2);
+    work.hidden = moe_carve_operand(carver, places, &stage->weights[MOE_DOWN]);
+    work.results.values = moe_carve(carver, places, stage->out.width * sizeof(float));
+    work.ups = moe_carve(carver, groups.width, sizeof(struct moe_product));
+    work.downs = moe_carve(carver, groups.width, sizeof(struct moe_product));
     return work;
 }
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
 {
     struct moe_carver carver = {0};
-    carve(&carver, stage, limits->rows);
+    carve(&carver, stage, limits);
     return carver.used;
 }
 
 static double cost(const struct moe_stage *stage, int position)
 {
     (void)position;
-    return stage->in[GROUPS].top_k * moe_expert_cost(stage);
+    return stage->in[MOE_ROUTED_GROUPS].top_k * moe_expert_cost(stage);
 }
 
-/* Lists the products of the experts in use, and returns how many there are. */
-static int list_products(struct work *work)
+/* Runs those of experts `first` to `end` that have rows. */
+static void run_experts(const struct work *work, int first, int end)
 {
-    const struct moe_job *job = work->job;
-    const struct moe_weight *weights = job->stage.weights;
+    const struct moe_weight *weights = work->job->stage.weights;
+    struct moe_product *ups = work->ups + first, *downs = work->downs + first;
     int count = 0;
-    for (int expert = 0; expert < job->stage.in[GROUPS].width; expert++) {
+    for (int expert = first; expert < end; expert++) {
         int start = work->groups.starts[expert], rows = work->groups.starts[expert + 1] - start;
-        const int32_t *pick = work->groups.rows + start;
-        while (rows > 0 && pick[rows - 1] >= job->rows) /* another reader may need more rows */
-            rows--;
         if (rows == 0)
             continue;
+        const int32_t *pick = work->groups.rows + start;
         struct moe_operand hidden = moe_operand_from(work->hidden, start);
-        work->ups[count] = (struct moe_product){
-            &weights[MOE_UP], work->in, rows, hidden, expert, pick, &weights[MOE_GATE]};
-        work->downs[count++] = (struct moe_product){&weights[MOE_DOWN], hidden, rows,
-                                                    moe_operand_from(work->results, start), expert};
+        ups[count] = (struct moe_product){&weights[MOE_UP],  work->in, rows, hidden, expert, pick,
+                                          &weights[MOE_GATE]};
+        downs[count++] = (struct moe_product){&weights[MOE_DOWN], hidden, rows,
+                                              moe_operand_from(work->results, start), expert};
     }
-    return count;
+    moe_multiply(work->job, ups, count);
+    moe_multiply(work->job, downs, count);
 }
 
 static void accumulate(void *context, int row)
 {
     const struct work *work = context;
-    size_t width = work->results.width, top_k = work->job->stage.in[GROUPS].top_k;
+    size_t width = work->results.width, top_k = work->job->stage.in[MOE_ROUTED_GROUPS].top_k;
     float *out = memset((float *)work->job->out + row * width, 0, width * sizeof(float));
     for (size_t rank = 0; rank < top_k; rank++) {
         struct moe_choice choice = work->groups.choices[row * top_k + rank];
@@ -83,15 +83,19 @@ static void accumulate(void *context, int row)
 static bool cpu(const struct moe_job *job, struct moe_error *error)
 {
     (void)error;
-    struct moe_shape groups = job->stage.in[GROUPS];
-    struct work work = carve(&(struct moe_carver){job->workspace}, &job->stage, job->limits->rows);
+    struct moe_shape groups = job->stage.in[MOE_ROUTED_GROUPS];
+    struct work work = carve(&(struct moe_carver){job->workspace}, &job->stage, job->limits);
     work.job = job;
-    work.groups = moe_groups_view(job->in[GROUPS], groups.width);
-    moe_operand_fill(job, &work.in, job->in[ROWS], job->rows);
-    int count = list_products(&work);
-    moe_multiply(job, work.ups, count);
-    moe_multiply(job, work.downs, count);
-    moe_each_row(job, 0.25 * groups.top_k * job->stage.out.width, accumulate, &work);
+    work.groups = moe_groups_view(job->in[MOE_ROUTED_GROUPS], groups, job->limits);
+    work.in.values = (float *)job->in[MOE_ROUTED_ROWS];
+    if (moe_does(job, MOE_OPENING))
+        moe_operand_fill(job, &work.in, work.in.values, job->rows);
+    if (job->part.kind == MOE_WHOLE)
+        run_experts(&work, 0, groups.width);
+    if (job->part.kind == MOE_ONE_EXPERT)
+        run_experts(&work, job->part.expert, job->part.expert + 1);
+    if (moe_does(job, MOE_CLOSING))
+        moe_each_row(job, 0.25 * groups.top_k * job->stage.out.width, accumulate, &work);
     return true;
 }
 
@@ -101,8 +105,8 @@ const struct moe_op moe_op_routed_experts = {
     .result = MOE_ACTIVATIONS,
     .ports =
         {
-            [ROWS] = {"in", "first, the rows", MOE_ACTIVATIONS},
-            [GROUPS] = {"in", "second, their assignments", MOE_GROUPS},
+            [MOE_ROUTED_ROWS] = {"in", "first, the rows", MOE_ACTIVATIONS},
+            [MOE_ROUTED_GROUPS] = {"in", "second, their assignments", MOE_GROUPS},
         },
     .weights =
         {
@@ -114,4 +118,5 @@ const struct moe_op moe_op_routed_experts = {
     .workspace = workspace,
     .cost = cost,
     .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_routed_experts),
 };

@@ -1,10 +1,9 @@
 /* router: each row's top_k experts, weighted by softmax(weight in). Ties go to the lowest index. */
 #include <stdatomic.h>
 
+#include "codelets/cuda/cuda.h"
 #include "codelets/matmul.h"
-
-enum { WEIGHT };
-enum { TOP_K, NORMALIZE };
+#include "codelets/router.h"
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
@@ -59,10 +58,7 @@ static void choose(void *context, int row)
     }
     float largest = 0, sum = 0;
     for (int rank = 0; rank < top_k; rank++) {
-        int best = 0;
-        for (int expert = 1; expert < experts; expert++)
-            if (logits[expert] > logits[best])
-                best = expert;
+        int best = moe_index_of_largest(logits, experts);
         if (rank == 0)
             largest = logits[best];
         choices[rank] = (struct moe_choice){best, expf(logits[best] - largest)};
@@ -103,4 +99,5 @@ const struct moe_op moe_op_router = {
     .workspace = workspace,
     .cost = cost,
     .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_router),
 };

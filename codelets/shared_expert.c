@@ -1,13 +1,12 @@
 /* shared_expert: out = sigmoid(scale . in) * expert(in), for every row */
+#include "codelets/cuda/cuda.h"
 #include "codelets/expert.h"
-
-enum { SCALE = MOE_DOWN + 1 };
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
     return moe_expert_shape(stage, 1, error) &&
-           moe_expect_weight(&stage->weights[SCALE], (struct moe_extent){stage->in[0].width, 1, 1},
-                             error);
+           moe_expect_weight(&stage->weights[MOE_SCALE],
+                             (struct moe_extent){stage->in[0].width, 1, 1}, error);
 }
 
 struct work {
@@ -18,7 +17,7 @@ struct work {
 static struct work carve(struct moe_carver *carver, const struct moe_stage *stage, size_t rows)
 {
     const struct moe_weight *weights = stage->weights;
-    const struct moe_weight readers[] = {weights[MOE_GATE], weights[MOE_UP], weights[SCALE]};
+    const struct moe_weight readers[] = {weights[MOE_GATE], weights[MOE_UP], weights[MOE_SCALE]};
     struct work work;
     work.in = moe_carve_quants(carver, rows, readers, MOE_COUNT(readers));
     work.hidden = moe_carve_operand(carver, rows, &weights[MOE_DOWN]);
@@ -43,13 +42,13 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
 {
     (void)error;
     const struct moe_weight *weights = job->stage.weights;
-    bool scaled = weights[SCALE].matrix.format;
+    bool scaled = weights[MOE_SCALE].matrix.format;
     struct work work = carve(&(struct moe_carver){job->workspace}, &job->stage, job->rows);
     moe_operand_fill(job, &work.in, job->in[0], job->rows);
 
     struct moe_product first[] = {
         {&weights[MOE_UP], work.in, job->rows, work.hidden, .gate = &weights[MOE_GATE]},
-        {&weights[SCALE], work.in, job->rows, {work.scales}},
+        {&weights[MOE_SCALE], work.in, job->rows, {work.scales}},
     };
     moe_multiply(job, first, scaled ? 2 : 1);
     for (int row = 0; scaled && row < job->rows; row++)
@@ -74,11 +73,12 @@ const struct moe_op moe_op_shared_expert = {
             [MOE_GATE] = {"weights.gate", "the gate projection"},
             [MOE_UP] = {"weights.up", "the up projection"},
             [MOE_DOWN] = {"weights.down", "the down projection"},
-            [SCALE] = {"weights.scale", "a vector s: the result is times sigmoid(s . in)",
-                       .optional = true},
+            [MOE_SCALE] = {"weights.scale", "a vector s: the result is times sigmoid(s . in)",
+                           .optional = true},
         },
     .shape = shape,
     .workspace = workspace,
     .cost = cost,
     .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_shared_expert),
 };

@@ -4,6 +4,7 @@
 #define MOE_CODELETS_VALUE_H
 
 #include "base/arith.h"
+#include "moe_sched.h"
 
 enum { MOE_MAX_EXPERTS = 4096 };
 
@@ -15,6 +16,15 @@ struct moe_row {
 struct moe_batch {
     int32_t count, wanted;
     struct moe_row rows[];
+};
+
+/* What holds for all batches of a phase. */
+struct moe_limits {
+    int rows;    /* in a batch */
+    int outputs; /* rows of a batch that get logits */
+    int context, sequences;
+    enum moe_routing routing;
+    bool decode; /* then `rows` is 1 */
 };
 
 enum moe_kind {
@@ -31,33 +41,44 @@ struct moe_shape {
 };
 
 struct moe_choice {
-    int32_t index; /* in routing, the expert; in groups, the place in `rows` */
+    int32_t index; /* in routing, the expert; in groups, the place */
     float weight;
 };
 
-/* A view of the routing sorted by expert. The three arrays lie one after another. */
+/* A view of the routing sorted by expert. A *place* is one row for one expert. */
 struct moe_groups {
-    int32_t *starts;            /* [experts + 1]: expert e has rows[starts[e] .. starts[e + 1]) */
-    int32_t *rows;              /* [assignments], rising within an expert */
+    int32_t *starts;            /* [experts + 1]: expert e has places starts[e] to starts[e + 1] */
+    int32_t *rows, *experts;    /* of each place; rows rise within an expert */
     struct moe_choice *choices; /* [rows][top_k] */
 };
 
-/* Needs `starts` to have been written. */
-static inline struct moe_groups moe_groups_view(const void *value, int experts)
+/* Dense routing gives every row a place with every expert, and only some of those are chosen. */
+static inline size_t moe_places(struct moe_shape groups, const struct moe_limits *limits, int rows)
 {
-    int32_t *starts = (int32_t *)value, *rows = starts + experts + 1;
-    return (struct moe_groups){starts, rows, (struct moe_choice *)(rows + starts[experts])};
+    return (size_t)rows * (limits->routing == MOE_ROUTING_DENSE ? groups.width : groups.top_k);
 }
 
-static inline size_t moe_value_bytes(struct moe_shape shape, int rows)
+/* The arrays lie one after another, each with room for a whole batch. */
+static inline struct moe_groups moe_groups_view(const void *value, struct moe_shape shape,
+                                                const struct moe_limits *limits)
 {
-    size_t assignments = (size_t)rows * shape.top_k;
+    size_t places = moe_places(shape, limits, limits->rows);
+    int32_t *starts = (int32_t *)value, *rows = starts + shape.width + 1;
+    struct moe_groups groups = {starts, rows, rows + places,
+                                (struct moe_choice *)(rows + 2 * places)};
+    return groups;
+}
+
+static inline size_t moe_value_bytes(struct moe_shape shape, const struct moe_limits *limits,
+                                     int rows)
+{
+    size_t choices = shape.top_k * sizeof(struct moe_choice);
     if (shape.kind == MOE_ACTIVATIONS)
         return (size_t)rows * shape.width * sizeof(float);
     if (shape.kind == MOE_ROUTING)
-        return assignments * sizeof(struct moe_choice);
-    return (shape.width + 1 + assignments) * sizeof(int32_t) +
-           assignments * sizeof(struct moe_choice);
+        return rows * choices;
+    return (shape.width + 1 + 2 * moe_places(shape, limits, limits->rows)) * sizeof(int32_t) +
+           limits->rows * choices;
 }
 
 static inline const char *moe_kind_name(enum moe_kind kind)

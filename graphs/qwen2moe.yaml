@@ -48,7 +48,8 @@ output:
   logits: {op: linear, in: norm, weight: [output, token_embd]}
 
 schedule:
-  prefill: {batch_size: auto, pipeline_depth: auto}
+  prefill: {batch_size: auto, pipeline_depth: auto, routing: auto}
+  decode:  {routing: auto}
 
 text:
   splitter: qwen2

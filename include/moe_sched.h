@@ -117,22 +117,41 @@ struct moe_session;
 
 #define MOE_AUTO (-1)
 
+/* Auto is the first GPU if there is one and the run fits its memory, and otherwise the CPU. */
+enum moe_device { MOE_DEVICE_AUTO, MOE_DEVICE_CPU, MOE_DEVICE_CUDA };
+
+/* How rows reach their experts. Auto follows the graph, and is otherwise by the device. */
+enum moe_routing {
+    MOE_ROUTING_AUTO,
+    MOE_ROUTING_DEVICE, /* kernels read the groups where they were made */
+    MOE_ROUTING_HOST,   /* the host reads them, and submits a task for each expert in use */
+    MOE_ROUTING_DENSE,  /* every expert runs on every row, and the unchosen count for nothing */
+};
+
+/* "auto", "cuda", "host" and so on; NULL past the last value. */
+const char *moe_device_name(int device);
+const char *moe_routing_name(int routing);
+
 struct moe_session_options {
     int context;        /* positions in the KV cache; auto is the model's */
     int batch_size;     /* rows in a prefill chunk; auto follows the graph */
     int pipeline_depth; /* chunks in flight; 0 waits after every layer; auto follows the graph */
-    int workers;        /* auto is STARPU_NCPU, or one for each core that the process may use */
+    int workers;        /* on the CPU; auto is STARPU_NCPU, or as many cores as can be of use */
     const char *policy; /* a StarPU scheduler; NULL is STARPU_SCHED, or lws */
     bool overlap;       /* false runs the stages of a batch one after another */
     bool all_logits;    /* makes room for the logits of every position, not just the last */
+    enum moe_device device;
+    enum moe_routing prefill_routing, decode_routing;
+    bool fuse; /* on a GPU, each run of device-routed stages is one CUDA graph */
 };
 
 /* What a session uses, with every auto resolved. */
 struct moe_session_info {
     struct moe_session_options options;
     const char *kernels;
-    int stages;                       /* tasks in a batch, without helpers */
+    int stages;                       /* in a batch */
     size_t cache_bytes, buffer_bytes; /* the KV cache; activations and workspace */
+    size_t gpu_weight_bytes;          /* 0 on the CPU */
 };
 
 struct moe_session_options moe_session_defaults(void);
@@ -156,6 +175,9 @@ struct moe_request {
     size_t logit_count;       /* how many of the last tokens get logits; over 1 needs all_logits */
     moe_logits_fn *on_logits; /* called in order, on the calling thread; may be NULL */
     void *user;
+    /* If not NULL, gets the likeliest token to follow, the lowest id for a tie. It needs a
+     * `logit_count`. With no `on_logits`, the logits then never leave a GPU. */
+    int32_t *best;
 };
 
 /* Appends tokens to the sequence. After a failure the sequence is as it was before. */
@@ -205,6 +227,8 @@ struct moe_system_info {
     int cpu_quota; /* in cores, or 0 for none */
     int numa_nodes;
     size_t l2_bytes, available_bytes;
+    char gpu[160];         /* its name, or why there is none */
+    size_t gpu_free_bytes; /* 0 if there is none */
 };
 
 bool moe_system_info(struct moe_system_info *info, struct moe_error *error);

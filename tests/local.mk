@@ -10,19 +10,41 @@ c_tests = \
 
 python_tests = \
 	tests/cli/test_commands.py \
+	tests/cli/test_gpu.py \
 	tests/cli/test_graph.py \
 	tests/cli/test_invariance.py \
 	tests/cli/test_logits.py \
 	tests/cli/test_model_files.py \
 	tests/cli/test_oracles.py \
 	tests/cli/test_run.py \
-	tests/cli/test_text.py
+	tests/cli/test_text.py \
+	tests/emu/test_planted.py
 
 LDADD = $(moe_sched_LDADD) $(CMOCKA_LIBS)
 
 TESTS = $(python_tests)
+check_PROGRAMS =
+
+# The GPU's tests are linked twice: with CUDA, and with the emulated device.
+if CUDA
+gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_model
+c_tests += $(gpu_tests) tests/codelets/test_gpu_ops_emulated tests/engine/test_gpu_model_emulated \
+	tests/emu/test_counts
+check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_int8.ptx
+check_PROGRAMS += tests/emu/planted
+endif
+
+tests_codelets_test_gpu_ops_SOURCES = tests/codelets/test_gpu_ops.c tests/support/gpu_trial.c
+tests_codelets_test_gpu_ops_emulated_SOURCES = $(tests_codelets_test_gpu_ops_SOURCES)
+tests_codelets_test_gpu_ops_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_engine_test_gpu_model_emulated_SOURCES = tests/engine/test_gpu_model.c
+tests_engine_test_gpu_model_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_emu_test_counts_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_emu_planted_SOURCES =
+tests_emu_planted_LDADD = tests/emu/planted.emu.o $(emu_ldadd)
+
 if HAVE_CMOCKA
-check_PROGRAMS = $(c_tests)
+check_PROGRAMS += $(c_tests)
 TESTS += $(c_tests)
 else
 check-local:
@@ -34,7 +56,7 @@ LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver
 AM_TESTS_ENVIRONMENT = export MOE_SCHED='$(abs_builddir)/moe-sched' \
 	STARPU_PERF_MODEL_DIR='$(abs_builddir)/tests/starpu';
 
-EXTRA_DIST += $(python_tests) tests/conftest.py tests/fixtures tests/support
+EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtures tests/support
 
 clean-local:
-	rm -rf tests/starpu
+	rm -rf tests/starpu bundle

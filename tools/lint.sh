@@ -28,13 +28,26 @@ lint() {
 
 # shellcheck disable=SC2016 # make expands these
 flags=$(make -s -C build --eval 'flags: ; @echo $(STARPU_CFLAGS) $(DEPS_CFLAGS)' flags)
-flags="$flags -std=gnu11 -I. -Isrc -Iinclude -D_GNU_SOURCE -mavx2 -mfma -mf16c"
+flags="$flags -I. -Isrc -Iinclude -D_GNU_SOURCE -fno-caret-diagnostics"
 
-lint clang-format '*.c *.h' clang-format-14 --dry-run --Werror
+# Without CUDA's headers, the code that needs them cannot be parsed.
+cuda=$(grep -c -m 1 -e '-DMOE_WITH_CUDA=1' build/Makefile) || true
+c_files='*.c'
+[ "$cuda" = 1 ] || c_files="$c_files :!*gpu* :!*/fusion.c"
+
+lint clang-format '*.c *.h *.cc *.cu *.cuh' clang-format-14 --dry-run --Werror
 # shellcheck disable=SC2086 # the flags are words
-lint clang-tidy '*.c' -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE -- $flags \
-    -fno-caret-diagnostics -DPACKAGE_VERSION='""' -DMOE_DATA_FOLDER='""'
-lint shellcheck '*.sh bootstrap .ci/run' shellcheck
+lint clang-tidy "$c_files" -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE -- $flags -std=gnu11 \
+    -mavx2 -mfma -mf16c -DPACKAGE_VERSION='""' -DMOE_DATA_FOLDER='""' -DMOE_WITH_CUDA="$cuda"
+if [ "$cuda" = 1 ]; then
+    # The kernels are read as the emulated device compiles them.
+    # shellcheck disable=SC2086 # the flags are words
+    lint 'clang-tidy, C++' '*.cc *.cu' -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE -- \
+        -x c++ -std=c++20 -Wno-c++11-narrowing -Itests/emu/include $flags
+else
+    echo "SKIP: lint clang-tidy, C++: this build has no CUDA"
+fi
+lint shellcheck '*.sh bootstrap .ci/run tools/bundle/*' shellcheck
 lint ruff '*.py' $linters/bin/ruff check --quiet
 lint 'ruff format' '*.py' $linters/bin/ruff format --quiet --diff
 lint mypy 'tools/*.py demo/*.py' $linters/bin/mypy --no-error-summary

@@ -57,7 +57,8 @@ def op_schema(op: Schema) -> Schema:
 def graph_schema(ops: list[Schema]) -> Schema:
     stages = map_of({"$ref": "#/definitions/stage"})
     layer = {"repeat": typed("integer"), "prefix": TEXT, "stages": stages, "next": map_of(TEXT)}
-    prefill = record({"batch_size": typed("integer"), "pipeline_depth": typed("integer")})
+    decode = {"routing": key_schema({"type": "choice", "choices": "auto, device, host, dense"})}
+    prefill = {"batch_size": typed("integer"), "pipeline_depth": typed("integer"), **decode}
     roles = ("system", "user", "assistant")
     chat = record(dict.fromkeys(roles, {**TEXT, "pattern": "\\$text"}), *roles)
     sections = {
@@ -67,7 +68,7 @@ def graph_schema(ops: list[Schema]) -> Schema:
         "input": stages,
         "layer": record(layer, "repeat", "stages", "next"),
         "output": stages,
-        "schedule": record({"prefill": prefill}),
+        "schedule": record({"prefill": record(prefill), "decode": record(decode)}),
         "text": record({"splitter": TEXT, "stop": {"type": "array", "items": TEXT}, "chat": chat}),
     }
     stage = {

@@ -74,12 +74,16 @@ static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
 static bool read_schedule(struct moe_graph *graph, const struct moe_yaml *schedule,
                           struct moe_error *error)
 {
-    const struct moe_yaml *prefill = NULL;
-    const struct moe_yaml_field phases[] = {{"prefill", &prefill, MOE_YAML_MAP}};
+    const struct moe_yaml *prefill = NULL, *decode = NULL;
+    const struct moe_yaml_field phases[] = {{"prefill", &prefill, MOE_YAML_MAP},
+                                            {"decode", &decode, MOE_YAML_MAP}};
     const struct moe_yaml_field fields[] = {{"batch_size", &graph->batch_size},
-                                            {"pipeline_depth", &graph->pipeline_depth}};
+                                            {"pipeline_depth", &graph->pipeline_depth},
+                                            {"routing", &graph->prefill_routing}};
+    const struct moe_yaml_field routing = {"routing", &graph->decode_routing};
     return moe_yaml_fields(schedule, "schedule", phases, MOE_COUNT(phases), error) &&
-           moe_yaml_fields(prefill, "prefill", fields, MOE_COUNT(fields), error);
+           moe_yaml_fields(prefill, "prefill", fields, MOE_COUNT(fields), error) &&
+           moe_yaml_fields(decode, "decode", &routing, 1, error);
 }
 
 static bool read_text(struct moe_graph *graph, const struct moe_yaml *text, struct moe_error *error)

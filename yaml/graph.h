@@ -24,7 +24,7 @@ struct moe_graph {
     int param_count;
     const struct moe_yaml *stages[MOE_SECTION_COUNT]; /* maps from a name to a map */
     const struct moe_yaml *repeat, *prefix, *next;
-    const struct moe_yaml *batch_size, *pipeline_depth;
+    const struct moe_yaml *batch_size, *pipeline_depth, *prefill_routing, *decode_routing;
     const struct moe_yaml *splitter, *stop;
     const struct moe_yaml *chat[MOE_ROLE_COUNT]; /* each holds MOE_CHAT_TEXT; all or none */
 };

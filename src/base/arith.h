@@ -51,6 +51,16 @@ static inline bool moe_all_finite(const float *values, size_t count)
     return finite;
 }
 
+/* The lowest, for a tie. */
+static inline int moe_index_of_largest(const float *values, int count)
+{
+    int best = 0;
+    for (int i = 1; i < count; i++)
+        if (values[i] > values[best])
+            best = i;
+    return best;
+}
+
 static inline double moe_gigabytes(size_t bytes)
 {
     return (double)bytes / 1e9;

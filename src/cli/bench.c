@@ -52,15 +52,19 @@ static bool feed(struct bench *bench, int count, int step, struct moe_error *err
     for (int i = 0; i < count; i++)
         bench->tokens[i] =
             (int32_t)(nrand48(bench->random_state) % moe_model_info(bench->model)->vocabulary);
-    for (int at = 0; at < count; at += step)
-        if (!moe_evaluate(bench->session, &(struct moe_request){bench->tokens + at, step, 1},
-                          error))
+    for (int at = 0; at < count; at += step) {
+        int32_t best;
+        struct moe_request request = {bench->tokens + at, step, 1, .best = &best};
+        if (!moe_evaluate(bench->session, &request, error))
             return false;
+    }
     return true;
 }
 
 static bool prepare(struct bench *bench, struct moe_error *error)
 {
+    if (!cli_has_clock())
+        return cli_fail(error, "this build emulates its GPU, so it measures no speed");
     long longest = 0;
     for (int kind = 0; kind < 2; kind++)
         for (size_t i = 0; i < bench->lengths[kind].count; i++)
@@ -133,8 +137,10 @@ static bool measure(struct bench *bench, struct test test, struct moe_error *err
 static bool measure_all(struct bench *bench, struct moe_error *error)
 {
     const struct moe_session_info *info = moe_session_info(bench->session);
-    cli_note("%s kernels, %d workers, %s", info->kernels, info->options.workers,
-             info->options.policy);
+    const struct moe_session_options *options = &info->options;
+    cli_note("%s kernels%s, %d workers, %s; routing: prefill %s, decode %s", info->kernels,
+             options->fuse ? ", fused" : "", options->workers, options->policy,
+             moe_routing_name(options->prefill_routing), moe_routing_name(options->decode_routing));
     if (!bench->json)
         printf("%-16s %10s %9s %18s %14s\n", "test", "tokens/s", "deviation", "experts a batch",
                "busiest/even");

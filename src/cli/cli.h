@@ -36,6 +36,9 @@ json_t *cli_json_tokens(const struct moe_tokens *tokens);
 
 double cli_seconds(void);
 
+/* False in the build with an emulated GPU, whose timings would mean nothing. */
+bool cli_has_clock(void);
+
 /* ---- input.c ---- */
 
 struct cli_text {

@@ -20,6 +20,11 @@ double cli_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+__attribute__((weak)) bool cli_has_clock(void)
+{
+    return true;
+}
+
 void cli_error_set(struct moe_error *error, bool usage, const char *format, ...)
 {
     error->usage = usage;

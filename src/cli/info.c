@@ -22,6 +22,9 @@ static void print_system(const struct moe_system_info *system)
     printf("  NUMA nodes       %d\n", system->numa_nodes);
     printf("  L2 cache         %zu KiB\n", system->l2_bytes >> 10);
     print_size("memory", system->available_bytes, " available");
+    printf("  GPU              %s%s\n", system->gpu_free_bytes ? "" : "none: ", system->gpu);
+    if (system->gpu_free_bytes)
+        print_size("GPU memory", system->gpu_free_bytes, " free");
 }
 
 static void print_model(const struct moe_model_info *model)
@@ -42,14 +45,19 @@ static void print_session(const struct moe_session_info *session,
                           const struct moe_model_info *model)
 {
     const struct moe_session_options *options = &session->options;
+    bool on_gpu = options->device == MOE_DEVICE_CUDA;
     printf("run\n");
-    printf("  placement        %d stages a batch, all on the CPU\n", session->stages);
+    printf("  placement        %d stages a batch, all on the %s%s\n", session->stages,
+           on_gpu ? "GPU" : "CPU", options->fuse ? ", fused" : "");
+    printf("  routing          prefill %s, decode %s\n", moe_routing_name(options->prefill_routing),
+           moe_routing_name(options->decode_routing));
     printf("  workers          %d, under %s\n", options->workers, options->policy);
     printf("  batch size       %d\n", options->batch_size);
     printf("  pipeline depth   %d\n", options->pipeline_depth);
     printf("  overlap          %s\n", options->overlap ? "on" : "off");
     printf("  context          %d\n", options->context);
-    print_size("weights", model->file_bytes, ", mapped");
+    print_size("weights", on_gpu ? session->gpu_weight_bytes : model->file_bytes,
+               on_gpu ? "" : ", mapped");
     print_size("KV cache", session->cache_bytes, "");
     print_size("buffers", session->buffer_bytes, "");
 }

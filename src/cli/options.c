@@ -65,6 +65,8 @@ static bool store(const struct cli_option *option, bool takes_auto, const char *
             return cli_fail_usage(error, "--%s may be given %d times", option->name,
                                   CLI_MAX_REPEATS);
         option->texts->values[option->texts->count++] = text;
+    } else if (option->parse) {
+        return option->parse(text, option->target, error);
     } else if (option->seed) {
         char *end;
         *option->seed = strtoull(text, &end, 10);

@@ -11,7 +11,7 @@ struct cli_repeated {
     size_t count;
 };
 
-/* Exactly one of the pointers is set, and gives the option's type. */
+/* The pointer that is set gives the option's type. */
 struct cli_option {
     const char *name;
     char letter;
@@ -24,6 +24,9 @@ struct cli_option {
     uint64_t *seed;
     double *real;
     double least, most;
+    /* Anything else: `parse` reads the text into `target`. */
+    bool (*parse)(const char *text, void *target, struct moe_error *error);
+    void *target;
 };
 
 struct cli_parser {

@@ -122,6 +122,8 @@ static bool evaluate(struct run *run, const int32_t *tokens, size_t count, struc
                      struct moe_error *error)
 {
     struct moe_request request = {tokens, count, run->logits_path ? count : 1, take_logits, run};
+    if (run->sampling.temperature == 0 && !run->logits_path)
+        request = (struct moe_request){tokens, count, 1, .best = &run->next};
     run->last_index = count - 1;
     double start = cli_seconds();
     bool ok = moe_evaluate(run->session, &request, error);
@@ -177,6 +179,9 @@ static double rate(struct timing timing)
 
 static json_t *timing_json(struct timing timing)
 {
+    if (!cli_has_clock())
+        return json_pack("{sI sn sn}", "tokens", (json_int_t)timing.tokens, "seconds",
+                         "tokens_per_second");
     return json_pack("{sI sf sf}", "tokens", (json_int_t)timing.tokens, "seconds", timing.seconds,
                      "tokens_per_second", rate(timing));
 }
@@ -185,8 +190,9 @@ static bool report(const struct run *run, struct moe_error *error)
 {
     if (strcmp(run->finish_reason, "context") == 0)
         cli_note("moe-sched: stopped at the end of the context");
-    cli_note("prefill: %zu tokens, %.1f tokens/s; decode: %zu tokens, %.1f tokens/s",
-             run->prefill.tokens, rate(run->prefill), run->decode.tokens, rate(run->decode));
+    if (cli_has_clock())
+        cli_note("prefill: %zu tokens, %.1f tokens/s; decode: %zu tokens, %.1f tokens/s",
+                 run->prefill.tokens, rate(run->prefill), run->decode.tokens, rate(run->decode));
     return !run->json ||
            cli_print_json(json_pack("{so so ss% ss sI s{so so}}", "prompt_tokens",
                                     cli_json_tokens(&run->prompt_tokens), "tokens",

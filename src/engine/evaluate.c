@@ -38,17 +38,33 @@ static void submit(const struct evaluation *work, int index)
     moe_lane_submit(chunk.lane, batch);
 }
 
-static bool deliver(const struct evaluation *work, const float *logits, int index)
+static bool report_overflow(const struct evaluation *work, int index)
 {
     const struct moe_network *network = &work->session->model->network;
+    moe_error_set(work->error, false, "the logits of position %zu hold a NaN or an infinity",
+                  work->session->length + index);
+    moe_node_blame(&network->nodes[network->count - 1], work->error);
+    return moe_fail_in(work->error, "%s: the output layer", network->model->path);
+}
+
+static bool deliver_logits(const struct evaluation *work, struct chunk chunk)
+{
     const struct moe_request *request = work->request;
-    if (!moe_all_finite(logits, work->session->model->info.vocabulary)) {
-        moe_error_set(work->error, false, "the logits of position %zu hold a NaN or an infinity",
-                      work->session->length + index);
-        moe_node_blame(&network->nodes[network->count - 1], work->error);
-        return moe_fail_in(work->error, "%s: the output layer", network->model->path);
+    int vocabulary = work->session->model->info.vocabulary;
+    const float *logits = moe_lane_logits(chunk.lane);
+    for (int at = chunk.first_wanted; at < chunk.end; at++, logits += vocabulary) {
+        if (!moe_all_finite(logits, vocabulary))
+            return report_overflow(work, at);
+        if (!request->on_logits(logits, at, request->user, work->error))
+            return false;
     }
-    return !request->on_logits || request->on_logits(logits, index, request->user, work->error);
+    return true;
+}
+
+static bool deliver_best(const struct evaluation *work, struct chunk chunk)
+{
+    *work->request->best = moe_lane_best(chunk.lane);
+    return *work->request->best >= 0 || report_overflow(work, chunk.end - 1);
 }
 
 static bool collect(const struct evaluation *work, int index)
@@ -61,16 +77,12 @@ static bool collect(const struct evaluation *work, int index)
     if (count > 1)
         moe_progress("prefill", (double)chunk.end / count);
 
-    const float *logits = moe_lane_collect(chunk.lane, work->error);
-    if (!logits)
+    if (!moe_lane_collect(chunk.lane, work->error))
         return !moe_interrupted() &&
                moe_fail_in(work->error, "%s", work->session->model->info.path);
-    for (int at = chunk.first_wanted; at < chunk.end; at++) {
-        if (!deliver(work, logits, at))
-            return false;
-        logits += work->session->model->info.vocabulary;
-    }
-    return true;
+    if (work->request->on_logits && chunk.first_wanted < chunk.end && !deliver_logits(work, chunk))
+        return false;
+    return !work->request->best || chunk.end < count || deliver_best(work, chunk);
 }
 
 static bool check(const struct moe_session *session, const struct moe_request *request,
@@ -83,6 +95,8 @@ static bool check(const struct moe_session *session, const struct moe_request *r
     if (request->logit_count > request->count || (request->logit_count > 1 && !options->all_logits))
         return moe_fail_usage(error, "the session cannot give logits for %zu of %zu tokens",
                               request->logit_count, request->count);
+    if (request->best && request->logit_count == 0)
+        return moe_fail_usage(error, "the best token needs the last token's logits");
     int vocabulary = session->model->info.vocabulary;
     for (size_t i = 0; i < request->count; i++)
         if (request->tokens[i] < 0 || request->tokens[i] >= vocabulary)

@@ -23,4 +23,7 @@ struct moe_session {
     size_t length;           /* of the sequence */
 };
 
+/* Settles every auto of `info.options`, chooses the device, and makes the plans. */
+bool moe_session_settle(struct moe_session *session, struct moe_error *error);
+
 #endif

@@ -180,10 +180,15 @@ static bool read_counts(struct moe_blueprint *blueprint, const struct moe_params
     const struct moe_option batch = {"batch_size", .least = 1, .most = MOE_MAX_BATCH,
                                      .fallback = "auto"};
     const struct moe_option depth = {"pipeline_depth", .most = MOE_MAX_DEPTH, .fallback = "auto"};
+    const struct moe_option routing = {"routing", .type = MOE_CHOICE,
+                                       .choices = "auto, device, host, dense"};
     blueprint->batch_size = blueprint->pipeline_depth = MOE_AUTO;
     return read_count(params, graph->repeat, repeat, &blueprint->layers, error) &&
            read_count(params, graph->batch_size, batch, &blueprint->batch_size, error) &&
-           read_count(params, graph->pipeline_depth, depth, &blueprint->pipeline_depth, error);
+           read_count(params, graph->pipeline_depth, depth, &blueprint->pipeline_depth, error) &&
+           read_count(params, graph->prefill_routing, routing, &blueprint->prefill_routing,
+                      error) &&
+           read_count(params, graph->decode_routing, routing, &blueprint->decode_routing, error);
 }
 
 static bool read_stages(struct moe_blueprint *blueprint, const struct moe_params *params,

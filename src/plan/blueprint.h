@@ -33,6 +33,7 @@ struct moe_blueprint {
     int starts[MOE_SECTION_COUNT + 1];        /* of the sections, in both arrays */
     int layers;                               /* 0 if only a model can tell */
     int batch_size, pipeline_depth;           /* or MOE_AUTO */
+    int prefill_routing, decode_routing;      /* each an enum moe_routing */
 };
 
 bool moe_blueprint_make(struct moe_blueprint *blueprint, const struct moe_params *params,

@@ -9,7 +9,6 @@ enum { MAX_NODES = 100000, NAME_BYTES = 512 };
 struct binding {
     struct moe_network *network;
     int *latest; /* for each blueprint stage, the node that its name now means */
-    bool *used;  /* for each of the model's tensors */
     char prefix[NAME_BYTES / 2];
     struct moe_error *error;
 };
@@ -44,7 +43,7 @@ static int take_tensor(struct binding *work, const char *name, const char *suffi
         return -1;
     *tensor = *found;
     int index = (int)(found - work->network->model->tensors);
-    work->used[index] = true;
+    work->network->used[index] = true;
     return index;
 }
 
@@ -136,13 +135,30 @@ static bool check_logits(const struct moe_network *network, struct moe_error *er
     return true;
 }
 
+int moe_node_groups(const struct moe_node *node)
+{
+    for (int i = 0; i < MOE_MAX_INPUTS; i++)
+        if (node->stage.in[i].kind == MOE_GROUPS)
+            return node->edges[i];
+    return -1;
+}
+
+/* Groups cannot be read in part, so where one reader needs all their rows, the others take all too.
+ */
 static void mark_all_rows(struct moe_network *network)
 {
-    for (int at = network->count - 1; at >= 0; at--) {
-        const struct moe_node *node = &network->nodes[at];
-        for (int i = 0; i < MOE_MAX_INPUTS; i++)
-            if (node->edges[i] >= 0 && (node->all_rows || node->source->op->state))
-                network->nodes[node->edges[i]].all_rows = true;
+    for (bool again = true; again;) {
+        again = false;
+        for (int at = network->count - 1; at >= 0; at--) {
+            const struct moe_node *node = &network->nodes[at];
+            for (int i = 0; i < MOE_MAX_INPUTS; i++)
+                if (node->edges[i] >= 0 && (node->all_rows || node->source->op->state))
+                    network->nodes[node->edges[i]].all_rows = true;
+        }
+        for (struct moe_node *node = network->nodes; node < network->nodes + network->count; node++)
+            if (!node->all_rows && moe_node_groups(node) >= 0 &&
+                network->nodes[moe_node_groups(node)].all_rows)
+                again = node->all_rows = true;
     }
 }
 
@@ -153,7 +169,7 @@ static void warn_of_unused(const struct binding *work)
     char list[900] = "";
     for (size_t i = 0; i <= model->tensor_count; i++) {
         bool end = i == model->tensor_count;
-        if (!end && work->used[i])
+        if (!end && work->network->used[i])
             continue;
         if (*list && (end || strlen(list) + strlen(model->tensors[i].name) + 8 > sizeof list)) {
             moe_warn("the graph leaves these tensors unused: %s", list);
@@ -175,11 +191,10 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
         return moe_fail_at(error, blueprint->graph->repeat,
                            "%d layers make %d stages in all; the most is %d", blueprint->layers,
                            count, MAX_NODES);
-    *network =
-        (struct moe_network){blueprint, model, moe_new(arena, struct moe_node, count, error)};
-    struct binding work = {network, moe_new(arena, int, stages, error),
-                           moe_new(arena, bool, model->tensor_count, error), .error = error};
-    if (!network->nodes || !work.latest || !work.used || !add_section(&work, MOE_INPUT, -1))
+    *network = (struct moe_network){blueprint, model, moe_new(arena, struct moe_node, count, error),
+                                    .used = moe_new(arena, bool, model->tensor_count, error)};
+    struct binding work = {network, moe_new(arena, int, stages, error), .error = error};
+    if (!network->nodes || !network->used || !work.latest || !add_section(&work, MOE_INPUT, -1))
         return false;
     for (int layer = 0; layer < blueprint->layers; layer++)
         if (!add_section(&work, MOE_LAYER, layer))

@@ -19,12 +19,16 @@ struct moe_network {
     const struct moe_gguf *model;
     struct moe_node *nodes; /* in an order that can run; the last gives the logits */
     int count;
+    bool *used; /* for each of the model's tensors */
 };
 
 /* Warns of the model's tensors that the graph leaves unused. */
 bool moe_network_make(struct moe_network *network, const struct moe_blueprint *blueprint,
                       const struct moe_gguf *model, struct moe_arena *arena,
                       struct moe_error *error);
+
+/* The node whose groups this one reads, or -1. */
+int moe_node_groups(const struct moe_node *node);
 
 /* Says which node an error is about. Returns false. */
 bool moe_node_blame(const struct moe_node *node, struct moe_error *error);

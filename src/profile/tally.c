@@ -21,6 +21,14 @@ void moe_tally_add(struct moe_tally *tally, const int32_t *starts)
     tally->batches++;
 }
 
+void moe_tally_merge(struct moe_tally *tally, const unsigned long long *counts)
+{
+    for (int expert = 0; expert < tally->experts; expert++)
+        tally->tokens[expert] += (long)counts[expert];
+    tally->used += (long)counts[tally->experts];
+    tally->batches += (long)counts[tally->experts + 1];
+}
+
 struct moe_spread moe_tally_take(struct moe_tally *tallies, int count)
 {
     struct moe_spread spread = {0};

@@ -9,11 +9,14 @@
 #include "runtime/crew.h"
 #include "runtime/runtime.h"
 
-/* Memory that StarPU knows of. */
+/* A macro, so that a build without CUDA drops the calls that it guards at any optimization. */
+#define moe_on_gpu(runtime) (MOE_WITH_CUDA && (runtime)->setup.plan->schedule.gpu)
+
+/* Memory on the plan's device. It never moves, though StarPU may copy it to the host. */
 struct moe_data {
-    starpu_data_handle_t handle;
+    starpu_data_handle_t handle; /* NULL for a weight on a GPU, which needs no order and no copy */
     void *memory;
-    size_t mapped_bytes; /* 0 if the memory is not its own */
+    size_t mapped_bytes; /* 0 if the memory is not its own mapping */
     struct moe_data *next;
 };
 
@@ -21,21 +24,25 @@ struct moe_runtime {
     struct moe_runtime_setup setup;
     struct moe_arena arena;
     struct moe_data *data;      /* all of it, as a list */
+    struct moe_lane *lanes;     /* likewise */
     struct moe_data **tensors;  /* for each of the model's; NULL if unused */
     struct moe_data **states;   /* for each node; NULL if it has none */
     struct moe_tally *tallies;  /* for each node */
     struct moe_leader *leaders; /* for each worker */
+    struct moe_gpu *gpu;
     bool started, awake;
     atomic_bool failed;       /* later tasks then do nothing */
     struct moe_error failure; /* the first; complete once its task has ended */
 };
 
-/* The argument of a task. */
+/* The argument of a task, which owns it. */
 struct moe_call {
     struct moe_lane *lane;
+    const struct moe_run *run;
     int node;
     int rows;
-    uint32_t footprint; /* which runs are alike, for the performance model */
+    int position; /* of one of the batch's rows, for the performance model */
+    struct moe_part part;
 };
 
 struct moe_lane {
@@ -43,25 +50,53 @@ struct moe_lane {
     const struct moe_plan *plan;
     struct moe_data *batch;
     struct moe_data **buffers;
-    struct moe_data *chain; /* without overlap, every task writes it */
-    struct moe_call *calls; /* for each node */
+    struct moe_data *chain; /* without overlap, every stage's task writes it */
+    struct moe_job *opened; /* for each host-routed stage of the graph: its opening's job */
+    struct moe_gpu_lane *gpu;
+    int wanted; /* rows of the batch in hand */
     int tasks;
     atomic_int unfinished;
     sem_t done;
+    struct moe_lane *next;
 };
 
-/* Registers `memory`, or for NULL fresh zeros that take no RAM until they are touched. */
-struct moe_data *moe_data_add(struct moe_runtime *runtime, const void *memory, size_t bytes,
-                              struct moe_error *error);
+/* ---- runtime.c ---- */
 
 /* Keeps the first failure, and stops the tasks that have not begun. */
 void moe_runtime_fail(struct moe_runtime *runtime, const struct moe_error *error);
 
 void moe_runtime_wake(struct moe_runtime *runtime);
 
-/* Makes the codelets of all ops. To be called each time StarPU starts. */
+/* ---- data.c ---- */
+
+/* On the CPU it takes no RAM until it is touched. */
+struct moe_data *moe_data_add(struct moe_runtime *runtime, size_t bytes, bool zeroed,
+                              struct moe_error *error);
+
+/* Places the weights that the network uses, and makes its states. */
+bool moe_data_add_model(struct moe_runtime *runtime, struct moe_error *error);
+
+void moe_data_free_all(struct moe_runtime *runtime);
+
+/* ---- task.c ---- */
+
+/* Makes the codelets. To be called each time StarPU starts. */
 void moe_codelets_init(const char *kernels);
 
-struct starpu_task *moe_task_create(struct moe_call *call);
+/* The task of a stage, of a part of one, or of a fused run. NULL if memory has run out. */
+struct starpu_task *moe_task_create(struct moe_call call);
+
+/* Fails the runtime if the task is NULL or is refused. */
+bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task);
+
+/* A call's job, at the addresses in a task's `buffers`, or for NULL at the data's own. */
+struct moe_job moe_task_job(const struct moe_call *call, void *buffers[]);
+
+/* ---- dispatch.c ---- */
+
+enum { MOE_DISPATCH_TASKS = 3 };
+
+/* The tasks of a host-routed stage, in the order of submission. On failure all are NULL. */
+void moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISPATCH_TASKS]);
 
 #endif

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "runtime/internal.h"
+#include "runtime/gpu.h"
 
 static size_t batch_bytes(int rows)
 {
@@ -15,19 +15,33 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
     struct moe_lane *lane = moe_new(&runtime->arena, struct moe_lane, 1, error);
     if (!lane)
         return NULL;
-    *lane = (struct moe_lane){runtime, plan};
-    lane->calls = moe_new(&runtime->arena, struct moe_call, plan->network->count, error);
+    *lane = (struct moe_lane){runtime, plan, .next = runtime->lanes};
+    runtime->lanes = lane;
+    int stages = plan->network->blueprint->starts[MOE_SECTION_COUNT];
+    lane->opened = moe_new(&runtime->arena, struct moe_job, stages, error);
     lane->buffers = moe_new(&runtime->arena, struct moe_data *, plan->buffer_count, error);
-    lane->batch = moe_data_add(runtime, NULL, batch_bytes(plan->limits.rows), error);
-    if (!lane->calls || !lane->buffers || !lane->batch)
+    lane->batch = moe_data_add(runtime, batch_bytes(plan->limits.rows), false, error);
+    if (!lane->opened || !lane->buffers || !lane->batch)
         return NULL;
-    if (!runtime->setup.options->overlap && !(lane->chain = moe_data_add(runtime, NULL, 1, error)))
+    if (!plan->schedule.overlap && !(lane->chain = moe_data_add(runtime, 1, false, error)))
         return NULL;
     for (int i = 0; i < plan->buffer_count; i++)
         if (plan->buffer_bytes[i] &&
-            !(lane->buffers[i] = moe_data_add(runtime, NULL, plan->buffer_bytes[i], error)))
+            !(lane->buffers[i] = moe_data_add(runtime, plan->buffer_bytes[i], false, error)))
             return NULL;
-    return lane;
+    return !moe_on_gpu(runtime) || moe_gpu_lane_open(lane, error) ? lane : NULL;
+}
+
+/* Returns the host's copy, to be given back with `release`. */
+static void *acquire(const struct moe_data *data, enum starpu_data_access_mode mode)
+{
+    starpu_data_acquire_on_node(data->handle, STARPU_MAIN_RAM, mode);
+    return starpu_data_handle_to_pointer(data->handle, STARPU_MAIN_RAM);
+}
+
+static void release(const struct moe_data *data)
+{
+    starpu_data_release_on_node(data->handle, STARPU_MAIN_RAM);
 }
 
 static void count_down(void *argument)
@@ -37,54 +51,59 @@ static void count_down(void *argument)
         sem_post(&lane->done);
 }
 
-/* Runs count as alike when their rows and their cost agree within about 40% and 20%. */
-static uint32_t footprint_of(const struct moe_node *node, int rows, int position)
+static void submit_task(struct moe_lane *lane, struct starpu_task *task)
 {
-    double cost = node->source->op->cost(&node->stage, position);
-    return (uint32_t)(2 * log2(rows + 1)) << 16 | (uint32_t)(4 * log2(cost + 1));
-}
-
-static void submit_node(struct moe_lane *lane, int index, const struct moe_batch *batch)
-{
-    const struct moe_node *node = &lane->plan->network->nodes[index];
-    int rows = node->all_rows ? batch->count : batch->wanted;
-    if (rows == 0 && !node->source->op->state)
-        return;
-    lane->calls[index] =
-        (struct moe_call){lane, index, rows, footprint_of(node, rows, batch->rows[0].position)};
-    struct starpu_task *task = moe_task_create(&lane->calls[index]);
-    if (!task) {
-        moe_runtime_fail(lane->runtime, &(struct moe_error){.message = "out of memory"});
-        return;
+    if (task) {
+        task->callback_func = count_down;
+        task->callback_arg = lane;
     }
-    task->callback_func = count_down;
-    task->callback_arg = lane;
     lane->tasks++;
     lane->unfinished++;
-    if (starpu_task_submit(task) != 0) {
-        moe_runtime_fail(lane->runtime,
-                         &(struct moe_error){.message = "no worker can run a stage"});
-        starpu_task_destroy(task);
+    if (!moe_task_submit(lane->runtime, task))
         lane->unfinished--;
+}
+
+static void submit_run(struct moe_lane *lane, const struct moe_run *run,
+                       const struct moe_batch *batch)
+{
+    struct moe_call call = {lane, run, run->first, .position = batch->rows[0].position};
+    bool has_state = false;
+    for (int i = run->first; i < run->end; i++) {
+        const struct moe_node *node = &lane->plan->network->nodes[i];
+        call.rows = moe_max(call.rows, node->all_rows ? batch->count : batch->wanted);
+        has_state |= node->source->op->state != NULL;
     }
+    if (call.rows == 0 && !has_state)
+        return;
+    if (run->kind != MOE_HOST_ROUTED) {
+        submit_task(lane, moe_task_create(call));
+        return;
+    }
+    struct starpu_task *tasks[MOE_DISPATCH_TASKS];
+    moe_dispatch_create(call, tasks);
+    for (int i = 0; i < MOE_DISPATCH_TASKS; i++)
+        submit_task(lane, tasks[i]);
 }
 
 void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
 {
-    const struct moe_network *network = lane->plan->network;
-    bool wait_each_layer = lane->runtime->setup.options->pipeline_depth == 0;
+    const struct moe_plan *plan = lane->plan;
+    const struct moe_node *nodes = plan->network->nodes;
     moe_runtime_wake(lane->runtime);
-    starpu_data_acquire(lane->batch->handle, STARPU_W);
-    memcpy(lane->batch->memory, batch, batch_bytes(batch->count));
-    starpu_data_release(lane->batch->handle);
+    memcpy(acquire(lane->batch, STARPU_W), batch, batch_bytes(batch->count));
+    release(lane->batch);
+    if (moe_on_gpu(lane->runtime))
+        moe_gpu_clear_faults(lane);
 
     sem_init(&lane->done, 0, 0);
+    lane->wanted = batch->wanted;
     lane->tasks = 0;
     lane->unfinished = 1; /* held until all are submitted */
-    for (int i = 0; i < network->count; i++) {
-        if (wait_each_layer && i > 0 && network->nodes[i].layer != network->nodes[i - 1].layer)
+    for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
+        if (plan->schedule.wait_each_layer && run->first > 0 &&
+            nodes[run->first].layer != nodes[run->first - 1].layer)
             starpu_task_wait_for_all();
-        submit_node(lane, i, batch);
+        submit_run(lane, run, batch);
     }
     count_down(lane);
 }
@@ -102,17 +121,31 @@ double moe_lane_wait(struct moe_lane *lane)
     return (double)(lane->tasks - lane->unfinished) / (lane->tasks + 1);
 }
 
-const float *moe_lane_collect(struct moe_lane *lane, struct moe_error *error)
+bool moe_lane_collect(struct moe_lane *lane, struct moe_error *error)
 {
     struct moe_runtime *runtime = lane->runtime;
-    if (runtime->failed) {
-        starpu_task_wait_for_all(); /* the failure may be another lane's, and still being written */
-        *error = runtime->failure;
-        return NULL;
-    }
+    if (!runtime->failed)
+        return !moe_on_gpu(runtime) || moe_gpu_check_faults(lane, error);
+    starpu_task_wait_for_all(); /* the failure may be another lane's, and still being written */
+    *error = runtime->failure;
+    return false;
+}
+
+const float *moe_lane_logits(struct moe_lane *lane)
+{
     const struct moe_plan *plan = lane->plan;
-    const struct moe_data *logits = lane->buffers[plan->nodes[plan->network->count - 1].result];
-    starpu_data_acquire(logits->handle, STARPU_R);
-    starpu_data_release(logits->handle);
-    return logits->memory;
+    const struct moe_data *data = lane->buffers[plan->nodes[plan->network->count - 1].result];
+    const float *logits = acquire(data, STARPU_R);
+    release(data);
+    return logits;
+}
+
+int32_t moe_lane_best(struct moe_lane *lane)
+{
+    if (moe_on_gpu(lane->runtime))
+        return lane->gpu->report->best;
+    const struct moe_network *network = lane->plan->network;
+    int width = network->nodes[network->count - 1].stage.out.width;
+    const float *logits = moe_lane_logits(lane) + (size_t)(lane->wanted - 1) * width;
+    return moe_all_finite(logits, width) ? moe_index_of_largest(logits, width) : -1;
 }

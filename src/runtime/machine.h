@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-/* Fills the fields of `info` from `processor` on. */
+/* Fills the fields of `info` from `processor` to `available_bytes`. */
 bool moe_machine_describe(struct moe_system_info *info, struct moe_error *error);
 
 /* Limits of the control groups listed in `membership`, a file like /proc/self/cgroup, under `root`,

@@ -1,4 +1,5 @@
-/* Runs plans on StarPU. One stage of one batch is one task, and a whole batch is submitted at once.
+/* Runs plans on StarPU. One stage or fused run of one batch is one task, and a whole batch is
+ * submitted at once.
  *
  * A lane is one set of a plan's buffers, and so carries one batch at a time. Lanes share the
  * weights and the KV cache. StarPU derives every edge from the tasks' data: a later batch waits for
@@ -22,6 +23,12 @@ struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup,
                                      struct moe_error *error);
 void moe_runtime_close(struct moe_runtime *runtime);
 
+/* Fills the GPU's fields of `info`. It starts CUDA, which takes a moment where there is a GPU. */
+void moe_runtime_find_gpu(struct moe_system_info *info);
+
+/* What a network's weights would take on that GPU. */
+size_t moe_runtime_gpu_weight_bytes(const struct moe_network *network);
+
 /* The lane lasts as long as the runtime. */
 struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_plan *plan,
                                struct moe_error *error);
@@ -32,9 +39,13 @@ void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch);
 /* Waits up to a tenth of a second, and returns the share of the batch that is done: 1 for all. */
 double moe_lane_wait(struct moe_lane *lane);
 
-/* Frees a lane whose batch is done. Returns the wanted rows' logits, which last until its next
- * batch; or NULL if any batch has failed. */
-const float *moe_lane_collect(struct moe_lane *lane, struct moe_error *error);
+/* Frees a lane whose batch is done. Fails if any batch has. */
+bool moe_lane_collect(struct moe_lane *lane, struct moe_error *error);
+
+/* The results of a collected batch that wanted some, until the lane's next one: the wanted rows'
+ * logits, and the last row's likeliest token, or -1 if its logits are not finite. */
+const float *moe_lane_logits(struct moe_lane *lane);
+int32_t moe_lane_best(struct moe_lane *lane);
 
 /* Drops the batches in flight, forgets any failure, and lets the workers sleep. */
 void moe_runtime_rest(struct moe_runtime *runtime);

@@ -1,8 +1,8 @@
-/* A node of the plan as a StarPU task: its codelet, its data, and the job that it runs. */
+/* A run of the plan as a StarPU task: its codelet, its data, and the job that it runs. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/internal.h"
+#include "runtime/gpu.h"
 
 enum {
     MAX_OPS = 64,
@@ -10,31 +10,33 @@ enum {
 };
 
 struct accesses {
-    struct {
-        starpu_data_handle_t handle;
+    struct access {
+        const struct moe_data *data;
         enum starpu_data_access_mode mode;
         void *pointer; /* which of the job's pointers gets the address, or NULL */
     } items[MAX_ACCESSES];
     int count;
 };
 
+static const struct moe_node *node_of(const struct moe_call *call)
+{
+    return &call->lane->plan->network->nodes[call->node];
+}
+
 static void add(struct accesses *list, const struct moe_data *data,
                 enum starpu_data_access_mode mode, void *pointer)
 {
-    if (!data)
-        return;
-    list->items[list->count].handle = data->handle;
-    list->items[list->count].mode = mode;
-    list->items[list->count++].pointer = pointer;
+    if (data)
+        list->items[list->count++] = (struct access){data, mode, pointer};
 }
 
-/* The one list of a task's data, for both submitting and running it. */
+/* The one list of a stage's data, for both submitting and running it. */
 static void list_accesses(const struct moe_call *call, struct moe_job *job, struct accesses *list)
 {
     const struct moe_lane *lane = call->lane;
     const struct moe_plan *plan = lane->plan;
-    const struct moe_node *node = &plan->network->nodes[call->node];
-    struct moe_node_buffers own = plan->nodes[call->node];
+    const struct moe_node *node = node_of(call);
+    struct moe_node_plan own = plan->nodes[call->node];
     list->count = 0;
     add(list, lane->batch, STARPU_R, (void *)&job->batch);
     for (int i = 0; i < MOE_MAX_EDGES; i++)
@@ -50,29 +52,47 @@ static void list_accesses(const struct moe_call *call, struct moe_job *job, stru
     }
     add(list, lane->buffers[own.result], STARPU_W, (void *)&job->out);
     if (own.workspace >= 0)
-        add(list, lane->buffers[own.workspace], STARPU_W, (void *)&job->workspace);
+        add(list, lane->buffers[own.workspace],
+            call->part.kind == MOE_CLOSING ? STARPU_RW : STARPU_W, (void *)&job->workspace);
     add(list, lane->runtime->states[call->node], STARPU_RW, (void *)&job->state);
     add(list, lane->chain, STARPU_RW, NULL);
+}
+
+struct moe_job moe_task_job(const struct moe_call *call, void *buffers[])
+{
+    const struct moe_node *node = node_of(call);
+    struct moe_job *opened = &call->lane->opened[node->source->index];
+    struct moe_job job = {node->stage, &call->lane->plan->limits, .rows = call->rows};
+    struct accesses list = {.count = 0};
+    if (call->part.kind == MOE_ONE_EXPERT)
+        job = *opened;
+    else
+        list_accesses(call, &job, &list);
+    for (const struct access *item = list.items; item < list.items + list.count; item++) {
+        void *address = item->data->memory;
+        if (buffers && item->data->handle)
+            address = (void *)STARPU_VARIABLE_GET_PTR(*buffers++);
+        if (item->pointer)
+            memcpy(item->pointer, (void *)&address, sizeof address);
+    }
+    if (call->part.kind == MOE_OPENING)
+        *opened = job;
+    job.part = call->part;
+    return job;
 }
 
 static void run_on_cpu(void *buffers[], void *argument)
 {
     const struct moe_call *call = argument;
     struct moe_runtime *runtime = call->lane->runtime;
-    const struct moe_node *node = &call->lane->plan->network->nodes[call->node];
+    const struct moe_node *node = node_of(call);
     if (runtime->failed)
         return;
     struct moe_leader *leader = &runtime->leaders[starpu_worker_get_id()];
     leader->stage = node->source->name->text;
-    struct moe_job job = {node->stage, &call->lane->plan->limits, .rows = call->rows,
-                          .kernels = runtime->setup.kernels, .crew = &leader->crew};
-    struct accesses list;
-    list_accesses(call, &job, &list);
-    for (int i = 0; i < list.count; i++) {
-        void *address = (void *)STARPU_VARIABLE_GET_PTR(buffers[i]);
-        if (list.items[i].pointer)
-            memcpy(list.items[i].pointer, (void *)&address, sizeof address);
-    }
+    struct moe_job job = moe_task_job(call, buffers);
+    job.kernels = runtime->setup.kernels;
+    job.crew = &leader->crew;
 
     struct moe_error error;
     bool ok = node->source->op->cpu(&job, &error) || moe_node_blame(node, &error);
@@ -82,68 +102,134 @@ static void run_on_cpu(void *buffers[], void *argument)
         moe_runtime_fail(runtime, &error);
     else if (node->stage.out.kind == MOE_GROUPS && job.rows == job.batch->count)
         moe_tally_add(&runtime->tallies[call->node],
-                      moe_groups_view(job.out, node->stage.out.width).starts);
+                      moe_groups_view(job.out, node->stage.out, job.limits).starts);
 }
 
+/* Runs count as alike when their rows and their cost agree within about 40% and 20%. */
 static uint32_t footprint(struct starpu_task *task)
 {
-    return ((const struct moe_call *)task->cl_arg)->footprint;
+    const struct moe_call *call = task->cl_arg;
+    const struct moe_node *nodes = call->lane->plan->network->nodes;
+    int rows = call->part.kind == MOE_ONE_EXPERT ? call->part.places : call->rows;
+    double cost = 1;
+    for (int i = call->run->first; i < call->run->end; i++)
+        cost += nodes[i].source->op->cost(&nodes[i].stage, call->position);
+    uint32_t mode = call->lane->plan->limits.routing << 2 | call->part.kind;
+    return mode << 24 | (uint32_t)(2 * log2(rows + 1)) << 16 | (uint32_t)(4 * log2(cost));
 }
 
 /* StarPU holds on to codelets and models until it shuts down. */
-static struct {
+static struct modelled {
     struct starpu_codelet codelet;
     struct starpu_perfmodel model;
     char symbol[96];
-} codelets[MAX_OPS];
+} of_ops[MAX_OPS], fused;
+
+static void init_codelet(struct modelled *it, const char *name, const char *kernels)
+{
+    snprintf(it->symbol, sizeof it->symbol, "moe_%s_%s", name, kernels);
+    it->model = (struct starpu_perfmodel){
+        .type = STARPU_HISTORY_BASED, .symbol = it->symbol, .footprint = footprint};
+    it->codelet = (struct starpu_codelet){.name = name,
+                                          .cpu_funcs = {it == &fused ? NULL : run_on_cpu},
+                                          .cuda_funcs = {MOE_WITH_CUDA ? moe_gpu_run : NULL},
+                                          .cuda_flags = {STARPU_CUDA_ASYNC},
+                                          .nbuffers = STARPU_VARIABLE_NBUFFERS,
+                                          .model = &it->model};
+}
 
 void moe_codelets_init(const char *kernels)
 {
-    for (int i = 0; i < MAX_OPS && moe_ops[i]; i++) {
-        snprintf(codelets[i].symbol, sizeof codelets[i].symbol, "moe_%s_%s", moe_ops[i]->name,
-                 kernels);
-        codelets[i].model = (struct starpu_perfmodel){
-            .type = STARPU_HISTORY_BASED, .symbol = codelets[i].symbol, .footprint = footprint};
-        codelets[i].codelet = (struct starpu_codelet){.name = moe_ops[i]->name,
-                                                      .cpu_funcs = {run_on_cpu},
-                                                      .nbuffers = STARPU_VARIABLE_NBUFFERS,
-                                                      .model = &codelets[i].model};
-    }
+    for (int i = 0; i < MAX_OPS && moe_ops[i]; i++)
+        init_codelet(&of_ops[i], moe_ops[i]->name, kernels);
+    init_codelet(&fused, "fused", "cuda");
 }
 
-static struct starpu_codelet *codelet_of(const struct moe_op *op)
+static bool make_room(struct starpu_task *task, int handles)
 {
+    if (handles <= STARPU_NMAXBUFS)
+        return true;
+    task->dyn_handles = (starpu_data_handle_t *)calloc(handles, sizeof(starpu_data_handle_t));
+    task->dyn_modes = calloc(handles, sizeof *task->dyn_modes);
+    return task->dyn_handles && task->dyn_modes; /* StarPU frees them with the task */
+}
+
+static void attach(struct starpu_task *task, const struct moe_data *data,
+                   enum starpu_data_access_mode mode)
+{
+    if (!data || !data->handle)
+        return;
+    STARPU_TASK_SET_HANDLE(task, data->handle, task->nbuffers);
+    STARPU_TASK_SET_MODE(task, mode, task->nbuffers);
+    task->nbuffers++;
+}
+
+/* An expert's task has no handles. It runs between its stage's opening and closing, which hold its
+ * data in place, and it writes a part of the workspace that no other expert touches. */
+static bool describe_stage(struct starpu_task *task, const struct moe_call *call)
+{
+    const struct moe_blueprint_stage *source = node_of(call)->source;
     int index = 0;
-    while (moe_ops[index] != op)
+    while (moe_ops[index] != source->op)
         index++;
-    return &codelets[index].codelet;
+    task->cl = &of_ops[index].codelet;
+    task->name = source->name->text;
+    struct moe_job unused;
+    struct accesses list = {.count = 0};
+    if (call->part.kind != MOE_ONE_EXPERT)
+        list_accesses(call, &unused, &list);
+    if (!make_room(task, list.count))
+        return false;
+    for (int i = 0; i < list.count; i++)
+        attach(task, list.items[i].data, list.items[i].mode);
+    return true;
 }
 
-struct starpu_task *moe_task_create(struct moe_call *call)
+/* Handles are costly, so the run's first state stands for all: every lane has the same runs. */
+static bool describe_fused(struct starpu_task *task, const struct moe_call *call)
 {
-    const struct moe_blueprint_stage *source = call->lane->plan->network->nodes[call->node].source;
-    struct moe_job unused;
-    struct accesses list;
-    list_accesses(call, &unused, &list);
+    const struct moe_lane *lane = call->lane;
+    const struct moe_run *run = call->run;
+    task->cl = &fused.codelet;
+    if (!make_room(task, run->use_count + 3))
+        return false;
+    attach(task, lane->batch, STARPU_R);
+    for (const struct moe_use *use = run->uses; use < run->uses + run->use_count; use++)
+        attach(task, lane->buffers[use->buffer],
+               (use->reads ? STARPU_R : 0) | (use->writes ? STARPU_W : 0));
+    const struct moe_data *state = NULL;
+    for (int i = run->first; i < run->end && !state; i++)
+        state = lane->runtime->states[i];
+    attach(task, state, STARPU_RW);
+    attach(task, lane->chain, STARPU_RW);
+    return true;
+}
 
+struct starpu_task *moe_task_create(struct moe_call call)
+{
     struct starpu_task *task = starpu_task_create();
-    task->cl = codelet_of(source->op);
-    task->name = source->name->text;
-    task->priority = source->priority;
-    task->cl_arg = call;
-    task->nbuffers = list.count;
-    if (list.count > STARPU_NMAXBUFS) { /* StarPU frees these with the task */
-        task->dyn_handles =
-            (starpu_data_handle_t *)calloc(list.count, sizeof(starpu_data_handle_t));
-        task->dyn_modes = calloc(list.count, sizeof *task->dyn_modes);
-        if (!task->dyn_handles || !task->dyn_modes) {
-            starpu_task_destroy(task);
-            return NULL;
-        }
+    task->where = call.lane->plan->schedule.gpu ? STARPU_CUDA : STARPU_CPU;
+    task->priority = node_of(&call)->source->priority;
+    task->cl_arg = malloc(sizeof call);
+    task->cl_arg_size = sizeof call;
+    task->cl_arg_free = 1;
+    if (task->cl_arg) {
+        memcpy(task->cl_arg, &call, sizeof call);
+        if (call.run->kind == MOE_FUSED ? describe_fused(task, &call) : describe_stage(task, &call))
+            return task;
     }
-    for (int i = 0; i < list.count; i++) {
-        STARPU_TASK_SET_HANDLE(task, list.items[i].handle, i);
-        STARPU_TASK_SET_MODE(task, list.items[i].mode, i);
-    }
-    return task;
+    starpu_task_destroy(task);
+    return NULL;
+}
+
+bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task)
+{
+    if (task && starpu_task_submit(task) == 0)
+        return true;
+    struct moe_error error;
+    moe_error_set(&error, false, "%s", task ? "no worker can run a stage" : "out of memory");
+    moe_runtime_fail(runtime, &error);
+    if (task)
+        starpu_task_destroy(task);
+    return false;
 }

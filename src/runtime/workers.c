@@ -53,22 +53,25 @@ static const char *variable(const char *name)
 bool moe_workers_choose(struct moe_session_options *options, const struct moe_system_info *machine,
                         struct moe_error *error)
 {
+    bool on_gpu = options->device == MOE_DEVICE_CUDA;
+    int least = !on_gpu || options->prefill_routing == MOE_ROUTING_HOST ||
+                options->decode_routing == MOE_ROUTING_HOST;
     const char *stated =
         variable("STARPU_NCPU") ? variable("STARPU_NCPU") : variable("STARPU_NCPUS");
     if (options->workers == MOE_AUTO && stated) {
         char *end;
         long count = strtol(stated, &end, 10);
-        if (*end || count < 1 || count > STARPU_MAXCPUS)
-            return moe_fail_usage(error, "STARPU_NCPU must be from 1 to %d, not '%.20s'",
+        if (*end || count < least || count > STARPU_MAXCPUS)
+            return moe_fail_usage(error, "STARPU_NCPU must be from %d to %d, not '%.20s'", least,
                                   STARPU_MAXCPUS, stated);
         options->workers = (int)count;
     } else if (options->workers == MOE_AUTO) {
-        options->workers = moe_min(machine->cores, STARPU_MAXCPUS);
+        options->workers = on_gpu ? least : moe_min(machine->cores, STARPU_MAXCPUS);
         if (machine->cpu_quota)
             options->workers = moe_min(options->workers, machine->cpu_quota);
     }
-    if (options->workers < 1 || options->workers > STARPU_MAXCPUS)
-        return moe_fail_usage(error, "the number of workers must be from 1 to %d, not %d",
+    if (options->workers < least || options->workers > STARPU_MAXCPUS)
+        return moe_fail_usage(error, "the number of workers must be from %d to %d, not %d", least,
                               STARPU_MAXCPUS, options->workers);
     const char *name = options->policy ? options->policy : variable("STARPU_SCHED");
     const struct starpu_sched_policy *policy = find_policy(name ? name : "lws", error);
@@ -89,14 +92,18 @@ bool moe_workers_start(const struct moe_session_options *options,
     /* A limit would block a stage that submits its helpers. */
     unsetenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS");
     /* Every run that takes only some of the cores would otherwise bind to the same first ones. */
-    if (options->workers != machine->cores)
+    bool on_gpu = options->device == MOE_DEVICE_CUDA;
+    if (options->workers + on_gpu != machine->cores)
         setenv("STARPU_WORKERS_NOBIND", "1", 0);
+    /* A worker is a stream, and independent tasks overlap only on different ones. */
+    setenv("STARPU_NWORKER_PER_CUDA", "2", 0);
 
     struct starpu_conf conf;
     starpu_conf_init(&conf);
     starpu_conf_noworker(&conf);
     conf.precedence_over_environment_variables = 1;
     conf.ncpus = options->workers;
+    conf.ncuda = on_gpu;
     conf.reserve_ncpus = 0;
     conf.sched_policy = policy;
     conf.catch_signals = 0;
@@ -115,7 +122,6 @@ bool moe_workers_start(const struct moe_session_options *options,
 
 void moe_workers_stop(void)
 {
-    starpu_resume();
     starpu_shutdown();
     moe_calibration_close();
 }

@@ -7,11 +7,11 @@
 /* StarPU's version and optional parts, in words. */
 void moe_workers_describe(char *text, size_t size);
 
-/* Settles `workers` and `policy` from the options, the environment and the machine. */
+/* Settles `workers` and `policy` from the other options, the environment and the machine. */
 bool moe_workers_choose(struct moe_session_options *options, const struct moe_system_info *machine,
                         struct moe_error *error);
 
-/* Leaves the workers paused, and expects to find them so. */
+/* Starting leaves the workers paused; stopping expects to find them awake. */
 bool moe_workers_start(const struct moe_session_options *options,
                        const struct moe_system_info *machine, struct moe_error *error);
 void moe_workers_stop(void);

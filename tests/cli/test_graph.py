@@ -158,6 +158,7 @@ MISTAKES = [
     ("splitter: qwen2", "splitter: ^words", "gpt-2, qwen2"),
     ("in: router}", "in: ^*nowhere}", "anchor"),
     ("logits: {op: linear, in: norm, ", "^logits: {op: combine, in: norm} #", "must give a logit"),
+    ("{routing: auto}", "{routing: ^gpu}", "one of auto, device, host, dense"),
     ("  logits:", "  ^extra: {op: combine, in: x}\n  logits:", "either could be the logits"),
 ]
 
@@ -170,6 +171,13 @@ def test_a_mistake_is_placed_and_explained(old, new, cause, save):
     lines = before.split("\n")
     assert f"{path}:{len(lines)}:{len(lines[-1]) + 1}: " in message
     assert cause in message
+
+
+def test_flags_override_the_graphs_routing(save):
+    info = ("info", "-g", save(changed("decode:  {routing: auto}", "decode: {routing: host}")))
+    assert "prefill device, decode host" in succeed(*info).stdout
+    assert "prefill dense, decode host" in succeed(*info, "--routing", "prefill=dense").stdout
+    assert "prefill device, decode device" in succeed(*info, "--routing", "device").stdout
 
 
 def test_a_parameter_may_be_auto(save):

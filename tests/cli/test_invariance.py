@@ -35,6 +35,21 @@ def test_pipeline_depth(depth, policy):
     check("demo", "-b", 7, "-t", 2, "--sched", policy, "--pipeline-depth", depth)
 
 
+@pytest.mark.parametrize("routing", ["host", "dense"])
+@pytest.mark.parametrize("batch", [1, 7, 512])
+def test_routing_modes(batch, routing):
+    for policy, workers in zip(POLICIES, [2, 1, 2, 2], strict=True):
+        schedule = ("-b", batch, "--sched", policy, "-t", workers, "--routing", routing)
+        check("demo", *schedule, count=530 if batch > 1 else 40)
+    check("odd", "-b", batch, "--routing", routing, "--overlap", "off", count=40)
+
+
+@pytest.mark.parametrize("routing", ["prefill=dense,decode=host", "decode=dense", "host"])
+def test_routing_modes_for_each_phase(routing):
+    run = functools.partial(logits, DEMO, "-n", 9, "--ignore-eos", "-b", 16, ids=IDS[:37])
+    assert_same_bits(run("--routing", routing), run())
+
+
 @pytest.mark.parametrize("batch", [1, 2, 3, 5, 7, 16, 200, 530])
 def test_float_weights_of_odd_shapes(batch):
     check("odd", "-b", batch, "-t", 2)

@@ -14,7 +14,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gguf_file import Gguf
-from program import DEMO, ROOT, TINY, assert_agrees, logits, row_errors, run_json, succeed, tokenize
+from program import (
+    DEMO,
+    ROOT,
+    TINY,
+    assert_agrees,
+    built,
+    logits,
+    row_errors,
+    run_json,
+    succeed,
+    tokenize,
+)
 
 PROSE = " ".join((ROOT / "LICENSE").read_text().split())[:600]
 
@@ -65,6 +76,18 @@ def test_logits_agree_with_llama_cpp(name, weights, tmp_path):
     ids, theirs = llama_logits(model, tmp_path)
     assert_agrees(logits(model, ids=ids), theirs, LIMITS[weights])
     model.unlink()
+
+
+@pytest.mark.parametrize("fuse", ["on", "off"])
+@pytest.mark.parametrize("routing", ["device", "host", "dense"])
+@pytest.mark.parametrize(("name", "weights"), [("tiny", "F32"), ("tiny", "Q8_0"), ("demo", "Q8_0")])
+def test_the_emulated_gpu_agrees_with_llama_cpp(name, weights, routing, fuse, tmp_path):
+    model = quantized(model_named(name), weights, tmp_path / "m.gguf")
+    ids, theirs = llama_logits(model, tmp_path)
+    for batch in (1, 16):
+        schedule = ("--device", "cuda", "--routing", routing, "--fuse", fuse, "-b", batch)
+        ours = logits(model, *schedule, ids=ids[:53], program=built("moe-sched-emu"))
+        assert_agrees(ours, theirs[:53], LIMITS[weights])
 
 
 def test_real_q8_0_weights_lose_no_more_than_in_llama_cpp(tmp_path):

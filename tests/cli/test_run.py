@@ -104,6 +104,12 @@ def test_failures(arguments, cause):
     assert cause in refuse("run", *arguments.split())
 
 
+@pytest.mark.parametrize("modes", ["", "gpu", "host,dense", "decode=", "decode=host,", "all=host"])
+def test_a_bad_routing_mode_or_device(modes):
+    assert "--routing takes" in refuse("run", "--routing", modes, status=2)
+    assert "--device takes" in refuse("run", "--device", modes, status=2)
+
+
 def test_starpu_variables_work_and_flags_override_them():
     env = {"STARPU_NCPU": "3", "STARPU_SCHED": "eager"}
     bench = ("bench", "-p", 4, "-n", 0, "-r", 1)

@@ -29,7 +29,7 @@ static bool run_op(const char *name, struct moe_job *job, struct moe_arena *aren
     const struct moe_op *op = *entry;
     job->stage.out.kind = op->result;
     assert_ok(op->shape(&job->stage, error), *error);
-    job->out = test_array(arena, 1, moe_value_bytes(job->stage.out, job->rows));
+    job->out = test_array(arena, 1, moe_value_bytes(job->stage.out, job->limits, job->rows));
     job->workspace =
         test_array(arena, 1, op->workspace ? op->workspace(&job->stage, job->limits) : 0);
     return op->cpu(job, error);
@@ -87,7 +87,7 @@ TEST(group_keeps_rows_in_order)
     job.in[0] = routing;
     struct moe_error error;
     assert_ok(run_op("group", &job, &arena, &error), error);
-    struct moe_groups groups = moe_groups_view(job.out, 5);
+    struct moe_groups groups = moe_groups_view(job.out, job.stage.out, job.limits);
     const int32_t starts[] = {0, 2, 3, 3, 6, 6}, rows[] = {0, 2, 1, 0, 1, 2};
     const struct moe_choice choices[] = {{3, 1}, {0, 2}, {2, 3}, {4, 4}, {5, 5}, {1, 6}};
     assert_memory_equal(groups.starts, starts, sizeof starts);

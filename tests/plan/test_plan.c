@@ -12,7 +12,7 @@ static int make_plan(void **state)
     struct moe_error error;
     model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
     return !model || !moe_plan_make(&plan, &model->network, (struct moe_limits){16, 1, 100, 1},
-                                    &model->arena, &error);
+                                    (struct moe_schedule){0}, &model->arena, &error);
 }
 
 static int close_model(void **state)
@@ -78,6 +78,43 @@ TEST(only_attention_has_state)
     assert_int_equal(moe_plan_total_state_bytes(&plan), 2 * one);
 }
 
+static struct moe_plan fused_plan(enum moe_routing routing, bool wait_each_layer)
+{
+    if (!MOE_WITH_CUDA)
+        skip();
+    struct moe_plan fused;
+    struct moe_error error;
+    struct moe_schedule schedule = {.gpu = true, .fuse = true, .overlap = true, wait_each_layer};
+    assert_ok(moe_plan_make(&fused, &model->network, (struct moe_limits){16, 1, 100, 1, routing},
+                            schedule, &model->arena, &error),
+              error);
+    return fused;
+}
+
+TEST(one_fused_run_forks_only_the_shared_expert)
+{
+    struct moe_plan fused = fused_plan(MOE_ROUTING_DEVICE, false);
+    assert_int_equal(fused.run_count, 1);
+    assert_int_equal(fused.runs[0].use_count, 1); /* the logits */
+    for (int i = 0; i < model->network.count; i++)
+        assert_int_equal(fused.nodes[i].stream,
+                         i == index_of("shared", 0) || i == index_of("shared", 1));
+    assert_int_equal(fused.nodes[index_of("shared", 1)].awaits, index_of("ffn_norm", 1));
+    assert_int_equal(fused.nodes[index_of("mix", 1)].awaits, index_of("shared", 1));
+    assert_int_equal(fused_plan(MOE_ROUTING_DEVICE, true).run_count, 1 + 2 + 1);
+}
+
+TEST(host_routing_cuts_runs_and_leaves_the_shared_expert_free)
+{
+    struct moe_plan fused = fused_plan(MOE_ROUTING_HOST, false);
+    assert_int_equal(fused.run_count, 1 + 2 * 3);
+    assert_int_equal(fused.runs[1].kind, MOE_HOST_ROUTED);
+    assert_int_equal(fused.runs[1].first, index_of("routed", 0));
+    assert_int_equal(fused.runs[2].first, index_of("shared", 0));
+    assert_int_equal(fused.runs[3].first, index_of("mix", 0));
+    assert_int_equal(fused.runs[3].end, index_of("routed", 1));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -86,6 +123,8 @@ int main(void)
         cmocka_unit_test(the_router_outranks_the_shared_expert),
         cmocka_unit_test(only_wanted_rows_go_past_the_last_cache),
         cmocka_unit_test(only_attention_has_state),
+        cmocka_unit_test(one_fused_run_forks_only_the_shared_expert),
+        cmocka_unit_test(host_routing_cuts_runs_and_leaves_the_shared_expert_free),
     };
     return cmocka_run_group_tests(tests, make_plan, close_model);
 }

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/fixtures"
@@ -17,10 +18,18 @@ PROGRAM = os.environ.get("MOE_SCHED", str(ROOT / "build/moe-sched"))
 IDS = np.load(FIXTURES / "tiny.npz")["ids"]
 
 
-def call(*arguments, env=None, stdin=b"", **options):
+def built(name):
+    """Something that `make check` makes only in a build with CUDA."""
+    path = Path(PROGRAM).parent / name
+    if not path.exists():
+        pytest.skip("this build has no CUDA")
+    return path
+
+
+def call(*arguments, program=PROGRAM, env=None, stdin=b"", **options):
     """Text comes back strictly decoded, so anything but UTF-8 fails the test."""
     result = subprocess.run(
-        [PROGRAM, *map(str, arguments)],
+        [program, *map(str, arguments)],
         input=stdin,
         capture_output=True,
         env=os.environ | (env or {}),

@@ -2,6 +2,12 @@
 # Runs one test file, C or Python, and prints its results in the Test Anything Protocol.
 set -eu
 
+# On a machine with a GPU, the other tests would otherwise run on it.
+case ${1##*/} in
+test_gpu*) ;;
+*) export CUDA_VISIBLE_DEVICES=-1 ;;
+esac
+
 case $1 in
 *.py)
     # Debian's packages are for its own Python, which may not be the first on the PATH.

@@ -20,6 +20,7 @@
 /* Tests run in the build folder, where data/ leads to the source. */
 #define FIXTURES "data/tests/fixtures"
 #define TINY_MODEL FIXTURES "/tiny.gguf"
+#define DEMO_MODEL "data/demo/demo.gguf"
 #define GRAPH "data/graphs/qwen2moe.yaml"
 
 /* Unlike cmocka's own, this fails on NaN. */
@@ -44,6 +45,23 @@ static inline void *test_array(struct moe_arena *arena, size_t count, size_t siz
     void *array = moe_arena_array(arena, count, size, &error);
     assert_ok(array, error);
     return array;
+}
+
+/* For a program none of whose tests can run. Returns its exit status. */
+static inline int skip_all(const char *reason)
+{
+    printf("1..0 # SKIP %s\n", reason);
+    return 0;
+}
+
+static inline double row_error(const float *ours, const float *reference, size_t width)
+{
+    double difference = 0, size = 0;
+    for (size_t i = 0; i < width; i++) {
+        difference += pow((double)ours[i] - reference[i], 2);
+        size += pow(reference[i], 2);
+    }
+    return sqrt(difference / size);
 }
 
 /* Uniform in [-1, 1). */

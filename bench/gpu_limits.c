@@ -1,0 +1,88 @@
+/* What a GPU's speed is judged against: its copy bandwidth, and the time that grouping takes.
+ * Prints a line of "name value" for each. */
+#include <cuda_runtime_api.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "base/random.h"
+#include "codelets/cuda/cuda.h"
+
+enum { COPIED_BYTES = 1 << 30, COPIES = 20, GROUPINGS = 1000 };
+
+/* Qwen1.5-MoE's. */
+enum { LAYERS = 24, EXPERTS = 60, TOP_K = 4, MOST_ROWS = 512 };
+
+static cudaStream_t stream;
+
+static void check(int status)
+{
+    if (status == cudaSuccess)
+        return;
+    fprintf(stderr, "gpu_limits: %s\n", cudaGetErrorString(status));
+    exit(EXIT_FAILURE);
+}
+
+/* Once the stream is idle. */
+static double seconds(void)
+{
+    check(cudaStreamSynchronize(stream));
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void *on_device(const void *host, size_t bytes)
+{
+    void *memory;
+    check(cudaMalloc(&memory, bytes));
+    check(host ? cudaMemcpyAsync(memory, host, bytes, cudaMemcpyHostToDevice, stream)
+               : cudaMemsetAsync(memory, 0, bytes, stream));
+    return memory;
+}
+
+/* Counts the bytes read and those written. */
+static double copy_gigabytes_a_second(void)
+{
+    void *from = on_device(NULL, COPIED_BYTES), *to = on_device(NULL, COPIED_BYTES);
+    double start = seconds();
+    for (int i = 0; i < COPIES; i++)
+        check(cudaMemcpyAsync(to, from, COPIED_BYTES, cudaMemcpyDeviceToDevice, stream));
+    return 2e-9 * COPIES * COPIED_BYTES / (seconds() - start);
+}
+
+/* For all layers of one chunk, launches included. */
+static double grouping_milliseconds(int rows)
+{
+    static struct moe_choice routing[MOST_ROWS][TOP_K];
+    uint64_t seed = 1;
+    for (int row = 0; row < rows; row++)
+        for (int rank = 0; rank < TOP_K; rank++)
+            routing[row][rank].index = (int)((rank + moe_random_unit(&seed)) * EXPERTS / TOP_K);
+    struct moe_limits limits = {rows, .routing = MOE_ROUTING_DEVICE};
+    struct moe_shape groups = {MOE_GROUPS, EXPERTS, TOP_K};
+    const struct moe_batch *batch = on_device(&(struct moe_batch){rows}, sizeof *batch);
+    struct moe_cuda_context context = {
+        stream, &batch->count, .tally = on_device(NULL, (EXPERTS + 2) * sizeof *context.tally)};
+    struct moe_job job = {.stage.out = groups,
+                          .limits = &limits,
+                          .batch = batch,
+                          .rows = rows,
+                          .in = {on_device(routing, sizeof routing)},
+                          .out = on_device(NULL, moe_value_bytes(groups, &limits, rows)),
+                          .cuda = &context};
+    moe_cuda_group.launch(&job); /* loads the kernel */
+    double start = seconds();
+    for (int i = 0; i < GROUPINGS; i++)
+        moe_cuda_group.launch(&job);
+    check(context.status);
+    return 1e3 * LAYERS * (seconds() - start) / GROUPINGS;
+}
+
+int main(void)
+{
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    printf("copy %.0f\n", copy_gigabytes_a_second());
+    printf("group16 %.3f\n", grouping_milliseconds(16));
+    printf("group512 %.3f\n", grouping_milliseconds(MOST_ROWS));
+    return EXIT_SUCCESS;
+}

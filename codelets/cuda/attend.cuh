@@ -1,0 +1,212 @@
+/* The KV cache on a GPU, and attention over it on the f16 tensor cores, with f32 sums.
+ *
+ * The cache is [sequence][kv head][block of KEYS positions]. A block holds its keys as [chunk of
+ * dimensions][position][dimension], then its values as [dimension][position]. The order within a
+ * product's depth does not matter, so in this layout each 16-byte load is two fragments as they
+ * stand, and a warp's loads are contiguous. Tiles therefore need no shared memory.
+ *
+ * A warp takes QUERIES queries, a block of keys at a time, with an online softmax. A head that is
+ * wider than SLICE takes a pass for each slice of its values. */
+#ifndef MOE_CUDA_ATTEND_CUH
+#define MOE_CUDA_ATTEND_CUH
+
+#include <cuda_fp16.h>
+
+#include "codelets/cuda/warp.cuh"
+
+namespace moe_cuda
+{
+
+constexpr int KEYS = 32, CHUNK = 32, SLICE = 128, QUERIES = 16;
+constexpr int ATTEND_WARPS = 4, ATTEND_THREADS = ATTEND_WARPS * WARP;
+
+struct attending {
+    int heads, kv_heads, group;
+    int width, padded; /* of a head; the cache's is a multiple of CHUNK */
+    int blocks;        /* in the cache, for each sequence and head */
+    int splits;        /* of the context, in decode */
+    bool adjacent;     /* RoPE's pairs */
+    float scale;       /* of the queries, such that scores are exponents of 2 */
+    const moe_batch *batch;
+    const int32_t *rows;
+    const uint64_t *turns; /* of each pair for each position, in units of 2^-64 */
+    float *q, *k, *v;      /* [row][head][width] */
+    float *out;            /* likewise */
+    __half *cache;
+    __half *queries;     /* in prefill: [row][head][padded], turned and scaled */
+    float *parts, *logs; /* in decode: see attend_decode.cu */
+    unsigned *counters;
+    int32_t *fault;
+};
+
+/* Each stores the batch's keys and values, and fills `out` for the wanted rows. */
+void attend_prefill(const moe_job *job, const attending &work);
+void attend_decode(const moe_job *job, const attending &work);
+
+/* The size of `logs`, for each head. */
+int count_decode_parts(const attending &work);
+
+__host__ __device__ inline size_t block_halves(const attending &work)
+{
+    return (size_t)2 * KEYS * work.padded;
+}
+
+__device__ inline __half *block_at(const attending &work, int sequence, int kv_head, int block)
+{
+    size_t head = (size_t)sequence * work.kv_heads + kv_head;
+    return work.cache + (head * work.blocks + block) * block_halves(work);
+}
+
+/* One dimension of a head after RoPE. The angle is exact at any position: whole turns overflow. */
+__device__ inline float turned(const attending &work, const float *head, int at, int position)
+{
+    int pairs = work.width / 2, distance = work.adjacent ? 1 : pairs;
+    bool second = work.adjacent ? at % 2 : at >= pairs;
+    uint64_t angle = work.turns[work.adjacent ? at / 2 : at - second * pairs] * position;
+    float sine, cosine;
+    sincospif((float)(int32_t)(angle >> 32) * 0x1p-31F, &sine, &cosine);
+    return head[at] * cosine + (second ? head[at - distance] : -head[at + distance]) * sine;
+}
+
+/* Always finite, since a masked position is still multiplied by zero. */
+__device__ inline __half saturated(const attending &work, float value)
+{
+    constexpr float LARGEST = 65504;
+    if (!is_finite(value))
+        *work.fault = 1;
+    return __float2half_rn(fminf(fmaxf(value, -LARGEST), LARGEST));
+}
+
+/* This and the next are for all threads of a block. */
+__device__ inline void store_key_and_value(const attending &work, int index, int kv_head)
+{
+    moe_row row = work.batch->rows[index];
+    size_t start = ((size_t)index * work.kv_heads + kv_head) * work.width;
+    __half *keys = block_at(work, row.sequence, kv_head, row.position / KEYS);
+    __half *values = keys + block_halves(work) / 2;
+    for (int at = thread(), key = row.position % KEYS; at < work.width; at += ATTEND_THREADS) {
+        keys[(at / CHUNK * KEYS + key) * CHUNK + at % CHUNK] =
+            saturated(work, turned(work, work.k + start, at, row.position));
+        values[at * KEYS + key] = saturated(work, work.v[start + at]);
+    }
+}
+
+__device__ inline void store_queries(const attending &work, int index, int first_head, int heads,
+                                     __half *out)
+{
+    int position = work.batch->rows[index].position;
+    for (int i = thread(); i < heads * work.padded; i += ATTEND_THREADS) {
+        size_t head = (size_t)index * work.heads + first_head + i / work.padded;
+        int at = i % work.padded;
+        float value = at < work.width ? turned(work, work.q + head * work.width, at, position) : 0;
+        out[i] = saturated(work, value * work.scale);
+    }
+}
+
+/* Lane 4g + t holds queries g and g + 8 of its warp, and dimensions 2t and 2t + 1 of every 8. */
+struct running_sums {
+    const __half *queries[2];
+    int slice; /* the first dimension */
+    float largest[2] = {-FLT_MAX, -FLT_MAX};
+    float total[2] = {}; /* of this lane's weights */
+    float4 out[SLICE / 8] = {};
+};
+
+__device__ inline uint4 load_halves(const __half *halves)
+{
+    return reinterpret_cast<const uint4 *>(halves)[lane() % 4];
+}
+
+__device__ inline unsigned pack_halves(float low, float high)
+{
+    __half2_raw pair = __floats2half2_rn(low, high);
+    return pair.x | (unsigned)pair.y << 16;
+}
+
+/* Keys are dealt to the four products so that lane 4g + t ends with keys 8t to 8t + 7. */
+__device__ inline void score(const running_sums &sums, const __half *keys, int padded,
+                             eight (&scores)[2])
+{
+    float4 products[4] = {};
+    int first_key = lane() / 8 * 8 + lane() / 4 % 2;
+#pragma unroll 2
+    for (int at = 0; at < padded; at += CHUNK) {
+        uint4 upper = load_halves(sums.queries[0] + at), lower = load_halves(sums.queries[1] + at);
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            uint4 key = load_halves(keys + (at * KEYS + (first_key + 2 * j) * CHUNK));
+            products[j] =
+                ptx::mma_f16({upper.x, lower.x, upper.y, lower.y}, {key.x, key.y}, products[j]);
+            products[j] =
+                ptx::mma_f16({upper.z, lower.z, upper.w, lower.w}, {key.z, key.w}, products[j]);
+        }
+    }
+    const auto &[a, b, c, d] = products;
+    scores[0] = {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+    scores[1] = {{a.z, a.w, b.z, b.w, c.z, c.w, d.z, d.w}};
+}
+
+/* Turns a query's scores into f16 weights, and sets the factor by which earlier ones shrink. */
+__device__ inline uint4 soften(eight scores, int visible, float *largest, float *total, float *keep)
+{
+    float *at = scores.at, most = *largest;
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        at[i] = 8 * (lane() % 4) + i < visible ? at[i] : -INFINITY;
+        most = fmaxf(most, at[i]);
+    }
+    most = warp_max<4>(most);
+    *keep = exp2f(*largest - most);
+    *largest = most;
+    *total *= *keep;
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        *total += at[i] = exp2f(at[i] - most);
+    return {pack_halves(at[0], at[1]), pack_halves(at[2], at[3]), pack_halves(at[4], at[5]),
+            pack_halves(at[6], at[7])};
+}
+
+/* A query sees the block's first `visible` keys. If none, its sums stay as they were. */
+__device__ inline void add_block(running_sums &sums, const attending &work, const __half *block,
+                                 int upper_visible, int lower_visible)
+{
+    eight scores[2];
+    float keep[2];
+    score(sums, block, work.padded, scores);
+    uint4 upper = soften(scores[0], upper_visible, &sums.largest[0], &sums.total[0], &keep[0]);
+    uint4 lower = soften(scores[1], lower_visible, &sums.largest[1], &sums.total[1], &keep[1]);
+    const __half *values = block + (work.padded + sums.slice + lane() / 4) * (size_t)KEYS;
+#pragma unroll
+    for (int chunk = 0; chunk < SLICE; chunk += CHUNK) {
+        if (sums.slice + chunk >= work.padded)
+            break;
+#pragma unroll
+        for (int at = chunk; at < chunk + CHUNK; at += 8) {
+            uint4 value = load_halves(values + (size_t)at * KEYS);
+            float4 &out = sums.out[at / 8];
+            out = {out.x * keep[0], out.y * keep[0], out.z * keep[1], out.w * keep[1]};
+            out = ptx::mma_f16({upper.x, lower.x, upper.y, lower.y}, {value.x, value.y}, out);
+            out = ptx::mma_f16({upper.z, lower.z, upper.w, lower.w}, {value.z, value.w}, out);
+        }
+    }
+}
+
+/* Writes the slice of the lane's upper (0) or lower (1) query to `head`, unless that is NULL.
+ * Returns log2 of the sum of 2^score. All of a warp must call. */
+__device__ inline float store_head(const running_sums &sums, int which, int width, float *head)
+{
+    float total = warp_sum<4>(sums.total[which]), factor = 1 / total;
+#pragma unroll
+    for (int i = 0; i < SLICE / 8; i++) {
+        int at = sums.slice + 8 * i + lane() % 4 * 2;
+        float4 out = sums.out[i];
+        if (head && at < width)
+            *reinterpret_cast<float2 *>(head + at) = {(which ? out.z : out.x) * factor,
+                                                      (which ? out.w : out.y) * factor};
+    }
+    return sums.largest[which] + log2f(total);
+}
+
+} // namespace moe_cuda
+
+#endif

@@ -1,0 +1,120 @@
+/* Attention in decode, in one kernel: RoPE, the cache's new entry, and the context split up.
+ *
+ * The cache's blocks are dealt in turn to the warps of a KV head. Each warp writes a *part*: its
+ * own result in `parts`, [part][head][width], and the log2 of its weight in `logs`. A thread block
+ * merges its warps' parts into one, and the last to finish merges those, in a fixed order. */
+#include "codelets/cuda/attend.cuh"
+
+namespace moe_cuda
+{
+namespace
+{
+
+struct part {
+    float *values, *logs;
+};
+
+__device__ part part_at(const attending &work, int index)
+{
+    size_t head = (size_t)index * work.heads;
+    return {work.parts + head * work.width, work.logs + head};
+}
+
+__device__ void merge(const attending &work, int first, int count, part out)
+{
+    int pairs = work.width / 2;
+    for (int i = thread(); i < work.group * pairs; i += ATTEND_THREADS) {
+        int head = (int)blockIdx.y * work.group + i / pairs, at = head * pairs + i % pairs;
+        float largest = -FLT_MAX, total = 0;
+        float2 sum = {};
+#pragma unroll 4
+        for (int index = first; index < first + count; index++)
+            largest = fmaxf(largest, __ldcg(part_at(work, index).logs + head));
+#pragma unroll 4
+        for (int index = first; index < first + count; index++) {
+            part in = part_at(work, index);
+            float weight = exp2f(__ldcg(in.logs + head) - largest);
+            float2 values = __ldcg(reinterpret_cast<const float2 *>(in.values) + at);
+            sum = {fmaf(weight, values.x, sum.x), fmaf(weight, values.y, sum.y)};
+            total += weight;
+        }
+        reinterpret_cast<float2 *>(out.values)[at] = {sum.x / total, sum.y / total};
+        if (out.logs && i % pairs == 0)
+            out.logs[head] = largest + log2f(total);
+    }
+}
+
+__device__ void prefetch_block(const attending &work, moe_row row, int block)
+{
+    if (block * KEYS <= row.position)
+        warp_prefetch(block_at(work, row.sequence, (int)blockIdx.y, block),
+                      block_halves(work) * sizeof(__half));
+}
+
+/* One warp's part, for `heads` heads whose queries are in shared memory. */
+__device__ void write_part(const attending &work, moe_row row, int first_head, int heads, int slice)
+{
+    int own = (int)blockIdx.x * ATTEND_WARPS + warp(), warps = work.splits * ATTEND_WARPS;
+    const auto *queries = static_cast<const __half *>(ptx::shared_memory());
+    running_sums sums = {.slice = slice};
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+        sums.queries[i] = queries + (size_t)min(8 * i + lane() / 4, heads - 1) * work.padded;
+    for (int block = own; block * KEYS <= row.position; block += warps) {
+        int visible = row.position + 1 - block * KEYS;
+        prefetch_block(work, row, block + warps);
+        add_block(sums, work, block_at(work, row.sequence, (int)blockIdx.y, block), visible,
+                  visible);
+    }
+    part out = part_at(work, own);
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+        size_t head = first_head + 8 * i + lane() / 4;
+        bool real = 8 * i + lane() / 4 < heads;
+        float log =
+            store_head(sums, i, work.width, real ? out.values + head * work.width : nullptr);
+        if (real && lane() % 4 == 0)
+            out.logs[head] = log;
+    }
+}
+
+KERNEL(ATTEND_THREADS, 2) attend_one_row(ARGUMENT attending work)
+{
+    moe_row row = work.batch->rows[0];
+    int split = (int)blockIdx.x, kv_head = (int)blockIdx.y, blocks = row.position / KEYS + 1;
+    int first_warp = split * ATTEND_WARPS, warps = min(ATTEND_WARPS, blocks - first_warp);
+    if (warps <= 0)
+        return;
+    prefetch_block(work, row, first_warp + warp());
+    if (split == (blocks - 1) / ATTEND_WARPS % work.splits) /* which alone reads the new entry */
+        store_key_and_value(work, 0, kv_head);
+    for (int done = 0; done < work.group; done += QUERIES) {
+        int first_head = kv_head * work.group + done, heads = min(QUERIES, work.group - done);
+        store_queries(work, 0, first_head, heads, static_cast<__half *>(ptx::shared_memory()));
+        __syncthreads();
+        for (int slice = 0; warp() < warps && slice < work.padded; slice += SLICE)
+            write_part(work, row, first_head, heads, slice);
+        __syncthreads();
+    }
+    int splits = min(work.splits, ceil_div(blocks, ATTEND_WARPS));
+    int merged = work.splits * ATTEND_WARPS; /* where the thread blocks' parts begin */
+    merge(work, first_warp, warps, splits == 1 ? part{work.out} : part_at(work, merged + split));
+    if (splits > 1 && is_last_block(&work.counters[kv_head], splits))
+        merge(work, merged, splits, {work.out});
+}
+
+} // namespace
+
+int count_decode_parts(const attending &work)
+{
+    return work.splits * (ATTEND_WARPS + 1);
+}
+
+void attend_decode(const moe_job *job, const attending &work)
+{
+    size_t shared = moe_min(work.group, QUERIES) * sizeof(__half) * work.padded;
+    launch(job->cuda, attend_one_row, {dim3(work.splits, work.kv_heads), ATTEND_THREADS, shared},
+           work);
+}
+
+} // namespace moe_cuda

@@ -1,0 +1,63 @@
+/* Attention in prefill. The queries of a KV head are numbered row * group + head within its group,
+ * so the heads of a group share each pass over the cache. */
+#include "codelets/cuda/attend.cuh"
+
+namespace moe_cuda
+{
+namespace
+{
+
+KERNEL(ATTEND_THREADS, 1) turn_and_store(ARGUMENT attending work)
+{
+    int index = (int)blockIdx.x, kv_head = (int)blockIdx.y, head = kv_head * work.group;
+    if (index < work.batch->count)
+        store_key_and_value(work, index, kv_head);
+    if (index < *work.rows)
+        store_queries(work, index, head, work.group,
+                      work.queries + ((size_t)index * work.heads + head) * work.padded);
+}
+
+KERNEL(ATTEND_THREADS, 2) attend_rows(ARGUMENT attending work)
+{
+    int kv_head = (int)blockIdx.y, count = *work.rows * work.group;
+    int first = ((int)blockIdx.x * ATTEND_WARPS + warp()) * QUERIES;
+    if (first >= count)
+        return;
+    running_sums sums = {.slice = (int)blockIdx.z * SLICE};
+    moe_row rows[2];
+    float *out[2];
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+        int number = first + 8 * i + lane() / 4, query = min(number, count - 1);
+        size_t index = query / work.group;
+        size_t head = index * work.heads + kv_head * work.group + query % work.group;
+        rows[i] = work.batch->rows[index];
+        sums.queries[i] = work.queries + head * work.padded;
+        out[i] = number < count ? work.out + head * work.width : nullptr;
+    }
+    int lowest = __reduce_min_sync(ALL_LANES, min(rows[0].sequence, rows[1].sequence));
+    int highest = __reduce_max_sync(ALL_LANES, max(rows[0].sequence, rows[1].sequence));
+    for (int sequence = lowest; sequence <= highest; sequence++) {
+        int upper = rows[0].sequence == sequence ? rows[0].position + 1 : 0;
+        int lower = rows[1].sequence == sequence ? rows[1].position + 1 : 0;
+        int end = __reduce_max_sync(ALL_LANES, max(upper, lower));
+        for (int start = 0; start < end; start += KEYS)
+            add_block(sums, work, block_at(work, sequence, kv_head, start / KEYS), upper - start,
+                      lower - start);
+    }
+    store_head(sums, 0, work.width, out[0]);
+    store_head(sums, 1, work.width, out[1]);
+}
+
+} // namespace
+
+void attend_prefill(const moe_job *job, const attending &work)
+{
+    dim3 tiles(ceil_div(job->rows * work.group, ATTEND_WARPS * QUERIES), work.kv_heads,
+               ceil_div(work.padded, SLICE));
+    launch(job->cuda, turn_and_store, {dim3(job->limits->rows, work.kv_heads), ATTEND_THREADS},
+           work);
+    launch(job->cuda, attend_rows, {tiles, ATTEND_THREADS}, work);
+}
+
+} // namespace moe_cuda

@@ -1,0 +1,114 @@
+/* attention: Q, K and V in one launch; attend; then the output projection, with the residual. */
+#include "codelets/cuda/attend.cuh"
+#include "codelets/cuda/matmul.cuh"
+
+extern "C" {
+#include "codelets/attention.h"
+}
+
+using namespace moe_cuda;
+
+namespace
+{
+
+/* Thread blocks in decode: enough for the largest GPU, and few enough to merge quickly. */
+constexpr int WANTED_BLOCKS = 384, MOST_SPLITS = 32;
+
+static_assert(MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
+
+attending describe(const moe_stage *stage, const moe_limits *limits)
+{
+    attending work = {(int)stage->options[HEADS], (int)stage->options[KV_HEADS]};
+    work.group = work.heads / work.kv_heads;
+    work.width = moe_head_width(stage);
+    work.padded = round_up(work.width, CHUNK);
+    work.blocks = ceil_div(limits->context, KEYS);
+    work.splits = moe_min(ceil_div(work.blocks, ATTEND_WARPS),
+                          moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_SPLITS));
+    work.adjacent = stage->options[ROPE_PAIRS] == (int)ADJACENT;
+    work.scale = (float)(M_LOG2E / sqrt(work.width));
+    return work;
+}
+
+struct attention_work {
+    operand in, attended;
+    attending attend;
+};
+
+attention_work carve_all(moe_carver *carver, const moe_stage *stage, const moe_limits *limits)
+{
+    const moe_weight *weights = stage->weights;
+    size_t rows = limits->rows;
+    attention_work work = {
+        carve_quants(carver, limits, rows, {&weights[Q], &weights[K], &weights[V]}),
+        carve_quants(carver, limits, rows, {&weights[OUT]}),
+        describe(stage, limits),
+    };
+    attending &attend = work.attend;
+    attend.q = carve<float>(carver, rows, weights[Q].matrix.rows);
+    attend.k = carve<float>(carver, rows, weights[K].matrix.rows);
+    attend.v = carve<float>(carver, rows, weights[V].matrix.rows);
+    attend.out = work.attended.values = carve<float>(carver, rows, work.attended.width);
+    if (limits->decode) {
+        attend.parts = carve<float>(carver, count_decode_parts(attend), work.attended.width);
+        attend.logs = carve<float>(carver, count_decode_parts(attend), attend.heads);
+    } else {
+        attend.queries = carve<__half>(carver, rows * attend.heads, attend.padded);
+    }
+    return work;
+}
+
+size_t state(const moe_stage *stage, const moe_limits *limits)
+{
+    attending work = describe(stage, limits);
+    return moe_size_mul((size_t)limits->sequences * work.kv_heads * work.blocks,
+                        block_halves(work) * sizeof(__half));
+}
+
+size_t table(const moe_stage *stage, void *out)
+{
+    double frequencies[MOE_MAX_HEAD_WIDTH / 2];
+    int pairs = moe_head_width(stage) / 2;
+    moe_rope_frequencies(stage, frequencies);
+    for (int i = 0; out && i < pairs; i++)
+        static_cast<uint64_t *>(out)[i] = (uint64_t)ldexp(frequencies[i] / (2 * M_PI), 64);
+    return pairs * sizeof(uint64_t);
+}
+
+void launch_all(const moe_job *job)
+{
+    const moe_weight *weights = job->stage.weights;
+    auto [in, attended, attend] = carve_workspace<carve_all>(job);
+    attend.batch = job->batch;
+    attend.rows = job->cuda->rows;
+    attend.turns = static_cast<const uint64_t *>(job->cuda->table);
+    attend.cache = static_cast<__half *>(job->state);
+    attend.counters = job->cuda->counters;
+    attend.fault = job->cuda->fault;
+
+    span all_rows = {job->limits->rows, &job->batch->count};
+    in = with_values(in, job->in[IN]);
+    prepare(job, in, all_rows);
+    multiply(job, in, all_rows,
+             {{weight_of(weights[Q]), attend.q},
+              {weight_of(weights[K]), attend.k},
+              {weight_of(weights[V]), attend.v}});
+    if (job->limits->decode)
+        attend_decode(job, attend);
+    else
+        attend_prefill(job, attend);
+    prepare(job, attended, rows_of(job));
+    multiply(job, attended, rows_of(job),
+             {{weight_of(weights[OUT]), static_cast<float *>(job->out),
+               static_cast<const float *>(job->in[RESIDUAL])}});
+}
+
+} // namespace
+
+extern "C" const moe_cuda_op moe_cuda_attention = {
+    .workspace = measure<carve_all>,
+    .state = state,
+    .table = table,
+    .launch = launch_all,
+    .fault = "a query, key or value is a NaN or an infinity",
+};

@@ -1,0 +1,55 @@
+/* The ops' CUDA code, as C sees it. Everything here only queues kernels on a stream.
+ *
+ * A launch may be captured once and replayed for every batch, so it never depends on a batch's
+ * contents. Grids are sized for `job->rows`, the most there can be, and kernels read the true count
+ * and the positions from device memory. */
+#ifndef MOE_CODELETS_CUDA_H
+#define MOE_CODELETS_CUDA_H
+
+#include "codelets/op.h"
+
+enum {
+    MOE_CUDA_COUNTERS = 1024,
+    MOE_CUDA_STEP = 128, /* rows of int8 are padded with zeros to a multiple of this */
+};
+
+/* What a launch needs besides its job. The pointers are for the device. */
+struct moe_cuda_context {
+    void *stream;
+    const int32_t *rows;       /* how many of the job's rows this batch has */
+    const void *table;         /* see moe_cuda_op */
+    unsigned *counters;        /* MOE_CUDA_COUNTERS zeros, which every kernel leaves as zeros */
+    int32_t *fault;            /* set to 1 for a value that is not finite */
+    unsigned long long *tally; /* for groups: see moe_tally_merge */
+    int status;                /* the cudaError_t of the first launch that failed */
+};
+
+struct moe_cuda_op {
+    /* As in moe_op. State starts as zeros; a workspace does not. */
+    moe_size_fn *workspace;
+    moe_size_fn *state;
+    /* Returns the size of the stage's constants, and writes them to any `out`. NULL for none. */
+    size_t (*table)(const struct moe_stage *stage, void *out);
+    void (*launch)(const struct moe_job *job);
+    const char *fault; /* what a fault means */
+};
+
+extern const struct moe_cuda_op moe_cuda_attention, moe_cuda_combine, moe_cuda_embedding,
+    moe_cuda_group, moe_cuda_linear, moe_cuda_rmsnorm, moe_cuda_routed_experts, moe_cuda_router,
+    moe_cuda_shared_expert;
+
+/* For an op's `cuda`. */
+#define MOE_IF_CUDA(op) (MOE_WITH_CUDA ? &(op) : NULL)
+
+/* Bytes from one row of a tensor to the next on a GPU. There a row holds all its values and then
+ * all its scales, since a GGUF block is not aligned for wide loads. */
+size_t moe_cuda_row_bytes(const struct moe_tensor *tensor);
+
+/* Lays out the rows of `source`, which is in device memory as GGUF stores it. */
+void moe_cuda_repack(struct moe_cuda_context *context, const struct moe_tensor *source, void *out);
+
+/* `*best` = the index of the largest value in the last of the context's rows, the lowest for a
+ * tie, or -1 if any is not finite. */
+void moe_cuda_pick(struct moe_cuda_context *context, const float *logits, int width, int32_t *best);
+
+#endif

@@ -1,0 +1,38 @@
+/* embedding: a block for each row. */
+#include "codelets/cuda/matrix.cuh"
+
+using namespace moe_cuda;
+
+namespace
+{
+
+constexpr int THREADS = 256;
+
+struct lookup {
+    const moe_batch *batch;
+    const int32_t *rows;
+    matrix table;
+    float *out;
+};
+
+KERNEL(THREADS, 1) embedding(ARGUMENT lookup work)
+{
+    int row = (int)blockIdx.x, width = work.table.columns;
+    if (row >= *work.rows)
+        return;
+    const uint8_t *entry = row_of(work.table, 0, work.batch->rows[row].token);
+    for (int at = thread() * 8; at < width; at += THREADS * 8)
+        store_eight(work.out + (size_t)row * width + at, width - at,
+                    decode_eight(work.table, entry, at));
+}
+
+void launch_all(const moe_job *job)
+{
+    launch(job->cuda, embedding, {job->rows, THREADS},
+           lookup{job->batch, job->cuda->rows, matrix_of(job->stage.weights->matrix),
+                  static_cast<float *>(job->out)});
+}
+
+} // namespace
+
+extern "C" const moe_cuda_op moe_cuda_embedding = {.launch = launch_all};

@@ -1,0 +1,95 @@
+/* group: a warp for each expert. It counts the assignments to lower experts, which is where its own
+ * begin, and then collects those in order. No warp waits for another, and no atomic sets an order.
+ */
+#include "codelets/cuda/warp.cuh"
+
+using namespace moe_cuda;
+
+namespace
+{
+
+constexpr int WARPS = 4;
+
+struct grouping {
+    const moe_batch *batch;
+    const int32_t *rows;
+    const moe_choice *routing;
+    int experts, top_k;
+    bool dense;
+    moe_groups groups;
+    unsigned long long *tally;
+};
+
+__device__ int count_below(const grouping &work, int assignments, int expert)
+{
+    unsigned count = 0;
+#pragma unroll 8
+    for (int i = lane(); i < assignments; i += WARP)
+        count += work.routing[i].index < expert;
+    return (int)__reduce_add_sync(ALL_LANES, count);
+}
+
+/* Returns the end of the expert's places. A lane loads several assignments before it votes on any,
+ * so that their latencies overlap. */
+__device__ int collect(const grouping &work, int assignments, int expert, int start)
+{
+    constexpr int LOADS = 8;
+    int end = start;
+    for (int first = 0; first < assignments; first += LOADS * WARP) {
+        bool ours[LOADS];
+#pragma unroll
+        for (int load = 0, i = first + lane(); load < LOADS; load++, i += WARP)
+            ours[load] = i < assignments && work.routing[i].index == expert;
+#pragma unroll
+        for (int load = 0, i = first + lane(); load < LOADS; load++, i += WARP) {
+            unsigned votes = __ballot_sync(ALL_LANES, ours[load]);
+            if (ours[load]) {
+                int row = i / work.top_k;
+                int place = work.dense ? start + row : end + __popc(votes & ((1U << lane()) - 1));
+                work.groups.choices[i] = {place, work.routing[i].weight};
+                if (!work.dense)
+                    work.groups.rows[place] = row;
+            }
+            end += __popc(votes);
+        }
+    }
+    return work.dense ? start + *work.rows : end;
+}
+
+KERNEL(WARPS *WARP, 1) group(ARGUMENT grouping work)
+{
+    int expert = (int)blockIdx.x * WARPS + warp(), rows = *work.rows;
+    if (expert >= work.experts)
+        return;
+    int start = work.dense ? expert * rows : count_below(work, rows * work.top_k, expert);
+    int end = collect(work, rows * work.top_k, expert, start);
+    for (int place = start + lane(); place < end; place += WARP) {
+        work.groups.experts[place] = expert;
+        if (work.dense)
+            work.groups.rows[place] = place - start;
+    }
+    if (lane() != 0)
+        return;
+    work.groups.starts[expert + 1] = end;
+    if (expert == 0)
+        work.groups.starts[0] = 0;
+    if (end > start && rows == work.batch->count) {
+        atomicAdd(&work.tally[expert], (unsigned long long)(end - start));
+        atomicAdd(&work.tally[work.experts], 1ULL);
+        if (start == 0)
+            atomicAdd(&work.tally[work.experts + 1], 1ULL);
+    }
+}
+
+void launch_all(const moe_job *job)
+{
+    moe_shape shape = job->stage.out;
+    launch(job->cuda, group, {ceil_div(shape.width, WARPS), WARPS * WARP},
+           grouping{job->batch, job->cuda->rows, static_cast<const moe_choice *>(job->in[0]),
+                    shape.width, shape.top_k, job->limits->routing == MOE_ROUTING_DENSE,
+                    moe_groups_view(job->out, shape, job->limits), job->cuda->tally});
+}
+
+} // namespace
+
+extern "C" const moe_cuda_op moe_cuda_group = {.launch = launch_all};

@@ -1,0 +1,70 @@
+/* The host's side of a kernel: every kernel takes one struct, and is launched from here. */
+#ifndef MOE_CUDA_LAUNCH_CUH
+#define MOE_CUDA_LAUNCH_CUH
+
+#include <cfloat>
+#include <cmath>
+#include <cstring>
+#include <cuda_runtime.h>
+
+extern "C" {
+#include "codelets/cuda/cuda.h"
+}
+
+/* The head of a kernel. `blocks` of them must fit a multiprocessor, which bounds the registers. */
+#define KERNEL(threads, blocks) __global__ void __launch_bounds__(threads, blocks)
+
+/* A kernel's argument, which may then be indexed without a copy for each thread. */
+#define ARGUMENT const __grid_constant__
+
+namespace moe_cuda
+{
+
+constexpr size_t MOST_SHARED_BYTES = 48 << 10; /* without asking for more */
+
+struct geometry {
+    dim3 blocks;
+    int threads;
+    size_t shared_bytes = 0;
+};
+
+template <class T> void launch(moe_cuda_context *context, void (*kernel)(T), geometry size, T work)
+{
+    void *arguments[] = {&work};
+    if (context->status == cudaSuccess)
+        context->status = cudaLaunchKernel(kernel, size.blocks, dim3(size.threads), arguments,
+                                           size.shared_bytes, (cudaStream_t)context->stream);
+}
+
+template <class T> T *carve(moe_carver *carver, size_t rows, size_t width)
+{
+    return static_cast<T *>(moe_carve(carver, rows, moe_size_mul(width, sizeof(T))));
+}
+
+/* The size of a workspace, from the function that cuts it up. */
+template <auto carve_all> size_t measure(const moe_stage *stage, const moe_limits *limits)
+{
+    moe_carver carver = {};
+    carve_all(&carver, stage, limits);
+    return carver.used;
+}
+
+template <auto carve_all> auto carve_workspace(const moe_job *job)
+{
+    moe_carver carver = {static_cast<char *>(job->workspace)};
+    return carve_all(&carver, &job->stage, job->limits);
+}
+
+__host__ __device__ constexpr int ceil_div(int a, int b)
+{
+    return (a + b - 1) / b;
+}
+
+__host__ __device__ constexpr int round_up(int a, int unit)
+{
+    return ceil_div(a, unit) * unit;
+}
+
+} // namespace moe_cuda
+
+#endif

@@ -1,0 +1,27 @@
+/* linear: one product. */
+#include "codelets/cuda/matmul.cuh"
+
+using namespace moe_cuda;
+
+namespace
+{
+
+operand carve_all(moe_carver *carver, const moe_stage *stage, const moe_limits *limits)
+{
+    return carve_quants(carver, limits, limits->rows, {stage->weights});
+}
+
+void launch_all(const moe_job *job)
+{
+    operand in = with_values(carve_workspace<carve_all>(job), job->in[0]);
+    prepare(job, in, rows_of(job));
+    multiply(job, in, rows_of(job),
+             {{weight_of(*job->stage.weights), static_cast<float *>(job->out)}});
+}
+
+} // namespace
+
+extern "C" const moe_cuda_op moe_cuda_linear = {
+    .workspace = measure<carve_all>,
+    .launch = launch_all,
+};

@@ -1,0 +1,55 @@
+# The ops' CUDA code. Automake knows nothing of .cu files, so their objects are made here.
+cuda_sources = \
+	codelets/cuda/attend_decode.cu \
+	codelets/cuda/attend_prefill.cu \
+	codelets/cuda/attention.cu \
+	codelets/cuda/combine.cu \
+	codelets/cuda/embedding.cu \
+	codelets/cuda/group.cu \
+	codelets/cuda/linear.cu \
+	codelets/cuda/matmul.cu \
+	codelets/cuda/pick.cu \
+	codelets/cuda/repack.cu \
+	codelets/cuda/rmsnorm.cu \
+	codelets/cuda/routed_experts.cu \
+	codelets/cuda/router.cu \
+	codelets/cuda/shared_expert.cu \
+	codelets/cuda/stream.cu \
+	codelets/cuda/tile_float.cu \
+	codelets/cuda/tile_int8.cu
+
+EXTRA_DIST += $(cuda_sources) \
+	codelets/cuda/attend.cuh \
+	codelets/cuda/expert.cuh \
+	codelets/cuda/launch.cuh \
+	codelets/cuda/matmul.cuh \
+	codelets/cuda/matrix.cuh \
+	codelets/cuda/ptx.cuh \
+	codelets/cuda/stream.cuh \
+	codelets/cuda/tile.cuh \
+	codelets/cuda/warp.cuh
+
+if CUDA
+libmoe_a_LIBADD = $(cuda_sources:.cu=.o)
+libmoe_a_SOURCES += \
+	src/runtime/fusion.c \
+	src/runtime/gpu.c \
+	src/runtime/gpu_lane.c
+
+# As on the CPU, only an explicit fmaf fuses. The code needs no C++ library. What ptxas says of each
+# kernel's registers is kept for the tests.
+nvcc_flags = -std=c++20 -O3 -lineinfo -fmad=false $(project_includes) \
+	-Xcompiler -fPIC,-fno-exceptions,-fno-threadsafe-statics
+
+codelets/cuda/%.o: codelets/cuda/%.cu
+	@$(MKDIR_P) $(@D)
+	$(AM_V_GEN)$(NVCC) $(nvcc_flags) $(NVCC_TARGETS) $(NVCCFLAGS) $(if $(WERROR),-Werror all-warnings) \
+		-Xptxas -v -MMD -MP -MF $(@:.o=.d) -c -o $@ $< 2>$(@:.o=.ptxas) || \
+		{ cat $(@:.o=.ptxas) >&2; exit 1; }
+
+codelets/cuda/%.ptx: codelets/cuda/%.cu codelets/cuda/%.o
+	$(AM_V_GEN)$(NVCC) $(nvcc_flags) -arch=compute_80 -ptx -o $@ $<
+
+-include $(wildcard codelets/cuda/*.d)
+CLEANFILES += codelets/cuda/*.o codelets/cuda/*.d codelets/cuda/*.ptx*
+endif

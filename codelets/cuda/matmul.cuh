@@ -1,0 +1,140 @@
+/* The one matmul driver on a GPU, for attention, routers, experts and the output head.
+ *
+ * Decode *streams*: a warp reads a row of weights for each output, and each block rounds the input
+ * to int8 for itself, which saves a launch. Prefill works in *tiles*, on input that `prepare` has
+ * rounded. The phase chooses, not the row count, so no batch size changes an order of summation. */
+#ifndef MOE_CUDA_MATMUL_CUH
+#define MOE_CUDA_MATMUL_CUH
+
+#include <initializer_list>
+
+#include "codelets/cuda/matrix.cuh"
+
+namespace moe_cuda
+{
+
+/* The rows that a launch covers: a batch's first ones, or the places of a range of experts. */
+struct span {
+    int most;
+    const int32_t *end;
+    const int32_t *starts; /* for places: the groups' starts, from `first_expert` on */
+    const int32_t *owners; /* and the expert of each place */
+    int first_expert, experts;
+};
+
+inline span rows_of(const moe_job *job)
+{
+    return {job->rows, job->cuda->rows};
+}
+
+/* Row `index` of a span, or -1 if this batch has no such row. */
+__device__ inline int row_at(const span &rows, unsigned index)
+{
+    int row = (rows.starts ? *rows.starts : 0) + (int)index;
+    return row < *rows.end ? row : -1;
+}
+
+/* Rows of activations, with their int8 form if tiles need it. */
+struct operand {
+    float *values;
+    int8_t *q;     /* [row][padded(width)] */
+    float *scales; /* one for each MOE_QUANT_BLOCK of `q` */
+    int width;
+    const int32_t *pick; /* if not NULL, row r of a span is row pick[r] of these */
+};
+
+/* out = sigmoid(row_logits) * silu(gate in) * (main in) + residual, with biases added to both
+ * products. Everything after `out` may be left out, and only streaming takes a gate. */
+struct product {
+    weight main;
+    float *out;
+    const float *residual, *row_logits;
+    weight gate;
+    int first_block; /* the driver's own */
+};
+
+bool streams(const moe_limits *limits, int width);
+
+/* Room for the int8 form of rows that lie elsewhere, if any of their readers needs it. */
+operand carve_quants(moe_carver *carver, const moe_limits *limits, size_t rows,
+                     std::initializer_list<const moe_weight *> readers);
+
+/* Points an operand at `values`, which are only read. */
+inline operand with_values(operand in, const void *values)
+{
+    in.values = const_cast<float *>(static_cast<const float *>(values));
+    return in;
+}
+
+/* Multiplies the rows by silu(gates), if any, and makes their int8 form if they have room. */
+void prepare(const moe_job *job, const operand &in, const span &rows, const float *gates = nullptr);
+
+/* Up to three products of one input, in as few launches as their formats allow. A product with no
+ * weight is skipped. */
+void multiply(const moe_job *job, const operand &in, const span &rows,
+              std::initializer_list<product> products);
+
+/* ---- For the driver's kernels ---- */
+
+struct multiplication {
+    operand in;
+    span rows;
+    product products[3];
+    int count;
+    int slots; /* blocks for each run of outputs */
+};
+
+void stream_products(const moe_job *job, multiplication work);
+void tile_int8_products(const moe_job *job, multiplication work);
+void tile_float_products(const moe_job *job, multiplication work);
+
+/* Gives each product `slots` blocks for each `outputs` of its own, and returns how many in all. */
+int assign_blocks(multiplication *work, int outputs, int slots);
+
+__device__ inline const product &product_of_block(const multiplication &work)
+{
+    int index = work.count - 1;
+    while (work.products[index].first_block > (int)blockIdx.x)
+        index--;
+    return work.products[index];
+}
+
+__device__ inline float swiglu(float gate, float up)
+{
+    return up * (gate / (1 + expf(-gate)));
+}
+
+__device__ inline float row_factor(const product &product, int row)
+{
+    return product.row_logits ? 1 / (1 + expf(-product.row_logits[row])) : 1;
+}
+
+__device__ inline void store_result(const product &product, int row, int output, float value)
+{
+    size_t at = (size_t)row * product.main.values.rows + output;
+    product.out[at] = product.residual ? value + product.residual[at] : value;
+}
+
+/* Rounds a thread's values, from `column` on, into a row of int8. Four lanes make a block, and all
+ * of a warp must call. A block with a NaN or an infinity gets a scale that is not finite. */
+__device__ inline void quantize_eight(eight values, int column, int width, int8_t *q, float *scales)
+{
+    unsigned bits = 0, words[2] = {};
+#pragma unroll
+    for (float value : values.at)
+        bits = max(bits, __float_as_uint(fabsf(value)));
+    float largest = __uint_as_float(warp_max<MOE_QUANT_BLOCK / 8>(bits)), factor = 127 / largest;
+    if (column >= padded(width))
+        return;
+    if (is_finite(factor) && is_finite(largest))
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            words[i / 4] |= (__float2int_rn(values.at[i] * factor) & 0xffU) << i % 4 * 8;
+    *reinterpret_cast<uint2 *>(q + column) = {words[0], words[1]};
+    if (column % MOE_QUANT_BLOCK == 0)
+        scales[column / MOE_QUANT_BLOCK] = largest / 127;
+}
+
+} // namespace moe_cuda
+
+#endif

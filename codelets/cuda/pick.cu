@@ -1,0 +1,49 @@
+/* Greedy sampling, so that a decode step brings back a token and not the logits. */
+#include "codelets/cuda/warp.cuh"
+
+using namespace moe_cuda;
+
+namespace
+{
+
+constexpr int THREADS = 256;
+constexpr rank_key NOT_FINITE = ~0ULL; /* outranks every value */
+
+struct picking {
+    const int32_t *rows;
+    const float *logits;
+    int width;
+    rank_key *leader;
+    unsigned *counter;
+    int32_t *best;
+};
+
+KERNEL(THREADS, 1) pick(ARGUMENT picking work)
+{
+    if (*work.rows == 0)
+        return;
+    const float *logits = work.logits + (size_t)(*work.rows - 1) * work.width;
+    int first = ((int)blockIdx.x * THREADS + thread()) * 8;
+    eight values = load_eight(logits + first, work.width - first);
+    rank_key key = 0;
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        if (first + i < work.width)
+            key = max(key, is_finite(values.at[i]) ? key_of(values.at[i], first + i) : NOT_FINITE);
+    key = warp_best(key);
+    if (lane() == 0)
+        atomicMax(work.leader, key);
+    if (is_last_block(work.counter, gridDim.x) && thread() == 0) {
+        key = atomicExch(work.leader, 0ULL);
+        *work.best = key == NOT_FINITE ? -1 : index_of(key);
+    }
+}
+
+} // namespace
+
+void moe_cuda_pick(moe_cuda_context *context, const float *logits, int width, int32_t *best)
+{
+    auto *leader = reinterpret_cast<rank_key *>(context->counters);
+    launch(context, pick, {ceil_div(width, 8 * THREADS), THREADS},
+           picking{context->rows, logits, width, leader, context->counters + 2, best});
+}

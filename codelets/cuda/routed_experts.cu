@@ -1,0 +1,121 @@
+/* routed_experts: products over the places, which are sorted by expert; then each row adds up its
+ * own, best first. In device-routed decode, the down projection does the adding too. */
+#include "codelets/cuda/expert.cuh"
+#include "codelets/cuda/stream.cuh"
+
+using namespace moe_cuda;
+
+namespace
+{
+
+constexpr int THREADS = 128;
+
+struct mixing {
+    expert_work expert;
+    float *results; /* a row for each place */
+    const int32_t *rows;
+    moe_groups groups;
+    weight down;
+    int top_k;
+    float *out;
+};
+
+KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work)
+{
+    int width = work.down.values.rows, column = ((int)blockIdx.y * THREADS + thread()) * 8;
+    size_t row = blockIdx.x;
+    if ((int)row >= *work.rows || column >= width)
+        return;
+    eight sum = {};
+    for (int rank = 0; rank < work.top_k; rank++) {
+        moe_choice choice = work.groups.choices[row * work.top_k + rank];
+        eight result =
+            load_eight(work.results + (size_t)choice.index * width + column, width - column);
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            sum.at[i] = fmaf(choice.weight, result.at[i], sum.at[i]);
+    }
+    store_eight(work.out + row * width + column, width - column, sum);
+}
+
+KERNEL(STREAM_THREADS, STREAM_BLOCKS) down_and_accumulate(ARGUMENT mixing work)
+{
+    const operand &hidden = work.expert.hidden;
+    int output = (int)blockIdx.x * STREAM_WARPS + warp();
+    if (*work.rows == 0)
+        return;
+    for (int place = 0; place < work.top_k; place++)
+        prefetch_row(work.down, work.groups.experts[place], output);
+    if (needs_staging(work.down))
+        stage_rows(hidden.values, hidden.width, work.top_k);
+    if (output >= work.down.values.rows)
+        return;
+    float sum = 0;
+    for (int rank = 0; rank < work.top_k; rank++) {
+        moe_choice choice = work.groups.choices[rank];
+        float result = project(work.down, work.groups.experts[choice.index], output,
+                               staged_row(hidden.values, hidden.width, choice.index));
+        sum = fmaf(choice.weight, result, sum);
+    }
+    if (lane() == 0)
+        work.out[output] = sum;
+}
+
+mixing carve_all(moe_carver *carver, const moe_stage *stage, const moe_limits *limits)
+{
+    size_t places = moe_places(stage->in[MOE_ROUTED_GROUPS], limits, limits->rows);
+    return {carve_expert(carver, stage, limits, places),
+            carve<float>(carver, places, stage->out.width)};
+}
+
+span places_of(const moe_job *job, const moe_groups &groups)
+{
+    moe_shape shape = job->stage.in[MOE_ROUTED_GROUPS];
+    bool one = job->part.kind == MOE_ONE_EXPERT;
+    int first = one ? job->part.expert : 0, experts = one ? 1 : shape.width;
+    return {.most = one ? job->part.places : (int)moe_places(shape, job->limits, job->rows),
+            .end = groups.starts + first + experts,
+            .starts = groups.starts + first,
+            .owners = groups.experts,
+            .first_expert = first,
+            .experts = experts};
+}
+
+void launch_all(const moe_job *job)
+{
+    moe_shape shape = job->stage.in[MOE_ROUTED_GROUPS];
+    mixing work = carve_workspace<carve_all>(job);
+    work.expert.in = with_values(work.expert.in, job->in[MOE_ROUTED_ROWS]);
+    work.rows = job->cuda->rows;
+    work.groups = moe_groups_view(job->in[MOE_ROUTED_GROUPS], shape, job->limits);
+    work.down = weight_of(job->stage.weights[MOE_DOWN]);
+    work.top_k = shape.top_k;
+    work.out = static_cast<float *>(job->out);
+    span places = places_of(job, work.groups);
+    int width = job->stage.out.width;
+    size_t staged = shape.top_k * staged_bytes(work.expert.hidden.width);
+
+    if (moe_does(job, MOE_OPENING))
+        prepare(job, work.expert.in, rows_of(job));
+    work.expert.in.pick = work.groups.rows;
+    if (moe_does(job, MOE_ONE_EXPERT))
+        make_hidden(job, work.expert, places);
+    if (job->limits->decode && job->limits->routing == MOE_ROUTING_DEVICE &&
+        staged <= MOST_SHARED_BYTES) {
+        launch(job->cuda, down_and_accumulate,
+               {ceil_div(width, STREAM_WARPS), STREAM_THREADS, staged}, work);
+        return;
+    }
+    if (moe_does(job, MOE_ONE_EXPERT))
+        multiply(job, work.expert.hidden, places, {{work.down, work.results}});
+    if (moe_does(job, MOE_CLOSING))
+        launch(job->cuda, accumulate, {dim3(job->rows, ceil_div(width, 8 * THREADS)), THREADS},
+               work);
+}
+
+} // namespace
+
+extern "C" const moe_cuda_op moe_cuda_routed_experts = {
+    .workspace = measure<carve_all>,
+    .launch = launch_all,
+};

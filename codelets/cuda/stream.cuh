@@ -1,0 +1,93 @@
+/* The matrix-vector product of decode. A block stages its input; then a warp takes a row. */
+#ifndef MOE_CUDA_STREAM_CUH
+#define MOE_CUDA_STREAM_CUH
+
+#include "codelets/cuda/matmul.cuh"
+
+namespace moe_cuda
+{
+
+constexpr int STREAM_WARPS = 8, STREAM_THREADS = STREAM_WARPS * WARP;
+constexpr int STREAM_BLOCKS = 4;
+
+/* Shared memory for the int8 form of one row. */
+__host__ __device__ constexpr size_t staged_bytes(int width)
+{
+    return padded(width) + padded(width) / MOE_QUANT_BLOCK * sizeof(float);
+}
+
+/* Row `index` of those that `stage_rows` was given. */
+__device__ inline operand staged_row(float *values, int width, int index)
+{
+    int8_t *q = static_cast<int8_t *>(ptx::shared_memory()) + index * staged_bytes(width);
+    return {values + (size_t)index * width, q, reinterpret_cast<float *>(q + padded(width)), width};
+}
+
+/* Rounds `count` rows into shared memory. All of the block must call. */
+__device__ inline void stage_rows(float *values, int width, int count)
+{
+    int pieces = ceil_div(width, 8 * WARP);
+    for (int piece = warp(); piece < count * pieces; piece += STREAM_WARPS) {
+        operand in = staged_row(values, width, piece / pieces);
+        int column = (piece % pieces * WARP + lane()) * 8;
+        quantize_eight(load_eight(in.values + column, width - column), column, width, in.q,
+                       in.scales);
+    }
+    __syncthreads();
+}
+
+__device__ inline bool needs_staging(const weight &weight)
+{
+    return weight.values.data && weight.values.format == MOE_Q8_0;
+}
+
+/* Sets a warp's row on its way while the block stages the input. */
+__device__ inline void prefetch_row(const weight &weight, int expert, int output)
+{
+    if (weight.values.data && output < weight.values.rows)
+        warp_prefetch(row_of(weight.values, expert, output), weight.values.stride);
+}
+
+/* A lane reads 16 bytes at a time, and has four such reads in flight before it uses one. */
+__device__ inline float lane_dot_q8_0(const matrix &matrix, const uint8_t *row, const operand &in)
+{
+    constexpr int READS = 4, ACROSS = WARP * sizeof(int4);
+    float sum = 0;
+    for (int first = lane() * (int)sizeof(int4); first < in.width; first += READS * ACROSS) {
+        int4 q[READS] = {};
+        float scales[READS] = {};
+#pragma unroll
+        for (int i = 0, column = first; i < READS; i++, column += ACROSS)
+            if (column < in.width) {
+                q[i] = read<int4>(row + column);
+                scales[i] = q8_0_scale(matrix, row, column);
+            }
+#pragma unroll
+        for (int i = 0, column = first; i < READS; i++, column += ACROSS)
+            if (column < in.width) {
+                int4 x = *reinterpret_cast<const int4 *>(in.q + column);
+                int dot = __dp4a(q[i].x, x.x, __dp4a(q[i].y, x.y, 0));
+                dot = __dp4a(q[i].z, x.z, __dp4a(q[i].w, x.w, dot));
+                sum = fmaf((float)dot, scales[i] * in.scales[column / MOE_QUANT_BLOCK], sum);
+            }
+    }
+    return sum;
+}
+
+/* Every lane gets one output of weight in + bias. */
+__device__ inline float project(const weight &weight, int expert, int output, const operand &in)
+{
+    const uint8_t *row = row_of(weight.values, expert, output);
+    float sum = 0;
+    if (weight.values.format == MOE_Q8_0)
+        sum = lane_dot_q8_0(weight.values, row, in);
+    else
+        for (int column = lane() * 8; column < in.width; column += WARP * 8)
+            sum = add_products(decode_eight(weight.values, row, column),
+                               load_eight(in.values + column, in.width - column), sum);
+    return warp_sum(sum) + bias_of(weight, expert, output);
+}
+
+} // namespace moe_cuda
+
+#endif

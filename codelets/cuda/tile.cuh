@@ -1,0 +1,59 @@
+/* Which rows and outputs of which expert a block of a tiled product takes.
+ *
+ * The grid is fixed before the groups are known, so it has a slot for every tile that there could
+ * be. Expert e's slots begin at starts[e] / ROWS + e: that leaves each enough, and can be searched
+ * with no prefix sum. Blocks that share weights are neighbours, and meet in L2. */
+#ifndef MOE_CUDA_TILE_CUH
+#define MOE_CUDA_TILE_CUH
+
+#include "codelets/cuda/matmul.cuh"
+
+namespace moe_cuda
+{
+
+struct tile {
+    int expert, output;
+    int row, rows; /* none for a slot that is not needed */
+};
+
+template <int ROWS, int OUTPUTS> int assign_tiles(multiplication *work)
+{
+    return assign_blocks(work, OUTPUTS, ceil_div(work->rows.most, ROWS) + work->rows.experts);
+}
+
+template <int ROWS, int OUTPUTS>
+__device__ tile locate(const multiplication &work, const product &product)
+{
+    int block = (int)blockIdx.x - product.first_block;
+    int slot = block % work.slots, output = block / work.slots * OUTPUTS;
+    const int32_t *starts = work.rows.starts;
+    if (!starts)
+        return {0, output, slot * ROWS, min(ROWS, *work.rows.end - slot * ROWS)};
+    auto first_slot = [&](int expert) { return (starts[expert] - starts[0]) / ROWS + expert; };
+    int low = 0;
+    for (int high = work.rows.experts - 1; low < high;) {
+        int middle = (low + high + 1) / 2;
+        if (first_slot(middle) <= slot)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    int row = starts[low] + (slot - first_slot(low)) * ROWS;
+    return {work.rows.first_expert + low, output, row, min(ROWS, starts[low + 1] - row)};
+}
+
+/* Past a tile's edge these repeat its last row, so that no loop needs a test. */
+__device__ inline size_t input_row(const operand &in, const tile &tile, int index)
+{
+    int row = tile.row + min(index, tile.rows - 1);
+    return in.pick ? in.pick[row] : row;
+}
+
+__device__ inline const uint8_t *weight_row(const matrix &matrix, const tile &tile, int index)
+{
+    return row_of(matrix, tile.expert, min(tile.output + index, matrix.rows - 1));
+}
+
+} // namespace moe_cuda
+
+#endif

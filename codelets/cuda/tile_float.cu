@@ -1,0 +1,68 @@
+/* F32, F16 and BF16 products in prefill, in f32 throughout, since a router must not lose digits.
+ * A warp takes 4 outputs of 8 rows, and its lanes share the depth. */
+#include "codelets/cuda/tile.cuh"
+
+namespace moe_cuda
+{
+namespace
+{
+
+constexpr int WARPS = 4, THREADS = WARPS * WARP, ROWS = 8, OUTPUTS = WARPS * 4;
+
+/* Lane i gets the warp's total of sums[i]. Each round passes on the half that it does not keep. */
+template <int HALF = WARP / 2> __device__ float total_by_lane(float (&sums)[WARP])
+{
+    bool upper = lane() & HALF;
+#pragma unroll
+    for (int i = 0; i < HALF; i++) {
+        float low = sums[i], high = sums[i + HALF];
+        sums[i] = (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, HALF);
+    }
+    if constexpr (HALF > 1)
+        total_by_lane<HALF / 2>(sums);
+    return sums[0];
+}
+
+KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work)
+{
+    const product &product = product_of_block(work);
+    const matrix &matrix = product.main.values;
+    tile tile = locate<ROWS, OUTPUTS>(work, product);
+    tile.output += 4 * warp();
+    if (tile.rows <= 0 || tile.output >= matrix.rows)
+        return;
+    const float *inputs[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; r++)
+        inputs[r] = work.in.values + input_row(work.in, tile, r) * matrix.columns;
+
+    float sums[WARP] = {};
+    for (int column = lane() * 8; column < matrix.columns; column += WARP * 8) {
+        eight weights[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            weights[i] = decode_eight(matrix, weight_row(matrix, tile, i), column);
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            eight in = load_eight(inputs[r] + column, matrix.columns - column);
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                sums[4 * r + i] = add_products(weights[i], in, sums[4 * r + i]);
+        }
+    }
+    float sum = total_by_lane(sums);
+    int row = tile.row + lane() / 4, output = tile.output + lane() % 4;
+    if (lane() / 4 < tile.rows && output < matrix.rows)
+        store_result(product, row, output,
+                     (sum + bias_of(product.main, tile.expert, output)) * row_factor(product, row));
+}
+
+} // namespace
+
+void tile_float_products(const moe_job *job, multiplication work)
+{
+    int blocks = assign_tiles<ROWS, OUTPUTS>(&work);
+    launch(job->cuda, tile_float, {blocks, THREADS}, work);
+}
+
+} // namespace moe_cuda

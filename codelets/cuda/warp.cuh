@@ -1,0 +1,140 @@
+/* What the threads of a warp or a block do together. Blocks are one row of whole warps. */
+#ifndef MOE_CUDA_WARP_CUH
+#define MOE_CUDA_WARP_CUH
+
+#include "codelets/cuda/launch.cuh"
+#include "codelets/cuda/ptx.cuh"
+
+namespace moe_cuda
+{
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = ~0U;
+
+__device__ inline int thread()
+{
+    return (int)threadIdx.x;
+}
+
+__device__ inline int lane()
+{
+    return thread() % WARP;
+}
+
+__device__ inline int warp()
+{
+    return thread() / WARP;
+}
+
+/* Every lane gets the sum over its run of LANES lanes. */
+template <int LANES = WARP> __device__ float warp_sum(float value)
+{
+#pragma unroll
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
+    return value;
+}
+
+template <int LANES, class T> __device__ T warp_max(T value)
+{
+#pragma unroll
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        value = max(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+/* A value and its index, as one number that is larger for a larger value or else a lower index. */
+using rank_key = unsigned long long;
+
+__device__ inline rank_key key_of(float value, int index)
+{
+    unsigned bits = __float_as_uint(value == 0 ? 0.0F : value);
+    return (rank_key)(bits >> 31 ? ~bits : bits | 1U << 31) << 32 | ~(unsigned)index;
+}
+
+__device__ inline int index_of(rank_key key)
+{
+    return (int)~(unsigned)key;
+}
+
+__device__ inline rank_key warp_best(rank_key key)
+{
+    unsigned high = __reduce_max_sync(ALL_LANES, (unsigned)(key >> 32));
+    unsigned low = __reduce_max_sync(ALL_LANES, key >> 32 == high ? (unsigned)key : 0U);
+    return (rank_key)high << 32 | low;
+}
+
+/* True in the last of `blocks` to get here, which can then read through __ldcg what all of them
+ * wrote. The counter comes back to zero. */
+__device__ inline bool is_last_block(unsigned *counter, unsigned blocks)
+{
+    __threadfence();
+    __syncthreads();
+    bool last = __syncthreads_or(thread() == 0 && atomicInc(counter, blocks - 1) == blocks - 1);
+    __threadfence();
+    return last;
+}
+
+__device__ inline void warp_prefetch(const void *memory, size_t bytes)
+{
+    constexpr size_t FETCHED = 64;
+    for (size_t at = lane() * FETCHED; at < bytes; at += WARP * FETCHED)
+        ptx::prefetch_to_l2(static_cast<const char *>(memory) + at);
+}
+
+__device__ inline bool is_finite(float value)
+{
+    return fabsf(value) <= FLT_MAX;
+}
+
+/* A thread's share of a row. */
+struct eight {
+    float at[8];
+};
+
+/* Rows of an odd width are the only ones that cannot use wide accesses. */
+__device__ inline bool is_whole(const float *values, int count)
+{
+    return count >= 8 && reinterpret_cast<uintptr_t>(values) % sizeof(float4) == 0;
+}
+
+/* Zeros from `count` on. */
+__device__ inline eight load_eight(const float *values, int count)
+{
+    if (is_whole(values, count)) {
+        float4 a = reinterpret_cast<const float4 *>(values)[0];
+        float4 b = reinterpret_cast<const float4 *>(values)[1];
+        return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+    }
+    eight loaded;
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        loaded.at[i] = i < count ? values[i] : 0;
+    return loaded;
+}
+
+__device__ inline void store_eight(float *values, int count, eight from)
+{
+    if (is_whole(values, count)) {
+        const float *at = from.at;
+        reinterpret_cast<float4 *>(values)[0] = {at[0], at[1], at[2], at[3]};
+        reinterpret_cast<float4 *>(values)[1] = {at[4], at[5], at[6], at[7]};
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        if (i < count)
+            values[i] = from.at[i];
+}
+
+__device__ inline float add_products(eight a, eight b, float sum)
+{
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        sum = fmaf(a.at[i], b.at[i], sum);
+    return sum;
+}
+
+} // namespace moe_cuda
+
+#endif

@@ -1,0 +1,160 @@
+/* Cutting a plan into runs, and ordering the nodes of a fused run on its two streams. */
+#include "plan/plan.h"
+
+enum { MAX_TOUCHES = MOE_MAX_EDGES + 2, UNSEEN = -1, SHARED = -2 };
+
+struct touch {
+    int buffer;
+    bool writes;
+};
+
+/* What is known of a buffer from the nodes so far. */
+struct history {
+    int run;                  /* the only one that touches it, or UNSEEN or SHARED */
+    int writer;               /* node */
+    int readers[MOE_STREAMS]; /* the last node on each */
+};
+
+static int list_touches(const struct moe_plan *plan, int node, struct touch *touches)
+{
+    const int *edges = plan->network->nodes[node].edges;
+    int count = 0;
+    for (int i = 0; i < MOE_MAX_EDGES; i++)
+        if (edges[i] >= 0)
+            touches[count++] = (struct touch){plan->nodes[edges[i]].result};
+    touches[count++] = (struct touch){plan->nodes[node].result, true};
+    if (plan->nodes[node].workspace >= 0)
+        touches[count++] = (struct touch){plan->nodes[node].workspace, true};
+    return count;
+}
+
+static enum moe_run_kind kind_of(const struct moe_plan *plan, int node)
+{
+    if (plan->limits.routing == MOE_ROUTING_HOST &&
+        moe_node_groups(&plan->network->nodes[node]) >= 0)
+        return MOE_HOST_ROUTED;
+    return plan->schedule.gpu && plan->schedule.fuse ? MOE_FUSED : MOE_STAGE;
+}
+
+static bool waits_for(const struct moe_node *node, int other)
+{
+    for (int i = 0; i < MOE_MAX_EDGES; i++)
+        if (node->edges[i] == other)
+            return true;
+    return false;
+}
+
+/* What follows a host-routed node without needing it, such as a shared expert, is a run of its
+ * own. The GPU then has work while the host reads the groups. */
+static int end_of_fused(const struct moe_plan *plan, int first)
+{
+    const struct moe_node *nodes = plan->network->nodes;
+    bool beside = first > 0 && kind_of(plan, first - 1) == MOE_HOST_ROUTED &&
+                  !waits_for(&nodes[first], first - 1);
+    int end = first + 1;
+    while (end < plan->network->count && kind_of(plan, end) == MOE_FUSED &&
+           !(plan->schedule.wait_each_layer && nodes[end].layer != nodes[first].layer) &&
+           !(beside && waits_for(&nodes[end], first - 1)))
+        end++;
+    return end;
+}
+
+/* A node carries on from an input that ends a stream, or else takes the one that is free first. */
+static int choose_stream(const struct moe_node *node, const int *tails)
+{
+    for (int stream = 0; stream < MOE_STREAMS; stream++)
+        if (tails[stream] >= 0 && waits_for(node, tails[stream]))
+            return stream;
+    return tails[1] < tails[0];
+}
+
+/* A stream runs in order, so only the latest such node on the other one matters. */
+static void follow(struct moe_plan *plan, const struct moe_run *run, int node, int earlier)
+{
+    struct moe_node_plan *own = &plan->nodes[node];
+    if (earlier >= run->first && plan->nodes[earlier].stream != own->stream)
+        own->awaits = moe_max(own->awaits, earlier);
+}
+
+static void order_streams(struct moe_plan *plan, const struct moe_run *run, struct history *buffers)
+{
+    int tails[MOE_STREAMS] = {-1, -1};
+    for (int node = run->first; node < run->end; node++) {
+        struct moe_node_plan *own = &plan->nodes[node];
+        if (plan->schedule.overlap)
+            own->stream = choose_stream(&plan->network->nodes[node], tails);
+        own->awaits = -1;
+        tails[own->stream] = node;
+        struct touch touches[MAX_TOUCHES];
+        for (int i = 0, count = list_touches(plan, node, touches); i < count; i++) {
+            struct history *buffer = &buffers[touches[i].buffer];
+            follow(plan, run, node, buffer->writer);
+            if (touches[i].writes) {
+                follow(plan, run, node, buffer->readers[1 - own->stream]);
+                buffer->writer = node;
+            } else {
+                buffer->readers[own->stream] = node;
+            }
+        }
+        if (own->awaits >= 0)
+            plan->nodes[own->awaits].awaited = true;
+    }
+}
+
+static void find_shared(const struct moe_plan *plan, struct history *buffers)
+{
+    for (int i = 0; i < plan->buffer_count; i++)
+        buffers[i] = (struct history){UNSEEN, -1, {-1, -1}};
+    for (int run = 0; run < plan->run_count; run++)
+        for (int node = plan->runs[run].first; node < plan->runs[run].end; node++) {
+            struct touch touches[MAX_TOUCHES];
+            for (int i = 0, count = list_touches(plan, node, touches); i < count; i++) {
+                int *only = &buffers[touches[i].buffer].run;
+                *only = *only == UNSEEN || *only == run ? run : SHARED;
+            }
+        }
+    buffers[plan->nodes[plan->network->count - 1].result].run = SHARED; /* with the host */
+}
+
+static void list_uses(const struct moe_plan *plan, struct moe_run *run,
+                      const struct history *buffers)
+{
+    for (int node = run->first; node < run->end; node++) {
+        struct touch touches[MAX_TOUCHES];
+        for (int i = 0, count = list_touches(plan, node, touches); i < count; i++) {
+            if (buffers[touches[i].buffer].run != SHARED)
+                continue;
+            struct moe_use *use = run->uses, *end = run->uses + run->use_count;
+            while (use < end && use->buffer != touches[i].buffer)
+                use++;
+            if (use == end)
+                run->uses[run->use_count++] =
+                    (struct moe_use){touches[i].buffer, .reads = !touches[i].writes};
+            use->writes |= touches[i].writes;
+        }
+    }
+}
+
+bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_error *error)
+{
+    struct history *buffers = moe_new(arena, struct history, plan->buffer_count, error);
+    plan->runs = moe_new(arena, struct moe_run, plan->network->count, error);
+    if (!buffers || !plan->runs)
+        return false;
+    for (int first = 0, end; first < plan->network->count; first = end) {
+        enum moe_run_kind kind = kind_of(plan, first);
+        end = kind == MOE_FUSED ? end_of_fused(plan, first) : first + 1;
+        plan->runs[plan->run_count++] = (struct moe_run){kind, first, end};
+    }
+    find_shared(plan, buffers);
+    for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
+        if (run->kind != MOE_FUSED)
+            continue;
+        int most = moe_min(plan->buffer_count, (run->end - run->first) * MAX_TOUCHES);
+        if (!(run->uses = moe_new(arena, struct moe_use, most, error)))
+            return false;
+        list_uses(plan, run, buffers);
+        order_streams(plan, run, buffers);
+    }
+    return true;
+}

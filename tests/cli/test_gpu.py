@@ -1,0 +1,139 @@
+"""The program on the emulated device, and on a real GPU where there is one."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+from gguf_file import Gguf, matrices_as
+from program import (
+    DEMO,
+    FIXTURES,
+    PROGRAM,
+    TINY,
+    assert_agrees,
+    assert_same_bits,
+    built,
+    logits,
+    refuse,
+    run_json,
+    succeed,
+)
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
+CUDA = ("--device", "cuda")
+
+
+@functools.cache
+def has_gpu():
+    return "GPU memory" in succeed("info").stdout
+
+
+@pytest.fixture(params=["emulated", "real"])
+def program(request):
+    if request.param == "emulated":
+        return built("moe-sched-emu")
+    if not has_gpu():
+        pytest.skip("there is no GPU")
+    return PROGRAM
+
+
+@pytest.mark.parametrize("name", ["tiny", "odd"])
+def test_logits_agree_with_transformers(name, program):
+    reference = np.load(FIXTURES / f"{name}.npz")
+    ours = logits(FIXTURES / f"{name}.gguf", *CUDA, "-b", 16, ids=reference["ids"], program=program)
+    assert_agrees(ours, reference["logits"], 0.003)
+
+
+@pytest.mark.parametrize(("weights", "limit"), [("f16", 0.003), ("bf16", 0.003), ("q8_0", 0.02)])
+def test_each_format_agrees_with_the_cpu(weights, limit, program, tmp_path):
+    model = Gguf.read(TINY).write(tmp_path / "m.gguf", matrices_as(weights))
+    assert_agrees(logits(model, *CUDA, program=program), logits(model, "--device", "cpu"), limit)
+
+
+def test_batch_sizes_1_and_16_give_the_same_greedy_tokens(program):
+    prompt = "It is a truth universally acknowledged, that a single man in possession of a fortune"
+    run = functools.partial(run_json, *CUDA, "-p", prompt, "--temperature", 0, program=program)
+    one, sixteen = run("-n", 46, "-b", 1), run("-n", 46, "-b", 16)
+    assert len(one["prompt_tokens"]) % 16 > 0 < len(one["prompt_tokens"]) // 16
+    assert len(one["tokens"]) == 46
+    assert one["tokens"] == sixteen["tokens"]
+
+
+def test_sampling_gets_the_logits(program):
+    run = functools.partial(run_json, *CUDA, "-m", TINY, "-p", "a", "-n", 6, program=program)
+    assert run("--top-k", 1)["tokens"] == run("--temperature", 0)["tokens"]
+
+
+NANS = {
+    "blk.1.ffn_gate_inp.weight": "layer 1, stage 'router'",
+    "blk.0.attn_v.weight": "layer 0, stage 'attention'",
+    "blk.1.ffn_down_shexp.weight": "layer 1, stage 'mix'",
+    "output.weight": "the output layer",
+}
+
+
+@pytest.mark.parametrize("tensor", NANS)
+def test_a_nan_is_reported_with_its_layer(tensor, program, tmp_path):
+    model = Gguf.read(TINY)
+    model.tensors[tensor].flat[3] = np.nan
+    run = ("run", "-m", model.write(tmp_path / "m.gguf"), *CUDA, "--temperature", 0)
+    for ids, routing in (("5", "device"), ("5,6,7", "device"), ("5,6,7", "host")):
+        message = refuse(*run, "--prompt-ids", ids, "--routing", routing, program=program)
+        assert NANS[tensor] in message
+        assert "NaN" in message
+
+
+def test_activations_beyond_f16_give_finite_logits(program, tmp_path):
+    model = Gguf.read(TINY)
+    for name in "qkv":
+        model.tensors[f"blk.0.attn_{name}.weight"] *= 1e6
+    path = model.write(tmp_path / "m.gguf")
+    assert np.ptp(logits(path, *CUDA, "-n", 3, "--ignore-eos", program=program)) > 0
+
+
+def test_auto_takes_the_gpu(program):
+    assert "all on the GPU, fused" in succeed("info", program=program).stdout
+    assert "all on the CPU\n" in succeed("info", "--device", "cpu", program=program).stdout
+
+
+def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused():
+    assert "all on the CPU" in succeed("info", env=NO_GPU).stdout
+    assert "no usable GPU" in refuse("run", *CUDA, env=NO_GPU)
+
+
+def test_a_model_that_does_not_fit():
+    small = {"program": built("moe-sched-emu"), "env": {"MOE_EMU_MEGABYTES": "2"}}
+    assert "do not fit" in refuse("run", *CUDA, **small)
+    assert "so the CPU is used" in succeed("run", "-n", 1, **small).stderr
+    assert_same_bits(logits(DEMO, **small), logits(DEMO, "--device", "cpu"))
+
+
+@pytest.mark.parametrize("routing", ["device", "host"])
+def test_no_order_of_streams_changes_a_bit(routing):
+    run = functools.partial(logits, TINY, "-b", 8, "-n", 3, program=built("moe-sched-emu"))
+    expected = run("--overlap", "off")
+    for seed in range(6):
+        schedule = ("--routing", routing, "--pipeline-depth", 3, "--fuse", ["on", "off"][seed % 2])
+        assert_same_bits(run(*schedule, env={"MOE_EMU_SEED": str(seed)}), expected)
+
+
+def test_the_emulated_device_gives_no_timing():
+    program = built("moe-sched-emu")
+    assert "tokens/s" not in succeed("run", "-n", 2, program=program).stderr
+    assert run_json("-n", 2, program=program)["timings"]["decode"]["seconds"] is None
+    assert "measures no speed" in refuse("bench", program=program)
+
+
+def test_no_kernel_spills_registers():
+    reports = "".join(path.read_text() for path in built("codelets/cuda").glob("*.ptxas"))
+    frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes", reports)
+    assert len(frames) == reports.count("Compiling entry function") > 0
+    assert set(frames) == {("0", "0", "0")}
+
+
+def test_the_hot_kernels_hold_their_instructions():
+    assert "mma.sync.aligned.m16n8k32" in built("codelets/cuda/tile_int8.ptx").read_text()
+    streaming = built("codelets/cuda/stream.ptx").read_text()
+    assert "dp4a" in streaming
+    assert "ld.global.nc.v4" in streaming

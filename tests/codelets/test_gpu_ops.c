@@ -1,0 +1,370 @@
+/* Each op's CUDA code against its CPU code, in both phases, on shapes that fit no tile. */
+#include "tests/support/gpu_trial.h"
+
+/* Limits on a row's error. Orders of summation differ. Where a result is rounded again, to int8 or
+ * f16, such a difference can move a value by a whole step. */
+#define SUMMED 1e-5
+#define ROUNDED 4e-3
+
+/* A phase, and a batch in it. */
+struct load {
+    bool decode;
+    int most, rows;
+};
+
+static const struct load loads[] = {{true, 1, 1}, {false, 1, 1}, {false, 16, 5}, {false, 150, 137}};
+
+#define each_load(load)                                                                            \
+    for (const struct load *load = loads; load < loads + MOE_COUNT(loads); load++)
+#define each_format(format) for (int format = 0; format < MOE_FORMAT_COUNT; format++)
+
+static struct trial new_trial(const char *op, const struct load *load, int width)
+{
+    return (struct trial){op,
+                          {.in = {{width ? MOE_ACTIVATIONS : MOE_ABSENT, width}}},
+                          {load->most, load->most, 1, 1, MOE_ROUTING_DEVICE, load->decode}};
+}
+
+/* The nearest width that a format allows. */
+static int fitting(int format, int width)
+{
+    return (int)moe_round_up(width, moe_formats[format].block_values);
+}
+
+static void run_rows(struct trial *trial, int rows, const void *first, const void *second)
+{
+    trial_run(trial, trial_batch(rows, rows, 0), (const void *[]){first, second});
+}
+
+TEST(embedding_and_rmsnorm)
+{
+    each_format (format) {
+        int width = fitting(format, 2051), rows = loads[2].rows;
+        struct trial lookup = new_trial("embedding", &loads[2], 0);
+        lookup.stage.weights[0] = trial_weight(format, (struct moe_extent){width, 9, 1}, false);
+        struct moe_batch *batch = trial_batch(rows, rows, 0);
+        for (int row = 0; row < rows; row++)
+            batch->rows[row].token = 8 - 2 * row;
+        trial_run(&lookup, batch, NULL);
+        assert_near(trial_error(&lookup, rows), 0, 0);
+
+        struct trial norm = new_trial("rmsnorm", &loads[2], width);
+        norm.stage.weights[0] = trial_weight(format, (struct moe_extent){width, 1, 1}, false);
+        norm.stage.options[0] = 1e-3;
+        run_rows(&norm, rows, lookup.cpu_out, NULL);
+        assert_near(trial_error(&norm, rows), 0, SUMMED);
+    }
+}
+
+TEST(combine_adds_in_order_and_reports_a_nan)
+{
+    enum { WIDTH = 1029, ROWS = 5 };
+    struct trial trial = new_trial("combine", &loads[2], WIDTH);
+    const void *inputs[MOE_MAX_INPUTS];
+    for (int i = 0; i < MOE_MAX_INPUTS; i++) {
+        trial.stage.in[i] = trial.stage.in[0];
+        inputs[i] = trial_floats((size_t)ROWS * WIDTH);
+    }
+    trial_run(&trial, trial_batch(ROWS, ROWS, 0), inputs);
+    assert_near(trial_error(&trial, ROWS), 0, 0);
+    ((float *)inputs[7])[ROWS * WIDTH - 1] = NAN;
+    trial_run(&trial, trial_batch(ROWS, ROWS, 0), inputs);
+    assert_true(trial.gpu_faulted);
+}
+
+static void check_linear(int format, const struct load *load, int width, int outputs)
+{
+    width = fitting(format, width);
+    struct trial trial = new_trial("linear", load, width);
+    trial.stage.weights[0] = trial_weight(format, (struct moe_extent){width, outputs, 1}, true);
+    run_rows(&trial, load->rows, trial_floats((size_t)load->rows * width), NULL);
+    assert_near(trial_error(&trial, load->rows), 0, SUMMED);
+}
+
+TEST(linear)
+{
+    each_format (format)
+        each_load (load) {
+            check_linear(format, load, 3, 17);
+            check_linear(format, load, 261, 131);
+        }
+    check_linear(MOE_Q8_0, &loads[0], 5632, 67);
+    check_linear(MOE_Q8_0, &loads[2], 5632, 67);
+}
+
+TEST(decode_with_many_outputs_or_too_wide_to_stage)
+{
+    check_linear(MOE_Q8_0, &loads[0], 32, 32801);
+    check_linear(MOE_Q8_0, &loads[0], 44032, 19);
+}
+
+/* The most that a block's integer sum can be, of either sign. */
+TEST(int8_sums_are_exact_at_their_extremes)
+{
+    each_load (load) {
+        struct trial trial = new_trial("linear", load, 32);
+        trial.stage.weights[0] = trial_weight(MOE_Q8_0, (struct moe_extent){32, 2, 1}, false);
+        struct moe_q8_0 *blocks = (struct moe_q8_0 *)trial.stage.weights[0].matrix.data;
+        memset(blocks[0].q, -128, sizeof blocks[0].q);
+        memset(blocks[1].q, 127, sizeof blocks[1].q);
+        float *in = trial_floats(32UL * load->rows);
+        for (int i = 0; i < 32 * load->rows; i++)
+            in[i] = i / 32 % 2 ? 1 : -1;
+        run_rows(&trial, load->rows, in, NULL);
+        assert_near(trial_error(&trial, load->rows), 0, 0);
+    }
+}
+
+static struct trial new_router(int format, const struct load *load, int experts, int top_k)
+{
+    struct trial trial = new_trial("router", load, 96);
+    trial.stage.weights[0] = trial_weight(format, (struct moe_extent){96, experts, 1}, false);
+    trial.stage.options[0] = top_k;
+    trial.stage.options[1] = format == MOE_Q8_0; /* normalize */
+    return trial;
+}
+
+static void check_choices(struct trial *trial, int rows, const float *in)
+{
+    run_rows(trial, rows, in, NULL);
+    assert_false(trial->gpu_faulted);
+    const struct moe_choice *ours = trial->gpu_out, *reference = trial->cpu_out;
+    for (int i = 0; i < rows * trial->stage.out.top_k; i++) {
+        assert_int_equal(ours[i].index, reference[i].index);
+        assert_near(ours[i].weight, reference[i].weight, SUMMED * reference[i].weight);
+    }
+}
+
+TEST(router)
+{
+    each_load (load) {
+        const float *in = trial_floats(96UL * load->rows);
+        struct trial trials[] = {new_router(MOE_F32, load, 60, 4), new_router(MOE_F16, load, 1, 1),
+                                 new_router(MOE_Q8_0, load, 131, 35)};
+        for (int i = 0; i < MOE_COUNT(trials); i++)
+            check_choices(&trials[i], load->rows, in);
+    }
+}
+
+TEST(router_ties_go_to_the_lowest_index_and_a_nan_stays_in_bounds)
+{
+    each_load (load) {
+        struct trial trial = new_router(MOE_F32, load, 60, 4);
+        float *in = memset(trial_floats(96UL * load->rows), 0, sizeof(float) * 96 * load->rows);
+        check_choices(&trial, load->rows, in);
+        in[0] = NAN;
+        run_rows(&trial, load->rows, in, NULL);
+        assert_true(trial.gpu_faulted);
+        const struct moe_choice *choices = trial.gpu_out;
+        for (int rank = 0; rank < 4; rank++)
+            assert_in_range(choices[rank].index, rank ? choices[rank - 1].index + 1 : 0, 59);
+    }
+}
+
+enum { EXPERTS = 7, TOP_K = 3 };
+
+/* Every row takes expert 5, and none takes 0 or 6. */
+static struct trial make_groups(const struct load *load, enum moe_routing routing)
+{
+    struct trial trial = new_trial("group", load, 0);
+    trial.limits.routing = routing;
+    trial.stage.in[0] = (struct moe_shape){MOE_ROUTING, EXPERTS, TOP_K};
+    struct moe_choice *choices = (struct moe_choice *)trial_floats(2UL * TOP_K * load->rows);
+    for (int row = 0; row < load->rows; row++) {
+        choices[TOP_K * row + row % TOP_K].index = 5;
+        choices[TOP_K * row + (row + 1) % TOP_K].index = 1 + (row % 5 == 4);
+        choices[TOP_K * row + (row + 2) % TOP_K].index = 3 + row % 2;
+    }
+    run_rows(&trial, load->rows, choices, NULL);
+    return trial;
+}
+
+static const enum moe_routing groupings[] = {MOE_ROUTING_DEVICE, MOE_ROUTING_DENSE};
+
+TEST(group_is_stable)
+{
+    for (int mode = 0; mode < MOE_COUNT(groupings); mode++)
+        each_load (load) {
+            struct trial trial = make_groups(load, groupings[mode]);
+            struct moe_groups ours = moe_groups_view(trial.gpu_out, trial.stage.out, &trial.limits);
+            struct moe_groups theirs =
+                moe_groups_view(trial.cpu_out, trial.stage.out, &trial.limits);
+            size_t bytes = theirs.starts[EXPERTS] * sizeof(int32_t);
+            assert_memory_equal(ours.starts, theirs.starts, (EXPERTS + 1) * sizeof(int32_t));
+            assert_memory_equal(ours.rows, theirs.rows, bytes);
+            assert_memory_equal(ours.experts, theirs.experts, bytes);
+            assert_memory_equal(ours.choices, theirs.choices,
+                                sizeof(struct moe_choice) * TOP_K * load->rows);
+        }
+}
+
+/* Of gate, up, down and the scale. */
+static const int expert_formats[][4] = {
+    {MOE_Q8_0, MOE_Q8_0, MOE_Q8_0, MOE_F32},
+    {MOE_F32, MOE_F16, MOE_BF16, MOE_F16},
+    {MOE_Q8_0, MOE_F16, MOE_F32, MOE_Q8_0},
+    {MOE_BF16, MOE_Q8_0, MOE_Q8_0, MOE_F32},
+};
+
+static struct trial new_experts(const char *op, const struct load *load, const int *formats,
+                                int hidden, int count)
+{
+    int width = fitting(formats[0], fitting(formats[1], 45));
+    struct trial trial = new_trial(op, load, width);
+    hidden = fitting(formats[2], hidden);
+    for (int i = 0; i < 3; i++)
+        trial.stage.weights[i] = trial_weight(
+            formats[i], (struct moe_extent){i < 2 ? width : hidden, i < 2 ? hidden : 21, count},
+            true);
+    return trial;
+}
+
+static void check_experts(struct trial *trial, int rows, const void *groups)
+{
+    run_rows(trial, rows, trial_floats((size_t)rows * trial->stage.in[0].width), groups);
+    assert_near(trial_error(trial, rows), 0,
+                trial->stage.weights[2].matrix.format->int8 ? ROUNDED : SUMMED);
+}
+
+static void check_routed(const struct load *load, enum moe_routing routing, const int *formats,
+                         int hidden)
+{
+    struct trial groups = make_groups(load, routing);
+    struct trial trial = new_experts("routed_experts", load, formats, hidden, EXPERTS);
+    trial.limits = groups.limits;
+    trial.stage.in[1] = groups.stage.out;
+    check_experts(&trial, load->rows, groups.cpu_out);
+}
+
+TEST(routed_experts)
+{
+    each_load (load) {
+        for (int i = 0; i < MOE_COUNT(expert_formats); i++)
+            check_routed(load, MOE_ROUTING_DEVICE, expert_formats[i], 133);
+        check_routed(load, MOE_ROUTING_DENSE, expert_formats[0], 133);
+    }
+    check_routed(&loads[0], MOE_ROUTING_DEVICE, expert_formats[0], 14720); /* too wide to fuse */
+}
+
+TEST(shared_expert)
+{
+    each_load (load)
+        for (int i = 0; i < MOE_COUNT(expert_formats); i++) {
+            struct trial trial = new_experts("shared_expert", load, expert_formats[i], 133, 1);
+            struct moe_extent scale = {trial.stage.in[0].width, 1, 1};
+            if (i < 3)
+                trial.stage.weights[3] = trial_weight(expert_formats[i][3], scale, false);
+            check_experts(&trial, load->rows, NULL);
+        }
+}
+
+struct heads {
+    int heads, kv_heads, width;
+    bool adjacent;
+};
+
+enum { MODEL_WIDTH = 32, CHUNK_ROWS = 200 };
+
+static struct trial new_attention(struct heads shape, int context)
+{
+    struct trial trial = new_trial("attention", &(struct load){false, CHUNK_ROWS}, MODEL_WIDTH);
+    int q = shape.heads * shape.width, kv = shape.kv_heads * shape.width;
+    const struct moe_extent extents[] = {
+        {MODEL_WIDTH, q, 1}, {MODEL_WIDTH, kv, 1}, {MODEL_WIDTH, kv, 1}, {q, MODEL_WIDTH, 1}};
+    for (int i = 0; i < 4; i++)
+        trial.stage.weights[i] = trial_weight(i < 3 ? MOE_Q8_0 : MOE_F32, extents[i], true);
+    const double options[] = {shape.heads, shape.kv_heads, shape.adjacent, 1e4};
+    memcpy(trial.stage.options, options, sizeof options);
+    trial.limits.context = context;
+    trial.limits.sequences = 3;
+    return trial;
+}
+
+static void check_attention(struct trial *trial, const struct moe_batch *batch, bool decode)
+{
+    const float *in = trial_floats((size_t)batch->count * MODEL_WIDTH);
+    trial->limits.decode = decode;
+    trial->limits.rows = decode ? 1 : CHUNK_ROWS;
+    trial_run(trial, batch, (const void *[]){in});
+    assert_near(trial_error(trial, batch->wanted), 0, ROUNDED);
+}
+
+/* Prefills to just before each stop, and decodes across it. */
+static void check_stops(struct heads shape, const int *stops, int count)
+{
+    struct trial trial = new_attention(shape, stops[count - 1] + 1);
+    for (int i = 0, position = 0; i < count; i++) {
+        for (int rows; (rows = moe_min(stops[i] - 1 - position, CHUNK_ROWS)) > 0; position += rows)
+            check_attention(&trial, trial_batch(rows, position < 500 ? rows : 3, position), false);
+        for (; position <= stops[i]; position++)
+            check_attention(&trial, trial_batch(1, 1, position), true);
+    }
+}
+
+TEST(attention_of_any_head)
+{
+    const struct heads shapes[] = {{2, 2, 128}, {6, 2, 34, true}, {19, 1, 2}, {2, 1, 290}};
+    for (int i = 0; i < MOE_COUNT(shapes); i++)
+        check_stops(shapes[i], (const int[]){1, 32, 128, 161}, 4);
+}
+
+/* Past 4,096 positions, each warp of each split has more than one block. */
+TEST(attention_splits_a_long_context)
+{
+    check_stops((struct heads){2, 1, 16}, (const int[]){700, 4096, 4400}, 3);
+}
+
+TEST(attention_serves_mixed_sequences)
+{
+    struct trial trial = new_attention((struct heads){3, 1, 40}, 50);
+    struct moe_batch *batch = trial_batch(100, 100, 0);
+    for (int row = 0; row < batch->count; row++)
+        batch->rows[row] = (struct moe_row){row % 2 * 2, (row / 2 + 13) % 50};
+    check_attention(&trial, batch, false);
+}
+
+static int32_t pick(const float *logits, int rows, int width)
+{
+    struct moe_cuda_context context = trial_context(rows);
+    int32_t *best = trial_upload(&(int32_t){-2}, sizeof *best);
+    moe_cuda_pick(&context, trial_upload(logits, sizeof(float) * rows * width), width, best);
+    assert_int_equal(context.status, 0);
+    return *(int32_t *)trial_download(best, sizeof *best);
+}
+
+TEST(pick_takes_the_last_rows_best_token)
+{
+    enum { WIDTH = 9001 };
+    float *logits = trial_floats(2UL * WIDTH), *last = logits + WIDTH;
+    for (int i = 0; i < WIDTH; i++)
+        last[i] -= 5;
+    assert_int_equal(pick(logits, 2, WIDTH), moe_index_of_largest(last, WIDTH));
+    last[WIDTH - 1] = 0;
+    assert_int_equal(pick(logits, 2, WIDTH), WIDTH - 1);
+    last[4097] = -0.0f;
+    assert_int_equal(pick(logits, 2, WIDTH), 4097);
+    last[3] = -INFINITY;
+    assert_int_equal(pick(logits, 2, WIDTH), -1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        GPU_TEST(embedding_and_rmsnorm),
+        GPU_TEST(combine_adds_in_order_and_reports_a_nan),
+        GPU_TEST(linear),
+        GPU_TEST(decode_with_many_outputs_or_too_wide_to_stage),
+        GPU_TEST(int8_sums_are_exact_at_their_extremes),
+        GPU_TEST(router),
+        GPU_TEST(router_ties_go_to_the_lowest_index_and_a_nan_stays_in_bounds),
+        GPU_TEST(group_is_stable),
+        GPU_TEST(routed_experts),
+        GPU_TEST(shared_expert),
+        GPU_TEST(attention_of_any_head),
+        GPU_TEST(attention_splits_a_long_context),
+        GPU_TEST(attention_serves_mixed_sequences),
+        GPU_TEST(pick_takes_the_last_rows_best_token),
+    };
+    return trial_has_gpu() ? cmocka_run_group_tests(tests, NULL, NULL)
+                           : skip_all("there is no GPU");
+}

@@ -1,0 +1,176 @@
+/* Checks every load and store of a kernel.
+ *
+ * Kernels are compiled with -fsanitize=thread,alignment, and linked with the hooks below in place
+ * of those sanitizers' libraries. Shared memory remembers who touched each two bytes since which
+ * barrier, so a race is found whichever thread happens to run first. */
+#include <cstring>
+
+#include "tests/emu/internal.h"
+
+namespace emu
+{
+namespace
+{
+
+constexpr size_t CELL = 2, SLACK = 64 << 10;
+constexpr int16_t SEVERAL = -1;
+
+/* An epoch is the stretch between two barriers. */
+struct cell {
+    uint64_t written, read;
+    int16_t writer, reader;
+};
+
+struct pending_copy {
+    void *to;
+    const void *from;
+    size_t bytes;
+};
+
+/* With room on both sides, so that a stray access is known for what it is. */
+alignas(16) char surroundings[SLACK + MOST_SHARED_BYTES + SLACK];
+char *const shared = surroundings + SLACK;
+cell cells[MOST_SHARED_BYTES / CELL];
+size_t shared_bytes;
+uint64_t epoch, first_epoch;
+std::vector<pending_copy> copies[MOST_THREADS];
+
+void touch_shared(size_t offset, size_t bytes, bool writes)
+{
+    if (offset >= shared_bytes || bytes > shared_bytes - offset)
+        fault("an access at %zd is outside the %zu bytes of shared memory", offset, shared_bytes);
+    auto self = (int16_t)running.number;
+    for (cell *it = cells + offset / CELL; it <= cells + (offset + bytes - 1) / CELL; it++) {
+        if ((it->written == epoch && it->writer != self) ||
+            (writes && it->read == epoch && it->reader != self))
+            fault("a race on shared memory at %zu: a barrier is missing", offset);
+        if (writes) {
+            it->written = epoch;
+            it->writer = self;
+        } else if (it->written < first_epoch) {
+            fault("shared memory at %zu is read before it is written: a barrier or a wait may be "
+                  "missing",
+                  offset);
+        } else {
+            it->reader = it->read == epoch && it->reader != self ? SEVERAL : self;
+            it->read = epoch;
+        }
+    }
+}
+
+void touch_global(const void *address, size_t bytes)
+{
+    if (is_device(address, bytes) || is_mapped(address, bytes))
+        return;
+    if (is_in_device_range(address))
+        fault("an access of %zu bytes at %p is outside every allocation", bytes, address);
+    fault("an access of %zu bytes is through the host pointer %p", bytes, address);
+}
+
+inline void touch(const void *address, size_t bytes, bool writes)
+{
+    auto at = (uintptr_t)address;
+    if (!running.stack || at - (uintptr_t)running.stack < STACK_BYTES)
+        return;
+    if (at - (uintptr_t)surroundings < sizeof surroundings)
+        touch_shared(at - (uintptr_t)shared, bytes, writes);
+    else
+        touch_global(address, bytes);
+}
+
+[[noreturn]] void misaligned(const void *address)
+{
+    fault("a misaligned access at %p", address);
+}
+
+} // namespace
+
+void begin_shared_memory(size_t bytes)
+{
+    shared_bytes = bytes;
+    first_epoch = ++epoch;
+}
+
+void pass_barrier()
+{
+    epoch++;
+}
+
+/* From here until the wait, the target holds nothing that may be read. */
+void copy_async(void *to, const void *from, size_t bytes)
+{
+    if ((uintptr_t)to % bytes || (uintptr_t)from % bytes)
+        misaligned((uintptr_t)to % bytes ? to : from);
+    size_t offset = (uintptr_t)to - (uintptr_t)shared;
+    touch_global(from, bytes);
+    touch_shared(offset, bytes, true);
+    for (size_t at = offset; at < offset + bytes; at += CELL)
+        cells[at / CELL].written = 0;
+    copies[running.number].push_back({to, from, bytes});
+}
+
+void check_copies_are_done()
+{
+    if (!copies[running.number].empty())
+        fault("a thread ended without waiting for its copies");
+}
+
+} // namespace emu
+
+void ptx::wait_for_copies()
+{
+    for (auto [to, from, bytes] : emu::copies[emu::running.number]) {
+        emu::touch(to, bytes, true);
+        memcpy(to, from, bytes);
+    }
+    emu::copies[emu::running.number].clear();
+}
+
+/* A GPU would ignore a stray prefetch, but it would still be a mistake. */
+void ptx::prefetch_to_l2(const void *global)
+{
+    emu::touch_global(global, 1);
+}
+
+void *ptx::shared_memory()
+{
+    return emu::shared;
+}
+
+#define HOOKS(bytes)                                                                               \
+    void __tsan_read##bytes(const void *address)                                                   \
+    {                                                                                              \
+        emu::touch(address, bytes, false);                                                         \
+    }                                                                                              \
+    void __tsan_write##bytes(const void *address)                                                  \
+    {                                                                                              \
+        emu::touch(address, bytes, true);                                                          \
+    }
+
+extern "C" {
+
+HOOKS(1)
+HOOKS(2)
+HOOKS(4)
+HOOKS(8)
+HOOKS(16)
+
+void __tsan_read_range(const void *address, size_t bytes)
+{
+    emu::touch(address, bytes, false);
+}
+
+void __tsan_write_range(const void *address, size_t bytes)
+{
+    emu::touch(address, bytes, true);
+}
+
+void __tsan_init()
+{
+}
+
+void __ubsan_handle_type_mismatch_v1(const void * /* place */, const void *address)
+{
+    emu::misaligned(address);
+}
+}

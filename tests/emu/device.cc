@@ -1,0 +1,128 @@
+/* The one device: its properties, its errors, and what tests can ask of it. */
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "tests/emu/internal.h"
+
+namespace emu
+{
+namespace
+{
+
+thread_local cudaError_t last_error;
+
+unsigned long long setting(const char *variable, unsigned long long fallback)
+{
+    const char *text = getenv(variable);
+    return text && *text ? strtoull(text, nullptr, 10) : fallback;
+}
+
+/* StarPU files its measurements by host name, and these must never pass for a real GPU's. */
+__attribute__((constructor)) void keep_calibration_apart()
+{
+    setenv("STARPU_HOSTNAME", "emulated-gpu", 1);
+}
+
+} // namespace
+
+std::mutex lock;
+std::mt19937 order(setting("MOE_EMU_SEED", 1));
+emu_counts counts;
+
+cudaError_t fail(cudaError_t error)
+{
+    if (error != cudaSuccess)
+        last_error = error;
+    return error;
+}
+
+void fault(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("emulated GPU: ", stderr);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    if (running.of)
+        fprintf(stderr, "\n  in thread %d of block (%u, %u, %u), launched by %s", running.number,
+                blockIdx.x, blockIdx.y, blockIdx.z, running.of->call.name);
+    fputc('\n', stderr);
+    abort();
+}
+
+size_t total_bytes()
+{
+    static const size_t bytes = setting("MOE_EMU_MEGABYTES", 8 << 10) << 20;
+    return bytes;
+}
+
+} // namespace emu
+
+using namespace emu;
+
+emu_counts emu_take_counts()
+{
+    std::lock_guard guard(lock);
+    return std::exchange(counts, {});
+}
+
+void emu_seed(unsigned seed)
+{
+    std::lock_guard guard(lock);
+    order.seed(seed);
+}
+
+cudaError_t cudaGetLastError()
+{
+    return std::exchange(last_error, cudaSuccess);
+}
+
+cudaError_t cudaGetDeviceCount(int *count)
+{
+    *count = 1;
+    return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device)
+{
+    return fail(device == 0 ? cudaSuccess : cudaErrorInvalidDevice);
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
+{
+    *prop = {.name = "emulated GPU"};
+    prop->totalGlobalMem = total_bytes();
+    prop->sharedMemPerBlock = MOST_SHARED_BYTES;
+    prop->warpSize = WARP;
+    prop->maxThreadsPerBlock = MOST_THREADS;
+    prop->major = 8;
+    prop->multiProcessorCount = 1;
+    prop->concurrentKernels = prop->unifiedAddressing = prop->canMapHostMemory = 1;
+    return cudaSetDevice(device);
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device)
+{
+    *value = cudaComputeModeDefault;
+    return attr == cudaDevAttrComputeMode ? cudaSetDevice(device) : fail(cudaErrorNotSupported);
+}
+
+cudaError_t cudaDeviceSynchronize()
+{
+    std::lock_guard guard(lock);
+    if (cudaError_t error = refuse_in_capture())
+        return error;
+    counts.host_waits++;
+    drain();
+    return cudaSuccess;
+}
+
+/* StarPU resets the device after it has measured the bus. A real one would lose its memory. */
+cudaError_t cudaDeviceReset()
+{
+    if (emu_allocated_bytes() > 0)
+        fault("the device was reset while it held memory");
+    return cudaDeviceSynchronize();
+}

@@ -1,0 +1,32 @@
+/* The emulated GPU, as tests see it. doc/gpu.md says what it checks and what it cannot. */
+#ifndef MOE_EMU_H
+#define MOE_EMU_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct emu_counts {
+    long kernels;  /* launched, alone or in a graph */
+    long launches; /* of single kernels */
+    long graph_launches, captures;
+    long graph_forks; /* nodes of launched graphs that more than one other follows */
+    long host_waits;  /* calls that block until the device has done something */
+    size_t bytes_to_host, bytes_to_device;
+};
+
+/* Since the last call. */
+struct emu_counts emu_take_counts(void);
+
+size_t emu_allocated_bytes(void);
+
+/* Starts another order of streams, blocks and warps. The first is MOE_EMU_SEED's, or 1. */
+void emu_seed(unsigned seed);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,208 @@
+/* Takes the place of CUDA's header when a .cu file is compiled for the host: the language's
+ * built-ins, and the instructions of codelets/cuda/ptx.cuh. Types and the runtime's declarations
+ * are still CUDA's own. */
+#ifndef MOE_EMU_CUDA_RUNTIME_H
+#define MOE_EMU_CUDA_RUNTIME_H
+
+#include <cmath>
+#include <cstdint>
+#include <cuda_runtime_api.h>
+
+#undef __launch_bounds__
+#define __launch_bounds__(...)
+
+namespace emu
+{
+
+/* Constant for as long as a thread of a kernel lives. */
+__attribute__((const)) unsigned thread_number();
+__attribute__((const)) uint3 block_index();
+__attribute__((const)) dim3 grid_size();
+
+/* `line` tells one call from another, since lanes that meet must do so at the same one. */
+bool barrier(bool vote, int line);
+unsigned shuffle_xor(unsigned mask, unsigned value, int distance, int line);
+unsigned ballot(unsigned mask, bool vote, int line);
+enum class reduction { sum, least, most };
+int64_t reduce(unsigned mask, reduction kind, int64_t value, int line);
+void copy_async(void *shared, const void *global, size_t bytes);
+
+struct kernel_call {
+    const void *kernel, *argument;
+    size_t argument_bytes;
+    void (*call)(const void *kernel, const void *argument);
+    const char *name;
+};
+
+cudaError_t launch(const kernel_call &call, dim3 grid, dim3 block, size_t shared_bytes,
+                   cudaStream_t stream);
+
+/* Not checked: it is the runtime, not the kernel, that reads the argument. */
+template <class T>
+__attribute__((no_sanitize("thread", "alignment"))) void call_with(const void *kernel,
+                                                                   const void *argument)
+{
+    reinterpret_cast<void (*)(T)>(const_cast<void *>(kernel))(*static_cast<const T *>(argument));
+}
+
+} // namespace emu
+
+template <class T>
+cudaError_t cudaLaunchKernel(void (*kernel)(T), dim3 grid, dim3 block, void **arguments,
+                             size_t shared_bytes, cudaStream_t stream)
+{
+    return emu::launch({reinterpret_cast<const void *>(kernel), arguments[0], sizeof(T),
+                        emu::call_with<T>, __PRETTY_FUNCTION__},
+                       grid, block, shared_bytes, stream);
+}
+
+#define threadIdx (uint3{emu::thread_number(), 0, 0})
+#define blockIdx emu::block_index()
+#define gridDim emu::grid_size()
+
+template <class T> T min(T a, T b)
+{
+    return b < a ? b : a;
+}
+
+template <class T> T max(T a, T b)
+{
+    return b > a ? b : a;
+}
+
+inline float max(float a, float b)
+{
+    return fmaxf(a, b);
+}
+
+inline unsigned __float_as_uint(float value)
+{
+    return __builtin_bit_cast(unsigned, value);
+}
+
+inline float __uint_as_float(unsigned bits)
+{
+    return __builtin_bit_cast(float, bits);
+}
+
+inline float __int_as_float(int bits)
+{
+    return __builtin_bit_cast(float, bits);
+}
+
+/* Saturates, and takes NaN to 0. */
+inline int __float2int_rn(float value)
+{
+    return std::isnan(value) ? 0 : (int)lrint(fmin(fmax((double)value, INT32_MIN), INT32_MAX));
+}
+
+inline int __popc(unsigned bits)
+{
+    return __builtin_popcount(bits);
+}
+
+inline int __dp4a(int a, int b, int sum)
+{
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += (int8_t)(a >> shift) * (int8_t)(b >> shift);
+    return sum;
+}
+
+inline void sincospif(float half_turns, float *sine, float *cosine)
+{
+    *sine = (float)sin(M_PI * half_turns);
+    *cosine = (float)cos(M_PI * half_turns);
+}
+
+template <class T> T __ldg(const T *address)
+{
+    return *address;
+}
+
+template <class T> T __ldcg(const T *address)
+{
+    return *address;
+}
+
+/* One thread runs at a time, so atomics and fences need nothing more. */
+inline void __threadfence()
+{
+}
+
+template <class T> T atomicExch(T *address, T value)
+{
+    T old = *address;
+    *address = value;
+    return old;
+}
+
+template <class T> T atomicAdd(T *address, T value)
+{
+    return atomicExch(address, *address + value);
+}
+
+template <class T> T atomicMax(T *address, T value)
+{
+    return atomicExch(address, max(*address, value));
+}
+
+inline unsigned atomicInc(unsigned *address, unsigned limit)
+{
+    return atomicExch(address, *address >= limit ? 0 : *address + 1);
+}
+
+inline void __syncthreads(int line = __builtin_LINE())
+{
+    emu::barrier(false, line);
+}
+
+inline int __syncthreads_or(int vote, int line = __builtin_LINE())
+{
+    return emu::barrier(vote, line);
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LINE())
+{
+    unsigned bits = emu::shuffle_xor(mask, __builtin_bit_cast(unsigned, value), distance, line);
+    return __builtin_bit_cast(T, bits);
+}
+
+inline unsigned __ballot_sync(unsigned mask, int vote, int line = __builtin_LINE())
+{
+    return emu::ballot(mask, vote, line);
+}
+
+template <class T> T __reduce_add_sync(unsigned mask, T value, int line = __builtin_LINE())
+{
+    return (T)emu::reduce(mask, emu::reduction::sum, value, line);
+}
+
+template <class T> T __reduce_min_sync(unsigned mask, T value, int line = __builtin_LINE())
+{
+    return (T)emu::reduce(mask, emu::reduction::least, value, line);
+}
+
+template <class T> T __reduce_max_sync(unsigned mask, T value, int line = __builtin_LINE())
+{
+    return (T)emu::reduce(mask, emu::reduction::most, value, line);
+}
+
+namespace ptx
+{
+
+int4 mma_int8(uint4 a, uint2 b, int4 c, int line = __builtin_LINE());
+float4 mma_f16(uint4 a, uint2 b, float4 c, int line = __builtin_LINE());
+void wait_for_copies();
+void prefetch_to_l2(const void *global);
+void *shared_memory();
+
+template <int BYTES> void copy_async(void *shared, const void *global)
+{
+    static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
+    emu::copy_async(shared, global, BYTES);
+}
+
+} // namespace ptx
+
+#endif

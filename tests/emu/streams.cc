@@ -1,0 +1,220 @@
+/* Streams and events. Work is only queued, until the host waits for some of it. Then everything
+ * that is ready runs, a few blocks at a time in a seeded order, until that wait is over. */
+#include <numeric>
+#include <utility>
+
+#include "tests/emu/internal.h"
+
+struct CUstream_st : emu::frontier {
+};
+
+struct CUevent_st : emu::frontier {
+};
+
+namespace emu
+{
+
+struct operation {
+    work todo;
+    size_t taken = 0, step = 0, stride = 1; /* steps go round by `stride` */
+    int blockers = 0;
+    std::vector<handle> followers;
+    bool done = false, polled = false;
+};
+
+namespace
+{
+
+constexpr int LONGEST_BURST = 16;
+
+std::vector<handle> ready;
+frontier default_stream;
+
+void advance()
+{
+    size_t chosen = order() % ready.size();
+    handle it = ready[chosen];
+    for (size_t burst = 1 + order() % LONGEST_BURST; burst && it->taken < it->todo.steps; burst--) {
+        it->todo.run(it->step);
+        it->step = (it->step + it->stride) % it->todo.steps;
+        it->taken++;
+    }
+    if (it->taken < it->todo.steps)
+        return;
+    ready[chosen] = ready.back();
+    ready.pop_back();
+    it->done = true;
+    it->todo = {};
+    for (handle &follower : std::exchange(it->followers, {}))
+        if (--follower->blockers == 0)
+            ready.push_back(follower);
+}
+
+void run_until(const handle &goal)
+{
+    if (!goal || goal->done)
+        return;
+    device_access open;
+    while (!goal->done)
+        advance();
+}
+
+/* The first look finds the work unfinished, so that the host has a chance to queue more. */
+cudaError_t poll(const handle &goal)
+{
+    if (goal && !goal->done && !std::exchange(goal->polled, true))
+        return cudaErrorNotReady;
+    run_until(goal);
+    return cudaSuccess;
+}
+
+} // namespace
+
+frontier &frontier_of(cudaStream_t stream)
+{
+    return stream ? *stream : default_stream;
+}
+
+handle enqueue(work work, const std::vector<handle> &after)
+{
+    handle it = std::make_shared<operation>();
+    counts.kernels += work.is_kernel;
+    if (work.steps > 1) {
+        it->step = order() % work.steps;
+        do
+            it->stride = order() % work.steps;
+        while (std::gcd(it->stride, work.steps) != 1);
+    }
+    it->todo = std::move(work);
+    for (const handle &earlier : after)
+        if (earlier && !earlier->done) {
+            earlier->followers.push_back(it);
+            it->blockers++;
+        }
+    if (it->blockers == 0)
+        ready.push_back(it);
+    return it;
+}
+
+cudaError_t submit(cudaStream_t stream, work work)
+{
+    frontier &own = frontier_of(stream);
+    if (own.capturing)
+        return capture_work(own, std::move(work));
+    own.last = enqueue(std::move(work), {own.last});
+    return cudaSuccess;
+}
+
+cudaError_t synchronize(cudaStream_t stream)
+{
+    frontier &own = frontier_of(stream);
+    if (own.capturing)
+        return break_capture(*own.capturing, cudaErrorStreamCaptureUnsupported);
+    counts.host_waits++;
+    run_until(own.last);
+    return cudaSuccess;
+}
+
+void drain()
+{
+    while (!ready.empty())
+        run_until(handle(ready.back()));
+}
+
+} // namespace emu
+
+using namespace emu;
+
+/* A blocking stream would wait for the default one, which is not emulated. */
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags)
+{
+    if (flags != cudaStreamNonBlocking)
+        return fail(cudaErrorNotSupported);
+    *pStream = new CUstream_st;
+    return cudaSuccess;
+}
+
+/* A priority promises no order, so it is ignored. */
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned flags, int /* priority */)
+{
+    return cudaStreamCreateWithFlags(pStream, flags);
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPriority)
+{
+    *leastPriority = 0;
+    *greatestPriority = -1;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream)
+{
+    std::lock_guard guard(lock);
+    delete stream;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream)
+{
+    std::lock_guard guard(lock);
+    return synchronize(stream);
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream)
+{
+    std::lock_guard guard(lock);
+    frontier &own = frontier_of(stream);
+    return own.capturing ? break_capture(*own.capturing, cudaErrorStreamCaptureUnsupported)
+                         : poll(own.last);
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags)
+{
+    std::lock_guard guard(lock);
+    frontier &own = frontier_of(stream);
+    if (!event || flags)
+        return fail(cudaErrorInvalidValue);
+    if (own.capturing || event->capturing)
+        return capture_wait(stream, *event);
+    own.last = enqueue({}, {own.last, event->last});
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
+{
+    if (!(flags & cudaEventDisableTiming)) /* this device gives no timing */
+        return fail(cudaErrorNotSupported);
+    *event = new CUevent_st;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event)
+{
+    std::lock_guard guard(lock);
+    delete event;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
+{
+    std::lock_guard guard(lock);
+    static_cast<frontier &>(*event) = frontier_of(stream);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event)
+{
+    std::lock_guard guard(lock);
+    return event->capturing ? break_capture(*event->capturing, cudaErrorCapturedEvent)
+                            : poll(event->last);
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    std::lock_guard guard(lock);
+    if (event->capturing)
+        return break_capture(*event->capturing, cudaErrorCapturedEvent);
+    counts.host_waits++;
+    run_until(event->last);
+    return cudaSuccess;
+}

@@ -1,0 +1,222 @@
+#include "tests/support/gpu_trial.h"
+
+#include <cuda_runtime_api.h>
+
+#define assert_cuda(call) assert_string_equal(cudaGetErrorString(call), cudaGetErrorString(0))
+
+enum { MOST_ALLOCATIONS = 1 << 14 };
+
+static struct moe_arena arena;
+static void *allocations[MOST_ALLOCATIONS];
+static int allocation_count;
+static cudaStream_t stream;
+static uint64_t seed;
+
+bool trial_has_gpu(void)
+{
+    struct cudaDeviceProp device;
+    return cudaGetDeviceProperties(&device, 0) == cudaSuccess && device.major >= 8;
+}
+
+int trial_setup(void **state)
+{
+    (void)state;
+    seed = 0;
+    return cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) != cudaSuccess;
+}
+
+int trial_teardown(void **state)
+{
+    (void)state;
+    while (allocation_count > 0)
+        cudaFree(allocations[--allocation_count]);
+    moe_arena_free(&arena);
+    return cudaStreamDestroy(stream) != cudaSuccess;
+}
+
+float *trial_floats(size_t count)
+{
+    return random_floats(&arena, count, ++seed);
+}
+
+static void *allocate(size_t bytes)
+{
+    assert_true(allocation_count < MOST_ALLOCATIONS);
+    assert_cuda(cudaMalloc(&allocations[allocation_count], bytes ? bytes : 1));
+    return allocations[allocation_count++];
+}
+
+static void *allocate_zeros(size_t bytes)
+{
+    void *memory = allocate(bytes);
+    assert_cuda(cudaMemsetAsync(memory, 0, bytes, stream));
+    return memory;
+}
+
+void *trial_upload(const void *host, size_t bytes)
+{
+    void *memory = allocate(bytes);
+    assert_cuda(cudaMemcpyAsync(memory, host, bytes, cudaMemcpyHostToDevice, stream));
+    assert_cuda(cudaStreamSynchronize(stream));
+    return memory;
+}
+
+void *trial_download(const void *device, size_t bytes)
+{
+    void *host = test_array(&arena, 1, bytes);
+    assert_cuda(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream));
+    assert_cuda(cudaStreamSynchronize(stream));
+    return host;
+}
+
+struct moe_cuda_context trial_context(int rows)
+{
+    return (struct moe_cuda_context){
+        .stream = stream,
+        .rows = trial_upload(&rows, sizeof rows),
+        .counters = allocate_zeros(MOE_CUDA_COUNTERS * sizeof(unsigned)),
+        .fault = allocate_zeros(sizeof(int32_t)),
+        .tally = allocate_zeros((MOE_MAX_EXPERTS + 2) * sizeof(unsigned long long)),
+    };
+}
+
+struct moe_tensor trial_tensor(enum moe_format_id format, struct moe_extent extent)
+{
+    size_t count = (size_t)extent.columns * extent.rows * extent.count;
+    struct moe_tensor tensor = {"w", &moe_formats[format], extent.columns, extent.rows,
+                                extent.count};
+    float *values = trial_floats(count);
+    for (size_t i = 0; i < count; i++)
+        values[i] *= 3 / sqrtf((float)extent.columns);
+    tensor.bytes = moe_format_bytes(tensor.format, count);
+    void *data = test_array(&arena, 1, tensor.bytes);
+    tensor.format->encode(values, data, (int)count);
+    tensor.data = data;
+    return tensor;
+}
+
+struct moe_weight trial_weight(enum moe_format_id format, struct moe_extent extent, bool biased)
+{
+    struct moe_weight weight = {trial_tensor(format, extent)};
+    if (biased)
+        weight.bias = trial_tensor(format == MOE_Q8_0 ? MOE_F32 : format,
+                                   (struct moe_extent){extent.rows, extent.count, 1});
+    return weight;
+}
+
+struct moe_batch *trial_batch(int count, int wanted, int first)
+{
+    struct moe_batch *batch = test_array(&arena, 1, sizeof *batch + count * sizeof(struct moe_row));
+    *batch = (struct moe_batch){count, wanted};
+    for (int row = 0; row < count; row++)
+        batch->rows[row] = (struct moe_row){.position = first + row};
+    return batch;
+}
+
+static void place(struct moe_tensor *tensor)
+{
+    if (!tensor->format)
+        return;
+    struct moe_cuda_context context = {stream};
+    void *placed = allocate(moe_cuda_row_bytes(tensor) * tensor->rows * tensor->count);
+    tensor->data = trial_upload(tensor->data, tensor->bytes);
+    moe_cuda_repack(&context, tensor, placed);
+    assert_cuda(context.status);
+    tensor->data = placed;
+}
+
+static size_t size_of(moe_size_fn *measure, const struct trial *trial)
+{
+    return measure ? measure(&trial->stage, &trial->limits) : 0;
+}
+
+static void start(struct trial *trial, const struct moe_op *op)
+{
+    struct moe_error error;
+    trial->stage.out.kind = op->result;
+    assert_ok(op->shape(&trial->stage, &error), error);
+    trial->gpu_stage = trial->stage;
+    for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
+        place(&trial->gpu_stage.weights[i].matrix);
+        place(&trial->gpu_stage.weights[i].bias);
+    }
+    trial->cpu_state = test_array(&arena, 1, size_of(op->state, trial));
+    trial->gpu_state = allocate_zeros(size_of(op->cuda->state, trial));
+}
+
+static void spread_alone(struct moe_crew *crew, const struct moe_step *step)
+{
+    (void)crew;
+    for (int tile = 0; tile < step->tiles; tile++)
+        step->run(step->context, tile);
+}
+
+static void run_on_cpu(struct trial *trial, const struct moe_op *op, struct moe_job job)
+{
+    struct moe_kernels kernels;
+    struct moe_error error;
+    assert_ok(moe_kernels_select(&kernels, NULL, &error), error);
+    job.kernels = &kernels;
+    job.crew = &(struct moe_crew){spread_alone, 1, 1 << 18};
+    job.state = trial->cpu_state;
+    job.workspace = test_array(&arena, 1, size_of(op->workspace, trial));
+    job.out = trial->cpu_out =
+        test_array(&arena, 1, moe_value_bytes(job.stage.out, job.limits, job.rows));
+    trial->cpu_failed = !op->cpu(&job, &error);
+}
+
+/* The grid is for a whole batch, as in a graph, but the buffers end with the rows that exist. */
+static void run_on_gpu(struct trial *trial, const struct moe_op *op, struct moe_job job)
+{
+    int count = job.batch->count;
+    size_t out_bytes = moe_value_bytes(job.stage.out, job.limits, job.rows);
+    struct moe_cuda_context context = trial_context(job.rows);
+    if (op->cuda->table) {
+        size_t bytes = op->cuda->table(&job.stage, NULL);
+        void *table = test_array(&arena, 1, bytes);
+        op->cuda->table(&job.stage, table);
+        context.table = trial_upload(table, bytes);
+    }
+    for (int i = 0; i < MOE_MAX_INPUTS && job.in[i]; i++)
+        job.in[i] = trial_upload(job.in[i], moe_value_bytes(job.stage.in[i], job.limits, count));
+    job.batch = trial_upload(job.batch, sizeof *job.batch + count * sizeof(struct moe_row));
+    job.stage = trial->gpu_stage;
+    job.rows = job.limits->rows;
+    job.state = trial->gpu_state;
+    job.workspace = allocate(size_of(op->cuda->workspace, trial));
+    job.out = allocate(out_bytes);
+    job.cuda = &context;
+    op->cuda->launch(&job);
+    assert_cuda(context.status);
+    trial->gpu_out = trial_download(job.out, out_bytes);
+    trial->gpu_faulted = *(int32_t *)trial_download(context.fault, sizeof(int32_t));
+    static const unsigned zeros[MOE_CUDA_COUNTERS];
+    assert_memory_equal(trial_download(context.counters, sizeof zeros), zeros, sizeof zeros);
+}
+
+void trial_run(struct trial *trial, const struct moe_batch *batch, const void *const *inputs)
+{
+    const struct moe_op *const *op = moe_ops;
+    while (strcmp((*op)->name, trial->op) != 0)
+        op++;
+    if (!trial->gpu_state)
+        start(trial, *op);
+    struct moe_job job = {trial->stage, &trial->limits, batch, batch->wanted};
+    for (int i = 0; i < MOE_MAX_INPUTS && job.stage.in[i].kind; i++)
+        job.in[i] = inputs[i];
+    run_on_cpu(trial, *op, job);
+    run_on_gpu(trial, *op, job);
+}
+
+double trial_error(const struct trial *trial, int rows)
+{
+    const float *ours = trial->gpu_out, *reference = trial->cpu_out;
+    size_t width = trial->stage.out.width;
+    double worst = 0;
+    assert_false(trial->cpu_failed || trial->gpu_faulted);
+    for (int row = 0; row < rows && !isnan(worst); row++) {
+        double error = row_error(ours + row * width, reference + row * width, width);
+        worst = error <= worst ? worst : error;
+    }
+    return worst;
+}

@@ -1,0 +1,45 @@
+/* Runs one op on the CPU and on the GPU, with no runtime in between, for the results to be
+ * compared. The same tests are linked with CUDA and with the emulated device. */
+#ifndef MOE_TESTS_GPU_TRIAL_H
+#define MOE_TESTS_GPU_TRIAL_H
+
+#include "codelets/cuda/cuda.h"
+#include "tests/support/testing.h"
+
+/* Fill in the first three, with weights from `trial_weight`. */
+struct trial {
+    const char *op;
+    struct moe_stage stage;
+    struct moe_limits limits;
+
+    void *cpu_out, *gpu_out; /* both in the host's memory */
+    bool cpu_failed, gpu_faulted;
+    void *cpu_state, *gpu_state;
+    struct moe_stage gpu_stage;
+};
+
+/* cmocka's set-up and tear-down for each test. Everything that a test makes lasts until then. */
+int trial_setup(void **state);
+int trial_teardown(void **state);
+#define GPU_TEST(name) cmocka_unit_test_setup_teardown(name, trial_setup, trial_teardown)
+
+bool trial_has_gpu(void);
+
+float *trial_floats(size_t count);
+void *trial_upload(const void *host, size_t bytes);
+void *trial_download(const void *device, size_t bytes);
+struct moe_cuda_context trial_context(int rows);
+
+struct moe_tensor trial_tensor(enum moe_format_id format, struct moe_extent extent);
+struct moe_weight trial_weight(enum moe_format_id format, struct moe_extent extent, bool biased);
+
+/* Rows at positions from `first` on, of which `wanted` are computed. */
+struct moe_batch *trial_batch(int count, int wanted, int first);
+
+/* `inputs` has a value for each of the stage's inputs. State carries over to the next call. */
+void trial_run(struct trial *trial, const struct moe_batch *batch, const void *const *inputs);
+
+/* The largest relative error of a row of activations. NaN if any is. */
+double trial_error(const struct trial *trial, int rows);
+
+#endif
