@@ -14,7 +14,7 @@ enum { LAYERS = 24, EXPERTS = 60, TOP_K = 4, MOST_ROWS = 512 };
 
 static cudaStream_t stream;
 
-static void check(int status)
+static void check(cudaError_t status)
 {
     if (status == cudaSuccess)
         return;

@@ -40,10 +40,10 @@ lint clang-format '*.c *.h *.cc *.cu *.cuh' clang-format-14 --dry-run --Werror
 lint clang-tidy "$c_files" -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE -- $flags -std=gnu11 \
     -mavx2 -mfma -mf16c -DPACKAGE_VERSION='""' -DMOE_DATA_FOLDER='""' -DMOE_WITH_CUDA="$cuda"
 if [ "$cuda" = 1 ]; then
-    # The kernels are read as the emulated device compiles them.
+    # The kernels are read as the emulated device compiles them, which defines reserved names.
     # shellcheck disable=SC2086 # the flags are words
-    lint 'clang-tidy, C++' '*.cc *.cu' -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE -- \
-        -x c++ -std=c++20 -Wno-c++11-narrowing -Itests/emu/include $flags
+    lint 'clang-tidy, C++' '*.cc *.cu' -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE \
+        --checks=-bugprone-reserved-identifier -- -x c++ -std=c++20 -Wno-c++11-narrowing -Itests/emu/include $flags
 else
     echo "SKIP: lint clang-tidy, C++: this build has no CUDA"
 fi

@@ -67,7 +67,7 @@ size_t state(const moe_stage *stage, const moe_limits *limits)
 
 size_t table(const moe_stage *stage, void *out)
 {
-    double frequencies[MOE_MAX_HEAD_WIDTH / 2];
+    double frequencies[MOE_MAX_HEAD_WIDTH / 2] = {};
     int pairs = moe_head_width(stage) / 2;
     moe_rope_frequencies(stage, frequencies);
     for (int i = 0; out && i < pairs; i++)

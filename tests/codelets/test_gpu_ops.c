@@ -14,9 +14,8 @@ struct load {
 
 static const struct load loads[] = {{true, 1, 1}, {false, 1, 1}, {false, 16, 5}, {false, 150, 137}};
 
-#define each_load(load)                                                                            \
-    for (const struct load *load = loads; load < loads + MOE_COUNT(loads); load++)
-#define each_format(format) for (int format = 0; format < MOE_FORMAT_COUNT; format++)
+#define each_load() for (const struct load *load = loads; load < loads + MOE_COUNT(loads); load++)
+#define each_format() for (int format = 0; format < MOE_FORMAT_COUNT; format++)
 
 static struct trial new_trial(const char *op, const struct load *load, int width)
 {
@@ -38,7 +37,7 @@ static void run_rows(struct trial *trial, int rows, const void *first, const voi
 
 TEST(embedding_and_rmsnorm)
 {
-    each_format (format) {
+    each_format () {
         int width = fitting(format, 2051), rows = loads[2].rows;
         struct trial lookup = new_trial("embedding", &loads[2], 0);
         lookup.stage.weights[0] = trial_weight(format, (struct moe_extent){width, 9, 1}, false);
@@ -83,8 +82,8 @@ static void check_linear(int format, const struct load *load, int width, int out
 
 TEST(linear)
 {
-    each_format (format)
-        each_load (load) {
+    each_format ()
+        each_load () {
             check_linear(format, load, 3, 17);
             check_linear(format, load, 261, 131);
         }
@@ -101,7 +100,7 @@ TEST(decode_with_many_outputs_or_too_wide_to_stage)
 /* The most that a block's integer sum can be, of either sign. */
 TEST(int8_sums_are_exact_at_their_extremes)
 {
-    each_load (load) {
+    each_load () {
         struct trial trial = new_trial("linear", load, 32);
         trial.stage.weights[0] = trial_weight(MOE_Q8_0, (struct moe_extent){32, 2, 1}, false);
         struct moe_q8_0 *blocks = (struct moe_q8_0 *)trial.stage.weights[0].matrix.data;
@@ -137,7 +136,7 @@ static void check_choices(struct trial *trial, int rows, const float *in)
 
 TEST(router)
 {
-    each_load (load) {
+    each_load () {
         const float *in = trial_floats(96UL * load->rows);
         struct trial trials[] = {new_router(MOE_F32, load, 60, 4), new_router(MOE_F16, load, 1, 1),
                                  new_router(MOE_Q8_0, load, 131, 35)};
@@ -148,7 +147,7 @@ TEST(router)
 
 TEST(router_ties_go_to_the_lowest_index_and_a_nan_stays_in_bounds)
 {
-    each_load (load) {
+    each_load () {
         struct trial trial = new_router(MOE_F32, load, 60, 4);
         float *in = memset(trial_floats(96UL * load->rows), 0, sizeof(float) * 96 * load->rows);
         check_choices(&trial, load->rows, in);
@@ -184,7 +183,7 @@ static const enum moe_routing groupings[] = {MOE_ROUTING_DEVICE, MOE_ROUTING_DEN
 TEST(group_is_stable)
 {
     for (int mode = 0; mode < MOE_COUNT(groupings); mode++)
-        each_load (load) {
+        each_load () {
             struct trial trial = make_groups(load, groupings[mode]);
             struct moe_groups ours = moe_groups_view(trial.gpu_out, trial.stage.out, &trial.limits);
             struct moe_groups theirs =
@@ -238,7 +237,7 @@ static void check_routed(const struct load *load, enum moe_routing routing, cons
 
 TEST(routed_experts)
 {
-    each_load (load) {
+    each_load () {
         for (int i = 0; i < MOE_COUNT(expert_formats); i++)
             check_routed(load, MOE_ROUTING_DEVICE, expert_formats[i], 133);
         check_routed(load, MOE_ROUTING_DENSE, expert_formats[0], 133);
@@ -248,7 +247,7 @@ TEST(routed_experts)
 
 TEST(shared_expert)
 {
-    each_load (load)
+    each_load ()
         for (int i = 0; i < MOE_COUNT(expert_formats); i++) {
             struct trial trial = new_experts("shared_expert", load, expert_formats[i], 133, 1);
             struct moe_extent scale = {trial.stage.in[0].width, 1, 1};

@@ -68,12 +68,6 @@ emu_counts emu_take_counts()
     return std::exchange(counts, {});
 }
 
-void emu_seed(unsigned seed)
-{
-    std::lock_guard guard(lock);
-    order.seed(seed);
-}
-
 cudaError_t cudaGetLastError()
 {
     return std::exchange(last_error, cudaSuccess);

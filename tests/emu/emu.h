@@ -12,8 +12,9 @@ struct emu_counts {
     long kernels;  /* launched, alone or in a graph */
     long launches; /* of single kernels */
     long graph_launches, captures;
-    long graph_forks; /* nodes of launched graphs that more than one other follows */
-    long host_waits;  /* calls that block until the device has done something */
+    long
+        off_path; /* nodes of launched graphs beyond their longest chains, and so free to overlap */
+    long host_waits; /* calls that block until the device has done something */
     size_t bytes_to_host, bytes_to_device;
 };
 
@@ -21,9 +22,6 @@ struct emu_counts {
 struct emu_counts emu_take_counts(void);
 
 size_t emu_allocated_bytes(void);
-
-/* Starts another order of streams, blocks and warps. The first is MOE_EMU_SEED's, or 1. */
-void emu_seed(unsigned seed);
 
 #ifdef __cplusplus
 }

@@ -145,18 +145,23 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream)
     if (own.capturing)
         return break_capture(*own.capturing, cudaErrorStreamCaptureUnsupported);
     std::vector<handle> launched;
-    std::vector<int> followers(graphExec->nodes.size());
+    std::vector<long> depths;
+    long longest = 0;
     for (const CUgraph_st::node &node : graphExec->nodes) {
         std::vector<handle> after = {own.last, graphExec->last};
+        long depth = 1;
         for (int earlier : node.after) {
             after.push_back(launched[earlier]);
-            counts.graph_forks += ++followers[earlier] == 2;
+            depth = max(depth, depths[earlier] + 1);
         }
+        depths.push_back(depth);
+        longest = max(longest, depth);
         launched.push_back(enqueue(node.todo, after));
     }
     launched.push_back(own.last);
     graphExec->last = own.last = enqueue({}, launched);
     counts.graph_launches++;
+    counts.off_path += (long)depths.size() - longest;
     return cudaSuccess;
 }
 

@@ -71,6 +71,12 @@ cudaError_t copy(void *to, const void *from, size_t bytes, cudaMemcpyKind kind, 
     return error || !blocks ? error : synchronize(stream);
 }
 
+int protect_all(int protection)
+{
+    char *lowest = device.empty() ? base + used : const_cast<char *>(device.rbegin()->first);
+    return mprotect(lowest, base + used - lowest, protection);
+}
+
 cudaError_t pin(void *memory, size_t bytes, bool mapped)
 {
     std::lock_guard guard(lock);
@@ -106,13 +112,13 @@ bool is_mapped(const void *address, size_t bytes)
 
 device_access::device_access()
 {
-    if (mprotect(base, used, PROT_READ | PROT_WRITE) != 0)
+    if (protect_all(PROT_READ | PROT_WRITE) != 0)
         fault("cannot open device memory");
 }
 
 device_access::~device_access()
 {
-    mprotect(base, used, PROT_NONE);
+    protect_all(PROT_NONE);
 }
 
 } // namespace emu

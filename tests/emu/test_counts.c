@@ -73,9 +73,9 @@ TEST(a_layer_is_at_most_twelve_kernels)
 TEST(the_shared_expert_forks_unless_overlap_is_off)
 {
     struct moe_session_options options = usual();
-    assert_int_equal(count_step(options, LAYERS).graph_forks, LAYERS);
+    assert_int_equal(count_step(options, LAYERS).off_path, 2 * LAYERS);
     options.overlap = false;
-    assert_int_equal(count_step(options, LAYERS).graph_forks, 0);
+    assert_int_equal(count_step(options, LAYERS).off_path, 0);
 }
 
 TEST(each_phase_is_captured_once_and_serves_a_short_chunk)

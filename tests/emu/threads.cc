@@ -12,7 +12,7 @@
 namespace emu
 {
 
-constinit thread_local running_thread running;
+constinit thread_local running_thread running = {};
 
 namespace
 {

@@ -25,7 +25,7 @@ unsigned shuffle_xor(unsigned mask, unsigned value, int distance, int line);
 unsigned ballot(unsigned mask, bool vote, int line);
 enum class reduction { sum, least, most };
 int64_t reduce(unsigned mask, reduction kind, int64_t value, int line);
-void copy_async(void *shared, const void *global, size_t bytes);
+void copy_async(void *to, const void *from, size_t bytes);
 
 struct kernel_call {
     const void *kernel, *argument;
