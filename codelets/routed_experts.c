@@ -1,6 +1,7 @@
 /* routed_experts: out[row] = the sum over the row's choices, best first, of weight * expert(in)
  *
  * All experts in use make one step, so the work spreads however unevenly the rows are routed. */
+#include <assert.h>
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
@@ -51,6 +52,7 @@ static void run_experts(const struct work *work, int first, int end)
 {
     const struct moe_weight *weights = work->job->stage.weights;
     struct moe_product *ups = work->ups + first, *downs = work->downs + first;
+    assert(work->ups && work->downs); /* carved, not just measured */
     int count = 0;
     for (int expert = first; expert < end; expert++) {
         int start = work->groups.starts[expert], rows = work->groups.starts[expert + 1] - start;

@@ -50,6 +50,13 @@ build() {
     # CUDA 13 dropped cudaDeviceProp.computeMode; the device attribute works in every version.
     sed -i 's/props\[devid\]\.computeMode/({ int mode = 0; cudaDeviceGetAttribute(\&mode, cudaDevAttrComputeMode, devid); mode; })/' \
         src/drivers/cuda/driver_cuda.c || return 1
+    # StarPU measures the bus to every GPU, even one that it is not to use, and aborts if that one is
+    # full. These make it count only those asked for, and measure afresh when the count changes.
+    sed -i '/^\tif (cnt > STARPU_MAXCUDADEVS)/i\
+\tint asked = _starpu_get_machine_config()->conf.ncuda;\
+\tif (asked >= 0 \&\& asked < cnt) cnt = asked;' src/drivers/cuda/driver_cuda.c || return 1
+    sed -i '/^void _starpu_load_bus_performance_files(void)/{n;s/$/ was_benchmarked = 0;/}' \
+        src/core/perfmodel/perfmodel_bus.c || return 1
     if [ -n "$cuda_dir" ]; then
         set -- --with-cuda-dir="$cuda_dir"
         [ ! -d "$cuda_dir/lib64" ] || set -- "$@" --with-cuda-lib-dir="$cuda_dir/lib64"

@@ -20,7 +20,7 @@ __device__ part part_at(const attending &work, int index)
     return {work.parts + head * work.width, work.logs + head};
 }
 
-__device__ void merge(const attending &work, int first, int count, part out)
+__device__ void merge(const attending &work, int first, int count, part out, bool with_logs)
 {
     int pairs = work.width / 2;
     for (int i = thread(); i < work.group * pairs; i += ATTEND_THREADS) {
@@ -39,7 +39,7 @@ __device__ void merge(const attending &work, int first, int count, part out)
             total += weight;
         }
         reinterpret_cast<float2 *>(out.values)[at] = {sum.x / total, sum.y / total};
-        if (out.logs && i % pairs == 0)
+        if (with_logs && i % pairs == 0)
             out.logs[head] = largest + log2f(total);
     }
 }
@@ -98,9 +98,10 @@ KERNEL(ATTEND_THREADS, 2) attend_one_row(ARGUMENT attending work)
     }
     int splits = min(work.splits, ceil_div(blocks, ATTEND_WARPS));
     int merged = work.splits * ATTEND_WARPS; /* where the thread blocks' parts begin */
-    merge(work, first_warp, warps, splits == 1 ? part{work.out} : part_at(work, merged + split));
+    part own = part_at(work, merged + split), whole = {work.out, own.logs};
+    merge(work, first_warp, warps, splits == 1 ? whole : own, true);
     if (splits > 1 && is_last_block(&work.counters[kv_head], splits))
-        merge(work, merged, splits, {work.out});
+        merge(work, merged, splits, whole, false);
 }
 
 } // namespace

@@ -41,9 +41,12 @@ KERNEL(ATTEND_THREADS, 2) attend_rows(ARGUMENT attending work)
         int upper = rows[0].sequence == sequence ? rows[0].position + 1 : 0;
         int lower = rows[1].sequence == sequence ? rows[1].position + 1 : 0;
         int end = __reduce_max_sync(ALL_LANES, max(upper, lower));
-        for (int start = 0; start < end; start += KEYS)
-            add_block(sums, work, block_at(work, sequence, kv_head, start / KEYS), upper - start,
-                      lower - start);
+        for (int start = 0; start < end; start += KEYS) {
+            const __half *block = block_at(work, sequence, kv_head, start / KEYS);
+            if (start + KEYS < end)
+                warp_prefetch(block + block_halves(work), block_halves(work) * sizeof(__half));
+            add_block(sums, work, block, upper - start, lower - start);
+        }
     }
     store_head(sums, 0, work.width, out[0]);
     store_head(sums, 1, work.width, out[1]);

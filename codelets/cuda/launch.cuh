@@ -55,9 +55,15 @@ template <auto carve_all> auto carve_workspace(const moe_job *job)
     return carve_all(&carver, &job->stage, job->limits);
 }
 
+/* For values that are not negative. A signed division takes more instructions. */
+__host__ __device__ constexpr int floor_div(int a, int b)
+{
+    return (int)((unsigned)a / (unsigned)b);
+}
+
 __host__ __device__ constexpr int ceil_div(int a, int b)
 {
-    return (a + b - 1) / b;
+    return floor_div(a + b - 1, b);
 }
 
 __host__ __device__ constexpr int round_up(int a, int unit)

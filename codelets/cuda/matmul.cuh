@@ -109,9 +109,16 @@ __device__ inline float row_factor(const product &product, int row)
     return product.row_logits ? 1 / (1 + expf(-product.row_logits[row])) : 1;
 }
 
+__device__ inline size_t result_index(const product &product, int row, int output)
+{
+    return (size_t)row * product.main.values.rows + output;
+}
+
+/* `value` has its bias. */
 __device__ inline void store_result(const product &product, int row, int output, float value)
 {
-    size_t at = (size_t)row * product.main.values.rows + output;
+    size_t at = result_index(product, row, output);
+    value *= row_factor(product, row);
     product.out[at] = product.residual ? value + product.residual[at] : value;
 }
 
@@ -132,7 +139,7 @@ __device__ inline void quantize_eight(eight values, int column, int width, int8_
             words[i / 4] |= (__float2int_rn(values.at[i] * factor) & 0xffU) << i % 4 * 8;
     *reinterpret_cast<uint2 *>(q + column) = {words[0], words[1]};
     if (column % MOE_QUANT_BLOCK == 0)
-        scales[column / MOE_QUANT_BLOCK] = largest / 127;
+        scales[floor_div(column, MOE_QUANT_BLOCK)] = largest / 127;
 }
 
 } // namespace moe_cuda

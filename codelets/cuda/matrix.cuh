@@ -66,7 +66,8 @@ __device__ inline float from_bf16(unsigned bits)
 
 __device__ inline float q8_0_scale(const matrix &matrix, const uint8_t *row, int column)
 {
-    return from_f16(read<uint16_t>(row + padded(matrix.columns), column / MOE_QUANT_BLOCK));
+    return from_f16(
+        read<uint16_t>(row + padded(matrix.columns), floor_div(column, MOE_QUANT_BLOCK)));
 }
 
 __device__ inline float decode_one(const matrix &matrix, const uint8_t *row, int column)
@@ -94,15 +95,16 @@ __device__ inline eight decode_eight(const matrix &matrix, const uint8_t *row, i
 {
     switch (matrix.format) {
     case MOE_F32: {
-        float4 a = read<float4>(row, column / 4), b = read<float4>(row, column / 4 + 1);
+        float4 a = read<float4>(row, floor_div(column, 4)),
+               b = read<float4>(row, floor_div(column, 4) + 1);
         return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
     }
     case MOE_F16:
-        return widen_eight<from_f16>(read<uint4>(row, column / 8));
+        return widen_eight<from_f16>(read<uint4>(row, floor_div(column, 8)));
     case MOE_BF16:
-        return widen_eight<from_bf16>(read<uint4>(row, column / 8));
+        return widen_eight<from_bf16>(read<uint4>(row, floor_div(column, 8)));
     default:
-        uint2 q = read<uint2>(row, column / 8);
+        uint2 q = read<uint2>(row, floor_div(column, 8));
         float scale = q8_0_scale(matrix, row, column);
         eight values;
 #pragma unroll

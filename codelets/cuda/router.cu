@@ -22,13 +22,13 @@ struct routing {
     int32_t *fault;
 };
 
-/* The best expert that ranks below `last`. */
-__device__ rank_key next_best(const float *logits, int experts, rank_key last)
+/* The best expert whose key is at most `most`. */
+__device__ rank_key next_best(const float *logits, int experts, rank_key most)
 {
     rank_key best = 0;
     for (int expert = lane(); expert < experts; expert += WARP) {
         rank_key key = key_of(logits[expert], expert);
-        best = key < last ? max(best, key) : best;
+        best = key <= most ? max(best, key) : best;
     }
     return warp_best(best);
 }
@@ -38,9 +38,9 @@ __device__ void choose(const routing &work, const float *logits, moe_choice *cho
 {
     int experts = work.scorer.values.rows;
     float largest = 0, chosen = 0, all = 0;
-    rank_key key = ~0ULL;
+    rank_key key = 0; /* less one, it is the largest there is */
     for (int rank = 0; rank < work.top_k; rank++) {
-        key = next_best(logits, experts, key);
+        key = next_best(logits, experts, key - 1);
         if (rank == 0)
             largest = logits[index_of(key)];
         float weight = expf(logits[index_of(key)] - largest);

@@ -33,7 +33,7 @@ template <int ROUNDS> KERNEL(STREAM_THREADS, STREAM_BLOCKS) stream(ARGUMENT mult
         if (product.gate.values.data)
             value = swiglu(project(product.gate, expert, output, in), value);
         if (lane() == 0)
-            store_result(product, row, output, value * row_factor(product, row));
+            store_result(product, row, output, value);
         output += STREAM_WARPS;
     }
 }

@@ -26,12 +26,13 @@ __device__ inline operand staged_row(float *values, int width, int index)
 /* Rounds `count` rows into shared memory. All of the block must call. */
 __device__ inline void stage_rows(float *values, int width, int count)
 {
-    int pieces = ceil_div(width, 8 * WARP);
-    for (int piece = warp(); piece < count * pieces; piece += STREAM_WARPS) {
-        operand in = staged_row(values, width, piece / pieces);
-        int column = (piece % pieces * WARP + lane()) * 8;
-        quantize_eight(load_eight(in.values + column, width - column), column, width, in.q,
-                       in.scales);
+    for (int row = 0; row < count; row++) {
+        operand in = staged_row(values, width, row);
+        for (int first = warp() * WARP * 8; first < width; first += STREAM_THREADS * 8) {
+            int column = first + lane() * 8;
+            quantize_eight(load_eight(in.values + column, width - column), column, width, in.q,
+                           in.scales);
+        }
     }
     __syncthreads();
 }
@@ -68,7 +69,8 @@ __device__ inline float lane_dot_q8_0(const matrix &matrix, const uint8_t *row, 
                 int4 x = *reinterpret_cast<const int4 *>(in.q + column);
                 int dot = __dp4a(q[i].x, x.x, __dp4a(q[i].y, x.y, 0));
                 dot = __dp4a(q[i].z, x.z, __dp4a(q[i].w, x.w, dot));
-                sum = fmaf((float)dot, scales[i] * in.scales[column / MOE_QUANT_BLOCK], sum);
+                sum = fmaf((float)dot, scales[i] * in.scales[floor_div(column, MOE_QUANT_BLOCK)],
+                           sum);
             }
     }
     return sum;

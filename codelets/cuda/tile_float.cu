@@ -38,23 +38,21 @@ KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work)
 
     float sums[WARP] = {};
     for (int column = lane() * 8; column < matrix.columns; column += WARP * 8) {
-        eight weights[4];
+        eight in[ROWS], weights[4]; /* all are asked for before any is used */
+#pragma unroll
+        for (int r = 0; r < ROWS; r++)
+            in[r] = load_eight(inputs[r] + column, matrix.columns - column);
 #pragma unroll
         for (int i = 0; i < 4; i++)
             weights[i] = decode_eight(matrix, weight_row(matrix, tile, i), column);
 #pragma unroll
-        for (int r = 0; r < ROWS; r++) {
-            eight in = load_eight(inputs[r] + column, matrix.columns - column);
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                sums[4 * r + i] = add_products(weights[i], in, sums[4 * r + i]);
-        }
+        for (int i = 0; i < WARP; i++)
+            sums[i] = add_products(weights[i % 4], in[i / 4], sums[i]);
     }
     float sum = total_by_lane(sums);
     int row = tile.row + lane() / 4, output = tile.output + lane() % 4;
     if (lane() / 4 < tile.rows && output < matrix.rows)
-        store_result(product, row, output,
-                     (sum + bias_of(product.main, tile.expert, output)) * row_factor(product, row));
+        store_result(product, row, output, sum + bias_of(product.main, tile.expert, output));
 }
 
 } // namespace

@@ -1,6 +1,6 @@
 /* Q8_0 products in prefill, on the int8 tensor cores.
  *
- * A warp takes 32 outputs for all of a tile's 64 rows. No other warp needs its weights, so they go
+ * A warp takes 32 outputs for all of a tile's rows. No other warp needs its weights, so they go
  * straight to registers, a step ahead of their use; the rows go through shared memory. One
  * instruction covers one quantization block. The order within a block does not matter, so a lane
  * reads 8 adjacent bytes of both operands. */
@@ -11,7 +11,12 @@ namespace moe_cuda
 namespace
 {
 
-constexpr int WARPS = 4, THREADS = WARPS * WARP, ROWS = 64, OUTPUTS = WARPS * 32;
+/* A tile of ROWS rows has 2 ROWS threads, and as many outputs. Both sizes give the same bits. */
+constexpr int LARGE = 64, SMALL = 16;
+
+/* With fewer large tiles than this, multiprocessors would stand idle. */
+constexpr int ENOUGH_BLOCKS = 100;
+
 constexpr int STEP = MOE_CUDA_STEP, BLOCKS = STEP / MOE_QUANT_BLOCK;
 constexpr int AHEAD = 4 * STEP; /* how far the prefetch into L2 leads */
 
@@ -19,7 +24,7 @@ constexpr int AHEAD = 4 * STEP; /* how far the prefetch into L2 leads */
 constexpr int MAGIC_BITS = 0x4b400000;
 constexpr float MAGIC = 0x1.8p23F;
 
-struct step_inputs {
+template <int ROWS> struct step_inputs {
     alignas(16) int8_t q[ROWS][STEP + 32]; /* padded, against bank conflicts */
     float scales[BLOCKS][ROWS];
 };
@@ -31,10 +36,11 @@ struct step_weights {
 };
 
 /* [run of 8 rows][which of the lane's outputs][which of its two rows] */
-using sums = float[ROWS / 8][4][2];
+template <int ROWS> using sums = float[ROWS / 8][4][2];
 
 /* Two threads copy each row. `start` is the offset of this thread's. */
-__device__ void fetch_inputs(const operand &in, size_t start, step_inputs *into)
+template <int ROWS>
+__device__ void fetch_inputs(const operand &in, size_t start, step_inputs<ROWS> *into)
 {
     int row = thread() / 2;
 #pragma unroll
@@ -66,7 +72,9 @@ __device__ void add_block(float (&sum)[2], int first, int second, float scale, f
     sum[1] = fmaf(__int_as_float(second) - MAGIC, scale * row_scales.y, sum[1]);
 }
 
-__device__ void add_step(sums &sum, const step_weights &weights, const step_inputs &in, int rows)
+template <int ROWS>
+__device__ void add_step(sums<ROWS> &sum, const step_weights &weights, const step_inputs<ROWS> &in,
+                         int rows)
 {
     float scales[4][BLOCKS];
 #pragma unroll
@@ -97,35 +105,52 @@ __device__ void add_step(sums &sum, const step_weights &weights, const step_inpu
     }
 }
 
-__device__ void store_sums(const sums &sum, const product &product, const tile &tile)
+/* Calls `visit(sum, row, i)` for each of a lane's sums, whether or not the tile has that row. */
+template <int RUNS, class Visit>
+__device__ void each_sum(float (&sum)[RUNS][4][2], const tile &tile, Visit visit)
 {
-    int first = tile.output + 32 * warp() + lane() / 4, outputs = product.main.values.rows;
+#pragma unroll
+    for (int r = 0; r < 2 * RUNS; r++)
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            visit(sum[r / 2][i][r % 2], tile.row + r / 2 * 8 + lane() % 4 * 2 + r % 2, i);
+}
+
+/* As store_result, but a pass at a time, so that no load waits behind a store or a branch. */
+template <int ROWS>
+__device__ void store_sums(sums<ROWS> &sum, const product &product, const tile &tile)
+{
+    int first = tile.output + 32 * warp() + lane() / 4, last = product.main.values.rows - 1;
+    int last_row = tile.row + tile.rows - 1;
     float biases[4];
 #pragma unroll
     for (int i = 0; i < 4; i++)
-        biases[i] = bias_of(product.main, tile.expert, min(first + 8 * i, outputs - 1));
-#pragma unroll
-    for (int r = 0; r < ROWS / 4; r++) {
-        int row = tile.row + r / 2 * 8 + lane() % 4 * 2 + r % 2;
-        if (row >= tile.row + tile.rows)
-            break;
-        float factor = row_factor(product, row);
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            if (first + 8 * i < outputs)
-                store_result(product, row, first + 8 * i,
-                             (sum[r / 2][i][r % 2] + biases[i]) * factor);
-    }
+        biases[i] = bias_of(product.main, tile.expert, min(first + 8 * i, last));
+    each_sum(sum, tile, [&](float &value, int, int i) { value += biases[i]; });
+    if (product.row_logits)
+        each_sum(sum, tile, [&](float &value, int row, int) {
+            value *= row_factor(product, min(row, last_row));
+        });
+    if (product.residual)
+        each_sum(sum, tile, [&](float &value, int row, int i) {
+            value +=
+                product
+                    .residual[result_index(product, min(row, last_row), min(first + 8 * i, last))];
+        });
+    each_sum(sum, tile, [&, out = product.out](float value, int row, int i) {
+        if (row <= last_row && first + 8 * i <= last)
+            out[result_index(product, row, first + 8 * i)] = value;
+    });
 }
 
-KERNEL(THREADS, 2) tile_int8(ARGUMENT multiplication work)
+template <int ROWS> KERNEL(2 * ROWS, 2) tile_int8(ARGUMENT multiplication work)
 {
     const product &product = product_of_block(work);
     const matrix &matrix = product.main.values;
-    tile tile = locate<ROWS, OUTPUTS>(work, product);
+    tile tile = locate<ROWS, 2 * ROWS>(work, product);
     if (tile.rows <= 0)
         return;
-    auto *inputs = static_cast<step_inputs *>(ptx::shared_memory());
+    auto *inputs = static_cast<step_inputs<ROWS> *>(ptx::shared_memory());
     int length = padded(matrix.columns);
     size_t start = input_row(work.in, tile, thread() / 2) * length;
     const uint8_t *rows[4], *prefetched = weight_row(matrix, tile, thread());
@@ -135,7 +160,7 @@ KERNEL(THREADS, 2) tile_int8(ARGUMENT multiplication work)
 
     fetch_inputs(work.in, start, &inputs[0]);
     step_weights next = fetch_weights(rows, 0, length);
-    sums sum = {};
+    sums<ROWS> sum = {};
     for (int column = 0, asked = STEP; column < length; column += STEP) {
         int turn = column / STEP % 2;
         step_weights weights = next;
@@ -149,15 +174,24 @@ KERNEL(THREADS, 2) tile_int8(ARGUMENT multiplication work)
             ptx::prefetch_to_l2(prefetched + asked);
         add_step(sum, weights, inputs[turn], tile.rows);
     }
-    store_sums(sum, product, tile);
+    store_sums<ROWS>(sum, product, tile);
+}
+
+template <int ROWS> void launch_tiles(const moe_job *job, multiplication work)
+{
+    int blocks = assign_tiles<ROWS, 2 * ROWS>(&work);
+    launch(job->cuda, tile_int8<ROWS>, {blocks, 2 * ROWS, 2 * sizeof(step_inputs<ROWS>)}, work);
 }
 
 } // namespace
 
 void tile_int8_products(const moe_job *job, multiplication work)
 {
-    int blocks = assign_tiles<ROWS, OUTPUTS>(&work);
-    launch(job->cuda, tile_int8, {blocks, THREADS, 2 * sizeof(step_inputs)}, work);
+    bool few_rows = work.rows.most <= SMALL * moe_max(work.rows.experts, 1);
+    if (few_rows || assign_tiles<LARGE, 2 * LARGE>(&work) < ENOUGH_BLOCKS)
+        launch_tiles<SMALL>(job, work);
+    else
+        launch_tiles<LARGE>(job, work);
 }
 
 } // namespace moe_cuda

@@ -18,12 +18,12 @@ __device__ inline int thread()
 
 __device__ inline int lane()
 {
-    return thread() % WARP;
+    return (int)(threadIdx.x % WARP);
 }
 
 __device__ inline int warp()
 {
-    return thread() / WARP;
+    return (int)(threadIdx.x / WARP);
 }
 
 /* Every lane gets the sum over its run of LANES lanes. */
@@ -75,10 +75,11 @@ __device__ inline bool is_last_block(unsigned *counter, unsigned blocks)
     return last;
 }
 
-__device__ inline void warp_prefetch(const void *memory, size_t bytes)
+__device__ inline void warp_prefetch(const void *memory, unsigned bytes)
 {
-    constexpr size_t FETCHED = 64;
-    for (size_t at = lane() * FETCHED; at < bytes; at += WARP * FETCHED)
+    constexpr unsigned FETCHED = 64;
+#pragma unroll 1
+    for (unsigned at = lane() * FETCHED; at < bytes; at += WARP * FETCHED)
         ptx::prefetch_to_l2(static_cast<const char *>(memory) + at);
 }
 

@@ -19,7 +19,7 @@ enum {
 };
 
 static char lasting[PATH_MAX], copy[FOLDER_BYTES];
-static bool stated; /* the lasting folder is FOLDER_VARIABLE's */
+static size_t stated_length; /* of the start of `lasting` that is FOLDER_VARIABLE's value */
 
 static bool choose_lasting(const char *variable, const char *suffix)
 {
@@ -128,12 +128,14 @@ static bool make_copy(const char *parent)
     return false;
 }
 
-bool moe_calibration_open(struct moe_error *error)
+bool moe_calibration_open(bool on_gpu, struct moe_error *error)
 {
-    stated = choose_lasting(FOLDER_VARIABLE, "");
-    if (!stated && !choose_lasting("STARPU_HOME", "/.starpu/sampling") &&
+    stated_length = choose_lasting(FOLDER_VARIABLE, "") ? strlen(lasting) : 0;
+    if (!stated_length && !choose_lasting("STARPU_HOME", "/.starpu/sampling") &&
         !choose_lasting("XDG_CACHE_HOME", "/moe-sched"))
         choose_lasting("HOME", "/.cache/moe-sched");
+    if (on_gpu && *lasting)
+        strncat(lasting, "/gpu", sizeof lasting - strlen(lasting) - 1);
     return make_copy(getenv("TMPDIR")) || make_copy("/tmp") || make_copy("/dev/shm") ||
            make_copy(lasting) ||
            moe_fail(error, "StarPU needs a temporary folder with %d KiB free; set TMPDIR to one",
@@ -145,7 +147,8 @@ void moe_calibration_close(void)
     if (*lasting && has_room())
         copy_newer(copy, lasting);
     remove_copy();
-    if (stated)
+    lasting[stated_length] = '\0';
+    if (stated_length)
         setenv(FOLDER_VARIABLE, lasting, 1);
     else
         unsetenv(FOLDER_VARIABLE);

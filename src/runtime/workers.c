@@ -85,14 +85,14 @@ bool moe_workers_start(const struct moe_session_options *options,
 {
     if (starpu_is_initialized())
         return moe_fail(error, "a session is already open; a process has one at a time");
+    bool on_gpu = options->device == MOE_DEVICE_CUDA;
     struct starpu_sched_policy *policy = find_policy(options->policy, error);
-    if (!policy || !moe_calibration_open(error))
+    if (!policy || !moe_calibration_open(on_gpu, error))
         return false;
     setenv("STARPU_SILENT", "1", 0);
     /* A limit would block a stage that submits its helpers. */
     unsetenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS");
     /* Every run that takes only some of the cores would otherwise bind to the same first ones. */
-    bool on_gpu = options->device == MOE_DEVICE_CUDA;
     if (options->workers + on_gpu != machine->cores)
         setenv("STARPU_WORKERS_NOBIND", "1", 0);
     /* A worker is a stream, and independent tasks overlap only on different ones. */

@@ -10,14 +10,17 @@ from program import (
     DEMO,
     FIXTURES,
     PROGRAM,
+    ROOT,
     TINY,
     assert_agrees,
     assert_same_bits,
     built,
+    listed,
     logits,
     refuse,
     run_json,
     succeed,
+    tokenize,
 )
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
@@ -60,6 +63,14 @@ def test_batch_sizes_1_and_16_give_the_same_greedy_tokens(program):
     assert one["tokens"] == sixteen["tokens"]
 
 
+def test_decode_agrees_with_the_cpu_where_the_context_is_split(program, tmp_path):
+    prompt = tokenize(DEMO, (ROOT / "LICENSE").read_text())[:120]
+    run = ("--prompt-ids", listed(prompt), "-n", 25, "--ignore-eos", "--temperature", 0)
+    tokens = run_json(*CUDA, *run, "--logits", tmp_path / "l.npy", program=program)["tokens"]
+    reference = logits(DEMO, "--device", "cpu", ids=prompt + tokens[:-1])
+    assert_agrees(np.load(tmp_path / "l.npy")[120:], reference[120:], 0.02)
+
+
 def test_sampling_gets_the_logits(program):
     run = functools.partial(run_json, *CUDA, "-m", TINY, "-p", "a", "-n", 6, program=program)
     assert run("--top-k", 1)["tokens"] == run("--temperature", 0)["tokens"]
@@ -100,6 +111,14 @@ def test_auto_takes_the_gpu(program):
 def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused():
     assert "all on the CPU" in succeed("info", env=NO_GPU).stdout
     assert "no usable GPU" in refuse("run", *CUDA, env=NO_GPU)
+
+
+@pytest.mark.skipif(not (ROOT / ".deps/starpu").exists(), reason="needs bootstrap's StarPU")
+def test_a_cpu_run_leaves_the_gpu_alone(tmp_path):
+    env = {"STARPU_PERF_MODEL_DIR": str(tmp_path), "STARPU_SILENT": "0"}
+    run = functools.partial(succeed, "run", "-n", 1, program=built("moe-sched-emu"), env=env)
+    measured = ["CUDA 0..." in run("--device", name).stderr for name in ["cpu", "cuda"] * 2]
+    assert measured == [False, True, False, False]
 
 
 def test_a_model_that_does_not_fit():

@@ -51,9 +51,9 @@ def quantized(source, weights, path):
     return path
 
 
-def llama_logits(model, tmp_path):
+def llama_logits(model, tmp_path, prose=PROSE):
     """Returns ids and their logits. Small batches keep llama.cpp on its own kernels, not BLAS."""
-    prose, path = PROSE, tmp_path / "results.gguf"
+    path = tmp_path / "results.gguf"
     while len(tokenize(model, prose)) % 4:  # llama-results aborts on any other count
         prose = prose[:-1]
     llama(
@@ -88,6 +88,18 @@ def test_the_emulated_gpu_agrees_with_llama_cpp(name, weights, routing, fuse, tm
         schedule = ("--device", "cuda", "--routing", routing, "--fuse", fuse, "-b", batch)
         ours = logits(model, *schedule, ids=ids[:53], program=built("moe-sched-emu"))
         assert_agrees(ours, theirs[:53], LIMITS[weights])
+
+
+@pytest.mark.parametrize("fuse", ["on", "off"])
+@pytest.mark.parametrize("routing", ["device", "host", "dense"])
+def test_decode_on_the_emulated_gpu_agrees_with_llama_cpp(routing, fuse, tmp_path):
+    """llama.cpp is given the text that was generated, which must split into the same tokens."""
+    schedule = ("--device", "cuda", "--routing", routing, "--fuse", fuse)
+    run = ("-p", "She", "-n", 24, "--temperature", 0, "--logits", tmp_path / "l.npy")
+    result = run_json(*schedule, *run, program=built("moe-sched-emu"))
+    ids, theirs = llama_logits(DEMO, tmp_path, "She" + result["text"])
+    assert ids[:20] == (result["prompt_tokens"] + result["tokens"])[:20]
+    assert_agrees(np.load(tmp_path / "l.npy")[:20], theirs[:20], LIMITS["Q8_0"])
 
 
 def test_real_q8_0_weights_lose_no_more_than_in_llama_cpp(tmp_path):

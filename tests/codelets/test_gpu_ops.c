@@ -1,4 +1,5 @@
 /* Each op's CUDA code against its CPU code, in both phases, on shapes that fit no tile. */
+#include "base/half.h"
 #include "tests/support/gpu_trial.h"
 
 /* Limits on a row's error. Orders of summation differ. Where a result is rounded again, to int8 or
@@ -87,6 +88,7 @@ TEST(linear)
             check_linear(format, load, 3, 17);
             check_linear(format, load, 261, 131);
         }
+    check_linear(MOE_Q8_0, &loads[3], 261, 4301); /* enough for large tiles */
     check_linear(MOE_Q8_0, &loads[0], 5632, 67);
     check_linear(MOE_Q8_0, &loads[2], 5632, 67);
 }
@@ -102,8 +104,9 @@ TEST(int8_sums_are_exact_at_their_extremes)
 {
     each_load () {
         struct trial trial = new_trial("linear", load, 32);
-        trial.stage.weights[0] = trial_weight(MOE_Q8_0, (struct moe_extent){32, 2, 1}, false);
-        struct moe_q8_0 *blocks = (struct moe_q8_0 *)trial.stage.weights[0].matrix.data;
+        struct moe_q8_0 blocks[2] = {{0x3c00}, {0x2000}};
+        trial.stage.weights[0].matrix =
+            (struct moe_tensor){"w", &moe_formats[MOE_Q8_0], 32, 2, 1, blocks, sizeof blocks};
         memset(blocks[0].q, -128, sizeof blocks[0].q);
         memset(blocks[1].q, 127, sizeof blocks[1].q);
         float *in = trial_floats(32UL * load->rows);
@@ -148,15 +151,15 @@ TEST(router)
 TEST(router_ties_go_to_the_lowest_index_and_a_nan_stays_in_bounds)
 {
     each_load () {
-        struct trial trial = new_router(MOE_F32, load, 60, 4);
+        struct trial trial = new_router(MOE_F32, load, 60, 60);
         float *in = memset(trial_floats(96UL * load->rows), 0, sizeof(float) * 96 * load->rows);
         check_choices(&trial, load->rows, in);
-        in[0] = NAN;
+        in[0] = moe_float_of_bits(0x7fffffff); /* the NaN that a GPU makes */
         run_rows(&trial, load->rows, in, NULL);
         assert_true(trial.gpu_faulted);
         const struct moe_choice *choices = trial.gpu_out;
-        for (int rank = 0; rank < 4; rank++)
-            assert_in_range(choices[rank].index, rank ? choices[rank - 1].index + 1 : 0, 59);
+        for (int rank = 0; rank < 60; rank++)
+            assert_int_equal(choices[rank].index, rank);
     }
 }
 
@@ -242,6 +245,7 @@ TEST(routed_experts)
             check_routed(load, MOE_ROUTING_DEVICE, expert_formats[i], 133);
         check_routed(load, MOE_ROUTING_DENSE, expert_formats[0], 133);
     }
+    check_routed(&loads[3], MOE_ROUTING_DEVICE, expert_formats[0], 544);   /* large tiles */
     check_routed(&loads[0], MOE_ROUTING_DEVICE, expert_formats[0], 14720); /* too wide to fuse */
 }
 
