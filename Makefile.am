@@ -1,5 +1,6 @@
 project_includes = -I$(srcdir) -I$(srcdir)/src -I$(srcdir)/include
-AM_CPPFLAGS = -D_GNU_SOURCE -DMOE_DATA_FOLDER='"$(pkgdatadir)"' $(project_includes) \
+AM_CPPFLAGS = -D_GNU_SOURCE -DMOE_DATA_FOLDER='"$(pkgdatadir)"' -DMOE_SOURCE_FOLDER='"$(srcdir)"' \
+	$(project_includes) \
 	$(STARPU_CFLAGS) $(DEPS_CFLAGS)
 
 # WERROR=-Werror, in the environment or on the command line, makes warnings errors.
@@ -46,17 +47,21 @@ libmoe_a_SOURCES = \
 	src/base/format.c \
 	src/base/format.h \
 	src/base/half.h \
+	src/base/list.h \
 	src/base/names.c \
 	src/base/names.h \
 	src/base/random.h \
 	src/base/table.c \
 	src/base/table.h \
+	src/base/timing.h \
 	src/base/utf8.c \
 	src/engine/data.c \
 	src/engine/data.h \
+	src/engine/dot.c \
 	src/engine/evaluate.c \
 	src/engine/model.c \
 	src/engine/model.h \
+	src/engine/profile.c \
 	src/engine/session.c \
 	src/engine/session.h \
 	src/engine/settle.c \
@@ -75,19 +80,30 @@ libmoe_a_SOURCES = \
 	src/plan/plan.h \
 	src/plan/runs.c \
 	src/plan/stage_keys.c \
+	src/profile/figures.c \
+	src/profile/figures.h \
+	src/profile/records.h \
+	src/profile/report.c \
 	src/profile/tally.c \
 	src/profile/tally.h \
+	src/profile/trace.c \
+	src/profile/trace.h \
 	src/runtime/calibration.c \
 	src/runtime/calibration.h \
 	src/runtime/crew.c \
 	src/runtime/crew.h \
 	src/runtime/data.c \
 	src/runtime/dispatch.c \
+	src/runtime/facts.c \
+	src/runtime/fxt.c \
+	src/runtime/fxt.h \
 	src/runtime/gpu.h \
 	src/runtime/internal.h \
 	src/runtime/lane.c \
 	src/runtime/machine.c \
 	src/runtime/machine.h \
+	src/runtime/recorder.c \
+	src/runtime/recorder.h \
 	src/runtime/runtime.c \
 	src/runtime/runtime.h \
 	src/runtime/task.c \
@@ -135,9 +151,12 @@ moe_sched_SOURCES = \
 	src/cli/options.h \
 	src/cli/output.c \
 	src/cli/perplexity.c \
+	src/cli/profile.c \
 	src/cli/prompt.c \
 	src/cli/prompt.h \
 	src/cli/run.c \
+	src/cli/schedules.c \
+	src/cli/schedules.h \
 	src/cli/setup.c \
 	src/cli/stream.c \
 	src/cli/synth.c \
@@ -146,6 +165,10 @@ moe_sched_SOURCES = \
 nobase_dist_pkgdata_DATA = demo/demo.gguf graphs/qwen2moe.yaml shapes/qwen1.5-moe-a2.7b.yaml \
 	yaml/graph.schema.json
 EXTRA_DIST = LICENSE README.md bootstrap demo/README.md demo/train.py doc pyproject.toml tools
+
+# The report's page is built into the library.
+src/profile/report.$(OBJEXT): src/profile/report.html
+EXTRA_DIST += src/profile/report.html
 
 # The program looks for its files in data/ beside itself, so edits to a graph need no rebuild.
 all-local: data
@@ -157,10 +180,12 @@ CLEANFILES = data $(EXTRA_PROGRAMS)
 if OWN_STARPU
 install-exec-local:
 	$(MKDIR_P) '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
-	cp -Pf '$(STARPU_LIBDIR)'/libstarpu-1.4.so.* '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
+	cp -Pf '$(STARPU_LIBDIR)'/libstarpu-1.4.so.* '$(STARPU_LIBDIR)'/../bin/starpu_fxt_tool \
+		'$(DESTDIR)$(exec_prefix)/lib/moe-sched'
 
 uninstall-local:
-	rm -f '$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu-1.4.so.*
+	rm -f '$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu-1.4.so.* \
+		'$(DESTDIR)$(exec_prefix)/lib/moe-sched/starpu_fxt_tool'
 endif
 
 include codelets/cuda/local.mk

@@ -17,6 +17,7 @@ AC_PROG_LN_S
 AC_CANONICAL_HOST
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 AC_SEARCH_LIBS([exp], [m])
+AC_SEARCH_LIBS([dladdr], [dl])
 AC_SEARCH_LIBS([sem_init], [pthread])
 
 dnl The StarPU that ./bootstrap builds is the project's own, and is installed with it.

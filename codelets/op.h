@@ -3,6 +3,7 @@
 #define MOE_CODELETS_OP_H
 
 #include "base/arith.h"
+#include "base/timing.h"
 #include "codelets/kernels/kernels.h"
 #include "codelets/value.h"
 
@@ -62,7 +63,8 @@ struct moe_step {
 struct moe_crew {
     void (*spread)(struct moe_crew *crew, const struct moe_step *step); /* returns when done */
     int workers;
-    size_t cache_bytes; /* one core's L2 */
+    size_t cache_bytes;                                               /* one core's L2 */
+    void (*begin_piece)(struct moe_crew *crew, enum moe_piece piece); /* may be NULL */
 };
 
 /* Under host routing, an op that reads groups runs in parts: an opening, then each expert in use,
@@ -122,6 +124,13 @@ static inline bool moe_does(const struct moe_job *job, enum moe_part_kind kind)
 static inline void moe_spread(const struct moe_job *job, struct moe_step step)
 {
     job->crew->spread(job->crew, &step);
+}
+
+/* For the profile: the steps that follow belong to this piece of the stage. */
+static inline void moe_begin_piece(const struct moe_job *job, enum moe_piece piece)
+{
+    if (job->crew->begin_piece)
+        job->crew->begin_piece(job->crew, piece);
 }
 
 /* A step whose tiles are the job's rows, at `nanoseconds` each. */

@@ -66,6 +66,7 @@ static void run_experts(const struct work *work, int first, int end)
                                               moe_operand_from(work->results, start), expert};
     }
     moe_multiply(work->job, ups, count);
+    moe_begin_piece(work->job, MOE_PIECE_DOWN);
     moe_multiply(work->job, downs, count);
 }
 
@@ -96,8 +97,10 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
         run_experts(&work, 0, groups.width);
     if (job->part.kind == MOE_ONE_EXPERT)
         run_experts(&work, job->part.expert, job->part.expert + 1);
-    if (moe_does(job, MOE_CLOSING))
+    if (moe_does(job, MOE_CLOSING)) {
+        moe_begin_piece(job, MOE_PIECE_SUM);
         moe_each_row(job, 0.25 * groups.top_k * job->stage.out.width, accumulate, &work);
+    }
     return true;
 }
 

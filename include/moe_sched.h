@@ -142,7 +142,10 @@ struct moe_session_options {
     bool all_logits;    /* makes room for the logits of every position, not just the last */
     enum moe_device device;
     enum moe_routing prefill_routing, decode_routing;
-    bool fuse; /* on a GPU, each run of device-routed stages is one CUDA graph */
+    bool fuse;         /* on a GPU, each run of device-routed stages is one CUDA graph */
+    bool profile;      /* times every task, for moe_take_profile */
+    const char *trace; /* a folder for moe_write_trace, or NULL; it must outlast the session */
+    bool fxt;          /* with a trace, StarPU writes its own there as the session closes */
 };
 
 /* What a session uses, with every auto resolved. */
@@ -152,6 +155,7 @@ struct moe_session_info {
     int stages;                       /* in a batch */
     size_t cache_bytes, buffer_bytes; /* the KV cache; activations and workspace */
     size_t gpu_weight_bytes;          /* 0 on the CPU */
+    const char *starvz_command;       /* a line for the shell that draws the FxT trace, or NULL */
 };
 
 struct moe_session_options moe_session_defaults(void);
@@ -198,6 +202,42 @@ struct moe_spread {
 /* Returns the spread since the last call, or since the session was opened. */
 struct moe_spread moe_take_spread(struct moe_session *session);
 
+/* ---- Profiles and traces. doc/profiling.md defines each figure. ---- */
+
+/* A request of one token is decoded; a longer one is prefilled. */
+enum moe_phase { MOE_PREFILL, MOE_DECODE, MOE_PHASES };
+
+enum { MOE_PROFILE_ROWS = 9 };
+
+struct moe_stage_figures {
+    const char *name;
+    double seconds, share, critical_seconds;
+    double multiply_adds, bytes; /* bytes are counted only in decode */
+};
+
+struct moe_profile {
+    size_t tokens, batches;
+    double seconds;
+    struct moe_stage_figures stages[MOE_PROFILE_ROWS];
+    size_t gaps; /* between layers */
+    double median_gap_seconds, total_gap_seconds, inner_gap_seconds;
+    size_t expert_layers, overlapped_layers; /* with routed and shared experts; with both at once */
+    double overlap_seconds, critical_seconds;
+    int worker_count;
+    const char *const *workers;
+    const double *idle; /* each worker's share; it lasts until the phase's next profile is taken */
+};
+
+/* A phase's figures since they were last taken. The session needs `profile` or `trace`. */
+bool moe_take_profile(struct moe_session *session, enum moe_phase phase,
+                      struct moe_profile *profile, struct moe_error *error);
+
+/* The caller frees it. NULL if memory has run out. */
+char *moe_profile_json(const struct moe_profile *profile);
+
+/* Writes all that the session has run, failed requests too, to its `trace` folder. */
+bool moe_write_trace(struct moe_session *session, struct moe_error *error);
+
 /* ---- Sampling ---- */
 
 struct moe_sampler;
@@ -235,6 +275,11 @@ bool moe_system_info(struct moe_system_info *info, struct moe_error *error);
 
 /* Checks all of a graph that does not depend on a model; moe_model_open checks the rest. */
 bool moe_graph_check(const char *graph, struct moe_error *error);
+
+/* These write Graphviz's language: one layer of a graph, and the plan that a session would have. */
+bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error);
+bool moe_plan_dot(const struct moe_model *model, const struct moe_session_options *options,
+                  enum moe_phase phase, FILE *out, struct moe_error *error);
 
 /* One key that a stage of some op may have. A dot in `key` stands for nesting. */
 struct moe_key_info {

@@ -78,8 +78,9 @@ __device__ void write_part(const attending &work, moe_row row, int first_head, i
     }
 }
 
-KERNEL(ATTEND_THREADS, 2) attend_one_row(ARGUMENT attending work)
+KERNEL(ATTEND_THREADS, 2) attend_one_row(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     moe_row row = work.batch->rows[0];
     int split = (int)blockIdx.x, kv_head = (int)blockIdx.y, blocks = row.position / KEYS + 1;
     int first_warp = split * ATTEND_WARPS, warps = min(ATTEND_WARPS, blocks - first_warp);

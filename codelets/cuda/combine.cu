@@ -16,8 +16,9 @@ struct addition {
     const float *in[MOE_MAX_INPUTS];
 };
 
-KERNEL(THREADS, 1) combine(ARGUMENT addition work)
+KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     int column = ((int)blockIdx.y * THREADS + thread()) * 8, count = work.width - column;
     if ((int)blockIdx.x >= *work.rows || count <= 0)
         return;

@@ -13,15 +13,22 @@ enum {
     MOE_CUDA_STEP = 128, /* rows of int8 are padded with zeros to a multiple of this */
 };
 
+/* When a piece of a stage ran, in the device's nanoseconds. Both start as zero, and only rise. */
+struct moe_cuda_stamp {
+    unsigned long long inverted_start, end;
+};
+
 /* What a launch needs besides its job. The pointers are for the device. */
 struct moe_cuda_context {
     void *stream;
-    const int32_t *rows;       /* how many of the job's rows this batch has */
-    const void *table;         /* see moe_cuda_op */
-    unsigned *counters;        /* MOE_CUDA_COUNTERS zeros, which every kernel leaves as zeros */
-    int32_t *fault;            /* set to 1 for a value that is not finite */
-    unsigned long long *tally; /* for groups: see moe_tally_merge */
-    int status;                /* the cudaError_t of the first launch that failed */
+    const int32_t *rows;           /* how many of the job's rows this batch has */
+    const void *table;             /* see moe_cuda_op */
+    unsigned *counters;            /* MOE_CUDA_COUNTERS zeros, which every kernel leaves as zeros */
+    int32_t *fault;                /* set to 1 for a value that is not finite */
+    unsigned long long *tally;     /* for groups: see moe_tally_merge */
+    struct moe_cuda_stamp *stamps; /* for each piece, or NULL */
+    enum moe_piece piece;          /* that the next launch belongs to */
+    int status;                    /* the cudaError_t of the first launch that failed */
 };
 
 struct moe_cuda_op {
@@ -51,5 +58,7 @@ void moe_cuda_repack(struct moe_cuda_context *context, const struct moe_tensor *
 /* `*best` = the index of the largest value in the last of the context's rows, the lowest for a
  * tie, or -1 if any is not finite. */
 void moe_cuda_pick(struct moe_cuda_context *context, const float *logits, int width, int32_t *best);
+
+void moe_cuda_stamp_now(struct moe_cuda_context *context);
 
 #endif

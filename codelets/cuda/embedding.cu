@@ -15,8 +15,9 @@ struct lookup {
     float *out;
 };
 
-KERNEL(THREADS, 1) embedding(ARGUMENT lookup work)
+KERNEL(THREADS, 1) embedding(ARGUMENT lookup work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     int row = (int)blockIdx.x, width = work.table.columns;
     if (row >= *work.rows)
         return;

@@ -8,7 +8,7 @@ using namespace moe_cuda;
 namespace
 {
 
-constexpr int WARPS = 4;
+constexpr int WARPS = 4, THREADS = WARPS * WARP;
 
 struct grouping {
     const moe_batch *batch;
@@ -56,8 +56,9 @@ __device__ int collect(const grouping &work, int assignments, int expert, int st
     return work.dense ? start + *work.rows : end;
 }
 
-KERNEL(WARPS *WARP, 1) group(ARGUMENT grouping work)
+KERNEL(THREADS, 1) group(ARGUMENT grouping work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     int expert = (int)blockIdx.x * WARPS + warp(), rows = *work.rows;
     if (expert >= work.experts)
         return;
@@ -84,7 +85,7 @@ KERNEL(WARPS *WARP, 1) group(ARGUMENT grouping work)
 void launch_all(const moe_job *job)
 {
     moe_shape shape = job->stage.out;
-    launch(job->cuda, group, {ceil_div(shape.width, WARPS), WARPS * WARP},
+    launch(job->cuda, group, {ceil_div(shape.width, WARPS), THREADS},
            grouping{job->batch, job->cuda->rows, static_cast<const moe_choice *>(job->in[0]),
                     shape.width, shape.top_k, job->limits->routing == MOE_ROUTING_DENSE,
                     moe_groups_view(job->out, shape, job->limits), job->cuda->tally});

@@ -1,4 +1,5 @@
-/* The host's side of a kernel: every kernel takes one struct, and is launched from here. */
+/* The host's side of a kernel: every kernel takes one struct and a stamp, and is launched from
+ * here. */
 #ifndef MOE_CUDA_LAUNCH_CUH
 #define MOE_CUDA_LAUNCH_CUH
 
@@ -28,9 +29,11 @@ struct geometry {
     size_t shared_bytes = 0;
 };
 
-template <class T> void launch(moe_cuda_context *context, void (*kernel)(T), geometry size, T work)
+template <class T>
+void launch(moe_cuda_context *context, void (*kernel)(T, moe_cuda_stamp *), geometry size, T work)
 {
-    void *arguments[] = {&work};
+    moe_cuda_stamp *stamp = context->stamps ? context->stamps + context->piece : nullptr;
+    void *arguments[] = {&work, &stamp};
     if (context->status == cudaSuccess)
         context->status = cudaLaunchKernel(kernel, size.blocks, dim3(size.threads), arguments,
                                            size.shared_bytes, (cudaStream_t)context->stream);

@@ -14,6 +14,7 @@ cuda_sources = \
 	codelets/cuda/routed_experts.cu \
 	codelets/cuda/router.cu \
 	codelets/cuda/shared_expert.cu \
+	codelets/cuda/stamp.cu \
 	codelets/cuda/stream.cu \
 	codelets/cuda/tile_float.cu \
 	codelets/cuda/tile_int8.cu
@@ -34,7 +35,8 @@ libmoe_a_LIBADD = $(cuda_sources:.cu=.o)
 libmoe_a_SOURCES += \
 	src/runtime/fusion.c \
 	src/runtime/gpu.c \
-	src/runtime/gpu_lane.c
+	src/runtime/gpu_lane.c \
+	src/runtime/gpu_stamps.c
 
 # As on the CPU, only an explicit fmaf fuses. The code needs no C++ library. What ptxas says of each
 # kernel's registers is kept for the tests.

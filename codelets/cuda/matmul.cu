@@ -15,8 +15,9 @@ struct preparation {
     const float *gates;
 };
 
-KERNEL(THREADS, 1) prepare_rows(ARGUMENT preparation work)
+KERNEL(THREADS, 1) prepare_rows(ARGUMENT preparation work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     const operand &in = work.in;
     int row = row_at(work.rows, blockIdx.x), column = ((int)blockIdx.y * THREADS + thread()) * 8;
     if (row < 0)

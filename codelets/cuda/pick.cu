@@ -18,8 +18,9 @@ struct picking {
     int32_t *best;
 };
 
-KERNEL(THREADS, 1) pick(ARGUMENT picking work)
+KERNEL(THREADS, 1) pick(ARGUMENT picking work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     if (*work.rows == 0)
         return;
     const float *logits = work.logits + (size_t)(*work.rows - 1) * work.width;

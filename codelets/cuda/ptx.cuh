@@ -52,6 +52,14 @@ __device__ inline void prefetch_to_l2(const void *global)
     asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(global)));
 }
 
+/* Its resolution depends on the card, and can be as coarse as a microsecond. */
+__device__ inline unsigned long long nanoseconds()
+{
+    unsigned long long now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
 /* The block's shared memory, of the size given at launch. */
 __device__ inline void *shared_memory()
 {

@@ -29,8 +29,9 @@ __device__ int source_of(const repacking &work, int at)
     return block * BLOCK + (scale < 0 ? 1 + at % VALUES : 0);
 }
 
-KERNEL(THREADS, 1) repack(ARGUMENT repacking work)
+KERNEL(THREADS, 1) repack(ARGUMENT repacking work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     size_t piece = (size_t)blockIdx.x * THREADS + thread();
     if (piece >= work.pieces)
         return;

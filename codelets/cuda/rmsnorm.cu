@@ -17,8 +17,9 @@ struct normalization {
     int32_t *fault;
 };
 
-KERNEL(THREADS, 1) rmsnorm(ARGUMENT normalization work)
+KERNEL(THREADS, 1) rmsnorm(ARGUMENT normalization work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     int width = work.weight.columns;
     if ((int)blockIdx.x >= *work.rows)
         return;

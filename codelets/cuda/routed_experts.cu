@@ -20,8 +20,9 @@ struct mixing {
     float *out;
 };
 
-KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work)
+KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     int width = work.down.values.rows, column = ((int)blockIdx.y * THREADS + thread()) * 8;
     size_t row = blockIdx.x;
     if ((int)row >= *work.rows || column >= width)
@@ -38,8 +39,10 @@ KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work)
     store_eight(work.out + row * width + column, width - column, sum);
 }
 
-KERNEL(STREAM_THREADS, STREAM_BLOCKS) down_and_accumulate(ARGUMENT mixing work)
+KERNEL(STREAM_THREADS, STREAM_BLOCKS)
+down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     const operand &hidden = work.expert.hidden;
     int output = (int)blockIdx.x * STREAM_WARPS + warp();
     if (*work.rows == 0)
@@ -100,6 +103,7 @@ void launch_all(const moe_job *job)
     work.expert.in.pick = work.groups.rows;
     if (moe_does(job, MOE_ONE_EXPERT))
         make_hidden(job, work.expert, places);
+    job->cuda->piece = MOE_PIECE_DOWN;
     if (job->limits->decode && job->limits->routing == MOE_ROUTING_DEVICE &&
         staged <= MOST_SHARED_BYTES) {
         launch(job->cuda, down_and_accumulate,
@@ -108,6 +112,7 @@ void launch_all(const moe_job *job)
     }
     if (moe_does(job, MOE_ONE_EXPERT))
         multiply(job, work.expert.hidden, places, {{work.down, work.results}});
+    job->cuda->piece = MOE_PIECE_SUM;
     if (moe_does(job, MOE_CLOSING))
         launch(job->cuda, accumulate, {dim3(job->rows, ceil_div(width, 8 * THREADS)), THREADS},
                work);

@@ -8,7 +8,7 @@ using namespace moe_cuda;
 namespace
 {
 
-constexpr int WARPS = 4;
+constexpr int WARPS = 4, THREADS = WARPS * WARP;
 
 struct routing {
     operand in;
@@ -58,15 +58,17 @@ __device__ void choose(const routing &work, const float *logits, moe_choice *cho
         choices[rank].weight /= work.normalize ? chosen : all;
 }
 
-KERNEL(WARPS *WARP, 1) choose_rows(ARGUMENT routing work)
+KERNEL(THREADS, 1) choose_rows(ARGUMENT routing work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     size_t row = blockIdx.x * WARPS + warp();
     if ((int)row < *work.rows)
         choose(work, work.logits + row * work.scorer.values.rows, work.out + row * work.top_k);
 }
 
-KERNEL(STREAM_THREADS, 1) score_and_choose(ARGUMENT routing work)
+KERNEL(STREAM_THREADS, 1) score_and_choose(ARGUMENT routing work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     int expert = (int)blockIdx.x * STREAM_WARPS + warp(), experts = work.scorer.values.rows;
     if (*work.rows == 0)
         return;
@@ -114,7 +116,7 @@ void launch_all(const moe_job *job)
     }
     prepare(job, work.in, rows_of(job));
     multiply(job, work.in, rows_of(job), {{work.scorer, work.logits}});
-    launch(job->cuda, choose_rows, {ceil_div(job->rows, WARPS), WARPS * WARP}, work);
+    launch(job->cuda, choose_rows, {ceil_div(job->rows, WARPS), THREADS}, work);
 }
 
 } // namespace

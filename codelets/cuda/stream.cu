@@ -11,8 +11,11 @@ namespace
  * each, and stage the input less often. */
 constexpr int MANY_OUTPUTS = 1 << 15, LONG_ROUNDS = 8;
 
-template <int ROUNDS> KERNEL(STREAM_THREADS, STREAM_BLOCKS) stream(ARGUMENT multiplication work)
+template <int ROUNDS>
+KERNEL(STREAM_THREADS, STREAM_BLOCKS)
+stream(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     int row = row_at(work.rows, blockIdx.y);
     if (row < 0)
         return;

@@ -23,8 +23,9 @@ template <int HALF = WARP / 2> __device__ float total_by_lane(float (&sums)[WARP
     return sums[0];
 }
 
-KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work)
+KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     const product &product = product_of_block(work);
     const matrix &matrix = product.main.values;
     tile tile = locate<ROWS, OUTPUTS>(work, product);

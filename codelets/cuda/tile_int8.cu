@@ -143,8 +143,11 @@ __device__ void store_sums(sums<ROWS> &sum, const product &product, const tile &
     });
 }
 
-template <int ROWS> KERNEL(2 * ROWS, 2) tile_int8(ARGUMENT multiplication work)
+template <int ROWS>
+KERNEL(2 * ROWS, 2)
+tile_int8(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     const product &product = product_of_block(work);
     const matrix &matrix = product.main.values;
     tile tile = locate<ROWS, 2 * ROWS>(work, product);

@@ -26,6 +26,23 @@ __device__ inline int warp()
     return (int)(threadIdx.x / WARP);
 }
 
+/* Widens a stamp, if there is one, to cover the life of each block's first thread. */
+struct stopwatch {
+    moe_cuda_stamp *stamp;
+
+    __device__ explicit stopwatch(moe_cuda_stamp *into) : stamp(into)
+    {
+        if (stamp && thread() == 0)
+            atomicMax(&stamp->inverted_start, ~ptx::nanoseconds());
+    }
+
+    __device__ ~stopwatch()
+    {
+        if (stamp && thread() == 0)
+            atomicMax(&stamp->end, ptx::nanoseconds());
+    }
+};
+
 /* Every lane gets the sum over its run of LANES lanes. */
 template <int LANES = WARP> __device__ float warp_sum(float value)
 {

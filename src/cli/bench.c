@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cli/options.h"
+#include "cli/schedules.h"
 
 struct test {
     bool decodes;
@@ -14,7 +15,7 @@ struct bench {
     struct cli_setup setup;
     struct moe_tokens lengths[2]; /* of the prefill tests, and of the decode tests */
     int repetitions, depth;
-    bool json;
+    bool json, schedules;
 
     struct moe_model *model;
     struct moe_session *session;
@@ -25,7 +26,7 @@ struct bench {
 
 static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *error)
 {
-    const char *prompts = "512", *generations = "128";
+    const char *prompts = NULL, *generations = NULL;
     bench->repetitions = 5;
     const struct cli_option options[] = {
         {"prompt-tokens", 'p', "N,N", "prefill tests; 0 for none (default 512)", .text = &prompts},
@@ -34,6 +35,8 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
          .least = 1, .most = 100000},
         {"depth", 'd', "N", "tokens already in the context (default 0)", .integer = &bench->depth,
          .most = CLI_MAX_COUNT},
+        {"schedules", 0, NULL, "compare schedules, by default on -p 18 -n 46 -b 16",
+         .flag = &bench->schedules},
         {"json", 0, NULL, "print a JSON list in place of the table", .flag = &bench->json},
     };
     struct cli_parser parser = {"bench [options]",
@@ -41,9 +44,37 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
     cli_add_model_options(&parser, &bench->setup);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_session_options(&parser, &bench->setup);
-    return cli_parse(&parser, argc, argv, error) &&
-           cli_parse_list("-p", prompts, &bench->lengths[0], error) &&
-           cli_parse_list("-n", generations, &bench->lengths[1], error);
+    cli_add_profile_options(&parser, &bench->setup);
+    if (!cli_parse(&parser, argc, argv, error))
+        return false;
+    if (!prompts)
+        prompts = bench->schedules ? "18" : "512";
+    if (!generations)
+        generations = bench->schedules ? "46" : "128";
+    return cli_parse_list("-p", prompts, &bench->lengths[0], error) &&
+           cli_parse_list("-n", generations, &bench->lengths[1], error) &&
+           (cli_has_clock() ||
+            cli_fail(error, "this build emulates its GPU, so it measures no speed"));
+}
+
+static bool compare_schedules(struct bench *bench, struct moe_error *error)
+{
+    const struct moe_session_options *options = &bench->setup.session;
+    int prompt = bench->lengths[0].ids[0], generated = bench->lengths[1].ids[0];
+    if (bench->lengths[0].count > 1 || bench->lengths[1].count > 1 || prompt < 2 || generated < 1 ||
+        prompt > CLI_MAX_COUNT - generated)
+        return cli_fail_usage(error,
+                              "--schedules takes one -p of at least 2, and one -n of at least 1");
+    if (bench->depth || options->trace || options->profile || !options->overlap ||
+        options->context != MOE_AUTO || options->pipeline_depth != MOE_AUTO)
+        return cli_fail_usage(error, "--schedules does not go with --context, --depth, --overlap, "
+                                     "--pipeline-depth, --profile or --trace");
+    int batch_size = options->batch_size == MOE_AUTO ? 16 : options->batch_size;
+    return (bench->model = cli_open_model(&bench->setup, error)) &&
+           cli_compare_schedules(&(struct cli_schedules){bench->model, *options, prompt, generated,
+                                                         batch_size, bench->repetitions,
+                                                         bench->json},
+                                 error);
 }
 
 /* Evaluates `count` fresh random tokens, in requests of `step`. */
@@ -63,8 +94,6 @@ static bool feed(struct bench *bench, int count, int step, struct moe_error *err
 
 static bool prepare(struct bench *bench, struct moe_error *error)
 {
-    if (!cli_has_clock())
-        return cli_fail(error, "this build emulates its GPU, so it measures no speed");
     long longest = 0;
     for (int kind = 0; kind < 2; kind++)
         for (size_t i = 0; i < bench->lengths[kind].count; i++)
@@ -98,12 +127,22 @@ static bool record(struct bench *bench, const struct test *test, double mean, do
             json_pack("{ss sf sf s{si si sf sf}}", "test", test->name, "tokens_per_second", mean,
                       "deviation", deviation, "spread", "experts", spread.experts, "fewest_used",
                       spread.fewest_used, "per_batch", spread.per_batch, "busiest", spread.busiest);
-        return json_array_append_new(bench->results, result) == 0 ||
-               cli_fail(error, "out of memory");
+        if (json_array_append_new(bench->results, result) != 0)
+            return cli_fail(error, "out of memory");
+        return cli_report_profile(bench->session, result, error);
     }
     printf("%-16s %10.2f %9.2f %10.1f of %-4d %14.2f\n", test->name, mean, deviation,
            spread.per_batch, spread.experts, spread.busiest);
-    return cli_flush(error);
+    return cli_flush(error) && cli_report_profile(bench->session, NULL, error);
+}
+
+static void forget_figures(struct moe_session *session)
+{
+    struct moe_profile profile;
+    struct moe_error none_kept;
+    moe_take_spread(session);
+    for (int phase = 0; phase < MOE_PHASES; phase++)
+        moe_take_profile(session, phase, &profile, &none_kept);
 }
 
 /* Round 0 warms the buffers, and is not counted. */
@@ -125,7 +164,7 @@ static bool measure(struct bench *bench, struct test test, struct moe_error *err
         if (!ok)
             return false;
         if (round == 0) {
-            moe_take_spread(bench->session);
+            forget_figures(bench->session);
             continue;
         }
         mean += change / round;
@@ -156,13 +195,14 @@ static bool measure_all(struct bench *bench, struct moe_error *error)
 bool cli_bench(int argc, char **argv, struct moe_error *error)
 {
     struct bench bench = {.random_state = {1, 2, 3}};
-    bool ok =
-        parse(&bench, argc, argv, error) && prepare(&bench, error) && measure_all(&bench, error);
+    bool ok = parse(&bench, argc, argv, error) &&
+              (bench.schedules ? compare_schedules(&bench, error)
+                               : prepare(&bench, error) && measure_all(&bench, error));
     json_decref(bench.results);
     free(bench.tokens);
     free(bench.lengths[0].ids);
     free(bench.lengths[1].ids);
-    moe_session_close(bench.session);
+    ok = cli_close_session(bench.session, ok, error);
     moe_model_close(bench.model);
     return ok;
 }

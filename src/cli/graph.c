@@ -1,23 +1,57 @@
-/* moe-sched graph check, and moe-sched graph ops. */
+/* moe-sched graph check, dot and ops. */
 #include <string.h>
 
 #include "cli/options.h"
 
+/* The graph may be an operand, or be given with --graph. */
+static bool parse(struct cli_parser *parser, struct cli_setup *setup, int argc, char **argv,
+                  struct moe_error *error)
+{
+    const char *file = NULL;
+    parser->operand = &file;
+    bool ok = cli_parse(parser, argc, argv, error);
+    parser->operand = NULL;
+    if (ok && file && setup->model.graph)
+        return cli_fail_usage(error, "name one graph, not '%s' and '%s'", file, setup->model.graph);
+    if (file)
+        setup->model.graph = file;
+    return ok;
+}
+
+static bool draw(int argc, char **argv, struct moe_error *error)
+{
+    struct cli_setup setup = {0};
+    bool plan = false, decode = false;
+    const struct cli_option options[] = {
+        {"plan", 0, NULL, "draw a model's whole prefill plan in place of one layer", .flag = &plan},
+        {"decode", 0, NULL, "draw its decode plan", .flag = &decode},
+    };
+    struct cli_parser parser = {"graph dot [FILE] [options]", "Writes a graph for Graphviz."};
+    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add_model_options(&parser, &setup);
+    cli_add_session_options(&parser, &setup);
+    if (!parse(&parser, &setup, argc, argv, error))
+        return false;
+    if (!plan && !decode && !setup.model.path && setup.model.graph)
+        return moe_graph_dot(setup.model.graph, stdout, error);
+    struct moe_model *model = cli_open_model(&setup, error);
+    bool ok =
+        model && (plan || decode ? moe_plan_dot(model, &setup.session,
+                                                decode ? MOE_DECODE : MOE_PREFILL, stdout, error)
+                                 : moe_graph_dot(moe_model_info(model)->graph, stdout, error));
+    moe_model_close(model);
+    return ok;
+}
+
 static bool check(int argc, char **argv, struct moe_error *error)
 {
     struct cli_setup setup = {0};
-    const char *file = NULL;
     struct cli_parser parser = {
         "graph check [FILE] [options]",
-        "Checks a graph. With --model, it also checks the tensors and shapes against that model.",
-        &file};
+        "Checks a graph. With --model, it also checks the tensors and shapes against that model."};
     cli_add_model_options(&parser, &setup);
-    if (!cli_parse(&parser, argc, argv, error))
+    if (!parse(&parser, &setup, argc, argv, error))
         return false;
-    if (file && setup.model.graph)
-        return cli_fail_usage(error, "name one graph, not '%s' and '%s'", file, setup.model.graph);
-    if (file)
-        setup.model.graph = file;
     if (!setup.model.path) {
         if (!setup.model.graph || setup.settings.count)
             return cli_fail_usage(error, setup.model.graph ? "--set needs --model here"
@@ -83,10 +117,12 @@ bool cli_graph(int argc, char **argv, struct moe_error *error)
 {
     if (argc > 1 && strcmp(argv[1], "check") == 0)
         return check(argc - 1, argv + 1, error);
+    if (argc > 1 && strcmp(argv[1], "dot") == 0)
+        return draw(argc - 1, argv + 1, error);
     if (argc > 1 && strcmp(argv[1], "ops") == 0)
         return list_ops(argc - 1, argv + 1, error);
-    const struct cli_parser parser = {"graph check|ops [options]",
-                                      "Checks a graph, or lists the ops."};
+    const struct cli_parser parser = {"graph check|dot|ops [options]",
+                                      "Checks or draws a graph, or lists the ops."};
     return cli_parse(&parser, argc, argv, error) &&
-           cli_fail_usage(error, "graph takes check or ops");
+           cli_fail_usage(error, "graph takes check, dot or ops");
 }

@@ -16,7 +16,7 @@ static const struct {
     {"tokenize", cli_tokenize, "list the token ids of a text"},
     {"perplexity", cli_perplexity, "score a model on a text"},
     {"info", cli_info, "describe the build, the machine and a model"},
-    {"graph", cli_graph, "check a graph, or list the ops"},
+    {"graph", cli_graph, "check or draw a graph, or list the ops"},
     {"synth", cli_synth, "write a model with real shapes and seeded weights"},
 };
 

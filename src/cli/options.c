@@ -23,7 +23,8 @@ static void print_help(const struct cli_parser *parser)
         char letter[8] = "   ", name[64];
         if (option->letter)
             snprintf(letter, sizeof letter, "-%c,", option->letter);
-        snprintf(name, sizeof name, "%s %s", option->name, option->flag ? "" : option->value_name);
+        snprintf(name, sizeof name, "%s %s", option->name,
+                 option->value_name ? option->value_name : "");
         printf("  %s --%-20s %s\n", letter, name, option->help);
     }
     printf("  -h, --%-20s %s\n", "help", "this text");
@@ -118,10 +119,11 @@ bool cli_parse(const struct cli_parser *parser, int argc, char **argv, struct mo
     char letters[2 * CLI_MAX_OPTIONS + 4] = "-:h", *end = letters + strlen(letters);
     for (int i = 0; i < parser->count; i++) {
         const struct cli_option *option = &parser->options[i];
-        longs[i + 1] = (struct option){option->name, !option->flag, NULL, FIRST_LONG + i};
+        longs[i + 1] =
+            (struct option){option->name, option->value_name != NULL, NULL, FIRST_LONG + i};
         if (option->letter)
             *end++ = option->letter;
-        if (option->letter && !option->flag)
+        if (option->letter && option->value_name)
             *end++ = ':';
     }
     for (int at = optind, code; (code = getopt_long(argc, argv, letters, longs, NULL)) != -1;

@@ -15,8 +15,9 @@ struct cli_repeated {
 struct cli_option {
     const char *name;
     char letter;
-    const char *value_name, *help;
-    bool *flag;   /* takes no value */
+    const char *value_name; /* NULL if it takes no value */
+    const char *help;
+    bool *flag;
     bool *toggle; /* on or off */
     const char **text;
     struct cli_repeated *texts;
@@ -59,5 +60,18 @@ void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
 
 /* Says so on standard error if it is the demo model. */
 struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error);
+
+/* ---- profile.c ---- */
+
+void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup);
+
+/* With --profile, adds the figures since the last call to `result`, or for NULL prints them. */
+bool cli_report_profile(struct moe_session *session, json_t *result, struct moe_error *error);
+
+/* Adds any profile to a result, and then does as cli_print_json does. */
+bool cli_print_result(struct moe_session *session, json_t *result, struct moe_error *error);
+
+/* Writes any trace first, even if the work was not `ok`. Returns whether all went well. */
+bool cli_close_session(struct moe_session *session, bool ok, struct moe_error *error);
 
 #endif

@@ -35,6 +35,7 @@ static bool parse(struct scoring *work, int argc, char **argv, struct moe_error 
     cli_add_model_options(&parser, &work->setup);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_session_options(&parser, &work->setup);
+    cli_add_profile_options(&parser, &work->setup);
     return cli_parse(&parser, argc, argv, error) &&
            (work->file || cli_fail_usage(error, "give the text with -f FILE"));
 }
@@ -109,13 +110,14 @@ static bool score(struct scoring *work, struct moe_error *error)
     if (!isfinite(spread))
         return cli_fail(error, "the perplexity is too large to state: e^%g", mean);
     if (work->json)
-        return cli_print_json(json_pack("{sf sf sI sI}", "perplexity", perplexity, "standard_error",
-                                        spread, "chunks", (json_int_t)work->chunks, "scored_tokens",
-                                        (json_int_t)work->count),
-                              error);
+        return cli_print_result(
+            work->session,
+            json_pack("{sf sf sI sI}", "perplexity", perplexity, "standard_error", spread, "chunks",
+                      (json_int_t)work->chunks, "scored_tokens", (json_int_t)work->count),
+            error);
     printf("perplexity: %.4f +/- %.4f (%.0f tokens in %zu chunks)\n", perplexity, spread,
            work->count, work->chunks);
-    return true;
+    return cli_flush(error) && cli_report_profile(work->session, NULL, error);
 }
 
 bool cli_perplexity(int argc, char **argv, struct moe_error *error)
@@ -123,7 +125,7 @@ bool cli_perplexity(int argc, char **argv, struct moe_error *error)
     struct scoring work = {0};
     bool ok = parse(&work, argc, argv, error) && prepare(&work, error) && score(&work, error);
     free(work.tokens.ids);
-    moe_session_close(work.session);
+    ok = cli_close_session(work.session, ok, error);
     moe_model_close(work.model);
     return ok;
 }

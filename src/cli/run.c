@@ -62,6 +62,7 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     cli_add_prompt_options(&parser, &run->prompt);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_session_options(&parser, &run->setup);
+    cli_add_profile_options(&parser, &run->setup);
     if (!cli_parse(&parser, argc, argv, error) || !cli_prompt_check(&run->prompt, error))
         return false;
     if (!run->setup.model.path && !run->prompt.text && !run->prompt.file && !run->prompt.ids)
@@ -193,14 +194,16 @@ static bool report(const struct run *run, struct moe_error *error)
     if (cli_has_clock())
         cli_note("prefill: %zu tokens, %.1f tokens/s; decode: %zu tokens, %.1f tokens/s",
                  run->prefill.tokens, rate(run->prefill), run->decode.tokens, rate(run->decode));
-    return !run->json ||
-           cli_print_json(json_pack("{so so ss% ss sI s{so so}}", "prompt_tokens",
-                                    cli_json_tokens(&run->prompt_tokens), "tokens",
-                                    cli_json_tokens(&run->generated), "text", run->text.data,
-                                    run->text.length, "finish_reason", run->finish_reason, "seed",
-                                    (json_int_t)run->sampling.seed, "timings", "prefill",
-                                    timing_json(run->prefill), "decode", timing_json(run->decode)),
-                          error);
+    if (!run->json)
+        return cli_report_profile(run->session, NULL, error);
+    return cli_print_result(
+        run->session,
+        json_pack("{so so ss% ss sI s{so so}}", "prompt_tokens",
+                  cli_json_tokens(&run->prompt_tokens), "tokens", cli_json_tokens(&run->generated),
+                  "text", run->text.data, run->text.length, "finish_reason", run->finish_reason,
+                  "seed", (json_int_t)run->sampling.seed, "timings", "prefill",
+                  timing_json(run->prefill), "decode", timing_json(run->decode)),
+        error);
 }
 
 bool cli_run(int argc, char **argv, struct moe_error *error)
@@ -214,7 +217,7 @@ bool cli_run(int argc, char **argv, struct moe_error *error)
     free(run.prompt_tokens.ids);
     free(run.generated.ids);
     moe_sampler_close(run.sampler);
-    moe_session_close(run.session);
+    ok = cli_close_session(run.session, ok, error);
     moe_model_close(run.model);
     return ok;
 }

@@ -4,7 +4,7 @@
 struct evaluation {
     struct moe_session *session;
     const struct moe_request *request;
-    const struct moe_phase *phase;
+    const struct moe_phase_lanes *phase;
     int chunks;
     struct moe_error *error;
 };
@@ -110,7 +110,8 @@ bool moe_evaluate(struct moe_session *session, const struct moe_request *request
 {
     if (!check(session, request, error))
         return false;
-    const struct moe_phase *phase = request->count == 1 ? &session->decode : &session->prefill;
+    const struct moe_phase_lanes *phase =
+        request->count == 1 ? &session->decode : &session->prefill;
     struct evaluation work = {session, request, phase,
                               moe_ceil_div((int)request->count, phase->plan.limits.rows), error};
     bool ok = true;

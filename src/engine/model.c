@@ -49,7 +49,8 @@ bool moe_model_graph(struct moe_graph *graph, const char *name, const struct moe
                        graph->architecture->text, file->path, architecture);
 }
 
-bool moe_graph_check(const char *graph, struct moe_error *error)
+/* With no `out`, it only checks. */
+bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error)
 {
     struct moe_arena arena = {0};
     struct moe_graph description;
@@ -57,8 +58,15 @@ bool moe_graph_check(const char *graph, struct moe_error *error)
     bool ok =
         load_graph(&description, moe_data_find("graphs", graph, &arena, error), &arena, error) &&
         moe_blueprint_make(&blueprint, &(struct moe_params){&description}, &arena, error);
+    if (ok && out)
+        moe_write_layer_dot(&blueprint, out);
     moe_arena_free(&arena);
     return ok;
+}
+
+bool moe_graph_check(const char *graph, struct moe_error *error)
+{
+    return moe_graph_dot(graph, NULL, error);
 }
 
 static bool describe(struct moe_model *model, const struct moe_params *params,

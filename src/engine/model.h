@@ -23,4 +23,6 @@ struct moe_gguf *moe_model_file(const char *path, enum moe_gguf_part part, struc
 bool moe_model_graph(struct moe_graph *graph, const char *name, const struct moe_gguf *file,
                      struct moe_arena *arena, struct moe_error *error);
 
+void moe_write_layer_dot(const struct moe_blueprint *blueprint, FILE *out);
+
 #endif

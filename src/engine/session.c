@@ -12,7 +12,8 @@ struct moe_session_options moe_session_defaults(void)
                                         .pipeline_depth = MOE_AUTO,
                                         .workers = MOE_AUTO,
                                         .overlap = true,
-                                        .fuse = true};
+                                        .fuse = true,
+                                        .fxt = true};
 }
 
 bool moe_system_info(struct moe_system_info *info, struct moe_error *error)
@@ -36,7 +37,7 @@ bool moe_session_preview(const struct moe_model *model, const struct moe_session
     return ok;
 }
 
-static bool open_lanes(struct moe_session *session, struct moe_phase *phase,
+static bool open_lanes(struct moe_session *session, struct moe_phase_lanes *phase,
                        struct moe_error *error)
 {
     for (int i = 0; i < phase->lane_count; i++)
@@ -63,6 +64,8 @@ static bool load_on_cpu(const struct moe_session *session, struct moe_error *err
 static bool start(struct moe_session *session, struct moe_error *error)
 {
     const struct moe_session_info *info = &session->info;
+    if (!moe_session_prepare_trace(session, error))
+        return false;
     if (info->options.device == MOE_DEVICE_CPU && !load_on_cpu(session, error))
         return false;
     if (info->options.context > session->model->info.context)

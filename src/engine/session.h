@@ -5,7 +5,7 @@
 #include "engine/model.h"
 #include "runtime/runtime.h"
 
-struct moe_phase {
+struct moe_phase_lanes {
     struct moe_plan plan;
     struct moe_lane *lanes[MOE_MAX_DEPTH];
     int lane_count;
@@ -17,7 +17,7 @@ struct moe_session {
     struct moe_session_info info;
     struct moe_system_info machine;
     struct moe_kernels kernels;
-    struct moe_phase prefill, decode;
+    struct moe_phase_lanes prefill, decode;
     struct moe_runtime *runtime;
     struct moe_batch *batch; /* where the next one is put together */
     size_t length;           /* of the sequence */
@@ -25,5 +25,8 @@ struct moe_session {
 
 /* Settles every auto of `info.options`, chooses the device, and makes the plans. */
 bool moe_session_settle(struct moe_session *session, struct moe_error *error);
+
+/* Makes the trace's folder, if there is one, and settles `fxt`. */
+bool moe_session_prepare_trace(struct moe_session *session, struct moe_error *error);
 
 #endif

@@ -62,7 +62,7 @@ static bool settle_options(struct moe_session *session, struct moe_error *error)
     return true;
 }
 
-static bool plan_phase(struct moe_session *session, struct moe_phase *phase,
+static bool plan_phase(struct moe_session *session, struct moe_phase_lanes *phase,
                        struct moe_error *error)
 {
     const struct moe_session_options *options = &session->info.options;

@@ -17,6 +17,7 @@ struct invitation {
     const char *stage;
     uint32_t step;
     int helpers; /* this one, and those that it invites in turn */
+    struct moe_stopwatch watch;
 };
 
 static uint32_t unclaimed(uint64_t ticket, uint32_t step)
@@ -25,9 +26,11 @@ static uint32_t unclaimed(uint64_t ticket, uint32_t step)
 }
 
 /* Claims are long runs at first, for the prefetcher's sake, and single tiles at the end, so that
- * all workers finish together. Once interrupted, tiles are claimed but not run. */
-static void pull_tiles(struct moe_leader *leader, uint32_t number)
+ * all workers finish together. Once interrupted, tiles are claimed but not run.
+ * Returns whether it got any. */
+static bool pull_tiles(struct moe_leader *leader, uint32_t number, struct moe_stopwatch *watch)
 {
+    bool any = false;
     uint64_t ticket = atomic_load(&leader->ticket);
     for (int left; (left = (int)unclaimed(ticket, number)) > 0;) {
         int count = moe_max(1, left / (CLAIMS_A_WORKER * leader->crew.workers));
@@ -36,9 +39,12 @@ static void pull_tiles(struct moe_leader *leader, uint32_t number)
         const struct moe_step *step = leader->step;
         for (int i = 0; i < count && !moe_interrupted(); i++)
             step->run(step->context, step->tiles - left + i);
+        moe_stopwatch_lap(watch, true);
         atomic_fetch_sub(&leader->unfinished, count);
         ticket = atomic_load(&leader->ticket);
+        any = true;
     }
+    return any;
 }
 
 static void help(void *buffers[], void *argument);
@@ -69,31 +75,44 @@ static void invite(struct invitation invitation, int helpers)
 static void help(void *buffers[], void *argument)
 {
     (void)buffers;
-    const struct invitation *invitation = argument;
+    struct invitation *invitation = argument;
     int left = (int)unclaimed(atomic_load(&invitation->leader->ticket), invitation->step);
     if (left == 0)
         return;
+    invitation->watch.task.helper = true;
+    moe_stopwatch_start(&invitation->watch);
     invite(*invitation, moe_min(invitation->helpers, left) - 1);
-    pull_tiles(invitation->leader, invitation->step);
+    if (pull_tiles(invitation->leader, invitation->step, &invitation->watch))
+        moe_stopwatch_log(&invitation->watch);
 }
 
 static void spread(struct moe_crew *crew, const struct moe_step *step)
 {
     struct moe_leader *leader = (struct moe_leader *)crew;
     uint32_t number = (uint32_t)(atomic_load(&leader->ticket) >> 32) + 1;
+    moe_stopwatch_lap(&leader->watch, true);
     leader->step = step;
     atomic_store(&leader->unfinished, step->tiles);
     atomic_store(&leader->ticket, (uint64_t)number << 32 | (uint32_t)step->tiles);
 
     int hands =
         (int)fmin(step->nanoseconds / helper_nanoseconds, moe_min(crew->workers, step->tiles));
-    invite((struct invitation){leader, leader->stage, number}, moe_max(hands - 1, 0));
-    pull_tiles(leader, number);
+    invite((struct invitation){leader, leader->stage, number, .watch = leader->watch},
+           moe_max(hands - 1, 0));
+    pull_tiles(leader, number, &leader->watch);
     while (atomic_load(&leader->unfinished) > 0) /* a helper's last tile */
         sched_yield();
+    moe_stopwatch_lap(&leader->watch, false);
+}
+
+static void begin_piece(struct moe_crew *crew, enum moe_piece piece)
+{
+    struct moe_stopwatch *watch = &((struct moe_leader *)crew)->watch;
+    moe_stopwatch_lap(watch, true);
+    watch->piece = piece;
 }
 
 void moe_leader_init(struct moe_leader *leader, int workers, size_t cache_bytes)
 {
-    *leader = (struct moe_leader){.crew = {spread, workers, cache_bytes}};
+    *leader = (struct moe_leader){.crew = {spread, workers, cache_bytes, begin_piece}};
 }

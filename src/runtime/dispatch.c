@@ -14,6 +14,7 @@ static void release(void *dispatch)
 static void dispatch(void *buffers[], void *argument)
 {
     struct moe_call call = *(const struct moe_call *)argument;
+    struct moe_stopwatch watch = moe_task_stopwatch(&call);
     struct moe_runtime *runtime = call.lane->runtime;
     const struct moe_plan *plan = call.lane->plan;
     const struct moe_node *nodes = plan->network->nodes;
@@ -34,6 +35,8 @@ static void dispatch(void *buffers[], void *argument)
         if (!moe_task_submit(runtime, task))
             release(self);
     }
+    moe_stopwatch_lap(&watch, true);
+    moe_stopwatch_log(&watch);
 }
 
 static struct starpu_codelet dispatch_codelet = {
@@ -48,7 +51,7 @@ static struct starpu_task *create_dispatch(struct moe_call call)
         return NULL;
     struct starpu_task *task = starpu_task_create();
     task->cl = &dispatch_codelet;
-    task->name = node->source->name->text;
+    task->name = moe_task_name(&call);
     task->priority = node->source->priority;
     task->handles[0] = call.lane->buffers[plan->nodes[moe_node_groups(node)].result]->handle;
     task->cl_arg = memcpy(argument, &call, sizeof call);

@@ -13,6 +13,7 @@ enum {
 
 struct moe_allocation {
     void *memory;
+    bool pinned;
     struct moe_allocation *next;
 };
 
@@ -77,6 +78,18 @@ void *moe_gpu_allocate(struct moe_gpu *gpu, size_t bytes, bool zeroed, struct mo
     if (zeroed &&
         !finish(gpu, cudaMemsetAsync(made->memory, 0, bytes, gpu->streams[0]), "clearing", error))
         return NULL;
+    return made->memory;
+}
+
+void *moe_gpu_pin(struct moe_gpu *gpu, size_t bytes, struct moe_error *error)
+{
+    struct moe_allocation *made = moe_new(gpu->arena, struct moe_allocation, 1, error);
+    if (!made || !moe_cuda_check(cudaHostAlloc(&made->memory, bytes, cudaHostAllocMapped),
+                                 "pinning memory", error))
+        return NULL;
+    made->pinned = true;
+    made->next = gpu->allocations;
+    gpu->allocations = made;
     return made->memory;
 }
 
@@ -169,7 +182,7 @@ void moe_gpu_close(struct moe_gpu *gpu)
     if (!gpu)
         return;
     for (const struct moe_allocation *made = gpu->allocations; made; made = made->next)
-        cudaFree(made->memory);
+        (made->pinned ? cudaFreeHost : cudaFree)(made->memory);
     for (int i = 0; i < MOE_STREAMS; i++)
         if (gpu->streams[i])
             cudaStreamDestroy(gpu->streams[i]);

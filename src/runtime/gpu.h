@@ -15,7 +15,8 @@ struct moe_gpu {
     /* For setting up and capturing. Tasks run on StarPU's own. */
     struct CUstream_st *streams[MOE_STREAMS];
     struct moe_allocation *allocations;
-    void *staging; /* for uploads */
+    int64_t clock_offset; /* from the device's nanoseconds to the host's */
+    void *staging;        /* for uploads */
     struct moe_gpu_node {
         void *table;
         unsigned long long *tally;
@@ -35,6 +36,9 @@ void moe_gpu_close(struct moe_gpu *gpu);
 void *moe_gpu_allocate(struct moe_gpu *gpu, size_t bytes, bool zeroed, struct moe_error *error);
 void *moe_gpu_upload(struct moe_gpu *gpu, const struct moe_tensor *tensor, struct moe_error *error);
 
+/* Host memory that the device can copy to and write. It lasts as long. */
+void *moe_gpu_pin(struct moe_gpu *gpu, size_t bytes, struct moe_error *error);
+
 /* Moves the device's counts into the runtime's tallies. */
 void moe_gpu_take_tallies(struct moe_runtime *runtime);
 
@@ -50,6 +54,9 @@ struct moe_gpu_lane {
     struct moe_gpu_report *report, *device_report; /* two addresses of one thing */
     unsigned *counters;                            /* for each stage of the graph */
     struct CUgraphExec_st **graphs;                /* for each run; NULL unless it is fused */
+    /* With a profile, for each node: */
+    struct moe_cuda_stamp *stamps, *fetched; /* of its pieces: on the device, and the host's copy */
+    int *workers;                            /* that ran it, unless it is fused */
 };
 
 bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error);
@@ -66,6 +73,16 @@ void moe_gpu_clear_faults(struct moe_lane *lane);
 
 /* Fails with the first fault of a batch that is done. */
 bool moe_gpu_check_faults(const struct moe_lane *lane, struct moe_error *error);
+
+/* ---- gpu_stamps.c ---- */
+
+bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error);
+
+/* Adds the stages of a batch that is done to the recorder's logs. */
+bool moe_gpu_log_stamps(struct moe_lane *lane, struct moe_error *error);
+
+/* Forgets those of a batch that was dropped. */
+void moe_gpu_drop_stamps(struct moe_lane *lane);
 
 /* ---- fusion.c ---- */
 

@@ -15,11 +15,11 @@ bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error)
     size_t report_bytes = sizeof *own->report + plan->network->count * sizeof(int32_t);
     own->counters =
         moe_gpu_allocate(gpu, stages * MOE_CUDA_COUNTERS * sizeof(unsigned), true, error);
-    if (!own->counters ||
-        !moe_cuda_check(cudaHostAlloc((void **)&own->report, report_bytes, cudaHostAllocMapped),
-                        "pinning memory", error) ||
+    if (!own->counters || !(own->report = moe_gpu_pin(gpu, report_bytes, error)) ||
         !moe_cuda_check(cudaHostGetDevicePointer((void **)&own->device_report, own->report, 0),
                         "mapping memory", error))
+        return false;
+    if (lane->runtime->recorder && !moe_gpu_stamps_open(lane, error))
         return false;
     for (int i = 0; i < plan->run_count; i++)
         if (plan->runs[i].kind == MOE_FUSED &&
@@ -34,8 +34,6 @@ void moe_gpu_lane_close(struct moe_lane *lane)
     for (int i = 0; own && own->graphs && i < lane->plan->run_count; i++)
         if (own->graphs[i])
             cudaGraphExecDestroy(own->graphs[i]);
-    if (own && own->report)
-        cudaFreeHost(own->report);
 }
 
 bool moe_gpu_launch(const struct moe_call *call, void *buffers[], cudaStream_t stream,
@@ -53,12 +51,20 @@ bool moe_gpu_launch(const struct moe_call *call, void *buffers[], cudaStream_t s
         .counters = own->counters + (size_t)node->source->index * MOE_CUDA_COUNTERS,
         .fault = &own->device_report->faults[call->node],
         .tally = shared->tally,
+        .stamps = own->stamps ? own->stamps + (size_t)call->node * MOE_PIECES : NULL,
     };
     job.rows = moe_max(job.rows, 1); /* a grid cannot be empty */
     job.cuda = &context;
     node->source->op->cuda->launch(&job);
     if (call->node == network->count - 1 && moe_does(&job, MOE_CLOSING))
         moe_cuda_pick(&context, job.out, node->stage.out.width, &own->device_report->best);
+    if (own->workers && call->run->kind != MOE_FUSED)
+        own->workers[call->node] = starpu_worker_get_id();
+    void *routes = call->lane->record.routes ? call->lane->record.routes[call->node] : NULL;
+    if (routes && context.status == cudaSuccess)
+        context.status = (int)cudaMemcpyAsync(routes, job.out,
+                                              moe_value_bytes(job.stage.out, job.limits, job.rows),
+                                              cudaMemcpyDeviceToHost, stream);
     return moe_cuda_check(context.status, "launching a kernel", error) ||
            moe_node_blame(node, error);
 }

@@ -30,6 +30,7 @@ struct moe_runtime {
     struct moe_tally *tallies;  /* for each node */
     struct moe_leader *leaders; /* for each worker */
     struct moe_gpu *gpu;
+    struct moe_recorder *recorder; /* NULL without a profile or a trace */
     bool started, awake;
     atomic_bool failed;       /* later tasks then do nothing */
     struct moe_error failure; /* the first; complete once its task has ended */
@@ -53,7 +54,9 @@ struct moe_lane {
     struct moe_data *chain; /* without overlap, every stage's task writes it */
     struct moe_job *opened; /* for each host-routed stage of the graph: its opening's job */
     struct moe_gpu_lane *gpu;
-    int wanted; /* rows of the batch in hand */
+    struct moe_lane_record record;
+    bool in_flight; /* submitted, and not yet collected */
+    int wanted;     /* rows of the batch in hand */
     int tasks;
     atomic_int unfinished;
     sem_t done;
@@ -88,6 +91,12 @@ struct starpu_task *moe_task_create(struct moe_call call);
 
 /* Fails the runtime if the task is NULL or is refused. */
 bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task);
+
+/* What StarPU calls a stage's tasks. */
+const char *moe_task_name(const struct moe_call *call);
+
+/* Started, for a call's task on a CPU worker. */
+struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call);
 
 /* A call's job, at the addresses in a task's `buffers`, or for NULL at the data's own. */
 struct moe_job moe_task_job(const struct moe_call *call, void *buffers[]);

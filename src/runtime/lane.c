@@ -29,6 +29,8 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
         if (plan->buffer_bytes[i] &&
             !(lane->buffers[i] = moe_data_add(runtime, plan->buffer_bytes[i], false, error)))
             return NULL;
+    if (runtime->recorder && !moe_recorder_open_lane(lane, error))
+        return NULL;
     return !moe_on_gpu(runtime) || moe_gpu_lane_open(lane, error) ? lane : NULL;
 }
 
@@ -89,6 +91,8 @@ void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
 {
     const struct moe_plan *plan = lane->plan;
     const struct moe_node *nodes = plan->network->nodes;
+    if (lane->runtime->recorder)
+        moe_recorder_begin_batch(lane, batch);
     moe_runtime_wake(lane->runtime);
     memcpy(acquire(lane->batch, STARPU_W), batch, batch_bytes(batch->count));
     release(lane->batch);
@@ -96,15 +100,23 @@ void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
         moe_gpu_clear_faults(lane);
 
     sem_init(&lane->done, 0, 0);
+    lane->in_flight = true;
     lane->wanted = batch->wanted;
     lane->tasks = 0;
-    lane->unfinished = 1; /* held until all are submitted */
+    lane->unfinished = 1;                             /* held until all are submitted */
+    starpu_iteration_push(lane->record.batch.number); /* for StarVZ */
     for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
         if (plan->schedule.wait_each_layer && run->first > 0 &&
             nodes[run->first].layer != nodes[run->first - 1].layer)
             starpu_task_wait_for_all();
+        int layer = nodes[run->first].layer;
+        if (layer >= 0)
+            starpu_iteration_push(layer);
         submit_run(lane, run, batch);
+        if (layer >= 0)
+            starpu_iteration_pop();
     }
+    starpu_iteration_pop();
     count_down(lane);
 }
 
@@ -124,11 +136,18 @@ double moe_lane_wait(struct moe_lane *lane)
 bool moe_lane_collect(struct moe_lane *lane, struct moe_error *error)
 {
     struct moe_runtime *runtime = lane->runtime;
-    if (!runtime->failed)
-        return !moe_on_gpu(runtime) || moe_gpu_check_faults(lane, error);
-    starpu_task_wait_for_all(); /* the failure may be another lane's, and still being written */
-    *error = runtime->failure;
-    return false;
+    if (runtime->failed) {
+        starpu_task_wait_for_all(); /* the failure may be another lane's, and still being written */
+        *error = runtime->failure;
+        return false;
+    }
+    lane->in_flight = false;
+    if (moe_on_gpu(runtime) && ((runtime->recorder && !moe_gpu_log_stamps(lane, error)) ||
+                                !moe_gpu_check_faults(lane, error)))
+        return false;
+    if (runtime->recorder)
+        moe_recorder_end_batch(lane);
+    return true;
 }
 
 const float *moe_lane_logits(struct moe_lane *lane)

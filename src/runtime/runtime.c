@@ -29,6 +29,8 @@ static bool start(struct moe_runtime *runtime, struct moe_error *error)
         return moe_fail(error, "out of memory");
     for (unsigned i = 0; i < workers; i++)
         moe_leader_init(&runtime->leaders[i], setup->options->workers, setup->machine->l2_bytes);
+    if ((setup->options->profile || setup->options->trace) && !moe_recorder_open(runtime, error))
+        return false;
     if (moe_on_gpu(runtime) && !moe_gpu_open(runtime, error))
         return false;
     return moe_data_add_model(runtime, error);
@@ -60,6 +62,7 @@ void moe_runtime_close(struct moe_runtime *runtime)
         }
         moe_workers_stop();
     }
+    moe_recorder_close(runtime->recorder);
     free(runtime->leaders);
     moe_arena_free(&runtime->arena);
     free(runtime);
@@ -85,8 +88,15 @@ void moe_runtime_rest(struct moe_runtime *runtime)
     runtime->failed = true;
     starpu_task_wait_for_all();
     runtime->failed = false;
+    for (struct moe_lane *lane = runtime->lanes; lane; lane = lane->next) {
+        if (moe_on_gpu(runtime) && runtime->recorder && lane->in_flight)
+            moe_gpu_drop_stamps(lane);
+        lane->in_flight = false;
+    }
     starpu_pause(); /* an idle worker spins */
     runtime->awake = false;
+    if (runtime->recorder)
+        moe_recorder_end_request(runtime->recorder);
 }
 
 struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime)
@@ -94,4 +104,9 @@ struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime)
     if (moe_on_gpu(runtime))
         moe_gpu_take_tallies(runtime);
     return moe_tally_take(runtime->tallies, runtime->setup.plan->network->count);
+}
+
+struct moe_recorder *moe_runtime_recorder(struct moe_runtime *runtime)
+{
+    return runtime->recorder;
 }

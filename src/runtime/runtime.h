@@ -52,4 +52,7 @@ void moe_runtime_rest(struct moe_runtime *runtime);
 
 struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime);
 
+/* NULL without a profile or a trace. */
+struct moe_recorder *moe_runtime_recorder(struct moe_runtime *runtime);
+
 #endif

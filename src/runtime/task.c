@@ -81,6 +81,34 @@ struct moe_job moe_task_job(const struct moe_call *call, void *buffers[])
     return job;
 }
 
+const char *moe_task_name(const struct moe_call *call)
+{
+    const struct moe_recorder *recorder = call->lane->runtime->recorder;
+    return recorder ? recorder->records.stages[call->node].label
+                    : node_of(call)->source->name->text;
+}
+
+struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call)
+{
+    const struct moe_recorder *recorder = call->lane->runtime->recorder;
+    struct moe_stopwatch watch = {recorder ? recorder->logs : NULL,
+                                  {.batch = call->lane->record.batch.number, .stage = call->node}};
+    moe_stopwatch_start(&watch);
+    return watch;
+}
+
+static void count_routing(const struct moe_call *call, const struct moe_job *job)
+{
+    const struct moe_lane *lane = call->lane;
+    struct moe_shape out = job->stage.out;
+    if (out.kind == MOE_GROUPS && job->rows == job->batch->count)
+        moe_tally_add(&lane->runtime->tallies[call->node],
+                      moe_groups_view(job->out, out, job->limits).starts);
+    if (lane->record.routes && lane->record.routes[call->node])
+        memcpy(lane->record.routes[call->node], job->out,
+               moe_value_bytes(out, job->limits, job->rows));
+}
+
 static void run_on_cpu(void *buffers[], void *argument)
 {
     const struct moe_call *call = argument;
@@ -89,7 +117,8 @@ static void run_on_cpu(void *buffers[], void *argument)
     if (runtime->failed)
         return;
     struct moe_leader *leader = &runtime->leaders[starpu_worker_get_id()];
-    leader->stage = node->source->name->text;
+    leader->stage = moe_task_name(call);
+    leader->watch = moe_task_stopwatch(call);
     struct moe_job job = moe_task_job(call, buffers);
     job.kernels = runtime->setup.kernels;
     job.crew = &leader->crew;
@@ -100,9 +129,10 @@ static void run_on_cpu(void *buffers[], void *argument)
         ok = moe_fail(&error, "interrupted");
     if (!ok)
         moe_runtime_fail(runtime, &error);
-    else if (node->stage.out.kind == MOE_GROUPS && job.rows == job.batch->count)
-        moe_tally_add(&runtime->tallies[call->node],
-                      moe_groups_view(job.out, node->stage.out, job.limits).starts);
+    else
+        count_routing(call, &job);
+    moe_stopwatch_lap(&leader->watch, true);
+    moe_stopwatch_log(&leader->watch);
 }
 
 /* Runs count as alike when their rows and their cost agree within about 40% and 20%. */
@@ -173,7 +203,7 @@ static bool describe_stage(struct starpu_task *task, const struct moe_call *call
     while (moe_ops[index] != source->op)
         index++;
     task->cl = &of_ops[index].codelet;
-    task->name = source->name->text;
+    task->name = moe_task_name(call);
     struct moe_job unused;
     struct accesses list = {.count = 0};
     if (call->part.kind != MOE_ONE_EXPERT)

@@ -7,6 +7,9 @@
 #include "base/arith.h"
 #include "base/names.h"
 #include "runtime/calibration.h"
+#include "runtime/fxt.h"
+
+static bool tracing;
 
 void moe_workers_describe(char *text, size_t size)
 {
@@ -80,6 +83,13 @@ bool moe_workers_choose(struct moe_session_options *options, const struct moe_sy
     return policy != NULL;
 }
 
+static void clean_up(void)
+{
+    moe_calibration_close();
+    if (tracing)
+        moe_fxt_end();
+}
+
 bool moe_workers_start(const struct moe_session_options *options,
                        const struct moe_system_info *machine, struct moe_error *error)
 {
@@ -107,9 +117,11 @@ bool moe_workers_start(const struct moe_session_options *options,
     conf.reserve_ncpus = 0;
     conf.sched_policy = policy;
     conf.catch_signals = 0;
+    if ((tracing = options->fxt))
+        moe_fxt_begin(options->trace);
     int status = starpu_init(&conf);
     if (status != 0) {
-        moe_calibration_close();
+        clean_up();
         return moe_fail(error, "StarPU cannot start: %s", strerror(-status));
     }
     /* A task whose model starts to calibrate while it runs has no start time, and StarPU aborts.
@@ -123,5 +135,5 @@ bool moe_workers_start(const struct moe_session_options *options,
 void moe_workers_stop(void)
 {
     starpu_shutdown();
-    moe_calibration_close();
+    clean_up();
 }

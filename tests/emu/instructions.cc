@@ -6,6 +6,7 @@
 
 extern "C" {
 #include "base/half.h"
+#include "base/timing.h"
 }
 
 namespace emu
@@ -131,6 +132,13 @@ int64_t reduce(unsigned mask, reduction kind, int64_t value, int line)
 }
 
 } // namespace emu
+
+/* The host's clock, from another origin. It shows the order of kernels, and nothing of their speed.
+ */
+unsigned long long ptx::nanoseconds()
+{
+    return moe_nanoseconds() + (1ULL << 60);
+}
 
 int4 ptx::mma_int8(uint4 a, uint2 b, int4 c, int line)
 {

@@ -25,8 +25,9 @@ struct arrays {
 enum { NONE, BARRIER, COPY_WAIT, DIVERGENCE, OVERRUN, SHARED_OVERRUN, MISALIGNMENT };
 
 /* out = in + 1, by way of shared memory, a warp and a wide load, any of which can go wrong. */
-KERNEL(COUNT, 1) add_one(ARGUMENT arrays work)
+KERNEL(COUNT, 1) add_one(ARGUMENT arrays work, moe_cuda_stamp *stamp)
 {
+    stopwatch watch(stamp);
     auto *shared = static_cast<float *>(ptx::shared_memory());
     int other = COUNT - 1 - thread();
     ptx::copy_async<4>(&shared[other + (work.fault == SHARED_OVERRUN)], &work.in[other]);

@@ -37,22 +37,30 @@ struct kernel_call {
 cudaError_t launch(const kernel_call &call, dim3 grid, dim3 block, size_t shared_bytes,
                    cudaStream_t stream);
 
-/* Not checked: it is the runtime, not the kernel, that reads the argument. */
-template <class T>
+template <class T, class U> struct argument_pair {
+    T first;
+    U second;
+};
+
+/* Not checked: it is the runtime, not the kernel, that reads the arguments. */
+template <class T, class U>
 __attribute__((no_sanitize("thread", "alignment"))) void call_with(const void *kernel,
                                                                    const void *argument)
 {
-    reinterpret_cast<void (*)(T)>(const_cast<void *>(kernel))(*static_cast<const T *>(argument));
+    const auto *both = static_cast<const argument_pair<T, U> *>(argument);
+    reinterpret_cast<void (*)(T, U)>(const_cast<void *>(kernel))(both->first, both->second);
 }
 
 } // namespace emu
 
-template <class T>
-cudaError_t cudaLaunchKernel(void (*kernel)(T), dim3 grid, dim3 block, void **arguments,
+template <class T, class U>
+cudaError_t cudaLaunchKernel(void (*kernel)(T, U), dim3 grid, dim3 block, void **arguments,
                              size_t shared_bytes, cudaStream_t stream)
 {
-    return emu::launch({reinterpret_cast<const void *>(kernel), arguments[0], sizeof(T),
-                        emu::call_with<T>, __PRETTY_FUNCTION__},
+    emu::argument_pair<T, U> both = {*static_cast<T *>(arguments[0]),
+                                     *static_cast<U *>(arguments[1])};
+    return emu::launch({reinterpret_cast<const void *>(kernel), &both, sizeof both,
+                        emu::call_with<T, U>, __PRETTY_FUNCTION__},
                        grid, block, shared_bytes, stream);
 }
 
@@ -193,6 +201,7 @@ namespace ptx
 
 int4 mma_int8(uint4 a, uint2 b, int4 c, int line = __builtin_LINE());
 float4 mma_f16(uint4 a, uint2 b, float4 c, int line = __builtin_LINE());
+unsigned long long nanoseconds();
 void wait_for_copies();
 void prefetch_to_l2(const void *global);
 void *shared_memory();

@@ -1,0 +1,18 @@
+/* The clock of all task records, and the pieces of a stage that are timed apart. */
+#ifndef MOE_BASE_TIMING_H
+#define MOE_BASE_TIMING_H
+
+#include <stdint.h>
+#include <time.h>
+
+/* Only routed experts have more than the first, which for them is gate and up. */
+enum moe_piece { MOE_PIECE_MAIN, MOE_PIECE_DOWN, MOE_PIECE_SUM, MOE_PIECES };
+
+static inline int64_t moe_nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+#endif

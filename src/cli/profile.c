@@ -1,0 +1,115 @@
+/* --profile and --trace, for every subcommand that runs a model. */
+#include <stdlib.h>
+
+#include "cli/options.h"
+
+static const char *const phase_names[MOE_PHASES] = {"prefill", "decode"};
+
+static bool parse_no_fxt(const char *text, void *target, struct moe_error *error)
+{
+    (void)text, (void)error;
+    *(bool *)target = false;
+    return true;
+}
+
+void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup)
+{
+    struct moe_session_options *session = &setup->session;
+    const struct cli_option options[] = {
+        {"profile", 0, NULL, "show where the time went, by stage", .flag = &session->profile},
+        {"trace", 0, "DIR", "write a report, a timeline and a trace for StarVZ there",
+         .text = &session->trace},
+        {"no-fxt", 0, NULL, "leave out the trace for StarVZ, which is the heavier one",
+         .parse = parse_no_fxt, .target = &session->fxt},
+    };
+    cli_add(parser, options, CLI_COUNT(options));
+}
+
+static void print_stages(const struct moe_profile *profile, enum moe_phase phase)
+{
+    cli_note("  %-29s %11s %7s %8s %14s", "stage", "ms", "share",
+             phase == MOE_DECODE ? "GB/s" : "GMAC/s", "critical, ms");
+    for (const struct moe_stage_figures *row = profile->stages;
+         row < profile->stages + MOE_PROFILE_ROWS; row++) {
+        double amount = phase == MOE_DECODE ? row->bytes : row->multiply_adds;
+        char rate[32] = "";
+        if (amount > 0 && row->seconds > 0)
+            snprintf(rate, sizeof rate, "%.1f", amount / row->seconds / 1e9);
+        cli_note("  %-29s %11.3f %6.1f%% %8s %14.3f", row->name, 1e3 * row->seconds,
+                 100 * row->share, rate, 1e3 * row->critical_seconds);
+    }
+}
+
+static void print_profile(const struct moe_profile *profile, enum moe_phase phase)
+{
+    cli_note("\n%s: %zu tokens in %zu batches, %.3f ms", phase_names[phase], profile->tokens,
+             profile->batches, 1e3 * profile->seconds);
+    print_stages(profile, phase);
+    cli_note("  %-29s median %.1f us, total %.3f ms", "gap between layers",
+             1e6 * profile->median_gap_seconds, 1e3 * profile->total_gap_seconds);
+    cli_note("  %-29s %.3f ms", "gaps inside layers", 1e3 * profile->inner_gap_seconds);
+    cli_note("  %-29s %.3f ms, in %zu of %zu layers", "routed and shared together",
+             1e3 * profile->overlap_seconds, profile->overlapped_layers, profile->expert_layers);
+    cli_note("  %-29s %.3f ms", "critical path", 1e3 * profile->critical_seconds);
+    for (int i = 0; i < profile->worker_count; i++)
+        cli_note("  idle, %-23s %.1f%%", profile->workers[i], 100 * profile->idle[i]);
+}
+
+bool cli_report_profile(struct moe_session *session, json_t *result, struct moe_error *error)
+{
+    if (!moe_session_info(session)->options.profile)
+        return true;
+    json_t *phases = result ? json_object() : NULL;
+    if (result && json_object_set_new(result, "profile", phases) != 0)
+        return cli_fail(error, "out of memory");
+    for (int phase = 0; phase < MOE_PHASES; phase++) {
+        struct moe_profile profile;
+        if (!moe_take_profile(session, phase, &profile, error))
+            return false;
+        if (profile.batches == 0)
+            continue;
+        if (!result) {
+            print_profile(&profile, phase);
+            continue;
+        }
+        char *text = moe_profile_json(&profile);
+        int status = json_object_set_new(phases, phase_names[phase], json_loads(text, 0, NULL));
+        free(text);
+        if (status != 0)
+            return cli_fail(error, "out of memory");
+    }
+    return true;
+}
+
+bool cli_print_result(struct moe_session *session, json_t *result, struct moe_error *error)
+{
+    if (!result || cli_report_profile(session, result, error))
+        return cli_print_json(result, error);
+    json_decref(result);
+    return false;
+}
+
+static bool write_trace(struct moe_session *session, struct moe_error *error)
+{
+    const struct moe_session_info *info = moe_session_info(session);
+    if ((info->options.trace || info->options.profile) && !cli_has_clock())
+        cli_note("moe-sched: warning: the GPU is emulated, so the times show only an order");
+    if (!info->options.trace)
+        return true;
+    if (!moe_write_trace(session, error))
+        return false;
+    cli_note("trace: open %s/report.html", info->options.trace);
+    if (info->starvz_command)
+        cli_note("to draw it with StarVZ: %s", info->starvz_command);
+    return true;
+}
+
+bool cli_close_session(struct moe_session *session, bool ok, struct moe_error *error)
+{
+    struct moe_error second;
+    bool written = !session || write_trace(session, ok ? error : &second);
+    if (!written && !ok)
+        cli_note("moe-sched: %s", second.message);
+    moe_session_close(session);
+    return ok && written;
+}

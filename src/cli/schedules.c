@@ -1,0 +1,176 @@
+/* moe-sched bench --schedules: one prompt and its greedy reply under each schedule, in turns.
+ *
+ * The defaults are the experiment that was published for GPULlama3.java: 18 prompt and 46 generated
+ * tokens, at batch sizes 1 and 16. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/schedules.h"
+
+static const struct {
+    const char *name;
+    int depth;
+    bool overlap;
+} schedules[] = {
+    {"wait after every layer", 0, false},
+    {"no wait", 1, false},
+    {"overlap", 1, true},
+    {"overlap and pipelining", 2, true},
+};
+
+enum { PREFILL_RATE, DECODE_RATE, OVERALL_RATE, PREFILL_GAP, DECODE_GAP, FIGURES };
+enum { BATCH_SIZES = 2, CASES = BATCH_SIZES * CLI_COUNT(schedules) };
+
+struct comparison {
+    const struct cli_schedules *plan;
+    int32_t *tokens, *first_reply; /* the first holds the prompt, then the reply in hand */
+    double *samples;               /* [case][figure][round] */
+    bool differs[CASES];
+};
+
+static double *samples_of(const struct comparison *work, int index, int figure)
+{
+    return work->samples + ((size_t)index * FIGURES + figure) * work->plan->rounds;
+}
+
+static int batch_size_of(const struct comparison *work, int index)
+{
+    return index % BATCH_SIZES ? work->plan->batch_size : 1;
+}
+
+/* Every generated token is evaluated. */
+static bool generate(const struct comparison *work, struct moe_session *session, double *seconds,
+                     struct moe_error *error)
+{
+    int end = work->plan->prompt + work->plan->generated;
+    for (int at = 0, count = work->plan->prompt; at < end; at += count, count = 1) {
+        struct moe_request request = {work->tokens + at, count, 1,
+                                      .best = work->tokens + at + count};
+        double start = cli_seconds();
+        if (!moe_evaluate(session, &request, error))
+            return false;
+        seconds[at ? MOE_DECODE : MOE_PREFILL] += cli_seconds() - start;
+    }
+    return true;
+}
+
+/* The first request only warms the buffers. */
+static bool measure(struct comparison *work, struct moe_session *session, int index, int round,
+                    struct moe_error *error)
+{
+    const struct cli_schedules *plan = work->plan;
+    struct moe_profile profiles[MOE_PHASES];
+    double seconds[MOE_PHASES] = {0};
+    if (!moe_evaluate(session, &(struct moe_request){work->tokens, 2, 1}, error) ||
+        !moe_take_profile(session, MOE_PREFILL, profiles, error))
+        return false;
+    moe_rewind(session, 0);
+    if (!generate(work, session, seconds, error) ||
+        !moe_take_profile(session, MOE_PREFILL, &profiles[MOE_PREFILL], error) ||
+        !moe_take_profile(session, MOE_DECODE, &profiles[MOE_DECODE], error))
+        return false;
+    const double figures[FIGURES] = {
+        plan->prompt / seconds[MOE_PREFILL],
+        plan->generated / seconds[MOE_DECODE],
+        (plan->prompt + plan->generated) / (seconds[MOE_PREFILL] + seconds[MOE_DECODE]),
+        profiles[MOE_PREFILL].median_gap_seconds,
+        profiles[MOE_DECODE].median_gap_seconds,
+    };
+    for (int figure = 0; figure < FIGURES; figure++)
+        samples_of(work, index, figure)[round] = figures[figure];
+    size_t reply_bytes = plan->generated * sizeof(int32_t);
+    if (index == 0 && round == 0)
+        memcpy(work->first_reply, work->tokens + plan->prompt, reply_bytes);
+    work->differs[index] |=
+        memcmp(work->first_reply, work->tokens + plan->prompt, reply_bytes) != 0;
+    return true;
+}
+
+static bool run_case(struct comparison *work, int index, int round, struct moe_error *error)
+{
+    struct moe_session_options options = work->plan->options;
+    options.context = work->plan->prompt + work->plan->generated;
+    options.batch_size = batch_size_of(work, index);
+    options.pipeline_depth = schedules[index / BATCH_SIZES].depth;
+    options.overlap = schedules[index / BATCH_SIZES].overlap;
+    options.profile = true;
+    cli_progress_part("schedules", (size_t)round * CASES + index,
+                      (size_t)work->plan->rounds * CASES);
+    struct moe_session *session = moe_session_open(work->plan->model, &options, error);
+    bool ok = session && measure(work, session, index, round, error);
+    moe_session_close(session);
+    return ok;
+}
+
+static int rising(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double median(const struct comparison *work, int index, int figure)
+{
+    double *samples = samples_of(work, index, figure);
+    int count = work->plan->rounds;
+    qsort(samples, count, sizeof *samples, rising);
+    return (samples[(count - 1) / 2] + samples[count / 2]) / 2;
+}
+
+static void print_table(const struct comparison *work)
+{
+    printf("%-24s %6s %29s %21s\n", "", "", "tokens/s", "layer gap, us");
+    printf("%-24s %6s %9s %9s %9s %10s %10s  %s\n", "schedule", "batch", "prefill", "decode",
+           "overall", "prefill", "decode", "output");
+    for (int i = 0; i < CASES; i++)
+        printf("%-24s %6d %9.2f %9.2f %9.2f %10.1f %10.1f  %s\n", schedules[i / BATCH_SIZES].name,
+               batch_size_of(work, i), median(work, i, PREFILL_RATE), median(work, i, DECODE_RATE),
+               median(work, i, OVERALL_RATE), 1e6 * median(work, i, PREFILL_GAP),
+               1e6 * median(work, i, DECODE_GAP), work->differs[i] ? "DIFFERS" : "identical");
+}
+
+static bool print_json(const struct comparison *work, struct moe_error *error)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < CASES; i++)
+        json_array_append_new(
+            list, json_pack("{ss si sf s{sf sf} s{sf sf} sb}", "schedule",
+                            schedules[i / BATCH_SIZES].name, "batch_size", batch_size_of(work, i),
+                            "tokens_per_second", median(work, i, OVERALL_RATE), "prefill",
+                            "tokens_per_second", median(work, i, PREFILL_RATE),
+                            "median_gap_seconds", median(work, i, PREFILL_GAP), "decode",
+                            "tokens_per_second", median(work, i, DECODE_RATE), "median_gap_seconds",
+                            median(work, i, DECODE_GAP), "identical", !work->differs[i]));
+    return cli_print_json(list, error);
+}
+
+static bool compare(struct comparison *work, struct moe_error *error)
+{
+    unsigned short random_state[3] = {1, 2, 3};
+    for (int i = 0; i < work->plan->prompt; i++)
+        work->tokens[i] =
+            (int32_t)(nrand48(random_state) % moe_model_info(work->plan->model)->vocabulary);
+    for (int round = 0; round < work->plan->rounds; round++)
+        for (int i = 0; i < CASES; i++)
+            if (!run_case(work, i, round, error))
+                return false;
+    cli_note("%d prompt and %d generated tokens; medians of %d rounds", work->plan->prompt,
+             work->plan->generated, work->plan->rounds);
+    if (!work->plan->json)
+        print_table(work);
+    else if (!print_json(work, error))
+        return false;
+    return !memchr(work->differs, true, CASES) || cli_fail(error, "a schedule changed the output");
+}
+
+bool cli_compare_schedules(const struct cli_schedules *plan, struct moe_error *error)
+{
+    struct comparison work = {plan, calloc(plan->prompt + plan->generated + 1, sizeof(int32_t)),
+                              calloc(plan->generated, sizeof(int32_t)),
+                              calloc((size_t)CASES * FIGURES * plan->rounds, sizeof(double))};
+    bool ok = work.tokens && work.first_reply && work.samples ? compare(&work, error)
+                                                              : cli_fail(error, "out of memory");
+    free(work.tokens);
+    free(work.first_reply);
+    free(work.samples);
+    return ok;
+}

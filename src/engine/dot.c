@@ -1,0 +1,87 @@
+/* A graph's layer, or a phase's plan, in Graphviz's language. */
+#include "engine/session.h"
+
+/* Names are only ever labels, where these are all that Graphviz gives a meaning. */
+static void write_text(FILE *out, const char *text)
+{
+    for (; *text; text++)
+        if (*text == '&')
+            fputs("&amp;", out);
+        else if (*text == '"' || *text == '\\')
+            fprintf(out, "\\%c", *text);
+        else
+            fputc((unsigned char)*text < ' ' ? '?' : *text, out);
+}
+
+/* Leaves the label open. */
+static void begin_stage(FILE *out, int index, const struct moe_blueprint_stage *stage)
+{
+    fprintf(out, "  n%d [label=\"", index);
+    write_text(out, stage->name->text);
+    fprintf(out, "\\n%s", stage->op->name);
+}
+
+static void write_edge(FILE *out, int from, int to, int port)
+{
+    fprintf(out, "  n%d -> n%d%s;\n", from, to, port < MOE_MAX_INPUTS ? "" : " [style=dashed]");
+}
+
+#define HEAD "digraph {\n  node [shape=box, style=rounded, fontname=sans];\n"
+
+void moe_write_layer_dot(const struct moe_blueprint *blueprint, FILE *out)
+{
+    fputs(HEAD, out);
+    for (int i = 0; i < blueprint->starts[MOE_OUTPUT]; i++) {
+        const struct moe_blueprint_stage *stage = &blueprint->stages[i];
+        begin_stage(out, i, stage);
+        fputs(stage->section == MOE_INPUT ? "\", shape=ellipse];\n" : "\"];\n", out);
+        for (int port = 0; port < MOE_MAX_EDGES; port++)
+            if (stage->edges[port])
+                write_edge(out, stage->edges[port]->index, i, port);
+        if (stage->next)
+            fprintf(out, "  n%d -> n%d [style=dotted, constraint=false, label=\" next layer\"];\n",
+                    stage->next->index, i);
+    }
+    fputs("}\n", out);
+}
+
+static void write_node(FILE *out, const struct moe_plan *plan, const struct moe_run *run, int index)
+{
+    const struct moe_node *node = &plan->network->nodes[index];
+    begin_stage(out, index, node->source);
+    if (node->layer >= 0)
+        fprintf(out, ", layer %d", node->layer);
+    fprintf(out, "\\n%d x %d", moe_plan_rows(plan, index), node->stage.out.width);
+    if (run->kind == MOE_FUSED)
+        fprintf(out, ", stream %d", plan->nodes[index].stream);
+    fputs(run->kind == MOE_HOST_ROUTED ? ", host-routed\"];\n" : "\"];\n", out);
+}
+
+static void write_plan(FILE *out, const struct moe_plan *plan)
+{
+    fputs(HEAD, out);
+    for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
+        if (run->kind == MOE_FUSED)
+            fprintf(out, "  subgraph cluster%d {\n  label=\"one CUDA graph\";\n", run->first);
+        for (int i = run->first; i < run->end; i++)
+            write_node(out, plan, run, i);
+        if (run->kind == MOE_FUSED)
+            fputs("  }\n", out);
+    }
+    for (int i = 0; i < plan->network->count; i++)
+        for (int port = 0; port < MOE_MAX_EDGES; port++)
+            if (plan->network->nodes[i].edges[port] >= 0)
+                write_edge(out, plan->network->nodes[i].edges[port], i, port);
+    fputs("}\n", out);
+}
+
+bool moe_plan_dot(const struct moe_model *model, const struct moe_session_options *options,
+                  enum moe_phase phase, FILE *out, struct moe_error *error)
+{
+    struct moe_session session = {.model = model, .info.options = *options};
+    bool ok = moe_session_settle(&session, error);
+    if (ok)
+        write_plan(out, phase == MOE_DECODE ? &session.decode.plan : &session.prefill.plan);
+    moe_arena_free(&session.arena);
+    return ok;
+}

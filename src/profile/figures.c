@@ -1,0 +1,267 @@
+#include "profile/figures.h"
+
+#include <string.h>
+
+#include "base/arith.h"
+
+enum { ATTENTION, RMSNORM, ROUTER, GROUP, ROUTED, SHARED = ROUTED + MOE_PIECES, REST };
+
+static const struct {
+    const char *op, *name;
+} rows[MOE_PROFILE_ROWS] = {
+    [ATTENTION] = {"attention", "attention"},
+    [RMSNORM] = {"rmsnorm", "RMSNorm"},
+    [ROUTER] = {"router", "router and top-k"},
+    [GROUP] = {"group", "grouping"},
+    [ROUTED] = {"routed_experts", "routed experts: gate/up"},
+    [ROUTED + MOE_PIECE_DOWN] = {"", "routed experts: down"},
+    [ROUTED + MOE_PIECE_SUM] = {"", "routed experts: accumulation"},
+    [SHARED] = {"shared_expert", "shared expert"},
+    [REST] = {"", "the rest"},
+};
+
+/* A stage of the batch in hand. */
+struct moe_path_step {
+    int row;
+    int64_t start, end, worked[MOE_PIECES];
+    int64_t longest; /* the chain that ends with it */
+    int previous;    /* in that chain, or -1 */
+};
+
+/* Tasks in order of their starts. */
+struct tasks {
+    const struct moe_task_record *first, *end;
+};
+
+static double seconds(int64_t nanoseconds)
+{
+    return 1e-9 * (double)nanoseconds;
+}
+
+int moe_profile_row(const struct moe_stage_facts *stage)
+{
+    int row = 0;
+    while (row < REST && strcmp(rows[row].op, stage->op) != 0)
+        row++;
+    return row;
+}
+
+static int count_pieces(int row)
+{
+    return row == ROUTED ? MOE_PIECES : 1;
+}
+
+bool moe_figures_init(struct moe_figures *figures, const struct moe_records *records,
+                      struct moe_arena *arena, struct moe_error *error)
+{
+    *figures = (struct moe_figures){records};
+    figures->worked = moe_new(arena, double, records->worker_count, error);
+    figures->idle = moe_new(arena, double, records->worker_count, error);
+    figures->path = moe_new(arena, struct moe_path_step, records->stage_count, error);
+    for (int i = 0; figures->path && i < records->stage_count; i++)
+        figures->path[i].row = moe_profile_row(&records->stages[i]);
+    return figures->worked && figures->idle && figures->path;
+}
+
+void moe_figures_free(struct moe_figures *figures)
+{
+    free(figures->gaps.items);
+}
+
+void moe_figures_clear(struct moe_figures *figures)
+{
+    figures->totals = (struct moe_profile){0};
+    figures->gaps.count = 0;
+    memset(figures->worked, 0, figures->records->worker_count * sizeof *figures->worked);
+}
+
+static int by_batch_layer_and_start(const void *left, const void *right, void *context)
+{
+    const struct moe_task_record *a = left, *b = right;
+    const struct moe_stage_facts *stages = context;
+    if (a->batch != b->batch)
+        return a->batch - b->batch;
+    if (stages[a->stage].layer != stages[b->stage].layer)
+        return stages[a->stage].layer - stages[b->stage].layer;
+    return (a->start > b->start) - (a->start < b->start);
+}
+
+void moe_records_sort(struct moe_records *records, struct moe_request_records request)
+{
+    if (records->tasks.count > request.first_task)
+        qsort_r(records->tasks.items + request.first_task,
+                records->tasks.count - request.first_task, sizeof *records->tasks.items,
+                by_batch_layer_and_start, (void *)records->stages);
+}
+
+/* The time in which at least one task of the chosen rows runs. */
+static int64_t covered(const struct moe_figures *figures, struct tasks tasks, unsigned chosen)
+{
+    int64_t total = 0, reached = INT64_MIN;
+    for (const struct moe_task_record *task = tasks.first; task < tasks.end; task++)
+        if (chosen >> figures->path[task->stage].row & 1 && task->end > reached) {
+            total += task->end - (task->start > reached ? task->start : reached);
+            reached = task->end;
+        }
+    return total;
+}
+
+/* Returns the layer's end. */
+static int64_t add_layer(struct moe_figures *figures, struct tasks tasks)
+{
+    struct moe_profile *totals = &figures->totals;
+    int64_t end = INT64_MIN;
+    for (const struct moe_task_record *task = tasks.first; task < tasks.end; task++)
+        end = task->end > end ? task->end : end;
+    totals->inner_gap_seconds += seconds(end - tasks.first->start - covered(figures, tasks, ~0U));
+    int64_t routed = covered(figures, tasks, 1U << ROUTED);
+    int64_t shared = covered(figures, tasks, 1U << SHARED);
+    int64_t together = routed + shared - covered(figures, tasks, 1U << ROUTED | 1U << SHARED);
+    totals->overlap_seconds += seconds(together);
+    totals->expert_layers += routed > 0 && shared > 0;
+    totals->overlapped_layers += together > 0;
+    return end;
+}
+
+static bool add_layers(struct moe_figures *figures, struct tasks batch)
+{
+    const struct moe_stage_facts *stages = figures->records->stages;
+    int previous = -1;
+    int64_t previous_end = 0;
+    for (struct tasks tasks = {batch.first, batch.first}; tasks.end < batch.end;) {
+        tasks.first = tasks.end;
+        int layer = stages[tasks.first->stage].layer;
+        while (tasks.end < batch.end && stages[tasks.end->stage].layer == layer)
+            tasks.end++;
+        if (layer < 0)
+            continue;
+        float gap = (float)fmax(seconds(tasks.first->start - previous_end), 0);
+        if (previous >= 0 && !moe_append(&figures->gaps, gap))
+            return false;
+        previous = layer;
+        previous_end = add_layer(figures, tasks);
+    }
+    return true;
+}
+
+static void add_tasks(struct moe_figures *figures, struct tasks tasks)
+{
+    for (int i = 0; i < figures->records->stage_count; i++)
+        figures->path[i] = (struct moe_path_step){figures->path[i].row, INT64_MAX, INT64_MIN};
+    for (const struct moe_task_record *task = tasks.first; task < tasks.end; task++) {
+        struct moe_path_step *step = &figures->path[task->stage];
+        step->start = task->start < step->start ? task->start : step->start;
+        step->end = task->end > step->end ? task->end : step->end;
+        for (int piece = 0; piece < count_pieces(step->row); piece++) {
+            double worked = seconds(task->worked[piece]);
+            step->worked[piece] += task->worked[piece];
+            figures->worked[task->worker] += worked;
+            figures->totals.stages[step->row + piece].seconds += worked / figures->records->sharers;
+        }
+    }
+}
+
+static int64_t span_of(const struct moe_path_step *step)
+{
+    return step->end > step->start ? step->end - step->start : 0;
+}
+
+/* A stage's span is shared among its pieces as its work is. */
+static void add_critical_path(struct moe_figures *figures)
+{
+    struct moe_path_step *path = figures->path;
+    int last = 0;
+    for (int i = 0; i < figures->records->stage_count; i++) {
+        const struct moe_stage_facts *stage = &figures->records->stages[i];
+        path[i].previous = -1;
+        for (const int *edge = stage->edges; edge < stage->edges + stage->edge_count; edge++)
+            if (*edge >= 0 && path[*edge].longest > path[i].longest) {
+                path[i].longest = path[*edge].longest;
+                path[i].previous = *edge;
+            }
+        path[i].longest += span_of(&path[i]);
+        last = path[i].longest >= path[last].longest ? i : last;
+    }
+    figures->totals.critical_seconds += seconds(path[last].longest);
+    for (; last >= 0; last = path[last].previous) {
+        const struct moe_path_step *step = &path[last];
+        int64_t worked = 0;
+        for (int piece = 0; piece < MOE_PIECES; piece++)
+            worked += step->worked[piece];
+        for (int piece = 0; worked && piece < count_pieces(step->row); piece++)
+            figures->totals.stages[step->row + piece].critical_seconds +=
+                seconds(span_of(step)) * (double)step->worked[piece] / (double)worked;
+    }
+}
+
+static void add_work(struct moe_figures *figures, const struct moe_batch_record *batch)
+{
+    for (int i = 0; i < figures->records->stage_count; i++) {
+        const struct moe_stage_facts *stage = &figures->records->stages[i];
+        struct moe_stage_figures *row = &figures->totals.stages[figures->path[i].row];
+        int count = stage->all_rows ? batch->rows : batch->wanted;
+        if (count == 0 || span_of(&figures->path[i]) == 0)
+            continue;
+        row->multiply_adds += count * batch->position * stage->multiply_adds_a_position;
+        if (batch->phase == MOE_DECODE)
+            row->bytes += batch->position * stage->bytes_a_position;
+        for (int piece = 0; piece < count_pieces(figures->path[i].row); piece++) {
+            row[piece].multiply_adds += count * stage->multiply_adds[batch->phase][piece];
+            row[piece].bytes += batch->phase == MOE_DECODE ? stage->bytes[piece] : 0;
+        }
+    }
+}
+
+bool moe_figures_add(struct moe_figures *figures, struct moe_request_records request)
+{
+    const struct moe_records *records = figures->records;
+    size_t next = request.first_task;
+    figures->totals.seconds += seconds(request.nanoseconds);
+    for (size_t i = request.first_batch; i < records->batches.count; i++) {
+        const struct moe_batch_record *batch = &records->batches.items[i];
+        size_t first = next;
+        while (next < records->tasks.count && records->tasks.items[next].batch == batch->number)
+            next++;
+        if (next == first)
+            continue;
+        struct tasks tasks = {records->tasks.items + first, records->tasks.items + next};
+        figures->totals.batches++;
+        figures->totals.tokens += batch->rows;
+        add_tasks(figures, tasks);
+        add_critical_path(figures);
+        add_work(figures, batch);
+        if (!add_layers(figures, tasks))
+            return false;
+    }
+    return true;
+}
+
+static int rising(const void *left, const void *right)
+{
+    float a = *(const float *)left, b = *(const float *)right;
+    return (a > b) - (a < b);
+}
+
+struct moe_profile moe_figures_sum_up(struct moe_figures *figures)
+{
+    struct moe_profile profile = figures->totals;
+    double wall = profile.seconds > 0 ? profile.seconds : INFINITY;
+    for (int row = 0; row < MOE_PROFILE_ROWS; row++) {
+        profile.stages[row].name = rows[row].name;
+        profile.stages[row].share = profile.stages[row].seconds / wall;
+    }
+    float *gaps = figures->gaps.items;
+    profile.gaps = figures->gaps.count;
+    if (profile.gaps) {
+        qsort(gaps, profile.gaps, sizeof *gaps, rising);
+        profile.median_gap_seconds = (gaps[(profile.gaps - 1) / 2] + gaps[profile.gaps / 2]) / 2;
+    }
+    for (size_t i = 0; i < profile.gaps; i++)
+        profile.total_gap_seconds += gaps[i];
+    profile.worker_count = figures->records->worker_count;
+    profile.workers = figures->records->workers;
+    profile.idle = figures->idle;
+    for (int i = 0; i < profile.worker_count; i++)
+        figures->idle[i] = fmax(1 - figures->worked[i] / wall, 0);
+    return profile;
+}

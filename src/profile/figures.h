@@ -1,0 +1,42 @@
+/* From task records to the figures of a profile. doc/profiling.md defines each. */
+#ifndef MOE_PROFILE_FIGURES_H
+#define MOE_PROFILE_FIGURES_H
+
+#include "base/arena.h"
+#include "profile/records.h"
+
+/* The running totals of one phase. Records are added a request at a time, and need not be kept. */
+struct moe_figures {
+    const struct moe_records *records;
+    struct moe_profile totals;
+    MOE_LIST(float) gaps; /* between layers, in seconds */
+    double *worked;       /* seconds, for each worker */
+    double *idle;
+    struct moe_path_step *path; /* scratch, for each stage */
+};
+
+/* Where a request's records begin, and how long it took. They run to the end of the lists. */
+struct moe_request_records {
+    size_t first_task, first_batch;
+    int64_t nanoseconds;
+};
+
+bool moe_figures_init(struct moe_figures *figures, const struct moe_records *records,
+                      struct moe_arena *arena, struct moe_error *error);
+void moe_figures_free(struct moe_figures *figures);
+
+/* Puts a request's tasks in the order that `moe_figures_add` needs. */
+void moe_records_sort(struct moe_records *records, struct moe_request_records request);
+
+/* False if memory has run out. */
+bool moe_figures_add(struct moe_figures *figures, struct moe_request_records request);
+
+/* Its `idle` lasts until the next call. */
+struct moe_profile moe_figures_sum_up(struct moe_figures *figures);
+
+void moe_figures_clear(struct moe_figures *figures);
+
+/* Which of a profile's rows a stage's first piece counts in. */
+int moe_profile_row(const struct moe_stage_facts *stage);
+
+#endif

@@ -1,0 +1,55 @@
+/* What a profile is made from: the network's stages, and what ran of them, where and when. */
+#ifndef MOE_PROFILE_RECORDS_H
+#define MOE_PROFILE_RECORDS_H
+
+#include "base/error.h"
+#include "base/list.h"
+#include "base/timing.h"
+
+/* One stage of one layer. */
+struct moe_stage_facts {
+    const char *name, *op;
+    const char *label; /* the name, in characters that StarPU's traces can hold */
+    int layer;         /* -1 outside the layers */
+    const int *edges;  /* earlier stages, or -1 */
+    int edge_count;
+    int experts;   /* 0 unless it is a router */
+    bool all_rows; /* otherwise it computes only the wanted ones */
+    /* For one row, at position 0; and what each further position adds. */
+    double multiply_adds[MOE_PHASES][MOE_PIECES], multiply_adds_a_position;
+    double bytes[MOE_PIECES], bytes_a_position; /* that decode reads */
+};
+
+/* A task on the CPU, or all of a stage on a GPU. Times are nanoseconds. */
+struct moe_task_record {
+    int64_t start, end;
+    int64_t worked[MOE_PIECES]; /* without its waits for helpers */
+    int batch, stage, worker;
+    bool helper;
+};
+
+struct moe_batch_record {
+    int number;
+    enum moe_phase phase;
+    int rows, wanted;
+    double position; /* the mean of its rows' */
+};
+
+struct moe_route_record {
+    enum moe_phase phase;
+    int position, stage, expert;
+    float weight;
+};
+
+struct moe_records {
+    const struct moe_stage_facts *stages;
+    int stage_count;
+    const char *const *workers; /* their names */
+    int worker_count;
+    int sharers; /* CPU workers that share each stage; 1 on a GPU */
+    MOE_LIST(struct moe_task_record) tasks;
+    MOE_LIST(struct moe_batch_record) batches; /* numbered in order */
+    MOE_LIST(struct moe_route_record) routes;
+};
+
+#endif

@@ -1,0 +1,149 @@
+#include "profile/trace.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+#include "profile/figures.h"
+
+static const char *const phase_names[MOE_PHASES] = {"prefill", "decode"};
+
+const char *moe_stage_colour(const struct moe_stage_facts *stage)
+{
+    static const char *const colours[MOE_PROFILE_ROWS] = {
+        "#0072b2", "#56b4e9", "#cc79a7", "#7b3294", "#e69f00", NULL, NULL, "#009e73", "#8c8c8c"};
+    return colours[moe_profile_row(stage)];
+}
+
+int64_t moe_trace_origin(const struct moe_records *records)
+{
+    int64_t origin = INT64_MAX;
+    for (size_t i = 0; i < records->tasks.count; i++)
+        if (records->tasks.items[i].start < origin)
+            origin = records->tasks.items[i].start;
+    return origin;
+}
+
+/* Trace Event Format, whose times are microseconds. */
+static bool write_timeline(const struct moe_trace *trace, FILE *out)
+{
+    const struct moe_records *records = trace->records;
+    int64_t origin = moe_trace_origin(records);
+    fputs("{\"traceEvents\": [", out);
+    for (int i = 0; i < records->worker_count; i++)
+        fprintf(out,
+                "%s\n{\"ph\": \"M\", \"name\": \"thread_name\", \"pid\": 0, \"tid\": %d, "
+                "\"args\": {\"name\": \"%s\"}}",
+                i ? "," : "", i, records->workers[i]);
+    for (size_t i = 0; i < records->tasks.count; i++) {
+        const struct moe_task_record *task = &records->tasks.items[i];
+        const struct moe_stage_facts *stage = &records->stages[task->stage];
+        json_t *args = json_pack("{si ss sb}", "batch", task->batch, "phase",
+                                 phase_names[records->batches.items[task->batch].phase], "helper",
+                                 task->helper);
+        if (stage->layer >= 0)
+            json_object_set_new(args, "layer", json_integer(stage->layer));
+        json_t *event =
+            json_pack("{ss ss ss si si sf sf so}", "ph", "X", "name", stage->name, "cat", stage->op,
+                      "pid", 0, "tid", task->worker, "ts", (double)(task->start - origin) / 1e3,
+                      "dur", (double)(task->end - task->start) / 1e3, "args", args);
+        if (!event)
+            return false;
+        fputs(",\n", out);
+        json_dumpf(event, out, JSON_REAL_PRECISION(15));
+        json_decref(event);
+    }
+    fputs("\n]}\n", out);
+    return true;
+}
+
+static bool write_routing(const struct moe_trace *trace, FILE *out)
+{
+    const struct moe_records *records = trace->records;
+    fputs("phase,position,layer,expert,weight\n", out);
+    for (size_t i = 0; i < records->routes.count; i++) {
+        const struct moe_route_record *route = &records->routes.items[i];
+        fprintf(out, "%s,%d,%d,%d,%.7g\n", phase_names[route->phase], route->position,
+                records->stages[route->stage].layer, route->expert, route->weight);
+    }
+    return true;
+}
+
+/* StarVZ ignores the colours in a trace, and takes them from here. */
+static bool write_config(const struct moe_trace *trace, FILE *out)
+{
+    fputs("default:\n"
+          "  kiteration: {active: TRUE, subite: TRUE, legend: FALSE, height: 2}\n"
+          "  st: {active: TRUE, height: 2.5, outliers: FALSE, idleness: TRUE, labels: ALL}\n"
+          "  starpu: {active: TRUE, height: 2}\n"
+          "  ready: {active: TRUE, legend: FALSE, height: 1, step: 1}\n"
+          "  submitted: {active: TRUE, legend: FALSE, height: 1, step: 1}\n"
+          "  app_tasks:\n",
+          out);
+    json_t *listed = json_pack("{sn}", "fused");
+    fputs("    \"fused\": {color: \"#444444\", use: TRUE}\n", out);
+    for (int i = 0; listed && i < trace->records->stage_count; i++) {
+        const struct moe_stage_facts *stage = &trace->records->stages[i];
+        if (json_object_get(listed, stage->label))
+            continue;
+        json_object_set_new(listed, stage->label, json_null());
+        fprintf(out, "    \"%s\": {color: \"%s\", use: TRUE}\n", stage->label,
+                moe_stage_colour(stage));
+    }
+    bool ok = listed != NULL;
+    json_decref(listed);
+    return ok;
+}
+
+static bool write_file(const struct moe_trace *trace, const char *folder, const char *name,
+                       bool (*write)(const struct moe_trace *, FILE *), struct moe_error *error)
+{
+    char path[PATH_MAX], draft[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    snprintf(draft, sizeof draft, "%s.%d.part", path, (int)getpid());
+    FILE *out = fopen(draft, "wx");
+    if (!out)
+        return moe_fail(error, "cannot write %s: %s", path, strerror(errno));
+    bool ok = write(trace, out) && !ferror(out);
+    if (fclose(out) == 0 && ok && rename(draft, path) == 0)
+        return true;
+    moe_error_set(error, false, "cannot write %s: %s", path, strerror(errno));
+    unlink(draft);
+    return false;
+}
+
+bool moe_trace_prepare(const char *folder, struct moe_error *error)
+{
+    enum { LONGEST = 700 }; /* StarPU cuts its path at 1,024 */
+    char path[LONGEST + 1];
+    size_t length = strlen(folder);
+    if (length == 0 || length > LONGEST)
+        return moe_fail_usage(error, "a trace's folder must have a name of 1 to %d bytes", LONGEST);
+    for (size_t end = 1; end <= length; end++) {
+        snprintf(path, sizeof path, "%.*s", (int)end, folder);
+        if ((end == length || folder[end] == '/') && mkdir(path, 0777) != 0 && errno != EEXIST)
+            return moe_fail(error, "cannot make the folder %s: %s", path, strerror(errno));
+    }
+    char inside[PATH_MAX];
+    snprintf(inside, sizeof inside, "%s/.", folder);
+    return access(inside, W_OK | X_OK) == 0 ||
+           moe_fail(error, "cannot write in %s: %s", folder, strerror(errno));
+}
+
+bool moe_trace_write(const struct moe_trace *trace, const char *folder, struct moe_error *error)
+{
+    /* If an earlier trace's conversion were left here, StarVZ would draw that. */
+    static const char *const converted[] = {"paje.sorted.trace.gz", "paje.trace.gz", "paje.csv.gz"};
+    for (int i = 0; trace->fxt && i < MOE_COUNT(converted); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s", folder, converted[i]);
+        unlink(path);
+    }
+    return write_file(trace, folder, "timeline.json", write_timeline, error) &&
+           write_file(trace, folder, "routing.csv", write_routing, error) &&
+           write_file(trace, folder, "report.html", moe_write_report, error) &&
+           (!trace->fxt || write_file(trace, folder, "config.yaml", write_config, error));
+}
