@@ -167,8 +167,8 @@ nobase_dist_pkgdata_DATA = demo/demo.gguf graphs/qwen2moe.yaml shapes/qwen1.5-mo
 EXTRA_DIST = LICENSE README.md bootstrap demo/README.md demo/train.py doc pyproject.toml tools
 
 # The report's page is built into the library.
-src/profile/report.$(OBJEXT): src/profile/report.html
-EXTRA_DIST += src/profile/report.html
+src/profile/report.$(OBJEXT): src/profile/report.html src/profile/report.js
+EXTRA_DIST += src/profile/report.html src/profile/report.js
 
 # The program looks for its files in data/ beside itself, so edits to a graph need no rebuild.
 all-local: data

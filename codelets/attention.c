@@ -40,6 +40,7 @@ struct work {
     struct moe_kv_cache cache;
     struct moe_operand in, attended;
     float *projected[3]; /* Q, K and V */
+    int shares; /* into which a row's KV heads are cut, so that one row can busy all workers */
     double frequencies[MOE_MAX_HEAD_WIDTH / 2];
 };
 
@@ -90,22 +91,25 @@ static void rotate(const struct work *work, const struct turn *turns, float *hea
         }
 }
 
-static void rotate_and_store(void *context, int index)
+static void rotate_and_store(void *context, int tile)
 {
     const struct work *work = context;
     const struct moe_kv_cache *cache = &work->cache;
+    int index = tile / work->shares, share = tile % work->shares;
     struct moe_row row = work->job->batch->rows[index];
     struct turn turns[MOE_MAX_HEAD_WIDTH / 2];
     for (int i = 0; i < cache->head_width / 2; i++) {
         double angle = row.position * work->frequencies[i];
         turns[i] = (struct turn){(float)cos(angle), (float)sin(angle)};
     }
-    size_t offset = (size_t)index * cache->head_width;
-    if (index < work->job->rows)
-        rotate(work, turns, work->projected[Q] + offset * cache->heads, cache->heads);
-    float *keys = work->projected[K] + offset * cache->kv_heads;
-    rotate(work, turns, keys, cache->kv_heads);
-    moe_kv_store(cache, row, keys, work->projected[V] + offset * cache->kv_heads);
+    int group = cache->heads / cache->kv_heads, end = cache->kv_heads * (share + 1) / work->shares;
+    for (int head = cache->kv_heads * share / work->shares; head < end; head++) {
+        size_t offset = ((size_t)index * cache->kv_heads + head) * cache->head_width;
+        if (index < work->job->rows)
+            rotate(work, turns, work->projected[Q] + offset * group, group);
+        rotate(work, turns, work->projected[K] + offset, 1);
+        moe_kv_store(cache, row, head, work->projected[K] + offset, work->projected[V] + offset);
+    }
 }
 
 static bool cpu(const struct moe_job *job, struct moe_error *error)
@@ -125,9 +129,10 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
         {&weights[V], work.in, all_rows, {work.projected[V]}},
     };
     moe_multiply(job, projections, MOE_COUNT(projections));
-    double row_nanoseconds = 10.0 * work.cache.head_width + 5.0 * weights[K].matrix.rows;
-    moe_spread(job,
-               (struct moe_step){all_rows, all_rows * row_nanoseconds, rotate_and_store, &work});
+    double row_nanoseconds = 10.0 * work.cache.head_width + 25.0 * weights[K].matrix.rows;
+    work.shares = moe_min(moe_ceil_div(job->crew->workers, all_rows), work.cache.kv_heads);
+    moe_spread(job, (struct moe_step){all_rows * work.shares, all_rows * row_nanoseconds,
+                                      rotate_and_store, &work});
 
     moe_kv_attend(job, &work.cache, work.projected[Q], work.attended.values);
     moe_operand_fill(job, &work.attended, work.attended.values, job->rows);

@@ -33,18 +33,18 @@ size_t moe_kv_bytes(const struct moe_kv_cache *cache, int sequences)
                         moe_ceil_div(cache->context, MOE_KV_BLOCK) * sizeof(uint16_t));
 }
 
-void moe_kv_store(const struct moe_kv_cache *cache, struct moe_row row, const float *keys,
-                  const float *values)
+void moe_kv_store(const struct moe_kv_cache *cache, struct moe_row row, int kv_head,
+                  const float *keys, const float *values)
 {
-    size_t lane = row.position % MOE_KV_BLOCK;
-    for (int head = 0; head < cache->kv_heads; head++) {
-        uint16_t *block = block_at(cache, row.sequence, head, row.position);
-        uint16_t *value_row = block + key_halves(cache) + lane * padded_width(cache);
-        for (size_t i = 0; i < (size_t)cache->head_width; i++) {
-            block[i * MOE_KV_BLOCK + lane] = moe_to_f16(*keys++);
-            value_row[i] = moe_to_f16(*values++);
-        }
-    }
+    size_t lane = row.position % MOE_KV_BLOCK, width = cache->head_width;
+    uint16_t *block = block_at(cache, row.sequence, kv_head, row.position);
+    uint16_t *value_row = block + key_halves(cache) + lane * padded_width(cache);
+    for (size_t i = 0; i < width; i++) /* each key's value is in another cache line */
+        __builtin_prefetch(&block[i * MOE_KV_BLOCK + lane], 1);
+    for (size_t i = 0; i < width; i++)
+        value_row[i] = moe_to_f16(values[i]);
+    for (size_t i = 0; i < width; i++)
+        block[i * MOE_KV_BLOCK + lane] = moe_to_f16(keys[i]);
 }
 
 /* The queries of one KV head are numbered row * group + head within its group. */
@@ -145,7 +145,8 @@ void moe_kv_attend(const struct moe_job *job, const struct moe_kv_cache *cache,
     double positions = 0;
     for (int row = 0; row < job->rows; row++)
         positions += job->batch->rows[row].position + MOE_KV_BLOCK;
-    moe_spread(job, (struct moe_step){work.tiles_a_head * cache->kv_heads,
-                                      positions * cache->heads * cache->head_width / 10,
+    double multiplying = positions * cache->heads * cache->head_width / 10;
+    double reading = positions / moe_max(job->rows, 1) * cache->kv_heads * cache->head_width / 3;
+    moe_spread(job, (struct moe_step){work.tiles_a_head * cache->kv_heads, multiplying + reading,
                                       attend_tile, &work});
 }

@@ -17,9 +17,9 @@ struct moe_kv_cache {
 
 size_t moe_kv_bytes(const struct moe_kv_cache *cache, int sequences);
 
-/* Stores one row's keys and values, each [kv head][dimension]. */
-void moe_kv_store(const struct moe_kv_cache *cache, struct moe_row row, const float *keys,
-                  const float *values);
+/* Stores one head's key and value for a row. */
+void moe_kv_store(const struct moe_kv_cache *cache, struct moe_row row, int kv_head,
+                  const float *keys, const float *values);
 
 /* out = softmax(queries keys / sqrt(head_width)) values, for the job's rows, each over its own
  * sequence up to its own position. Both arrays are [row][head][dimension]. */

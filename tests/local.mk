@@ -4,6 +4,7 @@ c_tests = \
 	tests/codelets/test_ops \
 	tests/engine/test_session \
 	tests/plan/test_plan \
+	tests/profile/test_figures \
 	tests/runtime/test_machine \
 	tests/runtime/test_schedule \
 	tests/text/test_sampler
@@ -16,6 +17,7 @@ python_tests = \
 	tests/cli/test_logits.py \
 	tests/cli/test_model_files.py \
 	tests/cli/test_oracles.py \
+	tests/cli/test_profile.py \
 	tests/cli/test_run.py \
 	tests/cli/test_text.py \
 	tests/emu/test_planted.py

@@ -51,13 +51,19 @@ static inline bool moe_all_finite(const float *values, size_t count)
     return finite;
 }
 
-/* The lowest, for a tie. */
+/* The lowest, for a tie. Few runs hold a new leader, and the test for one vectorizes. */
 static inline int moe_index_of_largest(const float *values, int count)
 {
+    enum { RUN = 64 };
     int best = 0;
-    for (int i = 1; i < count; i++)
-        if (values[i] > values[best])
-            best = i;
+    for (int first = 0; first < count; first += RUN) {
+        int end = moe_min(first + RUN, count), larger = 0;
+        for (int i = first; i < end; i++)
+            larger |= values[i] > values[best];
+        for (int i = first; larger && i < end; i++)
+            if (values[i] > values[best])
+                best = i;
+    }
     return best;
 }
 

@@ -5,12 +5,15 @@
 #include "profile/trace.h"
 
 #define DATA_MARK "@DATA@"
+#define SCRIPT_MARK "@SCRIPT@"
 
 __asm__(".pushsection .rodata\n"
         "page: .incbin \"" MOE_SOURCE_FOLDER "/src/profile/report.html\"\n"
         ".byte 0\n"
+        "script: .incbin \"" MOE_SOURCE_FOLDER "/src/profile/report.js\"\n"
+        ".byte 0\n"
         ".popsection");
-extern const char page[] __attribute__((visibility("hidden")));
+extern __attribute__((visibility("hidden"))) const char page[], script[];
 
 static json_t *rate(double amount, double seconds)
 {
@@ -116,6 +119,8 @@ bool moe_write_report(const struct moe_trace *trace, FILE *out)
                 task->worker, task->stage, task->batch,
                 (int)records->batches.items[task->batch].phase, task->helper);
     }
-    fprintf(out, "]}%s", mark + strlen(DATA_MARK));
+    const char *rest = mark + strlen(DATA_MARK);
+    mark = strstr(rest, SCRIPT_MARK);
+    fprintf(out, "]}%.*s%s%s", (int)(mark - rest), rest, script, mark + strlen(SCRIPT_MARK));
     return true;
 }

@@ -14,7 +14,7 @@ static const char *const phase_names[MOE_PHASES] = {"prefill", "decode"};
 const char *moe_stage_colour(const struct moe_stage_facts *stage)
 {
     static const char *const colours[MOE_PROFILE_ROWS] = {
-        "#0072b2", "#56b4e9", "#cc79a7", "#7b3294", "#e69f00", NULL, NULL, "#009e73", "#8c8c8c"};
+        "#0072b2", "#d55e00", "#cc79a7", "#7b3294", "#e69f00", NULL, NULL, "#009e73", "#8c8c8c"};
     return colours[moe_profile_row(stage)];
 }
 
@@ -76,6 +76,7 @@ static bool write_routing(const struct moe_trace *trace, FILE *out)
 static bool write_config(const struct moe_trace *trace, FILE *out)
 {
     fputs("default:\n"
+          "  base_size: 9\n"
           "  kiteration: {active: TRUE, subite: TRUE, legend: FALSE, height: 2}\n"
           "  st: {active: TRUE, height: 2.5, outliers: FALSE, idleness: TRUE, labels: ALL}\n"
           "  starpu: {active: TRUE, height: 2}\n"

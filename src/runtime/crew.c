@@ -4,6 +4,8 @@
 #include <starpu.h>
 #include <stdlib.h>
 
+#include "runtime/fxt.h"
+
 enum {
     HELPER_PRIORITY = -1, /* below every stage, or one stage's helpers would starve the others */
     CLAIMS_A_WORKER = 4,
@@ -15,6 +17,7 @@ static const double helper_nanoseconds = 20e3;
 struct invitation {
     struct moe_leader *leader;
     const char *stage;
+    int layer;
     uint32_t step;
     int helpers; /* this one, and those that it invites in turn */
     struct moe_stopwatch watch;
@@ -67,7 +70,7 @@ static void invite(struct invitation invitation, int helpers)
         task->cl_arg_size = sizeof *copy;
         task->cl_arg_free = 1;
         task->priority = HELPER_PRIORITY;
-        if (starpu_task_submit(task) != 0)
+        if (moe_fxt_submit(task, invitation.watch.task.batch, invitation.layer) != 0)
             starpu_task_destroy(task);
     }
 }
@@ -97,8 +100,9 @@ static void spread(struct moe_crew *crew, const struct moe_step *step)
 
     int hands =
         (int)fmin(step->nanoseconds / helper_nanoseconds, moe_min(crew->workers, step->tiles));
-    invite((struct invitation){leader, leader->stage, number, .watch = leader->watch},
-           moe_max(hands - 1, 0));
+    invite(
+        (struct invitation){leader, leader->stage, leader->layer, number, .watch = leader->watch},
+        moe_max(hands - 1, 0));
     pull_tiles(leader, number, &leader->watch);
     while (atomic_load(&leader->unfinished) > 0) /* a helper's last tile */
         sched_yield();

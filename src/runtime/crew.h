@@ -12,7 +12,8 @@
 
 struct moe_leader {
     _Alignas(MOE_CACHE_LINE) struct moe_crew crew;
-    const char *stage;           /* the name that its helpers carry */
+    const char *stage; /* the name that its helpers carry */
+    int layer;
     struct moe_stopwatch watch;  /* of its own task */
     const struct moe_step *step; /* to be read only by one who holds tiles */
     _Atomic uint64_t ticket;     /* the step's number << 32 | tiles not yet claimed */

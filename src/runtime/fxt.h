@@ -10,6 +10,10 @@ bool moe_fxt_is_built(void);
 void moe_fxt_begin(const char *folder);
 void moe_fxt_end(void);
 
+/* starpu_task_submit, which while a trace is on labels the task with its batch and any layer. */
+struct starpu_task;
+int moe_fxt_submit(struct starpu_task *task, int batch, int layer);
+
 /* A line for the shell. */
 const char *moe_fxt_command(const char *folder, struct moe_arena *arena, struct moe_error *error);
 

@@ -23,6 +23,8 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
     lane->batch = moe_data_add(runtime, batch_bytes(plan->limits.rows), false, error);
     if (!lane->opened || !lane->buffers || !lane->batch)
         return NULL;
+    /* It is written only while the lane is free, so its many readers need no order. */
+    starpu_data_set_sequential_consistency_flag(lane->batch->handle, 0);
     if (!plan->schedule.overlap && !(lane->chain = moe_data_add(runtime, 1, false, error)))
         return NULL;
     for (int i = 0; i < plan->buffer_count; i++)
@@ -103,20 +105,13 @@ void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
     lane->in_flight = true;
     lane->wanted = batch->wanted;
     lane->tasks = 0;
-    lane->unfinished = 1;                             /* held until all are submitted */
-    starpu_iteration_push(lane->record.batch.number); /* for StarVZ */
+    lane->unfinished = 1; /* held until all are submitted */
     for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
         if (plan->schedule.wait_each_layer && run->first > 0 &&
             nodes[run->first].layer != nodes[run->first - 1].layer)
             starpu_task_wait_for_all();
-        int layer = nodes[run->first].layer;
-        if (layer >= 0)
-            starpu_iteration_push(layer);
         submit_run(lane, run, batch);
-        if (layer >= 0)
-            starpu_iteration_pop();
     }
-    starpu_iteration_pop();
     count_down(lane);
 }
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/fxt.h"
 #include "runtime/gpu.h"
 
 enum {
@@ -118,6 +119,7 @@ static void run_on_cpu(void *buffers[], void *argument)
         return;
     struct moe_leader *leader = &runtime->leaders[starpu_worker_get_id()];
     leader->stage = moe_task_name(call);
+    leader->layer = node->layer;
     leader->watch = moe_task_stopwatch(call);
     struct moe_job job = moe_task_job(call, buffers);
     job.kernels = runtime->setup.kernels;
@@ -254,7 +256,8 @@ struct starpu_task *moe_task_create(struct moe_call call)
 
 bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task)
 {
-    if (task && starpu_task_submit(task) == 0)
+    const struct moe_call *call = task ? task->cl_arg : NULL;
+    if (call && moe_fxt_submit(task, call->lane->record.batch.number, node_of(call)->layer) == 0)
         return true;
     struct moe_error error;
     moe_error_set(&error, false, "%s", task ? "no worker can run a stage" : "out of memory");

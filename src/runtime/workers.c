@@ -9,8 +9,6 @@
 #include "runtime/calibration.h"
 #include "runtime/fxt.h"
 
-static bool tracing;
-
 void moe_workers_describe(char *text, size_t size)
 {
     int major, minor, release;
@@ -86,8 +84,7 @@ bool moe_workers_choose(struct moe_session_options *options, const struct moe_sy
 static void clean_up(void)
 {
     moe_calibration_close();
-    if (tracing)
-        moe_fxt_end();
+    moe_fxt_end();
 }
 
 bool moe_workers_start(const struct moe_session_options *options,
@@ -117,7 +114,7 @@ bool moe_workers_start(const struct moe_session_options *options,
     conf.reserve_ncpus = 0;
     conf.sched_policy = policy;
     conf.catch_signals = 0;
-    if ((tracing = options->fxt))
+    if (options->fxt)
         moe_fxt_begin(options->trace);
     int status = starpu_init(&conf);
     if (status != 0) {

@@ -128,9 +128,9 @@ TEST(attention_serves_mixed_sequences_and_positions)
     cache.data = test_array(&arena, 1, moe_kv_bytes(&cache, 2));
     const float *keys = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 1);
     const float *values = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 2);
-    for (int i = 0; i < 2 * CONTEXT; i++)
-        moe_kv_store(&cache, (struct moe_row){i / CONTEXT, i % CONTEXT}, keys + (size_t)i * KV_ROW,
-                     values + (size_t)i * KV_ROW);
+    for (int i = 0; i < 2 * CONTEXT * KV_HEADS; i++)
+        moe_kv_store(&cache, (struct moe_row){i / KV_HEADS / CONTEXT, i / KV_HEADS % CONTEXT},
+                     i % KV_HEADS, keys + (size_t)i * WIDTH, values + (size_t)i * WIDTH);
 
     const struct moe_row rows[] = {{0, 199}, {0, 0}, {1, 63}, {1, 64}, {0, 128}, {1, 5}, {1, 170}};
     struct moe_job job = new_job(MOE_COUNT(rows));

@@ -1,0 +1,156 @@
+/* The arithmetic of a profile, on records whose figures can be worked out by hand. */
+#include "profile/figures.h"
+#include "tests/support/testing.h"
+
+enum { ATTENTION_ROW = 0, GATE_ROW = 4, DOWN_ROW, SUM_ROW, SHARED_ROW, REST_ROW };
+enum { MS = 1000000, STAGES_A_LAYER = 4 };
+
+#define assert_ms(seconds, expected) assert_near(1e3 * (seconds), expected, 1e-4)
+
+static const int edges[][2] = {{-1, -1}, {0, -1}, {0, -1}, {1, 2},
+                               {3, -1},  {4, -1}, {4, -1}, {5, 6}};
+static struct moe_stage_facts stages[2 * STAGES_A_LAYER];
+static struct moe_records records;
+static struct moe_figures figures;
+static struct moe_arena arena;
+
+/* Two layers of attention, then routed and shared experts, then their sum; and two workers. */
+static int set_up(void **state)
+{
+    (void)state;
+    static const char *const ops[] = {"attention", "routed_experts", "shared_expert", "combine"};
+    static const char *const workers[] = {"a", "b"};
+    for (int i = 0; i < MOE_COUNT(stages); i++)
+        stages[i] = (struct moe_stage_facts){.op = ops[i % STAGES_A_LAYER],
+                                             .layer = i / STAGES_A_LAYER,
+                                             edges[i],
+                                             2,
+                                             .all_rows = i < STAGES_A_LAYER};
+    records = (struct moe_records){stages, MOE_COUNT(stages), workers, 2, 2};
+    struct moe_error error;
+    return !moe_figures_init(&figures, &records, &arena, &error);
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    moe_figures_free(&figures);
+    moe_arena_free(&arena);
+    free(records.tasks.items);
+    free(records.batches.items);
+    return 0;
+}
+
+struct ran {
+    int stage, worker;
+    int64_t start, end, worked[MOE_PIECES]; /* in ms */
+};
+
+/* The routed experts of layer 0 get a helper, and wait 1 ms for it. Listed in no useful order. */
+static const struct ran batch[] = {
+    {7, 0, 60, 61, {1}}, {0, 0, 0, 10, {10}}, {1, 0, 12, 30, {9, 6, 2}},
+    {2, 1, 11, 20, {9}}, {3, 1, 32, 33, {1}}, {1, 1, 22, 28, {0, 6, 0}},
+    {4, 1, 36, 40, {4}}, {5, 0, 40, 45, {5}}, {6, 0, 45, 60, {15}},
+};
+
+/* `delay` holds back the second layer. */
+static void add_batch(enum moe_phase phase, int rows, int64_t delay)
+{
+    int number = (int)records.batches.count;
+    assert_true(
+        moe_append(&records.batches, (struct moe_batch_record){number, phase, rows, 1, 10}));
+    for (const struct ran *ran = batch; ran < batch + MOE_COUNT(batch); ran++) {
+        int64_t shift = ran->stage < STAGES_A_LAYER ? 0 : delay;
+        struct moe_task_record task = {(ran->start + shift) * MS, (ran->end + shift) * MS,
+                                       .batch = number, ran->stage, ran->worker};
+        for (int piece = 0; piece < MOE_PIECES; piece++)
+            task.worked[piece] = ran->worked[piece] * MS;
+        assert_true(moe_append(&records.tasks, task));
+    }
+}
+
+static struct moe_profile sum_up(int64_t milliseconds)
+{
+    struct moe_request_records request = {0, 0, milliseconds * MS};
+    moe_records_sort(&records, request);
+    assert_true(moe_figures_add(&figures, request));
+    return moe_figures_sum_up(&figures);
+}
+
+TEST(stage_times_and_idle_shares_make_up_the_whole)
+{
+    add_batch(MOE_DECODE, 1, 0);
+    struct moe_profile profile = sum_up(100);
+    const double expected[MOE_PROFILE_ROWS] = {
+        [ATTENTION_ROW] = 7, [GATE_ROW] = 7,    [DOWN_ROW] = 6,
+        [SUM_ROW] = 1,       [SHARED_ROW] = 12, [REST_ROW] = 1};
+    for (int row = 0; row < MOE_PROFILE_ROWS; row++) {
+        assert_ms(profile.stages[row].seconds, expected[row]);
+        assert_near(profile.stages[row].share, expected[row] / 100, 1e-9);
+    }
+    assert_near(profile.idle[0], 0.52, 1e-9);
+    assert_near(profile.idle[1], 0.80, 1e-9);
+}
+
+TEST(gaps_and_overlap)
+{
+    add_batch(MOE_DECODE, 1, 0);
+    struct moe_profile profile = sum_up(100);
+    assert_int_equal(profile.gaps, 1);
+    assert_ms(profile.median_gap_seconds, 3);
+    assert_ms(profile.inner_gap_seconds, 1 + 2);
+    assert_ms(profile.overlap_seconds, 8);
+    assert_int_equal(profile.overlapped_layers, 1);
+    assert_int_equal(profile.expert_layers, 2);
+}
+
+TEST(the_median_gap_is_over_all_batches_and_none_is_negative)
+{
+    const int delays[] = {100, 0, -5, 4};
+    for (int i = 0; i < MOE_COUNT(delays); i++)
+        add_batch(MOE_PREFILL, 16, delays[i]);
+    struct moe_profile profile = sum_up(400);
+    assert_int_equal(profile.tokens, 64);
+    assert_ms(profile.median_gap_seconds, (3 + 7) / 2.0);
+    assert_ms(profile.total_gap_seconds, 103 + 3 + 0 + 7);
+    moe_figures_clear(&figures);
+    assert_int_equal(moe_figures_sum_up(&figures).gaps, 0);
+}
+
+TEST(the_critical_path_takes_the_longer_branch_of_each_layer)
+{
+    add_batch(MOE_DECODE, 1, 0);
+    struct moe_profile profile = sum_up(100);
+    assert_ms(profile.critical_seconds, 10 + 18 + 1 + 4 + 15 + 1);
+    assert_ms(profile.stages[SHARED_ROW].critical_seconds, 15);
+    assert_ms(profile.stages[DOWN_ROW].critical_seconds, 18 * 12 / 23.0);
+}
+
+TEST(work_follows_rows_and_positions)
+{
+    for (int i = 0; i < MOE_COUNT(stages); i += STAGES_A_LAYER) {
+        stages[i].multiply_adds[MOE_PREFILL][0] = stages[i].multiply_adds[MOE_DECODE][0] = 100;
+        stages[i].multiply_adds_a_position = 2;
+        stages[i].bytes[0] = 1000;
+        stages[i].bytes_a_position = 3;
+    }
+    add_batch(MOE_PREFILL, 16, 0);
+    add_batch(MOE_DECODE, 1, 0);
+    struct moe_profile profile = sum_up(100);
+    assert_near(profile.stages[ATTENTION_ROW].multiply_adds, 120 * (16 + 1 + 1 + 1), 0);
+    assert_near(profile.stages[ATTENTION_ROW].bytes, 2 * 1030, 0);
+}
+
+#define FIGURES_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FIGURES_TEST(stage_times_and_idle_shares_make_up_the_whole),
+        FIGURES_TEST(gaps_and_overlap),
+        FIGURES_TEST(the_median_gap_is_over_all_batches_and_none_is_negative),
+        FIGURES_TEST(the_critical_path_takes_the_longer_branch_of_each_layer),
+        FIGURES_TEST(work_follows_rows_and_positions),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
