@@ -9,6 +9,7 @@
 enum {
     HELPER_PRIORITY = -1, /* below every stage, or one stage's helpers would starve the others */
     CLAIMS_A_WORKER = 4,
+    PATIENT_SPINS = 1 << 18, /* about 0.1 ms; a yield can give the core away for a time slice */
 };
 
 /* The least work that repays a helper's start. */
@@ -104,8 +105,9 @@ static void spread(struct moe_crew *crew, const struct moe_step *step)
         (struct invitation){leader, leader->stage, leader->layer, number, .watch = leader->watch},
         moe_max(hands - 1, 0));
     pull_tiles(leader, number, &leader->watch);
-    while (atomic_load(&leader->unfinished) > 0) /* a helper's last tile */
-        sched_yield();
+    for (int spins = 0; atomic_load(&leader->unfinished) > 0; spins++) /* a helper's last tile */
+        if (spins > PATIENT_SPINS)
+            sched_yield();
     moe_stopwatch_lap(&leader->watch, false);
 }
 

@@ -55,8 +55,9 @@ struct moe_lane {
     struct moe_job *opened; /* for each host-routed stage of the graph: its opening's job */
     struct moe_gpu_lane *gpu;
     struct moe_lane_record record;
-    bool in_flight; /* submitted, and not yet collected */
-    int wanted;     /* rows of the batch in hand */
+    _Atomic(struct starpu_task *) *unended; /* for each node; see moe_lane_follow_on */
+    bool in_flight;                         /* submitted, and not yet collected */
+    int wanted;                             /* rows of the batch in hand */
     int tasks;
     atomic_int unfinished;
     sem_t done;
@@ -69,6 +70,13 @@ struct moe_lane {
 void moe_runtime_fail(struct moe_runtime *runtime, const struct moe_error *error);
 
 void moe_runtime_wake(struct moe_runtime *runtime);
+
+/* ---- lane.c ---- */
+
+/* To be called by a node's task as it ends on the CPU. If that makes the next node ready, this
+ * worker is to run it; an idle one would otherwise steal it, with cold caches. It applies only to
+ * decode, where it pays, and only the default policy is overruled like this. */
+void moe_lane_follow_on(struct moe_lane *lane, int node);
 
 /* ---- data.c ---- */
 

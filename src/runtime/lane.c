@@ -31,6 +31,11 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
         if (plan->buffer_bytes[i] &&
             !(lane->buffers[i] = moe_data_add(runtime, plan->buffer_bytes[i], false, error)))
             return NULL;
+    if (plan->limits.decode && !plan->schedule.gpu && plan->limits.routing != MOE_ROUTING_HOST &&
+        strcmp(runtime->setup.options->policy, "lws") == 0 &&
+        !(lane->unended =
+              moe_arena_array(&runtime->arena, plan->network->count, sizeof *lane->unended, error)))
+        return NULL;
     if (runtime->recorder && !moe_recorder_open_lane(lane, error))
         return NULL;
     return !moe_on_gpu(runtime) || moe_gpu_lane_open(lane, error) ? lane : NULL;
@@ -55,7 +60,27 @@ static void count_down(void *argument)
         sem_post(&lane->done);
 }
 
-static void submit_task(struct moe_lane *lane, struct starpu_task *task)
+void moe_lane_follow_on(struct moe_lane *lane, int node)
+{
+    const struct moe_network *network = lane->plan->network;
+    if (!lane->unended || node + 1 == network->count)
+        return;
+    lane->unended[node] = NULL;
+    const struct moe_node *next = &network->nodes[node + 1];
+    bool waits_for_us = false, waits_for_others = false;
+    for (int i = 0; i < MOE_MAX_EDGES; i++) {
+        waits_for_us |= next->edges[i] == node;
+        waits_for_others |= next->edges[i] >= 0 && lane->unended[next->edges[i]];
+    }
+    /* StarPU reads these when the task becomes ready, which it cannot before this one ends. */
+    struct starpu_task *task = waits_for_us && !waits_for_others ? lane->unended[node + 1] : NULL;
+    if (task) {
+        task->workerid = starpu_worker_get_id();
+        task->execute_on_a_specific_worker = 1;
+    }
+}
+
+static bool submit_task(struct moe_lane *lane, struct starpu_task *task)
 {
     if (task) {
         task->callback_func = count_down;
@@ -63,8 +88,9 @@ static void submit_task(struct moe_lane *lane, struct starpu_task *task)
     }
     lane->tasks++;
     lane->unfinished++;
-    if (!moe_task_submit(lane->runtime, task))
-        lane->unfinished--;
+    bool submitted = moe_task_submit(lane->runtime, task);
+    lane->unfinished -= !submitted;
+    return submitted;
 }
 
 static void submit_run(struct moe_lane *lane, const struct moe_run *run,
@@ -80,7 +106,9 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
     if (call.rows == 0 && !has_state)
         return;
     if (run->kind != MOE_HOST_ROUTED) {
-        submit_task(lane, moe_task_create(call));
+        struct starpu_task *task = moe_task_create(call);
+        if (submit_task(lane, task) && lane->unended)
+            lane->unended[run->first] = task;
         return;
     }
     struct starpu_task *tasks[MOE_DISPATCH_TASKS];
@@ -102,6 +130,8 @@ void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
         moe_gpu_clear_faults(lane);
 
     sem_init(&lane->done, 0, 0);
+    for (int i = 0; lane->unended && i < plan->network->count; i++)
+        lane->unended[i] = NULL;
     lane->in_flight = true;
     lane->wanted = batch->wanted;
     lane->tasks = 0;

@@ -133,6 +133,7 @@ static void run_on_cpu(void *buffers[], void *argument)
         moe_runtime_fail(runtime, &error);
     else
         count_routing(call, &job);
+    moe_lane_follow_on(call->lane, call->node);
     moe_stopwatch_lap(&leader->watch, true);
     moe_stopwatch_log(&leader->watch);
 }
