@@ -53,9 +53,6 @@ static bool add_tensor(struct moe_runtime *runtime, int index, struct moe_error 
     if (moe_on_gpu(runtime))
         return (data->memory = moe_gpu_upload(runtime->gpu, tensor, error)) != NULL;
     data->memory = (void *)tensor->data;
-    starpu_variable_data_register(&data->handle, STARPU_MAIN_RAM, (uintptr_t)data->memory,
-                                  tensor->bytes);
-    starpu_data_set_sequential_consistency_flag(data->handle, 0); /* nothing writes a weight */
     return true;
 }
 

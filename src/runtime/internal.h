@@ -14,7 +14,7 @@
 
 /* Memory on the plan's device. It never moves, though StarPU may copy it to the host. */
 struct moe_data {
-    starpu_data_handle_t handle; /* NULL for a weight on a GPU, which needs no order and no copy */
+    starpu_data_handle_t handle; /* NULL for a weight, which needs no order and no copy */
     void *memory;
     size_t mapped_bytes; /* 0 if the memory is not its own mapping */
     struct moe_data *next;
