@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-tools/install-packages.sh git clang-format-14 clang-tidy-14 shellcheck quick-lint-js python3-venv
+tools/install-packages.sh git clang-format-14 clang-tidy-14 shellcheck python3-venv
 linters=.deps/linters
 if ! cmp -s tools/lint-requirements.txt $linters/requirements.txt; then
     python3 -m venv --clear $linters
@@ -49,7 +49,7 @@ else
     echo "SKIP: lint clang-tidy, C++: this build has no CUDA"
 fi
 lint shellcheck '*.sh bootstrap .ci/run tools/bundle/*' shellcheck
-lint quick-lint-js '*.js' quick-lint-js --exit-fail-on=all
+lint deno '*.js' env DENO_NO_UPDATE_CHECK=1 $linters/bin/deno lint --quiet
 lint ruff '*.py' $linters/bin/ruff check --quiet
 lint 'ruff format' '*.py' $linters/bin/ruff format --quiet --diff
 lint mypy 'tools/*.py demo/*.py' $linters/bin/mypy --no-error-summary

@@ -70,6 +70,8 @@ static bool compare_schedules(struct bench *bench, struct moe_error *error)
         return cli_fail_usage(error, "--schedules does not go with --context, --depth, --overlap, "
                                      "--pipeline-depth, --profile or --trace");
     int batch_size = options->batch_size == MOE_AUTO ? 16 : options->batch_size;
+    if (batch_size == 1)
+        return cli_fail_usage(error, "--schedules sets -b beside 1, so it must be at least 2");
     return (bench->model = cli_open_model(&bench->setup, error)) &&
            cli_compare_schedules(&(struct cli_schedules){bench->model, *options, prompt, generated,
                                                          batch_size, bench->repetitions,

@@ -32,7 +32,7 @@ static bool draw(int argc, char **argv, struct moe_error *error)
     cli_add_session_options(&parser, &setup);
     if (!parse(&parser, &setup, argc, argv, error))
         return false;
-    if (!plan && !decode && !setup.model.path && setup.model.graph)
+    if (!plan && !decode && !setup.model.path && !setup.settings.count && setup.model.graph)
         return moe_graph_dot(setup.model.graph, stdout, error);
     struct moe_model *model = cli_open_model(&setup, error);
     bool ok =

@@ -52,6 +52,9 @@ bool moe_session_prepare_trace(struct moe_session *session, struct moe_error *er
     }
     if (options->trace && !moe_trace_prepare(options->trace, error))
         return false;
+    if (options->fxt && strpbrk(options->trace, " \t\n"))
+        moe_warn(
+            "StarVZ cannot open a folder whose path has spaces; move the trace before you draw it");
     return !options->fxt ||
            (session->info.starvz_command = moe_fxt_command(options->trace, &session->arena, error));
 }

@@ -1,5 +1,6 @@
 #include "profile/trace.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
@@ -134,6 +135,16 @@ bool moe_trace_prepare(const char *folder, struct moe_error *error)
            moe_fail(error, "cannot write in %s: %s", folder, strerror(errno));
 }
 
+static void warn_of_older_fxt(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        if (strncmp(entry->d_name, "prof_file_", strlen("prof_file_")) == 0)
+            moe_warn("%s/%s is from an earlier run", folder, entry->d_name);
+    if (listing)
+        closedir(listing);
+}
+
 bool moe_trace_write(const struct moe_trace *trace, const char *folder, struct moe_error *error)
 {
     /* If an earlier trace's conversion were left here, StarVZ would draw that. */
@@ -143,6 +154,8 @@ bool moe_trace_write(const struct moe_trace *trace, const char *folder, struct m
         snprintf(path, sizeof path, "%s/%s", folder, converted[i]);
         unlink(path);
     }
+    if (!trace->fxt)
+        warn_of_older_fxt(folder);
     return write_file(trace, folder, "timeline.json", write_timeline, error) &&
            write_file(trace, folder, "routing.csv", write_routing, error) &&
            write_file(trace, folder, "report.html", moe_write_report, error) &&

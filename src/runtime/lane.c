@@ -60,6 +60,21 @@ static void count_down(void *argument)
         sem_post(&lane->done);
 }
 
+/* By another stage of its layer that has not ended. */
+static bool is_outranked(const struct moe_lane *lane, int node)
+{
+    const struct moe_network *network = lane->plan->network;
+    const struct moe_node *own = &network->nodes[node];
+    for (int way = -1; way <= 1; way += 2)
+        for (int i = node + way;
+             i >= 0 && i < network->count && network->nodes[i].layer == own->layer; i += way)
+            if (network->nodes[i].source->priority > own->source->priority && lane->unended[i])
+                return true;
+    return false;
+}
+
+/* The host may list a task that has already ended. Only its predecessor would use that pointer, and
+ * that has ended too; to any other node it is merely a reason to leave the choice to the policy. */
 void moe_lane_follow_on(struct moe_lane *lane, int node)
 {
     const struct moe_network *network = lane->plan->network;
@@ -74,7 +89,7 @@ void moe_lane_follow_on(struct moe_lane *lane, int node)
     }
     /* StarPU reads these when the task becomes ready, which it cannot before this one ends. */
     struct starpu_task *task = waits_for_us && !waits_for_others ? lane->unended[node + 1] : NULL;
-    if (task) {
+    if (task && !is_outranked(lane, node + 1)) {
         task->workerid = starpu_worker_get_id();
         task->execute_on_a_specific_worker = 1;
     }

@@ -116,6 +116,22 @@ def test_helpers_lie_within_their_stage_and_a_worker_does_one_thing_at_a_time(tm
         assert event["args"]["helper"] or end - start == pytest.approx(event["dur"], abs=0.01)
 
 
+def test_the_higher_priority_runs_first_in_both_phases(tmp_path):
+    graph = yaml.safe_load(GRAPH.read_text())
+    graph["layer"]["stages"]["shared"]["priority"] = 9
+    (tmp_path / "g.yaml").write_text(yaml.safe_dump(graph))
+    succeed("run", *RUN, "-g", tmp_path / "g.yaml", "-t", 1, "--trace", tmp_path, "--no-fxt")
+    times = spans(tmp_path)
+    first = Counter(
+        (batch < 3, times[batch, layer, "shared"] < times[batch, layer, "router"])
+        for batch, layer, name in times
+        if name == "shared"
+    )
+    # The worker can get ahead of the host, and then finds the router alone.
+    assert first[True, True] > 0
+    assert first[False, True] > 0
+
+
 def test_routing_is_the_same_for_any_batch_size_and_profiling_changes_no_bit(tmp_path):
     recorded = []
     for batch in (1, 16):
@@ -171,6 +187,11 @@ def test_no_fxt_leaves_out_what_is_for_starvz(tmp_path):
     }
 
 
+def test_an_older_fxt_trace_is_pointed_out(tmp_path):
+    (tmp_path / "prof_file_me_0").touch()
+    assert "an earlier run" in succeed("run", "-n", 1, "--trace", tmp_path, "--no-fxt").stderr
+
+
 def test_a_folder_that_cannot_be_written_is_refused_before_any_work():
     assert "/dev/null" in refuse("run", "--trace", "/dev/null")
     assert "/dev/null/t" in refuse("run", "--trace", "/dev/null/t")
@@ -181,12 +202,13 @@ def needs_fxt():
         pytest.skip("this StarPU has no FxT")
 
 
-def test_an_interrupted_run_leaves_a_readable_trace(tmp_path):
+@pytest.mark.parametrize("cause", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_a_readable_trace(cause, tmp_path):
     needs_fxt()
     command = [PROGRAM, "run", "-c", "99999", "-n", "99000", "--ignore-eos", "--trace", tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
         assert run.stdout.read(1)
-        run.send_signal(signal.SIGINT)
+        run.send_signal(cause)
         assert run.communicate()[1].endswith(b"interrupted\n")
     assert events(tmp_path)
     assert routes(tmp_path)
