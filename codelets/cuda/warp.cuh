@@ -27,9 +27,11 @@ __device__ inline int warp()
 }
 
 /* Widens a stamp, if there is one, to cover the life of each block's first thread. */
-struct stopwatch {
+class stopwatch
+{
     moe_cuda_stamp *stamp;
 
+  public:
     __device__ explicit stopwatch(moe_cuda_stamp *into) : stamp(into)
     {
         if (stamp && thread() == 0)

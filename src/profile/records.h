@@ -10,9 +10,9 @@
 struct moe_stage_facts {
     const char *name, *op;
     const char *label; /* the name, in characters that StarPU's traces can hold */
-    int layer;         /* -1 outside the layers */
     const int *edges;  /* earlier stages, or -1 */
     int edge_count;
+    int layer;     /* -1 outside the layers */
     int experts;   /* 0 unless it is a router */
     bool all_rows; /* otherwise it computes only the wanted ones */
     /* For one row, at position 0; and what each further position adds. */

@@ -23,8 +23,8 @@ static int set_up(void **state)
     for (int i = 0; i < MOE_COUNT(stages); i++)
         stages[i] = (struct moe_stage_facts){.op = ops[i % STAGES_A_LAYER],
                                              .layer = i / STAGES_A_LAYER,
-                                             edges[i],
-                                             2,
+                                             .edges = edges[i],
+                                             .edge_count = 2,
                                              .all_rows = i < STAGES_A_LAYER};
     records = (struct moe_records){stages, MOE_COUNT(stages), workers, 2, 2};
     struct moe_error error;
