@@ -2,7 +2,6 @@
  * Prints a line of "name value" for each. */
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "base/random.h"
 #include "codelets/cuda/cuda.h"
@@ -26,9 +25,7 @@ static void check(cudaError_t status)
 static double seconds(void)
 {
     check(cudaStreamSynchronize(stream));
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return 1e-9 * (double)moe_nanoseconds();
 }
 
 static void *on_device(const void *host, size_t bytes)

@@ -1,9 +1,6 @@
 /* Host routing. A stage is three tasks: its opening, a dispatch and its closing. The dispatch runs
  * on the CPU, so StarPU brings it the groups. It submits a task for each expert in use, and does
  * not count as ended until they have. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "runtime/internal.h"
 
 static void release(void *dispatch)
@@ -46,17 +43,12 @@ static struct starpu_task *create_dispatch(struct moe_call call)
 {
     const struct moe_plan *plan = call.lane->plan;
     const struct moe_node *node = &plan->network->nodes[call.node];
-    void *argument = malloc(sizeof call);
-    if (!argument)
+    struct starpu_task *task = moe_task_of_call(call);
+    if (!task)
         return NULL;
-    struct starpu_task *task = starpu_task_create();
     task->cl = &dispatch_codelet;
     task->name = moe_task_name(&call);
-    task->priority = node->source->priority;
     task->handles[0] = call.lane->buffers[plan->nodes[moe_node_groups(node)].result]->handle;
-    task->cl_arg = memcpy(argument, &call, sizeof call);
-    task->cl_arg_size = sizeof call;
-    task->cl_arg_free = 1;
     return task;
 }
 

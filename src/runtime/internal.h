@@ -94,6 +94,9 @@ void moe_data_free_all(struct moe_runtime *runtime);
 /* Makes the codelets. To be called each time StarPU starts. */
 void moe_codelets_init(const char *kernels);
 
+/* A task that owns a copy of the call and has its priority, but no codelet yet; or NULL. */
+struct starpu_task *moe_task_of_call(struct moe_call call);
+
 /* The task of a stage, of a part of one, or of a fused run. NULL if memory has run out. */
 struct starpu_task *moe_task_create(struct moe_call call);
 

@@ -211,7 +211,10 @@ static bool describe_stage(struct starpu_task *task, const struct moe_call *call
     struct accesses list = {.count = 0};
     if (call->part.kind != MOE_ONE_EXPERT)
         list_accesses(call, &unused, &list);
-    if (!make_room(task, list.count))
+    int handles = 0;
+    for (int i = 0; i < list.count; i++)
+        handles += list.items[i].data->handle != NULL;
+    if (!make_room(task, handles))
         return false;
     for (int i = 0; i < list.count; i++)
         attach(task, list.items[i].data, list.items[i].mode);
@@ -238,19 +241,27 @@ static bool describe_fused(struct starpu_task *task, const struct moe_call *call
     return true;
 }
 
-struct starpu_task *moe_task_create(struct moe_call call)
+struct starpu_task *moe_task_of_call(struct moe_call call)
 {
+    void *argument = malloc(sizeof call);
+    if (!argument)
+        return NULL;
     struct starpu_task *task = starpu_task_create();
-    task->where = call.lane->plan->schedule.gpu ? STARPU_CUDA : STARPU_CPU;
     task->priority = node_of(&call)->source->priority;
-    task->cl_arg = malloc(sizeof call);
+    task->cl_arg = memcpy(argument, &call, sizeof call);
     task->cl_arg_size = sizeof call;
     task->cl_arg_free = 1;
-    if (task->cl_arg) {
-        memcpy(task->cl_arg, &call, sizeof call);
-        if (call.run->kind == MOE_FUSED ? describe_fused(task, &call) : describe_stage(task, &call))
-            return task;
-    }
+    return task;
+}
+
+struct starpu_task *moe_task_create(struct moe_call call)
+{
+    struct starpu_task *task = moe_task_of_call(call);
+    if (!task)
+        return NULL;
+    task->where = call.lane->plan->schedule.gpu ? STARPU_CUDA : STARPU_CPU;
+    if (call.run->kind == MOE_FUSED ? describe_fused(task, &call) : describe_stage(task, &call))
+        return task;
     starpu_task_destroy(task);
     return NULL;
 }
