@@ -33,6 +33,10 @@ static bool encode_word(void *user, const char *word, size_t length)
     struct encoding *work = user;
     if (moe_interrupted())
         return moe_fail(work->error, "interrupted");
+    int32_t id =
+        work->vocab->splitter.whole_words ? moe_table_find(&work->vocab->pieces, word, length) : -1;
+    if (id >= 0)
+        return moe_tokens_add(work->tokens, id, work->error);
     return moe_bpe_encode(&work->bpe, work->vocab, (struct moe_span){word, length}, work->tokens,
                           work->error);
 }

@@ -11,17 +11,34 @@
 #define CONTRACTIONS "'s|'t|'re|'ve|'m|'ll|'d"
 #define SPACES "\\s+(?!\\S)|\\s+"
 #define GPT2_WORDS CONTRACTIONS "| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|" SPACES
-#define QWEN2_WORDS                                                                                \
-    "(?i:" CONTRACTIONS ")|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|"   \
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define CL100K_WORDS(digits)                                                                       \
+    "(?i:" CONTRACTIONS ")|" LEAD "\\p{L}+|" digits "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|"             \
     "\\s*[\\r\\n]+|" SPACES
+#define QWEN2_WORDS CL100K_WORDS("\\p{N}")
+#define LLAMA3_WORDS CL100K_WORDS("\\p{N}{1,3}")
+
+/* Marks, and letters that have no case, count as both upper and lower. */
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define ENDING "(?i:" CONTRACTIONS ")?"
+#define O200K_WORDS                                                                                \
+    LEAD UPPER "*" LOWER "+" ENDING "|" LEAD UPPER "+" LOWER "*" ENDING                            \
+               "|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|" SPACES
 
 static const struct {
     const char *name, *patterns[MOE_MAX_PATTERNS];
+    bool whole_words, add_bos;
 } splitters[] = {
     {"gpt-2", {GPT2_WORDS}},
     {"qwen2", {QWEN2_WORDS}},
     {"refact", {"\\p{N}", GPT2_WORDS}},
     {"smollm", {"\\p{N}", GPT2_WORDS}},
+    {"gpt-4o", {O200K_WORDS}},
+    {"olmo", {GPT2_WORDS}},
+    {"llama-bpe", {LLAMA3_WORDS}, .whole_words = true, .add_bos = true},
+    {"llama3", {LLAMA3_WORDS}, .whole_words = true, .add_bos = true},
+    {"llama-v3", {LLAMA3_WORDS}, .whole_words = true, .add_bos = true},
 };
 
 static bool compile(struct moe_splitter *splitter, const char *const *patterns,
@@ -45,8 +62,11 @@ bool moe_splitter_init(struct moe_splitter *splitter, const char *name, struct m
     *splitter = (struct moe_splitter){0};
     char list[256] = "";
     for (int i = 0; i < MOE_COUNT(splitters); i++) {
-        if (strcmp(name, splitters[i].name) == 0)
+        if (strcmp(name, splitters[i].name) == 0) {
+            splitter->whole_words = splitters[i].whole_words;
+            splitter->add_bos = splitters[i].add_bos;
             return compile(splitter, splitters[i].patterns, error);
+        }
         moe_list_add(list, sizeof list, splitters[i].name);
     }
     return moe_fail(error, "splitter '%.40s' is not supported; the supported ones are %s", name,

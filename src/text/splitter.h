@@ -9,6 +9,9 @@ enum { MOE_MAX_PATTERNS = 2 };
 struct moe_splitter {
     void *patterns[MOE_MAX_PATTERNS]; /* each cuts the pieces that the one before left */
     int count;
+    /* What else a splitter's name says of its vocabulary. */
+    bool whole_words; /* a word that is a token is taken as it is, whatever the merges make of it */
+    bool add_bos;     /* unless the file says otherwise */
 };
 
 bool moe_splitter_init(struct moe_splitter *splitter, const char *name, struct moe_error *error);

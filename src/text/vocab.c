@@ -79,6 +79,8 @@ static void add_token(struct reading *work, struct moe_span spelling, double typ
         *token = (struct moe_span){text, unspell(work, spelling, text)};
         if (token->length == 1 && vocab->byte_tokens[(uint8_t)*text] < 0)
             vocab->byte_tokens[(uint8_t)*text] = id;
+        if (vocab->splitter.whole_words)
+            moe_table_add(&vocab->pieces, text, token->length, id);
         return;
     }
     *token =
@@ -101,7 +103,9 @@ static bool read_tokens(struct reading *work)
                         types->count);
     char *text = moe_new(&vocab->arena, char, total_length(list), work->error);
     vocab->tokens = moe_new(&vocab->arena, struct moe_span, list->count, work->error);
+    size_t pieces = vocab->splitter.whole_words ? list->count : 0;
     if (!text || !vocab->tokens ||
+        !moe_table_init(&vocab->pieces, pieces, &vocab->arena, work->error) ||
         !moe_table_init(&work->spellings, list->count, &work->passing, work->error) ||
         !moe_table_init(&vocab->whole_tokens, list->count, &vocab->arena, work->error))
         return false;
@@ -157,6 +161,12 @@ static bool read_id(const struct reading *work, const char *key, int32_t *id)
                     work->vocab->count);
 }
 
+static bool read_flag(const struct reading *work, const char *key, bool otherwise)
+{
+    double number = moe_gguf_number(moe_gguf_value(work->file, key), 0);
+    return isnan(number) ? otherwise : number > 0;
+}
+
 static bool read_vocab(struct reading *work, const char *default_splitter)
 {
     struct moe_vocab *vocab = work->vocab;
@@ -180,8 +190,8 @@ static bool read_vocab(struct reading *work, const char *default_splitter)
         !read_id(work, "tokenizer.ggml.eos_token_id", &vocab->eos) ||
         !read_id(work, "tokenizer.ggml.eot_token_id", &vocab->eot))
         return false;
-    const struct moe_gguf_value *add = moe_gguf_value(work->file, "tokenizer.ggml.add_bos_token");
-    vocab->add_bos = vocab->bos >= 0 && moe_gguf_number(add, 0) > 0;
+    vocab->add_bos =
+        vocab->bos >= 0 && read_flag(work, "tokenizer.ggml.add_bos_token", vocab->splitter.add_bos);
     return true;
 }
 

@@ -21,7 +21,8 @@ struct moe_vocab {
     int32_t count, bos, eos, eot; /* -1 where there is none */
     bool add_bos;
     int32_t byte_tokens[256];
-    struct moe_merge *merges;     /* by rank */
+    struct moe_table pieces;  /* what plain text may become, by its bytes; empty if not needed */
+    struct moe_merge *merges; /* by rank */
     struct moe_table merge_ranks; /* from a pair */
     /* Special and added tokens are matched whole, before the text is split. */
     struct moe_table whole_tokens;
