@@ -80,6 +80,14 @@ static bool encode_span(struct encoding *work, struct moe_span span)
     return true;
 }
 
+/* Whether the spans write BOS themselves, as a chat format may. */
+static bool opens_with_bos(const struct moe_vocab *vocab, const struct moe_span *spans,
+                           size_t count)
+{
+    return count > 0 && spans[0].markup && spans[0].length > 0 &&
+           match_whole(vocab, spans[0], 0) == vocab->bos;
+}
+
 bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
                 struct moe_tokens *tokens, struct moe_error *error)
 {
@@ -87,8 +95,8 @@ bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, siz
     for (size_t i = 0; i < count; i++)
         total = moe_size_add(total, spans[i].length);
     struct encoding work = {vocab, tokens, .plain = moe_calloc(total, 1, error), .error = error};
-    bool ok = work.plain &&
-              (tokens->count > 0 || !vocab->add_bos || moe_tokens_add(tokens, vocab->bos, error));
+    bool add_bos = vocab->add_bos && tokens->count == 0 && !opens_with_bos(vocab, spans, count);
+    bool ok = work.plain && (!add_bos || moe_tokens_add(tokens, vocab->bos, error));
     for (size_t i = 0; ok && i < count; i++)
         ok = encode_span(&work, spans[i]);
     ok = ok && flush_plain(&work);
