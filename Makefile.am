@@ -114,8 +114,12 @@ libmoe_a_SOURCES = \
 	src/synth/synth.c \
 	src/text/bpe.c \
 	src/text/bpe.h \
+	src/text/byte_level.c \
 	src/text/encode.c \
+	src/text/reading.h \
 	src/text/sampler.c \
+	src/text/sentencepiece.c \
+	src/text/sentencepiece.h \
 	src/text/splitter.c \
 	src/text/splitter.h \
 	src/text/vocab.c \

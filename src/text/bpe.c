@@ -2,7 +2,10 @@
 
 #include <stdlib.h>
 
-/* A linked list over the word's bytes. A symbol that was merged away has token -1. */
+#include "text/sentencepiece.h"
+
+/* A linked list, in which a symbol's place is that of its first byte in the word. A symbol that was
+ * merged away has token -1. From the vocabulary's count up, it is text that has no token. */
 struct moe_bpe_symbol {
     int32_t token, previous, next;
 };
@@ -30,31 +33,34 @@ static uint64_t pop(struct moe_bpe *bpe)
     return least;
 }
 
-/* The rank of merging a symbol with the next, or -1. */
-static int32_t rank_at(const struct moe_bpe *bpe, const struct moe_vocab *vocab, int32_t place)
+/* The merge of a symbol with the next, or NULL. */
+static const struct moe_merge *merge_at(const struct moe_bpe *bpe, const struct moe_vocab *vocab,
+                                        int32_t place)
 {
     if (place < 0 || bpe->symbols[place].next < 0)
-        return -1;
+        return NULL;
     int32_t pair[] = {bpe->symbols[place].token, bpe->symbols[bpe->symbols[place].next].token};
-    return moe_table_find(&vocab->merge_ranks, pair, sizeof pair);
+    int32_t index = moe_table_find(&vocab->merge_index, pair, sizeof pair);
+    return index < 0 ? NULL : &vocab->merges[index];
 }
 
 static void offer(struct moe_bpe *bpe, const struct moe_vocab *vocab, int32_t place)
 {
-    int32_t rank = rank_at(bpe, vocab, place);
-    if (rank >= 0)
-        push(bpe, (uint64_t)rank << 32 | (uint32_t)place);
+    const struct moe_merge *merge = merge_at(bpe, vocab, place);
+    if (merge)
+        push(bpe, (uint64_t)merge->rank << 32 | (uint32_t)place);
 }
 
 static void merge_all(struct moe_bpe *bpe, const struct moe_vocab *vocab)
 {
     while (bpe->heap_count > 0) {
         uint64_t entry = pop(bpe);
-        int32_t rank = (int32_t)(entry >> 32), place = (int32_t)(uint32_t)entry;
-        if (rank_at(bpe, vocab, place) != rank) /* a neighbour has merged since */
+        int32_t place = (int32_t)(uint32_t)entry;
+        const struct moe_merge *merge = merge_at(bpe, vocab, place);
+        if (!merge || merge->rank != entry >> 32) /* a neighbour has merged since */
             continue;
         struct moe_bpe_symbol *left = &bpe->symbols[place], *right = &bpe->symbols[left->next];
-        left->token = vocab->merges[rank].result;
+        left->token = merge->result;
         left->next = right->next;
         right->token = -1;
         if (left->next >= 0)
@@ -77,26 +83,52 @@ static bool reserve(struct moe_bpe *bpe, size_t length, struct moe_error *error)
     return bpe->capacity > 0;
 }
 
+/* The symbols before any merge: bytes, or SentencePiece's characters. */
+static void link_symbols(struct moe_bpe *bpe, const struct moe_vocab *vocab, struct moe_span word)
+{
+    int32_t length = (int32_t)word.length;
+    for (int32_t at = 0, previous = -1, size = 1; at < length; previous = at, at += size) {
+        int32_t token = vocab->sentencepiece
+                            ? moe_sentencepiece_symbol(vocab, word.text + at, length - at, &size)
+                            : vocab->byte_tokens[(uint8_t)word.text[at]];
+        bpe->symbols[at] = (struct moe_bpe_symbol){token < 0 ? vocab->count : token, previous,
+                                                   at + size < length ? at + size : -1};
+    }
+}
+
+static bool add_bytes(const struct moe_vocab *vocab, const char *text, size_t length,
+                      struct moe_tokens *tokens, struct moe_error *error)
+{
+    for (size_t i = 0; i < length; i++) {
+        uint8_t byte = (uint8_t)text[i];
+        if (vocab->byte_tokens[byte] < 0)
+            return moe_fail(error, "%s has no token for the text's byte 0x%02x", vocab->path, byte);
+        if (!moe_tokens_add(tokens, vocab->byte_tokens[byte], error))
+            return false;
+    }
+    return true;
+}
+
 bool moe_bpe_encode(struct moe_bpe *bpe, const struct moe_vocab *vocab, struct moe_span word,
                     struct moe_tokens *tokens, struct moe_error *error)
 {
+    if (word.length == 0)
+        return true;
     if (!reserve(bpe, word.length, error))
         return false;
-    int32_t length = (int32_t)word.length;
-    for (int32_t i = 0; i < length; i++) {
-        uint8_t byte = (uint8_t)word.text[i];
-        if (vocab->byte_tokens[byte] < 0)
-            return moe_fail(error, "%s has no token for the text's byte 0x%02x", vocab->path, byte);
-        bpe->symbols[i] =
-            (struct moe_bpe_symbol){vocab->byte_tokens[byte], i - 1, i + 1 < length ? i + 1 : -1};
-    }
-    for (int32_t i = 0; i < length; i++)
-        offer(bpe, vocab, i);
+    link_symbols(bpe, vocab, word);
+    for (int32_t at = 0; at >= 0; at = bpe->symbols[at].next)
+        offer(bpe, vocab, at);
     merge_all(bpe, vocab);
-    for (int32_t i = 0; i < length; i++)
-        if (bpe->symbols[i].token >= 0 && !moe_tokens_add(tokens, bpe->symbols[i].token, error))
-            return false;
-    return true;
+    bool ok = true;
+    for (int32_t at = 0; ok && at >= 0; at = bpe->symbols[at].next) {
+        struct moe_bpe_symbol symbol = bpe->symbols[at];
+        size_t end = symbol.next < 0 ? word.length : (size_t)symbol.next;
+        ok = symbol.token < vocab->count
+                 ? moe_tokens_add(tokens, symbol.token, error)
+                 : add_bytes(vocab, word.text + at, end - at, tokens, error);
+    }
+    return ok;
 }
 
 void moe_bpe_free(struct moe_bpe *bpe)

@@ -4,6 +4,7 @@
 
 #include "base/arith.h"
 #include "text/bpe.h"
+#include "text/sentencepiece.h"
 
 struct encoding {
     const struct moe_vocab *vocab;
@@ -45,6 +46,8 @@ static bool flush_plain(struct encoding *work)
 {
     struct moe_span plain = {work->plain, work->plain_length};
     work->plain_length = 0;
+    if (work->vocab->sentencepiece) /* its merges run across spaces, so the text is one word */
+        return encode_word(work, plain.text, moe_sentencepiece_unmark(work->plain, plain.length));
     return moe_split(&work->vocab->splitter, plain, encode_word, work, work->error);
 }
 
@@ -70,6 +73,8 @@ static bool encode_span(struct encoding *work, struct moe_span span)
     for (size_t at = 0; at < span.length;) {
         int32_t id = match_whole(work->vocab, span, at);
         if (id < 0) {
+            if (work->plain_length == 0 && work->vocab->space_prefix)
+                work->plain[work->plain_length++] = ' ';
             work->plain[work->plain_length++] = span.text[at++];
             continue;
         }
@@ -91,7 +96,7 @@ static bool opens_with_bos(const struct moe_vocab *vocab, const struct moe_span 
 bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
                 struct moe_tokens *tokens, struct moe_error *error)
 {
-    size_t total = 0;
+    size_t total = vocab->space_prefix;
     for (size_t i = 0; i < count; i++)
         total = moe_size_add(total, spans[i].length);
     struct encoding work = {vocab, tokens, .plain = moe_calloc(total, 1, error), .error = error};

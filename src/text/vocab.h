@@ -1,4 +1,4 @@
-/* A byte-level BPE vocabulary, read from a GGUF file's metadata. */
+/* A byte-level BPE or SentencePiece vocabulary, read from a GGUF file's metadata. */
 #ifndef MOE_TEXT_VOCAB_H
 #define MOE_TEXT_VOCAB_H
 
@@ -12,6 +12,7 @@ enum { MOE_MAX_WHOLE_TOKEN = 255 }; /* bytes in a token that is matched whole */
 
 struct moe_merge {
     int32_t pair[2], result;
+    uint32_t rank; /* the lowest merges first; SentencePiece's may be equal */
 };
 
 struct moe_vocab {
@@ -20,17 +21,19 @@ struct moe_vocab {
     struct moe_span *tokens;      /* plain bytes */
     int32_t count, bos, eos, eot; /* -1 where there is none */
     bool add_bos;
+    bool sentencepiece; /* then there is no splitter */
+    bool space_prefix;  /* a space goes before each stretch of text between whole tokens */
     int32_t byte_tokens[256];
-    struct moe_table pieces;  /* what plain text may become, by its bytes; empty if not needed */
-    struct moe_merge *merges; /* by rank */
-    struct moe_table merge_ranks; /* from a pair */
+    struct moe_table pieces; /* what plain text may become, by its bytes; empty if not needed */
+    struct moe_merge *merges;
+    struct moe_table merge_index; /* from a pair */
     /* Special and added tokens are matched whole, before the text is split. */
     struct moe_table whole_tokens;
     bool whole_starts[256], whole_lengths[MOE_MAX_WHOLE_TOKEN + 1];
     struct moe_splitter splitter;
 };
 
-/* `splitter` serves, with a warning, if the file names none. */
+/* `splitter` serves, with a warning, if the file needs one and names none. */
 struct moe_vocab *moe_vocab_read(const struct moe_gguf *file, const char *splitter,
                                  struct moe_error *error);
 

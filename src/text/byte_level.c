@@ -1,0 +1,111 @@
+/* Reads a byte-level BPE vocabulary: a printable character for each byte, and a list of merges. */
+#include <string.h>
+
+#include "text/reading.h"
+
+enum { SYMBOLS = 256 + 68 };
+
+/* Printable Latin-1 stands for itself; the other 68 bytes take the code points from 256 on. */
+int moe_byte_symbol(uint8_t byte)
+{
+    if (byte <= ' ')
+        return 256 + byte;
+    if (byte >= 0x7f && byte <= 0xa0)
+        return 256 + 33 + (byte - 0x7f);
+    return byte == 0xad ? SYMBOLS - 1 : byte;
+}
+
+/* Writes the bytes that a spelling stands for. Anything that is not a symbol stays as it is. */
+static size_t unspell(const int bytes[SYMBOLS], struct moe_span spelling, char *out)
+{
+    const uint8_t *text = (const uint8_t *)spelling.text;
+    size_t length = 0;
+    for (size_t i = 0; i < spelling.length; i++) {
+        bool pair = (text[i] & 0xe0) == 0xc0 && i + 1 < spelling.length;
+        int symbol = pair ? (text[i] & 0x1f) << 6 | (text[i + 1] & 0x3f) : SYMBOLS;
+        bool known = symbol < SYMBOLS && bytes[symbol] >= 0;
+        out[length++] = (char)(known ? bytes[symbol] : text[i]);
+        i += known;
+    }
+    return length;
+}
+
+static void read_tokens(struct moe_vocab_reading *work, struct moe_table *spellings)
+{
+    int bytes[SYMBOLS]; /* for each symbol; -1 for a character that is none */
+    memset(bytes, -1, sizeof bytes);
+    for (int byte = 0; byte < 256; byte++)
+        bytes[moe_byte_symbol((uint8_t)byte)] = byte;
+    struct moe_vocab *vocab = work->vocab;
+    const uint8_t *at = work->spellings->data;
+    for (int32_t id = 0; id < vocab->count; id++) {
+        struct moe_span spelling = moe_gguf_next_string(&at), *token = &vocab->tokens[id];
+        char *text = work->text;
+        work->text += spelling.length;
+        moe_table_add(spellings, spelling.text, spelling.length, id);
+        double type = moe_gguf_number(work->types, id);
+        bool special = moe_vocab_is_special(type, spelling);
+        if (special || type == MOE_TOKEN_ADDED) {
+            memcpy(text, spelling.text, spelling.length);
+            *token = (struct moe_span){text, spelling.length, special};
+            moe_vocab_match_whole(vocab, id);
+            continue;
+        }
+        *token = (struct moe_span){text, unspell(bytes, spelling, text)};
+        if (token->length == 1 && vocab->byte_tokens[(uint8_t)*text] < 0)
+            vocab->byte_tokens[(uint8_t)*text] = id;
+        if (vocab->splitter.whole_words)
+            moe_table_add(&vocab->pieces, text, token->length, id);
+    }
+}
+
+/* A merge is "left right". One that names a missing token, or makes a special one, never applies.
+ */
+static bool read_merges(struct moe_vocab_reading *work, const struct moe_table *spellings)
+{
+    struct moe_vocab *vocab = work->vocab;
+    const struct moe_gguf_value *list = moe_vocab_strings(work, "tokenizer.ggml.merges");
+    if (!list)
+        return false;
+    char *joined = moe_new(&work->passing, char, moe_vocab_strings_length(list), work->error);
+    vocab->merges = moe_new(&vocab->arena, struct moe_merge, list->count, work->error);
+    if (!joined || !vocab->merges ||
+        !moe_table_init(&vocab->merge_index, list->count, &vocab->arena, work->error))
+        return false;
+    const uint8_t *at = list->data;
+    for (size_t rank = 0; rank < list->count; rank++) {
+        struct moe_span rule = moe_gguf_next_string(&at);
+        const char *space = rule.length ? memchr(rule.text + 1, ' ', rule.length - 1) : NULL;
+        if (!space)
+            return moe_fail(work->error, "merge %zu is not two tokens and a space", rank);
+        size_t left = space - rule.text, right = rule.length - left - 1;
+        memcpy(mempcpy(joined, rule.text, left), space + 1, right);
+        struct moe_merge *merge = &vocab->merges[rank];
+        merge->rank = (uint32_t)rank;
+        merge->pair[0] = moe_table_find(spellings, rule.text, left);
+        merge->pair[1] = moe_table_find(spellings, space + 1, right);
+        merge->result = moe_table_find(spellings, joined, left + right);
+        if (merge->pair[0] >= 0 && merge->pair[1] >= 0 && merge->result >= 0 &&
+            !vocab->tokens[merge->result].markup)
+            moe_table_add(&vocab->merge_index, merge->pair, sizeof merge->pair, (int32_t)rank);
+    }
+    return true;
+}
+
+bool moe_byte_level_read(struct moe_vocab_reading *work, const char *splitter)
+{
+    struct moe_vocab *vocab = work->vocab;
+    const char *named = moe_gguf_text(work->file, "tokenizer.ggml.pre");
+    if (named && *named)
+        splitter = named;
+    else
+        moe_warn("%s has no tokenizer.ggml.pre; using the %s splitter", work->file->path, splitter);
+    struct moe_table spellings; /* tokens as the file writes them */
+    if (!moe_splitter_init(&vocab->splitter, splitter, work->error) ||
+        !moe_table_init(&spellings, vocab->count, &work->passing, work->error) ||
+        !moe_table_init(&vocab->pieces, vocab->splitter.whole_words ? vocab->count : 0,
+                        &vocab->arena, work->error))
+        return false;
+    read_tokens(work, &spellings);
+    return read_merges(work, &spellings);
+}
