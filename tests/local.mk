@@ -20,6 +20,7 @@ python_tests = \
 	tests/cli/test_profile.py \
 	tests/cli/test_run.py \
 	tests/cli/test_text.py \
+	tests/cli/test_tokenizers.py \
 	tests/emu/test_planted.py
 
 LDADD = $(moe_sched_LDADD) $(CMOCKA_LIBS)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gguf_file import Gguf
+from gguf_file import STRING, Gguf
 from program import (
     DEMO,
     ROOT,
@@ -130,13 +130,19 @@ def test_real_weights_answer_as_the_original_does():
     assert_agrees(logits(model, ids=reference["ids"]), reference["logits"], 0.003)
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "qwen2", "refact"])
-def test_real_vocabularies(name):
-    path = folder("MOE_TEST_VOCAB") / f"ggml-vocab-{name}.gguf"
+@pytest.mark.parametrize("name", ["gpt-2", "qwen2", "refact", "llama-spm", "llama-bpe", "olmo"])
+def test_real_vocabularies(name, tmp_path):
+    """llama.cpp has no file for OLMo. MPT's stands in: both are GPT-NeoX's, and split alike."""
+    path = folder("MOE_TEST_VOCAB") / f"ggml-vocab-{'mpt' if name == 'olmo' else name}.gguf"
     if not path.exists():
         pytest.skip(f"there is no {path.name}")
     texts = Path(f"{path}.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
     lines = Path(f"{path}.out").read_text().splitlines()
     assert len(texts) > 40
+    if name == "olmo":
+        model = Gguf.read(path)
+        model.metadata["tokenizer.ggml.pre"] = STRING, name
+        path = model.write(tmp_path / "olmo.gguf")
+    bos = {"llama-spm": [1], "llama-bpe": [128000]}.get(name, [])
     for text, line in zip(texts, lines, strict=True):
-        assert tokenize(path, text) == [int(token) for token in line.split()]
+        assert tokenize(path, text) == bos + [int(token) for token in line.split()]

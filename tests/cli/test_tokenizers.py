@@ -1,0 +1,256 @@
+"""SentencePiece, and what the splitters of gpt-oss, OLMoE and Llama 3 bring with them."""
+
+import math
+import random
+import time
+
+import gguf_file as gguf
+import pytest
+from gguf_file import Gguf
+from program import TINY, refuse, run_json, succeed, tokenize
+
+NORMAL, UNKNOWN, CONTROL, ADDED, _, BYTE = range(1, 7)
+UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+SYMBOLS = {byte: 256 + i for i, byte in enumerate(UNPRINTABLE)}
+KINDS = {str: gguf.STRING, bool: gguf.BOOL, int: gguf.I32, float: gguf.F32}
+
+
+def typed(value):
+    if isinstance(value, list):
+        return gguf.ARRAY, (KINDS[type(value[0])], value)
+    return KINDS[type(value)], value
+
+
+class Vocabulary:
+    """A file with these tokenizer.ggml keys, less those that are None."""
+
+    def __init__(self, folder, base=None, **keys):
+        model = Gguf.read(base) if base else Gguf({}, {})
+        model.metadata = {k: v for k, v in model.metadata.items() if ".ggml." not in k}
+        model.metadata |= {
+            f"tokenizer.ggml.{key}": typed(value)
+            for key, value in keys.items()
+            if value is not None
+        }
+        self.tokens, self.path = keys["tokens"], model.write(folder / "v.gguf")
+
+    def cut(self, text):
+        return [self.tokens[i] for i in tokenize(self.path, text)]
+
+    def prompt(self, *arguments):
+        result = run_json("-m", self.path, "-n", 0, *arguments)
+        return [self.tokens[i] for i in result["prompt_tokens"]]
+
+
+def spelt(text):
+    return text.encode().decode("latin-1").translate(SYMBOLS)
+
+
+LLAMA3 = "I|'M| |123|45| getHTTPCode|'s| (|a|)\n|/b|  \n\n|ÉtéÉté| e|\u0301x| | !"
+SPLITS = {
+    "gpt-4o": "I'M| |123|45| get|HTTPCode's| (|a|)\n/|b|  \n\n|Été|Été| e\u0301x| | !",
+    "olmo": "I|'|M| 12345| getHTTPCode|'s| (|a|)|\n|/|b|  \n|\n|ÉtéÉté| e|\u0301|x| | !",
+    **dict.fromkeys(["llama-bpe", "llama3", "llama-v3"], LLAMA3),
+}
+
+
+@pytest.mark.parametrize("splitter", SPLITS)
+def test_splitters(splitter, tmp_path):
+    """Every part of the text is a token here, so the tokens are exactly the splitter's words."""
+    text = SPLITS[splitter].replace("|", "")
+    whole = spelt(text)
+    parts = sorted({whole[a:b] for b in range(len(whole) + 1) for a in range(b)})
+    merges = [f"{part[:i]} {part[i:]}" for part in parts for i in range(1, len(part))]
+    vocabulary = Vocabulary(tmp_path, model="gpt2", pre=splitter, tokens=parts, merges=merges)
+    assert vocabulary.cut(text) == spelt(SPLITS[splitter]).split("|")
+
+
+def byte_level(folder, splitter, **keys):
+    """No merge makes " abc" or "cc"; "cc" is special."""
+    tokens = ["<s>", "cc", *map(spelt, ["ab", " abc"])]
+    tokens += [chr(byte).translate(SYMBOLS) for byte in range(256)]
+    types = [CONTROL] * 2 + [NORMAL] * (len(tokens) - 2)
+    usual = {"tokens": tokens, "token_type": types, "merges": ["a b"], "bos_token_id": 0}
+    return Vocabulary(folder, model="gpt2", pre=splitter, **usual | keys)
+
+
+@pytest.mark.parametrize("splitter", SPLITS)
+def test_only_llama_looks_words_up_and_adds_bos(splitter, tmp_path):
+    words = ["Ġabc"] if "llama" in splitter else ["Ġ", "ab", "c"]
+    assert byte_level(tmp_path, splitter).cut(" abc") == ["<s>"] * ("llama" in splitter) + words
+    assert byte_level(tmp_path, splitter, add_bos_token=False).cut(" abc") == words
+    assert byte_level(tmp_path, splitter, add_bos_token=True).cut(" abc") == ["<s>", *words]
+
+
+def test_a_word_is_not_looked_up_among_special_tokens(tmp_path):
+    vocabulary = byte_level(tmp_path, "llama-bpe", base=TINY)
+    assert "cc" not in vocabulary.prompt("-p", "cc")
+    assert vocabulary.prompt("--raw", "-p", "cc") == ["<s>", "cc"]
+
+
+@pytest.mark.parametrize("splitter", ["gpt-4o", "olmo", "llama-bpe"])
+@pytest.mark.parametrize("unit", ["A", "a", " ", "\n", "1", "語", "\u0301"], ids=ascii)
+def test_splitters_take_long_runs(splitter, unit, tmp_path):
+    text = unit * 131072
+    assert "".join(byte_level(tmp_path, splitter, add_bos_token=False).cut(text)) == spelt(text)
+
+
+def sentencepiece(folder, pieces, types=None, **keys):
+    """`pieces` gives tokens their scores, and `types` gives some of them a type."""
+    fixed = {"<unk>": UNKNOWN, "<s>": CONTROL, "</s>": CONTROL}
+    fixed |= {f"<0x{byte:02X}>": BYTE for byte in range(256)}
+    tokens = [*fixed, *pieces]
+    usual = {
+        "tokens": tokens,
+        "scores": [0.0] * len(fixed) + [float(score) for score in pieces.values()],
+        "token_type": [(fixed | (types or {})).get(token, NORMAL) for token in tokens],
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    }
+    return Vocabulary(folder, model="llama", **usual | keys)
+
+
+def as_bytes(data):
+    return [f"<0x{byte:02X}>" for byte in data]
+
+
+BARE = {"add_bos_token": False, "add_space_prefix": False}
+WORDS = dict.fromkeys(["▁", "a", "b", "▁a", "▁b", "▁▁"], -1)
+
+
+@pytest.mark.parametrize(
+    ("ab", "bc", "expected"),
+    [
+        (-2, -1, "a bc"),
+        (-1, -2, "ab c"),
+        (-1, -1, "ab c"),
+        (-0.0, 0.0, "ab c"),
+        (1, 2, "a bc"),
+        (-1, 1, "a bc"),
+        (-math.inf, -1e9, "a bc"),
+    ],
+)
+def test_the_best_score_merges_first_and_the_leftmost_of_equals(ab, bc, expected, tmp_path):
+    pieces = {"bc": bc, "ab": ab, "a": 0, "b": 0, "c": 0}
+    assert sentencepiece(tmp_path, pieces, **BARE).cut("abc") == expected.split()
+
+
+def merge_plainly(text, pieces):
+    parts = list(text.replace(" ", "▁"))
+    while True:
+        pairs = [a + b for a, b in zip(parts, parts[1:], strict=False)]
+        found = [(-pieces[pair], i) for i, pair in enumerate(pairs) if pair in pieces]
+        if not found:
+            return [t for p in parts for t in ([p] if p in pieces else as_bytes(p.encode()))]
+        _, i = min(found)
+        parts[i : i + 2] = [pairs[i]]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_merges_agree_with_a_plain_loop(seed, tmp_path):
+    """Scores often tie, and some characters are tokens only as parts of longer ones."""
+    generator = random.Random(seed)
+    words = ["".join(generator.choices("ab▁é語🦙", k=generator.randint(1, 4))) for _ in range(150)]
+    pieces = {word: generator.randint(-3, 2) for word in ["▁", *words] if word not in "b語"}
+    text = "".join(generator.choices([*words, " ", "z"], k=200))
+    expected = ["<s>", *merge_plainly(" " + text, pieces)]
+    assert sentencepiece(tmp_path, pieces).cut(text) == expected
+
+
+def test_the_space_prefix(tmp_path):
+    pieces, types = WORDS | {"@@": 0}, {"@@": ADDED}
+    vocabulary = sentencepiece(tmp_path, pieces, types)
+    assert vocabulary.cut("") == ["<s>"]
+    assert vocabulary.cut(" ") == ["<s>", "▁▁"]
+    assert vocabulary.cut("a b") == vocabulary.cut("a▁b") == ["<s>", "▁a", "▁b"]
+    assert vocabulary.cut("</s>a@@b</s>") == ["<s>", "</s>", "▁a", "@@", "▁b", "</s>"]
+    vocabulary = sentencepiece(tmp_path, pieces, types, add_space_prefix=False)
+    assert vocabulary.cut("a</s>b a") == ["<s>", "a", "</s>", "b", "▁a"]
+
+
+def test_sentencepiece_needs_no_splitter(tmp_path):
+    for splitter in (None, "default"):
+        path = sentencepiece(tmp_path, WORDS, pre=splitter).path
+        assert succeed("tokenize", "-m", path, "-p", "a").stderr == ""
+
+
+def test_bos_comes_once(tmp_path):
+    vocabulary = sentencepiece(tmp_path, WORDS)
+    assert vocabulary.cut("<s>a") == vocabulary.cut("a") == ["<s>", "▁a"]
+    assert vocabulary.cut("<s><s>a<s>") == ["<s>", "<s>", "▁a", "<s>"]
+    assert sentencepiece(tmp_path, WORDS, bos_token_id=None).cut("a") == ["<s>", "▁a"]
+    assert sentencepiece(tmp_path, WORDS, bos_token_id=-1).cut("a") == ["▁a"]
+    assert sentencepiece(tmp_path, WORDS, add_bos_token=False).cut("a") == ["▁a"]
+    assert byte_level(tmp_path, "llama-bpe").cut("<s>ab") == ["<s>", "ab"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"token_type": None}], ids=["types", "no types"])
+def test_plain_text_never_merges_into_a_special_token_or_a_byte(keys, tmp_path):
+    steps = ["<s", "</", "</s", "<0", "<0x", "<0x4", "<0x41"]
+    vocabulary = sentencepiece(tmp_path, dict.fromkeys(steps, 0), base=TINY, **keys)
+    tokens = vocabulary.prompt("-p", "<s></s><0x41>")
+    assert (tokens[0], tokens.count("<s>"), tokens.count("</s>")) == ("<s>", 1, 0)
+    assert "<0x41" in tokens
+    assert vocabulary.prompt("--raw", "-p", "<s></s>") == ["<s>", "</s>"]
+
+
+def test_a_chat_message_gets_no_space_prefix_of_its_own(tmp_path):
+    tokens = sentencepiece(tmp_path, WORDS, base=TINY).prompt("-p", "b")
+    assert tokens[tokens.index("<0x0A>") + 1] == "b"
+
+
+def test_byte_fallback(tmp_path):
+    vocabulary = sentencepiece(tmp_path, WORDS, **BARE)
+    for data in ("é🦙\0".encode(), b"\xff\x80", b"\xe2\x96", b"\xf0", b"\xed\xa0\x80"):
+        assert vocabulary.cut(b"aa" + data + b" a" + data) == [
+            *("a", "a", *as_bytes(data)),
+            *("▁a", *as_bytes(data)),
+        ]
+    path = Vocabulary(tmp_path, model="llama", tokens=["▁", "a"], scores=[0.0, 0.0]).path
+    assert "no token for the text's byte 0x7a" in refuse("tokenize", "-m", path, "-p", "az")
+
+
+def test_output_is_plain_bytes(tmp_path):
+    vocabulary = sentencepiece(tmp_path, WORDS, base=TINY)
+    script = ["<s>", "▁a", "<0xC3>", "<0xA9>", "▁▁", "<0x0A>", "b", "</s>"]
+    ids = [vocabulary.tokens.index(token) for token in script]
+    model = Gguf.read(vocabulary.path)
+    for name, values in model.tensors.items():
+        values[:] = 1 if "norm" in name else 0
+    for i, (token, following) in enumerate(zip(ids, ids[1:], strict=False)):
+        model.tensors["token_embd.weight"][token, i] = 1
+        model.tensors["output.weight"][following, i] = 1
+    result = run_json("-m", model.write(vocabulary.path), "-p", "", "--temperature", 0)
+    assert (result["text"], result["finish_reason"]) == (" aé  \nb", "stop")
+
+
+@pytest.mark.parametrize("unit", ["a", "▁", "語"], ids=ascii)
+def test_long_runs_take_little_time(unit, tmp_path):
+    """A merger that is quadratic would take minutes."""
+    vocabulary = sentencepiece(tmp_path, {unit * n: -n for n in range(1, 17)}, **BARE)
+    start = time.monotonic()
+    assert vocabulary.cut(unit.replace("▁", " ") * 131072) == [unit * 16] * 8192
+    assert time.monotonic() - start < 20
+
+
+COUNT = 259 + len(WORDS)
+MALFORMED = [
+    ("scores is missing", WORDS, {"scores": None}),
+    ("is not a list", WORDS, {"scores": 1.0}),
+    (f"{COUNT} tokens but 2 scores", WORDS, {"scores": [0.0, 0.0]}),
+    ("score of token 0 is not a number", WORDS, {"scores": ["0"] * COUNT}),
+    ("score of token 259 is not a number", {"a": math.nan}, {}),
+    ("token 259 has 1000000 bytes", {"a" * 1000000: 0}, {}),
+    ("bytes in all", {f"{i:0250}": 0 for i in range(68000)}, {}),
+]
+
+
+@pytest.mark.parametrize(("cause", "pieces", "keys"), MALFORMED, ids=[m[0] for m in MALFORMED])
+def test_malformed_metadata(cause, pieces, keys, tmp_path):
+    path = sentencepiece(tmp_path, pieces, **keys).path
+    assert cause in refuse("tokenize", "-m", path, "-p", "a")
+
+
+def test_odd_tokens_do_no_harm(tmp_path):
+    pieces = WORDS | {"": 0, "a b": 9, "b" * 255: 0, "<0xZZ>": 0}
+    assert sentencepiece(tmp_path, pieces, **BARE).cut("a b") == ["a", "▁b"]
