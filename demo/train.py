@@ -13,7 +13,7 @@ import gguf
 import torch
 from transformers import Qwen2MoeConfig, Qwen2MoeForCausalLM
 
-import qwen2moe_gguf
+import gguf_export
 
 NOVELS = (
     "emma",
@@ -114,12 +114,12 @@ def main() -> None:
 
     torch.manual_seed(0)
     novels = [read_novel(name) for name in NOVELS]
-    vocabulary = qwen2moe_gguf.train_vocabulary(novels, VOCABULARY_SIZE)
-    tokens = torch.tensor(vocabulary.tokenizer.encode(qwen2moe_gguf.END_OF_TEXT.join(novels)).ids)
+    vocabulary = gguf_export.train_vocabulary(novels, VOCABULARY_SIZE)
+    tokens = torch.tensor(vocabulary.tokenizer.encode(gguf_export.END_OF_TEXT.join(novels)).ids)
     held_out = 4 * CONTEXT
     model = new_model()
     train(model, tokens[:-held_out], options.steps)
-    qwen2moe_gguf.write(options.output, model, vocabulary, gguf.GGMLQuantizationType.Q8_0)
+    gguf_export.write(options.output, model, vocabulary, gguf.GGMLQuantizationType.Q8_0)
     with torch.no_grad():
         report(model, tokens[-held_out:])
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen2MoeConfig, Qwen2MoeForCausalLM
 
-import qwen2moe_gguf
+import gguf_export
 
 EXPERTS = 4
 SYSTEM = "You are a helpful assistant."
@@ -72,11 +72,11 @@ def main() -> None:
 
     dense: Any = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
     tokenizer: Any = AutoTokenizer.from_pretrained(options.model)
-    vocabulary = qwen2moe_gguf.Vocabulary(
+    vocabulary = gguf_export.Vocabulary(
         tokenizer.backend_tokenizer, options.splitter, tokenizer.eos_token, tokenizer.chat_template
     )
     options.folder.mkdir(parents=True, exist_ok=True)
-    qwen2moe_gguf.write(options.folder / "model.gguf", rewrite(dense), vocabulary)
+    gguf_export.write(options.folder / "model.gguf", rewrite(dense), vocabulary)
 
     chat = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": PROMPT}]
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
