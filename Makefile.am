@@ -21,11 +21,14 @@ libmoe_a_SOURCES = \
 	codelets/combine.c \
 	codelets/cuda/cuda.h \
 	codelets/embedding.c \
+	codelets/expert.c \
 	codelets/expert.h \
 	codelets/group.c \
+	codelets/kernels/activation.h \
 	codelets/kernels/kernels.h \
 	codelets/kernels/scalar.c \
 	codelets/kernels/select.c \
+	codelets/kernels/unpack.h \
 	codelets/kv_cache.c \
 	codelets/kv_cache.h \
 	codelets/linear.c \
@@ -34,27 +37,37 @@ libmoe_a_SOURCES = \
 	codelets/op.c \
 	codelets/op.h \
 	codelets/rmsnorm.c \
+	codelets/rmsnorm.h \
+	codelets/rope.c \
 	codelets/routed_experts.c \
 	codelets/router.c \
 	codelets/router.h \
+	codelets/rows.c \
 	codelets/shared_expert.c \
 	codelets/value.h \
 	src/base/arena.c \
 	src/base/arena.h \
 	src/base/arith.h \
+	src/base/blocks.c \
+	src/base/blocks.h \
 	src/base/error.c \
 	src/base/error.h \
 	src/base/format.c \
 	src/base/format.h \
 	src/base/half.h \
+	src/base/layout.h \
 	src/base/list.h \
 	src/base/names.c \
 	src/base/names.h \
 	src/base/random.h \
 	src/base/table.c \
 	src/base/table.h \
+	src/base/tensor.c \
+	src/base/tensor.h \
 	src/base/timing.h \
 	src/base/utf8.c \
+	src/engine/apply.c \
+	src/engine/chat.c \
 	src/engine/data.c \
 	src/engine/data.h \
 	src/engine/dot.c \
@@ -66,10 +79,15 @@ libmoe_a_SOURCES = \
 	src/engine/session.h \
 	src/engine/settle.c \
 	src/engine/text.c \
+	src/model/file.c \
+	src/model/file.h \
 	src/model/gguf.c \
 	src/model/gguf.h \
 	src/model/mapping.c \
 	src/model/mapping.h \
+	src/model/safetensors.c \
+	src/model/safetensors.h \
+	src/model/shards.c \
 	src/plan/blueprint.c \
 	src/plan/blueprint.h \
 	src/plan/network.c \
@@ -80,6 +98,8 @@ libmoe_a_SOURCES = \
 	src/plan/plan.h \
 	src/plan/runs.c \
 	src/plan/stage_keys.c \
+	src/plan/weights.c \
+	src/plan/weights.h \
 	src/profile/figures.c \
 	src/profile/figures.h \
 	src/profile/records.h \
@@ -138,11 +158,14 @@ libmoe_avx2_a_SOURCES = \
 	codelets/kernels/avx2.c \
 	codelets/kernels/avx2.h \
 	codelets/kernels/avx2_float.c \
-	codelets/kernels/avx2_int8.c
+	codelets/kernels/avx2_int8.c \
+	codelets/kernels/int8_matmul.h \
+	codelets/kernels/vector.h
 endif
 
 bin_PROGRAMS = moe-sched
 moe_sched_SOURCES = \
+	src/cli/apply.c \
 	src/cli/bench.c \
 	src/cli/cli.h \
 	src/cli/console.c \
@@ -166,7 +189,18 @@ moe_sched_SOURCES = \
 	src/cli/synth.c \
 	src/cli/tokenize.c
 
-nobase_dist_pkgdata_DATA = demo/demo.gguf graphs/qwen2moe.yaml shapes/qwen1.5-moe-a2.7b.yaml \
+nobase_dist_pkgdata_DATA = \
+	demo/demo.gguf \
+	graphs/gpt-oss.yaml \
+	graphs/granitemoe.yaml \
+	graphs/llama.yaml \
+	graphs/olmoe.yaml \
+	graphs/qmoe.yaml \
+	graphs/qwen2moe.yaml \
+	graphs/qwen3moe.yaml \
+	shapes/gpt-oss-20b.yaml \
+	shapes/qwen1.5-moe-a2.7b.yaml \
+	shapes/qwen3-30b-a3b.yaml \
 	yaml/graph.schema.json
 EXTRA_DIST = LICENSE README.md bootstrap demo/README.md demo/train.py doc pyproject.toml tools
 

@@ -1,10 +1,12 @@
-/* combine: out = in[0] + in[1] + ..., added in that order.
+/* combine: out = in[0] + s in[1] + s in[2] + ..., added in that order.
  *
  * A layer's branches meet here, so this is where a value that is not finite gets reported. */
 #include <stdatomic.h>
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
+
+enum { BRANCH_SCALE };
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
@@ -34,10 +36,11 @@ static void add_row(void *context, int row)
     size_t width = job->stage.out.width, start = row * width;
     float *out =
         memcpy((float *)job->out + start, (const float *)job->in[0] + start, width * sizeof(float));
+    float scale = (float)job->stage.options[BRANCH_SCALE];
     for (int input = 1; input < MOE_MAX_INPUTS && job->in[input]; input++) {
         const float *in = (const float *)job->in[input] + start;
         for (size_t i = 0; i < width; i++)
-            out[i] += in[i];
+            out[i] += scale * in[i];
     }
     if (!moe_all_finite(out, width))
         addition->overflowed = true;
@@ -55,6 +58,7 @@ const struct moe_op moe_op_combine = {
     .summary = "adds its inputs, in the order listed",
     .result = MOE_ACTIVATIONS,
     .ports = {{"in", "rows of one width", MOE_ACTIVATIONS, .repeats = true}},
+    .options = {[BRANCH_SCALE] = MOE_FACTOR_OPTION("branch_scale", "multiplies all but the first")},
     .shape = shape,
     .cost = cost,
     .cpu = cpu,

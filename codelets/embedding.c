@@ -1,7 +1,8 @@
-/* embedding: out[row] = table[token of row] */
+/* embedding: out[row] = scale * table[token of row] */
 #include "codelets/cuda/cuda.h"
 
 enum { TABLE };
+enum { SCALE };
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
@@ -21,14 +22,16 @@ static void look_up(void *context, int row)
 {
     const struct moe_job *job = context;
     const struct moe_tensor *table = &job->stage.weights[TABLE].matrix;
-    table->format->decode(moe_tensor_row(table, job->batch->rows[row].token),
-                          (float *)job->out + (size_t)row * table->columns, table->columns);
+    float *out = (float *)job->out + (size_t)row * table->columns;
+    moe_tensor_read(table, job->batch->rows[row].token, 0, table->columns, out);
+    for (int i = 0; i < table->columns; i++)
+        out[i] *= (float)job->stage.options[SCALE];
 }
 
 static bool cpu(const struct moe_job *job, struct moe_error *error)
 {
     (void)error;
-    moe_each_row(job, 0.5 * job->stage.out.width, look_up, (void *)job);
+    moe_each_row(job, 2.0 * job->stage.out.width, look_up, (void *)job);
     return true;
 }
 
@@ -37,6 +40,7 @@ const struct moe_op moe_op_embedding = {
     .summary = "looks up each row's token in a table",
     .result = MOE_ACTIVATIONS,
     .weights = {[TABLE] = {"table", "one row for each token", .no_bias = true}},
+    .options = {[SCALE] = MOE_FACTOR_OPTION("scale", "multiplies the rows")},
     .shape = shape,
     .cost = cost,
     .cpu = cpu,

@@ -1,30 +1,42 @@
-/* What routed and shared experts have in common: expert(x) = down (silu(gate x) * (up x)) */
+/* What routed and shared experts have in common: expert(x) = down (f(gate x) * (up x)) */
 #ifndef MOE_CODELETS_EXPERT_H
 #define MOE_CODELETS_EXPERT_H
 
 #include "codelets/matmul.h"
 
-/* The order of an expert op's weights, of which the scale is a shared expert's, and of the routed
- * experts' ports. */
+/* The order of an expert op's weights, of which the scale is each op's own; of its options; and of
+ * the routed experts' ports. */
 enum { MOE_GATE, MOE_UP, MOE_DOWN, MOE_SCALE };
+enum { MOE_ACTIVATION, MOE_ALPHA, MOE_BETA, MOE_LIMIT, MOE_FUSION };
 enum { MOE_ROUTED_ROWS, MOE_ROUTED_GROUPS };
 
-static inline bool moe_expert_shape(struct moe_stage *stage, int experts, struct moe_error *error)
-{
-    const struct moe_weight *weights = stage->weights;
-    int width = stage->in[0].width, hidden = weights[MOE_GATE].matrix.rows;
-    stage->out.width = weights[MOE_DOWN].matrix.rows;
-    struct moe_extent into = {width, hidden, experts}, out_of = {hidden, stage->out.width, experts};
-    return moe_expect_weight(&weights[MOE_GATE], into, error) &&
-           moe_expect_weight(&weights[MOE_UP], into, error) &&
-           moe_expect_weight(&weights[MOE_DOWN], out_of, error);
-}
+#define MOE_EXPERT_OPTIONS                                                                           \
+    {                                                                                                \
+        {"activation", "of the gate", MOE_CHOICE, .choices = "silu, swiglu, relu, gelu, identity",   \
+         .fallback = "silu"},                                                                        \
+            MOE_FACTOR_OPTION("alpha", "multiplies the gate within swiglu's sigmoid"),               \
+            {"beta", "swiglu adds it to up", MOE_NUMBER, -1e15, 1e15, .fallback = "0"},              \
+            {"limit",           "swiglu caps the gate and clamps up", MOE_NUMBER, 0, FLT_MAX,        \
+             .fallback = "auto"},                                                                    \
+            {"fusion",    "1 if gate and up alternate in the gate's rows, 2 if they are its halves", \
+             MOE_INTEGER, 0,                                                                         \
+             2,           .fallback = "0"},                                                          \
+    }
+
+/* A stage's first two products, however its tensors hold them. `up` may be absent. */
+struct moe_expert {
+    struct moe_weight gate, up;
+    struct moe_activation activation;
+};
+
+struct moe_expert moe_expert_of(const struct moe_stage *stage);
+
+/* The gate's product, for any rows. It points into `expert`. */
+struct moe_product moe_expert_product(const struct moe_expert *expert);
+
+bool moe_expert_shape(struct moe_stage *stage, int experts, struct moe_error *error);
 
 /* Multiply-adds for one row through one expert. */
-static inline double moe_expert_cost(const struct moe_stage *stage)
-{
-    return 2 * moe_weight_values(&stage->weights[MOE_UP]) +
-           moe_weight_values(&stage->weights[MOE_DOWN]);
-}
+double moe_expert_cost(const struct moe_stage *stage);
 
 #endif

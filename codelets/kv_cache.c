@@ -22,15 +22,16 @@ static size_t block_halves(const struct moe_kv_cache *cache)
 static uint16_t *block_at(const struct moe_kv_cache *cache, size_t sequence, int kv_head,
                           int position)
 {
-    size_t blocks = moe_ceil_div(cache->context, MOE_KV_BLOCK);
-    size_t index = (sequence * cache->kv_heads + kv_head) * blocks + position / MOE_KV_BLOCK;
+    size_t blocks = moe_ceil_div(cache->capacity, MOE_KV_BLOCK);
+    size_t index =
+        (sequence * cache->kv_heads + kv_head) * blocks + position / MOE_KV_BLOCK % blocks;
     return cache->data + index * block_halves(cache);
 }
 
 size_t moe_kv_bytes(const struct moe_kv_cache *cache, int sequences)
 {
     return moe_size_mul((size_t)sequences * cache->kv_heads * block_halves(cache),
-                        moe_ceil_div(cache->context, MOE_KV_BLOCK) * sizeof(uint16_t));
+                        moe_ceil_div(cache->capacity, MOE_KV_BLOCK) * sizeof(uint16_t));
 }
 
 void moe_kv_store(const struct moe_kv_cache *cache, struct moe_row row, int kv_head,
@@ -59,9 +60,20 @@ struct attending {
 /* Queries of one sequence and one KV head, which share each pass over a block. */
 struct bundle {
     int sequence, kv_head, count;
-    int positions[TILE_QUERIES];
+    int positions[TILE_QUERIES], heads[TILE_QUERIES];
     size_t offsets[TILE_QUERIES]; /* in `queries` and in `out` */
 };
+
+/* Of a query's scores for the block from `start`: those before its window get no weight. */
+static float soften(const struct attending *work, float *scores, int position, int start,
+                    struct moe_softmax *softmax)
+{
+    int visible = moe_min(moe_max(position + 1 - start, 0), MOE_KV_BLOCK);
+    int passed = moe_max(position + 1 - start, 0) - work->cache->window;
+    for (int i = 0; i < moe_min(passed, visible); i++)
+        scores[i] = -INFINITY;
+    return work->job->kernels->softmax_block(scores, visible, softmax);
+}
 
 /* Online softmax over blocks at absolute positions. A block that a query cannot see leaves its sums
  * as they were, so its result does not depend on the rest of the bundle. */
@@ -69,19 +81,21 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
 {
     const struct moe_kernels *kernels = work->job->kernels;
     const struct moe_kv_cache *cache = work->cache;
-    int width = cache->head_width, padded = (int)padded_width(cache), end = 1;
+    int width = cache->head_width, padded = (int)padded_width(cache), begin = INT32_MAX, end = 1;
     float scaled[TILE_QUERIES * MOE_MAX_HEAD_WIDTH], sums[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
     float scores[TILE_QUERIES][MOE_KV_BLOCK], keep[TILE_QUERIES];
     struct moe_softmax softmax[TILE_QUERIES];
 
-    float scale = 1 / sqrtf((float)width);
     for (int q = 0; q < bundle->count; q++) {
         for (int i = 0; i < width; i++)
-            scaled[q * width + i] = work->queries[bundle->offsets[q] + i] * scale;
-        softmax[q] = (struct moe_softmax){-INFINITY, 0};
+            scaled[q * width + i] = work->queries[bundle->offsets[q] + i] * cache->scale;
+        softmax[q] = cache->sinks ? (struct moe_softmax){cache->sinks[bundle->heads[q]], 1}
+                                  : (struct moe_softmax){-FLT_MAX, 0};
+        begin = moe_min(begin, moe_max(bundle->positions[q] + 1 - cache->window, 0));
         end = moe_max(end, bundle->positions[q] + 1);
     }
-    for (int start = 0; start < end; start += MOE_KV_BLOCK) {
+    begin -= begin % MOE_KV_BLOCK;
+    for (int start = begin; start < end; start += MOE_KV_BLOCK) {
         const uint16_t *block = block_at(cache, bundle->sequence, bundle->kv_head, start);
         kernels->half_product(&(struct moe_half_product){
             .left = scaled,
@@ -92,10 +106,8 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
             .width = MOE_KV_BLOCK,
             .out = scores[0],
         });
-        for (int q = 0; q < bundle->count; q++) {
-            int visible = moe_min(moe_max(bundle->positions[q] + 1 - start, 0), MOE_KV_BLOCK);
-            keep[q] = kernels->softmax_block(scores[q], visible, &softmax[q]);
-        }
+        for (int q = 0; q < bundle->count; q++)
+            keep[q] = soften(work, scores[q], bundle->positions[q], start, &softmax[q]);
         kernels->half_product(&(struct moe_half_product){
             .left = scores[0],
             .left_stride = MOE_KV_BLOCK,
@@ -103,7 +115,7 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
             .rows = bundle->count,
             .depth = moe_min(end - start, MOE_KV_BLOCK),
             .width = padded,
-            .keep = start ? keep : NULL,
+            .keep = start > begin ? keep : NULL,
             .out = sums,
         });
     }
@@ -129,6 +141,7 @@ static void attend_tile(void *context, int tile)
         int head = bundle.kv_head * work->group + query % work->group;
         bundle.sequence = row.sequence;
         bundle.positions[bundle.count] = row.position;
+        bundle.heads[bundle.count] = head;
         bundle.offsets[bundle.count++] = (index * cache->heads + head) * cache->head_width;
     }
     attend_bundle(work, &bundle);
@@ -144,7 +157,7 @@ void moe_kv_attend(const struct moe_job *job, const struct moe_kv_cache *cache,
     work.tiles_a_head = moe_ceil_div(job->rows * work.group, work.tile_queries);
     double positions = 0;
     for (int row = 0; row < job->rows; row++)
-        positions += job->batch->rows[row].position + MOE_KV_BLOCK;
+        positions += moe_min(job->batch->rows[row].position, cache->window) + MOE_KV_BLOCK;
     double multiplying = positions * cache->heads * cache->head_width / 10;
     double reading = positions / moe_max(job->rows, 1) * cache->kv_heads * cache->head_width / 3;
     moe_spread(job, (struct moe_step){work.tiles_a_head * cache->kv_heads, multiplying + reading,

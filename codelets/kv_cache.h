@@ -2,7 +2,9 @@
  *
  * The cache is f16, in blocks of MOE_KV_BLOCK positions: [sequence][kv head][block]. A block holds
  * its keys as [dimension][position], then its values as [position][dimension, padded]. Scores and
- * weighted values are then the same kind of product, with one result to a vector lane. */
+ * weighted values are then the same kind of product, with one result to a vector lane.
+ *
+ * Under a sliding window the blocks are a ring, and a position takes the place of an old one. */
 #ifndef MOE_CODELETS_KV_CACHE_H
 #define MOE_CODELETS_KV_CACHE_H
 
@@ -12,7 +14,10 @@ enum { MOE_MAX_HEAD_WIDTH = 512 };
 
 struct moe_kv_cache {
     uint16_t *data;
-    int heads, kv_heads, head_width, context;
+    int heads, kv_heads, head_width;
+    int capacity, window; /* positions that it holds, and that a query sees */
+    float scale;          /* of the scores */
+    const float *sinks;   /* for each head, or NULL */
 };
 
 size_t moe_kv_bytes(const struct moe_kv_cache *cache, int sequences);
@@ -21,7 +26,7 @@ size_t moe_kv_bytes(const struct moe_kv_cache *cache, int sequences);
 void moe_kv_store(const struct moe_kv_cache *cache, struct moe_row row, int kv_head,
                   const float *keys, const float *values);
 
-/* out = softmax(queries keys / sqrt(head_width)) values, for the job's rows, each over its own
+/* out = softmax(scale queries keys) values, for the job's rows, each over its own
  * sequence up to its own position. Both arrays are [row][head][dimension]. */
 void moe_kv_attend(const struct moe_job *job, const struct moe_kv_cache *cache,
                    const float *queries, float *out);

@@ -1,8 +1,9 @@
-/* linear: out = weight in + bias */
+/* linear: out = (weight in + bias) / divisor */
 #include "codelets/cuda/cuda.h"
 #include "codelets/matmul.h"
 
 enum { WEIGHT };
+enum { DIVISOR };
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
@@ -31,7 +32,8 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     struct moe_carver carver = {job->workspace};
     struct moe_operand in = moe_carve_quants(&carver, job->rows, weight, 1);
     moe_operand_fill(job, &in, job->in[0], job->rows);
-    moe_multiply(job, &(struct moe_product){weight, in, job->rows, {job->out}}, 1);
+    float scale = (float)(1 / job->stage.options[DIVISOR]);
+    moe_multiply(job, &(struct moe_product){weight, in, job->rows, {job->out}, .scale = &scale}, 1);
     return true;
 }
 
@@ -41,6 +43,7 @@ const struct moe_op moe_op_linear = {
     .result = MOE_ACTIVATIONS,
     .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
     .weights = {[WEIGHT] = {"weight", "the matrix"}},
+    .options = {[DIVISOR] = {"divisor", "of the result", MOE_NUMBER, 1e-15, 1e15, .fallback = "1"}},
     .shape = shape,
     .workspace = workspace,
     .cost = cost,

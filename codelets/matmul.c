@@ -1,10 +1,30 @@
 #include "codelets/matmul.h"
 
+#include <string.h>
+
 enum {
     TILE_OUTPUTS = MOE_QUANT_BLOCK, /* so a tile can quantize its own results */
     LEAST_TILE_ROWS = 96,           /* fewer would not repay packing the weights again */
-    MOST_TILE_ROWS = 384,
+    GATHERED_BYTES = MOE_MOST_SCALED_COLUMNS * 2,
 };
+
+static size_t count_blocks(int width)
+{
+    return moe_ceil_div(width, MOE_QUANT_BLOCK);
+}
+
+/* A last block that is not full is padded with zeros. */
+static void quantize(const struct moe_kernels *kernels, const float *values,
+                     struct moe_quant *blocks, int count)
+{
+    int rest = count % MOE_QUANT_BLOCK;
+    kernels->quantize(values, blocks, count - rest);
+    if (rest == 0)
+        return;
+    float padded[MOE_QUANT_BLOCK] = {0};
+    memcpy(padded, values + count - rest, rest * sizeof(float));
+    kernels->quantize(padded, blocks + count / MOE_QUANT_BLOCK, MOE_QUANT_BLOCK);
+}
 
 struct moe_operand moe_carve_quants(struct moe_carver *carver, size_t rows,
                                     const struct moe_weight *weights, int count)
@@ -15,7 +35,7 @@ struct moe_operand moe_carve_quants(struct moe_carver *carver, size_t rows,
         needed |= weights[i].matrix.format && weights[i].matrix.format->int8;
     if (needed)
         operand.quants =
-            moe_carve(carver, rows, operand.width / MOE_QUANT_BLOCK * sizeof(struct moe_quant));
+            moe_carve(carver, rows, count_blocks(operand.width) * sizeof(struct moe_quant));
     return operand;
 }
 
@@ -31,7 +51,7 @@ struct moe_operand moe_operand_from(struct moe_operand operand, size_t first)
 {
     operand.values += first * operand.width;
     if (operand.quants)
-        operand.quants += first * (operand.width / MOE_QUANT_BLOCK);
+        operand.quants += first * count_blocks(operand.width);
     return operand;
 }
 
@@ -44,7 +64,7 @@ static void quantize_row(void *context, int row)
 {
     const struct filling *filling = context;
     struct moe_operand operand = moe_operand_from(filling->operand, row);
-    filling->kernels->quantize(operand.values, operand.quants, operand.width);
+    quantize(filling->kernels, operand.values, operand.quants, operand.width);
 }
 
 void moe_operand_fill(const struct moe_job *job, struct moe_operand *operand, const float *values,
@@ -81,7 +101,7 @@ static struct tile locate(const struct multiplication *work, int index)
             high = middle - 1;
     }
     const struct moe_product *product = &work->products[low];
-    int outputs = product->weight->matrix.rows, across = moe_ceil_div(outputs, TILE_OUTPUTS);
+    int outputs = product->out.width, across = moe_ceil_div(outputs, TILE_OUTPUTS);
     struct tile tile = {work->kernels, product,
                         .row = (index - product->first_tile) / across * product->tile_rows,
                         .output = (index - product->first_tile) % across * TILE_OUTPUTS};
@@ -90,50 +110,101 @@ static struct tile locate(const struct multiplication *work, int index)
     return tile;
 }
 
+/* `first` and `step` give the rows of the matrix that are the outputs of `work`. */
+static void multiply_gathered(const struct moe_kernels *kernels, const struct moe_tensor *matrix,
+                              size_t first, int step, struct moe_matmul_tile work)
+{
+    uint8_t gathered[GATHERED_BYTES];
+    work.weights = gathered;
+    work.weight_stride = moe_format_bytes(matrix->format, matrix->columns);
+    for (int left = work.outputs; left > 0; left -= work.outputs, work.out += work.outputs) {
+        work.outputs = moe_min(left, (int)(sizeof gathered / work.weight_stride));
+        for (int i = 0; i < work.outputs; i++, first += step)
+            moe_tensor_gather(matrix, first, gathered + i * work.weight_stride);
+        kernels->matmul_int8(&work);
+    }
+}
+
 /* out[row][0 .. outputs) = weight in + bias, with rows of TILE_OUTPUTS floats */
 static void project(const struct tile *tile, const struct moe_weight *weight, float *out)
 {
     const struct moe_product *product = tile->product;
-    const struct moe_tensor *matrix = &weight->matrix, *bias = &weight->bias;
-    const void *inputs[MOST_TILE_ROWS];
+    const struct moe_tensor *matrix = &weight->matrix;
+    const void *inputs[MOE_MOST_TILE_ROWS];
     for (int r = 0; r < tile->rows; r++) {
         int row = product->pick ? product->pick[tile->row + r] : tile->row + r;
         struct moe_operand in = moe_operand_from(product->in, row);
         inputs[r] = matrix->format->int8 ? (const void *)in.quants : in.values;
     }
-    tile->kernels->matmul[matrix->format->id](&(struct moe_matmul_tile){
-        .weights = moe_tensor_row(matrix, (size_t)product->expert * matrix->rows + tile->output),
-        .weight_stride = moe_format_bytes(matrix->format, matrix->columns),
+    struct moe_slice slice = moe_slice_of(weight);
+    int output = slice.first + tile->output * slice.step;
+    size_t first = (size_t)product->expert * matrix->rows + output;
+    struct moe_matmul_tile work = {
+        .format = matrix->format,
+        .weights = matrix->scaled ? NULL : moe_tensor_row(matrix, first),
+        .weight_stride = slice.step * moe_format_bytes(matrix->format, matrix->columns),
         .outputs = tile->outputs,
         .depth = matrix->columns,
         .inputs = inputs,
         .rows = tile->rows,
         .out = out,
         .out_stride = TILE_OUTPUTS,
-    });
-    if (!bias->format)
+    };
+    if (matrix->scaled)
+        multiply_gathered(tile->kernels, matrix, first, slice.step, work);
+    else if (matrix->format->int8)
+        tile->kernels->matmul_int8(&work);
+    else
+        tile->kernels->matmul_floats(&work);
+    if (!weight->bias.format)
         return;
-    float offsets[TILE_OUTPUTS];
-    bias->format->decode(moe_tensor_row(bias, product->expert) +
-                             moe_format_bytes(bias->format, tile->output),
-                         offsets, tile->outputs);
+    float biases[2 * TILE_OUTPUTS];
+    moe_tensor_read(&weight->bias, product->expert, output, (tile->outputs - 1) * slice.step + 1,
+                    biases);
+    for (int i = 0; slice.step > 1 && i < tile->outputs; i++)
+        biases[i] = biases[i * slice.step];
     for (int r = 0; r < tile->rows; r++)
         for (int i = 0; i < tile->outputs; i++)
-            out[r * TILE_OUTPUTS + i] += offsets[i];
+            out[r * TILE_OUTPUTS + i] += biases[i];
+}
+
+static void project_and_activate(const struct tile *tile, float (*values)[TILE_OUTPUTS])
+{
+    const struct moe_product *product = tile->product;
+    _Alignas(MOE_CACHE_LINE) float gates[MOE_MOST_TILE_ROWS][TILE_OUTPUTS];
+    project(tile, product->weight, gates[0]);
+    if (product->up)
+        project(tile, product->up, values[0]);
+    for (int r = 0; r < tile->rows; r++) {
+        for (int i = 0; !product->up && i < tile->outputs; i++)
+            values[r][i] = 1;
+        tile->kernels->activate(product->activation, gates[r], values[r], tile->outputs);
+    }
+}
+
+static void scale_columns(const struct tile *tile, float (*values)[TILE_OUTPUTS])
+{
+    float scales[TILE_OUTPUTS];
+    moe_tensor_read(tile->product->column_scales, tile->product->expert, tile->output,
+                    tile->outputs, scales);
+    for (int r = 0; r < tile->rows; r++)
+        for (int i = 0; i < tile->outputs; i++)
+            values[r][i] *= scales[i];
 }
 
 static void finish_row(const struct tile *tile, int row, float *values)
 {
     const struct moe_product *product = tile->product;
-    if (product->row_scale)
-        for (int i = 0; i < tile->outputs; i++)
-            values[i] *= product->row_scale[row];
+    float scale = (product->scale ? *product->scale : 1) *
+                  (product->row_scales ? product->row_scales[row] : 1);
+    for (int i = 0; scale != 1 && i < tile->outputs; i++)
+        values[i] *= scale;
     if (product->residual)
         for (int i = 0; i < tile->outputs; i++)
             values[i] += product->residual[(size_t)row * product->out.width + tile->output + i];
     struct moe_operand out = moe_operand_from(product->out, row);
     if (out.quants)
-        tile->kernels->quantize(values, out.quants + tile->output / MOE_QUANT_BLOCK, tile->outputs);
+        quantize(tile->kernels, values, out.quants + tile->output / MOE_QUANT_BLOCK, tile->outputs);
     else
         for (int i = 0; i < tile->outputs; i++)
             out.values[tile->output + i] = values[i];
@@ -142,24 +213,25 @@ static void finish_row(const struct tile *tile, int row, float *values)
 static void run_tile(void *context, int index)
 {
     struct tile tile = locate(context, index);
-    _Alignas(MOE_CACHE_LINE) float values[MOST_TILE_ROWS][TILE_OUTPUTS];
-    _Alignas(MOE_CACHE_LINE) float gates[MOST_TILE_ROWS][TILE_OUTPUTS];
-    if (tile.product->gate)
-        project(&tile, tile.product->gate, gates[0]);
-    project(&tile, tile.product->weight, values[0]);
-    for (int r = 0; r < tile.rows; r++) {
-        if (tile.product->gate)
-            tile.kernels->swiglu(gates[r], values[r], tile.outputs);
+    _Alignas(MOE_CACHE_LINE) float values[MOE_MOST_TILE_ROWS][TILE_OUTPUTS];
+    if (tile.product->activation)
+        project_and_activate(&tile, values);
+    else
+        project(&tile, tile.product->weight, values[0]);
+    if (tile.product->column_scales)
+        scale_columns(&tile, values);
+    for (int r = 0; r < tile.rows; r++)
         finish_row(&tile, tile.row + r, values[r]);
-    }
 }
 
 /* Equal runs of rows, each of which fits in half of L2 if that leaves it long enough. */
 static int choose_tile_rows(const struct moe_product *product, size_t cache_bytes)
 {
-    size_t row_bytes = product->in.width * (product->in.quants ? sizeof(int16_t) : sizeof(float));
+    size_t row_bytes = product->in.quants
+                           ? count_blocks(product->in.width) * sizeof(struct moe_quant)
+                           : product->in.width * sizeof(float);
     int fitting = (int)(cache_bytes / 2 / row_bytes);
-    int most = moe_min(moe_max(fitting, LEAST_TILE_ROWS), MOST_TILE_ROWS);
+    int most = moe_min(moe_max(fitting, LEAST_TILE_ROWS), MOE_MOST_TILE_ROWS);
     return product->rows ? moe_ceil_div(product->rows, moe_ceil_div(product->rows, most)) : 1;
 }
 
@@ -170,15 +242,15 @@ void moe_multiply(const struct moe_job *job, struct moe_product *products, int c
     struct moe_step step = {.run = run_tile, .context = &work};
     for (struct moe_product *product = products; product < products + count; product++) {
         const struct moe_tensor *matrix = &product->weight->matrix;
-        product->out.width = matrix->rows;
+        int outputs = product->out.width = moe_slice_of(product->weight).count;
         product->tile_rows = choose_tile_rows(product, job->crew->cache_bytes);
         product->first_tile = step.tiles;
-        step.tiles += moe_ceil_div(product->rows, product->tile_rows) *
-                      moe_ceil_div(matrix->rows, TILE_OUTPUTS);
+        step.tiles +=
+            moe_ceil_div(product->rows, product->tile_rows) * moe_ceil_div(outputs, TILE_OUTPUTS);
         step.nanoseconds +=
-            (product->gate ? 2 : 1) *
-            ((double)matrix->bytes / matrix->count / bytes_a_nanosecond +
-             moe_weight_values(product->weight) * product->rows / multiplies_a_nanosecond);
+            (product->up ? 2 : 1) * outputs *
+            ((double)moe_format_bytes(matrix->format, matrix->columns) / bytes_a_nanosecond +
+             (double)matrix->columns * product->rows / multiplies_a_nanosecond);
     }
     moe_spread(job, step);
 }

@@ -28,7 +28,8 @@ struct moe_operand moe_operand_from(struct moe_operand operand, size_t first);
 void moe_operand_fill(const struct moe_job *job, struct moe_operand *operand, const float *values,
                       int rows);
 
-/* out = row_scale * silu(gate in) * (weight in) + residual, with biases added to both products.
+/* out = scales * (weight in) + residual, or with an activation f,
+ * out = scales * f(weight in) * (up in) + residual. Each product takes its bias first.
  * Everything after `out` may be left out. An `out` with room for int8 gets that form alone. */
 struct moe_product {
     const struct moe_weight *weight;
@@ -37,8 +38,11 @@ struct moe_product {
     struct moe_operand out;
     int expert;          /* which matrix of a stacked weight */
     const int32_t *pick; /* which rows of `in` */
-    const struct moe_weight *gate;
-    const float *row_scale, *residual;
+    const struct moe_activation *activation;
+    const struct moe_weight *up;
+    const float *scale, *row_scales;
+    const struct moe_tensor *column_scales; /* a row for each expert */
+    const float *residual;
     int first_tile, tile_rows; /* the driver's own */
 };
 

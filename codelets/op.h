@@ -3,11 +3,12 @@
 #define MOE_CODELETS_OP_H
 
 #include "base/arith.h"
+#include "base/tensor.h"
 #include "base/timing.h"
 #include "codelets/kernels/kernels.h"
 #include "codelets/value.h"
 
-enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 4, MOE_MAX_OPTIONS = 6 };
+enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 16 };
 
 /* ---- The declaration. A dot in a key stands for nesting; each list ends at an empty entry. ----
  */
@@ -24,6 +25,7 @@ struct moe_port {
 struct moe_weight_key {
     const char *key, *summary;
     bool optional, no_bias;
+    bool small; /* the op gets it as floats, as it does a bias */
 };
 
 enum moe_option_type { MOE_INTEGER, MOE_NUMBER, MOE_BOOLEAN, MOE_CHOICE };
@@ -38,9 +40,15 @@ struct moe_option {
 
 /* ---- One use of an op ---- */
 
+/* Some rows of each matrix of a tensor: `count` of them, `step` apart. */
+struct moe_slice {
+    int first, step, count;
+};
+
 /* A tensor that is absent has no format. */
 struct moe_weight {
     struct moe_tensor matrix, bias;
+    struct moe_slice slice; /* zeros for all of it */
 };
 
 /* The arrays follow the op's declaration. */
@@ -48,7 +56,9 @@ struct moe_stage {
     struct moe_shape in[MOE_MAX_INPUTS];
     struct moe_weight weights[MOE_MAX_WEIGHTS];
     double options[MOE_MAX_OPTIONS];
+    int layer; /* -1 outside the layers */
     struct moe_shape out;
+    bool forgets; /* its state can be wound back only by `longest_batch` positions */
 };
 
 /* Independent pieces of work, which may run in any order and on any worker. */
@@ -109,6 +119,8 @@ struct moe_op {
     double (*cost)(const struct moe_stage *stage, int position);
     bool (*cpu)(const struct moe_job *job, struct moe_error *error);
     const struct moe_cuda_op *cuda; /* NULL in a build without CUDA */
+    /* It has no code. The host copies in rows of its one tensor, which stays where it is. */
+    bool fed;
 };
 
 /* The op table; it ends with NULL. */
@@ -162,6 +174,18 @@ struct moe_extent {
 /* Checks a weight's extent, and that any bias has a value for each of its rows. */
 bool moe_expect_weight(const struct moe_weight *weight, struct moe_extent expected,
                        struct moe_error *error);
+
+static inline struct moe_slice moe_slice_of(const struct moe_weight *weight)
+{
+    struct moe_slice all = {0, 1, weight->matrix.rows};
+    return weight->slice.count ? weight->slice : all;
+}
+
+/* An option that multiplies or divides a result. */
+#define MOE_FACTOR_OPTION(key, summary)                                                            \
+    {                                                                                              \
+        key, summary, MOE_NUMBER, -1e15, 1e15, .fallback = "1"                                     \
+    }
 
 static inline double moe_weight_values(const struct moe_weight *weight)
 {

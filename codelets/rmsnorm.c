@@ -1,5 +1,5 @@
 /* rmsnorm: out = in / sqrt(mean(in^2) + eps) * weight */
-#include <math.h>
+#include "codelets/rmsnorm.h"
 
 #include "codelets/cuda/cuda.h"
 
@@ -35,6 +35,11 @@ static double sum_of_squares(const float *values, int count)
     return total;
 }
 
+float moe_rms_factor(const float *values, int count, double eps)
+{
+    return (float)(1 / sqrt(sum_of_squares(values, count) / count + eps));
+}
+
 static void normalize(void *context, int row)
 {
     const struct moe_job *job = context;
@@ -42,8 +47,8 @@ static void normalize(void *context, int row)
     int width = weight->columns;
     const float *in = (const float *)job->in[0] + (size_t)row * width;
     float *out = (float *)job->out + (size_t)row * width;
-    float factor = (float)(1 / sqrt(sum_of_squares(in, width) / width + job->stage.options[EPS]));
-    weight->format->decode(weight->data, out, width);
+    float factor = moe_rms_factor(in, width, job->stage.options[EPS]);
+    moe_tensor_read(weight, 0, 0, width, out);
     for (int i = 0; i < width; i++)
         out[i] *= in[i] * factor;
 }
@@ -60,7 +65,7 @@ const struct moe_op moe_op_rmsnorm = {
     .summary = "scales each row to a root mean square of 1, then by a weight",
     .result = MOE_ACTIVATIONS,
     .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
-    .weights = {[WEIGHT] = {"weight", "a factor for each column", .no_bias = true}},
+    .weights = {[WEIGHT] = {"weight", "a factor for each column", .no_bias = true, .small = true}},
     .options = {[EPS] = {"eps", "added to the mean square", MOE_NUMBER, 0, 1}},
     .shape = shape,
     .cost = cost,

@@ -9,7 +9,10 @@
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
-    return moe_expert_shape(stage, stage->in[MOE_ROUTED_GROUPS].width, error);
+    int experts = stage->in[MOE_ROUTED_GROUPS].width;
+    struct moe_extent scales = {stage->weights[MOE_DOWN].matrix.columns, experts, 1};
+    return moe_expert_shape(stage, experts, error) &&
+           moe_expect_weight(&stage->weights[MOE_SCALE], scales, error);
 }
 
 struct work {
@@ -53,15 +56,20 @@ static void run_experts(const struct work *work, int first, int end)
     const struct moe_weight *weights = work->job->stage.weights;
     struct moe_product *ups = work->ups + first, *downs = work->downs + first;
     assert(work->ups && work->downs); /* carved, not just measured */
+    const struct moe_expert halves = moe_expert_of(&work->job->stage);
+    struct moe_product up = moe_expert_product(&halves);
+    up.in = work->in;
+    up.column_scales = weights[MOE_SCALE].matrix.format ? &weights[MOE_SCALE].matrix : NULL;
     int count = 0;
     for (int expert = first; expert < end; expert++) {
         int start = work->groups.starts[expert], rows = work->groups.starts[expert + 1] - start;
         if (rows == 0)
             continue;
-        const int32_t *pick = work->groups.rows + start;
-        struct moe_operand hidden = moe_operand_from(work->hidden, start);
-        ups[count] = (struct moe_product){&weights[MOE_UP],  work->in, rows, hidden, expert, pick,
-                                          &weights[MOE_GATE]};
+        struct moe_operand hidden = up.out = moe_operand_from(work->hidden, start);
+        up.rows = rows;
+        up.expert = expert;
+        up.pick = work->groups.rows + start;
+        ups[count] = up;
         downs[count++] = (struct moe_product){&weights[MOE_DOWN], hidden, rows,
                                               moe_operand_from(work->results, start), expert};
     }
@@ -106,7 +114,7 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
 
 const struct moe_op moe_op_routed_experts = {
     .name = "routed_experts",
-    .summary = "runs each row through its chosen SwiGLU experts, and adds them by weight",
+    .summary = "runs each row through its chosen experts, and adds them by weight",
     .result = MOE_ACTIVATIONS,
     .ports =
         {
@@ -116,9 +124,12 @@ const struct moe_op moe_op_routed_experts = {
     .weights =
         {
             [MOE_GATE] = {"weights.gate", "the gate projections, stacked by expert"},
-            [MOE_UP] = {"weights.up", "the up projections"},
+            [MOE_UP] = {"weights.up", "the up projections", .optional = true},
             [MOE_DOWN] = {"weights.down", "the down projections"},
+            [MOE_SCALE] = {"weights.awq_scale", "for each expert, factors of down's input",
+                           .optional = true, .no_bias = true, .small = true},
         },
+    .options = MOE_EXPERT_OPTIONS,
     .shape = shape,
     .workspace = workspace,
     .cost = cost,

@@ -1,5 +1,7 @@
-/* router: each row's top_k experts, weighted by softmax(weight in). Ties go to the lowest index. */
+/* router: each row's top_k experts, weighted by softmax(weight in). Ties go to the lowest index.
+ * With no weight, the rows are the logits. */
 #include <stdatomic.h>
+#include <string.h>
 
 #include "codelets/cuda/cuda.h"
 #include "codelets/matmul.h"
@@ -7,7 +9,8 @@
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
-    int experts = stage->out.width = stage->weights[WEIGHT].matrix.rows;
+    const struct moe_tensor *scorer = &stage->weights[WEIGHT].matrix;
+    int experts = stage->out.width = scorer->format ? scorer->rows : stage->in[0].width;
     int top_k = stage->out.top_k = (int)stage->options[TOP_K];
     if (!moe_expect_weight(&stage->weights[WEIGHT],
                            (struct moe_extent){stage->in[0].width, experts, 1}, error))
@@ -78,7 +81,10 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     carve(&work, &(struct moe_carver){job->workspace}, &job->stage, job->rows);
     moe_operand_fill(job, &work.in, job->in[0], job->rows);
     struct moe_product scoring = {&job->stage.weights[WEIGHT], work.in, job->rows, {work.logits}};
-    moe_multiply(job, &scoring, 1);
+    if (scoring.weight->matrix.format)
+        moe_multiply(job, &scoring, 1);
+    else
+        memcpy(work.logits, job->in[0], moe_value_bytes(job->stage.in[0], job->limits, job->rows));
     moe_each_row(job, (5.0 + job->stage.out.top_k) * job->stage.out.width, choose, &work);
     return !work.overflowed || moe_fail(error, "the router's logits hold a NaN or an infinity");
 }
@@ -88,7 +94,9 @@ const struct moe_op moe_op_router = {
     .summary = "chooses and weights the experts of each row",
     .result = MOE_ROUTING,
     .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
-    .weights = {[WEIGHT] = {"weight", "one row for each expert"}},
+    .weights = {[WEIGHT] = {"weight",
+                            "one row for each expert; without it, the rows are the logits",
+                            .optional = true}},
     .options =
         {
             [TOP_K] = {"top_k", "experts for each row", MOE_INTEGER, 1, MOE_MAX_EXPERTS},

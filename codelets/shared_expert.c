@@ -46,10 +46,14 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     struct work work = carve(&(struct moe_carver){job->workspace}, &job->stage, job->rows);
     moe_operand_fill(job, &work.in, job->in[0], job->rows);
 
+    const struct moe_expert halves = moe_expert_of(&job->stage);
     struct moe_product first[] = {
-        {&weights[MOE_UP], work.in, job->rows, work.hidden, .gate = &weights[MOE_GATE]},
+        moe_expert_product(&halves),
         {&weights[MOE_SCALE], work.in, job->rows, {work.scales}},
     };
+    first->in = work.in;
+    first->rows = job->rows;
+    first->out = work.hidden;
     moe_multiply(job, first, scaled ? 2 : 1);
     for (int row = 0; scaled && row < job->rows; row++)
         work.scales[row] = 1 / (1 + expf(-work.scales[row]));
@@ -58,24 +62,25 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
                                work.hidden,
                                job->rows,
                                {job->out},
-                               .row_scale = scaled ? work.scales : NULL};
+                               .row_scales = scaled ? work.scales : NULL};
     moe_multiply(job, &down, 1);
     return true;
 }
 
 const struct moe_op moe_op_shared_expert = {
     .name = "shared_expert",
-    .summary = "runs one SwiGLU expert on every row",
+    .summary = "runs one expert on every row",
     .result = MOE_ACTIVATIONS,
     .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
     .weights =
         {
             [MOE_GATE] = {"weights.gate", "the gate projection"},
-            [MOE_UP] = {"weights.up", "the up projection"},
+            [MOE_UP] = {"weights.up", "the up projection", .optional = true},
             [MOE_DOWN] = {"weights.down", "the down projection"},
             [MOE_SCALE] = {"weights.scale", "a vector s: the result is times sigmoid(s . in)",
                            .optional = true},
         },
+    .options = MOE_EXPERT_OPTIONS,
     .shape = shape,
     .workspace = workspace,
     .cost = cost,

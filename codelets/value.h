@@ -24,7 +24,8 @@ struct moe_limits {
     int outputs; /* rows of a batch that get logits */
     int context, sequences;
     enum moe_routing routing;
-    bool decode; /* then `rows` is 1 */
+    bool decode;       /* then `rows` is 1 */
+    int longest_batch; /* of any phase that shares the state */
 };
 
 enum moe_kind {

@@ -6,12 +6,16 @@ version: 1
 architecture: qwen2moe
 
 params:
-  layers:    {key: block_count}
-  heads:     {key: attention.head_count}
-  kv_heads:  {key: attention.head_count_kv, default: $heads}
-  top_k:     {key: expert_used_count}
-  eps:       {key: attention.layer_norm_rms_epsilon}
-  rope_base: {key: rope.freq_base, default: 10000}
+  layers:       {key: block_count}
+  heads:        {key: attention.head_count}
+  kv_heads:     {key: attention.head_count_kv, default: $heads}
+  top_k:        {key: expert_used_count}
+  eps:          {key: attention.layer_norm_rms_epsilon}
+  rope_base:    {key: rope.freq_base, default: 10000}
+  rope_scaling: {key: rope.scaling.type, default: linear}
+  rope_factor:  {key: rope.scaling.factor, default: 1}
+  rope_context: {key: rope.scaling.original_context_length, default: $context}
+  context:      {key: context_length, default: 0}
 
 input:
   x: {op: embedding, table: token_embd}
@@ -28,7 +32,12 @@ layer:
       weights: {q: attn_q, k: attn_k, v: attn_v, out: attn_output}
       heads: $heads
       kv_heads: $kv_heads
-      rope: {pairs: halves, base: $rope_base}
+      rope:
+        pairs: halves
+        base: $rope_base
+        scaling: $rope_scaling
+        factor: $rope_factor
+        context: $rope_context
     ffn_norm: {op: rmsnorm, in: attention, weight: ffn_norm, eps: $eps}
     router:   {op: router, in: ffn_norm, weight: ffn_gate_inp, top_k: $top_k, normalize: false}
     group:    {op: group, in: router}

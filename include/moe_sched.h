@@ -55,7 +55,8 @@ struct moe_span {
     bool markup;
 };
 
-/* Appends the tokens of the joined spans. An empty list first gets BOS, if the model wants it. */
+/* Appends the tokens of the joined spans. An empty list first gets BOS, if the model wants it and
+ * the text does not begin with it. */
 bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
                 struct moe_tokens *tokens, struct moe_error *error);
 
@@ -110,6 +111,19 @@ struct moe_message {
 /* Appends the messages in the graph's chat format, and the opening of the assistant's reply. */
 bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
                      struct moe_tokens *tokens, struct moe_error *error);
+
+/* Some models reply in channels, and think aloud before they answer. */
+enum moe_reply_part { MOE_REPLY_ANSWER, MOE_REPLY_REASONING, MOE_REPLY_MARKUP };
+
+/* Where a reply has got to. Starts as zeros. */
+struct moe_reply {
+    enum moe_reply_part part;
+    char header[64];
+};
+
+/* Takes the next token of a reply to moe_encode_chat, and says what it is. */
+enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,
+                                   int32_t token);
 
 /* ---- Sessions: workers, buffers and a KV cache. A process has one open at a time. ---- */
 
@@ -188,7 +202,8 @@ struct moe_request {
 bool moe_evaluate(struct moe_session *session, const struct moe_request *request,
                   struct moe_error *error);
 
-/* Forgets all but the first `length` tokens. */
+/* Forgets all but the first `length` tokens. If a model has a sliding window and goes back by more
+ * than the batch size, its next request first evaluates those again; that request may be empty. */
 void moe_rewind(struct moe_session *session, size_t length);
 
 /* How evenly the routers spread tokens. All zeros if nothing was routed. */
@@ -293,18 +308,25 @@ struct moe_key_info {
 
 struct moe_op_info {
     const char *name, *summary, *result;
-    struct moe_key_info keys[24];
+    struct moe_key_info keys[48];
     int key_count;
 };
 
 /* Describes op number `index`. Returns false past the last one. */
 bool moe_op_info(int index, struct moe_op_info *info);
 
+/* ---- From tensors to tensors ---- */
+
+/* Runs a graph that has no architecture on the safetensors file at `inputs->path`, and writes its
+ * result in the same format. */
+bool moe_apply(const struct moe_model_options *inputs, const struct moe_session_options *options,
+               FILE *out, struct moe_error *error);
+
 /* ---- Synthetic models ---- */
 
 struct moe_synth_options {
     const char *shape;  /* a path, or the name of an installed shape */
-    const char *format; /* of the matrices */
+    const char *format; /* of the matrices, or one of the shape's mixes; NULL is its own */
     int layers;         /* 0 is the shape's own count */
     uint64_t seed;
 };

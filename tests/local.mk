@@ -10,7 +10,11 @@ c_tests = \
 	tests/text/test_sampler
 
 python_tests = \
+	tests/cli/test_apply.py \
+	tests/cli/test_architectures.py \
+	tests/cli/test_chat.py \
 	tests/cli/test_commands.py \
+	tests/cli/test_formats.py \
 	tests/cli/test_gpu.py \
 	tests/cli/test_graph.py \
 	tests/cli/test_invariance.py \
@@ -33,7 +37,7 @@ if CUDA
 gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_model
 c_tests += $(gpu_tests) tests/codelets/test_gpu_ops_emulated tests/engine/test_gpu_model_emulated \
 	tests/emu/test_counts
-check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_int8.ptx
+check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_q8_0.ptx
 check_PROGRAMS += tests/emu/planted
 endif
 

@@ -4,7 +4,7 @@
 
 #include "base/arith.h"
 
-enum { LANGUAGE_VERSION = 1, MAX_STAGES = 1024, MAX_PARAMS = 1024, MAX_NAME = 100 };
+enum { LANGUAGE_VERSION = 1, MAX_STAGES = 1024, MAX_PARAMS = 1024, MAX_NAME = 100, MAX_CHATS = 64 };
 
 static bool check_names(const struct moe_yaml *map, const char *what, int most,
                         struct moe_error *error)
@@ -37,11 +37,13 @@ static bool read_params(struct moe_graph *graph, const struct moe_yaml *map,
     moe_yaml_each (item, map) {
         struct moe_param *param = &graph->params[graph->param_count++];
         *param = (struct moe_param){.name = item->key, .fallback = item->value};
-        const struct moe_yaml_field fields[] = {{"key", &param->key},
-                                                {"default", &param->fallback}};
+        const struct moe_yaml_field fields[] = {
+            {"key", &param->key}, {"default", &param->fallback}, {"only", &param->only}};
         if (item->value->type != MOE_YAML_SCALAR &&
             !moe_yaml_fields(item->value, "a parameter", fields, MOE_COUNT(fields), error))
             return false;
+        if (!param->fallback)
+            param->fallback = param->only;
         if (!param->key && !param->fallback)
             return moe_fail_at(error, item->key, "a parameter needs a 'key' or a 'default'");
     }
@@ -86,28 +88,56 @@ static bool read_schedule(struct moe_graph *graph, const struct moe_yaml *schedu
            moe_yaml_fields(decode, "decode", &routing, 1, error);
 }
 
-static bool read_text(struct moe_graph *graph, const struct moe_yaml *text, struct moe_error *error)
+static bool read_chat(struct moe_chat *chat, const struct moe_yaml *map, struct moe_error *error)
 {
-    const struct moe_yaml *chat = NULL;
+    const struct moe_yaml_field fields[] = {
+        {"mark", &chat->mark},
+        {"begin", &chat->begin},
+        {"system", &chat->turns[MOE_ROLE_SYSTEM]},
+        {"user", &chat->turns[MOE_ROLE_USER], MOE_YAML_SCALAR, true},
+        {"assistant", &chat->turns[MOE_ROLE_ASSISTANT], MOE_YAML_SCALAR, true},
+        {"reply", &chat->reply},
+    };
+    if (!moe_yaml_fields(map, "chat", fields, MOE_COUNT(fields), error))
+        return false;
+    for (int role = 0; role < MOE_ROLE_COUNT; role++)
+        if (chat->turns[role] && !strstr(chat->turns[role]->text, MOE_CHAT_TEXT))
+            return moe_fail_at(error, chat->turns[role], "a turn needs %s, where the message goes",
+                               MOE_CHAT_TEXT);
+    return true;
+}
+
+static bool read_text(struct moe_graph *graph, const struct moe_yaml *text, struct moe_arena *arena,
+                      struct moe_error *error)
+{
+    const struct moe_yaml *chat = moe_yaml_get(text, "chat"), *channels = NULL;
+    bool several = chat && chat->type == MOE_YAML_LIST;
     const struct moe_yaml_field fields[] = {
         {"splitter", &graph->splitter},
         {"stop", &graph->stop, MOE_YAML_LIST},
-        {"chat", &chat, MOE_YAML_MAP},
+        {"chat", &chat, several ? MOE_YAML_LIST : MOE_YAML_MAP},
+        {"channels", &channels, MOE_YAML_MAP},
     };
-    const struct moe_yaml_field roles[] = {
-        {"system", &graph->chat[MOE_ROLE_SYSTEM], MOE_YAML_SCALAR, true},
-        {"user", &graph->chat[MOE_ROLE_USER], MOE_YAML_SCALAR, true},
-        {"assistant", &graph->chat[MOE_ROLE_ASSISTANT], MOE_YAML_SCALAR, true},
+    const struct moe_yaml_field tokens[] = {
+        {"open", &graph->channels.open, MOE_YAML_LIST, true},
+        {"body", &graph->channels.body, MOE_YAML_SCALAR, true},
+        {"close", &graph->channels.close, MOE_YAML_SCALAR, true},
+        {"answer", &graph->channels.answer, MOE_YAML_SCALAR, true},
     };
     if (!moe_yaml_fields(text, "text", fields, MOE_COUNT(fields), error) ||
         !check_values(graph->stop, MOE_YAML_SCALAR, "a stop token", error) ||
-        !moe_yaml_fields(chat, "chat", roles, MOE_COUNT(roles), error))
+        !moe_yaml_fields(channels, "channels", tokens, MOE_COUNT(tokens), error) ||
+        !check_values(graph->channels.open, MOE_YAML_SCALAR, "a token", error))
         return false;
-    moe_yaml_each (item, chat)
-        if (!strstr(item->value->text, MOE_CHAT_TEXT))
-            return moe_fail_at(error, item->value, "a turn needs %s, where the message goes",
-                               MOE_CHAT_TEXT);
-    return true;
+    graph->chat_count = several ? chat->count : chat != NULL;
+    if (graph->chat_count > MAX_CHATS)
+        return moe_fail_at(error, chat, "there are %d chat formats; the most is %d", chat->count,
+                           MAX_CHATS);
+    graph->chats = moe_new(arena, struct moe_chat, graph->chat_count, error);
+    for (int i = 0; graph->chats && i < graph->chat_count; i++)
+        if (!read_chat(&graph->chats[i], moe_yaml_nth(chat, i), error))
+            return false;
+    return graph->chats != NULL;
 }
 
 bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena *arena,
@@ -126,15 +156,15 @@ bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena 
     const struct moe_yaml *params = NULL, *layer = NULL, *schedule = NULL, *text = NULL;
     const struct moe_yaml_field fields[] = {
         {"version", &version, MOE_YAML_SCALAR, true},
-        {"architecture", &graph->architecture, MOE_YAML_SCALAR, true},
+        {"architecture", &graph->architecture},
         {"params", &params, MOE_YAML_MAP},
         {"input", &graph->stages[MOE_INPUT], MOE_YAML_MAP, true},
-        {"layer", &layer, MOE_YAML_MAP, true},
+        {"layer", &layer, MOE_YAML_MAP},
         {"output", &graph->stages[MOE_OUTPUT], MOE_YAML_MAP, true},
         {"schedule", &schedule, MOE_YAML_MAP},
         {"text", &text, MOE_YAML_MAP},
     };
     return moe_yaml_fields(root, "a graph", fields, MOE_COUNT(fields), error) &&
            read_params(graph, params, arena, error) && read_stages(graph, layer, error) &&
-           read_schedule(graph, schedule, error) && read_text(graph, text, error);
+           read_schedule(graph, schedule, error) && read_text(graph, text, arena, error);
 }

@@ -14,19 +14,35 @@ struct moe_param {
     const struct moe_yaml *name;
     const struct moe_yaml *key;      /* of the model's metadata, or NULL */
     const struct moe_yaml *fallback; /* or NULL */
+    const struct moe_yaml *only;     /* the one value that is supported, or NULL */
+};
+
+/* Nodes that the file leaves out are NULL. */
+struct moe_chat {
+    const struct moe_yaml *mark;                  /* text that its chat templates hold */
+    const struct moe_yaml *begin, *reply;         /* markup before all turns, and before a reply */
+    const struct moe_yaml *turns[MOE_ROLE_COUNT]; /* each holds MOE_CHAT_TEXT */
+};
+
+/* The tokens that cut a reply into messages: `open` header `body` text `close` */
+struct moe_channels {
+    const struct moe_yaml *open, *body, *close;
+    const struct moe_yaml *answer; /* a word in the header of a message that is for the user */
 };
 
 /* Nodes that the file leaves out are NULL. */
 struct moe_graph {
     const char *path;
-    const struct moe_yaml *architecture;
+    const struct moe_yaml *architecture; /* NULL if it runs from tensors to tensors */
     struct moe_param *params;
     int param_count;
     const struct moe_yaml *stages[MOE_SECTION_COUNT]; /* maps from a name to a map */
     const struct moe_yaml *repeat, *prefix, *next;
     const struct moe_yaml *batch_size, *pipeline_depth, *prefill_routing, *decode_routing;
     const struct moe_yaml *splitter, *stop;
-    const struct moe_yaml *chat[MOE_ROLE_COUNT]; /* each holds MOE_CHAT_TEXT; all or none */
+    struct moe_chat *chats;
+    int chat_count;
+    struct moe_channels channels; /* all or none */
 };
 
 bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena *arena,

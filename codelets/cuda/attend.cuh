@@ -10,9 +10,7 @@
 #ifndef MOE_CUDA_ATTEND_CUH
 #define MOE_CUDA_ATTEND_CUH
 
-#include <cuda_fp16.h>
-
-#include "codelets/cuda/warp.cuh"
+#include "codelets/cuda/matrix.cuh"
 
 namespace moe_cuda
 {
@@ -23,10 +21,14 @@ constexpr int ATTEND_WARPS = 4, ATTEND_THREADS = ATTEND_WARPS * WARP;
 struct attending {
     int heads, kv_heads, group;
     int width, padded; /* of a head; the cache's is a multiple of CHUNK */
-    int blocks;        /* in the cache, for each sequence and head */
+    int blocks;        /* in the cache, for each sequence and head; a ring under a window */
     int splits;        /* of the context, in decode */
-    bool adjacent;     /* RoPE's pairs */
-    float scale;       /* of the queries, such that scores are exponents of 2 */
+    int window;        /* positions that a query sees */
+    int pairs;         /* RoPE's */
+    bool adjacent;
+    float magnitude;
+    float scale; /* of the queries, such that scores are exponents of 2 */
+    matrix sinks;
     const moe_batch *batch;
     const int32_t *rows;
     const uint64_t *turns; /* of each pair for each position, in units of 2^-64 */
@@ -43,6 +45,10 @@ struct attending {
 void attend_prefill(const moe_job *job, const attending &work);
 void attend_decode(const moe_job *job, const attending &work);
 
+/* RMSNorm of the batch's queries and keys, in place. Either weight may be absent. */
+void normalize_heads(const moe_job *job, const attending &work, const matrix &q_norm,
+                     const matrix &k_norm, float eps);
+
 /* The size of `logs`, for each head. */
 int count_decode_parts(const attending &work);
 
@@ -54,18 +60,21 @@ __host__ __device__ inline size_t block_halves(const attending &work)
 __device__ inline __half *block_at(const attending &work, int sequence, int kv_head, int block)
 {
     size_t head = (size_t)sequence * work.kv_heads + kv_head;
-    return work.cache + (head * work.blocks + block) * block_halves(work);
+    return work.cache + (head * work.blocks + block % work.blocks) * block_halves(work);
 }
 
 /* One dimension of a head after RoPE. The angle is exact at any position: whole turns overflow. */
 __device__ inline float turned(const attending &work, const float *head, int at, int position)
 {
-    int pairs = work.width / 2, distance = work.adjacent ? 1 : pairs;
+    int pairs = work.pairs, distance = work.adjacent ? 1 : pairs;
+    if (at >= 2 * pairs)
+        return head[at];
     bool second = work.adjacent ? at % 2 : at >= pairs;
     uint64_t angle = work.turns[work.adjacent ? at / 2 : at - second * pairs] * position;
     float sine, cosine;
     sincospif((float)(int32_t)(angle >> 32) * 0x1p-31F, &sine, &cosine);
-    return head[at] * cosine + (second ? head[at - distance] : -head[at + distance]) * sine;
+    return work.magnitude *
+           (head[at] * cosine + (second ? head[at - distance] : -head[at + distance]) * sine);
 }
 
 /* Always finite, since a masked position is still multiplied by zero. */
@@ -112,6 +121,21 @@ struct running_sums {
     float4 out[SLICE / 8] = {};
 };
 
+/* Counts a head's sink in the lane's upper (0) or lower (1) query, before any key. */
+__device__ inline void add_sink(running_sums &sums, const attending &work, int which, int head)
+{
+    if (!work.sinks.data)
+        return;
+    sums.largest[which] = decode_one(work.sinks, work.sinks.data, head) * (float)M_LOG2E;
+    sums.total[which] = lane() % 4 == 0 ? 1 : 0;
+}
+
+/* The first block that the query of a position sees. */
+__device__ inline int first_block(const attending &work, int position)
+{
+    return max(position + 1 - work.window, 0) / KEYS;
+}
+
 __device__ inline uint4 load_halves(const __half *halves)
 {
     return reinterpret_cast<const uint4 *>(halves)[lane() % 4];
@@ -147,12 +171,14 @@ __device__ inline void score(const running_sums &sums, const __half *keys, int p
 }
 
 /* Turns a query's scores into f16 weights, and sets the factor by which earlier ones shrink. */
-__device__ inline uint4 soften(eight scores, int visible, float *largest, float *total, float *keep)
+__device__ inline uint4 soften(eight scores, int visible, int window, float *largest, float *total,
+                               float *keep)
 {
     float *at = scores.at, most = *largest;
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-        at[i] = 8 * (lane() % 4) + i < visible ? at[i] : -INFINITY;
+        int age = visible - 1 - 8 * (lane() % 4) - i;
+        at[i] = age >= 0 && age < window ? at[i] : -INFINITY;
         most = fmaxf(most, at[i]);
     }
     most = warp_max<4>(most);
@@ -166,15 +192,18 @@ __device__ inline uint4 soften(eight scores, int visible, float *largest, float 
             pack_halves(at[6], at[7])};
 }
 
-/* A query sees the block's first `visible` keys. If none, its sums stay as they were. */
+/* A query sees the window that ends `visible` keys into the block. If that misses the block, its
+ * sums stay as they were. */
 __device__ inline void add_block(running_sums &sums, const attending &work, const __half *block,
                                  int upper_visible, int lower_visible)
 {
     eight scores[2];
     float keep[2];
     score(sums, block, work.padded, scores);
-    uint4 upper = soften(scores[0], upper_visible, &sums.largest[0], &sums.total[0], &keep[0]);
-    uint4 lower = soften(scores[1], lower_visible, &sums.largest[1], &sums.total[1], &keep[1]);
+    uint4 upper =
+        soften(scores[0], upper_visible, work.window, &sums.largest[0], &sums.total[0], &keep[0]);
+    uint4 lower =
+        soften(scores[1], lower_visible, work.window, &sums.largest[1], &sums.total[1], &keep[1]);
     const __half *values = block + (work.padded + sums.slice + lane() / 4) * (size_t)KEYS;
 #pragma unroll
     for (int chunk = 0; chunk < SLICE; chunk += CHUNK) {

@@ -1,6 +1,6 @@
 /* Attention in decode, in one kernel: RoPE, the cache's new entry, and the context split up.
  *
- * The cache's blocks are dealt in turn to the warps of a KV head. Each warp writes a *part*: its
+ * The window's blocks are dealt in turn to the warps of a KV head. Each warp writes a *part*: its
  * own result in `parts`, [part][head][width], and the log2 of its weight in `logs`. A thread block
  * merges its warps' parts into one, and the last to finish merges those, in a fixed order. */
 #include "codelets/cuda/attend.cuh"
@@ -58,9 +58,14 @@ __device__ void write_part(const attending &work, moe_row row, int first_head, i
     const auto *queries = static_cast<const __half *>(ptx::shared_memory());
     running_sums sums = {.slice = slice};
 #pragma unroll
-    for (int i = 0; i < 2; i++)
-        sums.queries[i] = queries + (size_t)min(8 * i + lane() / 4, heads - 1) * work.padded;
-    for (int block = own; block * KEYS <= row.position; block += warps) {
+    for (int i = 0; i < 2; i++) {
+        int head = min(8 * i + lane() / 4, heads - 1);
+        sums.queries[i] = queries + (size_t)head * work.padded;
+        if (own == 0)
+            add_sink(sums, work, i, first_head + head);
+    }
+    for (int block = first_block(work, row.position) + own; block * KEYS <= row.position;
+         block += warps) {
         int visible = row.position + 1 - block * KEYS;
         prefetch_block(work, row, block + warps);
         add_block(sums, work, block_at(work, row.sequence, (int)blockIdx.y, block), visible,
@@ -82,11 +87,12 @@ KERNEL(ATTEND_THREADS, 2) attend_one_row(ARGUMENT attending work, moe_cuda_stamp
 {
     stopwatch watch(stamp);
     moe_row row = work.batch->rows[0];
-    int split = (int)blockIdx.x, kv_head = (int)blockIdx.y, blocks = row.position / KEYS + 1;
+    int split = (int)blockIdx.x, kv_head = (int)blockIdx.y;
+    int oldest = first_block(work, row.position), blocks = row.position / KEYS + 1 - oldest;
     int first_warp = split * ATTEND_WARPS, warps = min(ATTEND_WARPS, blocks - first_warp);
     if (warps <= 0)
         return;
-    prefetch_block(work, row, first_warp + warp());
+    prefetch_block(work, row, oldest + first_warp + warp());
     if (split == (blocks - 1) / ATTEND_WARPS % work.splits) /* which alone reads the new entry */
         store_key_and_value(work, 0, kv_head);
     for (int done = 0; done < work.group; done += QUERIES) {

@@ -35,6 +35,7 @@ KERNEL(ATTEND_THREADS, 2) attend_rows(ARGUMENT attending work, moe_cuda_stamp *s
         size_t head = index * work.heads + kv_head * work.group + query % work.group;
         rows[i] = work.batch->rows[index];
         sums.queries[i] = work.queries + head * work.padded;
+        add_sink(sums, work, i, (int)(head % work.heads));
         out[i] = number < count ? work.out + head * work.width : nullptr;
     }
     int lowest = __reduce_min_sync(ALL_LANES, min(rows[0].sequence, rows[1].sequence));
@@ -43,10 +44,13 @@ KERNEL(ATTEND_THREADS, 2) attend_rows(ARGUMENT attending work, moe_cuda_stamp *s
         int upper = rows[0].sequence == sequence ? rows[0].position + 1 : 0;
         int lower = rows[1].sequence == sequence ? rows[1].position + 1 : 0;
         int end = __reduce_max_sync(ALL_LANES, max(upper, lower));
-        for (int start = 0; start < end; start += KEYS) {
+        int earliest = __reduce_min_sync(ALL_LANES, min(upper ? upper : end, lower ? lower : end));
+        for (int start = first_block(work, max(earliest - 1, 0)) * KEYS; start < end;
+             start += KEYS) {
             const __half *block = block_at(work, sequence, kv_head, start / KEYS);
             if (start + KEYS < end)
-                warp_prefetch(block + block_halves(work), block_halves(work) * sizeof(__half));
+                warp_prefetch(block_at(work, sequence, kv_head, start / KEYS + 1),
+                              block_halves(work) * sizeof(__half));
             add_block(sums, work, block, upper - start, lower - start);
         }
     }

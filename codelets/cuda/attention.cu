@@ -18,15 +18,19 @@ static_assert(MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
 
 attending describe(const moe_stage *stage, const moe_limits *limits)
 {
-    attending work = {(int)stage->options[HEADS], (int)stage->options[KV_HEADS]};
-    work.group = work.heads / work.kv_heads;
-    work.width = moe_head_width(stage);
+    moe_kv_cache cache = moe_attention_cache(stage, limits);
+    moe_rope rope = moe_rope_of(stage);
+    attending work = {cache.heads, cache.kv_heads, cache.heads / cache.kv_heads, cache.head_width};
     work.padded = round_up(work.width, CHUNK);
-    work.blocks = ceil_div(limits->context, KEYS);
-    work.splits = moe_min(ceil_div(work.blocks, ATTEND_WARPS),
+    work.blocks = ceil_div(cache.capacity, KEYS);
+    work.splits = moe_min(ceil_div(moe_min(work.blocks, cache.window / KEYS + 2), ATTEND_WARPS),
                           moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_SPLITS));
-    work.adjacent = stage->options[ROPE_PAIRS] == (int)ADJACENT;
-    work.scale = (float)(M_LOG2E / sqrt(work.width));
+    work.window = cache.window;
+    work.pairs = rope.pairs;
+    work.adjacent = rope.adjacent;
+    work.magnitude = (float)rope.magnitude;
+    work.scale = (float)(M_LOG2E * cache.scale);
+    work.sinks = matrix_of(stage->weights[SINKS].matrix);
     return work;
 }
 
@@ -68,10 +72,10 @@ size_t state(const moe_stage *stage, const moe_limits *limits)
 size_t table(const moe_stage *stage, void *out)
 {
     double frequencies[MOE_MAX_HEAD_WIDTH / 2] = {};
-    int pairs = moe_head_width(stage) / 2;
+    int pairs = moe_rope_of(stage).pairs;
     moe_rope_frequencies(stage, frequencies);
     for (int i = 0; out && i < pairs; i++)
-        static_cast<uint64_t *>(out)[i] = (uint64_t)ldexp(frequencies[i] / (2 * M_PI), 64);
+        static_cast<uint64_t *>(out)[i] = (uint64_t)ldexp(fmod(frequencies[i] / (2 * M_PI), 1), 64);
     return pairs * sizeof(uint64_t);
 }
 
@@ -93,6 +97,8 @@ void launch_all(const moe_job *job)
              {{weight_of(weights[Q]), attend.q},
               {weight_of(weights[K]), attend.k},
               {weight_of(weights[V]), attend.v}});
+    normalize_heads(job, attend, matrix_of(weights[Q_NORM].matrix),
+                    matrix_of(weights[K_NORM].matrix), (float)job->stage.options[NORM_EPS]);
     if (job->limits->decode)
         attend_decode(job, attend);
     else
@@ -100,7 +106,8 @@ void launch_all(const moe_job *job)
     prepare(job, attended, rows_of(job));
     multiply(job, attended, rows_of(job),
              {{weight_of(weights[OUT]), static_cast<float *>(job->out),
-               static_cast<const float *>(job->in[RESIDUAL])}});
+               static_cast<const float *>(job->in[RESIDUAL]), nullptr,
+               (float)job->stage.options[BRANCH_SCALE]}});
 }
 
 } // namespace

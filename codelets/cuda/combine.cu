@@ -13,6 +13,7 @@ struct addition {
     int width;
     float *out;
     int32_t *fault;
+    float branch_scale;
     const float *in[MOE_MAX_INPUTS];
 };
 
@@ -28,7 +29,7 @@ KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
         eight values = load_eight(work.in[input] + at, count);
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            sum.at[i] += values.at[i];
+            sum.at[i] += work.branch_scale * values.at[i];
     }
     store_eight(work.out + at, count, sum);
 #pragma unroll
@@ -40,7 +41,7 @@ KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
 void launch_all(const moe_job *job)
 {
     addition work = {job->cuda->rows, job->stage.out.width, static_cast<float *>(job->out),
-                     job->cuda->fault};
+                     job->cuda->fault, (float)*job->stage.options};
     for (int i = 0; i < MOE_MAX_INPUTS; i++)
         work.in[i] = static_cast<const float *>(job->in[i]);
     launch(job->cuda, combine, {dim3(job->rows, ceil_div(work.width, 8 * THREADS)), THREADS}, work);

@@ -48,8 +48,8 @@ extern const struct moe_cuda_op moe_cuda_attention, moe_cuda_combine, moe_cuda_e
 /* For an op's `cuda`. */
 #define MOE_IF_CUDA(op) (MOE_WITH_CUDA ? &(op) : NULL)
 
-/* Bytes from one row of a tensor to the next on a GPU. There a row holds all its values and then
- * all its scales, since a GGUF block is not aligned for wide loads. */
+/* Bytes from one row of a tensor to the next on a GPU. There a row holds the bodies of all its
+ * blocks and then the rest of each, since a GGUF block is not aligned for wide loads. */
 size_t moe_cuda_row_bytes(const struct moe_tensor *tensor);
 
 /* Lays out the rows of `source`, which is in device memory as GGUF stores it. */

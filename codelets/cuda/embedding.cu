@@ -12,6 +12,7 @@ struct lookup {
     const moe_batch *batch;
     const int32_t *rows;
     matrix table;
+    float scale;
     float *out;
 };
 
@@ -22,16 +23,20 @@ KERNEL(THREADS, 1) embedding(ARGUMENT lookup work, moe_cuda_stamp *stamp)
     if (row >= *work.rows)
         return;
     const uint8_t *entry = row_of(work.table, 0, work.batch->rows[row].token);
-    for (int at = thread() * 8; at < width; at += THREADS * 8)
-        store_eight(work.out + (size_t)row * width + at, width - at,
-                    decode_eight(work.table, entry, at));
+    for (int at = thread() * 8; at < width; at += THREADS * 8) {
+        eight values = decode_eight(work.table, entry, at);
+#pragma unroll
+        for (float &value : values.at)
+            value *= work.scale;
+        store_eight(work.out + (size_t)row * width + at, width - at, values);
+    }
 }
 
 void launch_all(const moe_job *job)
 {
     launch(job->cuda, embedding, {job->rows, THREADS},
            lookup{job->batch, job->cuda->rows, matrix_of(job->stage.weights->matrix),
-                  static_cast<float *>(job->out)});
+                  (float)*job->stage.options, static_cast<float *>(job->out)});
 }
 
 } // namespace

@@ -1,4 +1,4 @@
-/* What routed and shared experts have in common: hidden = silu(gate in) * (up in) */
+/* What routed and shared experts have in common: hidden = f(gate in) * (up in) */
 #ifndef MOE_CUDA_EXPERT_CUH
 #define MOE_CUDA_EXPERT_CUH
 
@@ -13,7 +13,7 @@ namespace moe_cuda
 
 struct expert_work {
     operand in, hidden;
-    float *gates; /* NULL when the gate is streamed with `up` */
+    float *ups; /* unless `up` is streamed with the gate */
 };
 
 /* `places` is the number of hidden rows. */
@@ -28,22 +28,26 @@ inline expert_work carve_expert(moe_carver *carver, const moe_stage *stage,
     };
     work.hidden.values = carve<float>(carver, places, work.hidden.width);
     if (!streams(limits, work.in.width))
-        work.gates = carve<float>(carver, places, work.hidden.width);
+        work.ups = carve<float>(carver, places, work.hidden.width);
     return work;
 }
 
 /* `beside` is another product of the same input, which can share the launch. */
 inline void make_hidden(const moe_job *job, const expert_work &work, const span &rows,
-                        const product &beside = {})
+                        const matrix &scales, const product &beside = {})
 {
-    weight gate = weight_of(job->stage.weights[MOE_GATE]);
-    weight up = weight_of(job->stage.weights[MOE_UP]);
-    if (work.gates)
-        multiply(job, work.in, rows, {{gate, work.gates}, {up, work.hidden.values}, beside});
-    else
-        multiply(job, work.in, rows,
-                 {{.main = up, .out = work.hidden.values, .gate = gate}, beside});
-    prepare(job, work.hidden, rows, work.gates);
+    moe_expert halves = moe_expert_of(&job->stage);
+    weight gate = weight_of(halves.gate), up = weight_of(halves.up);
+    gating how = {halves.activation, scales};
+    if (work.ups) {
+        multiply(job, work.in, rows, {{gate, work.hidden.values}, {up, work.ups}, beside});
+        prepare_gated(job, work.hidden, rows, how, up.values.data ? work.ups : nullptr);
+        return;
+    }
+    multiply(
+        job, work.in, rows,
+        {{.main = gate, .out = work.hidden.values, .gated = true, .how = how, .up = up}, beside});
+    prepare(job, work.hidden, rows);
 }
 
 } // namespace moe_cuda

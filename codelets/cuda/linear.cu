@@ -16,7 +16,9 @@ void launch_all(const moe_job *job)
     operand in = with_values(carve_workspace<carve_all>(job), job->in[0]);
     prepare(job, in, rows_of(job));
     multiply(job, in, rows_of(job),
-             {{weight_of(*job->stage.weights), static_cast<float *>(job->out)}});
+             {{.main = weight_of(*job->stage.weights),
+               .out = static_cast<float *>(job->out),
+               .scale = (float)(1 / *job->stage.options)}});
 }
 
 } // namespace

@@ -6,6 +6,7 @@ cuda_sources = \
 	codelets/cuda/combine.cu \
 	codelets/cuda/embedding.cu \
 	codelets/cuda/group.cu \
+	codelets/cuda/head_norm.cu \
 	codelets/cuda/linear.cu \
 	codelets/cuda/matmul.cu \
 	codelets/cuda/pick.cu \
@@ -17,7 +18,8 @@ cuda_sources = \
 	codelets/cuda/stamp.cu \
 	codelets/cuda/stream.cu \
 	codelets/cuda/tile_float.cu \
-	codelets/cuda/tile_int8.cu
+	codelets/cuda/tile_q8_0.cu \
+	codelets/cuda/tile_quantized.cu
 
 EXTRA_DIST += $(cuda_sources) \
 	codelets/cuda/attend.cuh \
@@ -26,8 +28,10 @@ EXTRA_DIST += $(cuda_sources) \
 	codelets/cuda/matmul.cuh \
 	codelets/cuda/matrix.cuh \
 	codelets/cuda/ptx.cuh \
+	codelets/cuda/quantized.cuh \
 	codelets/cuda/stream.cuh \
 	codelets/cuda/tile.cuh \
+	codelets/cuda/tile_int8.cuh \
 	codelets/cuda/warp.cuh
 
 if CUDA

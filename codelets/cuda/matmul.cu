@@ -12,7 +12,9 @@ constexpr int THREADS = 128;
 struct preparation {
     operand in;
     span rows;
-    const float *gates;
+    bool gated;
+    gating how;
+    const float *ups;
 };
 
 KERNEL(THREADS, 1) prepare_rows(ARGUMENT preparation work, moe_cuda_stamp *stamp)
@@ -24,16 +26,25 @@ KERNEL(THREADS, 1) prepare_rows(ARGUMENT preparation work, moe_cuda_stamp *stamp
         return;
     size_t at = (size_t)row * in.width + column, start = (size_t)row * padded(in.width);
     eight values = load_eight(in.values + at, in.width - column);
-    if (work.gates) {
-        eight gates = load_eight(work.gates + at, in.width - column);
+    if (work.gated) {
+        eight ups = load_eight(work.ups + at, work.ups ? in.width - column : 0);
+        int expert = work.rows.owners ? work.rows.owners[row] : 0;
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            values.at[i] = swiglu(gates.at[i], values.at[i]);
+            if (column + i < in.width)
+                values.at[i] = hidden_value(work.how, expert, column + i, values.at[i],
+                                            work.ups ? ups.at[i] : 1);
     }
     if (in.q)
         quantize_eight(values, column, in.width, in.q + start, in.scales + start / MOE_QUANT_BLOCK);
     else
         store_eight(in.values + at, in.width - column, values);
+}
+
+void launch_preparation(const moe_job *job, const preparation &work)
+{
+    launch(job->cuda, prepare_rows,
+           {dim3(work.rows.most, ceil_div(work.in.width, 8 * THREADS)), THREADS}, work);
 }
 
 } // namespace
@@ -57,11 +68,16 @@ operand carve_quants(moe_carver *carver, const moe_limits *limits, size_t rows,
     return in;
 }
 
-void prepare(const moe_job *job, const operand &in, const span &rows, const float *gates)
+void prepare(const moe_job *job, const operand &in, const span &rows)
 {
-    if (in.q || gates)
-        launch(job->cuda, prepare_rows, {dim3(rows.most, ceil_div(in.width, 8 * THREADS)), THREADS},
-               preparation{in, rows, gates});
+    if (in.q)
+        launch_preparation(job, {in, rows});
+}
+
+void prepare_gated(const moe_job *job, const operand &in, const span &rows, const gating &how,
+                   const float *ups)
+{
+    launch_preparation(job, {in, rows, true, how, ups});
 }
 
 int assign_blocks(multiplication *work, int outputs, int slots)
@@ -78,18 +94,21 @@ int assign_blocks(multiplication *work, int outputs, int slots)
 void multiply(const moe_job *job, const operand &in, const span &rows,
               std::initializer_list<product> products)
 {
-    multiplication streamed = {in, rows}, int8 = streamed, floats = streamed;
+    multiplication streamed = {in, rows}, q8_0 = streamed, others = streamed, floats = streamed;
     for (const product &product : products) {
         const matrix &values = product.main.values;
-        multiplication &tiled = moe_formats[values.format].int8 ? int8 : floats;
+        multiplication &quantized = values.format == MOE_Q8_0 ? q8_0 : others;
+        multiplication &tiled = is_quantized(values) ? quantized : floats;
         multiplication &work = streams(job->limits, in.width) ? streamed : tiled;
         if (values.data)
             work.products[work.count++] = product;
     }
     if (streamed.count)
         stream_products(job, streamed);
-    if (int8.count)
-        tile_int8_products(job, int8);
+    if (q8_0.count)
+        tile_q8_0_products(job, q8_0);
+    if (others.count)
+        tile_quantized_products(job, others);
     if (floats.count)
         tile_float_products(job, floats);
 }

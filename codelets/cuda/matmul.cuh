@@ -43,13 +43,22 @@ struct operand {
     const int32_t *pick; /* if not NULL, row r of a span is row pick[r] of these */
 };
 
-/* out = sigmoid(row_logits) * silu(gate in) * (main in) + residual, with biases added to both
- * products. Everything after `out` may be left out, and only streaming takes a gate. */
+/* hidden = f(gate) * up * scales. Without an up projection, `up` is 1. */
+struct gating {
+    moe_activation activation;
+    matrix scales; /* a row for each expert, or absent */
+};
+
+/* out = scale * sigmoid(row_logits) * (main in) + residual, with its bias added to the product.
+ * Everything after `out` may be left out. Only streaming takes a gating, whose gate is `main`. */
 struct product {
     weight main;
     float *out;
     const float *residual, *row_logits;
-    weight gate;
+    float scale = 1;
+    bool gated;
+    gating how;
+    weight up;
     int first_block; /* the driver's own */
 };
 
@@ -66,8 +75,12 @@ inline operand with_values(operand in, const void *values)
     return in;
 }
 
-/* Multiplies the rows by silu(gates), if any, and makes their int8 form if they have room. */
-void prepare(const moe_job *job, const operand &in, const span &rows, const float *gates = nullptr);
+/* Makes the rows' int8 form, if they have room for it. */
+void prepare(const moe_job *job, const operand &in, const span &rows);
+
+/* The same, for rows that are gates and first become hidden rows. `ups` may be NULL. */
+void prepare_gated(const moe_job *job, const operand &in, const span &rows, const gating &how,
+                   const float *ups);
 
 /* Up to three products of one input, in as few launches as their formats allow. A product with no
  * weight is skipped. */
@@ -85,7 +98,8 @@ struct multiplication {
 };
 
 void stream_products(const moe_job *job, multiplication work);
-void tile_int8_products(const moe_job *job, multiplication work);
+void tile_q8_0_products(const moe_job *job, multiplication work);
+void tile_quantized_products(const moe_job *job, multiplication work);
 void tile_float_products(const moe_job *job, multiplication work);
 
 /* Gives each product `slots` blocks for each `outputs` of its own, and returns how many in all. */
@@ -99,14 +113,19 @@ __device__ inline const product &product_of_block(const multiplication &work)
     return work.products[index];
 }
 
-__device__ inline float swiglu(float gate, float up)
+__device__ inline float hidden_value(const gating &how, int expert, int output, float gate,
+                                     float up)
 {
-    return up * (gate / (1 + expf(-gate)));
+    float value = moe_activate(&how.activation, gate, up);
+    if (how.scales.data)
+        value *= decode_one(how.scales, row_of(how.scales, 0, expert), output);
+    return value;
 }
 
 __device__ inline float row_factor(const product &product, int row)
 {
-    return product.row_logits ? 1 / (1 + expf(-product.row_logits[row])) : 1;
+    return product.row_logits ? product.scale / (1 + expf(-product.row_logits[row]))
+                              : product.scale;
 }
 
 __device__ inline size_t result_index(const product &product, int row, int output)

@@ -8,43 +8,43 @@ namespace
 
 constexpr int THREADS = 256, ROW_ALIGNMENT = 32;
 
-/* Sizes are in 16-bit words, the alignment of a GGUF block. */
 struct repacking {
-    const uint16_t *in;
+    const uint8_t *in;
     uint4 *out;
     size_t pieces; /* of 16 bytes */
-    int in_stride, out_stride, columns;
-    moe_format_id format;
+    int in_stride, out_stride;
+    int blocks, block_bytes; /* a row of floats is one block, all body */
+    int body, body_bytes, rest_at;
 };
 
-/* Which word of a GGUF row goes to word `at`, or -1 for padding. */
+/* Which byte of a GGUF row goes to byte `at`, or -1 for padding. */
 __device__ int source_of(const repacking &work, int at)
 {
-    constexpr int VALUES = MOE_QUANT_BLOCK / 2, BLOCK = sizeof(moe_q8_0) / 2;
-    if (work.format != MOE_Q8_0)
-        return at < work.in_stride ? at : -1;
-    int scale = at - padded(work.columns) / 2, block = scale < 0 ? at / VALUES : scale;
-    if (block >= work.columns / MOE_QUANT_BLOCK)
-        return -1;
-    return block * BLOCK + (scale < 0 ? 1 + at % VALUES : 0);
+    int size = work.body_bytes, start = work.body;
+    if (at >= work.rest_at) {
+        at -= work.rest_at;
+        size = work.block_bytes - work.body_bytes;
+        start = work.body ? 0 : work.body_bytes;
+    }
+    return at < work.blocks * size ? at / size * work.block_bytes + start + at % size : -1;
 }
 
 KERNEL(THREADS, 1) repack(ARGUMENT repacking work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    size_t piece = (size_t)blockIdx.x * THREADS + thread();
+    size_t piece = (size_t)blockIdx.x * THREADS + thread(), start = piece * sizeof(uint4);
     if (piece >= work.pieces)
         return;
-    const uint16_t *row = work.in + piece * 8 / work.out_stride * work.in_stride;
-    int first = (int)(piece * 8 % work.out_stride);
-    unsigned pairs[4] = {};
+    const uint8_t *row = work.in + start / work.out_stride * work.in_stride;
+    int first = (int)(start % work.out_stride);
+    unsigned bytes[4] = {};
 #pragma unroll
-    for (int i = 0; i < 8; i++) {
+    for (int i = 0; i < 16; i++) {
         int source = source_of(work, first + i);
         if (source >= 0)
-            pairs[i / 2] |= (unsigned)row[source] << i % 2 * 16;
+            bytes[i / 4] |= (unsigned)row[source] << i % 4 * 8;
     }
-    work.out[piece] = {pairs[0], pairs[1], pairs[2], pairs[3]};
+    work.out[piece] = {bytes[0], bytes[1], bytes[2], bytes[3]};
 }
 
 } // namespace
@@ -57,15 +57,21 @@ size_t moe_cuda_row_bytes(const moe_tensor *tensor)
 
 void moe_cuda_repack(moe_cuda_context *context, const moe_tensor *source, void *out)
 {
+    const moe_layout *layout = source->format->layout;
+    int in_stride = (int)moe_format_bytes(source->format, source->columns);
     size_t row_bytes = moe_cuda_row_bytes(source);
+    bool quantized = source->format->int8;
     repacking work = {
-        .in = static_cast<const uint16_t *>(source->data),
+        .in = static_cast<const uint8_t *>(source->data),
         .out = static_cast<uint4 *>(out),
         .pieces = row_bytes / sizeof(uint4) * source->rows * source->count,
-        .in_stride = (int)moe_format_bytes(source->format, source->columns) / 2,
-        .out_stride = (int)row_bytes / 2,
-        .columns = source->columns,
-        .format = source->format->id,
+        .in_stride = in_stride,
+        .out_stride = (int)row_bytes,
+        .blocks = quantized ? in_stride / layout->bytes : 1,
+        .block_bytes = quantized ? layout->bytes : in_stride,
+        .body = layout->body,
+        .body_bytes = quantized ? moe_body_bytes(layout) : in_stride,
+        .rest_at = quantized ? matrix_of(*source).rest_at : in_stride,
     };
     launch(context, repack, {(work.pieces + THREADS - 1) / THREADS, THREADS}, work);
 }

@@ -42,7 +42,7 @@ KERNEL(THREADS, 1) rmsnorm(ARGUMENT normalization work, moe_cuda_stamp *stamp)
     float factor = 1 / sqrtf(sum / (float)width + work.eps);
     for (int at = thread() * 8; at < width; at += THREADS * 8) {
         eight values = load_eight(work.in + start + at, width - at);
-        eight weights = decode_eight(work.weight, work.weight.data, at);
+        eight weights = eight_floats(work.weight, work.weight.data, at);
 #pragma unroll
         for (int i = 0; i < 8; i++)
             values.at[i] = weights.at[i] * (values.at[i] * factor);

@@ -102,7 +102,7 @@ void launch_all(const moe_job *job)
         prepare(job, work.expert.in, rows_of(job));
     work.expert.in.pick = work.groups.rows;
     if (moe_does(job, MOE_ONE_EXPERT))
-        make_hidden(job, work.expert, places);
+        make_hidden(job, work.expert, places, matrix_of(job->stage.weights[MOE_SCALE].matrix));
     job->cuda->piece = MOE_PIECE_DOWN;
     if (job->limits->decode && job->limits->routing == MOE_ROUTING_DEVICE &&
         staged <= MOST_SHARED_BYTES) {

@@ -15,7 +15,7 @@ struct routing {
     float *logits;
     weight scorer;
     const int32_t *rows;
-    int top_k;
+    int experts, top_k;
     bool normalize;
     moe_choice *out;
     unsigned *counter;
@@ -36,7 +36,7 @@ __device__ rank_key next_best(const float *logits, int experts, rank_key most)
 /* Even logits that are not finite give distinct experts, so that later kernels stay in bounds. */
 __device__ void choose(const routing &work, const float *logits, moe_choice *choices)
 {
-    int experts = work.scorer.values.rows;
+    int experts = work.experts;
     float largest = 0, chosen = 0, all = 0;
     rank_key key = 0; /* less one, it is the largest there is */
     for (int rank = 0; rank < work.top_k; rank++) {
@@ -63,13 +63,13 @@ KERNEL(THREADS, 1) choose_rows(ARGUMENT routing work, moe_cuda_stamp *stamp)
     stopwatch watch(stamp);
     size_t row = blockIdx.x * WARPS + warp();
     if ((int)row < *work.rows)
-        choose(work, work.logits + row * work.scorer.values.rows, work.out + row * work.top_k);
+        choose(work, work.logits + row * work.experts, work.out + row * work.top_k);
 }
 
 KERNEL(STREAM_THREADS, 1) score_and_choose(ARGUMENT routing work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    int expert = (int)blockIdx.x * STREAM_WARPS + warp(), experts = work.scorer.values.rows;
+    int expert = (int)blockIdx.x * STREAM_WARPS + warp(), experts = work.experts;
     if (*work.rows == 0)
         return;
     prefetch_row(work.scorer, 0, expert);
@@ -107,8 +107,10 @@ void launch_all(const moe_job *job)
     work.out = static_cast<moe_choice *>(job->out);
     work.counter = job->cuda->counters;
     work.fault = job->cuda->fault;
-    int experts = job->stage.out.width;
-    if (streams(job->limits, work.in.width)) {
+    int experts = work.experts = job->stage.out.width;
+    if (!work.scorer.values.data) {
+        work.logits = work.in.values;
+    } else if (streams(job->limits, work.in.width)) {
         size_t shared = moe_max((int)staged_bytes(work.in.width), experts * (int)sizeof(float));
         launch(job->cuda, score_and_choose,
                {ceil_div(experts, STREAM_WARPS), STREAM_THREADS, shared}, work);

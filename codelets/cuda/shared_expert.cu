@@ -23,7 +23,7 @@ void launch_all(const moe_job *job)
     weight scale = weight_of(job->stage.weights[MOE_SCALE]);
     expert.in = with_values(expert.in, job->in[0]);
     prepare(job, expert.in, rows_of(job));
-    make_hidden(job, expert, rows_of(job), {scale, logits});
+    make_hidden(job, expert, rows_of(job), {}, {scale, logits});
     multiply(job, expert.hidden, rows_of(job),
              {{.main = weight_of(job->stage.weights[MOE_DOWN]),
                .out = static_cast<float *>(job->out),

@@ -22,19 +22,25 @@ stream(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
     const product &product = product_of_block(work);
     int expert = work.rows.owners ? work.rows.owners[row] : 0, width = work.in.width;
     int output = ((int)blockIdx.x - product.first_block) * STREAM_WARPS * ROUNDS + warp();
-    prefetch_row(product.gate, expert, output);
     prefetch_row(product.main, expert, output);
+    prefetch_row(product.up, expert, output);
 
     float *values =
         work.in.values + (size_t)(work.in.pick ? 0 : row) * width; /* a batch is 1 row */
-    if (needs_staging(product.main) || needs_staging(product.gate))
+    if (needs_staging(product.main) || needs_staging(product.up))
         stage_rows(values, width, 1);
     operand in = staged_row(values, width, 0);
 #pragma unroll 1
     for (int round = 0; round < ROUNDS && output < product.main.values.rows; round++) {
-        float value = project(product.main, expert, output, in);
-        if (product.gate.values.data)
-            value = swiglu(project(product.gate, expert, output, in), value);
+        float value = 0, up = 1;
+#pragma unroll 1
+        for (int i = 0; i < (product.up.values.data ? 2 : 1); i++) { /* one copy of the code */
+            float result = project(i ? product.up : product.main, expert, output, in);
+            value = i ? value : result;
+            up = i ? result : up;
+        }
+        if (product.gated)
+            value = hidden_value(product.how, expert, output, value, up);
         if (lane() == 0)
             store_result(product, row, output, value);
         output += STREAM_WARPS;

@@ -39,14 +39,14 @@ __device__ inline void stage_rows(float *values, int width, int count)
 
 __device__ inline bool needs_staging(const weight &weight)
 {
-    return weight.values.data && weight.values.format == MOE_Q8_0;
+    return weight.values.data && is_quantized(weight.values);
 }
 
 /* Sets a warp's row on its way while the block stages the input. */
 __device__ inline void prefetch_row(const weight &weight, int expert, int output)
 {
     if (weight.values.data && output < weight.values.rows)
-        warp_prefetch(row_of(weight.values, expert, output), weight.values.stride);
+        warp_prefetch(row_of(weight.values, expert, output), weight.values.row_bytes);
 }
 
 /* A lane reads 16 bytes at a time, and has four such reads in flight before it uses one. */
@@ -76,6 +76,34 @@ __device__ inline float lane_dot_q8_0(const matrix &matrix, const uint8_t *row, 
     return sum;
 }
 
+/* A lane takes half a block at a time, so neighbours share the bytes that hold both halves. */
+__device__ inline float lane_dot_quantized(const matrix &matrix, const uint8_t *row,
+                                           const operand &in)
+{
+    float sum = 0;
+    with_layout(matrix.format, [&](const moe_layout &layout) {
+#pragma unroll 1
+        for (int column = lane() * MOE_HALF_BLOCK; column < in.width;
+             column += WARP * MOE_HALF_BLOCK) {
+            unpacked<4> half;
+            unpack_half(layout, {row, matrix.rest_at}, column, 0, &half);
+            int4 x = *reinterpret_cast<const int4 *>(in.q + column);
+            const int inputs[] = {x.x, x.y, x.z, x.w};
+            int dot = 0, total = 0;
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                dot = __dp4a((int)half.levels[i], inputs[i], dot);
+                total = __dp4a((int)EACH_BYTE, inputs[i], total);
+            }
+            float value = (float)dot * half.scale;
+            if (moe_has_offsets(&layout))
+                value = fmaf((float)total, half.offset, value);
+            sum = fmaf(value, in.scales[floor_div(column, MOE_QUANT_BLOCK)], sum);
+        }
+    });
+    return sum;
+}
+
 /* Every lane gets one output of weight in + bias. */
 __device__ inline float project(const weight &weight, int expert, int output, const operand &in)
 {
@@ -83,9 +111,11 @@ __device__ inline float project(const weight &weight, int expert, int output, co
     float sum = 0;
     if (weight.values.format == MOE_Q8_0)
         sum = lane_dot_q8_0(weight.values, row, in);
+    else if (is_quantized(weight.values))
+        sum = lane_dot_quantized(weight.values, row, in);
     else
         for (int column = lane() * 8; column < in.width; column += WARP * 8)
-            sum = add_products(decode_eight(weight.values, row, column),
+            sum = add_products(eight_floats(weight.values, row, column),
                                load_eight(in.values + column, in.width - column), sum);
     return warp_sum(sum) + bias_of(weight, expert, output);
 }

@@ -45,7 +45,7 @@ KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work, moe_cuda_stamp *stam
             in[r] = load_eight(inputs[r] + column, matrix.columns - column);
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            weights[i] = decode_eight(matrix, weight_row(matrix, tile, i), column);
+            weights[i] = eight_floats(matrix, weight_row(matrix, tile, i), column);
 #pragma unroll
         for (int i = 0; i < WARP; i++)
             sums[i] = add_products(weights[i % 4], in[i / 4], sums[i]);

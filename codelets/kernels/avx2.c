@@ -18,16 +18,17 @@ static void quantize(const float *values, struct moe_quant *blocks, int count)
         top = _mm256_max_epi32(top, _mm256_shuffle_epi32(top, _MM_SHUFFLE(2, 3, 0, 1)));
         float largest = _mm256_cvtss_f32(_mm256_castsi256_ps(top)), factor = 127 / largest;
         blocks[b].scale = largest / 127;
-        if (!isfinite(factor) || !isfinite(largest)) {
-            memset(blocks[b].q, 0, sizeof blocks[b].q);
-            continue;
-        }
-        for (int i = 0; i < 4; i += 2) {
-            __m256i packed = _mm256_packs_epi32(_mm256_cvtps_epi32(v[i] * factor),
-                                                _mm256_cvtps_epi32(v[i + 1] * factor));
-            _mm256_storeu_si256((__m256i *)&blocks[b].q[LANES * i],
-                                _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0)));
-        }
+        __m256i q[4] = {0};
+        for (int i = 0; i < 4 && isfinite(factor) && isfinite(largest); i++)
+            q[i] = _mm256_cvtps_epi32(v[i] * factor);
+        __m256i bytes =
+            _mm256_packs_epi16(_mm256_packs_epi32(q[0], q[1]), _mm256_packs_epi32(q[2], q[3]));
+        bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+        _mm256_storeu_si256((__m256i *)blocks[b].q, bytes);
+        __m256i eights = _mm256_sad_epu8(bytes ^ _mm256_set1_epi8(-128), _mm256_setzero_si256());
+        const int lifted = MOE_HALF_BLOCK * MOE_LIFT;
+        moe_quant_set_sums(&blocks[b], (int)(eights[0] + eights[1]) - lifted,
+                           (int)(eights[2] + eights[3]) - lifted);
     }
 }
 
@@ -46,12 +47,36 @@ static inline __m256 exp_lanes(__m256 x)
     return sum * _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtps_epi32(n + 127.0f), 23));
 }
 
-static void swiglu(const float *gate, float *up, int count)
+/* A minimum or a maximum gives its second operand for a NaN. */
+static inline __m256 activate_lanes(const struct moe_activation *activation, __m256 gate, __m256 up)
+{
+    __m256 limit = _mm256_set1_ps(activation->limit), logit = gate;
+    switch (activation->kind) {
+    case MOE_IDENTITY:
+        return up * gate;
+    case MOE_RELU:
+        return up * _mm256_max_ps(_mm256_setzero_ps(), gate);
+    case MOE_GELU:
+        logit = gate * (MOE_GELU_LINEAR + MOE_GELU_CUBIC * gate * gate);
+        break;
+    case MOE_SWIGLU:
+        gate = _mm256_min_ps(limit, gate);
+        up = _mm256_max_ps(-limit, _mm256_min_ps(limit, up)) + activation->beta;
+        logit = gate * activation->alpha;
+        break;
+    case MOE_SILU:
+        break;
+    }
+    return up * (gate / (1.0f + exp_lanes(-logit)));
+}
+
+static void activate(const struct moe_activation *activation, const float *gate, float *up,
+                     int count)
 {
     for (int i = 0; i < count; i += LANES) {
         __m256i mask = first_lanes(count - i);
         __m256 g = _mm256_maskload_ps(gate + i, mask), u = _mm256_maskload_ps(up + i, mask);
-        store_first(up + i, u * (g / (1.0f + exp_lanes(-g))), count - i);
+        store_first(up + i, activate_lanes(activation, g, u), count - i);
     }
 }
 
@@ -116,11 +141,9 @@ static float softmax_block(float *scores, int visible, struct moe_softmax *state
 void moe_kernels_avx2(struct moe_kernels *kernels)
 {
     kernels->quantize = quantize;
-    kernels->matmul[MOE_F32] = moe_avx2_matmul_f32;
-    kernels->matmul[MOE_F16] = moe_avx2_matmul_f16;
-    kernels->matmul[MOE_BF16] = moe_avx2_matmul_bf16;
-    kernels->matmul[MOE_Q8_0] = moe_avx2_matmul_q8_0;
-    kernels->swiglu = swiglu;
+    kernels->matmul_floats = moe_avx2_matmul_floats;
+    kernels->matmul_int8 = moe_avx2_matmul_int8;
+    kernels->activate = activate;
     kernels->half_product = half_product;
     kernels->softmax_block = softmax_block;
 }

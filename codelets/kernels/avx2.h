@@ -4,11 +4,7 @@
 
 #include <immintrin.h>
 
-#include "base/arith.h"
-#include "codelets/kernels/kernels.h"
-
-/* For a function whose constant arguments must unroll its loops into registers. */
-#define SPECIALIZED static inline __attribute__((always_inline))
+#include "codelets/kernels/vector.h"
 
 enum { LANES = 8 };
 
@@ -33,16 +29,7 @@ static inline float sum_lanes(__m256 v)
     return _mm_cvtss_f32(_mm_add_ss(half, _mm_movehdup_ps(half)));
 }
 
-/* Fetches into L2, which streams up to twice as fast as fetching into L1. Takes an integer,
- * since it may look past the end of a tensor; a prefetch never faults. */
-static inline void prefetch(uintptr_t address)
-{
-    __builtin_prefetch((const void *)address, 0, 2);
-}
-
-void moe_avx2_matmul_f32(const struct moe_matmul_tile *tile);
-void moe_avx2_matmul_f16(const struct moe_matmul_tile *tile);
-void moe_avx2_matmul_bf16(const struct moe_matmul_tile *tile);
-void moe_avx2_matmul_q8_0(const struct moe_matmul_tile *tile);
+void moe_avx2_matmul_floats(const struct moe_matmul_tile *tile);
+void moe_avx2_matmul_int8(const struct moe_matmul_tile *tile);
 
 #endif

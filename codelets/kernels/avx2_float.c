@@ -68,17 +68,12 @@ SPECIALIZED void matmul(enum moe_format_id id, const struct moe_matmul_tile *til
     }
 }
 
-void moe_avx2_matmul_f32(const struct moe_matmul_tile *tile)
+void moe_avx2_matmul_floats(const struct moe_matmul_tile *tile)
 {
-    matmul(MOE_F32, tile);
-}
-
-void moe_avx2_matmul_f16(const struct moe_matmul_tile *tile)
-{
-    matmul(MOE_F16, tile);
-}
-
-void moe_avx2_matmul_bf16(const struct moe_matmul_tile *tile)
-{
-    matmul(MOE_BF16, tile);
+    if (tile->format->id == MOE_F32)
+        matmul(MOE_F32, tile);
+    else if (tile->format->id == MOE_F16)
+        matmul(MOE_F16, tile);
+    else
+        matmul(MOE_BF16, tile);
 }

@@ -6,22 +6,30 @@
 #define MOE_KERNELS_H
 
 #include "base/format.h"
+#include "codelets/kernels/activation.h"
 
 enum {
-    MOE_QUANT_BLOCK = 32, /* activations that share a scale */
-    MOE_KV_BLOCK = 64,    /* positions in a block of attention */
-    MOE_HALF_STRIP = 32,  /* a half product is a multiple of this wide */
+    MOE_MOST_TILE_ROWS = 384,
+    MOE_LIFT = 128,      /* makes any int8 weight unsigned */
+    MOE_KV_BLOCK = 64,   /* positions in a block of attention */
+    MOE_HALF_STRIP = 32, /* a half product is a multiple of this wide */
 };
 
-/* Activations rounded to int8: value = scale * q, with |q| <= 127. They are stored widened, since
- * AVX2 multiplies 16-bit pairs with no sign fix-up and no saturation. */
+/* Activations rounded to int8: value = scale * q, with |q| <= 127. It is one cache line. */
 struct moe_quant {
-    int16_t q[MOE_QUANT_BLOCK];
+    int8_t q[MOE_QUANT_BLOCK];
     float scale;
+    /* Of all of q, of its first half, and of its second. */
+    struct moe_quant_sum {
+        float sum;    /* for weights that have an offset */
+        int32_t lift; /* -MOE_LIFT * sum, for weights that were made unsigned */
+    } sums[3];
+    int32_t unused;
 };
 
 /* out[row][output] = inputs[row] . weights[output] */
 struct moe_matmul_tile {
+    const struct moe_format *format;
     const uint8_t *weights;
     size_t weight_stride; /* bytes from one output's weights to the next's */
     int outputs, depth;
@@ -41,7 +49,8 @@ struct moe_half_product {
     float *out;        /* [rows][width] */
 };
 
-/* The running state of one query's softmax. Starts as {-INFINITY, 0}. */
+/* The running state of one query's softmax. Starts as {-FLT_MAX, 0}, or for a sink as {its logit,
+ * 1}. */
 struct moe_softmax {
     float largest, sum;
 };
@@ -50,9 +59,11 @@ struct moe_kernels {
     const char *name;
     /* A block with a NaN or an infinity gets a scale that is not finite. */
     void (*quantize)(const float *values, struct moe_quant *blocks, int count);
-    void (*matmul[MOE_FORMAT_COUNT])(const struct moe_matmul_tile *tile);
-    /* up *= gate * sigmoid(gate) */
-    void (*swiglu)(const float *gate, float *up, int count);
+    void (*matmul_floats)(const struct moe_matmul_tile *tile);
+    void (*matmul_int8)(const struct moe_matmul_tile *tile);
+    /* The result replaces `up`. A NaN in either gives a NaN. */
+    void (*activate)(const struct moe_activation *activation, const float *gate, float *up,
+                     int count);
     void (*half_product)(const struct moe_half_product *product);
     /* Turns a block of scores into weights, zero from `visible` on. Returns the factor
      * by which the weights of earlier blocks shrink. */
@@ -65,5 +76,14 @@ bool moe_kernels_select(struct moe_kernels *kernels, const char *name, struct mo
 /* The reference fills the whole table; each other set overrides what it does faster. */
 void moe_kernels_scalar(struct moe_kernels *kernels);
 void moe_kernels_avx2(struct moe_kernels *kernels);
+
+static inline void moe_quant_set_sums(struct moe_quant *block, int first_half, int second_half)
+{
+    const int sums[] = {first_half + second_half, first_half, second_half};
+    for (int i = 0; i < 3; i++) {
+        block->sums[i].sum = (float)sums[i];
+        block->sums[i].lift = -MOE_LIFT * sums[i];
+    }
+}
 
 #endif

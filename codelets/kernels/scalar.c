@@ -2,6 +2,7 @@
 #include "codelets/kernels/kernels.h"
 
 #include "base/arith.h"
+#include "base/blocks.h"
 #include "base/half.h"
 
 static void quantize(const float *values, struct moe_quant *blocks, int count)
@@ -14,21 +15,41 @@ static void quantize(const float *values, struct moe_quant *blocks, int count)
         float factor = 127 / largest;
         bool usable = isfinite(factor) && isfinite(largest);
         blocks[b].scale = largest / 127;
-        for (int i = 0; i < MOE_QUANT_BLOCK; i++)
-            blocks[b].q[i] = (int16_t)(usable ? lrintf(values[i] * factor) : 0);
+        int sums[2] = {0};
+        for (int i = 0; i < MOE_QUANT_BLOCK; i++) {
+            blocks[b].q[i] = (int8_t)(usable ? lrintf(values[i] * factor) : 0);
+            sums[i / MOE_HALF_BLOCK] += blocks[b].q[i];
+        }
+        moe_quant_set_sums(&blocks[b], sums[0], sums[1]);
     }
 }
 
-static float dot_q8_0(const struct moe_q8_0 *weights, const struct moe_quant *input, int depth)
+static float dot_block(const struct moe_unpacked *weights, const struct moe_quant *input)
 {
     float sum = 0;
-    for (int b = 0; b < depth / MOE_QUANT_BLOCK; b++) {
+    for (int half = 0; half < 2; half++) {
         int dot = 0;
-        for (int i = 0; i < MOE_QUANT_BLOCK; i++)
-            dot += weights[b].q[i] * input[b].q[i];
-        sum += (float)dot * (moe_from_f16(weights[b].scale) * input[b].scale);
+        for (int i = half * MOE_HALF_BLOCK; i < (half + 1) * MOE_HALF_BLOCK; i++)
+            dot += weights->levels[i] * input->q[i];
+        sum +=
+            (float)dot * weights->scales[half] + input->sums[1 + half].sum * weights->offsets[half];
     }
-    return sum;
+    return sum * input->scale;
+}
+
+static void matmul_int8(const struct moe_matmul_tile *tile)
+{
+    for (int output = 0; output < tile->outputs; output++)
+        for (int column = 0; column < tile->depth; column += MOE_QUANT_BLOCK) {
+            struct moe_unpacked weights;
+            moe_unpack(tile->format->layout, tile->weights + output * tile->weight_stride, column,
+                       &weights);
+            for (int row = 0; row < tile->rows; row++) {
+                const struct moe_quant *input = tile->inputs[row];
+                float *out = &tile->out[row * tile->out_stride + output];
+                *out = (column ? *out : 0) + dot_block(&weights, &input[column / MOE_QUANT_BLOCK]);
+            }
+        }
 }
 
 static float dot_floats(const struct moe_format *format, const uint8_t *weights, const float *input,
@@ -37,49 +58,27 @@ static float dot_floats(const struct moe_format *format, const uint8_t *weights,
     float decoded[64], sum = 0;
     for (int at = 0; at < depth; at += MOE_COUNT(decoded)) {
         int count = moe_min(MOE_COUNT(decoded), depth - at);
-        format->decode(weights + moe_format_bytes(format, at), decoded, count);
+        moe_format_decode(format, weights, at, count, decoded);
         for (int i = 0; i < count; i++)
             sum += decoded[i] * input[at + i];
     }
     return sum;
 }
 
-static void matmul(enum moe_format_id id, const struct moe_matmul_tile *tile)
+static void matmul_floats(const struct moe_matmul_tile *tile)
 {
-    for (int output = 0; output < tile->outputs; output++) {
-        const void *weights = tile->weights + output * tile->weight_stride;
+    for (int output = 0; output < tile->outputs; output++)
         for (int row = 0; row < tile->rows; row++)
             tile->out[row * tile->out_stride + output] =
-                id == MOE_Q8_0
-                    ? dot_q8_0(weights, tile->inputs[row], tile->depth)
-                    : dot_floats(&moe_formats[id], weights, tile->inputs[row], tile->depth);
-    }
+                dot_floats(tile->format, tile->weights + output * tile->weight_stride,
+                           tile->inputs[row], tile->depth);
 }
 
-static void matmul_f32(const struct moe_matmul_tile *tile)
-{
-    matmul(MOE_F32, tile);
-}
-
-static void matmul_f16(const struct moe_matmul_tile *tile)
-{
-    matmul(MOE_F16, tile);
-}
-
-static void matmul_bf16(const struct moe_matmul_tile *tile)
-{
-    matmul(MOE_BF16, tile);
-}
-
-static void matmul_q8_0(const struct moe_matmul_tile *tile)
-{
-    matmul(MOE_Q8_0, tile);
-}
-
-static void swiglu(const float *gate, float *up, int count)
+static void activate(const struct moe_activation *activation, const float *gate, float *up,
+                     int count)
 {
     for (int i = 0; i < count; i++)
-        up[i] *= gate[i] / (1 + expf(-gate[i]));
+        up[i] = moe_activate(activation, gate[i], up[i]);
 }
 
 static void half_product(const struct moe_half_product *product)
@@ -114,11 +113,9 @@ void moe_kernels_scalar(struct moe_kernels *kernels)
 {
     *kernels = (struct moe_kernels){
         .quantize = quantize,
-        .matmul = {[MOE_F32] = matmul_f32,
-                   [MOE_F16] = matmul_f16,
-                   [MOE_BF16] = matmul_bf16,
-                   [MOE_Q8_0] = matmul_q8_0},
-        .swiglu = swiglu,
+        .matmul_floats = matmul_floats,
+        .matmul_int8 = matmul_int8,
+        .activate = activate,
         .half_product = half_product,
         .softmax_block = softmax_block,
     };

@@ -159,8 +159,10 @@ static bool measure(struct bench *bench, struct test test, struct moe_error *err
         int step = test.decodes ? 1 : test.tokens;
         cli_progress_part(test.name, round, bench->repetitions + 1);
         moe_rewind(bench->session, bench->depth);
+        bool ok =
+            moe_evaluate(bench->session, &(struct moe_request){0}, error); /* see moe_rewind */
         double start = cli_seconds();
-        bool ok = feed(bench, round ? test.tokens : step, step, error);
+        ok = ok && feed(bench, round ? test.tokens : step, step, error);
         double rate = test.tokens / (cli_seconds() - start), change = rate - mean;
         cli_progress_part(NULL, 0, 0);
         if (!ok)

@@ -73,7 +73,7 @@ static void print_op(const struct moe_op_info *op)
 {
     printf("%s -> %s: %s\n", op->name, op->result, op->summary);
     for (const struct moe_key_info *key = op->keys; key < op->keys + op->key_count; key++) {
-        printf("  %-14s %-12s %s", key->key, key->type, key->summary);
+        printf("  %-17s %-12s %s", key->key, key->type, key->summary);
         if (key->choices)
             printf(": %s", key->choices);
         if (key->fallback)

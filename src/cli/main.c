@@ -18,6 +18,7 @@ static const struct {
     {"info", cli_info, "describe the build, the machine and a model"},
     {"graph", cli_graph, "check or draw a graph, or list the ops"},
     {"synth", cli_synth, "write a model with real shapes and seeded weights"},
+    {"apply", cli_apply, "run a graph from tensors to tensors"},
 };
 
 static void print_usage(FILE *out)

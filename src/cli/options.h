@@ -56,7 +56,8 @@ struct cli_setup {
 };
 
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
-void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup);
+void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup);
+void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */
 
 /* Says so on standard error if it is the demo model. */
 struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error);

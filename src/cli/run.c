@@ -26,8 +26,9 @@ struct run {
     struct moe_session *session;
     struct moe_sampler *sampler;
     struct cli_npy logits;
-    struct cli_stream stream;
-    struct cli_text text; /* for --json */
+    struct moe_reply reply;
+    struct cli_stream streams[MOE_REPLY_MARKUP]; /* of the answer and the reasoning */
+    struct cli_text texts[MOE_REPLY_MARKUP];     /* for --json */
 
     struct moe_tokens prompt_tokens, generated;
     size_t last_index; /* of the request in hand */
@@ -90,9 +91,13 @@ static bool open_outputs(struct run *run, struct moe_error *error)
 {
     const struct moe_model_info *info = moe_model_info(run->model);
     const char *path = run->logits_path;
-    run->stream.out = run->json ? open_memstream(&run->text.data, &run->text.length) : stdout;
-    if (!run->stream.out)
-        return cli_fail(error, "out of memory");
+    for (int part = 0; part < CLI_COUNT(run->streams); part++) {
+        struct cli_text *text = &run->texts[part];
+        FILE *console = part == MOE_REPLY_ANSWER ? stdout : stderr;
+        run->streams[part].out = run->json ? open_memstream(&text->data, &text->length) : console;
+        if (!run->streams[part].out)
+            return cli_fail(error, "out of memory");
+    }
     return !path || (cli_output_spares(path, info->path, error) &&
                      cli_output_spares(path, info->graph, error) &&
                      cli_output_spares(path, run->prompt.file, error) &&
@@ -133,6 +138,16 @@ static bool evaluate(struct run *run, const int32_t *tokens, size_t count, struc
     return ok;
 }
 
+static void end_text(struct run *run, enum moe_reply_part part)
+{
+    struct cli_stream *stream = &run->streams[part];
+    cli_stream_finish(stream);
+    if (!run->json && stream->in_line)
+        fputc('\n', stream->out);
+    stream->in_line = false;
+    fflush(stream->out);
+}
+
 static bool emit(struct run *run, int32_t token, struct moe_error *error)
 {
     char id[16];
@@ -140,8 +155,13 @@ static bool emit(struct run *run, int32_t token, struct moe_error *error)
         id, snprintf(id, sizeof id, "%s%d", run->generated.count ? " " : "", token)};
     if (run->vocab)
         text = moe_decode(run->vocab, token);
-    if (!text.markup)
-        cli_stream_write(&run->stream, text);
+    enum moe_reply_part part = text.markup ? MOE_REPLY_MARKUP : MOE_REPLY_ANSWER;
+    if (!run->prompt.raw && !run->prompt.ids && moe_model_info(run->model)->chat)
+        part = moe_read_reply(run->model, &run->reply, token);
+    if (part == MOE_REPLY_MARKUP)
+        end_text(run, MOE_REPLY_REASONING);
+    else
+        cli_stream_write(&run->streams[part], text);
     return moe_tokens_add(&run->generated, token, error) && cli_flush(error);
 }
 
@@ -166,10 +186,8 @@ static bool generate(struct run *run, struct moe_error *error)
         ok = emit(run, token, error) &&
              (limit_reached(run) || evaluate(run, &token, 1, &run->decode, error));
     }
-    cli_stream_finish(&run->stream);
-    if (!run->json && run->stream.in_line)
-        putchar('\n');
-    fflush(run->stream.out);
+    end_text(run, MOE_REPLY_REASONING);
+    end_text(run, MOE_REPLY_ANSWER);
     return ok;
 }
 
@@ -196,13 +214,16 @@ static bool report(const struct run *run, struct moe_error *error)
                  run->prefill.tokens, rate(run->prefill), run->decode.tokens, rate(run->decode));
     if (!run->json)
         return cli_report_profile(run->session, NULL, error);
+    const struct cli_text *answer = &run->texts[MOE_REPLY_ANSWER],
+                          *reasoning = &run->texts[MOE_REPLY_REASONING];
     return cli_print_result(
         run->session,
-        json_pack("{so so ss% ss sI s{so so}}", "prompt_tokens",
+        json_pack("{so so ss% ss% ss sI s{so so}}", "prompt_tokens",
                   cli_json_tokens(&run->prompt_tokens), "tokens", cli_json_tokens(&run->generated),
-                  "text", run->text.data, run->text.length, "finish_reason", run->finish_reason,
-                  "seed", (json_int_t)run->sampling.seed, "timings", "prefill",
-                  timing_json(run->prefill), "decode", timing_json(run->decode)),
+                  "text", answer->data, answer->length, "reasoning", reasoning->data,
+                  reasoning->length, "finish_reason", run->finish_reason, "seed",
+                  (json_int_t)run->sampling.seed, "timings", "prefill", timing_json(run->prefill),
+                  "decode", timing_json(run->decode)),
         error);
 }
 
@@ -211,9 +232,11 @@ bool cli_run(int argc, char **argv, struct moe_error *error)
     struct run run = {0};
     bool ok = parse(&run, argc, argv, error) && prepare(&run, error) && generate(&run, error);
     ok = cli_npy_close(&run.logits, ok, error) && report(&run, error);
-    if (run.json && run.stream.out)
-        fclose(run.stream.out);
-    free(run.text.data);
+    for (int part = 0; run.json && part < CLI_COUNT(run.streams); part++) {
+        if (run.streams[part].out)
+            fclose(run.streams[part].out);
+        free(run.texts[part].data);
+    }
     free(run.prompt_tokens.ids);
     free(run.generated.ids);
     moe_sampler_close(run.sampler);

@@ -6,7 +6,8 @@ void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     const struct cli_option options[] = {
         {"model", 'm', "FILE", "a GGUF file (default: the demo model)", .text = &setup->model.path},
-        {"graph", 'g', "FILE", "a path or an installed graph (default: the model's own)",
+        {"graph", 'g', "FILE",
+         "a path, or a graph that is installed or in MOE_SCHED_GRAPH_PATH (default: the model's)",
          .text = &setup->model.graph},
         {"set", 0, "NAME=VALUE", "overrides a graph parameter", .texts = &setup->settings},
     };
@@ -60,15 +61,13 @@ static bool parse_routing(const char *text, void *target, struct moe_error *erro
     return true;
 }
 
-void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
+void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     struct moe_session_options *session = &setup->session;
     *session = moe_session_defaults();
     const struct cli_option options[] = {
         {"batch-size", 'b', "N", "tokens in a prefill chunk (default 512)",
          .integer = &session->batch_size, .least = 1, .most = CLI_MAX_COUNT},
-        {"context", 'c', "N", "positions in the KV cache", .integer = &session->context, .least = 1,
-         .most = CLI_MAX_COUNT},
         {"workers", 't', "N", "CPU workers (default: one a core)", .integer = &session->workers,
          .least = 1, .most = CLI_MAX_COUNT},
         {"sched", 0, "NAME", "StarPU's scheduling policy (default lws)", .text = &session->policy},
@@ -84,6 +83,16 @@ void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
          .toggle = &session->fuse},
     };
     cli_add(parser, options, CLI_COUNT(options));
+}
+
+void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
+{
+    cli_add_schedule_options(parser, setup);
+    cli_add(parser,
+            &(struct cli_option){"context", 'c', "N", "positions in the KV cache",
+                                 .integer = &setup->session.context, .least = 1,
+                                 .most = CLI_MAX_COUNT},
+            1);
 }
 
 struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error)

@@ -4,12 +4,13 @@
 
 bool cli_synth(int argc, char **argv, struct moe_error *error)
 {
-    struct moe_synth_options synth = {.format = "q8_0"};
+    struct moe_synth_options synth = {0};
     const char *path = NULL;
     const struct cli_option options[] = {
         {"shape", 0, "NAME", "an installed shape, such as qwen1.5-moe-a2.7b, or a path",
          .text = &synth.shape},
-        {"type", 0, "TYPE", "the matrices' format (default q8_0)", .text = &synth.format},
+        {"type", 0, "TYPE", "a format, or a mix such as q4_k_m (default: the shape's)",
+         .text = &synth.format},
         {"layers", 0, "N", "in place of the shape's own count", .integer = &synth.layers,
          .least = 1, .most = CLI_MAX_COUNT},
         {"seed", 0, "N", "for the weights (default 0)", .seed = &synth.seed},

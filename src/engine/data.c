@@ -32,13 +32,11 @@ static int is_yaml(const struct dirent *entry)
     return dot && strcmp(dot, EXTENSION) == 0;
 }
 
-/* Looks for `hint->typed` among a folder's installed files, and offers the others to the hint.
+/* Looks for `hint->typed` among a folder's files, and offers the others to the hint.
  * Returns false only on an error; `*path` stays NULL if there is no such file. */
-static bool search(const char *folder, struct moe_hint *hint, const char **path,
-                   struct moe_arena *arena, struct moe_error *error)
+static bool search_in(const char *place, struct moe_hint *hint, const char **path,
+                      struct moe_arena *arena, struct moe_error *error)
 {
-    const char *root = data_root(arena, error);
-    const char *place = root ? moe_arena_format(arena, error, "%s/%s", root, folder) : NULL;
     if (!place)
         return false;
     struct dirent **entries = NULL;
@@ -55,6 +53,22 @@ static bool search(const char *folder, struct moe_hint *hint, const char **path,
     }
     free((void *)entries);
     return ok;
+}
+
+/* The same, in the user's own folders of graphs and then among the installed files. */
+static bool search(const char *folder, struct moe_hint *hint, const char **path,
+                   struct moe_arena *arena, struct moe_error *error)
+{
+    const char *list = strcmp(folder, "graphs") == 0 ? getenv("MOE_SCHED_GRAPH_PATH") : NULL;
+    for (size_t length; list && *list && !*path; list += length + (list[length] == ':')) {
+        length = strcspn(list, ":");
+        if (length &&
+            !search_in(moe_arena_text(arena, list, length, error), hint, path, arena, error))
+            return false;
+    }
+    const char *root = data_root(arena, error);
+    return *path || (root && search_in(moe_arena_format(arena, error, "%s/%s", root, folder), hint,
+                                       path, arena, error));
 }
 
 const char *moe_data_find(const char *folder, const char *name, struct moe_arena *arena,

@@ -8,7 +8,7 @@
 const char *moe_data_find(const char *folder, const char *name, struct moe_arena *arena,
                           struct moe_error *error);
 
-/* The installed graph of an architecture. */
+/* The graph of an architecture. Both look in MOE_SCHED_GRAPH_PATH's folders for a graph first. */
 const char *moe_data_graph_for(const char *architecture, struct moe_arena *arena,
                                struct moe_error *error);
 

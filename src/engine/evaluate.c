@@ -41,10 +41,12 @@ static void submit(const struct evaluation *work, int index)
 static bool report_overflow(const struct evaluation *work, int index)
 {
     const struct moe_network *network = &work->session->model->network;
-    moe_error_set(work->error, false, "the logits of position %zu hold a NaN or an infinity",
-                  work->session->length + index);
+    bool logits = network->blueprint->graph->architecture;
+    moe_error_set(work->error, false, "the %s %zu hold a NaN or an infinity",
+                  logits ? "logits of position" : "results of row", work->session->length + index);
     moe_node_blame(&network->nodes[network->count - 1], work->error);
-    return moe_fail_in(work->error, "%s: the output layer", network->model->path);
+    return moe_fail_in(work->error, "%s%s", network->model->path,
+                       logits ? ": the output layer" : "");
 }
 
 static bool deliver_logits(const struct evaluation *work, struct chunk chunk)
@@ -97,7 +99,7 @@ static bool check(const struct moe_session *session, const struct moe_request *r
                               request->logit_count, request->count);
     if (request->best && request->logit_count == 0)
         return moe_fail_usage(error, "the best token needs the last token's logits");
-    int vocabulary = session->model->info.vocabulary;
+    int vocabulary = session->model->network.tokens;
     for (size_t i = 0; i < request->count; i++)
         if (request->tokens[i] < 0 || request->tokens[i] >= vocabulary)
             return moe_fail(error, "token %d is outside the model's vocabulary, 0 to %d",
@@ -105,11 +107,11 @@ static bool check(const struct moe_session *session, const struct moe_request *r
     return true;
 }
 
-bool moe_evaluate(struct moe_session *session, const struct moe_request *request,
-                  struct moe_error *error)
+static bool extend(struct moe_session *session, const struct moe_request *request,
+                   struct moe_error *error)
 {
-    if (!check(session, request, error))
-        return false;
+    if (session->length == 0 || session->furthest < session->length + request->count)
+        session->furthest = session->length + request->count;
     const struct moe_phase_lanes *phase =
         request->count == 1 ? &session->decode : &session->prefill;
     struct evaluation work = {session, request, phase,
@@ -124,6 +126,33 @@ bool moe_evaluate(struct moe_session *session, const struct moe_request *request
     if (ok)
         session->length += request->count;
     return ok;
+}
+
+/* A sliding window's cache keeps a batch more than the window. Wound back further, it is remade. */
+static bool remember(struct moe_session *session, const struct moe_request *request,
+                     struct moe_error *error)
+{
+    size_t length = session->history.count = session->length;
+    if (length > 0 && session->furthest - length > (size_t)session->info.options.batch_size) {
+        session->length = 0;
+        if (!extend(session, &(struct moe_request){session->history.ids, length}, error)) {
+            session->length = length;
+            session->furthest = SIZE_MAX;
+            return false;
+        }
+    }
+    for (size_t i = 0; i < request->count; i++)
+        if (!moe_tokens_add(&session->history, request->tokens[i], error))
+            return false;
+    return true;
+}
+
+bool moe_evaluate(struct moe_session *session, const struct moe_request *request,
+                  struct moe_error *error)
+{
+    return check(session, request, error) &&
+           (!session->model->network.forgets || remember(session, request, error)) &&
+           extend(session, request, error);
 }
 
 void moe_rewind(struct moe_session *session, size_t length)

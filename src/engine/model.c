@@ -5,16 +5,17 @@
 
 #include "base/names.h"
 #include "engine/data.h"
+#include "model/safetensors.h"
 #include "text/splitter.h"
 
 enum { UNSTATED_CONTEXT = 4096 };
 
-struct moe_gguf *moe_model_file(const char *path, enum moe_gguf_part part, struct moe_error *error)
+struct moe_file *moe_model_file(const char *path, enum moe_gguf_part part, struct moe_error *error)
 {
     struct moe_arena arena = {0};
     if (!path)
         path = moe_data_demo(&arena, error);
-    struct moe_gguf *file = path ? moe_gguf_open(path, part, error) : NULL;
+    struct moe_file *file = path ? moe_gguf_open(path, part, error) : NULL;
     moe_arena_free(&arena);
     return file;
 }
@@ -31,10 +32,10 @@ static bool load_graph(struct moe_graph *graph, const char *path, struct moe_are
     return ok;
 }
 
-bool moe_model_graph(struct moe_graph *graph, const char *name, const struct moe_gguf *file,
+bool moe_model_graph(struct moe_graph *graph, const char *name, const struct moe_file *file,
                      struct moe_arena *arena, struct moe_error *error)
 {
-    const char *architecture = moe_gguf_text(file, "general.architecture");
+    const char *architecture = moe_file_text(file, "general.architecture");
     if (!architecture)
         return moe_fail(error, "%s: general.architecture is missing", file->path);
     const char *path = name ? moe_data_find("graphs", name, arena, error)
@@ -43,6 +44,11 @@ bool moe_model_graph(struct moe_graph *graph, const char *name, const struct moe
         return moe_fail_in(error, "%s", file->path);
     if (!load_graph(graph, path, arena, error))
         return false;
+    if (!graph->architecture)
+        return moe_fail(error,
+                        "%s needs the key 'architecture' to run a model; without it, a graph "
+                        "is for 'moe-sched apply'",
+                        graph->path);
     return strcmp(graph->architecture->text, architecture) == 0 ||
            moe_fail_at(error, graph->architecture,
                        "this graph is for architecture '%.100s', but %s is '%.100s'",
@@ -72,9 +78,11 @@ bool moe_graph_check(const char *graph, struct moe_error *error)
 static bool describe(struct moe_model *model, const struct moe_params *params,
                      struct moe_error *error)
 {
-    const struct moe_gguf *file = model->file;
+    const struct moe_file *file = model->file;
     const struct moe_gguf_value *stated = moe_params_metadata(params, "context_length");
     double context = stated ? moe_gguf_number(stated, 0) : UNSTATED_CONTEXT;
+    if (!model->graph.architecture)
+        context = model->network.tokens;
     if (!(context >= 1))
         return moe_fail(error, "%s: context_length is %g; it must be at least 1", file->path,
                         context);
@@ -82,15 +90,15 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
     *info = (struct moe_model_info){
         .path = file->path,
         .graph = model->graph.path,
-        .architecture = model->graph.architecture->text,
+        .architecture = model->graph.architecture ? model->graph.architecture->text : "",
         .layers = model->blueprint.layers,
         .vocabulary = model->network.nodes[model->network.count - 1].stage.out.width,
         .context = (int)fmin(context, MOE_MAX_CONTEXT),
-        .chat = model->graph.chat[MOE_ROLE_USER] && moe_gguf_text(file, "tokenizer.chat_template"),
+        .chat = model->graph.chat_count && moe_file_text(file, "tokenizer.chat_template"),
         .tensors = file->tensor_count,
-        .file_bytes = file->mapping.size,
+        .file_bytes = moe_file_bytes(file),
     };
-    bool listed[MOE_FORMAT_COUNT] = {0};
+    bool listed[MOE_FORMAT_COUNT + 1] = {0};
     for (size_t i = 0; i < file->tensor_count; i++) {
         const struct moe_tensor *tensor = &file->tensors[i];
         info->parameters += (size_t)tensor->columns * tensor->rows * tensor->count;
@@ -102,40 +110,61 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
 }
 
 /* A model that is run without the scaling that it asks for gives wrong text, and no sign of it. */
-static bool check_unscaled(const struct moe_params *params, struct moe_error *error)
+static bool check_scaling(const struct moe_params *params, const char *key, struct moe_error *error)
 {
+    const struct moe_graph *graph = params->graph;
     const struct moe_gguf_value *type = moe_params_metadata(params, "rope.scaling.type");
-    double factor = moe_gguf_number(moe_params_metadata(params, "rope.scaling.factor"), 0);
+    double factor = moe_gguf_number(moe_params_metadata(params, key), 0);
     if (!(factor > 0) || factor == 1 || (type && type->text && strcmp(type->text, "none") == 0))
         return true;
-    return moe_fail(error, "%s: RoPE scaling (rope.scaling.factor is %g) is not supported",
-                    params->model->path, factor);
+    for (int i = 0; i < graph->param_count; i++)
+        if (graph->params[i].key && strcmp(graph->params[i].key->text, key) == 0)
+            return true;
+    return moe_fail(error, "%s asks for RoPE scaling (%s is %g), but %s does not read that key",
+                    params->model->path, key, factor, graph->path);
 }
 
+/* Once the file and the graph are there. */
 static bool bind(struct moe_model *model, const struct moe_model_options *options,
                  struct moe_error *error)
 {
-    const struct moe_gguf *file = model->file =
-        moe_model_file(options->path, MOE_GGUF_WHOLE, error);
-    if (!file)
-        return false;
-    double shards = moe_gguf_number(moe_gguf_value(file, "split.count"), 0);
-    if (shards > 1)
-        return moe_fail(error,
-                        "%s: this is one of %g shards; join them with llama-gguf-split --merge",
-                        file->path, shards);
-    const struct moe_params params = {&model->graph, file, options->settings,
+    const struct moe_params params = {&model->graph, model->file, options->settings,
                                       options->setting_count};
-    return moe_model_graph(&model->graph, options->graph, file, &model->arena, error) &&
-           moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
-           moe_network_make(&model->network, &model->blueprint, file, &model->arena, error) &&
-           check_unscaled(&params, error) && describe(model, &params, error);
+    return moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
+           moe_network_make(&model->network, &model->blueprint, model->file, &model->arena,
+                            error) &&
+           check_scaling(&params, "rope.scaling.factor", error) &&
+           check_scaling(&params, "rope.scale_linear", error) && describe(model, &params, error);
 }
 
 struct moe_model *moe_model_open(const struct moe_model_options *options, struct moe_error *error)
 {
     struct moe_model *model = moe_calloc(1, sizeof *model, error);
-    if (model && bind(model, options, error))
+    if (model && (model->file = moe_model_file(options->path, MOE_GGUF_WHOLE, error)) &&
+        moe_model_graph(&model->graph, options->graph, model->file, &model->arena, error) &&
+        bind(model, options, error))
+        return model;
+    moe_model_close(model);
+    return NULL;
+}
+
+static bool load_operator(struct moe_model *model, const char *name, struct moe_error *error)
+{
+    struct moe_graph *graph = &model->graph;
+    return load_graph(graph, moe_data_find("graphs", name, &model->arena, error), &model->arena,
+                      error) &&
+           (!graph->architecture || moe_fail_at(error, graph->architecture,
+                                                "a graph with an architecture runs a GGUF "
+                                                "model, not a file of tensors"));
+}
+
+struct moe_model *moe_model_open_tensors(const struct moe_model_options *options,
+                                         struct moe_error *error)
+{
+    struct moe_model *model = moe_calloc(1, sizeof *model, error);
+    if (model && load_operator(model, options->graph, error) &&
+        (model->file = moe_file_open(options->path, moe_safetensors_read, error)) &&
+        bind(model, options, error))
         return model;
     moe_model_close(model);
     return NULL;
@@ -146,7 +175,7 @@ void moe_model_close(struct moe_model *model)
     if (!model)
         return;
     moe_vocab_close(model->vocab);
-    moe_gguf_close(model->file);
+    moe_file_close(model->file);
     moe_arena_free(&model->arena);
     free(model);
 }

@@ -49,7 +49,7 @@ static bool open_lanes(struct moe_session *session, struct moe_phase_lanes *phas
 static bool load_on_cpu(const struct moe_session *session, struct moe_error *error)
 {
     const struct moe_session_info *info = &session->info;
-    const struct moe_mapping *weights = &session->model->file->mapping;
+    const struct moe_model *model = session->model;
     size_t needed = moe_size_add(info->cache_bytes, info->buffer_bytes);
     size_t available = session->machine.available_bytes;
     if (needed > available)
@@ -58,7 +58,8 @@ static bool load_on_cpu(const struct moe_session *session, struct moe_error *err
                         "%.2f GB of memory is available",
                         info->options.context, moe_gigabytes(info->cache_bytes),
                         moe_gigabytes(info->buffer_bytes), moe_gigabytes(available));
-    return weights->size > available - needed || moe_mapping_load(weights, error);
+    bool worth_loading = model->graph.architecture && model->info.file_bytes <= available - needed;
+    return !worth_loading || moe_file_load(model->file, error);
 }
 
 static bool start(struct moe_session *session, struct moe_error *error)
@@ -102,6 +103,7 @@ void moe_session_close(struct moe_session *session)
     if (!session)
         return;
     moe_runtime_close(session->runtime);
+    free(session->history.ids);
     moe_arena_free(&session->arena);
     free(session);
 }

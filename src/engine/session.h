@@ -21,6 +21,9 @@ struct moe_session {
     struct moe_runtime *runtime;
     struct moe_batch *batch; /* where the next one is put together */
     size_t length;           /* of the sequence */
+    /* For a network that forgets: */
+    struct moe_tokens history; /* the sequence */
+    size_t furthest;           /* the length that its states have reached, before any rewinding */
 };
 
 /* Settles every auto of `info.options`, chooses the device, and makes the plans. */

@@ -74,7 +74,8 @@ static bool plan_phase(struct moe_session *session, struct moe_phase_lanes *phas
                                 .sequences = 1,
                                 .routing =
                                     decode ? options->decode_routing : options->prefill_routing,
-                                .decode = decode};
+                                .decode = decode,
+                                .longest_batch = options->batch_size};
     struct moe_schedule schedule = {.gpu = options->device == MOE_DEVICE_CUDA,
                                     .fuse = options->fuse,
                                     .overlap = options->overlap,

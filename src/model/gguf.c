@@ -12,11 +12,8 @@
 #endif
 
 enum {
-    MAX_ENTRIES = 1 << 20, /* values, and tensors */
     MAX_NAME = 65535,
     MAX_NESTING = 8,
-    MAX_RANK = 4,
-    MAX_DIMENSION = 1 << 24,
     SMALLEST_VALUE = 8 + 4 + 1, /* bytes in the file */
     SMALLEST_TENSOR = 8 + 4 + 4 + 8,
 };
@@ -25,7 +22,7 @@ enum {
 static const size_t type_bytes[MOE_GGUF_TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8};
 
 struct cursor {
-    struct moe_gguf *file;
+    struct moe_file *file;
     size_t at;
     const char *region;
     struct moe_error *error;
@@ -123,7 +120,7 @@ static bool read_value(struct cursor *cursor, struct moe_gguf_value *value)
 
 static bool read_metadata(struct cursor *cursor, size_t count)
 {
-    struct moe_gguf *file = cursor->file;
+    struct moe_file *file = cursor->file;
     cursor->region = "metadata";
     file->values = moe_new(&file->arena, struct moe_gguf_value, count, cursor->error);
     if (!file->values || !moe_table_init(&file->value_index, count, &file->arena, cursor->error))
@@ -144,36 +141,17 @@ static bool read_metadata(struct cursor *cursor, size_t count)
 
 static bool read_tensor(struct cursor *cursor, struct moe_tensor *tensor, uint64_t *offset)
 {
-    uint64_t rank, type, extent[MAX_RANK] = {1, 1, 1, 1};
+    uint64_t rank, type, extents[MOE_MAX_RANK];
     if (!read_unsigned(cursor, 4, &rank))
         return false;
-    if (rank > MAX_RANK)
-        return moe_fail(cursor->error, "it has %" PRIu64 " dimensions; the most is %d", rank,
-                        MAX_RANK);
-    for (uint64_t i = 0; i < rank; i++) {
-        if (!read_unsigned(cursor, 8, &extent[i]))
+    if (rank > MOE_MAX_RANK)
+        return moe_tensor_set_shape(tensor, NULL, rank, cursor->error);
+    for (uint64_t i = 0; i < rank; i++)
+        if (!read_unsigned(cursor, 8, &extents[i]))
             return false;
-        if (extent[i] == 0 || extent[i] > MAX_DIMENSION)
-            return moe_fail(cursor->error, "dimension %" PRIu64 " is outside 1 to %d", extent[i],
-                            MAX_DIMENSION);
-    }
-    if (extent[2] * extent[3] > MAX_DIMENSION)
-        return moe_fail(cursor->error, "it stacks more than %d matrices", MAX_DIMENSION);
-    if (!read_unsigned(cursor, 4, &type) || !read_unsigned(cursor, 8, offset))
-        return false;
-    const struct moe_format *format = moe_format_of_gguf((uint32_t)type, cursor->error);
-    if (!format)
-        return false;
-    if (extent[0] % (uint64_t)format->block_values)
-        return moe_fail(cursor->error, "rows of %" PRIu64 " values are not whole %s blocks of %d",
-                        extent[0], format->name, format->block_values);
-    tensor->format = format;
-    tensor->columns = (int)extent[0];
-    tensor->rows = (int)extent[1];
-    tensor->count = (int)(extent[2] * extent[3]);
-    tensor->bytes =
-        moe_size_mul(moe_format_bytes(format, extent[0]), extent[1] * extent[2] * extent[3]);
-    return true;
+    return read_unsigned(cursor, 4, &type) && read_unsigned(cursor, 8, offset) &&
+           (tensor->format = moe_format_of_gguf((uint32_t)type, cursor->error)) &&
+           moe_tensor_set_shape(tensor, extents, rank, cursor->error);
 }
 
 struct placement {
@@ -190,10 +168,10 @@ static int by_offset(const void *left, const void *right)
 /* Points the tensors at their data, which must be aligned, apart, and all there. */
 static bool place_tensors(struct cursor *cursor, struct placement *places)
 {
-    struct moe_gguf *file = cursor->file;
-    const struct moe_gguf_value *stated = moe_gguf_value(file, "general.alignment");
+    struct moe_file *file = cursor->file;
+    const struct moe_gguf_value *stated = moe_file_value(file, "general.alignment");
     double number = stated ? moe_gguf_number(stated, 0) : MOE_GGUF_ALIGNMENT;
-    if (!(number >= 8 && number <= MAX_DIMENSION && fmod(number, 8) == 0))
+    if (!(number >= 8 && number <= MOE_MAX_DIMENSION && fmod(number, 8) == 0))
         return moe_fail(cursor->error, "general.alignment is %g, not a multiple of 8", number);
     size_t alignment = (size_t)number, start = moe_round_up(cursor->at, alignment), end = 0;
 
@@ -219,28 +197,25 @@ static bool place_tensors(struct cursor *cursor, struct placement *places)
 
 static bool read_tensors(struct cursor *cursor, size_t count)
 {
-    struct moe_gguf *file = cursor->file;
+    struct moe_file *file = cursor->file;
     cursor->region = "tensor table";
     struct placement *places = moe_new(&file->arena, struct placement, count, cursor->error);
-    file->tensors = moe_new(&file->arena, struct moe_tensor, count, cursor->error);
-    if (!places || !file->tensors ||
-        !moe_table_init(&file->tensor_index, count, &file->arena, cursor->error))
+    if (!places || !moe_file_reserve(file, count, cursor->error))
         return false;
     for (size_t i = 0; i < count; i++) {
-        struct moe_tensor *tensor = places[i].tensor = &file->tensors[i];
-        tensor->name = read_name(cursor);
-        if (!tensor->name)
+        struct moe_tensor tensor = {read_name(cursor)};
+        if (!tensor.name)
             return false;
-        if (!read_tensor(cursor, tensor, &places[i].offset))
-            return moe_fail_in(cursor->error, "tensor '%.200s'", tensor->name);
-        if (!moe_table_add(&file->tensor_index, tensor->name, strlen(tensor->name), (int32_t)i))
-            return moe_fail(cursor->error, "tensor '%.200s' appears twice", tensor->name);
+        if (!read_tensor(cursor, &tensor, &places[i].offset))
+            return moe_fail_in(cursor->error, "tensor '%.200s'", tensor.name);
+        if (!moe_file_add(file, tensor, cursor->error))
+            return false;
+        places[i].tensor = &file->tensors[i];
     }
-    file->tensor_count = count;
     return place_tensors(cursor, places);
 }
 
-static bool read_file(struct moe_gguf *file, enum moe_gguf_part part, struct moe_error *error)
+static bool read_file(struct moe_file *file, enum moe_gguf_part part, struct moe_error *error)
 {
     if (memcmp(file->mapping.data, "GGUF", file->mapping.size < 4 ? file->mapping.size : 4) != 0) {
         const char *guess = moe_mapping_guess(&file->mapping);
@@ -257,54 +232,30 @@ static bool read_file(struct moe_gguf *file, enum moe_gguf_part part, struct moe
         return moe_fail(error, "GGUF version %" PRIu64 " is not supported; 2 and 3 are", version);
     if (!read_unsigned(&cursor, 8, &tensors) || !read_unsigned(&cursor, 8, &values))
         return false;
-    if (tensors > MAX_ENTRIES || values > MAX_ENTRIES)
+    if (tensors > MOE_MAX_ENTRIES || values > MOE_MAX_ENTRIES)
         return moe_fail(error,
                         "the header counts %" PRIu64 " tensors and %" PRIu64
                         " keys; the most of each is %d",
-                        tensors, values, MAX_ENTRIES);
+                        tensors, values, MOE_MAX_ENTRIES);
     return has_room(&cursor, tensors * SMALLEST_TENSOR + values * SMALLEST_VALUE) &&
            read_metadata(&cursor, values) &&
            read_tensors(&cursor, part == MOE_GGUF_WHOLE ? tensors : 0);
 }
 
-struct moe_gguf *moe_gguf_open(const char *path, enum moe_gguf_part part, struct moe_error *error)
+bool moe_gguf_read(struct moe_file *file, struct moe_error *error)
 {
-    struct moe_gguf *file = moe_calloc(1, sizeof *file, error);
-    if (!file)
-        return NULL;
-    file->path = moe_arena_text(&file->arena, path, strlen(path), error);
-    if (file->path && moe_mapping_open(&file->mapping, path, error) && read_file(file, part, error))
-        return file;
-    moe_error_prepend(error, "%s", path);
-    moe_gguf_close(file);
-    return NULL;
+    return read_file(file, MOE_GGUF_WHOLE, error);
 }
 
-void moe_gguf_close(struct moe_gguf *file)
+bool moe_gguf_read_metadata(struct moe_file *file, struct moe_error *error)
 {
-    if (!file)
-        return;
-    moe_mapping_close(&file->mapping);
-    moe_arena_free(&file->arena);
-    free(file);
+    return read_file(file, MOE_GGUF_METADATA, error);
 }
 
-const struct moe_gguf_value *moe_gguf_value(const struct moe_gguf *file, const char *key)
+const char *moe_file_text(const struct moe_file *file, const char *key)
 {
-    int32_t index = moe_table_find(&file->value_index, key, strlen(key));
-    return index < 0 ? NULL : &file->values[index];
-}
-
-const char *moe_gguf_text(const struct moe_gguf *file, const char *key)
-{
-    const struct moe_gguf_value *value = moe_gguf_value(file, key);
+    const struct moe_gguf_value *value = moe_file_value(file, key);
     return value ? value->text : NULL;
-}
-
-const struct moe_tensor *moe_gguf_tensor(const struct moe_gguf *file, const char *name)
-{
-    int32_t index = moe_table_find(&file->tensor_index, name, strlen(name));
-    return index < 0 ? NULL : &file->tensors[index];
 }
 
 double moe_gguf_number(const struct moe_gguf_value *value, size_t index)

@@ -1,10 +1,8 @@
-/* A GGUF file (version 2 or 3), mapped and validated: what it hands out lies within the file. */
+/* GGUF files, of version 2 or 3, and their metadata. */
 #ifndef MOE_MODEL_GGUF_H
 #define MOE_MODEL_GGUF_H
 
-#include "base/format.h"
-#include "base/table.h"
-#include "model/mapping.h"
+#include "model/file.h"
 
 enum { MOE_GGUF_ALIGNMENT = 32 }; /* of tensor data, unless general.alignment says otherwise */
 
@@ -35,25 +33,17 @@ struct moe_gguf_value {
     const char *text; /* of a single string, else NULL */
 };
 
-struct moe_gguf {
-    const char *path;
-    struct moe_mapping mapping;
-    struct moe_gguf_value *values;
-    struct moe_tensor *tensors;
-    size_t value_count, tensor_count;
-    struct moe_table value_index, tensor_index;
-    struct moe_arena arena;
-};
+/* For moe_file_open. Each reads just the one file. */
+bool moe_gguf_read(struct moe_file *file, struct moe_error *error);
+bool moe_gguf_read_metadata(struct moe_file *file, struct moe_error *error);
 
 enum moe_gguf_part { MOE_GGUF_WHOLE, MOE_GGUF_METADATA };
 
-struct moe_gguf *moe_gguf_open(const char *path, enum moe_gguf_part part, struct moe_error *error);
-void moe_gguf_close(struct moe_gguf *file);
+/* Opens a model from its one file, or from any of its shards. */
+struct moe_file *moe_gguf_open(const char *path, enum moe_gguf_part part, struct moe_error *error);
 
-/* These return NULL when there is no such value, string or tensor. */
-const struct moe_gguf_value *moe_gguf_value(const struct moe_gguf *file, const char *key);
-const char *moe_gguf_text(const struct moe_gguf *file, const char *key);
-const struct moe_tensor *moe_gguf_tensor(const struct moe_gguf *file, const char *name);
+/* NULL when there is no such string. */
+const char *moe_file_text(const struct moe_file *file, const char *key);
 
 /* Element `index` of a value of any numeric or boolean type. NaN if there is no such number. */
 double moe_gguf_number(const struct moe_gguf_value *value, size_t index);

@@ -16,8 +16,9 @@ static bool map_descriptor(struct moe_mapping *mapping, int descriptor, struct m
     if (fstat(descriptor, &status) != 0)
         return moe_fail(error, "%s", strerror(errno));
     if (S_ISDIR(status.st_mode))
-        return moe_fail(error, "this is a folder, not a GGUF file; a folder of safetensors must "
-                               "be converted to GGUF first");
+        return moe_fail(error,
+                        "this is a folder, not a file; a model that is a folder of safetensors "
+                        "must be converted to GGUF first");
     if (!S_ISREG(status.st_mode))
         return moe_fail(error, "this is a pipe or a device; a model must be a regular file");
     if (status.st_size == 0)
@@ -47,16 +48,10 @@ void moe_mapping_close(struct moe_mapping *mapping)
     *mapping = (struct moe_mapping){0};
 }
 
-bool moe_mapping_load(const struct moe_mapping *mapping, struct moe_error *error)
+void moe_mapping_release(const void *data, size_t bytes)
 {
-    const size_t page = (size_t)sysconf(_SC_PAGESIZE), pages_a_report = 8192;
-    for (size_t at = 0; at < mapping->size; at += page) {
-        if (at / page % pages_a_report == 0 &&
-            !moe_keep_going("loading", (double)at / (double)mapping->size, error))
-            return false;
-        (void)*(const volatile uint8_t *)&mapping->data[at];
-    }
-    return moe_keep_going("loading", 1, error);
+    uintptr_t into_page = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)data - into_page, bytes + into_page, MADV_DONTNEED);
 }
 
 const char *moe_mapping_guess(const struct moe_mapping *mapping)
@@ -69,6 +64,7 @@ const char *moe_mapping_guess(const struct moe_mapping *mapping)
         {8, "{\"", "a safetensors file; convert it to GGUF first"},
         {0, "<", "an HTML page, as a failed download leaves"},
         {0, "{", "JSON text, as a failed download leaves"},
+        {0, "GGUF", "a GGUF file"},
         {0, "PK", "a zip archive or a PyTorch checkpoint"},
         {0, "\x1f\x8b", "compressed with gzip"},
         {0, "tjgg", "in GGML's old format"},

@@ -46,8 +46,39 @@ static struct moe_blueprint_stage *find(const struct drafting *work, enum moe_se
     return NULL;
 }
 
+static bool is_left_out(const struct moe_blueprint *blueprint, enum moe_section section,
+                        const char *name)
+{
+    return moe_yaml_get(blueprint->graph->stages[section], name) &&
+           !find_in(blueprint, section, name);
+}
+
+/* A stage that is left out drops from `after`, from an optional port, and from a list of any
+ * length but for its first place, which means more than the others. */
+static bool drop_left_out(const struct drafting *work, struct moe_blueprint_stage *stage)
+{
+    const struct moe_port *port = stage->op->ports;
+    const struct moe_yaml **names = stage->edge_names;
+    for (int i = 0, kept = 0; i < MOE_MAX_EDGES; i++, port += port->key && !port->repeats) {
+        const struct moe_yaml *name = names[i];
+        bool listed = i < MOE_MAX_INPUTS && port->repeats && i > port - stage->op->ports;
+        kept = listed ? kept : i;
+        names[i] = NULL;
+        if (!name || !(is_left_out(work->blueprint, stage->section, name->text) ||
+                       is_left_out(work->blueprint, MOE_INPUT, name->text)))
+            names[kept++] = name;
+        else if (i < MOE_MAX_INPUTS && !listed && !port->optional)
+            return moe_fail_at(work->error, name,
+                               "'%s' is left out for this model, but '%s' needs it", name->text,
+                               stage->name->text);
+    }
+    return true;
+}
+
 static bool link_stage(struct drafting *work, struct moe_blueprint_stage *stage)
 {
+    if (!drop_left_out(work, stage))
+        return false;
     if (stage->section != MOE_INPUT && find_in(work->blueprint, MOE_INPUT, stage->name->text))
         return moe_fail_at(work->error, stage->name, "'%s' is already the name of an input",
                            stage->name->text);
@@ -74,7 +105,7 @@ static bool link_stage(struct drafting *work, struct moe_blueprint_stage *stage)
 static bool link_next(struct drafting *work)
 {
     const struct moe_yaml *next = work->blueprint->graph->next;
-    if (next->count == 0)
+    if (next && next->count == 0)
         return moe_fail_at(work->error, next, "next must pass a stage's result to the next layer");
     moe_yaml_each (item, next) {
         struct moe_blueprint_stage *input = find(work, MOE_INPUT, MOE_INPUT, item->key);
@@ -195,13 +226,19 @@ static bool read_stages(struct moe_blueprint *blueprint, const struct moe_params
                         struct moe_error *error)
 {
     int index = 0;
-    for (int section = 0; section < MOE_SECTION_COUNT; section++)
-        moe_yaml_each (item, params->graph->stages[section]) {
+    for (int section = 0; section < MOE_SECTION_COUNT; section++) {
+        const struct moe_yaml *stages = params->graph->stages[section];
+        moe_yaml_each (item, stages) {
             struct moe_blueprint_stage *stage = &blueprint->stages[index];
-            *stage = (struct moe_blueprint_stage){item->key, .section = section, .index = index++};
+            *stage = (struct moe_blueprint_stage){item->key, .section = section, .index = index};
             if (!moe_stage_read(stage, item->value, params, error))
                 return false;
+            index += !stage->left_out;
         }
+        if (stages && index == blueprint->starts[section])
+            return moe_fail_at(error, stages, "every stage here is left out for this model");
+        blueprint->starts[section + 1] = index;
+    }
     return true;
 }
 
@@ -211,7 +248,7 @@ bool moe_blueprint_make(struct moe_blueprint *blueprint, const struct moe_params
     *blueprint = (struct moe_blueprint){params->graph};
     int count = 0;
     for (int section = 0; section < MOE_SECTION_COUNT; section++)
-        blueprint->starts[section + 1] = count += params->graph->stages[section]->count;
+        count += params->graph->stages[section] ? params->graph->stages[section]->count : 0;
     struct drafting work = {blueprint, moe_new(arena, struct mark, count, error), .error = error};
     blueprint->stages = moe_new(arena, struct moe_blueprint_stage, count, error);
     blueprint->order = moe_arena_array(arena, count, sizeof(void *), error);
@@ -219,6 +256,7 @@ bool moe_blueprint_make(struct moe_blueprint *blueprint, const struct moe_params
         !moe_params_check(params, error) || !read_counts(blueprint, params, error) ||
         !read_stages(blueprint, params, error))
         return false;
+    count = blueprint->starts[MOE_SECTION_COUNT];
     for (int i = 0; i < count; i++)
         if (!link_stage(&work, &blueprint->stages[i]))
             return false;

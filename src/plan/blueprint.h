@@ -12,6 +12,13 @@ enum {
     MOE_MAX_DEPTH = 64,
 };
 
+/* Where a weight comes from. All but `names` are NULL or 0 unless the graph gives a map. */
+struct moe_weight_source {
+    const struct moe_yaml *names; /* one, or several to try in turn; NULL for no weight */
+    const struct moe_yaml *bias, *scales, *zero_points;
+    int bits, block_size;
+};
+
 struct moe_blueprint_stage {
     const struct moe_yaml *name;
     const struct moe_op *op;
@@ -19,19 +26,20 @@ struct moe_blueprint_stage {
     int index; /* in the blueprint's stages */
     const struct moe_yaml *edge_names[MOE_MAX_EDGES];
     const struct moe_blueprint_stage *edges[MOE_MAX_EDGES];
-    const struct moe_yaml *weights[MOE_MAX_WEIGHTS]; /* a name, or names to try in turn */
+    struct moe_weight_source weights[MOE_MAX_WEIGHTS];
     double options[MOE_MAX_OPTIONS];
-    int priority; /* higher runs first */
+    int priority;  /* higher runs first */
+    bool left_out; /* by its `if` or `unless` */
     const struct moe_blueprint_stage
         *next; /* for an input: the stage that replaces it each layer */
 };
 
 struct moe_blueprint {
     const struct moe_graph *graph;
-    struct moe_blueprint_stage *stages;       /* as in the file */
+    struct moe_blueprint_stage *stages;       /* as in the file, without those that are left out */
     const struct moe_blueprint_stage **order; /* by section, each after those that it waits for */
     int starts[MOE_SECTION_COUNT + 1];        /* of the sections, in both arrays */
-    int layers;                               /* 0 if only a model can tell */
+    int layers;                               /* 0 if it has none, or only a model can tell */
     int batch_size, pipeline_depth;           /* or MOE_AUTO */
     int prefill_routing, decode_routing;      /* each an enum moe_routing */
 };

@@ -3,13 +3,14 @@
 #include <string.h>
 
 #include "base/names.h"
+#include "plan/weights.h"
 
-enum { MAX_NODES = 100000, NAME_BYTES = 512 };
+enum { MAX_NODES = 100000 };
 
 struct binding {
     struct moe_network *network;
     int *latest; /* for each blueprint stage, the node that its name now means */
-    char prefix[NAME_BYTES / 2];
+    struct moe_finder finder;
     struct moe_error *error;
 };
 
@@ -26,69 +27,43 @@ static void set_prefix(struct binding *work, int layer)
     const struct moe_yaml *prefix = work->network->blueprint->graph->prefix;
     const char *text = prefix && layer >= 0 ? prefix->text : "", *at = strstr(text, variable);
     if (at)
-        snprintf(work->prefix, sizeof work->prefix, "%.*s%d%s", (int)(at - text), text, layer,
+        snprintf(work->finder.prefix, MOE_PREFIX_BYTES, "%.*s%d%s", (int)(at - text), text, layer,
                  at + strlen(variable));
     else
-        snprintf(work->prefix, sizeof work->prefix, "%s", text);
+        snprintf(work->finder.prefix, MOE_PREFIX_BYTES, "%s", text);
 }
 
-/* Returns the tensor's index, or -1. */
-static int take_tensor(struct binding *work, const char *name, const char *suffix,
-                       struct moe_tensor *tensor)
+static int list_tensor(struct moe_network *network, const struct moe_tensor *tensor)
 {
-    char whole[NAME_BYTES];
-    snprintf(whole, sizeof whole, "%s%s%s", work->prefix, name, suffix);
-    const struct moe_tensor *found = moe_gguf_tensor(work->network->model, whole);
-    if (!found)
-        return -1;
-    *tensor = *found;
-    int index = (int)(found - work->network->model->tensors);
-    work->network->used[index] = true;
+    const struct moe_file *model = network->model;
+    bool own = moe_file_tensor(model, tensor->name) == tensor;
+    int index = own ? (int)(tensor - model->tensors) : network->tensor_count++;
+    network->tensors[index] = tensor;
     return index;
-}
-
-static bool report_missing(const struct binding *work, const struct moe_yaml *name)
-{
-    static const char suffix[] = ".weight";
-    const struct moe_gguf *model = work->network->model;
-    struct moe_hint hint = {name->text};
-    size_t skipped = strlen(work->prefix);
-    for (size_t i = 0; i < model->tensor_count; i++) {
-        const char *other = model->tensors[i].name, *end = strrchr(other, '.');
-        if (strncmp(other, work->prefix, skipped) == 0 && end && end >= other + skipped &&
-            strcmp(end, suffix) == 0) {
-            char stem[NAME_BYTES];
-            snprintf(stem, sizeof stem, "%.*s", (int)(end - other - skipped), other + skipped);
-            moe_hint_offer(&hint, stem);
-        }
-    }
-    (void)moe_fail_at(work->error, name, "%s has no tensor '%s%.100s%s'", model->path, work->prefix,
-                      name->text, suffix);
-    return moe_hint_append(&hint, work->error);
 }
 
 static bool bind_weight(struct binding *work, struct moe_node *node, int slot)
 {
-    const struct moe_yaml *names = node->source->weights[slot], *name;
-    struct moe_weight *weight = &node->stage.weights[slot];
-    int *tensors = node->tensors[slot];
-    tensors[0] = tensors[1] = -1;
-    for (int i = 0; (name = moe_yaml_nth(names, i)); i++) {
-        tensors[0] = take_tensor(work, name->text, ".weight", &weight->matrix);
-        if (tensors[0] < 0)
-            continue;
-        if (!node->source->op->weights[slot].no_bias)
-            tensors[1] = take_tensor(work, name->text, ".bias", &weight->bias);
-        return true;
+    const struct moe_op *op = node->source->op;
+    const struct moe_tensor *found[2];
+    struct moe_tensor *parts[] = {&node->stage.weights[slot].matrix,
+                                  &node->stage.weights[slot].bias};
+    if (!moe_find_weight(&work->finder, &node->source->weights[slot], &op->weights[slot], found))
+        return false;
+    for (int i = 0; i < MOE_COUNT(parts); i++) {
+        if (found[i])
+            *parts[i] = *found[i];
+        node->tensors[slot][i] = found[i] && !op->fed ? list_tensor(work->network, found[i]) : -1;
     }
-    return !names || report_missing(work, moe_yaml_nth(names, 0));
+    return true;
 }
 
 static bool add_node(struct binding *work, const struct moe_blueprint_stage *source, int layer)
 {
     struct moe_network *network = work->network;
     struct moe_node *node = &network->nodes[network->count];
-    *node = (struct moe_node){source, layer, .stage.out.kind = source->op->result};
+    *node =
+        (struct moe_node){source, layer, .stage = {.layer = layer, .out.kind = source->op->result}};
     memcpy(node->stage.options, source->options, sizeof source->options);
     for (int i = 0; i < MOE_MAX_EDGES; i++) {
         node->edges[i] = source->edges[i] ? work->latest[source->edges[i]->index] : -1;
@@ -99,8 +74,10 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
         if (!bind_weight(work, node, slot))
             return false;
     work->latest[source->index] = network->count++;
-    if (source->op->shape(&node->stage, work->error))
+    if (source->op->shape(&node->stage, work->error)) {
+        network->forgets |= node->stage.forgets;
         return true;
+    }
     moe_node_blame(node, work->error);
     moe_error_append(work->error, " (in %s)", network->model->path);
     return moe_yaml_blame(work->error, source->name);
@@ -119,18 +96,35 @@ static bool add_section(struct binding *work, enum moe_section section, int laye
     return true;
 }
 
-/* A stage with no ports reads the tokens, and its first weight has a row for each. */
-static bool check_logits(const struct moe_network *network, struct moe_error *error)
+/* A stage with no ports reads the tokens, and its first weight has a row for each. A language model
+ * gives a logit for each too. */
+static bool count_tokens(struct moe_network *network, struct moe_error *error)
 {
     const struct moe_node *last = &network->nodes[network->count - 1];
-    for (const struct moe_node *node = network->nodes; node < last; node++) {
+    bool is_language_model = network->blueprint->graph->architecture;
+    const char *first = NULL;
+    network->tokens = is_language_model ? last->stage.out.width : 0;
+    for (const struct moe_node *node = network->nodes; node <= last; node++) {
         const struct moe_tensor *table = &node->stage.weights[0].matrix;
-        if (!node->source->op->ports[0].key && table->rows != last->stage.out.width)
+        if (node->source->op->ports[0].key)
+            continue;
+        size_t rows = (size_t)table->rows * table->count;
+        if (!network->tokens && rows <= MOE_MAX_DIMENSION)
+            network->tokens = (int)rows;
+        first = first ? first : table->name;
+        if (rows == (size_t)network->tokens)
+            continue;
+        if (is_language_model)
             return moe_fail_at(error, last->source->name,
-                               "'%s' must give a logit for each of the %d rows of '%s' in %s, but "
+                               "'%s' must give a logit for each of the %zu rows of '%s' in %s, but "
                                "is %d wide",
-                               last->source->name->text, table->rows, table->name,
-                               network->model->path, last->stage.out.width);
+                               last->source->name->text, rows, table->name, network->model->path,
+                               network->tokens);
+        if (!network->tokens)
+            return moe_fail(error, "%s: '%s' has %zu rows; the most is %d", network->model->path,
+                            table->name, rows, MOE_MAX_DIMENSION);
+        return moe_fail(error, "%s: '%s' has %zu rows, but '%s' has %d", network->model->path,
+                        table->name, rows, first, network->tokens);
     }
     return true;
 }
@@ -163,25 +157,29 @@ static void mark_all_rows(struct moe_network *network)
 }
 
 /* Names every unused tensor, in as few lines as will hold them. */
-static void warn_of_unused(const struct binding *work)
+static bool report_unused(const struct binding *work)
 {
-    const struct moe_gguf *model = work->network->model;
+    const struct moe_file *model = work->network->model;
     char list[900] = "";
     for (size_t i = 0; i <= model->tensor_count; i++) {
         bool end = i == model->tensor_count;
-        if (!end && work->network->used[i])
+        if (!end && work->finder.used[i])
             continue;
         if (*list && (end || strlen(list) + strlen(model->tensors[i].name) + 8 > sizeof list)) {
+            if (!work->network->blueprint->graph->architecture)
+                return moe_fail(work->error, "%s: the graph does not support these tensors: %s",
+                                model->path, list);
             moe_warn("the graph leaves these tensors unused: %s", list);
             *list = '\0';
         }
         if (!end)
             moe_list_add(list, sizeof list, model->tensors[i].name);
     }
+    return true;
 }
 
 bool moe_network_make(struct moe_network *network, const struct moe_blueprint *blueprint,
-                      const struct moe_gguf *model, struct moe_arena *arena,
+                      const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error)
 {
     int stages = blueprint->starts[MOE_SECTION_COUNT];
@@ -191,17 +189,24 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
         return moe_fail_at(error, blueprint->graph->repeat,
                            "%d layers make %d stages in all; the most is %d", blueprint->layers,
                            count, MAX_NODES);
-    *network = (struct moe_network){blueprint, model, moe_new(arena, struct moe_node, count, error),
-                                    .used = moe_new(arena, bool, model->tensor_count, error)};
-    struct binding work = {network, moe_new(arena, int, stages, error), .error = error};
-    if (!network->nodes || !network->used || !work.latest || !add_section(&work, MOE_INPUT, -1))
+    size_t most_tensors = model->tensor_count + (size_t)count * MOE_MAX_WEIGHTS * 2;
+    *network =
+        (struct moe_network){blueprint, model, moe_new(arena, struct moe_node, count, error),
+                             .tensors = moe_arena_array(arena, most_tensors, sizeof(void *), error),
+                             .tensor_count = (int)model->tensor_count};
+    struct binding work = {
+        network,
+        moe_new(arena, int, stages, error),
+        {model, moe_new(arena, bool, model->tensor_count, error), "", arena, error},
+        error};
+    if (!network->nodes || !network->tensors || !work.finder.used || !work.latest ||
+        !add_section(&work, MOE_INPUT, -1))
         return false;
     for (int layer = 0; layer < blueprint->layers; layer++)
         if (!add_section(&work, MOE_LAYER, layer))
             return false;
-    if (!add_section(&work, MOE_OUTPUT, -1) || !check_logits(network, error))
+    if (!add_section(&work, MOE_OUTPUT, -1) || !count_tokens(network, error))
         return false;
     mark_all_rows(network);
-    warn_of_unused(&work);
-    return true;
+    return report_unused(&work);
 }

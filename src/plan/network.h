@@ -10,21 +10,26 @@ struct moe_node {
     int layer;                /* -1 outside the layers */
     int edges[MOE_MAX_EDGES]; /* earlier nodes, or -1 */
     struct moe_stage stage;
-    int tensors[MOE_MAX_WEIGHTS][2]; /* the model's index of each matrix and bias, or -1 */
+    int tensors[MOE_MAX_WEIGHTS][2]; /* the network's index of each matrix and bias, or -1 */
     bool all_rows; /* some state depends on it; any other node computes only the wanted rows */
 };
 
 struct moe_network {
     const struct moe_blueprint *blueprint;
-    const struct moe_gguf *model;
+    const struct moe_file *model;
     struct moe_node *nodes; /* in an order that can run; the last gives the logits */
     int count;
-    bool *used; /* for each of the model's tensors */
+    /* What a device must hold: the model's tensors, NULL where unused, and then assembled ones. */
+    const struct moe_tensor **tensors;
+    int tensor_count;
+    int tokens;   /* that a row may have: the rows of the input stages' tensors */
+    bool forgets; /* see moe_stage */
 };
 
-/* Warns of the model's tensors that the graph leaves unused. */
+/* The tensors that the graph leaves unused are a warning; for a graph with no architecture, which
+ * is an operator on all that it is given, they are an error. */
 bool moe_network_make(struct moe_network *network, const struct moe_blueprint *blueprint,
-                      const struct moe_gguf *model, struct moe_arena *arena,
+                      const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error);
 
 /* The node whose groups this one reads, or -1. */

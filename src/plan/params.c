@@ -41,9 +41,11 @@ static const char *find_setting(const struct moe_params *params, const char *nam
 const struct moe_gguf_value *moe_params_metadata(const struct moe_params *params, const char *key)
 {
     char scoped[512];
+    if (!params->graph->architecture)
+        return NULL;
     snprintf(scoped, sizeof scoped, "%s.%s", params->graph->architecture->text, key);
-    const struct moe_gguf_value *value = moe_gguf_value(params->model, scoped);
-    return value ? value : moe_gguf_value(params->model, key);
+    const struct moe_gguf_value *value = moe_file_value(params->model, scoped);
+    return value ? value : moe_file_value(params->model, key);
 }
 
 /* Some files store a number once for each layer; that is one number if they all agree. */
@@ -86,9 +88,11 @@ static bool follow(const struct moe_params *params, const struct moe_yaml *node,
             return true;
         }
         if (!param->fallback)
-            return moe_fail_at(
-                error, param->key, "%s has no key '%s.%s'; give it with --set %s=VALUE",
-                params->model->path, params->graph->architecture->text, param->key->text, name);
+            return moe_fail_at(error, param->key,
+                               "%s has no key '%s.%s'; give it with --set %s=VALUE",
+                               params->model->path,
+                               params->graph->architecture ? params->graph->architecture->text : "",
+                               param->key->text, name);
         node = param->fallback;
     }
     source->text = node->text;
@@ -161,6 +165,29 @@ bool moe_params_value(const struct moe_params *params, const struct moe_yaml *no
     return node && moe_yaml_blame(error, node);
 }
 
+static bool check_only(const struct moe_params *params, const struct moe_param *param,
+                       struct moe_error *error)
+{
+    char reference[128];
+    snprintf(reference, sizeof reference, "$%s", param->name->text);
+    struct moe_yaml node = *param->name;
+    node.text = reference;
+    struct source source;
+    if (!follow(params, &node, &source, error))
+        return false;
+    const char *only = param->only->text;
+    double number = source.text ? moe_parse_number(source.text) : source.number;
+    if (source.unknown || number == moe_parse_number(only) ||
+        (source.text && strcasecmp(source.text, only) == 0))
+        return true;
+    moe_error_set(error, source.setting, "%s is supported only as %.100s", param->name->text, only);
+    if (source.setting)
+        return moe_fail_in(error, "--set %.200s", source.setting);
+    if (source.metadata)
+        return moe_fail_in(error, "%s: key '%s'", params->model->path, source.metadata->key);
+    return moe_yaml_blame(error, param->name);
+}
+
 bool moe_params_check(const struct moe_params *params, struct moe_error *error)
 {
     const struct moe_graph *graph = params->graph;
@@ -178,7 +205,9 @@ bool moe_params_check(const struct moe_params *params, struct moe_error *error)
     const struct moe_params alone = {graph};
     struct source source;
     for (int i = 0; i < graph->param_count; i++)
-        if (graph->params[i].fallback && !follow(&alone, graph->params[i].fallback, &source, error))
+        if ((graph->params[i].fallback &&
+             !follow(&alone, graph->params[i].fallback, &source, error)) ||
+            (graph->params[i].only && !check_only(params, &graph->params[i], error)))
             return false;
     return true;
 }

@@ -9,12 +9,13 @@
 
 struct moe_params {
     const struct moe_graph *graph;
-    const struct moe_gguf *model; /* NULL checks a graph alone */
+    const struct moe_file *model; /* NULL checks a graph alone */
     const char *const *settings;  /* NAME=VALUE */
     size_t setting_count;
 };
 
-/* Checks that every setting, and every default that is a $name, names a parameter. */
+/* Checks that every setting, and every default that is a $name, names a parameter, and that
+ * none has a value but its `only` one. */
 bool moe_params_check(const struct moe_params *params, struct moe_error *error);
 
 /* The value of an option, from a literal or a $name; for a NULL node, the option's default.

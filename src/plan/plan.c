@@ -25,7 +25,7 @@ static int reserve(struct moe_plan *plan, int buffer, size_t bytes)
 static size_t workspace_bytes(const struct moe_plan *plan, const struct moe_node *node)
 {
     const struct moe_op *op = node->source->op;
-    moe_size_fn *measure = plan->schedule.gpu ? op->cuda->workspace : op->workspace;
+    moe_size_fn *measure = plan->schedule.gpu && !op->fed ? op->cuda->workspace : op->workspace;
     return measure ? measure(&node->stage, &plan->limits) : 0;
 }
 
@@ -61,7 +61,7 @@ size_t moe_plan_state_bytes(const struct moe_plan *plan, int node)
 {
     const struct moe_node *of = &plan->network->nodes[node];
     const struct moe_op *op = of->source->op;
-    moe_size_fn *measure = plan->schedule.gpu ? op->cuda->state : op->state;
+    moe_size_fn *measure = plan->schedule.gpu && !op->fed ? op->cuda->state : op->state;
     return measure ? measure(&of->stage, &plan->limits) : 0;
 }
 

@@ -32,6 +32,7 @@ struct moe_use {
 enum moe_run_kind {
     MOE_STAGE,       /* one node, as one task */
     MOE_HOST_ROUTED, /* one node, in parts */
+    MOE_FED,         /* one node, which the host fills in as it submits a batch */
     MOE_FUSED,       /* any number, as one CUDA graph */
 };
 

@@ -30,6 +30,8 @@ static int list_touches(const struct moe_plan *plan, int node, struct touch *tou
 
 static enum moe_run_kind kind_of(const struct moe_plan *plan, int node)
 {
+    if (plan->network->nodes[node].source->op->fed)
+        return MOE_FED;
     if (plan->limits.routing == MOE_ROUTING_HOST &&
         moe_node_groups(&plan->network->nodes[node]) >= 0)
         return MOE_HOST_ROUTED;

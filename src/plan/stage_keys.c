@@ -5,7 +5,7 @@
 #include "plan/blueprint.h"
 
 static const struct moe_option priority_option = {"priority", NULL, MOE_INTEGER, 0, 10000};
-static const char *const common_keys[] = {"op", "after", "priority"};
+static const char *const common_keys[] = {"op", "after", "priority", "if", "unless"};
 
 static void describe(const struct moe_op *op, struct moe_op_info *info)
 {
@@ -139,11 +139,75 @@ static bool read_edges(struct moe_blueprint_stage *stage, const struct moe_yaml 
     return check_names(after, "after", 0, MOE_MAX_AFTER, error);
 }
 
+static bool read_bits(const struct moe_yaml *map, struct moe_weight_source *source,
+                      const struct moe_params *params, struct moe_error *error)
+{
+    static const struct moe_option bits = {"bits", .type = MOE_INTEGER, 4, 8, .fallback = "4"};
+    static const struct moe_option block = {"block_size", .most = 1 << 24, .fallback = "0"};
+    const struct moe_yaml *bits_node = moe_yaml_get(map, bits.key);
+    const struct moe_yaml *block_node = moe_yaml_get(map, block.key);
+    double bit_count, columns;
+    if (!moe_params_value(params, bits_node, &bits, &bit_count, error) ||
+        !moe_params_value(params, block_node, &block, &columns, error))
+        return false;
+    source->bits = isnan(bit_count) ? 4 : (int)bit_count;
+    source->block_size = isnan(columns) ? 0 : (int)columns;
+    if (source->bits % 4)
+        return moe_fail_at(error, bits_node, "%s is %d, but must be 4 or 8",
+                           *bits_node->text == '$' ? bits_node->text + 1 : bits.key, source->bits);
+    int size = source->block_size;
+    return size == 0 || (size >= MOE_HALF_BLOCK && (size & (size - 1)) == 0) ||
+           moe_fail_at(error, block_node,
+                       "block_size is %d, but must be a power of two from %d, "
+                       "or 0 for a whole row",
+                       size, MOE_HALF_BLOCK);
+}
+
+static bool read_weight(struct moe_weight_source *source, const struct moe_yaml *node,
+                        const struct moe_weight_key *key, const struct moe_params *params,
+                        struct moe_error *error)
+{
+    enum { MAX_ALTERNATIVES = 8 };
+    source->names = node;
+    if (node && node->type == MOE_YAML_MAP) {
+        const struct moe_yaml *tensor = moe_yaml_get(node, "tensor"), *unused;
+        bool several = tensor && tensor->type == MOE_YAML_LIST;
+        const struct moe_yaml_field fields[] = {
+            {"tensor", &source->names, several ? MOE_YAML_LIST : MOE_YAML_SCALAR, true},
+            {"scales", &source->scales},
+            {"zero_points", &source->zero_points},
+            {"bits", &unused},
+            {"block_size", &unused},
+            {"bias", &source->bias},
+        };
+        if (!moe_yaml_fields(node, key->key, fields, MOE_COUNT(fields) - key->no_bias, error) ||
+            !read_bits(node, source, params, error))
+            return false;
+    }
+    return check_names(source->names, key->key, 1, MAX_ALTERNATIVES, error);
+}
+
+/* Without a model, every stage stays in, to be checked. */
+static bool read_conditions(struct moe_blueprint_stage *stage, const struct moe_yaml *body,
+                            const struct moe_params *params, struct moe_error *error)
+{
+    static const struct moe_option conditions[] = {
+        {"if", .type = MOE_INTEGER, 0, INT32_MAX, .fallback = "1"},
+        {"unless", .type = MOE_INTEGER, 0, INT32_MAX, .fallback = "0"},
+    };
+    double values[MOE_COUNT(conditions)];
+    for (int i = 0; i < MOE_COUNT(conditions); i++)
+        if (!moe_params_value(params, moe_yaml_get(body, conditions[i].key), &conditions[i],
+                              &values[i], error))
+            return false;
+    stage->left_out = params->model && (values[0] == 0 || values[1] > 0);
+    return true;
+}
+
 bool moe_stage_read(struct moe_blueprint_stage *stage, const struct moe_yaml *body,
                     const struct moe_params *params, struct moe_error *error)
 {
-    enum { MAX_ALTERNATIVES = 8 };
-    if (!read_op(stage, body, error))
+    if (!read_op(stage, body, error) || !read_conditions(stage, body, params, error))
         return false;
     const struct moe_op *op = stage->op;
     struct moe_op_info info;
@@ -154,11 +218,12 @@ bool moe_stage_read(struct moe_blueprint_stage *stage, const struct moe_yaml *bo
         if (info.keys[i].required && !get_nested(body, info.keys[i].key))
             return moe_fail_at(error, stage->name, "stage '%s' needs the key '%s' (%s)",
                                stage->name->text, info.keys[i].key, info.keys[i].summary);
-    for (int i = 0; op->weights[i].key; i++) {
-        stage->weights[i] = get_nested(body, op->weights[i].key);
-        if (!check_names(stage->weights[i], op->weights[i].key, 1, MAX_ALTERNATIVES, error))
+    if (stage->left_out) /* its parameters may have no value */
+        return true;
+    for (int i = 0; op->weights[i].key; i++)
+        if (!read_weight(&stage->weights[i], get_nested(body, op->weights[i].key), &op->weights[i],
+                         params, error))
             return false;
-    }
     for (int i = 0; op->options[i].key; i++)
         if (!moe_params_value(params, get_nested(body, op->options[i].key), &op->options[i],
                               &stage->options[i], error))

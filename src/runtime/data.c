@@ -46,7 +46,7 @@ static bool add_tensor(struct moe_runtime *runtime, int index, struct moe_error 
 {
     if (index < 0 || runtime->tensors[index])
         return true;
-    const struct moe_tensor *tensor = &runtime->setup.plan->network->model->tensors[index];
+    const struct moe_tensor *tensor = runtime->setup.plan->network->tensors[index];
     struct moe_data *data = runtime->tensors[index] = new_data(runtime, error);
     if (!data)
         return false;
@@ -73,8 +73,7 @@ static bool add_node(struct moe_runtime *runtime, int index, struct moe_error *e
 bool moe_data_add_model(struct moe_runtime *runtime, struct moe_error *error)
 {
     const struct moe_network *network = runtime->setup.plan->network;
-    runtime->tensors =
-        moe_new(&runtime->arena, struct moe_data *, network->model->tensor_count, error);
+    runtime->tensors = moe_new(&runtime->arena, struct moe_data *, network->tensor_count, error);
     runtime->states = moe_new(&runtime->arena, struct moe_data *, network->count, error);
     runtime->tallies = moe_new(&runtime->arena, struct moe_tally, network->count, error);
     bool ok = runtime->tensors && runtime->states && runtime->tallies;

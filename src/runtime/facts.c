@@ -50,7 +50,8 @@ static void count_work(struct moe_stage_facts *facts, const struct moe_plan *pla
             facts->bytes[MOE_PIECE_MAIN] += (double)matrix->bytes / (looks_up ? matrix->rows : 1);
     }
     if (op->state) { /* over a context so long that its padding is nothing */
-        const struct moe_limits limits = {.context = 1 << 20, .sequences = 1};
+        const struct moe_limits limits = {
+            .context = 1 << 20, .sequences = 1, .longest_batch = 1 << 20};
         facts->bytes_a_position = (double)op->state(&node->stage, &limits) / limits.context;
     }
 }

@@ -54,8 +54,8 @@ static size_t device_bytes(const struct moe_tensor *tensor)
 size_t moe_gpu_weight_bytes(const struct moe_network *network)
 {
     size_t total = 0;
-    for (size_t i = 0; i < network->model->tensor_count; i++) {
-        size_t bytes = network->used[i] ? device_bytes(&network->model->tensors[i]) : 0;
+    for (int i = 0; i < network->tensor_count; i++) {
+        size_t bytes = network->tensors[i] ? device_bytes(network->tensors[i]) : 0;
         total += bytes > PAGE_BYTES / 2 ? moe_round_up(bytes, PAGE_BYTES) : bytes;
     }
     return total;
@@ -101,6 +101,20 @@ static bool copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t 
                   "uploading", error);
 }
 
+static bool stage_rows(struct moe_gpu *gpu, const struct moe_tensor *tensor, size_t first,
+                       size_t rows, struct moe_error *error)
+{
+    size_t row_bytes = moe_format_bytes(tensor->format, tensor->columns);
+    if (!tensor->matrices && !tensor->scaled)
+        return copy_in(gpu, gpu->staging, moe_tensor_row(tensor, first), rows * row_bytes, error);
+    uint8_t *gathered = moe_calloc(rows, row_bytes, error);
+    for (size_t row = 0; gathered && row < rows; row++)
+        moe_tensor_gather(tensor, first + row, gathered + row * row_bytes);
+    bool ok = gathered && copy_in(gpu, gpu->staging, gathered, rows * row_bytes, error);
+    free(gathered);
+    return ok;
+}
+
 void *moe_gpu_upload(struct moe_gpu *gpu, const struct moe_tensor *tensor, struct moe_error *error)
 {
     size_t row_bytes = moe_format_bytes(tensor->format, tensor->columns);
@@ -112,7 +126,7 @@ void *moe_gpu_upload(struct moe_gpu *gpu, const struct moe_tensor *tensor, struc
         piece.rows = (int)(rows - row < at_once ? rows - row : at_once);
         piece.count = 1;
         piece.data = gpu->staging;
-        if (!copy_in(gpu, gpu->staging, moe_tensor_row(tensor, row), piece.rows * row_bytes, error))
+        if (!stage_rows(gpu, tensor, row, piece.rows, error))
             return NULL;
         moe_cuda_repack(&context, &piece, memory + row * moe_cuda_row_bytes(tensor));
         if (!finish(gpu, context.status, "repacking weights", error))
@@ -133,7 +147,7 @@ static bool add_node(struct moe_gpu *gpu, const struct moe_node *node, struct mo
     if (tally_bytes(node) && !(own->tally = moe_gpu_allocate(gpu, tally_bytes(node), true, error)))
         return false;
     const struct moe_cuda_op *op = node->source->op->cuda;
-    if (!op->table)
+    if (!op || !op->table)
         return true;
     size_t bytes = op->table(&node->stage, NULL);
     void *table = moe_arena_array(gpu->arena, 1, bytes, error);
@@ -166,8 +180,8 @@ bool moe_gpu_open(struct moe_runtime *runtime, struct moe_error *error)
         return false;
     gpu->arena = &runtime->arena;
     gpu->memory_node = (int)starpu_worker_get_memory_node(worker);
-    size_t file_bytes = network->model->mapping.size;
-    size_t staging_bytes = file_bytes < STAGING_BYTES ? file_bytes : STAGING_BYTES;
+    size_t all_bytes = moe_gpu_weight_bytes(network) + 1;
+    size_t staging_bytes = all_bytes < STAGING_BYTES ? all_bytes : STAGING_BYTES;
     bool ok = (gpu->nodes = moe_new(gpu->arena, struct moe_gpu_node, network->count, error)) &&
               make_streams(gpu, error) &&
               (gpu->staging = moe_gpu_allocate(gpu, staging_bytes, false, error));

@@ -25,7 +25,7 @@ struct moe_runtime {
     struct moe_arena arena;
     struct moe_data *data;      /* all of it, as a list */
     struct moe_lane *lanes;     /* likewise */
-    struct moe_data **tensors;  /* for each of the model's; NULL if unused */
+    struct moe_data **tensors;  /* for each of the network's; NULL if unused */
     struct moe_data **states;   /* for each node; NULL if it has none */
     struct moe_tally *tallies;  /* for each node */
     struct moe_leader *leaders; /* for each worker */

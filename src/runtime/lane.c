@@ -108,6 +108,17 @@ static bool submit_task(struct moe_lane *lane, struct starpu_task *task)
     return submitted;
 }
 
+static void feed(struct moe_lane *lane, const struct moe_call *call, const struct moe_batch *batch)
+{
+    const struct moe_tensor *tensor = &lane->plan->network->nodes[call->node].stage.weights->matrix;
+    const struct moe_data *data = lane->buffers[lane->plan->nodes[call->node].result];
+    float *out = acquire(data, STARPU_W);
+    for (size_t row = 0; row < (size_t)call->rows; row++)
+        moe_tensor_read(tensor, batch->rows[row].token, 0, tensor->columns,
+                        out + row * tensor->columns);
+    release(data);
+}
+
 static void submit_run(struct moe_lane *lane, const struct moe_run *run,
                        const struct moe_batch *batch)
 {
@@ -120,6 +131,10 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
     }
     if (call.rows == 0 && !has_state)
         return;
+    if (run->kind == MOE_FED) {
+        feed(lane, &call, batch);
+        return;
+    }
     if (run->kind != MOE_HOST_ROUTED) {
         struct starpu_task *task = moe_task_create(call);
         if (submit_task(lane, task) && lane->unended)

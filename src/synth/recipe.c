@@ -1,5 +1,7 @@
 #include "synth/recipe.h"
 
+#include <strings.h>
+
 #include "base/arith.h"
 #include "engine/data.h"
 
@@ -8,6 +10,8 @@ enum { MAX_LAYERS = 4096, MAX_EXTENT = 1 << 20 };
 struct loading {
     struct moe_recipe *recipe;
     const struct moe_format *format; /* of a tensor that names none */
+    /* Of a mix: maps from a tensor's name to its type, in all layers and in the sensitive ones. */
+    const struct moe_yaml *types, *sensitive_types;
     struct moe_arena *arena;
     struct moe_error *error;
 };
@@ -39,8 +43,26 @@ static bool check_numbers(const struct moe_yaml *map, struct range range, struct
     return true;
 }
 
+static const struct moe_format *format_at(const struct moe_yaml *type, struct moe_error *error)
+{
+    if (!moe_yaml_expect(type, MOE_YAML_SCALAR, "a type", error))
+        return NULL;
+    const struct moe_format *format = moe_format_named(type->text, error);
+    if (!format) {
+        error->usage = false;
+        (void)moe_yaml_blame(error, type);
+    }
+    return format;
+}
+
+/* Those to which the usual mixes give more bits: the first and last eighths, and every third. */
+static bool is_sensitive(int layer, int layers)
+{
+    return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
+}
+
 static bool read_tensor(const struct loading *work, const struct moe_yaml *body,
-                        struct moe_recipe_tensor *tensor)
+                        const struct moe_yaml *mixed_type, struct moe_recipe_tensor *tensor)
 {
     struct moe_error *error = work->error;
     const struct moe_yaml *shape = NULL, *type = NULL, *mean = NULL, *deviation = NULL;
@@ -53,10 +75,9 @@ static bool read_tensor(const struct loading *work, const struct moe_yaml *body,
         !read_number(mean, (struct range){-1000, 1000}, &tensor->mean, error) ||
         !read_number(deviation, (struct range){0, 1000}, &tensor->deviation, error))
         return false;
-    if (type && !(tensor->format = moe_format_named(type->text, error))) {
-        error->usage = false;
-        return moe_yaml_blame(error, type);
-    }
+    type = type ? type : mixed_type;
+    if (type && !(tensor->format = format_at(type, error)))
+        return false;
     if (shape->count < 1 || shape->count > MOE_SYNTH_RANK)
         return moe_fail_at(error, shape, "a shape has 1 to %d dimensions", MOE_SYNTH_RANK);
     moe_yaml_each (item, shape) {
@@ -65,16 +86,22 @@ static bool read_tensor(const struct loading *work, const struct moe_yaml *body,
             return false;
         tensor->values *= tensor->extent[tensor->rank++] = (size_t)extent;
     }
-    return tensor->extent[0] % tensor->format->block_values == 0 ||
+    return tensor->extent[0] % tensor->format->layout->values == 0 ||
            moe_fail_at(error, shape, "rows of %zu values are not whole %s blocks of %d",
-                       tensor->extent[0], tensor->format->name, tensor->format->block_values);
+                       tensor->extent[0], tensor->format->name, tensor->format->layout->values);
 }
 
-static bool read_tensors(const struct loading *work, const struct moe_yaml *map, const char *prefix)
+static bool read_tensors(const struct loading *work, const struct moe_yaml *map, int layer)
 {
+    char prefix[32] = "";
+    if (layer >= 0)
+        snprintf(prefix, sizeof prefix, "blk.%d.", layer);
     moe_yaml_each (item, map) {
         struct moe_recipe_tensor *tensor = &work->recipe->tensors[work->recipe->tensor_count++];
-        if (!read_tensor(work, item->value, tensor) ||
+        const struct moe_yaml *type = moe_yaml_get(work->sensitive_types, item->key->text);
+        if (!type || !is_sensitive(layer, work->recipe->layers))
+            type = moe_yaml_get(work->types, item->key->text);
+        if (!read_tensor(work, item->value, type, tensor) ||
             !(tensor->name =
                   moe_arena_format(work->arena, work->error, "%s%s", prefix, item->key->text)))
             return false;
@@ -82,12 +109,43 @@ static bool read_tensors(const struct loading *work, const struct moe_yaml *map,
     return true;
 }
 
-static bool read_recipe(const struct loading *work, const struct moe_yaml *root, int layer_option)
+/* `name` is a format, or one of `mixes`. */
+static bool read_mix(struct loading *work, const struct moe_yaml *mixes, const char *name)
+{
+    moe_yaml_each (item, mixes) {
+        if (strcasecmp(item->key->text, name) != 0)
+            continue;
+        const struct moe_yaml *type = NULL;
+        const struct moe_yaml_field fields[] = {
+            {"type", &type, MOE_YAML_SCALAR, true},
+            {"except", &work->types, MOE_YAML_MAP},
+            {"in_sensitive_layers", &work->sensitive_types, MOE_YAML_MAP}};
+        return moe_yaml_fields(item->value, "a mix", fields, MOE_COUNT(fields), work->error) &&
+               (work->format = format_at(type, work->error));
+    }
+    if ((work->format = moe_format_named(name, work->error)))
+        return true;
+    moe_yaml_each (item, mixes)
+        moe_error_append(work->error, ", %s", item->key->text);
+    return false;
+}
+
+static bool check_texts(const struct moe_yaml *map, struct moe_error *error)
+{
+    moe_yaml_each (item, map)
+        if (!moe_yaml_expect(item->value, MOE_YAML_SCALAR, "a text", error))
+            return false;
+    return true;
+}
+
+static bool read_recipe(struct loading *work, const struct moe_yaml *root,
+                        const struct moe_synth_options *options)
 {
     struct moe_recipe *recipe = work->recipe;
     struct moe_error *error = work->error;
     const struct moe_yaml *architecture = NULL, *splitter = NULL, *layers = NULL,
-                          *vocabulary = NULL, *tensors = NULL, *layer_tensors = NULL;
+                          *vocabulary = NULL, *tensors = NULL, *layer_tensors = NULL, *type = NULL,
+                          *mixes = NULL;
     const struct moe_yaml_field fields[] = {
         {"architecture", &architecture, MOE_YAML_SCALAR, true},
         {"splitter", &splitter, MOE_YAML_SCALAR, true},
@@ -95,6 +153,9 @@ static bool read_recipe(const struct loading *work, const struct moe_yaml *root,
         {"vocabulary", &vocabulary, MOE_YAML_SCALAR, true},
         {"integers", &recipe->integers, MOE_YAML_MAP},
         {"floats", &recipe->floats, MOE_YAML_MAP},
+        {"texts", &recipe->texts, MOE_YAML_MAP},
+        {"type", &type},
+        {"mixes", &mixes, MOE_YAML_MAP},
         {"tensors", &tensors, MOE_YAML_MAP, true},
         {"layer_tensors", &layer_tensors, MOE_YAML_MAP, true},
     };
@@ -104,20 +165,21 @@ static bool read_recipe(const struct loading *work, const struct moe_yaml *root,
         !read_number(vocabulary, (struct range){MOE_SYNTH_LEAST_TOKENS, MAX_EXTENT, true},
                      &token_count, error) ||
         !check_numbers(recipe->integers, (struct range){0, UINT32_MAX, true}, error) ||
-        !check_numbers(recipe->floats, (struct range){-FLT_MAX, FLT_MAX}, error))
+        !check_numbers(recipe->floats, (struct range){-FLT_MAX, FLT_MAX}, error) ||
+        !check_texts(recipe->texts, error))
+        return false;
+    const char *usual = type ? type->text : "q8_0";
+    if (!read_mix(work, mixes, options->format ? options->format : usual))
         return false;
     recipe->architecture = architecture->text;
     recipe->splitter = splitter->text;
-    recipe->layers = layer_option ? layer_option : (int)layer_count;
+    recipe->layers = options->layers ? options->layers : (int)layer_count;
     recipe->vocabulary = (int)token_count;
     size_t count = tensors->count + (size_t)recipe->layers * layer_tensors->count;
     recipe->tensors = moe_new(work->arena, struct moe_recipe_tensor, count, error);
-    bool ok = recipe->tensors && read_tensors(work, tensors, "");
-    for (int layer = 0; ok && layer < recipe->layers; layer++) {
-        char prefix[32];
-        snprintf(prefix, sizeof prefix, "blk.%d.", layer);
-        ok = read_tensors(work, layer_tensors, prefix);
-    }
+    bool ok = recipe->tensors && read_tensors(work, tensors, -1);
+    for (int layer = 0; ok && layer < recipe->layers; layer++)
+        ok = read_tensors(work, layer_tensors, layer);
     return ok;
 }
 
@@ -127,8 +189,8 @@ bool moe_recipe_load(struct moe_recipe *recipe, const struct moe_synth_options *
     *recipe = (struct moe_recipe){0};
     if (options->layers < 0 || options->layers > MAX_LAYERS)
         return moe_fail_usage(error, "the number of layers must be from 1 to %d", MAX_LAYERS);
-    struct loading work = {recipe, moe_format_named(options->format, error), arena, error};
-    const char *path = work.format ? moe_data_find("shapes", options->shape, arena, error) : NULL;
+    struct loading work = {recipe, .arena = arena, .error = error};
+    const char *path = moe_data_find("shapes", options->shape, arena, error);
     const struct moe_yaml *root = path ? moe_yaml_load(path, arena, error) : NULL;
-    return root && read_recipe(&work, root, options->layers);
+    return root && read_recipe(&work, root, options);
 }

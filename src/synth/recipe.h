@@ -18,7 +18,7 @@ struct moe_recipe_tensor {
 struct moe_recipe {
     const char *architecture, *splitter;
     int layers, vocabulary;
-    const struct moe_yaml *integers, *floats; /* maps of numbers, or NULL */
+    const struct moe_yaml *integers, *floats, *texts; /* maps, or NULL */
     struct moe_recipe_tensor *tensors;
     size_t tensor_count;
 };

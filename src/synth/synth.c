@@ -145,7 +145,8 @@ static size_t put_header(struct writer *writer, const struct moe_recipe *recipe)
     put_u32(writer, 3);
     put_u64(writer, recipe->tensor_count);
     put_u64(writer, 3 + VOCABULARY_KEYS + (recipe->integers ? recipe->integers->count : 0) +
-                        (recipe->floats ? recipe->floats->count : 0));
+                        (recipe->floats ? recipe->floats->count : 0) +
+                        (recipe->texts ? recipe->texts->count : 0));
     put_text(writer, "general", "architecture", recipe->architecture);
     put_text(writer, "general", "name", "synthetic weights");
     put_integer(writer, recipe->architecture, "block_count", recipe->layers);
@@ -157,6 +158,8 @@ static size_t put_header(struct writer *writer, const struct moe_recipe *recipe)
         put_key(writer, recipe->architecture, item->key->text, MOE_GGUF_F32);
         put(writer, &number, sizeof number);
     }
+    moe_yaml_each (item, recipe->texts)
+        put_text(writer, recipe->architecture, item->key->text, item->value->text);
     put_vocabulary(writer, recipe);
 
     size_t offset = 0;
@@ -176,13 +179,13 @@ static size_t put_header(struct writer *writer, const struct moe_recipe *recipe)
 
 /* Drawing each weight would take minutes, so a tensor is random picks from a pool of drawn pieces.
  */
-enum { PIECE = 32, POOL_PIECES = 4096, CHUNK_PIECES = 8192 };
+enum { POOL_VALUES = 1 << 17, CHUNK_VALUES = 1 << 18 };
 
 struct drawing {
     uint64_t seed;
     size_t total_bytes;
-    float values[POOL_PIECES * PIECE];
-    uint8_t pool[sizeof(float) * POOL_PIECES * PIECE], chunk[sizeof(float) * CHUNK_PIECES * PIECE];
+    float values[POOL_VALUES];
+    uint8_t pool[sizeof(float) * POOL_VALUES], chunk[sizeof(float) * CHUNK_VALUES];
 };
 
 /* Nearly normal: the sum of three uniform numbers, scaled to a deviation of 1. */
@@ -199,13 +202,14 @@ static bool put_tensor(struct writer *writer, const struct moe_recipe_tensor *te
 {
     for (int i = 0; i < MOE_COUNT(work->values); i++)
         work->values[i] = (float)(tensor->mean + tensor->deviation * draw(&work->seed));
-    tensor->format->encode(work->values, work->pool, MOE_COUNT(work->values));
-    size_t piece = moe_format_bytes(tensor->format, PIECE);
+    moe_format_encode(tensor->format, work->values, POOL_VALUES, work->pool);
+    size_t piece = moe_format_bytes(tensor->format, MOE_QUANT_BLOCK); /* or a larger block */
+    size_t pieces = moe_format_bytes(tensor->format, POOL_VALUES) / piece;
+    size_t chunk = moe_format_bytes(tensor->format, CHUNK_VALUES);
     for (size_t left = moe_format_bytes(tensor->format, tensor->values); left > 0;) {
-        size_t bytes = left < CHUNK_PIECES * piece ? left : CHUNK_PIECES * piece;
+        size_t bytes = left < chunk ? left : chunk;
         for (size_t at = 0; at < bytes; at += piece)
-            memcpy(work->chunk + at, work->pool + moe_random(&work->seed) % POOL_PIECES * piece,
-                   piece);
+            memcpy(work->chunk + at, work->pool + moe_random(&work->seed) % pieces * piece, piece);
         if (!moe_keep_going("writing", (double)writer->written / (double)work->total_bytes, error))
             return false;
         put(writer, work->chunk, bytes);

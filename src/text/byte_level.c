@@ -95,7 +95,7 @@ static bool read_merges(struct moe_vocab_reading *work, const struct moe_table *
 bool moe_byte_level_read(struct moe_vocab_reading *work, const char *splitter)
 {
     struct moe_vocab *vocab = work->vocab;
-    const char *named = moe_gguf_text(work->file, "tokenizer.ggml.pre");
+    const char *named = moe_file_text(work->file, "tokenizer.ggml.pre");
     if (named && *named)
         splitter = named;
     else

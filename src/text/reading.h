@@ -7,7 +7,7 @@
 /* When a reader starts, the vocabulary has its count and its ids, and room for its tokens. */
 struct moe_vocab_reading {
     struct moe_vocab *vocab;
-    const struct moe_gguf *file;
+    const struct moe_file *file;
     const struct moe_gguf_value *spellings, *types; /* of the tokens; there may be no types */
     char *text;               /* room for the tokens' bytes: as much as the spellings take */
     struct moe_arena passing; /* freed when the reading ends */

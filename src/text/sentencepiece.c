@@ -160,14 +160,14 @@ static bool derive_merges(struct moe_vocab_reading *work, const struct moe_gguf_
 static void default_id(const struct moe_vocab_reading *work, const char *key, int32_t usual,
                        int32_t *id)
 {
-    if (!moe_gguf_value(work->file, key) && moe_decode(work->vocab, usual).markup)
+    if (!moe_file_value(work->file, key) && moe_decode(work->vocab, usual).markup)
         *id = usual;
 }
 
 bool moe_sentencepiece_read(struct moe_vocab_reading *work)
 {
     struct moe_vocab *vocab = work->vocab;
-    const struct moe_gguf_value *scores = moe_gguf_value(work->file, "tokenizer.ggml.scores");
+    const struct moe_gguf_value *scores = moe_file_value(work->file, "tokenizer.ggml.scores");
     if (!scores || !scores->is_array)
         return moe_fail(work->error, "tokenizer.ggml.scores is missing, or is not a list");
     if (scores->count != (size_t)vocab->count)

@@ -11,7 +11,7 @@ enum { MAX_TOKENS = 1 << 24 };
 const struct moe_gguf_value *moe_vocab_strings(const struct moe_vocab_reading *work,
                                                const char *key)
 {
-    const struct moe_gguf_value *list = moe_gguf_value(work->file, key);
+    const struct moe_gguf_value *list = moe_file_value(work->file, key);
     if (list && list->is_array && list->type == MOE_GGUF_STRING && list->count <= MAX_TOKENS)
         return list;
     moe_error_set(work->error, false, "%s is missing, or is not a list of at most %d strings", key,
@@ -30,7 +30,7 @@ size_t moe_vocab_strings_length(const struct moe_gguf_value *list)
 
 bool moe_vocab_flag(const struct moe_vocab_reading *work, const char *key, bool otherwise)
 {
-    double number = moe_gguf_number(moe_gguf_value(work->file, key), 0);
+    double number = moe_gguf_number(moe_file_value(work->file, key), 0);
     return isnan(number) ? otherwise : number > 0;
 }
 
@@ -59,7 +59,7 @@ static bool prepare_tokens(struct moe_vocab_reading *work)
 {
     struct moe_vocab *vocab = work->vocab;
     work->spellings = moe_vocab_strings(work, "tokenizer.ggml.tokens");
-    work->types = moe_gguf_value(work->file, "tokenizer.ggml.token_type");
+    work->types = moe_file_value(work->file, "tokenizer.ggml.token_type");
     if (!work->spellings)
         return false;
     size_t count = work->spellings->count;
@@ -77,7 +77,7 @@ static bool prepare_tokens(struct moe_vocab_reading *work)
 
 static bool read_id(const struct moe_vocab_reading *work, const char *key, int32_t *id)
 {
-    const struct moe_gguf_value *value = moe_gguf_value(work->file, key);
+    const struct moe_gguf_value *value = moe_file_value(work->file, key);
     double number = moe_gguf_number(value, 0);
     bool valid = number >= 0 && number < work->vocab->count;
     *id = valid ? (int32_t)number : -1;
@@ -89,7 +89,7 @@ static bool read_id(const struct moe_vocab_reading *work, const char *key, int32
 static bool read_vocab(struct moe_vocab_reading *work, const char *splitter)
 {
     struct moe_vocab *vocab = work->vocab;
-    const char *kind = moe_gguf_text(work->file, "tokenizer.ggml.model");
+    const char *kind = moe_file_text(work->file, "tokenizer.ggml.model");
     if (!kind || strcmp(kind, "none") == 0 || strcmp(kind, "no_vocab") == 0)
         return moe_fail(work->error, "the file has no vocabulary");
     vocab->sentencepiece = strcmp(kind, "llama") == 0;
@@ -109,7 +109,7 @@ static bool read_vocab(struct moe_vocab_reading *work, const char *splitter)
     return true;
 }
 
-struct moe_vocab *moe_vocab_read(const struct moe_gguf *file, const char *splitter,
+struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *splitter,
                                  struct moe_error *error)
 {
     struct moe_vocab_reading work = {moe_calloc(1, sizeof(struct moe_vocab), error), file,

@@ -34,7 +34,7 @@ struct moe_vocab {
 };
 
 /* `splitter` serves, with a warning, if the file needs one and names none. */
-struct moe_vocab *moe_vocab_read(const struct moe_gguf *file, const char *splitter,
+struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *splitter,
                                  struct moe_error *error);
 
 /* The printable character that stands for a byte in the file's tokens. */

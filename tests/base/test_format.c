@@ -28,17 +28,25 @@ TEST(f16_saturates_and_keeps_nan)
     assert_true(isnan(moe_from_f16(moe_to_f16(NAN))));
 }
 
+/* The encoder is plain, so a value may be a whole step of its format away. */
 TEST(each_format_decodes_what_it_encoded)
 {
-    const double steps[MOE_FORMAT_COUNT] = {0, 0x1p-12, 0x1p-9, 0.5 / 127 + 0x1p-11};
+    enum { COUNT = 512 };
+    const double float_steps[] = {0, 0x1p-12, 0x1p-9};
     struct moe_arena arena = {0};
-    float *values = random_floats(&arena, 96, 1), stored[96], decoded[96];
+    float *values = random_floats(&arena, COUNT, 1), stored[COUNT], decoded[COUNT];
     for (int id = 0; id < MOE_FORMAT_COUNT; id++) {
-        assert_int_equal(moe_formats[id].id, id);
-        moe_formats[id].encode(values, stored, 96);
-        moe_formats[id].decode(stored, decoded, 96);
-        for (int i = 0; i < 96; i++)
-            assert_near(decoded[i], values[i], steps[id]);
+        const struct moe_format *format = &moe_formats[id];
+        struct moe_integers levels = format->layout->levels;
+        double step =
+            format->int8 ? 4.0 / (1 << (levels.low.bits + levels.high.bits)) : float_steps[id];
+        assert_int_equal(format->id, id);
+        moe_format_encode(format, values, COUNT, stored);
+        moe_format_decode(format, stored, 7, COUNT - 7, decoded + 7);
+        for (int i = 7; i < COUNT; i++)
+            assert_near(decoded[i], values[i], step);
+        if (format->int8)
+            assert_near(row_error(decoded + 7, values + 7, COUNT - 7), 0, step / 2);
     }
     moe_arena_free(&arena);
 }

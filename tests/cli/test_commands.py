@@ -86,13 +86,29 @@ def test_synth_follows_its_seed(small_shape, tmp_path):
     assert write(1) == write(1) != write(2)
 
 
-def test_the_installed_shape_has_the_real_models_size():
+@pytest.mark.parametrize(
+    ("name", "billions"), [(SHAPE.stem, 14.3), ("gpt-oss-20b", 20.9), ("qwen3-30b-a3b", 30.5)]
+)
+def test_an_installed_shape_has_the_real_models_size(name, billions):
     def count(tensors):
         return sum(int(np.prod(tensor["shape"])) for tensor in tensors.values())
 
-    shape = yaml.safe_load(SHAPE.read_text())
+    shape = yaml.safe_load((ROOT / f"shapes/{name}.yaml").read_text())
     total = count(shape["tensors"]) + shape["layers"] * count(shape["layer_tensors"])
-    assert round(total / 1e9, 1) == 14.3
+    assert round(total / 1e9, 1) == billions
+
+
+@pytest.mark.parametrize(
+    ("name", "formats"), [("gpt-oss-20b", "Q8_0, F32, MXFP4"), ("qwen3-30b-a3b", "Q4_K, F32, Q6_K")]
+)
+def test_a_shape_comes_in_the_formats_that_it_ships_in(name, formats, tmp_path):
+    text = (ROOT / f"shapes/{name}.yaml").read_text()
+    (tmp_path / "s.yaml").write_text(re.sub(r"\b(2880|2048|768|201088|151936)\b", "512", text))
+    succeed("synth", "--shape", tmp_path / "s.yaml", "--layers", 2, "-o", tmp_path / "m.gguf")
+    result = succeed("info", "-m", tmp_path / "m.gguf")
+    assert (f"({formats})" in result.stdout, result.stderr) == (True, "")
+    spread = bench("-m", tmp_path / "m.gguf", "-p", 256, "-n", 0)[0]["spread"]
+    assert spread["fewest_used"] > 0.9 * spread["experts"]
 
 
 def test_synth_refusals_leave_no_file(tmp_path):
@@ -109,7 +125,7 @@ def test_too_little_memory_is_refused_with_the_sizes(small_shape, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["run", "bench", "tokenize", "perplexity", "info", "graph check", "synth"]
+    "command", ["run", "bench", "tokenize", "perplexity", "info", "graph check", "synth", "apply"]
 )
 def test_the_manual_has_every_option(command):
     manual = (ROOT / "doc/cli.md").read_text()

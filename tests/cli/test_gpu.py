@@ -17,6 +17,7 @@ from program import (
     built,
     listed,
     logits,
+    on,
     refuse,
     run_json,
     succeed,
@@ -27,18 +28,9 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 CUDA = ("--device", "cuda")
 
 
-@functools.cache
-def has_gpu():
-    return "GPU memory" in succeed("info").stdout
-
-
-@pytest.fixture(params=["emulated", "real"])
+@pytest.fixture(params=["emulated", "gpu"])
 def program(request):
-    if request.param == "emulated":
-        return built("moe-sched-emu")
-    if not has_gpu():
-        pytest.skip("there is no GPU")
-    return PROGRAM
+    return on(request.param).get("program", PROGRAM)
 
 
 @pytest.mark.parametrize("name", ["tiny", "odd"])
@@ -152,7 +144,7 @@ def test_no_kernel_spills_registers():
 
 
 def test_the_hot_kernels_hold_their_instructions():
-    assert "mma.sync.aligned.m16n8k32" in built("codelets/cuda/tile_int8.ptx").read_text()
+    assert "mma.sync.aligned.m16n8k32" in built("codelets/cuda/tile_q8_0.ptx").read_text()
     streaming = built("codelets/cuda/stream.ptx").read_text()
     assert "dp4a" in streaming
     assert "ld.global.nc.v4" in streaming

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import subprocess
 import sys
 
@@ -235,7 +236,8 @@ def test_the_schema_is_current_and_tells_good_from_bad():
     tool = [sys.executable, ROOT / "tools/make_schema.py", PROGRAM]
     assert subprocess.check_output(tool, text=True) == SCHEMA.read_text()
     validator = jsonschema.Draft7Validator(json.loads(SCHEMA.read_text()))
-    for text in (TEXT, *SAME_PLAN.values()):
+    installed = [path.read_text() for path in GRAPH.parent.iterdir()]
+    for text in (*installed, *SAME_PLAN.values()):
         validator.validate(next(yaml.safe_load_all(text)))
     for old, new, _ in MISTAKES[:5]:
         assert not validator.is_valid(yaml.safe_load(changed(old, new.replace("^", ""))))
@@ -246,4 +248,6 @@ def test_the_manual_lists_every_op_and_key():
     for op in json.loads(succeed("graph", "ops", "--json").stdout):
         assert f"{op['name']} -> {op['result']}" in succeed("graph", "ops").stdout
         row = next(line for line in manual.splitlines() if line.startswith(f"| `{op['name']}`"))
+        for link in re.findall(r"\(#(\w+)\)", row):
+            row += manual.split(f"### {link.title()}")[1].split("\n#")[0]
         assert all(f"`{key['key']}`" in row for key in op["keys"])

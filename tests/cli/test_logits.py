@@ -3,17 +3,24 @@
 import numpy as np
 import pytest
 from gguf_file import Gguf, matrices_as
-from program import FIXTURES, TINY, assert_agrees, assert_same_bits, call, logits, row_errors
+from program import (
+    FIXTURES,
+    KERNEL_SETS,
+    TINY,
+    assert_agrees,
+    assert_same_bits,
+    call,
+    logits,
+    on,
+    row_errors,
+)
 
 LIMITS = {"f32": 0.003, "f16": 0.003, "bf16": 0.02, "q8_0": 0.02}
 
 
-@pytest.fixture(params=["scalar", "avx2"])
+@pytest.fixture(params=KERNEL_SETS)
 def isa(request):
-    env = {"MOE_SCHED_ISA": request.param}
-    if "kernel sets that run here" in call("info", env=env).stderr:
-        pytest.skip(f"this processor has no {request.param}")
-    return env
+    return on(request.param)["env"]
 
 
 def reference(name):

@@ -6,7 +6,7 @@ import struct
 import gguf_file as gguf
 import pytest
 from gguf_file import Gguf
-from program import GRAPH, TINY, assert_same_bits, call, logits, refuse, run_json, succeed
+from program import GRAPH, TINY, assert_same_bits, call, logits, refuse, run_json, succeed, tokenize
 
 
 def refusal(path, *arguments):
@@ -36,6 +36,41 @@ def test_offsets_past_4_gib(tmp_path):
     path = Gguf.read(TINY).write(tmp_path / "sparse.gguf", gap=1 << 32)
     assert_same_bits(logits(path), logits(TINY))
     path.unlink()
+
+
+def write_shards(folder, count=3):
+    whole = Gguf.read(TINY)
+    paths = [folder / f"m-{i + 1:05}-of-{count:05}.gguf" for i in range(count)]
+    for i, path in enumerate(paths):
+        split = {
+            "split.no": (gguf.U16, i),
+            "split.count": (gguf.U16, count),
+            "split.tensors.count": (gguf.I32, len(whole.tensors)),
+        }
+        tensors = dict(list(whole.tensors.items())[i::count])
+        Gguf(({} if i else whole.metadata) | split, tensors).write(path)
+    return paths
+
+
+def test_a_model_opens_from_any_of_its_shards(tmp_path):
+    for path in write_shards(tmp_path):
+        assert_same_bits(logits(path), logits(TINY))
+        assert tokenize(path, "the expert") == tokenize(TINY, "the expert")
+
+
+def test_a_shard_that_is_wrong_is_named(tmp_path):
+    first, second, third = write_shards(tmp_path)
+    shard = Gguf.read(second)
+    shard.tensors.popitem()
+    shard.write(second)
+    assert "but should hold" in refusal(first)
+    shard.tensors["token_embd.weight"] = Gguf.read(TINY).tensors["token_embd.weight"]
+    shard.write(second)
+    assert "appears twice" in refusal(first)
+    second.write_bytes(third.read_bytes())
+    assert f"{second}: its metadata" in refuse("run", "-m", first)
+    second.unlink()
+    assert f"shard 2 of 3: {second}: No such file" in refuse("run", "-m", first)
 
 
 def test_the_embedding_table_serves_as_a_missing_output(tmp_path):
@@ -100,7 +135,7 @@ def test_a_folder_and_a_missing_file(tmp_path):
 
 
 BAD_ENTRIES = {
-    "type Q4_K is not supported; the supported types are F32": {"type": 12},
+    "type IQ2_XS is not supported; the supported types are F32": {"type": 17},
     "type 999": {"type": 999},
     "outside 1 to": {"extents": (1 << 40, 1 << 40)},
     "dimension 0": {"extents": (0,)},
@@ -124,7 +159,7 @@ def test_a_bad_tensor_entry(cause, tmp_path):
 
 
 BAD_METADATA = {
-    "'mamba' is not supported; the installed graphs are qwen2moe": (
+    "'mamba' is not supported; the installed graphs are gpt-oss, granitemoe": (
         "general.architecture",
         gguf.STRING,
         "mamba",
@@ -138,7 +173,8 @@ BAD_METADATA = {
     "tokenizer 'bert'": ("tokenizer.ggml.model", gguf.STRING, "bert"),
     "tokenizer.ggml.tokens": ("tokenizer.ggml.tokens", gguf.U32, 3),
     "token types": ("tokenizer.ggml.token_type", gguf.ARRAY, (gguf.I32, [1])),
-    "RoPE scaling": ("qwen2moe.rope.scaling.factor", gguf.F32, 4),
+    "RoPE scaling": ("qwen2moe.rope.scale_linear", gguf.F32, 4),
+    "one of none, linear, yarn": ("qwen2moe.rope.scaling.type", gguf.STRING, "longrope"),
     "shards": ("split.count", gguf.U16, 3),
 }
 

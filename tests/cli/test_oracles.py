@@ -1,7 +1,8 @@
 """Checks against programs and files from elsewhere. Each is skipped unless it is pointed at them.
 
-MOE_TEST_LLAMA    a folder with llama.cpp's llama-results, llama-quantize and llama-perplexity
+MOE_TEST_LLAMA    a folder with llama.cpp's llama-results, -quantize, -gguf-split and -perplexity
 MOE_TEST_REAL     a folder written by tools/dense_to_moe.py
+MOE_TEST_GRANITE  a folder with granite-3.1-1b-a400m-instruct as f16.gguf
 MOE_TEST_VOCAB    a folder with llama.cpp's ggml-vocab-NAME.gguf, .gguf.inp and .gguf.out
 """
 
@@ -13,14 +14,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gguf_file import STRING, Gguf
+from gguf_file import QUANTIZED, STRING, U32, Gguf
 from program import (
+    ARCHITECTURES,
     DEMO,
     ROOT,
     TINY,
+    architecture,
     assert_agrees,
+    assert_same_bits,
     built,
     logits,
+    on,
     row_errors,
     run_json,
     succeed,
@@ -78,6 +83,42 @@ def test_logits_agree_with_llama_cpp(name, weights, tmp_path):
     model.unlink()
 
 
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_each_architecture_agrees_with_llama_cpp(name, tmp_path):
+    ids, theirs = llama_logits(architecture(name), tmp_path)
+    rounding = ("--set", "yarn_round=true") if name == "gpt-oss" else ()
+    assert_agrees(logits(architecture(name), *rounding, ids=ids), theirs, LIMITS["F32"])
+
+
+def widened(path):
+    """The Mixtral fixture at a width of 256, so that its rows are whole blocks of any format."""
+    model, random = Gguf.read(architecture("mixtral")), np.random.default_rng(0)
+    for name, values in model.tensors.items():
+        shape = [8 * extent if extent in {16, 32, 64} else extent for extent in values.shape]
+        deviation = 1 if "embd" in name else shape[-1] ** -0.5
+        model.tensors[name] = random.normal(0, deviation, shape) + ("norm" in name)
+    for key, (_, value) in model.metadata.items():
+        if re.search("(embedding|forward|key|value)_length|dimension_count", key):
+            model.metadata[key] = U32, 8 * value
+    return model.write(path)
+
+
+@pytest.mark.parametrize("name", [*map(str.upper, QUANTIZED), "Q4_K_M"])
+def test_each_format_agrees_with_llama_cpp(name, tmp_path):
+    model, kind = tmp_path / "m.gguf", {"MXFP4": "MXFP4_MOE"}.get(name, name)
+    pure = () if name in {"MXFP4", "Q4_K_M"} else ("--pure",)
+    llama("quantize", *pure, widened(tmp_path / "wide.gguf"), model, kind)
+    assert name.removesuffix("_M") in succeed("info", "-m", model).stdout
+    ids, theirs = llama_logits(model, tmp_path)
+    assert_agrees(logits(model, ids=ids), theirs, 0.02)
+    assert_agrees(logits(model, ids=ids[:48], **on("emulated")), theirs[:48], 0.02)
+
+
+def test_shards_of_llama_gguf_split(tmp_path):
+    llama("gguf-split", "--split-max-tensors", 10, TINY, tmp_path / "m")
+    assert_same_bits(logits(min(tmp_path.iterdir())), logits(TINY))
+
+
 @pytest.mark.parametrize("fuse", ["on", "off"])
 @pytest.mark.parametrize("routing", ["device", "host", "dense"])
 @pytest.mark.parametrize(("name", "weights"), [("tiny", "F32"), ("tiny", "Q8_0"), ("demo", "Q8_0")])
@@ -113,12 +154,25 @@ def test_real_q8_0_weights_lose_no_more_than_in_llama_cpp(tmp_path):
     assert errors[0] <= 1.1 * errors[1]
 
 
-def test_perplexity_agrees_with_llama_cpp():
-    arguments = ("-m", DEMO, "-f", ROOT / "doc/architecture.md", "-c", 256)
+def check_perplexity(model, *options):
+    arguments = ("-m", model, "-f", ROOT / "doc/architecture.md", "-c", 256, *options)
     theirs = float(re.search(r"Final estimate: PPL = ([\d.]+)", llama("perplexity", *arguments))[1])
     ours = json.loads(succeed("perplexity", *arguments, "--json").stdout)["perplexity"]
     print(f"perplexity {ours:.2f}, against {theirs:.2f}")
     assert ours == pytest.approx(theirs, rel=0.005)
+
+
+def test_perplexity_agrees_with_llama_cpp():
+    check_perplexity(DEMO)
+
+
+@pytest.mark.parametrize("weights", ["F16", "Q8_0", "Q4_K_M"])
+def test_a_trained_mixture_of_experts(weights, tmp_path):
+    model = quantized(folder("MOE_TEST_GRANITE") / "f16.gguf", weights, tmp_path / "m.gguf")
+    question = ("-p", "What is the capital of France?", "--temperature", 0, "-n", 12)
+    assert "The capital of France is Paris" in run_json("-m", model, *question)["text"]
+    check_perplexity(model)
+    model.unlink()
 
 
 def test_real_weights_answer_as_the_original_does():

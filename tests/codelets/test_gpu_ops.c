@@ -1,5 +1,6 @@
 /* Each op's CUDA code against its CPU code, in both phases, on shapes that fit no tile. */
 #include "base/half.h"
+#include "codelets/attention.h"
 #include "tests/support/gpu_trial.h"
 
 /* Limits on a row's error. Orders of summation differ. Where a result is rounded again, to int8 or
@@ -20,15 +21,17 @@ static const struct load loads[] = {{true, 1, 1}, {false, 1, 1}, {false, 16, 5},
 
 static struct trial new_trial(const char *op, const struct load *load, int width)
 {
-    return (struct trial){op,
+    struct trial trial = {op,
                           {.in = {{width ? MOE_ACTIVATIONS : MOE_ABSENT, width}}},
                           {load->most, load->most, 1, 1, MOE_ROUTING_DEVICE, load->decode}};
+    trial_default_options(&trial);
+    return trial;
 }
 
 /* The nearest width that a format allows. */
 static int fitting(int format, int width)
 {
-    return (int)moe_round_up(width, moe_formats[format].block_values);
+    return (int)moe_round_up(width, moe_layouts[format].values);
 }
 
 static void run_rows(struct trial *trial, int rows, const void *first, const void *second)
@@ -45,11 +48,13 @@ TEST(embedding_and_rmsnorm)
         struct moe_batch *batch = trial_batch(rows, rows, 0);
         for (int row = 0; row < rows; row++)
             batch->rows[row].token = 8 - 2 * row;
+        lookup.stage.options[0] = 12;
         trial_run(&lookup, batch, NULL);
         assert_near(trial_error(&lookup, rows), 0, 0);
 
         struct trial norm = new_trial("rmsnorm", &loads[2], width);
-        norm.stage.weights[0] = trial_weight(format, (struct moe_extent){width, 1, 1}, false);
+        norm.stage.weights[0] =
+            trial_weight(format % MOE_Q8_0, (struct moe_extent){width, 1, 1}, false);
         norm.stage.options[0] = 1e-3;
         run_rows(&norm, rows, lookup.cpu_out, NULL);
         assert_near(trial_error(&norm, rows), 0, SUMMED);
@@ -60,6 +65,7 @@ TEST(combine_adds_in_order_and_reports_a_nan)
 {
     enum { WIDTH = 1029, ROWS = 5 };
     struct trial trial = new_trial("combine", &loads[2], WIDTH);
+    trial.stage.options[0] = 0.22;
     const void *inputs[MOE_MAX_INPUTS];
     for (int i = 0; i < MOE_MAX_INPUTS; i++) {
         trial.stage.in[i] = trial.stage.in[0];
@@ -77,6 +83,7 @@ static void check_linear(int format, const struct load *load, int width, int out
     width = fitting(format, width);
     struct trial trial = new_trial("linear", load, width);
     trial.stage.weights[0] = trial_weight(format, (struct moe_extent){width, outputs, 1}, true);
+    trial.stage.options[0] = 6;
     run_rows(&trial, load->rows, trial_floats((size_t)load->rows * width), NULL);
     assert_near(trial_error(&trial, load->rows), 0, SUMMED);
 }
@@ -89,6 +96,8 @@ TEST(linear)
             check_linear(format, load, 261, 131);
         }
     check_linear(MOE_Q8_0, &loads[3], 261, 4301); /* enough for large tiles */
+    check_linear(MOE_Q6_K, &loads[3], 256, 4301);
+    check_linear(MOE_Q4_K, &loads[0], 5632, 67);
     check_linear(MOE_Q8_0, &loads[0], 5632, 67);
     check_linear(MOE_Q8_0, &loads[2], 5632, 67);
 }
@@ -104,7 +113,10 @@ TEST(int8_sums_are_exact_at_their_extremes)
 {
     each_load () {
         struct trial trial = new_trial("linear", load, 32);
-        struct moe_q8_0 blocks[2] = {{0x3c00}, {0x2000}};
+        struct {
+            uint16_t scale;
+            int8_t q[32];
+        } blocks[2] = {{0x3c00}, {0x2000}};
         trial.stage.weights[0].matrix =
             (struct moe_tensor){"w", &moe_formats[MOE_Q8_0], 32, 2, 1, blocks, sizeof blocks};
         memset(blocks[0].q, -128, sizeof blocks[0].q);
@@ -202,10 +214,9 @@ TEST(group_is_stable)
 
 /* Of gate, up, down and the scale. */
 static const int expert_formats[][4] = {
-    {MOE_Q8_0, MOE_Q8_0, MOE_Q8_0, MOE_F32},
-    {MOE_F32, MOE_F16, MOE_BF16, MOE_F16},
-    {MOE_Q8_0, MOE_F16, MOE_F32, MOE_Q8_0},
-    {MOE_BF16, MOE_Q8_0, MOE_Q8_0, MOE_F32},
+    {MOE_Q8_0, MOE_Q8_0, MOE_Q8_0, MOE_F32},  {MOE_F32, MOE_F16, MOE_BF16, MOE_F16},
+    {MOE_Q8_0, MOE_F16, MOE_F32, MOE_Q8_0},   {MOE_BF16, MOE_Q8_0, MOE_Q8_0, MOE_F32},
+    {MOE_Q4_K, MOE_MXFP4, MOE_Q5_0, MOE_F32},
 };
 
 static struct trial new_experts(const char *op, const struct load *load, const int *formats,
@@ -317,6 +328,31 @@ TEST(attention_splits_a_long_context)
     check_stops((struct heads){2, 1, 16}, (const int[]){700, 4096, 4400}, 3);
 }
 
+/* The cache is a ring that is much shorter than the context. */
+TEST(attention_with_a_window_sinks_and_norms)
+{
+    const int windows[] = {1, 33, 150};
+    for (int i = 0; i < MOE_COUNT(windows); i++) {
+        struct trial trial = new_attention((struct heads){6, 2, 24, i == 1}, 1000);
+        struct moe_stage *stage = &trial.stage;
+        trial.limits.longest_batch = 50;
+        stage->weights[SINKS] = trial_weight(MOE_F32, (struct moe_extent){6, 1, 1}, false);
+        stage->weights[Q_NORM] = trial_weight(MOE_F16, (struct moe_extent){24, 1, 1}, false);
+        stage->weights[K_NORM] = trial_weight(MOE_F32, (struct moe_extent){48, 1, 1}, false);
+        stage->options[WINDOW] = windows[i];
+        stage->options[SCORE_SCALE] = 2;
+        stage->options[BRANCH_SCALE] = 0.5;
+        stage->options[ROPE_WIDTH] = 16;
+        stage->options[ROPE_SCALING] = YARN;
+        stage->options[ROPE_FACTOR] = 4;
+        stage->options[ROPE_CONTEXT] = 256;
+        for (int position = 0; position < 600; position += 51) {
+            check_attention(&trial, trial_batch(50, 50, position), false);
+            check_attention(&trial, trial_batch(1, 1, position + 50), true);
+        }
+    }
+}
+
 TEST(attention_serves_mixed_sequences)
 {
     struct trial trial = new_attention((struct heads){3, 1, 40}, 50);
@@ -365,6 +401,7 @@ int main(void)
         GPU_TEST(shared_expert),
         GPU_TEST(attention_of_any_head),
         GPU_TEST(attention_splits_a_long_context),
+        GPU_TEST(attention_with_a_window_sinks_and_norms),
         GPU_TEST(attention_serves_mixed_sequences),
         GPU_TEST(pick_takes_the_last_rows_best_token),
     };

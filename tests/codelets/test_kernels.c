@@ -35,10 +35,11 @@ static void make_operands(struct operands *made, const struct moe_kernels *kerne
     tile->weight_stride = moe_format_bytes(format, depth);
     void *stored = test_array(arena, tile->outputs, tile->weight_stride);
     made->weights = random_floats(arena, count, depth);
-    format->encode(made->weights, stored, count);
-    if (format->id == MOE_Q8_0) /* legal, though no quantizer writes it */
-        memset(((struct moe_q8_0 *)stored)->q, -128, MOE_QUANT_BLOCK);
-    format->decode(stored, made->weights, count);
+    moe_format_encode(format, made->weights, count, stored);
+    if (format->int8) /* all codes are legal, though no quantizer writes some */
+        scramble_blocks(format->layout, stored, tile->outputs * tile->weight_stride, count);
+    moe_format_decode(format, stored, 0, count, made->weights);
+    tile->format = format;
     made->rows = random_floats(arena, (size_t)tile->rows * depth, count);
     for (int r = 0; r < tile->rows; r++) {
         float *row = made->rows + (size_t)r * depth;
@@ -66,7 +67,9 @@ static void check_matmul(const struct moe_kernels *kernels, const struct moe_for
     struct operands made = {shape};
     make_operands(&made, kernels, format, &arena);
     const struct moe_matmul_tile *tile = &made.tile;
-    kernels->matmul[format->id](tile);
+    void (*matmul)(const struct moe_matmul_tile *) =
+        format->int8 ? kernels->matmul_int8 : kernels->matmul_floats;
+    matmul(tile);
     for (int r = 0; r < tile->rows; r++) {
         const float *out = tile->out + r * tile->out_stride;
         assert_near(out[tile->outputs], UNTOUCHED, 0);
@@ -77,9 +80,9 @@ static void check_matmul(const struct moe_kernels *kernels, const struct moe_for
             assert_near(out[o], sum, 2e-7 * tile->depth);
 
             float alone;
-            kernels->matmul[format->id](&(struct moe_matmul_tile){
-                tile->weights + o * tile->weight_stride, tile->weight_stride, 1, tile->depth,
-                tile->inputs + r, 1, &alone, 1});
+            matmul(&(struct moe_matmul_tile){format, tile->weights + o * tile->weight_stride,
+                                             tile->weight_stride, 1, tile->depth, tile->inputs + r,
+                                             1, &alone, 1});
             assert_memory_equal(&alone, &out[o], sizeof alone);
         }
     }
@@ -89,12 +92,12 @@ static void check_matmul(const struct moe_kernels *kernels, const struct moe_for
 TEST(matmul_is_right_and_keeps_its_bits_in_any_tile)
 {
     const struct moe_kernels kernels = kernels_of(state);
-    const int outputs[] = {1, 7, 8, 17, 32, 45}, depths[] = {1, 13, 32, 96, 541, 544, 1408};
+    const int outputs[] = {1, 7, 8, 17, 32, 45}, depths[] = {1, 13, 32, 96, 256, 541, 544, 768};
     for (const struct moe_format *format = moe_formats; format < moe_formats + MOE_FORMAT_COUNT;
          format++)
         for (int d = 0; d < MOE_COUNT(depths); d++)
-            for (int o = 0; o < MOE_COUNT(outputs) && depths[d] % format->block_values == 0; o++)
-                for (int rows = 1; rows <= MOST_ROWS; rows += rows < 12 ? 1 : 7)
+            for (int o = 0; o < MOE_COUNT(outputs) && depths[d] % format->layout->values == 0; o++)
+                for (int rows = 1; rows <= MOST_ROWS; rows += rows < 7 ? 1 : 6)
                     check_matmul(&kernels, format,
                                  (struct moe_matmul_tile){
                                      .outputs = outputs[o], .depth = depths[d], .rows = rows});
@@ -131,23 +134,61 @@ TEST(quantize_does_not_hide_a_nan)
     }
 }
 
-TEST(swiglu_follows_its_formula)
+/* The sums of the largest levels and inputs must not saturate. */
+TEST(integer_sums_are_exact_at_their_extremes)
+{
+    enum { DEPTH = MOE_MOST_BLOCK_VALUES };
+    const struct moe_kernels kernels = kernels_of(state);
+    for (int id = MOE_Q8_0; id < MOE_FORMAT_COUNT; id++)
+        for (int signs = 0; signs < 4; signs++) {
+            float weights[DEPTH], row[DEPTH], out, stored[DEPTH];
+            struct moe_quant input[DEPTH / MOE_QUANT_BLOCK];
+            for (int i = 0; i < DEPTH; i++) {
+                weights[i] = signs & 1 ? -1 : 0.75f;
+                row[i] = signs & 2 ? -1 : 1;
+            }
+            moe_format_encode(&moe_formats[id], weights, DEPTH, stored);
+            moe_format_decode(&moe_formats[id], stored, 0, 1, weights);
+            kernels.quantize(row, input, DEPTH);
+            kernels.matmul_int8(&(struct moe_matmul_tile){&moe_formats[id], (uint8_t *)stored, 0, 1,
+                                                          DEPTH, (const void *[]){input}, 1, &out,
+                                                          1});
+            assert_near(out, DEPTH * weights[0] * row[0], 1e-4);
+        }
+}
+
+static double activated(enum moe_activation_kind kind, double gate, double up)
+{
+    double capped = fmin(gate, 7);
+    const double results[] = {
+        [MOE_SILU] = up * gate / (1 + exp(-gate)),
+        [MOE_SWIGLU] = (fmax(fmin(up, 7), -7) + 0.5) * capped / (1 + exp(-1.5 * capped)),
+        [MOE_RELU] = up * fmax(gate, 0),
+        [MOE_GELU] = up * gate / 2 * (1 + tanh(sqrt(2 / M_PI) * (gate + 0.044715 * pow(gate, 3)))),
+        [MOE_IDENTITY] = up * gate,
+    };
+    return results[kind];
+}
+
+TEST(activations_follow_their_formulas)
 {
     const struct moe_kernels kernels = kernels_of(state);
     enum { COUNT = 1003 };
-    float gate[COUNT], up[COUNT + 1];
-    for (int i = 0; i < COUNT; i++) {
-        gate[i] = 0.23f * (float)(i - 500);
-        up[i] = 3;
-    }
-    gate[0] = NAN;
-    up[COUNT] = UNTOUCHED;
-    kernels.swiglu(gate, up, COUNT);
-    assert_true(isnan(up[0]));
-    assert_near(up[COUNT], UNTOUCHED, 0);
-    for (int i = 1; i < COUNT; i++) {
-        double expected = 3.0 * gate[i] / (1 + exp(-(double)gate[i]));
-        assert_near(up[i], expected, 1e-6 * fabs(expected) + 1e-30);
+    for (int kind = MOE_SILU; kind <= MOE_IDENTITY; kind++) {
+        float gate[COUNT], up[COUNT + 1];
+        for (int i = 0; i < COUNT; i++) {
+            gate[i] = 0.25f * (float)(i - 500);
+            up[i] = (float)(i % 21 - 10);
+        }
+        gate[0] = up[1] = NAN;
+        up[COUNT] = UNTOUCHED;
+        kernels.activate(&(struct moe_activation){kind, 1.5f, 0.5f, 7}, gate, up, COUNT);
+        assert_true(isnan(up[0]) && isnan(up[1]));
+        assert_near(up[COUNT], UNTOUCHED, 0);
+        for (int i = 2; i < COUNT; i++) {
+            double expected = activated(kind, gate[i], i % 21 - 10);
+            assert_near(up[i], expected, 1e-6 * fabs(expected) + (kind == MOE_GELU ? 1e-7 : 1e-30));
+        }
     }
 }
 
@@ -157,8 +198,8 @@ TEST(half_product_adds_to_what_is_kept)
     enum { DEPTH = 37, WIDTH = 96 };
     struct moe_arena arena = {0};
     uint16_t halves[DEPTH * WIDTH];
-    moe_formats[MOE_F16].encode(random_floats(&arena, MOE_COUNT(halves), 1), halves,
-                                MOE_COUNT(halves));
+    moe_format_encode(&moe_formats[MOE_F16], random_floats(&arena, MOE_COUNT(halves), 1),
+                      MOE_COUNT(halves), halves);
     for (int rows = 1; rows <= 7; rows++) {
         const float *left = random_floats(&arena, rows * 40UL, 2),
                     *keep = random_floats(&arena, rows, 3);
@@ -209,7 +250,8 @@ int main(void)
         WITH_EACH_SET(matmul_is_right_and_keeps_its_bits_in_any_tile),
         WITH_EACH_SET(quantize_rounds_to_half_a_step_at_any_magnitude),
         WITH_EACH_SET(quantize_does_not_hide_a_nan),
-        WITH_EACH_SET(swiglu_follows_its_formula),
+        WITH_EACH_SET(integer_sums_are_exact_at_their_extremes),
+        WITH_EACH_SET(activations_follow_their_formulas),
         WITH_EACH_SET(half_product_adds_to_what_is_kept),
         WITH_EACH_SET(softmax_block_masks_and_rescales),
     };

@@ -124,7 +124,7 @@ static void check_head(const float *query, const float *keys, const float *value
 TEST(attention_serves_mixed_sequences_and_positions)
 {
     struct moe_arena arena = {0};
-    struct moe_kv_cache cache = {NULL, HEADS, KV_HEADS, WIDTH, CONTEXT};
+    struct moe_kv_cache cache = {NULL, HEADS, KV_HEADS, WIDTH, CONTEXT, CONTEXT, 1 / sqrtf(WIDTH)};
     cache.data = test_array(&arena, 1, moe_kv_bytes(&cache, 2));
     const float *keys = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 1);
     const float *values = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 2);

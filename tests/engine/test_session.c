@@ -1,7 +1,7 @@
 /* The public header's promises about sessions. */
 #include "tests/support/testing.h"
 
-enum { VOCABULARY = 301, COUNT = 70 };
+enum { VOCABULARY = 301, COUNT = 200 };
 
 static struct moe_model *model;
 static struct moe_session *session;
@@ -16,17 +16,29 @@ static bool keep_row(const float *logits, size_t index, void *user, struct moe_e
     return true;
 }
 
-static int open_session(void **state)
+static int open_session(const char *path, const char *graph)
 {
-    (void)state;
     for (int i = 0; i < COUNT; i++)
         tokens[i] = i * 37 % VOCABULARY;
     const struct moe_session_options options = {COUNT, 16, 3, 2, NULL, true, true};
-    model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &failure);
+    model = moe_model_open(&(struct moe_model_options){path, graph}, &failure);
     session = model ? moe_session_open(model, &options, &failure) : NULL;
     return !session ||
            !moe_evaluate(session, &(struct moe_request){tokens, COUNT, COUNT, keep_row, expected},
                          &failure);
+}
+
+static int open_plain(void **state)
+{
+    (void)state;
+    return open_session(TINY_MODEL, GRAPH);
+}
+
+/* Its caches forget: they are rings of 128 positions. */
+static int open_windowed(void **state)
+{
+    (void)state;
+    return open_session(FIXTURES "/architectures/gpt-oss.gguf", "data/graphs/gpt-oss.yaml");
 }
 
 static int close_session(void **state)
@@ -52,7 +64,7 @@ static void check_from(size_t first, size_t wanted)
 
 TEST(logits_do_not_depend_on_how_many_are_wanted)
 {
-    for (size_t wanted = 1; wanted < COUNT; wanted += 3) {
+    for (size_t wanted = 1; wanted < COUNT; wanted += 9) {
         moe_rewind(session, 0);
         check_from(0, wanted);
     }
@@ -79,12 +91,20 @@ TEST(a_failed_request_leaves_the_sequence_as_it_was)
         moe_evaluate(session, &(struct moe_request){tokens, 60, 60, refuse_row}, &failure));
     assert_string_equal(failure.message, "refused");
     assert_false(moe_evaluate(session, &(struct moe_request){tokens, COUNT}, &failure));
-    assert_non_null(strstr(failure.message, "75 tokens"));
+    assert_non_null(strstr(failure.message, "205 tokens"));
     moe_set_interrupted(true);
     assert_false(moe_evaluate(session, &(struct moe_request){tokens, 60, 1}, &failure));
     moe_set_interrupted(false);
     assert_string_equal(failure.message, "interrupted");
     check_from(5, COUNT - 5);
+}
+
+TEST(a_sequence_can_be_wound_back_by_any_length)
+{
+    for (size_t length = COUNT - 1; length > 1; length -= 11) {
+        moe_rewind(session, length);
+        check_from(length, COUNT - length);
+    }
 }
 
 TEST(a_second_session_is_refused)
@@ -96,13 +116,20 @@ TEST(a_second_session_is_refused)
     check_from(COUNT - 1, 1);
 }
 
+#define WITH_EACH_MODEL(test)                                                                      \
+    {#test, test, open_plain, close_session},                                                      \
+    {                                                                                              \
+        "windowed " #test, test, open_windowed, close_session                                      \
+    }
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(logits_do_not_depend_on_how_many_are_wanted),
-        cmocka_unit_test(a_rewound_sequence_ignores_what_followed_it),
-        cmocka_unit_test(a_failed_request_leaves_the_sequence_as_it_was),
-        cmocka_unit_test(a_second_session_is_refused),
+        WITH_EACH_MODEL(logits_do_not_depend_on_how_many_are_wanted),
+        WITH_EACH_MODEL(a_rewound_sequence_ignores_what_followed_it),
+        WITH_EACH_MODEL(a_failed_request_leaves_the_sequence_as_it_was),
+        WITH_EACH_MODEL(a_sequence_can_be_wound_back_by_any_length),
+        WITH_EACH_MODEL(a_second_session_is_refused),
     };
-    return cmocka_run_group_tests(tests, open_session, close_session);
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }

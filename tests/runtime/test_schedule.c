@@ -12,7 +12,8 @@ enum { PATIENT = 60000, BRIEF = 200 };
 
 static atomic_int present, patience;
 static atomic_bool met;
-static void (*real_swiglu)(const float *gate, float *up, int count);
+static void (*real_activate)(const struct moe_activation *activation, const float *gate, float *up,
+                             int count);
 
 static void wait_for_company(void)
 {
@@ -23,10 +24,11 @@ static void wait_for_company(void)
     present--;
 }
 
-static void sociable_swiglu(const float *gate, float *up, int count)
+static void sociable_activate(const struct moe_activation *activation, const float *gate, float *up,
+                              int count)
 {
     wait_for_company();
-    real_swiglu(gate, up, count);
+    real_activate(activation, gate, up, count);
 }
 
 struct trial {
@@ -43,8 +45,8 @@ static bool experts_meet(struct trial trial)
     const struct moe_session_options options = {8, 1, trial.depth, 2, "lws", trial.overlap};
     struct moe_session *session = moe_session_open(model, &options, &error);
     assert_ok(session, error);
-    real_swiglu = session->kernels.swiglu;
-    session->kernels.swiglu = sociable_swiglu;
+    real_activate = session->kernels.activate;
+    session->kernels.activate = sociable_activate;
     met = false;
     patience = trial.patience;
     const int32_t tokens[] = {5, 6, 7};

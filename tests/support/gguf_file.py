@@ -9,7 +9,18 @@ import numpy as np
 U8, I8, U16, I16, U32, I32, F32, BOOL, STRING, ARRAY, U64, I64, F64 = range(13)
 CODES = dict(zip(range(13), "BbHhIif?--Qqd", strict=True))
 Q8_0_BLOCK = np.dtype([("scale", "<f2"), ("q", "i1", 32)])
-TENSOR_TYPES = {"f32": 0, "f16": 1, "q8_0": 8, "bf16": 30}
+TENSOR_TYPES = {"f32": 0, "f16": 1, "bf16": 30, "q8_0": 8, "q4_0": 2, "q4_1": 3, "q5_0": 6}
+TENSOR_TYPES |= {"q5_1": 7, "q2_k": 10, "q3_k": 11, "q4_k": 12, "q5_k": 13, "q6_k": 14}
+TENSOR_TYPES |= {"iq4_nl": 20, "iq4_xs": 23, "mxfp4": 39}
+QUANTIZED = list(TENSOR_TYPES)[3:]
+
+
+@dataclass
+class Blocks:
+    """A tensor that is already in its format."""
+
+    shape: tuple
+    data: bytes
 
 
 def read_value(stream, kind):
@@ -31,6 +42,8 @@ def pack(kind, value):
 
 
 def encode(values, name):
+    if isinstance(values, Blocks):
+        return values.data
     if name == "q8_0":
         rows = values.reshape(-1, 32)
         scales = np.abs(rows).max(axis=1) / 127
@@ -102,5 +115,5 @@ class Gguf:
 
 def matrices_as(name):
     """A `type_of` that keeps vectors and routers in F32, as published files do."""
-    kept = ("norm", "bias", "ffn_gate_inp")
+    kept = ("norm", "bias", "ffn_gate_inp", "sinks", "rope_freqs")
     return lambda tensor: "f32" if any(part in tensor for part in kept) else name

@@ -2,6 +2,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include "plan/params.h"
+
 #define assert_cuda(call) assert_string_equal(cudaGetErrorString(call), cudaGetErrorString(0))
 
 enum { MOST_ALLOCATIONS = 1 << 14 };
@@ -90,7 +92,9 @@ struct moe_tensor trial_tensor(enum moe_format_id format, struct moe_extent exte
         values[i] *= 3 / sqrtf((float)extent.columns);
     tensor.bytes = moe_format_bytes(tensor.format, count);
     void *data = test_array(&arena, 1, tensor.bytes);
-    tensor.format->encode(values, data, (int)count);
+    moe_format_encode(tensor.format, values, (int)count, data);
+    if (format > MOE_Q8_0)
+        scramble_blocks(tensor.format->layout, data, tensor.bytes, seed);
     tensor.data = data;
     return tensor;
 }
@@ -99,7 +103,7 @@ struct moe_weight trial_weight(enum moe_format_id format, struct moe_extent exte
 {
     struct moe_weight weight = {trial_tensor(format, extent)};
     if (biased)
-        weight.bias = trial_tensor(format == MOE_Q8_0 ? MOE_F32 : format,
+        weight.bias = trial_tensor(format >= MOE_Q8_0 ? MOE_F32 : format,
                                    (struct moe_extent){extent.rows, extent.count, 1});
     return weight;
 }
@@ -194,18 +198,34 @@ static void run_on_gpu(struct trial *trial, const struct moe_op *op, struct moe_
     assert_memory_equal(trial_download(context.counters, sizeof zeros), zeros, sizeof zeros);
 }
 
-void trial_run(struct trial *trial, const struct moe_batch *batch, const void *const *inputs)
+static const struct moe_op *op_named(const char *name)
 {
     const struct moe_op *const *op = moe_ops;
-    while (strcmp((*op)->name, trial->op) != 0)
+    while (strcmp((*op)->name, name) != 0)
         op++;
+    return *op;
+}
+
+void trial_default_options(struct trial *trial)
+{
+    const struct moe_option *options = op_named(trial->op)->options;
+    struct moe_error error;
+    for (int i = 0; options[i].key; i++)
+        if (options[i].fallback)
+            assert_ok(moe_params_value(NULL, NULL, &options[i], &trial->stage.options[i], &error),
+                      error);
+}
+
+void trial_run(struct trial *trial, const struct moe_batch *batch, const void *const *inputs)
+{
+    const struct moe_op *op = op_named(trial->op);
     if (!trial->gpu_state)
-        start(trial, *op);
+        start(trial, op);
     struct moe_job job = {trial->stage, &trial->limits, batch, batch->wanted};
     for (int i = 0; i < MOE_MAX_INPUTS && job.stage.in[i].kind; i++)
         job.in[i] = inputs[i];
-    run_on_cpu(trial, *op, job);
-    run_on_gpu(trial, *op, job);
+    run_on_cpu(trial, op, job);
+    run_on_gpu(trial, op, job);
 }
 
 double trial_error(const struct trial *trial, int rows)

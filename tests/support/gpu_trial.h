@@ -25,6 +25,8 @@ int trial_teardown(void **state);
 
 bool trial_has_gpu(void);
 
+void trial_default_options(struct trial *trial);
+
 float *trial_floats(size_t count);
 void *trial_upload(const void *host, size_t bytes);
 void *trial_download(const void *device, size_t bytes);

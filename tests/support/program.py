@@ -1,5 +1,6 @@
 """Runs moe-sched as a user would."""
 
+import functools
 import json
 import os
 import subprocess
@@ -16,6 +17,9 @@ DEMO = ROOT / "demo/demo.gguf"
 GRAPH = ROOT / "graphs/qwen2moe.yaml"
 PROGRAM = os.environ.get("MOE_SCHED", str(ROOT / "build/moe-sched"))
 IDS = np.load(FIXTURES / "tiny.npz")["ids"]
+ARCHITECTURES = sorted(path.stem for path in FIXTURES.glob("architectures/*.gguf"))
+KERNEL_SETS = ["scalar", "avx2"]
+PLACES = [*KERNEL_SETS, "emulated", "gpu"]
 
 
 def built(name):
@@ -24,6 +28,28 @@ def built(name):
     if not path.exists():
         pytest.skip("this build has no CUDA")
     return path
+
+
+def architecture(name):
+    return FIXTURES / f"architectures/{name}.gguf"
+
+
+@functools.cache
+def system_info(isa):
+    return call("info", env={"MOE_SCHED_ISA": isa}).stdout
+
+
+def on(place):
+    """The options of `call` that run on a kernel set, or on a GPU."""
+    if place == "emulated":
+        return {"program": built("moe-sched-emu")}
+    if place == "gpu" and "GPU memory" not in system_info(""):
+        pytest.skip("there is no GPU")
+    if place == "gpu":
+        return {}
+    if not system_info(place):
+        pytest.skip(f"this processor has no {place}")
+    return {"env": {"MOE_SCHED_ISA": place, "CUDA_VISIBLE_DEVICES": "-1"}}
 
 
 def call(*arguments, program=PROGRAM, env=None, stdin=b"", **options):

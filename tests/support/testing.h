@@ -13,6 +13,7 @@
 
 #include "base/arena.h"
 #include "base/arith.h"
+#include "base/format.h"
 #include "base/random.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
@@ -71,6 +72,20 @@ static inline float *random_floats(struct moe_arena *arena, size_t count, uint64
     for (size_t i = 0; i < count; i++)
         values[i] = (float)(2 * moe_random_unit(&seed) - 1);
     return values;
+}
+
+/* Fills quantized blocks with any bits at all, but for the scales and offsets that they have. */
+static inline void scramble_blocks(const struct moe_layout *layout, uint8_t *blocks, size_t bytes,
+                                   uint64_t seed)
+{
+    const int scaling_bytes[] = {[MOE_F16_SCALE] = layout->offset_sign ? 4 : 2,
+                                 [MOE_POWER_SCALE] = 1,
+                                 [MOE_F32_SCALES] = layout->body};
+    for (size_t i = 0; i < bytes; i++) {
+        int past_scale = (int)(i % layout->bytes) - layout->scale_at;
+        if (past_scale < 0 || past_scale >= scaling_bytes[layout->scaling])
+            blocks[i] = (uint8_t)moe_random(&seed);
+    }
 }
 
 #endif

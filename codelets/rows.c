@@ -1,0 +1,27 @@
+/* rows: out[row] = tensor[token of row], for a graph that runs from tensors to tensors.
+ *
+ * It differs from `embedding` in where the tensor lies: a device gets only each batch's rows. */
+#include "codelets/op.h"
+
+static bool shape(struct moe_stage *stage, struct moe_error *error)
+{
+    (void)error;
+    stage->out.width = stage->weights->matrix.columns;
+    return true;
+}
+
+static double cost(const struct moe_stage *stage, int position)
+{
+    (void)position;
+    return stage->out.width;
+}
+
+const struct moe_op moe_op_rows = {
+    .name = "rows",
+    .summary = "takes its rows from a tensor, a batch at a time",
+    .result = MOE_ACTIVATIONS,
+    .weights = {{"tensor", "the rows, along all its axes but the last", .no_bias = true}},
+    .shape = shape,
+    .cost = cost,
+    .fed = true,
+};

@@ -1,0 +1,185 @@
+/* Where the numbers lie in a block of each quantized format. This is all that any code knows of
+ * them: the reference, the vector kernels and the GPU each unpack a block by its row here.
+ *
+ *     weight = scale * factor * level + offset * another factor
+ *
+ * A block has one scale, and at most one offset. A block of 256 also has a small integer factor for
+ * each *span* of its weights. */
+#ifndef MOE_BASE_LAYOUT_H
+#define MOE_BASE_LAYOUT_H
+
+#include <stdint.h>
+
+enum moe_format_id {
+    MOE_F32,
+    MOE_F16,
+    MOE_BF16,
+    MOE_Q8_0, /* from here on, each has a layout */
+    MOE_Q4_0,
+    MOE_Q4_1,
+    MOE_Q5_0,
+    MOE_Q5_1,
+    MOE_Q2_K,
+    MOE_Q3_K,
+    MOE_Q4_K,
+    MOE_Q5_K,
+    MOE_Q6_K,
+    MOE_IQ4_NL,
+    MOE_IQ4_XS,
+    MOE_MXFP4,
+    MOE_INT4, /* these two are in no file: see struct moe_scaled */
+    MOE_INT8,
+    MOE_FORMAT_COUNT
+};
+
+/* For the cases of a switch. */
+// clang-format off
+#define MOE_EACH_QUANTIZED(X)                                                                      \
+    X(MOE_Q8_0) X(MOE_Q4_0) X(MOE_Q4_1) X(MOE_Q5_0) X(MOE_Q5_1) X(MOE_Q2_K) X(MOE_Q3_K)            \
+    X(MOE_Q4_K) X(MOE_Q5_K) X(MOE_Q6_K) X(MOE_IQ4_NL) X(MOE_IQ4_XS) X(MOE_MXFP4) X(MOE_INT4)       \
+    X(MOE_INT8)
+// clang-format on
+
+enum {
+    MOE_QUANT_BLOCK = 32, /* weights that are unpacked at once; activations that share a scale */
+    MOE_HALF_BLOCK = MOE_QUANT_BLOCK / 2,
+    MOE_MOST_BLOCK_VALUES = 256,
+    MOE_MOST_BLOCK_BYTES = 210,
+    MOE_PIECE_BYTES = 16,
+};
+
+/* Numbers of `bits` bits, from byte `at` on. They fill the lowest bits of `run` bytes, then the
+ * next bits of those bytes, and so on, and then the next `run` bytes. */
+struct moe_field {
+    int at, bits, run;
+};
+
+enum moe_coding {
+    MOE_PLAIN,  /* the code, less `zero` */
+    MOE_SIGNED, /* two's complement */
+    MOE_LISTED, /* the code is an index into the layout's `list` */
+    MOE_SIXES,  /* 16 codes of 6 bits in 12 bytes; see moe_sixes_low */
+};
+
+/* A code is `low`, with any `high` above it. */
+struct moe_integers {
+    enum moe_coding coding;
+    int zero; /* 0 or a power of two; added to any of the integers, it leaves none negative */
+    struct moe_field low, high;
+};
+
+enum moe_scaling {
+    MOE_F16_SCALE,
+    MOE_POWER_SCALE, /* a byte e, for 2^(e - 128) */
+    MOE_F32_SCALES,  /* an f32 for each span; then a byte for each, the code that means 0 */
+};
+
+struct moe_layout {
+    int values, bytes, span;
+    int body; /* where its whole 16-byte pieces begin; the rest lies before them, or after */
+    enum moe_scaling scaling;
+    int scale_at;
+    int offset_sign; /* if not 0, an f16 offset follows the scale */
+    struct moe_integers levels;
+    struct moe_integers factors; /* the spans' for the scale, and then theirs for the offset */
+    int8_t list[16];
+};
+
+#ifdef __cplusplus
+#define MOE_CONSTANT constexpr
+#else
+#define MOE_CONSTANT const
+#endif
+
+#ifdef __CUDACC__
+#define MOE_ANYWHERE static __host__ __device__ __forceinline__
+#else
+#define MOE_ANYWHERE static inline __attribute__((always_inline))
+#endif
+
+#define MOE_IQ4_LIST -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
+#define MOE_FP4_LIST 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12 /* twice E2M1's */
+
+// clang-format off
+static MOE_CONSTANT struct moe_layout moe_layouts[MOE_FORMAT_COUNT] = {
+    /* F32, F16, BF16 */ {1, 4}, {1, 2}, {1, 2},
+    /* Q8_0   */ {32, 34, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_SIGNED, 128, {2, 8, 32}}},
+    /* Q4_0   */ {32, 18, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_PLAIN, 8, {2, 4, 16}}},
+    /* Q4_1   */ {32, 20, 32, 4, MOE_F16_SCALE, 0, 1, {MOE_PLAIN, 0, {4, 4, 16}}},
+    /* Q5_0   */ {32, 22, 32, 6, MOE_F16_SCALE, 0, 0, {MOE_PLAIN, 16, {6, 4, 16}, {2, 1, 1}}},
+    /* Q5_1   */ {32, 24, 32, 8, MOE_F16_SCALE, 0, 1, {MOE_PLAIN, 0, {8, 4, 16}, {4, 1, 1}}},
+    /* Q2_K   */ {256, 84, 16, 0, MOE_F16_SCALE, 80, -1, {MOE_PLAIN, 0, {16, 2, 32}},
+                  {MOE_PLAIN, 0, {0, 4, 16}}},
+    /* Q3_K   */ {256, 110, 16, 0, MOE_F16_SCALE, 108, 0, {MOE_PLAIN, 4, {32, 2, 32}, {0, 1, 32}},
+                  {MOE_PLAIN, 32, {96, 4, 8}, {104, 2, 4}}},
+    /* Q4_K   */ {256, 144, 32, 0, MOE_F16_SCALE, 0, -1, {MOE_PLAIN, 0, {16, 4, 32}},
+                  {MOE_SIXES, 0, {4, 6}}},
+    /* Q5_K   */ {256, 176, 32, 0, MOE_F16_SCALE, 0, -1, {MOE_PLAIN, 0, {48, 4, 32}, {16, 1, 32}},
+                  {MOE_SIXES, 0, {4, 6}}},
+    /* Q6_K   */ {256, 210, 16, 0, MOE_F16_SCALE, 208, 0, {MOE_PLAIN, 32, {0, 4, 64}, {128, 2, 32}},
+                  {MOE_SIGNED, 128, {192, 8, 16}}},
+    /* IQ4_NL */ {32, 18, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 128, {2, 4, 16}},
+                  {MOE_PLAIN}, {MOE_IQ4_LIST}},
+    /* IQ4_XS */ {256, 136, 32, 8, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 128, {8, 4, 16}},
+                  {MOE_PLAIN, 32, {4, 4, 1}, {2, 2, 1}}, {MOE_IQ4_LIST}},
+    /* MXFP4  */ {32, 17, 32, 1, MOE_POWER_SCALE, 0, 0, {MOE_LISTED, 16, {1, 4, 16}},
+                  {MOE_PLAIN}, {MOE_FP4_LIST}},
+    /* INT4   */ {32, 26, 16, 10, MOE_F32_SCALES, 0, 0, {MOE_PLAIN, 0, {10, 4, 16}}},
+    /* INT8   */ {32, 42, 16, 10, MOE_F32_SCALES, 0, 0, {MOE_PLAIN, 128, {10, 8, 32}}},
+};
+// clang-format on
+
+/* Some bits of a block. */
+struct moe_bits {
+    int byte, shift, count;
+};
+
+MOE_ANYWHERE struct moe_bits moe_field_bits(struct moe_field field, unsigned index)
+{
+    unsigned run = field.run, layers = 8 / field.bits;
+    struct moe_bits bits = {(int)(field.at + index / (run * layers) * run + index % run),
+                            (int)(index / run % layers * field.bits), field.bits};
+    return bits;
+}
+
+/* Of each eight sixes, the first four take the low bits of four bytes. The others have their high
+ * two bits above those, and their low four in the last four bytes. */
+MOE_ANYWHERE struct moe_bits moe_sixes_low(int at, int index)
+{
+    struct moe_bits first = {at + index / 8 * 4 + index % 4, 0, 6};
+    struct moe_bits other = {at + 8 + index % 4, index / 8 * 4, 4};
+    return index % 8 < 4 ? first : other;
+}
+
+MOE_ANYWHERE struct moe_bits moe_sixes_high(int at, int index)
+{
+    struct moe_bits bits = {at + index / 8 * 4 + index % 4, 6, index % 8 < 4 ? 0 : 2};
+    return bits;
+}
+
+/* Where the low bits of integer `index` lie, and its high bits, of which there may be none. */
+MOE_ANYWHERE struct moe_bits moe_low_bits(struct moe_integers integers, int index)
+{
+    return integers.coding == MOE_SIXES ? moe_sixes_low(integers.low.at, index)
+                                        : moe_field_bits(integers.low, index);
+}
+
+MOE_ANYWHERE struct moe_bits moe_high_bits(struct moe_integers integers, int index)
+{
+    struct moe_bits none = {0, 0, 0};
+    if (integers.coding == MOE_SIXES)
+        return moe_sixes_high(integers.low.at, index);
+    return integers.high.bits ? moe_field_bits(integers.high, index) : none;
+}
+
+MOE_ANYWHERE int moe_body_bytes(const struct moe_layout *layout)
+{
+    return layout->bytes / MOE_PIECE_BYTES * MOE_PIECE_BYTES;
+}
+
+MOE_ANYWHERE int moe_has_offsets(const struct moe_layout *layout)
+{
+    return layout->offset_sign != 0 || layout->scaling == MOE_F32_SCALES;
+}
+
+#endif

@@ -1,0 +1,32 @@
+/* moe-sched apply: a graph, from a file of tensors to another. */
+#include "cli/options.h"
+
+bool cli_apply(int argc, char **argv, struct moe_error *error)
+{
+    struct cli_setup setup = {0};
+    struct moe_model_options *inputs = &setup.model;
+    const char *path = NULL;
+    const struct cli_option options[] = {
+        {"graph", 'g', "FILE", "a path, or an installed graph such as qmoe",
+         .text = &inputs->graph},
+        {"tensors", 0, "FILE", "the inputs and weights, as safetensors", .text = &inputs->path},
+        {"output", 'o', "FILE", "the safetensors file to write", .text = &path},
+        {"set", 0, "NAME=VALUE", "sets a graph parameter", .texts = &setup.settings},
+    };
+    struct cli_parser parser = {"apply --graph FILE --tensors FILE --output FILE [options]",
+                                "Runs a graph from tensors to tensors."};
+    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add_schedule_options(&parser, &setup);
+    if (!cli_parse(&parser, argc, argv, error))
+        return false;
+    if (!inputs->graph || !inputs->path || !path)
+        return cli_fail_usage(error, "apply needs --graph, --tensors and --output");
+    inputs->settings = setup.settings.values;
+    inputs->setting_count = setup.settings.count;
+    struct cli_output output = {0};
+    bool ok = cli_output_spares(path, inputs->path, error) &&
+              cli_output_spares(path, inputs->graph, error) &&
+              cli_output_open(&output, path, error) &&
+              moe_apply(inputs, &setup.session, output.file, error);
+    return cli_output_close(&output, ok, error);
+}

@@ -1,0 +1,114 @@
+/* Messages to tokens, in one of the graph's chat formats. A file's own template is never run: it
+ * only says which format to take. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/list.h"
+#include "engine/model.h"
+#include "text/vocab.h"
+
+struct writing {
+    const struct moe_vocab *vocab;
+    const struct moe_chat *chat;
+    MOE_LIST(struct moe_span) spans;
+    bool failed;
+};
+
+/* A turn's markup before its message, or after it. */
+static struct moe_span turn_part(const struct moe_chat *chat, enum moe_role role, bool after)
+{
+    const char *turn = chat->turns[role]->text, *slot = strstr(turn, MOE_CHAT_TEXT);
+    const char *rest = slot + strlen(MOE_CHAT_TEXT);
+    return after ? (struct moe_span){rest, strlen(rest)} : (struct moe_span){turn, slot - turn};
+}
+
+static struct moe_span span_of(const struct moe_yaml *node)
+{
+    return node ? (struct moe_span){node->text, strlen(node->text)} : (struct moe_span){""};
+}
+
+/* Unless it is given, the first bracketed word of a user's turn; or nothing. */
+static struct moe_span mark_of(const struct moe_chat *chat)
+{
+    struct moe_span opening = turn_part(chat, MOE_ROLE_USER, false);
+    size_t length = strcspn(opening.text, ">]") + 1;
+    opening.length = length <= opening.length ? length : 0;
+    return chat->mark ? span_of(chat->mark) : opening;
+}
+
+static const struct moe_chat *choose_format(const struct moe_model *model, bool may_warn)
+{
+    const struct moe_graph *graph = &model->graph;
+    const char *own = moe_file_text(model->file, "tokenizer.chat_template");
+    for (int i = 0; own && i < graph->chat_count; i++) {
+        struct moe_span mark = mark_of(&graph->chats[i]);
+        if (memmem(own, strlen(own), mark.text, mark.length))
+            return &graph->chats[i];
+    }
+    struct moe_span mark = mark_of(graph->chats);
+    if (own && may_warn)
+        moe_warn(
+            "the chat template of %s has no '%.*s', so the graph's chat format may not suit it",
+            model->file->path, (int)mark.length, mark.text);
+    return graph->chats;
+}
+
+static void add(struct writing *work, const char *text, size_t length, bool markup)
+{
+    if (length && !moe_append(&work->spans, (struct moe_span){text, length, markup}))
+        work->failed = true;
+}
+
+/* $bos and $eos stand for the file's own. */
+static void add_markup(struct writing *work, struct moe_span markup)
+{
+    const size_t name = strlen("$bos");
+    size_t start = 0;
+    for (size_t at = 0; at + name <= markup.length; at++) {
+        bool bos = memcmp(markup.text + at, "$bos", name) == 0;
+        if (!bos && memcmp(markup.text + at, "$eos", name) != 0)
+            continue;
+        struct moe_span token = moe_decode(work->vocab, bos ? work->vocab->bos : work->vocab->eos);
+        add(work, markup.text + start, at - start, true);
+        add(work, token.text, token.length, true);
+        start = at + name;
+    }
+    add(work, markup.text + start, markup.length - start, true);
+}
+
+/* In a format with no turn for it, a system message begins the user's turn that follows. */
+static void add_messages(struct writing *work, const struct moe_message *messages, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        enum moe_role role = work->chat->turns[messages[i].role] ? messages[i].role : MOE_ROLE_USER;
+        add_markup(work, turn_part(work->chat, role, false));
+        if (role != messages[i].role && i + 1 < count && messages[i + 1].role == role) {
+            add(work, messages[i].text, messages[i].length, false);
+            add(work, "\n\n", 2, false);
+            i++;
+        }
+        add(work, messages[i].text, messages[i].length, false);
+        add_markup(work, turn_part(work->chat, role, true));
+    }
+}
+
+bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
+                     struct moe_tokens *tokens, struct moe_error *error)
+{
+    if (!model->graph.chat_count)
+        return moe_fail(error, "%s has no chat format", model->graph.path);
+    struct writing work = {moe_model_vocab(model, error)};
+    if (!work.vocab)
+        return false;
+    const struct moe_chat *chat = work.chat = choose_format(model, tokens->count == 0);
+    if (tokens->count == 0)
+        add_markup(&work, span_of(chat->begin));
+    add_messages(&work, messages, count);
+    add_markup(&work,
+               chat->reply ? span_of(chat->reply) : turn_part(chat, MOE_ROLE_ASSISTANT, false));
+    bool ok = work.failed
+                  ? moe_fail(error, "out of memory")
+                  : moe_encode(work.vocab, work.spans.items, work.spans.count, tokens, error);
+    free(work.spans.items);
+    return ok;
+}

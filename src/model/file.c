@@ -1,0 +1,114 @@
+#include "model/file.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+#include "model/gguf.h"
+
+struct moe_file *moe_file_open(const char *path,
+                               bool (*read)(struct moe_file *, struct moe_error *),
+                               struct moe_error *error)
+{
+    struct moe_file *file = moe_calloc(1, sizeof *file, error);
+    if (!file)
+        return NULL;
+    file->path = moe_arena_text(&file->arena, path, strlen(path), error);
+    if (file->path && moe_mapping_open(&file->mapping, path, error) && read(file, error))
+        return file;
+    moe_error_prepend(error, "%s", path);
+    moe_file_close(file);
+    return NULL;
+}
+
+void moe_file_close(struct moe_file *file)
+{
+    while (file) {
+        struct moe_file *next = file->next_shard;
+        moe_mapping_close(&file->mapping);
+        moe_arena_free(&file->arena);
+        free(file);
+        file = next;
+    }
+}
+
+size_t moe_file_bytes(const struct moe_file *file)
+{
+    size_t bytes = 0;
+    for (; file; file = file->next_shard)
+        bytes += file->mapping.size;
+    return bytes;
+}
+
+bool moe_file_load(const struct moe_file *file, struct moe_error *error)
+{
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), pages_a_report = 8192;
+    size_t pages = 0, total = moe_file_bytes(file);
+    for (; file; file = file->next_shard)
+        for (size_t at = 0; at < file->mapping.size; at += page, pages++) {
+            if (pages % pages_a_report == 0 &&
+                !moe_keep_going("loading", fmin((double)(pages * page) / (double)total, 0.99),
+                                error))
+                return false;
+            (void)*(const volatile uint8_t *)&file->mapping.data[at];
+        }
+    return moe_keep_going("loading", 1, error);
+}
+
+const struct moe_gguf_value *moe_file_value(const struct moe_file *file, const char *key)
+{
+    int32_t index = file->value_count ? moe_table_find(&file->value_index, key, strlen(key)) : -1;
+    return index < 0 ? NULL : &file->values[index];
+}
+
+const struct moe_tensor *moe_file_tensor(const struct moe_file *file, const char *name)
+{
+    int32_t index = moe_table_find(&file->tensor_index, name, strlen(name));
+    return index < 0 ? NULL : &file->tensors[index];
+}
+
+bool moe_file_reserve(struct moe_file *file, size_t most, struct moe_error *error)
+{
+    if (most > MOE_MAX_ENTRIES)
+        return moe_fail(error, "there are %zu tensors; the most is %d", most, MOE_MAX_ENTRIES);
+    file->tensor_count = 0;
+    file->tensors = moe_new(&file->arena, struct moe_tensor, most, error);
+    return file->tensors && moe_table_init(&file->tensor_index, most, &file->arena, error);
+}
+
+bool moe_file_add(struct moe_file *file, struct moe_tensor tensor, struct moe_error *error)
+{
+    if (!moe_table_add(&file->tensor_index, tensor.name, strlen(tensor.name),
+                       (int32_t)file->tensor_count))
+        return moe_fail(error, "tensor '%.200s' appears twice", tensor.name);
+    file->tensors[file->tensor_count++] = tensor;
+    return true;
+}
+
+bool moe_tensor_set_shape(struct moe_tensor *tensor, const uint64_t *extents, uint64_t rank,
+                          struct moe_error *error)
+{
+    uint64_t all[MOE_MAX_RANK] = {1, 1, 1, 1};
+    if (rank > MOE_MAX_RANK)
+        return moe_fail(error, "it has %" PRIu64 " dimensions; the most is %d", rank, MOE_MAX_RANK);
+    for (uint64_t i = 0; i < rank; i++) {
+        all[i] = extents[i];
+        if (all[i] == 0 || all[i] > MOE_MAX_DIMENSION)
+            return moe_fail(error, "dimension %" PRIu64 " is outside 1 to %d", all[i],
+                            MOE_MAX_DIMENSION);
+    }
+    if (all[2] * all[3] > MOE_MAX_DIMENSION)
+        return moe_fail(error, "it stacks more than %d matrices", MOE_MAX_DIMENSION);
+    const struct moe_format *format = tensor->format;
+    if (all[0] % (uint64_t)format->layout->values)
+        return moe_fail(error, "rows of %" PRIu64 " values are not whole %s blocks of %d", all[0],
+                        format->name, format->layout->values);
+    tensor->rank = (int)rank;
+    tensor->columns = (int)all[0];
+    tensor->rows = (int)all[1];
+    tensor->count = (int)(all[2] * all[3]);
+    tensor->bytes = moe_size_mul(moe_format_bytes(format, all[0]), all[1] * all[2] * all[3]);
+    return true;
+}

@@ -1,0 +1,14 @@
+/* The safetensors format: the length of a JSON header, the header, and then the tensors. */
+#ifndef MOE_MODEL_SAFETENSORS_H
+#define MOE_MODEL_SAFETENSORS_H
+
+#include "model/file.h"
+
+/* For moe_file_open. */
+bool moe_safetensors_read(struct moe_file *file, struct moe_error *error);
+
+/* Begins a file of one tensor, whose bytes must follow. A write's failure stays in the stream. */
+bool moe_safetensors_write_header(FILE *out, const struct moe_tensor *tensor,
+                                  struct moe_error *error);
+
+#endif

@@ -1,0 +1,209 @@
+#include "plan/weights.h"
+
+#include <string.h>
+
+#include "base/names.h"
+
+enum { NAME_BYTES = 2 * MOE_PREFIX_BYTES };
+
+#define EXPERT "$expert"
+#define WEIGHT ".weight"
+
+/* A name that starts with a slash takes no prefix. */
+static const char *prefix_of(const struct moe_finder *finder, const char **name)
+{
+    bool outside = **name == '/';
+    *name += outside;
+    return outside ? "" : finder->prefix;
+}
+
+static const struct moe_tensor *take(const struct moe_finder *finder, const char *name,
+                                     const char *suffix)
+{
+    char whole[NAME_BYTES];
+    const char *prefix = prefix_of(finder, &name);
+    snprintf(whole, sizeof whole, "%s%s%s", prefix, name, suffix);
+    const struct moe_tensor *found = moe_file_tensor(finder->model, whole);
+    if (found)
+        finder->used[found - finder->model->tensors] = true;
+    return found;
+}
+
+static const struct moe_tensor *take_weight(const struct moe_finder *finder, const char *name)
+{
+    const struct moe_tensor *found = take(finder, name, WEIGHT);
+    return found ? found : take(finder, name, "");
+}
+
+static bool report_missing(const struct moe_finder *finder, const struct moe_yaml *node)
+{
+    const struct moe_file *model = finder->model;
+    const char *name = node->text, *prefix = prefix_of(finder, &name);
+    const char *suffix = model->value_count ? WEIGHT : ""; /* only GGUF has the habit */
+    struct moe_hint hint = {name};
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const char *other = model->tensors[i].name;
+        int length = (int)strlen(other) - (int)strlen(prefix) - (int)strlen(suffix);
+        if (length > 0 && strncmp(other, prefix, strlen(prefix)) == 0 &&
+            strcmp(other + strlen(prefix) + length, suffix) == 0) {
+            char stem[NAME_BYTES];
+            snprintf(stem, sizeof stem, "%.*s", length, other + strlen(prefix));
+            moe_hint_offer(&hint, stem);
+        }
+    }
+    (void)moe_fail_at(finder->error, node, "%s has no tensor '%s%.100s%s'", model->path, prefix,
+                      name, suffix);
+    return moe_hint_append(&hint, finder->error);
+}
+
+/* Points `*tensor` at a copy of itself, to be changed. */
+static struct moe_tensor *derive(const struct moe_finder *finder, const struct moe_tensor **tensor)
+{
+    struct moe_tensor *copy = moe_new(finder->arena, struct moe_tensor, 1, finder->error);
+    if (copy)
+        *copy = **tensor;
+    *tensor = copy;
+    return copy;
+}
+
+static const struct moe_tensor *take_expert(const struct moe_finder *finder, const char *pattern,
+                                            int expert)
+{
+    char name[NAME_BYTES];
+    const char *at = strstr(pattern, EXPERT);
+    snprintf(name, sizeof name, "%.*s%d%s", (int)(at - pattern), pattern, expert,
+             at + strlen(EXPERT));
+    return take_weight(finder, name);
+}
+
+/* One tensor for each expert, from 0 to the first that is missing. */
+static bool stack(const struct moe_finder *finder, const char *pattern,
+                  const struct moe_tensor **found)
+{
+    int count = 0;
+    while (count < MOE_MAX_EXPERTS && take_expert(finder, pattern, count))
+        count++;
+    if (count == 0)
+        return true;
+    *found = take_expert(finder, pattern, 0);
+    const void **matrices = moe_arena_array(finder->arena, count, sizeof(void *), finder->error);
+    struct moe_tensor *all = matrices ? derive(finder, found) : NULL;
+    if (!all)
+        return false;
+    for (int i = 0; i < count; i++) {
+        const struct moe_tensor *one = take_expert(finder, pattern, i);
+        if (one->format != all->format || one->columns != all->columns || one->rows != all->rows ||
+            one->count != 1)
+            return moe_fail(finder->error,
+                            "%s: tensor '%s' is not one matrix of the type and shape of '%s'",
+                            finder->model->path, one->name, all->name);
+        matrices[i] = one->data;
+    }
+    all->matrices = matrices;
+    all->count = count;
+    all->bytes *= count;
+    return true;
+}
+
+/* Shapes are shown as safetensors lists them. `blocks` is 0 for a value a row. */
+static bool expect_beside(const struct moe_finder *finder, const struct moe_tensor *tensor,
+                          const struct moe_tensor *matrix, int rows, int blocks, bool bytes)
+{
+    bool fits =
+        blocks ? tensor->columns == blocks && tensor->rows == rows && tensor->count == matrix->count
+               : tensor->columns == rows && tensor->rows == matrix->count && tensor->count == 1;
+    if (fits && (tensor->format == &moe_raw_bytes) == bytes && !tensor->format->int8)
+        return true;
+    moe_error_set(finder->error, false, "%s: tensor '%s' must be %s of shape [%d, %d",
+                  finder->model->path, tensor->name, bytes ? "U8" : "floats", matrix->count, rows);
+    if (blocks)
+        moe_error_append(finder->error, ", %d", blocks);
+    moe_error_append(finder->error, "], to suit '%s' at %d bits with a block_size of %d",
+                     matrix->name, matrix->scaled->bits, blocks ? matrix->scaled->block : 0);
+    return false;
+}
+
+static bool add_zero_points(const struct moe_finder *finder, const struct moe_tensor *zero_points,
+                            const struct moe_tensor *matrix, int blocks, struct moe_scaled *scaled)
+{
+    int in_byte = 8 / scaled->bits, bytes = moe_ceil_div(blocks ? blocks : matrix->rows, in_byte);
+    scaled->zero_points = zero_points->data;
+    scaled->zero_point_stride = blocks ? bytes * in_byte : 1;
+    scaled->zero_points_padded = blocks ? 0 : bytes * in_byte - matrix->rows;
+    return expect_beside(finder, zero_points, matrix, blocks ? matrix->rows : bytes,
+                         blocks ? bytes : 0, true);
+}
+
+static bool scale(const struct moe_finder *finder, const struct moe_weight_source *source,
+                  const struct moe_tensor **found)
+{
+    struct moe_scaled *scaled = moe_new(finder->arena, struct moe_scaled, 1, finder->error);
+    struct moe_tensor *matrix = scaled ? derive(finder, found) : NULL;
+    if (!matrix)
+        return false;
+    matrix->columns *= 8 / source->bits;
+    if (matrix->format != &moe_raw_bytes || matrix->matrices ||
+        matrix->columns > MOE_MOST_SCALED_COLUMNS)
+        return moe_fail(finder->error,
+                        "%s: tensor '%s' has scales, so it must be one tensor of U8, "
+                        "with at most %d weights in a row",
+                        finder->model->path, matrix->name, MOE_MOST_SCALED_COLUMNS);
+    *scaled = (struct moe_scaled){
+        matrix->data, take(finder, source->scales->text, ""), .bits = source->bits,
+        .block = source->block_size ? source->block_size : matrix->columns};
+    matrix->format = &moe_formats[source->bits == 4 ? MOE_INT4 : MOE_INT8];
+    matrix->scaled = scaled;
+    if (!scaled->scales)
+        return report_missing(finder, source->scales);
+    int blocks = source->block_size ? moe_ceil_div(matrix->columns, source->block_size) : 0;
+    const struct moe_tensor *zero_points =
+        source->zero_points ? take(finder, source->zero_points->text, "") : NULL;
+    return expect_beside(finder, scaled->scales, matrix, matrix->rows, blocks, false) &&
+           (!zero_points || add_zero_points(finder, zero_points, matrix, blocks, scaled));
+}
+
+/* No op takes raw bytes, and none takes a bias or its like in blocks. Those are small. */
+static bool make_usable(const struct moe_finder *finder, const struct moe_tensor **found,
+                        bool small)
+{
+    const struct moe_tensor *source = *found;
+    if (source && source->format == &moe_raw_bytes)
+        return moe_fail(finder->error, "%s: tensor '%s' is U8, but must be floats here",
+                        finder->model->path, source->name);
+    if (!source || !small || !source->format->int8 || source->count > 1 ||
+        source->rows > MOE_MAX_EXPERTS)
+        return true;
+    size_t count = (size_t)source->columns * source->rows;
+    float *values = moe_new(finder->arena, float, count, finder->error);
+    struct moe_tensor *copy = values ? derive(finder, found) : NULL;
+    if (!copy)
+        return false;
+    for (size_t row = 0; row < (size_t)source->rows; row++)
+        moe_tensor_read(source, row, 0, source->columns, values + row * source->columns);
+    *copy =
+        (struct moe_tensor){source->name, &moe_formats[MOE_F32], source->columns, source->rows, 1,
+                            values,       count * sizeof(float), source->rank};
+    return true;
+}
+
+bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_source *source,
+                     const struct moe_weight_key *key, const struct moe_tensor *found[2])
+{
+    const struct moe_yaml *name = NULL;
+    found[0] = found[1] = NULL;
+    for (int i = 0; !found[0] && source->names; i++) {
+        if (!(name = moe_yaml_nth(source->names, i)))
+            return report_missing(finder, moe_yaml_nth(source->names, 0));
+        if (key->optional && strcmp(name->text, "none") == 0)
+            return true;
+        if (!strstr(name->text, EXPERT))
+            found[0] = take_weight(finder, name->text);
+        else if (!stack(finder, name->text, &found[0]))
+            return false;
+    }
+    if (name && !key->no_bias)
+        found[1] =
+            source->bias ? take(finder, source->bias->text, "") : take(finder, name->text, ".bias");
+    return (!source->scales || scale(finder, source, &found[0])) &&
+           make_usable(finder, &found[0], key->small) && make_usable(finder, &found[1], true);
+}

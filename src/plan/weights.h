@@ -1,0 +1,22 @@
+/* Finding a graph's weights among a file's tensors, and assembling those that are several. */
+#ifndef MOE_PLAN_WEIGHTS_H
+#define MOE_PLAN_WEIGHTS_H
+
+#include "plan/blueprint.h"
+
+enum { MOE_PREFIX_BYTES = 256 };
+
+struct moe_finder {
+    const struct moe_file *model;
+    bool *used;                    /* for each of the model's tensors */
+    char prefix[MOE_PREFIX_BYTES]; /* of the layer in hand */
+    struct moe_arena *arena;
+    struct moe_error *error;
+};
+
+/* Finds a matrix and its bias. Each is then one of the model's tensors, one in the arena, or NULL.
+ */
+bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_source *source,
+                     const struct moe_weight_key *key, const struct moe_tensor *found[2]);
+
+#endif
