@@ -9,8 +9,7 @@ struct moe_expert moe_expert_of(const struct moe_stage *stage)
         stage->weights[MOE_GATE],
         stage->weights[MOE_UP],
         {(enum moe_activation_kind)options[MOE_ACTIVATION], (float)options[MOE_ALPHA],
-         (float)options[MOE_BETA],
-         isnan(options[MOE_LIMIT]) ? INFINITY : (float)options[MOE_LIMIT]},
+         (float)options[MOE_BETA], (float)options[MOE_LIMIT]},
     };
     if (options[MOE_FUSION] == APART)
         return expert;

@@ -16,8 +16,8 @@ enum { MOE_ROUTED_ROWS, MOE_ROUTED_GROUPS };
          .fallback = "silu"},                                                                        \
             MOE_FACTOR_OPTION("alpha", "multiplies the gate within swiglu's sigmoid"),               \
             {"beta", "swiglu adds it to up", MOE_NUMBER, -1e15, 1e15, .fallback = "0"},              \
-            {"limit",           "swiglu caps the gate and clamps up", MOE_NUMBER, 0, FLT_MAX,        \
-             .fallback = "auto"},                                                                    \
+            {"limit",          "swiglu caps the gate and clamps up", MOE_NUMBER, 0, INFINITY,        \
+             .fallback = "inf"},                                                                     \
             {"fusion",    "1 if gate and up alternate in the gate's rows, 2 if they are its halves", \
              MOE_INTEGER, 0,                                                                         \
              2,           .fallback = "0"},                                                          \

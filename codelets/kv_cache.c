@@ -89,8 +89,8 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
     for (int q = 0; q < bundle->count; q++) {
         for (int i = 0; i < width; i++)
             scaled[q * width + i] = work->queries[bundle->offsets[q] + i] * cache->scale;
-        softmax[q] = cache->sinks ? (struct moe_softmax){cache->sinks[bundle->heads[q]], 1}
-                                  : (struct moe_softmax){-FLT_MAX, 0};
+        bool sinks = cache->sinks && cache->sinks[bundle->heads[q]] != -INFINITY;
+        softmax[q] = (struct moe_softmax){sinks ? cache->sinks[bundle->heads[q]] : -FLT_MAX, sinks};
         begin = moe_min(begin, moe_max(bundle->positions[q] + 1 - cache->window, 0));
         end = moe_max(end, bundle->positions[q] + 1);
     }

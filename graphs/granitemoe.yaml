@@ -16,6 +16,7 @@ params:
   attention_scale: {key: attention.scale, default: 0}
   residual_scale:  {key: residual_scale, default: 1}
   logit_scale:     {key: logit_scale, default: 1}
+  uses_rope:       {key: rope.scaling.finetuned, only: 1}
 
 input:
   x: {op: embedding, table: token_embd, scale: $embedding_scale}

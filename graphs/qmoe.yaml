@@ -11,7 +11,7 @@ params:
   activation_type: relu
   activation_alpha: 1
   activation_beta: 0
-  swiglu_limit: auto
+  swiglu_limit: inf
   swiglu_fusion: 0
   use_sparse_mixer: {only: 0}
   quant_type: {only: int}

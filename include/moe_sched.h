@@ -87,7 +87,8 @@ struct moe_model_info {
     int context; /* the length that it was trained for */
     bool chat;   /* the file has a chat template, and the graph a chat format */
     size_t tensors, parameters, file_bytes;
-    char formats[256]; /* the weight formats in use, as a list in words */
+    char formats[256];        /* the weight formats in use, as a list in words */
+    const char *const *files; /* its path, and those of any later shards; then NULL */
 };
 
 struct moe_model *moe_model_open(const struct moe_model_options *options, struct moe_error *error);

@@ -126,7 +126,8 @@ __device__ inline void add_sink(running_sums &sums, const attending &work, int w
 {
     if (!work.sinks.data)
         return;
-    sums.largest[which] = decode_one(work.sinks, work.sinks.data, head) * (float)M_LOG2E;
+    float sink = decode_one(work.sinks, work.sinks.data, head) * (float)M_LOG2E;
+    sums.largest[which] = sink < -FLT_MAX ? -FLT_MAX : sink;
     sums.total[which] = lane() % 4 == 0 ? 1 : 0;
 }
 

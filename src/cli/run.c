@@ -98,8 +98,10 @@ static bool open_outputs(struct run *run, struct moe_error *error)
         if (!run->streams[part].out)
             return cli_fail(error, "out of memory");
     }
-    return !path || (cli_output_spares(path, info->path, error) &&
-                     cli_output_spares(path, info->graph, error) &&
+    for (const char *const *file = info->files; *file; file++)
+        if (!cli_output_spares(path, *file, error))
+            return false;
+    return !path || (cli_output_spares(path, info->graph, error) &&
                      cli_output_spares(path, run->prompt.file, error) &&
                      cli_npy_open(&run->logits, path, info->vocabulary, error));
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/half.h"
 #include "engine/session.h"
 #include "model/safetensors.h"
 
@@ -31,9 +32,14 @@ static struct moe_tensor describe_result(const struct moe_network *network)
 
 static bool write_row(const float *values, size_t index, void *user, struct moe_error *error)
 {
-    (void)index;
     const struct application *work = user;
     const struct moe_tensor *result = &work->result;
+    for (int i = 0; result->format->id == MOE_F16 && i < result->columns; i++)
+        if (fabsf(values[i]) > MOE_F16_MAX)
+            return moe_fail(error,
+                            "row %zu of the result holds %g, which is too large for F16; give "
+                            "the input as F32",
+                            work->session->length + index, values[i]);
     moe_format_encode(result->format, values, result->columns, work->row);
     fwrite(work->row, moe_format_bytes(result->format, result->columns), 1, work->out);
     return !ferror(work->out) || moe_fail(error, "cannot write the result: %s", strerror(errno));

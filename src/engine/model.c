@@ -75,6 +75,18 @@ bool moe_graph_check(const char *graph, struct moe_error *error)
     return moe_graph_dot(graph, NULL, error);
 }
 
+static bool list_files(struct moe_model *model, struct moe_error *error)
+{
+    size_t count = 1;
+    for (const struct moe_file *file = model->file; file; file = file->next_shard)
+        count++;
+    const char **paths = moe_arena_array(&model->arena, count, sizeof(char *), error);
+    model->info.files = paths;
+    for (const struct moe_file *file = model->file; paths && file; file = file->next_shard)
+        *paths++ = file->path;
+    return paths != NULL;
+}
+
 static bool describe(struct moe_model *model, const struct moe_params *params,
                      struct moe_error *error)
 {
@@ -106,22 +118,43 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
             moe_list_add(info->formats, sizeof info->formats, tensor->format->name);
         listed[tensor->format->id] = true;
     }
-    return true;
+    return list_files(model, error);
 }
 
-/* A model that is run without the scaling that it asks for gives wrong text, and no sign of it. */
-static bool check_scaling(const struct moe_params *params, const char *key, struct moe_error *error)
+static bool reads_key(const struct moe_graph *graph, const char *key)
 {
-    const struct moe_graph *graph = params->graph;
-    const struct moe_gguf_value *type = moe_params_metadata(params, "rope.scaling.type");
-    double factor = moe_gguf_number(moe_params_metadata(params, key), 0);
-    if (!(factor > 0) || factor == 1 || (type && type->text && strcmp(type->text, "none") == 0))
-        return true;
     for (int i = 0; i < graph->param_count; i++)
         if (graph->params[i].key && strcmp(graph->params[i].key->text, key) == 0)
             return true;
-    return moe_fail(error, "%s asks for RoPE scaling (%s is %g), but %s does not read that key",
-                    params->model->path, key, factor, graph->path);
+    return false;
+}
+
+/* A model that is run without the scaling that it asks for gives wrong text, and no sign of it. */
+static bool check_scaling(const struct moe_params *params, struct moe_error *error)
+{
+    static const struct {
+        const char *key;
+        double usual;
+    } keys[] = {
+        {"rope.scaling.factor", 1},
+        {"rope.scale_linear", 1},
+        {"rope.scaling.attn_factor", 1},
+        {"rope.scaling.yarn_attn_factor", 1},
+        {"rope.scaling.yarn_log_multiplier", 0},
+        {"rope.scaling.yarn_beta_fast", 32},
+        {"rope.scaling.yarn_beta_slow", 1},
+    };
+    const struct moe_gguf_value *type = moe_params_metadata(params, "rope.scaling.type");
+    if (type && type->text && strcmp(type->text, "none") == 0)
+        return true;
+    for (int i = 0; i < MOE_COUNT(keys); i++) {
+        double value = moe_gguf_number(moe_params_metadata(params, keys[i].key), 0);
+        if (value > 0 && value != keys[i].usual && !reads_key(params->graph, keys[i].key))
+            return moe_fail(error,
+                            "%s asks for RoPE scaling (%s is %g), but %s does not read that key",
+                            params->model->path, keys[i].key, value, params->graph->path);
+    }
+    return true;
 }
 
 /* Once the file and the graph are there. */
@@ -133,8 +166,7 @@ static bool bind(struct moe_model *model, const struct moe_model_options *option
     return moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
            moe_network_make(&model->network, &model->blueprint, model->file, &model->arena,
                             error) &&
-           check_scaling(&params, "rope.scaling.factor", error) &&
-           check_scaling(&params, "rope.scale_linear", error) && describe(model, &params, error);
+           check_scaling(&params, error) && describe(model, &params, error);
 }
 
 struct moe_model *moe_model_open(const struct moe_model_options *options, struct moe_error *error)

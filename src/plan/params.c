@@ -118,6 +118,8 @@ static double convert(const struct moe_option *option, const struct source *sour
     if (option->type == MOE_BOOLEAN && source->text)
         return fmod(choice_index("false, true, no, yes, off, on, 0, 1", source->text), 2);
     double number = source->text ? moe_parse_number(source->text) : source->number;
+    if (source->text && strcasecmp(source->text, "inf") == 0)
+        number = INFINITY;
     if (option->type == MOE_BOOLEAN)
         return number == 0 || number == 1 ? number : NAN;
     bool whole_enough = option->type == MOE_NUMBER || number == floor(number);

@@ -142,7 +142,7 @@ static bool read_edges(struct moe_blueprint_stage *stage, const struct moe_yaml 
 static bool read_bits(const struct moe_yaml *map, struct moe_weight_source *source,
                       const struct moe_params *params, struct moe_error *error)
 {
-    static const struct moe_option bits = {"bits", .type = MOE_INTEGER, 4, 8, .fallback = "4"};
+    static const struct moe_option bits = {"bits", .type = MOE_INTEGER, 1, 64, .fallback = "4"};
     static const struct moe_option block = {"block_size", .most = 1 << 24, .fallback = "0"};
     const struct moe_yaml *bits_node = moe_yaml_get(map, bits.key);
     const struct moe_yaml *block_node = moe_yaml_get(map, block.key);
@@ -152,7 +152,7 @@ static bool read_bits(const struct moe_yaml *map, struct moe_weight_source *sour
         return false;
     source->bits = isnan(bit_count) ? 4 : (int)bit_count;
     source->block_size = isnan(columns) ? 0 : (int)columns;
-    if (source->bits % 4)
+    if (source->bits != 4 && source->bits != 8)
         return moe_fail_at(error, bits_node, "%s is %d, but must be 4 or 8",
                            *bits_node->text == '$' ? bits_node->text + 1 : bits.key, source->bits);
     int size = source->block_size;

@@ -100,6 +100,13 @@ def test_the_output_has_the_inputs_type_and_shape(floats, dtype, tmp_path):
     check(ours.reshape(6, -1).astype(float), qmoe.reference(rounded, case.attributes()))
 
 
+def test_a_result_beyond_f16_is_an_error(tmp_path):
+    case = Case(limit=None)
+    tensors = case.tensors()
+    tensors["input"] *= 2000
+    assert "too large for F16" in refuse(*command(tmp_path, tensors, case.attributes(), "F16"))
+
+
 def test_memory_does_not_grow_with_the_input(tmp_path):
     def megabytes(tokens):
         case = Case(tokens=tokens, width=256, expert_width=32)
@@ -116,7 +123,7 @@ REFUSED_SETTINGS = {
     "activation_type=tanh": (2, "activation_type=tanh"),
     "swiglu_fusion=3": (2, "swiglu_fusion=3"),
     "swiglu_fusion=0": (1, "needs an up projection"),
-    "expert_weight_bits=2": (2, "expert_weight_bits=2"),
+    "expert_weight_bits=2": (1, "expert_weight_bits is 2, but must be 4 or 8"),
     "expert_weight_bits=6": (1, "expert_weight_bits is 6"),
     "expert_weight_bits=8": (1, "'fc1_experts_weights' has shape"),
     "block_size=24": (1, "block_size is 24"),

@@ -95,10 +95,27 @@ def test_linear_scaling_divides_every_frequency(tmp_path):
     assert "pair 2" in refuse("run", "-m", model.write(tmp_path / "m.gguf"))
 
 
-def test_scaling_that_a_graph_does_not_read_is_refused(tmp_path):
-    model = Gguf.read(architecture("olmoe"))
-    model.metadata["olmoe.rope.scaling.factor"] = gguf.F32, 4
-    assert "RoPE scaling" in refuse("run", "-m", model.write(tmp_path / "m.gguf"))
+@pytest.mark.parametrize(
+    "key",
+    [
+        "olmoe.rope.scaling.factor",
+        "qwen3moe.rope.scaling.attn_factor",
+        "granitemoe.rope.scaling.finetuned",
+    ],
+)
+def test_scaling_that_a_graph_does_not_do_is_refused(key, tmp_path):
+    name, rest = key.split(".", 1)
+    model = Gguf.read(architecture(name))
+    model.metadata[key] = (gguf.BOOL, False) if "finetuned" in key else (gguf.F32, 4)
+    assert rest in refuse("run", "-m", model.write(tmp_path / "m.gguf"))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_sink_of_minus_infinity_is_none(place, tmp_path):
+    model = Gguf.read(GPT_OSS)
+    model.tensors["blk.0.attn_sinks.weight"][:] = -np.inf
+    run = functools.partial(logits, model.write(tmp_path / "m.gguf"), **on(place))
+    assert_same_bits(run("-b", 100), run("-b", 3))
 
 
 @pytest.mark.parametrize("place", PLACES)

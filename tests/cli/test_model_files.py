@@ -58,6 +58,11 @@ def test_a_model_opens_from_any_of_its_shards(tmp_path):
         assert tokenize(path, "the expert") == tokenize(TINY, "the expert")
 
 
+def test_no_shard_is_overwritten(tmp_path):
+    first, second, _ = write_shards(tmp_path)
+    assert "overwritten" in refuse("run", "-m", first, "-p", "a", "--logits", second, status=2)
+
+
 def test_a_shard_that_is_wrong_is_named(tmp_path):
     first, second, third = write_shards(tmp_path)
     shard = Gguf.read(second)

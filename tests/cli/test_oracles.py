@@ -111,7 +111,7 @@ def test_each_format_agrees_with_llama_cpp(name, tmp_path):
     assert name.removesuffix("_M") in succeed("info", "-m", model).stdout
     ids, theirs = llama_logits(model, tmp_path)
     assert_agrees(logits(model, ids=ids), theirs, 0.02)
-    assert_agrees(logits(model, ids=ids[:48], **on("emulated")), theirs[:48], 0.02)
+    assert_agrees(logits(model, ids=ids, **on("emulated")), theirs, 0.02)
 
 
 def test_shards_of_llama_gguf_split(tmp_path):
