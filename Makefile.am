@@ -25,10 +25,13 @@ libmoe_a_SOURCES = \
 	codelets/expert.h \
 	codelets/group.c \
 	codelets/kernels/activation.h \
+	codelets/kernels/float_kernels.h \
+	codelets/kernels/int8_matmul.h \
 	codelets/kernels/kernels.h \
 	codelets/kernels/scalar.c \
 	codelets/kernels/select.c \
 	codelets/kernels/unpack.h \
+	codelets/kernels/vector.h \
 	codelets/kv_cache.c \
 	codelets/kv_cache.h \
 	codelets/linear.c \
@@ -150,17 +153,14 @@ libmoe_a_SOURCES = \
 	yaml/tree.c \
 	yaml/tree.h
 
-# Only these files may hold AVX2 instructions; they run once the processor is known to have them.
+# Only these files may hold vector instructions; they run once the processor is known to have them.
 if X86_64
-noinst_LIBRARIES += libmoe_avx2.a
+noinst_LIBRARIES += libmoe_avx2.a libmoe_avx512.a
 libmoe_avx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
-libmoe_avx2_a_SOURCES = \
-	codelets/kernels/avx2.c \
-	codelets/kernels/avx2.h \
-	codelets/kernels/avx2_float.c \
-	codelets/kernels/avx2_int8.c \
-	codelets/kernels/int8_matmul.h \
-	codelets/kernels/vector.h
+libmoe_avx2_a_SOURCES = codelets/kernels/avx2.c codelets/kernels/avx2.h codelets/kernels/avx2_int8.c
+libmoe_avx512_a_CFLAGS = $(libmoe_avx2_a_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
+libmoe_avx512_a_SOURCES = codelets/kernels/avx512.c codelets/kernels/avx512.h \
+	codelets/kernels/avx512_int8.c
 endif
 
 bin_PROGRAMS = moe-sched

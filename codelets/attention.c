@@ -172,7 +172,8 @@ static void rotate_and_store(void *context, int tile)
         if (index < work->job->rows)
             rotate(work, turns, work->projected[Q] + offset * group, group);
         rotate(work, turns, work->projected[K] + offset, 1);
-        moe_kv_store(cache, row, head, work->projected[K] + offset, work->projected[V] + offset);
+        moe_kv_store(work->job->kernels, cache, row, head, work->projected[K] + offset,
+                     work->projected[V] + offset);
     }
 }
 

@@ -1,7 +1,5 @@
 #include "codelets/kv_cache.h"
 
-#include "base/half.h"
-
 enum { TILE_QUERIES = 24 };
 
 static size_t padded_width(const struct moe_kv_cache *cache)
@@ -34,18 +32,19 @@ size_t moe_kv_bytes(const struct moe_kv_cache *cache, int sequences)
                         moe_ceil_div(cache->capacity, MOE_KV_BLOCK) * sizeof(uint16_t));
 }
 
-void moe_kv_store(const struct moe_kv_cache *cache, struct moe_row row, int kv_head,
-                  const float *keys, const float *values)
+void moe_kv_store(const struct moe_kernels *kernels, const struct moe_kv_cache *cache,
+                  struct moe_row row, int kv_head, const float *keys, const float *values)
 {
     size_t lane = row.position % MOE_KV_BLOCK, width = cache->head_width;
     uint16_t *block = block_at(cache, row.sequence, kv_head, row.position);
     uint16_t *value_row = block + key_halves(cache) + lane * padded_width(cache);
     for (size_t i = 0; i < width; i++) /* each key's value is in another cache line */
         __builtin_prefetch(&block[i * MOE_KV_BLOCK + lane], 1);
+    uint16_t halves[MOE_MAX_HEAD_WIDTH];
+    kernels->to_halves(values, value_row, cache->head_width);
+    kernels->to_halves(keys, halves, cache->head_width);
     for (size_t i = 0; i < width; i++)
-        value_row[i] = moe_to_f16(values[i]);
-    for (size_t i = 0; i < width; i++)
-        block[i * MOE_KV_BLOCK + lane] = moe_to_f16(keys[i]);
+        block[i * MOE_KV_BLOCK + lane] = halves[i];
 }
 
 /* The queries of one KV head are numbered row * group + head within its group. */
@@ -82,8 +81,9 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
     const struct moe_kernels *kernels = work->job->kernels;
     const struct moe_kv_cache *cache = work->cache;
     int width = cache->head_width, padded = (int)padded_width(cache), begin = INT32_MAX, end = 1;
-    float scaled[TILE_QUERIES * MOE_MAX_HEAD_WIDTH], sums[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
-    float scores[TILE_QUERIES][MOE_KV_BLOCK], keep[TILE_QUERIES];
+    _Alignas(MOE_CACHE_LINE) float scaled[TILE_QUERIES * MOE_MAX_HEAD_WIDTH],
+        sums[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
+    _Alignas(MOE_CACHE_LINE) float scores[TILE_QUERIES][MOE_KV_BLOCK], keep[TILE_QUERIES];
     struct moe_softmax softmax[TILE_QUERIES];
 
     for (int q = 0; q < bundle->count; q++) {
@@ -105,6 +105,7 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
             .depth = width,
             .width = MOE_KV_BLOCK,
             .out = scores[0],
+            .ahead = block_halves(cache) * sizeof *block,
         });
         for (int q = 0; q < bundle->count; q++)
             keep[q] = soften(work, scores[q], bundle->positions[q], start, &softmax[q]);
@@ -117,6 +118,7 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
             .width = padded,
             .keep = start > begin ? keep : NULL,
             .out = sums,
+            .ahead = block_halves(cache) * sizeof *block,
         });
     }
     for (int q = 0; q < bundle->count; q++)

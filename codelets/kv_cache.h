@@ -23,8 +23,8 @@ struct moe_kv_cache {
 size_t moe_kv_bytes(const struct moe_kv_cache *cache, int sequences);
 
 /* Stores one head's key and value for a row. */
-void moe_kv_store(const struct moe_kv_cache *cache, struct moe_row row, int kv_head,
-                  const float *keys, const float *values);
+void moe_kv_store(const struct moe_kernels *kernels, const struct moe_kv_cache *cache,
+                  struct moe_row row, int kv_head, const float *keys, const float *values);
 
 /* out = softmax(scale queries keys) values, for the job's rows, each over its own
  * sequence up to its own position. Both arrays are [row][head][dimension]. */

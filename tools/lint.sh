@@ -38,7 +38,7 @@ c_files='*.c'
 lint clang-format '*.c *.h *.cc *.cu *.cuh' clang-format-14 --dry-run --Werror
 # shellcheck disable=SC2086 # the flags are words
 lint clang-tidy "$c_files" -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE -- $flags -std=gnu11 \
-    -mavx2 -mfma -mf16c -DPACKAGE_VERSION='""' -DMOE_DATA_FOLDER='""' -DMOE_SOURCE_FOLDER='"."' \
+    -march=icelake-server -DPACKAGE_VERSION='""' -DMOE_DATA_FOLDER='""' -DMOE_SOURCE_FOLDER='"."' \
     -DMOE_WITH_CUDA="$cuda"
 if [ "$cuda" = 1 ]; then
     # The kernels are read as the emulated device compiles them, which defines reserved names.

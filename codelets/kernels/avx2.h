@@ -1,4 +1,4 @@
-/* What the AVX2 files share. Only they are compiled with AVX2, FMA and F16C. */
+/* AVX2's vectors, with FMA and F16C. Only the avx2 files are compiled for them. */
 #ifndef MOE_KERNELS_AVX2_H
 #define MOE_KERNELS_AVX2_H
 
@@ -6,15 +6,22 @@
 
 #include "codelets/kernels/vector.h"
 
-enum { LANES = 8 };
+enum { LANES = 8, REGISTERS = 16 };
 
-/* All ones in the first `count` lanes. */
-static inline __m256i first_lanes(int count)
+typedef __m256 floats;
+typedef uint32_t words __attribute__((vector_size(32)));
+
+SPECIALIZED __m256i first_lanes(int count)
 {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
-static inline void store_first(float *out, __m256 values, int count)
+SPECIALIZED floats load_first(const float *in, int count)
+{
+    return count >= LANES ? _mm256_loadu_ps(in) : _mm256_maskload_ps(in, first_lanes(count));
+}
+
+SPECIALIZED void store_first(float *out, floats values, int count)
 {
     if (count >= LANES)
         _mm256_storeu_ps(out, values);
@@ -22,14 +29,61 @@ static inline void store_first(float *out, __m256 values, int count)
         _mm256_maskstore_ps(out, first_lanes(count), values);
 }
 
-static inline float sum_lanes(__m256 v)
+SPECIALIZED floats load_f16(const void *in)
+{
+    return _mm256_cvtph_ps(_mm_loadu_si128(in));
+}
+
+SPECIALIZED floats load_bf16(const void *in)
+{
+    return (floats)((words)_mm256_cvtepu16_epi32(_mm_loadu_si128(in)) << 16);
+}
+
+SPECIALIZED void store_f16(void *out, floats values)
+{
+    _mm_storeu_si128(out, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+SPECIALIZED floats each_lane(float value)
+{
+    return _mm256_set1_ps(value);
+}
+
+SPECIALIZED floats multiply_add(floats a, floats b, floats c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+/* These two give `b` if either is a NaN. */
+SPECIALIZED floats minimum(floats a, floats b)
+{
+    return _mm256_min_ps(a, b);
+}
+
+SPECIALIZED floats maximum(floats a, floats b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+SPECIALIZED float sum_lanes(floats v)
 {
     __m128 half = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
     half = _mm_add_ps(half, _mm_movehl_ps(half, half));
     return _mm_cvtss_f32(_mm_add_ss(half, _mm_movehdup_ps(half)));
 }
 
-void moe_avx2_matmul_floats(const struct moe_matmul_tile *tile);
+SPECIALIZED float largest_lane(floats v)
+{
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
+}
+
+SPECIALIZED bool any_above(floats v, float bound)
+{
+    return _mm256_movemask_ps(_mm256_cmp_ps(v, each_lane(bound), _CMP_GT_OQ));
+}
+
 void moe_avx2_matmul_int8(const struct moe_matmul_tile *tile);
 
 #endif

@@ -1,10 +1,7 @@
 /* What the matmul of quantized weights needs of AVX2. */
 #include "codelets/kernels/avx2.h"
 
-enum { GROUP_VECTORS = 1 };
-
-typedef uint32_t words __attribute__((vector_size(32)));
-typedef __m256 floats;
+enum { GROUP_VECTORS = 1, ROWS_AT_ONCE = 4 };
 
 SPECIALIZED void load_piece(const uint8_t *row, size_t stride, words *out)
 {
@@ -52,16 +49,6 @@ SPECIALIZED floats floats_of_power(words power)
     return (floats)((words)_mm256_subs_epu16((__m256i)power, _mm256_set1_epi32(1)) << 23);
 }
 
-SPECIALIZED floats each_lane(float value)
-{
-    return _mm256_set1_ps(value);
-}
-
-SPECIALIZED floats multiply_add(floats a, floats b, floats c)
-{
-    return _mm256_fmadd_ps(a, b, c);
-}
-
 SPECIALIZED __m256i four_inputs(const int8_t *q, int word)
 {
     return _mm256_broadcastd_epi32(_mm_loadu_si32(q + 4 * word));
@@ -74,34 +61,35 @@ SPECIALIZED words widen(__m256i pairs)
 
 /* The byte multiply takes one unsigned operand, and saturates at 16 bits. So levels of 8 bits give
  * their signs to the inputs; smaller ones go as they are, and add up in 16 bits while they fit. */
-SPECIALIZED words dot(const struct moe_layout *layout, const words *levels, const int8_t *q,
-                      int length, int32_t lift)
+SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],
+                          int first, int length, const struct moe_quant *const *inputs, int rows,
+                          words (*dots)[GROUP_VECTORS])
 {
-    words sum = {0};
-    if (layout->levels.zero == 128) {
-#pragma GCC unroll 8
-        for (int i = 0; i < length; i++) {
-            __m256i level = (__m256i)(levels[i] ^ 0x80808080U);
-            sum += widen(_mm256_maddubs_epi16(_mm256_abs_epi8(level),
-                                              _mm256_sign_epi8(four_inputs(q, i), level)));
+    int zero = layout->levels.zero, bits = layout->levels.low.bits + layout->levels.high.bits;
+    int run = moe_min(moe_max(128 / moe_max(2 * zero, 1 << bits), 1), length);
+    bool is_signed = zero == MOE_LIFT;
+    __m256i pairs[ROWS_AT_ONCE];
+    EACH (r, rows) {
+        *dots[r] = (words){0};
+        if (zero && !is_signed)
+            *dots[r] = (words)_mm256_srai_epi32(
+                _mm256_set1_epi32(lift_of(inputs[r], first, length)), lift_shift(layout));
+    }
+    EACH (i, length) {
+        __m256i level = (__m256i)(*levels[first + i] ^ (is_signed ? 0x80808080U : 0));
+        __m256i size = is_signed ? _mm256_abs_epi8(level) : level;
+        EACH (r, rows) {
+            __m256i four = four_inputs(inputs[r]->q, first + i);
+            __m256i product =
+                _mm256_maddubs_epi16(size, is_signed ? _mm256_sign_epi8(four, level) : four);
+            pairs[r] = i % run ? _mm256_add_epi16(pairs[r], product) : product;
+            KEEP_ORDER(pairs[r]);
+            if (i % run == run - 1) {
+                *dots[r] += widen(pairs[r]);
+                KEEP_ORDER(*dots[r]);
+            }
         }
-        return sum;
     }
-    int codes =
-        moe_max(2 * layout->levels.zero, 1 << (layout->levels.low.bits + layout->levels.high.bits));
-    int run = moe_min(128 / codes, length);
-    if (layout->levels.zero)
-        sum = (words)_mm256_srai_epi32(_mm256_set1_epi32(lift), lift_shift(layout));
-#pragma GCC unroll 4
-    for (int first = 0; first < length; first += run) {
-        __m256i pairs = _mm256_setzero_si256();
-#pragma GCC unroll 8
-        for (int i = first; i < first + run; i++)
-            pairs = _mm256_add_epi16(pairs,
-                                     _mm256_maddubs_epi16((__m256i)levels[i], four_inputs(q, i)));
-        sum += widen(pairs);
-    }
-    return sum;
 }
 
 #include "codelets/kernels/int8_matmul.h"

@@ -1,17 +1,14 @@
 /* What the matmul of quantized weights needs of AVX-512 and its VNNI. */
 #include "codelets/kernels/avx512.h"
 
-enum { GROUP_VECTORS = 2 };
-
-typedef uint32_t words __attribute__((vector_size(64)));
+/* 16 registers of levels, and 12 sums: enough to cover the latency of two multipliers. */
+enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 6 };
 
 SPECIALIZED void load_piece(const uint8_t *row, size_t stride, words *out)
 {
     __m512i in[4], pairs[4];
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; i++) {
+    EACH (i, 4) {
         in[i] = _mm512_castsi128_si512(_mm_loadu_si128((const __m128i *)(row + i * stride)));
-#pragma GCC unroll 4
         for (int lane = 1; lane < 4; lane++)
             in[i] = _mm512_mask_broadcast_i32x4(
                 in[i], 15 << 4 * lane,
@@ -55,17 +52,35 @@ SPECIALIZED floats floats_of_power(words power)
     return (floats)((words)_mm512_subs_epu16((__m512i)power, _mm512_set1_epi32(1)) << 23);
 }
 
-SPECIALIZED words dot(const struct moe_layout *layout, const words *levels, const int8_t *q,
-                      int length, int32_t lift)
+/* gcc 12 copies the sum around each use of the intrinsic, and then spills. */
+SPECIALIZED words add_dots(words sum, words levels, __m512i inputs)
 {
-    __m512i sum = _mm512_set1_epi32(layout->levels.zero ? lift : 0);
-    if (layout->levels.zero && lift_shift(layout))
-        sum = _mm512_srai_epi32(sum, lift_shift(layout));
-#pragma GCC unroll 8
-    for (int i = 0; i < length; i++)
-        sum = _mm512_dpbusd_epi32(sum, (__m512i)levels[i],
-                                  _mm512_broadcastd_epi32(_mm_loadu_si32(q + 4 * i)));
-    return (words)sum;
+#ifdef __AVX512VNNI__
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(levels), "v"(inputs));
+    return sum;
+#else
+    return (words)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)levels, inputs);
+#endif
+}
+
+SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],
+                          int first, int length, const struct moe_quant *const *inputs, int rows,
+                          words (*dots)[GROUP_VECTORS])
+{
+    EACH (r, rows) {
+        __m512i lift = _mm512_setzero_si512();
+        if (layout->levels.zero)
+            lift = _mm512_srai_epi32(_mm512_set1_epi32(lift_of(inputs[r], first, length)),
+                                     lift_shift(layout));
+        EACH (v, GROUP_VECTORS)
+            dots[r][v] = (words)lift;
+    }
+    EACH (i, length)
+        EACH (r, rows) {
+            __m512i four = _mm512_broadcastd_epi32(_mm_loadu_si32(inputs[r]->q + 4 * (first + i)));
+            EACH (v, GROUP_VECTORS)
+                dots[r][v] = add_dots(dots[r][v], levels[first + i][v], four);
+        }
 }
 
 #include "codelets/kernels/int8_matmul.h"

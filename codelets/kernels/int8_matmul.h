@@ -7,11 +7,12 @@
  * Integer sums are exact. Rounding happens once for each 32 weights, first to last, so no shape of
  * tile changes a bit.
  *
- * A file that includes this has first defined LANES, GROUP_VECTORS and ROWS_AT_ONCE; what unpack.h
- * asks for, but for the block and the two functions that read it; and:
+ * A file that includes this has first included the set's header, and defined GROUP_VECTORS and
+ * ROWS_AT_ONCE; the look-up and the conversions that unpack.h asks for; and:
  *
- *   load_piece(row, stride, out)             out[t] = word t of 16 bytes of each of LANES rows
- *   add_dots(layout, levels, q, count, ...)  see `add_rows`
+ *   load_piece(row, stride, out)  out[t] = word t of 16 bytes of each of LANES rows
+ *   dot_rows(layout, levels, first, length, inputs, rows, dots)
+ *                                 the exact products of some words of a block, less their `zero`
  */
 #ifndef MOE_KERNELS_INT8_MATMUL_H
 #define MOE_KERNELS_INT8_MATMUL_H
@@ -38,8 +39,7 @@ SPECIALIZED int rest_at(const struct moe_layout *layout)
 SPECIALIZED void load_block(const struct moe_layout *layout, const uint8_t *row, size_t stride,
                             struct block *block)
 {
-#pragma GCC unroll 16
-    for (int i = 0; i < layout->bytes / MOE_PIECE_BYTES; i++)
+    EACH (i, layout->bytes / MOE_PIECE_BYTES)
         load_piece(row + layout->body + i * MOE_PIECE_BYTES, stride, block->body[i]);
     if (layout->bytes % MOE_PIECE_BYTES)
         load_piece(row + rest_at(layout), stride, block->rest);
@@ -64,10 +64,10 @@ SPECIALIZED words bytes_at(const struct moe_layout *layout, const struct block *
 #define UNPACKING SPECIALIZED
 #include "codelets/kernels/unpack.h"
 
-/* 32 weights of each of LANES outputs, with a scale and an offset for each span of them. */
+/* 32 weights of each of a group's outputs, with a scale and an offset for each span of them. */
 struct weights {
-    words levels[BLOCK_WORDS];
-    floats scales[2], offsets[2];
+    words levels[BLOCK_WORDS][GROUP_VECTORS];
+    floats scales[2][GROUP_VECTORS], offsets[2][GROUP_VECTORS];
 };
 
 SPECIALIZED int count_spans(const struct moe_layout *layout)
@@ -75,17 +75,19 @@ SPECIALIZED int count_spans(const struct moe_layout *layout)
     return MOE_QUANT_BLOCK / layout->span;
 }
 
-SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *block, int first,
+SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *blocks, int first,
                         struct weights *out)
 {
-#pragma GCC unroll 8
-    for (int i = 0; i < BLOCK_WORDS; i++)
-        out->levels[i] = unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4);
-#pragma GCC unroll 2
-    for (int span = 0; span < count_spans(layout); span++) {
-        out->scales[span] = unpack_scale(layout, block, first + span * layout->span);
-        if (moe_has_offsets(layout))
-            out->offsets[span] = unpack_offset(layout, block, first + span * layout->span);
+    EACH (v, GROUP_VECTORS) {
+        EACH (i, BLOCK_WORDS)
+            out->levels[i][v] =
+                unpack_levels(layout, &blocks[v], first + i / 4 * MOE_HALF_BLOCK, i % 4);
+        EACH (span, count_spans(layout)) {
+            out->scales[span][v] = unpack_scale(layout, &blocks[v], first + span * layout->span);
+            if (moe_has_offsets(layout))
+                out->offsets[span][v] =
+                    unpack_offset(layout, &blocks[v], first + span * layout->span);
+        }
     }
 }
 
@@ -95,28 +97,22 @@ SPECIALIZED void add_rows(const struct moe_layout *layout, const struct weights 
                           floats (*sums)[GROUP_VECTORS])
 {
     int spans = count_spans(layout), length = BLOCK_WORDS / spans;
-#pragma GCC unroll 4
-    for (int r = 0; r < rows; r++) {
-        const struct moe_quant *input = (const struct moe_quant *)inputs[r] + index;
-#pragma GCC unroll 2
-        for (int v = 0; v < GROUP_VECTORS; v++) {
-            floats sum = {0};
-#pragma GCC unroll 2
-            for (int span = 0; span < spans; span++) {
-                const struct moe_quant_sum *total = &input->sums[spans - 1 + span];
-                floats dots =
-                    floats_of_integers(dot(layout, weights[v].levels + span * length,
-                                           input->q + span * layout->span, length, total->lift));
-                if (span == 0)
-                    sum = dots * weights[v].scales[span];
-                else
-                    sum = multiply_add(dots, weights[v].scales[span], sum);
-                if (moe_has_offsets(layout))
-                    sum = multiply_add(weights[v].offsets[span], each_lane(total->sum), sum);
-            }
-            sums[r][v] = multiply_add(sum, each_lane(input->scale), sums[r][v]);
+    const struct moe_quant *input[ROWS_AT_ONCE];
+    words dots[2][ROWS_AT_ONCE][GROUP_VECTORS];
+    EACH (r, rows)
+        input[r] = (const struct moe_quant *)inputs[r] + index;
+    EACH (span, spans)
+        dot_rows(layout, weights->levels, span * length, length, input, rows, dots[span]);
+    EACH (r, rows)
+        EACH (v, GROUP_VECTORS) {
+            floats sum = floats_of_integers(dots[0][r][v]) * weights->scales[0][v];
+            if (spans == 2)
+                sum = multiply_add(floats_of_integers(dots[1][r][v]), weights->scales[1][v], sum);
+            EACH (span, moe_has_offsets(layout) * spans)
+                sum = multiply_add(weights->offsets[span][v],
+                                   each_lane(input[r]->sums[spans - 1 + span].sum), sum);
+            sums[r][v] = multiply_add(sum, each_lane(input[r]->scale), sums[r][v]);
         }
-    }
 }
 
 /* The part of a tile that is one group of outputs. */
@@ -130,9 +126,8 @@ struct group {
 SPECIALIZED void fetch_ahead(const struct moe_layout *layout, struct group *group)
 {
     const int bytes = GROUP * layout->bytes * MOE_QUANT_BLOCK / layout->values;
-#pragma GCC unroll 32
-    for (int at = 0; at < bytes; at += MOE_CACHE_LINE)
-        prefetch(group->fetched + at);
+    EACH (line, (bytes + MOE_CACHE_LINE - 1) / MOE_CACHE_LINE)
+        prefetch(group->fetched + line * MOE_CACHE_LINE);
     group->fetched += bytes;
 }
 
@@ -142,19 +137,22 @@ SPECIALIZED void add_block(const struct moe_layout *layout, struct group *group,
     const void *const *inputs = group->tile->inputs;
     int rows = group->tile->rows;
     struct block blocks[GROUP_VECTORS];
-#pragma GCC unroll 2
-    for (int v = 0; v < GROUP_VECTORS; v++)
+    EACH (v, GROUP_VECTORS)
         load_block(layout, first_row + v * LANES * stride, stride, &blocks[v]);
-#pragma GCC unroll 8
-    for (int first = 0; first < layout->values; first += MOE_QUANT_BLOCK) {
-        struct weights weights[GROUP_VECTORS];
+    EACH (part, layout->values / MOE_QUANT_BLOCK) {
+        struct weights weights;
         fetch_ahead(layout, group);
-#pragma GCC unroll 2
-        for (int v = 0; v < GROUP_VECTORS; v++)
-            unpack(layout, &blocks[v], first, &weights[v]);
-        int index = (column + first) / MOE_QUANT_BLOCK;
-        for (int row = 0; row < rows; row++)
-            add_rows(layout, weights, inputs + row, index, 1, group->sums + row);
+        unpack(layout, blocks, part * MOE_QUANT_BLOCK, &weights);
+        int index = column / MOE_QUANT_BLOCK + part, row = 0,
+            most = ROWS_AT_ONCE / count_spans(layout);
+        for (; row + most <= rows; row += most)
+            add_rows(layout, &weights, inputs + row, index, most, group->sums + row);
+        if (most / 2 > 1 && row + most / 2 <= rows) {
+            add_rows(layout, &weights, inputs + row, index, most / 2, group->sums + row);
+            row += most / 2;
+        }
+        for (; row < rows; row++)
+            add_rows(layout, &weights, inputs + row, index, 1, group->sums + row);
     }
 }
 

@@ -47,6 +47,7 @@ struct moe_half_product {
     int rows, depth, width;
     const float *keep; /* NULL starts from zero */
     float *out;        /* [rows][width] */
+    size_t ahead;      /* bytes from these halves to those of the next product */
 };
 
 /* The running state of one query's softmax. Starts as {-FLT_MAX, 0}, or for a sink as {its logit,
@@ -64,6 +65,7 @@ struct moe_kernels {
     /* The result replaces `up`. A NaN in either gives a NaN. */
     void (*activate)(const struct moe_activation *activation, const float *gate, float *up,
                      int count);
+    void (*to_halves)(const float *values, uint16_t *halves, int count); /* as moe_to_f16 */
     void (*half_product)(const struct moe_half_product *product);
     /* Turns a block of scores into weights, zero from `visible` on. Returns the factor
      * by which the weights of earlier blocks shrink. */
@@ -76,6 +78,7 @@ bool moe_kernels_select(struct moe_kernels *kernels, const char *name, struct mo
 /* The reference fills the whole table; each other set overrides what it does faster. */
 void moe_kernels_scalar(struct moe_kernels *kernels);
 void moe_kernels_avx2(struct moe_kernels *kernels);
+void moe_kernels_avx512(struct moe_kernels *kernels);
 
 static inline void moe_quant_set_sums(struct moe_quant *block, int first_half, int second_half)
 {

@@ -81,6 +81,11 @@ static void activate(const struct moe_activation *activation, const float *gate,
         up[i] = moe_activate(activation, gate[i], up[i]);
 }
 
+static void to_halves(const float *values, uint16_t *halves, int count)
+{
+    moe_format_encode(&moe_formats[MOE_F16], values, count, halves);
+}
+
 static void half_product(const struct moe_half_product *product)
 {
     size_t width = product->width;
@@ -116,6 +121,7 @@ void moe_kernels_scalar(struct moe_kernels *kernels)
         .matmul_floats = matmul_floats,
         .matmul_int8 = matmul_int8,
         .activate = activate,
+        .to_halves = to_halves,
         .half_product = half_product,
         .softmax_block = softmax_block,
     };

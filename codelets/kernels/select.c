@@ -15,6 +15,13 @@ static bool has_avx2(void)
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
            __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
+
+static bool has_avx512(void)
+{
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+           __builtin_cpu_supports("avx512vnni");
+}
 #endif
 
 /* Slowest first. */
@@ -26,6 +33,7 @@ static const struct {
     {"scalar", NULL, moe_kernels_scalar},
 #ifdef __x86_64__
     {"avx2", has_avx2, moe_kernels_avx2},
+    {"avx512", has_avx512, moe_kernels_avx512},
 #endif
 };
 

@@ -1,12 +1,23 @@
-/* What the kernels of all vector instruction sets share. */
+/* What the kernels of all vector instruction sets share.
+ *
+ * Each set is one header of small functions on its own `floats` and `words`, and the kernels are
+ * written once, over those: float_kernels.h and int8_matmul.h. */
 #ifndef MOE_KERNELS_VECTOR_H
 #define MOE_KERNELS_VECTOR_H
 
 #include "base/arith.h"
 #include "codelets/kernels/kernels.h"
 
+#ifndef MOE_SIMULATED_VECTORS
 /* For a function whose constant arguments must unroll its loops into registers. */
 #define SPECIALIZED static inline __attribute__((always_inline))
+
+/* A loop of constant length, which is unrolled. */
+#define EACH(i, count) _Pragma("GCC unroll 32") for (int i = 0; (i) < (count); (i)++)
+
+/* Integer sums may be reordered, and gcc would then hold every product at once and spill them. */
+#define KEEP_ORDER(vector) __asm__ volatile("" : "+v"(vector))
+#endif
 
 /* Fetches into L2, which streams up to twice as fast as fetching into L1. Takes an integer,
  * since it may look past the end of a tensor; a prefetch never faults. */
@@ -15,7 +26,13 @@ SPECIALIZED void prefetch(uintptr_t address)
     __builtin_prefetch((const void *)address, 0, 2);
 }
 
-/* A lift, shifted right by this, takes a layout's `zero` out of a dot product. */
+/* What takes a layout's `zero` out of a dot product with words `first` to `first + length`, once it
+ * is shifted right by `lift_shift`. */
+SPECIALIZED int32_t lift_of(const struct moe_quant *input, int first, int length)
+{
+    return input->sums[length == MOE_QUANT_BLOCK / 4 ? 0 : 1 + (first > 0)].lift;
+}
+
 SPECIALIZED int lift_shift(const struct moe_layout *layout)
 {
     return __builtin_ctz(MOE_LIFT) - __builtin_ctz(layout->levels.zero);

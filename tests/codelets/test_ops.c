@@ -129,8 +129,9 @@ TEST(attention_serves_mixed_sequences_and_positions)
     const float *keys = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 1);
     const float *values = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 2);
     for (int i = 0; i < 2 * CONTEXT * KV_HEADS; i++)
-        moe_kv_store(&cache, (struct moe_row){i / KV_HEADS / CONTEXT, i / KV_HEADS % CONTEXT},
-                     i % KV_HEADS, keys + (size_t)i * WIDTH, values + (size_t)i * WIDTH);
+        moe_kv_store(new_job(0).kernels, &cache,
+                     (struct moe_row){i / KV_HEADS / CONTEXT, i / KV_HEADS % CONTEXT}, i % KV_HEADS,
+                     keys + (size_t)i * WIDTH, values + (size_t)i * WIDTH);
 
     const struct moe_row rows[] = {{0, 199}, {0, 0}, {1, 63}, {1, 64}, {0, 128}, {1, 5}, {1, 170}};
     struct moe_job job = new_job(MOE_COUNT(rows));

@@ -18,7 +18,7 @@ GRAPH = ROOT / "graphs/qwen2moe.yaml"
 PROGRAM = os.environ.get("MOE_SCHED", str(ROOT / "build/moe-sched"))
 IDS = np.load(FIXTURES / "tiny.npz")["ids"]
 ARCHITECTURES = sorted(path.stem for path in FIXTURES.glob("architectures/*.gguf"))
-KERNEL_SETS = ["scalar", "avx2"]
+KERNEL_SETS = ["scalar", "avx2", "avx512"]
 PLACES = [*KERNEL_SETS, "emulated", "gpu"]
 
 

@@ -1,0 +1,10 @@
+/* The AVX-512 kernel set. It keeps AVX2's quantizing. */
+#include "codelets/kernels/avx512.h"
+
+#include "codelets/kernels/float_kernels.h"
+
+void moe_kernels_avx512(struct moe_kernels *kernels)
+{
+    fill_float_kernels(kernels);
+    kernels->matmul_int8 = moe_avx512_matmul_int8;
+}

@@ -1,0 +1,225 @@
+/* The kernels on floats, for any vector instruction set: the matmul of F32, F16 and BF16 weights,
+ * the activation, and attention's. A file that includes this has first included the set's header.
+ */
+#ifndef MOE_KERNELS_FLOAT_KERNELS_H
+#define MOE_KERNELS_FLOAT_KERNELS_H
+
+#include "base/half.h"
+
+/* Three quarters of the registers hold sums. */
+enum { STRIP_VECTORS = 4, STRIP_ROWS = REGISTERS * 3 / 4 / STRIP_VECTORS };
+
+/* Calls `strip(..., row, count)` on all of `rows`, with each count a constant. */
+#define IN_STRIPS(rows, strip, ...)                                                                \
+    do {                                                                                           \
+        int row_ = 0;                                                                              \
+        for (; (rows)-row_ >= STRIP_ROWS && (rows)-row_ != 8; row_ += STRIP_ROWS)                  \
+            strip(__VA_ARGS__, row_, STRIP_ROWS);                                                  \
+        for (; STRIP_ROWS > 4 && (rows)-row_ >= 4; row_ += 4)                                      \
+            strip(__VA_ARGS__, row_, moe_min(4, STRIP_ROWS));                                      \
+        for (; (rows)-row_ >= 2; row_ += 2)                                                        \
+            strip(__VA_ARGS__, row_, 2);                                                           \
+        if ((rows) > row_)                                                                         \
+            strip(__VA_ARGS__, row_, 1);                                                           \
+    } while (0)
+
+/* ---- The matmul. An output is a running sum in each lane, added up at the end. That order is the
+ * same whatever the shape of the register tile, and needs no packing. ---- */
+
+SPECIALIZED floats load_weights(enum moe_format_id id, const void *weights)
+{
+    if (id == MOE_F32)
+        return load_first(weights, LANES);
+    return id == MOE_F16 ? load_f16(weights) : load_bf16(weights);
+}
+
+SPECIALIZED void multiply(enum moe_format_id id, const struct moe_matmul_tile *tile, int output,
+                          int row, int rows)
+{
+    enum { OUTPUTS = STRIP_VECTORS };
+    const int size = moe_layouts[id].bytes;
+    const uint8_t *weights[OUTPUTS];
+    const float *inputs[STRIP_ROWS];
+    floats sums[OUTPUTS][STRIP_ROWS] = {0};
+    EACH (o, OUTPUTS) /* a short tile repeats its last output */
+        weights[o] = tile->weights + moe_min(output + o, tile->outputs - 1) * tile->weight_stride;
+    EACH (r, rows)
+        inputs[r] = tile->inputs[row + r];
+
+    uintptr_t next_tile = (uintptr_t)weights[0] + OUTPUTS * tile->weight_stride;
+    size_t at = 0;
+    for (; at + LANES <= (size_t)tile->depth; at += LANES) {
+        floats loaded[OUTPUTS];
+        if (row == 0)
+            EACH (line, OUTPUTS * LANES * size / MOE_CACHE_LINE)
+                prefetch(next_tile + at * OUTPUTS * size + line * MOE_CACHE_LINE);
+        EACH (o, OUTPUTS)
+            loaded[o] = load_weights(id, weights[o] + at * size);
+        EACH (r, rows) {
+            floats input = load_first(inputs[r] + at, LANES);
+            EACH (o, OUTPUTS)
+                sums[o][r] = multiply_add(loaded[o], input, sums[o][r]);
+        }
+    }
+    int rest = tile->depth - (int)at;
+    EACH (o, OUTPUTS) {
+        float padded[LANES] = {0};
+        if (rest)
+            memcpy(padded, weights[o] + at * size, rest * size);
+        EACH (r, rows) {
+            floats sum = sums[o][r];
+            if (rest)
+                sum = multiply_add(load_weights(id, padded), load_first(inputs[r] + at, rest), sum);
+            if (output + o < tile->outputs)
+                tile->out[(row + r) * tile->out_stride + output + o] = sum_lanes(sum);
+        }
+    }
+}
+
+SPECIALIZED void matmul_as(enum moe_format_id id, const struct moe_matmul_tile *tile)
+{
+    for (int output = 0; output < tile->outputs; output += STRIP_VECTORS)
+        IN_STRIPS(tile->rows, multiply, id, tile, output);
+}
+
+static void matmul_floats(const struct moe_matmul_tile *tile)
+{
+    if (tile->format->id == MOE_F32)
+        matmul_as(MOE_F32, tile);
+    else if (tile->format->id == MOE_F16)
+        matmul_as(MOE_F16, tile);
+    else
+        matmul_as(MOE_BF16, tile);
+}
+
+/* ---- The activation ---- */
+
+/* e^x = 2^n e^r, with |r| <= ln 2 / 2 and e^r by its series. Zero below -87.7; NaN stays NaN. */
+SPECIALIZED floats exp_lanes(floats x)
+{
+    static const float series[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 1.0f / 2, 1, 1};
+    const float ln2_high = 0x1.62e4p-1f, ln2_low = 0x1.7f7d1cp-20f, log2_e = 0x1.715476p0f;
+    const float rounder = 0x1.8p23f + 127; /* a sum with it has n's exponent in its low bits */
+    x = minimum(each_lane(88), maximum(each_lane(-88), x));
+    floats rounded = multiply_add(x, each_lane(log2_e), each_lane(rounder)), n = rounded - rounder;
+    floats r = multiply_add(n, each_lane(-ln2_low), multiply_add(n, each_lane(-ln2_high), x));
+    floats sum = each_lane(series[0]);
+    EACH (i, MOE_COUNT(series) - 1)
+        sum = multiply_add(sum, r, each_lane(series[i + 1]));
+    return sum * (floats)((words)rounded << 23);
+}
+
+SPECIALIZED floats activate_lanes(const struct moe_activation *activation, floats gate, floats up)
+{
+    floats limit = each_lane(activation->limit), logit = gate;
+    switch (activation->kind) {
+    case MOE_IDENTITY:
+        return up * gate;
+    case MOE_RELU:
+        return up * maximum(each_lane(0), gate);
+    case MOE_GELU:
+        logit = gate * (MOE_GELU_LINEAR + MOE_GELU_CUBIC * gate * gate);
+        break;
+    case MOE_SWIGLU:
+        gate = minimum(limit, gate);
+        up = maximum(-limit, minimum(limit, up)) + activation->beta;
+        logit = gate * activation->alpha;
+        break;
+    case MOE_SILU:
+        break;
+    }
+    return up * (gate / (1.0f + exp_lanes(-logit)));
+}
+
+static void activate(const struct moe_activation *activation, const float *gate, float *up,
+                     int count)
+{
+    for (int i = 0; i < count; i += LANES) {
+        floats g = load_first(gate + i, count - i), u = load_first(up + i, count - i);
+        store_first(up + i, activate_lanes(activation, g, u), count - i);
+    }
+}
+
+/* ---- Attention ---- */
+
+static void to_halves(const float *values, uint16_t *halves, int count)
+{
+    int at = 0;
+    for (floats most = each_lane(MOE_F16_MAX); at + LANES <= count; at += LANES)
+        store_f16(halves + at, maximum(-most, minimum(most, load_first(values + at, LANES))));
+    for (; at < count; at++)
+        halves[at] = moe_to_f16(values[at]);
+}
+
+SPECIALIZED void half_strip(const struct moe_half_product *product, int column, int vectors,
+                            int first, int rows)
+{
+    size_t width = product->width, stride = product->left_stride;
+    const float *left = product->left + first * stride;
+    const uint16_t *halves = product->halves + column;
+    float *out = product->out + first * width + column;
+
+    floats sums[STRIP_ROWS][STRIP_VECTORS] = {0};
+    if (product->keep)
+        EACH (r, rows)
+            EACH (v, vectors)
+                sums[r][v] =
+                    load_first(out + r * width + LANES * v, LANES) * product->keep[first + r];
+    for (int i = 0; i < product->depth; i++, halves += width) {
+        floats right[STRIP_VECTORS];
+        EACH (v, vectors) {
+            if (first == 0 && v * LANES % MOE_HALF_STRIP == 0)
+                prefetch((uintptr_t)(halves + LANES * v) + product->ahead);
+            right[v] = load_f16(halves + LANES * v);
+        }
+        EACH (r, rows)
+            EACH (v, vectors)
+                sums[r][v] = multiply_add(each_lane(left[r * stride + i]), right[v], sums[r][v]);
+    }
+    EACH (r, rows)
+        EACH (v, vectors)
+            store_first(out + r * width + LANES * v, sums[r][v], LANES);
+}
+
+static void half_product(const struct moe_half_product *product)
+{
+    int column = 0;
+    for (; column + STRIP_VECTORS * LANES <= product->width; column += STRIP_VECTORS * LANES)
+        IN_STRIPS(product->rows, half_strip, product, column, STRIP_VECTORS);
+    if (STRIP_VECTORS * LANES > MOE_HALF_STRIP && column < product->width)
+        IN_STRIPS(product->rows, half_strip, product, column, MOE_HALF_STRIP / LANES);
+}
+
+/* Few blocks hold a new largest score, and the others are spared the search for it. */
+static float softmax_block(float *scores, int visible, struct moe_softmax *state)
+{
+    enum { VECTORS = MOE_KV_BLOCK / LANES };
+    for (int i = visible; i < MOE_KV_BLOCK; i++)
+        scores[i] = -INFINITY;
+    floats top = load_first(scores, LANES), sums = {0};
+    EACH (v, VECTORS - 1)
+        top = maximum(top, load_first(scores + LANES * (v + 1), LANES));
+    float keep = 1, largest = state->largest;
+    if (any_above(top, largest)) {
+        largest = largest_lane(top);
+        keep = exp_lanes(each_lane(state->largest - largest))[0];
+    }
+    EACH (v, VECTORS) {
+        floats weights = exp_lanes(load_first(scores + LANES * v, LANES) - largest);
+        store_first(scores + LANES * v, weights, LANES);
+        sums += weights;
+    }
+    *state = (struct moe_softmax){largest, state->sum * keep + sum_lanes(sums)};
+    return keep;
+}
+
+static void fill_float_kernels(struct moe_kernels *kernels)
+{
+    kernels->matmul_floats = matmul_floats;
+    kernels->activate = activate;
+    kernels->to_halves = to_halves;
+    kernels->half_product = half_product;
+    kernels->softmax_block = softmax_block;
+}
+
+#endif
