@@ -125,10 +125,14 @@ libmoe_a_SOURCES = \
 	src/runtime/lane.c \
 	src/runtime/machine.c \
 	src/runtime/machine.h \
+	src/runtime/numa.c \
+	src/runtime/numa.h \
 	src/runtime/recorder.c \
 	src/runtime/recorder.h \
 	src/runtime/runtime.c \
 	src/runtime/runtime.h \
+	src/runtime/shares.c \
+	src/runtime/shares.h \
 	src/runtime/task.c \
 	src/runtime/workers.c \
 	src/runtime/workers.h \

@@ -85,8 +85,10 @@ static double time_threads(void *(*work)(void *), struct share whole, int thread
 int main(int argc, char **argv)
 {
     int threads = argc == 2 ? (int)strtol(argv[1], NULL, 10) : 0;
-    char *memory = mmap(NULL, total_bytes + AHEAD, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (threads < 1 || threads > MOST_THREADS || memory == MAP_FAILED || !__builtin_cpu_supports("avx2")) {
+    char *memory =
+        mmap(NULL, total_bytes + AHEAD, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (threads < 1 || threads > MOST_THREADS || memory == MAP_FAILED ||
+        !__builtin_cpu_supports("avx2")) {
         fputs("usage: cpu_limits THREADS, with AVX2 and 2 GiB of memory\n", stderr);
         return 2;
     }
@@ -98,13 +100,16 @@ int main(int argc, char **argv)
         for (int prefetch = 0; prefetch < 2; prefetch++) {
             whole.prefetch = prefetch;
             double seconds = time_threads(read_share, whole, threads);
-            if (getenv("V")) fprintf(stderr, "%d %d %.1f\n", whole.streams, prefetch, total_bytes / seconds / 1e9);
+            if (getenv("V"))
+                fprintf(stderr, "%d %d %.1f\n", whole.streams, prefetch,
+                        total_bytes / seconds / 1e9);
             reading = fmin(reading, seconds);
         }
     printf("{\"bytes_per_second\": %.4g, \"avx2_multiply_adds_per_second\": %.4g",
            (double)total_bytes / reading, products / time_threads(multiply_avx2, whole, threads));
     if (__builtin_cpu_supports("avx512vnni"))
-        printf(", \"vnni_multiply_adds_per_second\": %.4g", 2 * products / time_threads(multiply_vnni, whole, threads));
+        printf(", \"vnni_multiply_adds_per_second\": %.4g",
+               2 * products / time_threads(multiply_vnni, whole, threads));
     puts("}");
     return 0;
 }

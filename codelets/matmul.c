@@ -3,8 +3,8 @@
 #include <string.h>
 
 enum {
-    TILE_OUTPUTS = MOE_QUANT_BLOCK, /* so a tile can quantize its own results */
-    LEAST_TILE_ROWS = 96,           /* fewer would not repay packing the weights again */
+    TILE_OUTPUTS = MOE_TILE_OUTPUTS,
+    LEAST_TILE_ROWS = 96, /* fewer would not repay packing the weights again */
     GATHERED_BYTES = MOE_MOST_SCALED_COLUMNS * 2,
 };
 
@@ -80,19 +80,27 @@ void moe_operand_fill(const struct moe_job *job, struct moe_operand *operand, co
 struct multiplication {
     const struct moe_kernels *kernels;
     const struct moe_product *products;
-    int count;
+    int count, teams;
+    int team_tiles; /* room for those of any team */
 };
 
 struct tile {
     const struct moe_kernels *kernels;
     const struct moe_product *product;
-    int row, rows, output, outputs;
+    int row, rows, output, outputs; /* no outputs where a team has fewer tiles than the others */
+    const uint8_t *next;            /* the weights of the following tile */
 };
 
-/* Tiles run through a matrix in order, so that one tile's prefetching serves the next. */
+static int count_across(const struct moe_product *product, int teams)
+{
+    return moe_ceil_div(moe_ceil_div(product->out.width, TILE_OUTPUTS), teams);
+}
+
+/* Each team has its part of every product. Tiles run through that in order. */
 static struct tile locate(const struct multiplication *work, int index)
 {
-    int low = 0, high = work->count - 1;
+    int team = index / work->team_tiles, low = 0, high = work->count - 1;
+    index %= work->team_tiles;
     while (low < high) {
         int middle = (low + high + 1) / 2;
         if (work->products[middle].first_tile <= index)
@@ -101,13 +109,25 @@ static struct tile locate(const struct multiplication *work, int index)
             high = middle - 1;
     }
     const struct moe_product *product = &work->products[low];
-    int outputs = product->out.width, across = moe_ceil_div(outputs, TILE_OUTPUTS);
+    int outputs = product->out.width, across = count_across(product, work->teams);
     struct tile tile = {work->kernels, product,
                         .row = (index - product->first_tile) / across * product->tile_rows,
-                        .output = (index - product->first_tile) % across * TILE_OUTPUTS};
+                        .output = moe_team_row(outputs, team, work->teams) +
+                                  (index - product->first_tile) % across * TILE_OUTPUTS};
     tile.rows = moe_min(product->tile_rows, product->rows - tile.row);
-    tile.outputs = moe_min(TILE_OUTPUTS, outputs - tile.output);
+    tile.outputs =
+        moe_min(TILE_OUTPUTS, moe_team_row(outputs, team + 1, work->teams) - tile.output);
     return tile;
+}
+
+/* NULL if they are not in memory as they are used. */
+static const uint8_t *weights_of(const struct tile *tile, const struct moe_weight *weight)
+{
+    struct moe_slice slice = moe_slice_of(weight);
+    size_t row = (size_t)tile->product->expert * weight->matrix.rows + slice.first +
+                 tile->output * slice.step;
+    return weight->matrix.scaled || tile->outputs <= 0 ? NULL
+                                                       : moe_tensor_row(&weight->matrix, row);
 }
 
 /* `first` and `step` give the rows of the matrix that are the outputs of `work`. */
@@ -115,7 +135,7 @@ static void multiply_gathered(const struct moe_kernels *kernels, const struct mo
                               size_t first, int step, struct moe_matmul_tile work)
 {
     uint8_t gathered[GATHERED_BYTES];
-    work.weights = gathered;
+    work.weights = work.next = gathered;
     work.weight_stride = moe_format_bytes(matrix->format, matrix->columns);
     for (int left = work.outputs; left > 0; left -= work.outputs, work.out += work.outputs) {
         work.outputs = moe_min(left, (int)(sizeof gathered / work.weight_stride));
@@ -141,7 +161,7 @@ static void project(const struct tile *tile, const struct moe_weight *weight, fl
     size_t first = (size_t)product->expert * matrix->rows + output;
     struct moe_matmul_tile work = {
         .format = matrix->format,
-        .weights = matrix->scaled ? NULL : moe_tensor_row(matrix, first),
+        .weights = weights_of(tile, weight),
         .weight_stride = slice.step * moe_format_bytes(matrix->format, matrix->columns),
         .outputs = tile->outputs,
         .depth = matrix->columns,
@@ -149,7 +169,10 @@ static void project(const struct tile *tile, const struct moe_weight *weight, fl
         .rows = tile->rows,
         .out = out,
         .out_stride = TILE_OUTPUTS,
+        .next = product->up && weight != product->up ? weights_of(tile, product->up) : tile->next,
     };
+    if (!work.next) /* a prefetch of no page at all is slow */
+        work.next = work.weights;
     if (matrix->scaled)
         multiply_gathered(tile->kernels, matrix, first, slice.step, work);
     else if (matrix->format->int8)
@@ -212,7 +235,14 @@ static void finish_row(const struct tile *tile, int row, float *values)
 
 static void run_tile(void *context, int index)
 {
-    struct tile tile = locate(context, index);
+    const struct multiplication *work = context;
+    struct tile tile = locate(work, index);
+    if (tile.outputs <= 0)
+        return;
+    if (index + 1 < work->teams * work->team_tiles) {
+        struct tile following = locate(work, index + 1);
+        tile.next = weights_of(&following, following.product->weight);
+    }
     _Alignas(MOE_CACHE_LINE) float values[MOE_MOST_TILE_ROWS][TILE_OUTPUTS];
     if (tile.product->activation)
         project_and_activate(&tile, values);
@@ -238,19 +268,20 @@ static int choose_tile_rows(const struct moe_product *product, size_t cache_byte
 void moe_multiply(const struct moe_job *job, struct moe_product *products, int count)
 {
     const double bytes_a_nanosecond = 16, multiplies_a_nanosecond = 64;
-    struct multiplication work = {job->kernels, products, count};
+    struct multiplication work = {job->kernels, products, count, moe_max(job->crew->teams, 1)};
     struct moe_step step = {.run = run_tile, .context = &work};
     for (struct moe_product *product = products; product < products + count; product++) {
         const struct moe_tensor *matrix = &product->weight->matrix;
         int outputs = product->out.width = moe_slice_of(product->weight).count;
         product->tile_rows = choose_tile_rows(product, job->crew->cache_bytes);
-        product->first_tile = step.tiles;
-        step.tiles +=
-            moe_ceil_div(product->rows, product->tile_rows) * moe_ceil_div(outputs, TILE_OUTPUTS);
+        product->first_tile = work.team_tiles;
+        work.team_tiles +=
+            moe_ceil_div(product->rows, product->tile_rows) * count_across(product, work.teams);
         step.nanoseconds +=
             (product->up ? 2 : 1) * outputs *
             ((double)moe_format_bytes(matrix->format, matrix->columns) / bytes_a_nanosecond +
              (double)matrix->columns * product->rows / multiplies_a_nanosecond);
     }
+    step.tiles = work.teams * work.team_tiles;
     moe_spread(job, step);
 }

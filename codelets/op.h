@@ -61,7 +61,8 @@ struct moe_stage {
     bool forgets; /* its state can be wound back only by `longest_batch` positions */
 };
 
-/* Independent pieces of work, which may run in any order and on any worker. */
+/* Independent pieces of work, which may run in any order and on any worker. Each worker starts on
+ * an even share of them, in order. */
 struct moe_step {
     int tiles;
     double nanoseconds; /* a rough cost on one core; it decides how many workers join */
@@ -75,7 +76,18 @@ struct moe_crew {
     int workers;
     size_t cache_bytes;                                               /* one core's L2 */
     void (*begin_piece)(struct moe_crew *crew, enum moe_piece piece); /* may be NULL */
+    /* If over 1, the workers are so many equal teams in order, and team t is nearest to the rows of
+     * each matrix from moe_team_row(t) on. */
+    int teams;
 };
+
+enum { MOE_TILE_OUTPUTS = MOE_QUANT_BLOCK }; /* so a tile can quantize its own results */
+
+static inline int moe_team_row(int rows, int team, int teams)
+{
+    int64_t tiles = moe_ceil_div(rows, MOE_TILE_OUTPUTS);
+    return moe_min((int)(tiles * team / teams) * MOE_TILE_OUTPUTS, rows);
+}
 
 /* Under host routing, an op that reads groups runs in parts: an opening, then each expert in use,
  * in any order or together, and then a closing. */

@@ -171,6 +171,7 @@ struct moe_session_info {
     size_t cache_bytes, buffer_bytes; /* the KV cache; activations and workspace */
     size_t gpu_weight_bytes;          /* 0 on the CPU */
     const char *starvz_command;       /* a line for the shell that draws the FxT trace, or NULL */
+    int numa_nodes;                   /* over which the weights and their tiles are cut */
 };
 
 struct moe_session_options moe_session_defaults(void);

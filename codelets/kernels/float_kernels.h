@@ -46,13 +46,13 @@ SPECIALIZED void multiply(enum moe_format_id id, const struct moe_matmul_tile *t
     EACH (r, rows)
         inputs[r] = tile->inputs[row + r];
 
-    uintptr_t next_tile = (uintptr_t)weights[0] + OUTPUTS * tile->weight_stride;
+    uintptr_t next_tile = weights_after(tile, output + OUTPUTS);
     size_t at = 0;
     for (; at + LANES <= (size_t)tile->depth; at += LANES) {
         floats loaded[OUTPUTS];
         if (row == 0)
-            EACH (line, OUTPUTS * LANES * size / MOE_CACHE_LINE)
-                prefetch(next_tile + at * OUTPUTS * size + line * MOE_CACHE_LINE);
+            EACH (o, OUTPUTS)
+                prefetch(next_tile + o * tile->weight_stride + at * size);
         EACH (o, OUTPUTS)
             loaded[o] = load_weights(id, weights[o] + at * size);
         EACH (r, rows) {

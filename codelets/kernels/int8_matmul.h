@@ -118,17 +118,21 @@ SPECIALIZED void add_rows(const struct moe_layout *layout, const struct weights 
 /* The part of a tile that is one group of outputs. */
 struct group {
     const struct moe_matmul_tile *tile;
-    uintptr_t fetched; /* how far the next group's weights have been prefetched */
+    uintptr_t fetched; /* how far the first stream of the next group has been prefetched */
     floats sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
 };
 
-/* So many short streams defeat the hardware's prefetcher, so the next group is fetched as one. */
+/* A group's many short rows defeat the hardware's prefetcher, so the next group is fetched as a few
+ * long streams. A core reads several of those faster than one. */
 SPECIALIZED void fetch_ahead(const struct moe_layout *layout, struct group *group)
 {
     const int bytes = GROUP * layout->bytes * MOE_QUANT_BLOCK / layout->values;
-    EACH (line, (bytes + MOE_CACHE_LINE - 1) / MOE_CACHE_LINE)
-        prefetch(group->fetched + line * MOE_CACHE_LINE);
-    group->fetched += bytes;
+    const int streams = 1 << (bytes >= 256) << (bytes >= 512) << (bytes >= 1024);
+    size_t apart = GROUP / streams * group->tile->weight_stride;
+    EACH (stream, streams)
+        EACH (line, (bytes / streams + MOE_CACHE_LINE - 1) / MOE_CACHE_LINE)
+            prefetch(group->fetched + stream * apart + line * MOE_CACHE_LINE);
+    group->fetched += bytes / streams;
 }
 
 SPECIALIZED void add_block(const struct moe_layout *layout, struct group *group,
@@ -162,7 +166,7 @@ SPECIALIZED void multiply_group(const struct moe_layout *layout, struct group *g
     const uint8_t *weights = tile->weights + output * tile->weight_stride;
     int outputs = moe_min(GROUP, tile->outputs - output);
     uint8_t padded[GROUP * MOE_MOST_BLOCK_BYTES]; /* for a short group, which repeats a row */
-    group->fetched = (uintptr_t)weights + GROUP * tile->weight_stride;
+    group->fetched = weights_after(tile, output + GROUP);
     memset(group->sums, 0, tile->rows * sizeof *group->sums);
     for (int column = 0; column < tile->depth; column += layout->values, weights += layout->bytes) {
         for (int i = 0; outputs < GROUP && i < GROUP; i++)

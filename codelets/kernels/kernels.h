@@ -36,7 +36,8 @@ struct moe_matmul_tile {
     const void *const *inputs; /* moe_quant blocks for an int8 format, else floats */
     int rows;
     float *out;
-    size_t out_stride; /* in floats */
+    size_t out_stride;   /* in floats */
+    const uint8_t *next; /* the weights that will be wanted next, to be prefetched */
 };
 
 /* out[row] = keep[row] * out[row] + left[row] x halves, summed in order of depth */

@@ -26,6 +26,13 @@ SPECIALIZED void prefetch(uintptr_t address)
     __builtin_prefetch((const void *)address, 0, 2);
 }
 
+/* What to prefetch for the outputs from `output` on. */
+SPECIALIZED uintptr_t weights_after(const struct moe_matmul_tile *tile, int output)
+{
+    return (uintptr_t)(output < tile->outputs ? tile->weights + output * tile->weight_stride
+                                              : tile->next);
+}
+
 /* What takes a layout's `zero` out of a dot product with words `first` to `first + length`, once it
  * is shifted right by `lift_shift`. */
 SPECIALIZED int32_t lift_of(const struct moe_quant *input, int first, int length)

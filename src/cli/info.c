@@ -52,6 +52,8 @@ static void print_session(const struct moe_session_info *session,
     printf("  routing          prefill %s, decode %s\n", moe_routing_name(options->prefill_routing),
            moe_routing_name(options->decode_routing));
     printf("  workers          %d, under %s\n", options->workers, options->policy);
+    if (session->numa_nodes > 1)
+        printf("  NUMA             each matrix is cut over %d nodes\n", session->numa_nodes);
     printf("  batch size       %d\n", options->batch_size);
     printf("  pipeline depth   %d\n", options->pipeline_depth);
     printf("  overlap          %s\n", options->overlap ? "on" : "off");

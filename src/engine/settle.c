@@ -1,6 +1,7 @@
 /* From the options that were asked for to those that a session runs with, and its plans. */
 #include "engine/session.h"
 #include "runtime/machine.h"
+#include "runtime/numa.h"
 #include "runtime/workers.h"
 
 enum { AUTO_BATCH = 512, AUTO_DEPTH = 2 };
@@ -99,6 +100,7 @@ static bool plan_on(struct moe_session *session, struct moe_session_options opti
     if (!settle_options(session, error) || !plan_phase(session, &session->prefill, error) ||
         !plan_phase(session, &session->decode, error))
         return false;
+    info->numa_nodes = moe_count_teams(&info->options, &session->machine);
     info->cache_bytes = moe_plan_total_state_bytes(&session->decode.plan);
     if (device == MOE_DEVICE_CUDA) {
         info->kernels = "CUDA";

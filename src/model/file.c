@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/arith.h"
 #include "model/gguf.h"
@@ -44,15 +43,14 @@ size_t moe_file_bytes(const struct moe_file *file)
 
 bool moe_file_load(const struct moe_file *file, struct moe_error *error)
 {
-    const size_t page = (size_t)sysconf(_SC_PAGESIZE), pages_a_report = 8192;
-    size_t pages = 0, total = moe_file_bytes(file);
+    const size_t at_once = 64 << 20;
+    size_t done = 0, total = moe_file_bytes(file);
     for (; file; file = file->next_shard)
-        for (size_t at = 0; at < file->mapping.size; at += page, pages++) {
-            if (pages % pages_a_report == 0 &&
-                !moe_keep_going("loading", fmin((double)(pages * page) / (double)total, 0.99),
-                                error))
+        for (size_t at = 0, bytes; at < file->mapping.size; at += bytes, done += bytes) {
+            if (!moe_keep_going("loading", (double)done / (double)total, error))
                 return false;
-            (void)*(const volatile uint8_t *)&file->mapping.data[at];
+            bytes = file->mapping.size - at < at_once ? file->mapping.size - at : at_once;
+            moe_mapping_load(file->mapping.data + at, bytes);
         }
     return moe_keep_going("loading", 1, error);
 }

@@ -48,6 +48,19 @@ void moe_mapping_close(struct moe_mapping *mapping)
     *mapping = (struct moe_mapping){0};
 }
 
+/* Linux has had a call for it since 5.14. Huge pages are only a hint, for what is not yet cached.
+ */
+void moe_mapping_load(const uint8_t *data, size_t bytes)
+{
+    madvise((void *)data, bytes, MADV_HUGEPAGE);
+#ifdef MADV_POPULATE_READ
+    if (madvise((void *)data, bytes, MADV_POPULATE_READ) == 0)
+        return;
+#endif
+    for (size_t at = 0, page = (size_t)sysconf(_SC_PAGESIZE); at < bytes; at += page)
+        (void)*(const volatile uint8_t *)&data[at];
+}
+
 void moe_mapping_release(const void *data, size_t bytes)
 {
     uintptr_t into_page = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);

@@ -23,12 +23,12 @@ struct moe_data {
 struct moe_runtime {
     struct moe_runtime_setup setup;
     struct moe_arena arena;
-    struct moe_data *data;      /* all of it, as a list */
-    struct moe_lane *lanes;     /* likewise */
-    struct moe_data **tensors;  /* for each of the network's; NULL if unused */
-    struct moe_data **states;   /* for each node; NULL if it has none */
-    struct moe_tally *tallies;  /* for each node */
-    struct moe_leader *leaders; /* for each worker */
+    struct moe_data *data;     /* all of it, as a list */
+    struct moe_lane *lanes;    /* likewise */
+    struct moe_data **tensors; /* for each of the network's; NULL if unused */
+    struct moe_data **states;  /* for each node; NULL if it has none */
+    struct moe_tally *tallies; /* for each node */
+    struct moe_board *board;
     struct moe_gpu *gpu;
     struct moe_recorder *recorder; /* NULL without a profile or a trace */
     bool started, awake;

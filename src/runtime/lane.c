@@ -73,6 +73,30 @@ static bool is_outranked(const struct moe_lane *lane, int node)
     return false;
 }
 
+/* Whether `next` has waited for `node`, which is ending, and waits for nothing else. */
+static bool releases(const struct moe_lane *lane, int node, int next)
+{
+    const int *edges = lane->plan->network->nodes[next].edges;
+    bool waits_for_us = false, waits_for_others = false;
+    for (int i = 0; i < MOE_MAX_EDGES; i++) {
+        waits_for_us |= edges[i] == node;
+        waits_for_others |= edges[i] >= 0 && lane->unended[edges[i]];
+    }
+    return waits_for_us && !waits_for_others;
+}
+
+/* Where the graph forks, each further branch needs a worker. */
+static void free_workers(const struct moe_lane *lane, int node)
+{
+    const struct moe_network *network = lane->plan->network;
+    int branches = 0;
+    for (int i = node + 1;
+         i < network->count && network->nodes[i].layer == network->nodes[node + 1].layer; i++)
+        branches += releases(lane, node, i);
+    if (branches > 1 && lane->plan->schedule.overlap)
+        moe_board_dismiss(lane->runtime->board, branches - 1);
+}
+
 /* The host may list a task that has already ended. Only its predecessor would use that pointer, and
  * that has ended too; to any other node it is merely a reason to leave the choice to the policy. */
 void moe_lane_follow_on(struct moe_lane *lane, int node)
@@ -81,14 +105,9 @@ void moe_lane_follow_on(struct moe_lane *lane, int node)
     if (!lane->unended || node + 1 == network->count)
         return;
     lane->unended[node] = NULL;
-    const struct moe_node *next = &network->nodes[node + 1];
-    bool waits_for_us = false, waits_for_others = false;
-    for (int i = 0; i < MOE_MAX_EDGES; i++) {
-        waits_for_us |= next->edges[i] == node;
-        waits_for_others |= next->edges[i] >= 0 && lane->unended[next->edges[i]];
-    }
+    free_workers(lane, node);
     /* StarPU reads these when the task becomes ready, which it cannot before this one ends. */
-    struct starpu_task *task = waits_for_us && !waits_for_others ? lane->unended[node + 1] : NULL;
+    struct starpu_task *task = releases(lane, node, node + 1) ? lane->unended[node + 1] : NULL;
     if (task && !is_outranked(lane, node + 1)) {
         task->workerid = starpu_worker_get_id();
         task->execute_on_a_specific_worker = 1;

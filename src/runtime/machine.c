@@ -77,13 +77,27 @@ static double available_bytes(void)
     return bytes;
 }
 
-static void describe_topology(hwloc_topology_t topology, struct moe_system_info *info)
+struct hwloc_topology *moe_topology_open(struct moe_error *error)
 {
+    hwloc_topology_t topology;
+    if (hwloc_topology_init(&topology) != 0) {
+        moe_error_set(error, false, "hwloc cannot start: %s", strerror(errno));
+        return NULL;
+    }
+    if (hwloc_topology_load(topology) != 0) {
+        moe_error_set(error, false, "hwloc cannot read the machine: %s", strerror(errno));
+        hwloc_topology_destroy(topology);
+        return NULL;
+    }
     hwloc_bitmap_t allowed = hwloc_bitmap_alloc();
     if (allowed && hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD) == 0)
-        hwloc_topology_restrict(topology, allowed, 0);
+        hwloc_topology_restrict(topology, allowed, HWLOC_RESTRICT_FLAG_REMOVE_CPULESS);
     hwloc_bitmap_free(allowed);
+    return topology;
+}
 
+static void describe_topology(hwloc_topology_t topology, struct moe_system_info *info)
+{
     int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
     info->cores = moe_max(1, (int)hwloc_get_nbobjs_by_depth(topology, depth));
     info->numa_nodes = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE);
@@ -96,18 +110,15 @@ static void describe_topology(hwloc_topology_t topology, struct moe_system_info 
 
 bool moe_machine_describe(struct moe_system_info *info, struct moe_error *error)
 {
-    hwloc_topology_t topology;
-    if (hwloc_topology_init(&topology) != 0)
-        return moe_fail(error, "hwloc cannot start: %s", strerror(errno));
-    bool ok = hwloc_topology_load(topology) == 0 ||
-              moe_fail(error, "hwloc cannot read the machine: %s", strerror(errno));
-    if (ok)
-        describe_topology(topology, info);
+    hwloc_topology_t topology = moe_topology_open(error);
+    if (!topology)
+        return false;
+    describe_topology(topology, info);
     hwloc_topology_destroy(topology);
 
     /* Rounded down: workers spin, so one more than the quota pays for would stall them all. */
     struct moe_cgroup_limits limits = moe_cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
     info->cpu_quota = limits.cores < INT_MAX ? moe_max(1, (int)limits.cores) : 0;
     info->available_bytes = (size_t)fmin(available_bytes(), limits.bytes);
-    return ok;
+    return true;
 }

@@ -15,4 +15,7 @@ struct moe_cgroup_limits {
 
 struct moe_cgroup_limits moe_cgroup_limits(const char *membership, const char *root);
 
+/* The part of the machine that this thread may run on. The caller destroys it. */
+struct hwloc_topology *moe_topology_open(struct moe_error *error);
+
 #endif

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "runtime/gpu.h"
+#include "runtime/numa.h"
 #include "runtime/workers.h"
 
 void moe_runtime_find_gpu(struct moe_system_info *info)
@@ -23,12 +24,13 @@ static bool start(struct moe_runtime *runtime, struct moe_error *error)
     if (!runtime->started)
         return false;
     moe_codelets_init(setup->kernels->name);
-    unsigned workers = starpu_worker_get_count();
-    runtime->leaders = aligned_alloc(MOE_CACHE_LINE, workers * sizeof(struct moe_leader));
-    if (!runtime->leaders)
-        return moe_fail(error, "out of memory");
-    for (unsigned i = 0; i < workers; i++)
-        moe_leader_init(&runtime->leaders[i], setup->options->workers, setup->machine->l2_bytes);
+    struct moe_crew crew = {.workers = setup->options->workers,
+                            .cache_bytes = setup->machine->l2_bytes,
+                            .teams = moe_count_teams(setup->options, setup->machine)};
+    if (!(runtime->board = moe_board_make(crew, error)))
+        return false;
+    if (crew.teams > 1)
+        moe_place_weights(setup->plan->network, crew.teams);
     if ((setup->options->profile || setup->options->trace) && !moe_recorder_open(runtime, error))
         return false;
     if (moe_on_gpu(runtime) && !moe_gpu_open(runtime, error))
@@ -63,7 +65,7 @@ void moe_runtime_close(struct moe_runtime *runtime)
         moe_workers_stop();
     }
     moe_recorder_close(runtime->recorder);
-    free(runtime->leaders);
+    free(runtime->board);
     moe_arena_free(&runtime->arena);
     free(runtime);
 }

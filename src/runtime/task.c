@@ -117,9 +117,11 @@ static void run_on_cpu(void *buffers[], void *argument)
     const struct moe_node *node = node_of(call);
     if (runtime->failed)
         return;
-    struct moe_leader *leader = &runtime->leaders[starpu_worker_get_id()];
+    struct moe_leader *leader = &runtime->board->leaders[starpu_worker_get_id()];
     leader->stage = moe_task_name(call);
     leader->layer = node->layer;
+    /* StarPU's own trace would show all that a helper did under one name. */
+    leader->may_linger = call->lane->unended && !runtime->setup.options->fxt;
     leader->watch = moe_task_stopwatch(call);
     struct moe_job job = moe_task_job(call, buffers);
     job.kernels = runtime->setup.kernels;
