@@ -234,6 +234,12 @@ include codelets/cuda/local.mk
 include tests/emu/local.mk
 include tests/local.mk
 
+# What tools/compare.py and doc/performance.md measure with.
+.PHONY: benchmarks
+cpu_benchmarks = bench/cpu_kernels bench/cpu_limits bench/step_cost
+EXTRA_PROGRAMS += $(cpu_benchmarks)
+benchmarks: $(cpu_benchmarks)
+
 # A folder to take to a GPU node that has no network and no packages.
 .PHONY: bundle
 if CUDA

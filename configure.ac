@@ -67,6 +67,9 @@ AM_CONDITIONAL([CUDA], [test $have_cuda = 1])
 PKG_CHECK_MODULES([DEPS], [hwloc >= 2 yaml-0.1 libpcre2-8 jansson >= 2.11])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+AC_CHECK_HEADER([simde/x86/avx512/dpbusd.h], [have_simde=yes],
+                [AC_MSG_NOTICE([without SIMDe, the AVX-512 kernels are tested only where they run])], [ ])
+AM_CONDITIONAL([HAVE_SIMDE], [test "$have_simde" = yes])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

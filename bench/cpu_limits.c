@@ -99,11 +99,7 @@ int main(int argc, char **argv)
     for (whole.streams = 1; whole.streams <= 9; whole.streams *= 3)
         for (int prefetch = 0; prefetch < 2; prefetch++) {
             whole.prefetch = prefetch;
-            double seconds = time_threads(read_share, whole, threads);
-            if (getenv("V"))
-                fprintf(stderr, "%d %d %.1f\n", whole.streams, prefetch,
-                        total_bytes / seconds / 1e9);
-            reading = fmin(reading, seconds);
+            reading = fmin(reading, time_threads(read_share, whole, threads));
         }
     printf("{\"bytes_per_second\": %.4g, \"avx2_multiply_adds_per_second\": %.4g",
            (double)total_bytes / reading, products / time_threads(multiply_avx2, whole, threads));

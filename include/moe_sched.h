@@ -157,7 +157,7 @@ struct moe_session_options {
     bool all_logits;    /* makes room for the logits of every position, not just the last */
     enum moe_device device;
     enum moe_routing prefill_routing, decode_routing;
-    bool fuse;         /* on a GPU, each run of device-routed stages is one CUDA graph */
+    bool fuse;         /* several stages may be one task: a CUDA graph, or a chain in decode */
     bool profile;      /* times every task, for moe_take_profile */
     const char *trace; /* a folder for moe_write_trace, or NULL; it must outlast the session */
     bool fxt;          /* with a trace, StarPU writes its own there as the session closes */

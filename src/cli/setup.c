@@ -79,7 +79,7 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
          .parse = parse_device, .target = session},
         {"routing", 0, "MODE", "auto, device, host or dense; or prefill=MODE,decode=MODE",
          .parse = parse_routing, .target = session},
-        {"fuse", 0, "on|off", "replays runs of stages as CUDA graphs (default on)",
+        {"fuse", 0, "on|off", "makes one task of several stages, where that is faster (default on)",
          .toggle = &session->fuse},
     };
     cli_add(parser, options, CLI_COUNT(options));

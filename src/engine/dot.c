@@ -61,11 +61,13 @@ static void write_plan(FILE *out, const struct moe_plan *plan)
 {
     fputs(HEAD, out);
     for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
-        if (run->kind == MOE_FUSED)
-            fprintf(out, "  subgraph cluster%d {\n  label=\"one CUDA graph\";\n", run->first);
+        bool boxed = run->kind == MOE_FUSED || run->kind == MOE_CHAIN;
+        if (boxed)
+            fprintf(out, "  subgraph cluster%d {\n  label=\"one %s\";\n", run->first,
+                    run->kind == MOE_FUSED ? "CUDA graph" : "task");
         for (int i = run->first; i < run->end; i++)
             write_node(out, plan, run, i);
-        if (run->kind == MOE_FUSED)
+        if (boxed)
             fputs("  }\n", out);
     }
     for (int i = 0; i < plan->network->count; i++)

@@ -48,7 +48,6 @@ static bool settle_options(struct moe_session *session, struct moe_error *error)
     const struct moe_blueprint *graph = &session->model->blueprint;
     options->prefill_routing = choose_routing(options->prefill_routing, graph->prefill_routing);
     options->decode_routing = choose_routing(options->decode_routing, graph->decode_routing);
-    options->fuse &= options->device == MOE_DEVICE_CUDA;
     if (!moe_workers_choose(options, &session->machine, error))
         return false;
     int depth = options->device == MOE_DEVICE_CPU ? moe_min(options->workers, AUTO_DEPTH) : 1;
@@ -81,6 +80,8 @@ static bool plan_phase(struct moe_session *session, struct moe_phase_lanes *phas
                                     .fuse = options->fuse,
                                     .overlap = options->overlap,
                                     .wait_each_layer = options->pipeline_depth == 0};
+    /* StarPU's own trace would show a chain as one stage. */
+    schedule.chain = decode && !schedule.gpu && options->fuse && !(options->trace && options->fxt);
     if (!moe_plan_make(&phase->plan, &session->model->network, limits, schedule, &session->arena,
                        error))
         return false;
@@ -100,6 +101,7 @@ static bool plan_on(struct moe_session *session, struct moe_session_options opti
     if (!settle_options(session, error) || !plan_phase(session, &session->prefill, error) ||
         !plan_phase(session, &session->decode, error))
         return false;
+    info->options.fuse &= device == MOE_DEVICE_CUDA;
     info->numa_nodes = moe_count_teams(&info->options, &session->machine);
     info->cache_bytes = moe_plan_total_state_bytes(&session->decode.plan);
     if (device == MOE_DEVICE_CUDA) {

@@ -27,6 +27,8 @@ static bool map_descriptor(struct moe_mapping *mapping, int descriptor, struct m
     if (data == MAP_FAILED)
         return moe_fail(error, "cannot map its %.2f GB: %s", moe_gigabytes((size_t)status.st_size),
                         strerror(errno));
+    /* A hint, for pages that are not yet cached. It must come before any of them is read. */
+    madvise(data, (size_t)status.st_size, MADV_HUGEPAGE);
     *mapping = (struct moe_mapping){data, (size_t)status.st_size};
     return true;
 }
@@ -48,11 +50,10 @@ void moe_mapping_close(struct moe_mapping *mapping)
     *mapping = (struct moe_mapping){0};
 }
 
-/* Linux has had a call for it since 5.14. Huge pages are only a hint, for what is not yet cached.
+/* Linux has had a call for it since 5.14.
  */
 void moe_mapping_load(const uint8_t *data, size_t bytes)
 {
-    madvise((void *)data, bytes, MADV_HUGEPAGE);
 #ifdef MADV_POPULATE_READ
     if (madvise((void *)data, bytes, MADV_POPULATE_READ) == 0)
         return;

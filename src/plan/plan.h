@@ -11,6 +11,7 @@ enum { MOE_STREAMS = 2 };
 struct moe_schedule {
     bool gpu, fuse;
     bool overlap, wait_each_layer;
+    bool chain; /* on the CPU */
 };
 
 struct moe_node_plan {
@@ -22,7 +23,7 @@ struct moe_node_plan {
     bool awaited; /* by some later node */
 };
 
-/* How a fused run uses a buffer that is seen outside it. */
+/* How a fused run or a chain uses a buffer that is seen outside it. */
 struct moe_use {
     int buffer;
     bool reads; /* what was there before the run */
@@ -33,6 +34,7 @@ enum moe_run_kind {
     MOE_STAGE,       /* one node, as one task */
     MOE_HOST_ROUTED, /* one node, in parts */
     MOE_FED,         /* one node, which the host fills in as it submits a batch */
+    MOE_CHAIN,       /* several that could only run one after another, as one CPU task */
     MOE_FUSED,       /* any number, as one CUDA graph */
 };
 

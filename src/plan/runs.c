@@ -61,6 +61,45 @@ static int end_of_fused(const struct moe_plan *plan, int first)
     return end;
 }
 
+/* Whether a node soon after `node` needs it, but not the next one, and so could run beside that. */
+static bool forks_after(const struct moe_network *network, int node)
+{
+    enum { HORIZON = 64 };
+    uint64_t behind = 1; /* bit i: node + 1 + i is the next one, or needs it */
+    for (int i = 1; i < HORIZON && node + 1 + i < network->count; i++) {
+        const struct moe_node *later = &network->nodes[node + 1 + i];
+        for (int e = 0; e < MOE_MAX_EDGES; e++)
+            if (later->edges[e] > node)
+                behind |= (behind >> (later->edges[e] - node - 1) & 1) << i;
+        if (waits_for(later, node) && !(behind >> i & 1))
+            return true;
+    }
+    return false;
+}
+
+/* Whether `node` follows the one before, and needs nothing for which the chain has not waited. */
+static bool continues(const struct moe_node *nodes, int first, int node)
+{
+    for (int e = 0; e < MOE_MAX_EDGES; e++) {
+        int edge = nodes[node].edges[e];
+        if (edge >= 0 && edge < first && !waits_for(&nodes[first], edge))
+            return false;
+    }
+    return waits_for(&nodes[node], node - 1);
+}
+
+static int end_of_chain(const struct moe_plan *plan, int first)
+{
+    const struct moe_network *network = plan->network;
+    int end = first + 1;
+    while (end < network->count && kind_of(plan, end) == MOE_STAGE &&
+           !(plan->schedule.wait_each_layer &&
+             network->nodes[end].layer != network->nodes[first].layer) &&
+           continues(network->nodes, first, end) && !forks_after(network, end - 1))
+        end++;
+    return end;
+}
+
 /* A node carries on from an input that ends a stream, or else takes the one that is free first. */
 static int choose_stream(const struct moe_node *node, const int *tails)
 {
@@ -146,17 +185,21 @@ bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_er
     for (int first = 0, end; first < plan->network->count; first = end) {
         enum moe_run_kind kind = kind_of(plan, first);
         end = kind == MOE_FUSED ? end_of_fused(plan, first) : first + 1;
+        if (kind == MOE_STAGE && plan->schedule.chain &&
+            (end = end_of_chain(plan, first)) > first + 1)
+            kind = MOE_CHAIN;
         plan->runs[plan->run_count++] = (struct moe_run){kind, first, end};
     }
     find_shared(plan, buffers);
     for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
-        if (run->kind != MOE_FUSED)
+        if (run->kind != MOE_FUSED && run->kind != MOE_CHAIN)
             continue;
         int most = moe_min(plan->buffer_count, (run->end - run->first) * MAX_TOUCHES);
         if (!(run->uses = moe_new(arena, struct moe_use, most, error)))
             return false;
         list_uses(plan, run, buffers);
-        order_streams(plan, run, buffers);
+        if (run->kind == MOE_FUSED)
+            order_streams(plan, run, buffers);
     }
     return true;
 }

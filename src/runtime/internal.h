@@ -73,10 +73,10 @@ void moe_runtime_wake(struct moe_runtime *runtime);
 
 /* ---- lane.c ---- */
 
-/* To be called by a node's task as it ends on the CPU. If that makes the next node ready, this
+/* To be called by a run's task as it ends on the CPU. If that makes the next node ready, this
  * worker is to run it; an idle one would otherwise steal it, with cold caches. It applies only to
  * decode, where it pays, and only the default policy is overruled like this. */
-void moe_lane_follow_on(struct moe_lane *lane, int node);
+void moe_lane_follow_on(struct moe_lane *lane, const struct moe_run *run);
 
 /* ---- data.c ---- */
 

@@ -99,12 +99,14 @@ static void free_workers(const struct moe_lane *lane, int node)
 
 /* The host may list a task that has already ended. Only its predecessor would use that pointer, and
  * that has ended too; to any other node it is merely a reason to leave the choice to the policy. */
-void moe_lane_follow_on(struct moe_lane *lane, int node)
+void moe_lane_follow_on(struct moe_lane *lane, const struct moe_run *run)
 {
+    int node = run->end - 1;
     const struct moe_network *network = lane->plan->network;
     if (!lane->unended || node + 1 == network->count)
         return;
-    lane->unended[node] = NULL;
+    for (int i = run->first; i <= node; i++)
+        lane->unended[i] = NULL;
     free_workers(lane, node);
     /* StarPU reads these when the task becomes ready, which it cannot before this one ends. */
     struct starpu_task *task = releases(lane, node, node + 1) ? lane->unended[node + 1] : NULL;
@@ -156,8 +158,9 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
     }
     if (run->kind != MOE_HOST_ROUTED) {
         struct starpu_task *task = moe_task_create(call);
-        if (submit_task(lane, task) && lane->unended)
-            lane->unended[run->first] = task;
+        bool listed = submit_task(lane, task) && lane->unended;
+        for (int i = run->first; listed && i < run->end; i++)
+            lane->unended[i] = task;
         return;
     }
     struct starpu_task *tasks[MOE_DISPATCH_TASKS];

@@ -110,9 +110,8 @@ static void count_routing(const struct moe_call *call, const struct moe_job *job
                moe_value_bytes(out, job->limits, job->rows));
 }
 
-static void run_on_cpu(void *buffers[], void *argument)
+static void run_stage(const struct moe_call *call, void *buffers[])
 {
-    const struct moe_call *call = argument;
     struct moe_runtime *runtime = call->lane->runtime;
     const struct moe_node *node = node_of(call);
     if (runtime->failed)
@@ -135,9 +134,23 @@ static void run_on_cpu(void *buffers[], void *argument)
         moe_runtime_fail(runtime, &error);
     else
         count_routing(call, &job);
-    moe_lane_follow_on(call->lane, call->node);
     moe_stopwatch_lap(&leader->watch, true);
     moe_stopwatch_log(&leader->watch);
+}
+
+/* A chain's buffers are only those that order it, so its stages use the data's own addresses. */
+static void run_on_cpu(void *buffers[], void *argument)
+{
+    struct moe_call call = *(const struct moe_call *)argument;
+    int all_rows = call.rows;
+    if (call.run->kind != MOE_CHAIN)
+        run_stage(&call, buffers);
+    for (; call.run->kind == MOE_CHAIN && call.node < call.run->end; call.node++) {
+        call.rows = node_of(&call)->all_rows ? all_rows : call.lane->wanted;
+        if (call.rows > 0 || node_of(&call)->source->op->state)
+            run_stage(&call, NULL);
+    }
+    moe_lane_follow_on(call.lane, call.run);
 }
 
 /* Runs count as alike when their rows and their cost agree within about 40% and 20%. */
@@ -158,7 +171,7 @@ static struct modelled {
     struct starpu_codelet codelet;
     struct starpu_perfmodel model;
     char symbol[96];
-} of_ops[MAX_OPS], fused;
+} of_ops[MAX_OPS], fused, chain;
 
 static void init_codelet(struct modelled *it, const char *name, const char *kernels)
 {
@@ -166,7 +179,7 @@ static void init_codelet(struct modelled *it, const char *name, const char *kern
     it->model = (struct starpu_perfmodel){
         .type = STARPU_HISTORY_BASED, .symbol = it->symbol, .footprint = footprint};
     it->codelet = (struct starpu_codelet){.name = name,
-                                          .cpu_funcs = {it == &fused ? NULL : run_on_cpu},
+                                          .cpu_funcs = {run_on_cpu},
                                           .cuda_funcs = {MOE_WITH_CUDA ? moe_gpu_run : NULL},
                                           .cuda_flags = {STARPU_CUDA_ASYNC},
                                           .nbuffers = STARPU_VARIABLE_NBUFFERS,
@@ -178,6 +191,7 @@ void moe_codelets_init(const char *kernels)
     for (int i = 0; i < MAX_OPS && moe_ops[i]; i++)
         init_codelet(&of_ops[i], moe_ops[i]->name, kernels);
     init_codelet(&fused, "fused", "cuda");
+    init_codelet(&chain, "chain", kernels);
 }
 
 static bool make_room(struct starpu_task *task, int handles)
@@ -228,7 +242,7 @@ static bool describe_fused(struct starpu_task *task, const struct moe_call *call
 {
     const struct moe_lane *lane = call->lane;
     const struct moe_run *run = call->run;
-    task->cl = &fused.codelet;
+    task->cl = run->kind == MOE_FUSED ? &fused.codelet : &chain.codelet;
     if (!make_room(task, run->use_count + 3))
         return false;
     attach(task, lane->batch, STARPU_R);
@@ -262,7 +276,8 @@ struct starpu_task *moe_task_create(struct moe_call call)
     if (!task)
         return NULL;
     task->where = call.lane->plan->schedule.gpu ? STARPU_CUDA : STARPU_CPU;
-    if (call.run->kind == MOE_FUSED ? describe_fused(task, &call) : describe_stage(task, &call))
+    bool several = call.run->kind == MOE_FUSED || call.run->kind == MOE_CHAIN;
+    if (several ? describe_fused(task, &call) : describe_stage(task, &call))
         return task;
     starpu_task_destroy(task);
     return NULL;

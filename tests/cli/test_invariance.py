@@ -5,7 +5,18 @@ import itertools
 
 import numpy as np
 import pytest
-from program import DEMO, FIXTURES, assert_same_bits, listed, logits, run_json
+from program import (
+    DEMO,
+    FIXTURES,
+    KERNEL_SETS,
+    ROOT,
+    assert_same_bits,
+    listed,
+    logits,
+    on,
+    run_json,
+    succeed,
+)
 
 # The demo model is Q8_0, and large enough for helpers; the other is F32, and fits no tile.
 MODELS = {"demo": DEMO, "odd": FIXTURES / "odd.gguf"}
@@ -64,9 +75,38 @@ def test_more_workers_than_tiles_or_cores():
     check("demo", "-b", 64, "-t", 4, count=130)
 
 
-def test_scalar_kernels():
-    scalar = functools.partial(logits, DEMO, ids=IDS[:70], env={"MOE_SCHED_ISA": "scalar"})
-    assert_same_bits(scalar("-b", 1, "-t", 1), scalar("-b", 33, "-t", 2))
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("kernels", KERNEL_SETS)
+def test_each_kernel_set(kernels, name):
+    run = functools.partial(logits, MODELS[name], ids=IDS[:70], **on(kernels))
+    assert_same_bits(run("-b", 1, "-t", 1), run("-b", 33, "-t", 2))
+
+
+@pytest.fixture(scope="module")
+def large_enough_for_helpers(tmp_path_factory):
+    """In decode too."""
+    folder = tmp_path_factory.mktemp("large")
+    text = (ROOT / "shapes/qwen1.5-moe-a2.7b.yaml").read_text()
+    for width, smaller in {"2048": "512", "1408": "160", "5632": "1024", "151936": "3001"}.items():
+        text = text.replace(width, smaller)
+    (folder / "s.yaml").write_text(text)
+    succeed("synth", "--shape", folder / "s.yaml", "--layers", 3, "-o", folder / "m.gguf")
+    return functools.partial(
+        logits, folder / "m.gguf", "-n", 40, "--ignore-eos", "--device", "cpu", ids=IDS[:20]
+    )
+
+
+@pytest.mark.parametrize("fuse", ["on", "off"])
+@pytest.mark.parametrize("workers", [2, 5])
+def test_chains_and_lingering_helpers(workers, fuse, large_enough_for_helpers):
+    run = large_enough_for_helpers
+    assert_same_bits(run("-t", workers, "--fuse", fuse), run("-t", 1, "--fuse", "off"))
+
+
+def test_weights_cut_over_numa_nodes(large_enough_for_helpers, tmp_path):
+    env = {"HWLOC_SYNTHETIC": "numa:3 core:2 pu:1", "STARPU_PERF_MODEL_DIR": str(tmp_path)}
+    assert "cut over 3 nodes" in succeed("info", "--device", "cpu", "-t", 6, env=env).stdout
+    assert_same_bits(large_enough_for_helpers("-t", 6, env=env), large_enough_for_helpers("-t", 1))
 
 
 def test_decode_continues_prefill(tmp_path):

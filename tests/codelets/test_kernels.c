@@ -11,6 +11,9 @@ static struct moe_kernels kernels_of(void **state)
     struct moe_error error;
     if (!moe_kernels_select(&kernels, *state, &error))
         skip();
+#ifdef SIMULATED
+    moe_kernels_avx512(&kernels);
+#endif
     return kernels;
 }
 
@@ -192,6 +195,18 @@ TEST(activations_follow_their_formulas)
     }
 }
 
+TEST(to_halves_rounds_and_saturates_as_the_reference_does)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    float values[45] = {NAN, INFINITY, -1e9f, 65519, 1e-7f, -0.0f};
+    uint16_t halves[MOE_COUNT(values)];
+    for (int i = 6; i < MOE_COUNT(values); i++)
+        values[i] = 1 + (float)i / 4096;
+    kernels.to_halves(values, halves, MOE_COUNT(values));
+    for (int i = 0; i < MOE_COUNT(values); i++)
+        assert_int_equal(halves[i], moe_to_f16(values[i]));
+}
+
 TEST(half_product_adds_to_what_is_kept)
 {
     const struct moe_kernels kernels = kernels_of(state);
@@ -200,7 +215,7 @@ TEST(half_product_adds_to_what_is_kept)
     uint16_t halves[DEPTH * WIDTH];
     moe_format_encode(&moe_formats[MOE_F16], random_floats(&arena, MOE_COUNT(halves), 1),
                       MOE_COUNT(halves), halves);
-    for (int rows = 1; rows <= 7; rows++) {
+    for (int rows = 1; rows <= 14; rows++) {
         const float *left = random_floats(&arena, rows * 40UL, 2),
                     *keep = random_floats(&arena, rows, 3);
         const float *before = random_floats(&arena, (size_t)rows * WIDTH, 4);
@@ -238,11 +253,18 @@ TEST(softmax_block_masks_and_rescales)
     }
 }
 
-#define WITH_EACH_SET(test)                                                                        \
-    {"scalar " #test, test, .initial_state = "scalar"},                                            \
+#define WITH_SET(label, set, test)                                                                 \
     {                                                                                              \
-        "avx2 " #test, test, .initial_state = "avx2"                                               \
+        label " " #test, test, .initial_state = (set)                                              \
     }
+
+#ifdef SIMULATED
+#define WITH_EACH_SET(test) WITH_SET("avx512 on SIMDe", "scalar", test)
+#else
+#define WITH_EACH_SET(test)                                                                        \
+    WITH_SET("scalar", "scalar", test), WITH_SET("avx2", "avx2", test),                            \
+        WITH_SET("avx512", "avx512", test)
+#endif
 
 int main(void)
 {
@@ -252,6 +274,7 @@ int main(void)
         WITH_EACH_SET(quantize_does_not_hide_a_nan),
         WITH_EACH_SET(integer_sums_are_exact_at_their_extremes),
         WITH_EACH_SET(activations_follow_their_formulas),
+        WITH_EACH_SET(to_halves_rounds_and_saturates_as_the_reference_does),
         WITH_EACH_SET(half_product_adds_to_what_is_kept),
         WITH_EACH_SET(softmax_block_masks_and_rescales),
     };

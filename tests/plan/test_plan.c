@@ -91,6 +91,27 @@ static struct moe_plan fused_plan(enum moe_routing routing, bool wait_each_layer
     return fused;
 }
 
+TEST(chains_end_where_the_graph_forks_or_joins)
+{
+    static struct moe_arena arena;
+    struct moe_plan chained;
+    struct moe_error error;
+    assert_ok(moe_plan_make(&chained, &model->network, (struct moe_limits){1, 1, 100, 1},
+                            (struct moe_schedule){.overlap = true, .chain = true}, &arena, &error),
+              error);
+    const int firsts[] = {0,
+                          index_of("router", 0),
+                          index_of("shared", 0),
+                          index_of("mix", 0),
+                          index_of("router", 1),
+                          index_of("shared", 1),
+                          index_of("mix", 1)};
+    assert_int_equal(chained.run_count, MOE_COUNT(firsts));
+    for (int i = 0; i < MOE_COUNT(firsts); i++)
+        assert_int_equal(chained.runs[i].first, firsts[i]);
+    moe_arena_free(&arena);
+}
+
 TEST(one_fused_run_forks_only_the_shared_expert)
 {
     struct moe_plan fused = fused_plan(MOE_ROUTING_DEVICE, false);
@@ -123,6 +144,7 @@ int main(void)
         cmocka_unit_test(the_router_outranks_the_shared_expert),
         cmocka_unit_test(only_wanted_rows_go_past_the_last_cache),
         cmocka_unit_test(only_attention_has_state),
+        cmocka_unit_test(chains_end_where_the_graph_forks_or_joins),
         cmocka_unit_test(one_fused_run_forks_only_the_shared_expert),
         cmocka_unit_test(host_routing_cuts_runs_and_leaves_the_shared_expert_free),
     };

@@ -1,0 +1,97 @@
+/* Takes the place of the compiler's header, so that the AVX-512 kernels run on any processor. SIMDe
+ * has most of their instructions; the others are here as plain loops. */
+#ifndef MOE_TESTS_SIMDE_IMMINTRIN_H
+#define MOE_TESTS_SIMDE_IMMINTRIN_H
+
+#define SIMDE_NO_NATIVE
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+
+#include "base/half.h"
+
+/* Nothing is unrolled, or this would take minutes to compile. */
+#define MOE_SIMULATED_VECTORS
+#define SPECIALIZED static inline
+#define EACH(i, count) for (int i = 0; (i) < (count); (i)++)
+
+#undef _mm512_maskz_loadu_ps
+#undef _mm512_mask_storeu_ps
+#undef _mm512_cvtph_ps
+#undef _mm512_cvtps_ph
+#undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtepi32_epi16
+#undef _mm512_cvtepi32_ps
+#undef _mm512_srai_epi32
+#undef _mm512_reduce_add_ps
+#undef _mm512_reduce_max_ps
+
+#define __mmask16 simde__mmask16
+
+typedef int32_t sixteen_ints __attribute__((vector_size(64)));
+typedef uint16_t sixteen_halves __attribute__((vector_size(32)));
+
+#define _mm512_cvtepu16_epi32(v)                                                                   \
+    ((__m512i) __builtin_convertvector((sixteen_halves)(v), sixteen_ints))
+#define _mm512_cvtepi32_epi16(v)                                                                   \
+    ((__m256i) __builtin_convertvector((sixteen_ints)(v), sixteen_halves))
+#define _mm512_cvtepi32_ps(v) __builtin_convertvector((sixteen_ints)(v), __m512)
+#define _mm512_srai_epi32(v, count) ((__m512i)((sixteen_ints)(v) >> (count)))
+
+static inline __m512 _mm512_maskz_loadu_ps(__mmask16 mask, const float *in)
+{
+    __m512 values = {0};
+    EACH (i, 16)
+        if (mask >> i & 1)
+            values[i] = in[i];
+    return values;
+}
+
+static inline void _mm512_mask_storeu_ps(float *out, __mmask16 mask, __m512 values)
+{
+    EACH (i, 16)
+        if (mask >> i & 1)
+            out[i] = values[i];
+}
+
+static inline __m512 _mm512_cvtph_ps(__m256i halves)
+{
+    __m512 values;
+    EACH (i, 16)
+        values[i] = moe_from_f16(((sixteen_halves)halves)[i]);
+    return values;
+}
+
+static inline __m256i _mm512_cvtps_ph(__m512 values, int rounding)
+{
+    (void)rounding;
+    sixteen_halves halves;
+    EACH (i, 16)
+        halves[i] = moe_to_f16(values[i]);
+    return (__m256i)halves;
+}
+
+static inline float _mm512_reduce_add_ps(__m512 values)
+{
+    for (int half = 8; half > 0; half /= 2)
+        EACH (i, half)
+            values[i] += values[i + half];
+    return values[0];
+}
+
+static inline float _mm512_reduce_max_ps(__m512 values)
+{
+    EACH (i, 16)
+        values[0] = fmaxf(values[0], values[i]);
+    return values[0];
+}
+
+/* SIMDe's rounds twice. */
+#undef _mm512_fmadd_ps
+static inline __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c)
+{
+    EACH (i, 16)
+        c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
+}
+
+#endif

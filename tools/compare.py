@@ -1,0 +1,167 @@
+"""Measures moe-sched against its peers, in interleaved rounds, and prints a table in Markdown.
+
+    make -C build benchmarks
+    python3 tools/compare.py model.gguf --llama LLAMA/bin/llama-bench --ik IK/bin/llama-bench
+
+The peers must be compiled for the processor. Each runs at all of its settings in every round, and
+counts at its best for each test. A depth needs llama-sweep-bench beside ik_llama.cpp's llama-bench.
+"""
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+Rates = dict[str, float]  # tokens a second, by the test's name
+Rounds = dict[str, dict[str, list[float]]]  # by contender, then by test
+
+BUILD = Path(__file__).resolve().parents[1] / "build"
+OURS, IK, LLAMA, LIMITS = "moe-sched", "ik_llama.cpp", "llama.cpp", "limits"
+SETTINGS = {IK: ["-rtr 1 -thp 1", "-rtr 0"], LLAMA: ["-fa 1", "-fa 0"]}
+
+
+def output_of(*command: object) -> str:
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(result.args)} failed:\n{result.stderr[-2000:]}")
+    return result.stdout
+
+
+def common_options(options: argparse.Namespace) -> list[object]:
+    tests = ["-p", options.prompts, "-n", options.tokens, "-r", 1]
+    depth = ["-d", options.depth] if options.depth else []
+    return ["-m", options.model, "-t", options.threads, *tests, *depth]
+
+
+def bench(options: argparse.Namespace, *more: str) -> dict[str, Any]:
+    program = (options.build / "moe-sched", "bench", "--device", "cpu", "--json")
+    results = json.loads(output_of(*program, *common_options(options), *more))
+    return {result["test"].split()[0]: result for result in results}
+
+
+def run_ours(options: argparse.Namespace) -> Rates:
+    return {name: result["tokens_per_second"] for name, result in bench(options).items()}
+
+
+def run_peer(options: argparse.Namespace, program: Path, settings: str) -> Rates:
+    text = output_of(program, *common_options(options), *settings.split(), "-o", "json")
+    return {
+        f"pp{test['n_prompt']}" if test["n_prompt"] else f"tg{test['n_gen']}": test["avg_ts"]
+        for test in json.loads(text[text.index("[") :])
+    }
+
+
+def run_sweep(options: argparse.Namespace, program: Path, settings: str) -> Rates:
+    """It times a batch and some tokens at every depth on the way, and its switches take no value."""
+    batch = int(options.prompts)
+    sizes = ("-c", options.depth + batch, "-ub", batch, "-n", options.tokens, "-t", options.threads)
+    switches = re.findall(r"(-\w+) 1", settings)
+    text = output_of(program.with_name("llama-sweep-bench"), "-m", options.model, *sizes, *switches)
+    rows = [line.replace("|", " ").split() for line in text.splitlines()]
+    row = next(
+        row for row in rows if row[:3] == [str(batch), str(options.tokens), str(options.depth)]
+    )
+    return {f"pp{batch}": float(row[4]), f"tg{options.tokens}": float(row[6])}
+
+
+def run_limits(options: argparse.Namespace) -> Rates:
+    return dict(json.loads(output_of(options.build / "bench/cpu_limits", options.threads)))
+
+
+def list_contenders(options: argparse.Namespace) -> dict[str, Callable[[], Rates]]:
+    contenders = {OURS: partial(run_ours, options), LIMITS: partial(run_limits, options)}
+    for name, program, chosen in (
+        (IK, options.ik, options.ik_settings),
+        (LLAMA, options.llama, options.llama_settings),
+    ):
+        run = run_sweep if name == IK and options.depth else run_peer
+        for settings in (chosen or SETTINGS[name]) if program else []:
+            contenders[f"{name} {settings}"] = partial(run, options, program, settings)
+    return dict(contenders)
+
+
+def measure(options: argparse.Namespace) -> Rounds:
+    rounds: Rounds = defaultdict(lambda: defaultdict(list))
+    for number in range(options.rounds):
+        for name, run in list_contenders(options).items():
+            rates = run()
+            print(f"round {number + 1}, {name}: {rates}", file=sys.stderr, flush=True)
+            for test, rate in rates.items():
+                rounds[name][test].append(rate)
+    return rounds
+
+
+def ratios(above: list[float], below: list[float]) -> list[float]:
+    return [a / b for a, b in zip(above, below, strict=True)]
+
+
+def against_peer(rounds: Rounds, peer: str, test: str) -> str:
+    names = [name for name in rounds if name.startswith(peer)]
+    if not names:
+        return "| "
+    best = max(names, key=lambda name: statistics.median(rounds[name][test]))
+    each = ratios(rounds[OURS][test], rounds[best][test])
+    rate = f"{statistics.median(rounds[best][test]):.1f} (`{best[len(peer) + 1 :]}`)"
+    return f"{rate} | **{statistics.median(each):.2f}** ({min(each):.2f} to {max(each):.2f})"
+
+
+def against_limit(rounds: Rounds, test: str, profile: dict[str, Any]) -> str:
+    """The profile counts what decode reads, and what prefill multiplies."""
+    phase, work, limit, name = (
+        ("decode", "gb_per_second", "bytes_per_second", "bandwidth")
+        if test.startswith("tg")
+        else ("prefill", "gmac_per_second", "avx2_multiply_adds_per_second", "AVX2 peak")
+    )
+    figures = profile[phase]
+    total = sum((stage.get(work) or 0) * stage["seconds"] for stage in figures["stages"])
+    each_token = 1e9 * total / figures["tokens"]
+    share = each_token * statistics.median(ratios(rounds[OURS][test], rounds[LIMITS][limit]))
+    return f"{share:.0%} of {name}"
+
+
+def print_table(options: argparse.Namespace, rounds: Rounds) -> None:
+    print(f"| Test | {OURS} | {IK} | Ratio | {LLAMA} | Ratio | Of the limit |\n{'|---' * 7}|")
+    for test, result in bench(options, "--profile").items():
+        ours = f"{statistics.median(rounds[OURS][test]):.1f}"
+        peers = [against_peer(rounds, peer, test) for peer in (IK, LLAMA)]
+        limit = against_limit(rounds, test, result["profile"])
+        print(f"| {' | '.join([result['test'], ours, *peers, limit])} |")
+        print(f"{test}: {result['spread']}", file=sys.stderr)
+    for name, values in rounds[LIMITS].items():
+        print(f"\n{name.replace('_', ' ')}: {statistics.median(values) / 1e9:.0f} G", end="")
+    print()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("model", type=Path)
+    for name, peer in (("ik", IK), ("llama", LLAMA)):
+        parser.add_argument(f"--{name}", type=Path, help=f"{peer}'s llama-bench")
+        parser.add_argument(
+            f"--{name}-settings", action="append", help=f"default: each of {SETTINGS[peer]}"
+        )
+    parser.add_argument("--build", type=Path, default=BUILD, help="moe-sched's build folder")
+    parser.add_argument("--prompts", default="16,512", help="prefill tests; just one with a depth")
+    parser.add_argument("--tokens", type=int, default=32, help="the decode test")
+    parser.add_argument("--depth", type=int, default=0, help="a multiple of the prompt")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    if options.depth and (not options.prompts.isdigit() or options.depth % int(options.prompts)):
+        parser.error("a depth needs one prompt length, which divides it")
+    if options.rounds < 1:
+        parser.error("there must be a round")
+    print_table(options, measure(options))
+
+
+if __name__ == "__main__":
+    main()
