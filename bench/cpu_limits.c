@@ -1,5 +1,6 @@
 /* What bounds the CPU's speed, on some threads, as JSON: the read bandwidth of memory, for decode,
  * and the rate of int8 multiply-adds, for prefill. Each is the best of several ways and tries.
+ * One thread fills the memory, so on several NUMA nodes run it under `numactl --interleave=all`.
  *
  *     cpu_limits THREADS */
 #include <immintrin.h>

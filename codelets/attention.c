@@ -161,7 +161,7 @@ static void rotate_and_store(void *context, int tile)
     const struct moe_kv_cache *cache = &work->cache;
     int index = tile / work->shares, share = tile % work->shares;
     struct moe_row row = work->job->batch->rows[index];
-    struct turn turns[MOE_MAX_HEAD_WIDTH / 2];
+    struct turn turns[MOE_MAX_HEAD_WIDTH / 2] = {0};
     for (int i = 0; i < work->rope.pairs; i++) {
         double angle = row.position * work->frequencies[i], size = work->rope.magnitude;
         turns[i] = (struct turn){(float)(size * cos(angle)), (float)(size * sin(angle))};

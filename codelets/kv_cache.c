@@ -1,5 +1,7 @@
 #include "codelets/kv_cache.h"
 
+#include <assert.h>
+
 enum { TILE_QUERIES = 24 };
 
 static size_t padded_width(const struct moe_kv_cache *cache)
@@ -95,6 +97,7 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
         end = moe_max(end, bundle->positions[q] + 1);
     }
     begin -= begin % MOE_KV_BLOCK;
+    assert(begin < end); /* a query sees itself */
     for (int start = begin; start < end; start += MOE_KV_BLOCK) {
         const uint16_t *block = block_at(cache, bundle->sequence, bundle->kv_head, start);
         kernels->half_product(&(struct moe_half_product){

@@ -66,7 +66,7 @@ bool moe_rope_check(const struct moe_stage *stage, struct moe_error *error)
         return moe_fail(error, "YaRN needs rope.context, the length before scaling");
     if (!moe_expect_weight(&stage->weights[ROPE_DIVISORS], (struct moe_extent){pairs, 1, 1}, error))
         return false;
-    double frequencies[MOE_MAX_HEAD_WIDTH / 2];
+    double frequencies[MOE_MAX_HEAD_WIDTH / 2] = {0};
     moe_rope_frequencies(stage, frequencies);
     for (int i = 0; i < pairs; i++)
         if (!(frequencies[i] >= 0 && isfinite(frequencies[i])))

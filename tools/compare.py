@@ -24,14 +24,19 @@ Rounds = dict[str, dict[str, list[float]]]  # by contender, then by test
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 OURS, IK, LLAMA, LIMITS = "moe-sched", "ik_llama.cpp", "llama.cpp", "limits"
+LIMIT_NAMES = {
+    "bytes_per_second": "bandwidth",
+    "avx2_multiply_adds_per_second": "AVX2 peak",
+    "vnni_multiply_adds_per_second": "VNNI peak",
+}
 SETTINGS = {IK: ["-rtr 1 -thp 1", "-rtr 0"], LLAMA: ["-fa 1", "-fa 0"]}
 
 
-def output_of(*command: object) -> str:
+def output_of(*command: object, with_errors: bool = False) -> str:
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if result.returncode != 0:
         sys.exit(f"{' '.join(result.args)} failed:\n{result.stderr[-2000:]}")
-    return result.stdout
+    return result.stdout + (result.stderr if with_errors else "")
 
 
 def common_options(options: argparse.Namespace) -> list[object]:
@@ -51,9 +56,13 @@ def run_ours(options: argparse.Namespace) -> Rates:
 
 
 def run_peer(options: argparse.Namespace, program: Path, settings: str) -> Rates:
-    text = output_of(program, *common_options(options), *settings.split(), "-o", "json")
+    """ik_llama.cpp warms up on one token, so its first repetition is the warm-up here."""
+    warm_up = ["-r", 2] if program == options.ik else []
+    text = output_of(program, *common_options(options), *warm_up, *settings.split(), "-o", "json")
     return {
-        f"pp{test['n_prompt']}" if test["n_prompt"] else f"tg{test['n_gen']}": test["avg_ts"]
+        f"pp{test['n_prompt']}" if test["n_prompt"] else f"tg{test['n_gen']}": test["samples_ts"][
+            -1
+        ]
         for test in json.loads(text[text.index("[") :])
     }
 
@@ -62,8 +71,11 @@ def run_sweep(options: argparse.Namespace, program: Path, settings: str) -> Rate
     """It times a batch and some tokens at every depth on the way, and its switches take no value."""
     batch = int(options.prompts)
     sizes = ("-c", options.depth + batch, "-ub", batch, "-n", options.tokens, "-t", options.threads)
+    if not re.fullmatch(r"( ?-(rtr|thp|muge|mqkv) [01])*", settings):
+        sys.exit(f"with a depth, only -rtr, -thp, -muge and -mqkv can be set, not '{settings}'")
     switches = re.findall(r"(-\w+) 1", settings)
-    text = output_of(program.with_name("llama-sweep-bench"), "-m", options.model, *sizes, *switches)
+    sweep = program.with_name("llama-sweep-bench")
+    text = output_of(sweep, "-m", options.model, *sizes, *switches, with_errors=True)
     rows = [line.replace("|", " ").split() for line in text.splitlines()]
     row = next(
         row for row in rows if row[:3] == [str(batch), str(options.tokens), str(options.depth)]
@@ -112,18 +124,18 @@ def against_peer(rounds: Rounds, peer: str, test: str) -> str:
     return f"{rate} | **{statistics.median(each):.2f}** ({min(each):.2f} to {max(each):.2f})"
 
 
-def against_limit(rounds: Rounds, test: str, profile: dict[str, Any]) -> str:
+def against_limits(rounds: Rounds, test: str, profile: dict[str, Any]) -> str:
     """The profile counts what decode reads, and what prefill multiplies."""
-    phase, work, limit, name = (
-        ("decode", "gb_per_second", "bytes_per_second", "bandwidth")
-        if test.startswith("tg")
-        else ("prefill", "gmac_per_second", "avx2_multiply_adds_per_second", "AVX2 peak")
+    decodes = test.startswith("tg")
+    figures = profile["decode" if decodes else "prefill"]
+    rate = "gb_per_second" if decodes else "gmac_per_second"
+    total = sum((stage.get(rate) or 0) * stage["seconds"] for stage in figures["stages"])
+    work = [1e9 * total / figures["tokens"] * speed for speed in rounds[OURS][test]]
+    return ", ".join(
+        f"{statistics.median(ratios(work, values)):.0%} of {LIMIT_NAMES[limit]}"
+        for limit, values in rounds[LIMITS].items()
+        if limit.startswith("bytes") == decodes
     )
-    figures = profile[phase]
-    total = sum((stage.get(work) or 0) * stage["seconds"] for stage in figures["stages"])
-    each_token = 1e9 * total / figures["tokens"]
-    share = each_token * statistics.median(ratios(rounds[OURS][test], rounds[LIMITS][limit]))
-    return f"{share:.0%} of {name}"
 
 
 def print_table(options: argparse.Namespace, rounds: Rounds) -> None:
@@ -131,7 +143,7 @@ def print_table(options: argparse.Namespace, rounds: Rounds) -> None:
     for test, result in bench(options, "--profile").items():
         ours = f"{statistics.median(rounds[OURS][test]):.1f}"
         peers = [against_peer(rounds, peer, test) for peer in (IK, LLAMA)]
-        limit = against_limit(rounds, test, result["profile"])
+        limit = against_limits(rounds, test, result["profile"])
         print(f"| {' | '.join([result['test'], ours, *peers, limit])} |")
         print(f"{test}: {result['spread']}", file=sys.stderr)
     for name, values in rounds[LIMITS].items():

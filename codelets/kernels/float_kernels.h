@@ -9,11 +9,14 @@
 /* Three quarters of the registers hold sums. */
 enum { STRIP_VECTORS = 4, STRIP_ROWS = REGISTERS * 3 / 4 / STRIP_VECTORS };
 
+/* Eight query heads to a group are common, and go faster as 4 + 4 than as 6 + 2. */
+#define FITS_FOURS(rows) (STRIP_ROWS > 4 && (rows) == 8)
+
 /* Calls `strip(..., row, count)` on all of `rows`, with each count a constant. */
 #define IN_STRIPS(rows, strip, ...)                                                                \
     do {                                                                                           \
         int row_ = 0;                                                                              \
-        for (; (rows)-row_ >= STRIP_ROWS && (rows)-row_ != 8; row_ += STRIP_ROWS)                  \
+        for (; (rows)-row_ >= STRIP_ROWS && !FITS_FOURS((rows)-row_); row_ += STRIP_ROWS)          \
             strip(__VA_ARGS__, row_, STRIP_ROWS);                                                  \
         for (; STRIP_ROWS > 4 && (rows)-row_ >= 4; row_ += 4)                                      \
             strip(__VA_ARGS__, row_, moe_min(4, STRIP_ROWS));                                      \

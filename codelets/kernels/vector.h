@@ -13,7 +13,7 @@
 #define SPECIALIZED static inline __attribute__((always_inline))
 
 /* A loop of constant length, which is unrolled. */
-#define EACH(i, count) _Pragma("GCC unroll 32") for (int i = 0; (i) < (count); (i)++)
+#define EACH(i, count) _Pragma("GCC unroll 32") for (int(i) = 0; (i) < (count); (i)++)
 
 /* Integer sums may be reordered, and gcc would then hold every product at once and spill them. */
 #define KEEP_ORDER(vector) __asm__ volatile("" : "+v"(vector))

@@ -50,8 +50,7 @@ void moe_mapping_close(struct moe_mapping *mapping)
     *mapping = (struct moe_mapping){0};
 }
 
-/* Linux has had a call for it since 5.14.
- */
+/* MADV_POPULATE_READ needs Linux 5.14. */
 void moe_mapping_load(const uint8_t *data, size_t bytes)
 {
 #ifdef MADV_POPULATE_READ

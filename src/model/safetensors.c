@@ -99,8 +99,9 @@ bool moe_safetensors_write_header(FILE *out, const struct moe_tensor *tensor,
 {
     const int extents[MAX_RANK] = {tensor->columns, tensor->rows, tensor->count};
     json_t *shape = json_array();
-    for (int i = moe_min(tensor->rank, MAX_RANK) - 1; i >= 0; i--)
-        json_array_append_new(shape, json_integer(extents[i]));
+    for (int i = MAX_RANK - 1; i >= 0; i--)
+        if (i < tensor->rank)
+            json_array_append_new(shape, json_integer(extents[i]));
     json_t *header = json_pack("{s{ss so s[iI]}}", tensor->name, "dtype", tensor->format->name,
                                "shape", shape, "data_offsets", 0, (json_int_t)tensor->bytes);
     if (!header)

@@ -1,5 +1,6 @@
 #include "plan/params.h"
 
+#include <assert.h>
 #include <string.h>
 #include <strings.h>
 
@@ -75,6 +76,7 @@ static bool follow(const struct moe_params *params, const struct moe_yaml *node,
             return true;
         }
         if (!param->key) {
+            assert(param->fallback); /* the graph was checked for one or the other */
             node = param->fallback;
             continue;
         }

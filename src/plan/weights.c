@@ -80,12 +80,11 @@ static const struct moe_tensor *take_expert(const struct moe_finder *finder, con
 static bool stack(const struct moe_finder *finder, const char *pattern,
                   const struct moe_tensor **found)
 {
-    int count = 0;
+    if (!(*found = take_expert(finder, pattern, 0)))
+        return true;
+    int count = 1;
     while (count < MOE_MAX_EXPERTS && take_expert(finder, pattern, count))
         count++;
-    if (count == 0)
-        return true;
-    *found = take_expert(finder, pattern, 0);
     const void **matrices = moe_arena_array(finder->arena, count, sizeof(void *), finder->error);
     struct moe_tensor *all = matrices ? derive(finder, found) : NULL;
     if (!all)
@@ -204,6 +203,6 @@ bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_so
     if (name && !key->no_bias)
         found[1] =
             source->bias ? take(finder, source->bias->text, "") : take(finder, name->text, ".bias");
-    return (!source->scales || scale(finder, source, &found[0])) &&
+    return (!found[0] || !source->scales || scale(finder, source, &found[0])) &&
            make_usable(finder, &found[0], key->small) && make_usable(finder, &found[1], true);
 }

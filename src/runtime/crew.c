@@ -86,14 +86,13 @@ static bool take_one(atomic_int *count)
 
 static void linger(struct moe_board *board)
 {
-    int joined[STARPU_NMAXWORKERS]; /* the last step of each leader */
-    for (int i = 0; i < board->count; i++)
-        joined[i] = -1;
+    int joined[STARPU_NMAXWORKERS] = {0}; /* the last step of each leader, plus 1 */
     for (int64_t deadline = 0; !take_one(&board->dismissed);) {
         for (int i = 0; i < board->count; i++) {
             union notice notice = {.bits = atomic_load(&board->leaders[i].notice)};
-            if (notice.open && notice.to_any && notice.step != joined[i]) {
-                join(&board->leaders[i], joined[i] = notice.step);
+            if (notice.open && notice.to_any && notice.step + 1 != joined[i]) {
+                joined[i] = notice.step + 1;
+                join(&board->leaders[i], notice.step);
                 deadline = 0;
             }
         }
@@ -108,8 +107,9 @@ static void linger(struct moe_board *board)
 
 void moe_board_dismiss(struct moe_board *board, int helpers)
 {
-    bool all_busy = atomic_load(&board->lingering) + helpers >= board->count;
-    atomic_store(&board->dismissed, all_busy ? helpers : 0);
+    int lingering = atomic_load(&board->lingering);
+    bool all_busy = lingering + helpers >= board->count;
+    atomic_store(&board->dismissed, all_busy ? moe_min(helpers, lingering) : 0);
 }
 
 static void help(void *buffers[], void *argument);

@@ -38,7 +38,8 @@ struct moe_leader {
 /* With a leader for each of StarPU's workers, each a copy of `crew`. The caller frees it. */
 struct moe_board *moe_board_make(struct moe_crew crew, struct moe_error *error);
 
-/* Sends some lingering helpers back to StarPU, to run stages that are about to be ready. */
+/* Sends some lingering helpers back to StarPU, for stages that are about to be ready, or to rest.
+ */
 void moe_board_dismiss(struct moe_board *board, int helpers);
 
 #endif

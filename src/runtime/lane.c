@@ -103,8 +103,12 @@ void moe_lane_follow_on(struct moe_lane *lane, const struct moe_run *run)
 {
     int node = run->end - 1;
     const struct moe_network *network = lane->plan->network;
-    if (!lane->unended || node + 1 == network->count)
+    if (!lane->unended)
         return;
+    if (node + 1 == network->count) {
+        moe_board_dismiss(lane->runtime->board, lane->runtime->board->count);
+        return;
+    }
     for (int i = run->first; i <= node; i++)
         lane->unended[i] = NULL;
     free_workers(lane, node);

@@ -237,7 +237,8 @@ static bool describe_stage(struct starpu_task *task, const struct moe_call *call
     return true;
 }
 
-/* Handles are costly, so the run's first state stands for all: every lane has the same runs. */
+/* Handles are costly, so the run's first state stands for all: lanes that are in flight together
+ * are of one phase, and so have the same runs. */
 static bool describe_fused(struct starpu_task *task, const struct moe_call *call)
 {
     const struct moe_lane *lane = call->lane;

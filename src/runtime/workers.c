@@ -99,6 +99,8 @@ bool moe_workers_start(const struct moe_session_options *options,
     setenv("STARPU_SILENT", "1", 0);
     /* A limit would block a stage that submits its helpers. */
     unsetenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS");
+    /* It would keep a copy of each buffer for each node, and chains use the one address. */
+    unsetenv("STARPU_USE_NUMA");
     /* Every run that takes only some of the cores would otherwise bind to the same first ones. */
     if (options->workers + on_gpu != machine->cores)
         setenv("STARPU_WORKERS_NOBIND", "1", 0);

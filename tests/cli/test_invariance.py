@@ -105,6 +105,7 @@ def test_chains_and_lingering_helpers(workers, fuse, large_enough_for_helpers):
 
 def test_weights_cut_over_numa_nodes(large_enough_for_helpers, tmp_path):
     env = {"HWLOC_SYNTHETIC": "numa:3 core:2 pu:1", "STARPU_PERF_MODEL_DIR": str(tmp_path)}
+    env["STARPU_USE_NUMA"] = "1"
     assert "cut over 3 nodes" in succeed("info", "--device", "cpu", "-t", 6, env=env).stdout
     assert_same_bits(large_enough_for_helpers("-t", 6, env=env), large_enough_for_helpers("-t", 1))
 

@@ -90,13 +90,15 @@ TEST(helpers_join_in_and_every_tile_runs_once)
     struct moe_session *session = moe_session_open(model, &options, &error);
     assert_ok(session, error);
     moe_runtime_wake(session->runtime);
-    struct moe_leader leader;
-    moe_leader_init(&leader, WORKERS, 0);
+    /* This thread is no worker, so it must not lead a step that has a seat for each. */
+    struct moe_leader *leader = session->runtime->board->leaders;
+    leader->crew.workers = WORKERS - 1;
     met = false;
     patience = PATIENT;
     for (int tiles = MOST_TILES; tiles >= 0; tiles--) {
         atomic_int visits[MOST_TILES] = {0};
-        leader.crew.spread(&leader.crew, &(struct moe_step){tiles, 1e9, count_visit, visits});
+        leader->may_linger = tiles % 50 < 25;
+        leader->crew.spread(&leader->crew, &(struct moe_step){tiles, 1e9, count_visit, visits});
         for (int tile = 0; tile < MOST_TILES; tile++)
             assert_int_equal(visits[tile], tile < tiles);
     }
