@@ -68,7 +68,7 @@ def run_peer(options: argparse.Namespace, program: Path, settings: str) -> Rates
 
 
 def run_sweep(options: argparse.Namespace, program: Path, settings: str) -> Rates:
-    """It times a batch and some tokens at every depth on the way, and its switches take no value."""
+    """It times a batch and some tokens at each depth on the way. Its switches take no value."""
     batch = int(options.prompts)
     sizes = ("-c", options.depth + batch, "-ub", batch, "-n", options.tokens, "-t", options.threads)
     if not re.fullmatch(r"( ?-(rtr|thp|muge|mqkv) [01])*", settings):

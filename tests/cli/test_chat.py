@@ -8,7 +8,8 @@ from program import architecture, run_json, succeed, tokenize
 GPT_OSS = architecture("gpt-oss")
 
 PROMPTS = {
-    "gpt-oss": "<|start|>system<|message|>S<|end|><|start|>user<|message|>U<|end|><|start|>assistant",
+    "gpt-oss": "<|start|>system<|message|>S<|end|><|start|>user<|message|>U<|end|>"
+    "<|start|>assistant",
     "qwen3moe": "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nU<|im_end|>\n"
     "<|im_start|>assistant\n",
     "mixtral": "<s>[INST] S\n\nU [/INST]",
@@ -55,7 +56,7 @@ def replying(tmp_path, words):
     return "-m", model.write(tmp_path / "m.gguf"), "-p", "U", "--temperature", 0
 
 
-THINKING = "<|channel|> analysis <|message|> hm <|end|> <|start|> assistant".split()
+THINKING = ["<|channel|>", "analysis", "<|message|>", "hm", "<|end|>", "<|start|>", "assistant"]
 
 
 @pytest.mark.parametrize("stop", ["<|return|>", "<|call|>", "<|endoftext|>"])
