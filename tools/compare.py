@@ -9,6 +9,7 @@ counts at its best for each test. A depth needs llama-sweep-bench beside ik_llam
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -52,6 +53,9 @@ def bench(options: argparse.Namespace, *more: str) -> dict[str, Any]:
 
 
 def run_ours(options: argparse.Namespace) -> Rates:
+    """It reads the file afresh, since pages that a peer has cached are not huge ones."""
+    with options.model.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     return {name: result["tokens_per_second"] for name, result in bench(options).items()}
 
 

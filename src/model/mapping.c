@@ -50,12 +50,11 @@ void moe_mapping_close(struct moe_mapping *mapping)
     *mapping = (struct moe_mapping){0};
 }
 
-/* MADV_POPULATE_READ needs Linux 5.14. */
+/* The advice only saves faults. Under a hypervisor a page is not really there until it is read. */
 void moe_mapping_load(const uint8_t *data, size_t bytes)
 {
 #ifdef MADV_POPULATE_READ
-    if (madvise((void *)data, bytes, MADV_POPULATE_READ) == 0)
-        return;
+    madvise((void *)data, bytes, MADV_POPULATE_READ);
 #endif
     for (size_t at = 0, page = (size_t)sysconf(_SC_PAGESIZE); at < bytes; at += page)
         (void)*(const volatile uint8_t *)&data[at];
