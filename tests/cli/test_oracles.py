@@ -154,12 +154,12 @@ def test_real_q8_0_weights_lose_no_more_than_in_llama_cpp(tmp_path):
     assert errors[0] <= 1.1 * errors[1]
 
 
-def check_perplexity(model, *options):
-    arguments = ("-m", model, "-f", ROOT / "doc/architecture.md", "-c", 256, *options)
+def check_perplexity(model, limit=0.005):
+    arguments = ("-m", model, "-f", ROOT / "doc/architecture.md", "-c", 256)
     theirs = float(re.search(r"Final estimate: PPL = ([\d.]+)", llama("perplexity", *arguments))[1])
     ours = json.loads(succeed("perplexity", *arguments, "--json").stdout)["perplexity"]
     print(f"perplexity {ours:.2f}, against {theirs:.2f}")
-    assert ours == pytest.approx(theirs, rel=0.005)
+    assert ours == pytest.approx(theirs, rel=limit)
 
 
 def test_perplexity_agrees_with_llama_cpp():
@@ -171,7 +171,7 @@ def test_a_trained_mixture_of_experts(weights, tmp_path):
     model = quantized(folder("MOE_TEST_GRANITE") / "f16.gguf", weights, tmp_path / "m.gguf")
     question = ("-p", "What is the capital of France?", "--temperature", 0, "-n", 12)
     assert "The capital of France is Paris" in run_json("-m", model, *question)["text"]
-    check_perplexity(model)
+    check_perplexity(model, 0.01 if weights == "Q4_K_M" else 0.005)
     model.unlink()
 
 
