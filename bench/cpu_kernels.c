@@ -13,7 +13,7 @@ enum { DEPTH = 2048, OUTPUTS = 32, MOST_ROWS = 128, TRIES = 9, BLOCKS = DEPTH / 
 static const int row_counts[] = {1, 4, 32, MOST_ROWS};
 static const size_t memory_bytes = 512 << 20;
 
-static float values[MOST_ROWS][DEPTH];
+static float values[MOST_ROWS + OUTPUTS][DEPTH]; /* the inputs, then the weights */
 static _Alignas(MOE_CACHE_LINE) struct moe_quant quants[MOST_ROWS][BLOCKS];
 
 static void multiply(const struct moe_kernels *kernels, const struct moe_matmul_tile *tile)
@@ -62,7 +62,7 @@ static bool measure(const struct moe_kernels *kernels, const struct moe_format *
     for (int row = 0; row < MOST_ROWS; row++)
         inputs[row] = format->int8 ? (const void *)quants[row] : values[row];
     size_t stride = moe_format_bytes(format, DEPTH), bytes = OUTPUTS * stride;
-    moe_format_encode(format, values[0], OUTPUTS * DEPTH, memory);
+    moe_format_encode(format, values[MOST_ROWS], OUTPUTS * DEPTH, memory);
     for (size_t at = bytes; at + bytes <= memory_bytes; at += bytes)
         memcpy(memory + at, memory, bytes);
     printf("%-8s%-8s", kernels->name, format->name);
@@ -87,7 +87,7 @@ int main(void)
     static const char *const sets[] = {"avx2", "avx512"};
     uint8_t *memory = malloc(memory_bytes);
     uint64_t seed = 0;
-    for (int row = 0; row < MOST_ROWS; row++)
+    for (int row = 0; row < MOE_COUNT(values); row++)
         for (int i = 0; i < DEPTH; i++)
             values[row][i] = (float)(2 * moe_random_unit(&seed) - 1);
     printf("%-16s%10s%30s\n%-16s%10s%10s%10s%10s\n", "", "GB/s", "G multiply-adds/s", "", "1 row",
