@@ -20,6 +20,8 @@ libmoe_a_SOURCES = \
 	codelets/attention.h \
 	codelets/combine.c \
 	codelets/cuda/cuda.h \
+	codelets/cuda/layout.c \
+	codelets/cuda/layout.h \
 	codelets/embedding.c \
 	codelets/expert.c \
 	codelets/expert.h \
@@ -78,6 +80,7 @@ libmoe_a_SOURCES = \
 	src/engine/model.c \
 	src/engine/model.h \
 	src/engine/profile.c \
+	src/engine/replay.c \
 	src/engine/session.c \
 	src/engine/session.h \
 	src/engine/settle.c \
@@ -91,12 +94,23 @@ libmoe_a_SOURCES = \
 	src/model/safetensors.c \
 	src/model/safetensors.h \
 	src/model/shards.c \
+	src/offload/cache.c \
+	src/offload/cache.h \
+	src/offload/replay.c \
+	src/offload/routing.c \
+	src/offload/routing.h \
+	src/offload/speeds.c \
+	src/offload/speeds.h \
 	src/plan/blueprint.c \
 	src/plan/blueprint.h \
+	src/plan/footprint.c \
+	src/plan/footprint.h \
 	src/plan/network.c \
 	src/plan/network.h \
 	src/plan/params.c \
 	src/plan/params.h \
+	src/plan/placement.c \
+	src/plan/placement.h \
 	src/plan/plan.c \
 	src/plan/plan.h \
 	src/plan/runs.c \
@@ -131,8 +145,11 @@ libmoe_a_SOURCES = \
 	src/runtime/recorder.h \
 	src/runtime/runtime.c \
 	src/runtime/runtime.h \
+	src/runtime/scheduler.c \
+	src/runtime/scheduler.h \
 	src/runtime/shares.c \
 	src/runtime/shares.h \
+	src/runtime/split.h \
 	src/runtime/task.c \
 	src/runtime/workers.c \
 	src/runtime/workers.h \
@@ -185,6 +202,7 @@ moe_sched_SOURCES = \
 	src/cli/profile.c \
 	src/cli/prompt.c \
 	src/cli/prompt.h \
+	src/cli/replay.c \
 	src/cli/run.c \
 	src/cli/schedules.c \
 	src/cli/schedules.h \

@@ -48,8 +48,8 @@ int main(void)
     struct moe_error error;
     struct trial trial = {0};
     if (!moe_machine_describe(&machine, &error) ||
-        !moe_workers_choose(&options, &machine, &error) ||
-        !moe_workers_start(&options, &machine, &error) ||
+        !moe_workers_choose(&options, &machine, &(struct moe_placement){0}, &error) ||
+        !moe_workers_start(&options, &machine, &(struct moe_placement){0}, &error) ||
         !(trial.board = moe_board_make((struct moe_crew){.workers = options.workers}, &error))) {
         fprintf(stderr, "step_cost: %s\n", error.message);
         return 1;

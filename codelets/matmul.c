@@ -4,8 +4,7 @@
 
 enum {
     TILE_OUTPUTS = MOE_TILE_OUTPUTS,
-    LEAST_TILE_ROWS = 96, /* fewer would not repay packing the weights again */
-    GATHERED_BYTES = MOE_MOST_SCALED_COLUMNS * 2,
+    LEAST_TILE_ROWS = 96, /* fewer would not repay unpacking the weights again */
 };
 
 static size_t count_blocks(int width)
@@ -134,7 +133,7 @@ static const uint8_t *weights_of(const struct tile *tile, const struct moe_weigh
 static void multiply_gathered(const struct moe_kernels *kernels, const struct moe_tensor *matrix,
                               size_t first, int step, struct moe_matmul_tile work)
 {
-    uint8_t gathered[GATHERED_BYTES];
+    uint8_t gathered[MOE_MOST_GATHERED_BYTES];
     work.weights = work.next = gathered;
     work.weight_stride = moe_format_bytes(matrix->format, matrix->columns);
     for (int left = work.outputs; left > 0; left -= work.outputs, work.out += work.outputs) {

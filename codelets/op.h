@@ -89,13 +89,23 @@ static inline int moe_team_row(int rows, int team, int teams)
     return moe_min((int)(tiles * team / teams) * MOE_TILE_OUTPUTS, rows);
 }
 
-/* Under host routing, an op that reads groups runs in parts: an opening, then each expert in use,
- * in any order or together, and then a closing. */
-enum moe_part_kind { MOE_WHOLE, MOE_OPENING, MOE_ONE_EXPERT, MOE_CLOSING };
+/* Under host routing, an op that reads groups runs in parts: an opening, then the experts in use,
+ * in any order or together, and then a closing. A device's own experts are those of a split. */
+enum moe_part_kind { MOE_WHOLE, MOE_OPENING, MOE_ONE_EXPERT, MOE_CLOSING, MOE_OWN_EXPERTS };
 
 struct moe_part {
     enum moe_part_kind kind;
     int expert, places; /* for one expert */
+};
+
+enum { MOE_ON_CPU = -1, MOE_UPLOADED = -2 };
+
+/* Experts that the CPU and a GPU share between them. Each device opens for itself, and the GPU
+ * closes. There the matrices are those of the cache's first slot, or of the one expert's. */
+struct moe_split {
+    const int32_t *slots; /* for each expert, its slot or one of the above; NULL for no split */
+    size_t slot_bytes;
+    const float *cpu_results; /* the CPU's workspace, which begins with a row for each place */
 };
 
 /* One stage of one batch. */
@@ -110,6 +120,7 @@ struct moe_job {
     const struct moe_kernels *kernels; /* on the CPU */
     struct moe_crew *crew;
     struct moe_cuda_context *cuda; /* on a GPU */
+    struct moe_split split;
 };
 
 typedef size_t moe_size_fn(const struct moe_stage *stage, const struct moe_limits *limits);

@@ -29,9 +29,9 @@ static struct work carve(struct moe_carver *carver, const struct moe_stage *stag
     struct moe_shape groups = stage->in[MOE_ROUTED_GROUPS];
     size_t places = moe_places(groups, limits, limits->rows);
     struct work work = {.results.width = stage->out.width};
+    work.results.values = moe_carve(carver, places, stage->out.width * sizeof(float));
     work.in = moe_carve_quants(carver, limits->rows, &stage->weights[MOE_GATE], 2);
     work.hidden = moe_carve_operand(carver, places, &stage->weights[MOE_DOWN]);
-    work.results.values = moe_carve(carver, places, stage->out.width * sizeof(float));
     work.ups = moe_carve(carver, groups.width, sizeof(struct moe_product));
     work.downs = moe_carve(carver, groups.width, sizeof(struct moe_product));
     return work;
@@ -50,7 +50,7 @@ static double cost(const struct moe_stage *stage, int position)
     return stage->in[MOE_ROUTED_GROUPS].top_k * moe_expert_cost(stage);
 }
 
-/* Runs those of experts `first` to `end` that have rows. */
+/* Runs those of experts `first` to `end` that have rows, and are the CPU's. */
 static void run_experts(const struct work *work, int first, int end)
 {
     const struct moe_weight *weights = work->job->stage.weights;
@@ -60,10 +60,11 @@ static void run_experts(const struct work *work, int first, int end)
     struct moe_product up = moe_expert_product(&halves);
     up.in = work->in;
     up.column_scales = weights[MOE_SCALE].matrix.format ? &weights[MOE_SCALE].matrix : NULL;
+    const int32_t *slots = work->job->split.slots;
     int count = 0;
     for (int expert = first; expert < end; expert++) {
         int start = work->groups.starts[expert], rows = work->groups.starts[expert + 1] - start;
-        if (rows == 0)
+        if (rows == 0 || (slots && slots[expert] != MOE_ON_CPU))
             continue;
         struct moe_operand hidden = up.out = moe_operand_from(work->hidden, start);
         up.rows = rows;
@@ -101,7 +102,7 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     work.in.values = (float *)job->in[MOE_ROUTED_ROWS];
     if (moe_does(job, MOE_OPENING))
         moe_operand_fill(job, &work.in, work.in.values, job->rows);
-    if (job->part.kind == MOE_WHOLE)
+    if (moe_does(job, MOE_OWN_EXPERTS))
         run_experts(&work, 0, groups.width);
     if (job->part.kind == MOE_ONE_EXPERT)
         run_experts(&work, job->part.expert, job->part.expert + 1);

@@ -132,14 +132,17 @@ struct moe_session;
 
 #define MOE_AUTO (-1)
 
-/* Auto is the first GPU if there is one and the run fits its memory, and otherwise the CPU. */
+enum { MOE_MAX_GPUS = 8 };
+
+/* Both auto and CUDA put on the GPUs what fits there, and the rest on the CPU. Auto also accepts a
+ * machine whose GPUs can take nothing. */
 enum moe_device { MOE_DEVICE_AUTO, MOE_DEVICE_CPU, MOE_DEVICE_CUDA };
 
 /* How rows reach their experts. Auto follows the graph, and is otherwise by the device. */
 enum moe_routing {
     MOE_ROUTING_AUTO,
     MOE_ROUTING_DEVICE, /* kernels read the groups where they were made */
-    MOE_ROUTING_HOST,   /* the host reads them, and submits a task for each expert in use */
+    MOE_ROUTING_HOST,   /* the host reads them, and submits tasks for the experts in use */
     MOE_ROUTING_DENSE,  /* every expert runs on every row, and the unchosen count for nothing */
 };
 
@@ -147,12 +150,19 @@ enum moe_routing {
 const char *moe_device_name(int device);
 const char *moe_routing_name(int routing);
 
+/* What the choice between the CPU and a GPU assumes, for a second. A 0 is measured or guessed. */
+struct moe_speeds {
+    double cpu_bytes, cpu_multiply_adds; /* of all workers together */
+    double gpu_bytes, gpu_multiply_adds;
+    double bus_bytes;
+};
+
 struct moe_session_options {
     int context;        /* positions in the KV cache; auto is the model's */
     int batch_size;     /* rows in a prefill chunk; auto follows the graph */
     int pipeline_depth; /* chunks in flight; 0 waits after every layer; auto follows the graph */
     int workers;        /* on the CPU; auto is STARPU_NCPU, or as many cores as can be of use */
-    const char *policy; /* a StarPU scheduler; NULL is STARPU_SCHED, or lws */
+    const char *policy; /* a StarPU scheduler; NULL is STARPU_SCHED, or else lws or offload */
     bool overlap;       /* false runs the stages of a batch one after another */
     bool all_logits;    /* makes room for the logits of every position, not just the last */
     enum moe_device device;
@@ -161,6 +171,18 @@ struct moe_session_options {
     bool profile;      /* times every task, for moe_take_profile */
     const char *trace; /* a folder for moe_write_trace, or NULL; it must outlast the session */
     bool fxt;          /* with a trace, StarPU writes its own there as the session closes */
+    size_t gpu_memory; /* the most bytes to take on each GPU; 0 for all that is free */
+    bool expert_cache; /* false keeps each layer's experts whole, on a GPU or on the CPU */
+    struct moe_speeds speeds;
+};
+
+/* What one GPU holds. */
+struct moe_gpu_use {
+    int first_layer, layers;
+    int resident_experts;      /* that stay there */
+    int cached_experts, slots; /* that share its cache; how many of them fit at once */
+    size_t budget, weight_bytes, kv_bytes, buffer_bytes, slot_bytes;
+    size_t expert_cache_bytes;
 };
 
 /* What a session uses, with every auto resolved. */
@@ -172,6 +194,8 @@ struct moe_session_info {
     size_t gpu_weight_bytes;          /* 0 on the CPU */
     const char *starvz_command;       /* a line for the shell that draws the FxT trace, or NULL */
     int numa_nodes;                   /* over which the weights and their tiles are cut */
+    int cpu_stages, gpu_count;
+    struct moe_gpu_use gpus[MOE_MAX_GPUS];
 };
 
 struct moe_session_options moe_session_defaults(void);
@@ -255,6 +279,31 @@ char *moe_profile_json(const struct moe_profile *profile);
 /* Writes all that the session has run, failed requests too, to its `trace` folder. */
 bool moe_write_trace(struct moe_session *session, struct moe_error *error);
 
+/* ---- The expert cache. doc/offload.md describes it. ---- */
+
+/* An expert counts once for each batch that uses it. */
+struct moe_cache_counts {
+    uint64_t hits, misses, uploaded_bytes;
+};
+
+/* A phase's counts since they were last taken. Zeros if no GPU has a cache. */
+struct moe_cache_counts moe_take_cache_counts(struct moe_session *session, enum moe_phase phase);
+
+enum { MOE_REPLAYED_POLICIES = 4 };
+
+struct moe_replay {
+    double share; /* of the experts, that fit the cache; the caller sets it */
+    int slots;
+    struct {
+        const char *name;
+        struct moe_cache_counts phases[MOE_PHASES];
+    } policies[MOE_REPLAYED_POLICIES];
+};
+
+/* Plays the routing.csv of a model's trace to the cache's policy and to its rivals. */
+bool moe_replay_routing(const struct moe_model *model, const char *path, struct moe_speeds speeds,
+                        struct moe_replay *replays, int count, struct moe_error *error);
+
 /* ---- Sampling ---- */
 
 struct moe_sampler;
@@ -286,6 +335,11 @@ struct moe_system_info {
     size_t l2_bytes, available_bytes;
     char gpu[160];         /* its name, or why there is none */
     size_t gpu_free_bytes; /* 0 if there is none */
+    int gpu_count;         /* that can be used; those two fields are the first's */
+    struct {
+        char name[160];
+        size_t free_bytes;
+    } gpus[MOE_MAX_GPUS];
 };
 
 bool moe_system_info(struct moe_system_info *info, struct moe_error *error);

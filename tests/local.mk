@@ -3,6 +3,7 @@ c_tests = \
 	tests/codelets/test_kernels \
 	tests/codelets/test_ops \
 	tests/engine/test_session \
+	tests/offload/test_cache \
 	tests/plan/test_plan \
 	tests/profile/test_figures \
 	tests/runtime/test_machine \
@@ -22,8 +23,10 @@ python_tests = \
 	tests/cli/test_invariance.py \
 	tests/cli/test_logits.py \
 	tests/cli/test_model_files.py \
+	tests/cli/test_offload.py \
 	tests/cli/test_oracles.py \
 	tests/cli/test_profile.py \
+	tests/cli/test_replay.py \
 	tests/cli/test_run.py \
 	tests/cli/test_text.py \
 	tests/cli/test_tokenizers.py \
@@ -36,9 +39,9 @@ check_PROGRAMS =
 
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
 if CUDA
-gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_model
+gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_model tests/engine/test_offload
 c_tests += $(gpu_tests) tests/codelets/test_gpu_ops_emulated tests/engine/test_gpu_model_emulated \
-	tests/emu/test_counts
+	tests/engine/test_offload_emulated tests/emu/test_counts
 check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_q8_0.ptx
 check_PROGRAMS += tests/emu/planted
 endif
@@ -48,6 +51,8 @@ tests_codelets_test_gpu_ops_emulated_SOURCES = $(tests_codelets_test_gpu_ops_SOU
 tests_codelets_test_gpu_ops_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_engine_test_gpu_model_emulated_SOURCES = tests/engine/test_gpu_model.c
 tests_engine_test_gpu_model_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_engine_test_offload_emulated_SOURCES = tests/engine/test_offload.c
+tests_engine_test_offload_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_emu_test_counts_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_emu_planted_SOURCES =
 tests_emu_planted_LDADD = tests/emu/planted.emu.o $(emu_ldadd)

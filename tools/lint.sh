@@ -33,7 +33,7 @@ flags="$flags -I. -Isrc -Iinclude -D_GNU_SOURCE -fno-caret-diagnostics"
 # Without CUDA's headers, the code that needs them cannot be parsed.
 cuda=$(grep -c -m 1 -e '-DMOE_WITH_CUDA=1' build/Makefile) || true
 c_files='*.c'
-[ "$cuda" = 1 ] || c_files="$c_files :!*gpu* :!*/fusion.c"
+[ "$cuda" = 1 ] || c_files="$c_files :!*gpu* :!*/fusion.c :!*/upload.c"
 
 lint clang-format '*.c *.h *.cc *.cu *.cuh' clang-format-14 --dry-run --Werror
 # shellcheck disable=SC2086 # the flags are words

@@ -49,7 +49,8 @@ def key_schema(key: Schema) -> Schema:
 
 
 def op_schema(op: Schema) -> Schema:
-    common = {"op": {"description": op["summary"]}, "after": NAMES}
+    device = key_schema({"type": "choice", "choices": "auto, cpu, cuda"})
+    common = {"op": {"description": op["summary"]}, "after": NAMES, "device": device}
     stage = record(common | dict.fromkeys(("priority", "if", "unless"), typed("integer")), "op")
     for key in op["keys"]:
         parent = stage

@@ -6,12 +6,9 @@
 #ifndef MOE_CODELETS_CUDA_H
 #define MOE_CODELETS_CUDA_H
 
-#include "codelets/op.h"
+#include "codelets/cuda/layout.h"
 
-enum {
-    MOE_CUDA_COUNTERS = 1024,
-    MOE_CUDA_STEP = 128, /* rows of int8 are padded with zeros to a multiple of this */
-};
+enum { MOE_CUDA_COUNTERS = 1024 };
 
 /* When a piece of a stage ran, in the device's nanoseconds. Both start as zero, and only rise. */
 struct moe_cuda_stamp {
@@ -47,13 +44,6 @@ extern const struct moe_cuda_op moe_cuda_attention, moe_cuda_combine, moe_cuda_e
 
 /* For an op's `cuda`. */
 #define MOE_IF_CUDA(op) (MOE_WITH_CUDA ? &(op) : NULL)
-
-/* Bytes from one row of a tensor to the next on a GPU. There a row holds the bodies of all its
- * blocks and then the rest of each, since a GGUF block is not aligned for wide loads. */
-size_t moe_cuda_row_bytes(const struct moe_tensor *tensor);
-
-/* Lays out the rows of `source`, which is in device memory as GGUF stores it. */
-void moe_cuda_repack(struct moe_cuda_context *context, const struct moe_tensor *source, void *out);
 
 /* `*best` = the index of the largest value in the last of the context's rows, the lowest for a
  * tie, or -1 if any is not finite. */

@@ -32,12 +32,22 @@ inline expert_work carve_expert(moe_carver *carver, const moe_stage *stage,
     return work;
 }
 
+/* The matrices of a split lie in the cache's slots. */
+inline weight expert_weight(const moe_job *job, const span &rows, const moe_weight &source)
+{
+    weight made = weight_of(source);
+    made.values.slots = rows.slots;
+    if (job->split.slots)
+        made.values.expert_stride = rows.slots ? job->split.slot_bytes : 0;
+    return made;
+}
+
 /* `beside` is another product of the same input, which can share the launch. */
 inline void make_hidden(const moe_job *job, const expert_work &work, const span &rows,
                         const matrix &scales, const product &beside = {})
 {
     moe_expert halves = moe_expert_of(&job->stage);
-    weight gate = weight_of(halves.gate), up = weight_of(halves.up);
+    weight gate = expert_weight(job, rows, halves.gate), up = expert_weight(job, rows, halves.up);
     gating how = {halves.activation, scales};
     if (work.ups) {
         multiply(job, work.in, rows, {{gate, work.hidden.values}, {up, work.ups}, beside});

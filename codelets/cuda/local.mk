@@ -10,7 +10,6 @@ cuda_sources = \
 	codelets/cuda/linear.cu \
 	codelets/cuda/matmul.cu \
 	codelets/cuda/pick.cu \
-	codelets/cuda/repack.cu \
 	codelets/cuda/rmsnorm.cu \
 	codelets/cuda/routed_experts.cu \
 	codelets/cuda/router.cu \
@@ -37,10 +36,14 @@ EXTRA_DIST += $(cuda_sources) \
 if CUDA
 libmoe_a_LIBADD = $(cuda_sources:.cu=.o)
 libmoe_a_SOURCES += \
+	src/runtime/costs.c \
 	src/runtime/fusion.c \
 	src/runtime/gpu.c \
 	src/runtime/gpu_lane.c \
-	src/runtime/gpu_stamps.c
+	src/runtime/gpu_stamps.c \
+	src/runtime/slots.c \
+	src/runtime/split.c \
+	src/runtime/upload.c
 
 # As on the CPU, only an explicit fmaf fuses. The code needs no C++ library. What ptxas says of each
 # kernel's registers is kept for the tests.

@@ -20,6 +20,7 @@ struct span {
     const int32_t *starts; /* for places: the groups' starts, from `first_expert` on */
     const int32_t *owners; /* and the expert of each place */
     int first_expert, experts;
+    const int32_t *slots; /* if not NULL, it leaves out each expert whose slot is negative */
 };
 
 inline span rows_of(const moe_job *job)
@@ -27,11 +28,16 @@ inline span rows_of(const moe_job *job)
     return {job->rows, job->cuda->rows};
 }
 
+__device__ inline bool leaves_out(const span &rows, int expert)
+{
+    return rows.slots && rows.slots[expert] < 0;
+}
+
 /* Row `index` of a span, or -1 if this batch has no such row. */
 __device__ inline int row_at(const span &rows, unsigned index)
 {
     int row = (rows.starts ? *rows.starts : 0) + (int)index;
-    return row < *rows.end ? row : -1;
+    return row >= *rows.end || (rows.slots && leaves_out(rows, rows.owners[row])) ? -1 : row;
 }
 
 /* Rows of activations, with their int8 form if tiles need it. */

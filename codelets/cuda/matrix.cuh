@@ -16,7 +16,8 @@ struct matrix {
     moe_format_id format;
     int columns, rows;
     int row_bytes;
-    int rest_at; /* in a row of a quantized format, where the bodies end */
+    int rest_at;          /* in a row of a quantized format, where the bodies end */
+    const int32_t *slots; /* if not NULL, expert e's matrix is number slots[e] */
 };
 
 struct weight {
@@ -67,7 +68,8 @@ __host__ __device__ inline bool is_quantized(const matrix &matrix)
 
 __device__ inline const uint8_t *row_of(const matrix &matrix, int expert, int row)
 {
-    return matrix.data + expert * matrix.expert_stride + row * matrix.stride;
+    int number = matrix.slots ? matrix.slots[expert] : expert;
+    return matrix.data + number * matrix.expert_stride + row * matrix.stride;
 }
 
 __device__ inline float from_bf16(unsigned bits)

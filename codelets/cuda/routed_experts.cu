@@ -13,12 +13,35 @@ constexpr int THREADS = 128;
 struct mixing {
     expert_work expert;
     float *results; /* a row for each place */
+    int32_t *slots; /* the split's, copied from the host */
+    moe_split split;
     const int32_t *rows;
     moe_groups groups;
     weight down;
     int top_k;
     float *out;
 };
+
+struct copying {
+    const int32_t *from;
+    int32_t *to;
+    int count;
+};
+
+/* A copy by the bus's engine could queue behind an upload. */
+KERNEL(THREADS, 1) copy_slots(ARGUMENT copying work, moe_cuda_stamp *stamp)
+{
+    stopwatch watch(stamp);
+    for (int i = thread(); i < work.count; i += THREADS)
+        work.to[i] = work.from[i];
+}
+
+/* The CPU's are read in the host's memory, for the same reason. */
+__device__ const float *results_of(const mixing &work, int place)
+{
+    bool on_cpu = work.split.slots && work.slots[work.groups.experts[place]] == MOE_ON_CPU;
+    return on_cpu ? work.split.cpu_results : work.results;
+}
 
 KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {
@@ -30,8 +53,8 @@ KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
     eight sum = {};
     for (int rank = 0; rank < work.top_k; rank++) {
         moe_choice choice = work.groups.choices[row * work.top_k + rank];
-        eight result =
-            load_eight(work.results + (size_t)choice.index * width + column, width - column);
+        eight result = load_eight(
+            results_of(work, choice.index) + (size_t)choice.index * width + column, width - column);
 #pragma unroll
         for (int i = 0; i < 8; i++)
             sum.at[i] = fmaf(choice.weight, result.at[i], sum.at[i]);
@@ -68,11 +91,13 @@ mixing carve_all(moe_carver *carver, const moe_stage *stage, const moe_limits *l
 {
     size_t places = moe_places(stage->in[MOE_ROUTED_GROUPS], limits, limits->rows);
     return {carve_expert(carver, stage, limits, places),
-            carve<float>(carver, places, stage->out.width)};
+            carve<float>(carver, places, stage->out.width),
+            carve<int32_t>(carver, 1, stage->in[MOE_ROUTED_GROUPS].width)};
 }
 
-span places_of(const moe_job *job, const moe_groups &groups)
+span places_of(const moe_job *job, const mixing &work)
 {
+    const moe_groups &groups = work.groups;
     moe_shape shape = job->stage.in[MOE_ROUTED_GROUPS];
     bool one = job->part.kind == MOE_ONE_EXPERT;
     int first = one ? job->part.expert : 0, experts = one ? 1 : shape.width;
@@ -81,7 +106,8 @@ span places_of(const moe_job *job, const moe_groups &groups)
             .starts = groups.starts + first,
             .owners = groups.experts,
             .first_expert = first,
-            .experts = experts};
+            .experts = experts,
+            .slots = job->part.kind == MOE_OWN_EXPERTS ? work.slots : nullptr};
 }
 
 void launch_all(const moe_job *job)
@@ -91,26 +117,31 @@ void launch_all(const moe_job *job)
     work.expert.in = with_values(work.expert.in, job->in[MOE_ROUTED_ROWS]);
     work.rows = job->cuda->rows;
     work.groups = moe_groups_view(job->in[MOE_ROUTED_GROUPS], shape, job->limits);
-    work.down = weight_of(job->stage.weights[MOE_DOWN]);
+    work.split = job->split;
     work.top_k = shape.top_k;
     work.out = static_cast<float *>(job->out);
-    span places = places_of(job, work.groups);
+    span places = places_of(job, work);
+    work.down = expert_weight(job, places, job->stage.weights[MOE_DOWN]);
+    bool multiplies = moe_does(job, MOE_ONE_EXPERT) || moe_does(job, MOE_OWN_EXPERTS);
     int width = job->stage.out.width;
     size_t staged = shape.top_k * staged_bytes(work.expert.hidden.width);
 
     if (moe_does(job, MOE_OPENING))
         prepare(job, work.expert.in, rows_of(job));
+    if (moe_does(job, MOE_OPENING) && work.split.slots)
+        launch(job->cuda, copy_slots, {1, THREADS},
+               copying{work.split.slots, work.slots, shape.width});
     work.expert.in.pick = work.groups.rows;
-    if (moe_does(job, MOE_ONE_EXPERT))
+    if (multiplies)
         make_hidden(job, work.expert, places, matrix_of(job->stage.weights[MOE_SCALE].matrix));
     job->cuda->piece = MOE_PIECE_DOWN;
     if (job->limits->decode && job->limits->routing == MOE_ROUTING_DEVICE &&
-        staged <= MOST_SHARED_BYTES) {
+        job->part.kind == MOE_WHOLE && staged <= MOST_SHARED_BYTES) {
         launch(job->cuda, down_and_accumulate,
                {ceil_div(width, STREAM_WARPS), STREAM_THREADS, staged}, work);
         return;
     }
-    if (moe_does(job, MOE_ONE_EXPERT))
+    if (multiplies)
         multiply(job, work.expert.hidden, places, {{work.down, work.results}});
     job->cuda->piece = MOE_PIECE_SUM;
     if (moe_does(job, MOE_CLOSING))

@@ -39,7 +39,9 @@ __device__ tile locate(const multiplication &work, const product &product)
             high = middle - 1;
     }
     int row = starts[low] + (slot - first_slot(low)) * ROWS;
-    return {work.rows.first_expert + low, output, row, min(ROWS, starts[low + 1] - row)};
+    int expert = work.rows.first_expert + low;
+    return {expert, output, row,
+            leaves_out(work.rows, expert) ? 0 : min(ROWS, starts[low + 1] - row)};
 }
 
 /* Past a tile's edge these repeat its last row, so that no loop needs a test. */

@@ -4,7 +4,7 @@
 
 #include "base/format.h"
 
-enum { MOE_MOST_SCALED_COLUMNS = 1 << 17 };
+enum { MOE_MOST_SCALED_COLUMNS = 1 << 17, MOE_MOST_GATHERED_BYTES = 2 * MOE_MOST_SCALED_COLUMNS };
 
 /* `count` matrices of `rows` rows of `columns` values. A vector is one row. Functions number the
  * rows of all matrices together. */

@@ -143,8 +143,10 @@ static void forget_figures(struct moe_session *session)
     struct moe_profile profile;
     struct moe_error none_kept;
     moe_take_spread(session);
-    for (int phase = 0; phase < MOE_PHASES; phase++)
+    for (int phase = 0; phase < MOE_PHASES; phase++) {
         moe_take_profile(session, phase, &profile, &none_kept);
+        moe_take_cache_counts(session, phase);
+    }
 }
 
 /* Round 0 warms the buffers, and is not counted. */

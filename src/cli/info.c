@@ -22,9 +22,12 @@ static void print_system(const struct moe_system_info *system)
     printf("  NUMA nodes       %d\n", system->numa_nodes);
     printf("  L2 cache         %zu KiB\n", system->l2_bytes >> 10);
     print_size("memory", system->available_bytes, " available");
-    printf("  GPU              %s%s\n", system->gpu_free_bytes ? "" : "none: ", system->gpu);
-    if (system->gpu_free_bytes)
-        print_size("GPU memory", system->gpu_free_bytes, " free");
+    if (system->gpu_count == 0)
+        printf("  GPU              none: %s\n", system->gpu);
+    for (int i = 0; i < system->gpu_count; i++) {
+        printf("  GPU              %s\n", system->gpus[i].name);
+        print_size("GPU memory", system->gpus[i].free_bytes, " free");
+    }
 }
 
 static void print_model(const struct moe_model_info *model)
@@ -41,14 +44,40 @@ static void print_model(const struct moe_model_info *model)
     printf("  chat format      %s\n", model->chat ? "yes" : "no");
 }
 
+static bool shares_work(const struct moe_session_info *session)
+{
+    return session->gpu_count > 1 ||
+           (session->gpu_count == 1 && (session->cpu_stages || session->gpus[0].cached_experts));
+}
+
+static void print_gpu(const struct moe_gpu_use *use, int number)
+{
+    printf("GPU %d\n", number);
+    if (use->layers)
+        printf("  layers           %d to %d\n", use->first_layer,
+               use->first_layer + use->layers - 1);
+    if (use->cached_experts)
+        printf("  routed experts   %d of %d at a time\n", use->slots, use->cached_experts);
+    else
+        printf("  routed experts   %d, which stay\n", use->resident_experts);
+    print_size("budget", use->budget, "");
+    print_size("weights", use->weight_bytes, "");
+    print_size("KV cache", use->kv_bytes, "");
+    print_size("buffers", use->buffer_bytes, "");
+    print_size("expert cache", use->expert_cache_bytes, "");
+}
+
 static void print_session(const struct moe_session_info *session,
                           const struct moe_model_info *model)
 {
     const struct moe_session_options *options = &session->options;
-    bool on_gpu = options->device == MOE_DEVICE_CUDA;
-    printf("run\n");
-    printf("  placement        %d stages a batch, all on the %s%s\n", session->stages,
-           on_gpu ? "GPU" : "CPU", options->fuse ? ", fused" : "");
+    bool on_gpu = options->device == MOE_DEVICE_CUDA && !shares_work(session);
+    printf("run\n  placement        %d stages a batch, ", session->stages);
+    if (shares_work(session))
+        printf("%d on the CPU and the others as below", session->cpu_stages);
+    else
+        printf("all on the %s", on_gpu ? "GPU" : "CPU");
+    puts(options->fuse ? ", fused" : "");
     printf("  routing          prefill %s, decode %s\n", moe_routing_name(options->prefill_routing),
            moe_routing_name(options->decode_routing));
     printf("  workers          %d, under %s\n", options->workers, options->policy);
@@ -62,6 +91,8 @@ static void print_session(const struct moe_session_info *session,
                on_gpu ? "" : ", mapped");
     print_size("KV cache", session->cache_bytes, "");
     print_size("buffers", session->buffer_bytes, "");
+    for (int i = 0; shares_work(session) && i < session->gpu_count; i++)
+        print_gpu(&session->gpus[i], i);
 }
 
 bool cli_info(int argc, char **argv, struct moe_error *error)

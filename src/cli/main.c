@@ -19,6 +19,7 @@ static const struct {
     {"graph", cli_graph, "check or draw a graph, or list the ops"},
     {"synth", cli_synth, "write a model with real shapes and seeded weights"},
     {"apply", cli_apply, "run a graph from tensors to tensors"},
+    {"replay", cli_replay, "compare expert caches on a recorded routing"},
 };
 
 static void print_usage(FILE *out)

@@ -56,6 +56,7 @@ struct cli_setup {
 };
 
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
+void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds);
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */
 
@@ -66,7 +67,10 @@ struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *erro
 
 void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup);
 
-/* With --profile, adds the figures since the last call to `result`, or for NULL prints them. */
+json_t *cli_json_cache_counts(struct moe_cache_counts counts);
+
+/* Adds the expert cache's counts since the last call to `result`, and with --profile the other
+ * figures. For NULL, it prints any profile. */
 bool cli_report_profile(struct moe_session *session, json_t *result, struct moe_error *error);
 
 /* Adds any profile to a result, and then does as cli_print_json does. */

@@ -55,30 +55,61 @@ static void print_profile(const struct moe_profile *profile, enum moe_phase phas
         cli_note("  idle, %-23s %.1f%%", profile->workers[i], 100 * profile->idle[i]);
 }
 
+static void print_cache_counts(struct moe_cache_counts counts)
+{
+    if (counts.hits + counts.misses > 0)
+        cli_note("  %-29s %ju hits, %ju misses, %.1f MB uploaded", "expert cache",
+                 (uintmax_t)counts.hits, (uintmax_t)counts.misses,
+                 (double)counts.uploaded_bytes / 1e6);
+}
+
+json_t *cli_json_cache_counts(struct moe_cache_counts counts)
+{
+    return json_pack("{sI sI sI}", "hits", (json_int_t)counts.hits, "misses",
+                     (json_int_t)counts.misses, "uploaded_bytes",
+                     (json_int_t)counts.uploaded_bytes);
+}
+
+/* Adds it to `phases`, or for NULL prints it. */
+static bool report_phase(struct moe_session *session, enum moe_phase phase,
+                         struct moe_cache_counts counts, json_t *phases, struct moe_error *error)
+{
+    struct moe_profile profile;
+    if (!moe_take_profile(session, phase, &profile, error))
+        return false;
+    if (profile.batches == 0)
+        return true;
+    if (!phases) {
+        print_profile(&profile, phase);
+        print_cache_counts(counts);
+        return true;
+    }
+    char *text = moe_profile_json(&profile);
+    json_t *value = json_loads(text, 0, NULL);
+    free(text);
+    return (json_object_set_new(phases, phase_names[phase], value) == 0 &&
+            json_object_set_new(value, "expert_cache", cli_json_cache_counts(counts)) == 0) ||
+           cli_fail(error, "out of memory");
+}
+
 bool cli_report_profile(struct moe_session *session, json_t *result, struct moe_error *error)
 {
-    if (!moe_session_info(session)->options.profile)
-        return true;
-    json_t *phases = result ? json_object() : NULL;
-    if (result && json_object_set_new(result, "profile", phases) != 0)
+    bool profiles = moe_session_info(session)->options.profile;
+    json_t *phases = result && profiles ? json_object() : NULL;
+    if (result && profiles && json_object_set_new(result, "profile", phases) != 0)
         return cli_fail(error, "out of memory");
+    struct moe_cache_counts total = {0};
     for (int phase = 0; phase < MOE_PHASES; phase++) {
-        struct moe_profile profile;
-        if (!moe_take_profile(session, phase, &profile, error))
+        struct moe_cache_counts counts = moe_take_cache_counts(session, phase);
+        total.hits += counts.hits;
+        total.misses += counts.misses;
+        total.uploaded_bytes += counts.uploaded_bytes;
+        if (profiles && !report_phase(session, phase, counts, phases, error))
             return false;
-        if (profile.batches == 0)
-            continue;
-        if (!result) {
-            print_profile(&profile, phase);
-            continue;
-        }
-        char *text = moe_profile_json(&profile);
-        int status = json_object_set_new(phases, phase_names[phase], json_loads(text, 0, NULL));
-        free(text);
-        if (status != 0)
-            return cli_fail(error, "out of memory");
     }
-    return true;
+    return !result ||
+           json_object_set_new(result, "expert_cache", cli_json_cache_counts(total)) == 0 ||
+           cli_fail(error, "out of memory");
 }
 
 bool cli_print_result(struct moe_session *session, json_t *result, struct moe_error *error)

@@ -1,3 +1,6 @@
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/options.h"
@@ -61,6 +64,64 @@ static bool parse_routing(const char *text, void *target, struct moe_error *erro
     return true;
 }
 
+static bool parse_gpu_memory(const char *text, void *target, struct moe_error *error)
+{
+    static const char units[] = "KMGT";
+    char *end;
+    double size = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    const char *rest = end + (unit != NULL);
+    if (unit)
+        size = ldexp(size, 10 * (int)(unit - units + 1));
+    if (strcmp(text, "auto") == 0)
+        *(size_t *)target = 0;
+    else if (isdigit((unsigned char)*text) && size < 0x1p62 &&
+             (!*rest || strcasecmp(rest, "B") == 0 || (unit && strcasecmp(rest, "iB") == 0)))
+        *(size_t *)target = (size_t)fmax(size, 1); /* to the library, 0 is no limit */
+    else
+        return cli_fail_usage(error, "--gpu-memory takes a size such as 512K or 6G, not '%s'",
+                              text);
+    return true;
+}
+
+static bool parse_speeds(const char *text, void *target, struct moe_error *error)
+{
+    struct moe_speeds *speeds = target;
+    const struct {
+        const char *name;
+        double *value;
+    } fields[] = {
+        {"cpu-read=", &speeds->cpu_bytes}, {"cpu-multiply=", &speeds->cpu_multiply_adds},
+        {"gpu-read=", &speeds->gpu_bytes}, {"gpu-multiply=", &speeds->gpu_multiply_adds},
+        {"bus=", &speeds->bus_bytes},
+    };
+    const char *at = text;
+    do {
+        int i = 0;
+        while (i < CLI_COUNT(fields) && !skip(&at, fields[i].name))
+            i++;
+        char *end;
+        double speed = strtod(at, &end);
+        if (i == CLI_COUNT(fields) || !(speed >= 1e-6 && speed <= 1e9) || (*end && *end != ','))
+            return cli_fail_usage(error,
+                                  "--speeds takes any of cpu-read, cpu-multiply, gpu-read, "
+                                  "gpu-multiply and bus, as in cpu-read=60,bus=25, not '%s'",
+                                  text);
+        *fields[i].value = 1e9 * speed;
+        at = end;
+    } while (skip(&at, ","));
+    return true;
+}
+
+void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds)
+{
+    cli_add(parser,
+            &(struct cli_option){"speeds", 0, "NAME=X,...",
+                                 "for the expert cache to assume, in GB/s and G multiply-adds/s",
+                                 .parse = parse_speeds, .target = speeds},
+            1);
+}
+
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     struct moe_session_options *session = &setup->session;
@@ -70,19 +131,26 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
          .integer = &session->batch_size, .least = 1, .most = CLI_MAX_COUNT},
         {"workers", 't', "N", "CPU workers (default: one a core)", .integer = &session->workers,
          .least = 1, .most = CLI_MAX_COUNT},
-        {"sched", 0, "NAME", "StarPU's scheduling policy (default lws)", .text = &session->policy},
+        {"sched", 0, "NAME",
+         "StarPU's scheduling policy (default lws, or offload on several devices)",
+         .text = &session->policy},
         {"pipeline-depth", 0, "N", "prefill chunks in flight; 0 waits after every layer",
          .integer = &session->pipeline_depth, .most = CLI_MAX_COUNT},
         {"overlap", 0, "on|off", "lets independent stages run together (default on)",
          .toggle = &session->overlap},
-        {"device", 0, "NAME", "cpu, cuda, or auto for a GPU that has room (default)",
+        {"device", 0, "NAME", "cpu, cuda, or auto for any GPUs that have room (default)",
          .parse = parse_device, .target = session},
+        {"gpu-memory", 0, "SIZE", "the most to take on each GPU, as 6G (default: all that is free)",
+         .parse = parse_gpu_memory, .target = &session->gpu_memory},
+        {"expert-cache", 0, "on|off", "off keeps whole layers' experts on a GPU (default on)",
+         .toggle = &session->expert_cache},
         {"routing", 0, "MODE", "auto, device, host or dense; or prefill=MODE,decode=MODE",
          .parse = parse_routing, .target = session},
         {"fuse", 0, "on|off", "makes one task of several stages, where that is faster (default on)",
          .toggle = &session->fuse},
     };
     cli_add(parser, options, CLI_COUNT(options));
+    cli_add_speeds_option(parser, &session->speeds);
 }
 
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)

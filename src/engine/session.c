@@ -13,7 +13,8 @@ struct moe_session_options moe_session_defaults(void)
                                         .workers = MOE_AUTO,
                                         .overlap = true,
                                         .fuse = true,
-                                        .fxt = true};
+                                        .fxt = true,
+                                        .expert_cache = true};
 }
 
 bool moe_system_info(struct moe_system_info *info, struct moe_error *error)
@@ -23,7 +24,7 @@ bool moe_system_info(struct moe_system_info *info, struct moe_error *error)
         return false;
     *info = (struct moe_system_info){PACKAGE_VERSION, kernels.name};
     moe_workers_describe(info->starpu, sizeof info->starpu);
-    moe_runtime_find_gpu(info);
+    moe_runtime_find_gpus(info, MOE_MAX_GPUS);
     return moe_machine_describe(info, error);
 }
 
@@ -50,7 +51,7 @@ static bool load_on_cpu(const struct moe_session *session, struct moe_error *err
 {
     const struct moe_session_info *info = &session->info;
     const struct moe_model *model = session->model;
-    size_t needed = moe_size_add(info->cache_bytes, info->buffer_bytes);
+    size_t needed = session->host_bytes;
     size_t available = session->machine.available_bytes;
     if (needed > available)
         return moe_fail(error,
@@ -67,20 +68,21 @@ static bool start(struct moe_session *session, struct moe_error *error)
     const struct moe_session_info *info = &session->info;
     if (!moe_session_prepare_trace(session, error))
         return false;
-    if (info->options.device == MOE_DEVICE_CPU && !load_on_cpu(session, error))
+    if ((info->gpu_count == 0 || session->placement.needs_cpu) && !load_on_cpu(session, error))
         return false;
     if (info->options.context > session->model->info.context)
         moe_warn("the context of %d is longer than the %d that the model was trained for",
                  info->options.context, session->model->info.context);
 
-    size_t batch_bytes =
-        sizeof(struct moe_batch) + info->options.batch_size * sizeof(struct moe_row);
-    session->batch = moe_arena_array(&session->arena, 1, batch_bytes, error);
+    session->batch =
+        moe_arena_array(&session->arena, 1, moe_batch_bytes(info->options.batch_size), error);
     const struct moe_runtime_setup setup = {&session->decode.plan, &info->options,
-                                            &session->machine, &session->kernels};
+                                            &session->machine,     &session->kernels,
+                                            &session->placement,   info->numa_nodes};
     return session->batch && (session->runtime = moe_runtime_open(&setup, error)) &&
            open_lanes(session, &session->prefill, error) &&
-           open_lanes(session, &session->decode, error);
+           open_lanes(session, &session->decode, error) &&
+           moe_runtime_open_caches(session->runtime, session->info.gpus, error);
 }
 
 struct moe_session *moe_session_open(const struct moe_model *model,
@@ -116,4 +118,9 @@ const struct moe_session_info *moe_session_info(const struct moe_session *sessio
 struct moe_spread moe_take_spread(struct moe_session *session)
 {
     return moe_runtime_take_spread(session->runtime);
+}
+
+struct moe_cache_counts moe_take_cache_counts(struct moe_session *session, enum moe_phase phase)
+{
+    return moe_runtime_take_cache_counts(session->runtime, phase);
 }

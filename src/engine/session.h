@@ -17,6 +17,8 @@ struct moe_session {
     struct moe_session_info info;
     struct moe_system_info machine;
     struct moe_kernels kernels;
+    struct moe_placement placement;
+    size_t host_bytes; /* of its KV cache and buffers */
     struct moe_phase_lanes prefill, decode;
     struct moe_runtime *runtime;
     struct moe_batch *batch; /* where the next one is put together */
@@ -26,7 +28,7 @@ struct moe_session {
     size_t furthest;           /* the length that its states have reached, before any rewinding */
 };
 
-/* Settles every auto of `info.options`, chooses the device, and makes the plans. */
+/* Settles every auto of `info.options`, places the stages, and makes the plans. */
 bool moe_session_settle(struct moe_session *session, struct moe_error *error);
 
 /* Makes the trace's folder, if there is one, and settles `fxt`. */

@@ -6,7 +6,7 @@
 
 enum { AUTO_BATCH = 512, AUTO_DEPTH = 2 };
 
-/* Kept free on a GPU for uploads, graphs and the kernels' code. */
+/* Kept free on a GPU for its driver's graphs and the kernels' code. */
 static const size_t gpu_reserve = 256 << 20;
 
 const char *moe_device_name(int device)
@@ -28,12 +28,9 @@ static int first_stated(int option, int graph, int fallback)
     return graph != MOE_AUTO ? graph : fallback;
 }
 
-/* All experts are in one memory, where the device routes fastest. */
-static enum moe_routing choose_routing(enum moe_routing option, int graph)
+static enum moe_routing stated_routing(enum moe_routing option, int graph)
 {
-    if (option != MOE_ROUTING_AUTO)
-        return option;
-    return graph != MOE_ROUTING_AUTO ? graph : MOE_ROUTING_DEVICE;
+    return option != MOE_ROUTING_AUTO ? option : (enum moe_routing)graph;
 }
 
 static bool check_range(const char *what, int value, int least, int most, struct moe_error *error)
@@ -42,111 +39,197 @@ static bool check_range(const char *what, int value, int least, int most, struct
            moe_fail_usage(error, "the %s must be from %d to %d, not %d", what, least, most, value);
 }
 
-static bool settle_options(struct moe_session *session, struct moe_error *error)
+static bool settle_sizes(struct moe_session *session, struct moe_error *error)
 {
     struct moe_session_options *options = &session->info.options;
     const struct moe_blueprint *graph = &session->model->blueprint;
-    options->prefill_routing = choose_routing(options->prefill_routing, graph->prefill_routing);
-    options->decode_routing = choose_routing(options->decode_routing, graph->decode_routing);
-    if (!moe_workers_choose(options, &session->machine, error))
-        return false;
-    int depth = options->device == MOE_DEVICE_CPU ? moe_min(options->workers, AUTO_DEPTH) : 1;
+    options->prefill_routing = stated_routing(options->prefill_routing, graph->prefill_routing);
+    options->decode_routing = stated_routing(options->decode_routing, graph->decode_routing);
     options->context = first_stated(options->context, MOE_AUTO, session->model->info.context);
     options->batch_size = first_stated(options->batch_size, graph->batch_size, AUTO_BATCH);
-    options->pipeline_depth = first_stated(options->pipeline_depth, graph->pipeline_depth, depth);
+    options->pipeline_depth =
+        first_stated(options->pipeline_depth, graph->pipeline_depth, MOE_AUTO);
     if (!check_range("context", options->context, 1, MOE_MAX_CONTEXT, error) ||
         !check_range("batch size", options->batch_size, 1, MOE_MAX_BATCH, error) ||
-        !check_range("pipeline depth", options->pipeline_depth, 0, MOE_MAX_DEPTH, error))
+        !check_range("pipeline depth", first_stated(options->pipeline_depth, MOE_AUTO, 0), 0,
+                     MOE_MAX_DEPTH, error))
         return false;
     options->batch_size = moe_min(options->batch_size, options->context);
     return true;
 }
 
-static bool plan_phase(struct moe_session *session, struct moe_phase_lanes *phase,
-                       struct moe_error *error)
+/* Experts that are all in one memory are routed fastest by their device. */
+static struct moe_limits limits_of(const struct moe_session_options *options, enum moe_phase phase)
+{
+    bool decode = phase == MOE_DECODE;
+    int rows = decode ? 1 : options->batch_size;
+    enum moe_routing routing = decode ? options->decode_routing : options->prefill_routing;
+    return (struct moe_limits){.rows = rows,
+                               .outputs = options->all_logits ? rows : 1,
+                               .context = options->context,
+                               .sequences = 1,
+                               .routing =
+                                   routing == MOE_ROUTING_AUTO ? MOE_ROUTING_DEVICE : routing,
+                               .decode = decode,
+                               .longest_batch = options->batch_size};
+}
+
+static int count_lanes(const struct moe_session_options *options, int depth)
+{
+    return moe_min(moe_max(depth, 1), moe_ceil_div(options->context, options->batch_size));
+}
+
+static bool may_route_on_host(enum moe_routing routing)
+{
+    return routing == MOE_ROUTING_AUTO || routing == MOE_ROUTING_HOST;
+}
+
+/* StarPU takes the first so many GPUs, so the list ends at one that is full. */
+static struct moe_room find_room(struct moe_session *session, int most_gpus)
 {
     const struct moe_session_options *options = &session->info.options;
-    bool decode = phase == &session->decode;
-    int rows = decode ? 1 : options->batch_size, depth = decode ? 1 : options->pipeline_depth;
-    struct moe_limits limits = {.rows = rows,
-                                .outputs = options->all_logits ? rows : 1,
-                                .context = options->context,
-                                .sequences = 1,
-                                .routing =
-                                    decode ? options->decode_routing : options->prefill_routing,
-                                .decode = decode,
-                                .longest_batch = options->batch_size};
-    struct moe_schedule schedule = {.gpu = options->device == MOE_DEVICE_CUDA,
+    struct moe_system_info *machine = &session->machine;
+    moe_runtime_find_gpus(machine, most_gpus);
+    struct moe_room room = {
+        .caches = options->expert_cache && may_route_on_host(options->prefill_routing) &&
+                  may_route_on_host(options->decode_routing),
+        .limits = {limits_of(options, MOE_PREFILL), limits_of(options, MOE_DECODE)},
+        .lanes = {[MOE_DECODE] = 1},
+    };
+    for (; room.gpus < machine->gpu_count && machine->gpus[room.gpus].free_bytes > gpu_reserve;
+         room.gpus++) {
+        size_t free_bytes = machine->gpus[room.gpus].free_bytes - gpu_reserve;
+        room.budgets[room.gpus] =
+            free_bytes < options->gpu_memory ? free_bytes : options->gpu_memory;
+    }
+    return room;
+}
+
+/* Each device of a split can work on a chunk of its own. Other GPUs are left alone if the first
+ * holds everything. */
+static bool place_on_gpus(struct moe_session *session, struct moe_error *error)
+{
+    struct moe_session_options *options = &session->info.options;
+    struct moe_placement *placement = &session->placement;
+    const struct moe_network *network = &session->model->network;
+    struct moe_room room = find_room(session, 1);
+    if (room.gpus == 0)
+        return true;
+    int depth = first_stated(options->pipeline_depth, MOE_AUTO, 1);
+    room.lanes[MOE_PREFILL] = count_lanes(options, depth);
+    if (!moe_place_whole(placement, network, &room, &session->arena, error))
+        return false;
+    if (placement->gpu_count == 0 || placement->needs_cpu) {
+        room = find_room(session, MOE_MAX_GPUS);
+        depth = first_stated(options->pipeline_depth, MOE_AUTO, room.gpus + 1);
+        room.lanes[MOE_PREFILL] = count_lanes(options, depth);
+        if (room.gpus && !moe_place_split(placement, network, &room, &session->arena, error))
+            return false;
+    }
+    if (placement->gpu_count)
+        options->pipeline_depth = depth;
+    return true;
+}
+
+/* Whether the run may go on with no GPU. */
+static bool accept_cpu(const struct moe_session *session, struct moe_error *error)
+{
+    const struct moe_session_options *options = &session->info.options;
+    const struct moe_system_info *machine = &session->machine;
+    const struct moe_blueprint *graph = &session->model->blueprint;
+    char reason[300];
+    if (machine->gpu_count == 0)
+        snprintf(reason, sizeof reason, "there is no usable GPU: %s", machine->gpu);
+    else
+        snprintf(reason, sizeof reason,
+                 "a layer's dense weights, KV cache and buffers do not fit the %.1f MB %s on %s",
+                 fmin((double)options->gpu_memory, (double)machine->gpu_free_bytes) / 1e6,
+                 options->gpu_memory < machine->gpu_free_bytes ? "allowed" : "free", machine->gpu);
+    bool on_cpu_by_choice = true;
+    for (int i = 0; i < graph->starts[MOE_SECTION_COUNT]; i++) {
+        const struct moe_blueprint_stage *stage = &graph->stages[i];
+        if (stage->device == MOE_DEVICE_CUDA && !stage->op->fed)
+            return moe_fail_at(error, stage->name, "stage '%s' asks for CUDA, but %s",
+                               stage->name->text, reason);
+        on_cpu_by_choice &= stage->device == MOE_DEVICE_CPU || stage->op->fed;
+    }
+    bool capped = machine->gpu_count && options->gpu_memory < machine->gpu_free_bytes;
+    if (options->device == MOE_DEVICE_CUDA && !capped && !on_cpu_by_choice)
+        return moe_fail(error, "CUDA was asked for, but %s", reason);
+    if (machine->gpu_count && !on_cpu_by_choice)
+        moe_warn("%s, so the CPU is used", reason);
+    return true;
+}
+
+static bool plan_phase(struct moe_session *session, enum moe_phase which, struct moe_error *error)
+{
+    const struct moe_session_options *options = &session->info.options;
+    bool decode = which == MOE_DECODE;
+    struct moe_phase_lanes *phase = decode ? &session->decode : &session->prefill;
+    struct moe_schedule schedule = {.sites = session->placement.sites,
                                     .fuse = options->fuse,
                                     .overlap = options->overlap,
                                     .wait_each_layer = options->pipeline_depth == 0};
     /* StarPU's own trace would show a chain as one stage. */
-    schedule.chain = decode && !schedule.gpu && options->fuse && !(options->trace && options->fxt);
-    if (!moe_plan_make(&phase->plan, &session->model->network, limits, schedule, &session->arena,
-                       error))
-        return false;
-    phase->lane_count = moe_min(moe_max(depth, 1), moe_ceil_div(options->context, rows));
-    session->info.buffer_bytes = moe_size_add(
-        session->info.buffer_bytes, moe_size_mul(phase->plan.total_bytes, phase->lane_count));
-    return true;
+    schedule.chain = decode && options->fuse && !(options->trace && options->fxt);
+    phase->lane_count = decode ? 1 : count_lanes(options, options->pipeline_depth);
+    return moe_plan_make(&phase->plan, &session->model->network, limits_of(options, which),
+                         schedule, &session->arena, error);
 }
 
-static bool plan_on(struct moe_session *session, struct moe_session_options options,
-                    enum moe_device device, struct moe_error *error)
+static bool describe(struct moe_session *session, struct moe_error *error)
 {
-    const struct moe_network *network = &session->model->network;
     struct moe_session_info *info = &session->info;
-    options.device = device;
-    *info = (struct moe_session_info){options, session->kernels.name, network->count};
-    if (!settle_options(session, error) || !plan_phase(session, &session->prefill, error) ||
-        !plan_phase(session, &session->decode, error))
+    const struct moe_placement *placement = &session->placement;
+    struct moe_footprint host;
+    if (!moe_footprint_on(
+            MOE_HOST, (const struct moe_plan *[]){&session->prefill.plan, &session->decode.plan},
+            (int[]){session->prefill.lane_count, session->decode.lane_count}, &host, error))
         return false;
-    info->options.fuse &= device == MOE_DEVICE_CUDA;
+    session->host_bytes = moe_footprint_total(host);
+    info->kernels = placement->gpu_count ? "CUDA" : session->kernels.name;
+    info->stages = session->model->network.count;
+    info->cpu_stages = placement->gpu_count ? placement->cpu_stages : info->stages;
+    info->cache_bytes = host.states;
+    info->buffer_bytes = host.buffers;
     info->numa_nodes = moe_count_teams(&info->options, &session->machine);
-    info->cache_bytes = moe_plan_total_state_bytes(&session->decode.plan);
-    if (device == MOE_DEVICE_CUDA) {
-        info->kernels = "CUDA";
-        info->gpu_weight_bytes = moe_runtime_gpu_weight_bytes(network);
+    for (info->gpu_count = 0; info->gpu_count < placement->gpu_count; info->gpu_count++) {
+        struct moe_gpu_use use = info->gpus[info->gpu_count] = placement->gpus[info->gpu_count];
+        info->cache_bytes += use.kv_bytes;
+        info->buffer_bytes += use.buffer_bytes;
+        info->gpu_weight_bytes += use.weight_bytes;
     }
+    struct moe_session_options *options = &info->options;
+    options->fuse &= placement->gpu_count > 0;
+    options->prefill_routing =
+        placement->caches ? MOE_ROUTING_HOST : session->prefill.plan.limits.routing;
+    options->decode_routing =
+        placement->caches ? MOE_ROUTING_HOST : session->decode.plan.limits.routing;
     return true;
-}
-
-static bool fits_gpu(const struct moe_session *session, struct moe_error *error)
-{
-    const struct moe_session_info *info = &session->info;
-    size_t buffers = moe_size_add(info->buffer_bytes, gpu_reserve);
-    size_t needed = moe_size_add(moe_size_add(info->gpu_weight_bytes, info->cache_bytes), buffers);
-    return needed <= session->machine.gpu_free_bytes ||
-           moe_fail(error,
-                    "%.2f GB of weights, %.2f GB of KV cache and %.2f GB of buffers do not fit "
-                    "the %.2f GB free on %s",
-                    moe_gigabytes(info->gpu_weight_bytes), moe_gigabytes(info->cache_bytes),
-                    moe_gigabytes(buffers), moe_gigabytes(session->machine.gpu_free_bytes),
-                    session->machine.gpu);
 }
 
 bool moe_session_settle(struct moe_session *session, struct moe_error *error)
 {
-    const struct moe_session_options asked = session->info.options;
-    if (!moe_device_name(asked.device) || !moe_routing_name(asked.prefill_routing) ||
-        !moe_routing_name(asked.decode_routing))
+    struct moe_session_options *options = &session->info.options;
+    struct moe_placement *placement = &session->placement;
+    if (options->gpu_memory == 0)
+        options->gpu_memory = SIZE_MAX;
+    if (!moe_device_name(options->device) || !moe_routing_name(options->prefill_routing) ||
+        !moe_routing_name(options->decode_routing))
         return moe_fail_usage(error, "the device or a routing mode is none of its enum's values");
     if (!moe_kernels_select(&session->kernels, NULL, error) ||
-        !moe_machine_describe(&session->machine, error))
+        !moe_machine_describe(&session->machine, error) || !settle_sizes(session, error))
         return false;
-    if (asked.device != MOE_DEVICE_CPU)
-        moe_runtime_find_gpu(&session->machine);
-    if (session->machine.gpu_free_bytes) {
-        if (!plan_on(session, asked, MOE_DEVICE_CUDA, error))
-            return false;
-        if (fits_gpu(session, error))
-            return true;
-        if (asked.device == MOE_DEVICE_CUDA)
-            return false;
-        moe_warn("%s, so the CPU is used", error->message);
-    } else if (asked.device == MOE_DEVICE_CUDA) {
-        return moe_fail(error, "CUDA was asked for, but there is no usable GPU: %s",
-                        session->machine.gpu);
-    }
-    return plan_on(session, asked, MOE_DEVICE_CPU, error);
+    if (options->device != MOE_DEVICE_CPU &&
+        !(place_on_gpus(session, error) && (placement->gpu_count || accept_cpu(session, error))))
+        return false;
+    if (placement->gpu_count == 0)
+        *placement = (struct moe_placement){0};
+    options->device = placement->gpu_count ? MOE_DEVICE_CUDA : MOE_DEVICE_CPU;
+    if (!moe_workers_choose(options, &session->machine, placement, error))
+        return false;
+    options->pipeline_depth =
+        first_stated(options->pipeline_depth, MOE_AUTO, moe_min(options->workers, AUTO_DEPTH));
+    return plan_phase(session, MOE_PREFILL, error) && plan_phase(session, MOE_DECODE, error) &&
+           describe(session, error);
 }

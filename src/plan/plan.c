@@ -2,8 +2,9 @@
 
 #include "codelets/cuda/cuda.h"
 
-/* Each stage of the graph has its own buffers, and reuses them in every layer. Stages never share:
- * that would be an edge that the graph does not have, and could stop them from overlapping. */
+/* Each stage of the graph has its own buffers on a device, and reuses them in every layer. Stages
+ * never share: that would be an edge that the graph does not have, and could stop them from
+ * overlapping. */
 enum { RESULT, ODD_RESULT, WORKSPACE, BUFFERS_A_STAGE };
 
 /* A result that goes to the next layer is still being read when that layer makes its own. */
@@ -15,18 +16,44 @@ static bool is_carried(const struct moe_blueprint *blueprint, const struct moe_n
     return false;
 }
 
-static int reserve(struct moe_plan *plan, int buffer, size_t bytes)
+static int reserve(struct moe_plan *plan, int node, int kind, size_t bytes)
 {
-    if (bytes > plan->buffer_bytes[buffer])
-        plan->buffer_bytes[buffer] = moe_round_up(bytes, MOE_CACHE_LINE);
-    return bytes ? buffer : -1;
+    int device = plan->nodes[node].site.device;
+    int stage = device * plan->network->blueprint->starts[MOE_SECTION_COUNT] +
+                plan->network->nodes[node].source->index;
+    struct moe_buffer *buffer = &plan->buffers[BUFFERS_A_STAGE * stage + kind];
+    if (bytes > buffer->bytes)
+        buffer->bytes = moe_round_up(bytes, MOE_CACHE_LINE);
+    buffer->writer = device;
+    buffer->holders |= 1U << device;
+    return bytes ? (int)(buffer - plan->buffers) : -1;
 }
 
-static size_t workspace_bytes(const struct moe_plan *plan, const struct moe_node *node)
+static size_t measure(const struct moe_plan *plan, int node, moe_size_fn *size)
 {
+    return size ? size(&plan->network->nodes[node].stage, &plan->limits) : 0;
+}
+
+static void add_node(struct moe_plan *plan, int index)
+{
+    const struct moe_node *node = &plan->network->nodes[index];
     const struct moe_op *op = node->source->op;
-    moe_size_fn *measure = plan->schedule.gpu && !op->fed ? op->cuda->workspace : op->workspace;
-    return measure ? measure(&node->stage, &plan->limits) : 0;
+    struct moe_node_plan *own = &plan->nodes[index];
+    bool odd = node->layer % 2 == 1 && is_carried(plan->network->blueprint, node);
+    size_t result = moe_value_bytes(node->stage.out, &plan->limits, moe_plan_rows(plan, index));
+    own->result = reserve(plan, index, odd ? ODD_RESULT : RESULT, result);
+    own->workspace =
+        reserve(plan, index, WORKSPACE,
+                measure(plan, index, own->site.device ? op->cuda->workspace : op->workspace));
+    size_t on_cpu = own->site.cached ? measure(plan, index, op->workspace) : 0;
+    plan->split_bytes = on_cpu > plan->split_bytes ? on_cpu : plan->split_bytes;
+    for (const int *edge = node->edges; edge < node->edges + MOE_MAX_EDGES; edge++) {
+        if (*edge < 0)
+            continue;
+        bool routes = plan->limits.routing == MOE_ROUTING_HOST && *edge == moe_node_groups(node);
+        plan->buffers[plan->nodes[*edge].result].holders |=
+            1U << own->site.device | (routes || own->site.cached) << MOE_HOST;
+    }
 }
 
 bool moe_plan_make(struct moe_plan *plan, const struct moe_network *network,
@@ -34,21 +61,18 @@ bool moe_plan_make(struct moe_plan *plan, const struct moe_network *network,
                    struct moe_error *error)
 {
     *plan = (struct moe_plan){network, limits, schedule};
-    plan->buffer_count = BUFFERS_A_STAGE * network->blueprint->starts[MOE_SECTION_COUNT];
+    plan->buffer_count = BUFFERS_A_STAGE * network->blueprint->starts[MOE_SECTION_COUNT] *
+                         (schedule.sites ? MOE_DEVICES : 1);
     plan->nodes = moe_new(arena, struct moe_node_plan, network->count, error);
-    plan->buffer_bytes = moe_new(arena, size_t, plan->buffer_count, error);
-    if (!plan->nodes || !plan->buffer_bytes)
+    plan->buffers = moe_new(arena, struct moe_buffer, plan->buffer_count, error);
+    if (!plan->nodes || !plan->buffers)
         return false;
     for (int i = 0; i < network->count; i++) {
-        const struct moe_node *node = &network->nodes[i];
-        int first = BUFFERS_A_STAGE * node->source->index;
-        bool odd = node->layer % 2 == 1 && is_carried(network->blueprint, node);
-        size_t result = moe_value_bytes(node->stage.out, &limits, moe_plan_rows(plan, i));
-        plan->nodes[i].result = reserve(plan, first + (odd ? ODD_RESULT : RESULT), result);
-        plan->nodes[i].workspace = reserve(plan, first + WORKSPACE, workspace_bytes(plan, node));
+        if (schedule.sites)
+            plan->nodes[i].site = schedule.sites[i];
+        add_node(plan, i);
     }
-    for (int i = 0; i < plan->buffer_count; i++)
-        plan->total_bytes = moe_size_add(plan->total_bytes, plan->buffer_bytes[i]);
+    plan->buffers[plan->nodes[network->count - 1].result].holders |= 1U << MOE_HOST;
     return moe_plan_runs(plan, arena, error);
 }
 
@@ -59,16 +83,6 @@ int moe_plan_rows(const struct moe_plan *plan, int node)
 
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node)
 {
-    const struct moe_node *of = &plan->network->nodes[node];
-    const struct moe_op *op = of->source->op;
-    moe_size_fn *measure = plan->schedule.gpu && !op->fed ? op->cuda->state : op->state;
-    return measure ? measure(&of->stage, &plan->limits) : 0;
-}
-
-size_t moe_plan_total_state_bytes(const struct moe_plan *plan)
-{
-    size_t total = 0;
-    for (int i = 0; i < plan->network->count; i++)
-        total = moe_size_add(total, moe_plan_state_bytes(plan, i));
-    return total;
+    const struct moe_op *op = plan->network->nodes[node].source->op;
+    return measure(plan, node, plan->nodes[node].site.device ? op->cuda->state : op->state);
 }

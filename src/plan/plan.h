@@ -8,13 +8,29 @@
 
 enum { MOE_STREAMS = 2 };
 
+/* Devices are numbered: the host, and then the GPUs. */
+enum { MOE_HOST, MOE_FIRST_GPU, MOE_DEVICES = MOE_FIRST_GPU + MOE_MAX_GPUS };
+
+/* Where a node runs. */
+struct moe_site {
+    int device;
+    bool cached; /* its experts stay on the host, and the device holds some of them at a time */
+};
+
 struct moe_schedule {
-    bool gpu, fuse;
-    bool overlap, wait_each_layer;
+    const struct moe_site *sites; /* for each node; NULL puts all on the host */
+    bool fuse, overlap, wait_each_layer;
     bool chain; /* on the CPU */
 };
 
+struct moe_buffer {
+    size_t bytes;     /* 0 if no node uses it */
+    int writer;       /* a device */
+    unsigned holders; /* bit d: device d has a copy */
+};
+
 struct moe_node_plan {
+    struct moe_site site;
     int result;
     int workspace; /* or -1 */
     /* Within a fused run: */
@@ -33,6 +49,7 @@ struct moe_use {
 enum moe_run_kind {
     MOE_STAGE,       /* one node, as one task */
     MOE_HOST_ROUTED, /* one node, in parts */
+    MOE_SPLIT,       /* one node, whose experts the CPU and a GPU share between them */
     MOE_FED,         /* one node, which the host fills in as it submits a batch */
     MOE_CHAIN,       /* several that could only run one after another, as one CPU task */
     MOE_FUSED,       /* any number, as one CUDA graph */
@@ -50,9 +67,9 @@ struct moe_plan {
     struct moe_limits limits;
     struct moe_schedule schedule;
     struct moe_node_plan *nodes;
-    size_t *buffer_bytes; /* 0 for a buffer that no node uses */
+    struct moe_buffer *buffers;
     int buffer_count;
-    size_t total_bytes; /* of one set of buffers */
+    size_t split_bytes; /* the CPU's workspace for its part of any split */
     struct moe_run *runs;
     int run_count;
 };
@@ -67,8 +84,7 @@ bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_er
 /* The most rows that a node computes. */
 int moe_plan_rows(const struct moe_plan *plan, int node);
 
-/* The state of a node, which all phases share, and of all nodes together. */
+/* The state of a node, which all phases share. */
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node);
-size_t moe_plan_total_state_bytes(const struct moe_plan *plan);
 
 #endif

@@ -32,10 +32,12 @@ static enum moe_run_kind kind_of(const struct moe_plan *plan, int node)
 {
     if (plan->network->nodes[node].source->op->fed)
         return MOE_FED;
+    if (plan->nodes[node].site.cached)
+        return MOE_SPLIT;
     if (plan->limits.routing == MOE_ROUTING_HOST &&
         moe_node_groups(&plan->network->nodes[node]) >= 0)
         return MOE_HOST_ROUTED;
-    return plan->schedule.gpu && plan->schedule.fuse ? MOE_FUSED : MOE_STAGE;
+    return plan->nodes[node].site.device && plan->schedule.fuse ? MOE_FUSED : MOE_STAGE;
 }
 
 static bool waits_for(const struct moe_node *node, int other)
@@ -46,17 +48,23 @@ static bool waits_for(const struct moe_node *node, int other)
     return false;
 }
 
-/* What follows a host-routed node without needing it, such as a shared expert, is a run of its
- * own. The GPU then has work while the host reads the groups. */
+static bool may_join(const struct moe_plan *plan, int first, int node)
+{
+    const struct moe_node *nodes = plan->network->nodes;
+    return node < plan->network->count && kind_of(plan, node) == kind_of(plan, first) &&
+           plan->nodes[node].site.device == plan->nodes[first].site.device &&
+           !(plan->schedule.wait_each_layer && nodes[node].layer != nodes[first].layer);
+}
+
+/* What follows experts that are not fused, without needing them, is a run of its own. The GPU then
+ * runs a shared expert while the host sees to the routed ones. */
 static int end_of_fused(const struct moe_plan *plan, int first)
 {
     const struct moe_node *nodes = plan->network->nodes;
-    bool beside = first > 0 && kind_of(plan, first - 1) == MOE_HOST_ROUTED &&
-                  !waits_for(&nodes[first], first - 1);
+    bool beside = first > 0 && moe_node_groups(&nodes[first - 1]) >= 0 &&
+                  kind_of(plan, first - 1) != MOE_FUSED && !waits_for(&nodes[first], first - 1);
     int end = first + 1;
-    while (end < plan->network->count && kind_of(plan, end) == MOE_FUSED &&
-           !(plan->schedule.wait_each_layer && nodes[end].layer != nodes[first].layer) &&
-           !(beside && waits_for(&nodes[end], first - 1)))
+    while (may_join(plan, first, end) && !(beside && waits_for(&nodes[end], first - 1)))
         end++;
     return end;
 }
@@ -92,10 +100,8 @@ static int end_of_chain(const struct moe_plan *plan, int first)
 {
     const struct moe_network *network = plan->network;
     int end = first + 1;
-    while (end < network->count && kind_of(plan, end) == MOE_STAGE &&
-           !(plan->schedule.wait_each_layer &&
-             network->nodes[end].layer != network->nodes[first].layer) &&
-           continues(network->nodes, first, end) && !forks_after(network, end - 1))
+    while (may_join(plan, first, end) && continues(network->nodes, first, end) &&
+           !forks_after(network, end - 1))
         end++;
     return end;
 }

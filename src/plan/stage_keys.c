@@ -5,7 +5,9 @@
 #include "plan/blueprint.h"
 
 static const struct moe_option priority_option = {"priority", NULL, MOE_INTEGER, 0, 10000};
-static const char *const common_keys[] = {"op", "after", "priority", "if", "unless"};
+static const struct moe_option device_option = {"device", .type = MOE_CHOICE,
+                                                .choices = "auto, cpu, cuda", .fallback = "auto"};
+static const char *const common_keys[] = {"op", "after", "device", "priority", "if", "unless"};
 
 static void describe(const struct moe_op *op, struct moe_op_info *info)
 {
@@ -229,9 +231,13 @@ bool moe_stage_read(struct moe_blueprint_stage *stage, const struct moe_yaml *bo
                               &stage->options[i], error))
             return false;
     const struct moe_yaml *given = moe_yaml_get(body, priority_option.key);
-    double priority = NAN;
+    double priority = NAN, device;
     if (given && !moe_params_value(params, given, &priority_option, &priority, error))
         return false;
+    if (!moe_params_value(params, moe_yaml_get(body, device_option.key), &device_option, &device,
+                          error))
+        return false;
+    stage->device = isnan(device) ? MOE_DEVICE_AUTO : (enum moe_device)device;
     stage->priority = isnan(priority) ? MOE_AUTO : (int)priority;
     return read_edges(stage, body, error);
 }

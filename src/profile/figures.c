@@ -75,12 +75,15 @@ void moe_figures_clear(struct moe_figures *figures)
     memset(figures->worked, 0, figures->records->worker_count * sizeof *figures->worked);
 }
 
+/* A batch's transfers come last. */
 static int by_batch_layer_and_start(const void *left, const void *right, void *context)
 {
     const struct moe_task_record *a = left, *b = right;
     const struct moe_stage_facts *stages = context;
     if (a->batch != b->batch)
         return a->batch - b->batch;
+    if (!a->transfer.bytes != !b->transfer.bytes)
+        return a->transfer.bytes ? 1 : -1;
     if (stages[a->stage].layer != stages[b->stage].layer)
         return stages[a->stage].layer - stages[b->stage].layer;
     return (a->start > b->start) - (a->start < b->start);
@@ -146,17 +149,19 @@ static bool add_layers(struct moe_figures *figures, struct tasks batch)
 
 static void add_tasks(struct moe_figures *figures, struct tasks tasks)
 {
-    for (int i = 0; i < figures->records->stage_count; i++)
+    const struct moe_records *records = figures->records;
+    for (int i = 0; i < records->stage_count; i++)
         figures->path[i] = (struct moe_path_step){figures->path[i].row, INT64_MAX, INT64_MIN};
     for (const struct moe_task_record *task = tasks.first; task < tasks.end; task++) {
         struct moe_path_step *step = &figures->path[task->stage];
+        bool on_cpu = task->worker >= records->worker_count - records->cpu_workers;
         step->start = task->start < step->start ? task->start : step->start;
         step->end = task->end > step->end ? task->end : step->end;
         for (int piece = 0; piece < count_pieces(step->row); piece++) {
             double worked = seconds(task->worked[piece]);
             step->worked[piece] += task->worked[piece];
-            figures->worked[task->worker] += worked;
-            figures->totals.stages[step->row + piece].seconds += worked / figures->records->sharers;
+            figures->totals.stages[step->row + piece].seconds +=
+                worked / (on_cpu ? records->cpu_workers : 1);
         }
     }
 }
@@ -219,12 +224,16 @@ bool moe_figures_add(struct moe_figures *figures, struct moe_request_records req
     figures->totals.seconds += seconds(request.nanoseconds);
     for (size_t i = request.first_batch; i < records->batches.count; i++) {
         const struct moe_batch_record *batch = &records->batches.items[i];
-        size_t first = next;
-        while (next < records->tasks.count && records->tasks.items[next].batch == batch->number)
-            next++;
-        if (next == first)
+        struct tasks tasks = {records->tasks.items + next, records->tasks.items + next};
+        for (; next < records->tasks.count && records->tasks.items[next].batch == batch->number;
+             next++) {
+            const struct moe_task_record *task = &records->tasks.items[next];
+            tasks.end += !task->transfer.bytes;
+            for (int piece = 0; piece < MOE_PIECES; piece++)
+                figures->worked[task->worker] += seconds(task->worked[piece]);
+        }
+        if (tasks.end == tasks.first)
             continue;
-        struct tasks tasks = {records->tasks.items + first, records->tasks.items + next};
         figures->totals.batches++;
         figures->totals.tokens += batch->rows;
         add_tasks(figures, tasks);

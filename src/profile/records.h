@@ -26,6 +26,12 @@ struct moe_task_record {
     int64_t worked[MOE_PIECES]; /* without its waits for helpers */
     int batch, stage, worker;
     bool helper;
+    /* A piece of an expert on its way to a GPU. It is no part of its stage's figures. */
+    struct moe_transfer {
+        int bytes; /* 0 for any other task */
+        int expert;
+        bool warms; /* no token waits for it */
+    } transfer;
 };
 
 struct moe_batch_record {
@@ -46,7 +52,7 @@ struct moe_records {
     int stage_count;
     const char *const *workers; /* their names */
     int worker_count;
-    int sharers; /* CPU workers that share each stage; 1 on a GPU */
+    int cpu_workers; /* the last ones, which share each of their stages */
     MOE_LIST(struct moe_task_record) tasks;
     MOE_LIST(struct moe_batch_record) batches; /* numbered in order */
     MOE_LIST(struct moe_route_record) routes;

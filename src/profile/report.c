@@ -99,10 +99,11 @@ bool moe_write_report(const struct moe_trace *trace, FILE *out)
 {
     const struct moe_records *records = trace->records;
     json_t *title = json_string(trace->title); /* NULL for a file name that is not UTF-8 */
-    json_t *run = json_pack("{so? so so s{so so}}", "title", title, "stages", list_stages(records),
-                            "routers", count_routes(records), "phases", "prefill",
-                            moe_profile_value(&trace->profiles[MOE_PREFILL]), "decode",
-                            moe_profile_value(&trace->profiles[MOE_DECODE]));
+    json_t *run =
+        json_pack("{so? ss so so s{so so}}", "title", title, "transfer_colour", MOE_TRANSFER_COLOUR,
+                  "stages", list_stages(records), "routers", count_routes(records), "phases",
+                  "prefill", moe_profile_value(&trace->profiles[MOE_PREFILL]), "decode",
+                  moe_profile_value(&trace->profiles[MOE_DECODE]));
     if (!run)
         return false;
     const char *mark = strstr(page, DATA_MARK);
@@ -114,10 +115,13 @@ bool moe_write_report(const struct moe_trace *trace, FILE *out)
     fputs(",\n\"tasks\": [", out);
     for (size_t i = 0; i < records->tasks.count; i++) {
         const struct moe_task_record *task = &records->tasks.items[i];
-        fprintf(out, "%s[%lld,%lld,%d,%d,%d,%d,%d]", i ? "," : "",
-                (long long)(task->start - origin), (long long)(task->end - task->start),
-                task->worker, task->stage, task->batch,
+        fprintf(out, "%s[%lld,%lld,%d,%d,%d,%d,%d", i ? "," : "", (long long)(task->start - origin),
+                (long long)(task->end - task->start), task->worker, task->stage, task->batch,
                 (int)records->batches.items[task->batch].phase, task->helper);
+        if (task->transfer.bytes)
+            fprintf(out, ",[\"%s\",%d,%d,%d]", moe_transfer_name(records, task),
+                    task->transfer.expert, task->transfer.bytes, task->transfer.warms);
+        fputc(']', out);
     }
     const char *rest = mark + strlen(DATA_MARK);
     mark = strstr(rest, SCRIPT_MARK);

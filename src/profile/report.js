@@ -2,14 +2,20 @@
 // Names come from users' files, so they reach the page only as text.
 const $ = id => document.getElementById(id);
 const {run, tasks: records} = JSON.parse($("data").textContent);
-const tasks = records.map(([start, length, worker, stage, batch, phase, helper]) => (
-  {start, end: start + length, worker, stage: run.stages[stage], batch, phase, helper}));
+const tasks = records.map(([start, length, worker, stage, batch, phase, helper, transfer]) => ({
+  start, end: start + length, worker, batch, phase, helper,
+  stage: transfer ? asStage(transfer, run.stages[stage].layer) : run.stages[stage]}));
 const workers = run.phases.prefill.workers.map(({name}) => ({name, tasks: []}));
 for (const task of tasks) workers[task.worker].tasks.push(task);
 for (const worker of workers) {
   worker.tasks.sort((a, b) => a.start - b.start);
   let reach = 0;
   for (const task of worker.tasks) task.reach = reach = Math.max(reach, task.end);
+}
+
+function asStage([name, expert, bytes, warms], layer) {
+  const op = `${bytes} bytes of expert ${expert}${warms ? ", to warm the cache" : ""}`;
+  return {name, op, layer, colour: run.transfer_colour};
 }
 
 function add(parent, tag, text = "") {

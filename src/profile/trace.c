@@ -19,6 +19,11 @@ const char *moe_stage_colour(const struct moe_stage_facts *stage)
     return colours[moe_profile_row(stage)];
 }
 
+const char *moe_transfer_name(const struct moe_records *records, const struct moe_task_record *task)
+{
+    return task->worker < records->worker_count - records->cpu_workers ? "upload" : "staging";
+}
+
 int64_t moe_trace_origin(const struct moe_records *records)
 {
     int64_t origin = INT64_MAX;
@@ -47,10 +52,16 @@ static bool write_timeline(const struct moe_trace *trace, FILE *out)
                                  task->helper);
         if (stage->layer >= 0)
             json_object_set_new(args, "layer", json_integer(stage->layer));
+        if (task->transfer.bytes)
+            json_object_update_new(args,
+                                   json_pack("{si si sb}", "expert", task->transfer.expert, "bytes",
+                                             task->transfer.bytes, "warms", task->transfer.warms));
         json_t *event =
-            json_pack("{ss ss ss si si sf sf so}", "ph", "X", "name", stage->name, "cat", stage->op,
-                      "pid", 0, "tid", task->worker, "ts", (double)(task->start - origin) / 1e3,
-                      "dur", (double)(task->end - task->start) / 1e3, "args", args);
+            json_pack("{ss ss ss si si sf sf so}", "ph", "X", "name",
+                      task->transfer.bytes ? moe_transfer_name(records, task) : stage->name, "cat",
+                      task->transfer.bytes ? "transfer" : stage->op, "pid", 0, "tid", task->worker,
+                      "ts", (double)(task->start - origin) / 1e3, "dur",
+                      (double)(task->end - task->start) / 1e3, "args", args);
         if (!event)
             return false;
         fputs(",\n", out);
@@ -85,8 +96,11 @@ static bool write_config(const struct moe_trace *trace, FILE *out)
           "  submitted: {active: TRUE, legend: FALSE, height: 1, step: 1}\n"
           "  app_tasks:\n",
           out);
-    json_t *listed = json_pack("{sn}", "fused");
-    fputs("    \"fused\": {color: \"#444444\", use: TRUE}\n", out);
+    json_t *listed = json_pack("{sn sn sn}", "fused", "staging", "upload");
+    fputs("    \"fused\": {color: \"#444444\", use: TRUE}\n"
+          "    \"staging\": {color: \"" MOE_TRANSFER_COLOUR "\", use: TRUE}\n"
+          "    \"upload\": {color: \"" MOE_TRANSFER_COLOUR "\", use: TRUE}\n",
+          out);
     for (int i = 0; listed && i < trace->records->stage_count; i++) {
         const struct moe_stage_facts *stage = &trace->records->stages[i];
         if (json_object_get(listed, stage->label))

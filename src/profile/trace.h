@@ -32,4 +32,10 @@ const char *moe_stage_colour(const struct moe_stage_facts *stage);
 /* When the first task began. */
 int64_t moe_trace_origin(const struct moe_records *records);
 
+#define MOE_TRANSFER_COLOUR "#8a5a2b"
+
+/* An expert is staged in pinned memory by the CPU, and then uploaded. */
+const char *moe_transfer_name(const struct moe_records *records,
+                              const struct moe_task_record *task);
+
 #endif

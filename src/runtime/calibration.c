@@ -128,14 +128,15 @@ static bool make_copy(const char *parent)
     return false;
 }
 
-bool moe_calibration_open(bool on_gpu, struct moe_error *error)
+bool moe_calibration_open(int gpus, struct moe_error *error)
 {
     stated_length = choose_lasting(FOLDER_VARIABLE, "") ? strlen(lasting) : 0;
     if (!stated_length && !choose_lasting("STARPU_HOME", "/.starpu/sampling") &&
         !choose_lasting("XDG_CACHE_HOME", "/moe-sched"))
         choose_lasting("HOME", "/.cache/moe-sched");
-    if (on_gpu && *lasting)
-        strncat(lasting, "/gpu", sizeof lasting - strlen(lasting) - 1);
+    size_t length = strlen(lasting);
+    if (gpus && length)
+        snprintf(lasting + length, sizeof lasting - length, "/gpus-%d", gpus);
     return make_copy(getenv("TMPDIR")) || make_copy("/tmp") || make_copy("/dev/shm") ||
            make_copy(lasting) ||
            moe_fail(error, "StarPU needs a temporary folder with %d KiB free; set TMPDIR to one",

@@ -8,9 +8,9 @@
 
 #include "base/error.h"
 
-/* Makes the private copy, and points StarPU at it. Runs on a GPU have a subfolder, since StarPU
- * measures the bus again whenever the number of GPUs differs from the last time. */
-bool moe_calibration_open(bool on_gpu, struct moe_error *error);
+/* Makes the private copy, and points StarPU at it. Each number of GPUs has a subfolder, since
+ * StarPU measures the bus again whenever the number of GPUs differs from the last time. */
+bool moe_calibration_open(int gpus, struct moe_error *error);
 
 /* Saves what it can, and removes the copy. To be called once StarPU has stopped. */
 void moe_calibration_close(void);

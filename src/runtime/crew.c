@@ -5,9 +5,9 @@
 #include <stdlib.h>
 
 #include "runtime/fxt.h"
+#include "runtime/scheduler.h"
 
 enum {
-    HELPER_PRIORITY = -1,    /* below every stage, or one stage's helpers would starve the others */
     PATIENT_SPINS = 1 << 18, /* about 0.1 ms; a yield can give the core away for a time slice */
     LINGER_NANOSECONDS = 100000,
 };
@@ -128,7 +128,7 @@ static bool submit_helper(struct invitation invitation)
     task->cl_arg = copy;
     task->cl_arg_size = sizeof *copy;
     task->cl_arg_free = 1;
-    task->priority = HELPER_PRIORITY;
+    task->priority = MOE_HELPER_PRIORITY;
     if (moe_fxt_submit(task, invitation.batch, invitation.layer) == 0)
         return true;
     starpu_task_destroy(task);

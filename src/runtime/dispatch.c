@@ -28,12 +28,9 @@ static void dispatch(void *buffers[], void *argument)
             task->callback_func = release;
             task->callback_arg = self;
         }
-        starpu_task_end_dep_add(self, 1);
-        if (!moe_task_submit(runtime, task))
-            release(self);
+        moe_task_submit_within(runtime, self, task);
     }
-    moe_stopwatch_lap(&watch, true);
-    moe_stopwatch_log(&watch);
+    moe_stopwatch_end(&watch);
 }
 
 static struct starpu_codelet dispatch_codelet = {
@@ -43,10 +40,9 @@ static struct starpu_task *create_dispatch(struct moe_call call)
 {
     const struct moe_plan *plan = call.lane->plan;
     const struct moe_node *node = &plan->network->nodes[call.node];
-    struct starpu_task *task = moe_task_of_call(call);
+    struct starpu_task *task = moe_task_of_call(&call, sizeof call, &dispatch_codelet, 1);
     if (!task)
         return NULL;
-    task->cl = &dispatch_codelet;
     task->name = moe_task_name(&call);
     task->handles[0] = call.lane->buffers[plan->nodes[moe_node_groups(node)].result]->handle;
     return task;

@@ -35,7 +35,7 @@ static bool add_node(const struct capture *work, int node)
     struct moe_node_plan own = plan->nodes[node];
     struct moe_call call = {work->lane, work->run, node, moe_plan_rows(plan, node)};
     return (own.awaits < 0 || await(work, own.awaits - work->run->first, own.stream)) &&
-           moe_gpu_launch(&call, NULL, work->streams[own.stream], work->error) &&
+           moe_gpu_launch(&call, work->streams[own.stream], work->error) &&
            (!own.awaited || mark(work, node - work->run->first, own.stream));
 }
 
@@ -55,11 +55,12 @@ cudaGraphExec_t moe_gpu_fuse(struct moe_lane *lane, const struct moe_run *run,
                              struct moe_error *error)
 {
     int events = run->end - run->first + 2;
-    struct capture work = {lane, run, lane->runtime->gpu->streams,
-                           moe_calloc(events, sizeof(cudaEvent_t), error), error};
+    const struct moe_gpu *gpu = lane->runtime->gpus[lane->plan->nodes[run->first].site.device];
+    struct capture work = {lane, run, gpu->streams, moe_calloc(events, sizeof(cudaEvent_t), error),
+                           error};
     cudaGraph_t graph = NULL;
     cudaGraphExec_t ready = NULL;
-    if (work.ends &&
+    if (work.ends && moe_gpu_select(gpu, error) &&
         check(&work, cudaStreamBeginCapture(work.streams[0], cudaStreamCaptureModeThreadLocal))) {
         bool added = add_nodes(&work);
         cudaError_t ended = cudaStreamEndCapture(work.streams[0], &graph);

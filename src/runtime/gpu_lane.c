@@ -7,18 +7,18 @@
 bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error)
 {
     const struct moe_plan *plan = lane->plan;
-    struct moe_gpu *gpu = lane->runtime->gpu;
-    struct moe_gpu_lane *own = lane->gpu = moe_new(gpu->arena, struct moe_gpu_lane, 1, error);
-    if (!own || !(own->graphs = moe_new(gpu->arena, cudaGraphExec_t, plan->run_count, error)))
-        return false;
-    size_t stages = plan->network->blueprint->starts[MOE_SECTION_COUNT];
+    struct moe_runtime *runtime = lane->runtime;
+    struct moe_gpu_lane *own = lane->gpu = moe_new(&runtime->arena, struct moe_gpu_lane, 1, error);
     size_t report_bytes = sizeof *own->report + plan->network->count * sizeof(int32_t);
-    own->counters =
-        moe_gpu_allocate(gpu, stages * MOE_CUDA_COUNTERS * sizeof(unsigned), true, error);
-    if (!own->counters || !(own->report = moe_gpu_pin(gpu, report_bytes, error)) ||
-        !moe_cuda_check(cudaHostGetDevicePointer((void **)&own->device_report, own->report, 0),
-                        "mapping memory", error))
+    if (!own ||
+        !(own->graphs = moe_new(&runtime->arena, cudaGraphExec_t, plan->run_count, error)) ||
+        !(own->report = moe_gpu_pin(runtime, report_bytes, error)))
         return false;
+    moe_each_gpu (device, runtime)
+        if (lane->batch->memory[device] &&
+            !(own->counters[device] = moe_gpu_allocate(
+                  runtime->gpus[device], moe_gpu_counter_bytes(plan->network), true, error)))
+            return false;
     if (lane->runtime->recorder && !moe_gpu_stamps_open(lane, error))
         return false;
     for (int i = 0; i < plan->run_count; i++)
@@ -36,29 +36,33 @@ void moe_gpu_lane_close(struct moe_lane *lane)
             cudaGraphExecDestroy(own->graphs[i]);
 }
 
-bool moe_gpu_launch(const struct moe_call *call, void *buffers[], cudaStream_t stream,
-                    struct moe_error *error)
+bool moe_gpu_launch(const struct moe_call *call, cudaStream_t stream, struct moe_error *error)
 {
     const struct moe_network *network = call->lane->plan->network;
     const struct moe_node *node = &network->nodes[call->node];
-    const struct moe_gpu_node *shared = &call->lane->runtime->gpu->nodes[call->node];
+    int device = call->lane->plan->nodes[call->node].site.device;
+    /* A split's other parts are timed by the host, since they lie far apart. */
+    bool stamped = call->run->kind != MOE_SPLIT || call->part.kind == MOE_CLOSING;
+    const struct moe_gpu_node *shared = &call->lane->runtime->gpus[device]->nodes[call->node];
     const struct moe_gpu_lane *own = call->lane->gpu;
-    struct moe_job job = moe_task_job(call, buffers);
+    struct moe_job job = moe_task_job(call);
     struct moe_cuda_context context = {
         .stream = stream,
         .rows = node->all_rows ? &job.batch->count : &job.batch->wanted,
         .table = shared->table,
-        .counters = own->counters + (size_t)node->source->index * MOE_CUDA_COUNTERS,
-        .fault = &own->device_report->faults[call->node],
+        .counters = own->counters[device] + (size_t)node->source->index * MOE_CUDA_COUNTERS,
+        .fault = &own->report->faults[call->node],
         .tally = shared->tally,
-        .stamps = own->stamps ? own->stamps + (size_t)call->node * MOE_PIECES : NULL,
+        .stamps = stamped && own->stamps[device]
+                      ? own->stamps[device] + (size_t)call->node * MOE_PIECES
+                      : NULL,
     };
     job.rows = moe_max(job.rows, 1); /* a grid cannot be empty */
     job.cuda = &context;
     node->source->op->cuda->launch(&job);
     if (call->node == network->count - 1 && moe_does(&job, MOE_CLOSING))
-        moe_cuda_pick(&context, job.out, node->stage.out.width, &own->device_report->best);
-    if (own->workers && call->run->kind != MOE_FUSED)
+        moe_cuda_pick(&context, job.out, node->stage.out.width, &own->report->best);
+    if (own->workers && stamped && call->run->kind != MOE_FUSED)
         own->workers[call->node] = starpu_worker_get_id();
     void *routes = call->lane->record.routes ? call->lane->record.routes[call->node] : NULL;
     if (routes && context.status == cudaSuccess)
@@ -77,6 +81,7 @@ static bool replay(const struct moe_call *call, cudaStream_t stream, struct moe_
 
 void moe_gpu_run(void *buffers[], void *argument)
 {
+    (void)buffers;
     const struct moe_call *call = argument;
     cudaStream_t stream = starpu_cuda_get_local_stream();
     struct moe_error error;
@@ -84,7 +89,7 @@ void moe_gpu_run(void *buffers[], void *argument)
         return;
     bool ok = (!moe_interrupted() || moe_fail(&error, "interrupted")) &&
               (call->run->kind == MOE_FUSED ? replay(call, stream, &error)
-                                            : moe_gpu_launch(call, buffers, stream, &error));
+                                            : moe_gpu_launch(call, stream, &error));
     if (!ok)
         moe_runtime_fail(call->lane->runtime, &error);
 }

@@ -4,39 +4,39 @@
 
 #include "codelets/cuda/cuda.h"
 #include "runtime/gpu.h"
+#include "runtime/scheduler.h"
 
-static size_t stamp_bytes(const struct moe_lane *lane)
-{
-    return sizeof(struct moe_cuda_stamp) * MOE_PIECES * lane->plan->network->count;
-}
-
-/* Brings the stamps to the host, and clears them. */
-static bool fetch(struct moe_lane *lane, struct moe_error *error)
+/* Brings a device's stamps to the host, and clears them. */
+static bool fetch(struct moe_lane *lane, int device, struct moe_error *error)
 {
     const struct moe_gpu_lane *own = lane->gpu;
-    cudaStream_t stream = lane->runtime->gpu->streams[0];
-    cudaError_t status = cudaMemcpyAsync(own->fetched, own->stamps, stamp_bytes(lane),
-                                         cudaMemcpyDeviceToHost, stream);
+    const struct moe_gpu *gpu = lane->runtime->gpus[device];
+    size_t bytes = moe_gpu_stamp_bytes(lane->plan->network);
+    cudaStream_t stream = gpu->streams[0];
+    if (!moe_gpu_select(gpu, error))
+        return false;
+    cudaError_t status =
+        cudaMemcpyAsync(own->fetched, own->stamps[device], bytes, cudaMemcpyDeviceToHost, stream);
     if (status == cudaSuccess)
-        status = cudaMemsetAsync(own->stamps, 0, stamp_bytes(lane), stream);
+        status = cudaMemsetAsync(own->stamps[device], 0, bytes, stream);
     if (status == cudaSuccess)
         status = cudaStreamSynchronize(stream);
     return moe_cuda_check(status, "reading its clock", error);
 }
 
 /* The host reads its clock just after the device has, so the least difference is the best. */
-static bool compare_clocks(struct moe_lane *lane, struct moe_error *error)
+static bool compare_clocks(struct moe_lane *lane, int device, struct moe_error *error)
 {
     enum { TRIES = 5 };
-    struct moe_gpu *gpu = lane->runtime->gpu;
+    struct moe_gpu *gpu = lane->runtime->gpus[device];
     for (int i = 0; i < TRIES; i++) {
-        struct moe_cuda_context context = {gpu->streams[0], .stamps = lane->gpu->stamps};
+        struct moe_cuda_context context = {gpu->streams[0], .stamps = lane->gpu->stamps[device]};
         moe_cuda_stamp_now(&context);
         if (!moe_cuda_check(context.status, "reading its clock", error) ||
             !moe_cuda_check(cudaStreamSynchronize(gpu->streams[0]), "reading its clock", error))
             return false;
         int64_t now = moe_nanoseconds();
-        if (!fetch(lane, error))
+        if (!fetch(lane, device, error))
             return false;
         int64_t offset = now - (int64_t)lane->gpu->fetched->end;
         if (i == 0 || offset < gpu->clock_offset)
@@ -47,26 +47,34 @@ static bool compare_clocks(struct moe_lane *lane, struct moe_error *error)
 
 bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error)
 {
-    struct moe_gpu *gpu = lane->runtime->gpu;
+    struct moe_runtime *runtime = lane->runtime;
     struct moe_gpu_lane *own = lane->gpu;
-    return (own->stamps = moe_gpu_allocate(gpu, stamp_bytes(lane), true, error)) &&
-           (own->fetched = moe_gpu_pin(gpu, stamp_bytes(lane), error)) &&
-           (own->workers = moe_new(gpu->arena, int, lane->plan->network->count, error)) &&
-           compare_clocks(lane, error);
+    size_t bytes = moe_gpu_stamp_bytes(lane->plan->network);
+    if (!(own->fetched = moe_gpu_pin(runtime, bytes, error)) ||
+        !(own->workers = moe_new(&runtime->arena, int, lane->plan->network->count, error)))
+        return false;
+    moe_each_gpu (device, runtime)
+        if (own->counters[device] &&
+            !((own->stamps[device] = moe_gpu_allocate(runtime->gpus[device], bytes, true, error)) &&
+              compare_clocks(lane, device, error)))
+            return false;
+    return true;
 }
 
 void moe_gpu_drop_stamps(struct moe_lane *lane)
 {
     struct moe_error error; /* the batch has failed already */
-    fetch(lane, &error);
+    moe_each_gpu (device, lane->runtime)
+        if (lane->gpu->stamps[device])
+            fetch(lane, device, &error);
 }
 
 static int worker_of(const struct moe_lane *lane, const struct moe_run *run, int node)
 {
+    struct moe_node_plan own = lane->plan->nodes[node];
     if (run->kind != MOE_FUSED)
         return lane->gpu->workers[node];
-    return moe_max(starpu_worker_get_by_type(STARPU_CUDA_WORKER, lane->plan->nodes[node].stream),
-                   0);
+    return moe_scheduler_worker(moe_queue_of(own.site.device, MOE_COMPUTING), own.stream);
 }
 
 /* Host-routed experts interleave their pieces, which then share the stage's time. */
@@ -89,21 +97,31 @@ static void log_stage(const struct moe_lane *lane, const struct moe_run *run, in
     for (int piece = 0; worked > task.end - task.start && piece < MOE_PIECES; piece++)
         task.worked[piece] = (int64_t)((double)task.worked[piece] / (double)worked *
                                        (double)(task.end - task.start));
-    task.start += lane->runtime->gpu->clock_offset;
-    task.end += lane->runtime->gpu->clock_offset;
-    moe_stopwatch_log(&(struct moe_stopwatch){lane->runtime->recorder->logs, task});
+    int64_t offset = lane->runtime->gpus[lane->plan->nodes[node].site.device]->clock_offset;
+    task.start += offset;
+    task.end += offset;
+    moe_recorder_add(lane->runtime->recorder, task);
 }
 
-bool moe_gpu_log_stamps(struct moe_lane *lane, struct moe_error *error)
+static void log_device(const struct moe_lane *lane, int device)
 {
     const struct moe_plan *plan = lane->plan;
-    if (!fetch(lane, error))
-        return false;
     for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
-        for (int i = run->first; i < run->end; i++) {
+        for (int i = run->first; i < run->end && plan->nodes[i].site.device == device; i++) {
             const struct moe_node *node = &plan->network->nodes[i];
             if (node->all_rows || node->source->op->state || lane->wanted)
                 log_stage(lane, run, i);
         }
+}
+
+bool moe_gpu_log_stamps(struct moe_lane *lane, struct moe_error *error)
+{
+    moe_each_gpu (device, lane->runtime) {
+        if (!lane->gpu->stamps[device])
+            continue;
+        if (!fetch(lane, device, error))
+            return false;
+        log_device(lane, device);
+    }
     return true;
 }

@@ -10,13 +10,14 @@
 #include "runtime/runtime.h"
 
 /* A macro, so that a build without CUDA drops the calls that it guards at any optimization. */
-#define moe_on_gpu(runtime) (MOE_WITH_CUDA && (runtime)->setup.plan->schedule.gpu)
+#define moe_on_gpu(runtime) (MOE_WITH_CUDA && (runtime)->setup.placement->gpu_count > 0)
+#define moe_is_gpu(device) (MOE_WITH_CUDA && (device) != MOE_HOST)
 
-/* Memory on the plan's device. It never moves, though StarPU may copy it to the host. */
+/* It has a fixed address on each device that uses it, and StarPU copies it between them. */
 struct moe_data {
-    starpu_data_handle_t handle; /* NULL for a weight, which needs no order and no copy */
-    void *memory;
-    size_t mapped_bytes; /* 0 if the memory is not its own mapping */
+    starpu_data_handle_t handle;
+    void *memory[MOE_DEVICES];
+    size_t mapped_bytes; /* 0 unless the host's memory is its own mapping */
     struct moe_data *next;
 };
 
@@ -25,12 +26,11 @@ struct moe_runtime {
     struct moe_arena arena;
     struct moe_data *data;     /* all of it, as a list */
     struct moe_lane *lanes;    /* likewise */
-    struct moe_data **tensors; /* for each of the network's; NULL if unused */
     struct moe_data **states;  /* for each node; NULL if it has none */
     struct moe_tally *tallies; /* for each node */
     struct moe_board *board;
-    struct moe_gpu *gpu;
-    struct moe_recorder *recorder; /* NULL without a profile or a trace */
+    struct moe_gpu *gpus[MOE_DEVICES]; /* by device */
+    struct moe_recorder *recorder;     /* NULL without a profile or a trace */
     bool started, awake;
     atomic_bool failed;       /* later tasks then do nothing */
     struct moe_error failure; /* the first; complete once its task has ended */
@@ -44,6 +44,9 @@ struct moe_call {
     int rows;
     int position; /* of one of the batch's rows, for the performance model */
     struct moe_part part;
+    int batch;   /* its number, if it is recorded */
+    bool on_cpu; /* the CPU's part of a split */
+    int slot;    /* of a split's one expert on a GPU */
 };
 
 struct moe_lane {
@@ -52,8 +55,9 @@ struct moe_lane {
     struct moe_data *batch;
     struct moe_data **buffers;
     struct moe_data *chain; /* without overlap, every stage's task writes it */
-    struct moe_job *opened; /* for each host-routed stage of the graph: its opening's job */
     struct moe_gpu_lane *gpu;
+    struct moe_split_lane *split; /* NULL without an expert cache */
+    bool lingers;                 /* see crew.h */
     struct moe_lane_record record;
     _Atomic(struct starpu_task *) *unended; /* for each node; see moe_lane_follow_on */
     bool in_flight;                         /* submitted, and not yet collected */
@@ -80,11 +84,18 @@ void moe_lane_follow_on(struct moe_lane *lane, const struct moe_run *run);
 
 /* ---- data.c ---- */
 
-/* On the CPU it takes no RAM until it is touched. */
-struct moe_data *moe_data_add(struct moe_runtime *runtime, size_t bytes, bool zeroed,
+/* On the CPU alone, it takes no RAM until it is touched. */
+struct moe_data *moe_data_add(struct moe_runtime *runtime, struct moe_buffer buffer, bool zeroed,
                               struct moe_error *error);
 
-/* Places the weights that the network uses, and makes its states. */
+/* A handle with no memory, which only puts the tasks that write it in order. */
+struct moe_data *moe_data_add_order(struct moe_runtime *runtime, struct moe_error *error);
+
+/* A handle for some of a GPU's memory. */
+struct moe_data *moe_data_add_part(struct moe_runtime *runtime, int device, void *memory,
+                                   size_t bytes, struct moe_error *error);
+
+/* Makes the network's states and tallies. */
 bool moe_data_add_model(struct moe_runtime *runtime, struct moe_error *error);
 
 void moe_data_free_all(struct moe_runtime *runtime);
@@ -94,8 +105,19 @@ void moe_data_free_all(struct moe_runtime *runtime);
 /* Makes the codelets. To be called each time StarPU starts. */
 void moe_codelets_init(const char *kernels);
 
-/* A task that owns a copy of the call and has its priority, but no codelet yet; or NULL. */
-struct starpu_task *moe_task_of_call(struct moe_call call);
+/* A task that owns a copy of `size` bytes that begin with a call, and has the call's priority; or
+ * NULL. It has room for `handles`. */
+struct starpu_task *moe_task_of_call(const struct moe_call *call, size_t size,
+                                     struct starpu_codelet *codelet, int handles);
+
+/* Does nothing for a NULL task or data. */
+void moe_task_attach(struct starpu_task *task, const struct moe_data *data,
+                     enum starpu_data_access_mode mode);
+
+/* Submits a task, which may be NULL, that `parent` will not end before. Its callback must call
+ * starpu_task_end_dep_release. */
+bool moe_task_submit_within(struct moe_runtime *runtime, struct starpu_task *parent,
+                            struct starpu_task *task);
 
 /* The task of a stage, of a part of one, or of a fused run. NULL if memory has run out. */
 struct starpu_task *moe_task_create(struct moe_call call);
@@ -109,8 +131,10 @@ const char *moe_task_name(const struct moe_call *call);
 /* Started, for a call's task on a CPU worker. */
 struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call);
 
-/* A call's job, at the addresses in a task's `buffers`, or for NULL at the data's own. */
-struct moe_job moe_task_job(const struct moe_call *call, void *buffers[]);
+struct moe_job moe_task_job(const struct moe_call *call);
+
+/* Runs a stage, or a part of one, on this CPU worker and its helpers. */
+void moe_task_run_stage(const struct moe_call *call);
 
 /* ---- dispatch.c ---- */
 

@@ -1,12 +1,28 @@
 /* Instantiating a plan for a batch, and waiting for it. */
+#include <errno.h>
 #include <string.h>
 #include <time.h>
 
-#include "runtime/gpu.h"
+#include "runtime/scheduler.h"
+#include "runtime/split.h"
 
-static size_t batch_bytes(int rows)
+static bool add_buffers(struct moe_lane *lane, struct moe_error *error)
 {
-    return sizeof(struct moe_batch) + rows * sizeof(struct moe_row);
+    struct moe_runtime *runtime = lane->runtime;
+    const struct moe_plan *plan = lane->plan;
+    struct moe_buffer batch = {moe_batch_bytes(plan->limits.rows), MOE_HOST, 1U << MOE_HOST};
+    for (int i = 0; i < plan->network->count; i++)
+        batch.holders |= 1U << plan->nodes[i].site.device;
+    if (!(lane->buffers = moe_new(&runtime->arena, struct moe_data *, plan->buffer_count, error)) ||
+        !(lane->batch = moe_data_add(runtime, batch, false, error)))
+        return false;
+    /* It is written only while the lane is free, so its many readers need no order. */
+    starpu_data_set_sequential_consistency_flag(lane->batch->handle, 0);
+    for (int i = 0; i < plan->buffer_count; i++)
+        if (plan->buffers[i].bytes &&
+            !(lane->buffers[i] = moe_data_add(runtime, plan->buffers[i], false, error)))
+            return false;
+    return plan->schedule.overlap || (lane->chain = moe_data_add_order(runtime, error));
 }
 
 struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_plan *plan,
@@ -17,24 +33,16 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
         return NULL;
     *lane = (struct moe_lane){runtime, plan, .next = runtime->lanes};
     runtime->lanes = lane;
-    int stages = plan->network->blueprint->starts[MOE_SECTION_COUNT];
-    lane->opened = moe_new(&runtime->arena, struct moe_job, stages, error);
-    lane->buffers = moe_new(&runtime->arena, struct moe_data *, plan->buffer_count, error);
-    lane->batch = moe_data_add(runtime, batch_bytes(plan->limits.rows), false, error);
-    if (!lane->opened || !lane->buffers || !lane->batch)
+    if (!add_buffers(lane, error))
         return NULL;
-    /* It is written only while the lane is free, so its many readers need no order. */
-    starpu_data_set_sequential_consistency_flag(lane->batch->handle, 0);
-    if (!plan->schedule.overlap && !(lane->chain = moe_data_add(runtime, 1, false, error)))
+    const char *policy = runtime->setup.options->policy;
+    bool may_linger = plan->limits.decode && plan->limits.routing != MOE_ROUTING_HOST;
+    bool follows_on = may_linger && !moe_on_gpu(runtime) && strcmp(policy, "lws") == 0;
+    lane->lingers = follows_on || (may_linger && strcmp(policy, MOE_OFFLOAD_POLICY) == 0);
+    if (follows_on && !(lane->unended = moe_arena_array(&runtime->arena, plan->network->count,
+                                                        sizeof *lane->unended, error)))
         return NULL;
-    for (int i = 0; i < plan->buffer_count; i++)
-        if (plan->buffer_bytes[i] &&
-            !(lane->buffers[i] = moe_data_add(runtime, plan->buffer_bytes[i], false, error)))
-            return NULL;
-    if (plan->limits.decode && !plan->schedule.gpu && plan->limits.routing != MOE_ROUTING_HOST &&
-        strcmp(runtime->setup.options->policy, "lws") == 0 &&
-        !(lane->unended =
-              moe_arena_array(&runtime->arena, plan->network->count, sizeof *lane->unended, error)))
+    if (MOE_WITH_CUDA && runtime->setup.placement->caches && !moe_split_open_lane(lane, error))
         return NULL;
     if (runtime->recorder && !moe_recorder_open_lane(lane, error))
         return NULL;
@@ -45,7 +53,7 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
 static void *acquire(const struct moe_data *data, enum starpu_data_access_mode mode)
 {
     starpu_data_acquire_on_node(data->handle, STARPU_MAIN_RAM, mode);
-    return starpu_data_handle_to_pointer(data->handle, STARPU_MAIN_RAM);
+    return data->memory[MOE_HOST];
 }
 
 static void release(const struct moe_data *data)
@@ -147,7 +155,8 @@ static void feed(struct moe_lane *lane, const struct moe_call *call, const struc
 static void submit_run(struct moe_lane *lane, const struct moe_run *run,
                        const struct moe_batch *batch)
 {
-    struct moe_call call = {lane, run, run->first, .position = batch->rows[0].position};
+    struct moe_call call = {lane, run, run->first, .position = batch->rows[0].position,
+                            .batch = lane->record.batch.number};
     bool has_state = false;
     for (int i = run->first; i < run->end; i++) {
         const struct moe_node *node = &lane->plan->network->nodes[i];
@@ -158,6 +167,12 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
         return;
     if (run->kind == MOE_FED) {
         feed(lane, &call, batch);
+        return;
+    }
+    if (MOE_WITH_CUDA && run->kind == MOE_SPLIT) {
+        submit_task(lane, moe_split_create(call));
+        call.part.kind = MOE_CLOSING;
+        submit_task(lane, moe_task_create(call));
         return;
     }
     if (run->kind != MOE_HOST_ROUTED) {
@@ -173,6 +188,19 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
         submit_task(lane, tasks[i]);
 }
 
+/* With an expert cache, not all tasks are the batch's. */
+static void wait_for_submitted(struct moe_lane *lane)
+{
+    if (!lane->split) {
+        starpu_task_wait_for_all();
+        return;
+    }
+    count_down(lane);
+    while (sem_wait(&lane->done) != 0 && errno == EINTR)
+        continue;
+    lane->unfinished = 1;
+}
+
 void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
 {
     const struct moe_plan *plan = lane->plan;
@@ -180,7 +208,7 @@ void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
     if (lane->runtime->recorder)
         moe_recorder_begin_batch(lane, batch);
     moe_runtime_wake(lane->runtime);
-    memcpy(acquire(lane->batch, STARPU_W), batch, batch_bytes(batch->count));
+    memcpy(acquire(lane->batch, STARPU_W), batch, moe_batch_bytes(batch->count));
     release(lane->batch);
     if (moe_on_gpu(lane->runtime))
         moe_gpu_clear_faults(lane);
@@ -195,7 +223,7 @@ void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
     for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
         if (plan->schedule.wait_each_layer && run->first > 0 &&
             nodes[run->first].layer != nodes[run->first - 1].layer)
-            starpu_task_wait_for_all();
+            wait_for_submitted(lane);
         submit_run(lane, run, batch);
     }
     count_down(lane);
@@ -220,6 +248,8 @@ bool moe_lane_collect(struct moe_lane *lane, struct moe_error *error)
     if (runtime->failed) {
         starpu_task_wait_for_all(); /* the failure may be another lane's, and still being written */
         *error = runtime->failure;
+        if (moe_on_gpu(runtime) && !moe_interrupted()) /* a GPU goes on after its fault */
+            moe_gpu_check_faults(lane, error);
         return false;
     }
     lane->in_flight = false;
@@ -242,9 +272,9 @@ const float *moe_lane_logits(struct moe_lane *lane)
 
 int32_t moe_lane_best(struct moe_lane *lane)
 {
-    if (moe_on_gpu(lane->runtime))
-        return lane->gpu->report->best;
     const struct moe_network *network = lane->plan->network;
+    if (moe_is_gpu(lane->plan->nodes[network->count - 1].site.device))
+        return lane->gpu->report->best;
     int width = network->nodes[network->count - 1].stage.out.width;
     const float *logits = moe_lane_logits(lane) + (size_t)(lane->wanted - 1) * width;
     return moe_all_finite(logits, width) ? moe_index_of_largest(logits, width) : -1;

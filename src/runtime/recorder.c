@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/gpu.h"
+#include "runtime/scheduler.h"
 
 void moe_stopwatch_start(struct moe_stopwatch *watch)
 {
@@ -28,13 +29,33 @@ void moe_stopwatch_log(const struct moe_stopwatch *watch)
         watch->logs[watch->task.worker].incomplete = true;
 }
 
-static const char *const *name_workers(struct moe_arena *arena, int count, struct moe_error *error)
+void moe_stopwatch_end(struct moe_stopwatch *watch)
 {
+    moe_stopwatch_lap(watch, true);
+    moe_stopwatch_log(watch);
+}
+
+void moe_recorder_add(struct moe_recorder *recorder, struct moe_task_record task)
+{
+    recorder->incomplete |= !moe_append(&recorder->records.tasks, task);
+}
+
+static const char *const *name_workers(struct moe_runtime *runtime, int count,
+                                       struct moe_error *error)
+{
+    struct moe_arena *arena = &runtime->arena;
     const char **names = moe_new(arena, const char *, count, error);
-    for (int i = 0, streams = 0; names && i < count; i++) {
-        bool gpu = starpu_worker_get_type(i) == STARPU_CUDA_WORKER;
-        names[i] = gpu ? moe_arena_format(arena, error, "GPU stream %d", streams++)
-                       : moe_arena_format(arena, error, "CPU %d", i - streams);
+    for (int i = 0, numbers[MOE_QUEUES] = {0}; names && i < count; i++) {
+        int queue = moe_scheduler_queue(i), device = moe_queue_device(queue);
+        char gpu[16] = "GPU";
+        if (runtime->setup.placement->gpu_count > 1)
+            snprintf(gpu, sizeof gpu, "GPU %d", device - MOE_FIRST_GPU);
+        if (device == MOE_HOST)
+            names[i] = moe_arena_format(arena, error, "CPU %d", numbers[queue]++);
+        else if (queue == moe_queue_of(device, MOE_COMPUTING))
+            names[i] = moe_arena_format(arena, error, "%s stream %d", gpu, numbers[queue]++);
+        else
+            names[i] = moe_arena_format(arena, error, "%s uploads", gpu);
         if (!names[i])
             return NULL;
     }
@@ -53,9 +74,9 @@ bool moe_recorder_open(struct moe_runtime *runtime, struct moe_error *error)
     recorder->records = (struct moe_records){
         .stages = moe_list_stage_facts(runtime, error),
         .stage_count = runtime->setup.plan->network->count,
-        .workers = name_workers(arena, workers, error),
+        .workers = name_workers(runtime, workers, error),
         .worker_count = workers,
-        .sharers = moe_on_gpu(runtime) ? 1 : workers,
+        .cpu_workers = (int)starpu_cpu_worker_get_count(),
     };
     recorder->logs = aligned_alloc(MOE_CACHE_LINE, workers * sizeof *recorder->logs);
     if (recorder->logs)
@@ -99,7 +120,7 @@ bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
         if (shape.kind != MOE_ROUTING)
             continue;
         size_t bytes = moe_value_bytes(shape, &plan->limits, plan->limits.rows);
-        record->routes[i] = moe_on_gpu(runtime) ? moe_gpu_pin(runtime->gpu, bytes, error)
+        record->routes[i] = moe_on_gpu(runtime) ? moe_gpu_pin(runtime, bytes, error)
                                                 : moe_arena_array(&runtime->arena, 1, bytes, error);
         if (!record->routes[i])
             return false;

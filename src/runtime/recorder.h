@@ -49,8 +49,14 @@ void moe_stopwatch_lap(struct moe_stopwatch *watch, bool worked);
 /* Logs the task as ending at its last lap. */
 void moe_stopwatch_log(const struct moe_stopwatch *watch);
 
+/* A last lap of work, and the log. */
+void moe_stopwatch_end(struct moe_stopwatch *watch);
+
 bool moe_recorder_open(struct moe_runtime *runtime, struct moe_error *error);
 void moe_recorder_close(struct moe_recorder *recorder);
+
+/* For the host's thread, which has no log. */
+void moe_recorder_add(struct moe_recorder *recorder, struct moe_task_record task);
 
 bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error);
 void moe_recorder_begin_batch(struct moe_lane *lane, const struct moe_batch *batch);

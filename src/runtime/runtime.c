@@ -1,40 +1,36 @@
 /* The runtime's life: its workers, and what all lanes share. */
 #include <stdlib.h>
 
-#include "runtime/gpu.h"
 #include "runtime/numa.h"
+#include "runtime/split.h"
 #include "runtime/workers.h"
 
-void moe_runtime_find_gpu(struct moe_system_info *info)
+void moe_runtime_find_gpus(struct moe_system_info *info, int most)
 {
     snprintf(info->gpu, sizeof info->gpu, "this build has no CUDA");
     if (MOE_WITH_CUDA)
-        moe_gpu_describe(info);
-}
-
-size_t moe_runtime_gpu_weight_bytes(const struct moe_network *network)
-{
-    return MOE_WITH_CUDA ? moe_gpu_weight_bytes(network) : 0;
+        moe_gpu_describe(info, most);
 }
 
 static bool start(struct moe_runtime *runtime, struct moe_error *error)
 {
     const struct moe_runtime_setup *setup = &runtime->setup;
-    runtime->started = moe_workers_start(setup->options, setup->machine, error);
+    runtime->started = moe_workers_start(setup->options, setup->machine, setup->placement, error);
     if (!runtime->started)
         return false;
     moe_codelets_init(setup->kernels->name);
     struct moe_crew crew = {.workers = setup->options->workers,
                             .cache_bytes = setup->machine->l2_bytes,
-                            .teams = moe_count_teams(setup->options, setup->machine)};
+                            .teams = setup->teams};
     if (!(runtime->board = moe_board_make(crew, error)))
         return false;
     if (crew.teams > 1)
         moe_place_weights(setup->plan->network, crew.teams);
     if ((setup->options->profile || setup->options->trace) && !moe_recorder_open(runtime, error))
         return false;
-    if (moe_on_gpu(runtime) && !moe_gpu_open(runtime, error))
-        return false;
+    moe_each_gpu (device, runtime)
+        if (!moe_gpu_open(runtime, device, error))
+            return false;
     return moe_data_add_model(runtime, error);
 }
 
@@ -50,6 +46,18 @@ struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup, stru
     return NULL;
 }
 
+bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *uses,
+                             struct moe_error *error)
+{
+    if (MOE_WITH_CUDA && runtime->setup.placement->caches)
+        moe_costs_open(runtime);
+    moe_each_gpu (device, runtime)
+        if (uses[device - MOE_FIRST_GPU].cached_experts &&
+            !moe_slots_open(runtime, device, &uses[device - MOE_FIRST_GPU], error))
+            return false;
+    return true;
+}
+
 void moe_runtime_close(struct moe_runtime *runtime)
 {
     if (!runtime)
@@ -57,11 +65,10 @@ void moe_runtime_close(struct moe_runtime *runtime)
     if (runtime->started) {
         moe_runtime_wake(runtime);
         moe_data_free_all(runtime);
-        if (moe_on_gpu(runtime)) {
-            for (struct moe_lane *lane = runtime->lanes; lane; lane = lane->next)
-                moe_gpu_lane_close(lane);
-            moe_gpu_close(runtime->gpu);
-        }
+        for (struct moe_lane *lane = runtime->lanes; moe_on_gpu(runtime) && lane; lane = lane->next)
+            moe_gpu_lane_close(lane);
+        moe_each_gpu (device, runtime)
+            moe_gpu_close(runtime->gpus[device]);
         moe_workers_stop();
     }
     moe_recorder_close(runtime->recorder);
@@ -90,6 +97,8 @@ void moe_runtime_rest(struct moe_runtime *runtime)
     runtime->failed = true;
     starpu_task_wait_for_all();
     runtime->failed = false;
+    moe_each_gpu (device, runtime)
+        moe_slots_rest(runtime->gpus[device]->slots);
     for (struct moe_lane *lane = runtime->lanes; lane; lane = lane->next) {
         if (moe_on_gpu(runtime) && runtime->recorder && lane->in_flight)
             moe_gpu_drop_stamps(lane);
@@ -103,9 +112,18 @@ void moe_runtime_rest(struct moe_runtime *runtime)
 
 struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime)
 {
-    if (moe_on_gpu(runtime))
-        moe_gpu_take_tallies(runtime);
+    moe_each_gpu (device, runtime)
+        moe_gpu_take_tallies(runtime, device);
     return moe_tally_take(runtime->tallies, runtime->setup.plan->network->count);
+}
+
+struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtime,
+                                                      enum moe_phase phase)
+{
+    struct moe_cache_counts total = {0};
+    moe_each_gpu (device, runtime)
+        moe_slots_take_counts(runtime->gpus[device]->slots, phase, &total);
+    return total;
 }
 
 struct moe_recorder *moe_runtime_recorder(struct moe_runtime *runtime)

@@ -7,7 +7,7 @@
 #ifndef MOE_RUNTIME_RUNTIME_H
 #define MOE_RUNTIME_RUNTIME_H
 
-#include "plan/plan.h"
+#include "plan/placement.h"
 
 struct moe_runtime;
 struct moe_lane;
@@ -17,21 +17,26 @@ struct moe_runtime_setup {
     const struct moe_session_options *options;
     const struct moe_system_info *machine;
     const struct moe_kernels *kernels;
+    const struct moe_placement *placement;
+    int teams; /* see moe_crew */
 };
 
 struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup,
                                      struct moe_error *error);
 void moe_runtime_close(struct moe_runtime *runtime);
 
-/* Fills the GPU's fields of `info`. It starts CUDA, which takes a moment where there is a GPU. */
-void moe_runtime_find_gpu(struct moe_system_info *info);
-
-/* What a network's weights would take on that GPU. */
-size_t moe_runtime_gpu_weight_bytes(const struct moe_network *network);
+/* Fills the GPUs' fields of `info`, for the first `most`. That starts CUDA on each, which takes a
+ * moment. */
+void moe_runtime_find_gpus(struct moe_system_info *info, int most);
 
 /* The lane lasts as long as the runtime. */
 struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_plan *plan,
                                struct moe_error *error);
+
+/* To be called after the lanes are open. A cache that cannot have its memory takes less, and says
+ * so in `uses`. */
+bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *uses,
+                             struct moe_error *error);
 
 /* Starts a batch in a free lane. */
 void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch);
@@ -51,6 +56,9 @@ int32_t moe_lane_best(struct moe_lane *lane);
 void moe_runtime_rest(struct moe_runtime *runtime);
 
 struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime);
+
+struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtime,
+                                                      enum moe_phase phase);
 
 /* NULL without a profile or a trace. */
 struct moe_recorder *moe_runtime_recorder(struct moe_runtime *runtime);

@@ -3,11 +3,12 @@
 #include <string.h>
 
 #include "runtime/fxt.h"
-#include "runtime/gpu.h"
+#include "runtime/scheduler.h"
+#include "runtime/split.h"
 
 enum {
     MAX_OPS = 64,
-    MAX_ACCESSES = MOE_MAX_EDGES + 2 * MOE_MAX_WEIGHTS + 5,
+    MAX_ACCESSES = MOE_MAX_EDGES + 6,
 };
 
 struct accesses {
@@ -44,41 +45,36 @@ static void list_accesses(const struct moe_call *call, struct moe_job *job, stru
         if (node->edges[i] >= 0)
             add(list, lane->buffers[plan->nodes[node->edges[i]].result], STARPU_R,
                 i < MOE_MAX_INPUTS ? (void *)&job->in[i] : NULL);
-    for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
-        struct moe_tensor *parts[] = {&job->stage.weights[i].matrix, &job->stage.weights[i].bias};
-        for (int part = 0; part < MOE_COUNT(parts); part++)
-            if (node->tensors[i][part] >= 0)
-                add(list, lane->runtime->tensors[node->tensors[i][part]], STARPU_R,
-                    (void *)&parts[part]->data);
-    }
     add(list, lane->buffers[own.result], STARPU_W, (void *)&job->out);
     if (own.workspace >= 0)
         add(list, lane->buffers[own.workspace],
             call->part.kind == MOE_CLOSING ? STARPU_RW : STARPU_W, (void *)&job->workspace);
     add(list, lane->runtime->states[call->node], STARPU_RW, (void *)&job->state);
-    add(list, lane->chain, STARPU_RW, NULL);
+    add(list, lane->chain, STARPU_W, NULL);
+    if (own.site.cached)
+        add(list, lane->split->turn, STARPU_W, NULL);
 }
 
-struct moe_job moe_task_job(const struct moe_call *call, void *buffers[])
+static int device_of(const struct moe_call *call)
 {
-    const struct moe_node *node = node_of(call);
-    struct moe_job *opened = &call->lane->opened[node->source->index];
-    struct moe_job job = {node->stage, &call->lane->plan->limits, .rows = call->rows};
-    struct accesses list = {.count = 0};
-    if (call->part.kind == MOE_ONE_EXPERT)
-        job = *opened;
-    else
-        list_accesses(call, &job, &list);
-    for (const struct access *item = list.items; item < list.items + list.count; item++) {
-        void *address = item->data->memory;
-        if (buffers && item->data->handle)
-            address = (void *)STARPU_VARIABLE_GET_PTR(*buffers++);
+    return call->on_cpu ? MOE_HOST : call->lane->plan->nodes[call->node].site.device;
+}
+
+struct moe_job moe_task_job(const struct moe_call *call)
+{
+    const struct moe_lane *lane = call->lane;
+    int device = device_of(call);
+    struct moe_job job = {node_of(call)->stage, &lane->plan->limits, .rows = call->rows,
+                          .part = call->part};
+    struct accesses list;
+    list_accesses(call, &job, &list);
+    for (const struct access *item = list.items; item < list.items + list.count; item++)
         if (item->pointer)
-            memcpy(item->pointer, (void *)&address, sizeof address);
-    }
-    if (call->part.kind == MOE_OPENING)
-        *opened = job;
-    job.part = call->part;
+            memcpy(item->pointer, (const void *)&item->data->memory[device], sizeof(void *));
+    if (moe_is_gpu(device))
+        moe_gpu_find_weights(lane->runtime->gpus[device], lane->plan, call->node, &job.stage);
+    if (MOE_WITH_CUDA && lane->plan->nodes[call->node].site.cached)
+        moe_split_job(call, &job);
     return job;
 }
 
@@ -93,7 +89,7 @@ struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call)
 {
     const struct moe_recorder *recorder = call->lane->runtime->recorder;
     struct moe_stopwatch watch = {recorder ? recorder->logs : NULL,
-                                  {.batch = call->lane->record.batch.number, .stage = call->node}};
+                                  {.batch = call->batch, .stage = call->node}};
     moe_stopwatch_start(&watch);
     return watch;
 }
@@ -110,7 +106,7 @@ static void count_routing(const struct moe_call *call, const struct moe_job *job
                moe_value_bytes(out, job->limits, job->rows));
 }
 
-static void run_stage(const struct moe_call *call, void *buffers[])
+void moe_task_run_stage(const struct moe_call *call)
 {
     struct moe_runtime *runtime = call->lane->runtime;
     const struct moe_node *node = node_of(call);
@@ -120,9 +116,9 @@ static void run_stage(const struct moe_call *call, void *buffers[])
     leader->stage = moe_task_name(call);
     leader->layer = node->layer;
     /* StarPU's own trace would show all that a helper did under one name. */
-    leader->may_linger = call->lane->unended && !runtime->setup.options->fxt;
+    leader->may_linger = call->lane->lingers && !runtime->setup.options->fxt;
     leader->watch = moe_task_stopwatch(call);
-    struct moe_job job = moe_task_job(call, buffers);
+    struct moe_job job = moe_task_job(call);
     job.kernels = runtime->setup.kernels;
     job.crew = &leader->crew;
 
@@ -134,21 +130,20 @@ static void run_stage(const struct moe_call *call, void *buffers[])
         moe_runtime_fail(runtime, &error);
     else
         count_routing(call, &job);
-    moe_stopwatch_lap(&leader->watch, true);
-    moe_stopwatch_log(&leader->watch);
+    moe_stopwatch_end(&leader->watch);
 }
 
-/* A chain's buffers are only those that order it, so its stages use the data's own addresses. */
 static void run_on_cpu(void *buffers[], void *argument)
 {
+    (void)buffers;
     struct moe_call call = *(const struct moe_call *)argument;
     int all_rows = call.rows;
     if (call.run->kind != MOE_CHAIN)
-        run_stage(&call, buffers);
+        moe_task_run_stage(&call);
     for (; call.run->kind == MOE_CHAIN && call.node < call.run->end; call.node++) {
         call.rows = node_of(&call)->all_rows ? all_rows : call.lane->wanted;
         if (call.rows > 0 || node_of(&call)->source->op->state)
-            run_stage(&call, NULL);
+            moe_task_run_stage(&call);
     }
     moe_lane_follow_on(call.lane, call.run);
 }
@@ -162,7 +157,7 @@ static uint32_t footprint(struct starpu_task *task)
     double cost = 1;
     for (int i = call->run->first; i < call->run->end; i++)
         cost += nodes[i].source->op->cost(&nodes[i].stage, call->position);
-    uint32_t mode = call->lane->plan->limits.routing << 2 | call->part.kind;
+    uint32_t mode = call->lane->plan->limits.routing << 3 | call->part.kind;
     return mode << 24 | (uint32_t)(2 * log2(rows + 1)) << 16 | (uint32_t)(4 * log2(cost));
 }
 
@@ -194,19 +189,32 @@ void moe_codelets_init(const char *kernels)
     init_codelet(&chain, "chain", kernels);
 }
 
-static bool make_room(struct starpu_task *task, int handles)
+struct starpu_task *moe_task_of_call(const struct moe_call *call, size_t size,
+                                     struct starpu_codelet *codelet, int handles)
 {
+    void *argument = malloc(size);
+    if (!argument)
+        return NULL;
+    struct starpu_task *task = starpu_task_create();
+    task->cl = codelet;
+    task->priority = node_of(call)->source->priority;
+    task->cl_arg = memcpy(argument, call, size);
+    task->cl_arg_size = size;
+    task->cl_arg_free = 1;
     if (handles <= STARPU_NMAXBUFS)
-        return true;
+        return task;
     task->dyn_handles = (starpu_data_handle_t *)calloc(handles, sizeof(starpu_data_handle_t));
     task->dyn_modes = calloc(handles, sizeof *task->dyn_modes);
-    return task->dyn_handles && task->dyn_modes; /* StarPU frees them with the task */
+    if (task->dyn_handles && task->dyn_modes) /* StarPU frees them with the task */
+        return task;
+    starpu_task_destroy(task);
+    return NULL;
 }
 
-static void attach(struct starpu_task *task, const struct moe_data *data,
-                   enum starpu_data_access_mode mode)
+void moe_task_attach(struct starpu_task *task, const struct moe_data *data,
+                     enum starpu_data_access_mode mode)
 {
-    if (!data || !data->handle)
+    if (!task || !data)
         return;
     STARPU_TASK_SET_HANDLE(task, data->handle, task->nbuffers);
     STARPU_TASK_SET_MODE(task, mode, task->nbuffers);
@@ -215,79 +223,57 @@ static void attach(struct starpu_task *task, const struct moe_data *data,
 
 /* An expert's task has no handles. It runs between its stage's opening and closing, which hold its
  * data in place, and it writes a part of the workspace that no other expert touches. */
-static bool describe_stage(struct starpu_task *task, const struct moe_call *call)
+static struct starpu_task *create_stage(const struct moe_call *call)
 {
-    const struct moe_blueprint_stage *source = node_of(call)->source;
     int index = 0;
-    while (moe_ops[index] != source->op)
+    while (moe_ops[index] != node_of(call)->source->op)
         index++;
-    task->cl = &of_ops[index].codelet;
-    task->name = moe_task_name(call);
     struct moe_job unused;
     struct accesses list = {.count = 0};
     if (call->part.kind != MOE_ONE_EXPERT)
         list_accesses(call, &unused, &list);
-    int handles = 0;
+    struct starpu_task *task =
+        moe_task_of_call(call, sizeof *call, &of_ops[index].codelet, list.count);
     for (int i = 0; i < list.count; i++)
-        handles += list.items[i].data->handle != NULL;
-    if (!make_room(task, handles))
-        return false;
-    for (int i = 0; i < list.count; i++)
-        attach(task, list.items[i].data, list.items[i].mode);
-    return true;
+        moe_task_attach(task, list.items[i].data, list.items[i].mode);
+    if (task)
+        task->name = moe_task_name(call);
+    return task;
 }
 
 /* Handles are costly, so the run's first state stands for all: lanes that are in flight together
  * are of one phase, and so have the same runs. */
-static bool describe_fused(struct starpu_task *task, const struct moe_call *call)
+static struct starpu_task *create_fused(const struct moe_call *call)
 {
     const struct moe_lane *lane = call->lane;
     const struct moe_run *run = call->run;
-    task->cl = run->kind == MOE_FUSED ? &fused.codelet : &chain.codelet;
-    if (!make_room(task, run->use_count + 3))
-        return false;
-    attach(task, lane->batch, STARPU_R);
+    struct starpu_task *task = moe_task_of_call(
+        call, sizeof *call, run->kind == MOE_FUSED ? &fused.codelet : &chain.codelet,
+        run->use_count + 3);
+    moe_task_attach(task, lane->batch, STARPU_R);
     for (const struct moe_use *use = run->uses; use < run->uses + run->use_count; use++)
-        attach(task, lane->buffers[use->buffer],
-               (use->reads ? STARPU_R : 0) | (use->writes ? STARPU_W : 0));
+        moe_task_attach(task, lane->buffers[use->buffer],
+                        (use->reads ? STARPU_R : 0) | (use->writes ? STARPU_W : 0));
     const struct moe_data *state = NULL;
     for (int i = run->first; i < run->end && !state; i++)
         state = lane->runtime->states[i];
-    attach(task, state, STARPU_RW);
-    attach(task, lane->chain, STARPU_RW);
-    return true;
-}
-
-struct starpu_task *moe_task_of_call(struct moe_call call)
-{
-    void *argument = malloc(sizeof call);
-    if (!argument)
-        return NULL;
-    struct starpu_task *task = starpu_task_create();
-    task->priority = node_of(&call)->source->priority;
-    task->cl_arg = memcpy(argument, &call, sizeof call);
-    task->cl_arg_size = sizeof call;
-    task->cl_arg_free = 1;
+    moe_task_attach(task, state, STARPU_RW);
+    moe_task_attach(task, lane->chain, STARPU_W);
     return task;
 }
 
 struct starpu_task *moe_task_create(struct moe_call call)
 {
-    struct starpu_task *task = moe_task_of_call(call);
-    if (!task)
-        return NULL;
-    task->where = call.lane->plan->schedule.gpu ? STARPU_CUDA : STARPU_CPU;
     bool several = call.run->kind == MOE_FUSED || call.run->kind == MOE_CHAIN;
-    if (several ? describe_fused(task, &call) : describe_stage(task, &call))
-        return task;
-    starpu_task_destroy(task);
-    return NULL;
+    struct starpu_task *task = several ? create_fused(&call) : create_stage(&call);
+    moe_scheduler_bind(task, moe_queue_of(device_of(&call), MOE_COMPUTING));
+    return task;
 }
 
 bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task)
 {
     const struct moe_call *call = task ? task->cl_arg : NULL;
-    if (call && moe_fxt_submit(task, call->lane->record.batch.number, node_of(call)->layer) == 0)
+    if (call && moe_fxt_submit(task, call->batch, node_of(call)->layer) == 0)
         return true;
     struct moe_error error;
     moe_error_set(&error, false, "%s", task ? "no worker can run a stage" : "out of memory");
@@ -295,4 +281,14 @@ bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task)
     if (task)
         starpu_task_destroy(task);
     return false;
+}
+
+bool moe_task_submit_within(struct moe_runtime *runtime, struct starpu_task *parent,
+                            struct starpu_task *task)
+{
+    starpu_task_end_dep_add(parent, 1);
+    bool submitted = moe_task_submit(runtime, task);
+    if (!submitted)
+        starpu_task_end_dep_release(parent);
+    return submitted;
 }

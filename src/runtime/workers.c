@@ -8,6 +8,7 @@
 #include "base/names.h"
 #include "runtime/calibration.h"
 #include "runtime/fxt.h"
+#include "runtime/scheduler.h"
 
 void moe_workers_describe(char *text, size_t size)
 {
@@ -32,6 +33,9 @@ static struct starpu_sched_policy *find_policy(const char *name, struct moe_erro
 {
     struct starpu_sched_policy **policies = starpu_sched_get_predefined_policies();
     struct moe_hint hint = {name};
+    if (strcmp(name, MOE_OFFLOAD_POLICY) == 0)
+        return moe_scheduler_policy();
+    moe_hint_offer(&hint, MOE_OFFLOAD_POLICY);
     for (; *policies; policies++) {
         if (strcmp((*policies)->policy_name, UNUSABLE_POLICY) == 0)
             continue;
@@ -40,7 +44,8 @@ static struct starpu_sched_policy *find_policy(const char *name, struct moe_erro
         moe_hint_offer(&hint, (*policies)->policy_name);
     }
     moe_error_set(error, true, "'%.100s' is not a scheduler that can run these graphs", name);
-    snprintf(hint.list, sizeof hint.list, "lws, eager, prio, dmdas and StarPU's other policies");
+    snprintf(hint.list, sizeof hint.list,
+             "offload, lws, eager, prio, dmdas and StarPU's other policies");
     moe_hint_append(&hint, error);
     return NULL;
 }
@@ -52,10 +57,11 @@ static const char *variable(const char *name)
 }
 
 bool moe_workers_choose(struct moe_session_options *options, const struct moe_system_info *machine,
-                        struct moe_error *error)
+                        const struct moe_placement *placement, struct moe_error *error)
 {
-    bool on_gpu = options->device == MOE_DEVICE_CUDA;
-    int least = !on_gpu || options->prefill_routing == MOE_ROUTING_HOST ||
+    int gpus = placement->gpu_count;
+    int least = !gpus || placement->cpu_stages || placement->caches ||
+                options->prefill_routing == MOE_ROUTING_HOST ||
                 options->decode_routing == MOE_ROUTING_HOST;
     const char *stated =
         variable("STARPU_NCPU") ? variable("STARPU_NCPU") : variable("STARPU_NCPUS");
@@ -67,19 +73,24 @@ bool moe_workers_choose(struct moe_session_options *options, const struct moe_sy
                                   STARPU_MAXCPUS, stated);
         options->workers = (int)count;
     } else if (options->workers == MOE_AUTO) {
-        options->workers = on_gpu ? least : moe_min(machine->cores, STARPU_MAXCPUS);
-        if (machine->cpu_quota)
-            options->workers = moe_min(options->workers, machine->cpu_quota);
+        int cores =
+            machine->cpu_quota ? moe_min(machine->cores, machine->cpu_quota) : machine->cores;
+        int spare = moe_min(moe_max(cores - gpus, 1), STARPU_MAXCPUS); /* a core drives each GPU */
+        options->workers = gpus && !placement->needs_cpu ? least : spare;
     }
     if (options->workers < least || options->workers > STARPU_MAXCPUS)
         return moe_fail_usage(error, "the number of workers must be from %d to %d, not %d", least,
                               STARPU_MAXCPUS, options->workers);
     const char *name = options->policy ? options->policy : variable("STARPU_SCHED");
-    const struct starpu_sched_policy *policy = find_policy(name ? name : "lws", error);
+    if (!name)
+        name = gpus + placement->needs_cpu > 1 ? MOE_OFFLOAD_POLICY : "lws";
+    const struct starpu_sched_policy *policy = find_policy(name, error);
     if (policy)
         options->policy = policy->policy_name;
     return policy != NULL;
 }
+
+#define STREAMS_VARIABLE "STARPU_NWORKER_PER_CUDA"
 
 static void clean_up(void)
 {
@@ -88,13 +99,14 @@ static void clean_up(void)
 }
 
 bool moe_workers_start(const struct moe_session_options *options,
-                       const struct moe_system_info *machine, struct moe_error *error)
+                       const struct moe_system_info *machine, const struct moe_placement *placement,
+                       struct moe_error *error)
 {
     if (starpu_is_initialized())
         return moe_fail(error, "a session is already open; a process has one at a time");
-    bool on_gpu = options->device == MOE_DEVICE_CUDA;
+    int gpus = placement->gpu_count;
     struct starpu_sched_policy *policy = find_policy(options->policy, error);
-    if (!policy || !moe_calibration_open(on_gpu, error))
+    if (!policy || !moe_calibration_open(gpus, error))
         return false;
     setenv("STARPU_SILENT", "1", 0);
     /* A limit would block a stage that submits its helpers. */
@@ -102,31 +114,36 @@ bool moe_workers_start(const struct moe_session_options *options,
     /* It would keep a copy of each buffer for each node, and chains use the one address. */
     unsetenv("STARPU_USE_NUMA");
     /* Every run that takes only some of the cores would otherwise bind to the same first ones. */
-    if (options->workers + on_gpu != machine->cores)
+    if (options->workers + gpus != machine->cores)
         setenv("STARPU_WORKERS_NOBIND", "1", 0);
     /* A worker is a stream, and independent tasks overlap only on different ones. */
-    setenv("STARPU_NWORKER_PER_CUDA", "2", 0);
+    bool sets_streams = !variable(STREAMS_VARIABLE);
+    if (sets_streams)
+        setenv(STREAMS_VARIABLE, placement->caches ? "3" : "2", 1);
 
     struct starpu_conf conf;
     starpu_conf_init(&conf);
     starpu_conf_noworker(&conf);
     conf.precedence_over_environment_variables = 1;
     conf.ncpus = options->workers;
-    conf.ncuda = on_gpu;
+    conf.ncuda = gpus;
     conf.reserve_ncpus = 0;
     conf.sched_policy = policy;
     conf.catch_signals = 0;
     if (options->fxt)
         moe_fxt_begin(options->trace);
     int status = starpu_init(&conf);
+    if (sets_streams)
+        unsetenv(STREAMS_VARIABLE);
     if (status != 0) {
         clean_up();
         return moe_fail(error, "StarPU cannot start: %s", strerror(-status));
     }
     /* A task whose model starts to calibrate while it runs has no start time, and StarPU aborts.
-     * Profiling makes it time every task. The default policy never calibrates by itself. */
-    if (strcmp(options->policy, "lws") != 0 || conf.calibrate)
+     * Profiling makes it time every task. lws never calibrates by itself. */
+    if (strcmp(options->policy, "lws") != 0 || conf.calibrate || placement->caches)
         starpu_profiling_status_set(STARPU_PROFILING_ENABLE);
+    moe_scheduler_open(placement->caches);
     starpu_pause();
     return true;
 }

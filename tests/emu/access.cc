@@ -60,10 +60,11 @@ void touch_shared(size_t offset, size_t bytes, bool writes)
 
 void touch_global(const void *address, size_t bytes)
 {
-    if (is_device(address, bytes) || is_mapped(address, bytes))
+    if (is_device(address, bytes, running.of->device) || is_mapped(address, bytes))
         return;
     if (is_in_device_range(address))
-        fault("an access of %zu bytes at %p is outside every allocation", bytes, address);
+        fault("an access of %zu bytes at %p is outside every allocation of its GPU", bytes,
+              address);
     fault("an access of %zu bytes is through the host pointer %p", bytes, address);
 }
 

@@ -1,4 +1,4 @@
-/* The one device: its properties, its errors, and what tests can ask of it. */
+/* The devices: their properties, their errors, and what tests can ask of them. */
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -30,6 +30,7 @@ __attribute__((constructor)) void keep_calibration_apart()
 std::mutex lock;
 std::mt19937 order(setting("MOE_EMU_SEED", 1));
 emu_counts counts;
+constinit thread_local int current_device;
 
 cudaError_t fail(cudaError_t error)
 {
@@ -58,6 +59,21 @@ size_t total_bytes()
     return bytes;
 }
 
+size_t usable_bytes()
+{
+    return setting("MOE_EMU_USABLE_BYTES", total_bytes());
+}
+
+int count_devices()
+{
+    return (int)min<unsigned long long>(setting("MOE_EMU_GPUS", 1), MOST_DEVICES);
+}
+
+static cudaError_t check_device(int device)
+{
+    return fail(device >= 0 && device < count_devices() ? cudaSuccess : cudaErrorInvalidDevice);
+}
+
 } // namespace emu
 
 using namespace emu;
@@ -75,13 +91,21 @@ cudaError_t cudaGetLastError()
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
-    *count = 1;
+    *count = count_devices();
     return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device)
 {
-    return fail(device == 0 ? cudaSuccess : cudaErrorInvalidDevice);
+    cudaError_t error = check_device(device);
+    current_device = error ? current_device : device;
+    return error;
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int /* peerDevice */)
+{
+    *canAccessPeer = 0;
+    return check_device(device);
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
@@ -94,13 +118,14 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
     prop->major = 8;
     prop->multiProcessorCount = 1;
     prop->concurrentKernels = prop->unifiedAddressing = prop->canMapHostMemory = 1;
-    return cudaSetDevice(device);
+    prop->pciBusID = device;
+    return check_device(device);
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device)
 {
     *value = cudaComputeModeDefault;
-    return attr == cudaDevAttrComputeMode ? cudaSetDevice(device) : fail(cudaErrorNotSupported);
+    return attr == cudaDevAttrComputeMode ? check_device(device) : fail(cudaErrorNotSupported);
 }
 
 cudaError_t cudaDeviceSynchronize()
@@ -116,7 +141,7 @@ cudaError_t cudaDeviceSynchronize()
 /* StarPU resets the device after it has measured the bus. A real one would lose its memory. */
 cudaError_t cudaDeviceReset()
 {
-    if (emu_allocated_bytes() > 0)
+    if (allocated_on(current_device) > 0)
         fault("the device was reset while it held memory");
     return cudaDeviceSynchronize();
 }

@@ -34,15 +34,24 @@ cudaError_t fail(cudaError_t error);
 /* For what would kill a real context, or silently go wrong on it. Ends the process. */
 [[noreturn]] __attribute__((format(printf, 1, 2))) void fault(const char *format, ...);
 
+constexpr int MOST_DEVICES = 4;
+extern constinit thread_local int current_device;
+
+int count_devices();
+
+/* Of each device: what it reports, and what can in fact be allocated. */
 size_t total_bytes();
+size_t usable_bytes();
 
 /* ---- memory.cc ---- */
 
 /* Whether all the bytes are in one allocation of that kind. */
-bool is_device(const void *address, size_t bytes);
+bool is_device(const void *address, size_t bytes, int device);
 bool is_pinned(const void *address, size_t bytes);
 bool is_mapped(const void *address, size_t bytes);
 bool is_in_device_range(const void *address);
+
+size_t allocated_on(int device);
 
 /* Device memory can be touched only while one of these lives, so the host faults on it. */
 struct device_access {
@@ -57,6 +66,7 @@ struct kernel {
     std::vector<char> argument;
     dim3 grid, block;
     size_t shared_bytes;
+    int device;
 };
 
 void run_block(const kernel &kernel, size_t index);
@@ -111,6 +121,9 @@ struct frontier {
     std::shared_ptr<capture> capturing; /* if so, `nodes` takes the place of `last` */
     std::vector<int> nodes;
 };
+
+/* The device that was current when it was made; for the default stream, the current one. */
+int device_of(cudaStream_t stream);
 
 frontier &frontier_of(cudaStream_t stream);
 cudaError_t capture_work(frontier &stream, work work);

@@ -1,7 +1,7 @@
 /* Device memory, pinned host memory, and copies.
  *
  * Device addresses are never reused, and allocations lie far apart, so a stale or stray one is in
- * none. A table gives the valid bytes of each granule. */
+ * none. A table gives the valid bytes of each granule, and its device. */
 #include <cstring>
 #include <map>
 #include <sys/mman.h>
@@ -27,11 +27,13 @@ char *reserve(size_t bytes, int protection)
 char *const base = reserve(RANGE, PROT_NONE);
 auto *const valid = reinterpret_cast<uint16_t *>(
     reserve(RANGE / GRANULE * sizeof(uint16_t), PROT_READ | PROT_WRITE));
-size_t used = GAP, allocated;
+constexpr int DEVICE_SHIFT = 12;
+size_t used = GAP, allocated[MOST_DEVICES];
 
 struct region {
     size_t bytes;
     bool mapped;
+    int device;
 };
 
 using regions = std::map<const char *, region, std::greater<>>;
@@ -48,7 +50,8 @@ const region *find(const regions &among, const void *address, size_t bytes)
 void mark(const char *start, size_t bytes, bool live)
 {
     for (size_t at = 0; at < bytes; at += GRANULE)
-        valid[(start - base + at) / GRANULE] = live ? min(GRANULE, bytes - at) : 0;
+        valid[(start - base + at) / GRANULE] =
+            live ? min(GRANULE, bytes - at) | current_device << DEVICE_SHIFT : 0;
 }
 
 /* A copy from pageable memory reads it at once, and one to it returns when it is done. */
@@ -93,10 +96,20 @@ bool is_in_device_range(const void *address)
     return (uintptr_t)address - (uintptr_t)base < RANGE;
 }
 
-bool is_device(const void *address, size_t bytes)
+bool is_device(const void *address, size_t bytes, int device)
 {
     size_t first = (uintptr_t)address - (uintptr_t)base, last = first + bytes - 1;
-    return first < RANGE && valid[first / GRANULE] && last % GRANULE < valid[last / GRANULE];
+    auto is_valid = [=](size_t at) {
+        size_t length = valid[at / GRANULE] ^ device << DEVICE_SHIFT;
+        return at % GRANULE < length && length <= GRANULE;
+    };
+    return first < RANGE && is_valid(first) && is_valid(last);
+}
+
+size_t allocated_on(int device)
+{
+    std::lock_guard guard(lock);
+    return allocated[device];
 }
 
 bool is_pinned(const void *address, size_t bytes)
@@ -127,14 +140,16 @@ using namespace emu;
 
 size_t emu_allocated_bytes()
 {
-    std::lock_guard guard(lock);
-    return allocated;
+    size_t total = 0;
+    for (int i = 0; i < MOST_DEVICES; i++)
+        total += allocated_on(i);
+    return total;
 }
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
 {
     *total = total_bytes();
-    *free = *total - emu_allocated_bytes();
+    *free = *total - allocated_on(current_device);
     return cudaSuccess;
 }
 
@@ -143,12 +158,13 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
     std::lock_guard guard(lock);
     if (cudaError_t error = refuse_in_capture())
         return error;
-    if (size > total_bytes() - allocated || used + size + 2 * GAP > RANGE)
+    if (size > usable_bytes() || allocated[current_device] > usable_bytes() - size ||
+        used + size + 2 * GAP > RANGE)
         return fail(cudaErrorMemoryAllocation);
     char *start = base + used;
     used += (size + PAGE - 1) / PAGE * PAGE + GAP;
-    allocated += size;
-    device[start] = {size};
+    allocated[current_device] += size;
+    device[start] = {size, false, current_device};
     mark(start, size, true);
     mprotect(start, size, PROT_READ | PROT_WRITE);
     memset(start, POISON, size);
@@ -167,7 +183,7 @@ cudaError_t cudaFree(void *devPtr)
         return fail(cudaErrorInvalidValue);
     mark(freed.key(), freed.mapped().bytes, false);
     madvise(devPtr, freed.mapped().bytes, MADV_DONTNEED);
-    allocated -= freed.mapped().bytes;
+    allocated[freed.mapped().device] -= freed.mapped().bytes;
     return cudaSuccess;
 }
 
@@ -216,7 +232,7 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const vo
 {
     std::lock_guard guard(lock);
     *attributes = {is_pinned(ptr, 1) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered};
-    if (is_device(ptr, 1))
+    if (find(device, ptr, 1))
         attributes->type = cudaMemoryTypeDevice;
     return cudaSuccess;
 }
@@ -235,6 +251,21 @@ cudaError_t cudaMemcpy(void *dst, const void *src, size_t count, cudaMemcpyKind 
     if (!error)
         error = copy(dst, src, count, kind, nullptr);
     return error ? error : synchronize(nullptr);
+}
+
+cudaError_t cudaMemcpyPeerAsync(void *dst, int dstDevice, const void *src, int srcDevice,
+                                size_t count, cudaStream_t stream)
+{
+    std::lock_guard guard(lock);
+    if (!is_device(dst, count, dstDevice) || !is_device(src, count, srcDevice))
+        return fail(cudaErrorInvalidValue);
+    return copy(dst, src, count, cudaMemcpyDeviceToDevice, stream);
+}
+
+cudaError_t cudaMemcpyPeer(void *dst, int dstDevice, const void *src, int srcDevice, size_t count)
+{
+    cudaError_t error = cudaMemcpyPeerAsync(dst, dstDevice, src, srcDevice, count, nullptr);
+    return error ? error : cudaStreamSynchronize(nullptr);
 }
 
 cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream)

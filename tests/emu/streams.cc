@@ -6,9 +6,11 @@
 #include "tests/emu/internal.h"
 
 struct CUstream_st : emu::frontier {
+    int device = emu::current_device;
 };
 
 struct CUevent_st : emu::frontier {
+    int device = emu::current_device;
 };
 
 namespace emu
@@ -73,6 +75,11 @@ cudaError_t poll(const handle &goal)
 frontier &frontier_of(cudaStream_t stream)
 {
     return stream ? *stream : default_stream;
+}
+
+int device_of(cudaStream_t stream)
+{
+    return stream ? stream->device : current_device;
 }
 
 handle enqueue(work work, const std::vector<handle> &after)
@@ -198,6 +205,8 @@ cudaError_t cudaEventDestroy(cudaEvent_t event)
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 {
     std::lock_guard guard(lock);
+    if (event->device != device_of(stream))
+        return fail(cudaErrorInvalidResourceHandle);
     static_cast<frontier &>(*event) = frontier_of(stream);
     return cudaSuccess;
 }

@@ -195,8 +195,12 @@ cudaError_t launch(const kernel_call &call, dim3 grid, dim3 block, size_t shared
         fault("only blocks of one dimension are emulated");
     if (shared_bytes > MOST_SHARED_BYTES || call.argument_bytes > MOST_ARGUMENT_BYTES)
         return fail(cudaErrorInvalidValue);
+    if (device_of(stream) != current_device)
+        return fail(cudaErrorInvalidResourceHandle);
     const char *argument = static_cast<const char *>(call.argument);
-    kernel kernel = {call, {argument, argument + call.argument_bytes}, grid, block, shared_bytes};
+    kernel kernel = {call,         {argument, argument + call.argument_bytes},
+                     grid,         block,
+                     shared_bytes, current_device};
     std::lock_guard guard(lock);
     counts.launches += !frontier_of(stream).capturing;
     return submit(stream,

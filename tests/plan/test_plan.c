@@ -67,7 +67,7 @@ TEST(only_wanted_rows_go_past_the_last_cache)
 {
     for (int i = 0; i < model->network.count; i++)
         assert_int_equal(model->network.nodes[i].all_rows, i < index_of("attention", 1));
-    size_t logits = plan.buffer_bytes[plan.nodes[index_of("logits", -1)].result];
+    size_t logits = plan.buffers[plan.nodes[index_of("logits", -1)].result].bytes;
     assert_int_equal(logits, moe_round_up(301 * sizeof(float), MOE_CACHE_LINE));
 }
 
@@ -75,7 +75,10 @@ TEST(only_attention_has_state)
 {
     size_t one = moe_plan_state_bytes(&plan, index_of("attention", 0));
     assert_true(one >= 100 * 2 * 32 * sizeof(uint16_t));
-    assert_int_equal(moe_plan_total_state_bytes(&plan), 2 * one);
+    size_t total = 0;
+    for (int i = 0; i < model->network.count; i++)
+        total += moe_plan_state_bytes(&plan, i);
+    assert_int_equal(total, 2 * one);
 }
 
 static struct moe_plan fused_plan(enum moe_routing routing, bool wait_each_layer)
@@ -84,7 +87,10 @@ static struct moe_plan fused_plan(enum moe_routing routing, bool wait_each_layer
         skip();
     struct moe_plan fused;
     struct moe_error error;
-    struct moe_schedule schedule = {.gpu = true, .fuse = true, .overlap = true, wait_each_layer};
+    static struct moe_site sites[64];
+    for (int i = 0; i < MOE_COUNT(sites); i++)
+        sites[i].device = MOE_FIRST_GPU;
+    struct moe_schedule schedule = {sites, .fuse = true, .overlap = true, wait_each_layer};
     assert_ok(moe_plan_make(&fused, &model->network, (struct moe_limits){16, 1, 100, 1, routing},
                             schedule, &model->arena, &error),
               error);

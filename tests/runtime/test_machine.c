@@ -26,10 +26,10 @@ TEST(the_quota_caps_the_workers_unless_they_are_given)
     const struct moe_system_info machine = {.cores = 64, .cpu_quota = 3};
     struct moe_session_options options = moe_session_defaults();
     struct moe_error error;
-    assert_ok(moe_workers_choose(&options, &machine, &error), error);
+    assert_ok(moe_workers_choose(&options, &machine, &(struct moe_placement){0}, &error), error);
     assert_int_equal(options.workers, 3);
     options.workers = 4;
-    assert_ok(moe_workers_choose(&options, &machine, &error), error);
+    assert_ok(moe_workers_choose(&options, &machine, &(struct moe_placement){0}, &error), error);
     assert_int_equal(options.workers, 4);
 }
 

@@ -121,12 +121,10 @@ static void place(struct moe_tensor *tensor)
 {
     if (!tensor->format)
         return;
-    struct moe_cuda_context context = {stream};
-    void *placed = allocate(moe_cuda_row_bytes(tensor) * tensor->rows * tensor->count);
-    tensor->data = trial_upload(tensor->data, tensor->bytes);
-    moe_cuda_repack(&context, tensor, placed);
-    assert_cuda(context.status);
-    tensor->data = placed;
+    size_t rows = (size_t)tensor->rows * tensor->count, stride = moe_cuda_row_bytes(tensor);
+    uint8_t *laid_out = test_array(&arena, rows, stride);
+    moe_cuda_lay_out(tensor, 0, rows, memset(laid_out, 0xff, rows * stride));
+    tensor->data = trial_upload(laid_out, rows * stride);
 }
 
 static size_t size_of(moe_size_fn *measure, const struct trial *trial)

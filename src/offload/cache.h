@@ -1,0 +1,61 @@
+/* The expert cache's policy: where each expert in use runs, and which ones a GPU keeps. It reads no
+ * clock and touches no device; its choices follow from the costs that it is given and its state.
+ *
+ * An expert's *heat* is the share of recent tokens that chose it, so it counts both how often and
+ * how lately. */
+#ifndef MOE_OFFLOAD_CACHE_H
+#define MOE_OFFLOAD_CACHE_H
+
+#include "base/arena.h"
+
+enum { MOE_NO_SLOT = -1, MOE_NO_EXPERT = -1 };
+
+/* Experts are numbered through all the layers that share it. */
+struct moe_cache {
+    int experts, slots;
+    int *slot_of, *expert_in;
+    float *heat;
+    int warming; /* the expert that has a slot, but has not arrived in it */
+};
+
+/* It starts full, of experts that are spread evenly over all. `heat` is an even share. */
+bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float heat,
+                    struct moe_arena *arena, struct moe_error *error);
+
+void moe_cache_empty(struct moe_cache *cache);
+
+/* Evicts what the slot held. */
+void moe_cache_put(struct moe_cache *cache, int expert, int slot);
+
+/* One expert in use. */
+struct moe_demand {
+    int expert, tokens;
+    double cpu, gpu; /* the seconds that it would take on each */
+    /* For the policy to set: */
+    enum moe_way { MOE_HIT, MOE_UPLOAD, MOE_CPU } way;
+    int slot; /* unless it runs on the CPU */
+};
+
+/* One batch in one layer. */
+struct moe_visit {
+    int first_expert, experts, rows;
+    struct moe_demand *demands;
+    int count;
+};
+
+/* In seconds. */
+struct moe_costs {
+    double upload, staging;              /* of one expert: on the bus, and before that on the CPU */
+    double cpu_busy, gpu_busy, bus_busy; /* with earlier work */
+};
+
+/* Chooses each demand's way, for the earliest end, and returns that. It puts the demands in the
+ * order in which they must take their slots: the hits, then the uploads, then the CPU's. */
+double moe_cache_split(struct moe_cache *cache, const struct moe_visit *visit,
+                       struct moe_costs costs);
+
+/* Gives a slot to the hottest missing expert, if that repays an upload. It becomes `warming`, and
+ * is a miss until the caller clears that. */
+bool moe_cache_begin_warming(struct moe_cache *cache);
+
+#endif

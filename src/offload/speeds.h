@@ -1,0 +1,18 @@
+/* What experts cost where nothing has been measured. */
+#ifndef MOE_OFFLOAD_SPEEDS_H
+#define MOE_OFFLOAD_SPEEDS_H
+
+#include "moe_sched.h"
+
+/* Speeds with each 0 replaced by that of a desktop with this many cores. */
+struct moe_speeds moe_guess_speeds(struct moe_speeds speeds, int cores);
+
+/* Of an expert, or of any other weights. */
+struct moe_work {
+    double bytes, multiply_adds; /* the second is for one token */
+};
+
+double moe_cpu_seconds(const struct moe_speeds *speeds, struct moe_work work, int tokens);
+double moe_gpu_seconds(const struct moe_speeds *speeds, struct moe_work work, int tokens);
+
+#endif

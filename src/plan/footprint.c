@@ -1,0 +1,123 @@
+#include "plan/footprint.h"
+
+#include <stdlib.h>
+
+#include "codelets/cuda/cuda.h"
+#include "codelets/expert.h"
+
+/* cudaMalloc rounds all but small sizes up to a page. */
+enum { SMALL_BYTES = 1 << 20, SMALL_UNIT = 512, PAGE_BYTES = 2 << 20 };
+
+size_t moe_gpu_allocation(size_t bytes)
+{
+    return moe_round_up(bytes, bytes > SMALL_BYTES ? PAGE_BYTES : SMALL_UNIT);
+}
+
+size_t moe_gpu_largest_allocation(size_t room)
+{
+    if (room >= PAGE_BYTES)
+        return room - room % PAGE_BYTES;
+    return room >= SMALL_BYTES ? SMALL_BYTES : room - room % SMALL_UNIT;
+}
+
+int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, int part)
+{
+    bool in_cache = plan->nodes[node].site.cached && weight <= MOE_DOWN && part == 0;
+    return in_cache ? -1 : plan->network->nodes[node].tensors[weight][part];
+}
+
+size_t moe_gpu_tensor_bytes(const struct moe_tensor *tensor)
+{
+    return moe_cuda_row_bytes(tensor) * tensor->rows * tensor->count;
+}
+
+size_t moe_gpu_table_bytes(const struct moe_node *node)
+{
+    const struct moe_cuda_op *op = node->source->op->cuda;
+    return op->table ? op->table(&node->stage, NULL) : 0;
+}
+
+size_t moe_gpu_tally_bytes(const struct moe_node *node)
+{
+    bool counts = node->stage.out.kind == MOE_GROUPS;
+    return counts ? (node->stage.out.width + 2) * sizeof(unsigned long long) : 0;
+}
+
+size_t moe_batch_bytes(int rows)
+{
+    return sizeof(struct moe_batch) + rows * sizeof(struct moe_row);
+}
+
+size_t moe_gpu_counter_bytes(const struct moe_network *network)
+{
+    return sizeof(unsigned) * MOE_CUDA_COUNTERS * network->blueprint->starts[MOE_SECTION_COUNT];
+}
+
+size_t moe_gpu_stamp_bytes(const struct moe_network *network)
+{
+    return sizeof(struct moe_cuda_stamp) * MOE_PIECES * network->count;
+}
+
+static void add(size_t *total, int device, size_t bytes)
+{
+    *total = moe_size_add(*total, device == MOE_HOST ? bytes : moe_gpu_allocation(bytes));
+}
+
+static size_t lane_bytes(const struct moe_plan *plan, int device)
+{
+    size_t total = 0;
+    for (int i = 0; i < plan->buffer_count; i++)
+        if (plan->buffers[i].holders >> device & 1)
+            add(&total, device, plan->buffers[i].bytes);
+    if (device == MOE_HOST)
+        return moe_size_add(total, plan->split_bytes);
+    add(&total, device, moe_batch_bytes(plan->limits.rows));
+    add(&total, device, moe_gpu_counter_bytes(plan->network));
+    add(&total, device, moe_gpu_stamp_bytes(plan->network));
+    return total;
+}
+
+static void add_weights(size_t *total, const struct moe_plan *plan, int node, bool *counted)
+{
+    const struct moe_network *network = plan->network;
+    int device = plan->nodes[node].site.device;
+    for (int i = 0; i < 2 * MOE_MAX_WEIGHTS; i++) {
+        int tensor = moe_kept_tensor(plan, node, i / 2, i % 2);
+        if (tensor < 0 || counted[tensor])
+            continue;
+        counted[tensor] = true;
+        add(total, device, moe_gpu_tensor_bytes(network->tensors[tensor]));
+    }
+    add(total, device, moe_gpu_table_bytes(&network->nodes[node]));
+    add(total, device, moe_gpu_tally_bytes(&network->nodes[node]));
+}
+
+bool moe_footprint_on(int device, const struct moe_plan *const plans[MOE_PHASES],
+                      const int lanes[MOE_PHASES], struct moe_footprint *footprint,
+                      struct moe_error *error)
+{
+    const struct moe_plan *plan = plans[0];
+    bool *counted = moe_calloc(plan->network->tensor_count + 1, sizeof *counted, error);
+    if (!counted)
+        return false;
+    *footprint = (struct moe_footprint){0};
+    bool used = device == MOE_HOST;
+    for (int node = 0; node < plan->network->count; node++) {
+        if (plan->nodes[node].site.device != device)
+            continue;
+        used = true;
+        add(&footprint->states, device, moe_plan_state_bytes(plan, node));
+        if (device != MOE_HOST)
+            add_weights(&footprint->weights, plan, node, counted);
+    }
+    for (int phase = 0; used && phase < MOE_PHASES; phase++)
+        footprint->buffers = moe_size_add(
+            footprint->buffers, moe_size_mul(lane_bytes(plans[phase], device), lanes[phase]));
+    free(counted);
+    return true;
+}
+
+size_t moe_footprint_total(struct moe_footprint footprint)
+{
+    return moe_size_add(moe_size_add(footprint.weights, footprint.states), footprint.buffers);
+}

@@ -1,0 +1,38 @@
+/* The memory that plans take on each device. The runtime allocates by these same sizes. */
+#ifndef MOE_PLAN_FOOTPRINT_H
+#define MOE_PLAN_FOOTPRINT_H
+
+#include "plan/plan.h"
+
+struct moe_footprint {
+    size_t weights; /* 0 on the host, where they are mapped */
+    size_t states, buffers;
+};
+
+/* Of each phase's plan in its number of lanes. */
+bool moe_footprint_on(int device, const struct moe_plan *const plans[MOE_PHASES],
+                      const int lanes[MOE_PHASES], struct moe_footprint *footprint,
+                      struct moe_error *error);
+
+size_t moe_footprint_total(struct moe_footprint footprint);
+
+/* What an allocation takes of a GPU's memory, and the largest that takes at most `room`. */
+size_t moe_gpu_allocation(size_t bytes);
+size_t moe_gpu_largest_allocation(size_t room);
+
+/* The network's index of a node's matrix (part 0) or bias (1), or -1 if its GPU does not keep it.
+ */
+int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, int part);
+
+size_t moe_gpu_tensor_bytes(const struct moe_tensor *tensor);
+
+/* A node's on a GPU, or 0. */
+size_t moe_gpu_table_bytes(const struct moe_node *node);
+size_t moe_gpu_tally_bytes(const struct moe_node *node);
+
+/* A lane's. */
+size_t moe_batch_bytes(int rows);
+size_t moe_gpu_counter_bytes(const struct moe_network *network);
+size_t moe_gpu_stamp_bytes(const struct moe_network *network);
+
+#endif

@@ -1,0 +1,212 @@
+/* A *unit* is a layer, or the output. Each GPU takes a run of units, and the CPU those that are
+ * left. Every trial is planned and measured as the real thing will be, so the sizes are exact. */
+#include "plan/placement.h"
+
+#include "codelets/cuda/layout.h"
+
+enum { SLOT_ALIGNMENT = 256 };
+
+struct share {
+    int end;          /* of its units, which begin where the last GPU's end */
+    int resident_end; /* the units before this one have all their experts there */
+    bool caches;      /* the others' experts; if not, they run on the CPU */
+};
+
+struct search {
+    struct moe_placement *placement;
+    const struct moe_network *network;
+    const struct moe_room *room;
+    int units;
+    bool takes_input; /* which is only a look-up, and so the first thing to leave out */
+    struct share shares[MOE_MAX_GPUS];
+    struct moe_footprint footprint; /* of the last trial */
+    bool ok;
+    struct moe_error *error;
+};
+
+static int unit_of(const struct search *work, const struct moe_node *node)
+{
+    return node->source->section == MOE_OUTPUT ? work->units - 1 : moe_max(node->layer, 0);
+}
+
+/* The GPU's parts of a split find their inputs where they were made. */
+static bool has_inputs_on(const struct search *work, const struct moe_node *node, int device)
+{
+    for (int i = 0; i < MOE_MAX_INPUTS; i++)
+        if (node->edges[i] >= 0 && work->placement->sites[node->edges[i]].device != device)
+            return false;
+    return true;
+}
+
+static struct moe_site site_of(const struct search *work, const struct moe_node *node)
+{
+    const struct moe_blueprint_stage *source = node->source;
+    const struct moe_site host = {MOE_HOST};
+    int unit = unit_of(work, node), gpu = 0;
+    while (gpu < work->room->gpus - 1 && unit >= work->shares[gpu].end)
+        gpu++;
+    const struct share *share = &work->shares[gpu];
+    struct moe_site site = {MOE_FIRST_GPU + gpu};
+    if (source->op->fed || source->device == MOE_DEVICE_CPU)
+        return host;
+    if (source->device == MOE_DEVICE_CUDA)
+        return site;
+    if (unit >= share->end || (source->section == MOE_INPUT && !work->takes_input))
+        return host;
+    if (moe_node_groups(node) < 0 || unit < share->resident_end)
+        return site;
+    site.cached = true;
+    return share->caches && has_inputs_on(work, node, site.device) ? site : host;
+}
+
+static bool fits(struct search *work, int gpu)
+{
+    const struct moe_network *network = work->network;
+    struct moe_schedule schedule = {work->placement->sites};
+    for (int i = 0; i < network->count; i++)
+        work->placement->sites[i] = site_of(work, &network->nodes[i]);
+    struct moe_arena scratch = {0};
+    struct moe_plan plans[MOE_PHASES];
+    for (int phase = 0; work->ok && phase < MOE_PHASES; phase++)
+        work->ok = moe_plan_make(&plans[phase], network, work->room->limits[phase], schedule,
+                                 &scratch, work->error);
+    work->ok = work->ok && moe_footprint_on(MOE_FIRST_GPU + gpu,
+                                            (const struct moe_plan *[]){&plans[0], &plans[1]},
+                                            work->room->lanes, &work->footprint, work->error);
+    moe_arena_free(&scratch);
+    return work->ok && moe_footprint_total(work->footprint) <= work->room->budgets[gpu];
+}
+
+/* Raises `*value` as far towards `most` as the GPU has room. */
+static void maximize(struct search *work, int gpu, int *value, int most)
+{
+    int least = *value;
+    for (*value = most; least < most; *value = least + (most - least + 1) / 2)
+        if (fits(work, gpu))
+            least = *value;
+        else
+            most = *value - 1;
+    *value = least;
+}
+
+static int first_unit(const struct search *work, int gpu)
+{
+    return gpu ? work->shares[gpu - 1].end : 0;
+}
+
+/* Shares out all but the routed experts: in proportion to the budgets, so that the caches come out
+ * alike, or else by filling each GPU in turn. Returns whether every unit has a GPU. */
+static bool share_units(struct search *work, bool evenly)
+{
+    double total = 0, reached = 0;
+    for (int gpu = 0; gpu < work->room->gpus; gpu++) {
+        total += (double)work->room->budgets[gpu];
+        work->shares[gpu] = (struct share){0};
+    }
+    for (int gpu = 0; gpu < work->room->gpus; gpu++) {
+        reached += (double)work->room->budgets[gpu];
+        int most = evenly && reached < total ? (int)(work->units * reached / total) : work->units;
+        work->shares[gpu].end = first_unit(work, gpu);
+        maximize(work, gpu, &work->shares[gpu].end, most);
+    }
+    return work->shares[work->room->gpus - 1].end == work->units;
+}
+
+/* After a trial that fitted. */
+static struct moe_gpu_use describe(const struct search *work, int gpu)
+{
+    struct moe_footprint taken = work->footprint;
+    struct moe_gpu_use use = {
+        .budget = work->room->budgets[gpu], taken.weights, taken.states, taken.buffers};
+    for (int i = 0; i < work->network->count; i++) {
+        const struct moe_node *node = &work->network->nodes[i];
+        struct moe_site site = work->placement->sites[i];
+        if (site.device != MOE_FIRST_GPU + gpu)
+            continue;
+        if (node->layer >= 0 && use.layers == 0)
+            use.first_layer = node->layer;
+        if (node->layer >= 0)
+            use.layers = node->layer + 1 - use.first_layer;
+        if (moe_node_groups(node) < 0)
+            continue;
+        int experts = work->network->nodes[moe_node_groups(node)].stage.out.width;
+        *(site.cached ? &use.cached_experts : &use.resident_experts) += experts;
+        size_t bytes = moe_round_up(moe_cuda_expert_bytes(&node->stage), SLOT_ALIGNMENT);
+        if (site.cached && bytes > use.slot_bytes)
+            use.slot_bytes = bytes;
+    }
+    size_t spare = moe_gpu_largest_allocation(use.budget - moe_footprint_total(taken));
+    size_t slots = use.slot_bytes ? spare / use.slot_bytes : 0;
+    use.slots = slots < (size_t)use.cached_experts ? (int)slots : use.cached_experts;
+    use.expert_cache_bytes = moe_gpu_allocation(use.slots * use.slot_bytes);
+    return use;
+}
+
+static void place_experts(struct search *work, int gpu)
+{
+    struct share *share = &work->shares[gpu];
+    share->resident_end = share->end;
+    if (fits(work, gpu))
+        return;
+    share->resident_end = first_unit(work, gpu);
+    share->caches = work->room->caches;
+    share->caches = share->caches && fits(work, gpu) && describe(work, gpu).slots > 0;
+    if (!share->caches)
+        maximize(work, gpu, &share->resident_end, share->end);
+}
+
+static bool finish(struct search *work)
+{
+    struct moe_placement *placement = work->placement;
+    for (int gpu = 0; gpu < work->room->gpus; gpu++) {
+        if (!fits(work, gpu))
+            return work->ok && moe_fail(work->error,
+                                        "the stages with 'device: cuda' need %.1f MB, which do "
+                                        "not fit the %.1f MB of GPU %d",
+                                        (double)moe_footprint_total(work->footprint) / 1e6,
+                                        (double)work->room->budgets[gpu] / 1e6, gpu);
+        placement->gpus[gpu] = describe(work, gpu);
+    }
+    for (int i = 0; i < work->network->count; i++) {
+        const struct moe_blueprint_stage *source = work->network->nodes[i].source;
+        struct moe_site site = placement->sites[i];
+        bool on_cpu = site.device == MOE_HOST && !source->op->fed;
+        placement->gpu_count = moe_max(placement->gpu_count, site.device - MOE_HOST);
+        placement->caches |= site.cached;
+        placement->cpu_stages += on_cpu;
+        placement->needs_cpu |= site.cached || (on_cpu && source->section != MOE_INPUT);
+    }
+    return true;
+}
+
+static struct search begin(struct moe_placement *placement, const struct moe_network *network,
+                           const struct moe_room *room, struct moe_arena *arena,
+                           struct moe_error *error)
+{
+    *placement = (struct moe_placement){moe_new(arena, struct moe_site, network->count, error)};
+    return (struct search){
+        placement, network, room, network->blueprint->layers + 1, .ok = placement->sites != NULL,
+        error};
+}
+
+bool moe_place_whole(struct moe_placement *placement, const struct moe_network *network,
+                     const struct moe_room *room, struct moe_arena *arena, struct moe_error *error)
+{
+    struct search work = begin(placement, network, room, arena, error);
+    work.takes_input = true;
+    work.shares[0] = (struct share){work.units, work.units};
+    return work.ok && fits(&work, 0) ? finish(&work) : work.ok;
+}
+
+bool moe_place_split(struct moe_placement *placement, const struct moe_network *network,
+                     const struct moe_room *room, struct moe_arena *arena, struct moe_error *error)
+{
+    struct search work = begin(placement, network, room, arena, error);
+    if (!work.ok)
+        return false;
+    if (!share_units(&work, true))
+        share_units(&work, false);
+    for (int gpu = 0; gpu < room->gpus; gpu++)
+        place_experts(&work, gpu);
+    return finish(&work);
+}

@@ -1,0 +1,33 @@
+/* Which device runs each node, given the GPUs' memory. doc/offload.md states the rules. */
+#ifndef MOE_PLAN_PLACEMENT_H
+#define MOE_PLAN_PLACEMENT_H
+
+#include "plan/footprint.h"
+
+/* What there is, and what must fit in it. */
+struct moe_room {
+    int gpus;
+    size_t budgets[MOE_MAX_GPUS];
+    bool caches; /* whether a GPU may hold some of a layer's experts */
+    struct moe_limits limits[MOE_PHASES];
+    int lanes[MOE_PHASES];
+};
+
+struct moe_placement {
+    struct moe_site *sites; /* for each node */
+    int gpu_count;          /* up to the last that has a node; 0 if nothing fits */
+    struct moe_gpu_use gpus[MOE_MAX_GPUS];
+    int cpu_stages;
+    bool needs_cpu; /* for more than the input */
+    bool caches;    /* some GPU has an expert cache */
+};
+
+/* Puts all on the first GPU, or else nothing on any. */
+bool moe_place_whole(struct moe_placement *placement, const struct moe_network *network,
+                     const struct moe_room *room, struct moe_arena *arena, struct moe_error *error);
+
+/* Puts as much on the GPUs as fits. Fails if the stages that the graph sends there do not. */
+bool moe_place_split(struct moe_placement *placement, const struct moe_network *network,
+                     const struct moe_room *room, struct moe_arena *arena, struct moe_error *error);
+
+#endif

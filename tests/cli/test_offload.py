@@ -1,0 +1,221 @@
+"""Models that are larger than the emulated GPUs' budgets."""
+
+import functools
+import json
+import re
+
+import numpy as np
+import pytest
+from gguf_file import Gguf
+from program import (
+    ARCHITECTURES,
+    DEMO,
+    GRAPH,
+    ROOT,
+    TINY,
+    architecture,
+    assert_agrees,
+    assert_same_bits,
+    built,
+    listed,
+    logits,
+    refuse,
+    run_json,
+    succeed,
+    tokenize,
+)
+
+# At these speeds every missing expert with more than one token is uploaded.
+UPLOADS = ("--speeds", "cpu-read=1000,cpu-multiply=0.01,gpu-read=1000,gpu-multiply=1e5,bus=1000")
+SIZES = ("-c", 48, "-b", 8)
+
+
+@functools.cache
+def emulated(gpus=1):
+    """StarPU measures the bus on a first run, with a buffer larger than these budgets."""
+    options = {"program": built("moe-sched-emu"), "env": {"MOE_EMU_GPUS": str(gpus)}}
+    succeed("run", "-n", 0, "--gpu-memory", "8G" if gpus == 1 else "3M", *SIZES, **options)
+    return options
+
+
+def within(budget, gpus=1):
+    """An allocation past the budget fails."""
+    options = emulated(gpus)
+    return options | {"env": options["env"] | {"MOE_EMU_USABLE_BYTES": str(budget)}}
+
+
+def placement(model, budget, *arguments, gpus=1):
+    asked = ("info", "-m", model, "--gpu-memory", budget, *SIZES, *arguments)
+    return succeed(*asked, **emulated(gpus)).stdout.split("\nrun\n")[1]
+
+
+def kind_of(text):
+    if "all on the" in text:
+        return "nothing" if "all on the CPU" in text else "everything"
+    if "at a time" in text:
+        return "cache"
+    return "resident" if " 1 on the CPU" in text else "some layers"
+
+
+@functools.cache
+def caching_budget(model):
+    """One at which a cache has room for several experts, but not for most."""
+    for budget in np.geomspace(model.stat().st_size / 3, 8e6, 100).astype(int):
+        found = re.search(r"(\d+) of (\d+) at a time", placement(model, budget))
+        if found and 3 <= int(found[1]) < int(found[2]):
+            return budget + 40000  # for every row's logits
+    pytest.fail("no budget gives a cache")
+
+
+@functools.cache
+def prompt():
+    return tokenize(DEMO, (ROOT / "LICENSE").read_text())[:30]
+
+
+def check_against_cpu(tmp_path, *arguments, model=DEMO, ids=None, **options):
+    ids = list(ids or prompt())
+    run = ("run", "--json", "-m", model, "--prompt-ids", listed(ids), "-n", 9, "--ignore-eos")
+    result = succeed(*run, "--logits", tmp_path / "l.npy", *SIZES, *arguments, **options)
+    answer = json.loads(result.stdout)
+    ours = np.load(tmp_path / "l.npy")
+    reference = logits(model, "--device", "cpu", ids=ids + answer["tokens"][:-1])
+    assert_agrees(ours[: len(ids)], reference[: len(ids)], 0.02)
+    assert_agrees(ours[len(ids) :], reference[len(ids) :], 0.02)
+    return answer["expert_cache"], result.stderr
+
+
+BUDGETS = [0, 500_000, 900_000, 1_300_000, 1_800_000, 2_600_000, 4_000_000, 9_000_000]
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_the_budgets_span_every_kind_of_placement(gpus):
+    kinds = {kind_of(placement(DEMO, budget, gpus=gpus)) for budget in BUDGETS}
+    assert kinds >= {"nothing", "cache", "everything"} | ({"resident"} if gpus == 2 else set())
+
+
+@pytest.mark.parametrize("budget", BUDGETS)
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_logits_agree_within_every_budget(gpus, budget, tmp_path):
+    asked = ("--device", "cuda", "--gpu-memory", budget, "--seed", 1, *UPLOADS)
+    _, messages = check_against_cpu(tmp_path, *asked, **within(budget, gpus))
+    assert "the GPU failed" not in messages
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_each_architecture_agrees_with_a_cache(name, tmp_path):
+    model = architecture(name)
+    if name == "llama":
+        assert "at a time" not in placement(model, model.stat().st_size)
+        return
+    asked = ("--gpu-memory", caching_budget(model), "--seed", 1, *UPLOADS)
+    counts, _ = check_against_cpu(tmp_path, *asked, model=model, ids=range(5, 35), **emulated())
+    assert min(counts.values()) > 0
+
+
+def test_measured_costs_give_the_same_answer(tmp_path):
+    asked = ("--gpu-memory", caching_budget(DEMO), "--seed", 1)
+    assert check_against_cpu(tmp_path, *asked, **emulated())[0]["misses"] > 0
+
+
+@pytest.mark.parametrize("way", [("--expert-cache", "off"), ("--routing", "dense")])
+def test_whole_layers_need_no_cache_and_always_give_the_same_bits(way, tmp_path):
+    asked = ("--gpu-memory", 3_500_000, *way)
+    assert "which stay" in placement(DEMO, 3_500_000, *way)
+    counts, _ = check_against_cpu(tmp_path, *asked, "--seed", 1, **within(3_500_000))
+    assert counts == {"hits": 0, "misses": 0, "uploaded_bytes": 0}
+    run = functools.partial(logits, DEMO, *asked, *SIZES, ids=prompt(), **emulated())
+    assert_same_bits(run(), run("--sched", "eager", "--fuse", "off"))
+
+
+def test_a_failed_allocation_gives_a_smaller_cache_or_an_error(tmp_path):
+    asked = ("--gpu-memory", 3_000_000, "--seed", 1, *UPLOADS)
+    counts, messages = check_against_cpu(tmp_path, *asked, **within(2_200_000))
+    assert re.search(r"out of memory; the expert cache of GPU 0 holds \d+ experts, not", messages)
+    assert counts["hits"] > 0
+    assert "out of memory" in refuse("run", *asked, *SIZES, **within(300_000))
+
+
+def graph_with(tmp_path, **devices):
+    text = GRAPH.read_text()
+    for op, device in devices.items():
+        text = re.sub(rf"\{{op: {op},", f"{{op: {op}, device: {device},", text)
+        text = re.sub(rf"(?m)^( +)op: {op}$", rf"\1op: {op}\n\1device: {device}", text)
+    (tmp_path / "g.yaml").write_text(text)
+    return "-g", tmp_path / "g.yaml"
+
+
+@pytest.mark.parametrize("op", ["attention", "rmsnorm", "router", "routed_experts", "linear"])
+def test_a_stage_can_be_kept_on_the_cpu(op, tmp_path):
+    graph = graph_with(tmp_path, **{op: "cpu"})
+    stages = 1 + {"rmsnorm": 9, "linear": 1}.get(op, 4)  # with the input
+    assert f" {stages} on the CPU" in placement(DEMO, "1G", *graph)
+    check_against_cpu(tmp_path, *graph, "--seed", 1, **emulated())
+
+
+def test_a_stage_that_asks_for_cuda_gets_it_or_an_error(tmp_path):
+    graph = graph_with(tmp_path, routed_experts="cuda")
+    assert "do not fit" in refuse("run", *graph, "--gpu-memory", "1M", **emulated())
+    assert "asks for CUDA" in refuse("run", *graph, env={"CUDA_VISIBLE_DEVICES": "-1"})
+    succeed("run", *graph, "-n", 1, "--device", "cpu")
+    graph = graph_with(tmp_path, linear="cuda")
+    check_against_cpu(tmp_path, *graph, "--gpu-memory", 900_000, "--seed", 1, **within(900_000))
+    assert "one of auto, cpu, cuda" in refuse("run", *graph_with(tmp_path, linear="tpu"))
+
+
+def test_a_nan_in_an_expert_is_reported_with_its_layer(tmp_path):
+    model = Gguf.read(TINY)
+    model.tensors["blk.0.ffn_down_exps.weight"][..., 0] = np.nan
+    run = ("run", "-m", model.write(tmp_path / "m.gguf"), "--prompt-ids", "5,6,7", *SIZES)
+    assert "layer 0" in refuse(*run, "--gpu-memory", caching_budget(TINY), **emulated())
+
+
+@pytest.mark.parametrize("size", ["", "6X", "-1", "1e30", "G", "nan", "6 G"])
+def test_a_bad_size_is_refused(size):
+    assert "such as 512K or 6G" in refuse("info", "--gpu-memory", size, status=2)
+
+
+def test_sizes_take_binary_units():
+    texts = {placement(DEMO, size) for size in ("1.5M", "1536k", "1.5MiB", "1572864")}
+    assert len(texts) == 1
+
+
+@pytest.fixture(scope="module")
+def traced(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trace")
+    asked = ("--gpu-memory", caching_budget(DEMO), "--profile", "--trace", folder, *UPLOADS)
+    answer = run_json("--prompt-ids", listed(prompt()), "-n", 18, *SIZES, *asked, **emulated())
+    events = json.loads((folder / "timeline.json").read_text())["traceEvents"]
+    workers = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
+    tasks = [e | e["args"] | {"on": workers[e["tid"]]} for e in events if e["ph"] == "X"]
+    return answer, tasks, folder
+
+
+def together(ones, others):
+    return [
+        (a, b)
+        for a in ones
+        for b in others
+        if a["ts"] < b["ts"] + b["dur"] and b["ts"] < a["ts"] + a["dur"]
+    ]
+
+
+def test_a_trace_shows_both_devices_in_one_layer_and_two_chunks_in_flight(traced):
+    tasks = [task for task in traced[1] if "layer" in task and task["cat"] != "transfer"]
+    cpu = [task for task in tasks if task["on"].startswith("CPU")]
+    gpu = [task for task in tasks if task["on"].startswith("GPU")]
+    experts = together(cpu, [task for task in gpu if task["cat"] == "routed_experts"])
+    assert any((a["batch"], a["layer"]) == (b["batch"], b["layer"]) for a, b in experts)
+    assert any(
+        a["batch"] != b["batch"] and a["layer"] != b["layer"] for a, b in together(tasks, gpu)
+    )
+
+
+def test_the_counts_match_the_trace(traced):
+    answer, tasks, folder = traced
+    uploads = [task for task in tasks if task["name"] == "upload"]
+    assert {task["on"] for task in uploads} == {"GPU uploads"}
+    assert sum(task["bytes"] for task in uploads) == answer["expert_cache"]["uploaded_bytes"]
+    assert all(task["warms"] for task in uploads if task["phase"] == "decode")
+    routes = (folder / "routing.csv").read_text().splitlines()
+    counts = answer["profile"]["decode"]["expert_cache"]
+    assert counts["hits"] + counts["misses"] == sum(line.startswith("decode") for line in routes)

@@ -1,0 +1,179 @@
+/* Sessions whose GPU holds only some of the experts. Linked with CUDA and with the emulated device.
+ */
+#include <malloc.h>
+
+#include "tests/support/testing.h"
+
+enum { VOCABULARY = 301, PROMPT = 40, STEPS = 2000, WINDOW = 200, TURN = 20 };
+
+typedef float all_logits[PROMPT][VOCABULARY];
+
+static struct moe_error failure;
+static struct moe_model *model;
+static struct moe_session *session;
+static int32_t ids[PROMPT];
+
+static int open_model(void **state)
+{
+    (void)state;
+    for (int i = 0; i < PROMPT; i++)
+        ids[i] = (i * 97 + 11) % VOCABULARY;
+    model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &failure);
+    return !model;
+}
+
+static int close_all(void **state)
+{
+    (void)state;
+    moe_session_close(session);
+    moe_model_close(model);
+    session = NULL;
+    return 0;
+}
+
+/* At these speeds, every missing expert with more than one token is uploaded. */
+static struct moe_session_options usual(enum moe_device device)
+{
+    struct moe_session_options options = moe_session_defaults();
+    options.device = device;
+    options.context = PROMPT;
+    options.batch_size = 8;
+    options.all_logits = true;
+    options.speeds = (struct moe_speeds){1e12, 1e7, 1e12, 1e14, 1e12};
+    return options;
+}
+
+static void open_session(struct moe_session_options options, int slots)
+{
+    struct moe_session_info info = {0};
+    for (options.gpu_memory = 64 << 10; slots && info.gpus[0].slots != slots;) {
+        options.gpu_memory += 2 << 10;
+        assert_true(options.gpu_memory < 8 << 20);
+        assert_ok(moe_session_preview(model, &options, &info, &failure), failure);
+        info.gpus[0].slots *= info.gpus[0].layers == 2;
+    }
+    moe_session_close(session);
+    session = moe_session_open(model, &options, &failure);
+    assert_ok(session, failure);
+}
+
+static bool keep_row(const float *logits, size_t index, void *user, struct moe_error *error)
+{
+    (void)error;
+    memcpy((float *)user + index * VOCABULARY, logits, VOCABULARY * sizeof *logits);
+    return true;
+}
+
+/* From the start: a prompt, and then tokens one by one. */
+static void evaluate(all_logits logits)
+{
+    moe_rewind(session, 0);
+    for (size_t at = 0, count = PROMPT - 10; at < PROMPT; at += count, count = 1) {
+        struct moe_request request = {ids + at, count, count, keep_row, logits[at]};
+        assert_ok(moe_evaluate(session, &request, &failure), failure);
+    }
+}
+
+static void check_session(all_logits reference)
+{
+    static all_logits ours;
+    evaluate(ours);
+    int within = 0;
+    for (int row = 0; row < PROMPT; row++)
+        within += row_error(ours[row], reference[row], VOCABULARY) <= 0.003;
+    assert_in_range(within, 9 * PROMPT / 10, PROMPT);
+}
+
+static all_logits *evaluate_on_cpu(void)
+{
+    static all_logits logits;
+    open_session(usual(MOE_DEVICE_CPU), 0);
+    evaluate(logits);
+    return &logits;
+}
+
+TEST(every_schedule_and_cache_size_agrees_with_the_cpu)
+{
+    static const char *const policies[] = {"offload", "lws", "offload", "dmdas", "eager"};
+    all_logits *reference = evaluate_on_cpu();
+    for (int i = 0; i < 10; i++) {
+        struct moe_session_options options = usual(MOE_DEVICE_CUDA);
+        options.policy = policies[i % 5];
+        options.pipeline_depth = i % 4;
+        options.fuse = i % 3 != 1;
+        options.overlap = i % 7 != 2;
+        options.workers = 1 + i / 8;
+        open_session(options, 1 + i % 3 * 2);
+        check_session(*reference);
+        struct moe_cache_counts counts = moe_take_cache_counts(session, MOE_PREFILL);
+        assert_true(counts.hits > 0 && counts.misses > 0 && counts.uploaded_bytes > 0);
+    }
+}
+
+static bool give_up(const float *logits, size_t index, void *user, struct moe_error *error)
+{
+    (void)logits, (void)index, (void)user;
+    return moe_fail(error, "given up");
+}
+
+TEST(a_request_that_fails_among_uploads_leaves_the_cache_true)
+{
+    all_logits *reference = evaluate_on_cpu();
+    struct moe_session_options options = usual(MOE_DEVICE_CUDA);
+    options.pipeline_depth = 4;
+    open_session(options, 5);
+    for (int i = 0; i < 4; i++) {
+        moe_rewind(session, 0);
+        struct moe_request request = {ids + i, PROMPT - i, PROMPT - i, give_up};
+        assert_false(moe_evaluate(session, &request, &failure));
+        check_session(*reference);
+    }
+}
+
+static size_t free_on_gpu(void)
+{
+    struct moe_system_info system;
+    assert_ok(moe_system_info(&system, &failure), failure);
+    return system.gpu_free_bytes;
+}
+
+/* A new token for each turn moves the heat to other experts. */
+TEST(decode_under_constant_eviction_neither_leaks_nor_stalls)
+{
+    all_logits *reference = evaluate_on_cpu();
+    open_session(usual(MOE_DEVICE_CUDA), 2);
+    size_t heap = 0, gpu = 0;
+    for (int step = 0; step < STEPS; step++) {
+        int32_t token = ids[step / TURN % PROMPT], best;
+        if (step % TURN == 0)
+            moe_rewind(session, 0);
+        struct moe_request request = {&token, 1, 1, .best = &best};
+        assert_ok(moe_evaluate(session, &request, &failure), failure);
+        if ((step + 1) % WINDOW)
+            continue;
+        struct moe_cache_counts counts = moe_take_cache_counts(session, MOE_DECODE);
+        assert_true(counts.hits > 0 && counts.misses > 0);
+        assert_true(counts.uploaded_bytes >=
+                    WINDOW / TURN / 2 * moe_session_info(session)->gpus[0].slot_bytes);
+        heap = heap ? heap : mallinfo2().uordblks;
+        gpu = gpu ? gpu : free_on_gpu();
+    }
+    assert_in_range(mallinfo2().uordblks, 0, heap + 32 * (size_t)STEPS);
+    assert_int_equal(free_on_gpu(), gpu);
+    check_session(*reference);
+}
+
+#define MODEL_TEST(name) cmocka_unit_test_setup_teardown(name, open_model, close_all)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        MODEL_TEST(every_schedule_and_cache_size_agrees_with_the_cpu),
+        MODEL_TEST(a_request_that_fails_among_uploads_leaves_the_cache_true),
+        MODEL_TEST(decode_under_constant_eviction_neither_leaks_nor_stalls),
+    };
+    struct moe_system_info system;
+    if (!moe_system_info(&system, &failure))
+        return 1;
+    return system.gpu_free_bytes ? cmocka_run_group_tests(tests, NULL, NULL) : skip_all(system.gpu);
+}
