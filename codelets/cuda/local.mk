@@ -47,7 +47,7 @@ libmoe_a_SOURCES += \
 
 # As on the CPU, only an explicit fmaf fuses. The code needs no C++ library. What ptxas says of each
 # kernel's registers is kept for the tests.
-nvcc_flags = -std=c++20 -O3 -lineinfo -fmad=false $(project_includes) \
+nvcc_flags = -std=c++20 -O3 -lineinfo -fmad=false -Xfatbin -compress-all $(project_includes) \
 	-Xcompiler -fPIC,-fno-exceptions,-fno-threadsafe-statics
 
 codelets/cuda/%.o: codelets/cuda/%.cu

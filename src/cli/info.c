@@ -58,6 +58,8 @@ static void print_gpu(const struct moe_gpu_use *use, int number)
                use->first_layer + use->layers - 1);
     if (use->cached_experts)
         printf("  routed experts   %d of %d at a time\n", use->slots, use->cached_experts);
+    else if (use->resident_experts == 0)
+        printf("  routed experts   none; they are on the CPU\n");
     else
         printf("  routed experts   %d, which stay\n", use->resident_experts);
     print_size("budget", use->budget, "");

@@ -18,6 +18,7 @@ struct moe_session {
     struct moe_system_info machine;
     struct moe_kernels kernels;
     struct moe_placement placement;
+    bool batch_is_auto;
     size_t host_bytes; /* of its KV cache and buffers */
     struct moe_phase_lanes prefill, decode;
     struct moe_runtime *runtime;

@@ -4,7 +4,7 @@
 #include "runtime/numa.h"
 #include "runtime/workers.h"
 
-enum { AUTO_BATCH = 512, AUTO_DEPTH = 2 };
+enum { AUTO_BATCH = 512, LEAST_AUTO_BATCH = 16, AUTO_DEPTH = 2 };
 
 /* Kept free on a GPU for its driver's graphs and the kernels' code. */
 static const size_t gpu_reserve = 256 << 20;
@@ -46,6 +46,8 @@ static bool settle_sizes(struct moe_session *session, struct moe_error *error)
     options->prefill_routing = stated_routing(options->prefill_routing, graph->prefill_routing);
     options->decode_routing = stated_routing(options->decode_routing, graph->decode_routing);
     options->context = first_stated(options->context, MOE_AUTO, session->model->info.context);
+    session->batch_is_auto =
+        first_stated(options->batch_size, graph->batch_size, MOE_AUTO) == MOE_AUTO;
     options->batch_size = first_stated(options->batch_size, graph->batch_size, AUTO_BATCH);
     options->pipeline_depth =
         first_stated(options->pipeline_depth, graph->pipeline_depth, MOE_AUTO);
@@ -105,29 +107,57 @@ static struct moe_room find_room(struct moe_session *session, int most_gpus)
     return room;
 }
 
-/* Each device of a split can work on a chunk of its own. Other GPUs are left alone if the first
- * holds everything. */
+static bool buffers_are_modest(const struct moe_placement *placement)
+{
+    for (const struct moe_gpu_use *use = placement->gpus;
+         use < placement->gpus + placement->gpu_count; use++)
+        if (use->buffer_bytes > use->budget / 4)
+            return false;
+    return placement->gpu_count > 0;
+}
+
+/* Each device can work on a chunk of its own. Chunks shrink until they leave room for the model. */
+static bool split_over_gpus(struct moe_session *session, int *depth, struct moe_error *error)
+{
+    struct moe_session_options *options = &session->info.options;
+    int batch_size = options->batch_size;
+    for (;; options->batch_size = moe_max(options->batch_size / 2, LEAST_AUTO_BATCH)) {
+        struct moe_room room = find_room(session, MOE_MAX_GPUS);
+        *depth = first_stated(options->pipeline_depth, MOE_AUTO, room.gpus + 1);
+        room.lanes[MOE_PREFILL] = count_lanes(options, *depth);
+        bool ok = room.gpus == 0 || moe_place_split(&session->placement, &session->model->network,
+                                                    &room, &session->arena, error);
+        if (ok && buffers_are_modest(&session->placement))
+            return true;
+        if (session->batch_is_auto && options->batch_size > LEAST_AUTO_BATCH)
+            continue;
+        if (session->placement.gpu_count == 0)
+            options->batch_size = batch_size;
+        return ok;
+    }
+}
+
+/* Other GPUs are left alone if the first holds everything. */
 static bool place_on_gpus(struct moe_session *session, struct moe_error *error)
 {
     struct moe_session_options *options = &session->info.options;
     struct moe_placement *placement = &session->placement;
-    const struct moe_network *network = &session->model->network;
     struct moe_room room = find_room(session, 1);
     if (room.gpus == 0)
         return true;
     int depth = first_stated(options->pipeline_depth, MOE_AUTO, 1);
     room.lanes[MOE_PREFILL] = count_lanes(options, depth);
-    if (!moe_place_whole(placement, network, &room, &session->arena, error))
+    if (!moe_place_whole(placement, &session->model->network, &room, &session->arena, error) ||
+        ((placement->gpu_count == 0 || placement->needs_cpu) &&
+         !split_over_gpus(session, &depth, error)))
         return false;
-    if (placement->gpu_count == 0 || placement->needs_cpu) {
-        room = find_room(session, MOE_MAX_GPUS);
-        depth = first_stated(options->pipeline_depth, MOE_AUTO, room.gpus + 1);
-        room.lanes[MOE_PREFILL] = count_lanes(options, depth);
-        if (room.gpus && !moe_place_split(placement, network, &room, &session->arena, error))
-            return false;
-    }
     if (placement->gpu_count)
         options->pipeline_depth = depth;
+    const struct moe_gpu_use *use = placement->gpus;
+    if (placement->needs_cpu && use->kv_bytes > use->budget / 2)
+        moe_warn("the KV cache for a context of %d takes over half of the GPU's budget; a shorter "
+                 "context would leave more for the weights",
+                 options->context);
     return true;
 }
 
@@ -141,10 +171,14 @@ static bool accept_cpu(const struct moe_session *session, struct moe_error *erro
     if (machine->gpu_count == 0)
         snprintf(reason, sizeof reason, "there is no usable GPU: %s", machine->gpu);
     else
-        snprintf(reason, sizeof reason,
-                 "a layer's dense weights, KV cache and buffers do not fit the %.1f MB %s on %s",
-                 fmin((double)options->gpu_memory, (double)machine->gpu_free_bytes) / 1e6,
-                 options->gpu_memory < machine->gpu_free_bytes ? "allowed" : "free", machine->gpu);
+        snprintf(
+            reason, sizeof reason,
+            "a layer's dense weights, KV cache and buffers do not fit the %.1f MB to be had on "
+            "the first GPU, %s",
+            fmin((double)options->gpu_memory,
+                 fmax((double)machine->gpu_free_bytes - (double)gpu_reserve, 0)) /
+                1e6,
+            machine->gpu);
     bool on_cpu_by_choice = true;
     for (int i = 0; i < graph->starts[MOE_SECTION_COUNT]; i++) {
         const struct moe_blueprint_stage *stage = &graph->stages[i];

@@ -37,14 +37,14 @@ static void warm_until(struct playing *work, double moment, enum moe_phase phase
 {
     struct moe_cache *cache = &work->cache;
     double start = cache->warming == MOE_NO_EXPERT ? work->now : work->warm_at;
-    for (; start <= moment; start = work->warm_at) {
+    while (start <= moment) {
         cache->warming = MOE_NO_EXPERT;
         if (!moe_cache_begin_warming(cache))
             return;
         struct moe_work expert = work_of(work->recording, cache->warming);
         double one_core =
             fmin(work->speeds->cpu_bytes, moe_guess_speeds((struct moe_speeds){0}, 1).cpu_bytes);
-        work->warm_at = start + expert.bytes / one_core + costs_of(work, expert).upload;
+        start = work->warm_at = start + expert.bytes / one_core + costs_of(work, expert).upload;
         work->counts[phase].uploaded_bytes += (uint64_t)expert.bytes;
     }
 }

@@ -36,19 +36,23 @@ static bool parse(const char *line, struct route *route)
     return !*line || *line == ',';
 }
 
+static struct moe_routed_visit *last_visit(const struct moe_recording *recording)
+{
+    return recording->visits.count ? &recording->visits.items[recording->visits.count - 1] : NULL;
+}
+
 /* A batch's lines for a layer lie together, and in decode a batch is one position. */
 static bool add_route(struct moe_recording *recording, struct route route, long last_position)
 {
     struct moe_routed_visit next = {route.phase, (int)route.numbers[LAYER], 0,
                                     recording->uses.count, recording->uses.count};
-    size_t count = recording->visits.count;
-    const struct moe_routed_visit *last = count ? &recording->visits.items[count - 1] : NULL;
+    struct moe_routed_visit *visit = last_visit(recording);
     bool moves = route.numbers[POSITION] != last_position;
-    if ((!last || last->phase != next.phase || last->layer != next.layer ||
-         (moves && route.phase == MOE_DECODE)) &&
-        !moe_append(&recording->visits, next))
+    if (!visit || visit->phase != next.phase || visit->layer != next.layer ||
+        (moves && route.phase == MOE_DECODE))
+        visit = moe_append(&recording->visits, next) ? last_visit(recording) : NULL;
+    if (!visit)
         return false;
-    struct moe_routed_visit *visit = &recording->visits.items[recording->visits.count - 1];
     visit->rows += moves || visit->rows == 0;
     int expert = recording->layers[next.layer].first_expert + (int)route.numbers[EXPERT];
     for (size_t i = visit->first_use; i < visit->end_use; i++)

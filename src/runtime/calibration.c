@@ -143,6 +143,13 @@ bool moe_calibration_open(int gpus, struct moe_error *error)
                     ROOM_BYTES >> 10);
 }
 
+bool moe_calibration_has_bus(void)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/bus", copy);
+    return access(path, F_OK) == 0;
+}
+
 void moe_calibration_close(void)
 {
     if (*lasting && has_room())

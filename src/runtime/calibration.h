@@ -12,6 +12,9 @@
  * StarPU measures the bus again whenever the number of GPUs differs from the last time. */
 bool moe_calibration_open(int gpus, struct moe_error *error);
 
+/* Whether StarPU will not have to measure the bus, as far as can be told. */
+bool moe_calibration_has_bus(void);
+
 /* Saves what it can, and removes the copy. To be called once StarPU has stopped. */
 void moe_calibration_close(void);
 

@@ -82,16 +82,19 @@ void moe_costs_record(const struct moe_call *call, int device, double tokens, do
     starpu_task_clean(&probe);
 }
 
-/* Staging reads an expert once, as running it for one token does. */
+/* Staging reads an expert once, as running it for one token does. One core stages each piece, so
+ * with few of them it is slower than the bus. */
 struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device)
 {
     const struct moe_runtime *runtime = call->lane->runtime;
-    double bytes = work_of(call).bytes, given = runtime->setup.options->speeds.bus_bytes;
+    const struct moe_session_options *options = runtime->setup.options;
+    double bytes = work_of(call).bytes, given = options->speeds.bus_bytes;
+    double bus = 1e-6 * starpu_transfer_predict(STARPU_MAIN_RAM, runtime->gpus[device]->memory_node,
+                                                (size_t)bytes);
+    int stagers = moe_min(options->workers, MOE_STAGING_BUFFERS / 2);
+    double staged = bytes / moe_guess_speeds(options->speeds, stagers).cpu_bytes;
     return (struct moe_costs){
-        .upload = given > 0 ? bytes / given
-                            : 1e-6 * starpu_transfer_predict(STARPU_MAIN_RAM,
-                                                             runtime->gpus[device]->memory_node,
-                                                             (size_t)bytes),
+        .upload = fmax(given > 0 ? bytes / given : bus, staged),
         .staging = moe_costs_predict(call, MOE_HOST, 1),
         .cpu_busy = moe_scheduler_backlog(moe_queue_of(MOE_HOST, MOE_COMPUTING)),
         .gpu_busy = moe_scheduler_backlog(moe_queue_of(device, MOE_COMPUTING)),

@@ -60,6 +60,19 @@ void moe_gpu_describe(struct moe_system_info *info, int most)
     info->gpu_free_bytes = info->gpus[0].free_bytes;
 }
 
+bool moe_gpu_can_be_measured(int gpus, struct moe_error *error)
+{
+    const size_t bytes = 32 << 20;
+    cudaError_t status = cudaSuccess;
+    for (int number = 0; status == cudaSuccess && number < gpus; number++) {
+        void *memory;
+        if ((status = cudaSetDevice(number)) == cudaSuccess &&
+            (status = cudaMalloc(&memory, bytes)) == cudaSuccess)
+            status = cudaFree(memory);
+    }
+    return moe_cuda_check(status, "making room to measure the bus", error);
+}
+
 bool moe_gpu_select(const struct moe_gpu *gpu, struct moe_error *error)
 {
     return moe_cuda_check(cudaSetDevice(gpu->number), "being selected", error);

@@ -33,6 +33,9 @@ struct moe_gpu {
 /* See moe_runtime_find_gpus. */
 void moe_gpu_describe(struct moe_system_info *info, int most);
 
+/* Whether each of the first GPUs has room for StarPU to measure the bus; it would abort if not. */
+bool moe_gpu_can_be_measured(int gpus, struct moe_error *error);
+
 /* Uploads the weights that it keeps. */
 bool moe_gpu_open(struct moe_runtime *runtime, int device, struct moe_error *error);
 void moe_gpu_close(struct moe_gpu *gpu);

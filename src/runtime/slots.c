@@ -3,7 +3,7 @@
 #include "runtime/split.h"
 
 /* A request's end may wait for one piece of warming, so those are small. */
-enum { UPLOAD_PIECE_BYTES = 8 << 20, WARMING_PIECE_BYTES = 512 << 10 };
+enum { UPLOAD_PIECE_BYTES = 4 << 20, WARMING_PIECE_BYTES = 512 << 10 };
 
 struct opening {
     struct moe_runtime *runtime;

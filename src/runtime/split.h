@@ -14,7 +14,7 @@
 
 /* ---- slots.c: a GPU's cache ---- */
 
-enum { MOE_STAGING_BUFFERS = 4 };
+enum { MOE_STAGING_BUFFERS = 8 };
 
 /* Pinned memory, through which a piece of an expert goes. */
 struct moe_staging {

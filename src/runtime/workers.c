@@ -8,6 +8,7 @@
 #include "base/names.h"
 #include "runtime/calibration.h"
 #include "runtime/fxt.h"
+#include "runtime/gpu.h"
 #include "runtime/scheduler.h"
 
 void moe_workers_describe(char *text, size_t size)
@@ -108,6 +109,10 @@ bool moe_workers_start(const struct moe_session_options *options,
     struct starpu_sched_policy *policy = find_policy(options->policy, error);
     if (!policy || !moe_calibration_open(gpus, error))
         return false;
+    if (MOE_WITH_CUDA && !moe_calibration_has_bus() && !moe_gpu_can_be_measured(gpus, error)) {
+        moe_calibration_close();
+        return false;
+    }
     setenv("STARPU_SILENT", "1", 0);
     /* A limit would block a stage that submits its helpers. */
     unsetenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS");

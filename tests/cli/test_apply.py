@@ -197,3 +197,10 @@ def test_each_command_takes_its_own_kind_of_graph(tmp_path):
     assert "runs a GGUF model" in refuse(*arguments, "--graph", "qwen2moe")
     assert "moe-sched apply" in refuse("run", "--graph", "qmoe")
     assert "overwritten" in refuse(*arguments, "-o", tmp_path / "in.safetensors", status=2)
+
+
+def test_experts_that_do_not_fit_the_gpu(tmp_path):
+    case = Case(tokens=40, experts=64, biases=True, zero_points=True, awq=True, block_size=32)
+    capped = ("-b", 16, "--gpu-memory", "700K", "--speeds", "cpu-multiply=0.01,gpu-read=1000")
+    expected = qmoe.reference(case.tensors(), case.attributes())
+    check(apply(tmp_path, case, *capped, **on("emulated")), expected)

@@ -120,7 +120,7 @@ def test_measured_costs_give_the_same_answer(tmp_path):
 @pytest.mark.parametrize("way", [("--expert-cache", "off"), ("--routing", "dense")])
 def test_whole_layers_need_no_cache_and_always_give_the_same_bits(way, tmp_path):
     asked = ("--gpu-memory", 3_500_000, *way)
-    assert "which stay" in placement(DEMO, 3_500_000, *way)
+    assert "at a time" not in placement(DEMO, 3_500_000, *way)
     counts, _ = check_against_cpu(tmp_path, *asked, "--seed", 1, **within(3_500_000))
     assert counts == {"hits": 0, "misses": 0, "uploaded_bytes": 0}
     run = functools.partial(logits, DEMO, *asked, *SIZES, ids=prompt(), **emulated())
@@ -219,3 +219,16 @@ def test_the_counts_match_the_trace(traced):
     routes = (folder / "routing.csv").read_text().splitlines()
     counts = answer["profile"]["decode"]["expert_cache"]
     assert counts["hits"] + counts["misses"] == sum(line.startswith("decode") for line in routes)
+
+
+def test_no_room_to_measure_the_bus_is_an_error(tmp_path):
+    options = within(20_000_000)
+    options["env"]["STARPU_PERF_MODEL_DIR"] = str(tmp_path)
+    assert "to measure the bus" in refuse("run", "--gpu-memory", "4M", **options)
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_the_batch_shrinks_to_leave_room_for_the_model(gpus):
+    text = succeed("info", "-c", 512, "--gpu-memory", "4M", **emulated(gpus)).stdout
+    assert " 1 on the CPU" in text
+    assert "batch size       512" not in text

@@ -25,7 +25,7 @@ def routing(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def granite(tmp_path_factory):
-    """The experts that IBM's Granite 3.1 1B-A400M chose for 200 tokens, as [token, layer, rank], and a
+    """The experts that IBM's Granite 3.1 1B-A400M chose for 200 tokens, by layer, and a
     small model with as many."""
     folder = tmp_path_factory.mktemp("granite")
     chosen = np.load(FIXTURES / "granite_routing.npz")["experts"]
