@@ -80,6 +80,7 @@ libmoe_a_SOURCES = \
 	src/engine/model.c \
 	src/engine/model.h \
 	src/engine/profile.c \
+	src/engine/ranks.c \
 	src/engine/replay.c \
 	src/engine/session.c \
 	src/engine/session.h \
@@ -91,6 +92,8 @@ libmoe_a_SOURCES = \
 	src/model/gguf.h \
 	src/model/mapping.c \
 	src/model/mapping.h \
+	src/model/pages.c \
+	src/model/pages.h \
 	src/model/safetensors.c \
 	src/model/safetensors.h \
 	src/model/shards.c \
@@ -113,6 +116,7 @@ libmoe_a_SOURCES = \
 	src/plan/placement.h \
 	src/plan/plan.c \
 	src/plan/plan.h \
+	src/plan/ranks.c \
 	src/plan/runs.c \
 	src/plan/stage_keys.c \
 	src/plan/weights.c \
@@ -127,6 +131,7 @@ libmoe_a_SOURCES = \
 	src/profile/trace.h \
 	src/runtime/calibration.c \
 	src/runtime/calibration.h \
+	src/runtime/cluster.h \
 	src/runtime/crew.c \
 	src/runtime/crew.h \
 	src/runtime/data.c \
@@ -137,12 +142,16 @@ libmoe_a_SOURCES = \
 	src/runtime/gpu.h \
 	src/runtime/internal.h \
 	src/runtime/lane.c \
+	src/runtime/launcher.c \
 	src/runtime/machine.c \
 	src/runtime/machine.h \
 	src/runtime/numa.c \
 	src/runtime/numa.h \
+	src/runtime/paging.c \
+	src/runtime/paging.h \
 	src/runtime/recorder.c \
 	src/runtime/recorder.h \
+	src/runtime/relay.h \
 	src/runtime/runtime.c \
 	src/runtime/runtime.h \
 	src/runtime/scheduler.c \
@@ -173,6 +182,10 @@ libmoe_a_SOURCES = \
 	yaml/load.c \
 	yaml/tree.c \
 	yaml/tree.h
+
+if MPI
+libmoe_a_SOURCES += src/runtime/cluster.c src/runtime/gather.c src/runtime/relay.c
+endif
 
 # Only these files may hold vector instructions; they run once the processor is known to have them.
 if X86_64
@@ -240,11 +253,11 @@ CLEANFILES = data $(EXTRA_PROGRAMS)
 if OWN_STARPU
 install-exec-local:
 	$(MKDIR_P) '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
-	cp -Pf '$(STARPU_LIBDIR)'/libstarpu-1.4.so.* '$(STARPU_LIBDIR)'/../bin/starpu_fxt_tool \
+	cp -Pf '$(STARPU_LIBDIR)'/libstarpu*-1.4.so.* '$(STARPU_LIBDIR)'/../bin/starpu_fxt_tool \
 		'$(DESTDIR)$(exec_prefix)/lib/moe-sched'
 
 uninstall-local:
-	rm -f '$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu-1.4.so.* \
+	rm -f '$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu*-1.4.so.* \
 		'$(DESTDIR)$(exec_prefix)/lib/moe-sched/starpu_fxt_tool'
 endif
 

@@ -29,6 +29,18 @@ AM_CONDITIONAL([OWN_STARPU], [test -f "$own_starpu/recipe"])
 PKG_CHECK_MODULES([STARPU], [starpu-1.4], [],
                   [AC_MSG_ERROR([StarPU 1.4 was not found; ./bootstrap builds it])])
 PKG_CHECK_VAR([STARPU_LIBDIR], [starpu-1.4], [libdir])
+AC_ARG_WITH([mpi], [AS_HELP_STRING([--without-mpi], [leave out runs on several ranks])])
+have_mpi=0
+AS_IF([test "$with_mpi" != no], [
+    for package in mpi-c ompi-c mpich; do
+        PKG_CHECK_EXISTS([starpumpi-1.4 $package], [have_mpi=1; break])
+    done])
+AS_IF([test "$with_mpi:$have_mpi" = yes:0], [AC_MSG_ERROR([MPI was asked for, but is not usable])])
+AS_IF([test $have_mpi = 1], [
+    STARPU_CFLAGS=$($PKG_CONFIG --cflags starpumpi-1.4 $package)
+    STARPU_LIBS=$($PKG_CONFIG --libs starpumpi-1.4 $package)])
+AC_DEFINE_UNQUOTED([MOE_WITH_MPI], [$have_mpi], [1 if runs on several ranks are built])
+AM_CONDITIONAL([MPI], [test $have_mpi = 1])
 dnl starpu.h pulls in CUDA's headers, which are not free of warnings.
 STARPU_CFLAGS=$(echo " $STARPU_CFLAGS" | sed 's/ -I/ -isystem /g')
 

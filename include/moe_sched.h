@@ -132,7 +132,7 @@ struct moe_session;
 
 #define MOE_AUTO (-1)
 
-enum { MOE_MAX_GPUS = 8 };
+enum { MOE_MAX_GPUS = 8, MOE_MAX_RANKS = 256 };
 
 /* Both auto and CUDA put on the GPUs what fits there, and the rest on the CPU. Auto also accepts a
  * machine whose GPUs can take nothing. */
@@ -174,6 +174,9 @@ struct moe_session_options {
     size_t gpu_memory; /* the most bytes to take on each GPU; 0 for all that is free */
     bool expert_cache; /* false keeps each layer's experts whole, on a GPU or on the CPU */
     struct moe_speeds speeds;
+    size_t host_memory;   /* the most bytes to count on; 0 for all that is available */
+    const int32_t *split; /* each rank's share of the layers; NULL follows their memory */
+    int split_count;
 };
 
 /* What one GPU holds. */
@@ -196,6 +199,11 @@ struct moe_session_info {
     int numa_nodes;                   /* over which the weights and their tiles are cut */
     int cpu_stages, gpu_count;
     struct moe_gpu_use gpus[MOE_MAX_GPUS];
+    size_t host_weight_bytes; /* that the CPU reads */
+    bool paged;               /* they exceed its memory, so experts are read as they are chosen */
+    size_t resident_bytes;    /* the dense weights that then stay in memory */
+    /* With several ranks, all the above is of this one alone. */
+    int ranks, rank_layers[MOE_MAX_RANKS];
 };
 
 struct moe_session_options moe_session_defaults(void);
@@ -303,6 +311,23 @@ struct moe_replay {
 /* Plays the routing.csv of a model's trace to the cache's policy and to its rivals. */
 bool moe_replay_routing(const struct moe_model *model, const char *path, struct moe_speeds speeds,
                         struct moe_replay *replays, int count, struct moe_error *error);
+
+/* ---- Several ranks. doc/cluster.md describes them. ---- */
+
+/* Starts MPI if a launcher such as mpirun has started several processes, and gives this one's rank;
+ * otherwise 0. It must come before any session, and be followed by moe_cluster_leave. */
+bool moe_cluster_join(int *rank, struct moe_error *error);
+
+/* For rank 0: checks that all ranks have the same model, graph and options. Its sessions on that
+ * model then run on all of them. */
+bool moe_cluster_lead(const struct moe_model *model, const struct moe_session_options *options,
+                      struct moe_error *error);
+
+/* For the other ranks: serves rank 0 until it leaves. Errors go there. */
+void moe_cluster_follow(const struct moe_model *model, const struct moe_session_options *options);
+
+/* Ends MPI, and returns rank 0's `status`. A rank that could not follow gives the `reason`. */
+int moe_cluster_leave(int status, const struct moe_error *reason);
 
 /* ---- Sampling ---- */
 

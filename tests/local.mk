@@ -25,7 +25,9 @@ python_tests = \
 	tests/cli/test_model_files.py \
 	tests/cli/test_offload.py \
 	tests/cli/test_oracles.py \
+	tests/cli/test_paging.py \
 	tests/cli/test_profile.py \
+	tests/cli/test_ranks.py \
 	tests/cli/test_replay.py \
 	tests/cli/test_run.py \
 	tests/cli/test_text.py \

@@ -30,16 +30,18 @@ lint() {
 flags=$(make -s -C build --eval 'flags: ; @echo $(STARPU_CFLAGS) $(DEPS_CFLAGS)' flags)
 flags="$flags -I. -Isrc -Iinclude -D_GNU_SOURCE -fno-caret-diagnostics"
 
-# Without CUDA's headers, the code that needs them cannot be parsed.
+# Without the headers of CUDA or MPI, the code that needs them cannot be parsed.
 cuda=$(grep -c -m 1 -e '-DMOE_WITH_CUDA=1' build/Makefile) || true
+mpi=$(grep -c -m 1 -e '-DMOE_WITH_MPI=1' build/Makefile) || true
 c_files='*.c'
+[ "$mpi" = 1 ] || c_files="$c_files :!*/cluster.c :!*/relay.c"
 [ "$cuda" = 1 ] || c_files="$c_files :!*gpu* :!*/fusion.c :!*/upload.c"
 
 lint clang-format '*.c *.h *.cc *.cu *.cuh' clang-format-14 --dry-run --Werror
 # shellcheck disable=SC2086 # the flags are words
 lint clang-tidy "$c_files" -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE -- $flags -std=gnu11 \
     -march=icelake-server -DPACKAGE_VERSION='""' -DMOE_DATA_FOLDER='""' -DMOE_SOURCE_FOLDER='"."' \
-    -DMOE_WITH_CUDA="$cuda"
+    -DMOE_WITH_CUDA="$cuda" -DMOE_WITH_MPI="$mpi"
 if [ "$cuda" = 1 ]; then
     # The kernels are read as the emulated device compiles them, which defines reserved names.
     # shellcheck disable=SC2086 # the flags are words

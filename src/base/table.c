@@ -19,12 +19,17 @@ bool moe_table_init(struct moe_table *table, size_t most, struct moe_arena *aren
     return table->slots != NULL;
 }
 
-/* FNV-1a, then linear probing to the key's slot or a free one. */
+uint64_t moe_hash(uint64_t hash, const void *data, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3;
+    return hash;
+}
+
+/* Linear probing, to the key's slot or a free one. */
 static struct moe_table_slot *probe(const struct moe_table *table, const void *key, size_t length)
 {
-    uint64_t hash = 0xcbf29ce484222325;
-    for (size_t i = 0; i < length; i++)
-        hash = (hash ^ ((const uint8_t *)key)[i]) * 0x100000001b3;
+    uint64_t hash = moe_hash(MOE_HASH_START, key, length);
     for (size_t at = hash ^ (hash >> 32);; at++) {
         struct moe_table_slot *slot = &table->slots[at & table->mask];
         if (!slot->key || (slot->length == length && memcmp(slot->key, key, length) == 0))

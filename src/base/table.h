@@ -5,6 +5,11 @@
 
 #include "base/arena.h"
 
+#define MOE_HASH_START UINT64_C(0xcbf29ce484222325)
+
+/* FNV-1a, carried on from `hash`. */
+uint64_t moe_hash(uint64_t hash, const void *data, size_t length);
+
 struct moe_table {
     struct moe_table_slot *slots;
     size_t mask;

@@ -29,6 +29,13 @@ __attribute__((format(printf, 1, 2))) void cli_note(const char *format, ...);
 /* From now on, the library's progress counts as part `index` of `count` of a larger task. */
 void cli_progress_part(const char *task, size_t index, size_t count);
 
+/* For a rank other than the first, which prints nothing but its own warnings, once those are on. */
+void cli_console_follow(int rank, bool warns);
+int cli_rank(void);
+
+/* Ends the process, and with it any other ranks. `reason` may be NULL. */
+_Noreturn void cli_exit(int status, const struct moe_error *reason);
+
 bool cli_flush(struct moe_error *error);
 
 /* Prints and frees a value; NULL stands for memory that ran out. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -12,6 +13,8 @@ static struct {
     double next_time; /* 0 between tasks */
     bool shown;
 } progress;
+
+static int own_rank;
 
 double cli_seconds(void)
 {
@@ -46,6 +49,8 @@ static void clear_progress(void)
 
 void cli_note(const char *format, ...)
 {
+    if (own_rank > 0)
+        return;
     clear_progress();
     va_list arguments;
     va_start(arguments, format);
@@ -93,6 +98,28 @@ void cli_console_init(void)
 {
     moe_set_reporter(
         (struct moe_reporter){show_warning, isatty(STDERR_FILENO) ? show_progress : NULL});
+}
+
+static void warn_as_rank(const char *message, void *user)
+{
+    (void)user;
+    fprintf(stderr, "moe-sched: warning: rank %d: %s\n", own_rank, message);
+}
+
+void cli_console_follow(int rank, bool warns)
+{
+    own_rank = rank;
+    moe_set_reporter((struct moe_reporter){warns ? warn_as_rank : NULL});
+}
+
+int cli_rank(void)
+{
+    return own_rank;
+}
+
+void cli_exit(int status, const struct moe_error *reason)
+{
+    exit(moe_cluster_leave(status, reason));
 }
 
 bool cli_flush(struct moe_error *error)

@@ -69,12 +69,18 @@ static void print_gpu(const struct moe_gpu_use *use, int number)
     print_size("expert cache", use->expert_cache_bytes, "");
 }
 
-static void print_session(const struct moe_session_info *session,
-                          const struct moe_model_info *model)
+static void print_session(const struct moe_session_info *session)
 {
     const struct moe_session_options *options = &session->options;
     bool on_gpu = options->device == MOE_DEVICE_CUDA && !shares_work(session);
-    printf("run\n  placement        %d stages a batch, ", session->stages);
+    printf("run\n");
+    for (int rank = 0, first = 0; session->ranks > 1 && rank < session->ranks;
+         first += session->rank_layers[rank++])
+        printf("  rank %-11d layers %d to %d%s\n", rank, first,
+               first + session->rank_layers[rank] - 1, rank ? "" : ", the input and the output");
+    if (session->ranks > 1)
+        printf("run on rank 0\n");
+    printf("  placement        %d stages a batch, ", session->stages);
     if (shares_work(session))
         printf("%d on the CPU and the others as below", session->cpu_stages);
     else
@@ -89,8 +95,13 @@ static void print_session(const struct moe_session_info *session,
     printf("  pipeline depth   %d\n", options->pipeline_depth);
     printf("  overlap          %s\n", options->overlap ? "on" : "off");
     printf("  context          %d\n", options->context);
-    print_size("weights", on_gpu ? session->gpu_weight_bytes : model->file_bytes,
+    print_size("weights", on_gpu ? session->gpu_weight_bytes : session->host_weight_bytes,
                on_gpu ? "" : ", mapped");
+    if (session->paged) {
+        printf(
+            "  paging           they exceed the memory, so experts are read as they are chosen\n");
+        print_size("dense weights", session->resident_bytes, " stay in memory");
+    }
     print_size("KV cache", session->cache_bytes, "");
     print_size("buffers", session->buffer_bytes, "");
     for (int i = 0; shares_work(session) && i < session->gpu_count; i++)
@@ -113,7 +124,7 @@ bool cli_info(int argc, char **argv, struct moe_error *error)
     if (ok) {
         print_system(&system);
         print_model(moe_model_info(model));
-        print_session(&session, moe_model_info(model));
+        print_session(&session);
     }
     moe_model_close(model);
     return ok;

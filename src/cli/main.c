@@ -10,12 +10,13 @@ static const struct {
     const char *name;
     cli_command_fn *run;
     const char *summary;
+    bool uses_ranks; /* otherwise rank 0 runs it alone */
 } commands[] = {
-    {"run", cli_run, "generate text from a prompt"},
-    {"bench", cli_bench, "measure prefill and decode speed"},
+    {"run", cli_run, "generate text from a prompt", true},
+    {"bench", cli_bench, "measure prefill and decode speed", true},
     {"tokenize", cli_tokenize, "list the token ids of a text"},
-    {"perplexity", cli_perplexity, "score a model on a text"},
-    {"info", cli_info, "describe the build, the machine and a model"},
+    {"perplexity", cli_perplexity, "score a model on a text", true},
+    {"info", cli_info, "describe the build, the machine and a model", true},
     {"graph", cli_graph, "check or draw a graph, or list the ops"},
     {"synth", cli_synth, "write a model with real shapes and seeded weights"},
     {"apply", cli_apply, "run a graph from tensors to tensors"},
@@ -69,27 +70,39 @@ static bool run_other(const char *word, struct moe_error *error)
     return true;
 }
 
+static int report(const struct moe_error *error, const char *command)
+{
+    if (!error->usage) {
+        cli_note("moe-sched: %s", moe_interrupted() ? "interrupted" : error->message);
+        return FAILURE;
+    }
+    cli_note("moe-sched: %s (see 'moe-sched %s%s--help')", error->message, command,
+             *command ? " " : "");
+    return WRONG_USAGE;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2) {
         print_usage(stderr);
         return WRONG_USAGE;
     }
-    catch_signals();
-    cli_console_init();
-    int index = 0;
+    int index = 0, rank;
     while (index < CLI_COUNT(commands) && strcmp(commands[index].name, argv[1]) != 0)
         index++;
     bool known = index < CLI_COUNT(commands);
     struct moe_error error = {0};
-    bool ok = known ? commands[index].run(argc - 1, argv + 1, &error) : run_other(argv[1], &error);
-    if (ok && cli_flush(&error))
-        return SUCCESS;
-    if (!error.usage) {
-        cli_note("moe-sched: %s", moe_interrupted() ? "interrupted" : error.message);
-        return FAILURE;
+    cli_console_init();
+    bool ok = moe_cluster_join(&rank, &error);
+    catch_signals();
+    if (rank > 0)
+        cli_console_follow(rank, false);
+    if (ok && !(known && commands[index].uses_ranks)) {
+        moe_cluster_leave(SUCCESS, NULL);
+        if (rank > 0)
+            return SUCCESS;
     }
-    cli_note("moe-sched: %s (see 'moe-sched %s%s--help')", error.message, known ? argv[1] : "",
-             known ? " " : "");
-    return WRONG_USAGE;
+    ok = ok &&
+         (known ? commands[index].run(argc - 1, argv + 1, &error) : run_other(argv[1], &error));
+    cli_exit(ok && cli_flush(&error) ? SUCCESS : report(&error, known ? argv[1] : ""), &error);
 }

@@ -97,8 +97,9 @@ static bool handle(const struct cli_parser *parser, int code, const char *word,
     if (code == OPERAND)
         return store_operand(parser, optarg, error);
     if (code == 'h') {
-        print_help(parser);
-        exit(fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+        if (cli_rank() == 0)
+            print_help(parser);
+        cli_exit(fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE, NULL);
     }
     if (code == ':')
         return cli_fail_usage(error, "%s needs a value", word);

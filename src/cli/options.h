@@ -53,6 +53,7 @@ struct cli_setup {
     struct moe_model_options model;
     struct cli_repeated settings;
     struct moe_session_options session;
+    int32_t split[MOE_MAX_RANKS];
 };
 
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
@@ -60,7 +61,8 @@ void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds)
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */
 
-/* Says so on standard error if it is the demo model. */
+/* Says so on standard error if it is the demo model. A rank other than the first does not return:
+ * it serves rank 0, and exits. */
 struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error);
 
 /* ---- profile.c ---- */

@@ -64,7 +64,7 @@ static bool parse_routing(const char *text, void *target, struct moe_error *erro
     return true;
 }
 
-static bool parse_gpu_memory(const char *text, void *target, struct moe_error *error)
+static bool parse_size(const char *text, void *target, struct moe_error *error)
 {
     static const char units[] = "KMGT";
     char *end;
@@ -79,8 +79,7 @@ static bool parse_gpu_memory(const char *text, void *target, struct moe_error *e
              (!*rest || strcasecmp(rest, "B") == 0 || (unit && strcasecmp(rest, "iB") == 0)))
         *(size_t *)target = (size_t)fmax(size, 1); /* to the library, 0 is no limit */
     else
-        return cli_fail_usage(error, "--gpu-memory takes a size such as 512K or 6G, not '%s'",
-                              text);
+        return cli_fail_usage(error, "memory takes a size such as 512K or 6G, not '%s'", text);
     return true;
 }
 
@@ -141,7 +140,7 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
         {"device", 0, "NAME", "cpu, cuda, or auto for any GPUs that have room (default)",
          .parse = parse_device, .target = session},
         {"gpu-memory", 0, "SIZE", "the most to take on each GPU, as 6G (default: all that is free)",
-         .parse = parse_gpu_memory, .target = &session->gpu_memory},
+         .parse = parse_size, .target = &session->gpu_memory},
         {"expert-cache", 0, "on|off", "off keeps whole layers' experts on a GPU (default on)",
          .toggle = &session->expert_cache},
         {"routing", 0, "MODE", "auto, device, host or dense; or prefill=MODE,decode=MODE",
@@ -153,14 +152,33 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
     cli_add_speeds_option(parser, &session->speeds);
 }
 
+static bool parse_split(const char *text, void *target, struct moe_error *error)
+{
+    struct cli_setup *setup = target;
+    struct moe_tokens shares = {0};
+    bool ok = cli_parse_list("--split", text, &shares, error) &&
+              (shares.count <= MOE_MAX_RANKS ||
+               cli_fail_usage(error, "--split takes up to %d numbers", MOE_MAX_RANKS));
+    if (ok) {
+        setup->session.split = memcpy(setup->split, shares.ids, shares.count * sizeof *shares.ids);
+        setup->session.split_count = (int)shares.count;
+    }
+    free(shares.ids);
+    return ok;
+}
+
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     cli_add_schedule_options(parser, setup);
-    cli_add(parser,
-            &(struct cli_option){"context", 'c', "N", "positions in the KV cache",
-                                 .integer = &setup->session.context, .least = 1,
-                                 .most = CLI_MAX_COUNT},
-            1);
+    const struct cli_option options[] = {
+        {"context", 'c', "N", "positions in the KV cache", .integer = &setup->session.context,
+         .least = 1, .most = CLI_MAX_COUNT},
+        {"host-memory", 0, "SIZE", "the most RAM to count on (default: all that is available)",
+         .parse = parse_size, .target = &setup->session.host_memory},
+        {"split", 0, "N,N", "each rank's share of the layers (default: by its memory)",
+         .parse = parse_split, .target = setup},
+    };
+    cli_add(parser, options, CLI_COUNT(options));
 }
 
 struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error)
@@ -170,5 +188,14 @@ struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *erro
     struct moe_model *model = moe_model_open(&setup->model, error);
     if (model && !setup->model.path)
         cli_note("moe-sched: no --model given; using the demo model");
-    return model;
+    if (model && cli_rank() > 0) {
+        cli_console_follow(cli_rank(), true);
+        moe_cluster_follow(model, &setup->session);
+        moe_model_close(model);
+        cli_exit(EXIT_SUCCESS, NULL);
+    }
+    if (!model || moe_cluster_lead(model, &setup->session, error))
+        return model;
+    moe_model_close(model);
+    return NULL;
 }

@@ -5,6 +5,7 @@
 
 #include "base/half.h"
 #include "engine/session.h"
+#include "model/pages.h"
 #include "model/safetensors.h"
 
 enum { BATCHES_A_REQUEST = 8 };
@@ -52,8 +53,8 @@ static void release_inputs(const struct moe_network *network, size_t first, size
          node++) {
         const struct moe_tensor *input = &node->stage.weights->matrix;
         if (node->source->op->fed && !input->scaled && !input->matrices)
-            moe_mapping_release(moe_tensor_row(input, first),
-                                count * moe_format_bytes(input->format, input->columns));
+            moe_pages_release(moe_tensor_row(input, first),
+                              count * moe_format_bytes(input->format, input->columns));
     }
 }
 

@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "runtime/cluster.h"
 #include "runtime/machine.h"
+#include "runtime/paging.h"
 #include "runtime/workers.h"
 
 struct moe_session_options moe_session_defaults(void)
@@ -59,8 +61,8 @@ static bool load_on_cpu(const struct moe_session *session, struct moe_error *err
                         "%.2f GB of memory is available",
                         info->options.context, moe_gigabytes(info->cache_bytes),
                         moe_gigabytes(info->buffer_bytes), moe_gigabytes(available));
-    bool worth_loading = model->graph.architecture && model->info.file_bytes <= available - needed;
-    return !worth_loading || moe_file_load(model->file, error);
+    bool worth_loading = model->graph.architecture && (!info->paged || info->resident_bytes);
+    return !worth_loading || moe_load_weights(&session->decode.plan, info->paged, error);
 }
 
 static bool start(struct moe_session *session, struct moe_error *error)
@@ -70,19 +72,27 @@ static bool start(struct moe_session *session, struct moe_error *error)
         return false;
     if ((info->gpu_count == 0 || session->placement.needs_cpu) && !load_on_cpu(session, error))
         return false;
-    if (info->options.context > session->model->info.context)
+    if (session->rank == 0 && info->options.context > session->model->info.context)
         moe_warn("the context of %d is longer than the %d that the model was trained for",
                  info->options.context, session->model->info.context);
 
     session->batch =
         moe_arena_array(&session->arena, 1, moe_batch_bytes(info->options.batch_size), error);
-    const struct moe_runtime_setup setup = {&session->decode.plan, &info->options,
-                                            &session->machine,     &session->kernels,
-                                            &session->placement,   info->numa_nodes};
+    const struct moe_runtime_setup setup = {
+        &session->decode.plan, &info->options,   &session->machine, &session->kernels,
+        &session->placement,   info->numa_nodes, info->paged};
     return session->batch && (session->runtime = moe_runtime_open(&setup, error)) &&
            open_lanes(session, &session->prefill, error) &&
            open_lanes(session, &session->decode, error) &&
            moe_runtime_open_caches(session->runtime, session->info.gpus, error);
+}
+
+bool moe_session_start(struct moe_session *session, bool settled, struct moe_error *error)
+{
+    if (!moe_has_ranks() || session->info.ranks == 1)
+        return settled && start(session, error);
+    return moe_cluster_agree(settled, error) &&
+           moe_runtime_connect(start(session, error) ? session->runtime : NULL, error);
 }
 
 struct moe_session *moe_session_open(const struct moe_model *model,
@@ -94,7 +104,10 @@ struct moe_session *moe_session_open(const struct moe_model *model,
         return NULL;
     session->model = model;
     session->info.options = *options;
-    if (moe_session_settle(session, error) && start(session, error))
+    bool settled = moe_session_settle(session, error);
+    if (settled && session->info.ranks > 1)
+        moe_session_announce(session);
+    if (settled && moe_session_start(session, true, error))
         return session;
     moe_session_close(session);
     return NULL;

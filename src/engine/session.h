@@ -19,6 +19,7 @@ struct moe_session {
     struct moe_kernels kernels;
     struct moe_placement placement;
     bool batch_is_auto;
+    int rank, first_layer;
     size_t host_bytes; /* of its KV cache and buffers */
     struct moe_phase_lanes prefill, decode;
     struct moe_runtime *runtime;
@@ -31,6 +32,17 @@ struct moe_session {
 
 /* Settles every auto of `info.options`, places the stages, and makes the plans. */
 bool moe_session_settle(struct moe_session *session, struct moe_error *error);
+
+/* For rank 0 or a single process, before the rest is settled: the number of ranks and their layers.
+ */
+bool moe_session_deal(struct moe_session *session, struct moe_error *error);
+
+/* Opens a settled session, or fails with the `error` that it is given; with ranks, on all together.
+ */
+bool moe_session_start(struct moe_session *session, bool settled, struct moe_error *error);
+
+/* Has the other ranks open a session like rank 0's settled one. */
+void moe_session_announce(const struct moe_session *session);
 
 /* Makes the trace's folder, if there is one, and settles `fxt`. */
 bool moe_session_prepare_trace(struct moe_session *session, struct moe_error *error);

@@ -1,10 +1,11 @@
 /* From the options that were asked for to those that a session runs with, and its plans. */
 #include "engine/session.h"
+#include "runtime/cluster.h"
 #include "runtime/machine.h"
 #include "runtime/numa.h"
 #include "runtime/workers.h"
 
-enum { AUTO_BATCH = 512, LEAST_AUTO_BATCH = 16, AUTO_DEPTH = 2 };
+enum { AUTO_BATCH = 512, RANKS_BATCH = 128, LEAST_AUTO_BATCH = 16, AUTO_DEPTH = 2 };
 
 /* Kept free on a GPU for its driver's graphs and the kernels' code. */
 static const size_t gpu_reserve = 256 << 20;
@@ -48,7 +49,9 @@ static bool settle_sizes(struct moe_session *session, struct moe_error *error)
     options->context = first_stated(options->context, MOE_AUTO, session->model->info.context);
     session->batch_is_auto =
         first_stated(options->batch_size, graph->batch_size, MOE_AUTO) == MOE_AUTO;
-    options->batch_size = first_stated(options->batch_size, graph->batch_size, AUTO_BATCH);
+    int ranks = session->info.ranks;
+    options->batch_size =
+        first_stated(options->batch_size, graph->batch_size, ranks > 1 ? RANKS_BATCH : AUTO_BATCH);
     options->pipeline_depth =
         first_stated(options->pipeline_depth, graph->pipeline_depth, MOE_AUTO);
     if (!check_range("context", options->context, 1, MOE_MAX_CONTEXT, error) ||
@@ -57,6 +60,8 @@ static bool settle_sizes(struct moe_session *session, struct moe_error *error)
                      MOE_MAX_DEPTH, error))
         return false;
     options->batch_size = moe_min(options->batch_size, options->context);
+    if (ranks > 1 && options->pipeline_depth == MOE_AUTO) /* one more waits its turn at each rank */
+        options->pipeline_depth = moe_min(ranks + 1, MOE_MAX_DEPTH);
     return true;
 }
 
@@ -91,16 +96,21 @@ static struct moe_room find_room(struct moe_session *session, int most_gpus)
 {
     const struct moe_session_options *options = &session->info.options;
     struct moe_system_info *machine = &session->machine;
-    moe_runtime_find_gpus(machine, most_gpus);
+    if (most_gpus > 0)
+        moe_runtime_find_gpus(machine, most_gpus);
     struct moe_room room = {
         .caches = options->expert_cache && may_route_on_host(options->prefill_routing) &&
                   may_route_on_host(options->decode_routing),
         .limits = {limits_of(options, MOE_PREFILL), limits_of(options, MOE_DECODE)},
         .lanes = {[MOE_DECODE] = 1},
+        .first_layer = session->first_layer,
+        .layers = session->info.rank_layers[session->rank],
     };
     for (; room.gpus < machine->gpu_count && machine->gpus[room.gpus].free_bytes > gpu_reserve;
          room.gpus++) {
-        size_t free_bytes = machine->gpus[room.gpus].free_bytes - gpu_reserve;
+        size_t free_bytes =
+            machine->gpus[room.gpus].free_bytes / moe_max(moe_cluster.gpu_sharers, 1);
+        free_bytes -= free_bytes < gpu_reserve ? free_bytes : gpu_reserve;
         room.budgets[room.gpus] =
             free_bytes < options->gpu_memory ? free_bytes : options->gpu_memory;
     }
@@ -220,10 +230,16 @@ static bool describe(struct moe_session *session, struct moe_error *error)
             MOE_HOST, (const struct moe_plan *[]){&session->prefill.plan, &session->decode.plan},
             (int[]){session->prefill.lane_count, session->decode.lane_count}, &host, error))
         return false;
-    session->host_bytes = moe_footprint_total(host);
+    session->host_bytes = moe_size_add(host.states, host.buffers);
+    size_t available = session->machine.available_bytes;
+    size_t room = available > session->host_bytes ? available - session->host_bytes : 0;
+    info->host_weight_bytes = host.weights;
+    info->paged = host.weights > room;
+    if (info->paged && host.dense_weights <= room - room / 4) /* the rest is for experts */
+        info->resident_bytes = host.dense_weights;
     info->kernels = placement->gpu_count ? "CUDA" : session->kernels.name;
     info->stages = session->model->network.count;
-    info->cpu_stages = placement->gpu_count ? placement->cpu_stages : info->stages;
+    info->cpu_stages = placement->cpu_stages;
     info->cache_bytes = host.states;
     info->buffer_bytes = host.buffers;
     info->numa_nodes = moe_count_teams(&info->options, &session->machine);
@@ -251,14 +267,19 @@ bool moe_session_settle(struct moe_session *session, struct moe_error *error)
     if (!moe_device_name(options->device) || !moe_routing_name(options->prefill_routing) ||
         !moe_routing_name(options->decode_routing))
         return moe_fail_usage(error, "the device or a routing mode is none of its enum's values");
+    if (session->rank == 0 && !moe_session_deal(session, error))
+        return false;
     if (!moe_kernels_select(&session->kernels, NULL, error) ||
         !moe_machine_describe(&session->machine, error) || !settle_sizes(session, error))
         return false;
+    moe_machine_share(&session->machine, moe_max(moe_cluster.neighbours, 1), options->host_memory);
     if (options->device != MOE_DEVICE_CPU &&
         !(place_on_gpus(session, error) && (placement->gpu_count || accept_cpu(session, error))))
         return false;
-    if (placement->gpu_count == 0)
-        *placement = (struct moe_placement){0};
+    struct moe_room room = find_room(session, 0);
+    if (placement->gpu_count == 0 &&
+        !moe_place_on_cpu(placement, &session->model->network, &room, &session->arena, error))
+        return false;
     options->device = placement->gpu_count ? MOE_DEVICE_CUDA : MOE_DEVICE_CPU;
     if (!moe_workers_choose(options, &session->machine, placement, error))
         return false;

@@ -1,8 +1,11 @@
 #include "model/file.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/arith.h"
 #include "model/gguf.h"
@@ -41,18 +44,44 @@ size_t moe_file_bytes(const struct moe_file *file)
     return bytes;
 }
 
-bool moe_file_load(const struct moe_file *file, struct moe_error *error)
+bool moe_file_holds(const struct moe_file *file, const void *data)
 {
-    const size_t at_once = 64 << 20;
-    size_t done = 0, total = moe_file_bytes(file);
     for (; file; file = file->next_shard)
-        for (size_t at = 0, bytes; at < file->mapping.size; at += bytes, done += bytes) {
-            if (!moe_keep_going("loading", (double)done / (double)total, error))
-                return false;
-            bytes = file->mapping.size - at < at_once ? file->mapping.size - at : at_once;
-            moe_mapping_load(file->mapping.data + at, bytes);
-        }
-    return moe_keep_going("loading", 1, error);
+        if ((uintptr_t)data - (uintptr_t)file->mapping.data < file->mapping.size)
+            return true;
+    return false;
+}
+
+static bool add_samples(const struct moe_file *file, uint64_t *hash, struct moe_error *error)
+{
+    enum { SAMPLES = 256, SAMPLE_BYTES = 16 << 10 };
+    size_t size = file->mapping.size, step = size / SAMPLES;
+    int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
+    ssize_t count = descriptor < 0 ? -1 : 0;
+    if (descriptor >= 0)
+        posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
+    for (size_t at = 0; count >= 0 && at<size; at += step> SAMPLE_BYTES ? step : SAMPLE_BYTES) {
+        char sample[SAMPLE_BYTES];
+        if ((count = pread(descriptor, sample, sizeof sample, (off_t)at)) > 0)
+            *hash = moe_hash(*hash, sample, count);
+    }
+    bool ok = count >= 0 || moe_fail(error, "cannot read %s: %s", file->path, strerror(errno));
+    if (descriptor >= 0)
+        close(descriptor);
+    return ok;
+}
+
+bool moe_file_fingerprint(const struct moe_file *file, uint64_t *hash, struct moe_error *error)
+{
+    size_t header = file->mapping.size;
+    for (size_t i = 0; i < file->tensor_count; i++)
+        if ((uintptr_t)file->tensors[i].data - (uintptr_t)file->mapping.data < header)
+            header = (uintptr_t)file->tensors[i].data - (uintptr_t)file->mapping.data;
+    *hash = moe_hash(MOE_HASH_START, file->mapping.data, header);
+    for (; file; file = file->next_shard)
+        if (!add_samples(file, hash, error))
+            return false;
+    return true;
 }
 
 const struct moe_gguf_value *moe_file_value(const struct moe_file *file, const char *key)

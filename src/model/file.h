@@ -25,9 +25,12 @@ struct moe_file *moe_file_open(const char *path,
                                struct moe_error *error);
 void moe_file_close(struct moe_file *file);
 
-/* These two cover all shards. Loading brings every page in, so that no token waits for the disk. */
+/* These three cover all shards. */
 size_t moe_file_bytes(const struct moe_file *file);
-bool moe_file_load(const struct moe_file *file, struct moe_error *error);
+bool moe_file_holds(const struct moe_file *file, const void *data);
+
+/* A hash of the header and of samples of the weights. It maps none of those. */
+bool moe_file_fingerprint(const struct moe_file *file, uint64_t *hash, struct moe_error *error);
 
 /* These return NULL when there is no such value or tensor. */
 const struct moe_gguf_value *moe_file_value(const struct moe_file *file, const char *key);

@@ -50,22 +50,6 @@ void moe_mapping_close(struct moe_mapping *mapping)
     *mapping = (struct moe_mapping){0};
 }
 
-/* The advice only saves faults. Under a hypervisor a page is not really there until it is read. */
-void moe_mapping_load(const uint8_t *data, size_t bytes)
-{
-#ifdef MADV_POPULATE_READ
-    madvise((void *)data, bytes, MADV_POPULATE_READ);
-#endif
-    for (size_t at = 0, page = (size_t)sysconf(_SC_PAGESIZE); at < bytes; at += page)
-        (void)*(const volatile uint8_t *)&data[at];
-}
-
-void moe_mapping_release(const void *data, size_t bytes)
-{
-    uintptr_t into_page = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
-    madvise((char *)data - into_page, bytes + into_page, MADV_DONTNEED);
-}
-
 const char *moe_mapping_guess(const struct moe_mapping *mapping)
 {
     static const struct {

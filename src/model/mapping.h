@@ -12,12 +12,6 @@ struct moe_mapping {
 bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_error *error);
 void moe_mapping_close(struct moe_mapping *mapping);
 
-/* Brings some bytes of a mapping into memory, from the start of a page. */
-void moe_mapping_load(const uint8_t *data, size_t bytes);
-
-/* Takes some bytes of a mapping out of the process's resident memory. They can still be read. */
-void moe_mapping_release(const void *data, size_t bytes);
-
 /* Says what a file that is not a model seems to be, such as "a Git LFS pointer"; or NULL. */
 const char *moe_mapping_guess(const struct moe_mapping *mapping);
 

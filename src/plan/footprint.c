@@ -92,6 +92,35 @@ static void add_weights(size_t *total, const struct moe_plan *plan, int node, bo
     add(total, device, moe_gpu_tally_bytes(&network->nodes[node]));
 }
 
+enum moe_reading moe_host_reading(const struct moe_plan *plan, int node, int weight)
+{
+    const struct moe_node *own = &plan->network->nodes[node];
+    struct moe_site site = plan->nodes[node].site;
+    if (site.elsewhere || (site.device != MOE_HOST && !site.cached))
+        return MOE_UNREAD;
+    bool looks_up = !own->source->op->ports[0].key;
+    return looks_up || (moe_node_groups(own) >= 0 && weight <= MOE_DOWN) ? MOE_SPARSE : MOE_DENSE;
+}
+
+/* Dense ones go first, since an embedding table may be the output's matrix too. */
+static void add_host_weights(struct moe_footprint *footprint, const struct moe_plan *plan,
+                             bool *counted)
+{
+    const struct moe_network *network = plan->network;
+    for (int reading = MOE_DENSE; reading > MOE_UNREAD; reading--) {
+        footprint->dense_weights = footprint->weights;
+        for (int node = 0; node < network->count; node++)
+            for (int i = 0; i < 2 * MOE_MAX_WEIGHTS; i++) {
+                int tensor = network->nodes[node].tensors[i / 2][i % 2];
+                if (tensor < 0 || counted[tensor] ||
+                    (int)moe_host_reading(plan, node, i / 2) != reading)
+                    continue;
+                counted[tensor] = true;
+                add(&footprint->weights, MOE_HOST, network->tensors[tensor]->bytes);
+            }
+    }
+}
+
 bool moe_footprint_on(int device, const struct moe_plan *const plans[MOE_PHASES],
                       const int lanes[MOE_PHASES], struct moe_footprint *footprint,
                       struct moe_error *error)
@@ -102,6 +131,8 @@ bool moe_footprint_on(int device, const struct moe_plan *const plans[MOE_PHASES]
         return false;
     *footprint = (struct moe_footprint){0};
     bool used = device == MOE_HOST;
+    if (device == MOE_HOST)
+        add_host_weights(footprint, plan, counted);
     for (int node = 0; node < plan->network->count; node++) {
         if (plan->nodes[node].site.device != device)
             continue;

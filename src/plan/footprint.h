@@ -5,7 +5,8 @@
 #include "plan/plan.h"
 
 struct moe_footprint {
-    size_t weights; /* 0 on the host, where they are mapped */
+    size_t weights;       /* on the host, they are mapped */
+    size_t dense_weights; /* on the host: those that every token reads whole */
     size_t states, buffers;
 };
 
@@ -13,6 +14,11 @@ struct moe_footprint {
 bool moe_footprint_on(int device, const struct moe_plan *const plans[MOE_PHASES],
                       const int lanes[MOE_PHASES], struct moe_footprint *footprint,
                       struct moe_error *error);
+
+/* Whether the host reads a node's weight after the start, and if so whether every token reads it.
+ */
+enum moe_reading { MOE_UNREAD, MOE_SPARSE, MOE_DENSE };
+enum moe_reading moe_host_reading(const struct moe_plan *plan, int node, int weight);
 
 size_t moe_footprint_total(struct moe_footprint footprint);
 

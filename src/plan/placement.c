@@ -26,7 +26,15 @@ struct search {
 
 static int unit_of(const struct search *work, const struct moe_node *node)
 {
-    return node->source->section == MOE_OUTPUT ? work->units - 1 : moe_max(node->layer, 0);
+    return node->source->section == MOE_OUTPUT ? work->units - 1
+                                               : moe_max(node->layer - work->room->first_layer, 0);
+}
+
+static bool is_elsewhere(const struct moe_room *room, const struct moe_node *node)
+{
+    if (node->layer < 0)
+        return room->first_layer > 0;
+    return node->layer < room->first_layer || node->layer >= room->first_layer + room->layers;
 }
 
 /* The GPU's parts of a split find their inputs where they were made. */
@@ -47,6 +55,8 @@ static struct moe_site site_of(const struct search *work, const struct moe_node 
         gpu++;
     const struct share *share = &work->shares[gpu];
     struct moe_site site = {MOE_FIRST_GPU + gpu};
+    if (is_elsewhere(work->room, node))
+        return (struct moe_site){.elsewhere = true};
     if (source->op->fed || source->device == MOE_DEVICE_CPU)
         return host;
     if (source->device == MOE_DEVICE_CUDA)
@@ -170,7 +180,7 @@ static bool finish(struct search *work)
     for (int i = 0; i < work->network->count; i++) {
         const struct moe_blueprint_stage *source = work->network->nodes[i].source;
         struct moe_site site = placement->sites[i];
-        bool on_cpu = site.device == MOE_HOST && !source->op->fed;
+        bool on_cpu = site.device == MOE_HOST && !site.elsewhere && !source->op->fed;
         placement->gpu_count = moe_max(placement->gpu_count, site.device - MOE_HOST);
         placement->caches |= site.cached;
         placement->cpu_stages += on_cpu;
@@ -184,9 +194,24 @@ static struct search begin(struct moe_placement *placement, const struct moe_net
                            struct moe_error *error)
 {
     *placement = (struct moe_placement){moe_new(arena, struct moe_site, network->count, error)};
-    return (struct search){
-        placement, network, room, network->blueprint->layers + 1, .ok = placement->sites != NULL,
-        error};
+    return (struct search){placement,
+                           network,
+                           room,
+                           room->layers + (room->first_layer == 0),
+                           .ok = placement->sites != NULL,
+                           error};
+}
+
+bool moe_place_on_cpu(struct moe_placement *placement, const struct moe_network *network,
+                      const struct moe_room *room, struct moe_arena *arena, struct moe_error *error)
+{
+    if (!begin(placement, network, room, arena, error).ok)
+        return false;
+    for (int i = 0; i < network->count; i++) {
+        placement->sites[i].elsewhere = is_elsewhere(room, &network->nodes[i]);
+        placement->cpu_stages += !placement->sites[i].elsewhere;
+    }
+    return true;
 }
 
 bool moe_place_whole(struct moe_placement *placement, const struct moe_network *network,

@@ -11,6 +11,7 @@ struct moe_room {
     bool caches; /* whether a GPU may hold some of a layer's experts */
     struct moe_limits limits[MOE_PHASES];
     int lanes[MOE_PHASES];
+    int first_layer, layers; /* this rank's. The first rank also has the input and the output */
 };
 
 struct moe_placement {
@@ -21,6 +22,10 @@ struct moe_placement {
     bool needs_cpu; /* for more than the input */
     bool caches;    /* some GPU has an expert cache */
 };
+
+bool moe_place_on_cpu(struct moe_placement *placement, const struct moe_network *network,
+                      const struct moe_room *room, struct moe_arena *arena,
+                      struct moe_error *error);
 
 /* Puts all on the first GPU, or else nothing on any. */
 bool moe_place_whole(struct moe_placement *placement, const struct moe_network *network,

@@ -16,12 +16,18 @@ static bool is_carried(const struct moe_blueprint *blueprint, const struct moe_n
     return false;
 }
 
+static int buffer_of(const struct moe_plan *plan, int node, int kind)
+{
+    int stage =
+        plan->nodes[node].site.device * plan->network->blueprint->starts[MOE_SECTION_COUNT] +
+        plan->network->nodes[node].source->index;
+    return BUFFERS_A_STAGE * stage + kind;
+}
+
 static int reserve(struct moe_plan *plan, int node, int kind, size_t bytes)
 {
     int device = plan->nodes[node].site.device;
-    int stage = device * plan->network->blueprint->starts[MOE_SECTION_COUNT] +
-                plan->network->nodes[node].source->index;
-    struct moe_buffer *buffer = &plan->buffers[BUFFERS_A_STAGE * stage + kind];
+    struct moe_buffer *buffer = &plan->buffers[buffer_of(plan, node, kind)];
     if (bytes > buffer->bytes)
         buffer->bytes = moe_round_up(bytes, MOE_CACHE_LINE);
     buffer->writer = device;
@@ -41,6 +47,11 @@ static void add_node(struct moe_plan *plan, int index)
     struct moe_node_plan *own = &plan->nodes[index];
     bool odd = node->layer % 2 == 1 && is_carried(plan->network->blueprint, node);
     size_t result = moe_value_bytes(node->stage.out, &plan->limits, moe_plan_rows(plan, index));
+    if (own->site.elsewhere) { /* its result gets room only if it comes here */
+        own->result = buffer_of(plan, index, odd ? ODD_RESULT : RESULT);
+        own->workspace = -1;
+        return;
+    }
     own->result = reserve(plan, index, odd ? ODD_RESULT : RESULT, result);
     own->workspace =
         reserve(plan, index, WORKSPACE,
@@ -84,5 +95,7 @@ int moe_plan_rows(const struct moe_plan *plan, int node)
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node)
 {
     const struct moe_op *op = plan->network->nodes[node].source->op;
+    if (plan->nodes[node].site.elsewhere)
+        return 0;
     return measure(plan, node, plan->nodes[node].site.device ? op->cuda->state : op->state);
 }

@@ -14,7 +14,8 @@ enum { MOE_HOST, MOE_FIRST_GPU, MOE_DEVICES = MOE_FIRST_GPU + MOE_MAX_GPUS };
 /* Where a node runs. */
 struct moe_site {
     int device;
-    bool cached; /* its experts stay on the host, and the device holds some of them at a time */
+    bool cached;    /* its experts stay on the host, and the device holds some of them at a time */
+    bool elsewhere; /* on another rank */
 };
 
 struct moe_schedule {
@@ -44,6 +45,7 @@ struct moe_use {
     int buffer;
     bool reads; /* what was there before the run */
     bool writes;
+    int node; /* whose result it holds, if it passes between ranks */
 };
 
 enum moe_run_kind {
@@ -52,13 +54,14 @@ enum moe_run_kind {
     MOE_SPLIT,       /* one node, whose experts the CPU and a GPU share between them */
     MOE_FED,         /* one node, which the host fills in as it submits a batch */
     MOE_CHAIN,       /* several that could only run one after another, as one CPU task */
+    MOE_ELSEWHERE,   /* any number, which other ranks run */
     MOE_FUSED,       /* any number, as one CUDA graph */
 };
 
 struct moe_run {
     enum moe_run_kind kind;
-    int first, end; /* nodes */
-    struct moe_use *uses;
+    int first, end;       /* nodes */
+    struct moe_use *uses; /* for a run elsewhere, what it is sent and what comes back */
     int use_count;
 };
 
@@ -80,6 +83,13 @@ bool moe_plan_make(struct moe_plan *plan, const struct moe_network *network,
 
 /* The last step of moe_plan_make: cuts the nodes into runs. */
 bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_error *error);
+
+/* Lists the uses of a run elsewhere, and gives them room on the host. */
+bool moe_plan_crossings(struct moe_plan *plan, struct moe_run *run, struct moe_arena *arena,
+                        struct moe_error *error);
+
+/* Deals out the layers in proportion to the weights, and at least one to each. */
+void moe_deal_layers(int layers, const double *weights, int ranks, int *counts);
 
 /* The most rows that a node computes. */
 int moe_plan_rows(const struct moe_plan *plan, int node);

@@ -30,6 +30,8 @@ static int list_touches(const struct moe_plan *plan, int node, struct touch *tou
 
 static enum moe_run_kind kind_of(const struct moe_plan *plan, int node)
 {
+    if (plan->nodes[node].site.elsewhere)
+        return MOE_ELSEWHERE;
     if (plan->network->nodes[node].source->op->fed)
         return MOE_FED;
     if (plan->nodes[node].site.cached)
@@ -152,14 +154,18 @@ static void find_shared(const struct moe_plan *plan, struct history *buffers)
 {
     for (int i = 0; i < plan->buffer_count; i++)
         buffers[i] = (struct history){UNSEEN, -1, {-1, -1}};
-    for (int run = 0; run < plan->run_count; run++)
-        for (int node = plan->runs[run].first; node < plan->runs[run].end; node++) {
+    for (int run = 0; run < plan->run_count; run++) {
+        const struct moe_run *own = &plan->runs[run];
+        for (int i = 0; own->kind == MOE_ELSEWHERE && i < own->use_count; i++)
+            buffers[own->uses[i].buffer].run = SHARED;
+        for (int node = own->first; own->kind != MOE_ELSEWHERE && node < own->end; node++) {
             struct touch touches[MAX_TOUCHES];
             for (int i = 0, count = list_touches(plan, node, touches); i < count; i++) {
                 int *only = &buffers[touches[i].buffer].run;
                 *only = *only == UNSEEN || *only == run ? run : SHARED;
             }
         }
+    }
     buffers[plan->nodes[plan->network->count - 1].result].run = SHARED; /* with the host */
 }
 
@@ -194,7 +200,12 @@ bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_er
         if (kind == MOE_STAGE && plan->schedule.chain &&
             (end = end_of_chain(plan, first)) > first + 1)
             kind = MOE_CHAIN;
-        plan->runs[plan->run_count++] = (struct moe_run){kind, first, end};
+        while (kind == MOE_ELSEWHERE && end < plan->network->count && kind_of(plan, end) == kind)
+            end++;
+        struct moe_run *run = &plan->runs[plan->run_count++];
+        *run = (struct moe_run){kind, first, end};
+        if (kind == MOE_ELSEWHERE && !moe_plan_crossings(plan, run, arena, error))
+            return false;
     }
     find_shared(plan, buffers);
     for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {

@@ -154,14 +154,13 @@ static void add_tasks(struct moe_figures *figures, struct tasks tasks)
         figures->path[i] = (struct moe_path_step){figures->path[i].row, INT64_MAX, INT64_MIN};
     for (const struct moe_task_record *task = tasks.first; task < tasks.end; task++) {
         struct moe_path_step *step = &figures->path[task->stage];
-        bool on_cpu = task->worker >= records->worker_count - records->cpu_workers;
         step->start = task->start < step->start ? task->start : step->start;
         step->end = task->end > step->end ? task->end : step->end;
         for (int piece = 0; piece < count_pieces(step->row); piece++) {
             double worked = seconds(task->worked[piece]);
             step->worked[piece] += task->worked[piece];
             figures->totals.stages[step->row + piece].seconds +=
-                worked / (on_cpu ? records->cpu_workers : 1);
+                worked / moe_max(records->sharers[task->worker], 1);
         }
     }
 }

@@ -52,7 +52,7 @@ struct moe_records {
     int stage_count;
     const char *const *workers; /* their names */
     int worker_count;
-    int cpu_workers; /* the last ones, which share each of their stages */
+    const int *sharers; /* for each: the CPU workers that share its stages, or 0 on a GPU */
     MOE_LIST(struct moe_task_record) tasks;
     MOE_LIST(struct moe_batch_record) batches; /* numbered in order */
     MOE_LIST(struct moe_route_record) routes;

@@ -21,7 +21,7 @@ const char *moe_stage_colour(const struct moe_stage_facts *stage)
 
 const char *moe_transfer_name(const struct moe_records *records, const struct moe_task_record *task)
 {
-    return task->worker < records->worker_count - records->cpu_workers ? "upload" : "staging";
+    return records->sharers[task->worker] ? "staging" : "upload";
 }
 
 int64_t moe_trace_origin(const struct moe_records *records)

@@ -80,6 +80,17 @@ struct moe_data *moe_data_add_part(struct moe_runtime *runtime, int device, void
     return data;
 }
 
+void *moe_data_acquire(const struct moe_data *data, enum starpu_data_access_mode mode)
+{
+    starpu_data_acquire_on_node(data->handle, STARPU_MAIN_RAM, mode);
+    return data->memory[MOE_HOST];
+}
+
+void moe_data_release(const struct moe_data *data)
+{
+    starpu_data_release_on_node(data->handle, STARPU_MAIN_RAM);
+}
+
 static bool add_node(struct moe_runtime *runtime, int index, struct moe_error *error)
 {
     const struct moe_plan *plan = runtime->setup.plan;

@@ -2,6 +2,7 @@
  * on the CPU, so StarPU brings it the groups. It submits a task for each expert in use, and does
  * not count as ended until they have. */
 #include "runtime/internal.h"
+#include "runtime/paging.h"
 
 static void release(void *dispatch)
 {
@@ -23,6 +24,8 @@ static void dispatch(void *buffers[], void *argument)
         call.part = (struct moe_part){MOE_ONE_EXPERT, expert, starts[expert + 1] - starts[expert]};
         if (call.part.places == 0)
             continue;
+        if (runtime->setup.paged && plan->nodes[call.node].site.device == MOE_HOST)
+            moe_request_expert(&nodes[call.node].stage, expert);
         struct starpu_task *task = moe_task_create(call);
         if (task) {
             task->callback_func = release;

@@ -31,9 +31,12 @@ struct moe_runtime {
     struct moe_board *board;
     struct moe_gpu *gpus[MOE_DEVICES]; /* by device */
     struct moe_recorder *recorder;     /* NULL without a profile or a trace */
-    bool started, awake;
+    struct moe_relay *relay;           /* NULL on one rank */
+    bool leads;                        /* other ranks are waiting for its orders */
+    bool started, awake, in_request;
     atomic_bool failed;       /* later tasks then do nothing */
-    struct moe_error failure; /* the first; complete once its task has ended */
+    struct moe_error failure; /* the first */
+    atomic_bool failure_written;
 };
 
 /* The argument of a task, which owns it. */
@@ -62,6 +65,7 @@ struct moe_lane {
     _Atomic(struct starpu_task *) *unended; /* for each node; see moe_lane_follow_on */
     bool in_flight;                         /* submitted, and not yet collected */
     int wanted;                             /* rows of the batch in hand */
+    const struct moe_run *next_run;         /* the first that has not been submitted */
     int tasks;
     atomic_int unfinished;
     sem_t done;
@@ -73,9 +77,18 @@ struct moe_lane {
 /* Keeps the first failure, and stops the tasks that have not begun. */
 void moe_runtime_fail(struct moe_runtime *runtime, const struct moe_error *error);
 
+bool moe_runtime_has_failed(struct moe_runtime *runtime, struct moe_error *error);
+
 void moe_runtime_wake(struct moe_runtime *runtime);
+void moe_runtime_pause(struct moe_runtime *runtime);
+
+/* Whether it could be taken in that time. */
+bool moe_await(sem_t *semaphore, int64_t nanoseconds);
 
 /* ---- lane.c ---- */
+
+/* Submits what follows the run elsewhere at which the batch had stopped. */
+void moe_lane_resume(struct moe_lane *lane, const struct moe_batch *batch);
 
 /* To be called by a run's task as it ends on the CPU. If that makes the next node ready, this
  * worker is to run it; an idle one would otherwise steal it, with cold caches. It applies only to
@@ -94,6 +107,10 @@ struct moe_data *moe_data_add_order(struct moe_runtime *runtime, struct moe_erro
 /* A handle for some of a GPU's memory. */
 struct moe_data *moe_data_add_part(struct moe_runtime *runtime, int device, void *memory,
                                    size_t bytes, struct moe_error *error);
+
+/* Returns the host's copy, which must be released. */
+void *moe_data_acquire(const struct moe_data *data, enum starpu_data_access_mode mode);
+void moe_data_release(const struct moe_data *data);
 
 /* Makes the network's states and tallies. */
 bool moe_data_add_model(struct moe_runtime *runtime, struct moe_error *error);

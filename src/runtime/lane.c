@@ -1,8 +1,8 @@
 /* Instantiating a plan for a batch, and waiting for it. */
 #include <errno.h>
 #include <string.h>
-#include <time.h>
 
+#include "runtime/relay.h"
 #include "runtime/scheduler.h"
 #include "runtime/split.h"
 
@@ -49,23 +49,14 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
     return !moe_on_gpu(runtime) || moe_gpu_lane_open(lane, error) ? lane : NULL;
 }
 
-/* Returns the host's copy, to be given back with `release`. */
-static void *acquire(const struct moe_data *data, enum starpu_data_access_mode mode)
-{
-    starpu_data_acquire_on_node(data->handle, STARPU_MAIN_RAM, mode);
-    return data->memory[MOE_HOST];
-}
-
-static void release(const struct moe_data *data)
-{
-    starpu_data_release_on_node(data->handle, STARPU_MAIN_RAM);
-}
-
 static void count_down(void *argument)
 {
     struct moe_lane *lane = argument;
-    if (atomic_fetch_sub(&lane->unfinished, 1) == 1)
-        sem_post(&lane->done);
+    if (atomic_fetch_sub(&lane->unfinished, 1) > 1)
+        return;
+    sem_post(&lane->done);
+    if (moe_relays(lane->runtime))
+        moe_relay_signal(lane->runtime->relay);
 }
 
 /* By another stage of its layer that has not ended. */
@@ -145,11 +136,11 @@ static void feed(struct moe_lane *lane, const struct moe_call *call, const struc
 {
     const struct moe_tensor *tensor = &lane->plan->network->nodes[call->node].stage.weights->matrix;
     const struct moe_data *data = lane->buffers[lane->plan->nodes[call->node].result];
-    float *out = acquire(data, STARPU_W);
+    float *out = moe_data_acquire(data, STARPU_W);
     for (size_t row = 0; row < (size_t)call->rows; row++)
         moe_tensor_read(tensor, batch->rows[row].token, 0, tensor->columns,
                         out + row * tensor->columns);
-    release(data);
+    moe_data_release(data);
 }
 
 static void submit_run(struct moe_lane *lane, const struct moe_run *run,
@@ -201,43 +192,57 @@ static void wait_for_submitted(struct moe_lane *lane)
     lane->unfinished = 1;
 }
 
-void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
+/* Up to the next run elsewhere, or the end. */
+static void submit_runs(struct moe_lane *lane, const struct moe_run *first,
+                        const struct moe_batch *batch)
 {
     const struct moe_plan *plan = lane->plan;
     const struct moe_node *nodes = plan->network->nodes;
-    if (lane->runtime->recorder)
-        moe_recorder_begin_batch(lane, batch);
+    const struct moe_run *run = first;
     moe_runtime_wake(lane->runtime);
-    memcpy(acquire(lane->batch, STARPU_W), batch, moe_batch_bytes(batch->count));
-    release(lane->batch);
-    if (moe_on_gpu(lane->runtime))
-        moe_gpu_clear_faults(lane);
-
     sem_init(&lane->done, 0, 0);
     for (int i = 0; lane->unended && i < plan->network->count; i++)
         lane->unended[i] = NULL;
-    lane->in_flight = true;
-    lane->wanted = batch->wanted;
     lane->tasks = 0;
     lane->unfinished = 1; /* held until all are submitted */
-    for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
-        if (plan->schedule.wait_each_layer && run->first > 0 &&
+    for (; run < plan->runs + plan->run_count && run->kind != MOE_ELSEWHERE; run++) {
+        if (plan->schedule.wait_each_layer && run > first &&
             nodes[run->first].layer != nodes[run->first - 1].layer)
             wait_for_submitted(lane);
         submit_run(lane, run, batch);
     }
+    lane->next_run = run;
     count_down(lane);
+}
+
+void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
+{
+    struct moe_runtime *runtime = lane->runtime;
+    const struct moe_run *runs = lane->plan->runs;
+    if (runtime->recorder)
+        moe_recorder_begin_batch(lane, batch);
+    moe_runtime_wake(runtime);
+    memcpy(moe_data_acquire(lane->batch, STARPU_W), batch, moe_batch_bytes(batch->count));
+    moe_data_release(lane->batch);
+    if (moe_on_gpu(runtime))
+        moe_gpu_clear_faults(lane);
+    if (moe_relays(runtime))
+        moe_relay_begin(lane, batch);
+    runtime->in_request = lane->in_flight = true;
+    lane->wanted = batch->wanted;
+    submit_runs(lane, runs + (runs->kind == MOE_ELSEWHERE), batch);
+}
+
+void moe_lane_resume(struct moe_lane *lane, const struct moe_batch *batch)
+{
+    submit_runs(lane, lane->next_run + 1, batch);
 }
 
 double moe_lane_wait(struct moe_lane *lane)
 {
-    const long second = 1000000000;
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_nsec += second / 10;
-    deadline.tv_sec += deadline.tv_nsec / second;
-    deadline.tv_nsec %= second;
-    if (sem_timedwait(&lane->done, &deadline) == 0)
+    if (moe_relays(lane->runtime))
+        return moe_relay_wait(lane);
+    if (moe_await(&lane->done, 100000000))
         return 1;
     return (double)(lane->tasks - lane->unfinished) / (lane->tasks + 1);
 }
@@ -245,9 +250,7 @@ double moe_lane_wait(struct moe_lane *lane)
 bool moe_lane_collect(struct moe_lane *lane, struct moe_error *error)
 {
     struct moe_runtime *runtime = lane->runtime;
-    if (runtime->failed) {
-        starpu_task_wait_for_all(); /* the failure may be another lane's, and still being written */
-        *error = runtime->failure;
+    if (moe_runtime_has_failed(runtime, error)) {
         if (moe_on_gpu(runtime) && !moe_interrupted()) /* a GPU goes on after its fault */
             moe_gpu_check_faults(lane, error);
         return false;
@@ -265,8 +268,8 @@ const float *moe_lane_logits(struct moe_lane *lane)
 {
     const struct moe_plan *plan = lane->plan;
     const struct moe_data *data = lane->buffers[plan->nodes[plan->network->count - 1].result];
-    const float *logits = acquire(data, STARPU_R);
-    release(data);
+    const float *logits = moe_data_acquire(data, STARPU_R);
+    moe_data_release(data);
     return logits;
 }
 

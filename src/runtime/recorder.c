@@ -70,19 +70,30 @@ bool moe_recorder_open(struct moe_runtime *runtime, struct moe_error *error)
     if (!recorder)
         return false;
     int workers = (int)starpu_worker_get_count();
+    int *sharers = moe_new(arena, int, workers, error);
+    for (int i = 0; sharers && i < workers; i++)
+        sharers[i] =
+            starpu_worker_get_type(i) == STARPU_CPU_WORKER ? (int)starpu_cpu_worker_get_count() : 0;
+    recorder->log_count = workers;
     recorder->keeps = runtime->setup.options->trace != NULL;
     recorder->records = (struct moe_records){
         .stages = moe_list_stage_facts(runtime, error),
         .stage_count = runtime->setup.plan->network->count,
         .workers = name_workers(runtime, workers, error),
         .worker_count = workers,
-        .cpu_workers = (int)starpu_cpu_worker_get_count(),
+        .sharers = sharers,
     };
     recorder->logs = aligned_alloc(MOE_CACHE_LINE, workers * sizeof *recorder->logs);
     if (recorder->logs)
         memset(recorder->logs, 0, workers * sizeof *recorder->logs);
-    if (!recorder->records.stages || !recorder->records.workers || !recorder->logs)
+    if (!recorder->records.stages || !recorder->records.workers || !sharers || !recorder->logs)
         return moe_fail(error, "out of memory");
+    return moe_recorder_begin_figures(recorder, arena, error);
+}
+
+bool moe_recorder_begin_figures(struct moe_recorder *recorder, struct moe_arena *arena,
+                                struct moe_error *error)
+{
     for (int phase = 0; phase < MOE_PHASES; phase++)
         if (!moe_figures_init(&recorder->recent[phase], &recorder->records, arena, error) ||
             !moe_figures_init(&recorder->whole[phase], &recorder->records, arena, error))
@@ -94,7 +105,7 @@ void moe_recorder_close(struct moe_recorder *recorder)
 {
     if (!recorder)
         return;
-    for (int i = 0; recorder->logs && i < recorder->records.worker_count; i++)
+    for (int i = 0; recorder->logs && i < recorder->log_count; i++)
         free(recorder->logs[i].tasks.items);
     for (int phase = 0; phase < MOE_PHASES; phase++) {
         moe_figures_free(&recorder->recent[phase]);
@@ -117,7 +128,7 @@ bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
         return false;
     for (int i = 0; runtime->recorder->keeps && i < plan->network->count; i++) {
         struct moe_shape shape = plan->network->nodes[i].stage.out;
-        if (shape.kind != MOE_ROUTING)
+        if (shape.kind != MOE_ROUTING || plan->nodes[i].site.elsewhere)
             continue;
         size_t bytes = moe_value_bytes(shape, &plan->limits, plan->limits.rows);
         record->routes[i] = moe_on_gpu(runtime) ? moe_gpu_pin(runtime, bytes, error)
@@ -174,13 +185,15 @@ void moe_recorder_end_request(struct moe_recorder *recorder)
         return;
     request->nanoseconds = moe_nanoseconds() - recorder->request_start;
     recorder->request_start = 0;
-    for (struct moe_worker_log *log = recorder->logs; log < recorder->logs + records->worker_count;
+    for (struct moe_worker_log *log = recorder->logs; log < recorder->logs + recorder->log_count;
          log++) {
         recorder->incomplete |= log->incomplete;
         for (size_t i = 0; !recorder->incomplete && i < log->tasks.count; i++)
             recorder->incomplete = !moe_append(&records->tasks, log->tasks.items[i]);
         log->tasks.count = 0;
     }
+    if (recorder->forwards)
+        return;
     if (!recorder->incomplete) {
         enum moe_phase phase = records->batches.items[request->first_batch].phase;
         moe_records_sort(records, *request);

@@ -16,13 +16,19 @@ struct moe_worker_log {
 
 struct moe_recorder {
     struct moe_records records;
-    struct moe_worker_log *logs; /* for each worker */
+    struct moe_worker_log *logs; /* for each of this rank's workers */
+    int log_count;
     struct moe_figures recent[MOE_PHASES], whole[MOE_PHASES];
     bool keeps;                         /* all records, and the routing, for a trace */
     bool incomplete;                    /* memory ran out */
     int batches;                        /* so far */
     struct moe_request_records request; /* the one in hand */
     int64_t request_start;
+    bool forwards; /* its records to rank 0, which makes the figures */
+    struct {
+        int first_worker;
+        int64_t clock_offset;
+    } ranks[MOE_MAX_RANKS];
 };
 
 /* What a lane adds while it is recorded. */
@@ -54,6 +60,10 @@ void moe_stopwatch_end(struct moe_stopwatch *watch);
 
 bool moe_recorder_open(struct moe_runtime *runtime, struct moe_error *error);
 void moe_recorder_close(struct moe_recorder *recorder);
+
+/* Once the records list all the workers. */
+bool moe_recorder_begin_figures(struct moe_recorder *recorder, struct moe_arena *arena,
+                                struct moe_error *error);
 
 /* For the host's thread, which has no log. */
 void moe_recorder_add(struct moe_recorder *recorder, struct moe_task_record task);

@@ -1,7 +1,9 @@
 /* The runtime's life: its workers, and what all lanes share. */
+#include <sched.h>
 #include <stdlib.h>
 
 #include "runtime/numa.h"
+#include "runtime/relay.h"
 #include "runtime/split.h"
 #include "runtime/workers.h"
 
@@ -58,12 +60,42 @@ bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *us
     return true;
 }
 
+bool moe_runtime_connect(struct moe_runtime *runtime, struct moe_error *error)
+{
+    if (!MOE_WITH_MPI || !moe_cluster_agree(runtime && moe_relay_open(runtime, error), error) ||
+        !runtime)
+        return false;
+    moe_relay_connect(runtime);
+    if (runtime->recorder && !moe_cluster_agree(moe_gather_workers(runtime, error), error))
+        return false;
+    runtime->leads = moe_cluster.rank == 0;
+    return true;
+}
+
+void moe_runtime_serve(struct moe_runtime *runtime)
+{
+    int number;
+    for (enum moe_order order;
+         MOE_WITH_MPI && (order = moe_relay_serve(runtime, &number)) != MOE_ORDER_CLOSE;) {
+        if (order == MOE_ORDER_RECORDS) {
+            moe_gather_records(runtime->recorder);
+            continue;
+        }
+        struct moe_cache_counts counts = moe_runtime_take_cache_counts(runtime, number);
+        moe_cluster_send(0, &counts, sizeof counts);
+    }
+}
+
 void moe_runtime_close(struct moe_runtime *runtime)
 {
     if (!runtime)
         return;
     if (runtime->started) {
+        if (moe_relays(runtime) && runtime->leads)
+            moe_cluster_order(MOE_ORDER_CLOSE, 0);
         moe_runtime_wake(runtime);
+        if (moe_relays(runtime))
+            moe_relay_close(runtime);
         moe_data_free_all(runtime);
         for (struct moe_lane *lane = runtime->lanes; moe_on_gpu(runtime) && lane; lane = lane->next)
             moe_gpu_lane_close(lane);
@@ -79,8 +111,27 @@ void moe_runtime_close(struct moe_runtime *runtime)
 
 void moe_runtime_fail(struct moe_runtime *runtime, const struct moe_error *error)
 {
-    if (!atomic_exchange(&runtime->failed, true))
-        runtime->failure = *error;
+    if (atomic_exchange(&runtime->failed, true))
+        return;
+    runtime->failure = *error;
+    runtime->failure_written = true;
+}
+
+bool moe_runtime_has_failed(struct moe_runtime *runtime, struct moe_error *error)
+{
+    if (!runtime->failed)
+        return false;
+    while (!runtime->failure_written) /* another lane's task may be at it */
+        sched_yield();
+    *error = runtime->failure;
+    return true;
+}
+
+bool moe_await(sem_t *semaphore, int64_t nanoseconds)
+{
+    const int64_t second = 1000000000, deadline = moe_nanoseconds() + nanoseconds;
+    return sem_clockwait(semaphore, CLOCK_MONOTONIC,
+                         &(struct timespec){deadline / second, deadline % second}) == 0;
 }
 
 void moe_runtime_wake(struct moe_runtime *runtime)
@@ -90,13 +141,25 @@ void moe_runtime_wake(struct moe_runtime *runtime)
     runtime->awake = true;
 }
 
+/* An idle worker spins. */
+void moe_runtime_pause(struct moe_runtime *runtime)
+{
+    if (runtime->awake)
+        starpu_pause();
+    runtime->awake = false;
+}
+
 void moe_runtime_rest(struct moe_runtime *runtime)
 {
-    if (!runtime->awake)
+    if (!runtime->in_request)
         return;
-    runtime->failed = true;
+    moe_runtime_fail(runtime, &(struct moe_error){.message = "the request has ended"});
+    if (moe_relays(runtime) && runtime->leads)
+        moe_relay_drain(runtime);
+    if (starpu_task_nsubmitted() > 0)
+        moe_runtime_wake(runtime);
     starpu_task_wait_for_all();
-    runtime->failed = false;
+    runtime->in_request = runtime->failed = runtime->failure_written = false;
     moe_each_gpu (device, runtime)
         moe_slots_rest(runtime->gpus[device]->slots);
     for (struct moe_lane *lane = runtime->lanes; lane; lane = lane->next) {
@@ -104,8 +167,11 @@ void moe_runtime_rest(struct moe_runtime *runtime)
             moe_gpu_drop_stamps(lane);
         lane->in_flight = false;
     }
-    starpu_pause(); /* an idle worker spins */
-    runtime->awake = false;
+    moe_runtime_pause(runtime);
+    if (moe_relays(runtime) && runtime->leads && runtime->recorder) {
+        moe_cluster_order(MOE_ORDER_RECORDS, 0);
+        moe_gather_records(runtime->recorder);
+    }
     if (runtime->recorder)
         moe_recorder_end_request(runtime->recorder);
 }
@@ -123,6 +189,15 @@ struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtim
     struct moe_cache_counts total = {0};
     moe_each_gpu (device, runtime)
         moe_slots_take_counts(runtime->gpus[device]->slots, phase, &total);
+    if (moe_relays(runtime) && runtime->leads)
+        moe_cluster_order(MOE_ORDER_COUNTS, phase);
+    for (int rank = 1; moe_relays(runtime) && runtime->leads && rank < moe_cluster.size; rank++) {
+        struct moe_cache_counts theirs;
+        moe_cluster_receive(rank, &theirs, sizeof theirs);
+        total.hits += theirs.hits;
+        total.misses += theirs.misses;
+        total.uploaded_bytes += theirs.uploaded_bytes;
+    }
     return total;
 }
 

@@ -18,7 +18,8 @@ struct moe_runtime_setup {
     const struct moe_system_info *machine;
     const struct moe_kernels *kernels;
     const struct moe_placement *placement;
-    int teams; /* see moe_crew */
+    int teams;  /* see moe_crew */
+    bool paged; /* see moe_session_info */
 };
 
 struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup,
@@ -37,6 +38,12 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
  * so in `uses`. */
 bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *uses,
                              struct moe_error *error);
+
+/* For all ranks together, after the rest is open or has failed, which leaves `runtime` NULL. */
+bool moe_runtime_connect(struct moe_runtime *runtime, struct moe_error *error);
+
+/* For a rank other than the first: runs batches until rank 0 closes its session. */
+void moe_runtime_serve(struct moe_runtime *runtime);
 
 /* Starts a batch in a free lane. */
 void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch);

@@ -5,6 +5,7 @@
 #include "runtime/split.h"
 
 #include "codelets/expert.h"
+#include "runtime/paging.h"
 #include "runtime/scheduler.h"
 
 struct part {
@@ -192,6 +193,10 @@ static void dispatch(void *buffers[], void *argument)
     submit_parts(*call, &visit, costs);
     moe_warm(slots, call);
     pthread_mutex_unlock(&slots->lock);
+    for (int i = 0; call->lane->runtime->setup.paged && i < visit.count; i++)
+        if (visit.demands[i].way != MOE_HIT)
+            moe_request_expert(&call->lane->plan->network->nodes[call->node].stage,
+                               visit.demands[i].expert - visit.first_expert);
     moe_stopwatch_end(&watch);
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/fxt.h"
+#include "runtime/paging.h"
 #include "runtime/scheduler.h"
 #include "runtime/split.h"
 
@@ -123,7 +124,10 @@ void moe_task_run_stage(const struct moe_call *call)
     job.crew = &leader->crew;
 
     struct moe_error error;
-    bool ok = node->source->op->cpu(&job, &error) || moe_node_blame(node, &error);
+    const struct moe_op *op = node->source->op;
+    bool pages = runtime->setup.paged && job.part.kind == MOE_WHOLE && moe_node_groups(node) >= 0;
+    bool ok = (pages ? moe_run_paged(op, job, &error) : op->cpu(&job, &error)) ||
+              moe_node_blame(node, &error);
     if (moe_interrupted()) /* tiles were skipped, so the result and any complaint mean nothing */
         ok = moe_fail(&error, "interrupted");
     if (!ok)

@@ -7,6 +7,7 @@
 #include "base/arith.h"
 #include "base/names.h"
 #include "runtime/calibration.h"
+#include "runtime/cluster.h"
 #include "runtime/fxt.h"
 #include "runtime/gpu.h"
 #include "runtime/scheduler.h"
@@ -22,9 +23,8 @@ void moe_workers_describe(char *text, size_t size)
 #ifdef STARPU_USE_FXT
     moe_list_add(text, size, "with FxT");
 #endif
-#ifdef STARPU_USE_MPI
-    moe_list_add(text, size, "with MPI");
-#endif
+    if (MOE_WITH_MPI)
+        moe_list_add(text, size, "with MPI");
 }
 
 /* This policy holds tasks back until the whole graph is known, which helpers never let it be. */
@@ -135,6 +135,7 @@ bool moe_workers_start(const struct moe_session_options *options,
     conf.reserve_ncpus = 0;
     conf.sched_policy = policy;
     conf.catch_signals = 0;
+    conf.will_use_mpi = moe_has_ranks();
     if (options->fxt)
         moe_fxt_begin(options->trace);
     int status = starpu_init(&conf);

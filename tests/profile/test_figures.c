@@ -26,7 +26,8 @@ static int set_up(void **state)
                                              .edges = edges[i],
                                              .edge_count = 2,
                                              .all_rows = i < STAGES_A_LAYER};
-    records = (struct moe_records){stages, MOE_COUNT(stages), workers, 2, 2};
+    static const int sharers[] = {2, 2};
+    records = (struct moe_records){stages, MOE_COUNT(stages), workers, 2, sharers};
     struct moe_error error;
     return !moe_figures_init(&figures, &records, &arena, &error);
 }

@@ -1,0 +1,21 @@
+/* Which pages of a mapped file are in memory. Each function takes any bytes of a mapping. */
+#ifndef MOE_MODEL_PAGES_H
+#define MOE_MODEL_PAGES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Returns once they are all there. */
+void moe_pages_load(const void *data, size_t bytes);
+
+/* Starts to read any that are missing, and returns whether there were such. */
+bool moe_pages_request(const void *data, size_t bytes);
+
+/* Puts a private copy at the same address, which the system cannot drop as it can a file's pages.
+ * If there is no memory for that, they stay as they are. */
+void moe_pages_keep(const void *data, size_t bytes);
+
+/* Takes them out of the process's resident memory. They can still be read. */
+void moe_pages_release(const void *data, size_t bytes);
+
+#endif

@@ -1,0 +1,51 @@
+/* Which layers each rank takes, and which values pass between ranks. */
+#include "plan/plan.h"
+
+void moe_deal_layers(int layers, const double *weights, int ranks, int *counts)
+{
+    double total = 0, reached = 0;
+    for (int rank = 0; rank < ranks; rank++)
+        total += weights[rank];
+    for (int rank = 0, first = 0; rank < ranks; first += counts[rank++]) {
+        reached += weights[rank];
+        int end = (int)lround(layers * (total > 0 ? reached / total : (rank + 1.0) / ranks));
+        counts[rank] = moe_min(moe_max(end, first + 1), layers - (ranks - 1 - rank)) - first;
+    }
+}
+
+/* The results that are made before `border` and read from there on, in the order of their nodes.
+ * Both sides of a border find the same list. */
+static void add_crossing(struct moe_plan *plan, struct moe_run *run, int border, bool *crosses)
+{
+    const struct moe_network *network = plan->network;
+    for (int node = 0; node < network->count; node++) {
+        crosses[node] = false;
+        for (int i = 0; node >= border && i < MOE_MAX_EDGES; i++)
+            if (network->nodes[node].edges[i] >= 0)
+                crosses[network->nodes[node].edges[i]] = true;
+    }
+    for (int node = 0; node < border; node++) {
+        if (!crosses[node])
+            continue;
+        struct moe_buffer *buffer = &plan->buffers[plan->nodes[node].result];
+        size_t bytes = moe_round_up(moe_value_bytes(network->nodes[node].stage.out, &plan->limits,
+                                                    moe_plan_rows(plan, node)),
+                                    MOE_CACHE_LINE);
+        buffer->bytes = bytes > buffer->bytes ? bytes : buffer->bytes;
+        buffer->holders |= 1U << MOE_HOST;
+        run->uses[run->use_count++] = (struct moe_use){
+            plan->nodes[node].result, border == run->first, border == run->end, node};
+    }
+}
+
+bool moe_plan_crossings(struct moe_plan *plan, struct moe_run *run, struct moe_arena *arena,
+                        struct moe_error *error)
+{
+    int stages = plan->network->blueprint->starts[MOE_SECTION_COUNT];
+    bool *crosses = moe_new(arena, bool, plan->network->count, error);
+    if (!crosses || !(run->uses = moe_new(arena, struct moe_use, 2 * (size_t)stages, error)))
+        return false;
+    add_crossing(plan, run, run->first, crosses);
+    add_crossing(plan, run, run->end, crosses);
+    return true;
+}
