@@ -87,7 +87,7 @@ bool moe_await(sem_t *semaphore, int64_t nanoseconds);
 
 /* ---- lane.c ---- */
 
-/* Submits what follows the run elsewhere at which the batch had stopped. */
+/* Submits a batch's next runs on this rank. */
 void moe_lane_resume(struct moe_lane *lane, const struct moe_batch *batch);
 
 /* To be called by a run's task as it ends on the CPU. If that makes the next node ready, this

@@ -192,13 +192,12 @@ static void wait_for_submitted(struct moe_lane *lane)
     lane->unfinished = 1;
 }
 
-/* Up to the next run elsewhere, or the end. */
-static void submit_runs(struct moe_lane *lane, const struct moe_run *first,
-                        const struct moe_batch *batch)
+void moe_lane_resume(struct moe_lane *lane, const struct moe_batch *batch)
 {
     const struct moe_plan *plan = lane->plan;
     const struct moe_node *nodes = plan->network->nodes;
-    const struct moe_run *run = first;
+    const struct moe_run *first = lane->next_run + (lane->next_run->kind == MOE_ELSEWHERE),
+                         *run = first;
     moe_runtime_wake(lane->runtime);
     sem_init(&lane->done, 0, 0);
     for (int i = 0; lane->unended && i < plan->network->count; i++)
@@ -218,7 +217,6 @@ static void submit_runs(struct moe_lane *lane, const struct moe_run *first,
 void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
 {
     struct moe_runtime *runtime = lane->runtime;
-    const struct moe_run *runs = lane->plan->runs;
     if (runtime->recorder)
         moe_recorder_begin_batch(lane, batch);
     moe_runtime_wake(runtime);
@@ -226,16 +224,13 @@ void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
     moe_data_release(lane->batch);
     if (moe_on_gpu(runtime))
         moe_gpu_clear_faults(lane);
-    if (moe_relays(runtime))
-        moe_relay_begin(lane, batch);
     runtime->in_request = lane->in_flight = true;
     lane->wanted = batch->wanted;
-    submit_runs(lane, runs + (runs->kind == MOE_ELSEWHERE), batch);
-}
-
-void moe_lane_resume(struct moe_lane *lane, const struct moe_batch *batch)
-{
-    submit_runs(lane, lane->next_run + 1, batch);
+    lane->next_run = lane->plan->runs;
+    if (moe_relays(runtime))
+        moe_relay_begin(lane, batch);
+    else
+        moe_lane_resume(lane, batch);
 }
 
 double moe_lane_wait(struct moe_lane *lane)

@@ -13,7 +13,7 @@ struct note {
 
 struct leg {
     struct moe_lane *lane;
-    enum { FREE, COMPUTING, AWAY, BACK } state; /* only rank 0 has the last two */
+    enum { FREE, IN_LINE, AWAY, BACK } state; /* only rank 0 has the last two */
     struct note *note;
     MPI_Request request; /* of the note's sending */
 };
@@ -23,7 +23,7 @@ struct moe_relay {
     MPI_Comm notes;
     struct leg legs[MOST_LANES];
     int leg_count;
-    struct leg *line[MOST_LANES]; /* those that compute, in the order in which they must go on */
+    struct leg *line[MOST_LANES]; /* the one that computes, and those that wait for it */
     int line_length;
     atomic_int sending;
     sem_t news;
@@ -91,11 +91,13 @@ void moe_relay_begin(struct moe_lane *lane, const struct moe_batch *batch)
 {
     struct moe_relay *relay = lane->runtime->relay;
     struct leg *leg = relay->line[relay->line_length++] = leg_of(lane);
-    leg->state = COMPUTING;
-    if (moe_cluster.rank > 0)
-        return;
-    MPI_Wait(&leg->request, MPI_STATUS_IGNORE);
-    memcpy(batch_of(leg), batch, moe_batch_bytes(batch->count));
+    leg->state = IN_LINE;
+    if (moe_cluster.rank == 0) {
+        MPI_Wait(&leg->request, MPI_STATUS_IGNORE);
+        memcpy(batch_of(leg), batch, moe_batch_bytes(batch->count));
+    }
+    if (relay->line_length == 1)
+        moe_lane_resume(lane, batch);
 }
 
 /* Ranks' buffers may differ in size, so a value travels as just its own bytes; NULL if this batch
@@ -209,6 +211,8 @@ static bool move(struct moe_runtime *runtime)
         memmove((void *)relay->line, (void *)(relay->line + 1),
                 relay->line_length * sizeof(struct leg *));
         send_on(first);
+        if (relay->line_length > 0)
+            moe_lane_resume(relay->line[0]->lane, batch_of(relay->line[0]));
         return true;
     }
     int found;

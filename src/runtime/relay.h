@@ -21,7 +21,8 @@ bool moe_relay_open(struct moe_runtime *runtime, struct moe_error *error);
 void moe_relay_connect(struct moe_runtime *runtime);
 void moe_relay_close(struct moe_runtime *runtime);
 
-/* For a batch whose first tasks on this rank are about to be submitted. */
+/* Starts a batch once those before it have left. Several at once would all end late, and leave the
+ * next rank idle meanwhile. */
 void moe_relay_begin(struct moe_lane *lane, const struct moe_batch *batch);
 
 /* For any thread, once a lane's tasks have all ended. */

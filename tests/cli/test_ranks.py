@@ -213,6 +213,8 @@ def test_one_trace_holds_all_ranks(tmp_path):
     first = [task for task in tasks if task["args"]["batch"] == 0]
     handed_over = max(task["ts"] for task in first if ranks[task["tid"]] == 0)
     assert all(task["ts"] > handed_over for task in first if ranks[task["tid"]] == 1)
+    own = sorted((task["ts"], task["args"]["batch"]) for task in tasks if ranks[task["tid"]] == 0)
+    assert [batch for _, batch in own] == sorted(batch for _, batch in own)
     one, two = ((tmp_path / name / "routing.csv").read_text().split() for name in ("one", "two"))
     assert sorted(one) == sorted(two)
     assert json.loads(result.stdout)["profile"]["decode"]["layer_gaps"]["count"] == 4 * 3
