@@ -1,16 +1,18 @@
 project_includes = -I$(srcdir) -I$(srcdir)/src -I$(srcdir)/include
 AM_CPPFLAGS = -D_GNU_SOURCE -DMOE_DATA_FOLDER='"$(pkgdatadir)"' -DMOE_SOURCE_FOLDER='"$(srcdir)"' \
 	$(project_includes) \
-	$(STARPU_CFLAGS) $(DEPS_CFLAGS)
+	$(STARPU_CFLAGS) $(DEPS_CFLAGS) $(EDIT_CFLAGS)
 
 # WERROR=-Werror, in the environment or on the command line, makes warnings errors.
 #
 # No contraction: a multiply and an add that fused in one copy of a loop, and not in another, would
 # break the invariance rule.
-AM_CFLAGS = -std=gnu11 -ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes \
+AM_CFLAGS = -std=gnu11 -fPIC -fno-semantic-interposition -ffp-contract=off \
+	-Wall -Wextra -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wformat=2 -Wno-missing-field-initializers $(WERROR)
 AM_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR)
-moe_sched_LDADD = $(noinst_LIBRARIES) $(STARPU_LIBS) $(CUDA_LIBS) $(DEPS_LIBS)
+LDADD_ENGINE = $(noinst_LIBRARIES) $(STARPU_LIBS) $(CUDA_LIBS) $(DEPS_LIBS)
+moe_sched_LDADD = $(LDADD_ENGINE) $(EDIT_LIBS)
 
 ARFLAGS = cr
 noinst_LIBRARIES = libmoe.a
@@ -201,8 +203,11 @@ bin_PROGRAMS = moe-sched
 moe_sched_SOURCES = \
 	src/cli/apply.c \
 	src/cli/bench.c \
+	src/cli/chat.c \
 	src/cli/cli.h \
 	src/cli/console.c \
+	src/cli/editor.c \
+	src/cli/editor.h \
 	src/cli/graph.c \
 	src/cli/info.c \
 	src/cli/input.c \
@@ -237,7 +242,7 @@ nobase_dist_pkgdata_DATA = \
 	shapes/qwen1.5-moe-a2.7b.yaml \
 	shapes/qwen3-30b-a3b.yaml \
 	yaml/graph.schema.json
-EXTRA_DIST = LICENSE README.md bootstrap demo/README.md demo/train.py doc pyproject.toml tools
+EXTRA_DIST = LICENSE README.md bootstrap demo/README.md demo/train.py pyproject.toml tools
 
 # The report's page is built into the library.
 src/profile/report.$(OBJEXT): src/profile/report.html src/profile/report.js
@@ -250,17 +255,7 @@ data:
 EXTRA_PROGRAMS =
 CLEANFILES = data $(EXTRA_PROGRAMS)
 
-if OWN_STARPU
-install-exec-local:
-	$(MKDIR_P) '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
-	cp -Pf '$(STARPU_LIBDIR)'/libstarpu*-1.4.so.* '$(STARPU_LIBDIR)'/../bin/starpu_fxt_tool \
-		'$(DESTDIR)$(exec_prefix)/lib/moe-sched'
-
-uninstall-local:
-	rm -f '$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu*-1.4.so.* \
-		'$(DESTDIR)$(exec_prefix)/lib/moe-sched/starpu_fxt_tool'
-endif
-
+include install/local.mk
 include codelets/cuda/local.mk
 include tests/emu/local.mk
 include tests/local.mk

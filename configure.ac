@@ -77,6 +77,7 @@ AC_DEFINE_UNQUOTED([MOE_WITH_CUDA], [$have_cuda], [1 if the ops' CUDA code is bu
 AM_CONDITIONAL([CUDA], [test $have_cuda = 1])
 
 PKG_CHECK_MODULES([DEPS], [hwloc >= 2 yaml-0.1 libpcre2-8 jansson >= 2.11])
+PKG_CHECK_MODULES([EDIT], [libedit])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_CHECK_HEADER([simde/x86/avx512/dpbusd.h], [have_simde=yes],

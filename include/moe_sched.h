@@ -11,6 +11,10 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* ---- Errors and reports ---- */
 
 struct moe_error {
@@ -414,5 +418,9 @@ struct moe_synth_options {
 
 /* Writes a GGUF file with a real model's shapes and seeded weights. */
 bool moe_synth(const struct moe_synth_options *options, FILE *out, struct moe_error *error);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -17,9 +17,11 @@ python_tests = \
 	tests/cli/test_architectures.py \
 	tests/cli/test_chat.py \
 	tests/cli/test_commands.py \
+	tests/cli/test_conversation.py \
 	tests/cli/test_formats.py \
 	tests/cli/test_gpu.py \
 	tests/cli/test_graph.py \
+	tests/cli/test_install.py \
 	tests/cli/test_invariance.py \
 	tests/cli/test_logits.py \
 	tests/cli/test_model_files.py \
@@ -34,7 +36,7 @@ python_tests = \
 	tests/cli/test_tokenizers.py \
 	tests/emu/test_planted.py
 
-LDADD = $(moe_sched_LDADD) $(CMOCKA_LIBS)
+LDADD = $(LDADD_ENGINE) $(CMOCKA_LIBS)
 
 TESTS = $(python_tests)
 check_PROGRAMS =
@@ -82,7 +84,8 @@ LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver
 AM_TESTS_ENVIRONMENT = export MOE_SCHED='$(abs_builddir)/moe-sched' \
 	STARPU_PERF_MODEL_DIR='$(abs_builddir)/tests/starpu';
 
-EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtures tests/support
+EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtures tests/fuzz \
+	tests/support
 
 clean-local:
 	rm -rf tests/starpu bundle

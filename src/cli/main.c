@@ -13,6 +13,7 @@ static const struct {
     bool uses_ranks; /* otherwise rank 0 runs it alone */
 } commands[] = {
     {"run", cli_run, "generate text from a prompt", true},
+    {"chat", cli_chat, "hold a conversation in the terminal", true},
     {"bench", cli_bench, "measure prefill and decode speed", true},
     {"tokenize", cli_tokenize, "list the token ids of a text"},
     {"perplexity", cli_perplexity, "score a model on a text", true},

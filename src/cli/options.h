@@ -57,6 +57,7 @@ struct cli_setup {
 };
 
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
+void cli_add_sampling_options(struct cli_parser *parser, struct moe_sampling *sampling);
 void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds);
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */

@@ -1,8 +1,6 @@
 /* moe-sched run: prefill the prompt, then decode a token at a time. */
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "cli/prompt.h"
 
@@ -39,21 +37,11 @@ struct run {
 
 static bool parse(struct run *run, int argc, char **argv, struct moe_error *error)
 {
-    struct moe_sampling *sampling = &run->sampling;
-    *sampling = moe_sampling_defaults();
-    sampling->seed = (uint32_t)(time(NULL) * 1000003 + getpid());
     run->max_tokens = 256;
     const struct cli_option options[] = {
         {"max-tokens", 'n', "N", "tokens to generate; 0 runs just the prompt (default 256)",
          .integer = &run->max_tokens, .most = CLI_MAX_COUNT},
         {"ignore-eos", 0, NULL, "go on past stop tokens", .flag = &run->ignore_eos},
-        {"temperature", 0, "X", "0 is greedy (default 0.8)", .real = &sampling->temperature,
-         .most = 1000},
-        {"top-k", 0, "N", "0 keeps all (default 40)", .integer = &sampling->top_k,
-         .most = CLI_MAX_COUNT},
-        {"top-p", 0, "X", "1 keeps all (default 0.95)", .real = &sampling->top_p, .most = 1},
-        {"min-p", 0, "X", "0 keeps all (default 0.05)", .real = &sampling->min_p, .most = 1},
-        {"seed", 0, "N", "for sampling (default: a new one each run)", .seed = &sampling->seed},
         {"logits", 0, "FILE", "save every evaluated position's logits as .npy",
          .text = &run->logits_path},
         {"json", 0, NULL, "print one JSON object in place of the text", .flag = &run->json},
@@ -62,6 +50,7 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     cli_add_model_options(&parser, &run->setup);
     cli_add_prompt_options(&parser, &run->prompt);
     cli_add(&parser, options, CLI_COUNT(options));
+    cli_add_sampling_options(&parser, &run->sampling);
     cli_add_session_options(&parser, &run->setup);
     cli_add_profile_options(&parser, &run->setup);
     if (!cli_parse(&parser, argc, argv, error) || !cli_prompt_check(&run->prompt, error))

@@ -1,6 +1,7 @@
 #include "engine/data.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,12 +12,20 @@
 
 #define EXTENSION ".yaml"
 
-/* Relative to the program first, so that a build folder and a moved prefix both work. */
+/* The shared library, if this code is in one, or else the program. */
+static const char *own_file(void)
+{
+    Dl_info own;
+    bool shared = dladdr(EXTENSION, &own) && strstr(own.dli_fname, "libmoesched.so");
+    return shared ? own.dli_fname : "/proc/self/exe";
+}
+
+/* Relative to that file first, so that a build folder and a moved prefix both work. */
 static const char *data_root(struct moe_arena *arena, struct moe_error *error)
 {
     static const char *const places[] = {"data", "../share/moe-sched"};
     char program[PATH_MAX] = "", candidate[2 * PATH_MAX], root[PATH_MAX];
-    char *slash = realpath("/proc/self/exe", program) ? strrchr(program, '/') : NULL;
+    char *slash = realpath(own_file(), program) ? strrchr(program, '/') : NULL;
     for (int i = 0; slash && i < MOE_COUNT(places); i++) {
         snprintf(candidate, sizeof candidate, "%.*s/%s/graphs", (int)(slash - program), program,
                  places[i]);

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
+#include <locale.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -75,12 +76,17 @@ static bool write_timeline(const struct moe_trace *trace, FILE *out)
 static bool write_routing(const struct moe_trace *trace, FILE *out)
 {
     const struct moe_records *records = trace->records;
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL); /* a program may have decimal commas */
+    if (!plain)
+        return false;
+    locale_t own = uselocale(plain);
     fputs("phase,position,layer,expert,weight\n", out);
     for (size_t i = 0; i < records->routes.count; i++) {
         const struct moe_route_record *route = &records->routes.items[i];
         fprintf(out, "%s,%d,%d,%d,%.7g\n", phase_names[route->phase], route->position,
                 records->stages[route->stage].layer, route->expert, route->weight);
     }
+    freelocale(uselocale(own));
     return true;
 }
 

@@ -36,7 +36,7 @@ emu_ldadd = $(emu_objects) $(noinst_LIBRARIES) libemu.a $(STARPU_LIBS) $(CUDA_LI
 EXTRA_PROGRAMS += moe-sched-emu
 moe_sched_emu_SOURCES = $(moe_sched_SOURCES) tests/emu/no_clock.c
 EXTRA_moe_sched_emu_DEPENDENCIES = data
-moe_sched_emu_LDADD = $(emu_ldadd)
+moe_sched_emu_LDADD = $(emu_ldadd) $(EDIT_LIBS)
 
 CLEANFILES += $(EXTRA_LIBRARIES) tests/emu/*.emu.*
 endif

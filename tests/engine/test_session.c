@@ -1,4 +1,8 @@
 /* The public header's promises about sessions. */
+#include <glob.h>
+#include <malloc.h>
+#include <unistd.h>
+
 #include "tests/support/testing.h"
 
 enum { VOCABULARY = 301, COUNT = 200 };
@@ -116,6 +120,71 @@ TEST(a_second_session_is_refused)
     check_from(COUNT - 1, 1);
 }
 
+static size_t count_paths(const char *pattern)
+{
+    glob_t found;
+    size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    globfree(&found);
+    return count;
+}
+
+TEST(opening_and_closing_leaves_nothing_behind)
+{
+    size_t files = 0, threads = 0, heap = 0;
+    for (int i = 0; i < 12; i++) {
+        assert_int_equal(open_plain(NULL), 0);
+        close_session(NULL);
+        if (i == 1) {
+            files = count_paths("/proc/self/fd/*");
+            threads = count_paths("/proc/self/task/*");
+            heap = mallinfo2().uordblks;
+        }
+    }
+    assert_int_equal(count_paths("/proc/self/fd/*"), files);
+    assert_in_range(count_paths("/proc/self/task/*"), 1, threads);
+    assert_in_range(mallinfo2().uordblks, 0, heap + (256 << 10));
+}
+
+static int count_running_threads(void)
+{
+    glob_t found;
+    int count = 0;
+    assert_int_equal(glob("/proc/self/task/*/stat", 0, NULL, &found), 0);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        char line[256] = "";
+        FILE *file = fopen(found.gl_pathv[i], "r");
+        count += file && fgets(line, sizeof line, file) && strstr(line, ") R ");
+        if (file)
+            fclose(file);
+    }
+    globfree(&found);
+    return count;
+}
+
+/* A worker that spins is always runnable. */
+TEST(the_workers_sleep_between_requests)
+{
+    for (int tries = 0; count_running_threads() > 1; tries++) {
+        assert_true(tries < 3000);
+        usleep(10000);
+    }
+    moe_rewind(session, COUNT - 1);
+    check_from(COUNT - 1, 1);
+}
+
+TEST(ten_thousand_decode_steps_leave_the_heap_flat)
+{
+    size_t heap = 0;
+    for (int step = 0; step < 10000; step++) {
+        int32_t best;
+        moe_rewind(session, step % 16);
+        struct moe_request request = {tokens + step % COUNT, 1, 1, .best = &best};
+        assert_ok(moe_evaluate(session, &request, &failure), failure);
+        heap = step == 500 ? mallinfo2().uordblks : heap;
+    }
+    assert_in_range(mallinfo2().uordblks, 0, heap + (64 << 10));
+}
+
 #define WITH_EACH_MODEL(test)                                                                      \
     {#test, test, open_plain, close_session},                                                      \
     {                                                                                              \
@@ -130,6 +199,11 @@ int main(void)
         WITH_EACH_MODEL(a_failed_request_leaves_the_sequence_as_it_was),
         WITH_EACH_MODEL(a_sequence_can_be_wound_back_by_any_length),
         WITH_EACH_MODEL(a_second_session_is_refused),
+        cmocka_unit_test(opening_and_closing_leaves_nothing_behind),
+        cmocka_unit_test_setup_teardown(the_workers_sleep_between_requests, open_plain,
+                                        close_session),
+        cmocka_unit_test_setup_teardown(ten_thousand_decode_steps_leave_the_heap_flat, open_plain,
+                                        close_session),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,63 @@
+# What is installed beside the program: the library, the manual, a man page and completion.
+include_HEADERS = include/moe_sched.h
+dist_doc_DATA = \
+	doc/architecture.md \
+	doc/building.md \
+	doc/cli.md \
+	doc/cluster.md \
+	doc/gpu.md \
+	doc/graphs.md \
+	doc/library.md \
+	doc/models.md \
+	doc/offload.md \
+	doc/performance.md \
+	doc/profiling.md \
+	doc/schedule.png \
+	doc/starvz.png \
+	examples/generate.c
+EXTRA_DIST += install/completion.sh install/make-man.sh
+
+# The library is the same objects as the program's, and exports just what the header declares.
+sharedlibdir = $(libdir)
+sharedlib_PROGRAMS = libmoesched.so.0
+libmoesched_so_0_SOURCES =
+EXTRA_libmoesched_so_0_DEPENDENCIES = $(noinst_LIBRARIES) exports.map
+libmoesched_so_0_LDFLAGS = -shared -Wl,-soname,libmoesched.so.0 -Wl,--version-script,exports.map \
+	-Wl,-rpath,'$$ORIGIN/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR) \
+	-Wl,--whole-archive,libmoe.a,--no-whole-archive
+libmoesched_so_0_LDADD = $(LDADD_ENGINE)
+
+exports.map: include/moe_sched.h
+	$(AM_V_GEN){ echo '{ global:'; grep -o 'moe_[a-z0-9_]*(' $< | tr '(' ';'; echo 'local: *; };'; } >$@
+
+nodist_man1_MANS = moe-sched.1
+moe-sched.1: moe-sched$(EXEEXT) install/make-man.sh
+	$(AM_V_GEN)$(srcdir)/install/make-man.sh ./moe-sched$(EXEEXT) >$@.new && mv $@.new $@
+CLEANFILES += exports.map moe-sched.1
+
+completiondir = $(datadir)/bash-completion/completions
+
+# The prefix may have changed since configure ran, so the pkg-config file is written here.
+install-data-local:
+	$(MKDIR_P) '$(DESTDIR)$(libdir)/pkgconfig' '$(DESTDIR)$(completiondir)'
+	$(INSTALL_DATA) $(srcdir)/install/completion.sh '$(DESTDIR)$(completiondir)/moe-sched'
+	$(LN_S) -f libmoesched.so.0 '$(DESTDIR)$(libdir)/libmoesched.so'
+	printf '%s\n' 'Name: moesched' 'Description: Runs mixture-of-experts language models' \
+		'Version: $(VERSION)' 'Cflags: -I"$(includedir)"' \
+		'Libs: -L"$(libdir)" -Wl,-rpath,"$(libdir)" -lmoesched' \
+		>'$(DESTDIR)$(libdir)/pkgconfig/moesched.pc'
+
+uninstall-local:
+	rm -f '$(DESTDIR)$(completiondir)/moe-sched' '$(DESTDIR)$(libdir)/libmoesched.so' \
+		'$(DESTDIR)$(libdir)/pkgconfig/moesched.pc' \
+		'$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu*-1.4.so.* \
+		'$(DESTDIR)$(exec_prefix)/lib/moe-sched/starpu_fxt_tool'
+
+if OWN_STARPU
+install-exec-local:
+	$(MKDIR_P) '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
+	cp -Pf '$(STARPU_LIBDIR)'/libstarpu*-1.4.so.* '$(STARPU_LIBDIR)'/../bin/starpu_fxt_tool \
+		'$(DESTDIR)$(exec_prefix)/lib/moe-sched'
+endif
+
+AM_DISTCHECK_CONFIGURE_FLAGS = PKG_CONFIG_PATH='$(STARPU_LIBDIR)/pkgconfig'

@@ -1,0 +1,40 @@
+#!/bin/sh
+# Prints the man page, from a program's own help.
+#
+#   install/make-man.sh build/moe-sched
+set -eu
+program=$1
+
+cat <<END
+.TH MOE-SCHED 1 "" "$("$program" --version)"
+.SH NAME
+moe-sched \\- run mixture-of-experts language models as task graphs
+.SH SYNOPSIS
+.B moe-sched
+.I command
+.RI [ options ]
+.SH DESCRIPTION
+moe-sched runs GGUF models on the CPU, on GPUs and under mpirun.
+A YAML graph describes the layer, and StarPU schedules its stages.
+With no model it runs a small one of its own.
+.SH COMMANDS
+END
+for command in $("$program" --help | sed -n 's/^  \([a-z][a-z]*\) .*/\1/p'); do
+    echo ".SS $command"
+    "$program" "$command" --help | sed -E '
+        s/\\/\\e/g
+        s/^usage: (.*)/.B \1/
+        s/^$/.PP/
+        s/^ +((-., )?--[^ ]+( [^ ]+)?) +(.*)/.TP\n.B \1\n\\\&\4/
+        s/-/\\-/g'
+done
+cat <<'END'
+.SH EXIT STATUS
+0 for success, 1 for a failure, and 2 for wrong usage.
+.SH SEE ALSO
+The manual is in
+.I share/doc/moe-sched
+under the installation's prefix;
+.I cli.md
+lists the environment variables.
+END

@@ -1,0 +1,243 @@
+/* moe-sched chat. Each turn writes the whole conversation in the model's format, and evaluates only
+ * what the KV cache does not hold already. */
+#include <math.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/editor.h"
+#include "cli/options.h"
+
+enum { USUAL_CONTEXT = 8192, PLAIN_REPLY = 64 };
+
+struct chat {
+    struct cli_setup setup;
+    struct moe_sampling sampling;
+    const char *system;
+    int max_tokens;
+
+    struct moe_model *model;
+    const struct moe_vocab *vocab;
+    struct moe_session *session;
+    struct moe_sampler *sampler;
+    struct cli_editor editor;
+    struct moe_message *messages; /* it owns their texts */
+    size_t message_count;
+    struct moe_tokens cached;
+    int32_t next;
+};
+
+static volatile sig_atomic_t stopped; /* by Ctrl-C, which unlike other signals ends only a turn */
+
+static void stop(int signal_number)
+{
+    (void)signal_number;
+    stopped = true;
+    moe_set_interrupted(true);
+}
+
+static bool was_stopped(void)
+{
+    if (!stopped)
+        return false;
+    stopped = false;
+    moe_set_interrupted(false);
+    return true;
+}
+
+static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *error)
+{
+    chat->max_tokens = MOE_AUTO;
+    const struct cli_option options[] = {
+        {"system", 0, "TEXT", "a system message", .text = &chat->system},
+        {"max-tokens", 'n', "N", "in a reply (default: until it ends)",
+         .integer = &chat->max_tokens, .least = 1, .most = CLI_MAX_COUNT},
+    };
+    struct cli_parser parser = {"chat [options]", "Holds a conversation in the terminal."};
+    cli_add_model_options(&parser, &chat->setup);
+    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add_sampling_options(&parser, &chat->sampling);
+    cli_add_session_options(&parser, &chat->setup);
+    cli_add_profile_options(&parser, &chat->setup);
+    return cli_parse(&parser, argc, argv, error);
+}
+
+/* Takes the text, which may be NULL for memory that ran out. */
+static bool add_message(struct chat *chat, enum moe_role role, struct cli_text text,
+                        struct moe_error *error)
+{
+    struct moe_message *more = reallocarray(chat->messages, chat->message_count + 1, sizeof *more);
+    chat->messages = more ? more : chat->messages;
+    if (!more || !text.data) {
+        free(text.data);
+        return cli_fail(error, "out of memory");
+    }
+    more[chat->message_count++] = (struct moe_message){role, text.data, text.length};
+    return true;
+}
+
+static void keep_messages(struct chat *chat, size_t count)
+{
+    while (chat->message_count > count)
+        free((char *)chat->messages[--chat->message_count].text);
+}
+
+static bool prepare(struct chat *chat, struct moe_error *error)
+{
+    if (!(chat->model = cli_open_model(&chat->setup, error)) ||
+        !(chat->vocab = moe_model_vocab(chat->model, error)))
+        return false;
+    const struct moe_model_info *info = moe_model_info(chat->model);
+    if (chat->system && !info->chat)
+        return cli_fail_usage(error, "--system needs a chat format, and %s has none", info->path);
+    if (!info->chat)
+        cli_note("moe-sched: this model has no chat format, so it will just continue your text");
+    if (chat->max_tokens == MOE_AUTO)
+        chat->max_tokens = info->chat ? CLI_MAX_COUNT : PLAIN_REPLY;
+    struct moe_session_options *options = &chat->setup.session;
+    if (options->context == MOE_AUTO)
+        options->context = (int)fmin(info->context, USUAL_CONTEXT);
+    return (!chat->system ||
+            add_message(chat, MOE_ROLE_SYSTEM,
+                        (struct cli_text){strdup(chat->system), strlen(chat->system)}, error)) &&
+           (chat->sampler = moe_sampler_open(&chat->sampling, info->vocabulary, error)) &&
+           (chat->session = moe_session_open(chat->model, options, error));
+}
+
+static bool encode(struct chat *chat, struct moe_tokens *tokens, struct moe_error *error)
+{
+    if (moe_model_info(chat->model)->chat)
+        return moe_encode_chat(chat->model, chat->messages, chat->message_count, tokens, error);
+    for (size_t i = 0; i < chat->message_count; i++) {
+        const struct moe_message *message = &chat->messages[i];
+        const struct moe_span spans[] = {{"\n", i > 0 && message->role == MOE_ROLE_USER},
+                                         {message->text, message->length}};
+        if (!moe_encode(chat->vocab, spans, CLI_COUNT(spans), tokens, error))
+            return false;
+    }
+    return true;
+}
+
+static bool sample(const float *logits, size_t index, void *user, struct moe_error *error)
+{
+    (void)index, (void)error;
+    struct chat *chat = user;
+    chat->next = moe_sample(chat->sampler, logits);
+    return true;
+}
+
+static bool evaluate(struct chat *chat, const int32_t *ids, size_t count, struct moe_error *error)
+{
+    bool ok =
+        moe_evaluate(chat->session, &(struct moe_request){ids, count, 1, sample, chat}, error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = moe_tokens_add(&chat->cached, ids[i], error);
+    return ok;
+}
+
+static bool prefill(struct chat *chat, const struct moe_tokens *tokens, struct moe_error *error)
+{
+    size_t same = 0;
+    while (same < chat->cached.count && same + 1 < tokens->count &&
+           chat->cached.ids[same] == tokens->ids[same])
+        same++;
+    moe_rewind(chat->session, chat->cached.count = same);
+    return evaluate(chat, tokens->ids + same, tokens->count - same, error);
+}
+
+static void end_line(struct cli_stream *stream)
+{
+    cli_stream_finish(stream);
+    if (stream->in_line)
+        fputc('\n', stream->out);
+    stream->in_line = false;
+}
+
+/* Reasoning is shown, but only the answer is kept, as such models' own templates do. */
+static bool generate(struct chat *chat, FILE *answer, struct moe_error *error)
+{
+    struct cli_stream streams[] = {[MOE_REPLY_ANSWER] = {stdout}, [MOE_REPLY_REASONING] = {stderr}};
+    struct moe_reply reply = {0};
+    size_t context = moe_session_info(chat->session)->options.context;
+    bool ok = true, full = false;
+    for (int count = 1; ok && !moe_model_stops_at(chat->model, chat->next); count++) {
+        int32_t token = chat->next;
+        struct moe_span text = moe_decode(chat->vocab, token);
+        enum moe_reply_part part = moe_read_reply(chat->model, &reply, token);
+        if (part == MOE_REPLY_MARKUP)
+            end_line(&streams[MOE_REPLY_REASONING]);
+        else
+            cli_stream_write(&streams[part], text);
+        if (part == MOE_REPLY_ANSWER)
+            fwrite(text.text, 1, text.length, answer);
+        if (count == chat->max_tokens || (full = chat->cached.count + 1 == context))
+            break;
+        ok = cli_flush(error) && evaluate(chat, &token, 1, error);
+    }
+    end_line(&streams[MOE_REPLY_REASONING]);
+    end_line(&streams[MOE_REPLY_ANSWER]);
+    ok = ok && cli_flush(error);
+    if (full)
+        cli_note("moe-sched: the context of %zu tokens is full; /new starts afresh", context);
+    return ok;
+}
+
+/* A reply that is stopped is kept as far as it got. A message that got none is forgotten. */
+static bool take_turn(struct chat *chat, struct moe_error *error)
+{
+    struct moe_tokens tokens = {0};
+    size_t context = moe_session_info(chat->session)->options.context;
+    bool ok = encode(chat, &tokens, error), fits = tokens.count < context;
+    if (ok && !fits)
+        cli_note("moe-sched: the context of %zu tokens is full, since this message would make %zu; "
+                 "/new starts afresh",
+                 context, tokens.count);
+    bool begun = ok && fits && tokens.count > 0 && (ok = prefill(chat, &tokens, error));
+    free(tokens.ids);
+    if (!begun) {
+        keep_messages(chat, chat->message_count - 1);
+        return was_stopped() || ok;
+    }
+    struct cli_text answer = {0};
+    FILE *out = open_memstream(&answer.data, &answer.length);
+    if (!out)
+        return cli_fail(error, "out of memory");
+    ok = generate(chat, out, error);
+    fclose(out);
+    return add_message(chat, MOE_ROLE_ASSISTANT, answer, error) && (was_stopped() || ok) &&
+           cli_report_profile(chat->session, NULL, error);
+}
+
+static bool converse(struct chat *chat, struct moe_error *error)
+{
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = stop}, NULL);
+    cli_note("Ctrl-C stops a reply, /new starts afresh, and /exit or Ctrl-D leaves.");
+    for (bool going = true; going;) {
+        struct cli_text line;
+        if (!cli_editor_read(&chat->editor, &line, error))
+            return false;
+        going = line.data ? strcmp(line.data, "/exit") != 0 : was_stopped();
+        bool afresh = line.data && strcmp(line.data, "/new") == 0;
+        if (afresh)
+            keep_messages(chat, chat->system != NULL);
+        if (!going || afresh || line.length == 0)
+            free(line.data);
+        else if (!add_message(chat, MOE_ROLE_USER, line, error) || !take_turn(chat, error))
+            return false;
+    }
+    return !moe_interrupted() || cli_fail(error, "interrupted");
+}
+
+bool cli_chat(int argc, char **argv, struct moe_error *error)
+{
+    struct chat chat = {0};
+    bool ok = parse(&chat, argc, argv, error) && prepare(&chat, error) && converse(&chat, error);
+    cli_editor_close(&chat.editor);
+    keep_messages(&chat, 0);
+    free(chat.messages);
+    free(chat.cached.ids);
+    moe_sampler_close(chat.sampler);
+    ok = cli_close_session(chat.session, ok, error);
+    moe_model_close(chat.model);
+    return ok;
+}

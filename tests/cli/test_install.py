@@ -1,0 +1,69 @@
+"""What `make install` leaves, used with nothing of the build."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from program import PROGRAM, ROOT, call, run_json, succeed
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    install = ("-C", Path(PROGRAM).parent, "install", f"prefix={folder}", "DESTDIR=")
+    succeed(*install, program="make", env={"MAKEFLAGS": ""})
+    return folder
+
+
+def test_the_program_finds_its_own_files(prefix, tmp_path):
+    text = succeed("info", program=prefix / "bin/moe-sched", cwd=tmp_path).stdout
+    assert f"{prefix}/share/moe-sched/demo/demo.gguf" in text
+    assert f"{prefix}/share/moe-sched/graphs/qwen2moe.yaml" in text
+    assert (prefix / "share/moe-sched/yaml/graph.schema.json").exists()
+    assert {path.name for path in ROOT.glob("doc/*")} <= set(
+        os.listdir(prefix / "share/doc/moe-sched")
+    )
+
+
+def test_the_example_builds_against_it(prefix, tmp_path):
+    env = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    flags = succeed("--cflags", "--libs", "moesched", program="pkg-config", env=env).stdout
+    example = tmp_path / "generate"
+    source = prefix / "share/doc/moe-sched/generate.c"
+    extra = shlex.split(os.environ.get("MOE_TEST_CFLAGS", ""))
+    succeed("-Wall", "-Werror", *extra, source, *shlex.split(flags), "-o", example, program="cc")
+    result = succeed("She was", program=example, cwd=tmp_path)
+    assert result.stdout == run_json("-p", "She was", "-n", 32, "--temperature", 0)["text"]
+    assert result.stderr == ""
+    failure = call("a", "missing.gguf", program=example)
+    assert (failure.returncode, failure.stderr.count("\n")) == (1, 1)
+
+
+def test_the_library_exports_just_the_header_and_neither_prints_nor_exits(prefix):
+    library = prefix / "lib/libmoesched.so"
+    symbols = [line.split() for line in succeed("-D", library, program="nm").stdout.splitlines()]
+    header = (prefix / "include/moe_sched.h").read_text()
+    declared = set(re.findall(r"(moe_\w+)\(", header)) - {"moe_logits_fn"}
+    assert {symbol[2] for symbol in symbols if len(symbol) == 3} == declared
+    used = {symbol[-1].split("@")[0] for symbol in symbols}
+    assert not used & {"exit", "_exit", "stdout", "stderr", "printf", "puts", "perror"}
+
+
+def test_the_man_page_and_the_completion_know_the_options(prefix):
+    page = (prefix / "share/man/man1/moe-sched.1").read_text()
+    assert ".SS chat" in page
+    assert ".B \\-\\-gpu\\-memory SIZE\n" in page
+    script = """. "$1"; shift; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _moe_sched "$1"
+                echo "${COMPREPLY[*]}" """
+    files = (prefix / "share/bash-completion/completions/moe-sched", prefix / "bin/moe-sched")
+    for words, expected in (
+        ("ch", "chat"),
+        ("run --gpu", "--gpu-memory"),
+        ("run --fuse of", "off"),
+    ):
+        assert (
+            succeed("-c", script, "-", *files, *words.split(), program="bash").stdout
+            == expected + "\n"
+        )
