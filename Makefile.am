@@ -57,6 +57,7 @@ libmoe_a_SOURCES = \
 	src/base/arith.h \
 	src/base/blocks.c \
 	src/base/blocks.h \
+	src/base/chat_format.h \
 	src/base/error.c \
 	src/base/error.h \
 	src/base/format.c \
@@ -66,6 +67,7 @@ libmoe_a_SOURCES = \
 	src/base/list.h \
 	src/base/names.c \
 	src/base/names.h \
+	src/base/plain_locale.h \
 	src/base/random.h \
 	src/base/table.c \
 	src/base/table.h \
@@ -74,11 +76,13 @@ libmoe_a_SOURCES = \
 	src/base/timing.h \
 	src/base/utf8.c \
 	src/engine/apply.c \
-	src/engine/chat.c \
 	src/engine/data.c \
 	src/engine/data.h \
+	src/engine/devices.c \
 	src/engine/dot.c \
 	src/engine/evaluate.c \
+	src/engine/graph.c \
+	src/engine/graph.h \
 	src/engine/model.c \
 	src/engine/model.h \
 	src/engine/profile.c \
@@ -139,6 +143,7 @@ libmoe_a_SOURCES = \
 	src/runtime/data.c \
 	src/runtime/dispatch.c \
 	src/runtime/facts.c \
+	src/runtime/follow_on.c \
 	src/runtime/fxt.c \
 	src/runtime/fxt.h \
 	src/runtime/gpu.h \
@@ -161,6 +166,7 @@ libmoe_a_SOURCES = \
 	src/runtime/shares.c \
 	src/runtime/shares.h \
 	src/runtime/split.h \
+	src/runtime/starvz.c \
 	src/runtime/task.c \
 	src/runtime/workers.c \
 	src/runtime/workers.h \
@@ -170,6 +176,8 @@ libmoe_a_SOURCES = \
 	src/text/bpe.c \
 	src/text/bpe.h \
 	src/text/byte_level.c \
+	src/text/chat.c \
+	src/text/chat.h \
 	src/text/encode.c \
 	src/text/reading.h \
 	src/text/sampler.c \
@@ -186,7 +194,8 @@ libmoe_a_SOURCES = \
 	yaml/tree.h
 
 if MPI
-libmoe_a_SOURCES += src/runtime/cluster.c src/runtime/gather.c src/runtime/relay.c
+libmoe_a_SOURCES += src/runtime/cluster.c src/runtime/gather.c src/runtime/orders.c \
+	src/runtime/relay.c
 endif
 
 # Only these files may hold vector instructions; they run once the processor is known to have them.
@@ -197,6 +206,18 @@ libmoe_avx2_a_SOURCES = codelets/kernels/avx2.c codelets/kernels/avx2.h codelets
 libmoe_avx512_a_CFLAGS = $(libmoe_avx2_a_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
 libmoe_avx512_a_SOURCES = codelets/kernels/avx512.c codelets/kernels/avx512.h \
 	codelets/kernels/avx512_int8.c
+endif
+
+if CUDA
+libmoe_a_SOURCES += \
+	src/runtime/costs.c \
+	src/runtime/fusion.c \
+	src/runtime/gpu.c \
+	src/runtime/gpu_lane.c \
+	src/runtime/gpu_stamps.c \
+	src/runtime/slots.c \
+	src/runtime/split.c \
+	src/runtime/upload.c
 endif
 
 bin_PROGRAMS = moe-sched
@@ -224,6 +245,7 @@ moe_sched_SOURCES = \
 	src/cli/run.c \
 	src/cli/schedules.c \
 	src/cli/schedules.h \
+	src/cli/session_options.c \
 	src/cli/setup.c \
 	src/cli/stream.c \
 	src/cli/synth.c \

@@ -17,6 +17,7 @@ const struct moe_op *const moe_ops[] = {
     &moe_op_rows,
     NULL,
 };
+_Static_assert(MOE_COUNT(moe_ops) - 1 <= MOE_MAX_OPS, "the runtime has a codelet for each op");
 
 static void append_extent(struct moe_error *error, struct moe_extent extent)
 {

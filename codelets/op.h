@@ -98,7 +98,8 @@ struct moe_part {
     int expert, places; /* for one expert */
 };
 
-enum { MOE_ON_CPU = -1, MOE_UPLOADED = -2 };
+/* An expert that is on its way, to a GPU or from the disk, is run by itself once it is there. */
+enum { MOE_ON_CPU = -1, MOE_ON_ITS_WAY = -2 };
 
 /* Experts that the CPU and a GPU share between them. Each device opens for itself, and the GPU
  * closes. There the matrices are those of the cache's first slot, or of the one expert's. */
@@ -141,10 +142,12 @@ struct moe_op {
     /* Multiply-adds for one row, with `position` others before it. */
     double (*cost)(const struct moe_stage *stage, int position);
     bool (*cpu)(const struct moe_job *job, struct moe_error *error);
-    const struct moe_cuda_op *cuda; /* NULL in a build without CUDA */
+    const struct moe_cuda_op *cuda; /* NULL if it runs only on the CPU */
     /* It has no code. The host copies in rows of its one tensor, which stays where it is. */
     bool fed;
 };
+
+enum { MOE_MAX_OPS = 64 };
 
 /* The op table; it ends with NULL. */
 extern const struct moe_op *const moe_ops[];

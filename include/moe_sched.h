@@ -192,6 +192,13 @@ struct moe_gpu_use {
     size_t expert_cache_bytes;
 };
 
+/* What one rank holds. */
+struct moe_rank_use {
+    size_t host_weight_bytes, gpu_weight_bytes,
+        working_bytes; /* the last is KV cache and buffers */
+    bool paged;
+};
+
 /* What a session uses, with every auto resolved. */
 struct moe_session_info {
     struct moe_session_options options;
@@ -208,6 +215,7 @@ struct moe_session_info {
     size_t resident_bytes;    /* the dense weights that then stay in memory */
     /* With several ranks, all the above is of this one alone. */
     int ranks, rank_layers[MOE_MAX_RANKS];
+    struct moe_rank_use rank_uses[MOE_MAX_RANKS]; /* zeros in a single process */
 };
 
 struct moe_session_options moe_session_defaults(void);
@@ -330,7 +338,8 @@ bool moe_cluster_lead(const struct moe_model *model, const struct moe_session_op
 /* For the other ranks: serves rank 0 until it leaves. Errors go there. */
 void moe_cluster_follow(const struct moe_model *model, const struct moe_session_options *options);
 
-/* Ends MPI, and returns rank 0's `status`. A rank that could not follow gives the `reason`. */
+/* Ends MPI, once any session is closed, and returns rank 0's `status`. A rank that could not follow
+ * gives the `reason`. */
 int moe_cluster_leave(int status, const struct moe_error *reason);
 
 /* ---- Sampling ---- */

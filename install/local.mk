@@ -24,7 +24,7 @@ libmoesched_so_0_SOURCES =
 EXTRA_libmoesched_so_0_DEPENDENCIES = $(noinst_LIBRARIES) exports.map
 libmoesched_so_0_LDFLAGS = -shared -Wl,-soname,libmoesched.so.0 -Wl,--version-script,exports.map \
 	-Wl,-rpath,'$$ORIGIN/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR) \
-	-Wl,--whole-archive,libmoe.a,--no-whole-archive
+	-Wl,--gc-sections -Wl,--whole-archive,libmoe.a,--no-whole-archive
 libmoesched_so_0_LDADD = $(LDADD_ENGINE)
 
 exports.map: include/moe_sched.h

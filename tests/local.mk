@@ -23,12 +23,14 @@ python_tests = \
 	tests/cli/test_graph.py \
 	tests/cli/test_install.py \
 	tests/cli/test_invariance.py \
+	tests/cli/test_limits.py \
 	tests/cli/test_logits.py \
 	tests/cli/test_model_files.py \
 	tests/cli/test_offload.py \
 	tests/cli/test_oracles.py \
 	tests/cli/test_paging.py \
 	tests/cli/test_profile.py \
+	tests/cli/test_properties.py \
 	tests/cli/test_ranks.py \
 	tests/cli/test_replay.py \
 	tests/cli/test_run.py \

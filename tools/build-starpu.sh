@@ -80,6 +80,11 @@ if [ -f "$prefix/recipe" ] && [ "$(cat "$prefix/recipe")" = "$recipe" ]; then
     exit 0
 fi
 
+if [ -n "$(ls -A "$prefix" 2>/dev/null)" ] && [ ! -f "$prefix/recipe" ] && [ ! -d "$work" ]; then
+    say "$prefix holds other files, and would be emptied; name a new folder"
+    exit 1
+fi
+
 say "building StarPU $version (a few minutes, once); the log is $log"
 rm -rf "$work" "$prefix"
 mkdir -p "$work"

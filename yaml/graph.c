@@ -31,10 +31,13 @@ static bool read_params(struct moe_graph *graph, const struct moe_yaml *map,
 {
     if (!check_names(map, "parameters", MAX_PARAMS, error))
         return false;
-    graph->params = moe_new(arena, struct moe_param, map ? map->count : 0, error);
-    if (!graph->params)
+    int count = map ? map->count : 0;
+    graph->params = moe_new(arena, struct moe_param, count, error);
+    if (!graph->params || !moe_table_init(&graph->param_index, count, arena, error))
         return false;
     moe_yaml_each (item, map) {
+        moe_table_add(&graph->param_index, item->key->text, strlen(item->key->text),
+                      graph->param_count);
         struct moe_param *param = &graph->params[graph->param_count++];
         *param = (struct moe_param){.name = item->key, .fallback = item->value};
         const struct moe_yaml_field fields[] = {
@@ -88,21 +91,28 @@ static bool read_schedule(struct moe_graph *graph, const struct moe_yaml *schedu
            moe_yaml_fields(decode, "decode", &routing, 1, error);
 }
 
+static const char *text_of(const struct moe_yaml *node)
+{
+    return node ? node->text : NULL;
+}
+
 static bool read_chat(struct moe_chat *chat, const struct moe_yaml *map, struct moe_error *error)
 {
+    const struct moe_yaml *mark, *begin, *reply, *turns[MOE_ROLE_COUNT];
     const struct moe_yaml_field fields[] = {
-        {"mark", &chat->mark},
-        {"begin", &chat->begin},
-        {"system", &chat->turns[MOE_ROLE_SYSTEM]},
-        {"user", &chat->turns[MOE_ROLE_USER], MOE_YAML_SCALAR, true},
-        {"assistant", &chat->turns[MOE_ROLE_ASSISTANT], MOE_YAML_SCALAR, true},
-        {"reply", &chat->reply},
+        {"mark", &mark},
+        {"begin", &begin},
+        {"system", &turns[MOE_ROLE_SYSTEM]},
+        {"user", &turns[MOE_ROLE_USER], MOE_YAML_SCALAR, true},
+        {"assistant", &turns[MOE_ROLE_ASSISTANT], MOE_YAML_SCALAR, true},
+        {"reply", &reply},
     };
     if (!moe_yaml_fields(map, "chat", fields, MOE_COUNT(fields), error))
         return false;
+    *chat = (struct moe_chat){text_of(mark), text_of(begin), text_of(reply)};
     for (int role = 0; role < MOE_ROLE_COUNT; role++)
-        if (chat->turns[role] && !strstr(chat->turns[role]->text, MOE_CHAT_TEXT))
-            return moe_fail_at(error, chat->turns[role], "a turn needs %s, where the message goes",
+        if ((chat->turns[role] = text_of(turns[role])) && !strstr(chat->turns[role], MOE_CHAT_TEXT))
+            return moe_fail_at(error, turns[role], "a turn needs %s, where the message goes",
                                MOE_CHAT_TEXT);
     return true;
 }

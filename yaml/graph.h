@@ -3,25 +3,17 @@
 #ifndef MOE_YAML_GRAPH_H
 #define MOE_YAML_GRAPH_H
 
+#include "base/chat_format.h"
+#include "base/table.h"
 #include "yaml/tree.h"
 
-enum { MOE_ROLE_COUNT = MOE_ROLE_ASSISTANT + 1 };
 enum moe_section { MOE_INPUT, MOE_LAYER, MOE_OUTPUT, MOE_SECTION_COUNT };
-
-#define MOE_CHAT_TEXT "$text"
 
 struct moe_param {
     const struct moe_yaml *name;
     const struct moe_yaml *key;      /* of the model's metadata, or NULL */
     const struct moe_yaml *fallback; /* or NULL */
     const struct moe_yaml *only;     /* the one value that is supported, or NULL */
-};
-
-/* Nodes that the file leaves out are NULL. */
-struct moe_chat {
-    const struct moe_yaml *mark;                  /* text that its chat templates hold */
-    const struct moe_yaml *begin, *reply;         /* markup before all turns, and before a reply */
-    const struct moe_yaml *turns[MOE_ROLE_COUNT]; /* each holds MOE_CHAT_TEXT */
 };
 
 /* The tokens that cut a reply into messages: `open` header `body` text `close` */
@@ -33,9 +25,10 @@ struct moe_channels {
 /* Nodes that the file leaves out are NULL. */
 struct moe_graph {
     const char *path;
-    const struct moe_yaml *architecture; /* NULL if it runs from tensors to tensors */
+    const struct moe_yaml *architecture;
     struct moe_param *params;
     int param_count;
+    struct moe_table param_index;                     /* by name */
     const struct moe_yaml *stages[MOE_SECTION_COUNT]; /* maps from a name to a map */
     const struct moe_yaml *repeat, *prefix, *next;
     const struct moe_yaml *batch_size, *pipeline_depth, *prefill_routing, *decode_routing;
@@ -44,6 +37,12 @@ struct moe_graph {
     int chat_count;
     struct moe_channels channels; /* all or none */
 };
+
+/* Otherwise it runs from tensors to tensors. */
+static inline bool moe_is_language_model(const struct moe_graph *graph)
+{
+    return graph->architecture != NULL;
+}
 
 bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena *arena,
                     struct moe_error *error);

@@ -9,6 +9,7 @@
 #include "base/table.h"
 
 enum { MAX_BYTES = 1 << 20, MAX_DEPTH = 32, MAX_NODES = 100000, MAX_ANCHORS = 1024 };
+enum { BYTES_A_NODE = 128 }; /* a long scalar counts as several, or its aliases would be free */
 
 struct loader {
     yaml_parser_t parser;
@@ -147,7 +148,7 @@ static bool read_scalar(struct loader *loader, struct moe_yaml *node)
     if (memchr(text, '\0', length))
         return moe_fail_at(loader->error, node, "a value cannot hold a NUL character");
     node->text = moe_arena_text(loader->arena, text, length, loader->error);
-    return node->text != NULL;
+    return node->text && add_weight(loader, length / BYTES_A_NODE, node);
 }
 
 static const struct moe_yaml *read_alias(struct loader *loader)

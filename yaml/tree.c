@@ -1,11 +1,11 @@
 #include "yaml/tree.h"
 
-#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/names.h"
+#include "base/plain_locale.h"
 
 const struct moe_yaml *moe_yaml_get(const struct moe_yaml *map, const char *key)
 {
@@ -60,11 +60,9 @@ bool moe_yaml_fields(const struct moe_yaml *map, const char *what,
 
 double moe_parse_number(const char *text)
 {
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    if (!plain)
-        return NAN;
+    locale_t own = moe_plain_begin();
     char *end;
-    double number = strtod_l(text, &end, plain);
-    freelocale(plain);
+    double number = strtod(text, &end);
+    moe_plain_end(own);
     return end != text && !*end && isfinite(number) ? number : NAN;
 }

@@ -35,20 +35,11 @@ EXTRA_DIST += $(cuda_sources) \
 
 if CUDA
 libmoe_a_LIBADD = $(cuda_sources:.cu=.o)
-libmoe_a_SOURCES += \
-	src/runtime/costs.c \
-	src/runtime/fusion.c \
-	src/runtime/gpu.c \
-	src/runtime/gpu_lane.c \
-	src/runtime/gpu_stamps.c \
-	src/runtime/slots.c \
-	src/runtime/split.c \
-	src/runtime/upload.c
 
 # As on the CPU, only an explicit fmaf fuses. The code needs no C++ library. What ptxas says of each
 # kernel's registers is kept for the tests.
 nvcc_flags = -std=c++20 -O3 -lineinfo -fmad=false -Xfatbin -compress-all $(project_includes) \
-	-Xcompiler -fPIC,-fno-exceptions,-fno-threadsafe-statics
+	-Xcompiler -fPIC,-ffunction-sections,-fno-exceptions,-fno-threadsafe-statics
 
 codelets/cuda/%.o: codelets/cuda/%.cu
 	@$(MKDIR_P) $(@D)

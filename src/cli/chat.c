@@ -145,14 +145,6 @@ static bool prefill(struct chat *chat, const struct moe_tokens *tokens, struct m
     return evaluate(chat, tokens->ids + same, tokens->count - same, error);
 }
 
-static void end_line(struct cli_stream *stream)
-{
-    cli_stream_finish(stream);
-    if (stream->in_line)
-        fputc('\n', stream->out);
-    stream->in_line = false;
-}
-
 /* Reasoning is shown, but only the answer is kept, as such models' own templates do. */
 static bool generate(struct chat *chat, FILE *answer, struct moe_error *error)
 {
@@ -165,7 +157,7 @@ static bool generate(struct chat *chat, FILE *answer, struct moe_error *error)
         struct moe_span text = moe_decode(chat->vocab, token);
         enum moe_reply_part part = moe_read_reply(chat->model, &reply, token);
         if (part == MOE_REPLY_MARKUP)
-            end_line(&streams[MOE_REPLY_REASONING]);
+            cli_stream_end_line(&streams[MOE_REPLY_REASONING]);
         else
             cli_stream_write(&streams[part], text);
         if (part == MOE_REPLY_ANSWER)
@@ -174,8 +166,8 @@ static bool generate(struct chat *chat, FILE *answer, struct moe_error *error)
             break;
         ok = cli_flush(error) && evaluate(chat, &token, 1, error);
     }
-    end_line(&streams[MOE_REPLY_REASONING]);
-    end_line(&streams[MOE_REPLY_ANSWER]);
+    cli_stream_end_line(&streams[MOE_REPLY_REASONING]);
+    cli_stream_end_line(&streams[MOE_REPLY_ANSWER]);
     ok = ok && cli_flush(error);
     if (full)
         cli_note("moe-sched: the context of %zu tokens is full; /new starts afresh", context);
@@ -211,7 +203,9 @@ static bool take_turn(struct chat *chat, struct moe_error *error)
 static bool converse(struct chat *chat, struct moe_error *error)
 {
     sigaction(SIGINT, &(struct sigaction){.sa_handler = stop}, NULL);
-    cli_note("Ctrl-C stops a reply, /new starts afresh, and /exit or Ctrl-D leaves.");
+    bool alone = moe_session_info(chat->session)->ranks == 1; /* a launcher takes Ctrl-C itself */
+    cli_note("%s/new starts afresh, and /exit or Ctrl-D leaves.",
+             alone ? "Ctrl-C stops a reply; " : "");
     for (bool going = true; going;) {
         struct cli_text line;
         if (!cli_editor_read(&chat->editor, &line, error))

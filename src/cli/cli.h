@@ -49,6 +49,8 @@ bool cli_has_clock(void);
 
 /* ---- input.c ---- */
 
+enum { CLI_MAX_TEXT = 32 << 20 };
+
 struct cli_text {
     char *data; /* the caller frees it */
     size_t length;
@@ -100,5 +102,6 @@ struct cli_stream {
 /* What is not UTF-8 becomes U+FFFD. Finishing gives up on a character that is still open. */
 void cli_stream_write(struct cli_stream *stream, struct moe_span bytes);
 void cli_stream_finish(struct cli_stream *stream);
+void cli_stream_end_line(struct cli_stream *stream); /* finishes, and ends any open line */
 
 #endif

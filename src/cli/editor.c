@@ -31,35 +31,57 @@ static void open_terminal(struct cli_editor *editor)
     el_source(editor->terminal, NULL);
 }
 
-/* The caller frees it. NULL if there is none. */
-static char *read_line(struct cli_editor *editor, size_t *length)
+/* These add a line to `out`, and return whether there was one. */
+static bool read_piped(FILE *out)
 {
-    char *line = NULL;
-    if (!editor->terminal) {
-        ssize_t count = getline(&line, &(size_t){0}, stdin);
-        *length = count;
-        if (count > 0)
-            return line;
-        free(line);
-        return NULL;
-    }
+    long count = 0;
+    for (int byte = 0; byte != '\n' && count <= CLI_MAX_TEXT && (byte = getchar()) != EOF; count++)
+        fputc(byte, out);
+    return count > 0;
+}
+
+static bool read_typed(struct cli_editor *editor, FILE *out)
+{
     int count;
     const char *typed = el_gets(editor->terminal, &count);
     if (!typed || count <= 0) {
         fputc('\n', stderr);
-        return NULL;
+        return false;
     }
     if (count > 1)
         history(editor->history, &(HistEvent){0}, H_ENTER, typed);
-    *length = strlen(typed);
-    return strdup(typed);
+    fputs(typed, out);
+    return true;
 }
 
-static bool drop_last(const char *line, size_t *length, char character)
+static bool drop_last(struct cli_text *text, size_t start, char character)
 {
-    bool found = *length > 0 && line[*length - 1] == character;
-    *length -= found;
+    bool found = text->length > start && text->data[text->length - 1] == character;
+    text->length -= found;
     return found;
+}
+
+/* Takes the line's ending off a stream that writes to `text`. Returns whether the message goes on.
+ */
+static bool end_line(FILE *out, struct cli_text *text, size_t start)
+{
+    fflush(out);
+    drop_last(text, start, '\n');
+    drop_last(text, start, '\r');
+    bool goes_on = drop_last(text, start, '\\');
+    fseek(out, (long)text->length, SEEK_SET);
+    if (goes_on)
+        fputc('\n', out);
+    return goes_on;
+}
+
+static void drop_byte_order_mark(struct cli_text *text)
+{
+    static const char mark[] = "\xef\xbb\xbf";
+    if (strncmp(text->data, mark, strlen(mark)) == 0) {
+        text->length -= strlen(mark);
+        memmove(text->data, text->data + strlen(mark), text->length + 1);
+    }
 }
 
 bool cli_editor_read(struct cli_editor *editor, struct cli_text *message, struct moe_error *error)
@@ -71,26 +93,24 @@ bool cli_editor_read(struct cli_editor *editor, struct cli_text *message, struct
     if (!out)
         return cli_fail(error, "out of memory");
     bool any = false;
-    for (bool goes_on = true; goes_on;) {
-        size_t length;
-        char *line = read_line(editor, &length);
-        if (!line)
+    for (long start = 0; start <= CLI_MAX_TEXT; start = ftell(out)) {
+        bool read = editor->terminal ? read_typed(editor, out) : read_piped(out);
+        any |= read;
+        if (!read || !end_line(out, message, start))
             break;
-        drop_last(line, &length, '\n');
-        drop_last(line, &length, '\r');
-        if ((goes_on = drop_last(line, &length, '\\')))
-            line[length++] = '\n';
-        fwrite(line, 1, length, out);
-        free(line);
-        any = true;
     }
     bool ok = !ferror(stdin) || moe_interrupted() ||
               cli_fail(error, "cannot read standard input: %s", strerror(errno));
-    ok = (fclose(out) == 0 || cli_fail(error, "out of memory")) && ok;
-    if (!ok || !any || moe_interrupted()) {
-        free(message->data);
-        *message = (struct cli_text){0};
+    ok = (fclose(out) == 0 || cli_fail(error, "out of memory")) && ok &&
+         (message->length <= CLI_MAX_TEXT ||
+          cli_fail(error, "a message may have at most %d bytes", CLI_MAX_TEXT));
+    if (ok && any && !moe_interrupted()) {
+        message->data[message->length] = '\0';
+        drop_byte_order_mark(message);
+        return true;
     }
+    free(message->data);
+    *message = (struct cli_text){0};
     return ok;
 }
 

@@ -69,17 +69,26 @@ static void print_gpu(const struct moe_gpu_use *use, int number)
     print_size("expert cache", use->expert_cache_bytes, "");
 }
 
+static void print_rank(const struct moe_session_info *session, int rank, int first_layer)
+{
+    const struct moe_rank_use *use = &session->rank_uses[rank];
+    printf("rank %d\n", rank);
+    printf("  layers           %d to %d%s\n", first_layer,
+           first_layer + session->rank_layers[rank] - 1, rank ? "" : ", the input and the output");
+    print_size("weights", use->host_weight_bytes, use->paged ? ", paged" : ", mapped");
+    if (use->gpu_weight_bytes)
+        print_size("weights on GPUs", use->gpu_weight_bytes, "");
+    print_size("KV and buffers", use->working_bytes, "");
+}
+
 static void print_session(const struct moe_session_info *session)
 {
     const struct moe_session_options *options = &session->options;
     bool on_gpu = options->device == MOE_DEVICE_CUDA && !shares_work(session);
-    printf("run\n");
     for (int rank = 0, first = 0; session->ranks > 1 && rank < session->ranks;
          first += session->rank_layers[rank++])
-        printf("  rank %-11d layers %d to %d%s\n", rank, first,
-               first + session->rank_layers[rank] - 1, rank ? "" : ", the input and the output");
-    if (session->ranks > 1)
-        printf("run on rank 0\n");
+        print_rank(session, rank, first);
+    puts(session->ranks > 1 ? "run on rank 0" : "run");
     printf("  placement        %d stages a batch, ", session->stages);
     if (shares_work(session))
         printf("%d on the CPU and the others as below", session->cpu_stages);

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_BYTES = 1 << 28 };
-
 static bool read_all(FILE *file, const char *name, struct cli_text *text, struct moe_error *error)
 {
     for (size_t capacity = 1 << 16; !feof(file); capacity *= 2) {
@@ -17,8 +15,8 @@ static bool read_all(FILE *file, const char *name, struct cli_text *text, struct
         text->length += fread(data + text->length, 1, capacity + 1 - text->length, file);
         if (ferror(file))
             return cli_fail(error, "%s: %s", name, strerror(errno));
-        if (text->length > MAX_BYTES)
-            return cli_fail(error, "%s: a text may have at most %d bytes", name, MAX_BYTES);
+        if (text->length > CLI_MAX_TEXT)
+            return cli_fail(error, "%s: a text may have at most %d bytes", name, CLI_MAX_TEXT);
     }
     return true;
 }
@@ -76,6 +74,19 @@ static bool decode(struct cli_text *text, const char *name, struct moe_error *er
     return !encoding || convert(text, encoding, name, error);
 }
 
+/* A file in an old code page would otherwise be misread without a sign. */
+static void check_utf8(const struct cli_text *text, const char *name)
+{
+    size_t at = 0;
+    for (int length; at < text->length; at += length)
+        if ((length = moe_utf8_length(text->data + at, text->length - at)) <= 0) {
+            cli_note(
+                "moe-sched: warning: %s is not UTF-8 at byte %zu; its bytes are used as they are",
+                name, at);
+            return;
+        }
+}
+
 bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
                    struct moe_error *error)
 {
@@ -90,6 +101,8 @@ bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
     if (!file)
         return cli_fail(error, "%s: %s", name, strerror(errno));
     bool ok = read_all(file, name, text, error) && decode(text, name, error);
+    if (ok)
+        check_utf8(text, name);
     if (!standard)
         fclose(file);
     return ok;

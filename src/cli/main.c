@@ -1,6 +1,8 @@
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
 
@@ -48,6 +50,20 @@ static void interrupt(int signal_number)
     }
 }
 
+/* Weights are read where they are mapped, so a failed read is a signal. */
+static void report_lost_page(int signal_number)
+{
+    static const char message[] =
+        "moe-sched: the model's file can no longer be read; it has been cut "
+        "short or overwritten, or its disk has failed\n";
+    static atomic_flag reported = ATOMIC_FLAG_INIT;
+    (void)signal_number;
+    while (atomic_flag_test_and_set(&reported))
+        pause(); /* another thread is about to exit */
+    (void)!write(STDERR_FILENO, message, sizeof message - 1);
+    _exit(FAILURE);
+}
+
 /* A closed pipe and a file size limit become write errors. */
 static void catch_signals(void)
 {
@@ -56,6 +72,7 @@ static void catch_signals(void)
     sigaction(SIGTERM, &action, NULL);
     if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* as nohup leaves it */
         sigaction(SIGHUP, &action, NULL);
+    signal(SIGBUS, report_lost_page);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 }

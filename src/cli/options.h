@@ -47,7 +47,7 @@ bool cli_parse(const struct cli_parser *parser, int argc, char **argv, struct mo
 bool cli_parse_list(const char *option, const char *list, struct moe_tokens *numbers,
                     struct moe_error *error);
 
-/* ---- setup.c: the options of every subcommand that runs a model ---- */
+/* ---- setup.c and session_options.c: for every subcommand that runs a model ---- */
 
 struct cli_setup {
     struct moe_model_options model;

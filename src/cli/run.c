@@ -132,10 +132,10 @@ static bool evaluate(struct run *run, const int32_t *tokens, size_t count, struc
 static void end_text(struct run *run, enum moe_reply_part part)
 {
     struct cli_stream *stream = &run->streams[part];
-    cli_stream_finish(stream);
-    if (!run->json && stream->in_line)
-        fputc('\n', stream->out);
-    stream->in_line = false;
+    if (run->json)
+        cli_stream_finish(stream);
+    else
+        cli_stream_end_line(stream);
     fflush(stream->out);
 }
 

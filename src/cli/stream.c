@@ -28,3 +28,11 @@ void cli_stream_write(struct cli_stream *stream, struct moe_span bytes)
     for (size_t i = 0; i < bytes.length; i++)
         write_byte(stream, bytes.text[i]);
 }
+
+void cli_stream_end_line(struct cli_stream *stream)
+{
+    cli_stream_finish(stream);
+    if (stream->in_line)
+        fputc('\n', stream->out);
+    stream->in_line = false;
+}

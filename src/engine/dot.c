@@ -1,4 +1,5 @@
 /* A graph's layer, or a phase's plan, in Graphviz's language. */
+#include "engine/graph.h"
 #include "engine/session.h"
 
 /* Names are only ever labels, where these are all that Graphviz gives a meaning. */
@@ -28,7 +29,7 @@ static void write_edge(FILE *out, int from, int to, int port)
 
 #define HEAD "digraph {\n  node [shape=box, style=rounded, fontname=sans];\n"
 
-void moe_write_layer_dot(const struct moe_blueprint *blueprint, FILE *out)
+static void write_layer(const struct moe_blueprint *blueprint, FILE *out)
 {
     fputs(HEAD, out);
     for (int i = 0; i < blueprint->starts[MOE_OUTPUT]; i++) {
@@ -43,6 +44,17 @@ void moe_write_layer_dot(const struct moe_blueprint *blueprint, FILE *out)
                     stage->next->index, i);
     }
     fputs("}\n", out);
+}
+
+bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error)
+{
+    struct moe_arena arena = {0};
+    struct moe_blueprint blueprint;
+    bool ok = moe_graph_draft(&blueprint, graph, &arena, error);
+    if (ok)
+        write_layer(&blueprint, out);
+    moe_arena_free(&arena);
+    return ok;
 }
 
 static void write_node(FILE *out, const struct moe_plan *plan, const struct moe_run *run, int index)

@@ -41,7 +41,7 @@ static void submit(const struct evaluation *work, int index)
 static bool report_overflow(const struct evaluation *work, int index)
 {
     const struct moe_network *network = &work->session->model->network;
-    bool logits = network->blueprint->graph->architecture;
+    bool logits = moe_is_language_model(network->blueprint->graph);
     moe_error_set(work->error, false, "the %s %zu hold a NaN or an infinity",
                   logits ? "logits of position" : "results of row", work->session->length + index);
     moe_node_blame(&network->nodes[network->count - 1], work->error);

@@ -5,8 +5,8 @@
 
 #include "base/names.h"
 #include "engine/data.h"
+#include "engine/graph.h"
 #include "model/safetensors.h"
-#include "text/splitter.h"
 
 enum { UNSTATED_CONTEXT = 4096 };
 
@@ -18,61 +18,6 @@ struct moe_file *moe_model_file(const char *path, enum moe_gguf_part part, struc
     struct moe_file *file = path ? moe_gguf_open(path, part, error) : NULL;
     moe_arena_free(&arena);
     return file;
-}
-
-static bool load_graph(struct moe_graph *graph, const char *path, struct moe_arena *arena,
-                       struct moe_error *error)
-{
-    if (!path || !moe_graph_load(graph, path, arena, error))
-        return false;
-    struct moe_splitter splitter = {0};
-    bool ok = !graph->splitter || moe_splitter_init(&splitter, graph->splitter->text, error) ||
-              moe_yaml_blame(error, graph->splitter);
-    moe_splitter_free(&splitter);
-    return ok;
-}
-
-bool moe_model_graph(struct moe_graph *graph, const char *name, const struct moe_file *file,
-                     struct moe_arena *arena, struct moe_error *error)
-{
-    const char *architecture = moe_file_text(file, "general.architecture");
-    if (!architecture)
-        return moe_fail(error, "%s: general.architecture is missing", file->path);
-    const char *path = name ? moe_data_find("graphs", name, arena, error)
-                            : moe_data_graph_for(architecture, arena, error);
-    if (!path && !name)
-        return moe_fail_in(error, "%s", file->path);
-    if (!load_graph(graph, path, arena, error))
-        return false;
-    if (!graph->architecture)
-        return moe_fail(error,
-                        "%s needs the key 'architecture' to run a model; without it, a graph "
-                        "is for 'moe-sched apply'",
-                        graph->path);
-    return strcmp(graph->architecture->text, architecture) == 0 ||
-           moe_fail_at(error, graph->architecture,
-                       "this graph is for architecture '%.100s', but %s is '%.100s'",
-                       graph->architecture->text, file->path, architecture);
-}
-
-/* With no `out`, it only checks. */
-bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error)
-{
-    struct moe_arena arena = {0};
-    struct moe_graph description;
-    struct moe_blueprint blueprint;
-    bool ok =
-        load_graph(&description, moe_data_find("graphs", graph, &arena, error), &arena, error) &&
-        moe_blueprint_make(&blueprint, &(struct moe_params){&description}, &arena, error);
-    if (ok && out)
-        moe_write_layer_dot(&blueprint, out);
-    moe_arena_free(&arena);
-    return ok;
-}
-
-bool moe_graph_check(const char *graph, struct moe_error *error)
-{
-    return moe_graph_dot(graph, NULL, error);
 }
 
 static bool list_files(struct moe_model *model, struct moe_error *error)
@@ -93,7 +38,7 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
     const struct moe_file *file = model->file;
     const struct moe_gguf_value *stated = moe_params_metadata(params, "context_length");
     double context = stated ? moe_gguf_number(stated, 0) : UNSTATED_CONTEXT;
-    if (!model->graph.architecture)
+    if (!moe_is_language_model(&model->graph))
         context = model->network.tokens;
     if (!(context >= 1))
         return moe_fail(error, "%s: context_length is %g; it must be at least 1", file->path,
@@ -180,21 +125,11 @@ struct moe_model *moe_model_open(const struct moe_model_options *options, struct
     return NULL;
 }
 
-static bool load_operator(struct moe_model *model, const char *name, struct moe_error *error)
-{
-    struct moe_graph *graph = &model->graph;
-    return load_graph(graph, moe_data_find("graphs", name, &model->arena, error), &model->arena,
-                      error) &&
-           (!graph->architecture || moe_fail_at(error, graph->architecture,
-                                                "a graph with an architecture runs a GGUF "
-                                                "model, not a file of tensors"));
-}
-
 struct moe_model *moe_model_open_tensors(const struct moe_model_options *options,
                                          struct moe_error *error)
 {
     struct moe_model *model = moe_calloc(1, sizeof *model, error);
-    if (model && load_operator(model, options->graph, error) &&
+    if (model && moe_operator_graph(&model->graph, options->graph, &model->arena, error) &&
         (model->file = moe_file_open(options->path, moe_safetensors_read, error)) &&
         bind(model, options, error))
         return model;

@@ -36,7 +36,8 @@ bool moe_write_trace(struct moe_session *session, struct moe_error *error)
     if (!options->trace)
         return moe_fail_usage(error, "the session was opened without a trace");
     const char *path = session->model->info.path, *slash = strrchr(path, '/');
-    struct moe_trace trace = {&recorder->records, .title = slash ? slash + 1 : path, options->fxt};
+    struct moe_trace trace = {&recorder->records, .title = slash ? slash + 1 : path, options->fxt,
+                              session->info.ranks};
     for (int phase = 0; phase < MOE_PHASES; phase++)
         trace.profiles[phase] = moe_figures_sum_up(&recorder->whole[phase]);
     return moe_trace_write(&trace, options->trace, error);

@@ -4,6 +4,7 @@
 #include "engine/session.h"
 #include "runtime/cluster.h"
 #include "runtime/machine.h"
+#include "runtime/workers.h"
 
 enum { SAME_OPTIONS = 10 };
 
@@ -20,7 +21,7 @@ static const char *const option_names[SAME_OPTIONS] = {
 /* What rank 0 has settled for all. */
 struct announcement {
     int context, batch_size, pipeline_depth;
-    bool overlap, all_logits, profile;
+    bool overlap, all_logits, profile, batch_is_auto;
     int layers[MOE_MAX_RANKS];
 };
 
@@ -87,7 +88,8 @@ static bool compare(const struct moe_model *model, const struct moe_session_opti
         !moe_cluster_agree(
             identify(&own, model, options, error) && moe_machine_describe(&machine, error), error))
         return false;
-    moe_machine_share(&machine, moe_cluster.neighbours, options->host_memory);
+    moe_machine_share(&machine, moe_cluster.neighbours, 1.0 / moe_cluster.neighbours,
+                      options->host_memory);
     moe_cluster_pool(&(double){(double)machine.available_bytes}, moe_cluster.memories,
                      sizeof(double));
     struct identity first = own;
@@ -102,6 +104,8 @@ bool moe_cluster_lead(const struct moe_model *model, const struct moe_session_op
 {
     if (!moe_has_ranks())
         return true;
+    if (!moe_workers_are_free(error))
+        return false;
     moe_cluster_order(MOE_ORDER_COMPARE, 0);
     return compare(model, options, error);
 }
@@ -128,20 +132,71 @@ bool moe_session_deal(struct moe_session *session, struct moe_error *error)
     return true;
 }
 
-void moe_session_announce(const struct moe_session *session)
+double moe_session_memory_share(const struct moe_session *session)
 {
-    const struct moe_session_options *options = &session->info.options;
-    struct announcement all = {options->context, options->batch_size, options->pipeline_depth,
-                               options->overlap, options->all_logits, options->profile};
+    const struct moe_session_info *info = &session->info;
+    int layers = 0;
+    for (int rank = 0; rank < info->ranks; rank++)
+        if (moe_cluster.hosts[rank] == moe_cluster.hosts[session->rank])
+            layers += info->rank_layers[rank];
+    return layers ? (double)info->rank_layers[session->rank] / layers : 1;
+}
+
+static bool settle_again(struct moe_session *session, struct moe_session_options asked,
+                         int batch_size, struct moe_error *error)
+{
+    struct moe_session_info info = {asked, .ranks = session->info.ranks};
+    memcpy(info.rank_layers, session->info.rank_layers, sizeof info.rank_layers);
+    info.options.batch_size = batch_size;
+    session->info = info;
+    session->placement = (struct moe_placement){0};
+    session->batch_is_auto = false;
+    return moe_session_settle(session, error);
+}
+
+/* For all ranks together, once each has tried to settle. One may have shrunk the batch to suit its
+ * GPU, and all then take the smallest. */
+static bool align(struct moe_session *session, const struct moe_session_options *asked,
+                  bool settled, struct moe_error *error)
+{
+    struct moe_session_info *info = &session->info;
+    int sizes[MOE_MAX_RANKS], least = info->options.batch_size;
+    if (!MOE_WITH_MPI || !moe_cluster_agree(settled, error))
+        return false;
+    moe_cluster_pool(&least, sizes, sizeof least);
+    for (int rank = 0; rank < info->ranks; rank++)
+        least = moe_min(least, sizes[rank]);
+    if (!moe_cluster_agree(least == info->options.batch_size ||
+                               settle_again(session, *asked, least, error),
+                           error))
+        return false;
+    struct moe_rank_use own = {info->host_weight_bytes, info->gpu_weight_bytes,
+                               info->cache_bytes + info->buffer_bytes, info->paged};
+    moe_cluster_pool(&own, info->rank_uses, sizeof own);
+    return true;
+}
+
+bool moe_session_settle_all(struct moe_session *session, bool opens, struct moe_error *error)
+{
+    const struct moe_session_options asked = session->info.options,
+                                     *options = &session->info.options;
+    if (!moe_session_settle(session, error))
+        return false;
+    if (!moe_has_ranks() || session->info.ranks == 1)
+        return true;
+    if (!moe_workers_are_free(error))
+        return false;
+    struct announcement all = {options->context,      options->batch_size, options->pipeline_depth,
+                               options->overlap,      options->all_logits, options->profile,
+                               session->batch_is_auto};
     memcpy(all.layers, session->info.rank_layers, sizeof all.layers);
-    if (!moe_has_ranks())
-        return;
-    moe_cluster_order(MOE_ORDER_OPEN, 0);
+    moe_cluster_order(opens ? MOE_ORDER_OPEN : MOE_ORDER_PREVIEW, 0);
     moe_cluster_broadcast(&all, sizeof all);
+    return align(session, &asked, true, error);
 }
 
 static void serve(const struct moe_model *model, struct moe_session_options options,
-                  const struct announcement *all)
+                  const struct announcement *all, bool opens)
 {
     options.context = all->context;
     options.batch_size = all->batch_size;
@@ -149,13 +204,16 @@ static void serve(const struct moe_model *model, struct moe_session_options opti
     options.overlap = all->overlap;
     options.all_logits = all->all_logits;
     options.profile = all->profile;
-    struct moe_session session = {
-        .model = model, .info = {options, .ranks = moe_cluster.size}, .rank = moe_cluster.rank};
+    struct moe_session session = {.model = model,
+                                  .info = {options, .ranks = moe_cluster.size},
+                                  .batch_is_auto = all->batch_is_auto,
+                                  .rank = moe_cluster.rank};
     memcpy(session.info.rank_layers, all->layers, sizeof all->layers);
     for (int rank = 0; rank < session.rank; rank++)
         session.first_layer += all->layers[rank];
     struct moe_error error;
-    if (moe_session_start(&session, moe_session_settle(&session, &error), &error))
+    if (MOE_WITH_MPI && align(&session, &options, moe_session_settle(&session, &error), &error) &&
+        opens && moe_session_start(&session, &error))
         moe_runtime_serve(session.runtime);
     moe_runtime_close(session.runtime);
     moe_arena_free(&session.arena);
@@ -170,9 +228,9 @@ void moe_cluster_follow(const struct moe_model *model, const struct moe_session_
         enum moe_order order = moe_cluster_await_order(&number);
         if (order == MOE_ORDER_COMPARE)
             compare(model, options, &error);
-        if (order == MOE_ORDER_OPEN) {
+        if (order == MOE_ORDER_OPEN || order == MOE_ORDER_PREVIEW) {
             moe_cluster_broadcast(&all, sizeof all);
-            serve(model, *options, &all);
+            serve(model, *options, &all, order == MOE_ORDER_OPEN);
         }
     }
 }

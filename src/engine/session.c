@@ -34,7 +34,7 @@ bool moe_session_preview(const struct moe_model *model, const struct moe_session
                          struct moe_session_info *info, struct moe_error *error)
 {
     struct moe_session session = {.model = model, .info.options = *options};
-    bool ok = moe_session_settle(&session, error);
+    bool ok = moe_session_settle_all(&session, false, error);
     *info = session.info;
     moe_arena_free(&session.arena);
     return ok;
@@ -61,7 +61,8 @@ static bool load_on_cpu(const struct moe_session *session, struct moe_error *err
                         "%.2f GB of memory is available",
                         info->options.context, moe_gigabytes(info->cache_bytes),
                         moe_gigabytes(info->buffer_bytes), moe_gigabytes(available));
-    bool worth_loading = model->graph.architecture && (!info->paged || info->resident_bytes);
+    bool worth_loading =
+        moe_is_language_model(&model->graph) && (!info->paged || info->resident_bytes);
     return !worth_loading || moe_load_weights(&session->decode.plan, info->paged, error);
 }
 
@@ -87,27 +88,25 @@ static bool start(struct moe_session *session, struct moe_error *error)
            moe_runtime_open_caches(session->runtime, session->info.gpus, error);
 }
 
-bool moe_session_start(struct moe_session *session, bool settled, struct moe_error *error)
+bool moe_session_start(struct moe_session *session, struct moe_error *error)
 {
+    bool started = start(session, error);
     if (!moe_has_ranks() || session->info.ranks == 1)
-        return settled && start(session, error);
-    return moe_cluster_agree(settled, error) &&
-           moe_runtime_connect(start(session, error) ? session->runtime : NULL, error);
+        return started;
+    return moe_runtime_connect(started ? session->runtime : NULL, error);
 }
 
 struct moe_session *moe_session_open(const struct moe_model *model,
                                      const struct moe_session_options *options,
                                      struct moe_error *error)
 {
-    struct moe_session *session = moe_calloc(1, sizeof *session, error);
+    struct moe_session *session =
+        moe_workers_are_free(error) ? moe_calloc(1, sizeof *session, error) : NULL;
     if (!session)
         return NULL;
     session->model = model;
     session->info.options = *options;
-    bool settled = moe_session_settle(session, error);
-    if (settled && session->info.ranks > 1)
-        moe_session_announce(session);
-    if (settled && moe_session_start(session, true, error))
+    if (moe_session_settle_all(session, true, error) && moe_session_start(session, error))
         return session;
     moe_session_close(session);
     return NULL;

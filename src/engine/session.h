@@ -33,16 +33,23 @@ struct moe_session {
 /* Settles every auto of `info.options`, places the stages, and makes the plans. */
 bool moe_session_settle(struct moe_session *session, struct moe_error *error);
 
-/* For rank 0 or a single process, before the rest is settled: the number of ranks and their layers.
- */
+/* Its step that settles the device. With GPUs, that may shrink the batch and set the depth. */
+bool moe_session_place(struct moe_session *session, struct moe_error *error);
+
+struct moe_limits moe_limits_of(const struct moe_session_options *options, enum moe_phase phase);
+int moe_count_lanes(const struct moe_session_options *options, int depth); /* in prefill */
+
+/* For rank 0 or a single process, before the rest is settled: the ranks and their layers. */
 bool moe_session_deal(struct moe_session *session, struct moe_error *error);
 
-/* Opens a settled session, or fails with the `error` that it is given; with ranks, on all together.
- */
-bool moe_session_start(struct moe_session *session, bool settled, struct moe_error *error);
+/* Of its host's memory, which ranks share as they do the layers. */
+double moe_session_memory_share(const struct moe_session *session);
 
-/* Has the other ranks open a session like rank 0's settled one. */
-void moe_session_announce(const struct moe_session *session);
+/* Settles it here and on any other ranks. If it `opens`, they then wait for moe_session_start. */
+bool moe_session_settle_all(struct moe_session *session, bool opens, struct moe_error *error);
+
+/* Opens a settled session; with ranks, on all together. */
+bool moe_session_start(struct moe_session *session, struct moe_error *error);
 
 /* Makes the trace's folder, if there is one, and settles `fxt`. */
 bool moe_session_prepare_trace(struct moe_session *session, struct moe_error *error);

@@ -56,11 +56,12 @@ static bool add_samples(const struct moe_file *file, uint64_t *hash, struct moe_
 {
     enum { SAMPLES = 256, SAMPLE_BYTES = 16 << 10 };
     size_t size = file->mapping.size, step = size / SAMPLES;
+    step = step > SAMPLE_BYTES ? step : SAMPLE_BYTES;
     int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
     ssize_t count = descriptor < 0 ? -1 : 0;
     if (descriptor >= 0)
         posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
-    for (size_t at = 0; count >= 0 && at<size; at += step> SAMPLE_BYTES ? step : SAMPLE_BYTES) {
+    for (size_t at = 0; count >= 0 && at < size; at += step) {
         char sample[SAMPLE_BYTES];
         if ((count = pread(descriptor, sample, sizeof sample, (off_t)at)) > 0)
             *hash = moe_hash(*hash, sample, count);

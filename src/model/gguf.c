@@ -12,6 +12,7 @@
 #endif
 
 enum {
+    MAX_HEADER_BYTES = 256 << 20, /* all that comes before the tensors' data */
     MAX_NAME = 65535,
     MAX_NESTING = 8,
     SMALLEST_VALUE = 8 + 4 + 1, /* bytes in the file */
@@ -31,10 +32,13 @@ struct cursor {
 static bool has_room(const struct cursor *cursor, size_t bytes)
 {
     size_t size = cursor->file->mapping.size;
-    return bytes <= size - cursor->at ||
-           moe_fail(cursor->error,
-                    "cut short or damaged in the %s: expected at least %zu bytes, found %zu",
-                    cursor->region, moe_size_add(cursor->at, bytes), size);
+    if (bytes > size - cursor->at)
+        return moe_fail(cursor->error,
+                        "cut short or damaged in the %s: expected at least %zu bytes, found %zu",
+                        cursor->region, moe_size_add(cursor->at, bytes), size);
+    return cursor->at + bytes <= MAX_HEADER_BYTES ||
+           moe_fail(cursor->error, "the %s runs to byte %zu; the most is %d", cursor->region,
+                    cursor->at + bytes, MAX_HEADER_BYTES);
 }
 
 static const uint8_t *take(struct cursor *cursor, size_t bytes)
@@ -61,8 +65,9 @@ static const char *read_name(struct cursor *cursor)
     if (!text)
         return NULL;
     if (length > MAX_NAME || memchr(text, '\0', length)) {
-        moe_error_set(cursor->error, false, "damaged in the %s: the name at byte %zu is not text",
-                      cursor->region, cursor->at - length);
+        moe_error_set(cursor->error, false,
+                      "damaged in the %s: the name at byte %zu is not text of at most %d bytes",
+                      cursor->region, cursor->at - length, MAX_NAME);
         return NULL;
     }
     return moe_arena_text(&cursor->file->arena, (const char *)text, length, cursor->error);

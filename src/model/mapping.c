@@ -10,7 +10,8 @@
 
 #include "base/arith.h"
 
-static bool map_descriptor(struct moe_mapping *mapping, int descriptor, struct moe_error *error)
+static bool map_descriptor(struct moe_mapping *mapping, int descriptor, const char *path,
+                           struct moe_error *error)
 {
     struct stat status;
     if (fstat(descriptor, &status) != 0)
@@ -29,7 +30,8 @@ static bool map_descriptor(struct moe_mapping *mapping, int descriptor, struct m
                         strerror(errno));
     /* A hint, for pages that are not yet cached. It must come before any of them is read. */
     madvise(data, (size_t)status.st_size, MADV_HUGEPAGE);
-    *mapping = (struct moe_mapping){data, (size_t)status.st_size};
+    *mapping = (struct moe_mapping){data, (size_t)status.st_size,
+                                    status.st_uid != geteuid() && eaccess(path, W_OK) != 0};
     return true;
 }
 
@@ -38,7 +40,7 @@ bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
         return moe_fail(error, "%s", strerror(errno));
-    bool ok = map_descriptor(mapping, descriptor, error);
+    bool ok = map_descriptor(mapping, descriptor, path, error);
     close(descriptor);
     return ok;
 }

@@ -7,6 +7,8 @@
 struct moe_mapping {
     const uint8_t *data;
     size_t size;
+    bool hides_pages; /* Linux tells which are in memory only to one who owns the file or may write
+                         it */
 };
 
 bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_error *error);

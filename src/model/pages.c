@@ -28,7 +28,7 @@ void moe_pages_load(const void *data, size_t bytes)
 }
 
 /* Linux cuts each request short at the disk's read-ahead size, which is rarely below this. */
-bool moe_pages_request(const void *data, size_t bytes)
+bool moe_pages_request(const void *data, size_t bytes, bool hides)
 {
     enum { REQUEST_BYTES = 128 << 10, LOOK_BYTES = 4 << 20, SMALLEST_PAGE = 4 << 10 };
     struct pages pages = pages_of(data, bytes);
@@ -36,10 +36,10 @@ bool moe_pages_request(const void *data, size_t bytes)
     for (size_t start = 0; start < pages.bytes; start += LOOK_BYTES) {
         unsigned char present[LOOK_BYTES / SMALLEST_PAGE];
         size_t length = pages.bytes - start < LOOK_BYTES ? pages.bytes - start : LOOK_BYTES;
-        if (mincore(pages.start + start, length, present) != 0)
+        if (!hides && mincore(pages.start + start, length, present) != 0)
             return true;
         for (size_t at = 0, step; at < length; at += step) {
-            bool missing = !(present[at / pages.page] & 1);
+            bool missing = hides || !(present[at / pages.page] & 1);
             step = !missing                      ? pages.page
                    : length - at < REQUEST_BYTES ? length - at
                                                  : REQUEST_BYTES;

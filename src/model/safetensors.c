@@ -5,7 +5,7 @@
 
 #include "base/arith.h"
 
-enum { MAX_HEADER_BYTES = 16 << 20, MAX_RANK = 3, ALIGNMENT = 8 };
+enum { MAX_HEADER_BYTES = 4 << 20, MAX_RANK = 3, ALIGNMENT = 8 };
 
 static const struct moe_format *format_named(const char *name, struct moe_error *error)
 {

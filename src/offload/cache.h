@@ -58,4 +58,11 @@ double moe_cache_split(struct moe_cache *cache, const struct moe_visit *visit,
  * is a miss until the caller clears that. */
 bool moe_cache_begin_warming(struct moe_cache *cache);
 
+static inline void moe_counts_add(struct moe_cache_counts *total, struct moe_cache_counts more)
+{
+    total->hits += more.hits;
+    total->misses += more.misses;
+    total->uploaded_bytes += more.uploaded_bytes;
+}
+
 #endif

@@ -4,8 +4,6 @@
 
 #include "base/names.h"
 
-enum { MAX_LAYERS = 4096 };
-
 /* What sorting knows of a stage. */
 struct mark {
     bool entered, placed, read;
@@ -207,7 +205,7 @@ static bool read_counts(struct moe_blueprint *blueprint, const struct moe_params
                         struct moe_error *error)
 {
     const struct moe_graph *graph = params->graph;
-    const struct moe_option repeat = {"repeat", .least = 1, .most = MAX_LAYERS};
+    const struct moe_option repeat = {"repeat", .least = 1, .most = MOE_MAX_LAYERS};
     const struct moe_option batch = {"batch_size", .least = 1, .most = MOE_MAX_BATCH,
                                      .fallback = "auto"};
     const struct moe_option depth = {"pipeline_depth", .most = MOE_MAX_DEPTH, .fallback = "auto"};

@@ -101,7 +101,7 @@ static bool add_section(struct binding *work, enum moe_section section, int laye
 static bool count_tokens(struct moe_network *network, struct moe_error *error)
 {
     const struct moe_node *last = &network->nodes[network->count - 1];
-    bool is_language_model = network->blueprint->graph->architecture;
+    bool is_language_model = moe_is_language_model(network->blueprint->graph);
     const char *first = NULL;
     network->tokens = is_language_model ? last->stage.out.width : 0;
     for (const struct moe_node *node = network->nodes; node <= last; node++) {
@@ -166,7 +166,7 @@ static bool report_unused(const struct binding *work)
         if (!end && work->finder.used[i])
             continue;
         if (*list && (end || strlen(list) + strlen(model->tensors[i].name) + 8 > sizeof list)) {
-            if (!work->network->blueprint->graph->architecture)
+            if (!moe_is_language_model(work->network->blueprint->graph))
                 return moe_fail(work->error, "%s: the graph does not support these tensors: %s",
                                 model->path, list);
             moe_warn("the graph leaves these tensors unused: %s", list);

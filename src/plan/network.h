@@ -32,6 +32,18 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
                       const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error);
 
+/* The rows that it computes, in a batch of `count` of which `wanted` get logits. */
+static inline int moe_node_rows(const struct moe_node *node, int count, int wanted)
+{
+    return node->all_rows ? count : wanted;
+}
+
+/* One with a state takes in a batch even if it computes no row. */
+static inline bool moe_node_runs(const struct moe_node *node, int wanted)
+{
+    return node->all_rows || wanted > 0 || node->source->op->state;
+}
+
 /* The node whose groups this one reads, or -1. */
 int moe_node_groups(const struct moe_node *node);
 

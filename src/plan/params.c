@@ -6,6 +6,8 @@
 
 #include "base/names.h"
 
+enum { MAX_HOPS = 32 };
+
 /* A value, and where it came from. */
 struct source {
     const char *text; /* NULL if it is `number` */
@@ -18,9 +20,9 @@ struct source {
 static const struct moe_param *find_param(const struct moe_graph *graph, const char *name,
                                           struct moe_error *error)
 {
-    for (int i = 0; i < graph->param_count; i++)
-        if (strcmp(graph->params[i].name->text, name) == 0)
-            return &graph->params[i];
+    int index = moe_table_find(&graph->param_index, name, strlen(name));
+    if (index >= 0)
+        return &graph->params[index];
     struct moe_hint hint = {name};
     for (int i = 0; i < graph->param_count; i++)
         moe_hint_offer(&hint, graph->params[i].name->text);
@@ -42,7 +44,7 @@ static const char *find_setting(const struct moe_params *params, const char *nam
 const struct moe_gguf_value *moe_params_metadata(const struct moe_params *params, const char *key)
 {
     char scoped[512];
-    if (!params->graph->architecture)
+    if (!moe_is_language_model(params->graph))
         return NULL;
     snprintf(scoped, sizeof scoped, "%s.%s", params->graph->architecture->text, key);
     const struct moe_gguf_value *value = moe_file_value(params->model, scoped);
@@ -52,7 +54,7 @@ const struct moe_gguf_value *moe_params_metadata(const struct moe_params *params
 /* Some files store a number once for each layer; that is one number if they all agree. */
 static double uniform_number(const struct moe_gguf_value *value)
 {
-    double first = moe_gguf_number(value, 0);
+    double first = value->count <= MOE_MAX_LAYERS ? moe_gguf_number(value, 0) : NAN;
     for (size_t i = 1; i < value->count; i++)
         if (moe_gguf_number(value, i) != first)
             return NAN;
@@ -68,8 +70,11 @@ static bool follow(const struct moe_params *params, const struct moe_yaml *node,
         if (!param)
             return moe_yaml_blame(error, node);
         const char *name = param->name->text;
-        if (hops > params->graph->param_count)
-            return moe_fail_at(error, node, "the default of '%s' depends on itself", name);
+        if (hops == MAX_HOPS)
+            return moe_fail_at(
+                error, node,
+                "the default of '%s' depends on itself, or lies over %d parameters deep", name,
+                MAX_HOPS);
         source->setting = find_setting(params, name);
         if (source->setting) {
             source->text = source->setting + strlen(name) + 1;

@@ -7,6 +7,8 @@
 #include "model/gguf.h"
 #include "yaml/graph.h"
 
+enum { MOE_MAX_LAYERS = 4096 };
+
 struct moe_params {
     const struct moe_graph *graph;
     const struct moe_file *model; /* NULL checks a graph alone */

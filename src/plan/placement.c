@@ -57,7 +57,7 @@ static struct moe_site site_of(const struct search *work, const struct moe_node 
     struct moe_site site = {MOE_FIRST_GPU + gpu};
     if (is_elsewhere(work->room, node))
         return (struct moe_site){.elsewhere = true};
-    if (source->op->fed || source->device == MOE_DEVICE_CPU)
+    if (!source->op->cuda || source->device == MOE_DEVICE_CPU)
         return host;
     if (source->device == MOE_DEVICE_CUDA)
         return site;

@@ -27,7 +27,7 @@ bool moe_place_on_cpu(struct moe_placement *placement, const struct moe_network 
                       const struct moe_room *room, struct moe_arena *arena,
                       struct moe_error *error);
 
-/* Puts all on the first GPU, or else nothing on any. */
+/* Puts all on the first GPU, or else leaves `gpu_count` 0 and the rest without meaning. */
 bool moe_place_whole(struct moe_placement *placement, const struct moe_network *network,
                      const struct moe_room *room, struct moe_arena *arena, struct moe_error *error);
 

@@ -7,17 +7,17 @@
 enum { ATTENTION, RMSNORM, ROUTER, GROUP, ROUTED, SHARED = ROUTED + MOE_PIECES, REST };
 
 static const struct {
-    const char *op, *name;
+    const char *op, *name, *colour;
 } rows[MOE_PROFILE_ROWS] = {
-    [ATTENTION] = {"attention", "attention"},
-    [RMSNORM] = {"rmsnorm", "RMSNorm"},
-    [ROUTER] = {"router", "router and top-k"},
-    [GROUP] = {"group", "grouping"},
-    [ROUTED] = {"routed_experts", "routed experts: gate/up"},
+    [ATTENTION] = {"attention", "attention", "#0072b2"},
+    [RMSNORM] = {"rmsnorm", "RMSNorm", "#d55e00"},
+    [ROUTER] = {"router", "router and top-k", "#cc79a7"},
+    [GROUP] = {"group", "grouping", "#7b3294"},
+    [ROUTED] = {"routed_experts", "routed experts: gate/up", "#e69f00"},
     [ROUTED + MOE_PIECE_DOWN] = {"", "routed experts: down"},
     [ROUTED + MOE_PIECE_SUM] = {"", "routed experts: accumulation"},
-    [SHARED] = {"shared_expert", "shared expert"},
-    [REST] = {"", "the rest"},
+    [SHARED] = {"shared_expert", "shared expert", "#009e73"},
+    [REST] = {"", "the rest", "#8c8c8c"},
 };
 
 /* A stage of the batch in hand. */
@@ -272,4 +272,9 @@ struct moe_profile moe_figures_sum_up(struct moe_figures *figures)
     for (int i = 0; i < profile.worker_count; i++)
         figures->idle[i] = fmax(1 - figures->worked[i] / wall, 0);
     return profile;
+}
+
+const char *moe_stage_colour(const struct moe_stage_facts *stage)
+{
+    return rows[moe_profile_row(stage)].colour;
 }

@@ -38,5 +38,6 @@ void moe_figures_clear(struct moe_figures *figures);
 
 /* Which of a profile's rows a stage's first piece counts in. */
 int moe_profile_row(const struct moe_stage_facts *stage);
+const char *moe_stage_colour(const struct moe_stage_facts *stage);
 
 #endif

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "profile/figures.h"
 #include "profile/trace.h"
 
 #define DATA_MARK "@DATA@"
@@ -20,7 +21,7 @@ static json_t *rate(double amount, double seconds)
     return amount > 0 && seconds > 0 ? json_real(amount / seconds / 1e9) : json_null();
 }
 
-json_t *moe_profile_value(const struct moe_profile *profile)
+static json_t *profile_value(const struct moe_profile *profile)
 {
     json_t *stages = json_array(), *workers = json_array();
     for (const struct moe_stage_figures *row = profile->stages;
@@ -46,7 +47,7 @@ json_t *moe_profile_value(const struct moe_profile *profile)
 
 char *moe_profile_json(const struct moe_profile *profile)
 {
-    json_t *value = moe_profile_value(profile);
+    json_t *value = profile_value(profile);
     char *text = json_dumps(value, 0);
     json_decref(value);
     return text;
@@ -102,8 +103,8 @@ bool moe_write_report(const struct moe_trace *trace, FILE *out)
     json_t *run =
         json_pack("{so? ss so so s{so so}}", "title", title, "transfer_colour", MOE_TRANSFER_COLOUR,
                   "stages", list_stages(records), "routers", count_routes(records), "phases",
-                  "prefill", moe_profile_value(&trace->profiles[MOE_PREFILL]), "decode",
-                  moe_profile_value(&trace->profiles[MOE_DECODE]));
+                  "prefill", profile_value(&trace->profiles[MOE_PREFILL]), "decode",
+                  profile_value(&trace->profiles[MOE_DECODE]));
     if (!run)
         return false;
     const char *mark = strstr(page, DATA_MARK);

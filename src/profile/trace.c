@@ -3,22 +3,16 @@
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
-#include <locale.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/arith.h"
+#include "base/plain_locale.h"
 #include "profile/figures.h"
 
 static const char *const phase_names[MOE_PHASES] = {"prefill", "decode"};
-
-const char *moe_stage_colour(const struct moe_stage_facts *stage)
-{
-    static const char *const colours[MOE_PROFILE_ROWS] = {
-        "#0072b2", "#d55e00", "#cc79a7", "#7b3294", "#e69f00", NULL, NULL, "#009e73", "#8c8c8c"};
-    return colours[moe_profile_row(stage)];
-}
 
 const char *moe_transfer_name(const struct moe_records *records, const struct moe_task_record *task)
 {
@@ -76,17 +70,14 @@ static bool write_timeline(const struct moe_trace *trace, FILE *out)
 static bool write_routing(const struct moe_trace *trace, FILE *out)
 {
     const struct moe_records *records = trace->records;
-    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL); /* a program may have decimal commas */
-    if (!plain)
-        return false;
-    locale_t own = uselocale(plain);
+    locale_t own = moe_plain_begin();
     fputs("phase,position,layer,expert,weight\n", out);
     for (size_t i = 0; i < records->routes.count; i++) {
         const struct moe_route_record *route = &records->routes.items[i];
         fprintf(out, "%s,%d,%d,%d,%.7g\n", phase_names[route->phase], route->position,
                 records->stages[route->stage].layer, route->expert, route->weight);
     }
-    freelocale(uselocale(own));
+    moe_plain_end(own);
     return true;
 }
 
@@ -155,12 +146,18 @@ bool moe_trace_prepare(const char *folder, struct moe_error *error)
            moe_fail(error, "cannot write in %s: %s", folder, strerror(errno));
 }
 
-static void warn_of_older_fxt(const char *folder)
+/* StarPU replaces only the files of this run's ranks, and StarVZ would merge any others in. */
+static void clear_older_fxt(const struct moe_trace *trace, const char *folder)
 {
     DIR *listing = opendir(folder);
-    for (const struct dirent *entry; listing && (entry = readdir(listing));)
-        if (strncmp(entry->d_name, "prof_file_", strlen("prof_file_")) == 0)
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        if (strncmp(entry->d_name, "prof_file_", strlen("prof_file_")) != 0)
+            continue;
+        if (!trace->fxt)
             moe_warn("%s/%s is from an earlier run", folder, entry->d_name);
+        else if (strtol(strrchr(entry->d_name, '_') + 1, NULL, 10) >= trace->ranks)
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    }
     if (listing)
         closedir(listing);
 }
@@ -174,8 +171,7 @@ bool moe_trace_write(const struct moe_trace *trace, const char *folder, struct m
         snprintf(path, sizeof path, "%s/%s", folder, converted[i]);
         unlink(path);
     }
-    if (!trace->fxt)
-        warn_of_older_fxt(folder);
+    clear_older_fxt(trace, folder);
     return write_file(trace, folder, "timeline.json", write_timeline, error) &&
            write_file(trace, folder, "routing.csv", write_routing, error) &&
            write_file(trace, folder, "report.html", moe_write_report, error) &&

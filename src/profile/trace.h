@@ -11,6 +11,7 @@ struct moe_trace {
     struct moe_profile profiles[MOE_PHASES];
     const char *title;
     bool fxt;
+    int ranks;
 };
 
 /* Makes the folder and its parents, and checks that it can be written. */
@@ -22,12 +23,6 @@ bool moe_trace_write(const struct moe_trace *trace, const char *folder, struct m
 /* ---- For the writers. Each is false if memory ran out; the caller checks the file. ---- */
 
 bool moe_write_report(const struct moe_trace *trace, FILE *out);
-
-/* NULL if memory has run out. */
-json_t *moe_profile_value(const struct moe_profile *profile);
-
-/* The same in the report and in StarVZ. */
-const char *moe_stage_colour(const struct moe_stage_facts *stage);
 
 /* When the first task began. */
 int64_t moe_trace_origin(const struct moe_records *records);

@@ -9,8 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/arith.h"
-
 #define FOLDER_VARIABLE "STARPU_PERF_MODEL_DIR"
 
 enum {

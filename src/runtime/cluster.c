@@ -39,6 +39,7 @@ static void finish(MPI_Request *request)
 struct seat {
     cpu_set_t cpus;
     uint64_t gpus; /* a hash of their list */
+    int rank;
 };
 
 /* Threads that start later inherit the binding. */
@@ -69,10 +70,12 @@ static void share_host(void)
     MPI_Comm_rank(host, &place);
     MPI_Comm_size(host, &moe_cluster.neighbours);
     const char *gpus = getenv("CUDA_VISIBLE_DEVICES");
-    struct seat own = {.gpus = gpus ? moe_hash(MOE_HASH_START, gpus, strlen(gpus)) : 0};
+    struct seat own = {.gpus = gpus ? moe_hash(MOE_HASH_START, gpus, strlen(gpus)) : 0,
+                       moe_cluster.rank};
     sched_getaffinity(0, sizeof own.cpus, &own.cpus);
     MPI_Allgather(&own, sizeof own, MPI_BYTE, seats, sizeof own, MPI_BYTE, host);
     MPI_Comm_free(&host);
+    moe_cluster_pool(&seats[0].rank, moe_cluster.hosts, sizeof(int));
     for (int i = 0; i < moe_cluster.neighbours; i++) {
         bool same = CPU_EQUAL(&seats[i].cpus, &own.cpus);
         sharers += same;
@@ -92,6 +95,11 @@ bool moe_cluster_start(struct moe_error *error)
     MPI_Comm_size(control, &moe_cluster.size);
     if (provided < MPI_THREAD_MULTIPLE)
         return moe_fail(error, "this MPI cannot be called from several threads");
+    if (moe_cluster.size != moe_launched_ranks())
+        return moe_fail(
+            error,
+            "the launcher has started %d ranks, but MPI finds %d; the two may not be of one kind",
+            moe_launched_ranks(), moe_cluster.size);
     if (moe_cluster.size > MOE_MAX_RANKS)
         return moe_fail_usage(error, "there are %d ranks; the most is %d", moe_cluster.size,
                               MOE_MAX_RANKS);

@@ -12,6 +12,7 @@ struct moe_cluster {
     int gpu_sharers; /* those of them that see the same GPUs */
     bool dismissed;  /* rank 0 has left, with `status` */
     int status;
+    int hosts[MOE_MAX_RANKS];       /* for each rank, the first on its host */
     const struct moe_model *model;  /* that all ranks have */
     double memories[MOE_MAX_RANKS]; /* bytes */
 };
@@ -30,6 +31,7 @@ void moe_cluster_stop(void);
 enum moe_order {
     MOE_NO_ORDER,
     MOE_ORDER_COMPARE,
+    MOE_ORDER_PREVIEW,
     MOE_ORDER_OPEN,
     MOE_ORDER_RECORDS,
     MOE_ORDER_COUNTS,

@@ -1,6 +1,7 @@
 /* What experts cost. StarPU's performance model keeps the times that were measured, from run to
  * run, and StarPU has measured the bus. Speeds stand in for a time that is not yet known, and
  * speeds that the user gives overrule any measurement. */
+#include "base/plain_locale.h"
 #include "codelets/expert.h"
 #include "offload/speeds.h"
 #include "runtime/scheduler.h"
@@ -37,13 +38,15 @@ void moe_costs_open(const struct moe_runtime *runtime)
         .type = STARPU_HISTORY_BASED, .symbol = symbol, .footprint = footprint_of_probe};
     struct starpu_task probe;
     make_probe(&probe, &(uint32_t){0});
+    locale_t own = moe_plain_begin();
     starpu_task_expected_length(&probe, arch_of(MOE_HOST), 0); /* loads the model */
+    moe_plain_end(own);
     starpu_task_clean(&probe);
 }
 
 static struct moe_work work_of(const struct moe_call *call)
 {
-    const struct moe_stage *stage = &call->lane->plan->network->nodes[call->node].stage;
+    const struct moe_stage *stage = &moe_call_node(call)->stage;
     return (struct moe_work){(double)moe_cuda_expert_bytes(stage), moe_expert_cost(stage)};
 }
 

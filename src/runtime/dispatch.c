@@ -25,7 +25,7 @@ static void dispatch(void *buffers[], void *argument)
         if (call.part.places == 0)
             continue;
         if (runtime->setup.paged && plan->nodes[call.node].site.device == MOE_HOST)
-            moe_request_expert(&nodes[call.node].stage, expert);
+            moe_request_expert(plan->network->model, &nodes[call.node].stage, expert);
         struct starpu_task *task = moe_task_create(call);
         if (task) {
             task->callback_func = release;

@@ -1,6 +1,5 @@
 /* A network's nodes as a profile sees them: their names, their edges, and the work in each. */
 #include <ctype.h>
-#include <string.h>
 
 #include "codelets/expert.h"
 #include "runtime/internal.h"

@@ -1,5 +1,5 @@
 /* Rank 0 takes the other ranks' workers for its own, and their records onto its clock. */
-#include <string.h>
+#include <stdlib.h>
 
 #include "runtime/relay.h"
 

@@ -107,11 +107,9 @@ static void log_device(const struct moe_lane *lane, int device)
 {
     const struct moe_plan *plan = lane->plan;
     for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
-        for (int i = run->first; i < run->end && plan->nodes[i].site.device == device; i++) {
-            const struct moe_node *node = &plan->network->nodes[i];
-            if (node->all_rows || node->source->op->state || lane->wanted)
+        for (int i = run->first; i < run->end && plan->nodes[i].site.device == device; i++)
+            if (moe_node_runs(&plan->network->nodes[i], lane->wanted))
                 log_stage(lane, run, i);
-        }
 }
 
 bool moe_gpu_log_stamps(struct moe_lane *lane, struct moe_error *error)

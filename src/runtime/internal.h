@@ -72,6 +72,14 @@ struct moe_lane {
     struct moe_lane *next;
 };
 
+static inline const struct moe_node *moe_call_node(const struct moe_call *call)
+{
+    return &call->lane->plan->network->nodes[call->node];
+}
+
+/* The longest that the host waits for a batch before it reports progress. */
+enum { MOE_WAIT_NANOSECONDS = 100000000 };
+
 /* ---- runtime.c ---- */
 
 /* Keeps the first failure, and stops the tasks that have not begun. */
@@ -90,9 +98,9 @@ bool moe_await(sem_t *semaphore, int64_t nanoseconds);
 /* Submits a batch's next runs on this rank. */
 void moe_lane_resume(struct moe_lane *lane, const struct moe_batch *batch);
 
-/* To be called by a run's task as it ends on the CPU. If that makes the next node ready, this
- * worker is to run it; an idle one would otherwise steal it, with cold caches. It applies only to
- * decode, where it pays, and only the default policy is overruled like this. */
+/* ---- follow_on.c ---- */
+
+/* To be called by a run's task as it ends on the CPU. */
 void moe_lane_follow_on(struct moe_lane *lane, const struct moe_run *run);
 
 /* ---- data.c ---- */

@@ -59,66 +59,6 @@ static void count_down(void *argument)
         moe_relay_signal(lane->runtime->relay);
 }
 
-/* By another stage of its layer that has not ended. */
-static bool is_outranked(const struct moe_lane *lane, int node)
-{
-    const struct moe_network *network = lane->plan->network;
-    const struct moe_node *own = &network->nodes[node];
-    for (int way = -1; way <= 1; way += 2)
-        for (int i = node + way;
-             i >= 0 && i < network->count && network->nodes[i].layer == own->layer; i += way)
-            if (network->nodes[i].source->priority > own->source->priority && lane->unended[i])
-                return true;
-    return false;
-}
-
-/* Whether `next` has waited for `node`, which is ending, and waits for nothing else. */
-static bool releases(const struct moe_lane *lane, int node, int next)
-{
-    const int *edges = lane->plan->network->nodes[next].edges;
-    bool waits_for_us = false, waits_for_others = false;
-    for (int i = 0; i < MOE_MAX_EDGES; i++) {
-        waits_for_us |= edges[i] == node;
-        waits_for_others |= edges[i] >= 0 && lane->unended[edges[i]];
-    }
-    return waits_for_us && !waits_for_others;
-}
-
-/* Where the graph forks, each further branch needs a worker. */
-static void free_workers(const struct moe_lane *lane, int node)
-{
-    const struct moe_network *network = lane->plan->network;
-    int branches = 0;
-    for (int i = node + 1;
-         i < network->count && network->nodes[i].layer == network->nodes[node + 1].layer; i++)
-        branches += releases(lane, node, i);
-    if (branches > 1 && lane->plan->schedule.overlap)
-        moe_board_dismiss(lane->runtime->board, branches - 1);
-}
-
-/* The host may list a task that has already ended. Only its predecessor would use that pointer, and
- * that has ended too; to any other node it is merely a reason to leave the choice to the policy. */
-void moe_lane_follow_on(struct moe_lane *lane, const struct moe_run *run)
-{
-    int node = run->end - 1;
-    const struct moe_network *network = lane->plan->network;
-    if (!lane->unended)
-        return;
-    if (node + 1 == network->count) {
-        moe_board_dismiss(lane->runtime->board, lane->runtime->board->count);
-        return;
-    }
-    for (int i = run->first; i <= node; i++)
-        lane->unended[i] = NULL;
-    free_workers(lane, node);
-    /* StarPU reads these when the task becomes ready, which it cannot before this one ends. */
-    struct starpu_task *task = releases(lane, node, node + 1) ? lane->unended[node + 1] : NULL;
-    if (task && !is_outranked(lane, node + 1)) {
-        task->workerid = starpu_worker_get_id();
-        task->execute_on_a_specific_worker = 1;
-    }
-}
-
 static bool submit_task(struct moe_lane *lane, struct starpu_task *task)
 {
     if (task) {
@@ -134,7 +74,7 @@ static bool submit_task(struct moe_lane *lane, struct starpu_task *task)
 
 static void feed(struct moe_lane *lane, const struct moe_call *call, const struct moe_batch *batch)
 {
-    const struct moe_tensor *tensor = &lane->plan->network->nodes[call->node].stage.weights->matrix;
+    const struct moe_tensor *tensor = &moe_call_node(call)->stage.weights->matrix;
     const struct moe_data *data = lane->buffers[lane->plan->nodes[call->node].result];
     float *out = moe_data_acquire(data, STARPU_W);
     for (size_t row = 0; row < (size_t)call->rows; row++)
@@ -148,13 +88,13 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
 {
     struct moe_call call = {lane, run, run->first, .position = batch->rows[0].position,
                             .batch = lane->record.batch.number};
-    bool has_state = false;
+    bool runs = false;
     for (int i = run->first; i < run->end; i++) {
         const struct moe_node *node = &lane->plan->network->nodes[i];
-        call.rows = moe_max(call.rows, node->all_rows ? batch->count : batch->wanted);
-        has_state |= node->source->op->state != NULL;
+        call.rows = moe_max(call.rows, moe_node_rows(node, batch->count, batch->wanted));
+        runs |= moe_node_runs(node, batch->wanted);
     }
-    if (call.rows == 0 && !has_state)
+    if (!runs)
         return;
     if (run->kind == MOE_FED) {
         feed(lane, &call, batch);
@@ -237,7 +177,7 @@ double moe_lane_wait(struct moe_lane *lane)
 {
     if (moe_relays(lane->runtime))
         return moe_relay_wait(lane);
-    if (moe_await(&lane->done, 100000000))
+    if (moe_await(&lane->done, MOE_WAIT_NANOSECONDS))
         return 1;
     return (double)(lane->tasks - lane->unfinished) / (lane->tasks + 1);
 }

@@ -123,11 +123,11 @@ bool moe_machine_describe(struct moe_system_info *info, struct moe_error *error)
     return true;
 }
 
-void moe_machine_share(struct moe_system_info *info, int processes, size_t most_bytes)
+void moe_machine_share(struct moe_system_info *info, int processes, double share, size_t most_bytes)
 {
     if (info->cpu_quota)
         info->cpu_quota = moe_max(info->cpu_quota / processes, 1);
-    info->available_bytes /= processes;
+    info->available_bytes = (size_t)((double)info->available_bytes * share);
     if (most_bytes && most_bytes < info->available_bytes)
         info->available_bytes = most_bytes;
 }

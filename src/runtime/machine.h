@@ -7,9 +7,10 @@
 /* Fills the fields of `info` from `processor` to `available_bytes`. */
 bool moe_machine_describe(struct moe_system_info *info, struct moe_error *error);
 
-/* Narrows it to the share of one of so many processes, with at most so much memory unless that is
- * 0. */
-void moe_machine_share(struct moe_system_info *info, int processes, size_t most_bytes);
+/* Narrows it to one of so many processes, which gets a share of the memory, and at most
+ * `most_bytes` unless that is 0. */
+void moe_machine_share(struct moe_system_info *info, int processes, double share,
+                       size_t most_bytes);
 
 /* Limits of the control groups listed in `membership`, a file like /proc/self/cgroup, under `root`,
  * a folder like /sys/fs/cgroup. Each is INFINITY where there is none. */

@@ -35,27 +35,28 @@ bool moe_load_weights(const struct moe_plan *plan, bool dense_alone, struct moe_
     return true;
 }
 
-bool moe_request_expert(const struct moe_stage *stage, int expert)
+bool moe_request_expert(const struct moe_file *file, const struct moe_stage *stage, int expert)
 {
     bool missing = false;
     for (int i = MOE_GATE; i <= MOE_DOWN; i++) {
         const struct moe_tensor *matrix = &stage->weights[i].matrix;
         if (matrix->format && !matrix->scaled)
             missing |= moe_pages_request(moe_tensor_row(matrix, (size_t)expert * matrix->rows),
-                                         matrix->bytes / matrix->count);
+                                         matrix->bytes / matrix->count, file->mapping.hides_pages);
     }
     return missing;
 }
 
-bool moe_run_paged(const struct moe_op *op, struct moe_job job, struct moe_error *error)
+bool moe_run_paged(const struct moe_file *file, const struct moe_op *op, struct moe_job job,
+                   struct moe_error *error)
 {
     struct moe_shape shape = job.stage.in[MOE_ROUTED_GROUPS];
     const int32_t *starts = moe_groups_view(job.in[MOE_ROUTED_GROUPS], shape, job.limits).starts;
     int32_t places[MOE_MAX_EXPERTS];
     for (int expert = 0; expert < shape.width; expert++) {
         bool missing = starts[expert + 1] > starts[expert] && !moe_interrupted() &&
-                       moe_request_expert(&job.stage, expert);
-        places[expert] = missing ? MOE_UPLOADED : MOE_ON_CPU;
+                       moe_request_expert(file, &job.stage, expert);
+        places[expert] = missing ? MOE_ON_ITS_WAY : MOE_ON_CPU;
     }
     job.part.kind = MOE_OPENING;
     bool ok = op->cpu(&job, error);

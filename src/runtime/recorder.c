@@ -160,7 +160,7 @@ static void keep_routes(struct moe_recorder *recorder, const struct moe_lane *la
 {
     const struct moe_node *node = &lane->plan->network->nodes[index];
     const struct moe_batch_record *batch = &lane->record.batch;
-    int rows = node->all_rows ? batch->rows : batch->wanted, top_k = node->stage.out.top_k;
+    int rows = moe_node_rows(node, batch->rows, batch->wanted), top_k = node->stage.out.top_k;
     for (int i = 0; i < rows * top_k; i++) {
         int row = (i / top_k + batch->wanted) % rows;
         struct moe_choice choice = lane->record.routes[index][row * top_k + i % top_k];

@@ -3,7 +3,7 @@
 #include <starpu_mpi.h>
 #include <string.h>
 
-enum { BUSY_NAP = 2000000, WAIT_NANOSECONDS = 100000000, MOST_LANES = MOE_MAX_DEPTH + 1 };
+enum { BUSY_NAP = 2000000, MOST_LANES = MOE_MAX_DEPTH + 1 };
 
 /* Its tag is its lane's number, and its batch follows it in memory. */
 struct note {
@@ -106,7 +106,7 @@ static starpu_data_handle_t part_of(const struct leg *leg, const struct moe_use 
 {
     const struct moe_lane *lane = leg->lane;
     const struct moe_node *node = &lane->plan->network->nodes[use->node];
-    int rows = node->all_rows ? batch_of(leg)->count : batch_of(leg)->wanted;
+    int rows = moe_node_rows(node, batch_of(leg)->count, batch_of(leg)->wanted);
     starpu_data_handle_t handle = NULL;
     if (rows > 0 && !leg->note->failed)
         starpu_variable_data_register(&handle, STARPU_MAIN_RAM,
@@ -240,7 +240,7 @@ static void move_or_nap(struct moe_runtime *runtime)
 bool moe_relay_wait(struct moe_lane *lane)
 {
     struct leg *leg = leg_of(lane);
-    int64_t deadline = moe_nanoseconds() + WAIT_NANOSECONDS;
+    int64_t deadline = moe_nanoseconds() + MOE_WAIT_NANOSECONDS;
     while (leg->state != BACK || sem_trywait(&lane->done) != 0) {
         if (moe_nanoseconds() > deadline)
             return false;

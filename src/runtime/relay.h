@@ -12,6 +12,7 @@
 #include "runtime/internal.h"
 
 #define moe_relays(runtime) (MOE_WITH_MPI && (runtime)->relay)
+#define moe_leads(runtime) (moe_relays(runtime) && (runtime)->leads)
 
 /* ---- relay.c ---- */
 
@@ -37,6 +38,11 @@ void moe_relay_drain(struct moe_runtime *runtime);
 
 /* For the others. Keeps batches moving until there is an order. */
 enum moe_order moe_relay_serve(struct moe_runtime *runtime, int *number);
+
+/* ---- orders.c: for rank 0 ---- */
+
+void moe_order_records(struct moe_runtime *runtime);
+void moe_order_counts(enum moe_phase phase, struct moe_cache_counts *total);
 
 /* ---- gather.c: all ranks' records, on rank 0. Each is for all ranks together. ---- */
 

@@ -60,38 +60,12 @@ bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *us
     return true;
 }
 
-bool moe_runtime_connect(struct moe_runtime *runtime, struct moe_error *error)
-{
-    if (!MOE_WITH_MPI || !moe_cluster_agree(runtime && moe_relay_open(runtime, error), error) ||
-        !runtime)
-        return false;
-    moe_relay_connect(runtime);
-    if (runtime->recorder && !moe_cluster_agree(moe_gather_workers(runtime, error), error))
-        return false;
-    runtime->leads = moe_cluster.rank == 0;
-    return true;
-}
-
-void moe_runtime_serve(struct moe_runtime *runtime)
-{
-    int number;
-    for (enum moe_order order;
-         MOE_WITH_MPI && (order = moe_relay_serve(runtime, &number)) != MOE_ORDER_CLOSE;) {
-        if (order == MOE_ORDER_RECORDS) {
-            moe_gather_records(runtime->recorder);
-            continue;
-        }
-        struct moe_cache_counts counts = moe_runtime_take_cache_counts(runtime, number);
-        moe_cluster_send(0, &counts, sizeof counts);
-    }
-}
-
 void moe_runtime_close(struct moe_runtime *runtime)
 {
     if (!runtime)
         return;
     if (runtime->started) {
-        if (moe_relays(runtime) && runtime->leads)
+        if (moe_leads(runtime))
             moe_cluster_order(MOE_ORDER_CLOSE, 0);
         moe_runtime_wake(runtime);
         if (moe_relays(runtime))
@@ -154,7 +128,7 @@ void moe_runtime_rest(struct moe_runtime *runtime)
     if (!runtime->in_request)
         return;
     moe_runtime_fail(runtime, &(struct moe_error){.message = "the request has ended"});
-    if (moe_relays(runtime) && runtime->leads)
+    if (moe_leads(runtime))
         moe_relay_drain(runtime);
     if (starpu_task_nsubmitted() > 0)
         moe_runtime_wake(runtime);
@@ -168,10 +142,8 @@ void moe_runtime_rest(struct moe_runtime *runtime)
         lane->in_flight = false;
     }
     moe_runtime_pause(runtime);
-    if (moe_relays(runtime) && runtime->leads && runtime->recorder) {
-        moe_cluster_order(MOE_ORDER_RECORDS, 0);
-        moe_gather_records(runtime->recorder);
-    }
+    if (moe_leads(runtime) && runtime->recorder)
+        moe_order_records(runtime);
     if (runtime->recorder)
         moe_recorder_end_request(runtime->recorder);
 }
@@ -189,15 +161,8 @@ struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtim
     struct moe_cache_counts total = {0};
     moe_each_gpu (device, runtime)
         moe_slots_take_counts(runtime->gpus[device]->slots, phase, &total);
-    if (moe_relays(runtime) && runtime->leads)
-        moe_cluster_order(MOE_ORDER_COUNTS, phase);
-    for (int rank = 1; moe_relays(runtime) && runtime->leads && rank < moe_cluster.size; rank++) {
-        struct moe_cache_counts theirs;
-        moe_cluster_receive(rank, &theirs, sizeof theirs);
-        total.hits += theirs.hits;
-        total.misses += theirs.misses;
-        total.uploaded_bytes += theirs.uploaded_bytes;
-    }
+    if (moe_leads(runtime))
+        moe_order_counts(phase, &total);
     return total;
 }
 

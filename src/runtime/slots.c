@@ -115,8 +115,6 @@ void moe_slots_take_counts(struct moe_slots *slots, enum moe_phase phase,
 {
     if (!slots)
         return;
-    total->hits += slots->counts[phase].hits;
-    total->misses += slots->counts[phase].misses;
-    total->uploaded_bytes += slots->counts[phase].uploaded_bytes;
+    moe_counts_add(total, slots->counts[phase]);
     slots->counts[phase] = (struct moe_cache_counts){0};
 }

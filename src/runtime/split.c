@@ -137,7 +137,7 @@ static void submit_part(struct part part)
 static struct moe_visit list_demands(const struct moe_call *call, const void *groups)
 {
     const struct moe_plan *plan = call->lane->plan;
-    struct moe_shape shape = plan->network->nodes[call->node].stage.in[MOE_ROUTED_GROUPS];
+    struct moe_shape shape = moe_call_node(call)->stage.in[MOE_ROUTED_GROUPS];
     const int32_t *starts = moe_groups_view(groups, shape, &plan->limits).starts;
     struct moe_visit visit = {slots_of(call)->first_experts[call->node], shape.width, call->rows,
                               call->lane->split->demands};
@@ -159,7 +159,7 @@ static void submit_parts(struct moe_call call, const struct moe_visit *visit,
     int counts[MOE_CPU + 1] = {0};
     for (const struct moe_demand *it = demands; it < demands + visit->count; it++) {
         const int32_t slots[] = {
-            [MOE_HIT] = it->slot, [MOE_UPLOAD] = MOE_UPLOADED, [MOE_CPU] = MOE_ON_CPU};
+            [MOE_HIT] = it->slot, [MOE_UPLOAD] = MOE_ON_ITS_WAY, [MOE_CPU] = MOE_ON_CPU};
         call.lane->split->slots[it->expert - visit->first_expert] = slots[it->way];
         counts[it->way]++;
     }
@@ -195,7 +195,7 @@ static void dispatch(void *buffers[], void *argument)
     pthread_mutex_unlock(&slots->lock);
     for (int i = 0; call->lane->runtime->setup.paged && i < visit.count; i++)
         if (visit.demands[i].way != MOE_HIT)
-            moe_request_expert(&call->lane->plan->network->nodes[call->node].stage,
+            moe_request_expert(call->lane->plan->network->model, &moe_call_node(call)->stage,
                                visit.demands[i].expert - visit.first_expert);
     moe_stopwatch_end(&watch);
 }
@@ -206,7 +206,7 @@ static struct starpu_codelet dispatch_codelet = {
 struct starpu_task *moe_split_create(struct moe_call call)
 {
     const struct moe_lane *lane = call.lane;
-    const int *edges = lane->plan->network->nodes[call.node].edges;
+    const int *edges = moe_call_node(&call)->edges;
     struct starpu_task *task =
         moe_task_of_call(&call, sizeof call, &dispatch_codelet, MOE_MAX_EDGES + 2);
     if (!task)

@@ -2,13 +2,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/plain_locale.h"
 #include "runtime/fxt.h"
 #include "runtime/paging.h"
 #include "runtime/scheduler.h"
 #include "runtime/split.h"
 
 enum {
-    MAX_OPS = 64,
     MAX_ACCESSES = MOE_MAX_EDGES + 6,
 };
 
@@ -20,11 +20,6 @@ struct accesses {
     } items[MAX_ACCESSES];
     int count;
 };
-
-static const struct moe_node *node_of(const struct moe_call *call)
-{
-    return &call->lane->plan->network->nodes[call->node];
-}
 
 static void add(struct accesses *list, const struct moe_data *data,
                 enum starpu_data_access_mode mode, void *pointer)
@@ -38,7 +33,7 @@ static void list_accesses(const struct moe_call *call, struct moe_job *job, stru
 {
     const struct moe_lane *lane = call->lane;
     const struct moe_plan *plan = lane->plan;
-    const struct moe_node *node = node_of(call);
+    const struct moe_node *node = moe_call_node(call);
     struct moe_node_plan own = plan->nodes[call->node];
     list->count = 0;
     add(list, lane->batch, STARPU_R, (void *)&job->batch);
@@ -65,7 +60,7 @@ struct moe_job moe_task_job(const struct moe_call *call)
 {
     const struct moe_lane *lane = call->lane;
     int device = device_of(call);
-    struct moe_job job = {node_of(call)->stage, &lane->plan->limits, .rows = call->rows,
+    struct moe_job job = {moe_call_node(call)->stage, &lane->plan->limits, .rows = call->rows,
                           .part = call->part};
     struct accesses list;
     list_accesses(call, &job, &list);
@@ -83,7 +78,7 @@ const char *moe_task_name(const struct moe_call *call)
 {
     const struct moe_recorder *recorder = call->lane->runtime->recorder;
     return recorder ? recorder->records.stages[call->node].label
-                    : node_of(call)->source->name->text;
+                    : moe_call_node(call)->source->name->text;
 }
 
 struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call)
@@ -110,7 +105,7 @@ static void count_routing(const struct moe_call *call, const struct moe_job *job
 void moe_task_run_stage(const struct moe_call *call)
 {
     struct moe_runtime *runtime = call->lane->runtime;
-    const struct moe_node *node = node_of(call);
+    const struct moe_node *node = moe_call_node(call);
     if (runtime->failed)
         return;
     struct moe_leader *leader = &runtime->board->leaders[starpu_worker_get_id()];
@@ -126,7 +121,8 @@ void moe_task_run_stage(const struct moe_call *call)
     struct moe_error error;
     const struct moe_op *op = node->source->op;
     bool pages = runtime->setup.paged && job.part.kind == MOE_WHOLE && moe_node_groups(node) >= 0;
-    bool ok = (pages ? moe_run_paged(op, job, &error) : op->cpu(&job, &error)) ||
+    bool ok = (pages ? moe_run_paged(call->lane->plan->network->model, op, job, &error)
+                     : op->cpu(&job, &error)) ||
               moe_node_blame(node, &error);
     if (moe_interrupted()) /* tiles were skipped, so the result and any complaint mean nothing */
         ok = moe_fail(&error, "interrupted");
@@ -145,8 +141,8 @@ static void run_on_cpu(void *buffers[], void *argument)
     if (call.run->kind != MOE_CHAIN)
         moe_task_run_stage(&call);
     for (; call.run->kind == MOE_CHAIN && call.node < call.run->end; call.node++) {
-        call.rows = node_of(&call)->all_rows ? all_rows : call.lane->wanted;
-        if (call.rows > 0 || node_of(&call)->source->op->state)
+        call.rows = moe_node_rows(moe_call_node(&call), all_rows, call.lane->wanted);
+        if (moe_node_runs(moe_call_node(&call), call.lane->wanted))
             moe_task_run_stage(&call);
     }
     moe_lane_follow_on(call.lane, call.run);
@@ -170,7 +166,7 @@ static struct modelled {
     struct starpu_codelet codelet;
     struct starpu_perfmodel model;
     char symbol[96];
-} of_ops[MAX_OPS], fused, chain;
+} of_ops[MOE_MAX_OPS], fused, chain;
 
 static void init_codelet(struct modelled *it, const char *name, const char *kernels)
 {
@@ -187,7 +183,7 @@ static void init_codelet(struct modelled *it, const char *name, const char *kern
 
 void moe_codelets_init(const char *kernels)
 {
-    for (int i = 0; i < MAX_OPS && moe_ops[i]; i++)
+    for (int i = 0; moe_ops[i]; i++)
         init_codelet(&of_ops[i], moe_ops[i]->name, kernels);
     init_codelet(&fused, "fused", "cuda");
     init_codelet(&chain, "chain", kernels);
@@ -201,7 +197,7 @@ struct starpu_task *moe_task_of_call(const struct moe_call *call, size_t size,
         return NULL;
     struct starpu_task *task = starpu_task_create();
     task->cl = codelet;
-    task->priority = node_of(call)->source->priority;
+    task->priority = moe_call_node(call)->source->priority;
     task->cl_arg = memcpy(argument, call, size);
     task->cl_arg_size = size;
     task->cl_arg_free = 1;
@@ -221,7 +217,7 @@ void moe_task_attach(struct starpu_task *task, const struct moe_data *data,
     if (!task || !data)
         return;
     STARPU_TASK_SET_HANDLE(task, data->handle, task->nbuffers);
-    STARPU_TASK_SET_MODE(task, mode, task->nbuffers);
+    (task->dyn_modes ? task->dyn_modes : task->modes)[task->nbuffers] = mode;
     task->nbuffers++;
 }
 
@@ -230,7 +226,7 @@ void moe_task_attach(struct starpu_task *task, const struct moe_data *data,
 static struct starpu_task *create_stage(const struct moe_call *call)
 {
     int index = 0;
-    while (moe_ops[index] != node_of(call)->source->op)
+    while (moe_ops[index] != moe_call_node(call)->source->op)
         index++;
     struct moe_job unused;
     struct accesses list = {.count = 0};
@@ -277,7 +273,10 @@ struct starpu_task *moe_task_create(struct moe_call call)
 bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task)
 {
     const struct moe_call *call = task ? task->cl_arg : NULL;
-    if (call && moe_fxt_submit(task, call->batch, node_of(call)->layer) == 0)
+    locale_t own = moe_plain_begin(); /* a codelet's first task loads its performance model */
+    bool submitted = call && moe_fxt_submit(task, call->batch, moe_call_node(call)->layer) == 0;
+    moe_plain_end(own);
+    if (submitted)
         return true;
     struct moe_error error;
     moe_error_set(&error, false, "%s", task ? "no worker can run a stage" : "out of memory");

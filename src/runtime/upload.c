@@ -15,15 +15,10 @@ struct piece {
     struct moe_stopwatch watch;
 };
 
-static const struct moe_stage *stage_of(const struct moe_call *call)
-{
-    return &call->lane->plan->network->nodes[call->node].stage;
-}
-
 static struct piece piece_from(struct moe_slots *slots, const struct moe_call *call,
                                const struct moe_staging *staging, int row)
 {
-    const struct moe_stage *stage = stage_of(call);
+    const struct moe_stage *stage = &moe_call_node(call)->stage;
     struct piece piece = {*call, slots, staging,
                           moe_cuda_expert_piece(stage, call->part.expert, row, staging->bytes),
                           moe_cuda_expert_offset(stage, row)};
@@ -48,7 +43,8 @@ static void stage_piece(void *buffers[], void *argument)
     if (piece->warms && !(piece->slots->warming.staged = !piece->call.lane->runtime->failed))
         return;
     start_watch(piece);
-    moe_cuda_lay_out_expert(stage_of(&piece->call), piece->rows, piece->staging->memory);
+    moe_cuda_lay_out_expert(&moe_call_node(&piece->call)->stage, piece->rows,
+                            piece->staging->memory);
     moe_stopwatch_end(&piece->watch);
 }
 
@@ -82,7 +78,7 @@ static void end_copy(void *argument)
         moe_counts_of(slots, &piece->call)->uploaded_bytes += piece->bytes;
         slots->warming.row = piece->rows.end;
     }
-    if (slots->warming.row == moe_cuda_expert_rows(stage_of(&piece->call)))
+    if (slots->warming.row == moe_cuda_expert_rows(&moe_call_node(&piece->call)->stage))
         slots->cache.warming = MOE_NO_EXPERT;
     slots->warming.running = false;
     moe_warm(slots, &slots->warming.call);
@@ -122,8 +118,8 @@ static bool submit(const struct piece *piece, bool copies, double seconds)
 
 void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe_costs costs)
 {
-    size_t bytes = moe_cuda_expert_bytes(stage_of(call));
-    for (int row = 0; row < moe_cuda_expert_rows(stage_of(call));) {
+    size_t bytes = moe_cuda_expert_bytes(&moe_call_node(call)->stage);
+    for (int row = 0; row < moe_cuda_expert_rows(&moe_call_node(call)->stage);) {
         slots->turn = (slots->turn + 1) % MOE_STAGING_BUFFERS;
         struct piece piece = piece_from(slots, call, &slots->ring[slots->turn], row);
         double share = (double)piece.bytes / (double)bytes;

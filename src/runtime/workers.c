@@ -6,6 +6,7 @@
 
 #include "base/arith.h"
 #include "base/names.h"
+#include "base/plain_locale.h"
 #include "runtime/calibration.h"
 #include "runtime/cluster.h"
 #include "runtime/fxt.h"
@@ -91,6 +92,7 @@ bool moe_workers_choose(struct moe_session_options *options, const struct moe_sy
     return policy != NULL;
 }
 
+#define UNBOUND_VARIABLE "STARPU_WORKERS_NOBIND"
 #define STREAMS_VARIABLE "STARPU_NWORKER_PER_CUDA"
 
 static void clean_up(void)
@@ -99,12 +101,16 @@ static void clean_up(void)
     moe_fxt_end();
 }
 
+bool moe_workers_are_free(struct moe_error *error)
+{
+    return !starpu_is_initialized() ||
+           moe_fail(error, "a session is already open; a process has one at a time");
+}
+
 bool moe_workers_start(const struct moe_session_options *options,
                        const struct moe_system_info *machine, const struct moe_placement *placement,
                        struct moe_error *error)
 {
-    if (starpu_is_initialized())
-        return moe_fail(error, "a session is already open; a process has one at a time");
     int gpus = placement->gpu_count;
     struct starpu_sched_policy *policy = find_policy(options->policy, error);
     if (!policy || !moe_calibration_open(gpus, error))
@@ -119,8 +125,9 @@ bool moe_workers_start(const struct moe_session_options *options,
     /* It would keep a copy of each buffer for each node, and chains use the one address. */
     unsetenv("STARPU_USE_NUMA");
     /* Every run that takes only some of the cores would otherwise bind to the same first ones. */
-    if (options->workers + gpus != machine->cores)
-        setenv("STARPU_WORKERS_NOBIND", "1", 0);
+    bool unbinds = options->workers + gpus != machine->cores && !variable(UNBOUND_VARIABLE);
+    if (unbinds)
+        setenv(UNBOUND_VARIABLE, "1", 1);
     /* A worker is a stream, and independent tasks overlap only on different ones. */
     bool sets_streams = !variable(STREAMS_VARIABLE);
     if (sets_streams)
@@ -138,7 +145,11 @@ bool moe_workers_start(const struct moe_session_options *options,
     conf.will_use_mpi = moe_has_ranks();
     if (options->fxt)
         moe_fxt_begin(options->trace);
+    locale_t own = moe_plain_begin();
     int status = starpu_init(&conf);
+    moe_plain_end(own);
+    if (unbinds)
+        unsetenv(UNBOUND_VARIABLE);
     if (sets_streams)
         unsetenv(STREAMS_VARIABLE);
     if (status != 0) {
@@ -156,6 +167,8 @@ bool moe_workers_start(const struct moe_session_options *options,
 
 void moe_workers_stop(void)
 {
+    locale_t own = moe_plain_begin();
     starpu_shutdown();
+    moe_plain_end(own);
     clean_up();
 }

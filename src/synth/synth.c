@@ -1,6 +1,5 @@
 /* Writes a recipe as a GGUF file, with seeded weights and a made-up vocabulary. */
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/arith.h"

@@ -53,7 +53,7 @@ static void offer(struct moe_bpe *bpe, const struct moe_vocab *vocab, int32_t pl
 
 static void merge_all(struct moe_bpe *bpe, const struct moe_vocab *vocab)
 {
-    while (bpe->heap_count > 0) {
+    while (bpe->heap_count > 0 && !moe_interrupted()) {
         uint64_t entry = pop(bpe);
         int32_t place = (int32_t)(uint32_t)entry;
         const struct moe_merge *merge = merge_at(bpe, vocab, place);
@@ -77,9 +77,9 @@ static bool reserve(struct moe_bpe *bpe, size_t length, struct moe_error *error)
     if (length > INT32_MAX / 2)
         return moe_fail(error, "a word of %zu bytes is too long to tokenize", length);
     moe_bpe_free(bpe);
-    bpe->symbols = moe_calloc(2 * length, sizeof *bpe->symbols, error);
-    bpe->heap = moe_calloc(4 * length, sizeof *bpe->heap, error); /* a merge adds at most one net */
-    bpe->capacity = bpe->symbols && bpe->heap ? 2 * length : 0;
+    bpe->symbols = moe_calloc(length, sizeof *bpe->symbols, error);
+    bpe->heap = moe_calloc(2 * length, sizeof *bpe->heap, error); /* a merge adds at most one net */
+    bpe->capacity = bpe->symbols && bpe->heap ? length : 0;
     return bpe->capacity > 0;
 }
 
@@ -120,7 +120,7 @@ bool moe_bpe_encode(struct moe_bpe *bpe, const struct moe_vocab *vocab, struct m
     for (int32_t at = 0; at >= 0; at = bpe->symbols[at].next)
         offer(bpe, vocab, at);
     merge_all(bpe, vocab);
-    bool ok = true;
+    bool ok = !moe_interrupted() || moe_fail(error, "interrupted");
     for (int32_t at = 0; ok && at >= 0; at = bpe->symbols[at].next) {
         struct moe_bpe_symbol symbol = bpe->symbols[at];
         size_t end = symbol.next < 0 ? word.length : (size_t)symbol.next;

@@ -8,7 +8,8 @@ import signal
 import subprocess
 
 import pytest
-from program import ARCHITECTURES, PROGRAM, architecture, refuse, run_json, succeed
+from gguf_file import STRING, Gguf
+from program import ARCHITECTURES, PROGRAM, TINY, architecture, refuse, run_json, succeed
 
 GREEDY = ("--temperature", 0, "--device", "cpu")
 
@@ -37,7 +38,7 @@ def test_a_later_turn_sees_all_before_it_and_evaluates_only_what_is_new():
 
 def test_commands_blank_lines_and_continued_lines():
     once = succeed("run", *GREEDY, "-n", 5, "-p", "She\nwas").stdout
-    lines = ["She\\\r\n", "was\r\n", "\n", "/new\n", "She\\\n", "was\n", "/exit\n", "more\n"]
+    lines = ["\ufeffShe\\\r\n", "was\r\n", "\n", "/new\n", "She\\\n", "was\n", "/exit\n", "more\n"]
     assert chat("-n", 5, lines=lines).stdout == 2 * once
 
 
@@ -45,6 +46,13 @@ def test_a_full_context_is_said_and_can_be_cleared():
     result = chat("-c", 12, "-n", 50, lines=["She was\n", "And then\n", "/new\n", "She was\n"])
     assert result.stderr.count("the context of 12 tokens is full") == 3
     assert result.stdout == 2 * succeed("run", *GREEDY, "-c", 12, "-p", "She was").stdout
+
+
+def test_a_doubtful_format_is_pointed_out_once(tmp_path):
+    model = Gguf.read(TINY)
+    model.metadata["tokenizer.chat_template"] = STRING, "[INST]"
+    notes = chat("-m", model.write(tmp_path / "m.gguf"), "-n", 1, lines=["a\n", "b\n"]).stderr
+    assert notes.count("may not suit") == 1
 
 
 def test_a_system_message_needs_a_format():

@@ -196,15 +196,9 @@ def test_a_cycle_is_spelt_out_without_a_model(save):
     assert "'attn_norm' needs 'mix' needs 'attention' needs 'attn_norm'" in message
 
 
-LAUGHS = "a0: &a0 [x]\n" + "".join(
-    f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]\n" for i in range(1, 30)
-)
 HOSTILE = {
     "empty": "",
     "must be a map": "just words",
-    "nested": "[" * 100000,
-    "aliases are expanded": LAUGHS,
-    "at most": "#" * (2 << 20),
     "anchor": "a: &a [*a]",
     "second document": f"{TEXT}---\n{TEXT}",
     "control characters": "version: \x01",

@@ -22,9 +22,9 @@ def test_the_program_finds_its_own_files(prefix, tmp_path):
     assert f"{prefix}/share/moe-sched/demo/demo.gguf" in text
     assert f"{prefix}/share/moe-sched/graphs/qwen2moe.yaml" in text
     assert (prefix / "share/moe-sched/yaml/graph.schema.json").exists()
-    assert {path.name for path in ROOT.glob("doc/*")} <= set(
-        os.listdir(prefix / "share/doc/moe-sched")
-    )
+    assert {path.name for path in ROOT.glob("doc/*")} <= {
+        path.name for path in prefix.glob("share/doc/moe-sched/*")
+    }
 
 
 def test_the_example_builds_against_it(prefix, tmp_path):
@@ -48,7 +48,7 @@ def test_the_library_exports_just_the_header_and_neither_prints_nor_exits(prefix
     declared = set(re.findall(r"(moe_\w+)\(", header)) - {"moe_logits_fn"}
     assert {symbol[2] for symbol in symbols if len(symbol) == 3} == declared
     used = {symbol[-1].split("@")[0] for symbol in symbols}
-    assert not used & {"exit", "_exit", "stdout", "stderr", "printf", "puts", "perror"}
+    assert used & {"exit", "_exit", "stdout", "stderr", "printf", "puts", "perror"} == set()
 
 
 def test_the_man_page_and_the_completion_know_the_options(prefix):

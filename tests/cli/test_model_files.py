@@ -2,11 +2,30 @@
 
 import random
 import struct
+import subprocess
 
 import gguf_file as gguf
+import numpy as np
 import pytest
-from gguf_file import Gguf
-from program import GRAPH, TINY, assert_same_bits, call, logits, refuse, run_json, succeed, tokenize
+from gguf_file import Blocks, Gguf
+from program import (
+    DEMO,
+    FIXTURES,
+    GRAPH,
+    PLACES,
+    PROGRAM,
+    TINY,
+    assert_agrees,
+    assert_same_bits,
+    call,
+    logits,
+    on,
+    refuse,
+    run_json,
+    succeed,
+    tokenize,
+)
+from random_model import Shape, make, reference
 
 
 def refusal(path, *arguments):
@@ -218,3 +237,76 @@ def test_random_damage_never_crashes(tmp_path):
         path.write_bytes(data)
         result = call("run", "-m", path, "-p", "the expert", "-n", 1, "-t", 1)
         assert result.returncode in {0, 1}, result.stderr
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_tensor_larger_than_4_gib(place, tmp_path):
+    """The file is sparse: of 4,096 experts, only the last two have weights, or get a token."""
+    shape, experts = Shape(width=64, experts=2, expert_width=4352), 4096
+    model = make(shape, np.random.default_rng(0))
+    expected = reference(model, shape, range(9))
+    router = model.tensors["blk.0.ffn_gate_inp.weight"]
+    model.tensors["blk.0.ffn_gate_inp.weight"] = np.resize(router, (experts, shape.width))
+    model.tensors["blk.0.ffn_gate_inp.bias"] = np.where(np.arange(experts) < experts - 2, -1e4, 0)
+    for name, values in model.tensors.items():
+        if "_exps" in name:
+            hole = (experts - 2) * values[0].nbytes
+            assert hole > 1 << 32
+            model.tensors[name] = Blocks((experts, *values.shape[1:]), values.tobytes(), hole)
+    path = model.write(tmp_path / "sparse.gguf")
+    memory = ("--host-memory", "1G", "--gpu-memory", "32M", "--speeds", "cpu-read=0.001")
+    assert_agrees(logits(path, *memory, ids=range(9), **on(place)), expected, 0.003)
+    path.unlink()
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_each_layers_down_projection_may_have_its_own_format(place, tmp_path):
+    """As in Q4_K_M, where rows of 1,408 are not whole blocks of 256."""
+    shape = Shape(layers=2, width=256, expert_width=1408, experts=2, top_k=1)
+    random = np.random.default_rng(0)
+    exact, stored, formats = make(shape, random), {}, {}
+    known = np.load(FIXTURES / "formats.npz")
+    for name, kind in {"0.ffn_up": "q4_k", "0.ffn_down": "q5_0", "1.ffn_down": "q8_0"}.items():
+        name_in_file = f"blk.{name}_exps.weight"
+        extents, size = exact.tensors[name_in_file].shape, 256 if kind == "q4_k" else 32
+        values = known[f"{kind.upper()}_values"].reshape(-1, size)
+        picks = random.integers(len(values), size=np.prod(extents) // size)
+        blocks = known[kind.upper()].reshape(len(values), -1)[picks]
+        exact.tensors[name_in_file] = values[picks].reshape(extents)
+        stored[name_in_file], formats[name_in_file] = Blocks(extents, blocks.tobytes()), kind
+    model = Gguf(exact.metadata, exact.tensors | stored)
+    path = model.write(tmp_path / "m.gguf", lambda name: formats.get(name, "f32"))
+    assert_agrees(logits(path, ids=range(9), **on(place)), reference(exact, shape, range(9)), 0.02)
+
+
+@pytest.mark.parametrize("logit", [0, -1e4])
+def test_sixty_equal_experts_are_chosen_from_the_lowest(logit, tmp_path):
+    model = make(Shape(experts=60, top_k=4), np.random.default_rng(0))
+    model.tensors["blk.0.ffn_gate_inp.weight"][:] = 0
+    model.tensors["blk.0.ffn_gate_inp.bias"] = np.full(60, logit)
+    logits(model.write(tmp_path / "m.gguf"), "--trace", tmp_path, "--no-fxt", ids=range(3))
+    rows = (tmp_path / "routing.csv").read_text().splitlines()[1:]
+    assert [row.split(",")[3] for row in rows] == list("0123") * 3
+
+
+def test_a_file_that_shrinks_during_a_run(tmp_path):
+    path = tmp_path / "m.gguf"
+    path.write_bytes(DEMO.read_bytes())
+    command = [
+        PROGRAM,
+        "run",
+        "-m",
+        path,
+        "-p",
+        "She",
+        "-c",
+        "99999",
+        "-n",
+        "99000",
+        "--ignore-eos",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        assert run.stdout.read(1)
+        path.write_bytes(b"")
+        assert run.communicate()[1].count(b"can no longer be read") == 1
+    assert run.returncode == 1

@@ -105,6 +105,7 @@ def widened(path):
 
 @pytest.mark.parametrize("name", [*map(str.upper, QUANTIZED), "Q4_K_M"])
 def test_each_format_agrees_with_llama_cpp(name, tmp_path):
+    folder("MOE_TEST_LLAMA")  # skips before the slow part
     model, kind = tmp_path / "m.gguf", {"MXFP4": "MXFP4_MOE"}.get(name, name)
     pure = () if name in {"MXFP4", "Q4_K_M"} else ("--pure",)
     llama("quantize", *pure, widened(tmp_path / "wide.gguf"), model, kind)

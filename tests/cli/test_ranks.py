@@ -126,10 +126,42 @@ def test_perplexity_and_bench():
 
 def test_the_split_follows_memory_and_cores_are_shared():
     text = on_ranks(("info", *CPU, "--host-memory", "30M"), ("info", "--host-memory", "10M")).stdout
-    assert "rank 0           layers 0 to 2" in text
-    assert "rank 1           layers 3 to 3" in text
+    assert "rank 0\n  layers           0 to 2" in text
+    assert "rank 1\n  layers           3 to 3" in text
     cores = int(succeed("info").stdout.split("cores")[1].split()[0])
     assert f"cores            {max(cores // 2, 1)}\n" in text
+
+
+def test_info_says_which_rank_pages():
+    info = ("info", *CPU, "--split", "1,3", "-c", 64, "-b", 8)
+    first, second = on_ranks(info, (*info, "--host-memory", "1M")).stdout.split("rank 1\n")
+    assert ("paged" in first, "paged" in second) == (False, True)
+
+
+@pytest.mark.parametrize("small", [0, 1])
+def test_any_ranks_gpu_can_shrink_the_batch(small, tmp_path):
+    ids = list(range(261))
+    run = ("run", "--prompt-ids", listed(ids), "-n", 0, "--logits", tmp_path / "l.npy")
+    devices = [CPU, CPU]
+    devices[small] = ("--device", "cuda", "--gpu-memory", "3M")
+    result = on_ranks(*[(*run, *device) for device in devices], program=built("moe-sched-emu"))
+    assert result.returncode == 0, result.stderr
+    assert "the CPU is used" not in result.stderr
+    assert_agrees(np.load(tmp_path / "l.npy"), logits(DEMO, *CPU, ids=ids), 0.02)
+
+
+def test_chat():
+    chat, lines = ("chat", *CPU, "-n", 5, "--seed", 1), b"She was\nAnd then\n"
+    assert on_ranks(chat, chat, stdin=lines).stdout == succeed(*chat, stdin=lines).stdout
+
+
+def test_a_trace_drops_the_files_of_an_earlier_run_on_more_ranks(tmp_path):
+    if "with FxT" not in succeed("info").stdout:
+        pytest.skip("this StarPU has no FxT")
+    run = ("run", *CPU, "-n", 1, "--trace", tmp_path)
+    for ranks in (3, 2, 1):
+        assert on_ranks(*[run] * ranks).returncode == 0
+        assert len(list(tmp_path.glob("prof_file_*"))) == ranks
 
 
 def test_a_bad_split_is_refused():

@@ -1,13 +1,15 @@
 """`moe-sched run`: its output, its options and its surroundings."""
 
+import json
 import os
 import re
 import resource
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
-from program import DEMO, PROGRAM, TINY, listed, refuse, run_json, succeed
+from program import DEMO, PROGRAM, ROOT, TINY, listed, refuse, run_json, succeed
 
 COMMON_WORDS = """a all and any as at be been but by could do for from had have he her him his i
     if in is it me mr mrs my no not of on said she so such that the their they this to very was
@@ -185,3 +187,22 @@ def test_logits_never_replace_an_input(tmp_path):
     path.write_bytes(TINY.read_bytes())
     assert "overwritten" in refuse("run", "-m", path, "--logits", path, status=2)
     assert path.read_bytes() == TINY.read_bytes()
+
+
+def test_a_locale_with_decimal_commas(tmp_path):
+    if not Path("/usr/share/i18n/locales/de_DE").exists():
+        pytest.skip("the sources of locales are not installed")
+    succeed("-i", "de_DE", "-f", "UTF-8", tmp_path / "de_DE.UTF-8", program="localedef")
+    preload = tmp_path / "commas.so"
+    succeed("-shared", "-fPIC", ROOT / "tests/support/commas.c", "-o", preload, program="cc")
+    german = {"LOCPATH": str(tmp_path), "LC_ALL": "de_DE.UTF-8"}
+    places = {"plain": {}, "program": german, "library": german | {"LD_PRELOAD": str(preload)}}
+    results = []
+    for name, env in places.items():
+        options = ("--set", "eps=0.5", "--sched", "dmdas", "--trace", tmp_path / name, "--no-fxt")
+        sampling = () if name == "library" else ("--temperature", "0.8")
+        tokens = run_json("-n", 9, "--seed", 1, "--profile", *options, *sampling, env=env)["tokens"]
+        events = json.loads((tmp_path / name / "timeline.json").read_text())["traceEvents"]
+        assert all(event["dur"] >= 0 for event in events if event["ph"] == "X")
+        results.append((tokens, (tmp_path / name / "routing.csv").read_text()))
+    assert results[1:] == results[:1] * 2

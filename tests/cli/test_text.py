@@ -77,6 +77,13 @@ def test_prompt_files_in_other_encodings(encoding, tmp_path):
     assert prompt_of("-f", tmp_path / "p.txt") == prompt_of("-p", text)
 
 
+def test_a_prompt_file_in_an_old_code_page_gets_a_warning(tmp_path):
+    for encoding, warned in (("utf-8", False), ("cp1252", True)):
+        (tmp_path / "p.txt").write_bytes("naïve".encode(encoding))
+        notes = succeed("tokenize", "-f", tmp_path / "p.txt").stderr
+        assert ("p.txt is not UTF-8 at byte 2" in notes) == warned
+
+
 def test_the_chat_format():
     expected = "<|im_start|>user\n\nthe<|im_end|>\n<|im_start|>assistant\n"
     assert prompt_of("-p", "-", stdin=b"\nthe") == tokenize(TINY, expected)

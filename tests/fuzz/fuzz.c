@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "engine/model.h"
+#include "engine/graph.h"
 #include "model/safetensors.h"
 #include "plan/plan.h"
 #include "text/vocab.h"

@@ -21,6 +21,7 @@ class Blocks:
 
     shape: tuple
     data: bytes
+    hole: int = 0  # bytes of zeros before the data, which take no room on disk
 
 
 def read_value(stream, kind):
@@ -91,25 +92,29 @@ class Gguf:
         head = b"GGUF" + struct.pack("<IQQ", self.version, len(self.tensors), len(self.metadata))
         for key, (kind, value) in self.metadata.items():
             head += pack(STRING, key) + pack(U32, kind) + pack(kind, value)
-        body = b""
+        pieces, end = {}, gap
         for name, values in self.tensors.items():
             entry = {
                 "name": name,
                 "extents": values.shape[::-1],
                 "type": TENSOR_TYPES[type_of(name)],
-                "offset": gap + len(body),
+                "offset": end,
             }
             if tamper:
                 tamper(entry)
             head += pack(STRING, entry["name"]) + pack(U32, len(entry["extents"]))
             head += b"".join(pack(U64, extent) for extent in entry["extents"])
             head += pack(U32, entry["type"]) + pack(U64, entry["offset"])
-            body += encode(values, type_of(name))
-            body += bytes(-len(body) % alignment)
+            start = end + getattr(values, "hole", 0)
+            pieces[start] = encode(values, type_of(name))
+            pieces[start] += bytes(-len(pieces[start]) % alignment)
+            end = start + len(pieces[start])
+        head += bytes(-len(head) % alignment)
         with path.open("wb") as file:
-            file.write(head + bytes(-len(head) % alignment))
-            file.seek(gap, io.SEEK_CUR)
-            file.write(body)
+            file.write(head)
+            for start, data in pieces.items():
+                file.seek(len(head) + start)
+                file.write(data)
         return path
 
 

@@ -9,10 +9,14 @@ here=$(cd "$(dirname "$0")" && pwd)
 bundle=$1
 shift
 
+if [ -n "$(ls -A "$bundle" 2>/dev/null)" ] && [ ! -f "$bundle/check-gpu" ]; then
+    echo "$bundle holds other files, and would be emptied; name a new folder" >&2
+    exit 1
+fi
 rm -rf "$bundle"
 mkdir -p "$bundle/bin/data" "$bundle/lib"
-cp "$@" "$bundle/bin"
 cp "$here/check-gpu" "$here/with-libraries" "$bundle"
+cp "$@" "$bundle/bin"
 (cd "$here/../.." && tar -c LICENSE demo/demo.gguf graphs shapes tests/fixtures/*.gguf) |
     tar -x -C "$bundle/bin/data"
 

@@ -1,10 +1,9 @@
-/* Messages to tokens, in one of the graph's chat formats. A file's own template is never run: it
- * only says which format to take. */
+#include "text/chat.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/list.h"
-#include "engine/model.h"
 #include "text/vocab.h"
 
 struct writing {
@@ -17,18 +16,17 @@ struct writing {
 /* A turn's markup before its message, or after it. */
 static struct moe_span turn_part(const struct moe_chat *chat, enum moe_role role, bool after)
 {
-    const char *turn = chat->turns[role]->text, *slot = strstr(turn, MOE_CHAT_TEXT);
+    const char *turn = chat->turns[role], *slot = strstr(turn, MOE_CHAT_TEXT);
     const char *rest = slot + strlen(MOE_CHAT_TEXT);
     return after ? (struct moe_span){rest, strlen(rest)} : (struct moe_span){turn, slot - turn};
 }
 
-static struct moe_span span_of(const struct moe_yaml *node)
+static struct moe_span span_of(const char *text)
 {
-    return node ? (struct moe_span){node->text, strlen(node->text)} : (struct moe_span){""};
+    return text ? (struct moe_span){text, strlen(text)} : (struct moe_span){""};
 }
 
-/* Unless it is given, the first bracketed word of a user's turn; or nothing. */
-static struct moe_span mark_of(const struct moe_chat *chat)
+struct moe_span moe_chat_mark(const struct moe_chat *chat)
 {
     struct moe_span opening = turn_part(chat, MOE_ROLE_USER, false);
     size_t length = strcspn(opening.text, ">]") + 1;
@@ -36,21 +34,15 @@ static struct moe_span mark_of(const struct moe_chat *chat)
     return chat->mark ? span_of(chat->mark) : opening;
 }
 
-static const struct moe_chat *choose_format(const struct moe_model *model, bool may_warn)
+const struct moe_chat *moe_chat_recognize(const struct moe_chat *formats, int count,
+                                          const char *template)
 {
-    const struct moe_graph *graph = &model->graph;
-    const char *own = moe_file_text(model->file, "tokenizer.chat_template");
-    for (int i = 0; own && i < graph->chat_count; i++) {
-        struct moe_span mark = mark_of(&graph->chats[i]);
-        if (memmem(own, strlen(own), mark.text, mark.length))
-            return &graph->chats[i];
+    for (const struct moe_chat *chat = formats; chat < formats + count; chat++) {
+        struct moe_span mark = moe_chat_mark(chat);
+        if (memmem(template, strlen(template), mark.text, mark.length))
+            return chat;
     }
-    struct moe_span mark = mark_of(graph->chats);
-    if (own && may_warn)
-        moe_warn(
-            "the chat template of %s has no '%.*s', so the graph's chat format may not suit it",
-            model->file->path, (int)mark.length, mark.text);
-    return graph->chats;
+    return NULL;
 }
 
 static void add(struct writing *work, const char *text, size_t length, bool markup)
@@ -92,15 +84,11 @@ static void add_messages(struct writing *work, const struct moe_message *message
     }
 }
 
-bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
-                     struct moe_tokens *tokens, struct moe_error *error)
+bool moe_chat_encode(const struct moe_chat *chat, const struct moe_vocab *vocab,
+                     const struct moe_message *messages, size_t count, struct moe_tokens *tokens,
+                     struct moe_error *error)
 {
-    if (!model->graph.chat_count)
-        return moe_fail(error, "%s has no chat format", model->graph.path);
-    struct writing work = {moe_model_vocab(model, error)};
-    if (!work.vocab)
-        return false;
-    const struct moe_chat *chat = work.chat = choose_format(model, tokens->count == 0);
+    struct writing work = {vocab, chat};
     if (tokens->count == 0)
         add_markup(&work, span_of(chat->begin));
     add_messages(&work, messages, count);

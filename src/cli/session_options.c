@@ -1,0 +1,172 @@
+/* The options that say how and where a model runs. */
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/options.h"
+
+/* The value whose name is the first `length` bytes of `text`, or -1. */
+static int value_named(const char *(*name_of)(int), const char *text, size_t length)
+{
+    for (int value = 0; name_of(value); value++)
+        if (strlen(name_of(value)) == length && strncmp(name_of(value), text, length) == 0)
+            return value;
+    return -1;
+}
+
+static bool parse_device(const char *text, void *target, struct moe_error *error)
+{
+    int device = value_named(moe_device_name, text, strlen(text));
+    if (device < 0)
+        return cli_fail_usage(error, "--device takes auto, cpu or cuda, not '%s'", text);
+    ((struct moe_session_options *)target)->device = device;
+    return true;
+}
+
+static bool skip(const char **text, const char *prefix)
+{
+    bool found = strncmp(*text, prefix, strlen(prefix)) == 0;
+    *text += found ? strlen(prefix) : 0;
+    return found;
+}
+
+static bool parse_routing(const char *text, void *target, struct moe_error *error)
+{
+    struct moe_session_options *session = target;
+    const char *at = text;
+    do {
+        bool prefill = skip(&at, "prefill="), decode = !prefill && skip(&at, "decode=");
+        size_t length = strcspn(at, ",");
+        int mode = value_named(moe_routing_name, at, length);
+        if (mode < 0 || (!prefill && !decode && length < strlen(text)))
+            return cli_fail_usage(error,
+                                  "--routing takes auto, device, host or dense, or one for each "
+                                  "phase as in prefill=host,decode=device, not '%s'",
+                                  text);
+        if (!decode)
+            session->prefill_routing = mode;
+        if (!prefill)
+            session->decode_routing = mode;
+        at += length;
+    } while (skip(&at, ","));
+    return true;
+}
+
+static bool parse_size(const char *text, void *target, struct moe_error *error)
+{
+    static const char units[] = "KMGT";
+    char *end;
+    double size = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    const char *rest = end + (unit != NULL);
+    if (unit)
+        size = ldexp(size, 10 * (int)(unit - units + 1));
+    if (strcmp(text, "auto") == 0)
+        *(size_t *)target = 0;
+    else if (isdigit((unsigned char)*text) && size < 0x1p62 &&
+             (!*rest || strcasecmp(rest, "B") == 0 || (unit && strcasecmp(rest, "iB") == 0)))
+        *(size_t *)target = (size_t)fmax(size, 1); /* to the library, 0 is no limit */
+    else
+        return cli_fail_usage(
+            error, "--gpu-memory and --host-memory take a size such as 512K or 6G, not '%s'", text);
+    return true;
+}
+
+static bool parse_speeds(const char *text, void *target, struct moe_error *error)
+{
+    struct moe_speeds *speeds = target;
+    const struct {
+        const char *name;
+        double *value;
+    } fields[] = {
+        {"cpu-read=", &speeds->cpu_bytes}, {"cpu-multiply=", &speeds->cpu_multiply_adds},
+        {"gpu-read=", &speeds->gpu_bytes}, {"gpu-multiply=", &speeds->gpu_multiply_adds},
+        {"bus=", &speeds->bus_bytes},
+    };
+    const char *at = text;
+    do {
+        int i = 0;
+        while (i < CLI_COUNT(fields) && !skip(&at, fields[i].name))
+            i++;
+        char *end;
+        double speed = strtod(at, &end);
+        if (i == CLI_COUNT(fields) || !(speed >= 1e-6 && speed <= 1e9) || (*end && *end != ','))
+            return cli_fail_usage(error,
+                                  "--speeds takes any of cpu-read, cpu-multiply, gpu-read, "
+                                  "gpu-multiply and bus, as in cpu-read=60,bus=25, not '%s'",
+                                  text);
+        *fields[i].value = 1e9 * speed;
+        at = end;
+    } while (skip(&at, ","));
+    return true;
+}
+
+void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds)
+{
+    cli_add(parser,
+            &(struct cli_option){"speeds", 0, "NAME=X,...",
+                                 "for the expert cache to assume, in GB/s and G multiply-adds/s",
+                                 .parse = parse_speeds, .target = speeds},
+            1);
+}
+
+void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup)
+{
+    struct moe_session_options *session = &setup->session;
+    *session = moe_session_defaults();
+    const struct cli_option options[] = {
+        {"batch-size", 'b', "N", "tokens in a prefill chunk (default 512)",
+         .integer = &session->batch_size, .least = 1, .most = CLI_MAX_COUNT},
+        {"workers", 't', "N", "CPU workers (default: one a core)", .integer = &session->workers,
+         .least = 1, .most = CLI_MAX_COUNT},
+        {"sched", 0, "NAME",
+         "StarPU's scheduling policy (default lws, or offload on several devices)",
+         .text = &session->policy},
+        {"pipeline-depth", 0, "N", "prefill chunks in flight; 0 waits after every layer",
+         .integer = &session->pipeline_depth, .most = CLI_MAX_COUNT},
+        {"overlap", 0, "on|off", "lets independent stages run together (default on)",
+         .toggle = &session->overlap},
+        {"device", 0, "NAME", "cpu, cuda, or auto for any GPUs that have room (default)",
+         .parse = parse_device, .target = session},
+        {"gpu-memory", 0, "SIZE", "the most to take on each GPU, as 6G (default: all that is free)",
+         .parse = parse_size, .target = &session->gpu_memory},
+        {"expert-cache", 0, "on|off", "off keeps whole layers' experts on a GPU (default on)",
+         .toggle = &session->expert_cache},
+        {"routing", 0, "MODE", "auto, device, host or dense; or prefill=MODE,decode=MODE",
+         .parse = parse_routing, .target = session},
+        {"fuse", 0, "on|off", "makes one task of several stages, where that is faster (default on)",
+         .toggle = &session->fuse},
+    };
+    cli_add(parser, options, CLI_COUNT(options));
+    cli_add_speeds_option(parser, &session->speeds);
+}
+
+static bool parse_split(const char *text, void *target, struct moe_error *error)
+{
+    struct cli_setup *setup = target;
+    struct moe_tokens shares = {0};
+    bool ok = cli_parse_list("--split", text, &shares, error) &&
+              (shares.count <= MOE_MAX_RANKS ||
+               cli_fail_usage(error, "--split takes up to %d numbers", MOE_MAX_RANKS));
+    if (ok) {
+        setup->session.split = memcpy(setup->split, shares.ids, shares.count * sizeof *shares.ids);
+        setup->session.split_count = (int)shares.count;
+    }
+    free(shares.ids);
+    return ok;
+}
+
+void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
+{
+    cli_add_schedule_options(parser, setup);
+    const struct cli_option options[] = {
+        {"context", 'c', "N", "positions in the KV cache", .integer = &setup->session.context,
+         .least = 1, .most = CLI_MAX_COUNT},
+        {"host-memory", 0, "SIZE", "the most RAM to count on (default: all that is available)",
+         .parse = parse_size, .target = &setup->session.host_memory},
+        {"split", 0, "N,N", "each rank's share of the layers (default: by its memory)",
+         .parse = parse_split, .target = setup},
+    };
+    cli_add(parser, options, CLI_COUNT(options));
+}

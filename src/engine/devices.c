@@ -1,0 +1,145 @@
+/* Which devices a session runs on, and what it may take of each. */
+#include "engine/session.h"
+#include "runtime/cluster.h"
+
+enum { LEAST_AUTO_BATCH = 16 };
+
+/* Kept free on a GPU for its driver's graphs and the kernels' code. */
+static const size_t gpu_reserve = 256 << 20;
+
+static int depth_or(const struct moe_session_options *options, int fallback)
+{
+    return options->pipeline_depth != MOE_AUTO ? options->pipeline_depth : fallback;
+}
+
+static bool may_route_on_host(enum moe_routing routing)
+{
+    return routing == MOE_ROUTING_AUTO || routing == MOE_ROUTING_HOST;
+}
+
+/* StarPU takes the first so many GPUs, so the list ends at one that is full. */
+static struct moe_room find_room(struct moe_session *session, int most_gpus)
+{
+    const struct moe_session_options *options = &session->info.options;
+    struct moe_system_info *machine = &session->machine;
+    if (most_gpus > 0)
+        moe_runtime_find_gpus(machine, most_gpus);
+    struct moe_room room = {
+        .caches = options->expert_cache && may_route_on_host(options->prefill_routing) &&
+                  may_route_on_host(options->decode_routing),
+        .limits = {moe_limits_of(options, MOE_PREFILL), moe_limits_of(options, MOE_DECODE)},
+        .lanes = {[MOE_DECODE] = 1},
+        .first_layer = session->first_layer,
+        .layers = session->info.rank_layers[session->rank],
+    };
+    for (; room.gpus < machine->gpu_count && machine->gpus[room.gpus].free_bytes > gpu_reserve;
+         room.gpus++) {
+        size_t free_bytes =
+            machine->gpus[room.gpus].free_bytes / moe_max(moe_cluster.gpu_sharers, 1);
+        free_bytes -= free_bytes < gpu_reserve ? free_bytes : gpu_reserve;
+        room.budgets[room.gpus] =
+            free_bytes < options->gpu_memory ? free_bytes : options->gpu_memory;
+    }
+    return room;
+}
+
+static bool buffers_are_modest(const struct moe_placement *placement)
+{
+    for (const struct moe_gpu_use *use = placement->gpus;
+         use < placement->gpus + placement->gpu_count; use++)
+        if (use->buffer_bytes > use->budget / 4)
+            return false;
+    return placement->gpu_count > 0;
+}
+
+/* Each device can work on a chunk of its own. Chunks shrink until they leave room for the model. */
+static bool split_over_gpus(struct moe_session *session, int *depth, struct moe_error *error)
+{
+    struct moe_session_options *options = &session->info.options;
+    int batch_size = options->batch_size;
+    for (;; options->batch_size = moe_max(options->batch_size / 2, LEAST_AUTO_BATCH)) {
+        struct moe_room room = find_room(session, MOE_MAX_GPUS);
+        *depth = depth_or(options, room.gpus + 1);
+        room.lanes[MOE_PREFILL] = moe_count_lanes(options, *depth);
+        bool ok = room.gpus == 0 || moe_place_split(&session->placement, &session->model->network,
+                                                    &room, &session->arena, error);
+        if (ok && buffers_are_modest(&session->placement))
+            return true;
+        if (session->batch_is_auto && options->batch_size > LEAST_AUTO_BATCH)
+            continue;
+        if (session->placement.gpu_count == 0)
+            options->batch_size = batch_size;
+        return ok;
+    }
+}
+
+/* Other GPUs are left alone if the first holds everything. */
+static bool place_on_gpus(struct moe_session *session, struct moe_error *error)
+{
+    struct moe_session_options *options = &session->info.options;
+    struct moe_placement *placement = &session->placement;
+    struct moe_room room = find_room(session, 1);
+    if (room.gpus == 0)
+        return true;
+    int depth = depth_or(options, 1);
+    room.lanes[MOE_PREFILL] = moe_count_lanes(options, depth);
+    if (!moe_place_whole(placement, &session->model->network, &room, &session->arena, error) ||
+        ((placement->gpu_count == 0 || placement->needs_cpu) &&
+         !split_over_gpus(session, &depth, error)))
+        return false;
+    if (placement->gpu_count)
+        options->pipeline_depth = depth;
+    const struct moe_gpu_use *use = placement->gpus;
+    if (placement->needs_cpu && use->kv_bytes > use->budget / 2)
+        moe_warn("the KV cache for a context of %d takes over half of the GPU's budget; a shorter "
+                 "context would leave more for the weights",
+                 options->context);
+    return true;
+}
+
+/* Whether the run may go on with no GPU. */
+static bool accept_cpu(const struct moe_session *session, struct moe_error *error)
+{
+    const struct moe_session_options *options = &session->info.options;
+    const struct moe_system_info *machine = &session->machine;
+    const struct moe_blueprint *graph = &session->model->blueprint;
+    char reason[300];
+    if (machine->gpu_count == 0)
+        snprintf(reason, sizeof reason, "there is no usable GPU: %s", machine->gpu);
+    else
+        snprintf(
+            reason, sizeof reason,
+            "a layer's dense weights, KV cache and buffers do not fit the %.1f MB to be had on "
+            "the first GPU, %s",
+            fmin((double)options->gpu_memory,
+                 fmax((double)machine->gpu_free_bytes - (double)gpu_reserve, 0)) /
+                1e6,
+            machine->gpu);
+    bool on_cpu_by_choice = true;
+    for (int i = 0; i < graph->starts[MOE_SECTION_COUNT]; i++) {
+        const struct moe_blueprint_stage *stage = &graph->stages[i];
+        if (stage->device == MOE_DEVICE_CUDA && !stage->op->fed)
+            return moe_fail_at(error, stage->name, "stage '%s' asks for CUDA, but %s",
+                               stage->name->text, reason);
+        on_cpu_by_choice &= stage->device == MOE_DEVICE_CPU || stage->op->fed;
+    }
+    bool capped = machine->gpu_count && options->gpu_memory < machine->gpu_free_bytes;
+    if (options->device == MOE_DEVICE_CUDA && !capped && !on_cpu_by_choice)
+        return moe_fail(error, "CUDA was asked for, but %s", reason);
+    if (machine->gpu_count && !on_cpu_by_choice)
+        moe_warn("%s, so the CPU is used", reason);
+    return true;
+}
+
+bool moe_session_place(struct moe_session *session, struct moe_error *error)
+{
+    struct moe_session_options *options = &session->info.options;
+    struct moe_placement *placement = &session->placement;
+    if (options->device != MOE_DEVICE_CPU &&
+        !(place_on_gpus(session, error) && (placement->gpu_count || accept_cpu(session, error))))
+        return false;
+    options->device = placement->gpu_count ? MOE_DEVICE_CUDA : MOE_DEVICE_CPU;
+    struct moe_room room = find_room(session, 0);
+    return placement->gpu_count > 0 ||
+           moe_place_on_cpu(placement, &session->model->network, &room, &session->arena, error);
+}

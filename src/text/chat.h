@@ -1,0 +1,20 @@
+/* Messages to tokens, in a chat format. */
+#ifndef MOE_TEXT_CHAT_H
+#define MOE_TEXT_CHAT_H
+
+#include "base/chat_format.h"
+
+/* The first of the formats whose mark is in a file's chat template, or NULL. The template itself is
+ * never run. */
+const struct moe_chat *moe_chat_recognize(const struct moe_chat *formats, int count,
+                                          const char *template);
+
+/* Unless it is given, the first bracketed word of a user's turn; or nothing. */
+struct moe_span moe_chat_mark(const struct moe_chat *chat);
+
+/* As moe_encode_chat. */
+bool moe_chat_encode(const struct moe_chat *chat, const struct moe_vocab *vocab,
+                     const struct moe_message *messages, size_t count, struct moe_tokens *tokens,
+                     struct moe_error *error);
+
+#endif

@@ -1,0 +1,21 @@
+#!/bin/sh
+# Builds in build/sanitized with ASan and UBSan, and without CUDA or MPI, and runs the tests that
+# feed it odd shapes and bad input. Needs ./bootstrap check first.
+set -eu
+cd "$(dirname "$0")/.."
+root=$PWD
+mkdir -p build/sanitized
+cd build/sanitized
+
+[ -f Makefile ] || "$root/configure" --quiet --without-cuda --without-mpi \
+    CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
+
+tests='tests/cli/test_properties.py tests/cli/test_model_files.py tests/cli/test_graph.py
+    tests/cli/test_tokenizers.py tests/cli/test_conversation.py tests/cli/test_text.py
+    tests/base/test_format tests/codelets/test_ops tests/engine/test_session tests/offload/test_cache
+    tests/plan/test_plan tests/profile/test_figures tests/runtime/test_schedule'
+
+# A refusal exits with 1, so a finding must not.
+export ASAN_OPTIONS=exitcode=86 UBSAN_OPTIONS=exitcode=86
+# shellcheck disable=SC2086,SC2116 # echo joins the lines
+make -s -j"$(nproc)" check TESTS="$(echo $tests)"
