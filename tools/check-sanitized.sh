@@ -17,5 +17,7 @@ tests='tests/cli/test_properties.py tests/cli/test_model_files.py tests/cli/test
 
 # A refusal exits with 1, so a finding must not.
 export ASAN_OPTIONS=exitcode=86 UBSAN_OPTIONS=exitcode=86
+# hwloc's plugins load graphics drivers, which leak.
+export HWLOC_PLUGINS_PATH=/nonexistent
 # shellcheck disable=SC2086,SC2116 # echo joins the lines
 make -s -j"$(nproc)" check TESTS="$(echo $tests)"
