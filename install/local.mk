@@ -8,6 +8,7 @@ dist_doc_DATA = \
 	doc/gpu.md \
 	doc/graphs.md \
 	doc/library.md \
+	doc/limits.md \
 	doc/models.md \
 	doc/offload.md \
 	doc/performance.md \

@@ -142,7 +142,7 @@ static void explain(const struct moe_option *option, const struct source *source
     else if (option->type == MOE_BOOLEAN)
         moe_error_append(error, "true or false");
     else
-        moe_error_append(error, "a %snumber from %g to %g",
+        moe_error_append(error, "a %snumber from %.10g to %.10g",
                          option->type == MOE_INTEGER ? "whole " : "", option->least, option->most);
     if (source->text)
         moe_error_append(error, ", not '%.100s'", source->text);
