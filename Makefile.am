@@ -71,6 +71,7 @@ libmoe_a_SOURCES = \
 	src/base/random.h \
 	src/base/table.c \
 	src/base/table.h \
+	src/base/tally_layout.h \
 	src/base/tensor.c \
 	src/base/tensor.h \
 	src/base/timing.h \

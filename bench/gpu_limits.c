@@ -59,7 +59,8 @@ static double grouping_milliseconds(int rows)
     struct moe_shape groups = {MOE_GROUPS, EXPERTS, TOP_K};
     const struct moe_batch *batch = on_device(&(struct moe_batch){rows}, sizeof *batch);
     struct moe_cuda_context context = {
-        stream, &batch->count, .tally = on_device(NULL, (EXPERTS + 2) * sizeof *context.tally)};
+        stream, &batch->count,
+        .tally = on_device(NULL, (EXPERTS + MOE_TALLY_TOTALS) * sizeof *context.tally)};
     struct moe_job job = {.stage.out = groups,
                           .limits = &limits,
                           .batch = batch,

@@ -57,6 +57,8 @@ build() {
 \tif (asked >= 0 \&\& asked < cnt) cnt = asked;' src/drivers/cuda/driver_cuda.c || return 1
     sed -i '/^void _starpu_load_bus_performance_files(void)/{n;s/$/ was_benchmarked = 0;/}' \
         src/core/perfmodel/perfmodel_bus.c || return 1
+    # Once it is installed elsewhere and PREFIX is gone, it would warn of that at every start.
+    sed -i '/_perf_model_add_dir(STARPU_SAMPLING_DIR/d' src/core/perfmodel/perfmodel.c || return 1
     if [ -n "$cuda_dir" ]; then
         set -- --with-cuda-dir="$cuda_dir"
         [ ! -d "$cuda_dir/lib64" ] || set -- "$@" --with-cuda-lib-dir="$cuda_dir/lib64"

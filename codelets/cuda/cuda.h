@@ -6,6 +6,7 @@
 #ifndef MOE_CODELETS_CUDA_H
 #define MOE_CODELETS_CUDA_H
 
+#include "base/tally_layout.h"
 #include "codelets/cuda/layout.h"
 
 enum { MOE_CUDA_COUNTERS = 1024 };
@@ -22,7 +23,7 @@ struct moe_cuda_context {
     const void *table;             /* see moe_cuda_op */
     unsigned *counters;            /* MOE_CUDA_COUNTERS zeros, which every kernel leaves as zeros */
     int32_t *fault;                /* set to 1 for a value that is not finite */
-    unsigned long long *tally;     /* for groups: see moe_tally_merge */
+    unsigned long long *tally;     /* for groups: see tally_layout.h */
     struct moe_cuda_stamp *stamps; /* for each piece, or NULL */
     enum moe_piece piece;          /* that the next launch belongs to */
     int status;                    /* the cudaError_t of the first launch that failed */

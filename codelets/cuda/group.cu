@@ -76,9 +76,9 @@ KERNEL(THREADS, 1) group(ARGUMENT grouping work, moe_cuda_stamp *stamp)
         work.groups.starts[0] = 0;
     if (end > start && rows == work.batch->count) {
         atomicAdd(&work.tally[expert], (unsigned long long)(end - start));
-        atomicAdd(&work.tally[work.experts], 1ULL);
+        atomicAdd(&work.tally[work.experts + MOE_TALLY_USED], 1ULL);
         if (start == 0)
-            atomicAdd(&work.tally[work.experts + 1], 1ULL);
+            atomicAdd(&work.tally[work.experts + MOE_TALLY_BATCHES], 1ULL);
     }
 }
 

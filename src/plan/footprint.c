@@ -40,7 +40,7 @@ size_t moe_gpu_table_bytes(const struct moe_node *node)
 size_t moe_gpu_tally_bytes(const struct moe_node *node)
 {
     bool counts = node->stage.out.kind == MOE_GROUPS;
-    return counts ? (node->stage.out.width + 2) * sizeof(unsigned long long) : 0;
+    return counts ? (node->stage.out.width + MOE_TALLY_TOTALS) * sizeof(unsigned long long) : 0;
 }
 
 size_t moe_batch_bytes(int rows)

@@ -25,8 +25,8 @@ void moe_tally_merge(struct moe_tally *tally, const unsigned long long *counts)
 {
     for (int expert = 0; expert < tally->experts; expert++)
         tally->tokens[expert] += (long)counts[expert];
-    tally->used += (long)counts[tally->experts];
-    tally->batches += (long)counts[tally->experts + 1];
+    tally->used += (long)counts[tally->experts + MOE_TALLY_USED];
+    tally->batches += (long)counts[tally->experts + MOE_TALLY_BATCHES];
 }
 
 struct moe_spread moe_tally_take(struct moe_tally *tallies, int count)

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/arena.h"
+#include "base/tally_layout.h"
 
 struct moe_tally {
     int experts;
@@ -18,7 +19,7 @@ bool moe_tally_init(struct moe_tally *tally, int experts, struct moe_arena *aren
 /* Adds a batch in which expert e has starts[e + 1] - starts[e] tokens. Safe from any thread. */
 void moe_tally_add(struct moe_tally *tally, const int32_t *starts);
 
-/* Adds what a GPU has counted: each expert's tokens, then `used`, then `batches`. */
+/* Adds what a GPU has counted. */
 void moe_tally_merge(struct moe_tally *tally, const unsigned long long *counts);
 
 /* Sums up the tallies that have seen a batch, and clears them. */

@@ -227,7 +227,7 @@ void moe_gpu_take_tallies(struct moe_runtime *runtime, int device)
     const struct moe_network *network = runtime->setup.plan->network;
     struct moe_gpu *gpu = runtime->gpus[device];
     for (int i = 0; i < network->count; i++) {
-        unsigned long long counts[MOE_MAX_EXPERTS + 2], *tally = gpu->nodes[i].tally;
+        unsigned long long counts[MOE_MAX_EXPERTS + MOE_TALLY_TOTALS], *tally = gpu->nodes[i].tally;
         size_t bytes = moe_gpu_tally_bytes(&network->nodes[i]);
         struct moe_error error;
         if (!tally)

@@ -77,7 +77,8 @@ static int push(struct starpu_task *task)
     pthread_mutex_unlock(&queue->lock);
 #ifndef STARPU_NON_BLOCKING_DRIVERS
     for (unsigned worker = 0; worker < starpu_worker_get_count(); worker++)
-        if (&queues[queue_of_worker[worker]] == queue && starpu_wake_worker_relax_light(worker))
+        if (&queues[atomic_load(&queue_of_worker[worker])] == queue &&
+            starpu_wake_worker_relax_light(worker))
             break;
 #endif
     return 0;
@@ -86,7 +87,7 @@ static int push(struct starpu_task *task)
 static struct starpu_task *pop(unsigned context)
 {
     (void)context;
-    struct queue *queue = &queues[queue_of_worker[starpu_worker_get_id()]];
+    struct queue *queue = &queues[atomic_load(&queue_of_worker[starpu_worker_get_id()])];
     struct starpu_task *task = NULL;
     if (queue->ready == 0)
         return NULL;

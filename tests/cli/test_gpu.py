@@ -137,7 +137,8 @@ def test_the_emulated_device_gives_no_timing():
 
 
 def test_no_kernel_spills_registers():
-    reports = "".join(path.read_text() for path in built("codelets/cuda").glob("*.ptxas"))
+    folder = built("codelets/cuda/stream.ptxas").parent
+    reports = "".join(path.read_text() for path in folder.glob("*.ptxas"))
     frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes", reports)
     assert len(frames) == reports.count("Compiling entry function") > 0
     assert set(frames) == {("0", "0", "0")}

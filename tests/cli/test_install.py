@@ -27,6 +27,19 @@ def test_the_program_finds_its_own_files(prefix, tmp_path):
     }
 
 
+def test_the_demo_runs_quietly_with_the_checkout_gone(prefix, tmp_path):
+    if not (prefix / "lib/moe-sched").exists():
+        pytest.skip("this build's StarPU is the system's")
+    if call("-rm", "true", program="unshare").returncode != 0:
+        pytest.skip("mount namespaces cannot be made here")
+    hide = ("-rm", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', ROOT)
+    run = (prefix / "bin/moe-sched", "run", "--graph", "qwen2moe.yaml", "-n", 5, "--seed", 1)
+    env = {"STARPU_PERF_MODEL_DIR": str(tmp_path)}
+    result = succeed(*hide, *run, program="unshare", cwd=tmp_path, env=env)
+    assert result.stdout == succeed(*run[1:]).stdout
+    assert len(result.stderr.splitlines()) == 2, result.stderr
+
+
 def test_the_example_builds_against_it(prefix, tmp_path):
     env = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = succeed("--cflags", "--libs", "moesched", program="pkg-config", env=env).stdout

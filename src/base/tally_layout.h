@@ -1,0 +1,7 @@
+/* What a GPU counts of a layer's groups: each expert's tokens, and then these. */
+#ifndef MOE_BASE_TALLY_LAYOUT_H
+#define MOE_BASE_TALLY_LAYOUT_H
+
+enum { MOE_TALLY_USED, MOE_TALLY_BATCHES, MOE_TALLY_TOTALS };
+
+#endif
