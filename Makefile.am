@@ -113,6 +113,8 @@ libmoe_a_SOURCES = \
 	src/offload/speeds.h \
 	src/plan/blueprint.c \
 	src/plan/blueprint.h \
+	src/plan/claims.c \
+	src/plan/claims.h \
 	src/plan/footprint.c \
 	src/plan/footprint.h \
 	src/plan/network.c \
@@ -228,12 +230,12 @@ moe_sched_SOURCES = \
 	src/cli/chat.c \
 	src/cli/cli.h \
 	src/cli/console.c \
-	src/cli/editor.c \
-	src/cli/editor.h \
 	src/cli/graph.c \
 	src/cli/info.c \
 	src/cli/input.c \
 	src/cli/main.c \
+	src/cli/messages.c \
+	src/cli/messages.h \
 	src/cli/npy.c \
 	src/cli/options.c \
 	src/cli/options.h \
@@ -250,6 +252,8 @@ moe_sched_SOURCES = \
 	src/cli/setup.c \
 	src/cli/stream.c \
 	src/cli/synth.c \
+	src/cli/terminal.c \
+	src/cli/terminal.h \
 	src/cli/tokenize.c
 
 nobase_dist_pkgdata_DATA = \
@@ -265,7 +269,7 @@ nobase_dist_pkgdata_DATA = \
 	shapes/qwen1.5-moe-a2.7b.yaml \
 	shapes/qwen3-30b-a3b.yaml \
 	yaml/graph.schema.json
-EXTRA_DIST = LICENSE README.md bootstrap demo/README.md demo/train.py pyproject.toml tools
+EXTRA_DIST = bootstrap demo/train.py pyproject.toml tools
 
 # The report's page is built into the library.
 src/profile/report.$(OBJEXT): src/profile/report.html src/profile/report.js

@@ -1,14 +1,15 @@
 # Completion for bash. The commands and options come from the program's own help.
 # shellcheck shell=bash
 _moe_sched() {
-    local word=${COMP_WORDS[COMP_CWORD]} choices
+    local word=${COMP_WORDS[COMP_CWORD]} program=${1/#\~\//$HOME/} command=("${COMP_WORDS[1]}") choices
+    [ "${command[0]}" = graph ] && command+=("${COMP_WORDS[2]}")
     case $COMP_CWORD:${COMP_WORDS[COMP_CWORD - 1]}:$word in
-    1:*) choices=$("$1" --help | sed -n 's/^  \([a-z][a-z]*\) .*/\1/p') ;;
+    1:*) choices=$("$program" --help | sed -n 's/^  \([a-z][a-z]*\) .*/\1/p') ;;
     2:graph:*) choices='check dot ops' ;;
     *:--device:*) choices='auto cpu cuda' ;;
     *:--routing:*) choices='auto device host dense' ;;
     *:--overlap:* | *:--fuse:* | *:--expert-cache:*) choices='on off' ;;
-    *:-*) choices=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -o -e '--[a-z][a-z-]*') ;;
+    *:*:-*) choices=$("$program" "${command[@]}" --help 2>/dev/null | grep -o -e '--[a-z][a-z-]*') ;;
     *) return ;;
     esac
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word" | sort -u)

@@ -1,6 +1,9 @@
 # What is installed beside the program: the library, the manual, a man page and completion.
 include_HEADERS = include/moe_sched.h
-dist_doc_DATA = \
+nobase_dist_doc_DATA = \
+	LICENSE \
+	README.md \
+	demo/README.md \
 	doc/architecture.md \
 	doc/building.md \
 	doc/cli.md \
@@ -48,7 +51,14 @@ install-data-local:
 		'Libs: -L"$(libdir)" -Wl,-rpath,"$(libdir)" -lmoesched' \
 		>'$(DESTDIR)$(libdir)/pkgconfig/moesched.pc'
 
+# The manual links to these as they lie in the source.
+install-data-hook:
+	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/graphs' '$(DESTDIR)$(docdir)/graphs'
+	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/yaml' '$(DESTDIR)$(docdir)/yaml'
+	$(LN_S) -rfn '$(DESTDIR)$(includedir)' '$(DESTDIR)$(docdir)/include'
+
 uninstall-local:
+	rm -f '$(DESTDIR)$(docdir)/graphs' '$(DESTDIR)$(docdir)/yaml' '$(DESTDIR)$(docdir)/include'
 	rm -f '$(DESTDIR)$(completiondir)/moe-sched' '$(DESTDIR)$(libdir)/libmoesched.so' \
 		'$(DESTDIR)$(libdir)/pkgconfig/moesched.pc' \
 		'$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu*-1.4.so.* \

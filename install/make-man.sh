@@ -19,9 +19,11 @@ A YAML graph describes the layer, and StarPU schedules its stages.
 With no model it runs a small one of its own.
 .SH COMMANDS
 END
-for command in $("$program" --help | sed -n 's/^  \([a-z][a-z]*\) .*/\1/p'); do
+"$program" --help | sed -n 's/^  \([a-z][a-z]*\) .*/\1/p' |
+    sed 's/^graph$/& check\n& dot\n& ops/' | while read -r command; do
     echo ".SS $command"
-    "$program" "$command" --help | sed -E '
+    # shellcheck disable=SC2086 # a command may be two words
+    "$program" $command --help </dev/null | sed -E '
         s/\\/\\e/g
         s/^usage: (.*)/.B \1/
         s/^$/.PP/
@@ -35,6 +37,6 @@ cat <<'END'
 The manual is in
 .I share/doc/moe-sched
 under the installation's prefix;
-.I cli.md
+.I doc/cli.md
 lists the environment variables.
 END

@@ -239,6 +239,26 @@ static bool read_source(const char *path, char *source, size_t *size, struct moe
                   moe_fail(error, "%s: a YAML file may have at most %d bytes", path, MAX_BYTES));
 }
 
+/* What editors and web pages leave in a file, where libyaml would blame something else. */
+static bool check_characters(const char *path, const char *source, size_t size,
+                             struct moe_error *error)
+{
+    struct moe_yaml at = {.file = path, .line = 1, .column = 1};
+    bool marked = (uint8_t)source[0] >= 0xfe;
+    if (size >= 4 && (marked ? !source[2] && !source[3] : !source[0] || !source[1]))
+        return moe_fail_at(error, &at,
+                           "this seems to be UTF-32, or UTF-16 with no mark; save it as UTF-8");
+    for (const char *line = source; line; at.line++) {
+        size_t indent = strspn(line, " ");
+        at.column = (int)indent + 1;
+        if (strncmp(line + indent, "\xc2\xa0", 2) == 0)
+            return moe_fail_at(error, &at, "a no-break space cannot indent YAML; use spaces");
+        line = strchr(line, '\n');
+        line = line ? line + 1 : NULL;
+    }
+    return true;
+}
+
 const struct moe_yaml *moe_yaml_load(const char *path, struct moe_arena *arena,
                                      struct moe_error *error)
 {
@@ -248,7 +268,8 @@ const struct moe_yaml *moe_yaml_load(const char *path, struct moe_arena *arena,
     const char *kept_path = moe_arena_format(arena, error, "%s", path);
     const struct moe_yaml *root = NULL;
     size_t size;
-    if (loader && source && kept_path && read_source(path, source, &size, error)) {
+    if (loader && source && kept_path && read_source(path, source, &size, error) &&
+        check_characters(path, source, size, error)) {
         *loader =
             (struct loader){.path = kept_path, .source = source, .arena = arena, .error = error};
         if (yaml_parser_initialize(&loader->parser) || moe_fail(error, "out of memory")) {

@@ -19,7 +19,7 @@
 
 static inline bool moe_list_grow(void **items, size_t count, size_t *capacity, size_t size)
 {
-    if (count < *capacity)
+    if (*items && count < *capacity)
         return true;
     void *larger = reallocarray(*items, 2 * count + 256, size);
     if (!larger)

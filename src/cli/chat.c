@@ -4,8 +4,9 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "cli/editor.h"
+#include "cli/messages.h"
 #include "cli/options.h"
 
 enum { USUAL_CONTEXT = 8192, PLAIN_REPLY = 64 };
@@ -20,7 +21,7 @@ struct chat {
     const struct moe_vocab *vocab;
     struct moe_session *session;
     struct moe_sampler *sampler;
-    struct cli_editor editor;
+    struct cli_messages input;
     struct moe_message *messages; /* it owns their texts */
     size_t message_count;
     struct moe_tokens cached;
@@ -180,14 +181,17 @@ static bool take_turn(struct chat *chat, struct moe_error *error)
     struct moe_tokens tokens = {0};
     size_t context = moe_session_info(chat->session)->options.context;
     bool ok = encode(chat, &tokens, error), fits = tokens.count < context;
+    bool first = chat->message_count == 1U + (chat->system != NULL);
     if (ok && !fits)
-        cli_note("moe-sched: the context of %zu tokens is full, since this message would make %zu; "
-                 "/new starts afresh",
-                 context, tokens.count);
+        cli_note(
+            "moe-sched: the context of %zu tokens is full, since this message would make %zu; %s",
+            context, tokens.count, first ? "--context gives more" : "/new starts afresh");
     bool begun = ok && fits && tokens.count > 0 && (ok = prefill(chat, &tokens, error));
     free(tokens.ids);
     if (!begun) {
         keep_messages(chat, chat->message_count - 1);
+        if (stopped)
+            cli_note("moe-sched: stopped before the reply, so that message is forgotten");
         return was_stopped() || ok;
     }
     struct cli_text answer = {0};
@@ -200,33 +204,51 @@ static bool take_turn(struct chat *chat, struct moe_error *error)
            cli_report_profile(chat->session, NULL, error);
 }
 
+static bool is_command(struct cli_text line, const char *command)
+{
+    size_t length = strlen(command);
+    return strncmp(line.data, command, length) == 0 &&
+           length + strspn(line.data + length, " \t") == line.length;
+}
+
+static void show_help(bool can_stop)
+{
+    cli_note("%s/new starts afresh, and /exit or Ctrl-D leaves.",
+             can_stop ? "Ctrl-C stops a reply; " : "");
+}
+
 static bool converse(struct chat *chat, struct moe_error *error)
 {
-    sigaction(SIGINT, &(struct sigaction){.sa_handler = stop}, NULL);
-    bool alone = moe_session_info(chat->session)->ranks == 1; /* a launcher takes Ctrl-C itself */
-    cli_note("%s/new starts afresh, and /exit or Ctrl-D leaves.",
-             alone ? "Ctrl-C stops a reply; " : "");
-    for (bool going = true; going;) {
-        struct cli_text line;
-        if (!cli_editor_read(&chat->editor, &line, error))
-            return false;
-        going = line.data ? strcmp(line.data, "/exit") != 0 : was_stopped();
-        bool afresh = line.data && strcmp(line.data, "/new") == 0;
-        if (afresh)
+    /* Ctrl-C still ends a script, and a launcher takes it itself. */
+    bool can_stop = isatty(STDIN_FILENO) && moe_session_info(chat->session)->ranks == 1;
+    if (can_stop)
+        sigaction(SIGINT, &(struct sigaction){.sa_handler = stop}, NULL);
+    show_help(can_stop);
+    bool ok = cli_messages_open(&chat->input, error), going = true;
+    for (struct cli_text line;
+         ok && going && (ok = cli_messages_read(&chat->input, &line, error));) {
+        if (!line.data)
+            going = was_stopped();
+        else if (is_command(line, "/exit"))
+            going = false;
+        else if (is_command(line, "/new"))
             keep_messages(chat, chat->system != NULL);
-        if (!going || afresh || line.length == 0)
-            free(line.data);
-        else if (!add_message(chat, MOE_ROLE_USER, line, error) || !take_turn(chat, error))
-            return false;
+        else if (is_command(line, "/help"))
+            show_help(can_stop);
+        else if (line.length > 0) {
+            ok = add_message(chat, MOE_ROLE_USER, line, error) && take_turn(chat, error);
+            continue;
+        }
+        free(line.data);
     }
-    return !moe_interrupted() || cli_fail(error, "interrupted");
+    return ok && (!moe_interrupted() || cli_fail(error, "interrupted"));
 }
 
 bool cli_chat(int argc, char **argv, struct moe_error *error)
 {
     struct chat chat = {0};
     bool ok = parse(&chat, argc, argv, error) && prepare(&chat, error) && converse(&chat, error);
-    cli_editor_close(&chat.editor);
+    cli_messages_close(&chat.input);
     keep_messages(&chat, 0);
     free(chat.messages);
     free(chat.cached.ids);

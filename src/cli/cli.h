@@ -61,6 +61,9 @@ struct cli_text {
 bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
                    struct moe_error *error);
 
+/* Warns of text in an old code page, which would otherwise be misread without a sign. */
+void cli_check_utf8(const struct cli_text *text, const char *name);
+
 /* ---- output.c ---- */
 
 /* A file that takes its name only when it is complete. */

@@ -74,8 +74,7 @@ static bool decode(struct cli_text *text, const char *name, struct moe_error *er
     return !encoding || convert(text, encoding, name, error);
 }
 
-/* A file in an old code page would otherwise be misread without a sign. */
-static void check_utf8(const struct cli_text *text, const char *name)
+void cli_check_utf8(const struct cli_text *text, const char *name)
 {
     size_t at = 0;
     for (int length; at < text->length; at += length)
@@ -102,7 +101,7 @@ bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
         return cli_fail(error, "%s: %s", name, strerror(errno));
     bool ok = read_all(file, name, text, error) && decode(text, name, error);
     if (ok)
-        check_utf8(text, name);
+        cli_check_utf8(text, name);
     if (!standard)
         fclose(file);
     return ok;

@@ -12,22 +12,26 @@
 
 #define EXTENSION ".yaml"
 
-/* The shared library, if this code is in one, or else the program. */
-static const char *own_file(void)
+static char
+    own_file[PATH_MAX]; /* the shared library, if this code is in one, or else the program */
+
+/* A library's path may be relative, and holds only until the program changes its folder. */
+__attribute__((constructor)) static void find_own_file(void)
 {
     Dl_info own;
     bool shared = dladdr(EXTENSION, &own) && strstr(own.dli_fname, "libmoesched.so");
-    return shared ? own.dli_fname : "/proc/self/exe";
+    if (!realpath(shared ? own.dli_fname : "/proc/self/exe", own_file))
+        *own_file = '\0';
 }
 
 /* Relative to that file first, so that a build folder and a moved prefix both work. */
 static const char *data_root(struct moe_arena *arena, struct moe_error *error)
 {
     static const char *const places[] = {"data", "../share/moe-sched"};
-    char program[PATH_MAX] = "", candidate[2 * PATH_MAX], root[PATH_MAX];
-    char *slash = realpath(own_file(), program) ? strrchr(program, '/') : NULL;
+    char candidate[2 * PATH_MAX], root[PATH_MAX];
+    const char *slash = strrchr(own_file, '/');
     for (int i = 0; slash && i < MOE_COUNT(places); i++) {
-        snprintf(candidate, sizeof candidate, "%.*s/%s/graphs", (int)(slash - program), program,
+        snprintf(candidate, sizeof candidate, "%.*s/%s/graphs", (int)(slash - own_file), own_file,
                  places[i]);
         if (realpath(candidate, root))
             return moe_arena_text(arena, root, strrchr(root, '/') - root, error);
@@ -83,6 +87,10 @@ static bool search(const char *folder, struct moe_hint *hint, const char **path,
 const char *moe_data_find(const char *folder, const char *name, struct moe_arena *arena,
                           struct moe_error *error)
 {
+    if (!name) {
+        moe_error_set(error, true, "one of the %s must be named", folder);
+        return NULL;
+    }
     if (strchr(name, '/') || access(name, F_OK) == 0)
         return name;
     struct moe_hint hint = {name};

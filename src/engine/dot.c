@@ -1,4 +1,7 @@
 /* A graph's layer, or a phase's plan, in Graphviz's language. */
+#include <errno.h>
+#include <string.h>
+
 #include "engine/graph.h"
 #include "engine/session.h"
 
@@ -25,6 +28,12 @@ static void begin_stage(FILE *out, int index, const struct moe_blueprint_stage *
 static void write_edge(FILE *out, int from, int to, int port)
 {
     fprintf(out, "  n%d -> n%d%s;\n", from, to, port < MOE_MAX_INPUTS ? "" : " [style=dashed]");
+}
+
+static bool flush(FILE *out, struct moe_error *error)
+{
+    return (fflush(out) == 0 && !ferror(out)) ||
+           moe_fail(error, "cannot write the drawing: %s", strerror(errno));
 }
 
 #define HEAD "digraph {\n  node [shape=box, style=rounded, fontname=sans];\n"
@@ -54,7 +63,7 @@ bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error)
     if (ok)
         write_layer(&blueprint, out);
     moe_arena_free(&arena);
-    return ok;
+    return ok && flush(out, error);
 }
 
 static void write_node(FILE *out, const struct moe_plan *plan, const struct moe_run *run, int index)
@@ -101,5 +110,5 @@ bool moe_plan_dot(const struct moe_model *model, const struct moe_session_option
     if (ok)
         write_plan(out, phase == MOE_DECODE ? &session.decode.plan : &session.prefill.plan);
     moe_arena_free(&session.arena);
-    return ok;
+    return ok && flush(out, error);
 }

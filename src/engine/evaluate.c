@@ -102,8 +102,8 @@ static bool check(const struct moe_session *session, const struct moe_request *r
     int vocabulary = session->model->network.tokens;
     for (size_t i = 0; i < request->count; i++)
         if (request->tokens[i] < 0 || request->tokens[i] >= vocabulary)
-            return moe_fail(error, "token %d is outside the model's vocabulary, 0 to %d",
-                            request->tokens[i], vocabulary - 1);
+            return moe_fail(error, "token %d is outside the model's vocabulary, 0 to %d (in %s)",
+                            request->tokens[i], vocabulary - 1, session->model->info.path);
     return true;
 }
 

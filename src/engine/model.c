@@ -7,6 +7,7 @@
 #include "engine/data.h"
 #include "engine/graph.h"
 #include "model/safetensors.h"
+#include "plan/claims.h"
 
 enum { UNSTATED_CONTEXT = 4096 };
 
@@ -66,42 +67,6 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
     return list_files(model, error);
 }
 
-static bool reads_key(const struct moe_graph *graph, const char *key)
-{
-    for (int i = 0; i < graph->param_count; i++)
-        if (graph->params[i].key && strcmp(graph->params[i].key->text, key) == 0)
-            return true;
-    return false;
-}
-
-/* A model that is run without the scaling that it asks for gives wrong text, and no sign of it. */
-static bool check_scaling(const struct moe_params *params, struct moe_error *error)
-{
-    static const struct {
-        const char *key;
-        double usual;
-    } keys[] = {
-        {"rope.scaling.factor", 1},
-        {"rope.scale_linear", 1},
-        {"rope.scaling.attn_factor", 1},
-        {"rope.scaling.yarn_attn_factor", 1},
-        {"rope.scaling.yarn_log_multiplier", 0},
-        {"rope.scaling.yarn_beta_fast", 32},
-        {"rope.scaling.yarn_beta_slow", 1},
-    };
-    const struct moe_gguf_value *type = moe_params_metadata(params, "rope.scaling.type");
-    if (type && type->text && strcmp(type->text, "none") == 0)
-        return true;
-    for (int i = 0; i < MOE_COUNT(keys); i++) {
-        double value = moe_gguf_number(moe_params_metadata(params, keys[i].key), 0);
-        if (value > 0 && value != keys[i].usual && !reads_key(params->graph, keys[i].key))
-            return moe_fail(error,
-                            "%s asks for RoPE scaling (%s is %g), but %s does not read that key",
-                            params->model->path, keys[i].key, value, params->graph->path);
-    }
-    return true;
-}
-
 /* Once the file and the graph are there. */
 static bool bind(struct moe_model *model, const struct moe_model_options *options,
                  struct moe_error *error)
@@ -111,7 +76,14 @@ static bool bind(struct moe_model *model, const struct moe_model_options *option
     return moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
            moe_network_make(&model->network, &model->blueprint, model->file, &model->arena,
                             error) &&
-           check_scaling(&params, error) && describe(model, &params, error);
+           moe_check_claims(&params, &model->network, error) && describe(model, &params, error);
+}
+
+static void warn_if_unfinished(const struct moe_file *file)
+{
+    for (; file; file = file->next_shard)
+        if (moe_mapping_ends_blank(&file->mapping))
+            moe_warn("%s ends in zeros, as an unfinished download does", file->path);
 }
 
 struct moe_model *moe_model_open(const struct moe_model_options *options, struct moe_error *error)
@@ -119,8 +91,10 @@ struct moe_model *moe_model_open(const struct moe_model_options *options, struct
     struct moe_model *model = moe_calloc(1, sizeof *model, error);
     if (model && (model->file = moe_model_file(options->path, MOE_GGUF_WHOLE, error)) &&
         moe_model_graph(&model->graph, options->graph, model->file, &model->arena, error) &&
-        bind(model, options, error))
+        bind(model, options, error)) {
+        warn_if_unfinished(model->file);
         return model;
+    }
     moe_model_close(model);
     return NULL;
 }

@@ -30,11 +30,35 @@ bool moe_system_info(struct moe_system_info *info, struct moe_error *error)
     return moe_machine_describe(info, error);
 }
 
+static bool uses_cpu(const struct moe_session *session)
+{
+    return session->info.gpu_count == 0 || session->placement.needs_cpu;
+}
+
+static bool check_context(const struct moe_session *session, struct moe_error *error)
+{
+    const struct moe_session_info *info = &session->info;
+    size_t available = session->machine.available_bytes;
+    if (uses_cpu(session) && session->host_bytes > available)
+        return moe_fail(error,
+                        "a context of %d needs %.2f GB of KV cache and %.2f GB of buffers, but "
+                        "%.2f GB of memory is available",
+                        info->options.context, moe_gigabytes(info->cache_bytes),
+                        moe_gigabytes(info->buffer_bytes), moe_gigabytes(available));
+    if (session->rank == 0 && info->options.context > session->model->info.context)
+        moe_warn("the context of %d is longer than the %d that the model was trained for",
+                 info->options.context, session->model->info.context);
+    return true;
+}
+
 bool moe_session_preview(const struct moe_model *model, const struct moe_session_options *options,
                          struct moe_session_info *info, struct moe_error *error)
 {
     struct moe_session session = {.model = model, .info.options = *options};
     bool ok = moe_session_settle_all(&session, false, error);
+    struct moe_error refusal;
+    if (ok && !check_context(&session, &refusal))
+        moe_warn("a run would be refused: %s", refusal.message);
     *info = session.info;
     moe_arena_free(&session.arena);
     return ok;
@@ -52,17 +76,8 @@ static bool open_lanes(struct moe_session *session, struct moe_phase_lanes *phas
 static bool load_on_cpu(const struct moe_session *session, struct moe_error *error)
 {
     const struct moe_session_info *info = &session->info;
-    const struct moe_model *model = session->model;
-    size_t needed = session->host_bytes;
-    size_t available = session->machine.available_bytes;
-    if (needed > available)
-        return moe_fail(error,
-                        "a context of %d needs %.2f GB of KV cache and %.2f GB of buffers, but "
-                        "%.2f GB of memory is available",
-                        info->options.context, moe_gigabytes(info->cache_bytes),
-                        moe_gigabytes(info->buffer_bytes), moe_gigabytes(available));
     bool worth_loading =
-        moe_is_language_model(&model->graph) && (!info->paged || info->resident_bytes);
+        moe_is_language_model(&session->model->graph) && (!info->paged || info->resident_bytes);
     return !worth_loading || moe_load_weights(&session->decode.plan, info->paged, error);
 }
 
@@ -71,11 +86,8 @@ static bool start(struct moe_session *session, struct moe_error *error)
     const struct moe_session_info *info = &session->info;
     if (!moe_session_prepare_trace(session, error))
         return false;
-    if ((info->gpu_count == 0 || session->placement.needs_cpu) && !load_on_cpu(session, error))
+    if (!check_context(session, error) || (uses_cpu(session) && !load_on_cpu(session, error)))
         return false;
-    if (session->rank == 0 && info->options.context > session->model->info.context)
-        moe_warn("the context of %d is longer than the %d that the model was trained for",
-                 info->options.context, session->model->info.context);
 
     session->batch =
         moe_arena_array(&session->arena, 1, moe_batch_bytes(info->options.batch_size), error);

@@ -78,3 +78,12 @@ const char *moe_mapping_guess(const struct moe_mapping *mapping)
     }
     return NULL;
 }
+
+bool moe_mapping_ends_blank(const struct moe_mapping *mapping)
+{
+    const size_t enough = 1 << 20;
+    size_t zeros = 0;
+    while (zeros < enough && zeros < mapping->size && !mapping->data[mapping->size - 1 - zeros])
+        zeros++;
+    return zeros == enough;
+}

@@ -14,6 +14,9 @@ struct moe_mapping {
 bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_error *error);
 void moe_mapping_close(struct moe_mapping *mapping);
 
+/* Whether it ends as a download does that was given its full size, and never finished. */
+bool moe_mapping_ends_blank(const struct moe_mapping *mapping);
+
 /* Says what a file that is not a model seems to be, such as "a Git LFS pointer"; or NULL. */
 const char *moe_mapping_guess(const struct moe_mapping *mapping);
 

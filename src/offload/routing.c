@@ -55,7 +55,7 @@ static bool add_route(struct moe_recording *recording, struct route route, long 
         return false;
     visit->rows += moves || visit->rows == 0;
     int expert = recording->layers[next.layer].first_expert + (int)route.numbers[EXPERT];
-    for (size_t i = visit->first_use; recording->uses.items && i < visit->end_use; i++)
+    for (size_t i = visit->first_use; i < visit->end_use; i++)
         if (recording->uses.items[i].expert == expert) {
             recording->uses.items[i].tokens++;
             return true;

@@ -133,7 +133,9 @@ void moe_runtime_rest(struct moe_runtime *runtime)
     if (starpu_task_nsubmitted() > 0)
         moe_runtime_wake(runtime);
     starpu_task_wait_for_all();
-    runtime->in_request = runtime->failed = runtime->failure_written = false;
+    runtime->in_request = false;
+    runtime->failed = false;
+    runtime->failure_written = false;
     moe_each_gpu (device, runtime)
         moe_slots_rest(runtime->gpus[device]->slots);
     for (struct moe_lane *lane = runtime->lanes; lane; lane = lane->next) {

@@ -1,17 +1,20 @@
 """moe-sched chat."""
 
+import contextlib
 import os
 import pty
 import re
 import select
 import signal
 import subprocess
+import termios
 
 import pytest
 from gguf_file import STRING, Gguf
 from program import ARCHITECTURES, PROGRAM, TINY, architecture, refuse, run_json, succeed
 
 GREEDY = ("--temperature", 0, "--device", "cpu")
+ENDLESS = [*map(str, GREEDY), "-c", "200000", "-n", "199000"]
 
 
 def chat(*arguments, lines):
@@ -38,8 +41,27 @@ def test_a_later_turn_sees_all_before_it_and_evaluates_only_what_is_new():
 
 def test_commands_blank_lines_and_continued_lines():
     once = succeed("run", *GREEDY, "-n", 5, "-p", "She\nwas").stdout
-    lines = ["\ufeffShe\\\r\n", "was\r\n", "\n", "/new\n", "She\\\n", "was\n", "/exit\n", "more\n"]
+    lines = ["\ufeffShe\\\r\n", "was\r\n", "\n", "/new \n", "She\\\n", "was\n", "/exit\n", "more\n"]
     assert chat("-n", 5, lines=lines).stdout == 2 * once
+
+
+def test_a_script_may_be_utf16_or_a_file(tmp_path):
+    once = succeed("run", *GREEDY, "-n", 5, "-p", "Café").stdout
+    assert succeed("chat", *GREEDY, "-n", 5, stdin="Café\r\n".encode("utf-16")).stdout == once
+    (tmp_path / "script").write_text("Café\r\n", "utf-16-le")
+    shell = ("-c", '"$@" <script', "-", PROGRAM, "chat", *GREEDY, "-n", 5)
+    assert succeed(*shell, program="sh", cwd=tmp_path).stdout == once
+    assert "not UTF-8" in succeed("chat", "-n", 1, stdin="Café\n".encode("cp1252")).stderr
+
+
+def test_ctrl_c_ends_a_script():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([PROGRAM, "chat", *ENDLESS], **pipes) as process:
+        process.stdin.write(b"She was\nShe was\n")
+        process.stdin.close()
+        assert process.stdout.read(1)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 1
 
 
 def test_a_full_context_is_said_and_can_be_cleared():
@@ -67,24 +89,59 @@ def read_until(terminal, pattern):
     return seen
 
 
-def test_on_a_terminal_lines_are_edited_and_ctrl_c_stops_only_the_reply():
-    expected = run_json(*GREEDY, "-p", "She was", "-n", 5)["text"].encode()
+@contextlib.contextmanager
+def on_terminal(*arguments):
+    """Yields the process and the terminal's other end, at the first prompt. There is no locale."""
     ours, theirs = pty.openpty()
-    command = [PROGRAM, "chat", *map(str, GREEDY), "-c", "200000", "-n", "199000"]
-    env = os.environ | {"TERM": "dumb"}
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env) as process:
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    command = [PROGRAM, "chat", *map(str, arguments)]
+    env = os.environ | {"TERM": "dumb", "LC_ALL": "C"}
+    with subprocess.Popen(command, env=env, **streams) as process:
         try:
             read_until(ours, b"> ")
-            os.write(ours, b"he was\x01S\n")  # Ctrl-A goes to the start of the line
-            read_until(ours, re.escape(expected))
-            process.send_signal(signal.SIGINT)
-            read_until(ours, b"\n> $")
-            os.write(ours, b"/new\n")
-            read_until(ours, b"\n> $")
-            os.write(ours, b"\x10\x10\n")  # Ctrl-P goes back in the history
-            read_until(ours, re.escape(expected))
-            process.terminate()
-            read_until(ours, b"interrupted")
-            assert process.wait(120) == 1
+            yield process, ours
         finally:
             process.kill()
+            os.close(ours)
+            os.close(theirs)
+
+
+def test_on_a_terminal_lines_are_edited_and_ctrl_c_stops_only_the_reply():
+    expected = re.escape(run_json(*GREEDY, "-p", "She was", "-n", 5)["text"].encode())
+    with on_terminal(*ENDLESS) as (process, terminal):
+        os.write(terminal, b"he was\x01S\n")  # Ctrl-A goes to the start of the line
+        read_until(terminal, expected)
+        process.send_signal(signal.SIGINT)
+        read_until(terminal, b"\n> $")
+        os.write(terminal, b"/new\n")
+        read_until(terminal, b"\n> $")
+        os.write(terminal, b"\x10\x10\n")  # Ctrl-P goes back in the history
+        read_until(terminal, expected)
+        process.terminate()
+        read_until(terminal, b"interrupted")
+        assert process.wait(120) == 1
+
+
+def test_a_paste_is_one_message_and_keeps_every_character():
+    expected = run_json(*GREEDY, "-p", "é\tShe\n\twas\n日", "-n", 1)["prompt_tokens"]
+    with on_terminal(*GREEDY, "-n", 1, "--profile") as (_, terminal):
+        os.write(terminal, "é\t\x1b[200~She\r\twas\r日\x1b[201~\r".encode())
+        seen = read_until(terminal, rb"prefill: \d+ tokens")
+        assert f"prefill: {len(expected)} tokens".encode() in seen
+
+
+def test_editing_goes_on_after_a_stop_and_ends_in_good_order():
+    with on_terminal(*GREEDY) as (process, terminal):
+        os.write(terminal, b"She")
+        read_until(terminal, b"She")
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        modes = termios.tcgetattr(terminal)
+        modes[3] |= termios.ICANON | termios.ECHO  # as a shell leaves them
+        termios.tcsetattr(terminal, termios.TCSANOW, modes)
+        process.send_signal(signal.SIGCONT)
+        read_until(terminal, b"> She")
+        assert not termios.tcgetattr(terminal)[3] & termios.ICANON
+        process.terminate()
+        assert process.wait(120) == 1
+        assert termios.tcgetattr(terminal)[3] & termios.ICANON

@@ -202,6 +202,8 @@ HOSTILE = {
     "anchor": "a: &a [*a]",
     "second document": f"{TEXT}---\n{TEXT}",
     "control characters": "version: \x01",
+    ":2:2: a no-break space": "params:\n \xa0a: 1",
+    "UTF-16 with no mark": "\0".join("version: 1\n"),
 }
 
 

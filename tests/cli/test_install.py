@@ -22,9 +22,14 @@ def test_the_program_finds_its_own_files(prefix, tmp_path):
     assert f"{prefix}/share/moe-sched/demo/demo.gguf" in text
     assert f"{prefix}/share/moe-sched/graphs/qwen2moe.yaml" in text
     assert (prefix / "share/moe-sched/yaml/graph.schema.json").exists()
-    assert {path.name for path in ROOT.glob("doc/*")} <= {
-        path.name for path in prefix.glob("share/doc/moe-sched/*")
-    }
+
+
+def test_the_manual_is_whole_and_its_links_hold(prefix):
+    manual = prefix / "share/doc/moe-sched"
+    for page in [ROOT / "README.md", *ROOT.glob("doc/*.md")]:
+        copy = manual / page.relative_to(ROOT)
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", copy.read_text()):
+            assert (copy.parent / target).exists(), (page, target)
 
 
 def test_the_demo_runs_quietly_with_the_checkout_gone(prefix, tmp_path):
@@ -44,7 +49,7 @@ def test_the_example_builds_against_it(prefix, tmp_path):
     env = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = succeed("--cflags", "--libs", "moesched", program="pkg-config", env=env).stdout
     example = tmp_path / "generate"
-    source = prefix / "share/doc/moe-sched/generate.c"
+    source = prefix / "share/doc/moe-sched/examples/generate.c"
     extra = shlex.split(os.environ.get("MOE_TEST_CFLAGS", ""))
     succeed("-Wall", "-Werror", *extra, source, *shlex.split(flags), "-o", example, program="cc")
     result = succeed("She was", program=example, cwd=tmp_path)
@@ -67,6 +72,7 @@ def test_the_library_exports_just_the_header_and_neither_prints_nor_exits(prefix
 def test_the_man_page_and_the_completion_know_the_options(prefix):
     page = (prefix / "share/man/man1/moe-sched.1").read_text()
     assert ".SS chat" in page
+    assert ".B \\-\\-plan\n" in page
     assert ".B \\-\\-gpu\\-memory SIZE\n" in page
     script = """. "$1"; shift; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _moe_sched "$1"
                 echo "${COMPREPLY[*]}" """
@@ -75,6 +81,8 @@ def test_the_man_page_and_the_completion_know_the_options(prefix):
         ("ch", "chat"),
         ("run --gpu", "--gpu-memory"),
         ("run --fuse of", "off"),
+        ("graph dot --plan", "--plan"),
+        ("run -m gr", ""),
     ):
         assert (
             succeed("-c", script, "-", *files, *words.split(), program="bash").stdout

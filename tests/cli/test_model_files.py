@@ -199,6 +199,11 @@ BAD_METADATA = {
     "token types": ("tokenizer.ggml.token_type", gguf.ARRAY, (gguf.I32, [1])),
     "RoPE scaling": ("qwen2moe.rope.scale_linear", gguf.F32, 4),
     "one of none, linear, yarn": ("qwen2moe.rope.scaling.type", gguf.STRING, "longrope"),
+    "expert scaling": ("qwen2moe.expert_weights_scale", gguf.F32, 2.5),
+    "expert_count is 99, but stage 'router'": ("qwen2moe.expert_count", gguf.U32, 99),
+    "embedding_length is 99": ("qwen2moe.embedding_length", gguf.U32, 99),
+    "key_length is 2": ("qwen2moe.attention.key_length", gguf.U32, 2),
+    "dimension_count is 2": ("qwen2moe.rope.dimension_count", gguf.U32, 2),
     "shards": ("split.count", gguf.U16, 3),
 }
 
@@ -209,6 +214,15 @@ def test_bad_metadata(cause, tmp_path):
     key, *value = BAD_METADATA[cause]
     model.metadata[key] = value
     assert cause in refusal(model.write(tmp_path / "m.gguf"))
+
+
+def test_an_unfinished_download_gets_a_warning(tmp_path):
+    model = make(Shape(width=256, expert_width=512), np.random.default_rng(0))
+    path = model.write(tmp_path / "m.gguf")
+    assert succeed("graph", "check", "-m", path).stderr == ""
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+    assert f"{path} ends in zeros" in succeed("graph", "check", "-m", path).stderr
 
 
 def test_a_missing_splitter_takes_the_graphs(tmp_path):
@@ -245,6 +259,7 @@ def test_a_tensor_larger_than_4_gib(place, tmp_path):
     shape, experts = Shape(width=64, experts=2, expert_width=4352), 4096
     model = make(shape, np.random.default_rng(0))
     expected = reference(model, shape, range(9))
+    model.metadata["qwen2moe.expert_count"] = gguf.U32, experts
     router = model.tensors["blk.0.ffn_gate_inp.weight"]
     model.tensors["blk.0.ffn_gate_inp.weight"] = np.resize(router, (experts, shape.width))
     model.tensors["blk.0.ffn_gate_inp.bias"] = np.where(np.arange(experts) < experts - 2, -1e4, 0)

@@ -24,6 +24,7 @@ from program import (
     run_json,
     succeed,
 )
+from random_model import Shape, make
 
 LAYERS, TOP_K, PROMPT, DECODED = 4, 2, 40, 3
 RUN = (
@@ -114,6 +115,16 @@ def test_helpers_lie_within_their_stage_and_a_worker_does_one_thing_at_a_time(tm
     for event in found:
         start, end = whole[event["args"]["batch"], event["args"].get("layer"), event["name"]]
         assert event["args"]["helper"] or end - start == pytest.approx(event["dur"], abs=0.01)
+
+
+def test_one_expert_with_every_token_is_still_shared_by_the_workers(tmp_path):
+    model = make(Shape(width=256, expert_width=2048, top_k=1, layers=2), np.random.default_rng(0))
+    model.tensors["blk.0.ffn_gate_inp.weight"][:] = 0
+    run = ("-m", model.write(tmp_path / "m.gguf"), "--prompt-ids", listed([1] * 2000), "-c", 2048)
+    succeed("run", *run, "-n", 0, "-t", 2, "--device", "cpu", "--trace", tmp_path, "--no-fxt")
+    assert {row["expert"] for row in routes(tmp_path) if row["layer"] == "0"} == {"0"}
+    first = [event for event in events(tmp_path) if event["args"].get("layer") == 0]
+    assert any(event["name"] == "routed" and event["args"]["helper"] for event in first)
 
 
 def test_the_higher_priority_runs_first_in_both_phases(tmp_path):

@@ -185,6 +185,14 @@ TEST(ten_thousand_decode_steps_leave_the_heap_flat)
     assert_in_range(mallinfo2().uordblks, 0, heap + (64 << 10));
 }
 
+static void a_name_left_out_is_refused(void **state)
+{
+    (void)state;
+    assert_false(moe_graph_check(NULL, &failure));
+    assert_false(moe_synth(&(struct moe_synth_options){0}, stdout, &failure));
+    assert_true(failure.usage);
+}
+
 #define WITH_EACH_MODEL(test)                                                                      \
     {#test, test, open_plain, close_session},                                                      \
     {                                                                                              \
@@ -199,6 +207,7 @@ int main(void)
         WITH_EACH_MODEL(a_failed_request_leaves_the_sequence_as_it_was),
         WITH_EACH_MODEL(a_sequence_can_be_wound_back_by_any_length),
         WITH_EACH_MODEL(a_second_session_is_refused),
+        cmocka_unit_test(a_name_left_out_is_refused),
         cmocka_unit_test(opening_and_closing_leaves_nothing_behind),
         cmocka_unit_test_setup_teardown(the_workers_sleep_between_requests, open_plain,
                                         close_session),

@@ -1,57 +1,50 @@
-#include "cli/editor.h"
+#include "cli/messages.h"
 
 #include <errno.h>
-#include <histedit.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-enum { HISTORY_LINES = 1000 };
+#include "cli/terminal.h"
 
-static char *prompt(EditLine *terminal)
+/* A pipe's writer may be waiting for a reply, so it is read ahead only if it starts as UTF-16 or
+ * UTF-32 does. */
+static bool can_read_whole(void)
 {
-    static char text[] = "> ";
-    (void)terminal;
-    return text;
+    struct stat status;
+    if (fstat(STDIN_FILENO, &status) == 0 && S_ISREG(status.st_mode))
+        return true;
+    if (isatty(STDIN_FILENO))
+        return false;
+    int first = ungetc(getchar(), stdin);
+    return first == 0 || first >= 0xfe;
 }
 
-static void open_terminal(struct cli_editor *editor)
+bool cli_messages_open(struct cli_messages *messages, struct moe_error *error)
 {
-    HistEvent event;
-    setlocale(LC_CTYPE, "");
-    if (!(editor->history = history_init()) ||
-        !(editor->terminal = el_init("moe-sched", stdin, stderr, stderr)))
-        return;
-    history(editor->history, &event, H_SETSIZE, HISTORY_LINES);
-    el_set(editor->terminal, EL_HIST, history, editor->history);
-    el_set(editor->terminal, EL_PROMPT, prompt);
-    el_set(editor->terminal, EL_EDITOR, "emacs");
-    el_set(editor->terminal, EL_SIGNAL, 1); /* it puts the terminal right, and passes them on */
-    el_source(editor->terminal, NULL);
+    if (cli_terminal_open())
+        return true;
+    messages->lines = stdin;
+    if (!can_read_whole())
+        return true;
+    return cli_read_text("-", NULL, &messages->whole, error) &&
+           ((messages->lines = fmemopen(messages->whole.data, messages->whole.length, "r")) ||
+            cli_fail(error, "out of memory"));
 }
 
-/* These add a line to `out`, and return whether there was one. */
-static bool read_piped(FILE *out)
+/* Adds a line to `out`, and returns whether there was one. */
+static bool read_line(FILE *lines, FILE *out)
 {
+    if (!lines) {
+        const char *typed = cli_terminal_read();
+        return typed && fputs(typed, out) >= 0;
+    }
     long count = 0;
-    for (int byte = 0; byte != '\n' && count <= CLI_MAX_TEXT && (byte = getchar()) != EOF; count++)
+    for (int byte = 0; byte != '\n' && count <= CLI_MAX_TEXT && (byte = getc(lines)) != EOF;
+         count++)
         fputc(byte, out);
     return count > 0;
-}
-
-static bool read_typed(struct cli_editor *editor, FILE *out)
-{
-    int count;
-    const char *typed = el_gets(editor->terminal, &count);
-    if (!typed || count <= 0) {
-        fputc('\n', stderr);
-        return false;
-    }
-    if (count > 1)
-        history(editor->history, &(HistEvent){0}, H_ENTER, typed);
-    fputs(typed, out);
-    return true;
 }
 
 static bool drop_last(struct cli_text *text, size_t start, char character)
@@ -84,17 +77,16 @@ static void drop_byte_order_mark(struct cli_text *text)
     }
 }
 
-bool cli_editor_read(struct cli_editor *editor, struct cli_text *message, struct moe_error *error)
+bool cli_messages_read(struct cli_messages *messages, struct cli_text *message,
+                       struct moe_error *error)
 {
-    if (!editor->history && isatty(STDIN_FILENO) && isatty(STDERR_FILENO))
-        open_terminal(editor);
     clearerr(stdin);
     FILE *out = open_memstream(&message->data, &message->length);
     if (!out)
         return cli_fail(error, "out of memory");
     bool any = false;
     for (long start = 0; start <= CLI_MAX_TEXT; start = ftell(out)) {
-        bool read = editor->terminal ? read_typed(editor, out) : read_piped(out);
+        bool read = !moe_interrupted() && read_line(messages->lines, out);
         any |= read;
         if (!read || !end_line(out, message, start))
             break;
@@ -107,6 +99,8 @@ bool cli_editor_read(struct cli_editor *editor, struct cli_text *message, struct
     if (ok && any && !moe_interrupted()) {
         message->data[message->length] = '\0';
         drop_byte_order_mark(message);
+        if (messages->lines == stdin)
+            cli_check_utf8(message, "a message");
         return true;
     }
     free(message->data);
@@ -114,10 +108,10 @@ bool cli_editor_read(struct cli_editor *editor, struct cli_text *message, struct
     return ok;
 }
 
-void cli_editor_close(struct cli_editor *editor)
+void cli_messages_close(struct cli_messages *messages)
 {
-    if (editor->terminal)
-        el_end(editor->terminal);
-    if (editor->history)
-        history_end(editor->history);
+    cli_terminal_close();
+    if (messages->lines && messages->lines != stdin)
+        fclose(messages->lines);
+    free(messages->whole.data);
 }

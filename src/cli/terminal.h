@@ -1,0 +1,16 @@
+/* A line typed on a terminal, with libedit's editing and history. There is one terminal. */
+#ifndef MOE_CLI_TERMINAL_H
+#define MOE_CLI_TERMINAL_H
+
+#include <stdbool.h>
+
+/* False where standard input or standard error is no terminal. */
+bool cli_terminal_open(void);
+
+/* The line, with its ending and any that were pasted into it. It lasts until the next call, and is
+ * NULL after Ctrl-D or once the library is interrupted. */
+const char *cli_terminal_read(void);
+
+void cli_terminal_close(void);
+
+#endif
