@@ -91,6 +91,9 @@ static bool settle_keys(struct loader *loader, struct moe_yaml *map)
     struct moe_yaml_item **tail = &map->items;
     while (*tail) {
         const struct moe_yaml *key = (*tail)->key;
+        if (strncmp(key->text, "\xc2\xa0", 2) == 0) /* as text from a web page has */
+            return moe_fail_at(loader->error, key,
+                               "a no-break space cannot indent YAML; use spaces");
         if (!is_new_key(&seen, key))
             return moe_fail_at(loader->error, key,
                                "duplicate key '%.100s'; the first is on line %d", key->text,
@@ -239,24 +242,16 @@ static bool read_source(const char *path, char *source, size_t *size, struct moe
                   moe_fail(error, "%s: a YAML file may have at most %d bytes", path, MAX_BYTES));
 }
 
-/* What editors and web pages leave in a file, where libyaml would blame something else. */
-static bool check_characters(const char *path, const char *source, size_t size,
-                             struct moe_error *error)
+/* libyaml reads UTF-8 and marked UTF-16, and would blame these on a control character. */
+static bool check_encoding(const char *path, const char *source, size_t size,
+                           struct moe_error *error)
 {
-    struct moe_yaml at = {.file = path, .line = 1, .column = 1};
     bool marked = (uint8_t)source[0] >= 0xfe;
-    if (size >= 4 && (marked ? !source[2] && !source[3] : !source[0] || !source[1]))
-        return moe_fail_at(error, &at,
-                           "this seems to be UTF-32, or UTF-16 with no mark; save it as UTF-8");
-    for (const char *line = source; line; at.line++) {
-        size_t indent = strspn(line, " ");
-        at.column = (int)indent + 1;
-        if (strncmp(line + indent, "\xc2\xa0", 2) == 0)
-            return moe_fail_at(error, &at, "a no-break space cannot indent YAML; use spaces");
-        line = strchr(line, '\n');
-        line = line ? line + 1 : NULL;
-    }
-    return true;
+    bool wide = size >= 4 && (marked ? !source[2] && !source[3] : !source[0] || !source[1]);
+    return !wide ||
+           moe_fail(error,
+                    "%s:1:1: this seems to be UTF-32, or UTF-16 with no mark; save it as UTF-8",
+                    path);
 }
 
 const struct moe_yaml *moe_yaml_load(const char *path, struct moe_arena *arena,
@@ -269,7 +264,7 @@ const struct moe_yaml *moe_yaml_load(const char *path, struct moe_arena *arena,
     const struct moe_yaml *root = NULL;
     size_t size;
     if (loader && source && kept_path && read_source(path, source, &size, error) &&
-        check_characters(path, source, size, error)) {
+        check_encoding(path, source, size, error)) {
         *loader =
             (struct loader){.path = kept_path, .source = source, .arena = arena, .error = error};
         if (yaml_parser_initialize(&loader->parser) || moe_fail(error, "out of memory")) {

@@ -35,30 +35,49 @@ static void mark_pastes(bool on)
         fputs(on ? "\033[?2004h" : "\033[?2004l", stderr);
 }
 
+static bool in_background(void)
+{
+    pid_t owner = tcgetpgrp(STDIN_FILENO);
+    return owner > 0 && owner != getpgrp();
+}
+
+static void follow_signals(void)
+{
+    if (atomic_exchange(&resized, false))
+        el_resize(terminal);
+    if (atomic_exchange(&resumed, false)) { /* the shell has set its own modes meanwhile */
+        el_set(terminal, EL_PREP_TERM, 0);
+        el_set(terminal, EL_PREP_TERM, 1);
+        mark_pastes(true);
+        el_set(terminal, EL_REFRESH);
+    }
+}
+
+/* In the background the terminal is another's, and to touch it would stop the process. */
 static bool await_input(void)
 {
     while (!moe_interrupted()) {
-        if (atomic_exchange(&resized, false))
-            el_resize(terminal);
-        if (atomic_exchange(&resumed, false)) { /* the shell has set its own modes meanwhile */
-            el_set(terminal, EL_PREP_TERM, 0);
-            el_set(terminal, EL_PREP_TERM, 1);
-            mark_pastes(true);
-            el_set(terminal, EL_REFRESH);
-        }
-        int ready = poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, WAIT_MILLISECONDS);
-        if (ready > 0 || (ready < 0 && errno != EINTR))
+        bool ours = !in_background();
+        if (ours)
+            follow_signals();
+        int ready = poll(&(struct pollfd){STDIN_FILENO, POLLIN}, ours, WAIT_MILLISECONDS);
+        if (ready > 0 ? !in_background() : ready < 0 && errno != EINTR)
             return true;
     }
+    if (in_background())
+        el_set(terminal, EL_EDITMODE, 0);
     return false;
 }
 
 static int read_key(EditLine *unused, wchar_t *key)
 {
     (void)unused;
+    static char byte;
+    static bool held; /* it broke off the last character, and starts the next */
     mbstate_t state = {0};
-    for (char byte; await_input() && read(STDIN_FILENO, &byte, 1) == 1;) {
+    for (int count = 1; held || (await_input() && read(STDIN_FILENO, &byte, 1) == 1); count++) {
         size_t length = mbrtowc(key, &byte, 1, &state);
+        held = length == (size_t)-1 && count > 1;
         if (length == (size_t)-1)
             *key = L'\ufffd';
         if (length != (size_t)-2)
@@ -134,7 +153,8 @@ const char *cli_terminal_read(void)
     atomic_store(&resumed, false);
     mark_pastes(true);
     const char *line = el_gets(terminal, &count);
-    mark_pastes(false);
+    if (!in_background())
+        mark_pastes(false);
     if (!line || count <= 0) {
         fputc('\n', stderr);
         return NULL;

@@ -50,12 +50,12 @@ static int result_width(const struct moe_stage *stage)
 
 static int turned_width(const struct moe_stage *stage)
 {
-    return 2 * moe_rope_of(stage).pairs;
+    return stage->options[ROPE_WIDTH] ? 0 : moe_head_width(stage);
 }
 
 struct size_claim {
     const char *key, *op;
-    int (*measure)(const struct moe_stage *stage);
+    int (*measure)(const struct moe_stage *stage); /* 0 if the graph has chosen for itself */
 };
 
 /* One stage that agrees is enough, since a graph may add others of its own. */
@@ -68,7 +68,8 @@ static bool check_size(const struct moe_params *params, const struct moe_network
         if (strcmp(network->nodes[i].source->op->name, claim->op) != 0)
             continue;
         other = &network->nodes[i];
-        if (claim->measure(&other->stage) == stated)
+        int size = claim->measure(&other->stage);
+        if (size == 0 || size == stated)
             return true;
     }
     return !other || moe_fail(error, "%s: %s is %.0f, but stage '%s' of %s has %d",

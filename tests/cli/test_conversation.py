@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import shlex
 import signal
 import subprocess
 import termios
@@ -123,9 +124,9 @@ def test_on_a_terminal_lines_are_edited_and_ctrl_c_stops_only_the_reply():
 
 
 def test_a_paste_is_one_message_and_keeps_every_character():
-    expected = run_json(*GREEDY, "-p", "é\tShe\n\twas\n日", "-n", 1)["prompt_tokens"]
+    expected = run_json(*GREEDY, "-p", "\ufffd é\tShe\n\twas\n日", "-n", 1)["prompt_tokens"]
     with on_terminal(*GREEDY, "-n", 1, "--profile") as (_, terminal):
-        os.write(terminal, "é\t\x1b[200~She\r\twas\r日\x1b[201~\r".encode())
+        os.write(terminal, b"\xe9 " + "é\t\x1b[200~She\r\twas\r日\x1b[201~\r".encode())
         seen = read_until(terminal, rb"prefill: \d+ tokens")
         assert f"prefill: {len(expected)} tokens".encode() in seen
 
@@ -145,3 +146,24 @@ def test_editing_goes_on_after_a_stop_and_ends_in_good_order():
         process.terminate()
         assert process.wait(120) == 1
         assert termios.tcgetattr(terminal)[3] & termios.ICANON
+
+
+def test_a_shell_can_stop_it_resume_it_and_kill_it():
+    ours, theirs = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    shell = ["env", "--default-signal", "setsid", "--ctty", "bash", "--norc", "-i", "-b"]
+    env = os.environ | {"TERM": "dumb", "PS1": "$ ", "HISTFILE": ""}
+    with subprocess.Popen(shell, env=env, **streams) as process:
+        try:
+            for keys, sign in (
+                (f"{shlex.quote(str(PROGRAM))} chat\n", b"\n> "),
+                ("She", b"She"),
+                ("\x1a", rb"(?s)Stopped.*\$ "),
+                ("fg\n", b"> She"),
+                ("\x1a", rb"(?s)Stopped.*\$ "),
+                ("kill %1\n", b"Exit 1"),
+            ):
+                os.write(ours, keys.encode())
+                read_until(ours, sign)
+        finally:
+            process.kill()
