@@ -87,7 +87,15 @@ AM_TESTS_ENVIRONMENT = export MOE_SCHED='$(abs_builddir)/moe-sched' \
 	STARPU_PERF_MODEL_DIR='$(abs_builddir)/tests/starpu';
 
 EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtures tests/fuzz \
-	tests/support
+	tests/support/commas.c \
+	tests/support/gguf_file.py \
+	tests/support/gpu_trial.h \
+	tests/support/program.py \
+	tests/support/qmoe.py \
+	tests/support/random_model.py \
+	tests/support/run-test.sh \
+	tests/support/simde/immintrin.h \
+	tests/support/testing.h
 
 clean-local:
 	rm -rf tests/starpu bundle

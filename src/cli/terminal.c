@@ -151,6 +151,7 @@ const char *cli_terminal_read(void)
 {
     int count;
     atomic_store(&resumed, false);
+    el_set(terminal, EL_PREP_TERM, 1); /* or keys just after the prompt would be echoed twice */
     mark_pastes(true);
     const char *line = el_gets(terminal, &count);
     if (!in_background())
