@@ -47,12 +47,12 @@ bool moe_session_prepare_trace(struct moe_session *session, struct moe_error *er
 {
     struct moe_session_options *options = &session->info.options;
     options->fxt &= options->trace != NULL;
+    if (options->trace && !moe_trace_prepare(options->trace, error))
+        return false;
     if (options->fxt && !moe_fxt_is_built()) {
         moe_warn("this StarPU has no FxT, so the trace has nothing for StarVZ");
         options->fxt = false;
     }
-    if (options->trace && !moe_trace_prepare(options->trace, error))
-        return false;
     if (options->fxt && strpbrk(options->trace, " \t\n"))
         moe_warn(
             "StarVZ cannot open a folder whose path has spaces; move the trace before you draw it");
