@@ -7,6 +7,9 @@ root=$PWD
 mkdir -p build/sanitized
 cd build/sanitized
 
+# UBSan's checks in a loop's condition make GCC warn that it cannot unroll the loop.
+unset WERROR
+
 [ -f Makefile ] || "$root/configure" --quiet --without-cuda --without-mpi \
     CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 
