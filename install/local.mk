@@ -19,25 +19,23 @@ nobase_dist_doc_DATA = \
 	doc/schedule.png \
 	doc/starvz.png \
 	examples/generate.c
-EXTRA_DIST += install/completion.sh install/make-man.sh
+EXTRA_DIST += install/completion.sh install/libmoesched.map install/make-man.sh
 
 # The library is the same objects as the program's, and exports just what the header declares.
 sharedlibdir = $(libdir)
 sharedlib_PROGRAMS = libmoesched.so.0
 libmoesched_so_0_SOURCES =
-EXTRA_libmoesched_so_0_DEPENDENCIES = $(noinst_LIBRARIES) exports.map
-libmoesched_so_0_LDFLAGS = -shared -Wl,-soname,libmoesched.so.0 -Wl,--version-script,exports.map \
+EXTRA_libmoesched_so_0_DEPENDENCIES = $(noinst_LIBRARIES) install/libmoesched.map
+libmoesched_so_0_LDFLAGS = -shared -Wl,-soname,libmoesched.so.0 \
+	-Wl,--version-script,$(srcdir)/install/libmoesched.map \
 	-Wl,-rpath,'$$ORIGIN/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR) \
 	-Wl,--gc-sections -Wl,--whole-archive,libmoe.a,--no-whole-archive
 libmoesched_so_0_LDADD = $(LDADD_ENGINE)
 
-exports.map: include/moe_sched.h
-	$(AM_V_GEN){ echo '{ global:'; grep -o 'moe_[a-z0-9_]*(' $< | tr '(' ';'; echo 'local: *; };'; } >$@
-
 nodist_man1_MANS = moe-sched.1
 moe-sched.1: moe-sched$(EXEEXT) install/make-man.sh
 	$(AM_V_GEN)$(srcdir)/install/make-man.sh ./moe-sched$(EXEEXT) >$@.new && mv $@.new $@
-CLEANFILES += exports.map moe-sched.1
+CLEANFILES += moe-sched.1
 
 completiondir = $(datadir)/bash-completion/completions
 

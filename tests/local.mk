@@ -36,7 +36,8 @@ python_tests = \
 	tests/cli/test_run.py \
 	tests/cli/test_text.py \
 	tests/cli/test_tokenizers.py \
-	tests/emu/test_planted.py
+	tests/emu/test_planted.py \
+	tests/released/test_released.py
 
 LDADD = $(LDADD_ENGINE) $(CMOCKA_LIBS)
 
@@ -87,6 +88,8 @@ AM_TESTS_ENVIRONMENT = export MOE_SCHED='$(abs_builddir)/moe-sched' \
 	STARPU_PERF_MODEL_DIR='$(abs_builddir)/tests/starpu';
 
 EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtures tests/fuzz \
+	tests/released/f4a0d75 \
+	tests/released/record.py \
 	tests/support/commas.c \
 	tests/support/gguf_file.py \
 	tests/support/gpu_trial.h \

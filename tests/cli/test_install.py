@@ -64,7 +64,7 @@ def test_the_library_exports_just_the_header_and_neither_prints_nor_exits(prefix
     symbols = [line.split() for line in succeed("-D", library, program="nm").stdout.splitlines()]
     header = (prefix / "include/moe_sched.h").read_text()
     declared = set(re.findall(r"(moe_\w+)\(", header)) - {"moe_logits_fn"}
-    assert {symbol[2] for symbol in symbols if len(symbol) == 3} == declared
+    assert {symbol[2].split("@@")[0] for symbol in symbols if symbol[-2] not in "AUw"} == declared
     used = {symbol[-1].split("@")[0] for symbol in symbols}
     assert used & {"exit", "_exit", "stdout", "stderr", "printf", "puts", "perror"} == set()
 

@@ -1,0 +1,71 @@
+# yaml-language-server: $schema=../yaml/graph.schema.json
+#
+# gpt-oss-20b and gpt-oss-120b. Even layers see a sliding window. OpenAI does not round the ends of
+# YaRN's ramp, but llama.cpp does: --set yarn_round=true gives its results.
+version: 1
+architecture: gpt-oss
+
+params:
+  layers:       {key: block_count}
+  heads:        {key: attention.head_count}
+  kv_heads:     {key: attention.head_count_kv, default: $heads}
+  top_k:        {key: expert_used_count}
+  eps:          {key: attention.layer_norm_rms_epsilon}
+  rope_base:    {key: rope.freq_base, default: 10000}
+  rope_scaling: {key: rope.scaling.type, default: linear}
+  rope_factor:  {key: rope.scaling.factor, default: 1}
+  rope_context: {key: rope.scaling.original_context_length, default: $context}
+  context:      {key: context_length, default: 0}
+  yarn_round:   false
+  window:       {key: attention.sliding_window}
+
+input:
+  x: {op: embedding, table: token_embd}
+
+layer:
+  repeat: $layers
+  prefix: blk.$layer.
+  stages:
+    attn_norm: {op: rmsnorm, in: x, weight: attn_norm, eps: $eps}
+    attention:
+      op: attention
+      in: attn_norm
+      residual: x
+      weights: {q: attn_q, k: attn_k, v: attn_v, out: attn_output, sinks: attn_sinks}
+      heads: $heads
+      kv_heads: $kv_heads
+      window: {size: $window, period: 2}
+      rope:
+        pairs: halves
+        base: $rope_base
+        scaling: $rope_scaling
+        factor: $rope_factor
+        context: $rope_context
+        round: $yarn_round
+    ffn_norm: {op: rmsnorm, in: attention, weight: post_attention_norm, eps: $eps}
+    router:   {op: router, in: ffn_norm, weight: ffn_gate_inp, top_k: $top_k, normalize: true}
+    group:    {op: group, in: router}
+    routed:
+      op: routed_experts
+      in: [ffn_norm, group]
+      weights: {gate: ffn_gate_exps, up: ffn_up_exps, down: ffn_down_exps}
+      activation: swiglu
+      alpha: 1.702
+      beta: 1
+      limit: 7
+    mix: {op: combine, in: [attention, routed]}
+  next: {x: mix}
+
+output:
+  norm:   {op: rmsnorm, in: x, weight: output_norm, eps: $eps}
+  logits: {op: linear, in: norm, weight: [output, token_embd]}
+
+text:
+  splitter: gpt-4o
+  stop: ["<|return|>", "<|call|>", "<|endoftext|>"]
+  chat:
+    system:    "<|start|>system<|message|>$text<|end|>"
+    user:      "<|start|>user<|message|>$text<|end|>"
+    assistant: "<|start|>assistant<|channel|>final<|message|>$text<|end|>"
+    reply:     "<|start|>assistant"
+  channels: {open: ["<|start|>", "<|channel|>"], body: "<|message|>", close: "<|end|>", answer: final}

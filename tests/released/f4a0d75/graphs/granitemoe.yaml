@@ -1,0 +1,64 @@
+# yaml-language-server: $schema=../yaml/graph.schema.json
+#
+# Granite 3 MoE. Embeddings, scores, branches and logits each have a scale.
+version: 1
+architecture: granitemoe
+
+params:
+  layers:       {key: block_count}
+  heads:        {key: attention.head_count}
+  kv_heads:     {key: attention.head_count_kv, default: $heads}
+  top_k:        {key: expert_used_count}
+  eps:          {key: attention.layer_norm_rms_epsilon}
+  rope_base:    {key: rope.freq_base, default: 10000}
+  shared_width: {key: expert_shared_feed_forward_length, default: 0}
+  embedding_scale: {key: embedding_scale, default: 1}
+  attention_scale: {key: attention.scale, default: 0}
+  residual_scale:  {key: residual_scale, default: 1}
+  logit_scale:     {key: logit_scale, default: 1}
+  uses_rope:       {key: rope.scaling.finetuned, only: 1}
+
+input:
+  x: {op: embedding, table: token_embd, scale: $embedding_scale}
+
+layer:
+  repeat: $layers
+  prefix: blk.$layer.
+  stages:
+    attn_norm: {op: rmsnorm, in: x, weight: attn_norm, eps: $eps}
+    attention:
+      op: attention
+      in: attn_norm
+      residual: x
+      weights: {q: attn_q, k: attn_k, v: attn_v, out: attn_output}
+      heads: $heads
+      kv_heads: $kv_heads
+      rope: {pairs: adjacent, base: $rope_base}
+      scale: $attention_scale
+      branch_scale: $residual_scale
+    ffn_norm: {op: rmsnorm, in: attention, weight: ffn_norm, eps: $eps}
+    router:   {op: router, in: ffn_norm, weight: ffn_gate_inp, top_k: $top_k, normalize: true}
+    group:    {op: group, in: router}
+    routed:
+      op: routed_experts
+      in: [ffn_norm, group]
+      weights: {gate: ffn_gate_exps, up: ffn_up_exps, down: ffn_down_exps}
+    shared:
+      if: $shared_width
+      op: shared_expert
+      in: ffn_norm
+      weights: {gate: ffn_gate_shexp, up: ffn_up_shexp, down: ffn_down_shexp}
+    mix: {op: combine, in: [attention, routed, shared], branch_scale: $residual_scale}
+  next: {x: mix}
+
+output:
+  norm:   {op: rmsnorm, in: x, weight: output_norm, eps: $eps}
+  logits: {op: linear, in: norm, weight: [output, token_embd], divisor: $logit_scale}
+
+text:
+  splitter: refact
+  stop: ["<|end_of_text|>"]
+  chat:
+    system:    "<|start_of_role|>system<|end_of_role|>$text<|end_of_text|>\n"
+    user:      "<|start_of_role|>user<|end_of_role|>$text<|end_of_text|>\n"
+    assistant: "<|start_of_role|>assistant<|end_of_role|>$text<|end_of_text|>\n"

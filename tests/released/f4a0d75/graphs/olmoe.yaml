@@ -1,0 +1,53 @@
+# yaml-language-server: $schema=../yaml/graph.schema.json
+#
+# OLMoE. The norms of the queries and keys cover all heads together.
+version: 1
+architecture: olmoe
+
+params:
+  layers:       {key: block_count}
+  heads:        {key: attention.head_count}
+  kv_heads:     {key: attention.head_count_kv, default: $heads}
+  top_k:        {key: expert_used_count}
+  eps:          {key: attention.layer_norm_rms_epsilon}
+  rope_base:    {key: rope.freq_base, default: 10000}
+
+input:
+  x: {op: embedding, table: token_embd}
+
+layer:
+  repeat: $layers
+  prefix: blk.$layer.
+  stages:
+    attn_norm: {op: rmsnorm, in: x, weight: attn_norm, eps: $eps}
+    attention:
+      op: attention
+      in: attn_norm
+      residual: x
+      weights: {q: attn_q, k: attn_k, v: attn_v, out: attn_output,
+                q_norm: attn_q_norm, k_norm: attn_k_norm}
+      heads: $heads
+      kv_heads: $kv_heads
+      eps: $eps
+      rope: {pairs: halves, base: $rope_base}
+    ffn_norm: {op: rmsnorm, in: attention, weight: ffn_norm, eps: $eps}
+    router:   {op: router, in: ffn_norm, weight: ffn_gate_inp, top_k: $top_k, normalize: false}
+    group:    {op: group, in: router}
+    routed:
+      op: routed_experts
+      in: [ffn_norm, group]
+      weights: {gate: ffn_gate_exps, up: ffn_up_exps, down: ffn_down_exps}
+    mix: {op: combine, in: [attention, routed]}
+  next: {x: mix}
+
+output:
+  norm:   {op: rmsnorm, in: x, weight: output_norm, eps: $eps}
+  logits: {op: linear, in: norm, weight: [output, token_embd]}
+
+text:
+  splitter: olmo
+  chat:
+    begin:     $bos
+    system:    "<|system|>\n$text\n"
+    user:      "<|user|>\n$text\n"
+    assistant: "<|assistant|>\n$text$eos\n"

@@ -1,0 +1,435 @@
+/* moe-sched: mixture-of-experts language models as task graphs.
+ *
+ * Open a model, open a session on it, evaluate tokens, and sample from the logits. A function that
+ * can fail returns false or NULL and fills its `error`. Nothing here prints or exits. Start an
+ * options struct from its `_defaults` function, or from zeros where it has none. */
+#ifndef MOE_SCHED_H
+#define MOE_SCHED_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors and reports ---- */
+
+struct moe_error {
+    bool usage;         /* an option is at fault, not a file or the machine */
+    char message[1024]; /* one line */
+};
+
+/* Where warnings and the progress of long work go. Both are called on the calling thread. */
+struct moe_reporter {
+    void (*warning)(const char *message, void *user);
+    void (*progress)(const char *task, double fraction, void *user); /* ends with fraction 1 */
+    void *user;
+};
+
+void moe_set_reporter(struct moe_reporter reporter);
+
+/* While set, long work stops early and fails. A signal handler or any thread may set it; clear it
+ * only between calls. */
+void moe_set_interrupted(bool interrupted);
+bool moe_interrupted(void);
+
+/* ---- Vocabularies ---- */
+
+struct moe_vocab;
+
+/* A growing list of token ids. Starts as zeros; the caller frees `ids`. */
+struct moe_tokens {
+    int32_t *ids;
+    size_t count, capacity;
+};
+
+bool moe_tokens_add(struct moe_tokens *tokens, int32_t id, struct moe_error *error);
+
+/* Reads just the vocabulary of a GGUF file; NULL is the demo model. */
+struct moe_vocab *moe_vocab_open(const char *path, struct moe_error *error);
+void moe_vocab_close(struct moe_vocab *vocab);
+
+/* A stretch of text. Only in `markup` does the spelling of a special token stand for it. */
+struct moe_span {
+    const char *text;
+    size_t length;
+    bool markup;
+};
+
+/* Appends the tokens of the joined spans. An empty list first gets BOS, if the model wants it and
+ * the text does not begin with it. */
+bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
+                struct moe_tokens *tokens, struct moe_error *error);
+
+/* The bytes of a token, which may be part of a character. `markup` marks a special token. */
+struct moe_span moe_decode(const struct moe_vocab *vocab, int32_t token);
+
+/* The bytes of the UTF-8 character that `text` starts with: 0 if it needs more than `length`, which
+ * is at least 1, and -1 if it is no character. */
+int moe_utf8_length(const char *text, size_t length);
+
+/* The token that begins a text, or -1. `required` says whether every text gets it. */
+int32_t moe_vocab_bos(const struct moe_vocab *vocab, bool *required);
+
+/* ---- Models: a GGUF file bound to a graph ---- */
+
+struct moe_model;
+
+struct moe_model_options {
+    const char *path;            /* NULL is the demo model */
+    const char *graph;           /* a path or an installed name; NULL follows the architecture */
+    const char *const *settings; /* NAME=VALUE overrides of graph parameters */
+    size_t setting_count;
+};
+
+struct moe_model_info {
+    const char *path, *graph, *architecture;
+    int layers, vocabulary;
+    int context; /* the length that it was trained for */
+    bool chat;   /* the file has a chat template, and the graph a chat format */
+    size_t tensors, parameters, file_bytes;
+    char formats[256];        /* the weight formats in use, as a list in words */
+    const char *const *files; /* its path, and those of any later shards; then NULL */
+};
+
+struct moe_model *moe_model_open(const struct moe_model_options *options, struct moe_error *error);
+void moe_model_close(struct moe_model *model);
+const struct moe_model_info *moe_model_info(const struct moe_model *model);
+
+/* The model's own vocabulary, read on first use: a program that has token ids needs none. */
+const struct moe_vocab *moe_model_vocab(struct moe_model *model, struct moe_error *error);
+
+/* Whether a token ends a reply. Needs the vocabulary. */
+bool moe_model_stops_at(const struct moe_model *model, int32_t token);
+
+enum moe_role { MOE_ROLE_SYSTEM, MOE_ROLE_USER, MOE_ROLE_ASSISTANT };
+
+struct moe_message {
+    enum moe_role role;
+    const char *text;
+    size_t length;
+};
+
+/* Appends the messages in the graph's chat format, and the opening of the assistant's reply. */
+bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
+                     struct moe_tokens *tokens, struct moe_error *error);
+
+/* Some models reply in channels, and think aloud before they answer. */
+enum moe_reply_part { MOE_REPLY_ANSWER, MOE_REPLY_REASONING, MOE_REPLY_MARKUP };
+
+/* Where a reply has got to. Starts as zeros. */
+struct moe_reply {
+    enum moe_reply_part part;
+    char header[64];
+};
+
+/* Takes the next token of a reply to moe_encode_chat, and says what it is. */
+enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,
+                                   int32_t token);
+
+/* ---- Sessions: workers, buffers and a KV cache. A process has one open at a time. ---- */
+
+struct moe_session;
+
+#define MOE_AUTO (-1)
+
+enum { MOE_MAX_GPUS = 8, MOE_MAX_RANKS = 256 };
+
+/* Both auto and CUDA put on the GPUs what fits there, and the rest on the CPU. Auto also accepts a
+ * machine whose GPUs can take nothing. */
+enum moe_device { MOE_DEVICE_AUTO, MOE_DEVICE_CPU, MOE_DEVICE_CUDA };
+
+/* How rows reach their experts. Auto follows the graph, and is otherwise by the device. */
+enum moe_routing {
+    MOE_ROUTING_AUTO,
+    MOE_ROUTING_DEVICE, /* kernels read the groups where they were made */
+    MOE_ROUTING_HOST,   /* the host reads them, and submits tasks for the experts in use */
+    MOE_ROUTING_DENSE,  /* every expert runs on every row, and the unchosen count for nothing */
+};
+
+/* "auto", "cuda", "host" and so on; NULL past the last value. */
+const char *moe_device_name(int device);
+const char *moe_routing_name(int routing);
+
+/* What the choice between the CPU and a GPU assumes, for a second. A 0 is measured or guessed. */
+struct moe_speeds {
+    double cpu_bytes, cpu_multiply_adds; /* of all workers together */
+    double gpu_bytes, gpu_multiply_adds;
+    double bus_bytes;
+};
+
+struct moe_session_options {
+    int context;        /* positions in the KV cache; auto is the model's */
+    int batch_size;     /* rows in a prefill chunk; auto follows the graph */
+    int pipeline_depth; /* chunks in flight; 0 waits after every layer; auto follows the graph */
+    int workers;        /* on the CPU; auto is STARPU_NCPU, or as many cores as can be of use */
+    const char *policy; /* a StarPU scheduler; NULL is STARPU_SCHED, or else lws or offload */
+    bool overlap;       /* false runs the stages of a batch one after another */
+    bool all_logits;    /* makes room for the logits of every position, not just the last */
+    enum moe_device device;
+    enum moe_routing prefill_routing, decode_routing;
+    bool fuse;         /* several stages may be one task: a CUDA graph, or a chain in decode */
+    bool profile;      /* times every task, for moe_take_profile */
+    const char *trace; /* a folder for moe_write_trace, or NULL; it must outlast the session */
+    bool fxt;          /* with a trace, StarPU writes its own there as the session closes */
+    size_t gpu_memory; /* the most bytes to take on each GPU; 0 for all that is free */
+    bool expert_cache; /* false keeps each layer's experts whole, on a GPU or on the CPU */
+    struct moe_speeds speeds;
+    size_t host_memory;   /* the most bytes to count on; 0 for all that is available */
+    const int32_t *split; /* each rank's share of the layers; NULL follows their memory */
+    int split_count;
+};
+
+/* What one GPU holds. */
+struct moe_gpu_use {
+    int first_layer, layers;
+    int resident_experts;      /* that stay there */
+    int cached_experts, slots; /* that share its cache; how many of them fit at once */
+    size_t budget, weight_bytes, kv_bytes, buffer_bytes, slot_bytes;
+    size_t expert_cache_bytes;
+};
+
+/* What one rank holds. */
+struct moe_rank_use {
+    size_t host_weight_bytes, gpu_weight_bytes,
+        working_bytes; /* the last is KV cache and buffers */
+    bool paged;
+};
+
+/* What a session uses, with every auto resolved. */
+struct moe_session_info {
+    struct moe_session_options options;
+    const char *kernels;
+    int stages;                       /* in a batch */
+    size_t cache_bytes, buffer_bytes; /* the KV cache; activations and workspace */
+    size_t gpu_weight_bytes;          /* 0 on the CPU */
+    const char *starvz_command;       /* a line for the shell that draws the FxT trace, or NULL */
+    int numa_nodes;                   /* over which the weights and their tiles are cut */
+    int cpu_stages, gpu_count;
+    struct moe_gpu_use gpus[MOE_MAX_GPUS];
+    size_t host_weight_bytes; /* that the CPU reads */
+    bool paged;               /* they exceed its memory, so experts are read as they are chosen */
+    size_t resident_bytes;    /* the dense weights that then stay in memory */
+    /* With several ranks, all the above is of this one alone. */
+    int ranks, rank_layers[MOE_MAX_RANKS];
+    struct moe_rank_use rank_uses[MOE_MAX_RANKS]; /* zeros in a single process */
+};
+
+struct moe_session_options moe_session_defaults(void);
+
+/* Works out what a session would use, without starting one. */
+bool moe_session_preview(const struct moe_model *model, const struct moe_session_options *options,
+                         struct moe_session_info *info, struct moe_error *error);
+
+struct moe_session *moe_session_open(const struct moe_model *model,
+                                     const struct moe_session_options *options,
+                                     struct moe_error *error);
+void moe_session_close(struct moe_session *session);
+const struct moe_session_info *moe_session_info(const struct moe_session *session);
+
+/* Receives the logits that follow token `index` of a request. Returning false fails the request. */
+typedef bool moe_logits_fn(const float *logits, size_t index, void *user, struct moe_error *error);
+
+struct moe_request {
+    const int32_t *tokens;
+    size_t count;
+    size_t logit_count;       /* how many of the last tokens get logits; over 1 needs all_logits */
+    moe_logits_fn *on_logits; /* called in order, on the calling thread; may be NULL */
+    void *user;
+    /* If not NULL, gets the likeliest token to follow, the lowest id for a tie. It needs a
+     * `logit_count`. With no `on_logits`, the logits then never leave a GPU. */
+    int32_t *best;
+};
+
+/* Appends tokens to the sequence. After a failure the sequence is as it was before. */
+bool moe_evaluate(struct moe_session *session, const struct moe_request *request,
+                  struct moe_error *error);
+
+/* Forgets all but the first `length` tokens. If a model has a sliding window and goes back by more
+ * than the batch size, its next request first evaluates those again; that request may be empty. */
+void moe_rewind(struct moe_session *session, size_t length);
+
+/* How evenly the routers spread tokens. All zeros if nothing was routed. */
+struct moe_spread {
+    int experts;      /* in a layer */
+    int fewest_used;  /* experts with any token, in the layer that has fewest */
+    double per_batch; /* experts with a token in one batch and layer, on average */
+    double busiest;   /* tokens of a layer's busiest expert over an even share, on average */
+};
+
+/* Returns the spread since the last call, or since the session was opened. */
+struct moe_spread moe_take_spread(struct moe_session *session);
+
+/* ---- Profiles and traces. doc/profiling.md defines each figure. ---- */
+
+/* A request of one token is decoded; a longer one is prefilled. */
+enum moe_phase { MOE_PREFILL, MOE_DECODE, MOE_PHASES };
+
+enum { MOE_PROFILE_ROWS = 9 };
+
+struct moe_stage_figures {
+    const char *name;
+    double seconds, share, critical_seconds;
+    double multiply_adds, bytes; /* bytes are counted only in decode */
+};
+
+struct moe_profile {
+    size_t tokens, batches;
+    double seconds;
+    struct moe_stage_figures stages[MOE_PROFILE_ROWS];
+    size_t gaps; /* between layers */
+    double median_gap_seconds, total_gap_seconds, inner_gap_seconds;
+    size_t expert_layers, overlapped_layers; /* with routed and shared experts; with both at once */
+    double overlap_seconds, critical_seconds;
+    int worker_count;
+    const char *const *workers;
+    const double *idle; /* each worker's share; it lasts until the phase's next profile is taken */
+};
+
+/* A phase's figures since they were last taken. The session needs `profile` or `trace`. */
+bool moe_take_profile(struct moe_session *session, enum moe_phase phase,
+                      struct moe_profile *profile, struct moe_error *error);
+
+/* The caller frees it. NULL if memory has run out. */
+char *moe_profile_json(const struct moe_profile *profile);
+
+/* Writes all that the session has run, failed requests too, to its `trace` folder. */
+bool moe_write_trace(struct moe_session *session, struct moe_error *error);
+
+/* ---- The expert cache. doc/offload.md describes it. ---- */
+
+/* An expert counts once for each batch that uses it. */
+struct moe_cache_counts {
+    uint64_t hits, misses, uploaded_bytes;
+};
+
+/* A phase's counts since they were last taken. Zeros if no GPU has a cache. */
+struct moe_cache_counts moe_take_cache_counts(struct moe_session *session, enum moe_phase phase);
+
+enum { MOE_REPLAYED_POLICIES = 4 };
+
+struct moe_replay {
+    double share; /* of the experts, that fit the cache; the caller sets it */
+    int slots;
+    struct {
+        const char *name;
+        struct moe_cache_counts phases[MOE_PHASES];
+    } policies[MOE_REPLAYED_POLICIES];
+};
+
+/* Plays the routing.csv of a model's trace to the cache's policy and to its rivals. */
+bool moe_replay_routing(const struct moe_model *model, const char *path, struct moe_speeds speeds,
+                        struct moe_replay *replays, int count, struct moe_error *error);
+
+/* ---- Several ranks. doc/cluster.md describes them. ---- */
+
+/* Starts MPI if a launcher such as mpirun has started several processes, and gives this one's rank;
+ * otherwise 0. It must come before any session, and be followed by moe_cluster_leave. */
+bool moe_cluster_join(int *rank, struct moe_error *error);
+
+/* For rank 0: checks that all ranks have the same model, graph and options. Its sessions on that
+ * model then run on all of them. */
+bool moe_cluster_lead(const struct moe_model *model, const struct moe_session_options *options,
+                      struct moe_error *error);
+
+/* For the other ranks: serves rank 0 until it leaves. Errors go there. */
+void moe_cluster_follow(const struct moe_model *model, const struct moe_session_options *options);
+
+/* Ends MPI, once any session is closed, and returns rank 0's `status`. A rank that could not follow
+ * gives the `reason`. */
+int moe_cluster_leave(int status, const struct moe_error *reason);
+
+/* ---- Sampling ---- */
+
+struct moe_sampler;
+
+/* The filters apply in this order, before the temperature. */
+struct moe_sampling {
+    int top_k;          /* 0 keeps all */
+    double top_p;       /* 1 keeps all */
+    double min_p;       /* 0 keeps all */
+    double temperature; /* 0 is greedy; ties go to the lowest id */
+    uint64_t seed;
+};
+
+struct moe_sampling moe_sampling_defaults(void);
+struct moe_sampler *moe_sampler_open(const struct moe_sampling *sampling, int vocabulary,
+                                     struct moe_error *error);
+void moe_sampler_close(struct moe_sampler *sampler);
+int32_t moe_sample(struct moe_sampler *sampler, const float *logits);
+
+/* ---- Inspection ---- */
+
+struct moe_system_info {
+    const char *version, *kernels;
+    char starpu[64]; /* its version, and what it was built with */
+    char processor[96];
+    int cores;     /* that the process may run on */
+    int cpu_quota; /* in cores, or 0 for none */
+    int numa_nodes;
+    size_t l2_bytes, available_bytes;
+    char gpu[160];         /* its name, or why there is none */
+    size_t gpu_free_bytes; /* 0 if there is none */
+    int gpu_count;         /* that can be used; those two fields are the first's */
+    struct {
+        char name[160];
+        size_t free_bytes;
+    } gpus[MOE_MAX_GPUS];
+};
+
+bool moe_system_info(struct moe_system_info *info, struct moe_error *error);
+
+/* Checks all of a graph that does not depend on a model; moe_model_open checks the rest. */
+bool moe_graph_check(const char *graph, struct moe_error *error);
+
+/* These write Graphviz's language: one layer of a graph, and the plan that a session would have. */
+bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error);
+bool moe_plan_dot(const struct moe_model *model, const struct moe_session_options *options,
+                  enum moe_phase phase, FILE *out, struct moe_error *error);
+
+/* One key that a stage of some op may have. A dot in `key` stands for nesting. */
+struct moe_key_info {
+    const char *key;
+    const char *type;     /* a kind of stage result, "tensor", or the type of an option */
+    const char *choices;  /* separated by ", "; NULL unless the type is "choice" */
+    const char *fallback; /* the default, or NULL */
+    const char *summary;
+    bool required, repeats;
+};
+
+struct moe_op_info {
+    const char *name, *summary, *result;
+    struct moe_key_info keys[48];
+    int key_count;
+};
+
+/* Describes op number `index`. Returns false past the last one. */
+bool moe_op_info(int index, struct moe_op_info *info);
+
+/* ---- From tensors to tensors ---- */
+
+/* Runs a graph that has no architecture on the safetensors file at `inputs->path`, and writes its
+ * result in the same format. */
+bool moe_apply(const struct moe_model_options *inputs, const struct moe_session_options *options,
+               FILE *out, struct moe_error *error);
+
+/* ---- Synthetic models ---- */
+
+struct moe_synth_options {
+    const char *shape;  /* a path, or the name of an installed shape */
+    const char *format; /* of the matrices, or one of the shape's mixes; NULL is its own */
+    int layers;         /* 0 is the shape's own count */
+    uint64_t seed;
+};
+
+/* Writes a GGUF file with a real model's shapes and seeded weights. */
+bool moe_synth(const struct moe_synth_options *options, FILE *out, struct moe_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
