@@ -18,8 +18,11 @@ ARFLAGS = cr
 noinst_LIBRARIES = libmoe.a
 libmoe_a_SOURCES = \
 	include/moe_sched.h \
-	codelets/attention.c \
-	codelets/attention.h \
+	codelets/attention/attention.c \
+	codelets/attention/attention.h \
+	codelets/attention/kv_cache.c \
+	codelets/attention/kv_cache.h \
+	codelets/attention/rope.c \
 	codelets/combine.c \
 	codelets/cuda/cuda.h \
 	codelets/cuda/layout.c \
@@ -36,8 +39,6 @@ libmoe_a_SOURCES = \
 	codelets/kernels/select.c \
 	codelets/kernels/unpack.h \
 	codelets/kernels/vector.h \
-	codelets/kv_cache.c \
-	codelets/kv_cache.h \
 	codelets/linear.c \
 	codelets/matmul.c \
 	codelets/matmul.h \
@@ -45,7 +46,6 @@ libmoe_a_SOURCES = \
 	codelets/op.h \
 	codelets/rmsnorm.c \
 	codelets/rmsnorm.h \
-	codelets/rope.c \
 	codelets/routed_experts.c \
 	codelets/router.c \
 	codelets/router.h \
@@ -138,41 +138,41 @@ libmoe_a_SOURCES = \
 	src/profile/tally.h \
 	src/profile/trace.c \
 	src/profile/trace.h \
-	src/runtime/calibration.c \
-	src/runtime/calibration.h \
-	src/runtime/cluster.h \
-	src/runtime/crew.c \
-	src/runtime/crew.h \
-	src/runtime/data.c \
-	src/runtime/dispatch.c \
-	src/runtime/facts.c \
-	src/runtime/follow_on.c \
-	src/runtime/fxt.c \
-	src/runtime/fxt.h \
-	src/runtime/gpu.h \
-	src/runtime/internal.h \
-	src/runtime/lane.c \
-	src/runtime/launcher.c \
-	src/runtime/machine.c \
-	src/runtime/machine.h \
-	src/runtime/numa.c \
-	src/runtime/numa.h \
-	src/runtime/paging.c \
-	src/runtime/paging.h \
-	src/runtime/recorder.c \
-	src/runtime/recorder.h \
-	src/runtime/relay.h \
-	src/runtime/runtime.c \
-	src/runtime/runtime.h \
-	src/runtime/scheduler.c \
-	src/runtime/scheduler.h \
-	src/runtime/shares.c \
-	src/runtime/shares.h \
-	src/runtime/split.h \
-	src/runtime/starvz.c \
-	src/runtime/task.c \
-	src/runtime/workers.c \
-	src/runtime/workers.h \
+	src/runtime/cluster/cluster.h \
+	src/runtime/cluster/launcher.c \
+	src/runtime/cluster/relay.h \
+	src/runtime/core/calibration.c \
+	src/runtime/core/calibration.h \
+	src/runtime/core/data.c \
+	src/runtime/core/dispatch.c \
+	src/runtime/core/internal.h \
+	src/runtime/core/lane.c \
+	src/runtime/core/machine.c \
+	src/runtime/core/machine.h \
+	src/runtime/core/runtime.c \
+	src/runtime/core/runtime.h \
+	src/runtime/core/scheduler.c \
+	src/runtime/core/scheduler.h \
+	src/runtime/core/task.c \
+	src/runtime/core/workers.c \
+	src/runtime/core/workers.h \
+	src/runtime/cpu/crew.c \
+	src/runtime/cpu/crew.h \
+	src/runtime/cpu/follow_on.c \
+	src/runtime/cpu/numa.c \
+	src/runtime/cpu/numa.h \
+	src/runtime/cpu/paging.c \
+	src/runtime/cpu/paging.h \
+	src/runtime/cpu/shares.c \
+	src/runtime/cpu/shares.h \
+	src/runtime/gpu/gpu.h \
+	src/runtime/gpu/split.h \
+	src/runtime/record/facts.c \
+	src/runtime/record/fxt.c \
+	src/runtime/record/fxt.h \
+	src/runtime/record/recorder.c \
+	src/runtime/record/recorder.h \
+	src/runtime/record/starvz.c \
 	src/synth/recipe.c \
 	src/synth/recipe.h \
 	src/synth/synth.c \
@@ -197,8 +197,11 @@ libmoe_a_SOURCES = \
 	yaml/tree.h
 
 if MPI
-libmoe_a_SOURCES += src/runtime/cluster.c src/runtime/gather.c src/runtime/orders.c \
-	src/runtime/relay.c
+libmoe_a_SOURCES += \
+	src/runtime/cluster/cluster.c \
+	src/runtime/cluster/orders.c \
+	src/runtime/cluster/relay.c \
+	src/runtime/record/gather.c
 endif
 
 # Only these files may hold vector instructions; they run once the processor is known to have them.
@@ -213,14 +216,14 @@ endif
 
 if CUDA
 libmoe_a_SOURCES += \
-	src/runtime/costs.c \
-	src/runtime/fusion.c \
-	src/runtime/gpu.c \
-	src/runtime/gpu_lane.c \
-	src/runtime/gpu_stamps.c \
-	src/runtime/slots.c \
-	src/runtime/split.c \
-	src/runtime/upload.c
+	src/runtime/gpu/costs.c \
+	src/runtime/gpu/fusion.c \
+	src/runtime/gpu/gpu.c \
+	src/runtime/gpu/gpu_lane.c \
+	src/runtime/gpu/gpu_stamps.c \
+	src/runtime/gpu/slots.c \
+	src/runtime/gpu/split.c \
+	src/runtime/gpu/upload.c
 endif
 
 bin_PROGRAMS = moe-sched

@@ -2,9 +2,9 @@
  * wait for one another, so that it ends once every worker has joined it. */
 #include <starpu.h>
 
-#include "runtime/crew.h"
-#include "runtime/machine.h"
-#include "runtime/workers.h"
+#include "runtime/core/machine.h"
+#include "runtime/core/workers.h"
+#include "runtime/cpu/crew.h"
 
 enum { STEPS = 20000 };
 

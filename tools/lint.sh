@@ -34,8 +34,8 @@ flags="$flags -I. -Isrc -Iinclude -D_GNU_SOURCE -fno-caret-diagnostics"
 cuda=$(grep -c -m 1 -e '-DMOE_WITH_CUDA=1' build/Makefile) || true
 mpi=$(grep -c -m 1 -e '-DMOE_WITH_MPI=1' build/Makefile) || true
 c_files='*.c'
-[ "$mpi" = 1 ] || c_files="$c_files :!*/cluster.c :!*/relay.c"
-[ "$cuda" = 1 ] || c_files="$c_files :!*gpu* :!*/fusion.c :!*/upload.c"
+[ "$mpi" = 1 ] || c_files="$c_files :!src/runtime/cluster/*"
+[ "$cuda" = 1 ] || c_files="$c_files :!*gpu*"
 
 lint clang-format '*.c *.h *.cc *.cu *.cuh' clang-format-14 --dry-run --Werror
 # shellcheck disable=SC2086 # the flags are words

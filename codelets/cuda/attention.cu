@@ -3,7 +3,7 @@
 #include "codelets/cuda/matmul.cuh"
 
 extern "C" {
-#include "codelets/attention.h"
+#include "codelets/attention/attention.h"
 }
 
 using namespace moe_cuda;

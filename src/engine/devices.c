@@ -1,6 +1,6 @@
 /* Which devices a session runs on, and what it may take of each. */
 #include "engine/session.h"
-#include "runtime/cluster.h"
+#include "runtime/cluster/cluster.h"
 
 enum { LEAST_AUTO_BATCH = 16 };
 

@@ -3,8 +3,8 @@
 
 #include "engine/session.h"
 #include "profile/trace.h"
-#include "runtime/fxt.h"
-#include "runtime/recorder.h"
+#include "runtime/record/fxt.h"
+#include "runtime/record/recorder.h"
 
 static struct moe_recorder *recorder_of(struct moe_session *session, struct moe_error *error)
 {

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "engine/session.h"
-#include "runtime/cluster.h"
-#include "runtime/machine.h"
-#include "runtime/workers.h"
+#include "runtime/cluster/cluster.h"
+#include "runtime/core/machine.h"
+#include "runtime/core/workers.h"
 
 enum { SAME_OPTIONS = 10 };
 

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "runtime/cluster.h"
-#include "runtime/machine.h"
-#include "runtime/paging.h"
-#include "runtime/workers.h"
+#include "runtime/cluster/cluster.h"
+#include "runtime/core/machine.h"
+#include "runtime/core/workers.h"
+#include "runtime/cpu/paging.h"
 
 struct moe_session_options moe_session_defaults(void)
 {

@@ -3,7 +3,7 @@
 #define MOE_ENGINE_SESSION_H
 
 #include "engine/model.h"
-#include "runtime/runtime.h"
+#include "runtime/core/runtime.h"
 
 struct moe_phase_lanes {
     struct moe_plan plan;

@@ -1,9 +1,9 @@
 /* From the options that were asked for to those that a session runs with, and its plans. */
 #include "engine/session.h"
-#include "runtime/cluster.h"
-#include "runtime/machine.h"
-#include "runtime/numa.h"
-#include "runtime/workers.h"
+#include "runtime/cluster/cluster.h"
+#include "runtime/core/machine.h"
+#include "runtime/core/workers.h"
+#include "runtime/cpu/numa.h"
 
 enum { AUTO_BATCH = 512, RANKS_BATCH = 128, AUTO_DEPTH = 2 };
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "codelets/attention.h"
+#include "codelets/attention/attention.h"
 
 static bool reads_key(const struct moe_graph *graph, const char *key)
 {

@@ -1,6 +1,6 @@
 /* Each op's CUDA code against its CPU code, in both phases, on shapes that fit no tile. */
 #include "base/half.h"
-#include "codelets/attention.h"
+#include "codelets/attention/attention.h"
 #include "tests/support/gpu_trial.h"
 
 /* Limits on a row's error. Orders of summation differ. Where a result is rounded again, to int8 or

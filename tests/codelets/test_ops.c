@@ -1,6 +1,6 @@
 /* Ops on plain memory, with a crew of one that runs tiles backwards. */
 #include "base/half.h"
-#include "codelets/kv_cache.h"
+#include "codelets/attention/kv_cache.h"
 #include "tests/support/testing.h"
 
 static void spread_backwards(struct moe_crew *crew, const struct moe_step *step)

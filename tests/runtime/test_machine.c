@@ -1,6 +1,6 @@
 /* Control group limits, read from the mock trees in tests/fixtures/cgroup. */
-#include "runtime/machine.h"
-#include "runtime/workers.h"
+#include "runtime/core/machine.h"
+#include "runtime/core/workers.h"
 #include "tests/support/testing.h"
 
 #define MOCK FIXTURES "/cgroup"

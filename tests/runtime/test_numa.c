@@ -1,7 +1,7 @@
 /* Teams of workers on synthetic topologies, and the weights that each is given. */
 #include "codelets/matmul.h"
-#include "runtime/machine.h"
-#include "runtime/numa.h"
+#include "runtime/core/machine.h"
+#include "runtime/cpu/numa.h"
 #include "tests/support/testing.h"
 
 static int teams_of(const char *topology, int workers)

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "engine/session.h"
-#include "runtime/internal.h"
+#include "runtime/core/internal.h"
 #include "tests/support/testing.h"
 
 /* Milliseconds to wait, in all, for a meeting that must come, and for one that must not. */

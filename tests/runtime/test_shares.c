@@ -1,7 +1,7 @@
 /* Dealing a step's tiles, with more threads than cores. */
 #include <pthread.h>
 
-#include "runtime/shares.h"
+#include "runtime/cpu/shares.h"
 #include "tests/support/testing.h"
 
 enum { SEATS = 16, TILES = 100003 };

@@ -1,0 +1,64 @@
+/* The ranks of a run, and the small messages by which rank 0 leads them. Every wait sleeps between
+ * looks, since MPI's own waits spin. Only `moe_cluster` and `moe_launched_ranks` exist in a build
+ * without MPI; guard the rest with moe_has_ranks. */
+#ifndef MOE_RUNTIME_CLUSTER_CLUSTER_H
+#define MOE_RUNTIME_CLUSTER_CLUSTER_H
+
+#include "base/error.h"
+
+struct moe_cluster {
+    int rank, size;  /* the size is 0 unless MPI has been started */
+    int neighbours;  /* ranks on this host, with this one */
+    int gpu_sharers; /* those of them that see the same GPUs */
+    bool dismissed;  /* rank 0 has left, with `status` */
+    int status;
+    int hosts[MOE_MAX_RANKS];       /* for each rank, the first on its host */
+    const struct moe_model *model;  /* that all ranks have */
+    double memories[MOE_MAX_RANKS]; /* bytes */
+};
+
+extern struct moe_cluster moe_cluster;
+
+#define moe_has_ranks() (MOE_WITH_MPI && moe_cluster.size > 1)
+
+/* How many processes a launcher says that it has started; 1 if there is none. */
+int moe_launched_ranks(void);
+
+/* Ranks that were given the same cores share those out. */
+bool moe_cluster_start(struct moe_error *error);
+void moe_cluster_stop(void);
+
+enum moe_order {
+    MOE_NO_ORDER,
+    MOE_ORDER_COMPARE,
+    MOE_ORDER_PREVIEW,
+    MOE_ORDER_OPEN,
+    MOE_ORDER_RECORDS,
+    MOE_ORDER_COUNTS,
+    MOE_ORDER_CLOSE,
+    MOE_ORDER_LEAVE,
+};
+
+/* From rank 0 to all others. Taking one does not wait. */
+void moe_cluster_order(enum moe_order order, int number);
+enum moe_order moe_cluster_take_order(int *number);
+enum moe_order moe_cluster_await_order(int *number);
+
+/* The next three are for all ranks together. This one gives each the first failure of any. */
+bool moe_cluster_agree(bool ok, struct moe_error *error);
+
+/* From rank 0 to all; and from each rank to its place in everyone's array. */
+void moe_cluster_broadcast(void *data, size_t bytes);
+void moe_cluster_pool(const void *own, void *all, size_t bytes);
+
+/* Between rank 0 and one other. Receiving into NULL drops the message. */
+void moe_cluster_send(int rank, const void *data, size_t bytes);
+void moe_cluster_receive(int rank, void *data, size_t bytes);
+
+/* Says on which rank an error arose, unless it says so already. */
+void moe_cluster_blame(struct moe_error *error);
+
+/* The nanoseconds to sleep before the next look, after waiting so many. */
+int64_t moe_cluster_patience(int64_t waited);
+
+#endif

@@ -1,0 +1,26 @@
+/* What the process may use of the machine: hwloc's view, narrowed by the control group's limits. */
+#ifndef MOE_RUNTIME_CORE_MACHINE_H
+#define MOE_RUNTIME_CORE_MACHINE_H
+
+#include "base/error.h"
+
+/* Fills the fields of `info` from `processor` to `available_bytes`. */
+bool moe_machine_describe(struct moe_system_info *info, struct moe_error *error);
+
+/* Narrows it to one of so many processes, which gets a share of the memory, and at most
+ * `most_bytes` unless that is 0. */
+void moe_machine_share(struct moe_system_info *info, int processes, double share,
+                       size_t most_bytes);
+
+/* Limits of the control groups listed in `membership`, a file like /proc/self/cgroup, under `root`,
+ * a folder like /sys/fs/cgroup. Each is INFINITY where there is none. */
+struct moe_cgroup_limits {
+    double cores, bytes;
+};
+
+struct moe_cgroup_limits moe_cgroup_limits(const char *membership, const char *root);
+
+/* The part of the machine that this thread may run on. The caller destroys it. */
+struct hwloc_topology *moe_topology_open(struct moe_error *error);
+
+#endif

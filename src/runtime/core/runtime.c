@@ -1,0 +1,174 @@
+/* The runtime's life: its workers, and what all lanes share. */
+#include <sched.h>
+#include <stdlib.h>
+
+#include "runtime/cluster/relay.h"
+#include "runtime/core/workers.h"
+#include "runtime/cpu/numa.h"
+#include "runtime/gpu/split.h"
+
+void moe_runtime_find_gpus(struct moe_system_info *info, int most)
+{
+    snprintf(info->gpu, sizeof info->gpu, "this build has no CUDA");
+    if (MOE_WITH_CUDA)
+        moe_gpu_describe(info, most);
+}
+
+static bool start(struct moe_runtime *runtime, struct moe_error *error)
+{
+    const struct moe_runtime_setup *setup = &runtime->setup;
+    runtime->started = moe_workers_start(setup->options, setup->machine, setup->placement, error);
+    if (!runtime->started)
+        return false;
+    moe_codelets_init(setup->kernels->name);
+    struct moe_crew crew = {.workers = setup->options->workers,
+                            .cache_bytes = setup->machine->l2_bytes,
+                            .teams = setup->teams};
+    if (!(runtime->board = moe_board_make(crew, error)))
+        return false;
+    if (crew.teams > 1)
+        moe_place_weights(setup->plan->network, crew.teams);
+    if ((setup->options->profile || setup->options->trace) && !moe_recorder_open(runtime, error))
+        return false;
+    moe_each_gpu (device, runtime)
+        if (!moe_gpu_open(runtime, device, error))
+            return false;
+    return moe_data_add_model(runtime, error);
+}
+
+struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup, struct moe_error *error)
+{
+    struct moe_runtime *runtime = moe_calloc(1, sizeof *runtime, error);
+    if (!runtime)
+        return NULL;
+    runtime->setup = *setup;
+    if (start(runtime, error))
+        return runtime;
+    moe_runtime_close(runtime);
+    return NULL;
+}
+
+bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *uses,
+                             struct moe_error *error)
+{
+    if (MOE_WITH_CUDA && runtime->setup.placement->caches)
+        moe_costs_open(runtime);
+    moe_each_gpu (device, runtime)
+        if (uses[device - MOE_FIRST_GPU].cached_experts &&
+            !moe_slots_open(runtime, device, &uses[device - MOE_FIRST_GPU], error))
+            return false;
+    return true;
+}
+
+void moe_runtime_close(struct moe_runtime *runtime)
+{
+    if (!runtime)
+        return;
+    if (runtime->started) {
+        if (moe_leads(runtime))
+            moe_cluster_order(MOE_ORDER_CLOSE, 0);
+        moe_runtime_wake(runtime);
+        if (moe_relays(runtime))
+            moe_relay_close(runtime);
+        moe_data_free_all(runtime);
+        for (struct moe_lane *lane = runtime->lanes; moe_on_gpu(runtime) && lane; lane = lane->next)
+            moe_gpu_lane_close(lane);
+        moe_each_gpu (device, runtime)
+            moe_gpu_close(runtime->gpus[device]);
+        moe_workers_stop();
+    }
+    moe_recorder_close(runtime->recorder);
+    free(runtime->board);
+    moe_arena_free(&runtime->arena);
+    free(runtime);
+}
+
+void moe_runtime_fail(struct moe_runtime *runtime, const struct moe_error *error)
+{
+    if (atomic_exchange(&runtime->failed, true))
+        return;
+    runtime->failure = *error;
+    runtime->failure_written = true;
+}
+
+bool moe_runtime_has_failed(struct moe_runtime *runtime, struct moe_error *error)
+{
+    if (!runtime->failed)
+        return false;
+    while (!runtime->failure_written) /* another lane's task may be at it */
+        sched_yield();
+    *error = runtime->failure;
+    return true;
+}
+
+bool moe_await(sem_t *semaphore, int64_t nanoseconds)
+{
+    const int64_t second = 1000000000, deadline = moe_nanoseconds() + nanoseconds;
+    return sem_clockwait(semaphore, CLOCK_MONOTONIC,
+                         &(struct timespec){deadline / second, deadline % second}) == 0;
+}
+
+void moe_runtime_wake(struct moe_runtime *runtime)
+{
+    if (!runtime->awake)
+        starpu_resume();
+    runtime->awake = true;
+}
+
+/* An idle worker spins. */
+void moe_runtime_pause(struct moe_runtime *runtime)
+{
+    if (runtime->awake)
+        starpu_pause();
+    runtime->awake = false;
+}
+
+void moe_runtime_rest(struct moe_runtime *runtime)
+{
+    if (!runtime->in_request)
+        return;
+    moe_runtime_fail(runtime, &(struct moe_error){.message = "the request has ended"});
+    if (moe_leads(runtime))
+        moe_relay_drain(runtime);
+    if (starpu_task_nsubmitted() > 0)
+        moe_runtime_wake(runtime);
+    starpu_task_wait_for_all();
+    runtime->in_request = false;
+    runtime->failed = false;
+    runtime->failure_written = false;
+    moe_each_gpu (device, runtime)
+        moe_slots_rest(runtime->gpus[device]->slots);
+    for (struct moe_lane *lane = runtime->lanes; lane; lane = lane->next) {
+        if (moe_on_gpu(runtime) && runtime->recorder && lane->in_flight)
+            moe_gpu_drop_stamps(lane);
+        lane->in_flight = false;
+    }
+    moe_runtime_pause(runtime);
+    if (moe_leads(runtime) && runtime->recorder)
+        moe_order_records(runtime);
+    if (runtime->recorder)
+        moe_recorder_end_request(runtime->recorder);
+}
+
+struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime)
+{
+    moe_each_gpu (device, runtime)
+        moe_gpu_take_tallies(runtime, device);
+    return moe_tally_take(runtime->tallies, runtime->setup.plan->network->count);
+}
+
+struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtime,
+                                                      enum moe_phase phase)
+{
+    struct moe_cache_counts total = {0};
+    moe_each_gpu (device, runtime)
+        moe_slots_take_counts(runtime->gpus[device]->slots, phase, &total);
+    if (moe_leads(runtime))
+        moe_order_counts(phase, &total);
+    return total;
+}
+
+struct moe_recorder *moe_runtime_recorder(struct moe_runtime *runtime)
+{
+    return runtime->recorder;
+}

@@ -1,0 +1,297 @@
+/* A run of the plan as a StarPU task: its codelet, its data, and the job that it runs. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/plain_locale.h"
+#include "runtime/core/scheduler.h"
+#include "runtime/cpu/paging.h"
+#include "runtime/gpu/split.h"
+#include "runtime/record/fxt.h"
+
+enum {
+    MAX_ACCESSES = MOE_MAX_EDGES + 6,
+};
+
+struct accesses {
+    struct access {
+        const struct moe_data *data;
+        enum starpu_data_access_mode mode;
+        void *pointer; /* which of the job's pointers gets the address, or NULL */
+    } items[MAX_ACCESSES];
+    int count;
+};
+
+static void add(struct accesses *list, const struct moe_data *data,
+                enum starpu_data_access_mode mode, void *pointer)
+{
+    if (data)
+        list->items[list->count++] = (struct access){data, mode, pointer};
+}
+
+/* The one list of a stage's data, for both submitting and running it. */
+static void list_accesses(const struct moe_call *call, struct moe_job *job, struct accesses *list)
+{
+    const struct moe_lane *lane = call->lane;
+    const struct moe_plan *plan = lane->plan;
+    const struct moe_node *node = moe_call_node(call);
+    struct moe_node_plan own = plan->nodes[call->node];
+    list->count = 0;
+    add(list, lane->batch, STARPU_R, (void *)&job->batch);
+    for (int i = 0; i < MOE_MAX_EDGES; i++)
+        if (node->edges[i] >= 0)
+            add(list, lane->buffers[plan->nodes[node->edges[i]].result], STARPU_R,
+                i < MOE_MAX_INPUTS ? (void *)&job->in[i] : NULL);
+    add(list, lane->buffers[own.result], STARPU_W, (void *)&job->out);
+    if (own.workspace >= 0)
+        add(list, lane->buffers[own.workspace],
+            call->part.kind == MOE_CLOSING ? STARPU_RW : STARPU_W, (void *)&job->workspace);
+    add(list, lane->runtime->states[call->node], STARPU_RW, (void *)&job->state);
+    add(list, lane->chain, STARPU_W, NULL);
+    if (own.site.cached)
+        add(list, lane->split->turn, STARPU_W, NULL);
+}
+
+static int device_of(const struct moe_call *call)
+{
+    return call->on_cpu ? MOE_HOST : call->lane->plan->nodes[call->node].site.device;
+}
+
+struct moe_job moe_task_job(const struct moe_call *call)
+{
+    const struct moe_lane *lane = call->lane;
+    int device = device_of(call);
+    struct moe_job job = {moe_call_node(call)->stage, &lane->plan->limits, .rows = call->rows,
+                          .part = call->part};
+    struct accesses list;
+    list_accesses(call, &job, &list);
+    for (const struct access *item = list.items; item < list.items + list.count; item++)
+        if (item->pointer)
+            memcpy(item->pointer, (const void *)&item->data->memory[device], sizeof(void *));
+    if (moe_is_gpu(device))
+        moe_gpu_find_weights(lane->runtime->gpus[device], lane->plan, call->node, &job.stage);
+    if (MOE_WITH_CUDA && lane->plan->nodes[call->node].site.cached)
+        moe_split_job(call, &job);
+    return job;
+}
+
+const char *moe_task_name(const struct moe_call *call)
+{
+    const struct moe_recorder *recorder = call->lane->runtime->recorder;
+    return recorder ? recorder->records.stages[call->node].label
+                    : moe_call_node(call)->source->name->text;
+}
+
+struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call)
+{
+    const struct moe_recorder *recorder = call->lane->runtime->recorder;
+    struct moe_stopwatch watch = {recorder ? recorder->logs : NULL,
+                                  {.batch = call->batch, .stage = call->node}};
+    moe_stopwatch_start(&watch);
+    return watch;
+}
+
+static void count_routing(const struct moe_call *call, const struct moe_job *job)
+{
+    const struct moe_lane *lane = call->lane;
+    struct moe_shape out = job->stage.out;
+    if (out.kind == MOE_GROUPS && job->rows == job->batch->count)
+        moe_tally_add(&lane->runtime->tallies[call->node],
+                      moe_groups_view(job->out, out, job->limits).starts);
+    if (lane->record.routes && lane->record.routes[call->node])
+        memcpy(lane->record.routes[call->node], job->out,
+               moe_value_bytes(out, job->limits, job->rows));
+}
+
+void moe_task_run_stage(const struct moe_call *call)
+{
+    struct moe_runtime *runtime = call->lane->runtime;
+    const struct moe_node *node = moe_call_node(call);
+    if (runtime->failed)
+        return;
+    struct moe_leader *leader = &runtime->board->leaders[starpu_worker_get_id()];
+    leader->stage = moe_task_name(call);
+    leader->layer = node->layer;
+    /* StarPU's own trace would show all that a helper did under one name. */
+    leader->may_linger = call->lane->lingers && !runtime->setup.options->fxt;
+    leader->watch = moe_task_stopwatch(call);
+    struct moe_job job = moe_task_job(call);
+    job.kernels = runtime->setup.kernels;
+    job.crew = &leader->crew;
+
+    struct moe_error error;
+    const struct moe_op *op = node->source->op;
+    bool pages = runtime->setup.paged && job.part.kind == MOE_WHOLE && moe_node_groups(node) >= 0;
+    bool ok = (pages ? moe_run_paged(call->lane->plan->network->model, op, job, &error)
+                     : op->cpu(&job, &error)) ||
+              moe_node_blame(node, &error);
+    if (moe_interrupted()) /* tiles were skipped, so the result and any complaint mean nothing */
+        ok = moe_fail(&error, "interrupted");
+    if (!ok)
+        moe_runtime_fail(runtime, &error);
+    else
+        count_routing(call, &job);
+    moe_stopwatch_end(&leader->watch);
+}
+
+static void run_on_cpu(void *buffers[], void *argument)
+{
+    (void)buffers;
+    struct moe_call call = *(const struct moe_call *)argument;
+    int all_rows = call.rows;
+    if (call.run->kind != MOE_CHAIN)
+        moe_task_run_stage(&call);
+    for (; call.run->kind == MOE_CHAIN && call.node < call.run->end; call.node++) {
+        call.rows = moe_node_rows(moe_call_node(&call), all_rows, call.lane->wanted);
+        if (moe_node_runs(moe_call_node(&call), call.lane->wanted))
+            moe_task_run_stage(&call);
+    }
+    moe_lane_follow_on(call.lane, call.run);
+}
+
+/* Runs count as alike when their rows and their cost agree within about 40% and 20%. */
+static uint32_t footprint(struct starpu_task *task)
+{
+    const struct moe_call *call = task->cl_arg;
+    const struct moe_node *nodes = call->lane->plan->network->nodes;
+    int rows = call->part.kind == MOE_ONE_EXPERT ? call->part.places : call->rows;
+    double cost = 1;
+    for (int i = call->run->first; i < call->run->end; i++)
+        cost += nodes[i].source->op->cost(&nodes[i].stage, call->position);
+    uint32_t mode = call->lane->plan->limits.routing << 3 | call->part.kind;
+    return mode << 24 | (uint32_t)(2 * log2(rows + 1)) << 16 | (uint32_t)(4 * log2(cost));
+}
+
+/* StarPU holds on to codelets and models until it shuts down. */
+static struct modelled {
+    struct starpu_codelet codelet;
+    struct starpu_perfmodel model;
+    char symbol[96];
+} of_ops[MOE_MAX_OPS], fused, chain;
+
+static void init_codelet(struct modelled *it, const char *name, const char *kernels)
+{
+    snprintf(it->symbol, sizeof it->symbol, "moe_%s_%s", name, kernels);
+    it->model = (struct starpu_perfmodel){
+        .type = STARPU_HISTORY_BASED, .symbol = it->symbol, .footprint = footprint};
+    it->codelet = (struct starpu_codelet){.name = name,
+                                          .cpu_funcs = {run_on_cpu},
+                                          .cuda_funcs = {MOE_WITH_CUDA ? moe_gpu_run : NULL},
+                                          .cuda_flags = {STARPU_CUDA_ASYNC},
+                                          .nbuffers = STARPU_VARIABLE_NBUFFERS,
+                                          .model = &it->model};
+}
+
+void moe_codelets_init(const char *kernels)
+{
+    for (int i = 0; moe_ops[i]; i++)
+        init_codelet(&of_ops[i], moe_ops[i]->name, kernels);
+    init_codelet(&fused, "fused", "cuda");
+    init_codelet(&chain, "chain", kernels);
+}
+
+struct starpu_task *moe_task_of_call(const struct moe_call *call, size_t size,
+                                     struct starpu_codelet *codelet, int handles)
+{
+    void *argument = malloc(size);
+    if (!argument)
+        return NULL;
+    struct starpu_task *task = starpu_task_create();
+    task->cl = codelet;
+    task->priority = moe_call_node(call)->source->priority;
+    task->cl_arg = memcpy(argument, call, size);
+    task->cl_arg_size = size;
+    task->cl_arg_free = 1;
+    if (handles <= STARPU_NMAXBUFS)
+        return task;
+    task->dyn_handles = (starpu_data_handle_t *)calloc(handles, sizeof(starpu_data_handle_t));
+    task->dyn_modes = calloc(handles, sizeof *task->dyn_modes);
+    if (task->dyn_handles && task->dyn_modes) /* StarPU frees them with the task */
+        return task;
+    starpu_task_destroy(task);
+    return NULL;
+}
+
+void moe_task_attach(struct starpu_task *task, const struct moe_data *data,
+                     enum starpu_data_access_mode mode)
+{
+    if (!task || !data)
+        return;
+    STARPU_TASK_SET_HANDLE(task, data->handle, task->nbuffers);
+    (task->dyn_modes ? task->dyn_modes : task->modes)[task->nbuffers] = mode;
+    task->nbuffers++;
+}
+
+/* An expert's task has no handles. It runs between its stage's opening and closing, which hold its
+ * data in place, and it writes a part of the workspace that no other expert touches. */
+static struct starpu_task *create_stage(const struct moe_call *call)
+{
+    int index = 0;
+    while (moe_ops[index] != moe_call_node(call)->source->op)
+        index++;
+    struct moe_job unused;
+    struct accesses list = {.count = 0};
+    if (call->part.kind != MOE_ONE_EXPERT)
+        list_accesses(call, &unused, &list);
+    struct starpu_task *task =
+        moe_task_of_call(call, sizeof *call, &of_ops[index].codelet, list.count);
+    for (int i = 0; i < list.count; i++)
+        moe_task_attach(task, list.items[i].data, list.items[i].mode);
+    if (task)
+        task->name = moe_task_name(call);
+    return task;
+}
+
+/* Handles are costly, so the run's first state stands for all: lanes that are in flight together
+ * are of one phase, and so have the same runs. */
+static struct starpu_task *create_fused(const struct moe_call *call)
+{
+    const struct moe_lane *lane = call->lane;
+    const struct moe_run *run = call->run;
+    struct starpu_task *task = moe_task_of_call(
+        call, sizeof *call, run->kind == MOE_FUSED ? &fused.codelet : &chain.codelet,
+        run->use_count + 3);
+    moe_task_attach(task, lane->batch, STARPU_R);
+    for (const struct moe_use *use = run->uses; use < run->uses + run->use_count; use++)
+        moe_task_attach(task, lane->buffers[use->buffer],
+                        (use->reads ? STARPU_R : 0) | (use->writes ? STARPU_W : 0));
+    const struct moe_data *state = NULL;
+    for (int i = run->first; i < run->end && !state; i++)
+        state = lane->runtime->states[i];
+    moe_task_attach(task, state, STARPU_RW);
+    moe_task_attach(task, lane->chain, STARPU_W);
+    return task;
+}
+
+struct starpu_task *moe_task_create(struct moe_call call)
+{
+    bool several = call.run->kind == MOE_FUSED || call.run->kind == MOE_CHAIN;
+    struct starpu_task *task = several ? create_fused(&call) : create_stage(&call);
+    moe_scheduler_bind(task, moe_queue_of(device_of(&call), MOE_COMPUTING));
+    return task;
+}
+
+bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task)
+{
+    const struct moe_call *call = task ? task->cl_arg : NULL;
+    locale_t own = moe_plain_begin(); /* a codelet's first task loads its performance model */
+    bool submitted = call && moe_fxt_submit(task, call->batch, moe_call_node(call)->layer) == 0;
+    moe_plain_end(own);
+    if (submitted)
+        return true;
+    struct moe_error error;
+    moe_error_set(&error, false, "%s", task ? "no worker can run a stage" : "out of memory");
+    moe_runtime_fail(runtime, &error);
+    if (task)
+        starpu_task_destroy(task);
+    return false;
+}
+
+bool moe_task_submit_within(struct moe_runtime *runtime, struct starpu_task *parent,
+                            struct starpu_task *task)
+{
+    starpu_task_end_dep_add(parent, 1);
+    bool submitted = moe_task_submit(runtime, task);
+    if (!submitted)
+        starpu_task_end_dep_release(parent);
+    return submitted;
+}

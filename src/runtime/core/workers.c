@@ -1,0 +1,174 @@
+#include "runtime/core/workers.h"
+
+#include <starpu.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/names.h"
+#include "base/plain_locale.h"
+#include "runtime/cluster/cluster.h"
+#include "runtime/core/calibration.h"
+#include "runtime/core/scheduler.h"
+#include "runtime/gpu/gpu.h"
+#include "runtime/record/fxt.h"
+
+void moe_workers_describe(char *text, size_t size)
+{
+    int major, minor, release;
+    starpu_get_version(&major, &minor, &release);
+    snprintf(text, size, "%d.%d.%d", major, minor, release);
+#ifdef STARPU_USE_CUDA
+    moe_list_add(text, size, "with CUDA");
+#endif
+#ifdef STARPU_USE_FXT
+    moe_list_add(text, size, "with FxT");
+#endif
+    if (MOE_WITH_MPI)
+        moe_list_add(text, size, "with MPI");
+}
+
+/* This policy holds tasks back until the whole graph is known, which helpers never let it be. */
+#define UNUSABLE_POLICY "graph_test"
+
+static struct starpu_sched_policy *find_policy(const char *name, struct moe_error *error)
+{
+    struct starpu_sched_policy **policies = starpu_sched_get_predefined_policies();
+    struct moe_hint hint = {name};
+    if (strcmp(name, MOE_OFFLOAD_POLICY) == 0)
+        return moe_scheduler_policy();
+    moe_hint_offer(&hint, MOE_OFFLOAD_POLICY);
+    for (; *policies; policies++) {
+        if (strcmp((*policies)->policy_name, UNUSABLE_POLICY) == 0)
+            continue;
+        if (strcmp((*policies)->policy_name, name) == 0)
+            return *policies;
+        moe_hint_offer(&hint, (*policies)->policy_name);
+    }
+    moe_error_set(error, true, "'%.100s' is not a scheduler that can run these graphs", name);
+    snprintf(hint.list, sizeof hint.list,
+             "offload, lws, eager, prio, dmdas and StarPU's other policies");
+    moe_hint_append(&hint, error);
+    return NULL;
+}
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+bool moe_workers_choose(struct moe_session_options *options, const struct moe_system_info *machine,
+                        const struct moe_placement *placement, struct moe_error *error)
+{
+    int gpus = placement->gpu_count;
+    int least = !gpus || placement->cpu_stages || placement->caches ||
+                options->prefill_routing == MOE_ROUTING_HOST ||
+                options->decode_routing == MOE_ROUTING_HOST;
+    const char *stated =
+        variable("STARPU_NCPU") ? variable("STARPU_NCPU") : variable("STARPU_NCPUS");
+    if (options->workers == MOE_AUTO && stated) {
+        char *end;
+        long count = strtol(stated, &end, 10);
+        if (*end || count < least || count > STARPU_MAXCPUS)
+            return moe_fail_usage(error, "STARPU_NCPU must be from %d to %d, not '%.20s'", least,
+                                  STARPU_MAXCPUS, stated);
+        options->workers = (int)count;
+    } else if (options->workers == MOE_AUTO) {
+        int cores =
+            machine->cpu_quota ? moe_min(machine->cores, machine->cpu_quota) : machine->cores;
+        int spare = moe_min(moe_max(cores - gpus, 1), STARPU_MAXCPUS); /* a core drives each GPU */
+        options->workers = gpus && !placement->needs_cpu ? least : spare;
+    }
+    if (options->workers < least || options->workers > STARPU_MAXCPUS)
+        return moe_fail_usage(error, "the number of workers must be from %d to %d, not %d", least,
+                              STARPU_MAXCPUS, options->workers);
+    const char *name = options->policy ? options->policy : variable("STARPU_SCHED");
+    if (!name)
+        name = gpus + placement->needs_cpu > 1 ? MOE_OFFLOAD_POLICY : "lws";
+    const struct starpu_sched_policy *policy = find_policy(name, error);
+    if (policy)
+        options->policy = policy->policy_name;
+    return policy != NULL;
+}
+
+#define UNBOUND_VARIABLE "STARPU_WORKERS_NOBIND"
+#define STREAMS_VARIABLE "STARPU_NWORKER_PER_CUDA"
+
+static void clean_up(void)
+{
+    moe_calibration_close();
+    moe_fxt_end();
+}
+
+bool moe_workers_are_free(struct moe_error *error)
+{
+    return !starpu_is_initialized() ||
+           moe_fail(error, "a session is already open; a process has one at a time");
+}
+
+bool moe_workers_start(const struct moe_session_options *options,
+                       const struct moe_system_info *machine, const struct moe_placement *placement,
+                       struct moe_error *error)
+{
+    int gpus = placement->gpu_count;
+    struct starpu_sched_policy *policy = find_policy(options->policy, error);
+    if (!policy || !moe_calibration_open(gpus, error))
+        return false;
+    if (MOE_WITH_CUDA && !moe_calibration_has_bus() && !moe_gpu_can_be_measured(gpus, error)) {
+        moe_calibration_close();
+        return false;
+    }
+    setenv("STARPU_SILENT", "1", 0);
+    /* A limit would block a stage that submits its helpers. */
+    unsetenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS");
+    /* It would keep a copy of each buffer for each node, and chains use the one address. */
+    unsetenv("STARPU_USE_NUMA");
+    /* Every run that takes only some of the cores would otherwise bind to the same first ones. */
+    bool unbinds = options->workers + gpus != machine->cores && !variable(UNBOUND_VARIABLE);
+    if (unbinds)
+        setenv(UNBOUND_VARIABLE, "1", 1);
+    /* A worker is a stream, and independent tasks overlap only on different ones. */
+    bool sets_streams = !variable(STREAMS_VARIABLE);
+    if (sets_streams)
+        setenv(STREAMS_VARIABLE, placement->caches ? "3" : "2", 1);
+
+    struct starpu_conf conf;
+    starpu_conf_init(&conf);
+    starpu_conf_noworker(&conf);
+    conf.precedence_over_environment_variables = 1;
+    conf.ncpus = options->workers;
+    conf.ncuda = gpus;
+    conf.reserve_ncpus = 0;
+    conf.sched_policy = policy;
+    conf.catch_signals = 0;
+    conf.will_use_mpi = moe_has_ranks();
+    if (options->fxt)
+        moe_fxt_begin(options->trace);
+    locale_t own = moe_plain_begin();
+    int status = starpu_init(&conf);
+    moe_plain_end(own);
+    if (unbinds)
+        unsetenv(UNBOUND_VARIABLE);
+    if (sets_streams)
+        unsetenv(STREAMS_VARIABLE);
+    if (status != 0) {
+        clean_up();
+        return moe_fail(error, "StarPU cannot start: %s", strerror(-status));
+    }
+    /* A task whose model starts to calibrate while it runs has no start time, and StarPU aborts.
+     * Profiling makes it time every task. lws never calibrates by itself. */
+    if (strcmp(options->policy, "lws") != 0 || conf.calibrate || placement->caches)
+        starpu_profiling_status_set(STARPU_PROFILING_ENABLE);
+    moe_scheduler_open(placement->caches);
+    starpu_pause();
+    return true;
+}
+
+void moe_workers_stop(void)
+{
+    locale_t own = moe_plain_begin();
+    starpu_shutdown();
+    moe_plain_end(own);
+    clean_up();
+}

@@ -1,0 +1,82 @@
+#include "runtime/cpu/numa.h"
+
+#include <errno.h>
+#include <hwloc.h>
+#include <string.h>
+
+#include "runtime/core/machine.h"
+
+enum { LEAST_PART_BYTES = 64 << 10 };
+
+int moe_count_teams(const struct moe_session_options *options,
+                    const struct moe_system_info *machine)
+{
+    if (options->device != MOE_DEVICE_CPU || options->workers != machine->cores ||
+        machine->numa_nodes < 2)
+        return 1;
+    struct moe_error error;
+    hwloc_topology_t topology = moe_topology_open(&error);
+    if (!topology)
+        return 1;
+    int nodes = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE);
+    bool equal = true;
+    for (int i = 0; i < nodes; i++) {
+        hwloc_cpuset_t near = hwloc_get_obj_by_type(topology, HWLOC_OBJ_NUMANODE, i)->cpuset;
+        equal &= hwloc_get_nbobjs_inside_cpuset_by_type(topology, near, HWLOC_OBJ_CORE) * nodes ==
+                 machine->cores;
+    }
+    hwloc_topology_destroy(topology);
+    return equal ? nodes : 1;
+}
+
+void moe_each_team_part(const struct moe_tensor *tensor, int teams, moe_part_fn *visit, void *user)
+{
+    size_t row_bytes = moe_format_bytes(tensor->format, tensor->columns);
+    if (tensor->scaled || row_bytes * tensor->rows / teams < LEAST_PART_BYTES)
+        return;
+    for (size_t matrix = 0; matrix < (size_t)tensor->count; matrix++)
+        for (int team = 0; team < teams; team++) {
+            int first = moe_team_row(tensor->rows, team, teams);
+            int rows = moe_team_row(tensor->rows, team + 1, teams) - first;
+            if (rows > 0)
+                visit(moe_tensor_row(tensor, matrix * tensor->rows + first), rows * row_bytes, team,
+                      user);
+        }
+}
+
+struct placing {
+    hwloc_topology_t topology;
+    int refusal; /* the first errno */
+};
+
+/* The binding is undone at once, since each would take an entry of the process's limited map. The
+ * pages stay where they have gone. */
+static void move(const void *data, size_t bytes, int team, void *user)
+{
+    struct placing *work = user;
+    hwloc_topology_t topology = work->topology;
+    hwloc_nodeset_t node = hwloc_get_obj_by_type(topology, HWLOC_OBJ_NUMANODE, team)->nodeset;
+    if (work->refusal || moe_interrupted())
+        return;
+    if (hwloc_set_area_membind(topology, data, bytes, node, HWLOC_MEMBIND_BIND,
+                               HWLOC_MEMBIND_BYNODESET | HWLOC_MEMBIND_MIGRATE) != 0)
+        work->refusal = errno;
+    hwloc_set_area_membind(topology, data, bytes, hwloc_topology_get_topology_nodeset(topology),
+                           HWLOC_MEMBIND_DEFAULT, HWLOC_MEMBIND_BYNODESET);
+}
+
+void moe_place_weights(const struct moe_network *network, int teams)
+{
+    struct moe_error error;
+    struct placing work = {moe_topology_open(&error)};
+    if (!work.topology)
+        return;
+    for (int i = 0; i < network->tensor_count; i++) {
+        if (network->tensors[i])
+            moe_each_team_part(network->tensors[i], teams, move, &work);
+        moe_progress("placing", (i + 1.0) / network->tensor_count);
+    }
+    if (work.refusal)
+        moe_warn("the weights cannot be moved to their NUMA nodes: %s", strerror(work.refusal));
+    hwloc_topology_destroy(work.topology);
+}

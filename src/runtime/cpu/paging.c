@@ -1,0 +1,74 @@
+#include "runtime/cpu/paging.h"
+
+#include "codelets/expert.h"
+#include "model/pages.h"
+
+static bool load_tensor(const struct moe_file *file, const struct moe_tensor *tensor, bool keeps,
+                        struct moe_error *error)
+{
+    const size_t at_once = 64 << 20, matrix_bytes = tensor->bytes / moe_max(tensor->count, 1);
+    for (int i = 0; tensor->format && !tensor->scaled && i < tensor->count; i++) {
+        const uint8_t *matrix = moe_tensor_row(tensor, (size_t)i * tensor->rows);
+        for (size_t at = 0; moe_file_holds(file, matrix) && at < matrix_bytes; at += at_once) {
+            if (moe_interrupted())
+                return moe_fail(error, "interrupted");
+            size_t bytes = matrix_bytes - at < at_once ? matrix_bytes - at : at_once;
+            (keeps ? moe_pages_keep : moe_pages_load)(matrix + at, bytes);
+        }
+    }
+    return true;
+}
+
+bool moe_load_weights(const struct moe_plan *plan, bool dense_alone, struct moe_error *error)
+{
+    const struct moe_network *network = plan->network;
+    for (int node = 0; node < network->count; node++) {
+        for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
+            const struct moe_weight *weight = &network->nodes[node].stage.weights[i];
+            if (moe_host_reading(plan, node, i) >= (dense_alone ? MOE_DENSE : MOE_SPARSE) &&
+                !(load_tensor(network->model, &weight->matrix, dense_alone, error) &&
+                  load_tensor(network->model, &weight->bias, dense_alone, error)))
+                return false;
+        }
+        moe_progress("loading", (node + 1.0) / network->count);
+    }
+    return true;
+}
+
+bool moe_request_expert(const struct moe_file *file, const struct moe_stage *stage, int expert)
+{
+    bool missing = false;
+    for (int i = MOE_GATE; i <= MOE_DOWN; i++) {
+        const struct moe_tensor *matrix = &stage->weights[i].matrix;
+        if (matrix->format && !matrix->scaled)
+            missing |= moe_pages_request(moe_tensor_row(matrix, (size_t)expert * matrix->rows),
+                                         matrix->bytes / matrix->count, file->mapping.hides_pages);
+    }
+    return missing;
+}
+
+bool moe_run_paged(const struct moe_file *file, const struct moe_op *op, struct moe_job job,
+                   struct moe_error *error)
+{
+    struct moe_shape shape = job.stage.in[MOE_ROUTED_GROUPS];
+    const int32_t *starts = moe_groups_view(job.in[MOE_ROUTED_GROUPS], shape, job.limits).starts;
+    int32_t places[MOE_MAX_EXPERTS];
+    for (int expert = 0; expert < shape.width; expert++) {
+        bool missing = starts[expert + 1] > starts[expert] && !moe_interrupted() &&
+                       moe_request_expert(file, &job.stage, expert);
+        places[expert] = missing ? MOE_ON_ITS_WAY : MOE_ON_CPU;
+    }
+    job.part.kind = MOE_OPENING;
+    bool ok = op->cpu(&job, error);
+    job.part.kind = MOE_OWN_EXPERTS;
+    job.split.slots = places;
+    ok = ok && op->cpu(&job, error);
+    job.split.slots = NULL;
+    for (int expert = 0; ok && expert < shape.width; expert++) {
+        job.part = (struct moe_part){MOE_ONE_EXPERT, expert};
+        moe_begin_piece(&job, MOE_PIECE_MAIN);
+        ok = places[expert] == MOE_ON_CPU || op->cpu(&job, error);
+    }
+    job.part.kind = MOE_CLOSING;
+    return ok && op->cpu(&job, error);
+}

@@ -1,0 +1,246 @@
+#include "runtime/gpu/gpu.h"
+
+#include <cuda_runtime_api.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "codelets/cuda/cuda.h"
+#include "runtime/core/scheduler.h"
+
+enum {
+    OLDEST_MAJOR = 8,      /* for cp.async, and the tensor cores' int8 shape */
+    PIECE_BYTES = 8 << 20, /* of a tensor, that are laid out at once */
+};
+
+struct moe_allocation {
+    void *memory;
+    bool pinned;
+    struct moe_allocation *next;
+};
+
+bool moe_cuda_check(int status, const char *doing, struct moe_error *error)
+{
+    if (status == cudaSuccess)
+        return true;
+    cudaGetLastError(); /* or StarPU's next check would take it for its own */
+    return moe_fail(error, "the GPU failed while %s: %s", doing, cudaGetErrorString(status));
+}
+
+/* Returns its free memory, or 0 with the reason in place of its name. */
+static size_t describe(int number, char *name, size_t size)
+{
+    int driver = 0;
+    struct cudaDeviceProp device;
+    size_t free_bytes = 0, total_bytes;
+    cudaError_t status = cudaGetDeviceProperties(&device, number);
+    if (status == cudaSuccess && device.major >= OLDEST_MAJOR &&
+        (status = cudaSetDevice(number)) == cudaSuccess)
+        status = cudaMemGetInfo(&free_bytes, &total_bytes);
+    if (status != cudaSuccess && cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0)
+        snprintf(name, size, "no CUDA driver is installed");
+    else if (status != cudaSuccess)
+        snprintf(name, size, "%s", cudaGetErrorString(status));
+    else if (device.major < OLDEST_MAJOR)
+        snprintf(name, size, "%.80s has compute capability %d.%d; %d.0 is needed", device.name,
+                 device.major, device.minor, OLDEST_MAJOR);
+    else
+        snprintf(name, size, "%.150s", device.name);
+    cudaGetLastError();
+    return status == cudaSuccess ? free_bytes : 0;
+}
+
+void moe_gpu_describe(struct moe_system_info *info, int most)
+{
+    most = moe_min(most, STARPU_MAXCUDADEVS);
+    for (int i = info->gpu_count = 0; i < most && i == info->gpu_count; i++) {
+        info->gpus[i].free_bytes = describe(i, info->gpus[i].name, sizeof info->gpus[i].name);
+        info->gpu_count += info->gpus[i].free_bytes > 0;
+    }
+    memcpy(info->gpu, info->gpus[0].name, sizeof info->gpu);
+    info->gpu_free_bytes = info->gpus[0].free_bytes;
+}
+
+bool moe_gpu_can_be_measured(int gpus, struct moe_error *error)
+{
+    const size_t bytes = 32 << 20;
+    cudaError_t status = cudaSuccess;
+    for (int number = 0; status == cudaSuccess && number < gpus; number++) {
+        void *memory;
+        if ((status = cudaSetDevice(number)) == cudaSuccess &&
+            (status = cudaMalloc(&memory, bytes)) == cudaSuccess)
+            status = cudaFree(memory);
+    }
+    return moe_cuda_check(status, "making room to measure the bus", error);
+}
+
+bool moe_gpu_select(const struct moe_gpu *gpu, struct moe_error *error)
+{
+    return moe_cuda_check(cudaSetDevice(gpu->number), "being selected", error);
+}
+
+static bool finish(struct moe_gpu *gpu, cudaError_t status, const char *doing,
+                   struct moe_error *error)
+{
+    return moe_cuda_check(status, doing, error) &&
+           moe_cuda_check(cudaStreamSynchronize(gpu->streams[0]), doing, error);
+}
+
+void *moe_gpu_allocate(struct moe_gpu *gpu, size_t bytes, bool zeroed, struct moe_error *error)
+{
+    struct moe_allocation *made = moe_new(gpu->arena, struct moe_allocation, 1, error);
+    if (!made || !moe_gpu_select(gpu, error) ||
+        !moe_cuda_check(cudaMalloc(&made->memory, bytes), "allocating", error))
+        return NULL;
+    made->next = gpu->allocations;
+    gpu->allocations = made;
+    if (zeroed &&
+        !finish(gpu, cudaMemsetAsync(made->memory, 0, bytes, gpu->streams[0]), "clearing", error))
+        return NULL;
+    return made->memory;
+}
+
+/* CUDA's unified addressing, which 64-bit Linux always has, makes the addresses equal. */
+void *moe_gpu_pin(struct moe_runtime *runtime, size_t bytes, struct moe_error *error)
+{
+    struct moe_gpu *gpu = runtime->gpus[MOE_FIRST_GPU];
+    struct moe_allocation *made = moe_new(gpu->arena, struct moe_allocation, 1, error);
+    if (!made || !moe_gpu_select(gpu, error) ||
+        !moe_cuda_check(
+            cudaHostAlloc(&made->memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable),
+            "pinning memory", error))
+        return NULL;
+    made->pinned = true;
+    made->next = gpu->allocations;
+    gpu->allocations = made;
+    return made->memory;
+}
+
+bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t bytes,
+                     struct moe_error *error)
+{
+    return moe_gpu_select(gpu, error) &&
+           finish(gpu,
+                  cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, gpu->streams[0]),
+                  "uploading", error);
+}
+
+static void *upload(struct moe_gpu *gpu, const struct moe_tensor *tensor, struct moe_error *error)
+{
+    size_t stride = moe_cuda_row_bytes(tensor), rows = (size_t)tensor->rows * tensor->count;
+    size_t at_once = rows * stride <= PIECE_BYTES ? rows : PIECE_BYTES / stride + 1;
+    char *memory = moe_gpu_allocate(gpu, moe_gpu_tensor_bytes(tensor), false, error);
+    uint8_t *piece = memory ? moe_calloc(at_once, stride, error) : NULL;
+    bool ok = piece != NULL;
+    for (size_t row = 0; ok && row < rows; row += at_once) {
+        size_t count = rows - row < at_once ? rows - row : at_once;
+        moe_cuda_lay_out(tensor, row, count, piece);
+        ok = moe_gpu_copy_in(gpu, memory + row * stride, piece, count * stride, error);
+    }
+    free(piece);
+    return ok ? memory : NULL;
+}
+
+static bool add_node(struct moe_gpu *gpu, const struct moe_plan *plan, int index,
+                     struct moe_error *error)
+{
+    const struct moe_node *node = &plan->network->nodes[index];
+    struct moe_gpu_node *own = &gpu->nodes[index];
+    for (int i = 0; i < 2 * MOE_MAX_WEIGHTS; i++) {
+        int tensor = moe_kept_tensor(plan, index, i / 2, i % 2);
+        if (tensor >= 0 && !gpu->tensors[tensor] &&
+            !(gpu->tensors[tensor] = upload(gpu, plan->network->tensors[tensor], error)))
+            return false;
+    }
+    size_t tally_bytes = moe_gpu_tally_bytes(node), table_bytes = moe_gpu_table_bytes(node);
+    if (tally_bytes && !(own->tally = moe_gpu_allocate(gpu, tally_bytes, true, error)))
+        return false;
+    if (table_bytes == 0)
+        return true;
+    void *table = moe_arena_array(gpu->arena, 1, table_bytes, error);
+    if (!table || !(own->table = moe_gpu_allocate(gpu, table_bytes, false, error)))
+        return false;
+    node->source->op->cuda->table(&node->stage, table);
+    return moe_gpu_copy_in(gpu, own->table, table, table_bytes, error);
+}
+
+void moe_gpu_find_weights(const struct moe_gpu *gpu, const struct moe_plan *plan, int node,
+                          struct moe_stage *stage)
+{
+    for (int i = 0; i < 2 * MOE_MAX_WEIGHTS; i++) {
+        int tensor = moe_kept_tensor(plan, node, i / 2, i % 2);
+        struct moe_weight *weight = &stage->weights[i / 2];
+        (i % 2 ? &weight->bias : &weight->matrix)->data = tensor < 0 ? NULL : gpu->tensors[tensor];
+    }
+}
+
+/* The forked stream ranks lower, so that a shared expert does not hold up the router. */
+static bool make_streams(struct moe_gpu *gpu, struct moe_error *error)
+{
+    int priorities[MOE_STREAMS];
+    cudaError_t status = cudaDeviceGetStreamPriorityRange(&priorities[1], &priorities[0]);
+    for (int i = 0; status == cudaSuccess && i < MOE_STREAMS; i++)
+        status =
+            cudaStreamCreateWithPriority(&gpu->streams[i], cudaStreamNonBlocking, priorities[i]);
+    return moe_cuda_check(status, "making streams", error);
+}
+
+bool moe_gpu_open(struct moe_runtime *runtime, int device, struct moe_error *error)
+{
+    const struct moe_plan *plan = runtime->setup.plan;
+    const struct moe_network *network = plan->network;
+    int worker = moe_scheduler_worker(moe_queue_of(device, MOE_COMPUTING), 0);
+    if (worker < 0)
+        return moe_fail(error,
+                        "StarPU did not start on GPU %d; choose GPUs with "
+                        "CUDA_VISIBLE_DEVICES, not with StarPU's variables",
+                        device - MOE_FIRST_GPU);
+    struct moe_gpu *gpu = runtime->gpus[device] =
+        moe_new(&runtime->arena, struct moe_gpu, 1, error);
+    if (!gpu)
+        return false;
+    *gpu = (struct moe_gpu){&runtime->arena, device - MOE_FIRST_GPU,
+                            (int)starpu_worker_get_memory_node(worker)};
+    bool ok = (gpu->nodes = moe_new(gpu->arena, struct moe_gpu_node, network->count, error)) &&
+              (gpu->tensors = moe_new(gpu->arena, void *, network->tensor_count, error)) &&
+              moe_gpu_select(gpu, error) && make_streams(gpu, error);
+    for (int i = 0; ok && i < network->count; i++)
+        ok = (plan->nodes[i].site.device != device || add_node(gpu, plan, i, error)) &&
+             moe_keep_going("uploading", (i + 1.0) / network->count, error);
+    return ok;
+}
+
+/* Nothing can be done about a failure here, so none is checked. */
+void moe_gpu_close(struct moe_gpu *gpu)
+{
+    if (!gpu)
+        return;
+    cudaSetDevice(gpu->number);
+    for (const struct moe_allocation *made = gpu->allocations; made; made = made->next)
+        (made->pinned ? cudaFreeHost : cudaFree)(made->memory);
+    for (int i = 0; i < MOE_STREAMS; i++)
+        if (gpu->streams[i])
+            cudaStreamDestroy(gpu->streams[i]);
+}
+
+void moe_gpu_take_tallies(struct moe_runtime *runtime, int device)
+{
+    const struct moe_network *network = runtime->setup.plan->network;
+    struct moe_gpu *gpu = runtime->gpus[device];
+    for (int i = 0; i < network->count; i++) {
+        unsigned long long counts[MOE_MAX_EXPERTS + MOE_TALLY_TOTALS], *tally = gpu->nodes[i].tally;
+        size_t bytes = moe_gpu_tally_bytes(&network->nodes[i]);
+        struct moe_error error;
+        if (!tally)
+            continue;
+        cudaError_t status = cudaSetDevice(gpu->number);
+        if (status == cudaSuccess)
+            status = cudaMemcpyAsync(counts, tally, bytes, cudaMemcpyDeviceToHost, gpu->streams[0]);
+        if (status == cudaSuccess)
+            status = cudaMemsetAsync(tally, 0, bytes, gpu->streams[0]);
+        if (!finish(gpu, status, "counting tokens", &error)) {
+            moe_warn("%s", error.message);
+            return;
+        }
+        moe_tally_merge(&runtime->tallies[i], counts);
+    }
+}

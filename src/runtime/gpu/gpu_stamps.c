@@ -1,0 +1,125 @@
+/* Timing stages on the GPU itself, which is the only way to see inside a fused graph. Each kernel
+ * notes the device's clock in its stage's stamp, so profiling adds no node to a graph. */
+#include <cuda_runtime_api.h>
+
+#include "codelets/cuda/cuda.h"
+#include "runtime/core/scheduler.h"
+#include "runtime/gpu/gpu.h"
+
+/* Brings a device's stamps to the host, and clears them. */
+static bool fetch(struct moe_lane *lane, int device, struct moe_error *error)
+{
+    const struct moe_gpu_lane *own = lane->gpu;
+    const struct moe_gpu *gpu = lane->runtime->gpus[device];
+    size_t bytes = moe_gpu_stamp_bytes(lane->plan->network);
+    cudaStream_t stream = gpu->streams[0];
+    if (!moe_gpu_select(gpu, error))
+        return false;
+    cudaError_t status =
+        cudaMemcpyAsync(own->fetched, own->stamps[device], bytes, cudaMemcpyDeviceToHost, stream);
+    if (status == cudaSuccess)
+        status = cudaMemsetAsync(own->stamps[device], 0, bytes, stream);
+    if (status == cudaSuccess)
+        status = cudaStreamSynchronize(stream);
+    return moe_cuda_check(status, "reading its clock", error);
+}
+
+/* The host reads its clock just after the device has, so the least difference is the best. */
+static bool compare_clocks(struct moe_lane *lane, int device, struct moe_error *error)
+{
+    enum { TRIES = 5 };
+    struct moe_gpu *gpu = lane->runtime->gpus[device];
+    for (int i = 0; i < TRIES; i++) {
+        struct moe_cuda_context context = {gpu->streams[0], .stamps = lane->gpu->stamps[device]};
+        moe_cuda_stamp_now(&context);
+        if (!moe_cuda_check(context.status, "reading its clock", error) ||
+            !moe_cuda_check(cudaStreamSynchronize(gpu->streams[0]), "reading its clock", error))
+            return false;
+        int64_t now = moe_nanoseconds();
+        if (!fetch(lane, device, error))
+            return false;
+        int64_t offset = now - (int64_t)lane->gpu->fetched->end;
+        if (i == 0 || offset < gpu->clock_offset)
+            gpu->clock_offset = offset;
+    }
+    return true;
+}
+
+bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error)
+{
+    struct moe_runtime *runtime = lane->runtime;
+    struct moe_gpu_lane *own = lane->gpu;
+    size_t bytes = moe_gpu_stamp_bytes(lane->plan->network);
+    if (!(own->fetched = moe_gpu_pin(runtime, bytes, error)) ||
+        !(own->workers = moe_new(&runtime->arena, int, lane->plan->network->count, error)))
+        return false;
+    moe_each_gpu (device, runtime)
+        if (own->counters[device] &&
+            !((own->stamps[device] = moe_gpu_allocate(runtime->gpus[device], bytes, true, error)) &&
+              compare_clocks(lane, device, error)))
+            return false;
+    return true;
+}
+
+void moe_gpu_drop_stamps(struct moe_lane *lane)
+{
+    struct moe_error error; /* the batch has failed already */
+    moe_each_gpu (device, lane->runtime)
+        if (lane->gpu->stamps[device])
+            fetch(lane, device, &error);
+}
+
+static int worker_of(const struct moe_lane *lane, const struct moe_run *run, int node)
+{
+    struct moe_node_plan own = lane->plan->nodes[node];
+    if (run->kind != MOE_FUSED)
+        return lane->gpu->workers[node];
+    return moe_scheduler_worker(moe_queue_of(own.site.device, MOE_COMPUTING), own.stream);
+}
+
+/* Host-routed experts interleave their pieces, which then share the stage's time. */
+static void log_stage(const struct moe_lane *lane, const struct moe_run *run, int node)
+{
+    struct moe_task_record task = {INT64_MAX, .batch = lane->record.batch.number, node,
+                                   worker_of(lane, run, node)};
+    int64_t worked = 0;
+    for (int piece = 0; piece < MOE_PIECES; piece++) {
+        struct moe_cuda_stamp stamp = lane->gpu->fetched[node * MOE_PIECES + piece];
+        int64_t start = (int64_t)~stamp.inverted_start, end = (int64_t)stamp.end;
+        if (end == 0)
+            continue;
+        task.start = start < task.start ? start : task.start;
+        task.end = end > task.end ? end : task.end;
+        worked += task.worked[piece] = end - start;
+    }
+    if (task.end == 0)
+        return;
+    for (int piece = 0; worked > task.end - task.start && piece < MOE_PIECES; piece++)
+        task.worked[piece] = (int64_t)((double)task.worked[piece] / (double)worked *
+                                       (double)(task.end - task.start));
+    int64_t offset = lane->runtime->gpus[lane->plan->nodes[node].site.device]->clock_offset;
+    task.start += offset;
+    task.end += offset;
+    moe_recorder_add(lane->runtime->recorder, task);
+}
+
+static void log_device(const struct moe_lane *lane, int device)
+{
+    const struct moe_plan *plan = lane->plan;
+    for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
+        for (int i = run->first; i < run->end && plan->nodes[i].site.device == device; i++)
+            if (moe_node_runs(&plan->network->nodes[i], lane->wanted))
+                log_stage(lane, run, i);
+}
+
+bool moe_gpu_log_stamps(struct moe_lane *lane, struct moe_error *error)
+{
+    moe_each_gpu (device, lane->runtime) {
+        if (!lane->gpu->stamps[device])
+            continue;
+        if (!fetch(lane, device, error))
+            return false;
+        log_device(lane, device);
+    }
+    return true;
+}

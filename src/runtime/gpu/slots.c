@@ -1,0 +1,120 @@
+/* A GPU's expert cache is one allocation, cut into equal slots. */
+#include "codelets/expert.h"
+#include "runtime/gpu/split.h"
+
+/* A request's end may wait for one piece of warming, so those are small. */
+enum { UPLOAD_PIECE_BYTES = 4 << 20, WARMING_PIECE_BYTES = 512 << 10 };
+
+struct opening {
+    struct moe_runtime *runtime;
+    struct moe_slots *slots;
+    size_t longest_row;
+    struct moe_error *error;
+};
+
+static bool number_experts(struct opening *work, const struct moe_gpu_use *use)
+{
+    struct moe_slots *slots = work->slots;
+    struct moe_arena *arena = &work->runtime->arena;
+    const struct moe_plan *plan = work->runtime->setup.plan;
+    if (!(slots->first_experts = moe_new(arena, int, plan->network->count, work->error)) ||
+        !(slots->nodes = moe_new(arena, int, use->cached_experts, work->error)))
+        return false;
+    int experts = 0, chosen = 0;
+    for (int node = 0; node < plan->network->count; node++) {
+        const struct moe_stage *stage = &plan->network->nodes[node].stage;
+        if (!plan->nodes[node].site.cached || plan->nodes[node].site.device != slots->device)
+            continue;
+        slots->first_experts[node] = experts;
+        chosen += stage->in[MOE_ROUTED_GROUPS].top_k;
+        for (int i = 0; i < stage->in[MOE_ROUTED_GROUPS].width; i++)
+            slots->nodes[experts++] = node;
+        for (int i = MOE_GATE; i <= MOE_DOWN; i++)
+            if (moe_cuda_row_bytes(&stage->weights[i].matrix) > work->longest_row)
+                work->longest_row = moe_cuda_row_bytes(&stage->weights[i].matrix);
+    }
+    return moe_cache_init(&slots->cache, experts, use->slots, (float)chosen / (float)experts, arena,
+                          work->error);
+}
+
+/* Another process may have taken memory since the placement was made. */
+static void allocate(const struct opening *work, struct moe_gpu_use *use)
+{
+    struct moe_slots *slots = work->slots;
+    struct moe_gpu *gpu = work->runtime->gpus[slots->device];
+    int planned = use->slots;
+    while (use->slots > 0 && !(slots->memory = moe_gpu_allocate(gpu, use->slots * use->slot_bytes,
+                                                                false, work->error)))
+        use->slots -= moe_ceil_div(use->slots, 8);
+    use->expert_cache_bytes = moe_gpu_allocation(use->slots * use->slot_bytes);
+    if (use->slots < planned)
+        moe_warn("%s; the expert cache of GPU %d holds %d experts, not %d", work->error->message,
+                 gpu->number, use->slots, planned);
+}
+
+static bool add_staging(const struct opening *work, struct moe_staging *staging, size_t bytes)
+{
+    bytes = bytes < work->slots->slot_bytes ? bytes : work->slots->slot_bytes;
+    staging->bytes = bytes > work->longest_row ? bytes : work->longest_row;
+    return (staging->memory = moe_gpu_pin(work->runtime, staging->bytes, work->error)) &&
+           (staging->order = moe_data_add_order(work->runtime, work->error));
+}
+
+static bool fill(const struct opening *work, int slot)
+{
+    struct moe_slots *slots = work->slots;
+    const struct moe_staging *staging = &slots->ring[0];
+    int node = slots->nodes[slots->cache.expert_in[slot]];
+    const struct moe_stage *stage = &work->runtime->setup.plan->network->nodes[node].stage;
+    struct moe_expert_rows rows = {slots->cache.expert_in[slot] - slots->first_experts[node]};
+    char *memory = slots->memory + slot * slots->slot_bytes;
+    while (rows.end < moe_cuda_expert_rows(stage)) {
+        rows = moe_cuda_expert_piece(stage, rows.expert, rows.end, staging->bytes);
+        size_t start = moe_cuda_expert_offset(stage, rows.first);
+        moe_cuda_lay_out_expert(stage, rows, staging->memory);
+        if (!moe_gpu_copy_in(work->runtime->gpus[slots->device], memory + start, staging->memory,
+                             moe_cuda_expert_offset(stage, rows.end) - start, work->error))
+            return false;
+    }
+    return (slots->handles[slot] = moe_data_add_part(work->runtime, slots->device, memory,
+                                                     slots->slot_bytes, work->error));
+}
+
+bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_gpu_use *use,
+                    struct moe_error *error)
+{
+    struct moe_slots *slots = moe_new(&runtime->arena, struct moe_slots, 1, error);
+    if (!slots)
+        return false;
+    *slots = (struct moe_slots){PTHREAD_MUTEX_INITIALIZER, .device = device,
+                                .slot_bytes = use->slot_bytes};
+    runtime->gpus[device]->slots = slots;
+    struct opening work = {runtime, slots, .error = error};
+    allocate(&work, use);
+    bool ok = number_experts(&work, use) &&
+              (slots->handles = moe_new(&runtime->arena, struct moe_data *, use->slots, error)) &&
+              add_staging(&work, &slots->warming.staging, WARMING_PIECE_BYTES);
+    for (int i = 0; ok && i < MOE_STAGING_BUFFERS; i++)
+        ok = add_staging(&work, &slots->ring[i], UPLOAD_PIECE_BYTES);
+    for (int slot = 0; ok && slot < use->slots; slot++)
+        ok = fill(&work, slot) &&
+             moe_keep_going("filling the expert cache", (slot + 1.0) / use->slots, error);
+    return ok;
+}
+
+void moe_slots_rest(struct moe_slots *slots)
+{
+    if (!slots || !atomic_exchange(&slots->spoiled, false))
+        return;
+    moe_cache_empty(&slots->cache);
+    slots->warming.running = false;
+}
+
+void moe_slots_take_counts(struct moe_slots *slots, enum moe_phase phase,
+                           struct moe_cache_counts *total)
+{
+    if (!slots)
+        return;
+    moe_counts_add(total, slots->counts[phase]);
+    slots->counts[phase] = (struct moe_cache_counts){0};
+}

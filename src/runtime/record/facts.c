@@ -1,0 +1,85 @@
+/* A network's nodes as a profile sees them: their names, their edges, and the work in each. */
+#include <ctype.h>
+
+#include "codelets/expert.h"
+#include "runtime/core/internal.h"
+
+/* StarPU's converters and StarVZ pass names through several formats without quoting them. */
+static const char *make_label(const char *name, struct moe_arena *arena, struct moe_error *error)
+{
+    char *label =
+        moe_arena_format(arena, error, "%s%s", isalpha((unsigned char)*name) ? "" : "s", name);
+    for (char *at = label; at && *at; at++)
+        if (!isascii(*at) || !isalnum(*at))
+            *at = '_';
+    return label;
+}
+
+/* A row reads only some of a stack of experts. */
+static void count_experts(struct moe_stage_facts *facts, const struct moe_stage *stage,
+                          const struct moe_session_options *options)
+{
+    struct moe_shape groups = stage->in[MOE_ROUTED_GROUPS];
+    const enum moe_routing modes[MOE_PHASES] = {options->prefill_routing, options->decode_routing};
+    for (int phase = 0; phase < MOE_PHASES; phase++) {
+        int experts = modes[phase] == MOE_ROUTING_DENSE ? groups.width : groups.top_k;
+        for (int i = MOE_GATE; i <= MOE_DOWN; i++) {
+            enum moe_piece piece = i == MOE_DOWN ? MOE_PIECE_DOWN : MOE_PIECE_MAIN;
+            facts->multiply_adds[phase][piece] += experts * moe_weight_values(&stage->weights[i]);
+            if (phase == MOE_DECODE)
+                facts->bytes[piece] +=
+                    (double)stage->weights[i].matrix.bytes * experts / groups.width;
+        }
+        facts->multiply_adds[phase][MOE_PIECE_SUM] = (double)groups.top_k * stage->out.width;
+    }
+}
+
+static void count_work(struct moe_stage_facts *facts, const struct moe_plan *plan, int index)
+{
+    const struct moe_node *node = &plan->network->nodes[index];
+    const struct moe_op *op = node->source->op;
+    double cost = op->cost(&node->stage, 0);
+    facts->multiply_adds[MOE_PREFILL][MOE_PIECE_MAIN] = cost;
+    facts->multiply_adds[MOE_DECODE][MOE_PIECE_MAIN] = cost;
+    facts->multiply_adds_a_position = op->cost(&node->stage, 1) - cost;
+    bool looks_up = !op->ports[0].key;
+    for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
+        const struct moe_tensor *matrix = &node->stage.weights[i].matrix;
+        if (matrix->format)
+            facts->bytes[MOE_PIECE_MAIN] += (double)matrix->bytes / (looks_up ? matrix->rows : 1);
+    }
+    if (op->state) { /* over a context so long that its padding is nothing */
+        const struct moe_limits limits = {
+            .context = 1 << 20, .sequences = 1, .longest_batch = 1 << 20};
+        facts->bytes_a_position = (double)op->state(&node->stage, &limits) / limits.context;
+    }
+}
+
+const struct moe_stage_facts *moe_list_stage_facts(struct moe_runtime *runtime,
+                                                   struct moe_error *error)
+{
+    const struct moe_network *network = runtime->setup.plan->network;
+    struct moe_stage_facts *all =
+        moe_new(&runtime->arena, struct moe_stage_facts, network->count, error);
+    for (int i = 0; all && i < network->count; i++) {
+        const struct moe_node *node = &network->nodes[i];
+        const char *name = node->source->name->text;
+        all[i] = (struct moe_stage_facts){
+            .name = name,
+            .op = node->source->op->name,
+            .label = make_label(name, &runtime->arena, error),
+            .layer = node->layer,
+            .edges = node->edges,
+            .edge_count = MOE_MAX_EDGES,
+            .experts = node->stage.out.kind == MOE_ROUTING ? node->stage.out.width : 0,
+            .all_rows = node->all_rows,
+        };
+        if (!all[i].label)
+            return NULL;
+        if (moe_node_groups(node) >= 0)
+            count_experts(&all[i], &node->stage, runtime->setup.options);
+        else
+            count_work(&all[i], runtime->setup.plan, i);
+    }
+    return all;
+}

@@ -1,0 +1,207 @@
+#include "runtime/record/recorder.h"
+
+#include <string.h>
+
+#include "runtime/core/scheduler.h"
+#include "runtime/gpu/gpu.h"
+
+void moe_stopwatch_start(struct moe_stopwatch *watch)
+{
+    if (!watch->logs)
+        return;
+    memset(watch->task.worked, 0, sizeof watch->task.worked);
+    watch->task.worker = starpu_worker_get_id();
+    watch->task.start = watch->since = moe_nanoseconds();
+}
+
+void moe_stopwatch_lap(struct moe_stopwatch *watch, bool worked)
+{
+    if (!watch->logs)
+        return;
+    int64_t now = moe_nanoseconds();
+    watch->task.worked[watch->piece] += worked ? now - watch->since : 0;
+    watch->task.end = watch->since = now;
+}
+
+void moe_stopwatch_log(const struct moe_stopwatch *watch)
+{
+    if (watch->logs && !moe_append(&watch->logs[watch->task.worker].tasks, watch->task))
+        watch->logs[watch->task.worker].incomplete = true;
+}
+
+void moe_stopwatch_end(struct moe_stopwatch *watch)
+{
+    moe_stopwatch_lap(watch, true);
+    moe_stopwatch_log(watch);
+}
+
+void moe_recorder_add(struct moe_recorder *recorder, struct moe_task_record task)
+{
+    recorder->incomplete |= !moe_append(&recorder->records.tasks, task);
+}
+
+static const char *const *name_workers(struct moe_runtime *runtime, int count,
+                                       struct moe_error *error)
+{
+    struct moe_arena *arena = &runtime->arena;
+    const char **names = moe_new(arena, const char *, count, error);
+    for (int i = 0, numbers[MOE_QUEUES] = {0}; names && i < count; i++) {
+        int queue = moe_scheduler_queue(i), device = moe_queue_device(queue);
+        char gpu[16] = "GPU";
+        if (runtime->setup.placement->gpu_count > 1)
+            snprintf(gpu, sizeof gpu, "GPU %d", device - MOE_FIRST_GPU);
+        if (device == MOE_HOST)
+            names[i] = moe_arena_format(arena, error, "CPU %d", numbers[queue]++);
+        else if (queue == moe_queue_of(device, MOE_COMPUTING))
+            names[i] = moe_arena_format(arena, error, "%s stream %d", gpu, numbers[queue]++);
+        else
+            names[i] = moe_arena_format(arena, error, "%s uploads", gpu);
+        if (!names[i])
+            return NULL;
+    }
+    return names;
+}
+
+bool moe_recorder_open(struct moe_runtime *runtime, struct moe_error *error)
+{
+    struct moe_arena *arena = &runtime->arena;
+    struct moe_recorder *recorder = runtime->recorder =
+        moe_new(arena, struct moe_recorder, 1, error);
+    if (!recorder)
+        return false;
+    int workers = (int)starpu_worker_get_count();
+    int *sharers = moe_new(arena, int, workers, error);
+    for (int i = 0; sharers && i < workers; i++)
+        sharers[i] =
+            starpu_worker_get_type(i) == STARPU_CPU_WORKER ? (int)starpu_cpu_worker_get_count() : 0;
+    recorder->log_count = workers;
+    recorder->keeps = runtime->setup.options->trace != NULL;
+    recorder->records = (struct moe_records){
+        .stages = moe_list_stage_facts(runtime, error),
+        .stage_count = runtime->setup.plan->network->count,
+        .workers = name_workers(runtime, workers, error),
+        .worker_count = workers,
+        .sharers = sharers,
+    };
+    recorder->logs = aligned_alloc(MOE_CACHE_LINE, workers * sizeof *recorder->logs);
+    if (recorder->logs)
+        memset(recorder->logs, 0, workers * sizeof *recorder->logs);
+    if (!recorder->records.stages || !recorder->records.workers || !sharers || !recorder->logs)
+        return moe_fail(error, "out of memory");
+    return moe_recorder_begin_figures(recorder, arena, error);
+}
+
+bool moe_recorder_begin_figures(struct moe_recorder *recorder, struct moe_arena *arena,
+                                struct moe_error *error)
+{
+    for (int phase = 0; phase < MOE_PHASES; phase++)
+        if (!moe_figures_init(&recorder->recent[phase], &recorder->records, arena, error) ||
+            !moe_figures_init(&recorder->whole[phase], &recorder->records, arena, error))
+            return false;
+    return true;
+}
+
+void moe_recorder_close(struct moe_recorder *recorder)
+{
+    if (!recorder)
+        return;
+    for (int i = 0; recorder->logs && i < recorder->log_count; i++)
+        free(recorder->logs[i].tasks.items);
+    for (int phase = 0; phase < MOE_PHASES; phase++) {
+        moe_figures_free(&recorder->recent[phase]);
+        moe_figures_free(&recorder->whole[phase]);
+    }
+    free(recorder->logs);
+    free(recorder->records.tasks.items);
+    free(recorder->records.batches.items);
+    free(recorder->records.routes.items);
+}
+
+bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
+{
+    const struct moe_plan *plan = lane->plan;
+    struct moe_runtime *runtime = lane->runtime;
+    struct moe_lane_record *record = &lane->record;
+    record->positions = moe_new(&runtime->arena, int32_t, plan->limits.rows, error);
+    record->routes = moe_new(&runtime->arena, struct moe_choice *, plan->network->count, error);
+    if (!record->positions || !record->routes)
+        return false;
+    for (int i = 0; runtime->recorder->keeps && i < plan->network->count; i++) {
+        struct moe_shape shape = plan->network->nodes[i].stage.out;
+        if (shape.kind != MOE_ROUTING || plan->nodes[i].site.elsewhere)
+            continue;
+        size_t bytes = moe_value_bytes(shape, &plan->limits, plan->limits.rows);
+        record->routes[i] = moe_on_gpu(runtime) ? moe_gpu_pin(runtime, bytes, error)
+                                                : moe_arena_array(&runtime->arena, 1, bytes, error);
+        if (!record->routes[i])
+            return false;
+    }
+    return true;
+}
+
+void moe_recorder_begin_batch(struct moe_lane *lane, const struct moe_batch *batch)
+{
+    struct moe_recorder *recorder = lane->runtime->recorder;
+    struct moe_batch_record *record = &lane->record.batch;
+    if (!recorder->request_start)
+        recorder->request_start = moe_nanoseconds();
+    *record = (struct moe_batch_record){recorder->batches++,
+                                        lane->plan->limits.decode ? MOE_DECODE : MOE_PREFILL,
+                                        batch->count, batch->wanted};
+    for (int row = 0; row < batch->count; row++) {
+        lane->record.positions[row] = batch->rows[row].position;
+        record->position += (double)batch->rows[row].position / batch->count;
+    }
+    recorder->incomplete |= !moe_append(&recorder->records.batches, *record);
+}
+
+/* In order of position, though a batch puts its wanted rows first. */
+static void keep_routes(struct moe_recorder *recorder, const struct moe_lane *lane, int index)
+{
+    const struct moe_node *node = &lane->plan->network->nodes[index];
+    const struct moe_batch_record *batch = &lane->record.batch;
+    int rows = moe_node_rows(node, batch->rows, batch->wanted), top_k = node->stage.out.top_k;
+    for (int i = 0; i < rows * top_k; i++) {
+        int row = (i / top_k + batch->wanted) % rows;
+        struct moe_choice choice = lane->record.routes[index][row * top_k + i % top_k];
+        struct moe_route_record route = {batch->phase, lane->record.positions[row], index,
+                                         choice.index, choice.weight};
+        recorder->incomplete |= !moe_append(&recorder->records.routes, route);
+    }
+}
+
+void moe_recorder_end_batch(struct moe_lane *lane)
+{
+    for (int i = 0; i < lane->plan->network->count; i++)
+        if (lane->record.routes[i])
+            keep_routes(lane->runtime->recorder, lane, i);
+}
+
+void moe_recorder_end_request(struct moe_recorder *recorder)
+{
+    struct moe_records *records = &recorder->records;
+    struct moe_request_records *request = &recorder->request;
+    if (!recorder->request_start)
+        return;
+    request->nanoseconds = moe_nanoseconds() - recorder->request_start;
+    recorder->request_start = 0;
+    for (struct moe_worker_log *log = recorder->logs; log < recorder->logs + recorder->log_count;
+         log++) {
+        recorder->incomplete |= log->incomplete;
+        for (size_t i = 0; !recorder->incomplete && i < log->tasks.count; i++)
+            recorder->incomplete = !moe_append(&records->tasks, log->tasks.items[i]);
+        log->tasks.count = 0;
+    }
+    if (recorder->forwards)
+        return;
+    if (!recorder->incomplete) {
+        enum moe_phase phase = records->batches.items[request->first_batch].phase;
+        moe_records_sort(records, *request);
+        recorder->incomplete =
+            !moe_figures_add(&recorder->recent[phase], *request) ||
+            (recorder->keeps && !moe_figures_add(&recorder->whole[phase], *request));
+    }
+    if (!recorder->keeps)
+        records->tasks.count = records->batches.count = 0;
+    *request = (struct moe_request_records){records->tasks.count, records->batches.count};
+}
