@@ -89,9 +89,9 @@ libmoe_a_SOURCES = \
 	src/engine/profile.c \
 	src/engine/ranks.c \
 	src/engine/replay.c \
+	src/engine/resolve.c \
 	src/engine/session.c \
 	src/engine/session.h \
-	src/engine/settle.c \
 	src/engine/text.c \
 	src/model/file.c \
 	src/model/file.h \
@@ -140,7 +140,7 @@ libmoe_a_SOURCES = \
 	src/profile/trace.h \
 	src/runtime/cluster/cluster.h \
 	src/runtime/cluster/launcher.c \
-	src/runtime/cluster/relay.h \
+	src/runtime/cluster/pipeline.h \
 	src/runtime/core/calibration.c \
 	src/runtime/core/calibration.h \
 	src/runtime/core/data.c \
@@ -156,17 +156,17 @@ libmoe_a_SOURCES = \
 	src/runtime/core/task.c \
 	src/runtime/core/workers.c \
 	src/runtime/core/workers.h \
-	src/runtime/cpu/crew.c \
-	src/runtime/cpu/crew.h \
 	src/runtime/cpu/follow_on.c \
 	src/runtime/cpu/numa.c \
 	src/runtime/cpu/numa.h \
 	src/runtime/cpu/paging.c \
 	src/runtime/cpu/paging.h \
-	src/runtime/cpu/shares.c \
-	src/runtime/cpu/shares.h \
+	src/runtime/cpu/ranges.c \
+	src/runtime/cpu/ranges.h \
+	src/runtime/cpu/team.c \
+	src/runtime/cpu/team.h \
 	src/runtime/gpu/gpu.h \
-	src/runtime/gpu/split.h \
+	src/runtime/gpu/hybrid.h \
 	src/runtime/record/facts.c \
 	src/runtime/record/fxt.c \
 	src/runtime/record/fxt.h \
@@ -182,12 +182,12 @@ libmoe_a_SOURCES = \
 	src/text/chat.c \
 	src/text/chat.h \
 	src/text/encode.c \
+	src/text/pretokenizer.c \
+	src/text/pretokenizer.h \
 	src/text/reading.h \
 	src/text/sampler.c \
 	src/text/sentencepiece.c \
 	src/text/sentencepiece.h \
-	src/text/splitter.c \
-	src/text/splitter.h \
 	src/text/vocab.c \
 	src/text/vocab.h \
 	yaml/graph.c \
@@ -199,8 +199,8 @@ libmoe_a_SOURCES = \
 if MPI
 libmoe_a_SOURCES += \
 	src/runtime/cluster/cluster.c \
-	src/runtime/cluster/orders.c \
-	src/runtime/cluster/relay.c \
+	src/runtime/cluster/commands.c \
+	src/runtime/cluster/pipeline.c \
 	src/runtime/record/gather.c
 endif
 
@@ -221,8 +221,8 @@ libmoe_a_SOURCES += \
 	src/runtime/gpu/gpu.c \
 	src/runtime/gpu/gpu_lane.c \
 	src/runtime/gpu/gpu_stamps.c \
+	src/runtime/gpu/hybrid.c \
 	src/runtime/gpu/slots.c \
-	src/runtime/gpu/split.c \
 	src/runtime/gpu/upload.c
 endif
 

@@ -4,12 +4,12 @@
 
 #include "runtime/core/machine.h"
 #include "runtime/core/workers.h"
-#include "runtime/cpu/crew.h"
+#include "runtime/cpu/team.h"
 
 enum { STEPS = 20000 };
 
 struct trial {
-    struct moe_board *board;
+    struct moe_teams *teams;
     atomic_int arrived;
     double microseconds[2]; /* with helpers that start for each step, and that linger */
 };
@@ -18,7 +18,7 @@ static void meet(void *context, int tile)
 {
     (void)tile;
     struct trial *trial = context;
-    for (trial->arrived++; trial->arrived < trial->board->count;)
+    for (trial->arrived++; trial->arrived < trial->teams->count;)
         continue;
 }
 
@@ -26,14 +26,14 @@ static void lead(void *buffers[], void *argument)
 {
     (void)buffers;
     struct trial *trial = argument;
-    struct moe_leader *leader = &trial->board->leaders[starpu_worker_get_id()];
-    struct moe_step step = {trial->board->count, INFINITY, meet, trial};
+    struct moe_leader *leader = &trial->teams->leaders[starpu_worker_get_id()];
+    struct moe_loop loop = {trial->teams->count, INFINITY, meet, trial};
     for (int lingers = 0; lingers < 2; lingers++) {
         leader->may_linger = lingers;
         int64_t start = moe_nanoseconds();
         for (int i = 0; i < STEPS; i++) {
             trial->arrived = 0;
-            leader->crew.spread(&leader->crew, &step);
+            leader->team.parallel_for(&leader->team, &loop);
         }
         trial->microseconds[lingers] = (double)(moe_nanoseconds() - start) / 1e3 / STEPS;
     }
@@ -50,7 +50,7 @@ int main(void)
     if (!moe_machine_describe(&machine, &error) ||
         !moe_workers_choose(&options, &machine, &(struct moe_placement){0}, &error) ||
         !moe_workers_start(&options, &machine, &(struct moe_placement){0}, &error) ||
-        !(trial.board = moe_board_make((struct moe_crew){.workers = options.workers}, &error))) {
+        !(trial.teams = moe_teams_make((struct moe_team){.workers = options.workers}, &error))) {
         fprintf(stderr, "step_cost: %s\n", error.message);
         return 1;
     }
@@ -58,7 +58,7 @@ int main(void)
     int status = starpu_task_insert(&codelet, STARPU_CL_ARGS_NFREE, &trial, sizeof trial, 0);
     starpu_task_wait_for_all();
     moe_workers_stop();
-    free(trial.board);
+    free(trial.teams);
     if (status == 0)
         printf("%d workers: %.2f us a step with new helpers, %.2f us with lingering ones\n",
                options.workers, trial.microseconds[0], trial.microseconds[1]);

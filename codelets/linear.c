@@ -14,9 +14,9 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
 {
-    struct moe_carver carver = {0};
-    moe_carve_quants(&carver, limits->rows, stage->weights, 1);
-    return carver.used;
+    struct moe_bump bump = {0};
+    moe_alloc_quants(&bump, limits->rows, stage->weights, 1);
+    return bump.used;
 }
 
 static double cost(const struct moe_stage *stage, int position)
@@ -29,8 +29,8 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
 {
     (void)error;
     const struct moe_weight *weight = &job->stage.weights[WEIGHT];
-    struct moe_carver carver = {job->workspace};
-    struct moe_operand in = moe_carve_quants(&carver, job->rows, weight, 1);
+    struct moe_bump bump = {job->workspace};
+    struct moe_operand in = moe_alloc_quants(&bump, job->rows, weight, 1);
     moe_operand_fill(job, &in, job->in[0], job->rows);
     float scale = (float)(1 / job->stage.options[DIVISOR]);
     moe_multiply(job, &(struct moe_product){weight, in, job->rows, {job->out}, .scale = &scale}, 1);

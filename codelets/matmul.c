@@ -25,7 +25,7 @@ static void quantize(const struct moe_kernels *kernels, const float *values,
     kernels->quantize(padded, blocks + count / MOE_QUANT_BLOCK, MOE_QUANT_BLOCK);
 }
 
-struct moe_operand moe_carve_quants(struct moe_carver *carver, size_t rows,
+struct moe_operand moe_alloc_quants(struct moe_bump *bump, size_t rows,
                                     const struct moe_weight *weights, int count)
 {
     struct moe_operand operand = {.width = weights[0].matrix.columns};
@@ -34,15 +34,15 @@ struct moe_operand moe_carve_quants(struct moe_carver *carver, size_t rows,
         needed |= weights[i].matrix.format && weights[i].matrix.format->int8;
     if (needed)
         operand.quants =
-            moe_carve(carver, rows, count_blocks(operand.width) * sizeof(struct moe_quant));
+            moe_bump_alloc(bump, rows, count_blocks(operand.width) * sizeof(struct moe_quant));
     return operand;
 }
 
-struct moe_operand moe_carve_operand(struct moe_carver *carver, size_t rows,
+struct moe_operand moe_alloc_operand(struct moe_bump *bump, size_t rows,
                                      const struct moe_weight *weight)
 {
-    struct moe_operand operand = moe_carve_quants(carver, rows, weight, 1);
-    operand.values = moe_carve(carver, rows, operand.width * sizeof(float));
+    struct moe_operand operand = moe_alloc_quants(bump, rows, weight, 1);
+    operand.values = moe_bump_alloc(bump, rows, operand.width * sizeof(float));
     return operand;
 }
 
@@ -72,34 +72,35 @@ void moe_operand_fill(const struct moe_job *job, struct moe_operand *operand, co
     operand->values = (float *)values;
     struct filling filling = {job->kernels, *operand};
     if (operand->quants)
-        moe_spread(job,
-                   (struct moe_step){rows, 0.3 * rows * operand->width, quantize_row, &filling});
+        moe_parallel_for(
+            job, (struct moe_loop){rows, 0.3 * rows * operand->width, quantize_row, &filling});
 }
 
 struct multiplication {
     const struct moe_kernels *kernels;
     const struct moe_product *products;
-    int count, teams;
-    int team_tiles; /* room for those of any team */
+    int count, numa_nodes;
+    int numa_tiles; /* room for those of any NUMA node */
 };
 
 struct tile {
     const struct moe_kernels *kernels;
     const struct moe_product *product;
-    int row, rows, output, outputs; /* no outputs where a team has fewer tiles than the others */
-    const uint8_t *next;            /* the weights of the following tile */
+    int row, rows, output,
+        outputs;         /* no outputs where a NUMA node has fewer tiles than the others */
+    const uint8_t *next; /* the weights of the following tile */
 };
 
-static int count_across(const struct moe_product *product, int teams)
+static int count_across(const struct moe_product *product, int numa_nodes)
 {
-    return moe_ceil_div(moe_ceil_div(product->out.width, TILE_OUTPUTS), teams);
+    return moe_ceil_div(moe_ceil_div(product->out.width, TILE_OUTPUTS), numa_nodes);
 }
 
-/* Each team has its part of every product. Tiles run through that in order. */
+/* Each NUMA node has its part of every product. Tiles run through that in order. */
 static struct tile locate(const struct multiplication *work, int index)
 {
-    int team = index / work->team_tiles, low = 0, high = work->count - 1;
-    index %= work->team_tiles;
+    int numa_node = index / work->numa_tiles, low = 0, high = work->count - 1;
+    index %= work->numa_tiles;
     while (low < high) {
         int middle = (low + high + 1) / 2;
         if (work->products[middle].first_tile <= index)
@@ -108,14 +109,14 @@ static struct tile locate(const struct multiplication *work, int index)
             high = middle - 1;
     }
     const struct moe_product *product = &work->products[low];
-    int outputs = product->out.width, across = count_across(product, work->teams);
+    int outputs = product->out.width, across = count_across(product, work->numa_nodes);
     struct tile tile = {work->kernels, product,
                         .row = (index - product->first_tile) / across * product->tile_rows,
-                        .output = moe_team_row(outputs, team, work->teams) +
+                        .output = moe_numa_row(outputs, numa_node, work->numa_nodes) +
                                   (index - product->first_tile) % across * TILE_OUTPUTS};
     tile.rows = moe_min(product->tile_rows, product->rows - tile.row);
     tile.outputs =
-        moe_min(TILE_OUTPUTS, moe_team_row(outputs, team + 1, work->teams) - tile.output);
+        moe_min(TILE_OUTPUTS, moe_numa_row(outputs, numa_node + 1, work->numa_nodes) - tile.output);
     return tile;
 }
 
@@ -238,7 +239,7 @@ static void run_tile(void *context, int index)
     struct tile tile = locate(work, index);
     if (tile.outputs <= 0)
         return;
-    if (index + 1 < work->teams * work->team_tiles) {
+    if (index + 1 < work->numa_nodes * work->numa_tiles) {
         struct tile following = locate(work, index + 1);
         tile.next = weights_of(&following, following.product->weight);
     }
@@ -267,20 +268,20 @@ static int choose_tile_rows(const struct moe_product *product, size_t cache_byte
 void moe_multiply(const struct moe_job *job, struct moe_product *products, int count)
 {
     const double bytes_a_nanosecond = 16, multiplies_a_nanosecond = 64;
-    struct multiplication work = {job->kernels, products, count, moe_max(job->crew->teams, 1)};
-    struct moe_step step = {.run = run_tile, .context = &work};
+    struct multiplication work = {job->kernels, products, count, moe_max(job->team->numa_nodes, 1)};
+    struct moe_loop loop = {.run = run_tile, .context = &work};
     for (struct moe_product *product = products; product < products + count; product++) {
         const struct moe_tensor *matrix = &product->weight->matrix;
         int outputs = product->out.width = moe_slice_of(product->weight).count;
-        product->tile_rows = choose_tile_rows(product, job->crew->cache_bytes);
-        product->first_tile = work.team_tiles;
-        work.team_tiles +=
-            moe_ceil_div(product->rows, product->tile_rows) * count_across(product, work.teams);
-        step.nanoseconds +=
+        product->tile_rows = choose_tile_rows(product, job->team->cache_bytes);
+        product->first_tile = work.numa_tiles;
+        work.numa_tiles += moe_ceil_div(product->rows, product->tile_rows) *
+                           count_across(product, work.numa_nodes);
+        loop.nanoseconds +=
             (product->up ? 2 : 1) * outputs *
             ((double)moe_format_bytes(matrix->format, matrix->columns) / bytes_a_nanosecond +
              (double)matrix->columns * product->rows / multiplies_a_nanosecond);
     }
-    step.tiles = work.teams * work.team_tiles;
-    moe_spread(job, step);
+    loop.tiles = work.numa_nodes * work.numa_tiles;
+    moe_parallel_for(job, loop);
 }

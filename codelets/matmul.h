@@ -1,5 +1,6 @@
 /* The one matmul driver, for attention, experts and the output head. It cuts a list of products
- * into tiles, spreads them over the crew as one step, and finishes each tile while it is in cache.
+ * into tiles, spreads them over the team as one parallel loop, and finishes each tile while it is
+ * in cache.
  */
 #ifndef MOE_CODELETS_MATMUL_H
 #define MOE_CODELETS_MATMUL_H
@@ -14,11 +15,11 @@ struct moe_operand {
 };
 
 /* Room for the int8 form of rows that lie elsewhere, if any of `count` weights needs it. */
-struct moe_operand moe_carve_quants(struct moe_carver *carver, size_t rows,
+struct moe_operand moe_alloc_quants(struct moe_bump *bump, size_t rows,
                                     const struct moe_weight *weights, int count);
 
 /* Room for rows that `weight` will read. */
-struct moe_operand moe_carve_operand(struct moe_carver *carver, size_t rows,
+struct moe_operand moe_alloc_operand(struct moe_bump *bump, size_t rows,
                                      const struct moe_weight *weight);
 
 /* The operand from row `first` on. */

@@ -61,37 +61,40 @@ struct moe_stage {
     bool forgets; /* its state can be wound back only by `longest_batch` positions */
 };
 
-/* Independent pieces of work, which may run in any order and on any worker. Each worker starts on
+/* A parallel loop over tiles, which may run in any order and on any worker. Each worker starts on
  * an even share of them, in order. */
-struct moe_step {
+struct moe_loop {
     int tiles;
     double nanoseconds; /* a rough cost on one core; it decides how many workers join */
     void (*run)(void *context, int tile);
     void *context;
 };
 
-/* The workers that a stage can call on. */
-struct moe_crew {
-    void (*spread)(struct moe_crew *crew, const struct moe_step *step); /* returns when done */
+/* The thread team: the workers that a stage can call on. */
+struct moe_team {
+    /* Returns when all tiles are done. */
+    void (*parallel_for)(struct moe_team *team, const struct moe_loop *loop);
     int workers;
-    size_t cache_bytes;                                               /* one core's L2 */
-    void (*begin_piece)(struct moe_crew *crew, enum moe_piece piece); /* may be NULL */
-    /* If over 1, the workers are so many equal teams in order, and team t is nearest to the rows of
-     * each matrix from moe_team_row(t) on. */
-    int teams;
+    size_t cache_bytes; /* one core's L2 */
+    /* May be NULL. */
+    void (*begin_substage)(struct moe_team *team, enum moe_substage substage);
+    /* If over 1, the workers are so many equal groups in order, and group n is nearest to the rows
+     * of each matrix from moe_numa_row(n) on. */
+    int numa_nodes;
 };
 
 enum { MOE_TILE_OUTPUTS = MOE_QUANT_BLOCK }; /* so a tile can quantize its own results */
 
-static inline int moe_team_row(int rows, int team, int teams)
+static inline int moe_numa_row(int rows, int numa_node, int numa_nodes)
 {
     int64_t tiles = moe_ceil_div(rows, MOE_TILE_OUTPUTS);
-    return moe_min((int)(tiles * team / teams) * MOE_TILE_OUTPUTS, rows);
+    return moe_min((int)(tiles * numa_node / numa_nodes) * MOE_TILE_OUTPUTS, rows);
 }
 
-/* Under host routing, an op that reads groups runs in parts: an opening, then the experts in use,
- * in any order or together, and then a closing. A device's own experts are those of a split. */
-enum moe_part_kind { MOE_WHOLE, MOE_OPENING, MOE_ONE_EXPERT, MOE_CLOSING, MOE_OWN_EXPERTS };
+/* Under host routing, an op that reads groups runs in parts: a prologue, then the experts in use,
+ * in any order or together, and then an epilogue. A device's own experts are those of a hybrid
+ * stage. */
+enum moe_part_kind { MOE_WHOLE, MOE_PROLOGUE, MOE_ONE_EXPERT, MOE_EPILOGUE, MOE_OWN_EXPERTS };
 
 struct moe_part {
     enum moe_part_kind kind;
@@ -103,8 +106,9 @@ enum { MOE_ON_CPU = -1, MOE_ON_ITS_WAY = -2 };
 
 /* Experts that the CPU and a GPU share between them. Each device opens for itself, and the GPU
  * closes. There the matrices are those of the cache's first slot, or of the one expert's. */
-struct moe_split {
-    const int32_t *slots; /* for each expert, its slot or one of the above; NULL for no split */
+struct moe_hybrid {
+    const int32_t
+        *slots; /* for each expert, its slot or one of the above; NULL for any other stage */
     size_t slot_bytes;
     const float *cpu_results; /* the CPU's workspace, which begins with a row for each place */
 };
@@ -119,9 +123,9 @@ struct moe_job {
     void *out, *workspace, *state;
     struct moe_part part;
     const struct moe_kernels *kernels; /* on the CPU */
-    struct moe_crew *crew;
+    struct moe_team *team;
     struct moe_cuda_context *cuda; /* on a GPU */
-    struct moe_split split;
+    struct moe_hybrid hybrid;
 };
 
 typedef size_t moe_size_fn(const struct moe_stage *stage, const struct moe_limits *limits);
@@ -159,37 +163,36 @@ static inline bool moe_does(const struct moe_job *job, enum moe_part_kind kind)
     return job->part.kind == MOE_WHOLE || job->part.kind == kind;
 }
 
-static inline void moe_spread(const struct moe_job *job, struct moe_step step)
+static inline void moe_parallel_for(const struct moe_job *job, struct moe_loop loop)
 {
-    job->crew->spread(job->crew, &step);
+    job->team->parallel_for(job->team, &loop);
 }
 
-/* For the profile: the steps that follow belong to this piece of the stage. */
-static inline void moe_begin_piece(const struct moe_job *job, enum moe_piece piece)
+/* For the profile: the loops that follow belong to this substage. */
+static inline void moe_begin_substage(const struct moe_job *job, enum moe_substage substage)
 {
-    if (job->crew->begin_piece)
-        job->crew->begin_piece(job->crew, piece);
+    if (job->team->begin_substage)
+        job->team->begin_substage(job->team, substage);
 }
 
-/* A step whose tiles are the job's rows, at `nanoseconds` each. */
+/* A parallel loop whose tiles are the job's rows, at `nanoseconds` each. */
 static inline void moe_each_row(const struct moe_job *job, double nanoseconds,
                                 void (*run)(void *context, int row), void *context)
 {
-    struct moe_step step = {job->rows, nanoseconds * job->rows, run, context};
-    moe_spread(job, step);
+    struct moe_loop loop = {job->rows, nanoseconds * job->rows, run, context};
+    moe_parallel_for(job, loop);
 }
 
-/* Cuts arrays from a workspace. With no `base` it only measures, so one function does both. */
-struct moe_carver {
+/* A bump allocator for a workspace. With no `base` it only measures, so one function does both. */
+struct moe_bump {
     char *base;
     size_t used;
 };
 
-static inline void *moe_carve(struct moe_carver *carver, size_t count, size_t size)
+static inline void *moe_bump_alloc(struct moe_bump *bump, size_t count, size_t size)
 {
-    void *array = carver->base ? carver->base + carver->used : NULL;
-    carver->used =
-        moe_round_up(moe_size_add(carver->used, moe_size_mul(count, size)), MOE_CACHE_LINE);
+    void *array = bump->base ? bump->base + bump->used : NULL;
+    bump->used = moe_round_up(moe_size_add(bump->used, moe_size_mul(count, size)), MOE_CACHE_LINE);
     return array;
 }
 

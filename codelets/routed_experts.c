@@ -1,6 +1,7 @@
 /* routed_experts: out[row] = the sum over the row's choices, best first, of weight * expert(in)
  *
- * All experts in use make one step, so the work spreads however unevenly the rows are routed. */
+ * All experts in use make one parallel loop, so the work spreads however unevenly the rows are
+ * routed. */
 #include <assert.h>
 #include <string.h>
 
@@ -23,25 +24,25 @@ struct work {
     struct moe_product *ups, *downs;    /* room for one for each expert */
 };
 
-static struct work carve(struct moe_carver *carver, const struct moe_stage *stage,
+static struct work alloc(struct moe_bump *bump, const struct moe_stage *stage,
                          const struct moe_limits *limits)
 {
     struct moe_shape groups = stage->in[MOE_ROUTED_GROUPS];
     size_t places = moe_places(groups, limits, limits->rows);
     struct work work = {.results.width = stage->out.width};
-    work.results.values = moe_carve(carver, places, stage->out.width * sizeof(float));
-    work.in = moe_carve_quants(carver, limits->rows, &stage->weights[MOE_GATE], 2);
-    work.hidden = moe_carve_operand(carver, places, &stage->weights[MOE_DOWN]);
-    work.ups = moe_carve(carver, groups.width, sizeof(struct moe_product));
-    work.downs = moe_carve(carver, groups.width, sizeof(struct moe_product));
+    work.results.values = moe_bump_alloc(bump, places, stage->out.width * sizeof(float));
+    work.in = moe_alloc_quants(bump, limits->rows, &stage->weights[MOE_GATE], 2);
+    work.hidden = moe_alloc_operand(bump, places, &stage->weights[MOE_DOWN]);
+    work.ups = moe_bump_alloc(bump, groups.width, sizeof(struct moe_product));
+    work.downs = moe_bump_alloc(bump, groups.width, sizeof(struct moe_product));
     return work;
 }
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
 {
-    struct moe_carver carver = {0};
-    carve(&carver, stage, limits);
-    return carver.used;
+    struct moe_bump bump = {0};
+    alloc(&bump, stage, limits);
+    return bump.used;
 }
 
 static double cost(const struct moe_stage *stage, int position)
@@ -55,12 +56,12 @@ static void run_experts(const struct work *work, int first, int end)
 {
     const struct moe_weight *weights = work->job->stage.weights;
     struct moe_product *ups = work->ups + first, *downs = work->downs + first;
-    assert(work->ups && work->downs); /* carved, not just measured */
+    assert(work->ups && work->downs); /* allocated, not just measured */
     const struct moe_expert halves = moe_expert_of(&work->job->stage);
     struct moe_product up = moe_expert_product(&halves);
     up.in = work->in;
     up.column_scales = weights[MOE_SCALE].matrix.format ? &weights[MOE_SCALE].matrix : NULL;
-    const int32_t *slots = work->job->split.slots;
+    const int32_t *slots = work->job->hybrid.slots;
     int count = 0;
     for (int expert = first; expert < end; expert++) {
         int start = work->groups.starts[expert], rows = work->groups.starts[expert + 1] - start;
@@ -75,7 +76,7 @@ static void run_experts(const struct work *work, int first, int end)
                                               moe_operand_from(work->results, start), expert};
     }
     moe_multiply(work->job, ups, count);
-    moe_begin_piece(work->job, MOE_PIECE_DOWN);
+    moe_begin_substage(work->job, MOE_SUBSTAGE_DOWN);
     moe_multiply(work->job, downs, count);
 }
 
@@ -96,18 +97,18 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
 {
     (void)error;
     struct moe_shape groups = job->stage.in[MOE_ROUTED_GROUPS];
-    struct work work = carve(&(struct moe_carver){job->workspace}, &job->stage, job->limits);
+    struct work work = alloc(&(struct moe_bump){job->workspace}, &job->stage, job->limits);
     work.job = job;
     work.groups = moe_groups_view(job->in[MOE_ROUTED_GROUPS], groups, job->limits);
     work.in.values = (float *)job->in[MOE_ROUTED_ROWS];
-    if (moe_does(job, MOE_OPENING))
+    if (moe_does(job, MOE_PROLOGUE))
         moe_operand_fill(job, &work.in, work.in.values, job->rows);
     if (moe_does(job, MOE_OWN_EXPERTS))
         run_experts(&work, 0, groups.width);
     if (job->part.kind == MOE_ONE_EXPERT)
         run_experts(&work, job->part.expert, job->part.expert + 1);
-    if (moe_does(job, MOE_CLOSING)) {
-        moe_begin_piece(job, MOE_PIECE_SUM);
+    if (moe_does(job, MOE_EPILOGUE)) {
+        moe_begin_substage(job, MOE_SUBSTAGE_SUM);
         moe_each_row(job, 0.25 * groups.top_k * job->stage.out.width, accumulate, &work);
     }
     return true;

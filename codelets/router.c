@@ -28,18 +28,18 @@ struct work {
     atomic_bool overflowed;
 };
 
-static void carve(struct work *work, struct moe_carver *carver, const struct moe_stage *stage,
+static void alloc(struct work *work, struct moe_bump *bump, const struct moe_stage *stage,
                   size_t rows)
 {
-    work->in = moe_carve_quants(carver, rows, stage->weights, 1);
-    work->logits = moe_carve(carver, rows, stage->out.width * sizeof(float));
+    work->in = moe_alloc_quants(bump, rows, stage->weights, 1);
+    work->logits = moe_bump_alloc(bump, rows, stage->out.width * sizeof(float));
 }
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
 {
-    struct moe_carver carver = {0};
-    carve(&(struct work){0}, &carver, stage, limits->rows);
-    return carver.used;
+    struct moe_bump bump = {0};
+    alloc(&(struct work){0}, &bump, stage, limits->rows);
+    return bump.used;
 }
 
 static double cost(const struct moe_stage *stage, int position)
@@ -78,7 +78,7 @@ static void choose(void *context, int row)
 static bool cpu(const struct moe_job *job, struct moe_error *error)
 {
     struct work work = {job};
-    carve(&work, &(struct moe_carver){job->workspace}, &job->stage, job->rows);
+    alloc(&work, &(struct moe_bump){job->workspace}, &job->stage, job->rows);
     moe_operand_fill(job, &work.in, job->in[0], job->rows);
     struct moe_product scoring = {&job->stage.weights[WEIGHT], work.in, job->rows, {work.logits}};
     if (scoring.weight->matrix.format)

@@ -14,22 +14,22 @@ struct work {
     float *scales;
 };
 
-static struct work carve(struct moe_carver *carver, const struct moe_stage *stage, size_t rows)
+static struct work alloc(struct moe_bump *bump, const struct moe_stage *stage, size_t rows)
 {
     const struct moe_weight *weights = stage->weights;
     const struct moe_weight readers[] = {weights[MOE_GATE], weights[MOE_UP], weights[MOE_SCALE]};
     struct work work;
-    work.in = moe_carve_quants(carver, rows, readers, MOE_COUNT(readers));
-    work.hidden = moe_carve_operand(carver, rows, &weights[MOE_DOWN]);
-    work.scales = moe_carve(carver, rows, sizeof(float));
+    work.in = moe_alloc_quants(bump, rows, readers, MOE_COUNT(readers));
+    work.hidden = moe_alloc_operand(bump, rows, &weights[MOE_DOWN]);
+    work.scales = moe_bump_alloc(bump, rows, sizeof(float));
     return work;
 }
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
 {
-    struct moe_carver carver = {0};
-    carve(&carver, stage, limits->rows);
-    return carver.used;
+    struct moe_bump bump = {0};
+    alloc(&bump, stage, limits->rows);
+    return bump.used;
 }
 
 static double cost(const struct moe_stage *stage, int position)
@@ -43,7 +43,7 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     (void)error;
     const struct moe_weight *weights = job->stage.weights;
     bool scaled = weights[MOE_SCALE].matrix.format;
-    struct work work = carve(&(struct moe_carver){job->workspace}, &job->stage, job->rows);
+    struct work work = alloc(&(struct moe_bump){job->workspace}, &job->stage, job->rows);
     moe_operand_fill(job, &work.in, job->in[0], job->rows);
 
     const struct moe_expert halves = moe_expert_of(&job->stage);

@@ -9,7 +9,7 @@ c_tests = \
 	tests/runtime/test_machine \
 	tests/runtime/test_numa \
 	tests/runtime/test_schedule \
-	tests/runtime/test_shares \
+	tests/runtime/test_ranges \
 	tests/text/test_sampler
 
 python_tests = \

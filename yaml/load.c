@@ -81,7 +81,7 @@ static bool is_new_key(struct moe_table *seen, const struct moe_yaml *key)
 }
 
 /* Refuses repeated keys, and replaces `<<` with those of its maps' keys that are not there yet. */
-static bool settle_keys(struct loader *loader, struct moe_yaml *map)
+static bool resolve_keys(struct loader *loader, struct moe_yaml *map)
 {
     const struct moe_yaml *merged = moe_yaml_get(map, "<<");
     struct moe_table seen;
@@ -127,7 +127,7 @@ static bool read_items(struct loader *loader, struct moe_yaml *node, int depth)
     struct moe_yaml_item **tail = &node->items;
     while (advance(loader)) {
         if (loader->event.type == YAML_MAPPING_END_EVENT)
-            return settle_keys(loader, node);
+            return resolve_keys(loader, node);
         if (loader->event.type == YAML_SEQUENCE_END_EVENT)
             return true;
         struct moe_yaml_item item = {0};

@@ -74,23 +74,24 @@ struct work {
     double frequencies[MOE_MAX_HEAD_WIDTH / 2];
 };
 
-static void carve(struct work *work, struct moe_carver *carver, const struct moe_stage *stage,
+static void alloc(struct work *work, struct moe_bump *bump, const struct moe_stage *stage,
                   size_t rows)
 {
-    work->in = moe_carve_quants(carver, rows, &stage->weights[Q], 3);
+    work->in = moe_alloc_quants(bump, rows, &stage->weights[Q], 3);
     for (int i = Q; i <= V; i++)
-        work->projected[i] = moe_carve(carver, rows, stage->weights[i].matrix.rows * sizeof(float));
+        work->projected[i] =
+            moe_bump_alloc(bump, rows, stage->weights[i].matrix.rows * sizeof(float));
     for (int i = Q; i <= K; i++)
         work->norms[i] =
-            moe_carve(carver, stage->weights[Q_NORM + i].matrix.columns, sizeof(float));
-    work->attended = moe_carve_operand(carver, rows, &stage->weights[OUT]);
+            moe_bump_alloc(bump, stage->weights[Q_NORM + i].matrix.columns, sizeof(float));
+    work->attended = moe_alloc_operand(bump, rows, &stage->weights[OUT]);
 }
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
 {
-    struct moe_carver carver = {0};
-    carve(&(struct work){0}, &carver, stage, limits->rows);
-    return carver.used;
+    struct moe_bump bump = {0};
+    alloc(&(struct work){0}, &bump, stage, limits->rows);
+    return bump.used;
 }
 
 static size_t state(const struct moe_stage *stage, const struct moe_limits *limits)
@@ -136,7 +137,7 @@ static void normalize_all(struct work *work)
         values += weights[which].matrix.rows;
     }
     if (values)
-        moe_spread(work->job, (struct moe_step){rows, 0.7 * rows * values, normalize, work});
+        moe_parallel_for(work->job, (struct moe_loop){rows, 0.7 * rows * values, normalize, work});
 }
 
 struct turn {
@@ -190,7 +191,7 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
         moe_tensor_read(&weights[SINKS].matrix, 0, 0, work.cache.heads, sinks);
         work.cache.sinks = sinks;
     }
-    carve(&work, &(struct moe_carver){job->workspace}, &job->stage, all_rows);
+    alloc(&work, &(struct moe_bump){job->workspace}, &job->stage, all_rows);
     moe_rope_frequencies(&job->stage, work.frequencies);
 
     moe_operand_fill(job, &work.in, job->in[IN], all_rows);
@@ -202,9 +203,9 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     moe_multiply(job, projections, MOE_COUNT(projections));
     normalize_all(&work);
     double row_nanoseconds = 10.0 * work.cache.head_width + 25.0 * weights[K].matrix.rows;
-    work.shares = moe_min(moe_ceil_div(job->crew->workers, all_rows), work.cache.kv_heads);
-    moe_spread(job, (struct moe_step){all_rows * work.shares, all_rows * row_nanoseconds,
-                                      rotate_and_store, &work});
+    work.shares = moe_min(moe_ceil_div(job->team->workers, all_rows), work.cache.kv_heads);
+    moe_parallel_for(job, (struct moe_loop){all_rows * work.shares, all_rows * row_nanoseconds,
+                                            rotate_and_store, &work});
 
     moe_kv_attend(job, &work.cache, work.projected[Q], work.attended.values);
     moe_operand_fill(job, &work.attended, work.attended.values, job->rows);

@@ -66,8 +66,8 @@ struct bundle {
 };
 
 /* Of a query's scores for the block from `start`: those before its window get no weight. */
-static float soften(const struct attending *work, float *scores, int position, int start,
-                    struct moe_softmax *softmax)
+static float masked_softmax(const struct attending *work, float *scores, int position, int start,
+                            struct moe_softmax *softmax)
 {
     int visible = moe_min(moe_max(position + 1 - start, 0), MOE_KV_BLOCK);
     int passed = moe_max(position + 1 - start, 0) - work->cache->window;
@@ -111,7 +111,7 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
             .ahead = block_halves(cache) * sizeof *block,
         });
         for (int q = 0; q < bundle->count; q++)
-            keep[q] = soften(work, scores[q], bundle->positions[q], start, &softmax[q]);
+            keep[q] = masked_softmax(work, scores[q], bundle->positions[q], start, &softmax[q]);
         kernels->half_product(&(struct moe_half_product){
             .left = scores[0],
             .left_stride = MOE_KV_BLOCK,
@@ -157,7 +157,7 @@ void moe_kv_attend(const struct moe_job *job, const struct moe_kv_cache *cache,
 {
     struct attending work = {job, cache, queries, .group = cache->heads / cache->kv_heads};
     work.out = out;
-    int share = moe_ceil_div(job->rows * cache->heads, job->crew->workers);
+    int share = moe_ceil_div(job->rows * cache->heads, job->team->workers);
     work.tile_queries = moe_min(moe_max(share, 1), TILE_QUERIES);
     work.tiles_a_head = moe_ceil_div(job->rows * work.group, work.tile_queries);
     double positions = 0;
@@ -165,6 +165,6 @@ void moe_kv_attend(const struct moe_job *job, const struct moe_kv_cache *cache,
         positions += moe_min(job->batch->rows[row].position, cache->window) + MOE_KV_BLOCK;
     double multiplying = positions * cache->heads * cache->head_width / 10;
     double reading = positions / moe_max(job->rows, 1) * cache->kv_heads * cache->head_width / 3;
-    moe_spread(job, (struct moe_step){work.tiles_a_head * cache->kv_heads, multiplying + reading,
-                                      attend_tile, &work});
+    moe_parallel_for(job, (struct moe_loop){work.tiles_a_head * cache->kv_heads,
+                                            multiplying + reading, attend_tile, &work});
 }

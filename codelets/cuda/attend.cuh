@@ -22,7 +22,7 @@ struct attending {
     int heads, kv_heads, group;
     int width, padded; /* of a head; the cache's is a multiple of CHUNK */
     int blocks;        /* in the cache, for each sequence and head; a ring under a window */
-    int splits;        /* of the context, in decode */
+    int partitions;    /* of the context, in decode */
     int window;        /* positions that a query sees */
     int pairs;         /* RoPE's */
     bool adjacent;
@@ -172,8 +172,8 @@ __device__ inline void score(const running_sums &sums, const __half *keys, int p
 }
 
 /* Turns a query's scores into f16 weights, and sets the factor by which earlier ones shrink. */
-__device__ inline uint4 soften(eight scores, int visible, int window, float *largest, float *total,
-                               float *keep)
+__device__ inline uint4 masked_softmax(eight scores, int visible, int window, float *largest,
+                                       float *total, float *keep)
 {
     float *at = scores.at, most = *largest;
 #pragma unroll
@@ -201,10 +201,10 @@ __device__ inline void add_block(running_sums &sums, const attending &work, cons
     eight scores[2];
     float keep[2];
     score(sums, block, work.padded, scores);
-    uint4 upper =
-        soften(scores[0], upper_visible, work.window, &sums.largest[0], &sums.total[0], &keep[0]);
-    uint4 lower =
-        soften(scores[1], lower_visible, work.window, &sums.largest[1], &sums.total[1], &keep[1]);
+    uint4 upper = masked_softmax(scores[0], upper_visible, work.window, &sums.largest[0],
+                                 &sums.total[0], &keep[0]);
+    uint4 lower = masked_softmax(scores[1], lower_visible, work.window, &sums.largest[1],
+                                 &sums.total[1], &keep[1]);
     const __half *values = block + (work.padded + sums.slice + lane() / 4) * (size_t)KEYS;
 #pragma unroll
     for (int chunk = 0; chunk < SLICE; chunk += CHUNK) {

@@ -1,4 +1,4 @@
-/* Attention in decode, in one kernel: RoPE, the cache's new entry, and the context split up.
+/* Attention in decode, in one kernel: RoPE, the cache's new entry, and the context in partitions.
  *
  * The window's blocks are dealt in turn to the warps of a KV head. Each warp writes a *part*: its
  * own result in `parts`, [part][head][width], and the log2 of its weight in `logs`. A thread block
@@ -54,7 +54,7 @@ __device__ void prefetch_block(const attending &work, moe_row row, int block)
 /* One warp's part, for `heads` heads whose queries are in shared memory. */
 __device__ void write_part(const attending &work, moe_row row, int first_head, int heads, int slice)
 {
-    int own = (int)blockIdx.x * ATTEND_WARPS + warp(), warps = work.splits * ATTEND_WARPS;
+    int own = (int)blockIdx.x * ATTEND_WARPS + warp(), warps = work.partitions * ATTEND_WARPS;
     const auto *queries = static_cast<const __half *>(ptx::shared_memory());
     running_sums sums = {.slice = slice};
 #pragma unroll
@@ -87,13 +87,14 @@ KERNEL(ATTEND_THREADS, 2) attend_one_row(ARGUMENT attending work, moe_cuda_stamp
 {
     stopwatch watch(stamp);
     moe_row row = work.batch->rows[0];
-    int split = (int)blockIdx.x, kv_head = (int)blockIdx.y;
+    int partition = (int)blockIdx.x, kv_head = (int)blockIdx.y;
     int oldest = first_block(work, row.position), blocks = row.position / KEYS + 1 - oldest;
-    int first_warp = split * ATTEND_WARPS, warps = min(ATTEND_WARPS, blocks - first_warp);
+    int first_warp = partition * ATTEND_WARPS, warps = min(ATTEND_WARPS, blocks - first_warp);
     if (warps <= 0)
         return;
     prefetch_block(work, row, oldest + first_warp + warp());
-    if (split == (blocks - 1) / ATTEND_WARPS % work.splits) /* which alone reads the new entry */
+    if (partition ==
+        (blocks - 1) / ATTEND_WARPS % work.partitions) /* which alone reads the new entry */
         store_key_and_value(work, 0, kv_head);
     for (int done = 0; done < work.group; done += QUERIES) {
         int first_head = kv_head * work.group + done, heads = min(QUERIES, work.group - done);
@@ -103,26 +104,26 @@ KERNEL(ATTEND_THREADS, 2) attend_one_row(ARGUMENT attending work, moe_cuda_stamp
             write_part(work, row, first_head, heads, slice);
         __syncthreads();
     }
-    int splits = min(work.splits, ceil_div(blocks, ATTEND_WARPS));
-    int merged = work.splits * ATTEND_WARPS; /* where the thread blocks' parts begin */
-    part own = part_at(work, merged + split), whole = {work.out, own.logs};
-    merge(work, first_warp, warps, splits == 1 ? whole : own, true);
-    if (splits > 1 && is_last_block(&work.counters[kv_head], splits))
-        merge(work, merged, splits, whole, false);
+    int partitions = min(work.partitions, ceil_div(blocks, ATTEND_WARPS));
+    int merged = work.partitions * ATTEND_WARPS; /* where the thread blocks' parts begin */
+    part own = part_at(work, merged + partition), whole = {work.out, own.logs};
+    merge(work, first_warp, warps, partitions == 1 ? whole : own, true);
+    if (partitions > 1 && is_last_block(&work.counters[kv_head], partitions))
+        merge(work, merged, partitions, whole, false);
 }
 
 } // namespace
 
 int count_decode_parts(const attending &work)
 {
-    return work.splits * (ATTEND_WARPS + 1);
+    return work.partitions * (ATTEND_WARPS + 1);
 }
 
 void attend_decode(const moe_job *job, const attending &work)
 {
     size_t shared = moe_min(work.group, QUERIES) * sizeof(__half) * work.padded;
-    launch(job->cuda, attend_one_row, {dim3(work.splits, work.kv_heads), ATTEND_THREADS, shared},
-           work);
+    launch(job->cuda, attend_one_row,
+           {dim3(work.partitions, work.kv_heads), ATTEND_THREADS, shared}, work);
 }
 
 } // namespace moe_cuda

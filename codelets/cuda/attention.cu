@@ -12,7 +12,7 @@ namespace
 {
 
 /* Thread blocks in decode: enough for the largest GPU, and few enough to merge quickly. */
-constexpr int WANTED_BLOCKS = 384, MOST_SPLITS = 32;
+constexpr int WANTED_BLOCKS = 384, MOST_PARTITIONS = 32;
 
 static_assert(MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
 
@@ -23,8 +23,8 @@ attending describe(const moe_stage *stage, const moe_limits *limits)
     attending work = {cache.heads, cache.kv_heads, cache.heads / cache.kv_heads, cache.head_width};
     work.padded = round_up(work.width, CHUNK);
     work.blocks = ceil_div(cache.capacity, KEYS);
-    work.splits = moe_min(ceil_div(moe_min(work.blocks, cache.window / KEYS + 2), ATTEND_WARPS),
-                          moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_SPLITS));
+    work.partitions = moe_min(ceil_div(moe_min(work.blocks, cache.window / KEYS + 2), ATTEND_WARPS),
+                              moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_PARTITIONS));
     work.window = cache.window;
     work.pairs = rope.pairs;
     work.adjacent = rope.adjacent;
@@ -39,25 +39,25 @@ struct attention_work {
     attending attend;
 };
 
-attention_work carve_all(moe_carver *carver, const moe_stage *stage, const moe_limits *limits)
+attention_work alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
     const moe_weight *weights = stage->weights;
     size_t rows = limits->rows;
     attention_work work = {
-        carve_quants(carver, limits, rows, {&weights[Q], &weights[K], &weights[V]}),
-        carve_quants(carver, limits, rows, {&weights[OUT]}),
+        alloc_quants(bump, limits, rows, {&weights[Q], &weights[K], &weights[V]}),
+        alloc_quants(bump, limits, rows, {&weights[OUT]}),
         describe(stage, limits),
     };
     attending &attend = work.attend;
-    attend.q = carve<float>(carver, rows, weights[Q].matrix.rows);
-    attend.k = carve<float>(carver, rows, weights[K].matrix.rows);
-    attend.v = carve<float>(carver, rows, weights[V].matrix.rows);
-    attend.out = work.attended.values = carve<float>(carver, rows, work.attended.width);
+    attend.q = alloc<float>(bump, rows, weights[Q].matrix.rows);
+    attend.k = alloc<float>(bump, rows, weights[K].matrix.rows);
+    attend.v = alloc<float>(bump, rows, weights[V].matrix.rows);
+    attend.out = work.attended.values = alloc<float>(bump, rows, work.attended.width);
     if (limits->decode) {
-        attend.parts = carve<float>(carver, count_decode_parts(attend), work.attended.width);
-        attend.logs = carve<float>(carver, count_decode_parts(attend), attend.heads);
+        attend.parts = alloc<float>(bump, count_decode_parts(attend), work.attended.width);
+        attend.logs = alloc<float>(bump, count_decode_parts(attend), attend.heads);
     } else {
-        attend.queries = carve<__half>(carver, rows * attend.heads, attend.padded);
+        attend.queries = alloc<__half>(bump, rows * attend.heads, attend.padded);
     }
     return work;
 }
@@ -82,7 +82,7 @@ size_t table(const moe_stage *stage, void *out)
 void launch_all(const moe_job *job)
 {
     const moe_weight *weights = job->stage.weights;
-    auto [in, attended, attend] = carve_workspace<carve_all>(job);
+    auto [in, attended, attend] = alloc_workspace<alloc_all>(job);
     attend.batch = job->batch;
     attend.rows = job->cuda->rows;
     attend.turns = static_cast<const uint64_t *>(job->cuda->table);
@@ -113,7 +113,7 @@ void launch_all(const moe_job *job)
 } // namespace
 
 extern "C" const moe_cuda_op moe_cuda_attention = {
-    .workspace = measure<carve_all>,
+    .workspace = measure<alloc_all>,
     .state = state,
     .table = table,
     .launch = launch_all,

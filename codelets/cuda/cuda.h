@@ -11,7 +11,8 @@
 
 enum { MOE_CUDA_COUNTERS = 1024 };
 
-/* When a piece of a stage ran, in the device's nanoseconds. Both start as zero, and only rise. */
+/* When a substage of a stage ran, in the device's nanoseconds. Both start as zero, and only rise.
+ */
 struct moe_cuda_stamp {
     unsigned long long inverted_start, end;
 };
@@ -24,8 +25,8 @@ struct moe_cuda_context {
     unsigned *counters;            /* MOE_CUDA_COUNTERS zeros, which every kernel leaves as zeros */
     int32_t *fault;                /* set to 1 for a value that is not finite */
     unsigned long long *tally;     /* for groups: see tally_layout.h */
-    struct moe_cuda_stamp *stamps; /* for each piece, or NULL */
-    enum moe_piece piece;          /* that the next launch belongs to */
+    struct moe_cuda_stamp *stamps; /* for each substage, or NULL */
+    enum moe_substage substage;    /* that the next launch belongs to */
     int status;                    /* the cudaError_t of the first launch that failed */
 };
 

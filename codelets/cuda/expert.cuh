@@ -17,28 +17,28 @@ struct expert_work {
 };
 
 /* `places` is the number of hidden rows. */
-inline expert_work carve_expert(moe_carver *carver, const moe_stage *stage,
-                                const moe_limits *limits, size_t places)
+inline expert_work alloc_expert(moe_bump *bump, const moe_stage *stage, const moe_limits *limits,
+                                size_t places)
 {
     const moe_weight *weights = stage->weights;
     expert_work work = {
-        carve_quants(carver, limits, limits->rows,
+        alloc_quants(bump, limits, limits->rows,
                      {&weights[MOE_GATE], &weights[MOE_UP], &weights[MOE_SCALE]}),
-        carve_quants(carver, limits, places, {&weights[MOE_DOWN]}),
+        alloc_quants(bump, limits, places, {&weights[MOE_DOWN]}),
     };
-    work.hidden.values = carve<float>(carver, places, work.hidden.width);
+    work.hidden.values = alloc<float>(bump, places, work.hidden.width);
     if (!streams(limits, work.in.width))
-        work.ups = carve<float>(carver, places, work.hidden.width);
+        work.ups = alloc<float>(bump, places, work.hidden.width);
     return work;
 }
 
-/* The matrices of a split lie in the cache's slots. */
+/* The matrices of a hybrid stage lie in the cache's slots. */
 inline weight expert_weight(const moe_job *job, const span &rows, const moe_weight &source)
 {
     weight made = weight_of(source);
     made.values.slots = rows.slots;
-    if (job->split.slots)
-        made.values.expert_stride = rows.slots ? job->split.slot_bytes : 0;
+    if (job->hybrid.slots)
+        made.values.expert_stride = rows.slots ? job->hybrid.slot_bytes : 0;
     return made;
 }
 

@@ -10,7 +10,7 @@ struct normalization {
     const int32_t *rows;
     float *values[2]; /* queries and keys */
     matrix weights[2];
-    int pieces[2]; /* of a row */
+    int spans[2]; /* of a row */
     float eps;
     int32_t *fault;
 };
@@ -18,12 +18,12 @@ struct normalization {
 KERNEL(ATTEND_THREADS, 1) head_norm(ARGUMENT normalization work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    int which = (int)blockIdx.z, piece = (int)blockIdx.y * ATTEND_WARPS + warp();
-    if ((int)blockIdx.x >= *work.rows || piece >= work.pieces[which])
+    int which = (int)blockIdx.z, span = (int)blockIdx.y * ATTEND_WARPS + warp();
+    if ((int)blockIdx.x >= *work.rows || span >= work.spans[which])
         return;
     const matrix &weight = work.weights[which];
     int width = weight.columns;
-    float *values = work.values[which] + ((size_t)blockIdx.x * work.pieces[which] + piece) * width;
+    float *values = work.values[which] + ((size_t)blockIdx.x * work.spans[which] + span) * width;
     float sum = 0;
     for (int at = lane(); at < width; at += WARP)
         sum = fmaf(values[at], values[at], sum);

@@ -32,30 +32,30 @@ struct geometry {
 template <class T>
 void launch(moe_cuda_context *context, void (*kernel)(T, moe_cuda_stamp *), geometry size, T work)
 {
-    moe_cuda_stamp *stamp = context->stamps ? context->stamps + context->piece : nullptr;
+    moe_cuda_stamp *stamp = context->stamps ? context->stamps + context->substage : nullptr;
     void *arguments[] = {&work, &stamp};
     if (context->status == cudaSuccess)
         context->status = cudaLaunchKernel(kernel, size.blocks, dim3(size.threads), arguments,
                                            size.shared_bytes, (cudaStream_t)context->stream);
 }
 
-template <class T> T *carve(moe_carver *carver, size_t rows, size_t width)
+template <class T> T *alloc(moe_bump *bump, size_t rows, size_t width)
 {
-    return static_cast<T *>(moe_carve(carver, rows, moe_size_mul(width, sizeof(T))));
+    return static_cast<T *>(moe_bump_alloc(bump, rows, moe_size_mul(width, sizeof(T))));
 }
 
 /* The size of a workspace, from the function that cuts it up. */
-template <auto carve_all> size_t measure(const moe_stage *stage, const moe_limits *limits)
+template <auto alloc_all> size_t measure(const moe_stage *stage, const moe_limits *limits)
 {
-    moe_carver carver = {};
-    carve_all(&carver, stage, limits);
-    return carver.used;
+    moe_bump bump = {};
+    alloc_all(&bump, stage, limits);
+    return bump.used;
 }
 
-template <auto carve_all> auto carve_workspace(const moe_job *job)
+template <auto alloc_all> auto alloc_workspace(const moe_job *job)
 {
-    moe_carver carver = {static_cast<char *>(job->workspace)};
-    return carve_all(&carver, &job->stage, job->limits);
+    moe_bump bump = {static_cast<char *>(job->workspace)};
+    return alloc_all(&bump, &job->stage, job->limits);
 }
 
 /* For values that are not negative. A signed division takes more instructions. */

@@ -18,9 +18,9 @@ size_t moe_cuda_row_bytes(const struct moe_tensor *tensor)
     return moe_round_up(moe_format_bytes(tensor->format, padded_columns(tensor)), ROW_ALIGNMENT);
 }
 
-static inline __attribute__((always_inline)) void split_blocks(const struct moe_layout *layout,
-                                                               const struct moe_tensor *tensor,
-                                                               const uint8_t *in, uint8_t *out)
+static inline __attribute__((always_inline)) void separate_blocks(const struct moe_layout *layout,
+                                                                  const struct moe_tensor *tensor,
+                                                                  const uint8_t *in, uint8_t *out)
 {
     size_t body = moe_body_bytes(layout), rest = layout->bytes - body;
     size_t blocks = moe_ceil_div(tensor->columns, layout->values);
@@ -40,7 +40,7 @@ static void lay_out_row(const struct moe_tensor *tensor, const uint8_t *in, uint
     switch (tensor->format->id) {
 #define CASE(id)                                                                                   \
     case id:                                                                                       \
-        split_blocks(&moe_layouts[id], tensor, in, out);                                           \
+        separate_blocks(&moe_layouts[id], tensor, in, out);                                        \
         break;
         MOE_EACH_QUANTIZED(CASE)
 #undef CASE
@@ -84,8 +84,8 @@ size_t moe_cuda_expert_bytes(const struct moe_stage *stage)
     return moe_cuda_expert_offset(stage, moe_cuda_expert_rows(stage));
 }
 
-struct moe_expert_rows moe_cuda_expert_piece(const struct moe_stage *stage, int expert, int first,
-                                             size_t bytes)
+struct moe_expert_rows moe_cuda_expert_packet(const struct moe_stage *stage, int expert, int first,
+                                              size_t bytes)
 {
     size_t limit = moe_cuda_expert_offset(stage, first) + bytes;
     int low = first + 1;

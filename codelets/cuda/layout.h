@@ -23,8 +23,8 @@ struct moe_expert_rows {
 };
 
 /* As many rows from `first` on as fit in `bytes`, but at least one. */
-struct moe_expert_rows moe_cuda_expert_piece(const struct moe_stage *stage, int expert, int first,
-                                             size_t bytes);
+struct moe_expert_rows moe_cuda_expert_packet(const struct moe_stage *stage, int expert, int first,
+                                              size_t bytes);
 
 void moe_cuda_lay_out_expert(const struct moe_stage *stage, struct moe_expert_rows rows,
                              uint8_t *out);

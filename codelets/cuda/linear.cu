@@ -6,14 +6,14 @@ using namespace moe_cuda;
 namespace
 {
 
-operand carve_all(moe_carver *carver, const moe_stage *stage, const moe_limits *limits)
+operand alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    return carve_quants(carver, limits, limits->rows, {stage->weights});
+    return alloc_quants(bump, limits, limits->rows, {stage->weights});
 }
 
 void launch_all(const moe_job *job)
 {
-    operand in = with_values(carve_workspace<carve_all>(job), job->in[0]);
+    operand in = with_values(alloc_workspace<alloc_all>(job), job->in[0]);
     prepare(job, in, rows_of(job));
     multiply(job, in, rows_of(job),
              {{.main = weight_of(*job->stage.weights),
@@ -24,6 +24,6 @@ void launch_all(const moe_job *job)
 } // namespace
 
 extern "C" const moe_cuda_op moe_cuda_linear = {
-    .workspace = measure<carve_all>,
+    .workspace = measure<alloc_all>,
     .launch = launch_all,
 };

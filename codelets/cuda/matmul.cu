@@ -54,7 +54,7 @@ bool streams(const moe_limits *limits, int width)
     return limits->decode && staged_bytes(width) <= MOST_SHARED_BYTES;
 }
 
-operand carve_quants(moe_carver *carver, const moe_limits *limits, size_t rows,
+operand alloc_quants(moe_bump *bump, const moe_limits *limits, size_t rows,
                      std::initializer_list<const moe_weight *> readers)
 {
     operand in = {.width = (*readers.begin())->matrix.columns};
@@ -62,8 +62,8 @@ operand carve_quants(moe_carver *carver, const moe_limits *limits, size_t rows,
     for (const moe_weight *reader : readers)
         needed |= reader->matrix.format && reader->matrix.format->int8;
     if (needed && !streams(limits, in.width)) {
-        in.q = carve<int8_t>(carver, rows, padded(in.width));
-        in.scales = carve<float>(carver, rows, padded(in.width) / MOE_QUANT_BLOCK);
+        in.q = alloc<int8_t>(bump, rows, padded(in.width));
+        in.scales = alloc<float>(bump, rows, padded(in.width) / MOE_QUANT_BLOCK);
     }
     return in;
 }

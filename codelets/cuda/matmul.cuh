@@ -71,7 +71,7 @@ struct product {
 bool streams(const moe_limits *limits, int width);
 
 /* Room for the int8 form of rows that lie elsewhere, if any of their readers needs it. */
-operand carve_quants(moe_carver *carver, const moe_limits *limits, size_t rows,
+operand alloc_quants(moe_bump *bump, const moe_limits *limits, size_t rows,
                      std::initializer_list<const moe_weight *> readers);
 
 /* Points an operand at `values`, which are only read. */

@@ -30,15 +30,15 @@ using floats = float;
 
 struct block {
     const uint8_t *body, *rest;
-    bool wide; /* the caller wants all four words of a piece */
+    bool wide; /* the caller wants all four words of a quad */
 };
 
 UNPACKING words body_word(const moe_layout *layout, const block *block, int at, int t)
 {
-    const uint8_t *piece = block->body + (at - layout->body);
+    const uint8_t *quad = block->body + (at - layout->body);
     if (!block->wide)
-        return read<unsigned>(piece, t);
-    uint4 all = read<uint4>(piece);
+        return read<unsigned>(quad, t);
+    uint4 all = read<uint4>(quad);
     return t < 2 ? (t ? all.y : all.x) : (t == 2 ? all.z : all.w);
 }
 

@@ -13,8 +13,8 @@ constexpr int THREADS = 128;
 struct mixing {
     expert_work expert;
     float *results; /* a row for each place */
-    int32_t *slots; /* the split's, copied from the host */
-    moe_split split;
+    int32_t *slots; /* the hybrid stage's, copied from the host */
+    moe_hybrid hybrid;
     const int32_t *rows;
     moe_groups groups;
     weight down;
@@ -39,8 +39,8 @@ KERNEL(THREADS, 1) copy_slots(ARGUMENT copying work, moe_cuda_stamp *stamp)
 /* The CPU's are read in the host's memory, for the same reason. */
 __device__ const float *results_of(const mixing &work, int place)
 {
-    bool on_cpu = work.split.slots && work.slots[work.groups.experts[place]] == MOE_ON_CPU;
-    return on_cpu ? work.split.cpu_results : work.results;
+    bool on_cpu = work.hybrid.slots && work.slots[work.groups.experts[place]] == MOE_ON_CPU;
+    return on_cpu ? work.hybrid.cpu_results : work.results;
 }
 
 KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
@@ -87,12 +87,11 @@ down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
         work.out[output] = sum;
 }
 
-mixing carve_all(moe_carver *carver, const moe_stage *stage, const moe_limits *limits)
+mixing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
     size_t places = moe_places(stage->in[MOE_ROUTED_GROUPS], limits, limits->rows);
-    return {carve_expert(carver, stage, limits, places),
-            carve<float>(carver, places, stage->out.width),
-            carve<int32_t>(carver, 1, stage->in[MOE_ROUTED_GROUPS].width)};
+    return {alloc_expert(bump, stage, limits, places), alloc<float>(bump, places, stage->out.width),
+            alloc<int32_t>(bump, 1, stage->in[MOE_ROUTED_GROUPS].width)};
 }
 
 span places_of(const moe_job *job, const mixing &work)
@@ -113,11 +112,11 @@ span places_of(const moe_job *job, const mixing &work)
 void launch_all(const moe_job *job)
 {
     moe_shape shape = job->stage.in[MOE_ROUTED_GROUPS];
-    mixing work = carve_workspace<carve_all>(job);
+    mixing work = alloc_workspace<alloc_all>(job);
     work.expert.in = with_values(work.expert.in, job->in[MOE_ROUTED_ROWS]);
     work.rows = job->cuda->rows;
     work.groups = moe_groups_view(job->in[MOE_ROUTED_GROUPS], shape, job->limits);
-    work.split = job->split;
+    work.hybrid = job->hybrid;
     work.top_k = shape.top_k;
     work.out = static_cast<float *>(job->out);
     span places = places_of(job, work);
@@ -126,15 +125,15 @@ void launch_all(const moe_job *job)
     int width = job->stage.out.width;
     size_t staged = shape.top_k * staged_bytes(work.expert.hidden.width);
 
-    if (moe_does(job, MOE_OPENING))
+    if (moe_does(job, MOE_PROLOGUE))
         prepare(job, work.expert.in, rows_of(job));
-    if (moe_does(job, MOE_OPENING) && work.split.slots)
+    if (moe_does(job, MOE_PROLOGUE) && work.hybrid.slots)
         launch(job->cuda, copy_slots, {1, THREADS},
-               copying{work.split.slots, work.slots, shape.width});
+               copying{work.hybrid.slots, work.slots, shape.width});
     work.expert.in.pick = work.groups.rows;
     if (multiplies)
         make_hidden(job, work.expert, places, matrix_of(job->stage.weights[MOE_SCALE].matrix));
-    job->cuda->piece = MOE_PIECE_DOWN;
+    job->cuda->substage = MOE_SUBSTAGE_DOWN;
     if (job->limits->decode && job->limits->routing == MOE_ROUTING_DEVICE &&
         job->part.kind == MOE_WHOLE && staged <= MOST_SHARED_BYTES) {
         launch(job->cuda, down_and_accumulate,
@@ -143,8 +142,8 @@ void launch_all(const moe_job *job)
     }
     if (multiplies)
         multiply(job, work.expert.hidden, places, {{work.down, work.results}});
-    job->cuda->piece = MOE_PIECE_SUM;
-    if (moe_does(job, MOE_CLOSING))
+    job->cuda->substage = MOE_SUBSTAGE_SUM;
+    if (moe_does(job, MOE_EPILOGUE))
         launch(job->cuda, accumulate, {dim3(job->rows, ceil_div(width, 8 * THREADS)), THREADS},
                work);
 }
@@ -152,6 +151,6 @@ void launch_all(const moe_job *job)
 } // namespace
 
 extern "C" const moe_cuda_op moe_cuda_routed_experts = {
-    .workspace = measure<carve_all>,
+    .workspace = measure<alloc_all>,
     .launch = launch_all,
 };

@@ -90,15 +90,15 @@ KERNEL(STREAM_THREADS, 1) score_and_choose(ARGUMENT routing work, moe_cuda_stamp
         choose(work, logits, work.out);
 }
 
-routing carve_all(moe_carver *carver, const moe_stage *stage, const moe_limits *limits)
+routing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    return {carve_quants(carver, limits, limits->rows, {&stage->weights[WEIGHT]}),
-            carve<float>(carver, limits->rows, stage->out.width)};
+    return {alloc_quants(bump, limits, limits->rows, {&stage->weights[WEIGHT]}),
+            alloc<float>(bump, limits->rows, stage->out.width)};
 }
 
 void launch_all(const moe_job *job)
 {
-    routing work = carve_workspace<carve_all>(job);
+    routing work = alloc_workspace<alloc_all>(job);
     work.in = with_values(work.in, job->in[0]);
     work.scorer = weight_of(job->stage.weights[WEIGHT]);
     work.rows = job->cuda->rows;
@@ -124,7 +124,7 @@ void launch_all(const moe_job *job)
 } // namespace
 
 extern "C" const moe_cuda_op moe_cuda_router = {
-    .workspace = measure<carve_all>,
+    .workspace = measure<alloc_all>,
     .launch = launch_all,
     .fault = "the router's logits hold a NaN or an infinity",
 };

@@ -11,15 +11,14 @@ struct shared_work {
     float *logits;
 };
 
-shared_work carve_all(moe_carver *carver, const moe_stage *stage, const moe_limits *limits)
+shared_work alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    return {carve_expert(carver, stage, limits, limits->rows),
-            carve<float>(carver, limits->rows, 1)};
+    return {alloc_expert(bump, stage, limits, limits->rows), alloc<float>(bump, limits->rows, 1)};
 }
 
 void launch_all(const moe_job *job)
 {
-    auto [expert, logits] = carve_workspace<carve_all>(job);
+    auto [expert, logits] = alloc_workspace<alloc_all>(job);
     weight scale = weight_of(job->stage.weights[MOE_SCALE]);
     expert.in = with_values(expert.in, job->in[0]);
     prepare(job, expert.in, rows_of(job));
@@ -33,6 +32,6 @@ void launch_all(const moe_job *job)
 } // namespace
 
 extern "C" const moe_cuda_op moe_cuda_shared_expert = {
-    .workspace = measure<carve_all>,
+    .workspace = measure<alloc_all>,
     .launch = launch_all,
 };

@@ -3,7 +3,7 @@
 
 enum { GROUP_VECTORS = 1, ROWS_AT_ONCE = 4 };
 
-SPECIALIZED void load_piece(const uint8_t *row, size_t stride, words *out)
+SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
 {
     __m256i in[4], pairs[4];
     for (int i = 0; i < 4; i++)

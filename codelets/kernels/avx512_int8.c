@@ -4,7 +4,7 @@
 /* 16 registers of levels, and 12 sums: enough to cover the latency of two multipliers. */
 enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 6 };
 
-SPECIALIZED void load_piece(const uint8_t *row, size_t stride, words *out)
+SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
 {
     __m512i in[4], pairs[4];
     EACH (i, 4) {

@@ -10,7 +10,7 @@
  * A file that includes this has first included the set's header, and defined GROUP_VECTORS and
  * ROWS_AT_ONCE; the look-up and the conversions that unpack.h asks for; and:
  *
- *   load_piece(row, stride, out)  out[t] = word t of 16 bytes of each of LANES rows
+ *   load_quad(row, stride, out)  out[t] = word t of 16 bytes of each of LANES rows
  *   dot_rows(layout, levels, first, length, inputs, rows, dots)
  *                                 the exact products of some words of a block, less their `zero`
  */
@@ -21,34 +21,34 @@
 
 enum {
     GROUP = GROUP_VECTORS * LANES, /* outputs */
-    PIECE_WORDS = MOE_PIECE_BYTES / 4,
+    QUAD_WORDS = MOE_QUAD_BYTES / 4,
     BLOCK_WORDS = MOE_QUANT_BLOCK / 4,
 };
 
 /* A block of each of LANES rows. */
 struct block {
-    words body[MOE_MOST_BLOCK_BYTES / MOE_PIECE_BYTES][PIECE_WORDS];
-    words rest[PIECE_WORDS]; /* its first 16 bytes or its last, whichever hold what is not body */
+    words body[MOE_MOST_BLOCK_BYTES / MOE_QUAD_BYTES][QUAD_WORDS];
+    words rest[QUAD_WORDS]; /* its first 16 bytes or its last, whichever hold what is not body */
 };
 
 SPECIALIZED int rest_at(const struct moe_layout *layout)
 {
-    return layout->body ? 0 : layout->bytes - MOE_PIECE_BYTES;
+    return layout->body ? 0 : layout->bytes - MOE_QUAD_BYTES;
 }
 
 SPECIALIZED void load_block(const struct moe_layout *layout, const uint8_t *row, size_t stride,
                             struct block *block)
 {
-    EACH (i, layout->bytes / MOE_PIECE_BYTES)
-        load_piece(row + layout->body + i * MOE_PIECE_BYTES, stride, block->body[i]);
-    if (layout->bytes % MOE_PIECE_BYTES)
-        load_piece(row + rest_at(layout), stride, block->rest);
+    EACH (i, layout->bytes / MOE_QUAD_BYTES)
+        load_quad(row + layout->body + i * MOE_QUAD_BYTES, stride, block->body[i]);
+    if (layout->bytes % MOE_QUAD_BYTES)
+        load_quad(row + rest_at(layout), stride, block->rest);
 }
 
 SPECIALIZED words body_word(const struct moe_layout *layout, const struct block *block, int at,
                             int t)
 {
-    return block->body[(at - layout->body) / MOE_PIECE_BYTES][t];
+    return block->body[(at - layout->body) / MOE_QUAD_BYTES][t];
 }
 
 SPECIALIZED words bytes_at(const struct moe_layout *layout, const struct block *block, int at,
@@ -57,8 +57,8 @@ SPECIALIZED words bytes_at(const struct moe_layout *layout, const struct block *
     (void)count;
     bool in_body = at >= layout->body && at < layout->body + moe_body_bytes(layout);
     at -= in_body ? layout->body : rest_at(layout);
-    const words *piece = in_body ? block->body[at / MOE_PIECE_BYTES] : block->rest;
-    return piece[at % MOE_PIECE_BYTES / 4] >> at % 4 * 8;
+    const words *quad = in_body ? block->body[at / MOE_QUAD_BYTES] : block->rest;
+    return quad[at % MOE_QUAD_BYTES / 4] >> at % 4 * 8;
 }
 
 #define UNPACKING SPECIALIZED

@@ -4,7 +4,7 @@
  *
  * A file that includes this has first defined the types `words`, `floats` and `struct block`, and:
  *
- *   body_word(layout, block, at, t)     word t of the 16 bytes from `at`, a piece of the body
+ *   body_word(layout, block, at, t)     word t of the 16 bytes from `at`, a quad of the body
  *   bytes_at(layout, block, at, count)  1, 2 or 4 bytes, in the low bits; the others may be any
  *   look_up(layout, codes)              for each byte, its entry of the list plus `zero`
  *   floats_of_integers, floats_of_bits, floats_of_halves, floats_of_power

@@ -45,7 +45,7 @@ enum {
     MOE_HALF_BLOCK = MOE_QUANT_BLOCK / 2,
     MOE_MOST_BLOCK_VALUES = 256,
     MOE_MOST_BLOCK_BYTES = 210,
-    MOE_PIECE_BYTES = 16,
+    MOE_QUAD_BYTES = 16, /* a quad is four 32-bit words */
 };
 
 /* Numbers of `bits` bits, from byte `at` on. They fill the lowest bits of `run` bytes, then the
@@ -76,7 +76,7 @@ enum moe_scaling {
 
 struct moe_layout {
     int values, bytes, span;
-    int body; /* where its whole 16-byte pieces begin; the rest lies before them, or after */
+    int body; /* where its whole 16-byte quads begin; the rest lies before them, or after */
     enum moe_scaling scaling;
     int scale_at;
     int offset_sign; /* if not 0, an f16 offset follows the scale */
@@ -174,7 +174,7 @@ MOE_ANYWHERE struct moe_bits moe_high_bits(struct moe_integers integers, int ind
 
 MOE_ANYWHERE int moe_body_bytes(const struct moe_layout *layout)
 {
-    return layout->bytes / MOE_PIECE_BYTES * MOE_PIECE_BYTES;
+    return layout->bytes / MOE_QUAD_BYTES * MOE_QUAD_BYTES;
 }
 
 MOE_ANYWHERE int moe_has_offsets(const struct moe_layout *layout)

@@ -1,4 +1,4 @@
-/* The clock of all task records, and the pieces of a stage that are timed apart. */
+/* The clock of all task records, and the substages of a stage that are timed apart. */
 #ifndef MOE_BASE_TIMING_H
 #define MOE_BASE_TIMING_H
 
@@ -6,7 +6,7 @@
 #include <time.h>
 
 /* Only routed experts have more than the first, which for them is gate and up. */
-enum moe_piece { MOE_PIECE_MAIN, MOE_PIECE_DOWN, MOE_PIECE_SUM, MOE_PIECES };
+enum moe_substage { MOE_SUBSTAGE_MAIN, MOE_SUBSTAGE_DOWN, MOE_SUBSTAGE_SUM, MOE_SUBSTAGES };
 
 static inline int64_t moe_nanoseconds(void)
 {

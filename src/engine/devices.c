@@ -53,7 +53,7 @@ static bool buffers_are_modest(const struct moe_placement *placement)
 }
 
 /* Each device can work on a chunk of its own. Chunks shrink until they leave room for the model. */
-static bool split_over_gpus(struct moe_session *session, int *depth, struct moe_error *error)
+static bool offload_to_gpus(struct moe_session *session, int *depth, struct moe_error *error)
 {
     struct moe_session_options *options = &session->info.options;
     int batch_size = options->batch_size;
@@ -61,8 +61,9 @@ static bool split_over_gpus(struct moe_session *session, int *depth, struct moe_
         struct moe_room room = find_room(session, MOE_MAX_GPUS);
         *depth = depth_or(options, room.gpus + 1);
         room.lanes[MOE_PREFILL] = moe_count_lanes(options, *depth);
-        bool ok = room.gpus == 0 || moe_place_split(&session->placement, &session->model->network,
-                                                    &room, &session->arena, error);
+        bool ok =
+            room.gpus == 0 || moe_place_offloaded(&session->placement, &session->model->network,
+                                                  &room, &session->arena, error);
         if (ok && buffers_are_modest(&session->placement))
             return true;
         if (session->batch_is_auto && options->batch_size > LEAST_AUTO_BATCH)
@@ -85,7 +86,7 @@ static bool place_on_gpus(struct moe_session *session, struct moe_error *error)
     room.lanes[MOE_PREFILL] = moe_count_lanes(options, depth);
     if (!moe_place_whole(placement, &session->model->network, &room, &session->arena, error) ||
         ((placement->gpu_count == 0 || placement->needs_cpu) &&
-         !split_over_gpus(session, &depth, error)))
+         !offload_to_gpus(session, &depth, error)))
         return false;
     if (placement->gpu_count)
         options->pipeline_depth = depth;

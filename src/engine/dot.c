@@ -75,7 +75,7 @@ static void write_node(FILE *out, const struct moe_plan *plan, const struct moe_
     fprintf(out, "\\n%d x %d", moe_plan_rows(plan, index), node->stage.out.width);
     if (plan->nodes[index].site.device != MOE_HOST)
         fprintf(out, ", GPU %d", plan->nodes[index].site.device - MOE_FIRST_GPU);
-    if (run->kind == MOE_SPLIT)
+    if (run->kind == MOE_HYBRID)
         fputs(" and the CPU", out);
     if (run->kind == MOE_FUSED)
         fprintf(out, ", stream %d", plan->nodes[index].stream);
@@ -106,7 +106,7 @@ bool moe_plan_dot(const struct moe_model *model, const struct moe_session_option
                   enum moe_phase phase, FILE *out, struct moe_error *error)
 {
     struct moe_session session = {.model = model, .info.options = *options};
-    bool ok = moe_session_settle(&session, error);
+    bool ok = moe_session_resolve(&session, error);
     if (ok)
         write_plan(out, phase == MOE_DECODE ? &session.decode.plan : &session.prefill.plan);
     moe_arena_free(&session.arena);

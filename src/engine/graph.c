@@ -3,17 +3,17 @@
 #include <string.h>
 
 #include "engine/data.h"
-#include "text/splitter.h"
+#include "text/pretokenizer.h"
 
 static bool load_graph(struct moe_graph *graph, const char *path, struct moe_arena *arena,
                        struct moe_error *error)
 {
     if (!path || !moe_graph_load(graph, path, arena, error))
         return false;
-    struct moe_splitter splitter = {0};
-    bool ok = !graph->splitter || moe_splitter_init(&splitter, graph->splitter->text, error) ||
+    struct moe_pretokenizer splitter = {0};
+    bool ok = !graph->splitter || moe_pretokenizer_init(&splitter, graph->splitter->text, error) ||
               moe_yaml_blame(error, graph->splitter);
-    moe_splitter_free(&splitter);
+    moe_pretokenizer_free(&splitter);
     return ok;
 }
 

@@ -18,7 +18,7 @@ static const char *const option_names[SAME_OPTIONS] = {
     "context",         "batch size",     "pipeline depth", "overlap", "fusion",
     "prefill routing", "decode routing", "profile",        "trace",   "split"};
 
-/* What rank 0 has settled for all. */
+/* What rank 0 has resolved for all. */
 struct announcement {
     int context, batch_size, pipeline_depth;
     bool overlap, all_logits, profile, batch_is_auto;
@@ -90,8 +90,8 @@ static bool compare(const struct moe_model *model, const struct moe_session_opti
         return false;
     moe_machine_share(&machine, moe_cluster.neighbours, 1.0 / moe_cluster.neighbours,
                       options->host_memory);
-    moe_cluster_pool(&(double){(double)machine.available_bytes}, moe_cluster.memories,
-                     sizeof(double));
+    moe_cluster_allgather(&(double){(double)machine.available_bytes}, moe_cluster.memories,
+                          sizeof(double));
     struct identity first = own;
     moe_cluster_broadcast(&first, sizeof first);
     moe_cluster.model =
@@ -106,7 +106,7 @@ bool moe_cluster_lead(const struct moe_model *model, const struct moe_session_op
         return true;
     if (!moe_workers_are_free(error))
         return false;
-    moe_cluster_order(MOE_ORDER_COMPARE, 0);
+    moe_cluster_command(MOE_COMMAND_COMPARE, 0);
     return compare(model, options, error);
 }
 
@@ -142,8 +142,8 @@ double moe_session_memory_share(const struct moe_session *session)
     return layers ? (double)info->rank_layers[session->rank] / layers : 1;
 }
 
-static bool settle_again(struct moe_session *session, struct moe_session_options asked,
-                         int batch_size, struct moe_error *error)
+static bool resolve_again(struct moe_session *session, struct moe_session_options asked,
+                          int batch_size, struct moe_error *error)
 {
     struct moe_session_info info = {asked, .ranks = session->info.ranks};
     memcpy(info.rank_layers, session->info.rank_layers, sizeof info.rank_layers);
@@ -151,36 +151,36 @@ static bool settle_again(struct moe_session *session, struct moe_session_options
     session->info = info;
     session->placement = (struct moe_placement){0};
     session->batch_is_auto = false;
-    return moe_session_settle(session, error);
+    return moe_session_resolve(session, error);
 }
 
-/* For all ranks together, once each has tried to settle. One may have shrunk the batch to suit its
+/* For all ranks together, once each has tried to resolve. One may have shrunk the batch to suit its
  * GPU, and all then take the smallest. */
 static bool align(struct moe_session *session, const struct moe_session_options *asked,
-                  bool settled, struct moe_error *error)
+                  bool resolved, struct moe_error *error)
 {
     struct moe_session_info *info = &session->info;
     int sizes[MOE_MAX_RANKS], least = info->options.batch_size;
-    if (!MOE_WITH_MPI || !moe_cluster_agree(settled, error))
+    if (!MOE_WITH_MPI || !moe_cluster_agree(resolved, error))
         return false;
-    moe_cluster_pool(&least, sizes, sizeof least);
+    moe_cluster_allgather(&least, sizes, sizeof least);
     for (int rank = 0; rank < info->ranks; rank++)
         least = moe_min(least, sizes[rank]);
     if (!moe_cluster_agree(least == info->options.batch_size ||
-                               settle_again(session, *asked, least, error),
+                               resolve_again(session, *asked, least, error),
                            error))
         return false;
     struct moe_rank_use own = {info->host_weight_bytes, info->gpu_weight_bytes,
                                info->cache_bytes + info->buffer_bytes, info->paged};
-    moe_cluster_pool(&own, info->rank_uses, sizeof own);
+    moe_cluster_allgather(&own, info->rank_uses, sizeof own);
     return true;
 }
 
-bool moe_session_settle_all(struct moe_session *session, bool opens, struct moe_error *error)
+bool moe_session_resolve_all(struct moe_session *session, bool opens, struct moe_error *error)
 {
     const struct moe_session_options asked = session->info.options,
                                      *options = &session->info.options;
-    if (!moe_session_settle(session, error))
+    if (!moe_session_resolve(session, error))
         return false;
     if (!moe_has_ranks() || session->info.ranks == 1)
         return true;
@@ -190,7 +190,7 @@ bool moe_session_settle_all(struct moe_session *session, bool opens, struct moe_
                                options->overlap,      options->all_logits, options->profile,
                                session->batch_is_auto};
     memcpy(all.layers, session->info.rank_layers, sizeof all.layers);
-    moe_cluster_order(opens ? MOE_ORDER_OPEN : MOE_ORDER_PREVIEW, 0);
+    moe_cluster_command(opens ? MOE_COMMAND_OPEN : MOE_COMMAND_PREVIEW, 0);
     moe_cluster_broadcast(&all, sizeof all);
     return align(session, &asked, true, error);
 }
@@ -212,7 +212,7 @@ static void serve(const struct moe_model *model, struct moe_session_options opti
     for (int rank = 0; rank < session.rank; rank++)
         session.first_layer += all->layers[rank];
     struct moe_error error;
-    if (MOE_WITH_MPI && align(&session, &options, moe_session_settle(&session, &error), &error) &&
+    if (MOE_WITH_MPI && align(&session, &options, moe_session_resolve(&session, &error), &error) &&
         opens && moe_session_start(&session, &error))
         moe_runtime_serve(session.runtime);
     moe_runtime_close(session.runtime);
@@ -225,12 +225,12 @@ void moe_cluster_follow(const struct moe_model *model, const struct moe_session_
         int number;
         struct moe_error error;
         struct announcement all;
-        enum moe_order order = moe_cluster_await_order(&number);
-        if (order == MOE_ORDER_COMPARE)
+        enum moe_command command = moe_cluster_await_command(&number);
+        if (command == MOE_COMMAND_COMPARE)
             compare(model, options, &error);
-        if (order == MOE_ORDER_OPEN || order == MOE_ORDER_PREVIEW) {
+        if (command == MOE_COMMAND_OPEN || command == MOE_COMMAND_PREVIEW) {
             moe_cluster_broadcast(&all, sizeof all);
-            serve(model, *options, &all, order == MOE_ORDER_OPEN);
+            serve(model, *options, &all, command == MOE_COMMAND_OPEN);
         }
     }
 }
@@ -240,10 +240,10 @@ int moe_cluster_leave(int status, const struct moe_error *reason)
     if (!MOE_WITH_MPI || moe_cluster.size == 0)
         return status;
     if (moe_cluster.rank == 0)
-        moe_cluster_order(MOE_ORDER_LEAVE, status);
+        moe_cluster_command(MOE_COMMAND_LEAVE, status);
     for (int number; moe_cluster.rank > 0 && !moe_cluster.dismissed;) {
         struct moe_error error = {.message = "it was given another command"};
-        if (moe_cluster_await_order(&number) == MOE_ORDER_COMPARE)
+        if (moe_cluster_await_command(&number) == MOE_COMMAND_COMPARE)
             moe_cluster_agree(false, reason ? memcpy(&error, reason, sizeof error) : &error);
     }
     status = moe_cluster.rank > 0 ? moe_cluster.status : status;

@@ -55,7 +55,7 @@ bool moe_session_preview(const struct moe_model *model, const struct moe_session
                          struct moe_session_info *info, struct moe_error *error)
 {
     struct moe_session session = {.model = model, .info.options = *options};
-    bool ok = moe_session_settle_all(&session, false, error);
+    bool ok = moe_session_resolve_all(&session, false, error);
     struct moe_error refusal;
     if (ok && !check_context(&session, &refusal))
         moe_warn("a run would be refused: %s", refusal.message);
@@ -118,7 +118,7 @@ struct moe_session *moe_session_open(const struct moe_model *model,
         return NULL;
     session->model = model;
     session->info.options = *options;
-    if (moe_session_settle_all(session, true, error) && moe_session_start(session, error))
+    if (moe_session_resolve_all(session, true, error) && moe_session_start(session, error))
         return session;
     moe_session_close(session);
     return NULL;

@@ -30,28 +30,28 @@ struct moe_session {
     size_t furthest;           /* the length that its states have reached, before any rewinding */
 };
 
-/* Settles every auto of `info.options`, places the stages, and makes the plans. */
-bool moe_session_settle(struct moe_session *session, struct moe_error *error);
+/* Resolves every auto of `info.options`, places the stages, and makes the plans. */
+bool moe_session_resolve(struct moe_session *session, struct moe_error *error);
 
-/* Its step that settles the device. With GPUs, that may shrink the batch and set the depth. */
+/* Its step that resolves the device. With GPUs, that may shrink the batch and set the depth. */
 bool moe_session_place(struct moe_session *session, struct moe_error *error);
 
 struct moe_limits moe_limits_of(const struct moe_session_options *options, enum moe_phase phase);
 int moe_count_lanes(const struct moe_session_options *options, int depth); /* in prefill */
 
-/* For rank 0 or a single process, before the rest is settled: the ranks and their layers. */
+/* For rank 0 or a single process, before the rest is resolved: the ranks and their layers. */
 bool moe_session_deal(struct moe_session *session, struct moe_error *error);
 
 /* Of its host's memory, which ranks share as they do the layers. */
 double moe_session_memory_share(const struct moe_session *session);
 
-/* Settles it here and on any other ranks. If it `opens`, they then wait for moe_session_start. */
-bool moe_session_settle_all(struct moe_session *session, bool opens, struct moe_error *error);
+/* Resolves it here and on any other ranks. If it `opens`, they then wait for moe_session_start. */
+bool moe_session_resolve_all(struct moe_session *session, bool opens, struct moe_error *error);
 
-/* Opens a settled session; with ranks, on all together. */
+/* Opens a resolved session; with ranks, on all together. */
 bool moe_session_start(struct moe_session *session, struct moe_error *error);
 
-/* Makes the trace's folder, if there is one, and settles `fxt`. */
+/* Makes the trace's folder, if there is one, and resolves `fxt`. */
 bool moe_session_prepare_trace(struct moe_session *session, struct moe_error *error);
 
 #endif

@@ -106,8 +106,8 @@ static int choose_uploads(const struct moe_visit *visit, struct moe_costs costs,
 
 /* An upload takes the coldest slot but the last upload's, so that one expert can arrive while the
  * last one runs. Cold experts thus pass through two slots, and hot ones stay. */
-double moe_cache_split(struct moe_cache *cache, const struct moe_visit *visit,
-                       struct moe_costs costs)
+double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
+                        struct moe_costs costs)
 {
     struct moe_demand *demands = visit->demands;
     bool has_room = cache->slots > (cache->warming != MOE_NO_EXPERT);

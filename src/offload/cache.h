@@ -51,8 +51,8 @@ struct moe_costs {
 
 /* Chooses each demand's way, for the earliest end, and returns that. It puts the demands in the
  * order in which they must take their slots: the hits, then the uploads, then the CPU's. */
-double moe_cache_split(struct moe_cache *cache, const struct moe_visit *visit,
-                       struct moe_costs costs);
+double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
+                        struct moe_costs costs);
 
 /* Gives a slot to the hottest missing expert, if that repays an upload. It becomes `warming`, and
  * is a miss until the caller clears that. */

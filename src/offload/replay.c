@@ -32,7 +32,7 @@ static struct moe_costs costs_of(const struct playing *work, struct moe_work exp
                               moe_cpu_seconds(work->speeds, expert, 1)};
 }
 
-/* One core stages a piece, and then the bus carries it. */
+/* One core stages a packet, and then the bus carries it. */
 static void warm_until(struct playing *work, double moment, enum moe_phase phase)
 {
     struct moe_cache *cache = &work->cache;
@@ -60,7 +60,7 @@ static void play_ours(struct playing *work, const struct moe_routed_visit *visit
             moe_gpu_seconds(work->speeds, layer->expert, use.tokens)};
     }
     struct moe_costs costs = costs_of(work, layer->expert);
-    double seconds = moe_cache_split(&work->cache, &asked, costs);
+    double seconds = moe_cache_assign(&work->cache, &asked, costs);
     struct moe_cache_counts *counts = &work->counts[visit->phase];
     for (const struct moe_demand *it = asked.demands; it < asked.demands + asked.count; it++) {
         ++*(it->way == MOE_HIT ? &counts->hits : &counts->misses);

@@ -55,7 +55,7 @@ size_t moe_gpu_counter_bytes(const struct moe_network *network)
 
 size_t moe_gpu_stamp_bytes(const struct moe_network *network)
 {
-    return sizeof(struct moe_cuda_stamp) * MOE_PIECES * network->count;
+    return sizeof(struct moe_cuda_stamp) * MOE_SUBSTAGES * network->count;
 }
 
 static void add(size_t *total, int device, size_t bytes)
@@ -70,7 +70,7 @@ static size_t lane_bytes(const struct moe_plan *plan, int device)
         if (plan->buffers[i].holders >> device & 1)
             add(&total, device, plan->buffers[i].bytes);
     if (device == MOE_HOST)
-        return moe_size_add(total, plan->split_bytes);
+        return moe_size_add(total, plan->hybrid_bytes);
     add(&total, device, moe_batch_bytes(plan->limits.rows));
     add(&total, device, moe_gpu_counter_bytes(plan->network));
     add(&total, device, moe_gpu_stamp_bytes(plan->network));

@@ -37,7 +37,7 @@ static bool is_elsewhere(const struct moe_room *room, const struct moe_node *nod
     return node->layer < room->first_layer || node->layer >= room->first_layer + room->layers;
 }
 
-/* The GPU's parts of a split find their inputs where they were made. */
+/* The GPU's parts of a hybrid stage find their inputs where they were made. */
 static bool has_inputs_on(const struct search *work, const struct moe_node *node, int device)
 {
     for (int i = 0; i < MOE_MAX_INPUTS; i++)
@@ -223,8 +223,9 @@ bool moe_place_whole(struct moe_placement *placement, const struct moe_network *
     return work.ok && fits(&work, 0) ? finish(&work) : work.ok;
 }
 
-bool moe_place_split(struct moe_placement *placement, const struct moe_network *network,
-                     const struct moe_room *room, struct moe_arena *arena, struct moe_error *error)
+bool moe_place_offloaded(struct moe_placement *placement, const struct moe_network *network,
+                         const struct moe_room *room, struct moe_arena *arena,
+                         struct moe_error *error)
 {
     struct search work = begin(placement, network, room, arena, error);
     if (!work.ok)

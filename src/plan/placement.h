@@ -32,7 +32,8 @@ bool moe_place_whole(struct moe_placement *placement, const struct moe_network *
                      const struct moe_room *room, struct moe_arena *arena, struct moe_error *error);
 
 /* Puts as much on the GPUs as fits. Fails if the stages that the graph sends there do not. */
-bool moe_place_split(struct moe_placement *placement, const struct moe_network *network,
-                     const struct moe_room *room, struct moe_arena *arena, struct moe_error *error);
+bool moe_place_offloaded(struct moe_placement *placement, const struct moe_network *network,
+                         const struct moe_room *room, struct moe_arena *arena,
+                         struct moe_error *error);
 
 #endif

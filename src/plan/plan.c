@@ -57,7 +57,7 @@ static void add_node(struct moe_plan *plan, int index)
         reserve(plan, index, WORKSPACE,
                 measure(plan, index, own->site.device ? op->cuda->workspace : op->workspace));
     size_t on_cpu = own->site.cached ? measure(plan, index, op->workspace) : 0;
-    plan->split_bytes = on_cpu > plan->split_bytes ? on_cpu : plan->split_bytes;
+    plan->hybrid_bytes = on_cpu > plan->hybrid_bytes ? on_cpu : plan->hybrid_bytes;
     for (const int *edge = node->edges; edge < node->edges + MOE_MAX_EDGES; edge++) {
         if (*edge < 0)
             continue;

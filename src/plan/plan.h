@@ -51,7 +51,7 @@ struct moe_use {
 enum moe_run_kind {
     MOE_STAGE,       /* one node, as one task */
     MOE_HOST_ROUTED, /* one node, in parts */
-    MOE_SPLIT,       /* one node, whose experts the CPU and a GPU share between them */
+    MOE_HYBRID,      /* one node, whose experts the CPU and a GPU share between them */
     MOE_FED,         /* one node, which the host fills in as it submits a batch */
     MOE_CHAIN,       /* several that could only run one after another, as one CPU task */
     MOE_ELSEWHERE,   /* any number, which other ranks run */
@@ -72,7 +72,7 @@ struct moe_plan {
     struct moe_node_plan *nodes;
     struct moe_buffer *buffers;
     int buffer_count;
-    size_t split_bytes; /* the CPU's workspace for its part of any split */
+    size_t hybrid_bytes; /* the CPU's workspace for its part of any hybrid stage */
     struct moe_run *runs;
     int run_count;
 };

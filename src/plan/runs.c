@@ -35,7 +35,7 @@ static enum moe_run_kind kind_of(const struct moe_plan *plan, int node)
     if (plan->network->nodes[node].source->op->fed)
         return MOE_FED;
     if (plan->nodes[node].site.cached)
-        return MOE_SPLIT;
+        return MOE_HYBRID;
     if (plan->limits.routing == MOE_ROUTING_HOST &&
         moe_node_groups(&plan->network->nodes[node]) >= 0)
         return MOE_HOST_ROUTED;

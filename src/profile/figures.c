@@ -4,7 +4,7 @@
 
 #include "base/arith.h"
 
-enum { ATTENTION, RMSNORM, ROUTER, GROUP, ROUTED, SHARED = ROUTED + MOE_PIECES, REST };
+enum { ATTENTION, RMSNORM, ROUTER, GROUP, ROUTED, SHARED = ROUTED + MOE_SUBSTAGES, REST };
 
 static const struct {
     const char *op, *name, *colour;
@@ -14,8 +14,8 @@ static const struct {
     [ROUTER] = {"router", "router and top-k", "#cc79a7"},
     [GROUP] = {"group", "grouping", "#7b3294"},
     [ROUTED] = {"routed_experts", "routed experts: gate/up", "#e69f00"},
-    [ROUTED + MOE_PIECE_DOWN] = {"", "routed experts: down"},
-    [ROUTED + MOE_PIECE_SUM] = {"", "routed experts: accumulation"},
+    [ROUTED + MOE_SUBSTAGE_DOWN] = {"", "routed experts: down"},
+    [ROUTED + MOE_SUBSTAGE_SUM] = {"", "routed experts: accumulation"},
     [SHARED] = {"shared_expert", "shared expert", "#009e73"},
     [REST] = {"", "the rest", "#8c8c8c"},
 };
@@ -23,7 +23,7 @@ static const struct {
 /* A stage of the batch in hand. */
 struct moe_path_step {
     int row;
-    int64_t start, end, worked[MOE_PIECES];
+    int64_t start, end, worked[MOE_SUBSTAGES];
     int64_t longest; /* the chain that ends with it */
     int previous;    /* in that chain, or -1 */
 };
@@ -46,9 +46,9 @@ int moe_profile_row(const struct moe_stage_facts *stage)
     return row;
 }
 
-static int count_pieces(int row)
+static int count_substages(int row)
 {
-    return row == ROUTED ? MOE_PIECES : 1;
+    return row == ROUTED ? MOE_SUBSTAGES : 1;
 }
 
 bool moe_figures_init(struct moe_figures *figures, const struct moe_records *records,
@@ -156,10 +156,10 @@ static void add_tasks(struct moe_figures *figures, struct tasks tasks)
         struct moe_path_step *step = &figures->path[task->stage];
         step->start = task->start < step->start ? task->start : step->start;
         step->end = task->end > step->end ? task->end : step->end;
-        for (int piece = 0; piece < count_pieces(step->row); piece++) {
-            double worked = seconds(task->worked[piece]);
-            step->worked[piece] += task->worked[piece];
-            figures->totals.stages[step->row + piece].seconds +=
+        for (int substage = 0; substage < count_substages(step->row); substage++) {
+            double worked = seconds(task->worked[substage]);
+            step->worked[substage] += task->worked[substage];
+            figures->totals.stages[step->row + substage].seconds +=
                 worked / moe_max(records->sharers[task->worker], 1);
         }
     }
@@ -170,7 +170,7 @@ static int64_t span_of(const struct moe_path_step *step)
     return step->end > step->start ? step->end - step->start : 0;
 }
 
-/* A stage's span is shared among its pieces as its work is. */
+/* A stage's span is shared among its substages as its work is. */
 static void add_critical_path(struct moe_figures *figures)
 {
     struct moe_path_step *path = figures->path;
@@ -190,11 +190,11 @@ static void add_critical_path(struct moe_figures *figures)
     for (; last >= 0; last = path[last].previous) {
         const struct moe_path_step *step = &path[last];
         int64_t worked = 0;
-        for (int piece = 0; piece < MOE_PIECES; piece++)
-            worked += step->worked[piece];
-        for (int piece = 0; worked && piece < count_pieces(step->row); piece++)
-            figures->totals.stages[step->row + piece].critical_seconds +=
-                seconds(span_of(step)) * (double)step->worked[piece] / (double)worked;
+        for (int substage = 0; substage < MOE_SUBSTAGES; substage++)
+            worked += step->worked[substage];
+        for (int substage = 0; worked && substage < count_substages(step->row); substage++)
+            figures->totals.stages[step->row + substage].critical_seconds +=
+                seconds(span_of(step)) * (double)step->worked[substage] / (double)worked;
     }
 }
 
@@ -209,9 +209,9 @@ static void add_work(struct moe_figures *figures, const struct moe_batch_record 
         row->multiply_adds += count * batch->position * stage->multiply_adds_a_position;
         if (batch->phase == MOE_DECODE)
             row->bytes += batch->position * stage->bytes_a_position;
-        for (int piece = 0; piece < count_pieces(figures->path[i].row); piece++) {
-            row[piece].multiply_adds += count * stage->multiply_adds[batch->phase][piece];
-            row[piece].bytes += batch->phase == MOE_DECODE ? stage->bytes[piece] : 0;
+        for (int substage = 0; substage < count_substages(figures->path[i].row); substage++) {
+            row[substage].multiply_adds += count * stage->multiply_adds[batch->phase][substage];
+            row[substage].bytes += batch->phase == MOE_DECODE ? stage->bytes[substage] : 0;
         }
     }
 }
@@ -228,8 +228,8 @@ bool moe_figures_add(struct moe_figures *figures, struct moe_request_records req
              next++) {
             const struct moe_task_record *task = &records->tasks.items[next];
             tasks.end += !task->transfer.bytes;
-            for (int piece = 0; piece < MOE_PIECES; piece++)
-                figures->worked[task->worker] += seconds(task->worked[piece]);
+            for (int substage = 0; substage < MOE_SUBSTAGES; substage++)
+                figures->worked[task->worker] += seconds(task->worked[substage]);
         }
         if (tasks.end == tasks.first)
             continue;

@@ -16,17 +16,17 @@ struct moe_stage_facts {
     int experts;   /* 0 unless it is a router */
     bool all_rows; /* otherwise it computes only the wanted ones */
     /* For one row, at position 0; and what each further position adds. */
-    double multiply_adds[MOE_PHASES][MOE_PIECES], multiply_adds_a_position;
-    double bytes[MOE_PIECES], bytes_a_position; /* that decode reads */
+    double multiply_adds[MOE_PHASES][MOE_SUBSTAGES], multiply_adds_a_position;
+    double bytes[MOE_SUBSTAGES], bytes_a_position; /* that decode reads */
 };
 
 /* A task on the CPU, or all of a stage on a GPU. Times are nanoseconds. */
 struct moe_task_record {
     int64_t start, end;
-    int64_t worked[MOE_PIECES]; /* without its waits for helpers */
+    int64_t worked[MOE_SUBSTAGES]; /* without its waits for helpers */
     int batch, stage, worker;
     bool helper;
-    /* A piece of an expert on its way to a GPU. It is no part of its stage's figures. */
+    /* A packet of an expert on its way to a GPU. It is no part of its stage's figures. */
     struct moe_transfer {
         int bytes; /* 0 for any other task */
         int expert;

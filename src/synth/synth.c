@@ -176,7 +176,7 @@ static size_t put_header(struct writer *writer, const struct moe_recipe *recipe)
     return offset;
 }
 
-/* Drawing each weight would take minutes, so a tensor is random picks from a pool of drawn pieces.
+/* Drawing each weight would take minutes, so a tensor is random picks from a pool of drawn spans.
  */
 enum { POOL_VALUES = 1 << 17, CHUNK_VALUES = 1 << 18 };
 
@@ -202,13 +202,13 @@ static bool put_tensor(struct writer *writer, const struct moe_recipe_tensor *te
     for (int i = 0; i < MOE_COUNT(work->values); i++)
         work->values[i] = (float)(tensor->mean + tensor->deviation * draw(&work->seed));
     moe_format_encode(tensor->format, work->values, POOL_VALUES, work->pool);
-    size_t piece = moe_format_bytes(tensor->format, MOE_QUANT_BLOCK); /* or a larger block */
-    size_t pieces = moe_format_bytes(tensor->format, POOL_VALUES) / piece;
+    size_t span = moe_format_bytes(tensor->format, MOE_QUANT_BLOCK); /* or a larger block */
+    size_t spans = moe_format_bytes(tensor->format, POOL_VALUES) / span;
     size_t chunk = moe_format_bytes(tensor->format, CHUNK_VALUES);
     for (size_t left = moe_format_bytes(tensor->format, tensor->values); left > 0;) {
         size_t bytes = left < chunk ? left : chunk;
-        for (size_t at = 0; at < bytes; at += piece)
-            memcpy(work->chunk + at, work->pool + moe_random(&work->seed) % pieces * piece, piece);
+        for (size_t at = 0; at < bytes; at += span)
+            memcpy(work->chunk + at, work->pool + moe_random(&work->seed) % spans * span, span);
         if (!moe_keep_going("writing", (double)writer->written / (double)work->total_bytes, error))
             return false;
         put(writer, work->chunk, bytes);

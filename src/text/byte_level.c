@@ -54,7 +54,7 @@ static void read_tokens(struct moe_vocab_reading *work, struct moe_table *spelli
         *token = (struct moe_span){text, unspell(bytes, spelling, text)};
         if (token->length == 1 && vocab->byte_tokens[(uint8_t)*text] < 0)
             vocab->byte_tokens[(uint8_t)*text] = id;
-        if (vocab->splitter.whole_words)
+        if (vocab->pretokenizer.whole_words)
             moe_table_add(&vocab->pieces, text, token->length, id);
     }
 }
@@ -92,18 +92,19 @@ static bool read_merges(struct moe_vocab_reading *work, const struct moe_table *
     return true;
 }
 
-bool moe_byte_level_read(struct moe_vocab_reading *work, const char *splitter)
+bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenizer)
 {
     struct moe_vocab *vocab = work->vocab;
     const char *named = moe_file_text(work->file, "tokenizer.ggml.pre");
     if (named && *named)
-        splitter = named;
+        pretokenizer = named;
     else
-        moe_warn("%s has no tokenizer.ggml.pre; using the %s splitter", work->file->path, splitter);
+        moe_warn("%s has no tokenizer.ggml.pre; using the %s splitter", work->file->path,
+                 pretokenizer);
     struct moe_table spellings; /* tokens as the file writes them */
-    if (!moe_splitter_init(&vocab->splitter, splitter, work->error) ||
+    if (!moe_pretokenizer_init(&vocab->pretokenizer, pretokenizer, work->error) ||
         !moe_table_init(&spellings, vocab->count, &work->passing, work->error) ||
-        !moe_table_init(&vocab->pieces, vocab->splitter.whole_words ? vocab->count : 0,
+        !moe_table_init(&vocab->pieces, vocab->pretokenizer.whole_words ? vocab->count : 0,
                         &vocab->arena, work->error))
         return false;
     read_tokens(work, &spellings);

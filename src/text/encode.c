@@ -34,8 +34,9 @@ static bool encode_word(void *user, const char *word, size_t length)
     struct encoding *work = user;
     if (moe_interrupted())
         return moe_fail(work->error, "interrupted");
-    int32_t id =
-        work->vocab->splitter.whole_words ? moe_table_find(&work->vocab->pieces, word, length) : -1;
+    int32_t id = work->vocab->pretokenizer.whole_words
+                     ? moe_table_find(&work->vocab->pieces, word, length)
+                     : -1;
     if (id >= 0)
         return moe_tokens_add(work->tokens, id, work->error);
     return moe_bpe_encode(&work->bpe, work->vocab, (struct moe_span){word, length}, work->tokens,
@@ -48,7 +49,7 @@ static bool flush_plain(struct encoding *work)
     work->plain_length = 0;
     if (work->vocab->sentencepiece) /* its merges run across spaces, so the text is one word */
         return encode_word(work, plain.text, moe_sentencepiece_unmark(work->plain, plain.length));
-    return moe_split(&work->vocab->splitter, plain, encode_word, work, work->error);
+    return moe_pretokenize(&work->vocab->pretokenizer, plain, encode_word, work, work->error);
 }
 
 /* The longest whole token at an offset of a span, or -1. */

@@ -27,8 +27,8 @@ bool moe_vocab_is_special(double type, struct moe_span spelling);
 /* Has a token, already in `tokens`, matched whole. */
 void moe_vocab_match_whole(struct moe_vocab *vocab, int32_t id);
 
-/* `splitter` serves, with a warning, if the file names none. */
-bool moe_byte_level_read(struct moe_vocab_reading *work, const char *splitter);
+/* `pretokenizer` serves, with a warning, if the file names none. */
+bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenizer);
 bool moe_sentencepiece_read(struct moe_vocab_reading *work);
 
 #endif

@@ -86,7 +86,7 @@ static bool read_id(const struct moe_vocab_reading *work, const char *key, int32
                     work->vocab->count);
 }
 
-static bool read_vocab(struct moe_vocab_reading *work, const char *splitter)
+static bool read_vocab(struct moe_vocab_reading *work, const char *pretokenizer)
 {
     struct moe_vocab *vocab = work->vocab;
     const char *kind = moe_file_text(work->file, "tokenizer.ggml.model");
@@ -102,14 +102,14 @@ static bool read_vocab(struct moe_vocab_reading *work, const char *splitter)
         !read_id(work, "tokenizer.ggml.eos_token_id", &vocab->eos) ||
         !read_id(work, "tokenizer.ggml.eot_token_id", &vocab->eot) ||
         !(vocab->sentencepiece ? moe_sentencepiece_read(work)
-                               : moe_byte_level_read(work, splitter)))
+                               : moe_byte_level_read(work, pretokenizer)))
         return false;
-    bool usual = vocab->sentencepiece || vocab->splitter.add_bos;
+    bool usual = vocab->sentencepiece || vocab->pretokenizer.add_bos;
     vocab->add_bos = vocab->bos >= 0 && moe_vocab_flag(work, "tokenizer.ggml.add_bos_token", usual);
     return true;
 }
 
-struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *splitter,
+struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *pretokenizer,
                                  struct moe_error *error)
 {
     struct moe_vocab_reading work = {moe_calloc(1, sizeof(struct moe_vocab), error), file,
@@ -117,8 +117,8 @@ struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *splitt
     if (!work.vocab)
         return NULL;
     work.vocab->path = moe_arena_format(&work.vocab->arena, error, "%s", file->path);
-    bool ok =
-        work.vocab->path && (read_vocab(&work, splitter) || moe_fail_in(error, "%s", file->path));
+    bool ok = work.vocab->path &&
+              (read_vocab(&work, pretokenizer) || moe_fail_in(error, "%s", file->path));
     moe_arena_free(&work.passing);
     if (ok)
         return work.vocab;
@@ -130,7 +130,7 @@ void moe_vocab_close(struct moe_vocab *vocab)
 {
     if (!vocab)
         return;
-    moe_splitter_free(&vocab->splitter);
+    moe_pretokenizer_free(&vocab->pretokenizer);
     moe_arena_free(&vocab->arena);
     free(vocab);
 }

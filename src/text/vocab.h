@@ -3,7 +3,7 @@
 #define MOE_TEXT_VOCAB_H
 
 #include "model/gguf.h"
-#include "text/splitter.h"
+#include "text/pretokenizer.h"
 
 /* GGUF's token types, as far as they matter here. */
 enum { MOE_TOKEN_NORMAL = 1, MOE_TOKEN_UNKNOWN, MOE_TOKEN_CONTROL, MOE_TOKEN_ADDED };
@@ -21,7 +21,7 @@ struct moe_vocab {
     struct moe_span *tokens;      /* plain bytes */
     int32_t count, bos, eos, eot; /* -1 where there is none */
     bool add_bos;
-    bool sentencepiece; /* then there is no splitter */
+    bool sentencepiece; /* then there is no pre-tokenizer */
     bool space_prefix;  /* a space goes before each stretch of text between whole tokens */
     int32_t byte_tokens[256];
     struct moe_table pieces; /* what plain text may become, by its bytes; empty if not needed */
@@ -30,11 +30,11 @@ struct moe_vocab {
     /* Special and added tokens are matched whole, before the text is split. */
     struct moe_table whole_tokens;
     bool whole_starts[256], whole_lengths[MOE_MAX_WHOLE_TOKEN + 1];
-    struct moe_splitter splitter;
+    struct moe_pretokenizer pretokenizer;
 };
 
-/* `splitter` serves, with a warning, if the file needs one and names none. */
-struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *splitter,
+/* `pretokenizer` serves, with a warning, if the file needs one and names none. */
+struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *pretokenizer,
                                  struct moe_error *error);
 
 /* The printable character that stands for a byte in the file's tokens. */

@@ -322,8 +322,8 @@ TEST(attention_of_any_head)
         check_stops(shapes[i], (const int[]){1, 32, 128, 161}, 4);
 }
 
-/* Past 4,096 positions, each warp of each split has more than one block. */
-TEST(attention_splits_a_long_context)
+/* Past 4,096 positions, each warp of each partition has more than one block. */
+TEST(attention_partitions_a_long_context)
 {
     check_stops((struct heads){2, 1, 16}, (const int[]){700, 4096, 4400}, 3);
 }
@@ -400,7 +400,7 @@ int main(void)
         GPU_TEST(routed_experts),
         GPU_TEST(shared_expert),
         GPU_TEST(attention_of_any_head),
-        GPU_TEST(attention_splits_a_long_context),
+        GPU_TEST(attention_partitions_a_long_context),
         GPU_TEST(attention_with_a_window_sinks_and_norms),
         GPU_TEST(attention_serves_mixed_sequences),
         GPU_TEST(pick_takes_the_last_rows_best_token),

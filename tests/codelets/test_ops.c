@@ -1,23 +1,23 @@
-/* Ops on plain memory, with a crew of one that runs tiles backwards. */
+/* Ops on plain memory, with a team of one that runs tiles backwards. */
 #include "base/half.h"
 #include "codelets/attention/kv_cache.h"
 #include "tests/support/testing.h"
 
-static void spread_backwards(struct moe_crew *crew, const struct moe_step *step)
+static void run_backwards(struct moe_team *team, const struct moe_loop *loop)
 {
-    (void)crew;
-    for (int tile = step->tiles - 1; tile >= 0; tile--)
-        step->run(step->context, tile);
+    (void)team;
+    for (int tile = loop->tiles - 1; tile >= 0; tile--)
+        loop->run(loop->context, tile);
 }
 
 static struct moe_job new_job(int rows)
 {
     static struct moe_kernels kernels;
-    static struct moe_crew crew = {spread_backwards, 3, 1 << 18};
+    static struct moe_team team = {run_backwards, 3, 1 << 18};
     static const struct moe_limits limits = {8, 8, 256, 2};
     struct moe_error error;
     assert_ok(moe_kernels_select(&kernels, NULL, &error), error);
-    return (struct moe_job){.limits = &limits, .rows = rows, .kernels = &kernels, .crew = &crew};
+    return (struct moe_job){.limits = &limits, .rows = rows, .kernels = &kernels, .team = &team};
 }
 
 static bool run_op(const char *name, struct moe_job *job, struct moe_arena *arena,

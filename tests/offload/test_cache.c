@@ -36,7 +36,7 @@ static const char *visit(const int tokens[EXPERTS], struct moe_costs costs)
             demands[asked.count++] =
                 (struct moe_demand){expert, tokens[expert], 1 + tokens[expert], 0.01};
     }
-    moe_cache_split(&cache, &asked, costs);
+    moe_cache_assign(&cache, &asked, costs);
     for (int i = 0; i < asked.count; i++)
         ways[demands[i].expert] = "huc"[demands[i].way];
     return ways;

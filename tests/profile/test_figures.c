@@ -44,7 +44,7 @@ static int tear_down(void **state)
 
 struct ran {
     int stage, worker;
-    int64_t start, end, worked[MOE_PIECES]; /* in ms */
+    int64_t start, end, worked[MOE_SUBSTAGES]; /* in ms */
 };
 
 /* The routed experts of layer 0 get a helper, and wait 1 ms for it. Listed in no useful order. */
@@ -64,8 +64,8 @@ static void add_batch(enum moe_phase phase, int rows, int64_t delay)
         int64_t shift = ran->stage < STAGES_A_LAYER ? 0 : delay;
         struct moe_task_record task = {(ran->start + shift) * MS, (ran->end + shift) * MS,
                                        .batch = number, ran->stage, ran->worker};
-        for (int piece = 0; piece < MOE_PIECES; piece++)
-            task.worked[piece] = ran->worked[piece] * MS;
+        for (int substage = 0; substage < MOE_SUBSTAGES; substage++)
+            task.worked[substage] = ran->worked[substage] * MS;
         assert_true(moe_append(&records.tasks, task));
     }
 }

@@ -4,78 +4,79 @@
 #include "runtime/cpu/numa.h"
 #include "tests/support/testing.h"
 
-static int teams_of(const char *topology, int workers)
+static int numa_nodes_of(const char *topology, int workers)
 {
     struct moe_system_info machine;
     struct moe_error error;
     setenv("HWLOC_SYNTHETIC", topology, 1);
     assert_ok(moe_machine_describe(&machine, &error), error);
-    return moe_count_teams(
+    return moe_count_numa_nodes(
         &(struct moe_session_options){.workers = workers, .device = MOE_DEVICE_CPU}, &machine);
 }
 
-TEST(teams_need_a_worker_on_every_core_of_equal_nodes)
+TEST(cutting_needs_a_worker_on_every_core_of_equal_nodes)
 {
-    assert_int_equal(teams_of("pack:2 numa:2 core:16 pu:2", 64), 4);
-    assert_int_equal(teams_of("pack:2 numa:2 core:16 pu:2", 32), 1);
-    assert_int_equal(teams_of("pack:1 core:16 pu:2", 16), 1);
-    assert_int_equal(teams_of("pack:2 [numa] [numa] core:8 pu:1", 16), 1); /* two kinds of memory */
+    assert_int_equal(numa_nodes_of("pack:2 numa:2 core:16 pu:2", 64), 4);
+    assert_int_equal(numa_nodes_of("pack:2 numa:2 core:16 pu:2", 32), 1);
+    assert_int_equal(numa_nodes_of("pack:1 core:16 pu:2", 16), 1);
+    assert_int_equal(numa_nodes_of("pack:2 [numa] [numa] core:8 pu:1", 16),
+                     1); /* two kinds of memory */
 }
 
-enum { TEAMS = 3, COLUMNS = 256, ROWS = 325, EXPERTS = 2 };
+enum { NUMA_NODES = 3, COLUMNS = 256, ROWS = 325, EXPERTS = 2 };
 
 static float weights[EXPERTS * ROWS][COLUMNS];
-static int homes[EXPERTS * ROWS], readers[EXPERTS * ROWS], team_at_work;
+static int homes[EXPERTS * ROWS], readers[EXPERTS * ROWS], numa_node_at_work;
 
 static size_t row_at(const void *address)
 {
     return ((const char *)address - (const char *)weights) / sizeof weights[0];
 }
 
-static void note_home(const void *data, size_t bytes, int team, void *user)
+static void note_home(const void *data, size_t bytes, int numa_node, void *user)
 {
     (void)user;
     for (size_t i = 0; i < bytes / sizeof weights[0]; i++)
-        homes[row_at(data) + i] += 1 + team;
+        homes[row_at(data) + i] += 1 + numa_node;
 }
 
 static void note_reader(const struct moe_matmul_tile *tile)
 {
     for (int i = 0; i < tile->outputs; i++)
-        readers[row_at(tile->weights) + i] += 1 + team_at_work;
+        readers[row_at(tile->weights) + i] += 1 + numa_node_at_work;
     memset(tile->out, 0, tile->outputs * sizeof(float));
 }
 
-static void spread_evenly(struct moe_crew *crew, const struct moe_step *step)
+static void run_evenly(struct moe_team *team, const struct moe_loop *loop)
 {
-    for (int tile = 0; tile < step->tiles; tile++) {
-        team_at_work = tile * crew->teams / step->tiles;
-        step->run(step->context, tile);
+    for (int tile = 0; tile < loop->tiles; tile++) {
+        numa_node_at_work = tile * team->numa_nodes / loop->tiles;
+        loop->run(loop->context, tile);
     }
 }
 
-TEST(each_team_starts_on_the_rows_that_lie_on_its_node)
+TEST(workers_start_on_the_rows_that_lie_on_their_node)
 {
     static float in[COLUMNS], out[ROWS];
     struct moe_weight weight = {{"w", &moe_formats[MOE_F32], COLUMNS, ROWS, EXPERTS, weights}};
-    moe_each_team_part(&weight.matrix, TEAMS, note_home, NULL);
+    moe_each_numa_part(&weight.matrix, NUMA_NODES, note_home, NULL);
     struct moe_product products[EXPERTS];
     for (int i = 0; i < EXPERTS; i++)
         products[i] = (struct moe_product){&weight, {in, .width = COLUMNS}, 1, {out}, i};
-    struct moe_crew crew = {spread_evenly, 2 * TEAMS, 1 << 20, .teams = TEAMS};
+    struct moe_team team = {run_evenly, 2 * NUMA_NODES, 1 << 20, .numa_nodes = NUMA_NODES};
     struct moe_kernels kernels = {.matmul_floats = note_reader};
-    moe_multiply(&(struct moe_job){.kernels = &kernels, .crew = &crew}, products, EXPERTS);
+    moe_multiply(&(struct moe_job){.kernels = &kernels, .team = &team}, products, EXPERTS);
     assert_memory_equal(readers, homes, sizeof homes);
     for (int row = 0; row < EXPERTS * ROWS; row++)
-        assert_in_range(homes[row], 1, TEAMS);
-    assert_int_equal(homes[ROWS - 1], TEAMS);
+        assert_in_range(homes[row], 1, NUMA_NODES);
+    assert_int_equal(homes[ROWS - 1], NUMA_NODES);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(teams_need_a_worker_on_every_core_of_equal_nodes),
-        cmocka_unit_test(each_team_starts_on_the_rows_that_lie_on_its_node),
+        cmocka_unit_test(cutting_needs_a_worker_on_every_core_of_equal_nodes),
+        cmocka_unit_test(workers_start_on_the_rows_that_lie_on_their_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -91,14 +91,15 @@ TEST(helpers_join_in_and_every_tile_runs_once)
     assert_ok(session, error);
     moe_runtime_wake(session->runtime);
     /* This thread is no worker, so it must not lead a step that has a seat for each. */
-    struct moe_leader *leader = session->runtime->board->leaders;
-    leader->crew.workers = WORKERS - 1;
+    struct moe_leader *leader = session->runtime->teams->leaders;
+    leader->team.workers = WORKERS - 1;
     met = false;
     patience = PATIENT;
     for (int tiles = MOST_TILES; tiles >= 0; tiles--) {
         atomic_int visits[MOST_TILES] = {0};
         leader->may_linger = tiles % 50 < 25;
-        leader->crew.spread(&leader->crew, &(struct moe_step){tiles, 1e9, count_visit, visits});
+        leader->team.parallel_for(&leader->team,
+                                  &(struct moe_loop){tiles, 1e9, count_visit, visits});
         for (int tile = 0; tile < MOST_TILES; tile++)
             assert_int_equal(visits[tile], tile < tiles);
     }

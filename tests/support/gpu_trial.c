@@ -146,11 +146,11 @@ static void start(struct trial *trial, const struct moe_op *op)
     trial->gpu_state = allocate_zeros(size_of(op->cuda->state, trial));
 }
 
-static void spread_alone(struct moe_crew *crew, const struct moe_step *step)
+static void run_alone(struct moe_team *team, const struct moe_loop *loop)
 {
-    (void)crew;
-    for (int tile = 0; tile < step->tiles; tile++)
-        step->run(step->context, tile);
+    (void)team;
+    for (int tile = 0; tile < loop->tiles; tile++)
+        loop->run(loop->context, tile);
 }
 
 static void run_on_cpu(struct trial *trial, const struct moe_op *op, struct moe_job job)
@@ -159,7 +159,7 @@ static void run_on_cpu(struct trial *trial, const struct moe_op *op, struct moe_
     struct moe_error error;
     assert_ok(moe_kernels_select(&kernels, NULL, &error), error);
     job.kernels = &kernels;
-    job.crew = &(struct moe_crew){spread_alone, 1, 1 << 18};
+    job.team = &(struct moe_team){run_alone, 1, 1 << 18};
     job.state = trial->cpu_state;
     job.workspace = test_array(&arena, 1, size_of(op->workspace, trial));
     job.out = trial->cpu_out =

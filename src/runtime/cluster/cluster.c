@@ -12,7 +12,7 @@
 #include "base/timing.h"
 #include "runtime/core/machine.h"
 
-enum { ORDER_TAG, DATA_TAG, MOST_AT_ONCE = 1 << 20 };
+enum { COMMAND_TAG, DATA_TAG, MOST_AT_ONCE = 1 << 20 };
 
 static MPI_Comm control;
 
@@ -36,7 +36,7 @@ static void finish(MPI_Request *request)
     MPI_Wait(request, MPI_STATUS_IGNORE);
 }
 
-struct seat {
+struct process {
     cpu_set_t cpus;
     uint64_t gpus; /* a hash of their list */
     int rank;
@@ -63,24 +63,24 @@ static void take_cores(int index, int sharers)
 
 static void share_host(void)
 {
-    static struct seat seats[MOE_MAX_RANKS];
+    static struct process processes[MOE_MAX_RANKS];
     MPI_Comm host;
     int place, index = 0, sharers = 0;
     MPI_Comm_split_type(control, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
     MPI_Comm_rank(host, &place);
     MPI_Comm_size(host, &moe_cluster.neighbours);
     const char *gpus = getenv("CUDA_VISIBLE_DEVICES");
-    struct seat own = {.gpus = gpus ? moe_hash(MOE_HASH_START, gpus, strlen(gpus)) : 0,
-                       moe_cluster.rank};
+    struct process own = {.gpus = gpus ? moe_hash(MOE_HASH_START, gpus, strlen(gpus)) : 0,
+                          moe_cluster.rank};
     sched_getaffinity(0, sizeof own.cpus, &own.cpus);
-    MPI_Allgather(&own, sizeof own, MPI_BYTE, seats, sizeof own, MPI_BYTE, host);
+    MPI_Allgather(&own, sizeof own, MPI_BYTE, processes, sizeof own, MPI_BYTE, host);
     MPI_Comm_free(&host);
-    moe_cluster_pool(&seats[0].rank, moe_cluster.hosts, sizeof(int));
+    moe_cluster_allgather(&processes[0].rank, moe_cluster.hosts, sizeof(int));
     for (int i = 0; i < moe_cluster.neighbours; i++) {
-        bool same = CPU_EQUAL(&seats[i].cpus, &own.cpus);
+        bool same = CPU_EQUAL(&processes[i].cpus, &own.cpus);
         sharers += same;
         index += same && i < place;
-        moe_cluster.gpu_sharers += seats[i].gpus == own.gpus;
+        moe_cluster.gpu_sharers += processes[i].gpus == own.gpus;
     }
     if (sharers > 1)
         take_cores(index, sharers);
@@ -114,32 +114,32 @@ void moe_cluster_stop(void)
     moe_cluster = (struct moe_cluster){0};
 }
 
-void moe_cluster_order(enum moe_order order, int number)
+void moe_cluster_command(enum moe_command command, int number)
 {
     for (int rank = 1; rank < moe_cluster.size; rank++)
-        MPI_Send((int[]){order, number}, 2, MPI_INT, rank, ORDER_TAG, control);
+        MPI_Send((int[]){command, number}, 2, MPI_INT, rank, COMMAND_TAG, control);
 }
 
-enum moe_order moe_cluster_take_order(int *number)
+enum moe_command moe_cluster_take_command(int *number)
 {
-    int found, message[2] = {MOE_NO_ORDER};
-    MPI_Iprobe(0, ORDER_TAG, control, &found, MPI_STATUS_IGNORE);
+    int found, message[2] = {MOE_NO_COMMAND};
+    MPI_Iprobe(0, COMMAND_TAG, control, &found, MPI_STATUS_IGNORE);
     if (found)
-        MPI_Recv(message, 2, MPI_INT, 0, ORDER_TAG, control, MPI_STATUS_IGNORE);
+        MPI_Recv(message, 2, MPI_INT, 0, COMMAND_TAG, control, MPI_STATUS_IGNORE);
     *number = message[1];
-    if (message[0] == MOE_ORDER_LEAVE) {
+    if (message[0] == MOE_COMMAND_LEAVE) {
         moe_cluster.dismissed = true;
         moe_cluster.status = *number;
     }
     return message[0];
 }
 
-enum moe_order moe_cluster_await_order(int *number)
+enum moe_command moe_cluster_await_command(int *number)
 {
-    enum moe_order order;
-    for (int64_t since = moe_nanoseconds(); !(order = moe_cluster_take_order(number));)
+    enum moe_command command;
+    for (int64_t since = moe_nanoseconds(); !(command = moe_cluster_take_command(number));)
         doze(since);
-    return order;
+    return command;
 }
 
 void moe_cluster_blame(struct moe_error *error)
@@ -173,7 +173,7 @@ void moe_cluster_broadcast(void *data, size_t bytes)
     finish(&request);
 }
 
-void moe_cluster_pool(const void *own, void *all, size_t bytes)
+void moe_cluster_allgather(const void *own, void *all, size_t bytes)
 {
     MPI_Request request;
     MPI_Iallgather(own, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, control, &request);

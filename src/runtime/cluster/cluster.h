@@ -28,28 +28,28 @@ int moe_launched_ranks(void);
 bool moe_cluster_start(struct moe_error *error);
 void moe_cluster_stop(void);
 
-enum moe_order {
-    MOE_NO_ORDER,
-    MOE_ORDER_COMPARE,
-    MOE_ORDER_PREVIEW,
-    MOE_ORDER_OPEN,
-    MOE_ORDER_RECORDS,
-    MOE_ORDER_COUNTS,
-    MOE_ORDER_CLOSE,
-    MOE_ORDER_LEAVE,
+enum moe_command {
+    MOE_NO_COMMAND,
+    MOE_COMMAND_COMPARE,
+    MOE_COMMAND_PREVIEW,
+    MOE_COMMAND_OPEN,
+    MOE_COMMAND_RECORDS,
+    MOE_COMMAND_COUNTS,
+    MOE_COMMAND_CLOSE,
+    MOE_COMMAND_LEAVE,
 };
 
 /* From rank 0 to all others. Taking one does not wait. */
-void moe_cluster_order(enum moe_order order, int number);
-enum moe_order moe_cluster_take_order(int *number);
-enum moe_order moe_cluster_await_order(int *number);
+void moe_cluster_command(enum moe_command command, int number);
+enum moe_command moe_cluster_take_command(int *number);
+enum moe_command moe_cluster_await_command(int *number);
 
 /* The next three are for all ranks together. This one gives each the first failure of any. */
 bool moe_cluster_agree(bool ok, struct moe_error *error);
 
 /* From rank 0 to all; and from each rank to its place in everyone's array. */
 void moe_cluster_broadcast(void *data, size_t bytes);
-void moe_cluster_pool(const void *own, void *all, size_t bytes);
+void moe_cluster_allgather(const void *own, void *all, size_t bytes);
 
 /* Between rank 0 and one other. Receiving into NULL drops the message. */
 void moe_cluster_send(int rank, const void *data, size_t bytes);

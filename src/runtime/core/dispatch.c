@@ -1,6 +1,6 @@
-/* Host routing. A stage is three tasks: its opening, a dispatch and its closing. The dispatch runs
- * on the CPU, so StarPU brings it the groups. It submits a task for each expert in use, and does
- * not count as ended until they have. */
+/* Host routing. A stage is three tasks: its prologue, a dispatch and its epilogue. The dispatch
+ * runs on the CPU, so StarPU brings it the groups. It submits a task for each expert in use, and
+ * does not count as ended until they have. */
 #include "runtime/core/internal.h"
 #include "runtime/cpu/paging.h"
 
@@ -53,10 +53,10 @@ static struct starpu_task *create_dispatch(struct moe_call call)
 
 void moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISPATCH_TASKS])
 {
-    call.part.kind = MOE_OPENING;
+    call.part.kind = MOE_PROLOGUE;
     tasks[0] = moe_task_create(call);
     tasks[1] = create_dispatch(call);
-    call.part.kind = MOE_CLOSING;
+    call.part.kind = MOE_EPILOGUE;
     tasks[2] = moe_task_create(call);
     if (tasks[0] && tasks[1] && tasks[2]) {
         starpu_task_declare_deps(tasks[1], 1, tasks[0]);

@@ -7,7 +7,7 @@
 
 #include "profile/tally.h"
 #include "runtime/core/runtime.h"
-#include "runtime/cpu/crew.h"
+#include "runtime/cpu/team.h"
 
 /* A macro, so that a build without CUDA drops the calls that it guards at any optimization. */
 #define moe_on_gpu(runtime) (MOE_WITH_CUDA && (runtime)->setup.placement->gpu_count > 0)
@@ -28,11 +28,11 @@ struct moe_runtime {
     struct moe_lane *lanes;    /* likewise */
     struct moe_data **states;  /* for each node; NULL if it has none */
     struct moe_tally *tallies; /* for each node */
-    struct moe_board *board;
+    struct moe_teams *teams;
     struct moe_gpu *gpus[MOE_DEVICES]; /* by device */
     struct moe_recorder *recorder;     /* NULL without a profile or a trace */
-    struct moe_relay *relay;           /* NULL on one rank */
-    bool leads;                        /* other ranks are waiting for its orders */
+    struct moe_pipeline *pipeline;     /* NULL on one rank */
+    bool leads;                        /* other ranks are waiting for its commands */
     bool started, awake, in_request;
     atomic_bool failed;       /* later tasks then do nothing */
     struct moe_error failure; /* the first */
@@ -48,8 +48,8 @@ struct moe_call {
     int position; /* of one of the batch's rows, for the performance model */
     struct moe_part part;
     int batch;   /* its number, if it is recorded */
-    bool on_cpu; /* the CPU's part of a split */
-    int slot;    /* of a split's one expert on a GPU */
+    bool on_cpu; /* the CPU's part of a hybrid stage */
+    int slot;    /* of a hybrid stage's one expert on a GPU */
 };
 
 struct moe_lane {
@@ -57,10 +57,10 @@ struct moe_lane {
     const struct moe_plan *plan;
     struct moe_data *batch;
     struct moe_data **buffers;
-    struct moe_data *chain; /* without overlap, every stage's task writes it */
+    struct moe_data *serial; /* without overlap, every stage's task writes it */
     struct moe_gpu_lane *gpu;
-    struct moe_split_lane *split; /* NULL without an expert cache */
-    bool lingers;                 /* see crew.h */
+    struct moe_hybrid_lane *hybrid; /* NULL without an expert cache */
+    bool lingers;                   /* see team.h */
     struct moe_lane_record record;
     _Atomic(struct starpu_task *) *unended; /* for each node; see moe_lane_follow_on */
     bool in_flight;                         /* submitted, and not yet collected */

@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <string.h>
 
-#include "runtime/cluster/relay.h"
+#include "runtime/cluster/pipeline.h"
 #include "runtime/core/scheduler.h"
-#include "runtime/gpu/split.h"
+#include "runtime/gpu/hybrid.h"
 
 static bool add_buffers(struct moe_lane *lane, struct moe_error *error)
 {
@@ -22,7 +22,7 @@ static bool add_buffers(struct moe_lane *lane, struct moe_error *error)
         if (plan->buffers[i].bytes &&
             !(lane->buffers[i] = moe_data_add(runtime, plan->buffers[i], false, error)))
             return false;
-    return plan->schedule.overlap || (lane->chain = moe_data_add_order(runtime, error));
+    return plan->schedule.overlap || (lane->serial = moe_data_add_order(runtime, error));
 }
 
 struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_plan *plan,
@@ -42,7 +42,7 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
     if (follows_on && !(lane->unended = moe_arena_array(&runtime->arena, plan->network->count,
                                                         sizeof *lane->unended, error)))
         return NULL;
-    if (MOE_WITH_CUDA && runtime->setup.placement->caches && !moe_split_open_lane(lane, error))
+    if (MOE_WITH_CUDA && runtime->setup.placement->caches && !moe_hybrid_open_lane(lane, error))
         return NULL;
     if (runtime->recorder && !moe_recorder_open_lane(lane, error))
         return NULL;
@@ -55,8 +55,8 @@ static void count_down(void *argument)
     if (atomic_fetch_sub(&lane->unfinished, 1) > 1)
         return;
     sem_post(&lane->done);
-    if (moe_relays(lane->runtime))
-        moe_relay_signal(lane->runtime->relay);
+    if (moe_has_pipeline(lane->runtime))
+        moe_pipeline_signal(lane->runtime->pipeline);
 }
 
 static bool submit_task(struct moe_lane *lane, struct starpu_task *task)
@@ -100,9 +100,9 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
         feed(lane, &call, batch);
         return;
     }
-    if (MOE_WITH_CUDA && run->kind == MOE_SPLIT) {
-        submit_task(lane, moe_split_create(call));
-        call.part.kind = MOE_CLOSING;
+    if (MOE_WITH_CUDA && run->kind == MOE_HYBRID) {
+        submit_task(lane, moe_hybrid_create(call));
+        call.part.kind = MOE_EPILOGUE;
         submit_task(lane, moe_task_create(call));
         return;
     }
@@ -122,7 +122,7 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
 /* With an expert cache, not all tasks are the batch's. */
 static void wait_for_submitted(struct moe_lane *lane)
 {
-    if (!lane->split) {
+    if (!lane->hybrid) {
         starpu_task_wait_for_all();
         return;
     }
@@ -167,16 +167,16 @@ void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
     runtime->in_request = lane->in_flight = true;
     lane->wanted = batch->wanted;
     lane->next_run = lane->plan->runs;
-    if (moe_relays(runtime))
-        moe_relay_begin(lane, batch);
+    if (moe_has_pipeline(runtime))
+        moe_pipeline_begin(lane, batch);
     else
         moe_lane_resume(lane, batch);
 }
 
 double moe_lane_wait(struct moe_lane *lane)
 {
-    if (moe_relays(lane->runtime))
-        return moe_relay_wait(lane);
+    if (moe_has_pipeline(lane->runtime))
+        return moe_pipeline_wait(lane);
     if (moe_await(&lane->done, MOE_WAIT_NANOSECONDS))
         return 1;
     return (double)(lane->tasks - lane->unfinished) / (lane->tasks + 1);

@@ -2,10 +2,10 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "runtime/cluster/relay.h"
+#include "runtime/cluster/pipeline.h"
 #include "runtime/core/workers.h"
 #include "runtime/cpu/numa.h"
-#include "runtime/gpu/split.h"
+#include "runtime/gpu/hybrid.h"
 
 void moe_runtime_find_gpus(struct moe_system_info *info, int most)
 {
@@ -21,13 +21,13 @@ static bool start(struct moe_runtime *runtime, struct moe_error *error)
     if (!runtime->started)
         return false;
     moe_codelets_init(setup->kernels->name);
-    struct moe_crew crew = {.workers = setup->options->workers,
+    struct moe_team team = {.workers = setup->options->workers,
                             .cache_bytes = setup->machine->l2_bytes,
-                            .teams = setup->teams};
-    if (!(runtime->board = moe_board_make(crew, error)))
+                            .numa_nodes = setup->numa_nodes};
+    if (!(runtime->teams = moe_teams_make(team, error)))
         return false;
-    if (crew.teams > 1)
-        moe_place_weights(setup->plan->network, crew.teams);
+    if (team.numa_nodes > 1)
+        moe_place_weights(setup->plan->network, team.numa_nodes);
     if ((setup->options->profile || setup->options->trace) && !moe_recorder_open(runtime, error))
         return false;
     moe_each_gpu (device, runtime)
@@ -66,10 +66,10 @@ void moe_runtime_close(struct moe_runtime *runtime)
         return;
     if (runtime->started) {
         if (moe_leads(runtime))
-            moe_cluster_order(MOE_ORDER_CLOSE, 0);
+            moe_cluster_command(MOE_COMMAND_CLOSE, 0);
         moe_runtime_wake(runtime);
-        if (moe_relays(runtime))
-            moe_relay_close(runtime);
+        if (moe_has_pipeline(runtime))
+            moe_pipeline_close(runtime);
         moe_data_free_all(runtime);
         for (struct moe_lane *lane = runtime->lanes; moe_on_gpu(runtime) && lane; lane = lane->next)
             moe_gpu_lane_close(lane);
@@ -78,7 +78,7 @@ void moe_runtime_close(struct moe_runtime *runtime)
         moe_workers_stop();
     }
     moe_recorder_close(runtime->recorder);
-    free(runtime->board);
+    free(runtime->teams);
     moe_arena_free(&runtime->arena);
     free(runtime);
 }
@@ -129,7 +129,7 @@ void moe_runtime_rest(struct moe_runtime *runtime)
         return;
     moe_runtime_fail(runtime, &(struct moe_error){.message = "the request has ended"});
     if (moe_leads(runtime))
-        moe_relay_drain(runtime);
+        moe_pipeline_drain(runtime);
     if (starpu_task_nsubmitted() > 0)
         moe_runtime_wake(runtime);
     starpu_task_wait_for_all();
@@ -145,7 +145,7 @@ void moe_runtime_rest(struct moe_runtime *runtime)
     }
     moe_runtime_pause(runtime);
     if (moe_leads(runtime) && runtime->recorder)
-        moe_order_records(runtime);
+        moe_command_records(runtime);
     if (runtime->recorder)
         moe_recorder_end_request(runtime->recorder);
 }
@@ -164,7 +164,7 @@ struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtim
     moe_each_gpu (device, runtime)
         moe_slots_take_counts(runtime->gpus[device]->slots, phase, &total);
     if (moe_leads(runtime))
-        moe_order_counts(phase, &total);
+        moe_command_counts(phase, &total);
     return total;
 }
 

@@ -2,7 +2,7 @@
  * uploads. A task is bound to a queue, which every StarPU policy respects.
  *
  * `offload` is the project's own policy. It serves each queue by priority, and keeps the predicted
- * time of the work that each has been given, from which splits decide where experts run. */
+ * time of the work that each has been given, from which hybrid stages decide where experts run. */
 #ifndef MOE_RUNTIME_CORE_SCHEDULER_H
 #define MOE_RUNTIME_CORE_SCHEDULER_H
 

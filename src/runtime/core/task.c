@@ -5,7 +5,7 @@
 #include "base/plain_locale.h"
 #include "runtime/core/scheduler.h"
 #include "runtime/cpu/paging.h"
-#include "runtime/gpu/split.h"
+#include "runtime/gpu/hybrid.h"
 #include "runtime/record/fxt.h"
 
 enum {
@@ -44,11 +44,11 @@ static void list_accesses(const struct moe_call *call, struct moe_job *job, stru
     add(list, lane->buffers[own.result], STARPU_W, (void *)&job->out);
     if (own.workspace >= 0)
         add(list, lane->buffers[own.workspace],
-            call->part.kind == MOE_CLOSING ? STARPU_RW : STARPU_W, (void *)&job->workspace);
+            call->part.kind == MOE_EPILOGUE ? STARPU_RW : STARPU_W, (void *)&job->workspace);
     add(list, lane->runtime->states[call->node], STARPU_RW, (void *)&job->state);
-    add(list, lane->chain, STARPU_W, NULL);
+    add(list, lane->serial, STARPU_W, NULL);
     if (own.site.cached)
-        add(list, lane->split->turn, STARPU_W, NULL);
+        add(list, lane->hybrid->turn, STARPU_W, NULL);
 }
 
 static int device_of(const struct moe_call *call)
@@ -70,7 +70,7 @@ struct moe_job moe_task_job(const struct moe_call *call)
     if (moe_is_gpu(device))
         moe_gpu_find_weights(lane->runtime->gpus[device], lane->plan, call->node, &job.stage);
     if (MOE_WITH_CUDA && lane->plan->nodes[call->node].site.cached)
-        moe_split_job(call, &job);
+        moe_hybrid_job(call, &job);
     return job;
 }
 
@@ -108,7 +108,7 @@ void moe_task_run_stage(const struct moe_call *call)
     const struct moe_node *node = moe_call_node(call);
     if (runtime->failed)
         return;
-    struct moe_leader *leader = &runtime->board->leaders[starpu_worker_get_id()];
+    struct moe_leader *leader = &runtime->teams->leaders[starpu_worker_get_id()];
     leader->stage = moe_task_name(call);
     leader->layer = node->layer;
     /* StarPU's own trace would show all that a helper did under one name. */
@@ -116,7 +116,7 @@ void moe_task_run_stage(const struct moe_call *call)
     leader->watch = moe_task_stopwatch(call);
     struct moe_job job = moe_task_job(call);
     job.kernels = runtime->setup.kernels;
-    job.crew = &leader->crew;
+    job.team = &leader->team;
 
     struct moe_error error;
     const struct moe_op *op = node->source->op;
@@ -221,8 +221,8 @@ void moe_task_attach(struct starpu_task *task, const struct moe_data *data,
     task->nbuffers++;
 }
 
-/* An expert's task has no handles. It runs between its stage's opening and closing, which hold its
- * data in place, and it writes a part of the workspace that no other expert touches. */
+/* An expert's task has no handles. It runs between its stage's prologue and epilogue, which hold
+ * its data in place, and it writes a part of the workspace that no other expert touches. */
 static struct starpu_task *create_stage(const struct moe_call *call)
 {
     int index = 0;
@@ -258,7 +258,7 @@ static struct starpu_task *create_fused(const struct moe_call *call)
     for (int i = run->first; i < run->end && !state; i++)
         state = lane->runtime->states[i];
     moe_task_attach(task, state, STARPU_RW);
-    moe_task_attach(task, lane->chain, STARPU_W);
+    moe_task_attach(task, lane->serial, STARPU_W);
     return task;
 }
 

@@ -7,7 +7,7 @@
 /* StarPU's version and optional parts, in words. */
 void moe_workers_describe(char *text, size_t size);
 
-/* Settles `workers` and `policy` from the other options, the environment, the machine and the
+/* Resolves `workers` and `policy` from the other options, the environment, the machine and the
  * placement. */
 bool moe_workers_choose(struct moe_session_options *options, const struct moe_system_info *machine,
                         const struct moe_placement *placement, struct moe_error *error);

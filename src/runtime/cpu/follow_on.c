@@ -36,7 +36,7 @@ static void free_workers(const struct moe_lane *lane, int node)
          i < network->count && network->nodes[i].layer == network->nodes[node + 1].layer; i++)
         branches += releases(lane, node, i);
     if (branches > 1 && lane->plan->schedule.overlap)
-        moe_board_dismiss(lane->runtime->board, branches - 1);
+        moe_teams_dismiss(lane->runtime->teams, branches - 1);
 }
 
 /* The host may list a task that has already ended. Only its predecessor would use that pointer, and
@@ -48,7 +48,7 @@ void moe_lane_follow_on(struct moe_lane *lane, const struct moe_run *run)
     if (!lane->unended)
         return;
     if (node + 1 == network->count) {
-        moe_board_dismiss(lane->runtime->board, lane->runtime->board->count);
+        moe_teams_dismiss(lane->runtime->teams, lane->runtime->teams->count);
         return;
     }
     for (int i = run->first; i <= node; i++)

@@ -8,8 +8,8 @@
 
 enum { LEAST_PART_BYTES = 64 << 10 };
 
-int moe_count_teams(const struct moe_session_options *options,
-                    const struct moe_system_info *machine)
+int moe_count_numa_nodes(const struct moe_session_options *options,
+                         const struct moe_system_info *machine)
 {
     if (options->device != MOE_DEVICE_CPU || options->workers != machine->cores ||
         machine->numa_nodes < 2)
@@ -29,18 +29,19 @@ int moe_count_teams(const struct moe_session_options *options,
     return equal ? nodes : 1;
 }
 
-void moe_each_team_part(const struct moe_tensor *tensor, int teams, moe_part_fn *visit, void *user)
+void moe_each_numa_part(const struct moe_tensor *tensor, int numa_nodes, moe_part_fn *visit,
+                        void *user)
 {
     size_t row_bytes = moe_format_bytes(tensor->format, tensor->columns);
-    if (tensor->scaled || row_bytes * tensor->rows / teams < LEAST_PART_BYTES)
+    if (tensor->scaled || row_bytes * tensor->rows / numa_nodes < LEAST_PART_BYTES)
         return;
     for (size_t matrix = 0; matrix < (size_t)tensor->count; matrix++)
-        for (int team = 0; team < teams; team++) {
-            int first = moe_team_row(tensor->rows, team, teams);
-            int rows = moe_team_row(tensor->rows, team + 1, teams) - first;
+        for (int numa_node = 0; numa_node < numa_nodes; numa_node++) {
+            int first = moe_numa_row(tensor->rows, numa_node, numa_nodes);
+            int rows = moe_numa_row(tensor->rows, numa_node + 1, numa_nodes) - first;
             if (rows > 0)
-                visit(moe_tensor_row(tensor, matrix * tensor->rows + first), rows * row_bytes, team,
-                      user);
+                visit(moe_tensor_row(tensor, matrix * tensor->rows + first), rows * row_bytes,
+                      numa_node, user);
         }
 }
 
@@ -51,11 +52,11 @@ struct placing {
 
 /* The binding is undone at once, since each would take an entry of the process's limited map. The
  * pages stay where they have gone. */
-static void move(const void *data, size_t bytes, int team, void *user)
+static void move(const void *data, size_t bytes, int numa_node, void *user)
 {
     struct placing *work = user;
     hwloc_topology_t topology = work->topology;
-    hwloc_nodeset_t node = hwloc_get_obj_by_type(topology, HWLOC_OBJ_NUMANODE, team)->nodeset;
+    hwloc_nodeset_t node = hwloc_get_obj_by_type(topology, HWLOC_OBJ_NUMANODE, numa_node)->nodeset;
     if (work->refusal || moe_interrupted())
         return;
     if (hwloc_set_area_membind(topology, data, bytes, node, HWLOC_MEMBIND_BIND,
@@ -65,7 +66,7 @@ static void move(const void *data, size_t bytes, int team, void *user)
                            HWLOC_MEMBIND_DEFAULT, HWLOC_MEMBIND_BYNODESET);
 }
 
-void moe_place_weights(const struct moe_network *network, int teams)
+void moe_place_weights(const struct moe_network *network, int numa_nodes)
 {
     struct moe_error error;
     struct placing work = {moe_topology_open(&error)};
@@ -73,7 +74,7 @@ void moe_place_weights(const struct moe_network *network, int teams)
         return;
     for (int i = 0; i < network->tensor_count; i++) {
         if (network->tensors[i])
-            moe_each_team_part(network->tensors[i], teams, move, &work);
+            moe_each_numa_part(network->tensors[i], numa_nodes, move, &work);
         moe_progress("placing", (i + 1.0) / network->tensor_count);
     }
     if (work.refusal)

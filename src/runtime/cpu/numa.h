@@ -1,20 +1,21 @@
-/* Weights near the workers that read them. The workers of each NUMA node are a team, and each
- * matrix is cut by rows into a part for each team: see struct moe_crew. */
+/* Weights near the workers that read them. Each matrix is cut by rows into a part for each NUMA
+ * node, whose workers start on it: see struct moe_team. */
 #ifndef MOE_RUNTIME_CPU_NUMA_H
 #define MOE_RUNTIME_CPU_NUMA_H
 
 #include "plan/network.h"
 
 /* 1, unless the run is on the CPU with a worker bound to each core of several equal nodes. */
-int moe_count_teams(const struct moe_session_options *options,
-                    const struct moe_system_info *machine);
+int moe_count_numa_nodes(const struct moe_session_options *options,
+                         const struct moe_system_info *machine);
 
-typedef void moe_part_fn(const void *data, size_t bytes, int team, void *user);
+typedef void moe_part_fn(const void *data, size_t bytes, int numa_node, void *user);
 
 /* Visits the parts of a tensor, in order. Matrices too small to be worth cutting have none. */
-void moe_each_team_part(const struct moe_tensor *tensor, int teams, moe_part_fn *visit, void *user);
+void moe_each_numa_part(const struct moe_tensor *tensor, int numa_nodes, moe_part_fn *visit,
+                        void *user);
 
 /* Moves the weights' pages that are in memory. Where the system will not, they are only slower. */
-void moe_place_weights(const struct moe_network *network, int teams);
+void moe_place_weights(const struct moe_network *network, int numa_nodes);
 
 #endif

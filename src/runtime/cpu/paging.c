@@ -58,17 +58,17 @@ bool moe_run_paged(const struct moe_file *file, const struct moe_op *op, struct 
                        moe_request_expert(file, &job.stage, expert);
         places[expert] = missing ? MOE_ON_ITS_WAY : MOE_ON_CPU;
     }
-    job.part.kind = MOE_OPENING;
+    job.part.kind = MOE_PROLOGUE;
     bool ok = op->cpu(&job, error);
     job.part.kind = MOE_OWN_EXPERTS;
-    job.split.slots = places;
+    job.hybrid.slots = places;
     ok = ok && op->cpu(&job, error);
-    job.split.slots = NULL;
+    job.hybrid.slots = NULL;
     for (int expert = 0; ok && expert < shape.width; expert++) {
         job.part = (struct moe_part){MOE_ONE_EXPERT, expert};
-        moe_begin_piece(&job, MOE_PIECE_MAIN);
+        moe_begin_substage(&job, MOE_SUBSTAGE_MAIN);
         ok = places[expert] == MOE_ON_CPU || op->cpu(&job, error);
     }
-    job.part.kind = MOE_CLOSING;
+    job.part.kind = MOE_EPILOGUE;
     return ok && op->cpu(&job, error);
 }

@@ -5,7 +5,7 @@
 #include "codelets/expert.h"
 #include "offload/speeds.h"
 #include "runtime/core/scheduler.h"
-#include "runtime/gpu/split.h"
+#include "runtime/gpu/hybrid.h"
 
 static struct starpu_perfmodel model;
 static struct starpu_codelet codelet = {.model = &model};
@@ -85,7 +85,7 @@ void moe_costs_record(const struct moe_call *call, int device, double tokens, do
     starpu_task_clean(&probe);
 }
 
-/* Staging reads an expert once, as running it for one token does. One core stages each piece, so
+/* Staging reads an expert once, as running it for one token does. One core stages each packet, so
  * with few of them it is slower than the bus. */
 struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device)
 {

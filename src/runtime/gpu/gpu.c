@@ -8,8 +8,8 @@
 #include "runtime/core/scheduler.h"
 
 enum {
-    OLDEST_MAJOR = 8,      /* for cp.async, and the tensor cores' int8 shape */
-    PIECE_BYTES = 8 << 20, /* of a tensor, that are laid out at once */
+    OLDEST_MAJOR = 8,       /* for cp.async, and the tensor cores' int8 shape */
+    PACKET_BYTES = 8 << 20, /* of a tensor, that are laid out at once */
 };
 
 struct moe_allocation {
@@ -127,16 +127,16 @@ bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t
 static void *upload(struct moe_gpu *gpu, const struct moe_tensor *tensor, struct moe_error *error)
 {
     size_t stride = moe_cuda_row_bytes(tensor), rows = (size_t)tensor->rows * tensor->count;
-    size_t at_once = rows * stride <= PIECE_BYTES ? rows : PIECE_BYTES / stride + 1;
+    size_t at_once = rows * stride <= PACKET_BYTES ? rows : PACKET_BYTES / stride + 1;
     char *memory = moe_gpu_allocate(gpu, moe_gpu_tensor_bytes(tensor), false, error);
-    uint8_t *piece = memory ? moe_calloc(at_once, stride, error) : NULL;
-    bool ok = piece != NULL;
+    uint8_t *packet = memory ? moe_calloc(at_once, stride, error) : NULL;
+    bool ok = packet != NULL;
     for (size_t row = 0; ok && row < rows; row += at_once) {
         size_t count = rows - row < at_once ? rows - row : at_once;
-        moe_cuda_lay_out(tensor, row, count, piece);
-        ok = moe_gpu_copy_in(gpu, memory + row * stride, piece, count * stride, error);
+        moe_cuda_lay_out(tensor, row, count, packet);
+        ok = moe_gpu_copy_in(gpu, memory + row * stride, packet, count * stride, error);
     }
-    free(piece);
+    free(packet);
     return ok ? memory : NULL;
 }
 

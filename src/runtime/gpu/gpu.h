@@ -73,7 +73,7 @@ struct moe_gpu_lane {
     unsigned *counters[MOE_DEVICES]; /* for each stage of the graph; NULL on an unused device */
     struct CUgraphExec_st **graphs;  /* for each run; NULL unless it is fused */
     /* With a profile, for each node: */
-    struct moe_cuda_stamp *stamps[MOE_DEVICES], *fetched; /* of its pieces; the host's copy */
+    struct moe_cuda_stamp *stamps[MOE_DEVICES], *fetched; /* of its substages; the host's copy */
     int *workers;                                         /* that ran it, unless it is fused */
 };
 

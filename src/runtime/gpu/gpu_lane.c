@@ -41,8 +41,8 @@ bool moe_gpu_launch(const struct moe_call *call, cudaStream_t stream, struct moe
     const struct moe_network *network = call->lane->plan->network;
     const struct moe_node *node = &network->nodes[call->node];
     int device = call->lane->plan->nodes[call->node].site.device;
-    /* A split's other parts are timed by the host, since they lie far apart. */
-    bool stamped = call->run->kind != MOE_SPLIT || call->part.kind == MOE_CLOSING;
+    /* A hybrid stage's other parts are timed by the host, since they lie far apart. */
+    bool stamped = call->run->kind != MOE_HYBRID || call->part.kind == MOE_EPILOGUE;
     const struct moe_gpu_node *shared = &call->lane->runtime->gpus[device]->nodes[call->node];
     const struct moe_gpu_lane *own = call->lane->gpu;
     struct moe_job job = moe_task_job(call);
@@ -54,13 +54,13 @@ bool moe_gpu_launch(const struct moe_call *call, cudaStream_t stream, struct moe
         .fault = &own->report->faults[call->node],
         .tally = shared->tally,
         .stamps = stamped && own->stamps[device]
-                      ? own->stamps[device] + (size_t)call->node * MOE_PIECES
+                      ? own->stamps[device] + (size_t)call->node * MOE_SUBSTAGES
                       : NULL,
     };
     job.rows = moe_max(job.rows, 1); /* a grid cannot be empty */
     job.cuda = &context;
     node->source->op->cuda->launch(&job);
-    if (call->node == network->count - 1 && moe_does(&job, MOE_CLOSING))
+    if (call->node == network->count - 1 && moe_does(&job, MOE_EPILOGUE))
         moe_cuda_pick(&context, job.out, node->stage.out.width, &own->report->best);
     if (own->workers && stamped && call->run->kind != MOE_FUSED)
         own->workers[call->node] = starpu_worker_get_id();

@@ -77,26 +77,26 @@ static int worker_of(const struct moe_lane *lane, const struct moe_run *run, int
     return moe_scheduler_worker(moe_queue_of(own.site.device, MOE_COMPUTING), own.stream);
 }
 
-/* Host-routed experts interleave their pieces, which then share the stage's time. */
+/* Host-routed experts interleave their substages, which then share the stage's time. */
 static void log_stage(const struct moe_lane *lane, const struct moe_run *run, int node)
 {
     struct moe_task_record task = {INT64_MAX, .batch = lane->record.batch.number, node,
                                    worker_of(lane, run, node)};
     int64_t worked = 0;
-    for (int piece = 0; piece < MOE_PIECES; piece++) {
-        struct moe_cuda_stamp stamp = lane->gpu->fetched[node * MOE_PIECES + piece];
+    for (int substage = 0; substage < MOE_SUBSTAGES; substage++) {
+        struct moe_cuda_stamp stamp = lane->gpu->fetched[node * MOE_SUBSTAGES + substage];
         int64_t start = (int64_t)~stamp.inverted_start, end = (int64_t)stamp.end;
         if (end == 0)
             continue;
         task.start = start < task.start ? start : task.start;
         task.end = end > task.end ? end : task.end;
-        worked += task.worked[piece] = end - start;
+        worked += task.worked[substage] = end - start;
     }
     if (task.end == 0)
         return;
-    for (int piece = 0; worked > task.end - task.start && piece < MOE_PIECES; piece++)
-        task.worked[piece] = (int64_t)((double)task.worked[piece] / (double)worked *
-                                       (double)(task.end - task.start));
+    for (int substage = 0; worked > task.end - task.start && substage < MOE_SUBSTAGES; substage++)
+        task.worked[substage] = (int64_t)((double)task.worked[substage] / (double)worked *
+                                          (double)(task.end - task.start));
     int64_t offset = lane->runtime->gpus[lane->plan->nodes[node].site.device]->clock_offset;
     task.start += offset;
     task.end += offset;

@@ -1,9 +1,9 @@
 /* A GPU's expert cache is one allocation, cut into equal slots. */
 #include "codelets/expert.h"
-#include "runtime/gpu/split.h"
+#include "runtime/gpu/hybrid.h"
 
-/* A request's end may wait for one piece of warming, so those are small. */
-enum { UPLOAD_PIECE_BYTES = 4 << 20, WARMING_PIECE_BYTES = 512 << 10 };
+/* A request's end may wait for one packet of warming, so those are small. */
+enum { UPLOAD_PACKET_BYTES = 4 << 20, WARMING_PACKET_BYTES = 512 << 10 };
 
 struct opening {
     struct moe_runtime *runtime;
@@ -69,7 +69,7 @@ static bool fill(const struct opening *work, int slot)
     struct moe_expert_rows rows = {slots->cache.expert_in[slot] - slots->first_experts[node]};
     char *memory = slots->memory + slot * slots->slot_bytes;
     while (rows.end < moe_cuda_expert_rows(stage)) {
-        rows = moe_cuda_expert_piece(stage, rows.expert, rows.end, staging->bytes);
+        rows = moe_cuda_expert_packet(stage, rows.expert, rows.end, staging->bytes);
         size_t start = moe_cuda_expert_offset(stage, rows.first);
         moe_cuda_lay_out_expert(stage, rows, staging->memory);
         if (!moe_gpu_copy_in(work->runtime->gpus[slots->device], memory + start, staging->memory,
@@ -93,9 +93,9 @@ bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_gpu_use 
     allocate(&work, use);
     bool ok = number_experts(&work, use) &&
               (slots->handles = moe_new(&runtime->arena, struct moe_data *, use->slots, error)) &&
-              add_staging(&work, &slots->warming.staging, WARMING_PIECE_BYTES);
+              add_staging(&work, &slots->warming.staging, WARMING_PACKET_BYTES);
     for (int i = 0; ok && i < MOE_STAGING_BUFFERS; i++)
-        ok = add_staging(&work, &slots->ring[i], UPLOAD_PIECE_BYTES);
+        ok = add_staging(&work, &slots->ring[i], UPLOAD_PACKET_BYTES);
     for (int slot = 0; ok && slot < use->slots; slot++)
         ok = fill(&work, slot) &&
              moe_keep_going("filling the expert cache", (slot + 1.0) / use->slots, error);

@@ -1,11 +1,11 @@
-/* An expert goes to its slot in pieces. For each, a CPU task lays it out in pinned memory, and a
+/* An expert goes to its slot in packets. For each, a CPU task lays it out in pinned memory, and a
  * task on the GPU's stream for uploads copies it from there. */
 #include <cuda_runtime_api.h>
 
 #include "runtime/core/scheduler.h"
-#include "runtime/gpu/split.h"
+#include "runtime/gpu/hybrid.h"
 
-struct piece {
+struct packet {
     struct moe_call call;
     struct moe_slots *slots;
     const struct moe_staging *staging;
@@ -15,70 +15,70 @@ struct piece {
     struct moe_stopwatch watch;
 };
 
-static struct piece piece_from(struct moe_slots *slots, const struct moe_call *call,
-                               const struct moe_staging *staging, int row)
+static struct packet packet_from(struct moe_slots *slots, const struct moe_call *call,
+                                 const struct moe_staging *staging, int row)
 {
     const struct moe_stage *stage = &moe_call_node(call)->stage;
-    struct piece piece = {*call, slots, staging,
-                          moe_cuda_expert_piece(stage, call->part.expert, row, staging->bytes),
-                          moe_cuda_expert_offset(stage, row)};
-    piece.bytes = moe_cuda_expert_offset(stage, piece.rows.end) - piece.start;
-    piece.warms = staging == &slots->warming.staging;
-    return piece;
+    struct packet packet = {*call, slots, staging,
+                            moe_cuda_expert_packet(stage, call->part.expert, row, staging->bytes),
+                            moe_cuda_expert_offset(stage, row)};
+    packet.bytes = moe_cuda_expert_offset(stage, packet.rows.end) - packet.start;
+    packet.warms = staging == &slots->warming.staging;
+    return packet;
 }
 
-static void start_watch(struct piece *piece)
+static void start_watch(struct packet *packet)
 {
-    piece->watch = moe_task_stopwatch(&piece->call);
-    piece->watch.task.transfer =
-        (struct moe_transfer){(int)piece->bytes, piece->rows.expert, piece->warms};
+    packet->watch = moe_task_stopwatch(&packet->call);
+    packet->watch.task.transfer =
+        (struct moe_transfer){(int)packet->bytes, packet->rows.expert, packet->warms};
 }
 
 /* Warming stops when its request ends, and goes on in the next. Any other upload goes on even after
  * a failure, since the cache already counts on it. */
-static void stage_piece(void *buffers[], void *argument)
+static void stage_packet(void *buffers[], void *argument)
 {
     (void)buffers;
-    struct piece *piece = argument;
-    if (piece->warms && !(piece->slots->warming.staged = !piece->call.lane->runtime->failed))
+    struct packet *packet = argument;
+    if (packet->warms && !(packet->slots->warming.staged = !packet->call.lane->runtime->failed))
         return;
-    start_watch(piece);
-    moe_cuda_lay_out_expert(&moe_call_node(&piece->call)->stage, piece->rows,
-                            piece->staging->memory);
-    moe_stopwatch_end(&piece->watch);
+    start_watch(packet);
+    moe_cuda_lay_out_expert(&moe_call_node(&packet->call)->stage, packet->rows,
+                            packet->staging->memory);
+    moe_stopwatch_end(&packet->watch);
 }
 
-static void copy_piece(void *buffers[], void *argument)
+static void copy_packet(void *buffers[], void *argument)
 {
     (void)buffers;
-    struct piece *piece = argument;
-    struct moe_slots *slots = piece->slots;
-    if (piece->warms && !slots->warming.staged)
+    struct packet *packet = argument;
+    struct moe_slots *slots = packet->slots;
+    if (packet->warms && !slots->warming.staged)
         return;
-    start_watch(piece);
+    start_watch(packet);
     struct moe_error error;
-    char *slot = slots->memory + piece->call.slot * slots->slot_bytes;
-    if (moe_cuda_check(cudaMemcpyAsync(slot + piece->start, piece->staging->memory, piece->bytes,
+    char *slot = slots->memory + packet->call.slot * slots->slot_bytes;
+    if (moe_cuda_check(cudaMemcpyAsync(slot + packet->start, packet->staging->memory, packet->bytes,
                                        cudaMemcpyHostToDevice, starpu_cuda_get_local_stream()),
                        "uploading an expert", &error))
         return;
     slots->spoiled = true;
-    moe_runtime_fail(piece->call.lane->runtime, &error);
+    moe_runtime_fail(packet->call.lane->runtime, &error);
 }
 
 static void end_copy(void *argument)
 {
-    struct piece *piece = argument;
-    struct moe_slots *slots = piece->slots;
-    moe_stopwatch_end(&piece->watch);
-    if (!piece->warms)
+    struct packet *packet = argument;
+    struct moe_slots *slots = packet->slots;
+    moe_stopwatch_end(&packet->watch);
+    if (!packet->warms)
         return;
     pthread_mutex_lock(&slots->lock);
     if (slots->warming.staged) {
-        moe_counts_of(slots, &piece->call)->uploaded_bytes += piece->bytes;
-        slots->warming.row = piece->rows.end;
+        moe_counts_of(slots, &packet->call)->uploaded_bytes += packet->bytes;
+        slots->warming.row = packet->rows.end;
     }
-    if (slots->warming.row == moe_cuda_expert_rows(&moe_call_node(&piece->call)->stage))
+    if (slots->warming.row == moe_cuda_expert_rows(&moe_call_node(&packet->call)->stage))
         slots->cache.warming = MOE_NO_EXPERT;
     slots->warming.running = false;
     moe_warm(slots, &slots->warming.call);
@@ -86,31 +86,31 @@ static void end_copy(void *argument)
 }
 
 static struct starpu_codelet staging_codelet = {
-    .name = "staging", .cpu_funcs = {stage_piece}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
+    .name = "staging", .cpu_funcs = {stage_packet}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
 
 static struct starpu_codelet upload_codelet = {.name = "upload",
-                                               .cuda_funcs = {copy_piece},
+                                               .cuda_funcs = {copy_packet},
                                                .cuda_flags = {STARPU_CUDA_ASYNC},
                                                .nbuffers = STARPU_VARIABLE_NBUFFERS};
 
 /* Staging outranks the CPU's experts, or the bus would idle while they run. */
-static bool submit(const struct piece *piece, bool copies, double seconds)
+static bool submit(const struct packet *packet, bool copies, double seconds)
 {
-    struct moe_slots *slots = piece->slots;
-    struct starpu_task *task = moe_task_of_call(&piece->call, sizeof *piece,
+    struct moe_slots *slots = packet->slots;
+    struct starpu_task *task = moe_task_of_call(&packet->call, sizeof *packet,
                                                 copies ? &upload_codelet : &staging_codelet, 2);
-    moe_task_attach(task, piece->staging->order, STARPU_W);
+    moe_task_attach(task, packet->staging->order, STARPU_W);
     if (task) {
-        task->priority = piece->warms ? MOE_WARMING_PRIORITY : task->priority + 1;
+        task->priority = packet->warms ? MOE_WARMING_PRIORITY : task->priority + 1;
         task->predicted = 1e6 * seconds;
     }
     if (task && copies) {
-        moe_task_attach(task, slots->handles[piece->call.slot], STARPU_RW);
+        moe_task_attach(task, slots->handles[packet->call.slot], STARPU_RW);
         moe_scheduler_bind(task, moe_queue_of(slots->device, MOE_UPLOADING));
         task->callback_func = end_copy;
         task->callback_arg = task->cl_arg;
     }
-    bool submitted = moe_task_submit(piece->call.lane->runtime, task);
+    bool submitted = moe_task_submit(packet->call.lane->runtime, task);
     if (!submitted)
         slots->spoiled = true;
     return submitted;
@@ -121,12 +121,12 @@ void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe
     size_t bytes = moe_cuda_expert_bytes(&moe_call_node(call)->stage);
     for (int row = 0; row < moe_cuda_expert_rows(&moe_call_node(call)->stage);) {
         slots->turn = (slots->turn + 1) % MOE_STAGING_BUFFERS;
-        struct piece piece = piece_from(slots, call, &slots->ring[slots->turn], row);
-        double share = (double)piece.bytes / (double)bytes;
-        if (!submit(&piece, false, share * costs.staging) ||
-            !submit(&piece, true, share * costs.upload))
+        struct packet packet = packet_from(slots, call, &slots->ring[slots->turn], row);
+        double share = (double)packet.bytes / (double)bytes;
+        if (!submit(&packet, false, share * costs.staging) ||
+            !submit(&packet, true, share * costs.upload))
             return;
-        row = piece.rows.end;
+        row = packet.rows.end;
     }
     moe_counts_of(slots, call)->uploaded_bytes += bytes;
 }
@@ -145,6 +145,6 @@ void moe_warm(struct moe_slots *slots, const struct moe_call *call)
     own.node = slots->nodes[cache->warming];
     own.part.expert = cache->warming - slots->first_experts[own.node];
     own.slot = cache->slot_of[cache->warming];
-    struct piece piece = piece_from(slots, &own, &slots->warming.staging, slots->warming.row);
-    slots->warming.running = submit(&piece, false, 0) && submit(&piece, true, 0);
+    struct packet packet = packet_from(slots, &own, &slots->warming.staging, slots->warming.row);
+    slots->warming.running = submit(&packet, false, 0) && submit(&packet, true, 0);
 }

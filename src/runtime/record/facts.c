@@ -24,13 +24,14 @@ static void count_experts(struct moe_stage_facts *facts, const struct moe_stage 
     for (int phase = 0; phase < MOE_PHASES; phase++) {
         int experts = modes[phase] == MOE_ROUTING_DENSE ? groups.width : groups.top_k;
         for (int i = MOE_GATE; i <= MOE_DOWN; i++) {
-            enum moe_piece piece = i == MOE_DOWN ? MOE_PIECE_DOWN : MOE_PIECE_MAIN;
-            facts->multiply_adds[phase][piece] += experts * moe_weight_values(&stage->weights[i]);
+            enum moe_substage substage = i == MOE_DOWN ? MOE_SUBSTAGE_DOWN : MOE_SUBSTAGE_MAIN;
+            facts->multiply_adds[phase][substage] +=
+                experts * moe_weight_values(&stage->weights[i]);
             if (phase == MOE_DECODE)
-                facts->bytes[piece] +=
+                facts->bytes[substage] +=
                     (double)stage->weights[i].matrix.bytes * experts / groups.width;
         }
-        facts->multiply_adds[phase][MOE_PIECE_SUM] = (double)groups.top_k * stage->out.width;
+        facts->multiply_adds[phase][MOE_SUBSTAGE_SUM] = (double)groups.top_k * stage->out.width;
     }
 }
 
@@ -39,14 +40,15 @@ static void count_work(struct moe_stage_facts *facts, const struct moe_plan *pla
     const struct moe_node *node = &plan->network->nodes[index];
     const struct moe_op *op = node->source->op;
     double cost = op->cost(&node->stage, 0);
-    facts->multiply_adds[MOE_PREFILL][MOE_PIECE_MAIN] = cost;
-    facts->multiply_adds[MOE_DECODE][MOE_PIECE_MAIN] = cost;
+    facts->multiply_adds[MOE_PREFILL][MOE_SUBSTAGE_MAIN] = cost;
+    facts->multiply_adds[MOE_DECODE][MOE_SUBSTAGE_MAIN] = cost;
     facts->multiply_adds_a_position = op->cost(&node->stage, 1) - cost;
     bool looks_up = !op->ports[0].key;
     for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
         const struct moe_tensor *matrix = &node->stage.weights[i].matrix;
         if (matrix->format)
-            facts->bytes[MOE_PIECE_MAIN] += (double)matrix->bytes / (looks_up ? matrix->rows : 1);
+            facts->bytes[MOE_SUBSTAGE_MAIN] +=
+                (double)matrix->bytes / (looks_up ? matrix->rows : 1);
     }
     if (op->state) { /* over a context so long that its padding is nothing */
         const struct moe_limits limits = {

@@ -1,7 +1,7 @@
 /* Rank 0 takes the other ranks' workers for its own, and their records onto its clock. */
 #include <stdlib.h>
 
-#include "runtime/cluster/relay.h"
+#include "runtime/cluster/pipeline.h"
 
 enum { NAME_BYTES = 48 };
 
@@ -41,7 +41,7 @@ bool moe_gather_workers(struct moe_runtime *runtime, struct moe_error *error)
     struct moe_recorder *recorder = runtime->recorder;
     struct moe_records *records = &recorder->records;
     int counts[MOE_MAX_RANKS], total = 0;
-    moe_cluster_pool(&records->worker_count, counts, sizeof *counts);
+    moe_cluster_allgather(&records->worker_count, counts, sizeof *counts);
     for (int rank = 0; rank < moe_cluster.size; total += counts[rank++])
         recorder->ranks[rank].first_worker = total;
     struct worker *workers = moe_new(&runtime->arena, struct worker, total, error);

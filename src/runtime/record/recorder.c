@@ -19,7 +19,7 @@ void moe_stopwatch_lap(struct moe_stopwatch *watch, bool worked)
     if (!watch->logs)
         return;
     int64_t now = moe_nanoseconds();
-    watch->task.worked[watch->piece] += worked ? now - watch->since : 0;
+    watch->task.worked[watch->substage] += worked ? now - watch->since : 0;
     watch->task.end = watch->since = now;
 }
 

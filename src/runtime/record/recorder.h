@@ -42,14 +42,14 @@ struct moe_lane_record {
 struct moe_stopwatch {
     struct moe_worker_log *logs; /* NULL if nothing is recorded, and then no call reads the clock */
     struct moe_task_record task;
-    enum moe_piece piece;
+    enum moe_substage substage;
     int64_t since;
 };
 
 /* Begins the record that `watch->task` names. */
 void moe_stopwatch_start(struct moe_stopwatch *watch);
 
-/* Counts the time since the last lap as work on the piece in hand, or as none. */
+/* Counts the time since the last lap as work on the substage in hand, or as none. */
 void moe_stopwatch_lap(struct moe_stopwatch *watch, bool worked);
 
 /* Logs the task as ending at its last lap. */

@@ -3,8 +3,8 @@
  * Each of the cache's slots is a StarPU handle, which an upload writes and an expert's task reads.
  * Tasks are submitted in the order of the policy's choices, so StarPU itself keeps an upload from
  * overwriting an expert that is still wanted. These files exist only in a build with CUDA. */
-#ifndef MOE_RUNTIME_GPU_SPLIT_H
-#define MOE_RUNTIME_GPU_SPLIT_H
+#ifndef MOE_RUNTIME_GPU_HYBRID_H
+#define MOE_RUNTIME_GPU_HYBRID_H
 
 #include <pthread.h>
 
@@ -16,7 +16,7 @@
 
 enum { MOE_STAGING_BUFFERS = 8 };
 
-/* Pinned memory, through which a piece of an expert goes. */
+/* Pinned memory, through which a packet of an expert goes. */
 struct moe_staging {
     uint8_t *memory;
     size_t bytes;
@@ -36,7 +36,7 @@ struct moe_slots {
     int turn; /* in the ring */
     struct {
         struct moe_staging staging; /* its own, so that no token's upload waits for it */
-        struct moe_call call;       /* the latest split's */
+        struct moe_call call;       /* the latest hybrid stage's */
         int row;                    /* that the expert has reached */
         bool running, staged;
     } warming;
@@ -66,23 +66,24 @@ void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe
 /* Goes on warming the cache in the background, until nothing repays it or the request ends. */
 void moe_warm(struct moe_slots *slots, const struct moe_call *call);
 
-/* ---- split.c: the stage ---- */
+/* ---- hybrid.c: the stage ---- */
 
-struct moe_split_lane {
-    struct moe_data *turn;   /* orders a split's dispatch, its closing, and the next dispatch */
-    struct moe_data *opened; /* orders its opening on the GPU before the uploaded experts */
-    int32_t *slots;          /* pinned; see moe_split */
+struct moe_hybrid_lane {
+    struct moe_data
+        *turn; /* orders a hybrid stage's dispatch, its epilogue, and the next dispatch */
+    struct moe_data *opened; /* orders its prologue on the GPU before the uploaded experts */
+    int32_t *slots;          /* pinned; see moe_hybrid */
     void *workspace;         /* pinned; the CPU's */
     struct moe_demand *demands;
 };
 
-bool moe_split_open_lane(struct moe_lane *lane, struct moe_error *error);
+bool moe_hybrid_open_lane(struct moe_lane *lane, struct moe_error *error);
 
-/* The dispatch, or NULL. The stage's closing must follow it. */
-struct starpu_task *moe_split_create(struct moe_call call);
+/* The dispatch, or NULL. The stage's epilogue must follow it. */
+struct starpu_task *moe_hybrid_create(struct moe_call call);
 
-/* Completes the job of any part of a split. */
-void moe_split_job(const struct moe_call *call, struct moe_job *job);
+/* Completes the job of any part of a hybrid stage. */
+void moe_hybrid_job(const struct moe_call *call, struct moe_job *job);
 
 /* ---- costs.c: in seconds ---- */
 

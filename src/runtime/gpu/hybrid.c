@@ -1,8 +1,8 @@
-/* A split stage is a dispatch and a closing. The dispatch runs on the CPU, so StarPU brings it the
- * groups and the rows. It asks the cache's policy where each expert is to run, submits the parts,
- * and does not count as ended until they have. The parts take no handles for the stage's data,
- * which the dispatch and the closing hold in place. */
-#include "runtime/gpu/split.h"
+/* A hybrid stage is a dispatch and an epilogue. The dispatch runs on the CPU, so StarPU brings it
+ * the groups and the rows. It asks the cache's policy where each expert is to run, submits the
+ * parts, and does not count as ended until they have. The parts take no handles for the stage's
+ * data, which the dispatch and the epilogue hold in place. */
+#include "runtime/gpu/hybrid.h"
 
 #include "codelets/expert.h"
 #include "runtime/core/scheduler.h"
@@ -11,7 +11,7 @@
 struct part {
     struct moe_call call;
     struct starpu_task *dispatch;
-    const struct moe_demand *demands; /* the lane's, which last until the closing */
+    const struct moe_demand *demands; /* the lane's, which last until the epilogue */
     int count;
     bool yields; /* the CPU's experts go one at a time, to leave room for staging between them */
     int64_t start;
@@ -36,11 +36,11 @@ static struct moe_call with_expert(struct moe_call call, const struct moe_demand
     return call;
 }
 
-void moe_split_job(const struct moe_call *call, struct moe_job *job)
+void moe_hybrid_job(const struct moe_call *call, struct moe_job *job)
 {
-    const struct moe_split_lane *own = call->lane->split;
+    const struct moe_hybrid_lane *own = call->lane->hybrid;
     const struct moe_slots *slots = slots_of(call);
-    job->split = (struct moe_split){own->slots, slots->slot_bytes, own->workspace};
+    job->hybrid = (struct moe_hybrid){own->slots, slots->slot_bytes, own->workspace};
     if (call->on_cpu) {
         job->workspace = own->workspace;
         return;
@@ -67,9 +67,9 @@ static void run_on_cpu(void *buffers[], void *argument)
 {
     (void)buffers;
     struct part *part = argument;
-    struct moe_call opening = part->call;
-    opening.part.kind = MOE_OPENING;
-    moe_task_run_stage(&opening);
+    struct moe_call prologue = part->call;
+    prologue.part.kind = MOE_PROLOGUE;
+    moe_task_run_stage(&prologue);
     int at_once = part->yields ? 1 : part->count;
     for (int i = 0; i < part->count; i += at_once) {
         struct moe_call call =
@@ -83,11 +83,11 @@ static void run_on_cpu(void *buffers[], void *argument)
 static void run_on_gpu(void *buffers[], void *argument)
 {
     struct part *part = argument;
-    struct moe_call opening = part->call;
-    opening.part.kind = MOE_OPENING;
+    struct moe_call prologue = part->call;
+    prologue.part.kind = MOE_PROLOGUE;
     part->start = moe_nanoseconds();
     if (part->call.part.kind == MOE_OWN_EXPERTS)
-        moe_gpu_run(buffers, &opening);
+        moe_gpu_run(buffers, &prologue);
     if (part->count == 0)
         return;
     part->watch = moe_task_stopwatch(&part->call);
@@ -116,7 +116,7 @@ static void submit_part(struct part part)
     struct starpu_task *task =
         moe_task_of_call(call, sizeof part, &part_codelet, on_gpu ? part.count + 1 : 0);
     if (on_gpu)
-        moe_task_attach(task, call->lane->split->opened,
+        moe_task_attach(task, call->lane->hybrid->opened,
                         call->part.kind == MOE_OWN_EXPERTS ? STARPU_W : STARPU_R);
     double seconds = 0;
     for (const struct moe_demand *it = part.demands; it < part.demands + part.count; it++) {
@@ -140,7 +140,7 @@ static struct moe_visit list_demands(const struct moe_call *call, const void *gr
     struct moe_shape shape = moe_call_node(call)->stage.in[MOE_ROUTED_GROUPS];
     const int32_t *starts = moe_groups_view(groups, shape, &plan->limits).starts;
     struct moe_visit visit = {slots_of(call)->first_experts[call->node], shape.width, call->rows,
-                              call->lane->split->demands};
+                              call->lane->hybrid->demands};
     for (int expert = 0; expert < shape.width; expert++) {
         int tokens = starts[expert + 1] - starts[expert];
         if (tokens > 0)
@@ -160,7 +160,7 @@ static void submit_parts(struct moe_call call, const struct moe_visit *visit,
     for (const struct moe_demand *it = demands; it < demands + visit->count; it++) {
         const int32_t slots[] = {
             [MOE_HIT] = it->slot, [MOE_UPLOAD] = MOE_ON_ITS_WAY, [MOE_CPU] = MOE_ON_CPU};
-        call.lane->split->slots[it->expert - visit->first_expert] = slots[it->way];
+        call.lane->hybrid->slots[it->expert - visit->first_expert] = slots[it->way];
         counts[it->way]++;
     }
     moe_counts_of(slots_of(&call), &call)->hits += counts[MOE_HIT];
@@ -189,7 +189,7 @@ static void dispatch(void *buffers[], void *argument)
     struct moe_visit visit = list_demands(call, (void *)STARPU_VARIABLE_GET_PTR(buffers[0]));
     struct moe_costs costs = moe_costs_of_layer(call, gpu_of(call));
     pthread_mutex_lock(&slots->lock);
-    moe_cache_split(&slots->cache, &visit, costs);
+    moe_cache_assign(&slots->cache, &visit, costs);
     submit_parts(*call, &visit, costs);
     moe_warm(slots, call);
     pthread_mutex_unlock(&slots->lock);
@@ -203,7 +203,7 @@ static void dispatch(void *buffers[], void *argument)
 static struct starpu_codelet dispatch_codelet = {
     .name = "dispatch", .cpu_funcs = {dispatch}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
 
-struct starpu_task *moe_split_create(struct moe_call call)
+struct starpu_task *moe_hybrid_create(struct moe_call call)
 {
     const struct moe_lane *lane = call.lane;
     const int *edges = moe_call_node(&call)->edges;
@@ -217,20 +217,20 @@ struct starpu_task *moe_split_create(struct moe_call call)
     for (int i = 0; i < MOE_MAX_EDGES; i++)
         if (edges[i] >= 0 && i != MOE_ROUTED_GROUPS)
             moe_task_attach(task, lane->buffers[lane->plan->nodes[edges[i]].result], STARPU_R);
-    moe_task_attach(task, lane->split->turn, STARPU_W);
-    moe_task_attach(task, lane->chain, STARPU_W);
+    moe_task_attach(task, lane->hybrid->turn, STARPU_W);
+    moe_task_attach(task, lane->serial, STARPU_W);
     return task;
 }
 
-bool moe_split_open_lane(struct moe_lane *lane, struct moe_error *error)
+bool moe_hybrid_open_lane(struct moe_lane *lane, struct moe_error *error)
 {
     struct moe_runtime *runtime = lane->runtime;
-    struct moe_split_lane *own = lane->split =
-        moe_new(&runtime->arena, struct moe_split_lane, 1, error);
+    struct moe_hybrid_lane *own = lane->hybrid =
+        moe_new(&runtime->arena, struct moe_hybrid_lane, 1, error);
     if (!own || !(own->turn = moe_data_add_order(runtime, error)) ||
         !(own->opened = moe_data_add_order(runtime, error)) ||
         !(own->slots = moe_gpu_pin(runtime, MOE_MAX_EXPERTS * sizeof *own->slots, error)) ||
-        !(own->workspace = moe_gpu_pin(runtime, lane->plan->split_bytes, error)))
+        !(own->workspace = moe_gpu_pin(runtime, lane->plan->hybrid_bytes, error)))
         return false;
     return (own->demands = moe_new(&runtime->arena, struct moe_demand, MOE_MAX_EXPERTS, error));
 }

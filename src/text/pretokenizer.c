@@ -1,4 +1,4 @@
-#include "text/splitter.h"
+#include "text/pretokenizer.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -29,7 +29,7 @@
 static const struct {
     const char *name, *patterns[MOE_MAX_PATTERNS];
     bool whole_words, add_bos;
-} splitters[] = {
+} pretokenizers[] = {
     {"gpt-2", {GPT2_WORDS}},
     {"qwen2", {QWEN2_WORDS}},
     {"refact", {"\\p{N}", GPT2_WORDS}},
@@ -41,7 +41,7 @@ static const struct {
     {"llama-v3", {LLAMA3_WORDS}, .whole_words = true, .add_bos = true},
 };
 
-static bool compile(struct moe_splitter *splitter, const char *const *patterns,
+static bool compile(struct moe_pretokenizer *pretokenizer, const char *const *patterns,
                     struct moe_error *error)
 {
     for (int i = 0; i < MOE_MAX_PATTERNS && patterns[i]; i++) {
@@ -52,35 +52,36 @@ static bool compile(struct moe_splitter *splitter, const char *const *patterns,
         if (!code)
             return moe_fail(error, "PCRE2 cannot compile a splitter (error %d)", status);
         pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* without it, matching is only slower */
-        splitter->patterns[splitter->count++] = code;
+        pretokenizer->patterns[pretokenizer->count++] = code;
     }
     return true;
 }
 
-bool moe_splitter_init(struct moe_splitter *splitter, const char *name, struct moe_error *error)
+bool moe_pretokenizer_init(struct moe_pretokenizer *pretokenizer, const char *name,
+                           struct moe_error *error)
 {
-    *splitter = (struct moe_splitter){0};
+    *pretokenizer = (struct moe_pretokenizer){0};
     char list[256] = "";
-    for (int i = 0; i < MOE_COUNT(splitters); i++) {
-        if (strcmp(name, splitters[i].name) == 0) {
-            splitter->whole_words = splitters[i].whole_words;
-            splitter->add_bos = splitters[i].add_bos;
-            return compile(splitter, splitters[i].patterns, error);
+    for (int i = 0; i < MOE_COUNT(pretokenizers); i++) {
+        if (strcmp(name, pretokenizers[i].name) == 0) {
+            pretokenizer->whole_words = pretokenizers[i].whole_words;
+            pretokenizer->add_bos = pretokenizers[i].add_bos;
+            return compile(pretokenizer, pretokenizers[i].patterns, error);
         }
-        moe_list_add(list, sizeof list, splitters[i].name);
+        moe_list_add(list, sizeof list, pretokenizers[i].name);
     }
     return moe_fail(error, "splitter '%.40s' is not supported; the supported ones are %s", name,
                     list);
 }
 
-void moe_splitter_free(struct moe_splitter *splitter)
+void moe_pretokenizer_free(struct moe_pretokenizer *pretokenizer)
 {
-    while (splitter->count > 0)
-        pcre2_code_free(splitter->patterns[--splitter->count]);
+    while (pretokenizer->count > 0)
+        pcre2_code_free(pretokenizer->patterns[--pretokenizer->count]);
 }
 
-struct splitting {
-    const struct moe_splitter *splitter;
+struct pretokenizing {
+    const struct moe_pretokenizer *pretokenizer;
     pcre2_match_data *match;
     moe_word_fn *on_word;
     void *user;
@@ -88,12 +89,12 @@ struct splitting {
 };
 
 /* Both a match and the text between matches go on to the next pattern. */
-static bool cut(const struct splitting *work, int level, const char *text, size_t length)
+static bool cut(const struct pretokenizing *work, int level, const char *text, size_t length)
 {
-    if (level == work->splitter->count)
+    if (level == work->pretokenizer->count)
         return length == 0 || work->on_word(work->user, text, length);
     for (size_t at = 0; at < length;) {
-        int status = pcre2_match(work->splitter->patterns[level], (PCRE2_SPTR)text, length, at,
+        int status = pcre2_match(work->pretokenizer->patterns[level], (PCRE2_SPTR)text, length, at,
                                  PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, work->match, NULL);
         if (status < 0 && status != PCRE2_ERROR_NOMATCH)
             return moe_fail(work->error, "the text cannot be split (PCRE2 error %d)", status);
@@ -107,10 +108,11 @@ static bool cut(const struct splitting *work, int level, const char *text, size_
     return true;
 }
 
-bool moe_split(const struct moe_splitter *splitter, struct moe_span text, moe_word_fn *on_word,
-               void *user, struct moe_error *error)
+bool moe_pretokenize(const struct moe_pretokenizer *pretokenizer, struct moe_span text,
+                     moe_word_fn *on_word, void *user, struct moe_error *error)
 {
-    struct splitting work = {splitter, pcre2_match_data_create(1, NULL), on_word, user, error};
+    struct pretokenizing work = {pretokenizer, pcre2_match_data_create(1, NULL), on_word, user,
+                                 error};
     bool ok = work.match || moe_fail(error, "out of memory");
     size_t start = 0;
     for (size_t at = 0; ok && at < text.length;) {

@@ -1,27 +1,27 @@
 /* What rank 0 asks of the others while a session is open, and how they answer. */
 #include "offload/cache.h"
-#include "runtime/cluster/relay.h"
+#include "runtime/cluster/pipeline.h"
 
 bool moe_runtime_connect(struct moe_runtime *runtime, struct moe_error *error)
 {
-    if (!moe_cluster_agree(runtime && moe_relay_open(runtime, error), error) || !runtime)
+    if (!moe_cluster_agree(runtime && moe_pipeline_open(runtime, error), error) || !runtime)
         return false;
-    moe_relay_connect(runtime);
+    moe_pipeline_connect(runtime);
     if (runtime->recorder && !moe_cluster_agree(moe_gather_workers(runtime, error), error))
         return false;
     runtime->leads = moe_cluster.rank == 0;
     return true;
 }
 
-void moe_order_records(struct moe_runtime *runtime)
+void moe_command_records(struct moe_runtime *runtime)
 {
-    moe_cluster_order(MOE_ORDER_RECORDS, 0);
+    moe_cluster_command(MOE_COMMAND_RECORDS, 0);
     moe_gather_records(runtime->recorder);
 }
 
-void moe_order_counts(enum moe_phase phase, struct moe_cache_counts *total)
+void moe_command_counts(enum moe_phase phase, struct moe_cache_counts *total)
 {
-    moe_cluster_order(MOE_ORDER_COUNTS, phase);
+    moe_cluster_command(MOE_COMMAND_COUNTS, phase);
     for (int rank = 1; rank < moe_cluster.size; rank++) {
         struct moe_cache_counts theirs;
         moe_cluster_receive(rank, &theirs, sizeof theirs);
@@ -32,10 +32,10 @@ void moe_order_counts(enum moe_phase phase, struct moe_cache_counts *total)
 void moe_runtime_serve(struct moe_runtime *runtime)
 {
     for (int number;;) {
-        enum moe_order order = moe_relay_serve(runtime, &number);
-        if (order == MOE_ORDER_RECORDS) {
+        enum moe_command command = moe_pipeline_serve(runtime, &number);
+        if (command == MOE_COMMAND_RECORDS) {
             moe_gather_records(runtime->recorder);
-        } else if (order == MOE_ORDER_COUNTS) {
+        } else if (command == MOE_COMMAND_COUNTS) {
             struct moe_cache_counts counts = moe_runtime_take_cache_counts(runtime, number);
             moe_cluster_send(0, &counts, sizeof counts);
         } else {

@@ -37,7 +37,7 @@ static bool check_range(const char *what, int value, int least, int most, struct
            moe_fail_usage(error, "the %s must be from %d to %d, not %d", what, least, most, value);
 }
 
-static bool settle_sizes(struct moe_session *session, struct moe_error *error)
+static bool resolve_sizes(struct moe_session *session, struct moe_error *error)
 {
     struct moe_session_options *options = &session->info.options;
     const struct moe_blueprint *graph = &session->model->blueprint;
@@ -120,7 +120,7 @@ static bool describe(struct moe_session *session, struct moe_error *error)
     info->cpu_stages = placement->cpu_stages;
     info->cache_bytes = host.states;
     info->buffer_bytes = host.buffers;
-    info->numa_nodes = moe_count_teams(&info->options, &session->machine);
+    info->numa_nodes = moe_count_numa_nodes(&info->options, &session->machine);
     for (info->gpu_count = 0; info->gpu_count < placement->gpu_count; info->gpu_count++) {
         struct moe_gpu_use use = info->gpus[info->gpu_count] = placement->gpus[info->gpu_count];
         info->cache_bytes += use.kv_bytes;
@@ -136,7 +136,7 @@ static bool describe(struct moe_session *session, struct moe_error *error)
     return true;
 }
 
-bool moe_session_settle(struct moe_session *session, struct moe_error *error)
+bool moe_session_resolve(struct moe_session *session, struct moe_error *error)
 {
     struct moe_session_options *options = &session->info.options;
     if (options->gpu_memory == 0)
@@ -147,7 +147,7 @@ bool moe_session_settle(struct moe_session *session, struct moe_error *error)
     if (session->rank == 0 && !moe_session_deal(session, error))
         return false;
     if (!moe_kernels_select(&session->kernels, NULL, error) ||
-        !moe_machine_describe(&session->machine, error) || !settle_sizes(session, error))
+        !moe_machine_describe(&session->machine, error) || !resolve_sizes(session, error))
         return false;
     moe_machine_share(&session->machine, moe_max(moe_cluster.neighbours, 1),
                       moe_session_memory_share(session), options->host_memory);

@@ -1,26 +1,27 @@
 /* The pre-tokenizer: cuts text into the words within which BPE merges. */
-#ifndef MOE_TEXT_SPLITTER_H
-#define MOE_TEXT_SPLITTER_H
+#ifndef MOE_TEXT_PRETOKENIZER_H
+#define MOE_TEXT_PRETOKENIZER_H
 
 #include "base/error.h"
 
 enum { MOE_MAX_PATTERNS = 2 };
 
-struct moe_splitter {
+struct moe_pretokenizer {
     void *patterns[MOE_MAX_PATTERNS]; /* each cuts the pieces that the one before left */
     int count;
-    /* What else a splitter's name says of its vocabulary. */
+    /* What else its name says of its vocabulary. */
     bool whole_words; /* a word that is a token is taken as it is, whatever the merges make of it */
     bool add_bos;     /* unless the file says otherwise */
 };
 
-bool moe_splitter_init(struct moe_splitter *splitter, const char *name, struct moe_error *error);
-void moe_splitter_free(struct moe_splitter *splitter);
+bool moe_pretokenizer_init(struct moe_pretokenizer *pretokenizer, const char *name,
+                           struct moe_error *error);
+void moe_pretokenizer_free(struct moe_pretokenizer *pretokenizer);
 
 typedef bool moe_word_fn(void *user, const char *word, size_t length);
 
 /* The words cover the text exactly. A byte that is not UTF-8 is a word of its own. */
-bool moe_split(const struct moe_splitter *splitter, struct moe_span text, moe_word_fn *on_word,
-               void *user, struct moe_error *error);
+bool moe_pretokenize(const struct moe_pretokenizer *pretokenizer, struct moe_span text,
+                     moe_word_fn *on_word, void *user, struct moe_error *error);
 
 #endif

@@ -1,0 +1,57 @@
+#include "runtime/cpu/ranges.h"
+
+struct range {
+    int first, end;
+};
+
+static uint64_t pack(const struct moe_member *member, struct range range)
+{
+    return (uint64_t)member->loop << 48 | (uint64_t)range.end << 24 | (uint64_t)range.first;
+}
+
+/* Another loop's is empty. */
+static struct range unpack(const struct moe_member *member, uint64_t bits)
+{
+    struct range range = {(int)(bits & MOE_MOST_SHARED_TILES),
+                          (int)(bits >> 24 & MOE_MOST_SHARED_TILES)};
+    return bits >> 48 == member->loop ? range : (struct range){0};
+}
+
+void moe_ranges_deal(const struct moe_member *member, int tiles)
+{
+    for (int64_t i = 0; i < member->members; i++) {
+        struct range range = {(int)(tiles * i / member->members),
+                              (int)(tiles * (i + 1) / member->members)};
+        atomic_store_explicit(&member->ranges[i].range, pack(member, range), memory_order_release);
+    }
+}
+
+int moe_ranges_take(const struct moe_member *member)
+{
+    _Atomic uint64_t *own = &member->ranges[member->own].range;
+    uint64_t bits = atomic_load(own);
+    for (struct range range; range = unpack(member, bits), range.first < range.end;)
+        if (atomic_compare_exchange_weak(own, &bits, bits + 1))
+            return range.first;
+    return -1;
+}
+
+bool moe_ranges_steal(const struct moe_member *member)
+{
+    for (int i = 1; i < member->members; i++) { /* +1, -1, +2, -2 and so on */
+        int other =
+            (member->own + member->members + (i % 2 ? (i + 1) / 2 : -i / 2)) % member->members;
+        _Atomic uint64_t *victim = &member->ranges[other].range;
+        uint64_t bits = atomic_load(victim);
+        for (struct range range; range = unpack(member, bits), range.first < range.end;) {
+            int middle = (range.first + range.end) / 2;
+            if (atomic_compare_exchange_weak(victim, &bits,
+                                             pack(member, (struct range){range.first, middle}))) {
+                atomic_store(&member->ranges[member->own].range,
+                             pack(member, (struct range){middle, range.end}));
+                return true;
+            }
+        }
+    }
+    return false;
+}

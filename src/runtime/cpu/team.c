@@ -1,0 +1,230 @@
+#include "runtime/cpu/team.h"
+
+#include <sched.h>
+#include <starpu.h>
+#include <stdlib.h>
+
+#include "runtime/core/scheduler.h"
+#include "runtime/record/fxt.h"
+
+enum {
+    PATIENT_SPINS = 1 << 18, /* about 0.1 ms; a yield can give the core away for a time slice */
+    LINGER_NANOSECONDS = 100000,
+};
+
+/* The least work that repays a helper's start, and a lingering one's joining. */
+static const double start_nanoseconds = 20e3, join_nanoseconds = 3e3;
+
+/* It is one word, so that joining checks the loop's number too. In a team of all the workers, each
+ * has its own number, and so meets the same weights in every batch. */
+union loop_state {
+    struct {
+        uint16_t loop, members, taken;
+        bool open, to_any; /* to any helper that lingers */
+    };
+    uint64_t bits;
+};
+
+struct helper {
+    struct moe_leader *leader;
+    const char *stage;
+    int layer, batch;
+    uint16_t loop;
+    bool lingers;
+    int helpers; /* this one, and those that it starts in turn */
+};
+
+/* Once interrupted, tiles are taken but not run. A helper's watch starts with its first tile. */
+static void work_through(struct moe_leader *leader, struct moe_member member, bool helping)
+{
+    struct moe_stopwatch own, *watch = helping ? NULL : &leader->watch;
+    do {
+        int count = 0;
+        for (int tile; (tile = moe_ranges_take(&member)) >= 0; count++) {
+            if (!watch) {
+                own = leader->helpers_watch;
+                moe_stopwatch_start(watch = &own);
+            }
+            if (!moe_interrupted())
+                leader->loop->run(leader->loop->context, tile);
+        }
+        if (count) {
+            moe_stopwatch_lap(watch, true);
+            atomic_fetch_sub(&leader->unfinished, count);
+        }
+    } while (moe_ranges_steal(&member));
+    if (watch == &own)
+        moe_stopwatch_log(watch);
+}
+
+static struct moe_member member_of(const struct moe_leader *leader, union loop_state state)
+{
+    int own = state.members == leader->teams->count ? starpu_worker_get_id() : state.taken;
+    return (struct moe_member){leader->ranges, state.members, own, state.loop};
+}
+
+static void join(struct moe_leader *leader, uint16_t loop)
+{
+    union loop_state seen = {.bits = atomic_load(&leader->loop_state)}, changed;
+    do {
+        if (!seen.open || seen.loop != loop || seen.taken == seen.members)
+            return;
+        changed = seen;
+        changed.taken++;
+    } while (seen.members < leader->teams->count &&
+             !atomic_compare_exchange_weak(&leader->loop_state, &seen.bits, changed.bits));
+    work_through(leader, member_of(leader, seen), true);
+}
+
+static bool take_one(atomic_int *count)
+{
+    for (int seen = atomic_load(count); seen > 0;)
+        if (atomic_compare_exchange_weak(count, &seen, seen - 1))
+            return true;
+    return false;
+}
+
+static void linger(struct moe_teams *teams)
+{
+    int joined[STARPU_NMAXWORKERS] = {0}; /* the last loop of each leader, plus 1 */
+    for (int64_t deadline = 0; !take_one(&teams->dismissed);) {
+        for (int i = 0; i < teams->count; i++) {
+            union loop_state state = {.bits = atomic_load(&teams->leaders[i].loop_state)};
+            if (state.open && state.to_any && state.loop + 1 != joined[i]) {
+                joined[i] = state.loop + 1;
+                join(&teams->leaders[i], state.loop);
+                deadline = 0;
+            }
+        }
+        int64_t now = moe_nanoseconds();
+        if (deadline == 0)
+            deadline = now + LINGER_NANOSECONDS;
+        if (now > deadline)
+            break;
+    }
+    atomic_fetch_sub(&teams->lingering, 1);
+}
+
+void moe_teams_dismiss(struct moe_teams *teams, int helpers)
+{
+    int lingering = atomic_load(&teams->lingering);
+    bool all_busy = lingering + helpers >= teams->count;
+    atomic_store(&teams->dismissed, all_busy ? moe_min(helpers, lingering) : 0);
+}
+
+static void help(void *buffers[], void *argument);
+
+static struct starpu_codelet helper_codelet = {.name = "helper", .cpu_funcs = {help}};
+
+static bool submit_helper(struct helper helper)
+{
+    struct helper *copy = malloc(sizeof *copy);
+    if (!copy)
+        return false;
+    *copy = helper;
+    struct starpu_task *task = starpu_task_create();
+    task->cl = &helper_codelet;
+    task->name = helper.stage;
+    task->cl_arg = copy;
+    task->cl_arg_size = sizeof *copy;
+    task->cl_arg_free = 1;
+    task->priority = MOE_HELPER_PRIORITY;
+    if (moe_fxt_submit(task, helper.batch, helper.layer) == 0)
+        return true;
+    starpu_task_destroy(task);
+    return false;
+}
+
+/* Starts `helpers` as a binary tree. A helper that cannot be made is only missed. */
+static void start_helpers(struct helper helper, int helpers)
+{
+    for (int branch = 0; branch < 2; branch++) {
+        helper.helpers = (helpers + branch) / 2;
+        if (helper.helpers > 0 && !submit_helper(helper) && helper.lingers)
+            atomic_fetch_sub(&helper.leader->teams->lingering, helper.helpers);
+    }
+}
+
+static void help(void *buffers[], void *argument)
+{
+    (void)buffers;
+    const struct helper *helper = argument;
+    union loop_state state = {.bits = atomic_load(&helper->leader->loop_state)};
+    if (!helper->lingers && !(state.open && state.loop == helper->loop))
+        return;
+    start_helpers(*helper, helper->helpers - 1);
+    if (helper->lingers)
+        linger(helper->leader->teams);
+    else
+        join(helper->leader, helper->loop);
+}
+
+/* Opens a loop to `threads` workers, of whom `helpers` must be started. */
+static void lead(struct moe_leader *leader, const struct moe_loop *loop, int threads, int helpers)
+{
+    union loop_state state = {.bits = atomic_load(&leader->loop_state)};
+    state = (union loop_state){{state.loop + 1, threads, 0, true, leader->may_linger}};
+    struct moe_member member = member_of(leader, state);
+    state.taken++;
+    leader->loop = loop;
+    leader->helpers_watch = leader->watch;
+    leader->helpers_watch.task.helper = true;
+    atomic_store(&leader->unfinished, loop->tiles);
+    moe_ranges_deal(&member, loop->tiles);
+    atomic_store(&leader->loop_state, state.bits);
+    if (leader->may_linger && helpers > 0)
+        atomic_fetch_add(&leader->teams->lingering, helpers);
+    start_helpers((struct helper){leader, leader->stage, leader->layer, leader->watch.task.batch,
+                                  state.loop, leader->may_linger},
+                  helpers);
+
+    work_through(leader, member, false);
+    state.open = false;
+    atomic_store(&leader->loop_state, state.bits);
+    for (int spins = 0; atomic_load(&leader->unfinished) > 0; spins++) /* a helper's last tile */
+        if (spins > PATIENT_SPINS)
+            sched_yield();
+}
+
+static void parallel_for(struct moe_team *team, const struct moe_loop *loop)
+{
+    struct moe_leader *leader = (struct moe_leader *)team;
+    int present = 1 + (leader->may_linger ? atomic_load(&leader->teams->lingering) : 0);
+    double worth = fmax(loop->nanoseconds / start_nanoseconds,
+                        fmin(loop->nanoseconds / join_nanoseconds, present));
+    int threads = (int)fmin(worth, moe_min(team->workers, loop->tiles));
+    if (threads > 1 && loop->tiles <= MOE_MOST_SHARED_TILES) {
+        moe_stopwatch_lap(&leader->watch, true);
+        lead(leader, loop, threads, threads - present);
+        moe_stopwatch_lap(&leader->watch, false);
+        return;
+    }
+    for (int tile = 0; tile < loop->tiles && !moe_interrupted(); tile++)
+        loop->run(loop->context, tile);
+}
+
+static void begin_substage(struct moe_team *team, enum moe_substage substage)
+{
+    struct moe_stopwatch *watch = &((struct moe_leader *)team)->watch;
+    moe_stopwatch_lap(watch, true);
+    watch->substage = substage;
+}
+
+struct moe_teams *moe_teams_make(struct moe_team team, struct moe_error *error)
+{
+    size_t count = starpu_worker_get_count();
+    size_t bytes = sizeof(struct moe_teams) +
+                   count * (sizeof(struct moe_leader) + count * sizeof(struct moe_range));
+    struct moe_teams *teams = aligned_alloc(MOE_CACHE_LINE, bytes);
+    if (!teams) {
+        moe_error_set(error, false, "out of memory");
+        return NULL;
+    }
+    *teams = (struct moe_teams){(struct moe_leader *)(teams + 1), (int)count};
+    struct moe_range *ranges = (struct moe_range *)(teams->leaders + count);
+    team.parallel_for = parallel_for;
+    team.begin_substage = begin_substage;
+    for (size_t i = 0; i < count; i++)
+        teams->leaders[i] = (struct moe_leader){team, teams, ranges + i * count};
+    return teams;
+}
