@@ -44,6 +44,7 @@ libmoe_a_SOURCES = \
 	codelets/matmul.h \
 	codelets/op.c \
 	codelets/op.h \
+	codelets/ops.c \
 	codelets/rmsnorm.c \
 	codelets/rmsnorm.h \
 	codelets/routed_experts.c \

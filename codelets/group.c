@@ -67,6 +67,7 @@ const struct moe_op moe_op_group = {
     .summary = "sorts a router's assignments by expert",
     .result = MOE_GROUPS,
     .ports = {{"in", "a router's choices", MOE_ROUTING}},
+    .activity = MOE_ACTIVITY_GROUPING,
     .shape = shape,
     .cost = cost,
     .cpu = cpu,

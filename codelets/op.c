@@ -1,24 +1,5 @@
 #include "codelets/op.h"
 
-extern const struct moe_op moe_op_attention, moe_op_combine, moe_op_embedding, moe_op_group,
-    moe_op_linear, moe_op_rmsnorm, moe_op_routed_experts, moe_op_router, moe_op_rows,
-    moe_op_shared_expert;
-
-const struct moe_op *const moe_ops[] = {
-    &moe_op_embedding,
-    &moe_op_rmsnorm,
-    &moe_op_attention,
-    &moe_op_router,
-    &moe_op_group,
-    &moe_op_routed_experts,
-    &moe_op_shared_expert,
-    &moe_op_combine,
-    &moe_op_linear,
-    &moe_op_rows,
-    NULL,
-};
-_Static_assert(MOE_COUNT(moe_ops) - 1 <= MOE_MAX_OPS, "the runtime has a codelet for each op");
-
 static void append_extent(struct moe_error *error, struct moe_extent extent)
 {
     moe_error_append(error, "[%d", extent.columns);
@@ -47,4 +28,31 @@ bool moe_expect_weight(const struct moe_weight *weight, struct moe_extent expect
 {
     return expect(&weight->matrix, expected, error) &&
            expect(&weight->bias, (struct moe_extent){expected.rows, expected.count, 1}, error);
+}
+
+int moe_result_width(const struct moe_stage *stage)
+{
+    return stage->out.width;
+}
+
+int moe_groups_port(const struct moe_stage *stage)
+{
+    for (int port = 0; port < MOE_MAX_INPUTS; port++)
+        if (stage->in[port].kind == MOE_GROUPS)
+            return port;
+    return -1;
+}
+
+struct moe_shape moe_groups_shape(const struct moe_stage *stage)
+{
+    int port = moe_groups_port(stage);
+    return port < 0 ? (struct moe_shape){MOE_ABSENT} : stage->in[port];
+}
+
+double moe_per_expert_cost(const struct moe_stage *stage)
+{
+    double sum = 0;
+    for (int i = 0; i < MOE_MAX_WEIGHTS; i++)
+        sum += stage->weights[i].per_expert ? moe_weight_values(&stage->weights[i]) : 0;
+    return sum;
 }

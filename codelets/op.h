@@ -8,7 +8,7 @@
 #include "codelets/kernels/kernels.h"
 #include "codelets/value.h"
 
-enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 16 };
+enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 16, MOE_MAX_CLAIMS = 4 };
 
 /* ---- The declaration. A dot in a key stands for nesting; each list ends at an empty entry. ----
  */
@@ -26,6 +26,10 @@ struct moe_weight_key {
     const char *key, *summary;
     bool optional, no_bias;
     bool small; /* the op gets it as floats, as it does a bias */
+    /* Its matrices are stacked by expert, and only the chosen ones are read. An expert's matrices
+     * are uploaded, cached and paged together. Any bias stays with the stage. */
+    bool per_expert;
+    enum moe_substage substage; /* that reads it */
 };
 
 enum moe_option_type { MOE_INTEGER, MOE_NUMBER, MOE_BOOLEAN, MOE_CHOICE };
@@ -49,6 +53,7 @@ struct moe_slice {
 struct moe_weight {
     struct moe_tensor matrix, bias;
     struct moe_slice slice; /* zeros for all of it */
+    bool per_expert;        /* as its key says */
 };
 
 /* The arrays follow the op's declaration. */
@@ -130,12 +135,20 @@ struct moe_job {
 
 typedef size_t moe_size_fn(const struct moe_stage *stage, const struct moe_limits *limits);
 
+/* A size that a model's metadata states, and that a stage's tensors show too. */
+struct moe_claim {
+    const char *key;
+    int (*measure)(const struct moe_stage *stage); /* 0 if the graph has chosen for itself */
+};
+
 struct moe_op {
     const char *name, *summary;
     enum moe_kind result;
     struct moe_port ports[MOE_MAX_INPUTS + 1];
     struct moe_weight_key weights[MOE_MAX_WEIGHTS + 1];
     struct moe_option options[MOE_MAX_OPTIONS + 1];
+    struct moe_claim claims[MOE_MAX_CLAIMS + 1];
+    enum moe_activity activity;
 
     /* Checks that inputs, weights and options fit together, and sets the widths of `out`. */
     bool (*shape)(struct moe_stage *stage, struct moe_error *error);
@@ -220,5 +233,19 @@ static inline double moe_weight_values(const struct moe_weight *weight)
 {
     return (double)weight->matrix.columns * weight->matrix.rows;
 }
+
+/* For a claim. */
+int moe_result_width(const struct moe_stage *stage);
+
+/* ---- For code that runs any op ---- */
+
+/* The input that is groups, or -1. A stage that has one runs routed experts. */
+int moe_groups_port(const struct moe_stage *stage);
+
+/* The shape of that input. */
+struct moe_shape moe_groups_shape(const struct moe_stage *stage);
+
+/* Multiply-adds for one row through one routed expert. */
+double moe_per_expert_cost(const struct moe_stage *stage);
 
 #endif

@@ -67,6 +67,7 @@ const struct moe_op moe_op_rmsnorm = {
     .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
     .weights = {[WEIGHT] = {"weight", "a factor for each column", .no_bias = true, .small = true}},
     .options = {[EPS] = {"eps", "added to the mean square", MOE_NUMBER, 0, 1}},
+    .activity = MOE_ACTIVITY_NORM,
     .shape = shape,
     .cost = cost,
     .cpu = cpu,

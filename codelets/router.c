@@ -103,6 +103,8 @@ const struct moe_op moe_op_router = {
             [NORMALIZE] = {"normalize", "makes the chosen weights sum to 1", MOE_BOOLEAN,
                            .fallback = "false"},
         },
+    .claims = {{"expert_count", moe_result_width}},
+    .activity = MOE_ACTIVITY_ROUTER,
     .shape = shape,
     .workspace = workspace,
     .cost = cost,

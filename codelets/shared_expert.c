@@ -81,6 +81,7 @@ const struct moe_op moe_op_shared_expert = {
                            .optional = true},
         },
     .options = MOE_EXPERT_OPTIONS,
+    .activity = MOE_ACTIVITY_SHARED_EXPERT,
     .shape = shape,
     .workspace = workspace,
     .cost = cost,

@@ -215,6 +215,11 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     return true;
 }
 
+static int rotated_width(const struct moe_stage *stage)
+{
+    return stage->options[ROPE_WIDTH] ? 0 : moe_head_width(stage);
+}
+
 const struct moe_op moe_op_attention =
     {
         .name = "attention",
@@ -271,6 +276,10 @@ const struct moe_op moe_op_attention =
                 [NORM_EPS] = {"eps", "of the query and key norms", MOE_NUMBER, 0,
                               1, .fallback = "1e-6"},
             },
+        .claims = {{"attention.key_length", moe_head_width},
+                   {"attention.value_length", moe_head_width},
+                   {"rope.dimension_count", rotated_width}},
+        .activity = MOE_ACTIVITY_ATTENTION,
         .shape = shape,
         .workspace = workspace,
         .state = state,

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "codelets/expert.h"
-
 enum { ROW_ALIGNMENT = 32, FLOAT_STEP = 8 };
 
 static size_t padded_columns(const struct moe_tensor *tensor)
@@ -61,20 +59,27 @@ void moe_cuda_lay_out(const struct moe_tensor *tensor, size_t first, size_t rows
     }
 }
 
+/* Of a weight, in one expert. */
+static int expert_rows_of(const struct moe_weight *weight)
+{
+    return weight->per_expert ? weight->matrix.rows : 0;
+}
+
 int moe_cuda_expert_rows(const struct moe_stage *stage)
 {
     int rows = 0;
-    for (int i = MOE_GATE; i <= MOE_DOWN; i++)
-        rows += stage->weights[i].matrix.rows;
+    for (int i = 0; i < MOE_MAX_WEIGHTS; i++)
+        rows += expert_rows_of(&stage->weights[i]);
     return rows;
 }
 
 size_t moe_cuda_expert_offset(const struct moe_stage *stage, int row)
 {
     size_t offset = 0;
-    for (int i = MOE_GATE; i <= MOE_DOWN && row > 0; row -= stage->weights[i++].matrix.rows) {
-        const struct moe_tensor *matrix = &stage->weights[i].matrix;
-        offset += moe_min(row, matrix->rows) * moe_cuda_row_bytes(matrix);
+    for (int i = 0; i < MOE_MAX_WEIGHTS && row > 0; i++) {
+        int rows = moe_min(row, expert_rows_of(&stage->weights[i]));
+        offset += rows * moe_cuda_row_bytes(&stage->weights[i].matrix);
+        row -= rows;
     }
     return offset;
 }
@@ -102,9 +107,10 @@ struct moe_expert_rows moe_cuda_expert_packet(const struct moe_stage *stage, int
 void moe_cuda_lay_out_expert(const struct moe_stage *stage, struct moe_expert_rows rows,
                              uint8_t *out)
 {
-    for (int i = MOE_GATE, start = 0; i <= MOE_DOWN; start += stage->weights[i++].matrix.rows) {
+    for (int i = 0, start = 0; i < MOE_MAX_WEIGHTS; start += expert_rows_of(&stage->weights[i++])) {
         const struct moe_tensor *matrix = &stage->weights[i].matrix;
-        int first = moe_max(rows.first - start, 0), end = moe_min(rows.end - start, matrix->rows);
+        int first = moe_max(rows.first - start, 0);
+        int end = moe_min(rows.end - start, expert_rows_of(&stage->weights[i]));
         if (first >= end)
             continue;
         moe_cuda_lay_out(matrix, (size_t)rows.expert * matrix->rows + first, end - first, out);

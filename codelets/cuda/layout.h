@@ -12,8 +12,8 @@ size_t moe_cuda_row_bytes(const struct moe_tensor *tensor);
 
 void moe_cuda_lay_out(const struct moe_tensor *tensor, size_t first, size_t rows, uint8_t *out);
 
-/* One expert of a stage is its gate, up and down matrices, end to end. Their rows are numbered
- * together. */
+/* One expert of a stage is its matrix of each `per_expert` weight, end to end. Their rows are
+ * numbered together. */
 int moe_cuda_expert_rows(const struct moe_stage *stage);
 size_t moe_cuda_expert_offset(const struct moe_stage *stage, int row);
 size_t moe_cuda_expert_bytes(const struct moe_stage *stage);

@@ -1,6 +1,5 @@
 /* Replaying a trace's routing needs only the sizes of the model's layers. */
 #include "codelets/cuda/layout.h"
-#include "codelets/expert.h"
 #include "engine/model.h"
 #include "offload/routing.h"
 
@@ -9,10 +8,10 @@ enum { GUESSED_CORES = 8 };
 static void add_node(struct moe_routed_layer *layer, const struct moe_node *node)
 {
     if (moe_node_groups(node) >= 0) {
-        layer->experts = node->stage.in[MOE_ROUTED_GROUPS].width;
-        layer->top_k = node->stage.in[MOE_ROUTED_GROUPS].top_k;
+        layer->experts = moe_groups_shape(&node->stage).width;
+        layer->top_k = moe_groups_shape(&node->stage).top_k;
         layer->expert = (struct moe_work){(double)moe_cuda_expert_bytes(&node->stage),
-                                          moe_expert_cost(&node->stage)};
+                                          moe_per_expert_cost(&node->stage)};
         return;
     }
     layer->rest.multiply_adds += node->source->op->cost(&node->stage, 0);

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "codelets/attention/attention.h"
-
 static bool reads_key(const struct moe_graph *graph, const char *key)
 {
     for (int i = 0; i < graph->param_count; i++)
@@ -43,29 +41,15 @@ static bool check_scaling(const struct moe_params *params, struct moe_error *err
     return true;
 }
 
-static int result_width(const struct moe_stage *stage)
-{
-    return stage->out.width;
-}
-
-static int turned_width(const struct moe_stage *stage)
-{
-    return stage->options[ROPE_WIDTH] ? 0 : moe_head_width(stage);
-}
-
-struct size_claim {
-    const char *key, *op;
-    int (*measure)(const struct moe_stage *stage); /* 0 if the graph has chosen for itself */
-};
-
 /* One stage that agrees is enough, since a graph may add others of its own. */
-static bool check_size(const struct moe_params *params, const struct moe_network *network,
-                       const struct size_claim *claim, struct moe_error *error)
+static bool check_claim(const struct moe_params *params, const struct moe_network *network,
+                        const struct moe_op *op, const struct moe_claim *claim,
+                        struct moe_error *error)
 {
     double stated = moe_gguf_number(moe_params_metadata(params, claim->key), 0);
     const struct moe_node *other = NULL;
     for (int i = network->count - 1; stated > 0 && i >= 0; i--) {
-        if (strcmp(network->nodes[i].source->op->name, claim->op) != 0)
+        if (network->nodes[i].source->op != op)
             continue;
         other = &network->nodes[i];
         int size = claim->measure(&other->stage);
@@ -80,16 +64,10 @@ static bool check_size(const struct moe_params *params, const struct moe_network
 bool moe_check_claims(const struct moe_params *params, const struct moe_network *network,
                       struct moe_error *error)
 {
-    static const struct size_claim sizes[] = {
-        {"embedding_length", "embedding", result_width},
-        {"expert_count", "router", result_width},
-        {"attention.key_length", "attention", moe_head_width},
-        {"attention.value_length", "attention", moe_head_width},
-        {"rope.dimension_count", "attention", turned_width},
-    };
-    /* --set overrules the file. */
-    for (int i = 0; params->setting_count == 0 && i < MOE_COUNT(sizes); i++)
-        if (!check_size(params, network, &sizes[i], error))
-            return false;
+    bool overruled = params->setting_count > 0; /* by --set */
+    for (const struct moe_op *const *op = moe_ops; *op && !overruled; op++)
+        for (const struct moe_claim *claim = (*op)->claims; claim->key; claim++)
+            if (!check_claim(params, network, *op, claim, error))
+                return false;
     return check_scaling(params, error);
 }

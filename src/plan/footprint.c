@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "codelets/cuda/cuda.h"
-#include "codelets/expert.h"
 
 /* cudaMalloc rounds all but small sizes up to a page. */
 enum { SMALL_BYTES = 1 << 20, SMALL_UNIT = 512, PAGE_BYTES = 2 << 20 };
@@ -22,8 +21,10 @@ size_t moe_gpu_largest_allocation(size_t room)
 
 int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, int part)
 {
-    bool in_cache = plan->nodes[node].site.cached && weight <= MOE_DOWN && part == 0;
-    return in_cache ? -1 : plan->network->nodes[node].tensors[weight][part];
+    const struct moe_node *own = &plan->network->nodes[node];
+    bool in_cache =
+        plan->nodes[node].site.cached && own->stage.weights[weight].per_expert && part == 0;
+    return in_cache ? -1 : own->tensors[weight][part];
 }
 
 size_t moe_gpu_tensor_bytes(const struct moe_tensor *tensor)
@@ -99,7 +100,7 @@ enum moe_reading moe_host_reading(const struct moe_plan *plan, int node, int wei
     if (site.elsewhere || (site.device != MOE_HOST && !site.cached))
         return MOE_UNREAD;
     bool looks_up = !own->source->op->ports[0].key;
-    return looks_up || (moe_node_groups(own) >= 0 && weight <= MOE_DOWN) ? MOE_SPARSE : MOE_DENSE;
+    return looks_up || own->stage.weights[weight].per_expert ? MOE_SPARSE : MOE_DENSE;
 }
 
 /* Dense ones go first, since an embedding table may be the output's matrix too. */

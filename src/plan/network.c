@@ -50,6 +50,7 @@ static bool bind_weight(struct binding *work, struct moe_node *node, int slot)
                                   &node->stage.weights[slot].bias};
     if (!moe_find_weight(&work->finder, &node->source->weights[slot], &op->weights[slot], found))
         return false;
+    node->stage.weights[slot].per_expert = op->weights[slot].per_expert;
     for (int i = 0; i < MOE_COUNT(parts); i++) {
         if (found[i])
             *parts[i] = *found[i];
@@ -131,10 +132,8 @@ static bool count_tokens(struct moe_network *network, struct moe_error *error)
 
 int moe_node_groups(const struct moe_node *node)
 {
-    for (int i = 0; i < MOE_MAX_INPUTS; i++)
-        if (node->stage.in[i].kind == MOE_GROUPS)
-            return node->edges[i];
-    return -1;
+    int port = moe_groups_port(&node->stage);
+    return port < 0 ? -1 : node->edges[port];
 }
 
 /* Groups cannot be read in part, so where one reader needs all their rows, the others take all too.

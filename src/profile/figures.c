@@ -7,17 +7,17 @@
 enum { ATTENTION, RMSNORM, ROUTER, GROUP, ROUTED, SHARED = ROUTED + MOE_SUBSTAGES, REST };
 
 static const struct {
-    const char *op, *name, *colour;
+    const char *name, *colour;
 } rows[MOE_PROFILE_ROWS] = {
-    [ATTENTION] = {"attention", "attention", "#0072b2"},
-    [RMSNORM] = {"rmsnorm", "RMSNorm", "#d55e00"},
-    [ROUTER] = {"router", "router and top-k", "#cc79a7"},
-    [GROUP] = {"group", "grouping", "#7b3294"},
-    [ROUTED] = {"routed_experts", "routed experts: gate/up", "#e69f00"},
-    [ROUTED + MOE_SUBSTAGE_DOWN] = {"", "routed experts: down"},
-    [ROUTED + MOE_SUBSTAGE_SUM] = {"", "routed experts: accumulation"},
-    [SHARED] = {"shared_expert", "shared expert", "#009e73"},
-    [REST] = {"", "the rest", "#8c8c8c"},
+    [ATTENTION] = {"attention", "#0072b2"},
+    [RMSNORM] = {"RMSNorm", "#d55e00"},
+    [ROUTER] = {"router and top-k", "#cc79a7"},
+    [GROUP] = {"grouping", "#7b3294"},
+    [ROUTED] = {"routed experts: gate/up", "#e69f00"},
+    [ROUTED + MOE_SUBSTAGE_DOWN] = {"routed experts: down"},
+    [ROUTED + MOE_SUBSTAGE_SUM] = {"routed experts: accumulation"},
+    [SHARED] = {"shared expert", "#009e73"},
+    [REST] = {"the rest", "#8c8c8c"},
 };
 
 /* A stage of the batch in hand. */
@@ -40,10 +40,13 @@ static double seconds(int64_t nanoseconds)
 
 int moe_profile_row(const struct moe_stage_facts *stage)
 {
-    int row = 0;
-    while (row < REST && strcmp(rows[row].op, stage->op) != 0)
-        row++;
-    return row;
+    static const int row_of[] = {
+        [MOE_ACTIVITY_OTHER] = REST,           [MOE_ACTIVITY_ATTENTION] = ATTENTION,
+        [MOE_ACTIVITY_NORM] = RMSNORM,         [MOE_ACTIVITY_ROUTER] = ROUTER,
+        [MOE_ACTIVITY_GROUPING] = GROUP,       [MOE_ACTIVITY_ROUTED_EXPERTS] = ROUTED,
+        [MOE_ACTIVITY_SHARED_EXPERT] = SHARED,
+    };
+    return row_of[stage->activity];
 }
 
 static int count_substages(int row)

@@ -9,6 +9,7 @@
 /* One stage of one layer. */
 struct moe_stage_facts {
     const char *name, *op;
+    enum moe_activity activity;
     const char *label; /* the name, in characters that StarPU's traces can hold */
     const int *edges;  /* earlier stages, or -1 */
     int edge_count;

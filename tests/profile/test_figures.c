@@ -18,10 +18,12 @@ static struct moe_arena arena;
 static int set_up(void **state)
 {
     (void)state;
-    static const char *const ops[] = {"attention", "routed_experts", "shared_expert", "combine"};
+    static const enum moe_activity activities[] = {MOE_ACTIVITY_ATTENTION,
+                                                   MOE_ACTIVITY_ROUTED_EXPERTS,
+                                                   MOE_ACTIVITY_SHARED_EXPERT, MOE_ACTIVITY_OTHER};
     static const char *const workers[] = {"a", "b"};
     for (int i = 0; i < MOE_COUNT(stages); i++)
-        stages[i] = (struct moe_stage_facts){.op = ops[i % STAGES_A_LAYER],
+        stages[i] = (struct moe_stage_facts){.activity = activities[i % STAGES_A_LAYER],
                                              .layer = i / STAGES_A_LAYER,
                                              .edges = edges[i],
                                              .edge_count = 2,

@@ -1,6 +1,5 @@
 #include "runtime/cpu/paging.h"
 
-#include "codelets/expert.h"
 #include "model/pages.h"
 
 static bool load_tensor(const struct moe_file *file, const struct moe_tensor *tensor, bool keeps,
@@ -38,9 +37,9 @@ bool moe_load_weights(const struct moe_plan *plan, bool dense_alone, struct moe_
 bool moe_request_expert(const struct moe_file *file, const struct moe_stage *stage, int expert)
 {
     bool missing = false;
-    for (int i = MOE_GATE; i <= MOE_DOWN; i++) {
+    for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
         const struct moe_tensor *matrix = &stage->weights[i].matrix;
-        if (matrix->format && !matrix->scaled)
+        if (stage->weights[i].per_expert && matrix->format && !matrix->scaled)
             missing |= moe_pages_request(moe_tensor_row(matrix, (size_t)expert * matrix->rows),
                                          matrix->bytes / matrix->count, file->mapping.hides_pages);
     }
@@ -50,8 +49,9 @@ bool moe_request_expert(const struct moe_file *file, const struct moe_stage *sta
 bool moe_run_paged(const struct moe_file *file, const struct moe_op *op, struct moe_job job,
                    struct moe_error *error)
 {
-    struct moe_shape shape = job.stage.in[MOE_ROUTED_GROUPS];
-    const int32_t *starts = moe_groups_view(job.in[MOE_ROUTED_GROUPS], shape, job.limits).starts;
+    struct moe_shape shape = moe_groups_shape(&job.stage);
+    const int32_t *starts =
+        moe_groups_view(job.in[moe_groups_port(&job.stage)], shape, job.limits).starts;
     int32_t places[MOE_MAX_EXPERTS];
     for (int expert = 0; expert < shape.width; expert++) {
         bool missing = starts[expert + 1] > starts[expert] && !moe_interrupted() &&

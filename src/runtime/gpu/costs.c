@@ -2,7 +2,6 @@
  * run, and StarPU has measured the bus. Speeds stand in for a time that is not yet known, and
  * speeds that the user gives overrule any measurement. */
 #include "base/plain_locale.h"
-#include "codelets/expert.h"
 #include "offload/speeds.h"
 #include "runtime/core/scheduler.h"
 #include "runtime/gpu/hybrid.h"
@@ -47,7 +46,7 @@ void moe_costs_open(const struct moe_runtime *runtime)
 static struct moe_work work_of(const struct moe_call *call)
 {
     const struct moe_stage *stage = &moe_call_node(call)->stage;
-    return (struct moe_work){(double)moe_cuda_expert_bytes(stage), moe_expert_cost(stage)};
+    return (struct moe_work){(double)moe_cuda_expert_bytes(stage), moe_per_expert_cost(stage)};
 }
 
 /* Token counts within about 40% count as alike. */

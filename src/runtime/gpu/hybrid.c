@@ -4,7 +4,6 @@
  * data, which the dispatch and the epilogue hold in place. */
 #include "runtime/gpu/hybrid.h"
 
-#include "codelets/expert.h"
 #include "runtime/core/scheduler.h"
 #include "runtime/cpu/paging.h"
 
@@ -46,10 +45,14 @@ void moe_hybrid_job(const struct moe_call *call, struct moe_job *job)
         return;
     }
     size_t slot = call->part.kind == MOE_ONE_EXPERT ? call->slot : 0;
-    struct moe_weight *weights = job->stage.weights;
-    for (int i = MOE_GATE, row = 0; slots->memory && i <= MOE_DOWN; row += weights[i++].matrix.rows)
-        weights[i].matrix.data =
+    for (int i = 0, row = 0; slots->memory && i < MOE_MAX_WEIGHTS; i++) {
+        struct moe_weight *weight = &job->stage.weights[i];
+        if (!weight->per_expert)
+            continue;
+        weight->matrix.data =
             slots->memory + slot * slots->slot_bytes + moe_cuda_expert_offset(&job->stage, row);
+        row += weight->matrix.rows;
+    }
 }
 
 /* Of `count` of the part's demands, which began at its `start`. */
@@ -137,7 +140,7 @@ static void submit_part(struct part part)
 static struct moe_visit list_demands(const struct moe_call *call, const void *groups)
 {
     const struct moe_plan *plan = call->lane->plan;
-    struct moe_shape shape = moe_call_node(call)->stage.in[MOE_ROUTED_GROUPS];
+    struct moe_shape shape = moe_groups_shape(&moe_call_node(call)->stage);
     const int32_t *starts = moe_groups_view(groups, shape, &plan->limits).starts;
     struct moe_visit visit = {slots_of(call)->first_experts[call->node], shape.width, call->rows,
                               call->lane->hybrid->demands};
@@ -207,15 +210,15 @@ struct starpu_task *moe_hybrid_create(struct moe_call call)
 {
     const struct moe_lane *lane = call.lane;
     const int *edges = moe_call_node(&call)->edges;
+    int groups = moe_groups_port(&moe_call_node(&call)->stage);
     struct starpu_task *task =
         moe_task_of_call(&call, sizeof call, &dispatch_codelet, MOE_MAX_EDGES + 2);
     if (!task)
         return NULL;
     task->name = moe_task_name(&call);
-    moe_task_attach(task, lane->buffers[lane->plan->nodes[edges[MOE_ROUTED_GROUPS]].result],
-                    STARPU_R);
+    moe_task_attach(task, lane->buffers[lane->plan->nodes[edges[groups]].result], STARPU_R);
     for (int i = 0; i < MOE_MAX_EDGES; i++)
-        if (edges[i] >= 0 && i != MOE_ROUTED_GROUPS)
+        if (edges[i] >= 0 && i != groups)
             moe_task_attach(task, lane->buffers[lane->plan->nodes[edges[i]].result], STARPU_R);
     moe_task_attach(task, lane->hybrid->turn, STARPU_W);
     moe_task_attach(task, lane->serial, STARPU_W);

@@ -1,5 +1,4 @@
 /* A GPU's expert cache is one allocation, cut into equal slots. */
-#include "codelets/expert.h"
 #include "runtime/gpu/hybrid.h"
 
 /* A request's end may wait for one packet of warming, so those are small. */
@@ -26,11 +25,12 @@ static bool number_experts(struct opening *work, const struct moe_gpu_use *use)
         if (!plan->nodes[node].site.cached || plan->nodes[node].site.device != slots->device)
             continue;
         slots->first_experts[node] = experts;
-        chosen += stage->in[MOE_ROUTED_GROUPS].top_k;
-        for (int i = 0; i < stage->in[MOE_ROUTED_GROUPS].width; i++)
+        chosen += moe_groups_shape(stage).top_k;
+        for (int i = 0; i < moe_groups_shape(stage).width; i++)
             slots->nodes[experts++] = node;
-        for (int i = MOE_GATE; i <= MOE_DOWN; i++)
-            if (moe_cuda_row_bytes(&stage->weights[i].matrix) > work->longest_row)
+        for (int i = 0; i < MOE_MAX_WEIGHTS; i++)
+            if (stage->weights[i].per_expert &&
+                moe_cuda_row_bytes(&stage->weights[i].matrix) > work->longest_row)
                 work->longest_row = moe_cuda_row_bytes(&stage->weights[i].matrix);
     }
     return moe_cache_init(&slots->cache, experts, use->slots, (float)chosen / (float)experts, arena,

@@ -1,7 +1,6 @@
 /* A network's nodes as a profile sees them: their names, their edges, and the work in each. */
 #include <ctype.h>
 
-#include "codelets/expert.h"
 #include "runtime/core/internal.h"
 
 /* StarPU's converters and StarVZ pass names through several formats without quoting them. */
@@ -16,15 +15,18 @@ static const char *make_label(const char *name, struct moe_arena *arena, struct 
 }
 
 /* A row reads only some of a stack of experts. */
-static void count_experts(struct moe_stage_facts *facts, const struct moe_stage *stage,
+static void count_experts(struct moe_stage_facts *facts, const struct moe_node *node,
                           const struct moe_session_options *options)
 {
-    struct moe_shape groups = stage->in[MOE_ROUTED_GROUPS];
+    const struct moe_stage *stage = &node->stage;
+    struct moe_shape groups = moe_groups_shape(stage);
     const enum moe_routing modes[MOE_PHASES] = {options->prefill_routing, options->decode_routing};
     for (int phase = 0; phase < MOE_PHASES; phase++) {
         int experts = modes[phase] == MOE_ROUTING_DENSE ? groups.width : groups.top_k;
-        for (int i = MOE_GATE; i <= MOE_DOWN; i++) {
-            enum moe_substage substage = i == MOE_DOWN ? MOE_SUBSTAGE_DOWN : MOE_SUBSTAGE_MAIN;
+        for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
+            if (!stage->weights[i].per_expert)
+                continue;
+            enum moe_substage substage = node->source->op->weights[i].substage;
             facts->multiply_adds[phase][substage] +=
                 experts * moe_weight_values(&stage->weights[i]);
             if (phase == MOE_DECODE)
@@ -69,6 +71,7 @@ const struct moe_stage_facts *moe_list_stage_facts(struct moe_runtime *runtime,
         all[i] = (struct moe_stage_facts){
             .name = name,
             .op = node->source->op->name,
+            .activity = node->source->op->activity,
             .label = make_label(name, &runtime->arena, error),
             .layer = node->layer,
             .edges = node->edges,
@@ -79,7 +82,7 @@ const struct moe_stage_facts *moe_list_stage_facts(struct moe_runtime *runtime,
         if (!all[i].label)
             return NULL;
         if (moe_node_groups(node) >= 0)
-            count_experts(&all[i], &node->stage, runtime->setup.options);
+            count_experts(&all[i], node, runtime->setup.options);
         else
             count_work(&all[i], runtime->setup.plan, i);
     }
