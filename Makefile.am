@@ -22,7 +22,12 @@ libmoe_a_SOURCES = \
 	codelets/attention/attention.h \
 	codelets/attention/kv_cache.c \
 	codelets/attention/kv_cache.h \
+	codelets/attention/projection.c \
+	codelets/attention/projection.h \
 	codelets/attention/rope.c \
+	codelets/attention/rope.h \
+	codelets/attention/softmax.c \
+	codelets/attention/softmax.h \
 	codelets/combine.c \
 	codelets/cuda/cuda.h \
 	codelets/cuda/layout.c \

@@ -18,18 +18,21 @@ static_assert(MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
 
 attending describe(const moe_stage *stage, const moe_limits *limits)
 {
-    moe_kv_cache cache = moe_attention_cache(stage, limits);
-    moe_rope rope = moe_rope_of(stage);
-    attending work = {cache.heads, cache.kv_heads, cache.heads / cache.kv_heads, cache.head_width};
+    moe_attention attention = moe_attention_of(stage, limits);
+    moe_kv_cache cache = attention.cache;
+    moe_rope rope = moe_rope_of(moe_attention_rope(stage));
+    attending work = {attention.heads, cache.kv_heads, attention.heads / cache.kv_heads,
+                      cache.head_width};
     work.padded = round_up(work.width, CHUNK);
     work.blocks = ceil_div(cache.capacity, KEYS);
-    work.partitions = moe_min(ceil_div(moe_min(work.blocks, cache.window / KEYS + 2), ATTEND_WARPS),
-                              moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_PARTITIONS));
-    work.window = cache.window;
+    work.partitions =
+        moe_min(ceil_div(moe_min(work.blocks, attention.window / KEYS + 2), ATTEND_WARPS),
+                moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_PARTITIONS));
+    work.window = attention.window;
     work.pairs = rope.pairs;
     work.adjacent = rope.adjacent;
     work.magnitude = (float)rope.magnitude;
-    work.scale = (float)(M_LOG2E * cache.scale);
+    work.scale = (float)(M_LOG2E * attention.scale);
     work.sinks = matrix_of(stage->weights[SINKS].matrix);
     return work;
 }
@@ -72,8 +75,8 @@ size_t state(const moe_stage *stage, const moe_limits *limits)
 size_t table(const moe_stage *stage, void *out)
 {
     double frequencies[MOE_MAX_HEAD_WIDTH / 2] = {};
-    int pairs = moe_rope_of(stage).pairs;
-    moe_rope_frequencies(stage, frequencies);
+    int pairs = moe_rope_of(moe_attention_rope(stage)).pairs;
+    moe_rope_frequencies(moe_attention_rope(stage), frequencies);
     for (int i = 0; out && i < pairs; i++)
         static_cast<uint64_t *>(out)[i] = (uint64_t)ldexp(fmod(frequencies[i] / (2 * M_PI), 1), 64);
     return pairs * sizeof(uint64_t);

@@ -342,10 +342,10 @@ TEST(attention_with_a_window_sinks_and_norms)
         stage->options[WINDOW] = windows[i];
         stage->options[SCORE_SCALE] = 2;
         stage->options[BRANCH_SCALE] = 0.5;
-        stage->options[ROPE_WIDTH] = 16;
-        stage->options[ROPE_SCALING] = YARN;
-        stage->options[ROPE_FACTOR] = 4;
-        stage->options[ROPE_CONTEXT] = 256;
+        stage->options[ROPE + MOE_ROPE_WIDTH] = 16;
+        stage->options[ROPE + MOE_ROPE_SCALING] = MOE_ROPE_YARN;
+        stage->options[ROPE + MOE_ROPE_FACTOR] = 4;
+        stage->options[ROPE + MOE_ROPE_CONTEXT] = 256;
         for (int position = 0; position < 600; position += 51) {
             check_attention(&trial, trial_batch(50, 50, position), false);
             check_attention(&trial, trial_batch(1, 1, position + 50), true);

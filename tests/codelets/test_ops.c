@@ -1,6 +1,6 @@
 /* Ops on plain memory, with a team of one that runs tiles backwards. */
 #include "base/half.h"
-#include "codelets/attention/kv_cache.h"
+#include "codelets/attention/softmax.h"
 #include "tests/support/testing.h"
 
 static void run_backwards(struct moe_team *team, const struct moe_loop *loop)
@@ -124,7 +124,7 @@ static void check_head(const float *query, const float *keys, const float *value
 TEST(attention_serves_mixed_sequences_and_positions)
 {
     struct moe_arena arena = {0};
-    struct moe_kv_cache cache = {NULL, HEADS, KV_HEADS, WIDTH, CONTEXT, CONTEXT, 1 / sqrtf(WIDTH)};
+    struct moe_kv_cache cache = {NULL, KV_HEADS, WIDTH, CONTEXT};
     cache.data = test_array(&arena, 1, moe_kv_bytes(&cache, 2));
     const float *keys = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 1);
     const float *values = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 2);
@@ -140,7 +140,8 @@ TEST(attention_serves_mixed_sequences_and_positions)
     job.batch = batch;
     float out[MOE_COUNT(rows) * HEADS * WIDTH];
     const float *queries = random_floats(&arena, MOE_COUNT(out), 3);
-    moe_kv_attend(&job, &cache, queries, out);
+    moe_attend(&job, &(struct moe_attention){cache, HEADS, CONTEXT, 1 / sqrtf(WIDTH)}, queries,
+               out);
     for (size_t q = 0; q < (size_t)job.rows * HEADS; q++) {
         struct moe_row row = rows[q / HEADS];
         size_t head =

@@ -1,0 +1,76 @@
+/* Rotary position embedding. Pair i of a head turns by position * frequency[i] radians, where
+ * frequency[i] = base^(-i / pairs), unless it is slowed for a longer context. */
+#ifndef MOE_CODELETS_ATTENTION_ROPE_H
+#define MOE_CODELETS_ATTENTION_ROPE_H
+
+#include "codelets/attention/kv_cache.h"
+
+/* An op lists MOE_ROPE_OPTIONS among its own. This is their order. */
+enum {
+    MOE_ROPE_PAIRS,
+    MOE_ROPE_BASE,
+    MOE_ROPE_WIDTH,
+    MOE_ROPE_SCALING,
+    MOE_ROPE_FACTOR,
+    MOE_ROPE_CONTEXT,
+    MOE_ROPE_ROUND,
+    MOE_ROPE_FAST,
+    MOE_ROPE_SLOW,
+    MOE_ROPE_OPTION_COUNT,
+};
+enum { MOE_ROPE_HALVES, MOE_ROPE_ADJACENT };
+enum { MOE_ROPE_UNSCALED, MOE_ROPE_LINEAR, MOE_ROPE_YARN };
+
+// clang-format off
+#define MOE_ROPE_OPTIONS                                                                           \
+    {"rope.pairs", "which values of a head turn together", MOE_CHOICE,                             \
+     .choices = "halves, adjacent"},                                                               \
+    {"rope.base", "the base of the frequencies", MOE_NUMBER, 1, 1e15, .fallback = "10000"},        \
+    {"rope.width", "values of a head that turn; 0 is all", MOE_INTEGER, 0, MOE_MAX_HEAD_WIDTH,     \
+     .fallback = "0"},                                                                             \
+    {"rope.scaling", "for a longer context", MOE_CHOICE, .choices = "none, linear, yarn",          \
+     .fallback = "none"},                                                                          \
+    {"rope.factor", "how much longer", MOE_NUMBER, 0, 1e9, .fallback = "1"},                       \
+    {"rope.context", "YaRN's original context", MOE_INTEGER, 0, INT32_MAX, .fallback = "0"},       \
+    {"rope.round", "YaRN's ramp ends at whole pairs", MOE_BOOLEAN, .fallback = "true"},            \
+    {"rope.beta_fast", "the turns at which its ramp begins", MOE_NUMBER, 1e-9, 1e9,                \
+     .fallback = "32"},                                                                            \
+    {"rope.beta_slow", "and ends", MOE_NUMBER, 1e-9, 1e9, .fallback = "1"}
+// clang-format on
+
+/* What a stage says of its RoPE. */
+struct moe_rope_keys {
+    const double *options;             /* from MOE_ROPE_PAIRS on */
+    const struct moe_weight *divisors; /* of each pair's frequency; it may be absent */
+    int head_width;
+};
+
+/* The first 2 `pairs` values of each head turn, and are multiplied by `magnitude`. */
+struct moe_rope {
+    int pairs;
+    bool adjacent;
+    double magnitude;
+};
+
+struct moe_rope moe_rope_of(struct moe_rope_keys keys);
+
+/* Of each pair, in radians for each position. It reads the divisors, which must be the host's. */
+void moe_rope_frequencies(struct moe_rope_keys keys, double *frequencies);
+
+bool moe_rope_check(struct moe_rope_keys keys, struct moe_error *error);
+
+/* How each pair turns at one position. All heads of a row share it. */
+struct moe_rotation {
+    struct moe_rope rope;
+    struct {
+        float cosine, sine;
+    } pairs[MOE_MAX_HEAD_WIDTH / 2];
+};
+
+void moe_rotation_make(struct moe_rotation *rotation, struct moe_rope rope,
+                       const double *frequencies, int position);
+
+/* Turns one head, in place. */
+void moe_rotate(const struct moe_rotation *rotation, float *head);
+
+#endif

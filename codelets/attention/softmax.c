@@ -1,0 +1,158 @@
+#include "codelets/attention/softmax.h"
+
+#include <assert.h>
+
+enum { TILE_QUERIES = 24 };
+
+/* The queries of one KV head are numbered row * group + head within its group. */
+struct attending {
+    const struct moe_job *job;
+    const struct moe_attention *attention;
+    const float *queries;
+    float *out;
+    int group, tile_queries, tiles_a_head;
+};
+
+/* Queries of one sequence and one KV head, which share each pass over a block. */
+struct bundle {
+    int sequence, kv_head, count;
+    int positions[TILE_QUERIES], heads[TILE_QUERIES];
+    size_t offsets[TILE_QUERIES]; /* in `queries` and in `out` */
+};
+
+/* A bundle's sums over the blocks so far. */
+struct running_sums {
+    int begin, end; /* the positions that any of its queries sees, from the start of a block */
+    struct moe_softmax softmax[TILE_QUERIES];
+    _Alignas(MOE_CACHE_LINE) float scaled_queries[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
+    _Alignas(MOE_CACHE_LINE) float weighted_values[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
+};
+
+static void begin_sums(const struct attending *work, const struct bundle *bundle,
+                       struct running_sums *sums)
+{
+    const struct moe_attention *attention = work->attention;
+    int width = attention->cache.head_width;
+    sums->begin = INT32_MAX;
+    sums->end = 1;
+    for (int q = 0; q < bundle->count; q++) {
+        for (int i = 0; i < width; i++)
+            sums->scaled_queries[q * width + i] =
+                work->queries[bundle->offsets[q] + i] * attention->scale;
+        float sink = attention->sinks ? attention->sinks[bundle->heads[q]] : -INFINITY;
+        sums->softmax[q] =
+            sink == -INFINITY ? (struct moe_softmax){-FLT_MAX, 0} : (struct moe_softmax){sink, 1};
+        sums->begin =
+            moe_min(sums->begin, moe_max(bundle->positions[q] + 1 - attention->window, 0));
+        sums->end = moe_max(sums->end, bundle->positions[q] + 1);
+    }
+    sums->begin -= sums->begin % MOE_KV_BLOCK;
+}
+
+/* Turns a query's scores for the block from `start` into weights, which are zero after its position
+ * and before its window. Returns the factor by which the weights of earlier blocks shrink. */
+static float masked_softmax(const struct attending *work, float *scores, int position, int start,
+                            struct moe_softmax *softmax)
+{
+    int not_future = moe_max(position + 1 - start, 0);
+    int end = moe_min(not_future, MOE_KV_BLOCK), too_old = not_future - work->attention->window;
+    for (int i = 0; i < moe_min(too_old, end); i++)
+        scores[i] = -INFINITY;
+    return work->job->kernels->softmax_block(scores, end, softmax);
+}
+
+/* Blocks lie at absolute positions, and one that a query cannot see leaves its sums as they were.
+ * So its result does not depend on the rest of the bundle. */
+static void add_block(const struct attending *work, const struct bundle *bundle, int start,
+                      struct running_sums *sums)
+{
+    const struct moe_kernels *kernels = work->job->kernels;
+    const struct moe_kv_cache *cache = &work->attention->cache;
+    const uint16_t *block = moe_kv_block(cache, bundle->sequence, bundle->kv_head, start);
+    size_t to_next_block = moe_kv_block_halves(cache) * sizeof *block;
+    _Alignas(MOE_CACHE_LINE) float scores[TILE_QUERIES][MOE_KV_BLOCK], shrink[TILE_QUERIES];
+
+    /* 1. scores = queries x keys */
+    kernels->half_product(&(struct moe_half_product){
+        .left = sums->scaled_queries,
+        .left_stride = cache->head_width,
+        .halves = block,
+        .rows = bundle->count,
+        .depth = cache->head_width,
+        .width = MOE_KV_BLOCK,
+        .out = scores[0],
+        .ahead = to_next_block,
+    });
+    /* 2. weights = e^(scores - the largest so far) */
+    for (int q = 0; q < bundle->count; q++)
+        shrink[q] = masked_softmax(work, scores[q], bundle->positions[q], start, &sums->softmax[q]);
+    /* 3. weighted values = shrink * weighted values + weights x values */
+    kernels->half_product(&(struct moe_half_product){
+        .left = scores[0],
+        .left_stride = MOE_KV_BLOCK,
+        .halves = block + moe_kv_key_halves(cache),
+        .rows = bundle->count,
+        .depth = moe_min(sums->end - start, MOE_KV_BLOCK),
+        .width = (int)moe_kv_padded_width(cache),
+        .keep = start > sums->begin ? shrink : NULL,
+        .out = sums->weighted_values,
+        .ahead = to_next_block,
+    });
+}
+
+static void attend_bundle(const struct attending *work, const struct bundle *bundle)
+{
+    const struct moe_kv_cache *cache = &work->attention->cache;
+    struct running_sums sums;
+    begin_sums(work, bundle, &sums);
+    assert(sums.begin < sums.end); /* a query sees itself */
+    for (int start = sums.begin; start < sums.end; start += MOE_KV_BLOCK)
+        add_block(work, bundle, start, &sums);
+    size_t width = cache->head_width, padded = moe_kv_padded_width(cache);
+    for (int q = 0; q < bundle->count; q++)
+        for (size_t i = 0; i < width; i++)
+            work->out[bundle->offsets[q] + i] =
+                sums.weighted_values[q * padded + i] / sums.softmax[q].sum;
+}
+
+static void attend_tile(void *context, int tile)
+{
+    const struct attending *work = context;
+    const struct moe_attention *attention = work->attention;
+    int first = tile % work->tiles_a_head * work->tile_queries;
+    int end = moe_min(first + work->tile_queries, work->job->rows * work->group);
+    struct bundle bundle = {.kv_head = tile / work->tiles_a_head};
+    for (int query = first; query < end; query++) {
+        size_t index = query / work->group;
+        struct moe_row row = work->job->batch->rows[index];
+        if (bundle.count && row.sequence != bundle.sequence) {
+            attend_bundle(work, &bundle);
+            bundle.count = 0;
+        }
+        int head = bundle.kv_head * work->group + query % work->group;
+        bundle.sequence = row.sequence;
+        bundle.positions[bundle.count] = row.position;
+        bundle.heads[bundle.count] = head;
+        bundle.offsets[bundle.count++] =
+            (index * attention->heads + head) * attention->cache.head_width;
+    }
+    attend_bundle(work, &bundle);
+}
+
+void moe_attend(const struct moe_job *job, const struct moe_attention *attention,
+                const float *queries, float *out)
+{
+    const struct moe_kv_cache *cache = &attention->cache;
+    struct attending work = {job, attention, queries, .group = attention->heads / cache->kv_heads};
+    work.out = out;
+    int share = moe_ceil_div(job->rows * attention->heads, job->team->workers);
+    work.tile_queries = moe_min(moe_max(share, 1), TILE_QUERIES);
+    work.tiles_a_head = moe_ceil_div(job->rows * work.group, work.tile_queries);
+    double positions = 0;
+    for (int row = 0; row < job->rows; row++)
+        positions += moe_min(job->batch->rows[row].position, attention->window) + MOE_KV_BLOCK;
+    double multiplying = positions * attention->heads * cache->head_width / 10;
+    double reading = positions / moe_max(job->rows, 1) * cache->kv_heads * cache->head_width / 3;
+    moe_parallel_for(job, (struct moe_loop){work.tiles_a_head * cache->kv_heads,
+                                            multiplying + reading, attend_tile, &work});
+}

@@ -1,0 +1,25 @@
+/* Causal attention over a KV cache. For a query q at position p, and the keys k and values v of its
+ * own sequence at the positions j with p - window < j <= p:
+ *
+ *     s[j] = scale (q . k[j])
+ *     out  = sum(e^s[j] v[j]) / (sum(e^s[j]) + e^sink)
+ *
+ * The softmax is online: it takes the cache a block at a time, and holds no matrix of scores. */
+#ifndef MOE_CODELETS_ATTENTION_SOFTMAX_H
+#define MOE_CODELETS_ATTENTION_SOFTMAX_H
+
+#include "codelets/attention/kv_cache.h"
+
+struct moe_attention {
+    struct moe_kv_cache cache;
+    int heads;  /* of queries; each KV head serves an equal group of them */
+    int window; /* positions that a query sees; INT32_MAX for all */
+    float scale;
+    const float *sinks; /* for each head, or NULL */
+};
+
+/* For the job's rows. Both arrays are [row][head][dimension]. */
+void moe_attend(const struct moe_job *job, const struct moe_attention *attention,
+                const float *queries, float *out);
+
+#endif
