@@ -151,6 +151,7 @@ libmoe_a_SOURCES = \
 	src/runtime/core/calibration.h \
 	src/runtime/core/data.c \
 	src/runtime/core/dispatch.c \
+	src/runtime/core/dispatch.h \
 	src/runtime/core/internal.h \
 	src/runtime/core/lane.c \
 	src/runtime/core/machine.c \

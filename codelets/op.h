@@ -96,9 +96,9 @@ static inline int moe_numa_row(int rows, int numa_node, int numa_nodes)
     return moe_min((int)(tiles * numa_node / numa_nodes) * MOE_TILE_OUTPUTS, rows);
 }
 
-/* Under host routing, an op that reads groups runs in parts: a prologue, then the experts in use,
- * in any order or together, and then an epilogue. A device's own experts are those of a hybrid
- * stage. */
+/* Where the host routes, an op that reads groups runs in parts: a prologue, then the experts in
+ * use, in any order or together, and then an epilogue. A device's own experts are those that the
+ * assignment gives it. */
 enum moe_part_kind { MOE_WHOLE, MOE_PROLOGUE, MOE_ONE_EXPERT, MOE_EPILOGUE, MOE_OWN_EXPERTS };
 
 struct moe_part {
@@ -106,14 +106,15 @@ struct moe_part {
     int expert, places; /* for one expert */
 };
 
-/* An expert that is on its way, to a GPU or from the disk, is run by itself once it is there. */
-enum { MOE_ON_CPU = -1, MOE_ON_ITS_WAY = -2 };
+/* An expert that is on its way, to a GPU or from the disk, runs by itself once it is there. */
+enum { MOE_ON_CPU = -1, MOE_BY_ITSELF = -2 };
 
-/* Experts that the CPU and a GPU share between them. Each device opens for itself, and the GPU
- * closes. There the matrices are those of the cache's first slot, or of the one expert's. */
-struct moe_hybrid {
-    const int32_t
-        *slots; /* for each expert, its slot or one of the above; NULL for any other stage */
+/* Where the host has put a stage's experts. In a *hybrid* stage the CPU and a GPU share them: each
+ * device has its own prologue, and the GPU has the epilogue. There the matrices are those of the
+ * cache's first slot, or of the one expert's. */
+struct moe_assignment {
+    /* For each expert in use, its slot or one of the above. NULL if a GPU holds them all. */
+    const int32_t *slots;
     size_t slot_bytes;
     const float *cpu_results; /* the CPU's workspace, which begins with a row for each place */
 };
@@ -130,7 +131,7 @@ struct moe_job {
     const struct moe_kernels *kernels; /* on the CPU */
     struct moe_team *team;
     struct moe_cuda_context *cuda; /* on a GPU */
-    struct moe_hybrid hybrid;
+    struct moe_assignment assignment;
 };
 
 typedef size_t moe_size_fn(const struct moe_stage *stage, const struct moe_limits *limits);

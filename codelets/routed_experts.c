@@ -61,7 +61,8 @@ static void run_experts(const struct work *work, int first, int end)
     struct moe_product up = moe_expert_product(&halves);
     up.in = work->in;
     up.column_scales = weights[MOE_SCALE].matrix.format ? &weights[MOE_SCALE].matrix : NULL;
-    const int32_t *slots = work->job->hybrid.slots;
+    const int32_t *slots =
+        work->job->part.kind == MOE_OWN_EXPERTS ? work->job->assignment.slots : NULL;
     int count = 0;
     for (int expert = first; expert < end; expert++) {
         int start = work->groups.starts[expert], rows = work->groups.starts[expert + 1] - start;

@@ -37,8 +37,8 @@ inline weight expert_weight(const moe_job *job, const span &rows, const moe_weig
 {
     weight made = weight_of(source);
     made.values.slots = rows.slots;
-    if (job->hybrid.slots)
-        made.values.expert_stride = rows.slots ? job->hybrid.slot_bytes : 0;
+    if (job->assignment.slots)
+        made.values.expert_stride = rows.slots ? job->assignment.slot_bytes : 0;
     return made;
 }
 

@@ -14,7 +14,7 @@ struct mixing {
     expert_work expert;
     float *results; /* a row for each place */
     int32_t *slots; /* the hybrid stage's, copied from the host */
-    moe_hybrid hybrid;
+    moe_assignment assignment;
     const int32_t *rows;
     moe_groups groups;
     weight down;
@@ -39,8 +39,8 @@ KERNEL(THREADS, 1) copy_slots(ARGUMENT copying work, moe_cuda_stamp *stamp)
 /* The CPU's are read in the host's memory, for the same reason. */
 __device__ const float *results_of(const mixing &work, int place)
 {
-    bool on_cpu = work.hybrid.slots && work.slots[work.groups.experts[place]] == MOE_ON_CPU;
-    return on_cpu ? work.hybrid.cpu_results : work.results;
+    bool on_cpu = work.assignment.slots && work.slots[work.groups.experts[place]] == MOE_ON_CPU;
+    return on_cpu ? work.assignment.cpu_results : work.results;
 }
 
 KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
@@ -116,7 +116,7 @@ void launch_all(const moe_job *job)
     work.expert.in = with_values(work.expert.in, job->in[MOE_ROUTED_ROWS]);
     work.rows = job->cuda->rows;
     work.groups = moe_groups_view(job->in[MOE_ROUTED_GROUPS], shape, job->limits);
-    work.hybrid = job->hybrid;
+    work.assignment = job->assignment;
     work.top_k = shape.top_k;
     work.out = static_cast<float *>(job->out);
     span places = places_of(job, work);
@@ -127,9 +127,9 @@ void launch_all(const moe_job *job)
 
     if (moe_does(job, MOE_PROLOGUE))
         prepare(job, work.expert.in, rows_of(job));
-    if (moe_does(job, MOE_PROLOGUE) && work.hybrid.slots)
+    if (moe_does(job, MOE_PROLOGUE) && work.assignment.slots)
         launch(job->cuda, copy_slots, {1, THREADS},
-               copying{work.hybrid.slots, work.slots, shape.width});
+               copying{work.assignment.slots, work.slots, shape.width});
     work.expert.in.pick = work.groups.rows;
     if (multiplies)
         make_hidden(job, work.expert, places, matrix_of(job->stage.weights[MOE_SCALE].matrix));

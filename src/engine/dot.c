@@ -75,11 +75,13 @@ static void write_node(FILE *out, const struct moe_plan *plan, const struct moe_
     fprintf(out, "\\n%d x %d", moe_plan_rows(plan, index), node->stage.out.width);
     if (plan->nodes[index].site.device != MOE_HOST)
         fprintf(out, ", GPU %d", plan->nodes[index].site.device - MOE_FIRST_GPU);
-    if (run->kind == MOE_HYBRID)
+    if (plan->nodes[index].site.cached)
         fputs(" and the CPU", out);
     if (run->kind == MOE_FUSED)
         fprintf(out, ", stream %d", plan->nodes[index].stream);
-    fputs(run->kind == MOE_HOST_ROUTED ? ", host-routed\"];\n" : "\"];\n", out);
+    fputs(run->kind == MOE_HOST_ROUTED && !plan->nodes[index].site.cached ? ", host-routed\"];\n"
+                                                                          : "\"];\n",
+          out);
 }
 
 static void write_plan(FILE *out, const struct moe_plan *plan)

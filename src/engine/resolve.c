@@ -91,7 +91,8 @@ static bool plan_phase(struct moe_session *session, enum moe_phase which, struct
     struct moe_schedule schedule = {.sites = session->placement.sites,
                                     .fuse = options->fuse,
                                     .overlap = options->overlap,
-                                    .wait_each_layer = options->pipeline_depth == 0};
+                                    .wait_each_layer = options->pipeline_depth == 0,
+                                    .paged = session->info.paged};
     /* StarPU's own trace would show a chain as one stage. */
     schedule.chain = decode && options->fuse && !(options->trace && options->fxt);
     phase->lane_count = decode ? 1 : moe_count_lanes(options, options->pipeline_depth);
@@ -99,10 +100,14 @@ static bool plan_phase(struct moe_session *session, enum moe_phase which, struct
                          schedule, &session->arena, error);
 }
 
-static bool describe(struct moe_session *session, struct moe_error *error)
+static bool plan_phases(struct moe_session *session, struct moe_error *error)
+{
+    return plan_phase(session, MOE_PREFILL, error) && plan_phase(session, MOE_DECODE, error);
+}
+
+static bool measure_host(struct moe_session *session, struct moe_error *error)
 {
     struct moe_session_info *info = &session->info;
-    const struct moe_placement *placement = &session->placement;
     struct moe_footprint host;
     if (!moe_footprint_on(
             MOE_HOST, (const struct moe_plan *[]){&session->prefill.plan, &session->decode.plan},
@@ -115,11 +120,18 @@ static bool describe(struct moe_session *session, struct moe_error *error)
     info->paged = host.weights > room;
     if (info->paged && host.dense_weights <= room - room / 4) /* the rest is for experts */
         info->resident_bytes = host.dense_weights;
+    info->cache_bytes = host.states;
+    info->buffer_bytes = host.buffers;
+    return true;
+}
+
+static void describe(struct moe_session *session)
+{
+    struct moe_session_info *info = &session->info;
+    const struct moe_placement *placement = &session->placement;
     info->kernels = placement->gpu_count ? "CUDA" : session->kernels.name;
     info->stages = session->model->network.count;
     info->cpu_stages = placement->cpu_stages;
-    info->cache_bytes = host.states;
-    info->buffer_bytes = host.buffers;
     info->numa_nodes = moe_count_numa_nodes(&info->options, &session->machine);
     for (info->gpu_count = 0; info->gpu_count < placement->gpu_count; info->gpu_count++) {
         struct moe_gpu_use use = info->gpus[info->gpu_count] = placement->gpus[info->gpu_count];
@@ -133,7 +145,6 @@ static bool describe(struct moe_session *session, struct moe_error *error)
         placement->caches ? MOE_ROUTING_HOST : session->prefill.plan.limits.routing;
     options->decode_routing =
         placement->caches ? MOE_ROUTING_HOST : session->decode.plan.limits.routing;
-    return true;
 }
 
 bool moe_session_resolve(struct moe_session *session, struct moe_error *error)
@@ -156,6 +167,11 @@ bool moe_session_resolve(struct moe_session *session, struct moe_error *error)
         return false;
     options->pipeline_depth =
         first_stated(options->pipeline_depth, MOE_AUTO, moe_min(options->workers, AUTO_DEPTH));
-    return plan_phase(session, MOE_PREFILL, error) && plan_phase(session, MOE_DECODE, error) &&
-           describe(session, error);
+    /* The plans' own memory decides whether the weights are paged, and paging changes their runs.
+     */
+    if (!plan_phases(session, error) || !measure_host(session, error) ||
+        (session->info.paged && !plan_phases(session, error)))
+        return false;
+    describe(session);
+    return true;
 }

@@ -91,9 +91,9 @@ static bool start(struct moe_session *session, struct moe_error *error)
 
     session->batch =
         moe_arena_array(&session->arena, 1, moe_batch_bytes(info->options.batch_size), error);
-    const struct moe_runtime_setup setup = {
-        &session->decode.plan, &info->options,   &session->machine, &session->kernels,
-        &session->placement,   info->numa_nodes, info->paged};
+    const struct moe_runtime_setup setup = {&session->decode.plan, &info->options,
+                                            &session->machine,     &session->kernels,
+                                            &session->placement,   info->numa_nodes};
     return session->batch && (session->runtime = moe_runtime_open(&setup, error)) &&
            open_lanes(session, &session->prefill, error) &&
            open_lanes(session, &session->decode, error) &&

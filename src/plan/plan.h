@@ -22,6 +22,7 @@ struct moe_schedule {
     const struct moe_site *sites; /* for each node; NULL puts all on the host */
     bool fuse, overlap, wait_each_layer;
     bool chain; /* on the CPU */
+    bool paged; /* the CPU's experts are read from the disk as they are chosen */
 };
 
 struct moe_buffer {
@@ -50,8 +51,7 @@ struct moe_use {
 
 enum moe_run_kind {
     MOE_STAGE,       /* one node, as one task */
-    MOE_HOST_ROUTED, /* one node, in parts */
-    MOE_HYBRID,      /* one node, whose experts the CPU and a GPU share between them */
+    MOE_HOST_ROUTED, /* one node, whose experts the host dispatches in parts */
     MOE_FED,         /* one node, which the host fills in as it submits a batch */
     MOE_CHAIN,       /* several that could only run one after another, as one CPU task */
     MOE_ELSEWHERE,   /* any number, which other ranks run */

@@ -34,12 +34,12 @@ static enum moe_run_kind kind_of(const struct moe_plan *plan, int node)
         return MOE_ELSEWHERE;
     if (plan->network->nodes[node].source->op->fed)
         return MOE_FED;
-    if (plan->nodes[node].site.cached)
-        return MOE_HYBRID;
-    if (plan->limits.routing == MOE_ROUTING_HOST &&
-        moe_node_groups(&plan->network->nodes[node]) >= 0)
+    struct moe_site site = plan->nodes[node].site;
+    bool host_routes = plan->limits.routing == MOE_ROUTING_HOST || site.cached ||
+                       (plan->schedule.paged && site.device == MOE_HOST);
+    if (host_routes && moe_node_groups(&plan->network->nodes[node]) >= 0)
         return MOE_HOST_ROUTED;
-    return plan->nodes[node].site.device && plan->schedule.fuse ? MOE_FUSED : MOE_STAGE;
+    return site.device && plan->schedule.fuse ? MOE_FUSED : MOE_STAGE;
 }
 
 static bool waits_for(const struct moe_node *node, int other)

@@ -1,71 +1,250 @@
-/* Host routing. A stage is three tasks: its prologue, a dispatch and its epilogue. The dispatch
- * runs on the CPU, so StarPU brings it the groups. It submits a task for each expert in use, and
- * does not count as ended until they have. */
-#include "runtime/core/internal.h"
-#include "runtime/cpu/paging.h"
+#include "runtime/core/dispatch.h"
 
-static void release(void *dispatch)
+#include "runtime/core/scheduler.h"
+#include "runtime/cpu/paging.h"
+#include "runtime/gpu/hybrid.h"
+
+struct moe_dispatcher {
+    struct moe_data *order;      /* see moe_dispatch_order */
+    struct moe_data *first_part; /* orders MOE_TOGETHER before MOE_ALONE */
+    struct moe_demand *experts;
+    /* With an expert cache, these two are pinned. */
+    int32_t *slots;
+    void *cpu_workspace;
+};
+
+static struct moe_site site_of(const struct moe_call *call)
 {
-    starpu_task_end_dep_release(dispatch);
+    return call->lane->plan->nodes[call->node].site;
 }
 
-static void dispatch(void *buffers[], void *argument)
+bool moe_dispatch_open_lane(struct moe_lane *lane, struct moe_error *error)
 {
-    struct moe_call call = *(const struct moe_call *)argument;
-    struct moe_stopwatch watch = moe_task_stopwatch(&call);
-    struct moe_runtime *runtime = call.lane->runtime;
-    const struct moe_plan *plan = call.lane->plan;
-    const struct moe_node *nodes = plan->network->nodes;
-    struct moe_shape shape = nodes[moe_node_groups(&nodes[call.node])].stage.out;
-    const int32_t *starts =
-        moe_groups_view((void *)STARPU_VARIABLE_GET_PTR(buffers[0]), shape, &plan->limits).starts;
-    struct starpu_task *self = starpu_task_get_current();
-    for (int expert = 0; expert < shape.width && !runtime->failed; expert++) {
-        call.part = (struct moe_part){MOE_ONE_EXPERT, expert, starts[expert + 1] - starts[expert]};
-        if (call.part.places == 0)
-            continue;
-        if (runtime->setup.paged && plan->nodes[call.node].site.device == MOE_HOST)
-            moe_request_expert(plan->network->model, &nodes[call.node].stage, expert);
-        struct starpu_task *task = moe_task_create(call);
-        if (task) {
-            task->callback_func = release;
-            task->callback_arg = self;
-        }
-        moe_task_submit_within(runtime, self, task);
+    struct moe_runtime *runtime = lane->runtime;
+    const struct moe_plan *plan = lane->plan;
+    int experts = 0;
+    for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
+        if (run->kind == MOE_HOST_ROUTED)
+            experts =
+                moe_max(experts, moe_groups_shape(&plan->network->nodes[run->first].stage).width);
+    if (experts == 0)
+        return true;
+    struct moe_dispatcher *own = lane->dispatcher =
+        moe_new(&runtime->arena, struct moe_dispatcher, 1, error);
+    if (!own || !(own->order = moe_data_add_order(runtime, error)) ||
+        !(own->first_part = moe_data_add_order(runtime, error)) ||
+        !(own->experts = moe_new(&runtime->arena, struct moe_demand, experts, error)))
+        return false;
+    if (!MOE_WITH_CUDA || !runtime->setup.placement->caches)
+        return (own->slots = moe_new(&runtime->arena, int32_t, experts, error));
+    return (own->slots = moe_gpu_pin(runtime, experts * sizeof *own->slots, error)) &&
+           (own->cpu_workspace = moe_gpu_pin(runtime, plan->hybrid_bytes, error));
+}
+
+const struct moe_data *moe_dispatch_order(const struct moe_lane *lane)
+{
+    return lane->dispatcher->order;
+}
+
+void moe_dispatch_job(const struct moe_call *call, struct moe_job *job)
+{
+    const struct moe_dispatcher *own = call->lane->dispatcher;
+    struct moe_site site = site_of(call);
+    if (site.device == MOE_HOST || site.cached)
+        job->assignment = (struct moe_assignment){own->slots, .cpu_results = own->cpu_workspace};
+    if (call->on_cpu)
+        job->workspace = own->cpu_workspace;
+    else if (MOE_WITH_CUDA && site.cached)
+        moe_hybrid_find_experts(call, job);
+}
+
+/* ---- The parts ---- */
+
+struct part_task {
+    struct moe_call call;
+    struct moe_expert_part part;
+    struct starpu_task *dispatch;
+    int64_t start; /* on a GPU */
+    struct moe_stopwatch watch;
+};
+
+static struct moe_call with_expert(struct moe_call call, const struct moe_demand *expert)
+{
+    call.part = (struct moe_part){MOE_ONE_EXPERT, expert->expert, expert->tokens};
+    call.slot = expert->slot;
+    return call;
+}
+
+/* A hybrid stage has no task for its prologue, since each device needs its own. */
+static void run_prologue(const struct part_task *task, void (*run)(const struct moe_call *call))
+{
+    struct moe_call prologue = task->call;
+    prologue.part.kind = MOE_PROLOGUE;
+    if (site_of(&task->call).cached && task->part.pace != MOE_ALONE)
+        run(&prologue);
+}
+
+static double seconds_since(int64_t start)
+{
+    return 1e-9 * (double)(moe_nanoseconds() - start);
+}
+
+static void run_part_on_cpu(void *buffers[], void *argument)
+{
+    (void)buffers;
+    const struct part_task *task = argument;
+    const struct moe_expert_part *part = &task->part;
+    run_prologue(task, moe_task_run_stage);
+    int at_once = part->pace == MOE_IN_TURN ? 1 : part->count;
+    for (int i = 0; i < part->count; i += at_once) {
+        struct moe_call call =
+            part->pace == MOE_IN_TURN ? with_expert(task->call, &part->experts[i]) : task->call;
+        int64_t start = part->timer ? moe_nanoseconds() : 0;
+        moe_task_run_stage(&call);
+        if (part->timer)
+            part->timer(&call, &part->experts[i], at_once, seconds_since(start));
     }
+}
+
+static void run_part_on_gpu(void *buffers[], void *argument)
+{
+    (void)buffers;
+    struct part_task *task = argument;
+    if (!MOE_WITH_CUDA)
+        return;
+    task->start = moe_nanoseconds();
+    run_prologue(task, moe_gpu_run);
+    if (task->part.count == 0)
+        return;
+    if (site_of(&task->call).cached) /* otherwise the GPU times the whole stage */
+        task->watch = moe_task_stopwatch(&task->call);
+    moe_gpu_run(&task->call);
+}
+
+static void end_part(void *argument)
+{
+    struct part_task *task = argument;
+    const struct moe_expert_part *part = &task->part;
+    moe_stopwatch_end(&task->watch);
+    if (part->timer && task->start && part->count > 0)
+        part->timer(&task->call, part->experts, part->count, seconds_since(task->start));
+    starpu_task_end_dep_release(task->dispatch);
+}
+
+static struct starpu_codelet part_codelet = {.name = "experts",
+                                             .cpu_funcs = {run_part_on_cpu},
+                                             .cuda_funcs = {run_part_on_gpu},
+                                             .cuda_flags = {STARPU_CUDA_ASYNC},
+                                             .nbuffers = STARPU_VARIABLE_NBUFFERS};
+
+void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_part part)
+{
+    struct part_task own = {*dispatch->call, part, dispatch->task};
+    struct moe_lane *lane = own.call.lane;
+    own.call.on_cpu = part.on_cpu;
+    own.call.part.kind = MOE_OWN_EXPERTS;
+    if (part.pace == MOE_ALONE)
+        own.call = with_expert(own.call, part.experts);
+    struct starpu_task *task = moe_task_of_call(&own.call, sizeof own, &part_codelet,
+                                                1 + (part.slot_data ? part.count : 0));
+    if (!part.on_cpu)
+        moe_task_attach(task, lane->dispatcher->first_part,
+                        part.pace == MOE_ALONE ? STARPU_R : STARPU_W);
+    double predicted = 0;
+    for (const struct moe_demand *it = part.experts; it < part.experts + part.count; it++) {
+        predicted += part.on_cpu ? it->cpu : it->gpu;
+        if (part.slot_data)
+            moe_task_attach(task, part.slot_data[it->slot], STARPU_R);
+    }
+    moe_scheduler_bind(
+        task, moe_queue_of(part.on_cpu ? MOE_HOST : site_of(&own.call).device, MOE_COMPUTING));
+    if (task) {
+        task->name = moe_task_name(&own.call);
+        task->predicted = 1e6 * predicted;
+        task->callback_func = end_part;
+        task->callback_arg = task->cl_arg;
+    }
+    moe_task_submit_within(lane, dispatch->task, task);
+}
+
+/* ---- The dispatch ---- */
+
+/* Under host routing each expert is a part. Otherwise those in memory go first and together, while
+ * the others are read from the disk. */
+static void assign_on_one_device(const struct moe_dispatch *dispatch)
+{
+    const struct moe_call *call = dispatch->call;
+    const struct moe_plan *plan = call->lane->plan;
+    bool pages = plan->schedule.paged && site_of(call).device == MOE_HOST;
+    bool each_alone = plan->limits.routing == MOE_ROUTING_HOST;
+    const struct moe_demand *end = dispatch->experts + dispatch->count;
+    for (const struct moe_demand *it = dispatch->experts; it < end; it++) {
+        bool missing = pages && moe_request_expert(plan->network->model,
+                                                   &moe_call_node(call)->stage, it->expert);
+        dispatch->slots[it->expert] = missing || each_alone ? MOE_BY_ITSELF : MOE_ON_CPU;
+    }
+    if (!each_alone)
+        moe_dispatch_submit(
+            dispatch, (struct moe_expert_part){MOE_TOGETHER, dispatch->experts, dispatch->count});
+    for (const struct moe_demand *it = dispatch->experts; it < end; it++)
+        if (dispatch->slots[it->expert] == MOE_BY_ITSELF)
+            moe_dispatch_submit(dispatch, (struct moe_expert_part){MOE_ALONE, it, 1});
+}
+
+static void run_dispatch(void *buffers[], void *argument)
+{
+    const struct moe_call *call = argument;
+    const struct moe_dispatcher *own = call->lane->dispatcher;
+    if (moe_lane_has_failed(call->lane))
+        return;
+    struct moe_stopwatch watch = moe_task_stopwatch(call);
+    struct moe_shape shape = moe_groups_shape(&moe_call_node(call)->stage);
+    const int32_t *starts = moe_groups_view((void *)STARPU_VARIABLE_GET_PTR(buffers[0]), shape,
+                                            &call->lane->plan->limits)
+                                .starts;
+    struct moe_dispatch dispatch = {call, starpu_task_get_current(), own->experts,
+                                    .slots = own->slots};
+    for (int expert = 0; expert < shape.width; expert++)
+        if (starts[expert + 1] > starts[expert])
+            dispatch.experts[dispatch.count++] =
+                (struct moe_demand){expert, starts[expert + 1] - starts[expert]};
+    if (MOE_WITH_CUDA && site_of(call).cached)
+        moe_hybrid_assign(&dispatch);
+    else
+        assign_on_one_device(&dispatch);
     moe_stopwatch_end(&watch);
 }
 
 static struct starpu_codelet dispatch_codelet = {
-    .name = "dispatch", .cpu_funcs = {dispatch}, .nbuffers = 1, .modes = {STARPU_R}};
+    .name = "dispatch", .cpu_funcs = {run_dispatch}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
 
-static struct starpu_task *create_dispatch(struct moe_call call)
+/* The CPU's part of a hybrid stage needs the other inputs on the host too. */
+static struct starpu_task *create_dispatch(const struct moe_call *call)
 {
-    const struct moe_plan *plan = call.lane->plan;
-    const struct moe_node *node = &plan->network->nodes[call.node];
-    struct starpu_task *task = moe_task_of_call(&call, sizeof call, &dispatch_codelet, 1);
-    if (!task)
-        return NULL;
-    task->name = moe_task_name(&call);
-    task->handles[0] = call.lane->buffers[plan->nodes[moe_node_groups(node)].result]->handle;
+    const struct moe_lane *lane = call->lane;
+    const struct moe_node *node = moe_call_node(call);
+    int groups = moe_groups_port(&node->stage);
+    struct starpu_task *task =
+        moe_task_of_call(call, sizeof *call, &dispatch_codelet, MOE_MAX_EDGES + 2);
+    moe_task_attach(task, moe_lane_result(lane, node->edges[groups]), STARPU_R);
+    for (int i = 0; site_of(call).cached && i < MOE_MAX_EDGES; i++)
+        if (node->edges[i] >= 0 && i != groups)
+            moe_task_attach(task, moe_lane_result(lane, node->edges[i]), STARPU_R);
+    moe_task_attach(task, lane->dispatcher->order, STARPU_W);
+    moe_task_attach(task, lane->serial, STARPU_W);
+    if (task)
+        task->name = moe_task_name(call);
     return task;
 }
 
-void moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISPATCH_TASKS])
+int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISPATCH_TASKS])
 {
+    int count = 0;
     call.part.kind = MOE_PROLOGUE;
-    tasks[0] = moe_task_create(call);
-    tasks[1] = create_dispatch(call);
+    if (!site_of(&call).cached)
+        tasks[count++] = moe_task_create(call);
+    tasks[count++] = create_dispatch(&call);
     call.part.kind = MOE_EPILOGUE;
-    tasks[2] = moe_task_create(call);
-    if (tasks[0] && tasks[1] && tasks[2]) {
-        starpu_task_declare_deps(tasks[1], 1, tasks[0]);
-        starpu_task_declare_deps(tasks[2], 1, tasks[1]);
-        return;
-    }
-    for (int i = 0; i < MOE_DISPATCH_TASKS; i++) {
-        if (tasks[i])
-            starpu_task_destroy(tasks[i]);
-        tasks[i] = NULL;
-    }
+    tasks[count++] = moe_task_create(call);
+    return count;
 }

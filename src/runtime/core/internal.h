@@ -59,8 +59,8 @@ struct moe_lane {
     struct moe_data **buffers;
     struct moe_data *serial; /* without overlap, every stage's task writes it */
     struct moe_gpu_lane *gpu;
-    struct moe_hybrid_lane *hybrid; /* NULL without an expert cache */
-    bool lingers;                   /* see team.h */
+    struct moe_dispatcher *dispatcher; /* NULL if the host routes no stage */
+    bool lingers;                      /* see team.h */
     struct moe_lane_record record;
     _Atomic(struct starpu_task *) *unended; /* for each node; see moe_lane_follow_on */
     bool in_flight;                         /* submitted, and not yet collected */
@@ -75,6 +75,16 @@ struct moe_lane {
 static inline const struct moe_node *moe_call_node(const struct moe_call *call)
 {
     return &call->lane->plan->network->nodes[call->node];
+}
+
+static inline const struct moe_data *moe_lane_result(const struct moe_lane *lane, int node)
+{
+    return lane->buffers[lane->plan->nodes[node].result];
+}
+
+static inline bool moe_lane_has_failed(const struct moe_lane *lane)
+{
+    return lane->runtime->failed;
 }
 
 /* The longest that the host waits for a batch before it reports progress. */
@@ -141,14 +151,14 @@ void moe_task_attach(struct starpu_task *task, const struct moe_data *data,
 
 /* Submits a task, which may be NULL, that `parent` will not end before. Its callback must call
  * starpu_task_end_dep_release. */
-bool moe_task_submit_within(struct moe_runtime *runtime, struct starpu_task *parent,
+bool moe_task_submit_within(struct moe_lane *lane, struct starpu_task *parent,
                             struct starpu_task *task);
 
 /* The task of a stage, of a part of one, or of a fused run. NULL if memory has run out. */
 struct starpu_task *moe_task_create(struct moe_call call);
 
 /* Fails the runtime if the task is NULL or is refused. */
-bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task);
+bool moe_task_submit(struct moe_lane *lane, struct starpu_task *task);
 
 /* What StarPU calls a stage's tasks. */
 const char *moe_task_name(const struct moe_call *call);
@@ -160,12 +170,5 @@ struct moe_job moe_task_job(const struct moe_call *call);
 
 /* Runs a stage, or a part of one, on this CPU worker and its helpers. */
 void moe_task_run_stage(const struct moe_call *call);
-
-/* ---- dispatch.c ---- */
-
-enum { MOE_DISPATCH_TASKS = 3 };
-
-/* The tasks of a host-routed stage, in the order of submission. On failure all are NULL. */
-void moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISPATCH_TASKS]);
 
 #endif

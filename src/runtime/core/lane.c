@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "runtime/cluster/pipeline.h"
+#include "runtime/core/dispatch.h"
 #include "runtime/core/scheduler.h"
-#include "runtime/gpu/hybrid.h"
+#include "runtime/gpu/gpu.h"
 
 static bool add_buffers(struct moe_lane *lane, struct moe_error *error)
 {
@@ -36,13 +37,14 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
     if (!add_buffers(lane, error))
         return NULL;
     const char *policy = runtime->setup.options->policy;
-    bool may_linger = plan->limits.decode && plan->limits.routing != MOE_ROUTING_HOST;
+    bool may_linger =
+        plan->limits.decode && plan->limits.routing != MOE_ROUTING_HOST && !plan->schedule.paged;
     bool follows_on = may_linger && !moe_on_gpu(runtime) && strcmp(policy, "lws") == 0;
     lane->lingers = follows_on || (may_linger && strcmp(policy, MOE_OFFLOAD_POLICY) == 0);
     if (follows_on && !(lane->unended = moe_arena_array(&runtime->arena, plan->network->count,
                                                         sizeof *lane->unended, error)))
         return NULL;
-    if (MOE_WITH_CUDA && runtime->setup.placement->caches && !moe_hybrid_open_lane(lane, error))
+    if (!moe_dispatch_open_lane(lane, error))
         return NULL;
     if (runtime->recorder && !moe_recorder_open_lane(lane, error))
         return NULL;
@@ -67,7 +69,7 @@ static bool submit_task(struct moe_lane *lane, struct starpu_task *task)
     }
     lane->tasks++;
     lane->unfinished++;
-    bool submitted = moe_task_submit(lane->runtime, task);
+    bool submitted = moe_task_submit(lane, task);
     lane->unfinished -= !submitted;
     return submitted;
 }
@@ -100,12 +102,6 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
         feed(lane, &call, batch);
         return;
     }
-    if (MOE_WITH_CUDA && run->kind == MOE_HYBRID) {
-        submit_task(lane, moe_hybrid_create(call));
-        call.part.kind = MOE_EPILOGUE;
-        submit_task(lane, moe_task_create(call));
-        return;
-    }
     if (run->kind != MOE_HOST_ROUTED) {
         struct starpu_task *task = moe_task_create(call);
         bool listed = submit_task(lane, task) && lane->unended;
@@ -114,15 +110,14 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
         return;
     }
     struct starpu_task *tasks[MOE_DISPATCH_TASKS];
-    moe_dispatch_create(call, tasks);
-    for (int i = 0; i < MOE_DISPATCH_TASKS; i++)
+    for (int i = 0, count = moe_dispatch_create(call, tasks); i < count; i++)
         submit_task(lane, tasks[i]);
 }
 
 /* With an expert cache, not all tasks are the batch's. */
 static void wait_for_submitted(struct moe_lane *lane)
 {
-    if (!lane->hybrid) {
+    if (!lane->runtime->setup.placement->caches) {
         starpu_task_wait_for_all();
         return;
     }

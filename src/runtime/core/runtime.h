@@ -19,7 +19,6 @@ struct moe_runtime_setup {
     const struct moe_kernels *kernels;
     const struct moe_placement *placement;
     int numa_nodes; /* see moe_team */
-    bool paged;     /* see moe_session_info */
 };
 
 struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup,

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/plain_locale.h"
+#include "runtime/core/dispatch.h"
 #include "runtime/core/scheduler.h"
-#include "runtime/cpu/paging.h"
-#include "runtime/gpu/hybrid.h"
+#include "runtime/gpu/gpu.h"
 #include "runtime/record/fxt.h"
 
 enum {
@@ -47,8 +47,8 @@ static void list_accesses(const struct moe_call *call, struct moe_job *job, stru
             call->part.kind == MOE_EPILOGUE ? STARPU_RW : STARPU_W, (void *)&job->workspace);
     add(list, lane->runtime->states[call->node], STARPU_RW, (void *)&job->state);
     add(list, lane->serial, STARPU_W, NULL);
-    if (own.site.cached)
-        add(list, lane->hybrid->turn, STARPU_W, NULL);
+    if (call->run->kind == MOE_HOST_ROUTED)
+        add(list, moe_dispatch_order(lane), STARPU_W, NULL);
 }
 
 static int device_of(const struct moe_call *call)
@@ -69,8 +69,8 @@ struct moe_job moe_task_job(const struct moe_call *call)
             memcpy(item->pointer, (const void *)&item->data->memory[device], sizeof(void *));
     if (moe_is_gpu(device))
         moe_gpu_find_weights(lane->runtime->gpus[device], lane->plan, call->node, &job.stage);
-    if (MOE_WITH_CUDA && lane->plan->nodes[call->node].site.cached)
-        moe_hybrid_job(call, &job);
+    if (call->run->kind == MOE_HOST_ROUTED)
+        moe_dispatch_job(call, &job);
     return job;
 }
 
@@ -119,11 +119,7 @@ void moe_task_run_stage(const struct moe_call *call)
     job.team = &leader->team;
 
     struct moe_error error;
-    const struct moe_op *op = node->source->op;
-    bool pages = runtime->setup.paged && job.part.kind == MOE_WHOLE && moe_node_groups(node) >= 0;
-    bool ok = (pages ? moe_run_paged(call->lane->plan->network->model, op, job, &error)
-                     : op->cpu(&job, &error)) ||
-              moe_node_blame(node, &error);
+    bool ok = node->source->op->cpu(&job, &error) || moe_node_blame(node, &error);
     if (moe_interrupted()) /* tiles were skipped, so the result and any complaint mean nothing */
         ok = moe_fail(&error, "interrupted");
     if (!ok)
@@ -148,17 +144,23 @@ static void run_on_cpu(void *buffers[], void *argument)
     moe_lane_follow_on(call.lane, call.run);
 }
 
+static void run_on_gpu(void *buffers[], void *argument)
+{
+    (void)buffers;
+    if (MOE_WITH_CUDA)
+        moe_gpu_run(argument);
+}
+
 /* Runs count as alike when their rows and their cost agree within about 40% and 20%. */
 static uint32_t footprint(struct starpu_task *task)
 {
     const struct moe_call *call = task->cl_arg;
     const struct moe_node *nodes = call->lane->plan->network->nodes;
-    int rows = call->part.kind == MOE_ONE_EXPERT ? call->part.places : call->rows;
     double cost = 1;
     for (int i = call->run->first; i < call->run->end; i++)
         cost += nodes[i].source->op->cost(&nodes[i].stage, call->position);
     uint32_t mode = call->lane->plan->limits.routing << 3 | call->part.kind;
-    return mode << 24 | (uint32_t)(2 * log2(rows + 1)) << 16 | (uint32_t)(4 * log2(cost));
+    return mode << 24 | (uint32_t)(2 * log2(call->rows + 1)) << 16 | (uint32_t)(4 * log2(cost));
 }
 
 /* StarPU holds on to codelets and models until it shuts down. */
@@ -175,7 +177,7 @@ static void init_codelet(struct modelled *it, const char *name, const char *kern
         .type = STARPU_HISTORY_BASED, .symbol = it->symbol, .footprint = footprint};
     it->codelet = (struct starpu_codelet){.name = name,
                                           .cpu_funcs = {run_on_cpu},
-                                          .cuda_funcs = {MOE_WITH_CUDA ? moe_gpu_run : NULL},
+                                          .cuda_funcs = {run_on_gpu},
                                           .cuda_flags = {STARPU_CUDA_ASYNC},
                                           .nbuffers = STARPU_VARIABLE_NBUFFERS,
                                           .model = &it->model};
@@ -221,17 +223,14 @@ void moe_task_attach(struct starpu_task *task, const struct moe_data *data,
     task->nbuffers++;
 }
 
-/* An expert's task has no handles. It runs between its stage's prologue and epilogue, which hold
- * its data in place, and it writes a part of the workspace that no other expert touches. */
 static struct starpu_task *create_stage(const struct moe_call *call)
 {
     int index = 0;
     while (moe_ops[index] != moe_call_node(call)->source->op)
         index++;
     struct moe_job unused;
-    struct accesses list = {.count = 0};
-    if (call->part.kind != MOE_ONE_EXPERT)
-        list_accesses(call, &unused, &list);
+    struct accesses list;
+    list_accesses(call, &unused, &list);
     struct starpu_task *task =
         moe_task_of_call(call, sizeof *call, &of_ops[index].codelet, list.count);
     for (int i = 0; i < list.count; i++)
@@ -270,7 +269,7 @@ struct starpu_task *moe_task_create(struct moe_call call)
     return task;
 }
 
-bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task)
+bool moe_task_submit(struct moe_lane *lane, struct starpu_task *task)
 {
     const struct moe_call *call = task ? task->cl_arg : NULL;
     locale_t own = moe_plain_begin(); /* a codelet's first task loads its performance model */
@@ -280,17 +279,17 @@ bool moe_task_submit(struct moe_runtime *runtime, struct starpu_task *task)
         return true;
     struct moe_error error;
     moe_error_set(&error, false, "%s", task ? "no worker can run a stage" : "out of memory");
-    moe_runtime_fail(runtime, &error);
+    moe_runtime_fail(lane->runtime, &error);
     if (task)
         starpu_task_destroy(task);
     return false;
 }
 
-bool moe_task_submit_within(struct moe_runtime *runtime, struct starpu_task *parent,
+bool moe_task_submit_within(struct moe_lane *lane, struct starpu_task *parent,
                             struct starpu_task *task)
 {
     starpu_task_end_dep_add(parent, 1);
-    bool submitted = moe_task_submit(runtime, task);
+    bool submitted = moe_task_submit(lane, task);
     if (!submitted)
         starpu_task_end_dep_release(parent);
     return submitted;

@@ -45,30 +45,3 @@ bool moe_request_expert(const struct moe_file *file, const struct moe_stage *sta
     }
     return missing;
 }
-
-bool moe_run_paged(const struct moe_file *file, const struct moe_op *op, struct moe_job job,
-                   struct moe_error *error)
-{
-    struct moe_shape shape = moe_groups_shape(&job.stage);
-    const int32_t *starts =
-        moe_groups_view(job.in[moe_groups_port(&job.stage)], shape, job.limits).starts;
-    int32_t places[MOE_MAX_EXPERTS];
-    for (int expert = 0; expert < shape.width; expert++) {
-        bool missing = starts[expert + 1] > starts[expert] && !moe_interrupted() &&
-                       moe_request_expert(file, &job.stage, expert);
-        places[expert] = missing ? MOE_ON_ITS_WAY : MOE_ON_CPU;
-    }
-    job.part.kind = MOE_PROLOGUE;
-    bool ok = op->cpu(&job, error);
-    job.part.kind = MOE_OWN_EXPERTS;
-    job.hybrid.slots = places;
-    ok = ok && op->cpu(&job, error);
-    job.hybrid.slots = NULL;
-    for (int expert = 0; ok && expert < shape.width; expert++) {
-        job.part = (struct moe_part){MOE_ONE_EXPERT, expert};
-        moe_begin_substage(&job, MOE_SUBSTAGE_MAIN);
-        ok = places[expert] == MOE_ON_CPU || op->cpu(&job, error);
-    }
-    job.part.kind = MOE_EPILOGUE;
-    return ok && op->cpu(&job, error);
-}

@@ -84,8 +84,8 @@ void moe_gpu_lane_close(struct moe_lane *lane);
 bool moe_gpu_launch(const struct moe_call *call, struct CUstream_st *stream,
                     struct moe_error *error);
 
-/* The CUDA function of every codelet. */
-void moe_gpu_run(void *buffers[], void *argument);
+/* Queues a call on this CUDA worker's stream. */
+void moe_gpu_run(const struct moe_call *call);
 
 void moe_gpu_clear_faults(struct moe_lane *lane);
 

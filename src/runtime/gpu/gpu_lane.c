@@ -42,7 +42,8 @@ bool moe_gpu_launch(const struct moe_call *call, cudaStream_t stream, struct moe
     const struct moe_node *node = &network->nodes[call->node];
     int device = call->lane->plan->nodes[call->node].site.device;
     /* A hybrid stage's other parts are timed by the host, since they lie far apart. */
-    bool stamped = call->run->kind != MOE_HYBRID || call->part.kind == MOE_EPILOGUE;
+    bool stamped =
+        !call->lane->plan->nodes[call->node].site.cached || call->part.kind == MOE_EPILOGUE;
     const struct moe_gpu_node *shared = &call->lane->runtime->gpus[device]->nodes[call->node];
     const struct moe_gpu_lane *own = call->lane->gpu;
     struct moe_job job = moe_task_job(call);
@@ -79,10 +80,8 @@ static bool replay(const struct moe_call *call, cudaStream_t stream, struct moe_
     return moe_cuda_check(cudaGraphLaunch(graph, stream), "launching a graph", error);
 }
 
-void moe_gpu_run(void *buffers[], void *argument)
+void moe_gpu_run(const struct moe_call *call)
 {
-    (void)buffers;
-    const struct moe_call *call = argument;
     cudaStream_t stream = starpu_cuda_get_local_stream();
     struct moe_error error;
     if (call->lane->runtime->failed)

@@ -9,7 +9,7 @@
 #include <pthread.h>
 
 #include "codelets/cuda/layout.h"
-#include "offload/cache.h"
+#include "runtime/core/dispatch.h"
 #include "runtime/gpu/gpu.h"
 
 /* ---- slots.c: a GPU's cache ---- */
@@ -68,22 +68,11 @@ void moe_warm(struct moe_slots *slots, const struct moe_call *call);
 
 /* ---- hybrid.c: the stage ---- */
 
-struct moe_hybrid_lane {
-    struct moe_data
-        *turn; /* orders a hybrid stage's dispatch, its epilogue, and the next dispatch */
-    struct moe_data *opened; /* orders its prologue on the GPU before the uploaded experts */
-    int32_t *slots;          /* pinned; see moe_hybrid */
-    void *workspace;         /* pinned; the CPU's */
-    struct moe_demand *demands;
-};
+/* Submits the parts of a hybrid stage, and their uploads. */
+void moe_hybrid_assign(const struct moe_dispatch *dispatch);
 
-bool moe_hybrid_open_lane(struct moe_lane *lane, struct moe_error *error);
-
-/* The dispatch, or NULL. The stage's epilogue must follow it. */
-struct starpu_task *moe_hybrid_create(struct moe_call call);
-
-/* Completes the job of any part of a hybrid stage. */
-void moe_hybrid_job(const struct moe_call *call, struct moe_job *job);
+/* Points a job on the GPU at the cache's slots. */
+void moe_hybrid_find_experts(const struct moe_call *call, struct moe_job *job);
 
 /* ---- costs.c: in seconds ---- */
 

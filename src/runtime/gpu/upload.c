@@ -110,7 +110,7 @@ static bool submit(const struct packet *packet, bool copies, double seconds)
         task->callback_func = end_copy;
         task->callback_arg = task->cl_arg;
     }
-    bool submitted = moe_task_submit(packet->call.lane->runtime, task);
+    bool submitted = moe_task_submit(packet->call.lane, task);
     if (!submitted)
         slots->spoiled = true;
     return submitted;

@@ -1,0 +1,61 @@
+/* The expert dispatcher, for every stage whose experts the host must route: under host routing,
+ * with an expert cache, and for weights that are paged.
+ *
+ *     prologue ─► dispatch ─► parts ─► epilogue
+ *
+ * The dispatch runs on the CPU, so StarPU brings it the groups. It submits the experts in use as
+ * *parts*, and does not count as ended until they have. The parts take no handles for the stage's
+ * data, since handles would put them in order. The tasks around them hold that data in place, and
+ * each expert writes rows of the workspace that no other touches. */
+#ifndef MOE_RUNTIME_CORE_DISPATCH_H
+#define MOE_RUNTIME_CORE_DISPATCH_H
+
+#include "offload/cache.h"
+#include "runtime/core/internal.h"
+
+bool moe_dispatch_open_lane(struct moe_lane *lane, struct moe_error *error);
+
+enum { MOE_DISPATCH_TASKS = 3 };
+
+/* Makes a stage's tasks, in the order of submission, and returns how many. Any may be NULL. */
+int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISPATCH_TASKS]);
+
+/* The handle that each of those tasks writes, so that a lane has one dispatch at a time. */
+const struct moe_data *moe_dispatch_order(const struct moe_lane *lane);
+
+/* Completes the job of any of a dispatched stage's tasks. */
+void moe_dispatch_job(const struct moe_call *call, struct moe_job *job);
+
+/* ---- For the code that assigns the experts to parts ---- */
+
+/* The arrays are the lane's, and last until the epilogue. */
+struct moe_dispatch {
+    const struct moe_call *call;
+    struct starpu_task *task;
+    struct moe_demand *experts; /* in use */
+    int count;
+    int32_t *slots; /* to be filled in; see moe_assignment */
+};
+
+enum moe_pace {
+    MOE_TOGETHER, /* all that `slots` gives to the device, in one call of the op */
+    MOE_IN_TURN,  /* the same, but one at a time, to leave room for other tasks between them */
+    MOE_ALONE,    /* one expert, after any part that is together on the stage's own device */
+};
+
+typedef void moe_part_timer(const struct moe_call *call, const struct moe_demand *experts,
+                            int count, double seconds);
+
+struct moe_expert_part {
+    enum moe_pace pace;
+    const struct moe_demand *experts;
+    int count;
+    /* With an expert cache: */
+    bool on_cpu;                       /* and not on the stage's GPU */
+    struct moe_data *const *slot_data; /* of the cache; on a GPU, the part reads its experts' */
+    moe_part_timer *timer;             /* learns what each call of the op took */
+};
+
+void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_part part);
+
+#endif
