@@ -150,6 +150,7 @@ libmoe_a_SOURCES = \
 	src/runtime/core/calibration.c \
 	src/runtime/core/calibration.h \
 	src/runtime/core/data.c \
+	src/runtime/core/data.h \
 	src/runtime/core/dispatch.c \
 	src/runtime/core/dispatch.h \
 	src/runtime/core/internal.h \
@@ -161,22 +162,27 @@ libmoe_a_SOURCES = \
 	src/runtime/core/scheduler.c \
 	src/runtime/core/scheduler.h \
 	src/runtime/core/task.c \
+	src/runtime/core/task.h \
 	src/runtime/core/workers.c \
 	src/runtime/core/workers.h \
 	src/runtime/cpu/follow_on.c \
+	src/runtime/cpu/follow_on.h \
 	src/runtime/cpu/numa.c \
 	src/runtime/cpu/numa.h \
 	src/runtime/cpu/paging.c \
 	src/runtime/cpu/paging.h \
 	src/runtime/cpu/ranges.c \
 	src/runtime/cpu/ranges.h \
+	src/runtime/cpu/stage.c \
+	src/runtime/cpu/stage.h \
 	src/runtime/cpu/team.c \
 	src/runtime/cpu/team.h \
 	src/runtime/gpu/gpu.h \
-	src/runtime/gpu/hybrid.h \
+	src/runtime/gpu/private.h \
 	src/runtime/record/facts.c \
 	src/runtime/record/fxt.c \
 	src/runtime/record/fxt.h \
+	src/runtime/record/private.h \
 	src/runtime/record/recorder.c \
 	src/runtime/record/recorder.h \
 	src/runtime/record/starvz.c \
@@ -224,12 +230,12 @@ endif
 if CUDA
 libmoe_a_SOURCES += \
 	src/runtime/gpu/costs.c \
+	src/runtime/gpu/device.c \
 	src/runtime/gpu/fusion.c \
-	src/runtime/gpu/gpu.c \
-	src/runtime/gpu/gpu_lane.c \
-	src/runtime/gpu/gpu_stamps.c \
 	src/runtime/gpu/hybrid.c \
+	src/runtime/gpu/lane.c \
 	src/runtime/gpu/slots.c \
+	src/runtime/gpu/stamps.c \
 	src/runtime/gpu/upload.c
 endif
 
@@ -299,7 +305,7 @@ include tests/local.mk
 
 # What tools/compare.py and doc/performance.md measure with.
 .PHONY: benchmarks
-cpu_benchmarks = bench/cpu_kernels bench/cpu_limits bench/step_cost
+cpu_benchmarks = bench/cpu_kernels bench/cpu_limits bench/loop_cost
 EXTRA_PROGRAMS += $(cpu_benchmarks)
 benchmarks: $(cpu_benchmarks)
 

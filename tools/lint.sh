@@ -50,6 +50,12 @@ if [ "$cuda" = 1 ]; then
 else
     echo "SKIP: lint clang-tidy, C++: this build has no CUDA"
 fi
+# A folder's private.h is for that folder alone.
+# shellcheck disable=SC2016 # awk expands these
+lint 'private headers' '*.c *.h' awk -F '"' '$2 ~ /private\.h$/ && /^#include/ {
+    folder = FILENAME; sub(/[^\/]*$/, "", folder)
+    if ("src/" $2 != folder "private.h") { print FILENAME ": " $0; failed = 1 }
+} END { exit failed }'
 lint shellcheck '*.sh bootstrap .ci/run tools/bundle/*' shellcheck
 lint deno '*.js' env DENO_NO_UPDATE_CHECK=1 $linters/bin/deno lint --quiet
 lint ruff '*.py' $linters/bin/ruff check --quiet

@@ -11,9 +11,7 @@ static struct moe_recorder *recorder_of(struct moe_session *session, struct moe_
     struct moe_recorder *recorder = moe_runtime_recorder(session->runtime);
     if (!recorder)
         moe_error_set(error, true, "the session was opened without a profile or a trace");
-    else if (recorder->incomplete)
-        moe_error_set(error, false, "memory ran out for the records of the profile");
-    return recorder && !recorder->incomplete ? recorder : NULL;
+    return recorder && moe_recorder_check(recorder, error) ? recorder : NULL;
 }
 
 bool moe_take_profile(struct moe_session *session, enum moe_phase phase,
@@ -22,8 +20,7 @@ bool moe_take_profile(struct moe_session *session, enum moe_phase phase,
     struct moe_recorder *recorder = recorder_of(session, error);
     if (!recorder)
         return false;
-    *profile = moe_figures_sum_up(&recorder->recent[phase]);
-    moe_figures_clear(&recorder->recent[phase]);
+    *profile = moe_recorder_take_profile(recorder, phase);
     return true;
 }
 
@@ -36,10 +33,10 @@ bool moe_write_trace(struct moe_session *session, struct moe_error *error)
     if (!options->trace)
         return moe_fail_usage(error, "the session was opened without a trace");
     const char *path = session->model->info.path, *slash = strrchr(path, '/');
-    struct moe_trace trace = {&recorder->records, .title = slash ? slash + 1 : path, options->fxt,
-                              session->info.ranks};
-    for (int phase = 0; phase < MOE_PHASES; phase++)
-        trace.profiles[phase] = moe_figures_sum_up(&recorder->whole[phase]);
+    struct moe_trace trace = moe_recorder_trace(recorder);
+    trace.title = slash ? slash + 1 : path;
+    trace.fxt = options->fxt;
+    trace.ranks = session->info.ranks;
     return moe_trace_write(&trace, options->trace, error);
 }
 

@@ -5,6 +5,7 @@
 
 #include "engine/session.h"
 #include "runtime/core/internal.h"
+#include "runtime/cpu/team.h"
 #include "tests/support/testing.h"
 
 /* Milliseconds to wait, in all, for a meeting that must come, and for one that must not. */
@@ -78,7 +79,7 @@ static void count_visit(void *context, int tile)
     ((atomic_int *)context)[tile]++;
 }
 
-/* Helpers from earlier steps are still arriving while later steps run. */
+/* Helpers from earlier loops are still arriving while later loops run. */
 TEST(helpers_join_in_and_every_tile_runs_once)
 {
     enum { WORKERS = 4, MOST_TILES = 200 };
@@ -90,16 +91,15 @@ TEST(helpers_join_in_and_every_tile_runs_once)
     struct moe_session *session = moe_session_open(model, &options, &error);
     assert_ok(session, error);
     moe_runtime_wake(session->runtime);
-    /* This thread is no worker, so it must not lead a step that has a seat for each. */
-    struct moe_leader *leader = session->runtime->teams->leaders;
-    leader->team.workers = WORKERS - 1;
+    /* This thread is no worker, so it must not lead a team of them all. */
     met = false;
     patience = PATIENT;
     for (int tiles = MOST_TILES; tiles >= 0; tiles--) {
         atomic_int visits[MOST_TILES] = {0};
-        leader->may_linger = tiles % 50 < 25;
-        leader->team.parallel_for(&leader->team,
-                                  &(struct moe_loop){tiles, 1e9, count_visit, visits});
+        struct moe_team *team = moe_team_begin(
+            session->runtime->teams, 0, (struct moe_team_stage){.may_linger = tiles % 50 < 25});
+        team->workers = WORKERS - 1;
+        team->parallel_for(team, &(struct moe_loop){tiles, 1e9, count_visit, visits});
         for (int tile = 0; tile < MOST_TILES; tile++)
             assert_int_equal(visits[tile], tile < tiles);
     }

@@ -1,6 +1,7 @@
 /* What rank 0 asks of the others while a session is open, and how they answer. */
 #include "offload/cache.h"
 #include "runtime/cluster/pipeline.h"
+#include "runtime/record/recorder.h"
 
 bool moe_runtime_connect(struct moe_runtime *runtime, struct moe_error *error)
 {

@@ -9,7 +9,7 @@
 #define MOE_RUNTIME_CLUSTER_PIPELINE_H
 
 #include "runtime/cluster/cluster.h"
-#include "runtime/core/internal.h"
+#include "runtime/core/data.h"
 
 #define moe_has_pipeline(runtime) (MOE_WITH_MPI && (runtime)->pipeline)
 #define moe_leads(runtime) (moe_has_pipeline(runtime) && (runtime)->leads)
@@ -43,10 +43,5 @@ enum moe_command moe_pipeline_serve(struct moe_runtime *runtime, int *number);
 
 void moe_command_records(struct moe_runtime *runtime);
 void moe_command_counts(enum moe_phase phase, struct moe_cache_counts *total);
-
-/* ---- gather.c: all ranks' records, on rank 0. Each is for all ranks together. ---- */
-
-bool moe_gather_workers(struct moe_runtime *runtime, struct moe_error *error);
-void moe_gather_records(struct moe_recorder *recorder);
 
 #endif

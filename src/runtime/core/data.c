@@ -1,4 +1,5 @@
-/* Where states and buffers lie, and StarPU's handles for them. */
+#include "runtime/core/data.h"
+
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -27,7 +28,7 @@ static bool map_zeros(struct moe_data *data, size_t bytes, struct moe_error *err
 
 static int memory_node(const struct moe_runtime *runtime, int device)
 {
-    return moe_is_gpu(device) ? runtime->gpus[device]->memory_node : STARPU_MAIN_RAM;
+    return moe_is_gpu(device) ? moe_gpu_memory_node(runtime->gpus[device]) : STARPU_MAIN_RAM;
 }
 
 static bool allocate(struct moe_runtime *runtime, struct moe_data *data, struct moe_buffer buffer,

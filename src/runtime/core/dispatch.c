@@ -2,7 +2,8 @@
 
 #include "runtime/core/scheduler.h"
 #include "runtime/cpu/paging.h"
-#include "runtime/gpu/hybrid.h"
+#include "runtime/cpu/stage.h"
+#include "runtime/gpu/gpu.h"
 
 struct moe_dispatcher {
     struct moe_data *order;      /* see moe_dispatch_order */
@@ -94,13 +95,13 @@ static void run_part_on_cpu(void *buffers[], void *argument)
     (void)buffers;
     const struct part_task *task = argument;
     const struct moe_expert_part *part = &task->part;
-    run_prologue(task, moe_task_run_stage);
+    run_prologue(task, moe_cpu_run_stage);
     int at_once = part->pace == MOE_IN_TURN ? 1 : part->count;
     for (int i = 0; i < part->count; i += at_once) {
         struct moe_call call =
             part->pace == MOE_IN_TURN ? with_expert(task->call, &part->experts[i]) : task->call;
         int64_t start = part->timer ? moe_nanoseconds() : 0;
-        moe_task_run_stage(&call);
+        moe_cpu_run_stage(&call);
         if (part->timer)
             part->timer(&call, &part->experts[i], at_once, seconds_since(start));
     }

@@ -11,7 +11,7 @@
 #define MOE_RUNTIME_CORE_DISPATCH_H
 
 #include "offload/cache.h"
-#include "runtime/core/internal.h"
+#include "runtime/core/task.h"
 
 bool moe_dispatch_open_lane(struct moe_lane *lane, struct moe_error *error);
 

@@ -5,6 +5,7 @@
 #include "runtime/cluster/pipeline.h"
 #include "runtime/core/dispatch.h"
 #include "runtime/core/scheduler.h"
+#include "runtime/cpu/follow_on.h"
 #include "runtime/gpu/gpu.h"
 
 static bool add_buffers(struct moe_lane *lane, struct moe_error *error)
@@ -36,13 +37,7 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
     runtime->lanes = lane;
     if (!add_buffers(lane, error))
         return NULL;
-    const char *policy = runtime->setup.options->policy;
-    bool may_linger =
-        plan->limits.decode && plan->limits.routing != MOE_ROUTING_HOST && !plan->schedule.paged;
-    bool follows_on = may_linger && !moe_on_gpu(runtime) && strcmp(policy, "lws") == 0;
-    lane->lingers = follows_on || (may_linger && strcmp(policy, MOE_OFFLOAD_POLICY) == 0);
-    if (follows_on && !(lane->unended = moe_arena_array(&runtime->arena, plan->network->count,
-                                                        sizeof *lane->unended, error)))
+    if (!moe_follow_on_open_lane(lane, error))
         return NULL;
     if (!moe_dispatch_open_lane(lane, error))
         return NULL;
@@ -89,7 +84,7 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
                        const struct moe_batch *batch)
 {
     struct moe_call call = {lane, run, run->first, .position = batch->rows[0].position,
-                            .batch = lane->record.batch.number};
+                            .batch = lane->number};
     bool runs = false;
     for (int i = run->first; i < run->end; i++) {
         const struct moe_node *node = &lane->plan->network->nodes[i];
@@ -104,9 +99,8 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run,
     }
     if (run->kind != MOE_HOST_ROUTED) {
         struct starpu_task *task = moe_task_create(call);
-        bool listed = submit_task(lane, task) && lane->unended;
-        for (int i = run->first; listed && i < run->end; i++)
-            lane->unended[i] = task;
+        if (submit_task(lane, task))
+            moe_follow_on_list(lane, run, task);
         return;
     }
     struct starpu_task *tasks[MOE_DISPATCH_TASKS];
@@ -135,8 +129,7 @@ void moe_lane_resume(struct moe_lane *lane, const struct moe_batch *batch)
                          *run = first;
     moe_runtime_wake(lane->runtime);
     sem_init(&lane->done, 0, 0);
-    for (int i = 0; lane->unended && i < plan->network->count; i++)
-        lane->unended[i] = NULL;
+    moe_follow_on_clear(lane);
     lane->tasks = 0;
     lane->unfinished = 1; /* held until all are submitted */
     for (; run < plan->runs + plan->run_count && run->kind != MOE_ELSEWHERE; run++) {
@@ -152,6 +145,7 @@ void moe_lane_resume(struct moe_lane *lane, const struct moe_batch *batch)
 void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch)
 {
     struct moe_runtime *runtime = lane->runtime;
+    lane->number = runtime->batches++;
     if (runtime->recorder)
         moe_recorder_begin_batch(lane, batch);
     moe_runtime_wake(runtime);
@@ -207,7 +201,7 @@ int32_t moe_lane_best(struct moe_lane *lane)
 {
     const struct moe_network *network = lane->plan->network;
     if (moe_is_gpu(lane->plan->nodes[network->count - 1].site.device))
-        return lane->gpu->report->best;
+        return moe_gpu_best(lane);
     int width = network->nodes[network->count - 1].stage.out.width;
     const float *logits = moe_lane_logits(lane) + (size_t)(lane->wanted - 1) * width;
     return moe_all_finite(logits, width) ? moe_index_of_largest(logits, width) : -1;

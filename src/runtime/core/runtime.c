@@ -5,7 +5,8 @@
 #include "runtime/cluster/pipeline.h"
 #include "runtime/core/workers.h"
 #include "runtime/cpu/numa.h"
-#include "runtime/gpu/hybrid.h"
+#include "runtime/cpu/team.h"
+#include "runtime/gpu/gpu.h"
 
 void moe_runtime_find_gpus(struct moe_system_info *info, int most)
 {
@@ -137,7 +138,7 @@ void moe_runtime_rest(struct moe_runtime *runtime)
     runtime->failed = false;
     runtime->failure_written = false;
     moe_each_gpu (device, runtime)
-        moe_slots_rest(runtime->gpus[device]->slots);
+        moe_slots_rest(runtime->gpus[device]);
     for (struct moe_lane *lane = runtime->lanes; lane; lane = lane->next) {
         if (moe_on_gpu(runtime) && runtime->recorder && lane->in_flight)
             moe_gpu_drop_stamps(lane);
@@ -162,7 +163,7 @@ struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtim
 {
     struct moe_cache_counts total = {0};
     moe_each_gpu (device, runtime)
-        moe_slots_take_counts(runtime->gpus[device]->slots, phase, &total);
+        moe_slots_take_counts(runtime->gpus[device], phase, &total);
     if (moe_leads(runtime))
         moe_command_counts(phase, &total);
     return total;

@@ -1,10 +1,12 @@
-/* A run of the plan as a StarPU task: its codelet, its data, and the job that it runs. */
+#include "runtime/core/task.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/plain_locale.h"
 #include "runtime/core/dispatch.h"
 #include "runtime/core/scheduler.h"
+#include "runtime/cpu/stage.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/record/fxt.h"
 
@@ -77,71 +79,22 @@ struct moe_job moe_task_job(const struct moe_call *call)
 const char *moe_task_name(const struct moe_call *call)
 {
     const struct moe_recorder *recorder = call->lane->runtime->recorder;
-    return recorder ? recorder->records.stages[call->node].label
+    return recorder ? moe_recorder_label(call->lane, call->node)
                     : moe_call_node(call)->source->name->text;
 }
 
 struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call)
 {
-    const struct moe_recorder *recorder = call->lane->runtime->recorder;
-    struct moe_stopwatch watch = {recorder ? recorder->logs : NULL,
+    struct moe_stopwatch watch = {call->lane->runtime->recorder,
                                   {.batch = call->batch, .stage = call->node}};
     moe_stopwatch_start(&watch);
     return watch;
 }
 
-static void count_routing(const struct moe_call *call, const struct moe_job *job)
-{
-    const struct moe_lane *lane = call->lane;
-    struct moe_shape out = job->stage.out;
-    if (out.kind == MOE_GROUPS && job->rows == job->batch->count)
-        moe_tally_add(&lane->runtime->tallies[call->node],
-                      moe_groups_view(job->out, out, job->limits).starts);
-    if (lane->record.routes && lane->record.routes[call->node])
-        memcpy(lane->record.routes[call->node], job->out,
-               moe_value_bytes(out, job->limits, job->rows));
-}
-
-void moe_task_run_stage(const struct moe_call *call)
-{
-    struct moe_runtime *runtime = call->lane->runtime;
-    const struct moe_node *node = moe_call_node(call);
-    if (runtime->failed)
-        return;
-    struct moe_leader *leader = &runtime->teams->leaders[starpu_worker_get_id()];
-    leader->stage = moe_task_name(call);
-    leader->layer = node->layer;
-    /* StarPU's own trace would show all that a helper did under one name. */
-    leader->may_linger = call->lane->lingers && !runtime->setup.options->fxt;
-    leader->watch = moe_task_stopwatch(call);
-    struct moe_job job = moe_task_job(call);
-    job.kernels = runtime->setup.kernels;
-    job.team = &leader->team;
-
-    struct moe_error error;
-    bool ok = node->source->op->cpu(&job, &error) || moe_node_blame(node, &error);
-    if (moe_interrupted()) /* tiles were skipped, so the result and any complaint mean nothing */
-        ok = moe_fail(&error, "interrupted");
-    if (!ok)
-        moe_runtime_fail(runtime, &error);
-    else
-        count_routing(call, &job);
-    moe_stopwatch_end(&leader->watch);
-}
-
 static void run_on_cpu(void *buffers[], void *argument)
 {
     (void)buffers;
-    struct moe_call call = *(const struct moe_call *)argument;
-    int all_rows = call.rows;
-    if (call.run->kind != MOE_CHAIN)
-        moe_task_run_stage(&call);
-    for (; call.run->kind == MOE_CHAIN && call.node < call.run->end; call.node++) {
-        call.rows = moe_node_rows(moe_call_node(&call), all_rows, call.lane->wanted);
-        if (moe_node_runs(moe_call_node(&call), call.lane->wanted))
-            moe_task_run_stage(&call);
-    }
-    moe_lane_follow_on(call.lane, call.run);
+    moe_cpu_run(argument);
 }
 
 static void run_on_gpu(void *buffers[], void *argument)

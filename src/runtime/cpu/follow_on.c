@@ -1,6 +1,38 @@
-/* In decode, a task that makes the next one ready keeps it on its worker. An idle one would
- * otherwise steal it, with cold caches. Only the default policy is overruled like this. */
-#include "runtime/core/internal.h"
+#include "runtime/cpu/follow_on.h"
+
+#include <string.h>
+
+#include "runtime/core/scheduler.h"
+#include "runtime/cpu/team.h"
+
+/* One for each node. The host sets it once the node's task is submitted, and the task clears it. */
+struct moe_follow_on {
+    _Atomic(struct starpu_task *) unended;
+};
+
+bool moe_follow_on_open_lane(struct moe_lane *lane, struct moe_error *error)
+{
+    const struct moe_plan *plan = lane->plan;
+    struct moe_runtime *runtime = lane->runtime;
+    const char *policy = runtime->setup.options->policy;
+    bool may_linger =
+        plan->limits.decode && plan->limits.routing != MOE_ROUTING_HOST && !plan->schedule.paged;
+    bool follows_on = may_linger && !moe_on_gpu(runtime) && strcmp(policy, "lws") == 0;
+    lane->lingers = follows_on || (may_linger && strcmp(policy, MOE_OFFLOAD_POLICY) == 0);
+    return !follows_on || (lane->follow_on = moe_new(&runtime->arena, struct moe_follow_on,
+                                                     plan->network->count, error));
+}
+
+void moe_follow_on_list(struct moe_lane *lane, const struct moe_run *run, struct starpu_task *task)
+{
+    for (int node = run->first; lane->follow_on && node < run->end; node++)
+        lane->follow_on[node].unended = task;
+}
+
+void moe_follow_on_clear(struct moe_lane *lane)
+{
+    moe_follow_on_list(lane, &(struct moe_run){.end = lane->plan->network->count}, NULL);
+}
 
 /* By another stage of its layer that has not ended. */
 static bool is_outranked(const struct moe_lane *lane, int node)
@@ -10,7 +42,8 @@ static bool is_outranked(const struct moe_lane *lane, int node)
     for (int way = -1; way <= 1; way += 2)
         for (int i = node + way;
              i >= 0 && i < network->count && network->nodes[i].layer == own->layer; i += way)
-            if (network->nodes[i].source->priority > own->source->priority && lane->unended[i])
+            if (network->nodes[i].source->priority > own->source->priority &&
+                lane->follow_on[i].unended)
                 return true;
     return false;
 }
@@ -22,7 +55,7 @@ static bool releases(const struct moe_lane *lane, int node, int next)
     bool waits_for_us = false, waits_for_others = false;
     for (int i = 0; i < MOE_MAX_EDGES; i++) {
         waits_for_us |= edges[i] == node;
-        waits_for_others |= edges[i] >= 0 && lane->unended[edges[i]];
+        waits_for_others |= edges[i] >= 0 && lane->follow_on[edges[i]].unended;
     }
     return waits_for_us && !waits_for_others;
 }
@@ -41,21 +74,21 @@ static void free_workers(const struct moe_lane *lane, int node)
 
 /* The host may list a task that has already ended. Only its predecessor would use that pointer, and
  * that has ended too; to any other node it is merely a reason to leave the choice to the policy. */
-void moe_lane_follow_on(struct moe_lane *lane, const struct moe_run *run)
+void moe_follow_on(struct moe_lane *lane, const struct moe_run *run)
 {
     int node = run->end - 1;
     const struct moe_network *network = lane->plan->network;
-    if (!lane->unended)
+    if (!lane->follow_on)
         return;
     if (node + 1 == network->count) {
-        moe_teams_dismiss(lane->runtime->teams, lane->runtime->teams->count);
+        moe_teams_dismiss(lane->runtime->teams, STARPU_NMAXWORKERS);
         return;
     }
-    for (int i = run->first; i <= node; i++)
-        lane->unended[i] = NULL;
+    moe_follow_on_list(lane, run, NULL);
     free_workers(lane, node);
     /* StarPU reads these when the task becomes ready, which it cannot before this one ends. */
-    struct starpu_task *task = releases(lane, node, node + 1) ? lane->unended[node + 1] : NULL;
+    struct starpu_task *task =
+        releases(lane, node, node + 1) ? lane->follow_on[node + 1].unended : NULL;
     if (task && !is_outranked(lane, node + 1)) {
         task->workerid = starpu_worker_get_id();
         task->execute_on_a_specific_worker = 1;

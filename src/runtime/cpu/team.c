@@ -1,3 +1,11 @@
+/* A worker runs one stage at a time, so each has one lasting record of the loop that it leads.
+ *
+ *   1. The leader writes `loop`, `helpers_watch` and `unfinished`, deals the ranges, and publishes
+ * the loop's number in `loop_state`.
+ *   2. A helper that reads that number there takes tiles. Ranges carry the number too, so one that
+ *      comes too late gets none, and only one that holds a tile reads what the leader wrote.
+ *   3. Each takes the tiles that it has run off `unfinished`. The leader returns at zero, which
+ *      orders all their results before its next loop. */
 #include "runtime/cpu/team.h"
 
 #include <sched.h>
@@ -5,6 +13,7 @@
 #include <stdlib.h>
 
 #include "runtime/core/scheduler.h"
+#include "runtime/cpu/ranges.h"
 #include "runtime/record/fxt.h"
 
 enum {
@@ -25,8 +34,28 @@ union loop_state {
     uint64_t bits;
 };
 
+struct moe_teams {
+    struct leader *leaders;
+    int count;
+    _Alignas(MOE_CACHE_LINE) atomic_int lingering; /* helpers, with those not yet started */
+    atomic_int dismissed;                          /* so many of them are to leave */
+};
+
+struct leader {
+    _Alignas(MOE_CACHE_LINE) struct moe_team team;
+    struct moe_teams *teams;
+    struct moe_range *ranges;
+    struct moe_team_stage stage;
+    /* For helpers: */
+    _Alignas(MOE_CACHE_LINE) const struct moe_loop *loop;
+    const atomic_bool *abandoned;
+    struct moe_stopwatch helpers_watch;
+    _Alignas(MOE_CACHE_LINE) _Atomic uint64_t loop_state;
+    _Alignas(MOE_CACHE_LINE) atomic_int unfinished; /* tiles */
+};
+
 struct helper {
-    struct moe_leader *leader;
+    struct leader *leader;
     const char *stage;
     int layer, batch;
     uint16_t loop;
@@ -34,10 +63,17 @@ struct helper {
     int helpers; /* this one, and those that it starts in turn */
 };
 
-/* Once interrupted, tiles are taken but not run. A helper's watch starts with its first tile. */
-static void work_through(struct moe_leader *leader, struct moe_member member, bool helping)
+static bool goes_on(const atomic_bool *abandoned)
 {
-    struct moe_stopwatch own, *watch = helping ? NULL : &leader->watch;
+    return !moe_interrupted() &&
+           !(abandoned && atomic_load_explicit(abandoned, memory_order_relaxed));
+}
+
+/* Once a stage is abandoned, tiles are taken but not run. A helper's watch starts with its first
+ * tile. */
+static void work_through(struct leader *leader, struct moe_member member, bool helping)
+{
+    struct moe_stopwatch own, *watch = helping ? NULL : &leader->stage.watch;
     do {
         int count = 0;
         for (int tile; (tile = moe_ranges_take(&member)) >= 0; count++) {
@@ -45,7 +81,7 @@ static void work_through(struct moe_leader *leader, struct moe_member member, bo
                 own = leader->helpers_watch;
                 moe_stopwatch_start(watch = &own);
             }
-            if (!moe_interrupted())
+            if (goes_on(leader->abandoned))
                 leader->loop->run(leader->loop->context, tile);
         }
         if (count) {
@@ -57,13 +93,13 @@ static void work_through(struct moe_leader *leader, struct moe_member member, bo
         moe_stopwatch_log(watch);
 }
 
-static struct moe_member member_of(const struct moe_leader *leader, union loop_state state)
+static struct moe_member member_of(const struct leader *leader, union loop_state state)
 {
     int own = state.members == leader->teams->count ? starpu_worker_get_id() : state.taken;
     return (struct moe_member){leader->ranges, state.members, own, state.loop};
 }
 
-static void join(struct moe_leader *leader, uint16_t loop)
+static void join(struct leader *leader, uint16_t loop)
 {
     union loop_state seen = {.bits = atomic_load(&leader->loop_state)}, changed;
     do {
@@ -160,22 +196,24 @@ static void help(void *buffers[], void *argument)
 }
 
 /* Opens a loop to `threads` workers, of whom `helpers` must be started. */
-static void lead(struct moe_leader *leader, const struct moe_loop *loop, int threads, int helpers)
+static void lead(struct leader *leader, const struct moe_loop *loop, int threads, int helpers)
 {
     union loop_state state = {.bits = atomic_load(&leader->loop_state)};
-    state = (union loop_state){{state.loop + 1, threads, 0, true, leader->may_linger}};
+    state = (union loop_state){{state.loop + 1, threads, 0, true, leader->stage.may_linger}};
     struct moe_member member = member_of(leader, state);
     state.taken++;
     leader->loop = loop;
-    leader->helpers_watch = leader->watch;
+    leader->abandoned = leader->stage.abandoned;
+    leader->helpers_watch = leader->stage.watch;
     leader->helpers_watch.task.helper = true;
     atomic_store(&leader->unfinished, loop->tiles);
     moe_ranges_deal(&member, loop->tiles);
     atomic_store(&leader->loop_state, state.bits);
-    if (leader->may_linger && helpers > 0)
+    if (leader->stage.may_linger && helpers > 0)
         atomic_fetch_add(&leader->teams->lingering, helpers);
-    start_helpers((struct helper){leader, leader->stage, leader->layer, leader->watch.task.batch,
-                                  state.loop, leader->may_linger},
+    start_helpers((struct helper){leader, leader->stage.name, leader->stage.layer,
+                                  leader->stage.watch.task.batch, state.loop,
+                                  leader->stage.may_linger},
                   helpers);
 
     work_through(leader, member, false);
@@ -188,43 +226,54 @@ static void lead(struct moe_leader *leader, const struct moe_loop *loop, int thr
 
 static void parallel_for(struct moe_team *team, const struct moe_loop *loop)
 {
-    struct moe_leader *leader = (struct moe_leader *)team;
-    int present = 1 + (leader->may_linger ? atomic_load(&leader->teams->lingering) : 0);
+    struct leader *leader = (struct leader *)team;
+    int present = 1 + (leader->stage.may_linger ? atomic_load(&leader->teams->lingering) : 0);
     double worth = fmax(loop->nanoseconds / start_nanoseconds,
                         fmin(loop->nanoseconds / join_nanoseconds, present));
     int threads = (int)fmin(worth, moe_min(team->workers, loop->tiles));
     if (threads > 1 && loop->tiles <= MOE_MOST_SHARED_TILES) {
-        moe_stopwatch_lap(&leader->watch, true);
+        moe_stopwatch_lap(&leader->stage.watch, true);
         lead(leader, loop, threads, threads - present);
-        moe_stopwatch_lap(&leader->watch, false);
+        moe_stopwatch_lap(&leader->stage.watch, false);
         return;
     }
-    for (int tile = 0; tile < loop->tiles && !moe_interrupted(); tile++)
+    for (int tile = 0; tile < loop->tiles && goes_on(leader->stage.abandoned); tile++)
         loop->run(loop->context, tile);
 }
 
 static void begin_substage(struct moe_team *team, enum moe_substage substage)
 {
-    struct moe_stopwatch *watch = &((struct moe_leader *)team)->watch;
+    struct moe_stopwatch *watch = &((struct leader *)team)->stage.watch;
     moe_stopwatch_lap(watch, true);
     watch->substage = substage;
+}
+
+struct moe_team *moe_team_begin(struct moe_teams *teams, int worker, struct moe_team_stage stage)
+{
+    teams->leaders[worker].stage = stage;
+    return &teams->leaders[worker].team;
+}
+
+void moe_team_end(struct moe_team *team)
+{
+    moe_stopwatch_end(&((struct leader *)team)->stage.watch);
 }
 
 struct moe_teams *moe_teams_make(struct moe_team team, struct moe_error *error)
 {
     size_t count = starpu_worker_get_count();
     size_t bytes = sizeof(struct moe_teams) +
-                   count * (sizeof(struct moe_leader) + count * sizeof(struct moe_range));
+                   count * (sizeof(struct leader) + count * sizeof(struct moe_range));
     struct moe_teams *teams = aligned_alloc(MOE_CACHE_LINE, bytes);
     if (!teams) {
         moe_error_set(error, false, "out of memory");
         return NULL;
     }
-    *teams = (struct moe_teams){(struct moe_leader *)(teams + 1), (int)count};
+    *teams = (struct moe_teams){(struct leader *)(teams + 1), (int)count};
     struct moe_range *ranges = (struct moe_range *)(teams->leaders + count);
     team.parallel_for = parallel_for;
     team.begin_substage = begin_substage;
     for (size_t i = 0; i < count; i++)
-        teams->leaders[i] = (struct moe_leader){team, teams, ranges + i * count};
+        teams->leaders[i] = (struct leader){team, teams, ranges + i * count};
     return teams;
 }

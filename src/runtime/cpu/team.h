@@ -1,45 +1,35 @@
-/* Spreads a stage's loops over the CPU workers, through helper tasks that take ranges of the tiles.
- *
- * A worker runs one stage at a time, so each has one lasting record of the loop that it leads. A
- * helper may start after its loop has ended; it then finds another loop's number there, and leaves.
+/* Thread teams, made of StarPU's CPU workers. The worker that runs a stage *leads* its parallel
+ * loops, and submits helper tasks that take ranges of the tiles. There is no other thread pool.
  *
  * Starting a task takes microseconds, and on many cores so does a whole loop of decode. There a
  * helper may *linger*: it joins the next loop of any stage, until none has come for a while. */
 #ifndef MOE_RUNTIME_CPU_TEAM_H
 #define MOE_RUNTIME_CPU_TEAM_H
 
-#include "runtime/cpu/ranges.h"
+#include <stdatomic.h>
+
 #include "runtime/record/recorder.h"
 
-/* All the workers' records. */
-struct moe_teams {
-    struct moe_leader *leaders;
-    int count;
-    _Alignas(MOE_CACHE_LINE) atomic_int lingering; /* helpers, with those not yet started */
-    atomic_int dismissed;                          /* so many of them are to leave */
-};
+/* A team for each of StarPU's workers to lead. */
+struct moe_teams;
 
-struct moe_leader {
-    _Alignas(MOE_CACHE_LINE) struct moe_team team;
-    struct moe_teams *teams;
-    struct moe_range *ranges;
-    /* For its stage to set: */
-    const char *stage; /* the name that its helpers carry */
-    int layer;
-    bool may_linger;
-    struct moe_stopwatch watch; /* of its own task */
-    /* To be read only by one who holds tiles: */
-    _Alignas(MOE_CACHE_LINE) const struct moe_loop *loop;
-    struct moe_stopwatch helpers_watch;
-    _Alignas(MOE_CACHE_LINE) _Atomic uint64_t loop_state; /* of the loop in hand; see team.c */
-    _Alignas(MOE_CACHE_LINE) atomic_int unfinished;       /* tiles */
-};
-
-/* With a leader for each of StarPU's workers, each a copy of `team`. The caller frees it. */
+/* Each is a copy of `team`, with its functions filled in. The caller frees them. */
 struct moe_teams *moe_teams_make(struct moe_team team, struct moe_error *error);
 
-/* Sends some lingering helpers back to StarPU, for stages that are about to be ready, or to rest.
- */
+/* The stage that a team works on. */
+struct moe_team_stage {
+    const char *name; /* that its helpers carry */
+    int layer;
+    bool may_linger;
+    const atomic_bool *abandoned; /* once this is set, tiles are skipped; may be NULL */
+    struct moe_stopwatch watch;   /* of the leader's own task */
+};
+
+/* For a worker itself, around each stage that it runs. */
+struct moe_team *moe_team_begin(struct moe_teams *teams, int worker, struct moe_team_stage stage);
+void moe_team_end(struct moe_team *team);
+
+/* Sends lingering helpers back to StarPU, if the stages that are about to be ready need them. */
 void moe_teams_dismiss(struct moe_teams *teams, int helpers);
 
 #endif

@@ -4,7 +4,7 @@
 #include "base/plain_locale.h"
 #include "offload/speeds.h"
 #include "runtime/core/scheduler.h"
-#include "runtime/gpu/hybrid.h"
+#include "runtime/gpu/private.h"
 
 static struct starpu_perfmodel model;
 static struct starpu_codelet codelet = {.model = &model};

@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
 
-#include "runtime/gpu/gpu.h"
+#include "runtime/gpu/private.h"
 
 struct capture {
     struct moe_lane *lane;

@@ -1,5 +1,5 @@
 /* A GPU's expert cache is one allocation, cut into equal slots. */
-#include "runtime/gpu/hybrid.h"
+#include "runtime/gpu/private.h"
 
 /* A request's end may wait for one packet of warming, so those are small. */
 enum { UPLOAD_PACKET_BYTES = 4 << 20, WARMING_PACKET_BYTES = 512 << 10 };
@@ -102,17 +102,19 @@ bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_gpu_use 
     return ok;
 }
 
-void moe_slots_rest(struct moe_slots *slots)
+void moe_slots_rest(struct moe_gpu *gpu)
 {
+    struct moe_slots *slots = gpu->slots;
     if (!slots || !atomic_exchange(&slots->spoiled, false))
         return;
     moe_cache_empty(&slots->cache);
     slots->warming.running = false;
 }
 
-void moe_slots_take_counts(struct moe_slots *slots, enum moe_phase phase,
+void moe_slots_take_counts(struct moe_gpu *gpu, enum moe_phase phase,
                            struct moe_cache_counts *total)
 {
+    struct moe_slots *slots = gpu->slots;
     if (!slots)
         return;
     moe_counts_add(total, slots->counts[phase]);

@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "runtime/core/scheduler.h"
-#include "runtime/gpu/hybrid.h"
+#include "runtime/gpu/private.h"
 
 struct packet {
     struct moe_call call;

@@ -1,7 +1,7 @@
 /* A network's nodes as a profile sees them: their names, their edges, and the work in each. */
 #include <ctype.h>
 
-#include "runtime/core/internal.h"
+#include "runtime/record/private.h"
 
 /* StarPU's converters and StarVZ pass names through several formats without quoting them. */
 static const char *make_label(const char *name, struct moe_arena *arena, struct moe_error *error)

@@ -1,7 +1,8 @@
 /* Rank 0 takes the other ranks' workers for its own, and their records onto its clock. */
 #include <stdlib.h>
 
-#include "runtime/cluster/pipeline.h"
+#include "runtime/cluster/cluster.h"
+#include "runtime/record/private.h"
 
 enum { NAME_BYTES = 48 };
 

@@ -4,10 +4,18 @@
 
 #include "runtime/core/scheduler.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/record/private.h"
+
+/* What a lane adds while it is recorded. */
+struct moe_lane_record {
+    struct moe_batch_record batch;
+    int32_t *positions;         /* of its rows */
+    struct moe_choice **routes; /* for each node: a copy of a router's result, if traces are kept */
+};
 
 void moe_stopwatch_start(struct moe_stopwatch *watch)
 {
-    if (!watch->logs)
+    if (!watch->recorder)
         return;
     memset(watch->task.worked, 0, sizeof watch->task.worked);
     watch->task.worker = starpu_worker_get_id();
@@ -16,7 +24,7 @@ void moe_stopwatch_start(struct moe_stopwatch *watch)
 
 void moe_stopwatch_lap(struct moe_stopwatch *watch, bool worked)
 {
-    if (!watch->logs)
+    if (!watch->recorder)
         return;
     int64_t now = moe_nanoseconds();
     watch->task.worked[watch->substage] += worked ? now - watch->since : 0;
@@ -25,8 +33,10 @@ void moe_stopwatch_lap(struct moe_stopwatch *watch, bool worked)
 
 void moe_stopwatch_log(const struct moe_stopwatch *watch)
 {
-    if (watch->logs && !moe_append(&watch->logs[watch->task.worker].tasks, watch->task))
-        watch->logs[watch->task.worker].incomplete = true;
+    if (!watch->recorder)
+        return;
+    struct moe_worker_log *log = &watch->recorder->logs[watch->task.worker];
+    log->incomplete |= !moe_append(&log->tasks, watch->task);
 }
 
 void moe_stopwatch_end(struct moe_stopwatch *watch)
@@ -121,7 +131,10 @@ bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
 {
     const struct moe_plan *plan = lane->plan;
     struct moe_runtime *runtime = lane->runtime;
-    struct moe_lane_record *record = &lane->record;
+    struct moe_lane_record *record = lane->record =
+        moe_new(&runtime->arena, struct moe_lane_record, 1, error);
+    if (!record)
+        return false;
     record->positions = moe_new(&runtime->arena, int32_t, plan->limits.rows, error);
     record->routes = moe_new(&runtime->arena, struct moe_choice *, plan->network->count, error);
     if (!record->positions || !record->routes)
@@ -142,14 +155,14 @@ bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
 void moe_recorder_begin_batch(struct moe_lane *lane, const struct moe_batch *batch)
 {
     struct moe_recorder *recorder = lane->runtime->recorder;
-    struct moe_batch_record *record = &lane->record.batch;
+    struct moe_batch_record *record = &lane->record->batch;
     if (!recorder->request_start)
         recorder->request_start = moe_nanoseconds();
-    *record = (struct moe_batch_record){recorder->batches++,
+    *record = (struct moe_batch_record){lane->number,
                                         lane->plan->limits.decode ? MOE_DECODE : MOE_PREFILL,
                                         batch->count, batch->wanted};
     for (int row = 0; row < batch->count; row++) {
-        lane->record.positions[row] = batch->rows[row].position;
+        lane->record->positions[row] = batch->rows[row].position;
         record->position += (double)batch->rows[row].position / batch->count;
     }
     recorder->incomplete |= !moe_append(&recorder->records.batches, *record);
@@ -159,12 +172,12 @@ void moe_recorder_begin_batch(struct moe_lane *lane, const struct moe_batch *bat
 static void keep_routes(struct moe_recorder *recorder, const struct moe_lane *lane, int index)
 {
     const struct moe_node *node = &lane->plan->network->nodes[index];
-    const struct moe_batch_record *batch = &lane->record.batch;
+    const struct moe_batch_record *batch = &lane->record->batch;
     int rows = moe_node_rows(node, batch->rows, batch->wanted), top_k = node->stage.out.top_k;
     for (int i = 0; i < rows * top_k; i++) {
         int row = (i / top_k + batch->wanted) % rows;
-        struct moe_choice choice = lane->record.routes[index][row * top_k + i % top_k];
-        struct moe_route_record route = {batch->phase, lane->record.positions[row], index,
+        struct moe_choice choice = lane->record->routes[index][row * top_k + i % top_k];
+        struct moe_route_record route = {batch->phase, lane->record->positions[row], index,
                                          choice.index, choice.weight};
         recorder->incomplete |= !moe_append(&recorder->records.routes, route);
     }
@@ -173,7 +186,7 @@ static void keep_routes(struct moe_recorder *recorder, const struct moe_lane *la
 void moe_recorder_end_batch(struct moe_lane *lane)
 {
     for (int i = 0; i < lane->plan->network->count; i++)
-        if (lane->record.routes[i])
+        if (lane->record->routes[i])
             keep_routes(lane->runtime->recorder, lane, i);
 }
 
@@ -204,4 +217,35 @@ void moe_recorder_end_request(struct moe_recorder *recorder)
     if (!recorder->keeps)
         records->tasks.count = records->batches.count = 0;
     *request = (struct moe_request_records){records->tasks.count, records->batches.count};
+}
+
+const char *moe_recorder_label(const struct moe_lane *lane, int node)
+{
+    return lane->runtime->recorder->records.stages[node].label;
+}
+
+void *moe_recorder_routes(const struct moe_lane *lane, int node)
+{
+    return lane->record ? lane->record->routes[node] : NULL;
+}
+
+bool moe_recorder_check(const struct moe_recorder *recorder, struct moe_error *error)
+{
+    return !recorder->incomplete ||
+           moe_fail(error, "memory ran out for the records of the profile");
+}
+
+struct moe_profile moe_recorder_take_profile(struct moe_recorder *recorder, enum moe_phase phase)
+{
+    struct moe_profile profile = moe_figures_sum_up(&recorder->recent[phase]);
+    moe_figures_clear(&recorder->recent[phase]);
+    return profile;
+}
+
+struct moe_trace moe_recorder_trace(struct moe_recorder *recorder)
+{
+    struct moe_trace trace = {&recorder->records};
+    for (int phase = 0; phase < MOE_PHASES; phase++)
+        trace.profiles[phase] = moe_figures_sum_up(&recorder->whole[phase]);
+    return trace;
 }

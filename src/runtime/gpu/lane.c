@@ -1,8 +1,9 @@
+/* Launching a lane's work on a GPU, and what comes back. */
 #include <cuda_runtime_api.h>
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
-#include "runtime/gpu/gpu.h"
+#include "runtime/gpu/private.h"
 
 bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error)
 {
@@ -65,7 +66,7 @@ bool moe_gpu_launch(const struct moe_call *call, cudaStream_t stream, struct moe
         moe_cuda_pick(&context, job.out, node->stage.out.width, &own->report->best);
     if (own->workers && stamped && call->run->kind != MOE_FUSED)
         own->workers[call->node] = starpu_worker_get_id();
-    void *routes = call->lane->record.routes ? call->lane->record.routes[call->node] : NULL;
+    void *routes = moe_recorder_routes(call->lane, call->node);
     if (routes && context.status == cudaSuccess)
         context.status = (int)cudaMemcpyAsync(routes, job.out,
                                               moe_value_bytes(job.stage.out, job.limits, job.rows),
@@ -107,4 +108,9 @@ bool moe_gpu_check_faults(const struct moe_lane *lane, struct moe_error *error)
             return moe_node_blame(&network->nodes[i], error);
         }
     return true;
+}
+
+int32_t moe_gpu_best(const struct moe_lane *lane)
+{
+    return lane->gpu->report->best;
 }

@@ -1,11 +1,11 @@
-#include "runtime/gpu/gpu.h"
-
+/* A GPU: its memory, its streams, and the weights that it keeps. */
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
 #include "runtime/core/scheduler.h"
+#include "runtime/gpu/private.h"
 
 enum {
     OLDEST_MAJOR = 8,       /* for cp.async, and the tensor cores' int8 shape */
@@ -76,6 +76,11 @@ bool moe_gpu_can_be_measured(int gpus, struct moe_error *error)
 bool moe_gpu_select(const struct moe_gpu *gpu, struct moe_error *error)
 {
     return moe_cuda_check(cudaSetDevice(gpu->number), "being selected", error);
+}
+
+int moe_gpu_memory_node(const struct moe_gpu *gpu)
+{
+    return gpu->memory_node;
 }
 
 static bool finish(struct moe_gpu *gpu, cudaError_t status, const char *doing,

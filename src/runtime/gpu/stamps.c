@@ -4,7 +4,7 @@
 
 #include "codelets/cuda/cuda.h"
 #include "runtime/core/scheduler.h"
-#include "runtime/gpu/gpu.h"
+#include "runtime/gpu/private.h"
 
 /* Brings a device's stamps to the host, and clears them. */
 static bool fetch(struct moe_lane *lane, int device, struct moe_error *error)
@@ -80,7 +80,7 @@ static int worker_of(const struct moe_lane *lane, const struct moe_run *run, int
 /* Host-routed experts interleave their substages, which then share the stage's time. */
 static void log_stage(const struct moe_lane *lane, const struct moe_run *run, int node)
 {
-    struct moe_task_record task = {INT64_MAX, .batch = lane->record.batch.number, node,
+    struct moe_task_record task = {INT64_MAX, .batch = lane->number, node,
                                    worker_of(lane, run, node)};
     int64_t worked = 0;
     for (int substage = 0; substage < MOE_SUBSTAGES; substage++) {

@@ -1,4 +1,4 @@
-/* What the runtime adds to a step of a stage, on all cores: the time of a step whose tiles only
+/* What the runtime adds to a loop of a stage, on all cores: the time of a loop whose tiles only
  * wait for one another, so that it ends once every worker has joined it. */
 #include <starpu.h>
 
@@ -6,19 +6,20 @@
 #include "runtime/core/workers.h"
 #include "runtime/cpu/team.h"
 
-enum { STEPS = 20000 };
+enum { LOOPS = 20000 };
 
 struct trial {
     struct moe_teams *teams;
+    int workers;
     atomic_int arrived;
-    double microseconds[2]; /* with helpers that start for each step, and that linger */
+    double microseconds[2]; /* with helpers that start for each loop, and that linger */
 };
 
 static void meet(void *context, int tile)
 {
     (void)tile;
     struct trial *trial = context;
-    for (trial->arrived++; trial->arrived < trial->teams->count;)
+    for (trial->arrived++; trial->arrived < trial->workers;)
         continue;
 }
 
@@ -26,16 +27,16 @@ static void lead(void *buffers[], void *argument)
 {
     (void)buffers;
     struct trial *trial = argument;
-    struct moe_leader *leader = &trial->teams->leaders[starpu_worker_get_id()];
-    struct moe_loop loop = {trial->teams->count, INFINITY, meet, trial};
+    struct moe_loop loop = {trial->workers, INFINITY, meet, trial};
     for (int lingers = 0; lingers < 2; lingers++) {
-        leader->may_linger = lingers;
+        struct moe_team *team = moe_team_begin(trial->teams, starpu_worker_get_id(),
+                                               (struct moe_team_stage){.may_linger = lingers});
         int64_t start = moe_nanoseconds();
-        for (int i = 0; i < STEPS; i++) {
+        for (int i = 0; i < LOOPS; i++) {
             trial->arrived = 0;
-            leader->team.parallel_for(&leader->team, &loop);
+            team->parallel_for(team, &loop);
         }
-        trial->microseconds[lingers] = (double)(moe_nanoseconds() - start) / 1e3 / STEPS;
+        trial->microseconds[lingers] = (double)(moe_nanoseconds() - start) / 1e3 / LOOPS;
     }
 }
 
@@ -51,16 +52,17 @@ int main(void)
         !moe_workers_choose(&options, &machine, &(struct moe_placement){0}, &error) ||
         !moe_workers_start(&options, &machine, &(struct moe_placement){0}, &error) ||
         !(trial.teams = moe_teams_make((struct moe_team){.workers = options.workers}, &error))) {
-        fprintf(stderr, "step_cost: %s\n", error.message);
+        fprintf(stderr, "loop_cost: %s\n", error.message);
         return 1;
     }
+    trial.workers = options.workers;
     starpu_resume();
     int status = starpu_task_insert(&codelet, STARPU_CL_ARGS_NFREE, &trial, sizeof trial, 0);
     starpu_task_wait_for_all();
     moe_workers_stop();
     free(trial.teams);
     if (status == 0)
-        printf("%d workers: %.2f us a step with new helpers, %.2f us with lingering ones\n",
+        printf("%d workers: %.2f us a loop with new helpers, %.2f us with lingering ones\n",
                options.workers, trial.microseconds[0], trial.microseconds[1]);
     return status != 0;
 }

@@ -1,0 +1,35 @@
+/* Where states and buffers lie, and StarPU's handles for them. All last as long as the runtime. */
+#ifndef MOE_RUNTIME_CORE_DATA_H
+#define MOE_RUNTIME_CORE_DATA_H
+
+#include "runtime/core/internal.h"
+
+/* It has a fixed address on each device that uses it, and StarPU copies it between them. */
+struct moe_data {
+    starpu_data_handle_t handle;
+    void *memory[MOE_DEVICES];
+    size_t mapped_bytes; /* 0 unless the host's memory is its own mapping */
+    struct moe_data *next;
+};
+
+/* On the CPU alone, it takes no RAM until it is touched. */
+struct moe_data *moe_data_add(struct moe_runtime *runtime, struct moe_buffer buffer, bool zeroed,
+                              struct moe_error *error);
+
+/* A handle with no memory, which only puts the tasks that write it in order. */
+struct moe_data *moe_data_add_order(struct moe_runtime *runtime, struct moe_error *error);
+
+/* A handle for some of a GPU's memory. */
+struct moe_data *moe_data_add_part(struct moe_runtime *runtime, int device, void *memory,
+                                   size_t bytes, struct moe_error *error);
+
+/* Returns the host's copy, which must be released. */
+void *moe_data_acquire(const struct moe_data *data, enum starpu_data_access_mode mode);
+void moe_data_release(const struct moe_data *data);
+
+/* Makes the network's states and tallies. */
+bool moe_data_add_model(struct moe_runtime *runtime, struct moe_error *error);
+
+void moe_data_free_all(struct moe_runtime *runtime);
+
+#endif

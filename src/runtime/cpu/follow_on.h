@@ -1,0 +1,19 @@
+/* In a small batch, a task that makes the next one ready keeps it on its worker. An idle one would
+ * otherwise steal it, with cold caches. Only the default policy is overruled like this. The
+ * functions do nothing for a lane where that does not apply. */
+#ifndef MOE_RUNTIME_CPU_FOLLOW_ON_H
+#define MOE_RUNTIME_CPU_FOLLOW_ON_H
+
+#include "runtime/core/internal.h"
+
+/* Also decides whether the lane's helpers linger. */
+bool moe_follow_on_open_lane(struct moe_lane *lane, struct moe_error *error);
+
+/* For the host: while the lane has no tasks, and after it has submitted a run's task. */
+void moe_follow_on_clear(struct moe_lane *lane);
+void moe_follow_on_list(struct moe_lane *lane, const struct moe_run *run, struct starpu_task *task);
+
+/* For a run's task, as it ends on the CPU. */
+void moe_follow_on(struct moe_lane *lane, const struct moe_run *run);
+
+#endif

@@ -1,0 +1,64 @@
+#include "runtime/cpu/stage.h"
+
+#include <string.h>
+
+#include "runtime/core/task.h"
+#include "runtime/cpu/follow_on.h"
+#include "runtime/cpu/team.h"
+
+static void count_routing(const struct moe_call *call, const struct moe_job *job)
+{
+    const struct moe_lane *lane = call->lane;
+    struct moe_shape out = job->stage.out;
+    if (out.kind == MOE_GROUPS && job->rows == job->batch->count)
+        moe_tally_add(&lane->runtime->tallies[call->node],
+                      moe_groups_view(job->out, out, job->limits).starts);
+    void *routes = moe_recorder_routes(lane, call->node);
+    if (routes)
+        memcpy(routes, job->out, moe_value_bytes(out, job->limits, job->rows));
+}
+
+void moe_cpu_run_stage(const struct moe_call *call)
+{
+    struct moe_lane *lane = call->lane;
+    struct moe_runtime *runtime = lane->runtime;
+    const struct moe_node *node = moe_call_node(call);
+    if (moe_lane_has_failed(lane))
+        return;
+    /* StarPU's own trace would show all that a lingering helper did under one name. */
+    struct moe_team_stage stage = {moe_task_name(call), node->layer,
+                                   lane->lingers && !runtime->setup.options->fxt, &runtime->failed,
+                                   moe_task_stopwatch(call)};
+    struct moe_job job = moe_task_job(call);
+    job.kernels = runtime->setup.kernels;
+    job.team = moe_team_begin(runtime->teams, starpu_worker_get_id(), stage);
+
+    struct moe_error error;
+    bool ok = node->source->op->cpu(&job, &error) || moe_node_blame(node, &error);
+    if (moe_interrupted()) /* tiles were skipped, so the result and any complaint mean nothing */
+        ok = moe_fail(&error, "interrupted");
+    if (!ok)
+        moe_runtime_fail(runtime, &error);
+    if (!moe_lane_has_failed(lane))
+        count_routing(call, &job);
+    moe_team_end(job.team);
+}
+
+static void run_chain(const struct moe_call *chain)
+{
+    int wanted = chain->lane->wanted;
+    for (struct moe_call call = *chain; call.node < call.run->end; call.node++) {
+        call.rows = moe_node_rows(moe_call_node(&call), chain->rows, wanted);
+        if (moe_node_runs(moe_call_node(&call), wanted))
+            moe_cpu_run_stage(&call);
+    }
+}
+
+void moe_cpu_run(const struct moe_call *call)
+{
+    if (call->run->kind == MOE_CHAIN)
+        run_chain(call);
+    else
+        moe_cpu_run_stage(call);
+    moe_follow_on(call->lane, call->run);
+}

@@ -1,0 +1,123 @@
+/* What this folder's files share. */
+#ifndef MOE_RUNTIME_GPU_PRIVATE_H
+#define MOE_RUNTIME_GPU_PRIVATE_H
+
+#include <pthread.h>
+
+#include "codelets/cuda/layout.h"
+#include "runtime/gpu/gpu.h"
+
+/* Whether a call of CUDA's succeeded. `doing` completes "the GPU failed while". */
+bool moe_cuda_check(int status, const char *doing, struct moe_error *error);
+
+/* ---- device.c: what all lanes share ---- */
+
+struct moe_gpu {
+    struct moe_arena *arena;
+    int number; /* CUDA's */
+    int memory_node;
+    /* For setting up and capturing. Tasks run on StarPU's own. */
+    struct CUstream_st *streams[MOE_STREAMS];
+    struct moe_allocation *allocations;
+    int64_t clock_offset; /* from the device's nanoseconds to the host's */
+    void **tensors;       /* for each of the network's; NULL unless it is kept here */
+    struct moe_gpu_node {
+        void *table;
+        unsigned long long *tally;
+    } * nodes;
+    struct moe_slots *slots; /* its expert cache, or NULL */
+};
+
+/* Makes it the GPU that this thread's calls of CUDA mean. StarPU does so for its workers. */
+bool moe_gpu_select(const struct moe_gpu *gpu, struct moe_error *error);
+
+/* Returns when it is done. */
+bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t bytes,
+                     struct moe_error *error);
+
+/* ---- lane.c, stamps.c and fusion.c: a lane's work ---- */
+
+/* Kernels write this straight into the host's memory, so it needs no copy and no task. */
+struct moe_gpu_report {
+    int32_t best;     /* see moe_cuda_pick */
+    int32_t faults[]; /* for each node */
+};
+
+struct moe_gpu_lane {
+    struct moe_gpu_report *report;
+    unsigned *counters[MOE_DEVICES]; /* for each stage of the graph; NULL on an unused device */
+    struct CUgraphExec_st **graphs;  /* for each run; NULL unless it is fused */
+    /* With a profile, for each node: */
+    struct moe_cuda_stamp *stamps[MOE_DEVICES], *fetched; /* of its substages; the host's copy */
+    int *workers;                                         /* that ran it, unless it is fused */
+};
+
+/* Queues the kernels of one node. */
+bool moe_gpu_launch(const struct moe_call *call, struct CUstream_st *stream,
+                    struct moe_error *error);
+
+bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error);
+
+/* Captures a run at the lane's addresses, which hold for as long as the graph does. */
+struct CUgraphExec_st *moe_gpu_fuse(struct moe_lane *lane, const struct moe_run *run,
+                                    struct moe_error *error);
+
+/* ---- slots.c: the expert cache ----
+ *
+ * Each slot is a StarPU handle, which an upload writes and an expert's task reads. Tasks are
+ * submitted in the order of the policy's choices, so StarPU itself keeps an upload from overwriting
+ * an expert that is still wanted. */
+
+enum { MOE_STAGING_BUFFERS = 8 };
+
+/* Pinned memory, through which a packet of an expert goes. */
+struct moe_staging {
+    uint8_t *memory;
+    size_t bytes;
+    struct moe_data *order;
+};
+
+struct moe_slots {
+    pthread_mutex_t lock; /* for all that changes */
+    struct moe_cache cache;
+    int device;
+    char *memory;
+    size_t slot_bytes;
+    struct moe_data **handles;
+    int *first_experts; /* for each node, in the cache's numbering */
+    int *nodes;         /* for each expert */
+    struct moe_staging ring[MOE_STAGING_BUFFERS];
+    int turn; /* in the ring */
+    struct {
+        struct moe_staging staging; /* its own, so that no token's upload waits for it */
+        struct moe_call call;       /* the latest hybrid stage's */
+        int row;                    /* that the expert has reached */
+        bool running, staged;
+    } warming;
+    atomic_bool spoiled; /* an upload failed, so some slot does not hold its expert */
+    struct moe_cache_counts counts[MOE_PHASES];
+};
+
+static inline struct moe_cache_counts *moe_counts_of(struct moe_slots *slots,
+                                                     const struct moe_call *call)
+{
+    return &slots->counts[call->lane->plan->limits.decode ? MOE_DECODE : MOE_PREFILL];
+}
+
+/* ---- upload.c. The caller holds the lock. ---- */
+
+/* Submits the upload of a call's one expert to its slot. */
+void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe_costs costs);
+
+/* Goes on warming the cache in the background, until nothing repays it or the request ends. */
+void moe_warm(struct moe_slots *slots, const struct moe_call *call);
+
+/* ---- costs.c: in seconds ---- */
+
+/* Of one of a call's experts on a device. */
+double moe_costs_predict(const struct moe_call *call, int device, int tokens);
+void moe_costs_record(const struct moe_call *call, int device, double tokens, double seconds);
+
+struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device);
+
+#endif

@@ -1,0 +1,37 @@
+/* What this folder's files share. */
+#ifndef MOE_RUNTIME_RECORD_PRIVATE_H
+#define MOE_RUNTIME_RECORD_PRIVATE_H
+
+#include "profile/figures.h"
+#include "runtime/core/internal.h"
+#include "runtime/record/recorder.h"
+
+struct moe_worker_log {
+    _Alignas(MOE_CACHE_LINE) MOE_LIST(struct moe_task_record) tasks;
+    bool incomplete;
+};
+
+struct moe_recorder {
+    struct moe_records records;
+    struct moe_worker_log *logs; /* for each of this rank's workers */
+    int log_count;
+    struct moe_figures recent[MOE_PHASES], whole[MOE_PHASES];
+    bool keeps;                         /* all records, and the routing, for a trace */
+    bool incomplete;                    /* memory ran out */
+    struct moe_request_records request; /* the one in hand */
+    int64_t request_start;
+    bool forwards; /* its records to rank 0, which makes the figures */
+    struct {
+        int first_worker;
+        int64_t clock_offset;
+    } ranks[MOE_MAX_RANKS];
+};
+
+/* Once the records list all the workers. */
+bool moe_recorder_begin_figures(struct moe_recorder *recorder, struct moe_arena *arena,
+                                struct moe_error *error);
+
+const struct moe_stage_facts *moe_list_stage_facts(struct moe_runtime *runtime,
+                                                   struct moe_error *error);
+
+#endif
