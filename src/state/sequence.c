@@ -1,0 +1,257 @@
+#include "state/sequence.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+enum { BLOCK = MOE_PAGE_POSITIONS };
+
+bool moe_sequence_init(struct moe_sequence *sequence, int longest, struct moe_error *error)
+{
+    *sequence = (struct moe_sequence){
+        .table = moe_calloc(moe_blocks_for(longest), sizeof *sequence->table, error)};
+    return sequence->table != NULL;
+}
+
+void moe_sequence_free(struct moe_sequence *sequence)
+{
+    free(sequence->tokens.ids);
+    free(sequence->table);
+}
+
+/* The first block whose page of a kind is read by a segment that starts at `position`. */
+static int first_needed(const struct moe_store *store, enum moe_state_kind kind, int position)
+{
+    int reach = kind == MOE_WINDOWED ? store->layout.window - 1 : 1;
+    return kind == MOE_PAGED ? 0 : moe_max(position - reach, 0) / BLOCK;
+}
+
+static struct moe_block_key key_of(const struct moe_store *store,
+                                   const struct moe_sequence *sequence, int index, int length)
+{
+    uint64_t prefix =
+        index ? moe_prefixes_id(store->prefixes, sequence->table[index - 1].of[MOE_PAGED])
+              : MOE_EMPTY_PREFIX;
+    return (struct moe_block_key){prefix, sequence->tokens.ids + index * BLOCK, length};
+}
+
+static struct moe_block_pages block_alone(int block)
+{
+    return (struct moe_block_pages){{block, MOE_NO_PAGE, MOE_NO_PAGE}};
+}
+
+static void add_blocks(struct moe_store *store, struct moe_sequence *sequence, int length)
+{
+    while (sequence->blocks < moe_blocks_for(length))
+        sequence->table[sequence->blocks++] = block_alone(moe_store_take(store, MOE_PAGED));
+}
+
+static void let_go(struct moe_store *store, struct moe_block_pages *pages, enum moe_state_kind kind)
+{
+    if (pages->of[kind] != MOE_NO_PAGE)
+        moe_pool_unpin(&store->pools[kind], pages->of[kind]);
+    pages->of[kind] = MOE_NO_PAGE;
+}
+
+/* From the back, so that a block is evicted before those that lead to it. */
+static void shorten(struct moe_store *store, struct moe_sequence *sequence, int length)
+{
+    for (; sequence->blocks > moe_blocks_for(length); sequence->blocks--)
+        for (int kind = 0; kind < MOE_STATE_KINDS; kind++)
+            let_go(store, &sequence->table[sequence->blocks - 1], kind);
+    sequence->computed = sequence->scheduled = length;
+    for (int kind = 0; kind < MOE_STATE_KINDS; kind++)
+        sequence->first_held[kind] = moe_min(sequence->first_held[kind], length / BLOCK);
+}
+
+/* Whether the table has all the pages from which to go on at `position`. */
+static bool can_resume(const struct moe_store *store, const struct moe_sequence *sequence,
+                       int position)
+{
+    moe_each_attached_kind (kind, store)
+        for (int i = moe_blocks_for(position) - 1; i >= first_needed(store, kind, position); i--)
+            if (sequence->table[i].of[kind] == MOE_NO_PAGE)
+                return false;
+    return true;
+}
+
+/* ---- Taking from the cache ---- */
+
+/* If the cache has a block's first `length` tokens, notes its pages in the table, unpinned. */
+static bool look_up(const struct moe_store *store, struct moe_sequence *sequence, int index,
+                    int length)
+{
+    int block = moe_prefixes_find(store->prefixes, key_of(store, sequence, index, length));
+    if (block == MOE_NO_BLOCK)
+        return false;
+    sequence->table[index] = block_alone(block);
+    moe_each_attached_kind (kind, store)
+        sequence->table[index].of[kind] = store->page_of_block[kind][block];
+    return true;
+}
+
+/* Returns how many of its first `most` tokens are cached. */
+static int match(const struct moe_store *store, struct moe_sequence *sequence, int most)
+{
+    int full = 0;
+    while ((full + 1) * BLOCK <= most && look_up(store, sequence, full, BLOCK))
+        full++;
+    int rest = moe_min(most - full * BLOCK, BLOCK - 1);
+    while (rest > 0 && !look_up(store, sequence, full, rest))
+        rest--;
+    return full * BLOCK + rest;
+}
+
+static void pin_matched(struct moe_store *store, struct moe_sequence *sequence, int length)
+{
+    sequence->blocks = moe_blocks_for(length);
+    sequence->computed = sequence->scheduled = length;
+    for (int kind = 0; kind < MOE_STATE_KINDS; kind++) {
+        sequence->first_held[kind] = first_needed(store, kind, length);
+        for (int i = 0; i < sequence->blocks; i++) {
+            int32_t *page = &sequence->table[i].of[kind];
+            if (i < sequence->first_held[kind])
+                *page = MOE_NO_PAGE;
+            if (*page != MOE_NO_PAGE)
+                moe_pool_pin(&store->pools[kind], *page);
+        }
+    }
+    if (length % BLOCK) /* it is about to be written */
+        moe_store_uncache(store, sequence->table[length / BLOCK].of[MOE_PAGED]);
+}
+
+bool moe_sequence_acquire(struct moe_store *store, struct moe_sequence *sequence, int reusable,
+                          int spare)
+{
+    const struct moe_pool *blocks = &store->pools[MOE_PAGED];
+    int count = (int)sequence->tokens.count;
+    int matched = store->prefixes ? match(store, sequence, reusable) : 0, length = matched;
+    while (!can_resume(store, sequence, length))
+        length = (length - 1) / BLOCK * BLOCK;
+    int needed = moe_blocks_for(count);
+    for (int i = 0; i < moe_blocks_for(length); i++)
+        needed -= blocks->pages[sequence->table[i].of[MOE_PAGED]].pins > 0;
+    if (needed + spare > moe_pool_available(blocks))
+        return false;
+    pin_matched(store, sequence, length);
+    add_blocks(store, sequence, count);
+    sequence->checkpoints[0] = matched / BLOCK * BLOCK;
+    sequence->checkpoints[1] =
+        store->prefixes ? moe_max(count - MOE_CHECKPOINT_MARGIN, 0) / BLOCK * BLOCK : 0;
+    return true;
+}
+
+/* ---- Batches ---- */
+
+int moe_sequence_next_rows(const struct moe_store *store, const struct moe_sequence *sequence)
+{
+    int end = (int)sequence->tokens.count;
+    for (int i = 0; store->layout.pages[MOE_RECURRENT] && i < MOE_COUNT(sequence->checkpoints); i++)
+        if (sequence->checkpoints[i] > sequence->scheduled)
+            end = moe_min(end, sequence->checkpoints[i]);
+    return end - sequence->scheduled;
+}
+
+/* The first block whose page of a kind is written by the segment that ends at `end`. */
+static int first_written(const struct moe_sequence *sequence, enum moe_state_kind kind, int end)
+{
+    return (kind == MOE_RECURRENT ? end - 1 : sequence->scheduled) / BLOCK;
+}
+
+bool moe_sequence_schedule(struct moe_store *store, struct moe_sequence *sequence, int rows)
+{
+    int end = sequence->scheduled + rows, blocks = moe_blocks_for(end);
+    if (blocks - sequence->blocks > moe_pool_available(&store->pools[MOE_PAGED]))
+        return false;
+    moe_each_attached_kind (kind, store) {
+        int needed = 0;
+        for (int i = first_written(sequence, kind, end); i < blocks; i++)
+            needed += i >= sequence->blocks || sequence->table[i].of[kind] == MOE_NO_PAGE;
+        if (needed > moe_pool_available(&store->pools[kind]))
+            return false;
+    }
+    add_blocks(store, sequence, end);
+    moe_each_attached_kind (kind, store)
+        for (int i = first_written(sequence, kind, end); i < blocks; i++)
+            if (sequence->table[i].of[kind] == MOE_NO_PAGE)
+                sequence->table[i].of[kind] = moe_store_take(store, kind);
+    sequence->scheduled = end;
+    return true;
+}
+
+void moe_sequence_write_tables(const struct moe_store *store, const struct moe_sequence *sequence,
+                               struct moe_segment *segment, struct moe_batch *batch)
+{
+    int32_t *pages = moe_batch_pages(batch);
+    for (int kind = 0; kind < MOE_STATE_KINDS; kind++) {
+        int first = first_needed(store, kind, sequence->scheduled - segment->rows);
+        segment->tables[kind] = batch->pages - first;
+        for (int i = first; store->layout.pages[kind] && i < moe_blocks_for(sequence->scheduled);
+             i++)
+            pages[batch->pages++] = sequence->table[i].of[kind];
+    }
+}
+
+/* ---- Giving to the cache ---- */
+
+static void cache_block(struct moe_store *store, const struct moe_sequence *sequence, int index,
+                        int length)
+{
+    moe_store_cache(store, sequence->table[index].of[MOE_PAGED],
+                    key_of(store, sequence, index, length));
+}
+
+static void attach_pages(struct moe_store *store, const struct moe_sequence *sequence,
+                         enum moe_state_kind kind, int first, int end)
+{
+    for (const struct moe_block_pages *it = sequence->table + first; it < sequence->table + end;
+         it++)
+        if (it->of[kind] != MOE_NO_PAGE)
+            moe_store_attach(store, it->of[MOE_PAGED], kind, it->of[kind]);
+}
+
+void moe_sequence_commit(struct moe_store *store, struct moe_sequence *sequence, int rows)
+{
+    int start = sequence->computed, end = sequence->computed += rows;
+    for (int i = start / BLOCK; store->prefixes && i < end / BLOCK; i++)
+        cache_block(store, sequence, i, BLOCK);
+    moe_each_attached_kind (kind, store) {
+        for (int i = 0; i < MOE_COUNT(sequence->checkpoints); i++) {
+            int at = sequence->checkpoints[i];
+            if (at > start && at <= end)
+                attach_pages(store, sequence, kind, first_needed(store, kind, at), at / BLOCK);
+        }
+        int kept =
+            first_needed(store, kind, end - (kind == MOE_WINDOWED ? store->layout.slack : 0));
+        while (sequence->first_held[kind] < kept)
+            let_go(store, &sequence->table[sequence->first_held[kind]++], kind);
+    }
+}
+
+/* A segment that failed may have left recurrent state half written. */
+static bool is_sound(const struct moe_sequence *sequence, enum moe_state_kind kind)
+{
+    return kind != MOE_RECURRENT || sequence->scheduled == sequence->computed;
+}
+
+void moe_sequence_release(struct moe_store *store, struct moe_sequence *sequence)
+{
+    int length = sequence->computed;
+    if (store->prefixes && length % BLOCK)
+        cache_block(store, sequence, length / BLOCK, length % BLOCK);
+    moe_each_attached_kind (kind, store)
+        if (store->prefixes && is_sound(sequence, kind))
+            attach_pages(store, sequence, kind, sequence->first_held[kind], moe_blocks_for(length));
+    shorten(store, sequence, 0);
+}
+
+void moe_sequence_rewind(struct moe_store *store, struct moe_sequence *sequence, int length)
+{
+    assert(!store->prefixes);
+    sequence->tokens.count = moe_min((int)sequence->tokens.count, length);
+    int kept = moe_min(sequence->computed, length);
+    bool summary_holds = kept == sequence->computed && is_sound(sequence, MOE_RECURRENT);
+    if (!can_resume(store, sequence, kept) ||
+        (store->layout.pages[MOE_RECURRENT] && !summary_holds))
+        kept = 0;
+    shorten(store, sequence, kept);
+}

@@ -1,0 +1,60 @@
+/* A sequence: its tokens, and the pages that hold their state.
+ *
+ *     0 ......... computed ......... scheduled ......... tokens.count
+ *       in its pages       in batches in flight       still to come
+ *
+ * Full blocks go into the prefix cache as they are computed, and are then only read. So sequences
+ * share pages with no copying. A last block that is not full is cached when its sequence ends, and
+ * passes whole to one that continues it. */
+#ifndef MOE_STATE_SEQUENCE_H
+#define MOE_STATE_SEQUENCE_H
+
+#include "state/store.h"
+
+struct moe_sequence {
+    struct moe_tokens tokens;
+    int computed, scheduled;
+    struct moe_block_pages {
+        int32_t of[MOE_STATE_KINDS]; /* pinned, or MOE_NO_PAGE */
+    } * table;
+    int blocks;                      /* in the table */
+    int first_held[MOE_STATE_KINDS]; /* it has let go of that kind's pages in all earlier blocks */
+    /* Where it is to leave checkpoints, or 0: where it parts from a cached sequence, and near the
+     * end of its prompt. */
+    int checkpoints[2];
+};
+
+/* It starts with no tokens, and may come to have `longest`. */
+bool moe_sequence_init(struct moe_sequence *sequence, int longest, struct moe_error *error);
+void moe_sequence_free(struct moe_sequence *sequence);
+
+/* For a sequence that has no pages. Takes as many of its first `reusable` tokens from the cache as
+ * it can, and blocks for the rest. Returns false, and takes nothing, unless that would leave
+ * `spare` blocks available. */
+bool moe_sequence_acquire(struct moe_store *store, struct moe_sequence *sequence, int reusable,
+                          int spare);
+
+/* Gives up all its pages, and leaves what it has computed in the cache. No batch may be in flight.
+ */
+void moe_sequence_release(struct moe_store *store, struct moe_sequence *sequence);
+
+/* The most rows for its next segment. Recurrent state has a checkpoint only where a segment ends.
+ */
+int moe_sequence_next_rows(const struct moe_store *store, const struct moe_sequence *sequence);
+
+/* Takes the pages for a segment of so many rows. Returns false, and takes none, if a pool is full.
+ */
+bool moe_sequence_schedule(struct moe_store *store, struct moe_sequence *sequence, int rows);
+
+/* Appends the block tables of the segment that was last scheduled to a batch. */
+void moe_sequence_write_tables(const struct moe_store *store, const struct moe_sequence *sequence,
+                               struct moe_segment *segment, struct moe_batch *batch);
+
+/* Counts its oldest segment in flight as computed. After one has failed, no later one may be. */
+void moe_sequence_commit(struct moe_store *store, struct moe_sequence *sequence, int rows);
+
+/* Forgets all but its first `length` tokens, and any segment that failed. If the state at that
+ * length is gone, all of them are to be computed again. The store must have no prefix cache. */
+void moe_sequence_rewind(struct moe_store *store, struct moe_sequence *sequence, int length);
+
+#endif

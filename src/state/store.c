@@ -1,0 +1,91 @@
+#include "state/store.h"
+
+enum { CHECKPOINTS_A_SEQUENCE = 2 }; /* that have room even while all sequences run */
+
+/* Running sequences can always have what they need of the other kinds, so only the blocks run out.
+ * A block never has two pages of one kind. */
+struct moe_state_layout moe_state_layout_for(struct moe_state_demand demand)
+{
+    struct moe_state_layout layout = {moe_blocks_for(demand.context),
+                                      .window = moe_min(demand.window, demand.context),
+                                      .slack = MOE_PAGE_POSITIONS + MOE_CHECKPOINT_MARGIN};
+    if (demand.sequences == 1) /* see moe_rewind */
+        layout.slack = moe_max(layout.slack, demand.chunk_rows);
+    /* A window may start and end within a block, and so may the rows that are in flight. */
+    int64_t window = moe_blocks_for(layout.window) + 1,
+            held = window + moe_blocks_for(layout.slack) + 1;
+    const int64_t needed[MOE_STATE_KINDS] = {
+        [MOE_PAGED] = layout.blocks,
+        [MOE_WINDOWED] = demand.sequences * (held + CHECKPOINTS_A_SEQUENCE * (window + 1)) +
+                         demand.chunks * moe_blocks_for(demand.chunk_rows),
+        [MOE_RECURRENT] = demand.sequences * (2 + CHECKPOINTS_A_SEQUENCE) + demand.chunks,
+    };
+    for (int kind = 0; kind < MOE_STATE_KINDS; kind++)
+        if (demand.kinds[kind])
+            layout.pages[kind] = needed[kind] < layout.blocks ? (int)needed[kind] : layout.blocks;
+    return layout;
+}
+
+bool moe_store_init(struct moe_store *store, struct moe_state_layout layout, bool prefix_cache,
+                    struct moe_arena *arena, struct moe_error *error)
+{
+    *store = (struct moe_store){layout};
+    moe_each_attached_kind (kind, store)
+        if (!moe_pool_init(&store->pools[kind], layout.pages[kind], arena, error) ||
+            !(store->page_of_block[kind] = moe_new(arena, int32_t, layout.blocks, error)) ||
+            !(store->block_of_page[kind] = moe_new(arena, int32_t, layout.pages[kind], error)))
+            return false;
+    return moe_pool_init(&store->pools[MOE_PAGED], layout.blocks, arena, error) &&
+           (!prefix_cache || (store->prefixes = moe_prefixes_make(layout.blocks, arena, error)));
+}
+
+static void detach(struct moe_store *store, enum moe_state_kind kind, int page)
+{
+    store->page_of_block[kind][store->block_of_page[kind][page]] = MOE_NO_PAGE;
+    moe_pool_keep(&store->pools[kind], page, false);
+}
+
+int moe_store_take(struct moe_store *store, enum moe_state_kind kind)
+{
+    int page = moe_pool_take(&store->pools[kind]);
+    bool evicts = store->pools[kind].pages[page].kept;
+    if (evicts && kind == MOE_PAGED)
+        moe_store_uncache(store, page);
+    else if (evicts)
+        detach(store, kind, page);
+    return page;
+}
+
+/* Two sequences may compute the same block at once. The later one's copy takes over. */
+void moe_store_cache(struct moe_store *store, int block, struct moe_block_key key)
+{
+    int twin = moe_prefixes_add(store->prefixes, block, key);
+    moe_pool_keep(&store->pools[MOE_PAGED], block, true);
+    if (twin != MOE_NO_BLOCK)
+        moe_pool_keep(&store->pools[MOE_PAGED], twin, false);
+    moe_each_attached_kind (kind, store) {
+        int page = twin == MOE_NO_BLOCK ? MOE_NO_PAGE : store->page_of_block[kind][twin];
+        store->page_of_block[kind][block] = page;
+        if (page != MOE_NO_PAGE)
+            store->block_of_page[kind][page] = block;
+    }
+}
+
+void moe_store_uncache(struct moe_store *store, int block)
+{
+    moe_prefixes_remove(store->prefixes, block);
+    moe_pool_keep(&store->pools[MOE_PAGED], block, false);
+    moe_each_attached_kind (kind, store)
+        if (store->page_of_block[kind][block] != MOE_NO_PAGE)
+            detach(store, kind, store->page_of_block[kind][block]);
+}
+
+void moe_store_attach(struct moe_store *store, int block, enum moe_state_kind kind, int page)
+{
+    if (!store->pools[MOE_PAGED].pages[block].kept ||
+        store->page_of_block[kind][block] != MOE_NO_PAGE)
+        return;
+    store->page_of_block[kind][block] = page;
+    store->block_of_page[kind][page] = block;
+    moe_pool_keep(&store->pools[kind], page, true);
+}

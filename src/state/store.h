@@ -1,0 +1,70 @@
+/* The state of all sequences: a pool of pages for each kind, and the prefix cache. It is plain
+ * data, and holds only numbers of pages; the runtime has the memory.
+ *
+ * Every block of a sequence has a page of the MOE_PAGED pool, even in a model with no such state.
+ * That page's number is the block's number too. A cached block may also have pages of the other
+ * kinds *attached*. Together, the attached pages from which a sequence can go on are a
+ * *checkpoint*. */
+#ifndef MOE_STATE_STORE_H
+#define MOE_STATE_STORE_H
+
+#include "base/arith.h"
+#include "state/pool.h"
+#include "state/prefixes.h"
+
+/* A checkpoint lies at least so far before the end of a prompt, since a later prompt that repeats
+ * it may end differently: a chat format closes the last message, for example. */
+enum { MOE_CHECKPOINT_MARGIN = 16 };
+
+/* What the pools must serve. */
+struct moe_state_demand {
+    bool kinds[MOE_STATE_KINDS]; /* that the model has */
+    int window;                  /* its longest */
+    int context;                 /* positions of all sequences together */
+    int sequences;               /* that run at once */
+    int chunk_rows, chunks;      /* of prompts, in flight together */
+};
+
+struct moe_state_layout {
+    int blocks;
+    int pages[MOE_STATE_KINDS]; /* 0 for a kind that the model lacks */
+    int window;
+    int slack; /* positions before its window that a sequence holds on to, to be wound back */
+};
+
+struct moe_state_layout moe_state_layout_for(struct moe_state_demand demand);
+
+struct moe_store {
+    struct moe_state_layout layout;
+    struct moe_pool pools[MOE_STATE_KINDS];
+    struct moe_prefixes *prefixes; /* NULL without a prefix cache */
+    /* For the kinds after MOE_PAGED. These hold only for a block that is cached, and a page that is
+     * kept. */
+    int32_t *page_of_block[MOE_STATE_KINDS], *block_of_page[MOE_STATE_KINDS];
+};
+
+bool moe_store_init(struct moe_store *store, struct moe_state_layout layout, bool prefix_cache,
+                    struct moe_arena *arena, struct moe_error *error);
+
+/* For the kinds after MOE_PAGED that the model has. */
+#define moe_each_attached_kind(kind, store)                                                        \
+    for (int(kind) = MOE_PAGED + 1; (kind) < MOE_STATE_KINDS; (kind)++)                            \
+        if ((store)->layout.pages[kind] > 0)
+
+static inline int moe_blocks_for(int positions)
+{
+    return moe_ceil_div(positions, MOE_PAGE_POSITIONS);
+}
+
+/* Pins an unused page, and evicts the least recently used if none is free. One must be available.
+ */
+int moe_store_take(struct moe_store *store, enum moe_state_kind kind);
+
+/* Puts a pinned block in the prefix cache, or takes one out, with all that is attached to it. */
+void moe_store_cache(struct moe_store *store, int block, struct moe_block_key key);
+void moe_store_uncache(struct moe_store *store, int block);
+
+/* Attaches a pinned page, unless the block has one of that kind or is no longer cached. */
+void moe_store_attach(struct moe_store *store, int block, enum moe_state_kind kind, int page);
+
+#endif
