@@ -28,6 +28,7 @@ libmoe_a_SOURCES = \
 	codelets/attention/rope.h \
 	codelets/attention/softmax.c \
 	codelets/attention/softmax.h \
+	codelets/batch.h \
 	codelets/combine.c \
 	codelets/cuda/cuda.h \
 	codelets/cuda/layout.c \
@@ -87,7 +88,9 @@ libmoe_a_SOURCES = \
 	src/engine/data.h \
 	src/engine/devices.c \
 	src/engine/dot.c \
-	src/engine/evaluate.c \
+	src/engine/engine.c \
+	src/engine/engine.h \
+	src/engine/generation.c \
 	src/engine/graph.c \
 	src/engine/graph.h \
 	src/engine/model.c \
@@ -97,8 +100,18 @@ libmoe_a_SOURCES = \
 	src/engine/replay.c \
 	src/engine/resolve.c \
 	src/engine/session.c \
-	src/engine/session.h \
 	src/engine/text.c \
+	src/engine/thread.c \
+	src/engine/thread.h \
+	src/generate/lineup.c \
+	src/generate/lineup.h \
+	src/generate/loop.c \
+	src/generate/loop.h \
+	src/generate/queue.c \
+	src/generate/queue.h \
+	src/generate/reply.c \
+	src/generate/reply.h \
+	src/generate/request.h \
 	src/model/file.c \
 	src/model/file.h \
 	src/model/gguf.c \
@@ -133,6 +146,8 @@ libmoe_a_SOURCES = \
 	src/plan/plan.h \
 	src/plan/ranks.c \
 	src/plan/runs.c \
+	src/plan/sizes.c \
+	src/plan/sizes.h \
 	src/plan/stage_keys.c \
 	src/plan/weights.c \
 	src/plan/weights.h \
@@ -153,16 +168,21 @@ libmoe_a_SOURCES = \
 	src/runtime/core/data.h \
 	src/runtime/core/dispatch.c \
 	src/runtime/core/dispatch.h \
+	src/runtime/core/host.c \
 	src/runtime/core/internal.h \
 	src/runtime/core/lane.c \
 	src/runtime/core/machine.c \
 	src/runtime/core/machine.h \
+	src/runtime/core/private.h \
 	src/runtime/core/runtime.c \
 	src/runtime/core/runtime.h \
 	src/runtime/core/scheduler.c \
 	src/runtime/core/scheduler.h \
 	src/runtime/core/task.c \
 	src/runtime/core/task.h \
+	src/runtime/core/timeshare.c \
+	src/runtime/core/timeshare.h \
+	src/runtime/core/turns.c \
 	src/runtime/core/workers.c \
 	src/runtime/core/workers.h \
 	src/runtime/cpu/follow_on.c \
@@ -186,6 +206,14 @@ libmoe_a_SOURCES = \
 	src/runtime/record/recorder.c \
 	src/runtime/record/recorder.h \
 	src/runtime/record/starvz.c \
+	src/state/pool.c \
+	src/state/pool.h \
+	src/state/prefixes.c \
+	src/state/prefixes.h \
+	src/state/sequence.c \
+	src/state/sequence.h \
+	src/state/store.c \
+	src/state/store.h \
 	src/synth/recipe.c \
 	src/synth/recipe.h \
 	src/synth/synth.c \
@@ -199,6 +227,7 @@ libmoe_a_SOURCES = \
 	src/text/pretokenizer.h \
 	src/text/reading.h \
 	src/text/sampler.c \
+	src/text/sampler.h \
 	src/text/sentencepiece.c \
 	src/text/sentencepiece.h \
 	src/text/vocab.c \

@@ -1,7 +1,6 @@
 /* combine: out = in[0] + s in[1] + s in[2] + ..., added in that order.
  *
  * A layer's branches meet here, so this is where a value that is not finite gets reported. */
-#include <stdatomic.h>
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
@@ -24,15 +23,9 @@ static double cost(const struct moe_stage *stage, int position)
     return 3.0 * stage->out.width;
 }
 
-struct addition {
-    const struct moe_job *job;
-    atomic_bool overflowed;
-};
-
 static void add_row(void *context, int row)
 {
-    struct addition *addition = context;
-    const struct moe_job *job = addition->job;
+    const struct moe_job *job = context;
     size_t width = job->stage.out.width, start = row * width;
     float *out =
         memcpy((float *)job->out + start, (const float *)job->in[0] + start, width * sizeof(float));
@@ -43,14 +36,12 @@ static void add_row(void *context, int row)
             out[i] += scale * in[i];
     }
     if (!moe_all_finite(out, width))
-        addition->overflowed = true;
+        moe_fault(job, row);
 }
 
-static bool cpu(const struct moe_job *job, struct moe_error *error)
+static void cpu(const struct moe_job *job)
 {
-    struct addition addition = {job};
-    moe_each_row(job, 0.5 * job->stage.out.width, add_row, &addition);
-    return !addition.overflowed || moe_fail(error, "the sum holds a NaN or an infinity");
+    moe_each_row(job, 0.5 * job->stage.out.width, add_row, (void *)job);
 }
 
 const struct moe_op moe_op_combine = {
@@ -63,4 +54,5 @@ const struct moe_op moe_op_combine = {
     .cost = cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_combine),
+    .fault = "the sum holds a NaN or an infinity",
 };

@@ -23,16 +23,14 @@ static void look_up(void *context, int row)
     const struct moe_job *job = context;
     const struct moe_tensor *table = &job->stage.weights[TABLE].matrix;
     float *out = (float *)job->out + (size_t)row * table->columns;
-    moe_tensor_read(table, job->batch->rows[row].token, 0, table->columns, out);
+    moe_tensor_read(table, moe_job_row(job, row).token, 0, table->columns, out);
     for (int i = 0; i < table->columns; i++)
         out[i] *= (float)job->stage.options[SCALE];
 }
 
-static bool cpu(const struct moe_job *job, struct moe_error *error)
+static void cpu(const struct moe_job *job)
 {
-    (void)error;
     moe_each_row(job, 2.0 * job->stage.out.width, look_up, (void *)job);
-    return true;
 }
 
 const struct moe_op moe_op_embedding = {

@@ -51,15 +51,13 @@ static void place_all(const struct moe_job *job, struct moe_groups groups)
             (struct moe_choice){routing[i].index * rows + i / top_k, routing[i].weight};
 }
 
-static bool cpu(const struct moe_job *job, struct moe_error *error)
+static void cpu(const struct moe_job *job)
 {
-    (void)error;
     struct moe_groups groups = moe_groups_view(job->out, job->stage.out, job->limits);
     if (job->limits->routing == MOE_ROUTING_DENSE)
         place_all(job, groups);
     else
         sort(job, groups);
-    return true;
 }
 
 const struct moe_op moe_op_group = {

@@ -25,16 +25,14 @@ static double cost(const struct moe_stage *stage, int position)
     return moe_weight_values(&stage->weights[WEIGHT]);
 }
 
-static bool cpu(const struct moe_job *job, struct moe_error *error)
+static void cpu(const struct moe_job *job)
 {
-    (void)error;
     const struct moe_weight *weight = &job->stage.weights[WEIGHT];
     struct moe_bump bump = {job->workspace};
     struct moe_operand in = moe_alloc_quants(&bump, job->rows, weight, 1);
     moe_operand_fill(job, &in, job->in[0], job->rows);
     float scale = (float)(1 / job->stage.options[DIVISOR]);
     moe_multiply(job, &(struct moe_product){weight, in, job->rows, {job->out}, .scale = &scale}, 1);
-    return true;
 }
 
 const struct moe_op moe_op_linear = {

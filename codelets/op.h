@@ -19,6 +19,9 @@ struct moe_port {
     enum moe_kind kind;
     bool optional;
     bool repeats; /* the last port may take all remaining items */
+    /* An op with state reads every row of its inputs. Of this one it reads only those of its
+     * results. */
+    bool per_result;
 };
 
 /* A graph's name N finds the tensor N.weight, and N.bias if the op adds one. */
@@ -63,7 +66,13 @@ struct moe_stage {
     double options[MOE_MAX_OPTIONS];
     int layer; /* -1 outside the layers */
     struct moe_shape out;
-    bool forgets; /* its state can be wound back only by `longest_batch` positions */
+};
+
+/* What a stage remembers of each sequence. */
+struct moe_state {
+    enum moe_state_kind kind;
+    int window;        /* for MOE_WINDOWED: the positions that a row sees, with its own */
+    size_t page_bytes; /* on the CPU */
 };
 
 /* A parallel loop over tiles, which may run in any order and on any worker. Each worker starts on
@@ -124,9 +133,12 @@ struct moe_job {
     struct moe_stage stage;
     const struct moe_limits *limits;
     const struct moe_batch *batch;
-    int rows; /* results to compute: those of the batch's first rows */
+    int rows;   /* results to compute */
+    bool picks; /* they are those of the batch's wanted rows, and not of its first ones */
     const void *in[MOE_MAX_INPUTS];
-    void *out, *workspace, *state;
+    void *out, *workspace;
+    void *state;     /* all its pages */
+    uint8_t *faults; /* a flag for each segment; see moe_fault */
     struct moe_part part;
     const struct moe_kernels *kernels; /* on the CPU */
     struct moe_team *team;
@@ -155,12 +167,13 @@ struct moe_op {
     bool (*shape)(struct moe_stage *stage, struct moe_error *error);
     /* Bytes that a job uses while it runs. NULL for none. */
     moe_size_fn *workspace;
-    /* Bytes that outlive a batch, and take in all of its rows. NULL for none. */
-    moe_size_fn *state;
+    /* What outlives a batch, and takes in all of its rows. NULL for none. */
+    struct moe_state (*state)(const struct moe_stage *stage);
     /* Multiply-adds for one row, with `position` others before it. */
     double (*cost)(const struct moe_stage *stage, int position);
-    bool (*cpu)(const struct moe_job *job, struct moe_error *error);
+    void (*cpu)(const struct moe_job *job);
     const struct moe_cuda_op *cuda; /* NULL if it runs only on the CPU */
+    const char *fault;              /* what a fault means, if its code reports any */
     /* It has no code. The host copies in rows of its one tensor, which stays where it is. */
     bool fed;
 };
@@ -175,6 +188,19 @@ extern const struct moe_op *const moe_ops[];
 static inline bool moe_does(const struct moe_job *job, enum moe_part_kind kind)
 {
     return job->part.kind == MOE_WHOLE || job->part.kind == kind;
+}
+
+/* The row of the job's result number `index`. */
+static inline struct moe_row moe_job_row(const struct moe_job *job, int index)
+{
+    return job->batch->rows[moe_batch_row(job->batch, job->picks, index)];
+}
+
+/* Reports a value that is not finite in a result. That fails the row's request alone, so the op
+ * must still leave later stages something that they can safely read. Any tile may call it. */
+static inline void moe_fault(const struct moe_job *job, int index)
+{
+    __atomic_store_n(&job->faults[moe_job_row(job, index).segment], 1, __ATOMIC_RELAXED);
 }
 
 static inline void moe_parallel_for(const struct moe_job *job, struct moe_loop loop)

@@ -53,11 +53,9 @@ static void normalize(void *context, int row)
         out[i] *= in[i] * factor;
 }
 
-static bool cpu(const struct moe_job *job, struct moe_error *error)
+static void cpu(const struct moe_job *job)
 {
-    (void)error;
     moe_each_row(job, 0.5 * job->stage.out.width, normalize, (void *)job);
-    return true;
 }
 
 const struct moe_op moe_op_rmsnorm = {
@@ -72,4 +70,5 @@ const struct moe_op moe_op_rmsnorm = {
     .cost = cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_rmsnorm),
+    .fault = "the sum of squares is a NaN or an infinity",
 };

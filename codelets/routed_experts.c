@@ -94,9 +94,8 @@ static void accumulate(void *context, int row)
     }
 }
 
-static bool cpu(const struct moe_job *job, struct moe_error *error)
+static void cpu(const struct moe_job *job)
 {
-    (void)error;
     struct moe_shape groups = job->stage.in[MOE_ROUTED_GROUPS];
     struct work work = alloc(&(struct moe_bump){job->workspace}, &job->stage, job->limits);
     work.job = job;
@@ -112,7 +111,6 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
         moe_begin_substage(job, MOE_SUBSTAGE_SUM);
         moe_each_row(job, 0.25 * groups.top_k * job->stage.out.width, accumulate, &work);
     }
-    return true;
 }
 
 const struct moe_op moe_op_routed_experts = {

@@ -1,6 +1,5 @@
 /* router: each row's top_k experts, weighted by softmax(weight in). Ties go to the lowest index.
  * With no weight, the rows are the logits. */
-#include <stdatomic.h>
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
@@ -25,7 +24,6 @@ struct work {
     const struct moe_job *job;
     struct moe_operand in;
     float *logits;
-    atomic_bool overflowed;
 };
 
 static void alloc(struct work *work, struct moe_bump *bump, const struct moe_stage *stage,
@@ -50,14 +48,14 @@ static double cost(const struct moe_stage *stage, int position)
 
 static void choose(void *context, int row)
 {
-    struct work *work = context;
+    const struct work *work = context;
     const struct moe_stage *stage = &work->job->stage;
     int experts = stage->out.width, top_k = stage->out.top_k;
     float *logits = work->logits + (size_t)row * experts;
     struct moe_choice *choices = (struct moe_choice *)work->job->out + (size_t)row * top_k;
     if (!moe_all_finite(logits, experts)) {
-        work->overflowed = true;
-        return;
+        moe_fault(work->job, row);
+        memset(logits, 0, experts * sizeof *logits);
     }
     float largest = 0, sum = 0;
     for (int rank = 0; rank < top_k; rank++) {
@@ -75,7 +73,7 @@ static void choose(void *context, int row)
         choices[rank].weight /= sum;
 }
 
-static bool cpu(const struct moe_job *job, struct moe_error *error)
+static void cpu(const struct moe_job *job)
 {
     struct work work = {job};
     alloc(&work, &(struct moe_bump){job->workspace}, &job->stage, job->rows);
@@ -86,7 +84,6 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     else
         memcpy(work.logits, job->in[0], moe_value_bytes(job->stage.in[0], job->limits, job->rows));
     moe_each_row(job, (5.0 + job->stage.out.top_k) * job->stage.out.width, choose, &work);
-    return !work.overflowed || moe_fail(error, "the router's logits hold a NaN or an infinity");
 }
 
 const struct moe_op moe_op_router = {
@@ -110,4 +107,5 @@ const struct moe_op moe_op_router = {
     .cost = cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_router),
+    .fault = "the router's logits hold a NaN or an infinity",
 };

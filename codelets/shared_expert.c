@@ -38,9 +38,8 @@ static double cost(const struct moe_stage *stage, int position)
     return moe_expert_cost(stage);
 }
 
-static bool cpu(const struct moe_job *job, struct moe_error *error)
+static void cpu(const struct moe_job *job)
 {
-    (void)error;
     const struct moe_weight *weights = job->stage.weights;
     bool scaled = weights[MOE_SCALE].matrix.format;
     struct work work = alloc(&(struct moe_bump){job->workspace}, &job->stage, job->rows);
@@ -64,7 +63,6 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
                                {job->out},
                                .row_scales = scaled ? work.scales : NULL};
     moe_multiply(job, &down, 1);
-    return true;
 }
 
 const struct moe_op moe_op_shared_expert = {

@@ -4,29 +4,27 @@
 #define MOE_CODELETS_VALUE_H
 
 #include "base/arith.h"
+#include "codelets/batch.h"
 #include "moe_sched.h"
 
 enum { MOE_MAX_EXPERTS = 4096 };
 
-struct moe_row {
-    int32_t sequence, position, token;
-};
-
-/* Rows come in any order, except that those whose logits are wanted come first. */
-struct moe_batch {
-    int32_t count, wanted;
-    struct moe_row rows[];
-};
-
-/* What holds for all batches of a phase. */
+/* What holds for all batches of a plan. */
 struct moe_limits {
-    int rows;    /* in a batch */
-    int outputs; /* rows of a batch that get logits */
-    int context, sequences;
+    int rows;      /* in a batch */
+    int outputs;   /* rows of a batch that get logits */
+    int context;   /* positions in a sequence */
+    int sequences; /* in a batch */
     enum moe_routing routing;
-    bool decode;       /* then `rows` is 1 */
-    int longest_batch; /* of any phase that shares the state */
+    bool decode;                /* then each segment is one row, and any wanted rows come first */
+    int pages[MOE_STATE_KINDS]; /* in each pool */
 };
+
+/* A GPU has kernels of their own for this. */
+static inline bool moe_is_lone_step(const struct moe_limits *limits)
+{
+    return limits->decode && limits->rows == 1;
+}
 
 enum moe_kind {
     MOE_ABSENT,

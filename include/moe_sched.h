@@ -1,8 +1,9 @@
 /* moe-sched: mixture-of-experts language models as task graphs.
  *
- * Open a model, open a session on it, evaluate tokens, and sample from the logits. A function that
- * can fail returns false or NULL and fills its `error`. Nothing here prints or exits. Start an
- * options struct from its `_defaults` function, or from zeros where it has none. */
+ * Open a model, start an engine on it, submit generations, and read their tokens as events. Or open
+ * a session, which is one sequence that you evaluate and sample yourself. A function that can fail
+ * returns false or NULL and fills its `error`. Nothing here prints or exits. Start an options
+ * struct from its `_defaults` function, or from zeros where it has none. */
 #ifndef MOE_SCHED_H
 #define MOE_SCHED_H
 
@@ -32,7 +33,7 @@ struct moe_reporter {
 void moe_set_reporter(struct moe_reporter reporter);
 
 /* While set, long work stops early and fails. A signal handler or any thread may set it; clear it
- * only between calls. */
+ * only between calls, and while no generation is running. */
 void moe_set_interrupted(bool interrupted);
 bool moe_interrupted(void);
 
@@ -130,7 +131,7 @@ struct moe_reply {
 enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,
                                    int32_t token);
 
-/* ---- Sessions: workers, buffers and a KV cache. A process has one open at a time. ---- */
+/* ---- Sessions: one sequence. A process has one session or engine open at a time. ---- */
 
 struct moe_session;
 
@@ -330,8 +331,8 @@ bool moe_replay_routing(const struct moe_model *model, const char *path, struct 
  * otherwise 0. It must come before any session, and be followed by moe_cluster_leave. */
 bool moe_cluster_join(int *rank, struct moe_error *error);
 
-/* For rank 0: checks that all ranks have the same model, graph and options. Its sessions on that
- * model then run on all of them. */
+/* For rank 0: checks that all ranks have the same model, graph and options. Its sessions and
+ * engines on that model then run on all of them. */
 bool moe_cluster_lead(const struct moe_model *model, const struct moe_session_options *options,
                       struct moe_error *error);
 
@@ -360,6 +361,135 @@ struct moe_sampler *moe_sampler_open(const struct moe_sampling *sampling, int vo
                                      struct moe_error *error);
 void moe_sampler_close(struct moe_sampler *sampler);
 int32_t moe_sample(struct moe_sampler *sampler, const float *logits);
+
+/* ---- Engines: many sequences at once. doc/library.md describes them. ---- */
+
+struct moe_engine;
+
+/* Its `context` is a pool that all sequences share. One sequence may fill it; but if several may
+ * run at once, none grows past the model's own context. Nothing is checked or taken until it
+ * starts. The model, and what the options point to, must outlast it. */
+struct moe_engine *moe_engine_new(struct moe_model *model,
+                                  const struct moe_session_options *options,
+                                  struct moe_error *error);
+
+/* These three are for before it starts. This is the most sequences that run at once; the default is
+ * 1. Further generations wait their turn. */
+void moe_engine_set_parallel(struct moe_engine *engine, int sequences);
+
+/* By default, running replies take their steps between the stages of a prompt's chunk. With false,
+ * they get one token with each chunk. */
+void moe_engine_set_layered_prefill(struct moe_engine *engine, bool layered);
+
+/* By default, what has been computed stays in the pool until its room is needed, for later prompts
+ * that begin in the same way. */
+void moe_engine_set_prefix_cache(struct moe_engine *engine, bool caches);
+
+/* From now on, any thread may use the engine. It runs on a thread of its own, and sleeps when idle.
+ * After a failure it can only be closed. */
+bool moe_engine_start(struct moe_engine *engine, struct moe_error *error);
+
+/* Cancels any generations that have not ended. They can still be read, and must still be closed. No
+ * other thread may be submitting or taking figures. */
+void moe_engine_close(struct moe_engine *engine);
+
+/* The rest of this section needs an engine that has started. */
+const struct moe_session_info *moe_engine_info(const struct moe_engine *engine);
+
+enum moe_counter {
+    MOE_PAGES_IN_USE,     /* by running sequences, now; a page holds 64 positions */
+    MOE_PAGES_CACHED,     /* that only the prefix cache holds, now */
+    MOE_TIMES_SET_ASIDE,  /* that a generation has had to give up its pages for a while, so far */
+    MOE_HOST_NANOSECONDS, /* of processor time that the engine's own thread has taken, so far */
+};
+
+int64_t moe_engine_count(struct moe_engine *engine, enum moe_counter counter);
+
+/* These four are as a session's. They first wait until no generation is left. */
+bool moe_engine_take_profile(struct moe_engine *engine, enum moe_phase phase,
+                             struct moe_profile *profile, struct moe_error *error);
+bool moe_engine_write_trace(struct moe_engine *engine, struct moe_error *error);
+struct moe_spread moe_engine_take_spread(struct moe_engine *engine);
+struct moe_cache_counts moe_engine_take_cache_counts(struct moe_engine *engine,
+                                                     enum moe_phase phase);
+
+/* The engine under a session, for code that takes the figures of either. It takes no generations,
+ * its counters are 0, and it closes with the session. */
+struct moe_engine *moe_session_engine(struct moe_session *session);
+
+/* ---- Generations: one prompt and its reply ---- */
+
+struct moe_generation;
+
+/* Copies the prompt. By default the reply is greedy, and ends at a stop token or the context's end.
+ */
+struct moe_generation *moe_generation_new(struct moe_engine *engine, const int32_t *prompt,
+                                          size_t count, struct moe_error *error);
+
+/* The settings are for before it is submitted. With 0 tokens, it runs just the prompt. */
+void moe_generation_set_max_tokens(struct moe_generation *generation, size_t tokens);
+void moe_generation_set_ignore_eos(struct moe_generation *generation, bool ignores);
+
+/* The sampler must last until the generation ends, and have no other use meanwhile. */
+void moe_generation_set_sampler(struct moe_generation *generation, struct moe_sampler *sampler);
+
+/* The reply is to be these tokens, whatever the model would choose: to score a text, or to measure.
+ * They must last until it ends. */
+void moe_generation_force_reply(struct moe_generation *generation, const int32_t *tokens,
+                                size_t count);
+
+/* `on_logits` is to get the logits that follow each position from `first` on, which must be in the
+ * prompt. It is called once for each, in order, with the position as its index. That is on the
+ * engine's thread: it should be quick, and of the engine's functions may call only cancel. */
+void moe_generation_set_on_logits(struct moe_generation *generation, size_t first,
+                                  moe_logits_fn *on_logits, void *user);
+
+/* Submits generations of one engine, so that they arrive together. If any is refused, none is
+ * submitted. */
+bool moe_submit(struct moe_generation *const *generations, size_t count, struct moe_error *error);
+
+enum moe_event_kind {
+    MOE_EVENT_PROGRESS, /* through the prompt; only the latest is kept */
+    MOE_EVENT_TOKEN,
+    MOE_EVENT_END,
+};
+
+enum moe_finish {
+    MOE_UNFINISHED,
+    MOE_FINISH_STOP,    /* at a stop token, which is no event */
+    MOE_FINISH_LENGTH,  /* at its most tokens */
+    MOE_FINISH_CONTEXT, /* the prompt and the reply are as long as the context */
+    MOE_FINISH_CANCELLED,
+    MOE_FINISH_FAILED,
+};
+
+/* The library owns it, and a later release may add fields. */
+struct moe_event {
+    enum moe_event_kind kind;
+    double seconds;  /* from the submission to when it happened */
+    double fraction; /* for progress; the last is 1 */
+    int32_t token;
+    /* For the end: */
+    enum moe_finish finish;
+    const struct moe_error *error; /* NULL unless it failed */
+    size_t cached_tokens;          /* of the prompt, that the prefix cache spared it */
+    double prompt_seconds;         /* until the prompt was done; 0 if it never was */
+};
+
+/* Waits for the next event, which lasts until the next call. Events are kept until they are read,
+ * so a slow reader holds up no one. The end comes last, and again at every later call. Returns NULL
+ * if none comes in so many seconds, which may be INFINITY. One thread at a time may read a
+ * generation. */
+const struct moe_event *moe_next_event(struct moe_generation *generation, double seconds);
+
+/* Waits for the end, and returns that event. The events before it can still be read. */
+const struct moe_event *moe_await_end(struct moe_generation *generation);
+
+/* For any thread. It does not wait: a few more tokens may come before the end. */
+void moe_generation_cancel(struct moe_generation *generation);
+
+/* Cancels it if it has not ended, and waits for that. */
+void moe_generation_close(struct moe_generation *generation);
 
 /* ---- Inspection ---- */
 

@@ -17,16 +17,14 @@ static int head_width(const struct moe_stage *stage)
     return stage->weights[Q].matrix.rows / (int)stage->options[HEADS];
 }
 
-struct moe_attention moe_attention_of(const struct moe_stage *stage,
-                                      const struct moe_limits *limits)
+struct moe_attention moe_attention_of(const struct moe_stage *stage)
 {
     int window = window_of(stage), width = head_width(stage);
-    int ring = window + limits->longest_batch + MOE_KV_BLOCK;
     double scale = stage->options[SCORE_SCALE];
     return (struct moe_attention){
         .cache = {.kv_heads = (int)stage->options[KV_HEADS],
                   .head_width = width,
-                  .capacity = window ? moe_min(ring, limits->context) : limits->context},
+                  .kind = window ? MOE_WINDOWED : MOE_PAGED},
         .heads = (int)stage->options[HEADS],
         .window = window ? window : INT32_MAX,
         .scale = scale ? (float)scale : 1 / sqrtf((float)width),
@@ -51,7 +49,6 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     const struct moe_projection projection = projection_of(stage);
     int heads = (int)stage->options[HEADS], kv_heads = (int)stage->options[KV_HEADS];
     int width = stage->in[IN].width, q_width = weights[Q].matrix.rows;
-    stage->forgets = window_of(stage) > 0;
     if (heads % kv_heads)
         return moe_fail(error, "heads (%d) is not a multiple of kv_heads (%d)", heads, kv_heads);
     if (q_width % (2 * heads) || head_width(stage) > MOE_MAX_HEAD_WIDTH)
@@ -96,10 +93,10 @@ static size_t workspace(const struct moe_stage *stage, const struct moe_limits *
     return bump.used;
 }
 
-static size_t state(const struct moe_stage *stage, const struct moe_limits *limits)
+static struct moe_state state(const struct moe_stage *stage)
 {
-    struct moe_kv_cache cache = moe_attention_of(stage, limits).cache;
-    return moe_kv_bytes(&cache, limits->sequences);
+    struct moe_kv_cache cache = moe_attention_of(stage).cache;
+    return (struct moe_state){cache.kind, window_of(stage), moe_kv_page_bytes(&cache)};
 }
 
 static double cost(const struct moe_stage *stage, int position)
@@ -111,25 +108,33 @@ static double cost(const struct moe_stage *stage, int position)
     return sum;
 }
 
+/* Takes some KV heads of the batch's row `index`, and their queries in the job's result `index`. */
 static void rotate_and_store(void *context, int tile)
 {
     const struct work *work = context;
+    const struct moe_job *job = work->job;
     const struct moe_kv_cache *cache = &work->attention.cache;
     float *const *projected = work->projection.out;
-    int index = tile / work->tiles_a_row, part = tile % work->tiles_a_row;
-    struct moe_row row = work->job->batch->rows[index];
+    size_t index = tile / work->tiles_a_row, width = cache->head_width;
+    int part = tile % work->tiles_a_row, first = cache->kv_heads * part / work->tiles_a_row,
+        end = cache->kv_heads * (part + 1) / work->tiles_a_row;
+    struct moe_row row = job->batch->rows[index];
     struct moe_rotation rotation;
     moe_rotation_make(&rotation, work->rope, work->frequencies, row.position);
-    int group = work->attention.heads / cache->kv_heads;
-    int end = cache->kv_heads * (part + 1) / work->tiles_a_row;
-    for (int head = cache->kv_heads * part / work->tiles_a_row; head < end; head++) {
-        size_t offset = ((size_t)index * cache->kv_heads + head) * cache->head_width;
-        for (int i = 0; index < work->job->rows && i < group; i++)
-            moe_rotate(&rotation, projected[MOE_QUERIES] + offset * group + i * cache->head_width);
+    for (int head = first; head < end; head++) {
+        size_t offset = (index * cache->kv_heads + head) * width;
         moe_rotate(&rotation, projected[MOE_KEYS] + offset);
-        moe_kv_store(work->job->kernels, cache, row, head, projected[MOE_KEYS] + offset,
+        moe_kv_store(job, cache, row, head, projected[MOE_KEYS] + offset,
                      projected[MOE_VALUES] + offset);
     }
+    if ((int)index >= job->rows)
+        return;
+    int position = moe_job_row(job, (int)index).position, heads = work->attention.heads,
+        group = heads / cache->kv_heads;
+    if (position != row.position)
+        moe_rotation_make(&rotation, work->rope, work->frequencies, position);
+    for (int head = first * group; head < end * group; head++)
+        moe_rotate(&rotation, projected[MOE_QUERIES] + (index * heads + head) * width);
 }
 
 static void rotate_and_store_all(struct work *work)
@@ -145,11 +150,10 @@ static void rotate_and_store_all(struct work *work)
                                             rotate_and_store, work});
 }
 
-static bool cpu(const struct moe_job *job, struct moe_error *error)
+static void cpu(const struct moe_job *job)
 {
-    (void)error;
     const struct moe_weight *weights = job->stage.weights;
-    struct work work = {job, moe_attention_of(&job->stage, job->limits)};
+    struct work work = {job, moe_attention_of(&job->stage)};
     work.attention.cache.data = job->state;
     float sinks[MAX_HEADS], branch_scale = (float)job->stage.options[BRANCH_SCALE];
     if (weights[SINKS].matrix.format) {
@@ -165,7 +169,6 @@ static bool cpu(const struct moe_job *job, struct moe_error *error)
     struct moe_product out = {&weights[OUT], work.attended,          job->rows,
                               {job->out},    .scale = &branch_scale, .residual = job->in[RESIDUAL]};
     moe_multiply(job, &out, 1);
-    return true;
 }
 
 static int rotated_width(const struct moe_stage *stage)
@@ -180,7 +183,8 @@ const struct moe_op moe_op_attention = {
     .ports =
         {
             [IN] = {"in", "the rows", MOE_ACTIVATIONS},
-            [RESIDUAL] = {"residual", "added to the result", MOE_ACTIVATIONS, .optional = true},
+            [RESIDUAL] = {"residual", "added to the result", MOE_ACTIVATIONS, .optional = true,
+                          .per_result = true},
         },
     .weights =
         {
@@ -220,4 +224,5 @@ const struct moe_op moe_op_attention = {
     .cost = cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_attention),
+    .fault = "a query, key or value is a NaN or an infinity",
 };

@@ -20,8 +20,7 @@ enum {
 enum { MAX_HEADS = 1024 };
 
 /* With no data and no sinks. */
-struct moe_attention moe_attention_of(const struct moe_stage *stage,
-                                      const struct moe_limits *limits);
+struct moe_attention moe_attention_of(const struct moe_stage *stage);
 
 struct moe_rope_keys moe_attention_rope(const struct moe_stage *stage);
 

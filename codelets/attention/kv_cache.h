@@ -1,10 +1,7 @@
-/* One layer's KV cache.
- *
- * The cache is f16, in blocks of MOE_KV_BLOCK positions: [sequence][kv head][block]. A block holds
- * its keys as [dimension][position], then its values as [position][dimension, padded]. Scores and
- * weighted values are then the same kind of product, with one result to a vector lane.
- *
- * Under a sliding window the blocks are a ring, and a position takes the place of an old one. */
+/* One layer's KV cache, in f16: [page][kv head]. Each of those is a block of MOE_KV_BLOCK
+ * positions, which holds its keys as [dimension][position], then its values as
+ * [position][dimension, padded]. Scores and weighted values are then the same kind of product, with
+ * one result to a vector lane. */
 #ifndef MOE_CODELETS_ATTENTION_KV_CACHE_H
 #define MOE_CODELETS_ATTENTION_KV_CACHE_H
 
@@ -15,7 +12,7 @@ enum { MOE_MAX_HEAD_WIDTH = 512 };
 struct moe_kv_cache {
     uint16_t *data;
     int kv_heads, head_width;
-    int capacity; /* positions */
+    enum moe_state_kind kind;
 };
 
 static inline size_t moe_kv_padded_width(const struct moe_kv_cache *cache)
@@ -33,14 +30,17 @@ static inline size_t moe_kv_block_halves(const struct moe_kv_cache *cache)
     return moe_kv_key_halves(cache) + moe_kv_padded_width(cache) * MOE_KV_BLOCK;
 }
 
-/* The block that holds a position. */
-uint16_t *moe_kv_block(const struct moe_kv_cache *cache, size_t sequence, int kv_head,
-                       int position);
+static inline size_t moe_kv_page_bytes(const struct moe_kv_cache *cache)
+{
+    return cache->kv_heads * moe_kv_block_halves(cache) * sizeof *cache->data;
+}
 
-size_t moe_kv_bytes(const struct moe_kv_cache *cache, int sequences);
+/* The block that holds a row's position. */
+uint16_t *moe_kv_block(const struct moe_kv_cache *cache, const struct moe_batch *batch,
+                       struct moe_row row, int kv_head);
 
-/* Stores one head's key and value for a row. */
-void moe_kv_store(const struct moe_kernels *kernels, const struct moe_kv_cache *cache,
-                  struct moe_row row, int kv_head, const float *keys, const float *values);
+/* Stores one head's key and value for a row of the job's batch. */
+void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, struct moe_row row,
+                  int kv_head, const float *keys, const float *values);
 
 #endif

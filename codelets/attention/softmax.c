@@ -15,7 +15,7 @@ struct attending {
 
 /* Queries of one sequence and one KV head, which share each pass over a block. */
 struct bundle {
-    int sequence, kv_head, count;
+    int segment, kv_head, count;
     int positions[TILE_QUERIES], heads[TILE_QUERIES];
     size_t offsets[TILE_QUERIES]; /* in `queries` and in `out` */
 };
@@ -61,6 +61,13 @@ static float masked_softmax(const struct attending *work, float *scores, int pos
     return work->job->kernels->softmax_block(scores, end, softmax);
 }
 
+static const uint16_t *block_at(const struct attending *work, const struct bundle *bundle,
+                                int position)
+{
+    return moe_kv_block(&work->attention->cache, work->job->batch,
+                        (struct moe_row){bundle->segment, position}, bundle->kv_head);
+}
+
 /* Blocks lie at absolute positions, and one that a query cannot see leaves its sums as they were.
  * So its result does not depend on the rest of the bundle. */
 static void add_block(const struct attending *work, const struct bundle *bundle, int start,
@@ -68,8 +75,14 @@ static void add_block(const struct attending *work, const struct bundle *bundle,
 {
     const struct moe_kernels *kernels = work->job->kernels;
     const struct moe_kv_cache *cache = &work->attention->cache;
-    const uint16_t *block = moe_kv_block(cache, bundle->sequence, bundle->kv_head, start);
-    size_t to_next_block = moe_kv_block_halves(cache) * sizeof *block;
+    const uint16_t *block = block_at(work, bundle, start);
+    /* After the last block, the next tile's is the next head's first. */
+    const uint16_t *next_block =
+        start + MOE_KV_BLOCK < sums->end
+            ? block_at(work, bundle, start + MOE_KV_BLOCK)
+            : block_at(work, bundle, sums->begin) + moe_kv_block_halves(cache);
+    size_t to_next_block =
+        (uintptr_t)next_block - (uintptr_t)block; /* to prefetch; it may wrap round */
     _Alignas(MOE_CACHE_LINE) float scores[TILE_QUERIES][MOE_KV_BLOCK], shrink[TILE_QUERIES];
 
     /* 1. scores = queries x keys */
@@ -124,13 +137,13 @@ static void attend_tile(void *context, int tile)
     struct bundle bundle = {.kv_head = tile / work->tiles_a_head};
     for (int query = first; query < end; query++) {
         size_t index = query / work->group;
-        struct moe_row row = work->job->batch->rows[index];
-        if (bundle.count && row.sequence != bundle.sequence) {
+        struct moe_row row = moe_job_row(work->job, (int)index);
+        if (bundle.count && row.segment != bundle.segment) {
             attend_bundle(work, &bundle);
             bundle.count = 0;
         }
         int head = bundle.kv_head * work->group + query % work->group;
-        bundle.sequence = row.sequence;
+        bundle.segment = row.segment;
         bundle.positions[bundle.count] = row.position;
         bundle.heads[bundle.count] = head;
         bundle.offsets[bundle.count++] =
@@ -150,9 +163,10 @@ void moe_attend(const struct moe_job *job, const struct moe_attention *attention
     work.tiles_a_head = moe_ceil_div(job->rows * work.group, work.tile_queries);
     double positions = 0;
     for (int row = 0; row < job->rows; row++)
-        positions += moe_min(job->batch->rows[row].position, attention->window) + MOE_KV_BLOCK;
+        positions += moe_min(moe_job_row(job, row).position, attention->window) + MOE_KV_BLOCK;
     double multiplying = positions * attention->heads * cache->head_width / 10;
-    double reading = positions / moe_max(job->rows, 1) * cache->kv_heads * cache->head_width / 3;
+    double reading = positions * job->batch->segments / job->batch->count * cache->kv_heads *
+                     cache->head_width / 3;
     moe_parallel_for(job, (struct moe_loop){work.tiles_a_head * cache->kv_heads,
                                             multiplying + reading, attend_tile, &work});
 }

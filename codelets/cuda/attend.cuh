@@ -1,6 +1,6 @@
 /* The KV cache on a GPU, and attention over it on the f16 tensor cores, with f32 sums.
  *
- * The cache is [sequence][kv head][block of KEYS positions]. A block holds its keys as [chunk of
+ * The cache is [page][kv head][block of KEYS positions]. A block holds its keys as [chunk of
  * dimensions][position][dimension], then its values as [dimension][position]. The order within a
  * product's depth does not matter, so in this layout each 16-byte load is two fragments as they
  * stand, and a warp's loads are contiguous. Tiles therefore need no shared memory.
@@ -16,21 +16,23 @@ namespace moe_cuda
 {
 
 constexpr int KEYS = 32, CHUNK = 32, SLICE = 128, QUERIES = 16;
+constexpr int PAGE_BLOCKS = MOE_PAGE_POSITIONS / KEYS;
 constexpr int ATTEND_WARPS = 4, ATTEND_THREADS = ATTEND_WARPS * WARP;
 
 struct attending {
     int heads, kv_heads, group;
     int width, padded; /* of a head; the cache's is a multiple of CHUNK */
-    int blocks;        /* in the cache, for each sequence and head; a ring under a window */
-    int partitions;    /* of the context, in decode */
-    int window;        /* positions that a query sees */
-    int pairs;         /* RoPE's */
+    moe_state_kind kind;
+    int partitions; /* of the context, in decode */
+    int window;     /* positions that a query sees */
+    int pairs;      /* RoPE's */
     bool adjacent;
     float magnitude;
     float scale; /* of the queries, such that scores are exponents of 2 */
     matrix sinks;
     const moe_batch *batch;
-    const int32_t *rows;
+    const int32_t *rows;   /* of results */
+    bool picks;            /* see moe_job */
     const uint64_t *turns; /* of each pair for each position, in units of 2^-64 */
     float *q, *k, *v;      /* [row][head][width] */
     float *out;            /* likewise */
@@ -38,7 +40,7 @@ struct attending {
     __half *queries;     /* in prefill: [row][head][padded], turned and scaled */
     float *parts, *logs; /* in decode: see attend_decode.cu */
     unsigned *counters;
-    int32_t *fault;
+    faults fault;
 };
 
 /* Each stores the batch's keys and values, and fills `out` for the wanted rows. */
@@ -57,10 +59,11 @@ __host__ __device__ inline size_t block_halves(const attending &work)
     return (size_t)2 * KEYS * work.padded;
 }
 
-__device__ inline __half *block_at(const attending &work, int sequence, int kv_head, int block)
+__device__ inline __half *block_at(const attending &work, int segment, int kv_head, int block)
 {
-    size_t head = (size_t)sequence * work.kv_heads + kv_head;
-    return work.cache + (head * work.blocks + block % work.blocks) * block_halves(work);
+    size_t page = moe_block_table(work.batch, segment, work.kind)[floor_div(block, PAGE_BLOCKS)];
+    size_t index = (page * work.kv_heads + kv_head) * PAGE_BLOCKS + (unsigned)block % PAGE_BLOCKS;
+    return work.cache + index * block_halves(work);
 }
 
 /* One dimension of a head after RoPE. The angle is exact at any position: whole turns overflow. */
@@ -78,11 +81,11 @@ __device__ inline float turned(const attending &work, const float *head, int at,
 }
 
 /* Always finite, since a masked position is still multiplied by zero. */
-__device__ inline __half saturated(const attending &work, float value)
+__device__ inline __half saturated(const attending &work, int segment, float value)
 {
     constexpr float LARGEST = 65504;
     if (!is_finite(value))
-        *work.fault = 1;
+        work.fault.report_segment(segment);
     return __float2half_rn(fminf(fmaxf(value, -LARGEST), LARGEST));
 }
 
@@ -91,24 +94,25 @@ __device__ inline void store_key_and_value(const attending &work, int index, int
 {
     moe_row row = work.batch->rows[index];
     size_t start = ((size_t)index * work.kv_heads + kv_head) * work.width;
-    __half *keys = block_at(work, row.sequence, kv_head, row.position / KEYS);
+    __half *keys = block_at(work, row.segment, kv_head, row.position / KEYS);
     __half *values = keys + block_halves(work) / 2;
     for (int at = thread(), key = row.position % KEYS; at < work.width; at += ATTEND_THREADS) {
         keys[(at / CHUNK * KEYS + key) * CHUNK + at % CHUNK] =
-            saturated(work, turned(work, work.k + start, at, row.position));
-        values[at * KEYS + key] = saturated(work, work.v[start + at]);
+            saturated(work, row.segment, turned(work, work.k + start, at, row.position));
+        values[at * KEYS + key] = saturated(work, row.segment, work.v[start + at]);
     }
 }
 
 __device__ inline void store_queries(const attending &work, int index, int first_head, int heads,
                                      __half *out)
 {
-    int position = work.batch->rows[index].position;
+    moe_row row = work.batch->rows[index];
     for (int i = thread(); i < heads * work.padded; i += ATTEND_THREADS) {
         size_t head = (size_t)index * work.heads + first_head + i / work.padded;
         int at = i % work.padded;
-        float value = at < work.width ? turned(work, work.q + head * work.width, at, position) : 0;
-        out[i] = saturated(work, value * work.scale);
+        float value =
+            at < work.width ? turned(work, work.q + head * work.width, at, row.position) : 0;
+        out[i] = saturated(work, row.segment, value * work.scale);
     }
 }
 

@@ -1,4 +1,5 @@
-/* Attention in decode, in one kernel: RoPE, the cache's new entry, and the context in partitions.
+/* Attention for a lone sequence's decode step, in one kernel: RoPE, the cache's new entry, and the
+ * context in partitions.
  *
  * The window's blocks are dealt in turn to the warps of a KV head. Each warp writes a *part*: its
  * own result in `parts`, [part][head][width], and the log2 of its weight in `logs`. A thread block
@@ -47,7 +48,7 @@ __device__ void merge(const attending &work, int first, int count, part out, boo
 __device__ void prefetch_block(const attending &work, moe_row row, int block)
 {
     if (block * KEYS <= row.position)
-        warp_prefetch(block_at(work, row.sequence, (int)blockIdx.y, block),
+        warp_prefetch(block_at(work, row.segment, (int)blockIdx.y, block),
                       block_halves(work) * sizeof(__half));
 }
 
@@ -68,7 +69,7 @@ __device__ void write_part(const attending &work, moe_row row, int first_head, i
          block += warps) {
         int visible = row.position + 1 - block * KEYS;
         prefetch_block(work, row, block + warps);
-        add_block(sums, work, block_at(work, row.sequence, (int)blockIdx.y, block), visible,
+        add_block(sums, work, block_at(work, row.segment, (int)blockIdx.y, block), visible,
                   visible);
     }
     part out = part_at(work, own);

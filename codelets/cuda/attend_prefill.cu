@@ -1,5 +1,5 @@
-/* Attention in prefill. The queries of a KV head are numbered row * group + head within its group,
- * so the heads of a group share each pass over the cache. */
+/* Attention for any rows. The queries of a KV head are numbered row * group + head within its
+ * group, so the heads of a group share each pass over the cache. */
 #include "codelets/cuda/attend.cuh"
 
 namespace moe_cuda
@@ -14,7 +14,7 @@ KERNEL(ATTEND_THREADS, 1) turn_and_store(ARGUMENT attending work, moe_cuda_stamp
     if (index < work.batch->count)
         store_key_and_value(work, index, kv_head);
     if (index < *work.rows)
-        store_queries(work, index, head, work.group,
+        store_queries(work, moe_batch_row(work.batch, work.picks, index), head, work.group,
                       work.queries + ((size_t)index * work.heads + head) * work.padded);
 }
 
@@ -33,23 +33,23 @@ KERNEL(ATTEND_THREADS, 2) attend_rows(ARGUMENT attending work, moe_cuda_stamp *s
         int number = first + 8 * i + lane() / 4, query = min(number, count - 1);
         size_t index = query / work.group;
         size_t head = index * work.heads + kv_head * work.group + query % work.group;
-        rows[i] = work.batch->rows[index];
+        rows[i] = work.batch->rows[moe_batch_row(work.batch, work.picks, (int)index)];
         sums.queries[i] = work.queries + head * work.padded;
         add_sink(sums, work, i, (int)(head % work.heads));
         out[i] = number < count ? work.out + head * work.width : nullptr;
     }
-    int lowest = __reduce_min_sync(ALL_LANES, min(rows[0].sequence, rows[1].sequence));
-    int highest = __reduce_max_sync(ALL_LANES, max(rows[0].sequence, rows[1].sequence));
-    for (int sequence = lowest; sequence <= highest; sequence++) {
-        int upper = rows[0].sequence == sequence ? rows[0].position + 1 : 0;
-        int lower = rows[1].sequence == sequence ? rows[1].position + 1 : 0;
+    int lowest = __reduce_min_sync(ALL_LANES, min(rows[0].segment, rows[1].segment));
+    int highest = __reduce_max_sync(ALL_LANES, max(rows[0].segment, rows[1].segment));
+    for (int segment = lowest; segment <= highest; segment++) {
+        int upper = rows[0].segment == segment ? rows[0].position + 1 : 0;
+        int lower = rows[1].segment == segment ? rows[1].position + 1 : 0;
         int end = __reduce_max_sync(ALL_LANES, max(upper, lower));
         int earliest = __reduce_min_sync(ALL_LANES, min(upper ? upper : end, lower ? lower : end));
         for (int start = first_block(work, max(earliest - 1, 0)) * KEYS; start < end;
              start += KEYS) {
-            const __half *block = block_at(work, sequence, kv_head, start / KEYS);
+            const __half *block = block_at(work, segment, kv_head, start / KEYS);
             if (start + KEYS < end)
-                warp_prefetch(block_at(work, sequence, kv_head, start / KEYS + 1),
+                warp_prefetch(block_at(work, segment, kv_head, start / KEYS + 1),
                               block_halves(work) * sizeof(__half));
             add_block(sums, work, block, upper - start, lower - start);
         }

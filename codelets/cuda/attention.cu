@@ -18,16 +18,16 @@ static_assert(MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
 
 attending describe(const moe_stage *stage, const moe_limits *limits)
 {
-    moe_attention attention = moe_attention_of(stage, limits);
+    moe_attention attention = moe_attention_of(stage);
     moe_kv_cache cache = attention.cache;
     moe_rope rope = moe_rope_of(moe_attention_rope(stage));
     attending work = {attention.heads, cache.kv_heads, attention.heads / cache.kv_heads,
                       cache.head_width};
     work.padded = round_up(work.width, CHUNK);
-    work.blocks = ceil_div(cache.capacity, KEYS);
-    work.partitions =
-        moe_min(ceil_div(moe_min(work.blocks, attention.window / KEYS + 2), ATTEND_WARPS),
-                moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_PARTITIONS));
+    work.kind = cache.kind;
+    int blocks = ceil_div(limits->context, KEYS);
+    work.partitions = moe_min(ceil_div(moe_min(blocks, attention.window / KEYS + 2), ATTEND_WARPS),
+                              moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_PARTITIONS));
     work.window = attention.window;
     work.pairs = rope.pairs;
     work.adjacent = rope.adjacent;
@@ -56,7 +56,7 @@ attention_work alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limit
     attend.k = alloc<float>(bump, rows, weights[K].matrix.rows);
     attend.v = alloc<float>(bump, rows, weights[V].matrix.rows);
     attend.out = work.attended.values = alloc<float>(bump, rows, work.attended.width);
-    if (limits->decode) {
+    if (moe_is_lone_step(limits)) {
         attend.parts = alloc<float>(bump, count_decode_parts(attend), work.attended.width);
         attend.logs = alloc<float>(bump, count_decode_parts(attend), attend.heads);
     } else {
@@ -65,11 +65,11 @@ attention_work alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limit
     return work;
 }
 
-size_t state(const moe_stage *stage, const moe_limits *limits)
+size_t page_bytes(const moe_stage *stage)
 {
-    attending work = describe(stage, limits);
-    return moe_size_mul((size_t)limits->sequences * work.kv_heads * work.blocks,
-                        block_halves(work) * sizeof(__half));
+    const moe_limits any = {};
+    attending work = describe(stage, &any);
+    return block_halves(work) * sizeof(__half) * PAGE_BLOCKS * work.kv_heads;
 }
 
 size_t table(const moe_stage *stage, void *out)
@@ -88,10 +88,11 @@ void launch_all(const moe_job *job)
     auto [in, attended, attend] = alloc_workspace<alloc_all>(job);
     attend.batch = job->batch;
     attend.rows = job->cuda->rows;
+    attend.picks = job->picks;
     attend.turns = static_cast<const uint64_t *>(job->cuda->table);
     attend.cache = static_cast<__half *>(job->state);
     attend.counters = job->cuda->counters;
-    attend.fault = job->cuda->fault;
+    attend.fault = faults_of(job);
 
     span all_rows = {job->limits->rows, &job->batch->count};
     in = with_values(in, job->in[IN]);
@@ -102,7 +103,7 @@ void launch_all(const moe_job *job)
               {weight_of(weights[V]), attend.v}});
     normalize_heads(job, attend, matrix_of(weights[Q_NORM].matrix),
                     matrix_of(weights[K_NORM].matrix), (float)job->stage.options[NORM_EPS]);
-    if (job->limits->decode)
+    if (moe_is_lone_step(job->limits))
         attend_decode(job, attend);
     else
         attend_prefill(job, attend);
@@ -117,8 +118,7 @@ void launch_all(const moe_job *job)
 
 extern "C" const moe_cuda_op moe_cuda_attention = {
     .workspace = measure<alloc_all>,
-    .state = state,
+    .page_bytes = page_bytes,
     .table = table,
     .launch = launch_all,
-    .fault = "a query, key or value is a NaN or an infinity",
 };

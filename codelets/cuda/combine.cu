@@ -12,7 +12,7 @@ struct addition {
     const int32_t *rows;
     int width;
     float *out;
-    int32_t *fault;
+    faults fault;
     float branch_scale;
     const float *in[MOE_MAX_INPUTS];
 };
@@ -35,13 +35,13 @@ KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
 #pragma unroll
     for (float value : sum.at)
         if (!is_finite(value))
-            *work.fault = 1;
+            work.fault.report((int)blockIdx.x);
 }
 
 void launch_all(const moe_job *job)
 {
     addition work = {job->cuda->rows, job->stage.out.width, static_cast<float *>(job->out),
-                     job->cuda->fault, (float)*job->stage.options};
+                     faults_of(job), (float)*job->stage.options};
     for (int i = 0; i < MOE_MAX_INPUTS; i++)
         work.in[i] = static_cast<const float *>(job->in[i]);
     launch(job->cuda, combine, {dim3(job->rows, ceil_div(work.width, 8 * THREADS)), THREADS}, work);
@@ -51,5 +51,4 @@ void launch_all(const moe_job *job)
 
 extern "C" const moe_cuda_op moe_cuda_combine = {
     .launch = launch_all,
-    .fault = "the sum holds a NaN or an infinity",
 };

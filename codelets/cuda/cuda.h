@@ -9,7 +9,7 @@
 #include "base/tally_layout.h"
 #include "codelets/cuda/layout.h"
 
-enum { MOE_CUDA_COUNTERS = 1024 };
+enum { MOE_CUDA_COUNTERS = 1024, MOE_CUDA_PICK_COUNTERS = 4 };
 
 /* When a substage of a stage ran, in the device's nanoseconds. Both start as zero, and only rise.
  */
@@ -23,7 +23,6 @@ struct moe_cuda_context {
     const int32_t *rows;           /* how many of the job's rows this batch has */
     const void *table;             /* see moe_cuda_op */
     unsigned *counters;            /* MOE_CUDA_COUNTERS zeros, which every kernel leaves as zeros */
-    int32_t *fault;                /* set to 1 for a value that is not finite */
     unsigned long long *tally;     /* for groups: see tally_layout.h */
     struct moe_cuda_stamp *stamps; /* for each substage, or NULL */
     enum moe_substage substage;    /* that the next launch belongs to */
@@ -33,11 +32,10 @@ struct moe_cuda_context {
 struct moe_cuda_op {
     /* As in moe_op. State starts as zeros; a workspace does not. */
     moe_size_fn *workspace;
-    moe_size_fn *state;
+    size_t (*page_bytes)(const struct moe_stage *stage);
     /* Returns the size of the stage's constants, and writes them to any `out`. NULL for none. */
     size_t (*table)(const struct moe_stage *stage, void *out);
     void (*launch)(const struct moe_job *job);
-    const char *fault; /* what a fault means */
 };
 
 extern const struct moe_cuda_op moe_cuda_attention, moe_cuda_combine, moe_cuda_embedding,
@@ -47,9 +45,13 @@ extern const struct moe_cuda_op moe_cuda_attention, moe_cuda_combine, moe_cuda_e
 /* For an op's `cuda`. */
 #define MOE_IF_CUDA(op) (MOE_WITH_CUDA ? &(op) : NULL)
 
-/* `*best` = the index of the largest value in the last of the context's rows, the lowest for a
- * tie, or -1 if any is not finite. */
-void moe_cuda_pick(struct moe_cuda_context *context, const float *logits, int width, int32_t *best);
+/* best[row] = the index of the row's largest value, the lowest for a tie, or -1 if any is not
+ * finite. The context's counters are MOE_CUDA_PICK_COUNTERS for each of the `most_rows`. */
+void moe_cuda_pick(struct moe_cuda_context *context, const float *logits, int most_rows, int width,
+                   int32_t *best);
+
+/* Copies the wanted rows of a job's result to so many bytes after its start. */
+void moe_cuda_copy_wanted(const struct moe_job *job, size_t offset);
 
 void moe_cuda_stamp_now(struct moe_cuda_context *context);
 

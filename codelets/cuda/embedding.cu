@@ -10,6 +10,7 @@ constexpr int THREADS = 256;
 
 struct lookup {
     const moe_batch *batch;
+    bool picks;
     const int32_t *rows;
     matrix table;
     float scale;
@@ -22,7 +23,8 @@ KERNEL(THREADS, 1) embedding(ARGUMENT lookup work, moe_cuda_stamp *stamp)
     int row = (int)blockIdx.x, width = work.table.columns;
     if (row >= *work.rows)
         return;
-    const uint8_t *entry = row_of(work.table, 0, work.batch->rows[row].token);
+    const uint8_t *entry =
+        row_of(work.table, 0, work.batch->rows[moe_batch_row(work.batch, work.picks, row)].token);
     for (int at = thread() * 8; at < width; at += THREADS * 8) {
         eight values = decode_eight(work.table, entry, at);
 #pragma unroll
@@ -35,7 +37,7 @@ KERNEL(THREADS, 1) embedding(ARGUMENT lookup work, moe_cuda_stamp *stamp)
 void launch_all(const moe_job *job)
 {
     launch(job->cuda, embedding, {job->rows, THREADS},
-           lookup{job->batch, job->cuda->rows, matrix_of(job->stage.weights->matrix),
+           lookup{job->batch, job->picks, job->cuda->rows, matrix_of(job->stage.weights->matrix),
                   (float)*job->stage.options, static_cast<float *>(job->out)});
 }
 

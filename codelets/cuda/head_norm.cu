@@ -12,7 +12,7 @@ struct normalization {
     matrix weights[2];
     int spans[2]; /* of a row */
     float eps;
-    int32_t *fault;
+    faults fault;
 };
 
 KERNEL(ATTEND_THREADS, 1) head_norm(ARGUMENT normalization work, moe_cuda_stamp *stamp)
@@ -29,7 +29,7 @@ KERNEL(ATTEND_THREADS, 1) head_norm(ARGUMENT normalization work, moe_cuda_stamp 
         sum = fmaf(values[at], values[at], sum);
     sum = warp_sum(sum);
     if (!is_finite(sum))
-        *work.fault = 1;
+        work.fault.report((int)blockIdx.x);
     float factor = 1 / sqrtf(sum / (float)width + work.eps);
     for (int at = lane(); at < width; at += WARP)
         values[at] = decode_one(weight, weight.data, at) * (values[at] * factor);
@@ -50,7 +50,7 @@ void normalize_heads(const moe_job *job, const attending &work, const matrix &q_
                              {q_norm, k_norm},
                              {queries, keys},
                              eps,
-                             work.fault});
+                             {job->faults, job->batch}});
 }
 
 } // namespace moe_cuda

@@ -18,7 +18,8 @@ cuda_sources = \
 	codelets/cuda/stream.cu \
 	codelets/cuda/tile_float.cu \
 	codelets/cuda/tile_q8_0.cu \
-	codelets/cuda/tile_quantized.cu
+	codelets/cuda/tile_quantized.cu \
+	codelets/cuda/wanted.cu
 
 EXTRA_DIST += $(cuda_sources) \
 	codelets/cuda/attend.cuh \

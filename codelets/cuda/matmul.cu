@@ -51,7 +51,7 @@ void launch_preparation(const moe_job *job, const preparation &work)
 
 bool streams(const moe_limits *limits, int width)
 {
-    return limits->decode && staged_bytes(width) <= MOST_SHARED_BYTES;
+    return moe_is_lone_step(limits) && staged_bytes(width) <= MOST_SHARED_BYTES;
 }
 
 operand alloc_quants(moe_bump *bump, const moe_limits *limits, size_t rows,

@@ -1,8 +1,9 @@
 /* The one matmul driver on a GPU, for attention, routers, experts and the output head.
  *
- * Decode *streams*: a warp reads a row of weights for each output, and each block rounds the input
- * to int8 for itself, which saves a launch. Prefill works in *tiles*, on input that `prepare` has
- * rounded. The phase chooses, not the row count, so no batch size changes an order of summation. */
+ * A lone decode step *streams*: a warp reads a row of weights for each output, and each block
+ * rounds the input to int8 for itself, which saves a launch. Any other batch works in *tiles*, on
+ * input that `prepare` has rounded. The plan chooses, so no size of chunk changes an order of
+ * summation. */
 #ifndef MOE_CUDA_MATMUL_CUH
 #define MOE_CUDA_MATMUL_CUH
 

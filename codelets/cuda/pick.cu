@@ -13,17 +13,19 @@ struct picking {
     const int32_t *rows;
     const float *logits;
     int width;
-    rank_key *leader;
-    unsigned *counter;
+    unsigned *counters; /* for each row: the best key so far, and the blocks that have ended */
     int32_t *best;
 };
 
 KERNEL(THREADS, 1) pick(ARGUMENT picking work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    if (*work.rows == 0)
+    size_t row = blockIdx.y;
+    if ((int)row >= *work.rows)
         return;
-    const float *logits = work.logits + (size_t)(*work.rows - 1) * work.width;
+    const float *logits = work.logits + row * work.width;
+    unsigned *counters = work.counters + row * MOE_CUDA_PICK_COUNTERS;
+    auto *leader = reinterpret_cast<rank_key *>(counters);
     int first = ((int)blockIdx.x * THREADS + thread()) * 8;
     eight values = load_eight(logits + first, work.width - first);
     rank_key key = 0;
@@ -33,18 +35,18 @@ KERNEL(THREADS, 1) pick(ARGUMENT picking work, moe_cuda_stamp *stamp)
             key = max(key, is_finite(values.at[i]) ? key_of(values.at[i], first + i) : NOT_FINITE);
     key = warp_best(key);
     if (lane() == 0)
-        atomicMax(work.leader, key);
-    if (is_last_block(work.counter, gridDim.x) && thread() == 0) {
-        key = atomicExch(work.leader, 0ULL);
-        *work.best = key == NOT_FINITE ? -1 : index_of(key);
+        atomicMax(leader, key);
+    if (is_last_block(counters + 2, gridDim.x) && thread() == 0) {
+        key = atomicExch(leader, 0ULL);
+        work.best[row] = key == NOT_FINITE ? -1 : index_of(key);
     }
 }
 
 } // namespace
 
-void moe_cuda_pick(moe_cuda_context *context, const float *logits, int width, int32_t *best)
+void moe_cuda_pick(moe_cuda_context *context, const float *logits, int most_rows, int width,
+                   int32_t *best)
 {
-    auto *leader = reinterpret_cast<rank_key *>(context->counters);
-    launch(context, pick, {ceil_div(width, 8 * THREADS), THREADS},
-           picking{context->rows, logits, width, leader, context->counters + 2, best});
+    launch(context, pick, {dim3(ceil_div(width, 8 * THREADS), most_rows), THREADS},
+           picking{context->rows, logits, width, context->counters, best});
 }

@@ -14,7 +14,7 @@ struct normalization {
     matrix weight;
     float eps;
     float *out;
-    int32_t *fault;
+    faults fault;
 };
 
 KERNEL(THREADS, 1) rmsnorm(ARGUMENT normalization work, moe_cuda_stamp *stamp)
@@ -37,7 +37,7 @@ KERNEL(THREADS, 1) rmsnorm(ARGUMENT normalization work, moe_cuda_stamp *stamp)
     __syncthreads();
     sum = warp_sum<WARPS>(sums[lane() % WARPS]);
     if (!is_finite(sum) && thread() == 0)
-        *work.fault = 1;
+        work.fault.report((int)blockIdx.x);
 
     float factor = 1 / sqrtf(sum / (float)width + work.eps);
     for (int at = thread() * 8; at < width; at += THREADS * 8) {
@@ -55,12 +55,11 @@ void launch_all(const moe_job *job)
     launch(job->cuda, rmsnorm, {job->rows, THREADS, WARPS * sizeof(float)},
            normalization{job->cuda->rows, static_cast<const float *>(job->in[0]),
                          matrix_of(job->stage.weights->matrix), (float)*job->stage.options,
-                         static_cast<float *>(job->out), job->cuda->fault});
+                         static_cast<float *>(job->out), faults_of(job)});
 }
 
 } // namespace
 
 extern "C" const moe_cuda_op moe_cuda_rmsnorm = {
     .launch = launch_all,
-    .fault = "the sum of squares is a NaN or an infinity",
 };

@@ -134,7 +134,7 @@ void launch_all(const moe_job *job)
     if (multiplies)
         make_hidden(job, work.expert, places, matrix_of(job->stage.weights[MOE_SCALE].matrix));
     job->cuda->substage = MOE_SUBSTAGE_DOWN;
-    if (job->limits->decode && job->limits->routing == MOE_ROUTING_DEVICE &&
+    if (moe_is_lone_step(job->limits) && job->limits->routing == MOE_ROUTING_DEVICE &&
         job->part.kind == MOE_WHOLE && staged <= MOST_SHARED_BYTES) {
         launch(job->cuda, down_and_accumulate,
                {ceil_div(width, STREAM_WARPS), STREAM_THREADS, staged}, work);

@@ -19,7 +19,7 @@ struct routing {
     bool normalize;
     moe_choice *out;
     unsigned *counter;
-    int32_t *fault;
+    faults fault;
 };
 
 /* The best expert whose key is at most `most`. */
@@ -34,8 +34,9 @@ __device__ rank_key next_best(const float *logits, int experts, rank_key most)
 }
 
 /* Even logits that are not finite give distinct experts, so that later kernels stay in bounds. */
-__device__ void choose(const routing &work, const float *logits, moe_choice *choices)
+__device__ void choose(const routing &work, const float *logits, int row)
 {
+    moe_choice *choices = work.out + (size_t)row * work.top_k;
     int experts = work.experts;
     float largest = 0, chosen = 0, all = 0;
     rank_key key = 0; /* less one, it is the largest there is */
@@ -51,7 +52,7 @@ __device__ void choose(const routing &work, const float *logits, moe_choice *cho
     for (int expert = lane(); expert < experts; expert += WARP) {
         all += expf(logits[expert] - largest);
         if (!is_finite(logits[expert]))
-            *work.fault = 1;
+            work.fault.report(row);
     }
     all = warp_sum(all);
     for (int rank = lane(); rank < work.top_k; rank += WARP)
@@ -63,7 +64,7 @@ KERNEL(THREADS, 1) choose_rows(ARGUMENT routing work, moe_cuda_stamp *stamp)
     stopwatch watch(stamp);
     size_t row = blockIdx.x * WARPS + warp();
     if ((int)row < *work.rows)
-        choose(work, work.logits + row * work.experts, work.out + row * work.top_k);
+        choose(work, work.logits + row * work.experts, (int)row);
 }
 
 KERNEL(STREAM_THREADS, 1) score_and_choose(ARGUMENT routing work, moe_cuda_stamp *stamp)
@@ -87,7 +88,7 @@ KERNEL(STREAM_THREADS, 1) score_and_choose(ARGUMENT routing work, moe_cuda_stamp
         logits[i] = __ldcg(work.logits + i);
     __syncthreads();
     if (warp() == 0)
-        choose(work, logits, work.out);
+        choose(work, logits, 0);
 }
 
 routing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
@@ -106,7 +107,7 @@ void launch_all(const moe_job *job)
     work.normalize = job->stage.options[NORMALIZE] != 0;
     work.out = static_cast<moe_choice *>(job->out);
     work.counter = job->cuda->counters;
-    work.fault = job->cuda->fault;
+    work.fault = faults_of(job);
     int experts = work.experts = job->stage.out.width;
     if (!work.scorer.values.data) {
         work.logits = work.in.values;
@@ -126,5 +127,4 @@ void launch_all(const moe_job *job)
 extern "C" const moe_cuda_op moe_cuda_router = {
     .workspace = measure<alloc_all>,
     .launch = launch_all,
-    .fault = "the router's logits hold a NaN or an infinity",
 };

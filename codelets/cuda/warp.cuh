@@ -45,6 +45,28 @@ class stopwatch
     }
 };
 
+/* Reports a value that is not finite, as moe_fault does on the CPU. */
+struct faults {
+    uint8_t *of_segment;
+    const moe_batch *batch;
+    bool picks;
+
+    __device__ void report_segment(int segment) const
+    {
+        of_segment[segment] = 1;
+    }
+
+    __device__ void report(int result) const
+    {
+        report_segment(batch->rows[moe_batch_row(batch, picks, result)].segment);
+    }
+};
+
+inline faults faults_of(const moe_job *job)
+{
+    return {job->faults, job->batch, job->picks};
+}
+
 /* Every lane gets the sum over its run of LANES lanes. */
 template <int LANES = WARP> __device__ float warp_sum(float value)
 {

@@ -19,11 +19,22 @@ enum moe_activity {
     MOE_ACTIVITY_SHARED_EXPERT,
 };
 
+static inline int64_t moe_nanoseconds_of(struct timespec time)
+{
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+static inline struct timespec moe_timespec_of(int64_t nanoseconds)
+{
+    struct timespec time = {nanoseconds / 1000000000, nanoseconds % 1000000000};
+    return time;
+}
+
 static inline int64_t moe_nanoseconds(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+    return moe_nanoseconds_of(now);
 }
 
 #endif

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/half.h"
-#include "engine/session.h"
+#include "engine/model.h"
 #include "model/pages.h"
 #include "model/safetensors.h"
 
@@ -15,6 +15,7 @@ struct application {
     struct moe_session *session;
     struct moe_tensor result; /* with no data */
     void *row;                /* of the result, in its format */
+    size_t first_row;         /* of the request in hand */
     FILE *out;
 };
 
@@ -40,7 +41,7 @@ static bool write_row(const float *values, size_t index, void *user, struct moe_
             return moe_fail(error,
                             "row %zu of the result holds %g, which is too large for F16; give "
                             "the input as F32",
-                            work->session->length + index, values[i]);
+                            work->first_row + index, values[i]);
     moe_format_encode(result->format, values, result->columns, work->row);
     fwrite(work->row, moe_format_bytes(result->format, result->columns), 1, work->out);
     return !ferror(work->out) || moe_fail(error, "cannot write the result: %s", strerror(errno));
@@ -62,12 +63,13 @@ static bool run_rows(struct application *work, struct moe_error *error)
 {
     struct moe_model *model = work->model;
     int total = model->network.tokens;
-    int most = BATCHES_A_REQUEST * work->session->info.options.batch_size;
+    int most = BATCHES_A_REQUEST * moe_session_info(work->session)->options.batch_size;
     int32_t *rows = moe_new(&model->arena, int32_t, most, error);
     work->row = moe_new(&model->arena, float, work->result.columns, error);
     if (!rows || !work->row || !moe_safetensors_write_header(work->out, &work->result, error))
         return false;
     for (int first = 0; first < total; first += most) {
+        work->first_row = first;
         int count = moe_min(most, total - first);
         for (int i = 0; i < count; i++)
             rows[i] = first + i;

@@ -1,5 +1,5 @@
-/* Which devices a session runs on, and what it may take of each. */
-#include "engine/session.h"
+/* Which devices an engine runs on, and what it may take of each. */
+#include "engine/engine.h"
 #include "runtime/cluster/cluster.h"
 
 enum { LEAST_AUTO_BATCH = 16 };
@@ -18,19 +18,17 @@ static bool may_route_on_host(enum moe_routing routing)
 }
 
 /* StarPU takes the first so many GPUs, so the list ends at one that is full. */
-static struct moe_room find_room(struct moe_session *session, int most_gpus)
+static struct moe_room find_room(struct moe_engine *engine, int most_gpus)
 {
-    const struct moe_session_options *options = &session->info.options;
-    struct moe_system_info *machine = &session->machine;
+    const struct moe_session_options *options = &engine->info.options;
+    struct moe_system_info *machine = &engine->machine;
     if (most_gpus > 0)
         moe_runtime_find_gpus(machine, most_gpus);
     struct moe_room room = {
         .caches = options->expert_cache && may_route_on_host(options->prefill_routing) &&
                   may_route_on_host(options->decode_routing),
-        .limits = {moe_limits_of(options, MOE_PREFILL), moe_limits_of(options, MOE_DECODE)},
-        .lanes = {[MOE_DECODE] = 1},
-        .first_layer = session->first_layer,
-        .layers = session->info.rank_layers[session->rank],
+        .first_layer = engine->first_layer,
+        .layers = engine->info.rank_layers[engine->rank],
     };
     for (; room.gpus < machine->gpu_count && machine->gpus[room.gpus].free_bytes > gpu_reserve;
          room.gpus++) {
@@ -53,40 +51,39 @@ static bool buffers_are_modest(const struct moe_placement *placement)
 }
 
 /* Each device can work on a chunk of its own. Chunks shrink until they leave room for the model. */
-static bool offload_to_gpus(struct moe_session *session, int *depth, struct moe_error *error)
+static bool offload_to_gpus(struct moe_engine *engine, int *depth, struct moe_error *error)
 {
-    struct moe_session_options *options = &session->info.options;
+    struct moe_session_options *options = &engine->info.options;
     int batch_size = options->batch_size;
     for (;; options->batch_size = moe_max(options->batch_size / 2, LEAST_AUTO_BATCH)) {
-        struct moe_room room = find_room(session, MOE_MAX_GPUS);
+        struct moe_room room = find_room(engine, MOE_MAX_GPUS);
         *depth = depth_or(options, room.gpus + 1);
-        room.lanes[MOE_PREFILL] = moe_count_lanes(options, *depth);
-        bool ok =
-            room.gpus == 0 || moe_place_offloaded(&session->placement, &session->model->network,
-                                                  &room, &session->arena, error);
-        if (ok && buffers_are_modest(&session->placement))
+        room.sizes = moe_engine_sizes(engine, *depth);
+        bool ok = room.gpus == 0 || moe_place_offloaded(&engine->placement, &engine->model->network,
+                                                        &room, &engine->arena, error);
+        if (ok && buffers_are_modest(&engine->placement))
             return true;
-        if (session->batch_is_auto && options->batch_size > LEAST_AUTO_BATCH)
+        if (engine->batch_is_auto && options->batch_size > LEAST_AUTO_BATCH)
             continue;
-        if (session->placement.gpu_count == 0)
+        if (engine->placement.gpu_count == 0)
             options->batch_size = batch_size;
         return ok;
     }
 }
 
 /* Other GPUs are left alone if the first holds everything. */
-static bool place_on_gpus(struct moe_session *session, struct moe_error *error)
+static bool place_on_gpus(struct moe_engine *engine, struct moe_error *error)
 {
-    struct moe_session_options *options = &session->info.options;
-    struct moe_placement *placement = &session->placement;
-    struct moe_room room = find_room(session, 1);
+    struct moe_session_options *options = &engine->info.options;
+    struct moe_placement *placement = &engine->placement;
+    struct moe_room room = find_room(engine, 1);
     if (room.gpus == 0)
         return true;
     int depth = depth_or(options, 1);
-    room.lanes[MOE_PREFILL] = moe_count_lanes(options, depth);
-    if (!moe_place_whole(placement, &session->model->network, &room, &session->arena, error) ||
+    room.sizes = moe_engine_sizes(engine, depth);
+    if (!moe_place_whole(placement, &engine->model->network, &room, &engine->arena, error) ||
         ((placement->gpu_count == 0 || placement->needs_cpu) &&
-         !offload_to_gpus(session, &depth, error)))
+         !offload_to_gpus(engine, &depth, error)))
         return false;
     if (placement->gpu_count)
         options->pipeline_depth = depth;
@@ -99,11 +96,11 @@ static bool place_on_gpus(struct moe_session *session, struct moe_error *error)
 }
 
 /* Whether the run may go on with no GPU. */
-static bool accept_cpu(const struct moe_session *session, struct moe_error *error)
+static bool accept_cpu(const struct moe_engine *engine, struct moe_error *error)
 {
-    const struct moe_session_options *options = &session->info.options;
-    const struct moe_system_info *machine = &session->machine;
-    const struct moe_blueprint *graph = &session->model->blueprint;
+    const struct moe_session_options *options = &engine->info.options;
+    const struct moe_system_info *machine = &engine->machine;
+    const struct moe_blueprint *graph = &engine->model->blueprint;
     char reason[300];
     if (machine->gpu_count == 0)
         snprintf(reason, sizeof reason, "there is no usable GPU: %s", machine->gpu);
@@ -132,15 +129,15 @@ static bool accept_cpu(const struct moe_session *session, struct moe_error *erro
     return true;
 }
 
-bool moe_session_place(struct moe_session *session, struct moe_error *error)
+bool moe_engine_place(struct moe_engine *engine, struct moe_error *error)
 {
-    struct moe_session_options *options = &session->info.options;
-    struct moe_placement *placement = &session->placement;
+    struct moe_session_options *options = &engine->info.options;
+    struct moe_placement *placement = &engine->placement;
     if (options->device != MOE_DEVICE_CPU &&
-        !(place_on_gpus(session, error) && (placement->gpu_count || accept_cpu(session, error))))
+        !(place_on_gpus(engine, error) && (placement->gpu_count || accept_cpu(engine, error))))
         return false;
     options->device = placement->gpu_count ? MOE_DEVICE_CUDA : MOE_DEVICE_CPU;
-    struct moe_room room = find_room(session, 0);
+    struct moe_room room = find_room(engine, 0);
     return placement->gpu_count > 0 ||
-           moe_place_on_cpu(placement, &session->model->network, &room, &session->arena, error);
+           moe_place_on_cpu(placement, &engine->model->network, &room, &engine->arena, error);
 }

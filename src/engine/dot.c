@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "engine/engine.h"
 #include "engine/graph.h"
-#include "engine/session.h"
 
 /* Names are only ever labels, where these are all that Graphviz gives a meaning. */
 static void write_text(FILE *out, const char *text)
@@ -107,10 +107,10 @@ static void write_plan(FILE *out, const struct moe_plan *plan)
 bool moe_plan_dot(const struct moe_model *model, const struct moe_session_options *options,
                   enum moe_phase phase, FILE *out, struct moe_error *error)
 {
-    struct moe_session session = {.model = model, .info.options = *options};
-    bool ok = moe_session_resolve(&session, error);
+    struct moe_engine engine = moe_engine_of(model, options);
+    bool ok = moe_engine_resolve(&engine, error);
     if (ok)
-        write_plan(out, phase == MOE_DECODE ? &session.decode.plan : &session.prefill.plan);
-    moe_arena_free(&session.arena);
+        write_plan(out, moe_engine_largest_plan(&engine, phase));
+    moe_arena_free(&engine.arena);
     return ok && flush(out, error);
 }

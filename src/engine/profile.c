@@ -1,48 +1,71 @@
-/* A session's profile and trace. */
+/* An engine's figures, its profile and its trace. */
 #include <string.h>
 
-#include "engine/session.h"
+#include "engine/thread.h"
 #include "profile/trace.h"
 #include "runtime/record/fxt.h"
 #include "runtime/record/recorder.h"
 
-static struct moe_recorder *recorder_of(struct moe_session *session, struct moe_error *error)
+static bool check_recorder(const struct moe_recorder *recorder, struct moe_error *error)
 {
-    struct moe_recorder *recorder = moe_runtime_recorder(session->runtime);
-    if (!recorder)
-        moe_error_set(error, true, "the session was opened without a profile or a trace");
-    return recorder && moe_recorder_check(recorder, error) ? recorder : NULL;
+    return recorder ? moe_recorder_check(recorder, error)
+                    : moe_fail_usage(error, "no profile or trace was asked for");
 }
 
-bool moe_take_profile(struct moe_session *session, enum moe_phase phase,
-                      struct moe_profile *profile, struct moe_error *error)
+bool moe_engine_take_profile(struct moe_engine *engine, enum moe_phase phase,
+                             struct moe_profile *profile, struct moe_error *error)
 {
-    struct moe_recorder *recorder = recorder_of(session, error);
-    if (!recorder)
-        return false;
-    *profile = moe_recorder_take_profile(recorder, phase);
-    return true;
+    struct moe_recorder *recorder = moe_runtime_recorder(engine->runtime);
+    moe_engine_hold_idle(engine);
+    bool ok = check_recorder(recorder, error);
+    if (ok)
+        *profile = moe_recorder_take_profile(recorder, phase);
+    moe_engine_let_go(engine);
+    return ok;
 }
 
-bool moe_write_trace(struct moe_session *session, struct moe_error *error)
+static bool write_trace(const struct moe_engine *engine, struct moe_recorder *recorder,
+                        struct moe_error *error)
 {
-    const struct moe_session_options *options = &session->info.options;
-    struct moe_recorder *recorder = recorder_of(session, error);
-    if (!recorder)
-        return false;
-    if (!options->trace)
-        return moe_fail_usage(error, "the session was opened without a trace");
-    const char *path = session->model->info.path, *slash = strrchr(path, '/');
+    const char *path = engine->model->info.path, *slash = strrchr(path, '/');
     struct moe_trace trace = moe_recorder_trace(recorder);
     trace.title = slash ? slash + 1 : path;
-    trace.fxt = options->fxt;
-    trace.ranks = session->info.ranks;
-    return moe_trace_write(&trace, options->trace, error);
+    trace.fxt = engine->info.options.fxt;
+    trace.ranks = engine->info.ranks;
+    return moe_trace_write(&trace, engine->info.options.trace, error);
 }
 
-bool moe_session_prepare_trace(struct moe_session *session, struct moe_error *error)
+bool moe_engine_write_trace(struct moe_engine *engine, struct moe_error *error)
 {
-    struct moe_session_options *options = &session->info.options;
+    struct moe_recorder *recorder = moe_runtime_recorder(engine->runtime);
+    if (!engine->info.options.trace)
+        return moe_fail_usage(error, "no trace was asked for");
+    moe_engine_hold_idle(engine);
+    bool ok = check_recorder(recorder, error) && write_trace(engine, recorder, error);
+    moe_engine_let_go(engine);
+    return ok;
+}
+
+struct moe_spread moe_engine_take_spread(struct moe_engine *engine)
+{
+    moe_engine_hold_idle(engine);
+    struct moe_spread spread = moe_runtime_take_spread(engine->runtime);
+    moe_engine_let_go(engine);
+    return spread;
+}
+
+struct moe_cache_counts moe_engine_take_cache_counts(struct moe_engine *engine,
+                                                     enum moe_phase phase)
+{
+    moe_engine_hold_idle(engine);
+    struct moe_cache_counts counts = moe_runtime_take_cache_counts(engine->runtime, phase);
+    moe_engine_let_go(engine);
+    return counts;
+}
+
+bool moe_engine_prepare_trace(struct moe_engine *engine, struct moe_error *error)
+{
+    struct moe_session_options *options = &engine->info.options;
     options->fxt &= options->trace != NULL;
     if (options->trace && !moe_trace_prepare(options->trace, error))
         return false;
@@ -54,5 +77,5 @@ bool moe_session_prepare_trace(struct moe_session *session, struct moe_error *er
         moe_warn(
             "StarVZ cannot open a folder whose path has spaces; move the trace before you draw it");
     return !options->fxt ||
-           (session->info.starvz_command = moe_fxt_command(options->trace, &session->arena, error));
+           (engine->info.starvz_command = moe_fxt_command(options->trace, &engine->arena, error));
 }

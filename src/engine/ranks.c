@@ -1,7 +1,7 @@
-/* A session over several ranks: checking that they belong together, and opening it on each. */
+/* An engine over several ranks: checking that they belong together, and opening it on each. */
 #include <string.h>
 
-#include "engine/session.h"
+#include "engine/engine.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/core/machine.h"
 #include "runtime/core/workers.h"
@@ -20,8 +20,8 @@ static const char *const option_names[SAME_OPTIONS] = {
 
 /* What rank 0 has resolved for all. */
 struct announcement {
-    int context, batch_size, pipeline_depth;
-    bool overlap, all_logits, profile, batch_is_auto;
+    int context, batch_size, pipeline_depth, parallel;
+    bool layered, overlap, all_logits, profile, batch_is_auto;
     int layers[MOE_MAX_RANKS];
 };
 
@@ -110,15 +110,15 @@ bool moe_cluster_lead(const struct moe_model *model, const struct moe_session_op
     return compare(model, options, error);
 }
 
-bool moe_session_deal(struct moe_session *session, struct moe_error *error)
+bool moe_engine_deal(struct moe_engine *engine, struct moe_error *error)
 {
-    struct moe_session_info *info = &session->info;
+    struct moe_session_info *info = &engine->info;
     const struct moe_session_options *options = &info->options;
-    int layers = session->model->info.layers;
-    info->ranks = moe_cluster.model == session->model ? moe_cluster.size : 1;
+    int layers = engine->model->info.layers;
+    info->ranks = moe_cluster.model == engine->model ? moe_cluster.size : 1;
     if (info->ranks > moe_max(layers, 1))
         return moe_fail(error, "there are %d ranks, but %s has only %d layers to share out",
-                        info->ranks, session->model->info.path, layers);
+                        info->ranks, engine->model->info.path, layers);
     if (options->split && options->split_count != info->ranks)
         return moe_fail_usage(error, "the split has %d shares, but the number of ranks is %d",
                               options->split_count, info->ranks);
@@ -132,34 +132,34 @@ bool moe_session_deal(struct moe_session *session, struct moe_error *error)
     return true;
 }
 
-double moe_session_memory_share(const struct moe_session *session)
+double moe_engine_memory_share(const struct moe_engine *engine)
 {
-    const struct moe_session_info *info = &session->info;
+    const struct moe_session_info *info = &engine->info;
     int layers = 0;
     for (int rank = 0; rank < info->ranks; rank++)
-        if (moe_cluster.hosts[rank] == moe_cluster.hosts[session->rank])
+        if (moe_cluster.hosts[rank] == moe_cluster.hosts[engine->rank])
             layers += info->rank_layers[rank];
-    return layers ? (double)info->rank_layers[session->rank] / layers : 1;
+    return layers ? (double)info->rank_layers[engine->rank] / layers : 1;
 }
 
-static bool resolve_again(struct moe_session *session, struct moe_session_options asked,
+static bool resolve_again(struct moe_engine *engine, struct moe_session_options asked,
                           int batch_size, struct moe_error *error)
 {
-    struct moe_session_info info = {asked, .ranks = session->info.ranks};
-    memcpy(info.rank_layers, session->info.rank_layers, sizeof info.rank_layers);
+    struct moe_session_info info = {asked, .ranks = engine->info.ranks};
+    memcpy(info.rank_layers, engine->info.rank_layers, sizeof info.rank_layers);
     info.options.batch_size = batch_size;
-    session->info = info;
-    session->placement = (struct moe_placement){0};
-    session->batch_is_auto = false;
-    return moe_session_resolve(session, error);
+    engine->info = info;
+    engine->placement = (struct moe_placement){0};
+    engine->batch_is_auto = false;
+    return moe_engine_resolve(engine, error);
 }
 
 /* For all ranks together, once each has tried to resolve. One may have shrunk the batch to suit its
  * GPU, and all then take the smallest. */
-static bool align(struct moe_session *session, const struct moe_session_options *asked,
-                  bool resolved, struct moe_error *error)
+static bool align(struct moe_engine *engine, const struct moe_session_options *asked, bool resolved,
+                  struct moe_error *error)
 {
-    struct moe_session_info *info = &session->info;
+    struct moe_session_info *info = &engine->info;
     int sizes[MOE_MAX_RANKS], least = info->options.batch_size;
     if (!MOE_WITH_MPI || !moe_cluster_agree(resolved, error))
         return false;
@@ -167,7 +167,7 @@ static bool align(struct moe_session *session, const struct moe_session_options 
     for (int rank = 0; rank < info->ranks; rank++)
         least = moe_min(least, sizes[rank]);
     if (!moe_cluster_agree(least == info->options.batch_size ||
-                               resolve_again(session, *asked, least, error),
+                               resolve_again(engine, *asked, least, error),
                            error))
         return false;
     struct moe_rank_use own = {info->host_weight_bytes, info->gpu_weight_bytes,
@@ -176,23 +176,22 @@ static bool align(struct moe_session *session, const struct moe_session_options 
     return true;
 }
 
-bool moe_session_resolve_all(struct moe_session *session, bool opens, struct moe_error *error)
+bool moe_engine_resolve_all(struct moe_engine *engine, bool opens, struct moe_error *error)
 {
-    const struct moe_session_options asked = session->info.options,
-                                     *options = &session->info.options;
-    if (!moe_session_resolve(session, error))
+    const struct moe_session_options asked = engine->info.options, *options = &engine->info.options;
+    if (!moe_engine_resolve(engine, error))
         return false;
-    if (!moe_has_ranks() || session->info.ranks == 1)
+    if (!moe_has_ranks() || engine->info.ranks == 1)
         return true;
     if (!moe_workers_are_free(error))
         return false;
-    struct announcement all = {options->context,      options->batch_size, options->pipeline_depth,
-                               options->overlap,      options->all_logits, options->profile,
-                               session->batch_is_auto};
-    memcpy(all.layers, session->info.rank_layers, sizeof all.layers);
+    struct announcement all = {options->context,    options->batch_size, options->pipeline_depth,
+                               engine->parallel,    engine->layered,     options->overlap,
+                               options->all_logits, options->profile,    engine->batch_is_auto};
+    memcpy(all.layers, engine->info.rank_layers, sizeof all.layers);
     moe_cluster_command(opens ? MOE_COMMAND_OPEN : MOE_COMMAND_PREVIEW, 0);
     moe_cluster_broadcast(&all, sizeof all);
-    return align(session, &asked, true, error);
+    return align(engine, &asked, true, error);
 }
 
 static void serve(const struct moe_model *model, struct moe_session_options options,
@@ -204,19 +203,20 @@ static void serve(const struct moe_model *model, struct moe_session_options opti
     options.overlap = all->overlap;
     options.all_logits = all->all_logits;
     options.profile = all->profile;
-    struct moe_session session = {.model = model,
-                                  .info = {options, .ranks = moe_cluster.size},
-                                  .batch_is_auto = all->batch_is_auto,
-                                  .rank = moe_cluster.rank};
-    memcpy(session.info.rank_layers, all->layers, sizeof all->layers);
-    for (int rank = 0; rank < session.rank; rank++)
-        session.first_layer += all->layers[rank];
+    struct moe_engine engine = {.model = model,
+                                .info = {options, .ranks = moe_cluster.size},
+                                .parallel = all->parallel,
+                                .layered = all->layered,
+                                .batch_is_auto = all->batch_is_auto,
+                                .rank = moe_cluster.rank};
+    memcpy(engine.info.rank_layers, all->layers, sizeof all->layers);
+    for (int rank = 0; rank < engine.rank; rank++)
+        engine.first_layer += all->layers[rank];
     struct moe_error error;
-    if (MOE_WITH_MPI && align(&session, &options, moe_session_resolve(&session, &error), &error) &&
-        opens && moe_session_start(&session, &error))
-        moe_runtime_serve(session.runtime);
-    moe_runtime_close(session.runtime);
-    moe_arena_free(&session.arena);
+    if (MOE_WITH_MPI && align(&engine, &options, moe_engine_resolve(&engine, &error), &error) &&
+        opens && moe_engine_open(&engine, &error))
+        moe_runtime_serve(engine.runtime);
+    moe_engine_release(&engine);
 }
 
 void moe_cluster_follow(const struct moe_model *model, const struct moe_session_options *options)

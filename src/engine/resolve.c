@@ -1,5 +1,5 @@
-/* From the options that were asked for to those that a session runs with, and its plans. */
-#include "engine/session.h"
+/* From the options that were asked for to those that an engine runs with, and its plans. */
+#include "engine/engine.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/core/machine.h"
 #include "runtime/core/workers.h"
@@ -37,21 +37,23 @@ static bool check_range(const char *what, int value, int least, int most, struct
            moe_fail_usage(error, "the %s must be from %d to %d, not %d", what, least, most, value);
 }
 
-static bool resolve_sizes(struct moe_session *session, struct moe_error *error)
+static bool resolve_sizes(struct moe_engine *engine, struct moe_error *error)
 {
-    struct moe_session_options *options = &session->info.options;
-    const struct moe_blueprint *graph = &session->model->blueprint;
+    struct moe_session_options *options = &engine->info.options;
+    const struct moe_blueprint *graph = &engine->model->blueprint;
     options->prefill_routing = stated_routing(options->prefill_routing, graph->prefill_routing);
     options->decode_routing = stated_routing(options->decode_routing, graph->decode_routing);
-    options->context = first_stated(options->context, MOE_AUTO, session->model->info.context);
-    session->batch_is_auto |=
+    options->context = first_stated(options->context, MOE_AUTO, engine->model->info.context);
+    engine->batch_is_auto |=
         first_stated(options->batch_size, graph->batch_size, MOE_AUTO) == MOE_AUTO;
-    int ranks = session->info.ranks;
+    int ranks = engine->info.ranks;
     options->batch_size =
         first_stated(options->batch_size, graph->batch_size, ranks > 1 ? RANKS_BATCH : AUTO_BATCH);
     options->pipeline_depth =
         first_stated(options->pipeline_depth, graph->pipeline_depth, MOE_AUTO);
     if (!check_range("context", options->context, 1, MOE_MAX_CONTEXT, error) ||
+        !check_range("number of parallel sequences", engine->parallel, 1, MOE_MAX_PARALLEL,
+                     error) ||
         !check_range("batch size", options->batch_size, 1, MOE_MAX_BATCH, error) ||
         !check_range("pipeline depth", first_stated(options->pipeline_depth, MOE_AUTO, 0), 0,
                      MOE_MAX_DEPTH, error))
@@ -62,60 +64,49 @@ static bool resolve_sizes(struct moe_session *session, struct moe_error *error)
     return true;
 }
 
-/* Experts that are all in one memory are routed fastest by their device. */
-struct moe_limits moe_limits_of(const struct moe_session_options *options, enum moe_phase phase)
+struct moe_plan_sizes moe_engine_sizes(const struct moe_engine *engine, int depth)
 {
-    bool decode = phase == MOE_DECODE;
-    int rows = decode ? 1 : options->batch_size;
-    enum moe_routing routing = decode ? options->decode_routing : options->prefill_routing;
-    return (struct moe_limits){.rows = rows,
-                               .outputs = options->all_logits ? rows : 1,
-                               .context = options->context,
-                               .sequences = 1,
-                               .routing =
-                                   routing == MOE_ROUTING_AUTO ? MOE_ROUTING_DEVICE : routing,
-                               .decode = decode,
-                               .longest_batch = options->batch_size};
+    return moe_plan_sizes_for(
+        &engine->model->network,
+        (struct moe_load){&engine->info.options, depth, engine->parallel, engine->info.ranks});
 }
 
-int moe_count_lanes(const struct moe_session_options *options, int depth)
+const struct moe_plan *moe_engine_largest_plan(const struct moe_engine *engine,
+                                               enum moe_phase phase)
 {
-    return moe_min(moe_max(depth, 1), moe_ceil_div(options->context, options->batch_size));
+    const struct moe_plan *plan = engine->plans + engine->sizes.count - 1;
+    while (plan->limits.decode != (phase == MOE_DECODE))
+        plan--;
+    return plan;
 }
 
-static bool plan_phase(struct moe_session *session, enum moe_phase which, struct moe_error *error)
+static bool make_plans(struct moe_engine *engine, struct moe_error *error)
 {
-    const struct moe_session_options *options = &session->info.options;
-    bool decode = which == MOE_DECODE;
-    struct moe_phase_lanes *phase = decode ? &session->decode : &session->prefill;
-    struct moe_schedule schedule = {.sites = session->placement.sites,
-                                    .fuse = options->fuse,
-                                    .overlap = options->overlap,
-                                    .wait_each_layer = options->pipeline_depth == 0,
-                                    .paged = session->info.paged};
-    /* StarPU's own trace would show a chain as one stage. */
-    schedule.chain = decode && options->fuse && !(options->trace && options->fxt);
-    phase->lane_count = decode ? 1 : moe_count_lanes(options, options->pipeline_depth);
-    return moe_plan_make(&phase->plan, &session->model->network, moe_limits_of(options, which),
-                         schedule, &session->arena, error);
+    const struct moe_session_options *options = &engine->info.options;
+    struct moe_schedule schedule = {
+        .sites = engine->placement.sites,
+        .fuse = options->fuse,
+        .overlap = options->overlap,
+        .wait_each_layer = options->pipeline_depth == 0,
+        /* StarPU's own trace would show a chain as one stage. */
+        .chain = options->fuse && !(options->trace && options->fxt),
+        .paged = engine->info.paged,
+        .layered = engine->layered && engine->parallel > 1,
+    };
+    engine->sizes = moe_engine_sizes(engine, options->pipeline_depth);
+    return moe_plans_make(engine->plans, &engine->model->network, &engine->sizes, schedule,
+                          &engine->arena, error);
 }
 
-static bool plan_phases(struct moe_session *session, struct moe_error *error)
+static bool measure_host(struct moe_engine *engine, struct moe_error *error)
 {
-    return plan_phase(session, MOE_PREFILL, error) && plan_phase(session, MOE_DECODE, error);
-}
-
-static bool measure_host(struct moe_session *session, struct moe_error *error)
-{
-    struct moe_session_info *info = &session->info;
+    struct moe_session_info *info = &engine->info;
     struct moe_footprint host;
-    if (!moe_footprint_on(
-            MOE_HOST, (const struct moe_plan *[]){&session->prefill.plan, &session->decode.plan},
-            (int[]){session->prefill.lane_count, session->decode.lane_count}, &host, error))
+    if (!moe_footprint_on(MOE_HOST, engine->plans, engine->sizes.count, &host, error))
         return false;
-    session->host_bytes = moe_size_add(host.states, host.buffers);
-    size_t available = session->machine.available_bytes;
-    size_t room = available > session->host_bytes ? available - session->host_bytes : 0;
+    engine->host_bytes = moe_size_add(host.states, host.buffers);
+    size_t available = engine->machine.available_bytes;
+    size_t room = available > engine->host_bytes ? available - engine->host_bytes : 0;
     info->host_weight_bytes = host.weights;
     info->paged = host.weights > room;
     if (info->paged && host.dense_weights <= room - room / 4) /* the rest is for experts */
@@ -125,14 +116,14 @@ static bool measure_host(struct moe_session *session, struct moe_error *error)
     return true;
 }
 
-static void describe(struct moe_session *session)
+static void describe(struct moe_engine *engine)
 {
-    struct moe_session_info *info = &session->info;
-    const struct moe_placement *placement = &session->placement;
-    info->kernels = placement->gpu_count ? "CUDA" : session->kernels.name;
-    info->stages = session->model->network.count;
+    struct moe_session_info *info = &engine->info;
+    const struct moe_placement *placement = &engine->placement;
+    info->kernels = placement->gpu_count ? "CUDA" : engine->kernels.name;
+    info->stages = engine->model->network.count;
     info->cpu_stages = placement->cpu_stages;
-    info->numa_nodes = moe_count_numa_nodes(&info->options, &session->machine);
+    info->numa_nodes = moe_count_numa_nodes(&info->options, &engine->machine);
     for (info->gpu_count = 0; info->gpu_count < placement->gpu_count; info->gpu_count++) {
         struct moe_gpu_use use = info->gpus[info->gpu_count] = placement->gpus[info->gpu_count];
         info->cache_bytes += use.kv_bytes;
@@ -141,37 +132,39 @@ static void describe(struct moe_session *session)
     }
     struct moe_session_options *options = &info->options;
     options->fuse &= placement->gpu_count > 0;
-    options->prefill_routing =
-        placement->caches ? MOE_ROUTING_HOST : session->prefill.plan.limits.routing;
-    options->decode_routing =
-        placement->caches ? MOE_ROUTING_HOST : session->decode.plan.limits.routing;
+    options->prefill_routing = placement->caches
+                                   ? MOE_ROUTING_HOST
+                                   : moe_engine_largest_plan(engine, MOE_PREFILL)->limits.routing;
+    options->decode_routing = placement->caches
+                                  ? MOE_ROUTING_HOST
+                                  : moe_engine_largest_plan(engine, MOE_DECODE)->limits.routing;
 }
 
-bool moe_session_resolve(struct moe_session *session, struct moe_error *error)
+bool moe_engine_resolve(struct moe_engine *engine, struct moe_error *error)
 {
-    struct moe_session_options *options = &session->info.options;
+    struct moe_session_options *options = &engine->info.options;
     if (options->gpu_memory == 0)
         options->gpu_memory = SIZE_MAX;
     if (!moe_device_name(options->device) || !moe_routing_name(options->prefill_routing) ||
         !moe_routing_name(options->decode_routing))
         return moe_fail_usage(error, "the device or a routing mode is none of its enum's values");
-    if (session->rank == 0 && !moe_session_deal(session, error))
+    if (engine->rank == 0 && !moe_engine_deal(engine, error))
         return false;
-    if (!moe_kernels_select(&session->kernels, NULL, error) ||
-        !moe_machine_describe(&session->machine, error) || !resolve_sizes(session, error))
+    if (!moe_kernels_select(&engine->kernels, NULL, error) ||
+        !moe_machine_describe(&engine->machine, error) || !resolve_sizes(engine, error))
         return false;
-    moe_machine_share(&session->machine, moe_max(moe_cluster.neighbours, 1),
-                      moe_session_memory_share(session), options->host_memory);
-    if (!moe_session_place(session, error) ||
-        !moe_workers_choose(options, &session->machine, &session->placement, error))
+    moe_machine_share(&engine->machine, moe_max(moe_cluster.neighbours, 1),
+                      moe_engine_memory_share(engine), options->host_memory);
+    if (!moe_engine_place(engine, error) ||
+        !moe_workers_choose(options, &engine->machine, &engine->placement, error))
         return false;
     options->pipeline_depth =
         first_stated(options->pipeline_depth, MOE_AUTO, moe_min(options->workers, AUTO_DEPTH));
     /* The plans' own memory decides whether the weights are paged, and paging changes their runs.
      */
-    if (!plan_phases(session, error) || !measure_host(session, error) ||
-        (session->info.paged && !plan_phases(session, error)))
+    if (!make_plans(engine, error) || !measure_host(engine, error) ||
+        (engine->info.paged && !make_plans(engine, error)))
         return false;
-    describe(session);
+    describe(engine);
     return true;
 }

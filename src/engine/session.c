@@ -1,112 +1,14 @@
-#include "engine/session.h"
-
+/* A session is an engine with one sequence, which keeps its pages from one request to the next. The
+ * caller's own thread turns the generation loop. */
 #include <stdlib.h>
 
-#include "runtime/cluster/cluster.h"
-#include "runtime/core/machine.h"
+#include "engine/engine.h"
 #include "runtime/core/workers.h"
-#include "runtime/cpu/paging.h"
 
-struct moe_session_options moe_session_defaults(void)
-{
-    return (struct moe_session_options){.context = MOE_AUTO,
-                                        .batch_size = MOE_AUTO,
-                                        .pipeline_depth = MOE_AUTO,
-                                        .workers = MOE_AUTO,
-                                        .overlap = true,
-                                        .fuse = true,
-                                        .fxt = true,
-                                        .expert_cache = true};
-}
-
-bool moe_system_info(struct moe_system_info *info, struct moe_error *error)
-{
-    struct moe_kernels kernels;
-    if (!moe_kernels_select(&kernels, NULL, error))
-        return false;
-    *info = (struct moe_system_info){PACKAGE_VERSION, kernels.name};
-    moe_workers_describe(info->starpu, sizeof info->starpu);
-    moe_runtime_find_gpus(info, MOE_MAX_GPUS);
-    return moe_machine_describe(info, error);
-}
-
-static bool uses_cpu(const struct moe_session *session)
-{
-    return session->info.gpu_count == 0 || session->placement.needs_cpu;
-}
-
-static bool check_context(const struct moe_session *session, struct moe_error *error)
-{
-    const struct moe_session_info *info = &session->info;
-    size_t available = session->machine.available_bytes;
-    if (uses_cpu(session) && session->host_bytes > available)
-        return moe_fail(error,
-                        "a context of %d needs %.2f GB of KV cache and %.2f GB of buffers, but "
-                        "%.2f GB of memory is available",
-                        info->options.context, moe_gigabytes(info->cache_bytes),
-                        moe_gigabytes(info->buffer_bytes), moe_gigabytes(available));
-    if (session->rank == 0 && info->options.context > session->model->info.context)
-        moe_warn("the context of %d is longer than the %d that the model was trained for",
-                 info->options.context, session->model->info.context);
-    return true;
-}
-
-bool moe_session_preview(const struct moe_model *model, const struct moe_session_options *options,
-                         struct moe_session_info *info, struct moe_error *error)
-{
-    struct moe_session session = {.model = model, .info.options = *options};
-    bool ok = moe_session_resolve_all(&session, false, error);
-    struct moe_error refusal;
-    if (ok && !check_context(&session, &refusal))
-        moe_warn("a run would be refused: %s", refusal.message);
-    *info = session.info;
-    moe_arena_free(&session.arena);
-    return ok;
-}
-
-static bool open_lanes(struct moe_session *session, struct moe_phase_lanes *phase,
-                       struct moe_error *error)
-{
-    for (int i = 0; i < phase->lane_count; i++)
-        if (!(phase->lanes[i] = moe_lane_open(session->runtime, &phase->plan, error)))
-            return false;
-    return true;
-}
-
-static bool load_on_cpu(const struct moe_session *session, struct moe_error *error)
-{
-    const struct moe_session_info *info = &session->info;
-    bool worth_loading =
-        moe_is_language_model(&session->model->graph) && (!info->paged || info->resident_bytes);
-    return !worth_loading || moe_load_weights(&session->decode.plan, info->paged, error);
-}
-
-static bool start(struct moe_session *session, struct moe_error *error)
-{
-    const struct moe_session_info *info = &session->info;
-    if (!moe_session_prepare_trace(session, error))
-        return false;
-    if (!check_context(session, error) || (uses_cpu(session) && !load_on_cpu(session, error)))
-        return false;
-
-    session->batch =
-        moe_arena_array(&session->arena, 1, moe_batch_bytes(info->options.batch_size), error);
-    const struct moe_runtime_setup setup = {&session->decode.plan, &info->options,
-                                            &session->machine,     &session->kernels,
-                                            &session->placement,   info->numa_nodes};
-    return session->batch && (session->runtime = moe_runtime_open(&setup, error)) &&
-           open_lanes(session, &session->prefill, error) &&
-           open_lanes(session, &session->decode, error) &&
-           moe_runtime_open_caches(session->runtime, session->info.gpus, error);
-}
-
-bool moe_session_start(struct moe_session *session, struct moe_error *error)
-{
-    bool started = start(session, error);
-    if (!moe_has_ranks() || session->info.ranks == 1)
-        return started;
-    return moe_runtime_connect(started ? session->runtime : NULL, error);
-}
+struct moe_session {
+    struct moe_engine engine;
+    struct moe_sequence sequence;
+};
 
 struct moe_session *moe_session_open(const struct moe_model *model,
                                      const struct moe_session_options *options,
@@ -116,9 +18,10 @@ struct moe_session *moe_session_open(const struct moe_model *model,
         moe_workers_are_free(error) ? moe_calloc(1, sizeof *session, error) : NULL;
     if (!session)
         return NULL;
-    session->model = model;
-    session->info.options = *options;
-    if (moe_session_resolve_all(session, true, error) && moe_session_start(session, error))
+    struct moe_engine *engine = &session->engine;
+    *engine = moe_engine_of(model, options);
+    if (moe_engine_resolve_all(engine, true, error) && moe_engine_open(engine, error) &&
+        moe_sequence_init(&session->sequence, engine->info.options.context, error))
         return session;
     moe_session_close(session);
     return NULL;
@@ -128,23 +31,123 @@ void moe_session_close(struct moe_session *session)
 {
     if (!session)
         return;
-    moe_runtime_close(session->runtime);
-    free(session->history.ids);
-    moe_arena_free(&session->arena);
+    moe_engine_release(&session->engine);
+    moe_sequence_free(&session->sequence);
     free(session);
+}
+
+void moe_rewind(struct moe_session *session, size_t length)
+{
+    if (length < session->sequence.tokens.count)
+        moe_sequence_rewind(&moe_generator_queue(session->engine.generator)->store,
+                            &session->sequence, (int)length);
+}
+
+struct evaluation {
+    struct moe_request_state state; /* first, so that the loop's calls lead here */
+    const struct moe_request *request;
+    size_t start; /* the position of the request's first token */
+};
+
+static bool pass_logits(const float *logits, size_t position, void *user, struct moe_error *error)
+{
+    const struct evaluation *work = user;
+    return work->request->on_logits(logits, position - work->start, work->request->user, error);
+}
+
+static void show_progress(struct moe_request_state *state, double fraction)
+{
+    const struct evaluation *work = (const struct evaluation *)state;
+    double all = (double)state->sequence.tokens.count, own = (double)work->request->count;
+    if (state->phase == MOE_PREFILL)
+        moe_progress("prefill", own ? fmax(1 - (1 - fraction) * all / own, 0) : fraction);
+}
+
+static bool check(const struct moe_session *session, const struct moe_request *request,
+                  struct moe_error *error)
+{
+    const struct moe_session_options *options = &session->engine.info.options;
+    size_t length = session->sequence.tokens.count;
+    if (request->count > options->context - length)
+        return moe_fail(error, "%zu tokens do not fit in a context of %d", length + request->count,
+                        options->context);
+    if (request->logit_count > request->count || (request->logit_count > 1 && !options->all_logits))
+        return moe_fail_usage(error, "the session cannot give logits for %zu of %zu tokens",
+                              request->logit_count, request->count);
+    if (request->best && request->logit_count == 0)
+        return moe_fail_usage(error, "the best token needs the last token's logits");
+    return moe_engine_check_tokens(&session->engine, request->tokens, request->count, error);
+}
+
+/* Computes all that the sequence has still to compute. */
+static bool catch_up(struct moe_session *session, const struct moe_request *request,
+                     struct moe_error *error)
+{
+    size_t length = session->sequence.tokens.count;
+    if ((int)length == session->sequence.computed)
+        return true;
+    struct evaluation work = {
+        {session->sequence, (int)(length - request->logit_count), .keeps_sequence = true,
+         .on_logits = request->on_logits ? pass_logits : NULL, &work, show_progress},
+        request,
+        length - request->count,
+    };
+    moe_generator_add(session->engine.generator, &work.state);
+    while (moe_generator_turn(session->engine.generator))
+        continue;
+    session->sequence = work.state.sequence;
+    if (work.state.finish == MOE_FINISH_FAILED) {
+        *error = work.state.error;
+        return false;
+    }
+    if (request->best)
+        *request->best = work.state.next;
+    return true;
+}
+
+bool moe_evaluate(struct moe_session *session, const struct moe_request *request,
+                  struct moe_error *error)
+{
+    struct moe_sequence *sequence = &session->sequence;
+    int length = (int)sequence->tokens.count;
+    if (!check(session, request, error))
+        return false;
+    bool ok = true;
+    for (size_t i = 0; ok && i < request->count; i++)
+        ok = moe_tokens_add(&sequence->tokens, request->tokens[i], error);
+    if (ok && catch_up(session, request, error))
+        return true;
+    moe_sequence_rewind(&moe_generator_queue(session->engine.generator)->store, sequence, length);
+    return false;
+}
+
+struct moe_engine *moe_session_engine(struct moe_session *session)
+{
+    return &session->engine;
 }
 
 const struct moe_session_info *moe_session_info(const struct moe_session *session)
 {
-    return &session->info;
+    return &session->engine.info;
+}
+
+bool moe_take_profile(struct moe_session *session, enum moe_phase phase,
+                      struct moe_profile *profile, struct moe_error *error)
+{
+    return moe_engine_take_profile(&session->engine, phase, profile, error);
+}
+
+bool moe_write_trace(struct moe_session *session, struct moe_error *error)
+{
+    return moe_engine_write_trace(&session->engine, error);
 }
 
 struct moe_spread moe_take_spread(struct moe_session *session)
 {
-    return moe_runtime_take_spread(session->runtime);
+    return moe_engine_take_spread(&session->engine);
 }
 
 struct moe_cache_counts moe_take_cache_counts(struct moe_session *session, enum moe_phase phase)
 {
-    return moe_runtime_take_cache_counts(session->runtime, phase);
+    return moe_engine_take_cache_counts(&session->engine, phase);
 }

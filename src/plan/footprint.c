@@ -44,14 +44,21 @@ size_t moe_gpu_tally_bytes(const struct moe_node *node)
     return counts ? (node->stage.out.width + MOE_TALLY_TOTALS) * sizeof(unsigned long long) : 0;
 }
 
-size_t moe_batch_bytes(int rows)
+/* Sequences that share a prefix may each list nearly every page. */
+size_t moe_largest_batch_bytes(const struct moe_limits *limits)
 {
-    return sizeof(struct moe_batch) + rows * sizeof(struct moe_row);
+    size_t table = limits->pages[MOE_PAGED] + limits->pages[MOE_WINDOWED];
+    if (limits->pages[MOE_RECURRENT])
+        table += limits->rows / MOE_PAGE_POSITIONS + 2;
+    return moe_batch_bytes(&(struct moe_batch){limits->rows, limits->outputs, limits->sequences}) +
+           limits->sequences * table * sizeof(int32_t);
 }
 
-size_t moe_gpu_counter_bytes(const struct moe_network *network)
+size_t moe_gpu_counter_bytes(const struct moe_plan *plan)
 {
-    return sizeof(unsigned) * MOE_CUDA_COUNTERS * network->blueprint->starts[MOE_SECTION_COUNT];
+    size_t stages = plan->network->blueprint->starts[MOE_SECTION_COUNT],
+           outputs = plan->limits.outputs;
+    return sizeof(unsigned) * (stages * MOE_CUDA_COUNTERS + outputs * MOE_CUDA_PICK_COUNTERS);
 }
 
 size_t moe_gpu_stamp_bytes(const struct moe_network *network)
@@ -72,8 +79,8 @@ static size_t lane_bytes(const struct moe_plan *plan, int device)
             add(&total, device, plan->buffers[i].bytes);
     if (device == MOE_HOST)
         return moe_size_add(total, plan->hybrid_bytes);
-    add(&total, device, moe_batch_bytes(plan->limits.rows));
-    add(&total, device, moe_gpu_counter_bytes(plan->network));
+    add(&total, device, moe_largest_batch_bytes(&plan->limits));
+    add(&total, device, moe_gpu_counter_bytes(plan));
     add(&total, device, moe_gpu_stamp_bytes(plan->network));
     return total;
 }
@@ -122,11 +129,10 @@ static void add_host_weights(struct moe_footprint *footprint, const struct moe_p
     }
 }
 
-bool moe_footprint_on(int device, const struct moe_plan *const plans[MOE_PHASES],
-                      const int lanes[MOE_PHASES], struct moe_footprint *footprint,
-                      struct moe_error *error)
+bool moe_footprint_on(int device, const struct moe_plan *plans, int count,
+                      struct moe_footprint *footprint, struct moe_error *error)
 {
-    const struct moe_plan *plan = plans[0];
+    const struct moe_plan *plan = &plans[0];
     bool *counted = moe_calloc(plan->network->tensor_count + 1, sizeof *counted, error);
     if (!counted)
         return false;
@@ -142,9 +148,10 @@ bool moe_footprint_on(int device, const struct moe_plan *const plans[MOE_PHASES]
         if (device != MOE_HOST)
             add_weights(&footprint->weights, plan, node, counted);
     }
-    for (int phase = 0; used && phase < MOE_PHASES; phase++)
-        footprint->buffers = moe_size_add(
-            footprint->buffers, moe_size_mul(lane_bytes(plans[phase], device), lanes[phase]));
+    for (int i = 0; used && i < count; i++)
+        footprint->buffers =
+            moe_size_add(footprint->buffers,
+                         moe_size_mul(lane_bytes(&plans[i], device), plans[i].schedule.lanes));
     free(counted);
     return true;
 }

@@ -10,10 +10,9 @@ struct moe_footprint {
     size_t states, buffers;
 };
 
-/* Of each phase's plan in its number of lanes. */
-bool moe_footprint_on(int device, const struct moe_plan *const plans[MOE_PHASES],
-                      const int lanes[MOE_PHASES], struct moe_footprint *footprint,
-                      struct moe_error *error);
+/* Of all of an engine's plans, each in its lanes. */
+bool moe_footprint_on(int device, const struct moe_plan *plans, int count,
+                      struct moe_footprint *footprint, struct moe_error *error);
 
 /* Whether the host reads a node's weight after the start, and if so whether every token reads it.
  */
@@ -37,8 +36,9 @@ size_t moe_gpu_table_bytes(const struct moe_node *node);
 size_t moe_gpu_tally_bytes(const struct moe_node *node);
 
 /* A lane's. */
-size_t moe_batch_bytes(int rows);
-size_t moe_gpu_counter_bytes(const struct moe_network *network);
+size_t moe_largest_batch_bytes(const struct moe_limits *limits);
+size_t
+moe_gpu_counter_bytes(const struct moe_plan *plan); /* each stage's, and then moe_cuda_pick's */
 size_t moe_gpu_stamp_bytes(const struct moe_network *network);
 
 #endif

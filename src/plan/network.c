@@ -59,6 +59,15 @@ static bool bind_weight(struct binding *work, struct moe_node *node, int slot)
     return true;
 }
 
+static void note_state(struct moe_network *network, const struct moe_node *node)
+{
+    if (!node->source->op->state)
+        return;
+    struct moe_state state = node->source->op->state(&node->stage);
+    network->state_kinds[state.kind] = true;
+    network->window = moe_max(network->window, state.window);
+}
+
 static bool add_node(struct binding *work, const struct moe_blueprint_stage *source, int layer)
 {
     struct moe_network *network = work->network;
@@ -76,7 +85,7 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
             return false;
     work->latest[source->index] = network->count++;
     if (source->op->shape(&node->stage, work->error)) {
-        network->forgets |= node->stage.forgets;
+        note_state(network, node);
         return true;
     }
     moe_node_blame(node, work->error);
@@ -155,6 +164,23 @@ static void mark_all_rows(struct moe_network *network)
     }
 }
 
+bool moe_node_reads_all_rows(const struct moe_node *node, int input)
+{
+    const struct moe_op *op = node->source->op;
+    return node->all_rows || (op->state && !op->ports[input].per_result);
+}
+
+/* The host reads the last node's wanted rows. */
+static void mark_copies(struct moe_network *network)
+{
+    struct moe_node *nodes = network->nodes, *last = nodes + network->count - 1;
+    for (const struct moe_node *node = nodes; node <= last; node++)
+        for (int i = 0; i < MOE_MAX_INPUTS; i++)
+            if (node->edges[i] >= 0 && !moe_node_reads_all_rows(node, i))
+                nodes[node->edges[i]].copies_wanted = nodes[node->edges[i]].all_rows;
+    last->copies_wanted = last->all_rows;
+}
+
 /* Names every unused tensor, in as few lines as will hold them. */
 static bool report_unused(const struct binding *work)
 {
@@ -207,5 +233,6 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
     if (!add_section(&work, MOE_OUTPUT, -1) || !count_tokens(network, error))
         return false;
     mark_all_rows(network);
+    mark_copies(network);
     return report_unused(&work);
 }

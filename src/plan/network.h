@@ -11,7 +11,8 @@ struct moe_node {
     int edges[MOE_MAX_EDGES]; /* earlier nodes, or -1 */
     struct moe_stage stage;
     int tensors[MOE_MAX_WEIGHTS][2]; /* the network's index of each matrix and bias, or -1 */
-    bool all_rows; /* some state depends on it; any other node computes only the wanted rows */
+    bool all_rows;      /* some state depends on it; any other node computes only the wanted rows */
+    bool copies_wanted; /* it has all rows, and a reader that takes only the wanted ones */
 };
 
 struct moe_network {
@@ -22,8 +23,9 @@ struct moe_network {
     /* What a device must hold: the model's tensors, NULL where unused, and then assembled ones. */
     const struct moe_tensor **tensors;
     int tensor_count;
-    int tokens;   /* that a row may have: the rows of the input stages' tensors */
-    bool forgets; /* see moe_stage */
+    int tokens; /* that a row may have: the rows of the input stages' tensors */
+    bool state_kinds[MOE_STATE_KINDS]; /* that its stages have */
+    int window;                        /* the longest */
 };
 
 /* The tensors that the graph leaves unused are a warning; for a graph with no architecture, which
@@ -37,6 +39,9 @@ static inline int moe_node_rows(const struct moe_node *node, int count, int want
 {
     return node->all_rows ? count : wanted;
 }
+
+/* Whether it reads all of a batch's rows of an input. */
+bool moe_node_reads_all_rows(const struct moe_node *node, int input);
 
 /* One with a state takes in a batch even if it computes no row. */
 static inline bool moe_node_runs(const struct moe_node *node, int wanted)

@@ -76,13 +76,11 @@ static bool fits(struct search *work, int gpu)
     for (int i = 0; i < network->count; i++)
         work->placement->sites[i] = site_of(work, &network->nodes[i]);
     struct moe_arena scratch = {0};
-    struct moe_plan plans[MOE_PHASES];
-    for (int phase = 0; work->ok && phase < MOE_PHASES; phase++)
-        work->ok = moe_plan_make(&plans[phase], network, work->room->limits[phase], schedule,
-                                 &scratch, work->error);
-    work->ok = work->ok && moe_footprint_on(MOE_FIRST_GPU + gpu,
-                                            (const struct moe_plan *[]){&plans[0], &plans[1]},
-                                            work->room->lanes, &work->footprint, work->error);
+    struct moe_plan plans[MOE_MAX_PLANS];
+    const struct moe_plan_sizes *sizes = &work->room->sizes;
+    work->ok =
+        work->ok && moe_plans_make(plans, network, sizes, schedule, &scratch, work->error) &&
+        moe_footprint_on(MOE_FIRST_GPU + gpu, plans, sizes->count, &work->footprint, work->error);
     moe_arena_free(&scratch);
     return work->ok && moe_footprint_total(work->footprint) <= work->room->budgets[gpu];
 }

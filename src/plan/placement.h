@@ -3,14 +3,14 @@
 #define MOE_PLAN_PLACEMENT_H
 
 #include "plan/footprint.h"
+#include "plan/sizes.h"
 
 /* What there is, and what must fit in it. */
 struct moe_room {
     int gpus;
     size_t budgets[MOE_MAX_GPUS];
     bool caches; /* whether a GPU may hold some of a layer's experts */
-    struct moe_limits limits[MOE_PHASES];
-    int lanes[MOE_PHASES];
+    struct moe_plan_sizes sizes;
     int first_layer, layers; /* this rank's. The first rank also has the input and the output */
 };
 

@@ -1,5 +1,7 @@
 #include "plan/plan.h"
 
+#include <string.h>
+
 #include "codelets/cuda/cuda.h"
 
 /* Each stage of the graph has its own buffers on a device, and reuses them in every layer. Stages
@@ -46,7 +48,7 @@ static void add_node(struct moe_plan *plan, int index)
     const struct moe_op *op = node->source->op;
     struct moe_node_plan *own = &plan->nodes[index];
     bool odd = node->layer % 2 == 1 && is_carried(plan->network->blueprint, node);
-    size_t result = moe_value_bytes(node->stage.out, &plan->limits, moe_plan_rows(plan, index));
+    size_t result = moe_plan_result_bytes(plan, index, plan->limits.rows, plan->limits.outputs);
     if (own->site.elsewhere) { /* its result gets room only if it comes here */
         own->result = buffer_of(plan, index, odd ? ODD_RESULT : RESULT);
         own->workspace = -1;
@@ -92,10 +94,47 @@ int moe_plan_rows(const struct moe_plan *plan, int node)
     return plan->network->nodes[node].all_rows ? plan->limits.rows : plan->limits.outputs;
 }
 
+bool moe_plan_picks(const struct moe_plan *plan, int node)
+{
+    return !plan->network->nodes[node].all_rows && !plan->limits.decode;
+}
+
+size_t moe_plan_wanted_offset(const struct moe_plan *plan, int node)
+{
+    const struct moe_node *own = &plan->network->nodes[node];
+    if (!own->copies_wanted || plan->limits.decode)
+        return 0;
+    return moe_round_up(moe_value_bytes(own->stage.out, &plan->limits, plan->limits.rows),
+                        MOE_CACHE_LINE);
+}
+
+void moe_plan_copy_wanted(const struct moe_plan *plan, int node, const struct moe_batch *batch,
+                          void *result)
+{
+    size_t offset = moe_plan_wanted_offset(plan, node);
+    size_t row_bytes = moe_value_bytes(plan->network->nodes[node].stage.out, &plan->limits, 1);
+    char *rows = result;
+    for (int i = 0; offset && i < batch->wanted; i++)
+        memcpy(rows + offset + i * row_bytes, rows + moe_batch_wanted(batch)[i] * row_bytes,
+               row_bytes);
+}
+
+size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, int wanted)
+{
+    const struct moe_node *own = &plan->network->nodes[node];
+    size_t offset = wanted > 0 ? moe_plan_wanted_offset(plan, node) : 0;
+    int rows = offset ? wanted : moe_node_rows(own, count, wanted);
+    return offset + moe_value_bytes(own->stage.out, &plan->limits, rows);
+}
+
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node)
 {
-    const struct moe_op *op = plan->network->nodes[node].source->op;
-    if (plan->nodes[node].site.elsewhere)
+    const struct moe_node *own = &plan->network->nodes[node];
+    const struct moe_op *op = own->source->op;
+    if (plan->nodes[node].site.elsewhere || !op->state)
         return 0;
-    return measure(plan, node, plan->nodes[node].site.device ? op->cuda->state : op->state);
+    struct moe_state state = op->state(&own->stage);
+    size_t page_bytes =
+        plan->nodes[node].site.device ? op->cuda->page_bytes(&own->stage) : state.page_bytes;
+    return moe_size_mul(page_bytes, plan->limits.pages[state.kind]);
 }

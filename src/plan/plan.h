@@ -1,6 +1,6 @@
-/* The plan of one phase: which buffer each node writes and works in, how large they are, and which
- * nodes make one task. It is plain data. The runtime makes one set of buffers for each batch in
- * flight. */
+/* The plan of one phase, for batches up to some size: which buffer each node writes and works in,
+ * how large they are, and which nodes make one task. It is plain data. The runtime makes one set of
+ * buffers for each batch in flight. */
 #ifndef MOE_PLAN_PLAN_H
 #define MOE_PLAN_PLAN_H
 
@@ -21,8 +21,11 @@ struct moe_site {
 struct moe_schedule {
     const struct moe_site *sites; /* for each node; NULL puts all on the host */
     bool fuse, overlap, wait_each_layer;
-    bool chain; /* on the CPU */
-    bool paged; /* the CPU's experts are read from the disk as they are chosen */
+    bool chain;   /* on the CPU */
+    bool paged;   /* the CPU's experts are read from the disk as they are chosen */
+    bool layered; /* steps pass between a chunk's stages, so no run of prefill spans two layers */
+    bool small;   /* its stages are short, so what a task costs matters */
+    int lanes;
 };
 
 struct moe_buffer {
@@ -94,7 +97,21 @@ void moe_deal_layers(int layers, const double *weights, int ranks, int *counts);
 /* The most rows that a node computes. */
 int moe_plan_rows(const struct moe_plan *plan, int node);
 
-/* The state of a node, which all phases share. */
+/* Whether a node's results are those of a batch's wanted rows, wherever they lie in it. */
+bool moe_plan_picks(const struct moe_plan *plan, int node);
+
+/* Where in a node's result its wanted rows lie together. If it has all rows, that is a copy after
+ * them; in decode they come first anyway. */
+size_t moe_plan_wanted_offset(const struct moe_plan *plan, int node);
+
+/* Makes that copy, if there is to be one, in the host's memory. */
+void moe_plan_copy_wanted(const struct moe_plan *plan, int node, const struct moe_batch *batch,
+                          void *result);
+
+/* With any such copy, in a batch of `count` rows. */
+size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, int wanted);
+
+/* All the pages of a node's state, which all plans share. */
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node);
 
 #endif

@@ -28,9 +28,9 @@ static void add_crossing(struct moe_plan *plan, struct moe_run *run, int border,
         if (!crosses[node])
             continue;
         struct moe_buffer *buffer = &plan->buffers[plan->nodes[node].result];
-        size_t bytes = moe_round_up(moe_value_bytes(network->nodes[node].stage.out, &plan->limits,
-                                                    moe_plan_rows(plan, node)),
-                                    MOE_CACHE_LINE);
+        size_t bytes =
+            moe_round_up(moe_plan_result_bytes(plan, node, plan->limits.rows, plan->limits.outputs),
+                         MOE_CACHE_LINE);
         buffer->bytes = bytes > buffer->bytes ? bytes : buffer->bytes;
         buffer->holders |= 1U << MOE_HOST;
         run->uses[run->use_count++] = (struct moe_use){

@@ -53,9 +53,11 @@ static bool waits_for(const struct moe_node *node, int other)
 static bool may_join(const struct moe_plan *plan, int first, int node)
 {
     const struct moe_node *nodes = plan->network->nodes;
+    bool one_layer =
+        plan->schedule.wait_each_layer || (plan->schedule.layered && !plan->limits.decode);
     return node < plan->network->count && kind_of(plan, node) == kind_of(plan, first) &&
            plan->nodes[node].site.device == plan->nodes[first].site.device &&
-           !(plan->schedule.wait_each_layer && nodes[node].layer != nodes[first].layer);
+           !(one_layer && nodes[node].layer != nodes[first].layer);
 }
 
 /* What follows experts that are not fused, without needing them, is a run of its own. The GPU then

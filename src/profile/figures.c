@@ -92,12 +92,11 @@ static int by_batch_layer_and_start(const void *left, const void *right, void *c
     return (a->start > b->start) - (a->start < b->start);
 }
 
-void moe_records_sort(struct moe_records *records, struct moe_request_records request)
+void moe_records_sort(struct moe_records *records, struct moe_period period)
 {
-    if (records->tasks.count > request.first_task)
-        qsort_r(records->tasks.items + request.first_task,
-                records->tasks.count - request.first_task, sizeof *records->tasks.items,
-                by_batch_layer_and_start, (void *)records->stages);
+    if (records->tasks.count > period.first_task)
+        qsort_r(records->tasks.items + period.first_task, records->tasks.count - period.first_task,
+                sizeof *records->tasks.items, by_batch_layer_and_start, (void *)records->stages);
 }
 
 /* The time in which at least one task of the chosen rows runs. */
@@ -201,6 +200,14 @@ static void add_critical_path(struct moe_figures *figures)
     }
 }
 
+/* The weights that so many rows read, over those of one. Rows are taken to choose their experts
+ * evenly and independently. */
+static double rows_worth(const struct moe_stage_facts *stage, int count)
+{
+    double share = stage->expert_share;
+    return share > 0 && count > 1 ? (1 - pow(1 - share, count)) / share : 1;
+}
+
 static void add_work(struct moe_figures *figures, const struct moe_batch_record *batch)
 {
     for (int i = 0; i < figures->records->stage_count; i++) {
@@ -211,21 +218,24 @@ static void add_work(struct moe_figures *figures, const struct moe_batch_record 
             continue;
         row->multiply_adds += count * batch->position * stage->multiply_adds_a_position;
         if (batch->phase == MOE_DECODE)
-            row->bytes += batch->position * stage->bytes_a_position;
+            row->bytes += count * batch->position * stage->bytes_a_position;
         for (int substage = 0; substage < count_substages(figures->path[i].row); substage++) {
             row[substage].multiply_adds += count * stage->multiply_adds[batch->phase][substage];
-            row[substage].bytes += batch->phase == MOE_DECODE ? stage->bytes[substage] : 0;
+            row[substage].bytes +=
+                batch->phase == MOE_DECODE ? rows_worth(stage, count) * stage->bytes[substage] : 0;
         }
     }
 }
 
-bool moe_figures_add(struct moe_figures *figures, struct moe_request_records request)
+bool moe_figures_add(struct moe_figures *const of_phase[MOE_PHASES], struct moe_period period)
 {
-    const struct moe_records *records = figures->records;
-    size_t next = request.first_task;
-    figures->totals.seconds += seconds(request.nanoseconds);
-    for (size_t i = request.first_batch; i < records->batches.count; i++) {
+    const struct moe_records *records = of_phase[0]->records;
+    size_t next = period.first_task;
+    for (int phase = 0; phase < MOE_PHASES; phase++)
+        of_phase[phase]->totals.seconds += seconds(period.nanoseconds[phase]);
+    for (size_t i = period.first_batch; i < records->batches.count; i++) {
         const struct moe_batch_record *batch = &records->batches.items[i];
+        struct moe_figures *figures = of_phase[batch->phase];
         struct tasks tasks = {records->tasks.items + next, records->tasks.items + next};
         for (; next < records->tasks.count && records->tasks.items[next].batch == batch->number;
              next++) {

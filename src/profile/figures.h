@@ -5,7 +5,7 @@
 #include "base/arena.h"
 #include "profile/records.h"
 
-/* The running totals of one phase. Records are added a request at a time, and need not be kept. */
+/* The running totals of one phase. Records are added a period at a time, and need not be kept. */
 struct moe_figures {
     const struct moe_records *records;
     struct moe_profile totals;
@@ -15,21 +15,22 @@ struct moe_figures {
     struct moe_path_step *path; /* scratch, for each stage */
 };
 
-/* Where a request's records begin, and how long it took. They run to the end of the lists. */
-struct moe_request_records {
+/* The records between two rests: where they begin, and each phase's time. They run to the end of
+ * the lists. */
+struct moe_period {
     size_t first_task, first_batch;
-    int64_t nanoseconds;
+    int64_t nanoseconds[MOE_PHASES];
 };
 
 bool moe_figures_init(struct moe_figures *figures, const struct moe_records *records,
                       struct moe_arena *arena, struct moe_error *error);
 void moe_figures_free(struct moe_figures *figures);
 
-/* Puts a request's tasks in the order that `moe_figures_add` needs. */
-void moe_records_sort(struct moe_records *records, struct moe_request_records request);
+/* Puts a period's tasks in the order that `moe_figures_add` needs. */
+void moe_records_sort(struct moe_records *records, struct moe_period period);
 
 /* False if memory has run out. */
-bool moe_figures_add(struct moe_figures *figures, struct moe_request_records request);
+bool moe_figures_add(struct moe_figures *const of_phase[MOE_PHASES], struct moe_period period);
 
 /* Its `idle` lasts until the next call. */
 struct moe_profile moe_figures_sum_up(struct moe_figures *figures);

@@ -19,6 +19,7 @@ struct moe_stage_facts {
     /* For one row, at position 0; and what each further position adds. */
     double multiply_adds[MOE_PHASES][MOE_SUBSTAGES], multiply_adds_a_position;
     double bytes[MOE_SUBSTAGES], bytes_a_position; /* that decode reads */
+    double expert_share; /* of its routed experts, that those bytes are; or 0 */
 };
 
 /* A task on the CPU, or all of a stage on a GPU. Times are nanoseconds. */
@@ -39,7 +40,13 @@ struct moe_batch_record {
     int number;
     enum moe_phase phase;
     int rows, wanted;
-    double position; /* the mean of its rows' */
+    double position;      /* the mean of its rows' */
+    size_t first_segment; /* they are kept only for a trace */
+    int segments;
+};
+
+struct moe_segment_record {
+    int request, position, rows;
 };
 
 struct moe_route_record {
@@ -56,6 +63,7 @@ struct moe_records {
     const int *sharers; /* for each: the CPU workers that share its stages, or 0 on a GPU */
     MOE_LIST(struct moe_task_record) tasks;
     MOE_LIST(struct moe_batch_record) batches; /* numbered in order */
+    MOE_LIST(struct moe_segment_record) segments;
     MOE_LIST(struct moe_route_record) routes;
 };
 

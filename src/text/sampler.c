@@ -1,4 +1,6 @@
 /* Picks the next token from a row of logits. */
+#include "text/sampler.h"
+
 #include <stdlib.h>
 
 #include "base/arena.h"
@@ -47,6 +49,16 @@ struct moe_sampler *moe_sampler_open(const struct moe_sampling *sampling, int vo
 void moe_sampler_close(struct moe_sampler *sampler)
 {
     free(sampler);
+}
+
+int moe_sampler_vocabulary(const struct moe_sampler *sampler)
+{
+    return sampler->vocabulary;
+}
+
+bool moe_sampler_is_greedy(const struct moe_sampler *sampler)
+{
+    return sampler->sampling.temperature == 0;
 }
 
 static int best_first(const void *left, const void *right)

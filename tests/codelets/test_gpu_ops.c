@@ -74,8 +74,11 @@ TEST(combine_adds_in_order_and_reports_a_nan)
     trial_run(&trial, trial_batch(ROWS, ROWS, 0), inputs);
     assert_near(trial_error(&trial, ROWS), 0, 0);
     ((float *)inputs[7])[ROWS * WIDTH - 1] = NAN;
-    trial_run(&trial, trial_batch(ROWS, ROWS, 0), inputs);
-    assert_true(trial.gpu_faulted);
+    struct moe_batch *batch = trial_batch(ROWS, ROWS, 0);
+    batch->rows[ROWS - 1].segment = 1;
+    trial_run(&trial, batch, inputs);
+    assert_int_equal(trial.cpu_faults, 1 << 1);
+    assert_int_equal(trial.gpu_faults, 1 << 1);
 }
 
 static void check_linear(int format, const struct load *load, int width, int outputs)
@@ -141,7 +144,7 @@ static struct trial new_router(int format, const struct load *load, int experts,
 static void check_choices(struct trial *trial, int rows, const float *in)
 {
     run_rows(trial, rows, in, NULL);
-    assert_false(trial->gpu_faulted);
+    assert_false(trial->gpu_faults);
     const struct moe_choice *ours = trial->gpu_out, *reference = trial->cpu_out;
     for (int i = 0; i < rows * trial->stage.out.top_k; i++) {
         assert_int_equal(ours[i].index, reference[i].index);
@@ -168,7 +171,7 @@ TEST(router_ties_go_to_the_lowest_index_and_a_nan_stays_in_bounds)
         check_choices(&trial, load->rows, in);
         in[0] = moe_float_of_bits(0x7fffffff); /* the NaN that a GPU makes */
         run_rows(&trial, load->rows, in, NULL);
-        assert_true(trial.gpu_faulted);
+        assert_true(trial.gpu_faults);
         const struct moe_choice *choices = trial.gpu_out;
         for (int rank = 0; rank < 60; rank++)
             assert_int_equal(choices[rank].index, rank);
@@ -328,14 +331,12 @@ TEST(attention_partitions_a_long_context)
     check_stops((struct heads){2, 1, 16}, (const int[]){700, 4096, 4400}, 3);
 }
 
-/* The cache is a ring that is much shorter than the context. */
 TEST(attention_with_a_window_sinks_and_norms)
 {
     const int windows[] = {1, 33, 150};
     for (int i = 0; i < MOE_COUNT(windows); i++) {
         struct trial trial = new_attention((struct heads){6, 2, 24, i == 1}, 1000);
         struct moe_stage *stage = &trial.stage;
-        trial.limits.longest_batch = 50;
         stage->weights[SINKS] = trial_weight(MOE_F32, (struct moe_extent){6, 1, 1}, false);
         stage->weights[Q_NORM] = trial_weight(MOE_F16, (struct moe_extent){24, 1, 1}, false);
         stage->weights[K_NORM] = trial_weight(MOE_F32, (struct moe_extent){48, 1, 1}, false);
@@ -362,16 +363,22 @@ TEST(attention_serves_mixed_sequences)
     check_attention(&trial, batch, false);
 }
 
+/* Of the last of the rows; there is room for one more. */
 static int32_t pick(const float *logits, int rows, int width)
 {
     struct moe_cuda_context context = trial_context(rows);
-    int32_t *best = trial_upload(&(int32_t){-2}, sizeof *best);
-    moe_cuda_pick(&context, trial_upload(logits, sizeof(float) * rows * width), width, best);
+    const int32_t unset[] = {-2, -2, -2};
+    int32_t *best = trial_upload(unset, sizeof unset);
+    moe_cuda_pick(&context, trial_upload(logits, sizeof(float) * rows * width), rows + 1, width,
+                  best);
     assert_int_equal(context.status, 0);
-    return *(int32_t *)trial_download(best, sizeof *best);
+    best = trial_download(best, sizeof unset);
+    assert_int_equal(best[0], moe_index_of_largest(logits, width));
+    assert_int_equal(best[rows], -2);
+    return best[rows - 1];
 }
 
-TEST(pick_takes_the_last_rows_best_token)
+TEST(pick_takes_each_rows_best_token)
 {
     enum { WIDTH = 9001 };
     float *logits = trial_floats(2UL * WIDTH), *last = logits + WIDTH;
@@ -403,7 +410,7 @@ int main(void)
         GPU_TEST(attention_partitions_a_long_context),
         GPU_TEST(attention_with_a_window_sinks_and_norms),
         GPU_TEST(attention_serves_mixed_sequences),
-        GPU_TEST(pick_takes_the_last_rows_best_token),
+        GPU_TEST(pick_takes_each_rows_best_token),
     };
     return trial_has_gpu() ? cmocka_run_group_tests(tests, NULL, NULL)
                            : skip_all("there is no GPU");

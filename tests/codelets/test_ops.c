@@ -17,7 +17,15 @@ static struct moe_job new_job(int rows)
     static const struct moe_limits limits = {8, 8, 256, 2};
     struct moe_error error;
     assert_ok(moe_kernels_select(&kernels, NULL, &error), error);
-    return (struct moe_job){.limits = &limits, .rows = rows, .kernels = &kernels, .team = &team};
+    static int32_t blank_batch[64];
+    static uint8_t fault;
+    fault = 0;
+    return (struct moe_job){.limits = &limits,
+                            .batch = (const struct moe_batch *)blank_batch,
+                            .rows = rows,
+                            .faults = &fault,
+                            .kernels = &kernels,
+                            .team = &team};
 }
 
 static bool run_op(const char *name, struct moe_job *job, struct moe_arena *arena,
@@ -32,7 +40,8 @@ static bool run_op(const char *name, struct moe_job *job, struct moe_arena *aren
     job->out = test_array(arena, 1, moe_value_bytes(job->stage.out, job->limits, job->rows));
     job->workspace =
         test_array(arena, 1, op->workspace ? op->workspace(&job->stage, job->limits) : 0);
-    return op->cpu(job, error);
+    op->cpu(job);
+    return !*job->faults;
 }
 
 enum { EXPERTS = 60, TOP_K = 4 };
@@ -121,31 +130,40 @@ static void check_head(const float *query, const float *keys, const float *value
         assert_near(out[i], sums[i] / total, 1e-6);
 }
 
+/* The pages lie in no order, and the wanted rows far apart. */
 TEST(attention_serves_mixed_sequences_and_positions)
 {
+    enum { PAGES = 8 };
     struct moe_arena arena = {0};
-    struct moe_kv_cache cache = {NULL, KV_HEADS, WIDTH, CONTEXT};
-    cache.data = test_array(&arena, 1, moe_kv_bytes(&cache, 2));
+    const int32_t wanted[] = {0, 128, 199, CONTEXT + 5, CONTEXT + 63, CONTEXT + 64, CONTEXT + 170};
+    struct moe_batch *batch =
+        test_batch(&arena, (struct moe_batch){2 * CONTEXT, MOE_COUNT(wanted), 2, PAGES});
+    for (int row = 0; row < batch->count; row++)
+        batch->rows[row] = (struct moe_row){row / CONTEXT, row % CONTEXT};
+    memcpy(moe_batch_wanted(batch), wanted, sizeof wanted);
+    memcpy(moe_batch_pages(batch), (int32_t[PAGES]){5, 0, 7, 2, 1, 6, 3, 4},
+           PAGES * sizeof(int32_t));
+    moe_batch_segments(batch)[1].tables[MOE_PAGED] = PAGES / 2;
+    struct moe_job job = new_job(MOE_COUNT(wanted));
+    job.batch = batch;
+    job.picks = true;
+
+    struct moe_kv_cache cache = {NULL, KV_HEADS, WIDTH, MOE_PAGED};
+    cache.data = test_array(&arena, PAGES, moe_kv_page_bytes(&cache));
     const float *keys = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 1);
     const float *values = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 2);
     for (int i = 0; i < 2 * CONTEXT * KV_HEADS; i++)
-        moe_kv_store(new_job(0).kernels, &cache,
-                     (struct moe_row){i / KV_HEADS / CONTEXT, i / KV_HEADS % CONTEXT}, i % KV_HEADS,
+        moe_kv_store(&job, &cache, batch->rows[i / KV_HEADS], i % KV_HEADS,
                      keys + (size_t)i * WIDTH, values + (size_t)i * WIDTH);
 
-    const struct moe_row rows[] = {{0, 199}, {0, 0}, {1, 63}, {1, 64}, {0, 128}, {1, 5}, {1, 170}};
-    struct moe_job job = new_job(MOE_COUNT(rows));
-    struct moe_batch *batch = test_array(&arena, 1, sizeof *batch + sizeof rows);
-    memcpy(batch->rows, rows, sizeof rows);
-    job.batch = batch;
-    float out[MOE_COUNT(rows) * HEADS * WIDTH];
+    float out[MOE_COUNT(wanted) * HEADS * WIDTH];
     const float *queries = random_floats(&arena, MOE_COUNT(out), 3);
     moe_attend(&job, &(struct moe_attention){cache, HEADS, CONTEXT, 1 / sqrtf(WIDTH)}, queries,
                out);
     for (size_t q = 0; q < (size_t)job.rows * HEADS; q++) {
-        struct moe_row row = rows[q / HEADS];
+        struct moe_row row = batch->rows[wanted[q / HEADS]];
         size_t head =
-            (size_t)row.sequence * CONTEXT * KV_ROW + q % HEADS / (HEADS / KV_HEADS) * WIDTH;
+            (size_t)row.segment * CONTEXT * KV_ROW + q % HEADS / (HEADS / KV_HEADS) * WIDTH;
         check_head(queries + q * WIDTH, keys + head, values + head, row.position, out + q * WIDTH);
     }
     moe_arena_free(&arena);

@@ -23,7 +23,7 @@ static void plan(struct moe_graph *graph, const struct moe_file *file, const cha
     const struct moe_params params = {graph, file, &setting, setting != NULL};
     if (moe_blueprint_make(&blueprint, &params, &arena, &error) &&
         moe_network_make(&network, &blueprint, file, &arena, &error))
-        moe_plan_make(&made, &network, (struct moe_limits){4, 1, 64, 1, .longest_batch = 4},
+        moe_plan_make(&made, &network, (struct moe_limits){4, 1, 64, 1, .pages = {1, 1, 1}},
                       (struct moe_schedule){.overlap = true, .chain = true}, &arena, &error);
     moe_arena_free(&arena);
 }

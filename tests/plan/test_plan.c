@@ -11,8 +11,9 @@ static int make_plan(void **state)
     (void)state;
     struct moe_error error;
     model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
-    return !model || !moe_plan_make(&plan, &model->network, (struct moe_limits){16, 1, 100, 1},
-                                    (struct moe_schedule){0}, &model->arena, &error);
+    return !model ||
+           !moe_plan_make(&plan, &model->network, (struct moe_limits){16, 1, 100, 1, .pages = {2}},
+                          (struct moe_schedule){0}, &model->arena, &error);
 }
 
 static int close_model(void **state)

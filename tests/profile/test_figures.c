@@ -74,9 +74,9 @@ static void add_batch(enum moe_phase phase, int rows, int64_t delay)
 
 static struct moe_profile sum_up(int64_t milliseconds)
 {
-    struct moe_request_records request = {0, 0, milliseconds * MS};
-    moe_records_sort(&records, request);
-    assert_true(moe_figures_add(&figures, request));
+    struct moe_period period = {0, 0, {milliseconds * MS}};
+    moe_records_sort(&records, period);
+    assert_true(moe_figures_add((struct moe_figures *[]){&figures, &figures}, period));
     return moe_figures_sum_up(&figures);
 }
 

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "engine/session.h"
+#include "engine/engine.h"
 #include "runtime/core/internal.h"
 #include "runtime/cpu/team.h"
 #include "tests/support/testing.h"
@@ -46,8 +46,8 @@ static bool experts_meet(struct trial trial)
     const struct moe_session_options options = {8, 1, trial.depth, 2, "lws", trial.overlap};
     struct moe_session *session = moe_session_open(model, &options, &error);
     assert_ok(session, error);
-    real_activate = session->kernels.activate;
-    session->kernels.activate = sociable_activate;
+    real_activate = moe_session_engine(session)->kernels.activate;
+    moe_session_engine(session)->kernels.activate = sociable_activate;
     met = false;
     patience = trial.patience;
     const int32_t tokens[] = {5, 6, 7};
@@ -90,21 +90,23 @@ TEST(helpers_join_in_and_every_tile_runs_once)
     const struct moe_session_options options = {8, 1, 1, WORKERS, "lws"};
     struct moe_session *session = moe_session_open(model, &options, &error);
     assert_ok(session, error);
-    moe_runtime_wake(session->runtime);
+    moe_runtime_wake(moe_session_engine(session)->runtime);
     /* This thread is no worker, so it must not lead a team of them all. */
     met = false;
     patience = PATIENT;
     for (int tiles = MOST_TILES; tiles >= 0; tiles--) {
         atomic_int visits[MOST_TILES] = {0};
-        struct moe_team *team = moe_team_begin(
-            session->runtime->teams, 0, (struct moe_team_stage){.may_linger = tiles % 50 < 25});
+        struct moe_team *team =
+            moe_team_begin(moe_session_engine(session)->runtime->teams, 0,
+                           (struct moe_team_stage){.may_linger = tiles % 50 < 25});
         team->workers = WORKERS - 1;
         team->parallel_for(team, &(struct moe_loop){tiles, 1e9, count_visit, visits});
         for (int tile = 0; tile < MOST_TILES; tile++)
             assert_int_equal(visits[tile], tile < tiles);
     }
     assert_true(met);
-    moe_runtime_rest(session->runtime);
+    moe_session_engine(session)->runtime->resting = false;
+    moe_runtime_rest(moe_session_engine(session)->runtime);
     moe_session_close(session);
     moe_model_close(model);
 }

@@ -77,7 +77,6 @@ struct moe_cuda_context trial_context(int rows)
         .stream = stream,
         .rows = trial_upload(&rows, sizeof rows),
         .counters = allocate_zeros(MOE_CUDA_COUNTERS * sizeof(unsigned)),
-        .fault = allocate_zeros(sizeof(int32_t)),
         .tally = allocate_zeros((MOE_MAX_EXPERTS + 2) * sizeof(unsigned long long)),
     };
 }
@@ -108,12 +107,21 @@ struct moe_weight trial_weight(enum moe_format_id format, struct moe_extent exte
     return weight;
 }
 
+/* Segment s has pages s, s + TRIAL_SEGMENTS and so on, from the last to the first. */
 struct moe_batch *trial_batch(int count, int wanted, int first)
 {
-    struct moe_batch *batch = test_array(&arena, 1, sizeof *batch + count * sizeof(struct moe_row));
-    *batch = (struct moe_batch){count, wanted};
+    enum { BLOCKS = TRIAL_PAGES / TRIAL_SEGMENTS };
+    struct moe_batch *batch =
+        test_batch(&arena, (struct moe_batch){count, wanted, TRIAL_SEGMENTS, TRIAL_PAGES});
     for (int row = 0; row < count; row++)
         batch->rows[row] = (struct moe_row){.position = first + row};
+    for (int i = 0; i < wanted; i++)
+        moe_batch_wanted(batch)[i] = count - wanted + i;
+    for (int segment = 0; segment < TRIAL_SEGMENTS; segment++)
+        for (int kind = 0; kind < MOE_STATE_KINDS; kind++)
+            moe_batch_segments(batch)[segment].tables[kind] = segment * BLOCKS;
+    for (int i = 0; i < TRIAL_PAGES; i++)
+        moe_batch_pages(batch)[i] = (BLOCKS - 1 - i % BLOCKS) * TRIAL_SEGMENTS + i / BLOCKS;
     return batch;
 }
 
@@ -142,8 +150,10 @@ static void start(struct trial *trial, const struct moe_op *op)
         place(&trial->gpu_stage.weights[i].matrix);
         place(&trial->gpu_stage.weights[i].bias);
     }
-    trial->cpu_state = test_array(&arena, 1, size_of(op->state, trial));
-    trial->gpu_state = allocate_zeros(size_of(op->cuda->state, trial));
+    trial->cpu_state =
+        test_array(&arena, TRIAL_PAGES, op->state ? op->state(&trial->stage).page_bytes : 0);
+    trial->gpu_state =
+        allocate_zeros(op->state ? TRIAL_PAGES * op->cuda->page_bytes(&trial->stage) : 0);
 }
 
 static void run_alone(struct moe_team *team, const struct moe_loop *loop)
@@ -151,6 +161,14 @@ static void run_alone(struct moe_team *team, const struct moe_loop *loop)
     (void)team;
     for (int tile = 0; tile < loop->tiles; tile++)
         loop->run(loop->context, tile);
+}
+
+static unsigned as_bits(const uint8_t *faults)
+{
+    unsigned bits = 0;
+    for (int segment = 0; segment < TRIAL_SEGMENTS; segment++)
+        bits |= (unsigned)faults[segment] << segment;
+    return bits;
 }
 
 static void run_on_cpu(struct trial *trial, const struct moe_op *op, struct moe_job job)
@@ -164,7 +182,9 @@ static void run_on_cpu(struct trial *trial, const struct moe_op *op, struct moe_
     job.workspace = test_array(&arena, 1, size_of(op->workspace, trial));
     job.out = trial->cpu_out =
         test_array(&arena, 1, moe_value_bytes(job.stage.out, job.limits, job.rows));
-    trial->cpu_failed = !op->cpu(&job, &error);
+    job.faults = test_array(&arena, TRIAL_SEGMENTS, 1);
+    op->cpu(&job);
+    trial->cpu_faults = as_bits(job.faults);
 }
 
 /* The grid is for a whole batch, as in a graph, but the buffers end with the rows that exist. */
@@ -181,7 +201,8 @@ static void run_on_gpu(struct trial *trial, const struct moe_op *op, struct moe_
     }
     for (int i = 0; i < MOE_MAX_INPUTS && job.in[i]; i++)
         job.in[i] = trial_upload(job.in[i], moe_value_bytes(job.stage.in[i], job.limits, count));
-    job.batch = trial_upload(job.batch, sizeof *job.batch + count * sizeof(struct moe_row));
+    job.batch = trial_upload(job.batch, moe_batch_bytes(job.batch));
+    job.faults = allocate_zeros(TRIAL_SEGMENTS);
     job.stage = trial->gpu_stage;
     job.rows = job.limits->rows;
     job.state = trial->gpu_state;
@@ -191,7 +212,7 @@ static void run_on_gpu(struct trial *trial, const struct moe_op *op, struct moe_
     op->cuda->launch(&job);
     assert_cuda(context.status);
     trial->gpu_out = trial_download(job.out, out_bytes);
-    trial->gpu_faulted = *(int32_t *)trial_download(context.fault, sizeof(int32_t));
+    trial->gpu_faults = as_bits(trial_download(job.faults, TRIAL_SEGMENTS));
     static const unsigned zeros[MOE_CUDA_COUNTERS];
     assert_memory_equal(trial_download(context.counters, sizeof zeros), zeros, sizeof zeros);
 }
@@ -219,7 +240,7 @@ void trial_run(struct trial *trial, const struct moe_batch *batch, const void *c
     const struct moe_op *op = op_named(trial->op);
     if (!trial->gpu_state)
         start(trial, op);
-    struct moe_job job = {trial->stage, &trial->limits, batch, batch->wanted};
+    struct moe_job job = {trial->stage, &trial->limits, batch, batch->wanted, .picks = true};
     for (int i = 0; i < MOE_MAX_INPUTS && job.stage.in[i].kind; i++)
         job.in[i] = inputs[i];
     run_on_cpu(trial, op, job);
@@ -231,7 +252,7 @@ double trial_error(const struct trial *trial, int rows)
     const float *ours = trial->gpu_out, *reference = trial->cpu_out;
     size_t width = trial->stage.out.width;
     double worst = 0;
-    assert_false(trial->cpu_failed || trial->gpu_faulted);
+    assert_false(trial->cpu_faults || trial->gpu_faults);
     for (int row = 0; row < rows && !isnan(worst); row++) {
         double error = row_error(ours + row * width, reference + row * width, width);
         worst = error <= worst ? worst : error;

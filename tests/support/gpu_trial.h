@@ -6,14 +6,16 @@
 #include "codelets/cuda/cuda.h"
 #include "tests/support/testing.h"
 
+enum { TRIAL_SEGMENTS = 3, TRIAL_PAGES = 70 * TRIAL_SEGMENTS };
+
 /* Fill in the first three, with weights from `trial_weight`. */
 struct trial {
     const char *op;
     struct moe_stage stage;
     struct moe_limits limits;
 
-    void *cpu_out, *gpu_out; /* both in the host's memory */
-    bool cpu_failed, gpu_faulted;
+    void *cpu_out, *gpu_out;         /* both in the host's memory */
+    unsigned cpu_faults, gpu_faults; /* bit s is segment s's */
     void *cpu_state, *gpu_state;
     struct moe_stage gpu_stage;
 };
@@ -35,7 +37,7 @@ struct moe_cuda_context trial_context(int rows);
 struct moe_tensor trial_tensor(enum moe_format_id format, struct moe_extent extent);
 struct moe_weight trial_weight(enum moe_format_id format, struct moe_extent extent, bool biased);
 
-/* Rows at positions from `first` on, of which `wanted` are computed. */
+/* Rows of segment 0, at positions from `first` on, of which the last `wanted` are computed. */
 struct moe_batch *trial_batch(int count, int wanted, int first);
 
 /* `inputs` has a value for each of the stage's inputs. State carries over to the next call. */

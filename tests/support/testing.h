@@ -15,6 +15,7 @@
 #include "base/arith.h"
 #include "base/format.h"
 #include "base/random.h"
+#include "codelets/batch.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 
@@ -46,6 +47,12 @@ static inline void *test_array(struct moe_arena *arena, size_t count, size_t siz
     void *array = moe_arena_array(arena, count, size, &error);
     assert_ok(array, error);
     return array;
+}
+
+/* With so many of each array, all zeros. */
+static inline struct moe_batch *test_batch(struct moe_arena *arena, struct moe_batch counts)
+{
+    return memcpy(test_array(arena, 1, moe_batch_bytes(&counts)), &counts, sizeof counts);
 }
 
 /* For a program none of whose tests can run. Returns its exit status. */

@@ -86,6 +86,15 @@ static void share_host(void)
         take_cores(index, sharers);
 }
 
+static void exchange_host_names(void)
+{
+    char name[MPI_MAX_PROCESSOR_NAME] = "";
+    int length;
+    MPI_Get_processor_name(name, &length);
+    name[sizeof *moe_cluster.host_names - 1] = '\0';
+    moe_cluster_allgather(name, moe_cluster.host_names, sizeof *moe_cluster.host_names);
+}
+
 bool moe_cluster_start(struct moe_error *error)
 {
     int provided;
@@ -104,6 +113,7 @@ bool moe_cluster_start(struct moe_error *error)
         return moe_fail_usage(error, "there are %d ranks; the most is %d", moe_cluster.size,
                               MOE_MAX_RANKS);
     share_host();
+    exchange_host_names();
     return true;
 }
 
@@ -142,13 +152,10 @@ enum moe_command moe_cluster_await_command(int *number)
     return command;
 }
 
-void moe_cluster_blame(struct moe_error *error)
+void moe_cluster_blame(int rank, struct moe_error *error)
 {
-    char host[MPI_MAX_PROCESSOR_NAME];
-    int length;
-    MPI_Get_processor_name(host, &length);
-    if (moe_cluster.rank > 0 && strncmp(error->message, "rank ", strlen("rank ")) != 0)
-        moe_error_prepend(error, "rank %d, on %s", moe_cluster.rank, host);
+    if (rank > 0 && strncmp(error->message, "rank ", strlen("rank ")) != 0)
+        moe_error_prepend(error, "rank %d, on %s", rank, moe_cluster.host_names[rank]);
 }
 
 bool moe_cluster_agree(bool ok, struct moe_error *error)
@@ -160,7 +167,7 @@ bool moe_cluster_agree(bool ok, struct moe_error *error)
     if (first == moe_cluster.size)
         return true;
     if (first == moe_cluster.rank)
-        moe_cluster_blame(error);
+        moe_cluster_blame(first, error);
     MPI_Ibcast(error, sizeof *error, MPI_BYTE, first, control, &request);
     finish(&request);
     return false;

@@ -12,7 +12,8 @@ struct moe_cluster {
     int gpu_sharers; /* those of them that see the same GPUs */
     bool dismissed;  /* rank 0 has left, with `status` */
     int status;
-    int hosts[MOE_MAX_RANKS];       /* for each rank, the first on its host */
+    int hosts[MOE_MAX_RANKS]; /* for each rank, the first on its host */
+    char host_names[MOE_MAX_RANKS][64];
     const struct moe_model *model;  /* that all ranks have */
     double memories[MOE_MAX_RANKS]; /* bytes */
 };
@@ -56,7 +57,7 @@ void moe_cluster_send(int rank, const void *data, size_t bytes);
 void moe_cluster_receive(int rank, void *data, size_t bytes);
 
 /* Says on which rank an error arose, unless it says so already. */
-void moe_cluster_blame(struct moe_error *error);
+void moe_cluster_blame(int rank, struct moe_error *error);
 
 /* The nanoseconds to sleep before the next look, after waiting so many. */
 int64_t moe_cluster_patience(int64_t waited);

@@ -33,13 +33,14 @@ void moe_command_counts(enum moe_phase phase, struct moe_cache_counts *total)
 void moe_runtime_serve(struct moe_runtime *runtime)
 {
     for (int number;;) {
-        enum moe_command command = moe_pipeline_serve(runtime, &number);
+        enum moe_command command =
+            moe_runtime_follow(runtime) ? moe_cluster_take_command(&number) : MOE_NO_COMMAND;
         if (command == MOE_COMMAND_RECORDS) {
             moe_gather_records(runtime->recorder);
         } else if (command == MOE_COMMAND_COUNTS) {
             struct moe_cache_counts counts = moe_runtime_take_cache_counts(runtime, number);
             moe_cluster_send(0, &counts, sizeof counts);
-        } else {
+        } else if (command != MOE_NO_COMMAND) {
             return;
         }
     }

@@ -1,6 +1,7 @@
 /* A batch goes round the ranks, in the same lane on each: from rank 0's layers through the others',
- * and back to rank 0 for the output. A header with its rows and any failure goes ahead, and
- * StarPU-MPI moves its activations between the plans' own buffers.
+ * and back to rank 0 for the output. A header with its rows, its block tables and any failure goes
+ * ahead, and StarPU-MPI moves its activations between the plans' own buffers. Rank 0 alone decides
+ * which page is whose.
  *
  * StarPU-MPI's thread spins while any transfer is open. So none is opened until its data is ready,
  * and the host's thread looks for headers between naps. These files exist only in a build with MPI.
@@ -22,24 +23,15 @@ bool moe_pipeline_open(struct moe_runtime *runtime, struct moe_error *error);
 void moe_pipeline_connect(struct moe_runtime *runtime);
 void moe_pipeline_close(struct moe_runtime *runtime);
 
-/* Starts a batch once those before it have left. Several at once would all end late, and leave the
- * next rank idle meanwhile. */
-void moe_pipeline_begin(struct moe_lane *lane, const struct moe_batch *batch);
+/* Sends a batch whose work here has ended on to the ranks that have the run `elsewhere`. */
+void moe_pipeline_send(struct moe_lane *lane, const struct moe_run *elsewhere);
 
-/* For any thread, once a lane's tasks have all ended. */
-void moe_pipeline_signal(struct moe_pipeline *pipeline);
+bool moe_pipeline_is_sending(const struct moe_runtime *runtime);
 
-/* For rank 0. Keeps all batches moving for up to a tenth of a second, and returns whether this
- * lane's is done. */
-bool moe_pipeline_wait(struct moe_lane *lane);
+/* Puts a batch that has come from the rank before in line. Returns whether there was one. */
+bool moe_pipeline_receive(struct moe_runtime *runtime);
 
-/* For rank 0. Returns when no batch is on another rank. */
-void moe_pipeline_drain(struct moe_runtime *runtime);
-
-/* For the others. Keeps batches moving until there is an command. */
-enum moe_command moe_pipeline_serve(struct moe_runtime *runtime, int *number);
-
-/* ---- commands.c: for rank 0 ---- */
+/* ---- commands.c: for rank 0, while no batch is in flight ---- */
 
 void moe_command_records(struct moe_runtime *runtime);
 void moe_command_counts(enum moe_phase phase, struct moe_cache_counts *total);

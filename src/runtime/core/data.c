@@ -61,6 +61,35 @@ struct moe_data *moe_data_add(struct moe_runtime *runtime, struct moe_buffer buf
     return data;
 }
 
+struct moe_data *moe_data_add_batch(struct moe_runtime *runtime, struct moe_buffer buffer,
+                                    struct moe_error *error)
+{
+    struct moe_data *data = new_data(runtime, error);
+    if (!data || !allocate(runtime, data, buffer, false, error))
+        return NULL;
+    starpu_vector_data_register(&data->handle, STARPU_MAIN_RAM, (uintptr_t)data->memory[MOE_HOST],
+                                buffer.bytes / sizeof(int32_t), sizeof(int32_t));
+    moe_each_gpu (device, runtime) {
+        uintptr_t copy = (uintptr_t)data->memory[device];
+        if (copy)
+            starpu_vector_ptr_register(data->handle, memory_node(runtime, device), copy, copy, 0);
+    }
+    /* It is written only while the lane is free, so its many readers need no order. */
+    starpu_data_set_sequential_consistency_flag(data->handle, 0);
+    return data;
+}
+
+/* StarPU copies as much of a vector as its source says that it holds. */
+void moe_data_write_batch(const struct moe_data *data, const struct moe_batch *batch)
+{
+    size_t bytes = moe_batch_bytes(batch);
+    memcpy(moe_data_acquire(data, STARPU_W), batch, bytes);
+    struct starpu_vector_interface *vector =
+        starpu_data_get_interface_on_node(data->handle, STARPU_MAIN_RAM);
+    vector->nx = bytes / sizeof(int32_t);
+    moe_data_release(data);
+}
+
 struct moe_data *moe_data_add_order(struct moe_runtime *runtime, struct moe_error *error)
 {
     struct moe_data *data = new_data(runtime, error);

@@ -26,10 +26,13 @@ struct moe_runtime {
     struct moe_pipeline *pipeline;     /* NULL on one rank */
     bool leads;                        /* other ranks are waiting for its commands */
     int batches;                       /* so far */
-    bool started, awake, in_request;
-    atomic_bool failed;       /* later tasks then do nothing */
-    struct moe_error failure; /* the first */
-    atomic_bool failure_written;
+    struct moe_turns *turns;
+    bool started, awake;
+    int64_t last_news; /* when a batch last moved */
+    /* For any thread: */
+    sem_t news;           /* wakes the host, which then looks at everything */
+    atomic_bool notified; /* see moe_runtime_notify */
+    atomic_bool resting;  /* the host sets it while no batch is in flight, and warming then stops */
 };
 
 /* The argument of a task, which owns it. */
@@ -38,31 +41,40 @@ struct moe_call {
     const struct moe_run *run;
     int node;
     int rows;
-    int position; /* of one of the batch's rows, for the performance model */
+    int position; /* the mean of the batch's rows', for the performance model */
     struct moe_part part;
     int batch;   /* its number, if it is recorded */
     bool on_cpu; /* the CPU's part of a hybrid stage */
     int slot;    /* of a hybrid stage's one expert on a GPU */
 };
 
+enum { MOE_NO_FAULT = -1 };
+
+struct moe_fault {
+    int32_t node, rank;
+};
+
+/* The host writes a lane only while none of its tasks runs, and submitting a task orders that
+ * before what the task reads. */
 struct moe_lane {
     struct moe_runtime *runtime;
     const struct moe_plan *plan;
     struct moe_data *batch;
     struct moe_data **buffers;
     struct moe_data *serial; /* without overlap, every stage's task writes it */
-    struct moe_gpu_lane *gpu;
+    bool lingers;            /* see team.h */
+    /* Of the batch in hand: */
+    int number;
+    bool follows;                   /* see moe_batch_label */
+    atomic_bool failed;             /* any thread may set it; later tasks then do nothing */
+    uint8_t *faults;                /* [node][segment]; tasks and kernels set these */
+    struct moe_fault *first_faults; /* of each segment, on this rank and those before */
+
+    struct moe_lane_progress *progress;
     struct moe_dispatcher *dispatcher; /* NULL if the host routes no stage */
-    bool lingers;                      /* see team.h */
-    struct moe_lane_record *record;    /* NULL without a profile or a trace */
     struct moe_follow_on *follow_on;
-    int number;                     /* of the batch in hand */
-    bool in_flight;                 /* submitted, and not yet collected */
-    int wanted;                     /* rows of the batch in hand */
-    const struct moe_run *next_run; /* the first that has not been submitted */
-    int tasks;
-    atomic_int unfinished;
-    sem_t done;
+    struct moe_gpu_lane *gpu;
+    struct moe_lane_record *record; /* NULL without a profile or a trace */
     struct moe_lane *next;
 };
 
@@ -78,28 +90,33 @@ static inline const struct moe_data *moe_lane_result(const struct moe_lane *lane
 
 static inline bool moe_lane_has_failed(const struct moe_lane *lane)
 {
-    return lane->runtime->failed;
+    return lane->failed;
 }
 
-/* The longest that the host waits for a batch before it reports progress. */
-enum { MOE_WAIT_NANOSECONDS = 100000000 };
-
-/* ---- runtime.c ---- */
-
-/* Keeps the first failure, and stops the tasks that have not begun. */
-void moe_runtime_fail(struct moe_runtime *runtime, const struct moe_error *error);
-
-bool moe_runtime_has_failed(struct moe_runtime *runtime, struct moe_error *error);
+/* ---- host.c ---- */
 
 void moe_runtime_wake(struct moe_runtime *runtime);
-void moe_runtime_pause(struct moe_runtime *runtime);
+void moe_runtime_pause_if_idle(struct moe_runtime *runtime);
 
-/* Whether it could be taken in that time. */
-bool moe_await(sem_t *semaphore, int64_t nanoseconds);
+/* For a rank other than the first: moves its batches on, or naps. Returns whether it is at rest. */
+bool moe_runtime_follow(struct moe_runtime *runtime);
 
 /* ---- lane.c ---- */
 
-/* Submits a batch's next runs on this rank. */
-void moe_lane_resume(struct moe_lane *lane, const struct moe_batch *batch);
+/* The host's copy. */
+const struct moe_batch *moe_lane_batch(const struct moe_lane *lane);
+
+/* Fails the whole batch, and keeps the first reason. For the host, and for the batch's own tasks.
+ */
+void moe_lane_fail(struct moe_lane *lane, const struct moe_error *error);
+
+/* Puts a batch in line that has its number and its faults already. */
+void moe_lane_begin(struct moe_lane *lane, const struct moe_batch *batch);
+
+/* For rank 0: notes the faults of a batch that is about to leave, and fails if the batch has. */
+bool moe_lane_end_stretch(struct moe_lane *lane, struct moe_error *error);
+
+/* For rank 0, when that batch has been round the others. */
+void moe_lane_come_back(struct moe_lane *lane);
 
 #endif

@@ -1,8 +1,8 @@
 /* The runtime's life: its workers, and what all lanes share. */
-#include <sched.h>
 #include <stdlib.h>
 
 #include "runtime/cluster/pipeline.h"
+#include "runtime/core/private.h"
 #include "runtime/core/workers.h"
 #include "runtime/cpu/numa.h"
 #include "runtime/cpu/team.h"
@@ -34,7 +34,7 @@ static bool start(struct moe_runtime *runtime, struct moe_error *error)
     moe_each_gpu (device, runtime)
         if (!moe_gpu_open(runtime, device, error))
             return false;
-    return moe_data_add_model(runtime, error);
+    return moe_turns_open(runtime, error) && moe_data_add_model(runtime, error);
 }
 
 struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup, struct moe_error *error)
@@ -43,6 +43,8 @@ struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup, stru
     if (!runtime)
         return NULL;
     runtime->setup = *setup;
+    runtime->resting = true;
+    sem_init(&runtime->news, 0, 0);
     if (start(runtime, error))
         return runtime;
     moe_runtime_close(runtime);
@@ -79,76 +81,10 @@ void moe_runtime_close(struct moe_runtime *runtime)
         moe_workers_stop();
     }
     moe_recorder_close(runtime->recorder);
+    sem_destroy(&runtime->news);
     free(runtime->teams);
     moe_arena_free(&runtime->arena);
     free(runtime);
-}
-
-void moe_runtime_fail(struct moe_runtime *runtime, const struct moe_error *error)
-{
-    if (atomic_exchange(&runtime->failed, true))
-        return;
-    runtime->failure = *error;
-    runtime->failure_written = true;
-}
-
-bool moe_runtime_has_failed(struct moe_runtime *runtime, struct moe_error *error)
-{
-    if (!runtime->failed)
-        return false;
-    while (!runtime->failure_written) /* another lane's task may be at it */
-        sched_yield();
-    *error = runtime->failure;
-    return true;
-}
-
-bool moe_await(sem_t *semaphore, int64_t nanoseconds)
-{
-    const int64_t second = 1000000000, deadline = moe_nanoseconds() + nanoseconds;
-    return sem_clockwait(semaphore, CLOCK_MONOTONIC,
-                         &(struct timespec){deadline / second, deadline % second}) == 0;
-}
-
-void moe_runtime_wake(struct moe_runtime *runtime)
-{
-    if (!runtime->awake)
-        starpu_resume();
-    runtime->awake = true;
-}
-
-/* An idle worker spins. */
-void moe_runtime_pause(struct moe_runtime *runtime)
-{
-    if (runtime->awake)
-        starpu_pause();
-    runtime->awake = false;
-}
-
-void moe_runtime_rest(struct moe_runtime *runtime)
-{
-    if (!runtime->in_request)
-        return;
-    moe_runtime_fail(runtime, &(struct moe_error){.message = "the request has ended"});
-    if (moe_leads(runtime))
-        moe_pipeline_drain(runtime);
-    if (starpu_task_nsubmitted() > 0)
-        moe_runtime_wake(runtime);
-    starpu_task_wait_for_all();
-    runtime->in_request = false;
-    runtime->failed = false;
-    runtime->failure_written = false;
-    moe_each_gpu (device, runtime)
-        moe_slots_rest(runtime->gpus[device]);
-    for (struct moe_lane *lane = runtime->lanes; lane; lane = lane->next) {
-        if (moe_on_gpu(runtime) && runtime->recorder && lane->in_flight)
-            moe_gpu_drop_stamps(lane);
-        lane->in_flight = false;
-    }
-    moe_runtime_pause(runtime);
-    if (moe_leads(runtime) && runtime->recorder)
-        moe_command_records(runtime);
-    if (runtime->recorder)
-        moe_recorder_end_request(runtime->recorder);
 }
 
 struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime)

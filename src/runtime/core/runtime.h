@@ -1,9 +1,11 @@
-/* Runs plans on StarPU. One stage or fused run of one batch is one task, and a whole batch is
- * submitted at once.
+/* Runs plans on StarPU. One stage or fused run of one batch is one task.
  *
  * A lane is one set of a plan's buffers, and so carries one batch at a time. Lanes share the
- * weights and the KV cache. StarPU derives every edge from the tasks' data: a later batch waits for
- * an earlier one only at each layer's cache, so batches in several lanes run as a wavefront. */
+ * weights and the pages of state. StarPU derives every edge from the tasks' data: a prompt's chunk
+ * waits for the one before only at each layer's state, so chunks in several lanes run as a
+ * wavefront.
+ *
+ * One thread at a time, *the host*, calls all of this, but for moe_runtime_notify. */
 #ifndef MOE_RUNTIME_CORE_RUNTIME_H
 #define MOE_RUNTIME_CORE_RUNTIME_H
 
@@ -13,7 +15,8 @@ struct moe_runtime;
 struct moe_lane;
 
 struct moe_runtime_setup {
-    const struct moe_plan *plan; /* any phase's: it gives the network and the size of its state */
+    const struct moe_plan
+        *plan; /* any: it gives the network, the size of its state and the schedule */
     const struct moe_session_options *options;
     const struct moe_system_info *machine;
     const struct moe_kernels *kernels;
@@ -41,25 +44,52 @@ bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *us
 /* For all ranks together, after the rest is open or has failed, which leaves `runtime` NULL. */
 bool moe_runtime_connect(struct moe_runtime *runtime, struct moe_error *error);
 
-/* For a rank other than the first: runs batches until rank 0 closes its session. */
+/* For a rank other than the first: runs batches until rank 0 closes its engine. */
 void moe_runtime_serve(struct moe_runtime *runtime);
 
-/* Starts a batch in a free lane. */
-void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch);
+/* ---- Batches ---- */
 
-/* Waits up to a tenth of a second, and returns the share of the batch that is done: 1 for all. */
-double moe_lane_wait(struct moe_lane *lane);
+struct moe_batch_label {
+    /* One of its sequences has an earlier batch in flight, which it must not overtake. Only a
+     * prefill batch may follow another. Batches that do not may run in any order. */
+    bool follows;
+    const int *requests; /* the number of each segment's, for a trace */
+};
 
-/* Frees a lane whose batch is done. Fails if any batch has. */
+/* Puts a copy of a batch in a free lane, and the lane in line. */
+void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch,
+                     struct moe_batch_label label);
+
+/* Keeps all batches moving, until one is done or it is notified, or for a tenth of a second. */
+void moe_runtime_wait(struct moe_runtime *runtime);
+
+/* For any thread. */
+void moe_runtime_notify(struct moe_runtime *runtime);
+
+/* Makes its batch fail, and so end soon. */
+void moe_lane_abandon(struct moe_lane *lane);
+
+bool moe_lane_is_done(const struct moe_lane *lane);
+
+/* Roughly the share of its batch that is done, below 1. */
+double moe_lane_progress(const struct moe_lane *lane);
+
+/* Frees a lane whose batch is done. Fails if the whole batch has. */
 bool moe_lane_collect(struct moe_lane *lane, struct moe_error *error);
 
-/* The results of a collected batch that wanted some, until the lane's next one: the wanted rows'
- * logits, and the last row's likeliest token, or -1 if its logits are not finite. */
-const float *moe_lane_logits(struct moe_lane *lane);
-int32_t moe_lane_best(struct moe_lane *lane);
+/* The next three give a collected batch's results, until the lane's next one. This one fails if a
+ * stage met a value that is not finite in a segment's rows. The other segments are unharmed. */
+bool moe_lane_check_segment(const struct moe_lane *lane, int segment, struct moe_error *error);
 
-/* Drops the batches in flight, forgets any failure, and lets the workers sleep. */
+/* Of wanted row number `output`: its logits; and its likeliest token, or -1 if they are not finite.
+ */
+const float *moe_lane_logits(struct moe_lane *lane, int output);
+int32_t moe_lane_best(struct moe_lane *lane, int output);
+
+/* While no batch is in flight: lets the workers sleep, and sums up any records. */
 void moe_runtime_rest(struct moe_runtime *runtime);
+
+/* ---- Figures. These are for a runtime at rest. ---- */
 
 struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime);
 

@@ -30,6 +30,13 @@ static void add(struct accesses *list, const struct moe_data *data,
         list->items[list->count++] = (struct access){data, mode, pointer};
 }
 
+/* Sequences write different pages, so a state's handle has only a prompt's chunks to put in order.
+ */
+static const struct moe_data *state_to_lock(const struct moe_lane *lane, int node)
+{
+    return lane->plan->limits.decode ? NULL : lane->runtime->states[node];
+}
+
 /* The one list of a stage's data, for both submitting and running it. */
 static void list_accesses(const struct moe_call *call, struct moe_job *job, struct accesses *list)
 {
@@ -47,7 +54,7 @@ static void list_accesses(const struct moe_call *call, struct moe_job *job, stru
     if (own.workspace >= 0)
         add(list, lane->buffers[own.workspace],
             call->part.kind == MOE_EPILOGUE ? STARPU_RW : STARPU_W, (void *)&job->workspace);
-    add(list, lane->runtime->states[call->node], STARPU_RW, (void *)&job->state);
+    add(list, state_to_lock(lane, call->node), STARPU_RW, NULL);
     add(list, lane->serial, STARPU_W, NULL);
     if (call->run->kind == MOE_HOST_ROUTED)
         add(list, moe_dispatch_order(lane), STARPU_W, NULL);
@@ -62,13 +69,25 @@ struct moe_job moe_task_job(const struct moe_call *call)
 {
     const struct moe_lane *lane = call->lane;
     int device = device_of(call);
-    struct moe_job job = {moe_call_node(call)->stage, &lane->plan->limits, .rows = call->rows,
+    struct moe_job job = {moe_call_node(call)->stage,
+                          &lane->plan->limits,
+                          .rows = call->rows,
+                          .picks = moe_plan_picks(lane->plan, call->node),
+                          .faults =
+                              lane->faults + (size_t)call->node * lane->plan->limits.sequences,
                           .part = call->part};
     struct accesses list;
     list_accesses(call, &job, &list);
     for (const struct access *item = list.items; item < list.items + list.count; item++)
         if (item->pointer)
             memcpy(item->pointer, (const void *)&item->data->memory[device], sizeof(void *));
+    const struct moe_node *node = moe_call_node(call);
+    for (int i = 0; i < MOE_MAX_INPUTS; i++)
+        if (job.in[i] && !moe_node_reads_all_rows(node, i))
+            job.in[i] =
+                (const char *)job.in[i] + moe_plan_wanted_offset(lane->plan, node->edges[i]);
+    if (lane->runtime->states[call->node])
+        job.state = lane->runtime->states[call->node]->memory[device];
     if (moe_is_gpu(device))
         moe_gpu_find_weights(lane->runtime->gpus[device], lane->plan, call->node, &job.stage);
     if (call->run->kind == MOE_HOST_ROUTED)
@@ -193,23 +212,23 @@ static struct starpu_task *create_stage(const struct moe_call *call)
     return task;
 }
 
-/* Handles are costly, so the run's first state stands for all: lanes that are in flight together
- * are of one phase, and so have the same runs. */
+/* It locks all its states, since the chunk before may have another plan, with other runs. */
 static struct starpu_task *create_fused(const struct moe_call *call)
 {
     const struct moe_lane *lane = call->lane;
     const struct moe_run *run = call->run;
+    int states = 0;
+    for (int i = run->first; i < run->end; i++)
+        states += state_to_lock(lane, i) != NULL;
     struct starpu_task *task = moe_task_of_call(
         call, sizeof *call, run->kind == MOE_FUSED ? &fused.codelet : &chain.codelet,
-        run->use_count + 3);
+        run->use_count + states + 2);
     moe_task_attach(task, lane->batch, STARPU_R);
     for (const struct moe_use *use = run->uses; use < run->uses + run->use_count; use++)
         moe_task_attach(task, lane->buffers[use->buffer],
                         (use->reads ? STARPU_R : 0) | (use->writes ? STARPU_W : 0));
-    const struct moe_data *state = NULL;
-    for (int i = run->first; i < run->end && !state; i++)
-        state = lane->runtime->states[i];
-    moe_task_attach(task, state, STARPU_RW);
+    for (int i = run->first; i < run->end; i++)
+        moe_task_attach(task, state_to_lock(lane, i), STARPU_RW);
     moe_task_attach(task, lane->serial, STARPU_W);
     return task;
 }
@@ -222,19 +241,25 @@ struct starpu_task *moe_task_create(struct moe_call call)
     return task;
 }
 
-bool moe_task_submit(struct moe_lane *lane, struct starpu_task *task)
+bool moe_task_try_submit(struct starpu_task *task)
 {
     const struct moe_call *call = task ? task->cl_arg : NULL;
     locale_t own = moe_plain_begin(); /* a codelet's first task loads its performance model */
     bool submitted = call && moe_fxt_submit(task, call->batch, moe_call_node(call)->layer) == 0;
     moe_plain_end(own);
-    if (submitted)
+    if (task && !submitted)
+        starpu_task_destroy(task);
+    return submitted;
+}
+
+bool moe_task_submit(struct moe_lane *lane, struct starpu_task *task)
+{
+    const char *reason = task ? "no worker can run a stage" : "out of memory";
+    if (moe_task_try_submit(task))
         return true;
     struct moe_error error;
-    moe_error_set(&error, false, "%s", task ? "no worker can run a stage" : "out of memory");
-    moe_runtime_fail(lane->runtime, &error);
-    if (task)
-        starpu_task_destroy(task);
+    moe_error_set(&error, false, "%s", reason);
+    moe_lane_fail(lane, &error);
     return false;
 }
 

@@ -25,7 +25,10 @@ bool moe_task_submit_within(struct moe_lane *lane, struct starpu_task *parent,
 /* The task of a stage, of a part of one, or of a fused run. NULL if memory has run out. */
 struct starpu_task *moe_task_create(struct moe_call call);
 
-/* Fails the runtime if the task is NULL or is refused. */
+/* Destroys a task that is refused. It may be NULL. */
+bool moe_task_try_submit(struct starpu_task *task);
+
+/* Fails the batch if the task is NULL or is refused. */
 bool moe_task_submit(struct moe_lane *lane, struct starpu_task *task);
 
 /* What StarPU calls a stage's tasks. */

@@ -104,7 +104,7 @@ static void clean_up(void)
 bool moe_workers_are_free(struct moe_error *error)
 {
     return !starpu_is_initialized() ||
-           moe_fail(error, "a session is already open; a process has one at a time");
+           moe_fail(error, "an engine or a session is already open; a process has one at a time");
 }
 
 bool moe_workers_start(const struct moe_session_options *options,

@@ -18,7 +18,7 @@ bool moe_workers_start(const struct moe_session_options *options,
                        struct moe_error *error);
 void moe_workers_stop(void);
 
-/* Fails while a session is open. */
+/* Fails while an engine is open. */
 bool moe_workers_are_free(struct moe_error *error);
 
 #endif

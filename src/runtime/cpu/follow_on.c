@@ -16,7 +16,7 @@ bool moe_follow_on_open_lane(struct moe_lane *lane, struct moe_error *error)
     struct moe_runtime *runtime = lane->runtime;
     const char *policy = runtime->setup.options->policy;
     bool may_linger =
-        plan->limits.decode && plan->limits.routing != MOE_ROUTING_HOST && !plan->schedule.paged;
+        plan->schedule.small && plan->limits.routing != MOE_ROUTING_HOST && !plan->schedule.paged;
     bool follows_on = may_linger && !moe_on_gpu(runtime) && strcmp(policy, "lws") == 0;
     lane->lingers = follows_on || (may_linger && strcmp(policy, MOE_OFFLOAD_POLICY) == 0);
     return !follows_on || (lane->follow_on = moe_new(&runtime->arena, struct moe_follow_on,

@@ -27,26 +27,25 @@ void moe_cpu_run_stage(const struct moe_call *call)
         return;
     /* StarPU's own trace would show all that a lingering helper did under one name. */
     struct moe_team_stage stage = {moe_task_name(call), node->layer,
-                                   lane->lingers && !runtime->setup.options->fxt, &runtime->failed,
+                                   lane->lingers && !runtime->setup.options->fxt, &lane->failed,
                                    moe_task_stopwatch(call)};
     struct moe_job job = moe_task_job(call);
     job.kernels = runtime->setup.kernels;
     job.team = moe_team_begin(runtime->teams, starpu_worker_get_id(), stage);
 
-    struct moe_error error;
-    bool ok = node->source->op->cpu(&job, &error) || moe_node_blame(node, &error);
-    if (moe_interrupted()) /* tiles were skipped, so the result and any complaint mean nothing */
-        ok = moe_fail(&error, "interrupted");
-    if (!ok)
-        moe_runtime_fail(runtime, &error);
-    if (!moe_lane_has_failed(lane))
+    node->source->op->cpu(&job);
+    if (moe_interrupted()) /* tiles were skipped */
+        moe_lane_fail(lane, &(struct moe_error){.message = "interrupted"});
+    if (!moe_lane_has_failed(lane) && moe_does(&job, MOE_EPILOGUE)) {
+        moe_plan_copy_wanted(lane->plan, call->node, job.batch, job.out);
         count_routing(call, &job);
+    }
     moe_team_end(job.team);
 }
 
 static void run_chain(const struct moe_call *chain)
 {
-    int wanted = chain->lane->wanted;
+    int wanted = moe_lane_batch(chain->lane)->wanted;
     for (struct moe_call call = *chain; call.node < call.run->end; call.node++) {
         call.rows = moe_node_rows(moe_call_node(&call), chain->rows, wanted);
         if (moe_node_runs(moe_call_node(&call), wanted))

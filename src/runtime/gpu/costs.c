@@ -76,7 +76,7 @@ double moe_costs_predict(const struct moe_call *call, int device, int tokens)
 
 void moe_costs_record(const struct moe_call *call, int device, double tokens, double seconds)
 {
-    if (call->lane->runtime->failed) /* the work was skipped */
+    if (moe_lane_has_failed(call->lane)) /* the work was skipped */
         return;
     struct starpu_task probe;
     make_probe(&probe, &(uint32_t){footprint_of(call, device, tokens)});

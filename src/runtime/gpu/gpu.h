@@ -47,19 +47,12 @@ void moe_gpu_lane_close(struct moe_lane *lane);
 /* Queues a call on this CUDA worker's stream. */
 void moe_gpu_run(const struct moe_call *call);
 
-void moe_gpu_clear_faults(struct moe_lane *lane);
-
-/* Fails with the first fault of a batch that is done. */
-bool moe_gpu_check_faults(const struct moe_lane *lane, struct moe_error *error);
+/* Once a batch's tasks on this rank have ended. Fails if an upload has, since it may have read what
+ * was not there; or if its stages cannot be added to the recorder's logs. */
+bool moe_gpu_lane_end(struct moe_lane *lane, struct moe_error *error);
 
 /* See moe_cuda_pick. */
-int32_t moe_gpu_best(const struct moe_lane *lane);
-
-/* Adds the stages of a batch that is done to the recorder's logs. */
-bool moe_gpu_log_stamps(struct moe_lane *lane, struct moe_error *error);
-
-/* Forgets those of a batch that was dropped. */
-void moe_gpu_drop_stamps(struct moe_lane *lane);
+int32_t moe_gpu_best(const struct moe_lane *lane, int output);
 
 /* ---- The expert cache. doc/offload.md describes it. ---- */
 

@@ -1,6 +1,5 @@
 /* Launching a lane's work on a GPU, and what comes back. */
 #include <cuda_runtime_api.h>
-#include <string.h>
 
 #include "codelets/cuda/cuda.h"
 #include "runtime/gpu/private.h"
@@ -10,15 +9,14 @@ bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error)
     const struct moe_plan *plan = lane->plan;
     struct moe_runtime *runtime = lane->runtime;
     struct moe_gpu_lane *own = lane->gpu = moe_new(&runtime->arena, struct moe_gpu_lane, 1, error);
-    size_t report_bytes = sizeof *own->report + plan->network->count * sizeof(int32_t);
     if (!own ||
         !(own->graphs = moe_new(&runtime->arena, cudaGraphExec_t, plan->run_count, error)) ||
-        !(own->report = moe_gpu_pin(runtime, report_bytes, error)))
+        !(own->best = moe_gpu_pin(runtime, plan->limits.outputs * sizeof *own->best, error)))
         return false;
     moe_each_gpu (device, runtime)
         if (lane->batch->memory[device] &&
-            !(own->counters[device] = moe_gpu_allocate(
-                  runtime->gpus[device], moe_gpu_counter_bytes(plan->network), true, error)))
+            !(own->counters[device] = moe_gpu_allocate(runtime->gpus[device],
+                                                       moe_gpu_counter_bytes(plan), true, error)))
             return false;
     if (lane->runtime->recorder && !moe_gpu_stamps_open(lane, error))
         return false;
@@ -37,6 +35,24 @@ void moe_gpu_lane_close(struct moe_lane *lane)
             cudaGraphExecDestroy(own->graphs[i]);
 }
 
+/* What comes after an op: any copy of its wanted rows, and after the last, the best tokens. */
+static void launch_followers(const struct moe_call *call, const struct moe_job *job)
+{
+    const struct moe_plan *plan = call->lane->plan;
+    const struct moe_gpu_lane *own = call->lane->gpu;
+    size_t offset = moe_plan_wanted_offset(plan, call->node);
+    if (offset)
+        moe_cuda_copy_wanted(job, offset);
+    if (call->node < plan->network->count - 1)
+        return;
+    size_t stages = plan->network->blueprint->starts[MOE_SECTION_COUNT];
+    job->cuda->rows = &job->batch->wanted;
+    job->cuda->counters =
+        own->counters[plan->nodes[call->node].site.device] + stages * MOE_CUDA_COUNTERS;
+    moe_cuda_pick(job->cuda, (const float *)((const char *)job->out + offset), plan->limits.outputs,
+                  job->stage.out.width, own->best);
+}
+
 bool moe_gpu_launch(const struct moe_call *call, cudaStream_t stream, struct moe_error *error)
 {
     const struct moe_network *network = call->lane->plan->network;
@@ -53,7 +69,6 @@ bool moe_gpu_launch(const struct moe_call *call, cudaStream_t stream, struct moe
         .rows = node->all_rows ? &job.batch->count : &job.batch->wanted,
         .table = shared->table,
         .counters = own->counters[device] + (size_t)node->source->index * MOE_CUDA_COUNTERS,
-        .fault = &own->report->faults[call->node],
         .tally = shared->tally,
         .stamps = stamped && own->stamps[device]
                       ? own->stamps[device] + (size_t)call->node * MOE_SUBSTAGES
@@ -62,8 +77,8 @@ bool moe_gpu_launch(const struct moe_call *call, cudaStream_t stream, struct moe
     job.rows = moe_max(job.rows, 1); /* a grid cannot be empty */
     job.cuda = &context;
     node->source->op->cuda->launch(&job);
-    if (call->node == network->count - 1 && moe_does(&job, MOE_EPILOGUE))
-        moe_cuda_pick(&context, job.out, node->stage.out.width, &own->report->best);
+    if (moe_does(&job, MOE_EPILOGUE))
+        launch_followers(call, &job);
     if (own->workers && stamped && call->run->kind != MOE_FUSED)
         own->workers[call->node] = starpu_worker_get_id();
     void *routes = moe_recorder_routes(call->lane, call->node);
@@ -85,32 +100,28 @@ void moe_gpu_run(const struct moe_call *call)
 {
     cudaStream_t stream = starpu_cuda_get_local_stream();
     struct moe_error error;
-    if (call->lane->runtime->failed)
+    if (moe_lane_has_failed(call->lane))
         return;
     bool ok = (!moe_interrupted() || moe_fail(&error, "interrupted")) &&
               (call->run->kind == MOE_FUSED ? replay(call, stream, &error)
                                             : moe_gpu_launch(call, stream, &error));
     if (!ok)
-        moe_runtime_fail(call->lane->runtime, &error);
+        moe_lane_fail(call->lane, &error);
 }
 
-void moe_gpu_clear_faults(struct moe_lane *lane)
+bool moe_gpu_lane_end(struct moe_lane *lane, struct moe_error *error)
 {
-    memset(lane->gpu->report->faults, 0, lane->plan->network->count * sizeof(int32_t));
-}
-
-bool moe_gpu_check_faults(const struct moe_lane *lane, struct moe_error *error)
-{
-    const struct moe_network *network = lane->plan->network;
-    for (int i = 0; i < network->count; i++)
-        if (lane->gpu->report->faults[i]) {
-            moe_error_set(error, false, "%s", network->nodes[i].source->op->cuda->fault);
-            return moe_node_blame(&network->nodes[i], error);
-        }
+    if (lane->runtime->recorder && !moe_gpu_log_stamps(lane, error))
+        return false;
+    moe_each_gpu (device, lane->runtime) {
+        const struct moe_slots *slots = lane->runtime->gpus[device]->slots;
+        if (slots && slots->spoiled)
+            return moe_cuda_check(slots->spoiled, "uploading an expert", error);
+    }
     return true;
 }
 
-int32_t moe_gpu_best(const struct moe_lane *lane)
+int32_t moe_gpu_best(const struct moe_lane *lane, int output)
 {
-    return lane->gpu->report->best;
+    return lane->gpu->best[output];
 }

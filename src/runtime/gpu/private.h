@@ -37,14 +37,8 @@ bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t
 
 /* ---- lane.c, stamps.c and fusion.c: a lane's work ---- */
 
-/* Kernels write this straight into the host's memory, so it needs no copy and no task. */
-struct moe_gpu_report {
-    int32_t best;     /* see moe_cuda_pick */
-    int32_t faults[]; /* for each node */
-};
-
 struct moe_gpu_lane {
-    struct moe_gpu_report *report;
+    int32_t *best; /* of each wanted row; pinned, so it needs no copy and no task */
     unsigned *counters[MOE_DEVICES]; /* for each stage of the graph; NULL on an unused device */
     struct CUgraphExec_st **graphs;  /* for each run; NULL unless it is fused */
     /* With a profile, for each node: */
@@ -57,6 +51,9 @@ bool moe_gpu_launch(const struct moe_call *call, struct CUstream_st *stream,
                     struct moe_error *error);
 
 bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error);
+
+/* Adds the stages that have run to the recorder's logs, or for a failed batch forgets them. */
+bool moe_gpu_log_stamps(struct moe_lane *lane, struct moe_error *error);
 
 /* Captures a run at the lane's addresses, which hold for as long as the graph does. */
 struct CUgraphExec_st *moe_gpu_fuse(struct moe_lane *lane, const struct moe_run *run,
@@ -94,7 +91,9 @@ struct moe_slots {
         int row;                    /* that the expert has reached */
         bool running, staged;
     } warming;
-    atomic_bool spoiled; /* an upload failed, so some slot does not hold its expert */
+    /* The cudaError_t of an upload that failed, so that some slot does not hold its expert. Every
+     * batch then fails, until the runtime has rested. */
+    atomic_int spoiled;
     struct moe_cache_counts counts[MOE_PHASES];
 };
 
@@ -109,7 +108,7 @@ static inline struct moe_cache_counts *moe_counts_of(struct moe_slots *slots,
 /* Submits the upload of a call's one expert to its slot. */
 void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe_costs costs);
 
-/* Goes on warming the cache in the background, until nothing repays it or the request ends. */
+/* Goes on warming the cache in the background, until nothing repays it or the runtime rests. */
 void moe_warm(struct moe_slots *slots, const struct moe_call *call);
 
 /* ---- costs.c: in seconds ---- */

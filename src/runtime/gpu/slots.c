@@ -1,7 +1,7 @@
 /* A GPU's expert cache is one allocation, cut into equal slots. */
 #include "runtime/gpu/private.h"
 
-/* A request's end may wait for one packet of warming, so those are small. */
+/* A rest may wait for one packet of warming, so those are small. */
 enum { UPLOAD_PACKET_BYTES = 4 << 20, WARMING_PACKET_BYTES = 512 << 10 };
 
 struct opening {
@@ -105,7 +105,7 @@ bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_gpu_use 
 void moe_slots_rest(struct moe_gpu *gpu)
 {
     struct moe_slots *slots = gpu->slots;
-    if (!slots || !atomic_exchange(&slots->spoiled, false))
+    if (!slots || !atomic_exchange(&slots->spoiled, 0))
         return;
     moe_cache_empty(&slots->cache);
     slots->warming.running = false;

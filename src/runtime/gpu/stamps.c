@@ -61,14 +61,6 @@ bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error)
     return true;
 }
 
-void moe_gpu_drop_stamps(struct moe_lane *lane)
-{
-    struct moe_error error; /* the batch has failed already */
-    moe_each_gpu (device, lane->runtime)
-        if (lane->gpu->stamps[device])
-            fetch(lane, device, &error);
-}
-
 static int worker_of(const struct moe_lane *lane, const struct moe_run *run, int node)
 {
     struct moe_node_plan own = lane->plan->nodes[node];
@@ -108,7 +100,7 @@ static void log_device(const struct moe_lane *lane, int device)
     const struct moe_plan *plan = lane->plan;
     for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
         for (int i = run->first; i < run->end && plan->nodes[i].site.device == device; i++)
-            if (moe_node_runs(&plan->network->nodes[i], lane->wanted))
+            if (moe_node_runs(&plan->network->nodes[i], moe_lane_batch(lane)->wanted))
                 log_stage(lane, run, i);
 }
 
@@ -119,7 +111,8 @@ bool moe_gpu_log_stamps(struct moe_lane *lane, struct moe_error *error)
             continue;
         if (!fetch(lane, device, error))
             return false;
-        log_device(lane, device);
+        if (!moe_lane_has_failed(lane))
+            log_device(lane, device);
     }
     return true;
 }

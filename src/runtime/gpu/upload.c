@@ -34,13 +34,13 @@ static void start_watch(struct packet *packet)
         (struct moe_transfer){(int)packet->bytes, packet->rows.expert, packet->warms};
 }
 
-/* Warming stops when its request ends, and goes on in the next. Any other upload goes on even after
+/* Warming stops while the runtime rests. Any other upload goes on even after
  * a failure, since the cache already counts on it. */
 static void stage_packet(void *buffers[], void *argument)
 {
     (void)buffers;
     struct packet *packet = argument;
-    if (packet->warms && !(packet->slots->warming.staged = !packet->call.lane->runtime->failed))
+    if (packet->warms && !(packet->slots->warming.staged = !packet->call.lane->runtime->resting))
         return;
     start_watch(packet);
     moe_cuda_lay_out_expert(&moe_call_node(&packet->call)->stage, packet->rows,
@@ -56,14 +56,14 @@ static void copy_packet(void *buffers[], void *argument)
     if (packet->warms && !slots->warming.staged)
         return;
     start_watch(packet);
-    struct moe_error error;
     char *slot = slots->memory + packet->call.slot * slots->slot_bytes;
-    if (moe_cuda_check(cudaMemcpyAsync(slot + packet->start, packet->staging->memory, packet->bytes,
-                                       cudaMemcpyHostToDevice, starpu_cuda_get_local_stream()),
-                       "uploading an expert", &error))
+    cudaError_t status =
+        cudaMemcpyAsync(slot + packet->start, packet->staging->memory, packet->bytes,
+                        cudaMemcpyHostToDevice, starpu_cuda_get_local_stream());
+    if (status == cudaSuccess)
         return;
-    slots->spoiled = true;
-    moe_runtime_fail(packet->call.lane->runtime, &error);
+    cudaGetLastError(); /* or StarPU's next check would take it for its own */
+    slots->spoiled = status;
 }
 
 static void end_copy(void *argument)
@@ -110,9 +110,9 @@ static bool submit(const struct packet *packet, bool copies, double seconds)
         task->callback_func = end_copy;
         task->callback_arg = task->cl_arg;
     }
-    bool submitted = moe_task_submit(packet->call.lane, task);
+    bool submitted = moe_task_try_submit(task);
     if (!submitted)
-        slots->spoiled = true;
+        slots->spoiled = cudaErrorMemoryAllocation;
     return submitted;
 }
 
@@ -135,7 +135,7 @@ void moe_warm(struct moe_slots *slots, const struct moe_call *call)
 {
     struct moe_cache *cache = &slots->cache;
     struct moe_call own = slots->warming.call = *call;
-    if (slots->warming.running || call->lane->runtime->failed)
+    if (slots->warming.running || call->lane->runtime->resting)
         return;
     if (cache->warming == MOE_NO_EXPERT) {
         slots->warming.row = 0;

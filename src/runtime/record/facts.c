@@ -20,6 +20,8 @@ static void count_experts(struct moe_stage_facts *facts, const struct moe_node *
 {
     const struct moe_stage *stage = &node->stage;
     struct moe_shape groups = moe_groups_shape(stage);
+    facts->expert_share =
+        options->decode_routing == MOE_ROUTING_DENSE ? 1 : (double)groups.top_k / groups.width;
     const enum moe_routing modes[MOE_PHASES] = {options->prefill_routing, options->decode_routing};
     for (int phase = 0; phase < MOE_PHASES; phase++) {
         int experts = modes[phase] == MOE_ROUTING_DENSE ? groups.width : groups.top_k;
@@ -52,11 +54,13 @@ static void count_work(struct moe_stage_facts *facts, const struct moe_plan *pla
             facts->bytes[MOE_SUBSTAGE_MAIN] +=
                 (double)matrix->bytes / (looks_up ? matrix->rows : 1);
     }
-    if (op->state) { /* over a context so long that its padding is nothing */
-        const struct moe_limits limits = {
-            .context = 1 << 20, .sequences = 1, .longest_batch = 1 << 20};
-        facts->bytes_a_position = (double)op->state(&node->stage, &limits) / limits.context;
-    }
+    if (!op->state)
+        return;
+    struct moe_state state = op->state(&node->stage);
+    if (state.kind == MOE_RECURRENT)
+        facts->bytes[MOE_SUBSTAGE_MAIN] += (double)state.page_bytes;
+    else
+        facts->bytes_a_position = (double)state.page_bytes / MOE_PAGE_POSITIONS;
 }
 
 const struct moe_stage_facts *moe_list_stage_facts(struct moe_runtime *runtime,

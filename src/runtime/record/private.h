@@ -16,11 +16,12 @@ struct moe_recorder {
     struct moe_worker_log *logs; /* for each of this rank's workers */
     int log_count;
     struct moe_figures recent[MOE_PHASES], whole[MOE_PHASES];
-    bool keeps;                         /* all records, and the routing, for a trace */
-    bool incomplete;                    /* memory ran out */
-    struct moe_request_records request; /* the one in hand */
-    int64_t request_start;
-    bool forwards; /* its records to rank 0, which makes the figures */
+    bool keeps;               /* all records, and the routing, for a trace */
+    bool incomplete;          /* memory ran out */
+    struct moe_period period; /* the one in hand */
+    enum moe_phase phase;     /* that its time has counted for */
+    int64_t since;            /* then; 0 at rest */
+    bool forwards;            /* its records to rank 0, which makes the figures */
     struct {
         int first_worker;
         int64_t clock_offset;

@@ -6,10 +6,7 @@
 #include "runtime/gpu/gpu.h"
 #include "runtime/record/private.h"
 
-/* What a lane adds while it is recorded. */
 struct moe_lane_record {
-    struct moe_batch_record batch;
-    int32_t *positions;         /* of its rows */
     struct moe_choice **routes; /* for each node: a copy of a router's result, if traces are kept */
 };
 
@@ -124,6 +121,7 @@ void moe_recorder_close(struct moe_recorder *recorder)
     free(recorder->logs);
     free(recorder->records.tasks.items);
     free(recorder->records.batches.items);
+    free(recorder->records.segments.items);
     free(recorder->records.routes.items);
 }
 
@@ -135,9 +133,8 @@ bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
         moe_new(&runtime->arena, struct moe_lane_record, 1, error);
     if (!record)
         return false;
-    record->positions = moe_new(&runtime->arena, int32_t, plan->limits.rows, error);
     record->routes = moe_new(&runtime->arena, struct moe_choice *, plan->network->count, error);
-    if (!record->positions || !record->routes)
+    if (!record->routes)
         return false;
     for (int i = 0; runtime->recorder->keeps && i < plan->network->count; i++) {
         struct moe_shape shape = plan->network->nodes[i].stage.out;
@@ -152,33 +149,60 @@ bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
     return true;
 }
 
-void moe_recorder_begin_batch(struct moe_lane *lane, const struct moe_batch *batch)
+static enum moe_phase phase_of(const struct moe_lane *lane)
 {
-    struct moe_recorder *recorder = lane->runtime->recorder;
-    struct moe_batch_record *record = &lane->record->batch;
-    if (!recorder->request_start)
-        recorder->request_start = moe_nanoseconds();
-    *record = (struct moe_batch_record){lane->number,
-                                        lane->plan->limits.decode ? MOE_DECODE : MOE_PREFILL,
-                                        batch->count, batch->wanted};
-    for (int row = 0; row < batch->count; row++) {
-        lane->record->positions[row] = batch->rows[row].position;
-        record->position += (double)batch->rows[row].position / batch->count;
-    }
-    recorder->incomplete |= !moe_append(&recorder->records.batches, *record);
+    return lane->plan->limits.decode ? MOE_DECODE : MOE_PREFILL;
 }
 
-/* In order of position, though a batch puts its wanted rows first. */
+void moe_recorder_begin_batch(struct moe_lane *lane, const int *requests)
+{
+    struct moe_recorder *recorder = lane->runtime->recorder;
+    struct moe_records *records = &recorder->records;
+    const struct moe_batch *batch = moe_lane_batch(lane);
+    struct moe_batch_record record = {lane->number,
+                                      phase_of(lane),
+                                      batch->count,
+                                      batch->wanted,
+                                      .first_segment = records->segments.count,
+                                      batch->segments};
+    for (int row = 0; row < batch->count; row++)
+        record.position += (double)batch->rows[row].position / batch->count;
+    recorder->incomplete |= !moe_append(&records->batches, record);
+    for (int i = 0; recorder->keeps && i < batch->segments; i++) {
+        struct moe_segment segment = moe_batch_segments(batch)[i];
+        recorder->incomplete |=
+            !moe_append(&records->segments,
+                        (struct moe_segment_record){
+                            requests[i], batch->rows[segment.first_row].position, segment.rows});
+    }
+}
+
+/* Returns the time. */
+static int64_t count_time(struct moe_recorder *recorder)
+{
+    int64_t now = moe_nanoseconds();
+    if (recorder->since)
+        recorder->period.nanoseconds[recorder->phase] += now - recorder->since;
+    return now;
+}
+
+void moe_recorder_enter_phase(const struct moe_lane *lane)
+{
+    struct moe_recorder *recorder = lane->runtime->recorder;
+    recorder->since = count_time(recorder);
+    recorder->phase = phase_of(lane);
+}
+
 static void keep_routes(struct moe_recorder *recorder, const struct moe_lane *lane, int index)
 {
     const struct moe_node *node = &lane->plan->network->nodes[index];
-    const struct moe_batch_record *batch = &lane->record->batch;
-    int rows = moe_node_rows(node, batch->rows, batch->wanted), top_k = node->stage.out.top_k;
+    const struct moe_batch *batch = moe_lane_batch(lane);
+    int rows = moe_node_rows(node, batch->count, batch->wanted), top_k = node->stage.out.top_k;
     for (int i = 0; i < rows * top_k; i++) {
-        int row = (i / top_k + batch->wanted) % rows;
-        struct moe_choice choice = lane->record->routes[index][row * top_k + i % top_k];
-        struct moe_route_record route = {batch->phase, lane->record->positions[row], index,
-                                         choice.index, choice.weight};
+        struct moe_row row = batch->rows[moe_batch_row(batch, !node->all_rows, i / top_k)];
+        struct moe_choice choice = lane->record->routes[index][i];
+        struct moe_route_record route = {phase_of(lane), row.position, index, choice.index,
+                                         choice.weight};
         recorder->incomplete |= !moe_append(&recorder->records.routes, route);
     }
 }
@@ -190,14 +214,18 @@ void moe_recorder_end_batch(struct moe_lane *lane)
             keep_routes(lane->runtime->recorder, lane, i);
 }
 
-void moe_recorder_end_request(struct moe_recorder *recorder)
+static bool add_figures(struct moe_figures *figures, struct moe_period period)
+{
+    return moe_figures_add((struct moe_figures *[]){&figures[MOE_PREFILL], &figures[MOE_DECODE]},
+                           period);
+}
+
+void moe_recorder_end_period(struct moe_recorder *recorder)
 {
     struct moe_records *records = &recorder->records;
-    struct moe_request_records *request = &recorder->request;
-    if (!recorder->request_start)
-        return;
-    request->nanoseconds = moe_nanoseconds() - recorder->request_start;
-    recorder->request_start = 0;
+    struct moe_period *period = &recorder->period;
+    count_time(recorder);
+    recorder->since = 0;
     for (struct moe_worker_log *log = recorder->logs; log < recorder->logs + recorder->log_count;
          log++) {
         recorder->incomplete |= log->incomplete;
@@ -208,15 +236,13 @@ void moe_recorder_end_request(struct moe_recorder *recorder)
     if (recorder->forwards)
         return;
     if (!recorder->incomplete) {
-        enum moe_phase phase = records->batches.items[request->first_batch].phase;
-        moe_records_sort(records, *request);
-        recorder->incomplete =
-            !moe_figures_add(&recorder->recent[phase], *request) ||
-            (recorder->keeps && !moe_figures_add(&recorder->whole[phase], *request));
+        moe_records_sort(records, *period);
+        recorder->incomplete = !add_figures(recorder->recent, *period) ||
+                               (recorder->keeps && !add_figures(recorder->whole, *period));
     }
     if (!recorder->keeps)
         records->tasks.count = records->batches.count = 0;
-    *request = (struct moe_request_records){records->tasks.count, records->batches.count};
+    *period = (struct moe_period){records->tasks.count, records->batches.count};
 }
 
 const char *moe_recorder_label(const struct moe_lane *lane, int node)

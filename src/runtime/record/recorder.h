@@ -1,5 +1,6 @@
 /* Records what runs, for a profile or a trace. Each worker writes its own log, with no lock; the
- * logs are gathered when a request ends. A runtime that is not profiled has no recorder. */
+ * logs are gathered when the runtime rests, which ends a *period*. A runtime that is not profiled
+ * has no recorder. */
 #ifndef MOE_RUNTIME_RECORD_RECORDER_H
 #define MOE_RUNTIME_RECORD_RECORDER_H
 
@@ -38,11 +39,17 @@ void moe_recorder_close(struct moe_recorder *recorder);
 void moe_recorder_add(struct moe_recorder *recorder, struct moe_task_record task);
 
 bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error);
-void moe_recorder_begin_batch(struct moe_lane *lane, const struct moe_batch *batch);
+
+/* For rank 0. `requests` has a number for each segment. */
+void moe_recorder_begin_batch(struct moe_lane *lane, const int *requests);
+
+/* From now on, time counts for the lane's phase. */
+void moe_recorder_enter_phase(const struct moe_lane *lane);
+
 void moe_recorder_end_batch(struct moe_lane *lane);
 
 /* To be called when no task is left. */
-void moe_recorder_end_request(struct moe_recorder *recorder);
+void moe_recorder_end_period(struct moe_recorder *recorder);
 
 /* What StarPU is to call a node's tasks. */
 const char *moe_recorder_label(const struct moe_lane *lane, int node);

@@ -1,0 +1,74 @@
+/* An engine: a model's plans, the runtime that runs them, and the generation loop that feeds it. */
+#ifndef MOE_ENGINE_ENGINE_H
+#define MOE_ENGINE_ENGINE_H
+
+#include "engine/model.h"
+#include "generate/loop.h"
+
+enum { MOE_MAX_PARALLEL = 1024 };
+
+struct moe_engine {
+    struct moe_arena arena;
+    const struct moe_model *model;
+    struct moe_session_info info;
+    int parallel;
+    bool layered, prefix_cache;
+    int rank, first_layer;
+
+    /* What resolving the options gives: */
+    struct moe_system_info machine;
+    struct moe_kernels kernels;
+    struct moe_placement placement;
+    bool batch_is_auto;
+    size_t host_bytes; /* of its KV cache and buffers */
+    struct moe_plan_sizes sizes;
+    struct moe_plan plans[MOE_MAX_PLANS];
+
+    /* Once it is open: */
+    struct moe_runtime *runtime;
+    struct moe_generator *generator;
+    struct moe_engine_thread *thread; /* NULL in a session, whose caller turns the loop */
+};
+
+/* For one sequence, and with nothing resolved. */
+struct moe_engine moe_engine_of(const struct moe_model *model,
+                                const struct moe_session_options *options);
+
+/* Resolves every auto of `info.options`, places the stages, and makes the plans. */
+bool moe_engine_resolve(struct moe_engine *engine, struct moe_error *error);
+
+/* Its step that resolves the device. With GPUs, that may shrink the batch and set the depth. */
+bool moe_engine_place(struct moe_engine *engine, struct moe_error *error);
+
+/* The sizes of its plans, with so many chunks in flight. */
+struct moe_plan_sizes moe_engine_sizes(const struct moe_engine *engine, int depth);
+
+const struct moe_plan *moe_engine_largest_plan(const struct moe_engine *engine,
+                                               enum moe_phase phase);
+
+/* For rank 0 or a single process, before the rest is resolved: the ranks and their layers. */
+bool moe_engine_deal(struct moe_engine *engine, struct moe_error *error);
+
+/* Of its host's memory, which ranks share as they do the layers. */
+double moe_engine_memory_share(const struct moe_engine *engine);
+
+/* Resolves it here and on any other ranks. If it `opens`, they then wait for moe_engine_open. */
+bool moe_engine_resolve_all(struct moe_engine *engine, bool opens, struct moe_error *error);
+
+/* Opens a resolved engine; with ranks, on all together. */
+bool moe_engine_open(struct moe_engine *engine, struct moe_error *error);
+
+/* Frees all that it holds, however far it has got, but not the engine itself. */
+void moe_engine_release(struct moe_engine *engine);
+
+/* Makes the trace's folder, if there is one, and resolves `fxt`. */
+bool moe_engine_prepare_trace(struct moe_engine *engine, struct moe_error *error);
+
+/* The most tokens in one sequence. */
+int moe_engine_longest(const struct moe_engine *engine);
+
+/* Fails for a token that is outside the vocabulary. */
+bool moe_engine_check_tokens(const struct moe_engine *engine, const int32_t *tokens, size_t count,
+                             struct moe_error *error);
+
+#endif

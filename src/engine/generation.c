@@ -1,0 +1,299 @@
+/* A generation: a request for the loop, and the events that come back.
+ *
+ * Until it is submitted, all of it is its maker's. From then until it ends, `request` is the
+ * loop's. The lock guards what the loop reports, and `news` wakes a reader. Unlocking after the end
+ * is the loop's last touch, so a reader that has seen the end may free it all. */
+#include <pthread.h>
+
+#include "base/list.h"
+#include "engine/thread.h"
+#include "text/sampler.h"
+
+struct timed_token {
+    int32_t token;
+    double seconds;
+};
+
+struct moe_generation {
+    struct moe_request_state request; /* first, so that the loop's calls lead here */
+    struct moe_engine *engine;
+    size_t prompt_length, max_tokens, forced_count, first_logits;
+    int64_t submission;
+
+    pthread_mutex_t lock;
+    pthread_cond_t news;
+    bool submitted, awaits_only_end;
+    struct moe_event progress, end; /* the end has no `finish` until it comes */
+    MOE_LIST(struct timed_token) tokens;
+
+    /* The reader's: */
+    double fraction_read;
+    size_t tokens_read;
+    struct moe_event event;
+};
+
+/* ---- On the loop's thread ---- */
+
+static struct moe_generation *lock_for_news(struct moe_request_state *request)
+{
+    struct moe_generation *generation = (struct moe_generation *)request;
+    pthread_mutex_lock(&generation->lock);
+    return generation;
+}
+
+static void tell_reader(struct moe_generation *generation)
+{
+    if (!generation->awaits_only_end || generation->end.finish)
+        pthread_cond_broadcast(&generation->news);
+    pthread_mutex_unlock(&generation->lock);
+}
+
+static double age(const struct moe_generation *generation)
+{
+    return 1e-9 * (double)(moe_nanoseconds() - generation->submission);
+}
+
+/* A prompt that is set aside goes back, but its progress does not. */
+static void report_progress(struct moe_request_state *request, double fraction)
+{
+    struct moe_generation *generation = lock_for_news(request);
+    if (fraction > generation->progress.fraction)
+        generation->progress = (struct moe_event){MOE_EVENT_PROGRESS, age(generation), fraction};
+    tell_reader(generation);
+}
+
+static bool report_token(struct moe_request_state *request, int32_t token, struct moe_error *error)
+{
+    struct moe_generation *generation = lock_for_news(request);
+    bool ok = moe_append(&generation->tokens, (struct timed_token){token, age(generation)});
+    tell_reader(generation);
+    return ok || moe_fail(error, "out of memory");
+}
+
+static void report_end(struct moe_request_state *request)
+{
+    struct moe_generation *generation = lock_for_news(request);
+    moe_engine_publish_counts(generation->engine);
+    generation->end = (struct moe_event){
+        MOE_EVENT_END,
+        age(generation),
+        .finish = request->finish,
+        .error = request->finish == MOE_FINISH_FAILED ? &request->error : NULL,
+        .cached_tokens = request->cached,
+        .prompt_seconds = generation->progress.fraction == 1 ? generation->progress.seconds : 0,
+    };
+    tell_reader(generation);
+}
+
+/* ---- Making one ---- */
+
+static bool check_prompt(const struct moe_engine *engine, const int32_t *prompt, size_t count,
+                         struct moe_error *error)
+{
+    size_t context = moe_engine_longest(engine);
+    if (count == 0)
+        return moe_fail_usage(error, "a prompt needs at least one token");
+    if (count > context)
+        return moe_fail(error, "the prompt has %zu tokens, but the context holds %zu", count,
+                        context);
+    return moe_engine_check_tokens(engine, prompt, count, error);
+}
+
+struct moe_generation *moe_generation_new(struct moe_engine *engine, const int32_t *prompt,
+                                          size_t count, struct moe_error *error)
+{
+    if (!moe_engine_check_ready(engine, false, error) ||
+        !check_prompt(engine, prompt, count, error))
+        return NULL;
+    struct moe_generation *generation = moe_calloc(1, sizeof *generation, error);
+    if (!generation)
+        return NULL;
+    *generation = (struct moe_generation){
+        {.on_progress = report_progress, .on_token = report_token, .on_end = report_end},
+        engine,
+        .prompt_length = count,
+        .max_tokens = SIZE_MAX,
+        .first_logits = count - 1,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .news = PTHREAD_COND_INITIALIZER,
+    };
+    struct moe_sequence *sequence = &generation->request.sequence;
+    bool ok = moe_sequence_init(sequence, moe_engine_longest(engine), error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = moe_tokens_add(&sequence->tokens, prompt[i], error);
+    if (ok)
+        return generation;
+    moe_generation_close(generation);
+    return NULL;
+}
+
+static bool may_set(const struct moe_generation *generation)
+{
+    if (generation->submitted)
+        moe_warn("a generation's settings cannot change once it has been submitted");
+    return !generation->submitted;
+}
+
+void moe_generation_set_max_tokens(struct moe_generation *generation, size_t tokens)
+{
+    if (may_set(generation))
+        generation->max_tokens = tokens;
+}
+
+void moe_generation_set_sampler(struct moe_generation *generation, struct moe_sampler *sampler)
+{
+    if (may_set(generation))
+        generation->request.sampler = sampler && !moe_sampler_is_greedy(sampler) ? sampler : NULL;
+}
+
+void moe_generation_set_ignore_eos(struct moe_generation *generation, bool ignores)
+{
+    if (may_set(generation))
+        generation->request.ignore_eos = ignores;
+}
+
+void moe_generation_force_reply(struct moe_generation *generation, const int32_t *tokens,
+                                size_t count)
+{
+    if (!may_set(generation))
+        return;
+    generation->request.forced = tokens;
+    generation->forced_count = count;
+}
+
+void moe_generation_set_on_logits(struct moe_generation *generation, size_t first,
+                                  moe_logits_fn *on_logits, void *user)
+{
+    if (!may_set(generation))
+        return;
+    generation->first_logits = on_logits ? first : generation->prompt_length - 1;
+    generation->request.on_logits = on_logits;
+    generation->request.user = user;
+}
+
+/* Checks the settings, and puts them in the request. */
+static bool prepare(struct moe_generation *generation, struct moe_error *error)
+{
+    const struct moe_engine *engine = generation->engine;
+    struct moe_request_state *request = &generation->request;
+    size_t most = request->forced ? generation->forced_count : MOE_MAX_CONTEXT;
+    if (generation->first_logits >= generation->prompt_length)
+        return moe_fail_usage(
+            error, "logits are wanted from position %zu on, but the prompt has %zu tokens",
+            generation->first_logits, generation->prompt_length);
+    request->first_logits = (int)generation->first_logits;
+    request->max_tokens =
+        (int)fmin(fmin((double)generation->max_tokens, (double)most), MOE_MAX_CONTEXT);
+    request->ignore_eos |= request->forced != NULL;
+    int vocabulary = engine->model->info.vocabulary;
+    if (request->sampler && moe_sampler_vocabulary(request->sampler) != vocabulary)
+        return moe_fail_usage(
+            error, "the sampler is for a vocabulary of %d, but the model's has %d tokens",
+            moe_sampler_vocabulary(request->sampler), vocabulary);
+    return moe_engine_check_ready(engine, !request->ignore_eos && request->max_tokens > 0, error) &&
+           (!request->forced || moe_engine_check_tokens(engine, request->forced, most, error));
+}
+
+static void set_submitted(struct moe_generation *generation, bool submitted)
+{
+    pthread_mutex_lock(&generation->lock);
+    generation->submitted = submitted;
+    pthread_mutex_unlock(&generation->lock);
+}
+
+bool moe_submit(struct moe_generation *const *generations, size_t count, struct moe_error *error)
+{
+    struct moe_request_list requests = TAILQ_HEAD_INITIALIZER(requests);
+    int64_t now = moe_nanoseconds();
+    for (size_t i = 0; i < count; i++) {
+        struct moe_generation *generation = generations[i];
+        bool is_new =
+            !generation->submitted || moe_fail_usage(error, "a generation is submitted only once");
+        if (!is_new || !prepare(generation, error)) {
+            while (i > 0)
+                set_submitted(generations[--i], false);
+            return false;
+        }
+        generation->submission = now;
+        set_submitted(generation, true);
+        TAILQ_INSERT_TAIL(&requests, &generation->request, link);
+    }
+    if (count > 0)
+        moe_engine_post(generations[0]->engine, &requests);
+    return true;
+}
+
+/* ---- Reading one ---- */
+
+/* The caller holds the lock. */
+static const struct moe_event *take_event(struct moe_generation *generation)
+{
+    if (generation->progress.fraction > generation->fraction_read) {
+        generation->fraction_read = generation->progress.fraction;
+        generation->event = generation->progress;
+    } else if (generation->tokens_read < generation->tokens.count) {
+        struct timed_token next = generation->tokens.items[generation->tokens_read++];
+        generation->event = (struct moe_event){MOE_EVENT_TOKEN, next.seconds, .token = next.token};
+    } else {
+        return generation->end.finish ? &generation->end : NULL;
+    }
+    return &generation->event;
+}
+
+/* What one that was never submitted gives, in place of a wait that would never end. */
+static const struct moe_event *never_submitted(void)
+{
+    static const struct moe_error error = {true, "the generation has not been submitted"};
+    static const struct moe_event end = {MOE_EVENT_END, .finish = MOE_FINISH_FAILED, &error};
+    return &end;
+}
+
+const struct moe_event *moe_next_event(struct moe_generation *generation, double seconds)
+{
+    const double longest = 1e9;
+    struct timespec deadline =
+        moe_timespec_of(moe_nanoseconds() + (int64_t)(1e9 * fmin(fmax(seconds, 0), longest)));
+    pthread_mutex_lock(&generation->lock);
+    const struct moe_event *event =
+        generation->submitted ? take_event(generation) : never_submitted();
+    for (int status = 0; !event && status == 0; event = take_event(generation))
+        status = pthread_cond_clockwait(&generation->news, &generation->lock, CLOCK_MONOTONIC,
+                                        &deadline);
+    pthread_mutex_unlock(&generation->lock);
+    return event;
+}
+
+const struct moe_event *moe_await_end(struct moe_generation *generation)
+{
+    pthread_mutex_lock(&generation->lock);
+    generation->awaits_only_end = true;
+    while (generation->submitted && !generation->end.finish)
+        pthread_cond_wait(&generation->news, &generation->lock);
+    generation->awaits_only_end = false;
+    const struct moe_event *end = generation->submitted ? &generation->end : never_submitted();
+    pthread_mutex_unlock(&generation->lock);
+    return end;
+}
+
+/* The engine cannot close before the generation has ended, which needs the lock. */
+void moe_generation_cancel(struct moe_generation *generation)
+{
+    pthread_mutex_lock(&generation->lock);
+    generation->request.cancelled = true;
+    if (generation->submitted && !generation->end.finish)
+        moe_generator_notice_cancellation(generation->engine->generator);
+    pthread_mutex_unlock(&generation->lock);
+}
+
+void moe_generation_close(struct moe_generation *generation)
+{
+    if (!generation)
+        return;
+    moe_generation_cancel(generation);
+    moe_await_end(generation);
+    pthread_cond_destroy(&generation->news);
+    pthread_mutex_destroy(&generation->lock);
+    moe_sequence_free(&generation->request.sequence);
+    free(generation->tokens.items);
+    free(generation);
+}

@@ -1,0 +1,197 @@
+/* The generator and the runtime belong to the engine's thread while `busy` is set, and otherwise to
+ * whoever holds the lock. The lock guards `inbox`, `busy` and `closing`, and `changed` is signalled
+ * when one of them changes. It is never held while the loop turns. */
+#include "engine/thread.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/core/workers.h"
+
+struct moe_engine_thread {
+    struct moe_model *model;   /* whose vocabulary it reads as it starts */
+    struct moe_error no_vocab; /* why the model has none */
+    bool has_vocab, tried, started;
+    pthread_t id;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct moe_request_list inbox;
+    bool busy, closing;
+
+    _Atomic int64_t counts[MOE_HOST_NANOSECONDS]; /* the thread writes them, and anyone reads */
+};
+
+struct moe_engine *moe_engine_new(struct moe_model *model,
+                                  const struct moe_session_options *options,
+                                  struct moe_error *error)
+{
+    struct moe_engine *engine = moe_calloc(1, sizeof *engine, error);
+    struct moe_engine_thread *thread = engine ? moe_calloc(1, sizeof *thread, error) : NULL;
+    if (!thread) {
+        free(engine);
+        return NULL;
+    }
+    *thread = (struct moe_engine_thread){model, .lock = PTHREAD_MUTEX_INITIALIZER,
+                                         .changed = PTHREAD_COND_INITIALIZER};
+    TAILQ_INIT(&thread->inbox);
+    *engine = moe_engine_of(model, options);
+    engine->prefix_cache = true;
+    engine->thread = thread;
+    return engine;
+}
+
+static bool may_set(const struct moe_engine *engine)
+{
+    bool early = engine->thread && !engine->thread->tried;
+    if (!early)
+        moe_warn("an engine's settings cannot change once it has started");
+    return early;
+}
+
+void moe_engine_set_parallel(struct moe_engine *engine, int sequences)
+{
+    if (may_set(engine))
+        engine->parallel = sequences;
+}
+
+void moe_engine_set_layered_prefill(struct moe_engine *engine, bool layered)
+{
+    if (may_set(engine))
+        engine->layered = layered;
+}
+
+void moe_engine_set_prefix_cache(struct moe_engine *engine, bool caches)
+{
+    if (may_set(engine))
+        engine->prefix_cache = caches;
+}
+
+void moe_engine_publish_counts(struct moe_engine *engine)
+{
+    const struct moe_queue *queue = moe_generator_queue(engine->generator);
+    const struct moe_pool *blocks = &queue->store.pools[MOE_PAGED];
+    engine->thread->counts[MOE_PAGES_IN_USE] = blocks->pinned;
+    engine->thread->counts[MOE_PAGES_CACHED] = blocks->cached;
+    engine->thread->counts[MOE_TIMES_SET_ASIDE] = queue->set_aside;
+}
+
+/* Sleeps while there is nothing to do. Returns false once the engine is closing. */
+static bool take_inbox(struct moe_engine *engine, bool busy)
+{
+    struct moe_engine_thread *thread = engine->thread;
+    pthread_mutex_lock(&thread->lock);
+    if (!(thread->busy = busy))
+        pthread_cond_broadcast(&thread->changed);
+    while (!busy && !thread->closing && TAILQ_EMPTY(&thread->inbox))
+        pthread_cond_wait(&thread->changed, &thread->lock);
+    for (struct moe_request_state *request; (request = TAILQ_FIRST(&thread->inbox));) {
+        TAILQ_REMOVE(&thread->inbox, request, link);
+        moe_generator_add(engine->generator, request);
+    }
+    thread->busy = true;
+    bool open = !thread->closing;
+    pthread_mutex_unlock(&thread->lock);
+    return open;
+}
+
+static void *run_loop(void *argument)
+{
+    struct moe_engine *engine = argument;
+    for (bool busy = false; take_inbox(engine, busy); moe_engine_publish_counts(engine))
+        busy = moe_generator_turn(engine->generator);
+    moe_generator_cancel_all(engine->generator);
+    while (moe_generator_turn(engine->generator))
+        continue;
+    return NULL;
+}
+
+bool moe_engine_start(struct moe_engine *engine, struct moe_error *error)
+{
+    struct moe_engine_thread *thread = engine->thread;
+    if (!thread || thread->tried)
+        return moe_fail_usage(error, "an engine starts only once");
+    thread->tried = true;
+    if (!moe_workers_are_free(error) || !moe_engine_resolve_all(engine, true, error) ||
+        !moe_engine_open(engine, error))
+        return false;
+    thread->has_vocab = moe_model_vocab(thread->model, &thread->no_vocab) != NULL;
+    int status = pthread_create(&thread->id, NULL, run_loop, engine);
+    thread->started = status == 0;
+    return thread->started ||
+           moe_fail(error, "cannot start the engine's thread: %s", strerror(status));
+}
+
+void moe_engine_close(struct moe_engine *engine)
+{
+    struct moe_engine_thread *thread = engine ? engine->thread : NULL;
+    if (!thread)
+        return;
+    if (thread->started) {
+        pthread_mutex_lock(&thread->lock);
+        thread->closing = true;
+        pthread_cond_broadcast(&thread->changed);
+        pthread_mutex_unlock(&thread->lock);
+        moe_runtime_notify(engine->runtime);
+        pthread_join(thread->id, NULL);
+    }
+    moe_engine_release(engine);
+    free(thread);
+    free(engine);
+}
+
+bool moe_engine_check_ready(const struct moe_engine *engine, bool needs_stops,
+                            struct moe_error *error)
+{
+    const struct moe_engine_thread *thread = engine->thread;
+    if (!thread)
+        return moe_fail_usage(error, "a session's engine takes no generations");
+    if (!thread->started)
+        return moe_fail_usage(error, "the engine has not started");
+    return !needs_stops || thread->has_vocab ||
+           moe_fail(error,
+                    "%s; so there are no stop tokens, and a generation must be set to ignore them",
+                    thread->no_vocab.message);
+}
+
+void moe_engine_post(struct moe_engine *engine, struct moe_request_list *requests)
+{
+    struct moe_engine_thread *thread = engine->thread;
+    pthread_mutex_lock(&thread->lock);
+    TAILQ_CONCAT(&thread->inbox, requests, link);
+    if (thread->busy)
+        moe_runtime_notify(engine->runtime);
+    pthread_cond_broadcast(&thread->changed);
+    pthread_mutex_unlock(&thread->lock);
+}
+
+void moe_engine_hold_idle(struct moe_engine *engine)
+{
+    struct moe_engine_thread *thread = engine->thread;
+    if (!thread)
+        return;
+    pthread_mutex_lock(&thread->lock);
+    while (thread->busy || !TAILQ_EMPTY(&thread->inbox))
+        pthread_cond_wait(&thread->changed, &thread->lock);
+}
+
+void moe_engine_let_go(struct moe_engine *engine)
+{
+    if (engine->thread)
+        pthread_mutex_unlock(&engine->thread->lock);
+}
+
+int64_t moe_engine_count(struct moe_engine *engine, enum moe_counter counter)
+{
+    struct moe_engine_thread *thread = engine->thread;
+    if (!thread || !thread->started || (unsigned)counter > MOE_HOST_NANOSECONDS)
+        return 0;
+    if (counter != MOE_HOST_NANOSECONDS)
+        return thread->counts[counter];
+    clockid_t clock;
+    struct timespec used = {0};
+    if (pthread_getcpuclockid(thread->id, &clock) == 0)
+        clock_gettime(clock, &used);
+    return moe_nanoseconds_of(used);
+}

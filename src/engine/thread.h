@@ -1,0 +1,23 @@
+/* The engine's own thread, which turns the generation loop, and how other threads reach it. */
+#ifndef MOE_ENGINE_THREAD_H
+#define MOE_ENGINE_THREAD_H
+
+#include "engine/engine.h"
+
+/* Fails unless the engine takes generations; or, if they are to end at stop tokens, unless it knows
+ * those. */
+bool moe_engine_check_ready(const struct moe_engine *engine, bool needs_stops,
+                            struct moe_error *error);
+
+/* Passes requests to the loop, which takes them all in the same round. It empties the list. */
+void moe_engine_post(struct moe_engine *engine, struct moe_request_list *requests);
+
+/* For the loop's thread: brings what moe_engine_count gives up to date. */
+void moe_engine_publish_counts(struct moe_engine *engine);
+
+/* Waits until no request is left, and then keeps the loop from turning, so that the caller can use
+ * the runtime. In a session these do nothing. */
+void moe_engine_hold_idle(struct moe_engine *engine);
+void moe_engine_let_go(struct moe_engine *engine);
+
+#endif

@@ -1,0 +1,128 @@
+#include "generate/lineup.h"
+
+#include <string.h>
+
+struct choosing {
+    struct moe_lineup *lineup;
+    const struct moe_request_list *running;
+    const struct moe_store *store;
+    struct moe_batch_room room;
+};
+
+static int rows_left(const struct moe_request_state *request)
+{
+    return (int)request->sequence.tokens.count - request->sequence.scheduled;
+}
+
+static bool is_ready(const struct moe_request_state *request, enum moe_phase phase)
+{
+    return request->phase == phase && rows_left(request) > 0 && !request->finish &&
+           !request->yielding;
+}
+
+/* As many of its rows as the batch has room for, and for whose logits it has room. */
+static void add(const struct choosing *work, struct moe_request_state *request)
+{
+    struct moe_lineup *lineup = work->lineup;
+    int start = request->sequence.scheduled, unwanted = moe_max(request->first_logits - start, 0);
+    int rows = moe_min(moe_sequence_next_rows(work->store, &request->sequence),
+                       work->room.rows - lineup->rows);
+    rows = moe_min(rows, unwanted + work->room.outputs - lineup->wanted);
+    if (rows > 0)
+        moe_lineup_add(lineup,
+                       (struct moe_lineup_segment){request, rows, moe_max(rows - unwanted, 0)});
+}
+
+static void add_replies(const struct choosing *work, int most)
+{
+    struct moe_request_state *request;
+    TAILQ_FOREACH (request, work->running, link)
+        if (work->lineup->count < most && is_ready(request, MOE_DECODE))
+            add(work, request);
+}
+
+static int count_replies(const struct moe_request_list *running)
+{
+    int count = 0;
+    const struct moe_request_state *request;
+    TAILQ_FOREACH (request, running, link)
+        count += request->phase == MOE_DECODE;
+    return count;
+}
+
+/* Whether an older prompt is about to put the next block of this one in the prefix cache. */
+static bool gains_by_waiting(const struct choosing *work, const struct moe_request_state *request)
+{
+    const struct moe_sequence *own = &request->sequence;
+    int end = (own->computed / MOE_PAGE_POSITIONS + 1) * MOE_PAGE_POSITIONS;
+    if (!work->store->prefixes || request->started || end > request->first_logits)
+        return false;
+    for (const struct moe_request_state *older = TAILQ_FIRST(work->running); older != request;
+         older = TAILQ_NEXT(older, link)) {
+        const struct moe_sequence *other = &older->sequence;
+        if (older->phase == MOE_PREFILL && other->computed < end &&
+            (int)other->tokens.count >= end &&
+            memcmp(other->tokens.ids, own->tokens.ids, end * sizeof *own->tokens.ids) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_in(const struct moe_lineup *lineup, const struct moe_request_state *request)
+{
+    for (int i = 0; i < lineup->count; i++)
+        if (lineup->segments[i].request == request)
+            return true;
+    return false;
+}
+
+/* Oldest first, until the batch has `most` rows. */
+static void add_prompts(const struct choosing *work, int most, bool whole)
+{
+    struct moe_request_state *request;
+    TAILQ_FOREACH (request, work->running, link) {
+        int room = most - work->lineup->rows;
+        if (is_ready(request, MOE_PREFILL) && room >= (whole ? rows_left(request) : 1) &&
+            !is_in(work->lineup, request) && !gains_by_waiting(work, request))
+            add(work, request);
+    }
+}
+
+/* Short prompts may pass longer ones, but take at most half of a chunk from them. */
+void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list *running,
+                       const struct moe_store *store, struct moe_batch_room room)
+{
+    *lineup = (struct moe_lineup){lineup->segments};
+    const struct choosing work = {lineup, running, store, room};
+    if (room.phase == MOE_DECODE) {
+        add_replies(&work, moe_ceil_div(count_replies(running), room.groups));
+        return;
+    }
+    if (room.replies_ride)
+        add_replies(&work, moe_min(room.rows / 2, room.outputs - 1));
+    int replies = lineup->count;
+    add_prompts(&work, room.whole_prompts ? room.rows : room.rows / 2, true);
+    if (!room.whole_prompts)
+        add_prompts(&work, room.rows, false);
+    if (lineup->count == replies) /* with no prompt to ride with */
+        *lineup = (struct moe_lineup){lineup->segments};
+}
+
+void moe_lineup_write(const struct moe_lineup *lineup, const struct moe_store *store,
+                      struct moe_batch *batch)
+{
+    *batch = (struct moe_batch){lineup->rows, lineup->wanted, lineup->count};
+    int32_t *wanted = moe_batch_wanted(batch);
+    for (int i = 0, row = 0; i < lineup->count; i++) {
+        struct moe_lineup_segment chosen = lineup->segments[i];
+        const struct moe_sequence *sequence = &chosen.request->sequence;
+        struct moe_segment *segment = &moe_batch_segments(batch)[i];
+        *segment = (struct moe_segment){row, chosen.rows};
+        moe_sequence_write_tables(store, sequence, segment, batch);
+        for (int at = sequence->scheduled - chosen.rows; at < sequence->scheduled; at++, row++) {
+            batch->rows[row] = (struct moe_row){i, at, sequence->tokens.ids[at]};
+            if (at >= sequence->scheduled - chosen.wanted)
+                *wanted++ = row;
+        }
+    }
+}

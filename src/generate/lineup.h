@@ -1,0 +1,40 @@
+/* The *lineup*: which rows go in the next batch. The choice is a pure function of the running
+ * requests. */
+#ifndef MOE_GENERATE_LINEUP_H
+#define MOE_GENERATE_LINEUP_H
+
+#include "generate/request.h"
+
+/* What the batch may hold. */
+struct moe_batch_room {
+    enum moe_phase phase;
+    int rows, outputs;
+    int groups;         /* in decode: the replies are shared out among so many batches */
+    bool whole_prompts; /* in prefill: it takes no prompt that it cannot finish */
+    bool replies_ride;  /* in prefill: running replies get their next rows too */
+};
+
+struct moe_lineup {
+    struct moe_lineup_segment {
+        struct moe_request_state *request;
+        int rows, wanted; /* the wanted rows are its last */
+    } * segments;         /* the caller's, with room for every running request */
+    int count, rows, wanted;
+};
+
+static inline void moe_lineup_add(struct moe_lineup *lineup, struct moe_lineup_segment segment)
+{
+    lineup->segments[lineup->count++] = segment;
+    lineup->rows += segment.rows;
+    lineup->wanted += segment.wanted;
+}
+
+/* `running` is oldest first. */
+void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list *running,
+                       const struct moe_store *store, struct moe_batch_room room);
+
+/* Writes a lineup whose segments have just been scheduled. */
+void moe_lineup_write(const struct moe_lineup *lineup, const struct moe_store *store,
+                      struct moe_batch *batch);
+
+#endif

@@ -1,0 +1,303 @@
+#include "generate/loop.h"
+
+/* A profile's records are summed up at each rest, so a long reply has one after so many batches. */
+enum { BATCHES_BETWEEN_RESTS = 256 };
+
+/* A lane, and the batch that it carries. */
+struct flight {
+    struct moe_lane *lane;
+    const struct moe_plan *plan;
+    struct moe_lineup lineup;
+    bool follows; /* see moe_batch_label */
+    bool busy;
+    TAILQ_ENTRY(flight) link; /* while it is busy */
+};
+
+struct moe_generator {
+    struct moe_generator_setup setup;
+    struct moe_queue queue;
+    struct flight *flights; /* in the order of the plans */
+    int flight_count;
+    TAILQ_HEAD(, flight) in_flight; /* oldest first */
+    int batches[MOE_PHASES];        /* in flight */
+    int batches_since_rest;
+    bool draining; /* a whole batch has failed, so the runtime must rest before any other starts */
+    atomic_bool has_cancellations;
+    /* Where the next batch is put together: */
+    struct moe_lineup lineup;
+    struct moe_batch *batch;
+    int *requests; /* the number of each segment's */
+};
+
+static enum moe_phase phase_of(const struct flight *flight)
+{
+    return flight->plan->limits.decode ? MOE_DECODE : MOE_PREFILL;
+}
+
+static bool open_flights(struct moe_generator *generator, struct moe_arena *arena,
+                         struct moe_error *error)
+{
+    const struct moe_generator_setup *setup = &generator->setup;
+    const struct moe_plan *end = setup->plans + setup->plan_count;
+    int lanes = 0;
+    size_t batch_bytes = 0;
+    for (const struct moe_plan *plan = setup->plans; plan < end; plan++) {
+        size_t bytes = moe_largest_batch_bytes(&plan->limits);
+        batch_bytes = bytes > batch_bytes ? bytes : batch_bytes;
+        lanes += plan->schedule.lanes;
+    }
+    if (!(generator->batch = moe_arena_array(arena, 1, batch_bytes, error)) ||
+        !(generator->flights = moe_new(arena, struct flight, lanes, error)))
+        return false;
+    for (const struct moe_plan *plan = setup->plans; plan < end; plan++)
+        for (int i = 0; i < plan->schedule.lanes; i++) {
+            struct flight *flight = &generator->flights[generator->flight_count++];
+            flight->plan = plan;
+            if (!(flight->lane = moe_lane_open(setup->runtime, plan, error)) ||
+                !(flight->lineup.segments =
+                      moe_new(arena, struct moe_lineup_segment, plan->limits.sequences, error)))
+                return false;
+        }
+    return true;
+}
+
+struct moe_generator *moe_generator_open(const struct moe_generator_setup *setup,
+                                         struct moe_arena *arena, struct moe_error *error)
+{
+    struct moe_generator *generator = moe_new(arena, struct moe_generator, 1, error);
+    if (!generator)
+        return NULL;
+    generator->setup = *setup;
+    TAILQ_INIT(&generator->in_flight);
+    bool ok = moe_queue_init(&generator->queue, setup->layout, setup->parallel, setup->prefix_cache,
+                             arena, error) &&
+              (generator->lineup.segments =
+                   moe_new(arena, struct moe_lineup_segment, setup->parallel, error)) &&
+              (generator->requests = moe_new(arena, int, setup->parallel, error)) &&
+              open_flights(generator, arena, error);
+    return ok ? generator : NULL;
+}
+
+struct moe_queue *moe_generator_queue(struct moe_generator *generator)
+{
+    return &generator->queue;
+}
+
+/* ---- Requests that end early ---- */
+
+void moe_generator_add(struct moe_generator *generator, struct moe_request_state *request)
+{
+    moe_queue_add(&generator->queue, request);
+    if (request->cancelled)
+        generator->has_cancellations = true;
+}
+
+void moe_generator_notice_cancellation(struct moe_generator *generator)
+{
+    generator->has_cancellations = true;
+    moe_runtime_notify(generator->setup.runtime);
+}
+
+/* A batch that serves no one any more stops where it is. */
+static void abandon_unwanted_batches(struct moe_generator *generator)
+{
+    struct flight *flight;
+    TAILQ_FOREACH (flight, &generator->in_flight, link) {
+        bool wanted = false;
+        for (int i = 0; i < flight->lineup.count; i++)
+            wanted |= !flight->lineup.segments[i].request->finish;
+        if (!wanted)
+            moe_lane_abandon(flight->lane);
+    }
+}
+
+/* Ends the requests that are cancelled, or else all. */
+static void end_requests(struct moe_generator *generator, bool all, enum moe_finish finish)
+{
+    struct moe_request_list *lists[] = {&generator->queue.waiting, &generator->queue.running};
+    for (int i = 0; i < MOE_COUNT(lists); i++)
+        for (struct moe_request_state *request = TAILQ_FIRST(lists[i]), *next; request;
+             request = next) {
+            next = TAILQ_NEXT(request, link);
+            if (request->finish || !(all || request->cancelled))
+                continue;
+            request->finish = finish;
+            if (finish == MOE_FINISH_FAILED)
+                moe_error_set(&request->error, false, "interrupted");
+            if (request->batches == 0)
+                moe_queue_review(&generator->queue, request);
+        }
+    abandon_unwanted_batches(generator);
+}
+
+void moe_generator_cancel_all(struct moe_generator *generator)
+{
+    end_requests(generator, true, MOE_FINISH_CANCELLED);
+}
+
+/* ---- Starting batches ---- */
+
+/* The smallest free lane of a phase that has room for the lineup, or the largest for no lineup. */
+static struct flight *find_lane(const struct moe_generator *generator, enum moe_phase phase,
+                                const struct moe_lineup *lineup)
+{
+    struct flight *found = NULL;
+    for (struct flight *it = generator->flights; it < generator->flights + generator->flight_count;
+         it++) {
+        if (it->busy || phase_of(it) != phase)
+            continue;
+        if (lineup && lineup->rows <= it->plan->limits.rows &&
+            lineup->wanted <= it->plan->limits.outputs)
+            return it;
+        found = it;
+    }
+    return found;
+}
+
+static void submit(struct moe_generator *generator, struct flight *flight)
+{
+    const struct moe_lineup *lineup = &generator->lineup;
+    flight->lineup = (struct moe_lineup){flight->lineup.segments};
+    flight->follows = false;
+    for (int i = 0; i < lineup->count; i++) {
+        moe_lineup_add(&flight->lineup, lineup->segments[i]);
+        flight->follows |= lineup->segments[i].request->batches > 1;
+        generator->requests[i] = lineup->segments[i].request->number;
+    }
+    flight->busy = true;
+    TAILQ_INSERT_TAIL(&generator->in_flight, flight, link);
+    generator->batches[phase_of(flight)]++;
+    generator->batches_since_rest++;
+    moe_lineup_write(lineup, &generator->queue.store, generator->batch);
+    moe_lane_submit(flight->lane, generator->batch,
+                    (struct moe_batch_label){flight->follows, generator->requests});
+}
+
+/* Replies go in as many groups as there are ranks, so that each rank has one to work on. Without
+ * layered prefill, chunks and steps take those same places in turn. */
+static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
+{
+    const struct moe_generator_setup *setup = &generator->setup;
+    int groups = moe_min(setup->ranks, setup->parallel);
+    bool blocking = !setup->layered && setup->parallel > 1;
+    if (blocking ? generator->batches[MOE_PREFILL] + generator->batches[MOE_DECODE] >= setup->ranks
+                 : phase == MOE_DECODE && generator->batches[MOE_DECODE] >= groups)
+        return false;
+    const struct flight *largest = find_lane(generator, phase, NULL);
+    if (!largest)
+        return false;
+    const struct moe_plan *plan = largest->plan;
+    struct moe_batch_room room = {phase,
+                                  plan->limits.rows,
+                                  plan->limits.outputs,
+                                  groups,
+                                  .whole_prompts = plan->schedule.small,
+                                  .replies_ride = blocking};
+    if (!moe_queue_next_batch(&generator->queue, room, &generator->lineup))
+        return false;
+    submit(generator, find_lane(generator, phase, &generator->lineup));
+    return true;
+}
+
+static void start_batches(struct moe_generator *generator)
+{
+    moe_queue_admit(&generator->queue);
+    for (int phase = 0; phase < MOE_PHASES; phase++)
+        while (start_batch(generator, phase))
+            continue;
+}
+
+/* ---- Taking results ---- */
+
+static void report_progress(const struct flight *flight, struct moe_lineup_segment segment)
+{
+    const struct moe_sequence *sequence = &segment.request->sequence;
+    double done =
+        sequence->computed + (flight ? moe_lane_progress(flight->lane) * segment.rows : 0);
+    if (segment.request->generated == 0 && !segment.request->finish)
+        segment.request->on_progress(segment.request, done / (double)sequence->tokens.count);
+}
+
+/* `failure` is the whole batch's, or NULL. */
+static bool take_segment(struct moe_generator *generator, const struct flight *flight, int index,
+                         int first_output, const struct moe_error *failure)
+{
+    const struct moe_reply_rules *rules = &generator->setup.rules;
+    struct moe_lineup_segment segment = flight->lineup.segments[index];
+    struct moe_request_state *request = segment.request;
+    struct moe_error *error = &request->error;
+    if (failure)
+        *error = *failure;
+    if (failure || !moe_lane_check_segment(flight->lane, index, error))
+        return !moe_interrupted() && moe_fail_in(error, "%s", rules->network->model->path);
+    if (!moe_reply_take_logits(rules, segment, flight->lane, first_output, error))
+        return false;
+    moe_sequence_commit(&generator->queue.store, &request->sequence, segment.rows);
+    report_progress(NULL, segment);
+    return request->sequence.computed < (int)request->sequence.tokens.count ||
+           moe_reply_continue(rules, request, error);
+}
+
+static void take_batch(struct moe_generator *generator, struct flight *flight)
+{
+    struct moe_error failure;
+    bool ok = moe_lane_collect(flight->lane, &failure), lost_any = false;
+    TAILQ_REMOVE(&generator->in_flight, flight, link);
+    generator->batches[phase_of(flight)]--;
+    flight->busy = false;
+    for (int i = 0, output = 0; i < flight->lineup.count;
+         output += flight->lineup.segments[i++].wanted) {
+        struct moe_request_state *request = flight->lineup.segments[i].request;
+        if (!request->finish && !take_segment(generator, flight, i, output, ok ? NULL : &failure)) {
+            request->finish = MOE_FINISH_FAILED;
+            lost_any = true;
+        }
+        if (--request->batches == 0)
+            moe_queue_review(&generator->queue, request);
+    }
+    generator->draining |= !ok && lost_any;
+    if (lost_any)
+        abandon_unwanted_batches(generator);
+}
+
+/* A sequence's segments are taken in order, though a later batch may be done first. */
+static void take_batches(struct moe_generator *generator)
+{
+    bool behind_a_chunk = false;
+    for (struct flight *flight = TAILQ_FIRST(&generator->in_flight), *next; flight; flight = next) {
+        next = TAILQ_NEXT(flight, link);
+        bool may_wait = flight->follows && behind_a_chunk;
+        if (!may_wait && moe_lane_is_done(flight->lane)) {
+            take_batch(generator, flight);
+        } else if (phase_of(flight) == MOE_PREFILL) {
+            for (int i = 0; !may_wait && i < flight->lineup.count; i++)
+                report_progress(flight, flight->lineup.segments[i]);
+            behind_a_chunk = true;
+        }
+    }
+}
+
+bool moe_generator_turn(struct moe_generator *generator)
+{
+    const struct moe_queue *queue = &generator->queue;
+    struct moe_runtime *runtime = generator->setup.runtime;
+    if (moe_interrupted())
+        end_requests(generator, true, MOE_FINISH_FAILED);
+    if (atomic_exchange(&generator->has_cancellations, false))
+        end_requests(generator, false, MOE_FINISH_CANCELLED);
+    if (!generator->draining)
+        start_batches(generator);
+    if (!TAILQ_EMPTY(&generator->in_flight)) {
+        moe_runtime_wait(runtime);
+        take_batches(generator);
+    }
+    bool busy = !TAILQ_EMPTY(&queue->running) || !TAILQ_EMPTY(&queue->waiting);
+    bool has_records =
+        moe_runtime_recorder(runtime) && generator->batches_since_rest >= BATCHES_BETWEEN_RESTS;
+    if (TAILQ_EMPTY(&generator->in_flight) && (!busy || generator->draining || has_records)) {
+        moe_runtime_rest(runtime);
+        generator->draining = false;
+        generator->batches_since_rest = 0;
+    }
+    return busy;
+}

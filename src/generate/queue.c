@@ -1,0 +1,151 @@
+#include "generate/queue.h"
+
+bool moe_queue_init(struct moe_queue *queue, struct moe_state_layout layout, int parallel,
+                    bool prefix_cache, struct moe_arena *arena, struct moe_error *error)
+{
+    *queue = (struct moe_queue){.parallel = parallel};
+    TAILQ_INIT(&queue->waiting);
+    TAILQ_INIT(&queue->running);
+    return moe_store_init(&queue->store, layout, prefix_cache, arena, error);
+}
+
+void moe_queue_add(struct moe_queue *queue, struct moe_request_state *request)
+{
+    request->number = queue->arrivals++;
+    TAILQ_INSERT_TAIL(&queue->waiting, request, link);
+}
+
+/* Whether its reply may come to need another block. The last token is never computed. */
+static bool may_grow(const struct moe_request_state *request, int blocks)
+{
+    int64_t longest =
+        (int64_t)request->sequence.tokens.count + request->max_tokens - request->generated - 1;
+    return longest > (int64_t)blocks * MOE_PAGE_POSITIONS;
+}
+
+static bool acquire(struct moe_queue *queue, struct moe_request_state *request, int spare)
+{
+    return request->keeps_sequence ||
+           moe_sequence_acquire(&queue->store, &request->sequence, request->first_logits, spare);
+}
+
+/* A block stays spare for each growing reply, or a request would be set aside as soon as it began.
+ */
+void moe_queue_admit(struct moe_queue *queue)
+{
+    if (TAILQ_EMPTY(&queue->waiting) || queue->running_count == queue->parallel)
+        return;
+    int growing = 0;
+    struct moe_request_state *request;
+    TAILQ_FOREACH (request, &queue->running, link)
+        growing += may_grow(request, request->sequence.blocks);
+    while ((request = TAILQ_FIRST(&queue->waiting)) && queue->running_count < queue->parallel) {
+        const struct moe_sequence *sequence = &request->sequence;
+        growing += may_grow(request, moe_blocks_for((int)sequence->tokens.count));
+        if (!acquire(queue, request, queue->running_count ? growing : 0))
+            return;
+        TAILQ_REMOVE(&queue->waiting, request, link);
+        TAILQ_INSERT_TAIL(&queue->running, request, link);
+        queue->running_count++;
+        request->running = true;
+        request->started = false;
+        request->phase =
+            (int)sequence->tokens.count - sequence->computed > 1 ? MOE_PREFILL : MOE_DECODE;
+    }
+}
+
+static void stop_running(struct moe_queue *queue, struct moe_request_state *request)
+{
+    if (!request->keeps_sequence)
+        moe_sequence_release(&queue->store, &request->sequence);
+    TAILQ_REMOVE(&queue->running, request, link);
+    queue->running_count--;
+    request->running = request->yielding = false;
+}
+
+static void set_aside(struct moe_queue *queue, struct moe_request_state *request)
+{
+    stop_running(queue, request);
+    queue->set_aside++;
+    struct moe_request_state *younger = TAILQ_FIRST(&queue->waiting);
+    while (younger && younger->number < request->number)
+        younger = TAILQ_NEXT(younger, link);
+    if (younger)
+        TAILQ_INSERT_BEFORE(younger, request, link);
+    else
+        TAILQ_INSERT_TAIL(&queue->waiting, request, link);
+}
+
+void moe_queue_review(struct moe_queue *queue, struct moe_request_state *request)
+{
+    if (!request->finish) {
+        if (request->yielding)
+            set_aside(queue, request);
+        return;
+    }
+    if (request->running)
+        stop_running(queue, request);
+    else
+        TAILQ_REMOVE(&queue->waiting, request, link);
+    if (request->on_end)
+        request->on_end(request);
+}
+
+/* The cache may have gained more of a prompt since it was admitted. Returns whether that changed
+ * anything. */
+static bool look_again(struct moe_queue *queue, struct moe_request_state *request)
+{
+    int before = request->sequence.computed;
+    if (request->started || !queue->store.prefixes)
+        return false;
+    moe_sequence_release(&queue->store, &request->sequence);
+    if (acquire(queue, request, 0))
+        return request->sequence.computed != before;
+    set_aside(queue, request);
+    return true;
+}
+
+static void choose(struct moe_queue *queue, struct moe_batch_room room, struct moe_lineup *lineup)
+{
+    for (bool changed = true; changed;) {
+        moe_lineup_choose(lineup, &queue->running, &queue->store, room);
+        changed = false;
+        for (int i = 0; i < lineup->count; i++)
+            if (lineup->segments[i].request->phase == MOE_PREFILL)
+                changed |= look_again(queue, lineup->segments[i].request);
+    }
+}
+
+/* Sets younger requests aside until the pages can be had. The youngest itself just waits. */
+static bool schedule(struct moe_queue *queue, struct moe_lineup_segment segment)
+{
+    while (!moe_sequence_schedule(&queue->store, &segment.request->sequence, segment.rows)) {
+        struct moe_request_state *youngest = TAILQ_LAST(&queue->running, moe_request_list);
+        if (youngest == segment.request)
+            return false;
+        youngest->yielding = true;
+        if (youngest->batches > 0)
+            return false;
+        set_aside(queue, youngest);
+    }
+    return true;
+}
+
+bool moe_queue_next_batch(struct moe_queue *queue, struct moe_batch_room room,
+                          struct moe_lineup *lineup)
+{
+    choose(queue, room, lineup);
+    int chosen = lineup->count;
+    *lineup = (struct moe_lineup){lineup->segments};
+    for (int i = 0; i < chosen; i++) {
+        struct moe_lineup_segment segment = lineup->segments[i];
+        if (!segment.request->running || !schedule(queue, segment))
+            continue;
+        if (!segment.request->has_run)
+            segment.request->cached = segment.request->sequence.computed;
+        segment.request->started = segment.request->has_run = true;
+        segment.request->batches++;
+        moe_lineup_add(lineup, segment);
+    }
+    return lineup->count > 0;
+}

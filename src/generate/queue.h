@@ -1,0 +1,36 @@
+/* Which requests have pages. It is plain data.
+ *
+ * Requests start in order of arrival, each once the pool has room for its whole prompt. When a
+ * reply then finds the pool full, the youngest request is *set aside*: it gives up its pages, and
+ * later computes again what the prefix cache has not kept. The oldest therefore always moves on,
+ * and no request is cut short by its neighbours. */
+#ifndef MOE_GENERATE_QUEUE_H
+#define MOE_GENERATE_QUEUE_H
+
+#include "generate/lineup.h"
+
+struct moe_queue {
+    struct moe_store store;
+    struct moe_request_list waiting, running; /* each is oldest first */
+    int parallel, running_count;
+    int arrivals;
+    int64_t set_aside; /* times so far */
+};
+
+bool moe_queue_init(struct moe_queue *queue, struct moe_state_layout layout, int parallel,
+                    bool prefix_cache, struct moe_arena *arena, struct moe_error *error);
+
+void moe_queue_add(struct moe_queue *queue, struct moe_request_state *request);
+
+/* Starts as many waiting requests as there is room for. */
+void moe_queue_admit(struct moe_queue *queue);
+
+/* Chooses a batch and takes its pages. Returns false if it would have no rows. */
+bool moe_queue_next_batch(struct moe_queue *queue, struct moe_batch_room room,
+                          struct moe_lineup *lineup);
+
+/* For a request with no batch in flight. If it has finished, it leaves the queue and `on_end` is
+ * called; if it is yielding, it is set aside. */
+void moe_queue_review(struct moe_queue *queue, struct moe_request_state *request);
+
+#endif

@@ -1,0 +1,56 @@
+#include "generate/reply.h"
+
+static bool report_overflow(const struct moe_network *network, int position,
+                            struct moe_error *error)
+{
+    bool logits = moe_is_language_model(network->blueprint->graph);
+    moe_error_set(error, false, "the %s %d hold a NaN or an infinity",
+                  logits ? "logits of position" : "results of row", position);
+    moe_node_blame(&network->nodes[network->count - 1], error);
+    return moe_fail_in(error, "%s%s", network->model->path, logits ? ": the output layer" : "");
+}
+
+/* Logits leave a GPU only for a sampler, or for the request's own function. */
+bool moe_reply_take_logits(const struct moe_reply_rules *rules, struct moe_lineup_segment segment,
+                           struct moe_lane *lane, int first_output, struct moe_error *error)
+{
+    struct moe_request_state *request = segment.request;
+    for (int output = first_output; output < first_output + segment.wanted; output++) {
+        int position = request->first_logits++;
+        if ((request->next = moe_lane_best(lane, output)) < 0)
+            return report_overflow(rules->network, position, error);
+        if (request->on_logits &&
+            !request->on_logits(moe_lane_logits(lane, output), position, request->user, error))
+            return false;
+        if (request->sampler && position + 1 == (int)request->sequence.tokens.count)
+            request->next = moe_sample(request->sampler, moe_lane_logits(lane, output));
+    }
+    return true;
+}
+
+static enum moe_finish limit_reached(const struct moe_reply_rules *rules,
+                                     const struct moe_request_state *request)
+{
+    if (request->generated == request->max_tokens)
+        return MOE_FINISH_LENGTH;
+    return (int)request->sequence.tokens.count == rules->context ? MOE_FINISH_CONTEXT
+                                                                 : MOE_UNFINISHED;
+}
+
+bool moe_reply_continue(const struct moe_reply_rules *rules, struct moe_request_state *request,
+                        struct moe_error *error)
+{
+    if ((request->finish = limit_reached(rules, request)))
+        return true;
+    int32_t token = request->forced ? request->forced[request->generated] : request->next;
+    if (!request->ignore_eos && moe_model_stops_at(rules->model, token)) {
+        request->finish = MOE_FINISH_STOP;
+        return true;
+    }
+    if (!moe_tokens_add(&request->sequence.tokens, token, error))
+        return false;
+    request->generated++;
+    request->phase = MOE_DECODE;
+    request->finish = limit_reached(rules, request);
+    return request->on_token(request, token, error);
+}

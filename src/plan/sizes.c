@@ -1,0 +1,69 @@
+#include "plan/sizes.h"
+
+#include <string.h>
+
+enum {
+    SHORT_PROMPT_ROWS = 32,
+    DECODE_GROWTH = 8, /* from each size of a decode step to the next */
+};
+
+/* Experts that are all in one memory are routed fastest by their device. */
+static void add(struct moe_plan_sizes *sizes, struct moe_load load, enum moe_phase phase, int rows,
+                int lanes)
+{
+    const struct moe_session_options *options = load.options;
+    bool decode = phase == MOE_DECODE;
+    enum moe_routing routing = decode ? options->decode_routing : options->prefill_routing;
+    /* With little room for logits, a request that wants them all gets shorter chunks. */
+    int outputs = load.parallel > 1 ? moe_max(load.parallel, SHORT_PROMPT_ROWS) : 1;
+    struct moe_limits limits = {
+        .rows = rows,
+        .outputs = options->all_logits ? rows : moe_min(rows, outputs),
+        .context = options->context,
+        .sequences = moe_min(rows, load.parallel),
+        .routing = routing == MOE_ROUTING_AUTO ? MOE_ROUTING_DEVICE : routing,
+        .decode = decode,
+    };
+    memcpy(limits.pages, sizes->layout.pages, sizeof limits.pages);
+    sizes->items[sizes->count++] =
+        (struct moe_plan_size){limits, lanes, decode || rows < options->batch_size};
+}
+
+struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, struct moe_load load)
+{
+    const struct moe_session_options *options = load.options;
+    int chunks =
+        moe_min(moe_max(load.depth, 1), moe_ceil_div(options->context, options->batch_size));
+    bool has_short = options->batch_size > SHORT_PROMPT_ROWS;
+    struct moe_state_demand demand = {.window = network->window,
+                                      options->context,
+                                      load.parallel,
+                                      options->batch_size,
+                                      chunks + has_short};
+    memcpy(demand.kinds, network->state_kinds, sizeof demand.kinds);
+    struct moe_plan_sizes sizes = {moe_state_layout_for(demand)};
+
+    if (has_short)
+        add(&sizes, load, MOE_PREFILL, SHORT_PROMPT_ROWS, 1);
+    add(&sizes, load, MOE_PREFILL, options->batch_size, chunks);
+    int groups = moe_min(load.ranks, load.parallel), most = moe_ceil_div(load.parallel, groups);
+    for (int rows = 1; rows < most; rows *= DECODE_GROWTH)
+        add(&sizes, load, MOE_DECODE, rows, groups);
+    add(&sizes, load, MOE_DECODE, most, groups);
+    return sizes;
+}
+
+bool moe_plans_make(struct moe_plan *plans, const struct moe_network *network,
+                    const struct moe_plan_sizes *sizes, struct moe_schedule schedule,
+                    struct moe_arena *arena, struct moe_error *error)
+{
+    for (int i = 0; i < sizes->count; i++) {
+        struct moe_schedule own = schedule;
+        own.lanes = sizes->items[i].lanes;
+        own.small = sizes->items[i].small;
+        own.chain &= own.small;
+        if (!moe_plan_make(&plans[i], network, sizes->items[i].limits, own, arena, error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,35 @@
+/* The sizes in which an engine has plans. A batch takes the smallest that holds it, so that a few
+ * rows neither lose their chains on the CPU, nor run a full chunk's grids on a GPU. */
+#ifndef MOE_PLAN_SIZES_H
+#define MOE_PLAN_SIZES_H
+
+#include "plan/plan.h"
+#include "state/store.h"
+
+enum { MOE_MAX_PLANS = 8 };
+
+struct moe_plan_sizes {
+    struct moe_state_layout layout;
+    struct moe_plan_size {
+        struct moe_limits limits;
+        int lanes;
+        bool small;         /* see moe_schedule */
+    } items[MOE_MAX_PLANS]; /* prefill and then decode, each smallest first */
+    int count;
+};
+
+struct moe_load {
+    const struct moe_session_options
+        *options; /* with its context, batch size and routing resolved */
+    int depth;    /* chunks in flight */
+    int parallel, ranks;
+};
+
+struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, struct moe_load load);
+
+/* Makes a plan of each size. `schedule` holds what they have in common. */
+bool moe_plans_make(struct moe_plan *plans, const struct moe_network *network,
+                    const struct moe_plan_sizes *sizes, struct moe_schedule schedule,
+                    struct moe_arena *arena, struct moe_error *error);
+
+#endif

@@ -1,0 +1,55 @@
+/* What this folder's files share: how far each batch has got, and whose turn it is.
+ *
+ * A batch's runs on this rank are a *stretch*. Rank 0 of several has two, its layers and the
+ * output. All of this belongs to the host's thread, but for the fields that say otherwise. */
+#ifndef MOE_RUNTIME_CORE_PRIVATE_H
+#define MOE_RUNTIME_CORE_PRIVATE_H
+
+#include <sys/queue.h>
+
+#include "runtime/core/internal.h"
+
+struct moe_lane_progress {
+    struct moe_lane *lane;
+    enum { MOE_LANE_FREE, MOE_LANE_IN_LINE, MOE_LANE_AWAY, MOE_LANE_DONE } state;
+    const struct moe_run *next_run;      /* the first that has not been submitted */
+    const struct moe_run *stretch_end;   /* a run elsewhere, or the end of the plan */
+    TAILQ_ENTRY(moe_lane_progress) link; /* while it is in line */
+    int position;                        /* the mean of the batch's rows' */
+    double seconds_a_multiply_add;       /* in its recent slices */
+    bool in_slice;
+
+    int submitted; /* tasks */
+    /* Each task's callback adds to this. Once the host reads that it has reached `submitted`, it
+     * may read all that the tasks wrote. */
+    atomic_int ended;
+    atomic_int awaited;       /* the task that brings `ended` to this wakes the host */
+    struct moe_error failure; /* written by whoever first sets the lane's `failed` */
+};
+
+/* ---- lane.c ---- */
+
+/* Submits the batch's runs up to `end`. */
+void moe_lane_advance(struct moe_lane *lane, const struct moe_run *end);
+
+static inline bool moe_lane_is_running(const struct moe_lane *lane)
+{
+    return lane->progress->ended < lane->progress->submitted;
+}
+
+/* ---- turns.c ---- */
+
+bool moe_turns_open(struct moe_runtime *runtime, struct moe_error *error);
+
+/* Puts a lane in line for the rest of its stretch. */
+void moe_turns_add(struct moe_lane *lane);
+
+/* Takes a lane whose stretch has ended out of the line. NULL if there is none. */
+struct moe_lane *moe_turns_take_finished(struct moe_turns *turns);
+
+/* Submits the next turn's tasks, unless a turn is under way. Returns whether it began one. */
+bool moe_turns_begin(struct moe_turns *turns);
+
+bool moe_turns_are_over(const struct moe_turns *turns);
+
+#endif

@@ -1,0 +1,38 @@
+#include "runtime/core/timeshare.h"
+
+#include <math.h>
+
+/* In steps: the mean slice, and the longest that is planned. So prompts get 60% of the time, and a
+ * reply's tokens come 2.5 steps apart on average. */
+static const double mean_slice = 1.5, longest_slice = 2.1;
+
+/* With no reply running, this is how soon a new request or a cancellation gets its turn. */
+static const double quiet_slice_seconds = 0.1;
+
+/* Across ranks a reply is often elsewhere. It counts as running for so many slices. */
+enum { SLICES_A_REPLY_IS_AWAY = 16 };
+
+double moe_timeshare_next(const struct moe_timeshare *share, struct moe_contenders ready)
+{
+    double longest = longest_slice * share->step_seconds;
+    if (!ready.prompt)
+        return 0;
+    if (ready.step)
+        return share->slices_since_step > 0 ? 0 : fmin(fmax(share->credit, 0), longest);
+    bool reply_is_away = longest > 0 && share->slices_since_step < SLICES_A_REPLY_IS_AWAY;
+    return reply_is_away ? fmin(longest, quiet_slice_seconds) : quiet_slice_seconds;
+}
+
+void moe_timeshare_count_step(struct moe_timeshare *share, double seconds, bool contested)
+{
+    share->credit =
+        contested ? fmin(share->credit + mean_slice * seconds, 2 * longest_slice * seconds) : 0;
+    share->step_seconds = seconds;
+    share->slices_since_step = 0;
+}
+
+void moe_timeshare_count_slice(struct moe_timeshare *share, double seconds, bool contested)
+{
+    share->credit = contested ? share->credit - seconds : 0;
+    share->slices_since_step += share->slices_since_step < SLICES_A_REPLY_IS_AWAY;
+}

@@ -1,0 +1,30 @@
+/* How decode steps and prompt chunks share a rank's time: the rule of layered prefill.
+ *
+ * They take turns. A step runs whole, and earns the waiting prompts some credit. They spend it on a
+ * *slice*, a few stages of a chunk. Stages cannot be cut, so a slice rarely takes just its credit;
+ * what is left over, or owed, is carried on. The rule reads no clock. All times are in seconds. */
+#ifndef MOE_RUNTIME_CORE_TIMESHARE_H
+#define MOE_RUNTIME_CORE_TIMESHARE_H
+
+#include <stdbool.h>
+
+/* Starts as zeros. */
+struct moe_timeshare {
+    double credit;
+    double step_seconds; /* of the last step */
+    int slices_since_step;
+};
+
+/* What is ready to run. */
+struct moe_contenders {
+    bool step, prompt;
+};
+
+/* Returns how long the next slice may take, or 0 if it is a step's turn. */
+double moe_timeshare_next(const struct moe_timeshare *share, struct moe_contenders ready);
+
+/* After a turn. `contested` says that the other side was waiting when it began. */
+void moe_timeshare_count_step(struct moe_timeshare *share, double seconds, bool contested);
+void moe_timeshare_count_slice(struct moe_timeshare *share, double seconds, bool contested);
+
+#endif

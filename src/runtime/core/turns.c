@@ -1,0 +1,205 @@
+/* The line of batches on this rank, and which of their tasks are submitted next.
+ *
+ * A stage's task holds its worker to its end, and its helpers hold the others. So priorities alone
+ * could not give a reply its share of the time: the host does that, by submitting a slice of a
+ * chunk and a whole step in turn. With one sequence on one rank, every batch is submitted at once.
+ */
+#include "runtime/core/private.h"
+#include "runtime/core/timeshare.h"
+
+struct moe_turns {
+    struct moe_runtime *runtime;
+    TAILQ_HEAD(, moe_lane_progress) line; /* in order of arrival */
+    struct moe_timeshare share;
+    int slices; /* so far */
+    /* The turn that is under way: */
+    enum { NO_TURN, STEP, SLICE } turn;
+    bool contested;
+    int64_t start;
+    double multiply_adds; /* of a slice */
+};
+
+bool moe_turns_open(struct moe_runtime *runtime, struct moe_error *error)
+{
+    if (!(runtime->turns = moe_new(&runtime->arena, struct moe_turns, 1, error)))
+        return false;
+    runtime->turns->runtime = runtime;
+    TAILQ_INIT(&runtime->turns->line);
+    return true;
+}
+
+void moe_turns_add(struct moe_lane *lane)
+{
+    lane->progress->state = MOE_LANE_IN_LINE;
+    TAILQ_INSERT_TAIL(&lane->runtime->turns->line, lane->progress, link);
+}
+
+bool moe_turns_are_over(const struct moe_turns *turns)
+{
+    return TAILQ_EMPTY(&turns->line);
+}
+
+static bool has_runs_left(const struct moe_lane_progress *it)
+{
+    return it->next_run < it->stretch_end;
+}
+
+/* Counts the turn that is under way, if it has ended. Returns whether no task is running. */
+static bool end_turn(struct moe_turns *turns)
+{
+    struct moe_lane_progress *it;
+    TAILQ_FOREACH (it, &turns->line, link)
+        if (moe_lane_is_running(it->lane))
+            return false;
+    if (turns->turn == NO_TURN)
+        return true;
+    double seconds = 1e-9 * (double)(moe_nanoseconds() - turns->start);
+    (turns->turn == STEP ? moe_timeshare_count_step
+                         : moe_timeshare_count_slice)(&turns->share, seconds, turns->contested);
+    turns->turn = NO_TURN;
+    TAILQ_FOREACH (it, &turns->line, link) {
+        double measured = seconds / fmax(turns->multiply_adds, 1),
+               *estimate = &it->seconds_a_multiply_add;
+        if (it->in_slice) /* a slice of a few cheap stages says little */
+            *estimate += fmin(*estimate / measured, 1) * (measured - *estimate) / 4;
+        it->in_slice = false;
+    }
+    return true;
+}
+
+struct moe_lane *moe_turns_take_finished(struct moe_turns *turns)
+{
+    struct moe_lane_progress *it;
+    TAILQ_FOREACH (it, &turns->line, link)
+        if (!moe_lane_is_running(it->lane) &&
+            (!has_runs_left(it) || moe_lane_has_failed(it->lane))) {
+            end_turn(turns);
+            TAILQ_REMOVE(&turns->line, it, link);
+            return it->lane;
+        }
+    return NULL;
+}
+
+/* ---- Slices ---- */
+
+static double multiply_adds_of(const struct moe_lane_progress *it, const struct moe_run *run)
+{
+    const struct moe_batch *batch = moe_lane_batch(it->lane);
+    double sum = 0;
+    for (int i = run->first; i < run->end; i++) {
+        const struct moe_node *node = &it->lane->plan->network->nodes[i];
+        sum += moe_node_rows(node, batch->count, batch->wanted) *
+               node->source->op->cost(&node->stage, it->position);
+    }
+    return sum;
+}
+
+/* The furthest that one turn may go. */
+static const struct moe_run *limit_of(const struct moe_lane_progress *it)
+{
+    const struct moe_plan *plan = it->lane->plan;
+    if (!plan->schedule.wait_each_layer)
+        return it->stretch_end;
+    const struct moe_node *nodes = plan->network->nodes;
+    const struct moe_run *end = it->next_run;
+    while (end < it->stretch_end && nodes[end->first].layer == nodes[it->next_run->first].layer)
+        end++;
+    return end;
+}
+
+/* Submits the runs that fit in so many seconds, and that end by node `reach`. A slice has at least
+ * one run that takes some time, or a chunk of long stages would never move. */
+static void submit_slice(struct moe_turns *turns, struct moe_lane_progress *it, double seconds,
+                         int reach)
+{
+    const double negligible = 0.1;
+    double room = seconds / it->seconds_a_multiply_add, taken = 0;
+    const struct moe_run *end = it->next_run;
+    for (const struct moe_run *limit = limit_of(it); end < limit && end->end <= reach; end++) {
+        double more = multiply_adds_of(it, end);
+        if (taken > negligible * room && more > negligible * room && taken + more > room)
+            break;
+        taken += more;
+    }
+    turns->multiply_adds += taken;
+    it->in_slice = true;
+    moe_lane_advance(it->lane, end);
+}
+
+static bool is_waiting_chunk(const struct moe_lane_progress *it)
+{
+    return !it->lane->plan->limits.decode && has_runs_left(it);
+}
+
+/* As a wavefront: none gets ahead of a chunk that it may have to wait for. */
+static void slice_all_chunks(struct moe_turns *turns, double seconds)
+{
+    int reach = INT32_MAX;
+    struct moe_lane_progress *it;
+    TAILQ_FOREACH (it, &turns->line, link) {
+        if (is_waiting_chunk(it))
+            submit_slice(turns, it, seconds, it->lane->follows ? reach : INT32_MAX);
+        if (is_waiting_chunk(it))
+            reach = moe_min(reach, it->next_run->first);
+    }
+}
+
+/* The oldest, so that it reaches the next rank soonest. Every other slice goes to any short prompt
+ * behind it. */
+static struct moe_lane_progress *choose_chunk(struct moe_turns *turns,
+                                              struct moe_lane_progress *oldest)
+{
+    bool may_pass = turns->slices++ % 2;
+    for (struct moe_lane_progress *it = oldest; may_pass && it; it = TAILQ_NEXT(it, link))
+        if (is_waiting_chunk(it) && it->lane->plan->schedule.small && !it->lane->follows)
+            return it;
+    return oldest;
+}
+
+/* ---- Turns ---- */
+
+static bool begin_shared_turn(struct moe_turns *turns)
+{
+    struct moe_lane_progress *step = NULL, *chunk = NULL, *it;
+    TAILQ_FOREACH (it, &turns->line, link) {
+        struct moe_lane_progress **oldest = it->lane->plan->limits.decode ? &step : &chunk;
+        if (!*oldest && has_runs_left(it))
+            *oldest = it;
+    }
+    if (!step && !chunk)
+        return false;
+    double seconds = moe_timeshare_next(&turns->share, (struct moe_contenders){step, chunk});
+    bool is_step = step && seconds == 0;
+    turns->turn = is_step ? STEP : SLICE;
+    turns->contested = step && chunk;
+    turns->start = moe_nanoseconds();
+    turns->multiply_adds = 0;
+    if (is_step)
+        moe_lane_advance(step->lane, limit_of(step));
+    else if (step || turns->runtime->pipeline)
+        submit_slice(turns, choose_chunk(turns, chunk), seconds, INT32_MAX);
+    else
+        slice_all_chunks(turns, seconds);
+    return true;
+}
+
+/* A rank works on one batch at a time. Several at once would all end late, and leave the next rank
+ * idle meanwhile. */
+bool moe_turns_begin(struct moe_turns *turns)
+{
+    const struct moe_runtime *runtime = turns->runtime;
+    const struct moe_schedule *schedule = &runtime->setup.plan->schedule;
+    bool one_at_a_time = schedule->layered || schedule->wait_each_layer || runtime->pipeline,
+         began = false;
+    if (one_at_a_time && !end_turn(turns))
+        return false;
+    if (schedule->layered)
+        return begin_shared_turn(turns);
+    struct moe_lane_progress *it;
+    TAILQ_FOREACH (it, &turns->line, link)
+        if (has_runs_left(it) && !(began && one_at_a_time)) {
+            moe_lane_advance(it->lane, limit_of(it));
+            began = true;
+        }
+    return began;
+}

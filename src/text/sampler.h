@@ -1,0 +1,12 @@
+/* The sampler's interface is in the public header; this is what the engine needs besides. */
+#ifndef MOE_TEXT_SAMPLER_H
+#define MOE_TEXT_SAMPLER_H
+
+#include "base/error.h"
+
+int moe_sampler_vocabulary(const struct moe_sampler *sampler);
+
+/* Whether it always takes the best token, and so needs no logits on the host. */
+bool moe_sampler_is_greedy(const struct moe_sampler *sampler);
+
+#endif
