@@ -131,11 +131,11 @@ static bool record(struct bench *bench, const struct test *test, double mean, do
                       spread.fewest_used, "per_batch", spread.per_batch, "busiest", spread.busiest);
         if (json_array_append_new(bench->results, result) != 0)
             return cli_fail(error, "out of memory");
-        return cli_report_profile(bench->session, result, error);
+        return cli_report_profile(moe_session_engine(bench->session), result, error);
     }
     printf("%-16s %10.2f %9.2f %10.1f of %-4d %14.2f\n", test->name, mean, deviation,
            spread.per_batch, spread.experts, spread.busiest);
-    return cli_flush(error) && cli_report_profile(bench->session, NULL, error);
+    return cli_flush(error) && cli_report_profile(moe_session_engine(bench->session), NULL, error);
 }
 
 static void forget_figures(struct moe_session *session)
@@ -208,7 +208,8 @@ bool cli_bench(int argc, char **argv, struct moe_error *error)
     free(bench.tokens);
     free(bench.lengths[0].ids);
     free(bench.lengths[1].ids);
-    ok = cli_close_session(bench.session, ok, error);
+    ok = cli_finish_trace(bench.session ? moe_session_engine(bench.session) : NULL, ok, error);
+    moe_session_close(bench.session);
     moe_model_close(bench.model);
     return ok;
 }

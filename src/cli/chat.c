@@ -1,5 +1,5 @@
-/* moe-sched chat. Each turn writes the whole conversation in the model's format, and evaluates only
- * what the KV cache does not hold already. */
+/* moe-sched chat. Each turn writes the whole conversation in the model's format, and the prefix
+ * cache spares what has been computed already. */
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -19,13 +19,11 @@ struct chat {
 
     struct moe_model *model;
     const struct moe_vocab *vocab;
-    struct moe_session *session;
+    struct moe_engine *engine;
     struct moe_sampler *sampler;
     struct cli_messages input;
     struct moe_message *messages; /* it owns their texts */
     size_t message_count;
-    struct moe_tokens cached;
-    int32_t next;
 };
 
 static volatile sig_atomic_t stopped; /* by Ctrl-C, which unlike other signals ends only a turn */
@@ -102,7 +100,8 @@ static bool prepare(struct chat *chat, struct moe_error *error)
             add_message(chat, MOE_ROLE_SYSTEM,
                         (struct cli_text){strdup(chat->system), strlen(chat->system)}, error)) &&
            (chat->sampler = moe_sampler_open(&chat->sampling, info->vocabulary, error)) &&
-           (chat->session = moe_session_open(chat->model, options, error));
+           (chat->engine = cli_start_engine(
+                chat->model, options, (struct cli_engine_options){1, .prefix_cache = true}, error));
 }
 
 static bool encode(struct chat *chat, struct moe_tokens *tokens, struct moe_error *error)
@@ -119,59 +118,56 @@ static bool encode(struct chat *chat, struct moe_tokens *tokens, struct moe_erro
     return true;
 }
 
-static bool sample(const float *logits, size_t index, void *user, struct moe_error *error)
-{
-    (void)index, (void)error;
-    struct chat *chat = user;
-    chat->next = moe_sample(chat->sampler, logits);
-    return true;
-}
-
-static bool evaluate(struct chat *chat, const int32_t *ids, size_t count, struct moe_error *error)
-{
-    bool ok =
-        moe_evaluate(chat->session, &(struct moe_request){ids, count, 1, sample, chat}, error);
-    for (size_t i = 0; ok && i < count; i++)
-        ok = moe_tokens_add(&chat->cached, ids[i], error);
-    return ok;
-}
-
-static bool prefill(struct chat *chat, const struct moe_tokens *tokens, struct moe_error *error)
-{
-    size_t same = 0;
-    while (same < chat->cached.count && same + 1 < tokens->count &&
-           chat->cached.ids[same] == tokens->ids[same])
-        same++;
-    moe_rewind(chat->session, chat->cached.count = same);
-    return evaluate(chat, tokens->ids + same, tokens->count - same, error);
-}
-
 /* Reasoning is shown, but only the answer is kept, as such models' own templates do. */
-static bool generate(struct chat *chat, FILE *answer, struct moe_error *error)
+static bool show_reply(struct chat *chat, struct moe_generation *generation, FILE *answer,
+                       struct moe_error *error)
 {
     struct cli_stream streams[] = {[MOE_REPLY_ANSWER] = {stdout}, [MOE_REPLY_REASONING] = {stderr}};
     struct moe_reply reply = {0};
-    size_t context = moe_session_info(chat->session)->options.context;
-    bool ok = true, full = false;
-    for (int count = 1; ok && !moe_model_stops_at(chat->model, chat->next); count++) {
-        int32_t token = chat->next;
-        struct moe_span text = moe_decode(chat->vocab, token);
-        enum moe_reply_part part = moe_read_reply(chat->model, &reply, token);
+    const struct moe_event *event;
+    bool ok = true;
+    while (ok && (event = cli_next_event(generation))->kind == MOE_EVENT_TOKEN) {
+        struct moe_span text = moe_decode(chat->vocab, event->token);
+        enum moe_reply_part part = moe_read_reply(chat->model, &reply, event->token);
         if (part == MOE_REPLY_MARKUP)
             cli_stream_end_line(&streams[MOE_REPLY_REASONING]);
         else
             cli_stream_write(&streams[part], text);
         if (part == MOE_REPLY_ANSWER)
             fwrite(text.text, 1, text.length, answer);
-        if (count == chat->max_tokens || (full = chat->cached.count + 1 == context))
-            break;
-        ok = cli_flush(error) && evaluate(chat, &token, 1, error);
+        ok = cli_flush(error);
     }
     cli_stream_end_line(&streams[MOE_REPLY_REASONING]);
     cli_stream_end_line(&streams[MOE_REPLY_ANSWER]);
-    ok = ok && cli_flush(error);
-    if (full)
-        cli_note("moe-sched: the context of %zu tokens is full; /new starts afresh", context);
+    ok = ok && cli_check_end(event, error) && cli_flush(error);
+    if (ok && event->finish == MOE_FINISH_CONTEXT)
+        cli_note("moe-sched: the context of %d tokens is full; /new starts afresh",
+                 moe_engine_info(chat->engine)->options.context);
+    return ok;
+}
+
+/* Leaves `answer` with no data if the reply never began. */
+static bool generate(struct chat *chat, const struct moe_tokens *prompt, struct cli_text *answer,
+                     struct moe_error *error)
+{
+    struct moe_generation *generation =
+        moe_generation_new(chat->engine, prompt->ids, prompt->count, error);
+    if (!generation)
+        return false;
+    moe_generation_set_max_tokens(generation, chat->max_tokens);
+    moe_generation_set_sampler(generation, chat->sampler);
+    FILE *out = open_memstream(&answer->data, &answer->length);
+    bool ok = (out || cli_fail(error, "out of memory")) && moe_submit(&generation, 1, error) &&
+              show_reply(chat, generation, out, error);
+    moe_generation_cancel(generation);
+    bool began = moe_await_end(generation)->prompt_seconds > 0;
+    moe_generation_close(generation);
+    if (out)
+        fclose(out);
+    if (!began) {
+        free(answer->data);
+        answer->data = NULL;
+    }
     return ok;
 }
 
@@ -179,29 +175,25 @@ static bool generate(struct chat *chat, FILE *answer, struct moe_error *error)
 static bool take_turn(struct chat *chat, struct moe_error *error)
 {
     struct moe_tokens tokens = {0};
-    size_t context = moe_session_info(chat->session)->options.context;
+    struct cli_text answer = {0};
+    size_t context = moe_engine_info(chat->engine)->options.context;
     bool ok = encode(chat, &tokens, error), fits = tokens.count < context;
     bool first = chat->message_count == 1U + (chat->system != NULL);
     if (ok && !fits)
         cli_note(
             "moe-sched: the context of %zu tokens is full, since this message would make %zu; %s",
             context, tokens.count, first ? "--context gives more" : "/new starts afresh");
-    bool begun = ok && fits && tokens.count > 0 && (ok = prefill(chat, &tokens, error));
+    if (ok && fits && tokens.count > 0)
+        ok = generate(chat, &tokens, &answer, error);
     free(tokens.ids);
-    if (!begun) {
+    if (!answer.data) {
         keep_messages(chat, chat->message_count - 1);
         if (stopped)
             cli_note("moe-sched: stopped before the reply, so that message is forgotten");
         return was_stopped() || ok;
     }
-    struct cli_text answer = {0};
-    FILE *out = open_memstream(&answer.data, &answer.length);
-    if (!out)
-        return cli_fail(error, "out of memory");
-    ok = generate(chat, out, error);
-    fclose(out);
     return add_message(chat, MOE_ROLE_ASSISTANT, answer, error) && (was_stopped() || ok) &&
-           cli_report_profile(chat->session, NULL, error);
+           cli_report_profile(chat->engine, NULL, error);
 }
 
 static bool is_command(struct cli_text line, const char *command)
@@ -220,7 +212,7 @@ static void show_help(bool can_stop)
 static bool converse(struct chat *chat, struct moe_error *error)
 {
     /* Ctrl-C still ends a script, and a launcher takes it itself. */
-    bool can_stop = isatty(STDIN_FILENO) && moe_session_info(chat->session)->ranks == 1;
+    bool can_stop = isatty(STDIN_FILENO) && moe_engine_info(chat->engine)->ranks == 1;
     if (can_stop)
         sigaction(SIGINT, &(struct sigaction){.sa_handler = stop}, NULL);
     show_help(can_stop);
@@ -251,9 +243,9 @@ bool cli_chat(int argc, char **argv, struct moe_error *error)
     cli_messages_close(&chat.input);
     keep_messages(&chat, 0);
     free(chat.messages);
-    free(chat.cached.ids);
     moe_sampler_close(chat.sampler);
-    ok = cli_close_session(chat.session, ok, error);
+    ok = cli_finish_trace(chat.engine, ok, error);
+    moe_engine_close(chat.engine);
     moe_model_close(chat.model);
     return ok;
 }

@@ -26,6 +26,9 @@ void cli_console_init(void);
 /* A line on standard error, clear of any progress line. */
 __attribute__((format(printf, 1, 2))) void cli_note(const char *format, ...);
 
+/* Shows it as the library's own is shown. */
+void cli_progress(const char *task, double fraction);
+
 /* From now on, the library's progress counts as part `index` of `count` of a larger task. */
 void cli_progress_part(const char *task, size_t index, size_t count);
 

@@ -11,7 +11,7 @@ static struct {
     const char *task; /* of the larger task, if there is one */
     size_t index, count;
     double next_time; /* 0 between tasks */
-    bool shown;
+    bool wanted, shown;
 } progress;
 
 static int own_rank;
@@ -94,10 +94,16 @@ static void show_progress(const char *task, double fraction, void *user)
     }
 }
 
+void cli_progress(const char *task, double fraction)
+{
+    if (progress.wanted)
+        show_progress(task, fraction, NULL);
+}
+
 void cli_console_init(void)
 {
-    moe_set_reporter(
-        (struct moe_reporter){show_warning, isatty(STDERR_FILENO) ? show_progress : NULL});
+    progress.wanted = isatty(STDERR_FILENO);
+    moe_set_reporter((struct moe_reporter){show_warning, progress.wanted ? show_progress : NULL});
 }
 
 static void warn_as_rank(const char *message, void *user)

@@ -56,6 +56,11 @@ struct cli_setup {
     int32_t split[MOE_MAX_RANKS];
 };
 
+struct cli_engine_options {
+    int parallel;
+    bool prefix_cache, blocking;
+};
+
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_sampling_options(struct cli_parser *parser, struct moe_sampling *sampling);
 void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds);
@@ -66,6 +71,18 @@ void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
  * it serves rank 0, and exits. */
 struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error);
 
+/* Returns one that has started, or NULL. */
+struct moe_engine *cli_start_engine(struct moe_model *model,
+                                    const struct moe_session_options *options,
+                                    struct cli_engine_options more, struct moe_error *error);
+
+/* Waits for a token or the end, and shows the prompt's progress meanwhile. After an interrupt it
+ * skips to the end. */
+const struct moe_event *cli_next_event(struct moe_generation *generation);
+
+/* Fails if that end is a failure. */
+bool cli_check_end(const struct moe_event *end, struct moe_error *error);
+
 /* ---- profile.c ---- */
 
 void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup);
@@ -74,12 +91,13 @@ json_t *cli_json_cache_counts(struct moe_cache_counts counts);
 
 /* Adds the expert cache's counts since the last call to `result`, and with --profile the other
  * figures. For NULL, it prints any profile. */
-bool cli_report_profile(struct moe_session *session, json_t *result, struct moe_error *error);
+bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_error *error);
 
 /* Adds any profile to a result, and then does as cli_print_json does. */
-bool cli_print_result(struct moe_session *session, json_t *result, struct moe_error *error);
+bool cli_print_result(struct moe_engine *engine, json_t *result, struct moe_error *error);
 
-/* Writes any trace first, even if the work was not `ok`. Returns whether all went well. */
-bool cli_close_session(struct moe_session *session, bool ok, struct moe_error *error);
+/* Writes any trace, even if the work was not `ok`. The engine may be NULL. Returns whether all went
+ * well. */
+bool cli_finish_trace(struct moe_engine *engine, bool ok, struct moe_error *error);
 
 #endif

@@ -111,13 +111,13 @@ static bool score(struct scoring *work, struct moe_error *error)
         return cli_fail(error, "the perplexity is too large to state: e^%g", mean);
     if (work->json)
         return cli_print_result(
-            work->session,
+            moe_session_engine(work->session),
             json_pack("{sf sf sI sI}", "perplexity", perplexity, "standard_error", spread, "chunks",
                       (json_int_t)work->chunks, "scored_tokens", (json_int_t)work->count),
             error);
     printf("perplexity: %.4f +/- %.4f (%.0f tokens in %zu chunks)\n", perplexity, spread,
            work->count, work->chunks);
-    return cli_flush(error) && cli_report_profile(work->session, NULL, error);
+    return cli_flush(error) && cli_report_profile(moe_session_engine(work->session), NULL, error);
 }
 
 bool cli_perplexity(int argc, char **argv, struct moe_error *error)
@@ -125,7 +125,8 @@ bool cli_perplexity(int argc, char **argv, struct moe_error *error)
     struct scoring work = {0};
     bool ok = parse(&work, argc, argv, error) && prepare(&work, error) && score(&work, error);
     free(work.tokens.ids);
-    ok = cli_close_session(work.session, ok, error);
+    ok = cli_finish_trace(work.session ? moe_session_engine(work.session) : NULL, ok, error);
+    moe_session_close(work.session);
     moe_model_close(work.model);
     return ok;
 }

@@ -71,11 +71,11 @@ json_t *cli_json_cache_counts(struct moe_cache_counts counts)
 }
 
 /* Adds it to `phases`, or for NULL prints it. */
-static bool report_phase(struct moe_session *session, enum moe_phase phase,
+static bool report_phase(struct moe_engine *engine, enum moe_phase phase,
                          struct moe_cache_counts counts, json_t *phases, struct moe_error *error)
 {
     struct moe_profile profile;
-    if (!moe_take_profile(session, phase, &profile, error))
+    if (!moe_engine_take_profile(engine, phase, &profile, error))
         return false;
     if (profile.batches == 0)
         return true;
@@ -92,19 +92,19 @@ static bool report_phase(struct moe_session *session, enum moe_phase phase,
            cli_fail(error, "out of memory");
 }
 
-bool cli_report_profile(struct moe_session *session, json_t *result, struct moe_error *error)
+bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_error *error)
 {
-    bool profiles = moe_session_info(session)->options.profile;
+    bool profiles = moe_engine_info(engine)->options.profile;
     json_t *phases = result && profiles ? json_object() : NULL;
     if (result && profiles && json_object_set_new(result, "profile", phases) != 0)
         return cli_fail(error, "out of memory");
     struct moe_cache_counts total = {0};
     for (int phase = 0; phase < MOE_PHASES; phase++) {
-        struct moe_cache_counts counts = moe_take_cache_counts(session, phase);
+        struct moe_cache_counts counts = moe_engine_take_cache_counts(engine, phase);
         total.hits += counts.hits;
         total.misses += counts.misses;
         total.uploaded_bytes += counts.uploaded_bytes;
-        if (profiles && !report_phase(session, phase, counts, phases, error))
+        if (profiles && !report_phase(engine, phase, counts, phases, error))
             return false;
     }
     return !result ||
@@ -112,22 +112,22 @@ bool cli_report_profile(struct moe_session *session, json_t *result, struct moe_
            cli_fail(error, "out of memory");
 }
 
-bool cli_print_result(struct moe_session *session, json_t *result, struct moe_error *error)
+bool cli_print_result(struct moe_engine *engine, json_t *result, struct moe_error *error)
 {
-    if (!result || cli_report_profile(session, result, error))
+    if (!result || cli_report_profile(engine, result, error))
         return cli_print_json(result, error);
     json_decref(result);
     return false;
 }
 
-static bool write_trace(struct moe_session *session, struct moe_error *error)
+static bool write_trace(struct moe_engine *engine, struct moe_error *error)
 {
-    const struct moe_session_info *info = moe_session_info(session);
+    const struct moe_session_info *info = moe_engine_info(engine);
     if ((info->options.trace || info->options.profile) && !cli_has_clock())
         cli_note("moe-sched: warning: the GPU is emulated, so the times show only an order");
     if (!info->options.trace)
         return true;
-    if (!moe_write_trace(session, error))
+    if (!moe_engine_write_trace(engine, error))
         return false;
     cli_note("trace: open %s/report.html", info->options.trace);
     if (info->starvz_command)
@@ -135,12 +135,11 @@ static bool write_trace(struct moe_session *session, struct moe_error *error)
     return true;
 }
 
-bool cli_close_session(struct moe_session *session, bool ok, struct moe_error *error)
+bool cli_finish_trace(struct moe_engine *engine, bool ok, struct moe_error *error)
 {
     struct moe_error second;
-    bool written = !session || write_trace(session, ok ? error : &second);
+    bool written = !engine || write_trace(engine, ok ? error : &second);
     if (!written && !ok)
         cli_note("moe-sched: %s", second.message);
-    moe_session_close(session);
     return ok && written;
 }

@@ -1,6 +1,5 @@
-/* moe-sched run: prefill the prompt, then decode a token at a time. */
+/* moe-sched run: one generation, printed as it comes. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "cli/prompt.h"
 
@@ -21,7 +20,7 @@ struct run {
 
     struct moe_model *model;
     const struct moe_vocab *vocab; /* NULL if the file has none that can be read */
-    struct moe_session *session;
+    struct moe_engine *engine;
     struct moe_sampler *sampler;
     struct cli_npy logits;
     struct moe_reply reply;
@@ -29,9 +28,7 @@ struct run {
     struct cli_text texts[MOE_REPLY_MARKUP];     /* for --json */
 
     struct moe_tokens prompt_tokens, generated;
-    size_t last_index; /* of the request in hand */
-    int32_t next;
-    const char *finish_reason;
+    enum moe_finish finish;
     struct timing prefill, decode;
 };
 
@@ -60,7 +57,7 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     return true;
 }
 
-static bool open_session(struct run *run, struct moe_error *error)
+static bool start_engine(struct run *run, struct moe_error *error)
 {
     struct moe_session_options *options = &run->setup.session;
     size_t count = run->prompt_tokens.count, needed = count + run->max_tokens;
@@ -72,8 +69,8 @@ static bool open_session(struct run *run, struct moe_error *error)
     if (options->context == MOE_AUTO && needed < context)
         options->context = (int)needed;
     options->all_logits = run->logits_path != NULL;
-    run->session = moe_session_open(run->model, options, error);
-    return run->session != NULL;
+    run->engine = cli_start_engine(run->model, options, (struct cli_engine_options){1}, error);
+    return run->engine != NULL;
 }
 
 static bool open_outputs(struct run *run, struct moe_error *error)
@@ -104,29 +101,13 @@ static bool prepare(struct run *run, struct moe_error *error)
     if (!run->vocab) /* the prompt was ids */
         cli_note("moe-sched: warning: %s; tokens will be shown as ids", error->message);
     run->sampler = moe_sampler_open(&run->sampling, moe_model_info(run->model)->vocabulary, error);
-    return run->sampler && open_outputs(run, error) && open_session(run, error);
+    return run->sampler && open_outputs(run, error) && start_engine(run, error);
 }
 
-static bool take_logits(const float *logits, size_t index, void *user, struct moe_error *error)
+static bool save_logits(const float *logits, size_t position, void *npy, struct moe_error *error)
 {
-    struct run *run = user;
-    if (index == run->last_index)
-        run->next = moe_sample(run->sampler, logits);
-    return !run->logits_path || cli_npy_add(&run->logits, logits, error);
-}
-
-static bool evaluate(struct run *run, const int32_t *tokens, size_t count, struct timing *timing,
-                     struct moe_error *error)
-{
-    struct moe_request request = {tokens, count, run->logits_path ? count : 1, take_logits, run};
-    if (run->sampling.temperature == 0 && !run->logits_path)
-        request = (struct moe_request){tokens, count, 1, .best = &run->next};
-    run->last_index = count - 1;
-    double start = cli_seconds();
-    bool ok = moe_evaluate(run->session, &request, error);
-    timing->seconds += cli_seconds() - start;
-    timing->tokens += count;
-    return ok;
+    (void)position;
+    return cli_npy_add(npy, logits, error);
 }
 
 static void end_text(struct run *run, enum moe_reply_part part)
@@ -156,27 +137,34 @@ static bool emit(struct run *run, int32_t token, struct moe_error *error)
     return moe_tokens_add(&run->generated, token, error) && cli_flush(error);
 }
 
-/* Why no further token may be made, or NULL. */
-static const char *limit_reached(const struct run *run)
+/* Each token was decoded, but for one that reached a limit. */
+static bool take_end(struct run *run, const struct moe_event *end, struct moe_error *error)
 {
-    if (run->generated.count == (size_t)run->max_tokens)
-        return "length";
-    size_t context = moe_session_info(run->session)->options.context;
-    return run->prompt_tokens.count + run->generated.count == context ? "context" : NULL;
+    size_t undecoded = end->finish != MOE_FINISH_STOP && run->generated.count > 0;
+    run->finish = end->finish;
+    run->prefill = (struct timing){run->prompt_tokens.count, end->prompt_seconds};
+    run->decode.tokens = run->generated.count - undecoded;
+    run->decode.seconds = run->decode.tokens ? end->seconds - end->prompt_seconds : 0;
+    return cli_check_end(end, error);
 }
 
 static bool generate(struct run *run, struct moe_error *error)
 {
-    bool ok = evaluate(run, run->prompt_tokens.ids, run->prompt_tokens.count, &run->prefill, error);
-    while (ok && !(run->finish_reason = limit_reached(run))) {
-        int32_t token = run->next;
-        if (!run->ignore_eos && moe_model_stops_at(run->model, token)) {
-            run->finish_reason = "stop";
-            break;
-        }
-        ok = emit(run, token, error) &&
-             (limit_reached(run) || evaluate(run, &token, 1, &run->decode, error));
-    }
+    struct moe_generation *generation =
+        moe_generation_new(run->engine, run->prompt_tokens.ids, run->prompt_tokens.count, error);
+    if (!generation)
+        return false;
+    moe_generation_set_max_tokens(generation, run->max_tokens);
+    moe_generation_set_sampler(generation, run->sampler);
+    moe_generation_set_ignore_eos(generation, run->ignore_eos || !run->vocab);
+    if (run->logits_path)
+        moe_generation_set_on_logits(generation, 0, save_logits, &run->logits);
+    bool ok = moe_submit(&generation, 1, error);
+    const struct moe_event *event = NULL;
+    while (ok && (event = cli_next_event(generation))->kind == MOE_EVENT_TOKEN)
+        ok = emit(run, event->token, error);
+    ok = ok && take_end(run, event, error);
+    moe_generation_close(generation);
     end_text(run, MOE_REPLY_REASONING);
     end_text(run, MOE_REPLY_ANSWER);
     return ok;
@@ -198,21 +186,24 @@ static json_t *timing_json(struct timing timing)
 
 static bool report(const struct run *run, struct moe_error *error)
 {
-    if (strcmp(run->finish_reason, "context") == 0)
+    static const char *const reasons[] = {[MOE_FINISH_STOP] = "stop",
+                                          [MOE_FINISH_LENGTH] = "length",
+                                          [MOE_FINISH_CONTEXT] = "context"};
+    if (run->finish == MOE_FINISH_CONTEXT)
         cli_note("moe-sched: stopped at the end of the context");
     if (cli_has_clock())
         cli_note("prefill: %zu tokens, %.1f tokens/s; decode: %zu tokens, %.1f tokens/s",
                  run->prefill.tokens, rate(run->prefill), run->decode.tokens, rate(run->decode));
     if (!run->json)
-        return cli_report_profile(run->session, NULL, error);
+        return cli_report_profile(run->engine, NULL, error);
     const struct cli_text *answer = &run->texts[MOE_REPLY_ANSWER],
                           *reasoning = &run->texts[MOE_REPLY_REASONING];
     return cli_print_result(
-        run->session,
+        run->engine,
         json_pack("{so so ss% ss% ss sI s{so so}}", "prompt_tokens",
                   cli_json_tokens(&run->prompt_tokens), "tokens", cli_json_tokens(&run->generated),
                   "text", answer->data, answer->length, "reasoning", reasoning->data,
-                  reasoning->length, "finish_reason", run->finish_reason, "seed",
+                  reasoning->length, "finish_reason", reasons[run->finish], "seed",
                   (json_int_t)run->sampling.seed, "timings", "prefill", timing_json(run->prefill),
                   "decode", timing_json(run->decode)),
         error);
@@ -231,7 +222,8 @@ bool cli_run(int argc, char **argv, struct moe_error *error)
     free(run.prompt_tokens.ids);
     free(run.generated.ids);
     moe_sampler_close(run.sampler);
-    ok = cli_close_session(run.session, ok, error);
+    ok = cli_finish_trace(run.engine, ok, error);
+    moe_engine_close(run.engine);
     moe_model_close(run.model);
     return ok;
 }

@@ -1,4 +1,5 @@
-/* Choosing a model and a way to sample it, and opening it. */
+/* Choosing a model and a way to sample it, opening it, and running it. */
+#include <math.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -50,4 +51,35 @@ struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *erro
         return model;
     moe_model_close(model);
     return NULL;
+}
+
+struct moe_engine *cli_start_engine(struct moe_model *model,
+                                    const struct moe_session_options *options,
+                                    struct cli_engine_options more, struct moe_error *error)
+{
+    struct moe_engine *engine = moe_engine_new(model, options, error);
+    if (!engine)
+        return NULL;
+    moe_engine_set_parallel(engine, more.parallel);
+    moe_engine_set_prefix_cache(engine, more.prefix_cache);
+    moe_engine_set_layered_prefill(engine, !more.blocking);
+    if (moe_engine_start(engine, error))
+        return engine;
+    moe_engine_close(engine);
+    return NULL;
+}
+
+const struct moe_event *cli_next_event(struct moe_generation *generation)
+{
+    const struct moe_event *event;
+    while ((event = moe_next_event(generation, INFINITY))->kind == MOE_EVENT_PROGRESS)
+        cli_progress("prefill", event->fraction);
+    return moe_interrupted() ? moe_await_end(generation) : event;
+}
+
+bool cli_check_end(const struct moe_event *end, struct moe_error *error)
+{
+    if (end->error)
+        *error = *end->error;
+    return !end->error && (!moe_interrupted() || cli_fail(error, "interrupted"));
 }
