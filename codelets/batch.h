@@ -9,9 +9,7 @@
 #ifndef MOE_CODELETS_BATCH_H
 #define MOE_CODELETS_BATCH_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "moe_sched.h"
 
 #ifdef __CUDACC__
 #define MOE_ANY_DEVICE __host__ __device__ static inline
@@ -19,8 +17,8 @@
 #define MOE_ANY_DEVICE static inline
 #endif
 
-/* A sequence is cut into *blocks* of so many positions. A block's state lies in a *page*. */
-enum { MOE_PAGE_POSITIONS = 64, MOE_NO_PAGE = -1 };
+/* A sequence is cut into *blocks* of MOE_PAGE_SIZE positions. A block's state lies in a *page*. */
+enum { MOE_NO_PAGE = -1 };
 
 /* What a stage remembers of a sequence. Each kind has one pool of pages. A page's number means the
  * same place in the state of every stage of that kind. */
@@ -65,7 +63,7 @@ MOE_ANY_DEVICE int32_t *moe_batch_pages(const struct moe_batch *batch)
     return (int32_t *)(moe_batch_segments(batch) + batch->segments);
 }
 
-/* A segment's block table: entry b is the page of the positions from b * MOE_PAGE_POSITIONS. */
+/* A segment's block table: entry b is the page of the positions from b * MOE_PAGE_SIZE. */
 MOE_ANY_DEVICE const int32_t *moe_block_table(const struct moe_batch *batch, int segment,
                                               enum moe_state_kind kind)
 {

@@ -5,7 +5,6 @@
 
 #include "base/arith.h"
 #include "codelets/batch.h"
-#include "moe_sched.h"
 
 enum { MOE_MAX_EXPERTS = 4096 };
 

@@ -366,6 +366,9 @@ int32_t moe_sample(struct moe_sampler *sampler, const float *logits);
 
 struct moe_engine;
 
+/* A sequence takes its positions from the pool in pages of so many. */
+enum { MOE_PAGE_SIZE = 64 };
+
 /* Its `context` is a pool that all sequences share. One sequence may fill it; but if several may
  * run at once, none grows past the model's own context. Nothing is checked or taken until it
  * starts. The model, and what the options point to, must outlast it. */
@@ -397,7 +400,7 @@ void moe_engine_close(struct moe_engine *engine);
 const struct moe_session_info *moe_engine_info(const struct moe_engine *engine);
 
 enum moe_counter {
-    MOE_PAGES_IN_USE,     /* by running sequences, now; a page holds 64 positions */
+    MOE_PAGES_IN_USE,     /* by running sequences, now */
     MOE_PAGES_CACHED,     /* that only the prefix cache holds, now */
     MOE_TIMES_SET_ASIDE,  /* that a generation has had to give up its pages for a while, so far */
     MOE_HOST_NANOSECONDS, /* of processor time that the engine's own thread has taken, so far */

@@ -18,7 +18,8 @@ nobase_dist_doc_DATA = \
 	doc/profiling.md \
 	doc/schedule.png \
 	doc/starvz.png \
-	examples/generate.c
+	examples/generate.c \
+	examples/parallel.c
 EXTRA_DIST += install/completion.sh install/libmoesched.map install/make-man.sh
 
 # The library is the same objects as the program's, and exports just what the header declares.

@@ -1,6 +1,6 @@
 #include "codelets/attention/kv_cache.h"
 
-_Static_assert((int)MOE_KV_BLOCK == (int)MOE_PAGE_POSITIONS, "a page has one block for each head");
+_Static_assert((int)MOE_KV_BLOCK == (int)MOE_PAGE_SIZE, "a page has one block for each head");
 
 uint16_t *moe_kv_block(const struct moe_kv_cache *cache, const struct moe_batch *batch,
                        struct moe_row row, int kv_head)

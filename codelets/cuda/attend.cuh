@@ -16,7 +16,7 @@ namespace moe_cuda
 {
 
 constexpr int KEYS = 32, CHUNK = 32, SLICE = 128, QUERIES = 16;
-constexpr int PAGE_BLOCKS = MOE_PAGE_POSITIONS / KEYS;
+constexpr int PAGE_BLOCKS = (int)MOE_PAGE_SIZE / KEYS;
 constexpr int ATTEND_WARPS = 4, ATTEND_THREADS = ATTEND_WARPS * WARP;
 
 struct attending {

@@ -54,7 +54,7 @@ static int count_replies(const struct moe_request_list *running)
 static bool gains_by_waiting(const struct choosing *work, const struct moe_request_state *request)
 {
     const struct moe_sequence *own = &request->sequence;
-    int end = (own->computed / MOE_PAGE_POSITIONS + 1) * MOE_PAGE_POSITIONS;
+    int end = (own->computed / MOE_PAGE_SIZE + 1) * MOE_PAGE_SIZE;
     if (!work->store->prefixes || request->started || end > request->first_logits)
         return false;
     for (const struct moe_request_state *older = TAILQ_FIRST(work->running); older != request;

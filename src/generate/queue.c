@@ -20,7 +20,7 @@ static bool may_grow(const struct moe_request_state *request, int blocks)
 {
     int64_t longest =
         (int64_t)request->sequence.tokens.count + request->max_tokens - request->generated - 1;
-    return longest > (int64_t)blocks * MOE_PAGE_POSITIONS;
+    return longest > (int64_t)blocks * MOE_PAGE_SIZE;
 }
 
 static bool acquire(struct moe_queue *queue, struct moe_request_state *request, int spare)

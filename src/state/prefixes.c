@@ -8,7 +8,7 @@
 struct entry {
     uint64_t id, prefix;
     int length;
-    int32_t tokens[MOE_PAGE_POSITIONS];
+    int32_t tokens[MOE_PAGE_SIZE];
     LIST_ENTRY(entry) link;
 };
 

@@ -14,7 +14,7 @@ enum { MOE_EMPTY_PREFIX = 0, MOE_NO_BLOCK = -1 };
 struct moe_block_key {
     uint64_t prefix; /* the id of all that comes before */
     const int32_t *tokens;
-    int length; /* up to MOE_PAGE_POSITIONS */
+    int length; /* up to MOE_PAGE_SIZE */
 };
 
 struct moe_prefixes;

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-enum { BLOCK = MOE_PAGE_POSITIONS };
+enum { BLOCK = MOE_PAGE_SIZE };
 
 bool moe_sequence_init(struct moe_sequence *sequence, int longest, struct moe_error *error)
 {

@@ -8,7 +8,7 @@ struct moe_state_layout moe_state_layout_for(struct moe_state_demand demand)
 {
     struct moe_state_layout layout = {moe_blocks_for(demand.context),
                                       .window = moe_min(demand.window, demand.context),
-                                      .slack = MOE_PAGE_POSITIONS + MOE_CHECKPOINT_MARGIN};
+                                      .slack = MOE_PAGE_SIZE + MOE_CHECKPOINT_MARGIN};
     if (demand.sequences == 1) /* see moe_rewind */
         layout.slack = moe_max(layout.slack, demand.chunk_rows);
     /* A window may start and end within a block, and so may the rows that are in flight. */

@@ -53,7 +53,7 @@ bool moe_store_init(struct moe_store *store, struct moe_state_layout layout, boo
 
 static inline int moe_blocks_for(int positions)
 {
-    return moe_ceil_div(positions, MOE_PAGE_POSITIONS);
+    return moe_ceil_div(positions, MOE_PAGE_SIZE);
 }
 
 /* Pins an unused page, and evicts the least recently used if none is free. One must be available.

@@ -45,13 +45,26 @@ def test_the_demo_runs_quietly_with_the_checkout_gone(prefix, tmp_path):
     assert len(result.stderr.splitlines()) == 2, result.stderr
 
 
-def test_the_example_builds_against_it(prefix, tmp_path):
+def build_example(name, prefix, tmp_path):
     env = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = succeed("--cflags", "--libs", "moesched", program="pkg-config", env=env).stdout
-    example = tmp_path / "generate"
-    source = prefix / "share/doc/moe-sched/examples/generate.c"
+    example = tmp_path / name
+    source = prefix / f"share/doc/moe-sched/examples/{name}.c"
     extra = shlex.split(os.environ.get("MOE_TEST_CFLAGS", ""))
     succeed("-Wall", "-Werror", *extra, source, *shlex.split(flags), "-o", example, program="cc")
+    return example
+
+
+def test_the_parallel_example_gives_each_text_the_reply_that_it_gets_alone(prefix, tmp_path):
+    texts = ["She was", "It is a truth", "She was"]
+    result = succeed(*texts, program=build_example("parallel", prefix, tmp_path), cwd=tmp_path)
+    alone = [run_json("-p", text, "-n", 32, "--temperature", 0)["text"] for text in texts]
+    assert result.stdout == "".join(f"{text}\n---\n" for text in alone)
+    assert result.stderr == ""
+
+
+def test_the_example_builds_against_it(prefix, tmp_path):
+    example = build_example("generate", prefix, tmp_path)
     result = succeed("She was", program=example, cwd=tmp_path)
     assert result.stdout == run_json("-p", "She was", "-n", 32, "--temperature", 0)["text"]
     assert result.stderr == ""

@@ -60,7 +60,7 @@ static void count_work(struct moe_stage_facts *facts, const struct moe_plan *pla
     if (state.kind == MOE_RECURRENT)
         facts->bytes[MOE_SUBSTAGE_MAIN] += (double)state.page_bytes;
     else
-        facts->bytes_a_position = (double)state.page_bytes / MOE_PAGE_POSITIONS;
+        facts->bytes_a_position = (double)state.page_bytes / MOE_PAGE_SIZE;
 }
 
 const struct moe_stage_facts *moe_list_stage_facts(struct moe_runtime *runtime,
