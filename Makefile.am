@@ -272,6 +272,10 @@ bin_PROGRAMS = moe-sched
 moe_sched_SOURCES = \
 	src/cli/apply.c \
 	src/cli/bench.c \
+	src/cli/bench_arrival.c \
+	src/cli/bench_arrival.h \
+	src/cli/bench_parallel.c \
+	src/cli/bench_parallel.h \
 	src/cli/chat.c \
 	src/cli/cli.h \
 	src/cli/console.c \
@@ -279,6 +283,7 @@ moe_sched_SOURCES = \
 	src/cli/info.c \
 	src/cli/input.c \
 	src/cli/main.c \
+	src/cli/measure.c \
 	src/cli/messages.c \
 	src/cli/messages.h \
 	src/cli/npy.c \

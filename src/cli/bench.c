@@ -1,32 +1,45 @@
-/* moe-sched bench: llama-bench's tests. ppN prefills N random tokens; tgN decodes N, one by one. */
+/* moe-sched bench: llama-bench's tests. ppN prefills N random tokens; tgN decodes N, one by one.
+ * They run in a session; with --parallel, on an engine. */
 #include <math.h>
 #include <stdlib.h>
 
+#include "cli/bench_arrival.h"
+#include "cli/bench_parallel.h"
 #include "cli/options.h"
 #include "cli/schedules.h"
 
 struct test {
     bool decodes;
-    int tokens;
-    char name[48];
+    int tokens, sequences;
+    char name[64];
+};
+
+/* Of the rounds so far. */
+struct rates {
+    int rounds;
+    double mean, squares;        /* of tokens a second; of their distances from the mean */
+    double host_seconds_a_token; /* the mean */
 };
 
 struct bench {
     struct cli_setup setup;
     struct moe_tokens lengths[2]; /* of the prefill tests, and of the decode tests */
+    struct moe_tokens parallel;   /* the sequences in each decode test; empty without --parallel */
     int repetitions, depth;
-    bool json, schedules;
+    bool json, schedules, arrival;
 
     struct moe_model *model;
-    struct moe_session *session;
-    int32_t *tokens;
+    struct moe_session *session; /* NULL with --parallel */
+    struct moe_engine *engine;
+    int32_t *tokens; /* `stride` for each sequence: the depth's, and then a round's */
+    size_t stride;
     unsigned short random_state[3];
     json_t *results;
 };
 
 static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *error)
 {
-    const char *prompts = NULL, *generations = NULL;
+    const char *prompts = NULL, *generations = NULL, *parallel = NULL;
     bench->repetitions = 5;
     const struct cli_option options[] = {
         {"prompt-tokens", 'p', "N,N", "prefill tests; 0 for none (default 512)", .text = &prompts},
@@ -35,6 +48,9 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
          .least = 1, .most = 100000},
         {"depth", 'd', "N", "tokens already in the context (default 0)", .integer = &bench->depth,
          .most = CLI_MAX_COUNT},
+        {"parallel", 0, "N,N", "sequences in each decode test (default 1)", .text = &parallel},
+        {"arrival", 0, NULL, "time a running reply while a prompt arrives, by default of -p 2048",
+         .flag = &bench->arrival},
         {"schedules", 0, NULL, "compare schedules, by default on -p 18 -n 46 -b 16",
          .flag = &bench->schedules},
         {"json", 0, NULL, "print a JSON list in place of the table", .flag = &bench->json},
@@ -47,11 +63,17 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
     cli_add_profile_options(&parser, &bench->setup);
     if (!cli_parse(&parser, argc, argv, error))
         return false;
-    if (!prompts)
+    if (bench->schedules + bench->arrival + (parallel != NULL) > 1)
+        return cli_fail_usage(error, "give only one of --parallel, --arrival and --schedules");
+    if (bench->arrival && generations)
+        return cli_fail_usage(
+            error, "--arrival takes no -n, since its reply lasts as long as the prompt does");
+    if (!prompts && !bench->arrival)
         prompts = bench->schedules ? "18" : "512";
     if (!generations)
         generations = bench->schedules ? "46" : "128";
-    return cli_parse_list("-p", prompts, &bench->lengths[0], error) &&
+    return (!prompts || cli_parse_list("-p", prompts, &bench->lengths[0], error)) &&
+           (!parallel || cli_parse_list("--parallel", parallel, &bench->parallel, error)) &&
            cli_parse_list("-n", generations, &bench->lengths[1], error) &&
            (cli_has_clock() ||
             cli_fail(error, "this build emulates its GPU, so it measures no speed"));
@@ -79,16 +101,66 @@ static bool compare_schedules(struct bench *bench, struct moe_error *error)
                                  error);
 }
 
-/* Evaluates `count` fresh random tokens, in requests of `step`. */
-static bool feed(struct bench *bench, int count, int step, struct moe_error *error)
+static bool measure_arrival(struct bench *bench, struct moe_error *error)
 {
-    for (int i = 0; i < count; i++)
-        bench->tokens[i] =
-            (int32_t)(nrand48(bench->random_state) % moe_model_info(bench->model)->vocabulary);
+    enum { USUAL_PROMPT = 2048 };
+    const struct moe_session_options *options = &bench->setup.session;
+    const struct moe_tokens *prompts = &bench->lengths[0];
+    if (prompts->count > 1 || (prompts->count == 1 && prompts->ids[0] < 2))
+        return cli_fail_usage(error, "--arrival takes one -p of at least 2");
+    if (bench->depth || options->profile || options->context != MOE_AUTO)
+        return cli_fail_usage(error, "--arrival does not go with --context, --depth or --profile");
+    if (!(bench->model = cli_open_model(&bench->setup, error)))
+        return false;
+    int prompt = prompts->count ? prompts->ids[0]
+                                : (int)fmin(USUAL_PROMPT, moe_model_info(bench->model)->context);
+    return cli_measure_arrival(
+        &(struct cli_arrival){bench->model, *options, prompt, bench->repetitions, bench->json},
+        error);
+}
+
+static long largest(const struct moe_tokens *numbers)
+{
+    long most = 0;
+    for (size_t i = 0; i < numbers->count; i++)
+        most = numbers->ids[i] > most ? numbers->ids[i] : most;
+    return most;
+}
+
+/* Sets the context, unless the user has. A sequence on an engine ends with a token that is chosen
+ * but not evaluated, and takes whole pages. */
+static bool make_room(struct bench *bench, struct moe_error *error)
+{
+    long prompt = largest(&bench->lengths[0]), reply = largest(&bench->lengths[1]);
+    if (prompt == 0 && reply == 0)
+        return cli_fail_usage(error, "-p and -n are both 0, so there is nothing to measure");
+    for (size_t i = 0; i < bench->parallel.count; i++)
+        if (bench->parallel.ids[i] == 0)
+            return cli_fail_usage(error, "each number of --parallel must be at least 1");
+    long sequences = largest(&bench->parallel), own = reply + (sequences > 0);
+    long needed = bench->depth + (prompt > own ? prompt : own);
+    bench->stride = needed;
+    if (sequences > 1 && reply > 0 && needed <= CLI_MAX_COUNT)
+        needed = lround(
+            fmax((double)needed, (double)sequences * cli_whole_pages((int)(bench->depth + own))));
+    struct moe_session_options *options = &bench->setup.session;
+    int context = options->context == MOE_AUTO ? CLI_MAX_COUNT : options->context;
+    if (needed > context)
+        return cli_fail_usage(error, "the tests need %ld positions, but the context holds %d",
+                              needed, context);
+    if (options->context == MOE_AUTO)
+        options->context = (int)needed;
+    return true;
+}
+
+/* In requests of `step`. */
+static bool evaluate(struct bench *bench, const int32_t *tokens, int count, int step,
+                     struct moe_error *error)
+{
     for (int at = 0; at < count; at += step) {
         int32_t best;
-        struct moe_request request = {bench->tokens + at, step, 1, .best = &best};
-        if (!moe_evaluate(bench->session, &request, error))
+        if (!moe_evaluate(bench->session,
+                          &(struct moe_request){tokens + at, step, 1, .best = &best}, error))
             return false;
     }
     return true;
@@ -96,120 +168,188 @@ static bool feed(struct bench *bench, int count, int step, struct moe_error *err
 
 static bool prepare(struct bench *bench, struct moe_error *error)
 {
-    long longest = 0;
-    for (int kind = 0; kind < 2; kind++)
-        for (size_t i = 0; i < bench->lengths[kind].count; i++)
-            if (bench->lengths[kind].ids[i] > longest)
-                longest = bench->lengths[kind].ids[i];
-    if (longest == 0)
-        return cli_fail_usage(error, "-p and -n are both 0, so there is nothing to measure");
-    struct moe_session_options *options = &bench->setup.session;
-    long needed = longest + bench->depth;
-    int context = options->context == MOE_AUTO ? CLI_MAX_COUNT : options->context;
-    if (needed > context)
-        return cli_fail_usage(error, "the tests need %ld positions, but the context holds %d",
-                              needed, context);
-    if (options->context == MOE_AUTO)
-        options->context = (int)needed;
-    if (!(bench->model = cli_open_model(&bench->setup, error)) ||
-        !(bench->session = moe_session_open(bench->model, options, error)))
+    const struct moe_session_options *options = &bench->setup.session;
+    int parallel = (int)largest(&bench->parallel);
+    if (!make_room(bench, error) || !(bench->model = cli_open_model(&bench->setup, error)))
         return false;
-    bench->tokens = calloc(needed, sizeof *bench->tokens);
+    if (parallel)
+        bench->engine = cli_start_engine(
+            bench->model, options, (struct cli_engine_options){parallel, bench->depth > 0}, error);
+    else if ((bench->session = moe_session_open(bench->model, options, error)))
+        bench->engine = moe_session_engine(bench->session);
+    if (!bench->engine)
+        return false;
+    size_t sequences = parallel ? parallel : 1;
     bench->results = json_array();
-    return (bench->tokens || cli_fail(error, "out of memory")) &&
-           feed(bench, bench->depth, bench->depth, error);
+    if (!(bench->tokens = calloc(sequences, bench->stride * sizeof *bench->tokens)))
+        return cli_fail(error, "out of memory");
+    for (size_t i = 0; i < sequences; i++)
+        cli_random_tokens(bench->model, bench->random_state, bench->tokens + i * bench->stride,
+                          bench->depth);
+    return parallel || evaluate(bench, bench->tokens, bench->depth, bench->depth, error);
 }
 
-static bool record(struct bench *bench, const struct test *test, double mean, double deviation,
+static bool record(struct bench *bench, const struct test *test, struct rates rates,
                    struct moe_error *error)
 {
-    struct moe_spread spread = moe_take_spread(bench->session);
+    struct moe_spread spread = moe_engine_take_spread(bench->engine);
+    double deviation = sqrt(rates.squares / fmax(rates.rounds - 1, 1));
     if (bench->json) {
-        json_t *result =
-            json_pack("{ss sf sf s{si si sf sf}}", "test", test->name, "tokens_per_second", mean,
-                      "deviation", deviation, "spread", "experts", spread.experts, "fewest_used",
-                      spread.fewest_used, "per_batch", spread.per_batch, "busiest", spread.busiest);
-        if (json_array_append_new(bench->results, result) != 0)
+        json_t *result = json_pack(
+            "{ss sf sf s{si si sf sf}}", "test", test->name, "tokens_per_second", rates.mean,
+            "deviation", deviation, "spread", "experts", spread.experts, "fewest_used",
+            spread.fewest_used, "per_batch", spread.per_batch, "busiest", spread.busiest);
+        if (json_array_append_new(bench->results, result) != 0 ||
+            (!bench->session &&
+             json_object_update_new(result, json_pack("{si sf}", "sequences", test->sequences,
+                                                      "host_seconds_per_token",
+                                                      rates.host_seconds_a_token)) != 0))
             return cli_fail(error, "out of memory");
-        return cli_report_profile(moe_session_engine(bench->session), result, error);
+        return cli_report_profile(bench->engine, result, error);
     }
-    printf("%-16s %10.2f %9.2f %10.1f of %-4d %14.2f\n", test->name, mean, deviation,
+    printf("%-20s %10.2f %9.2f %10.1f of %-4d %14.2f\n", test->name, rates.mean, deviation,
            spread.per_batch, spread.experts, spread.busiest);
-    return cli_flush(error) && cli_report_profile(moe_session_engine(bench->session), NULL, error);
+    return cli_flush(error) && cli_report_profile(bench->engine, NULL, error);
 }
 
-static void forget_figures(struct moe_session *session)
+static void forget_figures(struct moe_engine *engine)
 {
     struct moe_profile profile;
     struct moe_error none_kept;
-    moe_take_spread(session);
+    moe_engine_take_spread(engine);
     for (int phase = 0; phase < MOE_PHASES; phase++) {
-        moe_take_profile(session, phase, &profile, &none_kept);
-        moe_take_cache_counts(session, phase);
+        moe_engine_take_profile(engine, phase, &profile, &none_kept);
+        moe_engine_take_cache_counts(engine, phase);
     }
 }
 
-/* Round 0 warms the buffers, and is not counted. */
+static bool time_in_session(struct bench *bench, struct test test, struct cli_round_time *time,
+                            struct moe_error *error)
+{
+    moe_rewind(bench->session, bench->depth);
+    if (!moe_evaluate(bench->session, &(struct moe_request){0}, error)) /* see moe_rewind */
+        return false;
+    double start = cli_seconds();
+    bool ok = evaluate(bench, bench->tokens + bench->depth, test.tokens,
+                       test.decodes ? 1 : test.tokens, error);
+    time->seconds = cli_seconds() - start;
+    return ok;
+}
+
+/* Each round must put the depth's tokens back in the cache, which would count in the figures. So
+ * with a depth, those are of the last round alone. */
+static bool time_on_engine(struct bench *bench, struct test test, struct cli_round_time *time,
+                           struct moe_error *error)
+{
+    const struct cli_round round = {bench->engine,
+                                    test.sequences,
+                                    bench->tokens,
+                                    bench->stride,
+                                    bench->depth,
+                                    test.decodes ? 1 : test.tokens,
+                                    test.decodes ? test.tokens : 0};
+    if (!cli_prime_round(&round, error))
+        return false;
+    if (bench->depth)
+        forget_figures(bench->engine);
+    return cli_time_round(&round, time, error);
+}
+
+static bool run_round(struct bench *bench, struct test test, struct rates *rates,
+                      struct moe_error *error)
+{
+    for (int i = 0; i < test.sequences; i++)
+        cli_random_tokens(bench->model, bench->random_state,
+                          bench->tokens + i * bench->stride + bench->depth,
+                          test.tokens + (test.decodes && !bench->session));
+    struct cli_round_time time = {0};
+    if (!(bench->session ? time_in_session : time_on_engine)(bench, test, &time, error))
+        return false;
+    double tokens = (double)test.tokens * test.sequences, rate = tokens / time.seconds,
+           change = rate - rates->mean;
+    rates->mean += change / ++rates->rounds;
+    rates->squares += change * (rate - rates->mean);
+    rates->host_seconds_a_token +=
+        (time.host_seconds / tokens - rates->host_seconds_a_token) / rates->rounds;
+    return true;
+}
+
+/* A first round warms the buffers, and is not counted. */
 static bool measure(struct bench *bench, struct test test, struct moe_error *error)
 {
     int length =
         snprintf(test.name, sizeof test.name, "%s%d", test.decodes ? "tg" : "pp", test.tokens);
+    if (test.sequences > 1)
+        length += snprintf(test.name + length, sizeof test.name - length, " x%d", test.sequences);
     if (bench->depth)
         snprintf(test.name + length, sizeof test.name - length, " @ d%d", bench->depth);
-    double mean = 0, squares = 0;
-    for (int round = 0; round <= bench->repetitions; round++) {
-        int step = test.decodes ? 1 : test.tokens;
+    struct test warm_up = test;
+    warm_up.tokens = test.decodes ? 1 : test.tokens;
+    struct rates rates = {0};
+    bool ok = true;
+    for (int round = 0; ok && round <= bench->repetitions; round++) {
         cli_progress_part(test.name, round, bench->repetitions + 1);
-        moe_rewind(bench->session, bench->depth);
-        bool ok =
-            moe_evaluate(bench->session, &(struct moe_request){0}, error); /* see moe_rewind */
-        double start = cli_seconds();
-        ok = ok && feed(bench, round ? test.tokens : step, step, error);
-        double rate = test.tokens / (cli_seconds() - start), change = rate - mean;
-        cli_progress_part(NULL, 0, 0);
-        if (!ok)
-            return false;
-        if (round == 0) {
-            forget_figures(bench->session);
-            continue;
-        }
-        mean += change / round;
-        squares += change * (rate - mean);
+        cli_progress(test.name, 0);
+        ok = run_round(bench, round ? test : warm_up, round ? &rates : &(struct rates){0}, error);
+        if (round == 0)
+            forget_figures(bench->engine);
     }
-    return record(bench, &test, mean, sqrt(squares / fmax(bench->repetitions - 1, 1)), error);
+    cli_progress_part(NULL, 0, 0);
+    cli_progress(test.name, 1);
+    return ok && record(bench, &test, rates, error);
+}
+
+static bool measure_lengths(struct bench *bench, bool decodes, int sequences,
+                            struct moe_error *error)
+{
+    const struct moe_tokens *lengths = &bench->lengths[decodes];
+    for (size_t i = 0; i < lengths->count; i++)
+        if (lengths->ids[i] > 0 &&
+            !measure(bench, (struct test){decodes, lengths->ids[i], sequences}, error))
+            return false;
+    return true;
 }
 
 static bool measure_all(struct bench *bench, struct moe_error *error)
 {
-    const struct moe_session_info *info = moe_session_info(bench->session);
+    const struct moe_session_info *info = moe_engine_info(bench->engine);
     const struct moe_session_options *options = &info->options;
     cli_note("%s kernels%s, %d workers, %s; routing: prefill %s, decode %s", info->kernels,
              options->fuse ? ", fused" : "", options->workers, options->policy,
              moe_routing_name(options->prefill_routing), moe_routing_name(options->decode_routing));
     if (!bench->json)
-        printf("%-16s %10s %9s %18s %14s\n", "test", "tokens/s", "deviation", "experts a batch",
+        printf("%-20s %10s %9s %18s %14s\n", "test", "tokens/s", "deviation", "experts a batch",
                "busiest/even");
-    for (int kind = 0; kind < 2; kind++)
-        for (size_t i = 0; i < bench->lengths[kind].count; i++) {
-            struct test test = {kind == 1, bench->lengths[kind].ids[i]};
-            if (test.tokens > 0 && !measure(bench, test, error))
-                return false;
-        }
-    return !bench->json || cli_print_json(json_incref(bench->results), error);
+    bool ok = measure_lengths(bench, false, 1, error) &&
+              (!bench->session || measure_lengths(bench, true, 1, error));
+    for (size_t i = 0; ok && i < bench->parallel.count; i++)
+        ok = measure_lengths(bench, true, bench->parallel.ids[i], error);
+    return ok && (!bench->json || cli_print_json(json_incref(bench->results), error));
+}
+
+static bool run(struct bench *bench, struct moe_error *error)
+{
+    if (bench->schedules)
+        return compare_schedules(bench, error);
+    if (bench->arrival)
+        return measure_arrival(bench, error);
+    return prepare(bench, error) && measure_all(bench, error);
 }
 
 bool cli_bench(int argc, char **argv, struct moe_error *error)
 {
     struct bench bench = {.random_state = {1, 2, 3}};
-    bool ok = parse(&bench, argc, argv, error) &&
-              (bench.schedules ? compare_schedules(&bench, error)
-                               : prepare(&bench, error) && measure_all(&bench, error));
+    bool ok = parse(&bench, argc, argv, error) && run(&bench, error);
     json_decref(bench.results);
     free(bench.tokens);
     free(bench.lengths[0].ids);
     free(bench.lengths[1].ids);
-    ok = cli_finish_trace(bench.session ? moe_session_engine(bench.session) : NULL, ok, error);
-    moe_session_close(bench.session);
+    free(bench.parallel.ids);
+    ok = cli_finish_trace(bench.engine, ok, error);
+    if (bench.session)
+        moe_session_close(bench.session);
+    else
+        moe_engine_close(bench.engine);
     moe_model_close(bench.model);
     return ok;
 }

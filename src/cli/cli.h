@@ -50,6 +50,17 @@ double cli_seconds(void);
 /* False in the build with an emulated GPU, whose timings would mean nothing. */
 bool cli_has_clock(void);
 
+/* ---- measure.c ---- */
+
+void cli_random_tokens(const struct moe_model *model, unsigned short random_state[3],
+                       int32_t *tokens, size_t count);
+
+/* What a sequence of so many positions takes of a pool. */
+int cli_whole_pages(int positions);
+
+void cli_sort(double *samples, int count);
+double cli_median(double *samples, int count); /* sorts them */
+
 /* ---- input.c ---- */
 
 enum { CLI_MAX_TEXT = 32 << 20 };

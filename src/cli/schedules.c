@@ -105,18 +105,9 @@ static bool run_case(struct comparison *work, int index, int round, struct moe_e
     return ok;
 }
 
-static int rising(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static double median(const struct comparison *work, int index, int figure)
 {
-    double *samples = samples_of(work, index, figure);
-    int count = work->plan->rounds;
-    qsort(samples, count, sizeof *samples, rising);
-    return (samples[(count - 1) / 2] + samples[count / 2]) / 2;
+    return cli_median(samples_of(work, index, figure), work->plan->rounds);
 }
 
 static void print_table(const struct comparison *work)
@@ -148,10 +139,8 @@ static bool print_json(const struct comparison *work, struct moe_error *error)
 
 static bool compare(struct comparison *work, struct moe_error *error)
 {
-    unsigned short random_state[3] = {1, 2, 3};
-    for (int i = 0; i < work->plan->prompt; i++)
-        work->tokens[i] =
-            (int32_t)(nrand48(random_state) % moe_model_info(work->plan->model)->vocabulary);
+    cli_random_tokens(work->plan->model, (unsigned short[]){1, 2, 3}, work->tokens,
+                      work->plan->prompt);
     for (int round = 0; round < work->plan->rounds; round++)
         for (int i = 0; i < CASES; i++)
             if (!run_case(work, i, round, error))

@@ -1,0 +1,28 @@
+/* The rounds of `bench --parallel`, on an engine. */
+#ifndef MOE_CLI_BENCH_PARALLEL_H
+#define MOE_CLI_BENCH_PARALLEL_H
+
+#include "cli/cli.h"
+
+struct cli_round {
+    struct moe_engine *engine;
+    int sequences;
+    const int32_t
+        *tokens; /* for each sequence, `stride` apart: those of the depth, and then its own */
+    size_t stride;
+    int depth, prompt, reply;
+};
+
+struct cli_round_time {
+    double seconds, host_seconds;
+};
+
+/* Puts the sequences' first `depth` tokens in the prefix cache. */
+bool cli_prime_round(const struct cli_round *round, struct moe_error *error);
+
+/* All sequences arrive together. Each evaluates `prompt` tokens, and is made to reply with `reply`.
+ */
+bool cli_time_round(const struct cli_round *round, struct cli_round_time *time,
+                    struct moe_error *error);
+
+#endif
