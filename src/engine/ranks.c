@@ -128,7 +128,8 @@ bool moe_engine_deal(struct moe_engine *engine, struct moe_error *error)
         if (options->split && weights[rank] < 1)
             return moe_fail_usage(error, "each share of the split must be at least 1");
     }
-    moe_deal_layers(layers, weights, info->ranks, info->rank_layers);
+    double outer = options->split ? 0 : moe_outer_layers(&engine->model->network);
+    moe_deal_layers(layers, outer, weights, info->ranks, info->rank_layers);
     return true;
 }
 

@@ -49,7 +49,7 @@ size_t moe_largest_batch_bytes(const struct moe_limits *limits)
 {
     size_t table = limits->pages[MOE_PAGED] + limits->pages[MOE_WINDOWED];
     if (limits->pages[MOE_RECURRENT])
-        table += limits->rows / MOE_PAGE_POSITIONS + 2;
+        table += limits->rows / MOE_PAGE_SIZE + 2;
     return moe_batch_bytes(&(struct moe_batch){limits->rows, limits->outputs, limits->sequences}) +
            limits->sequences * table * sizeof(int32_t);
 }

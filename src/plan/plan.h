@@ -91,8 +91,12 @@ bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_er
 bool moe_plan_crossings(struct moe_plan *plan, struct moe_run *run, struct moe_arena *arena,
                         struct moe_error *error);
 
-/* Deals out the layers in proportion to the weights, and at least one to each. */
-void moe_deal_layers(int layers, const double *weights, int ranks, int *counts);
+/* The weights of the input and the output, in layers' worth of bytes. */
+double moe_outer_layers(const struct moe_network *network);
+
+/* Deals out the layers in proportion to the weights, and at least one to each. Rank 0 has `outer`
+ * layers' worth of work besides. */
+void moe_deal_layers(int layers, double outer, const double *weights, int ranks, int *counts);
 
 /* The most rows that a node computes. */
 int moe_plan_rows(const struct moe_plan *plan, int node);

@@ -1,14 +1,42 @@
 /* Which layers each rank takes, and which values pass between ranks. */
 #include "plan/plan.h"
 
-void moe_deal_layers(int layers, const double *weights, int ranks, int *counts)
+/* A tensor that two stages read, as an embedding table that is the output's matrix too, counts
+ * once. */
+static bool is_read_earlier(const struct moe_network *network, const struct moe_node *node,
+                            int tensor)
+{
+    for (const struct moe_node *earlier = network->nodes; earlier < node; earlier++)
+        for (int i = 0; earlier->layer < 0 && i < MOE_MAX_WEIGHTS; i++)
+            if (earlier->tensors[i][0] == tensor)
+                return true;
+    return false;
+}
+
+double moe_outer_layers(const struct moe_network *network)
+{
+    double inner = 0, outer = 0;
+    for (const struct moe_node *node = network->nodes; node < network->nodes + network->count;
+         node++)
+        for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
+            double bytes = (double)node->stage.weights[i].matrix.bytes;
+            if (node->layer >= 0)
+                inner += bytes;
+            else if (bytes > 0 && !is_read_earlier(network, node, node->tensors[i][0]))
+                outer += bytes;
+        }
+    return inner > 0 ? outer / inner * network->blueprint->layers : 0;
+}
+
+void moe_deal_layers(int layers, double outer, const double *weights, int ranks, int *counts)
 {
     double total = 0, reached = 0;
     for (int rank = 0; rank < ranks; rank++)
         total += weights[rank];
     for (int rank = 0, first = 0; rank < ranks; first += counts[rank++]) {
         reached += weights[rank];
-        int end = (int)lround(layers * (total > 0 ? reached / total : (rank + 1.0) / ranks));
+        int end = (int)lround(
+            (layers + outer) * (total > 0 ? reached / total : (rank + 1.0) / ranks) - outer);
         counts[rank] = moe_min(moe_max(end, first + 1), layers - (ranks - 1 - rank)) - first;
     }
 }

@@ -82,6 +82,26 @@ TEST(only_attention_has_state)
     assert_int_equal(total, 2 * one);
 }
 
+TEST(rank_0_gets_fewer_layers_for_its_input_and_output)
+{
+    int counts[3];
+    moe_deal_layers(24, 0, (double[]){1, 1, 1}, 3, counts);
+    assert_memory_equal(counts, ((int[]){8, 8, 8}), sizeof counts);
+    moe_deal_layers(24, 3, (double[]){1, 1, 1}, 3, counts);
+    assert_memory_equal(counts, ((int[]){6, 9, 9}), sizeof counts);
+    moe_deal_layers(24, 100, (double[]){1, 1, 1}, 3, counts);
+    assert_int_equal(counts[0], 1);
+    assert_int_equal(counts[1] + counts[2], 23);
+
+    double outer = 0, inner = 0;
+    for (size_t i = 0; i < model->file->tensor_count; i++) {
+        const struct moe_tensor *tensor = &model->file->tensors[i];
+        if (!strstr(tensor->name, ".bias"))
+            *(strncmp(tensor->name, "blk.", 4) == 0 ? &inner : &outer) += (double)tensor->bytes;
+    }
+    assert_near(moe_outer_layers(&model->network), outer / (inner / 2), 1e-9);
+}
+
 static struct moe_plan fused_plan(enum moe_routing routing, bool wait_each_layer)
 {
     if (!MOE_WITH_CUDA)
@@ -151,6 +171,7 @@ int main(void)
         cmocka_unit_test(the_router_outranks_the_shared_expert),
         cmocka_unit_test(only_wanted_rows_go_past_the_last_cache),
         cmocka_unit_test(only_attention_has_state),
+        cmocka_unit_test(rank_0_gets_fewer_layers_for_its_input_and_output),
         cmocka_unit_test(chains_end_where_the_graph_forks_or_joins),
         cmocka_unit_test(one_fused_run_forks_only_the_shared_expert),
         cmocka_unit_test(host_routing_cuts_runs_and_leaves_the_shared_expert_free),
