@@ -10,8 +10,9 @@
 struct moe_stage_facts {
     const char *name, *op;
     enum moe_activity activity;
-    const char *label; /* the name, in characters that StarPU's traces can hold */
-    const int *edges;  /* earlier stages, or -1 */
+    const char *label;      /* the name, in characters that StarPU's traces can hold */
+    const char *step_label; /* in decode, if steps pass between a chunk's stages; or NULL */
+    const int *edges;       /* earlier stages, or -1 */
     int edge_count;
     int layer;     /* -1 outside the layers */
     int experts;   /* 0 unless it is a router */

@@ -74,13 +74,27 @@ function firstAfter(list, moment) {
   return low;
 }
 
+// Prefill is warm and decode is cool. Neighbouring batches differ, by the golden ratio.
+function batchColour({batch, phase}) {
+  const shade = batch * 0.618 % 1;
+  return `hsl(${(phase ? 170 : -15) + 70 * shade} 70% ${32 + 18 * shade}%)`;
+}
+
+function describeBatch(number) {
+  const {phase, rows, segments} = run.batches[number], MOST = 6;
+  const lines = segments.slice(0, MOST).map(({request, position, rows}) =>
+    `  request ${request}, ${rows > 1 ? `positions ${position} to ${position + rows - 1}` : `position ${position}`}`);
+  if (segments.length > MOST) lines.push(`  and ${segments.length - MOST} more`);
+  return [`${phase} batch ${number}, ${rows} ${rows > 1 ? "rows" : "row"}`, ...lines].join("\n");
+}
+
 // After each task it seeks the next pixel, so the cost follows the width and not the task count.
 function drawWorker(pen, list, top) {
   const step = perPixel(), end = view.start + view.length;
   for (let i = firstAfter(list, view.start); i < list.length && list[i].start < end;) {
     const task = list[i], from = Math.max(task.start, view.start);
     const x = MARGIN + (from - view.start) / step, width = (Math.min(task.end, end) - from) / step;
-    pen.fillStyle = task.stage.colour;
+    pen.fillStyle = $("by-batch").checked ? batchColour(task) : task.stage.colour;
     pen.globalAlpha = task.helper ? 0.6 : 1;
     pen.fillRect(x, top + 2, Math.max(width, 1), ROW - 4);
     pen.globalAlpha = 1;
@@ -123,6 +137,7 @@ function showTasks(wanted) {
   show(start, chosen.reduce((most, task) => Math.max(most, task.end), 0) - start);
 }
 
+$("by-batch").onchange = drawTimeline;
 $("all").onclick = () => show(0, total);
 $("show-batch").onclick = () => showTasks(() => true);
 $("show-layer").onclick = () => showTasks(({stage: {layer}}) =>
@@ -145,8 +160,8 @@ showTips(timeline, (x, y) => {
   const task = list[firstAfter(list, timeAt(x))];
   if (x < MARGIN || !task || task.start > timeAt(x + 1)) return "";
   const {name, op, layer} = task.stage;
-  return `${name} (${op})${task.helper ? ", a helper" : ""}\n${duration(task.end - task.start)}\n` +
-    `${task.phase ? "decode" : "prefill"} batch ${task.batch}${layer < 0 ? "" : `, layer ${layer}`}`;
+  return `${name} (${op})${layer < 0 ? "" : `, layer ${layer}`}${task.helper ? ", a helper" : ""}\n` +
+    `${duration(task.end - task.start)}\n${describeBatch(task.batch)}`;
 });
 
 // ---- The tables ----

@@ -28,6 +28,28 @@ int64_t moe_trace_origin(const struct moe_records *records)
     return origin;
 }
 
+json_t *moe_list_batches(const struct moe_records *records)
+{
+    json_t *batches = json_array();
+    for (size_t i = 0; i < records->batches.count; i++) {
+        const struct moe_batch_record *batch = &records->batches.items[i];
+        json_t *segments = json_array();
+        for (int s = 0; s < batch->segments; s++) {
+            struct moe_segment_record segment = records->segments.items[batch->first_segment + s];
+            json_array_append_new(segments,
+                                  json_pack("{si si si}", "request", segment.request, "position",
+                                            segment.position, "rows", segment.rows));
+        }
+        if (json_array_append_new(batches,
+                                  json_pack("{ss si so}", "phase", phase_names[batch->phase],
+                                            "rows", batch->rows, "segments", segments)) != 0) {
+            json_decref(batches);
+            return NULL;
+        }
+    }
+    return batches;
+}
+
 /* Trace Event Format, whose times are microseconds. */
 static bool write_timeline(const struct moe_trace *trace, FILE *out)
 {
@@ -63,8 +85,12 @@ static bool write_timeline(const struct moe_trace *trace, FILE *out)
         json_dumpf(event, out, JSON_REAL_PRECISION(15));
         json_decref(event);
     }
-    fputs("\n]}\n", out);
-    return true;
+    json_t *batches = moe_list_batches(records);
+    fputs("\n],\n\"batches\": ", out);
+    bool ok = json_dumpf(batches, out, JSON_COMPACT) == 0;
+    fputs("}\n", out);
+    json_decref(batches);
+    return ok;
 }
 
 static bool write_routing(const struct moe_trace *trace, FILE *out)
@@ -79,6 +105,12 @@ static bool write_routing(const struct moe_trace *trace, FILE *out)
     }
     moe_plain_end(own);
     return true;
+}
+
+/* Half of each channel of "#rrggbb". */
+static unsigned long darker(const char *colour)
+{
+    return strtoul(colour + 1, NULL, 16) >> 1 & 0x7f7f7f;
 }
 
 /* StarVZ ignores the colours in a trace, and takes them from here. */
@@ -105,6 +137,9 @@ static bool write_config(const struct moe_trace *trace, FILE *out)
         json_object_set_new(listed, stage->label, json_null());
         fprintf(out, "    \"%s\": {color: \"%s\", use: TRUE}\n", stage->label,
                 moe_stage_colour(stage));
+        if (stage->step_label)
+            fprintf(out, "    \"%s\": {color: \"#%06lx\", use: TRUE}\n", stage->step_label,
+                    darker(moe_stage_colour(stage)));
     }
     bool ok = listed != NULL;
     json_decref(listed);

@@ -24,6 +24,9 @@ bool moe_trace_write(const struct moe_trace *trace, const char *folder, struct m
 
 bool moe_write_report(const struct moe_trace *trace, FILE *out);
 
+/* In the order of their numbers, each with its requests. NULL if memory has run out. */
+json_t *moe_list_batches(const struct moe_records *records);
+
 /* When the first task began. */
 int64_t moe_trace_origin(const struct moe_records *records);
 

@@ -83,7 +83,9 @@ const struct moe_stage_facts *moe_list_stage_facts(struct moe_runtime *runtime,
             .experts = node->stage.out.kind == MOE_ROUTING ? node->stage.out.width : 0,
             .all_rows = node->all_rows,
         };
-        if (!all[i].label)
+        if (!all[i].label || (runtime->setup.plan->schedule.layered &&
+                              !(all[i].step_label = moe_arena_format(&runtime->arena, error,
+                                                                     "%s_step", all[i].label))))
             return NULL;
         if (moe_node_groups(node) >= 0)
             count_experts(&all[i], node, runtime->setup.options);

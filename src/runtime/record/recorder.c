@@ -247,7 +247,8 @@ void moe_recorder_end_period(struct moe_recorder *recorder)
 
 const char *moe_recorder_label(const struct moe_lane *lane, int node)
 {
-    return lane->runtime->recorder->records.stages[node].label;
+    const struct moe_stage_facts *stage = &lane->runtime->recorder->records.stages[node];
+    return lane->plan->limits.decode && stage->step_label ? stage->step_label : stage->label;
 }
 
 void *moe_recorder_routes(const struct moe_lane *lane, int node)
