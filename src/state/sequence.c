@@ -157,23 +157,77 @@ static int first_written(const struct moe_sequence *sequence, enum moe_state_kin
     return (kind == MOE_RECURRENT ? end - 1 : sequence->scheduled) / BLOCK;
 }
 
-bool moe_sequence_schedule(struct moe_store *store, struct moe_sequence *sequence, int rows)
+static void let_go_before(struct moe_store *store, struct moe_sequence *sequence,
+                          enum moe_state_kind kind, int block)
 {
-    int end = sequence->scheduled + rows, blocks = moe_blocks_for(end);
-    if (blocks - sequence->blocks > moe_pool_available(&store->pools[MOE_PAGED]))
-        return false;
-    moe_each_attached_kind (kind, store) {
-        int needed = 0;
-        for (int i = first_written(sequence, kind, end); i < blocks; i++)
-            needed += i >= sequence->blocks || sequence->table[i].of[kind] == MOE_NO_PAGE;
-        if (needed > moe_pool_available(&store->pools[kind]))
+    while (sequence->first_held[kind] < block)
+        let_go(store, &sequence->table[sequence->first_held[kind]++], kind);
+}
+
+/* The window's first block, with its slack, once a segment that ends at `end` is scheduled. */
+static int window_start(const struct moe_store *store, const struct moe_sequence *sequence, int end)
+{
+    return first_needed(store, MOE_WINDOWED,
+                        moe_min(sequence->scheduled, end - store->layout.slack));
+}
+
+/* A page that has left the window may still be read by a chunk in flight, so no other sequence can
+ * have it yet. But this one can, as in a ring: its next chunk comes after that one in every layer.
+ */
+static bool can_recycle(const struct moe_store *store, const struct moe_sequence *sequence,
+                        int block)
+{
+    int page = sequence->table[block].of[MOE_WINDOWED];
+    for (int i = 0; i < MOE_COUNT(sequence->checkpoints); i++) {
+        int at = sequence->checkpoints[i];
+        if (at > sequence->computed && block >= first_needed(store, MOE_WINDOWED, at) &&
+            block < at / BLOCK)
             return false;
     }
+    const struct moe_page *pages = store->pools[MOE_WINDOWED].pages;
+    return page != MOE_NO_PAGE && pages[page].pins == 1 && !pages[page].kept;
+}
+
+static bool has_room(const struct moe_store *store, const struct moe_sequence *sequence,
+                     enum moe_state_kind kind, int end)
+{
+    int needed = 0;
+    for (int i = first_written(sequence, kind, end); i < moe_blocks_for(end); i++)
+        needed += i >= sequence->blocks || sequence->table[i].of[kind] == MOE_NO_PAGE;
+    for (int i = sequence->first_held[kind];
+         kind == MOE_WINDOWED && i < window_start(store, sequence, end); i++)
+        needed -= can_recycle(store, sequence, i);
+    return needed <= moe_pool_available(&store->pools[kind]);
+}
+
+static int take_page(struct moe_store *store, struct moe_sequence *sequence,
+                     enum moe_state_kind kind, int end)
+{
+    for (int i = sequence->first_held[kind];
+         kind == MOE_WINDOWED && i < window_start(store, sequence, end); i++)
+        if (can_recycle(store, sequence, i)) {
+            int page = sequence->table[i].of[kind];
+            sequence->table[i].of[kind] = MOE_NO_PAGE;
+            return page;
+        }
+    return moe_store_take(store, kind);
+}
+
+bool moe_sequence_schedule(struct moe_store *store, struct moe_sequence *sequence, int rows)
+{
+    int end = sequence->scheduled + rows;
+    if (sequence->scheduled == sequence->computed && store->layout.pages[MOE_WINDOWED])
+        let_go_before(store, sequence, MOE_WINDOWED, window_start(store, sequence, end));
+    bool fits = has_room(store, sequence, MOE_PAGED, end);
+    moe_each_attached_kind (kind, store)
+        fits = fits && has_room(store, sequence, kind, end);
+    if (!fits)
+        return false;
     add_blocks(store, sequence, end);
     moe_each_attached_kind (kind, store)
-        for (int i = first_written(sequence, kind, end); i < blocks; i++)
+        for (int i = first_written(sequence, kind, end); i < moe_blocks_for(end); i++)
             if (sequence->table[i].of[kind] == MOE_NO_PAGE)
-                sequence->table[i].of[kind] = moe_store_take(store, kind);
+                sequence->table[i].of[kind] = take_page(store, sequence, kind, end);
     sequence->scheduled = end;
     return true;
 }
@@ -220,10 +274,8 @@ void moe_sequence_commit(struct moe_store *store, struct moe_sequence *sequence,
             if (at > start && at <= end)
                 attach_pages(store, sequence, kind, first_needed(store, kind, at), at / BLOCK);
         }
-        int kept =
-            first_needed(store, kind, end - (kind == MOE_WINDOWED ? store->layout.slack : 0));
-        while (sequence->first_held[kind] < kept)
-            let_go(store, &sequence->table[sequence->first_held[kind]++], kind);
+        int slack = kind == MOE_WINDOWED ? store->layout.slack : 0;
+        let_go_before(store, sequence, kind, first_needed(store, kind, end - slack));
     }
 }
 
@@ -240,7 +292,8 @@ void moe_sequence_release(struct moe_store *store, struct moe_sequence *sequence
         cache_block(store, sequence, length / BLOCK, length % BLOCK);
     moe_each_attached_kind (kind, store)
         if (store->prefixes && is_sound(sequence, kind))
-            attach_pages(store, sequence, kind, sequence->first_held[kind], moe_blocks_for(length));
+            attach_pages(store, sequence, kind, first_needed(store, kind, length - MOE_LEAST_SLACK),
+                         moe_blocks_for(length));
     shorten(store, sequence, 0);
 }
 

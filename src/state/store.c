@@ -8,16 +8,18 @@ struct moe_state_layout moe_state_layout_for(struct moe_state_demand demand)
 {
     struct moe_state_layout layout = {moe_blocks_for(demand.context),
                                       .window = moe_min(demand.window, demand.context),
-                                      .slack = MOE_PAGE_SIZE + MOE_CHECKPOINT_MARGIN};
+                                      .slack = MOE_LEAST_SLACK};
     if (demand.sequences == 1) /* see moe_rewind */
         layout.slack = moe_max(layout.slack, demand.chunk_rows);
-    /* A window may start and end within a block, and so may the rows that are in flight. */
-    int64_t window = moe_blocks_for(layout.window) + 1,
-            held = window + moe_blocks_for(layout.slack) + 1;
+    /* Any span may start and end within a block. A sequence that is prefilled holds its chunk in
+     * place of its slack. */
+    int64_t held = moe_blocks_for(layout.window + layout.slack) + 1,
+            checkpoint = moe_blocks_for(layout.window) + 1;
+    int64_t prefilling = moe_blocks_for(moe_max(demand.chunk_rows - layout.slack, 0));
     const int64_t needed[MOE_STATE_KINDS] = {
         [MOE_PAGED] = layout.blocks,
-        [MOE_WINDOWED] = demand.sequences * (held + CHECKPOINTS_A_SEQUENCE * (window + 1)) +
-                         demand.chunks * moe_blocks_for(demand.chunk_rows),
+        [MOE_WINDOWED] = demand.sequences * (held + CHECKPOINTS_A_SEQUENCE * checkpoint) +
+                         moe_min(demand.chunks, demand.sequences) * prefilling,
         [MOE_RECURRENT] = demand.sequences * (2 + CHECKPOINTS_A_SEQUENCE) + demand.chunks,
     };
     for (int kind = 0; kind < MOE_STATE_KINDS; kind++)

@@ -16,6 +16,9 @@
  * it may end differently: a chat format closes the last message, for example. */
 enum { MOE_CHECKPOINT_MARGIN = 16 };
 
+/* So a window reaches back that far too, and on to the start of a block. */
+enum { MOE_LEAST_SLACK = MOE_CHECKPOINT_MARGIN + MOE_PAGE_SIZE };
+
 /* What the pools must serve. */
 struct moe_state_demand {
     bool kinds[MOE_STATE_KINDS]; /* that the model has */

@@ -1,0 +1,178 @@
+/* What the prefix cache shares and evicts, and where checkpoints let a sequence go on. */
+#include "state/sequence.h"
+#include "tests/support/testing.h"
+
+enum { PAGE = MOE_PAGE_SIZE, CHUNK = 128, LONGEST = 64 * PAGE };
+
+static struct moe_arena arena;
+static struct moe_store store;
+static struct moe_error failure;
+static struct moe_sequence sequences[8];
+static int sequence_count;
+
+static void open_store(enum moe_state_kind kind, int pages, bool prefix_cache)
+{
+    struct moe_state_demand demand = {{[MOE_PAGED] = true}, 100,   pages * PAGE,
+                                      prefix_cache ? 2 : 1, CHUNK, 1};
+    demand.kinds[kind] = true;
+    assert_ok(moe_store_init(&store, moe_state_layout_for(demand), prefix_cache, &arena, &failure),
+              failure);
+}
+
+static int close_store(void **state)
+{
+    (void)state;
+    while (sequence_count > 0)
+        moe_sequence_free(&sequences[--sequence_count]);
+    moe_arena_free(&arena);
+    return 0;
+}
+
+/* All sequences begin alike. From `fork` on, its tokens are those of its `branch`. */
+static struct moe_sequence *begin(int length, int fork, int branch)
+{
+    struct moe_sequence *sequence = &sequences[sequence_count++];
+    assert_ok(moe_sequence_init(sequence, LONGEST, &failure), failure);
+    for (int i = 0; i < length; i++)
+        assert_true(moe_tokens_add(&sequence->tokens, i < fork ? 0 : branch, &failure));
+    assert_true(moe_sequence_acquire(&store, sequence, length - 1, 0));
+    return sequence;
+}
+
+static void compute(struct moe_sequence *sequence)
+{
+    for (int rows; (rows = moe_min(moe_sequence_next_rows(&store, sequence), CHUNK)) > 0;) {
+        assert_true(moe_sequence_schedule(&store, sequence, rows));
+        moe_sequence_commit(&store, sequence, rows);
+    }
+}
+
+/* Returns how many of its tokens were cached. */
+static int run(int length, int fork, int branch)
+{
+    struct moe_sequence *sequence = begin(length, fork, branch);
+    int cached = sequence->computed;
+    compute(sequence);
+    moe_sequence_release(&store, sequence);
+    moe_sequence_free(&sequences[--sequence_count]);
+    return cached;
+}
+
+TEST(running_sequences_share_full_pages_and_no_others)
+{
+    open_store(MOE_PAGED, 8, true);
+    struct moe_sequence *first = begin(3 * PAGE + 9, 0, 0);
+    compute(first);
+    struct moe_sequence *second = begin(3 * PAGE + 20, 0, 0);
+    assert_int_equal(second->computed, 3 * PAGE);
+    for (int i = 0; i < 4; i++)
+        assert_int_equal(first->table[i].of[MOE_PAGED] == second->table[i].of[MOE_PAGED], i < 3);
+    assert_int_equal(store.pools[MOE_PAGED].pinned, 5);
+}
+
+TEST(equal_blocks_after_different_prefixes_are_not_confused)
+{
+    open_store(MOE_PAGED, 16, true);
+    run(3 * PAGE, PAGE, 1);
+    assert_int_equal(run(3 * PAGE, 0, 1), 0);
+}
+
+TEST(the_least_recently_used_goes_first_and_from_its_end)
+{
+    open_store(MOE_PAGED, 7, true);
+    run(2 * PAGE, 0, 1);
+    run(3 * PAGE, 0, 2);
+    assert_int_equal(run(2 * PAGE + 1, 0, 1), 2 * PAGE);
+    run(3 * PAGE, 0, 3);
+    assert_int_equal(begin(2 * PAGE + 2, 0, 1)->computed, 2 * PAGE + 1);
+    assert_int_equal(begin(3 * PAGE + 1, 0, 2)->computed, PAGE);
+}
+
+TEST(memory_is_touched_only_as_it_is_needed)
+{
+    open_store(MOE_PAGED, 64, false);
+    for (int i = 0; i < 5; i++)
+        run(3 * PAGE, 0, i);
+    assert_int_equal(store.pools[MOE_PAGED].touched, 3);
+}
+
+static void check_checkpoints(enum moe_state_kind kind)
+{
+    open_store(kind, 64, true);
+    assert_true(store.layout.pages[kind] < 40);
+    assert_int_equal(run(2000, 0, 0), 0);
+    assert_int_equal(run(2100, 0, 0), 2000);    /* the end of a sequence */
+    assert_int_equal(run(2100, 2090, 1), 2048); /* near the end of a prompt */
+    assert_int_equal(run(1000, 700, 1), 0);
+    assert_int_equal(run(1000, 700, 2), 640); /* where those parted */
+    assert_int_equal(store.pools[kind].pinned, 0);
+}
+
+TEST(a_window_goes_on_from_checkpoints)
+{
+    check_checkpoints(MOE_WINDOWED);
+}
+
+TEST(a_recurrence_goes_on_from_checkpoints)
+{
+    check_checkpoints(MOE_RECURRENT);
+}
+
+TEST(chunks_in_flight_share_their_windows_pages_as_a_ring)
+{
+    open_store(MOE_WINDOWED, 64, false);
+    struct moe_sequence *sequence = begin(30 * CHUNK, 0, 0);
+    for (int chunk = 0; chunk < 30; chunk++)
+        assert_true(moe_sequence_schedule(&store, sequence, CHUNK));
+    assert_in_range(store.pools[MOE_WINDOWED].pinned, 1, moe_blocks_for(100 + CHUNK) + 1);
+    moe_sequence_commit(&store, sequence, CHUNK);
+    moe_sequence_rewind(&store, sequence, CHUNK); /* the second failed, and the first's are gone */
+    assert_int_equal(sequence->computed, 0);
+}
+
+TEST(recurrent_state_that_a_failed_segment_may_have_written_is_not_kept)
+{
+    open_store(MOE_RECURRENT, 16, true);
+    struct moe_sequence *sequence = begin(100, 0, 0);
+    compute(sequence);
+    assert_true(moe_tokens_add(&sequence->tokens, 0, &failure));
+    assert_true(moe_sequence_schedule(&store, sequence, 1));
+    moe_sequence_release(&store, sequence);
+    assert_int_equal(run(110, 0, 0), PAGE);
+}
+
+TEST(a_window_can_be_wound_back_by_a_chunk_and_a_recurrence_not_at_all)
+{
+    open_store(MOE_WINDOWED, 64, false);
+    struct moe_sequence *sequence = begin(2000, 0, 0);
+    compute(sequence);
+    assert_in_range(store.pools[MOE_WINDOWED].pinned, 1, (100 + CHUNK) / PAGE + 2);
+    moe_sequence_rewind(&store, sequence, 2000 - CHUNK);
+    assert_int_equal(sequence->computed, 2000 - CHUNK);
+    moe_sequence_rewind(&store, sequence, 1700);
+    assert_int_equal(sequence->computed, 0);
+    assert_int_equal(sequence->tokens.count, 1700);
+
+    open_store(MOE_RECURRENT, 64, false);
+    compute(sequence = begin(100, 0, 0));
+    moe_sequence_rewind(&store, sequence, 99);
+    assert_int_equal(sequence->computed, 0);
+}
+
+#define STORE_TEST(name) cmocka_unit_test_teardown(name, close_store)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        STORE_TEST(running_sequences_share_full_pages_and_no_others),
+        STORE_TEST(equal_blocks_after_different_prefixes_are_not_confused),
+        STORE_TEST(the_least_recently_used_goes_first_and_from_its_end),
+        STORE_TEST(memory_is_touched_only_as_it_is_needed),
+        STORE_TEST(a_window_goes_on_from_checkpoints),
+        STORE_TEST(a_recurrence_goes_on_from_checkpoints),
+        STORE_TEST(chunks_in_flight_share_their_windows_pages_as_a_ring),
+        STORE_TEST(recurrent_state_that_a_failed_segment_may_have_written_is_not_kept),
+        STORE_TEST(a_window_can_be_wound_back_by_a_chunk_and_a_recurrence_not_at_all),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
