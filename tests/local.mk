@@ -2,7 +2,10 @@ c_tests = \
 	tests/base/test_format \
 	tests/codelets/test_kernels \
 	tests/codelets/test_ops \
+	tests/engine/test_engine \
 	tests/engine/test_session \
+	tests/generate/test_lineup \
+	tests/generate/test_queue \
 	tests/offload/test_cache \
 	tests/plan/test_plan \
 	tests/profile/test_figures \
@@ -10,6 +13,8 @@ c_tests = \
 	tests/runtime/test_numa \
 	tests/runtime/test_schedule \
 	tests/runtime/test_ranges \
+	tests/runtime/test_timeshare \
+	tests/state/test_sequence \
 	tests/text/test_sampler
 
 python_tests = \
@@ -34,6 +39,7 @@ python_tests = \
 	tests/cli/test_ranks.py \
 	tests/cli/test_replay.py \
 	tests/cli/test_run.py \
+	tests/cli/test_sequences.py \
 	tests/cli/test_text.py \
 	tests/cli/test_tokenizers.py \
 	tests/emu/test_planted.py \
@@ -42,7 +48,9 @@ python_tests = \
 LDADD = $(LDADD_ENGINE) $(CMOCKA_LIBS)
 
 TESTS = $(python_tests)
-check_PROGRAMS =
+check_PROGRAMS = tests/engine/mixer
+
+tests_engine_mixer_SOURCES = tests/engine/mixer.c tests/support/recurrent_op.c
 
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
 if CUDA
@@ -50,7 +58,7 @@ gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_model tests/engine
 c_tests += $(gpu_tests) tests/codelets/test_gpu_ops_emulated tests/engine/test_gpu_model_emulated \
 	tests/engine/test_offload_emulated tests/emu/test_counts
 check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_q8_0.ptx
-check_PROGRAMS += tests/emu/planted
+check_PROGRAMS += tests/emu/planted tests/engine/mixer_emulated
 endif
 
 tests_codelets_test_gpu_ops_SOURCES = tests/codelets/test_gpu_ops.c tests/support/gpu_trial.c
@@ -60,6 +68,8 @@ tests_engine_test_gpu_model_emulated_SOURCES = tests/engine/test_gpu_model.c
 tests_engine_test_gpu_model_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_engine_test_offload_emulated_SOURCES = tests/engine/test_offload.c
 tests_engine_test_offload_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_engine_mixer_emulated_SOURCES = $(tests_engine_mixer_SOURCES)
+tests_engine_mixer_emulated_LDADD = $(emu_ldadd)
 tests_emu_test_counts_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_emu_planted_SOURCES =
 tests_emu_planted_LDADD = tests/emu/planted.emu.o $(emu_ldadd)
@@ -96,6 +106,7 @@ EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtu
 	tests/support/program.py \
 	tests/support/qmoe.py \
 	tests/support/random_model.py \
+	tests/support/requests.h \
 	tests/support/run-test.sh \
 	tests/support/simde/immintrin.h \
 	tests/support/testing.h

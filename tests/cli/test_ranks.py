@@ -15,6 +15,7 @@ from gguf_file import Gguf
 from program import (
     ARCHITECTURES,
     DEMO,
+    LAUNCH,
     PROGRAM,
     TINY,
     architecture,
@@ -22,14 +23,15 @@ from program import (
     assert_same_bits,
     built,
     call,
+    launch,
     listed,
     logits,
+    needs_mpi,
+    on_ranks,
     refuse,
     succeed,
 )
 
-LAUNCH = ("--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--quiet")
-LOCAL = ("--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo")
 IDS = list(range(40, 77))
 CPU = ("--device", "cpu")
 DECODE = ("-n", 5, "--ignore-eos")
@@ -37,23 +39,7 @@ DECODE = ("-n", 5, "--ignore-eos")
 
 @pytest.fixture(autouse=True)
 def _needs_mpi():
-    if not shutil.which("mpirun") or not has_mpi():
-        pytest.skip("this build has no MPI")
-
-
-@functools.cache
-def has_mpi():
-    return "with MPI" in succeed("info").stdout
-
-
-def launch(*commands, program=PROGRAM, network=LOCAL):
-    """mpirun's arguments for a rank with each command."""
-    words = [word for command in commands for word in (":", "-n", 1, program, *command)]
-    return [*LAUNCH, *network, *words[1:]]
-
-
-def on_ranks(*commands, program=PROGRAM, **options):
-    return call(*launch(*commands, program=program), program="mpirun", **options)
+    needs_mpi()
 
 
 def logits_run(path, model, *arguments):

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -20,6 +21,8 @@ IDS = np.load(FIXTURES / "tiny.npz")["ids"]
 ARCHITECTURES = sorted(path.stem for path in FIXTURES.glob("architectures/*.gguf"))
 KERNEL_SETS = ["scalar", "avx2", "avx512"]
 PLACES = [*KERNEL_SETS, "emulated", "gpu"]
+LAUNCH = ("--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--quiet")
+LOCAL = ("--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo")
 
 
 def built(name):
@@ -65,6 +68,22 @@ def call(*arguments, program=PROGRAM, env=None, stdin=b"", **options):
     )
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
     return result
+
+
+def needs_mpi():
+    if not shutil.which("mpirun") or "with MPI" not in system_info(""):
+        pytest.skip("this build has no MPI")
+
+
+def launch(*commands, program=PROGRAM, network=LOCAL):
+    """mpirun's arguments for a rank with each command."""
+    words = [word for command in commands for word in (":", "-n", 1, program, *command)]
+    return [*LAUNCH, *network, *words[1:]]
+
+
+def on_ranks(*commands, program=PROGRAM, **options):
+    needs_mpi()
+    return call(*launch(*commands, program=program), program="mpirun", **options)
 
 
 def succeed(*arguments, **options):

@@ -1,0 +1,191 @@
+"""Many sequences at once: the property test on each device, and what bench and traces show."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from gguf_file import U32, Gguf
+from program import GRAPH, PROGRAM, ROOT, TINY, architecture, built, on_ranks, refuse, succeed
+
+MIXER = Path(PROGRAM).parent / "tests/engine/mixer"
+POISON = 7
+SEEDS = range(int(os.environ.get("MOE_TEST_MIXES", "1")))
+
+
+def write_graph(source, folder, change):
+    graph = yaml.safe_load(source.read_text())
+    change(graph["layer"]["stages"])
+    (folder / "g.yaml").write_text(yaml.safe_dump(graph))
+    return folder / "g.yaml"
+
+
+def add_recurrence(stages):
+    stages["mean"] = {"op": "running_mean", "in": "ffn_norm"}
+    stages["routed"]["in"][0] = "mean"
+
+
+def feed_experts_beside_attention(stages):
+    """In the last layer, stages that compute only the wanted rows then read one that has all."""
+    stages["router"]["in"] = stages["routed"]["in"][0] = "attn_norm"
+    stages["mix"]["in"].append("x")
+
+
+def long_model(source, folder, poisoned=False):
+    model = Gguf.read(source)
+    key = next(key for key in model.metadata if re.fullmatch(r"[\w-]+\.context_length", key))
+    model.metadata[key] = U32, 16384
+    if poisoned:
+        model.tensors["token_embd.weight"][POISON] = np.nan
+    return model.write(folder / "m.gguf")
+
+
+def files(kind, folder):
+    windowed = "window" in kind
+    graph = ROOT / "graphs/gpt-oss.yaml" if windowed else GRAPH
+    if "recurrent" in kind:
+        graph = write_graph(graph, folder, add_recurrence)
+    if kind == "side by side":
+        graph = write_graph(graph, folder, feed_experts_beside_attention)
+    return long_model(architecture("gpt-oss") if windowed else TINY, folder, poisoned=True), graph
+
+
+def check_mix(result, *kinds):
+    """The program has compared every row and token. It must also have met every case."""
+    assert result.returncode == 0, result.stderr
+    counts = json.loads(result.stdout)
+    print(counts)
+    assert min(counts[name] for name in ("rows", "tokens", "cancelled", "failed", *kinds)) > 0
+    return counts
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", ["full", "window", "side by side", "window and recurrent"])
+def test_every_sequence_gets_the_bits_that_it_gets_alone(kind, seed, tmp_path):
+    result = succeed(*files(kind, tmp_path), seed, 36, 6, 0, program=MIXER)
+    check_mix(result, "cached", "set_aside")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", ["full", "window", "side by side", "window and recurrent"])
+def test_so_it_does_on_two_ranks(kind, seed, tmp_path):
+    command = (*files(kind, tmp_path), 100 + seed, 20, 3, 0)
+    check_mix(on_ranks(command, command, program=MIXER), "cached", "set_aside")
+
+
+@pytest.mark.parametrize(
+    ("kind", "memory"), [("window", 1 << 30), ("side by side", 1 << 30), ("full", 1_500_000)]
+)
+def test_on_the_emulated_gpu_it_agrees_with_the_cpu(kind, memory, tmp_path):
+    """A lone step has kernels of its own there, so rows may differ by rounding."""
+    program = built("tests/engine/mixer_emulated")
+    result = succeed(*files(kind, tmp_path), 1, 10, 1, memory, program=program)
+    counts = check_mix(result, "cached", "set_aside", *(["expert_misses"] if memory < 1 << 30 else []))
+    assert counts["near_rows"] >= 0.98 * counts["rows"]
+
+
+def bench(*arguments):
+    return json.loads(succeed("bench", "--json", "-r", 1, *arguments).stdout)
+
+
+def test_bench_decodes_its_sequences_together():
+    tests = bench("-p", 9, "-n", 5, "--parallel", "1,4,16", "--profile")
+    assert [test["test"] for test in tests] == ["pp9", "tg5", "tg5 x4", "tg5 x16"]
+    for test in tests[1:]:
+        assert list(test["profile"]) == ["decode"]
+        decode = test["profile"]["decode"]
+        assert (decode["tokens"], decode["batches"]) == (5 * test["sequences"], 5)
+        assert test["host_seconds_per_token"] > 0
+    assert tests[3]["spread"]["per_batch"] > 2 * tests[1]["spread"]["per_batch"]
+
+
+@pytest.mark.parametrize("depth", [64, 100])
+@pytest.mark.parametrize("model", [TINY, architecture("gpt-oss")], ids=["full", "window"])
+def test_bench_does_not_time_the_depth(model, depth):
+    tests = bench("-m", model, "-p", 9, "-n", 5, "--parallel", 3, "-d", depth, "-r", 2, "--profile")
+    assert [test["test"] for test in tests] == [f"pp9 @ d{depth}", f"tg5 x3 @ d{depth}"]
+    tokens = [{name: phase["tokens"] for name, phase in t["profile"].items()} for t in tests]
+    assert tokens == [{"prefill": 9}, {"decode": 15}]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--parallel 0", "at least 1"),
+        ("--parallel 1025 -n 1", "from 1 to 1024"),
+        ("--parallel 4 -n 8 -p 0 -c 100", "need 256 positions"),
+        ("--parallel 2 --arrival", "only one of"),
+        ("--arrival -n 5", "takes no -n"),
+        ("--arrival -p 5,6", "one -p"),
+        ("--arrival -p 99999", "the model's context"),
+    ],
+)
+def test_bench_refuses(arguments, cause):
+    assert cause in refuse("bench", *arguments.split(), status=2)
+
+
+def timeline(folder):
+    """Each batch, with the starts of its tasks."""
+    trace = json.loads((folder / "timeline.json").read_text())
+    batches = [batch | {"starts": []} for batch in trace["batches"]]
+    for event in trace["traceEvents"]:
+        if event["ph"] == "X":
+            batch = batches[event["args"]["batch"]]
+            assert batch["phase"] == event["args"]["phase"]
+            batch["starts"].append(event["ts"])
+    return batches
+
+
+def test_across_ranks_replies_go_in_a_group_for_each_rank(tmp_path):
+    command = ("bench", "-p", 0, "-n", 6, "-r", 1, "--parallel", 8, "--trace", tmp_path, "--no-fxt")
+    assert on_ranks(command, command).returncode == 0
+    assert [batch["rows"] for batch in timeline(tmp_path)] == [4] * 2 * (1 + 6)
+
+
+@pytest.fixture(scope="module")
+def arrival(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("arrival")
+    run = ("-m", long_model(TINY, folder), "-p", 2048, "-b", 1024, "--device", "cpu")
+    return bench(*run, "--arrival", "--trace", folder), folder
+
+
+def test_steps_pass_between_the_stages_of_a_chunk(arrival):
+    ways, folder = arrival
+    sizes = [(way["prefill"], way["batch_size"]) for way in ways]
+    assert sizes == [("layered", 1024), ("blocking", 1024), ("small chunks", 16)]
+    batches = timeline(folder)
+    chunks = [batch for batch in batches if batch["phase"] == "prefill"]
+    steps = [batch for batch in batches if batch["phase"] == "decode" and batch["starts"]]
+    assert [chunk["segments"] for chunk in chunks] == [
+        [{"request": 1, "position": position, "rows": 1024}] for position in (0, 1024)
+    ]
+    assert {step["segments"][0]["request"] for step in steps} == {0}
+    assert any(
+        min(chunk["starts"]) < min(step["starts"]) < max(step["starts"]) < max(chunk["starts"])
+        for chunk in chunks
+        for step in steps
+    )
+    page = (folder / "report.html").read_text()
+    data = json.loads(re.search(r'id="data">(.*?)</script>', page, re.DOTALL)[1])
+    assert [batch["rows"] for batch in data["run"]["batches"]] == [b["rows"] for b in batches]
+
+
+def test_starpus_own_trace_gives_each_task_its_batch(arrival):
+    folder = arrival[1]
+    search = f"{ROOT}/.deps/starpu/bin:{os.environ['PATH']}"
+    converter = shutil.which("starpu_fxt_tool", path=search)
+    if not converter or not list(folder.glob("prof_file_*")):
+        pytest.skip("this StarPU has no FxT")
+    succeed("-i", *folder.glob("prof_file_*"), program=converter, cwd=folder)
+    batches = timeline(folder)
+    named = yaml.safe_load((folder / "config.yaml").read_text())["default"]["app_tasks"]
+    seen = set()
+    for record in (folder / "tasks.rec").read_text().split("\n\n"):
+        name, number = re.search(r"(?m)^Name: (\w+)", record), re.search(r"Iteration: (\d+)", record)
+        if name and number and name[1] in named:
+            seen.add((name[1].endswith("_step"), batches[int(number[1])]["phase"]))
+    assert seen == {(True, "decode"), (False, "prefill")}

@@ -1,0 +1,102 @@
+/* Who has pages, who waits, and who is set aside. */
+#include "tests/support/requests.h"
+
+static const char *begin(enum moe_phase phase)
+{
+    moe_queue_admit(&queue);
+    moe_queue_next_batch(&queue, (struct moe_batch_room){phase, 512, 16, 1}, &lineup);
+    return lineup_text();
+}
+
+static void end(struct moe_lineup_segment segment)
+{
+    struct moe_request_state *request = segment.request;
+    moe_sequence_commit(&queue.store, &request->sequence, segment.rows);
+    if (segment.wanted) {
+        assert_true(moe_tokens_add(&request->sequence.tokens, -1, &failure));
+        request->first_logits++;
+        request->phase = MOE_DECODE;
+        request->finish =
+            ++request->generated == request->max_tokens ? MOE_FINISH_LENGTH : MOE_UNFINISHED;
+    }
+    request->batches--;
+    moe_queue_review(&queue, request);
+}
+
+static const char *run(enum moe_phase phase)
+{
+    const char *text = begin(phase);
+    for (int i = 0; i < lineup.count; i++)
+        end(segments[i]);
+    return text;
+}
+
+TEST(requests_wait_in_order_for_a_place_and_for_pages)
+{
+    open_queue(4, 2);
+    arrive(0, 130, 1);
+    assert_false(arrive(1, 100, 1)->running);
+    assert_false(arrive(2, 5, 1)->running); /* it would fit, but is not first */
+    assert_false(arrive(3, 5, 1)->running);
+    assert_string_equal(run(MOE_PREFILL), "0:130+1");
+    assert_string_equal(run(MOE_PREFILL), "1:100+1 2:5+1");
+    assert_string_equal(run(MOE_PREFILL), "3:5+1");
+}
+
+TEST(a_page_stays_spare_for_each_reply_that_will_grow)
+{
+    open_queue(3, 4);
+    arrive(0, 60, 100);
+    assert_false(arrive(1, 60, 100)->running);
+    close_queue(NULL);
+    open_queue(3, 4);
+    arrive(0, 60, 100);
+    assert_true(arrive(1, 60, 5)->running);
+}
+
+TEST(the_youngest_is_set_aside_and_computes_again_only_what_was_evicted)
+{
+    open_queue(4, 2);
+    arrive(0, 64, 129);
+    arrive(1, 64, 129);
+    run(MOE_PREFILL);
+    for (int i = 0; i < MOE_PAGE_SIZE; i++)
+        assert_string_equal(run(MOE_DECODE), "0:1+1 1:1+1");
+    for (int i = 0; i < MOE_PAGE_SIZE; i++)
+        assert_string_equal(run(MOE_DECODE), "0:1+1");
+    assert_int_equal(queue.set_aside, 1);
+    assert_int_equal(requests[0].finish, MOE_FINISH_LENGTH);
+    assert_string_equal(run(MOE_PREFILL), "1:65+1");
+    assert_int_equal(requests[1].cached, 0);
+    while (!requests[1].finish)
+        assert_string_equal(run(MOE_DECODE), "1:1+1");
+    assert_int_equal(queue.store.pools[MOE_PAGED].pinned, 0);
+}
+
+TEST(pages_are_not_taken_from_a_batch_in_flight)
+{
+    open_queue(4, 2);
+    arrive(0, 64, 200);
+    run(MOE_PREFILL);
+    arrive(1, 128, 1)->first_logits = 128;
+    assert_string_equal(begin(MOE_PREFILL), "1:128");
+    struct moe_lineup_segment chunk = segments[0];
+    for (int i = 0; i < MOE_PAGE_SIZE; i++)
+        assert_string_equal(run(MOE_DECODE), "0:1+1");
+    assert_string_equal(run(MOE_DECODE), "");
+    assert_true(requests[1].running && requests[1].yielding);
+    end(chunk);
+    assert_false(requests[1].running);
+    assert_string_equal(run(MOE_DECODE), "0:1+1");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        QUEUE_TEST(requests_wait_in_order_for_a_place_and_for_pages),
+        QUEUE_TEST(a_page_stays_spare_for_each_reply_that_will_grow),
+        QUEUE_TEST(the_youngest_is_set_aside_and_computes_again_only_what_was_evicted),
+        QUEUE_TEST(pages_are_not_taken_from_a_batch_in_flight),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
