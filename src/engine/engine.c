@@ -104,6 +104,7 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
         .parallel = engine->parallel,
         .ranks = info->ranks,
         .layered = engine->layered,
+        .fits_chunks = engine->batch_is_auto,
         .prefix_cache = engine->prefix_cache,
     };
     return (engine->generator = moe_generator_open(&loop, &engine->arena, error)) &&

@@ -3,6 +3,9 @@
 /* A profile's records are summed up at each rest, so a long reply has one after so many batches. */
 enum { BATCHES_BETWEEN_RESTS = 256 };
 
+/* Each chunk reads nearly all the experts, so shorter ones would waste too much. */
+enum { LEAST_CHUNK_ROWS = 128 };
+
 /* A lane, and the batch that it carries. */
 struct flight {
     struct moe_lane *lane;
@@ -173,6 +176,28 @@ static void submit(struct moe_generator *generator, struct flight *flight)
                     (struct moe_batch_label){flight->follows, generator->requests});
 }
 
+/* A stage cannot be cut, so one that takes too long would hold up the replies. That is so on a
+ * machine that is slow at arithmetic, and for attention deep in a prompt. The chunk is then made
+ * shorter. */
+static int rows_for_chunk(const struct moe_generator *generator, const struct flight *flight)
+{
+    const struct moe_request_state *prompt = NULL, *reply = NULL, *it;
+    int most = flight->plan->limits.rows;
+    if (!generator->setup.fits_chunks || !flight->plan->schedule.layered ||
+        most <= LEAST_CHUNK_ROWS)
+        return most;
+    TAILQ_FOREACH (it, &generator->queue.running, link) {
+        if (it->phase == MOE_DECODE)
+            reply = it;
+        else if (!prompt || it->sequence.scheduled > prompt->sequence.scheduled)
+            prompt = it;
+    }
+    if (!prompt || !reply)
+        return most;
+    return moe_max(moe_lane_rows_for_a_slice(flight->lane, prompt->sequence.scheduled + most / 2),
+                   LEAST_CHUNK_ROWS);
+}
+
 /* Replies go in as many groups as there are ranks, so that each rank has one to work on. Without
  * layered prefill, chunks and steps take those same places in turn. */
 static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
@@ -188,7 +213,8 @@ static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
         return false;
     const struct moe_plan *plan = largest->plan;
     struct moe_batch_room room = {phase,
-                                  plan->limits.rows,
+                                  phase == MOE_PREFILL ? rows_for_chunk(generator, largest)
+                                                       : plan->limits.rows,
                                   plan->limits.outputs,
                                   groups,
                                   .whole_prompts = plan->schedule.small,

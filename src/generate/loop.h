@@ -16,6 +16,7 @@ struct moe_generator_setup {
     struct moe_state_layout layout;
     int parallel, ranks;
     bool layered, prefix_cache;
+    bool fits_chunks; /* to the steps of running replies; not if the user has chosen their size */
 };
 
 /* Opens the plans' lanes. It lasts as long as the arena. */

@@ -60,6 +60,11 @@ struct moe_batch_label {
 void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch,
                      struct moe_batch_label label);
 
+/* For a lane of prefill: the most rows, at about `position`, whose every stage would fit in one
+ * slice between two steps of a reply. It goes by the latest timings, and is the plan's rows without
+ * any. */
+int moe_lane_rows_for_a_slice(const struct moe_lane *lane, int position);
+
 /* Keeps all batches moving, until one is done or it is notified, or for a tenth of a second. */
 void moe_runtime_wait(struct moe_runtime *runtime);
 

@@ -12,9 +12,14 @@ static const double quiet_slice_seconds = 0.1;
 /* Across ranks a reply is often elsewhere. It counts as running for so many slices. */
 enum { SLICES_A_REPLY_IS_AWAY = 16 };
 
+double moe_timeshare_longest_slice(const struct moe_timeshare *share)
+{
+    return longest_slice * share->step_seconds;
+}
+
 double moe_timeshare_next(const struct moe_timeshare *share, struct moe_contenders ready)
 {
-    double longest = longest_slice * share->step_seconds;
+    double longest = moe_timeshare_longest_slice(share);
     if (!ready.prompt)
         return 0;
     if (ready.step)

@@ -23,6 +23,9 @@ struct moe_contenders {
 /* Returns how long the next slice may take, or 0 if it is a step's turn. */
 double moe_timeshare_next(const struct moe_timeshare *share, struct moe_contenders ready);
 
+/* The longest slice that it plans while a reply runs; 0 until it has seen a step. */
+double moe_timeshare_longest_slice(const struct moe_timeshare *share);
+
 /* After a turn. `contested` says that the other side was waiting when it began. */
 void moe_timeshare_count_step(struct moe_timeshare *share, double seconds, bool contested);
 void moe_timeshare_count_slice(struct moe_timeshare *share, double seconds, bool contested);

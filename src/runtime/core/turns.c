@@ -82,16 +82,31 @@ struct moe_lane *moe_turns_take_finished(struct moe_turns *turns)
 
 /* ---- Slices ---- */
 
-static double multiply_adds_of(const struct moe_lane_progress *it, const struct moe_run *run)
+/* Only the counts of `batch` are read. */
+static double multiply_adds_of(const struct moe_plan *plan, const struct moe_run *run,
+                               const struct moe_batch *batch, int position)
 {
-    const struct moe_batch *batch = moe_lane_batch(it->lane);
     double sum = 0;
     for (int i = run->first; i < run->end; i++) {
-        const struct moe_node *node = &it->lane->plan->network->nodes[i];
+        const struct moe_node *node = &plan->network->nodes[i];
         sum += moe_node_rows(node, batch->count, batch->wanted) *
-               node->source->op->cost(&node->stage, it->position);
+               node->source->op->cost(&node->stage, position);
     }
     return sum;
+}
+
+int moe_lane_rows_for_a_slice(const struct moe_lane *lane, int position)
+{
+    const struct moe_plan *plan = lane->plan;
+    double seconds = moe_timeshare_longest_slice(&lane->runtime->turns->share), costliest = 1;
+    if (seconds == 0)
+        return plan->limits.rows;
+    for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
+        if (run->kind != MOE_ELSEWHERE)
+            costliest = fmax(
+                costliest, multiply_adds_of(plan, run, &(struct moe_batch){.count = 1}, position));
+    return (int)fmin(seconds / (costliest * lane->progress->seconds_a_multiply_add),
+                     plan->limits.rows);
 }
 
 /* The furthest that one turn may go. */
@@ -116,7 +131,7 @@ static void submit_slice(struct moe_turns *turns, struct moe_lane_progress *it, 
     double room = seconds / it->seconds_a_multiply_add, taken = 0;
     const struct moe_run *end = it->next_run;
     for (const struct moe_run *limit = limit_of(it); end < limit && end->end <= reach; end++) {
-        double more = multiply_adds_of(it, end);
+        double more = multiply_adds_of(it->lane->plan, end, moe_lane_batch(it->lane), it->position);
         if (taken > negligible * room && more > negligible * room && taken + more > room)
             break;
         taken += more;
