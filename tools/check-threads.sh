@@ -1,0 +1,19 @@
+#!/bin/sh
+# Builds in build/threads with ThreadSanitizer, and without CUDA or MPI, and runs the tests in which
+# threads meet. Needs ./bootstrap check first.
+set -eu
+cd "$(dirname "$0")/.."
+root=$PWD
+mkdir -p build/threads
+cd build/threads
+
+[ -f Makefile ] || "$root/configure" --quiet --without-cuda --without-mpi \
+    CFLAGS='-O1 -g1 -fsanitize=thread'
+
+# StarPU is not built for the sanitizer, which therefore cannot judge its calls of the C library.
+export TSAN_OPTIONS='exitcode=86 halt_on_error=1 ignore_noninstrumented_modules=1'
+export HWLOC_PLUGINS_PATH=/nonexistent
+export PYTEST_ADDOPTS='-k "gets_alone or together"'
+# The sanitizer cannot run where a newer kernel puts its mappings at random.
+setarch --addr-no-randomize make -s -j"$(nproc)" check \
+    TESTS='tests/cli/test_sequences.py tests/engine/test_engine tests/runtime/test_ranges'
