@@ -6,12 +6,20 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define HEADING "phase,position,layer,expert"
+#define BATCH_HEADING ",weight,batch" /* follows it, in a trace of several sequences */
 
 enum { POSITION, LAYER, EXPERT, NUMBERS, LONGEST_LINE = 200 };
 
 struct route {
     enum moe_phase phase;
-    long numbers[NUMBERS];
+    long numbers[NUMBERS], batch;
+};
+
+struct reading {
+    struct moe_recording *recording;
+    bool names_batches;
+    struct route last;
+    int choices; /* lines of the visit in hand */
 };
 
 static bool skip(const char **text, const char *prefix)
@@ -21,7 +29,7 @@ static bool skip(const char **text, const char *prefix)
     return found;
 }
 
-static bool parse(const char *line, struct route *route)
+static bool parse(const char *line, bool names_batch, struct route *route)
 {
     route->phase = skip(&line, "decode") ? MOE_DECODE : MOE_PREFILL;
     if (route->phase == MOE_PREFILL && !skip(&line, "prefill"))
@@ -33,7 +41,11 @@ static bool parse(const char *line, struct route *route)
         route->numbers[i] = strtol(line, &end, 10);
         line = end;
     }
-    return !*line || *line == ',';
+    if (!names_batch)
+        return !*line || *line == ',';
+    const char *comma = *line == ',' ? strchr(line + 1, ',') : NULL; /* after the weight */
+    route->batch = comma ? strtol(comma + 1, NULL, 10) : 0;
+    return comma && isdigit((unsigned char)comma[1]);
 }
 
 static struct moe_routed_visit *last_visit(const struct moe_recording *recording)
@@ -41,19 +53,27 @@ static struct moe_routed_visit *last_visit(const struct moe_recording *recording
     return recording->visits.count ? &recording->visits.items[recording->visits.count - 1] : NULL;
 }
 
-/* A batch's lines for a layer lie together, and in decode a batch is one position. */
-static bool add_route(struct moe_recording *recording, struct route route, long last_position)
+/* A batch's lines for a layer lie together. Unless they name it, in decode a batch is one position.
+ */
+static bool add_route(struct reading *work, struct route route)
 {
+    struct moe_recording *recording = work->recording;
     struct moe_routed_visit next = {route.phase, (int)route.numbers[LAYER], 0,
                                     recording->uses.count, recording->uses.count};
     struct moe_routed_visit *visit = last_visit(recording);
-    bool moves = route.numbers[POSITION] != last_position;
-    if (!visit || visit->phase != next.phase || visit->layer != next.layer ||
-        (moves && route.phase == MOE_DECODE))
+    bool moves = route.numbers[POSITION] != work->last.numbers[POSITION];
+    bool next_batch =
+        work->names_batches ? route.batch != work->last.batch : moves && route.phase == MOE_DECODE;
+    if (!visit || visit->phase != next.phase || visit->layer != next.layer || next_batch) {
         visit = moe_append(&recording->visits, next) ? last_visit(recording) : NULL;
+        work->choices = 0;
+    }
     if (!visit)
         return false;
+    if (work->names_batches) /* two sequences may be at one position */
+        moves = work->choices++ % recording->layers[next.layer].top_k == 0;
     visit->rows += moves || visit->rows == 0;
+    work->last = route;
     int expert = recording->layers[next.layer].first_expert + (int)route.numbers[EXPERT];
     for (size_t i = visit->first_use; i < visit->end_use; i++)
         if (recording->uses.items[i].expert == expert) {
@@ -64,32 +84,33 @@ static bool add_route(struct moe_recording *recording, struct route route, long 
     return moe_append(&recording->uses, (struct moe_expert_use){expert, 1});
 }
 
-static bool read_line(struct moe_recording *recording, const char *line, long *position,
-                      struct moe_error *error)
+static bool read_line(struct reading *work, const char *line, struct moe_error *error)
 {
-    struct route route;
-    if (!parse(line, &route))
-        return moe_fail(error, "expected prefill or decode, a position, a layer and an expert");
+    const struct moe_recording *recording = work->recording;
+    struct route route = {0};
+    if (!parse(line, work->names_batches, &route))
+        return moe_fail(error, "expected prefill or decode, a position, a layer and an expert%s",
+                        work->names_batches ? ", then a weight and a batch" : "");
     long layer = route.numbers[LAYER], expert = route.numbers[EXPERT];
     if (layer >= recording->layer_count || expert >= recording->layers[layer].experts)
         return moe_fail(error, "the model has no expert %ld in layer %ld; is it the one that ran?",
                         expert, layer);
-    bool ok = add_route(recording, route, *position) || moe_fail(error, "out of memory");
-    *position = route.numbers[POSITION];
-    return ok;
+    return add_route(work, route) || moe_fail(error, "out of memory");
 }
 
 static bool read_lines(struct moe_recording *recording, FILE *file, size_t *number,
                        struct moe_error *error)
 {
-    long position = -1;
+    struct reading work = {recording};
     for (char line[LONGEST_LINE]; ++*number, fgets(line, sizeof line, file);) {
         const char *text = line;
         line[strcspn(line, "\r\n")] = '\0';
         skip(&text, BYTE_ORDER_MARK);
         if (*number == 1 && !skip(&text, HEADING))
             return moe_fail(error, "a trace's routing.csv begins with '" HEADING "'");
-        if (*number > 1 && *text && !read_line(recording, text, &position, error))
+        if (*number == 1)
+            work.names_batches = skip(&text, BATCH_HEADING);
+        else if (*text && !read_line(&work, text, error))
             return false;
     }
     if (ferror(file))

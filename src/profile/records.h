@@ -54,6 +54,7 @@ struct moe_route_record {
     enum moe_phase phase;
     int position, stage, expert;
     float weight;
+    int batch;
 };
 
 struct moe_records {

@@ -93,15 +93,28 @@ static bool write_timeline(const struct moe_trace *trace, FILE *out)
     return ok;
 }
 
+static bool mixes_sequences(const struct moe_records *records)
+{
+    for (size_t i = 0; i < records->batches.count; i++)
+        if (records->batches.items[i].segments > 1)
+            return true;
+    return false;
+}
+
+/* With one sequence, its positions show where a batch ends. With more, that takes a column. */
 static bool write_routing(const struct moe_trace *trace, FILE *out)
 {
     const struct moe_records *records = trace->records;
+    bool names_batches = mixes_sequences(records);
     locale_t own = moe_plain_begin();
-    fputs("phase,position,layer,expert,weight\n", out);
+    fprintf(out, "phase,position,layer,expert,weight%s\n", names_batches ? ",batch" : "");
     for (size_t i = 0; i < records->routes.count; i++) {
         const struct moe_route_record *route = &records->routes.items[i];
-        fprintf(out, "%s,%d,%d,%d,%.7g\n", phase_names[route->phase], route->position,
+        fprintf(out, "%s,%d,%d,%d,%.7g", phase_names[route->phase], route->position,
                 records->stages[route->stage].layer, route->expert, route->weight);
+        if (names_batches)
+            fprintf(out, ",%d", route->batch);
+        fputc('\n', out);
     }
     moe_plain_end(own);
     return true;

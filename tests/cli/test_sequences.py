@@ -1,5 +1,6 @@
 """Many sequences at once: the property test on each device, and what bench and traces show."""
 
+import csv
 import json
 import os
 import re
@@ -138,6 +139,16 @@ def timeline(folder):
             assert batch["phase"] == event["args"]["phase"]
             batch["starts"].append(event["ts"])
     return batches
+
+
+def test_replay_counts_an_expert_once_for_each_batch_that_uses_it(tmp_path):
+    bench("-p", 0, "-n", 6, "--parallel", 8, "--trace", tmp_path, "--no-fxt")
+    with (tmp_path / "routing.csv").open() as file:
+        uses = {(row["batch"], row["layer"], row["expert"]) for row in csv.DictReader(file)}
+    replay = json.loads(succeed("replay", tmp_path / "routing.csv", "--json").stdout)
+    assert {result["decode"]["hits"] + result["decode"]["misses"] for result in replay} == {
+        len(uses)
+    }
 
 
 def test_across_ranks_replies_go_in_a_group_for_each_rank(tmp_path):

@@ -201,8 +201,8 @@ static void keep_routes(struct moe_recorder *recorder, const struct moe_lane *la
     for (int i = 0; i < rows * top_k; i++) {
         struct moe_row row = batch->rows[moe_batch_row(batch, !node->all_rows, i / top_k)];
         struct moe_choice choice = lane->record->routes[index][i];
-        struct moe_route_record route = {phase_of(lane), row.position, index, choice.index,
-                                         choice.weight};
+        struct moe_route_record route = {phase_of(lane), row.position,  index,
+                                         choice.index,   choice.weight, lane->number};
         recorder->incomplete |= !moe_append(&recorder->records.routes, route);
     }
 }
