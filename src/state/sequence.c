@@ -288,8 +288,9 @@ static bool is_sound(const struct moe_sequence *sequence, enum moe_state_kind ki
 void moe_sequence_release(struct moe_store *store, struct moe_sequence *sequence)
 {
     int length = sequence->computed;
-    if (store->prefixes && length % BLOCK)
-        cache_block(store, sequence, length / BLOCK, length % BLOCK);
+    /* All of them, since another sequence's copy may have taken over from one, and been evicted. */
+    for (int i = 0; store->prefixes && i < moe_blocks_for(length); i++)
+        cache_block(store, sequence, i, moe_min(length - i * BLOCK, BLOCK));
     moe_each_attached_kind (kind, store)
         if (store->prefixes && is_sound(sequence, kind))
             attach_pages(store, sequence, kind, first_needed(store, kind, length - MOE_LEAST_SLACK),

@@ -58,19 +58,27 @@ int moe_store_take(struct moe_store *store, enum moe_state_kind kind)
     return page;
 }
 
-/* Two sequences may compute the same block at once. The later one's copy takes over. */
+/* Two sequences may compute the same block. The copy that is cached last takes over. */
 void moe_store_cache(struct moe_store *store, int block, struct moe_block_key key)
 {
+    bool was_cached = store->pools[MOE_PAGED].pages[block].kept;
+    if (was_cached && moe_prefixes_find(store->prefixes, key) == block)
+        return;
+    if (was_cached) /* after a prefix that has since been evicted, and cached anew */
+        moe_prefixes_remove(store->prefixes, block);
     int twin = moe_prefixes_add(store->prefixes, block, key);
     moe_pool_keep(&store->pools[MOE_PAGED], block, true);
+    moe_each_attached_kind (kind, store) {
+        int theirs = twin == MOE_NO_BLOCK ? MOE_NO_PAGE : store->page_of_block[kind][twin];
+        if (!was_cached)
+            store->page_of_block[kind][block] = MOE_NO_PAGE;
+        if (theirs != MOE_NO_PAGE && store->page_of_block[kind][block] == MOE_NO_PAGE)
+            moe_store_attach(store, block, kind, theirs);
+        else if (theirs != MOE_NO_PAGE)
+            detach(store, kind, theirs);
+    }
     if (twin != MOE_NO_BLOCK)
         moe_pool_keep(&store->pools[MOE_PAGED], twin, false);
-    moe_each_attached_kind (kind, store) {
-        int page = twin == MOE_NO_BLOCK ? MOE_NO_PAGE : store->page_of_block[kind][twin];
-        store->page_of_block[kind][block] = page;
-        if (page != MOE_NO_PAGE)
-            store->block_of_page[kind][page] = block;
-    }
 }
 
 void moe_store_uncache(struct moe_store *store, int block)

@@ -67,7 +67,8 @@ int moe_store_take(struct moe_store *store, enum moe_state_kind kind);
 void moe_store_cache(struct moe_store *store, int block, struct moe_block_key key);
 void moe_store_uncache(struct moe_store *store, int block);
 
-/* Attaches a pinned page, unless the block has one of that kind or is no longer cached. */
+/* Attaches a page that is pinned or kept, unless the block has one of that kind or is no longer
+ * cached. */
 void moe_store_attach(struct moe_store *store, int block, enum moe_state_kind kind, int page);
 
 #endif

@@ -88,6 +88,17 @@ TEST(the_least_recently_used_goes_first_and_from_its_end)
     assert_int_equal(begin(3 * PAGE + 1, 0, 2)->computed, PAGE);
 }
 
+TEST(a_sequence_outlives_the_eviction_of_a_copy_of_its_first_block)
+{
+    open_store(MOE_PAGED, 4, true);
+    struct moe_sequence *long_one = begin(3 * PAGE, 0, 0);
+    compute(long_one);
+    assert_int_equal(run(PAGE, 0, 0), 0); /* its last token is wanted, so it makes a copy */
+    run(PAGE, 0, 1);
+    moe_sequence_release(&store, long_one);
+    assert_int_equal(run(3 * PAGE + 1, 0, 0), 3 * PAGE);
+}
+
 TEST(memory_is_touched_only_as_it_is_needed)
 {
     open_store(MOE_PAGED, 64, false);
@@ -167,6 +178,7 @@ int main(void)
         STORE_TEST(running_sequences_share_full_pages_and_no_others),
         STORE_TEST(equal_blocks_after_different_prefixes_are_not_confused),
         STORE_TEST(the_least_recently_used_goes_first_and_from_its_end),
+        STORE_TEST(a_sequence_outlives_the_eviction_of_a_copy_of_its_first_block),
         STORE_TEST(memory_is_touched_only_as_it_is_needed),
         STORE_TEST(a_window_goes_on_from_checkpoints),
         STORE_TEST(a_recurrence_goes_on_from_checkpoints),
