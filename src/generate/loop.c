@@ -1,7 +1,8 @@
 #include "generate/loop.h"
 
-/* A profile's records are summed up at each rest, so a long reply has one after so many batches. */
-enum { BATCHES_BETWEEN_RESTS = 256 };
+/* A profile's records are summed up at each rest. After so many batches, it rests as soon as none
+ * is in flight; after many more, it stops starting new ones until then. */
+enum { BATCHES_BETWEEN_RESTS = 256, MOST_BATCHES_BETWEEN_RESTS = 4096 };
 
 /* Each chunk reads nearly all the experts, so shorter ones would waste too much. */
 enum { LEAST_CHUNK_ROWS = 128 };
@@ -24,7 +25,8 @@ struct moe_generator {
     TAILQ_HEAD(, flight) in_flight; /* oldest first */
     int batches[MOE_PHASES];        /* in flight */
     int batches_since_rest;
-    bool draining; /* a whole batch has failed, so the runtime must rest before any other starts */
+    bool draining; /* no batch starts until the runtime has rested, as it must after one has failed
+                    */
     atomic_bool has_cancellations;
     /* Where the next batch is put together: */
     struct moe_lineup lineup;
@@ -320,6 +322,8 @@ bool moe_generator_turn(struct moe_generator *generator)
     bool busy = !TAILQ_EMPTY(&queue->running) || !TAILQ_EMPTY(&queue->waiting);
     bool has_records =
         moe_runtime_recorder(runtime) && generator->batches_since_rest >= BATCHES_BETWEEN_RESTS;
+    generator->draining |=
+        has_records && generator->batches_since_rest >= MOST_BATCHES_BETWEEN_RESTS;
     if (TAILQ_EMPTY(&generator->in_flight) && (!busy || generator->draining || has_records)) {
         moe_runtime_rest(runtime);
         generator->draining = false;
