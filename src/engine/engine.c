@@ -103,6 +103,7 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
         .layout = engine->sizes.layout,
         .parallel = engine->parallel,
         .ranks = info->ranks,
+        .chunks = moe_engine_largest_plan(engine, MOE_PREFILL)->schedule.lanes,
         .layered = engine->layered,
         .fits_chunks = engine->batch_is_auto,
         .prefix_cache = engine->prefix_cache,

@@ -202,13 +202,24 @@ static int rows_for_chunk(const struct moe_generator *generator, const struct fl
 
 /* Replies go in as many groups as there are ranks, so that each rank has one to work on. Without
  * layered prefill, chunks and steps take those same places in turn. */
+static bool has_place(const struct moe_generator *generator, enum moe_phase phase, int groups)
+{
+    const struct moe_generator_setup *setup = &generator->setup;
+    const int *batches = generator->batches;
+    if (!setup->layered && setup->parallel > 1)
+        return batches[MOE_PREFILL] + batches[MOE_DECODE] < setup->ranks;
+    if (phase == MOE_DECODE)
+        return batches[MOE_DECODE] < groups;
+    /* The lane for short prompts comes on top of the depth only where there is one to pass. */
+    return setup->parallel > 1 || batches[MOE_PREFILL] < setup->chunks;
+}
+
 static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
 {
     const struct moe_generator_setup *setup = &generator->setup;
     int groups = moe_min(setup->ranks, setup->parallel);
     bool blocking = !setup->layered && setup->parallel > 1;
-    if (blocking ? generator->batches[MOE_PREFILL] + generator->batches[MOE_DECODE] >= setup->ranks
-                 : phase == MOE_DECODE && generator->batches[MOE_DECODE] >= groups)
+    if (!has_place(generator, phase, groups))
         return false;
     const struct flight *largest = find_lane(generator, phase, NULL);
     if (!largest)

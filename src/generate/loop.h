@@ -15,6 +15,7 @@ struct moe_generator_setup {
     int plan_count;
     struct moe_state_layout layout;
     int parallel, ranks;
+    int chunks; /* of a prompt, in flight together */
     bool layered, prefix_cache;
     bool fits_chunks; /* to the steps of running replies; not if the user has chosen their size */
 };
