@@ -381,7 +381,7 @@ struct moe_engine *moe_engine_new(struct moe_model *model,
 void moe_engine_set_parallel(struct moe_engine *engine, int sequences);
 
 /* By default, running replies take their steps between the stages of a prompt's chunk. With false,
- * they get one token with each chunk. */
+ * the oldest of them, up to half a chunk's rows, get one token with each chunk. */
 void moe_engine_set_layered_prefill(struct moe_engine *engine, bool layered);
 
 /* By default, what has been computed stays in the pool until its room is needed, for later prompts

@@ -172,9 +172,13 @@ void moe_generation_set_on_logits(struct moe_generation *generation, size_t firs
 }
 
 /* Checks the settings, and puts them in the request. */
-static bool prepare(struct moe_generation *generation, struct moe_error *error)
+static bool prepare(struct moe_generation *generation, const struct moe_engine *engine,
+                    struct moe_error *error)
 {
-    const struct moe_engine *engine = generation->engine;
+    if (generation->submitted)
+        return moe_fail_usage(error, "a generation is submitted only once");
+    if (generation->engine != engine)
+        return moe_fail_usage(error, "generations that are submitted together need one engine");
     struct moe_request_state *request = &generation->request;
     size_t most = request->forced ? generation->forced_count : MOE_MAX_CONTEXT;
     if (generation->first_logits >= generation->prompt_length)
@@ -198,6 +202,7 @@ static void set_submitted(struct moe_generation *generation, bool submitted)
 {
     pthread_mutex_lock(&generation->lock);
     generation->submitted = submitted;
+    pthread_cond_broadcast(&generation->news);
     pthread_mutex_unlock(&generation->lock);
 }
 
@@ -207,9 +212,7 @@ bool moe_submit(struct moe_generation *const *generations, size_t count, struct 
     int64_t now = moe_nanoseconds();
     for (size_t i = 0; i < count; i++) {
         struct moe_generation *generation = generations[i];
-        bool is_new =
-            !generation->submitted || moe_fail_usage(error, "a generation is submitted only once");
-        if (!is_new || !prepare(generation, error)) {
+        if (!prepare(generation, generations[0]->engine, error)) {
             while (i > 0)
                 set_submitted(generations[--i], false);
             return false;
