@@ -66,9 +66,9 @@ static bool resolve_sizes(struct moe_engine *engine, struct moe_error *error)
 
 struct moe_plan_sizes moe_engine_sizes(const struct moe_engine *engine, int depth)
 {
-    return moe_plan_sizes_for(
-        &engine->model->network,
-        (struct moe_load){&engine->info.options, depth, engine->parallel, engine->info.ranks});
+    return moe_plan_sizes_for(&engine->model->network,
+                              (struct moe_load){&engine->info.options, depth, engine->parallel,
+                                                engine->info.ranks, moe_engine_longest(engine)});
 }
 
 const struct moe_plan *moe_engine_largest_plan(const struct moe_engine *engine,

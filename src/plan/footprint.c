@@ -47,7 +47,9 @@ size_t moe_gpu_tally_bytes(const struct moe_node *node)
 /* Sequences that share a prefix may each list nearly every page. */
 size_t moe_largest_batch_bytes(const struct moe_limits *limits)
 {
-    size_t table = limits->pages[MOE_PAGED] + limits->pages[MOE_WINDOWED];
+    int blocks = moe_ceil_div(limits->context, MOE_PAGE_SIZE);
+    size_t table =
+        moe_min(limits->pages[MOE_PAGED], blocks) + moe_min(limits->pages[MOE_WINDOWED], blocks);
     if (limits->pages[MOE_RECURRENT])
         table += limits->rows / MOE_PAGE_SIZE + 2;
     return moe_batch_bytes(&(struct moe_batch){limits->rows, limits->outputs, limits->sequences}) +

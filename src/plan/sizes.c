@@ -7,7 +7,6 @@ enum {
     DECODE_GROWTH = 8, /* from each size of a decode step to the next */
 };
 
-/* Experts that are all in one memory are routed fastest by their device. */
 static void add(struct moe_plan_sizes *sizes, struct moe_load load, enum moe_phase phase, int rows,
                 int lanes)
 {
@@ -19,8 +18,9 @@ static void add(struct moe_plan_sizes *sizes, struct moe_load load, enum moe_pha
     struct moe_limits limits = {
         .rows = rows,
         .outputs = options->all_logits ? rows : moe_min(rows, outputs),
-        .context = options->context,
+        .context = load.longest,
         .sequences = moe_min(rows, load.parallel),
+        /* Experts that are all in one memory are routed fastest by their device. */
         .routing = routing == MOE_ROUTING_AUTO ? MOE_ROUTING_DEVICE : routing,
         .decode = decode,
     };

@@ -23,6 +23,7 @@ struct moe_load {
         *options; /* with its context, batch size and routing resolved */
     int depth;    /* chunks in flight */
     int parallel, ranks;
+    int longest; /* sequence */
 };
 
 struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, struct moe_load load);
