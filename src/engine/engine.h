@@ -27,7 +27,7 @@ struct moe_engine {
     /* Once it is open: */
     struct moe_runtime *runtime;
     struct moe_generator *generator;
-    struct moe_engine_thread *thread; /* NULL in a session, whose caller turns the loop */
+    struct moe_engine_thread *thread; /* NULL in a session, whose caller runs the loop */
 };
 
 /* For one sequence, and with nothing resolved. */

@@ -1,5 +1,5 @@
 /* A session is an engine with one sequence, which keeps its pages from one request to the next. The
- * caller's own thread turns the generation loop. */
+ * caller's own thread runs the generation loop. */
 #include <stdlib.h>
 
 #include "engine/engine.h"
@@ -93,7 +93,7 @@ static bool catch_up(struct moe_session *session, const struct moe_request *requ
         length - request->count,
     };
     moe_generator_add(session->engine.generator, &work.state);
-    while (moe_generator_turn(session->engine.generator))
+    while (moe_generator_run_round(session->engine.generator))
         continue;
     session->sequence = work.state.sequence;
     if (work.state.finish == MOE_FINISH_FAILED) {

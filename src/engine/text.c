@@ -1,5 +1,5 @@
-/* A model's text: its vocabulary, the graph's splitter and chat format, and the tokens that shape a
- * reply. */
+/* A model's text: its vocabulary, the graph's pre-tokenizer and chat format, and the tokens that
+ * shape a reply. */
 #include <string.h>
 
 #include "engine/graph.h"

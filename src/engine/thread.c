@@ -1,6 +1,6 @@
 /* The generator and the runtime belong to the engine's thread while `busy` is set, and otherwise to
  * whoever holds the lock. The lock guards `inbox`, `busy` and `closing`, and `changed` is signalled
- * when one of them changes. It is never held while the loop turns. */
+ * when one of them changes. It is never held while the loop runs. */
 #include "engine/thread.h"
 
 #include <pthread.h>
@@ -100,9 +100,9 @@ static void *run_loop(void *argument)
 {
     struct moe_engine *engine = argument;
     for (bool busy = false; take_inbox(engine, busy); moe_engine_publish_counts(engine))
-        busy = moe_generator_turn(engine->generator);
+        busy = moe_generator_run_round(engine->generator);
     moe_generator_cancel_all(engine->generator);
-    while (moe_generator_turn(engine->generator))
+    while (moe_generator_run_round(engine->generator))
         continue;
     return NULL;
 }

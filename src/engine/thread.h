@@ -1,4 +1,4 @@
-/* The engine's own thread, which turns the generation loop, and how other threads reach it. */
+/* The engine's own thread, which runs the generation loop, and how other threads reach it. */
 #ifndef MOE_ENGINE_THREAD_H
 #define MOE_ENGINE_THREAD_H
 
@@ -15,7 +15,7 @@ void moe_engine_post(struct moe_engine *engine, struct moe_request_list *request
 /* For the loop's thread: brings what moe_engine_count gives up to date. */
 void moe_engine_publish_counts(struct moe_engine *engine);
 
-/* Waits until no request is left, and then keeps the loop from turning, so that the caller can use
+/* Waits until no request is left, and then keeps the loop from running, so that the caller can use
  * the runtime. In a session these do nothing. */
 void moe_engine_hold_idle(struct moe_engine *engine);
 void moe_engine_let_go(struct moe_engine *engine);

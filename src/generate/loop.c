@@ -316,7 +316,7 @@ static void take_batches(struct moe_generator *generator)
     }
 }
 
-bool moe_generator_turn(struct moe_generator *generator)
+bool moe_generator_run_round(struct moe_generator *generator)
 {
     const struct moe_queue *queue = &generator->queue;
     struct moe_runtime *runtime = generator->setup.runtime;

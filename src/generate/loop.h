@@ -1,4 +1,4 @@
-/* The generation loop: the only code that decides which batches run. One thread turns it, and every
+/* The generation loop: the only code that decides which batches run. One thread runs it, and every
  * function here is for that thread, unless it says otherwise. */
 #ifndef MOE_GENERATE_LOOP_H
 #define MOE_GENERATE_LOOP_H
@@ -33,7 +33,7 @@ void moe_generator_cancel_all(struct moe_generator *generator);
 
 /* One round: starts what batches it can, waits a while, and takes the results of any that are done.
  * Returns whether any request is left; if none is, the workers are asleep. */
-bool moe_generator_turn(struct moe_generator *generator);
+bool moe_generator_run_round(struct moe_generator *generator);
 
 struct moe_queue *moe_generator_queue(struct moe_generator *generator);
 

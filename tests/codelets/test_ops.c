@@ -137,7 +137,7 @@ TEST(attention_serves_mixed_sequences_and_positions)
     struct moe_arena arena = {0};
     const int32_t wanted[] = {0, 128, 199, CONTEXT + 5, CONTEXT + 63, CONTEXT + 64, CONTEXT + 170};
     struct moe_batch *batch =
-        test_batch(&arena, (struct moe_batch){2 * CONTEXT, MOE_COUNT(wanted), 2, PAGES});
+        test_batch(&arena, &(struct moe_batch){2 * CONTEXT, MOE_COUNT(wanted), 2, PAGES});
     for (int row = 0; row < batch->count; row++)
         batch->rows[row] = (struct moe_row){row / CONTEXT, row % CONTEXT};
     memcpy(moe_batch_wanted(batch), wanted, sizeof wanted);

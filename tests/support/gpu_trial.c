@@ -112,7 +112,7 @@ struct moe_batch *trial_batch(int count, int wanted, int first)
 {
     enum { BLOCKS = TRIAL_PAGES / TRIAL_SEGMENTS };
     struct moe_batch *batch =
-        test_batch(&arena, (struct moe_batch){count, wanted, TRIAL_SEGMENTS, TRIAL_PAGES});
+        test_batch(&arena, &(struct moe_batch){count, wanted, TRIAL_SEGMENTS, TRIAL_PAGES});
     for (int row = 0; row < count; row++)
         batch->rows[row] = (struct moe_row){.position = first + row};
     for (int i = 0; i < wanted; i++)

@@ -50,9 +50,9 @@ static inline void *test_array(struct moe_arena *arena, size_t count, size_t siz
 }
 
 /* With so many of each array, all zeros. */
-static inline struct moe_batch *test_batch(struct moe_arena *arena, struct moe_batch counts)
+static inline struct moe_batch *test_batch(struct moe_arena *arena, const struct moe_batch *counts)
 {
-    return memcpy(test_array(arena, 1, moe_batch_bytes(&counts)), &counts, sizeof counts);
+    return memcpy(test_array(arena, 1, moe_batch_bytes(counts)), counts, sizeof *counts);
 }
 
 /* For a program none of whose tests can run. Returns its exit status. */

@@ -1,4 +1,4 @@
-/* What rank 0 asks of the others while a session is open, and how they answer. */
+/* What rank 0 asks of the others while an engine is open, and how they answer. */
 #include "offload/cache.h"
 #include "runtime/cluster/pipeline.h"
 #include "runtime/record/recorder.h"

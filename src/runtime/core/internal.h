@@ -54,8 +54,8 @@ struct moe_fault {
     int32_t node, rank;
 };
 
-/* The host writes a lane only while none of its tasks runs, and submitting a task orders that
- * before what the task reads. */
+/* But for `failed`, the host writes a lane only while none of its tasks runs, and submitting a task
+ * orders that before what the task reads. */
 struct moe_lane {
     struct moe_runtime *runtime;
     const struct moe_plan *plan;

@@ -15,8 +15,8 @@ struct moe_runtime;
 struct moe_lane;
 
 struct moe_runtime_setup {
-    const struct moe_plan
-        *plan; /* any: it gives the network, the size of its state and the schedule */
+    /* Any of them: it gives the network, the size of its state and the schedule. */
+    const struct moe_plan *plan;
     const struct moe_session_options *options;
     const struct moe_system_info *machine;
     const struct moe_kernels *kernels;
