@@ -117,6 +117,7 @@ struct moe_generation *moe_generation_new(struct moe_engine *engine, const int32
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .news = PTHREAD_COND_INITIALIZER,
     };
+    moe_engine_ref(engine);
     struct moe_sequence *sequence = &generation->request.sequence;
     bool ok = moe_sequence_init(sequence, moe_engine_longest(engine), error);
     for (size_t i = 0; ok && i < count; i++)
@@ -189,13 +190,14 @@ static bool prepare(struct moe_generation *generation, const struct moe_engine *
     request->max_tokens =
         (int)fmin(fmin((double)generation->max_tokens, (double)most), MOE_MAX_CONTEXT);
     request->ignore_eos |= request->forced != NULL;
+    if (!moe_engine_check_ready(engine, !request->ignore_eos && request->max_tokens > 0, error))
+        return false;
     int vocabulary = engine->model->info.vocabulary;
     if (request->sampler && moe_sampler_vocabulary(request->sampler) != vocabulary)
         return moe_fail_usage(
             error, "the sampler is for a vocabulary of %d, but the model's has %d tokens",
             moe_sampler_vocabulary(request->sampler), vocabulary);
-    return moe_engine_check_ready(engine, !request->ignore_eos && request->max_tokens > 0, error) &&
-           (!request->forced || moe_engine_check_tokens(engine, request->forced, most, error));
+    return !request->forced || moe_engine_check_tokens(engine, request->forced, most, error);
 }
 
 static void set_submitted(struct moe_generation *generation, bool submitted)
@@ -297,6 +299,7 @@ void moe_generation_close(struct moe_generation *generation)
     pthread_cond_destroy(&generation->news);
     pthread_mutex_destroy(&generation->lock);
     moe_sequence_free(&generation->request.sequence);
+    moe_engine_unref(generation->engine);
     free(generation->tokens.items);
     free(generation);
 }

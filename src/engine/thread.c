@@ -14,6 +14,7 @@ struct moe_engine_thread {
     struct moe_error no_vocab; /* why the model has none */
     bool has_vocab, tried, started;
     pthread_t id;
+    atomic_int references; /* the caller's, and one for each generation */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -33,7 +34,7 @@ struct moe_engine *moe_engine_new(struct moe_model *model,
         free(engine);
         return NULL;
     }
-    *thread = (struct moe_engine_thread){model, .lock = PTHREAD_MUTEX_INITIALIZER,
+    *thread = (struct moe_engine_thread){model, .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER,
                                          .changed = PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&thread->inbox);
     *engine = moe_engine_of(model, options);
@@ -137,7 +138,19 @@ void moe_engine_close(struct moe_engine *engine)
         pthread_join(thread->id, NULL);
     }
     moe_engine_release(engine);
-    free(thread);
+    moe_engine_unref(engine);
+}
+
+void moe_engine_ref(struct moe_engine *engine)
+{
+    engine->thread->references++;
+}
+
+void moe_engine_unref(struct moe_engine *engine)
+{
+    if (--engine->thread->references > 0)
+        return;
+    free(engine->thread);
     free(engine);
 }
 
@@ -149,6 +162,8 @@ bool moe_engine_check_ready(const struct moe_engine *engine, bool needs_stops,
         return moe_fail_usage(error, "a session's engine takes no generations");
     if (!thread->started)
         return moe_fail_usage(error, "the engine has not started");
+    if (!engine->runtime)
+        return moe_fail_usage(error, "the engine has been closed");
     return !needs_stops || thread->has_vocab ||
            moe_fail(error,
                     "%s; so there are no stop tokens, and a generation must be set to ignore them",

@@ -9,6 +9,10 @@
 bool moe_engine_check_ready(const struct moe_engine *engine, bool needs_stops,
                             struct moe_error *error);
 
+/* A generation keeps its engine's struct, though nothing that it holds, from being freed. */
+void moe_engine_ref(struct moe_engine *engine);
+void moe_engine_unref(struct moe_engine *engine);
+
 /* Passes requests to the loop, which takes them all in the same round. It empties the list. */
 void moe_engine_post(struct moe_engine *engine, struct moe_request_list *requests);
 

@@ -183,22 +183,25 @@ TEST(an_interrupt_ends_all_and_leaves_the_engine_usable)
     assert_int_equal(count_tokens(submit(make(tokens, PROMPT, 5)), MOE_FINISH_LENGTH), 5);
 }
 
+static void check_refusal(bool ok, const char *cause)
+{
+    assert_false(ok);
+    assert_non_null(strstr(failure.message, cause));
+}
+
 TEST(generations_outlast_their_engine)
 {
     struct moe_generation *all[12];
     for (int i = 0; i < MOE_COUNT(all); i++)
         all[i] = submit(make(tokens + i, 10, SIZE_MAX));
+    struct moe_generation *late = make(tokens, 10, 1);
     moe_engine_close(engine);
     engine = NULL;
+    check_refusal(moe_submit(&late, 1, &failure), "has been closed");
+    moe_generation_close(late);
     assert_int_equal(moe_await_end(all[MOE_COUNT(all) - 1])->finish, MOE_FINISH_CANCELLED);
     for (int i = 0; i < MOE_COUNT(all); i++)
         moe_generation_close(all[i]);
-}
-
-static void check_refusal(bool ok, const char *cause)
-{
-    assert_false(ok);
-    assert_non_null(strstr(failure.message, cause));
 }
 
 TEST(bad_requests_are_refused_whole)
