@@ -74,6 +74,7 @@ static void report_end(struct moe_request_state *request)
 {
     struct moe_generation *generation = lock_for_news(request);
     moe_engine_publish_counts(generation->engine);
+    moe_sampler_release(request->sampler);
     generation->end = (struct moe_event){
         MOE_EVENT_END,
         age(generation),
@@ -214,9 +215,12 @@ bool moe_submit(struct moe_generation *const *generations, size_t count, struct 
     int64_t now = moe_nanoseconds();
     for (size_t i = 0; i < count; i++) {
         struct moe_generation *generation = generations[i];
-        if (!prepare(generation, generations[0]->engine, error)) {
-            while (i > 0)
-                set_submitted(generations[--i], false);
+        if (!prepare(generation, generations[0]->engine, error) ||
+            !moe_sampler_claim(generation->request.sampler, error)) {
+            while (i-- > 0) {
+                moe_sampler_release(generations[i]->request.sampler);
+                set_submitted(generations[i], false);
+            }
             return false;
         }
         generation->submission = now;

@@ -1,6 +1,7 @@
 /* Picks the next token from a row of logits. */
 #include "text/sampler.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/arena.h"
@@ -15,6 +16,7 @@ struct candidate {
 struct moe_sampler {
     struct moe_sampling sampling; /* its seed is the generator's state */
     int vocabulary;
+    atomic_bool claimed;
     struct candidate candidates[];
 };
 
@@ -54,6 +56,18 @@ void moe_sampler_close(struct moe_sampler *sampler)
 int moe_sampler_vocabulary(const struct moe_sampler *sampler)
 {
     return sampler->vocabulary;
+}
+
+bool moe_sampler_claim(struct moe_sampler *sampler, struct moe_error *error)
+{
+    return !sampler || !atomic_exchange(&sampler->claimed, true) ||
+           moe_fail_usage(error, "the sampler belongs to another generation until that one ends");
+}
+
+void moe_sampler_release(struct moe_sampler *sampler)
+{
+    if (sampler)
+        sampler->claimed = false;
 }
 
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler)

@@ -6,6 +6,10 @@
 
 int moe_sampler_vocabulary(const struct moe_sampler *sampler);
 
+/* Two generations that drew from one sampler would change each other's replies. Both take NULL. */
+bool moe_sampler_claim(struct moe_sampler *sampler, struct moe_error *error);
+void moe_sampler_release(struct moe_sampler *sampler);
+
 /* Whether it always takes the best token, and so needs no logits on the host. */
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler);
 

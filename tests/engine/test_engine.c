@@ -227,6 +227,19 @@ TEST(bad_requests_are_refused_whole)
     moe_sampler_close(sampler);
 }
 
+TEST(a_sampler_serves_one_generation_at_a_time)
+{
+    struct moe_generation *both[] = {make(tokens, 5, 2), make(tokens, 5, 2)};
+    struct moe_sampler *sampler =
+        moe_sampler_open(&(struct moe_sampling){.temperature = 1}, VOCABULARY, &failure);
+    for (int i = 0; i < 2; i++)
+        moe_generation_set_sampler(both[i], sampler);
+    check_refusal(moe_submit(both, 2, &failure), "another generation");
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(count_tokens(submit(both[i]), MOE_FINISH_LENGTH), 2);
+    moe_sampler_close(sampler);
+}
+
 TEST(thousands_of_generations_leave_the_heap_flat)
 {
     size_t heap = 0;
@@ -261,6 +274,7 @@ int main(void)
         ENGINE_TEST(an_interrupt_ends_all_and_leaves_the_engine_usable),
         ENGINE_TEST(generations_outlast_their_engine),
         ENGINE_TEST(bad_requests_are_refused_whole),
+        ENGINE_TEST(a_sampler_serves_one_generation_at_a_time),
         ENGINE_TEST(thousands_of_generations_leave_the_heap_flat),
     };
     setenv("MOE_SCHED_GRAPH_PATH", "data/graphs", 1);
