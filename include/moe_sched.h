@@ -231,7 +231,8 @@ struct moe_session *moe_session_open(const struct moe_model *model,
 void moe_session_close(struct moe_session *session);
 const struct moe_session_info *moe_session_info(const struct moe_session *session);
 
-/* Receives the logits that follow token `index` of a request. Returning false fails the request. */
+/* Receives the logits that follow token `index` of a request. Returning false fails the request,
+ * with any message that it has put in `error`. */
 typedef bool moe_logits_fn(const float *logits, size_t index, void *user, struct moe_error *error);
 
 struct moe_request {

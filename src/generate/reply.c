@@ -10,6 +10,16 @@ static bool report_overflow(const struct moe_network *network, int position,
     return moe_fail_in(error, "%s%s", network->model->path, logits ? ": the output layer" : "");
 }
 
+static bool hand_over(const struct moe_request_state *request, const float *logits, int position,
+                      struct moe_error *error)
+{
+    error->message[0] = '\0';
+    if (request->on_logits(logits, position, request->user, error))
+        return true;
+    return error->message[0] ? false
+                             : moe_fail(error, "the function that takes logits refused them");
+}
+
 /* Logits leave a GPU only for a sampler, or for the request's own function. */
 bool moe_reply_take_logits(const struct moe_reply_rules *rules, struct moe_lineup_segment segment,
                            struct moe_lane *lane, int first_output, struct moe_error *error)
@@ -20,7 +30,7 @@ bool moe_reply_take_logits(const struct moe_reply_rules *rules, struct moe_lineu
         if ((request->next = moe_lane_best(lane, output)) < 0)
             return report_overflow(rules->network, position, error);
         if (request->on_logits &&
-            !request->on_logits(moe_lane_logits(lane, output), position, request->user, error))
+            !hand_over(request, moe_lane_logits(lane, output), position, error))
             return false;
         if (request->sampler && position + 1 == (int)request->sequence.tokens.count)
             request->next = moe_sample(request->sampler, moe_lane_logits(lane, output));

@@ -169,6 +169,21 @@ TEST(a_failure_ends_only_its_own_generation)
     assert_int_equal(count_tokens(both[1], MOE_FINISH_LENGTH), 20);
 }
 
+static bool refuse_in_silence(const float *logits, size_t position, void *user,
+                              struct moe_error *error)
+{
+    (void)logits, (void)position, (void)user, (void)error;
+    return false;
+}
+
+TEST(a_failure_always_has_a_message)
+{
+    struct moe_generation *generation = make(tokens, 10, 20);
+    moe_generation_set_on_logits(generation, 9, refuse_in_silence, NULL);
+    assert_non_null(strstr(moe_await_end(submit(generation))->error->message, "refused"));
+    moe_generation_close(generation);
+}
+
 TEST(an_interrupt_ends_all_and_leaves_the_engine_usable)
 {
     struct moe_generation *both[] = {submit_held(make(tokens, 1, 100), false),
@@ -271,6 +286,7 @@ int main(void)
         ENGINE_TEST(prompts_that_arrive_together_compute_what_they_share_once),
         ENGINE_TEST(a_cancellation_ends_only_its_own_generation),
         ENGINE_TEST(a_failure_ends_only_its_own_generation),
+        ENGINE_TEST(a_failure_always_has_a_message),
         ENGINE_TEST(an_interrupt_ends_all_and_leaves_the_engine_usable),
         ENGINE_TEST(generations_outlast_their_engine),
         ENGINE_TEST(bad_requests_are_refused_whole),
