@@ -137,10 +137,12 @@ static bool make_room(struct bench *bench, struct moe_error *error)
     for (size_t i = 0; i < bench->parallel.count; i++)
         if (bench->parallel.ids[i] == 0)
             return cli_fail_usage(error, "each number of --parallel must be at least 1");
+    if (bench->parallel.count > 0 && reply == 0)
+        return cli_fail_usage(error, "--parallel is for decode tests, but -n is 0");
     long sequences = largest(&bench->parallel), own = reply + (sequences > 0);
     long needed = bench->depth + (prompt > own ? prompt : own);
     bench->stride = needed;
-    if (sequences > 1 && reply > 0 && needed <= CLI_MAX_COUNT)
+    if (sequences > 1 && needed <= CLI_MAX_COUNT)
         needed = lround(
             fmax((double)needed, (double)sequences * cli_whole_pages((int)(bench->depth + own))));
     struct moe_session_options *options = &bench->setup.session;
@@ -172,6 +174,12 @@ static bool prepare(struct bench *bench, struct moe_error *error)
     int parallel = (int)largest(&bench->parallel);
     if (!make_room(bench, error) || !(bench->model = cli_open_model(&bench->setup, error)))
         return false;
+    int longest = moe_model_info(bench->model)->context;
+    if (parallel > 1 && bench->stride > (size_t)longest)
+        return cli_fail_usage(error,
+                              "a test needs %zu positions, but with --parallel none can pass the "
+                              "model's context of %d",
+                              bench->stride, longest);
     if (parallel)
         bench->engine = cli_start_engine(
             bench->model, options, (struct cli_engine_options){parallel, bench->depth > 0}, error);

@@ -208,7 +208,8 @@ static bool measure(struct experiment *work, struct moe_error *error)
     for (int round = 0; round < plan->rounds; round++)
         if (!measure_round(work, round, error))
             return false;
-    cli_note("a prompt of %d tokens; medians of %d rounds", plan->prompt, plan->rounds);
+    cli_note("a prompt of %d tokens; medians of %d round%s", plan->prompt, plan->rounds,
+             plan->rounds == 1 ? "" : "s");
     if (plan->json)
         return print_json(work, error);
     print_table(work);

@@ -25,9 +25,6 @@ static bool await_all(const struct cli_round *round, struct moe_generation **gen
         const struct moe_event *end = moe_await_end(generations[i]);
         if (!cli_check_end(end, error))
             return false;
-        if (end->finish != MOE_FINISH_LENGTH)
-            return cli_fail_usage(
-                error, "with --parallel, no test can be longer than the model's context");
         if (round->prompt > 0 && end->cached_tokens < (size_t)round->depth)
             return cli_fail(error,
                             "the depth's tokens did not stay in the pool; give a larger --context");

@@ -95,7 +95,9 @@ static bool check_prompt(const struct moe_engine *engine, const int32_t *prompt,
     if (count == 0)
         return moe_fail_usage(error, "a prompt needs at least one token");
     if (count > context)
-        return moe_fail(error, "the prompt has %zu tokens, but the context holds %zu", count,
+        return moe_fail(error, "the prompt has %zu tokens, but the %s holds %zu", count,
+                        context < (size_t)engine->info.options.context ? "model's context"
+                                                                       : "context",
                         context);
     return moe_engine_check_tokens(engine, prompt, count, error);
 }

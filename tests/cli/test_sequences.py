@@ -119,6 +119,8 @@ def test_bench_does_not_time_the_depth(model, depth):
         ("--parallel 0", "at least 1"),
         ("--parallel 1025 -n 1", "from 1 to 1024"),
         ("--parallel 4 -n 8 -p 0 -c 100", "need 256 positions"),
+        ("--parallel 4 -n 0", "-n is 0"),
+        ("--parallel 2 -n 2 -p 0 -d 99999", "the model's context"),
         ("--parallel 2 --arrival", "only one of"),
         ("--arrival -n 5", "takes no -n"),
         ("--arrival -p 5,6", "one -p"),
