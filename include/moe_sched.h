@@ -377,7 +377,8 @@ struct moe_engine *moe_engine_new(struct moe_model *model,
                                   const struct moe_session_options *options,
                                   struct moe_error *error);
 
-/* These three are for before it starts. This is the most sequences that run at once; the default is
+/* These three are for before it starts; later they only warn. This is the most sequences that run
+ * at once; the default is
  * 1. Further generations wait their turn. */
 void moe_engine_set_parallel(struct moe_engine *engine, int sequences);
 
@@ -425,12 +426,13 @@ struct moe_engine *moe_session_engine(struct moe_session *session);
 
 struct moe_generation;
 
-/* Copies the prompt. By default the reply is greedy, and ends at a stop token or the context's end.
- */
+/* The engine must have started. Copies the prompt. By default the reply is greedy, and ends at a
+ * stop token or the context's end. */
 struct moe_generation *moe_generation_new(struct moe_engine *engine, const int32_t *prompt,
                                           size_t count, struct moe_error *error);
 
-/* The settings are for before it is submitted. With 0 tokens, it runs just the prompt. */
+/* The settings are for before it is submitted; later they only warn. With 0 tokens, it runs just
+ * the prompt. */
 void moe_generation_set_max_tokens(struct moe_generation *generation, size_t tokens);
 void moe_generation_set_ignore_eos(struct moe_generation *generation, bool ignores);
 
