@@ -22,7 +22,6 @@ from program import (
     assert_agrees,
     assert_same_bits,
     built,
-    call,
     launch,
     listed,
     logits,

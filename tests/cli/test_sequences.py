@@ -79,13 +79,15 @@ def test_so_it_does_on_two_ranks(kind, seed, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "memory"), [("window", 1 << 30), ("side by side", 1 << 30), ("full", 1_500_000)]
+    ("kind", "memory"), [("window", 1 << 30), ("side by side", 1 << 30), ("full", 1_400_000)]
 )
 def test_on_the_emulated_gpu_it_agrees_with_the_cpu(kind, memory, tmp_path):
     """A lone step has kernels of its own there, so rows may differ by rounding."""
     program = built("tests/engine/mixer_emulated")
     result = succeed(*files(kind, tmp_path), 1, 10, 1, memory, program=program)
-    counts = check_mix(result, "cached", "set_aside", *(["expert_misses"] if memory < 1 << 30 else []))
+    counts = check_mix(
+        result, "cached", "set_aside", *(["expert_misses"] if memory < 1 << 30 else [])
+    )
     assert counts["near_rows"] >= 0.98 * counts["rows"]
 
 
@@ -198,7 +200,10 @@ def test_starpus_own_trace_gives_each_task_its_batch(arrival):
     named = yaml.safe_load((folder / "config.yaml").read_text())["default"]["app_tasks"]
     seen = set()
     for record in (folder / "tasks.rec").read_text().split("\n\n"):
-        name, number = re.search(r"(?m)^Name: (\w+)", record), re.search(r"Iteration: (\d+)", record)
+        name, number = (
+            re.search(r"(?m)^Name: (\w+)", record),
+            re.search(r"Iteration: (\d+)", record),
+        )
         if name and number and name[1] in named:
             seen.add((name[1].endswith("_step"), batches[int(number[1])]["phase"]))
     assert seen == {(True, "decode"), (False, "prefill")}

@@ -89,17 +89,17 @@ static void write_script(struct script *script, int index)
 {
     write_prompt(script, index);
     script->max_tokens = below(8) ? below(LONGEST_REPLY) : 0;
-    if ((index + 1) % LONG_EVERY ==
-        0) { /* these outgrow the pool's spare pages, and so get others set aside */
+    /* Two long replies need eight pages, which the first pool does not have. */
+    bool is_long = (index + 1) % LONG_EVERY == 0;
+    if (is_long) {
         script->prompt = moe_min(script->prompt, 40 + below(20));
-        script->max_tokens = 140 + below(60);
-        script->forced = true; /* so none ends early, by drawing the poison */
+        script->max_tokens = 3 * MOE_PAGE_SIZE + 1 + below(60);
     }
     const int firsts[] = {script->prompt - 1, script->prompt - 1, script->prompt,
                           below(script->prompt)};
-    script->first_logits = firsts[below(MOE_COUNT(firsts))];
+    script->first_logits = firsts[index ? below(MOE_COUNT(firsts)) : 0];
     script->sampling = (struct moe_sampling){0, 1, 0, below(2), below(1000)};
-    script->forced = test.gpu_bytes > 0 || index == STEMS + 2;
+    script->forced = test.gpu_bytes > 0 || is_long || index == STEMS + 2;
     if (index == STEMS + 1)
         script->tokens[below(script->prompt)] = POISON;
     if (index == STEMS + 2) {
@@ -275,7 +275,20 @@ static void run_long_replies(void)
         read_reply(&test.scripts[(i + 1) * LONG_EVERY - 1]);
 }
 
-/* The first pool holds just the longest sequence. */
+/* The first request, twice over with nothing between, so that the cache is sure to serve it. */
+static void run_repeated_prompt(void)
+{
+    struct moe_error error;
+    test.scripts[0].cancel_after = -1;
+    for (int i = 0; i < 2; i++) {
+        struct moe_generation *generation = prepare(&test.scripts[0]);
+        REQUIRE(moe_submit(&generation, 1, &error), error.message);
+        read_reply(&test.scripts[0]);
+    }
+}
+
+/* The first pool holds just the longest sequence. On a GPU the sizes are fixed, so that GPU_BYTES
+ * decides how many experts fit. */
 static void start_engine(struct moe_session_options options, int index)
 {
     static const int pools[] = {LONGEST, 16 * LONGEST, 2 * LONGEST},
@@ -287,7 +300,7 @@ static void start_engine(struct moe_session_options options, int index)
     options.overlap = below(4) > 0;
     test.engine = moe_engine_new(test.model, &options, &error);
     REQUIRE(test.engine, error.message);
-    moe_engine_set_parallel(test.engine, index == 4 ? 1 : 4 + below(9));
+    moe_engine_set_parallel(test.engine, index == 4 ? 1 : test.gpu_bytes ? 8 : 4 + below(9));
     moe_engine_set_layered_prefill(test.engine, index % 3 != 2);
     moe_engine_set_prefix_cache(test.engine, index != 3);
     REQUIRE(moe_engine_start(test.engine, &error), error.message);
@@ -315,8 +328,10 @@ static void check_pools(void)
 static long run_together(struct moe_session_options options, int index)
 {
     start_engine(options, index);
-    if (index == 0)
+    if (index == 0) {
         run_long_replies();
+        run_repeated_prompt();
+    }
     for (int i = 0; i < test.count; i++)
         test.scripts[i].cancel_after = i % 5 == 1 ? below(2) * below(LONGEST_REPLY / 4) : -1;
     pthread_t clients[CLIENTS];

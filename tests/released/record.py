@@ -1,6 +1,6 @@
 """Lists a program's flags and the fields of its JSON, for later releases to be held to.
 
-    python3 tests/released/record.py RELEASE/build/moe-sched tests/released/COMMIT
+python3 tests/released/record.py RELEASE/build/moe-sched tests/released/COMMIT
 """
 
 import json

@@ -48,7 +48,9 @@ def test_every_declaration_stands_as_it_was(release):
 
 def test_a_version_of_the_symbols_holds_just_the_releases_functions(release):
     versions = {}
-    for name, version in re.findall(r" T (\w+)@@(\S+)", succeed("-D", LIBRARY, program="nm").stdout):
+    for name, version in re.findall(
+        r" T (\w+)@@(\S+)", succeed("-D", LIBRARY, program="nm").stdout
+    ):
         versions.setdefault(version, set()).add(name)
     assert functions(release / "moe_sched.h") in versions.values()
 
