@@ -65,6 +65,8 @@ libmoe_a_SOURCES = \
 	src/base/blocks.c \
 	src/base/blocks.h \
 	src/base/chat_format.h \
+	src/base/data.c \
+	src/base/data.h \
 	src/base/error.c \
 	src/base/error.h \
 	src/base/format.c \
@@ -84,8 +86,6 @@ libmoe_a_SOURCES = \
 	src/base/timing.h \
 	src/base/utf8.c \
 	src/engine/apply.c \
-	src/engine/data.c \
-	src/engine/data.h \
 	src/engine/devices.c \
 	src/engine/dot.c \
 	src/engine/engine.c \

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "engine/data.h"
+#include "base/data.h"
 #include "text/pretokenizer.h"
 
 static bool load_graph(struct moe_graph *graph, const char *path, struct moe_arena *arena,

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/data.h"
 #include "base/names.h"
-#include "engine/data.h"
 #include "engine/graph.h"
 #include "model/safetensors.h"
 #include "plan/claims.h"

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "base/arith.h"
-#include "engine/data.h"
+#include "base/data.h"
 
 enum { MAX_LAYERS = 4096, MAX_EXTENT = 1 << 20 };
 

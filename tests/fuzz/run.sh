@@ -10,7 +10,7 @@ work=build/fuzz
 mkdir -p "$work/$TARGET"
 
 sources=$(ls src/base/*.c src/model/*.c src/text/*.c src/plan/*.c yaml/*.c codelets/*.c \
-    codelets/cuda/layout.c src/engine/data.c src/engine/graph.c src/engine/model.c \
+    codelets/cuda/layout.c src/engine/graph.c src/engine/model.c \
     src/engine/text.c tests/fuzz/fuzz.c)
 # shellcheck disable=SC2046,SC2086 # the lists are words
 if [ ! -x $work/fuzz ] || [ -n "$(find $sources -newer $work/fuzz)" ]; then

@@ -1,6 +1,6 @@
 /* Finds the files that come with the program: graphs, shapes and the demo model. */
-#ifndef MOE_ENGINE_DATA_H
-#define MOE_ENGINE_DATA_H
+#ifndef MOE_BASE_DATA_H
+#define MOE_BASE_DATA_H
 
 #include "base/arena.h"
 

@@ -1,4 +1,4 @@
-#include "engine/data.h"
+#include "base/data.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
