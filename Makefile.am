@@ -78,6 +78,7 @@ libmoe_a_SOURCES = \
 	src/base/names.h \
 	src/base/plain_locale.h \
 	src/base/random.h \
+	src/base/span.h \
 	src/base/table.c \
 	src/base/table.h \
 	src/base/tally_layout.h \
@@ -223,6 +224,8 @@ libmoe_a_SOURCES = \
 	src/text/chat.c \
 	src/text/chat.h \
 	src/text/encode.c \
+	src/text/pattern.c \
+	src/text/pattern.h \
 	src/text/pretokenizer.c \
 	src/text/pretokenizer.h \
 	src/text/reading.h \
@@ -318,6 +321,7 @@ nobase_dist_pkgdata_DATA = \
 	shapes/gpt-oss-20b.yaml \
 	shapes/qwen1.5-moe-a2.7b.yaml \
 	shapes/qwen3-30b-a3b.yaml \
+	text/pretokenizers.yaml \
 	yaml/graph.schema.json
 EXTRA_DIST = bootstrap demo/train.py pyproject.toml tools
 
@@ -325,12 +329,13 @@ EXTRA_DIST = bootstrap demo/train.py pyproject.toml tools
 src/profile/report.$(OBJEXT): src/profile/report.html src/profile/report.js
 EXTRA_DIST += src/profile/report.html src/profile/report.js
 
-# The program looks for its files in data/ beside itself, so edits to a graph need no rebuild.
-all-local: data
-data:
-	$(AM_V_GEN)$(LN_S) -fn '$(abs_srcdir)' $@
+# A program looks for its files in data/ beside itself, so edits to a graph need no rebuild.
+test_data_links = tests/engine/data tests/plan/data tests/runtime/data tests/text/data
+all-local: data $(test_data_links)
+data $(test_data_links):
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(LN_S) -fn '$(abs_srcdir)' $@
 EXTRA_PROGRAMS =
-CLEANFILES = data $(EXTRA_PROGRAMS)
+CLEANFILES = data $(test_data_links) $(EXTRA_PROGRAMS)
 
 include install/local.mk
 include codelets/cuda/local.mk

@@ -53,11 +53,13 @@ install-data-local:
 # The manual links to these as they lie in the source.
 install-data-hook:
 	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/graphs' '$(DESTDIR)$(docdir)/graphs'
+	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/text' '$(DESTDIR)$(docdir)/text'
 	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/yaml' '$(DESTDIR)$(docdir)/yaml'
 	$(LN_S) -rfn '$(DESTDIR)$(includedir)' '$(DESTDIR)$(docdir)/include'
 
 uninstall-local:
-	rm -f '$(DESTDIR)$(docdir)/graphs' '$(DESTDIR)$(docdir)/yaml' '$(DESTDIR)$(docdir)/include'
+	rm -f '$(DESTDIR)$(docdir)/graphs' '$(DESTDIR)$(docdir)/text' '$(DESTDIR)$(docdir)/yaml' \
+		'$(DESTDIR)$(docdir)/include'
 	rm -f '$(DESTDIR)$(completiondir)/moe-sched' '$(DESTDIR)$(libdir)/libmoesched.so' \
 		'$(DESTDIR)$(libdir)/pkgconfig/moesched.pc' \
 		'$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu*-1.4.so.* \

@@ -25,6 +25,15 @@ const struct moe_yaml *moe_yaml_nth(const struct moe_yaml *node, int index)
     return NULL;
 }
 
+bool moe_yaml_holds(const struct moe_yaml *node, struct moe_span text)
+{
+    moe_yaml_each (item, node)
+        if (moe_yaml_holds(item->value, text))
+            return true;
+    return node && node->text && strlen(node->text) == text.length &&
+           memcmp(node->text, text.text, text.length) == 0;
+}
+
 bool moe_yaml_expect(const struct moe_yaml *node, enum moe_yaml_type type, const char *what,
                      struct moe_error *error)
 {

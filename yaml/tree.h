@@ -60,6 +60,9 @@ bool moe_yaml_fields(const struct moe_yaml *map, const char *what,
 /* Item `index` of a list, or NULL past its end. Any other node counts as a list of itself. */
 const struct moe_yaml *moe_yaml_nth(const struct moe_yaml *node, int index);
 
+/* Whether a node is this text, or is a list that holds it. False for NULL. */
+bool moe_yaml_holds(const struct moe_yaml *node, struct moe_span text);
+
 /* The value of a finite number in any locale, or NaN. */
 double moe_parse_number(const char *text);
 

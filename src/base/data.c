@@ -113,8 +113,8 @@ const char *moe_data_graph_for(const char *architecture, struct moe_arena *arena
     return path;
 }
 
-const char *moe_data_demo(struct moe_arena *arena, struct moe_error *error)
+const char *moe_data_path(const char *name, struct moe_arena *arena, struct moe_error *error)
 {
     const char *root = data_root(arena, error);
-    return root ? moe_arena_format(arena, error, "%s/demo/demo.gguf", root) : NULL;
+    return root ? moe_arena_format(arena, error, "%s/%s", root, name) : NULL;
 }

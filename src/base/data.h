@@ -1,4 +1,5 @@
-/* Finds the files that come with the program: graphs, shapes and the demo model. */
+/* Finds the files that come with the program: graphs, shapes, tables for text, and the demo model.
+ */
 #ifndef MOE_BASE_DATA_H
 #define MOE_BASE_DATA_H
 
@@ -12,6 +13,7 @@ const char *moe_data_find(const char *folder, const char *name, struct moe_arena
 const char *moe_data_graph_for(const char *architecture, struct moe_arena *arena,
                                struct moe_error *error);
 
-const char *moe_data_demo(struct moe_arena *arena, struct moe_error *error);
+/* The path of a file such as "demo/demo.gguf". */
+const char *moe_data_path(const char *name, struct moe_arena *arena, struct moe_error *error);
 
 #endif

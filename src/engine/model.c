@@ -15,7 +15,7 @@ struct moe_file *moe_model_file(const char *path, enum moe_gguf_part part, struc
 {
     struct moe_arena arena = {0};
     if (!path)
-        path = moe_data_demo(&arena, error);
+        path = moe_data_path("demo/demo.gguf", &arena, error);
     struct moe_file *file = path ? moe_gguf_open(path, part, error) : NULL;
     moe_arena_free(&arena);
     return file;

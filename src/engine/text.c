@@ -64,25 +64,15 @@ bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages
     return moe_chat_encode(model->chat, model->vocab, messages, count, tokens, error);
 }
 
-/* Whether a name, or any of a list, is this text. */
-static bool names(const struct moe_yaml *node, struct moe_span text)
-{
-    moe_yaml_each (item, node)
-        if (names(item->value, text))
-            return true;
-    return node && node->text && strlen(node->text) == text.length &&
-           memcmp(node->text, text.text, text.length) == 0;
-}
-
 /* A file may call the token that closes a channel its EOT. */
 bool moe_model_stops_at(const struct moe_model *model, int32_t token)
 {
     if (!model->vocab)
         return false;
     struct moe_span text = moe_decode(model->vocab, token);
-    return names(model->graph.stop, text) ||
+    return moe_yaml_holds(model->graph.stop, text) ||
            ((token == model->vocab->eos || token == model->vocab->eot) &&
-            !names(model->graph.channels.close, text));
+            !moe_yaml_holds(model->graph.channels.close, text));
 }
 
 enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,
@@ -90,10 +80,11 @@ enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_rep
 {
     const struct moe_channels *channels = &model->graph.channels;
     struct moe_span text = model->vocab ? moe_decode(model->vocab, token) : (struct moe_span){""};
-    if (text.markup && names(channels->body, text)) {
+    if (text.markup && moe_yaml_holds(channels->body, text)) {
         bool for_user = !*reply->header || strstr(reply->header, channels->answer->text);
         *reply = (struct moe_reply){for_user ? MOE_REPLY_ANSWER : MOE_REPLY_REASONING};
-    } else if (text.markup && (names(channels->open, text) || names(channels->close, text))) {
+    } else if (text.markup &&
+               (moe_yaml_holds(channels->open, text) || moe_yaml_holds(channels->close, text))) {
         *reply = (struct moe_reply){MOE_REPLY_MARKUP};
     } else if (!text.markup && reply->part == MOE_REPLY_MARKUP) {
         size_t used = strlen(reply->header);

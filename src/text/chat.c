@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/list.h"
+#include "base/span.h"
 #include "text/vocab.h"
 
 struct writing {
@@ -21,17 +22,12 @@ static struct moe_span turn_part(const struct moe_chat *chat, enum moe_role role
     return after ? (struct moe_span){rest, strlen(rest)} : (struct moe_span){turn, slot - turn};
 }
 
-static struct moe_span span_of(const char *text)
-{
-    return text ? (struct moe_span){text, strlen(text)} : (struct moe_span){""};
-}
-
 struct moe_span moe_chat_mark(const struct moe_chat *chat)
 {
     struct moe_span opening = turn_part(chat, MOE_ROLE_USER, false);
     size_t length = strcspn(opening.text, ">]") + 1;
     opening.length = length <= opening.length ? length : 0;
-    return chat->mark ? span_of(chat->mark) : opening;
+    return chat->mark ? moe_span_of(chat->mark) : opening;
 }
 
 const struct moe_chat *moe_chat_recognize(const struct moe_chat *formats, int count,
@@ -90,10 +86,10 @@ bool moe_chat_encode(const struct moe_chat *chat, const struct moe_vocab *vocab,
 {
     struct writing work = {vocab, chat};
     if (tokens->count == 0)
-        add_markup(&work, span_of(chat->begin));
+        add_markup(&work, moe_span_of(chat->begin));
     add_messages(&work, messages, count);
     add_markup(&work,
-               chat->reply ? span_of(chat->reply) : turn_part(chat, MOE_ROLE_ASSISTANT, false));
+               chat->reply ? moe_span_of(chat->reply) : turn_part(chat, MOE_ROLE_ASSISTANT, false));
     bool ok = work.failed
                   ? moe_fail(error, "out of memory")
                   : moe_encode(work.vocab, work.spans.items, work.spans.count, tokens, error);

@@ -1,77 +1,65 @@
 #include "text/pretokenizer.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
 #include <string.h>
 
 #include "base/arith.h"
-#include "base/names.h"
+#include "base/data.h"
+#include "base/span.h"
+#include "text/pattern.h"
 
-/* The patterns that these vocabularies were trained with. */
-#define CONTRACTIONS "'s|'t|'re|'ve|'m|'ll|'d"
-#define SPACES "\\s+(?!\\S)|\\s+"
-#define GPT2_WORDS CONTRACTIONS "| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|" SPACES
-#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define CL100K_WORDS(digits)                                                                       \
-    "(?i:" CONTRACTIONS ")|" LEAD "\\p{L}+|" digits "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|"             \
-    "\\s*[\\r\\n]+|" SPACES
-#define QWEN2_WORDS CL100K_WORDS("\\p{N}")
-#define LLAMA3_WORDS CL100K_WORDS("\\p{N}{1,3}")
-
-/* Marks, and letters that have no case, count as both upper and lower. */
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define ENDING "(?i:" CONTRACTIONS ")?"
-#define O200K_WORDS                                                                                \
-    LEAD UPPER "*" LOWER "+" ENDING "|" LEAD UPPER "+" LOWER "*" ENDING                            \
-               "|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|" SPACES
-
-static const struct {
-    const char *name, *patterns[MOE_MAX_PATTERNS];
-    bool whole_words, add_bos;
-} pretokenizers[] = {
-    {"gpt-2", {GPT2_WORDS}},
-    {"qwen2", {QWEN2_WORDS}},
-    {"refact", {"\\p{N}", GPT2_WORDS}},
-    {"smollm", {"\\p{N}", GPT2_WORDS}},
-    {"gpt-4o", {O200K_WORDS}},
-    {"olmo", {GPT2_WORDS}},
-    {"llama-bpe", {LLAMA3_WORDS}, .whole_words = true, .add_bos = true},
-    {"llama3", {LLAMA3_WORDS}, .whole_words = true, .add_bos = true},
-    {"llama-v3", {LLAMA3_WORDS}, .whole_words = true, .add_bos = true},
-};
-
-static bool compile(struct moe_pretokenizer *pretokenizer, const char *const *patterns,
-                    struct moe_error *error)
+static bool is_true(const struct moe_yaml *node)
 {
-    for (int i = 0; i < MOE_MAX_PATTERNS && patterns[i]; i++) {
-        int status;
-        PCRE2_SIZE offset;
-        pcre2_code *code = pcre2_compile((PCRE2_SPTR)patterns[i], PCRE2_ZERO_TERMINATED,
-                                         PCRE2_UTF | PCRE2_UCP, &status, &offset, NULL);
+    return node && strcmp(node->text, "true") == 0;
+}
+
+static bool read_entry(struct moe_pretokenizer *pretokenizer, const struct moe_yaml *entry,
+                       struct moe_error *error)
+{
+    const struct moe_yaml *names, *patterns, *whole_words, *add_bos;
+    const struct moe_yaml_field fields[] = {
+        {"names", &names, MOE_YAML_LIST, true},
+        {"patterns", &patterns, MOE_YAML_LIST, true},
+        {"whole_words", &whole_words},
+        {"add_bos", &add_bos},
+    };
+    if (!moe_yaml_fields(entry, "a pre-tokenizer", fields, MOE_COUNT(fields), error))
+        return false;
+    if (patterns->count > MOE_MAX_PATTERNS)
+        return moe_fail_at(error, patterns, "there may be %d patterns", MOE_MAX_PATTERNS);
+    pretokenizer->whole_words = is_true(whole_words);
+    pretokenizer->add_bos = is_true(add_bos);
+    moe_yaml_each (item, patterns) {
+        pcre2_code *code = moe_pattern_compile(item->value, PCRE2_UTF | PCRE2_UCP, error);
         if (!code)
-            return moe_fail(error, "PCRE2 cannot compile a splitter (error %d)", status);
+            return false;
         pcre2_jit_compile(code, PCRE2_JIT_COMPLETE); /* without it, matching is only slower */
         pretokenizer->patterns[pretokenizer->count++] = code;
     }
     return true;
 }
 
+static const struct moe_yaml *find_entry(const struct moe_yaml *table, const char *name,
+                                         struct moe_error *error)
+{
+    moe_yaml_each (item, table)
+        if (moe_yaml_holds(moe_yaml_get(item->value, "names"), moe_span_of(name)))
+            return item->value;
+    moe_error_set(error, false, "splitter '%.40s' is not supported; %s lists those that are", name,
+                  table->file);
+    return NULL;
+}
+
 bool moe_pretokenizer_init(struct moe_pretokenizer *pretokenizer, const char *name,
                            struct moe_error *error)
 {
     *pretokenizer = (struct moe_pretokenizer){0};
-    char list[256] = "";
-    for (int i = 0; i < MOE_COUNT(pretokenizers); i++) {
-        if (strcmp(name, pretokenizers[i].name) == 0) {
-            pretokenizer->whole_words = pretokenizers[i].whole_words;
-            pretokenizer->add_bos = pretokenizers[i].add_bos;
-            return compile(pretokenizer, pretokenizers[i].patterns, error);
-        }
-        moe_list_add(list, sizeof list, pretokenizers[i].name);
-    }
-    return moe_fail(error, "splitter '%.40s' is not supported; the supported ones are %s", name,
-                    list);
+    struct moe_arena arena = {0};
+    const char *path = moe_data_path("text/pretokenizers.yaml", &arena, error);
+    const struct moe_yaml *table = path ? moe_yaml_load(path, &arena, error) : NULL;
+    const struct moe_yaml *entry = table ? find_entry(table, name, error) : NULL;
+    bool ok = entry && read_entry(pretokenizer, entry, error);
+    moe_arena_free(&arena);
+    return ok;
 }
 
 void moe_pretokenizer_free(struct moe_pretokenizer *pretokenizer)

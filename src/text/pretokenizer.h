@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-enum { MOE_MAX_PATTERNS = 2 };
+enum { MOE_MAX_PATTERNS = 8 };
 
 struct moe_pretokenizer {
     void *patterns[MOE_MAX_PATTERNS]; /* each cuts the pieces that the one before left */
@@ -14,6 +14,7 @@ struct moe_pretokenizer {
     bool add_bos;     /* unless the file says otherwise */
 };
 
+/* The names and their patterns are in text/pretokenizers.yaml. */
 bool moe_pretokenizer_init(struct moe_pretokenizer *pretokenizer, const char *name,
                            struct moe_error *error);
 void moe_pretokenizer_free(struct moe_pretokenizer *pretokenizer);

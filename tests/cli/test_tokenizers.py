@@ -6,8 +6,9 @@ import time
 
 import gguf_file as gguf
 import pytest
+import yaml
 from gguf_file import Gguf
-from program import TINY, refuse, run_json, succeed, tokenize
+from program import ROOT, TINY, refuse, run_json, succeed, tokenize
 
 NORMAL, UNKNOWN, CONTROL, ADDED, _, BYTE = range(1, 7)
 UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
@@ -50,7 +51,9 @@ LLAMA3 = "I|'M| |123|45| getHTTPCode|'s| (|a|)\n|/b|  \n\n|ÉtéÉté| e|\u0301x
 SPLITS = {
     "gpt-4o": "I'M| |123|45| get|HTTPCode's| (|a|)\n/|b|  \n\n|Été|Été| e\u0301x| | !",
     "olmo": "I|'|M| 12345| getHTTPCode|'s| (|a|)|\n|/|b|  \n|\n|ÉtéÉté| e|\u0301|x| | !",
-    **dict.fromkeys(["llama-bpe", "llama3", "llama-v3"], LLAMA3),
+    **dict.fromkeys(["llama-bpe", "llama3", "llama-v3", "smaug-bpe"], LLAMA3),
+    "tekken": "I|'M| |1|2|3|4|5| get|HTTPCode|'s| (|a|)\n/|b|  \n\n|Été|Été| e\u0301x| | !",
+    "starcoder": "I|'|M| |1|2|3|4|5| getHTTPCode|'s| (|a|)|\n|/|b|  \n|\n|ÉtéÉté| e|\u0301|x| | !",
 }
 
 
@@ -75,11 +78,22 @@ def byte_level(folder, splitter, **keys):
 
 
 @pytest.mark.parametrize("splitter", SPLITS)
-def test_only_llama_looks_words_up_and_adds_bos(splitter, tmp_path):
-    words = ["Ġabc"] if "llama" in splitter else ["Ġ", "ab", "c"]
-    assert byte_level(tmp_path, splitter).cut(" abc") == ["<s>"] * ("llama" in splitter) + words
+def test_only_some_look_words_up_and_add_bos(splitter, tmp_path):
+    does = "llama" in splitter or splitter == "tekken"
+    words = ["Ġabc"] if does else ["Ġ", "ab", "c"]
+    assert byte_level(tmp_path, splitter).cut(" abc") == ["<s>"] * does + words
     assert byte_level(tmp_path, splitter, add_bos_token=False).cut(" abc") == words
     assert byte_level(tmp_path, splitter, add_bos_token=True).cut(" abc") == ["<s>", *words]
+
+
+def test_every_pretokenizer_of_the_table_covers_a_text(tmp_path):
+    table = yaml.safe_load((ROOT / "text/pretokenizers.yaml").read_text())
+    names = [name for entry in table for name in entry["names"]]
+    assert len(set(names)) == len(names)
+    text = "It's 1234567 Ωμέγα 語,\r\n\t x  "
+    for entry in table:
+        vocabulary = byte_level(tmp_path, entry["names"][-1], add_bos_token=False)
+        assert "".join(vocabulary.cut(text)) == spelt(text)
 
 
 def test_a_word_is_not_looked_up_among_special_tokens(tmp_path):
@@ -172,6 +186,18 @@ def test_sentencepiece_needs_no_splitter(tmp_path):
     for splitter in (None, "default"):
         path = sentencepiece(tmp_path, WORDS, pre=splitter).path
         assert succeed("tokenize", "-m", path, "-p", "a").stderr == ""
+
+
+def test_sentencepiece_adds_no_space_of_its_own_within_a_template(tmp_path):
+    tags = dict.fromkeys(["[INST]", "[/INST]"], CONTROL)
+    pieces = WORDS | dict.fromkeys(tags, 0)
+    size = len(Gguf.read(TINY).tensors["token_embd.weight"])
+    pieces |= {f"#{i}": 0 for i in range(size - 259 - len(pieces))}
+    template = tmp_path / "t.jinja"
+    template.write_text("{{ bos_token }}[INST] {{ messages[0].content }}[/INST]")
+    vocabulary = sentencepiece(tmp_path, pieces, tags, base=TINY)
+    prompt = vocabulary.prompt("-p", "a", "--chat-template-file", template)
+    assert prompt == ["<s>", "[INST]", "▁a", "[/INST]"]
 
 
 def test_bos_comes_once(tmp_path):

@@ -17,7 +17,7 @@ rm -rf "$bundle"
 mkdir -p "$bundle/bin/data" "$bundle/lib"
 cp "$here/check-gpu" "$here/with-libraries" "$bundle"
 cp "$@" "$bundle/bin"
-(cd "$here/../.." && tar -c LICENSE demo/demo.gguf graphs shapes tests/fixtures/*.gguf) |
+(cd "$here/../.." && tar -c LICENSE demo/demo.gguf graphs shapes text tests/fixtures/*.gguf) |
     tar -x -C "$bundle/bin/data"
 
 # CUDA's libraries and the C library's are the node's own.
