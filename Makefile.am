@@ -64,6 +64,8 @@ libmoe_a_SOURCES = \
 	src/base/arith.h \
 	src/base/blocks.c \
 	src/base/blocks.h \
+	src/base/bytes.c \
+	src/base/bytes.h \
 	src/base/chat_format.h \
 	src/base/data.c \
 	src/base/data.h \
@@ -100,6 +102,7 @@ libmoe_a_SOURCES = \
 	src/engine/ranks.c \
 	src/engine/replay.c \
 	src/engine/resolve.c \
+	src/engine/sampling.c \
 	src/engine/session.c \
 	src/engine/text.c \
 	src/engine/thread.c \
@@ -224,6 +227,8 @@ libmoe_a_SOURCES = \
 	src/text/chat.c \
 	src/text/chat.h \
 	src/text/encode.c \
+	src/text/logprobs.c \
+	src/text/logprobs.h \
 	src/text/pattern.c \
 	src/text/pattern.h \
 	src/text/pretokenizer.c \
@@ -233,6 +238,8 @@ libmoe_a_SOURCES = \
 	src/text/sampler.h \
 	src/text/sentencepiece.c \
 	src/text/sentencepiece.h \
+	src/text/stops.c \
+	src/text/stops.h \
 	src/text/vocab.c \
 	src/text/vocab.h \
 	yaml/graph.c \

@@ -363,6 +363,36 @@ struct moe_sampler *moe_sampler_open(const struct moe_sampling *sampling, int vo
 void moe_sampler_close(struct moe_sampler *sampler);
 int32_t moe_sample(struct moe_sampler *sampler, const float *logits);
 
+/* They lower the logits of tokens that have just been seen, after any bias and before the filters.
+ */
+struct moe_penalties {
+    double repeat;    /* divides a positive logit, and multiplies a negative one; 1 is none */
+    double presence;  /* is taken off once */
+    double frequency; /* is taken off for each time */
+    int window;       /* how many of the last tokens count, the prompt's too; -1 is all */
+};
+
+struct moe_penalties moe_penalties_defaults(void);
+
+/* Replaces those of the values for which the model's file has a default of its own. */
+void moe_model_sampling(const struct moe_model *model, struct moe_sampling *sampling,
+                        struct moe_penalties *penalties);
+
+/* These three are for before the sampler is used. A bias of -INFINITY bans its token. */
+bool moe_sampler_set_penalties(struct moe_sampler *sampler, const struct moe_penalties *penalties,
+                               struct moe_error *error);
+bool moe_sampler_add_bias(struct moe_sampler *sampler, int32_t token, double bias,
+                          struct moe_error *error);
+
+/* A generation with this sampler ends at the token that completes the text, which is copied. */
+bool moe_sampler_add_stop(struct moe_sampler *sampler, const char *text, size_t length,
+                          struct moe_error *error);
+
+/* As moe_sample, but with the sequence so far, which penalties need. Its tokens must be in the
+ * vocabulary. */
+int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const int32_t *history,
+                         size_t count);
+
 /* ---- Engines: many sequences at once. doc/library.md describes them. ---- */
 
 struct moe_engine;
@@ -378,8 +408,7 @@ struct moe_engine *moe_engine_new(struct moe_model *model,
                                   struct moe_error *error);
 
 /* These three are for before it starts; later they only warn. This is the most sequences that run
- * at once; the default is
- * 1. Further generations wait their turn. */
+ * at once; the default is 1. Further generations wait their turn. */
 void moe_engine_set_parallel(struct moe_engine *engine, int sequences);
 
 /* By default, running replies take their steps between the stages of a prompt's chunk. With false,
@@ -439,6 +468,18 @@ void moe_generation_set_ignore_eos(struct moe_generation *generation, bool ignor
 /* The sampler must last until the generation ends, and have no other use meanwhile. */
 void moe_generation_set_sampler(struct moe_generation *generation, struct moe_sampler *sampler);
 
+enum { MOE_MAX_LOGPROBS = 20 };
+
+/* The natural logarithm of a token's probability, from the model's own logits: no bias, penalty,
+ * filter or temperature changes it. */
+struct moe_logprob {
+    int32_t token;
+    double logprob;
+};
+
+/* Each token's event is to have its log-probability, and those of the `top` likeliest tokens. */
+void moe_generation_set_logprobs(struct moe_generation *generation, int top);
+
 /* The reply is to be these tokens, whatever the model would choose: to score a text, or to measure.
  * They must last until it ends. */
 void moe_generation_force_reply(struct moe_generation *generation, const int32_t *tokens,
@@ -467,6 +508,7 @@ enum moe_finish {
     MOE_FINISH_CONTEXT, /* the prompt and the reply are as long as the context */
     MOE_FINISH_CANCELLED,
     MOE_FINISH_FAILED,
+    MOE_FINISH_STOP_STRING, /* the last token completed one */
 };
 
 /* The library owns it, and a later release may add fields. */
@@ -480,6 +522,10 @@ struct moe_event {
     const struct moe_error *error; /* NULL unless it failed */
     size_t cached_tokens;          /* of the prompt, that the prefix cache spared it */
     double prompt_seconds;         /* until the prompt was done; 0 if it never was */
+    /* For a token, if they were asked for: */
+    double logprob;
+    const struct moe_logprob *top; /* best first */
+    int top_count;
 };
 
 /* Waits for the next event, which lasts until the next call. Events are kept until they are read,

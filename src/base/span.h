@@ -12,4 +12,25 @@ static inline struct moe_span moe_span_of(const char *text)
     return text ? (struct moe_span){text, strlen(text)} : (struct moe_span){""};
 }
 
+static inline struct moe_span moe_span_from(struct moe_span span, size_t first)
+{
+    return (struct moe_span){span.text + first, span.length - first, span.markup};
+}
+
+static inline bool moe_span_begins(struct moe_span span, struct moe_span start)
+{
+    return span.length >= start.length && memcmp(span.text, start.text, start.length) == 0;
+}
+
+static inline bool moe_span_ends(struct moe_span span, struct moe_span end)
+{
+    return span.length >= end.length &&
+           moe_span_begins(moe_span_from(span, span.length - end.length), end);
+}
+
+static inline bool moe_span_equals(struct moe_span a, struct moe_span b)
+{
+    return a.length == b.length && moe_span_begins(a, b);
+}
+
 #endif

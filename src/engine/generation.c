@@ -18,6 +18,8 @@ struct moe_generation {
     struct moe_request_state request; /* first, so that the loop's calls lead here */
     struct moe_engine *engine;
     size_t prompt_length, max_tokens, forced_count, first_logits;
+    bool wants_logprobs;
+    int top_count;
     int64_t submission;
 
     pthread_mutex_t lock;
@@ -25,11 +27,13 @@ struct moe_generation {
     bool submitted, awaits_only_end;
     struct moe_event progress, end; /* the end has no `finish` until it comes */
     MOE_LIST(struct timed_token) tokens;
+    MOE_LIST(struct moe_logprob) logprobs; /* `request.logprob_count` for each token */
 
     /* The reader's: */
     double fraction_read;
     size_t tokens_read;
     struct moe_event event;
+    struct moe_logprob top[MOE_MAX_LOGPROBS];
 };
 
 /* ---- On the loop's thread ---- */
@@ -65,7 +69,10 @@ static void report_progress(struct moe_request_state *request, double fraction)
 static bool report_token(struct moe_request_state *request, int32_t token, struct moe_error *error)
 {
     struct moe_generation *generation = lock_for_news(request);
-    bool ok = moe_append(&generation->tokens, (struct timed_token){token, age(generation)});
+    bool ok = true;
+    for (int i = 0; ok && i < request->logprob_count; i++)
+        ok = moe_append(&generation->logprobs, request->logprobs[i]);
+    ok = ok && moe_append(&generation->tokens, (struct timed_token){token, age(generation)});
     tell_reader(generation);
     return ok || moe_fail(error, "out of memory");
 }
@@ -147,7 +154,15 @@ void moe_generation_set_max_tokens(struct moe_generation *generation, size_t tok
 void moe_generation_set_sampler(struct moe_generation *generation, struct moe_sampler *sampler)
 {
     if (may_set(generation))
-        generation->request.sampler = sampler && !moe_sampler_is_greedy(sampler) ? sampler : NULL;
+        generation->request.sampler = sampler;
+}
+
+void moe_generation_set_logprobs(struct moe_generation *generation, int top)
+{
+    if (!may_set(generation))
+        return;
+    generation->wants_logprobs = true;
+    generation->top_count = top;
 }
 
 void moe_generation_set_ignore_eos(struct moe_generation *generation, bool ignores)
@@ -175,6 +190,27 @@ void moe_generation_set_on_logits(struct moe_generation *generation, size_t firs
     generation->request.user = user;
 }
 
+static bool prepare_sampling(struct moe_generation *generation, struct moe_error *error)
+{
+    struct moe_request_state *request = &generation->request;
+    const struct moe_model *model = generation->engine->model;
+    int vocabulary = model->info.vocabulary, most = moe_min(MOE_MAX_LOGPROBS, vocabulary);
+    if (request->sampler && moe_sampler_vocabulary(request->sampler) != vocabulary)
+        return moe_fail_usage(
+            error, "the sampler is for a vocabulary of %d, but the model's has %d tokens",
+            moe_sampler_vocabulary(request->sampler), vocabulary);
+    if (generation->top_count < 0 || generation->top_count > most)
+        return moe_fail_usage(error, "log-probabilities are given of 0 to %d top tokens, not %d",
+                              most, generation->top_count);
+    request->logprob_count = generation->wants_logprobs ? 1 + generation->top_count : 0;
+    const struct moe_stops *stops = moe_sampler_stops(request->sampler);
+    request->stop_search.stops = stops->count ? stops : NULL;
+    request->vocab = model->vocab;
+    return !stops->count || request->vocab ||
+           moe_fail(error, "stop strings need a vocabulary, and that of %s cannot be read",
+                    model->info.path);
+}
+
 /* Checks the settings, and puts them in the request. */
 static bool prepare(struct moe_generation *generation, const struct moe_engine *engine,
                     struct moe_error *error)
@@ -195,12 +231,8 @@ static bool prepare(struct moe_generation *generation, const struct moe_engine *
     request->ignore_eos |= request->forced != NULL;
     if (!moe_engine_check_ready(engine, !request->ignore_eos && request->max_tokens > 0, error))
         return false;
-    int vocabulary = engine->model->info.vocabulary;
-    if (request->sampler && moe_sampler_vocabulary(request->sampler) != vocabulary)
-        return moe_fail_usage(
-            error, "the sampler is for a vocabulary of %d, but the model's has %d tokens",
-            moe_sampler_vocabulary(request->sampler), vocabulary);
-    return !request->forced || moe_engine_check_tokens(engine, request->forced, most, error);
+    return prepare_sampling(generation, error) &&
+           (!request->forced || moe_engine_check_tokens(engine, request->forced, most, error));
 }
 
 static void set_submitted(struct moe_generation *generation, bool submitted)
@@ -236,15 +268,27 @@ bool moe_submit(struct moe_generation *const *generations, size_t count, struct 
 
 /* ---- Reading one ---- */
 
-/* The caller holds the lock. */
+/* For these two, the caller holds the lock. */
+static void take_token(struct moe_generation *generation)
+{
+    size_t index = generation->tokens_read++;
+    struct timed_token next = generation->tokens.items[index];
+    generation->event = (struct moe_event){MOE_EVENT_TOKEN, next.seconds, .token = next.token};
+    if (!generation->wants_logprobs)
+        return;
+    int count = generation->event.top_count = generation->top_count;
+    const struct moe_logprob *own = generation->logprobs.items + index * (1 + count);
+    generation->event.logprob = own->logprob;
+    generation->event.top = memcpy(generation->top, own + 1, count * sizeof *own);
+}
+
 static const struct moe_event *take_event(struct moe_generation *generation)
 {
     if (generation->progress.fraction > generation->fraction_read) {
         generation->fraction_read = generation->progress.fraction;
         generation->event = generation->progress;
     } else if (generation->tokens_read < generation->tokens.count) {
-        struct timed_token next = generation->tokens.items[generation->tokens_read++];
-        generation->event = (struct moe_event){MOE_EVENT_TOKEN, next.seconds, .token = next.token};
+        take_token(generation);
     } else {
         return generation->end.finish ? &generation->end : NULL;
     }
@@ -306,6 +350,8 @@ void moe_generation_close(struct moe_generation *generation)
     pthread_mutex_destroy(&generation->lock);
     moe_sequence_free(&generation->request.sequence);
     moe_engine_unref(generation->engine);
+    free(generation->request.stop_search.text.data);
     free(generation->tokens.items);
+    free(generation->logprobs.items);
     free(generation);
 }

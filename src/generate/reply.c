@@ -1,5 +1,8 @@
 #include "generate/reply.h"
 
+#include "text/logprobs.h"
+#include "text/sampler.h"
+
 static bool report_overflow(const struct moe_network *network, int position,
                             struct moe_error *error)
 {
@@ -20,7 +23,21 @@ static bool hand_over(const struct moe_request_state *request, const float *logi
                              : moe_fail(error, "the function that takes logits refused them");
 }
 
-/* Logits leave a GPU only for a sampler, or for the request's own function. */
+/* `next` is the best token so far. Logits leave a GPU only where more than that is needed. */
+static void choose(const struct moe_reply_rules *rules, struct moe_request_state *request,
+                   struct moe_lane *lane, int output)
+{
+    const struct moe_tokens *history = &request->sequence.tokens;
+    if (request->forced && request->generated < request->max_tokens)
+        request->next = request->forced[request->generated];
+    else if (!moe_sampler_is_greedy(request->sampler))
+        request->next = moe_sample_after(request->sampler, moe_lane_logits(lane, output),
+                                         history->ids, history->count);
+    if (request->logprob_count)
+        moe_logprobs(moe_lane_logits(lane, output), rules->network->tokens, request->next,
+                     request->logprob_count - 1, request->logprobs);
+}
+
 bool moe_reply_take_logits(const struct moe_reply_rules *rules, struct moe_lineup_segment segment,
                            struct moe_lane *lane, int first_output, struct moe_error *error)
 {
@@ -32,8 +49,8 @@ bool moe_reply_take_logits(const struct moe_reply_rules *rules, struct moe_lineu
         if (request->on_logits &&
             !hand_over(request, moe_lane_logits(lane, output), position, error))
             return false;
-        if (request->sampler && position + 1 == (int)request->sequence.tokens.count)
-            request->next = moe_sample(request->sampler, moe_lane_logits(lane, output));
+        if (position + 1 == (int)request->sequence.tokens.count)
+            choose(rules, request, lane, output);
     }
     return true;
 }
@@ -52,7 +69,7 @@ bool moe_reply_continue(const struct moe_reply_rules *rules, struct moe_request_
 {
     if ((request->finish = limit_reached(rules, request)))
         return true;
-    int32_t token = request->forced ? request->forced[request->generated] : request->next;
+    int32_t token = request->next;
     if (!request->ignore_eos && moe_model_stops_at(rules->model, token)) {
         request->finish = MOE_FINISH_STOP;
         return true;
@@ -61,6 +78,11 @@ bool moe_reply_continue(const struct moe_reply_rules *rules, struct moe_request_
         return false;
     request->generated++;
     request->phase = MOE_DECODE;
-    request->finish = limit_reached(rules, request);
+    struct moe_stop_search *search = &request->stop_search;
+    if (search->stops)
+        moe_stop_search_feed(search, moe_decode(request->vocab, token));
+    if (search->text.failed)
+        return moe_fail(error, "out of memory");
+    request->finish = search->found ? MOE_FINISH_STOP_STRING : limit_reached(rules, request);
     return request->on_token(request, token, error);
 }

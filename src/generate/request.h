@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "state/sequence.h"
+#include "text/stops.h"
 
 struct moe_request_state {
     struct moe_sequence sequence; /* with the prompt as its tokens; the reply is added to them */
@@ -15,7 +16,10 @@ struct moe_request_state {
     bool keeps_sequence;         /* it brings its own pages, and has them still when it ends */
     struct moe_sampler *sampler; /* NULL takes the best token */
     const int32_t *forced;       /* `max_tokens` to take in place of those chosen, or NULL */
-    moe_logits_fn *on_logits;    /* gets each position as its index; may be NULL */
+    struct moe_stop_search stop_search; /* with no `stops` if there are none */
+    const struct moe_vocab *vocab;      /* for that search */
+    int logprob_count;                  /* for each token: its own and the top ones; or 0 */
+    moe_logits_fn *on_logits;           /* gets each position as its index; may be NULL */
     void *user;
     /* These are called by the loop. After `on_end` it no longer touches the request. */
     void (*on_progress)(struct moe_request_state *request, double fraction);
@@ -25,18 +29,19 @@ struct moe_request_state {
     atomic_bool cancelled;
 
     TAILQ_ENTRY(moe_request_state) link;
-    int number;             /* in order of arrival, for traces */
-    enum moe_phase phase;   /* of its next rows */
-    bool running;           /* it has pages; otherwise it is waiting */
-    bool started;           /* some of its rows have been scheduled since it got them */
-    bool has_run;           /* the same, since it arrived */
-    bool yielding;          /* it is to be set aside once it has no batch in flight */
-    int batches;            /* in flight */
-    int cached;             /* tokens of the prompt that came from the prefix cache */
-    int generated;          /* tokens */
-    int32_t next;           /* the last that was chosen */
-    enum moe_finish finish; /* once this is set, it gets no more rows */
-    struct moe_error error; /* for MOE_FINISH_FAILED */
+    int number;           /* in order of arrival, for traces */
+    enum moe_phase phase; /* of its next rows */
+    bool running;         /* it has pages; otherwise it is waiting */
+    bool started;         /* some of its rows have been scheduled since it got them */
+    bool has_run;         /* the same, since it arrived */
+    bool yielding;        /* it is to be set aside once it has no batch in flight */
+    int batches;          /* in flight */
+    int cached;           /* tokens of the prompt that came from the prefix cache */
+    int generated;        /* tokens */
+    int32_t next;         /* the last that was chosen */
+    struct moe_logprob logprobs[1 + MOE_MAX_LOGPROBS]; /* of that choice */
+    enum moe_finish finish;                            /* once this is set, it gets no more rows */
+    struct moe_error error;                            /* for MOE_FINISH_FAILED */
 };
 
 TAILQ_HEAD(moe_request_list, moe_request_state);

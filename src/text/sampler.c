@@ -1,4 +1,5 @@
-/* Picks the next token from a row of logits. */
+/* Picks the next token from a row of logits. The chain is: biases, penalties, top-k, top-p, min-p,
+ * the temperature, and a draw. */
 #include "text/sampler.h"
 
 #include <stdatomic.h>
@@ -17,12 +18,23 @@ struct moe_sampler {
     struct moe_sampling sampling; /* its seed is the generator's state */
     int vocabulary;
     atomic_bool claimed;
+    struct moe_penalties penalties;
+    struct moe_stops stops;
+    /* For each token. They are NULL until a bias or a penalty needs them. */
+    float *biases, *adjusted;
+    int *counts; /* zeros between calls */
+    struct moe_arena arena;
     struct candidate candidates[];
 };
 
 struct moe_sampling moe_sampling_defaults(void)
 {
     return (struct moe_sampling){.top_k = 40, .top_p = 0.95, .min_p = 0.05, .temperature = 0.8};
+}
+
+struct moe_penalties moe_penalties_defaults(void)
+{
+    return (struct moe_penalties){.repeat = 1, .window = 64};
 }
 
 static bool check(const struct moe_sampling *sampling, int vocabulary, struct moe_error *error)
@@ -44,13 +56,71 @@ struct moe_sampler *moe_sampler_open(const struct moe_sampling *sampling, int vo
     if (sampler) {
         sampler->sampling = *sampling;
         sampler->vocabulary = vocabulary;
+        sampler->penalties = moe_penalties_defaults();
     }
     return sampler;
 }
 
 void moe_sampler_close(struct moe_sampler *sampler)
 {
+    if (sampler)
+        moe_arena_free(&sampler->arena);
     free(sampler);
+}
+
+static bool prepare_to_adjust(struct moe_sampler *sampler, struct moe_error *error)
+{
+    struct moe_arena *arena = &sampler->arena;
+    return sampler->adjusted ||
+           ((sampler->biases = moe_new(arena, float, sampler->vocabulary, error)) &&
+            (sampler->counts = moe_new(arena, int, sampler->vocabulary, error)) &&
+            (sampler->adjusted = moe_new(arena, float, sampler->vocabulary, error)));
+}
+
+bool moe_sampler_set_penalties(struct moe_sampler *sampler, const struct moe_penalties *penalties,
+                               struct moe_error *error)
+{
+    const double most = 1000;
+    if (!(penalties->repeat >= 1 / most && penalties->repeat <= most &&
+          fabs(penalties->presence) <= most && fabs(penalties->frequency) <= most &&
+          penalties->window >= -1))
+        return moe_fail_usage(error,
+                              "the repeat penalty must be from %g to %g, the others from -%g to "
+                              "%g, and their window at least -1",
+                              1 / most, most, most, most);
+    bool acts = penalties->repeat != 1 || penalties->presence != 0 || penalties->frequency != 0;
+    if (acts && !prepare_to_adjust(sampler, error))
+        return false;
+    sampler->penalties = *penalties;
+    return true;
+}
+
+bool moe_sampler_add_bias(struct moe_sampler *sampler, int32_t token, double bias,
+                          struct moe_error *error)
+{
+    const double most = 1e6;
+    if (token < 0 || token >= sampler->vocabulary)
+        return moe_fail_usage(error, "token %d has a bias, but the vocabulary is 0 to %d", token,
+                              sampler->vocabulary - 1);
+    if (!(fabs(bias) <= most || bias == -INFINITY))
+        return moe_fail_usage(error, "a bias must be -inf, or from -%.0f to %.0f, not %g", most,
+                              most, bias);
+    if (!prepare_to_adjust(sampler, error))
+        return false;
+    sampler->biases[token] += (float)bias;
+    return true;
+}
+
+bool moe_sampler_add_stop(struct moe_sampler *sampler, const char *text, size_t length,
+                          struct moe_error *error)
+{
+    return moe_stops_add(&sampler->stops, (struct moe_span){text, length}, &sampler->arena, error);
+}
+
+const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler)
+{
+    static const struct moe_stops none;
+    return sampler ? &sampler->stops : &none;
 }
 
 int moe_sampler_vocabulary(const struct moe_sampler *sampler)
@@ -72,7 +142,39 @@ void moe_sampler_release(struct moe_sampler *sampler)
 
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler)
 {
-    return sampler->sampling.temperature == 0;
+    return !sampler || (sampler->sampling.temperature == 0 && !sampler->adjusted);
+}
+
+/* For a token that the window holds n > 0 times: a positive logit is divided by `repeat` and any
+ * other is multiplied by it, and then it loses presence + n * frequency. */
+static void penalize(struct moe_sampler *sampler, const int32_t *history, size_t count)
+{
+    const struct moe_penalties *penalties = &sampler->penalties;
+    size_t window = penalties->window < 0 ? count : (size_t)penalties->window;
+    size_t first = count > window ? count - window : 0;
+    for (size_t i = first; i < count; i++)
+        sampler->counts[history[i]]++;
+    for (size_t i = first; i < count; i++) {
+        int *times = &sampler->counts[history[i]];
+        if (*times == 0)
+            continue;
+        double logit = sampler->adjusted[history[i]];
+        logit = logit > 0 ? logit / penalties->repeat : logit * penalties->repeat;
+        sampler->adjusted[history[i]] =
+            (float)(logit - penalties->presence - *times * penalties->frequency);
+        *times = 0;
+    }
+}
+
+static const float *adjust(struct moe_sampler *sampler, const float *logits, const int32_t *history,
+                           size_t count)
+{
+    if (!sampler->adjusted)
+        return logits;
+    for (int token = 0; token < sampler->vocabulary; token++)
+        sampler->adjusted[token] = logits[token] + sampler->biases[token];
+    penalize(sampler, history, count);
+    return sampler->adjusted;
 }
 
 static int best_first(const void *left, const void *right)
@@ -128,12 +230,14 @@ static int reach(const struct moe_sampler *sampler, int count, double temperatur
     return taken;
 }
 
-int32_t moe_sample(struct moe_sampler *sampler, const float *logits)
+static int32_t draw(struct moe_sampler *sampler, const float *logits)
 {
     struct moe_sampling *sampling = &sampler->sampling;
     int most =
         sampling->top_k ? moe_min(sampling->top_k, sampler->vocabulary) : sampler->vocabulary;
     int count = keep_best(sampler, logits, sampling->temperature == 0 ? 1 : most);
+    while (count > 1 && sampler->candidates[count - 1].logit == -INFINITY)
+        count--;
     if (count == 1)
         return sampler->candidates[0].token;
     if (sampling->top_p < 1)
@@ -142,4 +246,15 @@ int32_t moe_sample(struct moe_sampler *sampler, const float *logits)
         count--;
     int taken = reach(sampler, count, sampling->temperature, moe_random_unit(&sampling->seed));
     return sampler->candidates[taken - 1].token;
+}
+
+int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const int32_t *history,
+                         size_t count)
+{
+    return draw(sampler, adjust(sampler, logits, history, count));
+}
+
+int32_t moe_sample(struct moe_sampler *sampler, const float *logits)
+{
+    return moe_sample_after(sampler, logits, NULL, 0);
 }

@@ -2,7 +2,7 @@
 #ifndef MOE_TEXT_SAMPLER_H
 #define MOE_TEXT_SAMPLER_H
 
-#include "base/error.h"
+#include "text/stops.h"
 
 int moe_sampler_vocabulary(const struct moe_sampler *sampler);
 
@@ -10,7 +10,10 @@ int moe_sampler_vocabulary(const struct moe_sampler *sampler);
 bool moe_sampler_claim(struct moe_sampler *sampler, struct moe_error *error);
 void moe_sampler_release(struct moe_sampler *sampler);
 
-/* Whether it always takes the best token, and so needs no logits on the host. */
+/* Whether it always takes the best token, and so needs no logits on the host. NULL does. */
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler);
+
+/* For NULL, none. */
+const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler);
 
 #endif

@@ -1,4 +1,6 @@
 #include "tests/support/testing.h"
+#include "text/logprobs.h"
+#include "text/stops.h"
 
 enum { TOKENS = 5, DRAWS = 40000 };
 
@@ -44,12 +46,84 @@ TEST(greedy_ties_go_to_the_lowest_id)
     assert_null(moe_sampler_open(&(struct moe_sampling){.temperature = NAN}, TOKENS, &error));
 }
 
+/* The greedy choice from the logits 4, 3, -1, -1.5 and 0.5, after the tokens 0, 0, 1 and 2. */
+static int32_t choice_with(struct moe_penalties penalties, const double biases[TOKENS])
+{
+    struct moe_error error;
+    struct moe_sampler *sampler = moe_sampler_open(&(struct moe_sampling){0}, TOKENS, &error);
+    assert_ok(sampler && moe_sampler_set_penalties(sampler, &penalties, &error), error);
+    for (int32_t token = 0; biases && token < TOKENS; token++)
+        assert_ok(moe_sampler_add_bias(sampler, token, biases[token], &error), error);
+    const float logits[TOKENS] = {4, 3, -1, -1.5F, 0.5F};
+    const int32_t history[] = {0, 0, 1, 2};
+    int32_t choice = moe_sample_after(sampler, logits, history, MOE_COUNT(history));
+    assert_int_equal(moe_sample_after(sampler, logits, history, MOE_COUNT(history)), choice);
+    moe_sampler_close(sampler);
+    return choice;
+}
+
+TEST(penalties_follow_their_formula)
+{
+    assert_int_equal(choice_with((struct moe_penalties){7.9, .window = -1}, NULL), 0);
+    assert_int_equal(choice_with((struct moe_penalties){8.1, .window = -1}, NULL), 4);
+    assert_int_equal(choice_with((struct moe_penalties){1, 3.4, .window = -1}, NULL), 0);
+    assert_int_equal(choice_with((struct moe_penalties){1, 3.6, .window = -1}, NULL), 4);
+    assert_int_equal(choice_with((struct moe_penalties){1, 0, 0.9, -1}, NULL), 0);
+    assert_int_equal(choice_with((struct moe_penalties){1, 0, 1.1, -1}, NULL), 1);
+    assert_int_equal(choice_with((struct moe_penalties){1, 0, 1.1, 3}, NULL), 0);
+    assert_int_equal(choice_with((struct moe_penalties){100, .window = 0}, NULL), 0);
+}
+
+TEST(biases_come_before_penalties)
+{
+    const double only_negative[TOKENS] = {-INFINITY, -INFINITY, 0, 0, -INFINITY};
+    assert_int_equal(choice_with((struct moe_penalties){1.4, .window = -1}, only_negative), 2);
+    assert_int_equal(choice_with((struct moe_penalties){1.6, .window = -1}, only_negative), 3);
+    assert_int_equal(choice_with((struct moe_penalties){2, .window = -1}, (double[TOKENS]){0, 0.9}),
+                     0);
+    assert_int_equal(choice_with(moe_penalties_defaults(), (double[TOKENS]){0, 1.1}), 1);
+}
+
+TEST(logprobs_are_the_log_softmax)
+{
+    const float logits[TOKENS] = {900, 900 + logf(4), 900 + logf(2), 900, 900 + logf(2)};
+    struct moe_logprob out[4];
+    moe_logprobs(logits, TOKENS, 3, 3, out);
+    const struct moe_logprob expected[] = {{3, 0.1}, {1, 0.4}, {2, 0.2}, {4, 0.2}};
+    for (int i = 0; i < MOE_COUNT(out); i++) {
+        assert_int_equal(out[i].token, expected[i].token);
+        assert_near(out[i].logprob, log(expected[i].logprob), 1e-4);
+    }
+}
+
+TEST(a_stop_string_is_found_however_the_text_is_cut)
+{
+    const struct moe_stops stops = {{{"abcd", 4}, {"aab", 3}, {"bc", 2}}, 3};
+    const char *text = "xa ab aa abcd";
+    for (size_t size = 1; size <= strlen(text); size++) {
+        struct moe_stop_search search = {&stops};
+        struct moe_bytes kept = {0};
+        for (size_t at = 0; at < strlen(text); at += size)
+            moe_bytes_add(&kept,
+                          moe_stop_search_feed(
+                              &search, (struct moe_span){text + at, strnlen(text + at, size)}));
+        assert_true(search.found);
+        assert_string_equal(kept.data, "xa ab aa a");
+        free(kept.data);
+        free(search.text.data);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(temperature_reshapes_the_distribution),
         cmocka_unit_test(each_filter_cuts_the_tail),
         cmocka_unit_test(greedy_ties_go_to_the_lowest_id),
+        cmocka_unit_test(penalties_follow_their_formula),
+        cmocka_unit_test(biases_come_before_penalties),
+        cmocka_unit_test(logprobs_are_the_log_softmax),
+        cmocka_unit_test(a_stop_string_is_found_however_the_text_is_cut),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
