@@ -224,8 +224,8 @@ libmoe_a_SOURCES = \
 	src/text/bpe.c \
 	src/text/bpe.h \
 	src/text/byte_level.c \
-	src/text/chat.c \
-	src/text/chat.h \
+	src/text/chat/format.c \
+	src/text/chat/format.h \
 	src/text/encode.c \
 	src/text/logprobs.c \
 	src/text/logprobs.h \

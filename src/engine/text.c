@@ -4,7 +4,7 @@
 
 #include "engine/graph.h"
 #include "engine/model.h"
-#include "text/chat.h"
+#include "text/chat/format.h"
 #include "text/vocab.h"
 
 static struct moe_vocab *read_vocab(const struct moe_file *file, const struct moe_graph *graph,

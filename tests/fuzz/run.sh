@@ -9,7 +9,7 @@ export TARGET="$1" MOE_SCHED_GRAPH_PATH=graphs
 work=build/fuzz
 mkdir -p "$work/$TARGET"
 
-sources=$(ls src/base/*.c src/model/*.c src/text/*.c src/plan/*.c yaml/*.c codelets/*.c \
+sources=$(ls src/base/*.c src/model/*.c src/text/*.c src/text/chat/*.c src/plan/*.c yaml/*.c codelets/*.c \
     codelets/cuda/layout.c src/engine/graph.c src/engine/model.c \
     src/engine/text.c tests/fuzz/fuzz.c)
 # shellcheck disable=SC2046,SC2086 # the lists are words

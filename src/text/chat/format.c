@@ -1,4 +1,4 @@
-#include "text/chat.h"
+#include "text/chat/format.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Messages to tokens, in a chat format. */
-#ifndef MOE_TEXT_CHAT_H
-#define MOE_TEXT_CHAT_H
+#ifndef MOE_TEXT_CHAT_FORMAT_H
+#define MOE_TEXT_CHAT_FORMAT_H
 
 #include "base/chat_format.h"
 
