@@ -89,6 +89,7 @@ libmoe_a_SOURCES = \
 	src/base/timing.h \
 	src/base/utf8.c \
 	src/engine/apply.c \
+	src/engine/chat.c \
 	src/engine/devices.c \
 	src/engine/dot.c \
 	src/engine/engine.c \
@@ -224,8 +225,14 @@ libmoe_a_SOURCES = \
 	src/text/bpe.c \
 	src/text/bpe.h \
 	src/text/byte_level.c \
+	src/text/chat/child.c \
+	src/text/chat/child.h \
+	src/text/chat/conversation.c \
+	src/text/chat/conversation.h \
 	src/text/chat/format.c \
 	src/text/chat/format.h \
+	src/text/chat/template.c \
+	src/text/chat/template.h \
 	src/text/encode.c \
 	src/text/logprobs.c \
 	src/text/logprobs.h \
@@ -332,9 +339,10 @@ nobase_dist_pkgdata_DATA = \
 	yaml/graph.schema.json
 EXTRA_DIST = bootstrap demo/train.py pyproject.toml tools
 
-# The report's page is built into the library.
+# The report's page and the script that runs chat templates are built into the library.
+src/text/chat/template.$(OBJEXT): src/text/chat/render.py
 src/profile/report.$(OBJEXT): src/profile/report.html src/profile/report.js
-EXTRA_DIST += src/profile/report.html src/profile/report.js
+EXTRA_DIST += src/profile/report.html src/profile/report.js src/text/chat/render.py
 
 # A program looks for its files in data/ beside itself, so edits to a graph need no rebuild.
 test_data_links = tests/engine/data tests/plan/data tests/runtime/data tests/text/data

@@ -77,6 +77,13 @@ AC_DEFINE_UNQUOTED([MOE_WITH_CUDA], [$have_cuda], [1 if the ops' CUDA code is bu
 AM_CONDITIONAL([CUDA], [test $have_cuda = 1])
 
 PKG_CHECK_MODULES([DEPS], [hwloc >= 2 yaml-0.1 libpcre2-8 jansson >= 2.11])
+AC_ARG_VAR([PYTHON], [the Python, 3.10 or later with Jinja2, that is to run chat templates])
+AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
+    ["$ac_path_PYTHON" -I -c 'import jinja2' 2>/dev/null && PYTHON=$ac_path_PYTHON ac_cv_path_PYTHON=$PYTHON ac_path_PYTHON_found=:],
+    [AC_MSG_WARN([no Python with Jinja2 was found; chat templates will need one]); PYTHON=python3],
+    [/usr/bin$PATH_SEPARATOR$PATH])
+AC_DEFINE_UNQUOTED([MOE_PYTHON], ["$PYTHON"], [the Python that runs chat templates])
+
 PKG_CHECK_MODULES([EDIT], [libedit])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])

@@ -63,9 +63,4 @@ output:
 text:
   splitter: gpt-4o
   stop: ["<|return|>", "<|call|>", "<|endoftext|>"]
-  chat:
-    system:    "<|start|>system<|message|>$text<|end|>"
-    user:      "<|start|>user<|message|>$text<|end|>"
-    assistant: "<|start|>assistant<|channel|>final<|message|>$text<|end|>"
-    reply:     "<|start|>assistant"
   channels: {open: ["<|start|>", "<|channel|>"], body: "<|message|>", close: "<|end|>", answer: final}

@@ -58,7 +58,3 @@ output:
 text:
   splitter: refact
   stop: ["<|end_of_text|>"]
-  chat:
-    system:    "<|start_of_role|>system<|end_of_role|>$text<|end_of_text|>\n"
-    user:      "<|start_of_role|>user<|end_of_role|>$text<|end_of_text|>\n"
-    assistant: "<|start_of_role|>assistant<|end_of_role|>$text<|end_of_text|>\n"

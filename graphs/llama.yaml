@@ -67,16 +67,3 @@ output:
 text:
   splitter: llama-bpe
   stop: ["</s>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>"]
-  chat:    # the first whose mark is in the file's template
-    - user:      "[INST] $text [/INST]"
-      assistant: " $text$eos"
-      reply:     ""
-    - system:    "<|start_header_id|>system<|end_header_id|>\n\n$text<|eot_id|>"
-      user:      "<|start_header_id|>user<|end_header_id|>\n\n$text<|eot_id|>"
-      assistant: "<|start_header_id|>assistant<|end_header_id|>\n\n$text<|eot_id|>"
-    - system:    "<|im_start|>system\n$text<|im_end|>\n"
-      user:      "<|im_start|>user\n$text<|im_end|>\n"
-      assistant: "<|im_start|>assistant\n$text<|im_end|>\n"
-    - system:    "<|system|>\n$text$eos\n"
-      user:      "<|user|>\n$text$eos\n"
-      assistant: "<|assistant|>\n$text$eos\n"

@@ -46,8 +46,3 @@ output:
 
 text:
   splitter: olmo
-  chat:
-    begin:     $bos
-    system:    "<|system|>\n$text\n"
-    user:      "<|user|>\n$text\n"
-    assistant: "<|assistant|>\n$text$eos\n"

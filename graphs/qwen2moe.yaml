@@ -63,7 +63,3 @@ schedule:
 text:
   splitter: qwen2
   stop: ["<|im_end|>", "<|endoftext|>"]
-  chat:
-    system:    "<|im_start|>system\n$text<|im_end|>\n"
-    user:      "<|im_start|>user\n$text<|im_end|>\n"
-    assistant: "<|im_start|>assistant\n$text<|im_end|>\n"

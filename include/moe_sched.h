@@ -90,7 +90,7 @@ struct moe_model_info {
     const char *path, *graph, *architecture;
     int layers, vocabulary;
     int context; /* the length that it was trained for */
-    bool chat;   /* the file has a chat template, and the graph a chat format */
+    bool chat;   /* it has a chat template */
     size_t tensors, parameters, file_bytes;
     char formats[256];        /* the weight formats in use, as a list in words */
     const char *const *files; /* its path, and those of any later shards; then NULL */
@@ -114,7 +114,7 @@ struct moe_message {
     size_t length;
 };
 
-/* Appends the messages in the graph's chat format, and the opening of the assistant's reply. */
+/* As moe_encode_conversation, for a conversation of just these messages. */
 bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
                      struct moe_tokens *tokens, struct moe_error *error);
 
@@ -130,6 +130,43 @@ struct moe_reply {
 /* Takes the next token of a reply to moe_encode_chat, and says what it is. */
 enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,
                                    int32_t token);
+
+/* ---- Conversations and their prompts. doc/chat.md describes them. ---- */
+
+/* Has a Jinja template serve in place of the file's own, and of any chat format in the graph. It is
+ * copied, and `name` is for messages. Call it before the model is used. */
+bool moe_model_set_template(struct moe_model *model, const char *name, const char *source,
+                            size_t length, struct moe_error *error);
+
+/* A template runs in a child process, which the first prompt would start. This starts it now, so
+ * that it gets ready while the model loads. It does nothing if no template would be used. */
+bool moe_model_start_template(struct moe_model *model, struct moe_error *error);
+
+struct moe_conversation;
+
+/* `json` is OpenAI's list of messages, or an object with `messages` and any `tools` and
+ * `chat_template_kwargs`. NULL starts with no messages. */
+struct moe_conversation *moe_conversation_new(const char *json, size_t length,
+                                              struct moe_error *error);
+void moe_conversation_close(struct moe_conversation *conversation);
+
+/* A JSON object of variables for the template. They come before those of `chat_template_kwargs`. */
+bool moe_conversation_set_variables(struct moe_conversation *conversation, const char *json,
+                                    struct moe_error *error);
+
+/* Copies the message, and what the assistant reasoned before it, which may be NULL. */
+bool moe_conversation_add(struct moe_conversation *conversation, struct moe_message message,
+                          const char *reasoning, struct moe_error *error);
+
+/* In messages. Rewinding forgets added ones past `length`, but none of the JSON's. */
+size_t moe_conversation_length(const struct moe_conversation *conversation);
+void moe_conversation_rewind(struct moe_conversation *conversation, size_t length);
+
+/* Appends the conversation as the model's chat template writes it, up to the opening of the
+ * assistant's reply. No text of a message or a tool becomes a control token. Once the vocabulary
+ * has been read, any thread may encode with a template. */
+bool moe_encode_conversation(struct moe_model *model, const struct moe_conversation *conversation,
+                             struct moe_tokens *tokens, struct moe_error *error);
 
 /* ---- Sessions: one sequence. A process has one session or engine open at a time. ---- */
 

@@ -41,7 +41,7 @@ lint clang-format '*.c *.h *.cc *.cu *.cuh' clang-format-14 --dry-run --Werror
 # shellcheck disable=SC2086 # the flags are words
 lint clang-tidy "$c_files" -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE -- $flags -std=gnu11 \
     -march=icelake-server -DPACKAGE_VERSION='""' -DMOE_DATA_FOLDER='""' -DMOE_SOURCE_FOLDER='"."' \
-    -DMOE_WITH_CUDA="$cuda" -DMOE_WITH_MPI="$mpi"
+    -DMOE_PYTHON='""' -DMOE_WITH_CUDA="$cuda" -DMOE_WITH_MPI="$mpi"
 if [ "$cuda" = 1 ]; then
     # The kernels are read as the emulated device compiles them, which defines reserved names.
     # shellcheck disable=SC2086 # the flags are words
@@ -60,5 +60,5 @@ lint shellcheck '*.sh bootstrap .ci/run tools/bundle/*' shellcheck
 lint deno '*.js' env DENO_NO_UPDATE_CHECK=1 $linters/bin/deno lint --quiet
 lint ruff '*.py' $linters/bin/ruff check --quiet
 lint 'ruff format' '*.py' $linters/bin/ruff format --quiet --diff
-lint mypy 'tools/*.py demo/*.py' $linters/bin/mypy --no-error-summary
+lint mypy 'src/*.py tools/*.py demo/*.py' $linters/bin/mypy --no-error-summary
 exit $status

@@ -6,6 +6,12 @@
 
 #include "moe_sched.h"
 
+/* In any locale. */
+static inline bool moe_is_space(char byte)
+{
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
 /* NULL is empty. */
 static inline struct moe_span moe_span_of(const char *text)
 {

@@ -52,7 +52,6 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
         .layers = model->blueprint.layers,
         .vocabulary = model->network.nodes[model->network.count - 1].stage.out.width,
         .context = (int)fmin(context, MOE_MAX_CONTEXT),
-        .chat = model->graph.chat_count && moe_file_text(file, "tokenizer.chat_template"),
         .tensors = file->tensor_count,
         .file_bytes = moe_file_bytes(file),
     };
@@ -91,7 +90,7 @@ struct moe_model *moe_model_open(const struct moe_model_options *options, struct
     struct moe_model *model = moe_calloc(1, sizeof *model, error);
     if (model && (model->file = moe_model_file(options->path, MOE_GGUF_WHOLE, error)) &&
         moe_model_graph(&model->graph, options->graph, model->file, &model->arena, error) &&
-        bind(model, options, error)) {
+        bind(model, options, error) && moe_model_find_template(model, error)) {
         warn_if_unfinished(model->file);
         return model;
     }
@@ -115,6 +114,8 @@ void moe_model_close(struct moe_model *model)
 {
     if (!model)
         return;
+    if (model->template)
+        moe_template_stop(model->template);
     moe_vocab_close(model->vocab);
     moe_file_close(model->file);
     moe_arena_free(&model->arena);

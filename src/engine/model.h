@@ -3,6 +3,7 @@
 #define MOE_ENGINE_MODEL_H
 
 #include "plan/network.h"
+#include "text/chat/template.h"
 
 enum { MOE_MAX_CONTEXT = 1 << 24 };
 
@@ -12,13 +13,18 @@ struct moe_model {
     struct moe_graph graph;
     struct moe_blueprint blueprint;
     struct moe_network network;
-    struct moe_vocab *vocab; /* these two are NULL until they are needed */
-    const struct moe_chat *chat;
+    struct moe_vocab *vocab;       /* NULL until it is needed */
+    struct moe_template *template; /* NULL if there is none */
+    bool template_is_given;        /* by the caller, so it comes before the graph's chat format */
+    const struct moe_chat *chat;   /* that format; NULL until it is needed */
     struct moe_model_info info;
 };
 
 /* Opens a file; NULL is the demo model. */
 struct moe_file *moe_model_file(const char *path, enum moe_gguf_part part, struct moe_error *error);
+
+/* Takes the file's own chat template, if it has one. */
+bool moe_model_find_template(struct moe_model *model, struct moe_error *error);
 
 /* A model made of a safetensors file and a graph that has no architecture. */
 struct moe_model *moe_model_open_tensors(const struct moe_model_options *options,

@@ -1,10 +1,8 @@
-/* A model's text: its vocabulary, the graph's pre-tokenizer and chat format, and the tokens that
- * shape a reply. */
+/* A model's vocabulary, and the tokens that shape a reply. */
 #include <string.h>
 
 #include "engine/graph.h"
 #include "engine/model.h"
-#include "text/chat/format.h"
 #include "text/vocab.h"
 
 static struct moe_vocab *read_vocab(const struct moe_file *file, const struct moe_graph *graph,
@@ -33,35 +31,6 @@ const struct moe_vocab *moe_model_vocab(struct moe_model *model, struct moe_erro
     if (!model->vocab)
         model->vocab = read_vocab(model->file, &model->graph, error);
     return model->vocab;
-}
-
-static const struct moe_chat *choose_chat(const struct moe_model *model)
-{
-    const struct moe_graph *graph = &model->graph;
-    const char *template = moe_file_text(model->file, "tokenizer.chat_template");
-    const struct moe_chat *chat =
-        template ? moe_chat_recognize(graph->chats, graph->chat_count, template) : graph->chats;
-    struct moe_span mark = moe_chat_mark(graph->chats);
-    if (!chat)
-        moe_warn(
-            "the chat template of %s has no '%.*s', so the graph's chat format may not suit it",
-            model->file->path, (int)mark.length, mark.text);
-    return chat ? chat : graph->chats;
-}
-
-bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
-                     struct moe_tokens *tokens, struct moe_error *error)
-{
-    if (!model->graph.chat_count)
-        return moe_fail(error, "%s has no chat format", model->graph.path);
-    for (size_t i = 0; i < count; i++)
-        if ((unsigned)messages[i].role >= MOE_ROLE_COUNT)
-            return moe_fail_usage(error, "the role of message %zu is none of its enum's values", i);
-    if (!moe_model_vocab(model, error))
-        return false;
-    if (!model->chat)
-        model->chat = choose_chat(model);
-    return moe_chat_encode(model->chat, model->vocab, messages, count, tokens, error);
 }
 
 /* A file may call the token that closes a channel its EOT. */

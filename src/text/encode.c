@@ -12,6 +12,7 @@ struct encoding {
     struct moe_bpe bpe;
     char *plain; /* text since the last whole token; a word may run across spans */
     size_t plain_length;
+    bool rendered; /* by a chat template */
     struct moe_error *error;
 };
 
@@ -52,8 +53,7 @@ static bool flush_plain(struct encoding *work)
     return moe_pretokenize(&work->vocab->pretokenizer, plain, encode_word, work, work->error);
 }
 
-/* The longest whole token at an offset of a span, or -1. */
-static int32_t match_whole(const struct moe_vocab *vocab, struct moe_span span, size_t at)
+int32_t moe_match_whole(const struct moe_vocab *vocab, struct moe_span span, size_t at)
 {
     if (!vocab->whole_starts[(uint8_t)span.text[at]])
         return -1;
@@ -72,9 +72,10 @@ static int32_t match_whole(const struct moe_vocab *vocab, struct moe_span span, 
 static bool encode_span(struct encoding *work, struct moe_span span)
 {
     for (size_t at = 0; at < span.length;) {
-        int32_t id = match_whole(work->vocab, span, at);
+        int32_t id = moe_match_whole(work->vocab, span, at);
         if (id < 0) {
-            if (work->plain_length == 0 && work->vocab->space_prefix)
+            if (work->plain_length == 0 && work->vocab->space_prefix &&
+                !(work->rendered && span.text[at] == ' '))
                 work->plain[work->plain_length++] = ' ';
             work->plain[work->plain_length++] = span.text[at++];
             continue;
@@ -91,22 +92,33 @@ static bool opens_with_bos(const struct moe_vocab *vocab, const struct moe_span 
                            size_t count)
 {
     return count > 0 && spans[0].markup && spans[0].length > 0 &&
-           match_whole(vocab, spans[0], 0) == vocab->bos;
+           moe_match_whole(vocab, spans[0], 0) == vocab->bos;
 }
 
-bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
-                struct moe_tokens *tokens, struct moe_error *error)
+static bool encode(struct encoding work, const struct moe_span *spans, size_t count)
 {
-    size_t total = vocab->space_prefix;
+    size_t total = work.vocab->space_prefix;
     for (size_t i = 0; i < count; i++)
         total = moe_size_add(total, spans[i].length);
-    struct encoding work = {vocab, tokens, .plain = moe_calloc(total, 1, error), .error = error};
-    bool add_bos = vocab->add_bos && tokens->count == 0 && !opens_with_bos(vocab, spans, count);
-    bool ok = work.plain && (!add_bos || moe_tokens_add(tokens, vocab->bos, error));
+    bool ok = (work.plain = moe_calloc(total, 1, work.error)) != NULL;
     for (size_t i = 0; ok && i < count; i++)
         ok = encode_span(&work, spans[i]);
     ok = ok && flush_plain(&work);
     moe_bpe_free(&work.bpe);
     free(work.plain);
     return ok;
+}
+
+bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
+                struct moe_tokens *tokens, struct moe_error *error)
+{
+    bool add_bos = vocab->add_bos && tokens->count == 0 && !opens_with_bos(vocab, spans, count);
+    return (!add_bos || moe_tokens_add(tokens, vocab->bos, error)) &&
+           encode((struct encoding){vocab, tokens, .error = error}, spans, count);
+}
+
+bool moe_encode_rendered(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
+                         struct moe_tokens *tokens, struct moe_error *error)
+{
+    return encode((struct encoding){vocab, tokens, .rendered = true, error}, spans, count);
 }

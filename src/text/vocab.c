@@ -75,13 +75,19 @@ static bool prepare_tokens(struct moe_vocab_reading *work)
            moe_table_init(&vocab->whole_tokens, count, &vocab->arena, work->error);
 }
 
+/* -1 unless the key holds a token's id. */
+static int32_t optional_id(const struct moe_vocab_reading *work, const char *key)
+{
+    double number = moe_gguf_number(moe_file_value(work->file, key), 0);
+    return number >= 0 && number < work->vocab->count ? (int32_t)number : -1;
+}
+
 static bool read_id(const struct moe_vocab_reading *work, const char *key, int32_t *id)
 {
     const struct moe_gguf_value *value = moe_file_value(work->file, key);
     double number = moe_gguf_number(value, 0);
-    bool valid = number >= 0 && number < work->vocab->count;
-    *id = valid ? (int32_t)number : -1;
-    return valid || !value || number == -1 || number == UINT32_MAX ||
+    *id = optional_id(work, key);
+    return *id >= 0 || !value || number == -1 || number == UINT32_MAX ||
            moe_fail(work->error, "%s is %g, but there are %d tokens", key, number,
                     work->vocab->count);
 }
@@ -104,6 +110,9 @@ static bool read_vocab(struct moe_vocab_reading *work, const char *pretokenizer)
         !(vocab->sentencepiece ? moe_sentencepiece_read(work)
                                : moe_byte_level_read(work, pretokenizer)))
         return false;
+    vocab->eom = optional_id(work, "tokenizer.ggml.eom_token_id");
+    vocab->unknown = optional_id(work, "tokenizer.ggml.unknown_token_id");
+    vocab->padding = optional_id(work, "tokenizer.ggml.padding_token_id");
     bool usual = vocab->sentencepiece || vocab->pretokenizer.add_bos;
     vocab->add_bos = vocab->bos >= 0 && moe_vocab_flag(work, "tokenizer.ggml.add_bos_token", usual);
     return true;

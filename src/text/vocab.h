@@ -18,8 +18,9 @@ struct moe_merge {
 struct moe_vocab {
     struct moe_arena arena;
     const char *path;
-    struct moe_span *tokens;      /* plain bytes */
-    int32_t count, bos, eos, eot; /* -1 where there is none */
+    struct moe_span *tokens; /* plain bytes */
+    int32_t count;
+    int32_t bos, eos, eot, eom, unknown, padding; /* -1 where there is none */
     bool add_bos;
     bool sentencepiece; /* then there is no pre-tokenizer */
     bool space_prefix;  /* a space goes before each stretch of text between whole tokens */
@@ -36,6 +37,14 @@ struct moe_vocab {
 /* `pretokenizer` serves, with a warning, if the file needs one and names none. */
 struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *pretokenizer,
                                  struct moe_error *error);
+
+/* The longest whole token at an offset of a span, or -1. */
+int32_t moe_match_whole(const struct moe_vocab *vocab, struct moe_span span, size_t at);
+
+/* As moe_encode, for the output of a chat template, which writes its own BOS and its own spaces: as
+ * in transformers, no BOS is added, and text that begins with a space gets no second one. */
+bool moe_encode_rendered(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
+                         struct moe_tokens *tokens, struct moe_error *error);
 
 /* The printable character that stands for a byte in the file's tokens. */
 int moe_byte_symbol(uint8_t byte);

@@ -11,11 +11,12 @@ mkdir -p "$work/$TARGET"
 
 sources=$(ls src/base/*.c src/model/*.c src/text/*.c src/text/chat/*.c src/plan/*.c yaml/*.c codelets/*.c \
     codelets/cuda/layout.c src/engine/graph.c src/engine/model.c \
-    src/engine/text.c tests/fuzz/fuzz.c)
+    src/engine/chat.c src/engine/text.c tests/fuzz/fuzz.c)
 # shellcheck disable=SC2046,SC2086 # the lists are words
 if [ ! -x $work/fuzz ] || [ -n "$(find $sources -newer $work/fuzz)" ]; then
     clang -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE \
-        -DMOE_WITH_CUDA=0 -DMOE_DATA_FOLDER='"."' -I. -Isrc -Iinclude $sources \
+        -DMOE_WITH_CUDA=0 -DMOE_DATA_FOLDER='"."' -DMOE_SOURCE_FOLDER='"."' \
+        -DMOE_PYTHON='"/usr/bin/python3"' -I. -Isrc -Iinclude $sources \
         $(pkg-config --libs yaml-0.1 libpcre2-8 jansson) -lm -o $work/fuzz
 fi
 

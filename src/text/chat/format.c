@@ -65,29 +65,29 @@ static void add_markup(struct writing *work, struct moe_span markup)
 }
 
 /* In a format with no turn for it, a system message begins the user's turn that follows. */
-static void add_messages(struct writing *work, const struct moe_message *messages, size_t count)
+static void add_messages(struct writing *work, const struct moe_turn *messages, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         enum moe_role role = work->chat->turns[messages[i].role] ? messages[i].role : MOE_ROLE_USER;
         add_markup(work, turn_part(work->chat, role, false));
         if (role != messages[i].role && i + 1 < count && messages[i + 1].role == role) {
-            add(work, messages[i].text, messages[i].length, false);
+            add(work, messages[i].text.data, messages[i].text.length, false);
             add(work, "\n\n", 2, false);
             i++;
         }
-        add(work, messages[i].text, messages[i].length, false);
+        add(work, messages[i].text.data, messages[i].text.length, false);
         add_markup(work, turn_part(work->chat, role, true));
     }
 }
 
 bool moe_chat_encode(const struct moe_chat *chat, const struct moe_vocab *vocab,
-                     const struct moe_message *messages, size_t count, struct moe_tokens *tokens,
+                     const struct moe_conversation *conversation, struct moe_tokens *tokens,
                      struct moe_error *error)
 {
     struct writing work = {vocab, chat};
     if (tokens->count == 0)
         add_markup(&work, moe_span_of(chat->begin));
-    add_messages(&work, messages, count);
+    add_messages(&work, conversation->turns.items, conversation->turns.count);
     add_markup(&work,
                chat->reply ? moe_span_of(chat->reply) : turn_part(chat, MOE_ROLE_ASSISTANT, false));
     bool ok = work.failed

@@ -1,0 +1,36 @@
+/* A child process that answers requests, one at a time, on its standard input and output.
+ *
+ * Each way, a *packet* is its length and then its fields, and a field is its length and then its
+ * bytes. Lengths are uint64_t, in the machine's byte order. Nothing that the child sends is
+ * trusted.
+ */
+#ifndef MOE_TEXT_CHAT_CHILD_H
+#define MOE_TEXT_CHAT_CHILD_H
+
+#include <sys/types.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+struct moe_child {
+    pid_t pid; /* 0 if there is none */
+    int socket;
+    int signal; /* that ended it, if it ended by itself */
+};
+
+/* It gets its own process group, so Ctrl-C does not reach it, and little of the environment. */
+bool moe_child_start(struct moe_child *child, char *const *arguments, struct moe_error *error);
+void moe_child_stop(struct moe_child *child);
+
+/* If either of these fails, the child has been stopped. */
+bool moe_child_send(struct moe_child *child, const struct moe_bytes *fields,
+                    struct moe_error *error);
+bool moe_child_receive(struct moe_child *child, size_t most_bytes, struct moe_bytes *fields,
+                       struct moe_error *error);
+
+void moe_fields_add(struct moe_bytes *fields, struct moe_span field);
+
+/* Takes the first field off `fields`. Returns false if there is no whole one. */
+bool moe_fields_next(struct moe_span *fields, struct moe_span *field);
+
+#endif

@@ -1,0 +1,311 @@
+"""Renders chat templates for template.c, in Jinja2's sandbox, set up as transformers sets it up.
+
+The library holds this file, and runs it as `python -c` with three limits as arguments: seconds of
+processor time for a request, bytes of memory, and bytes of output. child.h describes the packets.
+
+    to here                                             back, after a field for any error
+    the template; the one for tools, if any             (no answer)
+    BOS, EOS, UNK, PAD; then every control token        what follows a past reply
+    JSON; variables; role, text and reasoning, ...      the prompt: markup and text, by turns
+
+The last may come any number of times.
+"""
+
+import json
+import os
+import re
+import resource
+import signal
+import struct
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+LENGTH = struct.Struct("=Q")
+ROLES = ("system", "developer", "user", "assistant", "tool")
+SECONDS, MEMORY, OUTPUT = map(int, sys.argv[1:4])
+
+Message = dict[str, Any]
+
+
+class RefusalError(Exception):
+    """Its message is ready for the user."""
+
+
+def receive() -> list[str]:
+    head = sys.stdin.buffer.read(LENGTH.size)
+    if len(head) < LENGTH.size:
+        sys.exit()
+    packet, at, fields = sys.stdin.buffer.read(*LENGTH.unpack(head)), 0, []
+    while at < len(packet):
+        start = at + LENGTH.size
+        at = start + LENGTH.unpack_from(packet, at)[0]
+        fields.append(packet[start:at].decode(errors="surrogateescape"))
+    return fields
+
+
+def pack(fields: list[str]) -> bytes:
+    encoded = (field.encode(errors="surrogateescape") for field in fields)
+    body = b"".join(LENGTH.pack(len(field)) + field for field in encoded)
+    return LENGTH.pack(len(body)) + body
+
+
+class Guard:
+    """Keeps the users' text from spelling a control token, alone or with what is put beside it.
+
+    While the template runs, a character that could help to spell one is replaced by a *stand-in*:
+    one that nothing else in the request uses. Most control tokens hold a bar, so every bar gets a
+    stand-in. For the others, it goes at the start of a spelling, or of as much as the text holds.
+    """
+
+    BARS = "|\uff5c"
+    FIRST_STAND_IN = 0x2801  # symbols, which repr() and changes of case leave as they are
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.stand_ins: dict[str, str] = {}
+        self.unused: Iterator[str] = iter(())
+        self.learn([])
+
+    def learn(self, controls: list[str]) -> None:
+        self.bars = [bar for bar in self.BARS if any(bar in token for token in controls)]
+        self.spellings = {token for token in controls if not set(token) & set(self.bars)}
+        self.beginnings = {token[:n] for token in self.spellings for n in range(1, len(token))}
+        self.insides = {token[1:end] for token in self.spellings for end in (-1, None)} - {""}
+        initials = {token[0] for token in self.spellings}
+        self.initial = re.compile("|".join(map(re.escape, initials)) or "(?!)")
+
+    def stand_in(self, character: str) -> str:
+        if character not in self.stand_ins:
+            self.stand_ins[character] = next(self.unused)
+        return self.stand_ins[character]
+
+    def is_templates_word(self, text: str) -> bool:
+        uses = (f"'{text}'", f'"{text}"', f".{text}")
+        return text in ROLES or any(use in self.source for use in uses)
+
+    def hide_in_text(self, text: str) -> str:
+        last = len(text.rstrip())
+
+        def hide_initial(found: re.Match[str]) -> str:
+            start, end = found.span()
+            while text[start:end] not in self.spellings:
+                if text[start:end] not in self.beginnings:
+                    return found[0]
+                if end >= last:
+                    break
+                end += 1
+            return self.stand_in(found[0])
+
+        if (word := text.strip()) in self.insides and not self.is_templates_word(word):
+            return text.replace(word[0], self.stand_in(word[0]), 1)
+        hidden = self.initial.sub(hide_initial, text)
+        for bar in self.bars:
+            hidden = hidden.replace(bar, self.stand_in(bar))
+        return hidden
+
+    def hide_in(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.hide_in_text(key): self.hide_in(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.hide_in(item) for item in value]
+        return self.hide_in_text(value) if isinstance(value, str) else value
+
+    def hide(self, variables: dict[str, Any]) -> dict[str, Any]:
+        used = set(self.source + json.dumps(variables, ensure_ascii=False))
+        characters = map(chr, range(self.FIRST_STAND_IN, sys.maxunicode))
+        self.unused = (
+            c for c in characters if c not in used and c.isprintable() and c.upper() == c.lower()
+        )
+        self.stand_ins = {}
+        return {name: self.hide_in(value) for name, value in variables.items()}
+
+    def restore(self, prompt: str) -> list[str]:
+        """Markup, and between each two parts of it a character that is text."""
+        originals = {stand_in: character for character, stand_in in self.stand_ins.items()}
+        parts = re.split(f"([{''.join(originals)}])", prompt) if originals else [prompt]
+        parts[1::2] = map(originals.__getitem__, parts[1::2])
+        return parts
+
+    def to_json(
+        self,
+        value: Any,
+        ensure_ascii: bool = False,
+        indent: int | None = None,
+        separators: tuple[str, str] | None = None,
+        sort_keys: bool = False,
+    ) -> str:
+        text = json.dumps(
+            value,
+            ensure_ascii=ensure_ascii,
+            indent=indent,
+            separators=separators,
+            sort_keys=sort_keys,
+        )
+        for character, stand_in in self.stand_ins.items() if ensure_ascii else ():
+            written = stand_in if character.isascii() else json.dumps(character)[1:-1]
+            text = text.replace(json.dumps(stand_in)[1:-1], written)
+        return text
+
+
+def refuse(message: object) -> None:
+    raise RefusalError(f"it refuses these messages: {message}")
+
+
+def make_environment(to_json: Callable[..., str]) -> Any:
+    try:
+        import jinja2.ext  # here, since its absence is a message for the user
+        import jinja2.sandbox
+    except ImportError as cause:
+        raise RefusalError(
+            f"it needs Jinja2, which {sys.executable} lacks; install python3-jinja2, "
+            "or name another Python in MOE_SCHED_PYTHON"
+        ) from cause
+
+    class Generation(jinja2.ext.Extension):
+        """The block that marks a reply for training. Here it is just its body."""
+
+        tags = {"generation"}
+
+        def parse(self, parser: jinja2.parser.Parser) -> jinja2.nodes.Node:
+            line = next(parser.stream).lineno
+            body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+            return jinja2.nodes.Scope(body, lineno=line)
+
+    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[Generation, jinja2.ext.loopcontrols]
+    )
+    environment.filters["tojson"] = to_json
+    environment.globals.update(raise_exception=refuse, strftime_now=time.strftime)
+    return environment
+
+
+def parsed_arguments(arguments: Any) -> Any:
+    """Templates expect an object. Text that is none, as of a call that was cut, is kept in one."""
+    if not isinstance(arguments, str):
+        return {} if arguments is None else arguments
+    try:
+        parsed = json.loads(arguments or "{}")
+    except ValueError:
+        parsed = None
+    return parsed if isinstance(parsed, dict) else {"arguments": arguments}
+
+
+class Renderer:
+    def __init__(self, source: str, source_for_tools: str) -> None:
+        self.source = source + source_for_tools
+        self.guard = Guard(self.source)
+        self.special: dict[str, str] = {}
+        environment = make_environment(self.guard.to_json)
+        self.plain = environment.from_string(source)
+        self.with_tools = source_for_tools and environment.from_string(source_for_tools)
+
+    def run(self, variables: dict[str, Any]) -> str:
+        template = (variables.get("tools") and self.with_tools) or self.plain
+        usual = {"tools": None, "documents": None, "add_generation_prompt": True}
+        parts, length = [], 0
+        for part in template.generate(self.special | usual | variables):
+            parts.append(part)
+            if (length := length + len(part)) > OUTPUT:
+                raise RefusalError(f"it writes more than {OUTPUT >> 20} MiB")
+        return "".join(parts)
+
+    def probe(self, *contents: Any) -> str:
+        """The prompt for a conversation of these turns, or nothing if the template refuses it."""
+        roles = ("user", "assistant")
+        messages = [{"role": roles[i % 2], "content": text} for i, text in enumerate(contents)]
+        try:
+            return self.run({"messages": messages})
+        except Exception:
+            return ""
+
+    def learn_vocabulary(self, fields: list[str]) -> list[str]:
+        names = ("bos_token", "eos_token", "unk_token", "pad_token")
+        self.special = {name: text for name, text in zip(names, fields[:4], strict=True) if text}
+        self.guard.learn(fields[4:])
+        return [self.probe("Q", "A past reply", "Q").partition("A past reply")[2][:1000]]
+
+    def adapt(self, message: Message) -> Message:
+        """From OpenAI's form to the one that templates are written for."""
+        message = {key: value for key, value in message.items() if value not in (None, [])}
+        if message["role"] == "developer" and "developer" not in self.source:
+            message["role"] = "system"
+        content = message.setdefault("content", "")
+        if isinstance(content, list):
+            whole, in_parts = self.probe("Q"), self.probe([{"type": "text", "text": "Q"}])
+            if message["role"] != "user" or not whole or whole != in_parts:
+                message["content"] = "\n".join(part["text"] for part in content)
+        for call in message.get("tool_calls", ()):
+            call["function"]["arguments"] = parsed_arguments(call["function"].get("arguments"))
+        if reasoning := message.get("reasoning_content") or message.get("reasoning"):
+            message["reasoning_content"] = reasoning
+            # Templates that read `thinking` refuse it beside both text and a call.
+            if not (content and "tool_calls" in message):
+                message.setdefault("thinking", reasoning)
+        return message
+
+    def render(self, fields: list[str]) -> list[str]:
+        request = json.loads(fields[0] or "[]")
+        request = {"messages": request} if isinstance(request, list) else request
+        added = [
+            {"role": role, "content": text, "reasoning_content": reasoning or None}
+            for role, text, reasoning in zip(fields[2::3], fields[3::3], fields[4::3], strict=True)
+        ]
+        variables = (request.get("chat_template_kwargs") or {}) | json.loads(fields[1] or "{}")
+        variables["messages"] = [self.adapt(message) for message in request["messages"] + added]
+        variables["tools"] = request.get("tools") or None
+        return self.guard.restore(self.run(self.guard.hide(variables)))
+
+
+def describe(failure: Exception) -> str:
+    if isinstance(failure, MemoryError):
+        return f"it takes more than {MEMORY >> 20} MiB of memory"
+    if isinstance(failure, RefusalError):
+        return str(failure)
+    line, trace = getattr(failure, "lineno", None), failure.__traceback__
+    while trace:
+        line = trace.tb_lineno if trace.tb_frame.f_code.co_filename == "<template>" else line
+        trace = trace.tb_next
+    return f"line {line}: " * bool(line) + (str(failure) or type(failure).__name__)
+
+
+def answer(work: Callable[[list[str]], list[str]]) -> None:
+    fields = receive()
+    signal.setitimer(signal.ITIMER_PROF, SECONDS)  # its signal ends the process, wherever it is
+    try:
+        packet = pack(["", *work(fields)])
+    except Exception as failure:
+        packet = pack([describe(failure)[:900].encode(errors="replace").decode()])
+    sys.stdout.buffer.write(packet)
+    sys.stdout.buffer.flush()
+
+
+def lower_limit(kind: int, most: int) -> None:
+    present = resource.getrlimit(kind)[0]
+    if present == resource.RLIM_INFINITY or present > most:
+        resource.setrlimit(kind, (most, most))
+
+
+def main() -> None:
+    os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    lower_limit(resource.RLIMIT_AS, MEMORY)
+    for kind in (resource.RLIMIT_CORE, resource.RLIMIT_FSIZE, resource.RLIMIT_NPROC):
+        lower_limit(kind, 0)
+    signal.setitimer(signal.ITIMER_PROF, SECONDS)
+    try:
+        renderer = Renderer(*receive())
+    except Exception as failure:
+        reason = describe(failure)
+
+        def repeat_failure(_: list[str]) -> list[str]:
+            raise RefusalError(reason)
+
+        answer(repeat_failure)
+        return
+    answer(renderer.learn_vocabulary)
+    while True:
+        answer(renderer.render)
+
+
+main()
