@@ -225,12 +225,24 @@ libmoe_a_SOURCES = \
 	src/text/bpe.c \
 	src/text/bpe.h \
 	src/text/byte_level.c \
+	src/text/chat/arguments.c \
+	src/text/chat/arguments.h \
+	src/text/chat/calls.c \
+	src/text/chat/calls.h \
 	src/text/chat/child.c \
 	src/text/chat/child.h \
 	src/text/chat/conversation.c \
 	src/text/chat/conversation.h \
 	src/text/chat/format.c \
 	src/text/chat/format.h \
+	src/text/chat/items.c \
+	src/text/chat/items.h \
+	src/text/chat/parser.c \
+	src/text/chat/parser.h \
+	src/text/chat/scanner.c \
+	src/text/chat/scanner.h \
+	src/text/chat/syntax.c \
+	src/text/chat/syntax.h \
 	src/text/chat/template.c \
 	src/text/chat/template.h \
 	src/text/encode.c \
@@ -336,6 +348,7 @@ nobase_dist_pkgdata_DATA = \
 	shapes/qwen1.5-moe-a2.7b.yaml \
 	shapes/qwen3-30b-a3b.yaml \
 	text/pretokenizers.yaml \
+	text/replies.yaml \
 	yaml/graph.schema.json
 EXTRA_DIST = bootstrap demo/train.py pyproject.toml tools
 
@@ -345,7 +358,7 @@ src/profile/report.$(OBJEXT): src/profile/report.html src/profile/report.js
 EXTRA_DIST += src/profile/report.html src/profile/report.js src/text/chat/render.py
 
 # A program looks for its files in data/ beside itself, so edits to a graph need no rebuild.
-test_data_links = tests/engine/data tests/plan/data tests/runtime/data tests/text/data
+test_data_links = tests/emu/data tests/engine/data tests/plan/data tests/runtime/data tests/text/data
 all-local: data $(test_data_links)
 data $(test_data_links):
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(LN_S) -fn '$(abs_srcdir)' $@

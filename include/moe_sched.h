@@ -127,7 +127,8 @@ struct moe_reply {
     char header[64];
 };
 
-/* Takes the next token of a reply to moe_encode_chat, and says what it is. */
+/* Takes the next token of a reply to moe_encode_chat, and says what it is. It knows only channels;
+ * moe_parser_new knows more. */
 enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,
                                    int32_t token);
 
@@ -429,6 +430,37 @@ bool moe_sampler_add_stop(struct moe_sampler *sampler, const char *text, size_t 
  * vocabulary. */
 int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const int32_t *history,
                          size_t count);
+
+/* ---- Parsing a reply: its reasoning, its answer and its tool calls ---- */
+
+struct moe_parser;
+
+/* For the reply to a prompt that was encoded from `conversation`; with NULL for both, a reply is
+ * plain text. A stop string of `sampler`, which may be NULL, ends the text. The model, the
+ * conversation and the sampler must outlast it. */
+struct moe_parser *moe_parser_new(const struct moe_model *model,
+                                  const struct moe_conversation *conversation,
+                                  const struct moe_tokens *prompt,
+                                  const struct moe_sampler *sampler, struct moe_error *error);
+void moe_parser_close(struct moe_parser *parser);
+
+/* Takes the next token, as moe_decode gives it. Text that may be the start of a tag or of a stop
+ * string is held back until it is known, or until the reply is finished. */
+bool moe_parser_feed(struct moe_parser *parser, struct moe_span token, struct moe_error *error);
+bool moe_parser_finish(struct moe_parser *parser, struct moe_error *error);
+
+enum moe_item_kind { MOE_ITEM_ANSWER, MOE_ITEM_REASONING, MOE_ITEM_CALL };
+
+/* Some more text, or one whole call. The library owns it, and a later release may add fields. */
+struct moe_item {
+    enum moe_item_kind kind;
+    const char *text; /* whole UTF-8 characters; for a call, its arguments as a JSON object */
+    size_t length;
+    const char *name, *id; /* of a call */
+};
+
+/* The next item of what has been fed, or NULL. It lasts until the parser's next call. */
+const struct moe_item *moe_parser_next(struct moe_parser *parser);
 
 /* ---- Engines: many sequences at once. doc/library.md describes them. ---- */
 

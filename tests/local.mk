@@ -11,10 +11,11 @@ c_tests = \
 	tests/profile/test_figures \
 	tests/runtime/test_machine \
 	tests/runtime/test_numa \
-	tests/runtime/test_schedule \
 	tests/runtime/test_ranges \
+	tests/runtime/test_schedule \
 	tests/runtime/test_timeshare \
 	tests/state/test_sequence \
+	tests/text/test_parser \
 	tests/text/test_sampler
 
 python_tests = \

@@ -15,9 +15,11 @@ unset WERROR
 
 tests='tests/cli/test_properties.py tests/cli/test_model_files.py tests/cli/test_graph.py
     tests/cli/test_tokenizers.py tests/cli/test_conversation.py tests/cli/test_text.py
+    tests/cli/test_hub.py tests/cli/test_sampling.py
     tests/base/test_format tests/codelets/test_ops tests/engine/test_session tests/offload/test_cache
     tests/plan/test_plan tests/profile/test_figures tests/runtime/test_schedule
-    tests/engine/test_engine tests/generate/test_lineup tests/generate/test_queue tests/state/test_sequence'
+    tests/engine/test_engine tests/generate/test_lineup tests/generate/test_queue tests/state/test_sequence
+    tests/text/test_parser tests/text/test_sampler'
 
 # A refusal exits with 1, so a finding must not.
 export ASAN_OPTIONS=exitcode=86 UBSAN_OPTIONS=exitcode=86

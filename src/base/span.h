@@ -23,6 +23,15 @@ static inline struct moe_span moe_span_from(struct moe_span span, size_t first)
     return (struct moe_span){span.text + first, span.length - first, span.markup};
 }
 
+static inline struct moe_span moe_span_trim(struct moe_span span)
+{
+    while (span.length > 0 && moe_is_space(*span.text))
+        span = moe_span_from(span, 1);
+    while (span.length > 0 && moe_is_space(span.text[span.length - 1]))
+        span.length--;
+    return span;
+}
+
 static inline bool moe_span_begins(struct moe_span span, struct moe_span start)
 {
     return span.length >= start.length && memcmp(span.text, start.text, start.length) == 0;

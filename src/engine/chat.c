@@ -4,6 +4,16 @@
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
 
+/* A graph's own channels come before those that the template suggests. */
+static bool find_syntax(struct moe_model *model, struct moe_error *error)
+{
+    if (!moe_syntax_find(&model->syntax, model->template, &model->arena, error))
+        return false;
+    if (model->graph.channels.open)
+        model->syntax.channels = model->graph.channels;
+    return true;
+}
+
 static bool use_template(struct moe_model *model, struct moe_template made, struct moe_error *error)
 {
     struct moe_template *template = made.name && made.source.text
@@ -17,14 +27,14 @@ static bool use_template(struct moe_model *model, struct moe_template made, stru
     pthread_mutex_init(&template->lock, NULL);
     model->template = template;
     model->info.chat = true;
-    return true;
+    return find_syntax(model, error);
 }
 
 bool moe_model_find_template(struct moe_model *model, struct moe_error *error)
 {
     const char *source = moe_file_text(model->file, TEMPLATE_KEY);
     if (!source)
-        return true;
+        return find_syntax(model, error);
     const char *name =
         moe_arena_format(&model->arena, error, "the chat template of %s", model->file->path);
     const char *for_tools = moe_file_text(model->file, TEMPLATE_KEY ".tool_use");

@@ -3,7 +3,7 @@
 #define MOE_ENGINE_MODEL_H
 
 #include "plan/network.h"
-#include "text/chat/template.h"
+#include "text/chat/syntax.h"
 
 enum { MOE_MAX_CONTEXT = 1 << 24 };
 
@@ -15,6 +15,7 @@ struct moe_model {
     struct moe_network network;
     struct moe_vocab *vocab;       /* NULL until it is needed */
     struct moe_template *template; /* NULL if there is none */
+    struct moe_syntax syntax;      /* of its replies */
     bool template_is_given;        /* by the caller, so it comes before the graph's chat format */
     const struct moe_chat *chat;   /* that format; NULL until it is needed */
     struct moe_model_info info;
@@ -23,7 +24,7 @@ struct moe_model {
 /* Opens a file; NULL is the demo model. */
 struct moe_file *moe_model_file(const char *path, enum moe_gguf_part part, struct moe_error *error);
 
-/* Takes the file's own chat template, if it has one. */
+/* Takes the file's own chat template, if it has one, and the syntax of its replies. */
 bool moe_model_find_template(struct moe_model *model, struct moe_error *error);
 
 /* A model made of a safetensors file and a graph that has no architecture. */

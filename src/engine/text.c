@@ -3,6 +3,8 @@
 
 #include "engine/graph.h"
 #include "engine/model.h"
+#include "text/chat/parser.h"
+#include "text/sampler.h"
 #include "text/vocab.h"
 
 static struct moe_vocab *read_vocab(const struct moe_file *file, const struct moe_graph *graph,
@@ -33,21 +35,59 @@ const struct moe_vocab *moe_model_vocab(struct moe_model *model, struct moe_erro
     return model->vocab;
 }
 
-/* A file may call the token that closes a channel its EOT. */
+static bool ends_turn(const struct moe_model *model, int32_t token, struct moe_span text)
+{
+    const struct moe_vocab *vocab = model->vocab;
+    return token == vocab->eos || token == vocab->eot || token == vocab->eom ||
+           (model->template && token + 1 == model->template->turn_end) ||
+           (text.markup && moe_yaml_holds(model->syntax.end_of_turn, text));
+}
+
+/* The token that closes a channel ends only one message of a reply, whatever else it is called. */
 bool moe_model_stops_at(const struct moe_model *model, int32_t token)
 {
-    if (!model->vocab)
+    if (!model->vocab || token < 0)
         return false;
     struct moe_span text = moe_decode(model->vocab, token);
     return moe_yaml_holds(model->graph.stop, text) ||
-           ((token == model->vocab->eos || token == model->vocab->eot) &&
-            !moe_yaml_holds(model->graph.channels.close, text));
+           (ends_turn(model, token, text) && !moe_yaml_holds(model->syntax.channels.close, text));
+}
+
+struct moe_parser *moe_parser_new(const struct moe_model *model,
+                                  const struct moe_conversation *conversation,
+                                  const struct moe_tokens *prompt,
+                                  const struct moe_sampler *sampler, struct moe_error *error)
+{
+    enum { TOKENS_IN_A_TAG = 32 };
+    struct moe_parser_setup setup = {.stops = moe_sampler_stops(sampler)};
+    if (!conversation || !prompt || !model->vocab)
+        return moe_parser_open(&setup, error);
+    if (conversation->tools && !model->syntax.calls.open && !model->syntax.call_header)
+        moe_warn(
+            "the chat template shows no known syntax for tool calls, so any will come as text");
+    struct moe_bytes end = {0};
+    for (size_t i = prompt->count > TOKENS_IN_A_TAG ? prompt->count - TOKENS_IN_A_TAG : 0;
+         i < prompt->count; i++)
+        moe_bytes_add(&end, moe_decode(model->vocab, prompt->ids[i]));
+    setup = (struct moe_parser_setup){
+        &model->syntax,
+        model->vocab,
+        conversation->tools,
+        setup.stops,
+        moe_bytes_span(&end),
+        moe_hash(MOE_HASH_START, prompt->ids, prompt->count * sizeof *prompt->ids),
+    };
+    struct moe_parser *parser = end.failed ? NULL : moe_parser_open(&setup, error);
+    if (end.failed)
+        moe_error_set(error, false, "out of memory");
+    free(end.data);
+    return parser;
 }
 
 enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,
                                    int32_t token)
 {
-    const struct moe_channels *channels = &model->graph.channels;
+    const struct moe_channels *channels = &model->syntax.channels;
     struct moe_span text = model->vocab ? moe_decode(model->vocab, token) : (struct moe_span){""};
     if (text.markup && moe_yaml_holds(channels->body, text)) {
         bool for_user = !*reply->header || strstr(reply->header, channels->answer->text);

@@ -97,11 +97,9 @@ static bool ask(struct moe_child *child, struct moe_bytes *packet, struct moe_er
 
 static int32_t leading_control_token(const struct moe_vocab *vocab, struct moe_span text)
 {
-    size_t at = 0;
-    while (at < text.length && moe_is_space(text.text[at]))
-        at++;
+    text = moe_span_trim(text);
     text.markup = true;
-    int32_t token = at < text.length ? moe_match_whole(vocab, text, at) : -1;
+    int32_t token = text.length > 0 ? moe_match_whole(vocab, text, 0) : -1;
     return moe_decode(vocab, token).markup ? token : -1;
 }
 

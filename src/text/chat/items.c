@@ -1,0 +1,95 @@
+#include "text/chat/items.h"
+
+#include "base/random.h"
+
+static void forget(struct moe_items *items)
+{
+    while (items->queue.count > 0)
+        moe_call_free(&items->queue.items[--items->queue.count].texts);
+    items->taken = 0;
+}
+
+/* To the last item, if that is of the kind and has not been taken. */
+static void extend(struct moe_items *items, enum moe_item_kind kind, struct moe_span text)
+{
+    if (text.length == 0)
+        return;
+    size_t count = items->queue.count;
+    if ((count == items->taken || items->queue.items[count - 1].kind != kind) &&
+        !moe_append(&items->queue, (struct moe_item_texts){kind})) {
+        items->failed = true;
+        return;
+    }
+    struct moe_bytes *own = &items->queue.items[items->queue.count - 1].texts.arguments;
+    moe_bytes_add(own, text);
+    items->failed |= own->failed;
+}
+
+void moe_items_add_text(struct moe_items *items, enum moe_item_kind kind, struct moe_span text,
+                        bool holds_spaces)
+{
+    while (items->trims && text.length > 0 && moe_is_space(*text.text))
+        text = moe_span_from(text, 1);
+    items->trims &= text.length == 0;
+    size_t end = text.length;
+    while (holds_spaces && end > 0 && moe_is_space(text.text[end - 1]))
+        end--;
+    if (end > 0 || !holds_spaces) {
+        extend(items, kind, moe_bytes_span(&items->spaces));
+        extend(items, kind, (struct moe_span){text.text, end});
+        moe_bytes_drop_first(&items->spaces, items->spaces.length);
+    }
+    moe_bytes_add(&items->spaces, moe_span_from(text, end));
+    items->failed |= items->spaces.failed;
+}
+
+void moe_items_add_break(struct moe_items *items)
+{
+    moe_bytes_drop_first(&items->spaces, items->spaces.length);
+    items->trims = true;
+}
+
+/* Nine letters and digits, which is all that the strictest templates take back. */
+static void draw_id(struct moe_items *items, struct moe_bytes *id)
+{
+    static const char symbols[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+    for (int i = 0; i < 9; i++)
+        moe_bytes_add(id, (struct moe_span){
+                              symbols + moe_random(&items->id_state) % (sizeof symbols - 1), 1});
+    items->failed |= id->failed;
+}
+
+void moe_items_add_calls(struct moe_items *items, struct moe_call_reader *reader)
+{
+    moe_items_add_break(items);
+    for (size_t i = 0; i < reader->calls.count; i++) {
+        struct moe_call *call = &reader->calls.items[i];
+        if (call->id.length == 0)
+            draw_id(items, &call->id);
+        if (moe_append(&items->queue, (struct moe_item_texts){MOE_ITEM_CALL, *call}))
+            *call = (struct moe_call){0};
+        else
+            items->failed = true;
+    }
+    moe_keep_calls(reader, 0);
+}
+
+const struct moe_item *moe_items_next(struct moe_items *items)
+{
+    if (items->taken == items->queue.count) {
+        forget(items);
+        return NULL;
+    }
+    const struct moe_item_texts *next = &items->queue.items[items->taken++];
+    struct moe_span text = moe_bytes_span(&next->texts.arguments);
+    items->current = (struct moe_item){next->kind, text.text, text.length, next->texts.name.data,
+                                       next->texts.id.data};
+    return &items->current;
+}
+
+void moe_items_free(struct moe_items *items)
+{
+    forget(items);
+    free(items->queue.items);
+    free(items->spaces.data);
+}

@@ -1,0 +1,36 @@
+/* What a parser has found in a reply, until its reader takes it. */
+#ifndef MOE_TEXT_CHAT_ITEMS_H
+#define MOE_TEXT_CHAT_ITEMS_H
+
+#include "text/chat/calls.h"
+
+struct moe_item_texts {
+    enum moe_item_kind kind;
+    struct moe_call texts; /* an answer or reasoning is held as the arguments */
+};
+
+/* Starts as zeros, but for `id_state`. */
+struct moe_items {
+    MOE_LIST(struct moe_item_texts) queue;
+    size_t taken;
+    struct moe_item current;
+    struct moe_bytes spaces; /* at the end of the text so far; a tag that follows drops them */
+    bool trims;              /* the spaces that come next follow a tag, and are dropped */
+    uint64_t id_state;       /* draws the ids of calls */
+    bool failed;             /* memory ran out */
+};
+
+/* With `holds_spaces`, those at its end wait to see whether a tag follows. */
+void moe_items_add_text(struct moe_items *items, enum moe_item_kind kind, struct moe_span text,
+                        bool holds_spaces);
+
+/* Where a tag was. The spaces around it are layout, not text. */
+void moe_items_add_break(struct moe_items *items);
+
+/* Takes all the reader's calls. */
+void moe_items_add_calls(struct moe_items *items, struct moe_call_reader *reader);
+
+const struct moe_item *moe_items_next(struct moe_items *items);
+void moe_items_free(struct moe_items *items);
+
+#endif

@@ -1,0 +1,96 @@
+#include "text/chat/scanner.h"
+
+#include <stdlib.h>
+
+#include "text/vocab.h"
+
+bool moe_scanner_add_tags(struct moe_scanner *scanner, enum moe_tag_kind kind,
+                          const struct moe_yaml *node, const struct moe_vocab *vocab,
+                          struct moe_error *error)
+{
+    const struct moe_yaml *item;
+    for (int i = 0; (item = moe_yaml_nth(node, i)); i++) {
+        struct moe_span text = moe_span_of(item->text);
+        if (text.length == 0 || scanner->tag_count == MOE_MAX_TAGS)
+            return moe_fail_at(error, item, "a syntax may have %d tags, and none may be empty",
+                               MOE_MAX_TAGS);
+        text.markup = true;
+        text.markup = vocab && moe_decode(vocab, moe_match_whole(vocab, text, 0)).markup;
+        scanner->tags[scanner->tag_count++] = (struct moe_tag){kind, text};
+    }
+    return true;
+}
+
+void moe_scanner_free(struct moe_scanner *scanner)
+{
+    free(scanner->text.data);
+    free(scanner->control.data);
+}
+
+static void add(struct moe_scanner *scanner, struct moe_span text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        moe_bytes_add(&scanner->control, (struct moe_span){&(char){(char)text.markup}, 1});
+    if (!scanner->control.failed)
+        moe_bytes_add(&scanner->text, text);
+}
+
+static void give_up_character(struct moe_scanner *scanner)
+{
+    if (scanner->partial_length > 0)
+        add(scanner, moe_span_of("\xef\xbf\xbd"));
+    scanner->partial_length = 0;
+}
+
+static void add_byte(struct moe_scanner *scanner, char byte)
+{
+    scanner->partial[scanner->partial_length++] = byte;
+    int length = moe_utf8_length(scanner->partial, scanner->partial_length);
+    if (length > 0) {
+        add(scanner, (struct moe_span){scanner->partial, length});
+        scanner->partial_length = 0;
+    } else if (length < 0) {
+        bool may_start_another = scanner->partial_length > 1;
+        give_up_character(scanner);
+        if (may_start_another)
+            add_byte(scanner, byte);
+    }
+}
+
+void moe_scanner_feed(struct moe_scanner *scanner, struct moe_span bytes)
+{
+    if (bytes.markup) {
+        give_up_character(scanner);
+        add(scanner, bytes);
+    }
+    for (size_t i = 0; !bytes.markup && i < bytes.length; i++)
+        add_byte(scanner, bytes.text[i]);
+}
+
+void moe_scanner_end(struct moe_scanner *scanner)
+{
+    give_up_character(scanner);
+    scanner->ended = true;
+}
+
+void moe_scanner_drop_first(struct moe_scanner *scanner, size_t count)
+{
+    moe_bytes_drop_first(&scanner->text, count);
+    moe_bytes_drop_first(&scanner->control, count);
+}
+
+struct moe_found moe_scanner_find(const struct moe_scanner *scanner, unsigned kinds, size_t from)
+{
+    struct moe_span text = moe_bytes_span(&scanner->text);
+    for (size_t at = from; at < text.length; at++)
+        for (const struct moe_tag *tag = scanner->tags; tag < scanner->tags + scanner->tag_count;
+             tag++) {
+            if (!(tag->kind & kinds) || (tag->text.markup && !scanner->control.data[at]))
+                continue;
+            if (moe_span_begins(moe_span_from(text, at), tag->text))
+                return (struct moe_found){tag->kind, at, at + tag->text.length};
+            if (!scanner->ended && moe_span_begins(tag->text, moe_span_from(text, at)))
+                return (struct moe_found){MOE_NO_TAG, at, at};
+        }
+    return (struct moe_found){MOE_NO_TAG, text.length, text.length};
+}

@@ -1,0 +1,25 @@
+/* How a model writes its replies. It is data: text/replies.yaml explains each key. */
+#ifndef MOE_TEXT_CHAT_SYNTAX_H
+#define MOE_TEXT_CHAT_SYNTAX_H
+
+#include "text/chat/template.h"
+#include "yaml/graph.h"
+
+struct moe_call_syntax {
+    const struct moe_yaml *open, *close, *bare, *ignore, *pattern, *argument, *quote;
+};
+
+/* What a model does not have is NULL. */
+struct moe_syntax {
+    const struct moe_yaml *end_of_turn;
+    const struct moe_yaml *reasoning_open, *reasoning_close;
+    struct moe_channels channels;
+    const struct moe_yaml *recipient, *call_header;
+    struct moe_call_syntax calls;
+};
+
+/* Recognises it from a template, which may be NULL. */
+bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *template,
+                     struct moe_arena *arena, struct moe_error *error);
+
+#endif
