@@ -308,6 +308,8 @@ moe_sched_SOURCES = \
 	src/cli/chat.c \
 	src/cli/cli.h \
 	src/cli/console.c \
+	src/cli/conversation.c \
+	src/cli/conversation.h \
 	src/cli/graph.c \
 	src/cli/info.c \
 	src/cli/input.c \
@@ -324,12 +326,15 @@ moe_sched_SOURCES = \
 	src/cli/prompt.c \
 	src/cli/prompt.h \
 	src/cli/replay.c \
+	src/cli/reply.c \
+	src/cli/reply.h \
 	src/cli/run.c \
+	src/cli/sampling.c \
+	src/cli/sampling.h \
 	src/cli/schedules.c \
 	src/cli/schedules.h \
 	src/cli/session_options.c \
 	src/cli/setup.c \
-	src/cli/stream.c \
 	src/cli/synth.c \
 	src/cli/terminal.c \
 	src/cli/terminal.h \

@@ -1,4 +1,4 @@
-/* moe-sched chat. Each turn writes the whole conversation in the model's format, and the prefix
+/* moe-sched chat. Each turn writes the whole conversation by the model's template, and the prefix
  * cache spares what has been computed already. */
 #include <math.h>
 #include <signal.h>
@@ -6,15 +6,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/conversation.h"
 #include "cli/messages.h"
-#include "cli/options.h"
+#include "cli/reply.h"
+#include "cli/sampling.h"
 
 enum { USUAL_CONTEXT = 8192, PLAIN_REPLY = 64 };
 
 struct chat {
     struct cli_setup setup;
-    struct moe_sampling sampling;
-    const char *system;
+    struct cli_conversation opening;
+    struct cli_sampling sampling;
     int max_tokens;
 
     struct moe_model *model;
@@ -22,8 +24,12 @@ struct chat {
     struct moe_engine *engine;
     struct moe_sampler *sampler;
     struct cli_messages input;
-    struct moe_message *messages; /* it owns their texts */
-    size_t message_count;
+    bool overflowed; /* the context has been too small for a message, or for its reply */
+
+    /* The past turns. A model with no template continues plain text, so for it they are tokens. */
+    struct moe_conversation *conversation;
+    size_t opening_length;
+    struct moe_tokens plain;
 };
 
 static volatile sig_atomic_t stopped; /* by Ctrl-C, which unlike other signals ends only a turn */
@@ -48,12 +54,12 @@ static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *er
 {
     chat->max_tokens = MOE_AUTO;
     const struct cli_option options[] = {
-        {"system", 0, "TEXT", "a system message", .text = &chat->system},
         {"max-tokens", 'n', "N", "in a reply (default: until it ends)",
          .integer = &chat->max_tokens, .least = 1, .most = CLI_MAX_COUNT},
     };
     struct cli_parser parser = {"chat [options]", "Holds a conversation in the terminal."};
     cli_add_model_options(&parser, &chat->setup);
+    cli_add_conversation_options(&parser, &chat->opening);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_sampling_options(&parser, &chat->sampling);
     cli_add_session_options(&parser, &chat->setup);
@@ -61,93 +67,77 @@ static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *er
     return cli_parse(&parser, argc, argv, error);
 }
 
-/* Takes the text, which may be NULL for memory that ran out. */
-static bool add_message(struct chat *chat, enum moe_role role, struct cli_text text,
-                        struct moe_error *error)
-{
-    struct moe_message *more = reallocarray(chat->messages, chat->message_count + 1, sizeof *more);
-    chat->messages = more ? more : chat->messages;
-    if (!more || !text.data) {
-        free(text.data);
-        return cli_fail(error, "out of memory");
-    }
-    more[chat->message_count++] = (struct moe_message){role, text.data, text.length};
-    return true;
-}
-
-static void keep_messages(struct chat *chat, size_t count)
-{
-    while (chat->message_count > count)
-        free((char *)chat->messages[--chat->message_count].text);
-}
-
 static bool prepare(struct chat *chat, struct moe_error *error)
 {
     if (!(chat->model = cli_open_model(&chat->setup, error)) ||
+        !cli_choose_template(&chat->opening, chat->model, error) ||
+        !moe_model_start_template(chat->model, error) ||
         !(chat->vocab = moe_model_vocab(chat->model, error)))
         return false;
     const struct moe_model_info *info = moe_model_info(chat->model);
-    if (chat->system && !info->chat)
-        return cli_fail_usage(error, "--system needs a chat format, and %s has none", info->path);
     if (!info->chat)
-        cli_note("moe-sched: this model has no chat format, so it will just continue your text");
+        cli_note("moe-sched: this model has no chat template, so it will just continue your text");
+    else if (!(chat->conversation = cli_open_conversation(&chat->opening, error)))
+        return false;
+    chat->opening_length = info->chat ? moe_conversation_length(chat->conversation) : 0;
     if (chat->max_tokens == MOE_AUTO)
         chat->max_tokens = info->chat ? CLI_MAX_COUNT : PLAIN_REPLY;
     struct moe_session_options *options = &chat->setup.session;
     if (options->context == MOE_AUTO)
         options->context = (int)fmin(info->context, USUAL_CONTEXT);
-    return (!chat->system ||
-            add_message(chat, MOE_ROLE_SYSTEM,
-                        (struct cli_text){strdup(chat->system), strlen(chat->system)}, error)) &&
-           (chat->sampler = moe_sampler_open(&chat->sampling, info->vocabulary, error)) &&
+    return (chat->sampler = cli_open_sampler(&chat->sampling, chat->model, error)) &&
            (chat->engine = cli_start_engine(
                 chat->model, options, (struct cli_engine_options){1, .prefix_cache = true}, error));
 }
 
-static bool encode(struct chat *chat, struct moe_tokens *tokens, struct moe_error *error)
+static size_t history_length(const struct chat *chat)
 {
-    if (moe_model_info(chat->model)->chat)
-        return moe_encode_chat(chat->model, chat->messages, chat->message_count, tokens, error);
-    for (size_t i = 0; i < chat->message_count; i++) {
-        const struct moe_message *message = &chat->messages[i];
-        const struct moe_span spans[] = {{"\n", i > 0 && message->role == MOE_ROLE_USER},
-                                         {message->text, message->length}};
-        if (!moe_encode(chat->vocab, spans, CLI_COUNT(spans), tokens, error))
-            return false;
-    }
-    return true;
+    return chat->conversation ? moe_conversation_length(chat->conversation) : chat->plain.count;
 }
 
-/* Reasoning is shown, but only the answer is kept, as such models' own templates do. */
-static bool show_reply(struct chat *chat, struct moe_generation *generation, FILE *answer,
-                       struct moe_error *error)
+static void rewind_history(struct chat *chat, size_t length)
 {
-    struct cli_stream streams[] = {[MOE_REPLY_ANSWER] = {stdout}, [MOE_REPLY_REASONING] = {stderr}};
-    struct moe_reply reply = {0};
-    const struct moe_event *event;
-    bool ok = true;
-    while (ok && (event = cli_next_event(generation))->kind == MOE_EVENT_TOKEN) {
-        struct moe_span text = moe_decode(chat->vocab, event->token);
-        enum moe_reply_part part = moe_read_reply(chat->model, &reply, event->token);
-        if (part == MOE_REPLY_MARKUP)
-            cli_stream_end_line(&streams[MOE_REPLY_REASONING]);
-        else
-            cli_stream_write(&streams[part], text);
-        if (part == MOE_REPLY_ANSWER)
-            fwrite(text.text, 1, text.length, answer);
-        ok = cli_flush(error);
-    }
-    cli_stream_end_line(&streams[MOE_REPLY_REASONING]);
-    cli_stream_end_line(&streams[MOE_REPLY_ANSWER]);
-    ok = ok && cli_check_end(event, error) && cli_flush(error);
-    if (ok && event->finish == MOE_FINISH_CONTEXT)
+    if (chat->conversation)
+        moe_conversation_rewind(chat->conversation, length);
+    else
+        chat->plain.count = length;
+}
+
+static bool remember(struct chat *chat, struct moe_message message, const char *reasoning,
+                     struct moe_error *error)
+{
+    if (chat->conversation)
+        return moe_conversation_add(chat->conversation, message, reasoning, error);
+    const struct moe_span spans[] = {{"\n", chat->plain.count > 0 && message.role == MOE_ROLE_USER},
+                                     {message.text, message.length}};
+    return moe_encode(chat->vocab, spans, CLI_COUNT(spans), &chat->plain, error);
+}
+
+static void note_end(struct chat *chat, enum moe_finish finish)
+{
+    chat->overflowed |= finish == MOE_FINISH_CONTEXT;
+    if (finish == MOE_FINISH_CONTEXT)
         cli_note("moe-sched: the context of %d tokens is full; /new starts afresh",
                  moe_engine_info(chat->engine)->options.context);
+    if (finish == MOE_FINISH_LENGTH)
+        cli_note_cut_reply(chat->max_tokens);
+}
+
+static bool show_reply(struct chat *chat, struct moe_generation *generation,
+                       struct cli_reply *reply, struct moe_error *error)
+{
+    const struct moe_event *event;
+    bool ok = true;
+    while (ok && (event = cli_next_event(generation))->kind == MOE_EVENT_TOKEN)
+        ok = cli_reply_add(reply, moe_decode(chat->vocab, event->token), error);
+    ok = cli_reply_finish(reply, ok && cli_check_end(event, error), error);
+    if (ok)
+        note_end(chat, event->finish);
     return ok;
 }
 
-/* Leaves `answer` with no data if the reply never began. */
-static bool generate(struct chat *chat, const struct moe_tokens *prompt, struct cli_text *answer,
+/* A reply that is stopped is remembered as far as it got. */
+static bool generate(struct chat *chat, const struct moe_tokens *prompt, bool *began,
                      struct moe_error *error)
 {
     struct moe_generation *generation =
@@ -156,44 +146,47 @@ static bool generate(struct chat *chat, const struct moe_tokens *prompt, struct 
         return false;
     moe_generation_set_max_tokens(generation, chat->max_tokens);
     moe_generation_set_sampler(generation, chat->sampler);
-    FILE *out = open_memstream(&answer->data, &answer->length);
-    bool ok = (out || cli_fail(error, "out of memory")) && moe_submit(&generation, 1, error) &&
-              show_reply(chat, generation, out, error);
+    struct cli_reply reply;
+    struct moe_parser *parser =
+        moe_parser_new(chat->model, chat->conversation, prompt, chat->sampler, error);
+    bool ok = cli_reply_open(&reply, parser, true, error) && moe_submit(&generation, 1, error) &&
+              show_reply(chat, generation, &reply, error);
     moe_generation_cancel(generation);
-    bool began = moe_await_end(generation)->prompt_seconds > 0;
+    *began = moe_await_end(generation)->prompt_seconds > 0;
     moe_generation_close(generation);
-    if (out)
-        fclose(out);
-    if (!began) {
-        free(answer->data);
-        answer->data = NULL;
-    }
+    struct cli_text answer = reply.answer.text;
+    if (*began)
+        ok = (was_stopped() || ok) &&
+             remember(chat, (struct moe_message){MOE_ROLE_ASSISTANT, answer.data, answer.length},
+                      reply.reasoning.text.data, error);
+    cli_reply_close(&reply);
     return ok;
 }
 
-/* A reply that is stopped is kept as far as it got. A message that got none is forgotten. */
-static bool take_turn(struct chat *chat, struct moe_error *error)
+/* A message that gets no reply is forgotten. */
+static bool take_turn(struct chat *chat, struct cli_text line, struct moe_error *error)
 {
-    struct moe_tokens tokens = {0};
-    struct cli_text answer = {0};
-    size_t context = moe_engine_info(chat->engine)->options.context;
-    bool ok = encode(chat, &tokens, error), fits = tokens.count < context;
-    bool first = chat->message_count == 1U + (chat->system != NULL);
+    size_t before = history_length(chat), context = moe_engine_info(chat->engine)->options.context;
+    struct moe_tokens rendered = {0}, *prompt = chat->conversation ? &rendered : &chat->plain;
+    bool ok =
+        remember(chat, (struct moe_message){MOE_ROLE_USER, line.data, line.length}, NULL, error) &&
+        (!chat->conversation ||
+         moe_encode_conversation(chat->model, chat->conversation, &rendered, error));
+    bool fits = prompt->count < context, began = false;
+    chat->overflowed |= ok && !fits;
     if (ok && !fits)
         cli_note(
             "moe-sched: the context of %zu tokens is full, since this message would make %zu; %s",
-            context, tokens.count, first ? "--context gives more" : "/new starts afresh");
-    if (ok && fits && tokens.count > 0)
-        ok = generate(chat, &tokens, &answer, error);
-    free(tokens.ids);
-    if (!answer.data) {
-        keep_messages(chat, chat->message_count - 1);
-        if (stopped)
-            cli_note("moe-sched: stopped before the reply, so that message is forgotten");
-        return was_stopped() || ok;
-    }
-    return add_message(chat, MOE_ROLE_ASSISTANT, answer, error) && (was_stopped() || ok) &&
-           cli_report_profile(chat->engine, NULL, error);
+            context, prompt->count,
+            before == chat->opening_length ? "--context gives more" : "/new starts afresh");
+    ok = ok && (!fits || generate(chat, prompt, &began, error));
+    free(rendered.ids);
+    if (began)
+        return ok && cli_report_profile(chat->engine, NULL, error);
+    rewind_history(chat, before);
+    if (stopped)
+        cli_note("moe-sched: stopped before the reply, so that message is forgotten");
+    return was_stopped() || ok;
 }
 
 static bool is_command(struct cli_text line, const char *command)
@@ -201,6 +194,15 @@ static bool is_command(struct cli_text line, const char *command)
     size_t length = strlen(command);
     return strncmp(line.data, command, length) == 0 &&
            length + strspn(line.data + length, " \t") == line.length;
+}
+
+/* A slash and one word is meant for a program, not for the model. */
+static bool looks_like_command(struct cli_text line)
+{
+    if (line.data[0] != '/')
+        return false;
+    size_t end = 1 + strspn(line.data + 1, "abcdefghijklmnopqrstuvwxyz?");
+    return end + strspn(line.data + end, " \t") == line.length;
 }
 
 static void show_help(bool can_stop)
@@ -224,15 +226,19 @@ static bool converse(struct chat *chat, struct moe_error *error)
         else if (is_command(line, "/exit"))
             going = false;
         else if (is_command(line, "/new"))
-            keep_messages(chat, chat->system != NULL);
+            rewind_history(chat, chat->opening_length);
         else if (is_command(line, "/help"))
             show_help(can_stop);
-        else if (line.length > 0) {
-            ok = add_message(chat, MOE_ROLE_USER, line, error) && take_turn(chat, error);
-            continue;
-        }
+        else if (looks_like_command(line))
+            cli_note(
+                "moe-sched: %s is no command, and was not sent; there are /new, /help and /exit",
+                line.data);
+        else if (line.length > 0)
+            ok = take_turn(chat, line, error);
         free(line.data);
     }
+    if (ok && chat->overflowed && !isatty(STDIN_FILENO))
+        return cli_fail(error, "the context was full, so not every message got a whole reply");
     return ok && (!moe_interrupted() || cli_fail(error, "interrupted"));
 }
 
@@ -241,8 +247,8 @@ bool cli_chat(int argc, char **argv, struct moe_error *error)
     struct chat chat = {0};
     bool ok = parse(&chat, argc, argv, error) && prepare(&chat, error) && converse(&chat, error);
     cli_messages_close(&chat.input);
-    keep_messages(&chat, 0);
-    free(chat.messages);
+    moe_conversation_close(chat.conversation);
+    free(chat.plain.ids);
     moe_sampler_close(chat.sampler);
     ok = cli_finish_trace(chat.engine, ok, error);
     moe_engine_close(chat.engine);

@@ -107,18 +107,4 @@ bool cli_npy_open(struct cli_npy *npy, const char *name, size_t columns, struct 
 bool cli_npy_add(struct cli_npy *npy, const float *row, struct moe_error *error);
 bool cli_npy_close(struct cli_npy *npy, bool ok, struct moe_error *error);
 
-/* ---- stream.c: token bytes to whole characters ---- */
-
-struct cli_stream {
-    FILE *out;
-    char pending[4];
-    int pending_length;
-    bool in_line; /* the text so far does not end with a newline */
-};
-
-/* What is not UTF-8 becomes U+FFFD. Finishing gives up on a character that is still open. */
-void cli_stream_write(struct cli_stream *stream, struct moe_span bytes);
-void cli_stream_finish(struct cli_stream *stream);
-void cli_stream_end_line(struct cli_stream *stream); /* finishes, and ends any open line */
-
 #endif

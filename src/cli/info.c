@@ -41,7 +41,7 @@ static void print_model(const struct moe_model_info *model)
     printf("  trained context  %d\n", model->context);
     printf("  parameters       %zu in %zu tensors (%s)\n", model->parameters, model->tensors,
            model->formats);
-    printf("  chat format      %s\n", model->chat ? "yes" : "no");
+    printf("  chat template    %s\n", model->chat ? "yes" : "no");
 }
 
 static bool shares_work(const struct moe_session_info *session)

@@ -25,9 +25,9 @@ static void print_help(const struct cli_parser *parser)
             snprintf(letter, sizeof letter, "-%c,", option->letter);
         snprintf(name, sizeof name, "%s %s", option->name,
                  option->value_name ? option->value_name : "");
-        printf("  %s --%-20s %s\n", letter, name, option->help);
+        printf("  %s --%-25s %s\n", letter, name, option->help);
     }
-    printf("  -h, --%-20s %s\n", "help", "this text");
+    printf("  -h, --%-25s %s\n", "help", "this text");
 }
 
 static bool store_number(const struct cli_option *option, bool takes_auto, const char *text,

@@ -4,7 +4,7 @@
 
 #include "cli/cli.h"
 
-enum { CLI_MAX_OPTIONS = 48, CLI_MAX_REPEATS = 64, CLI_MAX_COUNT = 1 << 24 };
+enum { CLI_MAX_OPTIONS = 64, CLI_MAX_REPEATS = 64, CLI_MAX_COUNT = 1 << 24 };
 
 struct cli_repeated {
     const char *values[CLI_MAX_REPEATS];
@@ -62,7 +62,6 @@ struct cli_engine_options {
 };
 
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
-void cli_add_sampling_options(struct cli_parser *parser, struct moe_sampling *sampling);
 void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds);
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */

@@ -2,64 +2,109 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#define DEMO_PROMPT "Chapter 1\n"
 
 void cli_add_prompt_options(struct cli_parser *parser, struct cli_prompt *prompt)
 {
     const struct cli_option options[] = {
         {"prompt", 'p', "TEXT", "the prompt; - is standard input", .text = &prompt->text},
-        {"prompt-file", 'f', "FILE", "the prompt, from a file", .text = &prompt->file},
+        {"prompt-file", 'f', "FILE", "the prompt, or the rest of it, from a file",
+         .text = &prompt->file},
         {"prompt-ids", 0, "1,2,3", "the prompt, as token ids", .text = &prompt->ids},
-        {"raw", 0, NULL, "no chat format; special tokens are parsed", .flag = &prompt->raw},
-        {"system", 0, "TEXT", "a system message for the chat format", .text = &prompt->system},
+        {"messages", 0, "FILE", "a conversation in OpenAI's JSON, with any tools",
+         .text = &prompt->chat.messages_file},
+        {"raw", 0, NULL, "no chat template; special tokens are parsed", .flag = &prompt->raw},
     };
     cli_add(parser, options, CLI_COUNT(options));
+    cli_add_conversation_options(parser, &prompt->chat);
 }
 
-bool cli_prompt_check(const struct cli_prompt *prompt, struct moe_error *error)
+bool cli_prompt_resolve(struct cli_prompt *prompt, bool for_demo, struct moe_error *error)
 {
-    if (!!prompt->text + !!prompt->file + !!prompt->ids > 1)
-        return cli_fail_usage(error, "give only one of --prompt, --prompt-file and --prompt-ids");
-    return !(prompt->system && (prompt->raw || prompt->ids)) ||
-           cli_fail_usage(error, "--system needs the chat format, so not --raw or --prompt-ids");
+    const char *flag = cli_conversation_flag(&prompt->chat);
+    if (prompt->ids && (prompt->text || prompt->file))
+        return cli_fail_usage(error, "--prompt-ids does not go with --prompt or --prompt-file");
+    if (flag && (prompt->raw || prompt->ids))
+        return cli_fail_usage(error, "%s needs the chat template, so not --raw or --prompt-ids",
+                              flag);
+    if (prompt->text || prompt->file || prompt->ids || prompt->chat.messages_file)
+        return true;
+    if (for_demo)
+        prompt->text = DEMO_PROMPT;
+    else if (!isatty(STDIN_FILENO))
+        prompt->file = "-";
+    return true;
 }
 
-static bool encode_text(const struct cli_prompt *prompt, struct cli_text text,
-                        struct moe_model *model, struct moe_tokens *tokens, struct moe_error *error)
+/* The text of -p and then that of -f, with a blank line between them. */
+static bool read_prompt(const struct cli_prompt *prompt, struct cli_text *text,
+                        struct moe_error *error)
 {
-    const struct moe_model_info *info = moe_model_info(model);
+    if (!prompt->text || !prompt->file)
+        return !(prompt->text || prompt->file) ||
+               cli_read_text(prompt->text, prompt->file, text, error);
+    struct cli_text first = {0}, second = {0};
+    bool ok = cli_read_text(prompt->text, NULL, &first, error) &&
+              cli_read_text(NULL, prompt->file, &second, error) &&
+              ((text->data = malloc(first.length + 2 + second.length)) ||
+               cli_fail(error, "out of memory"));
+    if (ok) {
+        char *between = mempcpy(text->data, first.data, first.length);
+        memcpy(mempcpy(between, "\n\n", 2), second.data, second.length);
+        text->length = first.length + 2 + second.length;
+    }
+    free(first.data);
+    free(second.data);
+    return ok;
+}
+
+static bool encode_plain(struct cli_prompt *prompt, struct cli_text text, struct moe_model *model,
+                         struct moe_error *error)
+{
     const struct moe_vocab *vocab = moe_model_vocab(model, error);
     if (!vocab)
         return false;
-    if (prompt->system && !info->chat)
-        return cli_fail_usage(error, "--system needs a chat format, and %s has none", info->path);
-    if (text.length == 0 && !prompt->system) {
-        int32_t bos = moe_vocab_bos(vocab, NULL);
-        return bos >= 0
-                   ? moe_tokens_add(tokens, bos, error)
-                   : cli_fail(error, "the prompt is empty, and %s has no BOS token to start from",
-                              info->path);
-    }
-    if (prompt->raw || !info->chat)
-        return moe_encode(vocab, &(struct moe_span){text.data, text.length, prompt->raw}, 1, tokens,
-                          error);
-    const struct moe_message messages[] = {
-        {MOE_ROLE_SYSTEM, prompt->system, prompt->system ? strlen(prompt->system) : 0},
-        {MOE_ROLE_USER, text.data, text.length},
-    };
-    size_t first = prompt->system ? 0 : 1;
-    return moe_encode_chat(model, messages + first, CLI_COUNT(messages) - first, tokens, error) &&
-           (tokens->count > 0 || cli_fail(error, "the prompt is empty"));
+    if (text.length > 0)
+        return moe_encode(vocab, &(struct moe_span){text.data, text.length, prompt->raw}, 1,
+                          &prompt->tokens, error);
+    int32_t bos = moe_vocab_bos(vocab, NULL);
+    return bos >= 0 ? moe_tokens_add(&prompt->tokens, bos, error)
+                    : cli_fail(error, "the prompt is empty, and %s has no BOS token to start from",
+                               moe_model_info(model)->path);
 }
 
-bool cli_prompt_encode(const struct cli_prompt *prompt, struct moe_model *model,
-                       struct moe_tokens *tokens, struct moe_error *error)
+/* A prompt that is given beside --messages follows them. */
+static bool encode_conversation(struct cli_prompt *prompt, struct cli_text text,
+                                struct moe_model *model, struct moe_error *error)
+{
+    const struct moe_message message = {MOE_ROLE_USER, text.data, text.length};
+    bool adds = text.data || !prompt->chat.messages_file;
+    if (!(prompt->conversation = cli_open_conversation(&prompt->chat, error)) ||
+        (adds && !moe_conversation_add(prompt->conversation, message, NULL, error)))
+        return false;
+    if (moe_conversation_length(prompt->conversation) == 0)
+        return cli_fail(error, "%s holds no messages", prompt->chat.messages_file);
+    return moe_encode_conversation(model, prompt->conversation, &prompt->tokens, error) &&
+           (prompt->tokens.count > 0 || cli_fail(error, "the chat template writes nothing"));
+}
+
+bool cli_prompt_encode(struct cli_prompt *prompt, struct moe_model *model, struct moe_error *error)
 {
     if (prompt->ids)
-        return cli_parse_list("--prompt-ids", prompt->ids, tokens, error);
+        return cli_parse_list("--prompt-ids", prompt->ids, &prompt->tokens, error);
     struct cli_text text = {0};
-    bool ok = (!(prompt->text || prompt->file) ||
-               cli_read_text(prompt->text, prompt->file, &text, error)) &&
-              encode_text(prompt, text, model, tokens, error);
+    bool ok = cli_choose_template(&prompt->chat, model, error) && read_prompt(prompt, &text, error);
+    bool converses = !prompt->raw && moe_model_info(model)->chat &&
+                     (text.length > 0 || cli_conversation_flag(&prompt->chat));
+    ok = ok && (converses ? encode_conversation : encode_plain)(prompt, text, model, error);
     free(text.data);
     return ok;
+}
+
+void cli_prompt_free(struct cli_prompt *prompt)
+{
+    moe_conversation_close(prompt->conversation);
+    free(prompt->tokens.ids);
 }

@@ -2,20 +2,24 @@
 #ifndef MOE_CLI_PROMPT_H
 #define MOE_CLI_PROMPT_H
 
-#include "cli/options.h"
+#include "cli/conversation.h"
 
 struct cli_prompt {
-    const char *text, *file, *ids, *system;
+    const char *text, *file, *ids;
     bool raw;
+    struct cli_conversation chat;
+
+    struct moe_conversation *conversation; /* NULL unless the prompt is one */
+    struct moe_tokens tokens;
 };
 
 void cli_add_prompt_options(struct cli_parser *parser, struct cli_prompt *prompt);
 
-/* Refuses options that contradict each other. */
-bool cli_prompt_check(const struct cli_prompt *prompt, struct moe_error *error);
+/* Refuses options that contradict each other, and chooses a prompt if none was given. */
+bool cli_prompt_resolve(struct cli_prompt *prompt, bool for_demo, struct moe_error *error);
 
 /* Gives at least one token. */
-bool cli_prompt_encode(const struct cli_prompt *prompt, struct moe_model *model,
-                       struct moe_tokens *tokens, struct moe_error *error);
+bool cli_prompt_encode(struct cli_prompt *prompt, struct moe_model *model, struct moe_error *error);
+void cli_prompt_free(struct cli_prompt *prompt);
 
 #endif

@@ -1,9 +1,10 @@
 /* moe-sched run: one generation, printed as it comes. */
+#include <limits.h>
 #include <stdlib.h>
 
 #include "cli/prompt.h"
-
-#define DEMO_PROMPT "Chapter 1\n"
+#include "cli/reply.h"
+#include "cli/sampling.h"
 
 struct timing {
     size_t tokens;
@@ -13,9 +14,10 @@ struct timing {
 struct run {
     struct cli_setup setup;
     struct cli_prompt prompt;
-    struct moe_sampling sampling;
+    struct cli_sampling sampling;
     const char *logits_path;
     int max_tokens;
+    int top_count; /* for --logprobs; INT_MIN without it */
     bool ignore_eos, json;
 
     struct moe_model *model;
@@ -23,11 +25,10 @@ struct run {
     struct moe_engine *engine;
     struct moe_sampler *sampler;
     struct cli_npy logits;
-    struct moe_reply reply;
-    struct cli_stream streams[MOE_REPLY_MARKUP]; /* of the answer and the reasoning */
-    struct cli_text texts[MOE_REPLY_MARKUP];     /* for --json */
+    struct cli_reply reply;
 
-    struct moe_tokens prompt_tokens, generated;
+    struct moe_tokens generated;
+    json_t *logprobs;
     enum moe_finish finish;
     struct timing prefill, decode;
 };
@@ -35,12 +36,15 @@ struct run {
 static bool parse(struct run *run, int argc, char **argv, struct moe_error *error)
 {
     run->max_tokens = 256;
+    run->top_count = INT_MIN;
     const struct cli_option options[] = {
         {"max-tokens", 'n', "N", "tokens to generate; 0 runs just the prompt (default 256)",
          .integer = &run->max_tokens, .most = CLI_MAX_COUNT},
         {"ignore-eos", 0, NULL, "go on past stop tokens", .flag = &run->ignore_eos},
         {"logits", 0, "FILE", "save every evaluated position's logits as .npy",
          .text = &run->logits_path},
+        {"logprobs", 0, "N", "with --json, each token's log-probability and the N likeliest",
+         .integer = &run->top_count, .most = MOE_MAX_LOGPROBS},
         {"json", 0, NULL, "print one JSON object in place of the text", .flag = &run->json},
     };
     struct cli_parser parser = {"run [options]", "Generates text from a prompt."};
@@ -50,17 +54,15 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     cli_add_sampling_options(&parser, &run->sampling);
     cli_add_session_options(&parser, &run->setup);
     cli_add_profile_options(&parser, &run->setup);
-    if (!cli_parse(&parser, argc, argv, error) || !cli_prompt_check(&run->prompt, error))
-        return false;
-    if (!run->setup.model.path && !run->prompt.text && !run->prompt.file && !run->prompt.ids)
-        run->prompt.text = DEMO_PROMPT;
-    return true;
+    return cli_parse(&parser, argc, argv, error) &&
+           (run->top_count < 0 || run->json || cli_fail_usage(error, "--logprobs needs --json")) &&
+           cli_prompt_resolve(&run->prompt, !run->setup.model.path, error);
 }
 
 static bool start_engine(struct run *run, struct moe_error *error)
 {
     struct moe_session_options *options = &run->setup.session;
-    size_t count = run->prompt_tokens.count, needed = count + run->max_tokens;
+    size_t count = run->prompt.tokens.count, needed = count + run->max_tokens;
     size_t context =
         options->context != MOE_AUTO ? options->context : moe_model_info(run->model)->context;
     if (count > context)
@@ -73,35 +75,38 @@ static bool start_engine(struct run *run, struct moe_error *error)
     return run->engine != NULL;
 }
 
-static bool open_outputs(struct run *run, struct moe_error *error)
+static bool open_logits(struct run *run, struct moe_error *error)
 {
     const struct moe_model_info *info = moe_model_info(run->model);
+    const struct cli_conversation *chat = &run->prompt.chat;
     const char *path = run->logits_path;
-    for (int part = 0; part < CLI_COUNT(run->streams); part++) {
-        struct cli_text *text = &run->texts[part];
-        FILE *console = part == MOE_REPLY_ANSWER ? stdout : stderr;
-        run->streams[part].out = run->json ? open_memstream(&text->data, &text->length) : console;
-        if (!run->streams[part].out)
-            return cli_fail(error, "out of memory");
-    }
+    const char *const inputs[] = {info->graph, run->prompt.file, chat->messages_file,
+                                  chat->system_file, chat->template_file};
     for (const char *const *file = info->files; *file; file++)
         if (!cli_output_spares(path, *file, error))
             return false;
-    return !path || (cli_output_spares(path, info->graph, error) &&
-                     cli_output_spares(path, run->prompt.file, error) &&
-                     cli_npy_open(&run->logits, path, info->vocabulary, error));
+    for (int i = 0; i < CLI_COUNT(inputs); i++)
+        if (!cli_output_spares(path, inputs[i], error))
+            return false;
+    return !path || cli_npy_open(&run->logits, path, info->vocabulary, error);
 }
 
 static bool prepare(struct run *run, struct moe_error *error)
 {
+    struct cli_prompt *prompt = &run->prompt;
     run->model = cli_open_model(&run->setup, error);
-    if (!run->model || !cli_prompt_encode(&run->prompt, run->model, &run->prompt_tokens, error))
+    if (!run->model || !cli_prompt_encode(prompt, run->model, error))
         return false;
     run->vocab = moe_model_vocab(run->model, error);
     if (!run->vocab) /* the prompt was ids */
         cli_note("moe-sched: warning: %s; tokens will be shown as ids", error->message);
-    run->sampler = moe_sampler_open(&run->sampling, moe_model_info(run->model)->vocabulary, error);
-    return run->sampler && open_outputs(run, error) && start_engine(run, error);
+    run->logprobs = run->top_count >= 0 ? json_array() : NULL;
+    return (run->sampler = cli_open_sampler(&run->sampling, run->model, error)) &&
+           cli_reply_open(&run->reply,
+                          moe_parser_new(run->model, prompt->conversation, &prompt->tokens,
+                                         run->sampler, error),
+                          !run->json, error) &&
+           open_logits(run, error) && start_engine(run, error);
 }
 
 static bool save_logits(const float *logits, size_t position, void *npy, struct moe_error *error)
@@ -110,39 +115,34 @@ static bool save_logits(const float *logits, size_t position, void *npy, struct 
     return cli_npy_add(npy, logits, error);
 }
 
-static void end_text(struct run *run, enum moe_reply_part part)
+static json_t *logprobs_json(const struct moe_event *event)
 {
-    struct cli_stream *stream = &run->streams[part];
-    if (run->json)
-        cli_stream_finish(stream);
-    else
-        cli_stream_end_line(stream);
-    fflush(stream->out);
+    json_t *top = json_array();
+    for (int i = 0; i < event->top_count; i++)
+        json_array_append_new(top, json_pack("{si sf}", "token", event->top[i].token, "logprob",
+                                             event->top[i].logprob));
+    return json_pack("{si sf so}", "token", event->token, "logprob", event->logprob, "top", top);
 }
 
-static bool emit(struct run *run, int32_t token, struct moe_error *error)
+static bool emit(struct run *run, const struct moe_event *event, struct moe_error *error)
 {
     char id[16];
     struct moe_span text = {
-        id, snprintf(id, sizeof id, "%s%d", run->generated.count ? " " : "", token)};
+        id, snprintf(id, sizeof id, "%s%d", run->generated.count ? " " : "", event->token)};
     if (run->vocab)
-        text = moe_decode(run->vocab, token);
-    enum moe_reply_part part = text.markup ? MOE_REPLY_MARKUP : MOE_REPLY_ANSWER;
-    if (!run->prompt.raw && !run->prompt.ids && moe_model_info(run->model)->chat)
-        part = moe_read_reply(run->model, &run->reply, token);
-    if (part == MOE_REPLY_MARKUP)
-        end_text(run, MOE_REPLY_REASONING);
-    else
-        cli_stream_write(&run->streams[part], text);
-    return moe_tokens_add(&run->generated, token, error) && cli_flush(error);
+        text = moe_decode(run->vocab, event->token);
+    if (run->top_count >= 0 && json_array_append_new(run->logprobs, logprobs_json(event)) != 0)
+        return cli_fail(error, "out of memory");
+    return moe_tokens_add(&run->generated, event->token, error) &&
+           cli_reply_add(&run->reply, text, error);
 }
 
-/* Each token was decoded, but for one that reached a limit. */
+/* Each token was decoded, but for one that reached a limit or completed a stop string. */
 static bool take_end(struct run *run, const struct moe_event *end, struct moe_error *error)
 {
     size_t undecoded = end->finish != MOE_FINISH_STOP && run->generated.count > 0;
     run->finish = end->finish;
-    run->prefill = (struct timing){run->prompt_tokens.count, end->prompt_seconds};
+    run->prefill = (struct timing){run->prompt.tokens.count, end->prompt_seconds};
     run->decode.tokens = run->generated.count - undecoded;
     run->decode.seconds = run->decode.tokens ? end->seconds - end->prompt_seconds : 0;
     return cli_check_end(end, error);
@@ -150,8 +150,9 @@ static bool take_end(struct run *run, const struct moe_event *end, struct moe_er
 
 static bool generate(struct run *run, struct moe_error *error)
 {
+    const struct moe_tokens *prompt = &run->prompt.tokens;
     struct moe_generation *generation =
-        moe_generation_new(run->engine, run->prompt_tokens.ids, run->prompt_tokens.count, error);
+        moe_generation_new(run->engine, prompt->ids, prompt->count, error);
     if (!generation)
         return false;
     moe_generation_set_max_tokens(generation, run->max_tokens);
@@ -159,15 +160,15 @@ static bool generate(struct run *run, struct moe_error *error)
     moe_generation_set_ignore_eos(generation, run->ignore_eos || !run->vocab);
     if (run->logits_path)
         moe_generation_set_on_logits(generation, 0, save_logits, &run->logits);
+    if (run->top_count >= 0)
+        moe_generation_set_logprobs(generation, run->top_count);
     bool ok = moe_submit(&generation, 1, error);
     const struct moe_event *event = NULL;
     while (ok && (event = cli_next_event(generation))->kind == MOE_EVENT_TOKEN)
-        ok = emit(run, event->token, error);
+        ok = emit(run, event, error);
     ok = ok && take_end(run, event, error);
     moe_generation_close(generation);
-    end_text(run, MOE_REPLY_REASONING);
-    end_text(run, MOE_REPLY_ANSWER);
-    return ok;
+    return cli_reply_finish(&run->reply, ok, error);
 }
 
 static double rate(struct timing timing)
@@ -184,29 +185,38 @@ static json_t *timing_json(struct timing timing)
                      "tokens_per_second", rate(timing));
 }
 
+static const char *finish_reason(const struct run *run)
+{
+    if (run->finish == MOE_FINISH_LENGTH)
+        return "length";
+    if (run->finish == MOE_FINISH_CONTEXT)
+        return "context";
+    return json_array_size(run->reply.calls) ? "tool_calls" : "stop";
+}
+
+static json_t *result_json(const struct run *run)
+{
+    struct cli_text answer = run->reply.answer.text, reasoning = run->reply.reasoning.text;
+    return json_pack(
+        "{so so ss% ss% sO ss sO* sI so s{so so}}", "prompt_tokens",
+        cli_json_tokens(&run->prompt.tokens), "tokens", cli_json_tokens(&run->generated), "text",
+        answer.data, answer.length, "reasoning", reasoning.data, reasoning.length, "tool_calls",
+        run->reply.calls, "finish_reason", finish_reason(run), "logprobs", run->logprobs, "seed",
+        (json_int_t)run->sampling.filters.seed, "sampling", cli_json_sampling(&run->sampling),
+        "timings", "prefill", timing_json(run->prefill), "decode", timing_json(run->decode));
+}
+
 static bool report(const struct run *run, struct moe_error *error)
 {
-    static const char *const reasons[] = {[MOE_FINISH_STOP] = "stop",
-                                          [MOE_FINISH_LENGTH] = "length",
-                                          [MOE_FINISH_CONTEXT] = "context"};
     if (run->finish == MOE_FINISH_CONTEXT)
         cli_note("moe-sched: stopped at the end of the context");
+    if (run->finish == MOE_FINISH_LENGTH && run->max_tokens > 0)
+        cli_note_cut_reply(run->max_tokens);
     if (cli_has_clock())
         cli_note("prefill: %zu tokens, %.1f tokens/s; decode: %zu tokens, %.1f tokens/s",
                  run->prefill.tokens, rate(run->prefill), run->decode.tokens, rate(run->decode));
-    if (!run->json)
-        return cli_report_profile(run->engine, NULL, error);
-    const struct cli_text *answer = &run->texts[MOE_REPLY_ANSWER],
-                          *reasoning = &run->texts[MOE_REPLY_REASONING];
-    return cli_print_result(
-        run->engine,
-        json_pack("{so so ss% ss% ss sI s{so so}}", "prompt_tokens",
-                  cli_json_tokens(&run->prompt_tokens), "tokens", cli_json_tokens(&run->generated),
-                  "text", answer->data, answer->length, "reasoning", reasoning->data,
-                  reasoning->length, "finish_reason", reasons[run->finish], "seed",
-                  (json_int_t)run->sampling.seed, "timings", "prefill", timing_json(run->prefill),
-                  "decode", timing_json(run->decode)),
-        error);
+    return run->json ? cli_print_result(run->engine, result_json(run), error)
+                     : cli_report_profile(run->engine, NULL, error);
 }
 
 bool cli_run(int argc, char **argv, struct moe_error *error)
@@ -214,13 +224,10 @@ bool cli_run(int argc, char **argv, struct moe_error *error)
     struct run run = {0};
     bool ok = parse(&run, argc, argv, error) && prepare(&run, error) && generate(&run, error);
     ok = cli_npy_close(&run.logits, ok, error) && report(&run, error);
-    for (int part = 0; run.json && part < CLI_COUNT(run.streams); part++) {
-        if (run.streams[part].out)
-            fclose(run.streams[part].out);
-        free(run.texts[part].data);
-    }
-    free(run.prompt_tokens.ids);
+    cli_reply_close(&run.reply);
+    cli_prompt_free(&run.prompt);
     free(run.generated.ids);
+    json_decref(run.logprobs);
     moe_sampler_close(run.sampler);
     ok = cli_finish_trace(run.engine, ok, error);
     moe_engine_close(run.engine);

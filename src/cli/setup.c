@@ -1,8 +1,6 @@
-/* Choosing a model and a way to sample it, opening it, and running it. */
+/* Choosing a model, opening it, and running it. */
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "cli/options.h"
 
@@ -14,22 +12,6 @@ void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup)
          "a path, or a graph that is installed or in MOE_SCHED_GRAPH_PATH (default: the model's)",
          .text = &setup->model.graph},
         {"set", 0, "NAME=VALUE", "overrides a graph parameter", .texts = &setup->settings},
-    };
-    cli_add(parser, options, CLI_COUNT(options));
-}
-
-void cli_add_sampling_options(struct cli_parser *parser, struct moe_sampling *sampling)
-{
-    *sampling = moe_sampling_defaults();
-    sampling->seed = (uint32_t)(time(NULL) * 1000003 + getpid());
-    const struct cli_option options[] = {
-        {"temperature", 0, "X", "0 is greedy (default 0.8)", .real = &sampling->temperature,
-         .most = 1000},
-        {"top-k", 0, "N", "0 keeps all (default 40)", .integer = &sampling->top_k,
-         .most = CLI_MAX_COUNT},
-        {"top-p", 0, "X", "1 keeps all (default 0.95)", .real = &sampling->top_p, .most = 1},
-        {"min-p", 0, "X", "0 keeps all (default 0.05)", .real = &sampling->min_p, .most = 1},
-        {"seed", 0, "N", "for sampling (default: a new one each run)", .seed = &sampling->seed},
     };
     cli_add(parser, options, CLI_COUNT(options));
 }

@@ -1,0 +1,99 @@
+#include "cli/conversation.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void cli_add_conversation_options(struct cli_parser *parser, struct cli_conversation *options)
+{
+    const struct cli_option list[] = {
+        {"system", 0, "TEXT", "a system message (default: the template's)",
+         .text = &options->system},
+        {"system-file", 0, "FILE", "the same, from a file", .text = &options->system_file},
+        {"chat-template-file", 0, "FILE", "a Jinja template, in place of the model's own",
+         .text = &options->template_file},
+        {"chat-template-kwargs", 0, "JSON", "variables for the template, as one object",
+         .text = &options->variables},
+    };
+    cli_add(parser, list, CLI_COUNT(list));
+}
+
+const char *cli_conversation_flag(const struct cli_conversation *options)
+{
+    const char *const flags[][2] = {
+        {"--system", options->system},
+        {"--system-file", options->system_file},
+        {"--messages", options->messages_file},
+        {"--chat-template-kwargs", options->variables},
+        {"--chat-template-file", options->template_file},
+    };
+    for (int i = 0; i < CLI_COUNT(flags); i++)
+        if (flags[i][1])
+            return flags[i][0];
+    return NULL;
+}
+
+bool cli_choose_template(const struct cli_conversation *options, struct moe_model *model,
+                         struct moe_error *error)
+{
+    const char *path = options->template_file, *flag = cli_conversation_flag(options);
+    struct cli_text source = {0};
+    bool ok = !path || (cli_read_text(NULL, path, &source, error) &&
+                        moe_model_set_template(model, path, source.data, source.length, error));
+    free(source.data);
+    const struct moe_model_info *info = moe_model_info(model);
+    return ok && (info->chat || !flag ||
+                  cli_fail_usage(error,
+                                 "%s needs a chat template, and %s has none; "
+                                 "--chat-template-file gives one",
+                                 flag, info->path));
+}
+
+/* Says what a set error is about. Returns false. */
+static bool blame(const char *place, bool usage, struct moe_error *error)
+{
+    const struct moe_error cause = *error;
+    cli_error_set(error, usage, "%s: %s", place, cause.message);
+    return false;
+}
+
+static struct moe_conversation *read_messages(const char *path, struct moe_error *error)
+{
+    struct cli_text json = {0};
+    struct moe_conversation *conversation = NULL;
+    if ((!path || cli_read_text(NULL, path, &json, error)) &&
+        !(conversation = moe_conversation_new(json.data, json.length, error)) && path)
+        blame(strcmp(path, "-") == 0 ? "standard input" : path, false, error);
+    free(json.data);
+    return conversation;
+}
+
+static bool add_system_message(const struct cli_conversation *options,
+                               struct moe_conversation *conversation, struct moe_error *error)
+{
+    struct cli_text file = {0};
+    struct moe_message message = {MOE_ROLE_SYSTEM, options->system,
+                                  options->system ? strlen(options->system) : 0};
+    bool ok = !options->system_file || cli_read_text(NULL, options->system_file, &file, error);
+    if (file.data)
+        message = (struct moe_message){MOE_ROLE_SYSTEM, file.data, file.length};
+    ok = ok && (!message.text || moe_conversation_add(conversation, message, NULL, error));
+    free(file.data);
+    return ok;
+}
+
+struct moe_conversation *cli_open_conversation(const struct cli_conversation *options,
+                                               struct moe_error *error)
+{
+    if (!!options->system + !!options->system_file + !!options->messages_file > 1) {
+        cli_error_set(error, true, "give only one of --system, --system-file and --messages");
+        return NULL;
+    }
+    struct moe_conversation *conversation = read_messages(options->messages_file, error);
+    if (conversation && add_system_message(options, conversation, error) &&
+        (!options->variables ||
+         moe_conversation_set_variables(conversation, options->variables, error) ||
+         blame("--chat-template-kwargs", true, error)))
+        return conversation;
+    moe_conversation_close(conversation);
+    return NULL;
+}

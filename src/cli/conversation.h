@@ -1,0 +1,24 @@
+/* The options that shape a conversation: its template, and the messages that it starts with. */
+#ifndef MOE_CLI_CONVERSATION_H
+#define MOE_CLI_CONVERSATION_H
+
+#include "cli/options.h"
+
+struct cli_conversation {
+    const char *system, *system_file, *template_file, *variables;
+    const char *messages_file; /* only `run` has the option */
+};
+
+void cli_add_conversation_options(struct cli_parser *parser, struct cli_conversation *options);
+
+/* The first of those options that was given, as "--system"; or NULL. */
+const char *cli_conversation_flag(const struct cli_conversation *options);
+
+/* Gives the model any template of the options, and fails if they need one and it has none. */
+bool cli_choose_template(const struct cli_conversation *options, struct moe_model *model,
+                         struct moe_error *error);
+
+struct moe_conversation *cli_open_conversation(const struct cli_conversation *options,
+                                               struct moe_error *error);
+
+#endif

@@ -1,0 +1,31 @@
+/* A reply on its way out. The answer and any tool calls go to standard output, and the reasoning to
+ * standard error. All of it is kept too. */
+#ifndef MOE_CLI_REPLY_H
+#define MOE_CLI_REPLY_H
+
+#include "cli/cli.h"
+
+struct cli_reply {
+    struct moe_parser *parser;
+    bool shown;
+    struct cli_reply_text {
+        FILE *stream; /* that writes `text` */
+        struct cli_text text;
+        bool in_line; /* what was shown does not end with a newline */
+    } answer, reasoning;
+    json_t *calls; /* in OpenAI's form */
+};
+
+/* Takes the parser, which may be NULL after an error. */
+bool cli_reply_open(struct cli_reply *reply, struct moe_parser *parser, bool shown,
+                    struct moe_error *error);
+bool cli_reply_add(struct cli_reply *reply, struct moe_span token, struct moe_error *error);
+
+/* Completes the texts, and ends any open line, even if the reply was not `ok`. */
+bool cli_reply_finish(struct cli_reply *reply, bool ok, struct moe_error *error);
+void cli_reply_close(struct cli_reply *reply); /* zeros pass */
+
+/* Says that a reply has reached --max-tokens. */
+void cli_note_cut_reply(int tokens);
+
+#endif

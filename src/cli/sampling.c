@@ -1,0 +1,119 @@
+#include "cli/sampling.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sampling)
+{
+    struct moe_sampling *filters = &sampling->filters;
+    struct moe_penalties *penalties = &sampling->penalties;
+    *filters =
+        (struct moe_sampling){INT_MIN, NAN, NAN, NAN, (uint32_t)(time(NULL) * 1000003 + getpid())};
+    *penalties = (struct moe_penalties){NAN, 0, 0, INT_MIN};
+    const struct cli_option options[] = {
+        {"temperature", 0, "X", "0 is greedy (default: the model's, or 0.8)",
+         .real = &filters->temperature, .most = 1000},
+        {"top-k", 0, "N", "0 keeps all (default: the model's, or 40)", .integer = &filters->top_k,
+         .most = CLI_MAX_COUNT},
+        {"top-p", 0, "X", "1 keeps all (default: the model's, or 0.95)", .real = &filters->top_p,
+         .most = 1},
+        {"min-p", 0, "X", "0 keeps all (default: the model's, or 0.05)", .real = &filters->min_p,
+         .most = 1},
+        {"repeat-penalty", 0, "X", "divides a recent token's logit (default: the model's, or 1)",
+         .real = &penalties->repeat, .least = 0.001, .most = 1000},
+        {"presence-penalty", 0, "X", "is taken once off a recent token's logit",
+         .real = &penalties->presence, .least = -1000, .most = 1000},
+        {"frequency-penalty", 0, "X", "is taken off it for each time",
+         .real = &penalties->frequency, .least = -1000, .most = 1000},
+        {"repeat-last-n", 0, "N", "tokens that are recent; -1 is all (default: the model's, or 64)",
+         .integer = &penalties->window, .least = -1, .most = CLI_MAX_COUNT},
+        {"logit-bias", 'l', "ID+X", "adds to a token's logit, as 15043+1 or 15043-inf; repeatable",
+         .texts = &sampling->biases},
+        {"stop", 0, "TEXT", "ends the reply before this text; repeatable",
+         .texts = &sampling->stops},
+        {"seed", 0, "N", "for sampling (default: a new one each run)", .seed = &filters->seed},
+    };
+    cli_add(parser, options, CLI_COUNT(options));
+}
+
+static void resolve(struct cli_sampling *sampling, const struct moe_model *model)
+{
+    struct moe_sampling filters = moe_sampling_defaults();
+    struct moe_penalties penalties = moe_penalties_defaults();
+    moe_model_sampling(model, &filters, &penalties);
+    const struct {
+        double *own, usual;
+    } reals[] = {
+        {&sampling->filters.temperature, filters.temperature},
+        {&sampling->filters.top_p, filters.top_p},
+        {&sampling->filters.min_p, filters.min_p},
+        {&sampling->penalties.repeat, penalties.repeat},
+    };
+    for (int i = 0; i < CLI_COUNT(reals); i++)
+        if (isnan(*reals[i].own))
+            *reals[i].own = reals[i].usual;
+    if (sampling->filters.top_k == INT_MIN)
+        sampling->filters.top_k = filters.top_k;
+    if (sampling->filters.top_k < 0)
+        sampling->filters.top_k = 0;
+    if (sampling->penalties.window == INT_MIN)
+        sampling->penalties.window = penalties.window;
+}
+
+static bool add_bias(struct moe_sampler *sampler, const char *text, struct moe_error *error)
+{
+    char *sign, *end;
+    long token = strtol(text, &sign, 10);
+    double bias = strtod(sign, &end);
+    if (!isdigit((unsigned char)*text) || token > INT32_MAX || (*sign != '+' && *sign != '-') ||
+        *end)
+        return cli_fail_usage(error,
+                              "--logit-bias takes a token's id and a signed number, such as "
+                              "15043+1 or 15043-inf, not '%s'",
+                              text);
+    return moe_sampler_add_bias(sampler, (int32_t)token, bias, error);
+}
+
+struct moe_sampler *cli_open_sampler(struct cli_sampling *sampling, const struct moe_model *model,
+                                     struct moe_error *error)
+{
+    resolve(sampling, model);
+    struct moe_sampler *sampler =
+        moe_sampler_open(&sampling->filters, moe_model_info(model)->vocabulary, error);
+    bool ok = sampler && moe_sampler_set_penalties(sampler, &sampling->penalties, error);
+    for (size_t i = 0; ok && i < sampling->biases.count; i++)
+        ok = add_bias(sampler, sampling->biases.values[i], error);
+    for (size_t i = 0; ok && i < sampling->stops.count; i++)
+        ok = moe_sampler_add_stop(sampler, sampling->stops.values[i],
+                                  strlen(sampling->stops.values[i]), error);
+    if (ok)
+        return sampler;
+    moe_sampler_close(sampler);
+    return NULL;
+}
+
+/* A text that is not UTF-8 is null. */
+static json_t *json_texts(const struct cli_repeated *texts)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < texts->count; i++)
+        json_array_append_new(list, json_pack("o?", json_string(texts->values[i])));
+    return list;
+}
+
+json_t *cli_json_sampling(const struct cli_sampling *sampling)
+{
+    const struct moe_sampling *filters = &sampling->filters;
+    const struct moe_penalties *penalties = &sampling->penalties;
+    return json_pack("{sf si sf sf sf sf sf si so so}", "temperature", filters->temperature,
+                     "top_k", filters->top_k, "top_p", filters->top_p, "min_p", filters->min_p,
+                     "repeat_penalty", penalties->repeat, "presence_penalty", penalties->presence,
+                     "frequency_penalty", penalties->frequency, "repeat_last_n", penalties->window,
+                     "logit_bias", json_texts(&sampling->biases), "stop",
+                     json_texts(&sampling->stops));
+}

@@ -1,0 +1,22 @@
+/* From the options for sampling to a sampler. */
+#ifndef MOE_CLI_SAMPLING_H
+#define MOE_CLI_SAMPLING_H
+
+#include "cli/options.h"
+
+/* What has no flag is NaN or INT_MIN, until the model's defaults are known. */
+struct cli_sampling {
+    struct moe_sampling filters;
+    struct moe_penalties penalties;
+    struct cli_repeated biases, stops;
+};
+
+void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sampling);
+
+/* Fills in what had no flag: from the model's file, or else with the usual value. */
+struct moe_sampler *cli_open_sampler(struct cli_sampling *sampling, const struct moe_model *model,
+                                     struct moe_error *error);
+
+json_t *cli_json_sampling(const struct cli_sampling *sampling);
+
+#endif
