@@ -71,6 +71,8 @@ libmoe_a_SOURCES = \
 	src/base/data.h \
 	src/base/error.c \
 	src/base/error.h \
+	src/base/files.c \
+	src/base/files.h \
 	src/base/format.c \
 	src/base/format.h \
 	src/base/half.h \
@@ -117,6 +119,18 @@ libmoe_a_SOURCES = \
 	src/generate/reply.c \
 	src/generate/reply.h \
 	src/generate/request.h \
+	src/hub/cache.c \
+	src/hub/cache.h \
+	src/hub/choice.c \
+	src/hub/download.c \
+	src/hub/download.h \
+	src/hub/http.c \
+	src/hub/http.h \
+	src/hub/listing.c \
+	src/hub/listing.h \
+	src/hub/pull.c \
+	src/hub/settings.c \
+	src/hub/settings.h \
 	src/model/file.c \
 	src/model/file.h \
 	src/model/gguf.c \
@@ -325,6 +339,7 @@ moe_sched_SOURCES = \
 	src/cli/profile.c \
 	src/cli/prompt.c \
 	src/cli/prompt.h \
+	src/cli/pull.c \
 	src/cli/replay.c \
 	src/cli/reply.c \
 	src/cli/reply.h \

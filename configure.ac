@@ -76,7 +76,7 @@ AC_SUBST([CUDA_LIBS])
 AC_DEFINE_UNQUOTED([MOE_WITH_CUDA], [$have_cuda], [1 if the ops' CUDA code is built])
 AM_CONDITIONAL([CUDA], [test $have_cuda = 1])
 
-PKG_CHECK_MODULES([DEPS], [hwloc >= 2 yaml-0.1 libpcre2-8 jansson >= 2.14])
+PKG_CHECK_MODULES([DEPS], [hwloc >= 2 yaml-0.1 libpcre2-8 jansson >= 2.14 libcurl >= 7.85 libcrypto])
 AC_ARG_VAR([PYTHON], [the Python, 3.10 or later with Jinja2, that is to run chat templates])
 AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
     ["$ac_path_PYTHON" -I -c 'import jinja2' 2>/dev/null && PYTHON=$ac_path_PYTHON ac_cv_path_PYTHON=$PYTHON ac_path_PYTHON_found=:],

@@ -37,6 +37,13 @@ void moe_set_reporter(struct moe_reporter reporter);
 void moe_set_interrupted(bool interrupted);
 bool moe_interrupted(void);
 
+/* ---- Models from Hugging Face. doc/models.md describes the cache and its variables. ---- */
+
+/* Downloads what the cache lacks of a model, and returns the path of its file, or of its first
+ * shard; the caller frees that. `name` is OWNER/REPOSITORY, with any :TAG such as :Q4_K_M. `file`
+ * is a path in the repository to take in place of the tag's model, or NULL. */
+char *moe_pull(const char *name, const char *file, struct moe_error *error);
+
 /* ---- Vocabularies ---- */
 
 struct moe_vocab;

@@ -67,9 +67,4 @@ static inline int moe_index_of_largest(const float *values, int count)
     return best;
 }
 
-static inline double moe_gigabytes(size_t bytes)
-{
-    return (double)bytes / 1e9;
-}
-
 #endif

@@ -64,6 +64,18 @@ void moe_error_prepend(struct moe_error *error, const char *format, ...)
     moe_error_append(error, ": %s", cause.message);
 }
 
+struct moe_size_text moe_size_text(uint64_t bytes)
+{
+    static const char *const units[] = {"kB", "MB", "GB", "TB"};
+    double size = (double)bytes / 1000;
+    size_t unit = 0;
+    for (; size >= 1000 && unit + 1 < sizeof units / sizeof *units; unit++)
+        size /= 1000;
+    struct moe_size_text made;
+    snprintf(made.text, sizeof made.text, "%.2f %s", size, units[unit]);
+    return made;
+}
+
 void moe_warn(const char *format, ...)
 {
     struct moe_error warning = {0};

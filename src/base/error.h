@@ -16,6 +16,12 @@ MOE_PRINTF(2) void moe_error_append(struct moe_error *error, const char *format,
 #define moe_fail_usage(error, ...) (moe_error_set(error, true, __VA_ARGS__), false)
 #define moe_fail_in(error, ...) (moe_error_prepend(error, __VA_ARGS__), false)
 
+/* A size for a message, in the unit that suits it, such as "1.25 GB". */
+struct moe_size_text {
+    char text[24];
+};
+struct moe_size_text moe_size_text(uint64_t bytes);
+
 MOE_PRINTF(1) void moe_warn(const char *format, ...);
 void moe_progress(const char *task, double fraction);
 

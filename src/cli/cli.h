@@ -11,7 +11,7 @@
 /* `argv[0]` is the subcommand's name. */
 typedef bool cli_command_fn(int argc, char **argv, struct moe_error *error);
 cli_command_fn cli_run, cli_chat, cli_bench, cli_tokenize, cli_perplexity, cli_info, cli_graph,
-    cli_synth, cli_apply, cli_replay;
+    cli_synth, cli_apply, cli_replay, cli_pull;
 
 /* ---- console.c: standard output and standard error ---- */
 

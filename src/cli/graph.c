@@ -32,7 +32,7 @@ static bool draw(int argc, char **argv, struct moe_error *error)
     cli_add_session_options(&parser, &setup);
     if (!parse(&parser, &setup, argc, argv, error))
         return false;
-    if (!plan && !decode && !setup.model.path && !setup.settings.count && setup.model.graph)
+    if (!plan && !decode && !cli_names_model(&setup) && !setup.settings.count && setup.model.graph)
         return moe_graph_dot(setup.model.graph, stdout, error);
     struct moe_model *model = cli_open_model(&setup, error);
     bool ok =
@@ -52,7 +52,7 @@ static bool check(int argc, char **argv, struct moe_error *error)
     cli_add_model_options(&parser, &setup);
     if (!parse(&parser, &setup, argc, argv, error))
         return false;
-    if (!setup.model.path) {
+    if (!cli_names_model(&setup)) {
         if (!setup.model.graph || setup.settings.count)
             return cli_fail_usage(error, setup.model.graph ? "--set needs --model here"
                                                            : "name the graph to check");

@@ -16,6 +16,7 @@ static const struct {
 } commands[] = {
     {"run", cli_run, "generate text from a prompt", true},
     {"chat", cli_chat, "hold a conversation in the terminal", true},
+    {"pull", cli_pull, "download a model from Hugging Face"},
     {"bench", cli_bench, "measure prefill and decode speed", true},
     {"tokenize", cli_tokenize, "list the token ids of a text"},
     {"perplexity", cli_perplexity, "score a model on a text", true},

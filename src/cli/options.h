@@ -47,10 +47,24 @@ bool cli_parse(const struct cli_parser *parser, int argc, char **argv, struct mo
 bool cli_parse_list(const char *option, const char *list, struct moe_tokens *numbers,
                     struct moe_error *error);
 
+/* ---- pull.c ---- */
+
+struct cli_hub {
+    const char *name, *file;
+    bool offline;
+};
+
+void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub);
+
+/* If the options name a model on the hub, gets it, and sets `*path`, which --model must not have.
+ */
+bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_error *error);
+
 /* ---- setup.c and session_options.c: for every subcommand that runs a model ---- */
 
 struct cli_setup {
     struct moe_model_options model;
+    struct cli_hub hub;
     struct cli_repeated settings;
     struct moe_session_options session;
     int32_t split[MOE_MAX_RANKS];
@@ -65,6 +79,11 @@ void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds);
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */
+
+static inline bool cli_names_model(const struct cli_setup *setup)
+{
+    return setup->model.path || setup->hub.name;
+}
 
 /* Says so on standard error if it is the demo model. A rank other than the first does not return:
  * it serves rank 0, and exits. */

@@ -56,7 +56,7 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     cli_add_profile_options(&parser, &run->setup);
     return cli_parse(&parser, argc, argv, error) &&
            (run->top_count < 0 || run->json || cli_fail_usage(error, "--logprobs needs --json")) &&
-           cli_prompt_resolve(&run->prompt, !run->setup.model.path, error);
+           cli_prompt_resolve(&run->prompt, !cli_names_model(&run->setup), error);
 }
 
 static bool start_engine(struct run *run, struct moe_error *error)

@@ -14,10 +14,13 @@ void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup)
         {"set", 0, "NAME=VALUE", "overrides a graph parameter", .texts = &setup->settings},
     };
     cli_add(parser, options, CLI_COUNT(options));
+    cli_add_hub_options(parser, &setup->hub);
 }
 
 struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error)
 {
+    if (!cli_resolve_model(&setup->hub, &setup->model.path, error))
+        return NULL;
     setup->model.settings = setup->settings.values;
     setup->model.setting_count = setup->settings.count;
     struct moe_model *model = moe_model_open(&setup->model, error);

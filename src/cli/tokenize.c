@@ -6,6 +6,7 @@
 bool cli_tokenize(int argc, char **argv, struct moe_error *error)
 {
     const char *model = NULL, *literal = NULL, *file = NULL;
+    struct cli_hub hub = {0};
     const struct cli_option options[] = {
         {"model", 'm', "FILE", "a GGUF file (default: the demo model)", .text = &model},
         {"prompt", 'p', "TEXT", "the text; - is standard input", .text = &literal},
@@ -13,10 +14,13 @@ bool cli_tokenize(int argc, char **argv, struct moe_error *error)
     };
     struct cli_parser parser = {"tokenize [options]", "Prints a text's token ids as a JSON list."};
     cli_add(&parser, options, CLI_COUNT(options));
+    cli_add_hub_options(&parser, &hub);
     if (!cli_parse(&parser, argc, argv, error))
         return false;
     if (!literal == !file)
         return cli_fail_usage(error, "give the text with one of --prompt and --prompt-file");
+    if (!cli_resolve_model(&hub, &model, error))
+        return false;
     if (!model)
         cli_note("moe-sched: no --model given; using the demo model");
 

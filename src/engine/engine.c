@@ -50,12 +50,12 @@ static bool check_context(const struct moe_engine *engine, struct moe_error *err
 {
     const struct moe_session_info *info = &engine->info;
     size_t available = engine->machine.available_bytes;
+    bool capped = info->options.host_memory && available >= info->options.host_memory;
     if (uses_cpu(engine) && engine->host_bytes > available)
-        return moe_fail(error,
-                        "a context of %d needs %.2f GB of KV cache and %.2f GB of buffers, but "
-                        "%.2f GB of memory is available",
-                        info->options.context, moe_gigabytes(info->cache_bytes),
-                        moe_gigabytes(info->buffer_bytes), moe_gigabytes(available));
+        return moe_fail(error, "a context of %d needs %s of KV cache and %s of buffers, but %s %s",
+                        info->options.context, moe_size_text(info->cache_bytes).text,
+                        moe_size_text(info->buffer_bytes).text, moe_size_text(available).text,
+                        capped ? "is all that --host-memory allows" : "of memory is available");
     if (engine->rank == 0 && moe_engine_longest(engine) > engine->model->info.context)
         moe_warn("the context of %d is longer than the %d that the model was trained for",
                  info->options.context, engine->model->info.context);

@@ -26,7 +26,7 @@ static bool map_descriptor(struct moe_mapping *mapping, int descriptor, const ch
         return moe_fail(error, "the file is empty");
     void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
     if (data == MAP_FAILED)
-        return moe_fail(error, "cannot map its %.2f GB: %s", moe_gigabytes((size_t)status.st_size),
+        return moe_fail(error, "cannot map its %s: %s", moe_size_text(status.st_size).text,
                         strerror(errno));
     /* A hint, for pages that are not yet cached. It must come before any of them is read. */
     madvise(data, (size_t)status.st_size, MADV_HUGEPAGE);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/arith.h"
+#include "base/files.h"
 #include "base/plain_locale.h"
 #include "profile/figures.h"
 
@@ -179,17 +180,13 @@ static bool write_file(const struct moe_trace *trace, const char *folder, const 
 bool moe_trace_prepare(const char *folder, struct moe_error *error)
 {
     enum { LONGEST = 700 }; /* StarPU cuts its path at 1,024 */
-    char path[LONGEST + 1];
     size_t length = strlen(folder);
     if (length == 0 || length > LONGEST)
         return moe_fail_usage(error, "a trace's folder must have a name of 1 to %d bytes", LONGEST);
-    for (size_t end = 1; end <= length; end++) {
-        snprintf(path, sizeof path, "%.*s", (int)end, folder);
-        if ((end == length || folder[end] == '/') && mkdir(path, 0777) != 0 && errno != EEXIST)
-            return moe_fail(error, "cannot make the folder %s: %s", path, strerror(errno));
-    }
     char inside[PATH_MAX];
     snprintf(inside, sizeof inside, "%s/.", folder);
+    if (!moe_make_parents(inside, 0777, error))
+        return false;
     return access(inside, W_OK | X_OK) == 0 ||
            moe_fail(error, "cannot write in %s: %s", folder, strerror(errno));
 }

@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/files.h"
+
 #define FOLDER_VARIABLE "STARPU_PERF_MODEL_DIR"
 
 enum {
@@ -24,15 +26,6 @@ static bool choose_lasting(const char *variable, const char *suffix)
     const char *parent = getenv(variable);
     *lasting = '\0';
     return parent && *parent && snprintf(lasting, sizeof lasting, "%s%s", parent, suffix) > 0;
-}
-
-static void make_parents(char *path)
-{
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
 }
 
 /* Whether StarPU's files would fit. If so after it has written them, none was cut short. */
@@ -54,7 +47,7 @@ static void copy_file(const FTSENT *source, char *target)
 {
     char draft[PATH_MAX + 8];
     snprintf(draft, sizeof draft, "%s~XXXXXX", target);
-    make_parents(target);
+    moe_make_parents(target, 0700, &(struct moe_error){0});
     const struct stat *status = source->fts_statp;
     int in = open(source->fts_accpath, O_RDONLY | O_CLOEXEC), out = mkostemp(draft, O_CLOEXEC);
     bool ok = in >= 0 && out >= 0 &&

@@ -1,0 +1,48 @@
+/* moe-sched pull, and the options with which other commands name a model on the hub. */
+#include <stdlib.h>
+
+#include "cli/options.h"
+
+void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub)
+{
+    const struct cli_option options[] = {
+        {"hf-repo", 0, "REPO[:TAG]", "or -hf: a model on Hugging Face, which is downloaded once",
+         .text = &hub->name},
+        {"hf-file", 0, "PATH", "a file of that repository, in place of a tag", .text = &hub->file},
+        {"offline", 0, NULL, "use only what has been downloaded", .flag = &hub->offline},
+    };
+    cli_add(parser, options, CLI_COUNT(options));
+}
+
+bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_error *error)
+{
+    static char *pulled; /* it lasts as long as the arguments do */
+    if (hub->name && *path)
+        return cli_fail_usage(error, "give only one of --model and -hf");
+    if (!hub->name)
+        return !hub->file || cli_fail_usage(error, "--hf-file needs -hf");
+    if (hub->offline)
+        setenv("HF_HUB_OFFLINE", "1", 1);
+    *path = pulled = moe_pull(hub->name, hub->file, error);
+    return pulled != NULL;
+}
+
+bool cli_pull(int argc, char **argv, struct moe_error *error)
+{
+    struct cli_hub hub = {0};
+    const char *operand = NULL, *path = NULL;
+    struct cli_parser parser = {
+        "pull OWNER/REPOSITORY[:TAG] [options]",
+        "Downloads a model from Hugging Face into its shared cache, and prints the file's path.",
+        &operand};
+    cli_add_hub_options(&parser, &hub);
+    if (!cli_parse(&parser, argc, argv, error))
+        return false;
+    if (!operand == !hub.name)
+        return cli_fail_usage(error, "name one model to pull, as OWNER/REPOSITORY[:TAG]");
+    hub.name = operand ? operand : hub.name;
+    if (!cli_resolve_model(&hub, &path, error))
+        return false;
+    puts(path);
+    return true;
+}

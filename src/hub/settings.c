@@ -1,0 +1,97 @@
+#include "hub/settings.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/arith.h"
+#include "base/span.h"
+
+enum { USUAL_PATIENCE = 30, LONGEST_TOKEN = 4096 };
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static bool is_on(const char *name)
+{
+    static const char *const words[] = {"1", "on", "yes", "true"};
+    for (int i = 0; variable(name) && i < MOE_COUNT(words); i++)
+        if (strcasecmp(variable(name), words[i]) == 0)
+            return true;
+    return false;
+}
+
+/* A variable's path, and what follows from it. */
+struct place {
+    const char *variable, *rest;
+};
+
+/* By the first variable that is set. A path that begins with ~/ is in the home folder. */
+static const char *first_place(const struct place *places, struct moe_arena *arena,
+                               struct moe_error *error)
+{
+    for (; places->variable; places++) {
+        const char *path = variable(places->variable), *home = variable("HOME");
+        bool in_home = path && home && strncmp(path, "~/", 2) == 0;
+        if (path)
+            return moe_arena_format(arena, error, "%s%s%s", in_home ? home : "", path + in_home,
+                                    places->rest);
+    }
+    moe_error_set(error, false, "there is no folder for downloads; set HF_HOME or HOME");
+    return NULL;
+}
+
+static bool read_token(struct moe_hub_settings *settings, struct moe_arena *arena,
+                       struct moe_error *error)
+{
+    static const struct place places[] = {{"HF_TOKEN_PATH", ""},
+                                          {"HF_HOME", "/token"},
+                                          {"XDG_CACHE_HOME", "/huggingface/token"},
+                                          {"HOME", "/.cache/huggingface/token"},
+                                          {0}};
+    char saved[LONGEST_TOKEN];
+    struct moe_span token = moe_span_of(variable("HF_TOKEN") ? variable("HF_TOKEN")
+                                                             : variable("HUGGING_FACE_HUB_TOKEN"));
+    const char *path = token.length ? NULL : first_place(places, arena, &(struct moe_error){0});
+    FILE *file = path ? fopen(path, "re") : NULL;
+    if (file) {
+        token = (struct moe_span){saved, fread(saved, 1, sizeof saved, file)};
+        fclose(file);
+    }
+    token = moe_span_trim(token);
+    if (token.length == 0 || is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+        return true;
+    for (size_t i = 0; i < token.length; i++)
+        if (token.text[i] <= ' ' || token.text[i] > '~')
+            return moe_fail(error, "the token in %s holds a space, or a character outside ASCII",
+                            path ? path : "HF_TOKEN");
+    return (settings->token = moe_arena_text(arena, token.text, token.length, error)) != NULL;
+}
+
+bool moe_hub_settings_read(struct moe_hub_settings *settings, struct moe_arena *arena,
+                           struct moe_error *error)
+{
+    static const struct place caches[] = {{"HF_HUB_CACHE", ""},
+                                          {"HUGGINGFACE_HUB_CACHE", ""},
+                                          {"HF_HOME", "/hub"},
+                                          {"XDG_CACHE_HOME", "/huggingface/hub"},
+                                          {"HOME", "/.cache/huggingface/hub"},
+                                          {0}};
+    struct moe_span endpoint =
+        moe_span_of(variable("HF_ENDPOINT") ? variable("HF_ENDPOINT") : "https://huggingface.co");
+    while (moe_span_ends(endpoint, moe_span_of("/")))
+        endpoint.length--;
+    const char *timeout = variable("HF_HUB_DOWNLOAD_TIMEOUT");
+    long patience = timeout ? strtol(timeout, NULL, 10) : 0;
+    *settings = (struct moe_hub_settings){
+        moe_arena_text(arena, endpoint.text, endpoint.length, error),
+        first_place(caches, arena, error),
+        .patience = patience > 0 && patience < 1000000 ? patience : USUAL_PATIENCE,
+        .offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
+        .quiet = is_on("HF_HUB_DISABLE_PROGRESS_BARS"),
+    };
+    return settings->endpoint && settings->cache &&
+           (settings->offline || read_token(settings, arena, error));
+}
