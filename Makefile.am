@@ -327,6 +327,8 @@ moe_sched_SOURCES = \
 	src/cli/graph.c \
 	src/cli/info.c \
 	src/cli/input.c \
+	src/cli/llama_flags.c \
+	src/cli/llama_flags.h \
 	src/cli/main.c \
 	src/cli/measure.c \
 	src/cli/messages.c \

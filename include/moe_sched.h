@@ -107,6 +107,10 @@ struct moe_model *moe_model_open(const struct moe_model_options *options, struct
 void moe_model_close(struct moe_model *model);
 const struct moe_model_info *moe_model_info(const struct moe_model *model);
 
+/* For engines and sessions that start later. GPUs get no more than `layers` layers, of which the
+ * output counts as the last, and no routed experts of the first `cpu_expert_layers`. */
+void moe_model_limit_gpus(struct moe_model *model, int layers, int cpu_expert_layers);
+
 /* The model's own vocabulary, read on first use: a program that has token ids needs none. */
 const struct moe_vocab *moe_model_vocab(struct moe_model *model, struct moe_error *error);
 

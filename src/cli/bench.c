@@ -91,11 +91,12 @@ static bool compare_schedules(struct bench *bench, struct moe_error *error)
         options->context != MOE_AUTO || options->pipeline_depth != MOE_AUTO)
         return cli_fail_usage(error, "--schedules does not go with --context, --depth, --overlap, "
                                      "--pipeline-depth, --profile or --trace");
+    if (!(bench->model = cli_open_model(&bench->setup, error)))
+        return false;
     int batch_size = options->batch_size == MOE_AUTO ? 16 : options->batch_size;
     if (batch_size == 1)
         return cli_fail_usage(error, "--schedules sets -b beside 1, so it must be at least 2");
-    return (bench->model = cli_open_model(&bench->setup, error)) &&
-           cli_compare_schedules(&(struct cli_schedules){bench->model, *options, prompt, generated,
+    return cli_compare_schedules(&(struct cli_schedules){bench->model, *options, prompt, generated,
                                                          batch_size, bench->repetitions,
                                                          bench->json},
                                  error);
@@ -172,7 +173,7 @@ static bool prepare(struct bench *bench, struct moe_error *error)
 {
     const struct moe_session_options *options = &bench->setup.session;
     int parallel = (int)largest(&bench->parallel);
-    if (!make_room(bench, error) || !(bench->model = cli_open_model(&bench->setup, error)))
+    if (!(bench->model = cli_open_model(&bench->setup, error)) || !make_room(bench, error))
         return false;
     int longest = moe_model_info(bench->model)->context;
     if (parallel > 1 && bench->stride > (size_t)longest)

@@ -11,13 +11,13 @@
 #include "cli/reply.h"
 #include "cli/sampling.h"
 
-enum { USUAL_CONTEXT = 8192, PLAIN_REPLY = 64 };
+enum { PLAIN_REPLY = 64 };
 
 struct chat {
     struct cli_setup setup;
     struct cli_conversation opening;
     struct cli_sampling sampling;
-    int max_tokens;
+    int max_tokens, parallel;
 
     struct moe_model *model;
     const struct moe_vocab *vocab;
@@ -55,7 +55,7 @@ static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *er
     chat->max_tokens = MOE_AUTO;
     const struct cli_option options[] = {
         {"max-tokens", 'n', "N", "in a reply (default: until it ends)",
-         .integer = &chat->max_tokens, .least = 1, .most = CLI_MAX_COUNT},
+         .integer = &chat->max_tokens, .least = 1, .most = CLI_MAX_COUNT, .takes_minus_one = true},
     };
     struct cli_parser parser = {"chat [options]", "Holds a conversation in the terminal."};
     cli_add_model_options(&parser, &chat->setup);
@@ -63,6 +63,7 @@ static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *er
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_sampling_options(&parser, &chat->sampling);
     cli_add_session_options(&parser, &chat->setup);
+    cli_add_parallel_option(&parser, &chat->parallel);
     cli_add_profile_options(&parser, &chat->setup);
     return cli_parse(&parser, argc, argv, error);
 }
@@ -84,10 +85,11 @@ static bool prepare(struct chat *chat, struct moe_error *error)
         chat->max_tokens = info->chat ? CLI_MAX_COUNT : PLAIN_REPLY;
     struct moe_session_options *options = &chat->setup.session;
     if (options->context == MOE_AUTO)
-        options->context = (int)fmin(info->context, USUAL_CONTEXT);
+        options->context = (int)fmin(info->context, CLI_USUAL_CONTEXT);
     return (chat->sampler = cli_open_sampler(&chat->sampling, chat->model, error)) &&
            (chat->engine = cli_start_engine(
-                chat->model, options, (struct cli_engine_options){1, .prefix_cache = true}, error));
+                chat->model, options,
+                (struct cli_engine_options){chat->parallel, .prefix_cache = true}, error));
 }
 
 static size_t history_length(const struct chat *chat)

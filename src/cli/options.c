@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/llama_flags.h"
+
 enum { FIRST_LONG = 256, OPERAND = 1 };
 
 void cli_add(struct cli_parser *parser, const struct cli_option *options, int count)
@@ -33,7 +35,8 @@ static void print_help(const struct cli_parser *parser)
 static bool store_number(const struct cli_option *option, bool takes_auto, const char *text,
                          struct moe_error *error)
 {
-    if (takes_auto && strcmp(text, "auto") == 0) {
+    if ((takes_auto && strcmp(text, "auto") == 0) ||
+        (option->takes_minus_one && strcmp(text, "-1") == 0)) {
         *option->integer = MOE_AUTO;
         return true;
     }
@@ -48,6 +51,18 @@ static bool store_number(const struct cli_option *option, bool takes_auto, const
     else
         *option->integer = (int)number;
     return true;
+}
+
+/* -1 leaves it as it began, which is random. */
+static bool store_seed(const struct cli_option *option, const char *text, struct moe_error *error)
+{
+    if (option->takes_minus_one && strcmp(text, "-1") == 0)
+        return true;
+    char *end;
+    *option->seed = strtoull(text, &end, 10);
+    return (isdigit((unsigned char)*text) && !*end && *option->seed <= INT64_MAX) ||
+           cli_fail_usage(error, "--%s takes a whole number from 0 to 2^63 - 1, not '%s'",
+                          option->name, text);
 }
 
 static bool store(const struct cli_option *option, bool takes_auto, const char *text,
@@ -69,11 +84,7 @@ static bool store(const struct cli_option *option, bool takes_auto, const char *
     } else if (option->parse) {
         return option->parse(text, option->target, error);
     } else if (option->seed) {
-        char *end;
-        *option->seed = strtoull(text, &end, 10);
-        if (!isdigit((unsigned char)*text) || *end || *option->seed > INT64_MAX)
-            return cli_fail_usage(error, "--%s takes a whole number from 0 to 2^63 - 1, not '%s'",
-                                  option->name, text);
+        return store_seed(option, text, error);
     } else {
         return store_number(option, takes_auto, text, error);
     }
@@ -96,6 +107,8 @@ static bool handle(const struct cli_parser *parser, int code, const char *word,
 {
     if (code == OPERAND)
         return store_operand(parser, optarg, error);
+    if (code == 'h' && word[1] == 'h' && word[2])
+        return cli_fail_usage(error, "unknown option '%s'", word);
     if (code == 'h') {
         if (cli_rank() == 0)
             print_help(parser);
@@ -114,6 +127,94 @@ static bool handle(const struct cli_parser *parser, int code, const char *word,
     return cli_fail_usage(error, "unknown option '%s'", word);
 }
 
+/* ---- llama.cpp's flags ---- */
+
+/* The arguments that are left, of which the first is a flag. */
+struct words {
+    char **next, **end;
+    char name[48];        /* the flag's, with dashes for underscores as llama.cpp allows */
+    const char *attached; /* its value, if that follows an equals sign */
+};
+
+static struct words read_flag(char **next, char **end)
+{
+    struct words words = {next + 1, end};
+    size_t length = strcspn(*next, "=");
+    snprintf(words.name, sizeof words.name, "%.*s", (int)length, *next);
+    words.attached = (*next)[length] ? *next + length + 1 : NULL;
+    for (char *at = words.name; *at && words.name[1] == '-'; at++)
+        *at = (char)(*at == '_' ? '-' : *at);
+    return words;
+}
+
+/* NULL if there is none. */
+static const char *take_value(struct words *words)
+{
+    if (words->attached || words->next == words->end)
+        return words->attached;
+    return *words->next++;
+}
+
+/* Its index, or -1. */
+static int find_option(const struct cli_parser *parser, const char *name, char letter)
+{
+    for (int i = 0; i < parser->count; i++)
+        if (name ? strcmp(parser->options[i].name, name) == 0 : parser->options[i].letter == letter)
+            return i;
+    return -1;
+}
+
+static bool take_as_option(const struct cli_parser *parser, int index, struct words *words,
+                           struct moe_error *error)
+{
+    if (index < 0)
+        return cli_fail_usage(error, "this command has no use for llama.cpp's %s", words->name);
+    const struct cli_option *option = &parser->options[index];
+    const char *value = option->value_name ? take_value(words) : words->attached;
+    if (!value != !option->value_name)
+        return cli_fail_usage(error, value ? "%s takes no value" : "%s needs a value", words->name);
+    return store(option, parser->takes_auto[index], value, error);
+}
+
+static bool accept_flag(const struct cli_llama_flag *flag, const char *command, struct words *words,
+                        struct moe_error *error)
+{
+    bool ok = flag->accepted && (!flag->only_in || strcmp(flag->only_in, command) == 0);
+    bool is_bare = words->next == words->end || **words->next == '-';
+    const char *value = words->attached;
+    if (ok && *flag->accepted && !(flag->may_lack_value && is_bare) && !(value = take_value(words)))
+        return cli_fail_usage(error, "%s needs a value", words->name);
+    return (ok && (!value || cli_lists(flag->accepted, value))) ||
+           cli_fail_usage(error, "llama.cpp's %s%s%.40s is not supported%s%s", words->name,
+                          value ? " " : "", value ? value : "", flag->hint ? ": " : "",
+                          flag->hint ? flag->hint : "");
+}
+
+/* If the next argument is one of llama.cpp's and none of the command's own, steps past it. */
+static bool take_llama_flag(const struct cli_parser *parser, int argc, char **argv,
+                            struct moe_error *error)
+{
+    if (!parser->takes_llama_flags || optind >= argc || argv[optind][0] != '-' || !argv[optind][1])
+        return true;
+    struct words words = read_flag(argv + optind, argv + argc);
+    bool is_long = words.name[1] == '-';
+    int own = is_long || !words.name[2]
+                  ? find_option(parser, is_long ? words.name + 2 : NULL, words.name[1])
+                  : -1;
+    const struct cli_llama_flag *flag = own < 0 ? cli_find_llama_flag(words.name) : NULL;
+    bool has_underscores = strncmp(words.name, argv[optind], strlen(words.name)) != 0;
+    if (!flag && !(own >= 0 && has_underscores))
+        return true;
+    bool ok = flag && !flag->option
+                  ? accept_flag(flag, argv[0], &words, error)
+                  : take_as_option(parser, flag ? find_option(parser, flag->option, 0) : own,
+                                   &words, error);
+    optind = (int)(words.next - argv);
+    return ok;
+}
+
+/* ---- Parsing ---- */
+
 bool cli_parse(const struct cli_parser *parser, int argc, char **argv, struct moe_error *error)
 {
     struct option longs[CLI_MAX_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
@@ -127,10 +228,16 @@ bool cli_parse(const struct cli_parser *parser, int argc, char **argv, struct mo
         if (option->letter && option->value_name)
             *end++ = ':';
     }
-    for (int at = optind, code; (code = getopt_long(argc, argv, letters, longs, NULL)) != -1;
-         at = optind)
+    for (int at = optind, code;; at = optind) {
+        if (!take_llama_flag(parser, argc, argv, error))
+            return false;
+        if (optind > at)
+            continue;
+        if ((code = getopt_long(argc, argv, letters, longs, NULL)) == -1)
+            break;
         if (!handle(parser, code, argv[at], error))
             return false;
+    }
     for (int at = optind; at < argc; at++)
         if (!store_operand(parser, argv[at], error))
             return false;

@@ -25,6 +25,7 @@ struct cli_option {
     uint64_t *seed;
     double *real;
     double least, most;
+    bool takes_minus_one; /* besides that range */
     /* Anything else: `parse` reads the text into `target`. */
     bool (*parse)(const char *text, void *target, struct moe_error *error);
     void *target;
@@ -33,6 +34,7 @@ struct cli_option {
 struct cli_parser {
     const char *usage, *summary;
     const char **operand; /* where the one operand goes, if the subcommand takes one */
+    bool takes_llama_flags;
     struct cli_option options[CLI_MAX_OPTIONS];
     bool takes_auto[CLI_MAX_OPTIONS];
     int count;
@@ -68,7 +70,12 @@ struct cli_setup {
     struct cli_repeated settings;
     struct moe_session_options session;
     int32_t split[MOE_MAX_RANKS];
+    int gpu_layers, cpu_expert_layers;
+    int ubatch_size; /* 0 without the option */
+    bool cpu_experts;
 };
+
+enum { CLI_USUAL_CONTEXT = 8192 }; /* the room for replies of any length, unless -c is given */
 
 struct cli_engine_options {
     int parallel;
@@ -79,6 +86,12 @@ void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds);
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */
+
+/* Applies the options that wait for the model, or that belong to it. */
+void cli_resolve_session(struct cli_setup *setup, struct moe_model *model);
+
+/* For a command that runs one sequence, as llama-cli does whatever its -np. */
+void cli_add_parallel_option(struct cli_parser *parser, int *parallel);
 
 static inline bool cli_names_model(const struct cli_setup *setup)
 {

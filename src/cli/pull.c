@@ -12,6 +12,7 @@ void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub)
         {"offline", 0, NULL, "use only what has been downloaded", .flag = &hub->offline},
     };
     cli_add(parser, options, CLI_COUNT(options));
+    parser->takes_llama_flags = true;
 }
 
 bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_error *error)
@@ -23,6 +24,7 @@ bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_
         return !hub->file || cli_fail_usage(error, "--hf-file needs -hf");
     if (hub->offline)
         setenv("HF_HUB_OFFLINE", "1", 1);
+    free(pulled);
     *path = pulled = moe_pull(hub->name, hub->file, error);
     return pulled != NULL;
 }

@@ -16,7 +16,8 @@ struct run {
     struct cli_prompt prompt;
     struct cli_sampling sampling;
     const char *logits_path;
-    int max_tokens;
+    int max_tokens; /* -1 for no limit */
+    int parallel;
     int top_count; /* for --logprobs; INT_MIN without it */
     bool ignore_eos, json;
 
@@ -38,8 +39,9 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     run->max_tokens = 256;
     run->top_count = INT_MIN;
     const struct cli_option options[] = {
-        {"max-tokens", 'n', "N", "tokens to generate; 0 runs just the prompt (default 256)",
-         .integer = &run->max_tokens, .most = CLI_MAX_COUNT},
+        {"max-tokens", 'n', "N",
+         "tokens to generate; 0 runs just the prompt, -1 has no limit (default 256)",
+         .integer = &run->max_tokens, .most = CLI_MAX_COUNT, .takes_minus_one = true},
         {"ignore-eos", 0, NULL, "go on past stop tokens", .flag = &run->ignore_eos},
         {"logits", 0, "FILE", "save every evaluated position's logits as .npy",
          .text = &run->logits_path},
@@ -53,6 +55,7 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_sampling_options(&parser, &run->sampling);
     cli_add_session_options(&parser, &run->setup);
+    cli_add_parallel_option(&parser, &run->parallel);
     cli_add_profile_options(&parser, &run->setup);
     return cli_parse(&parser, argc, argv, error) &&
            (run->top_count < 0 || run->json || cli_fail_usage(error, "--logprobs needs --json")) &&
@@ -62,7 +65,8 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
 static bool start_engine(struct run *run, struct moe_error *error)
 {
     struct moe_session_options *options = &run->setup.session;
-    size_t count = run->prompt.tokens.count, needed = count + run->max_tokens;
+    size_t count = run->prompt.tokens.count,
+           needed = count + (run->max_tokens < 0 ? CLI_USUAL_CONTEXT : run->max_tokens);
     size_t context =
         options->context != MOE_AUTO ? options->context : moe_model_info(run->model)->context;
     if (count > context)
@@ -71,7 +75,8 @@ static bool start_engine(struct run *run, struct moe_error *error)
     if (options->context == MOE_AUTO && needed < context)
         options->context = (int)needed;
     options->all_logits = run->logits_path != NULL;
-    run->engine = cli_start_engine(run->model, options, (struct cli_engine_options){1}, error);
+    run->engine =
+        cli_start_engine(run->model, options, (struct cli_engine_options){run->parallel}, error);
     return run->engine != NULL;
 }
 
@@ -155,7 +160,8 @@ static bool generate(struct run *run, struct moe_error *error)
         moe_generation_new(run->engine, prompt->ids, prompt->count, error);
     if (!generation)
         return false;
-    moe_generation_set_max_tokens(generation, run->max_tokens);
+    if (run->max_tokens >= 0)
+        moe_generation_set_max_tokens(generation, run->max_tokens);
     moe_generation_set_sampler(generation, run->sampler);
     moe_generation_set_ignore_eos(generation, run->ignore_eos || !run->vocab);
     if (run->logits_path)
@@ -209,7 +215,7 @@ static json_t *result_json(const struct run *run)
 static bool report(const struct run *run, struct moe_error *error)
 {
     if (run->finish == MOE_FINISH_CONTEXT)
-        cli_note("moe-sched: stopped at the end of the context");
+        cli_note("moe-sched: stopped at the end of the context, which -c sets");
     if (run->finish == MOE_FINISH_LENGTH && run->max_tokens > 0)
         cli_note_cut_reply(run->max_tokens);
     if (cli_has_clock())

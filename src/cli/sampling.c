@@ -19,7 +19,7 @@ void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sa
         {"temperature", 0, "X", "0 is greedy (default: the model's, or 0.8)",
          .real = &filters->temperature, .most = 1000},
         {"top-k", 0, "N", "0 keeps all (default: the model's, or 40)", .integer = &filters->top_k,
-         .most = CLI_MAX_COUNT},
+         .most = CLI_MAX_COUNT, .takes_minus_one = true},
         {"top-p", 0, "X", "1 keeps all (default: the model's, or 0.95)", .real = &filters->top_p,
          .most = 1},
         {"min-p", 0, "X", "0 keeps all (default: the model's, or 0.05)", .real = &filters->min_p,
@@ -36,7 +36,8 @@ void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sa
          .texts = &sampling->biases},
         {"stop", 0, "TEXT", "ends the reply before this text; repeatable",
          .texts = &sampling->stops},
-        {"seed", 0, "N", "for sampling (default: a new one each run)", .seed = &filters->seed},
+        {"seed", 0, "N", "for sampling (default: a new one each run)", .seed = &filters->seed,
+         .takes_minus_one = true},
     };
     cli_add(parser, options, CLI_COUNT(options));
 }

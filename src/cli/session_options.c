@@ -17,7 +17,8 @@ static int value_named(const char *(*name_of)(int), const char *text, size_t len
 
 static bool parse_device(const char *text, void *target, struct moe_error *error)
 {
-    int device = value_named(moe_device_name, text, strlen(text));
+    bool none = strcmp(text, "none") == 0; /* as llama.cpp says it */
+    int device = none ? MOE_DEVICE_CPU : value_named(moe_device_name, text, strlen(text));
     if (device < 0)
         return cli_fail_usage(error, "--device takes auto, cpu or cuda, not '%s'", text);
     ((struct moe_session_options *)target)->device = device;
@@ -119,7 +120,7 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
         {"batch-size", 'b', "N", "tokens in a prefill chunk (default 512)",
          .integer = &session->batch_size, .least = 1, .most = CLI_MAX_COUNT},
         {"workers", 't', "N", "CPU workers (default: one a core)", .integer = &session->workers,
-         .least = 1, .most = CLI_MAX_COUNT},
+         .least = 1, .most = CLI_MAX_COUNT, .takes_minus_one = true},
         {"sched", 0, "NAME",
          "StarPU's scheduling policy (default lws, or offload on several devices)",
          .text = &session->policy},
@@ -157,16 +158,58 @@ static bool parse_split(const char *text, void *target, struct moe_error *error)
     return ok;
 }
 
+static bool parse_gpu_layers(const char *text, void *target, struct moe_error *error)
+{
+    struct cli_setup *setup = target;
+    bool all = strcmp(text, "auto") == 0 || strcmp(text, "all") == 0 || strcmp(text, "-1") == 0;
+    char *end;
+    long layers = strtol(text, &end, 10);
+    if (!all && (!isdigit((unsigned char)*text) || *end))
+        return cli_fail_usage(error, "-ngl takes a number of layers, auto or all, not '%s'", text);
+    setup->gpu_layers = all || layers > CLI_MAX_COUNT ? CLI_MAX_COUNT : (int)layers;
+    return true;
+}
+
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     cli_add_schedule_options(parser, setup);
+    setup->gpu_layers = CLI_MAX_COUNT;
     const struct cli_option options[] = {
-        {"context", 'c', "N", "positions in the KV cache", .integer = &setup->session.context,
-         .least = 1, .most = CLI_MAX_COUNT},
+        {"context", 'c', "N", "positions in the KV cache; 0 is the model's whole context",
+         .integer = &setup->session.context, .most = CLI_MAX_COUNT},
+        {"ubatch-size", 0, "N", "or -ub: as -b; with both, the smaller counts",
+         .integer = &setup->ubatch_size, .least = 1, .most = CLI_MAX_COUNT},
+        {"gpu-layers", 0, "N", "or -ngl: the most layers on GPUs (default: all that fit)",
+         .parse = parse_gpu_layers, .target = setup},
+        {"cpu-moe", 0, NULL, "keep all routed experts on the CPU", .flag = &setup->cpu_experts},
+        {"n-cpu-moe", 0, "N", "keep those of the first N layers there",
+         .integer = &setup->cpu_expert_layers, .most = CLI_MAX_COUNT},
         {"host-memory", 0, "SIZE", "the most RAM to count on (default: all that is available)",
          .parse = parse_size, .target = &setup->session.host_memory},
         {"split", 0, "N,N", "each rank's share of the layers (default: by its memory)",
          .parse = parse_split, .target = setup},
     };
     cli_add(parser, options, CLI_COUNT(options));
+}
+
+void cli_add_parallel_option(struct cli_parser *parser, int *parallel)
+{
+    *parallel = 1;
+    cli_add(parser,
+            &(struct cli_option){"parallel", 0, "N",
+                                 "or -np: sequences to have room for; the command uses one",
+                                 .integer = parallel, .least = 1, .most = CLI_MAX_COUNT},
+            1);
+}
+
+void cli_resolve_session(struct cli_setup *setup, struct moe_model *model)
+{
+    struct moe_session_options *session = &setup->session;
+    if (session->context == 0)
+        session->context = moe_model_info(model)->context;
+    if (setup->ubatch_size &&
+        (session->batch_size == MOE_AUTO || setup->ubatch_size < session->batch_size))
+        session->batch_size = setup->ubatch_size;
+    moe_model_limit_gpus(model, setup->gpu_layers,
+                         setup->cpu_experts ? CLI_MAX_COUNT : setup->cpu_expert_layers);
 }

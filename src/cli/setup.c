@@ -24,6 +24,8 @@ struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *erro
     setup->model.settings = setup->settings.values;
     setup->model.setting_count = setup->settings.count;
     struct moe_model *model = moe_model_open(&setup->model, error);
+    if (model)
+        cli_resolve_session(setup, model);
     if (model && !setup->model.path)
         cli_note("moe-sched: no --model given; using the demo model");
     if (model && cli_rank() > 0) {

@@ -27,6 +27,7 @@ static struct moe_room find_room(struct moe_engine *engine, int most_gpus)
     struct moe_room room = {
         .caches = options->expert_cache && may_route_on_host(options->prefill_routing) &&
                   may_route_on_host(options->decode_routing),
+        .limits = engine->model->gpu_limits,
         .first_layer = engine->first_layer,
         .layers = engine->info.rank_layers[engine->rank],
     };
@@ -133,7 +134,8 @@ bool moe_engine_place(struct moe_engine *engine, struct moe_error *error)
 {
     struct moe_session_options *options = &engine->info.options;
     struct moe_placement *placement = &engine->placement;
-    if (options->device != MOE_DEVICE_CPU &&
+    bool has_gpu_layers = engine->model->gpu_limits.cpu_units <= engine->model->info.layers;
+    if (options->device != MOE_DEVICE_CPU && has_gpu_layers &&
         !(place_on_gpus(engine, error) && (placement->gpu_count || accept_cpu(engine, error))))
         return false;
     options->device = placement->gpu_count ? MOE_DEVICE_CUDA : MOE_DEVICE_CPU;

@@ -126,3 +126,10 @@ const struct moe_model_info *moe_model_info(const struct moe_model *model)
 {
     return &model->info;
 }
+
+void moe_model_limit_gpus(struct moe_model *model, int layers, int cpu_expert_layers)
+{
+    int units = model->info.layers + 1;
+    model->gpu_limits =
+        (struct moe_gpu_limits){units - moe_min(moe_max(layers, 0), units), cpu_expert_layers};
+}

@@ -2,7 +2,7 @@
 #ifndef MOE_ENGINE_MODEL_H
 #define MOE_ENGINE_MODEL_H
 
-#include "plan/network.h"
+#include "plan/placement.h"
 #include "text/chat/syntax.h"
 
 enum { MOE_MAX_CONTEXT = 1 << 24 };
@@ -13,6 +13,7 @@ struct moe_model {
     struct moe_graph graph;
     struct moe_blueprint blueprint;
     struct moe_network network;
+    struct moe_gpu_limits gpu_limits;
     struct moe_vocab *vocab;       /* NULL until it is needed */
     struct moe_template *template; /* NULL if there is none */
     struct moe_syntax syntax;      /* of its replies */

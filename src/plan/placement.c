@@ -46,6 +46,15 @@ static bool has_inputs_on(const struct search *work, const struct moe_node *node
     return true;
 }
 
+static bool is_kept_off(const struct search *work, const struct moe_node *node)
+{
+    const struct moe_gpu_limits *limits = &work->room->limits;
+    int layers = work->network->blueprint->layers;
+    int unit = node->source->section == MOE_OUTPUT ? layers : moe_max(node->layer, 0);
+    return unit > layers - limits->cpu_units ||
+           (moe_node_groups(node) >= 0 && unit < limits->expert_layers);
+}
+
 static struct moe_site site_of(const struct search *work, const struct moe_node *node)
 {
     const struct moe_blueprint_stage *source = node->source;
@@ -61,7 +70,8 @@ static struct moe_site site_of(const struct search *work, const struct moe_node 
         return host;
     if (source->device == MOE_DEVICE_CUDA)
         return site;
-    if (unit >= share->end || (source->section == MOE_INPUT && !work->takes_input))
+    if (is_kept_off(work, node) || unit >= share->end ||
+        (source->section == MOE_INPUT && !work->takes_input))
         return host;
     if (moe_node_groups(node) < 0 || unit < share->resident_end)
         return site;

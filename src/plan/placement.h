@@ -5,11 +5,18 @@
 #include "plan/footprint.h"
 #include "plan/sizes.h"
 
+/* What the user keeps off the GPUs. Zeros keep nothing off. */
+struct moe_gpu_limits {
+    int cpu_units;     /* so many of the last layers, with the output as the very last */
+    int expert_layers; /* the routed experts of so many of the first layers */
+};
+
 /* What there is, and what must fit in it. */
 struct moe_room {
     int gpus;
     size_t budgets[MOE_MAX_GPUS];
     bool caches; /* whether a GPU may hold some of a layer's experts */
+    struct moe_gpu_limits limits;
     struct moe_plan_sizes sizes;
     int first_layer, layers; /* this rank's. The first rank also has the input and the output */
 };
