@@ -24,8 +24,9 @@ static void look_up(void *context, int row)
     const struct moe_tensor *table = &job->stage.weights[TABLE].matrix;
     float *out = (float *)job->out + (size_t)row * table->columns;
     moe_tensor_read(table, moe_job_row(job, row).token, 0, table->columns, out);
+    float scale = (float)job->stage.options[SCALE] * moe_factor_of(&job->stage.weights[TABLE], 0);
     for (int i = 0; i < table->columns; i++)
-        out[i] *= (float)job->stage.options[SCALE];
+        out[i] *= scale;
 }
 
 static void cpu(const struct moe_job *job)

@@ -145,7 +145,7 @@ static void multiply_gathered(const struct moe_kernels *kernels, const struct mo
     }
 }
 
-/* out[row][0 .. outputs) = weight in + bias, with rows of TILE_OUTPUTS floats */
+/* out[row][0 .. outputs) = factor * (matrix in) + bias, with rows of TILE_OUTPUTS floats */
 static void project(const struct tile *tile, const struct moe_weight *weight, float *out)
 {
     const struct moe_product *product = tile->product;
@@ -179,6 +179,10 @@ static void project(const struct tile *tile, const struct moe_weight *weight, fl
         tile->kernels->matmul_int8(&work);
     else
         tile->kernels->matmul_floats(&work);
+    float factor = moe_factor_of(weight, product->expert);
+    for (int r = 0; factor != 1 && r < tile->rows; r++)
+        for (int i = 0; i < tile->outputs; i++)
+            out[r * TILE_OUTPUTS + i] *= factor;
     if (!weight->bias.format)
         return;
     float biases[2 * TILE_OUTPUTS];

@@ -24,15 +24,24 @@ struct moe_port {
     bool per_result;
 };
 
-/* A graph's name N finds the tensor N.weight, and N.bias if the op adds one. */
+struct moe_stage;
+
+/* A fused tensor's rows are `whole` equal units, of which a weight has `count` from `first` on. */
+struct moe_share {
+    int first, count, whole;
+};
+
+/* A graph's name N finds the tensors N.weight and N.scale, and N.bias if the op adds one. */
 struct moe_weight_key {
     const char *key, *summary;
     bool optional, no_bias;
     bool small; /* the op gets it as floats, as it does a bias */
     /* Its matrices are stacked by expert, and only the chosen ones are read. An expert's matrices
-     * are uploaded, cached and paged together. Any bias stays with the stage. */
+     * are uploaded, cached and paged together. Any bias or scale stays with the stage. */
     bool per_expert;
     enum moe_substage substage; /* that reads it */
+    /* What N.$part means, by the stage's options. NULL if files never fuse it with others. */
+    struct moe_share (*share)(const struct moe_stage *stage);
 };
 
 enum moe_option_type { MOE_INTEGER, MOE_NUMBER, MOE_BOOLEAN, MOE_CHOICE };
@@ -52,9 +61,17 @@ struct moe_slice {
     int first, step, count;
 };
 
-/* A tensor that is absent has no format. */
+enum moe_weight_part { MOE_MATRIX, MOE_BIAS, MOE_FACTOR, MOE_WEIGHT_PARTS };
+
+/* It computes factor * (matrix in) + bias. A tensor that is absent has no format. */
 struct moe_weight {
-    struct moe_tensor matrix, bias;
+    union {
+        struct {
+            struct moe_tensor matrix, bias;
+            struct moe_tensor factor; /* one row of f32, with a value for each matrix */
+        };
+        struct moe_tensor parts[MOE_WEIGHT_PARTS];
+    };
     struct moe_slice slice; /* zeros for all of it */
     bool per_expert;        /* as its key says */
 };
@@ -152,6 +169,7 @@ typedef size_t moe_size_fn(const struct moe_stage *stage, const struct moe_limit
 struct moe_claim {
     const char *key;
     int (*measure)(const struct moe_stage *stage); /* 0 if the graph has chosen for itself */
+    unsigned options; /* a bit for each that it depends on; a --set of one overrules the claim */
 };
 
 struct moe_op {
@@ -248,6 +266,12 @@ static inline struct moe_slice moe_slice_of(const struct moe_weight *weight)
 {
     struct moe_slice all = {0, 1, weight->matrix.rows};
     return weight->slice.count ? weight->slice : all;
+}
+
+/* On the CPU. */
+static inline float moe_factor_of(const struct moe_weight *weight, int expert)
+{
+    return weight->factor.format ? ((const float *)weight->factor.data)[expert] : 1;
 }
 
 /* An option that multiplies or divides a result. */

@@ -12,7 +12,7 @@ struct lookup {
     const moe_batch *batch;
     bool picks;
     const int32_t *rows;
-    matrix table;
+    weight table;
     float scale;
     float *out;
 };
@@ -20,16 +20,17 @@ struct lookup {
 KERNEL(THREADS, 1) embedding(ARGUMENT lookup work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    int row = (int)blockIdx.x, width = work.table.columns;
+    int row = (int)blockIdx.x, width = work.table.values.columns;
     if (row >= *work.rows)
         return;
-    const uint8_t *entry =
-        row_of(work.table, 0, work.batch->rows[moe_batch_row(work.batch, work.picks, row)].token);
+    const uint8_t *entry = row_of(
+        work.table.values, 0, work.batch->rows[moe_batch_row(work.batch, work.picks, row)].token);
+    float scale = work.scale * factor_of(work.table, 0);
     for (int at = thread() * 8; at < width; at += THREADS * 8) {
-        eight values = decode_eight(work.table, entry, at);
+        eight values = decode_eight(work.table.values, entry, at);
 #pragma unroll
         for (float &value : values.at)
-            value *= work.scale;
+            value *= scale;
         store_eight(work.out + (size_t)row * width + at, width - at, values);
     }
 }
@@ -37,7 +38,7 @@ KERNEL(THREADS, 1) embedding(ARGUMENT lookup work, moe_cuda_stamp *stamp)
 void launch_all(const moe_job *job)
 {
     launch(job->cuda, embedding, {job->rows, THREADS},
-           lookup{job->batch, job->picks, job->cuda->rows, matrix_of(job->stage.weights->matrix),
+           lookup{job->batch, job->picks, job->cuda->rows, weight_of(*job->stage.weights),
                   (float)*job->stage.options, static_cast<float *>(job->out)});
 }
 

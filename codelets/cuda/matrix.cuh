@@ -23,6 +23,7 @@ struct matrix {
 struct weight {
     matrix values, bias;
     int first_bias, bias_step;
+    const float *factors; /* one for each expert, or NULL */
 };
 
 /* The length of a row of int8 values. */
@@ -58,7 +59,8 @@ inline weight weight_of(const moe_weight &source)
     values.data += slice.first * values.stride;
     values.stride *= slice.step;
     values.rows = slice.count;
-    return {values, matrix_of(source.bias), slice.first, slice.step};
+    return {values, matrix_of(source.bias), slice.first, slice.step,
+            static_cast<const float *>(source.factor.data)};
 }
 
 __host__ __device__ inline bool is_quantized(const matrix &matrix)
@@ -130,6 +132,11 @@ __device__ inline eight decode_eight(const matrix &matrix, const uint8_t *row, i
         return eight_floats(matrix, row, column);
     float4 a = decode_four(matrix, row, column), b = decode_four(matrix, row, column + 4);
     return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+}
+
+__device__ inline float factor_of(const weight &weight, int expert)
+{
+    return weight.factors ? weight.factors[expert] : 1;
 }
 
 __device__ inline float bias_of(const weight &weight, int expert, int output)

@@ -117,7 +117,7 @@ __device__ inline float project(const weight &weight, int expert, int output, co
         for (int column = lane() * 8; column < in.width; column += WARP * 8)
             sum = add_products(eight_floats(weight.values, row, column),
                                load_eight(in.values + column, in.width - column), sum);
-    return warp_sum(sum) + bias_of(weight, expert, output);
+    return fmaf(warp_sum(sum), factor_of(weight, expert), bias_of(weight, expert, output));
 }
 
 } // namespace moe_cuda

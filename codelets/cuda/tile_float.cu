@@ -53,7 +53,9 @@ KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work, moe_cuda_stamp *stam
     float sum = total_by_lane(sums);
     int row = tile.row + lane() / 4, output = tile.output + lane() % 4;
     if (lane() / 4 < tile.rows && output < matrix.rows)
-        store_result(product, row, output, sum + bias_of(product.main, tile.expert, output));
+        store_result(product, row, output,
+                     fmaf(sum, factor_of(product.main, tile.expert),
+                          bias_of(product.main, tile.expert, output)));
 }
 
 } // namespace

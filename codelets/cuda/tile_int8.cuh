@@ -62,11 +62,11 @@ __device__ void store_sums(sums<ROWS> &sum, const product &product, const tile &
 {
     int first = tile.output + 32 * warp() + lane() / 4, last = product.main.values.rows - 1;
     int last_row = tile.row + tile.rows - 1;
-    float biases[4];
+    float factor = factor_of(product.main, tile.expert), biases[4];
 #pragma unroll
     for (int i = 0; i < 4; i++)
         biases[i] = bias_of(product.main, tile.expert, min(first + 8 * i, last));
-    each_sum(sum, tile, [&](float &value, int, int i) { value += biases[i]; });
+    each_sum(sum, tile, [&](float &value, int, int i) { value = fmaf(value, factor, biases[i]); });
     if (product.row_logits || product.scale != 1)
         each_sum(sum, tile, [&](float &value, int row, int) {
             value *= row_factor(product, min(row, last_row));

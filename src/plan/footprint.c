@@ -19,11 +19,11 @@ size_t moe_gpu_largest_allocation(size_t room)
     return room >= SMALL_BYTES ? SMALL_BYTES : room - room % SMALL_UNIT;
 }
 
-int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, int part)
+int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, enum moe_weight_part part)
 {
     const struct moe_node *own = &plan->network->nodes[node];
-    bool in_cache =
-        plan->nodes[node].site.cached && own->stage.weights[weight].per_expert && part == 0;
+    bool in_cache = plan->nodes[node].site.cached && own->stage.weights[weight].per_expert &&
+                    part == MOE_MATRIX;
     return in_cache ? -1 : own->tensors[weight][part];
 }
 
@@ -91,8 +91,8 @@ static void add_weights(size_t *total, const struct moe_plan *plan, int node, bo
 {
     const struct moe_network *network = plan->network;
     int device = plan->nodes[node].site.device;
-    for (int i = 0; i < 2 * MOE_MAX_WEIGHTS; i++) {
-        int tensor = moe_kept_tensor(plan, node, i / 2, i % 2);
+    for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS; i++) {
+        int tensor = moe_kept_tensor(plan, node, i / MOE_WEIGHT_PARTS, i % MOE_WEIGHT_PARTS);
         if (tensor < 0 || counted[tensor])
             continue;
         counted[tensor] = true;
@@ -120,10 +120,11 @@ static void add_host_weights(struct moe_footprint *footprint, const struct moe_p
     for (int reading = MOE_DENSE; reading > MOE_UNREAD; reading--) {
         footprint->dense_weights = footprint->weights;
         for (int node = 0; node < network->count; node++)
-            for (int i = 0; i < 2 * MOE_MAX_WEIGHTS; i++) {
-                int tensor = network->nodes[node].tensors[i / 2][i % 2];
+            for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS; i++) {
+                int tensor =
+                    network->nodes[node].tensors[i / MOE_WEIGHT_PARTS][i % MOE_WEIGHT_PARTS];
                 if (tensor < 0 || counted[tensor] ||
-                    (int)moe_host_reading(plan, node, i / 2) != reading)
+                    (int)moe_host_reading(plan, node, i / MOE_WEIGHT_PARTS) != reading)
                     continue;
                 counted[tensor] = true;
                 add(&footprint->weights, MOE_HOST, network->tensors[tensor]->bytes);

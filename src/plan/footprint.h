@@ -25,9 +25,8 @@ size_t moe_footprint_total(struct moe_footprint footprint);
 size_t moe_gpu_allocation(size_t bytes);
 size_t moe_gpu_largest_allocation(size_t room);
 
-/* The network's index of a node's matrix (part 0) or bias (1), or -1 if its GPU does not keep it.
- */
-int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, int part);
+/* The network's index of a part of a node's weight, or -1 if its GPU does not keep it. */
+int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, enum moe_weight_part part);
 
 size_t moe_gpu_tensor_bytes(const struct moe_tensor *tensor);
 

@@ -45,15 +45,13 @@ static int list_tensor(struct moe_network *network, const struct moe_tensor *ten
 static bool bind_weight(struct binding *work, struct moe_node *node, int slot)
 {
     const struct moe_op *op = node->source->op;
-    const struct moe_tensor *found[2];
-    struct moe_tensor *parts[] = {&node->stage.weights[slot].matrix,
-                                  &node->stage.weights[slot].bias};
+    const struct moe_tensor *found[MOE_WEIGHT_PARTS];
     if (!moe_find_weight(&work->finder, &node->source->weights[slot], &op->weights[slot], found))
         return false;
     node->stage.weights[slot].per_expert = op->weights[slot].per_expert;
-    for (int i = 0; i < MOE_COUNT(parts); i++) {
+    for (int i = 0; i < MOE_WEIGHT_PARTS; i++) {
         if (found[i])
-            *parts[i] = *found[i];
+            node->stage.weights[slot].parts[i] = *found[i];
         node->tensors[slot][i] = found[i] && !op->fed ? list_tensor(work->network, found[i]) : -1;
     }
     return true;
@@ -214,7 +212,7 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
         return moe_fail_at(error, blueprint->graph->repeat,
                            "%d layers make %d stages in all; the most is %d", blueprint->layers,
                            count, MAX_NODES);
-    size_t most_tensors = model->tensor_count + (size_t)count * MOE_MAX_WEIGHTS * 2;
+    size_t most_tensors = model->tensor_count + (size_t)count * MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS;
     *network =
         (struct moe_network){blueprint, model, moe_new(arena, struct moe_node, count, error),
                              .tensors = moe_arena_array(arena, most_tensors, sizeof(void *), error),

@@ -10,7 +10,7 @@ struct moe_node {
     int layer;                /* -1 outside the layers */
     int edges[MOE_MAX_EDGES]; /* earlier nodes, or -1 */
     struct moe_stage stage;
-    int tensors[MOE_MAX_WEIGHTS][2]; /* the network's index of each matrix and bias, or -1 */
+    int tensors[MOE_MAX_WEIGHTS][MOE_WEIGHT_PARTS]; /* the network's index of each, or -1 */
     bool all_rows;      /* some state depends on it; any other node computes only the wanted rows */
     bool copies_wanted; /* it has all rows, and a reader that takes only the wanted ones */
 };

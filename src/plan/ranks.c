@@ -8,7 +8,7 @@ static bool is_read_earlier(const struct moe_network *network, const struct moe_
 {
     for (const struct moe_node *earlier = network->nodes; earlier < node; earlier++)
         for (int i = 0; earlier->layer < 0 && i < MOE_MAX_WEIGHTS; i++)
-            if (earlier->tensors[i][0] == tensor)
+            if (earlier->tensors[i][MOE_MATRIX] == tensor)
                 return true;
     return false;
 }
@@ -22,7 +22,7 @@ double moe_outer_layers(const struct moe_network *network)
             double bytes = (double)node->stage.weights[i].matrix.bytes;
             if (node->layer >= 0)
                 inner += bytes;
-            else if (bytes > 0 && !is_read_earlier(network, node, node->tensors[i][0]))
+            else if (bytes > 0 && !is_read_earlier(network, node, node->tensors[i][MOE_MATRIX]))
                 outer += bytes;
         }
     return inner > 0 ? outer / inner * network->blueprint->layers : 0;

@@ -1,5 +1,6 @@
 #include "plan/weights.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/names.h"
@@ -66,14 +67,23 @@ static struct moe_tensor *derive(const struct moe_finder *finder, const struct m
     return copy;
 }
 
+struct name {
+    char text[NAME_BYTES];
+};
+
+static struct name name_expert(const char *pattern, int expert)
+{
+    struct name name;
+    const char *at = strstr(pattern, EXPERT);
+    snprintf(name.text, sizeof name.text, "%.*s%d%s", (int)(at - pattern), pattern, expert,
+             at + strlen(EXPERT));
+    return name;
+}
+
 static const struct moe_tensor *take_expert(const struct moe_finder *finder, const char *pattern,
                                             int expert)
 {
-    char name[NAME_BYTES];
-    const char *at = strstr(pattern, EXPERT);
-    snprintf(name, sizeof name, "%.*s%d%s", (int)(at - pattern), pattern, expert,
-             at + strlen(EXPERT));
-    return take_weight(finder, name);
+    return take_weight(finder, name_expert(pattern, expert).text);
 }
 
 /* One tensor for each expert, from 0 to the first that is missing. */
@@ -161,6 +171,41 @@ static bool scale(const struct moe_finder *finder, const struct moe_weight_sourc
            (!zero_points || add_zero_points(finder, zero_points, matrix, blocks, scaled));
 }
 
+static struct moe_tensor float_matrix(const char *name, const float *values, int columns, int rows)
+{
+    return (struct moe_tensor){name,
+                               &moe_formats[MOE_F32],
+                               columns,
+                               rows,
+                               1,
+                               values,
+                               (size_t)columns * rows * sizeof(float),
+                               rows > 1 ? 2 : 1};
+}
+
+/* Replaces one matrix by `columns` of its columns from `first` on, as f32, times `factor`. */
+static bool copy_floats(const struct moe_finder *finder, const struct moe_tensor **found, int first,
+                        int columns, float factor)
+{
+    const struct moe_tensor *source = *found;
+    size_t count = (size_t)columns * source->rows;
+    float *values = moe_new(finder->arena, float, count, finder->error);
+    struct moe_tensor *copy = values ? derive(finder, found) : NULL;
+    if (!copy)
+        return false;
+    for (size_t row = 0; row < (size_t)source->rows; row++)
+        moe_tensor_read(source, row, first, columns, values + row * columns);
+    for (size_t i = 0; i < count; i++)
+        values[i] *= factor;
+    *copy = float_matrix(source->name, values, columns, source->rows);
+    return true;
+}
+
+static bool is_small(const struct moe_tensor *tensor)
+{
+    return tensor->count == 1 && tensor->rows <= MOE_MAX_EXPERTS;
+}
+
 /* No op takes raw bytes, and none takes a bias or its like in blocks. Those are small. */
 static bool make_usable(const struct moe_finder *finder, const struct moe_tensor **found,
                         bool small)
@@ -169,40 +214,82 @@ static bool make_usable(const struct moe_finder *finder, const struct moe_tensor
     if (source && source->format == &moe_raw_bytes)
         return moe_fail(finder->error, "%s: tensor '%s' is U8, but must be floats here",
                         finder->model->path, source->name);
-    if (!source || !small || !source->format->int8 || source->count > 1 ||
-        source->rows > MOE_MAX_EXPERTS)
-        return true;
-    size_t count = (size_t)source->columns * source->rows;
-    float *values = moe_new(finder->arena, float, count, finder->error);
-    struct moe_tensor *copy = values ? derive(finder, found) : NULL;
-    if (!copy)
-        return false;
-    for (size_t row = 0; row < (size_t)source->rows; row++)
-        moe_tensor_read(source, row, 0, source->columns, values + row * source->columns);
-    *copy =
-        (struct moe_tensor){source->name, &moe_formats[MOE_F32], source->columns, source->rows, 1,
-                            values,       count * sizeof(float), source->rank};
+    return !source || !small || !source->format->int8 || !is_small(source) ||
+           copy_floats(finder, found, 0, source->columns, 1);
+}
+
+/* Reads a tensor of one value, or of one for each of `count` matrices. */
+static bool read_factors(const struct moe_finder *finder, const struct moe_tensor *source,
+                         int count, float *factors)
+{
+    if (source->rows != 1 || source->count != 1 ||
+        (source->columns != 1 && source->columns != count))
+        return moe_fail(finder->error, "%s: tensor '%s' must hold one value%s", finder->model->path,
+                        source->name, count > 1 ? ", or one for each expert" : "");
+    for (int i = 0; i < count; i++) {
+        moe_tensor_read(source, 0, i % source->columns, 1, &factors[i]);
+        if (!isfinite(factors[i]))
+            return moe_fail(finder->error, "%s: tensor '%s' holds a NaN or an infinity",
+                            finder->model->path, source->name);
+    }
     return true;
 }
 
-bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_source *source,
-                     const struct moe_weight_key *key, const struct moe_tensor *found[2])
+/* N.scale, which GGUF alone has. Where each expert has its own tensor, it may have its own scale.
+ */
+static bool find_factor(const struct moe_finder *finder, const char *name, bool small,
+                        const struct moe_tensor *found[MOE_WEIGHT_PARTS])
 {
+    const struct moe_tensor *matrix = found[MOE_MATRIX];
+    int tensors = strstr(name, EXPERT) ? matrix->count : 1;
+    float *factors = moe_new(finder->arena, float, matrix->count, finder->error);
+    if (!factors)
+        return false;
+    for (int i = 0; i < tensors; i++) {
+        const struct moe_tensor *source =
+            take(finder, strstr(name, EXPERT) ? name_expert(name, i).text : name, ".scale");
+        factors[i] = 1;
+        if (source && !read_factors(finder, source, matrix->count / tensors, factors + i))
+            return false;
+        found[MOE_FACTOR] = source ? source : found[MOE_FACTOR];
+    }
+    if (!found[MOE_FACTOR])
+        return true;
+    if (small) { /* ops read these by themselves. One that is too large fails its shape check */
+        found[MOE_FACTOR] = NULL;
+        return !is_small(matrix) ||
+               copy_floats(finder, &found[MOE_MATRIX], 0, matrix->columns, factors[0]);
+    }
+    struct moe_tensor *all = derive(finder, &found[MOE_FACTOR]);
+    if (all)
+        *all = float_matrix(all->name, factors, matrix->count, 1);
+    return all != NULL;
+}
+
+bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_source *source,
+                     const struct moe_weight_key *key,
+                     const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+{
+    const struct moe_tensor **matrix = &found[MOE_MATRIX], **bias = &found[MOE_BIAS];
     const struct moe_yaml *name = NULL;
-    found[0] = found[1] = NULL;
-    for (int i = 0; !found[0] && source->names; i++) {
+    *matrix = *bias = found[MOE_FACTOR] = NULL;
+    if (!source->names)
+        return true;
+    for (int i = 0; !*matrix; i++) {
         if (!(name = moe_yaml_nth(source->names, i)))
             return report_missing(finder, moe_yaml_nth(source->names, 0));
         if (key->optional && strcmp(name->text, "none") == 0)
             return true;
         if (!strstr(name->text, EXPERT))
-            found[0] = take_weight(finder, name->text);
-        else if (!stack(finder, name->text, &found[0]))
+            *matrix = take_weight(finder, name->text);
+        else if (!stack(finder, name->text, matrix))
             return false;
     }
-    if (name && !key->no_bias)
-        found[1] =
+    if (!key->no_bias)
+        *bias =
             source->bias ? take(finder, source->bias->text, "") : take(finder, name->text, ".bias");
-    return (!found[0] || !source->scales || scale(finder, source, &found[0])) &&
-           make_usable(finder, &found[0], key->small) && make_usable(finder, &found[1], true);
+    return (!source->scales || scale(finder, source, matrix)) &&
+           make_usable(finder, matrix, key->small) && make_usable(finder, bias, true) &&
+           (source->scales || !finder->model->value_count ||
+            find_factor(finder, name->text, key->small, found));
 }

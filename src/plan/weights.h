@@ -14,9 +14,9 @@ struct moe_finder {
     struct moe_error *error;
 };
 
-/* Finds a matrix and its bias. Each is then one of the model's tensors, one in the arena, or NULL.
- */
+/* Finds a weight's parts. Each is then one of the model's tensors, one in the arena, or NULL. */
 bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_source *source,
-                     const struct moe_weight_key *key, const struct moe_tensor *found[2]);
+                     const struct moe_weight_key *key,
+                     const struct moe_tensor *found[MOE_WEIGHT_PARTS]);
 
 #endif

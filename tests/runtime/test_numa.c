@@ -58,7 +58,8 @@ static void run_evenly(struct moe_team *team, const struct moe_loop *loop)
 TEST(workers_start_on_the_rows_that_lie_on_their_node)
 {
     static float in[COLUMNS], out[ROWS];
-    struct moe_weight weight = {{"w", &moe_formats[MOE_F32], COLUMNS, ROWS, EXPERTS, weights}};
+    struct moe_weight weight = {
+        .matrix = {"w", &moe_formats[MOE_F32], COLUMNS, ROWS, EXPERTS, weights}};
     moe_each_numa_part(&weight.matrix, NUMA_NODES, note_home, NULL);
     struct moe_product products[EXPERTS];
     for (int i = 0; i < EXPERTS; i++)

@@ -100,7 +100,7 @@ struct moe_tensor trial_tensor(enum moe_format_id format, struct moe_extent exte
 
 struct moe_weight trial_weight(enum moe_format_id format, struct moe_extent extent, bool biased)
 {
-    struct moe_weight weight = {trial_tensor(format, extent)};
+    struct moe_weight weight = {.matrix = trial_tensor(format, extent)};
     if (biased)
         weight.bias = trial_tensor(format >= MOE_Q8_0 ? MOE_F32 : format,
                                    (struct moe_extent){extent.rows, extent.count, 1});
@@ -149,6 +149,7 @@ static void start(struct trial *trial, const struct moe_op *op)
     for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
         place(&trial->gpu_stage.weights[i].matrix);
         place(&trial->gpu_stage.weights[i].bias);
+        place(&trial->gpu_stage.weights[i].factor);
     }
     trial->cpu_state =
         test_array(&arena, TRIAL_PAGES, op->state ? op->state(&trial->stage).page_bytes : 0);

@@ -150,8 +150,8 @@ static bool add_node(struct moe_gpu *gpu, const struct moe_plan *plan, int index
 {
     const struct moe_node *node = &plan->network->nodes[index];
     struct moe_gpu_node *own = &gpu->nodes[index];
-    for (int i = 0; i < 2 * MOE_MAX_WEIGHTS; i++) {
-        int tensor = moe_kept_tensor(plan, index, i / 2, i % 2);
+    for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS; i++) {
+        int tensor = moe_kept_tensor(plan, index, i / MOE_WEIGHT_PARTS, i % MOE_WEIGHT_PARTS);
         if (tensor >= 0 && !gpu->tensors[tensor] &&
             !(gpu->tensors[tensor] = upload(gpu, plan->network->tensors[tensor], error)))
             return false;
@@ -171,10 +171,10 @@ static bool add_node(struct moe_gpu *gpu, const struct moe_plan *plan, int index
 void moe_gpu_find_weights(const struct moe_gpu *gpu, const struct moe_plan *plan, int node,
                           struct moe_stage *stage)
 {
-    for (int i = 0; i < 2 * MOE_MAX_WEIGHTS; i++) {
-        int tensor = moe_kept_tensor(plan, node, i / 2, i % 2);
-        struct moe_weight *weight = &stage->weights[i / 2];
-        (i % 2 ? &weight->bias : &weight->matrix)->data = tensor < 0 ? NULL : gpu->tensors[tensor];
+    for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS; i++) {
+        int tensor = moe_kept_tensor(plan, node, i / MOE_WEIGHT_PARTS, i % MOE_WEIGHT_PARTS);
+        struct moe_weight *weight = &stage->weights[i / MOE_WEIGHT_PARTS];
+        weight->parts[i % MOE_WEIGHT_PARTS].data = tensor < 0 ? NULL : gpu->tensors[tensor];
     }
 }
 
