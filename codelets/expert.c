@@ -26,6 +26,18 @@ struct moe_product moe_expert_product(const struct moe_expert *expert)
                                 .up = expert->up.matrix.format ? &expert->up : NULL};
 }
 
+struct moe_share moe_gate_share(const struct moe_stage *stage)
+{
+    (void)stage;
+    return (struct moe_share){0, 1, 2};
+}
+
+struct moe_share moe_up_share(const struct moe_stage *stage)
+{
+    (void)stage;
+    return (struct moe_share){1, 1, 2};
+}
+
 bool moe_expert_shape(struct moe_stage *stage, int experts, struct moe_error *error)
 {
     const struct moe_weight *weights = stage->weights;

@@ -34,6 +34,10 @@ struct moe_expert moe_expert_of(const struct moe_stage *stage);
 /* The gate's product, for any rows. It points into `expert`. */
 struct moe_product moe_expert_product(const struct moe_expert *expert);
 
+/* A fused tensor has the gate's rows, and then up's. */
+struct moe_share moe_gate_share(const struct moe_stage *stage);
+struct moe_share moe_up_share(const struct moe_stage *stage);
+
 bool moe_expert_shape(struct moe_stage *stage, int experts, struct moe_error *error);
 
 /* Multiply-adds for one row through one expert. */

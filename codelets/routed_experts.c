@@ -125,8 +125,9 @@ const struct moe_op moe_op_routed_experts = {
     .weights =
         {
             [MOE_GATE] = {"weights.gate", "the gate projections, stacked by expert",
-                          .per_expert = true},
-            [MOE_UP] = {"weights.up", "the up projections", .optional = true, .per_expert = true},
+                          .per_expert = true, .share = moe_gate_share},
+            [MOE_UP] = {"weights.up", "the up projections", .optional = true, .per_expert = true,
+                        .share = moe_up_share},
             [MOE_DOWN] = {"weights.down", "the down projections", .per_expert = true,
                           .substage = MOE_SUBSTAGE_DOWN},
             [MOE_SCALE] = {"weights.awq_scale", "for each expert, factors of down's input",

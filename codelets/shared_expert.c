@@ -72,8 +72,8 @@ const struct moe_op moe_op_shared_expert = {
     .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
     .weights =
         {
-            [MOE_GATE] = {"weights.gate", "the gate projection"},
-            [MOE_UP] = {"weights.up", "the up projection", .optional = true},
+            [MOE_GATE] = {"weights.gate", "the gate projection", .share = moe_gate_share},
+            [MOE_UP] = {"weights.up", "the up projection", .optional = true, .share = moe_up_share},
             [MOE_DOWN] = {"weights.down", "the down projection"},
             [MOE_SCALE] = {"weights.scale", "a vector s: the result is times sigmoid(s . in)",
                            .optional = true},

@@ -30,7 +30,11 @@ layer:
       op: attention
       in: attn_norm
       residual: x
-      weights: {q: attn_q, k: attn_k, v: attn_v, out: attn_output}
+      weights:
+        q: [attn_q, attn_qkv.$part]
+        k: [attn_k, attn_qkv.$part]
+        v: [attn_v, attn_qkv.$part]
+        out: attn_output
       heads: $heads
       kv_heads: $kv_heads
       rope:
@@ -49,8 +53,8 @@ layer:
       op: routed_experts
       in: [ffn_norm, group]
       weights:    # early files have a tensor for each expert
-        gate: [ffn_gate_exps, ffn_gate.$expert]
-        up:   [ffn_up_exps, ffn_up.$expert]
+        gate: [ffn_gate_exps, ffn_gate_up_exps.$part, ffn_gate.$expert]
+        up:   [ffn_up_exps, ffn_gate_up_exps.$part, ffn_up.$expert]
         down: [ffn_down_exps, ffn_down.$expert]
     dense:
       unless: $experts

@@ -24,8 +24,13 @@ layer:
       op: attention
       in: attn_norm
       residual: x
-      weights: {q: attn_q, k: attn_k, v: attn_v, out: attn_output,
-                q_norm: attn_q_norm, k_norm: attn_k_norm}
+      weights:
+        q: [attn_q, attn_qkv.$part]
+        k: [attn_k, attn_qkv.$part]
+        v: [attn_v, attn_qkv.$part]
+        out: attn_output
+        q_norm: attn_q_norm
+        k_norm: attn_k_norm
       heads: $heads
       kv_heads: $kv_heads
       eps: $eps
@@ -36,7 +41,10 @@ layer:
     routed:
       op: routed_experts
       in: [ffn_norm, group]
-      weights: {gate: ffn_gate_exps, up: ffn_up_exps, down: ffn_down_exps}
+      weights:
+        gate: [ffn_gate_exps, ffn_gate_up_exps.$part]
+        up:   [ffn_up_exps, ffn_gate_up_exps.$part]
+        down: ffn_down_exps
     mix: {op: combine, in: [attention, routed]}
   next: {x: mix}
 

@@ -176,6 +176,26 @@ static int rotated_width(const struct moe_stage *stage)
     return stage->options[ROPE + MOE_ROPE_WIDTH] ? 0 : head_width(stage);
 }
 
+/* A fused tensor has the rows of all query heads, then of the key heads, then of the value heads.
+ */
+static struct moe_share query_share(const struct moe_stage *stage)
+{
+    int heads = (int)stage->options[HEADS];
+    return (struct moe_share){0, heads, heads + 2 * (int)stage->options[KV_HEADS]};
+}
+
+static struct moe_share key_share(const struct moe_stage *stage)
+{
+    struct moe_share queries = query_share(stage);
+    return (struct moe_share){queries.count, (int)stage->options[KV_HEADS], queries.whole};
+}
+
+static struct moe_share value_share(const struct moe_stage *stage)
+{
+    struct moe_share keys = key_share(stage);
+    return (struct moe_share){keys.first + keys.count, keys.count, keys.whole};
+}
+
 const struct moe_op moe_op_attention = {
     .name = "attention",
     .summary = "causal grouped-query attention with RoPE, over an f16 KV cache",
@@ -188,9 +208,9 @@ const struct moe_op moe_op_attention = {
         },
     .weights =
         {
-            [Q] = {"weights.q", "the query projection"},
-            [K] = {"weights.k", "the key projection"},
-            [V] = {"weights.v", "the value projection"},
+            [Q] = {"weights.q", "the query projection", .share = query_share},
+            [K] = {"weights.k", "the key projection", .share = key_share},
+            [V] = {"weights.v", "the value projection", .share = value_share},
             [OUT] = {"weights.out", "the output projection"},
             [Q_NORM] = {"weights.q_norm", "an RMSNorm of each query head, or of all together", true,
                         true, true},

@@ -78,6 +78,7 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
         if (i < MOE_MAX_INPUTS && source->edges[i])
             node->stage.in[i] = network->nodes[node->edges[i]].stage.out;
     }
+    work->finder.stage = &node->stage;
     for (int slot = 0; slot < MOE_MAX_WEIGHTS; slot++)
         if (!bind_weight(work, node, slot))
             return false;

@@ -8,6 +8,7 @@
 enum { NAME_BYTES = 2 * MOE_PREFIX_BYTES };
 
 #define EXPERT "$expert"
+#define PART ".$part"
 #define WEIGHT ".weight"
 
 /* A name that starts with a slash takes no prefix. */
@@ -266,30 +267,73 @@ static bool find_factor(const struct moe_finder *finder, const char *name, bool 
     return all != NULL;
 }
 
+/* Narrows a fused matrix and its bias to a share of their rows. The matrix stays where it is. */
+static bool take_share(const struct moe_finder *finder, struct moe_share share,
+                       const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+{
+    const struct moe_tensor *whole = found[MOE_MATRIX], *bias = found[MOE_BIAS];
+    if (whole->rows % share.whole || whole->scaled)
+        return moe_fail(finder->error, "%s: the %d rows of tensor '%s' are not %d equal parts",
+                        finder->model->path, whole->rows, whole->name, share.whole);
+    if (bias && (bias->columns != whole->rows || !is_small(bias)))
+        return moe_fail(finder->error, "%s: tensor '%s' must have a value for each row of '%s'",
+                        finder->model->path, bias->name, whole->name);
+    int unit = whole->rows / share.whole;
+    const void **matrices =
+        moe_arena_array(finder->arena, whole->count, sizeof(void *), finder->error);
+    struct moe_tensor *part = matrices ? derive(finder, &found[MOE_MATRIX]) : NULL;
+    if (!part)
+        return false;
+    for (size_t i = 0; i < (size_t)whole->count; i++)
+        matrices[i] = moe_tensor_row(whole, i * whole->rows + (size_t)share.first * unit);
+    part->data = matrices[0];
+    part->matrices = whole->count > 1 ? matrices : NULL;
+    part->rows = share.count * unit;
+    part->bytes = whole->bytes / share.whole * share.count;
+    return !bias || copy_floats(finder, &found[MOE_BIAS], share.first * unit, part->rows, 1);
+}
+
+/* Leaves the matrix NULL if the file has none of that name. */
+static bool find_named(const struct moe_finder *finder, const struct moe_weight_source *source,
+                       const struct moe_weight_key *key, const char *name,
+                       const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+{
+    const struct moe_tensor **matrix = &found[MOE_MATRIX], **bias = &found[MOE_BIAS];
+    if (!strstr(name, EXPERT))
+        *matrix = take_weight(finder, name);
+    else if (!stack(finder, name, matrix))
+        return false;
+    if (!*matrix)
+        return true;
+    if (!key->no_bias)
+        *bias = source->bias ? take(finder, source->bias->text, "") : take(finder, name, ".bias");
+    return (!source->scales || scale(finder, source, matrix)) &&
+           make_usable(finder, matrix, key->small) && make_usable(finder, bias, true) &&
+           (source->scales || !finder->model->value_count ||
+            find_factor(finder, name, key->small, found));
+}
+
 bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_source *source,
                      const struct moe_weight_key *key,
                      const struct moe_tensor *found[MOE_WEIGHT_PARTS])
 {
-    const struct moe_tensor **matrix = &found[MOE_MATRIX], **bias = &found[MOE_BIAS];
-    const struct moe_yaml *name = NULL;
-    *matrix = *bias = found[MOE_FACTOR] = NULL;
-    if (!source->names)
-        return true;
-    for (int i = 0; !*matrix; i++) {
-        if (!(name = moe_yaml_nth(source->names, i)))
+    found[MOE_MATRIX] = found[MOE_BIAS] = found[MOE_FACTOR] = NULL;
+    for (int i = 0; source->names && !found[MOE_MATRIX]; i++) {
+        const struct moe_yaml *node = moe_yaml_nth(source->names, i);
+        if (!node)
             return report_missing(finder, moe_yaml_nth(source->names, 0));
-        if (key->optional && strcmp(name->text, "none") == 0)
+        if (key->optional && strcmp(node->text, "none") == 0)
             return true;
-        if (!strstr(name->text, EXPERT))
-            *matrix = take_weight(finder, name->text);
-        else if (!stack(finder, name->text, matrix))
+        const char *part = strstr(node->text, PART);
+        if (part && (!key->share || part[strlen(PART)]))
+            return moe_fail_at(finder->error, node, "'%s' cannot be this part of a fused tensor",
+                               key->key);
+        struct name name;
+        snprintf(name.text, sizeof name.text, "%.*s", part ? (int)(part - node->text) : NAME_BYTES,
+                 node->text);
+        if (!find_named(finder, source, key, name.text, found) ||
+            (part && found[MOE_MATRIX] && !take_share(finder, key->share(finder->stage), found)))
             return false;
     }
-    if (!key->no_bias)
-        *bias =
-            source->bias ? take(finder, source->bias->text, "") : take(finder, name->text, ".bias");
-    return (!source->scales || scale(finder, source, matrix)) &&
-           make_usable(finder, matrix, key->small) && make_usable(finder, bias, true) &&
-           (source->scales || !finder->model->value_count ||
-            find_factor(finder, name->text, key->small, found));
+    return true;
 }

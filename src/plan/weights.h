@@ -12,6 +12,7 @@ struct moe_finder {
     char prefix[MOE_PREFIX_BYTES]; /* of the layer in hand */
     struct moe_arena *arena;
     struct moe_error *error;
+    const struct moe_stage *stage; /* in hand; only its options are read */
 };
 
 /* Finds a weight's parts. Each is then one of the model's tensors, one in the arena, or NULL. */
