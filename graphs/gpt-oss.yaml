@@ -13,10 +13,11 @@ params:
   eps:          {key: attention.layer_norm_rms_epsilon}
   rope_base:    {key: rope.freq_base, default: 10000}
   rope_scaling: {key: rope.scaling.type, default: linear}
-  rope_factor:  {key: rope.scaling.factor, default: 1}
+  rope_factor:  {key: rope.scaling.factor, default: $scale_linear}
+  scale_linear: {key: rope.scale_linear, default: 1}
   rope_context: {key: rope.scaling.original_context_length, default: $context}
   context:      {key: context_length, default: 0}
-  yarn_round:   false
+  yarn_round:   {key: rope.scaling.yarn_truncate, default: false}
   window:       {key: attention.sliding_window}
 
 input:

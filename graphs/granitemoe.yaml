@@ -11,6 +11,12 @@ params:
   top_k:        {key: expert_used_count}
   eps:          {key: attention.layer_norm_rms_epsilon}
   rope_base:    {key: rope.freq_base, default: 10000}
+  rope_scaling: {key: rope.scaling.type, default: linear}
+  rope_factor:  {key: rope.scaling.factor, default: $scale_linear}
+  scale_linear: {key: rope.scale_linear, default: 1}
+  rope_context: {key: rope.scaling.original_context_length, default: $context}
+  context:      {key: context_length, default: 0}
+  yarn_round:   {key: rope.scaling.yarn_truncate, default: true}
   shared_width: {key: expert_shared_feed_forward_length, default: 0}
   embedding_scale: {key: embedding_scale, default: 1}
   attention_scale: {key: attention.scale, default: 0}
@@ -37,7 +43,13 @@ layer:
         out: attn_output
       heads: $heads
       kv_heads: $kv_heads
-      rope: {pairs: adjacent, base: $rope_base}
+      rope:
+        pairs: adjacent
+        base: $rope_base
+        scaling: $rope_scaling
+        factor: $rope_factor
+        context: $rope_context
+        round: $yarn_round
       scale: $attention_scale
       branch_scale: $residual_scale
     ffn_norm: {op: rmsnorm, in: attention, weight: ffn_norm, eps: $eps}

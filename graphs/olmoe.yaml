@@ -11,6 +11,12 @@ params:
   top_k:        {key: expert_used_count}
   eps:          {key: attention.layer_norm_rms_epsilon}
   rope_base:    {key: rope.freq_base, default: 10000}
+  rope_scaling: {key: rope.scaling.type, default: linear}
+  rope_factor:  {key: rope.scaling.factor, default: $scale_linear}
+  scale_linear: {key: rope.scale_linear, default: 1}
+  rope_context: {key: rope.scaling.original_context_length, default: $context}
+  context:      {key: context_length, default: 0}
+  yarn_round:   {key: rope.scaling.yarn_truncate, default: true}
 
 input:
   x: {op: embedding, table: token_embd}
@@ -34,7 +40,13 @@ layer:
       heads: $heads
       kv_heads: $kv_heads
       eps: $eps
-      rope: {pairs: halves, base: $rope_base}
+      rope:
+        pairs: halves
+        base: $rope_base
+        scaling: $rope_scaling
+        factor: $rope_factor
+        context: $rope_context
+        round: $yarn_round
     ffn_norm: {op: rmsnorm, in: attention, weight: ffn_norm, eps: $eps}
     router:   {op: router, in: ffn_norm, weight: ffn_gate_inp, top_k: $top_k, normalize: false}
     group:    {op: group, in: router}
