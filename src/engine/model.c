@@ -70,9 +70,11 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
 static bool bind(struct moe_model *model, const struct moe_model_options *options,
                  struct moe_error *error)
 {
-    const struct moe_params params = {&model->graph, model->file, options->settings,
-                                      options->setting_count};
-    return moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
+    const struct moe_params params = {
+        &model->graph, model->file, options->settings, options->setting_count,
+        moe_new(&model->arena, bool, model->graph.param_count, error)};
+    return params.consulted &&
+           moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
            moe_network_make(&model->network, &model->blueprint, model->file, &model->arena,
                             error) &&
            moe_check_claims(&params, &model->network, error) && describe(model, &params, error);

@@ -28,7 +28,8 @@ struct moe_blueprint_stage {
     const struct moe_blueprint_stage *edges[MOE_MAX_EDGES];
     struct moe_weight_source weights[MOE_MAX_WEIGHTS];
     double options[MOE_MAX_OPTIONS];
-    int priority; /* higher runs first */
+    unsigned set_options; /* a bit for each that comes from --set */
+    int priority;         /* higher runs first */
     enum moe_device device;
     bool left_out; /* by its `if` or `unless` */
     const struct moe_blueprint_stage

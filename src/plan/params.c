@@ -31,8 +31,7 @@ static const struct moe_param *find_param(const struct moe_graph *graph, const c
     return NULL;
 }
 
-/* The last one wins. */
-static const char *find_setting(const struct moe_params *params, const char *name)
+const char *moe_params_setting(const struct moe_params *params, const char *name)
 {
     size_t length = strlen(name);
     for (size_t i = params->setting_count; i-- > 0;)
@@ -75,7 +74,9 @@ static bool follow(const struct moe_params *params, const struct moe_yaml *node,
                 error, node,
                 "the default of '%s' depends on itself, or lies over %d parameters deep", name,
                 MAX_HOPS);
-        source->setting = find_setting(params, name);
+        if (params->consulted)
+            params->consulted[param - params->graph->params] = true;
+        source->setting = moe_params_setting(params, name);
         if (source->setting) {
             source->text = source->setting + strlen(name) + 1;
             return true;
@@ -172,6 +173,13 @@ bool moe_params_value(const struct moe_params *params, const struct moe_yaml *no
     if (source.metadata)
         moe_error_append(error, " (key '%s' of %s)", source.metadata->key, params->model->path);
     return node && moe_yaml_blame(error, node);
+}
+
+bool moe_params_is_set(const struct moe_params *params, const struct moe_yaml *node)
+{
+    struct source source;
+    struct moe_error ignored;
+    return node && follow(params, node, &source, &ignored) && source.setting;
 }
 
 static bool check_only(const struct moe_params *params, const struct moe_param *param,

@@ -14,6 +14,7 @@ struct moe_params {
     const struct moe_file *model; /* NULL checks a graph alone */
     const char *const *settings;  /* NAME=VALUE */
     size_t setting_count;
+    bool *consulted; /* if not NULL, it gets a flag for each parameter whose value is asked for */
 };
 
 /* Checks that every setting, and every default that is a $name, names a parameter, and that
@@ -24,6 +25,12 @@ bool moe_params_check(const struct moe_params *params, struct moe_error *error);
  * Without a model, a value that would come from it is NaN. */
 bool moe_params_value(const struct moe_params *params, const struct moe_yaml *node,
                       const struct moe_option *option, double *value, struct moe_error *error);
+
+/* Whether the value of a node that moe_params_value has taken comes from a setting. */
+bool moe_params_is_set(const struct moe_params *params, const struct moe_yaml *node);
+
+/* The setting of a parameter, as NAME=VALUE, or NULL. The last one wins. */
+const char *moe_params_setting(const struct moe_params *params, const char *name);
 
 /* The model's value of ARCHITECTURE.key, or else of the key itself; or NULL. */
 const struct moe_gguf_value *moe_params_metadata(const struct moe_params *params, const char *key);

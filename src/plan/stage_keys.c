@@ -226,10 +226,12 @@ bool moe_stage_read(struct moe_blueprint_stage *stage, const struct moe_yaml *bo
         if (!read_weight(&stage->weights[i], get_nested(body, op->weights[i].key), &op->weights[i],
                          params, error))
             return false;
-    for (int i = 0; op->options[i].key; i++)
-        if (!moe_params_value(params, get_nested(body, op->options[i].key), &op->options[i],
-                              &stage->options[i], error))
+    for (int i = 0; op->options[i].key; i++) {
+        const struct moe_yaml *node = get_nested(body, op->options[i].key);
+        if (!moe_params_value(params, node, &op->options[i], &stage->options[i], error))
             return false;
+        stage->set_options |= (unsigned)moe_params_is_set(params, node) << i;
+    }
     const struct moe_yaml *given = moe_yaml_get(body, priority_option.key);
     double priority = NAN, device;
     if (given && !moe_params_value(params, given, &priority_option, &priority, error))
