@@ -647,8 +647,10 @@ bool moe_system_info(struct moe_system_info *info, struct moe_error *error);
 /* Checks all of a graph that does not depend on a model; moe_model_open checks the rest. */
 bool moe_graph_check(const char *graph, struct moe_error *error);
 
-/* These write Graphviz's language: one layer of a graph, and the plan that a session would have. */
+/* These write Graphviz's language: one layer of a graph; that layer without the stages that a model
+ * leaves out; and the plan that a session would have. */
 bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error);
+bool moe_model_dot(const struct moe_model *model, FILE *out, struct moe_error *error);
 bool moe_plan_dot(const struct moe_model *model, const struct moe_session_options *options,
                   enum moe_phase phase, FILE *out, struct moe_error *error);
 

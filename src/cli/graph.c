@@ -38,7 +38,7 @@ static bool draw(int argc, char **argv, struct moe_error *error)
     bool ok =
         model && (plan || decode ? moe_plan_dot(model, &setup.session,
                                                 decode ? MOE_DECODE : MOE_PREFILL, stdout, error)
-                                 : moe_graph_dot(moe_model_info(model)->graph, stdout, error));
+                                 : moe_model_dot(model, stdout, error));
     moe_model_close(model);
     return ok;
 }

@@ -66,6 +66,12 @@ bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error)
     return ok && flush(out, error);
 }
 
+bool moe_model_dot(const struct moe_model *model, FILE *out, struct moe_error *error)
+{
+    write_layer(&model->blueprint, out);
+    return flush(out, error);
+}
+
 static void write_node(FILE *out, const struct moe_plan *plan, const struct moe_run *run, int index)
 {
     const struct moe_node *node = &plan->network->nodes[index];
