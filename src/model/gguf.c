@@ -84,12 +84,13 @@ static bool read_type(struct cursor *cursor, enum moe_gguf_type *type)
     return true;
 }
 
+/* They lie within `depth` lists. */
 static bool skip_elements(struct cursor *cursor, enum moe_gguf_type type, uint64_t count, int depth)
 {
     size_t least = moe_size_mul(count, type_bytes[type]);
     if (type != MOE_GGUF_STRING && type != MOE_GGUF_ARRAY)
         return take(cursor, least) != NULL;
-    if (depth > MAX_NESTING)
+    if (type == MOE_GGUF_ARRAY && count > 0 && depth >= MAX_NESTING)
         return moe_fail(cursor->error, "arrays are nested more than %d deep", MAX_NESTING);
     if (!has_room(cursor, least))
         return false;
@@ -113,7 +114,7 @@ static bool read_value(struct cursor *cursor, struct moe_gguf_value *value)
         return false;
     value->count = count;
     value->data = cursor->file->mapping.data + cursor->at;
-    if (!skip_elements(cursor, value->type, count, 0))
+    if (!skip_elements(cursor, value->type, count, 1))
         return false;
     if (value->type != MOE_GGUF_STRING || value->is_array)
         return true;
