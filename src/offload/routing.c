@@ -98,19 +98,38 @@ static bool read_line(struct reading *work, const char *line, struct moe_error *
     return add_route(work, route) || moe_fail(error, "out of memory");
 }
 
+/* A spreadsheet may quote fields, and may part them with semicolons or tabs and then write decimal
+ * commas. */
+static void make_plain(char *line, char separator)
+{
+    char *out = line;
+    for (bool quoted = false; *line && *line != '\r' && *line != '\n'; line++) {
+        if (*line == '"')
+            quoted = !quoted;
+        else if (*line == separator && !quoted)
+            *out++ = ',';
+        else if (*line != ' ')
+            *out++ = (char)(*line == ',' ? '.' : *line);
+    }
+    *out = '\0';
+}
+
 static bool read_lines(struct moe_recording *recording, FILE *file, size_t *number,
                        struct moe_error *error)
 {
     struct reading work = {recording};
+    char separator = ',';
     for (char line[LONGEST_LINE]; ++*number, fgets(line, sizeof line, file);) {
         const char *text = line;
-        line[strcspn(line, "\r\n")] = '\0';
+        if (*number == 1)
+            separator = line[strcspn(line, ",;\t")];
+        make_plain(line, separator);
         skip(&text, BYTE_ORDER_MARK);
         if (*number == 1 && !skip(&text, HEADING))
-            return moe_fail(error, "a trace's routing.csv begins with '" HEADING "'");
+            return moe_fail(error, "a trace's routing.csv is UTF-8, and begins with '" HEADING "'");
         if (*number == 1)
             work.names_batches = skip(&text, BATCH_HEADING);
-        else if (*text && !read_line(&work, text, error))
+        else if (text[strspn(text, ",")] && !read_line(&work, text, error))
             return false;
     }
     if (ferror(file))
