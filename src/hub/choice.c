@@ -28,8 +28,8 @@ static struct shard shard_of(const char *path)
 /* Projectors, importance matrices and draft heads are GGUF files too. */
 static bool is_model(const char *path)
 {
-    static const char *const others[] = {"mmproj",  "imatrix", "mtp-",
-                                         "eagle3-", "dflash-", "draft-"};
+    static const char *const others[] = {"mmproj",  "imatrix", "mtp-",  "eagle3-",
+                                         "dflash-", "dspark-", "draft-"};
     const char *slash = strrchr(path, '/');
     for (int i = 0; i < MOE_COUNT(others); i++)
         if (strstr(slash ? slash + 1 : path, others[i]))
