@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -78,6 +79,16 @@ static void catch_signals(void)
     signal(SIGXFSZ, SIG_IGN);
 }
 
+/* A file would otherwise take a closed stream's number, and get the text that was meant for it.
+ * Each is opened in the wrong direction, so using it still fails. */
+static void hold_closed_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 &&
+            open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) != stream)
+            _exit(FAILURE);
+}
+
 static bool run_other(const char *word, struct moe_error *error)
 {
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
@@ -102,6 +113,7 @@ static int report(const struct moe_error *error, const char *command)
 
 int main(int argc, char **argv)
 {
+    hold_closed_streams();
     if (argc < 2) {
         print_usage(stderr);
         return WRONG_USAGE;
