@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/table.h"
 
 #define FOLDER_VARIABLE "STARPU_PERF_MODEL_DIR"
 
@@ -76,8 +77,50 @@ static bool is_newer(const struct stat *source, const char *target)
     return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
 }
 
+static uint64_t checksum_of(const char *path)
+{
+    uint64_t checksum = MOE_HASH_START;
+    char bytes[4096];
+    FILE *file = fopen(path, "re");
+    for (size_t length; file && (length = fread(bytes, 1, sizeof bytes, file));)
+        checksum = moe_hash(checksum, bytes, length);
+    if (file)
+        fclose(file);
+    return checksum;
+}
+
+static FILE *open_checksum(const char *path, const char *mode)
+{
+    char name[PATH_MAX + 8];
+    snprintf(name, sizeof name, "%s~sum", path);
+    return fopen(name, mode);
+}
+
+static void save_file(const FTSENT *source, char *target)
+{
+    copy_file(source, target);
+    uint64_t checksum = checksum_of(source->fts_accpath);
+    FILE *file = open_checksum(target, "we");
+    if (!file)
+        return;
+    fwrite(&checksum, sizeof checksum, 1, file);
+    fclose(file);
+}
+
+static void load_file(const FTSENT *source, char *target)
+{
+    FILE *file = open_checksum(source->fts_accpath, "re");
+    if (!file)
+        return;
+    copy_file(source, target);
+    uint64_t saved;
+    if (fread(&saved, sizeof saved, 1, file) != 1 || saved != checksum_of(target))
+        unlink(target);
+    fclose(file);
+}
+
 /* A file that cannot be copied is only measured again. */
-static void copy_newer(char *from, const char *to)
+static void copy_newer(char *from, const char *to, void (*copy_one)(const FTSENT *, char *))
 {
     enum { DEEPEST = 3 }; /* codelets/VERSION/FILE */
     FTS *walk = fts_open((char *[]){from, NULL}, FTS_LOGICAL, NULL);
@@ -89,7 +132,7 @@ static void copy_newer(char *from, const char *to)
         if (is_ours(entry) &&
             snprintf(target, PATH_MAX, "%s%s", to, entry->fts_path + root_length) < PATH_MAX &&
             is_newer(entry->fts_statp, target))
-            copy_file(entry, target);
+            copy_one(entry, target);
     }
     if (walk)
         fts_close(walk);
@@ -112,7 +155,7 @@ static bool make_copy(const char *parent)
         !mkdtemp(copy))
         return false;
     if (*lasting)
-        copy_newer(lasting, copy);
+        copy_newer(lasting, copy, load_file);
     if (has_room() && setenv(FOLDER_VARIABLE, copy, 1) == 0)
         return true;
     remove_copy();
@@ -144,7 +187,7 @@ bool moe_calibration_has_bus(void)
 void moe_calibration_close(void)
 {
     if (*lasting && has_room())
-        copy_newer(copy, lasting);
+        copy_newer(copy, lasting, save_file);
     remove_copy();
     lasting[stated_length] = '\0';
     if (stated_length)

@@ -2,7 +2,8 @@
  *
  * StarPU writes these files in place and aborts on one that is cut short, so a full disk, or two
  * runs at once, would break every later run. It therefore works in a private copy, and what it has
- * changed goes back a whole file at a time. */
+ * changed goes back a whole file at a time. A saved file is used only if it matches the checksum in
+ * NAME~sum beside it. */
 #ifndef MOE_RUNTIME_CORE_CALIBRATION_H
 #define MOE_RUNTIME_CORE_CALIBRATION_H
 
