@@ -9,6 +9,7 @@
 #include "base/plain_locale.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/core/calibration.h"
+#include "runtime/core/preflight.h"
 #include "runtime/core/scheduler.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/record/fxt.h"
@@ -113,7 +114,9 @@ bool moe_workers_start(const struct moe_session_options *options,
 {
     int gpus = placement->gpu_count;
     struct starpu_sched_policy *policy = find_policy(options->policy, error);
-    if (!policy || !moe_calibration_open(gpus, error))
+    int threads = options->workers + gpus + moe_has_ranks();
+    if (!policy || !moe_check_starpu_variables(error) || !moe_check_threads(threads, error) ||
+        !moe_calibration_open(gpus, error))
         return false;
     if (MOE_WITH_CUDA && !moe_calibration_has_bus() && !moe_gpu_can_be_measured(gpus, error)) {
         moe_calibration_close();

@@ -1,0 +1,13 @@
+/* StarPU aborts the process on some faults of its surroundings, so they are looked for first. */
+#ifndef MOE_RUNTIME_CORE_PREFLIGHT_H
+#define MOE_RUNTIME_CORE_PREFLIGHT_H
+
+#include "base/error.h"
+
+/* Checks that those of StarPU's variables that take a number hold one. */
+bool moe_check_starpu_variables(struct moe_error *error);
+
+/* Checks that so many more threads can run at once. */
+bool moe_check_threads(int count, struct moe_error *error);
+
+#endif
