@@ -350,6 +350,10 @@ char *moe_profile_json(const struct moe_profile *profile);
 /* Writes all that the session has run, failed requests too, to its `trace` folder. */
 bool moe_write_trace(struct moe_session *session, struct moe_error *error);
 
+/* StarPU writes its own trace as a session or an engine closes. This fails if the last one did not
+ * fit on the disk, and so was removed. */
+bool moe_trace_was_saved(struct moe_error *error);
+
 /* ---- The expert cache. doc/offload.md describes it. ---- */
 
 /* An expert counts once for each batch that uses it. */

@@ -125,7 +125,12 @@ int cli_rank(void)
 
 void cli_exit(int status, const struct moe_error *reason)
 {
-    exit(moe_cluster_leave(status, reason));
+    struct moe_error late;
+    bool saved = status != EXIT_SUCCESS || moe_trace_was_saved(&late);
+    if (!saved)
+        fprintf(stderr, "moe-sched: %s\n", late.message);
+    status = moe_cluster_leave(saved ? status : EXIT_FAILURE, reason);
+    exit(saved ? status : EXIT_FAILURE);
 }
 
 bool cli_flush(struct moe_error *error)

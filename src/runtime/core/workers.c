@@ -173,5 +173,6 @@ void moe_workers_stop(void)
     locale_t own = moe_plain_begin();
     starpu_shutdown();
     moe_plain_end(own);
+    moe_fxt_check();
     clean_up();
 }

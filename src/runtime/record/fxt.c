@@ -1,10 +1,19 @@
 #include "runtime/record/fxt.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <starpu.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runtime/cluster/cluster.h"
 
 static bool tracing;
+static char path[PATH_MAX];
+static int write_failure; /* an errno */
 
 bool moe_fxt_is_built(void)
 {
@@ -20,6 +29,37 @@ void moe_fxt_begin(const char *folder)
     tracing = true;
     setenv("STARPU_FXT_TRACE", "1", 1);
     setenv("STARPU_FXT_PREFIX", folder, 1);
+    unsetenv("STARPU_FXT_SUFFIX"); /* StarVZ knows only the usual names */
+    const char *user = getenv("USER");
+    snprintf(path, sizeof path, "%s/prof_file_%s_%d", folder, user ? user : "", moe_cluster.rank);
+}
+
+/* StarPU does not tell of a failed write. But a file that was cut short has no room to grow. */
+static int probe_room(void)
+{
+    enum { PROBE_BYTES = 1 << 16 };
+    int file = open(path, O_WRONLY | O_CLOEXEC);
+    if (file < 0)
+        return errno;
+    off_t size = lseek(file, 0, SEEK_END);
+    int status = posix_fallocate(file, size, PROBE_BYTES);
+    if (ftruncate(file, size) != 0)
+        status = errno;
+    close(file);
+    return status;
+}
+
+void moe_fxt_check(void)
+{
+    write_failure = tracing ? probe_room() : write_failure;
+    if (tracing && write_failure)
+        unlink(path);
+}
+
+bool moe_trace_was_saved(struct moe_error *error)
+{
+    return !write_failure ||
+           moe_fail(error, "cannot write %.800s: %s", path, strerror(write_failure));
 }
 
 void moe_fxt_end(void)
