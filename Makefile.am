@@ -192,6 +192,8 @@ libmoe_a_SOURCES = \
 	src/runtime/core/lane.c \
 	src/runtime/core/machine.c \
 	src/runtime/core/machine.h \
+	src/runtime/core/policies.c \
+	src/runtime/core/policies.h \
 	src/runtime/core/preflight.c \
 	src/runtime/core/preflight.h \
 	src/runtime/core/private.h \

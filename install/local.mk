@@ -19,7 +19,8 @@ nobase_dist_doc_DATA = \
 	doc/schedule.png \
 	doc/starvz.png \
 	examples/generate.c \
-	examples/parallel.c
+	examples/parallel.c \
+	examples/policy.c
 EXTRA_DIST += install/completion.sh install/libmoesched.map install/make-man.sh
 
 # The library is the same objects as the program's, and exports just what the header declares.

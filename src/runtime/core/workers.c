@@ -9,10 +9,15 @@
 #include "base/plain_locale.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/core/calibration.h"
+#include "runtime/core/policies.h"
 #include "runtime/core/preflight.h"
 #include "runtime/core/scheduler.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/record/fxt.h"
+
+#define POLICY_VARIABLE "STARPU_SCHED"
+#define UNBOUND_VARIABLE "STARPU_WORKERS_NOBIND"
+#define STREAMS_VARIABLE "STARPU_NWORKER_PER_CUDA"
 
 void moe_workers_describe(char *text, size_t size)
 {
@@ -27,30 +32,6 @@ void moe_workers_describe(char *text, size_t size)
 #endif
     if (MOE_WITH_MPI)
         moe_list_add(text, size, "with MPI");
-}
-
-/* This policy holds tasks back until the whole graph is known, which helpers never let it be. */
-#define UNUSABLE_POLICY "graph_test"
-
-static struct starpu_sched_policy *find_policy(const char *name, struct moe_error *error)
-{
-    struct starpu_sched_policy **policies = starpu_sched_get_predefined_policies();
-    struct moe_hint hint = {name};
-    if (strcmp(name, MOE_OFFLOAD_POLICY) == 0)
-        return moe_scheduler_policy();
-    moe_hint_offer(&hint, MOE_OFFLOAD_POLICY);
-    for (; *policies; policies++) {
-        if (strcmp((*policies)->policy_name, UNUSABLE_POLICY) == 0)
-            continue;
-        if (strcmp((*policies)->policy_name, name) == 0)
-            return *policies;
-        moe_hint_offer(&hint, (*policies)->policy_name);
-    }
-    moe_error_set(error, true, "'%.100s' is not a scheduler that can run these graphs", name);
-    snprintf(hint.list, sizeof hint.list,
-             "offload, lws, eager, prio, dmdas and StarPU's other policies");
-    moe_hint_append(&hint, error);
-    return NULL;
 }
 
 static const char *variable(const char *name)
@@ -84,17 +65,14 @@ bool moe_workers_choose(struct moe_session_options *options, const struct moe_sy
     if (options->workers < least || options->workers > STARPU_MAXCPUS)
         return moe_fail_usage(error, "the number of workers must be from %d to %d, not %d", least,
                               STARPU_MAXCPUS, options->workers);
-    const char *name = options->policy ? options->policy : variable("STARPU_SCHED");
+    const char *name = options->policy ? options->policy : variable(POLICY_VARIABLE);
     if (!name)
         name = gpus + placement->needs_cpu > 1 ? MOE_OFFLOAD_POLICY : "lws";
-    const struct starpu_sched_policy *policy = find_policy(name, error);
+    const struct starpu_sched_policy *policy = moe_find_policy(name, error);
     if (policy)
         options->policy = policy->policy_name;
     return policy != NULL;
 }
-
-#define UNBOUND_VARIABLE "STARPU_WORKERS_NOBIND"
-#define STREAMS_VARIABLE "STARPU_NWORKER_PER_CUDA"
 
 static void clean_up(void)
 {
@@ -113,7 +91,7 @@ bool moe_workers_start(const struct moe_session_options *options,
                        struct moe_error *error)
 {
     int gpus = placement->gpu_count;
-    struct starpu_sched_policy *policy = find_policy(options->policy, error);
+    struct starpu_sched_policy *policy = moe_find_policy(options->policy, error);
     int threads = options->workers + gpus + moe_has_ranks();
     if (!policy || !moe_check_starpu_variables(error) || !moe_check_threads(threads, error) ||
         !moe_calibration_open(gpus, error))
@@ -136,6 +114,11 @@ bool moe_workers_start(const struct moe_session_options *options,
     if (sets_streams)
         setenv(STREAMS_VARIABLE, placement->caches ? "3" : "2", 1);
 
+    /* It would win over the policy in `conf`. */
+    const char *stated_policy = getenv(POLICY_VARIABLE);
+    char *hidden_policy = stated_policy ? strdup(stated_policy) : NULL;
+    unsetenv(POLICY_VARIABLE);
+
     struct starpu_conf conf;
     starpu_conf_init(&conf);
     starpu_conf_noworker(&conf);
@@ -155,6 +138,9 @@ bool moe_workers_start(const struct moe_session_options *options,
         unsetenv(UNBOUND_VARIABLE);
     if (sets_streams)
         unsetenv(STREAMS_VARIABLE);
+    if (hidden_policy)
+        setenv(POLICY_VARIABLE, hidden_policy, 1);
+    free(hidden_policy);
     if (status != 0) {
         clean_up();
         return moe_fail(error, "StarPU cannot start: %s", strerror(-status));

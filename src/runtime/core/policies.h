@@ -1,0 +1,13 @@
+/* Finding a scheduling policy by its name. */
+#ifndef MOE_RUNTIME_CORE_POLICIES_H
+#define MOE_RUNTIME_CORE_POLICIES_H
+
+#include <starpu.h>
+
+#include "base/error.h"
+
+/* One from the library that STARPU_SCHED_LIB names, or else the project's own or one of StarPU's.
+ * It lasts as long as the process, and has that name. */
+struct starpu_sched_policy *moe_find_policy(const char *name, struct moe_error *error);
+
+#endif
