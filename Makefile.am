@@ -107,6 +107,8 @@ libmoe_a_SOURCES = \
 	src/engine/resolve.c \
 	src/engine/sampling.c \
 	src/engine/session.c \
+	src/engine/setup.c \
+	src/engine/setup.h \
 	src/engine/text.c \
 	src/engine/thread.c \
 	src/engine/thread.h \

@@ -648,6 +648,10 @@ struct moe_system_info {
 
 bool moe_system_info(struct moe_system_info *info, struct moe_error *error);
 
+/* What a result was made with: the model, its graph and settings, and from `engine`, which may be
+ * NULL, the policy and the options. The caller frees the text. NULL if memory has run out. */
+char *moe_setup_json(const struct moe_model *model, const struct moe_engine *engine);
+
 /* Checks all of a graph that does not depend on a model; moe_model_open checks the rest. */
 bool moe_graph_check(const char *graph, struct moe_error *error);
 

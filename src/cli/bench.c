@@ -205,9 +205,10 @@ static bool record(struct bench *bench, const struct test *test, struct rates ra
     double deviation = sqrt(rates.squares / fmax(rates.rounds - 1, 1));
     if (bench->json) {
         json_t *result = json_pack(
-            "{ss sf sf s{si si sf sf}}", "test", test->name, "tokens_per_second", rates.mean,
+            "{ss sf sf s{si si sf sf} so}", "test", test->name, "tokens_per_second", rates.mean,
             "deviation", deviation, "spread", "experts", spread.experts, "fewest_used",
-            spread.fewest_used, "per_batch", spread.per_batch, "busiest", spread.busiest);
+            spread.fewest_used, "per_batch", spread.per_batch, "busiest", spread.busiest, "setup",
+            cli_json_setup(bench->model, moe_engine_info(bench->engine)));
         if (json_array_append_new(bench->results, result) != 0 ||
             (!bench->session &&
              json_object_update_new(result, json_pack("{si sf}", "sequences", test->sequences,

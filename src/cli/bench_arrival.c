@@ -35,6 +35,7 @@ struct experiment {
     double *gaps;    /* room for each of the reply's */
     double *samples; /* [way][figure][round] */
     int batch_sizes[WAYS];
+    json_t *setups[WAYS];
 };
 
 /* The reply, as it is being read. */
@@ -128,6 +129,8 @@ static bool measure_way(struct experiment *work, int way, bool is_last, double *
     bool ok = stream.generation != NULL;
     if (ok) {
         work->batch_sizes[way] = moe_engine_info(engine)->options.batch_size;
+        json_decref(work->setups[way]);
+        work->setups[way] = cli_json_setup(plan->model, engine);
         moe_generation_force_reply(stream.generation, reply + 1, work->reply - 1);
         stream.start = stream.last = cli_seconds();
         ok = moe_submit(&stream.generation, 1, error) &&
@@ -178,13 +181,13 @@ static bool print_json(const struct experiment *work, struct moe_error *error)
 {
     json_t *list = json_array();
     for (int way = 0; way < WAYS; way++)
-        json_array_append_new(list, json_pack("{ss si so so so so so}", "prefill", ways[way].name,
-                                              "batch_size", work->batch_sizes[way], "gap_90",
-                                              with_range(work, way, USUAL_GAP), "longest_gap",
-                                              with_range(work, way, LONGEST_GAP), "prompt_ratio",
-                                              with_range(work, way, PROMPT_RATIO), "step_seconds",
-                                              with_range(work, way, STEP_SECONDS), "prompt_seconds",
-                                              with_range(work, way, PROMPT_SECONDS)));
+        json_array_append_new(
+            list, json_pack("{ss si so so so so so sO}", "prefill", ways[way].name, "batch_size",
+                            work->batch_sizes[way], "gap_90", with_range(work, way, USUAL_GAP),
+                            "longest_gap", with_range(work, way, LONGEST_GAP), "prompt_ratio",
+                            with_range(work, way, PROMPT_RATIO), "step_seconds",
+                            with_range(work, way, STEP_SECONDS), "prompt_seconds",
+                            with_range(work, way, PROMPT_SECONDS), "setup", work->setups[way]));
     return cli_print_json(list, error);
 }
 
@@ -227,6 +230,8 @@ bool cli_measure_arrival(const struct cli_arrival *plan, struct moe_error *error
                               calloc((size_t)WAYS * FIGURES * plan->rounds, sizeof(double))};
     bool ok = work.tokens && work.gaps && work.samples ? measure(&work, error)
                                                        : cli_fail(error, "out of memory");
+    for (int way = 0; way < WAYS; way++)
+        json_decref(work.setups[way]);
     free(work.tokens);
     free(work.gaps);
     free(work.samples);

@@ -45,6 +45,9 @@ bool cli_flush(struct moe_error *error);
 bool cli_print_json(json_t *value, struct moe_error *error);
 json_t *cli_json_tokens(const struct moe_tokens *tokens);
 
+/* A result's `setup`. `engine` is NULL for a result that ran no model. */
+json_t *cli_json_setup(const struct moe_model *model, const struct moe_engine *engine);
+
 double cli_seconds(void);
 
 /* False in the build with an emulated GPU, whose timings would mean nothing. */

@@ -112,8 +112,9 @@ static bool score(struct scoring *work, struct moe_error *error)
     if (work->json)
         return cli_print_result(
             moe_session_engine(work->session),
-            json_pack("{sf sf sI sI}", "perplexity", perplexity, "standard_error", spread, "chunks",
-                      (json_int_t)work->chunks, "scored_tokens", (json_int_t)work->count),
+            json_pack("{sf sf sI sI so}", "perplexity", perplexity, "standard_error", spread,
+                      "chunks", (json_int_t)work->chunks, "scored_tokens", (json_int_t)work->count,
+                      "setup", cli_json_setup(work->model, moe_session_engine(work->session))),
             error);
     printf("perplexity: %.4f +/- %.4f (%.0f tokens in %zu chunks)\n", perplexity, spread,
            work->count, work->chunks);

@@ -21,17 +21,18 @@ static void print_table(const struct moe_replay *replays, int count)
         }
 }
 
-static json_t *as_json(const struct moe_replay *replays, int count)
+static json_t *as_json(const struct moe_model *model, const struct moe_replay *replays, int count)
 {
     json_t *list = json_array();
     for (const struct moe_replay *replay = replays; replay < replays + count; replay++)
         for (int i = 0; i < MOE_REPLAYED_POLICIES; i++) {
             const struct moe_cache_counts *phases = replay->policies[i].phases;
-            json_array_append_new(list,
-                                  json_pack("{sf si ss so so}", "resident", replay->share, "slots",
-                                            replay->slots, "policy", replay->policies[i].name,
-                                            "prefill", cli_json_cache_counts(phases[MOE_PREFILL]),
-                                            "decode", cli_json_cache_counts(phases[MOE_DECODE])));
+            json_array_append_new(
+                list, json_pack("{sf si ss so so so}", "resident", replay->share, "slots",
+                                replay->slots, "policy", replay->policies[i].name, "prefill",
+                                cli_json_cache_counts(phases[MOE_PREFILL]), "decode",
+                                cli_json_cache_counts(phases[MOE_DECODE]), "setup",
+                                cli_json_setup(model, NULL)));
         }
     return list;
 }
@@ -65,8 +66,10 @@ bool cli_replay(int argc, char **argv, struct moe_error *error)
     free(shares.ids);
     struct moe_model *model = ok ? cli_open_model(&setup, error) : NULL;
     ok = model && moe_replay_routing(model, path, setup.session.speeds, replays, count, error);
-    moe_model_close(model);
-    if (ok && !json)
+    if (ok && json)
+        ok = cli_print_json(as_json(model, replays, count), error);
+    else if (ok)
         print_table(replays, count);
-    return ok && (!json || cli_print_json(as_json(replays, count), error));
+    moe_model_close(model);
+    return ok;
 }

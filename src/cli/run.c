@@ -204,12 +204,13 @@ static json_t *result_json(const struct run *run)
 {
     struct cli_text answer = run->reply.answer.text, reasoning = run->reply.reasoning.text;
     return json_pack(
-        "{so so ss% ss% sO ss sO* sI so s{so so}}", "prompt_tokens",
+        "{so so ss% ss% sO ss sO* sI so s{so so} so}", "prompt_tokens",
         cli_json_tokens(&run->prompt.tokens), "tokens", cli_json_tokens(&run->generated), "text",
         answer.data, answer.length, "reasoning", reasoning.data, reasoning.length, "tool_calls",
         run->reply.calls, "finish_reason", finish_reason(run), "logprobs", run->logprobs, "seed",
         (json_int_t)run->sampling.filters.seed, "sampling", cli_json_sampling(&run->sampling),
-        "timings", "prefill", timing_json(run->prefill), "decode", timing_json(run->decode));
+        "timings", "prefill", timing_json(run->prefill), "decode", timing_json(run->decode),
+        "setup", cli_json_setup(run->model, run->engine));
 }
 
 static bool report(const struct run *run, struct moe_error *error)

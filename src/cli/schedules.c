@@ -25,6 +25,7 @@ struct comparison {
     const struct cli_schedules *plan;
     int32_t *tokens, *first_reply; /* the first holds the prompt, then the reply in hand */
     double *samples;               /* [case][figure][round] */
+    json_t *setups[CASES];
     bool differs[CASES];
     bool may_differ; /* by rounding, since a GPU and the CPU share the experts */
 };
@@ -101,6 +102,8 @@ static bool run_case(struct comparison *work, int index, int round, struct moe_e
     bool ok = session && measure(work, session, index, round, error);
     for (int gpu = 0; session && gpu < moe_session_info(session)->gpu_count; gpu++)
         work->may_differ |= moe_session_info(session)->gpus[gpu].cached_experts > 0;
+    if (ok && round == 0)
+        work->setups[index] = cli_json_setup(work->plan->model, moe_session_engine(session));
     moe_session_close(session);
     return ok;
 }
@@ -127,13 +130,14 @@ static bool print_json(const struct comparison *work, struct moe_error *error)
     json_t *list = json_array();
     for (int i = 0; i < CASES; i++)
         json_array_append_new(
-            list, json_pack("{ss si sf s{sf sf} s{sf sf} sb}", "schedule",
+            list, json_pack("{ss si sf s{sf sf} s{sf sf} sb sO}", "schedule",
                             schedules[i / BATCH_SIZES].name, "batch_size", batch_size_of(work, i),
                             "tokens_per_second", median(work, i, OVERALL_RATE), "prefill",
                             "tokens_per_second", median(work, i, PREFILL_RATE),
                             "median_gap_seconds", median(work, i, PREFILL_GAP), "decode",
                             "tokens_per_second", median(work, i, DECODE_RATE), "median_gap_seconds",
-                            median(work, i, DECODE_GAP), "identical", !work->differs[i]));
+                            median(work, i, DECODE_GAP), "identical", !work->differs[i], "setup",
+                            work->setups[i]));
     return cli_print_json(list, error);
 }
 
@@ -162,6 +166,8 @@ bool cli_compare_schedules(const struct cli_schedules *plan, struct moe_error *e
                               calloc((size_t)CASES * FIGURES * plan->rounds, sizeof(double))};
     bool ok = work.tokens && work.first_reply && work.samples ? compare(&work, error)
                                                               : cli_fail(error, "out of memory");
+    for (int i = 0; i < CASES; i++)
+        json_decref(work.setups[i]);
     free(work.tokens);
     free(work.first_reply);
     free(work.samples);

@@ -66,6 +66,18 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
     return list_files(model, error);
 }
 
+static bool keep_settings(struct moe_model *model, const struct moe_model_options *options,
+                          struct moe_error *error)
+{
+    model->setting_count = options->setting_count;
+    model->settings = moe_arena_array(&model->arena, model->setting_count, sizeof(char *), error);
+    for (size_t i = 0; model->settings && i < model->setting_count; i++)
+        if (!(model->settings[i] =
+                  moe_arena_format(&model->arena, error, "%s", options->settings[i])))
+            return false;
+    return model->settings != NULL;
+}
+
 /* Once the file and the graph are there. */
 static bool bind(struct moe_model *model, const struct moe_model_options *options,
                  struct moe_error *error)
@@ -73,7 +85,7 @@ static bool bind(struct moe_model *model, const struct moe_model_options *option
     const struct moe_params params = {
         &model->graph, model->file, options->settings, options->setting_count,
         moe_new(&model->arena, bool, model->graph.param_count, error)};
-    return params.consulted &&
+    return params.consulted && keep_settings(model, options, error) &&
            moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
            moe_network_make(&model->network, &model->blueprint, model->file, &model->arena,
                             error) &&

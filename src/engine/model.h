@@ -11,6 +11,8 @@ struct moe_model {
     struct moe_arena arena;
     struct moe_file *file;
     struct moe_graph graph;
+    const char **settings; /* of the graph's parameters */
+    size_t setting_count;
     struct moe_blueprint blueprint;
     struct moe_network network;
     struct moe_gpu_limits gpu_limits;

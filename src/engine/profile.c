@@ -1,6 +1,7 @@
 /* An engine's figures, its profile and its trace. */
 #include <string.h>
 
+#include "engine/setup.h"
 #include "engine/thread.h"
 #include "profile/trace.h"
 #include "runtime/record/fxt.h"
@@ -32,7 +33,11 @@ static bool write_trace(const struct moe_engine *engine, struct moe_recorder *re
     trace.title = slash ? slash + 1 : path;
     trace.fxt = engine->info.options.fxt;
     trace.ranks = engine->info.ranks;
-    return moe_trace_write(&trace, engine->info.options.trace, error);
+    trace.setup = moe_describe_setup(engine->model, engine);
+    bool ok = trace.setup ? moe_trace_write(&trace, engine->info.options.trace, error)
+                          : moe_fail(error, "out of memory");
+    json_decref(trace.setup);
+    return ok;
 }
 
 bool moe_engine_write_trace(struct moe_engine *engine, struct moe_error *error)

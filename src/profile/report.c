@@ -100,11 +100,11 @@ bool moe_write_report(const struct moe_trace *trace, FILE *out)
 {
     const struct moe_records *records = trace->records;
     json_t *title = json_string(trace->title); /* NULL for a file name that is not UTF-8 */
-    json_t *run = json_pack("{so? ss so so so s{so so}}", "title", title, "transfer_colour",
-                            MOE_TRANSFER_COLOUR, "stages", list_stages(records), "batches",
-                            moe_list_batches(records), "routers", count_routes(records), "phases",
-                            "prefill", profile_value(&trace->profiles[MOE_PREFILL]), "decode",
-                            profile_value(&trace->profiles[MOE_DECODE]));
+    json_t *run = json_pack("{so? sO ss so so so s{so so}}", "title", title, "setup", trace->setup,
+                            "transfer_colour", MOE_TRANSFER_COLOUR, "stages", list_stages(records),
+                            "batches", moe_list_batches(records), "routers", count_routes(records),
+                            "phases", "prefill", profile_value(&trace->profiles[MOE_PREFILL]),
+                            "decode", profile_value(&trace->profiles[MOE_DECODE]));
     if (!run)
         return false;
     const char *mark = strstr(page, DATA_MARK);

@@ -216,6 +216,9 @@ showTips(heat, (x, y) => {
 });
 
 $("title").textContent = run.title ?? "moe-sched";
+const {policy, graph, settings, options} = run.setup;
+$("setup").textContent = [`policy ${policy}`, `graph ${graph}`, ...settings,
+  ...Object.entries(options).map(option => option.join(" "))].join(", ");
 $("scale").textContent = `The strongest colour is ${busiest} tokens.`;
 for (const [op, colour] of new Map(run.stages.map(stage => [stage.op, stage.colour]))) {
   const entry = add($("legend"), "span");

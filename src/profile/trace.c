@@ -89,6 +89,8 @@ static bool write_timeline(const struct moe_trace *trace, FILE *out)
     json_t *batches = moe_list_batches(records);
     fputs("\n],\n\"batches\": ", out);
     bool ok = json_dumpf(batches, out, JSON_COMPACT) == 0;
+    fputs(",\n\"setup\": ", out);
+    ok = ok && json_dumpf(trace->setup, out, JSON_COMPACT) == 0;
     fputs("}\n", out);
     json_decref(batches);
     return ok;

@@ -10,6 +10,7 @@ struct moe_trace {
     const struct moe_records *records;
     struct moe_profile profiles[MOE_PHASES];
     const char *title;
+    json_t *setup; /* what the run was made with */
     bool fxt;
     int ranks;
 };

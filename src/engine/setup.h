@@ -1,0 +1,11 @@
+#ifndef MOE_ENGINE_SETUP_H
+#define MOE_ENGINE_SETUP_H
+
+#include <jansson.h>
+
+#include "engine/engine.h"
+
+/* As moe_setup_json, before it is made text. */
+json_t *moe_describe_setup(const struct moe_model *model, const struct moe_engine *engine);
+
+#endif
