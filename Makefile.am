@@ -358,6 +358,8 @@ moe_sched_SOURCES = \
 	src/cli/schedules.h \
 	src/cli/session_options.c \
 	src/cli/setup.c \
+	src/cli/sweep.c \
+	src/cli/sweep.h \
 	src/cli/synth.c \
 	src/cli/terminal.c \
 	src/cli/terminal.h \

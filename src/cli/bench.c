@@ -2,11 +2,13 @@
  * They run in a session; with --parallel, on an engine. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/bench_arrival.h"
 #include "cli/bench_parallel.h"
 #include "cli/options.h"
 #include "cli/schedules.h"
+#include "cli/sweep.h"
 
 struct test {
     bool decodes;
@@ -25,6 +27,7 @@ struct bench {
     struct cli_setup setup;
     struct moe_tokens lengths[2]; /* of the prefill tests, and of the decode tests */
     struct moe_tokens parallel;   /* the sequences in each decode test; empty without --parallel */
+    struct cli_sweep sweep;
     int repetitions, depth;
     bool json, schedules, arrival;
 
@@ -55,8 +58,11 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
          .flag = &bench->schedules},
         {"json", 0, NULL, "print a JSON list in place of the table", .flag = &bench->json},
     };
-    struct cli_parser parser = {"bench [options]",
-                                "Measures prefill and decode speed on random tokens."};
+    struct cli_parser parser = {
+        "bench [options]",
+        "Measures prefill and decode speed on random tokens. An option of the schedule may be a "
+        "list, as in --sched lws,eager -t 1,2.",
+        .sweep = &bench->sweep};
     cli_add_model_options(&parser, &bench->setup);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_session_options(&parser, &bench->setup);
@@ -65,6 +71,10 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
         return false;
     if (bench->schedules + bench->arrival + (parallel != NULL) > 1)
         return cli_fail_usage(error, "give only one of --parallel, --arrival and --schedules");
+    if (cli_sweep_varies(&bench->sweep) &&
+        (bench->schedules || bench->arrival || bench->setup.session.trace))
+        return cli_fail_usage(error,
+                              "an option cannot be a list with --arrival, --schedules or --trace");
     if (bench->arrival && generations)
         return cli_fail_usage(
             error, "--arrival takes no -n, since its reply lasts as long as the prompt does");
@@ -173,8 +183,6 @@ static bool prepare(struct bench *bench, struct moe_error *error)
 {
     const struct moe_session_options *options = &bench->setup.session;
     int parallel = (int)largest(&bench->parallel);
-    if (!(bench->model = cli_open_model(&bench->setup, error)) || !make_room(bench, error))
-        return false;
     int longest = moe_model_info(bench->model)->context;
     if (parallel > 1 && bench->stride > (size_t)longest)
         return cli_fail_usage(error,
@@ -189,7 +197,9 @@ static bool prepare(struct bench *bench, struct moe_error *error)
     if (!bench->engine)
         return false;
     size_t sequences = parallel ? parallel : 1;
-    bench->results = json_array();
+    if (moe_engine_info(bench->engine)->ranks > 1 && cli_sweep_varies(&bench->sweep))
+        return cli_fail_usage(error, "an option cannot be a list on several ranks");
+    memcpy(bench->random_state, (unsigned short[]){1, 2, 3}, sizeof bench->random_state);
     if (!(bench->tokens = calloc(sequences, bench->stride * sizeof *bench->tokens)))
         return cli_fail(error, "out of memory");
     for (size_t i = 0; i < sequences; i++)
@@ -204,11 +214,11 @@ static bool record(struct bench *bench, const struct test *test, struct rates ra
     struct moe_spread spread = moe_engine_take_spread(bench->engine);
     double deviation = sqrt(rates.squares / fmax(rates.rounds - 1, 1));
     if (bench->json) {
-        json_t *result = json_pack(
-            "{ss sf sf s{si si sf sf} so}", "test", test->name, "tokens_per_second", rates.mean,
-            "deviation", deviation, "spread", "experts", spread.experts, "fewest_used",
-            spread.fewest_used, "per_batch", spread.per_batch, "busiest", spread.busiest, "setup",
-            cli_json_setup(bench->model, moe_engine_info(bench->engine)));
+        json_t *result =
+            json_pack("{ss sf sf s{si si sf sf} so}", "test", test->name, "tokens_per_second",
+                      rates.mean, "deviation", deviation, "spread", "experts", spread.experts,
+                      "fewest_used", spread.fewest_used, "per_batch", spread.per_batch, "busiest",
+                      spread.busiest, "setup", cli_json_setup(bench->model, bench->engine));
         if (json_array_append_new(bench->results, result) != 0 ||
             (!bench->session &&
              json_object_update_new(result, json_pack("{si sf}", "sequences", test->sequences,
@@ -217,6 +227,7 @@ static bool record(struct bench *bench, const struct test *test, struct rates ra
             return cli_fail(error, "out of memory");
         return cli_report_profile(bench->engine, result, error);
     }
+    cli_sweep_print(&bench->sweep, false);
     printf("%-20s %10.2f %9.2f %10.1f of %-4d %14.2f\n", test->name, rates.mean, deviation,
            spread.per_batch, spread.experts, spread.busiest);
     return cli_flush(error) && cli_report_profile(bench->engine, NULL, error);
@@ -320,21 +331,72 @@ static bool measure_lengths(struct bench *bench, bool decodes, int sequences,
     return true;
 }
 
-static bool measure_all(struct bench *bench, struct moe_error *error)
+static void print_heading(const struct bench *bench)
 {
     const struct moe_session_info *info = moe_engine_info(bench->engine);
     const struct moe_session_options *options = &info->options;
-    cli_note("%s kernels%s, %d workers, %s; routing: prefill %s, decode %s", info->kernels,
-             options->fuse ? ", fused" : "", options->workers, options->policy,
-             moe_routing_name(options->prefill_routing), moe_routing_name(options->decode_routing));
-    if (!bench->json)
-        printf("%-20s %10s %9s %18s %14s\n", "test", "tokens/s", "deviation", "experts a batch",
-               "busiest/even");
-    bool ok = measure_lengths(bench, false, 1, error) &&
-              (!bench->session || measure_lengths(bench, true, 1, error));
+    if (!cli_sweep_varies(&bench->sweep))
+        cli_note("%s kernels%s, %d workers, %s; routing: prefill %s, decode %s", info->kernels,
+                 options->fuse ? ", fused" : "", options->workers, options->policy,
+                 moe_routing_name(options->prefill_routing),
+                 moe_routing_name(options->decode_routing));
+    if (bench->json)
+        return;
+    cli_sweep_print(&bench->sweep, true);
+    printf("%-20s %10s %9s %18s %14s\n", "test", "tokens/s", "deviation", "experts a batch",
+           "busiest/even");
+}
+
+/* Runs all the tests with the options as they stand. */
+static bool measure_combination(struct bench *bench, bool is_first, struct moe_error *error)
+{
+    bool ok = prepare(bench, error);
+    if (ok && is_first)
+        print_heading(bench);
+    ok = ok && measure_lengths(bench, false, 1, error) &&
+         (!bench->session || measure_lengths(bench, true, 1, error));
     for (size_t i = 0; ok && i < bench->parallel.count; i++)
         ok = measure_lengths(bench, true, bench->parallel.ids[i], error);
-    return ok && (!bench->json || cli_print_json(json_incref(bench->results), error));
+    ok = cli_finish_trace(bench->engine, ok, error);
+    if (bench->session)
+        moe_session_close(bench->session);
+    else
+        moe_engine_close(bench->engine);
+    free(bench->tokens);
+    bench->session = NULL;
+    bench->engine = NULL;
+    bench->tokens = NULL;
+    return ok;
+}
+
+/* `given` is the options as they were parsed. */
+static bool choose_combination(struct bench *bench, const struct moe_session_options *given,
+                               struct moe_error *error)
+{
+    bench->setup.session = *given;
+    if (!cli_sweep_apply(&bench->sweep, error))
+        return false;
+    cli_resolve_session(&bench->setup, bench->model);
+    return make_room(bench, error);
+}
+
+/* A combination that cannot run is found before any time is spent on the others. */
+static bool measure_sweep(struct bench *bench, struct moe_error *error)
+{
+    const struct moe_session_options given = bench->setup.session;
+    if (!(bench->model = cli_open_model(&bench->setup, error)))
+        return false;
+    for (bool more = cli_sweep_varies(&bench->sweep); more; more = cli_sweep_advance(&bench->sweep))
+        if (!choose_combination(bench, &given, error) ||
+            !moe_session_preview(bench->model, &bench->setup.session, &(struct moe_session_info){0},
+                                 error))
+            return false;
+    bench->results = json_array();
+    for (bool is_first = true; is_first || cli_sweep_advance(&bench->sweep); is_first = false)
+        if (!choose_combination(bench, &given, error) ||
+            !measure_combination(bench, is_first, error))
+            return false;
+    return !bench->json || cli_print_json(json_incref(bench->results), error);
 }
 
 static bool run(struct bench *bench, struct moe_error *error)
@@ -343,23 +405,17 @@ static bool run(struct bench *bench, struct moe_error *error)
         return compare_schedules(bench, error);
     if (bench->arrival)
         return measure_arrival(bench, error);
-    return prepare(bench, error) && measure_all(bench, error);
+    return measure_sweep(bench, error);
 }
 
 bool cli_bench(int argc, char **argv, struct moe_error *error)
 {
-    struct bench bench = {.random_state = {1, 2, 3}};
+    struct bench bench = {0};
     bool ok = parse(&bench, argc, argv, error) && run(&bench, error);
     json_decref(bench.results);
-    free(bench.tokens);
     free(bench.lengths[0].ids);
     free(bench.lengths[1].ids);
     free(bench.parallel.ids);
-    ok = cli_finish_trace(bench.engine, ok, error);
-    if (bench.session)
-        moe_session_close(bench.session);
-    else
-        moe_engine_close(bench.engine);
     moe_model_close(bench.model);
     return ok;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "cli/llama_flags.h"
+#include "cli/sweep.h"
 
 enum { FIRST_LONG = 256, OPERAND = 1 };
 
@@ -65,8 +66,8 @@ static bool store_seed(const struct cli_option *option, const char *text, struct
                           option->name, text);
 }
 
-static bool store(const struct cli_option *option, bool takes_auto, const char *text,
-                  struct moe_error *error)
+bool cli_store(const struct cli_option *option, bool takes_auto, const char *text,
+               struct moe_error *error)
 {
     if (option->flag) {
         *option->flag = true;
@@ -89,6 +90,15 @@ static bool store(const struct cli_option *option, bool takes_auto, const char *
         return store_number(option, takes_auto, text, error);
     }
     return true;
+}
+
+static bool store(const struct cli_parser *parser, int index, const char *text,
+                  struct moe_error *error)
+{
+    const struct cli_option *option = &parser->options[index];
+    return parser->sweep && option->sweeps
+               ? cli_sweep_add(parser->sweep, option, parser->takes_auto[index], text, error)
+               : cli_store(option, parser->takes_auto[index], text, error);
 }
 
 static bool store_operand(const struct cli_parser *parser, const char *text,
@@ -122,7 +132,7 @@ static bool handle(const struct cli_parser *parser, int code, const char *word,
             return cli_fail_usage(error, "unknown option '%s'; did you mean --%s?", word,
                                   option->name);
         if (code == FIRST_LONG + i || code == option->letter)
-            return store(option, parser->takes_auto[i], optarg, error);
+            return store(parser, i, optarg, error);
     }
     return cli_fail_usage(error, "unknown option '%s'", word);
 }
@@ -173,7 +183,7 @@ static bool take_as_option(const struct cli_parser *parser, int index, struct wo
     const char *value = option->value_name ? take_value(words) : words->attached;
     if (!value != !option->value_name)
         return cli_fail_usage(error, value ? "%s takes no value" : "%s needs a value", words->name);
-    return store(option, parser->takes_auto[index], value, error);
+    return store(parser, index, value, error);
 }
 
 static bool accept_flag(const struct cli_llama_flag *flag, const char *command, struct words *words,

@@ -26,6 +26,7 @@ struct cli_option {
     double *real;
     double least, most;
     bool takes_minus_one; /* besides that range */
+    bool sweeps;          /* a command with a sweep takes a list of its values */
     /* Anything else: `parse` reads the text into `target`. */
     bool (*parse)(const char *text, void *target, struct moe_error *error);
     void *target;
@@ -35,12 +36,17 @@ struct cli_parser {
     const char *usage, *summary;
     const char **operand; /* where the one operand goes, if the subcommand takes one */
     bool takes_llama_flags;
+    struct cli_sweep *sweep; /* where lists of values go, if the subcommand takes them */
     struct cli_option options[CLI_MAX_OPTIONS];
     bool takes_auto[CLI_MAX_OPTIONS];
     int count;
 };
 
 void cli_add(struct cli_parser *parser, const struct cli_option *options, int count);
+
+/* Gives an option one value. */
+bool cli_store(const struct cli_option *option, bool takes_auto, const char *text,
+               struct moe_error *error);
 
 /* For --help, prints it and exits. */
 bool cli_parse(const struct cli_parser *parser, int argc, char **argv, struct moe_error *error);
