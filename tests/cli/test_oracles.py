@@ -26,6 +26,7 @@ from program import (
     built,
     logits,
     on,
+    outside,
     row_errors,
     run_json,
     succeed,
@@ -35,20 +36,14 @@ from program import (
 PROSE = " ".join((ROOT / "LICENSE").read_text().split())[:600]
 
 
-def folder(variable):
-    if not os.environ.get(variable):
-        pytest.skip(f"{variable} is not set")
-    return Path(os.environ[variable])
-
-
 def llama(tool, *arguments):
-    command = [folder("MOE_TEST_LLAMA") / f"llama-{tool}", *map(str, arguments)]
+    command = [outside("MOE_TEST_LLAMA") / f"llama-{tool}", *map(str, arguments)]
     result = subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
     return result.stdout + result.stderr
 
 
 def model_named(name):
-    return {"tiny": TINY, "demo": DEMO}.get(name) or folder("MOE_TEST_REAL") / "model.gguf"
+    return {"tiny": TINY, "demo": DEMO}.get(name) or outside("MOE_TEST_REAL") / "model.gguf"
 
 
 def quantized(source, weights, path):
@@ -105,7 +100,7 @@ def widened(path):
 
 @pytest.mark.parametrize("name", [*map(str.upper, QUANTIZED), "Q4_K_M"])
 def test_each_format_agrees_with_llama_cpp(name, tmp_path):
-    folder("MOE_TEST_LLAMA")  # skips before the slow part
+    outside("MOE_TEST_LLAMA")  # skips before the slow part
     model, kind = tmp_path / "m.gguf", {"MXFP4": "MXFP4_MOE"}.get(name, name)
     pure = () if name in {"MXFP4", "Q4_K_M"} else ("--pure",)
     llama("quantize", *pure, widened(tmp_path / "wide.gguf"), model, kind)
@@ -169,7 +164,7 @@ def test_perplexity_agrees_with_llama_cpp():
 
 @pytest.mark.parametrize("weights", ["F16", "Q8_0", "Q4_K_M"])
 def test_a_trained_mixture_of_experts(weights, tmp_path):
-    model = quantized(folder("MOE_TEST_GRANITE") / "f16.gguf", weights, tmp_path / "m.gguf")
+    model = quantized(outside("MOE_TEST_GRANITE") / "f16.gguf", weights, tmp_path / "m.gguf")
     question = ("-p", "What is the capital of France?", "--temperature", 0, "-n", 12)
     assert "The capital of France is Paris" in run_json("-m", model, *question)["text"]
     check_perplexity(model, 0.01 if weights == "Q4_K_M" else 0.005)
@@ -177,7 +172,7 @@ def test_a_trained_mixture_of_experts(weights, tmp_path):
 
 
 def test_real_weights_answer_as_the_original_does():
-    model, reference = model_named("real"), np.load(folder("MOE_TEST_REAL") / "reference.npz")
+    model, reference = model_named("real"), np.load(outside("MOE_TEST_REAL") / "reference.npz")
     chat = ("--system", reference["system"], "-p", reference["prompt"])
     result = run_json("-m", model, *chat, "--temperature", 0)
     assert result["prompt_tokens"] + result["tokens"] == list(reference["ids"])
@@ -188,7 +183,7 @@ def test_real_weights_answer_as_the_original_does():
 @pytest.mark.parametrize("name", ["gpt-2", "qwen2", "refact", "llama-spm", "llama-bpe", "olmo"])
 def test_real_vocabularies(name, tmp_path):
     """llama.cpp has no file for OLMo. MPT's stands in: both are GPT-NeoX's, and split alike."""
-    path = folder("MOE_TEST_VOCAB") / f"ggml-vocab-{'mpt' if name == 'olmo' else name}.gguf"
+    path = outside("MOE_TEST_VOCAB") / f"ggml-vocab-{'mpt' if name == 'olmo' else name}.gguf"
     if not path.exists():
         pytest.skip(f"there is no {path.name}")
     texts = Path(f"{path}.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]

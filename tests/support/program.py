@@ -16,6 +16,7 @@ FIXTURES = ROOT / "tests/fixtures"
 TINY = FIXTURES / "tiny.gguf"
 DEMO = ROOT / "demo/demo.gguf"
 GRAPH = ROOT / "graphs/qwen2moe.yaml"
+GRAPH_WITH_FORMAT = ROOT / "tests/released/f4a0d75/graphs/qwen2moe.yaml"
 PROGRAM = os.environ.get("MOE_SCHED", str(ROOT / "build/moe-sched"))
 IDS = np.load(FIXTURES / "tiny.npz")["ids"]
 ARCHITECTURES = sorted(path.stem for path in FIXTURES.glob("architectures/*.gguf"))
@@ -31,6 +32,13 @@ def built(name):
     if not path.exists():
         pytest.skip("this build has no CUDA")
     return path
+
+
+def outside(variable):
+    """Something from outside the project, which a variable must point to."""
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} is not set")
+    return Path(os.environ[variable])
 
 
 def architecture(name):
