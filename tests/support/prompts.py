@@ -1,0 +1,80 @@
+"""Models with a template of a test's choosing, and their prompts as text."""
+
+import json
+
+from gguf_file import STRING, Gguf
+from program import architecture, run_json
+
+CHATML = architecture("qwen3moe")
+CONTROL = 3
+UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+BYTES = {256 + i: byte for i, byte in enumerate(UNPRINTABLE)}
+
+WEATHER = {
+    "type": "function",
+    "function": {
+        "name": "get_weather",
+        "description": "Gives the present weather in a city.",
+        "parameters": {
+            "type": "object",
+            "properties": {"city": {"type": "string", "description": "Such as Zürich"}},
+            "required": ["city"],
+        },
+    },
+}
+
+
+def templated(folder, template, base=CHATML):
+    model = Gguf.read(base)
+    model.metadata["tokenizer.chat_template"] = STRING, template
+    return model.write(folder / "templated.gguf")
+
+
+def vocabulary(model):
+    """Each token's spelling and type."""
+    metadata = Gguf.read(model).metadata
+    keys = ("tokenizer.ggml.tokens", "tokenizer.ggml.token_type")
+    return list(zip(*(metadata[key][1][1] for key in keys), strict=True))
+
+
+def prompt_tokens(model, *arguments, **options):
+    tokens = vocabulary(model)
+    ids = run_json("-m", model, "-n", 0, "-c", 16384, *arguments, **options)["prompt_tokens"]
+    return [tokens[i] for i in ids]
+
+
+def prompt_text(model, *arguments, **options):
+    """For a byte-level vocabulary."""
+    return b"".join(
+        text.translate(BYTES).encode("latin-1") if kind == 1 else text.encode()
+        for text, kind in prompt_tokens(model, *arguments, **options)
+    ).decode()
+
+
+def control_tokens(model, *arguments, **options):
+    return [text for text, kind in prompt_tokens(model, *arguments, **options) if kind == CONTROL]
+
+
+def as_messages(request):
+    """The arguments and options that give a conversation on standard input."""
+    return ("--messages", "-"), {"stdin": json.dumps(request).encode()}
+
+
+def replying(folder, words, base=CHATML, template=None):
+    """A model that answers any prompt with these tokens. Each is an alias of its word, so that a
+    word can be followed by another each time."""
+    model = Gguf.read(base)
+    if template:
+        model.metadata["tokenizer.chat_template"] = STRING, template
+    spellings = model.metadata["tokenizer.ggml.tokens"][1][1]
+    types = model.metadata["tokenizer.ggml.token_type"][1][1]
+    aliases = range(len(spellings) - len(words), len(spellings))
+    for alias, word in zip(aliases, words, strict=True):
+        spellings[alias], types[alias] = word, CONTROL if word.startswith("<|") else 1
+    for name, values in model.tensors.items():
+        values[:] = 1 if "norm" in name else 0
+    model.tensors["token_embd.weight"][:, 0] = 1
+    for i, alias in enumerate(aliases):
+        model.tensors["output.weight"][alias, i] = 1
+        model.tensors["token_embd.weight"][alias, [0, i + 1]] = 0, 1
+    return model.write(folder / "replying.gguf")
