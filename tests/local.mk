@@ -27,22 +27,30 @@ python_tests = \
 	tests/cli/test_formats.py \
 	tests/cli/test_gpu.py \
 	tests/cli/test_graph.py \
+	tests/cli/test_hub.py \
 	tests/cli/test_install.py \
 	tests/cli/test_invariance.py \
 	tests/cli/test_limits.py \
+	tests/cli/test_llama_flags.py \
 	tests/cli/test_logits.py \
 	tests/cli/test_model_files.py \
 	tests/cli/test_offload.py \
+	tests/cli/test_oracle_prompts.py \
 	tests/cli/test_oracles.py \
 	tests/cli/test_paging.py \
+	tests/cli/test_policies.py \
 	tests/cli/test_profile.py \
 	tests/cli/test_properties.py \
 	tests/cli/test_ranks.py \
 	tests/cli/test_replay.py \
 	tests/cli/test_run.py \
+	tests/cli/test_sampling.py \
 	tests/cli/test_sequences.py \
+	tests/cli/test_surroundings.py \
+	tests/cli/test_templates.py \
 	tests/cli/test_text.py \
 	tests/cli/test_tokenizers.py \
+	tests/cli/test_weights.py \
 	tests/emu/test_planted.py \
 	tests/released/test_released.py
 
@@ -104,13 +112,16 @@ EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtu
 	tests/support/commas.c \
 	tests/support/gguf_file.py \
 	tests/support/gpu_trial.h \
+	tests/support/hub.py \
 	tests/support/program.py \
+	tests/support/prompts.py \
 	tests/support/qmoe.py \
 	tests/support/random_model.py \
 	tests/support/requests.h \
 	tests/support/run-test.sh \
 	tests/support/simde/immintrin.h \
-	tests/support/testing.h
+	tests/support/testing.h \
+	tests/support/transformers_prompts.py
 
 clean-local:
 	rm -rf tests/starpu bundle
