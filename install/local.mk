@@ -6,6 +6,7 @@ nobase_dist_doc_DATA = \
 	demo/README.md \
 	doc/architecture.md \
 	doc/building.md \
+	doc/chat.md \
 	doc/cli.md \
 	doc/cluster.md \
 	doc/gpu.md \
