@@ -31,7 +31,7 @@ channels:
     recipient: "to="
     call: '.*?to=functions\.(?<name>[^\s<]+).*'
 
-# open      begins a call. With `bare`, it is the call's own first text, and counts only at the start
+# open      any of these begins a call. With `bare`, it is the call's own first text, and counts only at the start
 # close     ends it; otherwise the next call does, or the end of the reply
 # ignore    tags around the calls
 # pattern   finds `name`, `arguments` and any `id` in what lies between. Without one, that is a JSON
@@ -40,58 +40,58 @@ channels:
 # quote     is written around strings in place of JSON's quotes and escapes, and keys are bare
 calls:
   - when: ["<tool_call>", "<function="]    # Qwen3-Coder, Qwen3.5, Nemotron 3
-    open: "<tool_call>"
+    open: ["<tool_call>"]
     close: "</tool_call>"
     pattern: '<function=(?<name>[^>]+)>(?<arguments>.*)</function>'
     argument: '<parameter=(?<key>[^>]+)>\n?(?<value>.*?)\n?</parameter>(?=\s*(?:<parameter=|\z))'
 
   - when: ["<tool_call>", "<arg_key>"]    # GLM
-    open: "<tool_call>"
+    open: ["<tool_call>"]
     close: "</tool_call>"
     pattern: '(?<name>[^\s<]+)(?<arguments>.*)'
     argument: '<arg_key>(?<key>[^<]*)</arg_key>\s*<arg_value>(?<value>.*?)</arg_value>(?=\s*(?:<arg_key>|\z))'
 
   - when: ["<minimax:tool_call>"]
-    open: "<invoke name="
+    open: ["<invoke name="]
     close: "</invoke>"
     ignore: ["<minimax:tool_call>", "</minimax:tool_call>"]
     pattern: '"(?<name>[^"]+)">(?<arguments>.*)'
     argument: '<parameter name="(?<key>[^"]+)">(?<value>.*?)</parameter>(?=\s*(?:<parameter |\z))'
 
   - when: ["<|tool_call>"]    # Gemma 4
-    open: "<|tool_call>"
+    open: ["<|tool_call>"]
     close: "<tool_call|>"
     pattern: 'call:(?<name>[^{]+)(?<arguments>\{.*)'
     quote: '<|"|>'
 
   - when: ["<|tool_call_argument_begin|>"]    # Kimi K2
-    open: "<|tool_call_begin|>"
+    open: ["<|tool_call_begin|>"]
     close: "<|tool_call_end|>"
     ignore: ["<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"]
     pattern: '(?<id>(?:functions\.)?(?<name>[^\s<]+):\d+)\s*<\|tool_call_argument_begin\|>(?<arguments>.*)'
 
   - when: ["<｜tool▁sep｜>", "```json"]    # DeepSeek V3 and R1
-    open: "<｜tool▁call▁begin｜>"
+    open: ["<｜tool▁call▁begin｜>"]
     close: "<｜tool▁call▁end｜>"
     ignore: &deepseek ["<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"]
     pattern: 'function<｜tool▁sep｜>(?<name>\S+)\s*```json(?<arguments>.*)```'
 
   - when: ["<｜tool▁sep｜>"]    # DeepSeek V3.1
-    open: "<｜tool▁call▁begin｜>"
+    open: ["<｜tool▁call▁begin｜>"]
     close: "<｜tool▁call▁end｜>"
     ignore: *deepseek
     pattern: '(?<name>[^\s<]+)<｜tool▁sep｜>(?<arguments>.*)'
 
   - when: ["[TOOL_CALLS]", "[ARGS]"]    # Ministral 3, Mistral Small
-    open: "[TOOL_CALLS]"
+    open: ["[TOOL_CALLS]"]
     pattern: '(?<name>[^\s\[]+)(?:\[CALL_ID\](?<id>\w+))?\[ARGS\](?<arguments>.*)'
 
-  - {when: ["[TOOL_CALLS]"], open: "[TOOL_CALLS]"}                         # Mistral Nemo
-  - {when: ["<|tool_call|>"], open: "<|tool_call|>"}                       # Granite 3
-  - {when: ["<TOOLCALL>"], open: "<TOOLCALL>", close: "</TOOLCALL>"}       # Nemotron Nano 2
-  - {when: ["<tool_call>"], open: "<tool_call>", close: "</tool_call>"}    # Qwen2.5, Qwen3, Granite 4
+  - {when: ["[TOOL_CALLS]"], open: ["[TOOL_CALLS]"]}                         # Mistral Nemo
+  - {when: ["<|tool_call|>"], open: ["<|tool_call|>", "<tool_call>"]}        # Granite 3, which writes both
+  - {when: ["<TOOLCALL>"], open: ["<TOOLCALL>"], close: "</TOOLCALL>"}       # Nemotron Nano 2
+  - {when: ["<tool_call>"], open: ["<tool_call>"], close: "</tool_call>"}    # Qwen2.5, Qwen3, Granite 4
 
   - when: ["<|start_header_id|>", '"parameters": ']    # Llama 3.1 to 3.3
-    open: "{"
+    open: ["{"]
     bare: true
     ignore: ["<|python_tag|>"]

@@ -51,6 +51,7 @@ static const struct example calls[] = {
     {HARMONY, " to=functions.f<|channel|>commentary json<|message|>" KV, CALL},
     {HARMONY, "<|channel|>commentary to=functions.f <|constrain|>json<|message|>" KV, CALL},
     {"<|tool_call|>", "<|tool_call|>[" OBJECT ", " OBJECT "]", CALL CALL},
+    {"<|tool_call|>", "<tool_call>[" OBJECT "]", CALL},
     {LLAMA, "{\"name\": \"f\", \"parameters\": " KV "}", CALL},
     {LLAMA, "<|python_tag|>{\"name\": \"f\", \"parameters\": " KV "}", CALL},
     {"[TOOL_CALLS][ARGS]", "Yes.[TOOL_CALLS]f[ARGS]" KV "[TOOL_CALLS]f[CALL_ID]abc[ARGS]" KV,

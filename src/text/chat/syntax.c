@@ -48,7 +48,7 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
     };
     const struct moe_yaml_field of_calls[] = {
         {"when", &when, MOE_YAML_LIST, true},
-        {"open", &syntax->calls.open, MOE_YAML_SCALAR, true},
+        {"open", &syntax->calls.open, MOE_YAML_LIST, true},
         {"close", &syntax->calls.close},
         {"bare", &syntax->calls.bare},
         {"ignore", &syntax->calls.ignore, MOE_YAML_LIST},
