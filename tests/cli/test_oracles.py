@@ -7,7 +7,6 @@ MOE_TEST_VOCAB    a folder with llama.cpp's ggml-vocab-NAME.gguf, .gguf.inp and 
 """
 
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -180,7 +179,13 @@ def test_real_weights_answer_as_the_original_does():
     assert_agrees(logits(model, ids=reference["ids"]), reference["logits"], 0.003)
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "qwen2", "refact", "llama-spm", "llama-bpe", "olmo"])
+# With the BOS that each file asks for, which llama.cpp's own test leaves out.
+VOCABULARIES = {"command-r": [5], "deepseek-coder": [32013], "deepseek-llm": [100000]}
+VOCABULARIES |= {"llama-bpe": [128000], "llama-spm": [1], "phi-3": [1], "falcon": [], "gpt-2": []}
+VOCABULARIES |= {"mpt": [], "olmo": [], "qwen2": [], "qwen35": [], "refact": [], "starcoder": []}
+
+
+@pytest.mark.parametrize("name", VOCABULARIES)
 def test_real_vocabularies(name, tmp_path):
     """llama.cpp has no file for OLMo. MPT's stands in: both are GPT-NeoX's, and split alike."""
     path = outside("MOE_TEST_VOCAB") / f"ggml-vocab-{'mpt' if name == 'olmo' else name}.gguf"
@@ -193,6 +198,5 @@ def test_real_vocabularies(name, tmp_path):
         model = Gguf.read(path)
         model.metadata["tokenizer.ggml.pre"] = STRING, name
         path = model.write(tmp_path / "olmo.gguf")
-    bos = {"llama-spm": [1], "llama-bpe": [128000]}.get(name, [])
     for text, line in zip(texts, lines, strict=True):
-        assert tokenize(path, text) == bos + [int(token) for token in line.split()]
+        assert tokenize(path, text) == VOCABULARIES[name] + [int(token) for token in line.split()]
