@@ -98,7 +98,7 @@ def test_linear_scaling_divides_every_frequency(tmp_path):
 @pytest.mark.parametrize(
     "key",
     [
-        "olmoe.rope.scaling.factor",
+        "olmoe.expert_weights_scale",
         "qwen3moe.rope.scaling.attn_factor",
         "granitemoe.rope.scaling.finetuned",
     ],
@@ -162,6 +162,7 @@ def test_the_manuals_example_runs(tmp_path):
     model = Gguf.read(architecture("qwen3moe"))
     for name, values in model.tensors.items():
         model.tensors[name] = values[:1] if "_exps" in name or "gate_inp" in name else values
+    model.metadata["qwen3moe.expert_count"] = gguf.U32, 1
     expected = logits(model.write(tmp_path / "moe.gguf"), "--set", "top_k=1")
     model.tensors = {k.replace("_exps", ""): v for k, v in model.tensors.items() if "_inp" not in k}
     model.metadata = {k.replace("qwen3moe", "qwen3"): v for k, v in model.metadata.items()}

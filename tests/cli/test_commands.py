@@ -121,7 +121,7 @@ def test_synth_refusals_leave_no_file(tmp_path):
 def test_too_little_memory_is_refused_with_the_sizes(small_shape, tmp_path):
     succeed("synth", "--shape", small_shape, "--layers", 100, "-o", tmp_path / "m.gguf")
     message = refuse("run", "-m", tmp_path / "m.gguf", "-c", 1 << 24)
-    assert re.search(r"needs [\d.]+ GB of KV cache .* [\d.]+ GB of memory is available", message)
+    assert re.search(r"needs [\d.]+ TB of KV cache .* [\d.]+ GB of memory is available", message)
     notes = succeed("info", "-m", tmp_path / "m.gguf", "-c", 1 << 24).stderr
     assert "a run would be refused: a context of" in notes
 

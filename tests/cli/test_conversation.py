@@ -12,7 +12,17 @@ import termios
 
 import pytest
 from gguf_file import STRING, Gguf
-from program import ARCHITECTURES, PROGRAM, TINY, architecture, refuse, run_json, succeed
+from program import (
+    ARCHITECTURES,
+    GRAPH_WITH_FORMAT,
+    PROGRAM,
+    TINY,
+    architecture,
+    call,
+    refuse,
+    run_json,
+    succeed,
+)
 
 GREEDY = ("--temperature", 0, "--device", "cpu")
 ENDLESS = [*map(str, GREEDY), "-c", "200000", "-n", "199000"]
@@ -66,7 +76,8 @@ def test_ctrl_c_ends_a_script():
 
 
 def test_a_full_context_is_said_and_can_be_cleared():
-    result = chat("-c", 12, "-n", 50, lines=["She was\n", "And then\n", "/new\n", "She was\n"])
+    result = call("chat", *GREEDY, "-c", 12, "-n", 50, stdin=b"She was\nAnd then\n/new\nShe was\n")
+    assert result.returncode == 1
     assert result.stderr.count("the context of 12 tokens is full") == 3
     assert result.stdout == 2 * succeed("run", *GREEDY, "-c", 12, "-p", "She was").stdout
 
@@ -74,12 +85,13 @@ def test_a_full_context_is_said_and_can_be_cleared():
 def test_a_doubtful_format_is_pointed_out_once(tmp_path):
     model = Gguf.read(TINY)
     model.metadata["tokenizer.chat_template"] = STRING, "[INST]"
-    notes = chat("-m", model.write(tmp_path / "m.gguf"), "-n", 1, lines=["a\n", "b\n"]).stderr
+    path = model.write(tmp_path / "m.gguf")
+    notes = chat("-m", path, "-g", GRAPH_WITH_FORMAT, "-n", 1, lines=["a\n", "b\n"]).stderr
     assert notes.count("may not suit") == 1
 
 
 def test_a_system_message_needs_a_format():
-    assert "needs a chat format" in refuse("chat", "--system", "x", status=2)
+    assert "needs a chat template" in refuse("chat", "--system", "x", status=2)
 
 
 def read_until(terminal, pattern):

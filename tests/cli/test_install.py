@@ -42,7 +42,7 @@ def test_the_demo_runs_quietly_with_the_checkout_gone(prefix, tmp_path):
     env = {"STARPU_PERF_MODEL_DIR": str(tmp_path)}
     result = succeed(*hide, *run, program="unshare", cwd=tmp_path, env=env)
     assert result.stdout == succeed(*run[1:]).stdout
-    assert len(result.stderr.splitlines()) == 2, result.stderr
+    assert len(result.stderr.splitlines()) == 3, result.stderr
 
 
 def build_example(name, prefix, tmp_path):
@@ -92,7 +92,7 @@ def test_the_man_page_and_the_completion_know_the_options(prefix):
     files = (prefix / "share/bash-completion/completions/moe-sched", prefix / "bin/moe-sched")
     for words, expected in (
         ("ch", "chat"),
-        ("run --gpu", "--gpu-memory"),
+        ("run --gpu", "--gpu-layers --gpu-memory"),
         ("run --fuse of", "off"),
         ("graph dot --plan", "--plan"),
         ("run -m gr", ""),

@@ -12,6 +12,7 @@ from program import (
     DEMO,
     FIXTURES,
     GRAPH,
+    GRAPH_WITH_FORMAT,
     PLACES,
     PROGRAM,
     TINY,
@@ -197,7 +198,7 @@ BAD_METADATA = {
     "tokenizer 'bert'": ("tokenizer.ggml.model", gguf.STRING, "bert"),
     "tokenizer.ggml.tokens": ("tokenizer.ggml.tokens", gguf.U32, 3),
     "token types": ("tokenizer.ggml.token_type", gguf.ARRAY, (gguf.I32, [1])),
-    "RoPE scaling": ("qwen2moe.rope.scale_linear", gguf.F32, 4),
+    "RoPE scaling": ("qwen2moe.rope.scaling.attn_factor", gguf.F32, 4),
     "one of none, linear, yarn": ("qwen2moe.rope.scaling.type", gguf.STRING, "longrope"),
     "expert scaling": ("qwen2moe.expert_weights_scale", gguf.F32, 2.5),
     "expert_count is 99, but stage 'router'": ("qwen2moe.expert_count", gguf.U32, 99),
@@ -235,11 +236,12 @@ def test_a_missing_splitter_takes_the_graphs(tmp_path):
     )
 
 
-def test_another_chat_template_gets_a_warning(tmp_path):
+def test_a_graphs_format_gets_a_warning_beside_another_template(tmp_path):
     model = Gguf.read(TINY)
     model.metadata["tokenizer.chat_template"] = (gguf.STRING, "[INST]{{ text }}[/INST]")
     for path, warned in ((TINY, False), (model.write(tmp_path / "m.gguf"), True)):
-        assert ("may not suit" in succeed("run", "-m", path, "-p", "a", "-n", 1).stderr) == warned
+        result = succeed("run", "-m", path, "-g", GRAPH_WITH_FORMAT, "-p", "a", "-n", 1)
+        assert ("may not suit" in result.stderr) == warned
 
 
 def test_random_damage_never_crashes(tmp_path):

@@ -102,7 +102,9 @@ def test_rank_0_alone_reads_and_writes():
 
 def test_perplexity_and_bench():
     score = ("perplexity", *CPU, "-f", __file__, "-c", 64, "-b", 16, "--chunks", 3, "--json")
-    assert on_ranks(score, score).stdout == succeed(*score).stdout
+    spread, alone = (json.loads(each.stdout) for each in (on_ranks(score, score), succeed(*score)))
+    assert [len(each.pop("setup")["rank_layers"]) for each in (spread, alone)] == [2, 1]
+    assert spread == alone
     bench = ("bench", *CPU, "-p", 6, "-n", 2, "-r", 1, "--json")
     assert [test["test"] for test in json.loads(on_ranks(bench, bench).stdout)] == ["pp6", "tg2"]
     cases = json.loads(on_ranks(*[(*bench, "--schedules", "-b", 2)] * 2).stdout)
@@ -164,7 +166,7 @@ def test_a_bad_split_is_refused():
         (("--set", "top_k=1"), "its graph", 1),
         (("-b", 3), "its batch size", 2),
         (("--no-such-option",), "unknown option", 2),
-        (("--host-memory", "1K"), "of memory is available", 1),
+        (("--host-memory", "1K"), "all that --host-memory allows", 1),
     ],
 )
 def test_a_rank_that_differs_or_fails_ends_all_with_one_message(other, message, status):

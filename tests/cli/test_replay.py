@@ -81,11 +81,23 @@ def test_a_file_from_windows_gives_the_same(routing, tmp_path):
     assert replay(tmp_path / "r.csv") == replay(routing)
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_file_as_a_spreadsheet_saves_it(routing, separator, quote, tmp_path):
+    point = "." if separator == "," and not quote else ","
+    lines = [
+        separator.join(quote + field.replace(".", point) + quote for field in line.split(","))
+        for line in routing.read_text().splitlines()
+    ]
+    (tmp_path / "r.csv").write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
+    assert replay(tmp_path / "r.csv") == replay(routing)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "r.csv:1: it holds no routing"),
-        ("a,b\n", "r.csv:1: a trace's routing.csv begins"),
+        ("a,b\n", "r.csv:1: a trace's routing.csv is UTF-8, and begins"),
         (HEADING + "decode,1,0\n", "r.csv:2: expected"),
         (HEADING + "decode,1,0,0,1\ndecode,1,0,9999,1\n", "r.csv:3: the model has no expert 9999"),
         (HEADING + "decode,1,99999999999999999999,0,1\n", "the model has no expert"),

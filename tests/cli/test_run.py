@@ -22,7 +22,8 @@ def test_the_demo_writes_english_from_any_folder(tmp_path):
     words = re.findall(r"[a-z]+", result.stdout.lower())
     assert len(set(words)) > 50
     assert sum(word in COMMON_WORDS.split() for word in words) > 0.35 * len(words)
-    notice, timings = result.stderr.splitlines()
+    notice, cut, timings = result.stderr.splitlines()
+    assert "limit of 256 tokens" in cut
     assert "demo model" in notice
     assert re.fullmatch(r"prefill: .* tokens/s; decode: .* tokens/s", timings)
     assert DEMO.stat().st_size <= 3_000_000
@@ -60,11 +61,11 @@ def test_the_context_is_a_limit():
     [
         "walk",
         "run --nonsense",
-        "run --temp 0",
+        "run --tempe 0",
         "run -x",
         "run -n",
         "run stray",
-        "run -n -1",
+        "run -n -2",
         "run -n 1x",
         "run -b 0",
         "run -b 100000",
@@ -72,7 +73,7 @@ def test_the_context_is_a_limit():
         "run -t 100000",
         "run --top-p 1.5",
         "run --temperature nan",
-        "run --seed -1",
+        "run --seed -2",
         "run --overlap maybe",
         "run --pipeline-depth 65",
         "run --sched fastest",
