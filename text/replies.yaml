@@ -32,7 +32,7 @@ channels:
     call: '.*?to=functions\.(?<name>[^\s<]+).*'
 
 # open      any of these begins a call. With `bare`, it is the call's own first text, and counts only at the start
-# close     ends it; otherwise the next call does, or the end of the reply
+# close     ends it; otherwise the next call does, or the end of its JSON or of the reply
 # ignore    tags around the calls
 # pattern   finds `name`, `arguments` and any `id` in what lies between. Without one, that is a JSON
 #           object with `name` and `arguments` or `parameters`, or a list of such objects
@@ -43,20 +43,20 @@ calls:
     open: ["<tool_call>"]
     close: "</tool_call>"
     pattern: '<function=(?<name>[^>]+)>(?<arguments>.*)</function>'
-    argument: '<parameter=(?<key>[^>]+)>\n?(?<value>.*?)\n?</parameter>(?=\s*(?:<parameter=|\z))'
+    argument: '<parameter=(?<key>[^>]+)>\n?(?<value>(?:(?!<parameter=).)*?)\n?</parameter>(?=\s*(?:<parameter=|\z))'
 
   - when: ["<tool_call>", "<arg_key>"]    # GLM
     open: ["<tool_call>"]
     close: "</tool_call>"
     pattern: '(?<name>[^\s<]+)(?<arguments>.*)'
-    argument: '<arg_key>(?<key>[^<]*)</arg_key>\s*<arg_value>(?<value>.*?)</arg_value>(?=\s*(?:<arg_key>|\z))'
+    argument: '<arg_key>(?<key>[^<]*)</arg_key>\s*<arg_value>(?<value>(?:(?!<arg_key>).)*?)</arg_value>(?=\s*(?:<arg_key>|\z))'
 
   - when: ["<minimax:tool_call>"]
     open: ["<invoke name="]
     close: "</invoke>"
     ignore: ["<minimax:tool_call>", "</minimax:tool_call>"]
     pattern: '"(?<name>[^"]+)">(?<arguments>.*)'
-    argument: '<parameter name="(?<key>[^"]+)">(?<value>.*?)</parameter>(?=\s*(?:<parameter |\z))'
+    argument: '<parameter name="(?<key>[^"]+)">(?<value>(?:(?!<parameter name=).)*?)</parameter>(?=\s*(?:<parameter |\z))'
 
   - when: ["<|tool_call>"]    # Gemma 4
     open: ["<|tool_call>"]
@@ -82,12 +82,15 @@ calls:
     ignore: *deepseek
     pattern: '(?<name>[^\s<]+)<｜tool▁sep｜>(?<arguments>.*)'
 
+  - when: ["<|tool_call|>"]    # Granite 3, which writes either tag
+    open: ["<|tool_call|>", "<tool_call>"]
+    ignore: ["</tool_call>"]
+
   - when: ["[TOOL_CALLS]", "[ARGS]"]    # Ministral 3, Mistral Small
     open: ["[TOOL_CALLS]"]
     pattern: '(?<name>[^\s\[]+)(?:\[CALL_ID\](?<id>\w+))?\[ARGS\](?<arguments>.*)'
 
   - {when: ["[TOOL_CALLS]"], open: ["[TOOL_CALLS]"]}                         # Mistral Nemo
-  - {when: ["<|tool_call|>"], open: ["<|tool_call|>", "<tool_call>"]}        # Granite 3, which writes both
   - {when: ["<TOOLCALL>"], open: ["<TOOLCALL>"], close: "</TOOLCALL>"}       # Nemotron Nano 2
   - {when: ["<tool_call>"], open: ["<tool_call>"], close: "</tool_call>"}    # Qwen2.5, Qwen3, Granite 4
 

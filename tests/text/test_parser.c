@@ -25,6 +25,9 @@ struct example {
 #define HARMONY "<|channel|><|message|>"
 #define THOUGHT "<|channel|>analysis<|message|>hm<|end|><|start|>assistant"
 #define LLAMA "<|start_header_id|>\"parameters\": "
+#define MISNAMED "<tool_call>{\"name\": \"f\", \"args\": " KV "}</tool_call>"
+#define UNCLOSED                                                                                   \
+    "<tool_call><function=f><parameter=k>v<parameter=n>1</parameter></function></tool_call>"
 #define DEEPSEEK_CALL "<｜tool▁call▁begin｜>f<｜tool▁sep｜>" KV "<｜tool▁call▁end｜>"
 
 static const struct example calls[] = {
@@ -52,6 +55,12 @@ static const struct example calls[] = {
     {HARMONY, "<|channel|>commentary to=functions.f <|constrain|>json<|message|>" KV, CALL},
     {"<|tool_call|>", "<|tool_call|>[" OBJECT ", " OBJECT "]", CALL CALL},
     {"<|tool_call|>", "<tool_call>[" OBJECT "]", CALL},
+    {"<|tool_call|>", "<tool_call>[" OBJECT "]</tool_call>", CALL},
+    {"<|tool_call|>", "<|tool_call|>[" OBJECT "]\nDone.", CALL "<answer>Done."},
+    {GLM,
+     "<tool_call>f<arg_key>s</arg_key><arg_value>None</arg_value><arg_key>k</"
+     "arg_key><arg_value>null</arg_value></tool_call>",
+     "<call>f{\"s\": null, \"k\": \"null\"}"},
     {LLAMA, "{\"name\": \"f\", \"parameters\": " KV "}", CALL},
     {LLAMA, "<|python_tag|>{\"name\": \"f\", \"parameters\": " KV "}", CALL},
     {"[TOOL_CALLS][ARGS]", "Yes.[TOOL_CALLS]f[ARGS]" KV "[TOOL_CALLS]f[CALL_ID]abc[ARGS]" KV,
@@ -105,6 +114,8 @@ static const struct example others[] = {
     {HERMES, "<tool_call>oops</tool_call>" TAGGED, "<answer><tool_call>oops</tool_call>" CALL},
     {GLM, "<tool_call>f<arg_key>k</arg_key><arg_value>v</arg_value>",
      "<answer><tool_call>f<arg_key>k</arg_key><arg_value>v</arg_value>"},
+    {HERMES, MISNAMED, "<answer>" MISNAMED},
+    {CODER, UNCLOSED, "<answer>" UNCLOSED},
     {HARMONY, " to=functions.f<|channel|>commentary<|message|>{\"k", "<answer>{\"k"},
     {LLAMA, "{\"name\": \"Ann\"}", "<answer>{\"name\": \"Ann\"}"},
     {"", "é\xff€\xe2\x82", "<answer>é\xef\xbf\xbd€\xef\xbf\xbd"},

@@ -17,6 +17,18 @@ bool moe_is_json(struct moe_span text, json_type type)
     return type_of(text) == (int)type;
 }
 
+size_t moe_json_length(struct moe_span text)
+{
+    json_error_t place;
+    json_t *parsed = json_loadb(text.text, text.length,
+                                JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL |
+                                    JSON_DECODE_INT_AS_REAL,
+                                &place);
+    size_t length = parsed ? (size_t)place.position : 0;
+    json_decref(parsed);
+    return length;
+}
+
 static int add_dumped(const char *text, size_t length, void *out)
 {
     moe_bytes_add(out, (struct moe_span){text, length});
@@ -30,26 +42,31 @@ static void write_string(struct moe_bytes *out, struct moe_span text)
     json_decref(string);
 }
 
-static bool is_named_string(const json_t *type)
+static bool is_word(const json_t *value, const char *word)
 {
-    return json_is_string(type) && strcmp(json_string_value(type), "string") == 0;
+    return json_is_string(value) && strcmp(json_string_value(value), word) == 0;
 }
 
-static bool any_of(const json_t *list, bool (*holds)(const json_t *))
+/* Whether a JSON Schema names a type, alone or as one of several. */
+static bool allows(const json_t *schema, const char *type)
 {
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (holds(json_array_get(list, i)))
-            return true;
-    return false;
+    static const char *const lists[] = {"type", "anyOf", "oneOf"};
+    for (int i = 0; i < MOE_COUNT(lists); i++) {
+        const json_t *list = json_object_get(schema, lists[i]);
+        for (size_t at = 0; at < json_array_size(list); at++)
+            if (is_word(json_array_get(list, at), type) || allows(json_array_get(list, at), type))
+                return true;
+    }
+    return is_word(json_object_get(schema, "type"), type);
 }
 
-static bool allows_string(const json_t *schema)
+/* Whether the text stands for its value in JSON, and not for a string. */
+static bool is_literal(struct moe_span text, const json_t *schema)
 {
-    const json_t *type = json_object_get(schema, "type");
-    return is_named_string(type) || any_of(type, is_named_string) ||
-           json_is_string(json_array_get(json_object_get(schema, "enum"), 0)) ||
-           any_of(json_object_get(schema, "anyOf"), allows_string) ||
-           any_of(json_object_get(schema, "oneOf"), allows_string);
+    if (allows(schema, "string") ||
+        json_is_string(json_array_get(json_object_get(schema, "enum"), 0)))
+        return allows(schema, "null") && type_of(text) == JSON_NULL;
+    return schema && type_of(text) >= 0;
 }
 
 /* Templates print some values as Python does, and models learn that. */
@@ -71,7 +88,7 @@ void moe_write_argument(struct moe_bytes *object, struct moe_span key, struct mo
     const json_t *schema =
         json_object_getn(json_object_get(parameters, "properties"), key.text, key.length);
     struct moe_span literal = without_python(moe_span_trim(value));
-    if (schema && !allows_string(schema) && type_of(literal) >= 0)
+    if (is_literal(literal, schema))
         moe_bytes_add(object, literal);
     else
         write_string(object, value);

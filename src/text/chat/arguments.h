@@ -8,6 +8,9 @@
 /* Whether a text is one JSON value of this type. */
 bool moe_is_json(struct moe_span text, json_type type);
 
+/* Of the JSON value that the text begins with, or 0. */
+size_t moe_json_length(struct moe_span text);
+
 /* Adds a member to an object that is being written, and opens that for the first. The value is bare
  * text, so its type comes from `parameters`, the tool's JSON Schema, which may be NULL. */
 void moe_write_argument(struct moe_bytes *object, struct moe_span key, struct moe_span value,

@@ -137,13 +137,7 @@ static bool read_by_pattern(struct moe_call_reader *reader, struct moe_span body
 static struct moe_span next_value(struct moe_span *text)
 {
     struct moe_span value = moe_span_from(moe_span_trim(*text), 1);
-    json_error_t place;
-    json_t *parsed = json_loadb(value.text, value.length,
-                                JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL |
-                                    JSON_DECODE_INT_AS_REAL,
-                                &place);
-    size_t length = parsed ? (size_t)place.position : 0;
-    json_decref(parsed);
+    size_t length = moe_json_length(value);
     *text = moe_span_from(value, length);
     value.length = length;
     return moe_span_trim(value);
@@ -154,21 +148,31 @@ static struct moe_span string_of(const json_t *value)
     return moe_span_of(json_string_value(value));
 }
 
+static bool is_key(struct moe_span quoted, const char *name)
+{
+    return moe_span_equals((struct moe_span){quoted.text + 1, quoted.length - 2},
+                           moe_span_of(name));
+}
+
 /* Some models write the arguments as a string that holds their JSON. */
 static bool read_object(struct moe_call_reader *reader, struct moe_span text)
 {
     if (!moe_is_json(text, JSON_OBJECT))
         return false;
     json_t *name = NULL;
-    struct moe_span arguments = moe_span_of("{}");
+    struct moe_span arguments = moe_span_of("");
+    bool has_other_keys = false;
     for (struct moe_span key; (key = next_value(&text)).length > 0;) {
         struct moe_span value = next_value(&text);
-        if (!name && moe_span_equals(key, moe_span_of("\"name\"")))
+        if (!name && is_key(key, "name"))
             name = json_loadb(value.text, value.length, JSON_DECODE_ANY, NULL);
-        if (moe_span_equals(key, moe_span_of("\"arguments\"")) ||
-            moe_span_equals(key, moe_span_of("\"parameters\"")))
+        else if (is_key(key, "arguments") || is_key(key, "parameters"))
             arguments = value;
+        else
+            has_other_keys |= !is_key(key, "type") && !is_key(key, "id");
     }
+    if (arguments.length == 0 && !has_other_keys) /* which may hold the arguments */
+        arguments = moe_span_of("{}");
     json_t *inner = json_loadb(arguments.text, arguments.length, JSON_DECODE_ANY, NULL);
     /* With no tag to say so, only a tool's name tells a call from an answer in JSON. */
     bool ok =

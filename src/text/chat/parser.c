@@ -4,6 +4,7 @@
  * decides nothing that later text could change, so a reply parses alike however it is cut. */
 #include "text/chat/parser.h"
 
+#include "text/chat/arguments.h"
 #include "text/chat/items.h"
 #include "text/chat/scanner.h"
 
@@ -118,10 +119,12 @@ static unsigned call_ending(const struct moe_parser *parser)
 static size_t try_call(struct moe_parser *parser, size_t body, struct moe_found ending)
 {
     bool closed = ending.kind == MOE_CALL_CLOSE;
-    if ((!closed && parser->syntax->calls.argument) ||
-        !moe_read_calls(&parser->reader, part(parser, body, ending.start)))
+    struct moe_span text = part(parser, body, ending.start);
+    if (!closed && !parser->syntax->calls.pattern)
+        text.length = moe_json_length(text);
+    if ((!closed && parser->syntax->calls.argument) || !moe_read_calls(&parser->reader, text))
         return 0;
-    return closed ? ending.end : ending.start;
+    return closed ? ending.end : body + text.length;
 }
 
 /* A string in the arguments may hold a closing tag, so each is tried in turn. What never reads as a
