@@ -462,7 +462,10 @@ void moe_parser_close(struct moe_parser *parser);
 /* Takes the next token, as moe_decode gives it. Text that may be the start of a tag or of a stop
  * string is held back until it is known, or until the reply is finished. */
 bool moe_parser_feed(struct moe_parser *parser, struct moe_span token, struct moe_error *error);
-bool moe_parser_finish(struct moe_parser *parser, struct moe_error *error);
+
+/* `cut` says that a limit or a cancellation ended the reply, so that a call at the end of
+ * unfinished reasoning is not taken as meant. */
+bool moe_parser_finish(struct moe_parser *parser, bool cut, struct moe_error *error);
 
 enum moe_item_kind { MOE_ITEM_ANSWER, MOE_ITEM_REASONING, MOE_ITEM_CALL };
 

@@ -132,7 +132,7 @@ static bool show_reply(struct chat *chat, struct moe_generation *generation,
     bool ok = true;
     while (ok && (event = cli_next_event(generation))->kind == MOE_EVENT_TOKEN)
         ok = cli_reply_add(reply, moe_decode(chat->vocab, event->token), error);
-    ok = cli_reply_finish(reply, ok && cli_check_end(event, error), error);
+    ok = cli_reply_finish(reply, event->finish, ok && cli_check_end(event, error), error);
     if (ok)
         note_end(chat, event->finish);
     return ok;

@@ -75,14 +75,18 @@ static bool is_whole(struct cli_reply_text *own)
     return fflush(own->stream) == 0 && !ferror(own->stream);
 }
 
-bool cli_reply_finish(struct cli_reply *reply, bool ok, struct moe_error *error)
+bool cli_reply_finish(struct cli_reply *reply, enum moe_finish finish, bool ok,
+                      struct moe_error *error)
 {
+    bool cut = !ok || finish != MOE_FINISH_STOP;
     struct moe_error second;
     error = ok ? error : &second;
-    bool finished = moe_parser_finish(reply->parser, error) && take_items(reply, error);
+    bool finished = moe_parser_finish(reply->parser, cut, error) && take_items(reply, error);
     end_line(&reply->reasoning, stderr);
     end_line(&reply->answer, stdout);
     bool whole = is_whole(&reply->answer) && is_whole(&reply->reasoning);
+    if (ok && cut && reply->reasoning.text.length > 0 && reply->answer.text.length == 0)
+        cli_note("moe-sched: the reply was cut in its reasoning, before any answer");
     return finished && (whole || cli_fail(error, "out of memory")) && cli_flush(error) && ok;
 }
 

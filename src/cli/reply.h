@@ -22,7 +22,8 @@ bool cli_reply_open(struct cli_reply *reply, struct moe_parser *parser, bool sho
 bool cli_reply_add(struct cli_reply *reply, struct moe_span token, struct moe_error *error);
 
 /* Completes the texts, and ends any open line, even if the reply was not `ok`. */
-bool cli_reply_finish(struct cli_reply *reply, bool ok, struct moe_error *error);
+bool cli_reply_finish(struct cli_reply *reply, enum moe_finish finish, bool ok,
+                      struct moe_error *error);
 void cli_reply_close(struct cli_reply *reply); /* zeros pass */
 
 /* Says that a reply has reached --max-tokens. */

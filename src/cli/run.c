@@ -174,7 +174,7 @@ static bool generate(struct run *run, struct moe_error *error)
         ok = emit(run, event, error);
     ok = ok && take_end(run, event, error);
     moe_generation_close(generation);
-    return cli_reply_finish(&run->reply, ok, error);
+    return cli_reply_finish(&run->reply, run->finish, ok, error);
 }
 
 static double rate(struct timing timing)

@@ -219,6 +219,7 @@ def test_reasoning_is_kept_apart_from_the_answer(tmp_path):
     assert (result["reasoning"], result["text"]) == ("hm", "yes")
     shown = succeed("run", "-m", model, *GREEDY)
     assert (shown.stdout, shown.stderr[:3]) == ("yes\n", "hm\n")
+    assert "cut in its reasoning" in succeed("run", "-m", model, *GREEDY, "-n", 2).stderr
 
 
 def test_a_prompt_that_ends_in_think_begins_the_reply_as_reasoning(tmp_path):

@@ -7,7 +7,7 @@ struct example {
     const char *reply;
     const char *expected; /* each item as <kind>text, with neighbours of a kind joined */
     const char *prompt_end, *stop;
-    bool no_tools;
+    bool no_tools, cut;
 };
 
 #define TOOLS                                                                                      \
@@ -103,6 +103,8 @@ static const struct example reasoning[] = {
     {HARMONY, "today", "<answer>today"},
     {HERMES, "<think>so " TAGGED "\n</think>", "<reasoning>so" CALL},
     {HERMES, "<think>so " TAGGED TAGGED, "<reasoning>so" CALL CALL},
+    {HERMES, "<think>so " TAGGED, "<reasoning>so " TAGGED, .cut = true},
+    {HERMES, "<think>so " TAGGED "But", "<reasoning>so " TAGGED, .stop = "But"},
     {HERMES, "<think>" TAGGED " No.</think>b", "<reasoning>" TAGGED " No.<answer>b"},
     {HERMES, "<think>a <tool_call> b " TAGGED "</think>", "<reasoning>a <tool_call> b" CALL},
 };
@@ -151,7 +153,7 @@ static void check_cut(const struct example *example, const struct moe_parser_set
                   error);
         take_items(parser, &seen, &last_kind);
     }
-    assert_ok(moe_parser_finish(parser, &error), error);
+    assert_ok(moe_parser_finish(parser, example->cut, &error), error);
     take_items(parser, &seen, &last_kind);
     assert_string_equal(moe_bytes_span(&seen).text, example->expected);
     free(seen.data);

@@ -27,6 +27,7 @@ struct moe_parser {
     enum state state;
     size_t body;     /* in the states of calls, where the opening tag or the header ends */
     size_t searched; /* the state's search for a tag goes on from here */
+    bool was_cut;    /* the reply has ended, and not by the model's choice */
 };
 
 static struct moe_span part(const struct moe_parser *parser, size_t start, size_t end)
@@ -172,13 +173,14 @@ static bool read_only_calls(struct moe_parser *parser, size_t limit)
     }
 }
 
-/* Calls that end the reasoning are meant. One with more reasoning after it is only considered. */
+/* Calls that end the reasoning are meant. One with more reasoning after it is only considered,
+ * and after a cut there might have been more. */
 static bool step_in_reasoned_calls(struct moe_parser *parser)
 {
     struct moe_found close;
     if (!search(parser, MOE_REASONING_CLOSE, &close))
         return false;
-    if (read_only_calls(parser, close.start)) {
+    if ((close.kind || !parser->was_cut) && read_only_calls(parser, close.start)) {
         moe_items_add_calls(&parser->items, &parser->reader);
         return enter(parser, IN_ANSWER, close.end);
     }
@@ -246,10 +248,11 @@ bool moe_parser_feed(struct moe_parser *parser, struct moe_span token, struct mo
     return advance(parser, error);
 }
 
-bool moe_parser_finish(struct moe_parser *parser, struct moe_error *error)
+bool moe_parser_finish(struct moe_parser *parser, bool cut, struct moe_error *error)
 {
     const struct moe_span clears_all = {"", 0, true};
     moe_scanner_feed(&parser->scanner, moe_stop_search_feed(&parser->stop_search, clears_all));
+    parser->was_cut = cut || parser->stop_search.found;
     moe_scanner_end(&parser->scanner);
     return advance(parser, error);
 }
