@@ -4,8 +4,11 @@
 
 static void forget(struct moe_items *items)
 {
-    while (items->queue.count > 0)
-        moe_call_free(&items->queue.items[--items->queue.count].texts);
+    while (items->queue.count > 0) {
+        struct moe_item_texts *last = &items->queue.items[--items->queue.count];
+        free(last->text.data);
+        moe_call_free(&last->call);
+    }
     items->taken = 0;
 }
 
@@ -20,7 +23,7 @@ static void extend(struct moe_items *items, enum moe_item_kind kind, struct moe_
         items->failed = true;
         return;
     }
-    struct moe_bytes *own = &items->queue.items[items->queue.count - 1].texts.arguments;
+    struct moe_bytes *own = &items->queue.items[items->queue.count - 1].text;
     moe_bytes_add(own, text);
     items->failed |= own->failed;
 }
@@ -66,7 +69,7 @@ void moe_items_add_calls(struct moe_items *items, struct moe_call_reader *reader
         struct moe_call *call = &reader->calls.items[i];
         if (call->id.length == 0)
             draw_id(items, &call->id);
-        if (moe_append(&items->queue, (struct moe_item_texts){MOE_ITEM_CALL, *call}))
+        if (moe_append(&items->queue, (struct moe_item_texts){MOE_ITEM_CALL, .call = *call}))
             *call = (struct moe_call){0};
         else
             items->failed = true;
@@ -81,9 +84,10 @@ const struct moe_item *moe_items_next(struct moe_items *items)
         return NULL;
     }
     const struct moe_item_texts *next = &items->queue.items[items->taken++];
-    struct moe_span text = moe_bytes_span(&next->texts.arguments);
-    items->current = (struct moe_item){next->kind, text.text, text.length, next->texts.name.data,
-                                       next->texts.id.data};
+    struct moe_span text =
+        moe_bytes_span(next->kind == MOE_ITEM_CALL ? &next->call.arguments : &next->text);
+    items->current = (struct moe_item){next->kind, text.text, text.length, next->call.name.data,
+                                       next->call.id.data};
     return &items->current;
 }
 

@@ -6,7 +6,8 @@
 
 struct moe_item_texts {
     enum moe_item_kind kind;
-    struct moe_call texts; /* an answer or reasoning is held as the arguments */
+    struct moe_bytes text; /* of an answer or reasoning */
+    struct moe_call call;
 };
 
 /* Starts as zeros, but for `id_state`. */
