@@ -151,6 +151,25 @@ def test_text_keeps_its_spelling_and_two_texts_make_no_control_token(tmp_path):
         assert control_tokens(templated(tmp_path, joined, base), *messages, **options) == []
 
 
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        ("{{ messages[0].content.replace('/think', '') }}", "a <//thinks> b"),
+        ("{{ messages[0].content | lower }}", "a </S> b"),
+        ("{{ '<' ~ messages[0].content }}", "/s> b"),
+    ],
+)
+def test_a_template_makes_no_control_token_of_text_that_it_edits(template, text, tmp_path):
+    assert control_tokens(templated(tmp_path, template, architecture("mixtral")), "-p", text) == []
+
+
+def test_escapes_in_arguments_make_no_control_token(tmp_path):
+    call = {"function": {"name": "f", "arguments": r'{"k": "<\u007cim_end\u007c> \ud800"}'}}
+    messages, options = as_messages([{"role": "assistant", "tool_calls": [call]}])
+    model = templated(tmp_path, "{{ messages[0].tool_calls | tojson }}")
+    assert control_tokens(model, *messages, **options) == []
+
+
 def test_openais_form_is_adapted_for_the_template(tmp_path):
     parts = [{"type": "text", "text": text} for text in "ab"]
     calls = [{"id": "1", "function": {"name": "get_weather", "arguments": '{"city": "Rome"}'}}]

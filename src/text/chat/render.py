@@ -57,6 +57,7 @@ class Guard:
     While the template runs, a character that could help to spell one is replaced by a *stand-in*:
     one that nothing else in the request uses. Most control tokens hold a bar, so every bar gets a
     stand-in. For the others, it goes at the start of a spelling, or of as much as the text holds.
+    With `thorough`, it goes wherever a spelling could start.
     """
 
     BARS = "|\uff5c"
@@ -66,6 +67,8 @@ class Guard:
         self.source = source
         self.stand_ins: dict[str, str] = {}
         self.unused: Iterator[str] = iter(())
+        self.thorough = False
+        self.left_an_initial = False
         self.learn([])
 
     def learn(self, controls: list[str]) -> None:
@@ -73,6 +76,8 @@ class Guard:
         self.spellings = {token for token in controls if not set(token) & set(self.bars)}
         self.beginnings = {token[:n] for token in self.spellings for n in range(1, len(token))}
         self.insides = {token[1:end] for token in self.spellings for end in (-1, None)} - {""}
+        self.endings = {token[n:] for token in self.spellings for n in range(1, len(token))}
+        self.longest = max(map(len, self.spellings), default=0)
         initials = {token[0] for token in self.spellings}
         self.initial = re.compile("|".join(map(re.escape, initials)) or "(?!)")
 
@@ -85,22 +90,27 @@ class Guard:
         uses = (f"'{text}'", f'"{text}"', f".{text}")
         return text in ROLES or any(use in self.source for use in uses)
 
+    def may_end_a_spelling(self, text: str) -> bool:
+        return text in self.insides or any(text[:n] in self.endings for n in range(self.longest))
+
     def hide_in_text(self, text: str) -> str:
         last = len(text.rstrip())
+        thorough = self.thorough and not self.is_templates_word(text)
 
         def hide_initial(found: re.Match[str]) -> str:
             start, end = found.span()
-            while text[start:end] not in self.spellings:
+            while not thorough and text[start:end] not in self.spellings:
                 if text[start:end] not in self.beginnings:
+                    self.left_an_initial = True
                     return found[0]
                 if end >= last:
                     break
                 end += 1
             return self.stand_in(found[0])
 
-        if (word := text.strip()) in self.insides and not self.is_templates_word(word):
-            return text.replace(word[0], self.stand_in(word[0]), 1)
-        hidden = self.initial.sub(hide_initial, text)
+        hidden, word = self.initial.sub(hide_initial, text), text.strip()
+        if self.may_end_a_spelling(word) and not self.is_templates_word(word):
+            hidden = hidden.replace(word[0], self.stand_in(word[0]), 1)
         for bar in self.bars:
             hidden = hidden.replace(bar, self.stand_in(bar))
         return hidden
@@ -112,13 +122,13 @@ class Guard:
             return [self.hide_in(item) for item in value]
         return self.hide_in_text(value) if isinstance(value, str) else value
 
-    def hide(self, variables: dict[str, Any]) -> dict[str, Any]:
+    def hide(self, variables: dict[str, Any], thorough: bool) -> dict[str, Any]:
         used = set(self.source + json.dumps(variables, ensure_ascii=False))
         characters = map(chr, range(self.FIRST_STAND_IN, sys.maxunicode))
         self.unused = (
             c for c in characters if c not in used and c.isprintable() and c.upper() == c.lower()
         )
-        self.stand_ins = {}
+        self.stand_ins, self.thorough, self.left_an_initial = {}, thorough, False
         return {name: self.hide_in(value) for name, value in variables.items()}
 
     def restore(self, prompt: str) -> list[str]:
@@ -127,6 +137,27 @@ class Guard:
         parts = re.split(f"([{''.join(originals)}])", prompt) if originals else [prompt]
         parts[1::2] = map(originals.__getitem__, parts[1::2])
         return parts
+
+    def count_spellings(self, prompt: str) -> int:
+        count = 0
+        for found in self.initial.finditer(prompt):
+            start, end = found.span()
+            while end < len(prompt) and prompt[start:end] in self.beginnings:
+                count += prompt[start:end] in self.spellings
+                end += 1
+            count += prompt[start:end] in self.spellings
+        return count
+
+    def render(self, run: Callable[[dict[str, Any]], str], variables: dict[str, Any]) -> list[str]:
+        """Templates look for tags in text, so those are left. But one that cuts a word out of a
+        text, or changes its case, may make a spelling of the rest. A thorough run shows that."""
+        prompt = run(self.hide(variables, thorough=False))
+        parts = self.restore(prompt)
+        if not self.left_an_initial:
+            return parts
+        safe = run(self.hide(variables, thorough=True))
+        gained = self.count_spellings(prompt) > self.count_spellings(safe)
+        return self.restore(safe) if gained else parts
 
     def to_json(
         self,
@@ -187,6 +218,7 @@ def parsed_arguments(arguments: Any) -> Any:
         return {} if arguments is None else arguments
     try:
         parsed = json.loads(arguments or "{}")
+        json.dumps(parsed, ensure_ascii=False).encode()  # a lone surrogate would become a raw byte
     except ValueError:
         parsed = None
     return parsed if isinstance(parsed, dict) else {"arguments": arguments}
@@ -255,7 +287,7 @@ class Renderer:
         variables = (request.get("chat_template_kwargs") or {}) | json.loads(fields[1] or "{}")
         variables["messages"] = [self.adapt(message) for message in request["messages"] + added]
         variables["tools"] = request.get("tools") or None
-        return self.guard.restore(self.run(self.guard.hide(variables)))
+        return self.guard.render(self.run, variables)
 
 
 def describe(failure: Exception) -> str:
