@@ -125,7 +125,8 @@ struct moe_message {
     size_t length;
 };
 
-/* As moe_encode_conversation, for a conversation of just these messages. */
+/* As moe_encode_conversation, for a conversation of just these messages. A model with no template
+ * gets ChatML, and a warning. */
 bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
                      struct moe_tokens *tokens, struct moe_error *error);
 

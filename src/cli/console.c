@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,10 +67,27 @@ void cli_progress_part(const char *task, size_t index, size_t count)
     progress.count = count;
 }
 
+/* Each turn of a conversation would repeat its warnings. */
+static bool is_new(const char *warning)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct moe_error recent[16];
+    static size_t count;
+    pthread_mutex_lock(&lock);
+    bool found = false;
+    for (int i = 0; i < CLI_COUNT(recent); i++)
+        found |= strcmp(recent[i].message, warning) == 0;
+    if (!found)
+        cli_error_set(&recent[count++ % CLI_COUNT(recent)], false, "%s", warning);
+    pthread_mutex_unlock(&lock);
+    return !found;
+}
+
 static void show_warning(const char *message, void *user)
 {
     (void)user;
-    cli_note("moe-sched: warning: %s", message);
+    if (is_new(message))
+        cli_note("moe-sched: warning: %s", message);
 }
 
 /* Work that ends within a moment shows nothing. */

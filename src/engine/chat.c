@@ -114,6 +114,11 @@ static void warn_of_unread(const struct moe_template *template,
     else if (conversation->has_calls && !moe_template_mentions(template, "tool_calls"))
         moe_warn("%s leaves out past tool calls, so the model sees only their results",
                  template->name);
+    for (size_t i = 0; i < conversation->turns.count; i++) {
+        enum moe_role role = conversation->turns.items[i].role;
+        if (template->drops[role])
+            moe_warn("%s leaves out the text of a %s message", template->name, moe_role_name(role));
+    }
     const char *name;
     json_t *value;
     json_object_foreach (conversation->variable_names, name, value)

@@ -211,6 +211,7 @@ def test_messages_as_windows_saves_them(encoding, tmp_path):
             "messages[0]: unknown role 'usr'; did you mean 'user'",
         ),
         ('[{"role": "user"}]', "needs a 'content'"),
+        ('[{"role": "assistant", "contents": "a"}]', "needs a 'content'"),
         ('[{"role": "user", "content": [{"type": "image_url"}]}]', "'image_url'"),
         ('{"messages": [], "tools": [{"name": "f"}]}', "tools[0]"),
     ],
@@ -225,6 +226,20 @@ def test_what_a_template_would_drop_is_named():
     assert "no place for tools" in warnings
     assert "not used: temperature" in warnings
     assert "--chat-template-file" in refuse("run", "-m", DEMO, *messages, status=2, **options)
+
+
+def test_text_that_a_template_drops_is_named_once(tmp_path):
+    model = templated(tmp_path, "{{ messages[-1].content }}")
+    warnings = succeed("chat", "-m", model, "--system", "S", "-n", 1, stdin=b"a\nb\n").stderr
+    assert warnings.count("leaves out the text of a") == warnings.count("a system message") == 1
+    model = templated(tmp_path, '{"chat_template": "x"}')
+    assert "text of a user message" in succeed("run", "-m", model, "-p", "U", "-n", 0).stderr
+
+
+def test_a_system_message_that_a_template_refuses_joins_the_users(tmp_path):
+    strict = "{% if messages[0].role != 'user' %}{{ raise_exception('no') }}{% endif %}" + TURNS
+    text = prompt_text(templated(tmp_path, strict), "--system", "S", "-p", "U")
+    assert text == "<|im_start|>user\nS\n\nU<|im_end|>"
 
 
 # ---- Replies ----

@@ -115,7 +115,11 @@ static bool read_message(struct moe_conversation *conversation, const json_t *me
         return moe_hint_append(&hint, error);
     }
     const json_t *calls = member(message, "tool_calls"), *content = member(message, "content");
-    if (!content && roles[role].role != MOE_ROLE_ASSISTANT)
+    bool may_lack_content =
+        roles[role].role == MOE_ROLE_ASSISTANT &&
+        (calls || json_object_get(message, "content") || member(message, "reasoning_content") ||
+         member(message, "function_call"));
+    if (!content && !may_lack_content)
         return moe_fail(error, "a message of the role '%s' needs a 'content'", name.text);
     if (member(message, "function_call"))
         return moe_fail(error, "'function_call' is not supported; use 'tool_calls'");

@@ -5,7 +5,7 @@ processor time for a request, bytes of memory, and bytes of output. child.h desc
 
     to here                                             back, after a field for any error
     the template; the one for tools, if any             (no answer)
-    BOS, EOS, UNK, PAD; then every control token        what follows a past reply
+    BOS, EOS, UNK, PAD; then every control token        what follows a reply; dropped roles
     JSON; variables; role, text and reasoning, ...      the prompt: markup and text, by turns
 
 The last may come any number of times.
@@ -23,7 +23,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 LENGTH = struct.Struct("=Q")
-ROLES = ("system", "developer", "user", "assistant", "tool")
+ROLES = ("system", "developer", "user", "assistant", "tool", "tool_response", "ipython")
 SECONDS, MEMORY, OUTPUT = map(int, sys.argv[1:4])
 
 Message = dict[str, Any]
@@ -224,11 +224,24 @@ def parsed_arguments(arguments: Any) -> Any:
     return parsed if isinstance(parsed, dict) else {"arguments": arguments}
 
 
+def as_text(content: str | list[dict[str, str]]) -> str:
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
+
+
+def without_system(messages: list[Message]) -> list[Message]:
+    """A system message at the start becomes the beginning of the user's first."""
+    if [message["role"] for message in messages[:2]] != ["system", "user"]:
+        return messages
+    text = "\n\n".join(as_text(message["content"]) for message in messages[:2])
+    return [messages[1] | {"content": text}, *messages[2:]]
+
+
 class Renderer:
     def __init__(self, source: str, source_for_tools: str) -> None:
         self.source = source + source_for_tools
         self.guard = Guard(self.source)
         self.special: dict[str, str] = {}
+        self.takes_parts = self.refuses_system = False
         environment = make_environment(self.guard.to_json)
         self.plain = environment.from_string(source)
         self.with_tools = source_for_tools and environment.from_string(source_for_tools)
@@ -243,10 +256,9 @@ class Renderer:
                 raise RefusalError(f"it writes more than {OUTPUT >> 20} MiB")
         return "".join(parts)
 
-    def probe(self, *contents: Any) -> str:
-        """The prompt for a conversation of these turns, or nothing if the template refuses it."""
-        roles = ("user", "assistant")
-        messages = [{"role": roles[i % 2], "content": text} for i, text in enumerate(contents)]
+    def probe(self, *turns: tuple[str, Any]) -> str:
+        """The prompt for these roles and contents, or nothing if the template refuses them."""
+        messages = [{"role": role, "content": content} for role, content in turns]
         try:
             return self.run({"messages": messages})
         except Exception:
@@ -256,7 +268,16 @@ class Renderer:
         names = ("bos_token", "eos_token", "unk_token", "pad_token")
         self.special = {name: text for name, text in zip(names, fields[:4], strict=True) if text}
         self.guard.learn(fields[4:])
-        return [self.probe("Q", "A past reply", "Q").partition("A past reply")[2][:1000]]
+        question = "user", "A question"
+        alone = self.probe(question)
+        with_system = self.probe(("system", "An instruction"), question)
+        with_reply = self.probe(question, ("assistant", "A past reply"), question)
+        in_parts = self.probe(("user", [{"type": "text", "text": question[1]}]))
+        self.takes_parts = bool(alone) and alone == in_parts
+        self.refuses_system = bool(alone) and not with_system
+        written = [("system", "An instruction", with_system), (*question, alone)]
+        dropped = [role for role, text, prompt in written if prompt and text not in prompt]
+        return [with_reply.partition("A past reply")[2][:1000], *dropped]
 
     def adapt(self, message: Message) -> Message:
         """From OpenAI's form to the one that templates are written for."""
@@ -264,10 +285,8 @@ class Renderer:
         if message["role"] == "developer" and "developer" not in self.source:
             message["role"] = "system"
         content = message.setdefault("content", "")
-        if isinstance(content, list):
-            whole, in_parts = self.probe("Q"), self.probe([{"type": "text", "text": "Q"}])
-            if message["role"] != "user" or not whole or whole != in_parts:
-                message["content"] = "\n".join(part["text"] for part in content)
+        if not (message["role"] == "user" and self.takes_parts):
+            message["content"] = as_text(content)
         for call in message.get("tool_calls", ()):
             call["function"]["arguments"] = parsed_arguments(call["function"].get("arguments"))
         if reasoning := message.get("reasoning_content") or message.get("reasoning"):
@@ -285,7 +304,8 @@ class Renderer:
             for role, text, reasoning in zip(fields[2::3], fields[3::3], fields[4::3], strict=True)
         ]
         variables = (request.get("chat_template_kwargs") or {}) | json.loads(fields[1] or "{}")
-        variables["messages"] = [self.adapt(message) for message in request["messages"] + added]
+        messages = [self.adapt(message) for message in request["messages"] + added]
+        variables["messages"] = without_system(messages) if self.refuses_system else messages
         variables["tools"] = request.get("tools") or None
         return self.guard.render(self.run, variables)
 

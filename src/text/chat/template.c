@@ -121,6 +121,10 @@ static bool tell_vocabulary(struct moe_template *template, const struct moe_voca
         moe_child_stop(&template->child);
     else if (moe_fields_next(&fields, &after_reply))
         template->turn_end = 1 + leading_control_token(vocab, after_reply);
+    for (struct moe_span dropped; ok && moe_fields_next(&fields, &dropped);)
+        for (int role = 0; role < MOE_COUNT(template->drops); role++)
+            if (moe_span_equals(dropped, moe_span_of(moe_role_name(role))))
+                template->drops[role] = true;
     free(packet.data);
     return ok;
 }

@@ -16,6 +16,7 @@ struct moe_template {
     pthread_mutex_t lock; /* guards the child */
     struct moe_child child;
     bool knows_vocabulary;
+    atomic_bool drops[MOE_ROLE_ASSISTANT + 1]; /* it leaves out the text of such a message */
     atomic_int turn_end; /* 1 + the control token that it puts after a reply; 0 if none is known */
 };
 
