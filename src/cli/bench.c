@@ -336,9 +336,9 @@ static void print_heading(const struct bench *bench)
     const struct moe_session_info *info = moe_engine_info(bench->engine);
     const struct moe_session_options *options = &info->options;
     if (!cli_sweep_varies(&bench->sweep))
-        cli_note("%s kernels%s, %d workers, %s; routing: prefill %s, decode %s", info->kernels,
-                 options->fuse ? ", fused" : "", options->workers, options->policy,
-                 moe_routing_name(options->prefill_routing),
+        cli_note("%s kernels%s, %d worker%s, %s; routing: prefill %s, decode %s", info->kernels,
+                 options->fuse ? ", fused" : "", options->workers, options->workers == 1 ? "" : "s",
+                 options->policy, moe_routing_name(options->prefill_routing),
                  moe_routing_name(options->decode_routing));
     if (bench->json)
         return;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define SAMPLERS "the samplers here are biases, penalties, top-k, top-p, min-p and the temperature"
+
 static const struct cli_llama_flag flags[] = {
     {"-hf -hfr", "hf-repo"},
     {"-hff", "hf-file"},
@@ -44,6 +46,9 @@ static const struct cli_llama_flag flags[] = {
      .hint = "use --chat-template-kwargs '{\"enable_thinking\": false}', or true"},
     {"--reasoning-budget", .accepted = "-1",
      .hint = "for no reasoning, use --chat-template-kwargs '{\"enable_thinking\": false}'"},
+    {"--mirostat --xtc-probability --dry-multiplier --dynatemp-range", .accepted = "0 0.0",
+     .hint = SAMPLERS},
+    {"--typical --typical-p", .accepted = "1 1.0", .hint = SAMPLERS},
     {"-cnv --conversation -i --interactive -if --interactive-first", .accepted = "",
      .only_in = "chat", .hint = "'moe-sched chat' holds a conversation"},
     {"-st --single-turn", .accepted = "", .only_in = "run",
@@ -71,16 +76,16 @@ static const struct cli_llama_flag flags[] = {
     {"--override-kv --rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx",
      .hint = "--set overrides a graph's parameters, such as rope_base and rope_factor"},
     {"--context-shift --keep", .hint = "a reply ends when the context is full; -c gives more"},
-    {"--samplers --sampler-seq --sampling-seq --typical --typical-p --top-nsigma --top-n-sigma "
-     "--xtc-probability --xtc-threshold --dry-multiplier --dynatemp-range --mirostat",
-     .hint = "the samplers here are biases, penalties, top-k, top-p, min-p and the temperature"},
+    {"--samplers --sampler-seq --sampling-seq --top-nsigma --top-n-sigma --xtc-threshold",
+     .hint = SAMPLERS},
     {"-mm -mmu -mmdev --mmproj --image --audio", .hint = "only text is supported"},
     {"-co --color -v --verbose -lv --log-disable --log-file",
      .hint = "the answer is plain text on standard output, and all else is on standard error"},
     {"-j -jf --json-schema --json-schema-file --grammar --grammar-file --lora --lora-scaled "
      "--prompt-cache --swa-full -md --model-draft -Cbd -Cd -Crbd -Crd -ag -bf -bs -cl -cmoed -cms "
      "-cram -ctkd -ctvd -ctxcp -devd -embd -fitc -fitp -fitt -gan -gaw -hfd -hfrd -lcd -lcs -lzm "
-     "-ncffn -ncmoed -ngld -no-kvu -nocb -nopo -nr -ns -otd -pg -pps -ptc -sps -tbd -td -tgs -to"},
+     "-ncffn -ncmoed -ngld -no-ag -no-kvu -nocb -nopo -nr -ns -otd -pg -pps -ptc -sps -tbd -td "
+     "-tgs -to"},
 };
 
 bool cli_lists(const char *list, const char *word)

@@ -96,7 +96,8 @@ static bool run_other(const char *word, struct moe_error *error)
     else if (strcmp(word, "--version") == 0)
         puts("moe-sched " PACKAGE_VERSION);
     else
-        return cli_fail_usage(error, "unknown command '%s'", word);
+        return cli_fail_usage(error, "unknown command '%s'%s", word,
+                              *word == '-' ? "; options follow a command, such as run" : "");
     return true;
 }
 

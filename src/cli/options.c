@@ -44,9 +44,9 @@ static bool store_number(const struct cli_option *option, bool takes_auto, const
     char *end;
     double number = option->real ? strtod(text, &end) : (double)strtoll(text, &end, 10);
     if (end == text || *end || !(number >= option->least && number <= option->most))
-        return cli_fail_usage(error, "--%s takes a %snumber from %.10g to %.10g, not '%s'",
+        return cli_fail_usage(error, "--%s takes a %snumber from %.10g to %.10g%s, not '%s'",
                               option->name, option->real ? "" : "whole ", option->least,
-                              option->most, text);
+                              option->most, option->takes_minus_one ? ", or -1" : "", text);
     if (option->real)
         *option->real = number;
     else
@@ -101,11 +101,22 @@ static bool store(const struct cli_parser *parser, int index, const char *text,
                : cli_store(option, parser->takes_auto[index], text, error);
 }
 
+/* Its index, or -1. */
+static int find_option(const struct cli_parser *parser, const char *name, char letter)
+{
+    for (int i = 0; i < parser->count; i++)
+        if (name ? strcmp(parser->options[i].name, name) == 0 : parser->options[i].letter == letter)
+            return i;
+    return -1;
+}
+
 static bool store_operand(const struct cli_parser *parser, const char *text,
                           struct moe_error *error)
 {
+    bool is_model = find_option(parser, "model", 0) >= 0 && strstr(text, ".gguf");
     if (!parser->operand || *parser->operand)
-        return cli_fail_usage(error, "unexpected argument '%s'", text);
+        return cli_fail_usage(error, "unexpected argument '%s'%s", text,
+                              is_model ? "; -m names a model" : "");
     *parser->operand = text;
     return true;
 }
@@ -163,15 +174,6 @@ static const char *take_value(struct words *words)
     if (words->attached || words->next == words->end)
         return words->attached;
     return *words->next++;
-}
-
-/* Its index, or -1. */
-static int find_option(const struct cli_parser *parser, const char *name, char letter)
-{
-    for (int i = 0; i < parser->count; i++)
-        if (name ? strcmp(parser->options[i].name, name) == 0 : parser->options[i].letter == letter)
-            return i;
-    return -1;
 }
 
 static bool take_as_option(const struct cli_parser *parser, int index, struct words *words,

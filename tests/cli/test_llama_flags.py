@@ -37,7 +37,17 @@ def test_a_flag_has_llama_cpps_meaning(theirs, ours):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-fa on", "-fa", "--jinja -ngl 99", "-ctk f16", "--cpu-moe", "-t -1", "-dev none"]
+    "flags",
+    [
+        "-fa on",
+        "-fa",
+        "--jinja -ngl 99",
+        "-ctk f16",
+        "--cpu-moe",
+        "-t -1",
+        "-dev none",
+        "--mirostat 0",
+    ],
 )
 def test_what_always_happens_is_accepted(flags):
     assert outcome(*flags.split())["tokens"] == outcome()["tokens"]
@@ -53,6 +63,9 @@ def test_what_always_happens_is_accepted(flags):
         ("-tb 2", "-t sets"),
         ("-ngl many", "number of layers"),
         ("-hx", "unknown option"),
+        ("--mirostat 2", "samplers here"),
+        ("-n -2", "or -1"),
+        ("model.gguf", "-m names a model"),
         ("-hf", "needs a value"),
     ],
 )

@@ -117,7 +117,7 @@ def test_starpu_variables_work_and_flags_override_them():
     env = {"STARPU_NCPU": "3", "STARPU_SCHED": "eager"}
     bench = ("bench", "-p", 4, "-n", 0, "-r", 1)
     assert "3 workers, eager" in succeed(*bench, env=env).stderr
-    assert "1 workers, prio" in succeed(*bench, "-t", 1, "--sched", "prio", env=env).stderr
+    assert "1 worker, prio" in succeed(*bench, "-t", 1, "--sched", "prio", env=env).stderr
     assert "STARPU_NCPU" in refuse("run", env={"STARPU_NCPU": "0"}, status=2)
     assert "scalar" in refuse("run", env={"MOE_SCHED_ISA": "mmx"}, status=2)
 

@@ -29,7 +29,8 @@ static struct starpu_sched_policy *find_built_in(const char *name, struct moe_er
     }
     moe_error_set(error, true, "'%.100s' is not a scheduler that can run these graphs", name);
     snprintf(hint.list, sizeof hint.list,
-             "offload, lws, eager, prio, dmdas and StarPU's other policies");
+             "offload, lws, eager, prio, dmdas, StarPU's other policies, and those "
+             "of " LIBRARY_VARIABLE);
     moe_hint_append(&hint, error);
     return NULL;
 }
