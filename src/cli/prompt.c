@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define DEMO_PROMPT "Chapter 1\n"
@@ -21,6 +22,17 @@ void cli_add_prompt_options(struct cli_parser *parser, struct cli_prompt *prompt
     cli_add_conversation_options(parser, &prompt->chat);
 }
 
+static bool is_standard_input(const char *path)
+{
+    return path && strcmp(path, "-") == 0;
+}
+
+static bool has_waiting_input(void)
+{
+    int waiting = 0;
+    return !isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0;
+}
+
 bool cli_prompt_resolve(struct cli_prompt *prompt, bool for_demo, struct moe_error *error)
 {
     const char *flag = cli_conversation_flag(&prompt->chat);
@@ -29,11 +41,19 @@ bool cli_prompt_resolve(struct cli_prompt *prompt, bool for_demo, struct moe_err
     if (flag && (prompt->raw || prompt->ids))
         return cli_fail_usage(error, "%s needs the chat template, so not --raw or --prompt-ids",
                               flag);
-    if (prompt->text || prompt->file || prompt->ids || prompt->chat.messages_file)
+    const struct cli_conversation *chat = &prompt->chat;
+    int readers = is_standard_input(prompt->text) + is_standard_input(prompt->file) +
+                  is_standard_input(chat->messages_file) + is_standard_input(chat->system_file) +
+                  is_standard_input(chat->template_file);
+    if (readers > 1)
+        return cli_fail_usage(error, "only one option can read standard input");
+    if (readers == 0 && prompt->text && !prompt->file && has_waiting_input())
+        cli_note("moe-sched: standard input is not read beside -p; add -f - to read it");
+    if (prompt->text || prompt->file || prompt->ids || chat->messages_file)
         return true;
     if (for_demo)
         prompt->text = DEMO_PROMPT;
-    else if (!isatty(STDIN_FILENO))
+    else if (readers == 0 && !isatty(STDIN_FILENO))
         prompt->file = "-";
     return true;
 }
@@ -70,6 +90,7 @@ static bool encode_plain(struct cli_prompt *prompt, struct cli_text text, struct
         return moe_encode(vocab, &(struct moe_span){text.data, text.length, prompt->raw}, 1,
                           &prompt->tokens, error);
     int32_t bos = moe_vocab_bos(vocab, NULL);
+    prompt->is_empty = true;
     return bos >= 0 ? moe_tokens_add(&prompt->tokens, bos, error)
                     : cli_fail(error, "the prompt is empty, and %s has no BOS token to start from",
                                moe_model_info(model)->path);

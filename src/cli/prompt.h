@@ -11,6 +11,7 @@ struct cli_prompt {
 
     struct moe_conversation *conversation; /* NULL unless the prompt is one */
     struct moe_tokens tokens;
+    bool is_empty; /* so the tokens are just BOS */
 };
 
 void cli_add_prompt_options(struct cli_parser *parser, struct cli_prompt *prompt);

@@ -215,6 +215,8 @@ static json_t *result_json(const struct run *run)
 
 static bool report(const struct run *run, struct moe_error *error)
 {
+    if (run->prompt.is_empty)
+        cli_note("moe-sched: the prompt was empty, so the model started from its BOS token");
     if (run->finish == MOE_FINISH_CONTEXT)
         cli_note("moe-sched: stopped at the end of the context, which -c sets");
     if (run->finish == MOE_FINISH_LENGTH && run->max_tokens > 0)

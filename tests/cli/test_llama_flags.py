@@ -111,10 +111,12 @@ def test_p_and_f_are_joined_and_p_alone_leaves_standard_input(tmp_path):
     path.write_text("doc")
     assert prompt_text(CHATML, "-f", path, "-p", "Sum") == prompt_text(CHATML, "-p", "Sum\n\ndoc")
     with path.open() as file:
-        subprocess.run(
+        result = subprocess.run(
             [PROGRAM, "run", *map(str, RUN)], stdin=file, capture_output=True, check=True
         )
         assert file.read() == "doc"
+    assert b"add -f -" in result.stderr
+    assert "only one option" in refuse("run", "-m", CHATML, "-p", "-", "--messages", "-", status=2)
 
 
 def test_a_cut_reply_gets_a_notice():
