@@ -98,6 +98,7 @@ def test_ngl_and_cpu_moe_limit_the_gpu():
     assert setup("-ngl", 99)["gpu_layers"] == setup()["gpu_layers"] == [2]
     assert setup("-ngl", 1)["gpu_layers"] == [1]
     assert setup("-ngl", 0)["gpu_layers"] == []
+    assert [setup(*flag)["options"]["n_cpu_moe"] for flag in ([], ["--cpu-moe"])] == [0, 2]
     assert info("--cpu-moe") == info("-ncmoe", 2)
     assert len({info(), info("-ncmoe", 1), info("--cpu-moe")}) == 3
 
