@@ -31,6 +31,8 @@ static bool read_name(struct pull *work, const char *name, struct moe_error *err
             "a model on the hub is named OWNER/REPOSITORY or OWNER/REPOSITORY:TAG, not '%.200s'",
             name);
     work->wish.tag = *end && strcmp(end, ":latest") != 0 ? end + 1 : NULL;
+    if (work->wish.tag && work->wish.path)
+        return moe_fail_usage(error, "name a tag or a file of '%.200s', but not both", name);
     return (work->repository = moe_arena_text(&work->arena, name, end - name, error)) != NULL;
 }
 
@@ -40,6 +42,8 @@ static bool explain(const struct pull *work, struct moe_error *error)
     long status = work->http.status;
     if (strcmp(moe_http_header(&work->http, "X-Error-Code"), "GatedRepo") == 0)
         moe_error_append(error, "; the model is gated: accept its terms there, and set HF_TOKEN");
+    else if (status == 401 && work->settings.token)
+        moe_error_append(error, "; the token was refused, or there is no such thing there");
     else if (status == 401 || status == 403 || status == 404)
         moe_error_append(error, "; there is no such thing there, or it needs %s",
                          work->settings.token ? "another token" : "a token in HF_TOKEN");

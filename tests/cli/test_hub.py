@@ -156,6 +156,7 @@ def test_the_token_goes_to_the_hub_alone(hub, tmp_path):
 
 def test_what_is_not_there(hub):
     assert "404" in refuse("pull", "owner/other")
+    assert "not both" in refuse("pull", f"{REPOSITORY}:Q8_0", "--hf-file", "README.md", status=2)
     del hub.files["m-Q8_0.gguf"]
     assert "no GGUF model" in refuse("pull", REPOSITORY)
 
