@@ -93,7 +93,7 @@ def test_ngl_and_cpu_moe_limit_the_gpu():
 
     def info(*flags):
         text = succeed("info", "-m", TINY, *flags, program=built("moe-sched-emu")).stdout
-        return text.split("\nGPU 0\n")[1]
+        return text.split("\nrun\n")[1]
 
     assert setup("-ngl", 99)["gpu_layers"] == setup()["gpu_layers"] == [2]
     assert setup("-ngl", 1)["gpu_layers"] == [1]
