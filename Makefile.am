@@ -155,6 +155,8 @@ libmoe_a_SOURCES = \
 	src/plan/blueprint.h \
 	src/plan/claims.c \
 	src/plan/claims.h \
+	src/plan/draft.c \
+	src/plan/draft.h \
 	src/plan/footprint.c \
 	src/plan/footprint.h \
 	src/plan/network.c \
@@ -169,6 +171,8 @@ libmoe_a_SOURCES = \
 	src/plan/runs.c \
 	src/plan/sizes.c \
 	src/plan/sizes.h \
+	src/plan/source.c \
+	src/plan/source.h \
 	src/plan/stage_keys.c \
 	src/plan/weights.c \
 	src/plan/weights.h \

@@ -5,6 +5,7 @@
 #include "base/arith.h"
 
 enum { LANGUAGE_VERSION = 1, MAX_STAGES = 1024, MAX_PARAMS = 1024, MAX_NAME = 100, MAX_CHATS = 64 };
+enum { MAX_ALTERNATIVES = 8 };
 
 static bool check_names(const struct moe_yaml *map, const char *what, int most,
                         struct moe_error *error)
@@ -26,6 +27,34 @@ static bool check_values(const struct moe_yaml *parent, enum moe_yaml_type type,
     return true;
 }
 
+static bool is_rule(const struct moe_yaml *map)
+{
+    static const char *const keys[] = {"first", "every", "has", "sqrt", "if"};
+    for (int i = 0; i < MOE_COUNT(keys); i++)
+        if (moe_yaml_get(map, keys[i]))
+            return true;
+    return false;
+}
+
+static bool read_param(struct moe_param *param, const struct moe_yaml_item *item,
+                       struct moe_error *error)
+{
+    *param = (struct moe_param){.name = item->key, .fallback = item->value};
+    if (item->value->type != MOE_YAML_MAP || is_rule(item->value))
+        return true;
+    const struct moe_yaml_field fields[] = {{"key", &param->key},
+                                            {"default", &param->fallback, MOE_YAML_ANY},
+                                            {"only", &param->only},
+                                            {"names", &param->names, MOE_YAML_MAP}};
+    if (!moe_yaml_fields(item->value, "a parameter", fields, MOE_COUNT(fields), error) ||
+        !check_values(param->names, MOE_YAML_SCALAR, "a name", error))
+        return false;
+    if (!param->fallback)
+        param->fallback = param->only;
+    return param->key || param->fallback ||
+           moe_fail_at(error, item->key, "a parameter needs a 'key' or a 'default'");
+}
+
 static bool read_params(struct moe_graph *graph, const struct moe_yaml *map,
                         struct moe_arena *arena, struct moe_error *error)
 {
@@ -39,18 +68,19 @@ static bool read_params(struct moe_graph *graph, const struct moe_yaml *map,
         moe_table_add(&graph->param_index, item->key->text, strlen(item->key->text),
                       graph->param_count);
         struct moe_param *param = &graph->params[graph->param_count++];
-        *param = (struct moe_param){.name = item->key, .fallback = item->value};
-        const struct moe_yaml_field fields[] = {
-            {"key", &param->key}, {"default", &param->fallback}, {"only", &param->only}};
-        if (item->value->type != MOE_YAML_SCALAR &&
-            !moe_yaml_fields(item->value, "a parameter", fields, MOE_COUNT(fields), error))
+        if (!read_param(param, item, error))
             return false;
-        if (!param->fallback)
-            param->fallback = param->only;
-        if (!param->key && !param->fallback)
-            return moe_fail_at(error, item->key, "a parameter needs a 'key' or a 'default'");
     }
     return true;
+}
+
+static bool check_stage(const struct moe_yaml *stage, struct moe_error *error)
+{
+    if (stage->type != MOE_YAML_LIST)
+        return moe_yaml_expect(stage, MOE_YAML_MAP, "a stage", error);
+    if (stage->count < 1 || stage->count > MAX_ALTERNATIVES)
+        return moe_fail_at(error, stage, "a stage may have 1 to %d alternatives", MAX_ALTERNATIVES);
+    return check_values(stage, MOE_YAML_MAP, "a stage", error);
 }
 
 static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
@@ -58,6 +88,7 @@ static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
 {
     const struct moe_yaml_field fields[] = {
         {"repeat", &graph->repeat, MOE_YAML_SCALAR, true},
+        {"skip_last", &graph->skip_last},
         {"prefix", &graph->prefix},
         {"stages", &graph->stages[MOE_LAYER], MOE_YAML_MAP, true},
         {"next", &graph->next, MOE_YAML_MAP, true},
@@ -69,9 +100,11 @@ static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
         const struct moe_yaml *stages = graph->stages[section];
         if (stages && stages->count == 0)
             return moe_fail_at(error, stages, "a section needs at least one stage");
-        if (!check_names(stages, "stages in this section", MAX_STAGES, error) ||
-            !check_values(stages, MOE_YAML_MAP, "a stage", error))
+        if (!check_names(stages, "stages in this section", MAX_STAGES, error))
             return false;
+        moe_yaml_each (item, stages)
+            if (!check_stage(item->value, error))
+                return false;
     }
     return true;
 }

@@ -12,7 +12,8 @@ enum moe_section { MOE_INPUT, MOE_LAYER, MOE_OUTPUT, MOE_SECTION_COUNT };
 struct moe_param {
     const struct moe_yaml *name;
     const struct moe_yaml *key;      /* of the model's metadata, or NULL */
-    const struct moe_yaml *fallback; /* or NULL */
+    const struct moe_yaml *names;    /* a map from that key's numbers to words, or NULL */
+    const struct moe_yaml *fallback; /* a value, a list of them or a rule; or NULL */
     const struct moe_yaml *only;     /* the one value that is supported, or NULL */
 };
 
@@ -29,8 +30,8 @@ struct moe_graph {
     struct moe_param *params;
     int param_count;
     struct moe_table param_index;                     /* by name */
-    const struct moe_yaml *stages[MOE_SECTION_COUNT]; /* maps from a name to a map */
-    const struct moe_yaml *repeat, *prefix, *next;
+    const struct moe_yaml *stages[MOE_SECTION_COUNT]; /* maps from a name to a stage or a list */
+    const struct moe_yaml *repeat, *skip_last, *prefix, *next;
     const struct moe_yaml *batch_size, *pipeline_depth, *prefill_routing, *decode_routing;
     const struct moe_yaml *splitter, *stop;
     struct moe_chat *chats;

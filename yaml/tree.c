@@ -38,7 +38,7 @@ bool moe_yaml_expect(const struct moe_yaml *node, enum moe_yaml_type type, const
                      struct moe_error *error)
 {
     static const char *const names[] = {"a single value", "a list", "a map"};
-    return !node || node->type == type ||
+    return !node || type == MOE_YAML_ANY || node->type == type ||
            moe_fail_at(error, node, "%s must be %s, not %s", what, names[type],
                        node->text && !*node->text ? "empty" : names[node->type]);
 }

@@ -5,7 +5,7 @@
 
 #include "base/arena.h"
 
-enum moe_yaml_type { MOE_YAML_SCALAR, MOE_YAML_LIST, MOE_YAML_MAP };
+enum moe_yaml_type { MOE_YAML_SCALAR, MOE_YAML_LIST, MOE_YAML_MAP, MOE_YAML_ANY /* in a field */ };
 
 struct moe_yaml_item {
     const struct moe_yaml *key; /* a scalar; NULL in a list */

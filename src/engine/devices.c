@@ -101,7 +101,7 @@ static bool accept_cpu(const struct moe_engine *engine, struct moe_error *error)
 {
     const struct moe_session_options *options = &engine->info.options;
     const struct moe_system_info *machine = &engine->machine;
-    const struct moe_blueprint *graph = &engine->model->blueprint;
+    const struct moe_network *network = &engine->model->network;
     char reason[300];
     if (machine->gpu_count == 0)
         snprintf(reason, sizeof reason, "there is no usable GPU: %s", machine->gpu);
@@ -115,8 +115,8 @@ static bool accept_cpu(const struct moe_engine *engine, struct moe_error *error)
                 1e6,
             machine->gpu);
     bool on_cpu_by_choice = true;
-    for (int i = 0; i < graph->starts[MOE_SECTION_COUNT]; i++) {
-        const struct moe_blueprint_stage *stage = &graph->stages[i];
+    for (int i = 0; i < network->count; i++) {
+        const struct moe_blueprint_stage *stage = network->nodes[i].source;
         if (stage->device == MOE_DEVICE_CUDA && !stage->op->fed)
             return moe_fail_at(error, stage->name, "stage '%s' asks for CUDA, but %s",
                                stage->name->text, reason);

@@ -38,19 +38,47 @@ static bool flush(FILE *out, struct moe_error *error)
 
 #define HEAD "digraph {\n  node [shape=box, style=rounded, fontname=sans];\n"
 
+/* Their numbers are their entries, from `base` on. */
+static void write_draft(FILE *out, const struct moe_draft *draft, int base)
+{
+    for (const struct moe_blueprint_stage *stage = draft->stages;
+         stage < draft->stages + draft->count; stage++) {
+        begin_stage(out, base + stage->entry, stage);
+        fputs(stage->section == MOE_INPUT ? "\", shape=ellipse];\n" : "\"];\n", out);
+        for (int port = 0; port < MOE_MAX_EDGES; port++)
+            if (stage->edges[port] >= 0)
+                write_edge(out, base + stage->edges[port], base + stage->entry, port);
+    }
+}
+
+static bool are_alike(const struct moe_draft *one, const struct moe_draft *other)
+{
+    for (int i = 0; one->count == other->count && i < one->count; i++)
+        if (one->stages[i].body != other->stages[i].body)
+            return false;
+    return one->count == other->count;
+}
+
+/* Each kind of layer is drawn once, with its own copy of the input. */
 static void write_layer(const struct moe_blueprint *blueprint, FILE *out)
 {
     fputs(HEAD, out);
-    for (int i = 0; i < blueprint->starts[MOE_OUTPUT]; i++) {
-        const struct moe_blueprint_stage *stage = &blueprint->stages[i];
-        begin_stage(out, i, stage);
-        fputs(stage->section == MOE_INPUT ? "\", shape=ellipse];\n" : "\"];\n", out);
-        for (int port = 0; port < MOE_MAX_EDGES; port++)
-            if (stage->edges[port])
-                write_edge(out, stage->edges[port]->index, i, port);
-        if (stage->next)
-            fprintf(out, "  n%d -> n%d [style=dotted, constraint=false, label=\" next layer\"];\n",
-                    stage->next->index, i);
+    if (blueprint->draft_count == 0)
+        write_draft(out, &blueprint->input, 0);
+    for (int i = 0, base = 0; i < blueprint->draft_count; i++) {
+        int first_alike = 0;
+        while (!are_alike(&blueprint->drafts[first_alike], &blueprint->drafts[i]))
+            first_alike++;
+        if (first_alike < i)
+            continue;
+        write_draft(out, &blueprint->input, base);
+        write_draft(out, &blueprint->drafts[i], base);
+        for (int input = 0; input < blueprint->starts[MOE_LAYER]; input++)
+            if (blueprint->next[input] >= 0)
+                fprintf(out,
+                        "  n%d -> n%d [style=dotted, constraint=false, label=\" next layer\"];\n",
+                        base + blueprint->next[input], base + input);
+        base += moe_entry_count(blueprint);
     }
     fputs("}\n", out);
 }

@@ -1,5 +1,6 @@
-/* A graph read against the op table: each stage's keys resolved, its edges found and checked, and
- * the stages of each section put in an order that can run. It needs no model. */
+/* A graph read against the op table. For the input, the output and each layer, it says which stages
+ * run, with their keys resolved and their edges checked, in an order that can run. It needs no
+ * model. */
 #ifndef MOE_PLAN_BLUEPRINT_H
 #define MOE_PLAN_BLUEPRINT_H
 
@@ -19,39 +20,61 @@ struct moe_weight_source {
     int bits, block_size;
 };
 
+/* An *entry* is a stage's place in the file. Its alternatives share it, and so do all layers. */
 struct moe_blueprint_stage {
-    const struct moe_yaml *name;
+    const struct moe_yaml *name, *body;
     const struct moe_op *op;
     enum moe_section section;
-    int index; /* in the blueprint's stages */
+    int entry;
     const struct moe_yaml *edge_names[MOE_MAX_EDGES];
-    const struct moe_blueprint_stage *edges[MOE_MAX_EDGES];
+    int edges[MOE_MAX_EDGES]; /* entries, or -1 */
     struct moe_weight_source weights[MOE_MAX_WEIGHTS];
     double options[MOE_MAX_OPTIONS];
     unsigned set_options; /* a bit for each that comes from --set */
     int priority;         /* higher runs first */
     enum moe_device device;
-    bool left_out; /* by its `if` or `unless` */
-    const struct moe_blueprint_stage
-        *next; /* for an input: the stage that replaces it each layer */
+};
+
+/* The stages that run in the input, the output or one layer, each after those that it waits for. */
+struct moe_draft {
+    struct moe_blueprint_stage *stages;
+    int count;
 };
 
 struct moe_blueprint {
     const struct moe_graph *graph;
-    struct moe_blueprint_stage *stages;       /* as in the file, without those that are left out */
-    const struct moe_blueprint_stage **order; /* by section, each after those that it waits for */
-    int starts[MOE_SECTION_COUNT + 1];        /* of the sections, in both arrays */
-    int layers;                               /* 0 if it has none, or only a model can tell */
-    int batch_size, pipeline_depth;           /* or MOE_AUTO */
-    int prefill_routing, decode_routing;      /* each an enum moe_routing */
+    int starts[MOE_SECTION_COUNT + 1]; /* the sections' first entries */
+    int *next; /* for each input's entry, the one that replaces it after each layer, or -1 */
+    struct moe_draft input, output;
+    /* One for each layer. Without a model, draft n has each stage's alternative n, or its last. */
+    struct moe_draft *drafts;
+    int draft_count;
+    int stage_count;                     /* in all of those */
+    int layers;                          /* 0 if it has none, or only a model can tell */
+    int skipped_layers;                  /* that a model has after them */
+    int batch_size, pipeline_depth;      /* or MOE_AUTO */
+    int prefill_routing, decode_routing; /* each an enum moe_routing */
 };
 
 bool moe_blueprint_make(struct moe_blueprint *blueprint, const struct moe_params *params,
                         struct moe_arena *arena, struct moe_error *error);
 
-/* Reads the op and keys of one stage, and leaves its edges as names. Priority is MOE_AUTO unless
- * the stage gives one. */
-bool moe_stage_read(struct moe_blueprint_stage *stage, const struct moe_yaml *body,
-                    const struct moe_params *params, struct moe_error *error);
+static inline int moe_entry_count(const struct moe_blueprint *blueprint)
+{
+    return blueprint->starts[MOE_SECTION_COUNT];
+}
+
+/* ---- Reading a stage's body, in three steps ---- */
+
+/* What no parameter changes: its op, that its keys are right, and the names of its edges. */
+bool moe_stage_outline(struct moe_blueprint_stage *stage, struct moe_error *error);
+
+/* Whether its `if` and `unless` let it stay. Without a model they always do. */
+bool moe_stage_stays(const struct moe_blueprint_stage *stage, const struct moe_params *params,
+                     bool *stays, struct moe_error *error);
+
+/* Its weights and options. Priority is MOE_AUTO unless the stage gives one. */
+bool moe_stage_resolve(struct moe_blueprint_stage *stage, const struct moe_params *params,
+                       struct moe_error *error);
 
 #endif

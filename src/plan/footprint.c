@@ -58,8 +58,7 @@ size_t moe_largest_batch_bytes(const struct moe_limits *limits)
 
 size_t moe_gpu_counter_bytes(const struct moe_plan *plan)
 {
-    size_t stages = plan->network->blueprint->starts[MOE_SECTION_COUNT],
-           outputs = plan->limits.outputs;
+    size_t stages = moe_entry_count(plan->network->blueprint), outputs = plan->limits.outputs;
     return sizeof(unsigned) * (stages * MOE_CUDA_COUNTERS + outputs * MOE_CUDA_PICK_COUNTERS);
 }
 

@@ -5,11 +5,9 @@
 #include "base/names.h"
 #include "plan/weights.h"
 
-enum { MAX_NODES = 100000 };
-
 struct binding {
     struct moe_network *network;
-    int *latest; /* for each blueprint stage, the node that its name now means */
+    int *latest; /* for each entry, the node that its name now means */
     struct moe_finder finder;
     struct moe_error *error;
 };
@@ -19,18 +17,6 @@ bool moe_node_blame(const struct moe_node *node, struct moe_error *error)
     const char *name = node->source->name->text;
     return node->layer < 0 ? moe_fail_in(error, "stage '%s'", name)
                            : moe_fail_in(error, "layer %d, stage '%s'", node->layer, name);
-}
-
-static void set_prefix(struct binding *work, int layer)
-{
-    static const char variable[] = "$layer";
-    const struct moe_yaml *prefix = work->network->blueprint->graph->prefix;
-    const char *text = prefix && layer >= 0 ? prefix->text : "", *at = strstr(text, variable);
-    if (at)
-        snprintf(work->finder.prefix, MOE_PREFIX_BYTES, "%.*s%d%s", (int)(at - text), text, layer,
-                 at + strlen(variable));
-    else
-        snprintf(work->finder.prefix, MOE_PREFIX_BYTES, "%s", text);
 }
 
 static int list_tensor(struct moe_network *network, const struct moe_tensor *tensor)
@@ -74,15 +60,17 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
         (struct moe_node){source, layer, .stage = {.layer = layer, .out.kind = source->op->result}};
     memcpy(node->stage.options, source->options, sizeof source->options);
     for (int i = 0; i < MOE_MAX_EDGES; i++) {
-        node->edges[i] = source->edges[i] ? work->latest[source->edges[i]->index] : -1;
-        if (i < MOE_MAX_INPUTS && source->edges[i])
+        node->edges[i] = source->edges[i] >= 0 ? work->latest[source->edges[i]] : -1;
+        if (i < MOE_MAX_INPUTS && source->edges[i] >= 0)
             node->stage.in[i] = network->nodes[node->edges[i]].stage.out;
     }
     work->finder.stage = &node->stage;
     for (int slot = 0; slot < MOE_MAX_WEIGHTS; slot++)
-        if (!bind_weight(work, node, slot))
+        if (!bind_weight(work, node, slot)) {
+            moe_error_append(work->error, " (for stage '%s')", source->name->text);
             return false;
-    work->latest[source->index] = network->count++;
+        }
+    work->latest[source->entry] = network->count++;
     if (source->op->shape(&node->stage, work->error)) {
         note_state(network, node);
         return true;
@@ -92,16 +80,16 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
     return moe_yaml_blame(work->error, source->name);
 }
 
-static bool add_section(struct binding *work, enum moe_section section, int layer)
+static bool add_draft(struct binding *work, const struct moe_draft *draft, int layer)
 {
     const struct moe_blueprint *blueprint = work->network->blueprint;
-    set_prefix(work, layer);
-    for (int i = blueprint->starts[section]; i < blueprint->starts[section + 1]; i++)
-        if (!add_node(work, blueprint->order[i], layer))
+    work->finder.prefix = moe_layer_prefix(blueprint->graph, layer);
+    for (int i = 0; i < draft->count; i++)
+        if (!add_node(work, &draft->stages[i], layer))
             return false;
-    for (int i = 0; section == MOE_LAYER && i < blueprint->starts[MOE_LAYER]; i++)
-        if (blueprint->stages[i].next)
-            work->latest[i] = work->latest[blueprint->stages[i].next->index];
+    for (int i = 0; layer >= 0 && i < blueprint->starts[MOE_LAYER]; i++)
+        if (blueprint->next[i] >= 0)
+            work->latest[i] = work->latest[blueprint->next[i]];
     return true;
 }
 
@@ -180,6 +168,16 @@ static void mark_copies(struct moe_network *network)
     last->copies_wanted = last->all_rows;
 }
 
+static bool is_in_skipped_layer(const struct moe_blueprint *blueprint, const char *tensor)
+{
+    for (int i = 0; i < blueprint->skipped_layers; i++) {
+        struct moe_prefix prefix = moe_layer_prefix(blueprint->graph, blueprint->layers + i);
+        if (*prefix.text && strncmp(tensor, prefix.text, strlen(prefix.text)) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* Names every unused tensor, in as few lines as will hold them. */
 static bool report_unused(const struct binding *work)
 {
@@ -187,7 +185,8 @@ static bool report_unused(const struct binding *work)
     char list[900] = "";
     for (size_t i = 0; i <= model->tensor_count; i++) {
         bool end = i == model->tensor_count;
-        if (!end && work->finder.used[i])
+        if (!end && (work->finder.used[i] ||
+                     is_in_skipped_layer(work->network->blueprint, model->tensors[i].name)))
             continue;
         if (*list && (end || strlen(list) + strlen(model->tensors[i].name) + 8 > sizeof list)) {
             if (!moe_is_language_model(work->network->blueprint->graph))
@@ -206,13 +205,7 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
                       const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error)
 {
-    int stages = blueprint->starts[MOE_SECTION_COUNT];
-    int in_layer = blueprint->starts[MOE_LAYER + 1] - blueprint->starts[MOE_LAYER];
-    int count = stages + (blueprint->layers - 1) * in_layer;
-    if (count > MAX_NODES)
-        return moe_fail_at(error, blueprint->graph->repeat,
-                           "%d layers make %d stages in all; the most is %d", blueprint->layers,
-                           count, MAX_NODES);
+    int count = blueprint->stage_count;
     size_t most_tensors = model->tensor_count + (size_t)count * MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS;
     *network =
         (struct moe_network){blueprint, model, moe_new(arena, struct moe_node, count, error),
@@ -220,16 +213,16 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
                              .tensor_count = (int)model->tensor_count};
     struct binding work = {
         network,
-        moe_new(arena, int, stages, error),
-        {model, moe_new(arena, bool, model->tensor_count, error), "", arena, error},
+        moe_new(arena, int, moe_entry_count(blueprint), error),
+        {model, moe_new(arena, bool, model->tensor_count, error), {""}, arena, error},
         error};
     if (!network->nodes || !network->tensors || !work.finder.used || !work.latest ||
-        !add_section(&work, MOE_INPUT, -1))
+        !add_draft(&work, &blueprint->input, -1))
         return false;
     for (int layer = 0; layer < blueprint->layers; layer++)
-        if (!add_section(&work, MOE_LAYER, layer))
+        if (!add_draft(&work, &blueprint->drafts[layer], layer))
             return false;
-    if (!add_section(&work, MOE_OUTPUT, -1) || !count_tokens(network, error))
+    if (!add_draft(&work, &blueprint->output, -1) || !count_tokens(network, error))
         return false;
     mark_all_rows(network);
     mark_copies(network);

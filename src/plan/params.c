@@ -1,35 +1,9 @@
 #include "plan/params.h"
 
-#include <assert.h>
 #include <string.h>
 #include <strings.h>
 
-#include "base/names.h"
-
-enum { MAX_HOPS = 32 };
-
-/* A value, and where it came from. */
-struct source {
-    const char *text; /* NULL if it is `number` */
-    double number;
-    const char *setting;
-    const struct moe_gguf_value *metadata;
-    bool unknown; /* it would come from the model */
-};
-
-static const struct moe_param *find_param(const struct moe_graph *graph, const char *name,
-                                          struct moe_error *error)
-{
-    int index = moe_table_find(&graph->param_index, name, strlen(name));
-    if (index >= 0)
-        return &graph->params[index];
-    struct moe_hint hint = {name};
-    for (int i = 0; i < graph->param_count; i++)
-        moe_hint_offer(&hint, graph->params[i].name->text);
-    moe_error_set(error, false, "unknown parameter '%.100s'", name);
-    moe_hint_append(&hint, error);
-    return NULL;
-}
+#include "plan/source.h"
 
 const char *moe_params_setting(const struct moe_params *params, const char *name)
 {
@@ -50,61 +24,18 @@ const struct moe_gguf_value *moe_params_metadata(const struct moe_params *params
     return value ? value : moe_file_value(params->model, key);
 }
 
-/* Some files store a number once for each layer; that is one number if they all agree. */
-static double uniform_number(const struct moe_gguf_value *value)
+struct moe_prefix moe_layer_prefix(const struct moe_graph *graph, int layer)
 {
-    double first = value->count <= MOE_MAX_LAYERS ? moe_gguf_number(value, 0) : NAN;
-    for (size_t i = 1; i < value->count; i++)
-        if (moe_gguf_number(value, i) != first)
-            return NAN;
-    return first;
-}
-
-static bool follow(const struct moe_params *params, const struct moe_yaml *node,
-                   struct source *source, struct moe_error *error)
-{
-    *source = (struct source){0};
-    for (int hops = 0; node->text[0] == '$'; hops++) {
-        const struct moe_param *param = find_param(params->graph, node->text + 1, error);
-        if (!param)
-            return moe_yaml_blame(error, node);
-        const char *name = param->name->text;
-        if (hops == MAX_HOPS)
-            return moe_fail_at(
-                error, node,
-                "the default of '%s' depends on itself, or lies over %d parameters deep", name,
-                MAX_HOPS);
-        if (params->consulted)
-            params->consulted[param - params->graph->params] = true;
-        source->setting = moe_params_setting(params, name);
-        if (source->setting) {
-            source->text = source->setting + strlen(name) + 1;
-            return true;
-        }
-        if (!param->key) {
-            assert(param->fallback); /* the graph was checked for one or the other */
-            node = param->fallback;
-            continue;
-        }
-        source->unknown = !params->model;
-        if (!params->model)
-            return true;
-        source->metadata = moe_params_metadata(params, param->key->text);
-        if (source->metadata) {
-            source->text = source->metadata->text;
-            source->number = uniform_number(source->metadata);
-            return true;
-        }
-        if (!param->fallback)
-            return moe_fail_at(error, param->key,
-                               "%s has no key '%s.%s'; give it with --set %s=VALUE",
-                               params->model->path,
-                               params->graph->architecture ? params->graph->architecture->text : "",
-                               param->key->text, name);
-        node = param->fallback;
-    }
-    source->text = node->text;
-    return true;
+    static const char variable[] = "$layer";
+    struct moe_prefix prefix;
+    const char *text = graph->prefix && layer >= 0 ? graph->prefix->text : "",
+               *at = strstr(text, variable);
+    if (at)
+        snprintf(prefix.text, sizeof prefix.text, "%.*s%d%s", (int)(at - text), text, layer,
+                 at + strlen(variable));
+    else
+        snprintf(prefix.text, sizeof prefix.text, "%s", text);
+    return prefix;
 }
 
 static double choice_index(const char *choices, const char *text)
@@ -119,13 +50,13 @@ static double choice_index(const char *choices, const char *text)
 }
 
 /* NaN if the source is not a value of the option. */
-static double convert(const struct moe_option *option, const struct source *source)
+static double convert(const struct moe_option *option, const struct moe_source *source)
 {
     if (option->type == MOE_CHOICE)
         return source->text ? choice_index(option->choices, source->text) : NAN;
     if (option->type == MOE_BOOLEAN && source->text)
         return fmod(choice_index("false, true, no, yes, off, on, 0, 1", source->text), 2);
-    double number = source->text ? moe_parse_number(source->text) : source->number;
+    double number = moe_source_number(source);
     if (source->text && strcasecmp(source->text, "inf") == 0)
         number = INFINITY;
     if (option->type == MOE_BOOLEAN)
@@ -134,7 +65,7 @@ static double convert(const struct moe_option *option, const struct source *sour
     return whole_enough && number >= option->least && number <= option->most ? number : NAN;
 }
 
-static void explain(const struct moe_option *option, const struct source *source,
+static void explain(const struct moe_option *option, const struct moe_source *source,
                     struct moe_error *error)
 {
     moe_error_set(error, source->setting, "%s must be ", option->key);
@@ -159,9 +90,12 @@ static bool is_auto(const char *text)
 bool moe_params_value(const struct moe_params *params, const struct moe_yaml *node,
                       const struct moe_option *option, double *value, struct moe_error *error)
 {
-    struct source source = {.text = option->fallback};
-    if (node && !(moe_yaml_expect(node, MOE_YAML_SCALAR, option->key, error) &&
-                  follow(params, node, &source, error)))
+    struct moe_source source = {.text = option->fallback};
+    if (!moe_yaml_expect(node, MOE_YAML_SCALAR, option->key, error)) {
+        moe_error_append(error, "; a list or a rule goes under params, with its $name here");
+        return false;
+    }
+    if (node && !moe_find_source(params, node, &source, error))
         return false;
     bool open = source.unknown || (is_auto(option->fallback) && is_auto(source.text));
     *value = open ? NAN : convert(option, &source);
@@ -177,9 +111,9 @@ bool moe_params_value(const struct moe_params *params, const struct moe_yaml *no
 
 bool moe_params_is_set(const struct moe_params *params, const struct moe_yaml *node)
 {
-    struct source source;
+    struct moe_source source;
     struct moe_error ignored;
-    return node && follow(params, node, &source, &ignored) && source.setting;
+    return node && moe_find_source(params, node, &source, &ignored) && source.setting;
 }
 
 static bool check_only(const struct moe_params *params, const struct moe_param *param,
@@ -189,11 +123,11 @@ static bool check_only(const struct moe_params *params, const struct moe_param *
     snprintf(reference, sizeof reference, "$%s", param->name->text);
     struct moe_yaml node = *param->name;
     node.text = reference;
-    struct source source;
-    if (!follow(params, &node, &source, error))
+    struct moe_source source;
+    if (!moe_find_source(params, &node, &source, error))
         return false;
     const char *only = param->only->text;
-    double number = source.text ? moe_parse_number(source.text) : source.number;
+    double number = moe_source_number(&source);
     if (source.unknown || number == moe_parse_number(only) ||
         (source.text && strcasecmp(source.text, only) == 0))
         return true;
@@ -214,16 +148,16 @@ bool moe_params_check(const struct moe_params *params, struct moe_error *error)
             return moe_fail_usage(error, "--set takes NAME=VALUE, not '%.200s'", setting);
         char name[128];
         snprintf(name, sizeof name, "%.*s", (int)(equals - setting), setting);
-        if (!find_param(graph, name, error)) {
+        if (!moe_find_param(graph, name, error)) {
             error->usage = true;
             return moe_fail_in(error, "--set %.200s", setting);
         }
     }
     const struct moe_params alone = {graph};
-    struct source source;
+    struct moe_source source;
     for (int i = 0; i < graph->param_count; i++)
         if ((graph->params[i].fallback &&
-             !follow(&alone, graph->params[i].fallback, &source, error)) ||
+             !moe_find_source(&alone, graph->params[i].fallback, &source, error)) ||
             (graph->params[i].only && !check_only(params, &graph->params[i], error)))
             return false;
     return true;

@@ -1,5 +1,4 @@
-/* The values of a graph's parameters: a setting first, then the model's metadata, then a default.
- */
+/* A graph's parameters, and the values that they give to options. */
 #ifndef MOE_PLAN_PARAMS_H
 #define MOE_PLAN_PARAMS_H
 
@@ -7,14 +6,16 @@
 #include "model/gguf.h"
 #include "yaml/graph.h"
 
-enum { MOE_MAX_LAYERS = 4096 };
+enum { MOE_MAX_LAYERS = 4096, MOE_PREFIX_BYTES = 256 };
 
 struct moe_params {
     const struct moe_graph *graph;
     const struct moe_file *model; /* NULL checks a graph alone */
     const char *const *settings;  /* NAME=VALUE */
     size_t setting_count;
-    bool *consulted; /* if not NULL, it gets a flag for each parameter whose value is asked for */
+    bool *consulted;   /* if not NULL, it gets a flag for each parameter whose value is asked for */
+    int layer, layers; /* the one in hand, of so many; outside the layers, both are 0 */
+    int skipped_layers; /* an array in the metadata has values for those too */
 };
 
 /* Checks that every setting, and every default that is a $name, names a parameter, and that
@@ -34,5 +35,12 @@ const char *moe_params_setting(const struct moe_params *params, const char *name
 
 /* The model's value of ARCHITECTURE.key, or else of the key itself; or NULL. */
 const struct moe_gguf_value *moe_params_metadata(const struct moe_params *params, const char *key);
+
+/* What goes before the names of a layer's tensors. For -1 it is empty. */
+struct moe_prefix {
+    char text[MOE_PREFIX_BYTES];
+};
+
+struct moe_prefix moe_layer_prefix(const struct moe_graph *graph, int layer);
 
 #endif

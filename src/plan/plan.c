@@ -13,16 +13,15 @@ enum { RESULT, ODD_RESULT, WORKSPACE, BUFFERS_A_STAGE };
 static bool is_carried(const struct moe_blueprint *blueprint, const struct moe_node *node)
 {
     for (int i = 0; i < blueprint->starts[MOE_LAYER]; i++)
-        if (blueprint->stages[i].next == node->source)
+        if (blueprint->next[i] == node->source->entry)
             return true;
     return false;
 }
 
 static int buffer_of(const struct moe_plan *plan, int node, int kind)
 {
-    int stage =
-        plan->nodes[node].site.device * plan->network->blueprint->starts[MOE_SECTION_COUNT] +
-        plan->network->nodes[node].source->index;
+    int stage = plan->nodes[node].site.device * moe_entry_count(plan->network->blueprint) +
+                plan->network->nodes[node].source->entry;
     return BUFFERS_A_STAGE * stage + kind;
 }
 
@@ -74,8 +73,8 @@ bool moe_plan_make(struct moe_plan *plan, const struct moe_network *network,
                    struct moe_error *error)
 {
     *plan = (struct moe_plan){network, limits, schedule};
-    plan->buffer_count = BUFFERS_A_STAGE * network->blueprint->starts[MOE_SECTION_COUNT] *
-                         (schedule.sites ? MOE_DEVICES : 1);
+    plan->buffer_count =
+        BUFFERS_A_STAGE * moe_entry_count(network->blueprint) * (schedule.sites ? MOE_DEVICES : 1);
     plan->nodes = moe_new(arena, struct moe_node_plan, network->count, error);
     plan->buffers = moe_new(arena, struct moe_buffer, plan->buffer_count, error);
     if (!plan->nodes || !plan->buffers)

@@ -69,7 +69,7 @@ static void add_crossing(struct moe_plan *plan, struct moe_run *run, int border,
 bool moe_plan_crossings(struct moe_plan *plan, struct moe_run *run, struct moe_arena *arena,
                         struct moe_error *error)
 {
-    int stages = plan->network->blueprint->starts[MOE_SECTION_COUNT];
+    int stages = moe_entry_count(plan->network->blueprint);
     bool *crosses = moe_new(arena, bool, plan->network->count, error);
     if (!crosses || !(run->uses = moe_new(arena, struct moe_use, 2 * (size_t)stages, error)))
         return false;

@@ -189,9 +189,8 @@ static bool read_weight(struct moe_weight_source *source, const struct moe_yaml 
     return check_names(source->names, key->key, 1, MAX_ALTERNATIVES, error);
 }
 
-/* Without a model, every stage stays in, to be checked. */
-static bool read_conditions(struct moe_blueprint_stage *stage, const struct moe_yaml *body,
-                            const struct moe_params *params, struct moe_error *error)
+bool moe_stage_stays(const struct moe_blueprint_stage *stage, const struct moe_params *params,
+                     bool *stays, struct moe_error *error)
 {
     static const struct moe_option conditions[] = {
         {"if", .type = MOE_INTEGER, 0, INT32_MAX, .fallback = "1"},
@@ -199,29 +198,34 @@ static bool read_conditions(struct moe_blueprint_stage *stage, const struct moe_
     };
     double values[MOE_COUNT(conditions)];
     for (int i = 0; i < MOE_COUNT(conditions); i++)
-        if (!moe_params_value(params, moe_yaml_get(body, conditions[i].key), &conditions[i],
+        if (!moe_params_value(params, moe_yaml_get(stage->body, conditions[i].key), &conditions[i],
                               &values[i], error))
             return false;
-    stage->left_out = params->model && (values[0] == 0 || values[1] > 0);
+    *stays = !params->model || (values[0] > 0 && values[1] == 0);
     return true;
 }
 
-bool moe_stage_read(struct moe_blueprint_stage *stage, const struct moe_yaml *body,
-                    const struct moe_params *params, struct moe_error *error)
+bool moe_stage_outline(struct moe_blueprint_stage *stage, struct moe_error *error)
 {
-    if (!read_op(stage, body, error) || !read_conditions(stage, body, params, error))
+    const struct moe_yaml *body = stage->body;
+    if (!read_op(stage, body, error))
         return false;
-    const struct moe_op *op = stage->op;
     struct moe_op_info info;
-    describe(op, &info);
+    describe(stage->op, &info);
     if (!check_keys(body, "", &info, error))
         return false;
     for (int i = 0; i < info.key_count; i++)
         if (info.keys[i].required && !get_nested(body, info.keys[i].key))
             return moe_fail_at(error, stage->name, "stage '%s' needs the key '%s' (%s)",
                                stage->name->text, info.keys[i].key, info.keys[i].summary);
-    if (stage->left_out) /* its parameters may have no value */
-        return true;
+    return read_edges(stage, body, error);
+}
+
+bool moe_stage_resolve(struct moe_blueprint_stage *stage, const struct moe_params *params,
+                       struct moe_error *error)
+{
+    const struct moe_yaml *body = stage->body;
+    const struct moe_op *op = stage->op;
     for (int i = 0; op->weights[i].key; i++)
         if (!read_weight(&stage->weights[i], get_nested(body, op->weights[i].key), &op->weights[i],
                          params, error))
@@ -241,5 +245,5 @@ bool moe_stage_read(struct moe_blueprint_stage *stage, const struct moe_yaml *bo
         return false;
     stage->device = isnan(device) ? MOE_DEVICE_AUTO : (enum moe_device)device;
     stage->priority = isnan(priority) ? MOE_AUTO : (int)priority;
-    return read_edges(stage, body, error);
+    return true;
 }

@@ -16,7 +16,7 @@ static const char *prefix_of(const struct moe_finder *finder, const char **name)
 {
     bool outside = **name == '/';
     *name += outside;
-    return outside ? "" : finder->prefix;
+    return outside ? "" : finder->prefix.text;
 }
 
 static const struct moe_tensor *take(const struct moe_finder *finder, const char *name,

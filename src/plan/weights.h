@@ -4,12 +4,10 @@
 
 #include "plan/blueprint.h"
 
-enum { MOE_PREFIX_BYTES = 256 };
-
 struct moe_finder {
     const struct moe_file *model;
-    bool *used;                    /* for each of the model's tensors */
-    char prefix[MOE_PREFIX_BYTES]; /* of the layer in hand */
+    bool *used;               /* for each of the model's tensors */
+    struct moe_prefix prefix; /* of the layer in hand */
     struct moe_arena *arena;
     struct moe_error *error;
     const struct moe_stage *stage; /* in hand; only its options are read */

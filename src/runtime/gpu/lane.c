@@ -45,7 +45,7 @@ static void launch_followers(const struct moe_call *call, const struct moe_job *
         moe_cuda_copy_wanted(job, offset);
     if (call->node < plan->network->count - 1)
         return;
-    size_t stages = plan->network->blueprint->starts[MOE_SECTION_COUNT];
+    size_t stages = moe_entry_count(plan->network->blueprint);
     job->cuda->rows = &job->batch->wanted;
     job->cuda->counters =
         own->counters[plan->nodes[call->node].site.device] + stages * MOE_CUDA_COUNTERS;
@@ -68,7 +68,7 @@ bool moe_gpu_launch(const struct moe_call *call, cudaStream_t stream, struct moe
         .stream = stream,
         .rows = node->all_rows ? &job.batch->count : &job.batch->wanted,
         .table = shared->table,
-        .counters = own->counters[device] + (size_t)node->source->index * MOE_CUDA_COUNTERS,
+        .counters = own->counters[device] + (size_t)node->source->entry * MOE_CUDA_COUNTERS,
         .tally = shared->tally,
         .stamps = stamped && own->stamps[device]
                       ? own->stamps[device] + (size_t)call->node * MOE_SUBSTAGES
