@@ -8,7 +8,7 @@
 #include "codelets/kernels/kernels.h"
 #include "codelets/value.h"
 
-enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 16, MOE_MAX_CLAIMS = 4 };
+enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 24, MOE_MAX_CLAIMS = 4 };
 
 /* ---- The declaration. A dot in a key stands for nesting; each list ends at an empty entry. ----
  */
@@ -31,11 +31,19 @@ struct moe_share {
     int first, count, whole;
 };
 
+/* How an op gets a weight. For all but the first, it is a copy in f32. */
+enum moe_weight_form {
+    MOE_AS_STORED,
+    MOE_FLAT,       /* as one row, whatever its shape */
+    MOE_TRANSPOSED, /* with a row for each of its columns */
+};
+
 /* A graph's name N finds the tensors N.weight and N.scale, and N.bias if the op adds one. */
 struct moe_weight_key {
     const char *key, *summary;
     bool optional, no_bias;
     bool small; /* the op gets it as floats, as it does a bias */
+    enum moe_weight_form form;
     /* Its matrices are stacked by expert, and only the chosen ones are read. An expert's matrices
      * are uploaded, cached and paged together. Any bias or scale stays with the stage. */
     bool per_expert;

@@ -1,10 +1,26 @@
-/* router: each row's top_k experts, weighted by softmax(weight in). Ties go to the lowest index.
- * With no weight, the rows are the logits. */
+/* router: each row's top_k experts and their weights, from logits = weight in. With no weight, the
+ * rows are the logits. */
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
 #include "codelets/matmul.h"
 #include "codelets/router.h"
+
+static bool check_groups(const struct moe_stage *stage, struct moe_error *error)
+{
+    int experts = stage->out.width, groups = (int)stage->options[GROUPS];
+    int kept = (int)stage->options[KEPT_GROUPS], best = (int)stage->options[GROUP_BEST];
+    if (groups <= 1)
+        return true;
+    if (experts % groups || experts / groups < best)
+        return moe_fail(error, "%d experts are not %d equal groups of at least %d", experts, groups,
+                        best);
+    if (kept > groups)
+        return moe_fail(error, "groups.kept is %d, but there are only %d", kept, groups);
+    return (kept * (experts / groups) >= stage->out.top_k) ||
+           moe_fail(error, "top_k is %d, but the %d kept groups hold only %d experts",
+                    stage->out.top_k, kept, kept * (experts / groups));
+}
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
@@ -12,18 +28,20 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     int experts = stage->out.width = scorer->format ? scorer->rows : stage->in[0].width;
     int top_k = stage->out.top_k = (int)stage->options[TOP_K];
     if (!moe_expect_weight(&stage->weights[WEIGHT],
-                           (struct moe_extent){stage->in[0].width, experts, 1}, error))
+                           (struct moe_extent){stage->in[0].width, experts, 1}, error) ||
+        !moe_expect_weight(&stage->weights[BIAS], (struct moe_extent){experts, 1, 1}, error))
         return false;
     if (experts > MOE_MAX_EXPERTS)
         return moe_fail(error, "there are %d experts; the most is %d", experts, MOE_MAX_EXPERTS);
-    return top_k <= experts ||
-           moe_fail(error, "top_k is %d, but there are only %d experts", top_k, experts);
+    if (top_k > experts)
+        return moe_fail(error, "top_k is %d, but there are only %d experts", top_k, experts);
+    return check_groups(stage, error);
 }
 
 struct work {
     const struct moe_job *job;
     struct moe_operand in;
-    float *logits;
+    float *logits, *scores;
 };
 
 static void alloc(struct work *work, struct moe_bump *bump, const struct moe_stage *stage,
@@ -31,6 +49,7 @@ static void alloc(struct work *work, struct moe_bump *bump, const struct moe_sta
 {
     work->in = moe_alloc_quants(bump, rows, stage->weights, 1);
     work->logits = moe_bump_alloc(bump, rows, stage->out.width * sizeof(float));
+    work->scores = moe_bump_alloc(bump, rows, stage->out.width * sizeof(float));
 }
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
@@ -46,31 +65,88 @@ static double cost(const struct moe_stage *stage, int position)
     return moe_weight_values(&stage->weights[WEIGHT]);
 }
 
+static void find_scores(const struct moe_stage *stage, const float *logits, float *scores)
+{
+    int experts = stage->out.width;
+    bool softmax = stage->options[SCORE] == SOFTMAX;
+    float largest = logits[moe_index_of_largest(logits, experts)];
+    for (int i = 0; i < experts; i++) /* a softmax's are not yet divided by their sum */
+        scores[i] = softmax ? expf(logits[i] - largest) : 1 / (1 + expf(-logits[i]));
+}
+
+static void find_merits(const struct moe_stage *stage, const float *scores, float *merits)
+{
+    const float *bias = stage->weights[BIAS].matrix.data;
+    float total = 0;
+    for (int i = 0; i < stage->out.width; i++)
+        total += scores[i];
+    total = stage->options[SCORE] == SOFTMAX ? total : 1;
+    for (int i = 0; i < stage->out.width; i++)
+        merits[i] = scores[i] / total + (bias ? bias[i] : 0);
+}
+
+static float sum_of_best(const float *values, int count, int best)
+{
+    float rest[MOE_MAX_EXPERTS], sum = 0;
+    memcpy(rest, values, count * sizeof *rest);
+    for (int rank = 0; rank < best; rank++) {
+        int index = moe_index_of_largest(rest, count);
+        sum += rest[index];
+        rest[index] = -INFINITY;
+    }
+    return sum;
+}
+
+static void rule_out_groups(const struct moe_stage *stage, float *merits)
+{
+    int groups = (int)stage->options[GROUPS], size = stage->out.width / groups;
+    float of_group[MOST_GROUPS];
+    bool kept[MOST_GROUPS] = {0};
+    for (int group = 0; group < groups; group++)
+        of_group[group] = fmaxf(
+            sum_of_best(merits + group * size, size, (int)stage->options[GROUP_BEST]), -FLT_MAX);
+    for (int rank = 0; rank < stage->options[KEPT_GROUPS]; rank++) {
+        int best = moe_index_of_largest(of_group, groups);
+        kept[best] = true;
+        of_group[best] = -INFINITY;
+    }
+    for (int i = 0; i < groups * size; i++)
+        merits[i] = kept[i / size] ? merits[i] : -INFINITY;
+}
+
+/* Without a bias or groups, the logits put the experts in the order of their merits. */
 static void choose(void *context, int row)
 {
     const struct work *work = context;
     const struct moe_stage *stage = &work->job->stage;
     int experts = stage->out.width, top_k = stage->out.top_k;
-    float *logits = work->logits + (size_t)row * experts;
+    float *merits = work->logits + (size_t)row * experts;
+    float *scores = work->scores + (size_t)row * experts;
     struct moe_choice *choices = (struct moe_choice *)work->job->out + (size_t)row * top_k;
-    if (!moe_all_finite(logits, experts)) {
+    bool finite = moe_all_finite(merits, experts);
+    find_scores(stage, merits, scores);
+    if (stage->weights[BIAS].matrix.format || stage->options[GROUPS] > 1)
+        find_merits(stage, scores, merits);
+    if (!finite || !moe_all_finite(merits, experts)) {
         moe_fault(work->job, row);
-        memset(logits, 0, experts * sizeof *logits);
+        memset(merits, 0, experts * sizeof *merits);
     }
-    float largest = 0, sum = 0;
+    if (stage->options[GROUPS] > 1)
+        rule_out_groups(stage, merits);
+    float sum = 0;
     for (int rank = 0; rank < top_k; rank++) {
-        int best = moe_index_of_largest(logits, experts);
-        if (rank == 0)
-            largest = logits[best];
-        choices[rank] = (struct moe_choice){best, expf(logits[best] - largest)};
-        sum += choices[rank].weight;
-        logits[best] = -INFINITY;
+        int best = moe_index_of_largest(merits, experts);
+        choices[rank] = (struct moe_choice){best, scores[best]};
+        sum += scores[best];
+        scores[best] = 0;
+        merits[best] = -INFINITY;
     }
-    if (stage->options[NORMALIZE] == 0)
-        for (int expert = 0; expert < experts; expert++)
-            sum += expf(logits[expert] - largest);
+    bool normalizes = stage->options[NORMALIZE] != 0, softmax = stage->options[SCORE] == SOFTMAX;
+    for (int expert = 0; softmax && !normalizes && expert < experts; expert++)
+        sum += scores[expert];
+    sum = softmax || normalizes ? fmaxf(sum, FLT_MIN) : 1;
     for (int rank = 0; rank < top_k; rank++)
-        choices[rank].weight /= sum;
+        choices[rank].weight = choices[rank].weight / sum * (float)stage->options[SCALE];
 }
 
 static void cpu(const struct moe_job *job)
@@ -83,7 +159,7 @@ static void cpu(const struct moe_job *job)
         moe_multiply(job, &scoring, 1);
     else
         memcpy(work.logits, job->in[0], moe_value_bytes(job->stage.in[0], job->limits, job->rows));
-    moe_each_row(job, (5.0 + job->stage.out.top_k) * job->stage.out.width, choose, &work);
+    moe_each_row(job, (10.0 + job->stage.out.top_k) * job->stage.out.width, choose, &work);
 }
 
 const struct moe_op moe_op_router = {
@@ -93,12 +169,23 @@ const struct moe_op moe_op_router = {
     .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
     .weights = {[WEIGHT] = {"weight",
                             "one row for each expert; without it, the rows are the logits",
-                            .optional = true}},
+                            .optional = true},
+                [BIAS] = {"bias", "added to each expert's score to choose, but not to weigh",
+                          .optional = true, .no_bias = true, .form = MOE_FLAT}},
     .options =
         {
             [TOP_K] = {"top_k", "experts for each row", MOE_INTEGER, 1, MOE_MAX_EXPERTS},
             [NORMALIZE] = {"normalize", "makes the chosen weights sum to 1", MOE_BOOLEAN,
                            .fallback = "false"},
+            [SCORE] = {"score", "what is made of the logits", MOE_CHOICE,
+                       .choices = "softmax, sigmoid", .fallback = "softmax"},
+            [SCALE] = MOE_FACTOR_OPTION("scale", "multiplies the weights"),
+            [GROUPS] = {"groups.count", "equal groups of experts", MOE_INTEGER, 0, MOST_GROUPS,
+                        .fallback = "1"},
+            [KEPT_GROUPS] = {"groups.kept", "groups from which experts are chosen", MOE_INTEGER, 0,
+                             MOST_GROUPS, .fallback = "1"},
+            [GROUP_BEST] = {"groups.best", "experts whose scores add up to their group's",
+                            MOE_INTEGER, 1, MOE_MAX_EXPERTS, .fallback = "2"},
         },
     .claims = {{"expert_count", moe_result_width}},
     .activity = MOE_ACTIVITY_ROUTER,

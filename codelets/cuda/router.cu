@@ -9,6 +9,7 @@ namespace
 {
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
+static_assert(MOST_GROUPS <= WARP);
 
 struct routing {
     operand in;
@@ -16,47 +17,107 @@ struct routing {
     weight scorer;
     const int32_t *rows;
     int experts, top_k;
-    bool normalize;
+    bool normalize, softmax;
+    float scale;
+    const float *bias;
+    int groups, kept_groups, group_best;
     moe_choice *out;
     unsigned *counter;
     faults fault;
 };
 
-/* The best expert whose key is at most `most`. */
-__device__ rank_key next_best(const float *logits, int experts, rank_key most)
-{
-    rank_key best = 0;
-    for (int expert = lane(); expert < experts; expert += WARP) {
-        rank_key key = key_of(logits[expert], expert);
-        best = key <= most ? max(best, key) : best;
+/* One row's experts, as router.h has them. All of a warp must call each function. */
+struct scoring {
+    const routing &work;
+    const float *logits;
+    float largest, total; /* of the logits, and of a softmax's scores */
+    unsigned kept;        /* a bit for each group */
+
+    /* A softmax's is not yet divided by the total. */
+    __device__ float score(int expert) const
+    {
+        return work.softmax ? expf(logits[expert] - largest) : 1 / (1 + expf(-logits[expert]));
     }
-    return warp_best(best);
+
+    /* Without a bias or groups, the logits put the experts in the same order. */
+    __device__ float merit(int expert) const
+    {
+        if (!work.bias && work.groups == 1)
+            return logits[expert];
+        return score(expert) / total + (work.bias ? work.bias[expert] : 0);
+    }
+
+    /* Of the kept experts from `first` to `end`, the best whose key is at most `most`. */
+    __device__ rank_key next_best(int first, int end, rank_key most) const
+    {
+        rank_key best = 0;
+        for (int expert = first + lane(); expert < end; expert += WARP) {
+            rank_key key = key_of(merit(expert), expert);
+            bool is_kept =
+                work.groups == 1 || kept >> floor_div(expert * work.groups, work.experts) & 1;
+            best = is_kept && key <= most ? max(best, key) : best;
+        }
+        return warp_best(best);
+    }
+};
+
+/* Lane g holds the key of group g. */
+__device__ unsigned best_groups(const scoring &row)
+{
+    int size = row.work.experts / row.work.groups;
+    rank_key own = 0;
+    for (int group = 0; group < row.work.groups; group++) {
+        float sum = 0;
+        rank_key key = 0;
+        for (int rank = 0; rank < row.work.group_best; rank++) {
+            key = row.next_best(group * size, (group + 1) * size, key - 1);
+            sum += row.merit(index_of(key));
+        }
+        own = group == lane() ? key_of(sum, group) : own;
+    }
+    unsigned kept = 0;
+    for (int rank = 0; rank < row.work.kept_groups; rank++)
+        kept |= 1U << index_of(warp_best(kept >> lane() & 1 ? 0 : own));
+    return kept;
+}
+
+__device__ scoring score_row(const routing &work, const float *logits)
+{
+    scoring row = {work, logits, -FLT_MAX, 1, ~0U};
+    for (int expert = lane(); expert < work.experts; expert += WARP)
+        row.largest = fmaxf(row.largest, logits[expert]);
+    row.largest = warp_max<WARP>(row.largest);
+    if (work.softmax) {
+        float sum = 0;
+        for (int expert = lane(); expert < work.experts; expert += WARP)
+            sum += row.score(expert);
+        row.total = warp_sum(sum);
+    }
+    if (work.groups > 1)
+        row.kept = best_groups(row);
+    return row;
 }
 
 /* Even logits that are not finite give distinct experts, so that later kernels stay in bounds. */
-__device__ void choose(const routing &work, const float *logits, int row)
+__device__ void choose(const routing &work, const float *logits, int index)
 {
-    moe_choice *choices = work.out + (size_t)row * work.top_k;
-    int experts = work.experts;
-    float largest = 0, chosen = 0, all = 0;
+    moe_choice *choices = work.out + (size_t)index * work.top_k;
+    scoring row = score_row(work, logits);
+    for (int expert = lane(); expert < work.experts; expert += WARP)
+        if (!is_finite(logits[expert]) || !is_finite(row.merit(expert)))
+            work.fault.report(index);
+    float chosen = 0;
     rank_key key = 0; /* less one, it is the largest there is */
     for (int rank = 0; rank < work.top_k; rank++) {
-        key = next_best(logits, experts, key - 1);
-        if (rank == 0)
-            largest = logits[index_of(key)];
-        float weight = expf(logits[index_of(key)] - largest);
+        key = row.next_best(0, work.experts, key - 1);
+        float weight = row.score(index_of(key));
         chosen += weight;
         if (rank % WARP == lane())
             choices[rank] = {index_of(key), weight};
     }
-    for (int expert = lane(); expert < experts; expert += WARP) {
-        all += expf(logits[expert] - largest);
-        if (!is_finite(logits[expert]))
-            work.fault.report(row);
-    }
-    all = warp_sum(all);
+    float sum = work.normalize ? fmaxf(chosen, FLT_MIN) : row.total;
     for (int rank = lane(); rank < work.top_k; rank += WARP)
-        choices[rank].weight /= work.normalize ? chosen : all;
+        choices[rank].weight = choices[rank].weight / sum * work.scale;
 }
 
 KERNEL(THREADS, 1) choose_rows(ARGUMENT routing work, moe_cuda_stamp *stamp)
@@ -104,7 +165,14 @@ void launch_all(const moe_job *job)
     work.scorer = weight_of(job->stage.weights[WEIGHT]);
     work.rows = job->cuda->rows;
     work.top_k = job->stage.out.top_k;
-    work.normalize = job->stage.options[NORMALIZE] != 0;
+    const double *options = job->stage.options;
+    work.normalize = options[NORMALIZE] != 0;
+    work.softmax = (int)options[SCORE] == SOFTMAX;
+    work.scale = (float)options[SCALE];
+    work.bias = static_cast<const float *>(job->stage.weights[BIAS].matrix.data);
+    work.groups = moe_max((int)options[GROUPS], 1);
+    work.kept_groups = (int)options[KEPT_GROUPS];
+    work.group_best = (int)options[GROUP_BEST];
     work.out = static_cast<moe_choice *>(job->out);
     work.counter = job->cuda->counters;
     work.fault = faults_of(job);

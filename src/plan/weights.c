@@ -1,6 +1,7 @@
 #include "plan/weights.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/names.h"
@@ -202,6 +203,62 @@ static bool copy_floats(const struct moe_finder *finder, const struct moe_tensor
     return true;
 }
 
+/* Replaces each matrix by its transpose, in a format of floats. */
+static bool transpose(const struct moe_finder *finder, const struct moe_tensor **found,
+                      const struct moe_format *format)
+{
+    const struct moe_tensor *source = *found;
+    size_t rows = source->rows, columns = source->columns;
+    size_t matrix_bytes = moe_format_bytes(format, rows * columns);
+    char *data = moe_arena_array(finder->arena, source->count, matrix_bytes, finder->error);
+    float *values = moe_calloc(columns + rows * columns, sizeof *values, finder->error);
+    struct moe_tensor *copy = data && values ? derive(finder, found) : NULL;
+    for (size_t matrix = 0; copy && matrix < (size_t)source->count; matrix++) {
+        float *transposed = values + columns;
+        for (size_t row = 0; row < rows; row++) {
+            moe_tensor_read(source, matrix * rows + row, 0, source->columns, values);
+            for (size_t column = 0; column < columns; column++)
+                transposed[column * rows + row] = values[column];
+        }
+        for (size_t row = 0; row < columns; row++)
+            moe_format_encode(format, transposed + row * rows, source->rows,
+                              data + matrix * matrix_bytes + moe_format_bytes(format, row * rows));
+    }
+    free(values);
+    if (copy)
+        *copy = (struct moe_tensor){source->name,
+                                    format,
+                                    source->rows,
+                                    source->columns,
+                                    source->count,
+                                    data,
+                                    source->count * matrix_bytes,
+                                    source->rank};
+    return copy != NULL;
+}
+
+/* A stack, or a matrix with no short side, is left to fail its shape check. */
+static bool take_form(const struct moe_finder *finder, enum moe_weight_form form,
+                      const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+{
+    const struct moe_tensor **matrix = &found[MOE_MATRIX];
+    enum { SHORT_SIDE = 32 };
+    size_t values = (size_t)(*matrix)->columns * (*matrix)->rows;
+    if (form == MOE_AS_STORED || (*matrix)->count > 1 || values > MOE_MAX_DIMENSION ||
+        moe_min((*matrix)->columns, (*matrix)->rows) > SHORT_SIDE)
+        return true;
+    float factor = found[MOE_FACTOR] ? *(const float *)found[MOE_FACTOR]->data : 1;
+    found[MOE_FACTOR] = NULL;
+    if (!copy_floats(finder, matrix, 0, (*matrix)->columns, factor))
+        return false;
+    if (form == MOE_TRANSPOSED)
+        return transpose(finder, matrix, &moe_formats[MOE_F32]);
+    struct moe_tensor *flat = derive(finder, matrix);
+    if (flat)
+        *flat = float_matrix(flat->name, flat->data, (int)values, 1);
+    return flat != NULL;
+}
+
 static bool is_small(const struct moe_tensor *tensor)
 {
     return tensor->count == 1 && tensor->rows <= MOE_MAX_EXPERTS;
@@ -310,7 +367,8 @@ static bool find_named(const struct moe_finder *finder, const struct moe_weight_
     return (!source->scales || scale(finder, source, matrix)) &&
            make_usable(finder, matrix, key->small) && make_usable(finder, bias, true) &&
            (source->scales || !finder->model->value_count ||
-            find_factor(finder, name, key->small, found));
+            find_factor(finder, name, key->small, found)) &&
+           take_form(finder, key->form, found);
 }
 
 bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_source *source,

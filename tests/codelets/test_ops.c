@@ -51,7 +51,8 @@ static const struct moe_choice *route(const float *logits, bool normalize, struc
 {
     static const float one = 1;
     struct moe_job job = new_job(1);
-    job.stage = (struct moe_stage){.in = {{MOE_ACTIVATIONS, 1}}, .options = {TOP_K, normalize}};
+    job.stage = (struct moe_stage){.in = {{MOE_ACTIVATIONS, 1}},
+                                   .options = {TOP_K, normalize, 0 /* softmax */, 1 /* scale */}};
     job.stage.weights[0].matrix =
         (struct moe_tensor){"w", &moe_formats[MOE_F32], 1, EXPERTS, 1, logits};
     job.in[0] = &one;
