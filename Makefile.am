@@ -36,6 +36,7 @@ libmoe_a_SOURCES = \
 	codelets/embedding.c \
 	codelets/expert.c \
 	codelets/expert.h \
+	codelets/gate.c \
 	codelets/group.c \
 	codelets/kernels/activation.h \
 	codelets/kernels/float_kernels.h \
@@ -58,6 +59,9 @@ libmoe_a_SOURCES = \
 	codelets/router.h \
 	codelets/rows.c \
 	codelets/shared_expert.c \
+	codelets/slice.c \
+	codelets/slice.h \
+	codelets/softcap.c \
 	codelets/value.h \
 	src/base/arena.c \
 	src/base/arena.h \

@@ -17,12 +17,6 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     return true;
 }
 
-static double cost(const struct moe_stage *stage, int position)
-{
-    (void)position;
-    return 3.0 * stage->out.width;
-}
-
 static void add_row(void *context, int row)
 {
     const struct moe_job *job = context;
@@ -51,7 +45,7 @@ const struct moe_op moe_op_combine = {
     .ports = {{"in", "rows of one width", MOE_ACTIVATIONS, .repeats = true}},
     .options = {[BRANCH_SCALE] = MOE_FACTOR_OPTION("branch_scale", "multiplies all but the first")},
     .shape = shape,
-    .cost = cost,
+    .cost = moe_elementwise_cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_combine),
     .fault = "the sum holds a NaN or an infinity",

@@ -30,6 +30,12 @@ bool moe_expect_weight(const struct moe_weight *weight, struct moe_extent expect
            expect(&weight->bias, (struct moe_extent){expected.rows, expected.count, 1}, error);
 }
 
+double moe_elementwise_cost(const struct moe_stage *stage, int position)
+{
+    (void)position;
+    return 3.0 * stage->out.width;
+}
+
 int moe_result_width(const struct moe_stage *stage)
 {
     return stage->out.width;

@@ -293,6 +293,16 @@ static inline double moe_weight_values(const struct moe_weight *weight)
     return (double)weight->matrix.columns * weight->matrix.rows;
 }
 
+/* For an op whose one activation is this option, with nothing more to say of it. */
+static inline struct moe_activation moe_plain_activation(double option)
+{
+    struct moe_activation activation = {(enum moe_activation_kind)option, 1, 0, INFINITY};
+    return activation;
+}
+
+/* The cost of an op that does little to each value. */
+double moe_elementwise_cost(const struct moe_stage *stage, int position);
+
 /* For a claim. */
 int moe_result_width(const struct moe_stage *stage);
 

@@ -13,12 +13,6 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
                              error);
 }
 
-static double cost(const struct moe_stage *stage, int position)
-{
-    (void)position;
-    return 3.0 * stage->out.width;
-}
-
 /* In doubles, so that no finite input overflows; in several sums, so that it vectorizes. */
 static double sum_of_squares(const float *values, int count)
 {
@@ -67,7 +61,7 @@ const struct moe_op moe_op_rmsnorm = {
     .options = {[EPS] = {"eps", "added to the mean square", MOE_NUMBER, 0, 1}},
     .activity = MOE_ACTIVITY_NORM,
     .shape = shape,
-    .cost = cost,
+    .cost = moe_elementwise_cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_rmsnorm),
     .fault = "the sum of squares is a NaN or an infinity",

@@ -1,4 +1,4 @@
-/* An expert's activation, f(gate) * up, for the reference kernels and the GPU. */
+/* An activation, f(gate) * up, for the reference kernels and the GPU. */
 #ifndef MOE_KERNELS_ACTIVATION_H
 #define MOE_KERNELS_ACTIVATION_H
 
@@ -6,7 +6,17 @@
 
 #include "base/layout.h"
 
-enum moe_activation_kind { MOE_SILU, MOE_SWIGLU, MOE_RELU, MOE_GELU, MOE_IDENTITY };
+enum moe_activation_kind {
+    MOE_SILU,
+    MOE_SWIGLU,
+    MOE_RELU,
+    MOE_GELU,
+    MOE_IDENTITY,
+    MOE_RELU_SQUARED,
+    MOE_SIGMOID
+};
+
+#define MOE_ACTIVATION_NAMES "silu, swiglu, relu, gelu, identity, relu_squared, sigmoid"
 
 struct moe_activation {
     enum moe_activation_kind kind;
@@ -26,6 +36,10 @@ MOE_ANYWHERE float moe_activate(const struct moe_activation *activation, float g
         return up * gate;
     case MOE_RELU:
         return up * (gate < 0 ? 0 : gate);
+    case MOE_RELU_SQUARED:
+        return up * (gate < 0 ? 0 : gate * gate);
+    case MOE_SIGMOID:
+        return up / (1 + expf(-gate));
     case MOE_GELU:
         logit = gate * (MOE_GELU_LINEAR + MOE_GELU_CUBIC * gate * gate);
         break;

@@ -120,6 +120,10 @@ SPECIALIZED floats activate_lanes(const struct moe_activation *activation, float
         return up * gate;
     case MOE_RELU:
         return up * maximum(each_lane(0), gate);
+    case MOE_RELU_SQUARED:
+        return up * (maximum(each_lane(0), gate) * gate);
+    case MOE_SIGMOID:
+        return up / (1.0f + exp_lanes(-gate));
     case MOE_GELU:
         logit = gate * (MOE_GELU_LINEAR + MOE_GELU_CUBIC * gate * gate);
         break;

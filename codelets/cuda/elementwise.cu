@@ -1,0 +1,95 @@
+/* gate, softcap and slice: a thread for each value of the result. */
+#include "codelets/cuda/warp.cuh"
+
+extern "C" {
+#include "codelets/slice.h"
+}
+
+using namespace moe_cuda;
+
+namespace
+{
+
+constexpr int THREADS = 512; /* so that the widest row is under 65,535 blocks */
+
+template <class Rule> struct mapping {
+    const int32_t *rows;
+    int width;
+    float *out;
+    Rule rule;
+};
+
+template <class Rule>
+KERNEL(THREADS, 1)
+map_values(ARGUMENT mapping<Rule> work, moe_cuda_stamp *stamp)
+{
+    stopwatch watch(stamp);
+    size_t row = blockIdx.x;
+    int column = (int)blockIdx.y * THREADS + thread();
+    if ((int)row < *work.rows && column < work.width)
+        work.out[row * work.width + column] = work.rule.value(row * work.width + column);
+}
+
+template <class Rule> void launch_map(const moe_job *job, Rule rule)
+{
+    int width = job->stage.out.width;
+    launch(job->cuda, map_values<Rule>, {dim3(job->rows, ceil_div(width, THREADS)), THREADS},
+           mapping<Rule>{job->cuda->rows, width, static_cast<float *>(job->out), rule});
+}
+
+const float *input(const moe_job *job, int port)
+{
+    return static_cast<const float *>(job->in[port]);
+}
+
+struct gating {
+    const float *in, *by;
+    moe_activation activation;
+
+    __device__ float value(size_t at) const
+    {
+        return moe_activate(&activation, by[at], in[at]);
+    }
+};
+
+struct capping {
+    const float *in;
+    float cap;
+
+    __device__ float value(size_t at) const
+    {
+        return cap == 0 ? in[at] : cap * tanhf(in[at] / cap);
+    }
+};
+
+struct slicing {
+    const float *in;
+    moe_columns columns;
+
+    __device__ float value(size_t at) const
+    {
+        return in[at / columns.count * columns.stride + columns.first + at % columns.count];
+    }
+};
+
+void launch_gate(const moe_job *job)
+{
+    launch_map(job,
+               gating{input(job, 0), input(job, 1), moe_plain_activation(*job->stage.options)});
+}
+
+void launch_softcap(const moe_job *job)
+{
+    launch_map(job, capping{input(job, 0), (float)*job->stage.options});
+}
+
+void launch_slice(const moe_job *job)
+{
+    launch_map(job, slicing{input(job, 0), moe_sliced_columns(&job->stage)});
+}
+
+} // namespace
+
+extern "C" const moe_cuda_op moe_cuda_gate = {.launch = launch_gate};
+extern "C" const moe_cuda_op moe_cuda_softcap = {.launch = launch_softcap};
+extern "C" const moe_cuda_op moe_cuda_slice = {.launch = launch_slice};

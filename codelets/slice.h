@@ -1,0 +1,14 @@
+/* What the slice op's CPU and CUDA code work out from its keys. */
+#ifndef MOE_CODELETS_SLICE_H
+#define MOE_CODELETS_SLICE_H
+
+#include "codelets/op.h"
+
+/* A row is `groups` runs of `stride` columns. Of each, `count` are kept, from `first` on. */
+struct moe_columns {
+    int groups, stride, first, count;
+};
+
+struct moe_columns moe_sliced_columns(const struct moe_stage *stage);
+
+#endif

@@ -1,0 +1,57 @@
+/* softcap: out = cap * tanh(in / cap) = 2 cap * sigmoid(2 in / cap) - cap. A cap of 0 is none. */
+#include <string.h>
+
+#include "codelets/cuda/cuda.h"
+
+enum { CAP };
+enum { TILE_VALUES = 2048 };
+
+static bool shape(struct moe_stage *stage, struct moe_error *error)
+{
+    (void)error;
+    stage->out.width = stage->in[0].width;
+    return true;
+}
+
+/* A row may be a whole vocabulary, so tiles are not rows. */
+static void cap_tile(void *context, int tile)
+{
+    static const struct moe_activation sigmoid = {MOE_SIGMOID};
+    const struct moe_job *job = context;
+    size_t start = (size_t)tile * TILE_VALUES,
+           left = (size_t)job->rows * job->stage.out.width - start;
+    int count = left < TILE_VALUES ? (int)left : TILE_VALUES;
+    const float *in = (const float *)job->in[0] + start;
+    float *out = (float *)job->out + start, cap = (float)job->stage.options[CAP],
+          gates[TILE_VALUES] = {0};
+    if (cap == 0) {
+        memcpy(out, in, count * sizeof *out);
+        return;
+    }
+    for (int i = 0; i < count; i++) {
+        gates[i] = in[i] * (2 / cap);
+        out[i] = 2 * cap;
+    }
+    job->kernels->activate(&sigmoid, gates, out, count);
+    for (int i = 0; i < count; i++)
+        out[i] -= cap;
+}
+
+static void cpu(const struct moe_job *job)
+{
+    size_t values = (size_t)job->rows * job->stage.out.width;
+    int tiles = (int)((values + TILE_VALUES - 1) / TILE_VALUES);
+    moe_parallel_for(job, (struct moe_loop){tiles, (double)values, cap_tile, (void *)job});
+}
+
+const struct moe_op moe_op_softcap = {
+    .name = "softcap",
+    .summary = "bends each value smoothly to lie within a cap",
+    .result = MOE_ACTIVATIONS,
+    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
+    .options = {[CAP] = {"cap", "that no value reaches; 0 is none", MOE_NUMBER, 0, 1000}},
+    .shape = shape,
+    .cost = moe_elementwise_cost,
+    .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_softcap),
+};
