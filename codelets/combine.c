@@ -1,10 +1,11 @@
-/* combine: out = in[0] + s in[1] + s in[2] + ..., added in that order.
+/* combine: out = weight * (in[0] + s in[1] + s in[2] + ...), added in that order.
  *
  * A layer's branches meet here, so this is where a value that is not finite gets reported. */
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
 
+enum { WEIGHT };
 enum { BRANCH_SCALE };
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
@@ -14,7 +15,7 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
         if (stage->in[i].width != stage->out.width)
             return moe_fail(error, "input %d is %d wide, but the first is %d wide", i + 1,
                             stage->in[i].width, stage->out.width);
-    return true;
+    return moe_expect_weight(&stage->weights[WEIGHT], (struct moe_extent){1, 1, 1}, error);
 }
 
 static void add_row(void *context, int row)
@@ -29,6 +30,9 @@ static void add_row(void *context, int row)
         for (size_t i = 0; i < width; i++)
             out[i] += scale * in[i];
     }
+    const float *weight = job->stage.weights[WEIGHT].matrix.data;
+    for (size_t i = 0; weight && i < width; i++)
+        out[i] *= *weight;
     if (!moe_all_finite(out, width))
         moe_fault(job, row);
 }
@@ -43,6 +47,8 @@ const struct moe_op moe_op_combine = {
     .summary = "adds its inputs, in the order listed",
     .result = MOE_ACTIVATIONS,
     .ports = {{"in", "rows of one width", MOE_ACTIVATIONS, .repeats = true}},
+    .weights = {[WEIGHT] = {"weight", "one value, which multiplies the sum", .optional = true,
+                            .no_bias = true, .form = MOE_FLAT}},
     .options = {[BRANCH_SCALE] = MOE_FACTOR_OPTION("branch_scale", "multiplies all but the first")},
     .shape = shape,
     .cost = moe_elementwise_cost,

@@ -1,16 +1,19 @@
-/* rmsnorm: out = in / sqrt(mean(in^2) + eps) * weight */
+/* rmsnorm: out = in / sqrt(mean(in^2) + eps) * weight, for each row or each group of a row */
 #include "codelets/rmsnorm.h"
 
 #include "codelets/cuda/cuda.h"
 
 enum { WEIGHT };
-enum { EPS };
+enum { EPS, GROUPS };
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
-    stage->out.width = stage->in[0].width;
-    return moe_expect_weight(&stage->weights[WEIGHT], (struct moe_extent){stage->out.width, 1, 1},
-                             error);
+    const struct moe_weight *weight = &stage->weights[WEIGHT];
+    int width = stage->out.width = stage->in[0].width, groups = (int)stage->options[GROUPS];
+    if (width % groups)
+        return moe_fail(error, "rows of %d values are not %d equal groups", width, groups);
+    int columns = weight->matrix.columns == width / groups ? width / groups : width;
+    return moe_expect_weight(weight, (struct moe_extent){columns, 1, 1}, error);
 }
 
 /* In doubles, so that no finite input overflows; in several sums, so that it vectorizes. */
@@ -38,13 +41,15 @@ static void normalize(void *context, int row)
 {
     const struct moe_job *job = context;
     const struct moe_tensor *weight = &job->stage.weights[WEIGHT].matrix;
-    int width = weight->columns;
-    const float *in = (const float *)job->in[0] + (size_t)row * width;
-    float *out = (float *)job->out + (size_t)row * width;
-    float factor = moe_rms_factor(in, width, job->stage.options[EPS]);
-    moe_tensor_read(weight, 0, 0, width, out);
-    for (int i = 0; i < width; i++)
-        out[i] *= in[i] * factor;
+    int whole = job->stage.out.width, width = whole / (int)job->stage.options[GROUPS];
+    for (int first = 0; first < whole; first += width) {
+        const float *in = (const float *)job->in[0] + (size_t)row * whole + first;
+        const float *weights = (const float *)weight->data + first % weight->columns;
+        float *out = (float *)job->out + (size_t)row * whole + first;
+        float factor = moe_rms_factor(in, width, job->stage.options[EPS]);
+        for (int i = 0; i < width; i++)
+            out[i] = weights[i] * (in[i] * factor);
+    }
 }
 
 static void cpu(const struct moe_job *job)
@@ -57,8 +62,11 @@ const struct moe_op moe_op_rmsnorm = {
     .summary = "scales each row to a root mean square of 1, then by a weight",
     .result = MOE_ACTIVATIONS,
     .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
-    .weights = {[WEIGHT] = {"weight", "a factor for each column", .no_bias = true, .small = true}},
-    .options = {[EPS] = {"eps", "added to the mean square", MOE_NUMBER, 0, 1}},
+    .weights = {[WEIGHT] = {"weight", "a factor for each column, or each of a group",
+                            .no_bias = true, .form = MOE_FLAT}},
+    .options = {[EPS] = {"eps", "added to the mean square", MOE_NUMBER, 0, 1},
+                [GROUPS] = {"groups", "equal runs of a row, each scaled by itself", MOE_INTEGER, 1,
+                            4096, .fallback = "1"}},
     .activity = MOE_ACTIVITY_NORM,
     .shape = shape,
     .cost = moe_elementwise_cost,

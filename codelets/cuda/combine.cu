@@ -14,6 +14,7 @@ struct addition {
     float *out;
     faults fault;
     float branch_scale;
+    const float *weight;
     const float *in[MOE_MAX_INPUTS];
 };
 
@@ -31,6 +32,9 @@ KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
         for (int i = 0; i < 8; i++)
             sum.at[i] += work.branch_scale * values.at[i];
     }
+#pragma unroll
+    for (float &value : sum.at)
+        value *= work.weight ? *work.weight : 1;
     store_eight(work.out + at, count, sum);
 #pragma unroll
     for (float value : sum.at)
@@ -40,8 +44,12 @@ KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
 
 void launch_all(const moe_job *job)
 {
-    addition work = {job->cuda->rows, job->stage.out.width, static_cast<float *>(job->out),
-                     faults_of(job), (float)*job->stage.options};
+    addition work = {job->cuda->rows,
+                     job->stage.out.width,
+                     static_cast<float *>(job->out),
+                     faults_of(job),
+                     (float)*job->stage.options,
+                     static_cast<const float *>(job->stage.weights->matrix.data)};
     for (int i = 0; i < MOE_MAX_INPUTS; i++)
         work.in[i] = static_cast<const float *>(job->in[i]);
     launch(job->cuda, combine, {dim3(job->rows, ceil_div(work.width, 8 * THREADS)), THREADS}, work);

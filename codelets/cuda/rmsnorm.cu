@@ -1,17 +1,22 @@
-/* rmsnorm: a block for each row. Sums are f32, since doubles are slow on most cards. */
-#include "codelets/cuda/matrix.cuh"
+/* rmsnorm: a block for each group of each row. Sums are f32, since doubles are slow on most cards.
+ */
+#include "codelets/cuda/warp.cuh"
 
 using namespace moe_cuda;
 
 namespace
 {
 
+enum { EPS, GROUPS };
+
 constexpr int WARPS = 8, THREADS = WARPS * WARP;
 
 struct normalization {
     const int32_t *rows;
     const float *in;
-    matrix weight;
+    const float *weights;
+    int width;         /* of a group */
+    int weight_stride; /* from one group's weights to the next's */
     float eps;
     float *out;
     faults fault;
@@ -20,12 +25,13 @@ struct normalization {
 KERNEL(THREADS, 1) rmsnorm(ARGUMENT normalization work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    int width = work.weight.columns;
+    int width = work.width;
+    const float *own_weights = work.weights + (size_t)blockIdx.y * work.weight_stride;
     if ((int)blockIdx.x >= *work.rows)
         return;
     if (warp() == 0)
-        warp_prefetch(work.weight.data, work.weight.stride);
-    size_t start = (size_t)blockIdx.x * width;
+        warp_prefetch(own_weights, width * sizeof(float));
+    size_t start = ((size_t)blockIdx.x * gridDim.y + blockIdx.y) * width;
     float sum = 0, *sums = static_cast<float *>(ptx::shared_memory());
     for (int at = thread() * 8; at < width; at += THREADS * 8) {
         eight values = load_eight(work.in + start + at, width - at);
@@ -42,7 +48,7 @@ KERNEL(THREADS, 1) rmsnorm(ARGUMENT normalization work, moe_cuda_stamp *stamp)
     float factor = 1 / sqrtf(sum / (float)width + work.eps);
     for (int at = thread() * 8; at < width; at += THREADS * 8) {
         eight values = load_eight(work.in + start + at, width - at);
-        eight weights = eight_floats(work.weight, work.weight.data, at);
+        eight weights = load_eight(own_weights + at, width - at);
 #pragma unroll
         for (int i = 0; i < 8; i++)
             values.at[i] = weights.at[i] * (values.at[i] * factor);
@@ -52,9 +58,12 @@ KERNEL(THREADS, 1) rmsnorm(ARGUMENT normalization work, moe_cuda_stamp *stamp)
 
 void launch_all(const moe_job *job)
 {
-    launch(job->cuda, rmsnorm, {job->rows, THREADS, WARPS * sizeof(float)},
+    const moe_tensor &weight = job->stage.weights->matrix;
+    int groups = (int)job->stage.options[GROUPS], width = job->stage.out.width / groups;
+    launch(job->cuda, rmsnorm, {dim3(job->rows, groups), THREADS, WARPS * sizeof(float)},
            normalization{job->cuda->rows, static_cast<const float *>(job->in[0]),
-                         matrix_of(job->stage.weights->matrix), (float)*job->stage.options,
+                         static_cast<const float *>(weight.data), width,
+                         weight.columns == width ? 0 : width, (float)job->stage.options[EPS],
                          static_cast<float *>(job->out), faults_of(job)});
 }
 
