@@ -30,6 +30,8 @@ libmoe_a_SOURCES = \
 	codelets/attention/softmax.h \
 	codelets/batch.h \
 	codelets/combine.c \
+	codelets/convolution.c \
+	codelets/convolution.h \
 	codelets/cuda/cuda.h \
 	codelets/cuda/layout.c \
 	codelets/cuda/layout.h \

@@ -70,6 +70,21 @@ MOE_ANY_DEVICE const int32_t *moe_block_table(const struct moe_batch *batch, int
     return moe_batch_pages(batch) + moe_batch_segments(batch)[segment].tables[kind];
 }
 
+/* The pages from which a segment reads its recurrent state, and to which it writes it. */
+struct moe_handover {
+    int32_t from, to; /* `from` is MOE_NO_PAGE at the start of a sequence */
+};
+
+MOE_ANY_DEVICE struct moe_handover moe_recurrent_pages(const struct moe_batch *batch, int segment)
+{
+    const int32_t *table = moe_block_table(batch, segment, MOE_RECURRENT);
+    struct moe_segment own = moe_batch_segments(batch)[segment];
+    int start = batch->rows[own.first_row].position;
+    struct moe_handover pages = {start ? table[(start - 1) / MOE_PAGE_SIZE] : MOE_NO_PAGE,
+                                 table[(start + own.rows - 1) / MOE_PAGE_SIZE]};
+    return pages;
+}
+
 /* The batch's row for a stage's result number `index`. A stage that `picks` computes only the
  * wanted rows. */
 MOE_ANY_DEVICE int moe_batch_row(const struct moe_batch *batch, bool picks, int index)

@@ -200,6 +200,7 @@ struct moe_op {
     void (*cpu)(const struct moe_job *job);
     const struct moe_cuda_op *cuda; /* NULL if it runs only on the CPU */
     const char *fault;              /* what a fault means, if its code reports any */
+    bool all_rows;                  /* it computes every row of a batch, wanted or not */
     /* It has no code. The host copies in rows of its one tensor, which stays where it is. */
     bool fed;
 };

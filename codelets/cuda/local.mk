@@ -4,6 +4,7 @@ cuda_sources = \
 	codelets/cuda/attend_prefill.cu \
 	codelets/cuda/attention.cu \
 	codelets/cuda/combine.cu \
+	codelets/cuda/convolution.cu \
 	codelets/cuda/elementwise.cu \
 	codelets/cuda/embedding.cu \
 	codelets/cuda/group.cu \

@@ -57,7 +57,8 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
     struct moe_network *network = work->network;
     struct moe_node *node = &network->nodes[network->count];
     *node =
-        (struct moe_node){source, layer, .stage = {.layer = layer, .out.kind = source->op->result}};
+        (struct moe_node){source, layer, .stage = {.layer = layer, .out.kind = source->op->result},
+                          .all_rows = source->op->all_rows};
     memcpy(node->stage.options, source->options, sizeof source->options);
     for (int i = 0; i < MOE_MAX_EDGES; i++) {
         node->edges[i] = source->edges[i] >= 0 ? work->latest[source->edges[i]] : -1;

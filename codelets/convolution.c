@@ -1,0 +1,126 @@
+/* convolution: causal and depthwise. For each channel, at position p,
+ *
+ *     out[p] = f(bias + the sum over the taps t of weight[t] * in[p - (taps - 1) + t])
+ *
+ * Inputs before a sequence's start are zeros. */
+#include "codelets/convolution.h"
+
+#include <string.h>
+
+#include "codelets/cuda/cuda.h"
+
+enum { TILE_CHANNELS = 512, MOST_CHANNELS = 1 << 20 };
+
+static bool shape(struct moe_stage *stage, struct moe_error *error)
+{
+    const struct moe_weight *weight = &stage->weights[WEIGHT];
+    int width = stage->out.width = stage->in[0].width, taps = moe_convolution_taps(stage);
+    if (width > MOST_CHANNELS)
+        return moe_fail(error, "there are %d channels; the most is %d", width, MOST_CHANNELS);
+    if (weight->matrix.columns != width || weight->matrix.count != 1 || taps < 2 ||
+        taps > MOST_TAPS)
+        return moe_fail(error, "tensor '%s' must have 2 to %d taps for each of %d channels",
+                        weight->matrix.name, MOST_TAPS, width);
+    return moe_expect_weight(&(struct moe_weight){.matrix = weight->bias},
+                             (struct moe_extent){width, 1, 1}, error);
+}
+
+static struct moe_state state(const struct moe_stage *stage)
+{
+    return (struct moe_state){MOE_RECURRENT, .page_bytes = moe_convolution_page_bytes(stage)};
+}
+
+static double cost(const struct moe_stage *stage, int position)
+{
+    (void)position;
+    return moe_weight_values(&stage->weights[WEIGHT]);
+}
+
+/* Some channels of one segment. */
+struct tile {
+    const struct moe_job *job;
+    int first, channels, taps;
+    const float *in;                            /* the segment's first row, from `first` on */
+    float before[MOST_TAPS - 1][TILE_CHANNELS]; /* the rows before that */
+    float bias[TILE_CHANNELS];
+};
+
+/* `row` counts from the segment's first, and may be negative. */
+static const float *input_at(const struct tile *tile, int row)
+{
+    return row < 0 ? tile->before[row + tile->taps - 1]
+                   : tile->in + (size_t)row * tile->job->stage.out.width;
+}
+
+static float *state_at(const struct tile *tile, size_t page, int row)
+{
+    return (float *)tile->job->state +
+           (page * (tile->taps - 1) + row) * tile->job->stage.out.width + tile->first;
+}
+
+static void convolve_row(const struct tile *tile, int row, float *out)
+{
+    const struct moe_stage *stage = &tile->job->stage;
+    const float *weights = (const float *)stage->weights[WEIGHT].matrix.data + tile->first;
+    float sums[TILE_CHANNELS];
+    for (int i = 0; i < tile->channels; i++) {
+        sums[i] = tile->bias[i];
+        out[i] = 1;
+    }
+    for (int tap = 0; tap < tile->taps; tap++, weights += stage->out.width) {
+        const float *in = input_at(tile, row - (tile->taps - 1) + tap);
+        for (int i = 0; i < tile->channels; i++)
+            sums[i] += weights[i] * in[i];
+    }
+    const struct moe_activation activation = moe_plain_activation(stage->options[ACTIVATION]);
+    tile->job->kernels->activate(&activation, sums, out, tile->channels);
+}
+
+static void run_tile(void *context, int index)
+{
+    const struct moe_job *job = context;
+    int width = job->stage.out.width, across = moe_ceil_div(width, TILE_CHANNELS);
+    struct moe_segment segment = moe_batch_segments(job->batch)[index / across];
+    struct moe_handover pages = moe_recurrent_pages(job->batch, index / across);
+    struct tile tile = {job, index % across * TILE_CHANNELS,
+                        .taps = moe_convolution_taps(&job->stage)};
+    tile.channels = moe_min(width - tile.first, TILE_CHANNELS);
+    size_t start = (size_t)segment.first_row * width + tile.first,
+           bytes = tile.channels * sizeof(float);
+    tile.in = (const float *)job->in[0] + start;
+    if (job->stage.weights[WEIGHT].bias.format)
+        moe_tensor_read(&job->stage.weights[WEIGHT].bias, 0, tile.first, tile.channels, tile.bias);
+
+    for (int i = 0; pages.from != MOE_NO_PAGE && i < tile.taps - 1; i++)
+        memcpy(tile.before[i], state_at(&tile, pages.from, i), bytes);
+    for (int row = 0; row < segment.rows; row++)
+        convolve_row(&tile, row, (float *)job->out + start + (size_t)row * width);
+    for (int i = 0; i < tile.taps - 1; i++)
+        memcpy(state_at(&tile, pages.to, i), input_at(&tile, segment.rows - (tile.taps - 1) + i),
+               bytes);
+}
+
+static void cpu(const struct moe_job *job)
+{
+    int width = job->stage.out.width, segments = job->batch->segments;
+    moe_parallel_for(job, (struct moe_loop){segments * moe_ceil_div(width, TILE_CHANNELS),
+                                            (1.5 * job->rows + 2.0 * segments) * width, run_tile,
+                                            (void *)job});
+}
+
+const struct moe_op moe_op_convolution = {
+    .name = "convolution",
+    .summary = "mixes each channel with its own last few values",
+    .result = MOE_ACTIVATIONS,
+    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
+    .weights = {[WEIGHT] = {"weight", "a row of taps for each channel; the last weighs the present",
+                            .form = MOE_TRANSPOSED}},
+    .options = {[ACTIVATION] = {"activation", "of the result", MOE_CHOICE,
+                                .choices = MOE_ACTIVATION_NAMES, .fallback = "identity"}},
+    .shape = shape,
+    .state = state,
+    .cost = cost,
+    .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_convolution),
+    .all_rows = true,
+};
