@@ -60,6 +60,10 @@ libmoe_a_SOURCES = \
 	codelets/router.c \
 	codelets/router.h \
 	codelets/rows.c \
+	codelets/scan/delta_rule.c \
+	codelets/scan/scan.c \
+	codelets/scan/scan.h \
+	codelets/scan/selective_scan.c \
 	codelets/shared_expert.c \
 	codelets/slice.c \
 	codelets/slice.h \

@@ -17,7 +17,7 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
 }
 
 /* In doubles, so that no finite input overflows; in several sums, so that it vectorizes. */
-static double sum_of_squares(const float *values, int count)
+double moe_sum_of_squares(const float *values, int count)
 {
     enum { SUMS = 8 };
     double sums[SUMS] = {0}, total = 0;
@@ -34,7 +34,7 @@ static double sum_of_squares(const float *values, int count)
 
 float moe_rms_factor(const float *values, int count, double eps)
 {
-    return (float)(1 / sqrt(sum_of_squares(values, count) / count + eps));
+    return (float)(1 / sqrt(moe_sum_of_squares(values, count) / count + eps));
 }
 
 static void normalize(void *context, int row)

@@ -15,6 +15,7 @@ cuda_sources = \
 	codelets/cuda/rmsnorm.cu \
 	codelets/cuda/routed_experts.cu \
 	codelets/cuda/router.cu \
+	codelets/cuda/scan.cu \
 	codelets/cuda/shared_expert.cu \
 	codelets/cuda/stamp.cu \
 	codelets/cuda/stream.cu \

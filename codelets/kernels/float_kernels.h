@@ -1,5 +1,6 @@
 /* The kernels on floats, for any vector instruction set: the matmul of F32, F16 and BF16 weights,
- * the activation, and attention's. A file that includes this has first included the set's header.
+ * the activation, attention's and a scan's. A file that includes this has first included the set's
+ * header.
  */
 #ifndef MOE_KERNELS_FLOAT_KERNELS_H
 #define MOE_KERNELS_FLOAT_KERNELS_H
@@ -220,6 +221,56 @@ static float softmax_block(float *scores, int visible, struct moe_softmax *state
     return keep;
 }
 
+/* ---- A scan ---- */
+
+enum { STATE_VECTORS = MOE_STATE_STRIP / LANES };
+
+/* S'k. Even and odd depths have their own sums, to cover the latency of a multiply-add. */
+SPECIALIZED void recall(const struct moe_scan_step *step, floats *recalled)
+{
+    floats sums[2][STATE_VECTORS] = {0};
+    for (int first = 0; first < step->depth; first += 2)
+        EACH (i, 2)
+            EACH (v, STATE_VECTORS)
+                if (first + i < step->depth)
+                    sums[i][v] = multiply_add(
+                        load_first(step->state + (first + i) * MOE_STATE_STRIP + v * LANES, LANES),
+                        each_lane(step->key[first + i]), sums[i][v]);
+    EACH (v, STATE_VECTORS)
+        recalled[v] = sums[0][v] + sums[1][v];
+}
+
+static void scan_step(const struct moe_scan_step *step)
+{
+    const struct moe_scan_factors factors = step->factors;
+    const float *key = step->key, *query = step->query;
+    floats changes[STATE_VECTORS] = {0}, values[STATE_VECTORS], sums[STATE_VECTORS] = {0};
+    for (int i = 0; i < step->depth; i += MOE_CACHE_LINE / sizeof(float)) {
+        prefetch((uintptr_t)(key + i) + step->ahead);
+        prefetch((uintptr_t)(query + i) + step->ahead);
+    }
+    if (factors.damping != 0)
+        recall(step, changes);
+    EACH (v, STATE_VECTORS) {
+        prefetch((uintptr_t)(step->value + v * LANES) + step->ahead);
+        values[v] = load_first(step->value + v * LANES, step->columns - v * LANES);
+        changes[v] = factors.gain * values[v] - factors.damping * changes[v];
+    }
+    float *state = step->state;
+    for (int i = 0, depth = step->depth; i < depth; i++, state += MOE_STATE_STRIP) {
+        floats own_key = each_lane(key[i]), own_query = each_lane(query[i]);
+        EACH (v, STATE_VECTORS) {
+            floats next = multiply_add(own_key, changes[v],
+                                       factors.decay * load_first(state + v * LANES, LANES));
+            store_first(state + v * LANES, next, LANES);
+            sums[v] = multiply_add(next, own_query, sums[v]);
+        }
+    }
+    EACH (v, STATE_VECTORS)
+        store_first(step->out + v * LANES, factors.scale * sums[v] + factors.skip * values[v],
+                    step->columns - v * LANES);
+}
+
 static void fill_float_kernels(struct moe_kernels *kernels)
 {
     kernels->matmul_floats = matmul_floats;
@@ -227,6 +278,7 @@ static void fill_float_kernels(struct moe_kernels *kernels)
     kernels->to_halves = to_halves;
     kernels->half_product = half_product;
     kernels->softmax_block = softmax_block;
+    kernels->scan_step = scan_step;
 }
 
 #endif

@@ -10,9 +10,10 @@
 
 enum {
     MOE_MOST_TILE_ROWS = 384,
-    MOE_LIFT = 128,      /* makes any int8 weight unsigned */
-    MOE_KV_BLOCK = 64,   /* positions in a block of attention */
-    MOE_HALF_STRIP = 32, /* a half product is a multiple of this wide */
+    MOE_LIFT = 128,       /* makes any int8 weight unsigned */
+    MOE_KV_BLOCK = 64,    /* positions in a block of attention */
+    MOE_HALF_STRIP = 32,  /* a half product is a multiple of this wide */
+    MOE_STATE_STRIP = 32, /* columns of a scan's state that go through a step together */
 };
 
 /* Activations rounded to int8: value = scale * q, with |q| <= 127. It is one cache line. */
@@ -57,6 +58,21 @@ struct moe_softmax {
     float largest, sum;
 };
 
+/* As in codelets/scan/scan.h. */
+struct moe_scan_factors {
+    float decay, gain, damping, scale, skip;
+};
+
+/* One row's step, for a strip of one head's state. */
+struct moe_scan_step {
+    float *state;       /* [depth][MOE_STATE_STRIP] */
+    int depth, columns; /* so many are in `value` and `out` */
+    const float *key, *query, *value;
+    float *out;
+    struct moe_scan_factors factors;
+    size_t ahead; /* bytes from this row's key, query and value to the next row's */
+};
+
 struct moe_kernels {
     const char *name;
     /* A block with a NaN or an infinity gets a scale that is not finite. */
@@ -71,6 +87,7 @@ struct moe_kernels {
     /* Turns a block of scores into weights, zero from `visible` on. Returns the factor
      * by which the weights of earlier blocks shrink. */
     float (*softmax_block)(float *scores, int visible, struct moe_softmax *state);
+    void (*scan_step)(const struct moe_scan_step *step);
 };
 
 /* Fills the table with a named set, or for NULL with MOE_SCHED_ISA's or else the fastest. */

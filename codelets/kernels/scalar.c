@@ -114,6 +114,22 @@ static float softmax_block(float *scores, int visible, struct moe_softmax *state
     return keep;
 }
 
+static void scan_step(const struct moe_scan_step *step)
+{
+    struct moe_scan_factors factors = step->factors;
+    for (int column = 0; column < step->columns; column++) {
+        float *state = step->state + column, recalled = 0, sum = 0;
+        for (int i = 0; i < step->depth; i++)
+            recalled += state[i * MOE_STATE_STRIP] * step->key[i];
+        float change = factors.gain * step->value[column] - factors.damping * recalled;
+        for (int i = 0; i < step->depth; i++, state += MOE_STATE_STRIP) {
+            *state = factors.decay * *state + step->key[i] * change;
+            sum += *state * step->query[i];
+        }
+        step->out[column] = factors.scale * sum + factors.skip * step->value[column];
+    }
+}
+
 void moe_kernels_scalar(struct moe_kernels *kernels)
 {
     *kernels = (struct moe_kernels){
@@ -124,5 +140,6 @@ void moe_kernels_scalar(struct moe_kernels *kernels)
         .to_halves = to_halves,
         .half_product = half_product,
         .softmax_block = softmax_block,
+        .scan_step = scan_step,
     };
 }

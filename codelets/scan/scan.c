@@ -1,0 +1,162 @@
+/* A page is [head][strip of MOE_STATE_STRIP columns][depth][column], so that a strip stays in the
+ * first cache while a segment's rows go by. */
+#include "codelets/scan/scan.h"
+
+#include <string.h>
+
+#include "codelets/rmsnorm.h"
+
+/* The delta rule's rows hold queries, keys and values; Mamba's hold values, keys and queries. */
+struct moe_scan moe_scan_of(const struct moe_stage *stage)
+{
+    struct moe_scan scan = {
+        .is_delta_rule = stage->in[MOE_SCAN_RATE].kind != MOE_ABSENT,
+        .heads = stage->in[MOE_SCAN_STEP].width,
+        .key_heads = (int)stage->options[MOE_SCAN_KEY_HEADS],
+        .depth = (int)stage->options[MOE_SCAN_DEPTH],
+        .in_turn = stage->options[MOE_SCAN_SHARING] == MOE_SHARED_IN_TURN,
+        .row_width = stage->in[MOE_SCAN_IN].width,
+        .eps = (float)stage->options[MOE_SCAN_EPS],
+    };
+    int keys = scan.key_heads * scan.depth, values = scan.row_width - 2 * keys;
+    scan.width = values / scan.heads;
+    scan.queries_at = scan.is_delta_rule ? 0 : values + keys;
+    scan.keys_at = scan.is_delta_rule ? keys : values;
+    scan.values_at = scan.is_delta_rule ? 2 * keys : 0;
+    return scan;
+}
+
+struct moe_scan moe_scan_of_job(const struct moe_job *job)
+{
+    struct moe_scan scan = moe_scan_of(&job->stage);
+    scan.steps = job->in[MOE_SCAN_STEP];
+    scan.rates = job->in[MOE_SCAN_RATE];
+    scan.decays = job->stage.weights[MOE_SCAN_DECAY].matrix.data;
+    scan.step_biases = job->stage.weights[MOE_SCAN_STEP_BIAS].matrix.data;
+    scan.skips = job->stage.weights[MOE_SCAN_SKIP].matrix.data;
+    return scan;
+}
+
+bool moe_scan_shape(struct moe_stage *stage, struct moe_error *error)
+{
+    struct moe_scan scan = moe_scan_of(stage);
+    int width = stage->out.width = scan.heads * scan.width;
+    if (scan.heads > MOE_MOST_SCAN_HEADS || scan.heads % scan.key_heads)
+        return moe_fail(error,
+                        "there are steps for %d heads; that must be a multiple of %d, up to %d",
+                        scan.heads, scan.key_heads, MOE_MOST_SCAN_HEADS);
+    if (width <= 0 || width > MOE_MOST_SCAN_WIDTH ||
+        width + 2 * scan.key_heads * scan.depth != scan.row_width)
+        return moe_fail(error, "rows of %d are not %d queries and keys of %d, and %d equal values",
+                        scan.row_width, scan.key_heads, scan.depth, scan.heads);
+    if (scan.is_delta_rule && stage->in[MOE_SCAN_RATE].width != scan.heads)
+        return moe_fail(error, "there are %d rates for %d heads", stage->in[MOE_SCAN_RATE].width,
+                        scan.heads);
+    for (int i = MOE_SCAN_DECAY; i <= MOE_SCAN_SKIP; i++)
+        if (!moe_expect_weight(&stage->weights[i], (struct moe_extent){scan.heads, 1, 1}, error))
+            return false;
+    return true;
+}
+
+size_t moe_scan_workspace(const struct moe_stage *stage, const struct moe_limits *limits)
+{
+    return sizeof(struct moe_scan_factors) * limits->rows * moe_scan_of(stage).heads;
+}
+
+static int count_strips(const struct moe_scan *scan)
+{
+    return scan->heads * moe_ceil_div(scan->width, MOE_STATE_STRIP);
+}
+
+static size_t strip_bytes(const struct moe_scan *scan)
+{
+    return sizeof(float) * MOE_STATE_STRIP * scan->depth;
+}
+
+struct moe_state moe_scan_state(const struct moe_stage *stage)
+{
+    struct moe_scan scan = moe_scan_of(stage);
+    return (struct moe_state){MOE_RECURRENT,
+                              .page_bytes = count_strips(&scan) * strip_bytes(&scan)};
+}
+
+double moe_scan_cost(const struct moe_stage *stage, int position)
+{
+    (void)position;
+    struct moe_scan scan = moe_scan_of(stage);
+    return (scan.is_delta_rule ? 4.0 : 3.0) * stage->out.width * scan.depth;
+}
+
+struct work {
+    const struct moe_job *job;
+    struct moe_scan scan;
+    struct moe_scan_factors *factors; /* [row][head] */
+};
+
+static const float *input_row(const struct work *work, size_t row)
+{
+    return (const float *)work->job->in[MOE_SCAN_IN] + row * work->scan.row_width;
+}
+
+static void find_factors(void *context, int row)
+{
+    const struct work *work = context;
+    const struct moe_scan *scan = &work->scan;
+    float keys[MOE_MOST_SCAN_HEADS] = {0},
+          queries[MOE_MOST_SCAN_HEADS] = {0}; /* their sums of squares */
+    for (int head = 0; scan->is_delta_rule && head < scan->key_heads; head++) {
+        const float *in = input_row(work, row) + head * scan->depth;
+        keys[head] = (float)moe_sum_of_squares(in + scan->keys_at, scan->depth);
+        queries[head] = (float)moe_sum_of_squares(in + scan->queries_at, scan->depth);
+    }
+    for (int head = 0; head < scan->heads; head++) {
+        int key_head = moe_scan_key_head(scan, head);
+        work->factors[(size_t)row * scan->heads + head] =
+            moe_scan_factors_of(scan, row, head, keys[key_head], queries[key_head]);
+    }
+}
+
+/* Returns the strip in the segment's last page, as it was before the segment. */
+static float *take_over(const struct work *work, int segment, size_t strip)
+{
+    struct moe_handover pages = moe_recurrent_pages(work->job->batch, segment);
+    size_t strips = count_strips(&work->scan), bytes = strip_bytes(&work->scan);
+    char *all = work->job->state, *own = all + (pages.to * strips + strip) * bytes;
+    if (pages.from == MOE_NO_PAGE)
+        memset(own, 0, bytes);
+    else if (pages.from != pages.to)
+        memcpy(own, all + (pages.from * strips + strip) * bytes, bytes);
+    return (float *)own;
+}
+
+static void scan_strip(void *context, int tile)
+{
+    const struct work *work = context;
+    const struct moe_scan *scan = &work->scan;
+    int strips = count_strips(scan), strip = tile % strips, across = strips / scan->heads;
+    int head = strip / across, column = strip % across * MOE_STATE_STRIP;
+    int key = moe_scan_key_head(scan, head) * scan->depth, value = head * scan->width + column;
+    struct moe_segment segment = moe_batch_segments(work->job->batch)[tile / strips];
+    struct moe_scan_step step = {take_over(work, tile / strips, strip), scan->depth,
+                                 moe_min(scan->width - column, MOE_STATE_STRIP),
+                                 .ahead = scan->row_width * sizeof(float)};
+    for (size_t row = segment.first_row, end = row + segment.rows; row < end; row++) {
+        step.key = input_row(work, row) + scan->keys_at + key;
+        step.query = input_row(work, row) + scan->queries_at + key;
+        step.value = input_row(work, row) + scan->values_at + value;
+        step.out = (float *)work->job->out + row * work->job->stage.out.width + value;
+        step.factors = work->factors[row * scan->heads + head];
+        work->job->kernels->scan_step(&step);
+    }
+}
+
+void moe_scan_cpu(const struct moe_job *job)
+{
+    struct work work = {job, moe_scan_of_job(job), job->workspace};
+    int segments = job->batch->segments;
+    double values = (double)job->stage.out.width * work.scan.depth;
+    moe_each_row(job, 60.0 * work.scan.heads, find_factors, &work);
+    moe_parallel_for(job, (struct moe_loop){segments * count_strips(&work.scan),
+                                            values * (0.1 * job->rows + 0.4 * segments), scan_strip,
+                                            &work});
+}
