@@ -1,5 +1,6 @@
 /* attention: out = residual + s W_out attend(rope(norm(W_q in)), rope(norm(W_k in)), W_v in)
  *
+ * With a gate, each head of W_q has a second half g, and sigmoid(g) multiplies the head's result.
  * Keys and values of all the batch's rows go to the cache; only the job's rows go further. */
 #include "codelets/attention/attention.h"
 #include "codelets/attention/projection.h"
@@ -12,9 +13,15 @@ static int window_of(const struct moe_stage *stage)
     return period && stage->layer % period == period - 1 ? 0 : (int)stage->options[WINDOW];
 }
 
+/* Heads' worth of rows in the query projection. */
+static int query_units(const struct moe_stage *stage)
+{
+    return (int)stage->options[HEADS] * (stage->options[GATED] != 0 ? 2 : 1);
+}
+
 static int head_width(const struct moe_stage *stage)
 {
-    return stage->weights[Q].matrix.rows / (int)stage->options[HEADS];
+    return stage->weights[Q].matrix.rows / query_units(stage);
 }
 
 struct moe_attention moe_attention_of(const struct moe_stage *stage)
@@ -26,6 +33,7 @@ struct moe_attention moe_attention_of(const struct moe_stage *stage)
                   .head_width = width,
                   .kind = window ? MOE_WINDOWED : MOE_PAGED},
         .heads = (int)stage->options[HEADS],
+        .query_stride = stage->options[GATED] != 0 ? 2 * width : width,
         .window = window ? window : INT32_MAX,
         .scale = scale ? (float)scale : 1 / sqrtf((float)width),
     };
@@ -39,8 +47,9 @@ struct moe_rope_keys moe_attention_rope(const struct moe_stage *stage)
 
 static struct moe_projection projection_of(const struct moe_stage *stage)
 {
-    return (struct moe_projection){&stage->weights[Q], &stage->weights[Q_NORM],
-                                   stage->options[NORM_EPS]};
+    return (struct moe_projection){&stage->weights[Q],         &stage->weights[Q_NORM],
+                                   stage->options[NORM_EPS],   head_width(stage),
+                                   stage->options[GATED] != 0, stage->options[VALUE_NORM] != 0};
 }
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
@@ -51,7 +60,7 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     int width = stage->in[IN].width, q_width = weights[Q].matrix.rows;
     if (heads % kv_heads)
         return moe_fail(error, "heads (%d) is not a multiple of kv_heads (%d)", heads, kv_heads);
-    if (q_width % (2 * heads) || head_width(stage) > MOE_MAX_HEAD_WIDTH)
+    if (q_width % (2 * query_units(stage)) || head_width(stage) > MOE_MAX_HEAD_WIDTH)
         return moe_fail(error, "the %d rows of '%s' are not %d heads of an even width up to %d",
                         q_width, weights[Q].matrix.name, heads, MOE_MAX_HEAD_WIDTH);
     stage->out.width = weights[OUT].matrix.rows;
@@ -61,9 +70,10 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     struct moe_extent kv = {width, kv_heads * head_width(stage), 1};
     return moe_expect_weight(&weights[Q], (struct moe_extent){width, q_width, 1}, error) &&
            moe_expect_weight(&weights[K], kv, error) && moe_expect_weight(&weights[V], kv, error) &&
-           moe_expect_weight(&weights[OUT], (struct moe_extent){q_width, stage->out.width, 1},
+           moe_expect_weight(&weights[OUT],
+                             (struct moe_extent){heads * head_width(stage), stage->out.width, 1},
                              error) &&
-           moe_projection_check_norms(&projection, head_width(stage), error) &&
+           moe_projection_check_norms(&projection, error) &&
            moe_expect_weight(&weights[SINKS], (struct moe_extent){heads, 1, 1}, error) &&
            moe_rope_check(moe_attention_rope(stage), error);
 }
@@ -102,7 +112,7 @@ static struct moe_state state(const struct moe_stage *stage)
 static double cost(const struct moe_stage *stage, int position)
 {
     int seen = window_of(stage) ? moe_min(position + 1, window_of(stage)) : position + 1;
-    double sum = 2.0 * stage->weights[Q].matrix.rows * seen;
+    double sum = 2.0 * stage->weights[OUT].matrix.columns * seen;
     for (int i = Q; i <= OUT; i++)
         sum += moe_weight_values(&stage->weights[i]);
     return sum;
@@ -134,7 +144,8 @@ static void rotate_and_store(void *context, int tile)
     if (position != row.position)
         moe_rotation_make(&rotation, work->rope, work->frequencies, position);
     for (int head = first * group; head < end * group; head++)
-        moe_rotate(&rotation, projected[MOE_QUERIES] + (index * heads + head) * width);
+        moe_rotate(&rotation,
+                   projected[MOE_QUERIES] + (index * heads + head) * work->attention.query_stride);
 }
 
 static void rotate_and_store_all(struct work *work)
@@ -148,6 +159,17 @@ static void rotate_and_store_all(struct work *work)
     double row_nanoseconds = (10.0 + 25.0 * cache->kv_heads) * cache->head_width;
     moe_parallel_for(job, (struct moe_loop){rows * work->tiles_a_row, rows * row_nanoseconds,
                                             rotate_and_store, work});
+}
+
+static void gate_row(void *context, int row)
+{
+    static const struct moe_activation sigmoid = {MOE_SIGMOID};
+    const struct work *work = context;
+    size_t heads = work->attention.heads, width = work->attention.cache.head_width;
+    for (size_t head = row * heads; head < (row + 1) * heads; head++)
+        work->job->kernels->activate(&sigmoid,
+                                     work->projection.out[MOE_QUERIES] + (2 * head + 1) * width,
+                                     work->attended.values + head * width, (int)width);
 }
 
 static void cpu(const struct moe_job *job)
@@ -165,6 +187,8 @@ static void cpu(const struct moe_job *job)
     moe_project(job, &work.projection, job->in[IN]);
     rotate_and_store_all(&work);
     moe_attend(job, &work.attention, work.projection.out[MOE_QUERIES], work.attended.values);
+    if (work.projection.gated)
+        moe_each_row(job, 0.7 * work.attended.width, gate_row, &work);
     moe_operand_fill(job, &work.attended, work.attended.values, job->rows);
     struct moe_product out = {&weights[OUT], work.attended,          job->rows,
                               {job->out},    .scale = &branch_scale, .residual = job->in[RESIDUAL]};
@@ -173,14 +197,15 @@ static void cpu(const struct moe_job *job)
 
 static int rotated_width(const struct moe_stage *stage)
 {
-    return stage->options[ROPE + MOE_ROPE_WIDTH] ? 0 : head_width(stage);
+    return stage->options[ROPE + MOE_ROPE_WIDTH] ? 0
+                                                 : 2 * moe_rope_of(moe_attention_rope(stage)).pairs;
 }
 
 /* A fused tensor has the rows of all query heads, then of the key heads, then of the value heads.
  */
 static struct moe_share query_share(const struct moe_stage *stage)
 {
-    int heads = (int)stage->options[HEADS];
+    int heads = query_units(stage);
     return (struct moe_share){0, heads, heads + 2 * (int)stage->options[KV_HEADS]};
 }
 
@@ -196,53 +221,59 @@ static struct moe_share value_share(const struct moe_stage *stage)
     return (struct moe_share){keys.first + keys.count, keys.count, keys.whole};
 }
 
-const struct moe_op moe_op_attention = {
-    .name = "attention",
-    .summary = "causal grouped-query attention with RoPE, over an f16 KV cache",
-    .result = MOE_ACTIVATIONS,
-    .ports =
-        {
-            [IN] = {"in", "the rows", MOE_ACTIVATIONS},
-            [RESIDUAL] = {"residual", "added to the result", MOE_ACTIVATIONS, .optional = true,
-                          .per_result = true},
-        },
-    .weights =
-        {
-            [Q] = {"weights.q", "the query projection", .share = query_share},
-            [K] = {"weights.k", "the key projection", .share = key_share},
-            [V] = {"weights.v", "the value projection", .share = value_share},
-            [OUT] = {"weights.out", "the output projection"},
-            [Q_NORM] = {"weights.q_norm", "an RMSNorm of each query head, or of all together", true,
-                        true, true},
-            [K_NORM] = {"weights.k_norm", "the same for the keys", true, true, true},
-            [SINKS] = {"weights.sinks", "for each head, a further score that has no value", true,
-                       true, true},
-            [ROPE_DIVISORS] = {"rope.divisors", "of each pair's frequency", true, true, true},
-        },
-    .options =
-        {
-            [HEADS] = {"heads", "query heads", MOE_INTEGER, 1, MAX_HEADS},
-            [KV_HEADS] = {"kv_heads", "key and value heads", MOE_INTEGER, 1, MAX_HEADS},
-            [ROPE] = MOE_ROPE_OPTIONS,
-            [WINDOW] = {"window.size", "positions that a row sees, with its own; 0 is all",
-                        MOE_INTEGER, 0, 1 << 30, .fallback = "0"},
-            [WINDOW_PERIOD] = {"window.period", "the last of each so many layers sees all",
-                               MOE_INTEGER, 0, 4096, .fallback = "0"},
-            [SCORE_SCALE] = {"scale", "of the scores; 0 is 1 / sqrt(head width)", MOE_NUMBER, 0,
-                             1e9, .fallback = "0"},
-            [BRANCH_SCALE] = MOE_FACTOR_OPTION("branch_scale", "multiplies all but the residual"),
-            [NORM_EPS] = {"eps", "of the query and key norms", MOE_NUMBER, 0, 1,
-                          .fallback = "1e-6"},
-        },
-    .claims = {{"attention.key_length", head_width, 1 << HEADS},
-               {"attention.value_length", head_width, 1 << HEADS},
-               {"rope.dimension_count", rotated_width, 1 << HEADS | 1 << (ROPE + MOE_ROPE_WIDTH)}},
-    .activity = MOE_ACTIVITY_ATTENTION,
-    .shape = shape,
-    .workspace = workspace,
-    .state = state,
-    .cost = cost,
-    .cpu = cpu,
-    .cuda = MOE_IF_CUDA(moe_cuda_attention),
-    .fault = "a query, key or value is a NaN or an infinity",
+const struct moe_op moe_op_attention =
+    {
+        .name = "attention",
+        .summary = "causal grouped-query attention with RoPE, over an f16 KV cache",
+        .result = MOE_ACTIVATIONS,
+        .ports =
+            {
+                [IN] = {"in", "the rows", MOE_ACTIVATIONS},
+                [RESIDUAL] = {"residual", "added to the result", MOE_ACTIVATIONS, .optional = true,
+                              .per_result = true},
+            },
+        .weights =
+            {
+                [Q] = {"weights.q", "the query projection", .share = query_share},
+                [K] = {"weights.k", "the key projection", .share = key_share},
+                [V] = {"weights.v", "the value projection", .share = value_share},
+                [OUT] = {"weights.out", "the output projection"},
+                [Q_NORM] = {"weights.q_norm", "an RMSNorm of each query head, or of all together",
+                            true, true, true},
+                [K_NORM] = {"weights.k_norm", "the same for the keys", true, true, true},
+                [SINKS] = {"weights.sinks", "for each head, a further score that has no value",
+                           true, true, true},
+                [ROPE_DIVISORS] = {"rope.divisors", "of each pair's frequency", true, true, true},
+            },
+        .options =
+            {
+                [HEADS] = {"heads", "query heads", MOE_INTEGER, 1, MAX_HEADS},
+                [KV_HEADS] = {"kv_heads", "key and value heads", MOE_INTEGER, 1, MAX_HEADS},
+                [ROPE] = MOE_ROPE_OPTIONS,
+                [WINDOW] = {"window.size", "positions that a row sees, with its own; 0 is all",
+                            MOE_INTEGER, 0, 1 << 30, .fallback = "0"},
+                [WINDOW_PERIOD] = {"window.period", "the last of each so many layers sees all",
+                                   MOE_INTEGER, 0, 4096, .fallback = "0"},
+                [SCORE_SCALE] = {"scale", "of the scores; 0 is 1 / sqrt(head width)", MOE_NUMBER, 0,
+                                 1e9, .fallback = "0"},
+                [BRANCH_SCALE] =
+                    MOE_FACTOR_OPTION("branch_scale", "multiplies all but the residual"),
+                [NORM_EPS] = {"eps", "of the heads' norms", MOE_NUMBER, 0, 1, .fallback = "1e-6"},
+                [GATED] = {"gated", "each query is followed by gates of its head's result",
+                           MOE_BOOLEAN, .fallback = "false"},
+                [VALUE_NORM] = {"value_norm", "each value head gets an RMSNorm with no weight",
+                                MOE_BOOLEAN, .fallback = "false"},
+            },
+        .claims = {{"attention.key_length", head_width, 1 << HEADS},
+                   {"attention.value_length", head_width, 1 << HEADS},
+                   {"rope.dimension_count", rotated_width,
+                    1 << HEADS | 1 << (ROPE + MOE_ROPE_WIDTH)}},
+        .activity = MOE_ACTIVITY_ATTENTION,
+        .shape = shape,
+        .workspace = workspace,
+        .state = state,
+        .cost = cost,
+        .cpu = cpu,
+        .cuda = MOE_IF_CUDA(moe_cuda_attention),
+        .fault = "a query, key or value is a NaN or an infinity",
 };

@@ -16,6 +16,8 @@ enum {
     SCORE_SCALE,
     BRANCH_SCALE,
     NORM_EPS,
+    GATED,
+    VALUE_NORM,
 };
 enum { MAX_HEADS = 1024 };
 

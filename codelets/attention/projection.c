@@ -2,13 +2,13 @@
 
 #include "codelets/rmsnorm.h"
 
-bool moe_projection_check_norms(const struct moe_projection *projection, int head_width,
-                                struct moe_error *error)
+bool moe_projection_check_norms(const struct moe_projection *projection, struct moe_error *error)
 {
     for (int which = MOE_QUERIES; which <= MOE_KEYS; which++) {
         const struct moe_weight *norm = &projection->norms[which];
         int whole = projection->weights[which].matrix.rows;
-        int width = norm->matrix.columns == whole ? whole : head_width;
+        int width =
+            norm->matrix.columns == whole && !projection->gated ? whole : projection->head_width;
         if (!moe_expect_weight(norm, (struct moe_extent){width, 1, 1}, error))
             return false;
     }
@@ -31,25 +31,36 @@ struct normalizing {
     int query_rows;
 };
 
+/* Of each run of values that is normalized by itself; 0 if there is no norm. */
+static int norm_width(const struct moe_projection *projection, int which)
+{
+    if (which == MOE_VALUES)
+        return projection->value_norm ? projection->head_width : 0;
+    return projection->norms[which].matrix.columns;
+}
+
 static void normalize_row(void *context, int row)
 {
     const struct normalizing *work = context;
     const struct moe_projection *projection = work->projection;
-    for (int which = row < work->query_rows ? MOE_QUERIES : MOE_KEYS; which <= MOE_KEYS; which++) {
-        int whole = projection->weights[which].matrix.rows;
-        int width = projection->norms[which].matrix.columns;
-        for (int first = 0; width && first < whole; first += width) {
+    for (int which = row < work->query_rows ? MOE_QUERIES : MOE_KEYS; which <= MOE_VALUES;
+         which++) {
+        int whole = projection->weights[which].matrix.rows, width = norm_width(projection, which);
+        int stride = which == MOE_QUERIES && projection->gated ? 2 * width : width;
+        const float *weights = which == MOE_VALUES ? NULL : projection->norm_weights[which];
+        for (int first = 0; width && first < whole; first += stride) {
             float *values = projection->out[which] + (size_t)row * whole + first;
             float factor = moe_rms_factor(values, width, projection->eps);
             for (int i = 0; i < width; i++)
-                values[i] = projection->norm_weights[which][i] * (values[i] * factor);
+                values[i] = (weights ? weights[i] : 1) * (values[i] * factor);
         }
     }
 }
 
 static void normalize(const struct moe_job *job, const struct moe_projection *projection)
 {
-    int rows = job->batch->count, values = 0;
+    int rows = job->batch->count;
+    int values = projection->value_norm ? projection->weights[MOE_VALUES].matrix.rows : 0;
     for (int which = MOE_QUERIES; which <= MOE_KEYS; which++) {
         const struct moe_tensor *norm = &projection->norms[which].matrix;
         if (!norm->format)

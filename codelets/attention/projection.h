@@ -11,15 +11,17 @@ struct moe_projection {
     const struct moe_weight *weights; /* of the queries, keys and values */
     const struct moe_weight *norms;   /* of the queries and keys; either may be absent */
     double eps;
+    int head_width;
+    bool gated;      /* each head of the queries is followed by as many gates */
+    bool value_norm; /* which has no weight */
     /* In the workspace: */
     struct moe_operand in;
     float *out[MOE_PROJECTIONS]; /* [row][head][dimension] */
     float *norm_weights[MOE_VALUES];
 };
 
-/* A norm is as wide as a head, or as its whole projection. */
-bool moe_projection_check_norms(const struct moe_projection *projection, int head_width,
-                                struct moe_error *error);
+/* A norm is as wide as a head, or as its whole projection if that has no gates. */
+bool moe_projection_check_norms(const struct moe_projection *projection, struct moe_error *error);
 
 void moe_projection_alloc(struct moe_projection *projection, struct moe_bump *bump, size_t rows);
 

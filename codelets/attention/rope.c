@@ -11,6 +11,8 @@ struct moe_rope moe_rope_of(struct moe_rope_keys keys)
 {
     const double *options = keys.options;
     int width = options[MOE_ROPE_WIDTH] ? (int)options[MOE_ROPE_WIDTH] : keys.head_width;
+    if (options[MOE_ROPE_PAIRS] == MOE_ROPE_NO_PAIRS)
+        width = 0;
     double magnitude =
         options[MOE_ROPE_SCALING] == MOE_ROPE_YARN ? 1 + 0.1 * log(fmax(factor_of(keys), 1)) : 1;
     return (struct moe_rope){width / 2, options[MOE_ROPE_PAIRS] == MOE_ROPE_ADJACENT, magnitude};

@@ -18,13 +18,13 @@ enum {
     MOE_ROPE_SLOW,
     MOE_ROPE_OPTION_COUNT,
 };
-enum { MOE_ROPE_HALVES, MOE_ROPE_ADJACENT };
+enum { MOE_ROPE_HALVES, MOE_ROPE_ADJACENT, MOE_ROPE_NO_PAIRS };
 enum { MOE_ROPE_UNSCALED, MOE_ROPE_LINEAR, MOE_ROPE_YARN };
 
 // clang-format off
 #define MOE_ROPE_OPTIONS                                                                           \
     {"rope.pairs", "which values of a head turn together", MOE_CHOICE,                             \
-     .choices = "halves, adjacent"},                                                               \
+     .choices = "halves, adjacent, none"},                                                         \
     {"rope.base", "the base of the frequencies", MOE_NUMBER, 1, 1e15, .fallback = "10000"},        \
     {"rope.width", "values of a head that turn; 0 is all", MOE_INTEGER, 0, MOE_MAX_HEAD_WIDTH,     \
      .fallback = "0"},                                                                             \

@@ -17,7 +17,7 @@ struct attending {
 struct bundle {
     int segment, kv_head, count;
     int positions[TILE_QUERIES], heads[TILE_QUERIES];
-    size_t offsets[TILE_QUERIES]; /* in `queries` and in `out` */
+    size_t numbers[TILE_QUERIES]; /* row * heads + head */
 };
 
 /* A bundle's sums over the blocks so far. */
@@ -38,7 +38,7 @@ static void begin_sums(const struct attending *work, const struct bundle *bundle
     for (int q = 0; q < bundle->count; q++) {
         for (int i = 0; i < width; i++)
             sums->scaled_queries[q * width + i] =
-                work->queries[bundle->offsets[q] + i] * attention->scale;
+                work->queries[bundle->numbers[q] * attention->query_stride + i] * attention->scale;
         float sink = attention->sinks ? attention->sinks[bundle->heads[q]] : -INFINITY;
         sums->softmax[q] =
             sink == -INFINITY ? (struct moe_softmax){-FLT_MAX, 0} : (struct moe_softmax){sink, 1};
@@ -124,7 +124,7 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
     size_t width = cache->head_width, padded = moe_kv_padded_width(cache);
     for (int q = 0; q < bundle->count; q++)
         for (size_t i = 0; i < width; i++)
-            work->out[bundle->offsets[q] + i] =
+            work->out[bundle->numbers[q] * width + i] =
                 sums.weighted_values[q * padded + i] / sums.softmax[q].sum;
 }
 
@@ -146,8 +146,7 @@ static void attend_tile(void *context, int tile)
         bundle.segment = row.segment;
         bundle.positions[bundle.count] = row.position;
         bundle.heads[bundle.count] = head;
-        bundle.offsets[bundle.count++] =
-            (index * attention->heads + head) * attention->cache.head_width;
+        bundle.numbers[bundle.count++] = index * attention->heads + head;
     }
     attend_bundle(work, &bundle);
 }

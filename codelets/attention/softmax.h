@@ -12,8 +12,9 @@
 
 struct moe_attention {
     struct moe_kv_cache cache;
-    int heads;  /* of queries; each KV head serves an equal group of them */
-    int window; /* positions that a query sees; INT32_MAX for all */
+    int heads;        /* of queries; each KV head serves an equal group of them */
+    int query_stride; /* from one head's query to the next */
+    int window;       /* positions that a query sees; INT32_MAX for all */
     float scale;
     const float *sinks; /* for each head, or NULL */
 };

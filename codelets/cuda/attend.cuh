@@ -22,6 +22,7 @@ constexpr int ATTEND_WARPS = 4, ATTEND_THREADS = ATTEND_WARPS * WARP;
 struct attending {
     int heads, kv_heads, group;
     int width, padded; /* of a head; the cache's is a multiple of CHUNK */
+    int query_stride;  /* from one head of `q` to the next; any gates lie between */
     moe_state_kind kind;
     int partitions; /* of the context, in decode */
     int window;     /* positions that a query sees */
@@ -47,9 +48,9 @@ struct attending {
 void attend_prefill(const moe_job *job, const attending &work);
 void attend_decode(const moe_job *job, const attending &work);
 
-/* RMSNorm of the batch's queries and keys, in place. Either weight may be absent. */
+/* RMSNorm of the batch's queries, keys and values, in place. Either weight may be absent. */
 void normalize_heads(const moe_job *job, const attending &work, const matrix &q_norm,
-                     const matrix &k_norm, float eps);
+                     const matrix &k_norm, bool value_norm, float eps);
 
 /* The size of `logs`, for each head. */
 int count_decode_parts(const attending &work);
@@ -111,7 +112,7 @@ __device__ inline void store_queries(const attending &work, int index, int first
         size_t head = (size_t)index * work.heads + first_head + i / work.padded;
         int at = i % work.padded;
         float value =
-            at < work.width ? turned(work, work.q + head * work.width, at, row.position) : 0;
+            at < work.width ? turned(work, work.q + head * work.query_stride, at, row.position) : 0;
         out[i] = saturated(work, row.segment, value * work.scale);
     }
 }

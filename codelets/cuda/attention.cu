@@ -24,6 +24,7 @@ attending describe(const moe_stage *stage, const moe_limits *limits)
     attending work = {attention.heads, cache.kv_heads, attention.heads / cache.kv_heads,
                       cache.head_width};
     work.padded = round_up(work.width, CHUNK);
+    work.query_stride = attention.query_stride;
     work.kind = cache.kind;
     int blocks = ceil_div(limits->context, KEYS);
     work.partitions = moe_min(ceil_div(moe_min(blocks, attention.window / KEYS + 2), ATTEND_WARPS),
@@ -82,6 +83,18 @@ size_t table(const moe_stage *stage, void *out)
     return pairs * sizeof(uint64_t);
 }
 
+KERNEL(ATTEND_THREADS, 1) gate_heads(ARGUMENT attending work, moe_cuda_stamp *stamp)
+{
+    stopwatch watch(stamp);
+    if ((int)blockIdx.x >= *work.rows)
+        return;
+    size_t row = moe_batch_row(work.batch, work.picks, (int)blockIdx.x);
+    const float *gates = work.q + (row * work.heads + blockIdx.y) * work.query_stride + work.width;
+    float *out = work.out + ((size_t)blockIdx.x * work.heads + blockIdx.y) * work.width;
+    for (int at = thread(); at < work.width; at += ATTEND_THREADS)
+        out[at] /= 1 + expf(-gates[at]);
+}
+
 void launch_all(const moe_job *job)
 {
     const moe_weight *weights = job->stage.weights;
@@ -102,11 +115,14 @@ void launch_all(const moe_job *job)
               {weight_of(weights[K]), attend.k},
               {weight_of(weights[V]), attend.v}});
     normalize_heads(job, attend, matrix_of(weights[Q_NORM].matrix),
-                    matrix_of(weights[K_NORM].matrix), (float)job->stage.options[NORM_EPS]);
+                    matrix_of(weights[K_NORM].matrix), job->stage.options[VALUE_NORM] != 0,
+                    (float)job->stage.options[NORM_EPS]);
     if (moe_is_lone_step(job->limits))
         attend_decode(job, attend);
     else
         attend_prefill(job, attend);
+    if (job->stage.options[GATED] != 0)
+        launch(job->cuda, gate_heads, {dim3(job->rows, attend.heads), ATTEND_THREADS}, attend);
     prepare(job, attended, rows_of(job));
     multiply(job, attended, rows_of(job),
              {{weight_of(weights[OUT]), static_cast<float *>(job->out),

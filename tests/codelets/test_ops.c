@@ -159,8 +159,8 @@ TEST(attention_serves_mixed_sequences_and_positions)
 
     float out[MOE_COUNT(wanted) * HEADS * WIDTH];
     const float *queries = random_floats(&arena, MOE_COUNT(out), 3);
-    moe_attend(&job, &(struct moe_attention){cache, HEADS, CONTEXT, 1 / sqrtf(WIDTH)}, queries,
-               out);
+    moe_attend(&job, &(struct moe_attention){cache, HEADS, WIDTH, CONTEXT, 1 / sqrtf(WIDTH)},
+               queries, out);
     for (size_t q = 0; q < (size_t)job.rows * HEADS; q++) {
         struct moe_row row = batch->rows[wanted[q / HEADS]];
         size_t head =
