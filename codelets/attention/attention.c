@@ -177,7 +177,7 @@ static void cpu(const struct moe_job *job)
     const struct moe_weight *weights = job->stage.weights;
     struct work work = {job, moe_attention_of(&job->stage)};
     work.attention.cache.data = job->state;
-    float sinks[MAX_HEADS], branch_scale = (float)job->stage.options[BRANCH_SCALE];
+    float sinks[MOE_MAX_HEADS], branch_scale = (float)job->stage.options[BRANCH_SCALE];
     if (weights[SINKS].matrix.format) {
         moe_tensor_read(&weights[SINKS].matrix, 0, 0, work.attention.heads, sinks);
         work.attention.sinks = sinks;
@@ -247,8 +247,8 @@ const struct moe_op moe_op_attention =
             },
         .options =
             {
-                [HEADS] = {"heads", "query heads", MOE_INTEGER, 1, MAX_HEADS},
-                [KV_HEADS] = {"kv_heads", "key and value heads", MOE_INTEGER, 1, MAX_HEADS},
+                [HEADS] = {"heads", "query heads", MOE_INTEGER, 1, MOE_MAX_HEADS},
+                [KV_HEADS] = {"kv_heads", "key and value heads", MOE_INTEGER, 1, MOE_MAX_HEADS},
                 [ROPE] = MOE_ROPE_OPTIONS,
                 [WINDOW] = {"window.size", "positions that a row sees, with its own; 0 is all",
                             MOE_INTEGER, 0, 1 << 30, .fallback = "0"},

@@ -19,7 +19,6 @@ enum {
     GATED,
     VALUE_NORM,
 };
-enum { MAX_HEADS = 1024 };
 
 /* With no data and no sinks. */
 struct moe_attention moe_attention_of(const struct moe_stage *stage);

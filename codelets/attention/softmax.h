@@ -10,6 +10,8 @@
 
 #include "codelets/attention/kv_cache.h"
 
+enum { MOE_MAX_HEADS = 1024 };
+
 struct moe_attention {
     struct moe_kv_cache cache;
     int heads;        /* of queries; each KV head serves an equal group of them */

@@ -12,6 +12,11 @@
 
 #include "codelets/cuda/matrix.cuh"
 
+extern "C" {
+#include "codelets/attention/rope.h"
+#include "codelets/attention/softmax.h"
+}
+
 namespace moe_cuda
 {
 
@@ -44,7 +49,20 @@ struct attending {
     faults fault;
 };
 
-/* Each stores the batch's keys and values, and fills `out` for the wanted rows. */
+/* With room for `q`, `k`, `v`, `out` and what attending needs. */
+attending alloc_attending(moe_bump *bump, const moe_attention &attention, const moe_rope &rope,
+                          const moe_limits *limits);
+
+/* Fills in the pointers that come with a job. */
+void bind(attending *work, const moe_job *job);
+
+/* For an op's `page_bytes` and `table`. */
+size_t kv_page_bytes(const moe_attention &attention);
+size_t write_turns(moe_rope_keys keys, void *out);
+
+/* Stores the batch's keys and values, and fills `out` for the wanted rows, by one of the next two.
+ */
+void attend(const moe_job *job, const attending &work);
 void attend_prefill(const moe_job *job, const attending &work);
 void attend_decode(const moe_job *job, const attending &work);
 

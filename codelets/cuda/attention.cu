@@ -11,33 +11,6 @@ using namespace moe_cuda;
 namespace
 {
 
-/* Thread blocks in decode: enough for the largest GPU, and few enough to merge quickly. */
-constexpr int WANTED_BLOCKS = 384, MOST_PARTITIONS = 32;
-
-static_assert(MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
-
-attending describe(const moe_stage *stage, const moe_limits *limits)
-{
-    moe_attention attention = moe_attention_of(stage);
-    moe_kv_cache cache = attention.cache;
-    moe_rope rope = moe_rope_of(moe_attention_rope(stage));
-    attending work = {attention.heads, cache.kv_heads, attention.heads / cache.kv_heads,
-                      cache.head_width};
-    work.padded = round_up(work.width, CHUNK);
-    work.query_stride = attention.query_stride;
-    work.kind = cache.kind;
-    int blocks = ceil_div(limits->context, KEYS);
-    work.partitions = moe_min(ceil_div(moe_min(blocks, attention.window / KEYS + 2), ATTEND_WARPS),
-                              moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_PARTITIONS));
-    work.window = attention.window;
-    work.pairs = rope.pairs;
-    work.adjacent = rope.adjacent;
-    work.magnitude = (float)rope.magnitude;
-    work.scale = (float)(M_LOG2E * attention.scale);
-    work.sinks = matrix_of(stage->weights[SINKS].matrix);
-    return work;
-}
-
 struct attention_work {
     operand in, attended;
     attending attend;
@@ -47,40 +20,20 @@ attention_work alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limit
 {
     const moe_weight *weights = stage->weights;
     size_t rows = limits->rows;
-    attention_work work = {
-        alloc_quants(bump, limits, rows, {&weights[Q], &weights[K], &weights[V]}),
-        alloc_quants(bump, limits, rows, {&weights[OUT]}),
-        describe(stage, limits),
-    };
-    attending &attend = work.attend;
-    attend.q = alloc<float>(bump, rows, weights[Q].matrix.rows);
-    attend.k = alloc<float>(bump, rows, weights[K].matrix.rows);
-    attend.v = alloc<float>(bump, rows, weights[V].matrix.rows);
-    attend.out = work.attended.values = alloc<float>(bump, rows, work.attended.width);
-    if (moe_is_lone_step(limits)) {
-        attend.parts = alloc<float>(bump, count_decode_parts(attend), work.attended.width);
-        attend.logs = alloc<float>(bump, count_decode_parts(attend), attend.heads);
-    } else {
-        attend.queries = alloc<__half>(bump, rows * attend.heads, attend.padded);
-    }
-    return work;
+    return {alloc_quants(bump, limits, rows, {&weights[Q], &weights[K], &weights[V]}),
+            alloc_quants(bump, limits, rows, {&weights[OUT]}),
+            alloc_attending(bump, moe_attention_of(stage), moe_rope_of(moe_attention_rope(stage)),
+                            limits)};
 }
 
 size_t page_bytes(const moe_stage *stage)
 {
-    const moe_limits any = {};
-    attending work = describe(stage, &any);
-    return block_halves(work) * sizeof(__half) * PAGE_BLOCKS * work.kv_heads;
+    return kv_page_bytes(moe_attention_of(stage));
 }
 
 size_t table(const moe_stage *stage, void *out)
 {
-    double frequencies[MOE_MAX_HEAD_WIDTH / 2] = {};
-    int pairs = moe_rope_of(moe_attention_rope(stage)).pairs;
-    moe_rope_frequencies(moe_attention_rope(stage), frequencies);
-    for (int i = 0; out && i < pairs; i++)
-        static_cast<uint64_t *>(out)[i] = (uint64_t)ldexp(fmod(frequencies[i] / (2 * M_PI), 1), 64);
-    return pairs * sizeof(uint64_t);
+    return write_turns(moe_attention_rope(stage), out);
 }
 
 KERNEL(ATTEND_THREADS, 1) gate_heads(ARGUMENT attending work, moe_cuda_stamp *stamp)
@@ -99,13 +52,9 @@ void launch_all(const moe_job *job)
 {
     const moe_weight *weights = job->stage.weights;
     auto [in, attended, attend] = alloc_workspace<alloc_all>(job);
-    attend.batch = job->batch;
-    attend.rows = job->cuda->rows;
-    attend.picks = job->picks;
-    attend.turns = static_cast<const uint64_t *>(job->cuda->table);
-    attend.cache = static_cast<__half *>(job->state);
-    attend.counters = job->cuda->counters;
-    attend.fault = faults_of(job);
+    bind(&attend, job);
+    attend.sinks = matrix_of(weights[SINKS].matrix);
+    attended.values = attend.out;
 
     span all_rows = {job->limits->rows, &job->batch->count};
     in = with_values(in, job->in[IN]);
@@ -117,10 +66,7 @@ void launch_all(const moe_job *job)
     normalize_heads(job, attend, matrix_of(weights[Q_NORM].matrix),
                     matrix_of(weights[K_NORM].matrix), job->stage.options[VALUE_NORM] != 0,
                     (float)job->stage.options[NORM_EPS]);
-    if (moe_is_lone_step(job->limits))
-        attend_decode(job, attend);
-    else
-        attend_prefill(job, attend);
+    moe_cuda::attend(job, attend);
     if (job->stage.options[GATED] != 0)
         launch(job->cuda, gate_heads, {dim3(job->rows, attend.heads), ATTEND_THREADS}, attend);
     prepare(job, attended, rows_of(job));

@@ -1,5 +1,6 @@
 # The ops' CUDA code. Automake knows nothing of .cu files, so their objects are made here.
 cuda_sources = \
+	codelets/cuda/attend.cu \
 	codelets/cuda/attend_decode.cu \
 	codelets/cuda/attend_prefill.cu \
 	codelets/cuda/attention.cu \

@@ -1,0 +1,84 @@
+/* The host's side of attention on a GPU, for any op that attends. */
+#include "codelets/cuda/attend.cuh"
+
+namespace moe_cuda
+{
+
+/* Thread blocks in decode: enough for the largest GPU, and few enough to merge quickly. */
+constexpr int WANTED_BLOCKS = 384, MOST_PARTITIONS = 32;
+
+static_assert(MOE_MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
+
+static attending describe(const moe_attention &attention, const moe_rope &rope, int context)
+{
+    moe_kv_cache cache = attention.cache;
+    attending work = {attention.heads, cache.kv_heads, attention.heads / cache.kv_heads,
+                      cache.head_width};
+    work.padded = round_up(work.width, CHUNK);
+    work.query_stride = attention.query_stride;
+    work.kind = cache.kind;
+    int blocks = ceil_div(context, KEYS);
+    work.partitions = moe_min(ceil_div(moe_min(blocks, attention.window / KEYS + 2), ATTEND_WARPS),
+                              moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_PARTITIONS));
+    work.window = attention.window;
+    work.pairs = rope.pairs;
+    work.adjacent = rope.adjacent;
+    work.magnitude = (float)rope.magnitude;
+    work.scale = (float)(M_LOG2E * attention.scale);
+    return work;
+}
+
+attending alloc_attending(moe_bump *bump, const moe_attention &attention, const moe_rope &rope,
+                          const moe_limits *limits)
+{
+    attending work = describe(attention, rope, limits->context);
+    size_t rows = limits->rows, out_width = (size_t)work.heads * work.width;
+    work.q = alloc<float>(bump, rows * work.heads, work.query_stride);
+    work.k = alloc<float>(bump, rows * work.kv_heads, work.width);
+    work.v = alloc<float>(bump, rows * work.kv_heads, work.width);
+    work.out = alloc<float>(bump, rows, out_width);
+    if (moe_is_lone_step(limits)) {
+        work.parts = alloc<float>(bump, count_decode_parts(work), out_width);
+        work.logs = alloc<float>(bump, count_decode_parts(work), work.heads);
+    } else {
+        work.queries = alloc<__half>(bump, rows * work.heads, work.padded);
+    }
+    return work;
+}
+
+void bind(attending *work, const moe_job *job)
+{
+    work->batch = job->batch;
+    work->rows = job->cuda->rows;
+    work->picks = job->picks;
+    work->turns = static_cast<const uint64_t *>(job->cuda->table);
+    work->cache = static_cast<__half *>(job->state);
+    work->counters = job->cuda->counters;
+    work->fault = faults_of(job);
+}
+
+void attend(const moe_job *job, const attending &work)
+{
+    if (moe_is_lone_step(job->limits))
+        attend_decode(job, work);
+    else
+        attend_prefill(job, work);
+}
+
+size_t kv_page_bytes(const moe_attention &attention)
+{
+    attending work = describe(attention, {}, 0);
+    return block_halves(work) * sizeof(__half) * PAGE_BLOCKS * work.kv_heads;
+}
+
+size_t write_turns(moe_rope_keys keys, void *out)
+{
+    double frequencies[MOE_MAX_HEAD_WIDTH / 2] = {};
+    int pairs = moe_rope_of(keys).pairs;
+    moe_rope_frequencies(keys, frequencies);
+    for (int i = 0; out && i < pairs; i++)
+        static_cast<uint64_t *>(out)[i] = (uint64_t)ldexp(fmod(frequencies[i] / (2 * M_PI), 1), 64);
+    return pairs * sizeof(uint64_t);
+}
+
+} // namespace moe_cuda
