@@ -22,6 +22,8 @@ libmoe_a_SOURCES = \
 	codelets/attention/attention.h \
 	codelets/attention/kv_cache.c \
 	codelets/attention/kv_cache.h \
+	codelets/attention/latent.c \
+	codelets/attention/latent.h \
 	codelets/attention/projection.c \
 	codelets/attention/projection.h \
 	codelets/attention/rope.c \

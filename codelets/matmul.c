@@ -230,6 +230,8 @@ static void finish_row(const struct tile *tile, int row, float *values)
         for (int i = 0; i < tile->outputs; i++)
             values[i] += product->residual[(size_t)row * product->out.width + tile->output + i];
     struct moe_operand out = moe_operand_from(product->out, row);
+    if (product->out_stride)
+        out.values = product->out.values + row * product->out_stride;
     if (out.quants)
         quantize(tile->kernels, values, out.quants + tile->output / MOE_QUANT_BLOCK, tile->outputs);
     else

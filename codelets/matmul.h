@@ -44,6 +44,7 @@ struct moe_product {
     const float *scale, *row_scales;
     const struct moe_tensor *column_scales; /* a row for each expert */
     const float *residual;
+    size_t out_stride;         /* from one row of `out` to the next, if they lie apart */
     int first_tile, tile_rows; /* the driver's own */
 };
 

@@ -29,6 +29,8 @@ struct moe_stage;
 /* A fused tensor's rows are `whole` equal units, of which a weight has `count` from `first` on. */
 struct moe_share {
     int first, count, whole;
+    int stack;       /* if not 0, it is first cut into so many matrices, each of `whole` units */
+    bool transposed; /* it holds the weight's matrices so; they are then copied */
 };
 
 /* How an op gets a weight. For all but the first, it is a copy in f32. */

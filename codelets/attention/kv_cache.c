@@ -15,6 +15,10 @@ void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, s
     size_t lane = row.position % MOE_KV_BLOCK, width = cache->head_width;
     uint16_t *block = moe_kv_block(cache, job->batch, row, kv_head);
     uint16_t *value_row = block + moe_kv_key_halves(cache) + lane * moe_kv_padded_width(cache);
+    if (cache->latent_width) {
+        job->kernels->to_halves(keys, value_row, cache->head_width);
+        return;
+    }
     for (size_t i = 0; i < width; i++) /* each key's value is in another cache line */
         __builtin_prefetch(&block[i * MOE_KV_BLOCK + lane], 1);
     uint16_t halves[MOE_MAX_HEAD_WIDTH];

@@ -68,6 +68,28 @@ static const uint16_t *block_at(const struct attending *work, const struct bundl
                         (struct moe_row){bundle->segment, position}, bundle->kv_head);
 }
 
+/* The same product, for keys that lie a position to a row, as a matrix's weights do. */
+static void score_latents(const struct attending *work, const struct moe_half_product *scoring,
+                          int positions)
+{
+    const void *queries[TILE_QUERIES];
+    for (int q = 0; q < scoring->rows; q++)
+        queries[q] = scoring->left + q * scoring->left_stride;
+    const uint8_t *keys = (const uint8_t *)scoring->halves;
+    work->job->kernels->matmul_floats(&(struct moe_matmul_tile){
+        .format = &moe_formats[MOE_F16],
+        .weights = keys,
+        .weight_stride = moe_kv_padded_width(&work->attention->cache) * sizeof *scoring->halves,
+        .outputs = positions,
+        .depth = scoring->depth,
+        .inputs = queries,
+        .rows = scoring->rows,
+        .out = scoring->out,
+        .out_stride = MOE_KV_BLOCK,
+        .next = keys,
+    });
+}
+
 /* Blocks lie at absolute positions, and one that a query cannot see leaves its sums as they were.
  * So its result does not depend on the rest of the bundle. */
 static void add_block(const struct attending *work, const struct bundle *bundle, int start,
@@ -86,7 +108,8 @@ static void add_block(const struct attending *work, const struct bundle *bundle,
     _Alignas(MOE_CACHE_LINE) float scores[TILE_QUERIES][MOE_KV_BLOCK], shrink[TILE_QUERIES];
 
     /* 1. scores = queries x keys */
-    kernels->half_product(&(struct moe_half_product){
+    int positions = moe_min(sums->end - start, MOE_KV_BLOCK);
+    struct moe_half_product scoring = {
         .left = sums->scaled_queries,
         .left_stride = cache->head_width,
         .halves = block,
@@ -95,7 +118,11 @@ static void add_block(const struct attending *work, const struct bundle *bundle,
         .width = MOE_KV_BLOCK,
         .out = scores[0],
         .ahead = to_next_block,
-    });
+    };
+    if (cache->latent_width)
+        score_latents(work, &scoring, positions);
+    else
+        kernels->half_product(&scoring);
     /* 2. weights = e^(scores - the largest so far) */
     for (int q = 0; q < bundle->count; q++)
         shrink[q] = masked_softmax(work, scores[q], bundle->positions[q], start, &sums->softmax[q]);
@@ -105,8 +132,9 @@ static void add_block(const struct attending *work, const struct bundle *bundle,
         .left_stride = MOE_KV_BLOCK,
         .halves = block + moe_kv_key_halves(cache),
         .rows = bundle->count,
-        .depth = moe_min(sums->end - start, MOE_KV_BLOCK),
-        .width = (int)moe_kv_padded_width(cache),
+        .depth = positions,
+        .width = (int)moe_round_up(moe_kv_value_width(cache), MOE_HALF_STRIP),
+        .stride = moe_kv_padded_width(cache),
         .keep = start > sums->begin ? shrink : NULL,
         .out = sums->weighted_values,
         .ahead = to_next_block,
@@ -121,7 +149,7 @@ static void attend_bundle(const struct attending *work, const struct bundle *bun
     assert(sums.begin < sums.end); /* a query sees itself */
     for (int start = sums.begin; start < sums.end; start += MOE_KV_BLOCK)
         add_block(work, bundle, start, &sums);
-    size_t width = cache->head_width, padded = moe_kv_padded_width(cache);
+    size_t width = moe_kv_value_width(cache), padded = moe_round_up(width, MOE_HALF_STRIP);
     for (int q = 0; q < bundle->count; q++)
         for (size_t i = 0; i < width; i++)
             work->out[bundle->numbers[q] * width + i] =

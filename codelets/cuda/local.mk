@@ -10,6 +10,7 @@ cuda_sources = \
 	codelets/cuda/embedding.cu \
 	codelets/cuda/group.cu \
 	codelets/cuda/head_norm.cu \
+	codelets/cuda/latent_attention.cu \
 	codelets/cuda/linear.cu \
 	codelets/cuda/matmul.cu \
 	codelets/cuda/pick.cu \

@@ -163,6 +163,7 @@ SPECIALIZED void half_strip(const struct moe_half_product *product, int column, 
                             int first, int rows)
 {
     size_t width = product->width, stride = product->left_stride;
+    size_t apart = product->stride ? product->stride : width;
     const float *left = product->left + first * stride;
     const uint16_t *halves = product->halves + column;
     float *out = product->out + first * width + column;
@@ -173,7 +174,7 @@ SPECIALIZED void half_strip(const struct moe_half_product *product, int column, 
             EACH (v, vectors)
                 sums[r][v] =
                     load_first(out + r * width + LANES * v, LANES) * product->keep[first + r];
-    for (int i = 0; i < product->depth; i++, halves += width) {
+    for (int i = 0; i < product->depth; i++, halves += apart) {
         floats right[STRIP_VECTORS];
         EACH (v, vectors) {
             if (first == 0 && v * LANES % MOE_HALF_STRIP == 0)

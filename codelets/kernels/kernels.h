@@ -49,6 +49,7 @@ struct moe_half_product {
     int rows, depth, width;
     const float *keep; /* NULL starts from zero */
     float *out;        /* [rows][width] */
+    size_t stride;     /* of the halves, if more than the width */
     size_t ahead;      /* bytes from these halves to those of the next product */
 };
 

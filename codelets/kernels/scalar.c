@@ -88,7 +88,7 @@ static void to_halves(const float *values, uint16_t *halves, int count)
 
 static void half_product(const struct moe_half_product *product)
 {
-    size_t width = product->width;
+    size_t width = product->width, stride = product->stride ? product->stride : width;
     for (int row = 0; row < product->rows; row++) {
         const float *left = product->left + row * product->left_stride;
         float *out = product->out + row * width;
@@ -96,7 +96,7 @@ static void half_product(const struct moe_half_product *product)
             out[j] = product->keep ? product->keep[row] * out[j] : 0;
         for (int i = 0; i < product->depth; i++)
             for (size_t j = 0; j < width; j++)
-                out[j] += left[i] * moe_from_f16(product->halves[i * width + j]);
+                out[j] += left[i] * moe_from_f16(product->halves[i * stride + j]);
     }
 }
 

@@ -324,10 +324,28 @@ static bool find_factor(const struct moe_finder *finder, const char *name, bool 
     return all != NULL;
 }
 
+static bool cut_into_stack(const struct moe_finder *finder, int count,
+                           const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+{
+    const struct moe_tensor *whole = found[MOE_MATRIX];
+    if (whole->count > 1 || whole->rows % count || found[MOE_FACTOR])
+        return moe_fail(finder->error,
+                        "%s: tensor '%s' must be one matrix with no scale, of %d equal parts",
+                        finder->model->path, whole->name, count);
+    struct moe_tensor *stacked = derive(finder, &found[MOE_MATRIX]);
+    if (!stacked)
+        return false;
+    stacked->rows /= count;
+    stacked->count = count;
+    return true;
+}
+
 /* Narrows a fused matrix and its bias to a share of their rows. The matrix stays where it is. */
 static bool take_share(const struct moe_finder *finder, struct moe_share share,
                        const struct moe_tensor *found[MOE_WEIGHT_PARTS])
 {
+    if (share.stack && !cut_into_stack(finder, share.stack, found))
+        return false;
     const struct moe_tensor *whole = found[MOE_MATRIX], *bias = found[MOE_BIAS];
     if (whole->rows % share.whole || whole->scaled)
         return moe_fail(finder->error, "%s: the %d rows of tensor '%s' are not %d equal parts",
@@ -347,6 +365,9 @@ static bool take_share(const struct moe_finder *finder, struct moe_share share,
     part->matrices = whole->count > 1 ? matrices : NULL;
     part->rows = share.count * unit;
     part->bytes = whole->bytes / share.whole * share.count;
+    if (share.transposed)
+        return transpose(finder, &found[MOE_MATRIX],
+                         &moe_formats[part->format->id == MOE_F32 ? MOE_F32 : MOE_F16]);
     return !bias || copy_floats(finder, &found[MOE_BIAS], share.first * unit, part->rows, 1);
 }
 
