@@ -383,13 +383,25 @@ moe_sched_SOURCES = \
 
 nobase_dist_pkgdata_DATA = \
 	demo/demo.gguf \
+	graphs/deepseek2.yaml \
+	graphs/gemma4.yaml \
+	graphs/glm4moe.yaml \
 	graphs/gpt-oss.yaml \
+	graphs/granitehybrid.yaml \
 	graphs/granitemoe.yaml \
+	graphs/lfm2moe.yaml \
 	graphs/llama.yaml \
+	graphs/minimax-m2.yaml \
+	graphs/nemotron_h_moe.yaml \
 	graphs/olmoe.yaml \
 	graphs/qmoe.yaml \
+	graphs/qwen2.yaml \
 	graphs/qwen2moe.yaml \
+	graphs/qwen3.yaml \
+	graphs/qwen35.yaml \
+	graphs/qwen35moe.yaml \
 	graphs/qwen3moe.yaml \
+	graphs/qwen3next.yaml \
 	shapes/gpt-oss-20b.yaml \
 	shapes/qwen1.5-moe-a2.7b.yaml \
 	shapes/qwen3-30b-a3b.yaml \

@@ -212,7 +212,7 @@ def _add_shape(writer: gguf.GGUFWriter, config: Config) -> None:
         writer.add_expert_feed_forward_length(config["intermediate_size"])
 
 
-def _add_vocabulary(writer: gguf.GGUFWriter, vocabulary: Vocabulary) -> None:
+def add_vocabulary(writer: gguf.GGUFWriter, vocabulary: Vocabulary) -> None:
     saved = json.loads(vocabulary.tokenizer.to_str())
     ids = vocabulary.tokenizer.get_vocab()
     tokens = sorted(ids, key=ids.__getitem__)
@@ -242,7 +242,7 @@ def write(
     writer = gguf.GGUFWriter(path, _architecture(config))
     writer.add_name(path.stem)
     _add_shape(writer, config)
-    _add_vocabulary(writer, vocabulary)
+    add_vocabulary(writer, vocabulary)
     for name, tensor in _tensors(model.state_dict(), config):
         values = tensor.detach().float().contiguous().numpy()
         if values.ndim == 1 or name.endswith(".bias") or "ffn_gate_inp" in name:

@@ -1,0 +1,72 @@
+# yaml-language-server: $schema=../yaml/graph.schema.json
+#
+# MiniMax-M2. The norms of the queries and keys span all heads.
+version: 1
+architecture: minimax-m2
+
+params:
+  layers:       {key: block_count}
+  mtp_layers:   {key: nextn_predict_layers, default: 0}
+  heads:        {key: attention.head_count}
+  kv_heads:     {key: attention.head_count_kv, default: $heads}
+  top_k:        {key: expert_used_count}
+  eps:          {key: attention.layer_norm_rms_epsilon}
+  score:        {key: expert_gating_func, names: {1: softmax, 2: sigmoid}}
+  rope_base:    {key: rope.freq_base, default: 10000}
+  rope_scaling: {key: rope.scaling.type, default: linear}
+  rope_factor:  {key: rope.scaling.factor, default: 1}
+  rope_context: {key: rope.scaling.original_context_length, default: $context}
+  context:      {key: context_length, default: 0}
+  rope_width:   {key: rope.dimension_count, default: 0}
+
+input:
+  x: {op: embedding, table: token_embd}
+
+layer:
+  repeat: $layers
+  skip_last: $mtp_layers
+  prefix: blk.$layer.
+  stages:
+    attn_norm: {op: rmsnorm, in: x, weight: attn_norm, eps: $eps}
+    attention:
+      op: attention
+      in: attn_norm
+      residual: x
+      weights:
+        q: [attn_q, attn_qkv.$part]
+        k: [attn_k, attn_qkv.$part]
+        v: [attn_v, attn_qkv.$part]
+        out: attn_output
+        q_norm: attn_q_norm
+        k_norm: attn_k_norm
+      heads: $heads
+      kv_heads: $kv_heads
+      eps: $eps
+      rope: {pairs: halves, base: $rope_base, width: $rope_width,
+             scaling: $rope_scaling, factor: $rope_factor, context: $rope_context}
+    ffn_norm: {op: rmsnorm, in: attention, weight: ffn_norm, eps: $eps}
+    router:
+      op: router
+      in: ffn_norm
+      weight: ffn_gate_inp
+      bias: exp_probs_b.bias
+      score: $score
+      top_k: $top_k
+      normalize: true
+    group: {op: group, in: router}
+    routed:
+      op: routed_experts
+      in: [ffn_norm, group]
+      weights:
+        gate: [ffn_gate_exps, ffn_gate_up_exps.$part]
+        up:   [ffn_up_exps, ffn_gate_up_exps.$part]
+        down: ffn_down_exps
+    mix: {op: combine, in: [attention, routed]}
+  next: {x: mix}
+
+output:
+  norm:   {op: rmsnorm, in: x, weight: output_norm, eps: $eps}
+  logits: {op: linear, in: norm, weight: output}
+
+text:
+  splitter: minimax-m2
