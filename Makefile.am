@@ -79,6 +79,9 @@ libmoe_a_SOURCES = \
 	src/base/bytes.c \
 	src/base/bytes.h \
 	src/base/chat_format.h \
+	src/base/codebook.c \
+	src/base/codebook.h \
+	src/base/codebooks.inc \
 	src/base/data.c \
 	src/base/data.h \
 	src/base/error.c \

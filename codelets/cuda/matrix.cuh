@@ -88,7 +88,7 @@ __device__ inline float q8_0_scale(const matrix &matrix, const uint8_t *row, int
 __device__ inline float4 decode_four(const matrix &matrix, const uint8_t *row, int column)
 {
     unpacked<1> four = {};
-    with_layout(matrix.format, [&](const moe_layout &layout) {
+    with_layout(matrix.format, [&](const moe_layout &layout) INLINED {
         unpack_half(layout, {row, matrix.rest_at}, column / MOE_HALF_BLOCK * MOE_HALF_BLOCK,
                     column % MOE_HALF_BLOCK / 4, &four);
     });

@@ -72,6 +72,15 @@ UNPACKING words look_up(const moe_layout *layout, words codes)
     return __byte_perm(low, high, 0x3210 | (nibbles & 0x8888) >> 1);
 }
 
+static __device__ const unsigned codebooks[MOE_CODEBOOK_ENTRIES] = {
+#include "base/codebooks.inc"
+};
+
+UNPACKING words codebook_entries(int first, words number)
+{
+    return codebooks[first + number];
+}
+
 UNPACKING floats floats_of_integers(words integers)
 {
     return (float)(int)integers;
@@ -95,6 +104,9 @@ UNPACKING floats floats_of_power(words power)
 #include "codelets/kernels/unpack.h"
 
 /* ---- For kernels ---- */
+
+/* After a lambda's parameters. Unless it is inlined, its layout is no constant. */
+#define INLINED __attribute__((always_inline))
 
 /* Calls `use` with the layout of a quantized format, as a constant. */
 template <class Use> UNPACKING void with_layout(moe_format_id format, Use use)

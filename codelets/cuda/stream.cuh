@@ -77,11 +77,10 @@ __device__ inline float lane_dot_q8_0(const matrix &matrix, const uint8_t *row, 
 }
 
 /* A lane takes half a block at a time, so neighbours share the bytes that hold both halves. */
-__device__ inline float lane_dot_quantized(const matrix &matrix, const uint8_t *row,
-                                           const operand &in)
+UNPACKING float lane_dot_quantized(const matrix &matrix, const uint8_t *row, const operand &in)
 {
     float sum = 0;
-    with_layout(matrix.format, [&](const moe_layout &layout) {
+    with_layout(matrix.format, [&](const moe_layout &layout) INLINED {
 #pragma unroll 1
         for (int column = lane() * MOE_HALF_BLOCK; column < in.width;
              column += WARP * MOE_HALF_BLOCK) {
@@ -105,7 +104,7 @@ __device__ inline float lane_dot_quantized(const matrix &matrix, const uint8_t *
 }
 
 /* Every lane gets one output of weight in + bias. */
-__device__ inline float project(const weight &weight, int expert, int output, const operand &in)
+UNPACKING float project(const weight &weight, int expert, int output, const operand &in)
 {
     const uint8_t *row = row_of(weight.values, expert, output);
     float sum = 0;

@@ -53,9 +53,9 @@ __device__ void add_block(sums<ROWS> &sum, const block_weights &weights,
     }
 }
 
-__device__ void unpack_block(const matrix &matrix, const tile &tile, int column, block_weights &out)
+UNPACKING void unpack_block(const matrix &matrix, const tile &tile, int column, block_weights &out)
 {
-    with_layout(matrix.format, [&](const moe_layout &layout) {
+    with_layout(matrix.format, [&](const moe_layout &layout) INLINED {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const uint8_t *row = weight_row(matrix, tile, 32 * warp() + 8 * i + lane() / 4);

@@ -26,6 +26,11 @@ SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
     return (words)_mm256_shuffle_epi8(list, (__m256i)codes);
 }
 
+SPECIALIZED words codebook_entries(int first, words numbers)
+{
+    return (words)_mm256_i32gather_epi32((const int *)moe_codebooks + first, (__m256i)numbers, 4);
+}
+
 SPECIALIZED floats floats_of_integers(words integers)
 {
     return _mm256_cvtepi32_ps((__m256i)integers);

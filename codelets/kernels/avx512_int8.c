@@ -31,6 +31,11 @@ SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
     return (words)_mm512_shuffle_epi8(list, (__m512i)codes);
 }
 
+SPECIALIZED words codebook_entries(int first, words numbers)
+{
+    return (words)_mm512_i32gather_epi32((__m512i)numbers, moe_codebooks + first, 4);
+}
+
 SPECIALIZED floats floats_of_integers(words integers)
 {
     return _mm512_cvtepi32_ps((__m512i)integers);

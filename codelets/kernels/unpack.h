@@ -7,6 +7,7 @@
  *   body_word(layout, block, at, t)     word t of the 16 bytes from `at`, a quad of the body
  *   bytes_at(layout, block, at, count)  1, 2 or 4 bytes, in the low bits; the others may be any
  *   look_up(layout, codes)              for each byte, its entry of the list plus `zero`
+ *   codebook_entries(first, numbers)    entry `first` + number of codebooks.inc
  *   floats_of_integers, floats_of_bits, floats_of_halves, floats_of_power
  */
 #ifndef MOE_KERNELS_UNPACK_H
@@ -16,13 +17,22 @@
 
 #define EACH_BYTE 0x01010101U
 
+/* The product copies bit i of the four to byte i. */
+UNPACKING words spread_four(words bits)
+{
+    return (bits & 15) * 0x204081U & EACH_BYTE;
+}
+
 /* Bits of four consecutive levels, one to a byte, moved up by `raise`. */
 UNPACKING words field_word(const struct moe_layout *layout, const struct block *block,
                            struct moe_field field, int first, int t, int raise)
 {
-    if (field.run == 1) { /* a bit each; the product copies bit i to byte i */
-        words bits = bytes_at(layout, block, field.at + first / 8, 2) >> 4 * t & 15;
-        return (bits * 0x204081U & EACH_BYTE) << raise;
+    if (field.run == 1 && field.bits == 1)
+        return spread_four(bytes_at(layout, block, field.at + first / 8, 2) >> 4 * t) << raise;
+    if (field.run == 1) { /* two bits each, so one byte has all four */
+        words bits = bytes_at(layout, block, field.at + first / 4 + t, 1) & 255;
+        bits |= bits << 12;
+        return ((bits | bits << 6) & 3 * EACH_BYTE) << raise;
     }
     struct moe_bits bits = moe_field_bits(field, first);
     words word = body_word(layout, block, bits.byte, t);
@@ -30,11 +40,46 @@ UNPACKING words field_word(const struct moe_layout *layout, const struct block *
     return word & ((1U << field.bits) - 1) * EACH_BYTE << raise;
 }
 
+UNPACKING words packed_number(const struct moe_layout *layout, const struct block *block,
+                              struct moe_packed packed, int index)
+{
+    struct moe_bits bits = moe_packed_bits(packed, index);
+    words word = bytes_at(layout, block, bits.byte, moe_packed_word_bytes(packed));
+    return word >> bits.shift & ((1U << bits.count) - 1);
+}
+
+/* The signs of four weights from `first` on, in the lowest bit of each byte. */
+UNPACKING words sign_word(const struct moe_layout *layout, const struct block *block, int first)
+{
+    struct moe_packed packed = layout->book.signs;
+    words signs = packed_number(layout, block, packed, first / MOE_SIGN_RUN);
+    if (packed.bits == 1)
+        return signs * EACH_BYTE;
+    if (packed.bits == 7) /* bit n of the constant, from bit 7 on, is the parity of n */
+        signs |= 0x6996U << 7 >> ((signs ^ signs >> 4) & 15) & 128;
+    return spread_four(signs >> first % MOE_SIGN_RUN);
+}
+
+/* Four weights from `first` on, as indices into the list, one to a byte. */
+UNPACKING words codebook_word(const struct moe_layout *layout, const struct block *block, int first)
+{
+    struct moe_book book = layout->book;
+    words number = packed_number(layout, block, book.low, first / book.values);
+    if (book.high.bits)
+        number |= packed_number(layout, block, book.high, first / book.values) << book.low.bits;
+    words codes = codebook_entries(book.first, number);
+    if (book.values > 4)
+        codes = codes >> first % book.values & 7 * EACH_BYTE;
+    return codes | sign_word(layout, block, first) << 3;
+}
+
 /* Levels 4t to 4t + 3 of the 16 from `first` on, one to a byte, each plus the layout's `zero`. */
 UNPACKING words unpack_levels(const struct moe_layout *layout, const struct block *block, int first,
                               int t)
 {
     struct moe_integers levels = layout->levels;
+    if (layout->book.values)
+        return look_up(layout, codebook_word(layout, block, first + 4 * t));
     words codes = field_word(layout, block, levels.low, first, t, 0);
     if (levels.high.bits)
         codes |= field_word(layout, block, levels.high, first, t, levels.low.bits);
@@ -53,6 +98,10 @@ UNPACKING floats times_factor(const struct moe_layout *layout, const struct bloc
                               floats number)
 {
     struct moe_integers factors = layout->factors;
+    if (layout->book.values)
+        return number * layout->book.unit *
+               floats_of_integers(2 * packed_number(layout, block, layout->book.factors, index) +
+                                  1);
     if (!factors.low.bits)
         return number;
     struct moe_bits low = moe_low_bits(factors, index), high = moe_high_bits(factors, index);
@@ -72,7 +121,12 @@ UNPACKING floats unpack_scale(const struct moe_layout *layout, const struct bloc
         return floats_of_power(bytes_at(layout, block, at, 1) & 255);
     if (layout->scaling == MOE_F32_SCALES)
         return floats_of_bits(bytes_at(layout, block, at + 4 * span, 4));
-    return times_factor(layout, block, span, floats_of_halves(bytes_at(layout, block, at, 2)));
+    words half = bytes_at(layout, block, at, 2);
+    if (layout->scaling == MOE_SPREAD_SCALE)
+        half = (half >> 12 & 0xf) | (bytes_at(layout, block, at + 2, 2) >> 8 & 0xf0) |
+               (bytes_at(layout, block, at + 4, 2) >> 4 & 0xf00) |
+               (bytes_at(layout, block, at + 6, 2) & 0xf000);
+    return times_factor(layout, block, span, floats_of_halves(half));
 }
 
 /* Only for a layout that has offsets. */

@@ -1,6 +1,7 @@
 #include "base/blocks.h"
 
 #include "base/arith.h"
+#include "base/codebook.h"
 #include "base/half.h"
 
 enum { MOST_SPANS = MOE_MOST_BLOCK_VALUES / MOE_HALF_BLOCK };
@@ -66,6 +67,8 @@ static void read_half(const struct moe_layout *layout, const uint8_t *block, int
     struct moe_integers levels = layout->levels;
     struct moe_bits low = moe_low_bits(levels, first), high = moe_high_bits(levels, first);
     for (int i = 0; i < MOE_HALF_BLOCK; i++, low.byte++, high.byte++) {
+        if (levels.low.run == 1)
+            low = moe_low_bits(levels, first + i);
         if (levels.high.run == 1)
             high = moe_high_bits(levels, first + i);
         out[i] = (int8_t)integer_of(layout, &levels, read_code(block, low, high));
@@ -76,6 +79,10 @@ void moe_unpack(const struct moe_layout *layout, const uint8_t *row, int column,
                 struct moe_unpacked *out)
 {
     const uint8_t *block = row + (size_t)(column / layout->values) * layout->bytes;
+    if (layout->book.values) {
+        moe_codebook_unpack(layout, block, column % layout->values, out);
+        return;
+    }
     for (int half = 0; half < 2; half++) {
         int first = column % layout->values + half * MOE_HALF_BLOCK;
         struct scaling scaling = read_scaling(layout, block, first / layout->span);
@@ -167,6 +174,10 @@ static void write_scaling(const struct moe_layout *layout, const float *values, 
 void moe_pack(const struct moe_layout *layout, const float *values, uint8_t *block)
 {
     memset(block, 0, layout->bytes);
+    if (layout->book.values) {
+        moe_codebook_pack(layout, values, block);
+        return;
+    }
     write_scaling(layout, values, block);
     for (int first = 0; first < layout->values; first += layout->span) {
         struct scaling scaling = read_scaling(layout, block, first / layout->span);

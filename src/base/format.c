@@ -11,10 +11,13 @@
     [MOE_##name] = {MOE_##name, #name, gguf_type, MOE_##name >= MOE_Q8_0, &moe_layouts[MOE_##name]}
 
 const struct moe_format moe_formats[MOE_FORMAT_COUNT] = {
-    FORMAT(F32, 0),    FORMAT(F16, 1),   FORMAT(BF16, 30), FORMAT(Q8_0, 8),    FORMAT(Q4_0, 2),
-    FORMAT(Q4_1, 3),   FORMAT(Q5_0, 6),  FORMAT(Q5_1, 7),  FORMAT(Q2_K, 10),   FORMAT(Q3_K, 11),
-    FORMAT(Q4_K, 12),  FORMAT(Q5_K, 13), FORMAT(Q6_K, 14), FORMAT(IQ4_NL, 20), FORMAT(IQ4_XS, 23),
-    FORMAT(MXFP4, 39), FORMAT(INT4, -1), FORMAT(INT8, -1),
+    FORMAT(F32, 0),     FORMAT(F16, 1),     FORMAT(BF16, 30),    FORMAT(Q8_0, 8),
+    FORMAT(Q4_0, 2),    FORMAT(Q4_1, 3),    FORMAT(Q5_0, 6),     FORMAT(Q5_1, 7),
+    FORMAT(Q2_K, 10),   FORMAT(Q3_K, 11),   FORMAT(Q4_K, 12),    FORMAT(Q5_K, 13),
+    FORMAT(Q6_K, 14),   FORMAT(IQ4_NL, 20), FORMAT(IQ4_XS, 23),  FORMAT(MXFP4, 39),
+    FORMAT(Q2_0, 42),   FORMAT(IQ1_S, 19),  FORMAT(IQ1_M, 29),   FORMAT(IQ2_XXS, 16),
+    FORMAT(IQ2_XS, 17), FORMAT(IQ2_S, 22),  FORMAT(IQ3_XXS, 18), FORMAT(IQ3_S, 21),
+    FORMAT(INT4, -1),   FORMAT(INT8, -1),
 };
 
 static const struct moe_layout one_byte = {1, 1};
@@ -22,10 +25,8 @@ const struct moe_format moe_raw_bytes = {MOE_FORMAT_COUNT, "U8", -1, false, &one
 
 /* GGUF's other types, so that a refusal can name them. */
 static const char *const unsupported[] = {
-    [9] = "Q8_1",   [15] = "Q8_K",  [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS",
-    [19] = "IQ1_S", [21] = "IQ3_S", [22] = "IQ2_S",   [24] = "I8",     [25] = "I16",
-    [26] = "I32",   [27] = "I64",   [28] = "F64",     [29] = "IQ1_M",  [34] = "TQ1_0",
-    [35] = "TQ2_0", [40] = "NVFP4",
+    [9] = "Q8_1", [15] = "Q8_K",  [24] = "I8",    [25] = "I16",   [26] = "I32",  [27] = "I64",
+    [28] = "F64", [34] = "TQ1_0", [35] = "TQ2_0", [40] = "NVFP4", [41] = "Q1_0", [43] = "F8_E4M3",
 };
 
 static void append_supported(struct moe_error *error)

@@ -27,6 +27,14 @@ enum moe_format_id {
     MOE_IQ4_NL,
     MOE_IQ4_XS,
     MOE_MXFP4,
+    MOE_Q2_0,
+    MOE_IQ1_S,
+    MOE_IQ1_M,
+    MOE_IQ2_XXS,
+    MOE_IQ2_XS,
+    MOE_IQ2_S,
+    MOE_IQ3_XXS,
+    MOE_IQ3_S,
     MOE_INT4, /* these two are in no file: see struct moe_scaled */
     MOE_INT8,
     MOE_FORMAT_COUNT
@@ -36,8 +44,9 @@ enum moe_format_id {
 // clang-format off
 #define MOE_EACH_QUANTIZED(X)                                                                      \
     X(MOE_Q8_0) X(MOE_Q4_0) X(MOE_Q4_1) X(MOE_Q5_0) X(MOE_Q5_1) X(MOE_Q2_K) X(MOE_Q3_K)            \
-    X(MOE_Q4_K) X(MOE_Q5_K) X(MOE_Q6_K) X(MOE_IQ4_NL) X(MOE_IQ4_XS) X(MOE_MXFP4) X(MOE_INT4)       \
-    X(MOE_INT8)
+    X(MOE_Q4_K) X(MOE_Q5_K) X(MOE_Q6_K) X(MOE_IQ4_NL) X(MOE_IQ4_XS) X(MOE_MXFP4) X(MOE_Q2_0)       \
+    X(MOE_IQ1_S) X(MOE_IQ1_M) X(MOE_IQ2_XXS) X(MOE_IQ2_XS) X(MOE_IQ2_S) X(MOE_IQ3_XXS)             \
+    X(MOE_IQ3_S) X(MOE_INT4) X(MOE_INT8)
 // clang-format on
 
 enum {
@@ -70,9 +79,34 @@ struct moe_integers {
 
 enum moe_scaling {
     MOE_F16_SCALE,
-    MOE_POWER_SCALE, /* a byte e, for 2^(e - 128) */
-    MOE_F32_SCALES,  /* an f32 for each span; then a byte for each, the code that means 0 */
+    MOE_POWER_SCALE,  /* a byte e, for 2^(e - 128) */
+    MOE_F32_SCALES,   /* an f32 for each span; then a byte for each, the code that means 0 */
+    MOE_SPREAD_SCALE, /* an f16 in the top four bits of four 16-bit words, lowest first */
 };
+
+/* Numbers of `bits` bits, `count` to a little-endian word. The words are `stride` bytes apart from
+ * byte `at` on. Within one, the numbers are `step` bits apart from bit `shift` on. */
+struct moe_packed {
+    int at, bits, count, stride, shift, step;
+};
+
+/* In a format with a codebook, a block holds the numbers of *entries*, each of 4 or 8 weights. An
+ * entry is a 32-bit word: weight i has the low half of byte i, or from 4 on, the high half of byte
+ * i - 4. That is an index into the layout's `list`, to which a set sign adds 8.
+ *
+ * Each 8 weights have one number of `signs`. With 8 bits, that is a bit for each. With 7, the last
+ * makes the count of set bits even. With 1, all share it. */
+struct moe_book {
+    int values;                  /* of an entry; 0 if the format has no codebook */
+    int first;                   /* the book's, in codebooks.inc */
+    float unit;                  /* a span's factor is (2 code + 1) * unit */
+    struct moe_packed low, high; /* the bits of each entry's number */
+    struct moe_packed signs, factors;
+};
+
+enum { MOE_CODEBOOK_ENTRIES = 4608, MOE_SIGN_RUN = 8 };
+
+extern const uint32_t moe_codebooks[MOE_CODEBOOK_ENTRIES];
 
 struct moe_layout {
     int values, bytes, span;
@@ -83,6 +117,7 @@ struct moe_layout {
     struct moe_integers levels;
     struct moe_integers factors; /* the spans' for the scale, and then theirs for the offset */
     int8_t list[16];
+    struct moe_book book;
 };
 
 #ifdef __cplusplus
@@ -99,6 +134,11 @@ struct moe_layout {
 
 #define MOE_IQ4_LIST -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
 #define MOE_FP4_LIST 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12 /* twice E2M1's */
+#define MOE_IQ1_LIST                                                                               \
+    -7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7 /* eighths: -1, 0 and 1, each moved by 1/8 */
+#define MOE_IQ2_LIST 8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43
+#define MOE_IQ3_XXS_LIST 4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62
+#define MOE_IQ3_S_LIST 1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15
 
 // clang-format off
 static MOE_CONSTANT struct moe_layout moe_layouts[MOE_FORMAT_COUNT] = {
@@ -124,6 +164,21 @@ static MOE_CONSTANT struct moe_layout moe_layouts[MOE_FORMAT_COUNT] = {
                   {MOE_PLAIN, 32, {4, 4, 1}, {2, 2, 1}}, {MOE_IQ4_LIST}},
     /* MXFP4  */ {32, 17, 32, 1, MOE_POWER_SCALE, 0, 0, {MOE_LISTED, 16, {1, 4, 16}},
                   {MOE_PLAIN}, {MOE_FP4_LIST}},
+    /* Q2_0   */ {64, 18, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_PLAIN, 1, {2, 2, 1}}},
+    /* IQ1_S  */ {256, 50, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 16}, {MOE_PLAIN}, {MOE_IQ1_LIST},
+                  {8, 2560, 0.125F, {2, 8, 1, 1}, {34, 3, 4, 2, 0, 3}, {34, 1, 4, 2, 15}, {34, 3, 1, 2, 12}}},
+    /* IQ1_M  */ {256, 56, 16, 0, MOE_SPREAD_SCALE, 48, 0, {MOE_LISTED, 16}, {MOE_PLAIN}, {MOE_IQ1_LIST},
+                  {8, 2560, 0.125F, {0, 8, 1, 1}, {32, 3, 2, 1, 0, 4}, {32, 1, 2, 1, 3, 4}, {48, 3, 4, 2, 0, 3}}},
+    /* IQ2_XXS */ {256, 66, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 64}, {MOE_PLAIN}, {MOE_IQ2_LIST},
+                  {8, 0, 0.125F, {2, 8, 4, 8, 0, 8}, {0}, {6, 7, 4, 8, 0, 7}, {6, 4, 1, 8, 28}}},
+    /* IQ2_XS */ {256, 74, 16, 10, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 64}, {MOE_PLAIN}, {MOE_IQ2_LIST},
+                  {8, 256, 0.125F, {2, 9, 1, 2}, {0}, {2, 7, 1, 2, 9}, {66, 4, 2, 1, 0, 4}}},
+    /* IQ2_S  */ {256, 82, 16, 2, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 64}, {MOE_PLAIN}, {MOE_IQ2_LIST},
+                  {8, 768, 0.125F, {2, 8, 1, 1}, {66, 2, 4, 1, 0, 2}, {34, 8, 1, 1}, {74, 4, 2, 1, 0, 4}}},
+    /* IQ3_XXS */ {256, 98, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 64}, {MOE_PLAIN}, {MOE_IQ3_XXS_LIST},
+                  {4, 1792, 0.25F, {2, 8, 1, 1}, {0}, {66, 7, 4, 4, 0, 7}, {66, 4, 1, 4, 28}}},
+    /* IQ3_S  */ {256, 110, 32, 14, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 16}, {MOE_PLAIN}, {MOE_IQ3_S_LIST},
+                  {4, 2048, 1, {2, 8, 1, 1}, {66, 1, 8, 1, 0, 1}, {74, 8, 1, 1}, {106, 4, 2, 1, 0, 4}}},
     /* INT4   */ {32, 26, 16, 10, MOE_F32_SCALES, 0, 0, {MOE_PLAIN, 0, {10, 4, 16}}},
     /* INT8   */ {32, 42, 16, 10, MOE_F32_SCALES, 0, 0, {MOE_PLAIN, 128, {10, 8, 32}}},
 };
@@ -140,6 +195,20 @@ MOE_ANYWHERE struct moe_bits moe_field_bits(struct moe_field field, unsigned ind
     struct moe_bits bits = {(int)(field.at + index / (run * layers) * run + index % run),
                             (int)(index / run % layers * field.bits), field.bits};
     return bits;
+}
+
+/* Its `shift` may lie past the first byte. */
+MOE_ANYWHERE struct moe_bits moe_packed_bits(struct moe_packed packed, unsigned index)
+{
+    struct moe_bits bits = {(int)(packed.at + index / packed.count * packed.stride),
+                            (int)(packed.shift + index % packed.count * packed.step), packed.bits};
+    return bits;
+}
+
+MOE_ANYWHERE int moe_packed_word_bytes(struct moe_packed packed)
+{
+    int bits = packed.shift + (packed.count - 1) * packed.step + packed.bits;
+    return bits <= 8 ? 1 : (bits <= 16 ? 2 : 4);
 }
 
 /* Of each eight sixes, the first four take the low bits of four bytes. The others have their high

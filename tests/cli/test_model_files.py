@@ -160,7 +160,7 @@ def test_a_folder_and_a_missing_file(tmp_path):
 
 
 BAD_ENTRIES = {
-    "type IQ2_XS is not supported; the supported types are F32": {"type": 17},
+    "type TQ1_0 is not supported; the supported types are F32": {"type": 34},
     "type 999": {"type": 999},
     "outside 1 to": {"extents": (1 << 40, 1 << 40)},
     "dimension 0": {"extents": (0,)},

@@ -11,7 +11,8 @@ CODES = dict(zip(range(13), "BbHhIif?--Qqd", strict=True))
 Q8_0_BLOCK = np.dtype([("scale", "<f2"), ("q", "i1", 32)])
 TENSOR_TYPES = {"f32": 0, "f16": 1, "bf16": 30, "q8_0": 8, "q4_0": 2, "q4_1": 3, "q5_0": 6}
 TENSOR_TYPES |= {"q5_1": 7, "q2_k": 10, "q3_k": 11, "q4_k": 12, "q5_k": 13, "q6_k": 14}
-TENSOR_TYPES |= {"iq4_nl": 20, "iq4_xs": 23, "mxfp4": 39}
+TENSOR_TYPES |= {"iq4_nl": 20, "iq4_xs": 23, "mxfp4": 39, "q2_0": 42, "iq1_s": 19, "iq1_m": 29}
+TENSOR_TYPES |= {"iq2_xxs": 16, "iq2_xs": 17, "iq2_s": 22, "iq3_xxs": 18, "iq3_s": 21}
 QUANTIZED = list(TENSOR_TYPES)[3:]
 
 
