@@ -86,12 +86,17 @@ struct moe_weight {
     bool per_expert;        /* as its key says */
 };
 
+struct moe_kv_types {
+    enum moe_kv_type keys, values;
+};
+
 /* The arrays follow the op's declaration. */
 struct moe_stage {
     struct moe_shape in[MOE_MAX_INPUTS];
     struct moe_weight weights[MOE_MAX_WEIGHTS];
     double options[MOE_MAX_OPTIONS];
-    int layer; /* -1 outside the layers */
+    int layer;                    /* -1 outside the layers */
+    struct moe_kv_types kv_types; /* if it has a KV cache */
     struct moe_shape out;
 };
 

@@ -111,6 +111,16 @@ const struct moe_model_info *moe_model_info(const struct moe_model *model);
  * output counts as the last, and no routed experts of the first `cpu_expert_layers`. */
 void moe_model_limit_gpus(struct moe_model *model, int layers, int cpu_expert_layers);
 
+enum moe_kv_type { MOE_KV_F16, MOE_KV_Q8_0 };
+
+/* NULL past the last. */
+const char *moe_kv_type_name(int type);
+
+/* How the KV cache holds keys, and values; the default is f16. A latent cache follows `keys`. Call
+ * it while the model has no engine or session. */
+void moe_model_set_kv_types(struct moe_model *model, enum moe_kv_type keys,
+                            enum moe_kv_type values);
+
 /* The model's own vocabulary, read on first use: a program that has token ids needs none. */
 const struct moe_vocab *moe_model_vocab(struct moe_model *model, struct moe_error *error);
 

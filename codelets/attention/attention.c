@@ -31,7 +31,8 @@ struct moe_attention moe_attention_of(const struct moe_stage *stage)
     return (struct moe_attention){
         .cache = {.kv_heads = (int)stage->options[KV_HEADS],
                   .head_width = width,
-                  .kind = window ? MOE_WINDOWED : MOE_PAGED},
+                  .kind = window ? MOE_WINDOWED : MOE_PAGED,
+                  .types = stage->kv_types},
         .heads = (int)stage->options[HEADS],
         .query_stride = stage->options[GATED] != 0 ? 2 * width : width,
         .window = window ? window : INT32_MAX,
@@ -224,7 +225,7 @@ static struct moe_share value_share(const struct moe_stage *stage)
 const struct moe_op moe_op_attention =
     {
         .name = "attention",
-        .summary = "causal grouped-query attention with RoPE, over an f16 KV cache",
+        .summary = "causal grouped-query attention with RoPE, over a KV cache",
         .result = MOE_ACTIVATIONS,
         .ports =
             {

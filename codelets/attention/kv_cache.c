@@ -1,29 +1,124 @@
 #include "codelets/attention/kv_cache.h"
 
+#include "base/half.h"
+
 _Static_assert((int)MOE_KV_BLOCK == (int)MOE_PAGE_SIZE, "a page has one block for each head");
 
-uint16_t *moe_kv_block(const struct moe_kv_cache *cache, const struct moe_batch *batch,
-                       struct moe_row row, int kv_head)
+/* Of a block's keys, or its values, in q8_0. The scales follow. */
+static size_t count_levels(const struct moe_kv_cache *cache)
+{
+    return moe_kv_padded_width(cache) * MOE_KV_BLOCK;
+}
+
+static size_t part_bytes(const struct moe_kv_cache *cache, enum moe_kv_type type, size_t f16_width)
+{
+    return type == MOE_KV_Q8_0 ? moe_format_bytes(&moe_formats[MOE_Q8_0], count_levels(cache))
+                               : f16_width * MOE_KV_BLOCK * sizeof(uint16_t);
+}
+
+static size_t key_bytes(const struct moe_kv_cache *cache)
+{
+    return cache->latent_width ? 0 : part_bytes(cache, cache->types.keys, cache->head_width);
+}
+
+size_t moe_kv_block_bytes(const struct moe_kv_cache *cache)
+{
+    return key_bytes(cache) + part_bytes(cache, cache->types.values, moe_kv_padded_width(cache));
+}
+
+uint8_t *moe_kv_block(const struct moe_kv_cache *cache, const struct moe_batch *batch,
+                      struct moe_row row, int kv_head)
 {
     size_t page = moe_block_table(batch, row.segment, cache->kind)[row.position / MOE_KV_BLOCK];
-    return cache->data + (page * cache->kv_heads + kv_head) * moe_kv_block_halves(cache);
+    return cache->data + (page * cache->kv_heads + kv_head) * moe_kv_block_bytes(cache);
+}
+
+/* ---- Storing ---- */
+
+/* Where one position lies in a block's keys or values. */
+struct place {
+    uint8_t *part;
+    size_t first, step; /* in items; the step is from one dimension to the next */
+};
+
+static void store_halves(const struct moe_kernels *kernels, const float *head, int width,
+                         struct place place)
+{
+    uint16_t halves[MOE_MAX_HEAD_WIDTH], *out = (uint16_t *)place.part + place.first;
+    for (int i = 0; place.step > 1 && i < width; i++) /* each is in another cache line */
+        __builtin_prefetch(&out[i * place.step], 1);
+    kernels->to_halves(head, place.step > 1 ? halves : out, width);
+    for (int i = 0; place.step > 1 && i < width; i++)
+        out[i * place.step] = halves[i];
+}
+
+/* A scale is capped so that no level times it overflows an f16. A NaN stays one. */
+static void store_levels(const struct moe_kernels *kernels, const struct moe_kv_cache *cache,
+                         const float *head, struct place place)
+{
+    const float largest_scale = 515.5F;
+    size_t width = moe_kv_padded_width(cache);
+    float padded[MOE_MAX_HEAD_WIDTH] = {0};
+    struct moe_quant quants[MOE_MAX_HEAD_WIDTH / MOE_QUANT_BLOCK];
+    kernels->quantize(memcpy(padded, head, cache->head_width * sizeof *head), quants, (int)width);
+    uint16_t *scales = (uint16_t *)(place.part + count_levels(cache)) +
+                       (place.step > 1 ? place.first : place.first / MOE_QUANT_BLOCK);
+    for (size_t block = 0; block < width / MOE_QUANT_BLOCK; block++) {
+        float scale = quants[block].scale;
+        scales[block * place.step] = moe_to_f16(scale > largest_scale ? largest_scale : scale);
+        for (size_t i = 0; i < MOE_QUANT_BLOCK; i++)
+            place.part[place.first + (block * MOE_QUANT_BLOCK + i) * place.step] =
+                quants[block].q[i];
+    }
+}
+
+static void store(const struct moe_kernels *kernels, const struct moe_kv_cache *cache,
+                  enum moe_kv_type type, const float *head, struct place place)
+{
+    if (type == MOE_KV_Q8_0)
+        store_levels(kernels, cache, head, place);
+    else
+        store_halves(kernels, head, cache->head_width, place);
 }
 
 void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, struct moe_row row,
                   int kv_head, const float *keys, const float *values)
 {
-    size_t lane = row.position % MOE_KV_BLOCK, width = cache->head_width;
-    uint16_t *block = moe_kv_block(cache, job->batch, row, kv_head);
-    uint16_t *value_row = block + moe_kv_key_halves(cache) + lane * moe_kv_padded_width(cache);
-    if (cache->latent_width) {
-        job->kernels->to_halves(keys, value_row, cache->head_width);
-        return;
-    }
-    for (size_t i = 0; i < width; i++) /* each key's value is in another cache line */
-        __builtin_prefetch(&block[i * MOE_KV_BLOCK + lane], 1);
-    uint16_t halves[MOE_MAX_HEAD_WIDTH];
-    job->kernels->to_halves(values, value_row, cache->head_width);
-    job->kernels->to_halves(keys, halves, cache->head_width);
-    for (size_t i = 0; i < width; i++)
-        block[i * MOE_KV_BLOCK + lane] = halves[i];
+    size_t lane = row.position % MOE_KV_BLOCK;
+    uint8_t *block = moe_kv_block(cache, job->batch, row, kv_head);
+    if (!cache->latent_width)
+        store(job->kernels, cache, cache->types.keys, keys,
+              (struct place){block, lane, MOE_KV_BLOCK});
+    store(job->kernels, cache, cache->types.values, cache->latent_width ? keys : values,
+          (struct place){block + key_bytes(cache), lane * moe_kv_padded_width(cache), 1});
+}
+
+/* ---- Reading ---- */
+
+static struct moe_kv_halves read_part(const struct moe_kv_reading *reading, enum moe_kv_type type,
+                                      const uint8_t *part, int count, bool by_lane)
+{
+    size_t ahead =
+        (uintptr_t)reading->next_block - (uintptr_t)reading->block; /* it may wrap round */
+    if (type != MOE_KV_Q8_0)
+        return (struct moe_kv_halves){(const uint16_t *)part, ahead};
+    reading->kernels->widen(&(struct moe_widening){
+        (const int8_t *)part, (const uint16_t *)(part + count_levels(reading->cache)),
+        reading->widened, count, by_lane, ahead});
+    return (struct moe_kv_halves){reading->widened};
+}
+
+struct moe_kv_halves moe_kv_keys(const struct moe_kv_reading *reading)
+{
+    const struct moe_kv_cache *cache = reading->cache;
+    return cache->latent_width ? moe_kv_values(reading)
+                               : read_part(reading, cache->types.keys, reading->block,
+                                           cache->head_width * MOE_KV_BLOCK, true);
+}
+
+struct moe_kv_halves moe_kv_values(const struct moe_kv_reading *reading)
+{
+    const struct moe_kv_cache *cache = reading->cache;
+    return read_part(reading, cache->types.values, reading->block + key_bytes(cache),
+                     reading->positions * (int)moe_kv_padded_width(cache), false);
 }

@@ -1,10 +1,14 @@
-/* One layer's KV cache, in f16: [page][kv head]. Each of those is a block of MOE_KV_BLOCK
+/* One layer's KV cache: [page][kv head]. Each of those is a block of MOE_KV_BLOCK
  * positions, which holds its keys as [dimension][position], then its values as
  * [position][dimension, padded]. Scores and weighted values are then the same kind of product, with
  * one result to a vector lane.
  *
  * In a *latent* cache, a position's value is the start of its key. A block holds only the keys,
- * laid out as values are. */
+ * laid out as values are.
+ *
+ * In q8_0, the keys or the values are int8 in the same order, with their dimensions padded. An f16
+ * scale for each 32 dimensions of each position follows, again in that order. They are widened to
+ * f16 a block at a time, as they are read. */
 #ifndef MOE_CODELETS_ATTENTION_KV_CACHE_H
 #define MOE_CODELETS_ATTENTION_KV_CACHE_H
 
@@ -13,10 +17,11 @@
 enum { MOE_MAX_HEAD_WIDTH = 640 };
 
 struct moe_kv_cache {
-    uint16_t *data;
+    uint8_t *data;
     int kv_heads, head_width;
     enum moe_state_kind kind;
     int latent_width; /* of a value; 0 unless the cache is latent */
+    struct moe_kv_types types;
 };
 
 static inline size_t moe_kv_padded_width(const struct moe_kv_cache *cache)
@@ -29,24 +34,34 @@ static inline int moe_kv_value_width(const struct moe_kv_cache *cache)
     return cache->latent_width ? cache->latent_width : cache->head_width;
 }
 
-static inline size_t moe_kv_key_halves(const struct moe_kv_cache *cache)
-{
-    return cache->latent_width ? 0 : (size_t)cache->head_width * MOE_KV_BLOCK;
-}
-
-static inline size_t moe_kv_block_halves(const struct moe_kv_cache *cache)
-{
-    return moe_kv_key_halves(cache) + moe_kv_padded_width(cache) * MOE_KV_BLOCK;
-}
+size_t moe_kv_block_bytes(const struct moe_kv_cache *cache);
 
 static inline size_t moe_kv_page_bytes(const struct moe_kv_cache *cache)
 {
-    return cache->kv_heads * moe_kv_block_halves(cache) * sizeof *cache->data;
+    return cache->kv_heads * moe_kv_block_bytes(cache);
 }
 
 /* The block that holds a row's position. */
-uint16_t *moe_kv_block(const struct moe_kv_cache *cache, const struct moe_batch *batch,
-                       struct moe_row row, int kv_head);
+uint8_t *moe_kv_block(const struct moe_kv_cache *cache, const struct moe_batch *batch,
+                      struct moe_row row, int kv_head);
+
+/* A block's keys or values as f16. */
+struct moe_kv_halves {
+    const uint16_t *halves;
+    size_t ahead; /* bytes from there to what should be prefetched */
+};
+
+/* Reading a block, with a view to the next. A part that is widened lasts until another is. */
+struct moe_kv_reading {
+    const struct moe_kernels *kernels;
+    const struct moe_kv_cache *cache;
+    const uint8_t *block, *next_block;
+    int positions;     /* that will be used */
+    uint16_t *widened; /* room for MOE_KV_BLOCK heads */
+};
+
+struct moe_kv_halves moe_kv_keys(const struct moe_kv_reading *reading);
+struct moe_kv_halves moe_kv_values(const struct moe_kv_reading *reading);
 
 /* Stores one head's key and value for a row of the job's batch. */
 void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, struct moe_row row,

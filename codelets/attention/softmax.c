@@ -26,6 +26,7 @@ struct running_sums {
     struct moe_softmax softmax[TILE_QUERIES];
     _Alignas(MOE_CACHE_LINE) float scaled_queries[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
     _Alignas(MOE_CACHE_LINE) float weighted_values[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
+    _Alignas(MOE_CACHE_LINE) uint16_t widened[MOE_KV_BLOCK * MOE_MAX_HEAD_WIDTH];
 };
 
 static void begin_sums(const struct attending *work, const struct bundle *bundle,
@@ -61,8 +62,8 @@ static float masked_softmax(const struct attending *work, float *scores, int pos
     return work->job->kernels->softmax_block(scores, end, softmax);
 }
 
-static const uint16_t *block_at(const struct attending *work, const struct bundle *bundle,
-                                int position)
+static const uint8_t *block_at(const struct attending *work, const struct bundle *bundle,
+                               int position)
 {
     return moe_kv_block(&work->attention->cache, work->job->batch,
                         (struct moe_row){bundle->segment, position}, bundle->kv_head);
@@ -97,27 +98,27 @@ static void add_block(const struct attending *work, const struct bundle *bundle,
 {
     const struct moe_kernels *kernels = work->job->kernels;
     const struct moe_kv_cache *cache = &work->attention->cache;
-    const uint16_t *block = block_at(work, bundle, start);
+    int positions = moe_min(sums->end - start, MOE_KV_BLOCK);
     /* After the last block, the next tile's is the next head's first. */
-    const uint16_t *next_block =
+    const uint8_t *next_block =
         start + MOE_KV_BLOCK < sums->end
             ? block_at(work, bundle, start + MOE_KV_BLOCK)
-            : block_at(work, bundle, sums->begin) + moe_kv_block_halves(cache);
-    size_t to_next_block =
-        (uintptr_t)next_block - (uintptr_t)block; /* to prefetch; it may wrap round */
+            : block_at(work, bundle, sums->begin) + moe_kv_block_bytes(cache);
+    const struct moe_kv_reading reading = {kernels,    cache,     block_at(work, bundle, start),
+                                           next_block, positions, sums->widened};
     _Alignas(MOE_CACHE_LINE) float scores[TILE_QUERIES][MOE_KV_BLOCK], shrink[TILE_QUERIES];
 
     /* 1. scores = queries x keys */
-    int positions = moe_min(sums->end - start, MOE_KV_BLOCK);
+    struct moe_kv_halves keys = moe_kv_keys(&reading);
     struct moe_half_product scoring = {
         .left = sums->scaled_queries,
         .left_stride = cache->head_width,
-        .halves = block,
+        .halves = keys.halves,
         .rows = bundle->count,
         .depth = cache->head_width,
         .width = MOE_KV_BLOCK,
         .out = scores[0],
-        .ahead = to_next_block,
+        .ahead = keys.ahead,
     };
     if (cache->latent_width)
         score_latents(work, &scoring, positions);
@@ -127,17 +128,18 @@ static void add_block(const struct attending *work, const struct bundle *bundle,
     for (int q = 0; q < bundle->count; q++)
         shrink[q] = masked_softmax(work, scores[q], bundle->positions[q], start, &sums->softmax[q]);
     /* 3. weighted values = shrink * weighted values + weights x values */
+    struct moe_kv_halves values = cache->latent_width ? keys : moe_kv_values(&reading);
     kernels->half_product(&(struct moe_half_product){
         .left = scores[0],
         .left_stride = MOE_KV_BLOCK,
-        .halves = block + moe_kv_key_halves(cache),
+        .halves = values.halves,
         .rows = bundle->count,
         .depth = positions,
         .width = (int)moe_round_up(moe_kv_value_width(cache), MOE_HALF_STRIP),
         .stride = moe_kv_padded_width(cache),
         .keep = start > sums->begin ? shrink : NULL,
         .out = sums->weighted_values,
-        .ahead = to_next_block,
+        .ahead = values.ahead,
     });
 }
 

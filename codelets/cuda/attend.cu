@@ -9,6 +9,12 @@ constexpr int WANTED_BLOCKS = 384, MOST_PARTITIONS = 32;
 
 static_assert(MOE_MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
 
+/* Of a block's keys, or its values. */
+static int part_bytes(bool int8, int padded)
+{
+    return (int)moe_format_bytes(&moe_formats[int8 ? MOE_Q8_0 : MOE_F16], (size_t)KEYS * padded);
+}
+
 static attending describe(const moe_attention &attention, const moe_rope &rope, int context)
 {
     moe_kv_cache cache = attention.cache;
@@ -17,6 +23,10 @@ static attending describe(const moe_attention &attention, const moe_rope &rope, 
     work.padded = round_up(work.width, CHUNK);
     work.query_stride = attention.query_stride;
     work.kind = cache.kind;
+    work.int8_keys = cache.types.keys == MOE_KV_Q8_0;
+    work.int8_values = cache.types.values == MOE_KV_Q8_0;
+    work.key_bytes = part_bytes(work.int8_keys, work.padded);
+    work.block_bytes = work.key_bytes + part_bytes(work.int8_values, work.padded);
     int blocks = ceil_div(context, KEYS);
     work.partitions = moe_min(ceil_div(moe_min(blocks, attention.window / KEYS + 2), ATTEND_WARPS),
                               moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_PARTITIONS));
@@ -52,7 +62,7 @@ void bind(attending *work, const moe_job *job)
     work->rows = job->cuda->rows;
     work->picks = job->picks;
     work->turns = static_cast<const uint64_t *>(job->cuda->table);
-    work->cache = static_cast<__half *>(job->state);
+    work->cache = static_cast<uint8_t *>(job->state);
     work->counters = job->cuda->counters;
     work->fault = faults_of(job);
 }
@@ -68,7 +78,7 @@ void attend(const moe_job *job, const attending &work)
 size_t kv_page_bytes(const moe_attention &attention)
 {
     attending work = describe(attention, {}, 0);
-    return block_halves(work) * sizeof(__half) * PAGE_BLOCKS * work.kv_heads;
+    return (size_t)work.block_bytes * PAGE_BLOCKS * work.kv_heads;
 }
 
 size_t write_turns(moe_rope_keys keys, void *out)

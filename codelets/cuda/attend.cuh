@@ -5,6 +5,9 @@
  * product's depth does not matter, so in this layout each 16-byte load is two fragments as they
  * stand, and a warp's loads are contiguous. Tiles therefore need no shared memory.
  *
+ * In q8_0, the keys or the values are int8 in the same order. An f16 scale for each chunk of each
+ * position follows, as [chunk][position]. They are widened in registers.
+ *
  * A warp takes QUERIES queries, a block of keys at a time, with an online softmax. A head that is
  * wider than SLICE takes a pass for each slice of its values. */
 #ifndef MOE_CUDA_ATTEND_CUH
@@ -29,6 +32,8 @@ struct attending {
     int width, padded; /* of a head; the cache's is a multiple of CHUNK */
     int query_stride;  /* from one head of `q` to the next; any gates lie between */
     moe_state_kind kind;
+    bool int8_keys, int8_values;
+    int key_bytes, block_bytes;
     int partitions; /* of the context, in decode */
     int window;     /* positions that a query sees */
     int pairs;      /* RoPE's */
@@ -42,7 +47,7 @@ struct attending {
     const uint64_t *turns; /* of each pair for each position, in units of 2^-64 */
     float *q, *k, *v;      /* [row][head][width] */
     float *out;            /* likewise */
-    __half *cache;
+    uint8_t *cache;
     __half *queries;     /* in prefill: [row][head][padded], turned and scaled */
     float *parts, *logs; /* in decode: see attend_decode.cu */
     unsigned *counters;
@@ -73,16 +78,11 @@ void normalize_heads(const moe_job *job, const attending &work, const matrix &q_
 /* The size of `logs`, for each head. */
 int count_decode_parts(const attending &work);
 
-__host__ __device__ inline size_t block_halves(const attending &work)
-{
-    return (size_t)2 * KEYS * work.padded;
-}
-
-__device__ inline __half *block_at(const attending &work, int segment, int kv_head, int block)
+__device__ inline uint8_t *block_at(const attending &work, int segment, int kv_head, int block)
 {
     size_t page = moe_block_table(work.batch, segment, work.kind)[floor_div(block, PAGE_BLOCKS)];
     size_t index = (page * work.kv_heads + kv_head) * PAGE_BLOCKS + (unsigned)block % PAGE_BLOCKS;
-    return work.cache + index * block_halves(work);
+    return work.cache + index * work.block_bytes;
 }
 
 /* One dimension of a head after RoPE. The angle is exact at any position: whole turns overflow. */
@@ -108,17 +108,42 @@ __device__ inline __half saturated(const attending &work, int segment, float val
     return __float2half_rn(fminf(fmaxf(value, -LARGEST), LARGEST));
 }
 
+/* Of a block's keys or values in q8_0. */
+__device__ inline __half *scales_of(const attending &work, const uint8_t *part)
+{
+    return reinterpret_cast<__half *>(const_cast<uint8_t *>(part) + (size_t)KEYS * work.padded);
+}
+
+/* A warp stores one chunk of a position, as items `index` of a block's keys or values. */
+__device__ inline void store_chunk(const attending &work, uint8_t *part, bool int8, int index,
+                                   int scale_index, __half value)
+{
+    constexpr float LARGEST_SCALE = 515.5F; /* no level times it overflows an f16 */
+    if (!int8) {
+        reinterpret_cast<__half *>(part)[index] = value;
+        return;
+    }
+    float exact = __half2float(value), largest = warp_max<WARP>(fabsf(exact));
+    part[index] = (uint8_t)(largest > 0 ? __float2int_rn(exact * (127 / largest)) : 0);
+    if (lane() == 0)
+        scales_of(work, part)[scale_index] = __float2half_rn(fminf(largest / 127, LARGEST_SCALE));
+}
+
 /* This and the next are for all threads of a block. */
 __device__ inline void store_key_and_value(const attending &work, int index, int kv_head)
 {
+    static_assert(CHUNK == WARP);
     moe_row row = work.batch->rows[index];
     size_t start = ((size_t)index * work.kv_heads + kv_head) * work.width;
-    __half *keys = block_at(work, row.segment, kv_head, row.position / KEYS);
-    __half *values = keys + block_halves(work) / 2;
-    for (int at = thread(), key = row.position % KEYS; at < work.width; at += ATTEND_THREADS) {
-        keys[(at / CHUNK * KEYS + key) * CHUNK + at % CHUNK] =
-            saturated(work, row.segment, turned(work, work.k + start, at, row.position));
-        values[at * KEYS + key] = saturated(work, row.segment, work.v[start + at]);
+    uint8_t *block = block_at(work, row.segment, kv_head, row.position / KEYS);
+    for (int at = thread(), own = row.position % KEYS; at < work.padded; at += ATTEND_THREADS) {
+        float key = at < work.width ? turned(work, work.k + start, at, row.position) : 0;
+        float value = at < work.width ? work.v[start + at] : 0;
+        int run = at / CHUNK * KEYS + own;
+        store_chunk(work, block, work.int8_keys, run * CHUNK + at % CHUNK, run,
+                    saturated(work, row.segment, key));
+        store_chunk(work, block + work.key_bytes, work.int8_values, at * KEYS + own, run,
+                    saturated(work, row.segment, value));
     }
 }
 
@@ -171,18 +196,49 @@ __device__ inline unsigned pack_halves(float low, float high)
     return pair.x | (unsigned)pair.y << 16;
 }
 
+/* The lane's eight of a run of 32 levels, times their scales. */
+__device__ inline uint4 widen_levels(const uint8_t *levels, eight scales)
+{
+    uint2 words = reinterpret_cast<const uint2 *>(levels)[lane() % 4];
+    auto value = [&](int i) {
+        return (float)(int8_t)((i < 4 ? words.x : words.y) >> i % 4 * 8) * scales.at[i];
+    };
+    return {pack_halves(value(0), value(1)), pack_halves(value(2), value(3)),
+            pack_halves(value(4), value(5)), pack_halves(value(6), value(7))};
+}
+
+/* Without INT8, the cache is known to be all f16. Run r is one chunk of one position's key. */
+template <bool INT8> __device__ uint4 load_keys(const attending &work, const uint8_t *keys, int run)
+{
+    if (!INT8 || !work.int8_keys)
+        return load_halves(reinterpret_cast<const __half *>(keys) + (size_t)run * CHUNK);
+    float s = __half2float(scales_of(work, keys)[run]);
+    return widen_levels(keys + (size_t)run * CHUNK, {{s, s, s, s, s, s, s, s}});
+}
+
+template <bool INT8>
+__device__ uint4 load_values(const attending &work, const uint8_t *values, size_t dimension)
+{
+    if (!INT8 || !work.int8_values)
+        return load_halves(reinterpret_cast<const __half *>(values) + dimension * KEYS);
+    uint4 scales = load_halves(scales_of(work, values) + dimension / CHUNK * KEYS);
+    return widen_levels(values + dimension * KEYS, widen_eight<from_f16>(scales));
+}
+
 /* Keys are dealt to the four products so that lane 4g + t ends with keys 8t to 8t + 7. */
-__device__ inline void score(const running_sums &sums, const __half *keys, int padded,
-                             eight (&scores)[2])
+template <bool INT8>
+__device__ void score(const running_sums &sums, const attending &work, const uint8_t *keys,
+                      eight (&scores)[2])
 {
     float4 products[4] = {};
     int first_key = lane() / 8 * 8 + lane() / 4 % 2;
 #pragma unroll 2
-    for (int at = 0; at < padded; at += CHUNK) {
+    for (int at = 0; at < work.padded; at += CHUNK) {
         uint4 upper = load_halves(sums.queries[0] + at), lower = load_halves(sums.queries[1] + at);
 #pragma unroll
         for (int j = 0; j < 4; j++) {
-            uint4 key = load_halves(keys + (at * KEYS + (first_key + 2 * j) * CHUNK));
+            uint4 key =
+                load_keys<INT8>(work, keys, floor_div(at, CHUNK) * KEYS + first_key + 2 * j);
             products[j] =
                 ptx::mma_f16({upper.x, lower.x, upper.y, lower.y}, {key.x, key.y}, products[j]);
             products[j] =
@@ -218,24 +274,26 @@ __device__ inline uint4 masked_softmax(eight scores, int visible, int window, fl
 
 /* A query sees the window that ends `visible` keys into the block. If that misses the block, its
  * sums stay as they were. */
-__device__ inline void add_block(running_sums &sums, const attending &work, const __half *block,
-                                 int upper_visible, int lower_visible)
+template <bool INT8>
+__device__ void add_block(running_sums &sums, const attending &work, const uint8_t *block,
+                          int upper_visible, int lower_visible)
 {
     eight scores[2];
     float keep[2];
-    score(sums, block, work.padded, scores);
+    score<INT8>(sums, work, block, scores);
     uint4 upper = masked_softmax(scores[0], upper_visible, work.window, &sums.largest[0],
                                  &sums.total[0], &keep[0]);
     uint4 lower = masked_softmax(scores[1], lower_visible, work.window, &sums.largest[1],
                                  &sums.total[1], &keep[1]);
-    const __half *values = block + (work.padded + sums.slice + lane() / 4) * (size_t)KEYS;
+    const uint8_t *values = block + work.key_bytes;
+    size_t first = sums.slice + lane() / 4;
 #pragma unroll
     for (int chunk = 0; chunk < SLICE; chunk += CHUNK) {
         if (sums.slice + chunk >= work.padded)
             break;
 #pragma unroll
         for (int at = chunk; at < chunk + CHUNK; at += 8) {
-            uint4 value = load_halves(values + (size_t)at * KEYS);
+            uint4 value = load_values<INT8>(work, values, first + at);
             float4 &out = sums.out[at / 8];
             out = {out.x * keep[0], out.y * keep[0], out.z * keep[1], out.w * keep[1]};
             out = ptx::mma_f16({upper.x, lower.x, upper.y, lower.y}, {value.x, value.y}, out);

@@ -48,11 +48,11 @@ __device__ void merge(const attending &work, int first, int count, part out, boo
 __device__ void prefetch_block(const attending &work, moe_row row, int block)
 {
     if (block * KEYS <= row.position)
-        warp_prefetch(block_at(work, row.segment, (int)blockIdx.y, block),
-                      block_halves(work) * sizeof(__half));
+        warp_prefetch(block_at(work, row.segment, (int)blockIdx.y, block), work.block_bytes);
 }
 
 /* One warp's part, for `heads` heads whose queries are in shared memory. */
+template <bool INT8>
 __device__ void write_part(const attending &work, moe_row row, int first_head, int heads, int slice)
 {
     int own = (int)blockIdx.x * ATTEND_WARPS + warp(), warps = work.partitions * ATTEND_WARPS;
@@ -69,8 +69,8 @@ __device__ void write_part(const attending &work, moe_row row, int first_head, i
          block += warps) {
         int visible = row.position + 1 - block * KEYS;
         prefetch_block(work, row, block + warps);
-        add_block(sums, work, block_at(work, row.segment, (int)blockIdx.y, block), visible,
-                  visible);
+        add_block<INT8>(sums, work, block_at(work, row.segment, (int)blockIdx.y, block), visible,
+                        visible);
     }
     part out = part_at(work, own);
 #pragma unroll
@@ -84,7 +84,9 @@ __device__ void write_part(const attending &work, moe_row row, int first_head, i
     }
 }
 
-KERNEL(ATTEND_THREADS, 2) attend_one_row(ARGUMENT attending work, moe_cuda_stamp *stamp)
+template <bool INT8>
+KERNEL(ATTEND_THREADS, 2)
+attend_one_row(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     moe_row row = work.batch->rows[0];
@@ -102,7 +104,7 @@ KERNEL(ATTEND_THREADS, 2) attend_one_row(ARGUMENT attending work, moe_cuda_stamp
         store_queries(work, 0, first_head, heads, static_cast<__half *>(ptx::shared_memory()));
         __syncthreads();
         for (int slice = 0; warp() < warps && slice < work.padded; slice += SLICE)
-            write_part(work, row, first_head, heads, slice);
+            write_part<INT8>(work, row, first_head, heads, slice);
         __syncthreads();
     }
     int partitions = min(work.partitions, ceil_div(blocks, ATTEND_WARPS));
@@ -123,7 +125,8 @@ int count_decode_parts(const attending &work)
 void attend_decode(const moe_job *job, const attending &work)
 {
     size_t shared = moe_min(work.group, QUERIES) * sizeof(__half) * work.padded;
-    launch(job->cuda, attend_one_row,
+    launch(job->cuda,
+           work.int8_keys || work.int8_values ? attend_one_row<true> : attend_one_row<false>,
            {dim3(work.partitions, work.kv_heads), ATTEND_THREADS, shared}, work);
 }
 

@@ -18,7 +18,9 @@ KERNEL(ATTEND_THREADS, 1) turn_and_store(ARGUMENT attending work, moe_cuda_stamp
                       work.queries + ((size_t)index * work.heads + head) * work.padded);
 }
 
-KERNEL(ATTEND_THREADS, 2) attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
+template <bool INT8>
+KERNEL(ATTEND_THREADS, 2)
+attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     int kv_head = (int)blockIdx.y, count = *work.rows * work.group;
@@ -47,11 +49,10 @@ KERNEL(ATTEND_THREADS, 2) attend_rows(ARGUMENT attending work, moe_cuda_stamp *s
         int earliest = __reduce_min_sync(ALL_LANES, min(upper ? upper : end, lower ? lower : end));
         for (int start = first_block(work, max(earliest - 1, 0)) * KEYS; start < end;
              start += KEYS) {
-            const __half *block = block_at(work, segment, kv_head, start / KEYS);
+            const uint8_t *block = block_at(work, segment, kv_head, start / KEYS);
             if (start + KEYS < end)
-                warp_prefetch(block_at(work, segment, kv_head, start / KEYS + 1),
-                              block_halves(work) * sizeof(__half));
-            add_block(sums, work, block, upper - start, lower - start);
+                warp_prefetch(block_at(work, segment, kv_head, start / KEYS + 1), work.block_bytes);
+            add_block<INT8>(sums, work, block, upper - start, lower - start);
         }
     }
     store_head(sums, 0, work.width, out[0]);
@@ -66,7 +67,8 @@ void attend_prefill(const moe_job *job, const attending &work)
                ceil_div(work.padded, SLICE));
     launch(job->cuda, turn_and_store, {dim3(job->limits->rows, work.kv_heads), ATTEND_THREADS},
            work);
-    launch(job->cuda, attend_rows, {tiles, ATTEND_THREADS}, work);
+    launch(job->cuda, work.int8_keys || work.int8_values ? attend_rows<true> : attend_rows<false>,
+           {tiles, ATTEND_THREADS}, work);
 }
 
 } // namespace moe_cuda

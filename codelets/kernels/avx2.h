@@ -39,6 +39,16 @@ SPECIALIZED floats load_bf16(const void *in)
     return (floats)((words)_mm256_cvtepu16_epi32(_mm_loadu_si128(in)) << 16);
 }
 
+SPECIALIZED floats load_int8(const void *in)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(in)));
+}
+
+SPECIALIZED floats each_lane_f16(uint16_t half)
+{
+    return _mm256_cvtph_ps(_mm_set1_epi16((short)half));
+}
+
 SPECIALIZED void store_f16(void *out, floats values)
 {
     _mm_storeu_si128(out, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));

@@ -39,6 +39,16 @@ SPECIALIZED floats load_bf16(const void *in)
     return (floats)((words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(in)) << 16);
 }
 
+SPECIALIZED floats load_int8(const void *in)
+{
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(in)));
+}
+
+SPECIALIZED floats each_lane_f16(uint16_t half)
+{
+    return _mm512_cvtph_ps(_mm256_set1_epi16((short)half));
+}
+
 SPECIALIZED void store_f16(void *out, floats values)
 {
     _mm256_storeu_si256(out, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));

@@ -159,6 +159,20 @@ static void to_halves(const float *values, uint16_t *halves, int count)
         halves[at] = moe_to_f16(values[at]);
 }
 
+static void widen(const struct moe_widening *widening)
+{
+    const struct moe_widening own = *widening;
+    for (size_t at = 0; at < (size_t)own.count; at += MOE_QUANT_BLOCK) {
+        const uint16_t *scales = own.scales + moe_widening_scale(own.by_lane, at);
+        floats shared = each_lane_f16(*scales);
+        prefetch((uintptr_t)(own.levels + at) + own.ahead);
+        EACH (v, MOE_QUANT_BLOCK / LANES)
+            store_f16(own.out + at + v * LANES,
+                      load_int8(own.levels + at + v * LANES) *
+                          (own.by_lane ? load_f16(scales + v * LANES) : shared));
+    }
+}
+
 SPECIALIZED void half_strip(const struct moe_half_product *product, int column, int vectors,
                             int first, int rows)
 {
@@ -277,6 +291,7 @@ static void fill_float_kernels(struct moe_kernels *kernels)
     kernels->matmul_floats = matmul_floats;
     kernels->activate = activate;
     kernels->to_halves = to_halves;
+    kernels->widen = widen;
     kernels->half_product = half_product;
     kernels->softmax_block = softmax_block;
     kernels->scan_step = scan_step;

@@ -53,6 +53,23 @@ struct moe_half_product {
     size_t ahead;      /* bytes from these halves to those of the next product */
 };
 
+/* out[i] = levels[i] * its scale, as f16. Each MOE_QUANT_BLOCK neighbours share a scale. With
+ * `by_lane`, the levels are rows of MOE_KV_BLOCK, and so many rows share a row of scales. */
+struct moe_widening {
+    const int8_t *levels;
+    const uint16_t *scales;
+    uint16_t *out;
+    int count; /* a multiple of MOE_QUANT_BLOCK */
+    bool by_lane;
+    size_t ahead; /* bytes from these levels to the next */
+};
+
+static inline size_t moe_widening_scale(bool by_lane, size_t level)
+{
+    size_t row = level / MOE_KV_BLOCK / MOE_QUANT_BLOCK;
+    return by_lane ? row * MOE_KV_BLOCK + level % MOE_KV_BLOCK : level / MOE_QUANT_BLOCK;
+}
+
 /* The running state of one query's softmax. Starts as {-FLT_MAX, 0}, or for a sink as {its logit,
  * 1}. */
 struct moe_softmax {
@@ -84,6 +101,7 @@ struct moe_kernels {
     void (*activate)(const struct moe_activation *activation, const float *gate, float *up,
                      int count);
     void (*to_halves)(const float *values, uint16_t *halves, int count); /* as moe_to_f16 */
+    void (*widen)(const struct moe_widening *widening);
     void (*half_product)(const struct moe_half_product *product);
     /* Turns a block of scores into weights, zero from `visible` on. Returns the factor
      * by which the weights of earlier blocks shrink. */

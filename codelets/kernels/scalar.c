@@ -86,6 +86,14 @@ static void to_halves(const float *values, uint16_t *halves, int count)
     moe_format_encode(&moe_formats[MOE_F16], values, count, halves);
 }
 
+static void widen(const struct moe_widening *widening)
+{
+    for (int i = 0; i < widening->count; i++) {
+        float scale = moe_from_f16(widening->scales[moe_widening_scale(widening->by_lane, i)]);
+        widening->out[i] = moe_to_f16((float)widening->levels[i] * scale);
+    }
+}
+
 static void half_product(const struct moe_half_product *product)
 {
     size_t width = product->width, stride = product->stride ? product->stride : width;
@@ -138,6 +146,7 @@ void moe_kernels_scalar(struct moe_kernels *kernels)
         .matmul_int8 = matmul_int8,
         .activate = activate,
         .to_halves = to_halves,
+        .widen = widen,
         .half_product = half_product,
         .softmax_block = softmax_block,
         .scan_step = scan_step,

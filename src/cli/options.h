@@ -77,6 +77,7 @@ struct cli_setup {
     struct moe_session_options session;
     int32_t split[MOE_MAX_RANKS];
     int gpu_layers, cpu_expert_layers;
+    enum moe_kv_type key_type, value_type;
     int ubatch_size; /* 0 without the option */
     bool cpu_experts;
 };

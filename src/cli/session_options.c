@@ -170,6 +170,23 @@ static bool parse_gpu_layers(const char *text, void *target, struct moe_error *e
     return true;
 }
 
+static bool parse_kv_type(const char *text, void *target, struct moe_error *error)
+{
+    int type = 0;
+    while (moe_kv_type_name(type) && strcasecmp(moe_kv_type_name(type), text) != 0)
+        type++;
+    *(enum moe_kv_type *)target = type;
+    return moe_kv_type_name(type) ||
+           cli_fail_usage(error, "the KV cache's type is f16 or q8_0, not '%s'", text);
+}
+
+static bool parse_both_kv_types(const char *text, void *target, struct moe_error *error)
+{
+    struct cli_setup *setup = target;
+    return parse_kv_type(text, &setup->key_type, error) &&
+           parse_kv_type(text, &setup->value_type, error);
+}
+
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     cli_add_schedule_options(parser, setup);
@@ -177,6 +194,12 @@ void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
     const struct cli_option options[] = {
         {"context", 'c', "N", "positions in the KV cache; 0 is the model's whole context",
          .integer = &setup->session.context, .most = CLI_MAX_COUNT},
+        {"kv-type", 0, "TYPE", "of the KV cache: f16, or q8_0 for half the memory (default f16)",
+         .parse = parse_both_kv_types, .target = setup},
+        {"cache-type-k", 0, "TYPE", "or -ctk: the same, for its keys alone", .parse = parse_kv_type,
+         .target = &setup->key_type},
+        {"cache-type-v", 0, "TYPE", "or -ctv: for its values alone", .parse = parse_kv_type,
+         .target = &setup->value_type},
         {"ubatch-size", 0, "N", "or -ub: as -b; with both, the smaller counts",
          .integer = &setup->ubatch_size, .least = 1, .most = CLI_MAX_COUNT, .sweeps = true},
         {"gpu-layers", 0, "N", "or -ngl: the most layers on GPUs (default: all that fit)",
@@ -210,6 +233,7 @@ void cli_resolve_session(struct cli_setup *setup, struct moe_model *model)
     if (setup->ubatch_size &&
         (session->batch_size == MOE_AUTO || setup->ubatch_size < session->batch_size))
         session->batch_size = setup->ubatch_size;
+    moe_model_set_kv_types(model, setup->key_type, setup->value_type);
     moe_model_limit_gpus(model, setup->gpu_layers,
                          setup->cpu_experts ? CLI_MAX_COUNT : setup->cpu_expert_layers);
 }

@@ -147,3 +147,15 @@ void moe_model_limit_gpus(struct moe_model *model, int layers, int cpu_expert_la
     model->gpu_limits =
         (struct moe_gpu_limits){units - moe_min(moe_max(layers, 0), units), cpu_expert_layers};
 }
+
+const char *moe_kv_type_name(int type)
+{
+    static const char *const names[] = {[MOE_KV_F16] = "f16", [MOE_KV_Q8_0] = "q8_0"};
+    return type >= 0 && type < MOE_COUNT(names) ? names[type] : NULL;
+}
+
+void moe_model_set_kv_types(struct moe_model *model, enum moe_kv_type keys, enum moe_kv_type values)
+{
+    for (int i = 0; i < model->network.count; i++)
+        model->network.nodes[i].stage.kv_types = (struct moe_kv_types){keys, values};
+}

@@ -47,6 +47,7 @@ static uint64_t hash_network(const struct moe_network *network)
         hash = moe_hash(hash, node->edges, sizeof node->edges);
         hash = moe_hash(hash, node->tensors, sizeof node->tensors);
         hash = moe_hash(hash, node->stage.options, sizeof node->stage.options);
+        hash = moe_hash(hash, &node->stage.kv_types, sizeof node->stage.kv_types);
     }
     return hash;
 }

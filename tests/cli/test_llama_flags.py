@@ -28,6 +28,7 @@ def outcome(*arguments):
         ("-sys S", "--system S"),
         ("-s 9", "--seed 9"),
         ("-no-cnv", "--raw"),
+        ("-ctk q8_0 -ctv q8_0", "--kv-type q8_0"),
         ("-r x", "--stop x"),
         ("-b 8 -ub 2", "-b 2"),
     ],
@@ -56,7 +57,7 @@ def test_what_always_happens_is_accepted(flags):
 @pytest.mark.parametrize(
     ("flags", "hint"),
     [
-        ("-ctk q8_0", "f16"),
+        ("-ctk q4_0", "f16 or q8_0"),
         ("-fa off", "always tiled"),
         ("-ot exps=CPU", "--cpu-moe"),
         ("-cnv", "chat"),
