@@ -142,12 +142,23 @@ bool moe_sequence_acquire(struct moe_store *store, struct moe_sequence *sequence
 
 /* ---- Batches ---- */
 
+/* The first position after `position` at which recurrent state has an interval's checkpoint, or 0.
+ */
+static int next_interval(const struct moe_sequence *sequence, int position)
+{
+    int last = sequence->checkpoints[1] / MOE_CHECKPOINT_INTERVAL;
+    int next = moe_max(position / MOE_CHECKPOINT_INTERVAL + 1, last + 1 - MOE_INTERVAL_CHECKPOINTS);
+    return next <= last ? next * MOE_CHECKPOINT_INTERVAL : 0;
+}
+
 int moe_sequence_next_rows(const struct moe_store *store, const struct moe_sequence *sequence)
 {
     int end = (int)sequence->tokens.count;
-    for (int i = 0; store->layout.pages[MOE_RECURRENT] && i < MOE_COUNT(sequence->checkpoints); i++)
-        if (sequence->checkpoints[i] > sequence->scheduled)
-            end = moe_min(end, sequence->checkpoints[i]);
+    const int stops[] = {sequence->checkpoints[0], sequence->checkpoints[1],
+                         next_interval(sequence, sequence->scheduled)};
+    for (int i = 0; store->layout.pages[MOE_RECURRENT] && i < MOE_COUNT(stops); i++)
+        if (stops[i] > sequence->scheduled)
+            end = moe_min(end, stops[i]);
     return end - sequence->scheduled;
 }
 
@@ -274,6 +285,8 @@ void moe_sequence_commit(struct moe_store *store, struct moe_sequence *sequence,
             if (at > start && at <= end)
                 attach_pages(store, sequence, kind, first_needed(store, kind, at), at / BLOCK);
         }
+        if (kind == MOE_RECURRENT && end == next_interval(sequence, start))
+            attach_pages(store, sequence, kind, first_needed(store, kind, end), end / BLOCK);
         int slack = kind == MOE_WINDOWED ? store->layout.slack : 0;
         let_go_before(store, sequence, kind, first_needed(store, kind, end - slack));
     }

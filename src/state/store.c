@@ -20,7 +20,9 @@ struct moe_state_layout moe_state_layout_for(struct moe_state_demand demand)
         [MOE_PAGED] = layout.blocks,
         [MOE_WINDOWED] = demand.sequences * (held + CHECKPOINTS_A_SEQUENCE * checkpoint) +
                          moe_min(demand.chunks, demand.sequences) * prefilling,
-        [MOE_RECURRENT] = demand.sequences * (2 + CHECKPOINTS_A_SEQUENCE) + demand.chunks,
+        [MOE_RECURRENT] =
+            demand.sequences * (2 + CHECKPOINTS_A_SEQUENCE) + demand.chunks +
+            moe_min(demand.context / MOE_CHECKPOINT_INTERVAL, MOE_INTERVAL_CHECKPOINTS),
     };
     for (int kind = 0; kind < MOE_STATE_KINDS; kind++)
         if (demand.kinds[kind])

@@ -19,6 +19,10 @@ enum { MOE_CHECKPOINT_MARGIN = 16 };
 /* So a window reaches back that far too, and on to the start of a block. */
 enum { MOE_LEAST_SLACK = MOE_CHECKPOINT_MARGIN + MOE_PAGE_SIZE };
 
+/* Recurrent state also has one at each so many positions, in the last so many intervals of a
+ * prompt. A later prompt that changes anything there goes back less than one interval. */
+enum { MOE_CHECKPOINT_INTERVAL = 512, MOE_INTERVAL_CHECKPOINTS = 8 };
+
 /* What the pools must serve. */
 struct moe_state_demand {
     bool kinds[MOE_STATE_KINDS]; /* that the model has */

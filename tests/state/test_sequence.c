@@ -114,7 +114,7 @@ static void check_checkpoints(enum moe_state_kind kind)
     assert_int_equal(run(2000, 0, 0), 0);
     assert_int_equal(run(2100, 0, 0), 2000);    /* the end of a sequence */
     assert_int_equal(run(2100, 2090, 1), 2048); /* near the end of a prompt */
-    assert_int_equal(run(1000, 700, 1), 0);
+    assert_int_equal(run(1000, 700, 1), kind == MOE_RECURRENT ? MOE_CHECKPOINT_INTERVAL : 0);
     assert_int_equal(run(1000, 700, 2), 640); /* where those parted */
     assert_int_equal(store.pools[kind].pinned, 0);
 }
