@@ -410,6 +410,7 @@ nobase_dist_pkgdata_DATA = \
 	shapes/qwen3-30b-a3b.yaml \
 	text/pretokenizers.yaml \
 	text/replies.yaml \
+	text/tokenizers.yaml \
 	yaml/graph.schema.json
 EXTRA_DIST = bootstrap demo/train.py pyproject.toml tools
 

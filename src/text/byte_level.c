@@ -59,39 +59,6 @@ static void read_tokens(struct moe_vocab_reading *work, struct moe_table *spelli
     }
 }
 
-/* A merge is "left right". One that names a missing token, or makes a special one, never applies.
- */
-static bool read_merges(struct moe_vocab_reading *work, const struct moe_table *spellings)
-{
-    struct moe_vocab *vocab = work->vocab;
-    const struct moe_gguf_value *list = moe_vocab_strings(work, "tokenizer.ggml.merges");
-    if (!list)
-        return false;
-    char *joined = moe_new(&work->passing, char, moe_vocab_strings_length(list), work->error);
-    vocab->merges = moe_new(&vocab->arena, struct moe_merge, list->count, work->error);
-    if (!joined || !vocab->merges ||
-        !moe_table_init(&vocab->merge_index, list->count, &vocab->arena, work->error))
-        return false;
-    const uint8_t *at = list->data;
-    for (size_t rank = 0; rank < list->count; rank++) {
-        struct moe_span rule = moe_gguf_next_string(&at);
-        const char *space = rule.length ? memchr(rule.text + 1, ' ', rule.length - 1) : NULL;
-        if (!space)
-            return moe_fail(work->error, "merge %zu is not two tokens and a space", rank);
-        size_t left = space - rule.text, right = rule.length - left - 1;
-        memcpy(mempcpy(joined, rule.text, left), space + 1, right);
-        struct moe_merge *merge = &vocab->merges[rank];
-        merge->rank = (uint32_t)rank;
-        merge->pair[0] = moe_table_find(spellings, rule.text, left);
-        merge->pair[1] = moe_table_find(spellings, space + 1, right);
-        merge->result = moe_table_find(spellings, joined, left + right);
-        if (merge->pair[0] >= 0 && merge->pair[1] >= 0 && merge->result >= 0 &&
-            !vocab->tokens[merge->result].markup)
-            moe_table_add(&vocab->merge_index, merge->pair, sizeof merge->pair, (int32_t)rank);
-    }
-    return true;
-}
-
 bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenizer)
 {
     struct moe_vocab *vocab = work->vocab;
@@ -108,5 +75,5 @@ bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenize
                         &vocab->arena, work->error))
         return false;
     read_tokens(work, &spellings);
-    return read_merges(work, &spellings);
+    return moe_vocab_read_merges(work, &spellings);
 }

@@ -9,6 +9,7 @@ struct moe_vocab_reading {
     struct moe_vocab *vocab;
     const struct moe_file *file;
     const struct moe_gguf_value *spellings, *types; /* of the tokens; there may be no types */
+    bool lists_merges;        /* it has SentencePiece's symbols, but ranks its merges as BPE does */
     char *text;               /* room for the tokens' bytes: as much as the spellings take */
     struct moe_arena passing; /* freed when the reading ends */
     struct moe_error *error;
@@ -26,6 +27,9 @@ bool moe_vocab_is_special(double type, struct moe_span spelling);
 
 /* Has a token, already in `tokens`, matched whole. */
 void moe_vocab_match_whole(struct moe_vocab *vocab, int32_t id);
+
+/* `spellings` finds tokens as the file writes them. */
+bool moe_vocab_read_merges(struct moe_vocab_reading *work, const struct moe_table *spellings);
 
 /* `pretokenizer` serves, with a warning, if the file names none. */
 bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenizer);

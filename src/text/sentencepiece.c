@@ -164,8 +164,24 @@ static void default_id(const struct moe_vocab_reading *work, const char *key, in
         *id = usual;
 }
 
+static bool read_with_listed_merges(struct moe_vocab_reading *work)
+{
+    struct moe_table spellings;
+    if (!moe_table_init(&spellings, work->vocab->count, &work->passing, work->error))
+        return false;
+    const uint8_t *at = work->spellings->data;
+    for (int32_t id = 0; id < work->vocab->count; id++) {
+        struct moe_span spelling = moe_gguf_next_string(&at);
+        moe_table_add(&spellings, spelling.text, spelling.length, id);
+    }
+    work->vocab->space_prefix = moe_vocab_flag(work, "tokenizer.ggml.add_space_prefix", false);
+    return read_tokens(work) && moe_vocab_read_merges(work, &spellings);
+}
+
 bool moe_sentencepiece_read(struct moe_vocab_reading *work)
 {
+    if (work->lists_merges)
+        return read_with_listed_merges(work);
     struct moe_vocab *vocab = work->vocab;
     const struct moe_gguf_value *scores = moe_file_value(work->file, "tokenizer.ggml.scores");
     if (!scores || !scores->is_array)

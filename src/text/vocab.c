@@ -4,7 +4,11 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/data.h"
+#include "base/names.h"
+#include "base/span.h"
 #include "text/reading.h"
+#include "yaml/tree.h"
 
 enum { MAX_TOKENS = 1 << 24 };
 
@@ -55,6 +59,39 @@ void moe_vocab_match_whole(struct moe_vocab *vocab, int32_t id)
     vocab->whole_starts[(uint8_t)*token.text] = vocab->whole_lengths[token.length] = true;
 }
 
+/* A merge is "left right". One that names a missing token, or makes a special one, never applies.
+ */
+bool moe_vocab_read_merges(struct moe_vocab_reading *work, const struct moe_table *spellings)
+{
+    struct moe_vocab *vocab = work->vocab;
+    const struct moe_gguf_value *list = moe_vocab_strings(work, "tokenizer.ggml.merges");
+    if (!list)
+        return false;
+    char *joined = moe_new(&work->passing, char, moe_vocab_strings_length(list), work->error);
+    vocab->merges = moe_new(&vocab->arena, struct moe_merge, list->count, work->error);
+    if (!joined || !vocab->merges ||
+        !moe_table_init(&vocab->merge_index, list->count, &vocab->arena, work->error))
+        return false;
+    const uint8_t *at = list->data;
+    for (size_t rank = 0; rank < list->count; rank++) {
+        struct moe_span rule = moe_gguf_next_string(&at);
+        const char *space = rule.length ? memchr(rule.text + 1, ' ', rule.length - 1) : NULL;
+        if (!space)
+            return moe_fail(work->error, "merge %zu is not two tokens and a space", rank);
+        size_t left = space - rule.text, right = rule.length - left - 1;
+        memcpy(mempcpy(joined, rule.text, left), space + 1, right);
+        struct moe_merge *merge = &vocab->merges[rank];
+        merge->rank = (uint32_t)rank;
+        merge->pair[0] = moe_table_find(spellings, rule.text, left);
+        merge->pair[1] = moe_table_find(spellings, space + 1, right);
+        merge->result = moe_table_find(spellings, joined, left + right);
+        if (merge->pair[0] >= 0 && merge->pair[1] >= 0 && merge->result >= 0 &&
+            !vocab->tokens[merge->result].markup)
+            moe_table_add(&vocab->merge_index, merge->pair, sizeof merge->pair, (int32_t)rank);
+    }
+    return true;
+}
+
 static bool prepare_tokens(struct moe_vocab_reading *work)
 {
     struct moe_vocab *vocab = work->vocab;
@@ -92,19 +129,30 @@ static bool read_id(const struct moe_vocab_reading *work, const char *key, int32
                     work->vocab->count);
 }
 
+static bool read_kind(struct moe_vocab_reading *work, const char *name)
+{
+    const char *path = moe_data_path("text/tokenizers.yaml", &work->passing, work->error);
+    const struct moe_yaml *table = path ? moe_yaml_load(path, &work->passing, work->error) : NULL;
+    if (!table || !moe_yaml_expect(table, MOE_YAML_MAP, "the tokenizers", work->error))
+        return false;
+    const struct moe_yaml *kind = moe_yaml_get(table, name);
+    work->lists_merges = moe_yaml_holds(kind, moe_span_of("listed"));
+    work->vocab->sentencepiece = work->lists_merges || moe_yaml_holds(kind, moe_span_of("scored"));
+    char names[200] = "";
+    moe_yaml_each (item, table)
+        moe_list_add(names, sizeof names, item->key->text);
+    return kind ||
+           moe_fail(work->error, "tokenizer '%.40s' is not supported; these are: %s", name, names);
+}
+
 static bool read_vocab(struct moe_vocab_reading *work, const char *pretokenizer)
 {
     struct moe_vocab *vocab = work->vocab;
     const char *kind = moe_file_text(work->file, "tokenizer.ggml.model");
     if (!kind || strcmp(kind, "none") == 0 || strcmp(kind, "no_vocab") == 0)
         return moe_fail(work->error, "the file has no vocabulary");
-    vocab->sentencepiece = strcmp(kind, "llama") == 0;
-    if (!vocab->sentencepiece && strcmp(kind, "gpt2") != 0)
-        return moe_fail(work->error,
-                        "tokenizer '%.40s' is not supported; gpt2 (byte-level BPE) and llama "
-                        "(SentencePiece) are",
-                        kind);
-    if (!prepare_tokens(work) || !read_id(work, "tokenizer.ggml.bos_token_id", &vocab->bos) ||
+    if (!read_kind(work, kind) || !prepare_tokens(work) ||
+        !read_id(work, "tokenizer.ggml.bos_token_id", &vocab->bos) ||
         !read_id(work, "tokenizer.ggml.eos_token_id", &vocab->eos) ||
         !read_id(work, "tokenizer.ggml.eot_token_id", &vocab->eot) ||
         !(vocab->sentencepiece ? moe_sentencepiece_read(work)
@@ -115,6 +163,7 @@ static bool read_vocab(struct moe_vocab_reading *work, const char *pretokenizer)
     vocab->padding = optional_id(work, "tokenizer.ggml.padding_token_id");
     bool usual = vocab->sentencepiece || vocab->pretokenizer.add_bos;
     vocab->add_bos = vocab->bos >= 0 && moe_vocab_flag(work, "tokenizer.ggml.add_bos_token", usual);
+    vocab->add_bos |= vocab->bos >= 0 && work->lists_merges; /* early files wrongly say no */
     return true;
 }
 
