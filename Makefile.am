@@ -405,9 +405,12 @@ nobase_dist_pkgdata_DATA = \
 	graphs/qwen35moe.yaml \
 	graphs/qwen3moe.yaml \
 	graphs/qwen3next.yaml \
+	shapes/gemma-4-26b-a4b.yaml \
+	shapes/glm-4.7-flash.yaml \
 	shapes/gpt-oss-20b.yaml \
 	shapes/qwen1.5-moe-a2.7b.yaml \
 	shapes/qwen3-30b-a3b.yaml \
+	shapes/qwen3.5-35b-a3b.yaml \
 	text/pretokenizers.yaml \
 	text/replies.yaml \
 	text/tokenizers.yaml \

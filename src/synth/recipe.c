@@ -4,14 +4,25 @@
 
 #include "base/arith.h"
 #include "base/data.h"
+#include "base/span.h"
 
 enum { MAX_LAYERS = 4096, MAX_EXTENT = 1 << 20 };
+
+/* The maps of numbers, in the order of `number_types`. */
+enum { INTEGERS, FLOATS, BOOLEANS, NUMBER_TYPES };
+
+/* What a shape says of all layers, or of one kind. Any of it may be NULL. */
+struct contents {
+    const struct moe_yaml *numbers[NUMBER_TYPES], *tensors;
+};
 
 struct loading {
     struct moe_recipe *recipe;
     const struct moe_format *format; /* of a tensor that names none */
     /* Of a mix: maps from a tensor's name to its type, in all layers and in the sensitive ones. */
     const struct moe_yaml *types, *sensitive_types;
+    struct contents common;
+    struct contents *of_layer; /* by its kind */
     struct moe_arena *arena;
     struct moe_error *error;
 };
@@ -34,13 +45,98 @@ static bool read_number(const struct moe_yaml *node, struct range range, double 
                        range.whole ? "whole " : "", range.least, range.most);
 }
 
-static bool check_numbers(const struct moe_yaml *map, struct range range, struct moe_error *error)
+static const struct {
+    enum moe_gguf_type alone, in_array;
+    struct range range;
+} number_types[NUMBER_TYPES] = {
+    [INTEGERS] = {MOE_GGUF_U32, MOE_GGUF_I32, {0, UINT32_MAX, true}},
+    [FLOATS] = {MOE_GGUF_F32, MOE_GGUF_F32, {-FLT_MAX, FLT_MAX}},
+    [BOOLEANS] = {MOE_GGUF_BOOL, MOE_GGUF_BOOL, {0, 1, true}},
+};
+
+/* With `by_layer`, each layer's value is in its own kind's map, under the same key. */
+static bool add_numbers(const struct loading *work, int type, const struct moe_yaml_item *item,
+                        bool by_layer)
 {
-    double value;
-    moe_yaml_each (item, map)
-        if (!read_number(item->value, range, &value, error))
+    bool is_list = item->value->type == MOE_YAML_LIST, is_array = by_layer || is_list;
+    int count = by_layer ? work->recipe->layers : (is_list ? item->value->count : 1);
+    double *values = moe_new(work->arena, double, count, work->error);
+    work->recipe->numbers[work->recipe->number_count++] = (struct moe_recipe_numbers){
+        item->key->text, is_array ? number_types[type].in_array : number_types[type].alone, values,
+        count, is_array};
+    for (int i = 0; values && i < count; i++) {
+        const struct moe_yaml *node =
+            by_layer ? moe_yaml_get(work->of_layer[i].numbers[type], item->key->text)
+                     : moe_yaml_nth(item->value, i);
+        if (!node)
+            return moe_fail_at(work->error, item->key, "the kind of layer %d needs this key too",
+                               i);
+        if (!read_number(node, number_types[type].range, &values[i], work->error))
             return false;
+    }
+    return values != NULL;
+}
+
+static int count_of(const struct moe_yaml *node)
+{
+    return node ? node->count : 0;
+}
+
+/* A kind adds to what all layers have. Its numbers have the keys of the first layer's. */
+static bool check_kind(const struct loading *work, const struct contents *own)
+{
+    moe_yaml_each (item, own->tensors)
+        if (moe_yaml_get(work->common.tensors, item->key->text))
+            return moe_fail_at(work->error, item->key, "this is among the layer_tensors too");
+    for (int type = 0; type < NUMBER_TYPES; type++)
+        moe_yaml_each (item, own->numbers[type])
+            if (moe_yaml_get(work->common.numbers[type], item->key->text) ||
+                !moe_yaml_get(work->of_layer->numbers[type], item->key->text))
+                return moe_fail_at(work->error, item->key,
+                                   "every kind must give this key, and the top level must not");
     return true;
+}
+
+static bool read_numbers(const struct loading *work)
+{
+    int count = 0;
+    for (int type = 0; type < NUMBER_TYPES; type++)
+        count += count_of(work->common.numbers[type]) + count_of(work->of_layer->numbers[type]);
+    if (!(work->recipe->numbers =
+              moe_new(work->arena, struct moe_recipe_numbers, count, work->error)))
+        return false;
+    for (int type = 0; type < NUMBER_TYPES; type++)
+        for (int by_layer = 0; by_layer < 2; by_layer++)
+            moe_yaml_each (item, (by_layer ? work->of_layer : &work->common)->numbers[type])
+                if (!add_numbers(work, type, item, by_layer))
+                    return false;
+    return true;
+}
+
+/* The first layers have the kinds that `first` names, and the others those of `cycle`, in turn. */
+static bool read_kinds(struct loading *work, const struct moe_yaml *kinds,
+                       const struct moe_yaml *first, const struct moe_yaml *cycle)
+{
+    if (kinds && count_of(cycle) == 0)
+        return moe_fail_at(work->error, kinds, "kinds need a 'cycle' of their names");
+    work->of_layer = moe_new(work->arena, struct contents, work->recipe->layers, work->error);
+    for (int layer = 0; work->of_layer && count_of(cycle) && layer < work->recipe->layers;
+         layer++) {
+        int later = layer - count_of(first);
+        const struct moe_yaml *name =
+            later < 0 ? moe_yaml_nth(first, layer) : moe_yaml_nth(cycle, later % cycle->count);
+        const struct moe_yaml *kind = name->text ? moe_yaml_get(kinds, name->text) : NULL;
+        struct contents *own = &work->of_layer[layer];
+        const struct moe_yaml_field fields[] = {{"integers", &own->numbers[INTEGERS], MOE_YAML_MAP},
+                                                {"booleans", &own->numbers[BOOLEANS], MOE_YAML_MAP},
+                                                {"tensors", &own->tensors, MOE_YAML_MAP}};
+        if (!kind)
+            return moe_fail_at(work->error, name, "this is not the name of one of the kinds");
+        if (!moe_yaml_fields(kind, "a kind", fields, MOE_COUNT(fields), work->error) ||
+            !check_kind(work, own))
+            return false;
+    }
+    return work->of_layer != NULL;
 }
 
 static const struct moe_format *format_at(const struct moe_yaml *type, struct moe_error *error)
@@ -109,6 +205,35 @@ static bool read_tensors(const struct loading *work, const struct moe_yaml *map,
     return true;
 }
 
+static void warn_of_unknown_tensors(const struct moe_recipe *recipe, const struct moe_yaml *types)
+{
+    moe_yaml_each (item, types) {
+        bool known = false;
+        for (size_t i = 0; i < recipe->tensor_count; i++)
+            known |=
+                moe_span_ends(moe_span_of(recipe->tensors[i].name), moe_span_of(item->key->text));
+        if (!known)
+            moe_warn("%s:%d:%d: no tensor has this name", item->key->file, item->key->line,
+                     item->key->column);
+    }
+}
+
+static bool read_all_tensors(const struct loading *work, const struct moe_yaml *outside_layers)
+{
+    struct moe_recipe *recipe = work->recipe;
+    size_t count = outside_layers->count;
+    for (int layer = 0; layer < recipe->layers; layer++)
+        count += work->common.tensors->count + count_of(work->of_layer[layer].tensors);
+    recipe->tensors = moe_new(work->arena, struct moe_recipe_tensor, count, work->error);
+    bool ok = recipe->tensors && read_tensors(work, outside_layers, -1);
+    for (int layer = 0; ok && layer < recipe->layers; layer++)
+        ok = read_tensors(work, work->common.tensors, layer) &&
+             read_tensors(work, work->of_layer[layer].tensors, layer);
+    warn_of_unknown_tensors(recipe, ok ? work->types : NULL);
+    warn_of_unknown_tensors(recipe, ok ? work->sensitive_types : NULL);
+    return ok;
+}
+
 /* `name` is a format, or one of `mixes`. */
 static bool read_mix(struct loading *work, const struct moe_yaml *mixes, const char *name)
 {
@@ -144,28 +269,30 @@ static bool read_recipe(struct loading *work, const struct moe_yaml *root,
     struct moe_recipe *recipe = work->recipe;
     struct moe_error *error = work->error;
     const struct moe_yaml *architecture = NULL, *splitter = NULL, *layers = NULL,
-                          *vocabulary = NULL, *tensors = NULL, *layer_tensors = NULL, *type = NULL,
-                          *mixes = NULL;
+                          *vocabulary = NULL, *tensors = NULL, *type = NULL, *kinds = NULL,
+                          *first = NULL, *cycle = NULL, *mixes = NULL;
     const struct moe_yaml_field fields[] = {
         {"architecture", &architecture, MOE_YAML_SCALAR, true},
         {"splitter", &splitter, MOE_YAML_SCALAR, true},
         {"layers", &layers, MOE_YAML_SCALAR, true},
         {"vocabulary", &vocabulary, MOE_YAML_SCALAR, true},
-        {"integers", &recipe->integers, MOE_YAML_MAP},
-        {"floats", &recipe->floats, MOE_YAML_MAP},
+        {"integers", &work->common.numbers[INTEGERS], MOE_YAML_MAP},
+        {"floats", &work->common.numbers[FLOATS], MOE_YAML_MAP},
+        {"booleans", &work->common.numbers[BOOLEANS], MOE_YAML_MAP},
         {"texts", &recipe->texts, MOE_YAML_MAP},
         {"type", &type},
         {"mixes", &mixes, MOE_YAML_MAP},
         {"tensors", &tensors, MOE_YAML_MAP, true},
-        {"layer_tensors", &layer_tensors, MOE_YAML_MAP, true},
+        {"layer_tensors", &work->common.tensors, MOE_YAML_MAP, true},
+        {"kinds", &kinds, MOE_YAML_MAP},
+        {"first", &first, MOE_YAML_LIST},
+        {"cycle", &cycle, MOE_YAML_LIST},
     };
     double layer_count = 0, token_count = 0;
     if (!moe_yaml_fields(root, "a shape", fields, MOE_COUNT(fields), error) ||
         !read_number(layers, (struct range){1, MAX_LAYERS, true}, &layer_count, error) ||
         !read_number(vocabulary, (struct range){MOE_SYNTH_LEAST_TOKENS, MAX_EXTENT, true},
                      &token_count, error) ||
-        !check_numbers(recipe->integers, (struct range){0, UINT32_MAX, true}, error) ||
-        !check_numbers(recipe->floats, (struct range){-FLT_MAX, FLT_MAX}, error) ||
         !check_texts(recipe->texts, error))
         return false;
     const char *usual = type ? type->text : "q8_0";
@@ -175,12 +302,8 @@ static bool read_recipe(struct loading *work, const struct moe_yaml *root,
     recipe->splitter = splitter->text;
     recipe->layers = options->layers ? options->layers : (int)layer_count;
     recipe->vocabulary = (int)token_count;
-    size_t count = tensors->count + (size_t)recipe->layers * layer_tensors->count;
-    recipe->tensors = moe_new(work->arena, struct moe_recipe_tensor, count, error);
-    bool ok = recipe->tensors && read_tensors(work, tensors, -1);
-    for (int layer = 0; ok && layer < recipe->layers; layer++)
-        ok = read_tensors(work, layer_tensors, layer);
-    return ok;
+    return read_kinds(work, kinds, first, cycle) && read_numbers(work) &&
+           read_all_tensors(work, tensors);
 }
 
 bool moe_recipe_load(struct moe_recipe *recipe, const struct moe_synth_options *options,

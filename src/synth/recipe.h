@@ -3,6 +3,7 @@
 #define MOE_SYNTH_RECIPE_H
 
 #include "base/format.h"
+#include "model/gguf.h"
 #include "yaml/tree.h"
 
 enum { MOE_SYNTH_RANK = 3, MOE_SYNTH_LEAST_TOKENS = 512 };
@@ -15,10 +16,21 @@ struct moe_recipe_tensor {
     double mean, deviation;
 };
 
+/* A key of the metadata that holds numbers. */
+struct moe_recipe_numbers {
+    const char *key;
+    enum moe_gguf_type type;
+    double *values;
+    int count;
+    bool is_array;
+};
+
 struct moe_recipe {
     const char *architecture, *splitter;
     int layers, vocabulary;
-    const struct moe_yaml *integers, *floats, *texts; /* maps, or NULL */
+    struct moe_recipe_numbers *numbers;
+    int number_count;
+    const struct moe_yaml *texts; /* a map, or NULL */
     struct moe_recipe_tensor *tensors;
     size_t tensor_count;
 };

@@ -63,6 +63,23 @@ static void put_integer(struct writer *writer, const char *scope, const char *ke
     put_u32(writer, number);
 }
 
+static void put_numbers(struct writer *writer, const char *scope,
+                        const struct moe_recipe_numbers *numbers)
+{
+    put_key(writer, scope, numbers->key, numbers->is_array ? MOE_GGUF_ARRAY : numbers->type);
+    if (numbers->is_array) {
+        put_u32(writer, numbers->type);
+        put_u64(writer, numbers->count);
+    }
+    for (const double *value = numbers->values; value < numbers->values + numbers->count; value++)
+        if (numbers->type == MOE_GGUF_F32)
+            put(writer, &(float){(float)*value}, sizeof(float));
+        else if (numbers->type == MOE_GGUF_BOOL)
+            put(writer, &(uint8_t){(uint8_t)*value}, 1);
+        else
+            put_u32(writer, (uint32_t)*value);
+}
+
 static void put_padding(struct writer *writer)
 {
     static const char zeros[MOE_GGUF_ALIGNMENT];
@@ -143,20 +160,13 @@ static size_t put_header(struct writer *writer, const struct moe_recipe *recipe)
     put(writer, "GGUF", 4);
     put_u32(writer, 3);
     put_u64(writer, recipe->tensor_count);
-    put_u64(writer, 3 + VOCABULARY_KEYS + (recipe->integers ? recipe->integers->count : 0) +
-                        (recipe->floats ? recipe->floats->count : 0) +
+    put_u64(writer, 3 + VOCABULARY_KEYS + recipe->number_count +
                         (recipe->texts ? recipe->texts->count : 0));
     put_text(writer, "general", "architecture", recipe->architecture);
     put_text(writer, "general", "name", "synthetic weights");
     put_integer(writer, recipe->architecture, "block_count", recipe->layers);
-    moe_yaml_each (item, recipe->integers)
-        put_integer(writer, recipe->architecture, item->key->text,
-                    (uint32_t)moe_parse_number(item->value->text));
-    moe_yaml_each (item, recipe->floats) {
-        float number = (float)moe_parse_number(item->value->text);
-        put_key(writer, recipe->architecture, item->key->text, MOE_GGUF_F32);
-        put(writer, &number, sizeof number);
-    }
+    for (int i = 0; i < recipe->number_count; i++)
+        put_numbers(writer, recipe->architecture, &recipe->numbers[i]);
     moe_yaml_each (item, recipe->texts)
         put_text(writer, recipe->architecture, item->key->text, item->value->text);
     put_vocabulary(writer, recipe);
