@@ -24,12 +24,15 @@ python_tests = \
 	tests/cli/test_chat.py \
 	tests/cli/test_commands.py \
 	tests/cli/test_conversation.py \
+	tests/cli/test_families.py \
 	tests/cli/test_formats.py \
 	tests/cli/test_gpu.py \
 	tests/cli/test_graph.py \
 	tests/cli/test_hub.py \
 	tests/cli/test_install.py \
 	tests/cli/test_invariance.py \
+	tests/cli/test_kv_types.py \
+	tests/cli/test_layers.py \
 	tests/cli/test_limits.py \
 	tests/cli/test_llama_flags.py \
 	tests/cli/test_logits.py \
@@ -59,8 +62,6 @@ LDADD = $(LDADD_ENGINE) $(CMOCKA_LIBS)
 TESTS = $(python_tests)
 check_PROGRAMS = tests/engine/mixer
 
-tests_engine_mixer_SOURCES = tests/engine/mixer.c tests/support/recurrent_op.c
-
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
 if CUDA
 gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_model tests/engine/test_offload
@@ -77,7 +78,7 @@ tests_engine_test_gpu_model_emulated_SOURCES = tests/engine/test_gpu_model.c
 tests_engine_test_gpu_model_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_engine_test_offload_emulated_SOURCES = tests/engine/test_offload.c
 tests_engine_test_offload_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
-tests_engine_mixer_emulated_SOURCES = $(tests_engine_mixer_SOURCES)
+tests_engine_mixer_emulated_SOURCES = tests/engine/mixer.c
 tests_engine_mixer_emulated_LDADD = $(emu_ldadd)
 tests_emu_test_counts_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_emu_planted_SOURCES =

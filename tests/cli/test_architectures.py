@@ -23,20 +23,16 @@ from program import (
     row_errors,
     run_json,
     succeed,
+    transformers_logits,
 )
 
 GPT_OSS, MIXTRAL = architecture("gpt-oss"), architecture("mixtral")
 
 
-def reference(name):
-    saved = np.load(architecture(name).with_suffix(".npz"))
-    return saved["ids"], saved["logits"].astype(np.float32)
-
-
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_logits_agree_with_transformers(name, place):
-    ids, expected = reference(name)
+    ids, expected = transformers_logits(name)
     ours = logits(architecture(name), "-b", 16, ids=ids, **on(place))
     assert_agrees(ours, expected, 0.003)
     for routing in ("host", "dense"):
@@ -64,7 +60,7 @@ def test_no_schedule_changes_a_bit(name, tmp_path):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_decode_continues_prefill(name, place, tmp_path):
     """For gpt-oss this runs past the end of the window's ring."""
-    prompt = list(reference(name)[0][:118])
+    prompt = list(transformers_logits(name)[0][:118])
     run = ("-m", architecture(name), "--prompt-ids", listed(prompt), "-b", 8, "--ignore-eos")
     tokens = run_json(*run, "-n", 20, "--logits", tmp_path / "l.npy", **on(place))["tokens"]
     prefilled = logits(architecture(name), ids=prompt + tokens[:-1], **on(place))
@@ -73,7 +69,7 @@ def test_decode_continues_prefill(name, place, tmp_path):
 
 @pytest.mark.parametrize("setting", ["yarn_round=true", "window=25", "rope_scaling=linear"])
 def test_a_wrong_parameter_would_be_noticed(setting):
-    ids, expected = reference("gpt-oss")
+    ids, expected = transformers_logits("gpt-oss")
     assert np.median(row_errors(logits(GPT_OSS, "--set", setting, ids=ids), expected)) > 0.009
 
 
@@ -132,11 +128,13 @@ def test_early_mixtral_files_have_a_tensor_for_each_expert(place, tmp_path):
 
 def test_a_stage_cannot_read_one_that_is_left_out(tmp_path):
     text = (
-        (ROOT / "graphs/llama.yaml").read_text().replace("{if: $experts, op: group", "{op: group")
+        (ROOT / "graphs/llama.yaml")
+        .read_text()
+        .replace("{if: $experts, op: group", "{if: 0, op: group")
     )
     (tmp_path / "g.yaml").write_text(text)
-    message = refuse("run", "-m", architecture("llama"), "-g", tmp_path / "g.yaml")
-    assert "'router' is left out for this model, but 'group' needs it" in message
+    message = refuse("run", "-m", MIXTRAL, "-g", tmp_path / "g.yaml")
+    assert "'group' is left out for this model, but 'routed' needs it" in message
 
 
 def test_a_users_folder_of_graphs_comes_first(tmp_path):
@@ -173,6 +171,7 @@ def test_the_manuals_example_runs(tmp_path):
 
 def test_no_c_file_names_an_architecture():
     names = "qwen[0-9.]*moe|qwen3|gpt.oss|mixtral|olmoe|granite"
+    names += "|deepseek2|gemma|glm|minimax|nemotron|lfm2"
     folders = [ROOT / folder for folder in ("src", "codelets", "yaml", "include")]
     found = subprocess.run(["grep", "-rliE", names, *folders], capture_output=True, check=False)
     assert (found.returncode, found.stdout) == (1, b"")

@@ -244,6 +244,8 @@ def test_the_manual_lists_every_op_and_key():
     for op in json.loads(succeed("graph", "ops", "--json").stdout):
         assert f"{op['name']} -> {op['result']}" in succeed("graph", "ops").stdout
         row = next(line for line in manual.splitlines() if line.startswith(f"| `{op['name']}`"))
-        for link in re.findall(r"\(#(\w+)\)", row):
-            row += manual.split(f"### {link.title()}")[1].split("\n#")[0]
+        for link in re.findall(r"\(#([\w-]+)\)", row):
+            row += manual.split(f"### {link.replace('-', ' ').capitalize()}")[1].split("\n#")[0]
+        if "as for attention" in row:
+            row += manual.split("### Attention")[1].split("\n#")[0]
         assert all(f"`{key['key']}`" in row for key in op["keys"])

@@ -184,7 +184,7 @@ def test_a_bad_tensor_entry(cause, tmp_path):
 
 
 BAD_METADATA = {
-    "'mamba' is not supported; the installed graphs are gpt-oss, granitemoe": (
+    "'mamba' is not supported; the installed graphs are deepseek2, gemma4": (
         "general.architecture",
         gguf.STRING,
         "mamba",

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from gguf_file import Gguf
 from program import (
-    ARCHITECTURES,
+    CONVERTED,
     DEMO,
+    EXPORTED,
     GRAPH,
     ROOT,
     TINY,
@@ -101,7 +102,33 @@ def test_logits_agree_within_every_budget(gpus, budget, tmp_path):
     assert "the GPU failed" not in messages
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+def with_wide_experts(name, folder):
+    """A fixture whose experts are most of it, with the bytes that they take."""
+    model, total = Gguf.read(architecture(name)), 0
+    for tensor, values in model.tensors.items():
+        if tensor.endswith("_exps.weight"):
+            wide = (
+                np.repeat(values / 8, 8, axis=2)
+                if "down" in tensor
+                else np.repeat(values, 8, axis=1)
+            )
+            model.tensors[tensor], total = wide, total + wide.nbytes
+    return model.write(folder / "wide.gguf"), total
+
+
+@pytest.mark.parametrize("name", CONVERTED)
+def test_each_newer_architecture_agrees_when_it_is_offloaded(name, tmp_path):
+    model, expert_bytes = with_wide_experts(name, tmp_path)
+    asked = ("-ngl", 1)
+    if expert_bytes:
+        rest = placement(model, "1G", "--cpu-moe").split("GPU 0")[1]
+        budget = 1e6 * sum(map(float, re.findall(r"([\d.]+) MB", rest))) + 0.6 * expert_bytes
+        asked = ("--gpu-memory", int(budget), "--seed", 1, *UPLOADS)
+    counts, _ = check_against_cpu(tmp_path, *asked, model=model, ids=range(5, 35), **emulated())
+    assert min(counts.values()) > 0 or not expert_bytes
+
+
+@pytest.mark.parametrize("name", EXPORTED)
 def test_each_architecture_agrees_with_a_cache(name, tmp_path):
     model = architecture(name)
     if name == "llama":

@@ -32,6 +32,7 @@ from program import (
     tokenize,
 )
 
+PERPLEXITY_TEXT = ROOT / "tests/fixtures/perplexity.txt"
 PROSE = " ".join((ROOT / "LICENSE").read_text().split())[:600]
 
 
@@ -79,7 +80,11 @@ def test_logits_agree_with_llama_cpp(name, weights, tmp_path):
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_each_architecture_agrees_with_llama_cpp(name, tmp_path):
-    ids, theirs = llama_logits(architecture(name), tmp_path)
+    """llama.cpp lets DeepSeek's files omit the queries' rank only at certain sizes."""
+    model = Gguf.read(architecture(name))
+    if name == "deepseek2-lite":
+        model.metadata["deepseek2.attention.q_lora_rank"] = U32, 0
+    ids, theirs = llama_logits(model.write(tmp_path / "m.gguf"), tmp_path)
     rounding = ("--set", "yarn_round=true") if name == "gpt-oss" else ()
     assert_agrees(logits(architecture(name), *rounding, ids=ids), theirs, LIMITS["F32"])
 
@@ -100,10 +105,22 @@ def widened(path):
 @pytest.mark.parametrize("name", [*map(str.upper, QUANTIZED), "Q4_K_M"])
 def test_each_format_agrees_with_llama_cpp(name, tmp_path):
     outside("MOE_TEST_LLAMA")  # skips before the slow part
-    model, kind = tmp_path / "m.gguf", {"MXFP4": "MXFP4_MOE"}.get(name, name)
+    model, kind = tmp_path / "m.gguf", {"MXFP4": "MXFP4_MOE", "IQ2_S": "IQ2_M"}.get(name, name)
     pure = () if name in {"MXFP4", "Q4_K_M"} else ("--pure",)
-    llama("quantize", *pure, widened(tmp_path / "wide.gguf"), model, kind)
-    assert name.removesuffix("_M") in succeed("info", "-m", model).stdout
+    wide = widened(tmp_path / "wide.gguf")
+    if name.startswith(("IQ1", "IQ2", "IQ3")):  # these ask for an importance matrix
+        llama(
+            "imatrix", "-m", wide, "-f", PERPLEXITY_TEXT, "--chunks", 2, "-o", tmp_path / "i.gguf"
+        )
+        pure += (
+            "--imatrix",
+            tmp_path / "i.gguf",
+            "--tensor-type",
+            f"attn|ffn_.*exps={name.lower()}",
+        )
+        pure += ("--token-embedding-type", "q8_0", "--output-tensor-type", "q8_0")
+    llama("quantize", *pure, wide, model, kind)
+    assert name.replace("K_M", "K") in succeed("info", "-m", model).stdout
     ids, theirs = llama_logits(model, tmp_path)
     assert_agrees(logits(model, ids=ids), theirs, 0.02)
     assert_agrees(logits(model, ids=ids, **on("emulated")), theirs, 0.02)
@@ -150,7 +167,7 @@ def test_real_q8_0_weights_lose_no_more_than_in_llama_cpp(tmp_path):
 
 
 def check_perplexity(model, limit=0.005):
-    arguments = ("-m", model, "-f", ROOT / "doc/architecture.md", "-c", 256)
+    arguments = ("-m", model, "-f", PERPLEXITY_TEXT, "-c", 256)
     theirs = float(re.search(r"Final estimate: PPL = ([\d.]+)", llama("perplexity", *arguments))[1])
     ours = json.loads(succeed("perplexity", *arguments, "--json").stdout)["perplexity"]
     print(f"perplexity {ours:.2f}, against {theirs:.2f}")
@@ -170,6 +187,15 @@ def test_a_trained_mixture_of_experts(weights, tmp_path):
     model.unlink()
 
 
+def test_a_q8_0_cache_keeps_a_trained_models_perplexity(tmp_path):
+    model = quantized(outside("MOE_TEST_GRANITE") / "f16.gguf", "Q8_0", tmp_path / "m.gguf")
+    run = ("perplexity", "-m", model, "-f", PERPLEXITY_TEXT, "-c", 1024, "--json", "--kv-type")
+    f16, q8_0 = (json.loads(succeed(*run, kind).stdout)["perplexity"] for kind in ("f16", "q8_0"))
+    print(f"perplexity {q8_0:.3f}, against {f16:.3f}")
+    assert q8_0 == pytest.approx(f16, rel=0.005)
+    model.unlink()
+
+
 def test_real_weights_answer_as_the_original_does():
     model, reference = model_named("real"), np.load(outside("MOE_TEST_REAL") / "reference.npz")
     chat = ("--system", reference["system"], "-p", reference["prompt"])
@@ -179,9 +205,18 @@ def test_real_weights_answer_as_the_original_does():
     assert_agrees(logits(model, ids=reference["ids"]), reference["logits"], 0.003)
 
 
+SEPARATOR = b"\n__ggml_vocab_test__\n"
+
 # With the BOS that each file asks for, which llama.cpp's own test leaves out.
 VOCABULARIES = {"command-r": [5], "deepseek-coder": [32013], "deepseek-llm": [100000]}
-VOCABULARIES |= {"llama-bpe": [128000], "llama-spm": [1], "phi-3": [1], "falcon": [], "gpt-2": []}
+VOCABULARIES |= {
+    "llama-bpe": [128000],
+    "llama-spm": [1],
+    "phi-3": [1],
+    "gemma-4": [2],
+    "falcon": [],
+    "gpt-2": [],
+}
 VOCABULARIES |= {"mpt": [], "olmo": [], "qwen2": [], "qwen35": [], "refact": [], "starcoder": []}
 
 
@@ -191,7 +226,7 @@ def test_real_vocabularies(name, tmp_path):
     path = outside("MOE_TEST_VOCAB") / f"ggml-vocab-{'mpt' if name == 'olmo' else name}.gguf"
     if not path.exists():
         pytest.skip(f"there is no {path.name}")
-    texts = Path(f"{path}.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
+    texts = Path(f"{path}.inp").read_bytes().removesuffix(SEPARATOR).split(SEPARATOR)
     lines = Path(f"{path}.out").read_text().splitlines()
     assert len(texts) > 40
     if name == "olmo":

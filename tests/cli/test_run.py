@@ -98,7 +98,7 @@ def test_wrong_usage(arguments):
     [
         ("--prompt-ids 2048", "0 to 2047"),
         ("-f missing.txt", "missing.txt: No such file"),
-        ("-g missing.yaml", "the installed graphs are gpt-oss"),
+        ("-g missing.yaml", "the installed graphs are deepseek2"),
         ("--logits missing/l.npy", "cannot write missing/l.npy"),
         ("--logits /dev/full", "No space left"),
     ],

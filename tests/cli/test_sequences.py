@@ -15,6 +15,8 @@ from program import GRAPH, PROGRAM, ROOT, TINY, architecture, built, on_ranks, r
 
 MIXER = Path(PROGRAM).parent / "tests/engine/mixer"
 POISON = 7
+FAMILIES = ["qwen35moe", "nemotron_h_moe", "deepseek2"]
+KINDS = ["full", "window", "side by side", "window and recurrent", *FAMILIES]
 SEEDS = range(int(os.environ.get("MOE_TEST_MIXES", "1")))
 
 
@@ -26,7 +28,7 @@ def write_graph(source, folder, change):
 
 
 def add_recurrence(stages):
-    stages["mean"] = {"op": "running_mean", "in": "ffn_norm"}
+    stages["mean"] = {"op": "convolution", "in": "ffn_norm", "weight": "/taps"}
     stages["routed"]["in"][0] = "mean"
 
 
@@ -36,23 +38,29 @@ def feed_experts_beside_attention(stages):
     stages["mix"]["in"].append("x")
 
 
-def long_model(source, folder, poisoned=False):
+def long_model(source, folder, poisoned=False, tensors=None):
     model = Gguf.read(source)
     key = next(key for key in model.metadata if re.fullmatch(r"[\w-]+\.context_length", key))
     model.metadata[key] = U32, 16384
+    model.tensors |= tensors or {}
     if poisoned:
         model.tensors["token_embd.weight"][POISON] = np.nan
     return model.write(folder / "m.gguf")
 
 
 def files(kind, folder):
-    windowed = "window" in kind
+    if kind in FAMILIES:
+        source = architecture(kind)
+        name = Gguf.read(source).metadata["general.architecture"][1]
+        return long_model(source, folder, poisoned=True), ROOT / f"graphs/{name}.yaml"
+    windowed, taps = "window" in kind, {}
     graph = ROOT / "graphs/gpt-oss.yaml" if windowed else GRAPH
     if "recurrent" in kind:
         graph = write_graph(graph, folder, add_recurrence)
+        taps = {"taps": np.tile([0.2, 0.3, 0.5], (32, 1))}
     if kind == "side by side":
         graph = write_graph(graph, folder, feed_experts_beside_attention)
-    return long_model(architecture("gpt-oss") if windowed else TINY, folder, poisoned=True), graph
+    return long_model(architecture("gpt-oss") if windowed else TINY, folder, True, taps), graph
 
 
 def check_mix(result, *kinds):
@@ -65,21 +73,28 @@ def check_mix(result, *kinds):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", ["full", "window", "side by side", "window and recurrent"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_every_sequence_gets_the_bits_that_it_gets_alone(kind, seed, tmp_path):
     result = succeed(*files(kind, tmp_path), seed, 36, 6, 0, program=MIXER)
     check_mix(result, "cached", "set_aside")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", ["full", "window", "side by side", "window and recurrent"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_so_it_does_on_two_ranks(kind, seed, tmp_path):
     command = (*files(kind, tmp_path), 100 + seed, 20, 3, 0)
     check_mix(on_ranks(command, command, program=MIXER), "cached", "set_aside")
 
 
 @pytest.mark.parametrize(
-    ("kind", "memory"), [("window", 1 << 30), ("side by side", 1 << 30), ("full", 1_400_000)]
+    ("kind", "memory"),
+    [
+        ("window", 1 << 30),
+        ("side by side", 1 << 30),
+        ("full", 1_400_000),
+        ("qwen35moe", 1 << 30),
+        ("deepseek2", 1 << 30),
+    ],
 )
 def test_on_the_emulated_gpu_it_agrees_with_the_cpu(kind, memory, tmp_path):
     """A lone step has kernels of its own there, so rows may differ by rounding."""

@@ -280,3 +280,19 @@ def test_malformed_metadata(cause, pieces, keys, tmp_path):
 def test_odd_tokens_do_no_harm(tmp_path):
     pieces = WORDS | {"": 0, "a b": 9, "b" * 255: 0, "<0xZZ>": 0}
     assert sentencepiece(tmp_path, pieces, **BARE).cut("a b") == ["a", "▁b"]
+
+
+def test_sentencepieces_symbols_with_listed_merges(tmp_path):
+    """By its list, "bc" comes before "ab", whatever the scores. It has BOS whatever the file says."""
+    tokens = ["<bos>", "▁", "a", "b", "c", "ab", "bc", "▁a", "<0xC3>", "<0xA9>"]
+    vocabulary = Vocabulary(
+        tmp_path,
+        model="gemma4",
+        tokens=tokens,
+        token_type=[CONTROL, *[NORMAL] * 7, BYTE, BYTE],
+        scores=[-float(i) for i in range(10)],
+        merges=["b c", "a b", "▁ a"],
+        bos_token_id=0,
+        add_bos_token=False,
+    )
+    assert vocabulary.cut("abc aé") == ["<bos>", "a", "bc", "▁a", "<0xC3>", "<0xA9>"]

@@ -7,6 +7,7 @@ import pytest
 from gguf_file import ARRAY, BOOL, F32, STRING, U8, U32, Gguf, matrices_as
 from program import (
     ARCHITECTURES,
+    EXPORTED,
     GRAPH,
     PLACES,
     TINY,
@@ -48,6 +49,8 @@ def scaled(model):
 def fused(model):
     for whole, parts in FUSED.items():
         for name in [name for name in model.tensors if f".{parts[0]}." in name]:
+            if any(name.replace(parts[0], part) not in model.tensors for part in parts):
+                continue
             pieces = [model.tensors.pop(name.replace(parts[0], part)) for part in parts]
             axis = -1 if name.endswith("bias") else -2
             model.tensors[name.replace(parts[0], whole)] = np.concatenate(pieces, axis)
@@ -110,7 +113,7 @@ def test_a_fused_tensor_of_the_wrong_size_is_refused(tmp_path):
     assert "equal parts" in refuse("graph", "check", "-m", model.write(tmp_path / "m.gguf"))
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", EXPORTED)
 def test_keys_of_rope_scaling_are_obeyed(name, tmp_path):
     def run(keys, *settings):
         model = Gguf.read(with_keys(tmp_path, architecture(name), {}))

@@ -151,12 +151,15 @@ TEST(integer_sums_are_exact_at_their_extremes)
                 row[i] = signs & 2 ? -1 : 1;
             }
             moe_format_encode(&moe_formats[id], weights, DEPTH, stored);
-            moe_format_decode(&moe_formats[id], stored, 0, 1, weights);
+            moe_format_decode(&moe_formats[id], stored, 0, DEPTH, weights);
+            double sum = 0;
+            for (int i = 0; i < DEPTH; i++)
+                sum += weights[i];
             kernels.quantize(row, input, DEPTH);
             kernels.matmul_int8(&(struct moe_matmul_tile){&moe_formats[id], (uint8_t *)stored, 0, 1,
                                                           DEPTH, (const void *[]){input}, 1, &out,
                                                           1});
-            assert_near(out, DEPTH * weights[0] * row[0], 1e-4);
+            assert_near(out, sum * row[0], 1e-4);
         }
 }
 
@@ -169,6 +172,8 @@ static double activated(enum moe_activation_kind kind, double gate, double up)
         [MOE_RELU] = up * fmax(gate, 0),
         [MOE_GELU] = up * gate / 2 * (1 + tanh(sqrt(2 / M_PI) * (gate + 0.044715 * pow(gate, 3)))),
         [MOE_IDENTITY] = up * gate,
+        [MOE_RELU_SQUARED] = up * pow(fmax(gate, 0), 2),
+        [MOE_SIGMOID] = up / (1 + exp(-gate)),
     };
     return results[kind];
 }
@@ -177,7 +182,7 @@ TEST(activations_follow_their_formulas)
 {
     const struct moe_kernels kernels = kernels_of(state);
     enum { COUNT = 1003 };
-    for (int kind = MOE_SILU; kind <= MOE_IDENTITY; kind++) {
+    for (int kind = MOE_SILU; kind <= MOE_SIGMOID; kind++) {
         float gate[COUNT], up[COUNT + 1];
         for (int i = 0; i < COUNT; i++) {
             gate[i] = 0.25f * (float)(i - 500);
@@ -253,6 +258,54 @@ TEST(softmax_block_masks_and_rescales)
     }
 }
 
+TEST(widen_gives_each_level_its_scale)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    enum { ROWS = 40, COUNT = ROWS * MOE_KV_BLOCK };
+    int8_t levels[COUNT];
+    uint16_t scales[2 * MOE_KV_BLOCK], out[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        levels[i] = (int8_t)(i * 37 % 255 - 127);
+        scales[i % MOE_COUNT(scales)] = moe_to_f16(0.01f * (float)i);
+    }
+    for (int by_lane = 0; by_lane < 2; by_lane++) {
+        kernels.widen(&(struct moe_widening){levels, scales, out, COUNT, by_lane});
+        for (int i = 0; i < COUNT; i++) {
+            int scale = by_lane ? i / (32 * 64) * 64 + i % 64 : i / 32;
+            assert_int_equal(out[i], moe_to_f16((float)levels[i] * moe_from_f16(scales[scale])));
+        }
+    }
+}
+
+TEST(scan_step_follows_its_formula)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    enum { DEPTH = 37, STRIP = MOE_STATE_STRIP, VALUES = DEPTH * STRIP };
+    struct moe_arena arena = {0};
+    const float *before = random_floats(&arena, VALUES, 1), *key = random_floats(&arena, DEPTH, 2),
+                *query = random_floats(&arena, DEPTH, 3);
+    for (int columns = 1; columns <= STRIP; columns++) {
+        const float *value = random_floats(&arena, columns, 4), damping = columns % 2 ? 0.25f : 0;
+        float *after = random_floats(&arena, VALUES, 1), out[STRIP + 1];
+        out[columns] = UNTOUCHED;
+        kernels.scan_step(&(struct moe_scan_step){
+            after, DEPTH, columns, key, query, value, out, {0.5f, 2, damping, 3, 4}});
+        assert_near(out[columns], UNTOUCHED, 0);
+        for (int column = 0; column < columns; column++) {
+            double change = 2.0 * value[column], sum = 0;
+            for (int i = 0; i < DEPTH; i++)
+                change -= damping * before[i * STRIP + column] * key[i];
+            for (int i = 0; i < DEPTH; i++) {
+                assert_near(after[i * STRIP + column],
+                            0.5 * before[i * STRIP + column] + key[i] * change, 1e-5);
+                sum += after[i * STRIP + column] * query[i];
+            }
+            assert_near(out[column], 3 * sum + 4 * value[column], 1e-4);
+        }
+    }
+    moe_arena_free(&arena);
+}
+
 #define WITH_SET(label, set, test)                                                                 \
     {                                                                                              \
         label " " #test, test, .initial_state = (set)                                              \
@@ -277,6 +330,8 @@ int main(void)
         WITH_EACH_SET(to_halves_rounds_and_saturates_as_the_reference_does),
         WITH_EACH_SET(half_product_adds_to_what_is_kept),
         WITH_EACH_SET(softmax_block_masks_and_rescales),
+        WITH_EACH_SET(widen_gives_each_level_its_scale),
+        WITH_EACH_SET(scan_step_follows_its_formula),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

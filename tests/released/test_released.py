@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import record
 from program import (
-    ARCHITECTURES,
+    EXPORTED,
     PROGRAM,
     ROOT,
     TINY,
@@ -77,7 +77,7 @@ def test_every_json_field_is_still_given(release):
     assert released - record.fields(PROGRAM, release) == set()
 
 
-@pytest.mark.parametrize("model", [TINY, *map(architecture, ARCHITECTURES)], ids=lambda m: m.stem)
+@pytest.mark.parametrize("model", [TINY, *map(architecture, EXPORTED)], ids=lambda m: m.stem)
 def test_its_graphs_give_the_same_bits(model, release):
     env = {"MOE_SCHED_GRAPH_PATH": str(release / "graphs")}
     assert str(release) in succeed("info", "-m", model, env=env).stdout

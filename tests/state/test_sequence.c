@@ -129,6 +129,16 @@ TEST(a_recurrence_goes_on_from_checkpoints)
     check_checkpoints(MOE_RECURRENT);
 }
 
+TEST(an_edit_anywhere_in_a_long_prompt_goes_back_less_than_512_tokens)
+{
+    for (int edit = 3999; edit > 0; edit -= 131) {
+        open_store(MOE_RECURRENT, 128, true);
+        assert_int_equal(run(4000, 0, 0), 0);
+        assert_in_range(run(4000, edit, 1), moe_max(edit - 511, 0), edit);
+        close_store(NULL);
+    }
+}
+
 TEST(chunks_in_flight_share_their_windows_pages_as_a_ring)
 {
     open_store(MOE_WINDOWED, 64, false);
@@ -182,6 +192,7 @@ int main(void)
         STORE_TEST(memory_is_touched_only_as_it_is_needed),
         STORE_TEST(a_window_goes_on_from_checkpoints),
         STORE_TEST(a_recurrence_goes_on_from_checkpoints),
+        STORE_TEST(an_edit_anywhere_in_a_long_prompt_goes_back_less_than_512_tokens),
         STORE_TEST(chunks_in_flight_share_their_windows_pages_as_a_ring),
         STORE_TEST(recurrent_state_that_a_failed_segment_may_have_written_is_not_kept),
         STORE_TEST(a_window_can_be_wound_back_by_a_chunk_and_a_recurrence_not_at_all),

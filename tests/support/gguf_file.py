@@ -121,5 +121,9 @@ class Gguf:
 
 def matrices_as(name):
     """A `type_of` that keeps vectors and routers in F32, as published files do."""
-    kept = ("norm", "bias", "ffn_gate_inp", "sinks", "rope_freqs")
-    return lambda tensor: "f32" if any(part in tensor for part in kept) else name
+    kept = ("norm", "bias", "ffn_gate_inp", "sinks", "rope_freqs", "scale", "conv1d", "conv.conv")
+    return lambda tensor: (
+        "f32"
+        if any(part in tensor for part in kept) or tensor.endswith(("ssm_a", "ssm_d"))
+        else name
+    )

@@ -20,6 +20,8 @@ GRAPH_WITH_FORMAT = ROOT / "tests/released/f4a0d75/graphs/qwen2moe.yaml"
 PROGRAM = os.environ.get("MOE_SCHED", str(ROOT / "build/moe-sched"))
 IDS = np.load(FIXTURES / "tiny.npz")["ids"]
 ARCHITECTURES = sorted(path.stem for path in FIXTURES.glob("architectures/*.gguf"))
+EXPORTED = ["gpt-oss", "granitemoe", "granitemoe-shared", "llama", "mixtral", "olmoe", "qwen3moe"]
+CONVERTED = [name for name in ARCHITECTURES if name not in EXPORTED]  # by llama.cpp's converter
 KERNEL_SETS = ["scalar", "avx2", "avx512"]
 PLACES = [*KERNEL_SETS, "emulated", "gpu"]
 LAUNCH = ("--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--quiet")
@@ -43,6 +45,12 @@ def outside(variable):
 
 def architecture(name):
     return FIXTURES / f"architectures/{name}.gguf"
+
+
+def transformers_logits(name):
+    """Returns ids and their logits."""
+    saved = np.load(architecture(name).with_suffix(".npz"))
+    return saved["ids"], saved["logits"].astype(np.float32)
 
 
 @functools.cache

@@ -19,6 +19,8 @@
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtepi8_epi32
+#undef _mm512_i32gather_epi32
 #undef _mm512_cvtepi32_epi16
 #undef _mm512_cvtepi32_ps
 #undef _mm512_srai_epi32
@@ -51,6 +53,20 @@ static inline void _mm512_mask_storeu_ps(float *out, __mmask16 mask, __m512 valu
     EACH (i, 16)
         if (mask >> i & 1)
             out[i] = values[i];
+}
+
+static inline __m512i _mm512_cvtepi8_epi32(__m128i bytes)
+{
+    typedef int8_t sixteen_bytes __attribute__((vector_size(16)));
+    return (__m512i) __builtin_convertvector((sixteen_bytes)bytes, sixteen_ints);
+}
+
+static inline __m512i _mm512_i32gather_epi32(__m512i indices, const void *base, int scale)
+{
+    sixteen_ints values;
+    EACH (i, 16)
+        values[i] = *(const int32_t *)((const char *)base + ((sixteen_ints)indices)[i] * scale);
+    return (__m512i)values;
 }
 
 static inline __m512 _mm512_cvtph_ps(__m256i halves)

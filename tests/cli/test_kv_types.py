@@ -1,0 +1,59 @@
+"""The KV cache in q8_0."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+from program import (
+    DEMO,
+    PLACES,
+    TINY,
+    architecture,
+    assert_agrees,
+    assert_same_bits,
+    logits,
+    on,
+    on_ranks,
+    run_json,
+    succeed,
+)
+
+Q8_0 = ("--kv-type", "q8_0")
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(
+    "model", [TINY, *map(architecture, ["gemma4", "deepseek2"])], ids=lambda m: m.stem
+)
+def test_it_is_near_f16_and_no_chunking_changes_it(model, place):
+    run = functools.partial(logits, model, ids=range(80), **on(place))
+    ours = run(*Q8_0)
+    assert_agrees(ours, run(), 0.02)
+    assert_same_bits(run(*Q8_0, "-b", 7), ours)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_keys_and_values_each_have_their_type_in_decode_too(place, tmp_path):
+    results = []
+    for flags in [(), ("-ctk", "q8_0"), ("-ctv", "q8_0"), Q8_0]:
+        run = ("-m", TINY, *flags, "--prompt-ids", 5, "-n", 40, "--ignore-eos", "--seed", 1)
+        tokens = run_json(*run, "--logits", tmp_path / "l.npy", **on(place))["tokens"]
+        results.append(np.load(tmp_path / "l.npy"))
+        assert_agrees(results[-1], logits(TINY, ids=[5, *tokens[:-1]]), 0.02)
+    assert len({result.tobytes() for result in results}) == 4
+
+
+@pytest.mark.parametrize("place", ["scalar", "emulated"])
+def test_it_takes_at_most_55_percent_of_the_memory(place):
+    def megabytes(*flags):
+        shown = succeed("info", "-m", DEMO, "-c", 100000, *flags, **on(place)).stdout
+        return float(re.search(r"KV cache +([\d.]+) MB", shown)[1])
+
+    assert 0.5 < megabytes(*Q8_0) / megabytes() <= 0.55
+
+
+def test_all_ranks_must_have_the_same_type():
+    run = ("run", "-m", TINY, "-p", "U", "-n", 1)
+    assert on_ranks((*run, *Q8_0), (*run, *Q8_0)).returncode == 0
+    assert on_ranks((*run, *Q8_0), run).returncode != 0
