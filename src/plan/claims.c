@@ -19,7 +19,16 @@ static const struct {
     {"vocab_size", NAN},
     {"attention.key_length", NAN},
     {"attention.value_length", NAN},
+    {"attention.key_length_swa", NAN},
+    {"attention.value_length_swa", NAN},
+    {"attention.q_lora_rank", NAN},
+    {"attention.kv_lora_rank", NAN},
     {"rope.dimension_count", NAN},
+    {"shortconv.l_cache", NAN},
+    {"ssm.conv_kernel", NAN},
+    {"ssm.inner_size", NAN},
+    /* These share out RoPE's pairs among an image's axes. Text has one position on all of them. */
+    {"rope.dimension_sections", NAN},
     /* The engine reads this one. */
     {"context_length", NAN},
     /* These count only beside a factor, which check_scaling sees to. */
@@ -46,15 +55,17 @@ static const struct {
 static const struct {
     const char *key;
     double usual;
+    const char *what; /* is scaled */
 } scaling_keys[] = {
-    {"expert_weights_scale", 1},
-    {"rope.scaling.factor", 1},
-    {"rope.scale_linear", 1},
-    {"rope.scaling.attn_factor", 1},
-    {"rope.scaling.yarn_attn_factor", 1},
-    {"rope.scaling.yarn_log_multiplier", 0},
-    {"rope.scaling.yarn_beta_fast", 32},
-    {"rope.scaling.yarn_beta_slow", 1},
+    {"attention.temperature_scale", 0, "attention"},
+    {"expert_weights_scale", 1, "expert"},
+    {"rope.scaling.factor", 1, "RoPE"},
+    {"rope.scale_linear", 1, "RoPE"},
+    {"rope.scaling.attn_factor", 1, "RoPE"},
+    {"rope.scaling.yarn_attn_factor", 1, "RoPE"},
+    {"rope.scaling.yarn_log_multiplier", 0, "RoPE"},
+    {"rope.scaling.yarn_beta_fast", 32, "RoPE"},
+    {"rope.scaling.yarn_beta_slow", 1, "RoPE"},
 };
 
 /* The parameter that reads a key, or NULL. */
@@ -79,8 +90,8 @@ static bool check_scaling(const struct moe_params *params, struct moe_error *err
             !reader_of(params->graph, scaling_keys[i].key))
             return moe_fail(error,
                             "%s asks for %s scaling (%s is %g), but %s does not read that key",
-                            params->model->path, of_rope ? "RoPE" : "expert", scaling_keys[i].key,
-                            value, params->graph->path);
+                            params->model->path, scaling_keys[i].what, scaling_keys[i].key, value,
+                            params->graph->path);
     }
     return true;
 }
