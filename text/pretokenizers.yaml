@@ -53,6 +53,10 @@
   whole_words: true
   add_bos: true
 
+- names: [glm4, glm5]
+  patterns: [*cl100k]
+  whole_words: true
+
 - names: [minicpm5]
   patterns: ['\p{N}{1,3}', [*contractions, *letters, '\p{N}+', *signs, *lines]]
   whole_words: true
@@ -65,6 +69,17 @@
       - '\p{N}{1,3}'
       - &signs_and_slashes ' ?[^\s\p{L}\p{N}]+[\r\n/]*'
       - *lines
+
+# As gpt-4o, but Han characters make words of their own.
+- names: [kimi-k2]
+  patterns:
+    - - '\p{sc:Han}+'
+      - '[^\r\n\p{L}\p{N}]?(?:(?!\p{sc:Han})[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])*(?:(?!\p{sc:Han})[\p{Ll}\p{Lm}\p{Lo}\p{M}])+(?i:''s|''t|''re|''ve|''m|''ll|''d)?'
+      - '[^\r\n\p{L}\p{N}]?(?:(?!\p{sc:Han})[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])+(?:(?!\p{sc:Han})[\p{Ll}\p{Lm}\p{Lo}\p{M}])*(?i:''s|''t|''re|''ve|''m|''ll|''d)?'
+      - '\p{N}{1,3}'
+      - *signs
+      - *lines
+  whole_words: true
 
 - names: [tekken, pixtral]
   patterns:

@@ -51,7 +51,8 @@ LLAMA3 = "I|'M| |123|45| getHTTPCode|'s| (|a|)\n|/b|  \n\n|ÉtéÉté| e|\u0301x
 SPLITS = {
     "gpt-4o": "I'M| |123|45| get|HTTPCode's| (|a|)\n/|b|  \n\n|Été|Été| e\u0301x| | !",
     "olmo": "I|'|M| 12345| getHTTPCode|'s| (|a|)|\n|/|b|  \n|\n|ÉtéÉté| e|\u0301|x| | !",
-    **dict.fromkeys(["llama-bpe", "llama3", "llama-v3", "smaug-bpe"], LLAMA3),
+    **dict.fromkeys(["llama-bpe", "llama3", "llama-v3", "smaug-bpe", "glm4"], LLAMA3),
+    "kimi-k2": "I'M| |123|45| get|HTTPCode's| (|a|)\n|/b|漢字|かな|。|漢|x| | !",
     "tekken": "I|'M| |1|2|3|4|5| get|HTTPCode|'s| (|a|)\n/|b|  \n\n|Été|Été| e\u0301x| | !",
     "starcoder": "I|'|M| |1|2|3|4|5| getHTTPCode|'s| (|a|)|\n|/|b|  \n|\n|ÉtéÉté| e|\u0301|x| | !",
 }
@@ -80,7 +81,7 @@ def byte_level(folder, splitter, **keys):
 @pytest.mark.parametrize("splitter", SPLITS)
 def test_only_some_look_words_up_and_add_bos(splitter, tmp_path):
     does = "llama" in splitter or splitter == "tekken"
-    words = ["Ġabc"] if does else ["Ġ", "ab", "c"]
+    words = ["Ġabc"] if does or splitter in {"glm4", "kimi-k2"} else ["Ġ", "ab", "c"]
     assert byte_level(tmp_path, splitter).cut(" abc") == ["<s>"] * does + words
     assert byte_level(tmp_path, splitter, add_bos_token=False).cut(" abc") == words
     assert byte_level(tmp_path, splitter, add_bos_token=True).cut(" abc") == ["<s>", *words]
