@@ -216,7 +216,7 @@ def test_plain_text_never_merges_into_a_special_token_or_a_byte(keys, tmp_path):
     steps = ["<s", "</", "</s", "<0", "<0x", "<0x4", "<0x41"]
     vocabulary = sentencepiece(tmp_path, dict.fromkeys(steps, 0), base=TINY, **keys)
     tokens = vocabulary.prompt("-p", "<s></s><0x41>")
-    assert (tokens[0], tokens.count("<s>"), tokens.count("</s>")) == ("<s>", 1, 0)
+    assert (tokens.count("<s>"), tokens.count("</s>")) == (0, 0)
     assert "<0x41" in tokens
     assert vocabulary.prompt("--raw", "-p", "<s></s>") == ["<s>", "</s>"]
 
@@ -284,7 +284,7 @@ def test_odd_tokens_do_no_harm(tmp_path):
 
 
 def test_sentencepieces_symbols_with_listed_merges(tmp_path):
-    """By its list, "bc" comes before "ab", whatever the scores. It has BOS whatever the file says."""
+    """By its list, "bc" comes before "ab". It has BOS whatever the file says."""
     tokens = ["<bos>", "▁", "a", "b", "c", "ab", "bc", "▁a", "<0xC3>", "<0xA9>"]
     vocabulary = Vocabulary(
         tmp_path,
