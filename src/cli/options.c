@@ -185,7 +185,7 @@ static bool take_as_option(const struct cli_parser *parser, int index, struct wo
     const char *value = option->value_name ? take_value(words) : words->attached;
     if (!value != !option->value_name)
         return cli_fail_usage(error, value ? "%s takes no value" : "%s needs a value", words->name);
-    return store(parser, index, value, error);
+    return store(parser, index, value ? value : "", error);
 }
 
 static bool accept_flag(const struct cli_llama_flag *flag, const char *command, struct words *words,

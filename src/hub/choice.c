@@ -1,4 +1,5 @@
 /* Which files of a repository are the model that was asked for. The rules are llama.cpp's. */
+#include <assert.h>
 #include <fnmatch.h>
 #include <strings.h>
 
@@ -69,12 +70,13 @@ static const char *find(const struct moe_listing *listing, struct moe_wish wish)
     return path;
 }
 
-static bool report_missing(const struct moe_listing *listing, struct moe_wish wish,
+static void report_missing(const struct moe_listing *listing, struct moe_wish wish,
                            struct moe_error *error)
 {
     char models[700] = "";
     for (size_t i = 0; i < listing->files.count; i++) {
         const char *path = listing->files.items[i].path;
+        assert(path);
         if (is_model(path) && shard_of(path).number == 1)
             moe_list_add(models, sizeof models, path);
     }
@@ -88,7 +90,6 @@ static bool report_missing(const struct moe_listing *listing, struct moe_wish wi
                       "their own, whose name ends in -GGUF");
     if (*models)
         moe_error_append(error, "; its models are %s", models);
-    return false;
 }
 
 static int by_path(const void *left, const void *right)
@@ -100,11 +101,13 @@ static int by_path(const void *left, const void *right)
 bool moe_choose_model(struct moe_listing *listing, struct moe_wish wish, struct moe_error *error)
 {
     struct moe_hub_file *files = listing->files.items;
-    if (files)
+    if (listing->files.count > 1)
         qsort(files, listing->files.count, sizeof *files, by_path);
     const char *path = find(listing, wish);
-    if (!path)
-        return report_missing(listing, wish, error);
+    if (!path) {
+        report_missing(listing, wish, error);
+        return false;
+    }
     if (!moe_stays_inside(path))
         return moe_fail(error, "the path '%.200s' would leave the cache", path);
     struct shard chosen = shard_of(path);

@@ -176,7 +176,9 @@ void moe_lane_begin(struct moe_lane *lane, const struct moe_batch *batch)
     lane->failed = false;
     moe_data_write_batch(lane->batch, batch);
     progress->position = mean_position(batch);
-    progress->submitted = progress->ended = progress->awaited = 0;
+    progress->submitted = 0;
+    progress->ended = 0;
+    progress->awaited = 0;
     progress->in_slice = false;
     begin_stretch(lane, lane->plan->runs);
 }
