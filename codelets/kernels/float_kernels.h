@@ -7,7 +7,7 @@
 
 #include "base/half.h"
 
-/* Three quarters of the registers hold sums. */
+/* Three quarters of the registers hold sums. The rest hold a value of each row, and one more. */
 enum { STRIP_VECTORS = 4, STRIP_ROWS = REGISTERS * 3 / 4 / STRIP_VECTORS };
 
 /* Eight query heads to a group are common, and go faster as 4 + 4 than as 6 + 2. */
@@ -53,16 +53,16 @@ SPECIALIZED void multiply(enum moe_format_id id, const struct moe_matmul_tile *t
     uintptr_t next_tile = weights_after(tile, output + OUTPUTS);
     size_t at = 0;
     for (; at + LANES <= (size_t)tile->depth; at += LANES) {
-        floats loaded[OUTPUTS];
+        floats loaded[STRIP_ROWS];
         if (row == 0)
             EACH (o, OUTPUTS)
                 prefetch(next_tile + o * tile->weight_stride + at * size);
-        EACH (o, OUTPUTS)
-            loaded[o] = load_weights(id, weights[o] + at * size);
-        EACH (r, rows) {
-            floats input = load_first(inputs[r] + at, LANES);
-            EACH (o, OUTPUTS)
-                sums[o][r] = multiply_add(loaded[o], input, sums[o][r]);
+        EACH (r, rows)
+            loaded[r] = load_first(inputs[r] + at, LANES);
+        EACH (o, OUTPUTS) {
+            floats own = load_weights(id, weights[o] + at * size);
+            EACH (r, rows)
+                sums[o][r] = multiply_add(own, loaded[r], sums[o][r]);
         }
     }
     int rest = tile->depth - (int)at;
@@ -189,15 +189,16 @@ SPECIALIZED void half_strip(const struct moe_half_product *product, int column, 
                 sums[r][v] =
                     load_first(out + r * width + LANES * v, LANES) * product->keep[first + r];
     for (int i = 0; i < product->depth; i++, halves += apart) {
-        floats right[STRIP_VECTORS];
+        floats factors[STRIP_ROWS];
+        EACH (r, rows)
+            factors[r] = each_lane(left[r * stride + i]);
         EACH (v, vectors) {
             if (first == 0 && v * LANES % MOE_HALF_STRIP == 0)
                 prefetch((uintptr_t)(halves + LANES * v) + product->ahead);
-            right[v] = load_f16(halves + LANES * v);
+            floats right = load_f16(halves + LANES * v);
+            EACH (r, rows)
+                sums[r][v] = multiply_add(factors[r], right, sums[r][v]);
         }
-        EACH (r, rows)
-            EACH (v, vectors)
-                sums[r][v] = multiply_add(each_lane(left[r * stride + i]), right[v], sums[r][v]);
     }
     EACH (r, rows)
         EACH (v, vectors)
