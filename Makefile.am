@@ -318,7 +318,8 @@ endif
 if X86_64
 noinst_LIBRARIES += libmoe_avx2.a libmoe_avx512.a
 libmoe_avx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
-libmoe_avx2_a_SOURCES = codelets/kernels/avx2.c codelets/kernels/avx2.h codelets/kernels/avx2_int8.c
+libmoe_avx2_a_SOURCES = codelets/kernels/avx2.c codelets/kernels/avx2.h codelets/kernels/avx2_int8.c \
+	codelets/kernels/int8_panels.h
 libmoe_avx512_a_CFLAGS = $(libmoe_avx2_a_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
 libmoe_avx512_a_SOURCES = codelets/kernels/avx512.c codelets/kernels/avx512.h \
 	codelets/kernels/avx512_int8.c

@@ -1,7 +1,7 @@
 /* What the matmul of quantized weights needs of AVX2. */
 #include "codelets/kernels/avx2.h"
 
-enum { GROUP_VECTORS = 1, ROWS_AT_ONCE = 4 };
+enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 3 };
 
 SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
 {
@@ -64,40 +64,68 @@ SPECIALIZED words widen(__m256i pairs)
     return (words)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
 
+/* gcc would reorder integer sums, and then hold every product at once and spill them. */
+#define ADD_IN_ORDER(instruction, sum, more)                                                       \
+    __asm__ volatile(instruction " %1, %0, %0" : "+x"(sum) : "x"(more))
+
 /* The byte multiply takes one unsigned operand, and saturates at 16 bits. So levels of 8 bits give
  * their signs to the inputs; smaller ones go as they are, and add up in 16 bits while they fit. */
 SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],
-                          int first, int length, const struct moe_quant *const *inputs, int rows,
-                          words (*dots)[GROUP_VECTORS])
+                          int vectors, int first, int length, const struct moe_quant *const *inputs,
+                          int rows, words (*dots)[GROUP_VECTORS])
 {
     int zero = layout->levels.zero, bits = layout->levels.low.bits + layout->levels.high.bits;
     int run = moe_min(moe_max(128 / moe_max(2 * zero, 1 << bits), 1), length);
     bool is_signed = zero == MOE_LIFT;
-    __m256i pairs[ROWS_AT_ONCE];
-    EACH (r, rows) {
-        *dots[r] = (words){0};
-        if (zero && !is_signed)
-            *dots[r] = (words)_mm256_srai_epi32(
-                _mm256_set1_epi32(lift_of(inputs[r], first, length)), lift_shift(layout));
-    }
+    __m256i pairs[ROWS_AT_ONCE][GROUP_VECTORS];
     EACH (i, length) {
-        __m256i level = (__m256i)(*levels[first + i] ^ (is_signed ? 0x80808080U : 0));
-        __m256i size = is_signed ? _mm256_abs_epi8(level) : level;
+        __m256i level[GROUP_VECTORS], size[GROUP_VECTORS];
+        EACH (v, vectors) {
+            level[v] = (__m256i)(levels[first + i][v] ^ (is_signed ? 0x80808080U : 0));
+            size[v] = is_signed ? _mm256_abs_epi8(level[v]) : level[v];
+        }
         EACH (r, rows) {
             __m256i four = four_inputs(inputs[r]->q, first + i);
-            __m256i product =
-                _mm256_maddubs_epi16(size, is_signed ? _mm256_sign_epi8(four, level) : four);
-            pairs[r] = i % run ? _mm256_add_epi16(pairs[r], product) : product;
-            KEEP_ORDER(pairs[r]);
-            if (i % run == run - 1) {
-                *dots[r] += widen(pairs[r]);
-                KEEP_ORDER(*dots[r]);
+            EACH (v, vectors) {
+                __m256i product = _mm256_maddubs_epi16(
+                    size[v], is_signed ? _mm256_sign_epi8(four, level[v]) : four);
+                if (i % run)
+                    ADD_IN_ORDER("vpaddw", pairs[r][v], product);
+                else
+                    pairs[r][v] = product;
+                if (i == run - 1)
+                    dots[r][v] = widen(pairs[r][v]);
+                else if (i % run == run - 1)
+                    ADD_IN_ORDER("vpaddd", dots[r][v], widen(pairs[r][v]));
             }
         }
     }
+    if (zero && !is_signed)
+        EACH (r, rows)
+            EACH (v, vectors)
+                dots[r][v] += (words)_mm256_srai_epi32(
+                    _mm256_set1_epi32(lift_of(inputs[r], first, length)), lift_shift(layout));
 }
 
 #include "codelets/kernels/int8_matmul.h"
+#include "codelets/kernels/int8_panels.h"
+
+/* A few rows would not repay a panel. One alone has its own copy, whose sum stays in a register. */
+SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile)
+{
+    floats one[1][GROUP_VECTORS], sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
+    const void *input = *tile->inputs;
+    int rows = tile->rows;
+    if (rows == 1)
+        for (int first = 0; first < tile->outputs; first += LANES)
+            multiply_directly(layout, group_at(tile, first, 1), 1, &input, 1, one);
+    else if (rows <= 2 * ROWS_AT_ONCE)
+        for (int first = 0; first < tile->outputs; first += LANES)
+            multiply_directly(layout, group_at(tile, first, 1), 1, tile->inputs, rows, sums);
+    else
+        for (int first = 0; first < tile->outputs; first += GROUP)
+            multiply_in_panels(layout, group_at(tile, first, GROUP_VECTORS), sums);
+}
 
 void moe_avx2_matmul_int8(const struct moe_matmul_tile *tile)
 {

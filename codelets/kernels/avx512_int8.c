@@ -69,26 +69,34 @@ SPECIALIZED words add_dots(words sum, words levels, __m512i inputs)
 }
 
 SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],
-                          int first, int length, const struct moe_quant *const *inputs, int rows,
-                          words (*dots)[GROUP_VECTORS])
+                          int vectors, int first, int length, const struct moe_quant *const *inputs,
+                          int rows, words (*dots)[GROUP_VECTORS])
 {
     EACH (r, rows) {
         __m512i lift = _mm512_setzero_si512();
         if (layout->levels.zero)
             lift = _mm512_srai_epi32(_mm512_set1_epi32(lift_of(inputs[r], first, length)),
                                      lift_shift(layout));
-        EACH (v, GROUP_VECTORS)
+        EACH (v, vectors)
             dots[r][v] = (words)lift;
     }
     EACH (i, length)
         EACH (r, rows) {
             __m512i four = _mm512_broadcastd_epi32(_mm_loadu_si32(inputs[r]->q + 4 * (first + i)));
-            EACH (v, GROUP_VECTORS)
+            EACH (v, vectors)
                 dots[r][v] = add_dots(dots[r][v], levels[first + i][v], four);
         }
 }
 
 #include "codelets/kernels/int8_matmul.h"
+
+SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile)
+{
+    floats sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
+    for (int first = 0; first < tile->outputs; first += GROUP)
+        multiply_directly(layout, group_at(tile, first, GROUP_VECTORS), GROUP_VECTORS, tile->inputs,
+                          tile->rows, sums);
+}
 
 void moe_avx512_matmul_int8(const struct moe_matmul_tile *tile)
 {

@@ -1,8 +1,8 @@
 /* The matmul of quantized weights, for any vector instruction set, with one output to a lane.
  *
  * A block of each of a group's rows is transposed as it is loaded. Then 32 weights of each are
- * unpacked into registers, and stay there while all the input rows go by. Nothing is packed in
- * memory, and one row takes the same path as many.
+ * unpacked into registers, and stay there while all the input rows go by. A set with too few
+ * registers for that has int8_panels.h too.
  *
  * Integer sums are exact. Rounding happens once for each 32 weights, first to last, so no shape of
  * tile changes a bit.
@@ -11,8 +11,10 @@
  * ROWS_AT_ONCE; the look-up and the conversions that unpack.h asks for; and:
  *
  *   load_quad(row, stride, out)  out[t] = word t of 16 bytes of each of LANES rows
- *   dot_rows(layout, levels, first, length, inputs, rows, dots)
+ *   dot_rows(layout, levels, vectors, first, length, inputs, rows, dots)
  *                                 the exact products of some words of a block, less their `zero`
+ *
+ * After it, the file defines multiply_as.
  */
 #ifndef MOE_KERNELS_INT8_MATMUL_H
 #define MOE_KERNELS_INT8_MATMUL_H
@@ -75,25 +77,21 @@ SPECIALIZED int count_spans(const struct moe_layout *layout)
     return MOE_QUANT_BLOCK / layout->span;
 }
 
-SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *blocks, int first,
-                        struct weights *out)
+SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *block, int first,
+                        struct weights *out, int v)
 {
-    EACH (v, GROUP_VECTORS) {
-        EACH (i, BLOCK_WORDS)
-            out->levels[i][v] =
-                unpack_levels(layout, &blocks[v], first + i / 4 * MOE_HALF_BLOCK, i % 4);
-        EACH (span, count_spans(layout)) {
-            out->scales[span][v] = unpack_scale(layout, &blocks[v], first + span * layout->span);
-            if (moe_has_offsets(layout))
-                out->offsets[span][v] =
-                    unpack_offset(layout, &blocks[v], first + span * layout->span);
-        }
+    EACH (i, BLOCK_WORDS)
+        out->levels[i][v] = unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4);
+    EACH (span, count_spans(layout)) {
+        out->scales[span][v] = unpack_scale(layout, block, first + span * layout->span);
+        if (moe_has_offsets(layout))
+            out->offsets[span][v] = unpack_offset(layout, block, first + span * layout->span);
     }
 }
 
 /* Adds the product with block `index` of each of `rows` inputs to their sums. */
 SPECIALIZED void add_rows(const struct moe_layout *layout, const struct weights *weights,
-                          const void *const *inputs, int index, int rows,
+                          int vectors, const void *const *inputs, int index, int rows,
                           floats (*sums)[GROUP_VECTORS])
 {
     int spans = count_spans(layout), length = BLOCK_WORDS / spans;
@@ -102,9 +100,9 @@ SPECIALIZED void add_rows(const struct moe_layout *layout, const struct weights 
     EACH (r, rows)
         input[r] = (const struct moe_quant *)inputs[r] + index;
     EACH (span, spans)
-        dot_rows(layout, weights->levels, span * length, length, input, rows, dots[span]);
+        dot_rows(layout, weights->levels, vectors, span * length, length, input, rows, dots[span]);
     EACH (r, rows)
-        EACH (v, GROUP_VECTORS) {
+        EACH (v, vectors) {
             floats sum = floats_of_integers(dots[0][r][v]) * weights->scales[0][v];
             if (spans == 2)
                 sum = multiply_add(floats_of_integers(dots[1][r][v]), weights->scales[1][v], sum);
@@ -115,79 +113,97 @@ SPECIALIZED void add_rows(const struct moe_layout *layout, const struct weights 
         }
 }
 
-/* The part of a tile that is one group of outputs. */
+/* The part of a tile that is one group of outputs, in up to GROUP_VECTORS vectors. */
 struct group {
     const struct moe_matmul_tile *tile;
+    const uint8_t *weights;
+    int first, outputs;
     uintptr_t fetched; /* how far the first stream of the next group has been prefetched */
-    floats sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
 };
+
+SPECIALIZED struct group group_at(const struct moe_matmul_tile *tile, int first, int vectors)
+{
+    return (struct group){tile, tile->weights + first * tile->weight_stride, first,
+                          moe_min(vectors * LANES, tile->outputs - first),
+                          weights_after(tile, first + vectors * LANES)};
+}
+
+/* Block `index` of the outputs of vector `v`. Lanes past a short group's end repeat a row. */
+SPECIALIZED void load_vector(const struct moe_layout *layout, const struct group *group, int v,
+                             int index, struct block *block)
+{
+    uint8_t padded[LANES * MOE_MOST_BLOCK_BYTES];
+    size_t stride = group->tile->weight_stride;
+    const uint8_t *row = group->weights + (size_t)index * layout->bytes;
+    bool is_short = __builtin_expect(group->outputs < (v + 1) * LANES, 0);
+    for (int i = v * LANES; is_short && i < (v + 1) * LANES; i++)
+        memcpy(padded + i % LANES * layout->bytes, row + (i < group->outputs ? i : 0) * stride,
+               layout->bytes);
+    load_block(layout, is_short ? padded : row + v * LANES * stride,
+               is_short ? (size_t)layout->bytes : stride, block);
+}
+
+SPECIALIZED void store_sums(const struct group *group, int vectors, int rows,
+                            floats (*sums)[GROUP_VECTORS])
+{
+    const struct moe_matmul_tile *tile = group->tile;
+    for (int row = 0; row < rows; row++)
+        EACH (v, vectors)
+            store_first(tile->out + row * tile->out_stride + group->first + v * LANES, sums[row][v],
+                        group->outputs - v * LANES);
+}
 
 /* A group's many short rows defeat the hardware's prefetcher, so the next group is fetched as a few
  * long streams. A core reads several of those faster than one. */
-SPECIALIZED void fetch_ahead(const struct moe_layout *layout, struct group *group)
+SPECIALIZED void fetch_ahead(const struct moe_layout *layout, struct group *group, int vectors)
 {
-    const int bytes = GROUP * layout->bytes * MOE_QUANT_BLOCK / layout->values;
+    const int bytes = vectors * LANES * layout->bytes * MOE_QUANT_BLOCK / layout->values;
     const int streams = 1 << (bytes >= 256) << (bytes >= 512) << (bytes >= 1024);
-    size_t apart = GROUP / streams * group->tile->weight_stride;
+    size_t apart = vectors * LANES / streams * group->tile->weight_stride;
     EACH (stream, streams)
         EACH (line, (bytes / streams + MOE_CACHE_LINE - 1) / MOE_CACHE_LINE)
             prefetch(group->fetched + stream * apart + line * MOE_CACHE_LINE);
     group->fetched += bytes / streams;
 }
 
-SPECIALIZED void add_block(const struct moe_layout *layout, struct group *group,
-                           const uint8_t *first_row, size_t stride, int column)
+SPECIALIZED void add_all_rows(const struct moe_layout *layout, const struct weights *weights,
+                              int vectors, const void *const *inputs, int index, int rows,
+                              floats (*sums)[GROUP_VECTORS])
 {
-    const void *const *inputs = group->tile->inputs;
-    int rows = group->tile->rows;
-    struct block blocks[GROUP_VECTORS];
-    EACH (v, GROUP_VECTORS)
-        load_block(layout, first_row + v * LANES * stride, stride, &blocks[v]);
-    EACH (part, layout->values / MOE_QUANT_BLOCK) {
-        struct weights weights;
-        fetch_ahead(layout, group);
-        unpack(layout, blocks, part * MOE_QUANT_BLOCK, &weights);
-        int index = column / MOE_QUANT_BLOCK + part, row = 0,
-            most = ROWS_AT_ONCE / count_spans(layout);
-        for (; row + most <= rows; row += most)
-            add_rows(layout, &weights, inputs + row, index, most, group->sums + row);
-        if (most / 2 > 1 && row + most / 2 <= rows) {
-            add_rows(layout, &weights, inputs + row, index, most / 2, group->sums + row);
-            row += most / 2;
+    int row = 0, most = moe_ceil_div(ROWS_AT_ONCE, count_spans(layout)), half = (most + 1) / 2;
+    for (; row + most <= rows; row += most)
+        add_rows(layout, weights, vectors, inputs + row, index, most, sums + row);
+    if (half > 1 && row + half <= rows) {
+        add_rows(layout, weights, vectors, inputs + row, index, half, sums + row);
+        row += half;
+    }
+    for (; row < rows; row++)
+        add_rows(layout, weights, vectors, inputs + row, index, 1, sums + row);
+}
+
+SPECIALIZED void multiply_directly(const struct moe_layout *layout, struct group group, int vectors,
+                                   const void *const *inputs, int rows,
+                                   floats (*sums)[GROUP_VECTORS])
+{
+    const int parts = layout->values / MOE_QUANT_BLOCK;
+    memset(sums, 0, rows * sizeof *sums);
+    for (int index = 0; index < group.tile->depth / layout->values; index++) {
+        struct block blocks[GROUP_VECTORS];
+        EACH (v, vectors)
+            load_vector(layout, &group, v, index, &blocks[v]);
+        EACH (part, parts) {
+            struct weights weights;
+            fetch_ahead(layout, &group, vectors);
+            EACH (v, vectors)
+                unpack(layout, &blocks[v], part * MOE_QUANT_BLOCK, &weights, v);
+            add_all_rows(layout, &weights, vectors, inputs, index * parts + part, rows, sums);
         }
-        for (; row < rows; row++)
-            add_rows(layout, &weights, inputs + row, index, 1, group->sums + row);
     }
+    store_sums(&group, vectors, rows, sums);
 }
 
-SPECIALIZED void multiply_group(const struct moe_layout *layout, struct group *group, int output)
-{
-    const struct moe_matmul_tile *tile = group->tile;
-    const uint8_t *weights = tile->weights + output * tile->weight_stride;
-    int outputs = moe_min(GROUP, tile->outputs - output);
-    uint8_t padded[GROUP * MOE_MOST_BLOCK_BYTES]; /* for a short group, which repeats a row */
-    group->fetched = weights_after(tile, output + GROUP);
-    memset(group->sums, 0, tile->rows * sizeof *group->sums);
-    for (int column = 0; column < tile->depth; column += layout->values, weights += layout->bytes) {
-        for (int i = 0; outputs < GROUP && i < GROUP; i++)
-            memcpy(padded + i * layout->bytes,
-                   weights + (i < outputs ? i : 0) * tile->weight_stride, layout->bytes);
-        add_block(layout, group, outputs < GROUP ? padded : weights,
-                  outputs < GROUP ? (size_t)layout->bytes : tile->weight_stride, column);
-    }
-    for (int row = 0; row < tile->rows; row++)
-        for (int v = 0; v < GROUP_VECTORS; v++)
-            store_first(tile->out + row * tile->out_stride + output + v * LANES,
-                        group->sums[row][v], outputs - v * LANES);
-}
-
-SPECIALIZED void multiply_as(enum moe_format_id id, const struct moe_matmul_tile *tile)
-{
-    struct group group;
-    group.tile = tile;
-    for (int output = 0; output < tile->outputs; output += GROUP)
-        multiply_group(&moe_layouts[id], &group, output);
-}
+/* Each set chooses its ways for a tile. */
+SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile);
 
 /* A copy of the code for each format, in which its layout is a constant. */
 static inline void multiply_quantized(const struct moe_matmul_tile *tile)
@@ -195,7 +211,7 @@ static inline void multiply_quantized(const struct moe_matmul_tile *tile)
     switch (tile->format->id) {
 #define CASE(id)                                                                                   \
     case id:                                                                                       \
-        multiply_as(id, tile);                                                                     \
+        multiply_as(&moe_layouts[id], tile);                                                       \
         break;
         MOE_EACH_QUANTIZED(CASE)
 #undef CASE

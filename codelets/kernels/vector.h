@@ -14,9 +14,6 @@
 
 /* A loop of constant length, which is unrolled. */
 #define EACH(i, count) _Pragma("GCC unroll 32") for (int(i) = 0; (i) < (count); (i)++)
-
-/* Integer sums may be reordered, and gcc would then hold every product at once and spill them. */
-#define KEEP_ORDER(vector) __asm__ volatile("" : "+v"(vector))
 #endif
 
 /* Fetches into L2, which streams up to twice as fast as fetching into L1. Takes an integer,

@@ -1,0 +1,76 @@
+/* The matmul of many rows, for an instruction set with few registers. It gives the bits of
+ * int8_matmul.h, which comes before it.
+ *
+ * A *panel* of a group's weights is unpacked into the first cache. A few rows at a time then run
+ * along it, with their sums in registers. So each row is read in order. Rows are often a multiple
+ * of 4 kB apart, and one block of each would fall in the same set of that cache. */
+#ifndef MOE_KERNELS_INT8_PANELS_H
+#define MOE_KERNELS_INT8_PANELS_H
+
+enum { PANEL_BLOCKS = 16 };
+
+/* Blocks of 32 weights, from block `first` on. */
+struct panel {
+    struct weights blocks[PANEL_BLOCKS];
+    int first, count;
+};
+
+SPECIALIZED void fill_panel(const struct moe_layout *layout, const struct group *group,
+                            struct panel *panel)
+{
+    const int parts = layout->values / MOE_QUANT_BLOCK;
+    for (int v = 0; v < GROUP_VECTORS; v++)
+        for (int at = 0; at < panel->count; at += parts) {
+            struct block block;
+            load_vector(layout, group, v, (panel->first + at) / parts, &block);
+            EACH (part, parts)
+                unpack(layout, &block, part * MOE_QUANT_BLOCK, &panel->blocks[at + part], v);
+        }
+}
+
+SPECIALIZED void add_panel(const struct moe_layout *layout, const struct panel *panel,
+                           const void *const *inputs, int rows, floats (*sums)[GROUP_VECTORS])
+{
+    floats own[ROWS_AT_ONCE][GROUP_VECTORS];
+    const void *first[ROWS_AT_ONCE];
+    EACH (r, rows) {
+        first[r] = (const struct moe_quant *)inputs[r] + panel->first;
+        EACH (v, GROUP_VECTORS)
+            own[r][v] = sums[r][v];
+    }
+    for (int at = 0, count = panel->count; at < count; at++)
+        add_rows(layout, &panel->blocks[at], GROUP_VECTORS, first, at, rows, own);
+    EACH (r, rows)
+        EACH (v, GROUP_VECTORS)
+            sums[r][v] = own[r][v];
+}
+
+/* The next group is prefetched a little with each few rows. */
+SPECIALIZED void multiply_in_panels(const struct moe_layout *layout, struct group group,
+                                    floats (*sums)[GROUP_VECTORS])
+{
+    const struct moe_matmul_tile *tile = group.tile;
+    const int rows = tile->rows, blocks = tile->depth / MOE_QUANT_BLOCK, most = ROWS_AT_ONCE;
+    size_t strips = moe_ceil_div(rows, most) * moe_ceil_div(blocks, PANEL_BLOCKS);
+    int lines = moe_ceil_div(GROUP * tile->weight_stride, strips * MOE_CACHE_LINE);
+    uintptr_t end = group.fetched + GROUP * tile->weight_stride;
+    struct panel panel;
+    memset(sums, 0, rows * sizeof *sums);
+    for (panel.first = 0; panel.first < blocks; panel.first += PANEL_BLOCKS) {
+        panel.count = moe_min(PANEL_BLOCKS, blocks - panel.first);
+        fill_panel(layout, &group, &panel);
+        for (int row = 0; row < rows; row += most) {
+            for (int i = 0; i < lines && group.fetched < end; i++, group.fetched += MOE_CACHE_LINE)
+                prefetch(group.fetched);
+            if (rows - row >= most)
+                add_panel(layout, &panel, tile->inputs + row, most, sums + row);
+            else if (rows - row == 2)
+                add_panel(layout, &panel, tile->inputs + row, 2, sums + row);
+            else
+                add_panel(layout, &panel, tile->inputs + row, 1, sums + row);
+        }
+    }
+    store_sums(&group, GROUP_VECTORS, rows, sums);
+}
+
+#endif
