@@ -140,7 +140,10 @@ def test_no_kernel_spills_registers():
     folder = built("codelets/cuda/stream.ptxas").parent
     reports = "".join(path.read_text() for path in folder.glob("*.ptxas"))
     frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes", reports)
-    assert len(frames) == reports.count("Compiling entry function") > 0
+    # A function that is not inlined has a frame too.
+    assert (
+        len(frames) == reports.count("Function properties") >= reports.count("entry function") > 0
+    )
     assert set(frames) == {("0", "0", "0")}
 
 
