@@ -21,7 +21,7 @@ static const char *const option_names[SAME_OPTIONS] = {
 /* What rank 0 has resolved for all. */
 struct announcement {
     int context, batch_size, pipeline_depth, parallel;
-    bool layered, overlap, all_logits, profile, batch_is_auto;
+    bool layered, overlap, all_logits, profile, batch_is_auto, prefix_cache;
     int layers[MOE_MAX_RANKS];
 };
 
@@ -189,7 +189,8 @@ bool moe_engine_resolve_all(struct moe_engine *engine, bool opens, struct moe_er
         return false;
     struct announcement all = {options->context,    options->batch_size, options->pipeline_depth,
                                engine->parallel,    engine->layered,     options->overlap,
-                               options->all_logits, options->profile,    engine->batch_is_auto};
+                               options->all_logits, options->profile,    engine->batch_is_auto,
+                               engine->prefix_cache};
     memcpy(all.layers, engine->info.rank_layers, sizeof all.layers);
     moe_cluster_command(opens ? MOE_COMMAND_OPEN : MOE_COMMAND_PREVIEW, 0);
     moe_cluster_broadcast(&all, sizeof all);
@@ -209,6 +210,7 @@ static void serve(const struct moe_model *model, struct moe_session_options opti
                                 .info = {options, .ranks = moe_cluster.size},
                                 .parallel = all->parallel,
                                 .layered = all->layered,
+                                .prefix_cache = all->prefix_cache,
                                 .batch_is_auto = all->batch_is_auto,
                                 .rank = moe_cluster.rank};
     memcpy(engine.info.rank_layers, all->layers, sizeof all->layers);

@@ -68,7 +68,8 @@ struct moe_plan_sizes moe_engine_sizes(const struct moe_engine *engine, int dept
 {
     return moe_plan_sizes_for(&engine->model->network,
                               (struct moe_load){&engine->info.options, depth, engine->parallel,
-                                                engine->info.ranks, moe_engine_longest(engine)});
+                                                engine->info.ranks, moe_engine_longest(engine),
+                                                engine->prefix_cache});
 }
 
 const struct moe_plan *moe_engine_largest_plan(const struct moe_engine *engine,

@@ -39,7 +39,8 @@ struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, stru
                                       options->context,
                                       load.parallel,
                                       options->batch_size,
-                                      chunks + has_short};
+                                      chunks + has_short,
+                                      load.prefix_cache};
     memcpy(demand.kinds, network->state_kinds, sizeof demand.kinds);
     struct moe_plan_sizes sizes = {moe_state_layout_for(demand)};
 

@@ -24,6 +24,7 @@ struct moe_load {
     int depth;    /* chunks in flight */
     int parallel, ranks;
     int longest; /* sequence */
+    bool prefix_cache;
 };
 
 struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, struct moe_load load);

@@ -1,6 +1,7 @@
 #include "state/sequence.h"
 
 #include <assert.h>
+#include <limits.h>
 #include <stdlib.h>
 
 enum { BLOCK = MOE_PAGE_SIZE };
@@ -142,23 +143,24 @@ bool moe_sequence_acquire(struct moe_store *store, struct moe_sequence *sequence
 
 /* ---- Batches ---- */
 
-/* The first position after `position` at which recurrent state has an interval's checkpoint, or 0.
- */
-static int next_interval(const struct moe_sequence *sequence, int position)
+/* The first position after `position` at which it is to leave a checkpoint, or INT_MAX. */
+static int next_checkpoint(const struct moe_sequence *sequence, int position)
 {
     int last = sequence->checkpoints[1] / MOE_CHECKPOINT_INTERVAL;
-    int next = moe_max(position / MOE_CHECKPOINT_INTERVAL + 1, last + 1 - MOE_INTERVAL_CHECKPOINTS);
-    return next <= last ? next * MOE_CHECKPOINT_INTERVAL : 0;
+    int interval =
+        moe_max(position / MOE_CHECKPOINT_INTERVAL + 1, last + 1 - MOE_INTERVAL_CHECKPOINTS);
+    int next = interval <= last ? interval * MOE_CHECKPOINT_INTERVAL : INT_MAX;
+    for (int i = 0; i < MOE_COUNT(sequence->checkpoints); i++)
+        if (sequence->checkpoints[i] > position)
+            next = moe_min(next, sequence->checkpoints[i]);
+    return next;
 }
 
 int moe_sequence_next_rows(const struct moe_store *store, const struct moe_sequence *sequence)
 {
     int end = (int)sequence->tokens.count;
-    const int stops[] = {sequence->checkpoints[0], sequence->checkpoints[1],
-                         next_interval(sequence, sequence->scheduled)};
-    for (int i = 0; store->layout.pages[MOE_RECURRENT] && i < MOE_COUNT(stops); i++)
-        if (stops[i] > sequence->scheduled)
-            end = moe_min(end, stops[i]);
+    if (store->layout.pages[MOE_RECURRENT])
+        end = moe_min(end, next_checkpoint(sequence, sequence->scheduled));
     return end - sequence->scheduled;
 }
 
@@ -189,12 +191,9 @@ static bool can_recycle(const struct moe_store *store, const struct moe_sequence
                         int block)
 {
     int page = sequence->table[block].of[MOE_WINDOWED];
-    for (int i = 0; i < MOE_COUNT(sequence->checkpoints); i++) {
-        int at = sequence->checkpoints[i];
-        if (at > sequence->computed && block >= first_needed(store, MOE_WINDOWED, at) &&
-            block < at / BLOCK)
-            return false;
-    }
+    int at = next_checkpoint(sequence, moe_max(sequence->computed, block * BLOCK));
+    if (at < INT_MAX && block >= first_needed(store, MOE_WINDOWED, at))
+        return false;
     const struct moe_page *pages = store->pools[MOE_WINDOWED].pages;
     return page != MOE_NO_PAGE && pages[page].pins == 1 && !pages[page].kept;
 }
@@ -280,13 +279,8 @@ void moe_sequence_commit(struct moe_store *store, struct moe_sequence *sequence,
     for (int i = start / BLOCK; store->prefixes && i < end / BLOCK; i++)
         cache_block(store, sequence, i, BLOCK);
     moe_each_attached_kind (kind, store) {
-        for (int i = 0; i < MOE_COUNT(sequence->checkpoints); i++) {
-            int at = sequence->checkpoints[i];
-            if (at > start && at <= end)
-                attach_pages(store, sequence, kind, first_needed(store, kind, at), at / BLOCK);
-        }
-        if (kind == MOE_RECURRENT && end == next_interval(sequence, start))
-            attach_pages(store, sequence, kind, first_needed(store, kind, end), end / BLOCK);
+        for (int at = start; (at = next_checkpoint(sequence, at)) <= end;)
+            attach_pages(store, sequence, kind, first_needed(store, kind, at), at / BLOCK);
         int slack = kind == MOE_WINDOWED ? store->layout.slack : 0;
         let_go_before(store, sequence, kind, first_needed(store, kind, end - slack));
     }

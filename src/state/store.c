@@ -16,13 +16,18 @@ struct moe_state_layout moe_state_layout_for(struct moe_state_demand demand)
     int64_t held = moe_blocks_for(layout.window + layout.slack) + 1,
             checkpoint = moe_blocks_for(layout.window) + 1;
     int64_t prefilling = moe_blocks_for(moe_max(demand.chunk_rows - layout.slack, 0));
+    /* The windows of neighbouring intervals may overlap. */
+    int64_t intervals = demand.prefix_cache ? moe_min(demand.context / MOE_CHECKPOINT_INTERVAL,
+                                                      MOE_INTERVAL_CHECKPOINTS)
+                                            : 0;
+    int64_t each_interval = moe_blocks_for(moe_min(layout.window, MOE_CHECKPOINT_INTERVAL));
     const int64_t needed[MOE_STATE_KINDS] = {
         [MOE_PAGED] = layout.blocks,
         [MOE_WINDOWED] = demand.sequences * (held + CHECKPOINTS_A_SEQUENCE * checkpoint) +
-                         moe_min(demand.chunks, demand.sequences) * prefilling,
+                         moe_min(demand.chunks, demand.sequences) * prefilling +
+                         intervals * each_interval,
         [MOE_RECURRENT] =
-            demand.sequences * (2 + CHECKPOINTS_A_SEQUENCE) + demand.chunks +
-            moe_min(demand.context / MOE_CHECKPOINT_INTERVAL, MOE_INTERVAL_CHECKPOINTS),
+            demand.sequences * (2 + CHECKPOINTS_A_SEQUENCE) + demand.chunks + intervals,
     };
     for (int kind = 0; kind < MOE_STATE_KINDS; kind++)
         if (demand.kinds[kind])

@@ -19,7 +19,7 @@ enum { MOE_CHECKPOINT_MARGIN = 16 };
 /* So a window reaches back that far too, and on to the start of a block. */
 enum { MOE_LEAST_SLACK = MOE_CHECKPOINT_MARGIN + MOE_PAGE_SIZE };
 
-/* Recurrent state also has one at each so many positions, in the last so many intervals of a
+/* There is also one at each so many positions, in the last so many intervals of a
  * prompt. A later prompt that changes anything there goes back less than one interval. */
 enum { MOE_CHECKPOINT_INTERVAL = 512, MOE_INTERVAL_CHECKPOINTS = 8 };
 
@@ -30,6 +30,7 @@ struct moe_state_demand {
     int context;                 /* positions of all sequences together */
     int sequences;               /* that run at once */
     int chunk_rows, chunks;      /* of prompts, in flight together */
+    bool prefix_cache;
 };
 
 struct moe_state_layout {

@@ -12,8 +12,8 @@ static int sequence_count;
 
 static void open_store(enum moe_state_kind kind, int pages, bool prefix_cache)
 {
-    struct moe_state_demand demand = {{[MOE_PAGED] = true}, 100,   pages * PAGE,
-                                      prefix_cache ? 2 : 1, CHUNK, 1};
+    struct moe_state_demand demand = {
+        {[MOE_PAGED] = true}, 100, pages * PAGE, prefix_cache ? 2 : 1, CHUNK, 1, prefix_cache};
     demand.kinds[kind] = true;
     assert_ok(moe_store_init(&store, moe_state_layout_for(demand), prefix_cache, &arena, &failure),
               failure);
@@ -114,7 +114,7 @@ static void check_checkpoints(enum moe_state_kind kind)
     assert_int_equal(run(2000, 0, 0), 0);
     assert_int_equal(run(2100, 0, 0), 2000);    /* the end of a sequence */
     assert_int_equal(run(2100, 2090, 1), 2048); /* near the end of a prompt */
-    assert_int_equal(run(1000, 700, 1), kind == MOE_RECURRENT ? MOE_CHECKPOINT_INTERVAL : 0);
+    assert_int_equal(run(1000, 700, 1), MOE_CHECKPOINT_INTERVAL);
     assert_int_equal(run(1000, 700, 2), 640); /* where those parted */
     assert_int_equal(store.pools[kind].pinned, 0);
 }
@@ -131,8 +131,8 @@ TEST(a_recurrence_goes_on_from_checkpoints)
 
 TEST(an_edit_anywhere_in_a_long_prompt_goes_back_less_than_512_tokens)
 {
-    for (int edit = 3999; edit > 0; edit -= 131) {
-        open_store(MOE_RECURRENT, 128, true);
+    for (int edit = 3999; edit > 0; edit -= 67) {
+        open_store(edit % 2 ? MOE_RECURRENT : MOE_WINDOWED, 128, true);
         assert_int_equal(run(4000, 0, 0), 0);
         assert_in_range(run(4000, edit, 1), moe_max(edit - 511, 0), edit);
         close_store(NULL);
