@@ -23,7 +23,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 LENGTH = struct.Struct("=Q")
-ROLES = ("system", "developer", "user", "assistant", "tool", "tool_response", "ipython")
+SYSTEM_ROLES = ("system", "developer")
+ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool", "tool_response", "ipython")
 SECONDS, MEMORY, OUTPUT = map(int, sys.argv[1:4])
 
 Message = dict[str, Any]
@@ -236,12 +237,28 @@ def without_system(messages: list[Message]) -> list[Message]:
     return [messages[1] | {"content": text}, *messages[2:]]
 
 
+def with_one_system(messages: list[Message]) -> list[Message]:
+    """A later system message joins the one before it, or else the user's turn that it lies in."""
+    kept: list[Message] = []
+    follows_system = False
+    for message in messages:
+        is_late = bool(kept) and message["role"] in SYSTEM_ROLES
+        joins = is_late or (follows_system and message["role"] == "user")
+        if joins and kept[-1]["role"] in (*SYSTEM_ROLES, "user"):
+            text = "\n\n".join(as_text(part["content"]) for part in (kept[-1], message))
+            kept[-1] = kept[-1] | {"content": text}
+        else:
+            kept.append(message | {"role": "user"} if is_late else message)
+        follows_system = is_late and kept[-1]["role"] == "user"
+    return kept
+
+
 class Renderer:
     def __init__(self, source: str, source_for_tools: str) -> None:
         self.source = source + source_for_tools
         self.guard = Guard(self.source)
         self.special: dict[str, str] = {}
-        self.takes_parts = self.refuses_system = False
+        self.takes_parts = self.refuses_system = self.refuses_late_system = False
         environment = make_environment(self.guard.to_json)
         self.plain = environment.from_string(source)
         self.with_tools = source_for_tools and environment.from_string(source_for_tools)
@@ -275,6 +292,8 @@ class Renderer:
         in_parts = self.probe(("user", [{"type": "text", "text": question[1]}]))
         self.takes_parts = bool(alone) and alone == in_parts
         self.refuses_system = bool(alone) and not with_system
+        late = self.probe(("system", "An instruction"), question, ("system", "A reminder"))
+        self.refuses_late_system = bool(alone) and "A reminder" not in late
         written = [("system", "An instruction", with_system), (*question, alone)]
         dropped = [role for role, text, prompt in written if prompt and text not in prompt]
         return [with_reply.partition("A past reply")[2][:1000], *dropped]
@@ -305,6 +324,7 @@ class Renderer:
         ]
         variables = (request.get("chat_template_kwargs") or {}) | json.loads(fields[1] or "{}")
         messages = [self.adapt(message) for message in request["messages"] + added]
+        messages = with_one_system(messages) if self.refuses_late_system else messages
         variables["messages"] = without_system(messages) if self.refuses_system else messages
         variables["tools"] = request.get("tools") or None
         return self.guard.render(self.run, variables)
