@@ -17,6 +17,8 @@ struct moe_recorder {
     int log_count;
     struct moe_figures recent[MOE_PHASES], whole[MOE_PHASES];
     bool keeps;               /* all records, and the routing, for a trace */
+    size_t kept_routes;       /* other ranks send theirs even once none are kept */
+    int64_t keeps_for, began; /* nanoseconds; the first is 0 for no limit */
     bool incomplete;          /* memory ran out */
     struct moe_period period; /* the one in hand */
     enum moe_phase phase;     /* that its time has counted for */

@@ -125,6 +125,11 @@ void moe_recorder_close(struct moe_recorder *recorder)
     free(recorder->records.routes.items);
 }
 
+void moe_recorder_limit(struct moe_recorder *recorder, double seconds)
+{
+    recorder->keeps_for = (int64_t)fmin(1e9 * seconds + 1, 1e18);
+}
+
 bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
 {
     const struct moe_plan *plan = lane->plan;
@@ -190,6 +195,7 @@ void moe_recorder_enter_phase(const struct moe_lane *lane)
 {
     struct moe_recorder *recorder = lane->runtime->recorder;
     recorder->since = count_time(recorder);
+    recorder->began = recorder->began ? recorder->began : recorder->since;
     recorder->phase = phase_of(lane);
 }
 
@@ -209,7 +215,7 @@ static void keep_routes(struct moe_recorder *recorder, const struct moe_lane *la
 
 void moe_recorder_end_batch(struct moe_lane *lane)
 {
-    for (int i = 0; i < lane->plan->network->count; i++)
+    for (int i = 0; lane->runtime->recorder->keeps && i < lane->plan->network->count; i++)
         if (lane->record->routes[i])
             keep_routes(lane->runtime->recorder, lane, i);
 }
@@ -224,7 +230,7 @@ void moe_recorder_end_period(struct moe_recorder *recorder)
 {
     struct moe_records *records = &recorder->records;
     struct moe_period *period = &recorder->period;
-    count_time(recorder);
+    int64_t now = count_time(recorder);
     recorder->since = 0;
     for (struct moe_worker_log *log = recorder->logs; log < recorder->logs + recorder->log_count;
          log++) {
@@ -240,8 +246,14 @@ void moe_recorder_end_period(struct moe_recorder *recorder)
         recorder->incomplete = !add_figures(recorder->recent, *period) ||
                                (recorder->keeps && !add_figures(recorder->whole, *period));
     }
-    if (!recorder->keeps)
-        records->tasks.count = records->batches.count = 0;
+    if (!recorder->keeps) {
+        records->tasks.count = period->first_task;
+        records->batches.count = period->first_batch;
+        records->routes.count = recorder->kept_routes;
+    }
+    recorder->kept_routes = records->routes.count;
+    if (recorder->keeps_for && recorder->began && now - recorder->began >= recorder->keeps_for)
+        recorder->keeps = false;
     *period = (struct moe_period){records->tasks.count, records->batches.count};
 }
 

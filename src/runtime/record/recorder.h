@@ -35,6 +35,9 @@ void moe_stopwatch_end(struct moe_stopwatch *watch);
 bool moe_recorder_open(struct moe_runtime *runtime, struct moe_error *error);
 void moe_recorder_close(struct moe_recorder *recorder);
 
+/* See moe_engine_limit_trace. */
+void moe_recorder_limit(struct moe_recorder *recorder, double seconds);
+
 /* For the host's thread, which has no log. */
 void moe_recorder_add(struct moe_recorder *recorder, struct moe_task_record task);
 
