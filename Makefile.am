@@ -11,7 +11,7 @@ AM_CFLAGS = -std=gnu11 -fPIC -fno-semantic-interposition -ffp-contract=off \
 	-Wall -Wextra -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wformat=2 -Wno-missing-field-initializers $(WERROR)
 AM_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR)
-LDADD_ENGINE = $(noinst_LIBRARIES) $(STARPU_LIBS) $(CUDA_LIBS) $(DEPS_LIBS)
+LDADD_ENGINE = $(noinst_LIBRARIES) $(XGRAMMAR_LIBS) $(STARPU_LIBS) $(CUDA_LIBS) $(DEPS_LIBS)
 moe_sched_LDADD = $(LDADD_ENGINE) $(EDIT_LIBS)
 
 ARFLAGS = cr
@@ -112,6 +112,7 @@ libmoe_a_SOURCES = \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/generation.c \
+	src/engine/grammar.c \
 	src/engine/graph.c \
 	src/engine/graph.h \
 	src/engine/model.c \
@@ -285,8 +286,12 @@ libmoe_a_SOURCES = \
 	src/text/chat/template.c \
 	src/text/chat/template.h \
 	src/text/encode.c \
+	src/text/grammar/reply_grammar.c \
+	src/text/grammar/reply_grammar.h \
+	src/text/grammar/schema.c \
+	src/text/grammar/schema.h \
+	src/text/grammar/xgrammar.h \
 	src/text/logprobs.c \
-	src/text/logprobs.h \
 	src/text/pattern.c \
 	src/text/pattern.h \
 	src/text/pretokenizer.c \
@@ -335,6 +340,14 @@ libmoe_a_SOURCES += \
 	src/runtime/gpu/slots.c \
 	src/runtime/gpu/stamps.c \
 	src/runtime/gpu/upload.c
+endif
+
+if XGRAMMAR
+noinst_LIBRARIES += libmoe_xgrammar.a
+libmoe_xgrammar_a_CXXFLAGS = -std=c++17 -fPIC -Wall -Wextra $(XGRAMMAR_CFLAGS) $(WERROR)
+libmoe_xgrammar_a_SOURCES = src/text/grammar/xgrammar.cc
+else
+libmoe_a_SOURCES += src/text/grammar/no_xgrammar.c
 endif
 
 bin_PROGRAMS = moe-sched

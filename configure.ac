@@ -76,6 +76,16 @@ AC_SUBST([CUDA_LIBS])
 AC_DEFINE_UNQUOTED([MOE_WITH_CUDA], [$have_cuda], [1 if the ops' CUDA code is built])
 AM_CONDITIONAL([CUDA], [test $have_cuda = 1])
 
+AC_ARG_WITH([xgrammar], [AS_HELP_STRING([--with-xgrammar=DIR],
+    [where tools/build-xgrammar.sh built it; without it, replies cannot be constrained])])
+AS_CASE([$with_xgrammar], [""|yes], [xgrammar=$(cd "$srcdir" && pwd)/.deps/xgrammar], [xgrammar=$with_xgrammar])
+AS_IF([test "$with_xgrammar" != no && test -f "$xgrammar/recipe"], [
+    AC_SUBST([XGRAMMAR_CFLAGS], ["-isystem $xgrammar/include"])
+    AC_SUBST([XGRAMMAR_LIBS], ["$xgrammar/lib/libxgrammar.a -lstdc++"])],
+    [test "${with_xgrammar:-no}" != no], [AC_MSG_ERROR([XGrammar was asked for, but is not in $xgrammar])],
+    [AC_MSG_NOTICE([without XGrammar, schemas and required tool calls are refused])])
+AM_CONDITIONAL([XGRAMMAR], [test -n "$XGRAMMAR_LIBS"])
+
 PKG_CHECK_MODULES([DEPS], [hwloc >= 2 yaml-0.1 libpcre2-8 jansson >= 2.14 libcurl >= 7.85 libcrypto])
 AC_ARG_VAR([PYTHON], [the Python, 3.10 or later with Jinja2, that is to run chat templates])
 AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],

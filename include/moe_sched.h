@@ -82,6 +82,9 @@ int moe_utf8_length(const char *text, size_t length);
 /* The token that begins a text, or -1. `required` says whether every text gets it. */
 int32_t moe_vocab_bos(const struct moe_vocab *vocab, bool *required);
 
+/* The token that ends a text, or -1. */
+int32_t moe_vocab_eos(const struct moe_vocab *vocab);
+
 /* ---- Models: a GGUF file bound to a graph ---- */
 
 struct moe_model;
@@ -164,6 +167,9 @@ bool moe_model_set_template(struct moe_model *model, const char *name, const cha
 /* A template runs in a child process, which the first prompt would start. This starts it now, so
  * that it gets ready while the model loads. It does nothing if no template would be used. */
 bool moe_model_start_template(struct moe_model *model, struct moe_error *error);
+
+/* Whether a template is in use, and has this word: `tools`, say, or the name of a variable. */
+bool moe_model_reads(const struct moe_model *model, const char *word);
 
 struct moe_conversation;
 
@@ -457,6 +463,32 @@ bool moe_sampler_add_stop(struct moe_sampler *sampler, const char *text, size_t 
 int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const int32_t *history,
                          size_t count);
 
+/* ---- Grammars: replies of a given form. doc/chat.md lists what a schema may use. ---- */
+
+struct moe_grammar;
+
+struct moe_constraint {
+    const char *schema; /* the JSON Schema of the answer; NULL leaves that free */
+    size_t schema_length;
+    bool requires_call; /* the reply is calls of tools, with arguments that fit their schemas */
+    const char *tool;   /* or it is one call of this tool */
+};
+
+/* For the reply to a prompt that was encoded from `conversation`; with NULL for both, a reply is
+ * plain text. Reasoning is free. Any call of a tool that is `strict` fits its schema. Fails for a
+ * keyword that cannot be enforced. Once the vocabulary has been read, any thread may call it. */
+struct moe_grammar *moe_grammar_new(struct moe_model *model,
+                                    const struct moe_conversation *conversation,
+                                    const struct moe_tokens *prompt,
+                                    const struct moe_constraint *constraint,
+                                    struct moe_error *error);
+void moe_grammar_close(struct moe_grammar *grammar);
+
+/* From now on the sampler follows the grammar from its start, and gives -1 where no token fits. It
+ * keeps what it needs, so the grammar may serve others, or be closed. */
+bool moe_sampler_set_grammar(struct moe_sampler *sampler, const struct moe_grammar *grammar,
+                             struct moe_error *error);
+
 /* ---- Parsing a reply: its reasoning, its answer and its tool calls ---- */
 
 struct moe_parser;
@@ -491,6 +523,9 @@ struct moe_item {
 /* The next item of what has been fed, or NULL. It lasts until the parser's next call. */
 const struct moe_item *moe_parser_next(struct moe_parser *parser);
 
+/* The stop string that ended the text. Its `text` is NULL if none did. */
+struct moe_span moe_parser_stop_string(const struct moe_parser *parser);
+
 /* ---- Engines: many sequences at once. doc/library.md describes them. ---- */
 
 struct moe_engine;
@@ -516,6 +551,10 @@ void moe_engine_set_layered_prefill(struct moe_engine *engine, bool layered);
 /* By default, what has been computed stays in the pool until its room is needed, for later prompts
  * that begin in the same way. */
 void moe_engine_set_prefix_cache(struct moe_engine *engine, bool caches);
+
+/* For before it starts. A trace is to end so long after its first batch, at the engine's next rest.
+ * A rest comes when it is idle, and otherwise after some hundreds of batches. */
+void moe_engine_limit_trace(struct moe_engine *engine, double seconds);
 
 /* From now on, any thread may use the engine. It runs on a thread of its own, and sleeps when idle.
  * After a failure it can only be closed. */
@@ -574,6 +613,10 @@ struct moe_logprob {
     int32_t token;
     double logprob;
 };
+
+/* From a row of logits, fills `out` with `token` and then the `top` likeliest, best first. */
+void moe_logprobs(const float *logits, int vocabulary, int32_t token, int top,
+                  struct moe_logprob *out);
 
 /* Each token's event is to have its log-probability, and those of the `top` likeliest tokens. */
 void moe_generation_set_logprobs(struct moe_generation *generation, int top);

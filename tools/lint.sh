@@ -27,7 +27,7 @@ lint() {
 }
 
 # shellcheck disable=SC2016 # make expands these
-flags=$(make -s -C build --eval 'flags: ; @echo $(STARPU_CFLAGS) $(DEPS_CFLAGS)' flags)
+flags=$(make -s -C build --eval 'flags: ; @echo $(STARPU_CFLAGS) $(DEPS_CFLAGS) $(HTTP_CFLAGS) $(XGRAMMAR_CFLAGS)' flags)
 flags="$flags -I. -Isrc -Iinclude -D_GNU_SOURCE -fno-caret-diagnostics"
 
 # Without the headers of CUDA or MPI, the code that needs them cannot be parsed.

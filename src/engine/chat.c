@@ -65,6 +65,11 @@ bool moe_model_start_template(struct moe_model *model, struct moe_error *error)
     return follows_graph(model) || !model->template || moe_template_start(model->template, error);
 }
 
+bool moe_model_reads(const struct moe_model *model, const char *word)
+{
+    return !follows_graph(model) && model->template && moe_template_mentions(model->template, word);
+}
+
 static const struct moe_chat *choose_format(const struct moe_model *model)
 {
     const struct moe_graph *graph = &model->graph;

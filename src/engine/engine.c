@@ -4,6 +4,7 @@
 #include "runtime/core/machine.h"
 #include "runtime/core/workers.h"
 #include "runtime/cpu/paging.h"
+#include "runtime/record/recorder.h"
 
 struct moe_session_options moe_session_defaults(void)
 {
@@ -95,6 +96,8 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
                                             &engine->kernels, &engine->placement, info->numa_nodes};
     if (!(engine->runtime = moe_runtime_open(&setup, error)))
         return false;
+    if (info->options.trace && engine->trace_seconds > 0)
+        moe_recorder_limit(moe_runtime_recorder(engine->runtime), engine->trace_seconds);
     const struct moe_generator_setup loop = {
         .runtime = engine->runtime,
         .rules = {engine->model, &engine->model->network, moe_engine_longest(engine)},

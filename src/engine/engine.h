@@ -13,6 +13,7 @@ struct moe_engine {
     struct moe_session_info info;
     int parallel;
     bool layered, prefix_cache;
+    double trace_seconds; /* 0 for no limit */
     int rank, first_layer;
 
     /* What resolving the options gives: */

@@ -8,6 +8,7 @@
 #include "engine/graph.h"
 #include "model/safetensors.h"
 #include "plan/claims.h"
+#include "text/grammar/xgrammar.h"
 
 enum { UNSTATED_CONTEXT = 4096 };
 
@@ -130,6 +131,7 @@ void moe_model_close(struct moe_model *model)
         return;
     if (model->template)
         moe_template_stop(model->template);
+    moe_grammar_compiler_close(model->compiler);
     moe_vocab_close(model->vocab);
     moe_file_close(model->file);
     moe_arena_free(&model->arena);

@@ -21,6 +21,7 @@ struct moe_model {
     struct moe_syntax syntax;      /* of its replies */
     bool template_is_given;        /* by the caller, so it comes before the graph's chat format */
     const struct moe_chat *chat;   /* that format; NULL until it is needed */
+    struct moe_grammar_compiler *compiler; /* NULL until it is needed */
     struct moe_model_info info;
 };
 
@@ -29,6 +30,10 @@ struct moe_file *moe_model_file(const char *path, enum moe_gguf_part part, struc
 
 /* Takes the file's own chat template, if it has one, and the syntax of its replies. */
 bool moe_model_find_template(struct moe_model *model, struct moe_error *error);
+
+/* White space may follow the markup, which may be NULL. Needs the vocabulary. */
+bool moe_prompt_ends_with(const struct moe_model *model, const struct moe_tokens *prompt,
+                          const struct moe_yaml *markup);
 
 /* A model made of a safetensors file and a graph that has no architecture. */
 struct moe_model *moe_model_open_tensors(const struct moe_model_options *options,

@@ -53,35 +53,42 @@ bool moe_model_stops_at(const struct moe_model *model, int32_t token)
            (ends_turn(model, token, text) && !moe_yaml_holds(model->syntax.channels.close, text));
 }
 
+bool moe_prompt_ends_with(const struct moe_model *model, const struct moe_tokens *prompt,
+                          const struct moe_yaml *markup)
+{
+    struct moe_span tag = moe_span_of(markup ? markup->text : NULL), text = {""};
+    size_t unmatched = tag.length;
+    for (size_t next = prompt->count; unmatched > 0 && (text.length > 0 || next > 0);) {
+        if (text.length == 0)
+            text = moe_decode(model->vocab, prompt->ids[--next]);
+        else if (unmatched == tag.length && moe_is_space(text.text[text.length - 1]))
+            text.length--;
+        else if (text.text[--text.length] != tag.text[--unmatched])
+            return false;
+    }
+    return markup && unmatched == 0;
+}
+
 struct moe_parser *moe_parser_new(const struct moe_model *model,
                                   const struct moe_conversation *conversation,
                                   const struct moe_tokens *prompt,
                                   const struct moe_sampler *sampler, struct moe_error *error)
 {
-    enum { TOKENS_IN_A_TAG = 32 };
     struct moe_parser_setup setup = {.stops = moe_sampler_stops(sampler)};
     if (!conversation || !prompt || !model->vocab)
         return moe_parser_open(&setup, error);
     if (conversation->tools && !model->syntax.calls.open && !model->syntax.call_header)
         moe_warn(
             "the chat template shows no known syntax for tool calls, so any will come as text");
-    struct moe_bytes end = {0};
-    for (size_t i = prompt->count > TOKENS_IN_A_TAG ? prompt->count - TOKENS_IN_A_TAG : 0;
-         i < prompt->count; i++)
-        moe_bytes_add(&end, moe_decode(model->vocab, prompt->ids[i]));
     setup = (struct moe_parser_setup){
         &model->syntax,
         model->vocab,
         conversation->tools,
         setup.stops,
-        moe_bytes_span(&end),
+        moe_prompt_ends_with(model, prompt, model->syntax.reasoning_open),
         moe_hash(MOE_HASH_START, prompt->ids, prompt->count * sizeof *prompt->ids),
     };
-    struct moe_parser *parser = end.failed ? NULL : moe_parser_open(&setup, error);
-    if (end.failed)
-        moe_error_set(error, false, "out of memory");
-    free(end.data);
-    return parser;
+    return moe_parser_open(&setup, error);
 }
 
 enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,

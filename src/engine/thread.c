@@ -69,6 +69,12 @@ void moe_engine_set_prefix_cache(struct moe_engine *engine, bool caches)
         engine->prefix_cache = caches;
 }
 
+void moe_engine_limit_trace(struct moe_engine *engine, double seconds)
+{
+    if (may_set(engine))
+        engine->trace_seconds = seconds;
+}
+
 void moe_engine_publish_counts(struct moe_engine *engine)
 {
     const struct moe_queue *queue = moe_generator_queue(engine->generator);

@@ -1,6 +1,5 @@
 #include "generate/reply.h"
 
-#include "text/logprobs.h"
 #include "text/sampler.h"
 
 static bool report_overflow(const struct moe_network *network, int position,
@@ -24,8 +23,8 @@ static bool hand_over(const struct moe_request_state *request, const float *logi
 }
 
 /* `next` is the best token so far. Logits leave a GPU only where more than that is needed. */
-static void choose(const struct moe_reply_rules *rules, struct moe_request_state *request,
-                   struct moe_lane *lane, int output)
+static bool choose(const struct moe_reply_rules *rules, struct moe_request_state *request,
+                   struct moe_lane *lane, int output, struct moe_error *error)
 {
     const struct moe_tokens *history = &request->sequence.tokens;
     if (request->forced && request->generated < request->max_tokens)
@@ -33,9 +32,13 @@ static void choose(const struct moe_reply_rules *rules, struct moe_request_state
     else if (!moe_sampler_is_greedy(request->sampler))
         request->next = moe_sample_after(request->sampler, moe_lane_logits(lane, output),
                                          history->ids, history->count);
+    if (request->next < 0)
+        return moe_fail_usage(error, "no token can go on with the reply: the schema allows no "
+                                     "value there, or all that it allows are banned");
     if (request->logprob_count)
         moe_logprobs(moe_lane_logits(lane, output), rules->network->tokens, request->next,
                      request->logprob_count - 1, request->logprobs);
+    return true;
 }
 
 bool moe_reply_take_logits(const struct moe_reply_rules *rules, struct moe_lineup_segment segment,
@@ -49,8 +52,9 @@ bool moe_reply_take_logits(const struct moe_reply_rules *rules, struct moe_lineu
         if (request->on_logits &&
             !hand_over(request, moe_lane_logits(lane, output), position, error))
             return false;
-        if (position + 1 == (int)request->sequence.tokens.count)
-            choose(rules, request, lane, output);
+        if (position + 1 == (int)request->sequence.tokens.count &&
+            !choose(rules, request, lane, output, error))
+            return false;
     }
     return true;
 }

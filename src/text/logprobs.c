@@ -1,6 +1,6 @@
-#include "text/logprobs.h"
-
+/* Log-probabilities, from a row of logits. */
 #include "base/arith.h"
+#include "moe_sched.h"
 
 /* log(sum of exp(logit)), with the largest taken out so that nothing overflows */
 static double log_total(const float *logits, int vocabulary)

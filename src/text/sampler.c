@@ -1,5 +1,5 @@
-/* Picks the next token from a row of logits. The chain is: biases, penalties, top-k, top-p, min-p,
- * the temperature, and a draw. */
+/* Picks the next token from a row of logits. The chain is: biases, penalties, a grammar, top-k,
+ * top-p, min-p, the temperature, and a draw. */
 #include "text/sampler.h"
 
 #include <stdatomic.h>
@@ -8,6 +8,7 @@
 #include "base/arena.h"
 #include "base/arith.h"
 #include "base/random.h"
+#include "text/grammar/xgrammar.h"
 
 struct candidate {
     float logit;
@@ -20,7 +21,8 @@ struct moe_sampler {
     atomic_bool claimed;
     struct moe_penalties penalties;
     struct moe_stops stops;
-    /* For each token. They are NULL until a bias or a penalty needs them. */
+    struct moe_matcher *matcher; /* NULL without a grammar */
+    /* For each token. They are NULL until a bias, a penalty or a grammar needs them. */
     float *biases, *adjusted;
     int *counts; /* zeros between calls */
     struct moe_arena arena;
@@ -63,8 +65,10 @@ struct moe_sampler *moe_sampler_open(const struct moe_sampling *sampling, int vo
 
 void moe_sampler_close(struct moe_sampler *sampler)
 {
-    if (sampler)
-        moe_arena_free(&sampler->arena);
+    if (!sampler)
+        return;
+    moe_matcher_close(sampler->matcher);
+    moe_arena_free(&sampler->arena);
     free(sampler);
 }
 
@@ -117,6 +121,24 @@ bool moe_sampler_add_stop(struct moe_sampler *sampler, const char *text, size_t 
     return moe_stops_add(&sampler->stops, (struct moe_span){text, length}, &sampler->arena, error);
 }
 
+bool moe_sampler_set_grammar(struct moe_sampler *sampler, const struct moe_grammar *grammar,
+                             struct moe_error *error)
+{
+    struct moe_matcher *matcher = moe_matcher_new(grammar, error);
+    bool ok = matcher && prepare_to_adjust(sampler, error) &&
+              (moe_matcher_vocabulary(matcher) == sampler->vocabulary ||
+               moe_fail_usage(error, "the grammar is for another vocabulary than the sampler"));
+    moe_matcher_close(ok ? sampler->matcher : matcher);
+    if (ok)
+        sampler->matcher = matcher;
+    return ok;
+}
+
+bool moe_sampler_has_grammar(const struct moe_sampler *sampler)
+{
+    return sampler && sampler->matcher;
+}
+
 const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler)
 {
     static const struct moe_stops none;
@@ -166,6 +188,14 @@ static void penalize(struct moe_sampler *sampler, const int32_t *history, size_t
     }
 }
 
+static void keep_allowed(struct moe_sampler *sampler)
+{
+    const uint32_t *allowed = moe_matcher_allowed(sampler->matcher);
+    for (int token = 0; token < sampler->vocabulary; token++)
+        if (!allowed || !(allowed[token / 32] >> token % 32 & 1))
+            sampler->adjusted[token] = -INFINITY;
+}
+
 static const float *adjust(struct moe_sampler *sampler, const float *logits, const int32_t *history,
                            size_t count)
 {
@@ -174,6 +204,8 @@ static const float *adjust(struct moe_sampler *sampler, const float *logits, con
     for (int token = 0; token < sampler->vocabulary; token++)
         sampler->adjusted[token] = logits[token] + sampler->biases[token];
     penalize(sampler, history, count);
+    if (sampler->matcher)
+        keep_allowed(sampler);
     return sampler->adjusted;
 }
 
@@ -251,7 +283,10 @@ static int32_t draw(struct moe_sampler *sampler, const float *logits)
 int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const int32_t *history,
                          size_t count)
 {
-    return draw(sampler, adjust(sampler, logits, history, count));
+    int32_t token = draw(sampler, adjust(sampler, logits, history, count));
+    bool fits = !sampler->matcher || (sampler->adjusted[token] > -INFINITY &&
+                                      moe_matcher_accept(sampler->matcher, token));
+    return fits ? token : -1;
 }
 
 int32_t moe_sample(struct moe_sampler *sampler, const float *logits)

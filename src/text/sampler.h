@@ -13,6 +13,9 @@ void moe_sampler_release(struct moe_sampler *sampler);
 /* Whether it always takes the best token, and so needs no logits on the host. NULL does. */
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler);
 
+/* NULL has none. */
+bool moe_sampler_has_grammar(const struct moe_sampler *sampler);
+
 /* For NULL, none. */
 const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler);
 

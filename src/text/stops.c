@@ -14,13 +14,13 @@ bool moe_stops_add(struct moe_stops *stops, struct moe_span string, struct moe_a
     return true;
 }
 
-/* The length of the longest stop string that the text ends with, or 0. */
-static size_t longest_ending(const struct moe_stops *stops, struct moe_span text)
+/* The longest stop string that the text ends with, or NULL. */
+static const struct moe_span *longest_ending(const struct moe_stops *stops, struct moe_span text)
 {
-    size_t longest = 0;
-    for (int i = 0; i < stops->count; i++)
-        if (stops->strings[i].length > longest && moe_span_ends(text, stops->strings[i]))
-            longest = stops->strings[i].length;
+    const struct moe_span *longest = NULL;
+    for (const struct moe_span *it = stops->strings; it < stops->strings + stops->count; it++)
+        if ((!longest || it->length > longest->length) && moe_span_ends(text, *it))
+            longest = it;
     return longest;
 }
 
@@ -37,11 +37,9 @@ static size_t take_text(struct moe_stop_search *search, struct moe_span token)
     size_t end = search->text.length, cleared = 0;
     moe_bytes_add(&search->text, token);
     struct moe_span text = moe_bytes_span(&search->text);
-    while (end++ < text.length) {
-        size_t length = longest_ending(search->stops, (struct moe_span){text.text, end});
-        if ((search->found = length > 0))
-            return end - length;
-    }
+    while (end++ < text.length)
+        if ((search->found = longest_ending(search->stops, (struct moe_span){text.text, end})))
+            return end - search->found->length;
     while (cleared < text.length && !may_begin_one(search->stops, moe_span_from(text, cleared)))
         cleared++;
     return cleared;
@@ -52,8 +50,8 @@ struct moe_span moe_stop_search_feed(struct moe_stop_search *search, struct moe_
     if (search->found)
         return moe_span_of("");
     moe_bytes_drop_first(&search->text, search->cleared);
-    search->found =
-        token.markup && token.length > 0 && longest_ending(search->stops, token) == token.length;
+    const struct moe_span *ending = token.markup ? longest_ending(search->stops, token) : NULL;
+    search->found = ending && ending->length == token.length ? ending : NULL;
     search->cleared = token.markup ? search->text.length : take_text(search, token);
     return (struct moe_span){moe_bytes_span(&search->text).text, search->cleared};
 }

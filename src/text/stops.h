@@ -20,7 +20,7 @@ struct moe_stop_search {
     const struct moe_stops *stops;
     struct moe_bytes text; /* what was last cleared, and then what may yet begin a stop string */
     size_t cleared;
-    bool found;
+    const struct moe_span *found; /* NULL until one is */
 };
 
 /* Takes the next token, and returns the plain text that is now known to come before any stop

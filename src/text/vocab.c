@@ -199,6 +199,11 @@ struct moe_span moe_decode(const struct moe_vocab *vocab, int32_t token)
     return token >= 0 && token < vocab->count ? vocab->tokens[token] : (struct moe_span){""};
 }
 
+int32_t moe_vocab_eos(const struct moe_vocab *vocab)
+{
+    return vocab->eos;
+}
+
 int32_t moe_vocab_bos(const struct moe_vocab *vocab, bool *required)
 {
     if (required)

@@ -6,8 +6,8 @@ struct example {
     const char *template; /* as much of one as shows its family */
     const char *reply;
     const char *expected; /* each item as <kind>text, with neighbours of a kind joined */
-    const char *prompt_end, *stop;
-    bool no_tools, cut;
+    const char *stop;
+    bool in_reasoning, no_tools, cut;
 };
 
 #define TOOLS                                                                                      \
@@ -67,7 +67,7 @@ static const struct example calls[] = {
      "<answer>Yes." CALL CALL},
     {"[TOOL_CALLS]", "[TOOL_CALLS][" OBJECT "]", CALL},
     {GLM, "hm</think><tool_call>f<arg_key>k</arg_key><arg_value>v</arg_value></tool_call>",
-     "<reasoning>hm" CALL, "<|assistant|><think>"},
+     "<reasoning>hm" CALL, .in_reasoning = true},
     {GLM,
      "<tool_call>f\n<arg_key>n</arg_key>\n<arg_value>12345678901234567890</arg_value>\n</"
      "tool_call><tool_call>f</tool_call>",
@@ -94,8 +94,8 @@ static const struct example calls[] = {
 static const struct example reasoning[] = {
     {"", "<think>\na < b\n</think>\n\nYes, <think> is a tag.\n",
      "<reasoning>a < b<answer>Yes, <think> is a tag.\n"},
-    {"", "a\n</think>\n\nb", "<reasoning>a<answer>b", "assistant\n<think>\n"},
-    {"", " a</think>", "<answer> a</think>", "<think>\n\n</think>\n\n"},
+    {"", "a\n</think>\n\nb", "<reasoning>a<answer>b", .in_reasoning = true},
+    {"", " a</think>", "<answer> a</think>"},
     {"", "<think>never ends </thi", "<reasoning>never ends </thi"},
     {"", " <thin", "<answer> <thin"},
     {"[THINK]", "[THINK]a[/THINK]b", "<reasoning>a<answer>b"},
@@ -172,7 +172,7 @@ static void check_all(const struct example *examples, int count)
         assert_ok(moe_syntax_find(&syntax, &template, &arena, &error), error);
         const struct moe_stops stops = {{moe_span_of(example->stop)}, example->stop != NULL};
         const struct moe_parser_setup setup = {&syntax, NULL, example->no_tools ? NULL : tools,
-                                               &stops, moe_span_of(example->prompt_end)};
+                                               &stops, example->in_reasoning};
         size_t length = strlen(example->reply);
         for (size_t cut = 0; cut < length; cut++)
             check_cut(example, &setup, cut, length);

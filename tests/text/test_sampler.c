@@ -1,5 +1,4 @@
 #include "tests/support/testing.h"
-#include "text/logprobs.h"
 #include "text/stops.h"
 
 enum { TOKENS = 5, DRAWS = 40000 };

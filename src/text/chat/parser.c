@@ -257,6 +257,11 @@ bool moe_parser_finish(struct moe_parser *parser, bool cut, struct moe_error *er
     return advance(parser, error);
 }
 
+struct moe_span moe_parser_stop_string(const struct moe_parser *parser)
+{
+    return parser->stop_search.found ? *parser->stop_search.found : (struct moe_span){0};
+}
+
 const struct moe_item *moe_parser_next(struct moe_parser *parser)
 {
     return moe_items_next(&parser->items);
@@ -292,9 +297,7 @@ static enum state first_state(const struct moe_parser_setup *setup)
 {
     if (!setup->syntax)
         return IN_ANSWER;
-    const struct moe_yaml *open = setup->syntax->reasoning_open;
-    bool opened = open && moe_span_ends(moe_span_trim(setup->prompt_end), moe_span_of(open->text));
-    return opened ? IN_REASONING : AT_START;
+    return setup->in_reasoning ? IN_REASONING : AT_START;
 }
 
 struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct moe_error *error)

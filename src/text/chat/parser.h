@@ -5,14 +5,14 @@
 #include "text/chat/syntax.h"
 #include "text/stops.h"
 
-/* All of it but the prompt must outlast the parser. */
+/* All of it must outlast the parser. */
 struct moe_parser_setup {
     const struct moe_syntax *syntax; /* NULL for plain text */
     const struct moe_vocab *vocab;   /* with NULL, no tag is a control token */
     const json_t *tools;             /* with NULL, a call is only text */
     const struct moe_stops *stops;
-    struct moe_span prompt_end; /* enough of its text to hold a tag */
-    uint64_t seed;              /* for the ids of calls */
+    bool in_reasoning; /* the prompt has opened it */
+    uint64_t seed;     /* for the ids of calls */
 };
 
 struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct moe_error *error);

@@ -45,6 +45,9 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
         {"answer", &syntax->channels.answer, MOE_YAML_SCALAR, true},
         {"recipient", &syntax->recipient},
         {"call", &syntax->call_header},
+        {"thought", &syntax->thought, MOE_YAML_LIST},
+        {"answer_header", &syntax->answer_header},
+        {"form", &syntax->calls.form},
     };
     const struct moe_yaml_field of_calls[] = {
         {"when", &when, MOE_YAML_LIST, true},
@@ -55,6 +58,11 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
         {"pattern", &syntax->calls.pattern},
         {"argument", &syntax->calls.argument},
         {"quote", &syntax->calls.quote},
+        {"form", &syntax->calls.form},
+        {"before", &syntax->calls.before},
+        {"between", &syntax->calls.between},
+        {"after", &syntax->calls.after},
+        {"style", &syntax->calls.style},
     };
     const char *path = moe_data_path("text/replies.yaml", arena, error);
     const struct moe_yaml *table = path ? moe_yaml_load(path, arena, error) : NULL;

@@ -7,6 +7,7 @@
 
 struct moe_call_syntax {
     const struct moe_yaml *open, *close, *bare, *ignore, *pattern, *argument, *quote;
+    const struct moe_yaml *form, *before, *between, *after, *style; /* for grammars */
 };
 
 /* What a model does not have is NULL. */
@@ -15,6 +16,7 @@ struct moe_syntax {
     const struct moe_yaml *reasoning_open, *reasoning_close;
     struct moe_channels channels;
     const struct moe_yaml *recipient, *call_header;
+    const struct moe_yaml *thought, *answer_header; /* for grammars */
     struct moe_call_syntax calls;
 };
 

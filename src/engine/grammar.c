@@ -1,0 +1,105 @@
+/* A model's grammars. */
+#include "engine/model.h"
+#include "text/chat/parser.h"
+#include "text/grammar/reply_grammar.h"
+#include "text/grammar/xgrammar.h"
+
+static bool spell(const struct moe_model *model, int32_t token, struct moe_span *spelling,
+                  struct moe_arena *arena, struct moe_error *error)
+{
+    struct moe_span text = moe_decode(model->vocab, token);
+    if (text.markup && text.length > 0) {
+        *spelling = moe_span_of(
+            moe_arena_format(arena, error, MOE_CONTROL_MARK "%.*s", (int)text.length, text.text));
+        return spelling->length > 0;
+    }
+    *spelling = memchr(text.text, *MOE_CONTROL_MARK, text.length) ? moe_span_of("") : text;
+    return true;
+}
+
+static struct moe_grammar_compiler *make_compiler(const struct moe_model *model,
+                                                  struct moe_error *error)
+{
+    int count = model->info.vocabulary;
+    struct moe_arena arena = {0};
+    struct moe_tokens stops = {0};
+    struct moe_span *spellings = moe_new(&arena, struct moe_span, count, error);
+    bool ok = spellings != NULL;
+    for (int32_t token = 0; ok && token < count; token++)
+        ok = spell(model, token, &spellings[token], &arena, error) &&
+             (!moe_model_stops_at(model, token) || moe_tokens_add(&stops, token, error));
+    if (ok && stops.count == 0)
+        ok = moe_fail_usage(error, "%s has no token to end a constrained reply", model->info.path);
+    struct moe_grammar_compiler *compiler =
+        ok ? moe_grammar_compiler_new(&(struct moe_grammar_vocab){spellings, count, &stops}, error)
+           : NULL;
+    free(stops.ids);
+    moe_arena_free(&arena);
+    return compiler;
+}
+
+/* One at a time, so that they take at most one core from the replies that are running. */
+static struct moe_grammar *compile(struct moe_model *model, const char *tag,
+                                   struct moe_error *error)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!model->compiler)
+        model->compiler = make_compiler(model, error);
+    struct moe_grammar *grammar =
+        model->compiler ? moe_grammar_compile(model->compiler, tag, error) : NULL;
+    pthread_mutex_unlock(&lock);
+    return grammar;
+}
+
+/* A conversation holds its tools with all numbers as reals, but XGrammar needs integers. */
+static bool load(struct moe_span text, const char *what, json_t **value, struct moe_error *error)
+{
+    json_error_t cause;
+    *value = json_loadb(text.text, text.length,
+                        JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &cause);
+    return *value || moe_fail_usage(error, "%s is not valid JSON: line %d, column %d: %s", what,
+                                    cause.line, cause.column, cause.text);
+}
+
+/* Every model has a syntax for reasoning, but only one whose template shows it may begin any.
+ * A template switches reasoning off by closing it in the prompt. */
+static void allow_reasoning(const struct moe_model *model, const struct moe_tokens *prompt,
+                            struct moe_reply_shape *shape)
+{
+    const struct moe_syntax *syntax = &model->syntax;
+    const struct moe_yaml *close = syntax->reasoning_close;
+    shape->in_reasoning = moe_prompt_ends_with(model, prompt, syntax->reasoning_open);
+    shape->may_reason = syntax->thought || (close && moe_model_reads(model, close->text) &&
+                                            !moe_prompt_ends_with(model, prompt, close));
+}
+
+struct moe_grammar *moe_grammar_new(struct moe_model *model,
+                                    const struct moe_conversation *conversation,
+                                    const struct moe_tokens *prompt,
+                                    const struct moe_constraint *constraint,
+                                    struct moe_error *error)
+{
+    json_t *schema = NULL, *request = NULL;
+    bool converses = conversation && prompt, has_tools = converses && conversation->tools;
+    struct moe_span schema_text = {constraint->schema, constraint->schema_length};
+    bool ok = moe_model_vocab(model, error) &&
+              (!constraint->schema || load(schema_text, "the schema", &schema, error)) &&
+              (!has_tools || load(conversation->json, "the list of tools", &request, error));
+    struct moe_reply_shape shape = {
+        converses ? &model->syntax : NULL,
+        model->vocab,
+        .schema = schema,
+        .tools = json_object_get(request, "tools"),
+        .requires_call = constraint->requires_call || constraint->tool,
+        .tool = constraint->tool,
+    };
+    if (ok && converses)
+        allow_reasoning(model, prompt, &shape);
+    char *tag = ok ? moe_reply_grammar(&shape, error) : NULL;
+    struct moe_grammar *grammar = tag ? compile(model, tag, error) : NULL;
+    free(tag);
+    json_decref(schema);
+    json_decref(request);
+    return grammar;
+}

@@ -1,0 +1,65 @@
+/* For a build without XGrammar. No compiler can be made, so nothing else is ever given an object.
+ */
+#include "base/error.h"
+#include "text/grammar/xgrammar.h"
+
+static void *refuse(struct moe_error *error)
+{
+    moe_error_set(error, true,
+                  "JSON schemas, JSON mode, and required or strict tool calls need XGrammar, and "
+                  "this build is without it");
+    return NULL;
+}
+
+struct moe_grammar_compiler *moe_grammar_compiler_new(const struct moe_grammar_vocab *vocab,
+                                                      struct moe_error *error)
+{
+    (void)vocab;
+    return refuse(error);
+}
+
+struct moe_grammar *moe_grammar_compile(struct moe_grammar_compiler *compiler, const char *tag,
+                                        struct moe_error *error)
+{
+    (void)compiler, (void)tag;
+    return refuse(error);
+}
+
+struct moe_matcher *moe_matcher_new(const struct moe_grammar *grammar, struct moe_error *error)
+{
+    (void)grammar;
+    return refuse(error);
+}
+
+void moe_grammar_compiler_close(struct moe_grammar_compiler *compiler)
+{
+    (void)compiler;
+}
+
+void moe_grammar_close(struct moe_grammar *grammar)
+{
+    (void)grammar;
+}
+
+void moe_matcher_close(struct moe_matcher *matcher)
+{
+    (void)matcher;
+}
+
+int moe_matcher_vocabulary(const struct moe_matcher *matcher)
+{
+    (void)matcher;
+    return 0;
+}
+
+const uint32_t *moe_matcher_allowed(struct moe_matcher *matcher)
+{
+    (void)matcher;
+    return NULL;
+}
+
+bool moe_matcher_accept(struct moe_matcher *matcher, int32_t token)
+{
+    (void)matcher, (void)token;
+    return false;
+}

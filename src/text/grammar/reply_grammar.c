@@ -1,0 +1,256 @@
+#include "text/grammar/reply_grammar.h"
+
+#include "base/arith.h"
+#include "text/grammar/schema.h"
+#include "text/vocab.h"
+
+/* In a row, between the parts of JSON. With no limit a model may write nothing else. */
+enum { MOST_SPACES = 20 };
+
+/* A part that cannot be made is NULL, and makes all that holds it NULL. */
+struct builder {
+    const struct moe_reply_shape *shape;
+    const struct moe_call_syntax *calls;
+    struct moe_error *error; /* its message stays empty if only memory ran out */
+};
+
+static struct moe_span text_of(const struct moe_yaml *node)
+{
+    return moe_span_of(node ? node->text : NULL);
+}
+
+static json_t *marked(const struct builder *builder, struct moe_span markup)
+{
+    const struct moe_vocab *vocab = builder->shape->vocab;
+    struct moe_bytes bytes = {0};
+    markup.markup = true;
+    for (size_t at = 0, length; at < markup.length; at += length) {
+        struct moe_span token = moe_decode(vocab, moe_match_whole(vocab, markup, at));
+        bool is_control = token.markup && token.length > 0;
+        length = is_control ? token.length : 1;
+        moe_bytes_add(&bytes, moe_span_of(is_control ? MOE_CONTROL_MARK : ""));
+        moe_bytes_add(&bytes, (struct moe_span){markup.text + at, length});
+    }
+    json_t *string = bytes.failed ? NULL : json_string(moe_bytes_span(&bytes).text);
+    free(bytes.data);
+    return string;
+}
+
+/* ---- XGrammar's formats. Each takes over its arguments. ---- */
+
+static json_t *constant(json_t *string)
+{
+    return json_pack("{ss so}", "type", "const_string", "value", string);
+}
+
+static json_t *literal(const struct builder *builder, const struct moe_yaml *markup)
+{
+    return constant(marked(builder, text_of(markup)));
+}
+
+static json_t *regex(const char *pattern)
+{
+    return json_pack("{ss ss}", "type", "regex", "pattern", pattern);
+}
+
+static json_t *sequence(json_t *elements)
+{
+    return json_pack("{ss so}", "type", "sequence", "elements", elements);
+}
+
+static json_t *one_of(json_t *elements)
+{
+    return json_pack("{ss so}", "type", "or", "elements", elements);
+}
+
+static json_t *optional(json_t *content)
+{
+    return json_pack("{ss so}", "type", "optional", "content", content);
+}
+
+static json_t *repeated(json_t *content)
+{
+    return json_pack("{ss so}", "type", "star", "content", content);
+}
+
+static json_t *append(json_t *list, json_t *item)
+{
+    if (json_array_append_new(list, item) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+static json_t *value_of(const struct builder *builder, const json_t *schema, const char *style)
+{
+    return json_pack("{ss so ss si}", "type", "json_schema", "json_schema",
+                     moe_schema_prepare(schema, builder->error), "style", style,
+                     "max_whitespace_cnt", MOST_SPACES);
+}
+
+/* Any text without a control token, the tag of a call, or `end`, which may be NULL. */
+static json_t *free_text(const struct builder *builder, const struct moe_yaml *end)
+{
+    const struct moe_call_syntax *calls = builder->calls;
+    const struct moe_yaml *tags[] = {end, calls->bare ? NULL : calls->open, calls->ignore}, *tag;
+    json_t *excluded = json_pack("[s]", MOE_CONTROL_MARK);
+    for (int i = 0; i < MOE_COUNT(tags); i++)
+        for (int n = 0; (tag = moe_yaml_nth(tags[i], n)); n++)
+            excluded = append(excluded, marked(builder, text_of(tag)));
+    return json_pack("{ss so}", "type", "any_text", "excludes", excluded);
+}
+
+/* ---- Calls ---- */
+
+/* A call that the model chose to make has any arguments, unless the tool is strict. */
+static json_t *arguments_of(const struct builder *builder, const json_t *function)
+{
+    const json_t *parameters = json_object_get(function, "parameters");
+    bool enforced =
+        builder->shape->requires_call || json_is_true(json_object_get(function, "strict"));
+    json_t *schema = !enforced                    ? json_object()
+                     : json_is_object(parameters) ? json_deep_copy(parameters)
+                                                  : json_pack("{s{}}", "properties");
+    if (json_object_size(schema) == 0)
+        json_object_set_new(schema, "type", json_string("object"));
+    const char *style = builder->calls->style ? builder->calls->style->text : "json";
+    json_t *value = value_of(builder, schema, style);
+    json_decref(schema);
+    return value;
+}
+
+static bool skip(struct moe_span *text, const char *word)
+{
+    bool found = moe_span_begins(*text, moe_span_of(word));
+    *text = moe_span_from(*text, found ? strlen(word) : 0);
+    return found;
+}
+
+/* Fills in the syntax's form. */
+static json_t *call_of(const struct builder *builder, const json_t *function)
+{
+    json_t *parts = json_array(), *name = json_object_get(function, "name");
+    for (struct moe_span form = text_of(builder->calls->form); parts && form.length > 0;) {
+        if (skip(&form, "$name")) {
+            parts = append(parts, constant(json_incref(name)));
+        } else if (skip(&form, "$number")) {
+            parts = append(parts, regex("[0-9]{1,4}"));
+        } else if (skip(&form, "$arguments")) {
+            parts = append(parts, arguments_of(builder, function));
+        } else {
+            size_t length = 1 + strcspn(form.text + 1, "$");
+            parts = append(parts, constant(marked(builder, (struct moe_span){form.text, length})));
+            form = moe_span_from(form, length);
+        }
+    }
+    if (!parts && *builder->error->message)
+        moe_error_prepend(builder->error, "the parameters of '%.80s'", json_string_value(name));
+    return sequence(parts);
+}
+
+/* The name goes into the reply as it is, so it must need no escape and end no tag. */
+static bool is_plain_name(const json_t *name)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+    return strspn(json_string_value(name), plain) == json_string_length(name);
+}
+
+static json_t *any_call(const struct builder *builder)
+{
+    const struct moe_reply_shape *shape = builder->shape;
+    json_t *calls = json_array();
+    for (size_t i = 0; calls && i < json_array_size(shape->tools); i++) {
+        const json_t *function = json_object_get(json_array_get(shape->tools, i), "function"),
+                     *name = json_object_get(function, "name");
+        if (shape->tool && strcmp(shape->tool, json_string_value(name)) != 0)
+            continue;
+        if (!is_plain_name(name))
+            moe_error_set(builder->error, true,
+                          "the name of tools[%zu] may have only letters, digits, '_', '-' and '.'",
+                          i);
+        calls = append(calls, is_plain_name(name) ? call_of(builder, function) : NULL);
+    }
+    return one_of(calls);
+}
+
+static json_t *all_calls(const struct builder *builder)
+{
+    const struct moe_call_syntax *calls = builder->calls;
+    json_t *call = any_call(builder);
+    json_t *parts = json_pack("[oo]", literal(builder, calls->before), call);
+    if (parts && calls->between && !builder->shape->tool)
+        parts = append(
+            parts, repeated(sequence(json_pack("[oO]", literal(builder, calls->between), call))));
+    return sequence(append(parts, literal(builder, calls->after)));
+}
+
+/* ---- The whole ---- */
+
+static json_t *reasoning(const struct builder *builder)
+{
+    const struct moe_syntax *syntax = builder->shape->syntax;
+    const struct moe_yaml *open = syntax->thought ? moe_yaml_nth(syntax->thought, 0)
+                                                  : syntax->reasoning_open,
+                          *close = syntax->thought ? moe_yaml_nth(syntax->thought, 1)
+                                                   : syntax->reasoning_close;
+    json_t *rest = sequence(json_pack("[oo]", free_text(builder, close), literal(builder, close)));
+    return builder->shape->in_reasoning
+               ? rest
+               : optional(sequence(json_pack("[oo]", literal(builder, open), rest)));
+}
+
+static json_t *answer(const struct builder *builder)
+{
+    const struct moe_reply_shape *shape = builder->shape;
+    json_t *parts =
+        json_pack("[o]", literal(builder, shape->syntax ? shape->syntax->answer_header : NULL));
+    if (shape->schema)
+        return sequence(append(parts, value_of(builder, shape->schema, "json")));
+    if (builder->calls->bare)
+        parts = append(parts, regex("[^{\\s\\x01]"));
+    parts = append(parts, free_text(builder, NULL));
+    bool call_may_follow = builder->calls->open && !builder->calls->bare;
+    return sequence(call_may_follow && parts ? append(parts, optional(all_calls(builder))) : parts);
+}
+
+static json_t *answer_or_calls(const struct builder *builder)
+{
+    if (builder->shape->requires_call)
+        return all_calls(builder);
+    json_t *text = answer(builder);
+    return text && builder->shape->tools ? one_of(json_pack("[oo]", text, all_calls(builder)))
+                                         : text;
+}
+
+static bool check_tools(const struct moe_reply_shape *shape, struct moe_error *error)
+{
+    if (shape->requires_call && !shape->tools)
+        return moe_fail_usage(error, "a tool call is required, but there are no tools");
+    if (shape->tool && !moe_tool_parameters(shape->tools, moe_span_of(shape->tool)))
+        return moe_fail_usage(error, "the required tool '%.80s' is not among the tools",
+                              shape->tool);
+    return !shape->tools || shape->syntax->calls.form ||
+           moe_fail_usage(error, "the chat template shows no known syntax for tool calls, so they "
+                                 "cannot be constrained");
+}
+
+char *moe_reply_grammar(const struct moe_reply_shape *shape, struct moe_error *error)
+{
+    static const struct moe_call_syntax no_calls;
+    if (!check_tools(shape, error))
+        return NULL;
+    const struct builder builder = {shape, shape->tools ? &shape->syntax->calls : &no_calls, error};
+    *error->message = '\0';
+    json_t *parts = json_array();
+    if (shape->may_reason || shape->in_reasoning)
+        parts = append(parts, reasoning(&builder));
+    if (!shape->syntax || !shape->syntax->answer_header)
+        parts = append(parts, regex("[ \\n]{0,2}"));
+    json_t *tag = json_pack("{ss so}", "type", "structural_tag", "format",
+                            sequence(append(parts, answer_or_calls(&builder))));
+    char *text = json_dumps(tag, JSON_COMPACT);
+    json_decref(tag);
+    if (!text && !*error->message)
+        moe_error_set(error, false, "out of memory");
+    return text;
+}

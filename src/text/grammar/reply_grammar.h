@@ -1,0 +1,26 @@
+/* The grammar of a whole reply, as one of XGrammar's structural tags: any reasoning, which is free,
+ * and then an answer or tool calls in the model's own syntax. */
+#ifndef MOE_TEXT_GRAMMAR_REPLY_GRAMMAR_H
+#define MOE_TEXT_GRAMMAR_REPLY_GRAMMAR_H
+
+#include "text/chat/syntax.h"
+
+/* To a grammar, a control token is this byte and then its spelling. No JSON holds the byte, and no
+ * other token that holds it is allowed. So text cannot stand for a control token, nor one for text.
+ */
+#define MOE_CONTROL_MARK "\x01"
+
+struct moe_reply_shape {
+    const struct moe_syntax *syntax; /* NULL for plain text */
+    const struct moe_vocab *vocab;
+    bool may_reason, in_reasoning; /* the last if the prompt has opened it */
+    const json_t *schema;          /* of the answer; NULL leaves that free */
+    const json_t *tools;           /* may be NULL */
+    bool requires_call;
+    const char *tool; /* the one that must be called, or NULL */
+};
+
+/* The caller frees the JSON. */
+char *moe_reply_grammar(const struct moe_reply_shape *shape, struct moe_error *error);
+
+#endif

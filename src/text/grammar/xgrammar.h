@@ -1,0 +1,44 @@
+/* XGrammar, for C. No exception leaves these functions. In a build without it, the first fails. */
+#ifndef MOE_TEXT_GRAMMAR_XGRAMMAR_H
+#define MOE_TEXT_GRAMMAR_XGRAMMAR_H
+
+#include "moe_sched.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct moe_grammar_compiler;
+struct moe_matcher;
+
+/* A token that is spelled as nothing is never allowed. One of `stops` is allowed where the grammar
+ * is complete. */
+struct moe_grammar_vocab {
+    const struct moe_span *spellings;
+    int count;
+    const struct moe_tokens *stops;
+};
+
+struct moe_grammar_compiler *moe_grammar_compiler_new(const struct moe_grammar_vocab *vocab,
+                                                      struct moe_error *error);
+void moe_grammar_compiler_close(struct moe_grammar_compiler *compiler);
+
+/* From the JSON of a *structural tag*, for one thread at a time. Where XGrammar would warn and
+ * leave out a part, this fails. The grammar may outlast the compiler. */
+struct moe_grammar *moe_grammar_compile(struct moe_grammar_compiler *compiler, const char *tag,
+                                        struct moe_error *error);
+
+/* Where a reply has got to in a grammar. It may outlast the grammar. */
+struct moe_matcher *moe_matcher_new(const struct moe_grammar *grammar, struct moe_error *error);
+void moe_matcher_close(struct moe_matcher *matcher);
+int moe_matcher_vocabulary(const struct moe_matcher *matcher);
+
+/* Token t may come next if bit t % 32 of word t / 32 is set. NULL once the reply has ended. */
+const uint32_t *moe_matcher_allowed(struct moe_matcher *matcher);
+bool moe_matcher_accept(struct moe_matcher *matcher, int32_t token);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
