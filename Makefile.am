@@ -1,7 +1,7 @@
 project_includes = -I$(srcdir) -I$(srcdir)/src -I$(srcdir)/include
 AM_CPPFLAGS = -D_GNU_SOURCE -DMOE_DATA_FOLDER='"$(pkgdatadir)"' -DMOE_SOURCE_FOLDER='"$(srcdir)"' \
 	$(project_includes) \
-	$(STARPU_CFLAGS) $(DEPS_CFLAGS) $(EDIT_CFLAGS)
+	$(STARPU_CFLAGS) $(DEPS_CFLAGS) $(EDIT_CFLAGS) $(HTTP_CFLAGS)
 
 # WERROR=-Werror, in the environment or on the command line, makes warnings errors.
 #
@@ -12,7 +12,7 @@ AM_CFLAGS = -std=gnu11 -fPIC -fno-semantic-interposition -ffp-contract=off \
 	-Wmissing-prototypes -Wformat=2 -Wno-missing-field-initializers $(WERROR)
 AM_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR)
 LDADD_ENGINE = $(noinst_LIBRARIES) $(XGRAMMAR_LIBS) $(STARPU_LIBS) $(CUDA_LIBS) $(DEPS_LIBS)
-moe_sched_LDADD = $(LDADD_ENGINE) $(EDIT_LIBS)
+moe_sched_LDADD = $(LDADD_ENGINE) $(EDIT_LIBS) $(HTTP_LIBS)
 
 ARFLAGS = cr
 noinst_LIBRARIES = libmoe.a
@@ -353,6 +353,9 @@ endif
 bin_PROGRAMS = moe-sched
 moe_sched_SOURCES = \
 	src/cli/apply.c \
+	src/cli/batch.c \
+	src/cli/batch_results.c \
+	src/cli/batch_results.h \
 	src/cli/bench.c \
 	src/cli/bench_arrival.c \
 	src/cli/bench_arrival.h \
@@ -389,6 +392,9 @@ moe_sched_SOURCES = \
 	src/cli/sampling.h \
 	src/cli/schedules.c \
 	src/cli/schedules.h \
+	src/cli/serve.c \
+	src/cli/service.c \
+	src/cli/service.h \
 	src/cli/session_options.c \
 	src/cli/setup.c \
 	src/cli/sweep.c \
@@ -396,7 +402,39 @@ moe_sched_SOURCES = \
 	src/cli/synth.c \
 	src/cli/terminal.c \
 	src/cli/terminal.h \
-	src/cli/tokenize.c
+	src/cli/tokenize.c \
+	src/server/access.c \
+	src/server/access.h \
+	src/server/call.c \
+	src/server/call.h \
+	src/server/chat.c \
+	src/server/choice.c \
+	src/server/completions.c \
+	src/server/exchange.c \
+	src/server/exchange.h \
+	src/server/history.c \
+	src/server/http.c \
+	src/server/http.h \
+	src/server/job.c \
+	src/server/job.h \
+	src/server/messages.c \
+	src/server/metrics.c \
+	src/server/metrics.h \
+	src/server/openai.c \
+	src/server/openai.h \
+	src/server/prompts.c \
+	src/server/prompts.h \
+	src/server/protocol.h \
+	src/server/reader.c \
+	src/server/reader.h \
+	src/server/request.c \
+	src/server/request.h \
+	src/server/responses.c \
+	src/server/responses.h \
+	src/server/responses_request.c \
+	src/server/routes.c \
+	src/server/routes.h \
+	src/server/service.h
 
 nobase_dist_pkgdata_DATA = \
 	demo/demo.gguf \

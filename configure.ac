@@ -95,6 +95,7 @@ AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
 AC_DEFINE_UNQUOTED([MOE_PYTHON], ["$PYTHON"], [the Python that runs chat templates])
 
 PKG_CHECK_MODULES([EDIT], [libedit])
+PKG_CHECK_MODULES([HTTP], [libmicrohttpd >= 0.9.75])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_CHECK_HEADER([simde/x86/avx512/dpbusd.h], [have_simde=yes],

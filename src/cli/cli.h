@@ -11,7 +11,7 @@
 /* `argv[0]` is the subcommand's name. */
 typedef bool cli_command_fn(int argc, char **argv, struct moe_error *error);
 cli_command_fn cli_run, cli_chat, cli_bench, cli_tokenize, cli_perplexity, cli_info, cli_graph,
-    cli_synth, cli_apply, cli_replay, cli_pull;
+    cli_synth, cli_apply, cli_replay, cli_pull, cli_serve, cli_batch;
 
 /* ---- console.c: standard output and standard error ---- */
 
@@ -25,6 +25,9 @@ void cli_console_init(void);
 
 /* A line on standard error, clear of any progress line. */
 __attribute__((format(printf, 1, 2))) void cli_note(const char *format, ...);
+
+/* Shows it as the library's own are shown: once, if it is repeated. For any thread. */
+void cli_warn(const char *message);
 
 /* Shows it as the library's own is shown. */
 void cli_progress(const char *task, double fraction);
@@ -77,6 +80,12 @@ struct cli_text {
  * byte-order mark is dropped, and UTF-16 and UTF-32 become UTF-8. */
 bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
                    struct moe_error *error);
+
+/* The same for a file of up to `most` bytes, but with no warning of what is not UTF-8. */
+bool cli_read_file(const char *path, size_t most, struct cli_text *text, struct moe_error *error);
+
+/* For messages. */
+const char *cli_input_name(const char *path);
 
 /* Warns of text in an old code page, which would otherwise be misread without a sign. */
 void cli_check_utf8(const struct cli_text *text, const char *name);

@@ -52,12 +52,14 @@ void cli_note(const char *format, ...)
 {
     if (own_rank > 0)
         return;
+    flockfile(stderr);
     clear_progress();
     va_list arguments;
     va_start(arguments, format);
     vfprintf(stderr, format, arguments);
     va_end(arguments);
     fputc('\n', stderr);
+    funlockfile(stderr);
 }
 
 void cli_progress_part(const char *task, size_t index, size_t count)
@@ -83,11 +85,16 @@ static bool is_new(const char *warning)
     return !found;
 }
 
+void cli_warn(const char *message)
+{
+    if (is_new(message))
+        cli_note("moe-sched: warning: %s", message);
+}
+
 static void show_warning(const char *message, void *user)
 {
     (void)user;
-    if (is_new(message))
-        cli_note("moe-sched: warning: %s", message);
+    cli_warn(message);
 }
 
 /* Work that ends within a moment shows nothing. */

@@ -9,6 +9,14 @@ void cli_add_conversation_options(struct cli_parser *parser, struct cli_conversa
         {"system", 0, "TEXT", "a system message (default: the template's)",
          .text = &options->system},
         {"system-file", 0, "FILE", "the same, from a file", .text = &options->system_file},
+    };
+    cli_add(parser, list, CLI_COUNT(list));
+    cli_add_template_options(parser, options);
+}
+
+void cli_add_template_options(struct cli_parser *parser, struct cli_conversation *options)
+{
+    const struct cli_option list[] = {
         {"chat-template-file", 0, "FILE", "a Jinja template, in place of the model's own",
          .text = &options->template_file},
         {"chat-template-kwargs", 0, "JSON", "variables for the template, as one object",
@@ -62,7 +70,7 @@ static struct moe_conversation *read_messages(const char *path, struct moe_error
     struct moe_conversation *conversation = NULL;
     if ((!path || cli_read_text(NULL, path, &json, error)) &&
         !(conversation = moe_conversation_new(json.data, json.length, error)) && path)
-        blame(strcmp(path, "-") == 0 ? "standard input" : path, false, error);
+        blame(cli_input_name(path), false, error);
     free(json.data);
     return conversation;
 }

@@ -11,6 +11,9 @@ struct cli_conversation {
 
 void cli_add_conversation_options(struct cli_parser *parser, struct cli_conversation *options);
 
+/* Those of them that concern the template. */
+void cli_add_template_options(struct cli_parser *parser, struct cli_conversation *options);
+
 /* The first of those options that was given, as "--system"; or NULL. */
 const char *cli_conversation_flag(const struct cli_conversation *options);
 

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool read_all(FILE *file, const char *name, struct cli_text *text, struct moe_error *error)
+static bool read_all(FILE *file, const char *name, size_t most, struct cli_text *text,
+                     struct moe_error *error)
 {
     for (size_t capacity = 1 << 16; !feof(file); capacity *= 2) {
         char *data = realloc(text->data, capacity + 1);
@@ -15,8 +16,8 @@ static bool read_all(FILE *file, const char *name, struct cli_text *text, struct
         text->length += fread(data + text->length, 1, capacity + 1 - text->length, file);
         if (ferror(file))
             return cli_fail(error, "%s: %s", name, strerror(errno));
-        if (text->length > CLI_MAX_TEXT)
-            return cli_fail(error, "%s: a text may have at most %d bytes", name, CLI_MAX_TEXT);
+        if (text->length > most)
+            return cli_fail(error, "%s: a text may have at most %zu bytes", name, most);
     }
     return true;
 }
@@ -86,23 +87,35 @@ void cli_check_utf8(const struct cli_text *text, const char *name)
         }
 }
 
+bool cli_read_file(const char *path, size_t most, struct cli_text *text, struct moe_error *error)
+{
+    *text = (struct cli_text){0};
+    bool standard = strcmp(path, "-") == 0;
+    const char *name = cli_input_name(path);
+    FILE *file = standard ? stdin : fopen(path, "rb");
+    if (!file)
+        return cli_fail(error, "%s: %s", name, strerror(errno));
+    bool ok = read_all(file, name, most, text, error) && decode(text, name, error);
+    if (!standard)
+        fclose(file);
+    return ok;
+}
+
+const char *cli_input_name(const char *path)
+{
+    return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
 bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
                    struct moe_error *error)
 {
-    *text = (struct cli_text){0};
     if (literal && strcmp(literal, "-") != 0) {
         *text = (struct cli_text){strdup(literal), strlen(literal)};
         return text->data || cli_fail(error, "out of memory");
     }
-    bool standard = literal || strcmp(path, "-") == 0;
-    const char *name = standard ? "standard input" : path;
-    FILE *file = standard ? stdin : fopen(path, "rb");
-    if (!file)
-        return cli_fail(error, "%s: %s", name, strerror(errno));
-    bool ok = read_all(file, name, text, error) && decode(text, name, error);
-    if (ok)
-        cli_check_utf8(text, name);
-    if (!standard)
-        fclose(file);
-    return ok;
+    path = literal ? literal : path;
+    if (!cli_read_file(path, CLI_MAX_TEXT, text, error))
+        return false;
+    cli_check_utf8(text, cli_input_name(path));
+    return true;
 }

@@ -28,10 +28,12 @@ static const struct cli_llama_flag flags[] = {
     {"-npp --n-prompt", "prompt-tokens"},
     {"-ntg --n-gen", "gen-tokens"},
     {"--n-depth", "depth"},
+    {"-j", "json-schema"},
+    {"-jf", "json-schema-file"},
 
     {"--jinja --mmap --no-mmproj --no-warmup --no-escape --no-display-prompt --no-context-shift "
      "-cb --cont-batching -kvu --kv-unified -kvo --kv-offload --op-offload --cache-prompt "
-     "--simple-io --perf --show-timings --ids",
+     "--metrics --no-webui --simple-io --perf --show-timings --ids",
      .accepted = ""},
     {"-fa --flash-attn", .accepted = "on auto 1 true enabled", true,
      .hint = "attention here is always tiled, as with -fa on"},
@@ -82,7 +84,7 @@ static const struct cli_llama_flag flags[] = {
     {"-mm -mmu -mmdev --mmproj --image --audio", .hint = "only text is supported"},
     {"-co --color -v --verbose -lv --log-disable --log-file",
      .hint = "the answer is plain text on standard output, and all else is on standard error"},
-    {"-j -jf --json-schema --json-schema-file --grammar --grammar-file --lora --lora-scaled "
+    {"--grammar --grammar-file --lora --lora-scaled "
      "--prompt-cache --swa-full -md --model-draft -Cbd -Cd -Crbd -Crd -ag -bf -bs -cl -cmoed -cms "
      "-cram -ctkd -ctvd -ctxcp -devd -embd -fitc -fitp -fitt -gan -gaw -hfd -hfrd -lcd -lcs -lzm "
      "-ncffn -ncmoed -ngld -no-ag -no-kvu -nocb -nopo -nr -ns -otd -pg -pps -ptc -sps -tbd -td "

@@ -17,6 +17,8 @@ static const struct {
 } commands[] = {
     {"run", cli_run, "generate text from a prompt", true},
     {"chat", cli_chat, "hold a conversation in the terminal", true},
+    {"serve", cli_serve, "answer OpenAI's and Anthropic's requests over HTTP", true},
+    {"batch", cli_batch, "answer a file of OpenAI's requests", true},
     {"pull", cli_pull, "download a model from Hugging Face"},
     {"bench", cli_bench, "measure prefill and decode speed", true},
     {"tokenize", cli_tokenize, "list the token ids of a text"},

@@ -87,6 +87,7 @@ enum { CLI_USUAL_CONTEXT = 8192 }; /* the room for replies of any length, unless
 struct cli_engine_options {
     int parallel;
     bool prefix_cache, blocking;
+    double trace_seconds; /* 0 for no limit */
 };
 
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);

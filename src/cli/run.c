@@ -15,7 +15,7 @@ struct run {
     struct cli_setup setup;
     struct cli_prompt prompt;
     struct cli_sampling sampling;
-    const char *logits_path;
+    const char *logits_path, *schema, *schema_path;
     int max_tokens; /* -1 for no limit */
     int parallel;
     int top_count; /* for --logprobs; INT_MIN without it */
@@ -43,6 +43,9 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
          "tokens to generate; 0 runs just the prompt, -1 has no limit (default 256)",
          .integer = &run->max_tokens, .most = CLI_MAX_COUNT, .takes_minus_one = true},
         {"ignore-eos", 0, NULL, "go on past stop tokens", .flag = &run->ignore_eos},
+        {"json-schema", 0, "JSON", "the answer is to fit this JSON Schema; {} allows any JSON",
+         .text = &run->schema},
+        {"json-schema-file", 0, "FILE", "the same, from a file", .text = &run->schema_path},
         {"logits", 0, "FILE", "save every evaluated position's logits as .npy",
          .text = &run->logits_path},
         {"logprobs", 0, "N", "with --json, each token's log-probability and the N likeliest",
@@ -59,6 +62,8 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     cli_add_profile_options(&parser, &run->setup);
     return cli_parse(&parser, argc, argv, error) &&
            (run->top_count < 0 || run->json || cli_fail_usage(error, "--logprobs needs --json")) &&
+           (!run->schema || !run->schema_path ||
+            cli_fail_usage(error, "give only one of --json-schema and --json-schema-file")) &&
            cli_prompt_resolve(&run->prompt, !cli_names_model(&run->setup), error);
 }
 
@@ -85,8 +90,8 @@ static bool open_logits(struct run *run, struct moe_error *error)
     const struct moe_model_info *info = moe_model_info(run->model);
     const struct cli_conversation *chat = &run->prompt.chat;
     const char *path = run->logits_path;
-    const char *const inputs[] = {info->graph, run->prompt.file, chat->messages_file,
-                                  chat->system_file, chat->template_file};
+    const char *const inputs[] = {info->graph,       run->prompt.file,    chat->messages_file,
+                                  chat->system_file, chat->template_file, run->schema_path};
     for (const char *const *file = info->files; *file; file++)
         if (!cli_output_spares(path, *file, error))
             return false;
@@ -94,6 +99,22 @@ static bool open_logits(struct run *run, struct moe_error *error)
         if (!cli_output_spares(path, inputs[i], error))
             return false;
     return !path || cli_npy_open(&run->logits, path, info->vocabulary, error);
+}
+
+static bool constrain(struct run *run, struct moe_error *error)
+{
+    if (!run->schema && !run->schema_path)
+        return true;
+    struct cli_text schema = {0};
+    struct moe_grammar *grammar =
+        cli_read_text(run->schema, run->schema_path, &schema, error)
+            ? moe_grammar_new(run->model, run->prompt.conversation, &run->prompt.tokens,
+                              &(struct moe_constraint){schema.data, schema.length}, error)
+            : NULL;
+    bool ok = grammar && moe_sampler_set_grammar(run->sampler, grammar, error);
+    moe_grammar_close(grammar);
+    free(schema.data);
+    return ok;
 }
 
 static bool prepare(struct run *run, struct moe_error *error)
@@ -107,6 +128,7 @@ static bool prepare(struct run *run, struct moe_error *error)
         cli_note("moe-sched: warning: %s; tokens will be shown as ids", error->message);
     run->logprobs = run->top_count >= 0 ? json_array() : NULL;
     return (run->sampler = cli_open_sampler(&run->sampling, run->model, error)) &&
+           constrain(run, error) &&
            cli_reply_open(&run->reply,
                           moe_parser_new(run->model, prompt->conversation, &prompt->tokens,
                                          run->sampler, error),

@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sampling)
+void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *sampling)
 {
     struct moe_sampling *filters = &sampling->filters;
     struct moe_penalties *penalties = &sampling->penalties;
@@ -32,17 +32,25 @@ void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sa
          .real = &penalties->frequency, .least = -1000, .most = 1000},
         {"repeat-last-n", 0, "N", "tokens that are recent; -1 is all (default: the model's, or 64)",
          .integer = &penalties->window, .least = -1, .most = CLI_MAX_COUNT},
-        {"logit-bias", 'l', "ID+X", "adds to a token's logit, as 15043+1 or 15043-inf; repeatable",
-         .texts = &sampling->biases},
-        {"stop", 0, "TEXT", "ends the reply before this text; repeatable",
-         .texts = &sampling->stops},
-        {"seed", 0, "N", "for sampling (default: a new one each run)", .seed = &filters->seed,
-         .takes_minus_one = true},
     };
     cli_add(parser, options, CLI_COUNT(options));
 }
 
-static void resolve(struct cli_sampling *sampling, const struct moe_model *model)
+void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sampling)
+{
+    cli_add_sampling_defaults(parser, sampling);
+    const struct cli_option options[] = {
+        {"logit-bias", 'l', "ID+X", "adds to a token's logit, as 15043+1 or 15043-inf; repeatable",
+         .texts = &sampling->biases},
+        {"stop", 0, "TEXT", "ends the reply before this text; repeatable",
+         .texts = &sampling->stops},
+        {"seed", 0, "N", "for sampling (default: a new one each run)",
+         .seed = &sampling->filters.seed, .takes_minus_one = true},
+    };
+    cli_add(parser, options, CLI_COUNT(options));
+}
+
+void cli_resolve_sampling(struct cli_sampling *sampling, const struct moe_model *model)
 {
     struct moe_sampling filters = moe_sampling_defaults();
     struct moe_penalties penalties = moe_penalties_defaults();
@@ -83,7 +91,7 @@ static bool add_bias(struct moe_sampler *sampler, const char *text, struct moe_e
 struct moe_sampler *cli_open_sampler(struct cli_sampling *sampling, const struct moe_model *model,
                                      struct moe_error *error)
 {
-    resolve(sampling, model);
+    cli_resolve_sampling(sampling, model);
     struct moe_sampler *sampler =
         moe_sampler_open(&sampling->filters, moe_model_info(model)->vocabulary, error);
     bool ok = sampler && moe_sampler_set_penalties(sampler, &sampling->penalties, error);

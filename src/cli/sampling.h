@@ -13,7 +13,13 @@ struct cli_sampling {
 
 void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sampling);
 
+/* Just the filters and the penalties, which can serve many requests. */
+void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *sampling);
+
 /* Fills in what had no flag: from the model's file, or else with the usual value. */
+void cli_resolve_sampling(struct cli_sampling *sampling, const struct moe_model *model);
+
+/* Resolves them first. */
 struct moe_sampler *cli_open_sampler(struct cli_sampling *sampling, const struct moe_model *model,
                                      struct moe_error *error);
 

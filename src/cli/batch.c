@@ -1,0 +1,284 @@
+/* moe-sched batch: answers a file in the format of OpenAI's Batch API. */
+#include <limits.h>
+#include <openssl/sha.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/batch_results.h"
+#include "cli/service.h"
+#include "server/exchange.h"
+
+enum { MOST_INPUT_BYTES = 256 << 20, ID_BYTES = 64 };
+
+struct line {
+    struct moe_span text;
+    size_t number;
+    char id[ID_BYTES]; /* from its text, so that it is found again if other lines change */
+};
+
+/* A request that is being answered. */
+struct slot {
+    const struct line *line; /* NULL if the slot is free */
+    json_t *custom_id;
+    struct server_exchange exchange;
+};
+
+struct batch {
+    struct cli_service own;
+    const char *input_path;
+    struct cli_text input;
+    struct line *lines;
+    size_t count, next, done, failed;
+    json_t *finished;   /* from a line's id to whether an earlier run answered it */
+    json_t *custom_ids; /* from each to the number of its first line */
+    struct cli_results results;
+    struct slot *slots;
+    int slot_count;
+    double next_report;
+};
+
+static bool parse(struct batch *batch, int argc, char **argv, struct moe_error *error)
+{
+    const struct cli_option options[] = {
+        {"input", 'i', "FILE", "a request on each line; - is standard input",
+         .text = &batch->input_path},
+        {"output", 'o', "FILE", "a result on each line; those that it has already are kept",
+         .text = &batch->results.path},
+    };
+    struct cli_parser parser = {"batch -i FILE -o FILE [options]",
+                                "Answers a file of requests in the format of OpenAI's Batch API."};
+    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add_service_options(&parser, &batch->own);
+    cli_add_profile_options(&parser, &batch->own.setup);
+    return cli_parse(&parser, argc, argv, error) &&
+           ((batch->input_path && batch->results.path) ||
+            cli_fail_usage(error, "batch needs -i and -o")) &&
+           cli_output_spares(batch->results.path, batch->input_path, error);
+}
+
+/* ---- The input ---- */
+
+/* A line that repeats another has its number too, so that it can be refused alone. */
+static bool add_line(struct batch *batch, struct moe_span text, size_t number)
+{
+    enum { DIGEST_BYTES = 12 };
+    struct line *line = &batch->lines[batch->count++];
+    *line = (struct line){text, number};
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)text.text, text.length, digest);
+    char *end = stpcpy(line->id, CLI_RESULT_PREFIX);
+    for (int i = 0; i < DIGEST_BYTES; i++)
+        end += sprintf(end, "%02x", digest[i]);
+    if (json_object_get(batch->finished, line->id))
+        sprintf(end, "_%zu", number);
+    return json_object_set(batch->finished, line->id, json_false()) == 0;
+}
+
+static bool is_space(char byte)
+{
+    return byte == ' ' || byte == '\t' || byte == '\r';
+}
+
+static bool read_input(struct batch *batch, struct moe_error *error)
+{
+    if (!cli_read_file(batch->input_path, MOST_INPUT_BYTES, &batch->input, error))
+        return false;
+    const char *at = batch->input.data, *end = at + batch->input.length;
+    size_t most = 1;
+    for (const char *it = at; it < end; it++)
+        most += *it == '\n';
+    batch->finished = json_object();
+    batch->custom_ids = json_object();
+    bool ok = (batch->lines = calloc(most, sizeof *batch->lines)) && batch->custom_ids;
+    for (size_t number = 1; ok && at < end; number++) {
+        const char *newline = memchr(at, '\n', end - at);
+        struct moe_span text = {at, (newline ? newline : end) - at};
+        at += text.length + 1;
+        while (text.length > 0 && is_space(text.text[text.length - 1]))
+            text.length--;
+        ok = text.length == 0 || add_line(batch, text, number);
+    }
+    return (ok || cli_fail(error, "out of memory")) &&
+           (batch->count > 0 ||
+            cli_fail(error, "%s holds no requests", cli_input_name(batch->input_path)));
+}
+
+static bool was_answered(const struct batch *batch, const struct line *line)
+{
+    return json_is_true(json_object_get(batch->finished, line->id));
+}
+
+/* ---- Answering ---- */
+
+static void claim_custom_id(struct batch *batch, const json_t *custom_id, const struct line *line,
+                            struct server_failure *failure)
+{
+    const char *id = json_string_value(custom_id);
+    const json_t *first = id ? json_object_get(batch->custom_ids, id) : NULL;
+    if (first)
+        server_failure_set(failure, SERVER_BAD_REQUEST, "its 'custom_id' is also that of line %lld",
+                           json_integer_value(first));
+    else if (id)
+        json_object_set_new(batch->custom_ids, id, json_integer((json_int_t)line->number));
+}
+
+static void count_answered(struct batch *batch)
+{
+    for (const struct line *line = batch->lines; line < batch->lines + batch->count; line++) {
+        if (!was_answered(batch, line))
+            continue;
+        struct server_failure unused = {0};
+        json_t *request = server_parse(line->text.text, line->text.length, &unused);
+        claim_custom_id(batch, json_object_get(request, "custom_id"), line, &unused);
+        json_decref(request);
+        batch->done++;
+    }
+    if (batch->done > 0)
+        cli_note("moe-sched: %s has %zu of the %zu results already", batch->results.path,
+                 batch->done, batch->count);
+}
+
+static void begin(struct batch *batch, struct slot *slot, const struct line *line)
+{
+    *slot = (struct slot){line, .exchange = {&batch->own.service}};
+    struct server_failure *failure = &slot->exchange.failure;
+    json_t *request = server_parse(line->text.text, line->text.length, failure);
+    struct server_reader reader = {request, json_array(), failure};
+    slot->custom_id = json_incref(server_need(&reader, request, "custom_id", SERVER_STRING));
+    claim_custom_id(batch, slot->custom_id, line, failure);
+    const char *path = server_need_word(&reader, request, "url");
+    json_t *body = server_need(&reader, request, "body", SERVER_OBJECT);
+    server_refuse_rest(&reader, request, "method=\"POST\"");
+    if (json_is_true(json_object_get(body, "stream")))
+        server_failure_set(failure, SERVER_BAD_REQUEST, "a request in a batch cannot stream");
+    if (!failure->status)
+        slot->exchange.route = server_find_route("POST", path, failure);
+    server_exchange_open(&slot->exchange, json_incref(body));
+    json_decref(request);
+    json_decref(reader.kept);
+}
+
+static void release(struct slot *slot)
+{
+    server_exchange_close(&slot->exchange);
+    json_decref(slot->custom_id);
+    slot->line = NULL;
+}
+
+/* A line that is no request has an error in place of a response. */
+static json_t *result_of(const struct slot *slot)
+{
+    const struct server_exchange *exchange = &slot->exchange;
+    const struct line *line = slot->line;
+    if (!exchange->route)
+        return json_pack("{ss sO? sn s{ss ss sI}}", "id", line->id, "custom_id", slot->custom_id,
+                         "response", "error", "code", "invalid_request", "message",
+                         exchange->failure.message, "line", (json_int_t)line->number);
+    return json_pack("{ss sO s{si ss so} sn}", "id", line->id, "custom_id", slot->custom_id,
+                     "response", "status_code", server_exchange_status(exchange), "request_id",
+                     line->id, "body", server_exchange_result(exchange), "error");
+}
+
+static void report_progress(struct batch *batch)
+{
+    const double interval = 10;
+    double now = cli_seconds();
+    cli_progress("batch", (double)batch->done / (double)batch->count);
+    if (batch->next_report > 0 && now >= batch->next_report && !isatty(STDERR_FILENO))
+        cli_note("batch: %zu of %zu", batch->done, batch->count);
+    if (now >= batch->next_report)
+        batch->next_report = now + interval;
+}
+
+/* A request that an interrupt has ended is left for the next run. */
+static bool finish(struct batch *batch, struct slot *slot, struct moe_error *error)
+{
+    const struct server_failure *failure = &slot->exchange.failure;
+    if (failure->status && moe_interrupted())
+        return true;
+    if (failure->status) {
+        struct moe_error note;
+        cli_error_set(&note, false, "%s, line %zu: %s", cli_input_name(batch->input_path),
+                      slot->line->number, failure->message);
+        cli_note("moe-sched: %s", note.message);
+        batch->failed++;
+    }
+    bool ok = cli_results_add(&batch->results, result_of(slot), error);
+    release(slot);
+    batch->done++;
+    report_progress(batch);
+    return ok;
+}
+
+static const struct line *next_line(struct batch *batch)
+{
+    while (batch->next < batch->count && was_answered(batch, &batch->lines[batch->next]))
+        batch->next++;
+    return batch->next < batch->count ? &batch->lines[batch->next++] : NULL;
+}
+
+/* There are twice as many slots as replies can run, so the engine always has the next at hand. */
+static bool answer_all(struct batch *batch, struct moe_error *error)
+{
+    const struct timespec moment = {.tv_nsec = 10000000};
+    batch->own.service.room = INT_MAX;
+    batch->slot_count = 2 * batch->own.engine.parallel;
+    if (!(batch->slots = calloc(batch->slot_count, sizeof *batch->slots)))
+        return cli_fail(error, "out of memory");
+    for (bool last_round = false; batch->done < batch->count && !last_round;) {
+        size_t before = batch->done;
+        last_round = moe_interrupted();
+        for (struct slot *slot = batch->slots; slot < batch->slots + batch->slot_count; slot++) {
+            const struct line *line = slot->line || last_round ? NULL : next_line(batch);
+            if (line)
+                begin(batch, slot, line);
+            if (slot->line && !server_exchange_advance(&slot->exchange, 0) &&
+                !finish(batch, slot, error))
+                return false;
+        }
+        if (batch->done == before)
+            nanosleep(&moment, NULL);
+    }
+    if (batch->done < batch->count)
+        cli_note("moe-sched: %zu of %zu are done; the same command goes on from there",
+                 batch->done - batch->failed, batch->count);
+    return batch->done == batch->count || cli_fail(error, "interrupted");
+}
+
+static bool run(struct batch *batch, struct moe_error *error)
+{
+    struct server_service *service = &batch->own.service;
+    if (!cli_results_open(&batch->results, batch->finished, service->name, error))
+        return false;
+    count_answered(batch);
+    double start = cli_seconds();
+    if (!answer_all(batch, error))
+        return false;
+    if (cli_has_clock())
+        cli_note("batch: %zu results; %jd tokens in and %jd out, in %.1f s", batch->count,
+                 (intmax_t)service->metrics.prompt_tokens,
+                 (intmax_t)service->metrics.generated_tokens, cli_seconds() - start);
+    return cli_report_profile(service->engine, NULL, error) &&
+           (batch->failed == 0 ||
+            cli_fail(error, "%zu of the %zu requests failed", batch->failed, batch->count));
+}
+
+bool cli_batch(int argc, char **argv, struct moe_error *error)
+{
+    struct batch batch = {0};
+    bool ok = parse(&batch, argc, argv, error) && (cli_rank() > 0 || read_input(&batch, error)) &&
+              cli_service_open(&batch.own, error) && run(&batch, error);
+    for (int i = 0; batch.slots && i < batch.slot_count; i++)
+        if (batch.slots[i].line)
+            release(&batch.slots[i]);
+    ok = cli_results_close(&batch.results, ok, error);
+    ok = cli_finish_trace(batch.own.service.engine, ok, error);
+    cli_service_close(&batch.own);
+    json_decref(batch.finished);
+    json_decref(batch.custom_ids);
+    free(batch.slots);
+    free(batch.lines);
+    free(batch.input.data);
+    return ok;
+}

@@ -1,0 +1,109 @@
+#include "cli/batch_results.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool fail_to_write(const struct cli_results *results, struct moe_error *error)
+{
+    return cli_fail(error, "cannot write %s: %s", results->path, strerror(errno));
+}
+
+static bool is_cut_result(const char *line, size_t length)
+{
+    static const char start[] = "{\"id\":\"" CLI_RESULT_PREFIX;
+    return line[length - 1] != '\n' &&
+           strncmp(line, start, length < strlen(start) ? length : strlen(start)) == 0;
+}
+
+/* Sets `keeps`, or returns why the line cannot be here. */
+static const char *judge(const json_t *result, json_t *finished, const json_t *model, bool *keeps)
+{
+    const char *id = json_string_value(json_object_get(result, "id"));
+    const json_t *response = json_object_get(result, "response"),
+                 *made_by = json_object_get(json_object_get(response, "body"), "model");
+    if (!id || !response || strncmp(id, CLI_RESULT_PREFIX, strlen(CLI_RESULT_PREFIX)) != 0)
+        return "is no result of a batch";
+    if (!(*keeps = json_integer_value(json_object_get(response, "status_code")) == 200))
+        return NULL;
+    if (made_by && !json_equal(made_by, model))
+        return "is the result of another model";
+    if (!json_object_get(finished, id))
+        return "is the result of a request that the input no longer has";
+    json_object_set(finished, id, json_true());
+    return NULL;
+}
+
+static bool copy_finished(const struct cli_results *results, FILE *out, json_t *finished,
+                          const json_t *model, struct moe_error *error)
+{
+    char *line = NULL;
+    const char *fault = NULL;
+    size_t capacity = 0, number = 0;
+    for (ssize_t length; !fault && (length = getline(&line, &capacity, results->file)) > 0;) {
+        json_t *result = json_loadb(line, length, JSON_ALLOW_NUL, NULL);
+        bool keeps = false, is_blank = strspn(line, " \t\r\n") == (size_t)length;
+        number++;
+        if (result || !(is_blank || is_cut_result(line, length)))
+            fault = judge(result, finished, model, &keeps);
+        if (keeps)
+            fprintf(out, "%s%s", line, line[length - 1] == '\n' ? "" : "\n");
+        json_decref(result);
+    }
+    free(line);
+    if (fault)
+        return cli_fail(error, "%s, line %zu, %s; name another output, or remove that",
+                        results->path, number, fault);
+    return !(ferror(results->file) || ferror(out)) || fail_to_write(results, error);
+}
+
+static bool open_locked(struct cli_results *results, struct moe_error *error)
+{
+    FILE *file = fopen(results->path, "a+e");
+    if (!file)
+        return fail_to_write(results, error);
+    if (results->file)
+        fclose(results->file);
+    results->file = file;
+    return flock(fileno(file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
+           cli_fail(error, "another batch is writing %s", results->path);
+}
+
+bool cli_results_open(struct cli_results *results, json_t *finished, const json_t *model,
+                      struct moe_error *error)
+{
+    struct stat status;
+    if (strcmp(results->path, "-") == 0)
+        return (results->file = fdopen(dup(STDOUT_FILENO), "w")) || fail_to_write(results, error);
+    bool exists = stat(results->path, &status) == 0;
+    if (exists && !S_ISREG(status.st_mode))
+        return (results->file = fopen(results->path, "we")) || fail_to_write(results, error);
+    if (!open_locked(results, error))
+        return false;
+    if (!exists || status.st_size == 0)
+        return true;
+    struct cli_output copy;
+    bool ok = cli_output_open(&copy, results->path, error) &&
+              copy_finished(results, copy.file, finished, model, error);
+    return cli_output_close(&copy, ok, error) && open_locked(results, error);
+}
+
+bool cli_results_add(struct cli_results *results, json_t *result, struct moe_error *error)
+{
+    char *text = json_dumps(result, JSON_COMPACT);
+    json_decref(result);
+    bool ok = text ? (fprintf(results->file, "%s\n", text) > 0 && fflush(results->file) == 0) ||
+                         fail_to_write(results, error)
+                   : cli_fail(error, "out of memory");
+    free(text);
+    return ok;
+}
+
+bool cli_results_close(struct cli_results *results, bool ok, struct moe_error *error)
+{
+    bool closed = !results->file || fclose(results->file) == 0;
+    return ok && (closed || fail_to_write(results, error));
+}

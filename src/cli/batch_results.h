@@ -1,0 +1,25 @@
+/* The file of a batch's results: a line for each request, in the order in which they end. */
+#ifndef MOE_CLI_BATCH_RESULTS_H
+#define MOE_CLI_BATCH_RESULTS_H
+
+#include "cli/cli.h"
+
+#define CLI_RESULT_PREFIX "batch_req_"
+
+struct cli_results {
+    const char *path;
+    FILE *file;
+};
+
+/* `finished` has the id of each request as a key, with false. The results that the file holds are
+ * kept, and their ids become true. Its failures are dropped, to be tried again, and so is a last
+ * line that was cut. If it holds anything else, it is left as it was, and this fails. */
+bool cli_results_open(struct cli_results *results, json_t *finished, const json_t *model,
+                      struct moe_error *error);
+
+/* Takes over the result. Its first member must be its id. */
+bool cli_results_add(struct cli_results *results, json_t *result, struct moe_error *error);
+
+bool cli_results_close(struct cli_results *results, bool ok, struct moe_error *error);
+
+#endif

@@ -1,0 +1,176 @@
+/* moe-sched serve: answers requests over HTTP until a signal comes. */
+#include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/service.h"
+#include "server/http.h"
+
+#define KEY_VARIABLE "MOE_SCHED_API_KEY"
+
+struct serve {
+    struct cli_service own;
+    struct server_http http;
+    struct cli_repeated origins;
+    int queue;
+    double grace_seconds;
+};
+
+static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
+static struct sigaction usual_actions[CLI_COUNT(stop_signals)];
+static sem_t stop_requested;
+
+static bool check_access(struct serve *serve, struct moe_error *error)
+{
+    struct server_access *access = &serve->http.access;
+    if (access->key && access->is_open)
+        return cli_fail_usage(error, "--api-key does not go with --no-api-key");
+    if (!access->key && !access->is_open)
+        access->key = getenv(KEY_VARIABLE);
+    for (const char *at = access->key; at && (*at || at == access->key); at++)
+        if (*at <= ' ' || *at > '~')
+            return cli_fail_usage(error, "the API key must be ASCII with no spaces, and not empty");
+    access->origins = serve->origins.values;
+    access->origin_count = serve->origins.count;
+    for (size_t i = 0; i < access->origin_count; i++) {
+        const char *origin = access->origins[i], *host = strstr(origin, "://");
+        if (strcmp(origin, "*") != 0 && (!host || strpbrk(host + strlen("://"), "/,* ")))
+            return cli_fail_usage(error,
+                                  "--allow-origin takes * or one origin with no path, such as "
+                                  "http://localhost:3000, not '%s'",
+                                  origin);
+    }
+    return true;
+}
+
+static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *error)
+{
+    *serve = (struct serve){
+        .own.engine.trace_seconds = 10,
+        .http = {&serve->own.service, {"127.0.0.1", 8080}, .ping_seconds = 10, cli_note},
+        .queue = 256,
+        .grace_seconds = 30,
+    };
+    struct server_access *access = &serve->http.access;
+    const struct cli_option options[] = {
+        {"host", 0, "ADDRESS", "to listen on (default 127.0.0.1)", .text = &access->host},
+        {"port", 0, "N", "0 takes any that is free (default 8080)", .integer = &access->port,
+         .most = UINT16_MAX},
+        {"api-key", 0, "KEY", "that clients must send (default: $" KEY_VARIABLE ")",
+         .text = &access->key},
+        {"no-api-key", 0, NULL, "serve other machines without one", .flag = &access->is_open},
+        {"allow-origin", 0, "ORIGIN", "whose web pages may call it, or *; repeatable",
+         .texts = &serve->origins},
+        {"queue", 0, "N", "the most replies that wait (default 256)", .integer = &serve->queue,
+         .most = CLI_MAX_COUNT},
+        {"ping", 0, "SECONDS", "of silence before a stream gets a sign of life (default 10)",
+         .real = &serve->http.ping_seconds, .least = 0.001, .most = 20},
+        {"grace", 0, "SECONDS", "for running replies to end in, after a signal (default 30)",
+         .real = &serve->grace_seconds, .most = 86400},
+        {"trace", 0, "DIR", "write a report and a timeline of the first requests there",
+         .text = &serve->own.setup.session.trace},
+        {"trace-seconds", 0, "X", "how long that trace goes on (default 10)",
+         .real = &serve->own.engine.trace_seconds, .least = 0.001, .most = 3600},
+    };
+    struct cli_parser parser = {"serve [options]",
+                                "Answers OpenAI's and Anthropic's requests over HTTP."};
+    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add_service_options(&parser, &serve->own);
+    serve->own.setup.session.fxt = false; /* StarPU's own trace would have no end */
+    return cli_parse(&parser, argc, argv, error) && check_access(serve, error);
+}
+
+static void request_stop(int signal_number)
+{
+    (void)signal_number;
+    sem_post(&stop_requested);
+}
+
+/* One that is ignored stays so. */
+static void catch_stop_signals(void)
+{
+    sem_init(&stop_requested, 0, 0);
+    for (int i = 0; i < CLI_COUNT(stop_signals); i++)
+        if (sigaction(stop_signals[i], NULL, &usual_actions[i]) == 0 &&
+            usual_actions[i].sa_handler != SIG_IGN)
+            sigaction(stop_signals[i], &(struct sigaction){.sa_handler = request_stop}, NULL);
+}
+
+/* A later signal interrupts the replies. One that follows at once is the same request: timeout(1)
+ * signals both the process and its group. */
+static void release_stop_signals(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+    for (int i = 0; i < CLI_COUNT(stop_signals); i++)
+        sigaction(stop_signals[i], &usual_actions[i], NULL);
+}
+
+static bool await_stop_briefly(void)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec++;
+    return sem_clockwait(&stop_requested, CLOCK_MONOTONIC, &deadline) == 0;
+}
+
+/* A trace is written in the first idle moment after its end. Returns whether it was tried. */
+static bool await_stop(const struct serve *serve)
+{
+    const struct server_service *service = &serve->own.service;
+    bool traces = serve->own.setup.session.trace != NULL;
+    for (double start = 0; traces;) {
+        if (await_stop_briefly())
+            return false;
+        if (start == 0 && service->metrics.prompt_tokens + service->metrics.generated_tokens > 0)
+            start = cli_seconds();
+        if (start > 0 && cli_seconds() - start > serve->own.engine.trace_seconds &&
+            service->metrics.choices == 0)
+            break;
+    }
+    struct moe_error error;
+    if (traces && !cli_finish_trace(service->engine, true, &error))
+        cli_warn(error.message);
+    while (sem_wait(&stop_requested) != 0)
+        continue;
+    return traces;
+}
+
+static bool run(struct serve *serve, int listener, struct moe_error *error)
+{
+    struct server_service *service = &serve->own.service;
+    const struct server_access *access = &serve->http.access;
+    service->room = serve->own.engine.parallel + serve->queue;
+    catch_stop_signals();
+    if (moe_interrupted() || !server_http_start(&serve->http, listener, error)) {
+        close(listener);
+        return false;
+    }
+    bool is_v6 = strchr(access->host, ':') != NULL;
+    cli_note("moe-sched: serving %s at http://%s%s%s:%d, with up to %d tokens in a conversation",
+             json_string_value(service->name), is_v6 ? "[" : "", access->host, is_v6 ? "]" : "",
+             access->port, service->context);
+    bool traced = await_stop(serve);
+    cli_note("moe-sched: stopping; running replies have %g s", serve->grace_seconds);
+    release_stop_signals();
+    server_http_stop(&serve->http, serve->grace_seconds);
+    return traced || cli_finish_trace(service->engine, true, error);
+}
+
+/* The port is taken first, so that a wrong one shows before a long load. */
+bool cli_serve(int argc, char **argv, struct moe_error *error)
+{
+    struct serve serve;
+    if (!parse(&serve, argc, argv, error))
+        return false;
+    int listener = cli_rank() == 0 ? server_bind(&serve.http.access, error) : -1;
+    if (cli_rank() == 0 && listener < 0)
+        return false;
+    bool opened = cli_service_open(&serve.own, error);
+    bool ok = opened && run(&serve, listener, error);
+    if (!opened && listener >= 0)
+        close(listener);
+    cli_service_close(&serve.own);
+    return ok;
+}

@@ -1,0 +1,97 @@
+#include "cli/service.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { USUAL_PARALLEL = 16, USUAL_POOL = 32768 };
+
+void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
+{
+    own->service.defaults.max_tokens = SERVER_NONE;
+    const struct cli_option options[] = {
+        {"alias", 'a', "NAME", "the model's name for clients (default: its file's)",
+         .text = &own->alias},
+        {"parallel", 0, "N", "or -np: the most replies that run at once (default 16)",
+         .integer = &own->engine.parallel, .least = 1, .most = CLI_MAX_COUNT},
+        {"max-tokens", 'n', "N", "for a request that gives no limit (default: none)",
+         .integer = &own->service.defaults.max_tokens, .most = CLI_MAX_COUNT,
+         .takes_minus_one = true},
+    };
+    own->engine.parallel = USUAL_PARALLEL;
+    own->engine.prefix_cache = true;
+    cli_add_model_options(parser, &own->setup);
+    cli_add(parser, options, CLI_COUNT(options));
+    cli_add_template_options(parser, &own->chat);
+    cli_add_sampling_defaults(parser, &own->sampling);
+    cli_add_session_options(parser, &own->setup);
+}
+
+static void warn(const char *left_out)
+{
+    char message[200];
+    snprintf(message, sizeof message, "%s is not supported, and was left out of a request",
+             left_out);
+    cli_warn(message);
+}
+
+static bool choose_name(struct cli_service *own, struct moe_error *error)
+{
+    const char *path = moe_model_info(own->service.model)->path, *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path, *dot = strrchr(name, '.');
+    own->service.name = own->alias ? json_string(own->alias)
+                                   : json_stringn(name, dot ? (size_t)(dot - name) : strlen(name));
+    return own->service.name ||
+           cli_fail_usage(error, "the model's name is not UTF-8; give one with --alias");
+}
+
+/* A first prompt tells the model which token ends its template's turns. Without one, a reply could
+ * depend on whether a chat had come before it. */
+static bool try_template(struct cli_service *own, struct moe_error *error)
+{
+    struct server_service *service = &own->service;
+    struct moe_conversation *conversation = cli_open_conversation(&own->chat, error);
+    struct moe_tokens tokens = {0};
+    bool ok = conversation &&
+              moe_conversation_add(conversation, (struct moe_message){MOE_ROLE_USER, "Hello", 5},
+                                   NULL, error);
+    if (ok && !moe_encode_conversation(service->model, conversation, &tokens, error))
+        cli_note("moe-sched: warning: chats may be refused: %s", error->message);
+    free(tokens.ids);
+    moe_conversation_close(conversation);
+    if (!ok || !own->chat.variables)
+        return ok;
+    json_error_t cause;
+    return (service->variables = json_loads(own->chat.variables, JSON_ALLOW_NUL, &cause)) ||
+           cli_fail_usage(error, "--chat-template-kwargs: %s", cause.text);
+}
+
+bool cli_service_open(struct cli_service *own, struct moe_error *error)
+{
+    struct server_service *service = &own->service;
+    struct moe_session_options *options = &own->setup.session;
+    if (!(service->model = cli_open_model(&own->setup, error)) ||
+        !cli_choose_template(&own->chat, service->model, error) ||
+        !(service->vocab = moe_model_vocab(service->model, error)) || !choose_name(own, error) ||
+        !try_template(own, error))
+        return false;
+    cli_resolve_sampling(&own->sampling, service->model);
+    service->defaults.sampling = own->sampling.filters;
+    service->defaults.penalties = own->sampling.penalties;
+    service->warn = warn;
+    service->created = time(NULL);
+
+    int trained = moe_model_info(service->model)->context, parallel = own->engine.parallel;
+    if (options->context == MOE_AUTO)
+        options->context = (int)fmin((double)trained * parallel, USUAL_POOL);
+    service->context = parallel > 1 && trained < options->context ? trained : options->context;
+    return (service->engine = cli_start_engine(service->model, options, own->engine, error));
+}
+
+void cli_service_close(struct cli_service *own)
+{
+    moe_engine_close(own->service.engine);
+    moe_model_close(own->service.model);
+    json_decref(own->service.name);
+    json_decref(own->service.variables);
+}

@@ -1,0 +1,36 @@
+/* Who may call the server: where it listens, its key, and the pages that a browser may speak for.
+ */
+#ifndef MOE_SERVER_ACCESS_H
+#define MOE_SERVER_ACCESS_H
+
+#include <microhttpd.h>
+
+#include "server/reader.h"
+
+struct server_access {
+    const char *host;
+    int port;        /* 0 takes any that is free */
+    const char *key; /* or NULL */
+    bool is_open;    /* any address may be served without a key */
+    const char *const *origins;
+    size_t origin_count;
+};
+
+/* Returns a socket that is bound but does not listen yet, or -1. Sets the port that it took. */
+int server_bind(struct server_access *access, struct moe_error *error);
+
+/* The request's Origin, if it has one that is allowed; otherwise NULL. */
+const char *server_allowed_origin(const struct server_access *access,
+                                  struct MHD_Connection *connection);
+
+bool server_check_browser(const struct server_access *access, struct MHD_Connection *connection,
+                          struct server_failure *failure);
+bool server_check_key(const struct server_access *access, struct MHD_Connection *connection,
+                      struct server_failure *failure);
+
+static inline const char *server_header(struct MHD_Connection *connection, const char *name)
+{
+    return MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);
+}
+
+#endif

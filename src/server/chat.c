@@ -1,0 +1,144 @@
+/* OpenAI's /v1/chat/completions. */
+#include <string.h>
+
+#include "server/openai.h"
+
+/* ---- The request ---- */
+
+static void read_tools(struct server_reader *reader, struct server_request *request)
+{
+    json_t *tools = server_take(reader, reader->body, "tools", SERVER_LIST);
+    request->tools = tools ? tools : request->tools;
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        if (!server_is(json_object_get(json_array_get(tools, i), "type"), "function"))
+            server_failure_set(reader->failure, SERVER_BAD_REQUEST,
+                               "tools[%zu] must have the 'type' \"function\"", i);
+    server_take_flag(reader, reader->body, "parallel_tool_calls", &request->parallel_calls);
+    json_t *choice =
+        server_take(reader, reader->body, "tool_choice", SERVER_STRING | SERVER_OBJECT);
+    if (!choice)
+        return;
+    const char *word = json_is_string(choice) ? json_string_value(choice)
+                                              : server_need_word(reader, choice, "type");
+    if (strcmp(word, "function") == 0)
+        request->tool = server_need_word(
+            reader, server_need(reader, choice, "function", SERVER_OBJECT), "name");
+    server_read_tool_use(reader, request, request->tool ? "required" : word);
+}
+
+static void read_request(struct server_reader *reader, struct server_request *request)
+{
+    json_t *body = reader->body;
+    request->messages = server_need(reader, body, "messages", SERVER_LIST);
+    openai_read_options(reader, request);
+    read_tools(reader, request);
+    server_hint_effort(reader, request,
+                       server_take(reader, body, "reasoning_effort", SERVER_STRING));
+    bool scores = false;
+    int top = 0;
+    server_take_flag(reader, body, "logprobs", &scores);
+    server_take_integer(reader, "top_logprobs", 0, MOE_MAX_LOGPROBS, &top);
+    request->top_logprobs = scores || top ? top : SERVER_NONE;
+    server_refuse_rest(reader, body,
+                       "store prediction modalities=[\"text\"] verbosity=\"medium\" echo=false");
+}
+
+/* ---- The result ---- */
+
+static json_t *score_of(const struct server_job *job, struct moe_logprob score, json_t *top)
+{
+    struct moe_span text = moe_decode(job->service->vocab, score.token);
+    json_t *bytes = json_array();
+    for (size_t i = 0; i < text.length; i++)
+        bytes = server_with(bytes, json_integer((unsigned char)text.text[i]));
+    return json_pack("{so sf so so*}", "token", openai_token(job, score.token), "logprob",
+                     score.logprob, "bytes", bytes, "top_logprobs", top);
+}
+
+static json_t *scores_from(const struct server_choice *choice, int first)
+{
+    const struct server_job *job = choice->job;
+    if (job->request->top_logprobs == SERVER_NONE)
+        return json_null();
+    json_t *content = json_array();
+    for (int token = first; token < choice->scored; token++) {
+        const struct moe_logprob *scores = server_choice_scores(choice, token);
+        json_t *top = json_array();
+        for (int i = 1; i <= job->request->top_logprobs; i++)
+            top = server_with(top, score_of(job, scores[i], NULL));
+        content = server_with(content, score_of(job, *scores, top));
+    }
+    return json_pack("{so sn}", "content", content, "refusal");
+}
+
+/* `index` is for a stream, and otherwise NULL. */
+static json_t *call_of(const struct server_part *call, json_t *index)
+{
+    return json_pack("{so* sO ss s{sO sO}}", "index", index, "id", call->id, "type", "function",
+                     "function", "name", call->name, "arguments", server_last_text(call));
+}
+
+static json_t *message_of(const struct server_choice *choice)
+{
+    json_t *calls = choice->calls ? json_array() : NULL;
+    bool answers = choice->calls == 0, reasons = false;
+    for (const struct server_part *part = choice->parts; part < choice->parts + choice->part_count;
+         part++) {
+        answers |= part->kind == MOE_ITEM_ANSWER;
+        reasons |= part->kind == MOE_ITEM_REASONING;
+        if (part->kind == MOE_ITEM_CALL)
+            calls = server_with(calls, call_of(part, NULL));
+    }
+    return json_pack(
+        "{ss so so* so*}", "role", "assistant", "content",
+        answers ? server_choice_text(choice, MOE_ITEM_ANSWER) : json_null(), "reasoning_content",
+        reasons ? server_choice_text(choice, MOE_ITEM_REASONING) : NULL, "tool_calls", calls);
+}
+
+static json_t *result(const struct server_job *job)
+{
+    json_t *choices = json_array();
+    for (const struct server_choice *it = job->choices; it < job->choices + job->count; it++)
+        choices = server_with(choices, json_pack("{si so so ss}", "index", it->index, "message",
+                                                 message_of(it), "logprobs", scores_from(it, 0),
+                                                 "finish_reason", openai_finish_reason(it)));
+    return openai_result(job, choices);
+}
+
+/* ---- The stream ---- */
+
+static void send_delta(struct server_stream *stream, const struct server_choice *choice,
+                       json_t *delta, json_t *scores)
+{
+    openai_send(stream, choice->job,
+                json_pack("{si so so? ss?}", "index", choice->index, "delta", delta, "logprobs",
+                          scores, "finish_reason", openai_finish_reason(choice)));
+}
+
+static void begin(struct server_stream *stream, const struct server_job *job)
+{
+    for (int i = 0; i < job->count; i++)
+        send_delta(stream, &job->choices[i], json_pack("{ss}", "role", "assistant"), NULL);
+}
+
+static json_t *delta_of(const struct server_choice *choice)
+{
+    const struct server_part *part = server_last_part(choice);
+    if (part->kind == MOE_ITEM_CALL)
+        return json_pack("{s[o]}", "tool_calls", call_of(part, json_integer(choice->calls - 1)));
+    return json_pack("{sO}", part->kind == MOE_ITEM_ANSWER ? "content" : "reasoning_content",
+                     server_last_text(part));
+}
+
+static void tell(struct server_stream *stream, struct server_choice *choice, enum server_news news)
+{
+    if (news == SERVER_TEXT)
+        send_delta(stream, choice, delta_of(choice), NULL);
+    else if (news == SERVER_SCORES)
+        send_delta(stream, choice, json_object(), scores_from(choice, choice->scored - 1));
+    else if (news == SERVER_ENDS)
+        send_delta(stream, choice, json_object(), NULL);
+}
+
+const struct server_protocol server_chat = {read_request, result,      openai_error, begin,
+                                            tell,         openai_ping, openai_end};

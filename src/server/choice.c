@@ -1,0 +1,275 @@
+/* One choice of a job: from its generation's events to parts and scores.
+ *
+ * The engine's thread writes the scores of an echoed prompt. It has done so before the first token
+ * or the end comes, and until then the job's thread leaves `scores` alone. */
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/job.h"
+
+static size_t scores_a_token(const struct server_choice *choice)
+{
+    return 1 + choice->job->request->top_logprobs;
+}
+
+const struct moe_logprob *server_choice_scores(const struct server_choice *choice, int token)
+{
+    return choice->scores + token * scores_a_token(choice);
+}
+
+/* ---- Preparing ---- */
+
+static bool add_biases(struct moe_sampler *sampler, json_t *biases, struct moe_error *error)
+{
+    const char *key;
+    json_t *bias;
+    json_object_foreach (biases, key, bias) {
+        char *end;
+        long token = strtol(key, &end, 10);
+        if (!isdigit((unsigned char)*key) || *end || token > INT32_MAX ||
+            !(json_is_number(bias) || json_is_false(bias))) {
+            *error = (struct moe_error){true, "'logit_bias' must map token ids to numbers"};
+            return false;
+        }
+        double value = json_is_false(bias) ? -INFINITY : json_number_value(bias);
+        if (!moe_sampler_add_bias(sampler, (int32_t)token, value, error))
+            return false;
+    }
+    return true;
+}
+
+static bool open_sampler(struct server_choice *choice, struct moe_error *error)
+{
+    const struct server_job *job = choice->job;
+    const struct server_request *request = job->request;
+    struct moe_sampling sampling = request->sampling;
+    sampling.seed += choice->index % request->choices;
+    struct moe_sampler *sampler = choice->sampler =
+        moe_sampler_open(&sampling, moe_model_info(job->service->model)->vocabulary, error);
+    bool ok =
+        sampler && moe_sampler_set_penalties(sampler, &request->penalties, error) &&
+        add_biases(sampler, request->biases, error) &&
+        (!job->prompts.grammar || moe_sampler_set_grammar(sampler, job->prompts.grammar, error));
+    for (size_t i = 0; ok && i < json_array_size(request->stops); i++) {
+        const json_t *stop = json_array_get(request->stops, i);
+        ok =
+            moe_sampler_add_stop(sampler, json_string_value(stop), json_string_length(stop), error);
+    }
+    return ok;
+}
+
+static bool score_prompt(const float *logits, size_t position, void *user, struct moe_error *error)
+{
+    const struct server_choice *choice = user;
+    (void)error;
+    if (position + 1 < choice->prompt->count)
+        moe_logprobs(logits, moe_model_info(choice->job->service->model)->vocabulary,
+                     choice->prompt->ids[position + 1], choice->job->request->top_logprobs,
+                     choice->scores + (position + 1) * scores_a_token(choice));
+    return true;
+}
+
+bool server_choice_prepare(struct server_choice *choice, struct server_failure *failure)
+{
+    const struct server_job *job = choice->job;
+    const struct server_request *request = job->request;
+    const struct moe_tokens *prompt = choice->prompt;
+    struct moe_error error;
+    if (!open_sampler(choice, &error) ||
+        !(choice->parser = moe_parser_new(job->service->model, job->prompts.conversation, prompt,
+                                          choice->sampler, &error)) ||
+        !(choice->generation =
+              moe_generation_new(job->service->engine, prompt->ids, prompt->count, &error)))
+        return server_refuse(failure, "%s", error.message);
+    choice->usage.prompt = (int)prompt->count;
+    moe_generation_set_sampler(choice->generation, choice->sampler);
+    moe_generation_set_ignore_eos(choice->generation, request->ignore_eos);
+    if (request->max_tokens != SERVER_NONE)
+        moe_generation_set_max_tokens(choice->generation, request->max_tokens);
+    if (request->top_logprobs == SERVER_NONE)
+        return true;
+    moe_generation_set_logprobs(choice->generation, request->top_logprobs);
+    if (!request->echo)
+        return true;
+    if (!(choice->scores = calloc(prompt->count * scores_a_token(choice), sizeof *choice->scores)))
+        return server_fail_for_memory(failure);
+    choice->scores[0] = (struct moe_logprob){prompt->ids[0], NAN};
+    moe_generation_set_on_logits(choice->generation, 0, score_prompt, choice);
+    return true;
+}
+
+/* ---- Taking events. These fail only where memory runs out. ---- */
+
+static void tell(struct server_choice *choice, enum server_news news)
+{
+    if (choice->job->tell)
+        choice->job->tell(choice, news, choice->job->listener);
+}
+
+static void end_part(struct server_choice *choice)
+{
+    struct server_part *part = server_last_part(choice);
+    if (!part || part->whole)
+        return;
+    part->whole = true;
+    tell(choice, SERVER_PART_ENDS);
+}
+
+static bool begin_part(struct server_choice *choice, const struct moe_item *item)
+{
+    end_part(choice);
+    struct server_part *parts = reallocarray(choice->parts, choice->part_count + 1, sizeof *parts);
+    if (!parts)
+        return false;
+    choice->parts = parts;
+    parts[choice->part_count++] = (struct server_part){
+        item->kind, json_array(), json_string(item->name), json_string(item->id)};
+    choice->calls += item->kind == MOE_ITEM_CALL;
+    tell(choice, SERVER_PART_BEGINS);
+    return true;
+}
+
+static bool add_item(struct server_choice *choice, const struct moe_item *item)
+{
+    const struct server_part *last = server_last_part(choice);
+    if ((!last || last->whole || last->kind != item->kind) && !begin_part(choice, item))
+        return false;
+    if (json_array_append_new(server_last_part(choice)->texts,
+                              json_stringn(item->text, item->length)) != 0)
+        return false;
+    tell(choice, SERVER_TEXT);
+    if (item->kind == MOE_ITEM_REASONING)
+        choice->usage.reasoning = choice->usage.generated;
+    if (item->kind == MOE_ITEM_CALL)
+        end_part(choice);
+    return true;
+}
+
+static bool has_its_one_call(const struct server_choice *choice)
+{
+    return choice->calls > 0 && !choice->job->request->parallel_calls;
+}
+
+static bool take_items(struct server_choice *choice)
+{
+    for (const struct moe_item *item;
+         !has_its_one_call(choice) && (item = moe_parser_next(choice->parser));)
+        if (!add_item(choice, item))
+            return false;
+    return true;
+}
+
+static bool echo_prompt(struct server_choice *choice)
+{
+    const struct server_job *job = choice->job;
+    json_t *given = json_array_get(job->request->prompts, choice->index / job->request->choices);
+    json_t *text =
+        json_is_string(given) ? json_incref(given) : server_decode(job->service, choice->prompt);
+    bool ok = text && add_item(choice, &(struct moe_item){MOE_ITEM_ANSWER, json_string_value(text),
+                                                          json_string_length(text)});
+    json_decref(text);
+    choice->scored = choice->scores ? (int)choice->prompt->count : 0;
+    if (choice->scored)
+        tell(choice, SERVER_SCORES);
+    return ok;
+}
+
+static bool add_scores(struct server_choice *choice, const struct moe_event *event)
+{
+    size_t width = scores_a_token(choice);
+    struct moe_logprob *scores =
+        reallocarray(choice->scores, (choice->scored + 1) * width, sizeof *scores);
+    if (!scores)
+        return false;
+    choice->scores = scores;
+    scores += choice->scored++ * width;
+    *scores = (struct moe_logprob){event->token, event->logprob};
+    memcpy(scores + 1, event->top, event->top_count * sizeof *scores);
+    tell(choice, SERVER_SCORES);
+    return true;
+}
+
+static void end(struct server_choice *choice, const struct moe_event *event)
+{
+    end_part(choice);
+    choice->usage.cached = (int)event->cached_tokens;
+    if (has_its_one_call(choice) || (choice->calls && event->finish == MOE_FINISH_STOP))
+        choice->finish = SERVER_CALLS;
+    else if (event->finish == MOE_FINISH_STOP)
+        choice->finish = SERVER_END_OF_TURN;
+    else if (event->finish == MOE_FINISH_STOP_STRING)
+        choice->finish = SERVER_STOP_STRING;
+    else
+        choice->finish =
+            event->finish == MOE_FINISH_CONTEXT ? SERVER_FULL_CONTEXT : SERVER_MAX_TOKENS;
+    tell(choice, SERVER_ENDS);
+}
+
+static bool take_token(struct server_choice *choice, const struct moe_event *event)
+{
+    struct server_service *service = choice->job->service;
+    struct moe_error error;
+    if (choice->usage.generated++ == 0)
+        server_count_first_token(&service->metrics, event->seconds);
+    service->metrics.generated_tokens++;
+    if (!moe_parser_feed(choice->parser, moe_decode(service->vocab, event->token), &error) ||
+        !take_items(choice) || (event->top && !add_scores(choice, event)))
+        return false;
+    if (has_its_one_call(choice)) {
+        moe_generation_cancel(choice->generation);
+        end(choice, moe_await_end(choice->generation));
+    }
+    return true;
+}
+
+static bool take_end(struct server_choice *choice, const struct moe_event *event)
+{
+    struct moe_error error;
+    if (!moe_parser_finish(choice->parser, event->finish != MOE_FINISH_STOP, &error) ||
+        !take_items(choice))
+        return false;
+    end(choice, event);
+    return true;
+}
+
+bool server_choice_take(struct server_choice *choice, const struct moe_event *event,
+                        struct server_failure *failure)
+{
+    if (event->kind == MOE_EVENT_PROGRESS)
+        return true;
+    if (event->error)
+        return server_fail(failure, event->error->usage ? SERVER_BAD_REQUEST : SERVER_FAULT, "%s",
+                           event->error->message);
+    bool ok = choice->has_begun || !choice->job->request->echo || echo_prompt(choice);
+    choice->has_begun = true;
+    return (ok && (event->kind == MOE_EVENT_TOKEN ? take_token : take_end)(choice, event)) ||
+           server_fail_for_memory(failure);
+}
+
+json_t *server_choice_text(const struct server_choice *choice, enum moe_item_kind kind)
+{
+    json_t *texts = json_array();
+    int status = 0;
+    for (int i = 0; i < choice->part_count; i++)
+        if (choice->parts[i].kind == kind)
+            status |= json_array_extend(texts, choice->parts[i].texts);
+    json_t *text = status == 0 ? server_join(texts) : NULL;
+    json_decref(texts);
+    return text;
+}
+
+void server_choice_close(struct server_choice *choice)
+{
+    moe_generation_close(choice->generation);
+    moe_parser_close(choice->parser);
+    moe_sampler_close(choice->sampler);
+    for (int i = 0; i < choice->part_count; i++) {
+        json_decref(choice->parts[i].texts);
+        json_decref(choice->parts[i].name);
+        json_decref(choice->parts[i].id);
+    }
+    free(choice->parts);
+    free(choice->scores);
+}

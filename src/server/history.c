@@ -1,0 +1,81 @@
+/* Builds a conversation in the form of OpenAI's chat from another protocol's blocks. */
+#include "server/request.h"
+
+static json_t *last_of_role(const struct server_request *request, const char *role)
+{
+    json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
+    return server_is(json_object_get(last, "role"), role) ? last : NULL;
+}
+
+static json_t *add_message(struct server_reader *reader, struct server_request *request,
+                           const char *role)
+{
+    server_append(reader, request->messages, json_pack("{ss s[]}", "role", role, "content"));
+    return last_of_role(request, role);
+}
+
+static json_t *assistant_message(struct server_reader *reader, struct server_request *request)
+{
+    json_t *last = last_of_role(request, "assistant");
+    return last ? last : add_message(reader, request, "assistant");
+}
+
+static void add_part(struct server_reader *reader, json_t *message, json_t *text)
+{
+    server_append(reader, json_object_get(message, "content"),
+                  json_pack("{ss sO}", "type", "text", "text", text));
+}
+
+void server_add_text(struct server_reader *reader, struct server_request *request, const char *role,
+                     json_t *text, bool continues)
+{
+    json_t *last = last_of_role(request, role);
+    bool joins = last && (continues || last == last_of_role(request, "assistant"));
+    add_part(reader, joins ? last : add_message(reader, request, role), text);
+}
+
+void server_add_reasoning(struct server_reader *reader, struct server_request *request,
+                          json_t *text)
+{
+    json_t *message = assistant_message(reader, request);
+    const char *before = json_string_value(json_object_get(message, "reasoning_content"));
+    server_set(reader, message, "reasoning_content",
+               before && text ? json_sprintf("%s\n%s", before, json_string_value(text))
+                              : json_incref(text));
+}
+
+void server_add_call(struct server_reader *reader, struct server_request *request, json_t *id,
+                     json_t *name, json_t *arguments)
+{
+    json_t *message = assistant_message(reader, request);
+    if (!json_object_get(message, "tool_calls"))
+        server_set(reader, message, "tool_calls", json_array());
+    server_append(reader, json_object_get(message, "tool_calls"),
+                  json_pack("{sO ss s{sO sO}}", "id", id, "type", "function", "function", "name",
+                            name, "arguments", arguments));
+}
+
+json_t *server_add_result(struct server_reader *reader, struct server_request *request, json_t *id,
+                          json_t *content, const char *text_type)
+{
+    json_t *message = add_message(reader, request, "tool");
+    server_set(reader, message, "tool_call_id", json_incref(id));
+    if (json_is_string(content))
+        add_part(reader, message, content);
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        json_t *block = json_array_get(content, i),
+               *type = server_need(reader, block, "type", SERVER_STRING);
+        if (type && !server_is(type, text_type))
+            server_refuse_block(reader, json_string_value(type));
+        add_part(reader, message, server_need(reader, block, "text", SERVER_STRING));
+    }
+    return json_object_get(message, "content");
+}
+
+void server_refuse_block(struct server_reader *reader, const char *type)
+{
+    server_failure_set(reader->failure, SERVER_BAD_REQUEST,
+                       "input of the type '%.60s' is not supported here; only text, reasoning and "
+                       "functions are",
+                       type);
+}

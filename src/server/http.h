@@ -1,0 +1,29 @@
+/* The server, on libmicrohttpd. Each connection has a thread, which reads a request, waits for its
+ * generations and writes its answer. So a slow client holds up only itself. */
+#ifndef MOE_SERVER_HTTP_H
+#define MOE_SERVER_HTTP_H
+
+#include "server/access.h"
+#include "server/service.h"
+
+/* The caller fills in the first four, and the rest starts as zeros. */
+struct server_http {
+    struct server_service *service;
+    struct server_access access;
+    double ping_seconds; /* of silence in a stream */
+    __attribute__((format(printf, 1, 2))) void (*log)(const char *format, ...);
+
+    struct MHD_Daemon *daemon;
+    atomic_int connections, calls; /* now */
+    _Atomic size_t body_bytes;     /* of the calls, now */
+    atomic_bool draining;          /* no request is taken */
+    atomic_bool out_of_time;       /* running ones are to end */
+};
+
+/* Takes over a socket from server_bind, unless it fails. */
+bool server_http_start(struct server_http *http, int listener, struct moe_error *error);
+
+/* Takes no more requests, gives running ones so long or until an interrupt, and ends the rest. */
+void server_http_stop(struct server_http *http, double seconds);
+
+#endif

@@ -1,0 +1,33 @@
+/* From a request to the tokens of its prompts, and the grammar of its replies. */
+#ifndef MOE_SERVER_PROMPTS_H
+#define MOE_SERVER_PROMPTS_H
+
+#include "server/service.h"
+
+/* Starts as zeros. */
+struct server_prompts {
+    struct moe_conversation *conversation; /* NULL for plain prompts */
+    struct moe_grammar *grammar;           /* NULL if the replies are free */
+    struct moe_tokens *tokens;
+    int count;
+};
+
+bool server_encode_prompts(struct server_prompts *prompts, const struct server_service *service,
+                           const struct server_request *request, struct server_failure *failure);
+
+/* Makes the grammar, if the request needs one. */
+bool server_constrain(struct server_prompts *prompts, const struct server_service *service,
+                      const struct server_request *request, struct server_failure *failure);
+void server_prompts_free(struct server_prompts *prompts);
+
+/* Appends the tokens of a text, in which special tokens are parsed, or of a list of ids. */
+bool server_encode(const struct server_service *service, const json_t *prompt,
+                   struct moe_tokens *tokens, struct server_failure *failure);
+
+/* With special tokens spelled out, and U+FFFD for what is not UTF-8. */
+json_t *server_decode(const struct server_service *service, const struct moe_tokens *tokens);
+
+/* One string, from a list of them. */
+json_t *server_join(const json_t *texts);
+
+#endif

@@ -1,0 +1,86 @@
+/* Reads the members of a request's JSON. A member is taken out of its object as it is read, so what
+ * is left at the end is what nothing supports. Only the first failure is kept, and after it every
+ * member seems absent; so a caller need only check at its end. */
+#ifndef MOE_SERVER_READER_H
+#define MOE_SERVER_READER_H
+
+#include <jansson.h>
+
+#include "moe_sched.h"
+
+#define SERVER_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+enum server_status {
+    SERVER_OK = 200,
+    SERVER_NO_CONTENT = 204,
+    SERVER_BAD_REQUEST = 400,
+    SERVER_UNAUTHORIZED = 401,
+    SERVER_FORBIDDEN = 403,
+    SERVER_NOT_FOUND = 404,
+    SERVER_WRONG_METHOD = 405,
+    SERVER_TOO_LARGE = 413,
+    SERVER_BUSY = 429,
+    SERVER_HUNG_UP = 499, /* only in the log and the metrics */
+    SERVER_FAULT = 500,
+    SERVER_STOPPING = 503,
+};
+
+struct server_failure {
+    enum server_status status; /* 0 until there is one */
+    const char *code;          /* OpenAI's, or NULL */
+    char message[1200];
+};
+
+__attribute__((format(printf, 3, 4))) void server_failure_set(struct server_failure *failure,
+                                                              enum server_status status,
+                                                              const char *format, ...);
+
+/* Each is false. */
+#define server_fail(failure, ...) (server_failure_set(failure, __VA_ARGS__), false)
+#define server_refuse(failure, ...) server_fail(failure, SERVER_BAD_REQUEST, __VA_ARGS__)
+#define server_fail_for_memory(failure) server_fail(failure, SERVER_FAULT, "out of memory")
+
+/* Parses a body, which must be an object within the limit on nesting. */
+json_t *server_parse(const char *text, size_t length, struct server_failure *failure);
+
+/* Each is a bit, so that a member may be one of several. */
+enum server_type {
+    SERVER_OBJECT = 1 << JSON_OBJECT,
+    SERVER_LIST = 1 << JSON_ARRAY,
+    SERVER_STRING = 1 << JSON_STRING,
+    SERVER_NUMBER = 1 << JSON_INTEGER | 1 << JSON_REAL,
+    SERVER_BOOLEAN = 1 << JSON_TRUE | 1 << JSON_FALSE,
+};
+
+struct server_reader {
+    json_t *body;
+    json_t *kept; /* a list that owns what has been taken or made */
+    struct server_failure *failure;
+};
+
+/* Takes over a new value, and returns it. NULL stands for memory that ran out. */
+json_t *server_keep(struct server_reader *reader, json_t *value);
+void server_append(struct server_reader *reader, json_t *list, json_t *value);
+void server_set(struct server_reader *reader, json_t *object, const char *key, json_t *value);
+
+/* NULL if it is absent or null, which the second refuses. `object` may be NULL. */
+json_t *server_take(struct server_reader *reader, json_t *object, const char *key, unsigned types);
+json_t *server_need(struct server_reader *reader, json_t *object, const char *key, unsigned types);
+
+/* "" after a failure. */
+const char *server_need_word(struct server_reader *reader, json_t *object, const char *key);
+
+/* These three leave `value` as it is if the member is absent. */
+void server_take_flag(struct server_reader *reader, json_t *object, const char *key, bool *value);
+void server_take_real(struct server_reader *reader, const char *key, double least, double most,
+                      double *value);
+void server_take_integer(struct server_reader *reader, const char *key, int least, int most,
+                         int *value);
+
+/* Refuses what is left of an object. `harmless` lists, with spaces between, what cannot change a
+ * result: a `key` with any value, or `key=JSON` with that one. */
+void server_refuse_rest(struct server_reader *reader, json_t *object, const char *harmless);
+
+bool server_is(const json_t *value, const char *word);
+
+#endif

@@ -1,0 +1,150 @@
+#include "server/request.h"
+
+#include <limits.h>
+#include <string.h>
+#include <sys/random.h>
+
+void server_request_begin(struct server_reader *reader, struct server_request *request)
+{
+    *request = (struct server_request){
+        .messages = server_keep(reader, json_array()),
+        .tools = server_keep(reader, json_array()),
+        .hints = server_keep(reader, json_object()),
+        .namespaces = server_keep(reader, json_object()),
+        .parallel_calls = true,
+        .sampling = request->sampling,
+        .penalties = request->penalties,
+        .choices = 1,
+        .max_tokens = request->max_tokens,
+        .top_logprobs = SERVER_NONE,
+    };
+    (void)!getrandom(&request->sampling.seed, sizeof request->sampling.seed, 0);
+}
+
+/* As in llama.cpp, -1 asks for a new one. */
+static void read_seed(struct server_reader *reader, struct server_request *request)
+{
+    const json_t *seed = server_take(reader, reader->body, "seed", SERVER_NUMBER);
+    if (seed && !json_is_integer(seed))
+        server_failure_set(reader->failure, SERVER_BAD_REQUEST, "'seed' must be a whole number");
+    else if (seed && json_integer_value(seed) != -1)
+        request->sampling.seed = json_integer_value(seed);
+}
+
+void server_read_common(struct server_reader *reader, struct server_request *request)
+{
+    const double most = 1000;
+    struct moe_sampling *sampling = &request->sampling;
+    struct moe_penalties *penalties = &request->penalties;
+    server_take_real(reader, "temperature", 0, most, &sampling->temperature);
+    server_take_integer(reader, "top_k", -1, INT_MAX, &sampling->top_k);
+    sampling->top_k = sampling->top_k < 0 ? 0 : sampling->top_k;
+    server_take_real(reader, "top_p", 0, 1, &sampling->top_p);
+    server_take_real(reader, "min_p", 0, 1, &sampling->min_p);
+    server_take_real(reader, "presence_penalty", -most, most, &penalties->presence);
+    server_take_real(reader, "frequency_penalty", -most, most, &penalties->frequency);
+    server_take_real(reader, "repeat_penalty", 1 / most, most, &penalties->repeat);
+    server_take_real(reader, "repetition_penalty", 1 / most, most, &penalties->repeat);
+    server_take_integer(reader, "repeat_last_n", -1, INT_MAX, &penalties->window);
+    read_seed(reader, request);
+    request->biases = server_take(reader, reader->body, "logit_bias", SERVER_OBJECT);
+    server_take_flag(reader, reader->body, "ignore_eos", &request->ignore_eos);
+
+    server_take_flag(reader, reader->body, "stream", &request->stream);
+    json_t *options = server_take(reader, reader->body, "stream_options", SERVER_OBJECT);
+    server_take_flag(reader, options, "include_usage", &request->stream_usage);
+    server_take_flag(reader, options, "continuous_usage_stats", &request->running_usage);
+    if (!request->prompts)
+        request->variables =
+            server_take(reader, reader->body, "chat_template_kwargs", SERVER_OBJECT);
+
+    /* These only name, label or route a request. */
+    static const char *const labels[] = {"model",
+                                         "user",
+                                         "metadata",
+                                         "service_tier",
+                                         "safety_identifier",
+                                         "prompt_cache_key",
+                                         "prompt_cache_options",
+                                         "prompt_cache_retention",
+                                         "cache_prompt"};
+    for (int i = 0; i < SERVER_COUNT(labels); i++)
+        json_object_del(reader->body, labels[i]);
+}
+
+void server_read_max_tokens(struct server_reader *reader, struct server_request *request,
+                            const char *key)
+{
+    server_take_integer(reader, key, SERVER_NONE, INT_MAX, &request->max_tokens);
+}
+
+void server_read_stops(struct server_reader *reader, struct server_request *request,
+                       const char *key)
+{
+    json_t *stops = server_take(reader, reader->body, key, SERVER_STRING | SERVER_LIST);
+    request->stops = json_is_string(stops) ? server_keep(reader, json_pack("[O]", stops)) : stops;
+    for (size_t i = 0; i < json_array_size(stops); i++)
+        if (!json_is_string(json_array_get(stops, i)))
+            server_failure_set(reader->failure, SERVER_BAD_REQUEST, "'%s' must list strings", key);
+}
+
+const char *server_tool_use_name(int use)
+{
+    static const char *const names[] = {[SERVER_TOOLS_AUTO] = "auto",
+                                        [SERVER_TOOLS_NONE] = "none",
+                                        [SERVER_TOOLS_REQUIRED] = "required"};
+    return use < SERVER_COUNT(names) ? names[use] : NULL;
+}
+
+void server_read_tool_use(struct server_reader *reader, struct server_request *request,
+                          const char *word)
+{
+    for (int use = 0; server_tool_use_name(use); use++)
+        if (strcmp(word, server_tool_use_name(use)) == 0) {
+            request->tool_use = use;
+            return;
+        }
+    server_failure_set(reader->failure, SERVER_BAD_REQUEST,
+                       "the 'tool_choice' \"%.60s\" is not supported", word);
+}
+
+void server_read_format(struct server_reader *reader, struct server_request *request,
+                        const char *type, json_t *holder)
+{
+    bool any_object = strcmp(type, "json_object") == 0;
+    if (strcmp(type, "json_schema") == 0)
+        request->schema = server_need(reader, holder, "schema", SERVER_OBJECT | SERVER_BOOLEAN);
+    else if (any_object)
+        request->schema = server_take(reader, holder, "schema", SERVER_OBJECT);
+    else if (strcmp(type, "text") != 0)
+        server_failure_set(reader->failure, SERVER_BAD_REQUEST,
+                           "the format \"%.60s\" is not supported", type);
+    if (any_object && !request->schema)
+        request->schema = server_keep(reader, json_pack("{ss}", "type", "object"));
+    server_refuse_rest(reader, holder, "name description strict");
+}
+
+void server_hint_effort(struct server_reader *reader, struct server_request *request,
+                        json_t *effort)
+{
+    if (server_is(effort, "none"))
+        server_set(reader, request->hints, "enable_thinking", json_false());
+    else if (effort)
+        server_set(reader, request->hints, "reasoning_effort", json_incref(effort));
+}
+
+json_t *server_add_tool(struct server_reader *reader, struct server_request *request, json_t *tool,
+                        const char *schema_key)
+{
+    bool strict = false;
+    server_take_flag(reader, tool, "strict", &strict);
+    json_t *name = server_need(reader, tool, "name", SERVER_STRING);
+    json_t *description = server_take(reader, tool, "description", SERVER_STRING);
+    json_t *parameters = server_take(reader, tool, schema_key, SERVER_OBJECT);
+    json_t *function = server_keep(
+        reader, json_pack("{sO sO* sO* so*}", "name", name, "description", description,
+                          "parameters", parameters, "strict", strict ? json_true() : NULL));
+    server_append(reader, request->tools,
+                  json_pack("{ss sO}", "type", "function", "function", function));
+    return function;
+}

@@ -1,0 +1,127 @@
+#include "server/routes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static json_t *health(const struct server_service *service, struct server_reader *reader,
+                      const struct server_request *request)
+{
+    (void)service, (void)reader, (void)request;
+    return json_pack("{ss}", "status", "ok");
+}
+
+/* With the fields of both OpenAI and Anthropic. */
+static json_t *model(const struct server_service *service, struct server_reader *reader,
+                     const struct server_request *request)
+{
+    (void)reader, (void)request;
+    char date[32];
+    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&service->created, &(struct tm){0}));
+    const char *name = json_string_value(service->name);
+    return json_pack("{ss ss sI ss si ss ss ss ss}", "id", name, "object", "model", "created",
+                     (json_int_t)service->created, "owned_by", "moe-sched", "max_model_len",
+                     service->context, "type", "model", "display_name", name, "created_at", date,
+                     "lifecycle", "active");
+}
+
+static json_t *models(const struct server_service *service, struct server_reader *reader,
+                      const struct server_request *request)
+{
+    return json_pack("{ss s[o] sb}", "object", "list", "data", model(service, reader, request),
+                     "has_more", false);
+}
+
+static json_t *count_tokens(const struct server_service *service, struct server_reader *reader,
+                            const struct server_request *request)
+{
+    struct server_prompts prompts = {0};
+    json_t *answer = server_encode_prompts(&prompts, service, request, reader->failure)
+                         ? json_pack("{sI}", "input_tokens", (json_int_t)prompts.tokens->count)
+                         : NULL;
+    server_prompts_free(&prompts);
+    return answer;
+}
+
+/* vLLM's `prompt` gets a BOS by default, and llama.cpp's `content` does not. Only an empty list is
+ * given one. */
+static json_t *tokenize(const struct server_service *service, struct server_reader *reader,
+                        const struct server_request *request)
+{
+    (void)request;
+    json_t *body = reader->body, *text = server_take(reader, body, "content", SERVER_STRING);
+    bool adds_bos = !text;
+    text = text ? text : server_need(reader, body, "prompt", SERVER_STRING);
+    server_take_flag(reader, body, "add_special", &adds_bos);
+    server_take_flag(reader, body, "add_special_tokens", &adds_bos);
+    server_refuse_rest(reader, body, "model parse_special=true with_pieces=false");
+    struct moe_tokens tokens = {0};
+    struct moe_error error;
+    bool ok = !reader->failure->status && (adds_bos || moe_tokens_add(&tokens, 0, &error)) &&
+              server_encode(service, text, &tokens, reader->failure);
+    json_t *ids = ok ? json_array() : NULL;
+    for (size_t i = !adds_bos; i < tokens.count; i++)
+        ids = server_with(ids, json_integer(tokens.ids[i]));
+    free(tokens.ids);
+    return json_pack("{sI so si}", "count", (json_int_t)json_array_size(ids), "tokens", ids,
+                     "max_model_len", service->context);
+}
+
+static json_t *detokenize(const struct server_service *service, struct server_reader *reader,
+                          const struct server_request *request)
+{
+    (void)request;
+    json_t *ids = server_need(reader, reader->body, "tokens", SERVER_LIST);
+    server_refuse_rest(reader, reader->body, "model");
+    struct moe_tokens tokens = {0};
+    json_t *text = server_encode(service, ids, &tokens, reader->failure)
+                       ? server_decode(service, &tokens)
+                       : NULL;
+    free(tokens.ids);
+    return json_pack("{sO so}", "prompt", text, "content", text);
+}
+
+static json_t *tokenizer_info(const struct server_service *service, struct server_reader *reader,
+                              const struct server_request *request)
+{
+    (void)reader, (void)request;
+    const struct moe_vocab *vocab = service->vocab;
+    struct moe_span bos = moe_decode(vocab, moe_vocab_bos(vocab, NULL)),
+                    eos = moe_decode(vocab, moe_vocab_eos(vocab));
+    return json_pack("{so? so? si}", "bos_token",
+                     bos.length ? json_stringn(bos.text, bos.length) : NULL, "eos_token",
+                     eos.length ? json_stringn(eos.text, eos.length) : NULL, "model_max_length",
+                     service->context);
+}
+
+static const struct server_route routes[] = {
+    {"POST", "/v1/chat/completions", &server_chat},
+    {"POST", "/v1/completions", &server_completions},
+    {"POST", "/v1/responses", &server_responses},
+    {"POST", "/v1/messages", &server_messages},
+    {"POST", "/v1/messages/count_tokens", &server_messages, count_tokens},
+    {"POST", "/tokenize", .answer = tokenize},
+    {"POST", "/detokenize", .answer = detokenize},
+    {"GET", "/tokenizer_info", .answer = tokenizer_info},
+    {"GET", "/v1/models", .answer = models},
+    {"GET", "/v1/models/*", .answer = model},
+    {"GET", "/health", .answer = health, .needs_no_key = true},
+};
+
+const struct server_route *server_find_route(const char *method, const char *path,
+                                             struct server_failure *failure)
+{
+    for (const struct server_route *it = routes; it < routes + SERVER_COUNT(routes); it++) {
+        size_t length = strcspn(it->path, "*");
+        if (strncmp(path, it->path, length) != 0 || (path[length] && !it->path[length]))
+            continue;
+        if (strcmp(method, it->method) != 0)
+            server_failure_set(failure, SERVER_WRONG_METHOD, "%s takes %s", it->path, it->method);
+        return it;
+    }
+    server_failure_set(failure, SERVER_NOT_FOUND,
+                       "there is no '%.80s'; the paths are /v1/chat/completions, /v1/completions, "
+                       "/v1/responses, /v1/messages, /v1/models, /tokenize, /detokenize, /health "
+                       "and /metrics",
+                       path);
+    return NULL;
+}

@@ -1,0 +1,25 @@
+/* What all requests share. Only `metrics` changes once it serves, and any thread may change that.
+ */
+#ifndef MOE_SERVER_SERVICE_H
+#define MOE_SERVER_SERVICE_H
+
+#include <time.h>
+
+#include "server/metrics.h"
+#include "server/request.h"
+
+struct server_service {
+    struct moe_model *model;
+    const struct moe_vocab *vocab;
+    struct moe_engine *engine;
+    json_t *name;                   /* of the model, for clients */
+    int context;                    /* the most tokens in a prompt and its reply */
+    int room;                       /* the most choices that may run or wait */
+    struct server_request defaults; /* see server_request_begin */
+    json_t *variables;              /* for the template, where a request does not set them */
+    void (*warn)(const char *left_out);
+    time_t created;
+    struct server_metrics metrics;
+};
+
+#endif
