@@ -55,7 +55,15 @@ python_tests = \
 	tests/cli/test_tokenizers.py \
 	tests/cli/test_weights.py \
 	tests/emu/test_planted.py \
-	tests/released/test_released.py
+	tests/released/test_released.py \
+	tests/server/test_batch.py \
+	tests/server/test_cache.py \
+	tests/server/test_clients.py \
+	tests/server/test_places.py \
+	tests/server/test_requests.py \
+	tests/server/test_safety.py \
+	tests/server/test_schemas.py \
+	tests/server/test_traffic.py
 
 LDADD = $(LDADD_ENGINE) $(CMOCKA_LIBS)
 
@@ -110,6 +118,8 @@ AM_TESTS_ENVIRONMENT = export MOE_SCHED='$(abs_builddir)/moe-sched' \
 EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtures tests/fuzz \
 	tests/released/f4a0d75 \
 	tests/released/record.py \
+	tests/requirements.txt \
+	tests/server/conftest.py \
 	tests/support/commas.c \
 	tests/support/gguf_file.py \
 	tests/support/gpu_trial.h \
@@ -120,6 +130,8 @@ EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtu
 	tests/support/random_model.py \
 	tests/support/requests.h \
 	tests/support/run-test.sh \
+	tests/support/schemas.py \
+	tests/support/server.py \
 	tests/support/simde/immintrin.h \
 	tests/support/testing.h \
 	tests/support/transformers_prompts.py

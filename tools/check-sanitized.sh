@@ -16,6 +16,8 @@ unset WERROR
 tests='tests/cli/test_properties.py tests/cli/test_model_files.py tests/cli/test_graph.py
     tests/cli/test_tokenizers.py tests/cli/test_conversation.py tests/cli/test_text.py
     tests/cli/test_hub.py tests/cli/test_sampling.py tests/cli/test_layers.py tests/cli/test_families.py
+    tests/server/test_batch.py tests/server/test_requests.py tests/server/test_schemas.py
+    tests/server/test_traffic.py
     tests/base/test_format tests/codelets/test_ops tests/engine/test_session tests/offload/test_cache
     tests/plan/test_plan tests/profile/test_figures tests/runtime/test_schedule
     tests/engine/test_engine tests/generate/test_lineup tests/generate/test_queue tests/state/test_sequence

@@ -13,7 +13,7 @@ cd build/threads
 # StarPU is not built for the sanitizer, which therefore cannot judge its calls of the C library.
 export TSAN_OPTIONS='exitcode=86 halt_on_error=1 ignore_noninstrumented_modules=1'
 export HWLOC_PLUGINS_PATH=/nonexistent
-export PYTEST_ADDOPTS='-k "gets_alone or together"'
+export PYTEST_ADDOPTS='-k "gets_alone or together or harms"'
 # The sanitizer cannot run where a newer kernel puts its mappings at random.
 setarch --addr-no-randomize make -s -j"$(nproc)" check \
-    TESTS='tests/cli/test_sequences.py tests/engine/test_engine tests/runtime/test_ranges'
+    TESTS='tests/cli/test_sequences.py tests/server/test_traffic.py tests/engine/test_engine tests/runtime/test_ranges'

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from gguf_file import U32, Gguf
+from gguf_file import Gguf
 from program import GRAPH, PROGRAM, ROOT, TINY, architecture, built, on_ranks, refuse, succeed
+from prompts import lengthened
 
 MIXER = Path(PROGRAM).parent / "tests/engine/mixer"
 POISON = 7
@@ -39,9 +40,7 @@ def feed_experts_beside_attention(stages):
 
 
 def long_model(source, folder, poisoned=False, tensors=None):
-    model = Gguf.read(source)
-    key = next(key for key in model.metadata if re.fullmatch(r"[\w-]+\.context_length", key))
-    model.metadata[key] = U32, 16384
+    model = lengthened(source)
     model.tensors |= tensors or {}
     if poisoned:
         model.tensors["token_embd.weight"][POISON] = np.nan

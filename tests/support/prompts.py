@@ -2,13 +2,31 @@
 
 import json
 
-from gguf_file import STRING, Gguf
+from gguf_file import STRING, U32, Gguf
 from program import architecture, run_json
 
 CHATML = architecture("qwen3moe")
 CONTROL = 3
 UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 BYTES = {256 + i: byte for i, byte in enumerate(UNPRINTABLE)}
+
+# As Qwen3.5's does, it refuses a late system message, and needs a call's arguments as an object.
+AGENT = r"""
+{%- for tool in tools or [] %}{{ tool.function.name + (tool.function.parameters | tojson) }}
+{%- endfor %}
+{%- for m in messages %}
+    {%- if m.role == 'system' and not loop.first %}{{ raise_exception('a late system') }}{% endif %}
+    {{- '<|im_start|>' + m.role + '\n' }}
+    {%- if m.reasoning_content %}{{ '<think>' + m.reasoning_content + '</think>' }}{% endif %}
+    {{- m.content or '' }}
+    {%- for call in m.tool_calls or [] %}
+        {{- '<tool_call>' + call.function.name + (call.function.arguments | dictsort | tojson) }}
+    {%- endfor %}
+    {{- '<|im_end|>\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+    {{- '<|im_start|>assistant\n' + ('<think></think>' if enable_thinking is false else '') }}
+{%- endif %}"""
 
 WEATHER = {
     "type": "function",
@@ -22,6 +40,13 @@ WEATHER = {
         },
     },
 }
+
+
+def lengthened(source):
+    """The model, with room for long prompts."""
+    model = Gguf.read(source)
+    model.metadata[model.metadata["general.architecture"][1] + ".context_length"] = U32, 16384
+    return model
 
 
 def templated(folder, template, base=CHATML):

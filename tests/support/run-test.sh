@@ -11,9 +11,10 @@ esac
 case $1 in
 *.py)
     # Debian's packages are for its own Python, which may not be the first on the PATH.
-    for python in python3 /usr/bin/python3; do
+    # The first is that one with the server's clients, which `./bootstrap check` sets up.
+    for python in "${0%/*}/../../.deps/clients/bin/python" python3 /usr/bin/python3; do
         if "$python" -c 'import jsonschema, numpy, pytest, yaml' 2>/dev/null; then
-            MOE_TEST_TAP_FD=3 exec "$python" -B -m pytest -p no:cacheprovider -q -rP "$1" 3>&1 >&2
+            MOE_TEST_TAP_FD=3 exec "$python" -B -m pytest -p no:cacheprovider -p no:anyio -q -rP "$1" 3>&1 >&2
         fi
     done
     echo "1..0 # SKIP needs Python with pytest, numpy, yaml and jsonschema"

@@ -1,0 +1,122 @@
+"""moe-sched batch."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+from program import PROGRAM, call, on_ranks, refuse, succeed
+from server import CHAT, COMPLETIONS, HELLO, RESPONSES, eventually
+
+
+def line(name, url=COMPLETIONS, **body):
+    body = body or {"prompt": f"Zürich {name}", "seed": 1, "max_tokens": 8}
+    return json.dumps(
+        {"custom_id": name, "method": "POST", "url": url, "body": body}, ensure_ascii=False
+    )
+
+
+def results_in(path):
+    return [json.loads(text) for text in path.read_bytes().splitlines()]
+
+
+def choices_in(path):
+    return {it["custom_id"]: it["response"]["body"]["choices"] for it in results_in(path)}
+
+
+@pytest.fixture
+def job(model, tmp_path):
+    """Writes the lines, and returns the command and the path of its results."""
+
+    def write(lines, encoding="utf-8", newline="\n"):
+        (tmp_path / "in").write_text("\n".join(lines) + "\n", encoding, newline=newline)
+        return (
+            "batch",
+            "-m",
+            model,
+            "-i",
+            tmp_path / "in",
+            "-o",
+            tmp_path / "out",
+        ), tmp_path / "out"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_results_are_the_servers(encoding, newline, job, server):
+    lines = [*map(line, "abcde"), "", line("chat", CHAT, messages=HELLO, seed=2, n=2, max_tokens=5)]
+    command, output = job(lines, encoding, newline)
+    assert "6 results" in succeed(*command, "--parallel", 2).stderr
+    requests = [json.loads(text) for text in lines if text]
+    assert choices_in(output) == {
+        it["custom_id"]: server.ask(it["url"], it["body"])["choices"] for it in requests
+    }
+
+
+def test_a_bad_line_fails_alone_and_is_tried_again(job):
+    bad = ["{oops", line("a"), line("url", "/v1/embeddings"), line("body", RESPONSES, input=7)]
+    command, output = job([line("a"), *bad, line("z")])
+    result = call(*command)
+    assert result.returncode == 1
+    for message in (
+        "line 2: ",
+        "line 3: its 'custom_id'",
+        "line 4: ",
+        "line 5: ",
+        "4 of the 6 requests failed",
+    ):
+        assert message in result.stderr
+    statuses = [(it["response"] or {}).get("status_code", 0) for it in results_in(output)]
+    assert sorted(statuses) == [0, 0, 0, 200, 200, 400]
+
+    job([line("a"), line("mended"), line("z")])
+    assert "has 2 of the 3 results" in succeed(*command).stderr
+    assert sorted(choices_in(output)) == ["a", "mended", "z"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_job_resumes(stop, job):
+    command, output = job(
+        [line(str(i), prompt="a", seed=i, max_tokens=100, ignore_eos=True) for i in range(100)]
+    )
+    with subprocess.Popen(
+        [PROGRAM, *map(str, command), "-np", "1"], stderr=subprocess.DEVNULL
+    ) as process:
+        eventually(lambda: output.exists() and b"\n" in output.read_bytes())
+        process.send_signal(stop)
+    kept = output.read_bytes().rpartition(b"\n")[0]
+    assert kept.count(b"\n") < 99
+    output.write_bytes(kept + b"\n" + kept[:50])  # as if the last write had been cut
+    succeed(*command)
+    assert output.read_bytes().startswith(kept)
+    assert len(results_in(output)) == 100
+    resumed = choices_in(output)
+    output.unlink()
+    succeed(*command)
+    assert choices_in(output) == resumed
+
+
+def test_another_jobs_output_is_left_alone(job):
+    command, output = job([line("a")])
+    succeed(*command)
+    before = output.read_bytes()
+    assert "another model" in refuse(*command, "--alias", "other")
+    job([line("b")])
+    assert "no longer has" in refuse(*command)
+    assert output.read_bytes() == before
+    output.write_text("My notes\n")
+    assert "no result of a batch" in refuse(*command)
+    assert output.read_text() == "My notes\n"
+
+
+def test_on_two_ranks(job):
+    command, output = job(list(map(line, "abc")))
+    succeed(*command)
+    alone = choices_in(output)
+    output.unlink()
+    result = on_ranks(*[(*command, "-t", 1)] * 2)
+    assert result.returncode == 0, result.stderr
+    assert choices_in(output) == alone

@@ -1,0 +1,203 @@
+"""Constrained replies. The models write noise, so only the grammar makes them right."""
+
+import datetime
+import json
+import random
+import re
+
+import jsonschema
+import pytest
+import yaml
+from program import ROOT, architecture, refuse, run_json
+from prompts import AGENT, CHATML, lengthened, replying, templated
+from schemas import FLAG, SCHEMAS, WORD, between, record, text
+from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, needs_xgrammar, serving
+
+DIRECT = {"chat_template_kwargs": {"enable_thinking": False}, "seed": 1, "max_tokens": 4000}
+ANY_TOKEN = ("--temperature", 100, "--top-k", 0, "--top-p", 1, "--min-p", 0)
+SYNTAXES = yaml.safe_load((ROOT / "text/replies.yaml").read_text())
+PARAMETERS = {
+    "book": record(seats=between(1, 9), kind={"enum": ["aisle", "window"]}, paid=FLAG),
+    "find": record(code=text(pattern="^[a-z]{3}$"), where=record(floor=between(-2, 5))),
+}
+TOOLS = [
+    {"type": "function", "function": {"name": name, "parameters": parameters}}
+    for name, parameters in PARAMETERS.items()
+]
+# Without a further package, jsonschema checks no date-time, and its time is that of draft 3.
+FORMATS = jsonschema.FormatChecker()
+FORMATS.checks("time", ValueError)(datetime.time.fromisoformat)
+FORMATS.checks("date-time", ValueError)(datetime.datetime.fromisoformat)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _needs_xgrammar():
+    needs_xgrammar()
+
+
+def formatted(schema):
+    return {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+
+
+def validate(answer, schema):
+    jsonschema.validate(json.loads(answer), schema, format_checker=FORMATS)
+
+
+def assert_calls_fit(choice):
+    assert choice["finish_reason"] == "tool_calls", choice
+    assert not choice["message"]["content"]
+    for call in choice["message"]["tool_calls"]:
+        validate(call["function"]["arguments"], PARAMETERS[call["function"]["name"]])
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_25_sampled_replies_fit_the_schema(name, server):
+    body = {"messages": HELLO, "n": 25, "temperature": 1.5} | DIRECT | formatted(SCHEMAS[name])
+    choices = server.ask(CHAT, body)["choices"]
+    for choice in choices:
+        assert choice["finish_reason"] == "stop"
+        validate(choice["message"]["content"], SCHEMAS[name])
+    assert len({choice["message"]["content"] for choice in choices}) > 1
+
+
+def random_pattern(draw, depth=2):
+    def atom():
+        if depth == 0 or draw.random() < 0.6:
+            return draw.choice(["a", "b", "[a-c]", r"\d", r"\.", "é", "[ä-ö]", ".", "[^b]"])
+        return (
+            "(" + "|".join(random_pattern(draw, depth - 1) for _ in range(draw.randint(1, 2))) + ")"
+        )
+
+    repeats = ["", "", "", "?", "?", "+", "*", "{2}", "{0,2}", "{1,2}", "{2,}"]
+    return "".join(atom() + draw.choice(repeats) for _ in range(draw.randint(1, 3)))
+
+
+def test_strings_match_random_patterns(server):
+    draw, whole = random.Random(0), 0
+    closes_soon = {server.ask("/tokenize", {"content": '"'})["tokens"][0]: 30}
+    options = {"n": 12, "seed": 1, "max_tokens": 30, "temperature": 10, "logit_bias": closes_soon}
+    for pattern in (random_pattern(draw) for _ in range(150)):
+        answer = server.complete("a", **options, **formatted(text(pattern=f"^{pattern}$")))
+        for choice in answer["choices"]:
+            if choice["finish_reason"] == "stop":
+                assert re.fullmatch(pattern, json.loads(choice["text"]))
+                whole += 1
+    assert whole > 500
+
+
+def test_json_mode_gives_an_object(server):
+    closes_soon = {server.ask("/tokenize", {"content": end})["tokens"][0]: 3 for end in '"}]'}
+    mode = {"response_format": {"type": "json_object"}, "logit_bias": closes_soon, "n": 8}
+    for choice in server.ask(CHAT, {"messages": HELLO} | DIRECT | mode)["choices"]:
+        assert isinstance(json.loads(choice["message"]["content"]), dict)
+
+
+def test_a_completion_and_run_take_a_schema_too(server, model, tmp_path):
+    schema = SCHEMAS["person"]
+    answer = server.complete("Who", seed=1, max_tokens=999, **formatted(schema))["choices"][0][
+        "text"
+    ]
+    validate(answer, schema)
+    run = ("-m", model, "--raw", "-p", "Who", "--seed", 1, "-n", 999)
+    assert run_json(*run, "--json-schema", json.dumps(schema))["text"] == answer
+    (tmp_path / "s.json").write_text(json.dumps(schema, indent=1), "utf-16", newline="\r\n")
+    assert run_json(*run, "--json-schema-file", tmp_path / "s.json")["text"] == answer
+    assert "'not'" in refuse("run", *run, "--json-schema", '{"not": {}}', status=2)
+    assert "line 1, column" in refuse("run", *run, "--json-schema", "{type}", status=2)
+
+
+@pytest.mark.parametrize("opened", [False, True], ids=["by the reply", "by the prompt"])
+def test_reasoning_is_free_and_the_answer_fits(opened, model, tmp_path):
+    words = ["<think>", "No", "ĠJSON", "</think>", "Nor", "Ġhere", "<|im_end|>"][opened:]
+    scripted = replying(tmp_path, words, model, AGENT + "<think>" * opened)
+    with serving("-m", scripted) as server:
+        message = server.chat(top_k=1, max_tokens=999, **formatted(SCHEMAS["enum"]))["message"]
+    assert message["reasoning_content"] == "No JSON"
+    validate(message["content"], SCHEMAS["enum"])
+
+
+@pytest.mark.parametrize(
+    ("schema", "named"),
+    [
+        ({"type": "array", "uniqueItems": True}, "'uniqueItems'"),
+        (record(a={"not": WORD}), "properties.a: the keyword 'not'"),
+        ({"if": FLAG, "then": FLAG}, "'if'"),
+        ({"type": "array", "contains": FLAG}, "'contains'"),
+        ({"type": "object", "dependentRequired": {"a": ["b"]}}, "'dependentRequired'"),
+        ({"allOf": [WORD, text(minLength=3)]}, "'allOf'"),
+        ({"anyOf": [WORD], "minLength": 3}, "'minLength' cannot be enforced beside 'anyOf'"),
+        ({"oneOf": [between(0, 5), between(3, 9)]}, "oneOf"),
+        (text(format="regex"), "regex"),
+        (text(pattern="a+", maxLength=3), "only one of"),
+        (text(pattern="(?!a)b"), "cannot be enforced"),
+        (text(pattern="(a{99}){99}"), "repeats"),
+        ({"type": "number", "multipleOf": 0.5}, "multipleOf"),
+        (between(5, 3), "cannot be enforced"),
+        ({"$ref": "other.json"}, "'$ref'"),
+        ({"$ref": "#/$defs/none"}, "cannot be enforced"),
+        ({"type": "text"}, "text"),
+        ({"enum": ["a" * 70000]}, "65536 bytes"),
+        (json.loads('{"items":' * 33 + "{}" + "}" * 33), "32 deep"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_enforced_is_refused(schema, named, server):
+    for _ in "fresh", "again":
+        assert named in server.refusal(COMPLETIONS, {"prompt": "a"} | formatted(schema))
+
+
+def test_a_named_tool_is_called_in_every_protocol(server):
+    named = {"type": "function", "function": {"name": "find"}}
+    choice = server.chat(tools=TOOLS, tool_choice=named, **DIRECT)
+    assert_calls_fit(choice)
+    (call,) = choice["message"]["tool_calls"]
+    assert call["function"]["name"] == "find"
+
+    direct = {"chat_template_kwargs": {"enable_thinking": False}, "seed": 1}
+    flat = [{"type": "function", **tool["function"]} for tool in TOOLS]
+    body = {"input": HELLO, "tools": flat, "tool_choice": {"type": "function", "name": "find"}}
+    (item,) = server.ask(RESPONSES, body | direct | {"max_output_tokens": 4000})["output"]
+    assert item["arguments"] == call["function"]["arguments"]
+
+    tools = [{"name": name, "input_schema": schema} for name, schema in PARAMETERS.items()]
+    body = {"messages": HELLO, "tools": tools, "tool_choice": {"type": "tool", "name": "find"}}
+    (block,) = server.ask(MESSAGES, body | DIRECT)["content"]
+    assert block["input"] == json.loads(item["arguments"])
+
+
+def test_a_call_in_a_namespace_comes_back_under_its_own_name(server):
+    tools = [
+        {
+            "type": "namespace",
+            "name": "maps",
+            "tools": [{"type": "function", **TOOLS[1]["function"]}],
+        }
+    ]
+    body = {"input": HELLO, "tools": tools, "tool_choice": "required", "max_output_tokens": 4000}
+    item = server.ask(RESPONSES, body | {"reasoning": {"effort": "none"}, "seed": 1})["output"][0]
+    assert (item["namespace"], item["name"]) == ("maps", "find")
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES["calls"], ids=lambda it: "".join(it["when"]))
+def test_required_calls_fit_in_every_syntax(syntax, tmp_path):
+    template = "{# " + " ".join(syntax["when"]) + " #}{{ tools is none }}{{ messages[0].content }}"
+    model = templated(tmp_path, template, lengthened(CHATML).write(tmp_path / "m.gguf"))
+    body = {"messages": HELLO, "tools": TOOLS, "tool_choice": "required", "n": 6, "seed": 1}
+    with serving("-m", model, "-n", 8000, *ANY_TOKEN) as server:
+        for choice in server.ask(CHAT, body)["choices"]:
+            assert_calls_fit(choice)
+
+
+def test_required_calls_and_schemas_fit_in_channels(tmp_path):
+    model = lengthened(architecture("gpt-oss"))
+    kind, template = model.metadata["tokenizer.chat_template"]
+    model.metadata["tokenizer.chat_template"] = kind, "{{ tools | length if tools }}" + template
+    with serving("-m", model.write(tmp_path / "m.gguf"), "-n", 4000) as server:
+        ends_thought = {server.ask("/tokenize", {"content": "<|end|>"})["tokens"][0]: 9}
+        body = {"messages": HELLO, "n": 6, "seed": 1, "logit_bias": ends_thought}
+        for choice in server.ask(CHAT, body | {"tools": TOOLS, "tool_choice": "required"})[
+            "choices"
+        ]:
+            assert_calls_fit(choice)
+        for choice in server.ask(CHAT, body | formatted(SCHEMAS["person"]))["choices"]:
+            validate(choice["message"]["content"], SCHEMAS["person"])
