@@ -71,7 +71,7 @@ static bool take_body(struct server_call *call, const char *data, size_t length)
     struct server_failure *failure = &call->exchange.failure;
     if (!failure->status) {
         call->body_bytes += length;
-        if ((call->http->body_bytes += length) > MOST_BYTES_OF_ALL_BODIES)
+        if (atomic_fetch_add(&call->http->body_bytes, length) + length > MOST_BYTES_OF_ALL_BODIES)
             server_failure_set(failure, SERVER_BUSY, "the server holds all the requests it can");
         else if (check_length(call->body_bytes, failure) &&
                  fwrite(data, 1, length, call->body.file) != length)

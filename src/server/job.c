@@ -26,7 +26,7 @@ static bool take_room(struct server_job *job, struct server_failure *failure)
         return server_refuse(failure, "the prompts times 'n' must come to between 1 and %d", most);
     if (!(job->choices = calloc(count, sizeof *job->choices)))
         return server_fail_for_memory(failure);
-    if ((service->metrics.choices += (int)count) <= service->room) {
+    if (atomic_fetch_add(&service->metrics.choices, (int)count) + (int)count <= service->room) {
         job->count = (int)count;
         return true;
     }
