@@ -1,5 +1,5 @@
-/* libFuzzer's targets: the parsers of GGUF, safetensors and graphs, and the tokenizer. TARGET names
- * one. run.sh builds and runs them, in the root of the checkout. */
+/* libFuzzer's targets: the parsers of GGUF, safetensors and graphs, the tokenizer, and those in
+ * serving.c. TARGET names one. run.sh builds and runs them, in the root of the checkout. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -8,6 +8,7 @@
 #include "engine/graph.h"
 #include "model/safetensors.h"
 #include "plan/plan.h"
+#include "tests/fuzz/targets.h"
 #include "text/vocab.h"
 
 enum { PADDED_BYTES = 1 << 20 };
@@ -125,6 +126,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         try_file(use_safetensors, data, size);
     else if (strcmp(target, "graph") == 0)
         try_graph(data, size);
+    else if (strcmp(target, "request") == 0)
+        try_request(data, size);
+    else if (strcmp(target, "reply") == 0)
+        try_reply(data, size);
     else
         try_text(data, size);
     return 0;

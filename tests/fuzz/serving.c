@@ -1,0 +1,119 @@
+/* libFuzzer's targets for what a server reads: requests, and its model's replies. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "server/protocol.h"
+#include "tests/fuzz/targets.h"
+#include "text/chat/parser.h"
+#include "text/grammar/schema.h"
+
+static struct moe_error error;
+
+static void require(bool holds)
+{
+    if (!holds)
+        abort();
+}
+
+static void translate(const struct server_protocol *protocol, const char *text, size_t length)
+{
+    struct server_failure failure = {0};
+    struct server_reader reader = {server_parse(text, length, &failure), json_array(), &failure};
+    struct server_request request = {0};
+    if (!failure.status) {
+        server_request_begin(&reader, &request);
+        protocol->read(&reader, &request);
+    }
+    require(failure.status == 0 || failure.status == SERVER_BAD_REQUEST);
+    json_t *answer = failure.status ? protocol->error(&failure) : json_deep_copy(request.messages);
+    require(answer != NULL);
+    if (!failure.status && request.schema)
+        json_decref(moe_schema_prepare(request.schema, &error));
+    json_decref(answer);
+    json_decref(reader.body);
+    json_decref(reader.kept);
+}
+
+/* In every protocol, it must become a request or a refusal that can be sent. */
+void try_request(const uint8_t *data, size_t size)
+{
+    const struct server_protocol *const protocols[] = {&server_chat, &server_completions,
+                                                       &server_responses, &server_messages};
+    for (int i = 0; i < MOE_COUNT(protocols); i++)
+        translate(protocols[i], (const char *)data, size);
+}
+
+static void take_items(struct moe_parser *parser, struct moe_bytes *seen, int *last_kind)
+{
+    for (const struct moe_item *item; (item = moe_parser_next(parser));) {
+        json_t *text = json_stringn(item->text, item->length);
+        require(text != NULL); /* it is UTF-8 */
+        json_decref(text);
+        if ((int)item->kind != *last_kind || item->kind == MOE_ITEM_CALL)
+            moe_bytes_add(seen, (struct moe_span){(char[]){'\xff', (char)item->kind}, 2});
+        moe_bytes_add(seen, moe_span_of(item->name));
+        moe_bytes_add(seen, (struct moe_span){item->text, item->length});
+        *last_kind = (int)item->kind;
+    }
+}
+
+static struct moe_bytes parse(const struct moe_parser_setup *setup, struct moe_span reply,
+                              size_t step)
+{
+    struct moe_parser *parser = moe_parser_open(setup, &error);
+    require(parser != NULL);
+    struct moe_bytes seen = {0};
+    int last_kind = -1;
+    for (size_t at = 0; at < reply.length; at += step) {
+        size_t length = reply.length - at < step ? reply.length - at : step;
+        require(moe_parser_feed(parser, (struct moe_span){reply.text + at, length}, &error));
+        take_items(parser, &seen, &last_kind);
+    }
+    require(moe_parser_finish(parser, false, &error));
+    take_items(parser, &seen, &last_kind);
+    moe_parser_close(parser);
+    return seen;
+}
+
+/* The first byte chooses a family, and the second how the reply begins and is cut. A stream must
+ * give what the whole does. */
+void try_reply(const uint8_t *data, size_t size)
+{
+    static const char *const templates[] = {"<tool_call>",
+                                            "<tool_call><function=",
+                                            "<tool_call><arg_key>",
+                                            "<minimax:tool_call>",
+                                            "<|tool_call><|channel>thought",
+                                            "<|tool_call_argument_begin|>",
+                                            "<｜tool▁sep｜>```json",
+                                            "<｜tool▁sep｜>",
+                                            "<|tool_call|>",
+                                            "[TOOL_CALLS][ARGS][THINK]",
+                                            "[TOOL_CALLS]",
+                                            "<TOOLCALL>",
+                                            "<|start_header_id|>\"parameters\": ",
+                                            "<|channel|><|message|>"};
+    static struct moe_syntax syntaxes[MOE_COUNT(templates)];
+    static struct moe_arena arena;
+    static json_t *tools;
+    if (size < 2)
+        return;
+    if (!tools)
+        tools = json_pack("[{s{ss s{s{s{ss} s{ss}}}}}]", "function", "name", "f", "parameters",
+                          "properties", "k", "type", "string", "n", "type", "number");
+    int family = data[0] % MOE_COUNT(templates);
+    const struct moe_template template = {.source = moe_span_of(templates[family])};
+    require(syntaxes[family].end_of_turn ||
+            moe_syntax_find(&syntaxes[family], &template, &arena, &error));
+    const struct moe_stops stops = {{moe_span_of("END")}, 1};
+    const struct moe_parser_setup setup = {&syntaxes[family], NULL, tools, &stops,
+                                           data[1] % 2 && syntaxes[family].reasoning_close};
+    const struct moe_span reply = {(const char *)data + 2, size - 2};
+    struct moe_bytes whole = parse(&setup, reply, size),
+                     streamed = parse(&setup, reply, 1 + data[1] / 32);
+    require(whole.length == streamed.length &&
+            (!whole.length || !memcmp(whole.data, streamed.data, whole.length)));
+    free(whole.data);
+    free(streamed.data);
+}
