@@ -663,7 +663,7 @@ struct moe_event {
     const struct moe_error *error; /* NULL unless it failed */
     size_t cached_tokens;          /* of the prompt, that the prefix cache spared it */
     double prompt_seconds;         /* until the prompt was done; 0 if it never was */
-    /* For a token, if they were asked for: */
+    /* If they were asked for, for a token; and for the end at a stop token, which `token` names: */
     double logprob;
     const struct moe_logprob *top; /* best first */
     int top_count;

@@ -77,6 +77,15 @@ static bool report_token(struct moe_request_state *request, int32_t token, struc
     return ok || moe_fail(error, "out of memory");
 }
 
+/* The token's own comes first. */
+static void set_logprobs(struct moe_event *event, const struct moe_logprob *logprobs, int count)
+{
+    event->token = logprobs->token;
+    event->logprob = logprobs->logprob;
+    event->top = logprobs + 1;
+    event->top_count = count - 1;
+}
+
 static void report_end(struct moe_request_state *request)
 {
     struct moe_generation *generation = lock_for_news(request);
@@ -90,6 +99,8 @@ static void report_end(struct moe_request_state *request)
         .cached_tokens = request->cached,
         .prompt_seconds = generation->progress.fraction == 1 ? generation->progress.seconds : 0,
     };
+    if (request->finish == MOE_FINISH_STOP && request->logprob_count)
+        set_logprobs(&generation->end, request->logprobs, request->logprob_count);
     tell_reader(generation);
 }
 

@@ -224,11 +224,13 @@ static bool take_token(struct server_choice *choice, const struct moe_event *eve
     return true;
 }
 
+/* Evaluation tools drop the last of an echo's scores unseen, so a stop token must have one too. */
 static bool take_end(struct server_choice *choice, const struct moe_event *event)
 {
     struct moe_error error;
     if (!moe_parser_finish(choice->parser, event->finish != MOE_FINISH_STOP, &error) ||
-        !take_items(choice))
+        !take_items(choice) ||
+        (event->top && choice->job->request->echo && !add_scores(choice, event)))
         return false;
     end(choice, event);
     return true;
