@@ -33,6 +33,8 @@ fetch() {
 # Each of these faults would let a reply break its schema. The checksum fixes the lines' numbers.
 mend() {
     sed -i -f - cpp/json_schema_converter.cc <<'END' &&
+# A range that is too narrow would give no text at all.
+2363s/^/if (regex == "^()$") XGRAMMAR_LOG(FATAL) << "its range has no number of six decimals";/
 # A pattern with other than ASCII, or one that its automata cannot hold, could write a bare quote.
 2364s/json_string/false/
 2388s/^/if (json_string) XGRAMMAR_LOG(FATAL) << "the pattern is not supported: " << regex;/

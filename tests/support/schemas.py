@@ -18,6 +18,15 @@ def between(least, most, kind="integer"):
     return {"type": kind, "minimum": least, "maximum": most}
 
 
+def tagged_union(*tags):
+    """As Pydantic writes one."""
+    return {
+        "$defs": {f"kind{i}": record(kind={"const": tag}) for i, tag in enumerate(tags)},
+        "discriminator": {"propertyName": "kind"},
+        "oneOf": [{"$ref": f"#/$defs/kind{i}"} for i in range(len(tags))],
+    }
+
+
 WORD, FLAG = text(maxLength=12), {"type": "boolean"}
 
 SCHEMAS = {
@@ -39,6 +48,7 @@ SCHEMAS = {
     "nullable": record(nickname={"type": ["string", "null"], "maxLength": 8}),
     "anyOf": {"anyOf": [record(ok=FLAG), between(10, 20), WORD]},
     "oneOf": {"oneOf": [record(kind={"const": "a"}, x=FLAG), record(kind={"const": "b"}, y=WORD)]},
+    "tagged": tagged_union("cat", "dog"),
     "allOf": record(inner={"allOf": [between(1, 3)], "description": "as Pydantic 1 writes it"}),
     "references": record(start={"$ref": "#/$defs/point"}, end={"$ref": "#/$defs/point"})
     | {"$defs": {"point": record(x=between(0, 9), y=between(0, 9))}},

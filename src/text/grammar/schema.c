@@ -4,7 +4,16 @@
 
 #include "base/arith.h"
 
-enum { MOST_BYTES = 64 << 10, MOST_DEPTH = 32, MOST_PATTERN_BYTES = 1024, MOST_REPEATS = 1000 };
+enum { MOST_BYTES = 64 << 10, MOST_DEPTH = 32, MOST_PATTERN_BYTES = 1024 };
+
+/* The time to compile a schema grows with its copies, and that of each token's mask with the
+ * branches that are open together. */
+enum { MOST_COPIES = 2000, MOST_BRANCHES = 128 };
+
+struct whole {
+    const json_t *given;
+    double copies; /* that XGrammar will make of its parts */
+};
 
 enum holding { NO_SCHEMA, ONE_SCHEMA, SCHEMA_LIST, SCHEMA_MAP };
 
@@ -90,13 +99,13 @@ static bool has(const json_t *schema, const char *keyword)
     return json_object_get(schema, keyword) != NULL;
 }
 
-/* `types` is the value of "type": a name, or a list of them. */
-static bool names_type(const json_t *types, const char *name)
+/* `names` is one name or a list of them, as the value of "type" is. */
+static bool lists(const json_t *names, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(types); i++)
-        if (names_type(json_array_get(types, i), name))
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (lists(json_array_get(names, i), name))
             return true;
-    return json_is_string(types) && strcmp(json_string_value(types), name) == 0;
+    return json_is_string(names) && strcmp(json_string_value(names), name) == 0;
 }
 
 static bool is_of_type(const json_t *value, const json_t *types)
@@ -105,10 +114,10 @@ static bool is_of_type(const json_t *value, const json_t *types)
         [JSON_OBJECT] = "object",  [JSON_ARRAY] = "array", [JSON_STRING] = "string",
         [JSON_INTEGER] = "number", [JSON_REAL] = "number", [JSON_TRUE] = "boolean",
         [JSON_FALSE] = "boolean",  [JSON_NULL] = "null"};
-    bool whole =
+    bool is_whole =
         json_is_number(value) && json_number_value(value) == floor(json_number_value(value));
-    return !types || names_type(types, names[json_typeof(value)]) ||
-           (whole && names_type(types, "integer"));
+    return !types || lists(types, names[json_typeof(value)]) ||
+           (is_whole && lists(types, "integer"));
 }
 
 /* Leaves only keywords that XGrammar enforces. With no type it would pass over those that have one,
@@ -155,10 +164,8 @@ static bool sift_values(json_t *schema, struct moe_error *error)
 }
 
 /* A repeat is compiled as so many copies, and one within another multiplies them. */
-static bool check_pattern(const char *pattern, struct moe_error *error)
+static double copies_in_pattern(const char *pattern)
 {
-    if (strlen(pattern) > MOST_PATTERN_BYTES)
-        return moe_fail_usage(error, "a 'pattern' may have %d bytes", MOST_PATTERN_BYTES);
     double sum = 0, of_groups = 1;
     for (const char *at = pattern; (at = strchr(at, '{')); at++) {
         char *end;
@@ -169,8 +176,22 @@ static bool check_pattern(const char *pattern, struct moe_error *error)
         else
             sum += count;
     }
-    return fmax(sum, 1) * of_groups <= MOST_REPEATS ||
-           moe_fail_usage(error, "the repeats of a 'pattern' may come to %d", MOST_REPEATS);
+    return fmax(sum, 1) * of_groups;
+}
+
+/* With `maxProperties`, each property is copied for each number of those before it. */
+static bool count_copies(const json_t *schema, struct whole *whole, struct moe_error *error)
+{
+    const char *pattern = json_string_value(json_object_get(schema, "pattern"));
+    double properties = (double)json_object_size(json_object_get(schema, "properties"));
+    whole->copies +=
+        (pattern ? copies_in_pattern(pattern) : 0) +
+        properties * fmax(json_number_value(json_object_get(schema, "maxProperties")), 0);
+    return whole->copies <= MOST_COPIES ||
+           moe_fail_usage(
+               error,
+               "the repeats of all patterns, and properties times 'maxProperties', may come to %d",
+               MOST_COPIES);
 }
 
 static bool prepare_format(json_t *schema, const char *format, struct moe_error *error)
@@ -190,7 +211,7 @@ static bool prepare_string(json_t *schema, struct moe_error *error)
 {
     const json_t *format = json_object_get(schema, "format"),
                  *pattern = json_object_get(schema, "pattern");
-    if (!names_type(json_object_get(schema, "type"), "string"))
+    if (!lists(json_object_get(schema, "type"), "string"))
         return true;
     if (!!format + !!pattern + (has(schema, "minLength") || has(schema, "maxLength")) > 1)
         return moe_fail_usage(error, "only one of 'format', 'pattern', and 'minLength' with "
@@ -199,7 +220,8 @@ static bool prepare_string(json_t *schema, struct moe_error *error)
         return moe_fail_usage(error, "'%s' must be a string", format ? "format" : "pattern");
     if (format)
         return prepare_format(schema, json_string_value(format), error);
-    return !pattern || check_pattern(json_string_value(pattern), error);
+    return json_string_length(pattern) <= MOST_PATTERN_BYTES ||
+           moe_fail_usage(error, "a 'pattern' may have %d bytes", MOST_PATTERN_BYTES);
 }
 
 /* XGrammar writes only the members and items that a schema describes. */
@@ -207,9 +229,9 @@ static bool fill_in(json_t *schema, struct moe_error *error)
 {
     const json_t *types = json_object_get(schema, "type"),
                  *required = json_object_get(schema, "required");
-    if (names_type(types, "array") && !has(schema, "items") && !has(schema, "prefixItems"))
+    if (lists(types, "array") && !has(schema, "items") && !has(schema, "prefixItems"))
         json_object_set_new(schema, "items", json_true());
-    if (!names_type(types, "object"))
+    if (!lists(types, "object"))
         return true;
     if (!has(schema, "properties") && !has(schema, "additionalProperties"))
         json_object_set_new(schema, "additionalProperties", json_true());
@@ -219,13 +241,64 @@ static bool fill_in(json_t *schema, struct moe_error *error)
            *others = json_object_get(schema, "additionalProperties");
     for (size_t i = 0; i < json_array_size(required); i++) {
         const char *name = json_string_value(json_array_get(required, i));
-        if (!name)
-            return moe_fail_usage(error, "'required' must list strings");
+        if (!name || strlen(name) < json_string_length(json_array_get(required, i)))
+            return moe_fail_usage(error, "'required' must list strings, with no NUL");
         if (!has(properties, name))
             json_object_set(properties, name, others ? others : json_true());
     }
-    return json_object_size(properties) == 0 || !has(schema, "propertyNames") ||
-           moe_fail_usage(error, "'propertyNames' cannot be enforced beside named properties");
+    return true;
+}
+
+/* XGrammar would write any value that the names' schema allows as a name. */
+static bool prepare_names(json_t *schema, struct moe_error *error)
+{
+    json_t *names = json_object_get(schema, "propertyNames");
+    if (!names)
+        return true;
+    if (json_object_size(json_object_get(schema, "properties")) > 0 || has(schema, "required") ||
+        json_is_false(json_object_get(schema, "additionalProperties")))
+        return moe_fail_usage(error,
+                              "'propertyNames' can be enforced only on additional properties");
+    const json_t *types = json_object_get(names, "type");
+    return ((!types || lists(types, "string")) &&
+            json_object_set_new(names, "type", json_string("string")) == 0) ||
+           moe_fail_usage(error, "'propertyNames' must be the schema of a string");
+}
+
+/* The constant that a branch of a union requires of one property, or NULL. */
+static json_t *tag_of(const json_t *branch, const char *property, const json_t *root)
+{
+    static const char definitions[] = "#/$defs/";
+    const char *reference = json_string_value(json_object_get(branch, "$ref"));
+    if (reference && strncmp(reference, definitions, strlen(definitions)) == 0)
+        branch = json_object_get(json_object_get(root, "$defs"), reference + strlen(definitions));
+    json_t *tag =
+        json_object_get(json_object_get(json_object_get(branch, "properties"), property), "const");
+    return lists(json_object_get(branch, "required"), property) &&
+                   lists(json_object_get(branch, "type"), "object") &&
+                   json_is_string(json_object_get(branch, "type")) && json_is_string(tag)
+               ? tag
+               : NULL;
+}
+
+/* Branches with different tags cannot overlap, but XGrammar does not see that through the
+ * references that Pydantic writes. */
+static void prepare_tagged_union(json_t *schema, const json_t *root)
+{
+    json_t *branches = json_object_get(schema, "oneOf");
+    const char *property = json_string_value(
+        json_object_get(json_object_get(schema, "discriminator"), "propertyName"));
+    if (!property || !branches || has(schema, "anyOf"))
+        return;
+    json_t *tags = json_object();
+    for (size_t i = 0; i < json_array_size(branches); i++)
+        json_object_set(tags,
+                        json_string_value(tag_of(json_array_get(branches, i), property, root)),
+                        json_true());
+    if (json_object_size(tags) == json_array_size(branches) &&
+        json_object_set(schema, "anyOf", branches) == 0)
+        json_object_del(schema, "oneOf");
+    json_decref(tags);
 }
 
 /* It must lead through keywords that hold schemas, so that what it finds has been prepared. */
@@ -244,28 +317,30 @@ static bool check_reference(const json_t *reference, struct moe_error *error)
            moe_fail_usage(error, "a '$ref' must lead to a schema in this one, as '#/$defs/x' does");
 }
 
-static bool prepare(json_t *schema, int depth, struct moe_error *error);
+static bool prepare(json_t *schema, int depth, struct whole *whole, struct moe_error *error);
 
 static bool prepare_held(const struct keyword *keyword, json_t *held, int depth,
-                         struct moe_error *error)
+                         struct whole *whole, struct moe_error *error)
 {
     if (keyword->holds == ONE_SCHEMA)
-        return prepare(held, depth, error) || moe_fail_in(error, "%s", keyword->name);
+        return prepare(held, depth, whole, error) || moe_fail_in(error, "%s", keyword->name);
     if (keyword->holds == SCHEMA_LIST ? json_array_size(held) == 0 : !json_is_object(held))
         return moe_fail_usage(error, "'%s' must be %s of schemas", keyword->name,
                               keyword->holds == SCHEMA_LIST ? "a list" : "an object");
+    if (json_array_size(held) > MOST_BRANCHES)
+        return moe_fail_usage(error, "'%s' may list %d schemas", keyword->name, MOST_BRANCHES);
     for (size_t i = 0; i < json_array_size(held); i++)
-        if (!prepare(json_array_get(held, i), depth, error))
+        if (!prepare(json_array_get(held, i), depth, whole, error))
             return moe_fail_in(error, "%s[%zu]", keyword->name, i);
     const char *name;
     json_t *member;
     json_object_foreach (held, name, member)
-        if (!prepare(member, depth, error))
+        if (!prepare(member, depth, whole, error))
             return moe_fail_in(error, "%s.%.60s", keyword->name, name);
     return true;
 }
 
-static bool prepare(json_t *schema, int depth, struct moe_error *error)
+static bool prepare(json_t *schema, int depth, struct whole *whole, struct moe_error *error)
 {
     if (json_is_boolean(schema))
         return true;
@@ -273,16 +348,18 @@ static bool prepare(json_t *schema, int depth, struct moe_error *error)
         return moe_fail_usage(error, "a schema must be an object, true or false");
     if (depth > MOST_DEPTH)
         return moe_fail_usage(error, "schemas may nest %d deep", MOST_DEPTH);
-    if (!sift_keywords(schema, error))
+    prepare_tagged_union(schema, whole->given);
+    if (!sift_keywords(schema, error) || !prepare_names(schema, error))
         return false;
     for (const struct keyword *it = keywords; it < keywords + MOE_COUNT(keywords); it++)
         if (it->holds && has(schema, it->name) &&
-            !prepare_held(it, json_object_get(schema, it->name), depth + 1, error))
+            !prepare_held(it, json_object_get(schema, it->name), depth + 1, whole, error))
             return false;
     if (json_array_size(json_object_get(schema, "allOf")) > 1)
         return moe_fail_usage(error, "an 'allOf' of several schemas cannot be enforced");
     return (!has(schema, "$ref") || check_reference(json_object_get(schema, "$ref"), error)) &&
-           sift_values(schema, error) && prepare_string(schema, error) && fill_in(schema, error);
+           sift_values(schema, error) && fill_in(schema, error) &&
+           count_copies(schema, whole, error) && prepare_string(schema, error);
 }
 
 json_t *moe_schema_prepare(const json_t *schema, struct moe_error *error)
@@ -294,7 +371,7 @@ json_t *moe_schema_prepare(const json_t *schema, struct moe_error *error)
         return NULL;
     }
     json_t *copy = json_deep_copy(schema);
-    if (copy ? prepare(copy, 1, error) : moe_fail(error, "out of memory"))
+    if (copy ? prepare(copy, 1, &(struct whole){schema}, error) : moe_fail(error, "out of memory"))
         return copy;
     json_decref(copy);
     return NULL;

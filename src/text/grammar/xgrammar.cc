@@ -100,7 +100,8 @@ void moe_grammar_compiler_close(moe_grammar_compiler *compiler)
     delete compiler;
 }
 
-/* A grammar that came from the cache would not warn again. */
+/* A warning says what XGrammar cannot do, and after a semicolon what it does instead. A grammar
+ * that came from the cache would not warn again. */
 moe_grammar *moe_grammar_compile(moe_grammar_compiler *compiler, const char *tag, moe_error *error)
 {
     return guarded(error, [compiler, tag] {
@@ -108,7 +109,7 @@ moe_grammar *moe_grammar_compile(moe_grammar_compiler *compiler, const char *tag
         const xgrammar::CompiledGrammar compiled = compiler->compiler.CompileStructuralTag(tag);
         if (!first_warning.empty()) {
             compiler->compiler.ClearCache();
-            throw std::runtime_error("XGrammar would leave out a part (" + first_warning + ")");
+            throw std::runtime_error(first_warning.substr(0, first_warning.find(';')));
         }
         return new moe_grammar{compiled};
     });
