@@ -48,7 +48,7 @@ channels:
 # form      with the tool's `$name`, its `$arguments` and any `$number`
 # style     XGrammar's name for the syntax of the arguments, if that is not JSON
 # before, between, after
-#           are written around the calls. Without `between` there is only one
+#           are written around the calls. A model may begin with any of `before`. Without `between` there is only one
 calls:
   - when: ["<tool_call>", "<function="]    # Qwen3-Coder, Qwen3.5, Nemotron 3
     open: ["<tool_call>"]
@@ -76,7 +76,7 @@ calls:
     argument: '<parameter name="(?<key>[^"]+)">(?<value>(?:(?!<parameter name=).)*?)</parameter>(?=\s*(?:<parameter |\z))'
     form: "<invoke name=\"$name\">\n$arguments</invoke>\n"
     style: minimax_xml
-    before: "<minimax:tool_call>\n"
+    before: ["<minimax:tool_call>\n"]
     between: ""
     after: "</minimax:tool_call>"
 
@@ -95,7 +95,7 @@ calls:
     ignore: ["<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"]
     pattern: '(?<id>(?:functions\.)?(?<name>[^\s<]+):\d+)\s*<\|tool_call_argument_begin\|>(?<arguments>.*)'
     form: "<|tool_call_begin|>functions.$name:$number<|tool_call_argument_begin|>$arguments<|tool_call_end|>"
-    before: "<|tool_calls_section_begin|>"
+    before: ["<|tool_calls_section_begin|>"]
     between: ""
     after: "<|tool_calls_section_end|>"
 
@@ -105,7 +105,7 @@ calls:
     ignore: &deepseek ["<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"]
     pattern: 'function<｜tool▁sep｜>(?<name>\S+)\s*```json(?<arguments>.*)```'
     form: "<｜tool▁call▁begin｜>function<｜tool▁sep｜>$name\n```json\n$arguments\n```<｜tool▁call▁end｜>"
-    before: "<｜tool▁calls▁begin｜>"
+    before: ["<｜tool▁calls▁begin｜>"]
     between: "\n"
     after: "<｜tool▁calls▁end｜>"
 
@@ -115,7 +115,7 @@ calls:
     ignore: *deepseek
     pattern: '(?<name>[^\s<]+)<｜tool▁sep｜>(?<arguments>.*)'
     form: "<｜tool▁call▁begin｜>$name<｜tool▁sep｜>$arguments<｜tool▁call▁end｜>"
-    before: "<｜tool▁calls▁begin｜>"
+    before: ["<｜tool▁calls▁begin｜>"]
     between: ""
     after: "<｜tool▁calls▁end｜>"
 
@@ -123,7 +123,7 @@ calls:
     open: ["<|tool_call|>", "<tool_call>"]
     ignore: ["</tool_call>"]
     form: &json '{"name": "$name", "arguments": $arguments}'
-    before: "<|tool_call|>["
+    before: ["<|tool_call|>[", "<tool_call>["]
     between: ", "
     after: "]"
 
@@ -136,7 +136,7 @@ calls:
   - when: ["[TOOL_CALLS]"]    # Mistral Nemo
     open: ["[TOOL_CALLS]"]
     form: *json
-    before: "[TOOL_CALLS]["
+    before: ["[TOOL_CALLS]["]
     between: ", "
     after: "]"
 
@@ -144,7 +144,7 @@ calls:
     open: ["<TOOLCALL>"]
     close: "</TOOLCALL>"
     form: *json
-    before: "<TOOLCALL>["
+    before: ["<TOOLCALL>["]
     between: ", "
     after: "]</TOOLCALL>"
 
@@ -159,3 +159,4 @@ calls:
     bare: true
     ignore: ["<|python_tag|>"]
     form: '{"name": "$name", "parameters": $arguments}'
+    before: ["", "<|python_tag|>"]

@@ -71,7 +71,7 @@ def replies():
         call = syntax["form"].replace("$name", "f").replace("$number", "0")
         call = call.replace("$arguments", ARGUMENTS[syntax.get("style")])
         for thought in thoughts:
-            text = thought + syntax.get("before", "") + call + syntax.get("after", "")
+            text = thought + syntax.get("before", [""])[0] + call + syntax.get("after", "")
             yield from (bytes([family, 0]) + text.encode() for family in range(len(families)))
 
 

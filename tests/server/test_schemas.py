@@ -10,7 +10,7 @@ import pytest
 import yaml
 from program import ROOT, architecture, refuse, run_json
 from prompts import AGENT, CHATML, lengthened, replying, templated
-from schemas import FLAG, SCHEMAS, WORD, between, record, text
+from schemas import FLAG, SCHEMAS, WORD, between, record, tagged_union, text
 from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, needs_xgrammar, serving
 
 DIRECT = {"chat_template_kwargs": {"enable_thinking": False}, "seed": 1, "max_tokens": 4000}
@@ -132,6 +132,17 @@ def test_reasoning_is_free_and_the_answer_fits(opened, model, tmp_path):
         (text(pattern="(?!a)b"), "cannot be enforced"),
         (text(pattern="(a{99}){99}"), "repeats"),
         ({"type": "number", "multipleOf": 0.5}, "multipleOf"),
+        ({"properties": dict.fromkeys(map(str, range(99)), FLAG), "maxProperties": 50}, "come to"),
+        (
+            record(a=text(pattern=".{999}"), b=text(pattern=".{1,999}"), c=text(pattern="a{9}")),
+            "come to",
+        ),
+        ({"anyOf": [WORD] * 129}, "128 schemas"),
+        (between(1e-9, 1e-7, "number"), "six decimals"),
+        ({"propertyNames": WORD, "additionalProperties": False}, "'propertyNames'"),
+        ({"propertyNames": {"anyOf": [WORD, FLAG]}}, "propertyNames: "),
+        ({"required": ["a\0b"]}, "NUL"),
+        (tagged_union("cat", "cat"), "oneOf"),
         (between(5, 3), "cannot be enforced"),
         ({"$ref": "other.json"}, "'$ref'"),
         ({"$ref": "#/$defs/none"}, "cannot be enforced"),
@@ -163,6 +174,28 @@ def test_a_named_tool_is_called_in_every_protocol(server):
     body = {"messages": HELLO, "tools": tools, "tool_choice": {"type": "tool", "name": "find"}}
     (block,) = server.ask(MESSAGES, body | DIRECT)["content"]
     assert block["input"] == json.loads(item["arguments"])
+
+
+@pytest.mark.parametrize("tag", ["<|tool_call|>", "<tool_call>"])
+def test_a_strict_tool_may_be_called_with_any_of_its_familys_tags(tag, model, tmp_path):
+    scripted = replying(
+        tmp_path, [tag, "<|im_end|>"], model, "{# <|tool_call|> #}{{ tools | length }}."
+    )
+    strict = [tool | {"function": tool["function"] | {"strict": True}} for tool in TOOLS]
+    with serving("-m", scripted, "-n", 4000) as server:
+        bias = {server.ask("/tokenize", {"content": "]"})["tokens"][0]: 1}
+        for answer in {}, formatted(FLAG):
+            assert_calls_fit(
+                server.chat(
+                    tools=strict,
+                    temperature=0,
+                    logit_bias=bias,
+                    parallel_tool_calls=False,
+                    **answer,
+                )
+            )
+        strict[0]["function"]["parameters"] = FLAG
+        assert 'must be "object"' in server.refusal(CHAT, {"messages": HELLO, "tools": strict})
 
 
 def test_a_call_in_a_namespace_comes_back_under_its_own_name(server):

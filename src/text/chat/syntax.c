@@ -59,7 +59,7 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
         {"argument", &syntax->calls.argument},
         {"quote", &syntax->calls.quote},
         {"form", &syntax->calls.form},
-        {"before", &syntax->calls.before},
+        {"before", &syntax->calls.before, MOE_YAML_LIST},
         {"between", &syntax->calls.between},
         {"after", &syntax->calls.after},
         {"style", &syntax->calls.style},

@@ -113,6 +113,12 @@ static json_t *arguments_of(const struct builder *builder, const json_t *functio
                                                   : json_pack("{s{}}", "properties");
     if (json_object_size(schema) == 0)
         json_object_set_new(schema, "type", json_string("object"));
+    const json_t *type = json_object_get(schema, "type");
+    if (type && !moe_span_equals(moe_span_of(json_string_value(type)), moe_span_of("object"))) {
+        moe_error_set(builder->error, true, "their 'type' must be \"object\"");
+        json_decref(schema);
+        return NULL;
+    }
     const char *style = builder->calls->style ? builder->calls->style->text : "json";
     json_t *value = value_of(builder, schema, style);
     json_decref(schema);
@@ -176,8 +182,10 @@ static json_t *any_call(const struct builder *builder)
 static json_t *all_calls(const struct builder *builder)
 {
     const struct moe_call_syntax *calls = builder->calls;
-    json_t *call = any_call(builder);
-    json_t *parts = json_pack("[oo]", literal(builder, calls->before), call);
+    json_t *call = any_call(builder), *openings = json_array();
+    for (int i = 0; i == 0 || moe_yaml_nth(calls->before, i); i++)
+        openings = append(openings, literal(builder, moe_yaml_nth(calls->before, i)));
+    json_t *parts = json_pack("[oo]", one_of(openings), call);
     if (parts && calls->between && !builder->shape->tool)
         parts = append(
             parts, repeated(sequence(json_pack("[oO]", literal(builder, calls->between), call))));
