@@ -10,6 +10,9 @@
 
 #define KEY_VARIABLE "MOE_SCHED_API_KEY"
 
+/* After the grace. SIGALRM then ends a process that still has a thread compiling a schema. */
+enum { LAST_SECONDS = 10 };
+
 struct serve {
     struct cli_service own;
     struct server_http http;
@@ -154,7 +157,9 @@ static bool run(struct serve *serve, int listener, struct moe_error *error)
     bool traced = await_stop(serve);
     cli_note("moe-sched: stopping; running replies have %g s", serve->grace_seconds);
     release_stop_signals();
+    alarm((unsigned)serve->grace_seconds + LAST_SECONDS);
     server_http_stop(&serve->http, serve->grace_seconds);
+    alarm(0);
     return traced || cli_finish_trace(service->engine, true, error);
 }
 

@@ -16,8 +16,6 @@ enum {
     BODY_SECONDS = 120,
 };
 
-static const struct server_route metrics_route = {"GET", "/metrics"};
-
 static void count_connection(void *argument, struct MHD_Connection *connection, void **excess,
                              enum MHD_ConnectionNotificationCode change)
 {
@@ -44,8 +42,7 @@ static bool admit(struct server_call *call, const char *method, const char *path
     bool preflight = strcmp(method, "OPTIONS") == 0;
     method = strcmp(method, "HEAD") == 0 ? "GET" : method;
     const struct server_route *route = call->exchange.route =
-        strcmp(path, metrics_route.path) == 0 ? &metrics_route
-                                              : server_find_route(method, path, &of_route);
+        server_find_route(method, path, &of_route);
     if (MHD_get_connection_info(call->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
             ->socket_context)
         return server_fail(failure, SERVER_BUSY, "the server has its %d connections",
@@ -87,7 +84,7 @@ static enum MHD_Result respond(struct server_call *call, const char *method)
         return server_answer(call);
     if (strcmp(method, "OPTIONS") == 0)
         return server_answer_preflight(call);
-    if (exchange->route == &metrics_route)
+    if (strcmp(exchange->route->path, "/metrics") == 0)
         return server_answer_metrics(call);
     if (fflush(call->body.file) != 0)
         return MHD_NO;

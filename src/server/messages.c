@@ -122,9 +122,14 @@ static void read_request(struct server_reader *reader, struct server_request *re
            *config = server_take(reader, body, "output_config", SERVER_OBJECT),
            *format = server_take(reader, config, "format", SERVER_OBJECT);
     const char *mode = thinking ? server_need_word(reader, thinking, "type") : "adaptive";
-    if (strcmp(mode, "adaptive") != 0)
-        server_set(reader, request->hints, "enable_thinking",
-                   json_boolean(strcmp(mode, "disabled") != 0));
+    bool enabled = strcmp(mode, "enabled") == 0;
+    if (enabled || strcmp(mode, "disabled") == 0)
+        server_set(reader, request->hints, "enable_thinking", json_boolean(enabled));
+    else if (strcmp(mode, "adaptive") != 0)
+        server_failure_set(reader->failure, SERVER_BAD_REQUEST,
+                           "'thinking' of the type '%.60s' is not supported", mode);
+    if (json_array_size(json_object_get(json_object_get(body, "context_management"), "edits")) > 0)
+        request->left_out = "editing the context";
     if (server_take(reader, thinking, "budget_tokens", SERVER_NUMBER))
         request->left_out = "the budget for thinking";
     server_hint_effort(reader, request, server_take(reader, config, "effort", SERVER_STRING));

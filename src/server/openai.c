@@ -29,6 +29,7 @@ void openai_read_options(struct server_reader *reader, struct server_request *re
     const char *type = server_need_word(reader, format, "type");
     json_t *inner = server_take(reader, format, "json_schema", SERVER_OBJECT);
     server_read_format(reader, request, type, inner ? inner : format);
+    server_refuse_rest(reader, format, "name description strict");
 }
 
 static json_t *usage_of(const struct server_job *job)
@@ -89,7 +90,8 @@ const char *openai_finish_reason(const struct server_choice *choice)
 json_t *openai_token(const struct server_job *job, int32_t token)
 {
     struct moe_span text = moe_decode(job->service->vocab, token);
-    json_t *string = json_stringn(text.text, text.length);
+    json_t *string =
+        memchr(text.text, 0, text.length) ? NULL : json_stringn(text.text, text.length);
     char *spelled = string ? NULL : malloc(sizeof "bytes:" + 4 * text.length);
     if (!spelled)
         return string;

@@ -22,7 +22,8 @@ void openai_end(struct server_stream *stream, const struct server_job *job,
 /* NULL while it is unfinished. */
 const char *openai_finish_reason(const struct server_choice *choice);
 
-/* One that is not whole characters is spelled as "bytes:\xe2\x80". */
+/* One that is not whole characters is spelled as "bytes:\xe2\x80". So is one with a NUL, which
+ * Jansson cannot read in a key. */
 json_t *openai_token(const struct server_job *job, int32_t token);
 
 #endif

@@ -1,5 +1,6 @@
 #include "server/prompts.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -87,6 +88,13 @@ static bool encode_conversation(struct server_prompts *prompts,
 {
     if (json_array_size(request->messages) == 0)
         return server_refuse(failure, "there must be at least one message");
+    if (json_array_size(request->messages) > (size_t)service->context) {
+        /* Others would wait while the template renders them. */
+        failure->code = "context_length_exceeded";
+        return server_refuse(
+            failure, "prompt is too long: it has more messages than the context's %d tokens",
+            service->context);
+    }
     if (tools_in_use(request) && !moe_model_reads(service->model, "tools"))
         return server_refuse(failure, "this model does not support tools: it has no chat template "
                                       "with a place for them");
@@ -135,6 +143,23 @@ static bool has_strict_tool(const json_t *tools)
     return false;
 }
 
+/* The library compiles one grammar at a time, and nothing can stop one that is slow. */
+static bool compile(struct server_prompts *prompts, const struct server_service *service,
+                    const struct moe_constraint *constraint, struct server_failure *failure)
+{
+    enum { MOST_WAIT_SECONDS = 10 };
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    if (pthread_mutex_timedlock(&turn, &(struct timespec){time(NULL) + MOST_WAIT_SECONDS}) != 0)
+        return server_fail(failure, SERVER_BUSY,
+                           "other schemas are being compiled; try again later");
+    struct moe_error error;
+    prompts->grammar =
+        moe_grammar_new(service->model, prompts->conversation, prompts->tokens, constraint, &error);
+    pthread_mutex_unlock(&turn);
+    return prompts->grammar || server_fail(failure, error.usage ? SERVER_BAD_REQUEST : SERVER_FAULT,
+                                           "%s", error.message);
+}
+
 bool server_constrain(struct server_prompts *prompts, const struct server_service *service,
                       const struct server_request *request, struct server_failure *failure)
 {
@@ -146,12 +171,9 @@ bool server_constrain(struct server_prompts *prompts, const struct server_servic
         return server_fail_for_memory(failure);
     const struct moe_constraint constraint = {schema, schema ? strlen(schema) : 0, requires_call,
                                               request->tool};
-    struct moe_error error;
-    prompts->grammar = moe_grammar_new(service->model, prompts->conversation, prompts->tokens,
-                                       &constraint, &error);
+    bool ok = compile(prompts, service, &constraint, failure);
     free(schema);
-    return prompts->grammar || server_fail(failure, error.usage ? SERVER_BAD_REQUEST : SERVER_FAULT,
-                                           "%s", error.message);
+    return ok;
 }
 
 void server_prompts_free(struct server_prompts *prompts)

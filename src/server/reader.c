@@ -43,9 +43,17 @@ static bool nests_within(json_t *value, int levels)
 
 json_t *server_parse(const char *text, size_t length, struct server_failure *failure)
 {
+    static const char mark[] =
+        "\xef\xbb\xbf"; /* of byte order, which RFC 8259 lets a parser pass over */
+    size_t start =
+        length >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
     json_error_t cause;
-    json_t *body = json_loadb(text, length, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &cause);
-    if (!body)
+    json_t *body =
+        json_loadb(text + start, length - start, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &cause);
+    if (!body && json_error_code(&cause) == json_error_invalid_utf8)
+        server_failure_set(failure, SERVER_BAD_REQUEST,
+                           "the request is not in UTF-8, at its byte %d", cause.position);
+    else if (!body)
         server_failure_set(failure, SERVER_BAD_REQUEST,
                            "the request is not valid JSON, at its byte %d: %s", cause.position,
                            cause.text);
@@ -152,34 +160,41 @@ void server_take_integer(struct server_reader *reader, const char *key, int leas
     *value = (int)number;
 }
 
-static bool is_harmless(const char *list, const char *key, const json_t *value)
+/* What follows the key in the list: nothing, or "=VALUE". NULL if it is not listed. */
+static const char *find_listed(const char *list, const char *key)
 {
     size_t named = strlen(key);
-    for (size_t length; *list; list += length + (list[length] == ' ')) {
-        length = strcspn(list, " ");
-        if (strcspn(list, " =") != named || strncmp(list, key, named) != 0)
-            continue;
-        if (length == named)
-            return true;
-        json_t *neutral = json_loadb(list + named + 1, length - named - 1, JSON_DECODE_ANY, NULL);
-        bool equal = json_is_number(neutral) && json_is_number(value)
-                         ? json_number_value(neutral) == json_number_value(value)
-                         : json_equal(neutral, value);
-        json_decref(neutral);
-        if (equal)
-            return true;
-    }
-    return false;
+    for (; *list; list += strcspn(list, " "), list += *list == ' ')
+        if (strcspn(list, " =") == named && strncmp(list, key, named) == 0)
+            return list + named;
+    return NULL;
+}
+
+static bool equals_text(const json_t *value, const char *text, size_t length)
+{
+    json_t *other = json_loadb(text, length, JSON_DECODE_ANY, NULL);
+    bool equal = json_is_number(other) && json_is_number(value)
+                     ? json_number_value(other) == json_number_value(value)
+                     : json_equal(other, value);
+    json_decref(other);
+    return equal;
 }
 
 void server_refuse_rest(struct server_reader *reader, json_t *object, const char *harmless)
 {
     const char *key;
     json_t *value;
-    json_object_foreach (object, key, value)
-        if (!json_is_null(value) && !is_harmless(harmless, key, value))
+    json_object_foreach (object, key, value) {
+        const char *rest = json_is_null(value) ? "" : find_listed(harmless, key);
+        if (!rest)
             server_failure_set(reader->failure, SERVER_BAD_REQUEST,
-                               "'%.80s' is not supported, and could change the result", key);
+                               "'%.80s' is unknown or not supported, and could change the result",
+                               key);
+        else if (*rest++ == '=' && !equals_text(value, rest, strcspn(rest, " ")))
+            server_failure_set(reader->failure, SERVER_BAD_REQUEST,
+                               "'%s' is supported only as %.*s", key, (int)strcspn(rest, " "),
+                               rest);
+    }
 }
 
 bool server_is(const json_t *value, const char *word)

@@ -105,6 +105,7 @@ static const struct server_route routes[] = {
     {"GET", "/v1/models", .answer = models},
     {"GET", "/v1/models/*", .answer = model},
     {"GET", "/health", .answer = health, .needs_no_key = true},
+    {"GET", "/metrics"}, /* it is not JSON, so http.c answers it */
 };
 
 const struct server_route *server_find_route(const char *method, const char *path,
@@ -118,10 +119,11 @@ const struct server_route *server_find_route(const char *method, const char *pat
             server_failure_set(failure, SERVER_WRONG_METHOD, "%s takes %s", it->path, it->method);
         return it;
     }
-    server_failure_set(failure, SERVER_NOT_FOUND,
-                       "there is no '%.80s'; the paths are /v1/chat/completions, /v1/completions, "
-                       "/v1/responses, /v1/messages, /v1/models, /tokenize, /detokenize, /health "
-                       "and /metrics",
-                       path);
+    char paths[256] = "", *end = paths;
+    for (const struct server_route *it = routes; it < routes + SERVER_COUNT(routes); it++)
+        if (strcmp(method, it->method) == 0)
+            end += sprintf(end, "%c %s", end > paths ? ',' : ':', it->path);
+    server_failure_set(failure, SERVER_NOT_FOUND, "'%.80s' is not among the paths for %.10s%s",
+                       path, method, paths);
     return NULL;
 }

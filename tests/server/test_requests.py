@@ -133,6 +133,16 @@ def test_echoed_log_probabilities_agree_with_perplexity():
         assert alone["logprobs"]["token_logprobs"] == own[:-1]
 
 
+def test_an_echo_scores_a_stop_token_too(server):
+    eos = server.ask("/tokenizer_info")["eos_token"]
+    stops = {server.ask("/tokenize", {"content": eos})["tokens"][0]: 100}
+    (choice,) = server.complete([5, 6], echo=True, logprobs=1, max_tokens=1, logit_bias=stops)[
+        "choices"
+    ]
+    assert (choice["finish_reason"], choice["logprobs"]["tokens"][2:]) == ("stop", [eos])
+    assert choice["logprobs"]["token_logprobs"][2] < 0
+
+
 @pytest.mark.parametrize("role", ["system", "developer"])
 def test_late_and_repeated_system_messages_keep_their_text(role, server):
     late = [said("system", "A"), said(role, "B"), said("user", "C"), said(role, "D")]
@@ -223,10 +233,12 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         (CHAT, {"messages": []}, "one message"),
         (CHAT, {"messages": [said("wizard", "Hi")]}, "role"),
         (CHAT, b'{"messages": [', "not valid JSON"),
-        (CHAT, b'{"messages": "\xff"}', "not valid JSON"),
+        (CHAT, b'{"messages": "\xff"}', "UTF-8"),
         (COMPLETIONS, {"prompt": [1, -1]}, "token id"),
         (COMPLETIONS, {"prompt": "a", "suffix": "b"}, "suffix"),
-        (COMPLETIONS, {"prompt": "a", "best_of": 2}, "best_of"),
+        (COMPLETIONS, {"prompt": "a", "best_of": 2}, "'best_of' is supported only as 1"),
+        (CHAT, {"messages": HELLO * 20000}, "more messages"),
+        (MESSAGES, {"messages": HELLO, "thinking": {"type": "deep"}}, "deep"),
         (RESPONSES, {"input": "a", "previous_response_id": "r"}, "previous_response_id"),
         (RESPONSES, {"input": [said("user", [{"type": "input_image"}])]}, "input_image"),
         (RESPONSES, {"input": "a", "truncation": "auto"}, "truncation"),

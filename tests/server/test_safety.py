@@ -57,6 +57,7 @@ def test_a_web_page_may_call_only_if_its_origin_is_allowed(model):
 def test_wrong_paths_and_methods(server):
     assert CHAT in server.refusal("/v1/embeddings", {}, 404)
     assert "takes POST" in server.refusal(CHAT, status=405)
+    assert "takes GET" in server.refusal("/metrics", {}, 405)
 
 
 def test_the_limits_on_a_body(server):
