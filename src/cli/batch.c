@@ -1,6 +1,5 @@
 /* moe-sched batch: answers a file in the format of OpenAI's Batch API. */
 #include <limits.h>
-#include <openssl/sha.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,7 +13,7 @@ enum { MOST_INPUT_BYTES = 256 << 20, ID_BYTES = 64 };
 struct line {
     struct moe_span text;
     size_t number;
-    char id[ID_BYTES]; /* from its text, so that it is found again if other lines change */
+    char id[ID_BYTES]; /* from its JSON, so that it is found again if lines move or are respaced */
 };
 
 /* A request that is being answered. */
@@ -43,7 +42,8 @@ static bool parse(struct batch *batch, int argc, char **argv, struct moe_error *
     const struct cli_option options[] = {
         {"input", 'i', "FILE", "a request on each line; - is standard input",
          .text = &batch->input_path},
-        {"output", 'o', "FILE", "a result on each line; those that it has already are kept",
+        {"output", 'o', "FILE",
+         "a result on each line, after those it has already; - is standard output",
          .text = &batch->results.path},
     };
     struct cli_parser parser = {"batch -i FILE -o FILE [options]",
@@ -62,16 +62,16 @@ static bool parse(struct batch *batch, int argc, char **argv, struct moe_error *
 /* A line that repeats another has its number too, so that it can be refused alone. */
 static bool add_line(struct batch *batch, struct moe_span text, size_t number)
 {
-    enum { DIGEST_BYTES = 12 };
     struct line *line = &batch->lines[batch->count++];
     *line = (struct line){text, number};
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    SHA256((const unsigned char *)text.text, text.length, digest);
-    char *end = stpcpy(line->id, CLI_RESULT_PREFIX);
-    for (int i = 0; i < DIGEST_BYTES; i++)
-        end += sprintf(end, "%02x", digest[i]);
+    json_t *request = server_parse(text.text, text.length, &(struct server_failure){0});
+    char *compact = json_dumps(request, JSON_COMPACT),
+         *digest = stpcpy(line->id, CLI_RESULT_PREFIX);
+    cli_digest(compact ? compact : text.text, compact ? strlen(compact) : text.length, digest);
+    free(compact);
+    json_decref(request);
     if (json_object_get(batch->finished, line->id))
-        sprintf(end, "_%zu", number);
+        sprintf(digest + CLI_DIGEST_LETTERS, "_%zu", number);
     return json_object_set(batch->finished, line->id, json_false()) == 0;
 }
 
@@ -85,6 +85,9 @@ static bool read_input(struct batch *batch, struct moe_error *error)
     if (!cli_read_file(batch->input_path, MOST_INPUT_BYTES, &batch->input, error))
         return false;
     const char *at = batch->input.data, *end = at + batch->input.length;
+    if (batch->input.length > 0 && *at == '[')
+        return cli_fail(error, "%s is a JSON list; it must have one request on each line instead",
+                        cli_input_name(batch->input_path));
     size_t most = 1;
     for (const char *it = at; it < end; it++)
         most += *it == '\n';
@@ -167,7 +170,7 @@ static void release(struct slot *slot)
 }
 
 /* A line that is no request has an error in place of a response. */
-static json_t *result_of(const struct slot *slot)
+static json_t *result_of(const struct batch *batch, const struct slot *slot)
 {
     const struct server_exchange *exchange = &slot->exchange;
     const struct line *line = slot->line;
@@ -175,9 +178,10 @@ static json_t *result_of(const struct slot *slot)
         return json_pack("{ss sO? sn s{ss ss sI}}", "id", line->id, "custom_id", slot->custom_id,
                          "response", "error", "code", "invalid_request", "message",
                          exchange->failure.message, "line", (json_int_t)line->number);
-    return json_pack("{ss sO s{si ss so} sn}", "id", line->id, "custom_id", slot->custom_id,
+    return json_pack("{ss sO s{si ss++ so} sn}", "id", line->id, "custom_id", slot->custom_id,
                      "response", "status_code", server_exchange_status(exchange), "request_id",
-                     line->id, "body", server_exchange_result(exchange), "error");
+                     line->id, "_", batch->results.model, "body", server_exchange_result(exchange),
+                     "error");
 }
 
 static void report_progress(struct batch *batch)
@@ -204,7 +208,7 @@ static bool finish(struct batch *batch, struct slot *slot, struct moe_error *err
         cli_note("moe-sched: %s", note.message);
         batch->failed++;
     }
-    bool ok = cli_results_add(&batch->results, result_of(slot), error);
+    bool ok = cli_results_add(&batch->results, result_of(batch, slot), error);
     release(slot);
     batch->done++;
     report_progress(batch);
@@ -249,7 +253,8 @@ static bool answer_all(struct batch *batch, struct moe_error *error)
 static bool run(struct batch *batch, struct moe_error *error)
 {
     struct server_service *service = &batch->own.service;
-    if (!cli_results_open(&batch->results, batch->finished, service->name, error))
+    if (!cli_results_open(&batch->results, batch->finished, moe_model_info(service->model)->path,
+                          error))
         return false;
     count_answered(batch);
     double start = cli_seconds();

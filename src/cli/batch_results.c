@@ -1,11 +1,38 @@
 #include "cli/batch_results.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <openssl/sha.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+void cli_digest(const void *data, size_t length, char *letters)
+{
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256(data, length, digest);
+    for (int i = 0; i < CLI_DIGEST_LETTERS / 2; i++)
+        letters += sprintf(letters, "%02x", digest[i]);
+}
+
+/* Pieces from all over its file tell it from another, without reading gigabytes. */
+static bool digest_model(struct cli_results *results, const char *path, struct moe_error *error)
+{
+    enum { PIECES = 256, PIECE_BYTES = 256 };
+    char pieces[PIECES][PIECE_BYTES] = {0};
+    struct stat status;
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    bool ok = file >= 0 && fstat(file, &status) == 0;
+    for (int i = 0; ok && i < PIECES; i++)
+        ok = pread(file, pieces[i], PIECE_BYTES, status.st_size / PIECES * i) >= 0;
+    ok = ok || cli_fail(error, "cannot read %s: %s", path, strerror(errno));
+    if (file >= 0)
+        close(file);
+    cli_digest(pieces, sizeof pieces, results->model);
+    return ok;
+}
 
 static bool fail_to_write(const struct cli_results *results, struct moe_error *error)
 {
@@ -20,16 +47,16 @@ static bool is_cut_result(const char *line, size_t length)
 }
 
 /* Sets `keeps`, or returns why the line cannot be here. */
-static const char *judge(const json_t *result, json_t *finished, const json_t *model, bool *keeps)
+static const char *judge(const json_t *result, json_t *finished, const char *model, bool *keeps)
 {
     const char *id = json_string_value(json_object_get(result, "id"));
-    const json_t *response = json_object_get(result, "response"),
-                 *made_by = json_object_get(json_object_get(response, "body"), "model");
+    const json_t *response = json_object_get(result, "response");
+    const char *request_id = json_string_value(json_object_get(response, "request_id"));
     if (!id || !response || strncmp(id, CLI_RESULT_PREFIX, strlen(CLI_RESULT_PREFIX)) != 0)
         return "is no result of a batch";
     if (!(*keeps = json_integer_value(json_object_get(response, "status_code")) == 200))
         return NULL;
-    if (made_by && !json_equal(made_by, model))
+    if (!request_id || !strstr(request_id, model))
         return "is the result of another model";
     if (!json_object_get(finished, id))
         return "is the result of a request that the input no longer has";
@@ -38,7 +65,7 @@ static const char *judge(const json_t *result, json_t *finished, const json_t *m
 }
 
 static bool copy_finished(const struct cli_results *results, FILE *out, json_t *finished,
-                          const json_t *model, struct moe_error *error)
+                          struct moe_error *error)
 {
     char *line = NULL;
     const char *fault = NULL;
@@ -48,14 +75,14 @@ static bool copy_finished(const struct cli_results *results, FILE *out, json_t *
         bool keeps = false, is_blank = strspn(line, " \t\r\n") == (size_t)length;
         number++;
         if (result || !(is_blank || is_cut_result(line, length)))
-            fault = judge(result, finished, model, &keeps);
+            fault = judge(result, finished, results->model, &keeps);
         if (keeps)
             fprintf(out, "%s%s", line, line[length - 1] == '\n' ? "" : "\n");
         json_decref(result);
     }
     free(line);
     if (fault)
-        return cli_fail(error, "%s, line %zu, %s; name another output, or remove that",
+        return cli_fail(error, "%s, line %zu, %s; name another output, or remove that line",
                         results->path, number, fault);
     return !(ferror(results->file) || ferror(out)) || fail_to_write(results, error);
 }
@@ -72,10 +99,12 @@ static bool open_locked(struct cli_results *results, struct moe_error *error)
            cli_fail(error, "another batch is writing %s", results->path);
 }
 
-bool cli_results_open(struct cli_results *results, json_t *finished, const json_t *model,
+bool cli_results_open(struct cli_results *results, json_t *finished, const char *model_path,
                       struct moe_error *error)
 {
     struct stat status;
+    if (!digest_model(results, model_path, error))
+        return false;
     if (strcmp(results->path, "-") == 0)
         return (results->file = fdopen(dup(STDOUT_FILENO), "w")) || fail_to_write(results, error);
     bool exists = stat(results->path, &status) == 0;
@@ -87,7 +116,7 @@ bool cli_results_open(struct cli_results *results, json_t *finished, const json_
         return true;
     struct cli_output copy;
     bool ok = cli_output_open(&copy, results->path, error) &&
-              copy_finished(results, copy.file, finished, model, error);
+              copy_finished(results, copy.file, finished, error);
     return cli_output_close(&copy, ok, error) && open_locked(results, error);
 }
 

@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from program import PROGRAM, call, on_ranks, refuse, succeed
+from program import PROGRAM, architecture, call, on_ranks, refuse, succeed
 from server import CHAT, COMPLETIONS, HELLO, RESPONSES, eventually
 
 
@@ -99,17 +99,30 @@ def test_an_interrupted_job_resumes(stop, job):
     assert choices_in(output) == resumed
 
 
-def test_another_jobs_output_is_left_alone(job):
+def test_another_jobs_output_is_left_alone(job, model):
     command, output = job([line("a")])
     succeed(*command)
     before = output.read_bytes()
-    assert "another model" in refuse(*command, "--alias", "other")
+    namesake = output.with_name(model.name)
+    namesake.symlink_to(architecture("qwen35moe"))
+    assert "another model" in refuse(*command, "-m", namesake)
     job([line("b")])
     assert "no longer has" in refuse(*command)
     assert output.read_bytes() == before
     output.write_text("My notes\n")
     assert "no result of a batch" in refuse(*command)
     assert output.read_text() == "My notes\n"
+
+
+def test_results_are_found_again_after_respacing_and_with_any_token(job, server):
+    nul = server.ask("/tokenize", {"content": "\0"})["tokens"]
+    lines = [line("a"), line("nul", prompt=[5, *nul], echo=True, logprobs=1)]
+    command, _ = job(lines)
+    succeed(*command)
+    job(["\ufeff" + json.dumps(json.loads(text), separators=",:") for text in lines])
+    assert "has 2 of the 2 results" in succeed(*command).stderr
+    job(["[", *lines, "]"])
+    assert "one request on each line" in refuse(*command)
 
 
 def test_on_two_ranks(job):
