@@ -18,6 +18,7 @@ nobase_dist_doc_DATA = \
 	doc/performance.md \
 	doc/profiling.md \
 	doc/schedule.png \
+	doc/serving.md \
 	doc/starvz.png \
 	examples/generate.c \
 	examples/parallel.c \
