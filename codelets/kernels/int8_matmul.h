@@ -187,7 +187,7 @@ SPECIALIZED void multiply_directly(const struct moe_layout *layout, struct group
 {
     const int parts = layout->values / MOE_QUANT_BLOCK;
     memset(sums, 0, rows * sizeof *sums);
-    for (int index = 0; index < group.tile->depth / layout->values; index++) {
+    for (int index = 0; index * layout->values < group.tile->depth; index++) {
         struct block blocks[GROUP_VECTORS];
         EACH (v, vectors)
             load_vector(layout, &group, v, index, &blocks[v]);

@@ -50,7 +50,8 @@ SPECIALIZED void multiply_in_panels(const struct moe_layout *layout, struct grou
                                     floats (*sums)[GROUP_VECTORS])
 {
     const struct moe_matmul_tile *tile = group.tile;
-    const int rows = tile->rows, blocks = tile->depth / MOE_QUANT_BLOCK, most = ROWS_AT_ONCE;
+    const int rows = tile->rows, most = ROWS_AT_ONCE;
+    const int blocks = moe_ceil_div(tile->depth, MOE_QUANT_BLOCK);
     size_t strips = moe_ceil_div(rows, most) * moe_ceil_div(blocks, PANEL_BLOCKS);
     int lines = moe_ceil_div(GROUP * tile->weight_stride, strips * MOE_CACHE_LINE);
     uintptr_t end = group.fetched + GROUP * tile->weight_stride;

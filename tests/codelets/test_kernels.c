@@ -106,6 +106,24 @@ TEST(matmul_is_right_and_keeps_its_bits_in_any_tile)
                                      .outputs = outputs[o], .depth = depths[d], .rows = rows});
 }
 
+TEST(matmul_counts_a_last_block_that_is_not_full)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    struct moe_arena arena = {0};
+    for (int rows = 1; rows <= MOST_ROWS; rows++) {
+        struct operands made = {{.outputs = 17, .depth = 64, .rows = rows}};
+        make_operands(&made, &kernels, &moe_formats[MOE_INT4], &arena);
+        struct moe_matmul_tile shorter = made.tile;
+        size_t bytes = rows * shorter.out_stride * sizeof(float);
+        shorter.depth = 50;
+        shorter.out = memcpy(test_array(&arena, 1, bytes), made.tile.out, bytes);
+        kernels.matmul_int8(&made.tile);
+        kernels.matmul_int8(&shorter);
+        assert_memory_equal(shorter.out, made.tile.out, bytes);
+    }
+    moe_arena_free(&arena);
+}
+
 TEST(quantize_rounds_to_half_a_step_at_any_magnitude)
 {
     const struct moe_kernels kernels = kernels_of(state);
@@ -323,6 +341,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH_EACH_SET(matmul_is_right_and_keeps_its_bits_in_any_tile),
+        WITH_EACH_SET(matmul_counts_a_last_block_that_is_not_full),
         WITH_EACH_SET(quantize_rounds_to_half_a_step_at_any_magnitude),
         WITH_EACH_SET(quantize_does_not_hide_a_nan),
         WITH_EACH_SET(integer_sums_are_exact_at_their_extremes),
