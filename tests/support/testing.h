@@ -87,11 +87,14 @@ static inline void scramble_blocks(const struct moe_layout *layout, uint8_t *blo
 {
     const int scaling_bytes[] = {[MOE_F16_SCALE] = layout->offset_sign ? 4 : 2,
                                  [MOE_POWER_SCALE] = 1,
-                                 [MOE_F32_SCALES] = layout->body};
+                                 [MOE_F32_SCALES] = layout->body,
+                                 [MOE_SPREAD_SCALE] = 8};
     for (size_t i = 0; i < bytes; i++) {
         int past_scale = (int)(i % layout->bytes) - layout->scale_at;
         if (past_scale < 0 || past_scale >= scaling_bytes[layout->scaling])
             blocks[i] = (uint8_t)moe_random(&seed);
+        else if (layout->scaling == MOE_SPREAD_SCALE) /* it has four bits of every other byte */
+            blocks[i] ^= moe_random(&seed) & (past_scale % 2 ? 0x0f : 0xff);
     }
 }
 
