@@ -71,6 +71,18 @@ def test_every_scale_is_applied(weights, batch, place, tmp_path):
     assert "warning" not in succeed("graph", "check", "-m", path).stderr
 
 
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("kind", ["f16", "bf16"])
+def test_norms_may_be_stored_in_16_bits(kind, place, tmp_path):
+    model = Gguf.read(TINY)
+    norms = [name for name in model.tensors if "norm" in name]
+    for name in norms:  # to values that both types hold
+        model.tensors[name] = np.round(model.tensors[name] * 16) / 16
+    plain = model.write(tmp_path / "plain.gguf")
+    path = model.write(tmp_path / "m.gguf", lambda name: kind if name in norms else "f32")
+    assert_same_bits(*(logits(file, ids=IDS, **on(place)) for file in (path, plain)))
+
+
 def test_each_experts_own_tensor_may_have_a_scale(tmp_path):
     model = Gguf.read(architecture("mixtral"))
     for expert, matrix in enumerate(model.tensors.pop("blk.0.ffn_down_exps.weight")):

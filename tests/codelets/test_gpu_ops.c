@@ -53,8 +53,7 @@ TEST(embedding_and_rmsnorm)
         assert_near(trial_error(&lookup, rows), 0, 0);
 
         struct trial norm = new_trial("rmsnorm", &loads[2], width);
-        norm.stage.weights[0] =
-            trial_weight(format % MOE_Q8_0, (struct moe_extent){width, 1, 1}, false);
+        norm.stage.weights[0] = trial_weight(MOE_F32, (struct moe_extent){width, 1, 1}, false);
         norm.stage.options[0] = 1e-3;
         run_rows(&norm, rows, lookup.cpu_out, NULL);
         assert_near(trial_error(&norm, rows), 0, SUMMED);
