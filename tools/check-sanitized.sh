@@ -13,12 +13,12 @@ unset WERROR
 [ -f Makefile ] || "$root/configure" --quiet --without-cuda --without-mpi \
     CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 
-tests='tests/cli/test_properties.py tests/cli/test_model_files.py tests/cli/test_graph.py
+scripts='tests/cli/test_properties.py tests/cli/test_model_files.py tests/cli/test_graph.py
     tests/cli/test_tokenizers.py tests/cli/test_conversation.py tests/cli/test_text.py
     tests/cli/test_hub.py tests/cli/test_sampling.py tests/cli/test_layers.py tests/cli/test_families.py
     tests/server/test_batch.py tests/server/test_requests.py tests/server/test_schemas.py
-    tests/server/test_traffic.py
-    tests/base/test_format tests/codelets/test_ops tests/engine/test_session tests/offload/test_cache
+    tests/server/test_traffic.py'
+programs='tests/base/test_format tests/codelets/test_ops tests/engine/test_session tests/offload/test_cache
     tests/plan/test_plan tests/profile/test_figures tests/runtime/test_schedule
     tests/engine/test_engine tests/generate/test_lineup tests/generate/test_queue tests/state/test_sequence
     tests/text/test_parser tests/text/test_sampler'
@@ -28,4 +28,4 @@ export ASAN_OPTIONS=exitcode=86 UBSAN_OPTIONS=exitcode=86
 # hwloc's plugins load graphics drivers, which leak.
 export HWLOC_PLUGINS_PATH=/nonexistent
 # shellcheck disable=SC2086,SC2116 # echo joins the lines
-make -s -j"$(nproc)" check TESTS="$(echo $tests)"
+make -s -j"$(nproc)" check TESTS="$(echo $scripts $programs)" check_PROGRAMS="$(echo $programs)"

@@ -14,6 +14,7 @@ cd build/threads
 export TSAN_OPTIONS='exitcode=86 halt_on_error=1 ignore_noninstrumented_modules=1'
 export HWLOC_PLUGINS_PATH=/nonexistent
 export PYTEST_ADDOPTS='-k "gets_alone or together or harms"'
+programs='tests/engine/test_engine tests/runtime/test_ranges'
 # The sanitizer cannot run where a newer kernel puts its mappings at random.
-setarch --addr-no-randomize make -s -j"$(nproc)" check \
-    TESTS='tests/cli/test_sequences.py tests/server/test_traffic.py tests/engine/test_engine tests/runtime/test_ranges'
+setarch --addr-no-randomize make -s -j"$(nproc)" check check_PROGRAMS="tests/engine/mixer $programs" \
+    TESTS="tests/cli/test_sequences.py tests/server/test_traffic.py $programs"
