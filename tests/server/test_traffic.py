@@ -14,6 +14,8 @@ COUNT = int(os.environ.get("MOE_TEST_REQUESTS", "500"))
 ROUNDS = 5
 WORDS = ["It", "was", "the", "best", "of", "times", "and", "she", "said", "no", "café"]
 ODD_VALUES = [None, -1, 1e300, "", "\0", [], [[]], {}, {"type": 1}, [{"role": "user"}], True]
+NUMBERS = re.compile(r'[0-9a-f]{24}|"(created(_at)?|sequence_number|\w*(cached|input)_tokens)":\d+')
+PINGS = re.compile(r"^(: ping|event: (ping|response\.in_progress)\ndata: .*)\n\n", re.MULTILINE)
 
 
 def request_of(seed):
@@ -44,12 +46,10 @@ def spoiled(body, draw):
 
 
 def answer_to(server, seed):
-    """Without what differs by right: ids, dates, and how much was cached."""
+    """Without what differs by right: ids, dates, how much was cached, and a slow stream's pings."""
     response = server.call(*request_of(seed))
     assert response.status == 200, response.text
-    return re.sub(
-        r'[0-9a-f]{24}|"(created|created_at|\w*(cached|input)_tokens)":\d+', "", response.text
-    )
+    return NUMBERS.sub("", PINGS.sub("", response.text))
 
 
 def resident_bytes(server):
