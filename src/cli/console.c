@@ -43,8 +43,9 @@ void cli_error_set(struct moe_error *error, bool usage, const char *format, ...)
 
 static void clear_progress(void)
 {
-    if (progress.shown)
-        fputs("\r\033[K", stderr);
+    if (!progress.shown)
+        return;
+    fputs("\r\033[K", stderr);
     progress.shown = false;
 }
 
