@@ -52,8 +52,8 @@ SPECIALIZED void multiply_in_panels(const struct moe_layout *layout, struct grou
     const struct moe_matmul_tile *tile = group.tile;
     const int rows = tile->rows, most = ROWS_AT_ONCE;
     const int blocks = moe_ceil_div(tile->depth, MOE_QUANT_BLOCK);
-    size_t strips = moe_ceil_div(rows, most) * moe_ceil_div(blocks, PANEL_BLOCKS);
-    int lines = moe_ceil_div(GROUP * tile->weight_stride, strips * MOE_CACHE_LINE);
+    int strips = moe_ceil_div(rows, most) * moe_ceil_div(blocks, PANEL_BLOCKS);
+    int lines = moe_ceil_div(GROUP * (int)tile->weight_stride, strips * MOE_CACHE_LINE);
     uintptr_t end = group.fetched + GROUP * tile->weight_stride;
     struct panel panel;
     memset(sums, 0, rows * sizeof *sums);
