@@ -13,7 +13,9 @@ cd build/threads
 # StarPU is not built for the sanitizer, which therefore cannot judge its calls of the C library.
 export TSAN_OPTIONS='exitcode=86 halt_on_error=1 ignore_noninstrumented_modules=1'
 export HWLOC_PLUGINS_PATH=/nonexistent
-export PYTEST_ADDOPTS='-k "gets_alone or together or harms"'
+# The arithmetic is many times slower here, and the threads meet alike in every model.
+export PYTEST_ADDOPTS='-k "(gets_alone and (full or recurrent)) or together or harms"'
+export MOE_TEST_ENGINES=4 MOE_TEST_REQUESTS=100
 programs='tests/engine/test_engine tests/runtime/test_ranges'
 # The sanitizer cannot run where a newer kernel puts its mappings at random.
 setarch --addr-no-randomize make -s -j"$(nproc)" check check_PROGRAMS="tests/engine/mixer $programs" \

@@ -19,6 +19,7 @@ POISON = 7
 FAMILIES = ["qwen35moe", "nemotron_h_moe", "deepseek2"]
 KINDS = ["full", "window", "side by side", "window and recurrent", *FAMILIES]
 SEEDS = range(int(os.environ.get("MOE_TEST_MIXES", "1")))
+ENGINES = int(os.environ.get("MOE_TEST_ENGINES", "6"))
 
 
 def write_graph(source, folder, change):
@@ -74,7 +75,7 @@ def check_mix(result, *kinds):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_sequence_gets_the_bits_that_it_gets_alone(kind, seed, tmp_path):
-    result = succeed(*files(kind, tmp_path), seed, 36, 6, 0, program=MIXER)
+    result = succeed(*files(kind, tmp_path), seed, 36, ENGINES, 0, program=MIXER)
     check_mix(result, "cached", "set_aside")
 
 
