@@ -59,17 +59,21 @@ build() {
         src/core/perfmodel/perfmodel_bus.c || return 1
     # Once it is installed elsewhere and PREFIX is gone, it would warn of that at every start.
     sed -i '/_perf_model_add_dir(STARPU_SAMPLING_DIR/d' src/core/perfmodel/perfmodel.c || return 1
+    [ -x configure ] || autoreconf -fi || return 1
+    # Nothing here calls cuBLAS, cuSPARSE or cuSOLVER, and loading them would slow every start.
+    sed -i 's/^#ifdef STARPU_USE_CUDA$/#if 0/' src/drivers/cuda/starpu_cublas*.c || return 1
+    sed -i 's/ -lcudart -lcublas"$/ -lcudart"/' configure || return 1
     if [ -n "$cuda_dir" ]; then
-        set -- --with-cuda-dir="$cuda_dir"
+        set -- --with-cuda-dir="$cuda_dir" ac_cv_lib_cusparse_cusparseCreate=no \
+            ac_cv_lib_cusolver_cusolverDnCreate=no
         [ ! -d "$cuda_dir/lib64" ] || set -- "$@" --with-cuda-lib-dir="$cuda_dir/lib64"
     else
         set -- --disable-cuda
     fi
-    { [ -x configure ] || autoreconf -fi; } &&
-        ./configure --prefix="$prefix" "$@" --with-fxt --enable-mpi --enable-maxcpus=256 \
-            --enable-maxnumanodes=8 --enable-blas-lib=none --disable-static --disable-opencl \
-            --disable-hip --disable-fortran --disable-starpufft --disable-socl --disable-starpupy \
-            --disable-glpk --disable-build-doc --disable-build-examples --disable-build-tests &&
+    ./configure --prefix="$prefix" "$@" --with-fxt --enable-mpi --enable-maxcpus=256 \
+        --enable-maxnumanodes=8 --enable-blas-lib=none --disable-static --disable-opencl \
+        --disable-hip --disable-fortran --disable-starpufft --disable-socl --disable-starpupy \
+        --disable-glpk --disable-build-doc --disable-build-examples --disable-build-tests &&
         make -j"$(nproc)" && make install
 }
 
