@@ -23,7 +23,8 @@ cp "$@" "$bundle/bin"
 # CUDA's libraries and the C library's are the node's own.
 ldd "$@" | awk '$2 == "=>" { print $1, $3 }' | sort -u | while read -r name path; do
     case $name in
-    libcu[a-z]* | libnv* | libc.so* | libm.so* | libdl.so* | libpthread.so* | librt.so*) ;;
+    libcuda* | libcublas* | libcusparse* | libcusolver* | libnv*) ;;
+    libc.so* | libm.so* | libdl.so* | libpthread.so* | librt.so*) ;;
     *) cp -L "$path" "$bundle/lib/$name" ;;
     esac
 done
