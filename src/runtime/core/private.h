@@ -17,6 +17,7 @@ struct moe_lane_progress {
     TAILQ_ENTRY(moe_lane_progress) link; /* while it is in line */
     int position;                        /* the mean of the batch's rows' */
     double seconds_a_multiply_add;       /* in its recent slices */
+    bool kept_pace;                      /* its last slice took under twice what that foretold */
     bool in_slice;
 
     int submitted; /* tasks */

@@ -61,8 +61,11 @@ static bool end_turn(struct moe_turns *turns)
     TAILQ_FOREACH (it, &turns->line, link) {
         double measured = seconds / fmax(turns->multiply_adds, 1),
                *estimate = &it->seconds_a_multiply_add;
-        if (it->in_slice) /* a slice of a few cheap stages says little */
-            *estimate += fmin(*estimate / measured, 1) * (measured - *estimate) / 4;
+        if (!it->in_slice)
+            continue;
+        it->kept_pace = measured < 2 * *estimate;
+        /* A slice of a few cheap stages says little. */
+        *estimate += fmin(*estimate / measured, 1) * (measured - *estimate) / 4;
         it->in_slice = false;
     }
     return true;
@@ -110,28 +113,32 @@ int moe_lane_rows_for_a_slice(const struct moe_lane *lane, int position)
                      plan->limits.rows);
 }
 
-/* The furthest that one turn may go. */
-static const struct moe_run *limit_of(const struct moe_lane_progress *it)
+static const struct moe_run *end_of_layer(const struct moe_lane_progress *it)
 {
-    const struct moe_plan *plan = it->lane->plan;
-    if (!plan->schedule.wait_each_layer)
-        return it->stretch_end;
-    const struct moe_node *nodes = plan->network->nodes;
+    const struct moe_node *nodes = it->lane->plan->network->nodes;
     const struct moe_run *end = it->next_run;
     while (end < it->stretch_end && nodes[end->first].layer == nodes[it->next_run->first].layer)
         end++;
     return end;
 }
 
+/* The furthest that one turn may go. */
+static const struct moe_run *limit_of(const struct moe_lane_progress *it)
+{
+    return it->lane->plan->schedule.wait_each_layer ? end_of_layer(it) : it->stretch_end;
+}
+
 /* Submits the runs that fit in so many seconds, and that end by node `reach`. A slice has at least
- * one run that takes some time, or a chunk of long stages would never move. */
+ * one run that takes some time, or a chunk of long stages would never move. It has at most one
+ * layer while the lane's pace is in doubt, or a bad guess could let a whole chunk through. */
 static void submit_slice(struct moe_turns *turns, struct moe_lane_progress *it, double seconds,
                          int reach)
 {
     const double negligible = 0.1;
     double room = seconds / it->seconds_a_multiply_add, taken = 0;
-    const struct moe_run *end = it->next_run;
-    for (const struct moe_run *limit = limit_of(it); end < limit && end->end <= reach; end++) {
+    const struct moe_run *end = it->next_run,
+                         *limit = it->kept_pace ? limit_of(it) : end_of_layer(it);
+    for (; end < limit && end->end <= reach; end++) {
         double more = multiply_adds_of(it->lane->plan, end, moe_lane_batch(it->lane), it->position);
         if (taken > negligible * room && more > negligible * room && taken + more > room)
             break;
