@@ -137,4 +137,4 @@ EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtu
 	tests/support/transformers_prompts.py
 
 clean-local:
-	rm -rf tests/starpu bundle
+	rm -rf tests/starpu bundle bundle.tar.xz

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Gathers programs, their data and their libraries into a folder that runs anywhere with CUDA and a
-# C library no older than this machine's.
+# C library no older than this machine's. Packs it too, as FOLDER.tar.xz.
 #
 #   tools/bundle/make-bundle.sh FOLDER PROGRAM...
 set -eu
@@ -29,4 +29,8 @@ ldd "$@" | awk '$2 == "=>" { print $1, $3 }' | sort -u | while read -r name path
     esac
 done
 find "$bundle/bin" "$bundle/lib" -maxdepth 1 -type f -exec strip --strip-debug {} +
-echo "$bundle: $(du -sm "$bundle" | cut -f 1) MB; on a GPU node, run its check-gpu"
+
+# Each program holds the same CUDA code, which a dictionary this large stores once.
+tar -C "$(dirname "$bundle")" -c "$(basename "$bundle")" |
+    xz --lzma2=preset=1,dict=64MiB >"$bundle.tar.xz"
+echo "$bundle.tar.xz: $(du -m "$bundle.tar.xz" | cut -f 1) MB; on a GPU node, unpack it and run its check-gpu"
