@@ -14,7 +14,7 @@
  *   dot_rows(layout, levels, vectors, first, length, inputs, rows, dots)
  *                                 the exact products of some words of a block, less their `zero`
  *
- * After it, the file defines multiply_as.
+ * After it, the file defines multiply_as, or takes that of int8_panels.h.
  */
 #ifndef MOE_KERNELS_INT8_MATMUL_H
 #define MOE_KERNELS_INT8_MATMUL_H
@@ -206,18 +206,20 @@ SPECIALIZED void multiply_directly(const struct moe_layout *layout, struct group
 SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile);
 
 /* A copy of the code for each format, in which its layout is a constant. */
+#define COPY(id)                                                                                   \
+    static void multiply_##id(const struct moe_matmul_tile *tile)                                  \
+    {                                                                                              \
+        multiply_as(&moe_layouts[id], tile);                                                       \
+    }
+MOE_EACH_QUANTIZED(COPY)
+#undef COPY
+
 static inline void multiply_quantized(const struct moe_matmul_tile *tile)
 {
-    switch (tile->format->id) {
-#define CASE(id)                                                                                   \
-    case id:                                                                                       \
-        multiply_as(&moe_layouts[id], tile);                                                       \
-        break;
-        MOE_EACH_QUANTIZED(CASE)
-#undef CASE
-    default:
-        break;
-    }
+#define ENTRY(id) [id] = multiply_##id,
+    static void (*const copies[])(const struct moe_matmul_tile *) = {MOE_EACH_QUANTIZED(ENTRY)};
+#undef ENTRY
+    copies[tile->format->id](tile);
 }
 
 #endif
