@@ -1,70 +1,17 @@
-/* What the matmul of quantized weights needs of AVX-512 and its VNNI. */
-#include "codelets/kernels/avx512.h"
+/* The matmul of quantized weights with AVX-512 and its VNNI. */
+#include "codelets/kernels/avx512_int8.h"
 
 /* 16 registers of levels, and 12 sums: enough to cover the latency of two multipliers. */
 enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 6 };
 
-SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
-{
-    __m512i in[4], pairs[4];
-    EACH (i, 4) {
-        in[i] = _mm512_castsi128_si512(_mm_loadu_si128((const __m128i *)(row + i * stride)));
-        for (int lane = 1; lane < 4; lane++)
-            in[i] = _mm512_mask_broadcast_i32x4(
-                in[i], 15 << 4 * lane,
-                _mm_loadu_si128((const __m128i *)(row + (i + 4 * lane) * stride)));
-    }
-    for (int i = 0; i < 4; i += 2) {
-        pairs[i] = _mm512_unpacklo_epi32(in[i], in[i + 1]);
-        pairs[i + 1] = _mm512_unpackhi_epi32(in[i], in[i + 1]);
-    }
-    for (int i = 0; i < 2; i++) {
-        out[2 * i] = (words)_mm512_unpacklo_epi64(pairs[i], pairs[i + 2]);
-        out[2 * i + 1] = (words)_mm512_unpackhi_epi64(pairs[i], pairs[i + 2]);
-    }
-}
-
-SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
-{
-    __m512i list = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)layout->list));
-    list = _mm512_add_epi8(list, _mm512_set1_epi8((char)layout->levels.zero));
-    return (words)_mm512_shuffle_epi8(list, (__m512i)codes);
-}
-
-SPECIALIZED words codebook_entries(int first, words numbers)
-{
-    return (words)_mm512_i32gather_epi32((__m512i)numbers, moe_codebooks + first, 4);
-}
-
-SPECIALIZED floats floats_of_integers(words integers)
-{
-    return _mm512_cvtepi32_ps((__m512i)integers);
-}
-
-SPECIALIZED floats floats_of_bits(words bits)
-{
-    return (floats)bits;
-}
-
-SPECIALIZED floats floats_of_halves(words halves)
-{
-    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)halves));
-}
-
-/* As with AVX2. */
-SPECIALIZED floats floats_of_power(words power)
-{
-    return (floats)((words)_mm512_subs_epu16((__m512i)power, _mm512_set1_epi32(1)) << 23);
-}
-
 /* gcc 12 copies the sum around each use of the intrinsic, and then spills. */
-SPECIALIZED words add_dots(words sum, words levels, __m512i inputs)
+SPECIALIZED words add_dots(words sum, words levels, words inputs)
 {
 #ifdef __AVX512VNNI__
     __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(levels), "v"(inputs));
     return sum;
 #else
-    return (words)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)levels, inputs);
+    return (words)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)levels, (__m512i)inputs);
 #endif
 }
 
@@ -73,16 +20,15 @@ SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)
                           int rows, words (*dots)[GROUP_VECTORS])
 {
     EACH (r, rows) {
-        __m512i lift = _mm512_setzero_si512();
+        words lift = {0};
         if (layout->levels.zero)
-            lift = _mm512_srai_epi32(_mm512_set1_epi32(lift_of(inputs[r], first, length)),
-                                     lift_shift(layout));
+            lift = each_lane_shifted(lift_of(inputs[r], first, length), lift_shift(layout));
         EACH (v, vectors)
-            dots[r][v] = (words)lift;
+            dots[r][v] = lift;
     }
     EACH (i, length)
         EACH (r, rows) {
-            __m512i four = _mm512_broadcastd_epi32(_mm_loadu_si32(inputs[r]->q + 4 * (first + i)));
+            words four = four_inputs(inputs[r]->q + 4 * (first + i));
             EACH (v, vectors)
                 dots[r][v] = add_dots(dots[r][v], levels[first + i][v], four);
         }

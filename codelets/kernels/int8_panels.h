@@ -1,5 +1,5 @@
-/* The matmul of many rows, for an instruction set with few registers. It gives the bits of
- * int8_matmul.h, which comes before it.
+/* The matmul of many rows, for a set that has no dot product of bytes, and so needs more registers
+ * for each sum. It gives the bits of int8_matmul.h, which comes before it.
  *
  * A *panel* of a group's weights is unpacked into the first cache. A few rows at a time then run
  * along it, with their sums in registers. So each row is read in order. Rows are often a multiple
@@ -63,15 +63,34 @@ SPECIALIZED void multiply_in_panels(const struct moe_layout *layout, struct grou
         for (int row = 0; row < rows; row += most) {
             for (int i = 0; i < lines && group.fetched < end; i++, group.fetched += MOE_CACHE_LINE)
                 prefetch(group.fetched);
-            if (rows - row >= most)
+            if (rows - row >= most) {
                 add_panel(layout, &panel, tile->inputs + row, most, sums + row);
-            else if (rows - row == 2)
-                add_panel(layout, &panel, tile->inputs + row, 2, sums + row);
-            else
-                add_panel(layout, &panel, tile->inputs + row, 1, sums + row);
+                continue;
+            }
+            for (int rest = row; rest + 2 <= rows; rest += 2)
+                add_panel(layout, &panel, tile->inputs + rest, 2, sums + rest);
+            if ((rows - row) % 2)
+                add_panel(layout, &panel, tile->inputs + rows - 1, 1, sums + rows - 1);
         }
     }
     store_sums(&group, GROUP_VECTORS, rows, sums);
+}
+
+/* A few rows would not repay a panel. One alone has its own copy, whose sum stays in a register. */
+SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile)
+{
+    floats one[1][GROUP_VECTORS], sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
+    const void *input = *tile->inputs;
+    int rows = tile->rows;
+    if (rows == 1)
+        for (int first = 0; first < tile->outputs; first += LANES)
+            multiply_directly(layout, group_at(tile, first, 1), 1, &input, 1, one);
+    else if (rows <= 2 * ROWS_AT_ONCE)
+        for (int first = 0; first < tile->outputs; first += LANES)
+            multiply_directly(layout, group_at(tile, first, 1), 1, tile->inputs, rows, sums);
+    else
+        for (int first = 0; first < tile->outputs; first += GROUP)
+            multiply_in_panels(layout, group_at(tile, first, GROUP_VECTORS), sums);
 }
 
 #endif

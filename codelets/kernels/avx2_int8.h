@@ -1,0 +1,88 @@
+/* What the matmul of quantized weights needs of AVX2. */
+#ifndef MOE_KERNELS_AVX2_INT8_H
+#define MOE_KERNELS_AVX2_INT8_H
+
+#include "codelets/kernels/avx2.h"
+
+SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
+{
+    __m256i in[4], pairs[4];
+    for (int i = 0; i < 4; i++)
+        in[i] = _mm256_loadu2_m128i((const __m128i *)(row + (i + 4) * stride),
+                                    (const __m128i *)(row + i * stride));
+    for (int i = 0; i < 4; i += 2) {
+        pairs[i] = _mm256_unpacklo_epi32(in[i], in[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_epi32(in[i], in[i + 1]);
+    }
+    for (int i = 0; i < 2; i++) {
+        out[2 * i] = (words)_mm256_unpacklo_epi64(pairs[i], pairs[i + 2]);
+        out[2 * i + 1] = (words)_mm256_unpackhi_epi64(pairs[i], pairs[i + 2]);
+    }
+}
+
+SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
+{
+    __m256i list = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)layout->list));
+    list = _mm256_add_epi8(list, _mm256_set1_epi8((char)layout->levels.zero));
+    return (words)_mm256_shuffle_epi8(list, (__m256i)codes);
+}
+
+SPECIALIZED words codebook_entries(int first, words numbers)
+{
+    return (words)_mm256_i32gather_epi32((const int *)moe_codebooks + first, (__m256i)numbers, 4);
+}
+
+SPECIALIZED floats floats_of_integers(words integers)
+{
+    return _mm256_cvtepi32_ps((__m256i)integers);
+}
+
+SPECIALIZED floats floats_of_bits(words bits)
+{
+    return (floats)bits;
+}
+
+SPECIALIZED floats floats_of_halves(words halves)
+{
+    __m256i low = (__m256i)(halves & 0xffff);
+    return _mm256_cvtph_ps(
+        _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+
+/* The two least powers, which are not normal floats, count as 0: they are slow to multiply. */
+SPECIALIZED floats floats_of_power(words power)
+{
+    return (floats)((words)_mm256_subs_epu16((__m256i)power, _mm256_set1_epi32(1)) << 23);
+}
+
+SPECIALIZED words four_inputs(const int8_t *q)
+{
+    return (words)_mm256_broadcastd_epi32(_mm_loadu_si32(q));
+}
+
+SPECIALIZED words each_lane_shifted(int32_t value, int right)
+{
+    return (words)_mm256_srai_epi32(_mm256_set1_epi32(value), right);
+}
+
+SPECIALIZED words magnitudes(words bytes)
+{
+    return (words)_mm256_abs_epi8((__m256i)bytes);
+}
+
+SPECIALIZED words times_signs(words bytes, words signs)
+{
+    return (words)_mm256_sign_epi8((__m256i)bytes, (__m256i)signs);
+}
+
+SPECIALIZED words multiply_pairs(words unsigned_bytes, words signed_bytes)
+{
+    return (words)_mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
+}
+
+SPECIALIZED words widen_pairs(words pairs)
+{
+    return (words)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1));
+}
+
+#endif
