@@ -65,7 +65,7 @@ static bool measure(const struct moe_kernels *kernels, const struct moe_format *
     moe_format_encode(format, values[MOST_ROWS], OUTPUTS * DEPTH, memory);
     for (size_t at = bytes; at + bytes <= memory_bytes; at += bytes)
         memcpy(memory + at, memory, bytes);
-    printf("%-8s%-8s", kernels->name, format->name);
+    printf("%-9s%-8s", kernels->name, format->name);
     for (int i = 0; i < MOE_COUNT(row_counts); i++) {
         int rows = row_counts[i];
         struct moe_matmul_tile tile = {format, memory, stride, OUTPUTS, DEPTH,
@@ -84,13 +84,13 @@ static bool measure(const struct moe_kernels *kernels, const struct moe_format *
 
 int main(void)
 {
-    static const char *const sets[] = {"avx2", "avx512"};
+    static const char *const sets[] = {"avx2", "avx512bw", "avx512"};
     uint8_t *memory = malloc(memory_bytes);
     uint64_t seed = 0;
     for (int row = 0; row < MOE_COUNT(values); row++)
         for (int i = 0; i < DEPTH; i++)
             values[row][i] = (float)(2 * moe_random_unit(&seed) - 1);
-    printf("%-16s%10s%30s\n%-16s%10s%10s%10s%10s\n", "", "GB/s", "G multiply-adds/s", "", "1 row",
+    printf("%-17s%10s%30s\n%-17s%10s%10s%10s%10s\n", "", "GB/s", "G multiply-adds/s", "", "1 row",
            "4 rows", "32", "128");
     bool ok = memory != NULL;
     struct moe_kernels kernels;

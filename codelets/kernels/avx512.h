@@ -1,4 +1,4 @@
-/* AVX-512's vectors, with BW, DQ, VL and VNNI. Only the avx512 files are compiled for them. */
+/* AVX-512's vectors, with BW, DQ and VL. Only the avx512 files are compiled for them. */
 #ifndef MOE_KERNELS_AVX512_H
 #define MOE_KERNELS_AVX512_H
 

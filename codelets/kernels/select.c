@@ -16,15 +16,19 @@ static bool has_avx2(void)
            __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
-static bool has_avx512(void)
+static bool has_avx512bw(void)
 {
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("avx512vnni");
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+
+static bool has_avx512_vnni(void)
+{
+    return __builtin_cpu_supports("avx512vnni");
 }
 #endif
 
-/* Slowest first. */
+/* Slowest first. Each needs all that those before it need. */
 static const struct {
     const char *name;
     bool (*supported)(void);
@@ -33,7 +37,8 @@ static const struct {
     {"scalar", NULL, moe_kernels_scalar},
 #ifdef __x86_64__
     {"avx2", has_avx2, moe_kernels_avx2},
-    {"avx512", has_avx512, moe_kernels_avx512},
+    {"avx512bw", has_avx512bw, moe_kernels_avx512bw},
+    {"avx512", has_avx512_vnni, moe_kernels_avx512},
 #endif
 };
 

@@ -334,7 +334,7 @@ TEST(scan_step_follows_its_formula)
 #else
 #define WITH_EACH_SET(test)                                                                        \
     WITH_SET("scalar", "scalar", test), WITH_SET("avx2", "avx2", test),                            \
-        WITH_SET("avx512", "avx512", test)
+        WITH_SET("avx512bw", "avx512bw", test), WITH_SET("avx512", "avx512", test)
 #endif
 
 int main(void)
