@@ -27,6 +27,16 @@ SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
     return (words)_mm256_shuffle_epi8(list, (__m256i)codes);
 }
 
+/* The compiler would make six shifts and adds of unpack.h's product. */
+#define MOE_HAS_SPREAD_FOUR
+SPECIALIZED words spread_four(words bits, int first, int to)
+{
+    words places = ((words){0, 4, 8, 12, 0, 4, 8, 12} + first / 8) * 0x01010101;
+    __m256i copies = _mm256_shuffle_epi8((__m256i)bits, (__m256i)places);
+    __m256i wanted = _mm256_set1_epi32((int)(0x08040201U << first % 8));
+    return (words)_mm256_cmpeq_epi8(copies & wanted, wanted) & 0x01010101U << to;
+}
+
 SPECIALIZED words codebook_entries(int first, words numbers)
 {
     return (words)_mm256_i32gather_epi32((const int *)moe_codebooks + first, (__m256i)numbers, 4);

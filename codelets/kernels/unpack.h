@@ -9,6 +9,8 @@
  *   look_up(layout, codes)              for each byte, its entry of the list plus `zero`
  *   codebook_entries(first, numbers)    entry `first` + number of codebooks.inc
  *   floats_of_integers, floats_of_bits, floats_of_halves, floats_of_power
+ *
+ * It may have a spread_four of its own too, and then defines MOE_HAS_SPREAD_FOUR.
  */
 #ifndef MOE_KERNELS_UNPACK_H
 #define MOE_KERNELS_UNPACK_H
@@ -17,18 +19,20 @@
 
 #define EACH_BYTE 0x01010101U
 
-/* The product copies bit i of the four to byte i. */
-UNPACKING words spread_four(words bits)
+#ifndef MOE_HAS_SPREAD_FOUR
+/* Copies bit `first` + i to bit `to` of byte i. `first` is a multiple of four. */
+UNPACKING words spread_four(words bits, int first, int to)
 {
-    return (bits & 15) * 0x204081U & EACH_BYTE;
+    return ((bits >> first & 15) * 0x204081U & EACH_BYTE) << to;
 }
+#endif
 
 /* Bits of four consecutive levels, one to a byte, moved up by `raise`. */
 UNPACKING words field_word(const struct moe_layout *layout, const struct block *block,
                            struct moe_field field, int first, int t, int raise)
 {
     if (field.run == 1 && field.bits == 1)
-        return spread_four(bytes_at(layout, block, field.at + first / 8, 2) >> 4 * t) << raise;
+        return spread_four(bytes_at(layout, block, field.at + first / 8, 2), 4 * t, raise);
     if (field.run == 1) { /* two bits each, so one byte has all four */
         words bits = bytes_at(layout, block, field.at + first / 4 + t, 1) & 255;
         bits |= bits << 12;
@@ -48,16 +52,16 @@ UNPACKING words packed_number(const struct moe_layout *layout, const struct bloc
     return word >> bits.shift & ((1U << bits.count) - 1);
 }
 
-/* The signs of four weights from `first` on, in the lowest bit of each byte. */
+/* The signs of four weights from `first` on, in bit 3 of each byte. */
 UNPACKING words sign_word(const struct moe_layout *layout, const struct block *block, int first)
 {
     struct moe_packed packed = layout->book.signs;
     words signs = packed_number(layout, block, packed, first / MOE_SIGN_RUN);
     if (packed.bits == 1)
-        return signs * EACH_BYTE;
+        return signs * (EACH_BYTE << 3);
     if (packed.bits == 7) /* bit n of the constant, from bit 7 on, is the parity of n */
         signs |= 0x6996U << 7 >> ((signs ^ signs >> 4) & 15) & 128;
-    return spread_four(signs >> first % MOE_SIGN_RUN);
+    return spread_four(signs, first % MOE_SIGN_RUN, 3);
 }
 
 /* Four weights from `first` on, as indices into the list, one to a byte. */
@@ -70,7 +74,7 @@ UNPACKING words codebook_word(const struct moe_layout *layout, const struct bloc
     words codes = codebook_entries(book.first, number);
     if (book.values > 4)
         codes = codes >> first % book.values & 7 * EACH_BYTE;
-    return codes | sign_word(layout, block, first) << 3;
+    return codes | sign_word(layout, block, first);
 }
 
 /* Levels 4t to 4t + 3 of the 16 from `first` on, one to a byte, each plus the layout's `zero`. */
