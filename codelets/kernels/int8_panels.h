@@ -2,8 +2,8 @@
  * for each sum. It gives the bits of int8_matmul.h, which comes before it.
  *
  * A *panel* of a group's weights is unpacked into the first cache. A few rows at a time then run
- * along it, with their sums in registers. So each row is read in order. Rows are often a multiple
- * of 4 kB apart, and one block of each would fall in the same set of that cache. */
+ * along it, so each row is read in order. Rows are often a multiple of 4 kB apart, and one block of
+ * each would fall in the same set of that cache. */
 #ifndef MOE_KERNELS_INT8_PANELS_H
 #define MOE_KERNELS_INT8_PANELS_H
 
@@ -31,18 +31,11 @@ SPECIALIZED void fill_panel(const struct moe_layout *layout, const struct group 
 SPECIALIZED void add_panel(const struct moe_layout *layout, const struct panel *panel,
                            const void *const *inputs, int rows, floats (*sums)[GROUP_VECTORS])
 {
-    floats own[ROWS_AT_ONCE][GROUP_VECTORS];
     const void *first[ROWS_AT_ONCE];
-    EACH (r, rows) {
-        first[r] = (const struct moe_quant *)inputs[r] + panel->first;
-        EACH (v, GROUP_VECTORS)
-            own[r][v] = sums[r][v];
-    }
-    for (int at = 0, count = panel->count; at < count; at++)
-        add_rows(layout, &panel->blocks[at], GROUP_VECTORS, first, at, rows, own);
     EACH (r, rows)
-        EACH (v, GROUP_VECTORS)
-            sums[r][v] = own[r][v];
+        first[r] = (const struct moe_quant *)inputs[r] + panel->first;
+    for (int at = 0, count = panel->count; at < count; at++)
+        add_rows(layout, &panel->blocks[at], GROUP_VECTORS, first, at, rows, sums);
 }
 
 /* The next group is prefetched a little with each few rows. */
@@ -76,18 +69,30 @@ SPECIALIZED void multiply_in_panels(const struct moe_layout *layout, struct grou
     store_sums(&group, GROUP_VECTORS, rows, sums);
 }
 
-/* A few rows would not repay a panel. One alone has its own copy, whose sum stays in a register. */
+/* For a constant number of rows, whose sums then stay in registers. */
+SPECIALIZED void multiply_few(const struct moe_layout *layout, const struct moe_matmul_tile *tile,
+                              int rows)
+{
+    floats sums[ROWS_AT_ONCE][GROUP_VECTORS];
+    const void *inputs[ROWS_AT_ONCE];
+    EACH (r, rows)
+        inputs[r] = tile->inputs[r];
+    for (int first = 0; first < tile->outputs; first += LANES)
+        multiply_directly(layout, group_at(tile, first, 1), 1, inputs, rows, sums);
+}
+
+/* Up to four rows would not repay a panel. */
 SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile)
 {
-    floats one[1][GROUP_VECTORS], sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
-    const void *input = *tile->inputs;
-    int rows = tile->rows;
-    if (rows == 1)
-        for (int first = 0; first < tile->outputs; first += LANES)
-            multiply_directly(layout, group_at(tile, first, 1), 1, &input, 1, one);
-    else if (rows <= 2 * ROWS_AT_ONCE)
-        for (int first = 0; first < tile->outputs; first += LANES)
-            multiply_directly(layout, group_at(tile, first, 1), 1, tile->inputs, rows, sums);
+    floats sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
+    if (tile->rows == 1)
+        multiply_few(layout, tile, 1);
+    else if (tile->rows == 2)
+        multiply_few(layout, tile, 2);
+    else if (tile->rows == 3)
+        multiply_few(layout, tile, 3);
+    else if (tile->rows == 4)
+        multiply_few(layout, tile, 4);
     else
         for (int first = 0; first < tile->outputs; first += GROUP)
             multiply_in_panels(layout, group_at(tile, first, GROUP_VECTORS), sums);
