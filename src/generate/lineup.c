@@ -41,12 +41,12 @@ static void add_replies(const struct choosing *work, int most)
             add(work, request);
 }
 
-static int count_replies(const struct moe_request_list *running)
+int moe_count_in_phase(const struct moe_request_list *running, enum moe_phase phase)
 {
     int count = 0;
     const struct moe_request_state *request;
     TAILQ_FOREACH (request, running, link)
-        count += request->phase == MOE_DECODE;
+        count += request->phase == phase;
     return count;
 }
 
@@ -95,7 +95,7 @@ void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list 
     *lineup = (struct moe_lineup){lineup->segments};
     const struct choosing work = {lineup, running, store, room};
     if (room.phase == MOE_DECODE) {
-        add_replies(&work, moe_ceil_div(count_replies(running), room.groups));
+        add_replies(&work, moe_ceil_div(moe_count_in_phase(running, MOE_DECODE), room.groups));
         return;
     }
     if (room.replies_ride)

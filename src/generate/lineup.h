@@ -29,6 +29,8 @@ static inline void moe_lineup_add(struct moe_lineup *lineup, struct moe_lineup_s
     lineup->wanted += segment.wanted;
 }
 
+int moe_count_in_phase(const struct moe_request_list *running, enum moe_phase phase);
+
 /* `running` is oldest first. */
 void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list *running,
                        const struct moe_store *store, struct moe_batch_room room);

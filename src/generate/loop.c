@@ -241,6 +241,8 @@ static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
 static void start_batches(struct moe_generator *generator)
 {
     moe_queue_admit(&generator->queue);
+    moe_runtime_set_prompt_count(generator->setup.runtime,
+                                 moe_count_in_phase(&generator->queue.running, MOE_PREFILL));
     for (int phase = 0; phase < MOE_PHASES; phase++)
         while (start_batch(generator, phase))
             continue;

@@ -7,9 +7,9 @@ struct outcome {
 };
 
 /* A slice is as many stages as fit, and at least one. */
-static struct outcome simulate(double stage)
+static struct outcome simulate(double stage, int prompts)
 {
-    struct moe_timeshare share = {0};
+    struct moe_timeshare share = {.prompts = prompts};
     double steps = 0, slices = 0, longest = 0;
     for (int turn = 0; turn < 10000; turn++) {
         double budget = moe_timeshare_next(&share, (struct moe_contenders){true, true});
@@ -29,10 +29,19 @@ TEST(a_prompt_gets_its_share_whatever_its_stages_take)
 {
     const double stages[] = {0.01, 0.4, 0.7, 1, 1.6, 2, 5, 40};
     for (int i = 0; i < MOE_COUNT(stages); i++) {
-        struct outcome outcome = simulate(stages[i]);
+        struct outcome outcome = simulate(stages[i], 1);
         assert_near(outcome.prompt_share, 0.6, 0.01);
         assert_true(outcome.longest_slice <= fmax(2.5, stages[i]));
     }
+}
+
+TEST(each_prompt_earns_a_share_but_the_gaps_stay_bounded)
+{
+    assert_near(simulate(0.4, 2).prompt_share, 3.0 / 4, 0.01);
+    assert_near(simulate(0.4, 3).prompt_share, 9.0 / 11, 0.01);
+    struct outcome crowd = simulate(0.4, 1000);
+    assert_near(crowd.prompt_share, 6.0 / 7, 0.01);
+    assert_true(crowd.longest_slice <= 8.5);
 }
 
 TEST(either_side_alone_has_all_the_time_and_saves_none)
@@ -56,6 +65,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_prompt_gets_its_share_whatever_its_stages_take),
+        cmocka_unit_test(each_prompt_earns_a_share_but_the_gaps_stay_bounded),
         cmocka_unit_test(either_side_alone_has_all_the_time_and_saves_none),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

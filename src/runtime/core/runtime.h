@@ -60,6 +60,9 @@ struct moe_batch_label {
 void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch,
                      struct moe_batch_label label);
 
+/* How many prompts are under way, in a batch or not. Their share of the time grows with that. */
+void moe_runtime_set_prompt_count(struct moe_runtime *runtime, int count);
+
 /* For a lane of prefill: the most rows, at about `position`, whose every stage would fit in one
  * slice between two steps of a reply. It goes by the latest timings, and is the plan's rows without
  * any. */

@@ -1,6 +1,6 @@
 /* How decode steps and prompt chunks share a rank's time: the rule of layered prefill.
  *
- * They take turns. A step runs whole, and earns the waiting prompts some credit. They spend it on a
+ * They take turns. A step runs whole, and earns each waiting prompt some credit. They spend it on a
  * *slice*, a few stages of a chunk. Stages cannot be cut, so a slice rarely takes just its credit;
  * what is left over, or owed, is carried on. The rule reads no clock. All times are in seconds. */
 #ifndef MOE_RUNTIME_CORE_TIMESHARE_H
@@ -10,6 +10,7 @@
 
 /* Starts as zeros. */
 struct moe_timeshare {
+    int prompts; /* that are waiting; the caller sets it */
     double credit;
     double step_seconds; /* of the last step */
     int slices_since_step;

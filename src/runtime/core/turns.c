@@ -99,6 +99,11 @@ static double multiply_adds_of(const struct moe_plan *plan, const struct moe_run
     return sum;
 }
 
+void moe_runtime_set_prompt_count(struct moe_runtime *runtime, int count)
+{
+    runtime->turns->share.prompts = count;
+}
+
 int moe_lane_rows_for_a_slice(const struct moe_lane *lane, int position)
 {
     const struct moe_plan *plan = lane->plan;
