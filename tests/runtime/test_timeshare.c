@@ -6,14 +6,22 @@ struct outcome {
     double prompt_share, longest_slice;
 };
 
-/* A slice is as many stages as fit, and at least one. */
+static double slice_of(double budget, double stage)
+{
+    const double chunk = 1000;
+    double taken = 0;
+    while (taken < chunk && moe_slice_takes_more(budget, taken, stage))
+        taken += stage;
+    return taken;
+}
+
 static struct outcome simulate(double stage, int prompts)
 {
     struct moe_timeshare share = {.prompts = prompts};
     double steps = 0, slices = 0, longest = 0;
     for (int turn = 0; turn < 10000; turn++) {
         double budget = moe_timeshare_next(&share, (struct moe_contenders){true, true});
-        double seconds = budget > 0 ? stage * fmax(floor(budget / stage), 1) : 0;
+        double seconds = budget > 0 ? slice_of(budget, stage) : 0;
         if (budget > 0)
             moe_timeshare_count_slice(&share, seconds, true);
         else

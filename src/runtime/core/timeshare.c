@@ -38,6 +38,12 @@ double moe_timeshare_next(const struct moe_timeshare *share, struct moe_contende
     return reply_is_away ? fmin(longest, quiet_slice_seconds) : quiet_slice_seconds;
 }
 
+bool moe_slice_takes_more(double room, double taken, double more)
+{
+    const double negligible = 0.1;
+    return taken <= negligible * room || taken + more <= room;
+}
+
 void moe_timeshare_count_step(struct moe_timeshare *share, double seconds, bool contested)
 {
     double earned = mean_slice * count_earners(share) * seconds;

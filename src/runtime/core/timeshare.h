@@ -27,6 +27,10 @@ double moe_timeshare_next(const struct moe_timeshare *share, struct moe_contende
 /* The longest slice that it plans while a reply runs; 0 until it has seen a step. */
 double moe_timeshare_longest_slice(const struct moe_timeshare *share);
 
+/* Whether a slice with so much `room`, of which some is `taken`, takes a stage that costs `more`.
+ * It has at least one stage that takes some time, or a chunk of long stages would never move. */
+bool moe_slice_takes_more(double room, double taken, double more);
+
 /* After a turn. `contested` says that the other side was waiting when it began. */
 void moe_timeshare_count_step(struct moe_timeshare *share, double seconds, bool contested);
 void moe_timeshare_count_slice(struct moe_timeshare *share, double seconds, bool contested);

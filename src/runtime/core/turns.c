@@ -133,19 +133,17 @@ static const struct moe_run *limit_of(const struct moe_lane_progress *it)
     return it->lane->plan->schedule.wait_each_layer ? end_of_layer(it) : it->stretch_end;
 }
 
-/* Submits the runs that fit in so many seconds, and that end by node `reach`. A slice has at least
- * one run that takes some time, or a chunk of long stages would never move. It has at most one
- * layer while the lane's pace is in doubt, or a bad guess could let a whole chunk through. */
+/* Submits the runs that fit in so many seconds, and that end by node `reach`. A slice has at most
+ * one layer while the lane's pace is in doubt, or a bad guess could let a whole chunk through. */
 static void submit_slice(struct moe_turns *turns, struct moe_lane_progress *it, double seconds,
                          int reach)
 {
-    const double negligible = 0.1;
     double room = seconds / it->seconds_a_multiply_add, taken = 0;
     const struct moe_run *end = it->next_run,
                          *limit = it->kept_pace ? limit_of(it) : end_of_layer(it);
     for (; end < limit && end->end <= reach; end++) {
         double more = multiply_adds_of(it->lane->plan, end, moe_lane_batch(it->lane), it->position);
-        if (taken > negligible * room && more > negligible * room && taken + more > room)
+        if (!moe_slice_takes_more(room, taken, more))
             break;
         taken += more;
     }
