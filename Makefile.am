@@ -171,8 +171,6 @@ libmoe_a_SOURCES = \
 	src/plan/blueprint.h \
 	src/plan/claims.c \
 	src/plan/claims.h \
-	src/plan/draft.c \
-	src/plan/draft.h \
 	src/plan/footprint.c \
 	src/plan/footprint.h \
 	src/plan/network.c \
@@ -190,6 +188,8 @@ libmoe_a_SOURCES = \
 	src/plan/source.c \
 	src/plan/source.h \
 	src/plan/stage_keys.c \
+	src/plan/stage_list.c \
+	src/plan/stage_list.h \
 	src/plan/weights.c \
 	src/plan/weights.h \
 	src/profile/figures.c \

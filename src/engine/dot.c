@@ -39,10 +39,10 @@ static bool flush(FILE *out, struct moe_error *error)
 #define HEAD "digraph {\n  node [shape=box, style=rounded, fontname=sans];\n"
 
 /* Their numbers are their entries, from `base` on. */
-static void write_draft(FILE *out, const struct moe_draft *draft, int base)
+static void write_stages(FILE *out, const struct moe_stage_list *list, int base)
 {
-    for (const struct moe_blueprint_stage *stage = draft->stages;
-         stage < draft->stages + draft->count; stage++) {
+    for (const struct moe_blueprint_stage *stage = list->stages; stage < list->stages + list->count;
+         stage++) {
         begin_stage(out, base + stage->entry, stage);
         fputs(stage->section == MOE_INPUT ? "\", shape=ellipse];\n" : "\"];\n", out);
         for (int port = 0; port < MOE_MAX_EDGES; port++)
@@ -51,7 +51,7 @@ static void write_draft(FILE *out, const struct moe_draft *draft, int base)
     }
 }
 
-static bool are_alike(const struct moe_draft *one, const struct moe_draft *other)
+static bool are_alike(const struct moe_stage_list *one, const struct moe_stage_list *other)
 {
     for (int i = 0; one->count == other->count && i < one->count; i++)
         if (one->stages[i].body != other->stages[i].body)
@@ -63,16 +63,16 @@ static bool are_alike(const struct moe_draft *one, const struct moe_draft *other
 static void write_layer(const struct moe_blueprint *blueprint, FILE *out)
 {
     fputs(HEAD, out);
-    if (blueprint->draft_count == 0)
-        write_draft(out, &blueprint->input, 0);
-    for (int i = 0, base = 0; i < blueprint->draft_count; i++) {
+    if (blueprint->layer_list_count == 0)
+        write_stages(out, &blueprint->input, 0);
+    for (int i = 0, base = 0; i < blueprint->layer_list_count; i++) {
         int first_alike = 0;
-        while (!are_alike(&blueprint->drafts[first_alike], &blueprint->drafts[i]))
+        while (!are_alike(&blueprint->layer_lists[first_alike], &blueprint->layer_lists[i]))
             first_alike++;
         if (first_alike < i)
             continue;
-        write_draft(out, &blueprint->input, base);
-        write_draft(out, &blueprint->drafts[i], base);
+        write_stages(out, &blueprint->input, base);
+        write_stages(out, &blueprint->layer_lists[i], base);
         for (int input = 0; input < blueprint->starts[MOE_LAYER]; input++)
             if (blueprint->next[input] >= 0)
                 fprintf(out,
@@ -87,7 +87,7 @@ bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error)
 {
     struct moe_arena arena = {0};
     struct moe_blueprint blueprint;
-    bool ok = moe_graph_draft(&blueprint, graph, &arena, error);
+    bool ok = moe_graph_blueprint(&blueprint, graph, &arena, error);
     if (ok)
         write_layer(&blueprint, out);
     moe_arena_free(&arena);

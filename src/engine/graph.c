@@ -50,8 +50,8 @@ bool moe_operator_graph(struct moe_graph *graph, const char *name, struct moe_ar
                         "a graph with an architecture runs a GGUF model, not a file of tensors"));
 }
 
-bool moe_graph_draft(struct moe_blueprint *blueprint, const char *name, struct moe_arena *arena,
-                     struct moe_error *error)
+bool moe_graph_blueprint(struct moe_blueprint *blueprint, const char *name, struct moe_arena *arena,
+                         struct moe_error *error)
 {
     struct moe_graph *graph = moe_new(arena, struct moe_graph, 1, error);
     return graph && load_graph(graph, moe_data_find("graphs", name, arena, error), arena, error) &&
@@ -61,7 +61,7 @@ bool moe_graph_draft(struct moe_blueprint *blueprint, const char *name, struct m
 bool moe_graph_check(const char *graph, struct moe_error *error)
 {
     struct moe_arena arena = {0};
-    bool ok = moe_graph_draft(&(struct moe_blueprint){0}, graph, &arena, error);
+    bool ok = moe_graph_blueprint(&(struct moe_blueprint){0}, graph, &arena, error);
     moe_arena_free(&arena);
     return ok;
 }

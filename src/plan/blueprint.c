@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "plan/draft.h"
+#include "plan/stage_list.h"
 
 enum { MAX_STAGES = 100000 };
 
@@ -39,7 +39,7 @@ static bool read_counts(struct moe_blueprint *blueprint, const struct moe_params
            read_count(params, graph->decode_routing, routing, &blueprint->decode_routing, error);
 }
 
-static bool outline_entry(struct moe_drafting *work, enum moe_section section,
+static bool outline_entry(struct moe_stage_lister *work, enum moe_section section,
                           const struct moe_yaml_item *item, int index)
 {
     struct moe_entry *entry = &work->entries[index];
@@ -61,7 +61,7 @@ static bool outline_entry(struct moe_drafting *work, enum moe_section section,
     return entry->alternatives != NULL;
 }
 
-static bool outline(struct moe_drafting *work)
+static bool outline(struct moe_stage_lister *work)
 {
     struct moe_blueprint *blueprint = work->blueprint;
     const struct moe_yaml *const *sections = blueprint->graph->stages;
@@ -82,7 +82,7 @@ static bool outline(struct moe_drafting *work)
     return true;
 }
 
-static int most_alternatives(const struct moe_drafting *work)
+static int most_alternatives(const struct moe_stage_lister *work)
 {
     int most = 0;
     for (int i = work->blueprint->starts[MOE_LAYER]; i < work->blueprint->starts[MOE_OUTPUT]; i++)
@@ -90,7 +90,7 @@ static int most_alternatives(const struct moe_drafting *work)
     return most;
 }
 
-static bool draft_layers(struct moe_drafting *work)
+static bool list_layers(struct moe_stage_lister *work)
 {
     struct moe_blueprint *blueprint = work->blueprint;
     const struct moe_graph *graph = blueprint->graph;
@@ -99,13 +99,14 @@ static bool draft_layers(struct moe_drafting *work)
         return moe_fail_at(work->error, graph->skip_last, "this would skip all %d layers",
                            blueprint->layers);
     blueprint->layers = moe_max(blueprint->layers - blueprint->skipped_layers, 0);
-    blueprint->draft_count = outside.model ? blueprint->layers : most_alternatives(work);
-    blueprint->drafts = moe_new(work->arena, struct moe_draft, blueprint->draft_count, work->error);
+    blueprint->layer_list_count = outside.model ? blueprint->layers : most_alternatives(work);
+    blueprint->layer_lists =
+        moe_new(work->arena, struct moe_stage_list, blueprint->layer_list_count, work->error);
     work->params.skipped_layers = blueprint->skipped_layers;
     work->params.layers = outside.model ? blueprint->layers : 0;
-    for (int i = 0; blueprint->drafts && i < blueprint->draft_count; i++) {
+    for (int i = 0; blueprint->layer_lists && i < blueprint->layer_list_count; i++) {
         *(outside.model ? &work->params.layer : &work->variant) = i;
-        if (!moe_draft_section(work, MOE_LAYER, &blueprint->drafts[i])) {
+        if (!moe_list_stages(work, MOE_LAYER, &blueprint->layer_lists[i])) {
             if (outside.model && i > 0 && !work->error->usage)
                 moe_error_append(work->error, " (in layer %d)", i);
             return false;
@@ -115,10 +116,10 @@ static bool draft_layers(struct moe_drafting *work)
     }
     work->params = outside;
     work->variant = 0;
-    return blueprint->drafts != NULL;
+    return blueprint->layer_lists != NULL;
 }
 
-static void mark_read(struct moe_drafting *work, enum moe_section section,
+static void mark_read(struct moe_stage_lister *work, enum moe_section section,
                       const struct moe_yaml *name)
 {
     int entry = name ? moe_entry_named(work, section, name->text) : -1;
@@ -127,7 +128,7 @@ static void mark_read(struct moe_drafting *work, enum moe_section section,
 }
 
 /* A stage that only some layers or models read is as it should be. */
-static void warn_of_unread(struct moe_drafting *work)
+static void warn_of_unread(struct moe_stage_lister *work)
 {
     const struct moe_blueprint *blueprint = work->blueprint;
     const struct moe_entry *entries = work->entries, *end = entries + moe_entry_count(blueprint);
@@ -152,12 +153,12 @@ bool moe_blueprint_make(struct moe_blueprint *blueprint, const struct moe_params
                         struct moe_arena *arena, struct moe_error *error)
 {
     *blueprint = (struct moe_blueprint){params->graph};
-    struct moe_drafting work = {blueprint, *params, .arena = arena, .error = error};
+    struct moe_stage_lister work = {blueprint, *params, .arena = arena, .error = error};
     if (!moe_params_check(params, error) || !read_counts(blueprint, params, error) ||
-        !outline(&work) || !moe_draft_section(&work, MOE_INPUT, &blueprint->input) ||
-        !draft_layers(&work) || !moe_draft_section(&work, MOE_OUTPUT, &blueprint->output))
+        !outline(&work) || !moe_list_stages(&work, MOE_INPUT, &blueprint->input) ||
+        !list_layers(&work) || !moe_list_stages(&work, MOE_OUTPUT, &blueprint->output))
         return false;
-    if (blueprint->draft_count > 0 && blueprint->stage_count > MAX_STAGES)
+    if (blueprint->layer_list_count > 0 && blueprint->stage_count > MAX_STAGES)
         return moe_fail_at(error, params->graph->repeat,
                            "%d layers make too many stages in all; the most is %d",
                            blueprint->layers, MAX_STAGES);

@@ -36,7 +36,7 @@ struct moe_blueprint_stage {
 };
 
 /* The stages that run in the input, the output or one layer, each after those that it waits for. */
-struct moe_draft {
+struct moe_stage_list {
     struct moe_blueprint_stage *stages;
     int count;
 };
@@ -45,10 +45,10 @@ struct moe_blueprint {
     const struct moe_graph *graph;
     int starts[MOE_SECTION_COUNT + 1]; /* the sections' first entries */
     int *next; /* for each input's entry, the one that replaces it after each layer, or -1 */
-    struct moe_draft input, output;
-    /* One for each layer. Without a model, draft n has each stage's alternative n, or its last. */
-    struct moe_draft *drafts;
-    int draft_count;
+    struct moe_stage_list input, output;
+    /* One for each layer. Without a model, list n has each stage's alternative n, or its last. */
+    struct moe_stage_list *layer_lists;
+    int layer_list_count;
     int stage_count;                     /* in all of those */
     int layers;                          /* 0 if it has none, or only a model can tell */
     int skipped_layers;                  /* that a model has after them */

@@ -81,12 +81,12 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
     return moe_yaml_blame(work->error, source->name);
 }
 
-static bool add_draft(struct binding *work, const struct moe_draft *draft, int layer)
+static bool add_stages(struct binding *work, const struct moe_stage_list *list, int layer)
 {
     const struct moe_blueprint *blueprint = work->network->blueprint;
     work->finder.prefix = moe_layer_prefix(blueprint->graph, layer);
-    for (int i = 0; i < draft->count; i++)
-        if (!add_node(work, &draft->stages[i], layer))
+    for (int i = 0; i < list->count; i++)
+        if (!add_node(work, &list->stages[i], layer))
             return false;
     for (int i = 0; layer >= 0 && i < blueprint->starts[MOE_LAYER]; i++)
         if (blueprint->next[i] >= 0)
@@ -218,12 +218,12 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
         {model, moe_new(arena, bool, model->tensor_count, error), {""}, arena, error},
         error};
     if (!network->nodes || !network->tensors || !work.finder.used || !work.latest ||
-        !add_draft(&work, &blueprint->input, -1))
+        !add_stages(&work, &blueprint->input, -1))
         return false;
     for (int layer = 0; layer < blueprint->layers; layer++)
-        if (!add_draft(&work, &blueprint->drafts[layer], layer))
+        if (!add_stages(&work, &blueprint->layer_lists[layer], layer))
             return false;
-    if (!add_draft(&work, &blueprint->output, -1) || !count_tokens(network, error))
+    if (!add_stages(&work, &blueprint->output, -1) || !count_tokens(network, error))
         return false;
     mark_all_rows(network);
     mark_copies(network);

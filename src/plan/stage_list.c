@@ -1,21 +1,21 @@
-#include "plan/draft.h"
+#include "plan/stage_list.h"
 
 #include <string.h>
 
 #include "base/names.h"
 
-static int find_in(const struct moe_drafting *work, enum moe_section section, const char *name)
+static int find_in(const struct moe_stage_lister *work, enum moe_section section, const char *name)
 {
     return moe_table_find(&work->names[section], name, strlen(name));
 }
 
-int moe_entry_named(const struct moe_drafting *work, enum moe_section section, const char *name)
+int moe_entry_named(const struct moe_stage_lister *work, enum moe_section section, const char *name)
 {
     int entry = find_in(work, section, name);
     return entry >= 0 ? entry : find_in(work, MOE_INPUT, name);
 }
 
-static const struct moe_blueprint_stage *chosen_in(const struct moe_drafting *work,
+static const struct moe_blueprint_stage *chosen_in(const struct moe_stage_lister *work,
                                                    enum moe_section section, const char *name)
 {
     int entry = find_in(work, section, name);
@@ -23,7 +23,7 @@ static const struct moe_blueprint_stage *chosen_in(const struct moe_drafting *wo
 }
 
 /* A name means a stage that runs, in `section` or in `outer`. */
-static const struct moe_blueprint_stage *find(const struct moe_drafting *work,
+static const struct moe_blueprint_stage *find(const struct moe_stage_lister *work,
                                               enum moe_section section, enum moe_section outer,
                                               const struct moe_yaml *name)
 {
@@ -45,7 +45,7 @@ static const struct moe_blueprint_stage *find(const struct moe_drafting *work,
 /* ---- Choosing ---- */
 
 /* Takes an entry's first alternative that stays, and then does the same for all that it reads. */
-static bool choose(struct moe_drafting *work, int index)
+static bool choose(struct moe_stage_lister *work, int index)
 {
     struct moe_entry *entry = &work->entries[index];
     if (entry->use.reached)
@@ -69,7 +69,7 @@ static bool choose(struct moe_drafting *work, int index)
 }
 
 /* A model's layer has only what `next` needs. Without a model, all is there to be checked. */
-static bool choose_all(struct moe_drafting *work, enum moe_section section)
+static bool choose_all(struct moe_stage_lister *work, enum moe_section section)
 {
     const struct moe_blueprint *blueprint = work->blueprint;
     bool only_needed = section == MOE_LAYER && work->params.model;
@@ -86,7 +86,8 @@ static bool choose_all(struct moe_drafting *work, enum moe_section section)
 
 /* ---- Linking ---- */
 
-static bool is_left_out(const struct moe_drafting *work, enum moe_section section, const char *name)
+static bool is_left_out(const struct moe_stage_lister *work, enum moe_section section,
+                        const char *name)
 {
     return moe_entry_named(work, section, name) >= 0 && !chosen_in(work, section, name) &&
            !chosen_in(work, MOE_INPUT, name);
@@ -94,7 +95,7 @@ static bool is_left_out(const struct moe_drafting *work, enum moe_section sectio
 
 /* A stage that is left out drops from `after`, from an optional port, and from a list of any
  * length but for its first place, which means more than the others. */
-static bool drop_left_out(const struct moe_drafting *work, struct moe_blueprint_stage *stage)
+static bool drop_left_out(const struct moe_stage_lister *work, struct moe_blueprint_stage *stage)
 {
     const struct moe_port *port = stage->op->ports;
     const struct moe_yaml **names = stage->edge_names;
@@ -113,7 +114,7 @@ static bool drop_left_out(const struct moe_drafting *work, struct moe_blueprint_
     return true;
 }
 
-static bool link_stage(struct moe_drafting *work, struct moe_blueprint_stage *stage)
+static bool link_stage(struct moe_stage_lister *work, struct moe_blueprint_stage *stage)
 {
     if (!drop_left_out(work, stage))
         return false;
@@ -139,7 +140,7 @@ static bool link_stage(struct moe_drafting *work, struct moe_blueprint_stage *st
     return true;
 }
 
-static bool link_next(struct moe_drafting *work)
+static bool link_next(struct moe_stage_lister *work)
 {
     const struct moe_yaml *next = work->blueprint->graph->next;
     if (next->count == 0)
@@ -161,7 +162,7 @@ static bool link_next(struct moe_drafting *work)
 
 /* ---- Ordering ---- */
 
-static bool report_cycle(const struct moe_drafting *work, int start, const struct moe_yaml *at)
+static bool report_cycle(const struct moe_stage_lister *work, int start, const struct moe_yaml *at)
 {
     moe_error_set(work->error, false, "a cycle: '%s'", work->entries[start].use.chosen->name->text);
     int entry = start;
@@ -173,7 +174,7 @@ static bool report_cycle(const struct moe_drafting *work, int start, const struc
 }
 
 /* Depth first: a stage is placed after all that it waits for. */
-static bool place(struct moe_drafting *work, int entry, struct moe_draft *draft)
+static bool place(struct moe_stage_lister *work, int entry, struct moe_stage_list *list)
 {
     struct moe_entry_use *use = &work->entries[entry].use;
     if (use->placed || !use->chosen)
@@ -188,19 +189,19 @@ static bool place(struct moe_drafting *work, int entry, struct moe_draft *draft)
             continue;
         if (work->entries[source].use.entered && !work->entries[source].use.placed)
             return report_cycle(work, source, stage.edge_names[i]);
-        if (!place(work, source, draft))
+        if (!place(work, source, list))
             return false;
     }
-    use->placed = &draft->stages[draft->count++];
+    use->placed = &list->stages[list->count++];
     *use->placed = stage;
     return true;
 }
 
 /* By default the stage with the longest way still to go runs first. */
-static void assign_priorities(struct moe_drafting *work, struct moe_draft *draft)
+static void assign_priorities(struct moe_stage_lister *work, struct moe_stage_list *list)
 {
-    for (int at = draft->count - 1; at >= 0; at--) {
-        struct moe_blueprint_stage *stage = &draft->stages[at];
+    for (int at = list->count - 1; at >= 0; at--) {
+        struct moe_blueprint_stage *stage = &list->stages[at];
         int height = ++work->entries[stage->entry].use.height;
         if (stage->priority == MOE_AUTO)
             stage->priority = height;
@@ -213,7 +214,7 @@ static void assign_priorities(struct moe_drafting *work, struct moe_draft *draft
 }
 
 /* The logits are the one output stage that nothing reads, and must be the last to be placed. */
-static bool check_logits(const struct moe_drafting *work, const struct moe_draft *output)
+static bool check_logits(const struct moe_stage_lister *work, const struct moe_stage_list *output)
 {
     const struct moe_blueprint_stage *last = &output->stages[output->count - 1];
     for (const struct moe_blueprint_stage *stage = output->stages; stage < last; stage++)
@@ -226,7 +227,8 @@ static bool check_logits(const struct moe_drafting *work, const struct moe_draft
                        moe_kind_name(last->op->result));
 }
 
-bool moe_draft_section(struct moe_drafting *work, enum moe_section section, struct moe_draft *draft)
+bool moe_list_stages(struct moe_stage_lister *work, enum moe_section section,
+                     struct moe_stage_list *list)
 {
     int first = work->blueprint->starts[section], end = work->blueprint->starts[section + 1];
     for (int entry = first; entry < end; entry++)
@@ -239,12 +241,12 @@ bool moe_draft_section(struct moe_drafting *work, enum moe_section section, stru
     if (count == 0)
         return moe_fail_at(work->error, work->blueprint->graph->stages[section],
                            "every stage here is left out for this model");
-    if (!(draft->stages = moe_new(work->arena, struct moe_blueprint_stage, count, work->error)))
+    if (!(list->stages = moe_new(work->arena, struct moe_blueprint_stage, count, work->error)))
         return false;
     for (int entry = first; entry < end; entry++)
-        if (!place(work, entry, draft))
+        if (!place(work, entry, list))
             return false;
     work->blueprint->stage_count += count;
-    assign_priorities(work, draft);
-    return section != MOE_OUTPUT || check_logits(work, draft);
+    assign_priorities(work, list);
+    return section != MOE_OUTPUT || check_logits(work, list);
 }

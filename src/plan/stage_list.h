@@ -1,13 +1,13 @@
-/* Drafting: choosing, linking and ordering the stages of the input, the output or one layer. */
-#ifndef MOE_PLAN_DRAFT_H
-#define MOE_PLAN_DRAFT_H
+/* Choosing, linking and ordering the stages of the input, the output or one layer. */
+#ifndef MOE_PLAN_STAGE_LIST_H
+#define MOE_PLAN_STAGE_LIST_H
 
 #include "plan/blueprint.h"
 
 struct moe_entry {
     struct moe_blueprint_stage *alternatives; /* as outlines */
     int count;
-    /* In the draft that is being made: */
+    /* In the list that is being made: */
     struct moe_entry_use {
         const struct moe_blueprint_stage *chosen; /* NULL if it is left out, or nothing reads it */
         struct moe_blueprint_stage *placed;
@@ -17,7 +17,7 @@ struct moe_entry {
     } use;
 };
 
-struct moe_drafting {
+struct moe_stage_lister {
     struct moe_blueprint *blueprint;
     struct moe_params params;
     struct moe_entry *entries;
@@ -28,10 +28,11 @@ struct moe_drafting {
 };
 
 /* The entry that a name means in a section: one of its own, or an input. Otherwise -1. */
-int moe_entry_named(const struct moe_drafting *work, enum moe_section section, const char *name);
+int moe_entry_named(const struct moe_stage_lister *work, enum moe_section section,
+                    const char *name);
 
-/* The input must come first. Drafting a layer also fills in the blueprint's `next`. */
-bool moe_draft_section(struct moe_drafting *work, enum moe_section section,
-                       struct moe_draft *draft);
+/* The input must come first. Listing a layer also fills in the blueprint's `next`. */
+bool moe_list_stages(struct moe_stage_lister *work, enum moe_section section,
+                     struct moe_stage_list *list);
 
 #endif
