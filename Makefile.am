@@ -42,6 +42,8 @@ libmoe_a_SOURCES = \
 	codelets/expert.h \
 	codelets/gate.c \
 	codelets/group.c \
+	codelets/journal.c \
+	codelets/journal.h \
 	codelets/kernels/activation.h \
 	codelets/kernels/float_kernels.h \
 	codelets/kernels/int8_matmul.h \

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
+#include "codelets/journal.h"
 
 enum { TILE_CHANNELS = 512, MOST_CHANNELS = 1 << 20 };
 
@@ -25,9 +26,16 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
                              (struct moe_extent){width, 1, 1}, error);
 }
 
+/* An entry of the journal is a row of the input. */
+static struct moe_recurrent_page page_of(const struct moe_stage *stage)
+{
+    return (struct moe_recurrent_page){moe_convolution_page_bytes(stage),
+                                       stage->out.width * sizeof(float)};
+}
+
 static struct moe_state state(const struct moe_stage *stage)
 {
-    return (struct moe_state){MOE_RECURRENT, .page_bytes = moe_convolution_page_bytes(stage)};
+    return moe_recurrent_state(page_of(stage));
 }
 
 static double cost(const struct moe_stage *stage, int position)
@@ -52,10 +60,21 @@ static const float *input_at(const struct tile *tile, int row)
                    : tile->in + (size_t)row * tile->job->stage.out.width;
 }
 
-static float *state_at(const struct tile *tile, size_t page, int row)
+/* The tile's channels in one of some whole rows. */
+static float *part_of_row(const struct tile *tile, const char *rows, size_t row)
 {
-    return (float *)tile->job->state +
-           (page * (tile->taps - 1) + row) * tile->job->stage.out.width + tile->first;
+    return (float *)rows + row * tile->job->stage.out.width + tile->first;
+}
+
+/* The rows before the segment are the last of the summary's and the replayed ones together. */
+static void recall(struct tile *tile, struct moe_recurrence recurrence)
+{
+    int kept = tile->taps - 1;
+    for (int i = 0, row = recurrence.replayed; recurrence.from && i < kept; i++, row++)
+        memcpy(tile->before[i],
+               row < kept ? part_of_row(tile, recurrence.from, row)
+                          : part_of_row(tile, recurrence.entries, row - kept),
+               tile->channels * sizeof(float));
 }
 
 static void convolve_row(const struct tile *tile, int row, float *out)
@@ -81,7 +100,7 @@ static void run_tile(void *context, int index)
     const struct moe_job *job = context;
     int width = job->stage.out.width, across = moe_ceil_div(width, TILE_CHANNELS);
     struct moe_segment segment = moe_batch_segments(job->batch)[index / across];
-    struct moe_handover pages = moe_recurrent_pages(job->batch, index / across);
+    struct moe_recurrence recurrence = moe_recurrence_of(job, page_of(&job->stage), index / across);
     struct tile tile = {job, index % across * TILE_CHANNELS,
                         .taps = moe_convolution_taps(&job->stage)};
     tile.channels = moe_min(width - tile.first, TILE_CHANNELS);
@@ -91,13 +110,20 @@ static void run_tile(void *context, int index)
     if (job->stage.weights[WEIGHT].bias.format)
         moe_tensor_read(&job->stage.weights[WEIGHT].bias, 0, tile.first, tile.channels, tile.bias);
 
-    for (int i = 0; pages.from != MOE_NO_PAGE && i < tile.taps - 1; i++)
-        memcpy(tile.before[i], state_at(&tile, pages.from, i), bytes);
+    recall(&tile, recurrence);
     for (int row = 0; row < segment.rows; row++)
         convolve_row(&tile, row, (float *)job->out + start + (size_t)row * width);
+    int end = segment.tentative ? 0 : segment.rows;
     for (int i = 0; i < tile.taps - 1; i++)
-        memcpy(state_at(&tile, pages.to, i), input_at(&tile, segment.rows - (tile.taps - 1) + i),
+        memcpy(part_of_row(&tile, recurrence.to, i), input_at(&tile, end - (tile.taps - 1) + i),
                bytes);
+}
+
+static void note_row(const void *context, size_t row, char *entry)
+{
+    const struct moe_job *job = context;
+    size_t bytes = page_of(&job->stage).entry;
+    memcpy(entry, (const char *)job->in[0] + row * bytes, bytes);
 }
 
 static void cpu(const struct moe_job *job)
@@ -106,6 +132,7 @@ static void cpu(const struct moe_job *job)
     moe_parallel_for(job, (struct moe_loop){segments * moe_ceil_div(width, TILE_CHANNELS),
                                             (1.5 * job->rows + 2.0 * segments) * width, run_tile,
                                             (void *)job});
+    moe_write_journals(job, page_of(&job->stage), note_row, job);
 }
 
 const struct moe_op moe_op_convolution = {

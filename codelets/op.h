@@ -210,6 +210,8 @@ struct moe_op {
     bool all_rows;                  /* it computes every row of a batch, wanted or not */
     /* It has no code. The host copies in rows of its one tensor, which stays where it is. */
     bool fed;
+    bool takes_hidden; /* it has no ports; a prediction head gives it the hidden state as its input
+                        */
 };
 
 enum { MOE_MAX_OPS = 64 };

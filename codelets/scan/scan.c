@@ -1,9 +1,10 @@
-/* A page is [head][strip of MOE_STATE_STRIP columns][depth][column], so that a strip stays in the
- * first cache while a segment's rows go by. */
+/* A summary is [head][strip of MOE_STATE_STRIP columns][depth][column], so that a strip stays in
+ * the first cache while a segment's rows go by. */
 #include "codelets/scan/scan.h"
 
 #include <string.h>
 
+#include "codelets/journal.h"
 #include "codelets/rmsnorm.h"
 
 /* The delta rule's rows hold queries, keys and values; Mamba's hold values, keys and queries. */
@@ -73,11 +74,18 @@ static size_t strip_bytes(const struct moe_scan *scan)
     return sizeof(float) * MOE_STATE_STRIP * scan->depth;
 }
 
+/* An entry of the journal is a row of the input, and then each head's factors. */
+static struct moe_recurrent_page page_of(const struct moe_scan *scan)
+{
+    return (struct moe_recurrent_page){count_strips(scan) * strip_bytes(scan),
+                                       scan->row_width * sizeof(float) +
+                                           scan->heads * sizeof(struct moe_scan_factors)};
+}
+
 struct moe_state moe_scan_state(const struct moe_stage *stage)
 {
     struct moe_scan scan = moe_scan_of(stage);
-    return (struct moe_state){MOE_RECURRENT,
-                              .page_bytes = count_strips(&scan) * strip_bytes(&scan)};
+    return moe_recurrent_state(page_of(&scan));
 }
 
 double moe_scan_cost(const struct moe_stage *stage, int position)
@@ -116,38 +124,78 @@ static void find_factors(void *context, int row)
     }
 }
 
-/* Returns the strip in the segment's last page, as it was before the segment. */
-static float *take_over(const struct work *work, int segment, size_t strip)
+/* Some columns of one head's state, and where its key and its value lie among a row's. */
+struct strip {
+    int head, key, value;
+    struct moe_scan_step step;
+};
+
+static struct strip strip_of(const struct moe_scan *scan, int number)
 {
-    struct moe_handover pages = moe_recurrent_pages(work->job->batch, segment);
-    size_t strips = count_strips(&work->scan), bytes = strip_bytes(&work->scan);
-    char *all = work->job->state, *own = all + (pages.to * strips + strip) * bytes;
-    if (pages.from == MOE_NO_PAGE)
-        memset(own, 0, bytes);
-    else if (pages.from != pages.to)
-        memcpy(own, all + (pages.from * strips + strip) * bytes, bytes);
-    return (float *)own;
+    int across = count_strips(scan) / scan->heads;
+    int head = number / across, column = number % across * MOE_STATE_STRIP;
+    return (struct strip){head,
+                          moe_scan_key_head(scan, head) * scan->depth,
+                          head * scan->width + column,
+                          {.depth = scan->depth,
+                           moe_min(scan->width - column, MOE_STATE_STRIP),
+                           .ahead = scan->row_width * sizeof(float)}};
+}
+
+/* `factors` are those of all the row's heads. */
+static void take_row(const struct work *work, struct strip *strip, const float *row,
+                     const struct moe_scan_factors *factors)
+{
+    strip->step.key = row + work->scan.keys_at + strip->key;
+    strip->step.query = row + work->scan.queries_at + strip->key;
+    strip->step.value = row + work->scan.values_at + strip->value;
+    strip->step.factors = factors[strip->head];
+    work->job->kernels->scan_step(&strip->step);
+}
+
+/* Returns the strip in the segment's last page, as it was before the segment. */
+static float *take_over(const struct work *work, int segment, int number)
+{
+    const struct moe_scan *scan = &work->scan;
+    struct moe_recurrence recurrence = moe_recurrence_of(work->job, page_of(scan), segment);
+    size_t bytes = strip_bytes(scan);
+    float *state = (float *)(recurrence.to + number * bytes), unused[MOE_STATE_STRIP];
+    if (!recurrence.from)
+        memset(state, 0, bytes);
+    else if (recurrence.from != recurrence.to)
+        memcpy(state, recurrence.from + number * bytes, bytes);
+    struct strip strip = strip_of(scan, number);
+    strip.step.state = state;
+    strip.step.out = unused;
+    for (int i = 0; i < recurrence.replayed; i++) {
+        const float *row = (const float *)(recurrence.entries + i * page_of(scan).entry);
+        take_row(work, &strip, row, (const struct moe_scan_factors *)(row + scan->row_width));
+    }
+    return state;
 }
 
 static void scan_strip(void *context, int tile)
 {
     const struct work *work = context;
     const struct moe_scan *scan = &work->scan;
-    int strips = count_strips(scan), strip = tile % strips, across = strips / scan->heads;
-    int head = strip / across, column = strip % across * MOE_STATE_STRIP;
-    int key = moe_scan_key_head(scan, head) * scan->depth, value = head * scan->width + column;
+    int strips = count_strips(scan);
     struct moe_segment segment = moe_batch_segments(work->job->batch)[tile / strips];
-    struct moe_scan_step step = {take_over(work, tile / strips, strip), scan->depth,
-                                 moe_min(scan->width - column, MOE_STATE_STRIP),
-                                 .ahead = scan->row_width * sizeof(float)};
+    struct strip strip = strip_of(scan, tile % strips);
+    _Alignas(MOE_CACHE_LINE) float copy[MOE_MOST_SCAN_DEPTH * MOE_STATE_STRIP];
+    float *state = take_over(work, tile / strips, tile % strips);
+    strip.step.state = segment.tentative ? memcpy(copy, state, strip_bytes(scan)) : state;
     for (size_t row = segment.first_row, end = row + segment.rows; row < end; row++) {
-        step.key = input_row(work, row) + scan->keys_at + key;
-        step.query = input_row(work, row) + scan->queries_at + key;
-        step.value = input_row(work, row) + scan->values_at + value;
-        step.out = (float *)work->job->out + row * work->job->stage.out.width + value;
-        step.factors = work->factors[row * scan->heads + head];
-        work->job->kernels->scan_step(&step);
+        strip.step.out = (float *)work->job->out + row * work->job->stage.out.width + strip.value;
+        take_row(work, &strip, input_row(work, row), work->factors + row * scan->heads);
     }
+}
+
+static void note_row(const void *context, size_t row, char *entry)
+{
+    const struct work *work = context;
+    size_t heads = work->scan.heads;
+    memcpy(mempcpy(entry, input_row(work, row), work->scan.row_width * sizeof(float)),
+           work->factors + row * heads, heads * sizeof *work->factors);
 }
 
 void moe_scan_cpu(const struct moe_job *job)
@@ -159,4 +207,5 @@ void moe_scan_cpu(const struct moe_job *job)
     moe_parallel_for(job, (struct moe_loop){segments * count_strips(&work.scan),
                                             values * (0.1 * job->rows + 0.4 * segments), scan_strip,
                                             &work});
+    moe_write_journals(job, page_of(&work.scan), note_row, &work);
 }

@@ -1,0 +1,36 @@
+/* How recurrent state takes in a draft, whose rows may be taken back.
+ *
+ * A summary cannot be wound back, and a copy of it for each row would be large. So a *tentative*
+ * segment leaves the summary as it was before the segment, and notes its rows in the page's
+ * *journal*. The next segment first replays those that lie before its own first position.
+ *
+ * On the CPU a page is: the position that the summary has reached, the summary, and the journal. */
+#ifndef MOE_CODELETS_JOURNAL_H
+#define MOE_CODELETS_JOURNAL_H
+
+#include "codelets/op.h"
+
+/* Its sizes in bytes, for one op. An entry is what the op needs to replay one row. */
+struct moe_recurrent_page {
+    size_t summary, entry;
+};
+
+struct moe_state moe_recurrent_state(struct moe_recurrent_page page);
+
+/* What one segment starts from, and where it leaves its summary. The two may be the same memory. */
+struct moe_recurrence {
+    const char *from; /* NULL at the start of a sequence */
+    char *to;
+    const char *entries;
+    int replayed; /* so many entries come between `from` and the segment */
+};
+
+struct moe_recurrence moe_recurrence_of(const struct moe_job *job, struct moe_recurrent_page page,
+                                        int segment);
+
+/* Ends a job, once no tile reads the old journals. `note` writes the entry of a batch's row. */
+void moe_write_journals(const struct moe_job *job, struct moe_recurrent_page page,
+                        void (*note)(const void *context, size_t row, char *entry),
+                        const void *context);
+
+#endif
