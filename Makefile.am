@@ -32,6 +32,7 @@ libmoe_a_SOURCES = \
 	codelets/attention/softmax.h \
 	codelets/batch.h \
 	codelets/combine.c \
+	codelets/concat.c \
 	codelets/convolution.c \
 	codelets/convolution.h \
 	codelets/cuda/cuda.h \
@@ -42,6 +43,7 @@ libmoe_a_SOURCES = \
 	codelets/expert.h \
 	codelets/gate.c \
 	codelets/group.c \
+	codelets/hidden_state.c \
 	codelets/journal.c \
 	codelets/journal.h \
 	codelets/kernels/activation.h \
@@ -127,18 +129,27 @@ libmoe_a_SOURCES = \
 	src/engine/session.c \
 	src/engine/setup.c \
 	src/engine/setup.h \
+	src/engine/speculation.c \
 	src/engine/text.c \
 	src/engine/thread.c \
 	src/engine/thread.h \
+	src/generate/draft.h \
 	src/generate/lineup.c \
 	src/generate/lineup.h \
 	src/generate/loop.c \
 	src/generate/loop.h \
+	src/generate/ngram.c \
+	src/generate/ngram.h \
+	src/generate/odds.h \
 	src/generate/queue.c \
 	src/generate/queue.h \
 	src/generate/reply.c \
 	src/generate/reply.h \
 	src/generate/request.h \
+	src/generate/speculation.c \
+	src/generate/speculation.h \
+	src/generate/step_cost.c \
+	src/generate/step_cost.h \
 	src/hub/cache.c \
 	src/hub/cache.h \
 	src/hub/choice.c \
@@ -175,6 +186,8 @@ libmoe_a_SOURCES = \
 	src/plan/claims.h \
 	src/plan/footprint.c \
 	src/plan/footprint.h \
+	src/plan/head.c \
+	src/plan/head.h \
 	src/plan/network.c \
 	src/plan/network.h \
 	src/plan/params.c \

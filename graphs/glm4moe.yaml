@@ -82,5 +82,18 @@ output:
   norm:   {op: rmsnorm, in: x, weight: output_norm, eps: $eps}
   logits: {op: linear, in: norm, weight: [output, token_embd]}
 
+prediction_head:
+  hidden: norm
+  input:
+    token:  {op: embedding, table: [nextn.embed_tokens, /token_embd]}
+    hidden: {op: hidden_state}
+    token_norm:  {op: rmsnorm, in: token, weight: nextn.enorm, eps: $eps}
+    hidden_norm: {op: rmsnorm, in: hidden, weight: nextn.hnorm, eps: $eps}
+    both: {op: concat, in: [token_norm, hidden_norm]}
+    x:    {op: linear, in: both, weight: nextn.eh_proj}
+  output:
+    norm:   {op: rmsnorm, in: x, weight: [nextn.shared_head_norm, /output_norm], eps: $eps}
+    logits: {op: linear, in: norm, weight: [nextn.shared_head_head, /output, /token_embd]}
+
 text:
   splitter: glm4

@@ -19,6 +19,7 @@ params:
   rope_width:   {key: rope.dimension_count, default: 0}
   interval:     {key: full_attention_interval, default: 4}
   recurrent:    {key: attention.recurrent_layers, default: {if: {every: $interval}, then: 0, else: 1}}
+  delta_net:    {if: {has: nextn.eh_proj}, then: 0, else: $recurrent}   # a head always attends
   key_heads:    {key: ssm.group_count}
   key_width:    {key: ssm.state_size}
   value_heads:  {key: ssm.time_step_rank}
@@ -52,7 +53,7 @@ layer:
     gated:      {op: gate, in: delta_norm, by: gates, activation: silu}
 
     mixer:
-      - {if: $recurrent, op: linear, in: gated, weight: ssm_out}
+      - {if: $delta_net, op: linear, in: gated, weight: ssm_out}
       - op: attention
         in: attn_norm
         weights:
@@ -89,6 +90,19 @@ layer:
 output:
   norm:   {op: rmsnorm, in: x, weight: output_norm, eps: $eps}
   logits: {op: linear, in: norm, weight: [output, token_embd]}
+
+prediction_head:
+  hidden: norm
+  input:
+    token:  {op: embedding, table: [nextn.embed_tokens, /token_embd]}
+    hidden: {op: hidden_state}
+    token_norm:  {op: rmsnorm, in: token, weight: nextn.enorm, eps: $eps}
+    hidden_norm: {op: rmsnorm, in: hidden, weight: nextn.hnorm, eps: $eps}
+    both: {op: concat, in: [token_norm, hidden_norm]}
+    x:    {op: linear, in: both, weight: nextn.eh_proj}
+  output:
+    norm:   {op: rmsnorm, in: x, weight: [nextn.shared_head_norm, /output_norm], eps: $eps}
+    logits: {op: linear, in: norm, weight: [nextn.shared_head_head, /output, /token_embd]}
 
 text:
   splitter: qwen35

@@ -552,6 +552,26 @@ void moe_engine_set_layered_prefill(struct moe_engine *engine, bool layered);
  * that begin in the same way. */
 void moe_engine_set_prefix_cache(struct moe_engine *engine, bool caches);
 
+/* Where a reply's drafts come from: guesses at its next tokens, which one step checks together.
+ * They change no token and no logit. Auto takes both sources, as far as the model has them; it is
+ * off on a GPU, and with a profile or a trace. */
+enum moe_speculation {
+    MOE_SPECULATE_AUTO,
+    MOE_SPECULATE_OFF,
+    MOE_SPECULATE_NGRAM, /* earlier text of the sequence */
+    MOE_SPECULATE_MTP,   /* the model's multi-token-prediction head */
+};
+
+enum { MOE_LONGEST_DRAFT = 15 };
+
+/* NULL past the last. */
+const char *moe_speculation_name(int speculation);
+
+/* For before it starts. By default both are auto. A `draft_length` of MOE_AUTO follows the
+ * acceptance and the cost that it measures, down to no draft at all. */
+void moe_engine_set_speculation(struct moe_engine *engine, enum moe_speculation speculation,
+                                int draft_length);
+
 /* For before it starts. A trace is to end so long after its first batch, at the engine's next rest.
  * A rest comes when it is idle, and otherwise after some hundreds of batches. */
 void moe_engine_limit_trace(struct moe_engine *engine, double seconds);
@@ -572,6 +592,8 @@ enum moe_counter {
     MOE_PAGES_CACHED,     /* that only the prefix cache holds, now */
     MOE_TIMES_SET_ASIDE,  /* that a generation has had to give up its pages for a while, so far */
     MOE_HOST_NANOSECONDS, /* of processor time that the engine's own thread has taken, so far */
+    MOE_TOKENS_DRAFTED,   /* so far */
+    MOE_TOKENS_ACCEPTED,  /* those of them that were right */
 };
 
 int64_t moe_engine_count(struct moe_engine *engine, enum moe_counter counter);
@@ -632,6 +654,12 @@ void moe_generation_force_reply(struct moe_generation *generation, const int32_t
 void moe_generation_set_on_logits(struct moe_generation *generation, size_t first,
                                   moe_logits_fn *on_logits, void *user);
 
+/* The same for the logits from which a prediction head drafts, to check the head in a graph. The
+ * index is the position of the row's token, and may come again with a later draft. The result of
+ * `on_logits` counts as it does there. */
+void moe_generation_set_on_head_logits(struct moe_generation *generation, moe_logits_fn *on_logits,
+                                       void *user);
+
 /* Submits generations of one engine, so that they arrive together. If any is refused, none is
  * submitted. */
 bool moe_submit(struct moe_generation *const *generations, size_t count, struct moe_error *error);
@@ -667,6 +695,7 @@ struct moe_event {
     double logprob;
     const struct moe_logprob *top; /* best first */
     int top_count;
+    size_t drafted, accepted; /* for the end: tokens of its drafts, and those that were right */
 };
 
 /* Waits for the next event, which lasts until the next call. Events are kept until they are read,

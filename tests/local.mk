@@ -6,6 +6,7 @@ c_tests = \
 	tests/engine/test_session \
 	tests/generate/test_lineup \
 	tests/generate/test_queue \
+	tests/generate/test_speculation \
 	tests/offload/test_cache \
 	tests/plan/test_plan \
 	tests/profile/test_figures \
@@ -42,6 +43,7 @@ python_tests = \
 	tests/cli/test_oracles.py \
 	tests/cli/test_paging.py \
 	tests/cli/test_policies.py \
+	tests/cli/test_prediction_head.py \
 	tests/cli/test_profile.py \
 	tests/cli/test_properties.py \
 	tests/cli/test_ranks.py \
@@ -49,6 +51,7 @@ python_tests = \
 	tests/cli/test_run.py \
 	tests/cli/test_sampling.py \
 	tests/cli/test_sequences.py \
+	tests/cli/test_speculation.py \
 	tests/cli/test_surroundings.py \
 	tests/cli/test_templates.py \
 	tests/cli/test_text.py \

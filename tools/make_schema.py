@@ -94,6 +94,12 @@ def graph_schema(ops: list[Schema]) -> Schema:
         "input": stages,
         "layer": record(layer, "repeat", "stages", "next"),
         "output": stages,
+        "prediction_head": record(
+            {"hidden": {"type": "string"}, "input": stages, "output": stages},
+            "hidden",
+            "input",
+            "output",
+        ),
         "schedule": record({"prefill": record(prefill), "decode": record(decode)}),
         "text": record(text),
     }

@@ -83,19 +83,8 @@ static bool check_stage(const struct moe_yaml *stage, struct moe_error *error)
     return check_values(stage, MOE_YAML_MAP, "a stage", error);
 }
 
-static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
-                        struct moe_error *error)
+static bool check_sections(const struct moe_graph *graph, struct moe_error *error)
 {
-    const struct moe_yaml_field fields[] = {
-        {"repeat", &graph->repeat, MOE_YAML_SCALAR, true},
-        {"skip_last", &graph->skip_last},
-        {"prefix", &graph->prefix},
-        {"stages", &graph->stages[MOE_LAYER], MOE_YAML_MAP, true},
-        {"next", &graph->next, MOE_YAML_MAP, true},
-    };
-    if (!moe_yaml_fields(layer, "layer", fields, MOE_COUNT(fields), error) ||
-        !check_values(graph->next, MOE_YAML_SCALAR, "an entry of next", error))
-        return false;
     for (int section = 0; section < MOE_SECTION_COUNT; section++) {
         const struct moe_yaml *stages = graph->stages[section];
         if (stages && stages->count == 0)
@@ -107,6 +96,45 @@ static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
                 return false;
     }
     return true;
+}
+
+static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
+                        struct moe_error *error)
+{
+    const struct moe_yaml_field fields[] = {
+        {"repeat", &graph->repeat, MOE_YAML_SCALAR, true},
+        {"skip_last", &graph->skip_last},
+        {"prefix", &graph->prefix},
+        {"stages", &graph->stages[MOE_LAYER], MOE_YAML_MAP, true},
+        {"next", &graph->next, MOE_YAML_MAP, true},
+    };
+    return moe_yaml_fields(layer, "layer", fields, MOE_COUNT(fields), error) &&
+           check_values(graph->next, MOE_YAML_SCALAR, "an entry of next", error) &&
+           check_sections(graph, error);
+}
+
+/* Once all the rest is read. */
+static bool read_head(struct moe_graph *graph, const struct moe_yaml *map, struct moe_arena *arena,
+                      struct moe_error *error)
+{
+    if (!map)
+        return true;
+    if (!graph->skip_last)
+        return moe_fail_at(error, map,
+                           "a head runs the first layer that layer.skip_last leaves "
+                           "out, but this graph has no such key");
+    struct moe_graph *head = moe_new(arena, struct moe_graph, 1, error);
+    if (!head)
+        return false;
+    *head = *graph;
+    graph->head = head;
+    const struct moe_yaml_field fields[] = {
+        {"hidden", &head->hidden, MOE_YAML_SCALAR, true},
+        {"input", &head->stages[MOE_INPUT], MOE_YAML_MAP, true},
+        {"output", &head->stages[MOE_OUTPUT], MOE_YAML_MAP, true},
+    };
+    return moe_yaml_fields(map, "prediction_head", fields, MOE_COUNT(fields), error) &&
+           check_sections(head, error);
 }
 
 static bool read_schedule(struct moe_graph *graph, const struct moe_yaml *schedule,
@@ -196,7 +224,8 @@ bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena 
     if (version && version->text && moe_parse_number(version->text) != LANGUAGE_VERSION)
         return moe_fail_at(error, version, "version '%.20s' is not supported; version %d is",
                            version->text, LANGUAGE_VERSION);
-    const struct moe_yaml *params = NULL, *layer = NULL, *schedule = NULL, *text = NULL;
+    const struct moe_yaml *params = NULL, *layer = NULL, *head = NULL, *schedule = NULL,
+                          *text = NULL;
     const struct moe_yaml_field fields[] = {
         {"version", &version, MOE_YAML_SCALAR, true},
         {"architecture", &graph->architecture},
@@ -204,10 +233,12 @@ bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena 
         {"input", &graph->stages[MOE_INPUT], MOE_YAML_MAP, true},
         {"layer", &layer, MOE_YAML_MAP},
         {"output", &graph->stages[MOE_OUTPUT], MOE_YAML_MAP, true},
+        {"prediction_head", &head, MOE_YAML_MAP},
         {"schedule", &schedule, MOE_YAML_MAP},
         {"text", &text, MOE_YAML_MAP},
     };
     return moe_yaml_fields(root, "a graph", fields, MOE_COUNT(fields), error) &&
            read_params(graph, params, arena, error) && read_stages(graph, layer, error) &&
-           read_schedule(graph, schedule, error) && read_text(graph, text, arena, error);
+           read_schedule(graph, schedule, error) && read_text(graph, text, arena, error) &&
+           read_head(graph, head, arena, error);
 }

@@ -37,6 +37,9 @@ struct moe_graph {
     struct moe_chat *chats;
     int chat_count;
     struct moe_channels channels; /* all or none */
+    /* Its prediction head: a graph with its own input and output, and the same layer. */
+    struct moe_graph *head;
+    const struct moe_yaml *hidden; /* only in a head: the stage that gives the hidden state */
 };
 
 /* Otherwise it runs from tensors to tensors. */

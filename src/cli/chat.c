@@ -17,6 +17,7 @@ struct chat {
     struct cli_setup setup;
     struct cli_conversation opening;
     struct cli_sampling sampling;
+    struct cli_speculation speculation;
     int max_tokens, parallel;
 
     struct moe_model *model;
@@ -62,6 +63,7 @@ static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *er
     cli_add_conversation_options(&parser, &chat->opening);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_sampling_options(&parser, &chat->sampling);
+    cli_add_speculation_options(&parser, &chat->speculation);
     cli_add_session_options(&parser, &chat->setup);
     cli_add_parallel_option(&parser, &chat->parallel);
     cli_add_profile_options(&parser, &chat->setup);
@@ -87,9 +89,11 @@ static bool prepare(struct chat *chat, struct moe_error *error)
     if (options->context == MOE_AUTO)
         options->context = (int)fmin(info->context, CLI_USUAL_CONTEXT);
     return (chat->sampler = cli_open_sampler(&chat->sampling, chat->model, error)) &&
-           (chat->engine = cli_start_engine(
-                chat->model, options,
-                (struct cli_engine_options){chat->parallel, .prefix_cache = true}, error));
+           (chat->engine =
+                cli_start_engine(chat->model, options,
+                                 (struct cli_engine_options){chat->parallel, .prefix_cache = true,
+                                                             .speculation = chat->speculation},
+                                 error));
 }
 
 static size_t history_length(const struct chat *chat)

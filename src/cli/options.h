@@ -84,16 +84,25 @@ struct cli_setup {
 
 enum { CLI_USUAL_CONTEXT = 8192 }; /* the room for replies of any length, unless -c is given */
 
+/* Zeros are none at all. */
+struct cli_speculation {
+    enum moe_speculation kind;
+    int draft_length;
+};
+
 struct cli_engine_options {
     int parallel;
     bool prefix_cache, blocking;
     double trace_seconds; /* 0 for no limit */
+    struct cli_speculation speculation;
 };
 
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds);
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */
+
+void cli_add_speculation_options(struct cli_parser *parser, struct cli_speculation *speculation);
 
 /* Applies the options that wait for the model, or that belong to it. */
 void cli_resolve_session(struct cli_setup *setup, struct moe_model *model);

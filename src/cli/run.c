@@ -15,7 +15,8 @@ struct run {
     struct cli_setup setup;
     struct cli_prompt prompt;
     struct cli_sampling sampling;
-    const char *logits_path, *schema, *schema_path;
+    struct cli_speculation speculation;
+    const char *logits_path, *head_logits_path, *schema, *schema_path;
     int max_tokens; /* -1 for no limit */
     int parallel;
     int top_count; /* for --logprobs; INT_MIN without it */
@@ -25,13 +26,14 @@ struct run {
     const struct moe_vocab *vocab; /* NULL if the file has none that can be read */
     struct moe_engine *engine;
     struct moe_sampler *sampler;
-    struct cli_npy logits;
+    struct cli_npy logits, head_logits;
     struct cli_reply reply;
 
     struct moe_tokens generated;
     json_t *logprobs;
     enum moe_finish finish;
     struct timing prefill, decode;
+    size_t drafted, accepted;
 };
 
 static bool parse(struct run *run, int argc, char **argv, struct moe_error *error)
@@ -48,6 +50,8 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
         {"json-schema-file", 0, "FILE", "the same, from a file", .text = &run->schema_path},
         {"logits", 0, "FILE", "save every evaluated position's logits as .npy",
          .text = &run->logits_path},
+        {"head-logits", 0, "FILE", "the same for each step of a prediction head",
+         .text = &run->head_logits_path},
         {"logprobs", 0, "N", "with --json, each token's log-probability and the N likeliest",
          .integer = &run->top_count, .most = MOE_MAX_LOGPROBS},
         {"json", 0, NULL, "print one JSON object in place of the text", .flag = &run->json},
@@ -57,11 +61,14 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     cli_add_prompt_options(&parser, &run->prompt);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_sampling_options(&parser, &run->sampling);
+    cli_add_speculation_options(&parser, &run->speculation);
     cli_add_session_options(&parser, &run->setup);
     cli_add_parallel_option(&parser, &run->parallel);
     cli_add_profile_options(&parser, &run->setup);
     return cli_parse(&parser, argc, argv, error) &&
            (run->top_count < 0 || run->json || cli_fail_usage(error, "--logprobs needs --json")) &&
+           (!run->head_logits_path || run->speculation.kind == MOE_SPECULATE_MTP ||
+            cli_fail_usage(error, "--head-logits needs --speculate mtp")) &&
            (!run->schema || !run->schema_path ||
             cli_fail_usage(error, "give only one of --json-schema and --json-schema-file")) &&
            cli_prompt_resolve(&run->prompt, !cli_names_model(&run->setup), error);
@@ -80,16 +87,17 @@ static bool start_engine(struct run *run, struct moe_error *error)
     if (options->context == MOE_AUTO && needed < context)
         options->context = (int)needed;
     options->all_logits = run->logits_path != NULL;
-    run->engine =
-        cli_start_engine(run->model, options, (struct cli_engine_options){run->parallel}, error);
+    run->engine = cli_start_engine(
+        run->model, options,
+        (struct cli_engine_options){run->parallel, .speculation = run->speculation}, error);
     return run->engine != NULL;
 }
 
-static bool open_logits(struct run *run, struct moe_error *error)
+static bool open_logits(struct run *run, struct cli_npy *npy, const char *path,
+                        struct moe_error *error)
 {
     const struct moe_model_info *info = moe_model_info(run->model);
     const struct cli_conversation *chat = &run->prompt.chat;
-    const char *path = run->logits_path;
     const char *const inputs[] = {info->graph,       run->prompt.file,    chat->messages_file,
                                   chat->system_file, chat->template_file, run->schema_path};
     for (const char *const *file = info->files; *file; file++)
@@ -98,7 +106,7 @@ static bool open_logits(struct run *run, struct moe_error *error)
     for (int i = 0; i < CLI_COUNT(inputs); i++)
         if (!cli_output_spares(path, inputs[i], error))
             return false;
-    return !path || cli_npy_open(&run->logits, path, info->vocabulary, error);
+    return !path || cli_npy_open(npy, path, info->vocabulary, error);
 }
 
 static bool constrain(struct run *run, struct moe_error *error)
@@ -133,7 +141,9 @@ static bool prepare(struct run *run, struct moe_error *error)
                           moe_parser_new(run->model, prompt->conversation, &prompt->tokens,
                                          run->sampler, error),
                           !run->json, error) &&
-           open_logits(run, error) && start_engine(run, error);
+           open_logits(run, &run->logits, run->logits_path, error) &&
+           open_logits(run, &run->head_logits, run->head_logits_path, error) &&
+           start_engine(run, error);
 }
 
 static bool save_logits(const float *logits, size_t position, void *npy, struct moe_error *error)
@@ -169,6 +179,8 @@ static bool take_end(struct run *run, const struct moe_event *end, struct moe_er
 {
     size_t undecoded = end->finish != MOE_FINISH_STOP && run->generated.count > 0;
     run->finish = end->finish;
+    run->drafted = end->drafted;
+    run->accepted = end->accepted;
     run->prefill = (struct timing){run->prompt.tokens.count, end->prompt_seconds};
     run->decode.tokens = run->generated.count - undecoded;
     run->decode.seconds = run->decode.tokens ? end->seconds - end->prompt_seconds : 0;
@@ -188,6 +200,8 @@ static bool generate(struct run *run, struct moe_error *error)
     moe_generation_set_ignore_eos(generation, run->ignore_eos || !run->vocab);
     if (run->logits_path)
         moe_generation_set_on_logits(generation, 0, save_logits, &run->logits);
+    if (run->head_logits_path)
+        moe_generation_set_on_head_logits(generation, save_logits, &run->head_logits);
     if (run->top_count >= 0)
         moe_generation_set_logprobs(generation, run->top_count);
     bool ok = moe_submit(&generation, 1, error);
@@ -226,12 +240,13 @@ static json_t *result_json(const struct run *run)
 {
     struct cli_text answer = run->reply.answer.text, reasoning = run->reply.reasoning.text;
     return json_pack(
-        "{so so ss% ss% sO ss sO* sI so s{so so} so}", "prompt_tokens",
+        "{so so ss% ss% sO ss sO* sI so s{so so} s{sI sI} so}", "prompt_tokens",
         cli_json_tokens(&run->prompt.tokens), "tokens", cli_json_tokens(&run->generated), "text",
         answer.data, answer.length, "reasoning", reasoning.data, reasoning.length, "tool_calls",
         run->reply.calls, "finish_reason", finish_reason(run), "logprobs", run->logprobs, "seed",
         (json_int_t)run->sampling.filters.seed, "sampling", cli_json_sampling(&run->sampling),
         "timings", "prefill", timing_json(run->prefill), "decode", timing_json(run->decode),
+        "speculation", "drafted", (json_int_t)run->drafted, "accepted", (json_int_t)run->accepted,
         "setup", cli_json_setup(run->model, run->engine));
 }
 
@@ -254,6 +269,7 @@ bool cli_run(int argc, char **argv, struct moe_error *error)
 {
     struct run run = {0};
     bool ok = parse(&run, argc, argv, error) && prepare(&run, error) && generate(&run, error);
+    ok = cli_npy_close(&run.head_logits, ok, error);
     ok = cli_npy_close(&run.logits, ok, error) && report(&run, error);
     cli_reply_close(&run.reply);
     cli_prompt_free(&run.prompt);

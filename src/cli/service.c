@@ -24,6 +24,7 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
     cli_add(parser, options, CLI_COUNT(options));
     cli_add_template_options(parser, &own->chat);
     cli_add_sampling_defaults(parser, &own->sampling);
+    cli_add_speculation_options(parser, &own->engine.speculation);
     cli_add_session_options(parser, &own->setup);
 }
 

@@ -225,6 +225,27 @@ void cli_add_parallel_option(struct cli_parser *parser, int *parallel)
             1);
 }
 
+static bool parse_speculation(const char *text, void *target, struct moe_error *error)
+{
+    int kind = value_named(moe_speculation_name, text, strlen(text));
+    if (kind < 0)
+        return cli_fail_usage(error, "--speculate takes auto, off, ngram or mtp, not '%s'", text);
+    *(enum moe_speculation *)target = kind;
+    return true;
+}
+
+void cli_add_speculation_options(struct cli_parser *parser, struct cli_speculation *speculation)
+{
+    *speculation = (struct cli_speculation){MOE_SPECULATE_AUTO, MOE_AUTO};
+    const struct cli_option options[] = {
+        {"speculate", 0, "KIND", "auto, off, ngram or mtp; it changes no token (default auto)",
+         .parse = parse_speculation, .target = &speculation->kind},
+        {"draft-length", 0, "N", "tokens to guess in each step (default: as many as pay)",
+         .integer = &speculation->draft_length, .least = 1, .most = MOE_LONGEST_DRAFT},
+    };
+    cli_add(parser, options, CLI_COUNT(options));
+}
+
 void cli_resolve_session(struct cli_setup *setup, struct moe_model *model)
 {
     struct moe_session_options *session = &setup->session;

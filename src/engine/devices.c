@@ -139,7 +139,9 @@ bool moe_engine_place(struct moe_engine *engine, struct moe_error *error)
         !(place_on_gpus(engine, error) && (placement->gpu_count || accept_cpu(engine, error))))
         return false;
     options->device = placement->gpu_count ? MOE_DEVICE_CUDA : MOE_DEVICE_CPU;
+    if (engine->rank == 0 && !moe_engine_resolve_speculation(engine, error))
+        return false;
     struct moe_room room = find_room(engine, 0);
     return placement->gpu_count > 0 ||
-           moe_place_on_cpu(placement, &engine->model->network, &room, &engine->arena, error);
+           moe_place_on_cpu(placement, engine->network, &room, &engine->arena, error);
 }

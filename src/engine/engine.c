@@ -21,8 +21,12 @@ struct moe_session_options moe_session_defaults(void)
 struct moe_engine moe_engine_of(const struct moe_model *model,
                                 const struct moe_session_options *options)
 {
-    return (struct moe_engine){
-        .model = model, .info.options = *options, .parallel = 1, .layered = true};
+    return (struct moe_engine){.model = model,
+                               .info.options = *options,
+                               .parallel = 1,
+                               .layered = true,
+                               .speculation = MOE_SPECULATE_OFF,
+                               .draft_length = MOE_AUTO};
 }
 
 bool moe_system_info(struct moe_system_info *info, struct moe_error *error)
@@ -81,7 +85,9 @@ static bool load_on_cpu(const struct moe_engine *engine, struct moe_error *error
     const struct moe_session_info *info = &engine->info;
     bool worth_loading =
         moe_is_language_model(&engine->model->graph) && (!info->paged || info->resident_bytes);
-    return !worth_loading || moe_load_weights(engine->plans, info->paged, error);
+    return !worth_loading ||
+           (moe_load_weights(engine->plans, info->paged, error) &&
+            (!engine->head || moe_load_weights(&engine->head_plan, info->paged, error)));
 }
 
 static bool start(struct moe_engine *engine, struct moe_error *error)
@@ -100,7 +106,7 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
         moe_recorder_limit(moe_runtime_recorder(engine->runtime), engine->trace_seconds);
     const struct moe_generator_setup loop = {
         .runtime = engine->runtime,
-        .rules = {engine->model, &engine->model->network, moe_engine_longest(engine)},
+        .rules = {engine->model, engine->network, moe_engine_longest(engine)},
         .plans = engine->plans,
         .plan_count = engine->sizes.count,
         .layout = engine->sizes.layout,
@@ -110,6 +116,8 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
         .layered = engine->layered,
         .fits_chunks = engine->batch_is_auto,
         .prefix_cache = engine->prefix_cache,
+        .speculator = moe_engine_speculator(engine),
+        .head_plan = engine->head ? &engine->head_plan : NULL,
     };
     return (engine->generator = moe_generator_open(&loop, &engine->arena, error)) &&
            moe_runtime_open_caches(engine->runtime, engine->info.gpus, error);

@@ -4,6 +4,7 @@
 
 #include "engine/model.h"
 #include "generate/loop.h"
+#include "plan/head.h"
 
 enum { MOE_MAX_PARALLEL = 1024 };
 
@@ -13,6 +14,8 @@ struct moe_engine {
     struct moe_session_info info;
     int parallel;
     bool layered, prefix_cache;
+    enum moe_speculation speculation;
+    int draft_length;     /* or MOE_AUTO */
     double trace_seconds; /* 0 for no limit */
     int rank, first_layer;
 
@@ -24,6 +27,10 @@ struct moe_engine {
     size_t host_bytes; /* of its KV cache and buffers */
     struct moe_plan_sizes sizes;
     struct moe_plan plans[MOE_MAX_PLANS];
+    const struct moe_network *network; /* the model's, with any head's guests */
+    bool has_draft_rows;               /* in its plans; the same on all ranks */
+    struct moe_head *head;             /* NULL unless it drafts with one */
+    struct moe_plan head_plan;
 
     /* Once it is open: */
     struct moe_runtime *runtime;
@@ -40,6 +47,14 @@ bool moe_engine_resolve(struct moe_engine *engine, struct moe_error *error);
 
 /* Its step that resolves the device. With GPUs, that may shrink the batch and set the depth. */
 bool moe_engine_place(struct moe_engine *engine, struct moe_error *error);
+
+/* For rank 0, once it knows whether it has a GPU. */
+bool moe_engine_resolve_speculation(struct moe_engine *engine, struct moe_error *error);
+
+/* Fails if speculation was asked for by name. */
+bool moe_engine_stop_speculating_for_gpu(struct moe_engine *engine, struct moe_error *error);
+
+struct moe_speculator moe_engine_speculator(const struct moe_engine *engine);
 
 /* The sizes of its plans, with so many chunks in flight. */
 struct moe_plan_sizes moe_engine_sizes(const struct moe_engine *engine, int depth);

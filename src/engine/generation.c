@@ -98,6 +98,8 @@ static void report_end(struct moe_request_state *request)
         .error = request->finish == MOE_FINISH_FAILED ? &request->error : NULL,
         .cached_tokens = request->cached,
         .prompt_seconds = generation->progress.fraction == 1 ? generation->progress.seconds : 0,
+        .drafted = request->draft.drafted,
+        .accepted = request->draft.accepted,
     };
     if (request->finish == MOE_FINISH_STOP && request->logprob_count)
         set_logprobs(&generation->end, request->logprobs, request->logprob_count);
@@ -199,6 +201,15 @@ void moe_generation_set_on_logits(struct moe_generation *generation, size_t firs
     generation->first_logits = on_logits ? first : generation->prompt_length - 1;
     generation->request.on_logits = on_logits;
     generation->request.user = user;
+}
+
+void moe_generation_set_on_head_logits(struct moe_generation *generation, moe_logits_fn *on_logits,
+                                       void *user)
+{
+    if (!may_set(generation))
+        return;
+    generation->request.on_head_logits = on_logits;
+    generation->request.head_user = user;
 }
 
 static bool prepare_sampling(struct moe_generation *generation, struct moe_error *error)

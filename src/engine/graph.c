@@ -61,7 +61,11 @@ bool moe_graph_blueprint(struct moe_blueprint *blueprint, const char *name, stru
 bool moe_graph_check(const char *graph, struct moe_error *error)
 {
     struct moe_arena arena = {0};
-    bool ok = moe_graph_blueprint(&(struct moe_blueprint){0}, graph, &arena, error);
+    struct moe_blueprint blueprint;
+    bool ok = moe_graph_blueprint(&blueprint, graph, &arena, error);
+    if (ok && blueprint.graph->head)
+        ok = moe_blueprint_make(&blueprint, &(struct moe_params){blueprint.graph->head}, &arena,
+                                error);
     moe_arena_free(&arena);
     return ok;
 }

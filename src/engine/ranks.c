@@ -21,7 +21,7 @@ static const char *const option_names[SAME_OPTIONS] = {
 /* What rank 0 has resolved for all. */
 struct announcement {
     int context, batch_size, pipeline_depth, parallel;
-    bool layered, overlap, all_logits, profile, batch_is_auto, prefix_cache;
+    bool layered, overlap, all_logits, profile, batch_is_auto, prefix_cache, has_draft_rows;
     int layers[MOE_MAX_RANKS];
 };
 
@@ -175,7 +175,10 @@ static bool align(struct moe_engine *engine, const struct moe_session_options *a
     struct moe_rank_use own = {info->host_weight_bytes, info->gpu_weight_bytes,
                                info->cache_bytes + info->buffer_bytes, info->paged};
     moe_cluster_allgather(&own, info->rank_uses, sizeof own);
-    return true;
+    bool has_gpu = false;
+    for (int rank = 0; rank < info->ranks; rank++)
+        has_gpu |= info->rank_uses[rank].gpu_weight_bytes > 0;
+    return !has_gpu || moe_cluster_agree(moe_engine_stop_speculating_for_gpu(engine, error), error);
 }
 
 bool moe_engine_resolve_all(struct moe_engine *engine, bool opens, struct moe_error *error)
@@ -187,10 +190,10 @@ bool moe_engine_resolve_all(struct moe_engine *engine, bool opens, struct moe_er
         return true;
     if (!moe_workers_are_free(error))
         return false;
-    struct announcement all = {options->context,    options->batch_size, options->pipeline_depth,
-                               engine->parallel,    engine->layered,     options->overlap,
-                               options->all_logits, options->profile,    engine->batch_is_auto,
-                               engine->prefix_cache};
+    struct announcement all = {options->context,     options->batch_size,   options->pipeline_depth,
+                               engine->parallel,     engine->layered,       options->overlap,
+                               options->all_logits,  options->profile,      engine->batch_is_auto,
+                               engine->prefix_cache, engine->has_draft_rows};
     memcpy(all.layers, engine->info.rank_layers, sizeof all.layers);
     moe_cluster_command(opens ? MOE_COMMAND_OPEN : MOE_COMMAND_PREVIEW, 0);
     moe_cluster_broadcast(&all, sizeof all);
@@ -211,6 +214,8 @@ static void serve(const struct moe_model *model, struct moe_session_options opti
                                 .parallel = all->parallel,
                                 .layered = all->layered,
                                 .prefix_cache = all->prefix_cache,
+                                .speculation = MOE_SPECULATE_OFF,
+                                .has_draft_rows = all->has_draft_rows,
                                 .batch_is_auto = all->batch_is_auto,
                                 .rank = moe_cluster.rank};
     memcpy(engine.info.rank_layers, all->layers, sizeof all->layers);

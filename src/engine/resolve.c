@@ -66,10 +66,10 @@ static bool resolve_sizes(struct moe_engine *engine, struct moe_error *error)
 
 struct moe_plan_sizes moe_engine_sizes(const struct moe_engine *engine, int depth)
 {
-    return moe_plan_sizes_for(&engine->model->network,
+    return moe_plan_sizes_for(engine->network,
                               (struct moe_load){&engine->info.options, depth, engine->parallel,
                                                 engine->info.ranks, moe_engine_longest(engine),
-                                                engine->prefix_cache});
+                                                engine->prefix_cache, engine->has_draft_rows});
 }
 
 const struct moe_plan *moe_engine_largest_plan(const struct moe_engine *engine,
@@ -79,6 +79,18 @@ const struct moe_plan *moe_engine_largest_plan(const struct moe_engine *engine,
     while (plan->limits.decode != (phase == MOE_DECODE))
         plan--;
     return plan;
+}
+
+/* A row for each sequence. */
+static bool make_head_plan(struct moe_engine *engine, struct moe_error *error)
+{
+    const struct moe_plan *step = moe_engine_largest_plan(engine, MOE_DECODE);
+    struct moe_limits limits = step->limits;
+    struct moe_schedule schedule = step->schedule;
+    limits.rows = limits.outputs = limits.sequences;
+    schedule.sites = NULL;
+    return moe_plan_make(&engine->head_plan, &engine->head->network, limits, schedule,
+                         &engine->arena, error);
 }
 
 static bool make_plans(struct moe_engine *engine, struct moe_error *error)
@@ -95,16 +107,20 @@ static bool make_plans(struct moe_engine *engine, struct moe_error *error)
         .layered = engine->layered && engine->parallel > 1,
     };
     engine->sizes = moe_engine_sizes(engine, options->pipeline_depth);
-    return moe_plans_make(engine->plans, &engine->model->network, &engine->sizes, schedule,
-                          &engine->arena, error);
+    return moe_plans_make(engine->plans, engine->network, &engine->sizes, schedule, &engine->arena,
+                          error) &&
+           (!engine->head || make_head_plan(engine, error));
 }
 
 static bool measure_host(struct moe_engine *engine, struct moe_error *error)
 {
     struct moe_session_info *info = &engine->info;
-    struct moe_footprint host;
-    if (!moe_footprint_on(MOE_HOST, engine->plans, engine->sizes.count, &host, error))
+    struct moe_footprint host, head = {0};
+    if (!moe_footprint_on(MOE_HOST, engine->plans, engine->sizes.count, &host, error) ||
+        (engine->head && !moe_footprint_on(MOE_HOST, &engine->head_plan, 1, &head, error)))
         return false;
+    host.buffers = moe_size_add(host.buffers, head.buffers);
+    host.weights += engine->head ? engine->head->weight_bytes : 0;
     engine->host_bytes = moe_size_add(host.states, host.buffers);
     size_t available = engine->machine.available_bytes;
     size_t room = available > engine->host_bytes ? available - engine->host_bytes : 0;
@@ -122,7 +138,7 @@ static void describe(struct moe_engine *engine)
     struct moe_session_info *info = &engine->info;
     const struct moe_placement *placement = &engine->placement;
     info->kernels = placement->gpu_count ? "CUDA" : engine->kernels.name;
-    info->stages = engine->model->network.count;
+    info->stages = engine->network->count;
     info->cpu_stages = placement->cpu_stages;
     info->numa_nodes = moe_count_numa_nodes(&info->options, &engine->machine);
     for (info->gpu_count = 0; info->gpu_count < placement->gpu_count; info->gpu_count++) {
@@ -144,6 +160,7 @@ static void describe(struct moe_engine *engine)
 bool moe_engine_resolve(struct moe_engine *engine, struct moe_error *error)
 {
     struct moe_session_options *options = &engine->info.options;
+    engine->network = &engine->model->network;
     if (options->gpu_memory == 0)
         options->gpu_memory = SIZE_MAX;
     if (!moe_device_name(options->device) || !moe_routing_name(options->prefill_routing) ||

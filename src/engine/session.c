@@ -88,7 +88,7 @@ static bool catch_up(struct moe_session *session, const struct moe_request *requ
         return true;
     struct evaluation work = {
         {session->sequence, (int)(length - request->logit_count), .keeps_sequence = true,
-         .on_logits = request->on_logits ? pass_logits : NULL, &work, show_progress},
+         .on_logits = request->on_logits ? pass_logits : NULL, &work, .on_progress = show_progress},
         request,
         length - request->count,
     };

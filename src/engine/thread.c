@@ -21,7 +21,7 @@ struct moe_engine_thread {
     struct moe_request_list inbox;
     bool busy, closing;
 
-    _Atomic int64_t counts[MOE_HOST_NANOSECONDS]; /* the thread writes them, and anyone reads */
+    _Atomic int64_t counts[MOE_TOKENS_ACCEPTED + 1]; /* the thread writes them, and anyone reads */
 };
 
 struct moe_engine *moe_engine_new(struct moe_model *model,
@@ -39,6 +39,7 @@ struct moe_engine *moe_engine_new(struct moe_model *model,
     TAILQ_INIT(&thread->inbox);
     *engine = moe_engine_of(model, options);
     engine->prefix_cache = true;
+    engine->speculation = MOE_SPECULATE_AUTO;
     engine->thread = thread;
     return engine;
 }
@@ -69,6 +70,15 @@ void moe_engine_set_prefix_cache(struct moe_engine *engine, bool caches)
         engine->prefix_cache = caches;
 }
 
+void moe_engine_set_speculation(struct moe_engine *engine, enum moe_speculation speculation,
+                                int draft_length)
+{
+    if (!may_set(engine))
+        return;
+    engine->speculation = speculation;
+    engine->draft_length = draft_length;
+}
+
 void moe_engine_limit_trace(struct moe_engine *engine, double seconds)
 {
     if (may_set(engine))
@@ -82,6 +92,8 @@ void moe_engine_publish_counts(struct moe_engine *engine)
     engine->thread->counts[MOE_PAGES_IN_USE] = blocks->pinned;
     engine->thread->counts[MOE_PAGES_CACHED] = blocks->cached;
     engine->thread->counts[MOE_TIMES_SET_ASIDE] = queue->set_aside;
+    engine->thread->counts[MOE_TOKENS_DRAFTED] = queue->drafted;
+    engine->thread->counts[MOE_TOKENS_ACCEPTED] = queue->accepted;
 }
 
 /* Sleeps while there is nothing to do. Returns false once the engine is closing. */
@@ -206,7 +218,7 @@ void moe_engine_let_go(struct moe_engine *engine)
 int64_t moe_engine_count(struct moe_engine *engine, enum moe_counter counter)
 {
     struct moe_engine_thread *thread = engine->thread;
-    if (!thread || !thread->started || (unsigned)counter > MOE_HOST_NANOSECONDS)
+    if (!thread || !thread->started || (unsigned)counter >= MOE_COUNT(thread->counts))
         return 0;
     if (counter != MOE_HOST_NANOSECONDS)
         return thread->counts[counter];

@@ -108,21 +108,55 @@ void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list 
         *lineup = (struct moe_lineup){lineup->segments};
 }
 
-void moe_lineup_write(const struct moe_lineup *lineup, const struct moe_store *store,
-                      struct moe_batch *batch)
+/* A draft follows the sequence's own tokens. */
+static int32_t token_at(const struct moe_request_state *request, int position)
+{
+    const struct moe_tokens *tokens = &request->sequence.tokens;
+    return position < (int)tokens->count ? tokens->ids[position]
+                                         : request->draft.tokens[position - tokens->count];
+}
+
+/* Each segment ends with the last row that is scheduled, or for a head, with the row before its
+ * draft's token number `head_index`. */
+static void write_batch(const struct moe_lineup *lineup, int head_index,
+                        const struct moe_store *store, struct moe_batch *batch)
 {
     *batch = (struct moe_batch){lineup->rows, lineup->wanted, lineup->count};
     int32_t *wanted = moe_batch_wanted(batch);
     for (int i = 0, row = 0; i < lineup->count; i++) {
         struct moe_lineup_segment chosen = lineup->segments[i];
         const struct moe_sequence *sequence = &chosen.request->sequence;
+        int end = head_index < 0 ? sequence->scheduled : (int)sequence->tokens.count + head_index;
         struct moe_segment *segment = &moe_batch_segments(batch)[i];
-        *segment = (struct moe_segment){row, chosen.rows};
-        moe_sequence_write_tables(store, sequence, segment, batch);
-        for (int at = sequence->scheduled - chosen.rows; at < sequence->scheduled; at++, row++) {
-            batch->rows[row] = (struct moe_row){i, at, sequence->tokens.ids[at]};
-            if (at >= sequence->scheduled - chosen.wanted)
+        *segment =
+            (struct moe_segment){row, chosen.rows, .tentative = chosen.request->draft.length > 0};
+        moe_sequence_write_tables(store, sequence, end - chosen.rows, segment, batch);
+        for (int at = end - chosen.rows; at < end; at++, row++) {
+            batch->rows[row] = (struct moe_row){i, at, token_at(chosen.request, at)};
+            if (at >= end - chosen.wanted)
                 *wanted++ = row;
         }
     }
+}
+
+void moe_lineup_write(const struct moe_lineup *lineup, const struct moe_store *store,
+                      struct moe_batch *batch)
+{
+    write_batch(lineup, -1, store, batch);
+}
+
+void moe_lineup_for_head(struct moe_lineup *lineup, const struct moe_lineup *step, int index)
+{
+    *lineup = (struct moe_lineup){lineup->segments};
+    for (int i = 0; i < step->count; i++) {
+        struct moe_request_state *request = step->segments[i].request;
+        if (request->draft.from_head && request->draft.length > index && !request->finish)
+            moe_lineup_add(lineup, (struct moe_lineup_segment){request, 1, 1});
+    }
+}
+
+void moe_lineup_write_for_head(const struct moe_lineup *lineup, int index,
+                               const struct moe_store *store, struct moe_batch *batch)
+{
+    write_batch(lineup, index, store, batch);
 }

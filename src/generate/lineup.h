@@ -39,4 +39,10 @@ void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list 
 void moe_lineup_write(const struct moe_lineup *lineup, const struct moe_store *store,
                       struct moe_batch *batch);
 
+/* The prediction head's step that gives token number `index` of a step's drafts. It has one row for
+ * each that needs it, and may have none. */
+void moe_lineup_for_head(struct moe_lineup *lineup, const struct moe_lineup *step, int index);
+void moe_lineup_write_for_head(const struct moe_lineup *lineup, int index,
+                               const struct moe_store *store, struct moe_batch *batch);
+
 #endif

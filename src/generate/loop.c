@@ -14,6 +14,7 @@ struct flight {
     struct moe_lineup lineup;
     bool follows; /* see moe_batch_label */
     bool busy;
+    int64_t start;            /* of a step that has the workers to itself; otherwise 0 */
     TAILQ_ENTRY(flight) link; /* while it is busy */
 };
 
@@ -22,6 +23,9 @@ struct moe_generator {
     struct moe_queue queue;
     struct flight *flights; /* in the order of the plans */
     int flight_count;
+    /* A step whose drafts come from the prediction head waits for that, token by token: */
+    struct flight head, *waiting_step;
+    int guess;                      /* the number of the token that the head is at */
     TAILQ_HEAD(, flight) in_flight; /* oldest first */
     int batches[MOE_PHASES];        /* in flight */
     int batches_since_rest;
@@ -37,6 +41,16 @@ struct moe_generator {
 static enum moe_phase phase_of(const struct flight *flight)
 {
     return flight->plan->limits.decode ? MOE_DECODE : MOE_PREFILL;
+}
+
+static bool open_flight(struct flight *flight, const struct moe_plan *plan,
+                        struct moe_runtime *runtime, struct moe_arena *arena,
+                        struct moe_error *error)
+{
+    flight->plan = plan;
+    return (flight->lane = moe_lane_open(runtime, plan, error)) &&
+           (flight->lineup.segments =
+                moe_new(arena, struct moe_lineup_segment, plan->limits.sequences, error));
 }
 
 static bool open_flights(struct moe_generator *generator, struct moe_arena *arena,
@@ -55,15 +69,12 @@ static bool open_flights(struct moe_generator *generator, struct moe_arena *aren
         !(generator->flights = moe_new(arena, struct flight, lanes, error)))
         return false;
     for (const struct moe_plan *plan = setup->plans; plan < end; plan++)
-        for (int i = 0; i < plan->schedule.lanes; i++) {
-            struct flight *flight = &generator->flights[generator->flight_count++];
-            flight->plan = plan;
-            if (!(flight->lane = moe_lane_open(setup->runtime, plan, error)) ||
-                !(flight->lineup.segments =
-                      moe_new(arena, struct moe_lineup_segment, plan->limits.sequences, error)))
+        for (int i = 0; i < plan->schedule.lanes; i++)
+            if (!open_flight(&generator->flights[generator->flight_count++], plan, setup->runtime,
+                             arena, error))
                 return false;
-        }
-    return true;
+    return !setup->head_plan ||
+           open_flight(&generator->head, setup->head_plan, setup->runtime, arena, error);
 }
 
 struct moe_generator *moe_generator_open(const struct moe_generator_setup *setup,
@@ -159,6 +170,36 @@ static struct flight *find_lane(const struct moe_generator *generator, enum moe_
     return found;
 }
 
+/* Submits the batch that has just been written for a flight's lineup. */
+static void launch(struct moe_generator *generator, struct flight *flight)
+{
+    for (int i = 0; i < flight->lineup.count; i++)
+        generator->requests[i] = flight->lineup.segments[i].request->number;
+    flight->start = generator->batches[MOE_PREFILL] == 0 ? moe_nanoseconds() : 0;
+    TAILQ_INSERT_TAIL(&generator->in_flight, flight, link);
+    moe_lane_submit(flight->lane, generator->batch,
+                    (struct moe_batch_label){flight->follows, generator->requests});
+}
+
+/* Launches the head for the drafts' token number `guess`, or else the flight itself. */
+static void launch_when_drafted(struct moe_generator *generator, struct flight *flight, int guess)
+{
+    const struct moe_store *store = &generator->queue.store;
+    struct flight *head = &generator->head;
+    bool may_need_head = head->lane && phase_of(flight) == MOE_DECODE;
+    if (may_need_head)
+        moe_lineup_for_head(&head->lineup, &flight->lineup, guess);
+    if (may_need_head && head->lineup.count > 0) {
+        generator->waiting_step = flight;
+        generator->guess = guess;
+        moe_lineup_write_for_head(&head->lineup, guess, store, generator->batch);
+        launch(generator, head);
+    } else {
+        moe_lineup_write(&flight->lineup, store, generator->batch);
+        launch(generator, flight);
+    }
+}
+
 static void submit(struct moe_generator *generator, struct flight *flight)
 {
     const struct moe_lineup *lineup = &generator->lineup;
@@ -167,15 +208,11 @@ static void submit(struct moe_generator *generator, struct flight *flight)
     for (int i = 0; i < lineup->count; i++) {
         moe_lineup_add(&flight->lineup, lineup->segments[i]);
         flight->follows |= lineup->segments[i].request->batches > 1;
-        generator->requests[i] = lineup->segments[i].request->number;
     }
     flight->busy = true;
-    TAILQ_INSERT_TAIL(&generator->in_flight, flight, link);
     generator->batches[phase_of(flight)]++;
     generator->batches_since_rest++;
-    moe_lineup_write(lineup, &generator->queue.store, generator->batch);
-    moe_lane_submit(flight->lane, generator->batch,
-                    (struct moe_batch_label){flight->follows, generator->requests});
+    launch_when_drafted(generator, flight, 0);
 }
 
 /* A stage cannot be cut, so one that takes too long would hold up the replies. That is so on a
@@ -234,6 +271,8 @@ static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
                                   .replies_ride = blocking};
     if (!moe_queue_next_batch(&generator->queue, room, &generator->lineup))
         return false;
+    if (phase == MOE_DECODE)
+        moe_add_drafts(&setup->speculator, &generator->lineup, room.rows, &generator->queue.store);
     submit(generator, find_lane(generator, phase, &generator->lineup));
     return true;
 }
@@ -253,43 +292,72 @@ static void start_batches(struct moe_generator *generator)
 static void report_progress(const struct flight *flight, struct moe_lineup_segment segment)
 {
     const struct moe_sequence *sequence = &segment.request->sequence;
-    double done =
-        sequence->computed + (flight ? moe_lane_progress(flight->lane) * segment.rows : 0);
+    double done = sequence->computed + moe_lane_progress(flight->lane) * segment.rows;
     if (segment.request->generated == 0 && !segment.request->finish)
         segment.request->on_progress(segment.request, done / (double)sequence->tokens.count);
 }
 
 /* `failure` is the whole batch's, or NULL. */
-static bool take_segment(struct moe_generator *generator, const struct flight *flight, int index,
-                         int first_output, const struct moe_error *failure)
+static bool take_segment(struct moe_generator *generator, struct moe_outcome outcome,
+                         const struct moe_error *failure)
 {
     const struct moe_reply_rules *rules = &generator->setup.rules;
-    struct moe_lineup_segment segment = flight->lineup.segments[index];
-    struct moe_request_state *request = segment.request;
-    struct moe_error *error = &request->error;
-    if (failure)
-        *error = *failure;
-    if (failure || !moe_lane_check_segment(flight->lane, index, error))
-        return !moe_interrupted() && moe_fail_in(error, "%s", rules->network->model->path);
-    if (!moe_reply_take_logits(rules, segment, flight->lane, first_output, error))
-        return false;
-    moe_sequence_commit(&generator->queue.store, &request->sequence, segment.rows);
-    report_progress(NULL, segment);
-    return request->sequence.computed < (int)request->sequence.tokens.count ||
-           moe_reply_continue(rules, request, error);
+    struct moe_queue *queue = &generator->queue;
+    struct moe_request_state *request = outcome.segment.request;
+    if (failure) {
+        request->error = *failure;
+        return !moe_interrupted() &&
+               moe_fail_in(&request->error, "%s", rules->network->model->path);
+    }
+    int accepted_before = request->draft.accepted;
+    queue->drafted += request->draft.length;
+    bool ok = moe_reply_take(rules, &queue->store, outcome);
+    queue->accepted += request->draft.accepted - accepted_before;
+    return ok;
+}
+
+/* Returns whether its batch went well. */
+static bool land(struct moe_generator *generator, struct flight *flight, struct moe_error *failure)
+{
+    bool ok = moe_lane_collect(flight->lane, failure);
+    TAILQ_REMOVE(&generator->in_flight, flight, link);
+    if (!ok || !flight->start || generator->batches[MOE_PREFILL] > 0)
+        return ok;
+    struct moe_step_cost *cost = &generator->setup.speculator.cost;
+    double seconds = 1e-9 * (double)(moe_nanoseconds() - flight->start);
+    if (flight == &generator->head)
+        moe_step_cost_count_head(cost, seconds);
+    else
+        moe_step_cost_count(cost, flight->lineup.rows, seconds);
+    return true;
+}
+
+/* If the head's batch has failed, the drafts keep some old tokens, which does no harm. */
+static void take_guesses(struct moe_generator *generator)
+{
+    struct flight *head = &generator->head;
+    struct moe_error ignored;
+    bool ok = land(generator, head, &ignored);
+    for (int i = 0; ok && i < head->lineup.count; i++) {
+        struct moe_outcome outcome = {head->lineup.segments[i], head->lane, i, i};
+        struct moe_request_state *request = outcome.segment.request;
+        if (!request->finish && !moe_reply_take_guess(outcome, generator->guess))
+            request->finish = MOE_FINISH_FAILED;
+    }
+    launch_when_drafted(generator, generator->waiting_step, generator->guess + 1);
 }
 
 static void take_batch(struct moe_generator *generator, struct flight *flight)
 {
     struct moe_error failure;
-    bool ok = moe_lane_collect(flight->lane, &failure), lost_any = false;
-    TAILQ_REMOVE(&generator->in_flight, flight, link);
+    bool ok = land(generator, flight, &failure), lost_any = false;
     generator->batches[phase_of(flight)]--;
     flight->busy = false;
     for (int i = 0, output = 0; i < flight->lineup.count;
          output += flight->lineup.segments[i++].wanted) {
-        struct moe_request_state *request = flight->lineup.segments[i].request;
-        if (!request->finish && !take_segment(generator, flight, i, output, ok ? NULL : &failure)) {
+        struct moe_outcome outcome = {flight->lineup.segments[i], flight->lane, i, output};
+        struct moe_request_state *request = outcome.segment.request;
+        if (!request->finish && !take_segment(generator, outcome, ok ? NULL : &failure)) {
             request->finish = MOE_FINISH_FAILED;
             lost_any = true;
         }
@@ -309,7 +377,10 @@ static void take_batches(struct moe_generator *generator)
         next = TAILQ_NEXT(flight, link);
         bool may_wait = flight->follows && behind_a_chunk;
         if (!may_wait && moe_lane_is_done(flight->lane)) {
-            take_batch(generator, flight);
+            if (flight == &generator->head)
+                take_guesses(generator);
+            else
+                take_batch(generator, flight);
         } else if (phase_of(flight) == MOE_PREFILL) {
             for (int i = 0; !may_wait && i < flight->lineup.count; i++)
                 report_progress(flight, flight->lineup.segments[i]);

@@ -5,6 +5,7 @@
 
 #include "generate/queue.h"
 #include "generate/reply.h"
+#include "generate/speculation.h"
 
 struct moe_generator;
 
@@ -18,6 +19,8 @@ struct moe_generator_setup {
     int chunks; /* of a prompt, in flight together */
     bool layered, prefix_cache;
     bool fits_chunks; /* to the steps of running replies; not if the user has chosen their size */
+    struct moe_speculator speculator;
+    const struct moe_plan *head_plan; /* if that uses a prediction head */
 };
 
 /* Opens the plans' lanes. It lasts as long as the arena. */

@@ -14,7 +14,8 @@ struct moe_queue {
     struct moe_request_list waiting, running; /* each is oldest first */
     int parallel, running_count;
     int arrivals;
-    int64_t set_aside; /* times so far */
+    int64_t set_aside;         /* times so far */
+    int64_t drafted, accepted; /* tokens so far */
 };
 
 bool moe_queue_init(struct moe_queue *queue, struct moe_state_layout layout, int parallel,

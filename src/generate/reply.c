@@ -1,5 +1,6 @@
 #include "generate/reply.h"
 
+#include "generate/speculation.h"
 #include "text/sampler.h"
 
 static bool report_overflow(const struct moe_network *network, int position,
@@ -12,11 +13,11 @@ static bool report_overflow(const struct moe_network *network, int position,
     return moe_fail_in(error, "%s%s", network->model->path, logits ? ": the output layer" : "");
 }
 
-static bool hand_over(const struct moe_request_state *request, const float *logits, int position,
+static bool hand_over(moe_logits_fn *on_logits, void *user, const float *logits, int position,
                       struct moe_error *error)
 {
     error->message[0] = '\0';
-    if (request->on_logits(logits, position, request->user, error))
+    if (on_logits(logits, position, user, error))
         return true;
     return error->message[0] ? false
                              : moe_fail(error, "the function that takes logits refused them");
@@ -41,16 +42,16 @@ static bool choose(const struct moe_reply_rules *rules, struct moe_request_state
     return true;
 }
 
-bool moe_reply_take_logits(const struct moe_reply_rules *rules, struct moe_lineup_segment segment,
-                           struct moe_lane *lane, int first_output, struct moe_error *error)
+static bool take_logits(const struct moe_reply_rules *rules, struct moe_lineup_segment segment,
+                        struct moe_lane *lane, int first_output, struct moe_error *error)
 {
     struct moe_request_state *request = segment.request;
     for (int output = first_output; output < first_output + segment.wanted; output++) {
         int position = request->first_logits++;
         if ((request->next = moe_lane_best(lane, output)) < 0)
             return report_overflow(rules->network, position, error);
-        if (request->on_logits &&
-            !hand_over(request, moe_lane_logits(lane, output), position, error))
+        if (request->on_logits && !hand_over(request->on_logits, request->user,
+                                             moe_lane_logits(lane, output), position, error))
             return false;
         if (position + 1 == (int)request->sequence.tokens.count &&
             !choose(rules, request, lane, output, error))
@@ -68,8 +69,8 @@ static enum moe_finish limit_reached(const struct moe_reply_rules *rules,
                                                                  : MOE_UNFINISHED;
 }
 
-bool moe_reply_continue(const struct moe_reply_rules *rules, struct moe_request_state *request,
-                        struct moe_error *error)
+static bool go_on(const struct moe_reply_rules *rules, struct moe_request_state *request,
+                  struct moe_error *error)
 {
     if ((request->finish = limit_reached(rules, request)))
         return true;
@@ -89,4 +90,63 @@ bool moe_reply_continue(const struct moe_reply_rules *rules, struct moe_request_
         return moe_fail(error, "out of memory");
     request->finish = search->found ? MOE_FINISH_STOP_STRING : limit_reached(rules, request);
     return request->on_token(request, token, error);
+}
+
+static bool take_rows(const struct moe_reply_rules *rules, struct moe_store *store,
+                      struct moe_lineup_segment rows, struct moe_lane *lane, int first_output)
+{
+    struct moe_request_state *request = rows.request;
+    struct moe_sequence *sequence = &request->sequence;
+    if (!take_logits(rules, rows, lane, first_output, &request->error))
+        return false;
+    moe_sequence_commit(store, sequence, rows.rows);
+    if (request->generated == 0)
+        request->on_progress(request, sequence->computed / (double)sequence->tokens.count);
+    return sequence->computed < (int)sequence->tokens.count ||
+           go_on(rules, request, &request->error);
+}
+
+/* One row at a time, as if each were a step of its own. */
+static bool verify(const struct moe_reply_rules *rules, struct moe_store *store,
+                   struct moe_outcome outcome)
+{
+    struct moe_request_state *request = outcome.segment.request;
+    struct moe_draft *draft = &request->draft;
+    const struct moe_lineup_segment one_row = {request, 1, 1};
+    int accepted = 0;
+    bool ok;
+    while ((ok = take_rows(rules, store, one_row, outcome.lane, outcome.first_output + accepted)) &&
+           !request->finish && accepted < draft->length && request->next == draft->tokens[accepted])
+        accepted++;
+    moe_sequence_take_back(store, &request->sequence);
+    moe_end_draft(draft, accepted);
+    return ok;
+}
+
+bool moe_reply_take(const struct moe_reply_rules *rules, struct moe_store *store,
+                    struct moe_outcome outcome)
+{
+    struct moe_request_state *request = outcome.segment.request;
+    bool finite = moe_lane_check_segment(outcome.lane, outcome.index, &request->error);
+    if (request->draft.length == 0)
+        return finite ? take_rows(rules, store, outcome.segment, outcome.lane, outcome.first_output)
+                      : moe_fail_in(&request->error, "%s", rules->network->model->path);
+    if (finite)
+        return verify(rules, store, outcome);
+    /* The fault may lie in a wrong guess, so the step is made again with no draft. */
+    moe_sequence_take_back(store, &request->sequence);
+    moe_end_draft(&request->draft, 0);
+    request->draft.barred = true;
+    return true;
+}
+
+/* Any token will do where the head's logits are not finite. */
+bool moe_reply_take_guess(struct moe_outcome outcome, int index)
+{
+    struct moe_request_state *request = outcome.segment.request;
+    request->draft.tokens[index] = moe_max(moe_lane_best(outcome.lane, outcome.first_output), 0);
+    return !request->on_head_logits ||
+           hand_over(request->on_head_logits, request->head_user,
+                     moe_lane_logits(outcome.lane, outcome.first_output),
+                     request->sequence.computed + index, &request->error);
 }

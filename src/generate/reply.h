@@ -11,15 +11,21 @@ struct moe_reply_rules {
     int context;
 };
 
-/* Hands on the logits of a segment, whose wanted rows are the lane's from `first_output` on. If
- * they end with the sequence's last token, it chooses the next. Fails if they are not finite, or if
- * the request's own function refuses them. */
-bool moe_reply_take_logits(const struct moe_reply_rules *rules, struct moe_lineup_segment segment,
-                           struct moe_lane *lane, int first_output, struct moe_error *error);
+/* A segment of a batch that has been collected. Its wanted rows are the lane's from `first_output`
+ * on. */
+struct moe_outcome {
+    struct moe_lineup_segment segment;
+    struct moe_lane *lane;
+    int index, first_output;
+};
 
-/* Once the whole sequence is computed: adds the token that was chosen, or sets `finish`, or both.
- */
-bool moe_reply_continue(const struct moe_reply_rules *rules, struct moe_request_state *request,
-                        struct moe_error *error);
+/* Hands on its logits, and commits its rows. If they end the sequence, it adds the token that it
+ * chooses, or sets `finish`, or both; and goes on so while a draft is right. Fails, with the
+ * request's own error, if a value is not finite or the request's function refuses the logits. */
+bool moe_reply_take(const struct moe_reply_rules *rules, struct moe_store *store,
+                    struct moe_outcome outcome);
+
+/* Takes a draft's token number `index` from a step of the prediction head. */
+bool moe_reply_take_guess(struct moe_outcome outcome, int index);
 
 #endif

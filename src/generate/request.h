@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 
+#include "generate/draft.h"
 #include "state/sequence.h"
 #include "text/stops.h"
 
@@ -21,6 +22,8 @@ struct moe_request_state {
     int logprob_count;                  /* for each token: its own and the top ones; or 0 */
     moe_logits_fn *on_logits;           /* gets each position as its index; may be NULL */
     void *user;
+    moe_logits_fn *on_head_logits; /* likewise */
+    void *head_user;
     /* These are called by the loop. After `on_end` it no longer touches the request. */
     void (*on_progress)(struct moe_request_state *request, double fraction);
     bool (*on_token)(struct moe_request_state *request, int32_t token, struct moe_error *error);
@@ -40,8 +43,9 @@ struct moe_request_state {
     int generated;        /* tokens */
     int32_t next;         /* the last that was chosen */
     struct moe_logprob logprobs[1 + MOE_MAX_LOGPROBS]; /* of that choice */
-    enum moe_finish finish;                            /* once this is set, it gets no more rows */
-    struct moe_error error;                            /* for MOE_FINISH_FAILED */
+    struct moe_draft draft;
+    enum moe_finish finish; /* once this is set, it gets no more rows */
+    struct moe_error error; /* for MOE_FINISH_FAILED */
 };
 
 TAILQ_HEAD(moe_request_list, moe_request_state);

@@ -90,25 +90,35 @@ static int most_alternatives(const struct moe_stage_lister *work)
     return most;
 }
 
+static bool count_layers(struct moe_stage_lister *work)
+{
+    struct moe_blueprint *blueprint = work->blueprint;
+    if (blueprint->layers > 0 && blueprint->skipped_layers >= blueprint->layers)
+        return moe_fail_at(work->error, blueprint->graph->skip_last,
+                           "this would skip all %d layers", blueprint->layers);
+    blueprint->layers = moe_max(blueprint->layers - blueprint->skipped_layers, 0);
+    blueprint->layer_list_count = work->params.model ? blueprint->layers : most_alternatives(work);
+    if (blueprint->graph->hidden && work->params.model) {
+        blueprint->first_layer = blueprint->layers;
+        blueprint->layer_list_count = 1;
+    }
+    return true;
+}
+
 static bool list_layers(struct moe_stage_lister *work)
 {
     struct moe_blueprint *blueprint = work->blueprint;
-    const struct moe_graph *graph = blueprint->graph;
     const struct moe_params outside = work->params;
-    if (blueprint->layers > 0 && blueprint->skipped_layers >= blueprint->layers)
-        return moe_fail_at(work->error, graph->skip_last, "this would skip all %d layers",
-                           blueprint->layers);
-    blueprint->layers = moe_max(blueprint->layers - blueprint->skipped_layers, 0);
-    blueprint->layer_list_count = outside.model ? blueprint->layers : most_alternatives(work);
     blueprint->layer_lists =
         moe_new(work->arena, struct moe_stage_list, blueprint->layer_list_count, work->error);
     work->params.skipped_layers = blueprint->skipped_layers;
     work->params.layers = outside.model ? blueprint->layers : 0;
     for (int i = 0; blueprint->layer_lists && i < blueprint->layer_list_count; i++) {
-        *(outside.model ? &work->params.layer : &work->variant) = i;
+        int layer = blueprint->first_layer + i;
+        *(outside.model ? &work->params.layer : &work->variant) = layer;
         if (!moe_list_stages(work, MOE_LAYER, &blueprint->layer_lists[i])) {
-            if (outside.model && i > 0 && !work->error->usage)
-                moe_error_append(work->error, " (in layer %d)", i);
+            if (outside.model && layer > 0 && !work->error->usage)
+                moe_error_append(work->error, " (in layer %d)", layer);
             return false;
         }
         if (blueprint->stage_count > MAX_STAGES)
@@ -156,7 +166,8 @@ bool moe_blueprint_make(struct moe_blueprint *blueprint, const struct moe_params
     struct moe_stage_lister work = {blueprint, *params, .arena = arena, .error = error};
     if (!moe_params_check(params, error) || !read_counts(blueprint, params, error) ||
         !outline(&work) || !moe_list_stages(&work, MOE_INPUT, &blueprint->input) ||
-        !list_layers(&work) || !moe_list_stages(&work, MOE_OUTPUT, &blueprint->output))
+        !count_layers(&work) || !list_layers(&work) ||
+        !moe_list_stages(&work, MOE_OUTPUT, &blueprint->output))
         return false;
     if (blueprint->layer_list_count > 0 && blueprint->stage_count > MAX_STAGES)
         return moe_fail_at(error, params->graph->repeat,

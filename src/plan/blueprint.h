@@ -52,6 +52,7 @@ struct moe_blueprint {
     int stage_count;                     /* in all of those */
     int layers;                          /* 0 if it has none, or only a model can tell */
     int skipped_layers;                  /* that a model has after them */
+    int first_layer;                     /* 0; a prediction head's only one is the first skipped */
     int batch_size, pipeline_depth;      /* or MOE_AUTO */
     int prefill_routing, decode_routing; /* each an enum moe_routing */
 };

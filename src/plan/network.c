@@ -19,7 +19,7 @@ bool moe_node_blame(const struct moe_node *node, struct moe_error *error)
                            : moe_fail_in(error, "layer %d, stage '%s'", node->layer, name);
 }
 
-static int list_tensor(struct moe_network *network, const struct moe_tensor *tensor)
+int moe_network_list_tensor(struct moe_network *network, const struct moe_tensor *tensor)
 {
     const struct moe_file *model = network->model;
     bool own = moe_file_tensor(model, tensor->name) == tensor;
@@ -38,7 +38,8 @@ static bool bind_weight(struct binding *work, struct moe_node *node, int slot)
     for (int i = 0; i < MOE_WEIGHT_PARTS; i++) {
         if (found[i])
             node->stage.weights[slot].parts[i] = *found[i];
-        node->tensors[slot][i] = found[i] && !op->fed ? list_tensor(work->network, found[i]) : -1;
+        node->tensors[slot][i] =
+            found[i] && !op->fed ? moe_network_list_tensor(work->network, found[i]) : -1;
     }
     return true;
 }
@@ -56,15 +57,20 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
 {
     struct moe_network *network = work->network;
     struct moe_node *node = &network->nodes[network->count];
-    *node =
-        (struct moe_node){source, layer, .stage = {.layer = layer, .out.kind = source->op->result},
-                          .all_rows = source->op->all_rows};
+    *node = (struct moe_node){source,
+                              layer,
+                              .stage = {.layer = layer, .out.kind = source->op->result},
+                              .all_rows = source->op->all_rows,
+                              .entry = source->entry,
+                              .state = network->count};
     memcpy(node->stage.options, source->options, sizeof source->options);
     for (int i = 0; i < MOE_MAX_EDGES; i++) {
         node->edges[i] = source->edges[i] >= 0 ? work->latest[source->edges[i]] : -1;
         if (i < MOE_MAX_INPUTS && source->edges[i] >= 0)
             node->stage.in[i] = network->nodes[node->edges[i]].stage.out;
     }
+    if (source->op->takes_hidden)
+        node->stage.in[0] = network->hidden;
     work->finder.stage = &node->stage;
     for (int slot = 0; slot < MOE_MAX_WEIGHTS; slot++)
         if (!bind_weight(work, node, slot)) {
@@ -84,7 +90,9 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
 static bool add_stages(struct binding *work, const struct moe_stage_list *list, int layer)
 {
     const struct moe_blueprint *blueprint = work->network->blueprint;
-    work->finder.prefix = moe_layer_prefix(blueprint->graph, layer);
+    bool in_head = blueprint->graph->hidden; /* all of whose tensors are its layer's */
+    work->finder.prefix =
+        moe_layer_prefix(blueprint->graph, in_head ? blueprint->first_layer : layer);
     for (int i = 0; i < list->count; i++)
         if (!add_node(work, &list->stages[i], layer))
             return false;
@@ -104,7 +112,7 @@ static bool count_tokens(struct moe_network *network, struct moe_error *error)
     network->tokens = is_language_model ? last->stage.out.width : 0;
     for (const struct moe_node *node = network->nodes; node <= last; node++) {
         const struct moe_tensor *table = &node->stage.weights[0].matrix;
-        if (node->source->op->ports[0].key)
+        if (node->source->op->ports[0].key || node->source->op->takes_hidden)
             continue;
         size_t rows = (size_t)table->rows * table->count;
         if (!network->tokens && rows <= MOE_MAX_DIMENSION)
@@ -169,6 +177,12 @@ static void mark_copies(struct moe_network *network)
     last->copies_wanted = last->all_rows;
 }
 
+void moe_network_mark_rows(struct moe_network *network)
+{
+    mark_all_rows(network);
+    mark_copies(network);
+}
+
 static bool is_in_skipped_layer(const struct moe_blueprint *blueprint, const char *tensor)
 {
     for (int i = 0; i < blueprint->skipped_layers; i++) {
@@ -202,30 +216,37 @@ static bool report_unused(const struct binding *work)
     return true;
 }
 
-bool moe_network_make(struct moe_network *network, const struct moe_blueprint *blueprint,
-                      const struct moe_file *model, struct moe_arena *arena,
-                      struct moe_error *error)
+bool moe_network_bind(struct moe_network *network, struct moe_arena *arena, struct moe_error *error)
 {
+    const struct moe_blueprint *blueprint = network->blueprint;
+    const struct moe_file *model = network->model;
     int count = blueprint->stage_count;
     size_t most_tensors = model->tensor_count + (size_t)count * MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS;
-    *network =
-        (struct moe_network){blueprint, model, moe_new(arena, struct moe_node, count, error),
-                             .tensors = moe_arena_array(arena, most_tensors, sizeof(void *), error),
-                             .tensor_count = (int)model->tensor_count};
+    network->nodes = moe_new(arena, struct moe_node, count, error);
+    network->entries = moe_entry_count(blueprint);
+    network->tensors = moe_arena_array(arena, most_tensors, sizeof(void *), error);
+    network->tensor_count = (int)model->tensor_count;
     struct binding work = {
         network,
-        moe_new(arena, int, moe_entry_count(blueprint), error),
+        moe_new(arena, int, network->entries, error),
         {model, moe_new(arena, bool, model->tensor_count, error), {""}, arena, error},
         error};
     if (!network->nodes || !network->tensors || !work.finder.used || !work.latest ||
         !add_stages(&work, &blueprint->input, -1))
         return false;
-    for (int layer = 0; layer < blueprint->layers; layer++)
-        if (!add_stages(&work, &blueprint->layer_lists[layer], layer))
+    for (int i = 0; i < blueprint->layer_list_count; i++)
+        if (!add_stages(&work, &blueprint->layer_lists[i], blueprint->first_layer + i))
             return false;
     if (!add_stages(&work, &blueprint->output, -1) || !count_tokens(network, error))
         return false;
-    mark_all_rows(network);
-    mark_copies(network);
-    return report_unused(&work);
+    moe_network_mark_rows(network);
+    return blueprint->graph->hidden || report_unused(&work);
+}
+
+bool moe_network_make(struct moe_network *network, const struct moe_blueprint *blueprint,
+                      const struct moe_file *model, struct moe_arena *arena,
+                      struct moe_error *error)
+{
+    *network = (struct moe_network){blueprint, model};
+    return moe_network_bind(network, arena, error);
 }

@@ -13,19 +13,23 @@ struct moe_node {
     int tensors[MOE_MAX_WEIGHTS][MOE_WEIGHT_PARTS]; /* the network's index of each, or -1 */
     bool all_rows;      /* some state depends on it; any other node computes only the wanted rows */
     bool copies_wanted; /* it has all rows, and a reader that takes only the wanted ones */
+    int entry;          /* its source's, which has its buffers */
+    int state;          /* the node whose pages it uses: itself, or in a head, its guest */
+    bool is_guest;      /* see head.h; no row of it is wanted, and no fault of it counts */
 };
 
 struct moe_network {
     const struct moe_blueprint *blueprint;
     const struct moe_file *model;
     struct moe_node *nodes; /* in an order that can run; the last gives the logits */
-    int count;
+    int count, entries;
     /* What a device must hold: the model's tensors, NULL where unused, and then assembled ones. */
     const struct moe_tensor **tensors;
     int tensor_count;
     int tokens; /* that a row may have: the rows of the input stages' tensors */
     bool state_kinds[MOE_STATE_KINDS]; /* that its stages have */
     int window;                        /* the longest */
+    struct moe_shape hidden;           /* for a prediction head: the model's hidden state */
 };
 
 /* The tensors that the graph leaves unused are a warning; for a graph with no architecture, which
@@ -34,10 +38,22 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
                       const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error);
 
+/* The same for a prediction head's, which has its `blueprint`, `model` and `hidden`. */
+bool moe_network_bind(struct moe_network *network, struct moe_arena *arena,
+                      struct moe_error *error);
+
+/* For code that adds nodes. This gives a tensor's index, and adds it if it is an assembled one. */
+int moe_network_list_tensor(struct moe_network *network, const struct moe_tensor *tensor);
+
+/* And this sets `all_rows` and `copies_wanted`. */
+void moe_network_mark_rows(struct moe_network *network);
+
 /* The rows that it computes, in a batch of `count` of which `wanted` get logits. */
 static inline int moe_node_rows(const struct moe_node *node, int count, int wanted)
 {
-    return node->all_rows ? count : wanted;
+    if (node->all_rows)
+        return count;
+    return node->is_guest ? 0 : wanted;
 }
 
 /* Whether it reads all of a batch's rows of an input. */

@@ -13,15 +13,15 @@ enum { RESULT, ODD_RESULT, WORKSPACE, BUFFERS_A_STAGE };
 static bool is_carried(const struct moe_blueprint *blueprint, const struct moe_node *node)
 {
     for (int i = 0; i < blueprint->starts[MOE_LAYER]; i++)
-        if (blueprint->next[i] == node->source->entry)
+        if (blueprint->next[i] == node->entry)
             return true;
     return false;
 }
 
 static int buffer_of(const struct moe_plan *plan, int node, int kind)
 {
-    int stage = plan->nodes[node].site.device * moe_entry_count(plan->network->blueprint) +
-                plan->network->nodes[node].source->entry;
+    int stage =
+        plan->nodes[node].site.device * plan->network->entries + plan->network->nodes[node].entry;
     return BUFFERS_A_STAGE * stage + kind;
 }
 
@@ -53,7 +53,8 @@ static void add_node(struct moe_plan *plan, int index)
         own->workspace = -1;
         return;
     }
-    own->result = reserve(plan, index, odd ? ODD_RESULT : RESULT, result);
+    /* A guest may compute no row, but its task still names a result. */
+    own->result = reserve(plan, index, odd ? ODD_RESULT : RESULT, result ? result : 1);
     own->workspace =
         reserve(plan, index, WORKSPACE,
                 measure(plan, index, own->site.device ? op->cuda->workspace : op->workspace));
@@ -73,8 +74,7 @@ bool moe_plan_make(struct moe_plan *plan, const struct moe_network *network,
                    struct moe_error *error)
 {
     *plan = (struct moe_plan){network, limits, schedule};
-    plan->buffer_count =
-        BUFFERS_A_STAGE * moe_entry_count(network->blueprint) * (schedule.sites ? MOE_DEVICES : 1);
+    plan->buffer_count = BUFFERS_A_STAGE * network->entries * (schedule.sites ? MOE_DEVICES : 1);
     plan->nodes = moe_new(arena, struct moe_node_plan, network->count, error);
     plan->buffers = moe_new(arena, struct moe_buffer, plan->buffer_count, error);
     if (!plan->nodes || !plan->buffers)
@@ -130,7 +130,7 @@ size_t moe_plan_state_bytes(const struct moe_plan *plan, int node)
 {
     const struct moe_node *own = &plan->network->nodes[node];
     const struct moe_op *op = own->source->op;
-    if (plan->nodes[node].site.elsewhere || !op->state)
+    if (plan->nodes[node].site.elsewhere || !op->state || plan->network->hidden.kind)
         return 0;
     struct moe_state state = op->state(&own->stage);
     size_t page_bytes =

@@ -115,7 +115,7 @@ void moe_plan_copy_wanted(const struct moe_plan *plan, int node, const struct mo
 /* With any such copy, in a batch of `count` rows. */
 size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, int wanted);
 
-/* All the pages of a node's state, which all plans share. */
+/* All the pages of a node's state, which all plans share. A head's own nodes have none. */
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node);
 
 #endif

@@ -17,7 +17,7 @@ static void add(struct moe_plan_sizes *sizes, struct moe_load load, enum moe_pha
     int outputs = load.parallel > 1 ? moe_max(load.parallel, SHORT_PROMPT_ROWS) : 1;
     struct moe_limits limits = {
         .rows = rows,
-        .outputs = options->all_logits ? rows : moe_min(rows, outputs),
+        .outputs = options->all_logits || decode ? rows : moe_min(rows, outputs),
         .context = load.longest,
         .sequences = moe_min(rows, load.parallel),
         /* Experts that are all in one memory are routed fastest by their device. */
@@ -48,6 +48,8 @@ struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, stru
         add(&sizes, load, MOE_PREFILL, SHORT_PROMPT_ROWS, 1);
     add(&sizes, load, MOE_PREFILL, options->batch_size, chunks);
     int groups = moe_min(load.ranks, load.parallel), most = moe_ceil_div(load.parallel, groups);
+    if (load.drafts)
+        most += moe_min(most * MOE_LONGEST_DRAFT, MOE_MOST_DRAFT_ROWS);
     for (int rows = 1; rows < most; rows *= DECODE_GROWTH)
         add(&sizes, load, MOE_DECODE, rows, groups);
     add(&sizes, load, MOE_DECODE, most, groups);

@@ -8,6 +8,9 @@
 
 enum { MOE_MAX_PLANS = 8 };
 
+/* In one step. Two replies may each have the longest draft. */
+enum { MOE_MOST_DRAFT_ROWS = 2 * MOE_LONGEST_DRAFT };
+
 struct moe_plan_sizes {
     struct moe_state_layout layout;
     struct moe_plan_size {
@@ -24,7 +27,7 @@ struct moe_load {
     int depth;    /* chunks in flight */
     int parallel, ranks;
     int longest; /* sequence */
-    bool prefix_cache;
+    bool prefix_cache, drafts;
 };
 
 struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, struct moe_load load);

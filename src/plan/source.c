@@ -31,6 +31,12 @@ const struct moe_param *moe_find_param(const struct moe_graph *graph, const char
 
 /* ---- Lists ---- */
 
+/* In a list that does not reach a prediction head's layer, the last item serves that too. */
+static int item_for_layer(const struct moe_params *params, int count)
+{
+    return moe_min(params->layer, count - 1);
+}
+
 static bool read_setting(const struct search *work, const char *setting, const char *values)
 {
     struct moe_source *source = work->source;
@@ -47,7 +53,7 @@ static bool read_setting(const struct search *work, const char *setting, const c
     int count = 0;
     for (const char *at = values; at; at = strchr(at, ','), at += at != NULL) {
         at += strspn(at, " ");
-        if (count++ == params->layer)
+        if (count++ == item_for_layer(params, params->layers))
             snprintf(source->item, sizeof source->item, "%.*s", (int)strcspn(at, ","), at);
     }
     source->text = source->item;
@@ -72,7 +78,8 @@ static bool read_metadata(const struct search *work, const struct moe_param *par
     const struct moe_params *params = work->params;
     bool by_layer = params->layers > 0 && value->count >= (size_t)params->layers &&
                     value->count <= (size_t)params->layers + params->skipped_layers;
-    double number = by_layer ? moe_gguf_number(value, params->layer) : uniform_number(value);
+    double number = by_layer ? moe_gguf_number(value, item_for_layer(params, (int)value->count))
+                             : uniform_number(value);
     *work->source = (struct moe_source){value->text, number, .metadata = value};
     moe_yaml_each (item, param->names)
         if (moe_parse_number(item->key->text) == number)
@@ -101,7 +108,7 @@ static bool read_list(const struct search *work, const struct moe_yaml *list)
     if (list->count != work->params->layers)
         return moe_fail_at(work->error, list, "there are %d values for %d layers", list->count,
                            work->params->layers);
-    work->source->text = moe_yaml_nth(list, work->params->layer)->text;
+    work->source->text = moe_yaml_nth(list, item_for_layer(work->params, list->count))->text;
     return true;
 }
 

@@ -58,6 +58,10 @@ void server_write_metrics(struct server_metrics *metrics, struct moe_engine *eng
         {"cached_tokens_total", "counter", "Those that came from the prefix cache.",
          metrics->cached_tokens},
         {"generated_tokens_total", "counter", "Tokens of replies.", metrics->generated_tokens},
+        {"drafted_tokens_total", "counter", "Tokens that speculation has guessed.",
+         moe_engine_count(engine, MOE_TOKENS_DRAFTED)},
+        {"accepted_tokens_total", "counter", "Those that were right.",
+         moe_engine_count(engine, MOE_TOKENS_ACCEPTED)},
     };
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
         describe(out, rows[i].name, rows[i].type, rows[i].help);

@@ -242,12 +242,19 @@ bool moe_sequence_schedule(struct moe_store *store, struct moe_sequence *sequenc
     return true;
 }
 
+int moe_sequence_room_for_draft(const struct moe_store *store, const struct moe_sequence *sequence)
+{
+    if (!store->layout.pages[MOE_RECURRENT])
+        return INT_MAX;
+    return moe_min(MOE_JOURNAL_ROWS, BLOCK - (sequence->scheduled - 1) % BLOCK) - 1;
+}
+
 void moe_sequence_write_tables(const struct moe_store *store, const struct moe_sequence *sequence,
-                               struct moe_segment *segment, struct moe_batch *batch)
+                               int start, struct moe_segment *segment, struct moe_batch *batch)
 {
     int32_t *pages = moe_batch_pages(batch);
     for (int kind = 0; kind < MOE_STATE_KINDS; kind++) {
-        int first = first_needed(store, kind, sequence->scheduled - segment->rows);
+        int first = first_needed(store, kind, start);
         segment->tables[kind] = batch->pages - first;
         for (int i = first; store->layout.pages[kind] && i < moe_blocks_for(sequence->scheduled);
              i++)
@@ -303,6 +310,11 @@ void moe_sequence_release(struct moe_store *store, struct moe_sequence *sequence
             attach_pages(store, sequence, kind, first_needed(store, kind, length - MOE_LEAST_SLACK),
                          moe_blocks_for(length));
     shorten(store, sequence, 0);
+}
+
+void moe_sequence_take_back(struct moe_store *store, struct moe_sequence *sequence)
+{
+    shorten(store, sequence, sequence->computed);
 }
 
 void moe_sequence_rewind(struct moe_store *store, struct moe_sequence *sequence, int length)

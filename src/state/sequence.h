@@ -46,12 +46,19 @@ int moe_sequence_next_rows(const struct moe_store *store, const struct moe_seque
  */
 bool moe_sequence_schedule(struct moe_store *store, struct moe_sequence *sequence, int rows);
 
-/* Appends the block tables of the segment that was last scheduled to a batch. */
+/* Once all its tokens are scheduled: the most rows that a draft may add to the last one's. */
+int moe_sequence_room_for_draft(const struct moe_store *store, const struct moe_sequence *sequence);
+
+/* Appends a segment's block tables to a batch. They serve from `start` to all that is scheduled. */
 void moe_sequence_write_tables(const struct moe_store *store, const struct moe_sequence *sequence,
-                               struct moe_segment *segment, struct moe_batch *batch);
+                               int start, struct moe_segment *segment, struct moe_batch *batch);
 
 /* Counts its oldest segment in flight as computed. After one has failed, no later one may be. */
 void moe_sequence_commit(struct moe_store *store, struct moe_sequence *sequence, int rows);
+
+/* Takes back the rows of a tentative segment that have not been committed. Its batch must have run
+ * to its end. */
+void moe_sequence_take_back(struct moe_store *store, struct moe_sequence *sequence);
 
 /* Forgets all but its first `length` tokens, and any segment that failed. If the state at that
  * length is gone, all of them are to be computed again. The store must have no prefix cache. */

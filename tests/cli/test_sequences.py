@@ -11,13 +11,25 @@ import numpy as np
 import pytest
 import yaml
 from gguf_file import Gguf
-from program import GRAPH, PROGRAM, ROOT, TINY, architecture, built, on_ranks, refuse, succeed
+from program import (
+    FIXTURES,
+    GRAPH,
+    PROGRAM,
+    ROOT,
+    TINY,
+    architecture,
+    built,
+    on_ranks,
+    refuse,
+    succeed,
+)
 from prompts import lengthened
 
 MIXER = Path(PROGRAM).parent / "tests/engine/mixer"
 POISON = 7
 FAMILIES = ["qwen35moe", "nemotron_h_moe", "deepseek2"]
-KINDS = ["full", "window", "side by side", "window and recurrent", *FAMILIES]
+HEADS = ["glm4moe with its head", "qwen35moe with its head"]
+KINDS = ["full", "window", "side by side", "window and recurrent", *FAMILIES, *HEADS]
 SEEDS = range(int(os.environ.get("MOE_TEST_MIXES", "1")))
 ENGINES = int(os.environ.get("MOE_TEST_ENGINES", "6"))
 
@@ -49,8 +61,8 @@ def long_model(source, folder, poisoned=False, tensors=None):
 
 
 def files(kind, folder):
-    if kind in FAMILIES:
-        source = architecture(kind)
+    if kind in FAMILIES + HEADS:
+        source = FIXTURES / f"heads/{kind.split()[0]}.gguf" if kind in HEADS else architecture(kind)
         name = Gguf.read(source).metadata["general.architecture"][1]
         return long_model(source, folder, poisoned=True), ROOT / f"graphs/{name}.yaml"
     windowed, taps = "window" in kind, {}
@@ -76,14 +88,14 @@ def check_mix(result, *kinds):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_sequence_gets_the_bits_that_it_gets_alone(kind, seed, tmp_path):
     result = succeed(*files(kind, tmp_path), seed, 36, ENGINES, 0, program=MIXER)
-    check_mix(result, "cached", "set_aside")
+    check_mix(result, "cached", "set_aside", "accepted", "rejected")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in HEADS])
 def test_so_it_does_on_two_ranks(kind, seed, tmp_path):
     command = (*files(kind, tmp_path), 100 + seed, 20, 3, 0)
-    check_mix(on_ranks(command, command, program=MIXER), "cached", "set_aside")
+    check_mix(on_ranks(command, command, program=MIXER), "cached", "set_aside", "rejected")
 
 
 @pytest.mark.parametrize(

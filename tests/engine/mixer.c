@@ -53,7 +53,7 @@ static struct {
     int count, vocabulary;
     size_t gpu_bytes;
     uint64_t seed;
-    atomic_long rows, near_rows, tokens, cached, cancelled, failed, set_aside;
+    atomic_long rows, near_rows, tokens, cached, cancelled, failed, set_aside, drafted, accepted;
 } test;
 
 static int below(int bound)
@@ -292,7 +292,8 @@ static void run_repeated_prompt(void)
 static void start_engine(struct moe_session_options options, int index)
 {
     static const int pools[] = {LONGEST, 16 * LONGEST, 2 * LONGEST},
-                     batch_sizes[] = {48, 7, 130, 64};
+                     batch_sizes[] = {48, 7, 130, 64},
+                     draft_lengths[] = {3, MOE_LONGEST_DRAFT, MOE_AUTO, 1, 7};
     struct moe_error error;
     options.context = pools[index % MOE_COUNT(pools)];
     options.batch_size = test.gpu_bytes ? 48 : batch_sizes[below(MOE_COUNT(batch_sizes))];
@@ -303,6 +304,8 @@ static void start_engine(struct moe_session_options options, int index)
     moe_engine_set_parallel(test.engine, index == 4 ? 1 : test.gpu_bytes ? 8 : 4 + below(9));
     moe_engine_set_layered_prefill(test.engine, index % 3 != 2);
     moe_engine_set_prefix_cache(test.engine, index != 3);
+    moe_engine_set_speculation(test.engine, MOE_SPECULATE_AUTO,
+                               draft_lengths[index % MOE_COUNT(draft_lengths)]);
     REQUIRE(moe_engine_start(test.engine, &error), error.message);
     REQUIRE((moe_engine_info(test.engine)->gpu_count > 0) == (test.gpu_bytes > 0),
             "it runs on another device");
@@ -341,6 +344,8 @@ static long run_together(struct moe_session_options options, int index)
         pthread_join(clients[i], NULL);
     check_pools();
     test.set_aside += moe_engine_count(test.engine, MOE_TIMES_SET_ASIDE);
+    test.drafted += moe_engine_count(test.engine, MOE_TOKENS_DRAFTED);
+    test.accepted += moe_engine_count(test.engine, MOE_TOKENS_ACCEPTED);
     struct moe_cache_counts counts = moe_engine_take_cache_counts(test.engine, MOE_DECODE);
     moe_engine_close(test.engine);
     return (long)counts.misses;
@@ -358,9 +363,10 @@ static void lead(struct moe_session_options options, int engines)
     for (int i = 0; i < engines; i++)
         misses += run_together(options, i);
     printf("{\"rows\": %ld, \"near_rows\": %ld, \"tokens\": %ld, \"cached\": %ld, \"cancelled\": "
-           "%ld, \"failed\": %ld, \"set_aside\": %ld, \"expert_misses\": %ld}\n",
+           "%ld, \"failed\": %ld, \"set_aside\": %ld, \"expert_misses\": %ld, \"accepted\": %ld, "
+           "\"rejected\": %ld}\n",
            test.rows, test.near_rows, test.tokens, test.cached, test.cancelled, test.failed,
-           test.set_aside, misses);
+           test.set_aside, misses, test.accepted, test.drafted - test.accepted);
     for (int i = 0; i < test.count; i++)
         free(test.scripts[i].logits);
     free(test.scripts);

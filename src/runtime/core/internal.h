@@ -88,6 +88,12 @@ static inline const struct moe_data *moe_lane_result(const struct moe_lane *lane
     return lane->buffers[lane->plan->nodes[node].result];
 }
 
+/* A prediction head's nodes are not the runtime's, so they have no tallies and no records. */
+static inline bool moe_lane_is_head(const struct moe_lane *lane)
+{
+    return lane->plan->network != lane->runtime->setup.plan->network;
+}
+
 static inline bool moe_lane_has_failed(const struct moe_lane *lane)
 {
     return lane->failed;

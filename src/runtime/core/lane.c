@@ -52,10 +52,11 @@ struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_pla
     progress->lane = lane;
     progress->seconds_a_multiply_add =
         1 / (multiply_adds_a_worker_second * moe_max(runtime->setup.options->workers, 1));
-    bool ok = add_buffers(lane, error) && add_faults(lane, error) &&
-              moe_follow_on_open_lane(lane, error) && moe_dispatch_open_lane(lane, error) &&
-              (!runtime->recorder || moe_recorder_open_lane(lane, error)) &&
-              (!moe_on_gpu(runtime) || moe_gpu_lane_open(lane, error));
+    bool ok =
+        add_buffers(lane, error) && add_faults(lane, error) &&
+        moe_follow_on_open_lane(lane, error) && moe_dispatch_open_lane(lane, error) &&
+        (!runtime->recorder || moe_lane_is_head(lane) || moe_recorder_open_lane(lane, error)) &&
+        (!moe_on_gpu(runtime) || moe_gpu_lane_open(lane, error));
     return ok ? lane : NULL;
 }
 
@@ -141,7 +142,7 @@ void moe_lane_advance(struct moe_lane *lane, const struct moe_run *end)
 {
     struct moe_lane_progress *progress = lane->progress;
     moe_runtime_wake(lane->runtime);
-    if (lane->runtime->recorder)
+    if (lane->record)
         moe_recorder_enter_phase(lane);
     moe_follow_on_clear(lane);
     for (; progress->next_run < end; progress->next_run++)
@@ -191,7 +192,7 @@ void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch,
     for (int segment = 0; segment < batch->segments; segment++)
         lane->first_faults[segment] = (struct moe_fault){MOE_NO_FAULT};
     moe_lane_begin(lane, batch);
-    if (lane->runtime->recorder)
+    if (lane->record)
         moe_recorder_begin_batch(lane, label.requests);
 }
 
@@ -224,7 +225,7 @@ static void gather_faults(struct moe_lane *lane)
     for (uint8_t *flag = lane->faults; (flag = memchr(flag, 1, end - flag)); *flag++ = 0) {
         size_t index = flag - lane->faults;
         struct moe_fault *first = &lane->first_faults[index % segments];
-        if (first->node == MOE_NO_FAULT)
+        if (first->node == MOE_NO_FAULT && !lane->plan->network->nodes[index / segments].is_guest)
             *first = (struct moe_fault){(int32_t)(index / segments), moe_cluster.rank};
     }
 }
@@ -245,7 +246,7 @@ bool moe_lane_collect(struct moe_lane *lane, struct moe_error *error)
     lane->progress->state = MOE_LANE_FREE;
     if (!moe_lane_end_stretch(lane, error))
         return false;
-    if (lane->runtime->recorder)
+    if (lane->record)
         moe_recorder_end_batch(lane);
     return true;
 }

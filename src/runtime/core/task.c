@@ -30,11 +30,17 @@ static void add(struct accesses *list, const struct moe_data *data,
         list->items[list->count++] = (struct access){data, mode, pointer};
 }
 
+static const struct moe_data *state_of(const struct moe_lane *lane, int node)
+{
+    const struct moe_node *own = &lane->plan->network->nodes[node];
+    return own->source->op->state ? lane->runtime->states[own->state] : NULL;
+}
+
 /* Sequences write different pages, so a state's handle has only a prompt's chunks to put in order.
  */
 static const struct moe_data *state_to_lock(const struct moe_lane *lane, int node)
 {
-    return lane->plan->limits.decode ? NULL : lane->runtime->states[node];
+    return lane->plan->limits.decode ? NULL : state_of(lane, node);
 }
 
 /* The one list of a stage's data, for both submitting and running it. */
@@ -86,8 +92,8 @@ struct moe_job moe_task_job(const struct moe_call *call)
         if (job.in[i] && !moe_node_reads_all_rows(node, i))
             job.in[i] =
                 (const char *)job.in[i] + moe_plan_wanted_offset(lane->plan, node->edges[i]);
-    if (lane->runtime->states[call->node])
-        job.state = lane->runtime->states[call->node]->memory[device];
+    if (state_of(lane, call->node))
+        job.state = state_of(lane, call->node)->memory[device];
     if (moe_is_gpu(device))
         moe_gpu_find_weights(lane->runtime->gpus[device], lane->plan, call->node, &job.stage);
     if (call->run->kind == MOE_HOST_ROUTED)
@@ -97,14 +103,13 @@ struct moe_job moe_task_job(const struct moe_call *call)
 
 const char *moe_task_name(const struct moe_call *call)
 {
-    const struct moe_recorder *recorder = call->lane->runtime->recorder;
-    return recorder ? moe_recorder_label(call->lane, call->node)
-                    : moe_call_node(call)->source->name->text;
+    return call->lane->record ? moe_recorder_label(call->lane, call->node)
+                              : moe_call_node(call)->source->name->text;
 }
 
 struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call)
 {
-    struct moe_stopwatch watch = {call->lane->runtime->recorder,
+    struct moe_stopwatch watch = {call->lane->record ? call->lane->runtime->recorder : NULL,
                                   {.batch = call->batch, .stage = call->node}};
     moe_stopwatch_start(&watch);
     return watch;

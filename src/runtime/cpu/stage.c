@@ -10,7 +10,7 @@ static void count_routing(const struct moe_call *call, const struct moe_job *job
 {
     const struct moe_lane *lane = call->lane;
     struct moe_shape out = job->stage.out;
-    if (out.kind == MOE_GROUPS && job->rows == job->batch->count)
+    if (out.kind == MOE_GROUPS && job->rows == job->batch->count && !moe_lane_is_head(lane))
         moe_tally_add(&lane->runtime->tallies[call->node],
                       moe_groups_view(job->out, out, job->limits).starts);
     void *routes = moe_recorder_routes(lane, call->node);

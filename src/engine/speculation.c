@@ -1,0 +1,65 @@
+/* From the speculation that was asked for to the one that an engine can do. */
+#include "engine/engine.h"
+
+const char *moe_speculation_name(int speculation)
+{
+    static const char *const names[] = {"auto", "off", "ngram", "mtp"};
+    return speculation >= 0 && speculation < MOE_COUNT(names) ? names[speculation] : NULL;
+}
+
+/* A GPU's kernels for one row and for several add up in different orders. */
+bool moe_engine_stop_speculating_for_gpu(struct moe_engine *engine, struct moe_error *error)
+{
+    if (engine->speculation == MOE_SPECULATE_AUTO)
+        engine->speculation = MOE_SPECULATE_OFF;
+    return engine->speculation == MOE_SPECULATE_OFF ||
+           moe_fail_usage(error,
+                          "speculation runs only on the CPU, where it cannot change a token");
+}
+
+static bool bind_head(struct moe_engine *engine, struct moe_error *error)
+{
+    const struct moe_model *model = engine->model;
+    const struct moe_params params = {&model->graph, model->file, model->settings,
+                                      model->setting_count};
+    if (engine->info.ranks > 1)
+        return moe_fail_usage(error, "a prediction head cannot run on several ranks");
+    if (!(engine->head = moe_head_make(&model->network, params, &engine->arena, error)))
+        return false;
+    engine->network = &engine->head->with_guests;
+    return true;
+}
+
+bool moe_engine_resolve_speculation(struct moe_engine *engine, struct moe_error *error)
+{
+    const struct moe_session_options *options = &engine->info.options;
+    int length = engine->draft_length;
+    if (!moe_speculation_name(engine->speculation))
+        return moe_fail_usage(error, "the kind of speculation is none of its enum's values");
+    if (length != MOE_AUTO && (length < 1 || length > MOE_LONGEST_DRAFT))
+        return moe_fail_usage(error, "a draft's length must be from 1 to %d, not %d",
+                              MOE_LONGEST_DRAFT, length);
+    /* A profile is of the model's own steps, unless speculation is asked for. */
+    if (engine->speculation == MOE_SPECULATE_AUTO && (options->profile || options->trace))
+        engine->speculation = MOE_SPECULATE_OFF;
+    if (engine->placement.gpu_count > 0 && !moe_engine_stop_speculating_for_gpu(engine, error))
+        return false;
+    engine->has_draft_rows = engine->speculation != MOE_SPECULATE_OFF;
+    struct moe_error no_head; /* many files lack one, and n-grams then serve alone */
+    if (engine->speculation == MOE_SPECULATE_AUTO)
+        bind_head(engine, &no_head);
+    return engine->speculation != MOE_SPECULATE_MTP || bind_head(engine, error);
+}
+
+struct moe_speculator moe_engine_speculator(const struct moe_engine *engine)
+{
+    const struct moe_head *head = engine->head;
+    return (struct moe_speculator){
+        engine->speculation == MOE_SPECULATE_AUTO || engine->speculation == MOE_SPECULATE_NGRAM,
+        head != NULL,
+        engine->draft_length,
+        moe_engine_longest(engine),
+        moe_step_cost_for(moe_step_work_of(engine->network),
+                          head ? moe_step_work_of(&head->network) : (struct moe_step_work){0}),
+    };
+}

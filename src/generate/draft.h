@@ -1,0 +1,25 @@
+/* A *draft* is a guess at a reply's next tokens. They go through the network as further rows of a
+ * step. Each token of the reply is then chosen from its own row's logits, just as without a draft;
+ * the row after it is used only if the guess was that very token. */
+#ifndef MOE_GENERATE_DRAFT_H
+#define MOE_GENERATE_DRAFT_H
+
+#include "generate/ngram.h"
+
+enum { MOE_HEAD_CLASSES = 3 }; /* of a head's guesses: its first, its second, and all later ones */
+
+/* A request has one, which starts as zeros. */
+struct moe_draft {
+    /* Of the step in hand: */
+    int32_t tokens[MOE_LONGEST_DRAFT];
+    int length;
+    bool from_head; /* and otherwise from n-grams */
+    /* For the next one: */
+    bool barred;
+    struct moe_ngram ngram;
+    struct moe_odds head_odds[MOE_HEAD_CLASSES];
+
+    int drafted, accepted; /* tokens so far */
+};
+
+#endif

@@ -1,0 +1,33 @@
+/* How often a kind of guess has lately been right. It starts as zeros. */
+#ifndef MOE_GENERATE_ODDS_H
+#define MOE_GENERATE_ODDS_H
+
+#include <stdbool.h>
+
+struct moe_odds {
+    double hits, tries;
+};
+
+/* Until there have been some tries, it is near `expected`. */
+static inline double moe_chance(struct moe_odds odds, double expected)
+{
+    const double weight = 4; /* in tries */
+    return (odds.hits + weight * expected) / (odds.tries + weight);
+}
+
+static inline void moe_odds_count(struct moe_odds *odds, bool hit)
+{
+    odds->hits += hit;
+    odds->tries++;
+}
+
+/* Old tries must fade, since text changes its kind: from prose to a quotation, say. */
+static inline void moe_odds_fade(struct moe_odds *odds, int count, double kept)
+{
+    for (int i = 0; i < count; i++) {
+        odds[i].hits *= kept;
+        odds[i].tries *= kept;
+    }
+}
+
+#endif

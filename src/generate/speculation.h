@@ -1,0 +1,23 @@
+/* Which replies of a step get a draft, from where, and how long. It is plain data. */
+#ifndef MOE_GENERATE_SPECULATION_H
+#define MOE_GENERATE_SPECULATION_H
+
+#include "generate/lineup.h"
+#include "generate/step_cost.h"
+
+struct moe_speculator {
+    bool ngrams, head; /* the sources that it may use */
+    int length;        /* of every draft, or MOE_AUTO */
+    int context;       /* the most tokens in a sequence */
+    struct moe_step_cost cost;
+};
+
+/* Lengthens the segments of a step that has just been scheduled, to at most `rows` in all, and
+ * takes their pages. The tokens that are to come from the head are still to be filled in. */
+void moe_add_drafts(const struct moe_speculator *speculator, struct moe_lineup *step, int rows,
+                    struct moe_store *store);
+
+/* Learns from a draft whose first so many tokens were right, and clears it. */
+void moe_end_draft(struct moe_draft *draft, int accepted);
+
+#endif

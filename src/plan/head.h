@@ -1,0 +1,23 @@
+/* A model's *prediction head*: a small network that guesses the token after the next, from the next
+ * one and the model's hidden state.
+ *
+ * It attends over all earlier positions, so its state must keep up with every batch of the model.
+ * Those of its stages that write the state are therefore *guests* in the model's network. Its own
+ * network runs only to draft, a row for each sequence at a time, on the guests' pages. */
+#ifndef MOE_PLAN_HEAD_H
+#define MOE_PLAN_HEAD_H
+
+#include "plan/network.h"
+
+struct moe_head {
+    struct moe_blueprint blueprint;
+    struct moe_network network;
+    struct moe_network with_guests; /* the model's */
+    size_t weight_bytes;            /* that only its own network reads */
+};
+
+/* `params` are the model's. Fails if the graph or the file has no head. */
+struct moe_head *moe_head_make(const struct moe_network *model, struct moe_params params,
+                               struct moe_arena *arena, struct moe_error *error);
+
+#endif
