@@ -245,12 +245,16 @@ libmoe_a_SOURCES = \
 	src/runtime/core/turns.c \
 	src/runtime/core/workers.c \
 	src/runtime/core/workers.h \
+	src/runtime/cpu/crowding.c \
+	src/runtime/cpu/crowding.h \
 	src/runtime/cpu/follow_on.c \
 	src/runtime/cpu/follow_on.h \
 	src/runtime/cpu/numa.c \
 	src/runtime/cpu/numa.h \
 	src/runtime/cpu/paging.c \
 	src/runtime/cpu/paging.h \
+	src/runtime/cpu/parking.c \
+	src/runtime/cpu/parking.h \
 	src/runtime/cpu/ranges.c \
 	src/runtime/cpu/ranges.h \
 	src/runtime/cpu/stage.c \

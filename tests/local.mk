@@ -10,6 +10,7 @@ c_tests = \
 	tests/offload/test_cache \
 	tests/plan/test_plan \
 	tests/profile/test_figures \
+	tests/runtime/test_crowding \
 	tests/runtime/test_machine \
 	tests/runtime/test_numa \
 	tests/runtime/test_ranges \

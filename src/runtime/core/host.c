@@ -1,6 +1,7 @@
 /* The host's thread between batches: it moves them on, and sleeps until there is news. */
 #include "runtime/cluster/pipeline.h"
 #include "runtime/core/private.h"
+#include "runtime/cpu/parking.h"
 #include "runtime/gpu/gpu.h"
 
 enum {
@@ -93,11 +94,12 @@ bool moe_runtime_follow(struct moe_runtime *runtime)
     return idle;
 }
 
-/* Only late helpers and the expert cache's warming can be left. */
+/* Only parked workers, late helpers and the expert cache's warming can be left. */
 void moe_runtime_rest(struct moe_runtime *runtime)
 {
     if (atomic_exchange(&runtime->resting, true))
         return;
+    moe_parking_release(runtime);
     if (starpu_task_nsubmitted() > 0)
         moe_runtime_wake(runtime);
     starpu_task_wait_for_all();

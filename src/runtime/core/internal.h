@@ -21,6 +21,7 @@ struct moe_runtime {
     struct moe_data **states;  /* for each node; NULL if it has none */
     struct moe_tally *tallies; /* for each node */
     struct moe_teams *teams;
+    struct moe_parking *parking;       /* NULL if no worker ever sits out */
     struct moe_gpu *gpus[MOE_DEVICES]; /* by device */
     struct moe_recorder *recorder;     /* NULL without a profile or a trace */
     struct moe_pipeline *pipeline;     /* NULL on one rank */

@@ -5,6 +5,7 @@
 #include "runtime/core/dispatch.h"
 #include "runtime/core/private.h"
 #include "runtime/cpu/follow_on.h"
+#include "runtime/cpu/parking.h"
 #include "runtime/gpu/gpu.h"
 
 /* A first guess, until a slice has been timed. */
@@ -144,6 +145,7 @@ void moe_lane_advance(struct moe_lane *lane, const struct moe_run *end)
     moe_runtime_wake(lane->runtime);
     if (lane->record)
         moe_recorder_enter_phase(lane);
+    moe_parking_update(lane);
     moe_follow_on_clear(lane);
     for (; progress->next_run < end; progress->next_run++)
         submit_run(lane, progress->next_run);

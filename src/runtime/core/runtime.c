@@ -5,6 +5,7 @@
 #include "runtime/core/private.h"
 #include "runtime/core/workers.h"
 #include "runtime/cpu/numa.h"
+#include "runtime/cpu/parking.h"
 #include "runtime/cpu/team.h"
 #include "runtime/gpu/gpu.h"
 
@@ -34,7 +35,8 @@ static bool start(struct moe_runtime *runtime, struct moe_error *error)
     moe_each_gpu (device, runtime)
         if (!moe_gpu_open(runtime, device, error))
             return false;
-    return moe_turns_open(runtime, error) && moe_data_add_model(runtime, error);
+    return moe_parking_open(runtime, error) && moe_turns_open(runtime, error) &&
+           moe_data_add_model(runtime, error);
 }
 
 struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup, struct moe_error *error)
@@ -71,6 +73,7 @@ void moe_runtime_close(struct moe_runtime *runtime)
         if (moe_leads(runtime))
             moe_cluster_command(MOE_COMMAND_CLOSE, 0);
         moe_runtime_wake(runtime);
+        moe_parking_release(runtime);
         if (moe_has_pipeline(runtime))
             moe_pipeline_close(runtime);
         moe_data_free_all(runtime);

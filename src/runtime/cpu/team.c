@@ -37,6 +37,7 @@ union loop_state {
 struct moe_teams {
     struct leader *leaders;
     int count;
+    atomic_int at_work;                            /* the others are parked */
     _Alignas(MOE_CACHE_LINE) atomic_int lingering; /* helpers, with those not yet started */
     atomic_int dismissed;                          /* so many of them are to leave */
 };
@@ -141,10 +142,15 @@ static void linger(struct moe_teams *teams)
     atomic_fetch_sub(&teams->lingering, 1);
 }
 
+void moe_teams_limit(struct moe_teams *teams, int at_work)
+{
+    teams->at_work = at_work;
+}
+
 void moe_teams_dismiss(struct moe_teams *teams, int helpers)
 {
     int lingering = atomic_load(&teams->lingering);
-    bool all_busy = lingering + helpers >= teams->count;
+    bool all_busy = lingering + helpers >= teams->at_work;
     atomic_store(&teams->dismissed, all_busy ? moe_min(helpers, lingering) : 0);
 }
 
@@ -230,7 +236,8 @@ static void parallel_for(struct moe_team *team, const struct moe_loop *loop)
     int present = 1 + (leader->stage.may_linger ? atomic_load(&leader->teams->lingering) : 0);
     double worth = fmax(loop->nanoseconds / start_nanoseconds,
                         fmin(loop->nanoseconds / join_nanoseconds, present));
-    int threads = (int)fmin(worth, moe_min(team->workers, loop->tiles));
+    int workers = moe_min(team->workers, leader->teams->at_work);
+    int threads = (int)fmin(worth, moe_min(workers, loop->tiles));
     if (threads > 1 && loop->tiles <= MOE_MOST_SHARED_TILES) {
         moe_stopwatch_lap(&leader->stage.watch, true);
         lead(leader, loop, threads, threads - present);
@@ -269,7 +276,7 @@ struct moe_teams *moe_teams_make(struct moe_team team, struct moe_error *error)
         moe_error_set(error, false, "out of memory");
         return NULL;
     }
-    *teams = (struct moe_teams){(struct leader *)(teams + 1), (int)count};
+    *teams = (struct moe_teams){(struct leader *)(teams + 1), (int)count, (int)count};
     struct moe_range *ranges = (struct moe_range *)(teams->leaders + count);
     team.parallel_for = parallel_for;
     team.begin_substage = begin_substage;

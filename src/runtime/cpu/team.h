@@ -29,6 +29,9 @@ struct moe_team_stage {
 struct moe_team *moe_team_begin(struct moe_teams *teams, int worker, struct moe_team_stage stage);
 void moe_team_end(struct moe_team *team);
 
+/* For the host: loops are to count on so many workers, while the others are parked. */
+void moe_teams_limit(struct moe_teams *teams, int at_work);
+
 /* Sends lingering helpers back to StarPU, if the stages that are about to be ready need them. */
 void moe_teams_dismiss(struct moe_teams *teams, int helpers);
 

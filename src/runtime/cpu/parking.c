@@ -1,0 +1,133 @@
+#include "runtime/cpu/parking.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "runtime/cpu/crowding.h"
+#include "runtime/cpu/team.h"
+
+enum { LEAST_SPAN = 10000000 }; /* nanoseconds: a few of the system's time slices */
+
+/* A worker sets its `clock` once, while the host waits. The rest is the host's. */
+struct place {
+    clockid_t clock; /* of its thread's processor time */
+    int64_t used;    /* by that clock, at the start of the span */
+    bool parked;
+    sem_t release; /* posted once for each task that parks it */
+};
+
+struct moe_parking {
+    struct moe_crowding crowding;
+    struct place *places;
+    int64_t span_start; /* 0 while the workers are paused */
+};
+
+static void find_clock(void *argument)
+{
+    struct moe_parking *parking = argument;
+    pthread_getcpuclockid(pthread_self(), &parking->places[starpu_worker_get_id()].clock);
+}
+
+/* Under lws the others steal what is queued for a parked worker; under most policies it would wait.
+ * And a worker's time shows what it has lost only if it never sleeps for the disk or another rank.
+ */
+bool moe_parking_open(struct moe_runtime *runtime, struct moe_error *error)
+{
+    const struct moe_session_options *options = runtime->setup.options;
+    const struct moe_plan *plan = runtime->setup.plan;
+    bool shares_layers = false;
+    for (int i = 0; i < plan->network->count; i++)
+        shares_layers |= plan->nodes[i].site.elsewhere;
+    if (options->workers < 2 || strcmp(options->policy, "lws") != 0 || moe_on_gpu(runtime) ||
+        plan->schedule.paged || shares_layers || runtime->recorder)
+        return true;
+    struct moe_arena *arena = &runtime->arena;
+    struct moe_parking *parking = moe_new(arena, struct moe_parking, 1, error);
+    int count = options->workers;
+    if (!parking || !(parking->places = moe_new(arena, struct place, count, error)) ||
+        !(parking->crowding.workers = moe_new(arena, struct moe_crowded_worker, count, error)))
+        return false;
+    parking->crowding.count = count;
+    for (int i = 0; i < count; i++)
+        sem_init(&parking->places[i].release, 0, 0);
+    starpu_resume();
+    starpu_execute_on_each_worker(find_clock, parking, STARPU_CPU);
+    starpu_pause();
+    runtime->parking = parking;
+    return true;
+}
+
+static void sleep_until_released(void *buffers[], void *argument)
+{
+    (void)buffers;
+    struct place *place = argument;
+    while (sem_wait(&place->release) != 0) /* a signal */
+        continue;
+}
+
+static struct starpu_codelet parking_codelet = {.name = "parked",
+                                                .cpu_funcs = {sleep_until_released}};
+
+static bool park(struct place *place, int worker)
+{
+    struct starpu_task *task = starpu_task_create();
+    task->cl = &parking_codelet;
+    task->cl_arg = place;
+    task->workerid = worker;
+    task->execute_on_a_specific_worker = 1;
+    if (starpu_task_submit(task) == 0)
+        return true;
+    starpu_task_destroy(task);
+    return false;
+}
+
+static void apply(struct moe_runtime *runtime, bool parks)
+{
+    struct moe_parking *parking = runtime->parking;
+    int at_work = 0;
+    for (int i = 0; i < parking->crowding.count; i++) {
+        struct place *place = &parking->places[i];
+        bool wanted = parks && parking->crowding.workers[i].sits_out;
+        if (place->parked && !wanted)
+            sem_post(&place->release);
+        place->parked = wanted && (place->parked || park(place, i));
+        at_work += !place->parked;
+    }
+    moe_teams_limit(runtime->teams, at_work);
+}
+
+/* Idle workers spin, so one whose clock falls behind has been waiting for its core. */
+static void end_span(struct moe_parking *parking, int64_t now)
+{
+    double span = (double)(now - parking->span_start);
+    for (int i = 0; i < parking->crowding.count; i++) {
+        struct place *place = &parking->places[i];
+        struct timespec used = {0};
+        clock_gettime(place->clock, &used);
+        parking->crowding.workers[i].share =
+            (double)(moe_nanoseconds_of(used) - place->used) / span;
+        place->used = moe_nanoseconds_of(used);
+    }
+    if (parking->span_start)
+        moe_crowding_review(&parking->crowding, 1e-9 * (double)now, 1e-9 * span);
+    parking->span_start = now;
+}
+
+void moe_parking_update(const struct moe_lane *lane)
+{
+    struct moe_parking *parking = lane->runtime->parking;
+    if (!parking)
+        return;
+    int64_t now = moe_nanoseconds();
+    if (now - parking->span_start >= LEAST_SPAN)
+        end_span(parking, now);
+    apply(lane->runtime, lane->plan->schedule.small);
+}
+
+void moe_parking_release(struct moe_runtime *runtime)
+{
+    if (!runtime->parking)
+        return;
+    apply(runtime, false);
+    runtime->parking->span_start = 0;
+}
