@@ -49,6 +49,7 @@ libmoe_a_SOURCES = \
 	codelets/kernels/activation.h \
 	codelets/kernels/float_kernels.h \
 	codelets/kernels/int8_matmul.h \
+	codelets/kernels/int8_vnni.h \
 	codelets/kernels/kernels.h \
 	codelets/kernels/scalar.c \
 	codelets/kernels/select.c \

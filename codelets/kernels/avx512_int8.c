@@ -15,24 +15,7 @@ SPECIALIZED words add_dots(words sum, words levels, words inputs)
 #endif
 }
 
-SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],
-                          int vectors, int first, int length, const struct moe_quant *const *inputs,
-                          int rows, words (*dots)[GROUP_VECTORS])
-{
-    EACH (r, rows) {
-        words lift = {0};
-        if (layout->levels.zero)
-            lift = each_lane_shifted(lift_of(inputs[r], first, length), lift_shift(layout));
-        EACH (v, vectors)
-            dots[r][v] = lift;
-    }
-    EACH (i, length)
-        EACH (r, rows) {
-            words four = four_inputs(inputs[r]->q + 4 * (first + i));
-            EACH (v, vectors)
-                dots[r][v] = add_dots(dots[r][v], levels[first + i][v], four);
-        }
-}
+#include "codelets/kernels/int8_vnni.h"
 
 #include "codelets/kernels/int8_matmul.h"
 

@@ -1,0 +1,26 @@
+/* int8_matmul.h's dot_rows, for an instruction set with VNNI. A file that includes this has first
+ * defined add_dots(sum, levels, inputs), which adds to each lane the four products of its unsigned
+ * levels and its signed inputs. */
+#ifndef MOE_KERNELS_INT8_VNNI_H
+#define MOE_KERNELS_INT8_VNNI_H
+
+SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],
+                          int vectors, int first, int length, const struct moe_quant *const *inputs,
+                          int rows, words (*dots)[GROUP_VECTORS])
+{
+    EACH (r, rows) {
+        words lift = {0};
+        if (layout->levels.zero)
+            lift = each_lane_shifted(lift_of(inputs[r], first, length), lift_shift(layout));
+        EACH (v, vectors)
+            dots[r][v] = lift;
+    }
+    EACH (i, length)
+        EACH (r, rows) {
+            words four = four_inputs(inputs[r]->q + 4 * (first + i));
+            EACH (v, vectors)
+                dots[r][v] = add_dots(dots[r][v], levels[first + i][v], four);
+        }
+}
+
+#endif
