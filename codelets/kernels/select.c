@@ -18,17 +18,17 @@ static bool has_avx2(void)
 
 static bool has_avx512bw(void)
 {
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
 
 static bool has_avx512_vnni(void)
 {
-    return __builtin_cpu_supports("avx512vnni");
+    return has_avx512bw() && __builtin_cpu_supports("avx512vnni");
 }
 #endif
 
-/* Slowest first. Each needs all that those before it need. */
+/* Slowest first. Each set that the processor has fills the table over those before it. */
 static const struct {
     const char *name;
     bool (*supported)(void);
@@ -47,7 +47,9 @@ bool moe_kernels_select(struct moe_kernels *kernels, const char *name, struct mo
     if (!name)
         name = getenv("MOE_SCHED_ISA");
     char list[64] = "";
-    for (int i = 0; i < MOE_COUNT(sets) && (!sets[i].supported || sets[i].supported()); i++) {
+    for (int i = 0; i < MOE_COUNT(sets); i++) {
+        if (sets[i].supported && !sets[i].supported())
+            continue;
         sets[i].fill(kernels);
         kernels->name = sets[i].name;
         if (name && strcmp(name, sets[i].name) == 0)
