@@ -99,7 +99,7 @@ PKG_CHECK_MODULES([HTTP], [libmicrohttpd >= 0.9.75])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_CHECK_HEADER([simde/x86/avx512/dpbusd.h], [have_simde=yes],
-                [AC_MSG_NOTICE([without SIMDe, the AVX-512 kernels are tested only where they run])], [ ])
+                [AC_MSG_NOTICE([without SIMDe, the AVX-512 and AVX-VNNI kernels are tested only where they run])], [ ])
 AM_CONDITIONAL([HAVE_SIMDE], [test "$have_simde" = yes])
 
 AC_CONFIG_FILES([Makefile])

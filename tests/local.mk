@@ -96,12 +96,12 @@ tests_emu_test_counts_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_emu_planted_SOURCES =
 tests_emu_planted_LDADD = tests/emu/planted.emu.o $(emu_ldadd)
 
-# The AVX-512 kernels again, on SIMDe, for a processor that lacks them.
+# The AVX-512 and AVX-VNNI kernels again, on SIMDe, for a processor that lacks them.
 if HAVE_SIMDE
 c_tests += tests/codelets/test_kernels_simulated
 endif
 tests_codelets_test_kernels_simulated_SOURCES = tests/codelets/test_kernels.c \
-	codelets/kernels/avx512.c codelets/kernels/avx512_int8.c
+	codelets/kernels/avx512.c codelets/kernels/avx512_int8.c codelets/kernels/avxvnni.c
 tests_codelets_test_kernels_simulated_CPPFLAGS = -isystem $(srcdir)/tests/support/simde -DSIMULATED \
 	$(AM_CPPFLAGS)
 tests_codelets_test_kernels_simulated_CFLAGS = $(AM_CFLAGS) -Wno-psabi

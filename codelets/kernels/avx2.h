@@ -1,4 +1,4 @@
-/* AVX2's vectors, with FMA and F16C. Only the avx2 files are compiled for them. */
+/* AVX2's vectors, with FMA and F16C. Only the avx2 and avxvnni files are compiled for them. */
 #ifndef MOE_KERNELS_AVX2_H
 #define MOE_KERNELS_AVX2_H
 

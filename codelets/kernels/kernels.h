@@ -115,6 +115,7 @@ bool moe_kernels_select(struct moe_kernels *kernels, const char *name, struct mo
 /* The reference fills the whole table; each other set overrides what it does faster. */
 void moe_kernels_scalar(struct moe_kernels *kernels);
 void moe_kernels_avx2(struct moe_kernels *kernels);
+void moe_kernels_avxvnni(struct moe_kernels *kernels);
 void moe_kernels_avx512bw(struct moe_kernels *kernels);
 void moe_kernels_avx512(struct moe_kernels *kernels);
 

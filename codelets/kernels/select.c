@@ -16,6 +16,13 @@ static bool has_avx2(void)
            __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
+/* clang 14's __builtin_cpu_supports does not know this one. */
+static bool has_avxvnni(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return has_avx2() && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
+}
+
 static bool has_avx512bw(void)
 {
     return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
@@ -37,6 +44,7 @@ static const struct {
     {"scalar", NULL, moe_kernels_scalar},
 #ifdef __x86_64__
     {"avx2", has_avx2, moe_kernels_avx2},
+    {"avxvnni", has_avxvnni, moe_kernels_avxvnni},
     {"avx512bw", has_avx512bw, moe_kernels_avx512bw},
     {"avx512", has_avx512_vnni, moe_kernels_avx512},
 #endif

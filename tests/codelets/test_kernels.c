@@ -8,11 +8,13 @@ enum { MOST_ROWS = 19, UNTOUCHED = 12345 };
 static struct moe_kernels kernels_of(void **state)
 {
     struct moe_kernels kernels;
+#ifdef SIMULATED
+    moe_kernels_scalar(&kernels);
+    (strcmp(*state, "avx512") == 0 ? moe_kernels_avx512 : moe_kernels_avxvnni)(&kernels);
+#else
     struct moe_error error;
     if (!moe_kernels_select(&kernels, *state, &error))
         skip();
-#ifdef SIMULATED
-    moe_kernels_avx512(&kernels);
 #endif
     return kernels;
 }
@@ -324,17 +326,17 @@ TEST(scan_step_follows_its_formula)
     moe_arena_free(&arena);
 }
 
-#define WITH_SET(label, set, test)                                                                 \
+#define WITH_SET(set, test)                                                                        \
     {                                                                                              \
-        label " " #test, test, .initial_state = (set)                                              \
+        set " " #test, test, .initial_state = (set)                                                \
     }
 
 #ifdef SIMULATED
-#define WITH_EACH_SET(test) WITH_SET("avx512 on SIMDe", "scalar", test)
+#define WITH_EACH_SET(test) WITH_SET("avx512", test)
 #else
 #define WITH_EACH_SET(test)                                                                        \
-    WITH_SET("scalar", "scalar", test), WITH_SET("avx2", "avx2", test),                            \
-        WITH_SET("avx512bw", "avx512bw", test), WITH_SET("avx512", "avx512", test)
+    WITH_SET("scalar", test), WITH_SET("avx2", test), WITH_SET("avxvnni", test),                   \
+        WITH_SET("avx512bw", test), WITH_SET("avx512", test)
 #endif
 
 int main(void)
@@ -351,6 +353,11 @@ int main(void)
         WITH_EACH_SET(softmax_block_masks_and_rescales),
         WITH_EACH_SET(widen_gives_each_level_its_scale),
         WITH_EACH_SET(scan_step_follows_its_formula),
+#ifdef SIMULATED /* this set's other kernels are AVX2's */
+        WITH_SET("avxvnni", matmul_is_right_and_keeps_its_bits_in_any_tile),
+        WITH_SET("avxvnni", matmul_counts_a_last_block_that_is_not_full),
+        WITH_SET("avxvnni", integer_sums_are_exact_at_their_extremes),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

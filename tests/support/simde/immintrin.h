@@ -1,11 +1,12 @@
-/* Takes the place of the compiler's header, so that the AVX-512 kernels run on any processor. SIMDe
- * has most of their instructions; the others are here as plain loops. */
+/* Takes the place of the compiler's header, so that the AVX-512 and AVX-VNNI kernels run on any
+ * processor. SIMDe has most of their instructions; the others are here as plain loops. */
 #ifndef MOE_TESTS_SIMDE_IMMINTRIN_H
 #define MOE_TESTS_SIMDE_IMMINTRIN_H
 
 #define SIMDE_NO_NATIVE
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
+#include <simde/x86/f16c.h>
 
 #include "base/half.h"
 

@@ -1,0 +1,27 @@
+/* The kernel set for AVX2 with AVX-VNNI. Only its matmul of quantized weights differs from AVX2's.
+ * The levels of a group would fill all 16 registers, so it keeps AVX2's panels too. */
+#include "codelets/kernels/avx2_int8.h"
+
+enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 4 };
+
+/* In assembly for the same reason as with AVX-512. Without {vex}, it would be assembled as that
+ * set's instruction of the same name. */
+SPECIALIZED words add_dots(words sum, words levels, words inputs)
+{
+#ifdef MOE_SIMULATED_VECTORS
+    return (words)_mm256_dpbusd_epi32((__m256i)sum, (__m256i)levels, (__m256i)inputs);
+#else
+    __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(levels), "x"(inputs));
+    return sum;
+#endif
+}
+
+#include "codelets/kernels/int8_vnni.h"
+
+#include "codelets/kernels/int8_matmul.h"
+#include "codelets/kernels/int8_panels.h"
+
+void moe_kernels_avxvnni(struct moe_kernels *kernels)
+{
+    kernels->matmul_int8 = multiply_quantized;
+}
