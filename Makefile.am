@@ -354,6 +354,17 @@ libmoe_avx512vnni_a_CFLAGS = $(libmoe_avx512_a_CFLAGS) -mavx512vnni
 libmoe_avx512vnni_a_SOURCES = codelets/kernels/avx512_int8.c
 endif
 
+# gcc's first scheduling pass, which is off on x86, would spill the unrolled kernels' registers.
+neon_flags = -march=armv8.2-a+dotprod -fno-schedule-insns
+neon_sources = codelets/kernels/neon.c codelets/kernels/neon.h codelets/kernels/neon_int8.c \
+	codelets/kernels/neon_int8.h
+if AARCH64
+noinst_LIBRARIES += libmoe_neon.a
+libmoe_neon_a_SOURCES = $(neon_sources)
+endif
+# The last -march wins, so this one must follow any in the user's CFLAGS.
+codelets/kernels/neon%o: override CFLAGS += $(neon_flags)
+
 if CUDA
 libmoe_a_SOURCES += \
 	src/runtime/gpu/costs.c \

@@ -16,6 +16,7 @@ AC_PROG_AWK
 AC_PROG_LN_S
 AC_CANONICAL_HOST
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
+AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 AC_SEARCH_LIBS([exp], [m])
 AC_SEARCH_LIBS([dladdr], [dl])
 AC_SEARCH_LIBS([sem_init], [pthread])

@@ -118,6 +118,7 @@ void moe_kernels_avx2(struct moe_kernels *kernels);
 void moe_kernels_avxvnni(struct moe_kernels *kernels);
 void moe_kernels_avx512bw(struct moe_kernels *kernels);
 void moe_kernels_avx512(struct moe_kernels *kernels);
+void moe_kernels_neon(struct moe_kernels *kernels);
 
 static inline void moe_quant_set_sums(struct moe_quant *block, int first_half, int second_half)
 {

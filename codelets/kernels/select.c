@@ -33,6 +33,13 @@ static bool has_avx512_vnni(void)
 {
     return has_avx512bw() && __builtin_cpu_supports("avx512vnni");
 }
+#elif defined __aarch64__
+#include <sys/auxv.h>
+
+static bool has_neon_dot_products(void)
+{
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+}
 #endif
 
 /* Slowest first. Each set that the processor has fills the table over those before it. */
@@ -47,6 +54,8 @@ static const struct {
     {"avxvnni", has_avxvnni, moe_kernels_avxvnni},
     {"avx512bw", has_avx512bw, moe_kernels_avx512bw},
     {"avx512", has_avx512_vnni, moe_kernels_avx512},
+#elif defined __aarch64__
+    {"neon", has_neon_dot_products, moe_kernels_neon},
 #endif
 };
 

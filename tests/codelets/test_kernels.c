@@ -333,6 +333,8 @@ TEST(scan_step_follows_its_formula)
 
 #ifdef SIMULATED
 #define WITH_EACH_SET(test) WITH_SET("avx512", test)
+#elif defined __aarch64__
+#define WITH_EACH_SET(test) WITH_SET("scalar", test), WITH_SET("neon", test)
 #else
 #define WITH_EACH_SET(test)                                                                        \
     WITH_SET("scalar", test), WITH_SET("avx2", test), WITH_SET("avxvnni", test),                   \
