@@ -32,6 +32,12 @@ struct operands {
     float *weights, *rows;
 };
 
+static void clear_out(const struct moe_matmul_tile *tile)
+{
+    for (size_t i = 0; i < tile->rows * tile->out_stride; i++)
+        tile->out[i] = UNTOUCHED;
+}
+
 static void make_operands(struct operands *made, const struct moe_kernels *kernels,
                           const struct moe_format *format, struct moe_arena *arena)
 {
@@ -61,19 +67,16 @@ static void make_operands(struct operands *made, const struct moe_kernels *kerne
     tile->inputs = made->inputs;
     tile->out_stride = tile->outputs + 1;
     tile->out = test_array(arena, tile->rows * tile->out_stride, sizeof(float));
-    for (size_t i = 0; i < tile->rows * tile->out_stride; i++)
-        tile->out[i] = UNTOUCHED;
+    clear_out(tile);
 }
 
-static void check_matmul(const struct moe_kernels *kernels, const struct moe_format *format,
-                         struct moe_matmul_tile shape)
+static void check_tile(const struct moe_kernels *kernels, const struct operands *made)
 {
-    struct moe_arena arena = {0};
-    struct operands made = {shape};
-    make_operands(&made, kernels, format, &arena);
-    const struct moe_matmul_tile *tile = &made.tile;
+    const struct moe_matmul_tile *tile = &made->tile;
+    const struct moe_format *format = tile->format;
     void (*matmul)(const struct moe_matmul_tile *) =
         format->int8 ? kernels->matmul_int8 : kernels->matmul_floats;
+    clear_out(tile);
     matmul(tile);
     for (int r = 0; r < tile->rows; r++) {
         const float *out = tile->out + r * tile->out_stride;
@@ -81,7 +84,7 @@ static void check_matmul(const struct moe_kernels *kernels, const struct moe_for
         for (int o = 0; o < tile->outputs; o++) {
             double sum = 0;
             for (int i = 0; i < tile->depth; i++)
-                sum += (double)made.weights[o * tile->depth + i] * made.rows[r * tile->depth + i];
+                sum += (double)made->weights[o * tile->depth + i] * made->rows[r * tile->depth + i];
             assert_near(out[o], sum, 2e-7 * tile->depth);
 
             float alone;
@@ -90,6 +93,19 @@ static void check_matmul(const struct moe_kernels *kernels, const struct moe_for
                                              1, &alone, 1});
             assert_memory_equal(&alone, &out[o], sizeof alone);
         }
+    }
+}
+
+/* Encoding with a codebook is slow, so all counts of rows share their operands. */
+static void check_matmul(const struct moe_kernels *kernels, const struct moe_format *format,
+                         int outputs, int depth)
+{
+    struct moe_arena arena = {0};
+    struct operands made = {{.outputs = outputs, .depth = depth, .rows = MOST_ROWS}};
+    make_operands(&made, kernels, format, &arena);
+    for (int rows = 1; rows <= MOST_ROWS; rows += rows < 7 ? 1 : 6) {
+        made.tile.rows = rows;
+        check_tile(kernels, &made);
     }
     moe_arena_free(&arena);
 }
@@ -102,10 +118,7 @@ TEST(matmul_is_right_and_keeps_its_bits_in_any_tile)
          format++)
         for (int d = 0; d < MOE_COUNT(depths); d++)
             for (int o = 0; o < MOE_COUNT(outputs) && depths[d] % format->layout->values == 0; o++)
-                for (int rows = 1; rows <= MOST_ROWS; rows += rows < 7 ? 1 : 6)
-                    check_matmul(&kernels, format,
-                                 (struct moe_matmul_tile){
-                                     .outputs = outputs[o], .depth = depths[d], .rows = rows});
+                check_matmul(&kernels, format, outputs[o], depths[d]);
 }
 
 TEST(matmul_counts_a_last_block_that_is_not_full)
