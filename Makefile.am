@@ -524,7 +524,10 @@ include tests/local.mk
 
 # What tools/compare.py and doc/performance.md measure with.
 .PHONY: benchmarks
-cpu_benchmarks = bench/cpu_kernels bench/cpu_limits bench/loop_cost
+cpu_benchmarks = bench/cpu_kernels bench/loop_cost
+if X86_64
+cpu_benchmarks += bench/cpu_limits
+endif
 EXTRA_PROGRAMS += $(cpu_benchmarks)
 benchmarks: $(cpu_benchmarks)
 
