@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs those of the named Debian packages that are missing, or names them where it cannot.
+# It removes none to make room for them.
 set -eu
 
 say() { echo "bootstrap: $*" >&2; }
@@ -26,7 +27,7 @@ say "installing$missing"
 as_root apt-get update -qq >&2 || true
 # shellcheck disable=SC2086 # the list is words
 if ! as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
-    $missing >/dev/null; then
+    --no-remove $missing >/dev/null; then
     say "cannot install packages; as root, run: apt-get install$missing"
     exit 1
 fi
