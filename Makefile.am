@@ -521,6 +521,7 @@ include install/local.mk
 include codelets/cuda/local.mk
 include tests/emu/local.mk
 include tests/local.mk
+include tests/arm/local.mk
 
 # What tools/compare.py and doc/performance.md measure with.
 .PHONY: benchmarks

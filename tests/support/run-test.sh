@@ -19,6 +19,10 @@ case $1 in
     done
     echo "1..0 # SKIP needs Python with pytest, numpy, yaml and jsonschema"
     ;;
+*tests/arm/*)
+    [ -f "$1" ] && command -v qemu-aarch64 >/dev/null && exec qemu-aarch64 -cpu "${1##*.}" "$1"
+    echo "1..0 # SKIP needs aarch64-linux-gnu-gcc with its C library, and qemu-aarch64"
+    ;;
 *)
     status=0
     output=$(CMOCKA_MESSAGE_OUTPUT=TAP "$1") || status=$?
