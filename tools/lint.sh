@@ -33,15 +33,23 @@ flags="$flags -I. -Isrc -Iinclude -D_GNU_SOURCE -fno-caret-diagnostics"
 # Without the headers of CUDA or MPI, the code that needs them cannot be parsed.
 cuda=$(grep -c -m 1 -e '-DMOE_WITH_CUDA=1' build/Makefile) || true
 mpi=$(grep -c -m 1 -e '-DMOE_WITH_MPI=1' build/Makefile) || true
-c_files='*.c'
+neon_files='codelets/kernels/neon*.c'
+c_files="*.c :!$neon_files"
 [ "$mpi" = 1 ] || c_files="$c_files :!src/runtime/cluster/*"
 [ "$cuda" = 1 ] || c_files="$c_files :!*gpu*"
 
 lint clang-format '*.c *.h *.cc *.cu *.cuh' clang-format-14 --dry-run --Werror
 # shellcheck disable=SC2086 # the flags are words
 lint clang-tidy "$c_files" -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE -- $flags -std=gnu11 \
-    -march=icelake-server -DPACKAGE_VERSION='""' -DMOE_DATA_FOLDER='""' -DMOE_SOURCE_FOLDER='"."' \
+    -march=icelake-server -mavxvnni -DPACKAGE_VERSION='""' -DMOE_DATA_FOLDER='""' -DMOE_SOURCE_FOLDER='"."' \
     -DMOE_PYTHON='""' -DMOE_WITH_CUDA="$cuda" -DMOE_WITH_MPI="$mpi"
+if command -v aarch64-linux-gnu-gcc >/dev/null; then
+    lint 'clang-tidy, Arm' "$neon_files codelets/kernels/select.c" -P "$(nproc)" -I FILE clang-tidy-14 --quiet FILE \
+        -- -I. -Isrc -Iinclude -D_GNU_SOURCE -fno-caret-diagnostics -std=gnu11 \
+        --target=aarch64-linux-gnu -march=armv8.2-a+dotprod
+else
+    echo "SKIP: lint clang-tidy, Arm: there is no cross compiler"
+fi
 if [ "$cuda" = 1 ]; then
     # The kernels are read as the emulated device compiles them, which defines reserved names.
     # shellcheck disable=SC2086 # the flags are words
