@@ -56,7 +56,7 @@ PROMPTS = {
 
 
 def run(options: argparse.Namespace, prompt: str, seed: int, kind: str) -> Any:
-    asked = ("--chat", "-p", prompt, "-n", options.tokens, "--speculate", kind, "--seed", seed)
+    asked = ("-p", prompt, "-n", options.tokens, "--speculate", kind, "--seed", seed)
     sampling = ("--temperature", options.temperature)
     program = (options.build / "moe-sched", "run", "--device", "cpu", "--json")
     return json.loads(output_of(*program, "-m", options.model, *asked, *sampling))

@@ -7,7 +7,7 @@ static const double least_share = 0.75;
 
 /* Only a try can tell whether the cores are free again, and it costs a slow step if they are not.
  * So the first pause lasts a few spans, and each that follows it closely is longer. */
-static const double pause_growth = 4, longest_pause = 2;
+static const double pause_growth = 4, shortest_pause = 0.08, longest_pause = 2;
 
 /* Of those that have lost their cores; or NULL. */
 static struct moe_crowded_worker *worst_off(const struct moe_crowding *crowding)
@@ -31,8 +31,8 @@ static void bring_all_back(struct moe_crowding *crowding, double now)
 static void begin_pause(struct moe_crowding *crowding, double now, double span)
 {
     bool follows_closely = now - span - crowding->pause_end < crowding->pause / pause_growth;
-    crowding->pause =
-        fmin(pause_growth * fmax(follows_closely ? crowding->pause : 0, span), longest_pause);
+    double pause = pause_growth * fmax(follows_closely ? crowding->pause : 0, span);
+    crowding->pause = fmin(fmax(pause, shortest_pause), longest_pause);
     crowding->pause_end = now + crowding->pause;
 }
 

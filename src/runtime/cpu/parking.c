@@ -1,17 +1,19 @@
 #include "runtime/cpu/parking.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "runtime/cpu/crowding.h"
 #include "runtime/cpu/team.h"
 
-enum { LEAST_SPAN = 10000000 }; /* nanoseconds: a few of the system's time slices */
+enum { LEAST_SPAN = 4000000 }; /* nanoseconds: about one of the system's time slices */
 
 /* A worker sets its `clock` once, while the host waits. The rest is the host's. */
 struct place {
-    clockid_t clock; /* of its thread's processor time */
-    int64_t used;    /* by that clock, at the start of the span */
+    clockid_t clock;                            /* of its thread's processor time */
+    int64_t used;                               /* by that clock, at the start of the span */
+    uint32_t mask[STARPU_NMAXWORKERS / 32 + 1]; /* with its bit alone */
     bool parked;
     sem_t release; /* posted once for each task that parks it */
 };
@@ -48,8 +50,10 @@ bool moe_parking_open(struct moe_runtime *runtime, struct moe_error *error)
         !(parking->crowding.workers = moe_new(arena, struct moe_crowded_worker, count, error)))
         return false;
     parking->crowding.count = count;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        parking->places[i].mask[i / 32] = 1U << i % 32;
         sem_init(&parking->places[i].release, 0, 0);
+    }
     starpu_resume();
     starpu_execute_on_each_worker(find_clock, parking, STARPU_CPU);
     starpu_pause();
@@ -68,13 +72,16 @@ static void sleep_until_released(void *buffers[], void *argument)
 static struct starpu_codelet parking_codelet = {.name = "parked",
                                                 .cpu_funcs = {sleep_until_released}};
 
-static bool park(struct place *place, int worker)
+/* A task that named its worker would pass lws by. That would then take the worker for idle, and
+ * steal nothing from its queue. */
+static bool park(struct place *place)
 {
     struct starpu_task *task = starpu_task_create();
     task->cl = &parking_codelet;
     task->cl_arg = place;
-    task->workerid = worker;
-    task->execute_on_a_specific_worker = 1;
+    task->priority = INT_MAX;
+    task->workerids = place->mask;
+    task->workerids_len = MOE_COUNT(place->mask);
     if (starpu_task_submit(task) == 0)
         return true;
     starpu_task_destroy(task);
@@ -90,7 +97,7 @@ static void apply(struct moe_runtime *runtime, bool parks)
         bool wanted = parks && parking->crowding.workers[i].sits_out;
         if (place->parked && !wanted)
             sem_post(&place->release);
-        place->parked = wanted && (place->parked || park(place, i));
+        place->parked = wanted && (place->parked || park(place));
         at_work += !place->parked;
     }
     moe_teams_limit(runtime->teams, at_work);
