@@ -84,7 +84,7 @@ static bool measure(const struct moe_kernels *kernels, const struct moe_format *
 
 int main(void)
 {
-    static const char *const sets[] = {"avx2", "avx512bw", "avx512"};
+    static const char *const sets[] = {"avx2", "avxvnni", "avx512bw", "avx512", "neon"};
     uint8_t *memory = malloc(memory_bytes);
     uint64_t seed = 0;
     for (int row = 0; row < MOE_COUNT(values); row++)
@@ -95,8 +95,9 @@ int main(void)
     bool ok = memory != NULL;
     struct moe_kernels kernels;
     struct moe_error error;
-    for (int set = 0; set < MOE_COUNT(sets) && moe_kernels_select(&kernels, sets[set], &error);
-         set++) {
+    for (int set = 0; set < MOE_COUNT(sets); set++) {
+        if (!moe_kernels_select(&kernels, sets[set], &error))
+            continue;
         kernels.quantize(values[0], quants[0], MOST_ROWS * DEPTH);
         for (int id = 0; ok && id < MOE_FORMAT_COUNT; id++)
             ok = measure(&kernels, &moe_formats[id], memory);
