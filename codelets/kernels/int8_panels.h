@@ -28,43 +28,59 @@ SPECIALIZED void fill_panel(const struct moe_layout *layout, const struct group 
         }
 }
 
+/* The prefetch of the next group, at an even pace. In bursts it would stall the arithmetic. */
+struct pacing {
+    uintptr_t next, end;
+    int lines; /* at each step */
+};
+
+SPECIALIZED struct pacing pace(const struct group *group, int vectors, int steps)
+{
+    size_t bytes = vectors * LANES * group->tile->weight_stride;
+    return (struct pacing){group->fetched, group->fetched + bytes,
+                           moe_ceil_div((int)bytes, steps * MOE_CACHE_LINE)};
+}
+
+SPECIALIZED void fetch_step(struct pacing *pacing)
+{
+    for (int i = 0; i < pacing->lines && pacing->next < pacing->end; i++) {
+        prefetch(pacing->next);
+        pacing->next += MOE_CACHE_LINE;
+    }
+}
+
 SPECIALIZED void add_panel(const struct moe_layout *layout, const struct panel *panel,
-                           const void *const *inputs, int rows, floats (*sums)[GROUP_VECTORS])
+                           const void *const *inputs, int rows, floats (*sums)[GROUP_VECTORS],
+                           struct pacing *pacing)
 {
     const void *first[ROWS_AT_ONCE];
     EACH (r, rows)
         first[r] = (const struct moe_quant *)inputs[r] + panel->first;
-    for (int at = 0, count = panel->count; at < count; at++)
+    for (int at = 0, count = panel->count; at < count; at++) {
+        fetch_step(pacing);
         add_rows(layout, &panel->blocks[at], GROUP_VECTORS, first, at, rows, sums);
+    }
 }
 
-/* The next group is prefetched a little with each few rows. */
 SPECIALIZED void multiply_in_panels(const struct moe_layout *layout, struct group group,
                                     floats (*sums)[GROUP_VECTORS])
 {
     const struct moe_matmul_tile *tile = group.tile;
     const int rows = tile->rows, most = ROWS_AT_ONCE;
     const int blocks = moe_ceil_div(tile->depth, MOE_QUANT_BLOCK);
-    int strips = moe_ceil_div(rows, most) * moe_ceil_div(blocks, PANEL_BLOCKS);
-    int lines = moe_ceil_div(GROUP * (int)tile->weight_stride, strips * MOE_CACHE_LINE);
-    uintptr_t end = group.fetched + GROUP * tile->weight_stride;
+    struct pacing pacing = pace(&group, GROUP_VECTORS, moe_ceil_div(rows, most) * blocks);
     struct panel panel;
     memset(sums, 0, rows * sizeof *sums);
     for (panel.first = 0; panel.first < blocks; panel.first += PANEL_BLOCKS) {
         panel.count = moe_min(PANEL_BLOCKS, blocks - panel.first);
         fill_panel(layout, &group, &panel);
-        for (int row = 0; row < rows; row += most) {
-            for (int i = 0; i < lines && group.fetched < end; i++, group.fetched += MOE_CACHE_LINE)
-                prefetch(group.fetched);
-            if (rows - row >= most) {
-                add_panel(layout, &panel, tile->inputs + row, most, sums + row);
-                continue;
-            }
-            for (int rest = row; rest + 2 <= rows; rest += 2)
-                add_panel(layout, &panel, tile->inputs + rest, 2, sums + rest);
-            if ((rows - row) % 2)
-                add_panel(layout, &panel, tile->inputs + rows - 1, 1, sums + rows - 1);
-        }
+        int row = 0;
+        for (; row + most <= rows; row += most)
+            add_panel(layout, &panel, tile->inputs + row, most, sums + row, &pacing);
+        for (; row + 2 <= rows; row += 2)
+            add_panel(layout, &panel, tile->inputs + row, 2, sums + row, &pacing);
+        if (row < rows)
+            add_panel(layout, &panel, tile->inputs + row, 1, sums + row, &pacing);
     }
     store_sums(&group, GROUP_VECTORS, rows, sums);
 }
