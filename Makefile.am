@@ -344,7 +344,8 @@ if X86_64
 noinst_LIBRARIES += libmoe_avx2.a libmoe_avxvnni.a libmoe_avx512.a libmoe_avx512vnni.a
 libmoe_avx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
 libmoe_avx2_a_SOURCES = codelets/kernels/avx2.c codelets/kernels/avx2.h codelets/kernels/avx2_int8.c \
-	codelets/kernels/avx2_int8.h codelets/kernels/int8_pairs.h codelets/kernels/int8_panels.h
+	codelets/kernels/avx2_int8.h codelets/kernels/avx2_int16.h codelets/kernels/int8_pairs.h \
+	codelets/kernels/int8_panels.h
 libmoe_avxvnni_a_CFLAGS = $(libmoe_avx2_a_CFLAGS) -mavxvnni
 libmoe_avxvnni_a_SOURCES = codelets/kernels/avxvnni.c
 libmoe_avx512_a_CFLAGS = $(libmoe_avx2_a_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl

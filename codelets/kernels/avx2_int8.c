@@ -8,7 +8,19 @@ enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 4 };
 #include "codelets/kernels/int8_matmul.h"
 #include "codelets/kernels/int8_panels.h"
 
+#include "codelets/kernels/avx2_int16.h"
+
+enum { LEAST_WIDE_ROWS = 12 }; /* fewer would not repay widening the weights */
+
 void moe_avx2_matmul_int8(const struct moe_matmul_tile *tile)
 {
-    multiply_quantized(tile);
+    bool many = tile->rows >= LEAST_WIDE_ROWS;
+    if (many && tile->format->id == MOE_Q8_0)
+        multiply_widened(&moe_layouts[MOE_Q8_0], tile);
+    else if (many && tile->format->id == MOE_IQ4_NL)
+        multiply_widened(&moe_layouts[MOE_IQ4_NL], tile);
+    else if (many && tile->format->id == MOE_IQ4_XS)
+        multiply_widened(&moe_layouts[MOE_IQ4_XS], tile);
+    else
+        multiply_quantized(tile);
 }
