@@ -94,10 +94,16 @@ SPECIALIZED void add_wide_panel(const struct wide_panel *panel, const void *cons
         words dots[WIDE_ROWS][WIDE_VECTORS];
         fetch_step(pacing);
         dot_wide_rows(weights, wide[at], rows, dots);
-        EACH (r, rows)
-            EACH (v, WIDE_VECTORS)
+        EACH (r, rows) {
+            floats scale = each_lane(narrow[r][at].scale);
+            EACH (v, WIDE_VECTORS) {
                 sums[r][v] = multiply_add(floats_of_integers(dots[r][v]) * weights->scales[v],
-                                          each_lane(narrow[r][at].scale), sums[r][v]);
+                                          scale, sums[r][v]);
+                __asm__ volatile(
+                    "" ::
+                        : "memory"); /* gcc would hold all scales and sums, and spill */
+            }
+        }
     }
 }
 
