@@ -2,6 +2,7 @@
 architecture: qwen35moe
 layers: 40
 cycle: [delta_net, delta_net, delta_net, attention]
+after: [prediction_head]
 vocabulary: 248320
 splitter: qwen35
 
@@ -29,6 +30,7 @@ integers:
   expert_feed_forward_length: 512
   expert_shared_feed_forward_length: 512
   full_attention_interval: 4
+  nextn_predict_layers: 1
   ssm.conv_kernel: 4
   ssm.state_size: 128
   ssm.group_count: 16
@@ -76,3 +78,15 @@ kinds:
       attn_k_norm.weight: {shape: [256], type: f32, mean: 1}
       attn_v.weight:      {shape: [2048, 512]}
       attn_output.weight: {shape: [4096, 2048], deviation: 0.002}
+  prediction_head:
+    tensors:
+      attn_q.weight:      {shape: [2048, 8192]}
+      attn_q_norm.weight: {shape: [256], type: f32, mean: 1}
+      attn_k.weight:      {shape: [2048, 512]}
+      attn_k_norm.weight: {shape: [256], type: f32, mean: 1}
+      attn_v.weight:      {shape: [2048, 512]}
+      attn_output.weight: {shape: [4096, 2048], deviation: 0.002}
+      nextn.eh_proj.weight:          {shape: [4096, 2048]}
+      nextn.enorm.weight:            {shape: [2048], type: f32, mean: 1}
+      nextn.hnorm.weight:            {shape: [2048], type: f32, mean: 1}
+      nextn.shared_head_norm.weight: {shape: [2048], type: f32, mean: 1}

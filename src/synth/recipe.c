@@ -21,6 +21,7 @@ struct loading {
     const struct moe_format *format; /* of a tensor that names none */
     /* Of a mix: maps from a tensor's name to its type, in all layers and in the sensitive ones. */
     const struct moe_yaml *types, *sensitive_types;
+    int main_layers; /* the recipe's, but for the blocks after them */
     struct contents common;
     struct contents *of_layer; /* by its kind */
     struct moe_arena *arena;
@@ -113,18 +114,32 @@ static bool read_numbers(const struct loading *work)
     return true;
 }
 
-/* The first layers have the kinds that `first` names, and the others those of `cycle`, in turn. */
-static bool read_kinds(struct loading *work, const struct moe_yaml *kinds,
-                       const struct moe_yaml *first, const struct moe_yaml *cycle)
+/* Lists of the names of kinds: of the first layers, of the others in turn, and of any blocks that
+ * come after the layers, as a prediction head's does. */
+struct kind_order {
+    const struct moe_yaml *first, *cycle, *after;
+};
+
+static const struct moe_yaml *kind_of(const struct loading *work, struct kind_order order,
+                                      int layer)
 {
-    if (kinds && count_of(cycle) == 0)
-        return moe_fail_at(work->error, kinds, "kinds need a 'cycle' of their names");
+    int later = layer - count_of(order.first);
+    if (layer >= work->main_layers)
+        return moe_yaml_nth(order.after, layer - work->main_layers);
+    return later < 0 ? moe_yaml_nth(order.first, layer)
+                     : moe_yaml_nth(order.cycle, later % order.cycle->count);
+}
+
+static bool read_kinds(struct loading *work, const struct moe_yaml *kinds, struct kind_order order)
+{
+    const struct moe_yaml *cycle = order.cycle;
+    if ((kinds || order.after) && count_of(cycle) == 0)
+        return moe_fail_at(work->error, kinds ? kinds : order.after,
+                           "kinds need a 'cycle' of their names");
     work->of_layer = moe_new(work->arena, struct contents, work->recipe->layers, work->error);
     for (int layer = 0; work->of_layer && count_of(cycle) && layer < work->recipe->layers;
          layer++) {
-        int later = layer - count_of(first);
-        const struct moe_yaml *name =
-            later < 0 ? moe_yaml_nth(first, layer) : moe_yaml_nth(cycle, later % cycle->count);
+        const struct moe_yaml *name = kind_of(work, order, layer);
         const struct moe_yaml *kind = name->text ? moe_yaml_get(kinds, name->text) : NULL;
         struct contents *own = &work->of_layer[layer];
         const struct moe_yaml_field fields[] = {{"integers", &own->numbers[INTEGERS], MOE_YAML_MAP},
@@ -195,7 +210,7 @@ static bool read_tensors(const struct loading *work, const struct moe_yaml *map,
     moe_yaml_each (item, map) {
         struct moe_recipe_tensor *tensor = &work->recipe->tensors[work->recipe->tensor_count++];
         const struct moe_yaml *type = moe_yaml_get(work->sensitive_types, item->key->text);
-        if (!type || !is_sensitive(layer, work->recipe->layers))
+        if (!type || !is_sensitive(layer, work->main_layers))
             type = moe_yaml_get(work->types, item->key->text);
         if (!read_tensor(work, item->value, type, tensor) ||
             !(tensor->name =
@@ -270,7 +285,8 @@ static bool read_recipe(struct loading *work, const struct moe_yaml *root,
     struct moe_error *error = work->error;
     const struct moe_yaml *architecture = NULL, *splitter = NULL, *layers = NULL,
                           *vocabulary = NULL, *tensors = NULL, *type = NULL, *kinds = NULL,
-                          *first = NULL, *cycle = NULL, *mixes = NULL;
+                          *mixes = NULL;
+    struct kind_order order = {0};
     const struct moe_yaml_field fields[] = {
         {"architecture", &architecture, MOE_YAML_SCALAR, true},
         {"splitter", &splitter, MOE_YAML_SCALAR, true},
@@ -285,8 +301,9 @@ static bool read_recipe(struct loading *work, const struct moe_yaml *root,
         {"tensors", &tensors, MOE_YAML_MAP, true},
         {"layer_tensors", &work->common.tensors, MOE_YAML_MAP, true},
         {"kinds", &kinds, MOE_YAML_MAP},
-        {"first", &first, MOE_YAML_LIST},
-        {"cycle", &cycle, MOE_YAML_LIST},
+        {"first", &order.first, MOE_YAML_LIST},
+        {"cycle", &order.cycle, MOE_YAML_LIST},
+        {"after", &order.after, MOE_YAML_LIST},
     };
     double layer_count = 0, token_count = 0;
     if (!moe_yaml_fields(root, "a shape", fields, MOE_COUNT(fields), error) ||
@@ -300,10 +317,10 @@ static bool read_recipe(struct loading *work, const struct moe_yaml *root,
         return false;
     recipe->architecture = architecture->text;
     recipe->splitter = splitter->text;
-    recipe->layers = options->layers ? options->layers : (int)layer_count;
+    work->main_layers = options->layers ? options->layers : (int)layer_count;
+    recipe->layers = work->main_layers + count_of(order.after);
     recipe->vocabulary = (int)token_count;
-    return read_kinds(work, kinds, first, cycle) && read_numbers(work) &&
-           read_all_tensors(work, tensors);
+    return read_kinds(work, kinds, order) && read_numbers(work) && read_all_tensors(work, tensors);
 }
 
 bool moe_recipe_load(struct moe_recipe *recipe, const struct moe_synth_options *options,

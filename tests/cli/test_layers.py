@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 import yaml
 from gguf_file import ARRAY, I32, U32, Gguf
-from program import GRAPH, ROOT, TINY, architecture, assert_same_bits, logits, refuse, succeed
+from program import (
+    GRAPH,
+    ROOT,
+    TINY,
+    architecture,
+    assert_same_bits,
+    logits,
+    refuse,
+    run_json,
+    succeed,
+)
 
 IDS = range(3, 23)
 
@@ -153,3 +163,25 @@ def test_synth_writes_layers_of_several_kinds(tmp_path):
     assert succeed("graph", "check", "-m", model).stderr == ""
     assert {layer for layer, name, _ in stages_run(model=model) if name == "routed"} == {1}
     assert_same_bits(run(model=model), run("--set", "top_k=3", model=model))
+
+
+def test_synth_puts_a_prediction_head_after_any_number_of_layers(tmp_path):
+    text = (ROOT / "shapes/qwen3.5-35b-a3b.yaml").read_text().replace("248320", "512")
+    for old, new in (("count: 256", "count: 8"), (", 256]", ", 8]")):
+        text = text.replace(old, new)
+    (tmp_path / "s.yaml").write_text(text)
+    model = tmp_path / "m.gguf"
+    succeed("synth", "--shape", tmp_path / "s.yaml", "--type", "q8_0", "--layers", 1, "-o", model)
+    assert succeed("graph", "check", "-m", model).stderr == ""
+    drafting = (
+        "--speculate",
+        "mtp",
+        "--draft-length",
+        1,
+        "--prompt-ids",
+        1,
+        "-n",
+        3,
+        "--ignore-eos",
+    )
+    assert run_json("-m", model, *drafting)["speculation"]["drafted"] == 1
