@@ -19,6 +19,7 @@ nobase_dist_doc_DATA = \
 	doc/profiling.md \
 	doc/schedule.png \
 	doc/serving.md \
+	doc/speculation.md \
 	doc/starvz.png \
 	examples/generate.c \
 	examples/parallel.c \
