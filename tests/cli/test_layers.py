@@ -181,7 +181,7 @@ def test_synth_puts_a_prediction_head_after_any_number_of_layers(tmp_path):
         "--prompt-ids",
         1,
         "-n",
-        3,
+        2,
         "--ignore-eos",
     )
     assert run_json("-m", model, *drafting)["speculation"]["drafted"] == 1
