@@ -1,8 +1,10 @@
 """moe-sched batch."""
 
 import json
+import os
 import signal
 import subprocess
+from random import Random
 
 import pytest
 from program import PROGRAM, architecture, call, on_ranks, refuse, succeed
@@ -133,3 +135,18 @@ def test_on_two_ranks(job):
     result = on_ranks(*[(*command, "-t", 1)] * 2)
     assert result.returncode == 0, result.stderr
     assert choices_in(output) == alone
+
+
+def test_more_workers_than_cores_leave_no_request_undone(job):
+    """Workers are parked and brought back, while chunks, short tails and steps are in flight."""
+    random = Random(1)
+    prompts = [random.choices(range(3, 200), k=random.randint(60, 200)) for _ in range(200)]
+    lines = [line(str(i), prompt=it, max_tokens=8, temperature=0) for i, it in enumerate(prompts)]
+    command, out = job(lines)
+    succeed(*command, "--workers", 1)
+    expected = choices_in(out)
+    out.unlink()
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    crowded = ("--workers", 4, "--parallel", 4, "-b", 64)
+    succeed(*command, *crowded, preexec_fn=lambda: os.sched_setaffinity(0, cores))
+    assert choices_in(out) == expected

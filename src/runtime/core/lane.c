@@ -138,6 +138,14 @@ static void submit_run(struct moe_lane *lane, const struct moe_run *run)
     }
 }
 
+static bool any_is_running(const struct moe_runtime *runtime)
+{
+    const struct moe_lane *lane = runtime->lanes;
+    while (lane && !moe_lane_is_running(lane))
+        lane = lane->next;
+    return lane != NULL;
+}
+
 /* If the last task ends before `awaited` is set, the host finds that out before it sleeps. */
 void moe_lane_advance(struct moe_lane *lane, const struct moe_run *end)
 {
@@ -145,7 +153,7 @@ void moe_lane_advance(struct moe_lane *lane, const struct moe_run *end)
     moe_runtime_wake(lane->runtime);
     if (lane->record)
         moe_recorder_enter_phase(lane);
-    moe_parking_update(lane);
+    moe_parking_update(lane, any_is_running(lane->runtime));
     moe_follow_on_clear(lane);
     for (; progress->next_run < end; progress->next_run++)
         submit_run(lane, progress->next_run);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/core/scheduler.h"
+#include "runtime/cpu/parking.h"
 #include "runtime/cpu/team.h"
 
 /* One for each node. The host sets it once the node's task is submitted, and the task clears it. */
@@ -89,8 +90,9 @@ void moe_follow_on(struct moe_lane *lane, const struct moe_run *run)
     /* StarPU reads these when the task becomes ready, which it cannot before this one ends. */
     struct starpu_task *task =
         releases(lane, node, node + 1) ? lane->follow_on[node + 1].unended : NULL;
-    if (task && !is_outranked(lane, node + 1)) {
-        task->workerid = starpu_worker_get_id();
+    int worker = starpu_worker_get_id();
+    if (task && !is_outranked(lane, node + 1) && !moe_is_parked(lane->runtime, worker)) {
+        task->workerid = worker;
         task->execute_on_a_specific_worker = 1;
     }
 }

@@ -9,12 +9,12 @@
 
 enum { LEAST_SPAN = 4000000 }; /* nanoseconds: about one of the system's time slices */
 
-/* A worker sets its `clock` once, while the host waits. The rest is the host's. */
+/* A worker sets its `clock` once, while the host waits. The host writes the rest. */
 struct place {
     clockid_t clock;                            /* of its thread's processor time */
     int64_t used;                               /* by that clock, at the start of the span */
     uint32_t mask[STARPU_NMAXWORKERS / 32 + 1]; /* with its bit alone */
-    bool parked;
+    atomic_bool parked;
     sem_t release; /* posted once for each task that parks it */
 };
 
@@ -30,9 +30,9 @@ static void find_clock(void *argument)
     pthread_getcpuclockid(pthread_self(), &parking->places[starpu_worker_get_id()].clock);
 }
 
-/* Under lws the others steal what is queued for a parked worker; under most policies it would wait.
- * And a worker's time shows what it has lost only if it never sleeps for the disk or another rank.
- */
+/* It needs lws, under which the others steal what is queued for a parked worker. It also needs
+ * workers that never sleep for a GPU, the disk or another rank, or they would seem to have lost
+ * their cores. */
 bool moe_parking_open(struct moe_runtime *runtime, struct moe_error *error)
 {
     const struct moe_session_options *options = runtime->setup.options;
@@ -120,7 +120,7 @@ static void end_span(struct moe_parking *parking, int64_t now)
     parking->span_start = now;
 }
 
-void moe_parking_update(const struct moe_lane *lane)
+void moe_parking_update(const struct moe_lane *lane, bool stages_are_running)
 {
     struct moe_parking *parking = lane->runtime->parking;
     if (!parking)
@@ -128,7 +128,14 @@ void moe_parking_update(const struct moe_lane *lane)
     int64_t now = moe_nanoseconds();
     if (now - parking->span_start >= LEAST_SPAN)
         end_span(parking, now);
-    apply(lane->runtime, lane->plan->schedule.small);
+    bool is_short = lane->plan->schedule.small;
+    if (!is_short || !stages_are_running)
+        apply(lane->runtime, is_short);
+}
+
+bool moe_is_parked(const struct moe_runtime *runtime, int worker)
+{
+    return runtime->parking && runtime->parking->places[worker].parked;
 }
 
 void moe_parking_release(struct moe_runtime *runtime)
