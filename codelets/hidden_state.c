@@ -6,8 +6,8 @@
 
 #include "codelets/op.h"
 
-/* A step that takes back all of a draft still finds the state of its first row. */
-enum { RING_ROWS = MOE_LONGEST_DRAFT + 1 };
+/* A step's rows, and the one before them, which is needed again if they are all taken back. */
+enum { RING_ROWS = MOE_LONGEST_DRAFT + 2 };
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
