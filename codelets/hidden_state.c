@@ -11,9 +11,9 @@ enum { RING_ROWS = MOE_LONGEST_DRAFT + 2 };
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
+    (void)error;
     stage->out.width = stage->in[0].width;
-    return stage->in[0].kind ||
-           moe_fail(error, "only a prediction head has a hidden state to read");
+    return true;
 }
 
 static size_t row_bytes(const struct moe_stage *stage)

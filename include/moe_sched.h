@@ -567,6 +567,11 @@ enum { MOE_LONGEST_DRAFT = 15 };
 /* NULL past the last. */
 const char *moe_speculation_name(int speculation);
 
+/* Whether the model's graph and its file both have a prediction head. An engine checks the head as
+ * it starts; the second function does so without one, and passes if there is no head. */
+bool moe_model_has_head(const struct moe_model *model);
+bool moe_model_check_head(const struct moe_model *model, struct moe_error *error);
+
 /* For before it starts. By default both are auto. A `draft_length` of MOE_AUTO follows the
  * acceptance and the cost that it measures, down to no draft at all. */
 void moe_engine_set_speculation(struct moe_engine *engine, enum moe_speculation speculation,

@@ -62,11 +62,11 @@ static bool check(int argc, char **argv, struct moe_error *error)
         return true;
     }
     struct moe_model *model = cli_open_model(&setup, error);
-    if (!model)
-        return false;
-    printf("%s: ok for %s\n", moe_model_info(model)->graph, setup.model.path);
+    bool ok = model && moe_model_check_head(model, error);
+    if (ok)
+        printf("%s: ok for %s\n", moe_model_info(model)->graph, setup.model.path);
     moe_model_close(model);
-    return true;
+    return ok;
 }
 
 static void print_op(const struct moe_op_info *op)

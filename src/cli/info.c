@@ -133,6 +133,8 @@ bool cli_info(int argc, char **argv, struct moe_error *error)
     if (ok) {
         print_system(&system);
         print_model(moe_model_info(model));
+        printf("  prediction head  %s\n",
+               moe_model_has_head(model) ? "yes; the memory below leaves it out" : "no");
         print_session(&session);
     }
     moe_model_close(model);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/data.h"
+#include "plan/head.h"
 #include "text/pretokenizer.h"
 
 static bool load_graph(struct moe_graph *graph, const char *path, struct moe_arena *arena,
@@ -64,8 +65,8 @@ bool moe_graph_check(const char *graph, struct moe_error *error)
     struct moe_blueprint blueprint;
     bool ok = moe_graph_blueprint(&blueprint, graph, &arena, error);
     if (ok && blueprint.graph->head)
-        ok = moe_blueprint_make(&blueprint, &(struct moe_params){blueprint.graph->head}, &arena,
-                                error);
+        ok = moe_head_blueprint(&(struct moe_blueprint){0}, &blueprint, (struct moe_params){0},
+                                &arena, error);
     moe_arena_free(&arena);
     return ok;
 }

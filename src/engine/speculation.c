@@ -17,14 +17,32 @@ bool moe_engine_stop_speculating_for_gpu(struct moe_engine *engine, struct moe_e
                           "speculation runs only on the CPU, where it cannot change a token");
 }
 
-static bool bind_head(struct moe_engine *engine, struct moe_error *error)
+static struct moe_head *make_head(const struct moe_model *model, struct moe_arena *arena,
+                                  struct moe_error *error)
 {
-    const struct moe_model *model = engine->model;
     const struct moe_params params = {&model->graph, model->file, model->settings,
                                       model->setting_count};
+    return moe_head_make(&model->network, params, arena, error);
+}
+
+bool moe_model_has_head(const struct moe_model *model)
+{
+    return moe_has_head(&model->network);
+}
+
+bool moe_model_check_head(const struct moe_model *model, struct moe_error *error)
+{
+    struct moe_arena arena = {0};
+    bool ok = !moe_model_has_head(model) || make_head(model, &arena, error);
+    moe_arena_free(&arena);
+    return ok;
+}
+
+static bool use_head(struct moe_engine *engine, struct moe_error *error)
+{
     if (engine->info.ranks > 1)
         return moe_fail_usage(error, "a prediction head cannot run on several ranks");
-    if (!(engine->head = moe_head_make(&model->network, params, &engine->arena, error)))
+    if (!(engine->head = make_head(engine->model, &engine->arena, error)))
         return false;
     engine->network = &engine->head->with_guests;
     return true;
@@ -45,10 +63,14 @@ bool moe_engine_resolve_speculation(struct moe_engine *engine, struct moe_error 
     if (engine->placement.gpu_count > 0 && !moe_engine_stop_speculating_for_gpu(engine, error))
         return false;
     engine->has_draft_rows = engine->speculation != MOE_SPECULATE_OFF;
-    struct moe_error no_head; /* many files lack one, and n-grams then serve alone */
-    if (engine->speculation == MOE_SPECULATE_AUTO)
-        bind_head(engine, &no_head);
-    return engine->speculation != MOE_SPECULATE_MTP || bind_head(engine, error);
+    if (!engine->has_draft_rows && length != MOE_AUTO)
+        moe_warn("the length of a draft is given, but speculation is off");
+    bool tries_head = engine->speculation == MOE_SPECULATE_AUTO && engine->info.ranks == 1 &&
+                      moe_model_has_head(engine->model);
+    struct moe_error cause;
+    if (tries_head && !use_head(engine, &cause))
+        moe_warn("the prediction head is not used: %s", cause.message);
+    return engine->speculation != MOE_SPECULATE_MTP || use_head(engine, error);
 }
 
 struct moe_speculator moe_engine_speculator(const struct moe_engine *engine)

@@ -2,42 +2,92 @@
 
 #include <string.h>
 
-/* The node of the output that the graph calls the hidden state. */
-static const struct moe_node *find_hidden(const struct moe_network *network,
-                                          const struct moe_yaml *name, struct moe_error *error)
+bool moe_has_head(const struct moe_network *model)
 {
-    for (const struct moe_node *node = network->nodes; node < network->nodes + network->count - 1;
-         node++)
-        if (node->source->section == MOE_OUTPUT &&
-            strcmp(node->source->name->text, name->text) == 0)
-            return node;
-    (void)moe_fail_at(error, name,
-                      "'%.100s' must be a stage before the logits, in the model's output and in "
-                      "the head's",
-                      name->text);
+    const struct moe_blueprint *blueprint = model->blueprint;
+    struct moe_prefix prefix = moe_layer_prefix(blueprint->graph, blueprint->layers);
+    bool has_tensors = false;
+    for (size_t i = 0; i < model->model->tensor_count; i++)
+        has_tensors |=
+            strncmp(model->model->tensors[i].name, prefix.text, strlen(prefix.text)) == 0;
+    return blueprint->graph->head && blueprint->skipped_layers > 0 && has_tensors;
+}
+
+/* ---- Checks ---- */
+
+/* The stage of an output that the head calls the hidden state, or NULL. */
+static const struct moe_blueprint_stage *find_hidden(const struct moe_stage_list *output,
+                                                     const struct moe_graph *head)
+{
+    for (const struct moe_blueprint_stage *it = output->stages;
+         it < output->stages + output->count - 1; it++)
+        if (strcmp(it->name->text, head->hidden->text) == 0 && it->op->result == MOE_ACTIVATIONS)
+            return it;
     return NULL;
 }
 
-static bool check(const struct moe_network *head, const struct moe_network *model,
-                  const struct moe_node *own_hidden, struct moe_error *error)
+static bool check_stages(const struct moe_stage_list *list, int *readers, struct moe_error *error)
 {
-    const struct moe_yaml *at = head->blueprint->graph->hidden;
+    for (const struct moe_blueprint_stage *it = list->stages; it < list->stages + list->count;
+         it++) {
+        *readers += it->op->takes_hidden;
+        if (it->device == MOE_DEVICE_CUDA)
+            return moe_fail_at(error, it->name,
+                               "stage '%s' asks for CUDA, but a head runs on the CPU",
+                               it->name->text);
+    }
+    return true;
+}
+
+bool moe_head_blueprint(struct moe_blueprint *head, const struct moe_blueprint *model,
+                        struct moe_params params, struct moe_arena *arena, struct moe_error *error)
+{
+    params.graph = model->graph->head;
+    const struct moe_yaml *name = params.graph->hidden;
     int readers = 0;
-    for (int i = 0; i < head->count; i++)
-        readers += head->nodes[i].source->op->takes_hidden;
+    if (!moe_blueprint_make(head, &params, arena, error)) {
+        moe_error_append(error, " (in the prediction head)");
+        return false;
+    }
+    if (!check_stages(&head->input, &readers, error) ||
+        !check_stages(&head->output, &readers, error))
+        return false;
     if (readers != 1)
-        return moe_fail_at(error, at, "one stage of the head must read the hidden state, not %d",
+        return moe_fail_at(error, name, "a head needs one stage with op hidden_state, not %d",
                            readers);
-    if (own_hidden->stage.out.kind != MOE_ACTIVATIONS ||
-        own_hidden->stage.out.width != head->hidden.width)
-        return moe_fail_at(error, at, "the head's '%s' must be rows of %d, as the model's is",
+    return (find_hidden(&model->output, params.graph) &&
+            find_hidden(&head->output, params.graph)) ||
+           moe_fail_at(error, name,
+                       "'%.100s' must be a stage before the logits that gives activations, in the "
+                       "model's output and in the head's",
+                       name->text);
+}
+
+static int hidden_node(const struct moe_network *network, const struct moe_graph *head)
+{
+    const struct moe_blueprint_stage *stage = find_hidden(&network->blueprint->output, head);
+    int index = 0;
+    while (network->nodes[index].source != stage)
+        index++;
+    return index;
+}
+
+static bool check_network(const struct moe_network *head, const struct moe_network *model,
+                          struct moe_error *error)
+{
+    const struct moe_graph *graph = head->blueprint->graph;
+    const struct moe_yaml *at = graph->hidden;
+    if (head->nodes[hidden_node(head, graph)].stage.out.width != head->hidden.width)
+        return moe_fail_at(error, at, "the head's '%s' must be %d wide, as the model's is",
                            at->text, head->hidden.width);
     if (head->state_kinds[MOE_WINDOWED] || head->state_kinds[MOE_RECURRENT])
-        return moe_fail_at(error, at, "a head's layer may have no window or recurrent state");
+        return moe_fail_at(error, at, "a head's layer must not have a window or recurrent state");
     return head->tokens == model->tokens ||
            moe_fail_at(error, at, "the head gives %d logits, but the model gives %d", head->tokens,
                        model->tokens);
 }
+
+/* ---- The two networks ---- */
 
 /* A copy with room for more nodes, and for their tensors. Its last node is left out for now. */
 static bool open_up(struct moe_network *copy, const struct moe_network *network, int more,
@@ -130,25 +180,22 @@ static size_t count_own_bytes(const struct moe_head *head)
 struct moe_head *moe_head_make(const struct moe_network *model, struct moe_params params,
                                struct moe_arena *arena, struct moe_error *error)
 {
-    const struct moe_graph *graph = params.graph;
-    if (!graph->head || model->blueprint->skipped_layers == 0) {
+    const struct moe_graph *graph = params.graph->head;
+    if (!moe_has_head(model)) {
         moe_error_set(error, false, "%s has no prediction head",
-                      graph->head ? model->model->path : graph->path);
+                      graph ? model->model->path : params.graph->path);
         return NULL;
     }
-    params.graph = graph->head;
-    const struct moe_node *hidden = find_hidden(model, graph->head->hidden, error), *own;
-    struct moe_head *head = hidden ? moe_new(arena, struct moe_head, 1, error) : NULL;
-    if (!head)
+    struct moe_head *head = moe_new(arena, struct moe_head, 1, error);
+    if (!head || !moe_head_blueprint(&head->blueprint, model->blueprint, params, arena, error))
         return NULL;
+    int hidden = hidden_node(model, graph);
     struct moe_network *network = &head->network;
-    *network = (struct moe_network){&head->blueprint, model->model, .hidden = hidden->stage.out};
-    if (!moe_blueprint_make(&head->blueprint, &params, arena, error) ||
-        !moe_network_bind(network, arena, error) ||
-        !(own = find_hidden(network, graph->head->hidden, error)) ||
-        !check(network, model, own, error) ||
-        !add_guests(head, model, (int)(hidden - model->nodes), arena, error) ||
-        !keep_own_hidden(network, (int)(own - network->nodes), arena, error))
+    *network = (struct moe_network){&head->blueprint, model->model,
+                                    .hidden = model->nodes[hidden].stage.out};
+    if (!moe_network_bind(network, arena, error) || !check_network(network, model, error) ||
+        !add_guests(head, model, hidden, arena, error) ||
+        !keep_own_hidden(network, hidden_node(network, graph), arena, error))
         return NULL;
     head->weight_bytes = count_own_bytes(head);
     return head;

@@ -16,6 +16,13 @@ struct moe_head {
     size_t weight_bytes;            /* that only its own network reads */
 };
 
+/* Whether the graph has a head, and the model's file has any tensor of its layer. */
+bool moe_has_head(const struct moe_network *model);
+
+/* Makes a head's blueprint, and checks it against the model's. `params` are the model's. */
+bool moe_head_blueprint(struct moe_blueprint *head, const struct moe_blueprint *model,
+                        struct moe_params params, struct moe_arena *arena, struct moe_error *error);
+
 /* `params` are the model's. Fails if the graph or the file has no head. */
 struct moe_head *moe_head_make(const struct moe_network *model, struct moe_params params,
                                struct moe_arena *arena, struct moe_error *error);

@@ -160,7 +160,9 @@ def test_a_file_whose_head_was_stripped_runs_without_it(name, tmp_path):
     model.tensors = {key: it for key, it in model.tensors.items() if not key.startswith("blk.2.")}
     path = model.write(tmp_path / "m.gguf")
     assert generate(name, model=path)["tokens"] == reference(name)[1]
-    assert "blk.2." in refuse("run", "-m", path, "--prompt-ids", 1, "--speculate", "mtp")
+    assert "has no prediction head" in refuse(
+        "run", "-m", path, "--prompt-ids", 1, "--speculate", "mtp"
+    )
 
 
 @pytest.mark.parametrize(
@@ -174,7 +176,7 @@ def test_a_file_whose_head_was_stripped_runs_without_it(name, tmp_path):
             lambda graph: graph["prediction_head"]["input"].update(
                 hidden={"op": "slice", "in": "token"}
             ),
-            "must read the hidden state",
+            "op hidden_state, not 0",
         ),
         (lambda graph: graph["input"].update(x={"op": "hidden_state"}), "only a prediction head"),
         (lambda graph: graph["layer"]["stages"]["attention"].update(window={"size": 8}), "window"),
@@ -186,3 +188,14 @@ def test_a_wrong_head_is_refused(change, cause, tmp_path):
     (tmp_path / "g.yaml").write_text(yaml.safe_dump(graph))
     files = ("-m", model_file("glm4moe"), "-g", tmp_path / "g.yaml")
     assert cause in refuse("run", *files, "--prompt-ids", 1, "--speculate", "mtp")
+
+
+def test_a_mistake_in_a_head_is_found_by_the_check_and_warned_of_by_a_run(tmp_path):
+    graph = tmp_path / "g.yaml"
+    text = (ROOT / "graphs/glm4moe.yaml").read_text()
+    graph.write_text(text.replace("hidden: norm", "hidden: mix"))
+    assert "'mix' must be a stage" in refuse("graph", "check", graph)
+    graph.write_text(text.replace("nextn.eh_proj", "nextn.eh_prj"))
+    files = ("-m", model_file("glm4moe"), "-g", graph)
+    assert "eh_prj" in refuse("graph", "check", *files)
+    assert "head is not used" in succeed("run", *files, "--prompt-ids", 1, "-n", 3).stderr
