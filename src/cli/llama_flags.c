@@ -84,9 +84,14 @@ static const struct cli_llama_flag flags[] = {
     {"-mm -mmu -mmdev --mmproj --image --audio", .hint = "only text is supported"},
     {"-co --color -v --verbose -lv --log-disable --log-file",
      .hint = "the answer is plain text on standard output, and all else is on standard error"},
+    {"--spec-type --spec-default --mtp -mtp -md --model-draft --spec-draft-model -hfd -hfrd",
+     .hint = "--speculate drafts from n-grams or the model's own head, and is on by default"},
+    {"--draft --draft-n --draft-max --draft-min --draft-n-min --draft-p-min --spec-draft-n-max "
+     "--spec-draft-n-min --spec-draft-p-min --spec-ngram-size-n --spec-ngram-size-m",
+     .hint = "a draft is as long as pays; --draft-length fixes its length"},
     {"--grammar --grammar-file --lora --lora-scaled "
-     "--prompt-cache --swa-full -md --model-draft -Cbd -Cd -Crbd -Crd -ag -bf -bs -cl -cmoed -cms "
-     "-cram -ctkd -ctvd -ctxcp -devd -embd -fitc -fitp -fitt -gan -gaw -hfd -hfrd -lcd -lcs -lzm "
+     "--prompt-cache --swa-full -Cbd -Cd -Crbd -Crd -ag -bf -bs -cl -cmoed -cms "
+     "-cram -ctkd -ctvd -ctxcp -devd -embd -fitc -fitp -fitt -gan -gaw -lcd -lcs -lzm "
      "-ncffn -ncmoed -ngld -no-ag -no-kvu -nocb -nopo -nr -ns -otd -pg -pps -ptc -sps -tbd -td "
      "-tgs -to"},
 };

@@ -1,6 +1,7 @@
 /* moe-sched run: one generation, printed as it comes. */
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/prompt.h"
 #include "cli/reply.h"
@@ -69,6 +70,9 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
            (run->top_count < 0 || run->json || cli_fail_usage(error, "--logprobs needs --json")) &&
            (!run->head_logits_path || run->speculation.kind == MOE_SPECULATE_MTP ||
             cli_fail_usage(error, "--head-logits needs --speculate mtp")) &&
+           (!run->head_logits_path || !run->logits_path ||
+            strcmp(run->head_logits_path, run->logits_path) != 0 ||
+            cli_fail_usage(error, "--logits and --head-logits need two files")) &&
            (!run->schema || !run->schema_path ||
             cli_fail_usage(error, "give only one of --json-schema and --json-schema-file")) &&
            cli_prompt_resolve(&run->prompt, !cli_names_model(&run->setup), error);

@@ -240,7 +240,7 @@ void cli_add_speculation_options(struct cli_parser *parser, struct cli_speculati
     const struct cli_option options[] = {
         {"speculate", 0, "KIND", "auto, off, ngram or mtp; it changes no token (default auto)",
          .parse = parse_speculation, .target = &speculation->kind},
-        {"draft-length", 0, "N", "tokens to guess in each step (default: as many as pay)",
+        {"draft-length", 0, "N", "tokens to guess a step, 1 to 15 (default auto: as many as pay)",
          .integer = &speculation->draft_length, .least = 1, .most = MOE_LONGEST_DRAFT},
     };
     cli_add(parser, options, CLI_COUNT(options));

@@ -122,6 +122,9 @@ def test_a_gpu_does_not_speculate():
         ("--draft-length 0", 2, "1 to 15"),
         ("--draft-length 16", 2, "1 to 15"),
         ("--head-logits x.npy", 2, "needs --speculate mtp"),
+        ("--speculate mtp --logits x.npy --head-logits x.npy", 2, "two files"),
+        ("--draft-max 8", 2, "--draft-length"),
+        ("-md small.gguf", 2, "--speculate"),
         ("--speculate mtp", 1, "has no prediction head"),
     ],
 )
