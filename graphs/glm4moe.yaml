@@ -86,9 +86,9 @@ prediction_head:
   hidden: norm
   input:
     token:  {op: embedding, table: [nextn.embed_tokens, /token_embd]}
-    hidden: {op: hidden_state}
+    before: {op: hidden_state}
     token_norm:  {op: rmsnorm, in: token, weight: nextn.enorm, eps: $eps}
-    hidden_norm: {op: rmsnorm, in: hidden, weight: nextn.hnorm, eps: $eps}
+    hidden_norm: {op: rmsnorm, in: before, weight: nextn.hnorm, eps: $eps}
     both: {op: concat, in: [token_norm, hidden_norm]}
     x:    {op: linear, in: both, weight: nextn.eh_proj}
   output:

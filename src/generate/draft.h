@@ -15,7 +15,7 @@ struct moe_draft {
     int length;
     bool from_head; /* and otherwise from n-grams */
     /* For the next one: */
-    bool barred;
+    bool barred; /* it gets no draft, since the last one met a NaN */
     struct moe_ngram ngram;
     struct moe_odds head_odds[MOE_HEAD_CLASSES];
 

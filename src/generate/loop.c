@@ -25,7 +25,7 @@ struct moe_generator {
     int flight_count;
     /* A step whose drafts come from the prediction head waits for that, token by token: */
     struct flight head, *waiting_step;
-    int guess;                      /* the number of the token that the head is at */
+    int guess_index;                /* the number of the token that the head is at */
     TAILQ_HEAD(, flight) in_flight; /* oldest first */
     int batches[MOE_PHASES];        /* in flight */
     int batches_since_rest;
@@ -181,18 +181,19 @@ static void launch(struct moe_generator *generator, struct flight *flight)
                     (struct moe_batch_label){flight->follows, generator->requests});
 }
 
-/* Launches the head for the drafts' token number `guess`, or else the flight itself. */
-static void launch_when_drafted(struct moe_generator *generator, struct flight *flight, int guess)
+/* Launches the head for the drafts' token number `guess_index`, or else the flight itself. */
+static void launch_when_drafted(struct moe_generator *generator, struct flight *flight,
+                                int guess_index)
 {
     const struct moe_store *store = &generator->queue.store;
     struct flight *head = &generator->head;
     bool may_need_head = head->lane && phase_of(flight) == MOE_DECODE;
     if (may_need_head)
-        moe_lineup_for_head(&head->lineup, &flight->lineup, guess);
+        moe_lineup_for_head(&head->lineup, &flight->lineup, guess_index);
     if (may_need_head && head->lineup.count > 0) {
         generator->waiting_step = flight;
-        generator->guess = guess;
-        moe_lineup_write_for_head(&head->lineup, guess, store, generator->batch);
+        generator->guess_index = guess_index;
+        moe_lineup_write_for_head(&head->lineup, guess_index, store, generator->batch);
         launch(generator, head);
     } else {
         moe_lineup_write(&flight->lineup, store, generator->batch);
@@ -341,10 +342,10 @@ static void take_guesses(struct moe_generator *generator)
     for (int i = 0; ok && i < head->lineup.count; i++) {
         struct moe_outcome outcome = {head->lineup.segments[i], head->lane, i, i};
         struct moe_request_state *request = outcome.segment.request;
-        if (!request->finish && !moe_reply_take_guess(outcome, generator->guess))
+        if (!request->finish && !moe_reply_take_guess(outcome, generator->guess_index))
             request->finish = MOE_FINISH_FAILED;
     }
-    launch_when_drafted(generator, generator->waiting_step, generator->guess + 1);
+    launch_when_drafted(generator, generator->waiting_step, generator->guess_index + 1);
 }
 
 static void take_batch(struct moe_generator *generator, struct flight *flight)

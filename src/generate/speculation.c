@@ -2,12 +2,12 @@
 
 #include "plan/sizes.h"
 
-/* Drafts must promise so much more than a plain step, since the promise is only an estimate. */
+/* A step with drafts must beat a plain one by this factor, since its gain is only an estimate. */
 static const double least_gain = 1.05;
 
 static const double expected_of_head[MOE_HEAD_CLASSES] = {0.75, 0.6, 0.5};
 
-/* Of the head's odds. They fade slowly, because only a draft can tell how good the head is. */
+/* The head's odds fade slowly, because only a draft can tell how good the head is. */
 static const double kept_each_step = 0.998;
 
 static int head_class(int index)

@@ -174,7 +174,7 @@ def test_a_file_whose_head_was_stripped_runs_without_it(name, tmp_path):
         (lambda graph: graph["prediction_head"].pop("output"), "output"),
         (
             lambda graph: graph["prediction_head"]["input"].update(
-                hidden={"op": "slice", "in": "token"}
+                before={"op": "slice", "in": "token"}
             ),
             "op hidden_state, not 0",
         ),
