@@ -4,7 +4,7 @@
 
 enum { LONGEST_MATCH = 1 << (MOE_NGRAM_CLASSES - 1) };
 
-/* A little below what Granite 3.1 1B-A400M gave over nine replies of code and prose. */
+/* A little below what a small trained model gave over nine replies of code and prose. */
 static const double expected_chances[MOE_NGRAM_CLASSES] = {0.2, 0.5, 0.7, 0.85, 0.95, 0.97};
 
 static const double kept_each_token = 0.99;
