@@ -62,11 +62,14 @@ static bool check(int argc, char **argv, struct moe_error *error)
         return true;
     }
     struct moe_model *model = cli_open_model(&setup, error);
-    bool ok = model && moe_model_check_head(model, error);
-    if (ok)
-        printf("%s: ok for %s\n", moe_model_info(model)->graph, setup.model.path);
+    if (!model)
+        return false;
+    printf("%s: ok for %s\n", moe_model_info(model)->graph, setup.model.path);
+    struct moe_error cause; /* the model runs without its head, so this is no failure */
+    if (!moe_model_check_head(model, &cause))
+        printf("but its prediction head cannot be used: %s\n", cause.message);
     moe_model_close(model);
-    return ok;
+    return true;
 }
 
 static void print_op(const struct moe_op_info *op)

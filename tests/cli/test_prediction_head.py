@@ -197,5 +197,5 @@ def test_a_mistake_in_a_head_is_found_by_the_check_and_warned_of_by_a_run(tmp_pa
     assert "'mix' must be a stage" in refuse("graph", "check", graph)
     graph.write_text(text.replace("nextn.eh_proj", "nextn.eh_prj"))
     files = ("-m", model_file("glm4moe"), "-g", graph)
-    assert "eh_prj" in refuse("graph", "check", *files)
+    assert "eh_prj" in succeed("graph", "check", *files).stdout
     assert "head is not used" in succeed("run", *files, "--prompt-ids", 1, "-n", 3).stderr
