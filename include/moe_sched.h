@@ -554,7 +554,7 @@ void moe_engine_set_prefix_cache(struct moe_engine *engine, bool caches);
 
 /* Where a reply's drafts come from: guesses at its next tokens, which one step checks together.
  * They change no token and no logit. Auto takes both sources, as far as the model has them; it is
- * off on a GPU, and with a profile or a trace. */
+ * off on a GPU, with a profile or a trace, and where memory is short. */
 enum moe_speculation {
     MOE_SPECULATE_AUTO,
     MOE_SPECULATE_OFF,

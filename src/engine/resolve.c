@@ -133,6 +133,22 @@ static bool measure_host(struct moe_engine *engine, struct moe_error *error)
     return true;
 }
 
+/* The plans' own memory decides whether the weights are paged, and paging changes their runs. A
+ * draft would then read more experts from the disk, and its buffers would crowd them out. */
+static bool plan_for_memory(struct moe_engine *engine, struct moe_error *error)
+{
+    if (!make_plans(engine, error) || !measure_host(engine, error))
+        return false;
+    if (!engine->info.paged || engine->speculation != MOE_SPECULATE_AUTO)
+        return !engine->info.paged || make_plans(engine, error);
+    engine->speculation = MOE_SPECULATE_OFF;
+    engine->head = NULL;
+    engine->network = &engine->model->network;
+    engine->info.paged = false;
+    engine->info.resident_bytes = 0;
+    return moe_engine_place(engine, error) && plan_for_memory(engine, error);
+}
+
 static void describe(struct moe_engine *engine)
 {
     struct moe_session_info *info = &engine->info;
@@ -178,10 +194,7 @@ bool moe_engine_resolve(struct moe_engine *engine, struct moe_error *error)
         return false;
     options->pipeline_depth =
         first_stated(options->pipeline_depth, MOE_AUTO, moe_min(options->workers, AUTO_DEPTH));
-    /* The plans' own memory decides whether the weights are paged, and paging changes their runs.
-     */
-    if (!make_plans(engine, error) || !measure_host(engine, error) ||
-        (engine->info.paged && !make_plans(engine, error)))
+    if (!plan_for_memory(engine, error))
         return false;
     describe(engine);
     return true;
