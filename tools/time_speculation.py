@@ -46,9 +46,10 @@ C = """int parse_header(const char *line, struct header *header)
     return header->value != NULL ? 0 : -1;
 }
 """
+FENCED = f"```python\n{PYTHON}```"
 PROMPTS = {
-    "rename": f"Rewrite this function, with `result` renamed to `totals`.\n\n```python\n{PYTHON}```",
-    "annotate": f"Rewrite this function with type annotations.\n\n```python\n{PYTHON}```",
+    "rename": f"Rewrite this function, with `result` renamed to `totals`.\n\n{FENCED}",
+    "annotate": f"Rewrite this function with type annotations.\n\n{FENCED}",
     "rename in C": f"Rewrite this function, with `len` renamed to `length`.\n\n```c\n{C}```",
     "story": "Write a story about a lighthouse keeper who finds a message in a bottle.",
     "essay": "Explain why the seasons change, and how animals prepare for winter.",

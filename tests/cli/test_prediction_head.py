@@ -8,8 +8,8 @@ import yaml
 from gguf_file import Gguf
 from program import (
     FIXTURES,
-    ROOT,
     KERNEL_SETS,
+    ROOT,
     assert_agrees,
     listed,
     on,

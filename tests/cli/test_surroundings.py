@@ -1,4 +1,4 @@
-"""Closed streams, damaged calibration, bad variables, busy cores, and a lack of threads or of disk."""
+"""Closed streams, damaged calibration, bad variables, and a lack of cores, threads or disk."""
 
 import os
 import resource
