@@ -197,7 +197,8 @@ void moe_lane_begin(struct moe_lane *lane, const struct moe_batch *batch)
 void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch,
                      struct moe_batch_label label)
 {
-    lane->number = lane->runtime->batches++;
+    /* Records are found by their batch's number, so a head's steps, which have none, take none. */
+    lane->number = moe_lane_is_head(lane) ? lane->runtime->batches : lane->runtime->batches++;
     lane->follows = label.follows;
     for (int segment = 0; segment < batch->segments; segment++)
         lane->first_faults[segment] = (struct moe_fault){MOE_NO_FAULT};
