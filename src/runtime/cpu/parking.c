@@ -24,10 +24,39 @@ struct moe_parking {
     int64_t span_start; /* 0 while the workers are paused */
 };
 
-static void find_clock(void *argument)
+static void find_clock(void *buffers[], void *argument)
 {
-    struct moe_parking *parking = argument;
-    pthread_getcpuclockid(pthread_self(), &parking->places[starpu_worker_get_id()].clock);
+    (void)buffers;
+    struct place *place = argument;
+    pthread_getcpuclockid(pthread_self(), &place->clock);
+}
+
+static void sleep_until_released(void *buffers[], void *argument)
+{
+    (void)buffers;
+    struct place *place = argument;
+    while (sem_wait(&place->release) != 0) /* a signal */
+        continue;
+}
+
+static struct starpu_codelet clock_codelet = {.name = "clock", .cpu_funcs = {find_clock}};
+static struct starpu_codelet parking_codelet = {.name = "parked",
+                                                .cpu_funcs = {sleep_until_released}};
+
+/* A task that named its worker would pass lws by. That would then take the worker for idle, and
+ * steal nothing from its queue. */
+static bool submit_to(struct place *place, struct starpu_codelet *codelet)
+{
+    struct starpu_task *task = starpu_task_create();
+    task->cl = codelet;
+    task->cl_arg = place;
+    task->priority = INT_MAX;
+    task->workerids = place->mask;
+    task->workerids_len = MOE_COUNT(place->mask);
+    if (starpu_task_submit(task) == 0)
+        return true;
+    starpu_task_destroy(task);
+    return false;
 }
 
 /* It needs lws, under which the others steal what is queued for a parked worker. It also needs
@@ -50,42 +79,17 @@ bool moe_parking_open(struct moe_runtime *runtime, struct moe_error *error)
         !(parking->crowding.workers = moe_new(arena, struct moe_crowded_worker, count, error)))
         return false;
     parking->crowding.count = count;
+    bool has_clocks = true;
+    starpu_resume();
     for (int i = 0; i < count; i++) {
         parking->places[i].mask[i / 32] = 1U << i % 32;
         sem_init(&parking->places[i].release, 0, 0);
+        has_clocks &= submit_to(&parking->places[i], &clock_codelet);
     }
-    starpu_resume();
-    starpu_execute_on_each_worker(find_clock, parking, STARPU_CPU);
+    starpu_task_wait_for_all();
     starpu_pause();
-    runtime->parking = parking;
+    runtime->parking = has_clocks ? parking : NULL;
     return true;
-}
-
-static void sleep_until_released(void *buffers[], void *argument)
-{
-    (void)buffers;
-    struct place *place = argument;
-    while (sem_wait(&place->release) != 0) /* a signal */
-        continue;
-}
-
-static struct starpu_codelet parking_codelet = {.name = "parked",
-                                                .cpu_funcs = {sleep_until_released}};
-
-/* A task that named its worker would pass lws by. That would then take the worker for idle, and
- * steal nothing from its queue. */
-static bool park(struct place *place)
-{
-    struct starpu_task *task = starpu_task_create();
-    task->cl = &parking_codelet;
-    task->cl_arg = place;
-    task->priority = INT_MAX;
-    task->workerids = place->mask;
-    task->workerids_len = MOE_COUNT(place->mask);
-    if (starpu_task_submit(task) == 0)
-        return true;
-    starpu_task_destroy(task);
-    return false;
 }
 
 static void apply(struct moe_runtime *runtime, bool parks)
@@ -97,7 +101,7 @@ static void apply(struct moe_runtime *runtime, bool parks)
         bool wanted = parks && parking->crowding.workers[i].sits_out;
         if (place->parked && !wanted)
             sem_post(&place->release);
-        place->parked = wanted && (place->parked || park(place));
+        place->parked = wanted && (place->parked || submit_to(place, &parking_codelet));
         at_work += !place->parked;
     }
     moe_teams_limit(runtime->teams, at_work);
