@@ -118,6 +118,11 @@ def ratios(above: list[float], below: list[float]) -> list[float]:
     return [a / b for a, b in zip(above, below, strict=True)]
 
 
+def ratio_text(each: list[float]) -> str:
+    """The median over rounds, and their range."""
+    return f"**{statistics.median(each):.2f}** ({min(each):.2f} to {max(each):.2f})"
+
+
 def against_peer(rounds: Rounds, peer: str, test: str) -> str:
     names = [name for name in rounds if name.startswith(peer)]
     if not names:
@@ -125,7 +130,7 @@ def against_peer(rounds: Rounds, peer: str, test: str) -> str:
     best = max(names, key=lambda name: statistics.median(rounds[name][test]))
     each = ratios(rounds[OURS][test], rounds[best][test])
     rate = f"{statistics.median(rounds[best][test]):.1f} (`{best[len(peer) + 1 :]}`)"
-    return f"{rate} | **{statistics.median(each):.2f}** ({min(each):.2f} to {max(each):.2f})"
+    return f"{rate} | {ratio_text(each)}"
 
 
 def against_limits(rounds: Rounds, test: str, profile: dict[str, Any]) -> str:

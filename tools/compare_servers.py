@@ -24,7 +24,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from compare import ratios
+from compare import ratio_text, ratios
 
 ORDINARY_TOKENS = range(1000, 30000)
 SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "seed": 1}
@@ -108,7 +108,7 @@ def print_table(rounds: dict[str, list[dict[str, float]]]) -> None:
     for command, own in rounds.items():
         each = ratios(first, [figures["rate"] for figures in own])
         rate, *times = (statistics.median(figures[name] for figures in own) for name in own[0])
-        ratio = f"**{statistics.median(each):.2f}** ({min(each):.2f} to {max(each):.2f})"
+        ratio = ratio_text(each)
         print(f"| `{command}` | {rate:.1f} | {ratio} |", *(f"{it:.2f} s |" for it in times))
 
 

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from compare import BUILD, output_of
+from compare import BUILD, output_of, ratio_text
 
 PYTHON = '''def summarize_orders(orders, tax_rate, discount_threshold=100.0):
     """Returns the totals of a list of orders, by customer."""
@@ -76,9 +76,8 @@ def measure(options: argparse.Namespace, name: str) -> str:
         drafted += results["auto"]["speculation"]["drafted"]
         accepted += results["auto"]["speculation"]["accepted"]
         tokens += len(results["auto"]["tokens"])
-    ratio = f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
     shares = f"{drafted / tokens:.2f} | {accepted / tokens:.2f}"
-    return f"| {name} | {statistics.median(rates):.1f} | {ratio} | {shares} |"
+    return f"| {name} | {statistics.median(rates):.1f} | {ratio_text(ratios)} | {shares} |"
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from compare import BUILD, output_of
+from compare import BUILD, output_of, ratio_text
 
 
 def decode_rate(options: argparse.Namespace, workers: str) -> float:
@@ -32,8 +32,7 @@ def measure(options: argparse.Namespace, busy: int) -> str:
             process.wait()
     alone = statistics.median(one for one, _ in pairs)
     ratios = [default / one for one, default in pairs]
-    ratio = f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
-    return f"| {busy} | {alone:.1f} | {ratio} |"
+    return f"| {busy} | {alone:.1f} | {ratio_text(ratios)} |"
 
 
 def main() -> None:
