@@ -1,6 +1,6 @@
 #include "generate/step_cost.h"
 
-/* Two cores do about 4 multiply-adds in the time of a byte, and sixteen about 25. */
+/* A guess between few cores, which do about 4 multiply-adds in the time of a byte, and many. */
 static const double bytes_a_multiply_add = 0.1;
 
 /* The estimate counts for as much as one pair of steps whose estimates differ by half. */
