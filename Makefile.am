@@ -181,6 +181,7 @@ libmoe_a_SOURCES = \
 	src/offload/routing.h \
 	src/offload/speeds.c \
 	src/offload/speeds.h \
+	src/offload/tournament.h \
 	src/plan/blueprint.c \
 	src/plan/blueprint.h \
 	src/plan/claims.c \

@@ -3,25 +3,64 @@
 #include <stdlib.h>
 
 #include "base/arith.h"
+#include "base/half.h"
 
 /* Both were chosen by replaying a trained model's routing; see doc/offload.md. */
 static const double half_life = 16;    /* of heat, in tokens */
 static const float least_gain = 0.05F; /* in heat, for which an upload is worth making */
 
+static float heat_in(const struct moe_cache *cache, int slot)
+{
+    return cache->expert_in[slot] == MOE_NO_EXPERT ? -1 : cache->heat[cache->expert_in[slot]];
+}
+
+/* A key is a rank and then a number, so the lowest number wins a tie. Heat is never negative, so
+ * its bits are in its order. */
+static void rank_slot(struct moe_cache *cache, int slot)
+{
+    uint64_t rank = heat_in(cache, slot) < 0 ? 0 : 1 + moe_bits_of_float(heat_in(cache, slot));
+    moe_tournament_set(&cache->coldest, slot, rank << 32 | slot);
+}
+
+/* After a change of its heat or its slot. */
+static void rank_expert(struct moe_cache *cache, int expert)
+{
+    int slot = cache->slot_of[expert];
+    uint64_t rank = ~moe_bits_of_float(cache->heat[expert]);
+    moe_tournament_set(&cache->hottest, expert,
+                       slot == MOE_NO_SLOT ? rank << 32 | expert : MOE_NO_KEY);
+    if (slot != MOE_NO_SLOT)
+        rank_slot(cache, slot);
+}
+
+/* The winner's number; or -1, which is both MOE_NO_SLOT and MOE_NO_EXPERT. */
+static int winner_of(const struct moe_tournament *tree)
+{
+    return (int32_t)moe_tournament_least(tree);
+}
+
 void moe_cache_put(struct moe_cache *cache, int expert, int slot)
 {
-    if (cache->expert_in[slot] != MOE_NO_EXPERT)
-        cache->slot_of[cache->expert_in[slot]] = MOE_NO_SLOT;
+    int evicted = cache->expert_in[slot];
+    if (evicted != MOE_NO_EXPERT) {
+        cache->slot_of[evicted] = MOE_NO_SLOT;
+        rank_expert(cache, evicted);
+    }
     cache->expert_in[slot] = expert;
     cache->slot_of[expert] = slot;
+    rank_expert(cache, expert);
 }
 
 void moe_cache_empty(struct moe_cache *cache)
 {
-    for (int expert = 0; expert < cache->experts; expert++)
+    for (int expert = 0; expert < cache->experts; expert++) {
         cache->slot_of[expert] = MOE_NO_SLOT;
-    for (int slot = 0; slot < cache->slots; slot++)
+        rank_expert(cache, expert);
+    }
+    for (int slot = 0; slot < cache->slots; slot++) {
         cache->expert_in[slot] = MOE_NO_EXPERT;
+        rank_slot(cache, slot);
+    }
     cache->warming = MOE_NO_EXPERT;
 }
 
@@ -31,33 +70,31 @@ bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float heat,
     *cache = (struct moe_cache){experts, slots, moe_new(arena, int, experts, error),
                                 moe_new(arena, int, slots, error),
                                 moe_new(arena, float, experts, error)};
-    if (!cache->slot_of || !cache->expert_in || !cache->heat)
+    if (!cache->slot_of || !cache->expert_in || !cache->heat ||
+        !moe_tournament_init(&cache->coldest, slots, arena, error) ||
+        !moe_tournament_init(&cache->hottest, experts, arena, error))
         return false;
-    moe_cache_empty(cache);
     for (int expert = 0; expert < experts; expert++)
         cache->heat[expert] = heat;
+    moe_cache_empty(cache);
     for (int slot = 0; slot < slots; slot++)
         moe_cache_put(cache, (int)((int64_t)slot * experts / slots), slot);
     return true;
 }
 
-static float heat_in(const struct moe_cache *cache, int slot)
-{
-    return cache->expert_in[slot] == MOE_NO_EXPERT ? -1 : cache->heat[cache->expert_in[slot]];
-}
-
 /* Never the one that is being warmed, and `spared` only if there is no other. */
-static int coldest_slot(const struct moe_cache *cache, int spared)
+static int coldest_slot(struct moe_cache *cache, int spared)
 {
     int busy = cache->warming == MOE_NO_EXPERT ? MOE_NO_SLOT : cache->slot_of[cache->warming];
-    int coldest = spared;
-    float least = INFINITY;
-    for (int slot = 0; slot < cache->slots; slot++)
-        if (slot != spared && slot != busy && heat_in(cache, slot) < least) {
-            least = heat_in(cache, slot);
-            coldest = slot;
-        }
-    return coldest;
+    const int left_out[] = {busy, spared};
+    for (int i = 0; i < MOE_COUNT(left_out); i++)
+        if (left_out[i] != MOE_NO_SLOT)
+            moe_tournament_set(&cache->coldest, left_out[i], MOE_NO_KEY);
+    int coldest = winner_of(&cache->coldest);
+    for (int i = 0; i < MOE_COUNT(left_out); i++)
+        if (left_out[i] != MOE_NO_SLOT)
+            rank_slot(cache, left_out[i]);
+    return coldest == MOE_NO_SLOT ? spared : coldest;
 }
 
 static void add_heat(struct moe_cache *cache, const struct moe_visit *visit)
@@ -68,6 +105,8 @@ static void add_heat(struct moe_cache *cache, const struct moe_visit *visit)
         cache->heat[i] = fmaxf(cache->heat[i] * kept, negligible);
     for (const struct moe_demand *it = visit->demands; it < visit->demands + visit->count; it++)
         cache->heat[it->expert] += (1 - kept) * (float)it->tokens / (float)visit->rows;
+    for (int i = visit->first_expert; i < visit->first_expert + visit->experts; i++)
+        rank_expert(cache, i);
 }
 
 static int by_way_then_tokens(const void *left, const void *right)
@@ -133,16 +172,11 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
 
 bool moe_cache_begin_warming(struct moe_cache *cache)
 {
-    int slot = coldest_slot(cache, MOE_NO_SLOT);
-    if (cache->warming != MOE_NO_EXPERT || slot == MOE_NO_SLOT)
+    int slot = winner_of(&cache->coldest), expert = winner_of(&cache->hottest);
+    if (cache->warming != MOE_NO_EXPERT || slot == MOE_NO_SLOT || expert == MOE_NO_EXPERT ||
+        cache->heat[expert] <= heat_in(cache, slot) + least_gain)
         return false;
-    float most = heat_in(cache, slot) + least_gain;
-    for (int expert = 0; expert < cache->experts; expert++)
-        if (cache->heat[expert] > most && cache->slot_of[expert] == MOE_NO_SLOT) {
-            most = cache->heat[expert];
-            cache->warming = expert;
-        }
-    if (cache->warming != MOE_NO_EXPERT)
-        moe_cache_put(cache, cache->warming, slot);
-    return cache->warming != MOE_NO_EXPERT;
+    cache->warming = expert;
+    moe_cache_put(cache, expert, slot);
+    return true;
 }

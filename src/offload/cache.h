@@ -6,7 +6,7 @@
 #ifndef MOE_OFFLOAD_CACHE_H
 #define MOE_OFFLOAD_CACHE_H
 
-#include "base/arena.h"
+#include "offload/tournament.h"
 
 enum { MOE_NO_SLOT = -1, MOE_NO_EXPERT = -1 };
 
@@ -16,6 +16,9 @@ struct moe_cache {
     int *slot_of, *expert_in;
     float *heat;
     int warming; /* the expert that has a slot, but has not arrived in it */
+    /* So that no choice has to look at every expert: */
+    struct moe_tournament coldest; /* of the slots */
+    struct moe_tournament hottest; /* of the experts that have none */
 };
 
 /* It starts full, of experts that are spread evenly over all. `heat` is an even share. */
