@@ -36,8 +36,10 @@ static void apply_groups(struct moe_cgroup_limits *limits, char *folder, size_t 
         double v1 =
             read_limit(folder, "cpu.cfs_quota_us", 0) / read_limit(folder, "cpu.cfs_period_us", 0);
         limits->cores = fmin(limits->cores, fmin(v1, v2));
-        limits->bytes = fmin(limits->bytes, fmin(read_limit(folder, "memory.max", 0),
-                                                 read_limit(folder, "memory.limit_in_bytes", 0)));
+        /* Past memory.high, the kernel takes the model's pages away as surely as at the maximum. */
+        const char *const memories[] = {"memory.max", "memory.high", "memory.limit_in_bytes"};
+        for (int i = 0; i < MOE_COUNT(memories); i++)
+            limits->bytes = fmin(limits->bytes, read_limit(folder, memories[i], 0));
     }
 }
 
