@@ -51,21 +51,29 @@ build() {
     sed -i 's/props\[devid\]\.computeMode/({ int mode = 0; cudaDeviceGetAttribute(\&mode, cudaDevAttrComputeMode, devid); mode; })/' \
         src/drivers/cuda/driver_cuda.c || return 1
     # StarPU measures the bus to every GPU, even one that it is not to use, and aborts if that one is
-    # full. These make it count only those asked for, and measure afresh when the count changes.
+    # full. These make it count only those asked for, at each start, and measure afresh when the
+    # count changes.
     sed -i '/^\tif (cnt > STARPU_MAXCUDADEVS)/i\
 \tint asked = _starpu_get_machine_config()->conf.ncuda;\
 \tif (asked >= 0 \&\& asked < cnt) cnt = asked;' src/drivers/cuda/driver_cuda.c || return 1
+    sed -i 's/^\tif (ncudagpus < 0)$//' src/drivers/cuda/driver_cuda.c || return 1
     sed -i '/^void _starpu_load_bus_performance_files(void)/{n;s/$/ was_benchmarked = 0;/}' \
         src/core/perfmodel/perfmodel_bus.c || return 1
+    # It would then reset the GPU, and a program that uses the library would lose its memory there.
+    sed -i '/^\tcudaDeviceReset();$/d' src/core/perfmodel/perfmodel_bus.c || return 1
     # Once it is installed elsewhere and PREFIX is gone, it would warn of that at every start.
     sed -i '/_perf_model_add_dir(STARPU_SAMPLING_DIR/d' src/core/perfmodel/perfmodel.c || return 1
     [ -x configure ] || autoreconf -fi || return 1
     # Nothing here calls cuBLAS, cuSPARSE or cuSOLVER, and loading them would slow every start.
+    # CUDA's runtime is linked in, so that a run on the CPU needs no library of CUDA's.
     sed -i 's/^#ifdef STARPU_USE_CUDA$/#if 0/' src/drivers/cuda/starpu_cublas*.c || return 1
-    sed -i 's/ -lcudart -lcublas"$/ -lcudart"/' configure || return 1
+    sed -i 's/ -lcudart -lcublas"$/ -lcudart_static -ldl"/' configure || return 1
+    # StarPU-MPI would call that runtime too, but only for buffers on a GPU, and we send none.
+    sed -i 's/cudaSetDevice(/(void)(/' mpi/src/starpu_mpi_init.c mpi/src/mpi/starpu_mpi_mpi.c ||
+        return 1
     if [ -n "$cuda_dir" ]; then
-        set -- --with-cuda-dir="$cuda_dir" ac_cv_lib_cusparse_cusparseCreate=no \
-            ac_cv_lib_cusolver_cusolverDnCreate=no
+        set -- --with-cuda-dir="$cuda_dir" --enable-maxcudadev=8 \
+            ac_cv_lib_cusparse_cusparseCreate=no ac_cv_lib_cusolver_cusolverDnCreate=no
         [ ! -d "$cuda_dir/lib64" ] || set -- "$@" --with-cuda-lib-dir="$cuda_dir/lib64"
     else
         set -- --disable-cuda
@@ -74,7 +82,15 @@ build() {
         --enable-maxnumanodes=8 --enable-blas-lib=none --disable-static --disable-opencl \
         --disable-hip --disable-fortran --disable-starpufft --disable-socl --disable-starpupy \
         --disable-glpk --disable-build-doc --disable-build-examples --disable-build-tests &&
-        make -j"$(nproc)" && make install
+        make -j"$(nproc)" && make install || return 1
+    [ -z "$cuda_dir" ] || link_for_emulation
+}
+
+# The tests' emulated device can stand in only for a shared runtime.
+link_for_emulation() {
+    sed -i 's/-lcudart_static/-lcudart/' src/Makefile && rm src/libstarpu-1.4.la && make -C src &&
+        mkdir "$prefix/lib/shared-cudart" &&
+        cp -P src/.libs/libstarpu-1.4.so.* "$prefix/lib/shared-cudart"
 }
 
 cuda_dir=

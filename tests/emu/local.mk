@@ -20,7 +20,9 @@ AM_CXXFLAGS = -std=c++20 -Wall -Wextra -Wno-missing-field-initializers $(WERROR)
 emu_objects = $(cuda_sources:.cu=.emu.o)
 # These objects come first, so the linker takes none of nvcc's from the library.
 emu_ldadd = $(emu_objects) $(noinst_LIBRARIES) libemu.a $(XGRAMMAR_LIBS) $(STARPU_LIBS) \
-	$(CUDA_LIBS) $(DEPS_LIBS) -lstdc++
+	-L$(CUDA_LIBDIR) -lcudart $(DEPS_LIBS) -lstdc++
+# Our StarPU has CUDA's runtime linked in, but for the copy that tools/build-starpu.sh leaves here.
+emu_ldflags = -Wl,-rpath,$(STARPU_LIBDIR)/shared-cudart -Wl,-rpath,$(CUDA_LIBDIR) $(AM_LDFLAGS)
 
 # The sanitizers only plant calls, which tests/emu/access.cc answers. A narrowing conversion to dim3
 # is CUDA's own idiom.
@@ -36,6 +38,7 @@ emu_ldadd = $(emu_objects) $(noinst_LIBRARIES) libemu.a $(XGRAMMAR_LIBS) $(STARP
 EXTRA_PROGRAMS += moe-sched-emu
 moe_sched_emu_SOURCES = $(moe_sched_SOURCES) tests/emu/no_clock.c
 EXTRA_moe_sched_emu_DEPENDENCIES = data
+moe_sched_emu_LDFLAGS = $(emu_ldflags)
 moe_sched_emu_LDADD = $(emu_ldadd) $(EDIT_LIBS) $(HTTP_LIBS)
 
 CLEANFILES += $(EXTRA_LIBRARIES) tests/emu/*.emu.*

@@ -105,6 +105,8 @@ bool moe_workers_start(const struct moe_session_options *options,
     unsetenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS");
     /* It would keep a copy of each buffer for each node, and chains use the one address. */
     unsetenv("STARPU_USE_NUMA");
+    /* Little passes between GPUs, and on some boards direct copies go wrong without an error. */
+    setenv("STARPU_ENABLE_CUDA_GPU_GPU_DIRECT", "0", 0);
     /* Every run that takes only some of the cores would otherwise bind to the same first ones. */
     bool unbinds = options->workers + gpus != machine->cores && !variable(UNBOUND_VARIABLE);
     if (unbinds)
