@@ -538,8 +538,10 @@ benchmarks: $(cpu_benchmarks)
 .PHONY: bundle
 if CUDA
 EXTRA_PROGRAMS += bench/gpu_limits
-bundle: moe-sched$(EXEEXT) bench/gpu_limits$(EXEEXT) $(gpu_tests)
-	$(AM_V_at)$(srcdir)/tools/bundle/make-bundle.sh '$(abs_builddir)/bundle' $^
+bundled = moe-sched$(EXEEXT) bench/gpu_limits$(EXEEXT) $(gpu_tests)
+bundle:
+	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) CUDA_ARCHS=all $(bundled)
+	$(AM_V_at)$(srcdir)/tools/bundle/make-bundle.sh '$(abs_builddir)/bundle' $(bundled)
 else
 bundle:
 	@echo 'a bundle is for testing a GPU, and this build has no CUDA' >&2; exit 1

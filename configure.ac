@@ -48,7 +48,7 @@ STARPU_CFLAGS=$(echo " $STARPU_CFLAGS" | sed 's/ -I/ -isystem /g')
 AC_ARG_WITH([cuda], [AS_HELP_STRING([--without-cuda], [leave out the GPU code, even if nvcc exists])])
 AC_ARG_VAR([NVCC], [the CUDA compiler, of CUDA 12 or later])
 AC_ARG_VAR([NVCCFLAGS], [its flags])
-AC_ARG_VAR([CUDA_ARCHS], [compute capabilities to compile for; the default is 80 89 90 120])
+AC_ARG_VAR([CUDA_ARCHS], [compute capabilities to compile for, or all; the default is native])
 have_cuda=0
 AS_IF([test "$with_cuda" != no], [
     AC_PATH_PROG([NVCC], [nvcc])
@@ -62,18 +62,8 @@ END
           ], [have_cuda=1; AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no])])])
 AS_IF([test "$with_cuda:$have_cuda" = yes:0], [AC_MSG_ERROR([CUDA was asked for, but is not usable])])
 AS_IF([test $have_cuda = 1], [
-    dnl PTX of the oldest target serves every card that has no code of its own.
-    for arch in ${CUDA_ARCHS:-80 89 90 120}; do
-        "$NVCC" --list-gpu-code | grep -qx sm_$arch || continue
-        : ${NVCC_TARGETS:="-gencode arch=compute_$arch,code=compute_$arch"}
-        NVCC_TARGETS="$NVCC_TARGETS -gencode arch=compute_$arch,code=sm_$arch"
-    done
-    AS_IF([test -z "$NVCC_TARGETS"], [AC_MSG_ERROR([nvcc knows none of CUDA_ARCHS])])
-    cuda_libdir=$(dirname "$(readlink -f "$NVCC")")/../lib64
-    AS_IF([test -d "$cuda_libdir"], [CUDA_LIBS="-L$cuda_libdir -Wl,-rpath,$cuda_libdir"])
-    CUDA_LIBS="$CUDA_LIBS -lcudart"])
-AC_SUBST([NVCC_TARGETS])
-AC_SUBST([CUDA_LIBS])
+    AC_SUBST([CUDA_LIBDIR], [$(dirname "$(readlink -f "$NVCC")")/../lib64])
+    AC_SUBST([CUDA_LIBS], ["-L$CUDA_LIBDIR -lcudart_static"])])
 AC_DEFINE_UNQUOTED([MOE_WITH_CUDA], [$have_cuda], [1 if the ops' CUDA code is built])
 AM_CONDITIONAL([CUDA], [test $have_cuda = 1])
 

@@ -22,13 +22,16 @@ cuda_sources = \
 	codelets/cuda/stamp.cu \
 	codelets/cuda/stream.cu \
 	codelets/cuda/tile_float.cu \
-	codelets/cuda/tile_q8_0.cu \
-	codelets/cuda/tile_quantized.cu \
+	codelets/cuda/tile_half.cu \
+	codelets/cuda/tile_int8.cu \
 	codelets/cuda/wanted.cu
 
-EXTRA_DIST += $(cuda_sources) \
+EXTRA_DIST += $(cuda_sources) tools/cuda-targets.sh \
 	codelets/cuda/attend.cuh \
 	codelets/cuda/expert.cuh \
+	codelets/cuda/group.cuh \
+	codelets/cuda/instructions.cuh \
+	codelets/cuda/joins.cuh \
 	codelets/cuda/launch.cuh \
 	codelets/cuda/matmul.cuh \
 	codelets/cuda/matrix.cuh \
@@ -47,9 +50,16 @@ libmoe_a_LIBADD = $(cuda_sources:.cu=.o)
 nvcc_flags = -std=c++20 -O3 -lineinfo -fmad=false -Xfatbin -compress-all $(project_includes) \
 	-Xcompiler -fPIC,-ffunction-sections,-fno-exceptions,-fno-threadsafe-statics
 
-codelets/cuda/%.o: codelets/cuda/%.cu
+# The file changes only with the targets. With no CUDA_ARCHS, the last ones stay.
+codelets/cuda/targets: FORCE
 	@$(MKDIR_P) $(@D)
-	$(AM_V_GEN)$(NVCC) $(nvcc_flags) $(NVCC_TARGETS) $(NVCCFLAGS) $(if $(WERROR),-Werror all-warnings) \
+	@[ -z '$(CUDA_ARCHS)' ] && [ -f $@ ] || { \
+		$(srcdir)/tools/cuda-targets.sh '$(NVCC)' $(CUDA_ARCHS) >$@.new && \
+		{ cmp -s $@.new $@ && rm $@.new || mv $@.new $@; }; }
+FORCE:
+
+codelets/cuda/%.o: codelets/cuda/%.cu codelets/cuda/targets
+	$(AM_V_GEN)$(NVCC) $(nvcc_flags) $$(cat codelets/cuda/targets) $(NVCCFLAGS) $(if $(WERROR),-Werror all-warnings) \
 		-Xptxas -v -MMD -MP -MF $(@:.o=.d) -c -o $@ $< 2>$(@:.o=.ptxas) || \
 		{ cat $(@:.o=.ptxas) >&2; exit 1; }
 
@@ -57,5 +67,5 @@ codelets/cuda/%.ptx: codelets/cuda/%.cu codelets/cuda/%.o
 	$(AM_V_GEN)$(NVCC) $(nvcc_flags) -arch=compute_80 -ptx -o $@ $<
 
 -include $(wildcard codelets/cuda/*.d)
-CLEANFILES += codelets/cuda/*.o codelets/cuda/*.d codelets/cuda/*.ptx*
+CLEANFILES += codelets/cuda/*.o codelets/cuda/*.d codelets/cuda/*.ptx* codelets/cuda/targets
 endif
