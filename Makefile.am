@@ -38,6 +38,8 @@ libmoe_a_SOURCES = \
 	codelets/cuda/cuda.h \
 	codelets/cuda/layout.c \
 	codelets/cuda/layout.h \
+	codelets/cuda/tuning.c \
+	codelets/cuda/tuning.h \
 	codelets/embedding.c \
 	codelets/expert.c \
 	codelets/expert.h \
@@ -102,6 +104,7 @@ libmoe_a_SOURCES = \
 	src/base/names.h \
 	src/base/plain_locale.h \
 	src/base/random.h \
+	src/base/shortlist.h \
 	src/base/span.h \
 	src/base/table.c \
 	src/base/table.h \
@@ -369,6 +372,7 @@ codelets/kernels/neon%o: override CFLAGS += $(neon_flags)
 
 if CUDA
 libmoe_a_SOURCES += \
+	src/runtime/gpu/cards.c \
 	src/runtime/gpu/costs.c \
 	src/runtime/gpu/device.c \
 	src/runtime/gpu/fusion.c \

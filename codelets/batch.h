@@ -41,7 +41,7 @@ struct moe_segment {
     /* Where block 0 of each kind's table would lie in `pages`. Only the blocks that this segment
      * reads or writes are there. */
     int32_t tables[MOE_STATE_KINDS];
-    int32_t tentative; /* it holds a draft, so any of its rows may be taken back; only on the CPU */
+    int32_t tentative; /* it holds a draft, so any of its rows may be taken back */
 };
 
 /* In a model with recurrent state, a tentative segment has at most so many rows, all in one block.

@@ -19,12 +19,6 @@ struct moe_limits {
     int pages[MOE_STATE_KINDS]; /* in each pool */
 };
 
-/* A GPU has kernels of their own for this. */
-static inline bool moe_is_lone_step(const struct moe_limits *limits)
-{
-    return limits->decode && limits->rows == 1;
-}
-
 enum moe_kind {
     MOE_ABSENT,
     MOE_ACTIVATIONS, /* float [rows][width] */

@@ -76,25 +76,36 @@ check_PROGRAMS = tests/engine/mixer
 
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
 if CUDA
-gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_model tests/engine/test_offload
+gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_families tests/engine/test_gpu_model \
+	tests/engine/test_offload
 c_tests += $(gpu_tests) tests/codelets/test_gpu_ops_emulated tests/engine/test_gpu_model_emulated \
-	tests/engine/test_offload_emulated tests/emu/test_counts
-check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_q8_0.ptx
+	tests/engine/test_gpu_families_emulated tests/engine/test_offload_emulated tests/emu/test_counts
+check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_int8.ptx \
+	codelets/cuda/tile_half.ptx
 check_PROGRAMS += tests/emu/planted tests/engine/mixer_emulated
 endif
 
 tests_codelets_test_gpu_ops_SOURCES = tests/codelets/test_gpu_ops.c tests/support/gpu_trial.c
 tests_codelets_test_gpu_ops_emulated_SOURCES = $(tests_codelets_test_gpu_ops_SOURCES)
 tests_codelets_test_gpu_ops_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_codelets_test_gpu_ops_emulated_LDFLAGS = $(emu_ldflags)
+tests_engine_test_gpu_families_emulated_SOURCES = tests/engine/test_gpu_families.c
+tests_engine_test_gpu_families_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_engine_test_gpu_families_emulated_LDFLAGS = $(emu_ldflags)
 tests_engine_test_gpu_model_emulated_SOURCES = tests/engine/test_gpu_model.c
 tests_engine_test_gpu_model_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_engine_test_gpu_model_emulated_LDFLAGS = $(emu_ldflags)
 tests_engine_test_offload_emulated_SOURCES = tests/engine/test_offload.c
 tests_engine_test_offload_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_engine_test_offload_emulated_LDFLAGS = $(emu_ldflags)
 tests_engine_mixer_emulated_SOURCES = tests/engine/mixer.c
 tests_engine_mixer_emulated_LDADD = $(emu_ldadd)
+tests_engine_mixer_emulated_LDFLAGS = $(emu_ldflags)
 tests_emu_test_counts_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_emu_test_counts_LDFLAGS = $(emu_ldflags)
 tests_emu_planted_SOURCES =
 tests_emu_planted_LDADD = tests/emu/planted.emu.o $(emu_ldadd)
+tests_emu_planted_LDFLAGS = $(emu_ldflags)
 
 # The AVX-512 and AVX-VNNI kernels again, on SIMDe, for a processor that lacks them.
 if HAVE_SIMDE

@@ -4,8 +4,8 @@
 namespace moe_cuda
 {
 
-/* Thread blocks in decode: enough for the largest GPU, and few enough to merge quickly. */
-constexpr int WANTED_BLOCKS = 384, MOST_PARTITIONS = 32;
+/* Of a context in decode. More would take long to merge. */
+constexpr int MOST_PARTITIONS = 32;
 
 static_assert(MOE_MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
 
@@ -29,7 +29,7 @@ static attending describe(const moe_attention &attention, const moe_rope &rope, 
     work.block_bytes = work.key_bytes + part_bytes(work.int8_values, work.padded);
     int blocks = ceil_div(context, KEYS);
     work.partitions = moe_min(ceil_div(moe_min(blocks, attention.window / KEYS + 2), ATTEND_WARPS),
-                              moe_min(ceil_div(WANTED_BLOCKS, work.kv_heads), MOST_PARTITIONS));
+                              MOST_PARTITIONS);
     work.window = attention.window;
     work.pairs = rope.pairs;
     work.adjacent = rope.adjacent;
@@ -47,9 +47,9 @@ attending alloc_attending(moe_bump *bump, const moe_attention &attention, const 
     work.k = alloc<float>(bump, rows * work.kv_heads, work.width);
     work.v = alloc<float>(bump, rows * work.kv_heads, work.width);
     work.out = alloc<float>(bump, rows, out_width);
-    if (moe_is_lone_step(limits)) {
-        work.parts = alloc<float>(bump, count_decode_parts(work), out_width);
-        work.logs = alloc<float>(bump, count_decode_parts(work), work.heads);
+    if (limits->decode) {
+        work.parts = alloc<float>(bump, rows * work.partitions * work.heads, work.padded);
+        work.logs = alloc<float>(bump, rows * work.partitions, work.heads);
     } else {
         work.queries = alloc<__half>(bump, rows * work.heads, work.padded);
     }
@@ -65,11 +65,19 @@ void bind(attending *work, const moe_job *job)
     work->cache = static_cast<uint8_t *>(job->state);
     work->counters = job->cuda->counters;
     work->fault = faults_of(job);
+    work->prefetch_bytes = tuned(job, MOE_PREFETCH_BYTES);
+}
+
+/* No block of the int8 form may span two heads, and it can have no padding. */
+bool can_round(const moe_job *job, const attending &work)
+{
+    return job->limits->decode && work.width % MOE_QUANT_BLOCK == 0 &&
+           work.heads * work.width % STEP == 0;
 }
 
 void attend(const moe_job *job, const attending &work)
 {
-    if (moe_is_lone_step(job->limits))
+    if (job->limits->decode)
         attend_decode(job, work);
     else
         attend_prefill(job, work);

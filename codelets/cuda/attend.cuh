@@ -13,6 +13,7 @@
 #ifndef MOE_CUDA_ATTEND_CUH
 #define MOE_CUDA_ATTEND_CUH
 
+#include "codelets/cuda/instructions.cuh"
 #include "codelets/cuda/matrix.cuh"
 
 extern "C" {
@@ -27,6 +28,12 @@ constexpr int KEYS = 32, CHUNK = 32, SLICE = 128, QUERIES = 16;
 constexpr int PAGE_BLOCKS = (int)MOE_PAGE_SIZE / KEYS;
 constexpr int ATTEND_WARPS = 4, ATTEND_THREADS = ATTEND_WARPS * WARP;
 
+/* RMSNorm of each head, or of a whole projection. */
+struct head_norm {
+    int width;     /* of what is normalized together; 0 for no norm */
+    matrix weight; /* may be absent */
+};
+
 struct attending {
     int heads, kv_heads, group;
     int width, padded; /* of a head; the cache's is a multiple of CHUNK */
@@ -34,19 +41,24 @@ struct attending {
     moe_state_kind kind;
     bool int8_keys, int8_values;
     int key_bytes, block_bytes;
-    int partitions; /* of the context, in decode */
-    int window;     /* positions that a query sees */
-    int pairs;      /* RoPE's */
+    int partitions, heads_at_once; /* in decode: see attend_decode.cu */
+    int window;                    /* positions that a query sees */
+    int pairs;                     /* RoPE's */
     bool adjacent;
     float magnitude;
     float scale; /* of the queries, such that scores are exponents of 2 */
     matrix sinks;
+    head_norm q_norm, k_norm, v_norm;
+    float norm_eps;
+    bool gated;
+    int prefetch_bytes;
     const moe_batch *batch;
     const int32_t *rows;   /* of results */
     bool picks;            /* see moe_job */
     const uint64_t *turns; /* of each pair for each position, in units of 2^-64 */
     float *q, *k, *v;      /* [row][head][width] */
     float *out;            /* likewise */
+    rounded_step *rounded; /* if not NULL, the results go here in int8, and not to `out` */
     uint8_t *cache;
     __half *queries;     /* in prefill: [row][head][padded], turned and scaled */
     float *parts, *logs; /* in decode: see attend_decode.cu */
@@ -69,14 +81,13 @@ size_t write_turns(moe_rope_keys keys, void *out);
  */
 void attend(const moe_job *job, const attending &work);
 void attend_prefill(const moe_job *job, const attending &work);
-void attend_decode(const moe_job *job, const attending &work);
+void attend_decode(const moe_job *job, attending work);
 
-/* RMSNorm of the batch's queries, keys and values, in place. Either weight may be absent. */
-void normalize_heads(const moe_job *job, const attending &work, const matrix &q_norm,
-                     const matrix &k_norm, bool value_norm, float eps);
+/* Whether `attend` can take a `rounded`. */
+bool can_round(const moe_job *job, const attending &work);
 
-/* The size of `logs`, for each head. */
-int count_decode_parts(const attending &work);
+/* Stores the batch's keys and values, and any `queries`. */
+void store_rows(const moe_job *job, const attending &work);
 
 __device__ inline uint8_t *block_at(const attending &work, int segment, int kv_head, int block)
 {
@@ -85,18 +96,64 @@ __device__ inline uint8_t *block_at(const attending &work, int segment, int kv_h
     return work.cache + index * work.block_bytes;
 }
 
+__device__ inline void prefetch_block(const attending &work, const uint8_t *block)
+{
+    prefetch(block, work.block_bytes, work.prefetch_bytes, lane(), WARP);
+}
+
+/* A head of a query, a key or a value, after any norm. */
+struct head_values {
+    const float *values;
+    const matrix &weight;
+    int first_weight;
+    float factor;
+
+    __device__ float operator[](int at) const
+    {
+        float scale = weight.data ? decode_one(weight, weight.data, first_weight + at) : 1;
+        return scale * (values[at] * factor);
+    }
+};
+
+/* `values` are head number `head` of their projection. All of a warp must call. */
+__device__ inline head_values normalize_head(const attending &work, const head_norm &norm,
+                                             const float *values, int head, int segment)
+{
+    if (norm.width == 0)
+        return {values, norm.weight, 0, 1};
+    int first = norm.width > work.width ? head * work.width : 0;
+    float sum = 0;
+    for (int at = lane(); at < norm.width; at += WARP)
+        sum = fmaf(values[at - first], values[at - first], sum);
+    sum = warp_sum(sum);
+    if (!is_finite(sum))
+        work.fault.report_segment(segment);
+    return {values, norm.weight, first, 1 / sqrtf(sum / (float)norm.width + work.norm_eps)};
+}
+
 /* One dimension of a head after RoPE. The angle is exact at any position: whole turns overflow. */
-__device__ inline float turned(const attending &work, const float *head, int at, int position)
+__device__ inline float turned(const attending &work, const head_values &head, int at, int position)
 {
     int pairs = work.pairs, distance = work.adjacent ? 1 : pairs;
     if (at >= 2 * pairs)
         return head[at];
     bool second = work.adjacent ? at % 2 : at >= pairs;
     uint64_t angle = work.turns[work.adjacent ? at / 2 : at - second * pairs] * position;
-    float sine, cosine;
+    float sine, cosine, other = head[second ? at - distance : at + distance];
     sincospif((float)(int32_t)(angle >> 32) * 0x1p-31F, &sine, &cosine);
-    return work.magnitude *
-           (head[at] * cosine + (second ? head[at - distance] : -head[at + distance]) * sine);
+    return work.magnitude * (head[at] * cosine + (second ? other : -other) * sine);
+}
+
+/* The logits of a head's gate, which follow its query; or NULL. */
+__device__ inline const float *gates_of(const attending &work, size_t row, int head)
+{
+    return work.gated ? work.q + (row * work.heads + head) * work.query_stride + work.width
+                      : nullptr;
+}
+
+__device__ inline float gated(float value, float logit)
+{
+    return value / (1 + expf(-logit));
 }
 
 /* Always finite, since a masked position is still multiplied by zero. */
@@ -136,9 +193,11 @@ __device__ inline void store_key_and_value(const attending &work, int index, int
     moe_row row = work.batch->rows[index];
     size_t start = ((size_t)index * work.kv_heads + kv_head) * work.width;
     uint8_t *block = block_at(work, row.segment, kv_head, row.position / KEYS);
+    head_values keys = normalize_head(work, work.k_norm, work.k + start, kv_head, row.segment);
+    head_values values = normalize_head(work, work.v_norm, work.v + start, kv_head, row.segment);
     for (int at = thread(), own = row.position % KEYS; at < work.padded; at += ATTEND_THREADS) {
-        float key = at < work.width ? turned(work, work.k + start, at, row.position) : 0;
-        float value = at < work.width ? work.v[start + at] : 0;
+        float key = at < work.width ? turned(work, keys, at, row.position) : 0;
+        float value = at < work.width ? values[at] : 0;
         int run = at / CHUNK * KEYS + own;
         store_chunk(work, block, work.int8_keys, run * CHUNK + at % CHUNK, run,
                     saturated(work, row.segment, key));
@@ -151,12 +210,14 @@ __device__ inline void store_queries(const attending &work, int index, int first
                                      __half *out)
 {
     moe_row row = work.batch->rows[index];
-    for (int i = thread(); i < heads * work.padded; i += ATTEND_THREADS) {
-        size_t head = (size_t)index * work.heads + first_head + i / work.padded;
-        int at = i % work.padded;
-        float value =
-            at < work.width ? turned(work, work.q + head * work.query_stride, at, row.position) : 0;
-        out[i] = saturated(work, row.segment, value * work.scale);
+    for (int i = warp(); i < heads; i += ATTEND_WARPS) {
+        int head = first_head + i;
+        const float *values = work.q + ((size_t)index * work.heads + head) * work.query_stride;
+        head_values query = normalize_head(work, work.q_norm, values, head, row.segment);
+        for (int at = lane(); at < work.padded; at += WARP) {
+            float value = at < work.width ? turned(work, query, at, row.position) : 0;
+            out[i * work.padded + at] = saturated(work, row.segment, value * work.scale);
+        }
     }
 }
 
@@ -188,12 +249,6 @@ __device__ inline int first_block(const attending &work, int position)
 __device__ inline uint4 load_halves(const __half *halves)
 {
     return reinterpret_cast<const uint4 *>(halves)[lane() % 4];
-}
-
-__device__ inline unsigned pack_halves(float low, float high)
-{
-    __half2_raw pair = __floats2half2_rn(low, high);
-    return pair.x | (unsigned)pair.y << 16;
 }
 
 /* The lane's eight of a run of 32 levels, times their scales. */
@@ -240,9 +295,9 @@ __device__ void score(const running_sums &sums, const attending &work, const uin
             uint4 key =
                 load_keys<INT8>(work, keys, floor_div(at, CHUNK) * KEYS + first_key + 2 * j);
             products[j] =
-                ptx::mma_f16({upper.x, lower.x, upper.y, lower.y}, {key.x, key.y}, products[j]);
+                mma_f16({upper.x, lower.x, upper.y, lower.y}, {key.x, key.y}, products[j]);
             products[j] =
-                ptx::mma_f16({upper.z, lower.z, upper.w, lower.w}, {key.z, key.w}, products[j]);
+                mma_f16({upper.z, lower.z, upper.w, lower.w}, {key.z, key.w}, products[j]);
         }
     }
     const auto &[a, b, c, d] = products;
@@ -275,8 +330,8 @@ __device__ inline uint4 masked_softmax(eight scores, int visible, int window, fl
 /* A query sees the window that ends `visible` keys into the block. If that misses the block, its
  * sums stay as they were. */
 template <bool INT8>
-__device__ void add_block(running_sums &sums, const attending &work, const uint8_t *block,
-                          int upper_visible, int lower_visible)
+__device__ void add_keys(running_sums &sums, const attending &work, const uint8_t *block,
+                         int upper_visible, int lower_visible)
 {
     eight scores[2];
     float keep[2];
@@ -296,24 +351,28 @@ __device__ void add_block(running_sums &sums, const attending &work, const uint8
             uint4 value = load_values<INT8>(work, values, first + at);
             float4 &out = sums.out[at / 8];
             out = {out.x * keep[0], out.y * keep[0], out.z * keep[1], out.w * keep[1]};
-            out = ptx::mma_f16({upper.x, lower.x, upper.y, lower.y}, {value.x, value.y}, out);
-            out = ptx::mma_f16({upper.z, lower.z, upper.w, lower.w}, {value.z, value.w}, out);
+            out = mma_f16({upper.x, lower.x, upper.y, lower.y}, {value.x, value.y}, out);
+            out = mma_f16({upper.z, lower.z, upper.w, lower.w}, {value.z, value.w}, out);
         }
     }
 }
 
-/* Writes the slice of the lane's upper (0) or lower (1) query to `head`, unless that is NULL.
- * Returns log2 of the sum of 2^score. All of a warp must call. */
-__device__ inline float store_head(const running_sums &sums, int which, int width, float *head)
+/* Writes the slice of the lane's upper (0) or lower (1) query, as far as `count` values, unless
+ * `out` is NULL. Returns log2 of the sum of 2^score. All of a warp must call. */
+__device__ inline float store_slice(const running_sums &sums, int which, float *out, int count,
+                                    const float *gates = nullptr)
 {
     float total = warp_sum<4>(sums.total[which]), factor = 1 / total;
 #pragma unroll
     for (int i = 0; i < SLICE / 8; i++) {
-        int at = sums.slice + 8 * i + lane() % 4 * 2;
-        float4 out = sums.out[i];
-        if (head && at < width)
-            *reinterpret_cast<float2 *>(head + at) = {(which ? out.z : out.x) * factor,
-                                                      (which ? out.w : out.y) * factor};
+        int at = 8 * i + lane() % 4 * 2;
+        float4 both = sums.out[i];
+        float2 own = {(which ? both.z : both.x) * factor, (which ? both.w : both.y) * factor};
+        if (!out || at >= count)
+            continue;
+        if (gates)
+            own = {gated(own.x, gates[at]), gated(own.y, gates[at + 1])};
+        *reinterpret_cast<float2 *>(out + at) = own;
     }
     return sums.largest[which] + log2f(total);
 }

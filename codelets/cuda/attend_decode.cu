@@ -1,9 +1,11 @@
-/* Attention for a lone sequence's decode step, in one kernel: RoPE, the cache's new entry, and the
- * context in partitions.
+/* Attention in decode, where each row has its own context to read.
  *
- * The window's blocks are dealt in turn to the warps of a KV head. Each warp writes a *part*: its
- * own result in `parts`, [part][head][width], and the log2 of its weight in `logs`. A thread block
- * merges its warps' parts into one, and the last to finish merges those, in a fixed order. */
+ * The window's blocks are dealt in turn to the warps of several *partitions*. Each warp makes a
+ * *part*: its own result, and the log2 of its weight. A thread block merges its warps' parts into
+ * the partition's, and those are merged in turn. Both orders are fixed, so no other row changes a
+ * bit.
+ *
+ * For a lone row all that is one kernel, with the cache's new entry. */
 #include "codelets/cuda/attend.cuh"
 
 namespace moe_cuda
@@ -11,123 +13,236 @@ namespace moe_cuda
 namespace
 {
 
-struct part {
+/* Of some heads: values are [part][head][width], and logs [part][head]. */
+struct parts {
     float *values, *logs;
+    int heads, width;
+
+    __device__ float *values_of(int part, int head) const
+    {
+        return values + ((size_t)part * heads + head) * width;
+    }
+
+    __device__ float &log_of(int part, int head) const
+    {
+        return logs[(size_t)part * heads + head];
+    }
 };
 
-__device__ part part_at(const attending &work, int index)
+__device__ parts partitions_of(const attending &work, int row)
 {
-    size_t head = (size_t)index * work.heads;
-    return {work.parts + head * work.width, work.logs + head};
+    size_t first = (size_t)row * work.partitions * work.heads;
+    return {work.parts + first * work.padded, work.logs + first, work.heads, work.padded};
 }
 
-__device__ void merge(const attending &work, int first, int count, part out, bool with_logs)
+/* Shared memory holds the queries of `heads_at_once` heads, and then one slice of the warps' parts.
+ */
+__host__ __device__ size_t query_bytes(const attending &work)
 {
-    int pairs = work.width / 2;
-    for (int i = thread(); i < work.group * pairs; i += ATTEND_THREADS) {
-        int head = (int)blockIdx.y * work.group + i / pairs, at = head * pairs + i % pairs;
-        float largest = -FLT_MAX, total = 0;
-        float2 sum = {};
-#pragma unroll 4
-        for (int index = first; index < first + count; index++)
-            largest = fmaxf(largest, __ldcg(part_at(work, index).logs + head));
-#pragma unroll 4
-        for (int index = first; index < first + count; index++) {
-            part in = part_at(work, index);
-            float weight = exp2f(__ldcg(in.logs + head) - largest);
-            float2 values = __ldcg(reinterpret_cast<const float2 *>(in.values) + at);
-            sum = {fmaf(weight, values.x, sum.x), fmaf(weight, values.y, sum.y)};
-            total += weight;
-        }
-        reinterpret_cast<float2 *>(out.values)[at] = {sum.x / total, sum.y / total};
-        if (with_logs && i % pairs == 0)
-            out.logs[head] = largest + log2f(total);
+    return sizeof(__half) * work.heads_at_once * work.padded;
+}
+
+size_t shared_bytes(const attending &work)
+{
+    return query_bytes(work) + sizeof(float) * ATTEND_WARPS * work.heads_at_once * (SLICE + 1);
+}
+
+__device__ parts warp_parts(const attending &work)
+{
+    auto *values =
+        reinterpret_cast<float *>(static_cast<char *>(ptx::shared_memory()) + query_bytes(work));
+    return {values, values + (size_t)ATTEND_WARPS * work.heads_at_once * SLICE, work.heads_at_once,
+            SLICE};
+}
+
+/* Eight values of a head, from `at` on. Many loads are in flight at once, since each may go to L2.
+ */
+template <class Load>
+__device__ eight merge(const parts &from, int count, int head, int at, float *log, Load load)
+{
+    float largest = -FLT_MAX, total = 0;
+    eight sum = {};
+#pragma unroll 16
+    for (int part = 0; part < count; part++)
+        largest = fmaxf(largest, load(&from.log_of(part, head)));
+#pragma unroll 8
+    for (int part = 0; part < count; part++) {
+        const auto *quads = reinterpret_cast<const float4 *>(from.values_of(part, head) + at);
+        float weight = exp2f(load(&from.log_of(part, head)) - largest);
+        float4 a = load(quads), b = load(quads + 1);
+        const float values[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            sum.at[i] = fmaf(weight, values[i], sum.at[i]);
+        total += weight;
     }
+#pragma unroll
+    for (float &value : sum.at)
+        value /= total;
+    *log = largest + log2f(total);
+    return sum;
+}
+
+/* The blocks of the cache that a row sees. */
+struct context {
+    moe_row row;
+    int oldest, blocks, partitions; /* that have any */
+};
+
+__device__ context context_of(const attending &work, int index)
+{
+    moe_row row = work.batch->rows[index];
+    int oldest = first_block(work, row.position), blocks = row.position / KEYS + 1 - oldest;
+    return {row, oldest, blocks, min(work.partitions, ceil_div(blocks, ATTEND_WARPS))};
 }
 
 __device__ void prefetch_block(const attending &work, moe_row row, int block)
 {
     if (block * KEYS <= row.position)
-        warp_prefetch(block_at(work, row.segment, (int)blockIdx.y, block), work.block_bytes);
+        prefetch_block(work, block_at(work, row.segment, (int)blockIdx.y, block));
 }
 
-/* One warp's part, for `heads` heads whose queries are in shared memory. */
+/* Heads whose queries are in shared memory. */
+struct head_range {
+    int first, count;
+};
+
+/* The part of warp number `own` of a row's, for one slice. */
 template <bool INT8>
-__device__ void write_part(const attending &work, moe_row row, int first_head, int heads, int slice)
+__device__ void write_part(const attending &work, const context &seen, head_range heads, int own,
+                           int slice)
 {
-    int own = (int)blockIdx.x * ATTEND_WARPS + warp(), warps = work.partitions * ATTEND_WARPS;
+    int warps = work.partitions * ATTEND_WARPS;
     const auto *queries = static_cast<const __half *>(ptx::shared_memory());
     running_sums sums = {.slice = slice};
 #pragma unroll
     for (int i = 0; i < 2; i++) {
-        int head = min(8 * i + lane() / 4, heads - 1);
+        int head = min(8 * i + lane() / 4, heads.count - 1);
         sums.queries[i] = queries + (size_t)head * work.padded;
         if (own == 0)
-            add_sink(sums, work, i, first_head + head);
+            add_sink(sums, work, i, heads.first + head);
     }
-    for (int block = first_block(work, row.position) + own; block * KEYS <= row.position;
-         block += warps) {
-        int visible = row.position + 1 - block * KEYS;
-        prefetch_block(work, row, block + warps);
-        add_block<INT8>(sums, work, block_at(work, row.segment, (int)blockIdx.y, block), visible,
-                        visible);
+    for (int block = seen.oldest + own; block * KEYS <= seen.row.position; block += warps) {
+        int visible = seen.row.position + 1 - block * KEYS;
+        prefetch_block(work, seen.row, block + warps);
+        add_keys<INT8>(sums, work, block_at(work, seen.row.segment, (int)blockIdx.y, block),
+                       visible, visible);
     }
-    part out = part_at(work, own);
+    parts out = warp_parts(work);
 #pragma unroll
     for (int i = 0; i < 2; i++) {
-        size_t head = first_head + 8 * i + lane() / 4;
-        bool real = 8 * i + lane() / 4 < heads;
-        float log =
-            store_head(sums, i, work.width, real ? out.values + head * work.width : nullptr);
-        if (real && lane() % 4 == 0)
-            out.logs[head] = log;
+        int head = 8 * i + lane() / 4;
+        float log = store_slice(sums, i, head < heads.count ? out.values_of(warp(), head) : nullptr,
+                                work.padded - slice);
+        if (head < heads.count && lane() % 4 == 0)
+            out.log_of(warp(), head) = log;
+    }
+}
+
+template <bool INT8>
+__device__ void write_partition(const attending &work, const context &seen, head_range heads,
+                                int partition)
+{
+    int first_warp = partition * ATTEND_WARPS, warps = min(ATTEND_WARPS, seen.blocks - first_warp);
+    parts out = partitions_of(work, (int)blockIdx.z);
+    for (int slice = 0; slice < work.padded; slice += SLICE) {
+        if (warp() < warps)
+            write_part<INT8>(work, seen, heads, first_warp + warp(), slice);
+        __syncthreads();
+        int eights = min(SLICE, work.padded - slice) / 8;
+        for (int i = thread(); i < heads.count * eights; i += ATTEND_THREADS) {
+            int head = i / eights, at = i % eights * 8;
+            float log;
+            eight values = merge(warp_parts(work), warps, head, at, &log,
+                                 [](const auto *address) { return *address; });
+            store_eight(out.values_of(partition, heads.first + head) + slice + at, 8, values);
+            if (at == 0)
+                out.log_of(partition, heads.first + head) = log;
+        }
+        __syncthreads();
+    }
+}
+
+/* A block gives the results of one KV head's queries, with any gate, and rounds them. */
+__device__ void merge_partitions(const attending &work, size_t row, int count)
+{
+    int eights = work.padded / 8, all = work.group * eights, row_width = work.heads * work.width;
+    for (int first = warp() * WARP; first < all; first += ATTEND_THREADS) {
+        int i = min(first + lane(), all - 1), at = i % eights * 8;
+        int head = (int)blockIdx.y * work.group + i / eights, column = head * work.width + at;
+        float log;
+        eight values = merge(partitions_of(work, (int)row), count, head, at, &log,
+                             [](const auto *address) { return __ldcg(address); });
+        if (const float *gates = gates_of(work, row, head)) {
+            eight logits = load_eight(gates + at, work.width - at);
+#pragma unroll
+            for (int j = 0; j < 8; j++)
+                values.at[j] = gated(values.at[j], logits.at[j]);
+        }
+        bool is_own = first + lane() < all;
+        if (work.rounded)
+            round_values(values.at, column,
+                         is_own ? rounded_row(work.rounded, row, row_width, column) : nullptr);
+        else if (is_own)
+            store_eight(work.out + row * row_width + column, work.width - at, values);
     }
 }
 
 template <bool INT8>
 KERNEL(ATTEND_THREADS, 2)
-attend_one_row(ARGUMENT attending work, moe_cuda_stamp *stamp)
+attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    moe_row row = work.batch->rows[0];
-    int partition = (int)blockIdx.x, kv_head = (int)blockIdx.y;
-    int oldest = first_block(work, row.position), blocks = row.position / KEYS + 1 - oldest;
-    int first_warp = partition * ATTEND_WARPS, warps = min(ATTEND_WARPS, blocks - first_warp);
-    if (warps <= 0)
+    int first = (int)blockIdx.x, kv_head = (int)blockIdx.y, index = (int)blockIdx.z;
+    if (index >= work.batch->count)
         return;
-    prefetch_block(work, row, oldest + first_warp + warp());
-    if (partition ==
-        (blocks - 1) / ATTEND_WARPS % work.partitions) /* which alone reads the new entry */
-        store_key_and_value(work, 0, kv_head);
-    for (int done = 0; done < work.group; done += QUERIES) {
-        int first_head = kv_head * work.group + done, heads = min(QUERIES, work.group - done);
-        store_queries(work, 0, first_head, heads, static_cast<__half *>(ptx::shared_memory()));
+    context seen = context_of(work, index);
+    if (first >= seen.partitions)
+        return;
+    prefetch_block(work, seen.row, seen.oldest + first * ATTEND_WARPS + warp());
+    bool is_lone = gridDim.z == 1; /* then each partition has a block of its own */
+    if (is_lone && first == (seen.blocks - 1) / ATTEND_WARPS % work.partitions)
+        store_key_and_value(work, 0, kv_head); /* no other block reads it */
+    for (int done = 0; done < work.group; done += work.heads_at_once) {
+        head_range heads = {kv_head * work.group + done,
+                            min(work.heads_at_once, work.group - done)};
+        store_queries(work, index, heads.first, heads.count,
+                      static_cast<__half *>(ptx::shared_memory()));
         __syncthreads();
-        for (int slice = 0; warp() < warps && slice < work.padded; slice += SLICE)
-            write_part<INT8>(work, row, first_head, heads, slice);
-        __syncthreads();
+        for (int partition = first; partition < seen.partitions; partition += (int)gridDim.x)
+            write_partition<INT8>(work, seen, heads, partition);
     }
-    int partitions = min(work.partitions, ceil_div(blocks, ATTEND_WARPS));
-    int merged = work.partitions * ATTEND_WARPS; /* where the thread blocks' parts begin */
-    part own = part_at(work, merged + partition), whole = {work.out, own.logs};
-    merge(work, first_warp, warps, partitions == 1 ? whole : own, true);
-    if (partitions > 1 && is_last_block(&work.counters[kv_head], partitions))
-        merge(work, merged, partitions, whole, false);
+    if (is_lone &&
+        (seen.partitions == 1 || is_last_block(&work.counters[kv_head], seen.partitions)))
+        merge_partitions(work, 0, seen.partitions);
+}
+
+KERNEL(ATTEND_THREADS, 1) merge_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
+{
+    stopwatch watch(stamp);
+    int row = (int)blockIdx.x;
+    if (row < work.batch->count)
+        merge_partitions(work, row, context_of(work, row).partitions);
 }
 
 } // namespace
 
-int count_decode_parts(const attending &work)
+void attend_decode(const moe_job *job, attending work)
 {
-    return work.partitions * (ATTEND_WARPS + 1);
-}
-
-void attend_decode(const moe_job *job, const attending &work)
-{
-    size_t shared = moe_min(work.group, QUERIES) * sizeof(__half) * work.padded;
-    launch(job->cuda,
-           work.int8_keys || work.int8_values ? attend_one_row<true> : attend_one_row<false>,
-           {dim3(work.partitions, work.kv_heads), ATTEND_THREADS, shared}, work);
+    int rows = job->limits->rows,
+        wanted = ceil_div(tuned(job, MOE_ATTENTION_BLOCKS), work.kv_heads);
+    work.partitions = moe_min(work.partitions, wanted);
+    work.heads_at_once = moe_min(work.group, QUERIES);
+    while (shared_bytes(work) > MOST_SHARED_BYTES)
+        work.heads_at_once /= 2;
+    if (rows > 1) /* a draft's rows read each other's entries */
+        store_rows(job, work);
+    /* Most batches fill only some of their plan's rows. */
+    dim3 blocks(moe_min(work.partitions, ceil_div(8 * wanted, rows)), work.kv_heads, rows);
+    launch(job->cuda, work.int8_keys || work.int8_values ? attend_steps<true> : attend_steps<false>,
+           {blocks, ATTEND_THREADS, shared_bytes(work)}, work);
+    if (rows > 1)
+        launch(job->cuda, merge_rows, {dim3(rows, work.kv_heads), ATTEND_THREADS}, work);
 }
 
 } // namespace moe_cuda

@@ -11,6 +11,8 @@ using namespace moe_cuda;
 namespace
 {
 
+static_assert(IN == 0);
+
 struct attention_work {
     operand in, attended;
     attending attend;
@@ -20,8 +22,8 @@ attention_work alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limit
 {
     const moe_weight *weights = stage->weights;
     size_t rows = limits->rows;
-    return {alloc_quants(bump, limits, rows, {&weights[Q], &weights[K], &weights[V]}),
-            alloc_quants(bump, limits, rows, {&weights[OUT]}),
+    return {alloc_rounded(bump, rows, {&weights[Q], &weights[K], &weights[V]}),
+            alloc_rounded(bump, rows, {&weights[OUT]}),
             alloc_attending(bump, moe_attention_of(stage), moe_rope_of(moe_attention_rope(stage)),
                             limits)};
 }
@@ -36,16 +38,9 @@ size_t table(const moe_stage *stage, void *out)
     return write_turns(moe_attention_rope(stage), out);
 }
 
-KERNEL(ATTEND_THREADS, 1) gate_heads(ARGUMENT attending work, moe_cuda_stamp *stamp)
+head_norm norm_of(const moe_weight &weight)
 {
-    stopwatch watch(stamp);
-    if ((int)blockIdx.x >= *work.rows)
-        return;
-    size_t row = moe_batch_row(work.batch, work.picks, (int)blockIdx.x);
-    const float *gates = work.q + (row * work.heads + blockIdx.y) * work.query_stride + work.width;
-    float *out = work.out + ((size_t)blockIdx.x * work.heads + blockIdx.y) * work.width;
-    for (int at = thread(); at < work.width; at += ATTEND_THREADS)
-        out[at] /= 1 + expf(-gates[at]);
+    return {weight.matrix.format ? weight.matrix.columns : 0, matrix_of(weight.matrix)};
 }
 
 void launch_all(const moe_job *job)
@@ -54,21 +49,23 @@ void launch_all(const moe_job *job)
     auto [in, attended, attend] = alloc_workspace<alloc_all>(job);
     bind(&attend, job);
     attend.sinks = matrix_of(weights[SINKS].matrix);
+    attend.q_norm = norm_of(weights[Q_NORM]);
+    attend.k_norm = norm_of(weights[K_NORM]);
+    attend.v_norm.width = job->stage.options[VALUE_NORM] != 0 ? attend.width : 0;
+    attend.norm_eps = (float)job->stage.options[NORM_EPS];
+    attend.gated = job->stage.options[GATED] != 0;
     attended.values = attend.out;
+    attended.is_rounded = can_round(job, attend);
+    attend.rounded = attended.is_rounded ? attended.rounded : nullptr;
 
     span all_rows = {job->limits->rows, &job->batch->count};
-    in = with_values(in, job->in[IN]);
+    in = with_input(job, in);
     prepare(job, in, all_rows);
     multiply(job, in, all_rows,
              {{weight_of(weights[Q]), attend.q},
               {weight_of(weights[K]), attend.k},
               {weight_of(weights[V]), attend.v}});
-    normalize_heads(job, attend, matrix_of(weights[Q_NORM].matrix),
-                    matrix_of(weights[K_NORM].matrix), job->stage.options[VALUE_NORM] != 0,
-                    (float)job->stage.options[NORM_EPS]);
     moe_cuda::attend(job, attend);
-    if (job->stage.options[GATED] != 0)
-        launch(job->cuda, gate_heads, {dim3(job->rows, attend.heads), ATTEND_THREADS}, attend);
     prepare(job, attended, rows_of(job));
     multiply(job, attended, rows_of(job),
              {{weight_of(weights[OUT]), static_cast<float *>(job->out),

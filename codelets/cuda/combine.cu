@@ -1,5 +1,6 @@
-/* combine: a thread for each eight values. */
-#include "codelets/cuda/warp.cuh"
+/* combine: a thread for each eight values. A norm that follows can be in the same kernel. */
+#include "codelets/cuda/joins.cuh"
+#include "codelets/cuda/rmsnorm.cuh"
 
 using namespace moe_cuda;
 
@@ -18,12 +19,10 @@ struct addition {
     const float *in[MOE_MAX_INPUTS];
 };
 
-KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
+/* In the row of this block. */
+__device__ void combine_eight(const addition &work, int column)
 {
-    stopwatch watch(stamp);
-    int column = ((int)blockIdx.y * THREADS + thread()) * 8, count = work.width - column;
-    if ((int)blockIdx.x >= *work.rows || count <= 0)
-        return;
+    int count = work.width - column;
     size_t at = (size_t)blockIdx.x * work.width + column;
     eight sum = load_eight(work.in[0] + at, count);
     for (int input = 1; input < MOE_MAX_INPUTS && work.in[input]; input++) {
@@ -42,7 +41,31 @@ KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
             work.fault.report((int)blockIdx.x);
 }
 
-void launch_all(const moe_job *job)
+KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
+{
+    stopwatch watch(stamp);
+    int column = ((int)blockIdx.y * THREADS + thread()) * 8;
+    if ((int)blockIdx.x < *work.rows && column < work.width)
+        combine_eight(work, column);
+}
+
+struct addition_and_norm {
+    addition sum;
+    normalization norm;
+};
+
+KERNEL(NORM_THREADS, 1)
+combine_and_normalize(ARGUMENT addition_and_norm work, moe_cuda_stamp *stamp)
+{
+    stopwatch watch(stamp);
+    if ((int)blockIdx.x >= *work.sum.rows)
+        return;
+    for (int column = thread() * 8; column < work.sum.width; column += NORM_THREADS * 8)
+        combine_eight(work.sum, column);
+    normalized(work.norm, (int)blockIdx.x, 0).store();
+}
+
+addition addition_of(const moe_job *job)
 {
     addition work = {job->cuda->rows,
                      job->stage.out.width,
@@ -52,10 +75,25 @@ void launch_all(const moe_job *job)
                      static_cast<const float *>(job->stage.weights->matrix.data)};
     for (int i = 0; i < MOE_MAX_INPUTS; i++)
         work.in[i] = static_cast<const float *>(job->in[i]);
+    return work;
+}
+
+void launch_all(const moe_job *job)
+{
+    addition work = addition_of(job);
     launch(job->cuda, combine, {dim3(job->rows, ceil_div(work.width, 8 * THREADS)), THREADS}, work);
 }
 
 } // namespace
+
+bool moe_cuda::launch_combine_rmsnorm(const moe_job *jobs)
+{
+    addition_and_norm work = {addition_of(&jobs[0]), normalization_of(&jobs[1])};
+    if (work.norm.groups > 1)
+        return false;
+    launch(jobs->cuda, combine_and_normalize, {jobs->rows, NORM_THREADS, NORM_SHARED_BYTES}, work);
+    return true;
+}
 
 extern "C" const moe_cuda_op moe_cuda_combine = {
     .launch = launch_all,

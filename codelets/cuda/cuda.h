@@ -6,10 +6,22 @@
 #ifndef MOE_CODELETS_CUDA_H
 #define MOE_CODELETS_CUDA_H
 
+#include "base/shortlist.h"
 #include "base/tally_layout.h"
 #include "codelets/cuda/layout.h"
+#include "codelets/cuda/tuning.h"
 
-enum { MOE_CUDA_COUNTERS = 1024, MOE_CUDA_PICK_COUNTERS = 4 };
+enum { MOE_CUDA_COUNTERS = 1024, MOE_CUDA_PICK_COUNTERS = 258, MOE_CUDA_MOST_JOINED = 3 };
+
+struct moe_cuda_card {
+    int capability; /* of the code that it runs: 75 for 7.5 */
+    int multiprocessors;
+    int tuning[MOE_CUDA_CONSTANTS];
+};
+
+/* Of the current GPU; all but the tuning. Returns a cudaError_t, as where no code suits the card.
+ */
+int moe_cuda_describe_card(struct moe_cuda_card *card);
 
 /* When a substage of a stage ran, in the device's nanoseconds. Both start as zero, and only rise.
  */
@@ -27,6 +39,9 @@ struct moe_cuda_context {
     struct moe_cuda_stamp *stamps; /* for each substage, or NULL */
     enum moe_substage substage;    /* that the next launch belongs to */
     int status;                    /* the cudaError_t of the first launch that failed */
+    const struct moe_cuda_card *card; /* in the host's memory */
+    const struct moe_cuda_op *op;     /* likewise */
+    void *rounded_input; /* the workspace of the op that made in[0], if that `rounds` */
 };
 
 struct moe_cuda_op {
@@ -36,6 +51,7 @@ struct moe_cuda_op {
     /* Returns the size of the stage's constants, and writes them to any `out`. NULL for none. */
     size_t (*table)(const struct moe_stage *stage, void *out);
     void (*launch)(const struct moe_job *job);
+    bool rounds; /* any workspace that it has then holds its result's int8 form */
 };
 
 extern const struct moe_cuda_op moe_cuda_attention, moe_cuda_combine, moe_cuda_convolution,
@@ -46,10 +62,14 @@ extern const struct moe_cuda_op moe_cuda_attention, moe_cuda_combine, moe_cuda_c
 /* For an op's `cuda`. */
 #define MOE_IF_CUDA(op) (MOE_WITH_CUDA ? &(op) : NULL)
 
-/* best[row] = the index of the row's largest value, the lowest for a tie, or -1 if any is not
- * finite. The context's counters are MOE_CUDA_PICK_COUNTERS for each of the `most_rows`. */
+/* Launches the first of `count` jobs, and with it any that follow and can share its kernel. Returns
+ * how many that makes. They must have the same rows, and only the first may wait for anything. */
+int moe_cuda_launch_joined(const struct moe_job *jobs, int count);
+
+/* Fills a list for each row. The context's counters are MOE_CUDA_PICK_COUNTERS for each of the
+ * `most_rows`. */
 void moe_cuda_pick(struct moe_cuda_context *context, const float *logits, int most_rows, int width,
-                   int32_t *best);
+                   struct moe_shortlist *lists);
 
 /* Copies the wanted rows of a job's result to so many bytes after its start. */
 void moe_cuda_copy_wanted(const struct moe_job *job, size_t offset);

@@ -13,7 +13,7 @@ namespace moe_cuda
 
 struct expert_work {
     operand in, hidden;
-    float *ups; /* unless `up` is streamed with the gate */
+    float *ups; /* used unless `up` is streamed with the gate */
 };
 
 /* `places` is the number of hidden rows. */
@@ -22,13 +22,12 @@ inline expert_work alloc_expert(moe_bump *bump, const moe_stage *stage, const mo
 {
     const moe_weight *weights = stage->weights;
     expert_work work = {
-        alloc_quants(bump, limits, limits->rows,
-                     {&weights[MOE_GATE], &weights[MOE_UP], &weights[MOE_SCALE]}),
-        alloc_quants(bump, limits, places, {&weights[MOE_DOWN]}),
+        alloc_rounded(bump, limits->rows,
+                      {&weights[MOE_GATE], &weights[MOE_UP], &weights[MOE_SCALE]}),
+        alloc_rounded(bump, places, {&weights[MOE_DOWN]}),
     };
     work.hidden.values = alloc<float>(bump, places, work.hidden.width);
-    if (!streams(limits, work.in.width))
-        work.ups = alloc<float>(bump, places, work.hidden.width);
+    work.ups = alloc<float>(bump, places, work.hidden.width);
     return work;
 }
 
@@ -49,15 +48,19 @@ inline void make_hidden(const moe_job *job, const expert_work &work, const span 
     moe_expert halves = moe_expert_of(&job->stage);
     weight gate = expert_weight(job, rows, halves.gate), up = expert_weight(job, rows, halves.up);
     gating how = {halves.activation, scales};
-    if (work.ups) {
+    if (!streams(job, rows, gate) || !streams(job, rows, up)) {
         multiply(job, work.in, rows, {{gate, work.hidden.values}, {up, work.ups}, beside});
         prepare_gated(job, work.hidden, rows, how, up.values.data ? work.ups : nullptr);
         return;
     }
-    multiply(
-        job, work.in, rows,
-        {{.main = gate, .out = work.hidden.values, .gated = true, .how = how, .up = up}, beside});
-    prepare(job, work.hidden, rows);
+    multiply(job, work.in, rows,
+             {{.main = gate,
+               .out = work.hidden.values,
+               .gated = true,
+               .how = how,
+               .up = up,
+               .rounded = work.hidden.rounded},
+              beside});
 }
 
 } // namespace moe_cuda

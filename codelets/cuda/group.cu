@@ -1,7 +1,8 @@
 /* group: a warp for each expert. It counts the assignments to lower experts, which is where its own
  * begin, and then collects those in order. No warp waits for another, and no atomic sets an order.
  */
-#include "codelets/cuda/warp.cuh"
+#include "codelets/cuda/group.cuh"
+#include "codelets/cuda/instructions.cuh"
 
 using namespace moe_cuda;
 
@@ -10,23 +11,13 @@ namespace
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 
-struct grouping {
-    const moe_batch *batch;
-    const int32_t *rows;
-    const moe_choice *routing;
-    int experts, top_k;
-    bool dense;
-    moe_groups groups;
-    unsigned long long *tally;
-};
-
 __device__ int count_below(const grouping &work, int assignments, int expert)
 {
     unsigned count = 0;
 #pragma unroll 8
     for (int i = lane(); i < assignments; i += WARP)
         count += work.routing[i].index < expert;
-    return (int)__reduce_add_sync(ALL_LANES, count);
+    return (int)reduce_add(count);
 }
 
 /* Returns the end of the expert's places. A lane loads several assignments before it votes on any,
@@ -69,28 +60,28 @@ KERNEL(THREADS, 1) group(ARGUMENT grouping work, moe_cuda_stamp *stamp)
         if (work.dense)
             work.groups.rows[place] = place - start;
     }
-    if (lane() != 0)
-        return;
-    work.groups.starts[expert + 1] = end;
-    if (expert == 0)
-        work.groups.starts[0] = 0;
-    if (end > start && rows == work.batch->count) {
-        atomicAdd(&work.tally[expert], (unsigned long long)(end - start));
-        atomicAdd(&work.tally[work.experts + MOE_TALLY_USED], 1ULL);
-        if (start == 0)
-            atomicAdd(&work.tally[work.experts + MOE_TALLY_BATCHES], 1ULL);
-    }
+    if (lane() == 0)
+        close_group(work, expert, start, end);
 }
 
 void launch_all(const moe_job *job)
 {
-    moe_shape shape = job->stage.out;
-    launch(job->cuda, group, {ceil_div(shape.width, WARPS), THREADS},
-           grouping{job->batch, job->cuda->rows, static_cast<const moe_choice *>(job->in[0]),
-                    shape.width, shape.top_k, job->limits->routing == MOE_ROUTING_DENSE,
-                    moe_groups_view(job->out, shape, job->limits), job->cuda->tally});
+    launch(job->cuda, group, {ceil_div(job->stage.out.width, WARPS), THREADS}, grouping_of(job));
 }
 
 } // namespace
+
+grouping moe_cuda::grouping_of(const moe_job *job)
+{
+    moe_shape shape = job->stage.out;
+    return {job->batch,
+            job->cuda->rows,
+            static_cast<const moe_choice *>(job->in[0]),
+            shape.width,
+            shape.top_k,
+            job->limits->routing == MOE_ROUTING_DENSE,
+            moe_groups_view(job->out, shape, job->limits),
+            job->cuda->tally};
+}
 
 extern "C" const moe_cuda_op moe_cuda_group = {.launch = launch_all};

@@ -39,6 +39,11 @@ void launch(moe_cuda_context *context, void (*kernel)(T, moe_cuda_stamp *), geom
                                            size.shared_bytes, (cudaStream_t)context->stream);
 }
 
+inline int tuned(const moe_job *job, moe_cuda_constant_id id)
+{
+    return job->cuda->card->tuning[id];
+}
+
 template <class T> T *alloc(moe_bump *bump, size_t rows, size_t width)
 {
     return static_cast<T *>(moe_bump_alloc(bump, rows, moe_size_mul(width, sizeof(T))));

@@ -8,12 +8,12 @@ namespace
 
 operand alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    return alloc_quants(bump, limits, limits->rows, {stage->weights});
+    return alloc_rounded(bump, limits->rows, {stage->weights});
 }
 
 void launch_all(const moe_job *job)
 {
-    operand in = with_values(alloc_workspace<alloc_all>(job), job->in[0]);
+    operand in = with_input(job, alloc_workspace<alloc_all>(job));
     prepare(job, in, rows_of(job));
     multiply(job, in, rows_of(job),
              {{.main = weight_of(*job->stage.weights),

@@ -4,12 +4,13 @@ cuda_sources = \
 	codelets/cuda/attend_decode.cu \
 	codelets/cuda/attend_prefill.cu \
 	codelets/cuda/attention.cu \
+	codelets/cuda/card.cu \
 	codelets/cuda/combine.cu \
 	codelets/cuda/convolution.cu \
 	codelets/cuda/elementwise.cu \
 	codelets/cuda/embedding.cu \
 	codelets/cuda/group.cu \
-	codelets/cuda/head_norm.cu \
+	codelets/cuda/joins.cu \
 	codelets/cuda/latent_attention.cu \
 	codelets/cuda/linear.cu \
 	codelets/cuda/matmul.cu \
@@ -37,9 +38,11 @@ EXTRA_DIST += $(cuda_sources) tools/cuda-targets.sh \
 	codelets/cuda/matrix.cuh \
 	codelets/cuda/ptx.cuh \
 	codelets/cuda/quantized.cuh \
+	codelets/cuda/rmsnorm.cuh \
+	codelets/cuda/step.cuh \
 	codelets/cuda/stream.cuh \
+	codelets/cuda/tensor_tile.cuh \
 	codelets/cuda/tile.cuh \
-	codelets/cuda/tile_int8.cuh \
 	codelets/cuda/warp.cuh
 
 if CUDA

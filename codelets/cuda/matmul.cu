@@ -1,7 +1,5 @@
 #include "codelets/cuda/matmul.cuh"
 
-#include "codelets/cuda/stream.cuh"
-
 namespace moe_cuda
 {
 namespace
@@ -24,7 +22,7 @@ KERNEL(THREADS, 1) prepare_rows(ARGUMENT preparation work, moe_cuda_stamp *stamp
     int row = row_at(work.rows, blockIdx.x), column = ((int)blockIdx.y * THREADS + thread()) * 8;
     if (row < 0)
         return;
-    size_t at = (size_t)row * in.width + column, start = (size_t)row * padded(in.width);
+    size_t at = (size_t)row * in.width + column;
     eight values = load_eight(in.values + at, in.width - column);
     if (work.gated) {
         eight ups = load_eight(work.ups + at, work.ups ? in.width - column : 0);
@@ -35,8 +33,8 @@ KERNEL(THREADS, 1) prepare_rows(ARGUMENT preparation work, moe_cuda_stamp *stamp
                 values.at[i] = hidden_value(work.how, expert, column + i, values.at[i],
                                             work.ups ? ups.at[i] : 1);
     }
-    if (in.q)
-        quantize_eight(values, column, in.width, in.q + start, in.scales + start / MOE_QUANT_BLOCK);
+    if (in.rounded)
+        round_values(values.at, column, rounded_row(in.rounded, row, in.width, column));
     else
         store_eight(in.values + at, in.width - column, values);
 }
@@ -47,30 +45,76 @@ void launch_preparation(const moe_job *job, const preparation &work)
            {dim3(work.rows.most, ceil_div(work.in.width, 8 * THREADS)), THREADS}, work);
 }
 
-} // namespace
-
-bool streams(const moe_limits *limits, int width)
+/* Turing's tensor cores have no BF16. */
+bool takes_half_tiles(const moe_job *job, const matrix &matrix)
 {
-    return moe_is_lone_step(limits) && staged_bytes(width) <= MOST_SHARED_BYTES;
+    bool has_bf16 = job->cuda->card->capability >= 80;
+    return !job->limits->decode &&
+           (matrix.format == MOE_F16 || (matrix.format == MOE_BF16 && has_bf16));
 }
 
-operand alloc_quants(moe_bump *bump, const moe_limits *limits, size_t rows,
-                     std::initializer_list<const moe_weight *> readers)
+/* The int8 form of a result has zeros to the end of its last step. */
+int count_outputs(const product &product)
+{
+    int rows = product.main.values.rows;
+    return product.rounded ? round_up(rows, STEP) : rows;
+}
+
+/* Products with equal ways share a launch. */
+struct way {
+    void (*launch)(const moe_job *job, multiplication work);
+    int arithmetic;
+
+    bool operator==(const way &other) const = default;
+};
+
+way way_of(const moe_job *job, const span &rows, const weight &weight)
+{
+    const matrix &matrix = weight.values;
+    const moe_layout *layout = &moe_layouts[matrix.format];
+    if (streams(job, rows, weight))
+        return {stream_products};
+    if (is_quantized(matrix))
+        return {tile_int8_products, 2 * layout->span + moe_has_offsets(layout)};
+    return takes_half_tiles(job, matrix) ? way{tile_half_products, matrix.format}
+                                         : way{tile_float_products};
+}
+
+} // namespace
+
+bool streams(const moe_job *job, const span &rows, const weight &weight)
+{
+    const matrix &matrix = weight.values;
+    int most = rows.experts > 1 ? rows.experts * tuned(job, MOE_STREAM_EXPERT_ROWS)
+                                : tuned(job, MOE_STREAM_ROWS);
+    return !matrix.data || (rows.most <= most && is_narrow_enough_to_stream(matrix.columns) &&
+                            !takes_half_tiles(job, matrix));
+}
+
+operand alloc_rounded(moe_bump *bump, size_t rows,
+                      std::initializer_list<const moe_weight *> readers)
 {
     operand in = {.width = (*readers.begin())->matrix.columns};
     bool needed = false;
     for (const moe_weight *reader : readers)
         needed |= reader->matrix.format && reader->matrix.format->int8;
-    if (needed && !streams(limits, in.width)) {
-        in.q = alloc<int8_t>(bump, rows, padded(in.width));
-        in.scales = alloc<float>(bump, rows, padded(in.width) / MOE_QUANT_BLOCK);
-    }
+    if (needed)
+        in.rounded = alloc<rounded_step>(bump, rows, count_steps(in.width));
+    return in;
+}
+
+operand with_input(const moe_job *job, operand in)
+{
+    in.values = const_cast<float *>(static_cast<const float *>(job->in[0]));
+    in.is_rounded = job->cuda->rounded_input != nullptr;
+    if (in.is_rounded)
+        in.rounded = static_cast<rounded_step *>(job->cuda->rounded_input);
     return in;
 }
 
 void prepare(const moe_job *job, const operand &in, const span &rows)
 {
-    if (in.q)
+    if (in.rounded && !in.is_rounded)
         launch_preparation(job, {in, rows});
 }
 
@@ -85,7 +129,7 @@ int assign_blocks(multiplication *work, int outputs, int slots)
     int blocks = 0;
     for (int i = 0; i < work->count; i++) {
         work->products[i].first_block = blocks;
-        blocks += ceil_div(work->products[i].main.values.rows, outputs) * slots;
+        blocks += ceil_div(count_outputs(work->products[i]), outputs) * slots;
     }
     work->slots = slots;
     return blocks;
@@ -94,23 +138,23 @@ int assign_blocks(multiplication *work, int outputs, int slots)
 void multiply(const moe_job *job, const operand &in, const span &rows,
               std::initializer_list<product> products)
 {
-    multiplication streamed = {in, rows}, q8_0 = streamed, others = streamed, floats = streamed;
-    for (const product &product : products) {
-        const matrix &values = product.main.values;
-        multiplication &quantized = values.format == MOE_Q8_0 ? q8_0 : others;
-        multiplication &tiled = is_quantized(values) ? quantized : floats;
-        multiplication &work = streams(job->limits, in.width) ? streamed : tiled;
-        if (values.data)
-            work.products[work.count++] = product;
+    const product *all = products.begin();
+    unsigned done = 0; /* a bit for each */
+    for (size_t first = 0; first < products.size(); first++) {
+        multiplication work = {.in = in,
+                               .rows = rows,
+                               .prefetch_bytes = tuned(job, MOE_PREFETCH_BYTES),
+                               .lead = tuned(job, MOE_TILE_LEAD)};
+        way own = way_of(job, rows, all[first].main);
+        for (size_t i = first; i < products.size(); i++)
+            if (!(done >> i & 1) && all[i].main.values.data &&
+                way_of(job, rows, all[i].main) == own) {
+                work.products[work.count++] = all[i];
+                done |= 1U << i;
+            }
+        if (work.count)
+            own.launch(job, work);
     }
-    if (streamed.count)
-        stream_products(job, streamed);
-    if (q8_0.count)
-        tile_q8_0_products(job, q8_0);
-    if (others.count)
-        tile_quantized_products(job, others);
-    if (floats.count)
-        tile_float_products(job, floats);
 }
 
 } // namespace moe_cuda

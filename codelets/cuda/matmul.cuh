@@ -1,9 +1,8 @@
 /* The one matmul driver on a GPU, for attention, routers, experts and the output head.
  *
- * A lone decode step *streams*: a warp reads a row of weights for each output, and each block
- * rounds the input to int8 for itself, which saves a launch. Any other batch works in *tiles*, on
- * input that `prepare` has rounded. The plan chooses, so no size of chunk changes an order of
- * summation. */
+ * A few rows *stream*: the kernel is bound by reading the weights, and shares that among as many
+ * threads as it can. More rows work in *tiles*, on the tensor cores. Both give the same bits,
+ * except that F16 and BF16 weights have tiles of their own for prefill, whatever its size. */
 #ifndef MOE_CUDA_MATMUL_CUH
 #define MOE_CUDA_MATMUL_CUH
 
@@ -41,14 +40,19 @@ __device__ inline int row_at(const span &rows, unsigned index)
     return row >= *rows.end || (rows.slots && leaves_out(rows, rows.owners[row])) ? -1 : row;
 }
 
-/* Rows of activations, with their int8 form if tiles need it. */
+/* Rows of activations, with their int8 form if quantized weights read them. */
 struct operand {
     float *values;
-    int8_t *q;     /* [row][padded(width)] */
-    float *scales; /* one for each MOE_QUANT_BLOCK of `q` */
+    rounded_step *rounded; /* [row][step] */
     int width;
+    bool is_rounded;     /* already, by the kernel that made the values */
     const int32_t *pick; /* if not NULL, row r of a span is row pick[r] of these */
 };
+
+__device__ inline size_t picked_row(const operand &in, int row)
+{
+    return in.pick ? in.pick[row] : row;
+}
 
 /* hidden = f(gate) * up * scales. Without an up projection, `up` is 1. */
 struct gating {
@@ -66,23 +70,21 @@ struct product {
     bool gated;
     gating how;
     weight up;
-    int first_block; /* the driver's own */
+    rounded_step *rounded; /* if not NULL, a gated result goes here in int8, and not to `out` */
+    int first_block;       /* the driver's own */
 };
 
-bool streams(const moe_limits *limits, int width);
+/* An absent weight does. */
+bool streams(const moe_job *job, const span &rows, const weight &weight);
 
 /* Room for the int8 form of rows that lie elsewhere, if any of their readers needs it. */
-operand alloc_quants(moe_bump *bump, const moe_limits *limits, size_t rows,
-                     std::initializer_list<const moe_weight *> readers);
+operand alloc_rounded(moe_bump *bump, size_t rows,
+                      std::initializer_list<const moe_weight *> readers);
 
-/* Points an operand at `values`, which are only read. */
-inline operand with_values(operand in, const void *values)
-{
-    in.values = const_cast<float *>(static_cast<const float *>(values));
-    return in;
-}
+/* Points an operand at the job's first input, and at any int8 form that came with that. */
+operand with_input(const moe_job *job, operand in);
 
-/* Makes the rows' int8 form, if they have room for it. */
+/* Makes the rows' int8 form, if they have room for it and lack it. */
 void prepare(const moe_job *job, const operand &in, const span &rows);
 
 /* The same, for rows that are gates and first become hidden rows. `ups` may be NULL. */
@@ -101,12 +103,17 @@ struct multiplication {
     span rows;
     product products[3];
     int count;
-    int slots; /* blocks for each run of outputs */
+    int slots;                /* blocks for each run of outputs */
+    int prefetch_bytes, lead; /* as tuned */
 };
 
+/* Whether the sums of a gate and an up projection fit in shared memory. */
+bool is_narrow_enough_to_stream(int width);
+
+/* For tiles, all products have the same arithmetic: see matmul.cu. */
 void stream_products(const moe_job *job, multiplication work);
-void tile_q8_0_products(const moe_job *job, multiplication work);
-void tile_quantized_products(const moe_job *job, multiplication work);
+void tile_int8_products(const moe_job *job, multiplication work);
+void tile_half_products(const moe_job *job, multiplication work);
 void tile_float_products(const moe_job *job, multiplication work);
 
 /* Gives each product `slots` blocks for each `outputs` of its own, and returns how many in all. */
@@ -146,26 +153,6 @@ __device__ inline void store_result(const product &product, int row, int output,
     size_t at = result_index(product, row, output);
     value *= row_factor(product, row);
     product.out[at] = product.residual ? value + product.residual[at] : value;
-}
-
-/* Rounds a thread's values, from `column` on, into a row of int8. Four lanes make a block, and all
- * of a warp must call. A block with a NaN or an infinity gets a scale that is not finite. */
-__device__ inline void quantize_eight(eight values, int column, int width, int8_t *q, float *scales)
-{
-    unsigned bits = 0, words[2] = {};
-#pragma unroll
-    for (float value : values.at)
-        bits = max(bits, __float_as_uint(fabsf(value)));
-    float largest = __uint_as_float(warp_max<MOE_QUANT_BLOCK / 8>(bits)), factor = 127 / largest;
-    if (column >= padded(width))
-        return;
-    if (is_finite(factor) && is_finite(largest))
-#pragma unroll
-        for (int i = 0; i < 8; i++)
-            words[i / 4] |= (__float2int_rn(values.at[i] * factor) & 0xffU) << i % 4 * 8;
-    *reinterpret_cast<uint2 *>(q + column) = {words[0], words[1]};
-    if (column % MOE_QUANT_BLOCK == 0)
-        scales[floor_div(column, MOE_QUANT_BLOCK)] = largest / 127;
 }
 
 } // namespace moe_cuda

@@ -1,4 +1,4 @@
-/* Tensors as they lie on a GPU. Rows are aligned to 32 bytes, and padded with zeros.
+/* Tensors as they lie on a GPU: see layout.h.
  *
  * A format is a case in a switch, not a template argument: all lanes take the same branch, and one
  * launch can then serve tensors of different formats. */
@@ -12,55 +12,42 @@ namespace moe_cuda
 
 struct matrix {
     const uint8_t *data; /* NULL if the tensor is absent */
-    size_t stride, expert_stride;
+    size_t band_bytes, expert_stride;
     moe_format_id format;
     int columns, rows;
-    int row_bytes;
-    int rest_at;          /* in a row of a quantized format, where the bodies end */
-    const int32_t *slots; /* if not NULL, expert e's matrix is number slots[e] */
+    int first_row, row_step; /* of the tensor's, if this is a slice */
+    int rest_at;             /* in a row of a quantized format, where the bodies end */
+    const int32_t *slots;    /* if not NULL, expert e's matrix is number slots[e] */
 };
 
 struct weight {
     matrix values, bias;
-    int first_bias, bias_step;
     const float *factors; /* one for each expert, or NULL */
 };
-
-/* The length of a row of int8 values. */
-__host__ __device__ constexpr int padded(int columns)
-{
-    return round_up(columns, MOE_CUDA_STEP);
-}
-
-inline int count_padded_blocks(const moe_tensor &tensor)
-{
-    return padded(tensor.columns) / tensor.format->layout->values;
-}
 
 inline matrix matrix_of(const moe_tensor &tensor)
 {
     if (!tensor.format)
         return {};
-    size_t stride = moe_cuda_row_bytes(&tensor);
+    const moe_layout *layout = tensor.format->layout;
     return {.data = static_cast<const uint8_t *>(tensor.data),
-            .stride = stride,
-            .expert_stride = stride * tensor.rows,
+            .band_bytes = moe_cuda_band_bytes(&tensor),
+            .expert_stride = moe_cuda_band_bytes(&tensor) * moe_cuda_bands(&tensor),
             .format = tensor.format->id,
             .columns = tensor.columns,
             .rows = tensor.rows,
-            .row_bytes = (int)stride,
-            .rest_at = count_padded_blocks(tensor) * moe_body_bytes(tensor.format->layout)};
+            .row_step = 1,
+            .rest_at = round_up(tensor.columns, STEP) / layout->values * moe_body_bytes(layout)};
 }
 
 inline weight weight_of(const moe_weight &source)
 {
     moe_slice slice = moe_slice_of(&source);
     matrix values = matrix_of(source.matrix);
-    values.data += slice.first * values.stride;
-    values.stride *= slice.step;
+    values.first_row = slice.first;
+    values.row_step = slice.step;
     values.rows = slice.count;
-    return {values, matrix_of(source.bias), slice.first, slice.step,
-            static_cast<const float *>(source.factor.data)};
+    return {values, matrix_of(source.bias), static_cast<const float *>(source.factor.data)};
 }
 
 __host__ __device__ inline bool is_quantized(const matrix &matrix)
@@ -68,34 +55,33 @@ __host__ __device__ inline bool is_quantized(const matrix &matrix)
     return matrix.format >= MOE_Q8_0;
 }
 
-__device__ inline const uint8_t *row_of(const matrix &matrix, int expert, int row)
+__device__ inline unsigned tensor_row(const matrix &matrix, int row)
+{
+    return matrix.first_row + row * matrix.row_step;
+}
+
+__device__ inline const uint8_t *band_of(const matrix &matrix, int expert, int row)
 {
     int number = matrix.slots ? matrix.slots[expert] : expert;
-    return matrix.data + number * matrix.expert_stride + row * matrix.stride;
+    unsigned own = tensor_row(matrix, row), band = is_quantized(matrix) ? own / MOE_CUDA_BAND : own;
+    return matrix.data + number * matrix.expert_stride + band * matrix.band_bytes;
+}
+
+__device__ inline const uint8_t *row_of(const matrix &matrix, int expert, int row)
+{
+    unsigned in_band = is_quantized(matrix) ? tensor_row(matrix, row) % MOE_CUDA_BAND : 0;
+    return band_of(matrix, expert, row) + (size_t)in_band * MOE_QUAD_BYTES;
+}
+
+__device__ inline unsigned pack_halves(float low, float high)
+{
+    __half2_raw pair = __floats2half2_rn(low, high);
+    return pair.x | (unsigned)pair.y << 16;
 }
 
 __device__ inline float from_bf16(unsigned bits)
 {
     return __uint_as_float(bits << 16);
-}
-
-__device__ inline float q8_0_scale(const matrix &matrix, const uint8_t *row, int column)
-{
-    return from_f16(read<uint16_t>(row + matrix.rest_at, floor_div(column, MOE_QUANT_BLOCK)));
-}
-
-/* The four values from `column`, a multiple of 4, of a quantized row. */
-__device__ inline float4 decode_four(const matrix &matrix, const uint8_t *row, int column)
-{
-    unpacked<1> four = {};
-    with_layout(matrix.format, [&](const moe_layout &layout) INLINED {
-        unpack_half(layout, {row, matrix.rest_at}, column / MOE_HALF_BLOCK * MOE_HALF_BLOCK,
-                    column % MOE_HALF_BLOCK / 4, &four);
-    });
-    auto value = [&](int i) {
-        return (float)(int8_t)(*four.levels >> 8 * i) * four.scale + four.offset;
-    };
-    return {value(0), value(1), value(2), value(3)};
 }
 
 /* For biases and their like, which are always floats. */
@@ -130,8 +116,22 @@ __device__ inline eight decode_eight(const matrix &matrix, const uint8_t *row, i
 {
     if (!is_quantized(matrix))
         return eight_floats(matrix, row, column);
-    float4 a = decode_four(matrix, row, column), b = decode_four(matrix, row, column + 4);
-    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+    eight values = {};
+    with_format(matrix.format, [&](auto format) INLINED {
+        values = unpack_eight<decltype(format)>({row, matrix.rest_at}, column);
+    });
+    return values;
+}
+
+/* Every lane gets the product of a row of floats with `inputs(column)`, which gives eight. */
+template <class Inputs>
+__device__ float warp_dot(const matrix &matrix, const uint8_t *row, Inputs inputs)
+{
+    float sum = 0;
+#pragma unroll 2
+    for (int column = lane() * 8; column < matrix.columns; column += WARP * 8)
+        sum = add_products(eight_floats(matrix, row, column), inputs(column), sum);
+    return warp_sum(sum);
 }
 
 __device__ inline float factor_of(const weight &weight, int expert)
@@ -144,7 +144,13 @@ __device__ inline float bias_of(const weight &weight, int expert, int output)
     if (!weight.bias.data)
         return 0;
     return decode_one(weight.bias, row_of(weight.bias, 0, expert),
-                      weight.first_bias + output * weight.bias_step);
+                      (int)tensor_row(weight.values, output));
+}
+
+/* factor * sum + bias */
+__device__ inline float output_value(const weight &weight, int expert, int output, float sum)
+{
+    return fmaf(sum, factor_of(weight, expert), bias_of(weight, expert, output));
 }
 
 } // namespace moe_cuda

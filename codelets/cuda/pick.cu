@@ -1,4 +1,8 @@
-/* Greedy sampling, so that a decode step brings back a token and not the logits. */
+/* A row's shortlist, so that a decode step brings back a few logits and not all.
+ *
+ * Token i is in class i mod CLASSES, and the first kernel finds the leader of each class. The 64th
+ * best leader is a bar that at least 64 tokens reach, and seldom over 110. The second lists those.
+ */
 #include "codelets/cuda/warp.cuh"
 
 using namespace moe_cuda;
@@ -6,47 +10,98 @@ using namespace moe_cuda;
 namespace
 {
 
-constexpr int THREADS = 256;
+constexpr int CLASSES = 128, THREADS = CLASSES, ROUNDS = 16;
 constexpr rank_key NOT_FINITE = ~0ULL; /* outranks every value */
+
+/* A row's counters. */
+struct progress {
+    rank_key leaders[CLASSES];
+    unsigned listed, ended; /* tokens and blocks */
+};
+
+static_assert(sizeof(progress) == MOE_CUDA_PICK_COUNTERS * sizeof(unsigned));
 
 struct picking {
     const int32_t *rows;
     const float *logits;
     int width;
-    unsigned *counters; /* for each row: the best key so far, and the blocks that have ended */
-    int32_t *best;
+    progress *counters;
+    moe_shortlist *lists;
 };
 
-KERNEL(THREADS, 1) pick(ARGUMENT picking work, moe_cuda_stamp *stamp)
+/* Calls `visit(key, candidate)` for each of a thread's tokens, which are all of one class. */
+template <class Visit> __device__ void each_token(const picking &work, Visit visit)
+{
+    const float *row = work.logits + (size_t)blockIdx.y * work.width;
+    int first = (int)blockIdx.x * ROUNDS * THREADS + thread();
+    float logits[ROUNDS];
+#pragma unroll
+    for (int i = 0, token = first; i < ROUNDS; i++, token += THREADS)
+        logits[i] = token < work.width ? row[token] : 0;
+#pragma unroll
+    for (int i = 0, token = first; i < ROUNDS; i++, token += THREADS)
+        if (token < work.width)
+            visit(is_finite(logits[i]) ? key_of(logits[i], token) : NOT_FINITE,
+                  moe_candidate{logits[i], token});
+}
+
+KERNEL(THREADS, 1) find_leaders(ARGUMENT picking work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    size_t row = blockIdx.y;
-    if ((int)row >= *work.rows)
+    if ((int)blockIdx.y >= *work.rows)
         return;
-    const float *logits = work.logits + row * work.width;
-    unsigned *counters = work.counters + row * MOE_CUDA_PICK_COUNTERS;
-    auto *leader = reinterpret_cast<rank_key *>(counters);
-    int first = ((int)blockIdx.x * THREADS + thread()) * 8;
-    eight values = load_eight(logits + first, work.width - first);
-    rank_key key = 0;
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-        if (first + i < work.width)
-            key = max(key, is_finite(values.at[i]) ? key_of(values.at[i], first + i) : NOT_FINITE);
-    key = warp_best(key);
-    if (lane() == 0)
-        atomicMax(leader, key);
-    if (is_last_block(counters + 2, gridDim.x) && thread() == 0) {
-        key = atomicExch(leader, 0ULL);
-        work.best[row] = key == NOT_FINITE ? -1 : index_of(key);
+    rank_key best = 0;
+    each_token(work, [&](rank_key key, moe_candidate) { best = max(best, key); });
+    atomicMax(&work.counters[blockIdx.y].leaders[thread()], best);
+}
+
+/* Block 0 also notes the best token. */
+__device__ rank_key find_bar(const progress &row, moe_shortlist *list)
+{
+    auto *leaders = static_cast<rank_key *>(ptx::shared_memory()), *bar = leaders + CLASSES;
+    rank_key own = leaders[thread()] = row.leaders[thread()];
+    __syncthreads();
+    int rank = 0;
+    for (int i = 0; i < CLASSES; i++)
+        rank += i < thread() ? leaders[i] >= own : leaders[i] > own;
+    if (rank == 0 && blockIdx.x == 0)
+        list->best = own == NOT_FINITE ? -1 : index_of(own);
+    if (rank == MOE_SHORTLIST_LEAST - 1)
+        *bar = own;
+    __syncthreads();
+    return *bar;
+}
+
+KERNEL(THREADS, 1) list_best(ARGUMENT picking work, moe_cuda_stamp *stamp)
+{
+    stopwatch watch(stamp);
+    if ((int)blockIdx.y >= *work.rows)
+        return;
+    progress &row = work.counters[blockIdx.y];
+    moe_shortlist *list = &work.lists[blockIdx.y];
+    rank_key bar = find_bar(row, list);
+    each_token(work, [&](rank_key key, moe_candidate candidate) {
+        unsigned place = key >= bar ? atomicAdd(&row.listed, 1U) : ~0U;
+        if (place < MOE_SHORTLIST_MOST)
+            list->items[place] = candidate;
+    });
+    if (!is_last_block(&row.ended, gridDim.x))
+        return;
+    row.leaders[thread()] = 0;
+    if (thread() == 0) {
+        unsigned count = atomicExch(&row.listed, 0U);
+        list->count = count <= MOE_SHORTLIST_MOST ? (int)count : 0;
     }
 }
 
 } // namespace
 
 void moe_cuda_pick(moe_cuda_context *context, const float *logits, int most_rows, int width,
-                   int32_t *best)
+                   moe_shortlist *lists)
 {
-    launch(context, pick, {dim3(ceil_div(width, 8 * THREADS), most_rows), THREADS},
-           picking{context->rows, logits, width, context->counters, best});
+    dim3 blocks(ceil_div(width, ROUNDS * THREADS), most_rows);
+    picking work = {context->rows, logits, width, reinterpret_cast<progress *>(context->counters),
+                    lists};
+    launch(context, find_leaders, {blocks, THREADS}, work);
+    launch(context, list_best, {blocks, THREADS, (CLASSES + 1) * sizeof(rank_key)}, work);
 }

@@ -1,18 +1,28 @@
-/* The instructions that CUDA C++ has no name for. The emulated device has its own of each.
+/* The instructions that CUDA C++ has no name for. The emulated device has its own of each, and
+ * instructions.cuh chooses among them for the card.
  *
  * In a tensor-core product, lane 4g + t holds rows g and g + 8 of `a` and of the result, column g
- * of `b`, and columns 2t and 2t + 1 of the result: {row g, row g, row g + 8, row g + 8}. Of the
- * depth it holds the t-th word of each half: `a` is {row g, row g + 8} of the first half and then
- * of the second, and `b` is {first half, second half}. */
+ * of `b`, and columns 2t and 2t + 1 of the result: {row g, row g, row g + 8, row g + 8}. The depth
+ * is one or two quads of 16 bytes, and the lane holds the t-th word of each: `a` is {row g, row
+ * g + 8} of the first quad and then of the second, and `b` is {first quad, second quad}. A product
+ * of 8 rows has only row g. */
 #ifndef MOE_CUDA_PTX_CUH
 #define MOE_CUDA_PTX_CUH
 
 #ifdef __CUDACC__
+
+#if defined __CUDA_ARCH__ && __CUDA_ARCH__ < 800
+#define ON_TURING true
+#else
+#define ON_TURING false
+#endif
+
 namespace ptx
 {
 
-/* c + a b, for 16 x 32 by 32 x 8 int8 values */
-__device__ inline int4 mma_int8(uint4 a, uint2 b, int4 c)
+/* ---- From compute capability 8.0 on. Each product gives c + a b. ---- */
+
+__device__ inline int4 mma_m16n8k32_s8(uint4 a, uint2 b, int4 c)
 {
     asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -21,10 +31,27 @@ __device__ inline int4 mma_int8(uint4 a, uint2 b, int4 c)
     return c;
 }
 
-/* c + a b, for 16 x 16 by 16 x 8 f16 values */
-__device__ inline float4 mma_f16(uint4 a, uint2 b, float4 c)
+__device__ inline int4 mma_m16n8k16_s8(uint2 a, unsigned b, int4 c)
+{
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 "
+                 "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+r"(c.x), "+r"(c.y), "+r"(c.z), "+r"(c.w)
+                 : "r"(a.x), "r"(a.y), "r"(b));
+    return c;
+}
+
+__device__ inline float4 mma_m16n8k16_f16(uint4 a, uint2 b, float4 c)
 {
     asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(c.x), "+f"(c.y), "+f"(c.z), "+f"(c.w)
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+    return c;
+}
+
+__device__ inline float4 mma_m16n8k16_bf16(uint4 a, uint2 b, float4 c)
+{
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                  : "+f"(c.x), "+f"(c.y), "+f"(c.z), "+f"(c.w)
                  : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
@@ -45,6 +72,49 @@ template <int BYTES> __device__ void copy_async(void *shared, const void *global
 __device__ inline void wait_for_copies()
 {
     asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+/* Over a whole warp. */
+__device__ inline unsigned redux_add(unsigned value)
+{
+    asm volatile("redux.sync.add.u32 %0, %0, 0xffffffff;" : "+r"(value));
+    return value;
+}
+
+__device__ inline unsigned redux_max(unsigned value)
+{
+    asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
+    return value;
+}
+
+/* ---- On every card ---- */
+
+__device__ inline int2 mma_m8n8k16_s8(unsigned a, unsigned b, int2 c)
+{
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+r"(c.x), "+r"(c.y)
+                 : "r"(a), "r"(b));
+    return c;
+}
+
+__device__ inline float4 mma_m16n8k8_f16(uint2 a, unsigned b, float4 c)
+{
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+f"(c.x), "+f"(c.y), "+f"(c.z), "+f"(c.w)
+                 : "r"(a.x), "r"(a.y), "r"(b));
+    return c;
+}
+
+/* Each lane names a quad of shared memory. Item i of lane 4g + t is word t of lane 8i + g's. */
+__device__ inline uint4 load_matrices(const void *quad)
+{
+    uint4 words;
+    asm volatile("ldmatrix.sync.aligned.x4.m8n8.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"((unsigned)__cvta_generic_to_shared(quad))
+                 : "memory");
+    return words;
 }
 
 __device__ inline void prefetch_to_l2(const void *global)

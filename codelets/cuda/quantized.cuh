@@ -4,7 +4,7 @@
 
 #include <cuda_fp16.h>
 
-#include "codelets/cuda/warp.cuh"
+#include "codelets/cuda/step.cuh"
 
 namespace moe_cuda
 {
@@ -28,30 +28,66 @@ __device__ inline float from_f16(unsigned bits)
 using words = unsigned;
 using floats = float;
 
+/* A block, as number `index` of the *stretch* that starts at `body` and at byte `rest` of `row`. A
+ * stretch is a step, or a block if that is longer. */
 struct block {
-    const uint8_t *body, *rest;
-    bool wide; /* the caller wants all four words of a quad */
+    const uint8_t *row, *body;
+    int rest, index;
+    bool wide; /* every place is a constant, so the loads of one quad become one */
 };
+
+__host__ __device__ constexpr int blocks_in_stretch(const moe_layout &layout)
+{
+    return layout.values < STEP ? STEP / layout.values : 1;
+}
+
+/* Of a row's byte in its band: see layout.h. */
+UNPACKING unsigned place_in_band(unsigned at)
+{
+    return at / MOE_QUAD_BYTES * (MOE_QUAD_BYTES * (int)MOE_CUDA_BAND) + at % MOE_QUAD_BYTES;
+}
+
+/* Loads `size` aligned bytes, and returns those from `at` to the end of their word. */
+UNPACKING words read_from(const uint8_t *bytes, int size, int at)
+{
+    uint4 all = {};
+    if (size == 16) {
+        all = read<uint4>(bytes);
+    } else if (size == 8) {
+        uint2 two = read<uint2>(bytes);
+        all = {two.x, two.y};
+    } else if (size == 4) {
+        all.x = read<unsigned>(bytes);
+    } else {
+        all.x = size == 2 ? read<uint16_t>(bytes) : read<uint8_t>(bytes);
+    }
+    return (at < 8 ? (at < 4 ? all.x : all.y) : (at < 12 ? all.z : all.w)) >> at % 4 * 8;
+}
+
+/* `count` bytes, which are aligned to that. */
+UNPACKING words aligned_bytes(const moe_layout *layout, const block *block, int at, int count)
+{
+    int body = moe_body_bytes(layout), rest = layout->bytes - body;
+    bool in_body = at >= layout->body && at < layout->body + body;
+    int alignments = (in_body ? 0 : blocks_in_stretch(*layout) * rest) | MOE_QUAD_BYTES;
+    int size = block->wide ? alignments & -alignments : count;
+    if (in_body)
+        at += block->index * body - layout->body;
+    else
+        at += block->index * rest - (at < layout->body ? 0 : body);
+    unsigned place = place_in_band((in_body ? 0 : block->rest) + (at & -size));
+    return read_from((in_body ? block->body : block->row) + place, size, at & (size - 1));
+}
 
 UNPACKING words body_word(const moe_layout *layout, const block *block, int at, int t)
 {
-    const uint8_t *quad = block->body + (at - layout->body);
-    if (!block->wide)
-        return read<unsigned>(quad, t);
-    uint4 all = read<uint4>(quad);
-    return t < 2 ? (t ? all.y : all.x) : (t == 2 ? all.z : all.w);
+    return aligned_bytes(layout, block, at + 4 * t, 4);
 }
 
 UNPACKING words bytes_at(const moe_layout *layout, const block *block, int at, int count)
 {
-    const uint8_t *bytes = block->body + (at - layout->body);
-    if (at < layout->body)
-        bytes = block->rest + at;
-    if (at >= layout->body + moe_body_bytes(layout))
-        bytes = block->rest + (at - moe_body_bytes(layout));
-    if (count == 1)
-        return read<uint8_t>(bytes);
-    return read<uint16_t>(bytes) | (count == 4 ? (unsigned)read<uint16_t>(bytes, 1) << 16 : 0);
+    words low = aligned_bytes(layout, block, at, min(count, 2));
+    return count < 4 ? low : (low & 0xffff) | aligned_bytes(layout, block, at + 2, 2) << 16;
 }
 
 UNPACKING words list_word(const moe_layout *layout, int word)
@@ -105,19 +141,30 @@ UNPACKING floats floats_of_power(words power)
 
 /* ---- For kernels ---- */
 
-/* After a lambda's parameters. Unless it is inlined, its layout is no constant. */
+/* After a lambda's parameters. A call would keep its arrays out of registers. */
 #define INLINED __attribute__((always_inline))
 
-/* Calls `use` with the layout of a quantized format, as a constant. */
-template <class Use> UNPACKING void with_layout(moe_format_id format, Use use)
+/* nvcc folds a constant that has an address as it inlines. A local one takes it five times as long.
+ */
+template <moe_format_id ID> static __device__ constexpr moe_layout layout_of = moe_layouts[ID];
+
+/* A format as a type, with the arithmetic that step.cuh needs for it. */
+template <moe_format_id ID> struct format_type {
+    static constexpr moe_format_id id = ID;
+    static constexpr bool has_long_blocks = moe_layouts[ID].values > STEP;
+    static constexpr int spans = MOE_QUANT_BLOCK / moe_layouts[ID].span;
+    static constexpr bool offsets =
+        moe_layouts[ID].offset_sign != 0 || moe_layouts[ID].scaling == MOE_F32_SCALES;
+};
+
+/* Calls `use` with the type of a quantized format. */
+template <class Use> UNPACKING void with_format(moe_format_id format, Use use)
 {
     switch (format) {
 #define CASE(id)                                                                                   \
-    case id: {                                                                                     \
-        constexpr moe_layout layout = moe_layouts[id];                                             \
-        use(layout);                                                                               \
-        break;                                                                                     \
-    }
+    case id:                                                                                       \
+        use(format_type<id>{});                                                                    \
+        break;
         MOE_EACH_QUANTIZED(CASE)
 #undef CASE
     default:
@@ -127,33 +174,80 @@ template <class Use> UNPACKING void with_layout(moe_format_id format, Use use)
 
 struct quantized_row {
     const uint8_t *data;
-    int rest_at;
+    int rest_at; /* where its bodies end */
 };
 
-/* weight = scale * level + offset, for one word or all four of half a block of int8 levels */
-template <int WORDS> struct unpacked {
-    unsigned levels[WORDS];
-    float scale, offset;
-};
-
-/* The half from `column` on. With one word, it is word `t`. */
-template <int WORDS>
-UNPACKING void unpack_half(const moe_layout &layout, quantized_row row, int column, int t,
-                           unpacked<WORDS> *out)
+/* The first block of a step's stretch. */
+UNPACKING block stretch_of(const moe_layout &layout, quantized_row row, int step, bool wide)
 {
-    int index = floor_div(column, layout.values), first = column - index * layout.values;
-    int body_bytes = moe_body_bytes(&layout);
-    block block = {row.data + index * body_bytes,
-                   row.data + row.rest_at + index * (layout.bytes - body_bytes), WORDS > 1};
+    int first = floor_div(step, ceil_div(layout.values, STEP)) * blocks_in_stretch(layout);
+    int body = moe_body_bytes(&layout);
+    return {row.data, row.data + first * (body * (int)MOE_CUDA_BAND),
+            row.rest_at + first * (layout.bytes - body), 0, wide};
+}
+
+/* Four levels from `first` + 4t on, as int8. `zero` is taken from each byte, with no borrow. */
+UNPACKING words signed_levels(const moe_layout &layout, const block &block, int first, int t)
+{
+    words levels = unpack_levels(&layout, &block, first, t);
+    int zero = layout.levels.zero;
+    return zero ? (levels + (128 - zero) * EACH_BYTE) ^ 0x80 * EACH_BYTE : levels;
+}
+
+/* The step from column START of a stretch on. */
+template <class Format, int START> UNPACKING void unpack_from(block stretch, weight_step *out)
+{
+    const moe_layout &layout = layout_of<Format::id>;
 #pragma unroll
-    for (int i = 0; i < WORDS; i++) {
-        out->levels[i] = unpack_levels(&layout, &block, first, t + i);
-        if (layout.levels.zero) /* takes it from each byte, with no borrow between them */
-            out->levels[i] =
-                (out->levels[i] + (128 - layout.levels.zero) * EACH_BYTE) ^ 0x80 * EACH_BYTE;
+    for (int b = 0; b < BLOCKS; b++) {
+        int column = START + b * MOE_QUANT_BLOCK, first = column % layout.values;
+        stretch.index = column / layout.values;
+#pragma unroll
+        for (int i = 0; i < BLOCK_WORDS; i++)
+            out->levels[b][i] =
+                signed_levels(layout, stretch, first + i / 4 * MOE_HALF_BLOCK, i % 4);
+        out->blocks[b] = {};
+#pragma unroll
+        for (int span = 0; span < Format::spans; span++, first += layout.span)
+            out->blocks[b].spans[span] = {unpack_scale(&layout, &stretch, first),
+                                          Format::offsets ? unpack_offset(&layout, &stretch, first)
+                                                          : 0};
     }
-    out->scale = unpack_scale(&layout, &block, first);
-    out->offset = moe_has_offsets(&layout) ? unpack_offset(&layout, &block, first) : 0;
+}
+
+/* One thread unpacks a whole step, so it loads each quad and unpacks each scale just once. The two
+ * steps of a block of 256 have different code, so a warp's should be all even or all odd. */
+template <class Format> UNPACKING weight_step unpack_step(quantized_row row, int step)
+{
+    block stretch = stretch_of(layout_of<Format::id>, row, step, true);
+    weight_step out;
+    if constexpr (!Format::has_long_blocks)
+        unpack_from<Format, 0>(stretch, &out);
+    else if (step % 2 == 0)
+        unpack_from<Format, 0>(stretch, &out);
+    else
+        unpack_from<Format, STEP>(stretch, &out);
+    return out;
+}
+
+/* The eight weights from `column` on, a multiple of 8. */
+template <class Format> UNPACKING eight unpack_eight(quantized_row row, int column)
+{
+    const moe_layout &layout = layout_of<Format::id>;
+    block block = stretch_of(layout, row, floor_div(column, STEP), false);
+    block.index = floor_div(column, layout.values) % blocks_in_stretch(layout);
+    int first = column % layout.values / MOE_HALF_BLOCK * MOE_HALF_BLOCK;
+    float scale = unpack_scale(&layout, &block, first);
+    float offset = Format::offsets ? unpack_offset(&layout, &block, first) : 0;
+    eight values;
+#pragma unroll
+    for (int word = 0; word < 2; word++) {
+        words levels = signed_levels(layout, block, first, column % MOE_HALF_BLOCK / 4 + word);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            values.at[4 * word + i] = (float)(int8_t)(levels >> 8 * i) * scale + offset;
+    }
+    return values;
 }
 
 } // namespace moe_cuda

@@ -1,5 +1,5 @@
 /* routed_experts: products over the places, which are sorted by expert; then each row adds up its
- * own, best first. In device-routed decode, the down projection does the adding too. */
+ * own, best first. For a few device-routed rows, the down projection does the adding too. */
 #include "codelets/cuda/expert.cuh"
 #include "codelets/cuda/stream.cuh"
 
@@ -9,6 +9,7 @@ namespace
 {
 
 constexpr int THREADS = 128;
+static_assert(MOE_ROUTED_ROWS == 0);
 
 struct mixing {
     expert_work expert;
@@ -20,6 +21,8 @@ struct mixing {
     weight down;
     int top_k;
     float *out;
+    streaming shape; /* of down_and_accumulate */
+    int prefetch_bytes;
 };
 
 struct copying {
@@ -62,29 +65,49 @@ KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
     store_eight(work.out + row * width + column, width - column, sum);
 }
 
-KERNEL(STREAM_THREADS, STREAM_BLOCKS)
+/* A block's matrices are those of one row's experts. */
+KERNEL(MOST_STREAM_THREADS, STREAM_BLOCKS)
 down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    const operand &hidden = work.expert.hidden;
-    int output = (int)blockIdx.x * STREAM_WARPS + warp();
-    if (*work.rows == 0)
+    size_t row = blockIdx.y;
+    if ((int)row >= *work.rows)
         return;
-    for (int place = 0; place < work.top_k; place++)
-        prefetch_row(work.down, work.groups.experts[place], output);
-    if (needs_staging(work.down))
-        stage_rows(hidden.values, hidden.width, work.top_k);
-    if (output >= work.down.values.rows)
+    const moe_choice *choices = work.groups.choices + row * work.top_k;
+    auto source = [&](int rank) {
+        int place = choices[rank].index;
+        return streamed{work.down, work.groups.experts[place], place};
+    };
+    streaming shape = work.shape;
+    shape.first_output = (int)blockIdx.x * shape.outputs();
+    stream_steps(shape, work.expert.hidden, work.prefetch_bytes, !is_quantized(work.down.values),
+                 source);
+    int width = work.down.values.rows, outputs = min(shape.outputs(), width - shape.first_output);
+    for (int i = thread(); i < work.top_k * outputs; i += block_threads()) {
+        int rank = i / outputs, output = i % outputs;
+        shape.step_sum(0, rank, 0, output) = streamed_value(shape, source(rank), 0, rank, output);
+    }
+    __syncthreads();
+    if (thread() >= outputs)
         return;
     float sum = 0;
-    for (int rank = 0; rank < work.top_k; rank++) {
-        moe_choice choice = work.groups.choices[rank];
-        float result = project(work.down, work.groups.experts[choice.index], output,
-                               staged_row(hidden.values, hidden.width, choice.index));
-        sum = fmaf(choice.weight, result, sum);
-    }
-    if (lane() == 0)
-        work.out[output] = sum;
+    for (int rank = 0; rank < work.top_k; rank++)
+        sum = fmaf(choices[rank].weight, shape.step_sum(0, rank, 0, thread()), sum);
+    work.out[row * width + shape.first_output + thread()] = sum;
+}
+
+/* An expert that several rows share is read for each, so this is only for a few. */
+bool launch_down_and_accumulate(const moe_job *job, mixing work)
+{
+    work.shape = streaming_of(work.top_k, work.expert.hidden.width, tuned(job, MOE_STREAM_OUTPUTS));
+    work.prefetch_bytes = tuned(job, MOE_PREFETCH_BYTES);
+    if (job->limits->routing != MOE_ROUTING_DEVICE || job->part.kind != MOE_WHOLE ||
+        !streams(job, rows_of(job), work.down) || work.shape.shared_bytes() > MOST_SHARED_BYTES)
+        return false;
+    dim3 blocks(ceil_div(job->stage.out.width, work.shape.outputs()), job->rows);
+    int threads = stream_threads(job, work.shape, !is_quantized(work.down.values));
+    launch(job->cuda, down_and_accumulate, {blocks, threads, work.shape.shared_bytes()}, work);
+    return true;
 }
 
 mixing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
@@ -113,7 +136,7 @@ void launch_all(const moe_job *job)
 {
     moe_shape shape = job->stage.in[MOE_ROUTED_GROUPS];
     mixing work = alloc_workspace<alloc_all>(job);
-    work.expert.in = with_values(work.expert.in, job->in[MOE_ROUTED_ROWS]);
+    work.expert.in = with_input(job, work.expert.in);
     work.rows = job->cuda->rows;
     work.groups = moe_groups_view(job->in[MOE_ROUTED_GROUPS], shape, job->limits);
     work.assignment = job->assignment;
@@ -123,7 +146,6 @@ void launch_all(const moe_job *job)
     work.down = expert_weight(job, places, job->stage.weights[MOE_DOWN]);
     bool multiplies = moe_does(job, MOE_ONE_EXPERT) || moe_does(job, MOE_OWN_EXPERTS);
     int width = job->stage.out.width;
-    size_t staged = shape.top_k * staged_bytes(work.expert.hidden.width);
 
     if (moe_does(job, MOE_PROLOGUE))
         prepare(job, work.expert.in, rows_of(job));
@@ -134,12 +156,8 @@ void launch_all(const moe_job *job)
     if (multiplies)
         make_hidden(job, work.expert, places, matrix_of(job->stage.weights[MOE_SCALE].matrix));
     job->cuda->substage = MOE_SUBSTAGE_DOWN;
-    if (moe_is_lone_step(job->limits) && job->limits->routing == MOE_ROUTING_DEVICE &&
-        job->part.kind == MOE_WHOLE && staged <= MOST_SHARED_BYTES) {
-        launch(job->cuda, down_and_accumulate,
-               {ceil_div(width, STREAM_WARPS), STREAM_THREADS, staged}, work);
+    if (launch_down_and_accumulate(job, work))
         return;
-    }
     if (multiplies)
         multiply(job, work.expert.hidden, places, {{work.down, work.results}});
     job->cuda->substage = MOE_SUBSTAGE_SUM;

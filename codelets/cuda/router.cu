@@ -1,5 +1,10 @@
-/* router: a product, then a warp for each row's top k. In decode one kernel does both. */
-#include "codelets/cuda/stream.cuh"
+/* router: a product, then a warp for each row's top k. For a few rows one kernel does both, and can
+ * also do the norm before them and the grouping after. */
+#include "codelets/cuda/group.cuh"
+#include "codelets/cuda/instructions.cuh"
+#include "codelets/cuda/joins.cuh"
+#include "codelets/cuda/matmul.cuh"
+#include "codelets/cuda/rmsnorm.cuh"
 
 #include "codelets/router.h"
 
@@ -128,40 +133,68 @@ KERNEL(THREADS, 1) choose_rows(ARGUMENT routing work, moe_cuda_stamp *stamp)
         choose(work, work.logits + row * work.experts, (int)row);
 }
 
-KERNEL(STREAM_THREADS, 1) score_and_choose(ARGUMENT routing work, moe_cuda_stamp *stamp)
+struct few_rows {
+    routing router;
+    normalization norm; /* with no `in` if the router's input is there already */
+    grouping group;     /* with no `routing` if that is left to its own kernel */
+    int prefetch_bytes;
+};
+
+/* A warp takes one expert of one row. Every block normalizes the row, and the first stores it. */
+__device__ void score(const few_rows &all, int row)
+{
+    const routing &work = all.router;
+    const matrix &scorer = work.scorer.values;
+    int expert = min((int)blockIdx.x * NORM_WARPS + warp(), work.experts - 1);
+    const uint8_t *weights = row_of(scorer, 0, expert);
+    prefetch(weights, (unsigned)scorer.band_bytes, all.prefetch_bytes, lane(), WARP);
+    float sum;
+    if (all.norm.in) {
+        normalized in(all.norm, row, 0);
+        if (blockIdx.x == 0)
+            in.store();
+        sum = warp_dot(scorer, weights, [&](int at) { return in.at(at); });
+    } else {
+        const float *in = work.in.values + (size_t)row * scorer.columns;
+        sum = warp_dot(scorer, weights,
+                       [&](int at) { return load_eight(in + at, scorer.columns - at); });
+    }
+    if (lane() == 0 && (int)blockIdx.x * NORM_WARPS + warp() == expert)
+        work.logits[(size_t)row * work.experts + expert] =
+            output_value(work.scorer, 0, expert, sum);
+}
+
+/* The last block to end chooses, with a warp for each row. */
+KERNEL(NORM_THREADS, 1) score_and_choose(ARGUMENT few_rows all, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    int expert = (int)blockIdx.x * STREAM_WARPS + warp(), experts = work.experts;
-    if (*work.rows == 0)
-        return;
-    prefetch_row(work.scorer, 0, expert);
-    if (needs_staging(work.scorer))
-        stage_rows(work.in.values, work.in.width, 1);
-    if (expert < experts) {
-        float logit = project(work.scorer, 0, expert, staged_row(work.in.values, work.in.width, 0));
-        if (lane() == 0)
-            work.logits[expert] = logit;
-    }
-    if (!is_last_block(work.counter, gridDim.x))
+    const routing &work = all.router;
+    int rows = *work.rows;
+    if ((int)blockIdx.y < rows)
+        score(all, (int)blockIdx.y);
+    if (!is_last_block(work.counter, gridDim.x * gridDim.y))
         return;
     auto *logits = static_cast<float *>(ptx::shared_memory());
-    for (int i = thread(); i < experts; i += STREAM_THREADS)
+    for (int i = thread(); i < rows * work.experts; i += NORM_THREADS)
         logits[i] = __ldcg(work.logits + i);
     __syncthreads();
-    if (warp() == 0)
-        choose(work, logits, 0);
+    if (warp() < rows)
+        choose(work, logits + (size_t)warp() * work.experts, warp());
+    __syncthreads();
+    if (all.group.routing)
+        group_few(all.group);
 }
 
 routing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    return {alloc_quants(bump, limits, limits->rows, {&stage->weights[WEIGHT]}),
+    return {alloc_rounded(bump, limits->rows, {&stage->weights[WEIGHT]}),
             alloc<float>(bump, limits->rows, stage->out.width)};
 }
 
-void launch_all(const moe_job *job)
+routing routing_of(const moe_job *job)
 {
     routing work = alloc_workspace<alloc_all>(job);
-    work.in = with_values(work.in, job->in[0]);
+    work.in = with_input(job, work.in);
     work.scorer = weight_of(job->stage.weights[WEIGHT]);
     work.rows = job->cuda->rows;
     work.top_k = job->stage.out.top_k;
@@ -176,21 +209,52 @@ void launch_all(const moe_job *job)
     work.out = static_cast<moe_choice *>(job->out);
     work.counter = job->cuda->counters;
     work.fault = faults_of(job);
-    int experts = work.experts = job->stage.out.width;
-    if (!work.scorer.values.data) {
-        work.logits = work.in.values;
-    } else if (streams(job->limits, work.in.width)) {
-        size_t shared = moe_max((int)staged_bytes(work.in.width), experts * (int)sizeof(float));
-        launch(job->cuda, score_and_choose,
-               {ceil_div(experts, STREAM_WARPS), STREAM_THREADS, shared}, work);
+    work.experts = job->stage.out.width;
+    return work;
+}
+
+/* `norm` and `group` may be NULL. */
+bool launch_few_rows(const moe_job *norm, const moe_job *job, const moe_job *group)
+{
+    few_rows all = {.router = routing_of(job), .prefetch_bytes = tuned(job, MOE_PREFETCH_BYTES)};
+    if (norm)
+        all.norm = normalization_of(norm);
+    if (group)
+        all.group = grouping_of(group);
+    const routing &work = all.router;
+    size_t shared = NORM_SHARED_BYTES + sizeof(float) * job->rows * work.experts;
+    if (!work.scorer.values.data || is_quantized(work.scorer.values) ||
+        !streams(job, rows_of(job), work.scorer) || job->rows > NORM_WARPS ||
+        shared > MOST_SHARED_BYTES || all.norm.groups > 1 || all.group.dense)
+        return false;
+    launch((norm ? norm : job)->cuda, score_and_choose,
+           {dim3(ceil_div(work.experts, NORM_WARPS), job->rows), NORM_THREADS, shared}, all);
+    return true;
+}
+
+void launch_all(const moe_job *job)
+{
+    if (launch_few_rows(nullptr, job, nullptr))
         return;
-    }
+    routing work = routing_of(job);
+    if (!work.scorer.values.data)
+        work.logits = work.in.values;
     prepare(job, work.in, rows_of(job));
     multiply(job, work.in, rows_of(job), {{work.scorer, work.logits}});
     launch(job->cuda, choose_rows, {ceil_div(job->rows, WARPS), THREADS}, work);
 }
 
 } // namespace
+
+bool moe_cuda::launch_rmsnorm_router_group(const moe_job *jobs)
+{
+    return launch_few_rows(&jobs[0], &jobs[1], &jobs[2]);
+}
+
+bool moe_cuda::launch_router_group(const moe_job *jobs)
+{
+    return launch_few_rows(nullptr, &jobs[0], &jobs[1]);
+}
 
 extern "C" const moe_cuda_op moe_cuda_router = {
     .workspace = measure<alloc_all>,

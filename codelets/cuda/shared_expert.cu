@@ -20,7 +20,7 @@ void launch_all(const moe_job *job)
 {
     auto [expert, logits] = alloc_workspace<alloc_all>(job);
     weight scale = weight_of(job->stage.weights[MOE_SCALE]);
-    expert.in = with_values(expert.in, job->in[0]);
+    expert.in = with_input(job, expert.in);
     prepare(job, expert.in, rows_of(job));
     make_hidden(job, expert, rows_of(job), {}, {scale, logits});
     multiply(job, expert.hidden, rows_of(job),

@@ -1,5 +1,5 @@
-/* Products in decode. A gate and its activation are in the same kernel, and the grid's second
- * dimension runs over the places, so all chosen experts take one launch. */
+/* The driver's products of a few rows. A gate, its activation and the rounding of the result are in
+ * the same kernel. The grid's second dimension runs over the experts, so all take one launch. */
 #include "codelets/cuda/stream.cuh"
 
 namespace moe_cuda
@@ -7,54 +7,117 @@ namespace moe_cuda
 namespace
 {
 
-/* A matrix with this many outputs fills any GPU several times, so its blocks take more outputs
- * each, and stage the input less often. */
-constexpr int MANY_OUTPUTS = 1 << 15, LONG_ROUNDS = 8;
+constexpr int MOST_ROWS = 8; /* in one pass */
 
-template <int ROUNDS>
-KERNEL(STREAM_THREADS, STREAM_BLOCKS)
-stream(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
+/* A matrix with this many outputs fills any GPU several times, so its blocks take the most. */
+constexpr int MANY_OUTPUTS = 1 << 15;
+
+struct stream_work {
+    multiplication all;
+    streaming shape; /* the largest */
+};
+
+struct row_range {
+    int expert, first, end;
+};
+
+/* With fewer places than experts, the grid has a block for each place, and an expert's first does
+ * its work. */
+__device__ row_range rows_of_block(const span &rows, int at_once)
+{
+    int index = (int)blockIdx.y;
+    if (!rows.starts)
+        return {0, index * at_once, min((index + 1) * at_once, *rows.end)};
+    if (rows.most < rows.experts) {
+        int place = *rows.starts + index;
+        if (place >= *rows.end || (index > 0 && rows.owners[place - 1] == rows.owners[place]))
+            return {};
+        index = rows.owners[place] - rows.first_expert;
+    }
+    int expert = rows.first_expert + index, first = rows.starts[index],
+        end = rows.starts[index + 1];
+    return {expert, first, first < end && leaves_out(rows, expert) ? first : end};
+}
+
+/* With 32 outputs, a warp has a block of one row to round. */
+__device__ void finish_rows(const streaming &shape, const product &product, int expert, int first)
+{
+    int width = product.main.values.rows;
+    for (int i = thread(); i < shape.rows * shape.outputs(); i += block_threads()) {
+        int row = i >> shape.output_bits, own = i & (shape.outputs() - 1);
+        int output = shape.first_output + own;
+        float value[1] = {};
+        if (output < width) {
+            *value = streamed_value(shape, {product.main, expert}, row, 0, own);
+            float up =
+                shape.matrices > 1 ? streamed_value(shape, {product.up, expert}, row, 1, own) : 1;
+            if (product.gated)
+                *value = hidden_value(product.how, expert, output, *value, up);
+            if (!product.rounded)
+                store_result(product, first + row, output, *value);
+        }
+        if (product.rounded)
+            round_values(value, output, rounded_row(product.rounded, first + row, width, output));
+    }
+}
+
+__host__ __device__ int count_matrices(const product &product)
+{
+    return product.up.values.data ? 2 : 1;
+}
+
+__host__ __device__ bool has_floats(const product &product)
+{
+    return !is_quantized(product.main.values) ||
+           (product.up.values.data && !is_quantized(product.up.values));
+}
+
+KERNEL(MOST_STREAM_THREADS, STREAM_BLOCKS)
+stream(ARGUMENT stream_work work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    int row = row_at(work.rows, blockIdx.y);
-    if (row < 0)
-        return;
-    const product &product = product_of_block(work);
-    int expert = work.rows.owners ? work.rows.owners[row] : 0, width = work.in.width;
-    int output = ((int)blockIdx.x - product.first_block) * STREAM_WARPS * ROUNDS + warp();
-    prefetch_row(product.main, expert, output);
-    prefetch_row(product.up, expert, output);
-
-    float *values =
-        work.in.values + (size_t)(work.in.pick ? 0 : row) * width; /* a batch is 1 row */
-    if (needs_staging(product.main) || needs_staging(product.up))
-        stage_rows(values, width, 1);
-    operand in = staged_row(values, width, 0);
+    const product &product = product_of_block(work.all);
+    row_range rows = rows_of_block(work.all.rows, work.shape.rows);
+    streaming shape = work.shape;
+    shape.matrices = count_matrices(product);
+    shape.first_output = ((int)blockIdx.x - product.first_block) * shape.outputs();
 #pragma unroll 1
-    for (int round = 0; round < ROUNDS && output < product.main.values.rows; round++) {
-        float value = 0, up = 1;
-#pragma unroll 1
-        for (int i = 0; i < (product.up.values.data ? 2 : 1); i++) { /* one copy of the code */
-            float result = project(i ? product.up : product.main, expert, output, in);
-            value = i ? value : result;
-            up = i ? result : up;
-        }
-        if (product.gated)
-            value = hidden_value(product.how, expert, output, value, up);
-        if (lane() == 0)
-            store_result(product, row, output, value);
-        output += STREAM_WARPS;
+    for (int first = rows.first; first < rows.end; first += work.shape.rows) {
+        shape.rows = min(work.shape.rows, rows.end - first);
+        stream_steps(shape, work.all.in, work.all.prefetch_bytes, has_floats(product),
+                     [&](int index) {
+                         return streamed{index ? product.up : product.main, rows.expert, first};
+                     });
+        finish_rows(shape, product, rows.expert, first);
+        __syncthreads();
     }
 }
 
 } // namespace
 
+bool is_narrow_enough_to_stream(int width)
+{
+    return streaming_of(2, width, WARP).shared_bytes() <= MOST_SHARED_BYTES;
+}
+
 void stream_products(const moe_job *job, multiplication work)
 {
-    bool many = work.products[0].main.values.rows >= MANY_OUTPUTS;
-    int blocks = assign_blocks(&work, STREAM_WARPS * (many ? LONG_ROUNDS : 1), 1);
-    launch(job->cuda, many ? stream<LONG_ROUNDS> : stream<1>,
-           {dim3(blocks, work.rows.most), STREAM_THREADS, staged_bytes(work.in.width)}, work);
+    const span &rows = work.rows;
+    int matrices = 1, outputs = tuned(job, MOE_STREAM_OUTPUTS);
+    bool floats = false;
+    for (const product *it = work.products; it < work.products + work.count; it++) {
+        matrices = moe_max(matrices, count_matrices(*it));
+        floats |= has_floats(*it);
+        if (it->rounded || it->main.values.rows >= MANY_OUTPUTS)
+            outputs = WARP;
+    }
+    streaming shape = streaming_of(matrices, work.in.width, outputs);
+    int fitting = (int)(MOST_SHARED_BYTES / shape.shared_bytes());
+    shape.rows = moe_min(moe_min(fitting, MOST_ROWS), moe_min(rows.most, job->limits->rows));
+    dim3 blocks(assign_blocks(&work, shape.outputs(), 1),
+                rows.starts ? moe_min(rows.most, rows.experts) : ceil_div(rows.most, shape.rows));
+    launch(job->cuda, stream, {blocks, stream_threads(job, shape, floats), shape.shared_bytes()},
+           stream_work{work, shape});
 }
 
 } // namespace moe_cuda

@@ -1,4 +1,6 @@
-/* The matrix-vector product of decode. A block stages its input; then a warp takes a row. */
+/* Products of a few rows. A block takes 8 to 32 outputs of some matrices, and a thread one step of
+ * one output, so that even a small matrix keeps many loads in flight. The steps' sums meet in
+ * shared memory. With floats, a warp takes a whole output, which then counts as one step. */
 #ifndef MOE_CUDA_STREAM_CUH
 #define MOE_CUDA_STREAM_CUH
 
@@ -7,116 +9,165 @@
 namespace moe_cuda
 {
 
-constexpr int STREAM_WARPS = 8, STREAM_THREADS = STREAM_WARPS * WARP;
-constexpr int STREAM_BLOCKS = 4;
+constexpr int MOST_STREAM_THREADS = 8 * WARP, STREAM_BLOCKS = 2;
 
-/* Shared memory for the int8 form of one row. */
-__host__ __device__ constexpr size_t staged_bytes(int width)
+/* A block's work, for one pass. */
+struct streaming {
+    int matrices, rows, steps;
+    int output_bits; /* it has 2 to this power of outputs, since to divide by them would be slow */
+    int first_output;
+
+    __host__ __device__ int outputs() const
+    {
+        return 1 << output_bits;
+    }
+
+    /* The number of times that a warp is needed. A turn has the even or the odd step of as many
+     * pairs of steps as fill a warp, from any of the matrices. */
+    __host__ __device__ int turns() const
+    {
+        return 2 * ceil_div(matrices * ceil_div(steps, 2) << output_bits, WARP);
+    }
+
+    size_t shared_bytes() const
+    {
+        return sizeof(float) * rows * matrices * steps * outputs();
+    }
+
+    __device__ float &step_sum(int row, int matrix, int step, int output) const
+    {
+        auto *sums = static_cast<float *>(ptx::shared_memory());
+        return sums[((row * matrices + matrix) * steps + step) * outputs() + output];
+    }
+};
+
+inline streaming streaming_of(int matrices, int width, int outputs)
 {
-    return padded(width) + padded(width) / MOE_QUANT_BLOCK * sizeof(float);
+    return {matrices, 1, count_steps(width), __builtin_ctz(outputs)};
 }
 
-/* Row `index` of those that `stage_rows` was given. */
-__device__ inline operand staged_row(float *values, int width, int index)
+inline int stream_threads(const moe_job *job, const streaming &shape, bool has_floats)
 {
-    int8_t *q = static_cast<int8_t *>(ptx::shared_memory()) + index * staged_bytes(width);
-    return {values + (size_t)index * width, q, reinterpret_cast<float *>(q + padded(width)), width};
+    return WARP *
+           moe_min(tuned(job, MOE_STREAM_WARPS), has_floats ? shape.outputs() : shape.turns());
 }
 
-/* Rounds `count` rows into shared memory. All of the block must call. */
-__device__ inline void stage_rows(float *values, int width, int count)
+/* One of a block's matrices, and the first of the rows that it multiplies. */
+struct streamed {
+    const weight &of;
+    int expert, row;
+};
+
+template <class Format>
+UNPACKING float step_product(const weight_step &weights, const rounded_step &in)
 {
-    for (int row = 0; row < count; row++) {
-        operand in = staged_row(values, width, row);
-        for (int first = warp() * WARP * 8; first < width; first += STREAM_THREADS * 8) {
-            int column = first + lane() * 8;
-            quantize_eight(load_eight(in.values + column, width - column), column, width, in.q,
-                           in.scales);
+    float sum = 0;
+#pragma unroll
+    for (int block = 0; block < BLOCKS; block++) {
+        int dots[2] = {DOT_START, DOT_START};
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            int4 q = reinterpret_cast<const int4 *>(in.q)[2 * block + half];
+            const unsigned *levels = &weights.levels[block][4 * half];
+            int &dot = dots[half % Format::spans];
+            dot = __dp4a((int)levels[0], q.x, __dp4a((int)levels[1], q.y, dot));
+            dot = __dp4a((int)levels[2], q.z, __dp4a((int)levels[3], q.w, dot));
+        }
+        rounded_block terms = in.blocks[block];
+        sum = add_block<Format::spans, Format::offsets>(sum, dots, weights.blocks[block], terms);
+    }
+    return sum;
+}
+
+template <class Source>
+UNPACKING void stream_quantized(const streaming &shape, const operand &in, Source source)
+{
+    int output = lane() & (shape.outputs() - 1), own_pair = lane() >> shape.output_bits;
+    int pairs = ceil_div(shape.steps, 2), turns = shape.turns(), across = WARP >> shape.output_bits;
+#pragma unroll 1
+    for (int turn = warp(); turn < turns; turn += block_threads() / WARP) {
+        int pair = turn / 2 * across + own_pair, index = floor_div(pair, pairs);
+        int step = 2 * (pair - index * pairs) + turn % 2;
+        if (index >= shape.matrices || step >= shape.steps)
+            continue;
+        streamed own = source(index);
+        const matrix &matrix = own.of.values;
+        if (shape.first_output + output >= matrix.rows)
+            continue;
+        with_format(matrix.format, [&](auto format) INLINED {
+            using Format = decltype(format);
+            weight_step weights = unpack_step<Format>(
+                {row_of(matrix, own.expert, shape.first_output + output), matrix.rest_at}, step);
+#pragma unroll 1
+            for (int row = 0; row < shape.rows; row++)
+                shape.step_sum(row, index, step, output) = step_product<Format>(
+                    weights, in.rounded[picked_row(in, own.row + row) * shape.steps + step]);
+        });
+    }
+}
+
+template <class Source>
+UNPACKING void stream_floats(const streaming &shape, const operand &in, Source source)
+{
+#pragma unroll 1
+    for (int turn = warp(); turn < shape.matrices * shape.outputs();
+         turn += block_threads() / WARP) {
+        int index = turn >> shape.output_bits, output = turn & (shape.outputs() - 1);
+        streamed own = source(index);
+        const matrix &matrix = own.of.values;
+        if (is_quantized(matrix) || shape.first_output + output >= matrix.rows)
+            continue;
+#pragma unroll 1
+        for (int row = 0; row < shape.rows; row++) {
+            const float *values = in.values + picked_row(in, own.row + row) * in.width;
+            float sum = warp_dot(matrix, row_of(matrix, own.expert, shape.first_output + output),
+                                 [&](int at) { return load_eight(values + at, in.width - at); });
+            if (lane() == 0)
+                shape.step_sum(row, index, 0, output) = sum;
         }
     }
+}
+
+/* Sets a matrix's part on its way, for `threads` of which this is number `own`. */
+__device__ inline void prefetch_outputs(const streaming &shape, const streamed &part, int unit,
+                                        int own, int threads)
+{
+    const matrix &matrix = part.of.values;
+    int last = min(shape.first_output + shape.outputs(), matrix.rows) - 1;
+    if (last < shape.first_output)
+        return;
+    const uint8_t *start = band_of(matrix, part.expert, shape.first_output);
+    prefetch(start, (unsigned)(band_of(matrix, part.expert, last) - start + matrix.band_bytes),
+             unit, own, threads);
+}
+
+/* Fills in the steps' sums. `source(index)` gives each matrix. All of the block must call. */
+template <class Source>
+UNPACKING void stream_steps(const streaming &shape, const operand &in, int prefetch_bytes,
+                            bool has_floats, Source source)
+{
+    int warps = block_threads() / WARP, sharer_bits = shape.matrices > 2 ? 0 : 2;
+    if (has_floats || shape.turns() > warps) /* otherwise every load starts at once anyway */
+#pragma unroll 1
+        for (int turn = warp(); turn < shape.matrices << sharer_bits; turn += warps)
+            prefetch_outputs(shape, source(turn >> sharer_bits), prefetch_bytes,
+                             (turn & ((1 << sharer_bits) - 1)) * WARP + lane(),
+                             WARP << sharer_bits);
+    if (in.rounded)
+        stream_quantized(shape, in, source);
+    if (has_floats)
+        stream_floats(shape, in, source);
     __syncthreads();
 }
 
-__device__ inline bool needs_staging(const weight &weight)
-{
-    return weight.values.data && is_quantized(weight.values);
-}
-
-/* Sets a warp's row on its way while the block stages the input. */
-__device__ inline void prefetch_row(const weight &weight, int expert, int output)
-{
-    if (weight.values.data && output < weight.values.rows)
-        warp_prefetch(row_of(weight.values, expert, output), weight.values.row_bytes);
-}
-
-/* A lane reads 16 bytes at a time, and has four such reads in flight before it uses one. */
-__device__ inline float lane_dot_q8_0(const matrix &matrix, const uint8_t *row, const operand &in)
-{
-    constexpr int READS = 4, ACROSS = WARP * sizeof(int4);
-    float sum = 0;
-    for (int first = lane() * (int)sizeof(int4); first < in.width; first += READS * ACROSS) {
-        int4 q[READS] = {};
-        float scales[READS] = {};
-#pragma unroll
-        for (int i = 0, column = first; i < READS; i++, column += ACROSS)
-            if (column < in.width) {
-                q[i] = read<int4>(row + column);
-                scales[i] = q8_0_scale(matrix, row, column);
-            }
-#pragma unroll
-        for (int i = 0, column = first; i < READS; i++, column += ACROSS)
-            if (column < in.width) {
-                int4 x = *reinterpret_cast<const int4 *>(in.q + column);
-                int dot = __dp4a(q[i].x, x.x, __dp4a(q[i].y, x.y, 0));
-                dot = __dp4a(q[i].z, x.z, __dp4a(q[i].w, x.w, dot));
-                sum = fmaf((float)dot, scales[i] * in.scales[floor_div(column, MOE_QUANT_BLOCK)],
-                           sum);
-            }
-    }
-    return sum;
-}
-
-/* A lane takes half a block at a time, so neighbours share the bytes that hold both halves. */
-UNPACKING float lane_dot_quantized(const matrix &matrix, const uint8_t *row, const operand &in)
+/* One output of factor * (matrix in) + bias. */
+__device__ inline float streamed_value(const streaming &shape, const streamed &part, int row,
+                                       int index, int output)
 {
     float sum = 0;
-    with_layout(matrix.format, [&](const moe_layout &layout) INLINED {
-#pragma unroll 1
-        for (int column = lane() * MOE_HALF_BLOCK; column < in.width;
-             column += WARP * MOE_HALF_BLOCK) {
-            unpacked<4> half;
-            unpack_half(layout, {row, matrix.rest_at}, column, 0, &half);
-            int4 x = *reinterpret_cast<const int4 *>(in.q + column);
-            const int inputs[] = {x.x, x.y, x.z, x.w};
-            int dot = 0, total = 0;
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                dot = __dp4a((int)half.levels[i], inputs[i], dot);
-                total = __dp4a((int)EACH_BYTE, inputs[i], total);
-            }
-            float value = (float)dot * half.scale;
-            if (moe_has_offsets(&layout))
-                value = fmaf((float)total, half.offset, value);
-            sum = fmaf(value, in.scales[floor_div(column, MOE_QUANT_BLOCK)], sum);
-        }
-    });
-    return sum;
-}
-
-/* Every lane gets one output of weight in + bias. */
-UNPACKING float project(const weight &weight, int expert, int output, const operand &in)
-{
-    const uint8_t *row = row_of(weight.values, expert, output);
-    float sum = 0;
-    if (weight.values.format == MOE_Q8_0)
-        sum = lane_dot_q8_0(weight.values, row, in);
-    else if (is_quantized(weight.values))
-        sum = lane_dot_quantized(weight.values, row, in);
-    else
-        for (int column = lane() * 8; column < in.width; column += WARP * 8)
-            sum = add_products(eight_floats(weight.values, row, column),
-                               load_eight(in.values + column, in.width - column), sum);
-    return fmaf(warp_sum(sum), factor_of(weight, expert), bias_of(weight, expert, output));
+    for (int step = 0, steps = is_quantized(part.of.values) ? shape.steps : 1; step < steps; step++)
+        sum += shape.step_sum(row, index, step, output);
+    return output_value(part.of, part.expert, shape.first_output + output, sum);
 }
 
 } // namespace moe_cuda

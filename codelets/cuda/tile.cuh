@@ -47,13 +47,17 @@ __device__ tile locate(const multiplication &work, const product &product)
 /* Past a tile's edge these repeat its last row, so that no loop needs a test. */
 __device__ inline size_t input_row(const operand &in, const tile &tile, int index)
 {
-    int row = tile.row + min(index, tile.rows - 1);
-    return in.pick ? in.pick[row] : row;
+    return picked_row(in, tile.row + min(index, tile.rows - 1));
+}
+
+__device__ inline int output_at(const matrix &matrix, const tile &tile, int index)
+{
+    return min(tile.output + index, matrix.rows - 1);
 }
 
 __device__ inline const uint8_t *weight_row(const matrix &matrix, const tile &tile, int index)
 {
-    return row_of(matrix, tile.expert, min(tile.output + index, matrix.rows - 1));
+    return row_of(matrix, tile.expert, output_at(matrix, tile, index));
 }
 
 } // namespace moe_cuda

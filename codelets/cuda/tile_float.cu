@@ -1,5 +1,5 @@
-/* F32, F16 and BF16 products in prefill, in f32 throughout, since a router must not lose digits.
- * A warp takes 4 outputs of 8 rows, and its lanes share the depth. */
+/* Products of many rows with floats, without the tensor cores. A warp takes 4 outputs of 8 rows,
+ * and its lanes share the depth. Each sum has the order of warp_dot's. */
 #include "codelets/cuda/tile.cuh"
 
 namespace moe_cuda
@@ -53,9 +53,7 @@ KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work, moe_cuda_stamp *stam
     float sum = total_by_lane(sums);
     int row = tile.row + lane() / 4, output = tile.output + lane() % 4;
     if (lane() / 4 < tile.rows && output < matrix.rows)
-        store_result(product, row, output,
-                     fmaf(sum, factor_of(product.main, tile.expert),
-                          bias_of(product.main, tile.expert, output)));
+        store_result(product, row, output, output_value(product.main, tile.expert, output, sum));
 }
 
 } // namespace

@@ -26,6 +26,11 @@ __device__ inline int warp()
     return (int)(threadIdx.x / WARP);
 }
 
+__device__ inline int block_threads()
+{
+    return (int)blockDim.x;
+}
+
 /* Widens a stamp, if there is one, to cover the life of each block's first thread. */
 class stopwatch
 {
@@ -68,7 +73,7 @@ inline faults faults_of(const moe_job *job)
 }
 
 /* Every lane gets the sum over its run of LANES lanes. */
-template <int LANES = WARP> __device__ float warp_sum(float value)
+template <int LANES = WARP, class T> __device__ T warp_sum(T value)
 {
 #pragma unroll
     for (int distance = LANES / 2; distance > 0; distance /= 2)
@@ -98,13 +103,6 @@ __device__ inline int index_of(rank_key key)
     return (int)~(unsigned)key;
 }
 
-__device__ inline rank_key warp_best(rank_key key)
-{
-    unsigned high = __reduce_max_sync(ALL_LANES, (unsigned)(key >> 32));
-    unsigned low = __reduce_max_sync(ALL_LANES, key >> 32 == high ? (unsigned)key : 0U);
-    return (rank_key)high << 32 | low;
-}
-
 /* True in the last of `blocks` to get here, which can then read through __ldcg what all of them
  * wrote. The counter comes back to zero. */
 __device__ inline bool is_last_block(unsigned *counter, unsigned blocks)
@@ -116,11 +114,12 @@ __device__ inline bool is_last_block(unsigned *counter, unsigned blocks)
     return last;
 }
 
-__device__ inline void warp_prefetch(const void *memory, unsigned bytes)
+/* `threads` share the work, of which this is number `own`. `unit` is MOE_PREFETCH_BYTES. */
+__device__ inline void prefetch(const void *memory, unsigned bytes, unsigned unit, int own,
+                                int threads)
 {
-    constexpr unsigned FETCHED = 64;
 #pragma unroll 1
-    for (unsigned at = lane() * FETCHED; at < bytes; at += WARP * FETCHED)
+    for (unsigned at = own * unit; unit && at < bytes; at += threads * unit)
         ptx::prefetch_to_l2(static_cast<const char *>(memory) + at);
 }
 

@@ -29,7 +29,7 @@ int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, enum moe_
 
 size_t moe_gpu_tensor_bytes(const struct moe_tensor *tensor)
 {
-    return moe_cuda_row_bytes(tensor) * tensor->rows * tensor->count;
+    return moe_cuda_band_bytes(tensor) * moe_cuda_bands(tensor) * tensor->count;
 }
 
 size_t moe_gpu_table_bytes(const struct moe_node *node)

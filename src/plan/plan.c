@@ -126,6 +126,18 @@ size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, i
     return offset + moe_value_bytes(own->stage.out, &plan->limits, rows);
 }
 
+int moe_plan_rounded_input(const struct moe_plan *plan, int node)
+{
+    const struct moe_node *nodes = plan->network->nodes;
+    int maker = nodes[node].edges[0];
+    if (maker < 0 || plan->nodes[maker].site.device != plan->nodes[node].site.device ||
+        plan->nodes[maker].workspace < 0 || nodes[maker].layer != nodes[node].layer)
+        return -1;
+    bool reads_copy =
+        !moe_node_reads_all_rows(&nodes[node], 0) && moe_plan_wanted_offset(plan, maker);
+    return nodes[maker].source->op->cuda->rounds && !reads_copy ? maker : -1;
+}
+
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node)
 {
     const struct moe_node *own = &plan->network->nodes[node];

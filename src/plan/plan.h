@@ -66,6 +66,10 @@ struct moe_run {
     int first, end;       /* nodes */
     struct moe_use *uses; /* for a run elsewhere, what it is sent and what comes back */
     int use_count;
+    /* In a small step, a hybrid stage has no tasks on its GPU. The fused run that needs its result
+     * *closes* it: that begins with the cached experts and the epilogue. */
+    const struct moe_run *closes;
+    bool is_closed_by_graph;
 };
 
 struct moe_plan {
@@ -114,6 +118,10 @@ void moe_plan_copy_wanted(const struct moe_plan *plan, int node, const struct mo
 
 /* With any such copy, in a batch of `count` rows. */
 size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, int wanted);
+
+/* The node on the same GPU whose workspace holds this one's first input in int8, or -1. It lasts as
+ * long as the input does, since the same kernel writes both. */
+int moe_plan_rounded_input(const struct moe_plan *plan, int node);
 
 /* All the pages of a node's state, which all plans share. A head's own nodes have none. */
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node);

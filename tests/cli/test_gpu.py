@@ -148,7 +148,9 @@ def test_no_kernel_spills_registers():
 
 
 def test_the_hot_kernels_hold_their_instructions():
-    assert "mma.sync.aligned.m16n8k32" in built("codelets/cuda/tile_q8_0.ptx").read_text()
+    assert "mma.sync.aligned.m16n8k32" in built("codelets/cuda/tile_int8.ptx").read_text()
+    halves = built("codelets/cuda/tile_half.ptx").read_text()
+    assert all(f"m16n8k16.row.col.f32.{name}.{name}" in halves for name in ("f16", "bf16"))
     streaming = built("codelets/cuda/stream.ptx").read_text()
     assert "dp4a" in streaming
     assert "ld.global.nc.v4" in streaming

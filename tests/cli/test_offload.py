@@ -58,13 +58,20 @@ def kind_of(text):
     return "resident" if " 1 on the CPU" in text else "some layers"
 
 
+def uses_cache(model, budget):
+    """More memory can mean no cache, since dense weights take it first."""
+    run = ("-m", model, "--prompt-ids", "1,2,3", "-n", 1, "--logits", "/dev/null", *SIZES)
+    return run_json(*run, "--gpu-memory", budget, **emulated())["expert_cache"]["misses"] > 0
+
+
 @functools.cache
 def caching_budget(model):
     """One at which a cache has room for several experts, but not for most."""
     for budget in np.geomspace(model.stat().st_size / 3, 8e6, 100).astype(int):
         found = re.search(r"(\d+) of (\d+) at a time", placement(model, budget))
+        roomier = budget + 40000  # for every row's logits
         if found and 3 <= int(found[1]) < int(found[2]):
-            return budget + 40000  # for every row's logits
+            return roomier if uses_cache(model, roomier) else budget
     pytest.fail("no budget gives a cache")
 
 

@@ -103,13 +103,13 @@ def test_so_it_does_on_two_ranks(kind, seed, tmp_path):
     [
         ("window", 1 << 30),
         ("side by side", 1 << 30),
-        ("full", 1_400_000),
+        ("full", 1_700_000),
         ("qwen35moe", 1 << 30),
         ("deepseek2", 1 << 30),
     ],
 )
 def test_on_the_emulated_gpu_it_agrees_with_the_cpu(kind, memory, tmp_path):
-    """A lone step has kernels of its own there, so rows may differ by rounding."""
+    """Prefill and decode attend in different orders there, so rows may differ by rounding."""
     program = built("tests/engine/mixer_emulated")
     result = succeed(*files(kind, tmp_path), 1, 10, 1, memory, program=program)
     counts = check_mix(

@@ -14,7 +14,8 @@ struct load {
     int most, rows;
 };
 
-static const struct load loads[] = {{true, 1, 1}, {false, 1, 1}, {false, 16, 5}, {false, 150, 137}};
+static const struct load loads[] = {
+    {true, 1, 1}, {false, 1, 1}, {false, 16, 5}, {false, 150, 137}, {true, 8, 5}};
 
 #define each_load() for (const struct load *load = loads; load < loads + MOE_COUNT(loads); load++)
 #define each_format() for (int format = 0; format < MOE_FORMAT_COUNT; format++)
@@ -97,7 +98,7 @@ TEST(linear)
             check_linear(format, load, 3, 17);
             check_linear(format, load, 261, 131);
         }
-    check_linear(MOE_Q8_0, &loads[3], 261, 4301); /* enough for large tiles */
+    check_linear(MOE_Q8_0, &loads[3], 261, 4301); /* enough for whole tiles on most cards */
     check_linear(MOE_Q6_K, &loads[3], 256, 4301);
     check_linear(MOE_Q4_K, &loads[0], 5632, 67);
     check_linear(MOE_Q8_0, &loads[0], 5632, 67);
@@ -108,6 +109,39 @@ TEST(decode_with_many_outputs_or_too_wide_to_stage)
 {
     check_linear(MOE_Q8_0, &loads[0], 32, 32801);
     check_linear(MOE_Q8_0, &loads[0], 44032, 19);
+}
+
+TEST(streaming_and_both_kinds_of_tile_give_the_same_bits)
+{
+    const char *const settings[] = {"stream_rows=64", "whole_tiles=0", "whole_tiles=4"};
+    each_format ()
+        for (int decode = 0; decode < 2; decode++) {
+            int width = fitting(format, 700), rows = 19;
+            struct trial trial = new_trial("linear", &(struct load){decode, 64}, width);
+            trial.stage.weights[0] = trial_weight(format, (struct moe_extent){width, 37, 1}, true);
+            const void *in = trial_floats((size_t)rows * width), *expected = NULL;
+            for (int i = 0; i < MOE_COUNT(settings); i++) {
+                trial_tune(settings[i]);
+                run_rows(&trial, rows, in, NULL);
+                expected = i ? expected : trial.gpu_out;
+                assert_memory_equal(trial.gpu_out, expected, sizeof(float) * rows * 37);
+            }
+            assert_near(trial_error(&trial, rows), 0, SUMMED);
+        }
+}
+
+TEST(half_tiles_keep_their_digits_far_outside_the_range_of_f16)
+{
+    const float sizes[] = {1e-25F, 1e-6F, 1, 1e6F, 1e25F};
+    for (int format = MOE_F16; format <= MOE_BF16; format++) {
+        struct trial trial = new_trial("linear", &loads[2], 200);
+        trial.stage.weights[0] = trial_weight(format, (struct moe_extent){200, 40, 1}, false);
+        float *in = trial_floats(200UL * MOE_COUNT(sizes));
+        for (int i = 0; i < 200 * MOE_COUNT(sizes); i++)
+            in[i] *= sizes[i / 200];
+        run_rows(&trial, MOE_COUNT(sizes), in, NULL);
+        assert_near(trial_error(&trial, MOE_COUNT(sizes)), 0, SUMMED);
+    }
 }
 
 /* The most that a block's integer sum can be, of either sign. */
@@ -258,8 +292,40 @@ TEST(routed_experts)
             check_routed(load, MOE_ROUTING_DEVICE, expert_formats[i], 133);
         check_routed(load, MOE_ROUTING_DENSE, expert_formats[0], 133);
     }
-    check_routed(&loads[3], MOE_ROUTING_DEVICE, expert_formats[0], 544);   /* large tiles */
-    check_routed(&loads[0], MOE_ROUTING_DEVICE, expert_formats[0], 14720); /* too wide to fuse */
+    check_routed(&loads[3], MOE_ROUTING_DEVICE, expert_formats[0], 544); /* whole tiles */
+    check_routed(&loads[0], MOE_ROUTING_DEVICE, expert_formats[0], 14720);
+    check_routed(&loads[0], MOE_ROUTING_DEVICE, expert_formats[0], 24608); /* too wide to stream */
+}
+
+/* With each value of each launch constant in turn. */
+static void check_tunings(struct trial *trial, int rows, const void *groups)
+{
+    const float *in = trial_floats((size_t)rows * trial->stage.in[0].width);
+    trial_tune(NULL);
+    run_rows(trial, rows, in, groups);
+    const void *expected = trial->gpu_out;
+    for (int id = 0; id < MOE_CUDA_CONSTANTS; id++)
+        for (int i = 1; i < moe_cuda_constants[id].count; i++) {
+            char setting[64];
+            snprintf(setting, sizeof setting, "%s=%d", moe_cuda_constants[id].name,
+                     moe_cuda_constants[id].values[i]);
+            trial_tune(setting);
+            run_rows(trial, rows, in, groups);
+            assert_memory_equal(trial->gpu_out, expected,
+                                sizeof(float) * rows * trial->stage.out.width);
+        }
+}
+
+TEST(no_launch_constant_changes_a_bit_of_the_experts)
+{
+    const struct load few[] = {{true, 1, 1}, {true, 8, 7}, {false, 16, 13}};
+    for (int i = 0; i < MOE_COUNT(few); i++) {
+        struct trial groups = make_groups(&few[i], MOE_ROUTING_DEVICE);
+        struct trial trial =
+            new_experts("routed_experts", &few[i], expert_formats[i == 1 ? 3 : 4], 133, EXPERTS);
+        trial.stage.in[1] = groups.stage.out;
+        check_tunings(&trial, few[i].rows, groups.cpu_out);
+    }
 }
 
 TEST(shared_expert)
@@ -330,6 +396,31 @@ TEST(attention_partitions_a_long_context)
     check_stops((struct heads){2, 1, 16}, (const int[]){700, 4096, 4400}, 3);
 }
 
+/* Each of the 29 rows then has fewer thread blocks than partitions. */
+TEST(a_step_of_many_rows_attends_as_lone_steps_do)
+{
+    enum { ROWS = 29, DEPTH = 1200, ROW_BYTES = MODEL_WIDTH * sizeof(float) };
+    struct trial trial = new_attention((struct heads){4, 2, 32}, DEPTH + ROWS);
+    trial.stage.weights[OUT] =
+        trial_weight(MOE_Q8_0, (struct moe_extent){128, MODEL_WIDTH, 1}, false);
+    trial_tune("attention_blocks=32");
+    for (int position = 0; position < DEPTH; position += CHUNK_ROWS)
+        trial_run(&trial, trial_batch(CHUNK_ROWS, 1, position),
+                  (const void *[]){trial_floats((size_t)CHUNK_ROWS * MODEL_WIDTH)});
+    const float *in = trial_floats((size_t)ROWS * MODEL_WIDTH);
+    trial.limits.decode = true;
+    trial.limits.rows = ROWS;
+    trial_run(&trial, trial_batch(ROWS, ROWS, DEPTH), (const void *[]){in});
+    assert_near(trial_error(&trial, ROWS), 0, ROUNDED);
+    const float *together = trial.gpu_out;
+    trial.limits.rows = 1;
+    for (size_t row = 0; row < ROWS; row += 7) {
+        trial_run(&trial, trial_batch(1, 1, DEPTH + (int)row),
+                  (const void *[]){in + row * MODEL_WIDTH});
+        assert_memory_equal(trial.gpu_out, together + row * MODEL_WIDTH, ROW_BYTES);
+    }
+}
+
 TEST(attention_with_a_window_sinks_and_norms)
 {
     const int windows[] = {1, 33, 150};
@@ -362,19 +453,57 @@ TEST(attention_serves_mixed_sequences)
     check_attention(&trial, batch, false);
 }
 
-/* Of the last of the rows; there is room for one more. */
-static int32_t pick(const float *logits, int rows, int width)
+/* Of the last of the rows; there is room for one more. It is made twice, with the same counters. */
+static const struct moe_shortlist *shortlist(const float *logits, int rows, int width)
 {
     struct moe_cuda_context context = trial_context(rows);
-    const int32_t unset[] = {-2, -2, -2};
-    int32_t *best = trial_upload(unset, sizeof unset);
+    const struct moe_shortlist unset[] = {{-2}, {-2}, {-2}};
+    struct moe_shortlist *lists = trial_upload(unset, sizeof unset);
+    const float *first =
+        trial_upload(trial_floats((size_t)rows * width), sizeof(float) * rows * width);
+    moe_cuda_pick(&context, first, rows + 1, width, lists);
     moe_cuda_pick(&context, trial_upload(logits, sizeof(float) * rows * width), rows + 1, width,
-                  best);
+                  lists);
     assert_int_equal(context.status, 0);
-    best = trial_download(best, sizeof unset);
-    assert_int_equal(best[0], moe_index_of_largest(logits, width));
-    assert_int_equal(best[rows], -2);
-    return best[rows - 1];
+    lists = trial_download(lists, sizeof unset);
+    assert_int_equal(lists[0].best, moe_index_of_largest(logits, width));
+    assert_int_equal(lists[rows].best, -2);
+    return &lists[rows - 1];
+}
+
+static int32_t pick(const float *logits, int rows, int width)
+{
+    return shortlist(logits, rows, width)->best;
+}
+
+static void check_shortlist(const float *logits, int width)
+{
+    const struct moe_shortlist *list = shortlist(logits, 1, width);
+    bool has_rank[MOE_SHORTLIST_MOST] = {0};
+    assert_in_range(list->count, moe_min(width, MOE_SHORTLIST_LEAST), MOE_SHORTLIST_MOST);
+    for (const struct moe_candidate *it = list->items; it < list->items + list->count; it++) {
+        int rank = 0;
+        for (int token = 0; token < width; token++)
+            rank += token < it->token ? logits[token] >= it->logit : logits[token] > it->logit;
+        assert_near(it->logit, logits[it->token], 0);
+        assert_in_range(rank, 0, list->count - 1);
+        assert_false(has_rank[rank]);
+        has_rank[rank] = true;
+    }
+}
+
+TEST(a_shortlist_holds_the_best_logits_or_none)
+{
+    enum { WIDTH = 30011 };
+    const int widths[] = {1, 63, 64, 129, WIDTH};
+    float *logits = trial_floats(WIDTH);
+    for (int i = 0; i < MOE_COUNT(widths); i++)
+        check_shortlist(logits, widths[i]);
+    memset(logits, 0, WIDTH * sizeof *logits);
+    check_shortlist(logits, WIDTH);
+    for (int token = 0; token < WIDTH; token += 128) /* all in one class */
+        logits[token] = 1;
+    assert_int_equal(shortlist(logits, 1, WIDTH)->count, 0);
 }
 
 TEST(pick_takes_each_rows_best_token)
@@ -399,16 +528,21 @@ int main(void)
         GPU_TEST(combine_adds_in_order_and_reports_a_nan),
         GPU_TEST(linear),
         GPU_TEST(decode_with_many_outputs_or_too_wide_to_stage),
+        GPU_TEST(streaming_and_both_kinds_of_tile_give_the_same_bits),
+        GPU_TEST(half_tiles_keep_their_digits_far_outside_the_range_of_f16),
         GPU_TEST(int8_sums_are_exact_at_their_extremes),
         GPU_TEST(router),
         GPU_TEST(router_ties_go_to_the_lowest_index_and_a_nan_stays_in_bounds),
         GPU_TEST(group_is_stable),
         GPU_TEST(routed_experts),
+        GPU_TEST(no_launch_constant_changes_a_bit_of_the_experts),
         GPU_TEST(shared_expert),
         GPU_TEST(attention_of_any_head),
         GPU_TEST(attention_partitions_a_long_context),
+        GPU_TEST(a_step_of_many_rows_attends_as_lone_steps_do),
         GPU_TEST(attention_with_a_window_sinks_and_norms),
         GPU_TEST(attention_serves_mixed_sequences),
+        GPU_TEST(a_shortlist_holds_the_best_logits_or_none),
         GPU_TEST(pick_takes_each_rows_best_token),
     };
     return trial_has_gpu() ? cmocka_run_group_tests(tests, NULL, NULL)

@@ -100,6 +100,7 @@ void pass_barrier()
 /* From here until the wait, the target holds nothing that may be read. */
 void copy_async(void *to, const void *from, size_t bytes)
 {
+    need_ampere("cp.async");
     if ((uintptr_t)to % bytes || (uintptr_t)from % bytes)
         misaligned((uintptr_t)to % bytes ? to : from);
     size_t offset = (uintptr_t)to - (uintptr_t)shared;
@@ -108,6 +109,14 @@ void copy_async(void *to, const void *from, size_t bytes)
     for (size_t at = offset; at < offset + bytes; at += CELL)
         cells[at / CELL].written = 0;
     copies[running.number].push_back({to, from, bytes});
+}
+
+uint4 read_shared_quad(const void *address)
+{
+    if ((uintptr_t)address % sizeof(uint4))
+        misaligned(address);
+    touch_shared((uintptr_t)address - (uintptr_t)shared, sizeof(uint4), false);
+    return *static_cast<const uint4 *>(address);
 }
 
 void check_copies_are_done()
@@ -120,6 +129,7 @@ void check_copies_are_done()
 
 void ptx::wait_for_copies()
 {
+    emu::need_ampere("cp.async");
     for (auto [to, from, bytes] : emu::copies[emu::running.number]) {
         emu::touch(to, bytes, true);
         memcpy(to, from, bytes);

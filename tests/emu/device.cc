@@ -11,6 +11,8 @@ namespace emu
 namespace
 {
 
+constexpr int MULTIPROCESSORS = 4; /* so few that small tests get both kinds of tile */
+
 thread_local cudaError_t last_error;
 
 unsigned long long setting(const char *variable, unsigned long long fallback)
@@ -69,8 +71,27 @@ int count_devices()
     return (int)min<unsigned long long>(setting("MOE_EMU_GPUS", 1), MOST_DEVICES);
 }
 
+int capability()
+{
+    static const int value = (int)setting("MOE_EMU_CAPABILITY", 80);
+    return value;
+}
+
+void need_ampere(const char *instruction)
+{
+    if (capability() < 80)
+        fault("%s needs compute capability 8.0", instruction);
+}
+
+static int driver_version()
+{
+    return (int)setting("MOE_EMU_DRIVER", CUDART_VERSION);
+}
+
 static cudaError_t check_device(int device)
 {
+    if (driver_version() / 1000 < CUDART_VERSION / 1000)
+        return fail(cudaErrorInsufficientDriver);
     return fail(device >= 0 && device < count_devices() ? cudaSuccess : cudaErrorInvalidDevice);
 }
 
@@ -104,8 +125,32 @@ cudaError_t cudaSetDevice(int device)
 
 cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int /* peerDevice */)
 {
-    *canAccessPeer = 0;
+    *canAccessPeer = 1;
     return check_device(device);
+}
+
+cudaError_t cudaDeviceEnablePeerAccess(int /* peerDevice */, unsigned /* flags */)
+{
+    fault("peer access is not emulated, so it must stay off");
+}
+
+cudaError_t cudaGetDevice(int *device)
+{
+    *device = current_device;
+    return cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int *driverVersion)
+{
+    *driverVersion = driver_version();
+    return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void * /* func */)
+{
+    *attr = {.ptxVersion = capability()};
+    bool has_code = capability() >= (int)setting("MOE_EMU_OLDEST_CODE", 0);
+    return fail(has_code ? cudaSuccess : cudaErrorNoKernelImageForDevice);
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
@@ -115,8 +160,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
     prop->sharedMemPerBlock = MOST_SHARED_BYTES;
     prop->warpSize = WARP;
     prop->maxThreadsPerBlock = MOST_THREADS;
-    prop->major = 8;
-    prop->multiProcessorCount = 1;
+    prop->major = capability() / 10;
+    prop->minor = capability() % 10;
+    prop->multiProcessorCount = MULTIPROCESSORS;
+    prop->integrated = (int)setting("MOE_EMU_INTEGRATED", 0);
+    prop->uuid.bytes[0] = (char)(setting("MOE_EMU_FIRST_GPU", 0) + device);
     prop->concurrentKernels = prop->unifiedAddressing = prop->canMapHostMemory = 1;
     prop->pciBusID = device;
     return check_device(device);
@@ -124,8 +172,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device)
 {
-    *value = cudaComputeModeDefault;
-    return attr == cudaDevAttrComputeMode ? check_device(device) : fail(cudaErrorNotSupported);
+    *value = attr == cudaDevAttrComputeMode ? cudaComputeModeDefault : MULTIPROCESSORS;
+    bool is_known = attr == cudaDevAttrComputeMode || attr == cudaDevAttrMultiProcessorCount;
+    return is_known ? check_device(device) : fail(cudaErrorNotSupported);
 }
 
 cudaError_t cudaDeviceSynchronize()
@@ -138,10 +187,7 @@ cudaError_t cudaDeviceSynchronize()
     return cudaSuccess;
 }
 
-/* StarPU resets the device after it has measured the bus. A real one would lose its memory. */
 cudaError_t cudaDeviceReset()
 {
-    if (allocated_on(current_device) > 0)
-        fault("the device was reset while it held memory");
-    return cudaDeviceSynchronize();
+    fault("a reset would lose the memory of any program that uses the library");
 }

@@ -1,5 +1,6 @@
-/* The warp-wide instructions, after the PTX ISA. The tensor-core ones gather whole matrices by its
- * sections "Matrix Fragments for mma.m16n8k32" and "... mma.m16n8k16", and multiply those. */
+/* The warp-wide instructions. The tensor-core ones gather whole matrices, and multiply those. Their
+ * layouts are those of the PTX ISA's sections "Matrix Fragments for mma.m8n8k16", "... m16n8k8",
+ * "... m16n8k16" and "... m16n8k32", and of CUTLASS's MMA_Traits and Copy_Traits. */
 #include <cstring>
 
 #include "tests/emu/internal.h"
@@ -42,23 +43,32 @@ void count_votes(void *const *lanes)
         of<unsigned>(lanes, lane) = votes;
 }
 
-template <reduction KIND> void reduce_lanes(void *const *lanes)
+template <bool ADDS> void reduce_lanes(void *const *lanes)
 {
-    int64_t result = of<int64_t>(lanes, 0);
-    for (int lane = 1; lane < WARP; lane++) {
-        int64_t value = of<int64_t>(lanes, lane);
-        if (KIND == reduction::sum)
-            result += value;
-        else
-            result = KIND == reduction::least ? min(result, value) : max(result, value);
-    }
+    unsigned result = 0;
     for (int lane = 0; lane < WARP; lane++)
-        of<int64_t>(lanes, lane) = result;
+        result = ADDS ? result + of<unsigned>(lanes, lane) : max(result, of<unsigned>(lanes, lane));
+    for (int lane = 0; lane < WARP; lane++)
+        of<unsigned>(lanes, lane) = result;
 }
 
-template <class Element, class Sum> struct fragments {
-    Element a[16 / sizeof(Element)], b[8 / sizeof(Element)];
-    Sum c[4];
+/* Lanes 8i to 8i + 7 bring the rows of matrix i. Lane l gets bits 32 l to 32 l + 31 of each. */
+void deal_matrices(void *const *lanes)
+{
+    unsigned matrices[4][WARP];
+    for (size_t lane = 0; lane < WARP; lane++)
+        memcpy(&matrices[lane / 8][lane % 8 * 4], lanes[lane], sizeof(uint4));
+    for (int lane = 0; lane < WARP; lane++)
+        of<uint4>(lanes, lane) = {matrices[0][lane], matrices[1][lane], matrices[2][lane],
+                                  matrices[3][lane]};
+}
+
+struct f16 {
+    uint16_t bits;
+};
+
+struct bf16 {
+    uint16_t bits;
 };
 
 int widen(int8_t value)
@@ -67,44 +77,58 @@ int widen(int8_t value)
 }
 
 /* The ISA leaves the order and rounding of the sum open, and promises at least single precision. */
-double widen(uint16_t half)
+double widen(f16 value)
 {
-    return moe_from_f16(half);
+    return moe_from_f16(value.bits);
 }
 
-template <class Element, class Sum> void multiply(void *const *lanes)
+double widen(bf16 value)
 {
-    constexpr int PACKED = 4 / sizeof(Element), DEPTH = 8 * PACKED;
-    decltype(widen(Element{})) a[16][DEPTH], b[8][DEPTH];
-    for (int lane = 0; lane < WARP; lane++) {
-        const auto &own = of<fragments<Element, Sum>>(lanes, lane);
-        int group = lane >> 2, first = lane % 4 * PACKED;
-        for (int i = 0; i < 4 * PACKED; i++) {
-            int row = i / PACKED % 2 == 0 ? group : group + 8;
-            a[row][first + i % PACKED + (i < 2 * PACKED ? 0 : DEPTH / 2)] = widen(own.a[i]);
+    return moe_float_of_bits((uint32_t)value.bits << 16);
+}
+
+/* A lane's operands for the shape m ROWS, n 8, k DEPTH. */
+template <class Element, class Sum, int ROWS, int DEPTH> struct fragments {
+    Element a[ROWS * DEPTH / WARP], b[8 * DEPTH / WARP];
+    Sum c[ROWS * 8 / WARP];
+
+    /* A register holds PACKED neighbours along k. Those of `a` go down by 8 rows, and then along.
+     */
+    static void multiply(void *const *lanes)
+    {
+        constexpr int PACKED = 4 / sizeof(Element), DOWN = ROWS / 8;
+        decltype(widen(Element{})) left[ROWS][DEPTH], right[8][DEPTH];
+        for (int lane = 0; lane < WARP; lane++) {
+            const auto &own = of<fragments>(lanes, lane);
+            int group = lane >> 2, first = lane % 4 * PACKED;
+            for (int i = 0; i < ROWS * DEPTH / WARP; i++)
+                left[group + i / PACKED % DOWN * 8]
+                    [first + i % PACKED + i / PACKED / DOWN * 4 * PACKED] = widen(own.a[i]);
+            for (int i = 0; i < 8 * DEPTH / WARP; i++)
+                right[group][first + i % PACKED + i / PACKED * 4 * PACKED] = widen(own.b[i]);
         }
-        for (int i = 0; i < 2 * PACKED; i++)
-            b[group][first + i % PACKED + (i < PACKED ? 0 : DEPTH / 2)] = widen(own.b[i]);
+        for (int lane = 0; lane < WARP; lane++)
+            for (int i = 0; i < 2 * DOWN; i++) {
+                int row = (lane >> 2) + (i < 2 ? 0 : 8), column = lane % 4 * 2 + (i & 1);
+                Sum &result = of<fragments>(lanes, lane).c[i];
+                decltype(widen(Element{})) sum = result;
+                for (int k = 0; k < DEPTH; k++)
+                    sum += left[row][k] * right[column][k];
+                result = (Sum)sum;
+            }
     }
-    for (int lane = 0; lane < WARP; lane++)
-        for (int i = 0; i < 4; i++) {
-            int row = (lane >> 2) + (i < 2 ? 0 : 8), column = lane % 4 * 2 + (i & 1);
-            Sum &c = of<fragments<Element, Sum>>(lanes, lane).c[i];
-            decltype(widen(Element{})) sum = c;
-            for (int k = 0; k < DEPTH; k++)
-                sum += a[row][k] * b[column][k];
-            c = (Sum)sum;
-        }
-}
+};
 
-template <class Element, class Sum, class Vector> Vector mma(uint4 a, uint2 b, Vector c, int line)
+template <class Fragments, class A, class B, class C> C mma(A a, B b, C c, int line)
 {
-    fragments<Element, Sum> own;
+    Fragments own;
+    static_assert(sizeof own.a == sizeof a && sizeof own.b == sizeof b && sizeof own.c == sizeof c);
     memcpy(own.a, &a, sizeof a);
     memcpy(own.b, &b, sizeof b);
     memcpy(own.c, &c, sizeof c);
-    converge(~0U, multiply<Element, Sum>, &own, line);
-    return {own.c[0], own.c[1], own.c[2], own.c[3]};
+    converge(~0U, Fragments::multiply, &own, line);
+    memcpy(&c, own.c, sizeof c);
+    return c;
 }
 
 } // namespace
@@ -123,14 +147,6 @@ unsigned ballot(unsigned mask, bool vote, int line)
     return own;
 }
 
-int64_t reduce(unsigned mask, reduction kind, int64_t value, int line)
-{
-    meeting *const kinds[] = {reduce_lanes<reduction::sum>, reduce_lanes<reduction::least>,
-                              reduce_lanes<reduction::most>};
-    converge(mask, kinds[(int)kind], &value, line);
-    return value;
-}
-
 } // namespace emu
 
 /* The host's clock, from another origin. It shows the order of kernels, and nothing of their speed.
@@ -140,12 +156,57 @@ unsigned long long ptx::nanoseconds()
     return moe_nanoseconds() + (1ULL << 60);
 }
 
-int4 ptx::mma_int8(uint4 a, uint2 b, int4 c, int line)
+int4 ptx::mma_m16n8k32_s8(uint4 a, uint2 b, int4 c, int line)
 {
-    return emu::mma<int8_t, int>(a, b, c, line);
+    emu::need_ampere("mma.m16n8k32");
+    return emu::mma<emu::fragments<int8_t, int, 16, 32>>(a, b, c, line);
 }
 
-float4 ptx::mma_f16(uint4 a, uint2 b, float4 c, int line)
+int4 ptx::mma_m16n8k16_s8(uint2 a, unsigned b, int4 c, int line)
 {
-    return emu::mma<uint16_t, float>(a, b, c, line);
+    emu::need_ampere("mma.m16n8k16");
+    return emu::mma<emu::fragments<int8_t, int, 16, 16>>(a, b, c, line);
+}
+
+int2 ptx::mma_m8n8k16_s8(unsigned a, unsigned b, int2 c, int line)
+{
+    return emu::mma<emu::fragments<int8_t, int, 8, 16>>(a, b, c, line);
+}
+
+float4 ptx::mma_m16n8k16_f16(uint4 a, uint2 b, float4 c, int line)
+{
+    emu::need_ampere("mma.m16n8k16");
+    return emu::mma<emu::fragments<emu::f16, float, 16, 16>>(a, b, c, line);
+}
+
+float4 ptx::mma_m16n8k16_bf16(uint4 a, uint2 b, float4 c, int line)
+{
+    emu::need_ampere("mma.m16n8k16");
+    return emu::mma<emu::fragments<emu::bf16, float, 16, 16>>(a, b, c, line);
+}
+
+float4 ptx::mma_m16n8k8_f16(uint2 a, unsigned b, float4 c, int line)
+{
+    return emu::mma<emu::fragments<emu::f16, float, 16, 8>>(a, b, c, line);
+}
+
+uint4 ptx::load_matrices(const void *quad, int line)
+{
+    uint4 own = emu::read_shared_quad(quad);
+    emu::converge(~0U, emu::deal_matrices, &own, line);
+    return own;
+}
+
+unsigned ptx::redux_add(unsigned value, int line)
+{
+    emu::need_ampere("redux");
+    emu::converge(~0U, emu::reduce_lanes<true>, &value, line);
+    return value;
+}
+
+unsigned ptx::redux_max(unsigned value, int line)
+{
+    emu::need_ampere("redux");
+    emu::converge(~0U, emu::reduce_lanes<false>, &value, line);
+    return value;
 }

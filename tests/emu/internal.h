@@ -15,7 +15,7 @@
 namespace emu
 {
 
-/* The limits of compute capability 8.0 and later. */
+/* The limits of compute capability 7.5 and later. */
 constexpr int WARP = 32, MOST_THREADS = 1024;
 constexpr size_t MOST_SHARED_BYTES = 48 << 10, MOST_ARGUMENT_BYTES = 4 << 10;
 
@@ -34,7 +34,10 @@ cudaError_t fail(cudaError_t error);
 /* For what would kill a real context, or silently go wrong on it. Ends the process. */
 [[noreturn]] __attribute__((format(printf, 1, 2))) void fault(const char *format, ...);
 
-constexpr int MOST_DEVICES = 4;
+/* Faults on Turing. */
+void need_ampere(const char *instruction);
+
+constexpr int MOST_DEVICES = 9;
 extern constinit thread_local int current_device;
 
 int count_devices();
@@ -89,6 +92,7 @@ void converge(unsigned mask, meeting *meet, void *operands, int line);
 
 void begin_shared_memory(size_t bytes);
 void pass_barrier();
+uint4 read_shared_quad(const void *address);
 void check_copies_are_done();
 
 /* ---- streams.cc ---- */

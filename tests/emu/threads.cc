@@ -144,6 +144,11 @@ dim3 grid_size()
     return running.of->grid;
 }
 
+dim3 block_size()
+{
+    return running.of->block;
+}
+
 void converge(unsigned mask, meeting *meet, void *operands, int line)
 {
     if (mask != ~0U)

@@ -13,17 +13,27 @@ static void *allocations[MOST_ALLOCATIONS];
 static int allocation_count;
 static cudaStream_t stream;
 static uint64_t seed;
+static struct moe_cuda_card card;
 
 bool trial_has_gpu(void)
 {
     struct cudaDeviceProp device;
-    return cudaGetDeviceProperties(&device, 0) == cudaSuccess && device.major >= 8;
+    return cudaGetDeviceProperties(&device, 0) == cudaSuccess &&
+           10 * device.major + device.minor >= 75;
+}
+
+void trial_tune(const char *settings)
+{
+    struct moe_error error;
+    assert_ok(moe_cuda_read_tuning(settings, card.tuning, &error), error);
 }
 
 int trial_setup(void **state)
 {
     (void)state;
     seed = 0;
+    trial_tune(NULL);
+    assert_cuda(moe_cuda_describe_card(&card));
     return cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) != cudaSuccess;
 }
 
@@ -78,6 +88,7 @@ struct moe_cuda_context trial_context(int rows)
         .rows = trial_upload(&rows, sizeof rows),
         .counters = allocate_zeros(MOE_CUDA_COUNTERS * sizeof(unsigned)),
         .tally = allocate_zeros((MOE_MAX_EXPERTS + 2) * sizeof(unsigned long long)),
+        .card = &card,
     };
 }
 
@@ -129,10 +140,11 @@ static void place(struct moe_tensor *tensor)
 {
     if (!tensor->format)
         return;
-    size_t rows = (size_t)tensor->rows * tensor->count, stride = moe_cuda_row_bytes(tensor);
-    uint8_t *laid_out = test_array(&arena, rows, stride);
-    moe_cuda_lay_out(tensor, 0, rows, memset(laid_out, 0xff, rows * stride));
-    tensor->data = trial_upload(laid_out, rows * stride);
+    size_t bands = (size_t)moe_cuda_bands(tensor) * tensor->count,
+           stride = moe_cuda_band_bytes(tensor);
+    uint8_t *laid_out = test_array(&arena, bands, stride);
+    moe_cuda_lay_out(tensor, 0, bands, memset(laid_out, 0xff, bands * stride));
+    tensor->data = trial_upload(laid_out, bands * stride);
 }
 
 static size_t size_of(moe_size_fn *measure, const struct trial *trial)

@@ -27,6 +27,9 @@ int trial_teardown(void **state);
 
 bool trial_has_gpu(void);
 
+/* As MOE_CUDA_TUNING does, until the test ends. */
+void trial_tune(const char *settings);
+
 void trial_default_options(struct trial *trial);
 
 float *trial_floats(size_t count);

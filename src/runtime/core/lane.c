@@ -290,12 +290,18 @@ const float *moe_lane_logits(struct moe_lane *lane, int output)
            (size_t)output * lane->plan->network->nodes[last].stage.out.width;
 }
 
+const struct moe_shortlist *moe_lane_shortlist(const struct moe_lane *lane, int output)
+{
+    int device = lane->plan->nodes[lane->plan->network->count - 1].site.device;
+    return moe_is_gpu(device) ? moe_gpu_shortlist(lane, output) : NULL;
+}
+
 int32_t moe_lane_best(struct moe_lane *lane, int output)
 {
-    int last = lane->plan->network->count - 1;
-    if (moe_is_gpu(lane->plan->nodes[last].site.device))
-        return moe_gpu_best(lane, output);
-    int width = lane->plan->network->nodes[last].stage.out.width;
+    const struct moe_shortlist *list = moe_lane_shortlist(lane, output);
+    if (list)
+        return list->best;
+    int width = lane->plan->network->nodes[lane->plan->network->count - 1].stage.out.width;
     const float *logits = moe_lane_logits(lane, output);
     return moe_all_finite(logits, width) ? moe_index_of_largest(logits, width) : -1;
 }

@@ -9,11 +9,10 @@
 #include "runtime/cpu/team.h"
 #include "runtime/gpu/gpu.h"
 
-void moe_runtime_find_gpus(struct moe_system_info *info, int most)
+struct moe_gpu_search moe_runtime_find_gpus(struct moe_system_info *info, int most)
 {
     snprintf(info->gpu, sizeof info->gpu, "this build has no CUDA");
-    if (MOE_WITH_CUDA)
-        moe_gpu_describe(info, most);
+    return MOE_WITH_CUDA ? moe_gpu_describe(info, most) : (struct moe_gpu_search){0};
 }
 
 static bool start(struct moe_runtime *runtime, struct moe_error *error)
@@ -61,6 +60,9 @@ bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *us
     moe_each_gpu (device, runtime)
         if (uses[device - MOE_FIRST_GPU].cached_experts &&
             !moe_slots_open(runtime, device, &uses[device - MOE_FIRST_GPU], error))
+            return false;
+    for (struct moe_lane *lane = runtime->lanes; moe_on_gpu(runtime) && lane; lane = lane->next)
+        if (!moe_gpu_lane_attach_cache(lane, error))
             return false;
     return true;
 }

@@ -9,6 +9,7 @@
 #ifndef MOE_RUNTIME_CORE_RUNTIME_H
 #define MOE_RUNTIME_CORE_RUNTIME_H
 
+#include "base/shortlist.h"
 #include "plan/placement.h"
 
 struct moe_runtime;
@@ -28,9 +29,15 @@ struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup,
                                      struct moe_error *error);
 void moe_runtime_close(struct moe_runtime *runtime);
 
+/* Why the list of GPUs ends where it does. */
+struct moe_gpu_search {
+    bool next_is_unusable; /* there is one, and the reason stands in place of its name */
+    bool is_cut_short;     /* there are more than were asked for, or than StarPU can take */
+};
+
 /* Fills the GPUs' fields of `info`, for the first `most`. That starts CUDA on each, which takes a
  * moment. */
-void moe_runtime_find_gpus(struct moe_system_info *info, int most);
+struct moe_gpu_search moe_runtime_find_gpus(struct moe_system_info *info, int most);
 
 /* The lane lasts as long as the runtime. */
 struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_plan *plan,
@@ -93,6 +100,9 @@ bool moe_lane_check_segment(const struct moe_lane *lane, int segment, struct moe
  */
 const float *moe_lane_logits(struct moe_lane *lane, int output);
 int32_t moe_lane_best(struct moe_lane *lane, int output);
+
+/* NULL unless the logits are on a GPU. */
+const struct moe_shortlist *moe_lane_shortlist(const struct moe_lane *lane, int output);
 
 /* While no batch is in flight: lets the workers sleep, and sums up any records. */
 void moe_runtime_rest(struct moe_runtime *runtime);

@@ -84,6 +84,14 @@ void moe_costs_record(const struct moe_call *call, int device, double tokens, do
     starpu_task_clean(&probe);
 }
 
+/* starpu_transfer_predict would multiply this by twice the number of GPUs, as if each were busy
+ * both ways. StarPU's units are microseconds and bytes. */
+double moe_bus_seconds(unsigned node, double bytes)
+{
+    return 1e-6 * (starpu_transfer_latency(STARPU_MAIN_RAM, node) +
+                   bytes / starpu_transfer_bandwidth(STARPU_MAIN_RAM, node));
+}
+
 /* Staging reads an expert once, as running it for one token does. One core stages each packet, so
  * with few of them it is slower than the bus. */
 struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device)
@@ -91,8 +99,7 @@ struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device)
     const struct moe_runtime *runtime = call->lane->runtime;
     const struct moe_session_options *options = runtime->setup.options;
     double bytes = work_of(call).bytes, given = options->speeds.bus_bytes;
-    double bus = 1e-6 * starpu_transfer_predict(STARPU_MAIN_RAM, runtime->gpus[device]->memory_node,
-                                                (size_t)bytes);
+    double bus = moe_bus_seconds(runtime->gpus[device]->memory_node, bytes);
     int stagers = moe_min(options->workers, MOE_STAGING_BUFFERS / 2);
     double staged = bytes / moe_guess_speeds(options->speeds, stagers).cpu_bytes;
     return (struct moe_costs){

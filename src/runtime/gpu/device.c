@@ -1,16 +1,11 @@
 /* A GPU: its memory, its streams, and the weights that it keeps. */
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "codelets/cuda/cuda.h"
 #include "runtime/core/scheduler.h"
 #include "runtime/gpu/private.h"
 
-enum {
-    OLDEST_MAJOR = 8,       /* for cp.async, and the tensor cores' int8 shape */
-    PACKET_BYTES = 8 << 20, /* of a tensor, that are laid out at once */
-};
+enum { PACKET_BYTES = 8 << 20 }; /* of a tensor, that are laid out at once */
 
 struct moe_allocation {
     void *memory;
@@ -24,53 +19,6 @@ bool moe_cuda_check(int status, const char *doing, struct moe_error *error)
         return true;
     cudaGetLastError(); /* or StarPU's next check would take it for its own */
     return moe_fail(error, "the GPU failed while %s: %s", doing, cudaGetErrorString(status));
-}
-
-/* Returns its free memory, or 0 with the reason in place of its name. */
-static size_t describe(int number, char *name, size_t size)
-{
-    int driver = 0;
-    struct cudaDeviceProp device;
-    size_t free_bytes = 0, total_bytes;
-    cudaError_t status = cudaGetDeviceProperties(&device, number);
-    if (status == cudaSuccess && device.major >= OLDEST_MAJOR &&
-        (status = cudaSetDevice(number)) == cudaSuccess)
-        status = cudaMemGetInfo(&free_bytes, &total_bytes);
-    if (status != cudaSuccess && cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0)
-        snprintf(name, size, "no CUDA driver is installed");
-    else if (status != cudaSuccess)
-        snprintf(name, size, "%s", cudaGetErrorString(status));
-    else if (device.major < OLDEST_MAJOR)
-        snprintf(name, size, "%.80s has compute capability %d.%d; %d.0 is needed", device.name,
-                 device.major, device.minor, OLDEST_MAJOR);
-    else
-        snprintf(name, size, "%.150s", device.name);
-    cudaGetLastError();
-    return status == cudaSuccess ? free_bytes : 0;
-}
-
-void moe_gpu_describe(struct moe_system_info *info, int most)
-{
-    most = moe_min(most, STARPU_MAXCUDADEVS);
-    for (int i = info->gpu_count = 0; i < most && i == info->gpu_count; i++) {
-        info->gpus[i].free_bytes = describe(i, info->gpus[i].name, sizeof info->gpus[i].name);
-        info->gpu_count += info->gpus[i].free_bytes > 0;
-    }
-    memcpy(info->gpu, info->gpus[0].name, sizeof info->gpu);
-    info->gpu_free_bytes = info->gpus[0].free_bytes;
-}
-
-bool moe_gpu_can_be_measured(int gpus, struct moe_error *error)
-{
-    const size_t bytes = 32 << 20;
-    cudaError_t status = cudaSuccess;
-    for (int number = 0; status == cudaSuccess && number < gpus; number++) {
-        void *memory;
-        if ((status = cudaSetDevice(number)) == cudaSuccess &&
-            (status = cudaMalloc(&memory, bytes)) == cudaSuccess)
-            status = cudaFree(memory);
-    }
-    return moe_cuda_check(status, "making room to measure the bus", error);
 }
 
 bool moe_gpu_select(const struct moe_gpu *gpu, struct moe_error *error)
@@ -131,15 +79,16 @@ bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t
 
 static void *upload(struct moe_gpu *gpu, const struct moe_tensor *tensor, struct moe_error *error)
 {
-    size_t stride = moe_cuda_row_bytes(tensor), rows = (size_t)tensor->rows * tensor->count;
-    size_t at_once = rows * stride <= PACKET_BYTES ? rows : PACKET_BYTES / stride + 1;
+    size_t stride = moe_cuda_band_bytes(tensor),
+           bands = (size_t)moe_cuda_bands(tensor) * tensor->count;
+    size_t at_once = bands * stride <= PACKET_BYTES ? bands : PACKET_BYTES / stride + 1;
     char *memory = moe_gpu_allocate(gpu, moe_gpu_tensor_bytes(tensor), false, error);
     uint8_t *packet = memory ? moe_calloc(at_once, stride, error) : NULL;
     bool ok = packet != NULL;
-    for (size_t row = 0; ok && row < rows; row += at_once) {
-        size_t count = rows - row < at_once ? rows - row : at_once;
-        moe_cuda_lay_out(tensor, row, count, packet);
-        ok = moe_gpu_copy_in(gpu, memory + row * stride, packet, count * stride, error);
+    for (size_t band = 0; ok && band < bands; band += at_once) {
+        size_t count = bands - band < at_once ? bands - band : at_once;
+        moe_cuda_lay_out(tensor, band, count, packet);
+        ok = moe_gpu_copy_in(gpu, memory + band * stride, packet, count * stride, error);
     }
     free(packet);
     return ok ? memory : NULL;
@@ -207,7 +156,9 @@ bool moe_gpu_open(struct moe_runtime *runtime, int device, struct moe_error *err
                             (int)starpu_worker_get_memory_node(worker)};
     bool ok = (gpu->nodes = moe_new(gpu->arena, struct moe_gpu_node, network->count, error)) &&
               (gpu->tensors = moe_new(gpu->arena, void *, network->tensor_count, error)) &&
-              moe_gpu_select(gpu, error) && make_streams(gpu, error);
+              moe_gpu_select(gpu, error) && make_streams(gpu, error) &&
+              moe_cuda_check(moe_cuda_describe_card(&gpu->card), "being described", error) &&
+              moe_cuda_read_tuning(getenv("MOE_CUDA_TUNING"), gpu->card.tuning, error);
     for (int i = 0; ok && i < network->count; i++)
         ok = (plan->nodes[i].site.device != device || add_node(gpu, plan, i, error)) &&
              moe_keep_going("uploading", (i + 1.0) / network->count, error);

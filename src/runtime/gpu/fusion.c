@@ -29,14 +29,47 @@ static bool await(const struct capture *work, int index, int stream)
     return check(work, cudaStreamWaitEvent(work->streams[stream], work->ends[index], 0));
 }
 
-static bool add_node(const struct capture *work, int node)
+/* How many nodes from `first` on might share a kernel. A profile has to time each by itself. */
+static int count_joinable(const struct capture *work, int first)
 {
     const struct moe_plan *plan = work->lane->plan;
-    struct moe_node_plan own = plan->nodes[node];
-    struct moe_call call = {work->lane, work->run, node, moe_plan_rows(plan, node)};
-    return (own.awaits < 0 || await(work, own.awaits - work->run->first, own.stream)) &&
-           moe_gpu_launch(&call, work->streams[own.stream], work->error) &&
-           (!own.awaited || mark(work, node - work->run->first, own.stream));
+    const struct moe_node *nodes = plan->network->nodes;
+    int most = work->lane->runtime->recorder ? 1 : MOE_CUDA_MOST_JOINED, next = first + 1;
+    while (next < moe_min(first + most, work->run->end) && plan->nodes[next].awaits < 0 &&
+           plan->nodes[next].stream == plan->nodes[first].stream &&
+           nodes[next].all_rows == nodes[first].all_rows)
+        next++;
+    return next - first;
+}
+
+/* Adds node number `*next` and any that join it, and moves on past them. */
+static bool add_kernels(const struct capture *work, int *next)
+{
+    const struct moe_plan *plan = work->lane->plan;
+    struct moe_node_plan own = plan->nodes[*next];
+    struct moe_call call = {work->lane, work->run, *next, moe_plan_rows(plan, *next)};
+    if (own.awaits >= 0 && !await(work, own.awaits - work->run->first, own.stream))
+        return false;
+    int count =
+        moe_gpu_launch(&call, count_joinable(work, *next), work->streams[own.stream], work->error);
+    for (; *next < call.node + count; ++*next)
+        if (plan->nodes[*next].awaited && !mark(work, *next - work->run->first, own.stream))
+            return false;
+    return count > 0;
+}
+
+/* The GPU's share of a hybrid stage. Its kernels find the experts by the dispatch's table. */
+static bool add_closing(const struct capture *work, const struct moe_run *hybrid)
+{
+    const enum moe_part_kind parts[] = {MOE_PROLOGUE, MOE_OWN_EXPERTS, MOE_EPILOGUE};
+    struct moe_call call = {work->lane, hybrid, hybrid->first,
+                            moe_plan_rows(work->lane->plan, hybrid->first)};
+    bool ok = true;
+    for (int i = 0; ok && i < MOE_COUNT(parts); i++) {
+        call.part.kind = parts[i];
+        ok = moe_gpu_launch(&call, 1, work->streams[0], work->error) > 0;
+    }
+    return ok;
 }
 
 static bool add_nodes(const struct capture *work)
@@ -45,9 +78,10 @@ static bool add_nodes(const struct capture *work)
     bool forks = false;
     for (int node = work->run->first; node < work->run->end; node++)
         forks |= work->lane->plan->nodes[node].stream == 1;
-    bool ok = !forks || (mark(work, fork, 0) && await(work, fork, 1));
-    for (int node = work->run->first; ok && node < work->run->end; node++)
-        ok = add_node(work, node);
+    bool ok = (!work->run->closes || add_closing(work, work->run->closes)) &&
+              (!forks || (mark(work, fork, 0) && await(work, fork, 1)));
+    for (int node = work->run->first; ok && node < work->run->end;)
+        ok = add_kernels(work, &node);
     return ok && (!forks || (mark(work, join, 1) && await(work, join, 0)));
 }
 

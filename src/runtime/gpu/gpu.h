@@ -7,7 +7,11 @@
 /* ---- Before StarPU starts ---- */
 
 /* See moe_runtime_find_gpus. */
-void moe_gpu_describe(struct moe_system_info *info, int most);
+struct moe_gpu_search moe_gpu_describe(struct moe_system_info *info, int most);
+
+/* Sets a number for each visible GPU that is the same in every process, whatever its index there.
+ */
+void moe_gpu_identify(uint64_t identities[MOE_MAX_GPUS]);
 
 /* Whether each of the first GPUs has room for StarPU to measure the bus; it would abort if not. */
 bool moe_gpu_can_be_measured(int gpus, struct moe_error *error);
@@ -42,6 +46,10 @@ void moe_gpu_take_tallies(struct moe_runtime *runtime, int device);
 /* ---- A lane's work ---- */
 
 bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error);
+
+/* Captures the graphs that read the expert cache, once that has its memory. */
+bool moe_gpu_lane_attach_cache(struct moe_lane *lane, struct moe_error *error);
+
 void moe_gpu_lane_close(struct moe_lane *lane);
 
 /* Queues a call on this CUDA worker's stream. */
@@ -52,7 +60,7 @@ void moe_gpu_run(const struct moe_call *call);
 bool moe_gpu_lane_end(struct moe_lane *lane, struct moe_error *error);
 
 /* See moe_cuda_pick. */
-int32_t moe_gpu_best(const struct moe_lane *lane, int output);
+const struct moe_shortlist *moe_gpu_shortlist(const struct moe_lane *lane, int output);
 
 /* ---- The expert cache. doc/offload.md describes it. ---- */
 

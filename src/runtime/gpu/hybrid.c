@@ -18,13 +18,13 @@ void moe_hybrid_find_experts(const struct moe_call *call, struct moe_job *job)
     const struct moe_slots *slots = slots_of(call);
     size_t slot = call->part.kind == MOE_ONE_EXPERT ? call->slot : 0;
     job->assignment.slot_bytes = slots->slot_bytes;
-    for (int i = 0, row = 0; slots->memory && i < MOE_MAX_WEIGHTS; i++) {
+    for (int i = 0, band = 0; slots->memory && i < MOE_MAX_WEIGHTS; i++) {
         struct moe_weight *weight = &job->stage.weights[i];
         if (!weight->per_expert)
             continue;
         weight->matrix.data =
-            slots->memory + slot * slots->slot_bytes + moe_cuda_expert_offset(&job->stage, row);
-        row += weight->matrix.rows;
+            slots->memory + slot * slots->slot_bytes + moe_cuda_expert_offset(&job->stage, band);
+        band += moe_cuda_bands(&weight->matrix);
     }
 }
 

@@ -1,8 +1,17 @@
 /* Launching a lane's work on a GPU, and what comes back. */
 #include <cuda_runtime_api.h>
 
-#include "codelets/cuda/cuda.h"
 #include "runtime/gpu/private.h"
+
+static bool capture(struct moe_lane *lane, bool with_cache, struct moe_error *error)
+{
+    const struct moe_plan *plan = lane->plan;
+    for (int i = 0; i < plan->run_count; i++)
+        if (plan->runs[i].kind == MOE_FUSED && (plan->runs[i].closes != NULL) == with_cache &&
+            !(lane->gpu->graphs[i] = moe_gpu_fuse(lane, &plan->runs[i], error)))
+            return false;
+    return true;
+}
 
 bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error)
 {
@@ -11,20 +20,19 @@ bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error)
     struct moe_gpu_lane *own = lane->gpu = moe_new(&runtime->arena, struct moe_gpu_lane, 1, error);
     if (!own ||
         !(own->graphs = moe_new(&runtime->arena, cudaGraphExec_t, plan->run_count, error)) ||
-        !(own->best = moe_gpu_pin(runtime, plan->limits.outputs * sizeof *own->best, error)))
+        !(own->lists = moe_gpu_pin(runtime, plan->limits.outputs * sizeof *own->lists, error)))
         return false;
     moe_each_gpu (device, runtime)
         if (lane->batch->memory[device] &&
             !(own->counters[device] = moe_gpu_allocate(runtime->gpus[device],
                                                        moe_gpu_counter_bytes(plan), true, error)))
             return false;
-    if (lane->runtime->recorder && !moe_gpu_stamps_open(lane, error))
-        return false;
-    for (int i = 0; i < plan->run_count; i++)
-        if (plan->runs[i].kind == MOE_FUSED &&
-            !(own->graphs[i] = moe_gpu_fuse(lane, &plan->runs[i], error)))
-            return false;
-    return true;
+    return (!runtime->recorder || moe_gpu_stamps_open(lane, error)) && capture(lane, false, error);
+}
+
+bool moe_gpu_lane_attach_cache(struct moe_lane *lane, struct moe_error *error)
+{
+    return capture(lane, true, error);
 }
 
 void moe_gpu_lane_close(struct moe_lane *lane)
@@ -35,7 +43,7 @@ void moe_gpu_lane_close(struct moe_lane *lane)
             cudaGraphExecDestroy(own->graphs[i]);
 }
 
-/* What comes after an op: any copy of its wanted rows, and after the last, the best tokens. */
+/* What comes after an op: any copy of its wanted rows, and after the last, the shortlists. */
 static void launch_followers(const struct moe_call *call, const struct moe_job *job)
 {
     const struct moe_plan *plan = call->lane->plan;
@@ -50,44 +58,85 @@ static void launch_followers(const struct moe_call *call, const struct moe_job *
     job->cuda->counters =
         own->counters[plan->nodes[call->node].site.device] + stages * MOE_CUDA_COUNTERS;
     moe_cuda_pick(job->cuda, (const float *)((const char *)job->out + offset), plan->limits.outputs,
-                  job->stage.out.width, own->best);
+                  job->stage.out.width, own->lists);
 }
 
-bool moe_gpu_launch(const struct moe_call *call, cudaStream_t stream, struct moe_error *error)
+/* A hybrid stage's other parts are timed by the host, where they lie far apart. */
+static bool is_stamped(const struct moe_call *call)
 {
-    const struct moe_network *network = call->lane->plan->network;
-    const struct moe_node *node = &network->nodes[call->node];
+    return !call->lane->plan->nodes[call->node].site.cached || call->part.kind == MOE_EPILOGUE ||
+           call->run->is_closed_by_graph;
+}
+
+static void *rounded_input(const struct moe_call *call, int device)
+{
+    const struct moe_plan *plan = call->lane->plan;
+    int maker = moe_plan_rounded_input(plan, call->node);
+    return maker < 0 ? NULL : call->lane->buffers[plan->nodes[maker].workspace]->memory[device];
+}
+
+static struct moe_job job_of(const struct moe_call *call, cudaStream_t stream,
+                             struct moe_cuda_context *context)
+{
+    const struct moe_node *node = moe_call_node(call);
     int device = call->lane->plan->nodes[call->node].site.device;
-    /* A hybrid stage's other parts are timed by the host, since they lie far apart. */
-    bool stamped =
-        !call->lane->plan->nodes[call->node].site.cached || call->part.kind == MOE_EPILOGUE;
-    const struct moe_gpu_node *shared = &call->lane->runtime->gpus[device]->nodes[call->node];
+    const struct moe_gpu *gpu = call->lane->runtime->gpus[device];
     const struct moe_gpu_lane *own = call->lane->gpu;
     struct moe_job job = moe_task_job(call);
-    struct moe_cuda_context context = {
+    *context = (struct moe_cuda_context){
         .stream = stream,
         .rows = node->all_rows ? &job.batch->count : &job.batch->wanted,
-        .table = shared->table,
+        .table = gpu->nodes[call->node].table,
         .counters = own->counters[device] + (size_t)node->source->entry * MOE_CUDA_COUNTERS,
-        .tally = shared->tally,
-        .stamps = stamped && own->stamps[device]
+        .tally = gpu->nodes[call->node].tally,
+        .stamps = is_stamped(call) && own->stamps[device]
                       ? own->stamps[device] + (size_t)call->node * MOE_SUBSTAGES
                       : NULL,
+        .card = &gpu->card,
+        .op = node->source->op->cuda,
+        .rounded_input = rounded_input(call, device),
     };
     job.rows = moe_max(job.rows, 1); /* a grid cannot be empty */
-    job.cuda = &context;
-    node->source->op->cuda->launch(&job);
-    if (moe_does(&job, MOE_EPILOGUE))
-        launch_followers(call, &job);
-    if (own->workers && stamped && call->run->kind != MOE_FUSED)
+    job.cuda = context;
+    return job;
+}
+
+static bool finish_launch(const struct moe_call *call, const struct moe_job *job,
+                          struct moe_error *error)
+{
+    const struct moe_gpu_lane *own = call->lane->gpu;
+    struct moe_cuda_context *context = job->cuda;
+    if (moe_does(job, MOE_EPILOGUE))
+        launch_followers(call, job);
+    if (own->workers && is_stamped(call) && call->run->kind != MOE_FUSED &&
+        !call->run->is_closed_by_graph)
         own->workers[call->node] = starpu_worker_get_id();
     void *routes = moe_recorder_routes(call->lane, call->node);
-    if (routes && context.status == cudaSuccess)
-        context.status = (int)cudaMemcpyAsync(routes, job.out,
-                                              moe_value_bytes(job.stage.out, job.limits, job.rows),
-                                              cudaMemcpyDeviceToHost, stream);
-    return moe_cuda_check(context.status, "launching a kernel", error) ||
-           moe_node_blame(node, error);
+    if (routes && context->status == cudaSuccess)
+        context->status = (int)cudaMemcpyAsync(
+            routes, job->out, moe_value_bytes(job->stage.out, job->limits, job->rows),
+            cudaMemcpyDeviceToHost, context->stream);
+    return moe_cuda_check(context->status, "launching a kernel", error) ||
+           moe_node_blame(moe_call_node(call), error);
+}
+
+int moe_gpu_launch(const struct moe_call *call, int most, cudaStream_t stream,
+                   struct moe_error *error)
+{
+    struct moe_cuda_context contexts[MOE_CUDA_MOST_JOINED];
+    struct moe_job jobs[MOE_CUDA_MOST_JOINED];
+    struct moe_call own = *call;
+    for (int i = 0; i < most; i++) {
+        own.node = call->node + i;
+        jobs[i] = job_of(&own, stream, &contexts[i]);
+    }
+    int count = moe_cuda_launch_joined(jobs, most);
+    for (int i = 0; i < count; i++) {
+        own.node = call->node + i;
+        if (!finish_launch(&own, &jobs[i], error))
+            return 0;
+    }
+    return count;
 }
 
 static bool replay(const struct moe_call *call, cudaStream_t stream, struct moe_error *error)
@@ -104,7 +153,7 @@ void moe_gpu_run(const struct moe_call *call)
         return;
     bool ok = (!moe_interrupted() || moe_fail(&error, "interrupted")) &&
               (call->run->kind == MOE_FUSED ? replay(call, stream, &error)
-                                            : moe_gpu_launch(call, stream, &error));
+                                            : moe_gpu_launch(call, 1, stream, &error));
     if (!ok)
         moe_lane_fail(call->lane, &error);
 }
@@ -121,7 +170,7 @@ bool moe_gpu_lane_end(struct moe_lane *lane, struct moe_error *error)
     return true;
 }
 
-int32_t moe_gpu_best(const struct moe_lane *lane, int output)
+const struct moe_shortlist *moe_gpu_shortlist(const struct moe_lane *lane, int output)
 {
-    return lane->gpu->best[output];
+    return &lane->gpu->lists[output];
 }

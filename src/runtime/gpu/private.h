@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "codelets/cuda/layout.h"
+#include "codelets/cuda/cuda.h"
 #include "runtime/gpu/gpu.h"
 
 /* Whether a call of CUDA's succeeded. `doing` completes "the GPU failed while". */
@@ -16,6 +16,7 @@ struct moe_gpu {
     struct moe_arena *arena;
     int number; /* CUDA's */
     int memory_node;
+    struct moe_cuda_card card;
     /* For setting up and capturing. Tasks run on StarPU's own. */
     struct CUstream_st *streams[MOE_STREAMS];
     struct moe_allocation *allocations;
@@ -38,7 +39,7 @@ bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t
 /* ---- lane.c, stamps.c and fusion.c: a lane's work ---- */
 
 struct moe_gpu_lane {
-    int32_t *best; /* of each wanted row; pinned, so it needs no copy and no task */
+    struct moe_shortlist *lists; /* of each wanted row; pinned, so they need no copy and no task */
     unsigned *counters[MOE_DEVICES]; /* for each stage of the graph; NULL on an unused device */
     struct CUgraphExec_st **graphs;  /* for each run; NULL unless it is fused */
     /* With a profile, for each node: */
@@ -46,9 +47,10 @@ struct moe_gpu_lane {
     int *workers;                                         /* that ran it, unless it is fused */
 };
 
-/* Queues the kernels of one node. */
-bool moe_gpu_launch(const struct moe_call *call, struct CUstream_st *stream,
-                    struct moe_error *error);
+/* Queues the kernels of a call's node, and of up to `most` - 1 after it that can share them: see
+ * moe_cuda_launch_joined. Returns how many nodes that makes, or 0 after an error. */
+int moe_gpu_launch(const struct moe_call *call, int most, struct CUstream_st *stream,
+                   struct moe_error *error);
 
 bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error);
 
@@ -88,7 +90,7 @@ struct moe_slots {
     struct {
         struct moe_staging staging; /* its own, so that no token's upload waits for it */
         struct moe_call call;       /* the latest hybrid stage's */
-        int row;                    /* that the expert has reached */
+        int band;                   /* that the expert has reached */
         bool running, staged;
     } warming;
     /* The cudaError_t of an upload that failed, so that some slot does not hold its expert. Every
@@ -116,6 +118,9 @@ void moe_warm(struct moe_slots *slots, const struct moe_call *call);
 /* Of one of a call's experts on a device. */
 double moe_costs_predict(const struct moe_call *call, int device, int tokens);
 void moe_costs_record(const struct moe_call *call, int device, double tokens, double seconds);
+
+/* Of a copy to one of StarPU's memory nodes. */
+double moe_bus_seconds(unsigned node, double bytes);
 
 struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device);
 

@@ -7,7 +7,7 @@ enum { UPLOAD_PACKET_BYTES = 4 << 20, WARMING_PACKET_BYTES = 512 << 10 };
 struct opening {
     struct moe_runtime *runtime;
     struct moe_slots *slots;
-    size_t longest_row;
+    size_t longest_band;
     struct moe_error *error;
 };
 
@@ -30,8 +30,8 @@ static bool number_experts(struct opening *work, const struct moe_gpu_use *use)
             slots->nodes[experts++] = node;
         for (int i = 0; i < MOE_MAX_WEIGHTS; i++)
             if (stage->weights[i].per_expert &&
-                moe_cuda_row_bytes(&stage->weights[i].matrix) > work->longest_row)
-                work->longest_row = moe_cuda_row_bytes(&stage->weights[i].matrix);
+                moe_cuda_band_bytes(&stage->weights[i].matrix) > work->longest_band)
+                work->longest_band = moe_cuda_band_bytes(&stage->weights[i].matrix);
     }
     return moe_cache_init(&slots->cache, experts, use->slots, (float)chosen / (float)experts, arena,
                           work->error);
@@ -55,7 +55,7 @@ static void allocate(const struct opening *work, struct moe_gpu_use *use)
 static bool add_staging(const struct opening *work, struct moe_staging *staging, size_t bytes)
 {
     bytes = bytes < work->slots->slot_bytes ? bytes : work->slots->slot_bytes;
-    staging->bytes = bytes > work->longest_row ? bytes : work->longest_row;
+    staging->bytes = bytes > work->longest_band ? bytes : work->longest_band;
     return (staging->memory = moe_gpu_pin(work->runtime, staging->bytes, work->error)) &&
            (staging->order = moe_data_add_order(work->runtime, work->error));
 }
@@ -66,14 +66,14 @@ static bool fill(const struct opening *work, int slot)
     const struct moe_staging *staging = &slots->ring[0];
     int node = slots->nodes[slots->cache.expert_in[slot]];
     const struct moe_stage *stage = &work->runtime->setup.plan->network->nodes[node].stage;
-    struct moe_expert_rows rows = {slots->cache.expert_in[slot] - slots->first_experts[node]};
+    struct moe_expert_bands bands = {slots->cache.expert_in[slot] - slots->first_experts[node]};
     char *memory = slots->memory + slot * slots->slot_bytes;
-    while (rows.end < moe_cuda_expert_rows(stage)) {
-        rows = moe_cuda_expert_packet(stage, rows.expert, rows.end, staging->bytes);
-        size_t start = moe_cuda_expert_offset(stage, rows.first);
-        moe_cuda_lay_out_expert(stage, rows, staging->memory);
+    while (bands.end < moe_cuda_expert_bands(stage)) {
+        bands = moe_cuda_expert_packet(stage, bands.expert, bands.end, staging->bytes);
+        size_t start = moe_cuda_expert_offset(stage, bands.first);
+        moe_cuda_lay_out_expert(stage, bands, staging->memory);
         if (!moe_gpu_copy_in(work->runtime->gpus[slots->device], memory + start, staging->memory,
-                             moe_cuda_expert_offset(stage, rows.end) - start, work->error))
+                             moe_cuda_expert_offset(stage, bands.end) - start, work->error))
             return false;
     }
     return (slots->handles[slot] = moe_data_add_part(work->runtime, slots->device, memory,

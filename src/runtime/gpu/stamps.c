@@ -64,7 +64,7 @@ bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error)
 static int worker_of(const struct moe_lane *lane, const struct moe_run *run, int node)
 {
     struct moe_node_plan own = lane->plan->nodes[node];
-    if (run->kind != MOE_FUSED)
+    if (run->kind != MOE_FUSED && !run->is_closed_by_graph)
         return lane->gpu->workers[node];
     return moe_scheduler_worker(moe_queue_of(own.site.device, MOE_COMPUTING), own.stream);
 }

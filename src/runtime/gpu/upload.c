@@ -9,20 +9,20 @@ struct packet {
     struct moe_call call;
     struct moe_slots *slots;
     const struct moe_staging *staging;
-    struct moe_expert_rows rows;
+    struct moe_expert_bands bands;
     size_t start, bytes; /* in the slot */
     bool warms;
     struct moe_stopwatch watch;
 };
 
 static struct packet packet_from(struct moe_slots *slots, const struct moe_call *call,
-                                 const struct moe_staging *staging, int row)
+                                 const struct moe_staging *staging, int band)
 {
     const struct moe_stage *stage = &moe_call_node(call)->stage;
     struct packet packet = {*call, slots, staging,
-                            moe_cuda_expert_packet(stage, call->part.expert, row, staging->bytes),
-                            moe_cuda_expert_offset(stage, row)};
-    packet.bytes = moe_cuda_expert_offset(stage, packet.rows.end) - packet.start;
+                            moe_cuda_expert_packet(stage, call->part.expert, band, staging->bytes),
+                            moe_cuda_expert_offset(stage, band)};
+    packet.bytes = moe_cuda_expert_offset(stage, packet.bands.end) - packet.start;
     packet.warms = staging == &slots->warming.staging;
     return packet;
 }
@@ -31,7 +31,7 @@ static void start_watch(struct packet *packet)
 {
     packet->watch = moe_task_stopwatch(&packet->call);
     packet->watch.task.transfer =
-        (struct moe_transfer){(int)packet->bytes, packet->rows.expert, packet->warms};
+        (struct moe_transfer){(int)packet->bytes, packet->bands.expert, packet->warms};
 }
 
 /* Warming stops while the runtime rests. Any other upload goes on even after
@@ -43,7 +43,7 @@ static void stage_packet(void *buffers[], void *argument)
     if (packet->warms && !(packet->slots->warming.staged = !packet->call.lane->runtime->resting))
         return;
     start_watch(packet);
-    moe_cuda_lay_out_expert(&moe_call_node(&packet->call)->stage, packet->rows,
+    moe_cuda_lay_out_expert(&moe_call_node(&packet->call)->stage, packet->bands,
                             packet->staging->memory);
     moe_stopwatch_end(&packet->watch);
 }
@@ -76,9 +76,9 @@ static void end_copy(void *argument)
     pthread_mutex_lock(&slots->lock);
     if (slots->warming.staged) {
         moe_counts_of(slots, &packet->call)->uploaded_bytes += packet->bytes;
-        slots->warming.row = packet->rows.end;
+        slots->warming.band = packet->bands.end;
     }
-    if (slots->warming.row == moe_cuda_expert_rows(&moe_call_node(&packet->call)->stage))
+    if (slots->warming.band == moe_cuda_expert_bands(&moe_call_node(&packet->call)->stage))
         slots->cache.warming = MOE_NO_EXPERT;
     slots->warming.running = false;
     moe_warm(slots, &slots->warming.call);
@@ -119,14 +119,14 @@ static bool submit(const struct packet *packet, bool copies, double seconds)
 void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe_costs costs)
 {
     size_t bytes = moe_cuda_expert_bytes(&moe_call_node(call)->stage);
-    for (int row = 0; row < moe_cuda_expert_rows(&moe_call_node(call)->stage);) {
+    for (int band = 0; band < moe_cuda_expert_bands(&moe_call_node(call)->stage);) {
         slots->turn = (slots->turn + 1) % MOE_STAGING_BUFFERS;
-        struct packet packet = packet_from(slots, call, &slots->ring[slots->turn], row);
+        struct packet packet = packet_from(slots, call, &slots->ring[slots->turn], band);
         double share = (double)packet.bytes / (double)bytes;
         if (!submit(&packet, false, share * costs.staging) ||
             !submit(&packet, true, share * costs.upload))
             return;
-        row = packet.rows.end;
+        band = packet.bands.end;
     }
     moe_counts_of(slots, call)->uploaded_bytes += bytes;
 }
@@ -138,13 +138,13 @@ void moe_warm(struct moe_slots *slots, const struct moe_call *call)
     if (slots->warming.running || call->lane->runtime->resting)
         return;
     if (cache->warming == MOE_NO_EXPERT) {
-        slots->warming.row = 0;
+        slots->warming.band = 0;
         if (!moe_cache_begin_warming(cache))
             return;
     }
     own.node = slots->nodes[cache->warming];
     own.part.expert = cache->warming - slots->first_experts[own.node];
     own.slot = cache->slot_of[cache->warming];
-    struct packet packet = packet_from(slots, &own, &slots->warming.staging, slots->warming.row);
+    struct packet packet = packet_from(slots, &own, &slots->warming.staging, slots->warming.band);
     slots->warming.running = submit(&packet, false, 0) && submit(&packet, true, 0);
 }

@@ -18,13 +18,15 @@ namespace emu
 __attribute__((const)) unsigned thread_number();
 __attribute__((const)) uint3 block_index();
 __attribute__((const)) dim3 grid_size();
+__attribute__((const)) dim3 block_size();
+
+/* 75 for 7.5 */
+__attribute__((const)) int capability();
 
 /* `line` tells one call from another, since lanes that meet must do so at the same one. */
 bool barrier(bool vote, int line);
 unsigned shuffle_xor(unsigned mask, unsigned value, int distance, int line);
 unsigned ballot(unsigned mask, bool vote, int line);
-enum class reduction { sum, least, most };
-int64_t reduce(unsigned mask, reduction kind, int64_t value, int line);
 void copy_async(void *to, const void *from, size_t bytes);
 
 struct kernel_call {
@@ -67,6 +69,8 @@ cudaError_t cudaLaunchKernel(void (*kernel)(T, U), dim3 grid, dim3 block, void *
 #define threadIdx (uint3{emu::thread_number(), 0, 0})
 #define blockIdx emu::block_index()
 #define gridDim emu::grid_size()
+#define blockDim emu::block_size()
+#define ON_TURING (emu::capability() < 80)
 
 template <class T> T min(T a, T b)
 {
@@ -190,26 +194,18 @@ inline unsigned __ballot_sync(unsigned mask, int vote, int line = __builtin_LINE
     return emu::ballot(mask, vote, line);
 }
 
-template <class T> T __reduce_add_sync(unsigned mask, T value, int line = __builtin_LINE())
-{
-    return (T)emu::reduce(mask, emu::reduction::sum, value, line);
-}
-
-template <class T> T __reduce_min_sync(unsigned mask, T value, int line = __builtin_LINE())
-{
-    return (T)emu::reduce(mask, emu::reduction::least, value, line);
-}
-
-template <class T> T __reduce_max_sync(unsigned mask, T value, int line = __builtin_LINE())
-{
-    return (T)emu::reduce(mask, emu::reduction::most, value, line);
-}
-
 namespace ptx
 {
 
-int4 mma_int8(uint4 a, uint2 b, int4 c, int line = __builtin_LINE());
-float4 mma_f16(uint4 a, uint2 b, float4 c, int line = __builtin_LINE());
+int4 mma_m16n8k32_s8(uint4 a, uint2 b, int4 c, int line = __builtin_LINE());
+int4 mma_m16n8k16_s8(uint2 a, unsigned b, int4 c, int line = __builtin_LINE());
+int2 mma_m8n8k16_s8(unsigned a, unsigned b, int2 c, int line = __builtin_LINE());
+float4 mma_m16n8k16_f16(uint4 a, uint2 b, float4 c, int line = __builtin_LINE());
+float4 mma_m16n8k16_bf16(uint4 a, uint2 b, float4 c, int line = __builtin_LINE());
+float4 mma_m16n8k8_f16(uint2 a, unsigned b, float4 c, int line = __builtin_LINE());
+uint4 load_matrices(const void *quad, int line = __builtin_LINE());
+unsigned redux_add(unsigned value, int line = __builtin_LINE());
+unsigned redux_max(unsigned value, int line = __builtin_LINE());
 unsigned long long nanoseconds();
 void wait_for_copies();
 void prefetch_to_l2(const void *global);

@@ -1,0 +1,81 @@
+/* RMSNorm by one block, for its own kernel and for those that it is joined to. Sums are f32, since
+ * doubles are slow on most cards. */
+#ifndef MOE_CUDA_RMSNORM_CUH
+#define MOE_CUDA_RMSNORM_CUH
+
+#include "codelets/cuda/step.cuh"
+
+namespace moe_cuda
+{
+
+constexpr int NORM_WARPS = 8, NORM_THREADS = NORM_WARPS * WARP;
+constexpr size_t NORM_SHARED_BYTES = NORM_WARPS * sizeof(float);
+
+struct normalization {
+    const float *in, *weights;
+    int groups, width; /* of a group */
+    int weight_stride; /* from one group's weights to the next's */
+    float eps;
+    float *out;
+    rounded_step *rounded; /* with one group */
+    int prefetch_bytes;
+    faults fault;
+};
+
+normalization normalization_of(const moe_job *job);
+
+/* One group of one row. All of the block must call each function but `at`. Thread t reads only
+ * the eights t, t + NORM_THREADS and so on, so it may just have written them. */
+class normalized
+{
+    const normalization &work;
+    const float *weights;
+    size_t row, start;
+    float factor;
+
+  public:
+    __device__ normalized(const normalization &of, int index, int group)
+        : work(of), weights(of.weights + (size_t)group * of.weight_stride), row(index),
+          start((row * of.groups + group) * of.width)
+    {
+        prefetch(weights, work.width * sizeof(float), work.prefetch_bytes, thread(), NORM_THREADS);
+        float sum = 0, *sums = static_cast<float *>(ptx::shared_memory());
+        for (int column = thread() * 8; column < work.width; column += NORM_THREADS * 8) {
+            eight values = load_eight(work.in + start + column, work.width - column);
+            sum = add_products(values, values, sum);
+        }
+        sum = warp_sum(sum);
+        if (lane() == 0)
+            sums[warp()] = sum;
+        __syncthreads();
+        sum = warp_sum<NORM_WARPS>(sums[lane() % NORM_WARPS]);
+        if (!is_finite(sum) && thread() == 0)
+            work.fault.report(index);
+        factor = 1 / sqrtf(sum / (float)work.width + work.eps);
+    }
+
+    __device__ eight at(int column) const
+    {
+        eight values = load_eight(work.in + start + column, work.width - column);
+        eight scales = load_eight(weights + column, work.width - column);
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            values.at[i] = column + i < work.width ? scales.at[i] * (values.at[i] * factor) : 0;
+        return values;
+    }
+
+    __device__ void store() const
+    {
+        for (int first = warp() * WARP * 8; first < work.width; first += NORM_THREADS * 8) {
+            int column = first + lane() * 8;
+            eight values = at(column);
+            store_eight(work.out + start + column, work.width - column, values);
+            if (work.rounded)
+                round_values(values.at, column, rounded_row(work.rounded, row, work.width, column));
+        }
+    }
+};
+
+} // namespace moe_cuda
+
+#endif

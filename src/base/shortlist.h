@@ -1,0 +1,23 @@
+/* The best few of a row's logits. A GPU writes it, and it is often all that a sampler needs. */
+#ifndef MOE_BASE_SHORTLIST_H
+#define MOE_BASE_SHORTLIST_H
+
+#include <stdint.h>
+
+struct moe_candidate {
+    float logit;
+    int32_t token;
+};
+
+enum { MOE_SHORTLIST_LEAST = 64, MOE_SHORTLIST_MOST = 160 };
+
+/* Of two equal logits, the lower token is the better. */
+struct moe_shortlist {
+    int32_t best; /* -1 if any logit is not finite */
+    /* The best `count` tokens, in any order. That is at least MOE_SHORTLIST_LEAST or all there are;
+     * or else 0, where the search went wide. */
+    int32_t count;
+    struct moe_candidate items[MOE_SHORTLIST_MOST];
+};
+
+#endif
