@@ -23,16 +23,25 @@ static bool hand_over(moe_logits_fn *on_logits, void *user, const float *logits,
                              : moe_fail(error, "the function that takes logits refused them");
 }
 
-/* `next` is the best token so far. Logits leave a GPU only where more than that is needed. */
+/* Logits leave a GPU only where its shortlist will not do. */
+static int32_t sample(struct moe_request_state *request, struct moe_lane *lane, int output)
+{
+    const struct moe_tokens *history = &request->sequence.tokens;
+    const struct moe_shortlist *list = moe_lane_shortlist(lane, output);
+    if (list && moe_shortlist_suffices(request->sampler, list))
+        return moe_sample_shortlist(request->sampler, list);
+    return moe_sample_after(request->sampler, moe_lane_logits(lane, output), history->ids,
+                            history->count);
+}
+
+/* `next` is the best token so far. */
 static bool choose(const struct moe_reply_rules *rules, struct moe_request_state *request,
                    struct moe_lane *lane, int output, struct moe_error *error)
 {
-    const struct moe_tokens *history = &request->sequence.tokens;
     if (request->forced && request->generated < request->max_tokens)
         request->next = request->forced[request->generated];
     else if (!moe_sampler_is_greedy(request->sampler))
-        request->next = moe_sample_after(request->sampler, moe_lane_logits(lane, output),
-                                         history->ids, history->count);
+        request->next = sample(request, lane, output);
     if (request->next < 0)
         return moe_fail_usage(error, "no token can go on with the reply: the schema allows no "
                                      "value there, or all that it allows are banned");

@@ -4,16 +4,12 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/arena.h"
 #include "base/arith.h"
 #include "base/random.h"
 #include "text/grammar/xgrammar.h"
-
-struct candidate {
-    float logit;
-    int32_t token;
-};
 
 struct moe_sampler {
     struct moe_sampling sampling; /* its seed is the generator's state */
@@ -26,7 +22,7 @@ struct moe_sampler {
     float *biases, *adjusted;
     int *counts; /* zeros between calls */
     struct moe_arena arena;
-    struct candidate candidates[];
+    struct moe_candidate candidates[];
 };
 
 struct moe_sampling moe_sampling_defaults(void)
@@ -54,7 +50,7 @@ struct moe_sampler *moe_sampler_open(const struct moe_sampling *sampling, int vo
     if (!check(sampling, vocabulary, error))
         return NULL;
     struct moe_sampler *sampler =
-        moe_calloc(1, sizeof *sampler + vocabulary * sizeof(struct candidate), error);
+        moe_calloc(1, sizeof *sampler + vocabulary * sizeof(struct moe_candidate), error);
     if (sampler) {
         sampler->sampling = *sampling;
         sampler->vocabulary = vocabulary;
@@ -211,7 +207,7 @@ static const float *adjust(struct moe_sampler *sampler, const float *logits, con
 
 static int best_first(const void *left, const void *right)
 {
-    const struct candidate *a = left, *b = right;
+    const struct moe_candidate *a = left, *b = right;
     return a->logit != b->logit ? (a->logit < b->logit) - (a->logit > b->logit)
                                 : a->token - b->token;
 }
@@ -220,13 +216,13 @@ static int best_first(const void *left, const void *right)
  * and sets a bar that nearly all later tokens fail. */
 static int keep_best(struct moe_sampler *sampler, const float *logits, int most)
 {
-    struct candidate *candidates = sampler->candidates;
+    struct moe_candidate *candidates = sampler->candidates;
     int count = 0;
     float bar = NAN;
     for (int32_t token = 0; token < sampler->vocabulary; token++) {
         if (logits[token] <= bar)
             continue;
-        candidates[count++] = (struct candidate){logits[token], token};
+        candidates[count++] = (struct moe_candidate){logits[token], token};
         if (count == 2 * most) {
             qsort(candidates, count, sizeof *candidates, best_first);
             count = most;
@@ -262,12 +258,17 @@ static int reach(const struct moe_sampler *sampler, int count, double temperatur
     return taken;
 }
 
-static int32_t draw(struct moe_sampler *sampler, const float *logits)
+/* By top-k. */
+static int count_kept(const struct moe_sampler *sampler)
+{
+    int top_k = sampler->sampling.temperature == 0 ? 1 : sampler->sampling.top_k;
+    return top_k ? moe_min(top_k, sampler->vocabulary) : sampler->vocabulary;
+}
+
+/* From the first `count` candidates, which are in order. */
+static int32_t draw(struct moe_sampler *sampler, int count)
 {
     struct moe_sampling *sampling = &sampler->sampling;
-    int most =
-        sampling->top_k ? moe_min(sampling->top_k, sampler->vocabulary) : sampler->vocabulary;
-    int count = keep_best(sampler, logits, sampling->temperature == 0 ? 1 : most);
     while (count > 1 && sampler->candidates[count - 1].logit == -INFINITY)
         count--;
     if (count == 1)
@@ -280,10 +281,23 @@ static int32_t draw(struct moe_sampler *sampler, const float *logits)
     return sampler->candidates[taken - 1].token;
 }
 
+bool moe_shortlist_suffices(const struct moe_sampler *sampler, const struct moe_shortlist *list)
+{
+    return !sampler->adjusted && count_kept(sampler) <= list->count;
+}
+
+int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_shortlist *list)
+{
+    memcpy(sampler->candidates, list->items, list->count * sizeof *list->items);
+    qsort(sampler->candidates, list->count, sizeof *list->items, best_first);
+    return draw(sampler, count_kept(sampler));
+}
+
 int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const int32_t *history,
                          size_t count)
 {
-    int32_t token = draw(sampler, adjust(sampler, logits, history, count));
+    int32_t token = draw(
+        sampler, keep_best(sampler, adjust(sampler, logits, history, count), count_kept(sampler)));
     bool fits = !sampler->matcher || (sampler->adjusted[token] > -INFINITY &&
                                       moe_matcher_accept(sampler->matcher, token));
     return fits ? token : -1;

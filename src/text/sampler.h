@@ -2,6 +2,7 @@
 #ifndef MOE_TEXT_SAMPLER_H
 #define MOE_TEXT_SAMPLER_H
 
+#include "base/shortlist.h"
 #include "text/stops.h"
 
 int moe_sampler_vocabulary(const struct moe_sampler *sampler);
@@ -12,6 +13,10 @@ void moe_sampler_release(struct moe_sampler *sampler);
 
 /* Whether it always takes the best token, and so needs no logits on the host. NULL does. */
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler);
+
+/* Whether a draw from the list gives the token that one from the whole row would. */
+bool moe_shortlist_suffices(const struct moe_sampler *sampler, const struct moe_shortlist *list);
+int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_shortlist *list);
 
 /* NULL has none. */
 bool moe_sampler_has_grammar(const struct moe_sampler *sampler);

@@ -68,6 +68,22 @@ def test_sampling_gets_the_logits(program):
     assert run("--top-k", 1)["tokens"] == run("--temperature", 0)["tokens"]
 
 
+@pytest.mark.parametrize("top_k", [2, 40, 64, 100])
+def test_a_shortlist_gives_the_tokens_that_all_the_logits_would(top_k, program):
+    """A bias changes nothing here, but the sampler then asks for every logit."""
+    run = (*CUDA, "-m", TINY, "-p", "a", "-n", 30, "--ignore-eos", "--seed", 5, "--top-k", top_k)
+    run += ("--temperature", 50, "--top-p", 1, "--min-p", 0)
+    tokens = run_json(*run, program=program)["tokens"]
+    assert tokens == run_json(*run, "--logit-bias", "0+0", program=program)["tokens"]
+    assert len(set(tokens)) > 10
+
+
+def test_every_op_passes_on_turing():
+    program = built("tests/codelets/test_gpu_ops_emulated")
+    result = succeed(program=program, env={"MOE_EMU_CAPABILITY": "75", "MOE_EMU_SEED": "2"})
+    assert "linear" in result.stdout
+
+
 NANS = {
     "blk.1.ffn_gate_inp.weight": "layer 1, stage 'router'",
     "blk.0.attn_v.weight": "layer 0, stage 'attention'",
