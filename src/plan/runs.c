@@ -152,6 +152,27 @@ static void order_streams(struct moe_plan *plan, const struct moe_run *run, stru
     }
 }
 
+/* A larger step may gain by uploading experts, and only tasks can wait for those. */
+static void find_closer(const struct moe_plan *plan, struct moe_run *hybrid)
+{
+    enum { MOST_ROWS = 8 };
+    const struct moe_node *nodes = plan->network->nodes, *own = &nodes[hybrid->first];
+    struct moe_site site = plan->nodes[hybrid->first].site;
+    if (!site.cached || !plan->limits.decode || plan->limits.rows > MOST_ROWS)
+        return;
+    for (struct moe_run *run = hybrid + 1; run < plan->runs + plan->run_count; run++) {
+        const struct moe_node *first = &nodes[run->first];
+        if (run->kind != MOE_FUSED || plan->nodes[run->first].site.device != site.device ||
+            first->layer != own->layer || first->all_rows != own->all_rows)
+            return;
+        if (waits_for(first, hybrid->first)) {
+            run->closes = hybrid;
+            hybrid->is_closed_by_graph = true;
+            return;
+        }
+    }
+}
+
 static void find_shared(const struct moe_plan *plan, struct history *buffers)
 {
     for (int i = 0; i < plan->buffer_count; i++)
@@ -171,22 +192,20 @@ static void find_shared(const struct moe_plan *plan, struct history *buffers)
     buffers[plan->nodes[plan->network->count - 1].result].run = SHARED; /* with the host */
 }
 
-static void list_uses(const struct moe_plan *plan, struct moe_run *run,
-                      const struct history *buffers)
+static void add_uses(const struct moe_plan *plan, struct moe_run *run, int node,
+                     const struct history *buffers)
 {
-    for (int node = run->first; node < run->end; node++) {
-        struct touch touches[MAX_TOUCHES];
-        for (int i = 0, count = list_touches(plan, node, touches); i < count; i++) {
-            if (buffers[touches[i].buffer].run != SHARED)
-                continue;
-            struct moe_use *use = run->uses, *end = run->uses + run->use_count;
-            while (use < end && use->buffer != touches[i].buffer)
-                use++;
-            if (use == end)
-                run->uses[run->use_count++] =
-                    (struct moe_use){touches[i].buffer, .reads = !touches[i].writes};
-            use->writes |= touches[i].writes;
-        }
+    struct touch touches[MAX_TOUCHES];
+    for (int i = 0, count = list_touches(plan, node, touches); i < count; i++) {
+        if (buffers[touches[i].buffer].run != SHARED)
+            continue;
+        struct moe_use *use = run->uses, *end = run->uses + run->use_count;
+        while (use < end && use->buffer != touches[i].buffer)
+            use++;
+        if (use == end)
+            run->uses[run->use_count++] =
+                (struct moe_use){touches[i].buffer, .reads = !touches[i].writes};
+        use->writes |= touches[i].writes;
     }
 }
 
@@ -209,14 +228,20 @@ bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_er
         if (kind == MOE_ELSEWHERE && !moe_plan_crossings(plan, run, arena, error))
             return false;
     }
+    for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
+        if (run->kind == MOE_HOST_ROUTED)
+            find_closer(plan, run);
     find_shared(plan, buffers);
     for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
         if (run->kind != MOE_FUSED && run->kind != MOE_CHAIN)
             continue;
-        int most = moe_min(plan->buffer_count, (run->end - run->first) * MAX_TOUCHES);
+        int most = moe_min(plan->buffer_count, (run->end - run->first + 1) * MAX_TOUCHES);
         if (!(run->uses = moe_new(arena, struct moe_use, most, error)))
             return false;
-        list_uses(plan, run, buffers);
+        if (run->closes)
+            add_uses(plan, run, run->closes->first, buffers);
+        for (int node = run->first; node < run->end; node++)
+            add_uses(plan, run, node, buffers);
         if (run->kind == MOE_FUSED)
             order_streams(plan, run, buffers);
     }

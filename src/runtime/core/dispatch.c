@@ -9,6 +9,7 @@ struct moe_dispatcher {
     struct moe_data *order;      /* see moe_dispatch_order */
     struct moe_data *first_part; /* orders MOE_TOGETHER before MOE_ALONE */
     struct moe_demand *experts;
+    struct starpu_task *hold; /* a dispatch sets it, and the run that closes that clears it */
     /* With an expert cache, these two are pinned. */
     int32_t *slots;
     void *cpu_workspace;
@@ -168,6 +169,51 @@ void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_
     moe_task_submit_within(lane, dispatch->task, task);
 }
 
+/* ---- Holding slots, by a task that reads them, runs nowhere, and is kept from ending ---- */
+
+static struct starpu_codelet hold_codelet = {
+    .name = "hold", .where = STARPU_NOWHERE, .nbuffers = STARPU_VARIABLE_NBUFFERS};
+
+static void begin_hold(void *dispatch)
+{
+    starpu_task_end_dep_release(dispatch);
+}
+
+void moe_dispatch_hold(const struct moe_dispatch *dispatch, struct moe_expert_part part)
+{
+    struct moe_lane *lane = dispatch->call->lane;
+    if (part.count == 0)
+        return;
+    struct starpu_task *task =
+        moe_task_of_call(dispatch->call, sizeof *dispatch->call, &hold_codelet, part.count);
+    for (int i = 0; i < part.count; i++)
+        moe_task_attach(task, part.slot_data[part.experts[i].slot], STARPU_R);
+    if (task) {
+        task->prologue_callback_func = begin_hold;
+        task->prologue_callback_arg = dispatch->task;
+        starpu_task_end_dep_add(task, 1);
+    }
+    if (moe_task_submit_within(lane, dispatch->task, task))
+        lane->dispatcher->hold = task;
+}
+
+void moe_dispatch_let_go(void *lane)
+{
+    struct moe_dispatcher *own = ((struct moe_lane *)lane)->dispatcher;
+    struct starpu_task *hold = own ? own->hold : NULL;
+    if (!hold)
+        return;
+    own->hold = NULL;
+    starpu_task_end_dep_release(hold);
+}
+
+void moe_dispatch_close_with(struct starpu_task *task, struct moe_lane *lane)
+{
+    moe_task_attach(task, lane->dispatcher->order, STARPU_W);
+    task->epilogue_callback_func = moe_dispatch_let_go;
+    task->epilogue_callback_arg = lane;
+}
+
 /* ---- The dispatch ---- */
 
 /* Under host routing each expert is a part. Otherwise those in memory go first and together, while
@@ -246,6 +292,7 @@ int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISP
         tasks[count++] = moe_task_create(call);
     tasks[count++] = create_dispatch(&call);
     call.part.kind = MOE_EPILOGUE;
-    tasks[count++] = moe_task_create(call);
+    if (!call.run->is_closed_by_graph)
+        tasks[count++] = moe_task_create(call);
     return count;
 }

@@ -6,7 +6,11 @@
  * The dispatch runs on the CPU, so StarPU brings it the groups. It submits the experts in use as
  * *parts*, and does not count as ended until they have. The parts take no handles for the stage's
  * data, since handles would put them in order. The tasks around them hold that data in place, and
- * each expert writes rows of the workspace that no other touches. */
+ * each expert writes rows of the workspace that no other touches.
+ *
+ * Where a fused run closes a hybrid stage (see moe_run), the GPU has no part and no epilogue:
+ *
+ *     dispatch ─► the CPU's part, if any ─► the fused run */
 #ifndef MOE_RUNTIME_CORE_DISPATCH_H
 #define MOE_RUNTIME_CORE_DISPATCH_H
 
@@ -19,6 +23,13 @@ enum { MOE_DISPATCH_TASKS = 3 };
 
 /* Makes a stage's tasks, in the order of submission, and returns how many. Any may be NULL. */
 int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISPATCH_TASKS]);
+
+/* Makes a fused run's task the one that closes the lane's latest dispatch. */
+void moe_dispatch_close_with(struct starpu_task *task, struct moe_lane *lane);
+
+/* Ends a lane's hold on any slots. That task does so; this is for a batch that failed to make it.
+ */
+void moe_dispatch_let_go(void *lane);
 
 /* The handle that each of those tasks writes, so that a lane has one dispatch at a time. */
 const struct moe_data *moe_dispatch_order(const struct moe_lane *lane);
@@ -57,5 +68,9 @@ struct moe_expert_part {
 };
 
 void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_part part);
+
+/* In place of a part that the closing run computes. The dispatch does not end before those experts
+ * are in their slots, and no upload replaces them before that run has ended. */
+void moe_dispatch_hold(const struct moe_dispatch *dispatch, struct moe_expert_part part);
 
 #endif

@@ -244,6 +244,7 @@ static void gather_faults(struct moe_lane *lane)
 bool moe_lane_end_stretch(struct moe_lane *lane, struct moe_error *error)
 {
     gather_faults(lane);
+    moe_dispatch_let_go(lane);
     if (moe_on_gpu(lane->runtime) && !moe_gpu_lane_end(lane, error))
         moe_lane_fail(lane, error);
     if (!moe_lane_has_failed(lane))

@@ -227,7 +227,7 @@ static struct starpu_task *create_fused(const struct moe_call *call)
         states += state_to_lock(lane, i) != NULL;
     struct starpu_task *task = moe_task_of_call(
         call, sizeof *call, run->kind == MOE_FUSED ? &fused.codelet : &chain.codelet,
-        run->use_count + states + 2);
+        run->use_count + states + 3);
     moe_task_attach(task, lane->batch, STARPU_R);
     for (const struct moe_use *use = run->uses; use < run->uses + run->use_count; use++)
         moe_task_attach(task, lane->buffers[use->buffer],
@@ -235,6 +235,8 @@ static struct starpu_task *create_fused(const struct moe_call *call)
     for (int i = run->first; i < run->end; i++)
         moe_task_attach(task, state_to_lock(lane, i), STARPU_RW);
     moe_task_attach(task, lane->serial, STARPU_W);
+    if (task && run->closes)
+        moe_dispatch_close_with(task, call->lane);
     return task;
 }
 

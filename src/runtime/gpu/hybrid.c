@@ -67,9 +67,12 @@ static void submit_parts(const struct moe_dispatch *dispatch, struct moe_costs c
     struct moe_slots *slots = slots_of(dispatch->call);
     const struct moe_demand *hits = dispatch->experts, *uploads = hits + counts[MOE_HIT],
                             *rest = uploads + counts[MOE_UPLOAD];
-    moe_dispatch_submit(dispatch,
-                        (struct moe_expert_part){MOE_TOGETHER, hits, counts[MOE_HIT],
-                                                 .slot_data = slots->handles, record_time});
+    struct moe_expert_part cached = {MOE_TOGETHER, hits, counts[MOE_HIT],
+                                     .slot_data = slots->handles, record_time};
+    if (dispatch->call->run->is_closed_by_graph)
+        moe_dispatch_hold(dispatch, cached);
+    else
+        moe_dispatch_submit(dispatch, cached);
     for (const struct moe_demand *it = uploads; it < rest; it++) {
         struct moe_call one = *dispatch->call;
         one.part.expert = it->expert;
@@ -96,6 +99,8 @@ void moe_hybrid_assign(const struct moe_dispatch *dispatch)
         it->gpu = moe_costs_predict(call, gpu_of(call), it->tokens);
     }
     struct moe_costs costs = moe_costs_of_layer(call, gpu_of(call));
+    if (call->run->is_closed_by_graph) /* an upload might wait for a slot that is held */
+        costs.upload = INFINITY;
     int counts[MOE_CPU + 1] = {0};
     pthread_mutex_lock(&slots->lock);
     choose_ways(dispatch, costs, counts);
