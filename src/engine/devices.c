@@ -2,10 +2,15 @@
 #include "engine/engine.h"
 #include "runtime/cluster/cluster.h"
 
-enum { LEAST_AUTO_BATCH = 16 };
+/* With an expert cache, each chunk uploads nearly every missing expert, whatever its size. */
+enum { LEAST_AUTO_BATCH = 16, MOST_AUTO_BATCH = 4096 };
 
-/* Kept free on a GPU for its driver's graphs and the kernels' code. */
-static const size_t gpu_reserve = 256 << 20;
+/* Some is left for the driver's graphs, the kernels' code, and any desktop that the card drives. */
+static size_t usable_of(size_t free_bytes)
+{
+    const double least = 256 << 20, most = 1024 << 20, bytes = (double)free_bytes;
+    return (size_t)fmax(bytes - fmin(fmax(bytes / 4, least), most), 0);
+}
 
 static int depth_or(const struct moe_session_options *options, int fallback)
 {
@@ -23,7 +28,7 @@ static struct moe_room find_room(struct moe_engine *engine, int most_gpus)
     const struct moe_session_options *options = &engine->info.options;
     struct moe_system_info *machine = &engine->machine;
     if (most_gpus > 0)
-        moe_runtime_find_gpus(machine, most_gpus);
+        engine->gpu_search = moe_runtime_find_gpus(machine, most_gpus);
     struct moe_room room = {
         .caches = options->expert_cache && may_route_on_host(options->prefill_routing) &&
                   may_route_on_host(options->decode_routing),
@@ -31,38 +36,47 @@ static struct moe_room find_room(struct moe_engine *engine, int most_gpus)
         .first_layer = engine->first_layer,
         .layers = engine->info.rank_layers[engine->rank],
     };
-    for (; room.gpus < machine->gpu_count && machine->gpus[room.gpus].free_bytes > gpu_reserve;
+    for (; room.gpus < machine->gpu_count && usable_of(machine->gpus[room.gpus].free_bytes) > 0;
          room.gpus++) {
-        size_t free_bytes =
-            machine->gpus[room.gpus].free_bytes / moe_max(moe_cluster.gpu_sharers, 1);
-        free_bytes -= free_bytes < gpu_reserve ? free_bytes : gpu_reserve;
+        size_t free_bytes = usable_of(machine->gpus[room.gpus].free_bytes /
+                                      moe_max(moe_cluster.gpu_sharers[room.gpus], 1));
         room.budgets[room.gpus] =
             free_bytes < options->gpu_memory ? free_bytes : options->gpu_memory;
     }
     return room;
 }
 
-static bool buffers_are_modest(const struct moe_placement *placement)
+/* In one part in `share` of each budget. */
+static bool buffers_fit_in(const struct moe_placement *placement, int share)
 {
     for (const struct moe_gpu_use *use = placement->gpus;
          use < placement->gpus + placement->gpu_count; use++)
-        if (use->buffer_bytes > use->budget / 4)
+        if (use->buffer_bytes > use->budget / share)
             return false;
     return placement->gpu_count > 0;
+}
+
+static int smaller_batch(int size, int usual)
+{
+    return moe_max(size / 2, size > usual ? usual : LEAST_AUTO_BATCH);
 }
 
 /* Each device can work on a chunk of its own. Chunks shrink until they leave room for the model. */
 static bool offload_to_gpus(struct moe_engine *engine, int *depth, struct moe_error *error)
 {
     struct moe_session_options *options = &engine->info.options;
+    const struct moe_placement *placement = &engine->placement;
     int batch_size = options->batch_size;
-    for (;; options->batch_size = moe_max(options->batch_size / 2, LEAST_AUTO_BATCH)) {
+    if (engine->batch_is_auto && engine->info.ranks == 1 && batch_size < options->context)
+        options->batch_size = moe_min(MOST_AUTO_BATCH, options->context);
+    for (;; options->batch_size = smaller_batch(options->batch_size, batch_size)) {
         struct moe_room room = find_room(engine, MOE_MAX_GPUS);
         *depth = depth_or(options, room.gpus + 1);
         room.sizes = moe_engine_sizes(engine, *depth);
         bool ok = room.gpus == 0 || moe_place_offloaded(&engine->placement, &engine->model->network,
                                                         &room, &engine->arena, error);
-        if (ok && buffers_are_modest(&engine->placement))
+        bool is_large = options->batch_size > batch_size;
+        if (ok && (placement->caches || !is_large) && buffers_fit_in(placement, is_large ? 8 : 4))
             return true;
         if (engine->batch_is_auto && options->batch_size > LEAST_AUTO_BATCH)
             continue;
@@ -70,6 +84,17 @@ static bool offload_to_gpus(struct moe_engine *engine, int *depth, struct moe_er
             options->batch_size = batch_size;
         return ok;
     }
+}
+
+static void warn_of_unused_gpus(const struct moe_engine *engine)
+{
+    int count = engine->machine.gpu_count;
+    if (engine->gpu_search.next_is_unusable)
+        moe_warn("GPU %d and any after it are not used: %s", count,
+                 engine->machine.gpus[count].name);
+    if (engine->gpu_search.is_cut_short)
+        moe_warn("only the first %d GPUs are used, which is the most that this build can take",
+                 count);
 }
 
 /* Other GPUs are left alone if the first holds everything. */
@@ -110,9 +135,7 @@ static bool accept_cpu(const struct moe_engine *engine, struct moe_error *error)
             reason, sizeof reason,
             "a layer's dense weights, KV cache and buffers do not fit the %.1f MB to be had on "
             "the first GPU, %s",
-            fmin((double)options->gpu_memory,
-                 fmax((double)machine->gpu_free_bytes - (double)gpu_reserve, 0)) /
-                1e6,
+            fmin((double)options->gpu_memory, (double)usable_of(machine->gpu_free_bytes)) / 1e6,
             machine->gpu);
     bool on_cpu_by_choice = true;
     for (int i = 0; i < network->count; i++) {
@@ -125,7 +148,7 @@ static bool accept_cpu(const struct moe_engine *engine, struct moe_error *error)
     bool capped = machine->gpu_count && options->gpu_memory < machine->gpu_free_bytes;
     if (options->device == MOE_DEVICE_CUDA && !capped && !on_cpu_by_choice)
         return moe_fail(error, "CUDA was asked for, but %s", reason);
-    if (machine->gpu_count && !on_cpu_by_choice)
+    if ((machine->gpu_count || engine->gpu_search.next_is_unusable) && !on_cpu_by_choice)
         moe_warn("%s, so the CPU is used", reason);
     return true;
 }

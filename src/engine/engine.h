@@ -21,6 +21,7 @@ struct moe_engine {
 
     /* What resolving the options gives: */
     struct moe_system_info machine;
+    struct moe_gpu_search gpu_search;
     struct moe_kernels kernels;
     struct moe_placement placement;
     bool batch_is_auto;

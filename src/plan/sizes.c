@@ -4,7 +4,8 @@
 
 enum {
     SHORT_PROMPT_ROWS = 32,
-    DECODE_GROWTH = 8, /* from each size of a decode step to the next */
+    GROWTH = 8, /* from each size of a step, or of a GPU's chunk, to the next */
+    MOST_SHORT_ROWS = 512,
 };
 
 static void add(struct moe_plan_sizes *sizes, struct moe_load load, enum moe_phase phase, int rows,
@@ -34,23 +35,29 @@ struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, stru
     const struct moe_session_options *options = load.options;
     int chunks =
         moe_min(moe_max(load.depth, 1), moe_ceil_div(options->context, options->batch_size));
-    bool has_short = options->batch_size > SHORT_PROMPT_ROWS;
+    int short_rows[MOE_MAX_PLANS], shorts = 0;
+    if (load.on_gpu)
+        for (int rows = GROWTH; rows < options->batch_size && rows <= MOST_SHORT_ROWS;
+             rows *= GROWTH)
+            short_rows[shorts++] = rows;
+    else if (options->batch_size > SHORT_PROMPT_ROWS)
+        short_rows[shorts++] = SHORT_PROMPT_ROWS;
     struct moe_state_demand demand = {.window = network->window,
                                       options->context,
                                       load.parallel,
                                       options->batch_size,
-                                      chunks + has_short,
+                                      chunks + shorts,
                                       load.prefix_cache};
     memcpy(demand.kinds, network->state_kinds, sizeof demand.kinds);
     struct moe_plan_sizes sizes = {moe_state_layout_for(demand)};
 
-    if (has_short)
-        add(&sizes, load, MOE_PREFILL, SHORT_PROMPT_ROWS, 1);
+    for (int i = 0; i < shorts; i++)
+        add(&sizes, load, MOE_PREFILL, short_rows[i], 1);
     add(&sizes, load, MOE_PREFILL, options->batch_size, chunks);
     int groups = moe_min(load.ranks, load.parallel), most = moe_ceil_div(load.parallel, groups);
     if (load.drafts)
         most += moe_min(most * MOE_LONGEST_DRAFT, MOE_MOST_DRAFT_ROWS);
-    for (int rows = 1; rows < most; rows *= DECODE_GROWTH)
+    for (int rows = 1; rows < most; rows *= GROWTH)
         add(&sizes, load, MOE_DECODE, rows, groups);
     add(&sizes, load, MOE_DECODE, most, groups);
     return sizes;

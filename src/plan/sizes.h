@@ -6,7 +6,7 @@
 #include "plan/plan.h"
 #include "state/store.h"
 
-enum { MOE_MAX_PLANS = 8 };
+enum { MOE_MAX_PLANS = 9 };
 
 /* In one step. Two replies may each have the longest draft. */
 enum { MOE_MOST_DRAFT_ROWS = 2 * MOE_LONGEST_DRAFT };
@@ -28,6 +28,7 @@ struct moe_load {
     int parallel, ranks;
     int longest; /* sequence */
     bool prefix_cache, drafts;
+    bool on_gpu; /* where a plan's size fixes its kernels and their grids */
 };
 
 struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, struct moe_load load);

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from gguf_file import Gguf
+from gguf_file import U32, Gguf
 from program import (
     CONVERTED,
     DEMO,
@@ -259,6 +259,34 @@ def test_no_room_to_measure_the_bus_is_an_error(tmp_path):
     options = within(20_000_000)
     options["env"]["STARPU_PERF_MODEL_DIR"] = str(tmp_path)
     assert "to measure the bus" in refuse("run", "--gpu-memory", "4M", **options)
+
+
+def test_the_batch_grows_where_a_cache_has_room(tmp_path):
+    model, experts = Gguf.read(with_wide_experts("qwen3moe", tmp_path)[0]), 512
+    for name, values in model.tensors.items():
+        if name.endswith(("_exps.weight", "ffn_gate_inp.weight")):
+            model.tensors[name] = np.resize(values, (experts, *values.shape[1:]))
+    model.metadata["qwen3moe.expert_count"] = (U32, experts)
+    path = model.write(tmp_path / "m.gguf")
+
+    def batch_size(share, *arguments):
+        asked = (
+            "-m",
+            path,
+            "-c",
+            520,
+            "--set",
+            "top_k=1",
+            "--gpu-memory",
+            int(share * path.stat().st_size),
+        )
+        shown = succeed("info", *asked, *arguments, **emulated()).stdout
+        return int(re.search(r"batch size +(\d+)", shown)[1])
+
+    assert batch_size(0.95) == 520
+    assert batch_size(0.95, "--expert-cache", "off") == batch_size(2) == 512
+    assert batch_size(0.95, "-b", 100) == 100
+    assert batch_size(0.4) <= 512
 
 
 @pytest.mark.parametrize("gpus", [1, 2])

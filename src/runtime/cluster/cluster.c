@@ -8,9 +8,9 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "base/table.h"
 #include "base/timing.h"
 #include "runtime/core/machine.h"
+#include "runtime/gpu/gpu.h"
 
 enum { COMMAND_TAG, DATA_TAG, MOST_AT_ONCE = 1 << 20 };
 
@@ -38,7 +38,7 @@ static void finish(MPI_Request *request)
 
 struct process {
     cpu_set_t cpus;
-    uint64_t gpus; /* a hash of their list */
+    uint64_t gpus[MOE_MAX_GPUS]; /* see moe_gpu_identify */
     int rank;
 };
 
@@ -61,6 +61,13 @@ static void take_cores(int index, int sharers)
         hwloc_topology_destroy(topology);
 }
 
+static void count_shared_gpus(const struct process *own, const struct process *other)
+{
+    for (int i = 0; i < MOE_MAX_GPUS && own->gpus[i]; i++)
+        for (int j = 0; j < MOE_MAX_GPUS; j++)
+            moe_cluster.gpu_sharers[i] += own->gpus[i] == other->gpus[j];
+}
+
 static void share_host(void)
 {
     static struct process processes[MOE_MAX_RANKS];
@@ -69,9 +76,9 @@ static void share_host(void)
     MPI_Comm_split_type(control, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
     MPI_Comm_rank(host, &place);
     MPI_Comm_size(host, &moe_cluster.neighbours);
-    const char *gpus = getenv("CUDA_VISIBLE_DEVICES");
-    struct process own = {.gpus = gpus ? moe_hash(MOE_HASH_START, gpus, strlen(gpus)) : 0,
-                          moe_cluster.rank};
+    struct process own = {.rank = moe_cluster.rank};
+    if (MOE_WITH_CUDA && moe_cluster.neighbours > 1)
+        moe_gpu_identify(own.gpus);
     sched_getaffinity(0, sizeof own.cpus, &own.cpus);
     MPI_Allgather(&own, sizeof own, MPI_BYTE, processes, sizeof own, MPI_BYTE, host);
     MPI_Comm_free(&host);
@@ -80,7 +87,7 @@ static void share_host(void)
         bool same = CPU_EQUAL(&processes[i].cpus, &own.cpus);
         sharers += same;
         index += same && i < place;
-        moe_cluster.gpu_sharers += processes[i].gpus == own.gpus;
+        count_shared_gpus(&own, &processes[i]);
     }
     if (sharers > 1)
         take_cores(index, sharers);

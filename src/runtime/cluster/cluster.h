@@ -7,10 +7,10 @@
 #include "base/error.h"
 
 struct moe_cluster {
-    int rank, size;  /* the size is 0 unless MPI has been started */
-    int neighbours;  /* ranks on this host, with this one */
-    int gpu_sharers; /* those of them that see the same GPUs */
-    bool dismissed;  /* rank 0 has left, with `status` */
+    int rank, size;                /* the size is 0 unless MPI has been started */
+    int neighbours;                /* ranks on this host, with this one */
+    int gpu_sharers[MOE_MAX_GPUS]; /* those of them that see each of this rank's GPUs */
+    bool dismissed;                /* rank 0 has left, with `status` */
     int status;
     int hosts[MOE_MAX_RANKS]; /* for each rank, the first on its host */
     char host_names[MOE_MAX_RANKS][64];
