@@ -106,11 +106,15 @@ static bool place_on_gpus(struct moe_engine *engine, struct moe_error *error)
     if (room.gpus == 0)
         return true;
     int depth = depth_or(options, 1);
+    engine->has_draft_rows |= engine->speculation == MOE_SPECULATE_NGRAM;
     room.sizes = moe_engine_sizes(engine, depth);
-    if (!moe_place_whole(placement, &engine->model->network, &room, &engine->arena, error) ||
-        ((placement->gpu_count == 0 || placement->needs_cpu) &&
-         !offload_to_gpus(engine, &depth, error)))
+    if (!moe_place_whole(placement, &engine->model->network, &room, &engine->arena, error))
         return false;
+    if (placement->gpu_count == 0 || placement->needs_cpu) {
+        if (!offload_to_gpus(engine, &depth, error))
+            return false;
+        warn_of_unused_gpus(engine);
+    }
     if (placement->gpu_count)
         options->pipeline_depth = depth;
     const struct moe_gpu_use *use = placement->gpus;

@@ -53,7 +53,7 @@ bool moe_engine_place(struct moe_engine *engine, struct moe_error *error);
 bool moe_engine_resolve_speculation(struct moe_engine *engine, struct moe_error *error);
 
 /* Fails if speculation was asked for by name. */
-bool moe_engine_stop_speculating_for_gpu(struct moe_engine *engine, struct moe_error *error);
+bool moe_engine_limit_speculation_for_gpu(struct moe_engine *engine, struct moe_error *error);
 
 struct moe_speculator moe_engine_speculator(const struct moe_engine *engine);
 

@@ -178,7 +178,8 @@ static bool align(struct moe_engine *engine, const struct moe_session_options *a
     bool has_gpu = false;
     for (int rank = 0; rank < info->ranks; rank++)
         has_gpu |= info->rank_uses[rank].gpu_weight_bytes > 0;
-    return !has_gpu || moe_cluster_agree(moe_engine_stop_speculating_for_gpu(engine, error), error);
+    return !has_gpu ||
+           moe_cluster_agree(moe_engine_limit_speculation_for_gpu(engine, error), error);
 }
 
 bool moe_engine_resolve_all(struct moe_engine *engine, bool opens, struct moe_error *error)

@@ -7,14 +7,26 @@ const char *moe_speculation_name(int speculation)
     return speculation >= 0 && speculation < MOE_COUNT(names) ? names[speculation] : NULL;
 }
 
-/* A GPU's kernels for one row and for several add up in different orders. */
-bool moe_engine_stop_speculating_for_gpu(struct moe_engine *engine, struct moe_error *error)
+/* NULL if nothing does. */
+static const char *what_bars_drafts_on_gpu(const struct moe_engine *engine)
+{
+    if (engine->speculation == MOE_SPECULATE_MTP)
+        return "a prediction head";
+    if (engine->network->state_kinds[MOE_RECURRENT])
+        return "recurrent state";
+    if (engine->placement.caches) /* a draft would move experts between devices, and change bits */
+        return "an expert cache";
+    return engine->info.ranks > 1 ? "several ranks" : NULL;
+}
+
+/* What a draft costs there has not been measured, so it must be asked for. */
+bool moe_engine_limit_speculation_for_gpu(struct moe_engine *engine, struct moe_error *error)
 {
     if (engine->speculation == MOE_SPECULATE_AUTO)
         engine->speculation = MOE_SPECULATE_OFF;
-    return engine->speculation == MOE_SPECULATE_OFF ||
-           moe_fail_usage(error,
-                          "speculation runs only on the CPU, where it cannot change a token");
+    const char *bar = what_bars_drafts_on_gpu(engine);
+    return engine->speculation == MOE_SPECULATE_OFF || !bar ||
+           moe_fail_usage(error, "with %s, speculation runs only on the CPU", bar);
 }
 
 static struct moe_head *make_head(const struct moe_model *model, struct moe_arena *arena,
@@ -60,7 +72,7 @@ bool moe_engine_resolve_speculation(struct moe_engine *engine, struct moe_error 
     /* A profile is of the model's own steps, unless speculation is asked for. */
     if (engine->speculation == MOE_SPECULATE_AUTO && (options->profile || options->trace))
         engine->speculation = MOE_SPECULATE_OFF;
-    if (engine->placement.gpu_count > 0 && !moe_engine_stop_speculating_for_gpu(engine, error))
+    if (engine->placement.gpu_count > 0 && !moe_engine_limit_speculation_for_gpu(engine, error))
         return false;
     engine->has_draft_rows = engine->speculation != MOE_SPECULATE_OFF;
     if (!engine->has_draft_rows && length != MOE_AUTO)

@@ -37,19 +37,24 @@ def assert_changes_nothing(*arguments, length=15):
     return result
 
 
+def check_drafted_logits(name, folder, *arguments, **options):
+    """Three tokens in a random order make drafts that are right for a while."""
+    model = lengthened(architecture(name)).write(folder / "m.gguf")
+    ids = transformers_logits(name)[0]
+    biases = [word for token in sorted(set(ids))[:3] for word in ("--logit-bias", f"{token}+100")]
+    run = ("-m", model, "--prompt-ids", listed(ids), "--ignore-eos", *biases, *arguments)
+    run += ("--seed", 1, "--temperature", 20)
+    run_json(*run, "--speculate", "off", "--logits", folder / "plain.npy", **options)
+    result = run_json(*run, *DRAFTS, 15, "--logits", folder / "drafted.npy", **options)
+    assert_same_bits(np.load(folder / "drafted.npy"), np.load(folder / "plain.npy"))
+    assert result["speculation"]["drafted"] > result["speculation"]["accepted"] > 0
+    return result["speculation"]["accepted"]
+
+
 @pytest.mark.parametrize("kv_type", ["f16", "q8_0"])
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_the_logits_are_those_of_the_reply_alone(name, kv_type, tmp_path):
-    """Three tokens in a random order make drafts that are right for a while, over several pages."""
-    model = lengthened(architecture(name)).write(tmp_path / "m.gguf")
-    ids = transformers_logits(name)[0]
-    biases = [word for token in sorted(set(ids))[:3] for word in ("--logit-bias", f"{token}+100")]
-    run = ("-m", model, "--prompt-ids", listed(ids), "-n", 150, "--ignore-eos", *biases)
-    run += ("--seed", 1, "--temperature", 20, "--kv-type", kv_type)
-    run_json(*run, "--speculate", "off", "--logits", tmp_path / "plain.npy")
-    counts = run_json(*run, *DRAFTS, 15, "--logits", tmp_path / "drafted.npy")["speculation"]
-    assert counts["drafted"] > counts["accepted"] > 10
-    assert_same_bits(np.load(tmp_path / "drafted.npy"), np.load(tmp_path / "plain.npy"))
+    assert check_drafted_logits(name, tmp_path, "-n", 150, "--kv-type", kv_type) > 10
 
 
 @pytest.mark.parametrize("length", [1, 4, 15, "auto"])
@@ -109,10 +114,22 @@ def test_bench_does_not_speculate():
     assert tests[0]["setup"]["options"]["speculate"] == "off"
 
 
-def test_a_gpu_does_not_speculate():
+def test_a_gpu_speculates_only_if_asked_and_able():
     result = run_json(*CYCLE, "-n", 9, **on("emulated"))
     assert result["speculation"]["drafted"] == 0
-    assert "only on the CPU" in refuse("run", "--speculate", "ngram", status=2, **on("emulated"))
+    for arguments, cause in [
+        (("-m", architecture("qwen35moe")), "recurrent state"),
+        (("--gpu-memory", "3M", "-c", 64, "-b", 8), "an expert cache"),
+    ]:
+        assert cause in refuse(
+            "run", *arguments, "--speculate", "ngram", status=2, **on("emulated")
+        )
+
+
+@pytest.mark.parametrize("place", ["emulated", "gpu"])
+@pytest.mark.parametrize("name", ["qwen3moe", "gpt-oss", "deepseek2"])
+def test_no_draft_changes_a_bit_on_a_gpu(name, place, tmp_path):
+    check_drafted_logits(name, tmp_path, "-n", 40, **on(place))
 
 
 @pytest.mark.parametrize(
