@@ -1,7 +1,8 @@
 /* What a GPU's speed is judged against: its copy bandwidth, and the time that grouping takes.
- * Prints a line of "name value" for each. */
+ * Prints a line of "name value" for each. With --constants, it only lists the launch constants. */
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/random.h"
 #include "codelets/cuda/cuda.h"
@@ -76,8 +77,24 @@ static double grouping_milliseconds(int rows)
     return 1e3 * LAYERS * (seconds() - start) / GROUPINGS;
 }
 
-int main(void)
+/* A line of "name load default other..." for each. */
+static void list_constants(void)
 {
+    for (int id = 0; id < MOE_CUDA_CONSTANTS; id++) {
+        const struct moe_cuda_constant *constant = &moe_cuda_constants[id];
+        printf("%s %s", constant->name, constant->load);
+        for (int i = 0; i < constant->count; i++)
+            printf(" %d", constant->values[i]);
+        printf("\n");
+    }
+}
+
+int main(int argc, char **argv)
+{
+    if (argc > 1 && strcmp(argv[1], "--constants") == 0) {
+        list_constants();
+        return EXIT_SUCCESS;
+    }
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     printf("copy %.0f\n", copy_gigabytes_a_second());
     printf("group16 %.3f\n", grouping_milliseconds(16));

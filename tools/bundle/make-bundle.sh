@@ -1,6 +1,6 @@
 #!/bin/sh
-# Gathers programs, their data and their libraries into a folder that runs anywhere with CUDA and a
-# C library no older than this machine's. Packs it too, as FOLDER.tar.xz.
+# Gathers programs, their data and their libraries into a folder that runs anywhere with NVIDIA's driver
+# and a C library no older than this machine's. Packs it too, as FOLDER.tar.xz.
 #
 #   tools/bundle/make-bundle.sh FOLDER PROGRAM...
 set -eu
@@ -17,13 +17,13 @@ rm -rf "$bundle"
 mkdir -p "$bundle/bin/data" "$bundle/lib"
 cp "$here/check-gpu" "$here/with-libraries" "$bundle"
 cp "$@" "$bundle/bin"
-(cd "$here/../.." && tar -c LICENSE demo/demo.gguf graphs shapes text tests/fixtures/*.gguf) |
+(cd "$here/../.." && tar -c LICENSE demo/demo.gguf graphs shapes text tests/fixtures/*.gguf \
+    tests/fixtures/architectures/*.gguf) |
     tar -x -C "$bundle/bin/data"
 
-# CUDA's libraries and the C library's are the node's own.
+# The C library is the node's own.
 ldd "$@" | awk '$2 == "=>" { print $1, $3 }' | sort -u | while read -r name path; do
     case $name in
-    libcuda* | libcublas* | libcusparse* | libcusolver* | libnv*) ;;
     libc.so* | libm.so* | libdl.so* | libpthread.so* | librt.so*) ;;
     *) cp -L "$path" "$bundle/lib/$name" ;;
     esac
