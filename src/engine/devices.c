@@ -56,32 +56,55 @@ static bool buffers_fit_in(const struct moe_placement *placement, int share)
     return placement->gpu_count > 0;
 }
 
-static int smaller_batch(int size, int usual)
-{
-    return moe_max(size / 2, size > usual ? usual : LEAST_AUTO_BATCH);
-}
-
-/* Each device can work on a chunk of its own. Chunks shrink until they leave room for the model. */
-static bool offload_to_gpus(struct moe_engine *engine, int *depth, struct moe_error *error)
+/* Each device can work on a chunk of its own. */
+static bool place_with_batch(struct moe_engine *engine, int batch_size, int *depth,
+                             struct moe_error *error)
 {
     struct moe_session_options *options = &engine->info.options;
-    const struct moe_placement *placement = &engine->placement;
-    int batch_size = options->batch_size;
-    if (engine->batch_is_auto && engine->info.ranks == 1 && batch_size < options->context)
-        options->batch_size = moe_min(MOST_AUTO_BATCH, options->context);
-    for (;; options->batch_size = smaller_batch(options->batch_size, batch_size)) {
-        struct moe_room room = find_room(engine, MOE_MAX_GPUS);
-        *depth = depth_or(options, room.gpus + 1);
-        room.sizes = moe_engine_sizes(engine, *depth);
-        bool ok = room.gpus == 0 || moe_place_offloaded(&engine->placement, &engine->model->network,
-                                                        &room, &engine->arena, error);
-        bool is_large = options->batch_size > batch_size;
-        if (ok && (placement->caches || !is_large) && buffers_fit_in(placement, is_large ? 8 : 4))
+    options->batch_size = batch_size;
+    struct moe_room room = find_room(engine, MOE_MAX_GPUS);
+    *depth = depth_or(options, room.gpus + 1);
+    room.sizes = moe_engine_sizes(engine, *depth);
+    return room.gpus == 0 || moe_place_offloaded(&engine->placement, &engine->model->network, &room,
+                                                 &engine->arena, error);
+}
+
+/* Whether larger chunks cost little: no stage has left a GPU, and few experts have. */
+static bool is_nearly_as_good(const struct moe_placement *now, const struct moe_placement *before)
+{
+    bool same = now->gpu_count == before->gpu_count && now->cpu_stages == before->cpu_stages;
+    for (int i = 0; same && i < now->gpu_count; i++)
+        same = now->gpus[i].cached_experts == before->gpus[i].cached_experts &&
+               4 * now->gpus[i].slots >= 3 * before->gpus[i].slots;
+    return same && buffers_fit_in(now, 8);
+}
+
+static bool enlarge_batch(struct moe_engine *engine, int *depth, struct moe_error *error)
+{
+    const struct moe_placement before = engine->placement;
+    int usual = engine->info.options.batch_size;
+    for (int size = moe_min(MOST_AUTO_BATCH, engine->info.options.context); size > usual; size /= 2)
+        if (place_with_batch(engine, size, depth, error) &&
+            is_nearly_as_good(&engine->placement, &before))
             return true;
-        if (engine->batch_is_auto && options->batch_size > LEAST_AUTO_BATCH)
+    return place_with_batch(engine, usual, depth, error);
+}
+
+/* Chunks shrink until they leave room for the model, or else grow for an expert cache. */
+static bool offload_to_gpus(struct moe_engine *engine, int *depth, struct moe_error *error)
+{
+    const struct moe_placement *placement = &engine->placement;
+    int usual = engine->info.options.batch_size;
+    bool may_grow = engine->batch_is_auto && engine->info.ranks == 1;
+    for (int size = usual;; size = moe_max(size / 2, LEAST_AUTO_BATCH)) {
+        bool ok = place_with_batch(engine, size, depth, error);
+        if (ok && buffers_fit_in(placement, 4))
+            return !(may_grow && size == usual && placement->caches) ||
+                   enlarge_batch(engine, depth, error);
+        if (engine->batch_is_auto && size > LEAST_AUTO_BATCH)
             continue;
-        if (engine->placement.gpu_count == 0)
-            options->batch_size = batch_size;
+        if (placement->gpu_count == 0)
+            engine->info.options.batch_size = usual;
         return ok;
     }
 }

@@ -289,6 +289,12 @@ def test_the_batch_grows_where_a_cache_has_room(tmp_path):
     assert batch_size(0.4) <= 512
 
 
+def test_the_batch_never_grows_so_that_a_cache_is_needed():
+    shown = succeed("info", "-c", 1 << 20, "--gpu-memory", "585600K", **emulated(2)).stdout
+    assert "which stay" in shown
+    assert "at a time" not in shown
+
+
 @pytest.mark.parametrize("gpus", [1, 2])
 def test_the_batch_shrinks_to_leave_room_for_the_model(gpus):
     text = succeed("info", "-c", 512, "--gpu-memory", "4M", **emulated(gpus)).stdout
