@@ -38,8 +38,11 @@ static struct moe_room find_room(struct moe_engine *engine, int most_gpus)
     };
     for (; room.gpus < machine->gpu_count && usable_of(machine->gpus[room.gpus].free_bytes) > 0;
          room.gpus++) {
-        size_t free_bytes = usable_of(machine->gpus[room.gpus].free_bytes /
-                                      moe_max(moe_cluster.gpu_sharers[room.gpus], 1));
+        int sharers = moe_max(moe_cluster.gpu_sharers[room.gpus], 1);
+        if (engine->gpu_search
+                .shares_memory) /* that is the rank's own; offload leaves the CPU half */
+            sharers = most_gpus > 1 ? 2 : 1;
+        size_t free_bytes = usable_of(machine->gpus[room.gpus].free_bytes / sharers);
         room.budgets[room.gpus] =
             free_bytes < options->gpu_memory ? free_bytes : options->gpu_memory;
     }

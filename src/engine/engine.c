@@ -36,8 +36,10 @@ bool moe_system_info(struct moe_system_info *info, struct moe_error *error)
         return false;
     *info = (struct moe_system_info){PACKAGE_VERSION, kernels.name};
     moe_workers_describe(info->starpu, sizeof info->starpu);
+    if (!moe_machine_describe(info, error))
+        return false;
     moe_runtime_find_gpus(info, MOE_MAX_GPUS);
-    return moe_machine_describe(info, error);
+    return true;
 }
 
 int moe_engine_longest(const struct moe_engine *engine)

@@ -114,6 +114,16 @@ static bool make_plans(struct moe_engine *engine, struct moe_error *error)
            (!engine->head || make_head_plan(engine, error));
 }
 
+static size_t ram_taken_by_gpus(const struct moe_engine *engine)
+{
+    size_t bytes = 0;
+    for (int i = 0; engine->gpu_search.shares_memory && i < engine->placement.gpu_count; i++) {
+        const struct moe_gpu_use *use = &engine->placement.gpus[i];
+        bytes += use->weight_bytes + use->kv_bytes + use->buffer_bytes + use->expert_cache_bytes;
+    }
+    return bytes;
+}
+
 static bool measure_host(struct moe_engine *engine, struct moe_error *error)
 {
     struct moe_session_info *info = &engine->info;
@@ -125,7 +135,8 @@ static bool measure_host(struct moe_engine *engine, struct moe_error *error)
     host.weights += engine->head ? engine->head->weight_bytes : 0;
     engine->host_bytes = moe_size_add(host.states, host.buffers);
     size_t available = engine->machine.available_bytes;
-    size_t room = available > engine->host_bytes ? available - engine->host_bytes : 0;
+    size_t taken = moe_size_add(engine->host_bytes, ram_taken_by_gpus(engine));
+    size_t room = available > taken ? available - taken : 0;
     info->host_weight_bytes = host.weights;
     info->paged = host.weights > room;
     if (info->paged && host.dense_weights <= room - room / 4) /* the rest is for experts */

@@ -44,7 +44,14 @@ def test_some_memory_is_left_free(megabytes, reserve):
 
 def test_with_unified_memory_the_page_cache_counts_as_free():
     assert "all on the CPU" in succeed("info", **emulated(megabytes=2)).stdout
-    assert "all on the GPU" in succeed("info", **emulated(megabytes=2, integrated=1)).stdout
+    shown = succeed("info", **emulated(megabytes=2, integrated=1)).stdout
+    assert "all on the GPU" in shown
+    assert "GPU memory" in shown
+
+
+def test_with_unified_memory_offload_leaves_the_cpu_half():
+    shown = succeed("info", "--cpu-moe", "--host-memory", "1G", **emulated(integrated=1)).stdout
+    assert re.search(r"budget +268.44 MB", shown)  # less the reserve
 
 
 def test_eight_gpus_can_be_used_and_a_ninth_is_mentioned():

@@ -29,14 +29,15 @@ struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup,
                                      struct moe_error *error);
 void moe_runtime_close(struct moe_runtime *runtime);
 
-/* Why the list of GPUs ends where it does. */
+/* What the public list of GPUs does not say. */
 struct moe_gpu_search {
-    bool next_is_unusable; /* there is one, and the reason stands in place of its name */
+    bool shares_memory;    /* a GPU has none but the CPU's */
+    bool next_is_unusable; /* one follows the list, and the reason stands in place of its name */
     bool is_cut_short;     /* there are more than were asked for, or than StarPU can take */
 };
 
-/* Fills the GPUs' fields of `info`, for the first `most`. That starts CUDA on each, which takes a
- * moment. */
+/* Fills the GPUs' fields of `info`, for the first `most`, after the machine's own. That starts CUDA
+ * on each, which takes a moment. */
 struct moe_gpu_search moe_runtime_find_gpus(struct moe_system_info *info, int most);
 
 /* The lane lasts as long as the runtime. */

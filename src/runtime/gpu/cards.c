@@ -25,7 +25,7 @@ static enum verdict explain(cudaError_t status, char *text, size_t size)
 }
 
 /* Fills in the next of the list. Unless it is usable, the reason takes the place of its name. */
-static enum verdict describe(struct moe_system_info *info, int number)
+static enum verdict describe(struct moe_system_info *info, int number, bool *shares_memory)
 {
     char *name = info->gpus[number].name;
     size_t size = sizeof info->gpus[number].name, free_bytes = 0, total_bytes;
@@ -55,6 +55,7 @@ static enum verdict describe(struct moe_system_info *info, int number)
     snprintf(name, size, "%.150s", device.name);
     /* Where it shares the CPU's memory, CUDA counts the page cache as used. */
     info->gpus[number].free_bytes = device.integrated ? info->available_bytes : free_bytes;
+    *shares_memory |= device.integrated;
     return USABLE;
 }
 
@@ -62,15 +63,17 @@ struct moe_gpu_search moe_gpu_describe(struct moe_system_info *info, int most)
 {
     int limit = moe_min(most, STARPU_MAXCUDADEVS), present = 0;
     enum verdict verdict = USABLE;
+    bool shares_memory = false;
     info->gpu_count = 0;
-    while (info->gpu_count < limit && (verdict = describe(info, info->gpu_count)) == USABLE &&
+    while (info->gpu_count < limit &&
+           (verdict = describe(info, info->gpu_count, &shares_memory)) == USABLE &&
            info->gpus[info->gpu_count].free_bytes > 0)
         info->gpu_count++;
     memcpy(info->gpu, info->gpus[0].name, sizeof info->gpu);
     info->gpu_free_bytes = info->gpus[0].free_bytes;
     cudaGetDeviceCount(&present);
     cudaGetLastError();
-    return (struct moe_gpu_search){verdict == UNUSABLE,
+    return (struct moe_gpu_search){shares_memory, verdict == UNUSABLE,
                                    info->gpu_count == limit && present > limit};
 }
 
