@@ -131,7 +131,8 @@ int moe_plan_rounded_input(const struct moe_plan *plan, int node)
     const struct moe_node *nodes = plan->network->nodes;
     int maker = nodes[node].edges[0];
     if (maker < 0 || plan->nodes[maker].site.device != plan->nodes[node].site.device ||
-        plan->nodes[maker].workspace < 0 || nodes[maker].layer != nodes[node].layer)
+        plan->nodes[maker].workspace < 0 || nodes[maker].layer != nodes[node].layer ||
+        is_carried(plan->network->blueprint, &nodes[maker]))
         return -1;
     bool reads_copy =
         !moe_node_reads_all_rows(&nodes[node], 0) && moe_plan_wanted_offset(plan, maker);

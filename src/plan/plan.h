@@ -120,7 +120,8 @@ void moe_plan_copy_wanted(const struct moe_plan *plan, int node, const struct mo
 size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, int wanted);
 
 /* The node on the same GPU whose workspace holds this one's first input in int8, or -1. It lasts as
- * long as the input does, since the same kernel writes both. */
+ * long as the input does, since the same kernel writes both. A result that is carried to the next
+ * layer lasts longer, and so has none. */
 int moe_plan_rounded_input(const struct moe_plan *plan, int node);
 
 /* All the pages of a node's state, which all plans share. A head's own nodes have none. */
