@@ -7,6 +7,9 @@ namespace moe_cuda
 /* Of a context in decode. More would take long to merge. */
 constexpr int MOST_PARTITIONS = 32;
 
+constexpr int LEAST_SLAB_ROWS = 8, MOST_SLAB_ROWS = 64;
+constexpr size_t SLAB_BYTES = 32 << 20;
+
 static_assert(MOE_MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
 
 /* Of a block's keys, or its values. */
@@ -48,8 +51,12 @@ attending alloc_attending(moe_bump *bump, const moe_attention &attention, const 
     work.v = alloc<float>(bump, rows * work.kv_heads, work.width);
     work.out = alloc<float>(bump, rows, out_width);
     if (limits->decode) {
-        work.parts = alloc<float>(bump, rows * work.partitions * work.heads, work.padded);
-        work.logs = alloc<float>(bump, rows * work.partitions, work.heads);
+        size_t parts = (size_t)work.partitions * work.heads; /* of a row */
+        int fitting = (int)(SLAB_BYTES / (parts * work.padded * sizeof(float)));
+        work.slab_rows =
+            moe_min(limits->rows, moe_min(moe_max(fitting, LEAST_SLAB_ROWS), MOST_SLAB_ROWS));
+        work.parts = alloc<float>(bump, work.slab_rows * parts, work.padded);
+        work.logs = alloc<float>(bump, work.slab_rows, parts);
     } else {
         work.queries = alloc<__half>(bump, rows * work.heads, work.padded);
     }

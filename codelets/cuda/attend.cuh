@@ -41,9 +41,8 @@ struct attending {
     moe_state_kind kind;
     bool int8_keys, int8_values;
     int key_bytes, block_bytes;
-    int partitions, heads_at_once; /* in decode: see attend_decode.cu */
-    int window;                    /* positions that a query sees */
-    int pairs;                     /* RoPE's */
+    int window; /* positions that a query sees */
+    int pairs;  /* RoPE's */
     bool adjacent;
     float magnitude;
     float scale; /* of the queries, such that scores are exponents of 2 */
@@ -60,10 +59,13 @@ struct attending {
     float *out;            /* likewise */
     rounded_step *rounded; /* if not NULL, the results go here in int8, and not to `out` */
     uint8_t *cache;
-    __half *queries;     /* in prefill: [row][head][padded], turned and scaled */
-    float *parts, *logs; /* in decode: see attend_decode.cu */
+    __half *queries; /* in prefill: [row][head][padded], turned and scaled */
     unsigned *counters;
     faults fault;
+    /* In decode: see attend_decode.cu. */
+    int partitions, heads_at_once, slab_rows, first_row;
+    bool is_lone;
+    float *parts, *logs;
 };
 
 /* With room for `q`, `k`, `v`, `out` and what attending needs. */

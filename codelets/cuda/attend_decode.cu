@@ -5,7 +5,8 @@
  * the partition's, and those are merged in turn. Both orders are fixed, so no other row changes a
  * bit.
  *
- * For a lone row all that is one kernel, with the cache's new entry. */
+ * For a lone row all that is one kernel, with the cache's new entry, and a block for each
+ * partition. Many rows go a *slab* at a time, which bounds the memory for their parts. */
 #include "codelets/cuda/attend.cuh"
 
 namespace moe_cuda
@@ -29,9 +30,9 @@ struct parts {
     }
 };
 
-__device__ parts partitions_of(const attending &work, int row)
+__device__ parts partitions_of(const attending &work, int row_in_slab)
 {
-    size_t first = (size_t)row * work.partitions * work.heads;
+    size_t first = (size_t)row_in_slab * work.partitions * work.heads;
     return {work.parts + first * work.padded, work.logs + first, work.heads, work.padded};
 }
 
@@ -171,7 +172,7 @@ __device__ void merge_partitions(const attending &work, size_t row, int count)
         int i = min(first + lane(), all - 1), at = i % eights * 8;
         int head = (int)blockIdx.y * work.group + i / eights, column = head * work.width + at;
         float log;
-        eight values = merge(partitions_of(work, (int)row), count, head, at, &log,
+        eight values = merge(partitions_of(work, (int)row - work.first_row), count, head, at, &log,
                              [](const auto *address) { return __ldcg(address); });
         if (const float *gates = gates_of(work, row, head)) {
             eight logits = load_eight(gates + at, work.width - at);
@@ -193,15 +194,15 @@ KERNEL(ATTEND_THREADS, 2)
 attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    int first = (int)blockIdx.x, kv_head = (int)blockIdx.y, index = (int)blockIdx.z;
+    int first = (int)blockIdx.x, kv_head = (int)blockIdx.y,
+        index = work.first_row + (int)blockIdx.z;
     if (index >= work.batch->count)
         return;
     context seen = context_of(work, index);
     if (first >= seen.partitions)
         return;
     prefetch_block(work, seen.row, seen.oldest + first * ATTEND_WARPS + warp());
-    bool is_lone = gridDim.z == 1; /* then each partition has a block of its own */
-    if (is_lone && first == (seen.blocks - 1) / ATTEND_WARPS % work.partitions)
+    if (work.is_lone && first == (seen.blocks - 1) / ATTEND_WARPS % work.partitions)
         store_key_and_value(work, 0, kv_head); /* no other block reads it */
     for (int done = 0; done < work.group; done += work.heads_at_once) {
         head_range heads = {kv_head * work.group + done,
@@ -212,7 +213,7 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
         for (int partition = first; partition < seen.partitions; partition += (int)gridDim.x)
             write_partition<INT8>(work, seen, heads, partition);
     }
-    if (is_lone &&
+    if (work.is_lone &&
         (seen.partitions == 1 || is_last_block(&work.counters[kv_head], seen.partitions)))
         merge_partitions(work, 0, seen.partitions);
 }
@@ -220,7 +221,7 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
 KERNEL(ATTEND_THREADS, 1) merge_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    int row = (int)blockIdx.x;
+    int row = work.first_row + (int)blockIdx.x;
     if (row < work.batch->count)
         merge_partitions(work, row, context_of(work, row).partitions);
 }
@@ -235,14 +236,19 @@ void attend_decode(const moe_job *job, attending work)
     work.heads_at_once = moe_min(work.group, QUERIES);
     while (shared_bytes(work) > MOST_SHARED_BYTES)
         work.heads_at_once /= 2;
-    if (rows > 1) /* a draft's rows read each other's entries */
+    work.is_lone = rows == 1;
+    if (!work.is_lone) /* a draft's rows read each other's entries */
         store_rows(job, work);
-    /* Most batches fill only some of their plan's rows. */
-    dim3 blocks(moe_min(work.partitions, ceil_div(8 * wanted, rows)), work.kv_heads, rows);
-    launch(job->cuda, work.int8_keys || work.int8_values ? attend_steps<true> : attend_steps<false>,
-           {blocks, ATTEND_THREADS, shared_bytes(work)}, work);
-    if (rows > 1)
-        launch(job->cuda, merge_rows, {dim3(rows, work.kv_heads), ATTEND_THREADS}, work);
+    for (; work.first_row < rows; work.first_row += work.slab_rows) {
+        int count = moe_min(work.slab_rows, rows - work.first_row);
+        /* Most batches fill only some of their plan's rows. */
+        dim3 blocks(moe_min(work.partitions, ceil_div(8 * wanted, count)), work.kv_heads, count);
+        launch(job->cuda,
+               work.int8_keys || work.int8_values ? attend_steps<true> : attend_steps<false>,
+               {blocks, ATTEND_THREADS, shared_bytes(work)}, work);
+        if (!work.is_lone)
+            launch(job->cuda, merge_rows, {dim3(count, work.kv_heads), ATTEND_THREADS}, work);
+    }
 }
 
 } // namespace moe_cuda

@@ -396,10 +396,10 @@ TEST(attention_partitions_a_long_context)
     check_stops((struct heads){2, 1, 16}, (const int[]){700, 4096, 4400}, 3);
 }
 
-/* Each of the 29 rows then has fewer thread blocks than partitions. */
+/* The rows make two slabs. In the first, each has fewer thread blocks than partitions. */
 TEST(a_step_of_many_rows_attends_as_lone_steps_do)
 {
-    enum { ROWS = 29, DEPTH = 1200, ROW_BYTES = MODEL_WIDTH * sizeof(float) };
+    enum { ROWS = 71, DEPTH = 1200, ROW_BYTES = MODEL_WIDTH * sizeof(float) };
     struct trial trial = new_attention((struct heads){4, 2, 32}, DEPTH + ROWS);
     trial.stage.weights[OUT] =
         trial_weight(MOE_Q8_0, (struct moe_extent){128, MODEL_WIDTH, 1}, false);
