@@ -31,7 +31,15 @@ def disassemble(name: str, folder: Path) -> str:
         f'#include "codelets/cuda/{name}.cu"\n'
     )
     includes = [f"-I{ROOT / part}" for part in (".", "src", "include")]
-    flags = ["-std=c++20", "-O3", "-fmad=false", "-arch=sm_90", "-cubin", *includes]
+    flags = [
+        "-std=c++20",
+        "-O3",
+        "-fmad=false",
+        "-arch=compute_80",
+        "-code=sm_90",
+        "-cubin",
+        *includes,
+    ]
     subprocess.run(["nvcc", *flags, "-o", binary, source], check=True)
     return subprocess.check_output(["nvdisasm", "--print-code", binary], text=True)
 

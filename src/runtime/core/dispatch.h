@@ -27,7 +27,8 @@ int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISP
 /* Makes a fused run's task the one that closes the lane's latest dispatch. */
 void moe_dispatch_close_with(struct starpu_task *task, struct moe_lane *lane);
 
-/* Ends a lane's hold on any slots. That task does so; this is for a batch that failed to make it.
+/* Ends a lane's hold on any slots. A closing run calls it as it ends. So does the host after each
+ * batch, in case that run's task could not be made.
  */
 void moe_dispatch_let_go(void *lane);
 

@@ -17,7 +17,7 @@ bool moe_cuda_check(int status, const char *doing, struct moe_error *error)
 {
     if (status == cudaSuccess)
         return true;
-    cudaGetLastError(); /* or StarPU's next check would take it for its own */
+    cudaGetLastError(); /* where StarPU shares our runtime, it would take that for its own */
     return moe_fail(error, "the GPU failed while %s: %s", doing, cudaGetErrorString(status));
 }
 

@@ -62,7 +62,7 @@ static void copy_packet(void *buffers[], void *argument)
                         cudaMemcpyHostToDevice, starpu_cuda_get_local_stream());
     if (status == cudaSuccess)
         return;
-    cudaGetLastError(); /* or StarPU's next check would take it for its own */
+    cudaGetLastError(); /* see moe_cuda_check */
     slots->spoiled = status;
 }
 
