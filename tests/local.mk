@@ -30,6 +30,7 @@ python_tests = \
 	tests/cli/test_formats.py \
 	tests/cli/test_gpu.py \
 	tests/cli/test_gpu_cards.py \
+	tests/cli/test_gpu_matrix.py \
 	tests/cli/test_graph.py \
 	tests/cli/test_hub.py \
 	tests/cli/test_install.py \
