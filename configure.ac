@@ -7,7 +7,9 @@ AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 dnl The ops' plain loops count on the vectorizer, which -O2 barely runs.
-: ${CFLAGS="-O3 -g"}
+dnl To describe variables as well would treble the kernels' compile time.
+: ${CFLAGS="-O3 -g1"}
+: ${CXXFLAGS="-O2 -g1"}
 AC_PROG_CC
 AC_PROG_CXX
 AM_PROG_AR

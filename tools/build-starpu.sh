@@ -81,7 +81,8 @@ build() {
     ./configure --prefix="$prefix" "$@" --with-fxt --enable-mpi --enable-maxcpus=256 \
         --enable-maxnumanodes=8 --enable-blas-lib=none --disable-static --disable-opencl \
         --disable-hip --disable-fortran --disable-starpufft --disable-socl --disable-starpupy \
-        --disable-glpk --disable-build-doc --disable-build-examples --disable-build-tests &&
+        --disable-glpk --disable-build-doc --disable-build-examples --disable-build-tests \
+        --disable-dependency-tracking --disable-gdb CFLAGS='-O2 -g1' &&
         make -j"$(nproc)" && make install || return 1
     [ -z "$cuda_dir" ] || link_for_emulation
 }

@@ -8,7 +8,11 @@
 #include "base/arith.h"
 #include "codelets/kernels/kernels.h"
 
-#ifndef MOE_SIMULATED_VECTORS
+#if defined MOE_SIMULATED_VECTORS || defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+/* These builds are for tests. Unrolled, each would take minutes to compile. */
+#define SPECIALIZED static inline
+#define EACH(i, count) for (int(i) = 0; (i) < (count); (i)++)
+#else
 /* For a function whose constant arguments must unroll its loops into registers. */
 #define SPECIALIZED static inline __attribute__((always_inline))
 

@@ -28,7 +28,7 @@ emu_ldflags = -Wl,-rpath,$(STARPU_LIBDIR)/shared-cudart -Wl,-rpath,$(CUDA_LIBDIR
 # is CUDA's own idiom.
 %.emu.o: %.cu
 	@$(MKDIR_P) $(@D)
-	$(AM_V_CXX)$(CXX) -x c++ -O2 -g -ffp-contract=off -fno-strict-aliasing -fno-exceptions \
+	$(AM_V_CXX)$(CXX) -x c++ -O2 -g1 -ffp-contract=off -fno-strict-aliasing -fno-exceptions \
 		-fsanitize=thread,alignment --param tsan-instrument-func-entry-exit=0 \
 		$(AM_CXXFLAGS) -Wno-unknown-pragmas -Wno-narrowing -I$(srcdir)/tests/emu/include \
 		$(AM_CPPFLAGS) -MMD -MP -c -o $@ $<

@@ -10,10 +10,7 @@
 
 #include "base/half.h"
 
-/* Nothing is unrolled, or this would take minutes to compile. */
 #define MOE_SIMULATED_VECTORS
-#define SPECIALIZED static inline
-#define EACH(i, count) for (int(i) = 0; (i) < (count); (i)++)
 
 #undef _mm512_maskz_loadu_ps
 #undef _mm512_mask_storeu_ps
