@@ -11,6 +11,7 @@
 #include "base/half.h"
 
 #define MOE_SIMULATED_VECTORS
+#include "codelets/kernels/vector.h"
 
 #undef _mm512_maskz_loadu_ps
 #undef _mm512_mask_storeu_ps
