@@ -92,7 +92,7 @@ static bool prepare(struct chat *chat, struct moe_error *error)
            (chat->engine =
                 cli_start_engine(chat->model, options,
                                  (struct cli_engine_options){chat->parallel, .prefix_cache = true,
-                                                             .speculation = chat->speculation},
+                                                             .speculation = &chat->speculation},
                                  error));
 }
 

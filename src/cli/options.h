@@ -84,17 +84,16 @@ struct cli_setup {
 
 enum { CLI_USUAL_CONTEXT = 8192 }; /* the room for replies of any length, unless -c is given */
 
-/* Zeros are none at all. */
 struct cli_speculation {
     enum moe_speculation kind;
-    int draft_length;
+    int draft_length; /* in tokens, or MOE_AUTO */
 };
 
 struct cli_engine_options {
     int parallel;
     bool prefix_cache, blocking;
-    double trace_seconds; /* 0 for no limit */
-    struct cli_speculation speculation;
+    double trace_seconds;                      /* 0 for no limit */
+    const struct cli_speculation *speculation; /* NULL for none */
 };
 
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);

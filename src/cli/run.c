@@ -93,7 +93,7 @@ static bool start_engine(struct run *run, struct moe_error *error)
     options->all_logits = run->logits_path != NULL;
     run->engine = cli_start_engine(
         run->model, options,
-        (struct cli_engine_options){run->parallel, .speculation = run->speculation}, error);
+        (struct cli_engine_options){run->parallel, .speculation = &run->speculation}, error);
     return run->engine != NULL;
 }
 

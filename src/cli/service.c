@@ -20,11 +20,12 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
     };
     own->engine.parallel = USUAL_PARALLEL;
     own->engine.prefix_cache = true;
+    own->engine.speculation = &own->speculation;
     cli_add_model_options(parser, &own->setup);
     cli_add(parser, options, CLI_COUNT(options));
     cli_add_template_options(parser, &own->chat);
     cli_add_sampling_defaults(parser, &own->sampling);
-    cli_add_speculation_options(parser, &own->engine.speculation);
+    cli_add_speculation_options(parser, &own->speculation);
     cli_add_session_options(parser, &own->setup);
 }
 

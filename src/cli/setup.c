@@ -50,9 +50,10 @@ struct moe_engine *cli_start_engine(struct moe_model *model,
     moe_engine_set_parallel(engine, more.parallel);
     moe_engine_set_prefix_cache(engine, more.prefix_cache);
     moe_engine_set_layered_prefill(engine, !more.blocking);
-    if (more.speculation.draft_length == 0)
-        more.speculation = (struct cli_speculation){MOE_SPECULATE_OFF, MOE_AUTO};
-    moe_engine_set_speculation(engine, more.speculation.kind, more.speculation.draft_length);
+    if (more.speculation)
+        moe_engine_set_speculation(engine, more.speculation->kind, more.speculation->draft_length);
+    else
+        moe_engine_set_speculation(engine, MOE_SPECULATE_OFF, MOE_AUTO);
     moe_engine_limit_trace(engine, more.trace_seconds);
     if (moe_engine_start(engine, error))
         return engine;
