@@ -438,6 +438,7 @@ moe_sched_SOURCES = \
 	src/cli/service.h \
 	src/cli/session_options.c \
 	src/cli/setup.c \
+	src/cli/setup.h \
 	src/cli/sweep.c \
 	src/cli/sweep.h \
 	src/cli/synth.c \

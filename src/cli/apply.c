@@ -1,5 +1,5 @@
 /* moe-sched apply: a graph, from a file of tensors to another. */
-#include "cli/options.h"
+#include "cli/setup.h"
 
 bool cli_apply(int argc, char **argv, struct moe_error *error)
 {

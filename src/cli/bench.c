@@ -6,8 +6,8 @@
 
 #include "cli/bench_arrival.h"
 #include "cli/bench_parallel.h"
-#include "cli/options.h"
 #include "cli/schedules.h"
+#include "cli/setup.h"
 #include "cli/sweep.h"
 
 struct test {

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cli/options.h"
+#include "cli/setup.h"
 
 enum {
     WARM_STEPS = 4,

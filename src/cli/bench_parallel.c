@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "cli/options.h"
+#include "cli/setup.h"
 
 static bool make_all(const struct cli_round *round, struct moe_generation **generations,
                      struct moe_error *error)

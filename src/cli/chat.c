@@ -10,6 +10,7 @@
 #include "cli/messages.h"
 #include "cli/reply.h"
 #include "cli/sampling.h"
+#include "cli/setup.h"
 
 enum { PLAIN_REPLY = 64 };
 

@@ -1,7 +1,7 @@
 /* moe-sched graph check, dot and ops. */
 #include <string.h>
 
-#include "cli/options.h"
+#include "cli/setup.h"
 
 /* The graph may be an operand, or be given with --graph. */
 static bool parse(struct cli_parser *parser, struct cli_setup *setup, int argc, char **argv,

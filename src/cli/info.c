@@ -1,5 +1,5 @@
 /* moe-sched info: the build, the machine, a model, and what a run of it would use. */
-#include "cli/options.h"
+#include "cli/setup.h"
 
 static void print_size(const char *label, size_t bytes, const char *remark)
 {

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cli/options.h"
+#include "cli/setup.h"
 
 enum { DEFAULT_CONTEXT = 512, LEAST_CONTEXT = 4 };
 

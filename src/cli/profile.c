@@ -1,7 +1,7 @@
 /* --profile and --trace, for every subcommand that runs a model. */
 #include <stdlib.h>
 
-#include "cli/options.h"
+#include "cli/setup.h"
 
 static const char *const phase_names[MOE_PHASES] = {"prefill", "decode"};
 

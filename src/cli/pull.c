@@ -1,7 +1,7 @@
 /* moe-sched pull, and the options with which other commands name a model on the hub. */
 #include <stdlib.h>
 
-#include "cli/options.h"
+#include "cli/setup.h"
 
 void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub)
 {

@@ -1,7 +1,7 @@
 /* moe-sched replay: a trace's routing, played to the expert cache's policy and to its rivals. */
 #include <stdlib.h>
 
-#include "cli/options.h"
+#include "cli/setup.h"
 
 enum { MOST_SHARES = 101 };
 

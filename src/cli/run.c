@@ -6,6 +6,7 @@
 #include "cli/prompt.h"
 #include "cli/reply.h"
 #include "cli/sampling.h"
+#include "cli/setup.h"
 
 struct timing {
     size_t tokens;

@@ -4,6 +4,7 @@
 
 #include "cli/conversation.h"
 #include "cli/sampling.h"
+#include "cli/setup.h"
 #include "server/service.h"
 
 struct cli_service {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/options.h"
+#include "cli/setup.h"
 
 /* The value whose name is the first `length` bytes of `text`, or -1. */
 static int value_named(const char *(*name_of)(int), const char *text, size_t length)

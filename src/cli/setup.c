@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cli/options.h"
+#include "cli/setup.h"
 
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup)
 {

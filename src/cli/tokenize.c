@@ -1,7 +1,7 @@
 /* moe-sched tokenize: the ids that `run --raw` would see. It reads only the vocabulary. */
 #include <stdlib.h>
 
-#include "cli/options.h"
+#include "cli/setup.h"
 
 bool cli_tokenize(int argc, char **argv, struct moe_error *error)
 {

@@ -1,0 +1,100 @@
+/* What the subcommands that open a model share: their options, and the steps from those to a model,
+ * an engine and a profile. */
+#ifndef MOE_CLI_SETUP_H
+#define MOE_CLI_SETUP_H
+
+#include "cli/options.h"
+
+/* ---- pull.c ---- */
+
+struct cli_hub {
+    const char *name, *file;
+    bool offline;
+};
+
+void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub);
+
+/* If the options name a model on the hub, gets it, and sets `*path`, which --model must not have.
+ */
+bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_error *error);
+
+/* ---- setup.c and session_options.c: for every subcommand that runs a model ---- */
+
+struct cli_setup {
+    struct moe_model_options model;
+    struct cli_hub hub;
+    struct cli_repeated settings;
+    struct moe_session_options session;
+    int32_t split[MOE_MAX_RANKS];
+    int gpu_layers, cpu_expert_layers;
+    enum moe_kv_type key_type, value_type;
+    int ubatch_size; /* 0 without the option */
+    bool cpu_experts;
+};
+
+enum { CLI_USUAL_CONTEXT = 8192 }; /* the room for replies of any length, unless -c is given */
+
+struct cli_speculation {
+    enum moe_speculation kind;
+    int draft_length; /* in tokens, or MOE_AUTO */
+};
+
+struct cli_engine_options {
+    int parallel;
+    bool prefix_cache, blocking;
+    double trace_seconds;                      /* 0 for no limit */
+    const struct cli_speculation *speculation; /* NULL for none */
+};
+
+void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
+void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds);
+void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup);
+void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */
+
+void cli_add_speculation_options(struct cli_parser *parser, struct cli_speculation *speculation);
+
+/* Applies the options that wait for the model, or that belong to it. */
+void cli_resolve_session(struct cli_setup *setup, struct moe_model *model);
+
+/* For a command that runs one sequence, as llama-cli does whatever its -np. */
+void cli_add_parallel_option(struct cli_parser *parser, int *parallel);
+
+static inline bool cli_names_model(const struct cli_setup *setup)
+{
+    return setup->model.path || setup->hub.name;
+}
+
+/* Says so on standard error if it is the demo model. A rank other than the first does not return:
+ * it serves rank 0, and exits. */
+struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error);
+
+/* Returns one that has started, or NULL. */
+struct moe_engine *cli_start_engine(struct moe_model *model,
+                                    const struct moe_session_options *options,
+                                    struct cli_engine_options more, struct moe_error *error);
+
+/* Waits for a token or the end, and shows the prompt's progress meanwhile. After an interrupt it
+ * skips to the end. */
+const struct moe_event *cli_next_event(struct moe_generation *generation);
+
+/* Fails if that end is a failure. */
+bool cli_check_end(const struct moe_event *end, struct moe_error *error);
+
+/* ---- profile.c ---- */
+
+void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup);
+
+json_t *cli_json_cache_counts(struct moe_cache_counts counts);
+
+/* Adds the expert cache's counts since the last call to `result`, and with --profile the other
+ * figures. For NULL, it prints any profile. */
+bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_error *error);
+
+/* Adds any profile to a result, and then does as cli_print_json does. */
+bool cli_print_result(struct moe_engine *engine, json_t *result, struct moe_error *error);
+
+/* Writes any trace, even if the work was not `ok`. The engine may be NULL. Returns whether all went
+ * well. */
+bool cli_finish_trace(struct moe_engine *engine, bool ok, struct moe_error *error);
+
+#endif
