@@ -410,6 +410,7 @@ moe_sched_SOURCES = \
 	src/cli/graph.c \
 	src/cli/info.c \
 	src/cli/input.c \
+	src/cli/json.c \
 	src/cli/llama_flags.c \
 	src/cli/llama_flags.h \
 	src/cli/main.c \

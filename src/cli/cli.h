@@ -44,6 +44,8 @@ _Noreturn void cli_exit(int status, const struct moe_error *reason);
 
 bool cli_flush(struct moe_error *error);
 
+/* ---- json.c ---- */
+
 /* Prints and frees a value; NULL stands for memory that ran out. */
 bool cli_print_json(json_t *value, struct moe_error *error);
 json_t *cli_json_tokens(const struct moe_tokens *tokens);
@@ -51,12 +53,12 @@ json_t *cli_json_tokens(const struct moe_tokens *tokens);
 /* A result's `setup`. `engine` is NULL for a result that ran no model. */
 json_t *cli_json_setup(const struct moe_model *model, const struct moe_engine *engine);
 
+/* ---- measure.c ---- */
+
 double cli_seconds(void);
 
 /* False in the build with an emulated GPU, whose timings would mean nothing. */
 bool cli_has_clock(void);
-
-/* ---- measure.c ---- */
 
 void cli_random_tokens(const struct moe_model *model, unsigned short random_state[3],
                        int32_t *tokens, size_t count);

@@ -5,7 +5,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 static struct {
@@ -16,18 +15,6 @@ static struct {
 } progress;
 
 static int own_rank;
-
-double cli_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-__attribute__((weak)) bool cli_has_clock(void)
-{
-    return true;
-}
 
 void cli_error_set(struct moe_error *error, bool usage, const char *format, ...)
 {
@@ -163,33 +150,4 @@ bool cli_flush(struct moe_error *error)
 {
     return (fflush(stdout) == 0 && !ferror(stdout)) ||
            cli_fail(error, "cannot write to standard output: %s", strerror(errno));
-}
-
-bool cli_print_json(json_t *value, struct moe_error *error)
-{
-    if (!value)
-        return cli_fail(error, "out of memory");
-    json_dumpf(value, stdout, JSON_REAL_PRECISION(9));
-    json_decref(value);
-    putchar('\n');
-    return cli_flush(error);
-}
-
-json_t *cli_json_setup(const struct moe_model *model, const struct moe_engine *engine)
-{
-    char *text = moe_setup_json(model, engine);
-    json_t *setup = json_loads(text, 0, NULL);
-    free(text);
-    return setup;
-}
-
-json_t *cli_json_tokens(const struct moe_tokens *tokens)
-{
-    json_t *list = json_array();
-    for (size_t i = 0; i < tokens->count; i++)
-        if (json_array_append_new(list, json_integer(tokens->ids[i])) != 0) {
-            json_decref(list);
-            return NULL;
-        }
-    return list;
 }

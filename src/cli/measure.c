@@ -1,7 +1,21 @@
-/* What the benchmarks share. */
+/* The clock, and what the benchmarks share. */
 #include <stdlib.h>
+#include <time.h>
 
 #include "cli/cli.h"
+
+double cli_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* Weak, so that tests/emu/no_clock.c can replace it. */
+__attribute__((weak)) bool cli_has_clock(void)
+{
+    return true;
+}
 
 void cli_random_tokens(const struct moe_model *model, unsigned short random_state[3],
                        int32_t *tokens, size_t count)
