@@ -48,6 +48,12 @@ static inline bool moe_is_language_model(const struct moe_graph *graph)
     return graph->architecture != NULL;
 }
 
+/* Whether this is another graph's `head`. */
+static inline bool moe_is_head(const struct moe_graph *graph)
+{
+    return graph->hidden != NULL;
+}
+
 bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena *arena,
                     struct moe_error *error);
 

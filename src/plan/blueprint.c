@@ -98,7 +98,7 @@ static bool count_layers(struct moe_stage_lister *work)
                            "this would skip all %d layers", blueprint->layers);
     blueprint->layers = moe_max(blueprint->layers - blueprint->skipped_layers, 0);
     blueprint->layer_list_count = work->params.model ? blueprint->layers : most_alternatives(work);
-    if (blueprint->graph->hidden && work->params.model) {
+    if (moe_is_head(blueprint->graph) && work->params.model) {
         blueprint->first_layer = blueprint->layers;
         blueprint->layer_list_count = 1;
     }

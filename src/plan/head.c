@@ -5,12 +5,13 @@
 bool moe_has_head(const struct moe_network *model)
 {
     const struct moe_blueprint *blueprint = model->blueprint;
-    struct moe_prefix prefix = moe_layer_prefix(blueprint->graph, blueprint->layers);
-    bool has_tensors = false;
+    if (!blueprint->graph->head || blueprint->skipped_layers == 0)
+        return false;
     for (size_t i = 0; i < model->model->tensor_count; i++)
-        has_tensors |=
-            strncmp(model->model->tensors[i].name, prefix.text, strlen(prefix.text)) == 0;
-    return blueprint->graph->head && blueprint->skipped_layers > 0 && has_tensors;
+        if (moe_has_layer_prefix(blueprint->graph, blueprint->layers,
+                                 model->model->tensors[i].name))
+            return true;
+    return false;
 }
 
 /* ---- Checks ---- */

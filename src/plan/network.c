@@ -90,7 +90,7 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
 static bool add_stages(struct binding *work, const struct moe_stage_list *list, int layer)
 {
     const struct moe_blueprint *blueprint = work->network->blueprint;
-    bool in_head = blueprint->graph->hidden; /* all of whose tensors are its layer's */
+    bool in_head = moe_is_head(blueprint->graph); /* all of whose tensors are its layer's */
     work->finder.prefix =
         moe_layer_prefix(blueprint->graph, in_head ? blueprint->first_layer : layer);
     for (int i = 0; i < list->count; i++)
@@ -185,11 +185,12 @@ void moe_network_mark_rows(struct moe_network *network)
 
 static bool is_in_skipped_layer(const struct moe_blueprint *blueprint, const char *tensor)
 {
-    for (int i = 0; i < blueprint->skipped_layers; i++) {
-        struct moe_prefix prefix = moe_layer_prefix(blueprint->graph, blueprint->layers + i);
-        if (*prefix.text && strncmp(tensor, prefix.text, strlen(prefix.text)) == 0)
+    const struct moe_graph *graph = blueprint->graph;
+    if (!graph->prefix || !*graph->prefix->text) /* then no name shows its layer */
+        return false;
+    for (int i = 0; i < blueprint->skipped_layers; i++)
+        if (moe_has_layer_prefix(graph, blueprint->layers + i, tensor))
             return true;
-    }
     return false;
 }
 
@@ -240,7 +241,7 @@ bool moe_network_bind(struct moe_network *network, struct moe_arena *arena, stru
     if (!add_stages(&work, &blueprint->output, -1) || !count_tokens(network, error))
         return false;
     moe_network_mark_rows(network);
-    return blueprint->graph->hidden || report_unused(&work);
+    return moe_is_head(blueprint->graph) || report_unused(&work);
 }
 
 bool moe_network_make(struct moe_network *network, const struct moe_blueprint *blueprint,

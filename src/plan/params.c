@@ -38,6 +38,12 @@ struct moe_prefix moe_layer_prefix(const struct moe_graph *graph, int layer)
     return prefix;
 }
 
+bool moe_has_layer_prefix(const struct moe_graph *graph, int layer, const char *tensor)
+{
+    struct moe_prefix prefix = moe_layer_prefix(graph, layer);
+    return strncmp(tensor, prefix.text, strlen(prefix.text)) == 0;
+}
+
 static double choice_index(const char *choices, const char *text)
 {
     for (int index = 0; *choices; index++) {

@@ -43,4 +43,7 @@ struct moe_prefix {
 
 struct moe_prefix moe_layer_prefix(const struct moe_graph *graph, int layer);
 
+/* Whether a tensor's name begins with a layer's prefix. Every name begins with an empty one. */
+bool moe_has_layer_prefix(const struct moe_graph *graph, int layer, const char *tensor);
+
 #endif

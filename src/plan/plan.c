@@ -143,7 +143,8 @@ size_t moe_plan_state_bytes(const struct moe_plan *plan, int node)
 {
     const struct moe_node *own = &plan->network->nodes[node];
     const struct moe_op *op = own->source->op;
-    if (plan->nodes[node].site.elsewhere || !op->state || plan->network->hidden.kind)
+    if (plan->nodes[node].site.elsewhere || !op->state ||
+        moe_is_head(plan->network->blueprint->graph))
         return 0;
     struct moe_state state = op->state(&own->stage);
     size_t page_bytes =

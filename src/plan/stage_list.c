@@ -118,7 +118,7 @@ static bool link_stage(struct moe_stage_lister *work, struct moe_blueprint_stage
 {
     if (!drop_left_out(work, stage))
         return false;
-    if (stage->op->takes_hidden && !work->blueprint->graph->hidden)
+    if (stage->op->takes_hidden && !moe_is_head(work->blueprint->graph))
         return moe_fail_at(work->error, stage->name,
                            "only a prediction head has a hidden state to read");
     if (stage->section != MOE_INPUT && chosen_in(work, MOE_INPUT, stage->name->text))
