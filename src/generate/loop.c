@@ -14,7 +14,7 @@ struct flight {
     struct moe_lineup lineup;
     bool follows; /* see moe_batch_label */
     bool busy;
-    int64_t start;            /* of a step that has the workers to itself; otherwise 0 */
+    int64_t start;            /* of a step that is timed, or else 0 */
     TAILQ_ENTRY(flight) link; /* while it is busy */
 };
 
@@ -175,7 +175,9 @@ static void launch(struct moe_generator *generator, struct flight *flight)
 {
     for (int i = 0; i < flight->lineup.count; i++)
         generator->requests[i] = flight->lineup.segments[i].request->number;
-    flight->start = generator->batches[MOE_PREFILL] == 0 ? moe_nanoseconds() : 0;
+    bool timed =
+        moe_speculates(&generator->setup.speculator) && generator->batches[MOE_PREFILL] == 0;
+    flight->start = timed ? moe_nanoseconds() : 0;
     TAILQ_INSERT_TAIL(&generator->in_flight, flight, link);
     moe_lane_submit(flight->lane, generator->batch,
                     (struct moe_batch_label){flight->follows, generator->requests});
@@ -317,7 +319,8 @@ static bool take_segment(struct moe_generator *generator, struct moe_outcome out
     return ok;
 }
 
-/* Returns whether its batch went well. */
+/* Returns whether its batch went well. A step that had the workers to itself, from its start to its
+ * end, shows the speculator what rows cost. */
 static bool land(struct moe_generator *generator, struct flight *flight, struct moe_error *failure)
 {
     bool ok = moe_lane_collect(flight->lane, failure);

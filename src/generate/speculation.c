@@ -103,7 +103,7 @@ static void choose_lengths(const struct moe_speculator *speculator, const struct
 void moe_add_drafts(const struct moe_speculator *speculator, struct moe_lineup *step, int rows,
                     struct moe_store *store)
 {
-    if (!speculator->ngrams && !speculator->head)
+    if (!moe_speculates(speculator))
         return;
     for (int i = 0; i < step->count; i++)
         choose_source(speculator, step->segments[i].request);

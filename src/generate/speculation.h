@@ -12,6 +12,11 @@ struct moe_speculator {
     struct moe_step_cost cost;
 };
 
+static inline bool moe_speculates(const struct moe_speculator *speculator)
+{
+    return speculator->ngrams || speculator->head;
+}
+
 /* Lengthens the segments of a step that has just been scheduled, to at most `rows` in all, and
  * takes their pages. The tokens that are to come from the head are still to be filled in. */
 void moe_add_drafts(const struct moe_speculator *speculator, struct moe_lineup *step, int rows,
