@@ -92,7 +92,7 @@ static void add_prompts(const struct choosing *work, int most, bool whole)
 void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list *running,
                        const struct moe_store *store, struct moe_batch_room room)
 {
-    *lineup = (struct moe_lineup){lineup->segments};
+    moe_lineup_clear(lineup);
     const struct choosing work = {lineup, running, store, room};
     if (room.phase == MOE_DECODE) {
         add_replies(&work, moe_ceil_div(moe_count_in_phase(running, MOE_DECODE), room.groups));
@@ -105,7 +105,7 @@ void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list 
     if (!room.whole_prompts)
         add_prompts(&work, room.rows, false);
     if (lineup->count == replies) /* with no prompt to ride with */
-        *lineup = (struct moe_lineup){lineup->segments};
+        moe_lineup_clear(lineup);
 }
 
 /* A draft follows the sequence's own tokens. */
@@ -147,7 +147,7 @@ void moe_lineup_write(const struct moe_lineup *lineup, const struct moe_store *s
 
 void moe_lineup_for_head(struct moe_lineup *lineup, const struct moe_lineup *step, int index)
 {
-    *lineup = (struct moe_lineup){lineup->segments};
+    moe_lineup_clear(lineup);
     for (int i = 0; i < step->count; i++) {
         struct moe_request_state *request = step->segments[i].request;
         if (request->draft.from_head && request->draft.length > index && !request->finish)

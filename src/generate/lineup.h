@@ -22,6 +22,12 @@ struct moe_lineup {
     int count, rows, wanted;
 };
 
+/* The segments' memory is left as it is. */
+static inline void moe_lineup_clear(struct moe_lineup *lineup)
+{
+    lineup->count = lineup->rows = lineup->wanted = 0;
+}
+
 static inline void moe_lineup_add(struct moe_lineup *lineup, struct moe_lineup_segment segment)
 {
     lineup->segments[lineup->count++] = segment;

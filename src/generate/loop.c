@@ -29,9 +29,9 @@ struct moe_generator {
     TAILQ_HEAD(, flight) in_flight; /* oldest first */
     int batches[MOE_PHASES];        /* in flight */
     int batches_since_rest;
-    bool draining; /* no batch starts until the runtime has rested, as it must after one has failed
-                    */
-    atomic_bool has_cancellations;
+    /* No batch starts until the runtime has rested. It must rest after a batch has failed. */
+    bool draining;
+    atomic_bool has_cancellations; /* any thread sets it, and each round clears it */
     /* Where the next batch is put together: */
     struct moe_lineup lineup;
     struct moe_batch *batch;
@@ -206,7 +206,7 @@ static void launch_when_drafted(struct moe_generator *generator, struct flight *
 static void submit(struct moe_generator *generator, struct flight *flight)
 {
     const struct moe_lineup *lineup = &generator->lineup;
-    flight->lineup = (struct moe_lineup){flight->lineup.segments};
+    moe_lineup_clear(&flight->lineup);
     flight->follows = false;
     for (int i = 0; i < lineup->count; i++) {
         moe_lineup_add(&flight->lineup, lineup->segments[i]);
@@ -240,17 +240,25 @@ static int rows_for_chunk(const struct moe_generator *generator, const struct fl
                    LEAST_CHUNK_ROWS);
 }
 
-/* Replies go in as many groups as there are ranks, so that each rank has one to work on. Without
- * layered prefill, chunks and steps take those same places in turn. */
+/* Without layered prefill, no step can pass a chunk, so the replies get their rows within it. */
+static bool chunks_block_steps(const struct moe_generator_setup *setup)
+{
+    return !setup->layered && setup->parallel > 1;
+}
+
+/* Whether one more batch of a phase may be in flight. Replies go in as many groups as there are
+ * ranks, so that each rank has a step to work on. Where chunks block steps, the two together have
+ * one place for each rank. */
 static bool has_place(const struct moe_generator *generator, enum moe_phase phase, int groups)
 {
     const struct moe_generator_setup *setup = &generator->setup;
     const int *batches = generator->batches;
-    if (!setup->layered && setup->parallel > 1)
+    if (chunks_block_steps(setup))
         return batches[MOE_PREFILL] + batches[MOE_DECODE] < setup->ranks;
     if (phase == MOE_DECODE)
         return batches[MOE_DECODE] < groups;
-    /* The lane for short prompts comes on top of the depth only where there is one to pass. */
+    /* With several sequences every free lane may be used, so a short prompt can pass a long one.
+     * One sequence keeps to the pipeline's depth. */
     return setup->parallel > 1 || batches[MOE_PREFILL] < setup->chunks;
 }
 
@@ -258,7 +266,6 @@ static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
 {
     const struct moe_generator_setup *setup = &generator->setup;
     int groups = moe_min(setup->ranks, setup->parallel);
-    bool blocking = !setup->layered && setup->parallel > 1;
     if (!has_place(generator, phase, groups))
         return false;
     const struct flight *largest = find_lane(generator, phase, NULL);
@@ -271,7 +278,7 @@ static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
                                   plan->limits.outputs,
                                   groups,
                                   .whole_prompts = plan->schedule.small,
-                                  .replies_ride = blocking};
+                                  .replies_ride = chunks_block_steps(setup)};
     if (!moe_queue_next_batch(&generator->queue, room, &generator->lineup))
         return false;
     if (phase == MOE_DECODE)

@@ -136,7 +136,7 @@ bool moe_queue_next_batch(struct moe_queue *queue, struct moe_batch_room room,
 {
     choose(queue, room, lineup);
     int chosen = lineup->count;
-    *lineup = (struct moe_lineup){lineup->segments};
+    moe_lineup_clear(lineup); /* and fill it again, in place, with those that get their pages */
     for (int i = 0; i < chosen; i++) {
         struct moe_lineup_segment segment = lineup->segments[i];
         if (!segment.request->running || !schedule(queue, segment))
