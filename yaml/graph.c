@@ -18,15 +18,6 @@ static bool check_names(const struct moe_yaml *map, const char *what, int most,
     return true;
 }
 
-static bool check_values(const struct moe_yaml *parent, enum moe_yaml_type type, const char *what,
-                         struct moe_error *error)
-{
-    moe_yaml_each (item, parent)
-        if (!moe_yaml_expect(item->value, type, what, error))
-            return false;
-    return true;
-}
-
 static bool is_rule(const struct moe_yaml *map)
 {
     static const char *const keys[] = {"first", "every", "has", "sqrt", "if"};
@@ -47,7 +38,7 @@ static bool read_param(struct moe_param *param, const struct moe_yaml_item *item
                                             {"only", &param->only},
                                             {"names", &param->names, MOE_YAML_MAP}};
     if (!moe_yaml_fields(item->value, "a parameter", fields, MOE_COUNT(fields), error) ||
-        !check_values(param->names, MOE_YAML_SCALAR, "a name", error))
+        !moe_yaml_expect_each(param->names, MOE_YAML_SCALAR, "a name", error))
         return false;
     if (!param->fallback)
         param->fallback = param->only;
@@ -80,7 +71,7 @@ static bool check_stage(const struct moe_yaml *stage, struct moe_error *error)
         return moe_yaml_expect(stage, MOE_YAML_MAP, "a stage", error);
     if (stage->count < 1 || stage->count > MAX_ALTERNATIVES)
         return moe_fail_at(error, stage, "a stage may have 1 to %d alternatives", MAX_ALTERNATIVES);
-    return check_values(stage, MOE_YAML_MAP, "a stage", error);
+    return moe_yaml_expect_each(stage, MOE_YAML_MAP, "a stage", error);
 }
 
 static bool check_sections(const struct moe_graph *graph, struct moe_error *error)
@@ -109,7 +100,7 @@ static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
         {"next", &graph->next, MOE_YAML_MAP, true},
     };
     return moe_yaml_fields(layer, "layer", fields, MOE_COUNT(fields), error) &&
-           check_values(graph->next, MOE_YAML_SCALAR, "an entry of next", error) &&
+           moe_yaml_expect_each(graph->next, MOE_YAML_SCALAR, "an entry of next", error) &&
            check_sections(graph, error);
 }
 
@@ -196,9 +187,9 @@ static bool read_text(struct moe_graph *graph, const struct moe_yaml *text, stru
         {"answer", &graph->channels.answer, MOE_YAML_SCALAR, true},
     };
     if (!moe_yaml_fields(text, "text", fields, MOE_COUNT(fields), error) ||
-        !check_values(graph->stop, MOE_YAML_SCALAR, "a stop token", error) ||
+        !moe_yaml_expect_each(graph->stop, MOE_YAML_SCALAR, "a stop token", error) ||
         !moe_yaml_fields(channels, "channels", tokens, MOE_COUNT(tokens), error) ||
-        !check_values(graph->channels.open, MOE_YAML_SCALAR, "a token", error))
+        !moe_yaml_expect_each(graph->channels.open, MOE_YAML_SCALAR, "a token", error))
         return false;
     graph->chat_count = several ? chat->count : chat != NULL;
     if (graph->chat_count > MAX_CHATS)

@@ -6,6 +6,7 @@
 
 #include "base/names.h"
 #include "base/plain_locale.h"
+#include "base/span.h"
 
 const struct moe_yaml *moe_yaml_get(const struct moe_yaml *map, const char *key)
 {
@@ -30,8 +31,7 @@ bool moe_yaml_holds(const struct moe_yaml *node, struct moe_span text)
     moe_yaml_each (item, node)
         if (moe_yaml_holds(item->value, text))
             return true;
-    return node && node->text && strlen(node->text) == text.length &&
-           memcmp(node->text, text.text, text.length) == 0;
+    return node && node->text && moe_span_equals(moe_span_of(node->text), text);
 }
 
 bool moe_yaml_expect(const struct moe_yaml *node, enum moe_yaml_type type, const char *what,
@@ -41,6 +41,15 @@ bool moe_yaml_expect(const struct moe_yaml *node, enum moe_yaml_type type, const
     return !node || type == MOE_YAML_ANY || node->type == type ||
            moe_fail_at(error, node, "%s must be %s, not %s", what, names[type],
                        node->text && !*node->text ? "empty" : names[node->type]);
+}
+
+bool moe_yaml_expect_each(const struct moe_yaml *node, enum moe_yaml_type type, const char *what,
+                          struct moe_error *error)
+{
+    moe_yaml_each (item, node)
+        if (!moe_yaml_expect(item->value, type, what, error))
+            return false;
+    return true;
 }
 
 bool moe_yaml_fields(const struct moe_yaml *map, const char *what,

@@ -36,6 +36,10 @@ const struct moe_yaml *moe_yaml_load(const char *path, struct moe_arena *arena,
 #define moe_yaml_blame(error, node)                                                                \
     moe_fail_in(error, "%s:%d:%d", (node)->file, (node)->line, (node)->column)
 
+/* A warning that begins with a node's place. */
+#define moe_warn_at(node, format, ...)                                                             \
+    moe_warn("%s:%d:%d: " format, (node)->file, (node)->line, (node)->column, ##__VA_ARGS__)
+
 /* ---- Reading a tree. `what` names the node in messages. ---- */
 
 /* NULL if `map` is NULL or lacks the key. */
@@ -44,6 +48,10 @@ const struct moe_yaml *moe_yaml_get(const struct moe_yaml *map, const char *key)
 /* Passes for NULL. */
 bool moe_yaml_expect(const struct moe_yaml *node, enum moe_yaml_type type, const char *what,
                      struct moe_error *error);
+
+/* The same for each value of a list or a map. */
+bool moe_yaml_expect_each(const struct moe_yaml *node, enum moe_yaml_type type, const char *what,
+                          struct moe_error *error);
 
 /* A key of a map, and where its value goes. */
 struct moe_yaml_field {

@@ -54,9 +54,8 @@ static bool outline_entry(struct moe_stage_lister *work, enum moe_section sectio
             return false;
         const struct moe_yaml *body = entry->alternatives[i].body;
         if (i + 1 < entry->count && !moe_yaml_get(body, "if") && !moe_yaml_get(body, "unless"))
-            moe_warn(
-                "%s:%d:%d: this has no 'if' or 'unless', so the alternatives after it never run",
-                body->file, body->line, body->column);
+            moe_warn_at(body,
+                        "this has no 'if' or 'unless', so the alternatives after it never run");
     }
     return entry->alternatives != NULL;
 }
@@ -153,9 +152,8 @@ static void warn_of_unread(struct moe_stage_lister *work)
          entry++) {
         const struct moe_yaml *name = entry->alternatives->name;
         if (!entry->use.read)
-            moe_warn("%s:%d:%d: nothing reads the result of '%s'%s", name->file, name->line,
-                     name->column, name->text,
-                     entry->alternatives->section == MOE_LAYER ? ", so it does not run" : "");
+            moe_warn_at(name, "nothing reads the result of '%s'%s", name->text,
+                        entry->alternatives->section == MOE_LAYER ? ", so it does not run" : "");
     }
 }
 

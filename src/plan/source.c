@@ -100,9 +100,8 @@ static bool expect_layer(const struct search *work, const struct moe_yaml *node)
 
 static bool read_list(const struct search *work, const struct moe_yaml *list)
 {
-    moe_yaml_each (item, list)
-        if (!moe_yaml_expect(item->value, MOE_YAML_SCALAR, "a layer's value", work->error))
-            return false;
+    if (!moe_yaml_expect_each(list, MOE_YAML_SCALAR, "a layer's value", work->error))
+        return false;
     if (!expect_layer(work, list) || work->source->unknown)
         return work->source->unknown;
     if (list->count != work->params->layers)

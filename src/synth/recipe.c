@@ -228,8 +228,7 @@ static void warn_of_unknown_tensors(const struct moe_recipe *recipe, const struc
             known |=
                 moe_span_ends(moe_span_of(recipe->tensors[i].name), moe_span_of(item->key->text));
         if (!known)
-            moe_warn("%s:%d:%d: no tensor has this name", item->key->file, item->key->line,
-                     item->key->column);
+            moe_warn_at(item->key, "no tensor has this name");
     }
 }
 
@@ -270,14 +269,6 @@ static bool read_mix(struct loading *work, const struct moe_yaml *mixes, const c
     return false;
 }
 
-static bool check_texts(const struct moe_yaml *map, struct moe_error *error)
-{
-    moe_yaml_each (item, map)
-        if (!moe_yaml_expect(item->value, MOE_YAML_SCALAR, "a text", error))
-            return false;
-    return true;
-}
-
 static bool read_recipe(struct loading *work, const struct moe_yaml *root,
                         const struct moe_synth_options *options)
 {
@@ -310,7 +301,7 @@ static bool read_recipe(struct loading *work, const struct moe_yaml *root,
         !read_number(layers, (struct range){1, MAX_LAYERS, true}, &layer_count, error) ||
         !read_number(vocabulary, (struct range){MOE_SYNTH_LEAST_TOKENS, MAX_EXTENT, true},
                      &token_count, error) ||
-        !check_texts(recipe->texts, error))
+        !moe_yaml_expect_each(recipe->texts, MOE_YAML_SCALAR, "a text", error))
         return false;
     const char *usual = type ? type->text : "q8_0";
     if (!read_mix(work, mixes, options->format ? options->format : usual))
