@@ -223,11 +223,8 @@ static bool read_tensors(struct cursor *cursor, size_t count)
 
 static bool read_file(struct moe_file *file, enum moe_gguf_part part, struct moe_error *error)
 {
-    if (memcmp(file->mapping.data, "GGUF", file->mapping.size < 4 ? file->mapping.size : 4) != 0) {
-        const char *guess = moe_mapping_guess(&file->mapping);
-        return moe_fail(error, "not a GGUF file%s%s", guess ? ": it seems to be " : "",
-                        guess ? guess : "");
-    }
+    if (memcmp(file->mapping.data, "GGUF", file->mapping.size < 4 ? file->mapping.size : 4) != 0)
+        return moe_mapping_refuse(&file->mapping, "GGUF", error);
     struct cursor cursor = {.file = file, .region = "header", .error = error};
     uint64_t version, tensors, values;
     if (!take(&cursor, 4) || !read_unsigned(&cursor, 4, &version))

@@ -52,7 +52,8 @@ void moe_mapping_close(struct moe_mapping *mapping)
     *mapping = (struct moe_mapping){0};
 }
 
-const char *moe_mapping_guess(const struct moe_mapping *mapping)
+/* NULL if it has none of these signs. One at offset 0 may follow white space. */
+static const char *guess_contents(const struct moe_mapping *mapping)
 {
     static const struct {
         size_t offset;
@@ -77,6 +78,14 @@ const char *moe_mapping_guess(const struct moe_mapping *mapping)
             return signs[i].guess;
     }
     return NULL;
+}
+
+bool moe_mapping_refuse(const struct moe_mapping *mapping, const char *format,
+                        struct moe_error *error)
+{
+    const char *guess = guess_contents(mapping);
+    return guess ? moe_fail(error, "not a %s file: it seems to be %s", format, guess)
+                 : moe_fail(error, "not a %s file", format);
 }
 
 bool moe_mapping_ends_blank(const struct moe_mapping *mapping)

@@ -17,7 +17,8 @@ void moe_mapping_close(struct moe_mapping *mapping);
 /* Whether it ends as a download does that was given its full size, and never finished. */
 bool moe_mapping_ends_blank(const struct moe_mapping *mapping);
 
-/* Says what a file that is not a model seems to be, such as "a Git LFS pointer"; or NULL. */
-const char *moe_mapping_guess(const struct moe_mapping *mapping);
+/* Fails with "not a FORMAT file", and adds what it seems to be, such as "a Git LFS pointer". */
+bool moe_mapping_refuse(const struct moe_mapping *mapping, const char *format,
+                        struct moe_error *error);
 
 #endif

@@ -70,11 +70,8 @@ bool moe_safetensors_read(struct moe_file *file, struct moe_error *error)
 {
     const struct moe_mapping *mapping = &file->mapping;
     uint64_t length;
-    if (mapping->size <= sizeof length || mapping->data[sizeof length] != '{') {
-        const char *guess = moe_mapping_guess(mapping);
-        return moe_fail(error, "not a safetensors file%s%s", guess ? ": it seems to be " : "",
-                        guess ? guess : "");
-    }
+    if (mapping->size <= sizeof length || mapping->data[sizeof length] != '{')
+        return moe_mapping_refuse(mapping, "safetensors", error);
     memcpy(&length, mapping->data, sizeof length);
     if (length > MAX_HEADER_BYTES)
         return moe_fail(error, "the header has %zu bytes; the most is %d", (size_t)length,
