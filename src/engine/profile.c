@@ -28,9 +28,8 @@ bool moe_engine_take_profile(struct moe_engine *engine, enum moe_phase phase,
 static bool write_trace(const struct moe_engine *engine, struct moe_recorder *recorder,
                         struct moe_error *error)
 {
-    const char *path = engine->model->info.path, *slash = strrchr(path, '/');
     struct moe_trace trace = moe_recorder_trace(recorder);
-    trace.title = slash ? slash + 1 : path;
+    trace.title = basename(engine->model->info.path);
     trace.fxt = engine->info.options.fxt;
     trace.ranks = engine->info.ranks;
     trace.setup = moe_describe_setup(engine->model, engine);

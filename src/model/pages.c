@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/arith.h"
+
 struct pages {
     char *start;
     size_t bytes, page;
@@ -13,7 +15,7 @@ struct pages {
 static struct pages pages_of(const void *data, size_t bytes)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), into = (uintptr_t)data % page;
-    return (struct pages){(char *)data - into, (into + bytes + page - 1) / page * page, page};
+    return (struct pages){(char *)data - into, moe_round_up(into + bytes, page), page};
 }
 
 /* The advice only saves faults. Under a hypervisor a page is not really there until it is read. */

@@ -53,12 +53,13 @@ static bool read_header(struct moe_file *file, json_t *header, struct moe_mappin
 {
     if (!moe_file_reserve(file, json_object_size(header), error))
         return false;
-    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
-        const char *name = json_object_iter_key(at);
+    const char *name;
+    json_t *entry;
+    json_object_foreach (header, name, entry) {
         if (strcmp(name, "__metadata__") == 0)
             continue;
         struct moe_tensor tensor = {moe_arena_text(&file->arena, name, strlen(name), error)};
-        if (!tensor.name || !read_tensor(json_object_iter_value(at), data, &tensor, error))
+        if (!tensor.name || !read_tensor(entry, data, &tensor, error))
             return moe_fail_in(error, "tensor '%.200s'", name);
         if (!moe_file_add(file, tensor, error))
             return false;

@@ -38,7 +38,8 @@ static double seconds(int64_t nanoseconds)
     return 1e-9 * (double)nanoseconds;
 }
 
-int moe_profile_row(const struct moe_stage_facts *stage)
+/* Which of a profile's rows a stage's first substage counts in. */
+static int profile_row(const struct moe_stage_facts *stage)
 {
     static const int row_of[] = {
         [MOE_ACTIVITY_OTHER] = REST,           [MOE_ACTIVITY_ATTENTION] = ATTENTION,
@@ -62,7 +63,7 @@ bool moe_figures_init(struct moe_figures *figures, const struct moe_records *rec
     figures->idle = moe_new(arena, double, records->worker_count, error);
     figures->path = moe_new(arena, struct moe_path_step, records->stage_count, error);
     for (int i = 0; figures->path && i < records->stage_count; i++)
-        figures->path[i].row = moe_profile_row(&records->stages[i]);
+        figures->path[i].row = profile_row(&records->stages[i]);
     return figures->worked && figures->idle && figures->path;
 }
 
@@ -289,5 +290,5 @@ struct moe_profile moe_figures_sum_up(struct moe_figures *figures)
 
 const char *moe_stage_colour(const struct moe_stage_facts *stage)
 {
-    return rows[moe_profile_row(stage)].colour;
+    return rows[profile_row(stage)].colour;
 }

@@ -37,8 +37,7 @@ struct moe_profile moe_figures_sum_up(struct moe_figures *figures);
 
 void moe_figures_clear(struct moe_figures *figures);
 
-/* Which of a profile's rows a stage's first substage counts in. */
-int moe_profile_row(const struct moe_stage_facts *stage);
+/* As "#rrggbb". */
 const char *moe_stage_colour(const struct moe_stage_facts *stage);
 
 #endif
