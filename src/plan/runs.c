@@ -119,7 +119,8 @@ static int choose_stream(const struct moe_node *node, const int *tails)
     return tails[1] < tails[0];
 }
 
-/* A stream runs in order, so only the latest such node on the other one matters. */
+/* Makes `node` wait for `earlier`, if that is on the run's other stream. A stream runs in order, so
+ * only the latest of those matters. */
 static void follow(struct moe_plan *plan, const struct moe_run *run, int node, int earlier)
 {
     struct moe_node_plan *own = &plan->nodes[node];
@@ -152,7 +153,8 @@ static void order_streams(struct moe_plan *plan, const struct moe_run *run, stru
     }
 }
 
-/* A larger step may gain by uploading experts, and only tasks can wait for those. */
+/* Finds the fused run that closes a hybrid stage; see struct moe_run. Only a small step has one: a
+ * larger step may gain by uploading experts, and only tasks can wait for an upload. */
 static void find_closer(const struct moe_plan *plan, struct moe_run *hybrid)
 {
     enum { MOST_ROWS = 8 };
@@ -209,12 +211,8 @@ static void add_uses(const struct moe_plan *plan, struct moe_run *run, int node,
     }
 }
 
-bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_error *error)
+static bool cut_into_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_error *error)
 {
-    struct history *buffers = moe_new(arena, struct history, plan->buffer_count, error);
-    plan->runs = moe_new(arena, struct moe_run, plan->network->count, error);
-    if (!buffers || !plan->runs)
-        return false;
     for (int first = 0, end; first < plan->network->count; first = end) {
         enum moe_run_kind kind = kind_of(plan, first);
         end = kind == MOE_FUSED ? end_of_fused(plan, first) : first + 1;
@@ -228,6 +226,30 @@ bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_er
         if (kind == MOE_ELSEWHERE && !moe_plan_crossings(plan, run, arena, error))
             return false;
     }
+    return true;
+}
+
+/* Lists the buffers that a run's task must name: those that something outside it touches too. */
+static bool list_uses(const struct moe_plan *plan, struct moe_run *run,
+                      const struct history *buffers, struct moe_arena *arena,
+                      struct moe_error *error)
+{
+    int most = moe_min(plan->buffer_count, (run->end - run->first + 1) * MAX_TOUCHES);
+    if (!(run->uses = moe_new(arena, struct moe_use, most, error)))
+        return false;
+    if (run->closes)
+        add_uses(plan, run, run->closes->first, buffers);
+    for (int node = run->first; node < run->end; node++)
+        add_uses(plan, run, node, buffers);
+    return true;
+}
+
+bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_error *error)
+{
+    struct history *buffers = moe_new(arena, struct history, plan->buffer_count, error);
+    plan->runs = moe_new(arena, struct moe_run, plan->network->count, error);
+    if (!buffers || !plan->runs || !cut_into_runs(plan, arena, error))
+        return false;
     for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
         if (run->kind == MOE_HOST_ROUTED)
             find_closer(plan, run);
@@ -235,13 +257,8 @@ bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_er
     for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
         if (run->kind != MOE_FUSED && run->kind != MOE_CHAIN)
             continue;
-        int most = moe_min(plan->buffer_count, (run->end - run->first + 1) * MAX_TOUCHES);
-        if (!(run->uses = moe_new(arena, struct moe_use, most, error)))
+        if (!list_uses(plan, run, buffers, arena, error))
             return false;
-        if (run->closes)
-            add_uses(plan, run, run->closes->first, buffers);
-        for (int node = run->first; node < run->end; node++)
-            add_uses(plan, run, node, buffers);
         if (run->kind == MOE_FUSED)
             order_streams(plan, run, buffers);
     }
