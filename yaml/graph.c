@@ -104,7 +104,7 @@ static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
            check_sections(graph, error);
 }
 
-/* Once all the rest is read. */
+/* A head starts as a copy of the graph, so this must come last. */
 static bool read_head(struct moe_graph *graph, const struct moe_yaml *map, struct moe_arena *arena,
                       struct moe_error *error)
 {

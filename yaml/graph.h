@@ -42,7 +42,7 @@ struct moe_graph {
     const struct moe_yaml *hidden; /* only in a head: the stage that gives the hidden state */
 };
 
-/* Otherwise it runs from tensors to tensors. */
+/* Any other graph runs from tensors to tensors, for `moe-sched apply`. */
 static inline bool moe_is_language_model(const struct moe_graph *graph)
 {
     return graph->architecture != NULL;

@@ -242,7 +242,8 @@ static bool read_source(const char *path, char *source, size_t *size, struct moe
                   moe_fail(error, "%s: a YAML file may have at most %d bytes", path, MAX_BYTES));
 }
 
-/* libyaml reads UTF-8 and marked UTF-16, and would blame these on a control character. */
+/* libyaml reads UTF-8, and UTF-16 with a byte order mark. For UTF-32, or UTF-16 with no mark, it
+ * would only complain of a control character. Those have zeros among their first four bytes. */
 static bool check_encoding(const char *path, const char *source, size_t size,
                            struct moe_error *error)
 {

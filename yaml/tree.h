@@ -17,7 +17,7 @@ struct moe_yaml {
     enum moe_yaml_type type;
     const char *file;
     int line, column;
-    const char *text;
+    const char *text; /* NULL unless it is a scalar */
     struct moe_yaml_item *items;
     int count;
     size_t weight; /* nodes, with aliases expanded */

@@ -39,8 +39,8 @@ static struct moe_room find_room(struct moe_engine *engine, int most_gpus)
     for (; room.gpus < machine->gpu_count && usable_of(machine->gpus[room.gpus].free_bytes) > 0;
          room.gpus++) {
         int sharers = moe_max(moe_cluster.gpu_sharers[room.gpus], 1);
-        if (engine->gpu_search
-                .shares_memory) /* that is the rank's own; offload leaves the CPU half */
+        /* Unified memory is already this rank's own share. With offload, the CPU keeps half. */
+        if (engine->gpu_search.shares_memory)
             sharers = most_gpus > 1 ? 2 : 1;
         size_t free_bytes = usable_of(machine->gpus[room.gpus].free_bytes / sharers);
         room.budgets[room.gpus] =
@@ -49,7 +49,7 @@ static struct moe_room find_room(struct moe_engine *engine, int most_gpus)
     return room;
 }
 
-/* In one part in `share` of each budget. */
+/* Whether GPUs are used, and the buffers take at most 1 / `share` of each one's budget. */
 static bool buffers_fit_in(const struct moe_placement *placement, int share)
 {
     for (const struct moe_gpu_use *use = placement->gpus;

@@ -52,7 +52,7 @@ bool moe_engine_place(struct moe_engine *engine, struct moe_error *error);
 /* For rank 0, once it knows whether it has a GPU. */
 bool moe_engine_resolve_speculation(struct moe_engine *engine, struct moe_error *error);
 
-/* Fails if speculation was asked for by name. */
+/* Turns `auto` off. Fails if a kind was asked for by name, and cannot run on a GPU. */
 bool moe_engine_limit_speculation_for_gpu(struct moe_engine *engine, struct moe_error *error);
 
 struct moe_speculator moe_engine_speculator(const struct moe_engine *engine);
@@ -66,7 +66,7 @@ const struct moe_plan *moe_engine_largest_plan(const struct moe_engine *engine,
 /* For rank 0 or a single process, before the rest is resolved: the ranks and their layers. */
 bool moe_engine_deal(struct moe_engine *engine, struct moe_error *error);
 
-/* Of its host's memory, which ranks share as they do the layers. */
+/* This rank's part of its machine's memory. Ranks on one machine share it as they do the layers. */
 double moe_engine_memory_share(const struct moe_engine *engine);
 
 /* Resolves it here and on any other ranks. If it `opens`, they then wait for moe_engine_open. */

@@ -320,7 +320,7 @@ static const struct moe_event *take_event(struct moe_generation *generation)
     return &generation->event;
 }
 
-/* What one that was never submitted gives, in place of a wait that would never end. */
+/* The end of a generation that was never submitted. A wait for its real end would never return. */
 static const struct moe_event *never_submitted(void)
 {
     static const struct moe_error error = {true, "the generation has not been submitted"};

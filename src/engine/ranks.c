@@ -6,7 +6,7 @@
 #include "runtime/core/machine.h"
 #include "runtime/core/workers.h"
 
-enum { SAME_OPTIONS = 10 };
+enum { SAME_OPTIONS = 10 }; /* in the order of `option_names` */
 
 /* What must be the same on all ranks. */
 struct identity {

@@ -83,7 +83,7 @@ const struct moe_plan *moe_engine_largest_plan(const struct moe_engine *engine,
     return plan;
 }
 
-/* A row for each sequence. */
+/* The head's plan is like the largest step's, but on the CPU, with one row for each sequence. */
 static bool make_head_plan(struct moe_engine *engine, struct moe_error *error)
 {
     const struct moe_plan *step = moe_engine_largest_plan(engine, MOE_DECODE);
@@ -146,8 +146,10 @@ static bool measure_host(struct moe_engine *engine, struct moe_error *error)
     return true;
 }
 
-/* The plans' own memory decides whether the weights are paged, and paging changes their runs. A
- * draft would then read more experts from the disk, and its buffers would crowd them out. */
+/* The plans' own memory decides whether the weights are paged. Paging changes the plans' runs, so
+ * they are then made again. It also turns `auto` speculation off, since a draft would read more
+ * experts from the disk, and its buffers would crowd them out. Without drafts the weights may fit
+ * after all, so that case starts over. */
 static bool plan_for_memory(struct moe_engine *engine, struct moe_error *error)
 {
     if (!make_plans(engine, error) || !measure_host(engine, error))

@@ -5,7 +5,7 @@
 
 #define PREFIX "general.sampling."
 
-/* Keys of samplers that there are none of here. They are idle while their switch is 0. */
+/* Keys of samplers that are not supported. While its switch is 0, a key gives no warning. */
 static const struct {
     const char *key, *switch_key;
 } absent[] = {

@@ -7,7 +7,7 @@ const char *moe_speculation_name(int speculation)
     return speculation >= 0 && speculation < MOE_COUNT(names) ? names[speculation] : NULL;
 }
 
-/* NULL if nothing does. */
+/* The feature that keeps drafts from running on a GPU, or NULL. */
 static const char *what_bars_drafts_on_gpu(const struct moe_engine *engine)
 {
     if (engine->speculation == MOE_SPECULATE_MTP)
@@ -19,7 +19,7 @@ static const char *what_bars_drafts_on_gpu(const struct moe_engine *engine)
     return engine->info.ranks > 1 ? "several ranks" : NULL;
 }
 
-/* What a draft costs there has not been measured, so it must be asked for. */
+/* What a draft costs on a GPU has not been measured, so `auto` means off there. */
 bool moe_engine_limit_speculation_for_gpu(struct moe_engine *engine, struct moe_error *error)
 {
     if (engine->speculation == MOE_SPECULATE_AUTO)

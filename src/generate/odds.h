@@ -8,7 +8,7 @@ struct moe_odds {
     double hits, tries;
 };
 
-/* Until there have been some tries, it is near `expected`. */
+/* The share of hits, as if there had also been a few tries at the `expected` share. */
 static inline double moe_chance(struct moe_odds odds, double expected)
 {
     const double weight = 4; /* in tries */

@@ -29,8 +29,7 @@ static bool acquire(struct moe_queue *queue, struct moe_request_state *request, 
            moe_sequence_acquire(&queue->store, &request->sequence, request->first_logits, spare);
 }
 
-/* A block stays spare for each growing reply, or a request would be set aside as soon as it began.
- */
+/* A block stays spare for each growing reply, or a new request would soon be set aside. */
 void moe_queue_admit(struct moe_queue *queue)
 {
     if (TAILQ_EMPTY(&queue->waiting) || queue->running_count == queue->parallel)

@@ -3,7 +3,11 @@
 /* A guess between few cores, which do about 4 multiply-adds in the time of a byte, and many. */
 static const double bytes_a_multiply_add = 0.1;
 
-/* The estimate counts for as much as one pair of steps whose estimates differ by half. */
+/* The exponent is the slope of a least-squares line through the origin, drawn towards 1:
+ *
+ *     exponent = (sum_xy + weight) / (sum_xx + weight)
+ *
+ * The weight is log(1.5)^2, that of one pair of steps whose estimates differ by half. */
 static const double weight_of_estimate = 0.16;
 
 struct moe_step_work moe_step_work_of(const struct moe_network *network)

@@ -3,6 +3,7 @@
  * The network's shapes give an estimate: its dense weights are read once, each further row reads
  * more of the experts, and every row has its arithmetic. Timings then correct that:
  *
+ *     estimate(rows) = dense + experts * (1 - (1 - chosen_share) ^ rows) + each_row * rows
  *     cost(rows) = (estimate(rows) / estimate(1)) ^ exponent
  *
  * The exponent is fitted to pairs of steps that follow each other. So it does not matter that all

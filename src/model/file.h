@@ -25,11 +25,12 @@ struct moe_file *moe_file_open(const char *path,
                                struct moe_error *error);
 void moe_file_close(struct moe_file *file);
 
-/* These three cover all shards. */
+/* These two cover all shards. */
 size_t moe_file_bytes(const struct moe_file *file);
 bool moe_file_holds(const struct moe_file *file, const void *data);
 
-/* A hash of the header and of samples of the weights. It maps none of those. */
+/* A hash of the first shard's header, and of samples of all shards. The samples are read from the
+ * files, so no page of weights enters the mapping. */
 bool moe_file_fingerprint(const struct moe_file *file, uint64_t *hash, struct moe_error *error);
 
 /* These return NULL when there is no such value or tensor. */

@@ -1,3 +1,13 @@
+/* A GGUF file, in which all numbers are little-endian:
+ *
+ *     header         "GGUF", u32 version, u64 tensors, u64 keys
+ *     metadata       for each key: string name, u32 type, value
+ *     tensor table   for each tensor: string name, u32 rank, u64 extents[rank], u32 type, u64
+ * offset padding        up to a multiple of general.alignment tensor data    from whose start the
+ * offsets count
+ *
+ * A string is a u64 length and then its bytes. An array is a u32 type, a u64 count and then its
+ * elements. A tensor's first extent is its columns. */
 #include "model/gguf.h"
 
 #include <inttypes.h>
@@ -84,7 +94,7 @@ static bool read_type(struct cursor *cursor, enum moe_gguf_type *type)
     return true;
 }
 
-/* They lie within `depth` lists. */
+/* The elements lie within `depth` arrays. A string is skipped as an array of bytes. */
 static bool skip_elements(struct cursor *cursor, enum moe_gguf_type type, uint64_t count, int depth)
 {
     size_t least = moe_size_mul(count, type_bytes[type]);
@@ -150,7 +160,7 @@ static bool read_tensor(struct cursor *cursor, struct moe_tensor *tensor, uint64
     uint64_t rank, type, extents[MOE_MAX_RANK];
     if (!read_unsigned(cursor, 4, &rank))
         return false;
-    if (rank > MOE_MAX_RANK)
+    if (rank > MOE_MAX_RANK) /* it refuses that before it reads an extent */
         return moe_tensor_set_shape(tensor, NULL, rank, cursor->error);
     for (uint64_t i = 0; i < rank; i++)
         if (!read_unsigned(cursor, 8, &extents[i]))

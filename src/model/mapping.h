@@ -7,14 +7,14 @@
 struct moe_mapping {
     const uint8_t *data;
     size_t size;
-    bool hides_pages; /* Linux tells which are in memory only to one who owns the file or may write
-                         it */
+    /* Linux tells which pages are in memory only to a user who owns the file or may write it. */
+    bool hides_pages;
 };
 
 bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_error *error);
 void moe_mapping_close(struct moe_mapping *mapping);
 
-/* Whether it ends as a download does that was given its full size, and never finished. */
+/* Whether its last MiB is zeros, as in a download that got its full size but never finished. */
 bool moe_mapping_ends_blank(const struct moe_mapping *mapping);
 
 /* Fails with "not a FORMAT file", and adds what it seems to be, such as "a Git LFS pointer". */

@@ -1,4 +1,8 @@
-/* The safetensors format: the length of a JSON header, the header, and then the tensors. */
+/* The safetensors format: a u64 length, a JSON header of that length, and then the tensor data.
+ *
+ *     {"NAME": {"dtype": "F16", "shape": [rows, columns], "data_offsets": [begin, end]}, ...}
+ *
+ * The offsets count from the start of the data. A shape has the columns last, unlike GGUF's. */
 #ifndef MOE_MODEL_SAFETENSORS_H
 #define MOE_MODEL_SAFETENSORS_H
 

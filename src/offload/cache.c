@@ -14,8 +14,9 @@ static float heat_in(const struct moe_cache *cache, int slot)
     return cache->expert_in[slot] == MOE_NO_EXPERT ? -1 : cache->heat[cache->expert_in[slot]];
 }
 
-/* A key is a rank and then a number, so the lowest number wins a tie. Heat is never negative, so
- * its bits are in its order. */
+/* A tournament's key has an order in its high 32 bits, and the slot or the expert in its low 32, so
+ * the lowest number wins a tie. Heat is never negative, so its bits sort as it does. An empty slot
+ * comes before all others. */
 static void rank_slot(struct moe_cache *cache, int slot)
 {
     uint64_t rank = heat_in(cache, slot) < 0 ? 0 : 1 + moe_bits_of_float(heat_in(cache, slot));

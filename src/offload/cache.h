@@ -2,7 +2,9 @@
  * clock and touches no device; its choices follow from the costs that it is given and its state.
  *
  * An expert's *heat* is the share of recent tokens that chose it, so it counts both how often and
- * how lately. */
+ * how lately. A batch of `rows`, of which `tokens` choose the expert, changes it so:
+ *
+ *     heat = kept * heat + (1 - kept) * tokens / rows,   where kept = 2 ^ (-rows / half_life) */
 #ifndef MOE_OFFLOAD_CACHE_H
 #define MOE_OFFLOAD_CACHE_H
 

@@ -53,8 +53,8 @@ static struct moe_routed_visit *last_visit(const struct moe_recording *recording
     return recording->visits.count ? &recording->visits.items[recording->visits.count - 1] : NULL;
 }
 
-/* A batch's lines for a layer lie together. Unless they name it, in decode a batch is one position.
- */
+/* A *visit* is one batch in one layer, and its lines lie together. If the file has no column for
+ * the batch, each position in decode is a batch of its own. */
 static bool add_route(struct reading *work, struct route route)
 {
     struct moe_recording *recording = work->recording;

@@ -136,7 +136,7 @@ static void mark_read(struct moe_stage_lister *work, enum moe_section section,
         work->entries[entry].use.read = true;
 }
 
-/* A stage that only some layers or models read is as it should be. */
+/* A stage counts as read if any alternative names it, even one that this model leaves out. */
 static void warn_of_unread(struct moe_stage_lister *work)
 {
     const struct moe_blueprint *blueprint = work->blueprint;

@@ -14,9 +14,13 @@ struct moe_footprint {
 bool moe_footprint_on(int device, const struct moe_plan *plans, int count,
                       struct moe_footprint *footprint, struct moe_error *error);
 
-/* Whether the host reads a node's weight after the start, and if so whether every token reads it.
- */
-enum moe_reading { MOE_UNREAD, MOE_SPARSE, MOE_DENSE };
+/* How the host reads a node's weight after the start. */
+enum moe_reading {
+    MOE_UNREAD, /* not at all */
+    MOE_SPARSE, /* each token reads a part: its own row, or its own experts */
+    MOE_DENSE,  /* each token reads it whole */
+};
+
 enum moe_reading moe_host_reading(const struct moe_plan *plan, int node, int weight);
 
 size_t moe_footprint_total(struct moe_footprint footprint);
@@ -30,14 +34,13 @@ int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, enum moe_
 
 size_t moe_gpu_tensor_bytes(const struct moe_tensor *tensor);
 
-/* A node's on a GPU, or 0. */
+/* What a node keeps on its GPU besides weights, or 0: its op's table, and its counts of experts. */
 size_t moe_gpu_table_bytes(const struct moe_node *node);
 size_t moe_gpu_tally_bytes(const struct moe_node *node);
 
-/* A lane's. */
+/* What each lane has besides its buffers. The counters are each stage's, then moe_cuda_pick's. */
 size_t moe_largest_batch_bytes(const struct moe_limits *limits);
-size_t
-moe_gpu_counter_bytes(const struct moe_plan *plan); /* each stage's, and then moe_cuda_pick's */
+size_t moe_gpu_counter_bytes(const struct moe_plan *plan);
 size_t moe_gpu_stamp_bytes(const struct moe_network *network);
 
 #endif

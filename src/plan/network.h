@@ -38,7 +38,8 @@ bool moe_network_make(struct moe_network *network, const struct moe_blueprint *b
                       const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error);
 
-/* The same for a prediction head's, which has its `blueprint`, `model` and `hidden`. */
+/* The same, for a network whose `blueprint` and `model` are set. A prediction head's needs its
+ * `hidden` too, and may leave any tensor unused. */
 bool moe_network_bind(struct moe_network *network, struct moe_arena *arena,
                       struct moe_error *error);
 

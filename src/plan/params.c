@@ -60,7 +60,7 @@ static double convert(const struct moe_option *option, const struct moe_source *
 {
     if (option->type == MOE_CHOICE)
         return source->text ? choice_index(option->choices, source->text) : NAN;
-    if (option->type == MOE_BOOLEAN && source->text)
+    if (option->type == MOE_BOOLEAN && source->text) /* the odd ones are true */
         return fmod(choice_index("false, true, no, yes, off, on, 0, 1", source->text), 2);
     double number = moe_source_number(source);
     if (source->text && strcasecmp(source->text, "inf") == 0)

@@ -95,7 +95,7 @@ static bool fits(struct search *work, int gpu)
     return work->ok && moe_footprint_total(work->footprint) <= work->room->budgets[gpu];
 }
 
-/* Raises `*value` as far towards `most` as the GPU has room. */
+/* Raises `*value`, a field of the GPU's share, as far towards `most` as fits. By bisection. */
 static void maximize(struct search *work, int gpu, int *value, int most)
 {
     int least = *value;

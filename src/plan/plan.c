@@ -9,7 +9,8 @@
  * overlapping. */
 enum { RESULT, ODD_RESULT, WORKSPACE, BUFFERS_A_STAGE };
 
-/* A result that goes to the next layer is still being read when that layer makes its own. */
+/* A result that goes to the next layer is still being read when that layer makes its own. So odd
+ * layers write it to a second buffer, ODD_RESULT. */
 static bool is_carried(const struct moe_blueprint *blueprint, const struct moe_node *node)
 {
     for (int i = 0; i < blueprint->starts[MOE_LAYER]; i++)

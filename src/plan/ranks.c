@@ -28,6 +28,8 @@ double moe_outer_layers(const struct moe_network *network)
     return inner > 0 ? outer / inner * network->blueprint->layers : 0;
 }
 
+/* Rank r's layers end at round((layers + outer) * share - outer), where `share` is the part of all
+ * weights that ranks 0 to r have. */
 void moe_deal_layers(int layers, double outer, const double *weights, int ranks, int *counts)
 {
     double total = 0, reached = 0;

@@ -8,7 +8,7 @@
 
 enum { MOE_MAX_PLANS = 9 };
 
-/* In one step. Two replies may each have the longest draft. */
+/* The rows that drafts may add to one step: enough for two replies with the longest. */
 enum { MOE_MOST_DRAFT_ROWS = 2 * MOE_LONGEST_DRAFT };
 
 struct moe_plan_sizes {
@@ -22,11 +22,11 @@ struct moe_plan_sizes {
 };
 
 struct moe_load {
-    const struct moe_session_options
-        *options; /* with its context, batch size and routing resolved */
-    int depth;    /* chunks in flight */
+    /* With its context, batch size and routing resolved. */
+    const struct moe_session_options *options;
+    int depth; /* chunks in flight */
     int parallel, ranks;
-    int longest; /* sequence */
+    int longest; /* the most tokens in a sequence */
     bool prefix_cache, drafts;
     bool on_gpu; /* where a plan's size fixes its kernels and their grids */
 };

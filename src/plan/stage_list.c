@@ -93,8 +93,10 @@ static bool is_left_out(const struct moe_stage_lister *work, enum moe_section se
            !chosen_in(work, MOE_INPUT, name);
 }
 
-/* A stage that is left out drops from `after`, from an optional port, and from a list of any
- * length but for its first place, which means more than the others. */
+/* A stage may name another that is left out for this model. That name is dropped if it is in
+ * `after`, at an optional port, or past the first place of a list of any length; the list then
+ * closes up. With no shared expert, `in: [attention, routed, shared]` adds the first two. Anywhere
+ * else it is an error. */
 static bool drop_left_out(const struct moe_stage_lister *work, struct moe_blueprint_stage *stage)
 {
     const struct moe_port *port = stage->op->ports;

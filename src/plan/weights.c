@@ -116,7 +116,9 @@ static bool stack(const struct moe_finder *finder, const char *pattern,
     return true;
 }
 
-/* Shapes are shown as safetensors lists them. `blocks` is 0 for a value a row. */
+/* Checks a matrix's scales, or with `bytes` its zero points. As safetensors lists it, the shape
+ * must be [experts, rows, blocks]; or [experts, rows] if `blocks` is 0, for one value for each row.
+ */
 static bool expect_beside(const struct moe_finder *finder, const struct moe_tensor *tensor,
                           const struct moe_tensor *matrix, int rows, int blocks, bool bytes)
 {
@@ -145,6 +147,7 @@ static bool add_zero_points(const struct moe_finder *finder, const struct moe_te
                          blocks ? bytes : 0, true);
 }
 
+/* Joins a tensor of packed integers to its scales and zero points: see struct moe_scaled. */
 static bool scale(const struct moe_finder *finder, const struct moe_weight_source *source,
                   const struct moe_tensor **found)
 {
@@ -237,7 +240,8 @@ static bool transpose(const struct moe_finder *finder, const struct moe_tensor *
     return copy != NULL;
 }
 
-/* A stack, or a matrix with no short side, is left to fail its shape check. */
+/* Copies a small matrix into the form that its op asks for, with any factor multiplied in. A stack,
+ * or a matrix with no short side, is left to fail its shape check. */
 static bool take_form(const struct moe_finder *finder, enum moe_weight_form form,
                       const struct moe_tensor *found[MOE_WEIGHT_PARTS])
 {
@@ -264,7 +268,8 @@ static bool is_small(const struct moe_tensor *tensor)
     return tensor->count == 1 && tensor->rows <= MOE_MAX_EXPERTS;
 }
 
-/* No op takes raw bytes, and none takes a bias or its like in blocks. Those are small. */
+/* Refuses raw bytes, which no op takes. Ops read a `small` weight, such as a bias, as floats, so a
+ * quantized one is decoded. */
 static bool make_usable(const struct moe_finder *finder, const struct moe_tensor **found,
                         bool small)
 {
@@ -293,8 +298,7 @@ static bool read_factors(const struct moe_finder *finder, const struct moe_tenso
     return true;
 }
 
-/* N.scale, which GGUF alone has. Where each expert has its own tensor, it may have its own scale.
- */
+/* Finds N.scale, which only GGUF has. An expert with its own tensor may have its own scale. */
 static bool find_factor(const struct moe_finder *finder, const char *name, bool small,
                         const struct moe_tensor *found[MOE_WEIGHT_PARTS])
 {
@@ -313,7 +317,9 @@ static bool find_factor(const struct moe_finder *finder, const char *name, bool 
     }
     if (!found[MOE_FACTOR])
         return true;
-    if (small) { /* ops read these by themselves. One that is too large fails its shape check */
+    /* Ops apply no factor to a small weight, so it is multiplied in here. A weight that is too
+     * large for that fails its shape check. */
+    if (small) {
         found[MOE_FACTOR] = NULL;
         return !is_small(matrix) ||
                copy_floats(finder, &found[MOE_MATRIX], 0, matrix->columns, factors[0]);

@@ -1,4 +1,12 @@
-/* Finding a graph's weights among a file's tensors, and assembling those that are several. */
+/* Finding a graph's weights among a file's tensors, and assembling those that are several.
+ *
+ * A graph names a weight in one of these ways. The layer's prefix goes before each but /N.
+ *
+ *     N            N.weight, or else N; with N.bias and N.scale, if the file has them
+ *     /N           the same, outside the layer
+ *     N.$expert    one tensor for each expert, stacked
+ *     N.$part      the op's own rows of a tensor that holds several weights
+ *     none         no weight, where the op's key is optional */
 #ifndef MOE_PLAN_WEIGHTS_H
 #define MOE_PLAN_WEIGHTS_H
 

@@ -112,6 +112,8 @@ bool moe_write_report(const struct moe_trace *trace, FILE *out)
     json_dump_callback(run, write_escaped, out, JSON_COMPACT | JSON_REAL_PRECISION(6));
     json_decref(run);
 
+    /* A task is [start, duration, worker, stage, batch, phase, helper], with times in nanoseconds.
+     * A transfer has one more item: [name, expert, bytes, warms]. */
     int64_t origin = moe_trace_origin(records);
     fputs(",\n\"tasks\": [", out);
     for (size_t i = 0; i < records->tasks.count; i++) {

@@ -19,7 +19,7 @@ struct moe_block_key {
 
 struct moe_prefixes;
 
-/* For blocks that are numbered from 0 to `blocks`. */
+/* For blocks that are numbered from 0 to `blocks` - 1. */
 struct moe_prefixes *moe_prefixes_make(int blocks, struct moe_arena *arena,
                                        struct moe_error *error);
 

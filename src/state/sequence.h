@@ -34,16 +34,14 @@ void moe_sequence_free(struct moe_sequence *sequence);
 bool moe_sequence_acquire(struct moe_store *store, struct moe_sequence *sequence, int reusable,
                           int spare);
 
-/* Gives up all its pages, and leaves what it has computed in the cache. No batch may be in flight.
- */
+/* Gives up its pages, and leaves what it has computed in the cache. No batch may be in flight. */
 void moe_sequence_release(struct moe_store *store, struct moe_sequence *sequence);
 
-/* The most rows for its next segment. Recurrent state has a checkpoint only where a segment ends.
- */
+/* The most rows for its next segment. Recurrent state can be kept only where a segment ends, so
+ * with that a segment stops at the next checkpoint. */
 int moe_sequence_next_rows(const struct moe_store *store, const struct moe_sequence *sequence);
 
-/* Takes the pages for a segment of so many rows. Returns false, and takes none, if a pool is full.
- */
+/* Takes the pages for a segment of `rows`. Returns false, and takes none, if a pool is full. */
 bool moe_sequence_schedule(struct moe_store *store, struct moe_sequence *sequence, int rows);
 
 /* Once all its tokens are scheduled: the most rows that a draft may add to the last one's. */

@@ -2,8 +2,15 @@
 
 enum { CHECKPOINTS_A_SEQUENCE = 2 }; /* that have room even while all sequences run */
 
-/* Running sequences can always have what they need of the other kinds, so only the blocks run out.
- * A block never has two pages of one kind. */
+/* Only the paged pool can run out. The other two hold all that the running sequences can pin, and
+ * some checkpoints besides:
+ *
+ *     windowed    for each sequence, its window with its slack, and its checkpoints' windows; the
+ *                 chunks in flight; the checkpoints at one prompt's intervals
+ *     recurrent   for each sequence, the page that it reads, the one that it writes, and its
+ *                 checkpoints; one for each chunk in flight, and for each of those intervals
+ *
+ * No pool needs more pages than there are blocks, since a block has at most one of each kind. */
 struct moe_state_layout moe_state_layout_for(struct moe_state_demand demand)
 {
     struct moe_state_layout layout = {moe_blocks_for(demand.context),

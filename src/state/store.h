@@ -19,8 +19,8 @@ enum { MOE_CHECKPOINT_MARGIN = 16 };
 /* So a window reaches back that far too, and on to the start of a block. */
 enum { MOE_LEAST_SLACK = MOE_CHECKPOINT_MARGIN + MOE_PAGE_SIZE };
 
-/* There is also one at each so many positions, in the last so many intervals of a
- * prompt. A later prompt that changes anything there goes back less than one interval. */
+/* A prompt also leaves a checkpoint at each of its last few multiples of the interval. A later
+ * prompt that changes anything there goes back less than one interval. */
 enum { MOE_CHECKPOINT_INTERVAL = 512, MOE_INTERVAL_CHECKPOINTS = 8 };
 
 /* What the pools must serve. */
@@ -64,8 +64,7 @@ static inline int moe_blocks_for(int positions)
     return moe_ceil_div(positions, MOE_PAGE_SIZE);
 }
 
-/* Pins an unused page, and evicts the least recently used if none is free. One must be available.
- */
+/* Pins a free page, or else evicts the least recently used. One must be available. */
 int moe_store_take(struct moe_store *store, enum moe_state_kind kind);
 
 /* Puts a pinned block in the prefix cache, or takes one out, with all that is attached to it. */

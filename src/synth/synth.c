@@ -1,4 +1,5 @@
-/* Writes a recipe as a GGUF file, with seeded weights and a made-up vocabulary. */
+/* Writes a recipe as a GGUF file, with seeded weights and a made-up vocabulary. model/gguf.c shows
+ * the file's layout. */
 #include <errno.h>
 #include <string.h>
 
@@ -86,8 +87,7 @@ static void put_padding(struct writer *writer)
     put(writer, zeros, moe_round_up(writer->written, MOE_GGUF_ALIGNMENT) - writer->written);
 }
 
-/* ---- The vocabulary: the bytes, then lower-case words by length, then an end-of-text token ----
- */
+/* ---- The vocabulary: the bytes, lower-case words by length, and an end-of-text token ---- */
 
 #define TOKENIZER "tokenizer.ggml"
 
@@ -186,8 +186,8 @@ static size_t put_header(struct writer *writer, const struct moe_recipe *recipe)
     return offset;
 }
 
-/* Drawing each weight would take minutes, so a tensor is random picks from a pool of drawn spans.
- */
+/* Drawing each weight would take minutes. So each tensor draws and encodes a pool of values, and is
+ * then written as random picks of that pool's blocks. */
 enum { POOL_VALUES = 1 << 17, CHUNK_VALUES = 1 << 18 };
 
 struct drawing {
