@@ -1,5 +1,10 @@
 /* moe-sched perplexity, by llama-perplexity's method: the text is cut into chunks of one context,
- * each evaluated afresh, and only a chunk's second half is scored. */
+ * each evaluated afresh, and only a chunk's second half is scored. Over the n scored tokens:
+ *
+ *     loss           = -log p(token | the tokens before it in its chunk)
+ *     perplexity     = exp(mean(loss))
+ *     standard error = perplexity * sqrt((mean(loss^2) - mean(loss)^2) / (n - 1))
+ */
 #include <math.h>
 #include <stdlib.h>
 
@@ -18,7 +23,7 @@ struct scoring {
     struct moe_tokens tokens;
     size_t context, chunks;
     const int32_t *chunk;
-    double count, sum, squares; /* of the negative log likelihoods */
+    double count, sum, squares; /* of the losses */
 };
 
 static bool parse(struct scoring *work, int argc, char **argv, struct moe_error *error)
@@ -79,14 +84,9 @@ static bool score_position(const float *logits, size_t index, void *user, struct
     if (index + 1 == work->context) /* its successor is in the next chunk */
         return true;
     (void)error;
-    int vocabulary = moe_model_info(work->model)->vocabulary;
-    float largest = logits[0];
-    for (int i = 1; i < vocabulary; i++)
-        largest = logits[i] > largest ? logits[i] : largest;
-    double total = 0;
-    for (int i = 0; i < vocabulary; i++)
-        total += expf(logits[i] - largest);
-    double loss = log(total) + largest - logits[work->chunk[index + 1]];
+    struct moe_logprob next;
+    moe_logprobs(logits, moe_model_info(work->model)->vocabulary, work->chunk[index + 1], 0, &next);
+    double loss = -next.logprob;
     work->count++;
     work->sum += loss;
     work->squares += loss * loss;
