@@ -39,8 +39,8 @@ static void warn(const char *left_out)
 
 static bool choose_name(struct cli_service *own, struct moe_error *error)
 {
-    const char *path = moe_model_info(own->service.model)->path, *slash = strrchr(path, '/');
-    const char *name = slash ? slash + 1 : path, *dot = strrchr(name, '.');
+    const char *name = basename(moe_model_info(own->service.model)->path),
+               *dot = strrchr(name, '.');
     own->service.name = own->alias ? json_string(own->alias)
                                    : json_stringn(name, dot ? (size_t)(dot - name) : strlen(name));
     return own->service.name ||

@@ -31,9 +31,8 @@ static bool is_model(const char *path)
 {
     static const char *const others[] = {"mmproj",  "imatrix", "mtp-",  "eagle3-",
                                          "dflash-", "dspark-", "draft-"};
-    const char *slash = strrchr(path, '/');
     for (int i = 0; i < MOE_COUNT(others); i++)
-        if (strstr(slash ? slash + 1 : path, others[i]))
+        if (strstr(basename(path), others[i]))
             return false;
     return moe_span_ends(moe_span_of(path), moe_span_of(".gguf"));
 }

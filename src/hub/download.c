@@ -188,12 +188,12 @@ bool moe_download(struct moe_http *http, const struct moe_hub_cache *cache, cons
 {
     if (!moe_is_hex(file->hash, MOE_SHA256_DIGITS) && !moe_is_hex(file->hash, MOE_SHA1_DIGITS))
         return moe_fail(error, "the hub lists no hash for it; a gated model needs HF_TOKEN");
-    const char *blob = moe_blob_path(cache, file->hash, error), *slash = strrchr(file->path, '/');
+    const char *blob = moe_blob_path(cache, file->hash, error);
     if (!blob || has_size(blob, file->size))
         return blob != NULL;
     struct download work = {http, url, file,
                             moe_arena_format(cache->arena, error, "%s.incomplete", blob)};
-    snprintf(work.task, sizeof work.task, "%.56s, %s", slash ? slash + 1 : file->path,
+    snprintf(work.task, sizeof work.task, "%.56s, %s", basename(file->path),
              moe_size_text(file->size).text);
     int lock = work.draft ? moe_lock_blob(cache, file->hash, error) : -1;
     if (lock < 0)

@@ -1,5 +1,6 @@
 #include "server/routes.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -112,8 +113,7 @@ const struct server_route *server_find_route(const char *method, const char *pat
                                              struct server_failure *failure)
 {
     for (const struct server_route *it = routes; it < routes + SERVER_COUNT(routes); it++) {
-        size_t length = strcspn(it->path, "*");
-        if (strncmp(path, it->path, length) != 0 || (path[length] && !it->path[length]))
+        if (fnmatch(it->path, path, 0) != 0)
             continue;
         if (strcmp(method, it->method) != 0)
             server_failure_set(failure, SERVER_WRONG_METHOD, "%s takes %s", it->path, it->method);
