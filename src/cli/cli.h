@@ -71,6 +71,8 @@ double cli_median(double *samples, int count); /* sorts them */
 
 /* ---- input.c ---- */
 
+#define CLI_UTF8_MARK "\xef\xbb\xbf" /* the byte-order mark */
+
 enum { CLI_MAX_TEXT = 32 << 20 };
 
 struct cli_text {
@@ -86,7 +88,10 @@ bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
 /* The same for a file of up to `most` bytes, but with no warning of what is not UTF-8. */
 bool cli_read_file(const char *path, size_t most, struct cli_text *text, struct moe_error *error);
 
-/* For messages. */
+/* Returns whether the text began with these bytes. */
+bool cli_drop_prefix(struct cli_text *text, const char *prefix, size_t length);
+
+/* The path, or "standard input" for `-`. */
 const char *cli_input_name(const char *path);
 
 /* Warns of text in an old code page, which would otherwise be misread without a sign. */

@@ -1,3 +1,4 @@
+/* Reads a text from an option, a file or standard input, and turns it into UTF-8. */
 #include "cli/cli.h"
 
 #include <errno.h>
@@ -22,7 +23,8 @@ static bool read_all(FILE *file, const char *name, size_t most, struct cli_text 
     return true;
 }
 
-/* UTF-16 with no mark still shows: in mostly Latin text, every other byte is zero. */
+/* Recognises UTF-16 that has no byte-order mark: in mostly Latin text, every other byte is zero.
+ * Returns NULL for any other text. */
 static const char *guess_wide(const struct cli_text *text)
 {
     size_t zeros[2] = {0};
@@ -52,6 +54,16 @@ static bool convert(struct cli_text *text, const char *encoding, const char *nam
     return ok;
 }
 
+bool cli_drop_prefix(struct cli_text *text, const char *prefix, size_t length)
+{
+    if (text->length < length || memcmp(text->data, prefix, length) != 0)
+        return false;
+    text->length -= length;
+    memmove(text->data, text->data + length, text->length);
+    return true;
+}
+
+/* A byte-order mark decides the encoding. UTF-32LE's begins with UTF-16LE's, so it comes first. */
 static bool decode(struct cli_text *text, const char *name, struct moe_error *error)
 {
     static const struct {
@@ -59,19 +71,14 @@ static bool decode(struct cli_text *text, const char *name, struct moe_error *er
         size_t length;
         const char *encoding;
     } marks[] = {
-        {"\xef\xbb\xbf", 3, NULL},       {"\xff\xfe\0\0", 4, "UTF-32LE"},
+        {CLI_UTF8_MARK, 3, NULL},        {"\xff\xfe\0\0", 4, "UTF-32LE"},
         {"\0\0\xfe\xff", 4, "UTF-32BE"}, {"\xff\xfe", 2, "UTF-16LE"},
         {"\xfe\xff", 2, "UTF-16BE"},
     };
-    const char *encoding = guess_wide(text);
     for (int i = 0; i < CLI_COUNT(marks); i++)
-        if (text->length >= marks[i].length &&
-            memcmp(text->data, marks[i].bytes, marks[i].length) == 0) {
-            text->length -= marks[i].length;
-            memmove(text->data, text->data + marks[i].length, text->length);
-            encoding = marks[i].encoding;
-            break;
-        }
+        if (cli_drop_prefix(text, marks[i].bytes, marks[i].length))
+            return !marks[i].encoding || convert(text, marks[i].encoding, name, error);
+    const char *encoding = guess_wide(text);
     return !encoding || convert(text, encoding, name, error);
 }
 

@@ -68,15 +68,6 @@ static bool end_line(FILE *out, struct cli_text *text, size_t start)
     return goes_on;
 }
 
-static void drop_byte_order_mark(struct cli_text *text)
-{
-    static const char mark[] = "\xef\xbb\xbf";
-    if (strncmp(text->data, mark, strlen(mark)) == 0) {
-        text->length -= strlen(mark);
-        memmove(text->data, text->data + strlen(mark), text->length + 1);
-    }
-}
-
 bool cli_messages_read(struct cli_messages *messages, struct cli_text *message,
                        struct moe_error *error)
 {
@@ -97,8 +88,8 @@ bool cli_messages_read(struct cli_messages *messages, struct cli_text *message,
          (message->length <= CLI_MAX_TEXT ||
           cli_fail(error, "a message may have at most %d bytes", CLI_MAX_TEXT));
     if (ok && any && !moe_interrupted()) {
+        cli_drop_prefix(message, CLI_UTF8_MARK, strlen(CLI_UTF8_MARK));
         message->data[message->length] = '\0';
-        drop_byte_order_mark(message);
         if (messages->lines == stdin)
             cli_check_utf8(message, "a message");
         return true;
