@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <getopt.h>
 #include <stdlib.h>
@@ -12,7 +13,8 @@ enum { FIRST_LONG = 256, OPERAND = 1 };
 
 void cli_add(struct cli_parser *parser, const struct cli_option *options, int count)
 {
-    for (int i = 0; i < count && parser->count < CLI_MAX_OPTIONS; i++) {
+    assert(parser->count + count <= CLI_MAX_OPTIONS);
+    for (int i = 0; i < count; i++) {
         parser->takes_auto[parser->count] = options[i].integer && *options[i].integer == MOE_AUTO;
         parser->options[parser->count++] = options[i];
     }

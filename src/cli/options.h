@@ -4,7 +4,7 @@
 
 #include "cli/cli.h"
 
-enum { CLI_MAX_OPTIONS = 64, CLI_MAX_REPEATS = 64, CLI_MAX_COUNT = 1 << 24 };
+enum { CLI_MAX_OPTIONS = 96, CLI_MAX_REPEATS = 64, CLI_MAX_COUNT = 1 << 24 };
 
 struct cli_repeated {
     const char *values[CLI_MAX_REPEATS];
