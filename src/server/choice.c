@@ -250,6 +250,27 @@ bool server_choice_take(struct server_choice *choice, const struct moe_event *ev
            server_fail_for_memory(failure);
 }
 
+/* One string, from a list of them. */
+static json_t *join(const json_t *texts)
+{
+    size_t length = 0;
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        length += json_string_length(json_array_get(texts, i));
+    char *joined = malloc(length + 1), *end = joined;
+    for (size_t i = 0; joined && i < json_array_size(texts); i++) {
+        const json_t *text = json_array_get(texts, i);
+        end = mempcpy(end, json_string_value(text), json_string_length(text));
+    }
+    json_t *string = json_stringn(joined, length);
+    free(joined);
+    return string;
+}
+
+json_t *server_part_text(const struct server_part *part)
+{
+    return join(part->texts);
+}
+
 json_t *server_choice_text(const struct server_choice *choice, enum moe_item_kind kind)
 {
     json_t *texts = json_array();
@@ -257,7 +278,7 @@ json_t *server_choice_text(const struct server_choice *choice, enum moe_item_kin
     for (int i = 0; i < choice->part_count; i++)
         if (choice->parts[i].kind == kind)
             status |= json_array_extend(texts, choice->parts[i].texts);
-    json_t *text = status == 0 ? server_join(texts) : NULL;
+    json_t *text = status == 0 ? join(texts) : NULL;
     json_decref(texts);
     return text;
 }

@@ -86,7 +86,8 @@ void server_choice_close(struct server_choice *choice);
 
 const struct moe_logprob *server_choice_scores(const struct server_choice *choice, int token);
 
-/* All its text of one kind, as a new string. */
+/* Each returns a new string: a part's text so far, or all of a choice's text of one kind. */
+json_t *server_part_text(const struct server_part *part);
 json_t *server_choice_text(const struct server_choice *choice, enum moe_item_kind kind);
 
 static inline struct server_part *server_last_part(const struct server_choice *choice)

@@ -171,9 +171,9 @@ static json_t *block_of(const struct server_part *part)
         return json_pack("{ss sO sO so}", "type", "tool_use", "id", part->id, "name", part->name,
                          "input", input_of(part));
     if (part->kind == MOE_ITEM_REASONING)
-        return json_pack("{ss so ss}", "type", "thinking", "thinking", server_join(part->texts),
+        return json_pack("{ss so ss}", "type", "thinking", "thinking", server_part_text(part),
                          "signature", "");
-    return json_pack("{ss so}", "type", "text", "text", server_join(part->texts));
+    return json_pack("{ss so}", "type", "text", "text", server_part_text(part));
 }
 
 /* Here the input's count leaves out what was cached. */

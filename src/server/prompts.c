@@ -27,21 +27,6 @@ bool server_encode(const struct server_service *service, const json_t *prompt,
     return true;
 }
 
-json_t *server_join(const json_t *texts)
-{
-    size_t length = 0;
-    for (size_t i = 0; i < json_array_size(texts); i++)
-        length += json_string_length(json_array_get(texts, i));
-    char *joined = malloc(length + 1), *end = joined;
-    for (size_t i = 0; joined && i < json_array_size(texts); i++) {
-        const json_t *text = json_array_get(texts, i);
-        end = mempcpy(end, json_string_value(text), json_string_length(text));
-    }
-    json_t *string = json_stringn(joined, length);
-    free(joined);
-    return string;
-}
-
 json_t *server_decode(const struct server_service *service, const struct moe_tokens *tokens)
 {
     struct moe_error error;

@@ -27,7 +27,4 @@ bool server_encode(const struct server_service *service, const json_t *prompt,
 /* With special tokens spelled out, and U+FFFD for what is not UTF-8. */
 json_t *server_decode(const struct server_service *service, const struct moe_tokens *tokens);
 
-/* One string, from a list of them. */
-json_t *server_join(const json_t *texts);
-
 #endif

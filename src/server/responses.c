@@ -13,8 +13,8 @@ static json_t *item_id(const struct server_job *job, const struct server_part *p
 static json_t *content_of(const struct server_part *part)
 {
     if (part->kind == MOE_ITEM_REASONING)
-        return json_pack("{ss so}", "type", "reasoning_text", "text", server_join(part->texts));
-    return json_pack("{ss so s[] s[]}", "type", "output_text", "text", server_join(part->texts),
+        return json_pack("{ss so}", "type", "reasoning_text", "text", server_part_text(part));
+    return json_pack("{ss so s[] s[]}", "type", "output_text", "text", server_part_text(part),
                      "annotations", "logprobs");
 }
 
@@ -26,7 +26,7 @@ static json_t *item_of(const struct server_job *job, const struct server_part *p
         return json_pack("{so ss ss sO sO sO* so}", "id", item_id(job, part), "type",
                          "function_call", "status", status, "call_id", part->id, "name",
                          names ? json_array_get(names, 1) : part->name, "namespace",
-                         json_array_get(names, 0), "arguments", server_join(part->texts));
+                         json_array_get(names, 0), "arguments", server_part_text(part));
     }
     json_t *content = part->whole ? json_pack("[o]", content_of(part)) : json_array();
     if (part->kind == MOE_ITEM_REASONING)
@@ -150,7 +150,7 @@ static void tell(struct server_stream *stream, struct server_choice *choice, enu
                     json_incref(server_last_text(part)));
     } else if (part && news == SERVER_PART_ENDS) {
         send_within(stream, choice, subjects[part->kind], ".done",
-                    has_content ? "text" : "arguments", server_join(part->texts));
+                    has_content ? "text" : "arguments", server_part_text(part));
         if (has_content)
             send_within(stream, choice, "content_part", ".done", "part", content_of(part));
         send_item(stream, choice, ".done");
