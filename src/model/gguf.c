@@ -2,9 +2,9 @@
  *
  *     header         "GGUF", u32 version, u64 tensors, u64 keys
  *     metadata       for each key: string name, u32 type, value
- *     tensor table   for each tensor: string name, u32 rank, u64 extents[rank], u32 type, u64
- * offset padding        up to a multiple of general.alignment tensor data    from whose start the
- * offsets count
+ *     tensor table   for each: string name, u32 rank, u64 extents[rank], u32 type, u64 offset
+ *     padding        up to a multiple of general.alignment
+ *     tensor data    from whose start the offsets count
  *
  * A string is a u64 length and then its bytes. An array is a u32 type, a u64 count and then its
  * elements. A tensor's first extent is its columns. */

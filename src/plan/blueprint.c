@@ -136,7 +136,7 @@ static void mark_read(struct moe_stage_lister *work, enum moe_section section,
         work->entries[entry].use.read = true;
 }
 
-/* A stage counts as read if any alternative names it, even one that this model leaves out. */
+/* A stage counts as read if it is an input of any alternative, even one that is left out. */
 static void warn_of_unread(struct moe_stage_lister *work)
 {
     const struct moe_blueprint *blueprint = work->blueprint;

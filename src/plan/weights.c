@@ -117,8 +117,7 @@ static bool stack(const struct moe_finder *finder, const char *pattern,
 }
 
 /* Checks a matrix's scales, or with `bytes` its zero points. As safetensors lists it, the shape
- * must be [experts, rows, blocks]; or [experts, rows] if `blocks` is 0, for one value for each row.
- */
+ * must be [experts, rows, blocks]. If `blocks` is 0, a row has one value: [experts, rows]. */
 static bool expect_beside(const struct moe_finder *finder, const struct moe_tensor *tensor,
                           const struct moe_tensor *matrix, int rows, int blocks, bool bytes)
 {
