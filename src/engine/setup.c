@@ -15,18 +15,27 @@ static json_t *list_options(const struct moe_engine *engine)
     struct moe_gpu_limits limits = engine->model->gpu_limits;
     struct moe_kv_types kv = engine->model->network.nodes->stage.kv_types;
     size_t gpu_memory = options->gpu_memory == SIZE_MAX ? 0 : options->gpu_memory;
-    return json_pack(
-        "{ss ss si si si si sb sb ss ss ss sI si sb sI sb sb ss}", "key_type",
-        moe_kv_type_name(kv.keys), "value_type", moe_kv_type_name(kv.values), "context",
-        options->context, "batch_size", options->batch_size, "pipeline_depth",
-        options->pipeline_depth, "workers", options->workers, "overlap", options->overlap, "fuse",
-        fuses, "device", moe_device_name(options->device), "prefill_routing",
-        moe_routing_name(options->prefill_routing), "decode_routing",
-        moe_routing_name(options->decode_routing), "gpu_memory", (json_int_t)gpu_memory,
-        "n_cpu_moe", moe_min(limits.expert_layers, engine->model->info.layers), "expert_cache",
-        options->expert_cache, "host_memory", (json_int_t)options->host_memory, "profile",
-        options->profile, "trace", options->trace != NULL, "speculate",
-        moe_speculation_name(engine->speculation));
+    // clang-format off
+    return json_pack("{ss ss si si si si sb sb ss ss ss sI si sb sI sb sb ss}",
+                     "key_type", moe_kv_type_name(kv.keys),
+                     "value_type", moe_kv_type_name(kv.values),
+                     "context", options->context,
+                     "batch_size", options->batch_size,
+                     "pipeline_depth", options->pipeline_depth,
+                     "workers", options->workers,
+                     "overlap", options->overlap,
+                     "fuse", fuses,
+                     "device", moe_device_name(options->device),
+                     "prefill_routing", moe_routing_name(options->prefill_routing),
+                     "decode_routing", moe_routing_name(options->decode_routing),
+                     "gpu_memory", (json_int_t)gpu_memory,
+                     "n_cpu_moe", moe_min(limits.expert_layers, engine->model->info.layers),
+                     "expert_cache", options->expert_cache,
+                     "host_memory", (json_int_t)options->host_memory,
+                     "profile", options->profile,
+                     "trace", options->trace != NULL,
+                     "speculate", moe_speculation_name(engine->speculation));
+    // clang-format on
 }
 
 static json_t *describe_run(const struct moe_engine *engine)
