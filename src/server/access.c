@@ -20,8 +20,8 @@ static bool is_loopback(const union address *address)
                : IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
 }
 
-static int fail(const struct server_access *access, const char *cause, bool usage,
-                struct moe_error *error)
+int server_fail_to_listen(const struct server_access *access, const char *cause, bool usage,
+                          struct moe_error *error)
 {
     error->usage = usage;
     snprintf(error->message, sizeof error->message, "cannot listen on %.200s, port %d: %s",
@@ -38,21 +38,21 @@ int server_bind(struct server_access *access, struct moe_error *error)
     int status = getaddrinfo(is_local ? "127.0.0.1" : access->host, port,
                              &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (status != 0)
-        return fail(access, gai_strerror(status), true, error);
+        return server_fail_to_listen(access, gai_strerror(status), true, error);
     union address address = {0};
     socklen_t length = found->ai_addrlen;
     memcpy(&address, found->ai_addr, length);
     freeaddrinfo(found);
     if (!is_loopback(&address) && !access->key && !access->is_open)
-        return fail(access,
-                    "other machines could use it; give --api-key, or --no-api-key to let them",
-                    true, error);
+        return server_fail_to_listen(
+            access, "other machines could use it; give --api-key, or --no-api-key to let them",
+            true, error);
     int listener = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (listener < 0 ||
         setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
         bind(listener, &address.any, length) != 0 ||
         getsockname(listener, &address.any, &length) != 0) {
-        fail(access, strerror(errno), false, error);
+        server_fail_to_listen(access, strerror(errno), false, error);
         if (listener >= 0)
             close(listener);
         return -1;

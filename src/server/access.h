@@ -19,6 +19,10 @@ struct server_access {
 /* Returns a socket that is bound but does not listen yet, or -1. Sets the port that it took. */
 int server_bind(struct server_access *access, struct moe_error *error);
 
+/* Sets an error that names the host and the port. Returns -1. */
+int server_fail_to_listen(const struct server_access *access, const char *cause, bool usage,
+                          struct moe_error *error);
+
 /* The request's Origin, if it has one that is allowed; otherwise NULL. */
 const char *server_allowed_origin(const struct server_access *access,
                                   struct MHD_Connection *connection);

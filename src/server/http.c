@@ -171,11 +171,8 @@ bool server_http_start(struct server_http *http, int listener, struct moe_error 
             MHD_OPTION_NOTIFY_COMPLETED, end_call, http,
             MHD_OPTION_END);
     // clang-format on
-    if (!http->daemon) {
-        error->usage = false;
-        snprintf(error->message, sizeof error->message, "cannot listen on %.200s, port %d: %s",
-                 http->access.host, http->access.port, strerror(errno));
-    }
+    if (!http->daemon)
+        server_fail_to_listen(&http->access, strerror(errno), false, error);
     return http->daemon != NULL;
 }
 
