@@ -59,7 +59,8 @@ static bool parse(struct batch *batch, int argc, char **argv, struct moe_error *
 
 /* ---- The input ---- */
 
-/* A line that repeats another has its number too, so that it can be refused alone. */
+/* A line's id is a digest of its JSON. If an earlier line has the same id, this one's gets its
+ * line number added, so that it can be refused alone. */
 static bool add_line(struct batch *batch, struct moe_span text, size_t number)
 {
     struct line *line = &batch->lines[batch->count++];

@@ -17,7 +17,8 @@ void cli_digest(const void *data, size_t length, char *letters)
         letters += sprintf(letters, "%02x", digest[i]);
 }
 
-/* Pieces from all over its file tell it from another, without reading gigabytes. */
+/* Digests 256 pieces from all over the model's file. They tell it from another model, without
+ * reading gigabytes. */
 static bool digest_model(struct cli_results *results, const char *path, struct moe_error *error)
 {
     enum { PIECES = 256, PIECE_BYTES = 256 };
@@ -46,7 +47,8 @@ static bool is_cut_result(const char *line, size_t length)
            strncmp(line, start, length < strlen(start) ? length : strlen(start)) == 0;
 }
 
-/* Sets `keeps`, or returns why the line cannot be here. */
+/* Sets `keeps` if the result is a success, and marks its request as finished. Returns why the
+ * result cannot belong to this batch, or NULL. */
 static const char *judge(const json_t *result, json_t *finished, const char *model, bool *keeps)
 {
     const char *id = json_string_value(json_object_get(result, "id"));

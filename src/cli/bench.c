@@ -16,10 +16,10 @@ struct test {
     char name[64];
 };
 
-/* Of the rounds so far. */
+/* The rounds so far, by Welford's method. The deviation is sqrt(squares / (rounds - 1)). */
 struct rates {
     int rounds;
-    double mean, squares;        /* of tokens a second; of their distances from the mean */
+    double mean, squares;        /* mean(rate) and sum((rate - mean)^2), in tokens/s */
     double host_seconds_a_token; /* the mean */
 };
 
@@ -166,7 +166,7 @@ static bool make_room(struct bench *bench, struct moe_error *error)
     return true;
 }
 
-/* In requests of `step`. */
+/* Evaluates `count` tokens in the session, `step` at a time. */
 static bool evaluate(struct bench *bench, const int32_t *tokens, int count, int step,
                      struct moe_error *error)
 {

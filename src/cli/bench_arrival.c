@@ -24,7 +24,8 @@ static const struct {
     {"small chunks", true, 16},
 };
 
-/* A gap is in lone steps. The usual one is that within which the reply spends 90% of the time. */
+/* A gap is the time between two of the reply's tokens, divided by that of a step with no prompt
+ * beside it. The reply spends 90% of its time in gaps no longer than the usual one. */
 enum { USUAL_GAP, LONGEST_GAP, PROMPT_RATIO, STEP_SECONDS, PROMPT_SECONDS, FIGURES };
 enum { WAYS = CLI_COUNT(ways) };
 

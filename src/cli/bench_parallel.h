@@ -7,8 +7,8 @@
 struct cli_round {
     struct moe_engine *engine;
     int sequences;
-    const int32_t
-        *tokens; /* for each sequence, `stride` apart: those of the depth, and then its own */
+    /* Each sequence's tokens, `stride` apart: `depth`, then `prompt`, then `reply` of them. */
+    const int32_t *tokens;
     size_t stride;
     int depth, prompt, reply;
 };
@@ -20,8 +20,7 @@ struct cli_round_time {
 /* Puts the sequences' first `depth` tokens in the prefix cache. */
 bool cli_prime_round(const struct cli_round *round, struct moe_error *error);
 
-/* All sequences arrive together. Each evaluates `prompt` tokens, and is made to reply with `reply`.
- */
+/* All sequences arrive together. Each evaluates its prompt, and is forced to give its reply. */
 bool cli_time_round(const struct cli_round *round, struct cli_round_time *time,
                     struct moe_error *error);
 

@@ -26,16 +26,16 @@ void cli_console_init(void);
 /* A line on standard error, clear of any progress line. */
 __attribute__((format(printf, 1, 2))) void cli_note(const char *format, ...);
 
-/* Shows it as the library's own are shown: once, if it is repeated. For any thread. */
+/* Shows a warning, unless the same one was shown recently. Any thread may call it. */
 void cli_warn(const char *message);
 
-/* Shows it as the library's own is shown. */
+/* Shows a task's progress on a terminal. A fraction of 1 clears the line. */
 void cli_progress(const char *task, double fraction);
 
 /* From now on, the library's progress counts as part `index` of `count` of a larger task. */
 void cli_progress_part(const char *task, size_t index, size_t count);
 
-/* For a rank other than the first, which prints nothing but its own warnings, once those are on. */
+/* Silences a rank other than the first. With `warns`, it still prints the library's warnings. */
 void cli_console_follow(int rank, bool warns);
 int cli_rank(void);
 
@@ -63,7 +63,7 @@ bool cli_has_clock(void);
 void cli_random_tokens(const struct moe_model *model, unsigned short random_state[3],
                        int32_t *tokens, size_t count);
 
-/* What a sequence of so many positions takes of a pool. */
+/* Rounds positions up to a multiple of the page size. */
 int cli_whole_pages(int positions);
 
 void cli_sort(double *samples, int count);
@@ -109,7 +109,8 @@ struct cli_output {
 bool cli_output_open(struct cli_output *output, const char *name, struct moe_error *error);
 bool cli_output_fail(const struct cli_output *output, struct moe_error *error); /* from errno */
 
-/* Keeps the file if `ok`, else discards it. Returns whether all went well. Zeros pass. */
+/* Keeps the file if `ok`, else discards it. Returns whether all went well. An output that is
+ * still zeros may be closed too. */
 bool cli_output_close(struct cli_output *output, bool ok, struct moe_error *error);
 
 /* Refuses an output that would replace an input. Either may be NULL. */

@@ -54,8 +54,8 @@ static bool drop_last(struct cli_text *text, size_t start, char character)
     return found;
 }
 
-/* Takes the line's ending off a stream that writes to `text`. Returns whether the message goes on.
- */
+/* Takes the line's ending off `out`, a stream that writes to `text`. The line begins at `start`.
+ * Returns whether it ended with a backslash, so that the message goes on. */
 static bool end_line(FILE *out, struct cli_text *text, size_t start)
 {
     fflush(out);

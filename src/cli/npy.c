@@ -1,6 +1,12 @@
 #include "cli/cli.h"
 
-/* The header has a fixed size, so that it can be written again once the rows are counted. */
+/* The header has a fixed size, so that it can be written again once the rows are counted.
+ *
+ *     bytes 0-5     \x93NUMPY
+ *           6-7     the version, 1.0
+ *           8-9     the text's length, little-endian
+ *           10-127  the text: a Python dict, padded with spaces, and a newline
+ */
 static bool write_header(struct cli_npy *npy, struct moe_error *error)
 {
     enum { TEXT_BYTES = 118 };

@@ -56,7 +56,7 @@ static bool store_number(const struct cli_option *option, bool takes_auto, const
     return true;
 }
 
-/* -1 leaves it as it began, which is random. */
+/* A seed of -1 keeps the default, which is random. */
 static bool store_seed(const struct cli_option *option, const char *text, struct moe_error *error)
 {
     if (option->takes_minus_one && strcmp(text, "-1") == 0)
@@ -103,7 +103,7 @@ static bool store(const struct cli_parser *parser, int index, const char *text,
                : cli_store(option, parser->takes_auto[index], text, error);
 }
 
-/* Its index, or -1. */
+/* Finds an option by its name or, if that is NULL, by its letter. Returns its index, or -1. */
 static int find_option(const struct cli_parser *parser, const char *name, char letter)
 {
     for (int i = 0; i < parser->count; i++)
@@ -204,7 +204,8 @@ static bool accept_flag(const struct cli_llama_flag *flag, const char *command, 
                           flag->hint ? flag->hint : "");
 }
 
-/* If the next argument is one of llama.cpp's and none of the command's own, steps past it. */
+/* Handles the next argument, and steps past it, if getopt would not know it: either it is one of
+ * llama.cpp's flags, or it is one of the command's own with underscores for dashes. */
 static bool take_llama_flag(const struct cli_parser *parser, int argc, char **argv,
                             struct moe_error *error)
 {

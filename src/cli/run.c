@@ -179,7 +179,8 @@ static bool emit(struct run *run, const struct moe_event *event, struct moe_erro
            cli_reply_add(&run->reply, text, error);
 }
 
-/* Each token was decoded, but for one that reached a limit or completed a stop string. */
+/* A token counts as decoded once the model has evaluated it. The last one is never evaluated if
+ * it reaches a limit or completes a stop string. */
 static bool take_end(struct run *run, const struct moe_event *end, struct moe_error *error)
 {
     size_t undecoded = end->finish != MOE_FINISH_STOP && run->generated.count > 0;

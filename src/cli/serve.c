@@ -10,7 +10,8 @@
 
 #define KEY_VARIABLE "MOE_SCHED_API_KEY"
 
-/* After the grace. SIGALRM then ends a process that still has a thread compiling a schema. */
+/* How long after the grace period SIGALRM ends the process. A thread that is compiling a schema
+ * cannot be stopped in any other way. */
 enum { LAST_SECONDS = 10 };
 
 struct serve {
@@ -91,7 +92,7 @@ static void request_stop(int signal_number)
     sem_post(&stop_requested);
 }
 
-/* One that is ignored stays so. */
+/* A signal that is ignored, as under nohup, stays ignored. */
 static void catch_stop_signals(void)
 {
     sem_init(&stop_requested, 0, 0);
@@ -118,7 +119,8 @@ static bool await_stop_briefly(void)
     return sem_clockwait(&stop_requested, CLOCK_MONOTONIC, &deadline) == 0;
 }
 
-/* A trace is written in the first idle moment after its end. Returns whether it was tried. */
+/* Waits for a signal to stop. Meanwhile it writes any trace, in the first idle moment after the
+ * trace's end. Returns whether it has tried to write one. */
 static bool await_stop(const struct serve *serve)
 {
     const struct server_service *service = &serve->own.service;

@@ -1,5 +1,4 @@
-/* moe-sched synth: a model of real size, to measure a machine with, and with nothing to download.
- */
+/* moe-sched synth: writes a model of real size, to measure a machine with no download. */
 #include "cli/options.h"
 
 bool cli_synth(int argc, char **argv, struct moe_error *error)
