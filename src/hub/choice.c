@@ -37,7 +37,8 @@ static bool is_model(const char *path)
     return moe_span_ends(moe_span_of(path), moe_span_of(".gguf"));
 }
 
-/* As a whole word, so that F16 is not BF16, nor Q4_K Q4_K_M. Any path has the empty tag. */
+/* Whether the path holds the tag as a whole word: F16 does not match BF16, and Q4_K does not
+ * match Q4_K_M. Every path has the empty tag. */
 static bool has_tag(const char *path, const char *tag)
 {
     size_t length = strlen(tag);

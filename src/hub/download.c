@@ -34,7 +34,8 @@ static bool fail_on_draft(const struct download *work, struct moe_error *error)
     return moe_fail(error, "%s: %s", work->draft, strerror(errno));
 }
 
-/* git hashes a small file after a heading. */
+/* A large file has the SHA-256 of its bytes. A small one has git's hash, which is the SHA-1 of
+ * "blob SIZE", a NUL, and its bytes. */
 static bool begin_digest(struct download *work, struct moe_error *error)
 {
     bool large = strlen(work->file->hash) == MOE_SHA256_DIGITS;
@@ -140,7 +141,8 @@ static bool get_rest(struct download *work, struct moe_error *error)
     return true;
 }
 
-/* If a draft from before proves wrong, it may be that which was at fault. */
+/* The draft is the file that is being downloaded, HASH.incomplete. If one that was resumed has the
+ * wrong hash, its old part may be at fault, so the download starts again, once. */
 static bool complete_draft(struct download *work, struct moe_error *error)
 {
     if (!begin_digest(work, error) || !read_draft(work, error))

@@ -15,7 +15,7 @@ struct moe_http {
     CURL *curl;
     /* Of the last request: */
     long status;        /* 0 if no server answered */
-    bool may_pass;      /* it failed in a way that another try may not */
+    bool may_pass;      /* it failed, but another try may succeed */
     bool cannot_resume; /* the server would send only the whole */
 };
 

@@ -36,7 +36,8 @@ static bool read_name(struct pull *work, const char *name, struct moe_error *err
     return (work->repository = moe_arena_text(&work->arena, name, end - name, error)) != NULL;
 }
 
-/* Adds what a refusal usually means. The hub does not tell a stranger what it has. */
+/* Adds what a refusal usually means, and returns false. Without a token, the hub gives the same
+ * answer for a private repository as for none. */
 static bool explain(const struct pull *work, struct moe_error *error)
 {
     long status = work->http.status;

@@ -23,7 +23,7 @@ static bool is_on(const char *name)
     return false;
 }
 
-/* A variable's path, and what follows from it. */
+/* An environment variable that holds a path, and what to append to that path. */
 struct place {
     const char *variable, *rest;
 };

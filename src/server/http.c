@@ -10,12 +10,14 @@ enum {
     MOST_BODY_BYTES = 16 << 20,
     MOST_BYTES_OF_ALL_BODIES = 128 << 20,
     MOST_CONNECTIONS = 512,
-    /* Those past the first limit are taken just to be refused. This leaves room in 1,024 files. */
+    /* Connections past MOST_CONNECTIONS are accepted only to be refused. This limit leaves room
+     * within the usual 1,024 open files. */
     MOST_SOCKETS = 768,
     SILENT_SECONDS = 30,
     BODY_SECONDS = 120,
 };
 
+/* Marks a connection that is past the limit: its socket context, `*excess`, is not NULL. */
 static void count_connection(void *argument, struct MHD_Connection *connection, void **excess,
                              enum MHD_ConnectionNotificationCode change)
 {
@@ -34,7 +36,7 @@ static bool check_length(size_t bytes, struct server_failure *failure)
                        MOST_BODY_BYTES >> 20);
 }
 
-/* All that the headers decide. Only a caller with the key learns which paths there are. */
+/* Checks all that the headers decide. Only a caller with the key learns which paths there are. */
 static bool admit(struct server_call *call, const char *method, const char *path)
 {
     struct server_http *http = call->http;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-/* Of echoed prompts, with the top ones. */
+/* The most log-probabilities, the top ones included, that a request's echoed prompts may have. */
 enum { MOST_SCORES = 1 << 22 };
 
 static void draw_id(struct server_job *job)
@@ -34,7 +34,7 @@ static bool take_room(struct server_job *job, struct server_failure *failure)
     return server_fail(failure, SERVER_BUSY, "the queue is full; try again later");
 }
 
-/* Agents look for these words, and for the code. */
+/* Keep the wording and the code of this refusal: agents look for them. */
 static bool check_lengths(const struct server_job *job, struct server_failure *failure)
 {
     const struct server_request *request = job->request;

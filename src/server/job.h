@@ -38,11 +38,13 @@ struct server_choice {
 
     struct server_part *parts;
     int part_count, calls;
-    struct moe_logprob *scores; /* for each scored token, itself and then the top ones */
-    int scored;                 /* an echoed prompt's first has a NaN, and no top ones */
-    int told;                   /* of those, to a stream */
-    size_t told_characters;
-    bool has_begun; /* a token or the end has come */
+    /* [scored][1 + top_logprobs]: each token itself, and then the likeliest ones. The first token
+     * of an echoed prompt has a NaN, and no likeliest ones. */
+    struct moe_logprob *scores;
+    int scored;
+    int told;               /* the scored tokens that a stream has sent */
+    size_t told_characters; /* in those tokens */
+    bool has_begun;         /* a token or the end has come */
     struct server_usage usage;
     enum server_finish finish;
 };

@@ -144,14 +144,15 @@ static void read_request(struct server_reader *reader, struct server_request *re
 
 static json_t *error_of(const struct server_failure *failure)
 {
-    static const char *const types[SERVER_STATUSES] = {[SERVER_UNAUTHORIZED] =
-                                                           "authentication_error",
-                                                       [SERVER_FORBIDDEN] = "permission_error",
-                                                       [SERVER_NOT_FOUND] = "not_found_error",
-                                                       [SERVER_TOO_LARGE] = "request_too_large",
-                                                       [SERVER_BUSY] = "rate_limit_error",
-                                                       [SERVER_FAULT] = "api_error",
-                                                       [SERVER_STOPPING] = "overloaded_error"};
+    static const char *const types[SERVER_STATUSES] = {
+        [SERVER_UNAUTHORIZED] = "authentication_error",
+        [SERVER_FORBIDDEN] = "permission_error",
+        [SERVER_NOT_FOUND] = "not_found_error",
+        [SERVER_TOO_LARGE] = "request_too_large",
+        [SERVER_BUSY] = "rate_limit_error",
+        [SERVER_FAULT] = "api_error",
+        [SERVER_STOPPING] = "overloaded_error",
+    };
     const char *type = types[failure->status] ? types[failure->status] : "invalid_request_error";
     return json_pack("{ss s{ss ss}}", "type", "error", "error", "type", type, "message",
                      failure->message);

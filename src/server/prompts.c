@@ -49,7 +49,8 @@ static json_t *tools_in_use(const struct server_request *request)
     return used ? request->tools : NULL;
 }
 
-/* The request's own come first, then its hints, and then the server's. */
+/* Where a variable is set twice, the request's own value wins over its hint, and a hint wins over
+ * the server's value. */
 static json_t *gather_variables(const struct server_service *service,
                                 const struct server_request *request)
 {

@@ -43,8 +43,8 @@ static bool nests_within(json_t *value, int levels)
 
 json_t *server_parse(const char *text, size_t length, struct server_failure *failure)
 {
-    static const char mark[] =
-        "\xef\xbb\xbf"; /* of byte order, which RFC 8259 lets a parser pass over */
+    /* RFC 8259 lets a parser pass over a byte-order mark. */
+    static const char mark[] = "\xef\xbb\xbf";
     size_t start =
         length >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
     json_error_t cause;

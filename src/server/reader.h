@@ -35,7 +35,7 @@ __attribute__((format(printf, 3, 4))) void server_failure_set(struct server_fail
                                                               enum server_status status,
                                                               const char *format, ...);
 
-/* Each is false. */
+/* Each sets the failure, and evaluates to false. */
 #define server_fail(failure, ...) (server_failure_set(failure, __VA_ARGS__), false)
 #define server_refuse(failure, ...) server_fail(failure, SERVER_BAD_REQUEST, __VA_ARGS__)
 #define server_fail_for_memory(failure) server_fail(failure, SERVER_FAULT, "out of memory")
@@ -63,7 +63,8 @@ json_t *server_keep(struct server_reader *reader, json_t *value);
 void server_append(struct server_reader *reader, json_t *list, json_t *value);
 void server_set(struct server_reader *reader, json_t *object, const char *key, json_t *value);
 
-/* NULL if it is absent or null, which the second refuses. `object` may be NULL. */
+/* Both return NULL if the member is absent or null, and server_need then refuses the request.
+ * `object` may be NULL. */
 json_t *server_take(struct server_reader *reader, json_t *object, const char *key, unsigned types);
 json_t *server_need(struct server_reader *reader, json_t *object, const char *key, unsigned types);
 

@@ -33,8 +33,8 @@ struct server_request {
     bool stream, stream_usage, running_usage;
 };
 
-/* Fills in all but the server's own defaults, which are `sampling`, `penalties` and `max_tokens`.
- */
+/* Resets a request. It keeps `sampling`, `penalties` and `max_tokens`, which the caller has set to
+ * the server's defaults, but it draws a new seed. */
 void server_request_begin(struct server_reader *reader, struct server_request *request);
 
 /* The members that mean the same in every protocol: for sampling, streaming and the template. */

@@ -157,7 +157,7 @@ static void tell(struct server_stream *stream, struct server_choice *choice, enu
     }
 }
 
-/* A comment would not reset every client's timer. */
+/* A ping is a real event here, since a comment line would not reset every client's timer. */
 static void ping(struct server_stream *stream, const struct server_job *job)
 {
     send_response(stream, "in_progress", result(job));

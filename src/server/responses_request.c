@@ -64,7 +64,8 @@ static void read_item(struct server_reader *reader, struct server_request *reque
     }
 }
 
-/* A search is the server's to run if it likes, and an agent offers one in every request. */
+/* A web_search tool is left out, and not refused. A server is free not to run it, and an agent
+ * offers one in every request. */
 static void read_tools(struct server_reader *reader, struct server_request *request, json_t *tools,
                        json_t *namespace)
 {

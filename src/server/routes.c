@@ -43,8 +43,8 @@ static json_t *count_tokens(const struct server_service *service, struct server_
     return answer;
 }
 
-/* vLLM's `prompt` gets a BOS by default, and llama.cpp's `content` does not. Only an empty list is
- * given one. */
+/* vLLM's `prompt` gets a BOS by default, and llama.cpp's `content` does not. The encoder adds BOS
+ * only to an empty list, so to prevent it the list starts with a dummy token, which is left out. */
 static json_t *tokenize(const struct server_service *service, struct server_reader *reader,
                         const struct server_request *request)
 {
