@@ -78,7 +78,7 @@ static bool reserve(struct moe_bpe *bpe, size_t length, struct moe_error *error)
         return moe_fail(error, "a word of %zu bytes is too long to tokenize", length);
     moe_bpe_free(bpe);
     bpe->symbols = moe_calloc(length, sizeof *bpe->symbols, error);
-    bpe->heap = moe_calloc(2 * length, sizeof *bpe->heap, error); /* a merge adds at most one net */
+    bpe->heap = moe_calloc(2 * length, sizeof *bpe->heap, error); /* a merge pops 1, pushes 2 */
     bpe->capacity = bpe->symbols && bpe->heap ? length : 0;
     return bpe->capacity > 0;
 }

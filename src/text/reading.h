@@ -25,7 +25,7 @@ bool moe_vocab_flag(const struct moe_vocab_reading *work, const char *key, bool 
 /* Whether a token's type or its spelling keeps it from plain text. */
 bool moe_vocab_is_special(double type, struct moe_span spelling);
 
-/* Has a token, already in `tokens`, matched whole. */
+/* Makes the encoder match this token whole. It must be in `tokens` already. */
 void moe_vocab_match_whole(struct moe_vocab *vocab, int32_t id);
 
 /* `spellings` finds tokens as the file writes them. */

@@ -1,5 +1,12 @@
-/* Picks the next token from a row of logits. The chain is: biases, penalties, a grammar, top-k,
- * top-p, min-p, the temperature, and a draw. */
+/* Picks the next token from a row of logits. Biases, penalties and a grammar adjust the logits.
+ * The rest works on the tokens in order, best first, with odds(i, T) = exp((logit_i - logit_0) /
+ * T):
+ *
+ *     top-k   keeps the first k
+ *     top-p   keeps the fewest whose odds(i, 1) reach p of the sum over those k
+ *     min-p   keeps those with odds(i, 1) >= p
+ *     draw    takes one of the rest, in proportion to odds(i, temperature)
+ */
 #include "text/sampler.h"
 
 #include <stdatomic.h>
@@ -218,7 +225,7 @@ static int keep_best(struct moe_sampler *sampler, const float *logits, int most)
 {
     struct moe_candidate *candidates = sampler->candidates;
     int count = 0;
-    float bar = NAN;
+    float bar = NAN; /* which no logit fails */
     for (int32_t token = 0; token < sampler->vocabulary; token++) {
         if (logits[token] <= bar)
             continue;
@@ -258,7 +265,7 @@ static int reach(const struct moe_sampler *sampler, int count, double temperatur
     return taken;
 }
 
-/* By top-k. */
+/* How many tokens top-k keeps. A temperature of 0 keeps just the best. */
 static int count_kept(const struct moe_sampler *sampler)
 {
     int top_k = sampler->sampling.temperature == 0 ? 1 : sampler->sampling.top_k;

@@ -11,17 +11,17 @@ int moe_sampler_vocabulary(const struct moe_sampler *sampler);
 bool moe_sampler_claim(struct moe_sampler *sampler, struct moe_error *error);
 void moe_sampler_release(struct moe_sampler *sampler);
 
-/* Whether it always takes the best token, and so needs no logits on the host. NULL does. */
+/* Whether it always takes the best token, and so needs no logits on the host. True for NULL. */
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler);
 
 /* Whether a draw from the list gives the token that one from the whole row would. */
 bool moe_shortlist_suffices(const struct moe_sampler *sampler, const struct moe_shortlist *list);
 int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_shortlist *list);
 
-/* NULL has none. */
+/* False for NULL. */
 bool moe_sampler_has_grammar(const struct moe_sampler *sampler);
 
-/* For NULL, none. */
+/* An empty list for NULL. */
 const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler);
 
 #endif

@@ -98,7 +98,8 @@ static bool read_tokens(struct moe_vocab_reading *work)
     return true;
 }
 
-/* Falls as the score rises, and is equal for equal scores. */
+/* A rank that falls as the score rises, and is equal for equal scores. A float's bits grow with its
+ * magnitude, so positive scores count down from 2^31 - 1, and negative ones up from 2^31. */
 static uint32_t rank_of(float score)
 {
     uint32_t bits = 0; /* for both zeros */

@@ -59,8 +59,7 @@ void moe_vocab_match_whole(struct moe_vocab *vocab, int32_t id)
     vocab->whole_starts[(uint8_t)*token.text] = vocab->whole_lengths[token.length] = true;
 }
 
-/* A merge is "left right". One that names a missing token, or makes a special one, never applies.
- */
+/* A merge is "left right". It never applies if it names a missing token, or makes a special one. */
 bool moe_vocab_read_merges(struct moe_vocab_reading *work, const struct moe_table *spellings)
 {
     struct moe_vocab *vocab = work->vocab;

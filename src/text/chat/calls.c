@@ -171,7 +171,7 @@ static bool read_object(struct moe_call_reader *reader, struct moe_span text)
         else
             has_other_keys |= !is_key(key, "type") && !is_key(key, "id");
     }
-    if (arguments.length == 0 && !has_other_keys) /* which may hold the arguments */
+    if (arguments.length == 0 && !has_other_keys) /* another key might hold the arguments */
         arguments = moe_span_of("{}");
     json_t *inner = json_loadb(arguments.text, arguments.length, JSON_DECODE_ANY, NULL);
     /* With no tag to say so, only a tool's name tells a call from an answer in JSON. */

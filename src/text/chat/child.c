@@ -68,7 +68,7 @@ bool moe_child_start(struct moe_child *child, char *const *arguments, struct moe
     return true;
 }
 
-/* One that is already dying keeps its own cause. */
+/* A child that is already dying reports its own signal, not this SIGKILL. */
 void moe_child_stop(struct moe_child *child)
 {
     if (!child->pid)
@@ -81,7 +81,7 @@ void moe_child_stop(struct moe_child *child)
     *child = (struct moe_child){.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0};
 }
 
-/* Looks are counted in place of time, which would also pass while this process is suspended. */
+/* The timeout counts polls, and not the clock, which also runs while this process is suspended. */
 static bool await_socket(const struct moe_child *child, short event, struct moe_error *error)
 {
     for (int look = 0; look < PATIENCE_SECONDS * LOOKS_A_SECOND; look++) {

@@ -15,7 +15,7 @@
 struct moe_child {
     pid_t pid; /* 0 if there is none */
     int socket;
-    int signal; /* that ended it, if it ended by itself */
+    int signal; /* that ended the last child; SIGKILL if moe_child_stop did */
 };
 
 /* It gets its own process group, so Ctrl-C does not reach it, and little of the environment. */

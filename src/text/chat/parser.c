@@ -173,8 +173,9 @@ static bool read_only_calls(struct moe_parser *parser, size_t limit)
     }
 }
 
-/* Calls that end the reasoning are meant. One with more reasoning after it is only considered,
- * and after a cut there might have been more. */
+/* Calls count as calls if they are the last thing in the reasoning. If more reasoning follows, the
+ * model was only thinking about them, so they stay text. So do those of a reply that was cut there,
+ * since more might have followed. */
 static bool step_in_reasoned_calls(struct moe_parser *parser)
 {
     struct moe_found close;

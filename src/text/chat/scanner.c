@@ -14,8 +14,8 @@ bool moe_scanner_add_tags(struct moe_scanner *scanner, enum moe_tag_kind kind,
         if (text.length == 0 || scanner->tag_count == MOE_MAX_TAGS)
             return moe_fail_at(error, item, "a syntax may have %d tags, and none may be empty",
                                MOE_MAX_TAGS);
-        text.markup = true;
-        text.markup = vocab && moe_decode(vocab, moe_match_whole(vocab, text, 0)).markup;
+        const struct moe_span as_markup = {text.text, text.length, true};
+        text.markup = vocab && moe_decode(vocab, moe_match_whole(vocab, as_markup, 0)).markup;
         scanner->tags[scanner->tag_count++] = (struct moe_tag){kind, text};
     }
     return true;

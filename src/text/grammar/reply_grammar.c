@@ -4,7 +4,8 @@
 #include "text/grammar/schema.h"
 #include "text/vocab.h"
 
-/* In a row, between the parts of JSON. With no limit a model may write nothing else. */
+/* The most spaces in a row between the parts of JSON. With no limit, a model may write spaces for
+ * ever. */
 enum { MOST_SPACES = 20 };
 
 /* A part that cannot be made is NULL, and makes all that holds it NULL. */
@@ -19,6 +20,7 @@ static struct moe_span text_of(const struct moe_yaml *node)
     return moe_span_of(node ? node->text : NULL);
 }
 
+/* The markup as a JSON string, with MOE_CONTROL_MARK before each control token in it. */
 static json_t *marked(const struct builder *builder, struct moe_span markup)
 {
     const struct moe_vocab *vocab = builder->shape->vocab;

@@ -20,7 +20,13 @@ struct moe_reply_shape {
     const char *tool; /* the one that must be called, or NULL */
 };
 
-/* The caller frees the JSON. */
+/* Returns JSON, which the caller frees. In outline, with ? for optional and * for repeated:
+ *
+ *     reply     = reasoning? spaces (answer | calls)
+ *     reasoning = open free-text close
+ *     answer    = header (JSON that fits the schema | free-text calls?)
+ *     calls     = before call (between call)* after
+ */
 char *moe_reply_grammar(const struct moe_reply_shape *shape, struct moe_error *error);
 
 #endif

@@ -149,7 +149,7 @@ static bool sift_keywords(json_t *schema, struct moe_error *error)
     return true;
 }
 
-/* XGrammar would pass over the type beside them. */
+/* XGrammar ignores a `type` beside `enum` or `const`, so values of other types are removed here. */
 static bool sift_values(json_t *schema, struct moe_error *error)
 {
     const json_t *types = json_object_get(schema, "type"), *only = json_object_get(schema, "const");
@@ -249,7 +249,8 @@ static bool fill_in(json_t *schema, struct moe_error *error)
     return true;
 }
 
-/* XGrammar would write any value that the names' schema allows as a name. */
+/* XGrammar writes any value that `propertyNames` allows as a key, even a number. So that schema is
+ * narrowed to strings. */
 static bool prepare_names(json_t *schema, struct moe_error *error)
 {
     json_t *names = json_object_get(schema, "propertyNames");
