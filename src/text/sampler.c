@@ -1,6 +1,7 @@
 /* Picks the next token from a row of logits. Biases, penalties and a grammar adjust the logits.
- * The rest works on the tokens in order, best first, with odds(i, T) = exp((logit_i - logit_0) /
- * T):
+ * The other steps take the tokens in order, best first:
+ *
+ *     odds(i, T) = exp((logit[i] - logit[0]) / T)
  *
  *     top-k   keeps the first k
  *     top-p   keeps the fewest whose odds(i, 1) reach p of the sum over those k

@@ -173,7 +173,7 @@ static bool read_only_calls(struct moe_parser *parser, size_t limit)
     }
 }
 
-/* Calls count as calls if they are the last thing in the reasoning. If more reasoning follows, the
+/* Calls are real only if they are the last thing in the reasoning. If more reasoning follows, the
  * model was only thinking about them, so they stay text. So do those of a reply that was cut there,
  * since more might have followed. */
 static bool step_in_reasoned_calls(struct moe_parser *parser)
