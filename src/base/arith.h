@@ -51,7 +51,8 @@ static inline bool moe_all_finite(const float *values, size_t count)
     return finite;
 }
 
-/* The lowest, for a tie. Few runs hold a new leader, and the test for one vectorizes. */
+/* Of equal values, the first wins. It searches only those runs of 64 that hold a larger value than
+ * the best so far, because the test for that vectorizes. */
 static inline int moe_index_of_largest(const float *values, int count)
 {
     enum { RUN = 64 };

@@ -131,7 +131,8 @@ static void write_integer(const struct moe_layout *layout, const struct moe_inte
     block[high.byte] |= code >> low.count << high.shift;
 }
 
-/* Writes the spans' sizes as one f16, number 0 or 1 of the block, and any factors of it. */
+/* Writes a size for each span: as the block's scale if `which` is 0, or as its offset if it is 1.
+ * That is one f16, and each span's factor if the format has factors. */
 static void write_sizes(const struct moe_layout *layout, uint8_t *block, int which,
                         const float *sizes)
 {
@@ -145,6 +146,7 @@ static void write_sizes(const struct moe_layout *layout, uint8_t *block, int whi
                       ceilf(sizes[span] / unit));
 }
 
+/* Chooses the least scales, and any offsets, with which the levels reach all the values. */
 static void write_scaling(const struct moe_layout *layout, const float *values, uint8_t *block)
 {
     float steps[MOST_SPANS] = {0}, depths[MOST_SPANS] = {0}; /* a depth is how far below 0 */

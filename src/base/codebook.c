@@ -26,7 +26,7 @@ static void write_packed(uint8_t *block, struct moe_packed packed, int index, un
     }
 }
 
-/* An f16 scale, as so many numbers. */
+/* Where the 16 bits of the f16 scale lie: in one place, or spread as four parts of four bits. */
 static struct moe_packed scale_parts(const struct moe_layout *layout)
 {
     return layout->scaling == MOE_SPREAD_SCALE ? (struct moe_packed){layout->scale_at, 4, 1, 2, 12}
@@ -129,8 +129,8 @@ static unsigned nearest_entry(const struct moe_layout *layout, const float *valu
     return best;
 }
 
-/* Seven signs can say only an even number of negatives, so the least value may get the wrong one.
- */
+/* Seven sign bits can stand only for an even number of negative values. Where the number is odd,
+ * the value that is nearest to zero gets the wrong sign. */
 static unsigned choose_signs(const struct moe_book *book, const float *values)
 {
     unsigned signs = 0, least = 0;

@@ -12,8 +12,8 @@
 
 #define EXTENSION ".yaml"
 
-static char
-    own_file[PATH_MAX]; /* the shared library, if this code is in one, or else the program */
+/* The shared library, if this code is in one, or else the program. */
+static char own_file[PATH_MAX];
 
 /* A library's path may be relative, and holds only until the program changes its folder. */
 __attribute__((constructor)) static void find_own_file(void)

@@ -1,5 +1,4 @@
-/* Finds the files that come with the program: graphs, shapes, tables for text, and the demo model.
- */
+/* Finds the files that come with the program: graphs, shapes, text tables and the demo model. */
 #ifndef MOE_BASE_DATA_H
 #define MOE_BASE_DATA_H
 

@@ -1,5 +1,5 @@
-/* Errors, warnings and progress. Messages quote users' files, so they are kept to one clean line.
- */
+/* Errors, warnings and progress. A message may quote a user's file, so its control characters and
+ * invalid UTF-8 become question marks. */
 #ifndef MOE_BASE_ERROR_H
 #define MOE_BASE_ERROR_H
 

@@ -22,7 +22,7 @@ extern const struct moe_format moe_raw_bytes;
 const struct moe_format *moe_format_named(const char *name, struct moe_error *error);
 const struct moe_format *moe_format_of_gguf(uint32_t type, struct moe_error *error);
 
-/* Of the blocks that hold so many values. */
+/* The size of the blocks that hold so many values. A last one that is not full counts whole. */
 static inline size_t moe_format_bytes(const struct moe_format *format, size_t values)
 {
     size_t block = (size_t)format->layout->values;

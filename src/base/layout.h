@@ -1,10 +1,12 @@
 /* Where the numbers lie in a block of each quantized format. This is all that any code knows of
- * them: the reference, the vector kernels and the GPU each unpack a block by its row here.
+ * them: the reference, the vector kernels and the GPU each unpack a block by its row in the table
+ * `moe_layouts`. Three formats are drawn above that table.
  *
  *     weight = scale * factor * level + offset * another factor
  *
- * A block has one scale, and at most one offset. A block of 256 also has a small integer factor for
- * each *span* of its weights. */
+ * A *code* is the bits that are stored for a weight, and its *level* is the small integer that they
+ * mean. A block has one scale, and at most one offset. A block of 256 also has a small integer
+ * *factor* for each *span* of 16 or 32 weights. */
 #ifndef MOE_BASE_LAYOUT_H
 #define MOE_BASE_LAYOUT_H
 
@@ -14,7 +16,7 @@ enum moe_format_id {
     MOE_F32,
     MOE_F16,
     MOE_BF16,
-    MOE_Q8_0, /* from here on, each has a layout */
+    MOE_Q8_0, /* from here on, each is quantized */
     MOE_Q4_0,
     MOE_Q4_1,
     MOE_Q5_0,
@@ -109,14 +111,14 @@ enum { MOE_CODEBOOK_ENTRIES = 4608, MOE_SIGN_RUN = 8 };
 extern const uint32_t moe_codebooks[MOE_CODEBOOK_ENTRIES];
 
 struct moe_layout {
-    int values, bytes, span;
+    int values, bytes, span; /* weights and bytes in a block; weights that share a factor */
     int body; /* where its whole 16-byte quads begin; the rest lies before them, or after */
     enum moe_scaling scaling;
-    int scale_at;
-    int offset_sign; /* if not 0, an f16 offset follows the scale */
+    int scale_at;    /* a byte of the block */
+    int offset_sign; /* if not 0, an f16 offset follows the scale, and is multiplied by this */
     struct moe_integers levels;
     struct moe_integers factors; /* the spans' for the scale, and then theirs for the offset */
-    int8_t list[16];
+    int8_t list[16];             /* the level of each code, for MOE_LISTED */
     struct moe_book book;
 };
 
@@ -134,12 +136,71 @@ struct moe_layout {
 
 #define MOE_IQ4_LIST -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
 #define MOE_FP4_LIST 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12 /* twice E2M1's */
-#define MOE_IQ1_LIST                                                                               \
-    -7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7 /* eighths: -1, 0 and 1, each moved by 1/8 */
+/* In eighths: -1, 0 and 1, each moved up by 1/8; and from index 8 on, each moved down. */
+#define MOE_IQ1_LIST -7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7
 #define MOE_IQ2_LIST 8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43
 #define MOE_IQ3_XXS_LIST 4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62
 #define MOE_IQ3_S_LIST 1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15
 
+/* In these drawings, q[w] is the code of weight w. Within a byte, the highest bit is on the left.
+ *
+ * Q8_0 has 32 weights in 34 bytes, and weight[w] = d * q[w].
+ *
+ *     byte 0      2                                    34
+ *          +------+------+------+-- ... --+------------+
+ *          | d    | q[0] | q[1] |         | q[31]      |      d is an f16, and each q an int8
+ *          +------+------+------+-- ... --+------------+
+ *
+ * Q4_K has 256 weights in 144 bytes, and weight[w] = d * s[w / 32] * q[w] - m * t[w / 32].
+ *
+ *     byte 0     2     4                  16                          144
+ *          +-----+-----+------------------+---------------------------+
+ *          | d   | m   | s[8], t[8]       | q[256]                    |
+ *          | f16 | f16 | 6 bits each      | 4 bits each               |
+ *          +-----+-----+------------------+---------------------------+
+ *
+ *                          bit 7        6 5        4 3                 0
+ *                             +----------+------------------------------+
+ *     byte 4 + i              | s[4 + i] | s[i]                         |   for i < 4
+ *                             | high 2   |                              |
+ *                             +----------+------------------------------+
+ *     byte 8 + i              | t[4 + i] | t[i]                         |
+ *                             | high 2   |                              |
+ *                             +----------+----------+-------------------+
+ *     byte 12 + i             | t[4 + i], low 4     | s[4 + i], low 4   |
+ *                             +---------------------+-------------------+
+ *     byte 16 + 32 g + i      | q[64 g + 32 + i]    | q[64 g + i]       |   for g < 4, i < 32
+ *                             +---------------------+-------------------+
+ *
+ * Q6_K has 256 weights in 210 bytes, and weight[w] = d * s[w / 16] * (q[w] - 32).
+ *
+ *     byte 0                      128              192        208   210
+ *          +----------------------+----------------+----------+-----+
+ *          | q[256]               | q[256]         | s[16]    | d   |
+ *          | the low 4 bits       | the high 2     | int8     | f16 |
+ *          +----------------------+----------------+----------+-----+
+ *
+ *     With h < 2, and w = 128 h + i:
+ *
+ *                          bit 7         6 5         4 3         2 1         0
+ *                             +-----------------------+-----------------------+
+ *     byte 64 h + i           | q[w + 64]             | q[w]                  |   for i < 64
+ *                             +-----------+-----------+-----------+-----------+
+ *     byte 128 + 32 h + i     | q[w + 96] | q[w + 64] | q[w + 32] | q[w]      |   for i < 32
+ *                             +-----------+-----------+-----------+-----------+
+ *
+ * So Q6_K's row gives its levels as {MOE_PLAIN, 32, {0, 4, 64}, {128, 2, 32}}. A level is its code
+ * less 32. The low 4 bits lie from byte 0 on, in runs of 64 bytes. The high 2 lie from byte 128 on,
+ * in runs of 32.
+ *
+ * The columns of the table are the fields of struct moe_layout. A row ends where the rest are
+ * zeros.
+ *
+ *     {values, bytes, span, body, scaling, scale_at, offset_sign, levels, factors, list, book}
+ *
+ *     levels, factors    {coding, zero, low bits {at, bits, run}, high bits {at, bits, run}}
+ *     book               {values, first, unit, low, high, signs, factors}
+ *     its last four      {at, bits, count, stride, shift, step} */
 // clang-format off
 static MOE_CONSTANT struct moe_layout moe_layouts[MOE_FORMAT_COUNT] = {
     /* F32, F16, BF16 */ {1, 4}, {1, 2}, {1, 2},
@@ -184,11 +245,12 @@ static MOE_CONSTANT struct moe_layout moe_layouts[MOE_FORMAT_COUNT] = {
 };
 // clang-format on
 
-/* Some bits of a block. */
+/* `count` bits of a block, from bit `shift` of byte `byte` up. */
 struct moe_bits {
     int byte, shift, count;
 };
 
+/* Where number `index` of a field lies. */
 MOE_ANYWHERE struct moe_bits moe_field_bits(struct moe_field field, unsigned index)
 {
     unsigned run = field.run, layers = 8 / field.bits;
@@ -197,7 +259,7 @@ MOE_ANYWHERE struct moe_bits moe_field_bits(struct moe_field field, unsigned ind
     return bits;
 }
 
-/* Its `shift` may lie past the first byte. */
+/* The same for packed numbers. The result's `shift` counts within a word, so it may be over 7. */
 MOE_ANYWHERE struct moe_bits moe_packed_bits(struct moe_packed packed, unsigned index)
 {
     struct moe_bits bits = {(int)(packed.at + index / packed.count * packed.stride),
@@ -211,8 +273,7 @@ MOE_ANYWHERE int moe_packed_word_bytes(struct moe_packed packed)
     return bits <= 8 ? 1 : (bits <= 16 ? 2 : 4);
 }
 
-/* Of each eight sixes, the first four take the low bits of four bytes. The others have their high
- * two bits above those, and their low four in the last four bytes. */
+/* MOE_SIXES, as in the drawing of Q4_K: indices 0 to 7 are its s, and 8 to 15 its t. */
 MOE_ANYWHERE struct moe_bits moe_sixes_low(int at, int index)
 {
     struct moe_bits first = {at + index / 8 * 4 + index % 4, 0, 6};

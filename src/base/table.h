@@ -1,5 +1,5 @@
-/* A hash table from byte strings to indices, of a size known in advance. It keeps no key's bytes.
- */
+/* A hash table from byte strings to indices, of a size known in advance. It does not copy its keys,
+ * so they must outlive it. */
 #ifndef MOE_BASE_TABLE_H
 #define MOE_BASE_TABLE_H
 

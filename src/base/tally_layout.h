@@ -1,4 +1,5 @@
-/* What a GPU counts of a layer's groups: each expert's tokens, and then these. */
+/* What a GPU counts of a layer's groups. An array has each expert's tokens, and then these
+ * totals. */
 #ifndef MOE_BASE_TALLY_LAYOUT_H
 #define MOE_BASE_TALLY_LAYOUT_H
 
