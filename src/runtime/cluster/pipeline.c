@@ -3,7 +3,9 @@
 #include <starpu_mpi.h>
 #include <string.h>
 
-/* Its tag is its lane's number. The batch follows it, after a fault for each segment. */
+/* What goes from rank to rank ahead of a batch's activations. Its MPI tag is its lane's index.
+ *
+ *     | struct header | a fault for each segment | the batch, as in codelets/batch.h | */
 struct header {
     int32_t number, segments;
     bool follows, failed;
@@ -23,7 +25,7 @@ struct moe_pipeline {
     MPI_Comm headers;
     struct transit *transits;
     int transit_count;
-    atomic_int sending; /* values; StarPU-MPI's thread counts them down */
+    atomic_int sending; /* open sends: the host adds, and StarPU-MPI's thread subtracts */
 };
 
 static struct moe_batch *batch_of(const struct header *header)
@@ -159,7 +161,8 @@ void moe_pipeline_send(struct moe_lane *lane, const struct moe_run *elsewhere)
     }
 }
 
-/* They come from a plan's first run elsewhere. */
+/* Receives the activations that the rank before has sent. The plan's first run elsewhere lists
+ * them. */
 static void receive_values(const struct transit *transit, int source)
 {
     const struct moe_lane *lane = transit->lane;

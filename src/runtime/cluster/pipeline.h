@@ -4,8 +4,9 @@
  * which page is whose.
  *
  * StarPU-MPI's thread spins while any transfer is open. So none is opened until its data is ready,
- * and the host's thread looks for headers between naps. These files exist only in a build with MPI.
- */
+ * and the host's thread looks for headers between naps.
+ *
+ * These files exist only in a build with MPI. */
 #ifndef MOE_RUNTIME_CLUSTER_PIPELINE_H
 #define MOE_RUNTIME_CLUSTER_PIPELINE_H
 

@@ -19,6 +19,7 @@ enum {
     ROOM_BYTES = 1 << 18,
 };
 
+/* The folder that lasts from run to run, and this run's private copy of it. */
 static char lasting[PATH_MAX], copy[FOLDER_BYTES];
 static size_t stated_length; /* of the start of `lasting` that is FOLDER_VARIABLE's value */
 
@@ -29,7 +30,8 @@ static bool choose_lasting(const char *variable, const char *suffix)
     return parent && *parent && snprintf(lasting, sizeof lasting, "%s%s", parent, suffix) > 0;
 }
 
-/* Whether StarPU's files would fit. If so after it has written them, none was cut short. */
+/* Whether the copy's disk has room for StarPU's files. If it still has room after StarPU has
+ * written them, none was cut short. */
 static bool has_room(void)
 {
     char path[PATH_MAX];

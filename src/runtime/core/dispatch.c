@@ -5,6 +5,10 @@
 #include "runtime/cpu/stage.h"
 #include "runtime/gpu/gpu.h"
 
+/* One lane's. A dispatch task writes `experts` and `slots`, and then submits the parts that read
+ * them. The epilogue reads `slots` too. It and the dispatches all write the handle `order`, and a
+ * dispatch ends only after its parts. So the next dispatch begins only when all those have
+ * ended. */
 struct moe_dispatcher {
     struct moe_data *order;      /* see moe_dispatch_order */
     struct moe_data *first_part; /* orders MOE_TOGETHER before MOE_ALONE */

@@ -28,8 +28,7 @@ int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISP
 void moe_dispatch_close_with(struct starpu_task *task, struct moe_lane *lane);
 
 /* Ends a lane's hold on any slots. A closing run calls it as it ends. So does the host after each
- * batch, in case that run's task could not be made.
- */
+ * batch, in case that run's task could not be made. */
 void moe_dispatch_let_go(void *lane);
 
 /* The handle that each of those tasks writes, so that a lane has one dispatch at a time. */

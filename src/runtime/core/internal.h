@@ -13,6 +13,8 @@
 #define moe_on_gpu(runtime) (MOE_WITH_CUDA && (runtime)->setup.placement->gpu_count > 0)
 #define moe_is_gpu(device) (MOE_WITH_CUDA && (device) != MOE_HOST)
 
+/* Only the host writes this, but for the last three fields. Tasks read what was set when the
+ * runtime opened: the setup, the states, and the pointers to each folder's own state. */
 struct moe_runtime {
     struct moe_runtime_setup setup;
     struct moe_arena arena;
@@ -55,8 +57,9 @@ struct moe_fault {
     int32_t node, rank;
 };
 
-/* But for `failed`, the host writes a lane only while none of its tasks runs, and submitting a task
- * orders that before what the task reads. */
+/* The host writes a lane only while none of its tasks runs, and submitting a task orders that
+ * before what the task reads. The exceptions are `failed` and the flags in `faults`. The host reads
+ * those flags once all the tasks have ended: see `ended` in private.h. */
 struct moe_lane {
     struct moe_runtime *runtime;
     const struct moe_plan *plan;
@@ -102,6 +105,7 @@ static inline bool moe_lane_has_failed(const struct moe_lane *lane)
 
 /* ---- host.c ---- */
 
+/* StarPU's idle workers spin, so they are paused while no batch is in line. */
 void moe_runtime_wake(struct moe_runtime *runtime);
 void moe_runtime_pause_if_idle(struct moe_runtime *runtime);
 
@@ -110,11 +114,10 @@ bool moe_runtime_follow(struct moe_runtime *runtime);
 
 /* ---- lane.c ---- */
 
-/* The host's copy. */
+/* The batch in hand, in the host's memory. */
 const struct moe_batch *moe_lane_batch(const struct moe_lane *lane);
 
-/* Fails the whole batch, and keeps the first reason. For the host, and for the batch's own tasks.
- */
+/* Fails the whole batch, and keeps the first reason. The host or the batch's tasks may call it. */
 void moe_lane_fail(struct moe_lane *lane, const struct moe_error *error);
 
 /* Puts a batch in line that has its number and its faults already. */

@@ -28,6 +28,7 @@ static bool add_buffers(struct moe_lane *lane, struct moe_error *error)
     return plan->schedule.overlap || (lane->serial = moe_data_add_order(runtime, error));
 }
 
+/* With a GPU, the flags are pinned, so that its kernels can set them. */
 static bool add_faults(struct moe_lane *lane, struct moe_error *error)
 {
     struct moe_runtime *runtime = lane->runtime;
@@ -97,6 +98,7 @@ static bool submit_task(struct moe_lane *lane, struct starpu_task *task)
     return submitted;
 }
 
+/* For an op that has no code: the host itself copies in the batch's rows of its tensor. */
 static void feed(struct moe_lane *lane, const struct moe_call *call)
 {
     const struct moe_batch *batch = moe_lane_batch(lane);
@@ -160,7 +162,8 @@ void moe_lane_advance(struct moe_lane *lane, const struct moe_run *end)
     progress->awaited = progress->submitted;
 }
 
-/* From `first`, or from the next run if that one is elsewhere. */
+/* Puts the lane in line for its next stretch. That begins at `first`, or just after it if `first`
+ * is on other ranks. */
 static void begin_stretch(struct moe_lane *lane, const struct moe_run *first)
 {
     struct moe_lane_progress *progress = lane->progress;

@@ -97,8 +97,8 @@ bool moe_lane_collect(struct moe_lane *lane, struct moe_error *error);
  * stage met a value that is not finite in a segment's rows. The other segments are unharmed. */
 bool moe_lane_check_segment(const struct moe_lane *lane, int segment, struct moe_error *error);
 
-/* Of wanted row number `output`: its logits; and its likeliest token, or -1 if they are not finite.
- */
+/* These two take the number of a wanted row. They give its logits, and its likeliest token. The
+ * token is -1 if any logit is not finite. */
 const float *moe_lane_logits(struct moe_lane *lane, int output);
 int32_t moe_lane_best(struct moe_lane *lane, int output);
 

@@ -6,21 +6,26 @@
 
 enum { MASK_WORDS = (STARPU_NMAXWORKERS + 31) / 32, CLASSES = 3 };
 
-/* Stages, helpers and warming lie apart, so that a push nearly always just appends. */
+/* Stages, helpers and warming each have a line, so that a push nearly always just appends.
+ *
+ * Any thread may push, and the queue's workers pop. `lock` guards the lines and all changes to
+ * `ready`. An idle worker reads `ready` without it. `backlog` is only an estimate, and takes no
+ * lock. `workers` is written when StarPU has started, before any task is submitted. */
 struct queue {
     _Alignas(MOE_CACHE_LINE) pthread_mutex_t lock;
     struct line {
         struct starpu_task *first, *last; /* by falling priority, and then in order of arrival */
     } lines[CLASSES];
-    atomic_int ready;
-    _Atomic int64_t backlog; /* nanoseconds */
-    uint32_t workers[MASK_WORDS];
+    atomic_int ready;             /* tasks in the lines */
+    _Atomic int64_t backlog;      /* nanoseconds */
+    uint32_t workers[MASK_WORDS]; /* a bit for each that serves it */
 };
 
 /* A process has one StarPU at a time. */
 static struct queue queues[MOE_QUEUES];
 static atomic_int queue_of_worker[STARPU_NMAXWORKERS];
 
+/* A task that is bound to a GPU points at its queue's mask of workers: see moe_scheduler_bind. */
 static struct queue *queue_of_task(const struct starpu_task *task)
 {
     if (!task->workerids)

@@ -10,9 +10,8 @@
 #include "runtime/gpu/gpu.h"
 #include "runtime/record/fxt.h"
 
-enum {
-    MAX_ACCESSES = MOE_MAX_EDGES + 6,
-};
+/* The edges; then the batch, the result, the workspace, the state and two handles for order. */
+enum { MAX_ACCESSES = MOE_MAX_EDGES + 6 };
 
 struct accesses {
     struct access {
@@ -36,8 +35,8 @@ static const struct moe_data *state_of(const struct moe_lane *lane, int node)
     return own->source->op->state ? lane->runtime->states[own->state] : NULL;
 }
 
-/* Sequences write different pages, so a state's handle has only a prompt's chunks to put in order.
- */
+/* Different sequences write different pages, so decode locks no state. The lock only keeps a
+ * prompt's chunks in order. */
 static const struct moe_data *state_to_lock(const struct moe_lane *lane, int node)
 {
     return lane->plan->limits.decode ? NULL : state_of(lane, node);
@@ -128,7 +127,8 @@ static void run_on_gpu(void *buffers[], void *argument)
         moe_gpu_run(argument);
 }
 
-/* Runs count as alike when their rows and their cost agree within about 40% and 20%. */
+/* The key of a task in its performance model. Tasks share a key if they have one routing mode and
+ * kind of part, rows that agree within about 40%, and costs that agree within about 20%. */
 static uint32_t footprint(struct starpu_task *task)
 {
     const struct moe_call *call = task->cl_arg;

@@ -1,10 +1,9 @@
 /* The line of batches on this rank, and which of their tasks are submitted next.
  *
  * A stage's task holds its worker to its end, and its helpers hold the others. So priorities alone
- * could not give a reply its share of the time: the host does that, by submitting a slice of a
- * chunk and a whole step in turn. With one sequence on one rank, every batch is submitted at once,
- * unless it is to wait after every layer.
- */
+ * could not give a reply its share of the time. The host does that, by submitting a slice of a
+ * chunk and a whole step in turn; timeshare.h has the rule. With one sequence on one rank, every
+ * batch is submitted at once, unless it is to wait after every layer. */
 #include "runtime/core/private.h"
 #include "runtime/core/timeshare.h"
 

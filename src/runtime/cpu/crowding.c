@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stddef.h>
 
+/* A worker that has had less of a core than this has lost it. */
 static const double least_share = 0.75;
 
 /* Only a try can tell whether the cores are free again, and it costs a slow step if they are not.

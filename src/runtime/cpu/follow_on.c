@@ -6,7 +6,8 @@
 #include "runtime/cpu/parking.h"
 #include "runtime/cpu/team.h"
 
-/* One for each node. The host sets it once the node's task is submitted, and the task clears it. */
+/* One for each node: its task, until that ends. The host sets it once the task is submitted. The
+ * task clears it as it ends, and other tasks read it as they end. */
 struct moe_follow_on {
     _Atomic(struct starpu_task *) unended;
 };
@@ -35,7 +36,7 @@ void moe_follow_on_clear(struct moe_lane *lane)
     moe_follow_on_list(lane, &(struct moe_run){.end = lane->plan->network->count}, NULL);
 }
 
-/* By another stage of its layer that has not ended. */
+/* Whether a stage of its layer with a higher priority has yet to end. */
 static bool is_outranked(const struct moe_lane *lane, int node)
 {
     const struct moe_network *network = lane->plan->network;

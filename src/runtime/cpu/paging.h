@@ -4,7 +4,8 @@
 
 #include "plan/footprint.h"
 
-/* Brings in all of them, so that no token waits for the disk; or makes the dense ones stay. */
+/* Reads all the weights into memory, so that no token waits for the disk. With `dense_alone`, it
+ * takes only those that every token reads, and keeps them there. */
 bool moe_load_weights(const struct moe_plan *plan, bool dense_alone, struct moe_error *error);
 
 /* Starts to read an expert of a stage, and returns whether any of it was missing. */

@@ -9,7 +9,8 @@
 
 enum { LEAST_SPAN = 4000000 }; /* nanoseconds: about one of the system's time slices */
 
-/* A worker sets its `clock` once, while the host waits. The host writes the rest. */
+/* One worker's. It sets `clock` once, in a task that the host waits for. The host writes the rest.
+ * Workers read `parked`, and a parked one waits on `release`. */
 struct place {
     clockid_t clock;                            /* of its thread's processor time */
     int64_t used;                               /* by that clock, at the start of the span */
@@ -43,8 +44,9 @@ static struct starpu_codelet clock_codelet = {.name = "clock", .cpu_funcs = {fin
 static struct starpu_codelet parking_codelet = {.name = "parked",
                                                 .cpu_funcs = {sleep_until_released}};
 
-/* A task that named its worker would pass lws by. That would then take the worker for idle, and
- * steal nothing from its queue. */
+/* Submits a task that only one worker may run. It says so by a mask, since a task that names its
+ * worker bypasses lws. lws would then take the worker for idle, and steal nothing from its
+ * queue. */
 static bool submit_to(struct place *place, struct starpu_codelet *codelet)
 {
     struct starpu_task *task = starpu_task_create();

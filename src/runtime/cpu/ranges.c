@@ -4,12 +4,21 @@ struct range {
     int first, end;
 };
 
+/* A range is one word, so adding 1 to it takes its first tile:
+ *
+ *     bit 63      48 47           24 23            0
+ *        +----------+---------------+---------------+
+ *        | loop     | end           | first         |
+ *        +----------+---------------+---------------+
+ *
+ * Its owner raises `first`, and a thief lowers `end`, each by compare-and-swap. A thief then stores
+ * what it took as its own range. That needs no compare, since no one changes an empty range. */
 static uint64_t pack(const struct moe_member *member, struct range range)
 {
     return (uint64_t)member->loop << 48 | (uint64_t)range.end << 24 | (uint64_t)range.first;
 }
 
-/* Another loop's is empty. */
+/* A range that carries another loop's number counts as empty. */
 static struct range unpack(const struct moe_member *member, uint64_t bits)
 {
     struct range range = {(int)(bits & MOE_MOST_SHARED_TILES),

@@ -1,11 +1,28 @@
-/* A worker runs one stage at a time, so each has one lasting record of the loop that it leads.
+/* A worker runs one stage at a time, so each has one lasting `struct leader` for the loop that it
+ * leads. A loop goes like this:
  *
- *   1. The leader writes `loop`, `helpers_watch` and `unfinished`, deals the ranges, and publishes
- * the loop's number in `loop_state`.
- *   2. A helper that reads that number there takes tiles. Ranges carry the number too, so one that
- *      comes too late gets none, and only one that holds a tile reads what the leader wrote.
- *   3. Each takes the tiles that it has run off `unfinished`. The leader returns at zero, which
- *      orders all their results before its next loop. */
+ *   1. The leader writes `loop`, `abandoned`, `helpers_watch` and `unfinished`, and deals the
+ *      ranges. Then it opens the loop, by storing a new number in `loop_state`.
+ *   2. It submits helper tasks, which carry that number. Lingering helpers poll `loop_state`.
+ *   3. A helper joins if it finds the loop open and not full. It takes tiles from its own range,
+ *      and then steals. Ranges carry the loop's number too, so one that is too late gets no tile.
+ *   4. Each member subtracts from `unfinished` the tiles that it has run.
+ *   5. When the leader finds no tile left to take, it closes the loop. It returns once
+ *      `unfinished` is 0.
+ *
+ *   Field            Written by               Read by          Ordered by
+ *   stage            the leader               the leader       helpers have only copies
+ *   loop, abandoned, the leader, in step 1    a member that    the ranges: dealt with release,
+ *     helpers_watch                           holds a tile     and taken by compare-and-swap
+ *   loop_state       the leader; a helper,    any helper       being one atomic word
+ *                    to count itself in
+ *   ranges           any member               any member       each being one atomic word
+ *   tiles' results   the member that runs it  later loops      `unfinished`
+ *
+ * While a helper holds a tile, `unfinished` is not 0. So the leader cannot yet have gone on to
+ * write the fields of its next loop.
+ *
+ * The counts in `struct moe_teams` order nothing. They decide only how many workers take part. */
 #include "runtime/cpu/team.h"
 
 #include <sched.h>
@@ -24,12 +41,16 @@ enum {
 /* The least work that repays a helper's start, and a lingering one's joining. */
 static const double start_nanoseconds = 20e3, join_nanoseconds = 3e3;
 
-/* It is one word, so that joining checks the loop's number too. In a team of all the workers, each
- * has its own number, and so meets the same weights in every batch. */
+/* It is one word, so that a helper checks the loop's number and counts itself in by one
+ * compare-and-swap. Members are numbered in the order in which they join. In a team of all the
+ * workers, a member's number is instead its worker's, so it meets the same weights in every
+ * batch. */
 union loop_state {
     struct {
-        uint16_t loop, members, taken;
-        bool open, to_any; /* to any helper that lingers */
+        uint16_t loop;           /* its number, which wraps round */
+        uint16_t members, taken; /* the size of its team; how many have joined */
+        bool open;
+        bool to_any; /* it is open to any helper that lingers */
     };
     uint64_t bits;
 };
@@ -37,9 +58,12 @@ union loop_state {
 struct moe_teams {
     struct leader *leaders;
     int count;
-    atomic_int at_work;                            /* the others are parked */
-    _Alignas(MOE_CACHE_LINE) atomic_int lingering; /* helpers, with those not yet started */
-    atomic_int dismissed;                          /* so many of them are to leave */
+    atomic_int at_work; /* workers that are not parked; the host sets it */
+    /* Helpers that linger. A leader adds them before it submits them, and each subtracts itself as
+     * it leaves. */
+    _Alignas(MOE_CACHE_LINE) atomic_int lingering;
+    /* So many of those are to leave. A task sets it as it ends, and each that leaves takes one. */
+    atomic_int dismissed;
 };
 
 struct leader {
@@ -230,6 +254,8 @@ static void lead(struct leader *leader, const struct moe_loop *loop, int threads
             sched_yield();
 }
 
+/* A loop gets as many workers as its work repays. Those that linger already cost less to bring
+ * in. */
 static void parallel_for(struct moe_team *team, const struct moe_loop *loop)
 {
     struct leader *leader = (struct leader *)team;

@@ -9,8 +9,7 @@
 /* See moe_runtime_find_gpus. */
 struct moe_gpu_search moe_gpu_describe(struct moe_system_info *info, int most);
 
-/* Sets a number for each visible GPU that is the same in every process, whatever its index there.
- */
+/* Gives each visible GPU a number that is the same in every process, whatever its index there. */
 void moe_gpu_identify(uint64_t identities[MOE_MAX_GPUS]);
 
 /* Whether each of the first GPUs has room for StarPU to measure the bus; it would abort if not. */

@@ -73,11 +73,18 @@ enum { MOE_STAGING_BUFFERS = 8 };
 struct moe_staging {
     uint8_t *memory;
     size_t bytes;
-    struct moe_data *order;
+    struct moe_data *order; /* the task that fills it and the one that copies it both write this */
 };
 
+/* `lock` guards `cache`, `turn`, `warming` and `counts`. A dispatch holds it while it chooses and
+ * submits, and so does the callback of a warming copy. The host uses those fields without it, but
+ * only when no task is left. The rest is constant once the cache is open, but for `spoiled`.
+ *
+ * `warming.staged` is an exception. A staging task writes it without the lock, and the copy that
+ * follows reads it. Their staging buffer's handle orders the two, and only one packet of warming is
+ * under way at a time. */
 struct moe_slots {
-    pthread_mutex_t lock; /* for all that changes */
+    pthread_mutex_t lock;
     struct moe_cache cache;
     int device;
     char *memory;
@@ -91,7 +98,8 @@ struct moe_slots {
         struct moe_staging staging; /* its own, so that no token's upload waits for it */
         struct moe_call call;       /* the latest hybrid stage's */
         int band;                   /* that the expert has reached */
-        bool running, staged;
+        bool running;               /* a packet is under way */
+        bool staged;                /* it was laid out, and not skipped because the runtime rests */
     } warming;
     /* The cudaError_t of an upload that failed, so that some slot does not hold its expert. Every
      * batch then fails, until the runtime has rested. */

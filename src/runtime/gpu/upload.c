@@ -34,8 +34,8 @@ static void start_watch(struct packet *packet)
         (struct moe_transfer){(int)packet->bytes, packet->bands.expert, packet->warms};
 }
 
-/* Warming stops while the runtime rests. Any other upload goes on even after
- * a failure, since the cache already counts on it. */
+/* Warming stops while the runtime rests. Any other upload goes on even after a failure, since the
+ * cache already counts on it. */
 static void stage_packet(void *buffers[], void *argument)
 {
     (void)buffers;

@@ -16,7 +16,8 @@ struct counts {
     bool incomplete;
 };
 
-/* The quickest exchange gives the best figure. Clocks that agree within it are taken for one. */
+/* Returns what to add to a rank's clock to get rank 0's. The quickest of several round trips gives
+ * the best figure. An offset that is less than that trip's time counts as 0. */
 static int64_t compare_clocks(int rank)
 {
     enum { TRIES = 16 };

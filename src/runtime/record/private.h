@@ -6,6 +6,8 @@
 #include "runtime/core/internal.h"
 #include "runtime/record/recorder.h"
 
+/* Only its worker writes it. The host empties it at the end of a period, when it has waited for all
+ * tasks. The rest of the recorder is written only by the host. */
 struct moe_worker_log {
     _Alignas(MOE_CACHE_LINE) MOE_LIST(struct moe_task_record) tasks;
     bool incomplete;

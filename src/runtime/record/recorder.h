@@ -13,8 +13,7 @@ struct moe_recorder;
 
 /* Times a task on a CPU worker. */
 struct moe_stopwatch {
-    struct moe_recorder
-        *recorder; /* NULL if nothing is recorded, and then no call reads the clock */
+    struct moe_recorder *recorder; /* if it is NULL, no call reads the clock */
     struct moe_task_record task;
     enum moe_substage substage;
     int64_t since;
