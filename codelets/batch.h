@@ -44,8 +44,7 @@ struct moe_segment {
     int32_t tentative; /* it holds a draft, so any of its rows may be taken back */
 };
 
-/* In a model with recurrent state, a tentative segment has at most so many rows, all in one block.
- */
+/* With recurrent state, a tentative segment has at most so many rows, all in one block. */
 enum { MOE_JOURNAL_ROWS = 8 };
 
 struct moe_batch {

@@ -1,4 +1,5 @@
-/* combine: out = weight * (in[0] + s in[1] + s in[2] + ...), added in that order.
+/* combine: out = weight * (in[0] + s in[1] + s in[2] + ...), added in that order. s is
+ * `branch_scale`, and each input and the result are [rows][width].
  *
  * A layer's branches meet here, so this is where a value that is not finite gets reported. */
 #include <string.h>

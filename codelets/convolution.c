@@ -2,7 +2,8 @@
  *
  *     out[p] = f(bias + the sum over the taps t of weight[t] * in[p - (taps - 1) + t])
  *
- * Inputs before a sequence's start are zeros. */
+ * `in` and `out` are [rows][channels], and the op gets `weight` as [taps][channels]. Inputs before
+ * a sequence's start are zeros. */
 #include "codelets/convolution.h"
 
 #include <string.h>

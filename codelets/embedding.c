@@ -1,4 +1,4 @@
-/* embedding: out[row] = scale * table[token of row] */
+/* embedding: out[row] = scale * table[token of row], where the table is [vocabulary][width] */
 #include "codelets/cuda/cuda.h"
 
 enum { TABLE };

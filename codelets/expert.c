@@ -1,5 +1,6 @@
 #include "codelets/expert.h"
 
+/* The values of the `fusion` option. */
 enum { APART, INTERLEAVED, HALVES };
 
 struct moe_expert moe_expert_of(const struct moe_stage *stage)

@@ -1,4 +1,8 @@
-/* What routed and shared experts have in common: expert(x) = down (f(gate x) * (up x)) */
+/* What routed and shared experts have in common: expert(x) = down (f(gate x) * (up x))
+ *
+ *     x [width]        gate, up [hidden][width]        down [outputs][hidden]
+ *
+ * With no `up`, it is down f(gate x). kernels/activation.h defines each f. */
 #ifndef MOE_CODELETS_EXPERT_H
 #define MOE_CODELETS_EXPERT_H
 

@@ -1,4 +1,11 @@
-/* group: sorts the assignments by expert, so that each expert is read once for all its rows. */
+/* group: sorts the assignments by expert, so that each expert is read once for all its rows.
+ * value.h has the result's layout. For example, with 3 experts and a top_k of 2:
+ *
+ *     routing    row 0 chooses experts 2 and 0; row 1 chooses 1 and 2
+ *
+ *     place      0  1  2  3
+ *     experts    0  1  2  2        starts     0 1 2 4
+ *     rows       0  1  0  1        choices    row 0 has places 2 and 0; row 1 has 1 and 3 */
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
@@ -36,6 +43,7 @@ static void sort(const struct moe_job *job, struct moe_groups groups)
     }
 }
 
+/* For dense routing: every row has a place with every expert. */
 static void place_all(const struct moe_job *job, struct moe_groups groups)
 {
     const struct moe_choice *routing = job->in[0];

@@ -4,7 +4,11 @@
  * segment leaves the summary as it was before the segment, and notes its rows in the page's
  * *journal*. The next segment first replays those that lie before its own first position.
  *
- * On the CPU a page is: the position that the summary has reached, the summary, and the journal. */
+ * On the CPU, a page is:
+ *
+ *     | reached: an int32, in a cache line | summary | MOE_JOURNAL_ROWS entries |
+ *
+ * The summary covers the positions before `reached`. Entry i is for position `reached` + i. */
 #ifndef MOE_CODELETS_JOURNAL_H
 #define MOE_CODELETS_JOURNAL_H
 

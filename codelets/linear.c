@@ -1,4 +1,6 @@
-/* linear: out = (weight in + bias) / divisor */
+/* linear: out = (weight in + bias) / divisor
+ *
+ *     in [rows][width]        weight [outputs][width]        out [rows][outputs] */
 #include "codelets/cuda/cuda.h"
 #include "codelets/matmul.h"
 

@@ -86,8 +86,8 @@ struct multiplication {
 struct tile {
     const struct moe_kernels *kernels;
     const struct moe_product *product;
-    int row, rows, output,
-        outputs;         /* no outputs where a NUMA node has fewer tiles than the others */
+    int row, rows;       /* the first, and how many */
+    int output, outputs; /* likewise; none where a NUMA node has fewer tiles than the others */
     const uint8_t *next; /* the weights of the following tile */
 };
 
@@ -96,7 +96,8 @@ static int count_across(const struct moe_product *product, int numa_nodes)
     return moe_ceil_div(moe_ceil_div(product->out.width, TILE_OUTPUTS), numa_nodes);
 }
 
-/* Each NUMA node has its part of every product. Tiles run through that in order. */
+/* Tiles are numbered by NUMA node, then by product, then by run of rows, and last by outputs. Each
+ * NUMA node has its part of every product's outputs. */
 static struct tile locate(const struct multiplication *work, int index)
 {
     int numa_node = index / work->numa_tiles, low = 0, high = work->count - 1;
@@ -120,7 +121,7 @@ static struct tile locate(const struct multiplication *work, int index)
     return tile;
 }
 
-/* NULL if they are not in memory as they are used. */
+/* The weights of a tile's first output. NULL if it has no outputs, or if they must be gathered. */
 static const uint8_t *weights_of(const struct tile *tile, const struct moe_weight *weight)
 {
     struct moe_slice slice = moe_slice_of(weight);

@@ -1,7 +1,8 @@
 /* The one matmul driver, for attention, experts and the output head. It cuts a list of products
  * into tiles, spreads them over the team as one parallel loop, and finishes each tile while it is
- * in cache.
- */
+ * in cache. A tile is MOE_TILE_OUTPUTS outputs of one product, for some of its rows.
+ *
+ *     in [rows][depth]        weight [outputs][depth]        out [rows][outputs] */
 #ifndef MOE_CODELETS_MATMUL_H
 #define MOE_CODELETS_MATMUL_H
 

@@ -10,8 +10,7 @@
 
 enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 24, MOE_MAX_CLAIMS = 4 };
 
-/* ---- The declaration. A dot in a key stands for nesting; each list ends at an empty entry. ----
- */
+/* ---- The declaration. A dot in a key stands for nesting. Lists end at an empty entry. ---- */
 
 /* Ports that share a key take the items of its list in order. */
 struct moe_port {
@@ -210,8 +209,8 @@ struct moe_op {
     bool all_rows;                  /* it computes every row of a batch, wanted or not */
     /* It has no code. The host copies in rows of its one tensor, which stays where it is. */
     bool fed;
-    bool takes_hidden; /* it has no ports; a prediction head gives it the hidden state as its input
-                        */
+    /* It has no ports. A prediction head gives it the hidden state as its input. */
+    bool takes_hidden;
 };
 
 enum { MOE_MAX_OPS = 64 };

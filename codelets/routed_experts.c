@@ -1,7 +1,13 @@
 /* routed_experts: out[row] = the sum over the row's choices, best first, of weight * expert(in)
  *
- * All experts in use make one parallel loop, so the work spreads however unevenly the rows are
- * routed. */
+ * A place is one row r for one expert e. expert.h has the matrices' shapes.
+ *
+ *     1. hidden[place]  = f(gate[e] in[r]) * (up[e] in[r]), times any awq_scale[e]
+ *     2. results[place] = down[e] hidden[place]
+ *     3. out[r]         = the sum of weight * results[place], over the row's top_k places
+ *
+ * Each step is one parallel loop for all the experts in use, so the work spreads however unevenly
+ * the rows are routed. */
 #include <assert.h>
 #include <string.h>
 

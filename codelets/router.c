@@ -1,5 +1,7 @@
 /* router: each row's top_k experts and their weights, from logits = weight in. With no weight, the
- * rows are the logits. */
+ * rows are the logits. router.h has the rule.
+ *
+ *     in [rows][width]    weight [experts][width]    logits [rows][experts]    out [rows][top_k] */
 #include <string.h>
 
 #include "codelets/cuda/cuda.h"
@@ -114,7 +116,8 @@ static void rule_out_groups(const struct moe_stage *stage, float *merits)
         merits[i] = kept[i / size] ? merits[i] : -INFINITY;
 }
 
-/* Without a bias or groups, the logits put the experts in the order of their merits. */
+/* One row's choices. Its merits take the place of its logits. Without a bias or groups, the logits
+ * are already in the order of the merits, and serve as those. */
 static void choose(void *context, int row)
 {
     const struct work *work = context;
@@ -123,6 +126,7 @@ static void choose(void *context, int row)
     float *merits = work->logits + (size_t)row * experts;
     float *scores = work->scores + (size_t)row * experts;
     struct moe_choice *choices = (struct moe_choice *)work->job->out + (size_t)row * top_k;
+    /* 1. Scores and merits. A row that is not finite still gets valid experts. */
     bool finite = moe_all_finite(merits, experts);
     find_scores(stage, merits, scores);
     if (stage->weights[BIAS].matrix.format || stage->options[GROUPS] > 1)
@@ -131,6 +135,7 @@ static void choose(void *context, int row)
         moe_fault(work->job, row);
         memset(merits, 0, experts * sizeof *merits);
     }
+    /* 2. The top_k of most merit, in the groups that are kept. */
     if (stage->options[GROUPS] > 1)
         rule_out_groups(stage, merits);
     float sum = 0;
@@ -141,6 +146,8 @@ static void choose(void *context, int row)
         scores[best] = 0;
         merits[best] = -INFINITY;
     }
+    /* 3. weight = scale * score / sum. The sum is of the chosen scores with `normalize`. Otherwise
+     * it is of all scores for a softmax, and 1 for a sigmoid. */
     bool normalizes = stage->options[NORMALIZE] != 0, softmax = stage->options[SCORE] == SOFTMAX;
     for (int expert = 0; softmax && !normalizes && expert < experts; expert++)
         sum += scores[expert];

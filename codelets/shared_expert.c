@@ -1,4 +1,5 @@
-/* shared_expert: out = sigmoid(scale . in) * expert(in), for every row */
+/* shared_expert: out = sigmoid(scale . in) * expert(in), for every row. With no `scale`, it is just
+ * expert(in), which expert.h defines. */
 #include "codelets/cuda/cuda.h"
 #include "codelets/expert.h"
 

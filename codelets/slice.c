@@ -1,4 +1,5 @@
-/* slice: some columns of each row. Each option narrows what those before it have left. */
+/* slice: some columns of each row. Each option narrows what those before it have left. For example,
+ * of 10 columns, skip_first 2 leaves columns 2 to 9; then parts 2 and part 1 keep 6 to 9. */
 #include "codelets/slice.h"
 
 #include <string.h>

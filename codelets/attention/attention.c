@@ -1,5 +1,12 @@
 /* attention: out = residual + s W_out attend(rope(norm(W_q in)), rope(norm(W_k in)), W_v in)
  *
+ *     in              [rows][width]
+ *     queries         [rows][heads][head width]
+ *     keys, values    [rows][kv_heads][head width]
+ *     out, residual   [rows][rows of W_out]
+ *
+ * s is `branch_scale`. rope.h defines rope, and softmax.h defines attend.
+ *
  * With a gate, each head of W_q has a second half g, and sigmoid(g) multiplies the head's result.
  * Keys and values of all the batch's rows go to the cache; only the job's rows go further. */
 #include "codelets/attention/attention.h"
@@ -185,25 +192,30 @@ static void cpu(const struct moe_job *job)
     }
     alloc(&work, &(struct moe_bump){job->workspace}, &job->stage, job->batch->count);
 
+    /* 1. q, k, v = norm(W_q in), norm(W_k in), W_v in */
     moe_project(job, &work.projection, job->in[IN]);
+    /* 2. q and k turn by their positions; k and v go to the cache */
     rotate_and_store_all(&work);
+    /* 3. attended = softmax(scale q . cached keys) x cached values, times any gates */
     moe_attend(job, &work.attention, work.projection.out[MOE_QUERIES], work.attended.values);
     if (work.projection.gated)
         moe_each_row(job, 0.7 * work.attended.width, gate_row, &work);
+    /* 4. out = residual + s W_out attended */
     moe_operand_fill(job, &work.attended, work.attended.values, job->rows);
     struct moe_product out = {&weights[OUT], work.attended,          job->rows,
                               {job->out},    .scale = &branch_scale, .residual = job->in[RESIDUAL]};
     moe_multiply(job, &out, 1);
 }
 
+/* For the claim on RoPE's width. It is 0, for no claim, where the graph states that width
+ * itself. */
 static int rotated_width(const struct moe_stage *stage)
 {
     return stage->options[ROPE + MOE_ROPE_WIDTH] ? 0
                                                  : 2 * moe_rope_of(moe_attention_rope(stage)).pairs;
 }
 
-/* A fused tensor has the rows of all query heads, then of the key heads, then of the value heads.
- */
+/* A fused tensor has the rows of all query heads, then the key heads', then the value heads'. */
 static struct moe_share query_share(const struct moe_stage *stage)
 {
     int heads = query_units(stage);

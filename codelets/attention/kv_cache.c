@@ -98,8 +98,8 @@ void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, s
 static struct moe_kv_halves read_part(const struct moe_kv_reading *reading, enum moe_kv_type type,
                                       const uint8_t *part, int count, bool by_lane)
 {
-    size_t ahead =
-        (uintptr_t)reading->next_block - (uintptr_t)reading->block; /* it may wrap round */
+    /* It wraps round if the next block lies lower in memory. */
+    size_t ahead = (uintptr_t)reading->next_block - (uintptr_t)reading->block;
     if (type != MOE_KV_Q8_0)
         return (struct moe_kv_halves){(const uint16_t *)part, ahead};
     reading->kernels->widen(&(struct moe_widening){

@@ -1,14 +1,20 @@
-/* One layer's KV cache: [page][kv head]. Each of those is a block of MOE_KV_BLOCK
- * positions, which holds its keys as [dimension][position], then its values as
- * [position][dimension, padded]. Scores and weighted values are then the same kind of product, with
- * one result to a vector lane.
+/* One layer's KV cache is an array of blocks, [page][kv head]. A block holds MOE_KV_BLOCK
+ * positions:
+ *
+ *     | keys [dimension][position] | values [position][dimension, padded] |
+ *
+ * Scores and weighted values are then the same kind of product, with one result to a vector lane.
  *
  * In a *latent* cache, a position's value is the start of its key. A block holds only the keys,
  * laid out as values are.
  *
  * In q8_0, the keys or the values are int8 in the same order, with their dimensions padded. An f16
- * scale for each 32 dimensions of each position follows, again in that order. They are widened to
- * f16 a block at a time, as they are read. */
+ * scale for each 32 dimensions of each position follows, again in that order:
+ *
+ *     keys      | int8 [dimension][position] | f16 [dimension / 32][position] |
+ *     values    | int8 [position][dimension] | f16 [position][dimension / 32] |
+ *
+ * They are widened to f16 a block at a time, as they are read. */
 #ifndef MOE_CODELETS_ATTENTION_KV_CACHE_H
 #define MOE_CODELETS_ATTENTION_KV_CACHE_H
 

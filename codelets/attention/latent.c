@@ -3,8 +3,13 @@
  *
  *     key[h] = (K[h] c, rope(r))        value[h] = V[h] c        where c is after its RMSNorm
  *
- * Only c and r are cached, and no key or value is ever made. A query (p, t) becomes
- * (K[h]'p, rope(t)), and attends to (c, rope(r)); then V[h] maps its weighted sum of latents. */
+ * Only c and r are cached, and no key or value is ever made. A query (p, t) becomes (K[h]'p,
+ * rope(t)), and attends to (c, rope(r)); then V[h] maps its weighted sum of latents. A prime marks
+ * a transpose.
+ *
+ *     queries (p, t)    [rows][heads][plain + turned]       K'    [heads][rank][plain]
+ *     latents (c, r)    [rows][rank + turned]               V     [heads][value_width][rank]
+ *     out               [rows][heads][value_width] */
 #include "codelets/attention/latent.h"
 
 #include <string.h>
@@ -170,10 +175,14 @@ static void cpu(const struct moe_job *job)
     alloc(&work, &(struct moe_bump){job->workspace}, &job->stage, job->rows);
     moe_rope_frequencies(work.latent.rope_keys, work.frequencies);
 
+    /* 1. (c, rope(r)) goes to the cache, and each t turns */
     moe_each_row(job, 2000 + 0.5 * job->stage.in[QUERIES_IN].width, prepare_row, &work);
+    /* 2. query = (K[h]'p, rope(t)) */
     multiply_heads(&work, &job->stage.weights[K_UP], work.plain, (struct moe_operand){work.queries},
                    attention->query_stride);
+    /* 3. attended = softmax(scale query . (c, rope(r))) x c, over the cached positions */
     moe_attend(job, attention, work.queries, work.attended.values);
+    /* 4. out = V[h] attended */
     multiply_heads(&work, &job->stage.weights[V_UP], work.attended, (struct moe_operand){job->out},
                    work.latent.value_width);
 }

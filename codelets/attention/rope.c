@@ -25,7 +25,10 @@ static double pair_that_turns(struct moe_rope_keys keys, int pairs, double turns
            log(keys.options[MOE_ROPE_BASE]);
 }
 
-/* YaRN leaves fast pairs as they are, slows the slow ones fully, and has a ramp between. */
+/* YaRN leaves fast pairs as they are, slows the slow ones fully, and has a ramp between:
+ *
+ *     ramp[i]       = (i - low) / (high - low), kept within 0 and 1
+ *     frequency[i] *= 1 - ramp[i] + ramp[i] / factor */
 static void slow_by_yarn(struct moe_rope_keys keys, int pairs, double *frequencies)
 {
     double low = pair_that_turns(keys, pairs, keys.options[MOE_ROPE_FAST]);

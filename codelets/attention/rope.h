@@ -1,5 +1,10 @@
-/* Rotary position embedding. Pair i of a head turns by position * frequency[i] radians, where
- * frequency[i] = base^(-i / pairs), unless it is slowed for a longer context. */
+/* Rotary position embedding. Pair i of a head, (x, y), turns by a = position * frequency[i]:
+ *
+ *     (x, y) becomes (x cos a - y sin a, x sin a + y cos a)
+ *     frequency[i] = base^(-i / pairs), unless it is slowed for a longer context
+ *
+ * The pair is values 2i and 2i + 1 if pairs are `adjacent`, or values i and i + pairs for
+ * `halves`. */
 #ifndef MOE_CODELETS_ATTENTION_ROPE_H
 #define MOE_CODELETS_ATTENTION_ROPE_H
 

@@ -4,7 +4,14 @@
  *     s[j] = scale (q . k[j])
  *     out  = sum(e^s[j] v[j]) / (sum(e^s[j]) + e^sink)
  *
- * The softmax is online: it takes the cache a block at a time, and holds no matrix of scores. */
+ * The softmax is online: it takes the cache a block at a time, and holds no matrix of scores. Each
+ * query keeps its largest score m, its sum of weights z, and its weighted values u. For each block:
+ *
+ *     m' = max(m, the block's s[j])        shrink = e^(m - m')
+ *     z  = shrink z + sum(e^(s[j] - m'))
+ *     u  = shrink u + sum(e^(s[j] - m') v[j])
+ *
+ * After the last block, out = u / z. */
 #ifndef MOE_CODELETS_ATTENTION_SOFTMAX_H
 #define MOE_CODELETS_ATTENTION_SOFTMAX_H
 

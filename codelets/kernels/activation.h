@@ -1,4 +1,13 @@
-/* An activation, f(gate) * up, for the reference kernels and the GPU. */
+/* An activation, f(gate) * up, for the reference kernels and the GPU.
+ *
+ *     silu            gate sigmoid(gate) * up
+ *     swiglu          g sigmoid(alpha g) * (u + beta), where g = min(gate, limit),
+ *                     and u is up, kept within -limit and limit
+ *     relu            max(gate, 0) * up
+ *     gelu            gate sigmoid(1.5958 (gate + 0.044715 gate^3)) * up
+ *     identity        gate * up
+ *     relu_squared    max(gate, 0)^2 * up
+ *     sigmoid         sigmoid(gate) * up */
 #ifndef MOE_KERNELS_ACTIVATION_H
 #define MOE_KERNELS_ACTIVATION_H
 

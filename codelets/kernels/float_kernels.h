@@ -1,7 +1,6 @@
 /* The kernels on floats, for any vector instruction set: the matmul of F32, F16 and BF16 weights,
- * the activation, attention's and a scan's. A file that includes this has first included the set's
- * header.
- */
+ * the activation, and the inner loops of attention and of a scan. A file that includes this has
+ * first included the set's header. */
 #ifndef MOE_KERNELS_FLOAT_KERNELS_H
 #define MOE_KERNELS_FLOAT_KERNELS_H
 

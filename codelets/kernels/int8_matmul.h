@@ -89,7 +89,10 @@ SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *blo
     }
 }
 
-/* Adds the product with block `index` of each of `rows` inputs to their sums. */
+/* Adds the product with block `index` of each of `rows` inputs to their sums. With weight = scale *
+ * level + offset, and input = its scale * q, that is
+ *
+ *     the input's scale * the sum over the spans of (scale * (levels . q) + offset * sum(q)) */
 SPECIALIZED void add_rows(const struct moe_layout *layout, const struct weights *weights,
                           int vectors, const void *const *inputs, int index, int rows,
                           floats (*sums)[GROUP_VECTORS])

@@ -70,8 +70,8 @@ static inline size_t moe_widening_scale(bool by_lane, size_t level)
     return by_lane ? row * MOE_KV_BLOCK + level % MOE_KV_BLOCK : level / MOE_QUANT_BLOCK;
 }
 
-/* The running state of one query's softmax. Starts as {-FLT_MAX, 0}, or for a sink as {its logit,
- * 1}. */
+/* The running state of one query's softmax: m and z in codelets/attention/softmax.h. It starts as
+ * {-FLT_MAX, 0}, or with a sink as {the sink's score, 1}. */
 struct moe_softmax {
     float largest, sum;
 };

@@ -34,8 +34,10 @@ SPECIALIZED uintptr_t weights_after(const struct moe_matmul_tile *tile, int outp
                                               : tile->next);
 }
 
-/* What takes a layout's `zero` out of a dot product with words `first` to `first + length`, once it
- * is shifted right by `lift_shift`. */
+/* Levels are unpacked as level + zero, so that none is negative. A dot product with them is then
+ * too large by zero * sum(q). The correction for words `first` to `first + length` of a block is
+ *
+ *     lift_of >> lift_shift = -zero * sum(q) */
 SPECIALIZED int32_t lift_of(const struct moe_quant *input, int first, int length)
 {
     return input->sums[length == MOE_QUANT_BLOCK / 4 ? 0 : 1 + (first > 0)].lift;

@@ -110,8 +110,8 @@ static void find_factors(void *context, int row)
 {
     const struct work *work = context;
     const struct moe_scan *scan = &work->scan;
-    float keys[MOE_MOST_SCAN_HEADS] = {0},
-          queries[MOE_MOST_SCAN_HEADS] = {0}; /* their sums of squares */
+    /* The sums of squares of each key head. */
+    float keys[MOE_MOST_SCAN_HEADS] = {0}, queries[MOE_MOST_SCAN_HEADS] = {0};
     for (int head = 0; scan->is_delta_rule && head < scan->key_heads; head++) {
         const float *in = input_row(work, row) + head * scan->depth;
         keys[head] = (float)moe_sum_of_squares(in + scan->keys_at, scan->depth);

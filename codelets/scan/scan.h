@@ -1,8 +1,11 @@
 /* What the gated delta rule and Mamba-2's scan have in common. Each head has a state S, which is a
- * matrix of [depth][width]. For each row in turn, with its key k, query q and value v:
+ * matrix of [depth][width]. For each row in turn, with its key k and query q of [depth], and its
+ * value v of [width]:
  *
  *     S   = decay S + k (gain v - damping S'k)'
  *     out = scale S'q + skip v
+ *
+ * A prime marks a transpose. The result is [rows][heads][width].
  *
  * The two differ only in those five numbers. Rows go strictly in order, so no chunking changes a
  * bit. The columns of S never mix, so they are what runs in parallel. */
