@@ -61,6 +61,15 @@ static bool submit_to(struct place *place, struct starpu_codelet *codelet)
     return false;
 }
 
+/* moe_has_ranks would not do, since rank 0 may run an engine by itself while other ranks exist. */
+static bool spans_ranks(const struct moe_plan *plan)
+{
+    for (int i = 0; i < plan->network->count; i++)
+        if (plan->nodes[i].site.elsewhere)
+            return true;
+    return false;
+}
+
 /* It needs lws, under which the others steal what is queued for a parked worker. It also needs
  * workers that never sleep for a GPU, the disk or another rank, or they would seem to have lost
  * their cores. */
@@ -68,11 +77,8 @@ bool moe_parking_open(struct moe_runtime *runtime, struct moe_error *error)
 {
     const struct moe_session_options *options = runtime->setup.options;
     const struct moe_plan *plan = runtime->setup.plan;
-    bool shares_layers = false;
-    for (int i = 0; i < plan->network->count; i++)
-        shares_layers |= plan->nodes[i].site.elsewhere;
     if (options->workers < 2 || strcmp(options->policy, "lws") != 0 || moe_on_gpu(runtime) ||
-        plan->schedule.paged || shares_layers || runtime->recorder)
+        plan->schedule.paged || spans_ranks(plan) || runtime->recorder)
         return true;
     struct moe_arena *arena = &runtime->arena;
     struct moe_parking *parking = moe_new(arena, struct moe_parking, 1, error);
