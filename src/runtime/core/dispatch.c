@@ -19,11 +19,6 @@ struct moe_dispatcher {
     void *cpu_workspace;
 };
 
-static struct moe_site site_of(const struct moe_call *call)
-{
-    return call->lane->plan->nodes[call->node].site;
-}
-
 bool moe_dispatch_open_lane(struct moe_lane *lane, struct moe_error *error)
 {
     struct moe_runtime *runtime = lane->runtime;
@@ -55,7 +50,7 @@ const struct moe_data *moe_dispatch_order(const struct moe_lane *lane)
 void moe_dispatch_job(const struct moe_call *call, struct moe_job *job)
 {
     const struct moe_dispatcher *own = call->lane->dispatcher;
-    struct moe_site site = site_of(call);
+    struct moe_site site = moe_call_site(call);
     if (site.device == MOE_HOST || site.cached)
         job->assignment = (struct moe_assignment){own->slots, .cpu_results = own->cpu_workspace};
     if (call->on_cpu)
@@ -86,7 +81,7 @@ static void run_prologue(const struct part_task *task, void (*run)(const struct 
 {
     struct moe_call prologue = task->call;
     prologue.part.kind = MOE_PROLOGUE;
-    if (site_of(&task->call).cached && task->part.pace != MOE_ALONE)
+    if (moe_call_site(&task->call).cached && task->part.pace != MOE_ALONE)
         run(&prologue);
 }
 
@@ -122,7 +117,7 @@ static void run_part_on_gpu(void *buffers[], void *argument)
     run_prologue(task, moe_gpu_run);
     if (task->part.count == 0)
         return;
-    if (site_of(&task->call).cached) /* otherwise the GPU times the whole stage */
+    if (moe_call_site(&task->call).cached) /* otherwise the GPU times the whole stage */
         task->watch = moe_task_stopwatch(&task->call);
     moe_gpu_run(&task->call);
 }
@@ -162,8 +157,8 @@ void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_
         if (part.slot_data)
             moe_task_attach(task, part.slot_data[it->slot], STARPU_R);
     }
-    moe_scheduler_bind(
-        task, moe_queue_of(part.on_cpu ? MOE_HOST : site_of(&own.call).device, MOE_COMPUTING));
+    moe_scheduler_bind(task, moe_queue_of(part.on_cpu ? MOE_HOST : moe_call_site(&own.call).device,
+                                          MOE_COMPUTING));
     if (task) {
         task->name = moe_task_name(&own.call);
         task->predicted = 1e6 * predicted;
@@ -226,7 +221,7 @@ static void assign_on_one_device(const struct moe_dispatch *dispatch)
 {
     const struct moe_call *call = dispatch->call;
     const struct moe_plan *plan = call->lane->plan;
-    bool pages = plan->schedule.paged && site_of(call).device == MOE_HOST;
+    bool pages = plan->schedule.paged && moe_call_site(call).device == MOE_HOST;
     bool each_alone = plan->limits.routing == MOE_ROUTING_HOST;
     const struct moe_demand *end = dispatch->experts + dispatch->count;
     for (const struct moe_demand *it = dispatch->experts; it < end; it++) {
@@ -259,7 +254,7 @@ static void run_dispatch(void *buffers[], void *argument)
         if (starts[expert + 1] > starts[expert])
             dispatch.experts[dispatch.count++] =
                 (struct moe_demand){expert, starts[expert + 1] - starts[expert]};
-    if (MOE_WITH_CUDA && site_of(call).cached)
+    if (MOE_WITH_CUDA && moe_call_site(call).cached)
         moe_hybrid_assign(&dispatch);
     else
         assign_on_one_device(&dispatch);
@@ -278,7 +273,7 @@ static struct starpu_task *create_dispatch(const struct moe_call *call)
     struct starpu_task *task =
         moe_task_of_call(call, sizeof *call, &dispatch_codelet, MOE_MAX_EDGES + 2);
     moe_task_attach(task, moe_lane_result(lane, node->edges[groups]), STARPU_R);
-    for (int i = 0; site_of(call).cached && i < MOE_MAX_EDGES; i++)
+    for (int i = 0; moe_call_site(call).cached && i < MOE_MAX_EDGES; i++)
         if (node->edges[i] >= 0 && i != groups)
             moe_task_attach(task, moe_lane_result(lane, node->edges[i]), STARPU_R);
     moe_task_attach(task, lane->dispatcher->order, STARPU_W);
@@ -292,7 +287,7 @@ int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISP
 {
     int count = 0;
     call.part.kind = MOE_PROLOGUE;
-    if (!site_of(&call).cached)
+    if (!moe_call_site(&call).cached)
         tasks[count++] = moe_task_create(call);
     tasks[count++] = create_dispatch(&call);
     call.part.kind = MOE_EPILOGUE;

@@ -87,6 +87,16 @@ static inline const struct moe_node *moe_call_node(const struct moe_call *call)
     return &call->lane->plan->network->nodes[call->node];
 }
 
+static inline struct moe_site moe_call_site(const struct moe_call *call)
+{
+    return call->lane->plan->nodes[call->node].site;
+}
+
+static inline enum moe_phase moe_lane_phase(const struct moe_lane *lane)
+{
+    return lane->plan->limits.decode ? MOE_DECODE : MOE_PREFILL;
+}
+
 static inline const struct moe_data *moe_lane_result(const struct moe_lane *lane, int node)
 {
     return lane->buffers[lane->plan->nodes[node].result];

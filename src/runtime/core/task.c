@@ -67,7 +67,7 @@ static void list_accesses(const struct moe_call *call, struct moe_job *job, stru
 
 static int device_of(const struct moe_call *call)
 {
-    return call->on_cpu ? MOE_HOST : call->lane->plan->nodes[call->node].site.device;
+    return call->on_cpu ? MOE_HOST : moe_call_site(call).device;
 }
 
 struct moe_job moe_task_job(const struct moe_call *call)

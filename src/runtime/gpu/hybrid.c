@@ -5,7 +5,7 @@
 
 static int gpu_of(const struct moe_call *call)
 {
-    return call->lane->plan->nodes[call->node].site.device;
+    return moe_call_site(call).device;
 }
 
 static struct moe_slots *slots_of(const struct moe_call *call)

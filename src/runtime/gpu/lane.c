@@ -55,8 +55,7 @@ static void launch_followers(const struct moe_call *call, const struct moe_job *
         return;
     size_t stages = moe_entry_count(plan->network->blueprint);
     job->cuda->rows = &job->batch->wanted;
-    job->cuda->counters =
-        own->counters[plan->nodes[call->node].site.device] + stages * MOE_CUDA_COUNTERS;
+    job->cuda->counters = own->counters[moe_call_site(call).device] + stages * MOE_CUDA_COUNTERS;
     moe_cuda_pick(job->cuda, (const float *)((const char *)job->out + offset), plan->limits.outputs,
                   job->stage.out.width, own->lists);
 }
@@ -64,7 +63,7 @@ static void launch_followers(const struct moe_call *call, const struct moe_job *
 /* A hybrid stage's other parts are timed by the host, where they lie far apart. */
 static bool is_stamped(const struct moe_call *call)
 {
-    return !call->lane->plan->nodes[call->node].site.cached || call->part.kind == MOE_EPILOGUE ||
+    return !moe_call_site(call).cached || call->part.kind == MOE_EPILOGUE ||
            call->run->is_closed_by_graph;
 }
 
@@ -79,7 +78,7 @@ static struct moe_job job_of(const struct moe_call *call, cudaStream_t stream,
                              struct moe_cuda_context *context)
 {
     const struct moe_node *node = moe_call_node(call);
-    int device = call->lane->plan->nodes[call->node].site.device;
+    int device = moe_call_site(call).device;
     const struct moe_gpu *gpu = call->lane->runtime->gpus[device];
     const struct moe_gpu_lane *own = call->lane->gpu;
     struct moe_job job = moe_task_job(call);

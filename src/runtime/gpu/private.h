@@ -110,7 +110,7 @@ struct moe_slots {
 static inline struct moe_cache_counts *moe_counts_of(struct moe_slots *slots,
                                                      const struct moe_call *call)
 {
-    return &slots->counts[call->lane->plan->limits.decode ? MOE_DECODE : MOE_PREFILL];
+    return &slots->counts[moe_lane_phase(call->lane)];
 }
 
 /* ---- upload.c. The caller holds the lock. ---- */

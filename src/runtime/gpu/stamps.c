@@ -2,7 +2,6 @@
  * notes the device's clock in its stage's stamp, so profiling adds no node to a graph. */
 #include <cuda_runtime_api.h>
 
-#include "codelets/cuda/cuda.h"
 #include "runtime/core/scheduler.h"
 #include "runtime/gpu/private.h"
 

@@ -154,18 +154,13 @@ bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
     return true;
 }
 
-static enum moe_phase phase_of(const struct moe_lane *lane)
-{
-    return lane->plan->limits.decode ? MOE_DECODE : MOE_PREFILL;
-}
-
 void moe_recorder_begin_batch(struct moe_lane *lane, const int *requests)
 {
     struct moe_recorder *recorder = lane->runtime->recorder;
     struct moe_records *records = &recorder->records;
     const struct moe_batch *batch = moe_lane_batch(lane);
     struct moe_batch_record record = {lane->number,
-                                      phase_of(lane),
+                                      moe_lane_phase(lane),
                                       batch->count,
                                       batch->wanted,
                                       .first_segment = records->segments.count,
@@ -196,7 +191,7 @@ void moe_recorder_enter_phase(const struct moe_lane *lane)
     struct moe_recorder *recorder = lane->runtime->recorder;
     recorder->since = count_time(recorder);
     recorder->began = recorder->began ? recorder->began : recorder->since;
-    recorder->phase = phase_of(lane);
+    recorder->phase = moe_lane_phase(lane);
 }
 
 static void keep_routes(struct moe_recorder *recorder, const struct moe_lane *lane, int index)
@@ -207,8 +202,8 @@ static void keep_routes(struct moe_recorder *recorder, const struct moe_lane *la
     for (int i = 0; i < rows * top_k; i++) {
         struct moe_row row = batch->rows[moe_batch_row(batch, !node->all_rows, i / top_k)];
         struct moe_choice choice = lane->record->routes[index][i];
-        struct moe_route_record route = {phase_of(lane), row.position,  index,
-                                         choice.index,   choice.weight, lane->number};
+        struct moe_route_record route = {moe_lane_phase(lane), row.position,  index,
+                                         choice.index,         choice.weight, lane->number};
         recorder->incomplete |= !moe_append(&recorder->records.routes, route);
     }
 }
