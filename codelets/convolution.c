@@ -39,12 +39,6 @@ static struct moe_state state(const struct moe_stage *stage)
     return moe_recurrent_state(page_of(stage));
 }
 
-static double cost(const struct moe_stage *stage, int position)
-{
-    (void)position;
-    return moe_weight_values(&stage->weights[WEIGHT]);
-}
-
 /* Some channels of one segment. */
 struct tile {
     const struct moe_job *job;
@@ -147,7 +141,7 @@ const struct moe_op moe_op_convolution = {
                                 .choices = MOE_ACTIVATION_NAMES, .fallback = "identity"}},
     .shape = shape,
     .state = state,
-    .cost = cost,
+    .cost = moe_first_weight_cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_convolution),
     .all_rows = true,

@@ -12,12 +12,6 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
                              (struct moe_extent){table->columns, table->rows, 1}, error);
 }
 
-static double cost(const struct moe_stage *stage, int position)
-{
-    (void)position;
-    return stage->out.width;
-}
-
 static void look_up(void *context, int row)
 {
     const struct moe_job *job = context;
@@ -42,7 +36,7 @@ const struct moe_op moe_op_embedding = {
     .options = {[SCALE] = MOE_FACTOR_OPTION("scale", "multiplies the rows")},
     .claims = {{"embedding_length", moe_result_width}},
     .shape = shape,
-    .cost = cost,
+    .cost = moe_copying_cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_embedding),
 };

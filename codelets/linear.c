@@ -21,12 +21,6 @@ static size_t workspace(const struct moe_stage *stage, const struct moe_limits *
     return bump.used;
 }
 
-static double cost(const struct moe_stage *stage, int position)
-{
-    (void)position;
-    return moe_weight_values(&stage->weights[WEIGHT]);
-}
-
 static void cpu(const struct moe_job *job)
 {
     const struct moe_weight *weight = &job->stage.weights[WEIGHT];
@@ -46,7 +40,7 @@ const struct moe_op moe_op_linear = {
     .options = {[DIVISOR] = {"divisor", "of the result", MOE_NUMBER, 1e-15, 1e15, .fallback = "1"}},
     .shape = shape,
     .workspace = workspace,
-    .cost = cost,
+    .cost = moe_first_weight_cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_linear),
 };

@@ -36,6 +36,18 @@ double moe_elementwise_cost(const struct moe_stage *stage, int position)
     return 3.0 * stage->out.width;
 }
 
+double moe_copying_cost(const struct moe_stage *stage, int position)
+{
+    (void)position;
+    return stage->out.width;
+}
+
+double moe_first_weight_cost(const struct moe_stage *stage, int position)
+{
+    (void)position;
+    return moe_weight_values(&stage->weights[0]);
+}
+
 int moe_result_width(const struct moe_stage *stage)
 {
     return stage->out.width;

@@ -312,6 +312,12 @@ static inline struct moe_activation moe_plain_activation(double option)
 /* The cost of an op that does little to each value. */
 double moe_elementwise_cost(const struct moe_stage *stage, int position);
 
+/* Of one that only copies in each value. */
+double moe_copying_cost(const struct moe_stage *stage, int position);
+
+/* Of one that uses each value of its first weight once for each row. */
+double moe_first_weight_cost(const struct moe_stage *stage, int position);
+
 /* For a claim. */
 int moe_result_width(const struct moe_stage *stage);
 

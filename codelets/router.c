@@ -61,12 +61,6 @@ static size_t workspace(const struct moe_stage *stage, const struct moe_limits *
     return bump.used;
 }
 
-static double cost(const struct moe_stage *stage, int position)
-{
-    (void)position;
-    return moe_weight_values(&stage->weights[WEIGHT]);
-}
-
 static void find_scores(const struct moe_stage *stage, const float *logits, float *scores)
 {
     int experts = stage->out.width;
@@ -198,7 +192,7 @@ const struct moe_op moe_op_router = {
     .activity = MOE_ACTIVITY_ROUTER,
     .shape = shape,
     .workspace = workspace,
-    .cost = cost,
+    .cost = moe_first_weight_cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_router),
     .fault = "the router's logits hold a NaN or an infinity",

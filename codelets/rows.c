@@ -10,18 +10,12 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     return true;
 }
 
-static double cost(const struct moe_stage *stage, int position)
-{
-    (void)position;
-    return stage->out.width;
-}
-
 const struct moe_op moe_op_rows = {
     .name = "rows",
     .summary = "takes its rows from a tensor, a batch at a time",
     .result = MOE_ACTIVATIONS,
     .weights = {{"tensor", "the rows, along all its axes but the last", .no_bias = true}},
     .shape = shape,
-    .cost = cost,
+    .cost = moe_copying_cost,
     .fed = true,
 };
