@@ -225,6 +225,8 @@ libmoe_a_SOURCES = \
 	src/runtime/cluster/pipeline.h \
 	src/runtime/core/calibration.c \
 	src/runtime/core/calibration.h \
+	src/runtime/core/cgroup.c \
+	src/runtime/core/cgroup.h \
 	src/runtime/core/data.c \
 	src/runtime/core/data.h \
 	src/runtime/core/dispatch.c \

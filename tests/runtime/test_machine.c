@@ -1,4 +1,5 @@
 /* Control group limits, read from the mock trees in tests/fixtures/cgroup. */
+#include "runtime/core/cgroup.h"
 #include "runtime/core/machine.h"
 #include "runtime/core/workers.h"
 #include "tests/support/testing.h"

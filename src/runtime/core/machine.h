@@ -12,14 +12,6 @@ bool moe_machine_describe(struct moe_system_info *info, struct moe_error *error)
 void moe_machine_share(struct moe_system_info *info, int processes, double share,
                        size_t most_bytes);
 
-/* Limits of the control groups listed in `membership`, a file like /proc/self/cgroup, under `root`,
- * a folder like /sys/fs/cgroup. Each is INFINITY where there is none. */
-struct moe_cgroup_limits {
-    double cores, bytes;
-};
-
-struct moe_cgroup_limits moe_cgroup_limits(const char *membership, const char *root);
-
 /* The part of the machine that this thread may run on. The caller destroys it. */
 struct hwloc_topology *moe_topology_open(struct moe_error *error);
 

@@ -1,0 +1,13 @@
+/* The limits that control groups set on a process. */
+#ifndef MOE_RUNTIME_CORE_CGROUP_H
+#define MOE_RUNTIME_CORE_CGROUP_H
+
+/* Limits of the control groups listed in `membership`, a file like /proc/self/cgroup, under `root`,
+ * a folder like /sys/fs/cgroup. Each is INFINITY where there is none. */
+struct moe_cgroup_limits {
+    double cores, bytes;
+};
+
+struct moe_cgroup_limits moe_cgroup_limits(const char *membership, const char *root);
+
+#endif
