@@ -125,6 +125,7 @@ libmoe_a_SOURCES = \
 	src/engine/graph.h \
 	src/engine/model.c \
 	src/engine/model.h \
+	src/engine/plans.c \
 	src/engine/profile.c \
 	src/engine/ranks.c \
 	src/engine/replay.c \

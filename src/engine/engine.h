@@ -49,6 +49,9 @@ bool moe_engine_resolve(struct moe_engine *engine, struct moe_error *error);
 /* Its step that resolves the device. With GPUs, that may shrink the batch and set the depth. */
 bool moe_engine_place(struct moe_engine *engine, struct moe_error *error);
 
+/* Its step that makes the plans, and decides whether the weights are paged. */
+bool moe_engine_plan(struct moe_engine *engine, struct moe_error *error);
+
 /* For rank 0, once it knows whether it has a GPU. */
 bool moe_engine_resolve_speculation(struct moe_engine *engine, struct moe_error *error);
 
