@@ -377,6 +377,7 @@ if CUDA
 libmoe_a_SOURCES += \
 	src/runtime/gpu/cards.c \
 	src/runtime/gpu/costs.c \
+	src/runtime/gpu/costs.h \
 	src/runtime/gpu/device.c \
 	src/runtime/gpu/fusion.c \
 	src/runtime/gpu/hybrid.c \

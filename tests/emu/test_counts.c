@@ -1,5 +1,5 @@
 /* What a request asks of the GPU, as the emulated runtime counts it. */
-#include "runtime/gpu/private.h"
+#include "runtime/gpu/costs.h"
 #include "tests/emu/emu.h"
 #include "tests/support/testing.h"
 

@@ -1,6 +1,8 @@
 /* What experts cost. StarPU's performance model keeps the times that were measured, from run to
  * run, and StarPU has measured the bus. Speeds stand in for a time that is not yet known, and
  * speeds that the user gives overrule any measurement. */
+#include "runtime/gpu/costs.h"
+
 #include "base/plain_locale.h"
 #include "offload/speeds.h"
 #include "runtime/core/scheduler.h"

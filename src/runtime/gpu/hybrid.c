@@ -1,4 +1,5 @@
 /* A hybrid stage: the cache's policy says which experts run on the GPU and which on the CPU. */
+#include "runtime/gpu/costs.h"
 #include "runtime/gpu/private.h"
 
 #include "runtime/cpu/paging.h"

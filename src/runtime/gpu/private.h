@@ -121,15 +121,4 @@ void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe
 /* Goes on warming the cache in the background, until nothing repays it or the runtime rests. */
 void moe_warm(struct moe_slots *slots, const struct moe_call *call);
 
-/* ---- costs.c: in seconds ---- */
-
-/* Of one of a call's experts on a device. */
-double moe_costs_predict(const struct moe_call *call, int device, int tokens);
-void moe_costs_record(const struct moe_call *call, int device, double tokens, double seconds);
-
-/* Of a copy to one of StarPU's memory nodes. */
-double moe_bus_seconds(unsigned node, double bytes);
-
-struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device);
-
 #endif

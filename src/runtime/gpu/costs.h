@@ -1,0 +1,16 @@
+/* What experts and their uploads cost, in seconds. */
+#ifndef MOE_RUNTIME_GPU_COSTS_H
+#define MOE_RUNTIME_GPU_COSTS_H
+
+#include "runtime/gpu/gpu.h"
+
+/* Of one of a call's experts on a device. */
+double moe_costs_predict(const struct moe_call *call, int device, int tokens);
+void moe_costs_record(const struct moe_call *call, int device, double tokens, double seconds);
+
+/* Of a copy to one of StarPU's memory nodes. */
+double moe_bus_seconds(unsigned node, double bytes);
+
+struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device);
+
+#endif
