@@ -1,5 +1,6 @@
 #include "codelets/cuda/layout.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum { ROW_ALIGNMENT = 32, FLOAT_STEP = 8 };
@@ -68,6 +69,7 @@ void moe_cuda_lay_out(const struct moe_tensor *tensor, size_t first, size_t band
 {
     uint8_t gathered[MOE_MOST_GATHERED_BYTES];
     size_t bytes = moe_cuda_band_bytes(tensor), across = moe_cuda_bands(tensor);
+    assert(across > 0);
     for (size_t band = first; band < first + bands; band++, out += bytes) {
         int top = (int)(band % across) * band_rows(tensor);
         memset(out, 0, bytes);

@@ -221,12 +221,11 @@ template <class Format> UNPACKING weight_step unpack_step(quantized_row row, int
 {
     block stretch = stretch_of(layout_of<Format::id>, row, step, true);
     weight_step out;
-    if constexpr (!Format::has_long_blocks)
-        unpack_from<Format, 0>(stretch, &out);
-    else if (step % 2 == 0)
+    constexpr int odd_start = Format::has_long_blocks ? STEP : 0;
+    if (odd_start == 0 || step % 2 == 0)
         unpack_from<Format, 0>(stretch, &out);
     else
-        unpack_from<Format, STEP>(stretch, &out);
+        unpack_from<Format, odd_start>(stretch, &out);
     return out;
 }
 
