@@ -104,10 +104,10 @@ void stream_products(const moe_job *job, multiplication work)
 {
     const span &rows = work.rows;
     int matrices = 1, outputs = tuned(job, MOE_STREAM_OUTPUTS);
-    bool floats = false;
+    bool only_floats = true;
     for (const product *it = work.products; it < work.products + work.count; it++) {
         matrices = moe_max(matrices, count_matrices(*it));
-        floats |= has_floats(*it);
+        only_floats &= !is_quantized(it->main.values);
         if (it->rounded || it->main.values.rows >= MANY_OUTPUTS)
             outputs = WARP;
     }
@@ -116,7 +116,8 @@ void stream_products(const moe_job *job, multiplication work)
     shape.rows = moe_min(moe_min(fitting, MOST_ROWS), moe_min(rows.most, job->limits->rows));
     dim3 blocks(assign_blocks(&work, shape.outputs(), 1),
                 rows.starts ? moe_min(rows.most, rows.experts) : ceil_div(rows.most, shape.rows));
-    launch(job->cuda, stream, {blocks, stream_threads(job, shape, floats), shape.shared_bytes()},
+    launch(job->cuda, stream,
+           {blocks, stream_threads(job, shape, only_floats), shape.shared_bytes()},
            stream_work{work, shape});
 }
 

@@ -1,6 +1,7 @@
 /* Products of a few rows. A block takes 8 to 32 outputs of some matrices, and a thread one step of
  * one output, so that even a small matrix keeps many loads in flight. The steps' sums meet in
- * shared memory. With floats, a warp takes a whole output, which then counts as one step. */
+ * shared memory. With floats, a warp takes four whole outputs, each of which then counts as one
+ * step. */
 #ifndef MOE_CUDA_STREAM_CUH
 #define MOE_CUDA_STREAM_CUH
 
@@ -9,7 +10,7 @@
 namespace moe_cuda
 {
 
-constexpr int MOST_STREAM_THREADS = 8 * WARP, STREAM_BLOCKS = 2;
+constexpr int MOST_STREAM_THREADS = 8 * WARP, STREAM_BLOCKS = 2, FLOAT_OUTPUTS = 4;
 
 /* A block's work, for one pass. */
 struct streaming {
@@ -46,10 +47,10 @@ inline streaming streaming_of(int matrices, int width, int outputs)
     return {matrices, 1, count_steps(width), __builtin_ctz(outputs)};
 }
 
-inline int stream_threads(const moe_job *job, const streaming &shape, bool has_floats)
+inline int stream_threads(const moe_job *job, const streaming &shape, bool only_floats)
 {
-    return WARP *
-           moe_min(tuned(job, MOE_STREAM_WARPS), has_floats ? shape.outputs() : shape.turns());
+    int turns = only_floats ? shape.matrices * shape.outputs() / FLOAT_OUTPUTS : shape.turns();
+    return WARP * moe_min(tuned(job, MOE_STREAM_WARPS), turns);
 }
 
 /* One of a block's matrices, and the first of the rows that it multiplies. */
@@ -106,24 +107,45 @@ UNPACKING void stream_quantized(const streaming &shape, const operand &in, Sourc
     }
 }
 
+/* Each sum has the order of warp_dot's. Lane i gets that of output i * FLOAT_OUTPUTS / WARP. */
+UNPACKING float float_products(const matrix &matrix, int expert, int first, const float *in)
+{
+    const uint8_t *rows[FLOAT_OUTPUTS];
+    float sums[FLOAT_OUTPUTS] = {};
+#pragma unroll
+    for (int i = 0; i < FLOAT_OUTPUTS; i++)
+        rows[i] = row_of(matrix, expert, min(first + i, matrix.rows - 1));
+#pragma unroll 1
+    for (int column = lane() * 8; column < matrix.columns; column += WARP * 8) {
+        eight values = load_eight(in + column, matrix.columns - column), weights[FLOAT_OUTPUTS];
+#pragma unroll
+        for (int i = 0; i < FLOAT_OUTPUTS; i++)
+            weights[i] = eight_floats(matrix, rows[i], column);
+#pragma unroll
+        for (int i = 0; i < FLOAT_OUTPUTS; i++)
+            sums[i] = add_products(weights[i], values, sums[i]);
+    }
+    return warp_sums(sums);
+}
+
 template <class Source>
 UNPACKING void stream_floats(const streaming &shape, const operand &in, Source source)
 {
+    constexpr int SHARERS = WARP / FLOAT_OUTPUTS; /* lanes that get the same sum */
 #pragma unroll 1
-    for (int turn = warp(); turn < shape.matrices * shape.outputs();
-         turn += block_threads() / WARP) {
-        int index = turn >> shape.output_bits, output = turn & (shape.outputs() - 1);
+    for (int at = warp() * FLOAT_OUTPUTS; at < shape.matrices * shape.outputs();
+         at += block_threads() / WARP * FLOAT_OUTPUTS) {
+        int index = at >> shape.output_bits, output = at & (shape.outputs() - 1);
         streamed own = source(index);
         const matrix &matrix = own.of.values;
         if (is_quantized(matrix) || shape.first_output + output >= matrix.rows)
             continue;
 #pragma unroll 1
         for (int row = 0; row < shape.rows; row++) {
-            const float *values = in.values + picked_row(in, own.row + row) * in.width;
-            float sum = warp_dot(matrix, row_of(matrix, own.expert, shape.first_output + output),
-                                 [&](int at) { return load_eight(values + at, in.width - at); });
-            if (lane() == 0)
-                shape.step_sum(row, index, 0, output) = sum;
+            float sum = float_products(matrix, own.expert, shape.first_output + output,
+                                       in.values + picked_row(in, own.row + row) * in.width);
+            if (lane() % SHARERS == 0)
+                shape.step_sum(row, index, 0, output + lane() / SHARERS) = sum;
         }
     }
 }

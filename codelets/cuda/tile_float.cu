@@ -9,20 +9,6 @@ namespace
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP, ROWS = 8, OUTPUTS = WARPS * 4;
 
-/* Lane i gets the warp's total of sums[i]. Each round passes on the half that it does not keep. */
-template <int HALF = WARP / 2> __device__ float total_by_lane(float (&sums)[WARP])
-{
-    bool upper = lane() & HALF;
-#pragma unroll
-    for (int i = 0; i < HALF; i++) {
-        float low = sums[i], high = sums[i + HALF];
-        sums[i] = (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, HALF);
-    }
-    if constexpr (HALF > 1)
-        total_by_lane<HALF / 2>(sums);
-    return sums[0];
-}
-
 KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
@@ -50,7 +36,7 @@ KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work, moe_cuda_stamp *stam
         for (int i = 0; i < WARP; i++)
             sums[i] = add_products(weights[i % 4], in[i / 4], sums[i]);
     }
-    float sum = total_by_lane(sums);
+    float sum = warp_sums(sums);
     int row = tile.row + lane() / 4, output = tile.output + lane() % 4;
     if (lane() / 4 < tile.rows && output < matrix.rows)
         store_result(product, row, output, output_value(product.main, tile.expert, output, sum));

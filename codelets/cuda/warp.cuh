@@ -81,6 +81,25 @@ template <int LANES = WARP, class T> __device__ T warp_sum(T value)
     return value;
 }
 
+/* Several of warp_sum's sums, with its bits and fewer shuffles. Lane i gets the total of
+ * sums[i * COUNT / WARP]. Each round passes on the half that the lane does not keep. */
+template <int COUNT, int LANES = WARP> __device__ float warp_sums(const float (&sums)[COUNT])
+{
+    if constexpr (COUNT == 1) {
+        return warp_sum<LANES>(*sums);
+    } else {
+        bool upper = lane() & LANES / 2;
+        float kept[COUNT / 2];
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; i++) {
+            float low = sums[i], high = sums[i + COUNT / 2];
+            kept[i] =
+                (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, LANES / 2);
+        }
+        return warp_sums<COUNT / 2, LANES / 2>(kept);
+    }
+}
+
 template <int LANES, class T> __device__ T warp_max(T value)
 {
 #pragma unroll
