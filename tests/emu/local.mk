@@ -15,7 +15,8 @@ libemu_a_SOURCES = \
 	tests/emu/streams.cc \
 	tests/emu/threads.cc
 
-AM_CXXFLAGS = -std=c++20 -Wall -Wextra -Wno-missing-field-initializers $(WERROR)
+# Thread-local variables are read at every access, and this code is only ever in a program.
+AM_CXXFLAGS = -ftls-model=local-exec -std=c++20 -Wall -Wextra -Wno-missing-field-initializers $(WERROR)
 
 emu_objects = $(cuda_sources:.cu=.emu.o)
 # These objects come first, so the linker takes none of nvcc's from the library.

@@ -22,11 +22,6 @@ enum class state { runnable, at_meeting, at_barrier, ended };
 /* swapcontext makes a system call each time, so it only starts a fiber. These then switch. */
 using context = void *[5];
 
-[[noreturn]] __attribute__((noinline)) void jump(context to)
-{
-    __builtin_longjmp(to, 1);
-}
-
 struct fiber {
     context saved;
     char *stack;
@@ -42,13 +37,18 @@ context scheduler;
 uint3 block_place;
 bool any_voted;
 
+/* The lanes that a warp's round has yet to run. Each passes straight to the next. */
+const int *next_lane, *lanes_end;
+
+[[noreturn]] void run_next_lane();
+
 void yield(state status, int line)
 {
     fiber &self = fibers[running.number];
     self.status = status;
     self.line = line;
     if (!__builtin_setjmp(self.saved))
-        jump(scheduler);
+        run_next_lane();
 }
 
 [[noreturn]] void serve()
@@ -78,16 +78,24 @@ void yield(state status, int line)
     fault("cannot start a fiber");
 }
 
-__attribute__((noinline)) void resume(int number)
+__attribute__((noinline)) void run_next_lane()
 {
-    fiber &fiber = fibers[number];
-    running.number = number;
+    if (next_lane == lanes_end)
+        __builtin_longjmp(scheduler, 1);
+    running.number = *next_lane++;
+    fiber &fiber = fibers[running.number];
     running.stack = fiber.stack;
-    if (!__builtin_setjmp(scheduler)) {
-        if (fiber.stack)
-            jump(fiber.saved);
-        start(fiber);
-    }
+    if (fiber.stack)
+        __builtin_longjmp(fiber.saved, 1);
+    start(fiber);
+}
+
+__attribute__((noinline)) void run_round(const int *numbers, int count)
+{
+    next_lane = numbers;
+    lanes_end = numbers + count;
+    if (!__builtin_setjmp(scheduler))
+        run_next_lane();
     running.stack = nullptr;
 }
 
@@ -97,13 +105,14 @@ void run_warp(int first, int lanes)
     bool backwards = order() % 2;
     for (;;) {
         void *operands[WARP];
-        int meetings = 0;
+        int numbers[WARP], count = 0, meetings = 0;
         for (int i = 0; i < lanes; i++) {
-            int lane = backwards ? lanes - 1 - i : i;
-            if (fibers[first + lane].status != state::ended)
-                resume(first + lane);
-            meetings += fibers[first + lane].status == state::at_meeting;
+            numbers[count] = first + (backwards ? lanes - 1 - i : i);
+            count += fibers[numbers[count]].status != state::ended;
         }
+        run_round(numbers, count);
+        for (int lane = 0; lane < lanes; lane++)
+            meetings += fibers[first + lane].status == state::at_meeting;
         if (meetings == 0)
             return;
         for (int lane = 0; lane < WARP; lane++) {
