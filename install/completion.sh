@@ -8,6 +8,8 @@ _moe_sched() {
     2:graph:*) choices='check dot ops' ;;
     *:--device:*) choices='auto cpu cuda' ;;
     *:--routing:*) choices='auto device host dense' ;;
+    *:--speculate:*) choices='auto off ngram mtp' ;;
+    *:--kv-type:*) choices='f16 q8_0' ;;
     *:--overlap:* | *:--fuse:* | *:--expert-cache:*) choices='on off' ;;
     *:*:-*) choices=$("$program" "${command[@]}" --help 2>/dev/null | grep -o -e '--[a-z][a-z-]*') ;;
     *) return ;;

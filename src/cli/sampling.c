@@ -28,7 +28,7 @@ void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *s
          .real = &penalties->repeat, .least = 0.001, .most = 1000},
         {"presence-penalty", 0, "X", "is taken once off a recent token's logit",
          .real = &penalties->presence, .least = -1000, .most = 1000},
-        {"frequency-penalty", 0, "X", "is taken off it for each time",
+        {"frequency-penalty", 0, "X", "is taken off a token's logit for each recent use",
          .real = &penalties->frequency, .least = -1000, .most = 1000},
         {"repeat-last-n", 0, "N", "tokens that are recent; -1 is all (default: the model's, or 64)",
          .integer = &penalties->window, .least = -1, .most = CLI_MAX_COUNT},

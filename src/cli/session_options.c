@@ -130,7 +130,7 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
          .toggle = &session->overlap, .sweeps = true},
         {"device", 0, "NAME", "cpu, cuda, or auto for any GPUs that have room (default)",
          .parse = parse_device, .target = session},
-        {"gpu-memory", 0, "SIZE", "the most to take on each GPU, as 6G (default: all that is free)",
+        {"gpu-memory", 0, "SIZE", "the most to take on each GPU, as 6G (default: nearly all)",
          .parse = parse_size, .target = &session->gpu_memory},
         {"expert-cache", 0, "on|off", "off keeps whole layers' experts on a GPU (default on)",
          .toggle = &session->expert_cache, .sweeps = true},
