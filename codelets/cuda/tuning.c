@@ -27,7 +27,9 @@ static bool read_setting(const char *text, int length, int *values, struct moe_e
             }
         }
     }
-    return moe_fail_usage(error, "MOE_CUDA_TUNING has '%.*s', which is no setting in doc/gpu.md",
+    return moe_fail_usage(error,
+                          "MOE_CUDA_TUNING has '%.*s'; the names and the values that each takes "
+                          "are under \"Launch constants\" in doc/gpu.md",
                           length, text);
 }
 

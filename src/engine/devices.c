@@ -157,16 +157,17 @@ static bool accept_cpu(const struct moe_engine *engine, struct moe_error *error)
     const struct moe_session_options *options = &engine->info.options;
     const struct moe_system_info *machine = &engine->machine;
     const struct moe_network *network = &engine->model->network;
-    char reason[300];
+    char reason[400];
     if (machine->gpu_count == 0)
         snprintf(reason, sizeof reason, "there is no usable GPU: %s", machine->gpu);
     else
-        snprintf(
-            reason, sizeof reason,
-            "a layer's dense weights, KV cache and buffers do not fit the %.1f MB to be had on "
-            "the first GPU, %s",
-            fmin((double)options->gpu_memory, (double)usable_of(machine->gpu_free_bytes)) / 1e6,
-            machine->gpu);
+        snprintf(reason, sizeof reason,
+                 "a layer's dense weights, KV cache and buffers do not fit the first GPU's budget "
+                 "of %.1f MB (%s has %.1f MB free, of which %.1f MB is kept in reserve)",
+                 fmin((double)options->gpu_memory, (double)usable_of(machine->gpu_free_bytes)) /
+                     1e6,
+                 machine->gpu, (double)machine->gpu_free_bytes / 1e6,
+                 (double)(machine->gpu_free_bytes - usable_of(machine->gpu_free_bytes)) / 1e6);
     bool on_cpu_by_choice = true;
     for (int i = 0; i < network->count; i++) {
         const struct moe_blueprint_stage *stage = network->nodes[i].source;

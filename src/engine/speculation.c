@@ -26,7 +26,9 @@ bool moe_engine_limit_speculation_for_gpu(struct moe_engine *engine, struct moe_
         engine->speculation = MOE_SPECULATE_OFF;
     const char *bar = what_bars_drafts_on_gpu(engine);
     return engine->speculation == MOE_SPECULATE_OFF || !bar ||
-           moe_fail_usage(error, "with %s, speculation runs only on the CPU", bar);
+           moe_fail_usage(
+               error, "on a GPU, speculation does not work with %s; turn it off, or use the CPU",
+               bar);
 }
 
 static struct moe_head *make_head(const struct moe_model *model, struct moe_arena *arena,
@@ -76,7 +78,7 @@ bool moe_engine_resolve_speculation(struct moe_engine *engine, struct moe_error 
         return false;
     engine->has_draft_rows = engine->speculation != MOE_SPECULATE_OFF;
     if (!engine->has_draft_rows && length != MOE_AUTO)
-        moe_warn("the length of a draft is given, but speculation is off");
+        moe_warn("the length of a draft is ignored, since speculation is off");
     bool tries_head = engine->speculation == MOE_SPECULATE_AUTO && engine->info.ranks == 1 &&
                       moe_model_has_head(engine->model);
     struct moe_error cause;
