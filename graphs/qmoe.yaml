@@ -45,7 +45,7 @@ output:
         scales: fc2_scales
         zero_points: fc2_zero_points
         bias: fc2_experts_bias
-      awq_scale: [awq_scale, none]    # not the operator's: see doc/models.md
+      awq_scale: [awq_scale, none]    # not the operator's: see doc/qmoe.md
     activation: $activation_type
     alpha: $activation_alpha
     beta: $activation_beta

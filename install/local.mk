@@ -11,16 +11,23 @@ nobase_dist_doc_DATA = \
 	doc/cluster.md \
 	doc/gpu.md \
 	doc/graphs.md \
+	doc/large-models.md \
 	doc/library.md \
 	doc/limits.md \
 	doc/models.md \
+	doc/new-architecture.md \
 	doc/offload.md \
 	doc/performance.md \
 	doc/profiling.md \
+	doc/qmoe.md \
+	doc/running.md \
 	doc/schedule.png \
+	doc/scheduling.md \
 	doc/serving.md \
 	doc/speculation.md \
+	doc/speed.svg \
 	doc/starvz.png \
+	doc/study.svg \
 	examples/generate.c \
 	examples/parallel.c \
 	examples/policy.c

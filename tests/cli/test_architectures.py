@@ -155,7 +155,9 @@ def test_a_users_folder_of_graphs_comes_first(tmp_path):
 
 def test_the_manuals_example_runs(tmp_path):
     """It is dense Qwen3: here, a model whose one expert is its feed-forward network."""
-    example = re.search(r"```yaml\n(.*?)```", (ROOT / "doc/models.md").read_text(), re.DOTALL)[1]
+    example = re.search(
+        r"```yaml\n(.*?)```", (ROOT / "doc/new-architecture.md").read_text(), re.DOTALL
+    )[1]
     (tmp_path / "qwen3.yaml").write_text(example)
     model = Gguf.read(architecture("qwen3moe"))
     for name, values in model.tensors.items():

@@ -32,6 +32,16 @@ def test_the_manual_is_whole_and_its_links_hold(prefix):
             assert (copy.parent / target).exists(), (page, target)
 
 
+def test_each_link_to_a_heading_finds_it():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page in [ROOT / "README.md", *ROOT.glob("doc/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#([^)]+)", page.read_text()):
+            assert anchor in anchors(page.parent / target if target else page), (page, anchor)
+
+
 def test_the_demo_runs_quietly_with_the_checkout_gone(prefix, tmp_path):
     if not (prefix / "lib/moe-sched").exists():
         pytest.skip("this build's StarPU is the system's")
