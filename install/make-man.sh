@@ -32,6 +32,13 @@ END
         s/-/\\-/g'
 done
 cat <<'END'
+.SH EXAMPLES
+.nf
+moe\-sched run \-m model.gguf \-p "Why is the sky blue?"
+moe\-sched chat \-m model.gguf
+moe\-sched serve \-m model.gguf \-\-port 8080
+moe\-sched bench \-m model.gguf \-\-profile
+.fi
 .SH EXIT STATUS
 0 for success, 1 for a failure, and 2 for wrong usage.
 .SH SEE ALSO

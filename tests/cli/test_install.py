@@ -105,6 +105,8 @@ def test_the_man_page_and_the_completion_know_the_options(prefix):
         ("run --gpu", "--gpu-layers --gpu-memory"),
         ("run --fuse of", "off"),
         ("graph dot --plan", "--plan"),
+        ("run --graph qwen2m", "qwen2moe.yaml"),
+        ("synth --shape gpt", "gpt-oss-20b"),
         ("run -m gr", ""),
     ):
         assert (
