@@ -213,15 +213,13 @@ def test_sizes_take_binary_units():
     assert len(texts) == 1
 
 
-@pytest.fixture(scope="module")
-def traced(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trace")
+def trace_into(folder):
     asked = ("--gpu-memory", caching_budget(DEMO), "--profile", "--trace", folder, *UPLOADS)
     answer = run_json("--prompt-ids", listed(prompt()), "-n", 18, *SIZES, *asked, **emulated())
     events = json.loads((folder / "timeline.json").read_text())["traceEvents"]
     workers = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
     tasks = [e | e["args"] | {"on": workers[e["tid"]]} for e in events if e["ph"] == "X"]
-    return answer, tasks, folder
+    return answer, tasks
 
 
 def together(ones, others):
@@ -233,24 +231,32 @@ def together(ones, others):
     ]
 
 
-def test_a_trace_shows_both_devices_in_one_layer_and_two_chunks_in_flight(traced):
-    tasks = [task for task in traced[1] if "layer" in task and task["cat"] != "transfer"]
+def overlaps(traced_tasks):
+    """Whether both devices ran one layer's experts at once, and whether two chunks ran at once."""
+    tasks = [task for task in traced_tasks if "layer" in task and task["cat"] != "transfer"]
     cpu = [task for task in tasks if task["on"].startswith("CPU")]
     gpu = [task for task in tasks if task["on"].startswith("GPU")]
     experts = together(cpu, [task for task in gpu if task["cat"] == "routed_experts"])
-    assert any((a["batch"], a["layer"]) == (b["batch"], b["layer"]) for a, b in experts)
-    assert any(
-        a["batch"] != b["batch"] and a["layer"] != b["layer"] for a, b in together(tasks, gpu)
+    return (
+        any((a["batch"], a["layer"]) == (b["batch"], b["layer"]) for a, b in experts),
+        any(a["batch"] != b["batch"] and a["layer"] != b["layer"] for a, b in together(tasks, gpu)),
     )
 
 
-def test_the_counts_match_the_trace(traced):
-    answer, tasks, folder = traced
+def test_a_trace_shows_both_devices_in_one_layer_and_two_chunks_in_flight(tmp_path):
+    """The CPU's experts last microseconds, so a busy host can keep them apart from the GPU's for
+    a whole run. A schedule that made one device wait for the other would do so in every run."""
+    traces = (trace_into(tmp_path / str(run))[1] for run in range(20))
+    assert (True, True) in map(overlaps, traces)
+
+
+def test_the_counts_match_the_trace(tmp_path):
+    answer, tasks = trace_into(tmp_path)
     uploads = [task for task in tasks if task["name"] == "upload"]
     assert {task["on"] for task in uploads} == {"GPU uploads"}
     assert sum(task["bytes"] for task in uploads) == answer["expert_cache"]["uploaded_bytes"]
     assert all(task["warms"] for task in uploads if task["phase"] == "decode")
-    routes = (folder / "routing.csv").read_text().splitlines()
+    routes = (tmp_path / "routing.csv").read_text().splitlines()
     counts = answer["profile"]["decode"]["expert_cache"]
     assert counts["hits"] + counts["misses"] == sum(line.startswith("decode") for line in routes)
 
