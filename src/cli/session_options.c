@@ -92,11 +92,14 @@ static bool parse_speeds(const char *text, void *target, struct moe_error *error
             i++;
         char *end;
         double speed = strtod(at, &end);
-        if (i == CLI_COUNT(fields) || !(speed >= 1e-6 && speed <= 1e9) || (*end && *end != ','))
+        if (i == CLI_COUNT(fields) || end == at || (*end && *end != ','))
             return cli_fail_usage(error,
                                   "--speeds takes any of cpu-read, cpu-multiply, gpu-read, "
                                   "gpu-multiply and bus, as in cpu-read=60,bus=25, not '%s'",
                                   text);
+        if (!(speed >= 1e-6 && speed <= 1e9))
+            return cli_fail_usage(error, "a speed must be from 1e-6 to 1e9, but --speeds has %s%g",
+                                  fields[i].name, speed);
         *fields[i].value = 1e9 * speed;
         at = end;
     } while (skip(&at, ","));

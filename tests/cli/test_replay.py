@@ -109,7 +109,13 @@ def test_a_bad_file_is_refused(text, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option", [("--resident", "101"), ("--speeds", "bus=0"), ("--speeds", "x")]
+    ("option", "message"),
+    [
+        (("--resident", "101"), "from 0 to 100%, not 101%"),
+        (("--speeds", "bus=0"), "from 1e-6 to 1e9, but --speeds has bus=0"),
+        (("--speeds", "bus="), "--speeds takes any of"),
+        (("--speeds", "x"), "--speeds takes any of"),
+    ],
 )
-def test_a_bad_option_is_refused(option, routing):
-    refuse("replay", routing, *option, status=2)
+def test_a_bad_option_is_refused(option, message, routing):
+    assert message in refuse("replay", routing, *option, status=2)
