@@ -1,5 +1,6 @@
 /* Takes connections, and reads their requests within the limits. */
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -131,10 +132,12 @@ static void log_call(const struct server_call *call, enum server_status status)
     if (status == SERVER_OK && route && strcmp(route->method, "GET") == 0)
         return;
     struct server_usage usage = server_job_usage(&exchange->job);
-    call->http->log("%s %d: %d tokens in (%d cached), %d out, %.3f s%s%s",
-                    route ? route->path : "(no such path)", status, usage.prompt, usage.cached,
-                    usage.generated, server_seconds() - call->start,
-                    status == SERVER_FAULT ? "; " : "",
+    char tokens[80] = "";
+    if (exchange->job.count > 0)
+        snprintf(tokens, sizeof tokens, "%d tokens in (%d cached), %d out, ", usage.prompt,
+                 usage.cached, usage.generated);
+    call->http->log("%s %d: %s%.3f s%s%s", route ? route->path : "(no such path)", status, tokens,
+                    server_seconds() - call->start, status == SERVER_FAULT ? "; " : "",
                     status == SERVER_FAULT ? exchange->failure.message : "");
 }
 
