@@ -262,8 +262,8 @@ static bool run(struct batch *batch, struct moe_error *error)
     if (!answer_all(batch, error))
         return false;
     if (cli_has_clock())
-        cli_note("batch: %zu results; %jd tokens in and %jd out, in %.1f s", batch->count,
-                 (intmax_t)service->metrics.prompt_tokens,
+        cli_note("batch: %zu result%s; %jd tokens in and %jd out, in %.1f s", batch->count,
+                 cli_plural(batch->count), (intmax_t)service->metrics.prompt_tokens,
                  (intmax_t)service->metrics.generated_tokens, cli_seconds() - start);
     return cli_report_profile(service->engine, NULL, error) &&
            (batch->failed == 0 ||

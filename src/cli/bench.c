@@ -337,7 +337,7 @@ static void print_heading(const struct bench *bench)
     const struct moe_session_options *options = &info->options;
     if (!cli_sweep_varies(&bench->sweep))
         cli_note("%s kernels%s, %d worker%s, %s; routing: prefill %s, decode %s", info->kernels,
-                 options->fuse ? ", fused" : "", options->workers, options->workers == 1 ? "" : "s",
+                 options->fuse ? ", fused" : "", options->workers, cli_plural(options->workers),
                  options->policy, moe_routing_name(options->prefill_routing),
                  moe_routing_name(options->decode_routing));
     if (bench->json)

@@ -213,7 +213,7 @@ static bool measure(struct experiment *work, struct moe_error *error)
         if (!measure_round(work, round, error))
             return false;
     cli_note("a prompt of %d tokens; medians of %d round%s", plan->prompt, plan->rounds,
-             plan->rounds == 1 ? "" : "s");
+             cli_plural(plan->rounds));
     if (plan->json)
         return print_json(work, error);
     print_table(work);

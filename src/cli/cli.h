@@ -26,6 +26,12 @@ void cli_console_init(void);
 /* A line on standard error, clear of any progress line. */
 __attribute__((format(printf, 1, 2))) void cli_note(const char *format, ...);
 
+/* A noun's ending, as in "%d round%s". */
+static inline const char *cli_plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 /* Shows a warning, unless the same one was shown recently. Any thread may call it. */
 void cli_warn(const char *message);
 

@@ -42,8 +42,9 @@ static void print_stages(const struct moe_profile *profile, enum moe_phase phase
 
 static void print_profile(const struct moe_profile *profile, enum moe_phase phase)
 {
-    cli_note("\n%s: %zu tokens in %zu batches, %.3f ms", phase_names[phase], profile->tokens,
-             profile->batches, 1e3 * profile->seconds);
+    cli_note("\n%s: %zu token%s in %zu %s, %.3f ms", phase_names[phase], profile->tokens,
+             cli_plural(profile->tokens), profile->batches,
+             profile->batches == 1 ? "batch" : "batches", 1e3 * profile->seconds);
     print_stages(profile, phase);
     cli_note("  %-29s median %.1f us, total %.3f ms", "gap between layers",
              1e6 * profile->median_gap_seconds, 1e3 * profile->total_gap_seconds);

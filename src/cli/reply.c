@@ -108,5 +108,5 @@ void cli_reply_close(struct cli_reply *reply)
 void cli_note_cut_reply(int tokens)
 {
     cli_note("moe-sched: stopped at the limit of %d token%s, which -n sets", tokens,
-             tokens == 1 ? "" : "s");
+             cli_plural(tokens));
 }

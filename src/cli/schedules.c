@@ -149,8 +149,8 @@ static bool compare(struct comparison *work, struct moe_error *error)
         for (int i = 0; i < CASES; i++)
             if (!run_case(work, i, round, error))
                 return false;
-    cli_note("%d prompt and %d generated tokens; medians of %d rounds", work->plan->prompt,
-             work->plan->generated, work->plan->rounds);
+    cli_note("%d prompt and %d generated tokens; medians of %d round%s", work->plan->prompt,
+             work->plan->generated, work->plan->rounds, cli_plural(work->plan->rounds));
     if (!work->plan->json)
         print_table(work);
     else if (!print_json(work, error))
