@@ -6,7 +6,7 @@
 #include "runtime/core/workers.h"
 #include "runtime/cpu/team.h"
 
-enum { LOOPS = 20000 };
+enum { LOOPS = 20000, MOST_SPINS = 1 << 20 };
 
 struct trial {
     struct moe_teams *teams;
@@ -15,11 +15,13 @@ struct trial {
     double microseconds[2]; /* with helpers that start for each loop, and that linger */
 };
 
+/* A lingering helper may leave just as a loop opens, so the wait must have an end. */
 static void meet(void *context, int tile)
 {
     (void)tile;
     struct trial *trial = context;
-    for (trial->arrived++; trial->arrived < trial->workers;)
+    trial->arrived++;
+    for (int spins = 0; trial->arrived < trial->workers && spins < MOST_SPINS; spins++)
         continue;
 }
 
