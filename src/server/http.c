@@ -133,7 +133,7 @@ static void log_call(const struct server_call *call, enum server_status status)
         return;
     struct server_usage usage = server_job_usage(&exchange->job);
     char tokens[80] = "";
-    if (exchange->job.count > 0)
+    if (exchange->job.submitted)
         snprintf(tokens, sizeof tokens, "%d tokens in (%d cached), %d out, ", usage.prompt,
                  usage.cached, usage.generated);
     call->http->log("%s %d: %s%.3f s%s%s", route ? route->path : "(no such path)", status, tokens,

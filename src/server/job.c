@@ -75,6 +75,7 @@ bool server_job_start(struct server_job *job, struct server_failure *failure)
     if (!moe_submit(generations, job->count, &error))
         return server_refuse(failure, "%s", error.message);
     job->unfinished = job->count;
+    job->submitted = true;
     return true;
 }
 

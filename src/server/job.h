@@ -64,6 +64,7 @@ struct server_job {
     struct server_prompts prompts;
     struct server_choice *choices;
     int count, unfinished;
+    bool submitted;
 };
 
 /* Checks all that can be checked, and submits the choices. */

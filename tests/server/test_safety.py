@@ -42,11 +42,13 @@ def test_the_key_guards_all_but_health_and_stays_out_of_the_log():
 
 
 def test_the_log_counts_tokens_only_where_the_model_ran():
-    with serving() as server:
+    with serving("-c", 64) as server:
         server.ask("/tokenize", {"prompt": "one two"})
+        server.refusal(COMPLETIONS, {"prompt": [5] * 64})
         server.ask(COMPLETIONS, {"prompt": [1, 2, 3], "max_tokens": 1})
         eventually(lambda: f"{COMPLETIONS} 200: 3 tokens in (0 cached), 1 out" in server.log)
-        assert server.log.count("/tokenize 200") == server.log.count("tokens in (") == 1
+        assert "/tokenize 200" in server.log and f"{COMPLETIONS} 400" in server.log
+        assert server.log.count("tokens in (") == 1
 
 
 def test_a_web_page_may_call_only_if_its_origin_is_allowed(model):
