@@ -12,6 +12,7 @@ struct trial {
     struct moe_teams *teams;
     int workers;
     atomic_int arrived;
+    atomic_int vain_waits;
     double microseconds[2]; /* with helpers that start for each loop, and that linger */
 };
 
@@ -23,6 +24,8 @@ static void meet(void *context, int tile)
     trial->arrived++;
     for (int spins = 0; trial->arrived < trial->workers && spins < MOST_SPINS; spins++)
         continue;
+    if (trial->arrived < trial->workers)
+        trial->vain_waits++;
 }
 
 static void lead(void *buffers[], void *argument)
@@ -64,7 +67,8 @@ int main(void)
     moe_workers_stop();
     free(trial.teams);
     if (status == 0)
-        printf("%d workers: %.2f us a loop with new helpers, %.2f us with lingering ones\n",
-               options.workers, trial.microseconds[0], trial.microseconds[1]);
+        printf("%d workers: %.2f us a loop with new helpers, %.2f us with lingering ones; "
+               "waits in vain: %d\n",
+               options.workers, trial.microseconds[0], trial.microseconds[1], trial.vain_waits);
     return status != 0;
 }
