@@ -31,7 +31,7 @@ nobase_dist_doc_DATA = \
 	examples/generate.c \
 	examples/parallel.c \
 	examples/policy.c
-EXTRA_DIST += install/completion.sh install/libmoesched.map install/make-man.sh
+EXTRA_DIST += install/completion.sh install/libmoesched.map install/make-man.sh install/relocate.sh
 
 # The library is the same objects as the program's, and exports just what the header declares.
 sharedlibdir = $(libdir)
@@ -61,12 +61,15 @@ install-data-local:
 		'Libs: -L"$(libdir)" -Wl,-rpath,"$(libdir)" -lmoesched' \
 		>'$(DESTDIR)$(libdir)/pkgconfig/moesched.pc'
 
-# The manual links to these as they lie in the source.
+# The manual links to these as they lie in the source. To automake, the library is data too.
 install-data-hook:
 	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/graphs' '$(DESTDIR)$(docdir)/graphs'
 	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/text' '$(DESTDIR)$(docdir)/text'
 	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/yaml' '$(DESTDIR)$(docdir)/yaml'
 	$(LN_S) -rfn '$(DESTDIR)$(includedir)' '$(DESTDIR)$(docdir)/include'
+if OWN_STARPU
+	$(relocate) '$(DESTDIR)$(libdir)/libmoesched.so.0'
+endif
 
 uninstall-local:
 	rm -f '$(DESTDIR)$(docdir)/graphs' '$(DESTDIR)$(docdir)/text' '$(DESTDIR)$(docdir)/yaml' \
@@ -77,10 +80,13 @@ uninstall-local:
 		'$(DESTDIR)$(exec_prefix)/lib/moe-sched/starpu_fxt_tool'
 
 if OWN_STARPU
-install-exec-local:
+relocate = $(srcdir)/install/relocate.sh '$(STARPU_LIBDIR)'
+
+install-exec-hook:
 	$(MKDIR_P) '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
 	cp -Pf '$(STARPU_LIBDIR)'/libstarpu*-1.4.so.* '$(STARPU_LIBDIR)'/../bin/starpu_fxt_tool \
 		'$(DESTDIR)$(exec_prefix)/lib/moe-sched'
+	$(relocate) '$(DESTDIR)$(bindir)/moe-sched' '$(DESTDIR)$(exec_prefix)/lib/moe-sched'/*
 endif
 
 AM_DISTCHECK_CONFIGURE_FLAGS = PKG_CONFIG_PATH='$(STARPU_LIBDIR)/pkgconfig'

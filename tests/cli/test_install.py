@@ -55,6 +55,15 @@ def test_the_demo_runs_quietly_with_the_checkout_gone(prefix, tmp_path):
     assert len(result.stderr.splitlines()) == 3, result.stderr
 
 
+def test_no_installed_file_looks_for_libraries_in_the_build(prefix):
+    if not (prefix / "lib/moe-sched").exists():
+        pytest.skip("this build's StarPU is the system's")
+    programs = [prefix / "bin/moe-sched", prefix / "lib/libmoesched.so.0"]
+    for file in programs + list(prefix.glob("lib/moe-sched/*")):
+        assert ".deps" not in succeed("--dynamic", file, program="readelf").stdout, file
+        assert "not found" not in succeed(file, program="ldd").stdout, file
+
+
 def build_example(name, prefix, tmp_path):
     env = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = succeed("--cflags", "--libs", "moesched", program="pkg-config", env=env).stdout
