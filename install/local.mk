@@ -81,12 +81,13 @@ uninstall-local:
 		'$(DESTDIR)$(exec_prefix)/lib/moe-sched/starpu_fxt_tool'
 
 if OWN_STARPU
+fxt_tool = $(STARPU_LIBDIR)/../bin/starpu_fxt_tool
 relocate = $(srcdir)/install/relocate.sh '$(STARPU_LIBDIR)'
 
 install-exec-hook:
 	$(MKDIR_P) '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
-	cp -Pf '$(STARPU_LIBDIR)'/libstarpu*-1.4.so.* '$(STARPU_LIBDIR)'/../bin/starpu_fxt_tool \
-		'$(DESTDIR)$(exec_prefix)/lib/moe-sched'
+	cp -Pf '$(STARPU_LIBDIR)'/libstarpu*-1.4.so.* '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
+	test ! -f '$(fxt_tool)' || cp -f '$(fxt_tool)' '$(DESTDIR)$(exec_prefix)/lib/moe-sched'
 	$(relocate) '$(DESTDIR)$(bindir)/moe-sched' '$(DESTDIR)$(exec_prefix)/lib/moe-sched'/*
 endif
 
