@@ -23,13 +23,6 @@ static void write_word(FILE *out, const char *word)
     fputc('\'', out);
 }
 
-static void write_search_path(FILE *out, const char *variable, const char *folder)
-{
-    fprintf(out, "%s=", variable);
-    write_word(out, folder);
-    fprintf(out, "${%s:+:$%s} ", variable, variable);
-}
-
 /* StarVZ needs the converter of the StarPU that wrote the trace. It lies in that StarPU's bin/, or
  * beside its library where moe-sched was installed with its own. */
 static void write_converter_path(FILE *out)
@@ -41,15 +34,13 @@ static void write_converter_path(FILE *out)
         return;
     *strrchr(libraries, '/') = '\0';
     snprintf(path, sizeof path, "%s/" CONVERTER, libraries);
-    if (access(path, X_OK) == 0) {
-        write_search_path(out, "LD_LIBRARY_PATH", libraries);
-        write_search_path(out, "PATH", libraries);
-        return;
-    }
-    snprintf(path, sizeof path, "%s/../bin/" CONVERTER, libraries);
+    if (access(path, X_OK) != 0)
+        snprintf(path, sizeof path, "%s/../bin/" CONVERTER, libraries);
     if (realpath(path, tools)) {
         *strrchr(tools, '/') = '\0';
-        write_search_path(out, "PATH", tools);
+        fputs("PATH=", out);
+        write_word(out, tools);
+        fputs("${PATH:+:$PATH} ", out);
     }
 }
 
