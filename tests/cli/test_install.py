@@ -17,6 +17,14 @@ def prefix(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def own_starpu(prefix):
+    folder = prefix / "lib/moe-sched"
+    if not folder.exists():
+        pytest.skip("this build's StarPU is the system's")
+    return folder
+
+
 def test_the_program_finds_its_own_files(prefix, tmp_path):
     text = succeed("info", program=prefix / "bin/moe-sched", cwd=tmp_path).stdout
     assert f"{prefix}/share/moe-sched/demo/demo.gguf" in text
@@ -42,9 +50,8 @@ def test_each_link_to_a_heading_finds_it():
             assert anchor in anchors(page.parent / target if target else page), (page, anchor)
 
 
+@pytest.mark.usefixtures("own_starpu")
 def test_the_demo_runs_quietly_with_the_checkout_gone(prefix, tmp_path):
-    if not (prefix / "lib/moe-sched").exists():
-        pytest.skip("this build's StarPU is the system's")
     if call("-rm", "true", program="unshare").returncode != 0:
         pytest.skip("mount namespaces cannot be made here")
     hide = ("-rm", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', ROOT)
@@ -55,11 +62,9 @@ def test_the_demo_runs_quietly_with_the_checkout_gone(prefix, tmp_path):
     assert len(result.stderr.splitlines()) == 3, result.stderr
 
 
-def test_no_installed_file_looks_for_libraries_in_the_build(prefix):
-    if not (prefix / "lib/moe-sched").exists():
-        pytest.skip("this build's StarPU is the system's")
+def test_no_installed_file_looks_for_libraries_in_the_build(prefix, own_starpu):
     programs = [prefix / "bin/moe-sched", prefix / "lib/libmoesched.so.0"]
-    for file in programs + list(prefix.glob("lib/moe-sched/*")):
+    for file in programs + list(own_starpu.iterdir()):
         assert ".deps" not in succeed("--dynamic", file, program="readelf").stdout, file
         assert "not found" not in succeed(file, program="ldd").stdout, file
 
