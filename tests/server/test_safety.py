@@ -47,8 +47,8 @@ def test_the_log_counts_tokens_only_where_the_model_ran():
         server.refusal(COMPLETIONS, {"prompt": [5] * 64})
         server.ask(COMPLETIONS, {"prompt": [1, 2, 3], "max_tokens": 1})
         eventually(lambda: f"{COMPLETIONS} 200: 3 tokens in (0 cached), 1 out" in server.log)
-        assert "/tokenize 200" in server.log
-        assert f"{COMPLETIONS} 400" in server.log
+        assert server.log.count("/tokenize 200") == 1
+        assert server.log.count(f"{COMPLETIONS} 400") == 1
         assert server.log.count("tokens in (") == 1
 
 
