@@ -32,9 +32,13 @@ all)
     ;;
 esac
 
-# The kernels have one form for Turing and one for all later cards, and making PTX is most of the
-# compiler's work. A newer card than any listed compiles that PTX when it is first used.
+# The kernels have three forms, for Turing, from Ampere on and from Hopper on, and making PTX is most
+# of the compiler's work. A newer card than any listed compiles that PTX when it is first used.
 for arch in $archs; do
-    form=compute_$([ "$arch" = 75 ] && echo 75 || echo 80)
+    case $arch in
+    75) form=compute_75 ;;
+    8?) form=compute_80 ;;
+    *) form=compute_90 ;;
+    esac
     echo "-gencode arch=$form,code=sm_$arch -gencode arch=$form,code=$form"
 done

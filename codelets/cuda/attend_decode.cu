@@ -194,6 +194,7 @@ KERNEL(ATTEND_THREADS, 2)
 attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     int first = (int)blockIdx.x, kv_head = (int)blockIdx.y,
         index = work.first_row + (int)blockIdx.z;
     if (index >= work.batch->count)
@@ -221,6 +222,7 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
 KERNEL(ATTEND_THREADS, 1) merge_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     int row = work.first_row + (int)blockIdx.x;
     if (row < work.batch->count)
         merge_partitions(work, row, context_of(work, row).partitions);

@@ -10,6 +10,7 @@ namespace
 KERNEL(ATTEND_THREADS, 1) turn_and_store(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     int index = (int)blockIdx.x, kv_head = (int)blockIdx.y, head = kv_head * work.group;
     if (index < work.batch->count)
         store_key_and_value(work, index, kv_head);
@@ -23,6 +24,7 @@ KERNEL(ATTEND_THREADS, 2)
 attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     int kv_head = (int)blockIdx.y, count = *work.rows * work.group;
     int first = ((int)blockIdx.x * ATTEND_WARPS + warp()) * QUERIES;
     if (first >= count)

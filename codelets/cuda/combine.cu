@@ -44,6 +44,7 @@ __device__ void combine_eight(const addition &work, int column)
 KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     int column = ((int)blockIdx.y * THREADS + thread()) * 8;
     if ((int)blockIdx.x < *work.rows && column < work.width)
         combine_eight(work, column);
@@ -58,6 +59,7 @@ KERNEL(NORM_THREADS, 1)
 combine_and_normalize(ARGUMENT addition_and_norm work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     if ((int)blockIdx.x >= *work.sum.rows)
         return;
     for (int column = thread() * 8; column < work.sum.width; column += NORM_THREADS * 8)

@@ -24,6 +24,7 @@ struct convolving {
 KERNEL(THREADS, 1) convolve(ARGUMENT convolving work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     int channel = (int)blockIdx.y * THREADS + thread(), taps = work.weights.rows;
     size_t width = work.weights.columns;
     if ((int)blockIdx.x >= work.batch->segments || channel >= (int)width)

@@ -24,6 +24,7 @@ KERNEL(THREADS, 1)
 map_values(ARGUMENT mapping<Rule> work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     size_t row = blockIdx.x;
     int column = (int)blockIdx.y * THREADS + thread();
     if ((int)row < *work.rows && column < work.width)

@@ -20,6 +20,7 @@ struct lookup {
 KERNEL(THREADS, 1) embedding(ARGUMENT lookup work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     int row = (int)blockIdx.x, width = work.table.values.columns;
     if (row >= *work.rows)
         return;

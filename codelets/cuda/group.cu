@@ -50,6 +50,7 @@ __device__ int collect(const grouping &work, int assignments, int expert, int st
 KERNEL(THREADS, 1) group(ARGUMENT grouping work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     int expert = (int)blockIdx.x * WARPS + warp(), rows = *work.rows;
     if (expert >= work.experts)
         return;

@@ -24,6 +24,7 @@ struct gathering {
 KERNEL(WARP, 1) gather_row(ARGUMENT gathering work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     const attending &attend = work.attend;
     size_t row = blockIdx.x;
     if ((int)row >= *attend.rows)
@@ -60,6 +61,7 @@ struct head_product {
 KERNEL(THREADS, 1) multiply_heads(ARGUMENT head_product work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     const matrix &matrix = work.matrices.values;
     int first = (int)blockIdx.x * TILE_ROWS, rows = *work.rows - first;
     int head = (int)blockIdx.y, output = (int)blockIdx.z * WARPS + warp();

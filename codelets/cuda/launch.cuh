@@ -33,10 +33,18 @@ template <class T>
 void launch(moe_cuda_context *context, void (*kernel)(T, moe_cuda_stamp *), geometry size, T work)
 {
     moe_cuda_stamp *stamp = context->stamps ? context->stamps + context->substage : nullptr;
-    void *arguments[] = {&work, &stamp};
+    const moe_cuda_card *card = context->card;
+    bool starts_early = card && card->capability >= 90 && card->tuning[MOE_EARLY_START];
+    cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {.gridDim = size.blocks,
+                                 .blockDim = dim3(size.threads),
+                                 .dynamicSmemBytes = size.shared_bytes,
+                                 .stream = (cudaStream_t)context->stream,
+                                 .attrs = &early,
+                                 .numAttrs = starts_early};
     if (context->status == cudaSuccess)
-        context->status = cudaLaunchKernel(kernel, size.blocks, dim3(size.threads), arguments,
-                                           size.shared_bytes, (cudaStream_t)context->stream);
+        context->status = cudaLaunchKernelEx(&config, kernel, work, stamp);
 }
 
 inline int tuned(const moe_job *job, moe_cuda_constant_id id)

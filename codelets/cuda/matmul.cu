@@ -18,6 +18,7 @@ struct preparation {
 KERNEL(THREADS, 1) prepare_rows(ARGUMENT preparation work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     const operand &in = work.in;
     int row = row_at(work.rows, blockIdx.x), column = ((int)blockIdx.y * THREADS + thread()) * 8;
     if (row < 0)

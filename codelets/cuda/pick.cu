@@ -48,6 +48,7 @@ template <class Visit> __device__ void each_token(const picking &work, Visit vis
 KERNEL(THREADS, 1) find_leaders(ARGUMENT picking work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     if ((int)blockIdx.y >= *work.rows)
         return;
     rank_key best = 0;
@@ -75,6 +76,7 @@ __device__ rank_key find_bar(const progress &row, moe_shortlist *list)
 KERNEL(THREADS, 1) list_best(ARGUMENT picking work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     if ((int)blockIdx.y >= *work.rows)
         return;
     progress &row = work.counters[blockIdx.y];

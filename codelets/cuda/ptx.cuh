@@ -20,6 +20,16 @@
 namespace ptx
 {
 
+/* ---- From compute capability 9.0 on. Before that, kernels in a stream never overlap. ---- */
+
+/* Waits until the kernels before this one have ended. Then lets the next one start. */
+__device__ inline void await_prerequisites()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 /* ---- From compute capability 8.0 on. Each product gives c + a b. ---- */
 
 __device__ inline int4 mma_m16n8k32_s8(uint4 a, uint2 b, int4 c)
@@ -115,6 +125,31 @@ __device__ inline uint4 load_matrices(const void *quad)
                  : "r"((unsigned)__cvta_generic_to_shared(quad))
                  : "memory");
     return words;
+}
+
+/* Of 8 x 8 f16 values, of which lane 4g + t has columns 2t and 2t + 1 of row g. */
+__device__ inline unsigned transpose(unsigned pair)
+{
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
+/* 2^x, within two units in the last place. A subnormal result becomes zero. */
+__device__ inline float exp2(float x)
+{
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/* As atomicInc. It also publishes the writes that this thread has made or seen, and sees those that
+ * earlier callers published. */
+__device__ inline unsigned count_and_publish(unsigned *counter, unsigned limit)
+{
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %0;"
+                 : "+r"(limit)
+                 : "l"(__cvta_generic_to_global(counter))
+                 : "memory");
+    return limit;
 }
 
 __device__ inline void prefetch_to_l2(const void *global)

@@ -17,6 +17,7 @@ struct norm_work {
 KERNEL(NORM_THREADS, 1) rmsnorm(ARGUMENT norm_work work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     if ((int)blockIdx.x < *work.rows)
         normalized(work.norm, (int)blockIdx.x, (int)blockIdx.y).store();
 }

@@ -35,6 +35,7 @@ struct copying {
 KERNEL(THREADS, 1) copy_slots(ARGUMENT copying work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     for (int i = thread(); i < work.count; i += THREADS)
         work.to[i] = work.from[i];
 }
@@ -49,6 +50,7 @@ __device__ const float *results_of(const mixing &work, int place)
 KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     int width = work.down.values.rows, column = ((int)blockIdx.y * THREADS + thread()) * 8;
     size_t row = blockIdx.x;
     if ((int)row >= *work.rows || column >= width)
@@ -70,6 +72,7 @@ KERNEL(MOST_STREAM_THREADS, STREAM_BLOCKS)
 down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     size_t row = blockIdx.y;
     if ((int)row >= *work.rows)
         return;

@@ -128,6 +128,7 @@ __device__ void choose(const routing &work, const float *logits, int index)
 KERNEL(THREADS, 1) choose_rows(ARGUMENT routing work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     size_t row = blockIdx.x * WARPS + warp();
     if ((int)row < *work.rows)
         choose(work, work.logits + row * work.experts, (int)row);
@@ -168,6 +169,7 @@ __device__ void score(const few_rows &all, int row)
 KERNEL(NORM_THREADS, 1) score_and_choose(ARGUMENT few_rows all, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     const routing &work = all.router;
     int rows = *work.rows;
     if ((int)blockIdx.y < rows)

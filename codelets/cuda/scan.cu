@@ -55,6 +55,7 @@ __device__ share load_head(const scanning &work, size_t row, int start, int head
 KERNEL(THREADS, 1) find_factors(ARGUMENT scanning work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     const moe_scan &scan = work.scan;
     size_t row = blockIdx.x;
     int head = (int)blockIdx.y * WARPS + warp();
@@ -71,6 +72,7 @@ KERNEL(THREADS, 1) find_factors(ARGUMENT scanning work, moe_cuda_stamp *stamp)
 KERNEL(THREADS, 1) scan_columns(ARGUMENT scanning work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     const moe_scan &scan = work.scan;
     int column = (int)blockIdx.y * WARPS + warp(), head = column / scan.width;
     if ((int)blockIdx.x >= work.batch->segments || head >= scan.heads)

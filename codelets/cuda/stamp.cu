@@ -9,6 +9,7 @@ namespace
 KERNEL(WARP, 1) stamp_now(ARGUMENT int /* nothing */, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
 }
 
 } // namespace

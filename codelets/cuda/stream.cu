@@ -76,6 +76,7 @@ KERNEL(MOST_STREAM_THREADS, STREAM_BLOCKS)
 stream(ARGUMENT stream_work work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     const product &product = product_of_block(work.all);
     row_range rows = rows_of_block(work.all.rows, work.shape.rows);
     streaming shape = work.shape;

@@ -115,6 +115,7 @@ tensor_tile(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
     using place_type = warp_place<SPLIT>;
     constexpr int ROWS = place_type::ROWS;
     stopwatch watch(stamp);
+    await_inputs();
     const product &product = product_of_block(work);
     place_type place = {work, product.main.values,
                         locate<ROWS, place_type::OUTPUTS>(work, product)};

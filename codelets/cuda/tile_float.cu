@@ -12,6 +12,7 @@ constexpr int WARPS = 4, THREADS = WARPS * WARP, ROWS = 8, OUTPUTS = WARPS * 4;
 KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     const product &product = product_of_block(work);
     const matrix &matrix = product.main.values;
     tile tile = locate<ROWS, OUTPUTS>(work, product);

@@ -11,6 +11,7 @@ const struct moe_cuda_constant moe_cuda_constants[MOE_CUDA_CONSTANTS] = {
     [MOE_TILE_LEAD] = {"tile_lead", "prefill", 3, {2, 1, 4}},
     [MOE_WHOLE_TILES] = {"whole_tiles", "prefill", 4, {1, 0, 2, 4}},
     [MOE_ATTENTION_BLOCKS] = {"attention_blocks", "depth", 3, {384, 32, 64}},
+    [MOE_EARLY_START] = {"early_start", "decode", 2, {1, 0}},
 };
 
 static bool read_setting(const char *text, int length, int *values, struct moe_error *error)

@@ -14,6 +14,7 @@ enum moe_cuda_constant_id {
     MOE_TILE_LEAD,          /* steps by which a tile's prefetch leads */
     MOE_WHOLE_TILES,        /* with fewer for each multiprocessor, a product has split tiles */
     MOE_ATTENTION_BLOCKS,   /* among which a row's context is shared; this alone changes bits */
+    MOE_EARLY_START,        /* 1 for programmatic dependent launch, on a card that has it */
     MOE_CUDA_CONSTANTS,
 };
 

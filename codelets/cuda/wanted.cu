@@ -19,6 +19,7 @@ struct copying {
 KERNEL(THREADS, 1) copy_wanted(ARGUMENT copying work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     size_t index = blockIdx.x;
     if ((int)index >= work.batch->wanted)
         return;

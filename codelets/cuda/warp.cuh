@@ -31,7 +31,16 @@ __device__ inline int block_threads()
     return (int)blockDim.x;
 }
 
-/* Widens a stamp, if there is one, to cover the life of each block's first thread. */
+/* A kernel may start while the one before it runs: that is programmatic dependent launch. So every
+ * thread calls this, once or more. Until then it writes no global memory, and reads none that the
+ * kernel just before writes; weights and the batch are safe. */
+__device__ inline void await_inputs()
+{
+    ptx::await_prerequisites();
+}
+
+/* Widens a stamp, if there is one, to cover the life of each block's first thread. A timed kernel
+ * does nothing early, so stamps do not overlap. */
 class stopwatch
 {
     moe_cuda_stamp *stamp;
@@ -39,7 +48,10 @@ class stopwatch
   public:
     __device__ explicit stopwatch(moe_cuda_stamp *into) : stamp(into)
     {
-        if (stamp && thread() == 0)
+        if (!stamp)
+            return;
+        await_inputs();
+        if (thread() == 0)
             atomicMax(&stamp->inverted_start, ~ptx::nanoseconds());
     }
 
@@ -126,11 +138,9 @@ __device__ inline int index_of(rank_key key)
  * wrote. The counter comes back to zero. */
 __device__ inline bool is_last_block(unsigned *counter, unsigned blocks)
 {
-    __threadfence();
     __syncthreads();
-    bool last = __syncthreads_or(thread() == 0 && atomicInc(counter, blocks - 1) == blocks - 1);
-    __threadfence();
-    return last;
+    return __syncthreads_or(thread() == 0 &&
+                            ptx::count_and_publish(counter, blocks - 1) == blocks - 1);
 }
 
 /* `threads` share the work, of which this is number `own`. `unit` is MOE_PREFETCH_BYTES. */

@@ -4,6 +4,7 @@
  * of those sanitizers' libraries. Shared memory remembers who touched each two bytes since which
  * barrier, so a race is found whichever thread happens to run first. */
 #include <cstring>
+#include <utility>
 
 #include "tests/emu/internal.h"
 
@@ -34,6 +35,7 @@ cell cells[MOST_SHARED_BYTES / CELL];
 size_t shared_bytes;
 uint64_t epoch, first_epoch;
 std::vector<pending_copy> copies[MOST_THREADS];
+bool has_awaited[MOST_THREADS];
 
 void touch_shared(size_t offset, size_t bytes, bool writes)
 {
@@ -58,7 +60,7 @@ void touch_shared(size_t offset, size_t bytes, bool writes)
     }
 }
 
-void touch_global(const void *address, size_t bytes)
+void check_address(const void *address, size_t bytes)
 {
     if (is_device(address, bytes, running.of->device) || is_mapped(address, bytes))
         return;
@@ -66,6 +68,25 @@ void touch_global(const void *address, size_t bytes)
         fault("an access of %zu bytes at %p is outside every allocation of its GPU", bytes,
               address);
     fault("an access of %zu bytes is through the host pointer %p", bytes, address);
+}
+
+/* Kernels never overlap here, so an early access is checked against what it could have met. */
+void check_early_access(const void *address, bool writes)
+{
+    if (writes)
+        fault("a thread writes global memory before await_inputs");
+    for (uint32_t earlier : running_order->prerequisites)
+        if (is_in_device_range(address) && last_writer(address) == earlier)
+            fault("a thread reads the results of the kernel before its own, before await_inputs");
+}
+
+void touch_global(const void *address, size_t bytes, bool writes)
+{
+    check_address(address, bytes);
+    if (!has_awaited[running.number])
+        check_early_access(address, writes);
+    if (writes && is_in_device_range(address))
+        last_writer(address) = running_order->number;
 }
 
 inline void touch(const void *address, size_t bytes, bool writes)
@@ -76,7 +97,7 @@ inline void touch(const void *address, size_t bytes, bool writes)
     if (at - (uintptr_t)surroundings < sizeof surroundings)
         touch_shared(at - (uintptr_t)shared, bytes, writes);
     else
-        touch_global(address, bytes);
+        touch_global(address, bytes, writes);
 }
 
 [[noreturn]] void misaligned(const void *address)
@@ -104,7 +125,7 @@ void copy_async(void *to, const void *from, size_t bytes)
     if ((uintptr_t)to % bytes || (uintptr_t)from % bytes)
         misaligned((uintptr_t)to % bytes ? to : from);
     size_t offset = (uintptr_t)to - (uintptr_t)shared;
-    touch_global(from, bytes);
+    touch_global(from, bytes, false);
     touch_shared(offset, bytes, true);
     for (size_t at = offset; at < offset + bytes; at += CELL)
         cells[at / CELL].written = 0;
@@ -119,13 +140,20 @@ uint4 read_shared_quad(const void *address)
     return *static_cast<const uint4 *>(address);
 }
 
-void check_copies_are_done()
+void check_waits()
 {
     if (!copies[running.number].empty())
         fault("a thread ended without waiting for its copies");
+    if (!std::exchange(has_awaited[running.number], false))
+        fault("a thread ended without await_inputs");
 }
 
 } // namespace emu
+
+void ptx::await_prerequisites()
+{
+    emu::has_awaited[emu::running.number] = true;
+}
 
 void ptx::wait_for_copies()
 {
@@ -140,7 +168,7 @@ void ptx::wait_for_copies()
 /* A GPU would ignore a stray prefetch, but it would still be a mistake. */
 void ptx::prefetch_to_l2(const void *global)
 {
-    emu::touch_global(global, 1);
+    emu::check_address(global, 1);
 }
 
 void *ptx::shared_memory()

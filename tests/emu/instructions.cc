@@ -63,6 +63,18 @@ void deal_matrices(void *const *lanes)
                                   matrices[3][lane]};
 }
 
+/* Lane 4g + t has columns 2t and 2t + 1 of row g, both before and after. */
+void transpose_lanes(void *const *lanes)
+{
+    uint16_t matrix[8][8];
+    for (size_t lane = 0; lane < WARP; lane++)
+        memcpy(&matrix[lane / 4][lane % 4 * 2], lanes[lane], sizeof(unsigned));
+    for (int lane = 0; lane < WARP; lane++) {
+        int row = lane / 4, column = lane % 4 * 2;
+        of<unsigned>(lanes, lane) = matrix[column][row] | (unsigned)matrix[column + 1][row] << 16;
+    }
+}
+
 struct f16 {
     uint16_t bits;
 };
@@ -195,6 +207,12 @@ uint4 ptx::load_matrices(const void *quad, int line)
     uint4 own = emu::read_shared_quad(quad);
     emu::converge(~0U, emu::deal_matrices, &own, line);
     return own;
+}
+
+unsigned ptx::transpose(unsigned pair, int line)
+{
+    emu::converge(~0U, emu::transpose_lanes, &pair, line);
+    return pair;
 }
 
 unsigned ptx::redux_add(unsigned value, int line)

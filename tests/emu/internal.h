@@ -56,6 +56,9 @@ bool is_in_device_range(const void *address);
 
 size_t allocated_on(int device);
 
+/* The number of the last kernel that wrote near an address in device memory. */
+uint32_t &last_writer(const void *address);
+
 /* Device memory can be touched only while one of these lives, so the host faults on it. */
 struct device_access {
     device_access();
@@ -93,7 +96,9 @@ void converge(unsigned mask, meeting *meet, void *operands, int line);
 void begin_shared_memory(size_t bytes);
 void pass_barrier();
 uint4 read_shared_quad(const void *address);
-void check_copies_are_done();
+
+/* As a thread ends: it must have waited for its copies, and for the kernels before its own. */
+void check_waits();
 
 /* ---- streams.cc ---- */
 
@@ -103,6 +108,14 @@ struct work {
     std::function<void(size_t step)> run;
     bool is_kernel = false;
 };
+
+/* Kernels are numbered as they are queued. One may start before its prerequisites have ended. */
+struct kernel_order {
+    uint32_t number = 0;
+    std::vector<uint32_t> prerequisites;
+};
+
+extern const kernel_order *running_order;
 
 struct operation;
 using handle = std::shared_ptr<operation>;

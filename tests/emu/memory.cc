@@ -27,6 +27,8 @@ char *reserve(size_t bytes, int protection)
 char *const base = reserve(RANGE, PROT_NONE);
 auto *const valid = reinterpret_cast<uint16_t *>(
     reserve(RANGE / GRANULE * sizeof(uint16_t), PROT_READ | PROT_WRITE));
+auto *const writers = reinterpret_cast<uint32_t *>(
+    reserve(RANGE / GRANULE * sizeof(uint32_t), PROT_READ | PROT_WRITE));
 constexpr int DEVICE_SHIFT = 12;
 size_t used = GAP, allocated[MOST_DEVICES];
 
@@ -104,6 +106,11 @@ bool is_device(const void *address, size_t bytes, int device)
         return at % GRANULE < length && length <= GRANULE;
     };
     return first < RANGE && is_valid(first) && is_valid(last);
+}
+
+uint32_t &last_writer(const void *address)
+{
+    return writers[((uintptr_t)address - (uintptr_t)base) / GRANULE];
 }
 
 size_t allocated_on(int device)

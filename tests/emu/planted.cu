@@ -22,12 +22,16 @@ struct arrays {
     int fault;
 };
 
-enum { NONE, BARRIER, COPY_WAIT, DIVERGENCE, OVERRUN, SHARED_OVERRUN, MISALIGNMENT };
+enum { NONE, BARRIER, COPY_WAIT, DIVERGENCE, OVERRUN, SHARED_OVERRUN, MISALIGNMENT, EARLY_READ, EARLY_WRITE };
 
 /* out = in + 1, by way of shared memory, a warp and a wide load, any of which can go wrong. */
 KERNEL(COUNT, 1) add_one(ARGUMENT arrays work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    float early = work.fault == EARLY_READ ? work.in[0] : 0;
+    if (work.fault == EARLY_WRITE)
+        work.out[thread()] = 0;
+    await_inputs();
     auto *shared = static_cast<float *>(ptx::shared_memory());
     int other = COUNT - 1 - thread();
     ptx::copy_async<4>(&shared[other + (work.fault == SHARED_OVERRUN)], &work.in[other]);
@@ -40,7 +44,7 @@ KERNEL(COUNT, 1) add_one(ARGUMENT arrays work, moe_cuda_stamp *stamp)
         one = warp_sum(one);
     float4 head = *reinterpret_cast<const float4 *>(work.in + (work.fault == MISALIGNMENT));
     float last = work.in[COUNT - 1 + (work.fault == OVERRUN)];
-    work.out[thread()] = shared[thread()] + one + 0 * (head.w + last);
+    work.out[thread()] = shared[thread()] + one + 0 * (head.w + last + early);
 }
 
 void check(int status)
@@ -109,7 +113,7 @@ template <class Body> cudaGraphExec_t capture(Body body)
 
 template <int FAULT> void in_kernel()
 {
-    expect(add(&first, zeros(), FAULT), 1);
+    expect(add(&first, add(&first, zeros()), FAULT), 2);
 }
 
 /* Either order is legal without the wait, so there are enough rounds to meet the wrong one. */
@@ -212,6 +216,8 @@ const struct {
     {"overrun", in_kernel<OVERRUN>},
     {"shared-overrun", in_kernel<SHARED_OVERRUN>},
     {"misalignment", in_kernel<MISALIGNMENT>},
+    {"early-read", in_kernel<EARLY_READ>},
+    {"early-write", in_kernel<EARLY_WRITE>},
     {"stream-wait", stream_wait},
     {"graph-edge", graph_edge},
     {"unjoined-capture", unjoined_capture},

@@ -18,6 +18,7 @@ namespace emu
 
 struct operation {
     work todo;
+    kernel_order order;
     size_t taken = 0, step = 0, stride = 1; /* steps go round by `stride` */
     int blockers = 0;
     std::vector<handle> followers;
@@ -31,11 +32,13 @@ constexpr int LONGEST_BURST = 16;
 
 std::vector<handle> ready;
 frontier default_stream;
+uint32_t queued_kernels;
 
 void advance()
 {
     size_t chosen = order() % ready.size();
     handle it = ready[chosen];
+    running_order = &it->order;
     for (size_t burst = 1 + order() % LONGEST_BURST; burst && it->taken < it->todo.steps; burst--) {
         it->todo.run(it->step);
         it->step = (it->step + it->stride) % it->todo.steps;
@@ -72,6 +75,8 @@ cudaError_t poll(const handle &goal)
 
 } // namespace
 
+const kernel_order *running_order;
+
 frontier &frontier_of(cudaStream_t stream)
 {
     return stream ? *stream : default_stream;
@@ -86,6 +91,10 @@ handle enqueue(work work, const std::vector<handle> &after)
 {
     handle it = std::make_shared<operation>();
     counts.kernels += work.is_kernel;
+    it->order.number = work.is_kernel ? ++queued_kernels : 0;
+    for (const handle &earlier : after)
+        if (earlier && earlier->order.number)
+            it->order.prerequisites.push_back(earlier->order.number);
     if (work.steps > 1) {
         it->step = order() % work.steps;
         do

@@ -12,6 +12,8 @@ SYMPTOMS = {
     "overrun": "outside every allocation",
     "shared-overrun": "outside the 256 bytes of shared memory",
     "misalignment": "misaligned",
+    "early-read": "reads the results of the kernel before",
+    "early-write": "writes global memory before",
     "stream-wait": "wrong result",
     "graph-edge": "wrong result",
     "unjoined-capture": "cudaErrorStreamCaptureUnjoined",

@@ -56,7 +56,7 @@ void yield(state status, int line)
     for (;;) {
         const kernel &kernel = *running.of;
         kernel.call.call(kernel.call.kernel, kernel.argument.data());
-        check_copies_are_done();
+        check_waits();
         yield(state::ended, 0);
     }
 }

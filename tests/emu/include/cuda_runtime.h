@@ -55,15 +55,15 @@ __attribute__((no_sanitize("thread", "alignment"))) void call_with(const void *k
 
 } // namespace emu
 
+/* Every kernel is checked as if it could start early, whatever its attributes. */
 template <class T, class U>
-cudaError_t cudaLaunchKernel(void (*kernel)(T, U), dim3 grid, dim3 block, void **arguments,
-                             size_t shared_bytes, cudaStream_t stream)
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(T, U), T first,
+                               U second)
 {
-    emu::argument_pair<T, U> both = {*static_cast<T *>(arguments[0]),
-                                     *static_cast<U *>(arguments[1])};
+    emu::argument_pair<T, U> both = {first, second};
     return emu::launch({reinterpret_cast<const void *>(kernel), &both, sizeof both,
                         emu::call_with<T, U>, __PRETTY_FUNCTION__},
-                       grid, block, shared_bytes, stream);
+                       config->gridDim, config->blockDim, config->dynamicSmemBytes, config->stream);
 }
 
 #define threadIdx (uint3{emu::thread_number(), 0, 0})
@@ -145,11 +145,7 @@ template <class T> T __ldcg(const T *address)
     return *address;
 }
 
-/* One thread runs at a time, so atomics and fences need nothing more. */
-inline void __threadfence()
-{
-}
-
+/* One thread runs at a time, so atomics need nothing more. */
 template <class T> T atomicExch(T *address, T value)
 {
     T old = *address;
@@ -165,11 +161,6 @@ template <class T> T atomicAdd(T *address, T value)
 template <class T> T atomicMax(T *address, T value)
 {
     return atomicExch(address, max(*address, value));
-}
-
-inline unsigned atomicInc(unsigned *address, unsigned limit)
-{
-    return atomicExch(address, *address >= limit ? 0 : *address + 1);
 }
 
 inline void __syncthreads(int line = __builtin_LINE())
@@ -210,6 +201,18 @@ unsigned long long nanoseconds();
 void wait_for_copies();
 void prefetch_to_l2(const void *global);
 void *shared_memory();
+void await_prerequisites();
+unsigned transpose(unsigned pair, int line = __builtin_LINE());
+
+inline float exp2(float x)
+{
+    return x < -126 ? 0 : exp2f(x);
+}
+
+inline unsigned count_and_publish(unsigned *counter, unsigned limit)
+{
+    return atomicExch(counter, *counter >= limit ? 0 : *counter + 1);
+}
 
 template <int BYTES> void copy_async(void *shared, const void *global)
 {
