@@ -24,20 +24,22 @@ static attending describe(const moe_attention &attention, const moe_rope &rope, 
     attending work = {attention.heads, cache.kv_heads, attention.heads / cache.kv_heads,
                       cache.head_width};
     work.padded = round_up(work.width, CHUNK);
+    work.slices = ceil_div(work.padded, SLICE);
+    work.is_latent = cache.latent_width > 0;
     work.query_stride = attention.query_stride;
     work.kind = cache.kind;
     work.int8_keys = cache.types.keys == MOE_KV_Q8_0;
     work.int8_values = cache.types.values == MOE_KV_Q8_0;
     work.key_bytes = part_bytes(work.int8_keys, work.padded);
-    work.block_bytes = work.key_bytes + part_bytes(work.int8_values, work.padded);
-    int blocks = ceil_div(context, KEYS);
-    work.partitions = moe_min(ceil_div(moe_min(blocks, attention.window / KEYS + 2), ATTEND_WARPS),
-                              MOST_PARTITIONS);
+    work.block_bytes = work.key_bytes + (work.is_latent ? 0 : part_bytes(work.int8_values, work.padded));
     work.window = attention.window;
     work.pairs = rope.pairs;
     work.adjacent = rope.adjacent;
     work.magnitude = (float)rope.magnitude;
     work.scale = (float)(M_LOG2E * attention.scale);
+    shape_decode(&work);
+    int blocks = moe_min(ceil_div(context, KEYS), attention.window / KEYS + 2);
+    work.partitions = moe_min(ceil_div(blocks, work.teams), MOST_PARTITIONS);
     return work;
 }
 
@@ -48,7 +50,7 @@ attending alloc_attending(moe_bump *bump, const moe_attention &attention, const 
     size_t rows = limits->rows, out_width = (size_t)work.heads * work.width;
     work.q = alloc<float>(bump, rows * work.heads, work.query_stride);
     work.k = alloc<float>(bump, rows * work.kv_heads, work.width);
-    work.v = alloc<float>(bump, rows * work.kv_heads, work.width);
+    work.v = alloc<float>(bump, work.is_latent ? 0 : rows * work.kv_heads, work.width);
     work.out = alloc<float>(bump, rows, out_width);
     if (limits->decode) {
         size_t parts = (size_t)work.partitions * work.heads; /* of a row */
@@ -76,9 +78,9 @@ void bind(attending *work, const moe_job *job)
 }
 
 /* No block of the int8 form may span two heads, and it can have no padding. */
-bool can_round(const moe_job *job, const attending &work)
+bool can_round(const attending &work)
 {
-    return job->limits->decode && work.width % MOE_QUANT_BLOCK == 0 &&
+    return work.width % MOE_QUANT_BLOCK == 0 &&
            work.heads * work.width % STEP == 0;
 }
 

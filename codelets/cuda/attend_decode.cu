@@ -1,18 +1,21 @@
 /* Attention in decode, where each row has its own context to read.
  *
- * The window's blocks are dealt in turn to the warps of several *partitions*. Each warp makes a
- * *part*: its own result, and the log2 of its weight. A thread block merges its warps' parts into
+ * The window's blocks are dealt in turn to the teams of several *partitions*. Each team makes a
+ * *part*: its own result, and the log2 of its weight. A thread block merges its teams' parts into
  * the partition's, and those are merged in turn. Both orders are fixed, so no other row changes a
  * bit.
  *
  * For a lone row all that is one kernel, with the cache's new entry, and a block for each
  * partition. Many rows go a *slab* at a time, which bounds the memory for their parts. */
-#include "codelets/cuda/attend.cuh"
+#include "codelets/cuda/heads.cuh"
+#include "codelets/cuda/softmax.cuh"
 
 namespace moe_cuda
 {
 namespace
 {
+
+constexpr int MERGE_THREADS = 4 * WARP;
 
 /* Of some heads: values are [part][head][width], and logs [part][head]. */
 struct parts {
@@ -21,235 +24,274 @@ struct parts {
 
     __device__ float *values_of(int part, int head) const
     {
-        return values + ((size_t)part * heads + head) * width;
+        return values + (part * heads + head) * width;
     }
 
     __device__ float &log_of(int part, int head) const
     {
-        return logs[(size_t)part * heads + head];
+        return logs[part * heads + head];
     }
 };
 
-__device__ parts partitions_of(const attending &work, int row_in_slab)
+__device__ parts partitions_of(const attending &work, int index)
 {
-    size_t first = (size_t)row_in_slab * work.partitions * work.heads;
+    size_t first = (size_t)(index - work.first_row) * work.partitions * work.heads;
     return {work.parts + first * work.padded, work.logs + first, work.heads, work.padded};
 }
 
-/* Shared memory holds the queries of `heads_at_once` heads, and then one slice of the warps' parts.
- */
-__host__ __device__ size_t query_bytes(const attending &work)
+/* After the rotation, shared memory holds the queries, then partial scores, and then the teams'
+ * parts. */
+template <class T> __device__ T *scratch(const attending &work)
 {
-    return sizeof(__half) * work.heads_at_once * work.padded;
+    return reinterpret_cast<T *>(static_cast<float *>(ptx::shared_memory()) + rotation_floats(work));
 }
 
 size_t shared_bytes(const attending &work)
 {
-    return query_bytes(work) + sizeof(float) * ATTEND_WARPS * work.heads_at_once * (SLICE + 1);
+    size_t scores = sizeof(partial_scores) * work.teams * work.slices;
+    size_t parts = sizeof(float) * work.teams * work.heads_at_once * (work.padded + 1);
+    return sizeof(float) * rotation_floats(work) + (scores > parts ? scores : parts);
 }
 
-__device__ parts warp_parts(const attending &work)
+__device__ parts team_parts(const attending &work)
 {
-    auto *values =
-        reinterpret_cast<float *>(static_cast<char *>(ptx::shared_memory()) + query_bytes(work));
-    return {values, values + (size_t)ATTEND_WARPS * work.heads_at_once * SLICE, work.heads_at_once,
-            SLICE};
+    auto *values = scratch<float>(work);
+    return {values, values + work.teams * work.heads_at_once * work.padded, work.heads_at_once,
+            work.padded};
 }
 
-/* Eight values of a head, from `at` on. Many loads are in flight at once, since each may go to L2.
- */
-template <class Load>
-__device__ eight merge(const parts &from, int count, int head, int at, float *log, Load load)
+/* Calls `use(head, at, values, log, exists)` for each eight values of some heads, merged from
+ * `count` parts. All of a warp call together. Many loads are in flight, since each may go to L2. */
+template <class Load, class Use>
+__device__ void merge(const parts &from, int count, head_range heads, Load load, Use use)
 {
-    float largest = -FLT_MAX, total = 0;
-    eight sum = {};
-#pragma unroll 16
-    for (int part = 0; part < count; part++)
-        largest = fmaxf(largest, load(&from.log_of(part, head)));
+    int eights = from.width / 8, all = heads.count * eights;
+    for (int first = warp() * WARP; first < all; first += block_threads()) {
+        int own = min(first + lane(), all - 1), head = floor_div(own, eights);
+        int at = (own - head * eights) * 8;
+        float largest = -FLT_MAX, total = 0;
+        eight sum = {};
 #pragma unroll 8
-    for (int part = 0; part < count; part++) {
-        const auto *quads = reinterpret_cast<const float4 *>(from.values_of(part, head) + at);
-        float weight = exp2f(load(&from.log_of(part, head)) - largest);
-        float4 a = load(quads), b = load(quads + 1);
-        const float values[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+        for (int part = 0; part < count; part++)
+            largest = fmaxf(largest, load(&from.log_of(part, heads.first + head)));
+#pragma unroll 8
+        for (int part = 0; part < count; part++) {
+            const auto *quads =
+                reinterpret_cast<const float4 *>(from.values_of(part, heads.first + head) + at);
+            float weight = ptx::exp2(load(&from.log_of(part, heads.first + head)) - largest);
+            float4 a = load(quads), b = load(quads + 1);
+            const float values[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
 #pragma unroll
-        for (int i = 0; i < 8; i++)
-            sum.at[i] = fmaf(weight, values[i], sum.at[i]);
-        total += weight;
+            for (int i = 0; i < 8; i++)
+                sum.at[i] = fmaf(weight, values[i], sum.at[i]);
+            total += weight;
+        }
+        float factor = 1 / total;
+#pragma unroll
+        for (float &value : sum.at)
+            value *= factor;
+        use(head, at, sum, largest + log2f(total), first + lane() < all);
     }
-#pragma unroll
-    for (float &value : sum.at)
-        value /= total;
-    *log = largest + log2f(total);
-    return sum;
 }
 
-/* The blocks of the cache that a row sees. */
+/* What a block attends to: some queries of one KV head of one row, and that row's context. */
 struct context {
+    int index, kv_head;
     moe_row row;
+    head_range heads;
     int oldest, blocks, partitions; /* that have any */
 };
 
-__device__ context context_of(const attending &work, int index)
+__host__ __device__ int count_head_ranges(const attending &work)
 {
+    return ceil_div(work.group, work.heads_at_once);
+}
+
+/* With no partitions, if the batch has no such row. */
+__device__ context context_of_block(const attending &work)
+{
+    int index = work.first_row + (int)blockIdx.z, ranges = count_head_ranges(work);
+    if (index >= work.batch->count)
+        return {};
+    int kv_head = (int)blockIdx.y / ranges, done = (int)blockIdx.y % ranges * work.heads_at_once;
     moe_row row = work.batch->rows[index];
     int oldest = first_block(work, row.position), blocks = row.position / KEYS + 1 - oldest;
-    return {row, oldest, blocks, min(work.partitions, ceil_div(blocks, ATTEND_WARPS))};
+    return {.index = index,
+            .kv_head = kv_head,
+            .row = row,
+            .heads = {kv_head * work.group + done, min(work.heads_at_once, work.group - done)},
+            .oldest = oldest,
+            .blocks = blocks,
+            .partitions = min(work.partitions, ceil_div(blocks, work.teams))};
 }
 
-__device__ void prefetch_block(const attending &work, moe_row row, int block)
+/* Block number `own` of a context; past the end, its last. */
+__device__ uint8_t *block_at(const attending &work, const context &seen, int own)
 {
-    if (block * KEYS <= row.position)
-        prefetch_block(work, block_at(work, row.segment, (int)blockIdx.y, block));
+    return block_at(work, seen.row.segment, seen.kv_head, seen.oldest + min(own, seen.blocks - 1));
 }
 
-/* Heads whose queries are in shared memory. */
-struct head_range {
-    int first, count;
-};
+/* By a team. */
+__device__ void prefetch_block(const attending &work, const uint8_t *block)
+{
+    prefetch(block, work.block_bytes, work.prefetch_bytes, thread() % (work.slices * WARP),
+             work.slices * WARP);
+}
 
-/* The part of warp number `own` of a row's, for one slice. */
+/* Leaves each team's part in shared memory. `block` is the team's first. */
 template <bool INT8>
-__device__ void write_part(const attending &work, const context &seen, head_range heads, int own,
-                           int slice)
+__device__ void write_parts(const attending &work, const context &seen, running_sums sums,
+                            int partition, const uint8_t *block)
 {
-    int warps = work.partitions * ATTEND_WARPS;
-    const auto *queries = static_cast<const __half *>(ptx::shared_memory());
-    running_sums sums = {.slice = slice};
+    int team = warp() / work.slices, stride = work.partitions * work.teams;
 #pragma unroll
-    for (int i = 0; i < 2; i++) {
-        int head = min(8 * i + lane() / 4, heads.count - 1);
-        sums.queries[i] = queries + (size_t)head * work.padded;
-        if (own == 0)
-            add_sink(sums, work, i, heads.first + head);
+    for (int i = 0; i < 2; i++)
+        if (partition == 0 && team == 0)
+            add_sink(sums, work, i, seen.heads.first + min(8 * i + lane() / 4, seen.heads.count - 1));
+    for (int first = partition * work.teams; first < seen.blocks; first += stride) {
+        int own = first + team, visible = seen.row.position + 1 - (seen.oldest + own) * KEYS;
+        const uint8_t *next = block;
+        if (own + stride < seen.blocks)
+            prefetch_block(work, next = block_at(work, seen, own + stride));
+        if (visible > 0 || work.slices > 1)
+            add_keys<INT8>(sums, work, block, visible, visible, scratch<partial_scores>(work));
+        block = next;
     }
-    for (int block = seen.oldest + own; block * KEYS <= seen.row.position; block += warps) {
-        int visible = seen.row.position + 1 - block * KEYS;
-        prefetch_block(work, seen.row, block + warps);
-        add_keys<INT8>(sums, work, block_at(work, seen.row.segment, (int)blockIdx.y, block),
-                       visible, visible);
-    }
-    parts out = warp_parts(work);
+    __syncthreads();
+    parts out = team_parts(work);
 #pragma unroll
     for (int i = 0; i < 2; i++) {
         int head = 8 * i + lane() / 4;
-        float log = store_slice(sums, i, head < heads.count ? out.values_of(warp(), head) : nullptr,
-                                work.padded - slice);
-        if (head < heads.count && lane() % 4 == 0)
-            out.log_of(warp(), head) = log;
+        if (8 * i >= seen.heads.count)
+            break;
+        float log = each_result(sums, i, [&](int at, eight values) {
+            if (head < seen.heads.count)
+                store_aligned_eight(out.values_of(team, head) + at, values);
+        });
+        if (head < seen.heads.count && lane() % 4 == 0 && sums.slice == 0)
+            out.log_of(team, head) = log;
     }
+    __syncthreads();
 }
 
-template <bool INT8>
-__device__ void write_partition(const attending &work, const context &seen, head_range heads,
-                                int partition)
+__device__ result_head result_of(const context &seen, int head, bool exists)
 {
-    int first_warp = partition * ATTEND_WARPS, warps = min(ATTEND_WARPS, seen.blocks - first_warp);
-    parts out = partitions_of(work, (int)blockIdx.z);
-    for (int slice = 0; slice < work.padded; slice += SLICE) {
-        if (warp() < warps)
-            write_part<INT8>(work, seen, heads, first_warp + warp(), slice);
-        __syncthreads();
-        int eights = min(SLICE, work.padded - slice) / 8;
-        for (int i = thread(); i < heads.count * eights; i += ATTEND_THREADS) {
-            int head = i / eights, at = i % eights * 8;
-            float log;
-            eight values = merge(warp_parts(work), warps, head, at, &log,
-                                 [](const auto *address) { return *address; });
-            store_eight(out.values_of(partition, heads.first + head) + slice + at, 8, values);
-            if (at == 0)
-                out.log_of(partition, heads.first + head) = log;
-        }
-        __syncthreads();
-    }
+    return {(size_t)seen.index, (size_t)seen.index, seen.heads.first + head, exists};
 }
 
-/* A block gives the results of one KV head's queries, with any gate, and rounds them. */
-__device__ void merge_partitions(const attending &work, size_t row, int count)
+/* To merge a single partition would change no bit, so a lone row's is stored at once. */
+__device__ void merge_teams(const attending &work, const context &seen, int partition)
 {
-    int eights = work.padded / 8, all = work.group * eights, row_width = work.heads * work.width;
-    for (int first = warp() * WARP; first < all; first += ATTEND_THREADS) {
-        int i = min(first + lane(), all - 1), at = i % eights * 8;
-        int head = (int)blockIdx.y * work.group + i / eights, column = head * work.width + at;
-        float log;
-        eight values = merge(partitions_of(work, (int)row - work.first_row), count, head, at, &log,
-                             [](const auto *address) { return __ldcg(address); });
-        if (const float *gates = gates_of(work, row, head)) {
-            eight logits = load_eight(gates + at, work.width - at);
+    parts out = partitions_of(work, seen.index);
+    merge(
+        team_parts(work), min(work.teams, seen.blocks - partition * work.teams),
+        {0, seen.heads.count}, [](const auto *address) { return *address; },
+        [&](int head, int at, eight values, float log, bool exists) {
+            if (work.is_lone && seen.partitions == 1) {
+                store_attended(work, result_of(seen, head, exists), at, values);
+            } else if (exists) {
+                store_aligned_eight(out.values_of(partition, seen.heads.first + head) + at, values);
+                if (at == 0)
+                    out.log_of(partition, seen.heads.first + head) = log;
+            }
+        });
+}
+
+__device__ void merge_partitions(const attending &work, const context &seen)
+{
+    merge(
+        partitions_of(work, seen.index), seen.partitions, seen.heads,
+        [](const auto *address) { return __ldcg(address); },
+        [&](int head, int at, eight values, float, bool exists) {
+            store_attended(work, result_of(seen, head, exists), at, values);
+        });
+}
+
+/* Sets on their way the weights that prepare_heads will want. */
+__device__ void prefetch_norms(const attending &work)
+{
 #pragma unroll
-            for (int j = 0; j < 8; j++)
-                values.at[j] = gated(values.at[j], logits.at[j]);
-        }
-        bool is_own = first + lane() < all;
-        if (work.rounded)
-            round_values(values.at, column,
-                         is_own ? rounded_row(work.rounded, row, row_width, column) : nullptr);
-        else if (is_own)
-            store_eight(work.out + row * row_width + column, work.width - at, values);
-    }
+    for (const head_norm &norm : work.norms)
+        prefetch(norm.weight.data, (unsigned)norm.weight.band_bytes, work.prefetch_bytes, thread(),
+                 block_threads());
 }
 
+/* A block takes one partition. For a lone row, the block that reads the new entry stores it. */
 template <bool INT8>
-KERNEL(ATTEND_THREADS, 2)
+KERNEL(MOST_ATTEND_THREADS, 1)
 attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    await_inputs();
-    int first = (int)blockIdx.x, kv_head = (int)blockIdx.y,
-        index = work.first_row + (int)blockIdx.z;
-    if (index >= work.batch->count)
+    context seen = context_of_block(work);
+    int partition = (int)blockIdx.x;
+    if (partition >= seen.partitions) {
+        await_inputs();
         return;
-    context seen = context_of(work, index);
-    if (first >= seen.partitions)
-        return;
-    prefetch_block(work, seen.row, seen.oldest + first * ATTEND_WARPS + warp());
-    if (work.is_lone && first == (seen.blocks - 1) / ATTEND_WARPS % work.partitions)
-        store_key_and_value(work, 0, kv_head); /* no other block reads it */
-    for (int done = 0; done < work.group; done += work.heads_at_once) {
-        head_range heads = {kv_head * work.group + done,
-                            min(work.heads_at_once, work.group - done)};
-        store_queries(work, index, heads.first, heads.count,
-                      static_cast<__half *>(ptx::shared_memory()));
-        __syncthreads();
-        for (int partition = first; partition < seen.partitions; partition += (int)gridDim.x)
-            write_partition<INT8>(work, seen, heads, partition);
     }
-    if (work.is_lone &&
-        (seen.partitions == 1 || is_last_block(&work.counters[kv_head], seen.partitions)))
-        merge_partitions(work, 0, seen.partitions);
+    const uint8_t *block = block_at(work, seen, partition * work.teams + warp() / work.slices);
+    bool stores = work.is_lone && partition == (seen.blocks - 1) / work.teams % work.partitions;
+    row_heads heads = {.index = seen.index,
+                       .row = seen.row,
+                       .queries = seen.heads,
+                       .kv = {seen.kv_head, stores},
+                       .out = scratch<__half>(work),
+                       .block = block_at(work, seen, seen.blocks - 1)};
+    prefetch_block(work, block);
+    prefetch_norms(work);
+    make_rotation(work, seen.row.position);
+    __syncthreads();
+    await_inputs();
+    prepare_heads(work, heads);
+    __syncthreads();
+    running_sums sums = start_sums(work);
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+        load_query(sums, i, heads.out + min(8 * i + lane() / 4, seen.heads.count - 1) * work.padded);
+    write_parts<INT8>(work, seen, sums, partition, block);
+    merge_teams(work, seen, partition);
+    if (work.is_lone && seen.partitions > 1 &&
+        is_last_block(&work.counters[seen.kv_head], seen.partitions))
+        merge_partitions(work, seen);
 }
 
-KERNEL(ATTEND_THREADS, 1) merge_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
+KERNEL(MERGE_THREADS, 1) merge_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    context seen = context_of_block(work);
     await_inputs();
-    int row = work.first_row + (int)blockIdx.x;
-    if (row < work.batch->count)
-        merge_partitions(work, row, context_of(work, row).partitions);
+    if (seen.partitions > 0)
+        merge_partitions(work, seen);
 }
 
 } // namespace
 
+void shape_decode(attending *work)
+{
+    work->heads_at_once = ceil_div(work->group, ceil_div(work->group, QUERIES));
+#ifndef X_DECODE_WARPS
+#define X_DECODE_WARPS 8
+#endif
+    work->teams = moe_max(X_DECODE_WARPS / work->slices, 1);
+    while (shared_bytes(*work) > MOST_SHARED_BYTES)
+        work->teams--;
+}
+
 void attend_decode(const moe_job *job, attending work)
 {
-    int rows = job->limits->rows,
-        wanted = ceil_div(tuned(job, MOE_ATTENTION_BLOCKS), work.kv_heads);
-    work.partitions = moe_min(work.partitions, wanted);
-    work.heads_at_once = moe_min(work.group, QUERIES);
-    while (shared_bytes(work) > MOST_SHARED_BYTES)
-        work.heads_at_once /= 2;
-    work.is_lone = rows == 1;
-    if (!work.is_lone) /* a draft's rows read each other's entries */
+    int rows = job->limits->rows, ranges = work.kv_heads * count_head_ranges(work);
+    work.partitions = moe_min(work.partitions, ceil_div(tuned(job, MOE_ATTENTION_BLOCKS), ranges));
+    work.is_lone = rows == 1 && ranges == work.kv_heads;
+    if (!work.is_lone) /* other blocks read a row's entry too */
         store_rows(job, work);
     for (; work.first_row < rows; work.first_row += work.slab_rows) {
         int count = moe_min(work.slab_rows, rows - work.first_row);
-        /* Most batches fill only some of their plan's rows. */
-        dim3 blocks(moe_min(work.partitions, ceil_div(8 * wanted, count)), work.kv_heads, count);
         launch(job->cuda,
                work.int8_keys || work.int8_values ? attend_steps<true> : attend_steps<false>,
-               {blocks, ATTEND_THREADS, shared_bytes(work)}, work);
+               {dim3(work.partitions, ranges, count), work.teams * work.slices * WARP,
+                shared_bytes(work)},
+               work);
         if (!work.is_lone)
-            launch(job->cuda, merge_rows, {dim3(count, work.kv_heads), ATTEND_THREADS}, work);
+            launch(job->cuda, merge_rows, {dim3(1, ranges, count), MERGE_THREADS}, work);
     }
 }
 

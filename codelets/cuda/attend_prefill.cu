@@ -1,50 +1,70 @@
 /* Attention in prefill. The queries of a KV head are numbered row * group + head within its
  * group, so the heads of a group share each pass over the cache. */
-#include "codelets/cuda/attend.cuh"
+#include "codelets/cuda/heads.cuh"
+#include "codelets/cuda/softmax.cuh"
 
 namespace moe_cuda
 {
 namespace
 {
 
-KERNEL(ATTEND_THREADS, 1) turn_and_store(ARGUMENT attending work, moe_cuda_stamp *stamp)
+constexpr int STORE_THREADS = 8 * WARP;
+
+/* A block takes a row's keys and values, or a result's queries. */
+KERNEL(STORE_THREADS, 2) turn_and_store(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     await_inputs();
-    int index = (int)blockIdx.x, kv_head = (int)blockIdx.y, head = kv_head * work.group;
-    if (index < work.batch->count)
-        store_key_and_value(work, index, kv_head);
-    if (work.queries && index < *work.rows)
-        store_queries(work, moe_batch_row(work.batch, work.picks, index), head, work.group,
-                      work.queries + ((size_t)index * work.heads + head) * work.padded);
+    int index = (int)blockIdx.x;
+    bool takes_queries = blockIdx.y == 1;
+    if (index >= (takes_queries ? *work.rows : work.batch->count))
+        return;
+    row_heads heads = {moe_batch_row(work.batch, takes_queries && work.picks, index)};
+    heads.row = work.batch->rows[heads.index];
+    if (takes_queries) {
+        heads.queries.count = work.heads;
+        heads.out = work.queries + (size_t)index * work.heads * work.padded;
+    } else {
+        heads.kv.count = work.kv_heads;
+        heads.block = block_at(work, heads.row.segment, 0, heads.row.position / KEYS);
+    }
+    make_rotation(work, heads.row.position);
+    __syncthreads();
+    prepare_heads(work, heads);
 }
 
+/* A larger team has a block to itself, since its barriers are the block's. */
+__host__ __device__ int count_teams(const attending &work)
+{
+    return work.slices == 1 ? 4 : 1;
+}
+
+/* The last rows have the longest contexts, so they go first. */
 template <bool INT8>
-KERNEL(ATTEND_THREADS, 2)
+KERNEL(MOST_ATTEND_THREADS, 1)
 attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     await_inputs();
-    int kv_head = (int)blockIdx.y, count = *work.rows * work.group;
-    int first = ((int)blockIdx.x * ATTEND_WARPS + warp()) * QUERIES;
+    int kv_head = (int)blockIdx.x % work.kv_heads, count = *work.rows * work.group;
+    int tile = (int)(gridDim.x - 1 - blockIdx.x) / work.kv_heads;
+    int first = (tile * count_teams(work) + warp() / work.slices) * QUERIES;
     if (first >= count)
         return;
-    running_sums sums = {.slice = (int)blockIdx.z * SLICE};
+    running_sums sums = start_sums(work);
+    auto result = [&](int which) {
+        int number = first + 8 * which + lane() / 4, query = min(number, count - 1);
+        int index = query / work.group;
+        return result_head{(size_t)index, (size_t)moe_batch_row(work.batch, work.picks, index),
+                           kv_head * work.group + query % work.group, number < count};
+    };
     moe_row rows[2];
-    float *out[2];
-    const float *gates[2];
 #pragma unroll
     for (int i = 0; i < 2; i++) {
-        int number = first + 8 * i + lane() / 4, query = min(number, count - 1);
-        size_t index = query / work.group;
-        size_t head = index * work.heads + kv_head * work.group + query % work.group;
-        int row = moe_batch_row(work.batch, work.picks, (int)index);
-        rows[i] = work.batch->rows[row];
-        gates[i] =
-            work.gated ? gates_of(work, row, (int)(head % work.heads)) + sums.slice : nullptr;
-        sums.queries[i] = work.queries + head * work.padded;
-        add_sink(sums, work, i, (int)(head % work.heads));
-        out[i] = number < count ? work.out + head * work.width + sums.slice : nullptr;
+        result_head own = result(i);
+        rows[i] = work.batch->rows[own.row];
+        load_query(sums, i, work.queries + (own.index * work.heads + own.head) * work.padded);
+        add_sink(sums, work, i, own.head);
     }
     int lowest = (int)reduce_min(min(rows[0].segment, rows[1].segment));
     int highest = (int)reduce_max(max(rows[0].segment, rows[1].segment));
@@ -53,33 +73,39 @@ attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
         int lower = rows[1].segment == segment ? rows[1].position + 1 : 0;
         int end = (int)reduce_max(max(upper, lower));
         int earliest = (int)reduce_min(min(upper ? upper : end, lower ? lower : end));
-        for (int start = first_block(work, max(earliest - 1, 0)) * KEYS; start < end;
-             start += KEYS) {
-            const uint8_t *block = block_at(work, segment, kv_head, start / KEYS);
-            if (start + KEYS < end)
-                prefetch_block(work, block_at(work, segment, kv_head, start / KEYS + 1));
-            add_keys<INT8>(sums, work, block, upper - start, lower - start);
+        int start = first_block(work, max(earliest - 1, 0)) * KEYS;
+        const uint8_t *next = start < end ? block_at(work, segment, kv_head, start / KEYS) : nullptr;
+        for (; start < end; start += KEYS) {
+            const uint8_t *block = next;
+            next = block_at(work, segment, kv_head, min(start + KEYS, end - 1) / KEYS);
+            add_keys<INT8>(sums, work, block, upper - start, lower - start,
+                           static_cast<partial_scores *>(ptx::shared_memory()));
         }
     }
-    store_slice(sums, 0, out[0], work.width - sums.slice, gates[0]);
-    store_slice(sums, 1, out[1], work.width - sums.slice, gates[1]);
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+        each_result(sums, i, [&, own = result(i)](int at, eight values) {
+            store_attended(work, own, at, values);
+        });
 }
 
 } // namespace
 
 void store_rows(const moe_job *job, const attending &work)
 {
-    launch(job->cuda, turn_and_store, {dim3(job->limits->rows, work.kv_heads), ATTEND_THREADS},
+    launch(job->cuda, turn_and_store,
+           {dim3(job->limits->rows, work.queries ? 2 : 1), STORE_THREADS,
+            sizeof(float) * rotation_floats(work)},
            work);
 }
 
 void attend_prefill(const moe_job *job, const attending &work)
 {
-    dim3 tiles(ceil_div(job->rows * work.group, ATTEND_WARPS * QUERIES), work.kv_heads,
-               ceil_div(work.padded, SLICE));
+    int teams = count_teams(work), tiles = ceil_div(job->rows * work.group, teams * QUERIES);
+    size_t shared = work.slices > 1 ? work.slices * sizeof(partial_scores) : 0;
     store_rows(job, work);
     launch(job->cuda, work.int8_keys || work.int8_values ? attend_rows<true> : attend_rows<false>,
-           {tiles, ATTEND_THREADS}, work);
+           {tiles * work.kv_heads, teams * work.slices * WARP, shared}, work);
 }
 
 } // namespace moe_cuda

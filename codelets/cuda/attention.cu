@@ -49,13 +49,13 @@ void launch_all(const moe_job *job)
     auto [in, attended, attend] = alloc_workspace<alloc_all>(job);
     bind(&attend, job);
     attend.sinks = matrix_of(weights[SINKS].matrix);
-    attend.q_norm = norm_of(weights[Q_NORM]);
-    attend.k_norm = norm_of(weights[K_NORM]);
-    attend.v_norm.width = job->stage.options[VALUE_NORM] != 0 ? attend.width : 0;
+    attend.norms[QUERY] = norm_of(weights[Q_NORM]);
+    attend.norms[KEY] = norm_of(weights[K_NORM]);
+    attend.norms[VALUE].width = job->stage.options[VALUE_NORM] != 0 ? attend.width : 0;
     attend.norm_eps = (float)job->stage.options[NORM_EPS];
     attend.gated = job->stage.options[GATED] != 0;
     attended.values = attend.out;
-    attended.is_rounded = can_round(job, attend);
+    attended.is_rounded = can_round(attend);
     attend.rounded = attended.is_rounded ? attended.rounded : nullptr;
 
     span all_rows = {job->limits->rows, &job->batch->count};

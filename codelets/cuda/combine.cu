@@ -19,26 +19,32 @@ struct addition {
     const float *in[MOE_MAX_INPUTS];
 };
 
-/* In the row of this block. */
-__device__ void combine_eight(const addition &work, int column)
+/* In the row of this block. Stores the sums, and returns them too. */
+__device__ eight combine_eight(const addition &work, int column)
 {
     int count = work.width - column;
     size_t at = (size_t)blockIdx.x * work.width + column;
-    eight sum = load_eight(work.in[0] + at, count);
-    for (int input = 1; input < MOE_MAX_INPUTS && work.in[input]; input++) {
-        eight values = load_eight(work.in[input] + at, count);
+    eight in[MOE_MAX_INPUTS]; /* all are asked for before any is used */
+#pragma unroll
+    for (int input = 0; input < MOE_MAX_INPUTS && work.in[input]; input++)
+        in[input] = load_eight(work.in[input] + at, count);
+    eight sum = in[0];
+#pragma unroll
+    for (int input = 1; input < MOE_MAX_INPUTS && work.in[input]; input++)
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            sum.at[i] += work.branch_scale * values.at[i];
-    }
+            sum.at[i] += work.branch_scale * in[input].at[i];
 #pragma unroll
     for (float &value : sum.at)
         value *= work.weight ? *work.weight : 1;
     store_eight(work.out + at, count, sum);
+    bool all_finite = true;
 #pragma unroll
     for (float value : sum.at)
-        if (!is_finite(value))
-            work.fault.report((int)blockIdx.x);
+        all_finite &= is_finite(value);
+    if (!all_finite)
+        work.fault.report((int)blockIdx.x);
+    return sum;
 }
 
 KERNEL(THREADS, 1) combine(ARGUMENT addition work, moe_cuda_stamp *stamp)
@@ -59,12 +65,13 @@ KERNEL(NORM_THREADS, 1)
 combine_and_normalize(ARGUMENT addition_and_norm work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    normalized row(work.norm, (int)blockIdx.x, 0);
+    int rows = *work.sum.rows;
     await_inputs();
-    if ((int)blockIdx.x >= *work.sum.rows)
+    if ((int)blockIdx.x >= rows)
         return;
-    for (int column = thread() * 8; column < work.sum.width; column += NORM_THREADS * 8)
-        combine_eight(work.sum, column);
-    normalized(work.norm, (int)blockIdx.x, 0).store();
+    row.measure([&](int column) { return combine_eight(work.sum, column); });
+    row.store();
 }
 
 addition addition_of(const moe_job *job)

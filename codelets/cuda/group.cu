@@ -62,7 +62,7 @@ KERNEL(THREADS, 1) group(ARGUMENT grouping work, moe_cuda_stamp *stamp)
             work.groups.rows[place] = place - start;
     }
     if (lane() == 0)
-        close_group(work, expert, start, end);
+        close_group(work, rows == work.batch->count, expert, start, end);
 }
 
 void launch_all(const moe_job *job)

@@ -19,13 +19,13 @@ struct grouping {
 
 grouping grouping_of(const moe_job *job);
 
-/* One thread notes where an expert's places lie, and counts them. */
-__device__ inline void close_group(const grouping &work, int expert, int start, int end)
+/* One thread notes where an expert's places lie. A batch is tallied if all its rows are grouped. */
+__device__ inline void close_group(const grouping &work, bool tallies, int expert, int start, int end)
 {
     work.groups.starts[expert + 1] = end;
     if (expert == 0)
         work.groups.starts[0] = 0;
-    if (end > start && *work.rows == work.batch->count) {
+    if (end > start && tallies) {
         atomicAdd(&work.tally[expert], (unsigned long long)(end - start));
         atomicAdd(&work.tally[work.experts + MOE_TALLY_USED], 1ULL);
         if (start == 0)
@@ -33,25 +33,32 @@ __device__ inline void close_group(const grouping &work, int expert, int start, 
     }
 }
 
-/* By one block, unless routing is dense. Each thread counts all the assignments before its own. */
-__device__ inline void group_few(const grouping &work)
+/* By one block, unless routing is dense. Each thread counts all the assignments before its own. The
+ * first threads take the assignments and the last the experts, so that both go at once. */
+__device__ inline void group_few(const grouping &work, const moe_choice *routing, int rows,
+                                 bool tallies)
 {
-    int assignments = *work.rows * work.top_k;
-    auto count_before = [&](int expert, int assignment) {
-        int count = 0;
+    int assignments = rows * work.top_k;
+    for (int own = thread(); own < assignments; own += block_threads()) {
+        moe_choice choice = routing[own];
+        int place = 0;
+#pragma unroll 8
         for (int i = 0; i < assignments; i++)
-            count += work.routing[i].index < expert + (i < assignment);
-        return count;
-    };
-    for (int i = thread(); i < assignments; i += block_threads()) {
-        moe_choice choice = work.routing[i];
-        int place = count_before(choice.index, i);
-        work.groups.choices[i] = {place, choice.weight};
-        work.groups.rows[place] = i / work.top_k;
+            place += routing[i].index < choice.index + (i < own);
+        work.groups.choices[own] = {place, choice.weight};
+        work.groups.rows[place] = floor_div(own, work.top_k);
         work.groups.experts[place] = choice.index;
     }
-    for (int expert = thread(); expert < work.experts; expert += block_threads())
-        close_group(work, expert, count_before(expert, 0), count_before(expert + 1, 0));
+    for (int expert = block_threads() - 1 - thread(); expert < work.experts;
+         expert += block_threads()) {
+        int start = 0, end = 0;
+#pragma unroll 8
+        for (int i = 0; i < assignments; i++) {
+            start += routing[i].index < expert;
+            end += routing[i].index <= expert;
+        }
+        close_group(work, tallies, expert, start, end);
+    }
 }
 
 } // namespace moe_cuda

@@ -1,5 +1,5 @@
 /* latent_attention, as plain attention with one KV head. Here the turned part of a key comes before
- * the latent, and the whole key serves as the value too, so the cache holds it twice. */
+ * the latent, and the whole key serves as the value too. */
 #include "codelets/cuda/attend.cuh"
 
 extern "C" {
@@ -116,7 +116,6 @@ void launch_all(const moe_job *job)
     moe_latent latent = moe_latent_of(&job->stage);
     attending work = alloc_workspace<alloc_all>(job);
     bind(&work, job);
-    work.v = work.k;
 
     launch(job->cuda, gather_row, {job->rows, WARP},
            gathering{work, queries, static_cast<const float *>(job->in[LATENTS_IN]),

@@ -31,14 +31,17 @@ EXTRA_DIST += $(cuda_sources) tools/cuda-targets.sh \
 	codelets/cuda/attend.cuh \
 	codelets/cuda/expert.cuh \
 	codelets/cuda/group.cuh \
+	codelets/cuda/heads.cuh \
 	codelets/cuda/instructions.cuh \
 	codelets/cuda/joins.cuh \
+	codelets/cuda/kv_cache.cuh \
 	codelets/cuda/launch.cuh \
 	codelets/cuda/matmul.cuh \
 	codelets/cuda/matrix.cuh \
 	codelets/cuda/ptx.cuh \
 	codelets/cuda/quantized.cuh \
 	codelets/cuda/rmsnorm.cuh \
+	codelets/cuda/softmax.cuh \
 	codelets/cuda/step.cuh \
 	codelets/cuda/stream.cuh \
 	codelets/cuda/tensor_tile.cuh \

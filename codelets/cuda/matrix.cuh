@@ -123,17 +123,6 @@ __device__ inline eight decode_eight(const matrix &matrix, const uint8_t *row, i
     return values;
 }
 
-/* Every lane gets the product of a row of floats with `inputs(column)`, which gives eight. */
-template <class Inputs>
-__device__ float warp_dot(const matrix &matrix, const uint8_t *row, Inputs inputs)
-{
-    float sum = 0;
-#pragma unroll 2
-    for (int column = lane() * 8; column < matrix.columns; column += WARP * 8)
-        sum = add_products(eight_floats(matrix, row, column), inputs(column), sum);
-    return warp_sum(sum);
-}
-
 __device__ inline float factor_of(const weight &weight, int expert)
 {
     return weight.factors ? weight.factors[expert] : 1;

@@ -17,9 +17,13 @@ struct norm_work {
 KERNEL(NORM_THREADS, 1) rmsnorm(ARGUMENT norm_work work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    normalized row(work.norm, (int)blockIdx.x, (int)blockIdx.y);
+    int rows = *work.rows;
     await_inputs();
-    if ((int)blockIdx.x < *work.rows)
-        normalized(work.norm, (int)blockIdx.x, (int)blockIdx.y).store();
+    if ((int)blockIdx.x >= rows)
+        return;
+    row.measure();
+    row.store();
 }
 
 rounded_step *alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)

@@ -67,15 +67,17 @@ KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
     store_eight(work.out + row * width + column, width - column, sum);
 }
 
-/* A block's matrices are those of one row's experts. */
+/* A block's matrices are those of one row's experts. The gates' kernel comes just before this one, so
+ * the groups can be read early. */
 KERNEL(MOST_STREAM_THREADS, STREAM_BLOCKS)
 down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    await_inputs();
     size_t row = blockIdx.y;
-    if ((int)row >= *work.rows)
+    if ((int)row >= *work.rows) {
+        await_inputs();
         return;
+    }
     const moe_choice *choices = work.groups.choices + row * work.top_k;
     auto source = [&](int rank) {
         int place = choices[rank].index;

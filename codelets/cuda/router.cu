@@ -13,7 +13,7 @@ using namespace moe_cuda;
 namespace
 {
 
-constexpr int WARPS = 4, THREADS = WARPS * WARP;
+static_assert(MOE_MAX_EXPERTS * sizeof(rank_key) <= MOST_SHARED_BYTES);
 static_assert(MOST_GROUPS <= WARP);
 
 struct routing {
@@ -52,15 +52,20 @@ struct scoring {
         return score(expert) / total + (work.bias ? work.bias[expert] : 0);
     }
 
-    /* Of the kept experts from `first` to `end`, the best whose key is at most `most`. */
+    /* 0 for an expert whose group is not kept. */
+    __device__ rank_key key(int expert) const
+    {
+        bool is_kept = work.groups == 1 || kept >> floor_div(expert * work.groups, work.experts) & 1;
+        return is_kept ? key_of(merit(expert), expert) : 0;
+    }
+
+    /* Of the experts from `first` to `end`, the best whose key is at most `most`. */
     __device__ rank_key next_best(int first, int end, rank_key most) const
     {
         rank_key best = 0;
         for (int expert = first + lane(); expert < end; expert += WARP) {
-            rank_key key = key_of(merit(expert), expert);
-            bool is_kept =
-                work.groups == 1 || kept >> floor_div(expert * work.groups, work.experts) & 1;
-            best = is_kept && key <= most ? max(best, key) : best;
+            rank_key own = key(expert);
+            best = own <= most ? max(best, own) : best;
         }
         return warp_best(best);
     }
@@ -86,81 +91,174 @@ __device__ unsigned best_groups(const scoring &row)
     return kept;
 }
 
-__device__ scoring score_row(const routing &work, const float *logits)
+/* Finds what a row's scores need of all its logits. Normalized weights need no softmax's total. */
+__device__ void summarize(scoring *row)
 {
-    scoring row = {work, logits, -FLT_MAX, 1, ~0U};
+    const routing &work = row->work;
+#pragma unroll 4
     for (int expert = lane(); expert < work.experts; expert += WARP)
-        row.largest = fmaxf(row.largest, logits[expert]);
-    row.largest = warp_max<WARP>(row.largest);
-    if (work.softmax) {
+        row->largest = fmaxf(row->largest, row->logits[expert]);
+    row->largest = warp_max<WARP>(row->largest);
+    if (work.softmax && (!work.normalize || work.bias || work.groups > 1)) {
         float sum = 0;
         for (int expert = lane(); expert < work.experts; expert += WARP)
-            sum += row.score(expert);
-        row.total = warp_sum(sum);
+            sum += row->score(expert);
+        row->total = warp_sum(sum);
     }
     if (work.groups > 1)
-        row.kept = best_groups(row);
-    return row;
+        row->kept = best_groups(*row);
 }
 
-/* Even logits that are not finite give distinct experts, so that later kernels stay in bounds. */
-__device__ void choose(const routing &work, const float *logits, int index)
+/* A bar that the keys of at least top_k experts reach, and seldom many more: each lane has a
+ * leader, and this is the top_k-th best of their values. */
+__device__ rank_key find_bar(const scoring &row)
 {
-    moe_choice *choices = work.out + (size_t)index * work.top_k;
-    scoring row = score_row(work, logits);
-    for (int expert = lane(); expert < work.experts; expert += WARP)
-        if (!is_finite(logits[expert]) || !is_finite(row.merit(expert)))
-            work.fault.report(index);
-    float chosen = 0;
-    rank_key key = 0; /* less one, it is the largest there is */
-    for (int rank = 0; rank < work.top_k; rank++) {
-        key = row.next_best(0, work.experts, key - 1);
-        float weight = row.score(index_of(key));
-        chosen += weight;
-        if (rank % WARP == lane())
-            choices[rank] = {index_of(key), weight};
+    unsigned leader = 0;
+#pragma unroll 4
+    for (int expert = lane(); expert < row.work.experts; expert += WARP)
+        leader = max(leader, (unsigned)(row.key(expert) >> 32));
+    int better = 0;
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance++)
+        better += __shfl_xor_sync(ALL_LANES, leader, distance) > leader;
+    unsigned bar = reduce_min(better < row.work.top_k ? leader : ~0U);
+    return row.work.top_k <= WARP ? (rank_key)bar << 32 : 0;
+}
+
+/* Lists the keys of the kept experts that reach the bar, and returns how many. */
+__device__ int list_candidates(const scoring &row, int index, rank_key *candidates)
+{
+    const routing &work = row.work;
+    rank_key bar = max(find_bar(row), rank_key{1});
+    int count = 0;
+    bool all_finite = true;
+#pragma unroll 4
+    for (int first = 0; first < work.experts; first += WARP) {
+        int expert = min(first + lane(), work.experts - 1);
+        rank_key key = first + lane() < work.experts ? row.key(expert) : 0;
+        unsigned votes = __ballot_sync(ALL_LANES, key >= bar);
+        if (key >= bar)
+            candidates[count + __popc(votes & ((1U << lane()) - 1))] = key;
+        count += __popc(votes);
+        all_finite &= is_finite(row.logits[expert]) && is_finite(row.merit(expert));
     }
-    float sum = work.normalize ? fmaxf(chosen, FLT_MIN) : row.total;
+    if (!all_finite)
+        work.fault.report(index);
+    return count;
+}
+
+/* Warp w chooses for row `first` + w, if w is under `rows`. All of the block must call. The arrays
+ * have a row for each such warp, and `candidates` is only room to work in.
+ *
+ * Even logits that are not finite give distinct experts, so that later kernels stay in bounds. */
+__device__ void choose(const routing &work, int first, int rows, const float *logits,
+                       rank_key *candidates, moe_choice *choices)
+{
+    scoring row = {work, logits + (size_t)warp() * work.experts, -FLT_MAX, 1, ~0U};
+    candidates += (size_t)warp() * work.experts;
+    choices += (size_t)warp() * work.top_k;
+    int count = 0;
+    if (warp() < rows) {
+        summarize(&row);
+        count = list_candidates(row, first + warp(), candidates);
+    }
+    __syncthreads();
+    for (int own = lane(); own < count; own += WARP) {
+        rank_key key = candidates[own];
+        int rank = 0;
+#pragma unroll 4
+        for (int i = 0; i < count; i++)
+            rank += candidates[i] > key;
+        if (rank < work.top_k)
+            choices[rank] = {index_of(key), row.score(index_of(key))};
+    }
+    __syncthreads();
+    if (warp() >= rows)
+        return;
+    float chosen = 0;
+    for (int rank = lane(); rank < work.top_k; rank += WARP)
+        chosen += choices[rank].weight;
+    float sum = work.normalize ? fmaxf(warp_sum(chosen), FLT_MIN) : row.total;
     for (int rank = lane(); rank < work.top_k; rank += WARP)
         choices[rank].weight = choices[rank].weight / sum * work.scale;
 }
 
-KERNEL(THREADS, 1) choose_rows(ARGUMENT routing work, moe_cuda_stamp *stamp)
+KERNEL(WARP, 1) choose_rows(ARGUMENT routing work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     await_inputs();
-    size_t row = blockIdx.x * WARPS + warp();
+    size_t row = blockIdx.x;
     if ((int)row < *work.rows)
-        choose(work, work.logits + row * work.experts, (int)row);
+        choose(work, (int)row, 1, work.logits + row * work.experts,
+               static_cast<rank_key *>(ptx::shared_memory()), work.out + row * work.top_k);
 }
 
 struct few_rows {
     routing router;
     normalization norm; /* with no `in` if the router's input is there already */
     grouping group;     /* with no `routing` if that is left to its own kernel */
-    int prefetch_bytes;
 };
 
-/* A warp takes one expert of one row. Every block normalizes the row, and the first stores it. */
-__device__ void score(const few_rows &all, int row)
+/* Shared memory holds the norm's sums and a row of input; then the last block's arrays. */
+size_t shared_bytes(const routing &work, int rows)
 {
-    const routing &work = all.router;
-    const matrix &scorer = work.scorer.values;
-    int expert = min((int)blockIdx.x * NORM_WARPS + warp(), work.experts - 1);
-    const uint8_t *weights = row_of(scorer, 0, expert);
-    prefetch(weights, (unsigned)scorer.band_bytes, all.prefetch_bytes, lane(), WARP);
-    float sum;
+    size_t scoring = NORM_SHARED_BYTES + sizeof(eight) * ceil_div(work.scorer.values.columns, 8);
+    size_t choosing = rows * (work.experts * (sizeof(rank_key) + sizeof(float)) +
+                              work.top_k * sizeof(moe_choice));
+    return scoring > choosing ? scoring : choosing;
+}
+
+/* Leaves a row of the router's input in shared memory. Every block normalizes it, and the last of
+ * the row's, which has no experts, stores it. */
+__device__ void stage_input(const few_rows &all, int row, float *staged)
+{
+    int width = all.router.scorer.values.columns;
+    auto stage = [&](int column, eight values) {
+        if (column < width)
+            store_aligned_eight(staged + column, values);
+    };
     if (all.norm.in) {
         normalized in(all.norm, row, 0);
-        if (blockIdx.x == 0)
+        await_inputs();
+        in.measure();
+        if (blockIdx.x == gridDim.x - 1)
             in.store();
-        sum = warp_dot(scorer, weights, [&](int at) { return in.at(at); });
+        else
+            in.each_eight(stage);
     } else {
-        const float *in = work.in.values + (size_t)row * scorer.columns;
-        sum = warp_dot(scorer, weights,
-                       [&](int at) { return load_eight(in + at, scorer.columns - at); });
+        await_inputs();
+        const float *in = all.router.in.values + (size_t)row * width;
+        for (int column = thread() * 8; column < width; column += NORM_THREADS * 8)
+            stage(column, load_eight(in + column, width - column));
     }
-    if (lane() == 0 && (int)blockIdx.x * NORM_WARPS + warp() == expert)
+    __syncthreads();
+}
+
+/* A warp takes one expert of one row, and holds its first weights before the input is there. */
+__device__ void score(const few_rows &all, int row)
+{
+    constexpr int HELD = 8, STRIDE = WARP * 8;
+    const routing &work = all.router;
+    const matrix &scorer = work.scorer.values;
+    int expert = (int)blockIdx.x * NORM_WARPS + warp();
+    int end = expert < work.experts ? scorer.columns : 0, column = lane() * 8;
+    const uint8_t *weights = row_of(scorer, 0, min(expert, work.experts - 1));
+    eight held[HELD];
+#pragma unroll
+    for (int i = 0; i < HELD; i++)
+        if (column + i * STRIDE < end)
+            held[i] = eight_floats(scorer, weights, column + i * STRIDE);
+    float sum = 0, *staged = static_cast<float *>(ptx::shared_memory()) + NORM_WARPS;
+    stage_input(all, row, staged);
+#pragma unroll
+    for (int i = 0; i < HELD; i++, column += STRIDE)
+        if (column < end)
+            sum = add_products(held[i], load_aligned_eight(staged + column), sum);
+#pragma unroll 4
+    for (; column < end; column += STRIDE)
+        sum = add_products(eight_floats(scorer, weights, column), load_aligned_eight(staged + column), sum);
+    sum = warp_sum(sum);
+    if (lane() == 0 && expert < work.experts)
         work.logits[(size_t)row * work.experts + expert] =
             output_value(work.scorer, 0, expert, sum);
 }
@@ -169,22 +267,27 @@ __device__ void score(const few_rows &all, int row)
 KERNEL(NORM_THREADS, 1) score_and_choose(ARGUMENT few_rows all, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    await_inputs();
     const routing &work = all.router;
     int rows = *work.rows;
+    bool tallies = rows == work.fault.batch->count;
     if ((int)blockIdx.y < rows)
         score(all, (int)blockIdx.y);
+    await_inputs();
     if (!is_last_block(work.counter, gridDim.x * gridDim.y))
         return;
-    auto *logits = static_cast<float *>(ptx::shared_memory());
-    for (int i = thread(); i < rows * work.experts; i += NORM_THREADS)
+    int values = rows * work.experts, assignments = rows * work.top_k;
+    auto *candidates = static_cast<rank_key *>(ptx::shared_memory());
+    auto *choices = reinterpret_cast<moe_choice *>(candidates + values);
+    auto *logits = reinterpret_cast<float *>(choices + assignments);
+    for (int i = thread(); i < values; i += NORM_THREADS)
         logits[i] = __ldcg(work.logits + i);
     __syncthreads();
-    if (warp() < rows)
-        choose(work, logits + (size_t)warp() * work.experts, warp());
+    choose(work, 0, rows, logits, candidates, choices);
     __syncthreads();
+    for (int i = thread(); i < assignments; i += NORM_THREADS)
+        work.out[i] = choices[i];
     if (all.group.routing)
-        group_few(all.group);
+        group_few(all.group, choices, rows, tallies);
 }
 
 routing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
@@ -218,19 +321,19 @@ routing routing_of(const moe_job *job)
 /* `norm` and `group` may be NULL. */
 bool launch_few_rows(const moe_job *norm, const moe_job *job, const moe_job *group)
 {
-    few_rows all = {.router = routing_of(job), .prefetch_bytes = tuned(job, MOE_PREFETCH_BYTES)};
+    few_rows all = {routing_of(job)};
     if (norm)
         all.norm = normalization_of(norm);
     if (group)
         all.group = grouping_of(group);
     const routing &work = all.router;
-    size_t shared = NORM_SHARED_BYTES + sizeof(float) * job->rows * work.experts;
+    size_t shared = shared_bytes(work, job->rows);
     if (!work.scorer.values.data || is_quantized(work.scorer.values) ||
         !streams(job, rows_of(job), work.scorer) || job->rows > NORM_WARPS ||
         shared > MOST_SHARED_BYTES || all.norm.groups > 1 || all.group.dense)
         return false;
     launch((norm ? norm : job)->cuda, score_and_choose,
-           {dim3(ceil_div(work.experts, NORM_WARPS), job->rows), NORM_THREADS, shared}, all);
+           {dim3(ceil_div(work.experts, NORM_WARPS) + (norm != nullptr), job->rows), NORM_THREADS, shared}, all);
     return true;
 }
 
@@ -243,7 +346,7 @@ void launch_all(const moe_job *job)
         work.logits = work.in.values;
     prepare(job, work.in, rows_of(job));
     multiply(job, work.in, rows_of(job), {{work.scorer, work.logits}});
-    launch(job->cuda, choose_rows, {ceil_div(job->rows, WARPS), THREADS}, work);
+    launch(job->cuda, choose_rows, {job->rows, WARP, work.experts * sizeof(rank_key)}, work);
 }
 
 } // namespace

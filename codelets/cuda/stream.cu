@@ -15,6 +15,7 @@ constexpr int MANY_OUTPUTS = 1 << 15;
 struct stream_work {
     multiplication all;
     streaming shape; /* the largest */
+    bool is_lone;    /* the places are all of one row's, so each has an expert of its own */
 };
 
 struct row_range {
@@ -23,11 +24,17 @@ struct row_range {
 
 /* With fewer places than experts, the grid has a block for each place, and an expert's first does
  * its work. */
-__device__ row_range rows_of_block(const span &rows, int at_once)
+__device__ row_range rows_of_block(const stream_work &work)
 {
-    int index = (int)blockIdx.y;
+    const span &rows = work.all.rows;
+    int index = (int)blockIdx.y, at_once = work.shape.rows;
     if (!rows.starts)
         return {0, index * at_once, min((index + 1) * at_once, *rows.end)};
+    await_inputs();
+    if (work.is_lone) {
+        int expert = rows.owners[index];
+        return {expert, index, index >= *rows.end || leaves_out(rows, expert) ? index : index + 1};
+    }
     if (rows.most < rows.experts) {
         int place = *rows.starts + index;
         if (place >= *rows.end || (index > 0 && rows.owners[place - 1] == rows.owners[place]))
@@ -76,9 +83,8 @@ KERNEL(MOST_STREAM_THREADS, STREAM_BLOCKS)
 stream(ARGUMENT stream_work work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
-    await_inputs();
     const product &product = product_of_block(work.all);
-    row_range rows = rows_of_block(work.all.rows, work.shape.rows);
+    row_range rows = rows_of_block(work);
     streaming shape = work.shape;
     shape.matrices = count_matrices(product);
     shape.first_output = ((int)blockIdx.x - product.first_block) * shape.outputs();
@@ -92,6 +98,7 @@ stream(ARGUMENT stream_work work, moe_cuda_stamp *stamp)
         finish_rows(shape, product, rows.expert, first);
         __syncthreads();
     }
+    await_inputs();
 }
 
 } // namespace
@@ -117,9 +124,10 @@ void stream_products(const moe_job *job, multiplication work)
     shape.rows = moe_min(moe_min(fitting, MOST_ROWS), moe_min(rows.most, job->limits->rows));
     dim3 blocks(assign_blocks(&work, shape.outputs(), 1),
                 rows.starts ? moe_min(rows.most, rows.experts) : ceil_div(rows.most, shape.rows));
+    bool is_lone = job->limits->rows == 1 && rows.experts > 1;
     launch(job->cuda, stream,
            {blocks, stream_threads(job, shape, only_floats), shape.shared_bytes()},
-           stream_work{work, shape});
+           stream_work{work, shape, is_lone});
 }
 
 } // namespace moe_cuda

@@ -10,7 +10,10 @@
 namespace moe_cuda
 {
 
-constexpr int MOST_STREAM_THREADS = 8 * WARP, STREAM_BLOCKS = 2, FLOAT_OUTPUTS = 4;
+#ifndef X_STREAM_THREADS
+#define X_STREAM_THREADS 384
+#endif
+constexpr int MOST_STREAM_THREADS = X_STREAM_THREADS, STREAM_BLOCKS = 2, FLOAT_OUTPUTS = 4;
 
 /* A block's work, for one pass. */
 struct streaming {
@@ -50,7 +53,8 @@ inline streaming streaming_of(int matrices, int width, int outputs)
 inline int stream_threads(const moe_job *job, const streaming &shape, bool only_floats)
 {
     int turns = only_floats ? shape.matrices * shape.outputs() / FLOAT_OUTPUTS : shape.turns();
-    return WARP * moe_min(tuned(job, MOE_STREAM_WARPS), turns);
+    int rounds = ceil_div(turns, moe_min(tuned(job, MOE_STREAM_WARPS), MOST_STREAM_THREADS / WARP));
+    return WARP * ceil_div(turns, rounds);
 }
 
 /* One of a block's matrices, and the first of the rows that it multiplies. */
@@ -99,6 +103,7 @@ UNPACKING void stream_quantized(const streaming &shape, const operand &in, Sourc
             using Format = decltype(format);
             weight_step weights = unpack_step<Format>(
                 {row_of(matrix, own.expert, shape.first_output + output), matrix.rest_at}, step);
+            await_inputs();
 #pragma unroll 1
             for (int row = 0; row < shape.rows; row++)
                 shape.step_sum(row, index, step, output) = step_product<Format>(
@@ -107,7 +112,7 @@ UNPACKING void stream_quantized(const streaming &shape, const operand &in, Sourc
     }
 }
 
-/* Each sum has the order of warp_dot's. Lane i gets that of output i * FLOAT_OUTPUTS / WARP. */
+/* Each sum has the order that step.cuh gives for floats. Lane i gets that of output i * FLOAT_OUTPUTS / WARP. */
 UNPACKING float float_products(const matrix &matrix, int expert, int first, const float *in)
 {
     const uint8_t *rows[FLOAT_OUTPUTS];
@@ -163,7 +168,8 @@ __device__ inline void prefetch_outputs(const streaming &shape, const streamed &
              unit, own, threads);
 }
 
-/* Fills in the steps' sums. `source(index)` gives each matrix. All of the block must call. */
+/* Fills in the steps' sums. `source(index)` gives each matrix. All of the block must call. It awaits
+ * the inputs itself, once the first weights are unpacked. */
 template <class Source>
 UNPACKING void stream_steps(const streaming &shape, const operand &in, int prefetch_bytes,
                             bool has_floats, Source source)
@@ -177,6 +183,7 @@ UNPACKING void stream_steps(const streaming &shape, const operand &in, int prefe
                              WARP << sharer_bits);
     if (in.rounded)
         stream_quantized(shape, in, source);
+    await_inputs();
     if (has_floats)
         stream_floats(shape, in, source);
     __syncthreads();

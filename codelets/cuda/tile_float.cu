@@ -1,5 +1,5 @@
 /* Products of many rows with floats, without the tensor cores. A warp takes 4 outputs of 8 rows,
- * and its lanes share the depth. Each sum has the order of warp_dot's. */
+ * and its lanes share the depth. Each sum has the order that step.cuh gives for floats. */
 #include "codelets/cuda/tile.cuh"
 
 namespace moe_cuda

@@ -168,14 +168,18 @@ __device__ inline bool is_whole(const float *values, int count)
     return count >= 8 && reinterpret_cast<uintptr_t>(values) % sizeof(float4) == 0;
 }
 
+__device__ inline eight load_aligned_eight(const float *values)
+{
+    float4 a = reinterpret_cast<const float4 *>(values)[0];
+    float4 b = reinterpret_cast<const float4 *>(values)[1];
+    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+}
+
 /* Zeros from `count` on. */
 __device__ inline eight load_eight(const float *values, int count)
 {
-    if (is_whole(values, count)) {
-        float4 a = reinterpret_cast<const float4 *>(values)[0];
-        float4 b = reinterpret_cast<const float4 *>(values)[1];
-        return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
-    }
+    if (is_whole(values, count))
+        return load_aligned_eight(values);
     eight loaded;
 #pragma unroll
     for (int i = 0; i < 8; i++)
@@ -183,12 +187,17 @@ __device__ inline eight load_eight(const float *values, int count)
     return loaded;
 }
 
+__device__ inline void store_aligned_eight(float *values, eight from)
+{
+    const float *at = from.at;
+    reinterpret_cast<float4 *>(values)[0] = {at[0], at[1], at[2], at[3]};
+    reinterpret_cast<float4 *>(values)[1] = {at[4], at[5], at[6], at[7]};
+}
+
 __device__ inline void store_eight(float *values, int count, eight from)
 {
     if (is_whole(values, count)) {
-        const float *at = from.at;
-        reinterpret_cast<float4 *>(values)[0] = {at[0], at[1], at[2], at[3]};
-        reinterpret_cast<float4 *>(values)[1] = {at[4], at[5], at[6], at[7]};
+        store_aligned_eight(values, from);
         return;
     }
 #pragma unroll
