@@ -131,6 +131,11 @@ __device__ uint8_t *block_at(const attending &work, const context &seen, int own
     return block_at(work, seen.row.segment, seen.kv_head, seen.oldest + min(own, seen.blocks - 1));
 }
 
+__device__ uint8_t *first_block_of_team(const attending &work, const context &seen, int partition)
+{
+    return block_at(work, seen, partition * work.teams + warp() / work.slices);
+}
+
 /* By a team. */
 __device__ void prefetch_block(const attending &work, const uint8_t *block)
 {
@@ -216,7 +221,7 @@ __device__ void prefetch_norms(const attending &work)
                  block_threads());
 }
 
-/* A block takes one partition. For a lone row, the block that reads the new entry stores it. */
+/* A block takes some partitions. For a lone row it takes one, and the block that reads the new entry stores it. */
 template <bool INT8>
 KERNEL(MOST_ATTEND_THREADS, 1)
 attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
@@ -228,7 +233,7 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
         await_inputs();
         return;
     }
-    const uint8_t *block = block_at(work, seen, partition * work.teams + warp() / work.slices);
+    const uint8_t *block = first_block_of_team(work, seen, partition);
     bool stores = work.is_lone && partition == (seen.blocks - 1) / work.teams % work.partitions;
     row_heads heads = {.index = seen.index,
                        .row = seen.row,
@@ -247,8 +252,13 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
 #pragma unroll
     for (int i = 0; i < 2; i++)
         load_query(sums, i, heads.out + min(8 * i + lane() / 4, seen.heads.count - 1) * work.padded);
-    write_parts<INT8>(work, seen, sums, partition, block);
-    merge_teams(work, seen, partition);
+    for (;;) {
+        write_parts<INT8>(work, seen, sums, partition, block);
+        merge_teams(work, seen, partition);
+        if ((partition += (int)gridDim.x) >= seen.partitions)
+            break;
+        block = first_block_of_team(work, seen, partition);
+    }
     if (work.is_lone && seen.partitions > 1 &&
         is_last_block(&work.counters[seen.kv_head], seen.partitions))
         merge_partitions(work, seen);
@@ -285,9 +295,12 @@ void attend_decode(const moe_job *job, attending work)
         store_rows(job, work);
     for (; work.first_row < rows; work.first_row += work.slab_rows) {
         int count = moe_min(work.slab_rows, rows - work.first_row);
+        /* Most batches fill only some of their plan's rows, and most contexts few partitions. */
+        int enough = ceil_div(2 * job->cuda->card->multiprocessors, ranges * count);
+        dim3 blocks(work.is_lone ? work.partitions : moe_min(work.partitions, enough), ranges, count);
         launch(job->cuda,
                work.int8_keys || work.int8_values ? attend_steps<true> : attend_steps<false>,
-               {dim3(work.partitions, ranges, count), work.teams * work.slices * WARP,
+               {blocks, work.teams * work.slices * WARP,
                 shared_bytes(work)},
                work);
         if (!work.is_lone)
