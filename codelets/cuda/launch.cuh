@@ -37,12 +37,10 @@ void launch(moe_cuda_context *context, void (*kernel)(T, moe_cuda_stamp *), geom
     bool starts_early = card && card->capability >= 90 && card->tuning[MOE_EARLY_START];
     cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
     early.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t config = {.gridDim = size.blocks,
-                                 .blockDim = dim3(size.threads),
-                                 .dynamicSmemBytes = size.shared_bytes,
-                                 .stream = (cudaStream_t)context->stream,
-                                 .attrs = &early,
-                                 .numAttrs = starts_early};
+    cudaLaunchConfig_t config = {size.blocks, dim3(size.threads), size.shared_bytes,
+                                 (cudaStream_t)context->stream};
+    config.attrs = &early;
+    config.numAttrs = starts_early;
     if (context->status == cudaSuccess)
         context->status = cudaLaunchKernelEx(&config, kernel, work, stamp);
 }
