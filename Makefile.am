@@ -508,6 +508,7 @@ nobase_dist_pkgdata_DATA = \
 	shapes/glm-4.7-flash.yaml \
 	shapes/gpt-oss-20b.yaml \
 	shapes/qwen1.5-moe-a2.7b.yaml \
+	shapes/qwen3-30b-a3b-skewed.yaml \
 	shapes/qwen3-30b-a3b.yaml \
 	shapes/qwen3.5-35b-a3b.yaml \
 	text/pretokenizers.yaml \

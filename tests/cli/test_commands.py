@@ -87,7 +87,13 @@ def test_synth_follows_its_seed(small_shape, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "billions"), [(SHAPE.stem, 14.3), ("gpt-oss-20b", 20.9), ("qwen3-30b-a3b", 30.5)]
+    ("name", "billions"),
+    [
+        (SHAPE.stem, 14.3),
+        ("gpt-oss-20b", 20.9),
+        ("qwen3-30b-a3b", 30.5),
+        ("qwen3-30b-a3b-skewed", 30.5),
+    ],
 )
 def test_an_installed_shape_has_the_real_models_size(name, billions):
     def count(tensors):
