@@ -59,16 +59,19 @@ def run_ours(options: argparse.Namespace) -> Rates:
     return {name: result["tokens_per_second"] for name, result in bench(options).items()}
 
 
+def peer_results(text: str) -> list[tuple[str, dict[str, Any]]]:
+    """Each test's name and record, from llama-bench's JSON."""
+    return [
+        (f"pp{test['n_prompt']}" if test["n_prompt"] else f"tg{test['n_gen']}", test)
+        for test in json.loads(text[text.index("[") :])
+    ]
+
+
 def run_peer(options: argparse.Namespace, program: Path, settings: str) -> Rates:
     """ik_llama.cpp warms up on one token, so its first repetition is the warm-up here."""
     warm_up = ["-r", 2] if program == options.ik else []
     text = output_of(program, *common_options(options), *warm_up, *settings.split(), "-o", "json")
-    return {
-        f"pp{test['n_prompt']}" if test["n_prompt"] else f"tg{test['n_gen']}": test["samples_ts"][
-            -1
-        ]
-        for test in json.loads(text[text.index("[") :])
-    }
+    return {name: test["samples_ts"][-1] for name, test in peer_results(text)}
 
 
 def run_sweep(options: argparse.Namespace, program: Path, settings: str) -> Rates:
@@ -103,10 +106,10 @@ def list_contenders(options: argparse.Namespace) -> dict[str, Callable[[], Rates
     return dict(contenders)
 
 
-def measure(options: argparse.Namespace) -> Rounds:
+def measure(contenders: dict[str, Callable[[], Rates]], count: int) -> Rounds:
     rounds: Rounds = defaultdict(lambda: defaultdict(list))
-    for number in range(options.rounds):
-        for name, run in list_contenders(options).items():
+    for number in range(count):
+        for name, run in contenders.items():
             rates = run()
             print(f"round {number + 1}, {name}: {rates}", file=sys.stderr, flush=True)
             for test, rate in rates.items():
@@ -181,7 +184,7 @@ def main() -> None:
         parser.error("a depth needs one prompt length, which divides it")
     if options.rounds < 1:
         parser.error("there must be a round")
-    print_table(options, measure(options))
+    print_table(options, measure(list_contenders(options), options.rounds))
 
 
 if __name__ == "__main__":

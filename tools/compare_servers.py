@@ -22,18 +22,20 @@ import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from compare import ratio_text, ratios
 
 ORDINARY_TOKENS = range(1000, 30000)
 SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "seed": 1}
+SECONDS_TO_STOP = 15
 
 
 @dataclass
 class Reply:
     times: list[float]  # of its pieces of text, in seconds after the request
     tokens: int
+    text: str = ""
 
     def decode_rate(self) -> float:
         return (self.tokens - 1) / (self.times[-1] - self.times[0])
@@ -46,12 +48,11 @@ def is_ready(url: str) -> bool:
 
 
 @contextlib.contextmanager
-def serving(command: list[str]) -> Iterator[str]:
-    """Gives the server's URL once it answers."""
+def serving(command: list[str], log: IO[bytes] | int = subprocess.DEVNULL) -> Iterator[str]:
+    """Gives the server's URL once it answers. The server's output goes to `log`."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen([*command, "--port", str(port)], stdout=quiet, stderr=quiet) as server:
+    with subprocess.Popen([*command, "--port", str(port)], stdout=log, stderr=log) as server:
         try:
             while not is_ready(url := f"http://127.0.0.1:{port}"):
                 if server.poll() is not None:
@@ -59,6 +60,9 @@ def serving(command: list[str]) -> Iterator[str]:
                 time.sleep(0.1)
             yield url
         finally:
+            server.terminate()  # so that it prints its last figures
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.wait(SECONDS_TO_STOP)
             server.kill()
 
 
@@ -71,8 +75,9 @@ def complete(url: str, **fields: Any) -> Reply:
     with urllib.request.urlopen(request) as response:
         for line in response:
             chunk = json.loads(line.removeprefix(b"data: ")) if line.startswith(b"data: {") else {}
-            if any(choice["text"] for choice in chunk.get("choices", [])):
+            if text := "".join(choice["text"] for choice in chunk.get("choices", [])):
                 reply.times.append(time.monotonic() - start)
+                reply.text += text
             reply.tokens = (chunk.get("usage") or {}).get("completion_tokens", reply.tokens)
     return reply
 
