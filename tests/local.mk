@@ -79,9 +79,10 @@ check_PROGRAMS = tests/engine/mixer
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
 if CUDA
 gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_families tests/engine/test_gpu_model \
-	tests/engine/test_offload
+	tests/engine/test_gpu_size tests/engine/test_offload
 c_tests += $(gpu_tests) tests/codelets/test_gpu_ops_emulated tests/engine/test_gpu_model_emulated \
-	tests/engine/test_gpu_families_emulated tests/engine/test_offload_emulated tests/emu/test_counts
+	tests/engine/test_gpu_families_emulated tests/engine/test_gpu_size_emulated \
+	tests/engine/test_offload_emulated tests/emu/test_counts
 check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_int8.ptx \
 	codelets/cuda/tile_half.ptx
 check_PROGRAMS += tests/emu/planted tests/engine/mixer_emulated
@@ -97,9 +98,14 @@ tests_engine_test_gpu_families_emulated_LDFLAGS = $(emu_ldflags)
 tests_engine_test_gpu_model_emulated_SOURCES = tests/engine/test_gpu_model.c
 tests_engine_test_gpu_model_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_engine_test_gpu_model_emulated_LDFLAGS = $(emu_ldflags)
+tests_engine_test_gpu_size_emulated_SOURCES = tests/engine/test_gpu_size.c
+tests_engine_test_gpu_size_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_engine_test_gpu_size_emulated_LDFLAGS = $(emu_ldflags)
+count_allocations = -Wl,--wrap=cudaMalloc
+tests_engine_test_offload_LDFLAGS = $(AM_LDFLAGS) $(count_allocations)
 tests_engine_test_offload_emulated_SOURCES = tests/engine/test_offload.c
 tests_engine_test_offload_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
-tests_engine_test_offload_emulated_LDFLAGS = $(emu_ldflags)
+tests_engine_test_offload_emulated_LDFLAGS = $(emu_ldflags) $(count_allocations)
 tests_engine_mixer_emulated_SOURCES = tests/engine/mixer.c
 tests_engine_mixer_emulated_LDADD = $(emu_ldadd)
 tests_engine_mixer_emulated_LDFLAGS = $(emu_ldflags)
@@ -137,6 +143,7 @@ EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtu
 	tests/released/record.py \
 	tests/requirements.txt \
 	tests/server/conftest.py \
+	tests/support/budget.h \
 	tests/support/commas.c \
 	tests/support/gguf_file.py \
 	tests/support/gpu_trial.h \

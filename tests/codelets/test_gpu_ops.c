@@ -521,7 +521,7 @@ TEST(pick_takes_each_rows_best_token)
     assert_int_equal(pick(logits, 2, WIDTH), -1);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         GPU_TEST(embedding_and_rmsnorm),
@@ -545,6 +545,6 @@ int main(void)
         GPU_TEST(a_shortlist_holds_the_best_logits_or_none),
         GPU_TEST(pick_takes_each_rows_best_token),
     };
-    return trial_has_gpu() ? cmocka_run_group_tests(tests, NULL, NULL)
+    return trial_has_gpu() ? run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL)
                            : skip_all("there is no GPU");
 }

@@ -104,7 +104,7 @@ static void check_family(void **path)
     }
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     struct moe_system_info system;
     struct CMUnitTest tests[64];
@@ -120,7 +120,7 @@ int main(void)
         tests[i] =
             (struct CMUnitTest){strrchr(models.gl_pathv[i], '/') + 1, check_family,
                                 .teardown_func = close_all, .initial_state = models.gl_pathv[i]};
-    int status = _cmocka_run_group_tests("tests", tests, models.gl_pathc, NULL, NULL);
+    int status = run_named_tests(tests, models.gl_pathc, argc > 1 ? argv[1] : NULL);
     globfree(&models);
     return status;
 }

@@ -213,7 +213,7 @@ TEST(tokens_are_counted_by_expert)
 
 #define MODEL_TEST(name) cmocka_unit_test_teardown(name, close_all)
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         MODEL_TEST(q8_0_agrees_with_the_cpu),
@@ -227,5 +227,7 @@ int main(void)
     struct moe_system_info system;
     if (!moe_system_info(&system, &failure))
         return 1;
-    return system.gpu_free_bytes ? cmocka_run_group_tests(tests, NULL, NULL) : skip_all(system.gpu);
+    return system.gpu_free_bytes
+               ? run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL)
+               : skip_all(system.gpu);
 }

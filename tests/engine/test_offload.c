@@ -1,10 +1,13 @@
 /* Sessions whose GPU holds only some of the experts. Linked with CUDA and with the emulated device.
  */
+#include <cuda_runtime_api.h>
 #include <malloc.h>
+#include <starpu.h>
 
-#include "tests/support/testing.h"
+#include "tests/support/budget.h"
 
-enum { VOCABULARY = 301, PROMPT = 40, STEPS = 2000, WINDOW = 200, TURN = 20 };
+enum { VOCABULARY = 301, PROMPT = 40, STEPS = 2000, TURN = 20 };
+enum { WINDOW = 10, STALLED_WINDOW = 500 }; /* in turns */
 
 typedef float all_logits[PROMPT][VOCABULARY];
 
@@ -45,16 +48,12 @@ static struct moe_session_options usual(enum moe_device device)
 
 static void open_session(struct moe_session_options options, int slots)
 {
-    struct moe_session_info info = {0};
-    for (options.gpu_memory = 64 << 10; slots && info.gpus[0].slots != slots;) {
-        options.gpu_memory += 2 << 10;
-        assert_true(options.gpu_memory < 8 << 20);
-        assert_ok(moe_session_preview(model, &options, &info, &failure), failure);
-        info.gpus[0].slots *= info.gpus[0].layers == 2;
-    }
+    if (slots)
+        options.gpu_memory = budget_for_slots(model, options, slots);
     moe_session_close(session);
     session = moe_session_open(model, &options, &failure);
     assert_ok(session, failure);
+    assert_int_equal(moe_session_info(session)->gpus[0].slots, slots);
 }
 
 static bool keep_row(const float *logits, size_t index, void *user, struct moe_error *error)
@@ -130,42 +129,78 @@ TEST(a_request_that_fails_among_uploads_leaves_the_cache_true)
     }
 }
 
-static size_t free_on_gpu(void)
+/* The card's free memory also follows the driver and other processes. So the linker's --wrap sends
+ * the program's own calls through here. */
+static _Atomic int gpu_allocations;
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+__typeof__(cudaMalloc) __real_cudaMalloc, __wrap_cudaMalloc;
+
+cudaError_t __wrap_cudaMalloc(void **memory, size_t bytes)
 {
-    struct moe_system_info system;
-    assert_ok(moe_system_info(&system, &failure), failure);
-    return system.gpu_free_bytes;
+    gpu_allocations++;
+    return __real_cudaMalloc(memory, bytes);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+static size_t starpu_gpu_bytes(void)
+{
+    size_t bytes = 0;
+    for (unsigned node = 0; node < starpu_memory_nodes_get_count(); node++)
+        if (starpu_node_get_kind(node) == STARPU_CUDA_RAM)
+            bytes += starpu_memory_get_used(node);
+    return bytes;
 }
 
 /* A new token for each turn moves the heat to other experts. */
+static void decode_turn(int turn)
+{
+    moe_rewind(session, 0);
+    for (int step = 0; step < TURN; step++) {
+        int32_t best;
+        struct moe_request request = {&ids[turn % PROMPT], 1, 1, .best = &best};
+        assert_ok(moe_evaluate(session, &request, &failure), failure);
+    }
+}
+
+/* Decodes a window of turns, and then waits for warming to upload an expert for every second one.
+ * Warming pauses between requests, so waiting means decoding more. */
+static void decode_window(int *turn)
+{
+    size_t wanted_bytes = WINDOW / 2 * moe_session_info(session)->gpus[0].slot_bytes;
+    struct moe_cache_counts sum = {0};
+    for (int i = 0; i < WINDOW || sum.uploaded_bytes < wanted_bytes || sum.hits == 0; i++) {
+        if (i == STALLED_WINDOW)
+            fail_msg("warming has stalled at %zu bytes", (size_t)sum.uploaded_bytes);
+        decode_turn((*turn)++);
+        struct moe_cache_counts counts = moe_take_cache_counts(session, MOE_DECODE);
+        sum.hits += counts.hits;
+        sum.misses += counts.misses;
+        sum.uploaded_bytes += counts.uploaded_bytes;
+    }
+    assert_true(sum.misses > 0);
+}
+
 TEST(decode_under_constant_eviction_neither_leaks_nor_stalls)
 {
     all_logits *reference = evaluate_on_cpu();
     open_session(usual(MOE_DEVICE_CUDA), 2);
-    size_t heap = 0, gpu = 0;
-    for (int step = 0; step < STEPS; step++) {
-        int32_t token = ids[step / TURN % PROMPT], best;
-        if (step % TURN == 0)
-            moe_rewind(session, 0);
-        struct moe_request request = {&token, 1, 1, .best = &best};
-        assert_ok(moe_evaluate(session, &request, &failure), failure);
-        if ((step + 1) % WINDOW)
-            continue;
-        struct moe_cache_counts counts = moe_take_cache_counts(session, MOE_DECODE);
-        assert_true(counts.hits > 0 && counts.misses > 0);
-        assert_true(counts.uploaded_bytes >=
-                    WINDOW / TURN / 2 * moe_session_info(session)->gpus[0].slot_bytes);
-        heap = heap ? heap : mallinfo2().uordblks;
-        gpu = gpu ? gpu : free_on_gpu();
-    }
+    int turn = 0;
+    decode_window(&turn);
+    size_t heap = mallinfo2().uordblks, starpu_bytes = starpu_gpu_bytes();
+    int allocations = gpu_allocations;
+    assert_true(allocations > 0);
+    for (int window = 1; window < STEPS / TURN / WINDOW; window++)
+        decode_window(&turn);
     assert_in_range(mallinfo2().uordblks, 0, heap + 32 * (size_t)STEPS);
-    assert_int_equal(free_on_gpu(), gpu);
+    assert_int_equal(gpu_allocations, allocations);
+    assert_int_equal(starpu_gpu_bytes(), starpu_bytes);
     check_session(*reference);
 }
 
 #define MODEL_TEST(name) cmocka_unit_test_setup_teardown(name, open_model, close_all)
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         MODEL_TEST(every_schedule_and_cache_size_agrees_with_the_cpu),
@@ -175,5 +210,7 @@ int main(void)
     struct moe_system_info system;
     if (!moe_system_info(&system, &failure))
         return 1;
-    return system.gpu_free_bytes ? cmocka_run_group_tests(tests, NULL, NULL) : skip_all(system.gpu);
+    return system.gpu_free_bytes
+               ? run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL)
+               : skip_all(system.gpu);
 }

@@ -24,6 +24,9 @@ EXPORTED = ["gpt-oss", "granitemoe", "granitemoe-shared", "llama", "mixtral", "o
 CONVERTED = [name for name in ARCHITECTURES if name not in EXPORTED]  # by llama.cpp's converter
 KERNEL_SETS = ["scalar", "avx2", "avxvnni", "avx512bw", "avx512", "neon"]
 PLACES = [*KERNEL_SETS, "emulated", "gpu"]
+# run-test.sh hides the GPUs from most files, and leaves their list here.
+HIDDEN_GPUS = os.environ.get("MOE_TEST_GPUS")
+WITH_GPU = {} if HIDDEN_GPUS is None else {"CUDA_VISIBLE_DEVICES": HIDDEN_GPUS}
 LAUNCH = ("--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--quiet")
 LOCAL = ("--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo")
 
@@ -58,14 +61,19 @@ def system_info(isa):
     return call("info", env={"MOE_SCHED_ISA": isa}).stdout
 
 
+@functools.cache
+def has_gpu():
+    return "GPU memory" in call("info", env=WITH_GPU).stdout
+
+
 def on(place):
     """The options of `call` that run on a kernel set, or on a GPU."""
     if place == "emulated":
         return {"program": built("moe-sched-emu")}
-    if place == "gpu" and "GPU memory" not in system_info(""):
+    if place == "gpu" and not has_gpu():
         pytest.skip("there is no GPU")
     if place == "gpu":
-        return {}
+        return {"env": WITH_GPU}
     if not system_info(place):
         pytest.skip(f"this processor has no {place}")
     return {"env": {"MOE_SCHED_ISA": place, "CUDA_VISIBLE_DEVICES": "-1"}}

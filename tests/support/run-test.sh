@@ -2,10 +2,11 @@
 # Runs one test file, C or Python, and prints its results in the Test Anything Protocol.
 set -eu
 
-# On a machine with a GPU, the other tests would otherwise run on it.
+# On a machine with a GPU, the other tests would otherwise run on it. Those with a case for the GPU
+# get it back from `on` in program.py.
 case ${1##*/} in
-test_gpu*) ;;
-*) export CUDA_VISIBLE_DEVICES=-1 ;;
+test_gpu* | test_offload) ;;
+*) export MOE_TEST_GPUS="${CUDA_VISIBLE_DEVICES-0}" CUDA_VISIBLE_DEVICES=-1 ;;
 esac
 
 case $1 in

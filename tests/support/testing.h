@@ -62,6 +62,23 @@ static inline int skip_all(const char *reason)
     return 0;
 }
 
+/* A `main` that can give each test a process of its own, since a kernel's fault fails all later
+ * work. The argument is a test's name, or --list for the names. Returns the exit status. */
+static inline int run_named_tests(const struct CMUnitTest *tests, size_t count, const char *name)
+{
+    if (!name)
+        return _cmocka_run_group_tests("tests", tests, count, NULL, NULL);
+    bool lists = strcmp(name, "--list") == 0;
+    for (size_t i = 0; i < count; i++)
+        if (lists)
+            puts(tests[i].name);
+        else if (strcmp(name, tests[i].name) == 0)
+            return _cmocka_run_group_tests("tests", &tests[i], 1, NULL, NULL);
+    if (!lists)
+        fprintf(stderr, "no test is named %s\n", name);
+    return !lists;
+}
+
 static inline double row_error(const float *ours, const float *reference, size_t width)
 {
     double difference = 0, size = 0;
