@@ -549,10 +549,16 @@ benchmarks: $(cpu_benchmarks)
 .PHONY: bundle
 if CUDA
 EXTRA_PROGRAMS += bench/gpu_limits
-bundled = moe-sched$(EXEEXT) bench/gpu_limits$(EXEEXT) $(gpu_tests)
+bundled = moe-sched bench/gpu_limits $(gpu_tests)
+# $(call variable_of,PROGRAM,SUFFIX) is that program's Automake variable.
+variable_of = $($(subst -,_,$(subst /,_,$(1)))_$(2))
 bundle:
-	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) CUDA_ARCHS=all $(bundled)
-	$(AM_V_at)$(srcdir)/tools/bundle/make-bundle.sh '$(abs_builddir)/bundle' $(bundled)
+	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) CUDA_ARCHS='$(or $(CUDA_ARCHS),all)' $(bundled)
+	$(AM_V_at)ARCHIVES='$(filter %.a,$(LDADD_ENGINE))' FIXTURES='$(FIXTURES)' \
+		NVCC_FLAGS='$(filter-out -I%,$(nvcc_flags)) $(NVCCFLAGS)' \
+		$(srcdir)/tools/bundle/make-bundle.sh '$(abs_builddir)/bundle' \
+		$(foreach it,$(bundled),'$(it) $(call variable_of,$(it),OBJECTS) \
+			$(filter $(count_allocations),$(call variable_of,$(it),LDFLAGS))')
 else
 bundle:
 	@echo 'a bundle is for testing a GPU, and this build has no CUDA' >&2; exit 1
