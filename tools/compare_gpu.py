@@ -134,7 +134,8 @@ def logged_server(command: list[str], log: Path) -> Iterator[str]:
 
 def gpu_mib_in(log: str) -> float:
     """What llama.cpp has allocated on the first GPU. Like --gpu-memory, it omits the driver's."""
-    return sum(map(float, re.findall(r"CUDA0 .*(?:buffer|cache) size = +([\d.]+) MiB", log)))
+    latest = dict(re.findall(r"CUDA0 (.* (?:buffer|cache)) size = +([\d.]+) MiB", log))
+    return sum(map(float, latest.values()))
 
 
 def fit_peer(options: argparse.Namespace, rows: list[str], folder: Path) -> list[str]:
@@ -208,7 +209,7 @@ def our_hits(options: argparse.Namespace) -> str:
 def time_servers(
     options: argparse.Namespace, commands: dict[str, list[str]], logs: dict[str, Path]
 ) -> Rounds:
-    """All load at once. A first round warms the caches, and is not counted."""
+    """All load at once, and a peer that cannot is left out. A first round warms the caches."""
     with contextlib.ExitStack() as running:
         with ThreadPoolExecutor(len(commands)) as pool:
             servers = [logged_server(commands[name], logs[name]) for name in commands]
@@ -216,6 +217,7 @@ def time_servers(
         contenders: dict[str, Callable[[], Rates]] = {
             name: partial(decode_on, start.result(), options.tokens, itertools.count())
             for name, start in zip(commands, starts, strict=True)
+            if name == OURS or not start.exception()
         }
         measure(contenders, 1)
         return measure(contenders, options.rounds)
@@ -239,6 +241,8 @@ def compare_offload(options: argparse.Namespace, rows: list[str]) -> None:
         own = {name: rounds[name] for name in (OURS, *rivals)}
         print_row(f"decode in {options.gpu_mib} MiB, {row}", own, "decode", note="; ".join(notes))
     print(f"| | | | | {our_hits(options)} |", flush=True)
+    if missing := [name for name in commands if name not in rounds]:
+        sys.exit(f"these did not start: {'; '.join(missing)}")
 
 
 # ---- Overlap and fused layers ----
