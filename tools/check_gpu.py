@@ -134,7 +134,7 @@ class Check:
     def run_full_size(self, case: str) -> None:
         test = ("env", f"MOE_TEST_MODEL={self.model('model')}", "./test_gpu_size", case)
         output = self.steps.run(f"full size, {case}", 150, *test).output
-        for figures in re.findall(r"^# (.*(?:error|equal bits).*)", output, re.M):
+        for figures in re.findall(r"^# (.*(?:rows: error|equal bits).*)", output, re.M):
             self.steps.row("full size", figures)
 
     def check_server(self) -> None:
