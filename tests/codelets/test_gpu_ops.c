@@ -196,6 +196,22 @@ TEST(router)
     }
 }
 
+/* All the best lie with one lane, so the others' leaders set a bar that most experts reach. */
+TEST(router_finds_the_best_experts_wherever_they_lie)
+{
+    enum { ROUTED = 512, CHOSEN = 10, LANES = 32 };
+    each_load () {
+        struct trial trial = new_router(MOE_F32, load, ROUTED, CHOSEN);
+        float *weights = (float *)trial.stage.weights[0].matrix.data;
+        float *in = trial_floats(96UL * load->rows);
+        for (size_t expert = 0; expert < ROUTED; expert++)
+            weights[96 * expert] = expert % LANES < CHOSEN - 1 ? 1 + (expert % LANES == 3) : 0;
+        for (size_t row = 0; row < (size_t)load->rows; row++)
+            in[96 * row] = 6;
+        check_choices(&trial, load->rows, in);
+    }
+}
+
 TEST(router_ties_go_to_the_lowest_index_and_a_nan_stays_in_bounds)
 {
     each_load () {
@@ -390,10 +406,21 @@ TEST(attention_of_any_head)
         check_stops(shapes[i], (const int[]){1, 32, 128, 161}, 4);
 }
 
-/* Past 4,096 positions, each warp of each partition has more than one block. */
+/* Their teams have two, four and five warps. */
+TEST(attention_of_wide_heads)
+{
+    const struct heads shapes[] = {{8, 1, 256}, {2, 1, 512, true}, {17, 1, 640}};
+    for (int i = 0; i < MOE_COUNT(shapes); i++)
+        check_stops(shapes[i], (const int[]){1, i ? 33 : 129}, 2);
+}
+
+/* With few partitions, each team of each has more than one block. */
 TEST(attention_partitions_a_long_context)
 {
     check_stops((struct heads){2, 1, 16}, (const int[]){700, 4096, 4400}, 3);
+    trial_tune("attention_blocks=32");
+    check_stops((struct heads){16, 16, 8}, (const int[]){511, 1100}, 2);
+    check_stops((struct heads){2, 1, 290}, (const int[]){2100}, 1);
 }
 
 /* The rows make two slabs. In the first, each has fewer thread blocks than partitions. */
@@ -532,12 +559,14 @@ int main(int argc, char **argv)
         GPU_TEST(half_tiles_keep_their_digits_far_outside_the_range_of_f16),
         GPU_TEST(int8_sums_are_exact_at_their_extremes),
         GPU_TEST(router),
+        GPU_TEST(router_finds_the_best_experts_wherever_they_lie),
         GPU_TEST(router_ties_go_to_the_lowest_index_and_a_nan_stays_in_bounds),
         GPU_TEST(group_is_stable),
         GPU_TEST(routed_experts),
         GPU_TEST(no_launch_constant_changes_a_bit_of_the_experts),
         GPU_TEST(shared_expert),
         GPU_TEST(attention_of_any_head),
+        GPU_TEST(attention_of_wide_heads),
         GPU_TEST(attention_partitions_a_long_context),
         GPU_TEST(a_step_of_many_rows_attends_as_lone_steps_do),
         GPU_TEST(attention_with_a_window_sinks_and_norms),
