@@ -36,6 +36,7 @@ libmoe_a_SOURCES = \
 	codelets/convolution.c \
 	codelets/convolution.h \
 	codelets/cuda/cuda.h \
+	codelets/cuda/deliver.h \
 	codelets/cuda/layout.c \
 	codelets/cuda/layout.h \
 	codelets/cuda/tuning.c \

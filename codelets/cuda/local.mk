@@ -7,6 +7,7 @@ cuda_sources = \
 	codelets/cuda/card.cu \
 	codelets/cuda/combine.cu \
 	codelets/cuda/convolution.cu \
+	codelets/cuda/deliver.cu \
 	codelets/cuda/elementwise.cu \
 	codelets/cuda/embedding.cu \
 	codelets/cuda/group.cu \
