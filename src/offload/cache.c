@@ -98,7 +98,7 @@ static int coldest_slot(struct moe_cache *cache, int spared)
     return coldest == MOE_NO_SLOT ? spared : coldest;
 }
 
-static void add_heat(struct moe_cache *cache, const struct moe_visit *visit)
+void moe_cache_add_heat(struct moe_cache *cache, const struct moe_visit *visit)
 {
     const float negligible = 1e-6F; /* it keeps an unused expert's heat from going subnormal */
     float kept = (float)exp2(-visit->rows / half_life);
@@ -116,6 +116,24 @@ static int by_way_then_tokens(const void *left, const void *right)
     if (a->way != b->way)
         return (int)a->way - (int)b->way;
     return a->tokens != b->tokens ? b->tokens - a->tokens : a->expert - b->expert;
+}
+
+/* Marks the hits and puts them first. An expert that has no slot gets the way `missing`. */
+static void find_hits(const struct moe_cache *cache, const struct moe_visit *visit,
+                      enum moe_way missing)
+{
+    for (struct moe_demand *it = visit->demands; it < visit->demands + visit->count; it++) {
+        it->slot = cache->slot_of[it->expert];
+        it->way = it->slot != MOE_NO_SLOT ? MOE_HIT : missing;
+        if (it->expert == cache->warming)
+            it->way = MOE_CPU;
+    }
+    qsort(visit->demands, visit->count, sizeof *visit->demands, by_way_then_tokens);
+}
+
+void moe_cache_look_up(const struct moe_cache *cache, const struct moe_visit *visit)
+{
+    find_hits(cache, visit, MOE_CPU);
 }
 
 /* Tries the first one, two and so on of the demands that may be uploaded. Returns the end of those
@@ -151,14 +169,8 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
 {
     struct moe_demand *demands = visit->demands;
     bool has_room = cache->slots > (cache->warming != MOE_NO_EXPERT);
-    add_heat(cache, visit);
-    for (struct moe_demand *it = demands; it < demands + visit->count; it++) {
-        it->slot = cache->slot_of[it->expert];
-        it->way = it->slot != MOE_NO_SLOT ? MOE_HIT : MOE_UPLOAD;
-        if (it->expert == cache->warming || !has_room)
-            it->way = MOE_CPU;
-    }
-    qsort(demands, visit->count, sizeof *demands, by_way_then_tokens);
+    moe_cache_add_heat(cache, visit);
+    find_hits(cache, visit, has_room ? MOE_UPLOAD : MOE_CPU);
     double seconds;
     int end = choose_uploads(visit, costs, &seconds);
     for (int i = 0, slot = MOE_NO_SLOT; i < visit->count; i++)

@@ -59,6 +59,11 @@ struct moe_costs {
 double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
                         struct moe_costs costs);
 
+/* moe_cache_assign in two halves, for a visit that may upload nothing. The ways then do not depend
+ * on heat, so the slower half can wait until the experts have run. */
+void moe_cache_look_up(const struct moe_cache *cache, const struct moe_visit *visit);
+void moe_cache_add_heat(struct moe_cache *cache, const struct moe_visit *visit);
+
 /* Gives a slot to the hottest missing expert, if that repays an upload. It becomes `warming`, and
  * is a miss until the caller clears that. */
 bool moe_cache_begin_warming(struct moe_cache *cache);

@@ -66,9 +66,10 @@ struct moe_run {
     int first, end;       /* nodes */
     struct moe_use *uses; /* for a run elsewhere, what it is sent and what comes back */
     int use_count;
-    /* In a small step, a hybrid stage has no tasks on its GPU. The fused run that needs its result
-     * *closes* it: that begins with the cached experts and the epilogue. */
-    const struct moe_run *closes;
+    /* In a small step, a hybrid stage lies between two fused runs. The one that makes its inputs
+     * *opens* it, and ends by writing them to the host. The one that needs its result *closes* it,
+     * and begins with the epilogue. See dispatch.h. */
+    const struct moe_run *opens, *closes;
     bool is_closed_by_graph;
 };
 

@@ -153,14 +153,28 @@ static void order_streams(struct moe_plan *plan, const struct moe_run *run, stru
     }
 }
 
-/* Finds the fused run that closes a hybrid stage; see struct moe_run. Only a small step has one: a
- * larger step may gain by uploading experts, and only tasks can wait for an upload. */
-static void find_closer(const struct moe_plan *plan, struct moe_run *hybrid)
+/* Whether a fused run on a node's GPU holds all that the node waits for. */
+static bool can_open(const struct moe_plan *plan, const struct moe_run *run, int node)
+{
+    const int *edges = plan->network->nodes[node].edges;
+    for (int i = 0; i < MOE_MAX_EDGES; i++)
+        if (edges[i] >= 0 && edges[i] < run->first)
+            return false;
+    return run->kind == MOE_FUSED &&
+           plan->nodes[run->first].site.device == plan->nodes[node].site.device;
+}
+
+/* Finds the fused runs that open and close a hybrid stage; see struct moe_run. Only a small step
+ * has them: a larger step may gain by uploading experts, and only tasks can wait for an upload. */
+static void enclose(const struct moe_plan *plan, struct moe_run *hybrid)
 {
     enum { MOST_ROWS = 8 };
     const struct moe_node *nodes = plan->network->nodes, *own = &nodes[hybrid->first];
     struct moe_site site = plan->nodes[hybrid->first].site;
     if (!site.cached || !plan->limits.decode || plan->limits.rows > MOST_ROWS)
+        return;
+    struct moe_run *opener = hybrid - 1; /* there is one, since the stage has inputs */
+    if (!can_open(plan, opener, hybrid->first))
         return;
     for (struct moe_run *run = hybrid + 1; run < plan->runs + plan->run_count; run++) {
         const struct moe_node *first = &nodes[run->first];
@@ -168,7 +182,7 @@ static void find_closer(const struct moe_plan *plan, struct moe_run *hybrid)
             first->layer != own->layer || first->all_rows != own->all_rows)
             return;
         if (waits_for(first, hybrid->first)) {
-            run->closes = hybrid;
+            opener->opens = run->closes = hybrid;
             hybrid->is_closed_by_graph = true;
             return;
         }
@@ -252,7 +266,7 @@ bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_er
         return false;
     for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
         if (run->kind == MOE_HOST_ROUTED)
-            find_closer(plan, run);
+            enclose(plan, run);
     find_shared(plan, buffers);
     for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
         if (run->kind != MOE_FUSED && run->kind != MOE_CHAIN)

@@ -8,12 +8,16 @@
 /* One lane's. A dispatch task writes `experts` and `slots`, and then submits the parts that read
  * them. The epilogue reads `slots` too. It and the dispatches all write the handle `order`, and a
  * dispatch ends only after its parts. So the next dispatch begins only when all those have
- * ended. */
+ * ended. An upkeep reads `experts`, and is kept between two dispatches by `upkeep_order`. */
 struct moe_dispatcher {
-    struct moe_data *order;      /* see moe_dispatch_order */
-    struct moe_data *first_part; /* orders MOE_TOGETHER before MOE_ALONE */
+    struct moe_data *order;        /* see moe_dispatch_order */
+    struct moe_data *first_part;   /* orders MOE_TOGETHER before MOE_ALONE */
+    struct moe_data *upkeep_order; /* NULL without an expert cache */
     struct moe_demand *experts;
-    struct starpu_task *hold; /* a dispatch sets it, and the run that closes that clears it */
+    int count; /* of `experts` */
+    /* A dispatch sets one of these two, and the run that closes it clears them. */
+    struct starpu_task *hold;
+    bool ran_cached;
     /* With an expert cache, these two are pinned. */
     int32_t *slots;
     void *cpu_workspace;
@@ -38,7 +42,8 @@ bool moe_dispatch_open_lane(struct moe_lane *lane, struct moe_error *error)
         return false;
     if (!MOE_WITH_CUDA || !runtime->setup.placement->caches)
         return (own->slots = moe_new(&runtime->arena, int32_t, experts, error));
-    return (own->slots = moe_gpu_pin(runtime, experts * sizeof *own->slots, error)) &&
+    return (own->upkeep_order = moe_data_add_order(runtime, error)) &&
+           (own->slots = moe_gpu_pin(runtime, experts * sizeof *own->slots, error)) &&
            (own->cpu_workspace = moe_gpu_pin(runtime, plan->hybrid_bytes, error));
 }
 
@@ -113,6 +118,10 @@ static void run_part_on_gpu(void *buffers[], void *argument)
     struct part_task *task = argument;
     if (!MOE_WITH_CUDA)
         return;
+    if (task->call.run->is_closed_by_graph) { /* one graph has the prologue and the experts */
+        moe_gpu_run(&task->call);
+        return;
+    }
     task->start = moe_nanoseconds();
     run_prologue(task, moe_gpu_run);
     if (task->part.count == 0)
@@ -138,14 +147,31 @@ static struct starpu_codelet part_codelet = {.name = "experts",
                                              .cuda_flags = {STARPU_CUDA_ASYNC},
                                              .nbuffers = STARPU_VARIABLE_NBUFFERS};
 
-void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_part part)
+static struct part_task part_of(const struct moe_dispatch *dispatch, struct moe_expert_part part)
 {
     struct part_task own = {*dispatch->call, part, dispatch->task};
-    struct moe_lane *lane = own.call.lane;
     own.call.on_cpu = part.on_cpu;
     own.call.part.kind = MOE_OWN_EXPERTS;
     if (part.pace == MOE_ALONE)
         own.call = with_expert(own.call, part.experts);
+    return own;
+}
+
+/* The part has a record of its own, so the dispatch's ends here. */
+void moe_dispatch_run_on_cpu(struct moe_dispatch *dispatch, struct moe_expert_part part)
+{
+    struct part_task own = part_of(dispatch, part);
+    moe_stopwatch_end(&dispatch->watch);
+    dispatch->watch.recorder = NULL;
+    run_part_on_cpu(NULL, &own);
+}
+
+void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_part part)
+{
+    struct part_task own = part_of(dispatch, part);
+    struct moe_lane *lane = own.call.lane;
+    if (own.call.run->is_closed_by_graph && !part.on_cpu)
+        lane->dispatcher->ran_cached = true;
     struct starpu_task *task = moe_task_of_call(&own.call, sizeof own, &part_codelet,
                                                 1 + (part.slot_data ? part.count : 0));
     if (!part.on_cpu)
@@ -196,21 +222,33 @@ void moe_dispatch_hold(const struct moe_dispatch *dispatch, struct moe_expert_pa
         lane->dispatcher->hold = task;
 }
 
+/* ---- The runs that open and close ---- */
+
 void moe_dispatch_let_go(void *lane)
 {
     struct moe_dispatcher *own = ((struct moe_lane *)lane)->dispatcher;
-    struct starpu_task *hold = own ? own->hold : NULL;
-    if (!hold)
+    if (!own)
         return;
+    struct starpu_task *hold = own->hold;
     own->hold = NULL;
-    starpu_task_end_dep_release(hold);
+    own->ran_cached = false;
+    if (hold)
+        starpu_task_end_dep_release(hold);
 }
 
-void moe_dispatch_close_with(struct starpu_task *task, struct moe_lane *lane)
+bool moe_dispatch_ran_cached(const struct moe_lane *lane)
 {
-    moe_task_attach(task, lane->dispatcher->order, STARPU_W);
-    task->epilogue_callback_func = moe_dispatch_let_go;
-    task->epilogue_callback_arg = lane;
+    return lane->dispatcher->ran_cached;
+}
+
+void moe_dispatch_attach(struct starpu_task *task, const struct moe_call *call)
+{
+    if (call->run->opens || call->run->closes)
+        moe_task_attach(task, call->lane->dispatcher->order, STARPU_W);
+    if (task && call->run->closes) {
+        task->epilogue_callback_func = moe_dispatch_let_go;
+        task->epilogue_callback_arg = call->lane;
+    }
 }
 
 /* ---- The dispatch ---- */
@@ -237,49 +275,88 @@ static void assign_on_one_device(const struct moe_dispatch *dispatch)
             moe_dispatch_submit(dispatch, (struct moe_expert_part){MOE_ALONE, it, 1});
 }
 
-static void run_dispatch(void *buffers[], void *argument)
+/* With the experts that the lane's latest dispatch found in use. Its watch is started. */
+static struct moe_dispatch dispatch_of(const struct moe_call *call)
 {
-    const struct moe_call *call = argument;
     const struct moe_dispatcher *own = call->lane->dispatcher;
-    if (moe_lane_has_failed(call->lane))
-        return;
-    struct moe_stopwatch watch = moe_task_stopwatch(call);
-    struct moe_shape shape = moe_groups_shape(&moe_call_node(call)->stage);
-    const int32_t *starts = moe_groups_view((void *)STARPU_VARIABLE_GET_PTR(buffers[0]), shape,
-                                            &call->lane->plan->limits)
-                                .starts;
-    struct moe_dispatch dispatch = {call, starpu_task_get_current(), own->experts,
-                                    .slots = own->slots};
+    return (struct moe_dispatch){.call = call,
+                                 .task = starpu_task_get_current(),
+                                 .experts = own->experts,
+                                 .count = own->count,
+                                 .slots = own->slots,
+                                 .watch = moe_task_stopwatch(call)};
+}
+
+static void list_experts_in_use(const struct moe_call *call)
+{
+    struct moe_dispatcher *own = call->lane->dispatcher;
+    const struct moe_node *node = moe_call_node(call);
+    struct moe_shape shape = moe_groups_shape(&node->stage);
+    const void *groups = moe_lane_result(call->lane, moe_node_groups(node))->memory[MOE_HOST];
+    const int32_t *starts = moe_groups_view(groups, shape, &call->lane->plan->limits).starts;
+    own->count = 0;
     for (int expert = 0; expert < shape.width; expert++)
         if (starts[expert + 1] > starts[expert])
-            dispatch.experts[dispatch.count++] =
+            own->experts[own->count++] =
                 (struct moe_demand){expert, starts[expert + 1] - starts[expert]};
+}
+
+static void run_dispatch(void *buffers[], void *argument)
+{
+    (void)buffers;
+    const struct moe_call *call = argument;
+    if (moe_lane_has_failed(call->lane))
+        return;
+    list_experts_in_use(call);
+    struct moe_dispatch dispatch = dispatch_of(call);
     if (MOE_WITH_CUDA && moe_call_site(call).cached)
         moe_hybrid_assign(&dispatch);
     else
         assign_on_one_device(&dispatch);
-    moe_stopwatch_end(&watch);
+    moe_stopwatch_end(&dispatch.watch);
+}
+
+static void run_upkeep(void *buffers[], void *argument)
+{
+    (void)buffers;
+    const struct moe_call *call = argument;
+    if (!MOE_WITH_CUDA || moe_lane_has_failed(call->lane))
+        return;
+    struct moe_dispatch dispatch = dispatch_of(call);
+    moe_hybrid_keep_up(&dispatch);
+    moe_stopwatch_end(&dispatch.watch);
 }
 
 static struct starpu_codelet dispatch_codelet = {
     .name = "dispatch", .cpu_funcs = {run_dispatch}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
 
-/* The CPU's part of a hybrid stage needs the other inputs on the host too. */
-static struct starpu_task *create_dispatch(const struct moe_call *call)
+static struct starpu_codelet upkeep_codelet = {
+    .name = "upkeep", .cpu_funcs = {run_upkeep}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
+
+/* A task that uses the lane's list of experts. It has room for `more_handles`. */
+static struct starpu_task *create_with_list(const struct moe_call *call,
+                                            struct starpu_codelet *codelet, int more_handles)
 {
-    const struct moe_lane *lane = call->lane;
-    const struct moe_node *node = moe_call_node(call);
-    int groups = moe_groups_port(&node->stage);
-    struct starpu_task *task =
-        moe_task_of_call(call, sizeof *call, &dispatch_codelet, MOE_MAX_EDGES + 2);
-    moe_task_attach(task, moe_lane_result(lane, node->edges[groups]), STARPU_R);
-    for (int i = 0; moe_call_site(call).cached && i < MOE_MAX_EDGES; i++)
-        if (node->edges[i] >= 0 && i != groups)
-            moe_task_attach(task, moe_lane_result(lane, node->edges[i]), STARPU_R);
-    moe_task_attach(task, lane->dispatcher->order, STARPU_W);
-    moe_task_attach(task, lane->serial, STARPU_W);
+    struct starpu_task *task = moe_task_of_call(call, sizeof *call, codelet, 2 + more_handles);
+    moe_task_attach(task, call->lane->dispatcher->upkeep_order, STARPU_W);
+    moe_task_attach(task, call->lane->serial, STARPU_W);
     if (task)
         task->name = moe_task_name(call);
+    return task;
+}
+
+/* A dispatch needs the groups on the host, and for a hybrid stage the other inputs too. StarPU
+ * brings them, unless an opening run has. */
+static struct starpu_task *create_dispatch(const struct moe_call *call)
+{
+    const struct moe_node *node = moe_call_node(call);
+    int groups = moe_groups_port(&node->stage);
+    int edges = call->run->is_closed_by_graph ? 0 : MOE_MAX_EDGES;
+    struct starpu_task *task = create_with_list(call, &dispatch_codelet, edges + 1);
+    for (int i = 0; i < edges; i++)
+        if (node->edges[i] >= 0 && (i == groups || moe_call_site(call).cached))
+            moe_task_attach(task, moe_lane_result(call->lane, node->edges[i]), STARPU_R);
+    moe_task_attach(task, call->lane->dispatcher->order, STARPU_W);
     return task;
 }
 
@@ -291,7 +368,7 @@ int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISP
         tasks[count++] = moe_task_create(call);
     tasks[count++] = create_dispatch(&call);
     call.part.kind = MOE_EPILOGUE;
-    if (!call.run->is_closed_by_graph)
-        tasks[count++] = moe_task_create(call);
+    tasks[count++] = call.run->is_closed_by_graph ? create_with_list(&call, &upkeep_codelet, 0)
+                                                  : moe_task_create(call);
     return count;
 }

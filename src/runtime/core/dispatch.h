@@ -8,9 +8,15 @@
  * data, since handles would put them in order. The tasks around them hold that data in place, and
  * each expert writes rows of the workspace that no other touches.
  *
- * Where a fused run closes a hybrid stage (see moe_run), the GPU has no part and no epilogue:
+ * Where fused runs open and close a hybrid stage (see moe_run), every task on the way costs about
+ * as much as an expert. So the dispatch runs the CPU's part itself, and leaves the cache's *upkeep*
+ * until the GPU is busy again:
  *
- *     dispatch ─► the CPU's part, if any ─► the fused run */
+ *     opening run ─► dispatch ─┬─ the cached experts, as a graph ─┬─► closing run
+ *                              └─ the CPU's experts ──────────────┴─► upkeep
+ *
+ * If one device has all the experts, or overlap is off, the closing run computes the cached ones.
+ */
 #ifndef MOE_RUNTIME_CORE_DISPATCH_H
 #define MOE_RUNTIME_CORE_DISPATCH_H
 
@@ -24,11 +30,14 @@ enum { MOE_DISPATCH_TASKS = 3 };
 /* Makes a stage's tasks, in the order of submission, and returns how many. Any may be NULL. */
 int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISPATCH_TASKS]);
 
-/* Makes a fused run's task the one that closes the lane's latest dispatch. */
-void moe_dispatch_close_with(struct starpu_task *task, struct moe_lane *lane);
+/* Orders a fused run's task among the dispatches, if the run opens or closes a hybrid stage. */
+void moe_dispatch_attach(struct starpu_task *task, const struct moe_call *call);
 
-/* Ends a lane's hold on any slots. A closing run calls it as it ends. So does the host after each
- * batch, in case that run's task could not be made. */
+/* For a closing run: whether the cached experts were a part, and so have run already. */
+bool moe_dispatch_ran_cached(const struct moe_lane *lane);
+
+/* Ends a lane's dispatch, and its hold on any slots. A closing run calls it as it ends. So does the
+ * host after each batch, in case that run's task could not be made. */
 void moe_dispatch_let_go(void *lane);
 
 /* The handle that each of those tasks writes, so that a lane has one dispatch at a time. */
@@ -39,13 +48,14 @@ void moe_dispatch_job(const struct moe_call *call, struct moe_job *job);
 
 /* ---- For the code that assigns the experts to parts ---- */
 
-/* The arrays are the lane's, and last until the epilogue. */
+/* The arrays are the lane's, and last until the epilogue and any upkeep have ended. */
 struct moe_dispatch {
     const struct moe_call *call;
     struct starpu_task *task;
     struct moe_demand *experts; /* in use */
     int count;
     int32_t *slots; /* to be filled in; see moe_assignment */
+    struct moe_stopwatch watch;
 };
 
 enum moe_pace {
@@ -68,6 +78,9 @@ struct moe_expert_part {
 };
 
 void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_part part);
+
+/* Runs a part on the dispatch's own worker, and returns when it is done. */
+void moe_dispatch_run_on_cpu(struct moe_dispatch *dispatch, struct moe_expert_part part);
 
 /* In place of a part that the closing run computes. The dispatch does not end before those experts
  * are in their slots, and no upload replaces them before that run has ended. */

@@ -2,6 +2,7 @@
 #include "runtime/cluster/pipeline.h"
 #include "runtime/core/private.h"
 #include "runtime/cpu/parking.h"
+#include "runtime/cpu/team.h"
 #include "runtime/gpu/gpu.h"
 
 enum {
@@ -41,6 +42,8 @@ static bool pass_on(struct moe_lane *lane)
 {
     struct moe_lane_progress *progress = lane->progress;
     bool done = progress->stretch_end == lane->plan->runs + lane->plan->run_count;
+    if (lane->runtime->setup.placement->caches && lane->plan->limits.decode)
+        moe_teams_dismiss(lane->runtime->teams, STARPU_NMAXWORKERS); /* a chunk may need them */
     progress->state = done ? MOE_LANE_DONE : MOE_LANE_AWAY;
     if (MOE_WITH_MPI && !done)
         moe_pipeline_send(lane, progress->stretch_end);

@@ -235,8 +235,7 @@ static struct starpu_task *create_fused(const struct moe_call *call)
     for (int i = run->first; i < run->end; i++)
         moe_task_attach(task, state_to_lock(lane, i), STARPU_RW);
     moe_task_attach(task, lane->serial, STARPU_W);
-    if (task && run->closes)
-        moe_dispatch_close_with(task, call->lane);
+    moe_dispatch_attach(task, call);
     return task;
 }
 

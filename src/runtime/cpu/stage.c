@@ -26,9 +26,12 @@ void moe_cpu_run_stage(const struct moe_call *call)
     if (moe_lane_has_failed(lane))
         return;
     /* StarPU's own trace would show all that a lingering helper did under one name. */
-    struct moe_team_stage stage = {moe_task_name(call), node->layer,
-                                   lane->lingers && !runtime->setup.options->fxt, &lane->failed,
-                                   moe_task_stopwatch(call)};
+    struct moe_team_stage stage = {.name = moe_task_name(call),
+                                   .layer = node->layer,
+                                   .may_linger = lane->lingers && !runtime->setup.options->fxt,
+                                   .abandoned = &lane->failed,
+                                   .watch = moe_task_stopwatch(call),
+                                   .alternates_with_gpu = call->run->is_closed_by_graph};
     struct moe_job job = moe_task_job(call);
     job.kernels = runtime->setup.kernels;
     job.team = moe_team_begin(runtime->teams, starpu_worker_get_id(), stage);

@@ -36,6 +36,7 @@
 enum {
     PATIENT_SPINS = 1 << 18, /* about 0.1 ms; a yield can give the core away for a time slice */
     LINGER_NANOSECONDS = 100000,
+    LINGER_FOR_GPU_NANOSECONDS = 1000000, /* through several layers that the CPU has no part in */
 };
 
 /* The least work that repays a helper's start, and a lingering one's joining. */
@@ -84,7 +85,7 @@ struct helper {
     const char *stage;
     int layer, batch;
     uint16_t loop;
-    bool lingers;
+    bool lingers, waits_for_gpu;
     int helpers; /* this one, and those that it starts in turn */
 };
 
@@ -145,7 +146,7 @@ static bool take_one(atomic_int *count)
     return false;
 }
 
-static void linger(struct moe_teams *teams)
+static void linger(struct moe_teams *teams, int64_t nanoseconds)
 {
     int joined[STARPU_NMAXWORKERS] = {0}; /* the last loop of each leader, plus 1 */
     for (int64_t deadline = 0; !take_one(&teams->dismissed);) {
@@ -159,7 +160,7 @@ static void linger(struct moe_teams *teams)
         }
         int64_t now = moe_nanoseconds();
         if (deadline == 0)
-            deadline = now + LINGER_NANOSECONDS;
+            deadline = now + nanoseconds;
         if (now > deadline)
             break;
     }
@@ -220,7 +221,8 @@ static void help(void *buffers[], void *argument)
         return;
     start_helpers(*helper, helper->helpers - 1);
     if (helper->lingers)
-        linger(helper->leader->teams);
+        linger(helper->leader->teams,
+               helper->waits_for_gpu ? LINGER_FOR_GPU_NANOSECONDS : LINGER_NANOSECONDS);
     else
         join(helper->leader, helper->loop);
 }
@@ -243,7 +245,7 @@ static void lead(struct leader *leader, const struct moe_loop *loop, int threads
         atomic_fetch_add(&leader->teams->lingering, helpers);
     start_helpers((struct helper){leader, leader->stage.name, leader->stage.layer,
                                   leader->stage.watch.task.batch, state.loop,
-                                  leader->stage.may_linger},
+                                  leader->stage.may_linger, leader->stage.alternates_with_gpu},
                   helpers);
 
     work_through(leader, member, false);

@@ -23,6 +23,7 @@ struct moe_team_stage {
     bool may_linger;
     const atomic_bool *abandoned; /* once this is set, tiles are skipped; may be NULL */
     struct moe_stopwatch watch;   /* of the leader's own task */
+    bool alternates_with_gpu;     /* its helpers then linger for longer, until they are dismissed */
 };
 
 /* For a worker itself, around each stage that it runs. */

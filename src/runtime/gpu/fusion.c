@@ -8,6 +8,7 @@
 struct capture {
     struct moe_lane *lane;
     const struct moe_run *run;
+    enum moe_graph_kind kind;
     const cudaStream_t *streams;
     cudaEvent_t *ends; /* for each node of the run that is awaited; then the fork and the join */
     struct moe_error *error;
@@ -58,18 +59,36 @@ static bool add_kernels(const struct capture *work, int *next)
     return count > 0;
 }
 
-/* The GPU's share of a hybrid stage. Its kernels find the experts by the dispatch's table. */
+static struct moe_call call_of(const struct capture *work, const struct moe_run *hybrid,
+                               enum moe_part_kind part)
+{
+    return (struct moe_call){work->lane, hybrid, hybrid->first,
+                             moe_plan_rows(work->lane->plan, hybrid->first), .part.kind = part};
+}
+
+static bool add_part(const struct capture *work, const struct moe_run *hybrid,
+                     enum moe_part_kind part)
+{
+    struct moe_call call = call_of(work, hybrid, part);
+    return moe_gpu_launch(&call, 1, work->streams[0], work->error) > 0;
+}
+
+/* The kernels find the experts by the dispatch's table. */
+static bool add_cached_experts(const struct capture *work, const struct moe_run *hybrid)
+{
+    return add_part(work, hybrid, MOE_PROLOGUE) && add_part(work, hybrid, MOE_OWN_EXPERTS);
+}
+
 static bool add_closing(const struct capture *work, const struct moe_run *hybrid)
 {
-    const enum moe_part_kind parts[] = {MOE_PROLOGUE, MOE_OWN_EXPERTS, MOE_EPILOGUE};
-    struct moe_call call = {work->lane, hybrid, hybrid->first,
-                            moe_plan_rows(work->lane->plan, hybrid->first)};
-    bool ok = true;
-    for (int i = 0; ok && i < MOE_COUNT(parts); i++) {
-        call.part.kind = parts[i];
-        ok = moe_gpu_launch(&call, 1, work->streams[0], work->error) > 0;
-    }
-    return ok;
+    return (work->kind == MOE_GRAPH_AFTER_EXPERTS || add_cached_experts(work, hybrid)) &&
+           add_part(work, hybrid, MOE_EPILOGUE);
+}
+
+static bool add_opening(const struct capture *work, const struct moe_run *hybrid)
+{
+    struct moe_call call = call_of(work, hybrid, MOE_PROLOGUE);
+    return moe_gpu_deliver_inputs(&call, work->streams[0], work->error);
 }
 
 static bool add_nodes(const struct capture *work)
@@ -78,25 +97,33 @@ static bool add_nodes(const struct capture *work)
     bool forks = false;
     for (int node = work->run->first; node < work->run->end; node++)
         forks |= work->lane->plan->nodes[node].stream == 1;
-    bool ok = (!work->run->closes || add_closing(work, work->run->closes)) &&
-              (!forks || (mark(work, fork, 0) && await(work, fork, 1)));
+    bool ok = !forks || (mark(work, fork, 0) && await(work, fork, 1));
     for (int node = work->run->first; ok && node < work->run->end;)
         ok = add_kernels(work, &node);
     return ok && (!forks || (mark(work, join, 1) && await(work, join, 0)));
 }
 
+static bool add_run(const struct capture *work)
+{
+    const struct moe_run *run = work->run;
+    if (run->is_closed_by_graph)
+        return add_cached_experts(work, run);
+    return (!run->closes || add_closing(work, run->closes)) && add_nodes(work) &&
+           (!run->opens || add_opening(work, run->opens));
+}
+
 cudaGraphExec_t moe_gpu_fuse(struct moe_lane *lane, const struct moe_run *run,
-                             struct moe_error *error)
+                             enum moe_graph_kind kind, struct moe_error *error)
 {
     int events = run->end - run->first + 2;
     const struct moe_gpu *gpu = lane->runtime->gpus[lane->plan->nodes[run->first].site.device];
-    struct capture work = {lane, run, gpu->streams, moe_calloc(events, sizeof(cudaEvent_t), error),
-                           error};
+    struct capture work = {
+        lane, run, kind, gpu->streams, moe_calloc(events, sizeof(cudaEvent_t), error), error};
     cudaGraph_t graph = NULL;
     cudaGraphExec_t ready = NULL;
     if (work.ends && moe_gpu_select(gpu, error) &&
         check(&work, cudaStreamBeginCapture(work.streams[0], cudaStreamCaptureModeThreadLocal))) {
-        bool added = add_nodes(&work);
+        bool added = add_run(&work);
         cudaError_t ended = cudaStreamEndCapture(work.streams[0], &graph);
         if (!added || !check(&work, ended) ||
             !check(&work,

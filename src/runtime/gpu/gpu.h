@@ -74,8 +74,11 @@ void moe_slots_rest(struct moe_gpu *gpu);
 void moe_slots_take_counts(struct moe_gpu *gpu, enum moe_phase phase,
                            struct moe_cache_counts *total);
 
-/* Submits the parts of a hybrid stage, and their uploads. */
-void moe_hybrid_assign(const struct moe_dispatch *dispatch);
+/* Starts the parts of a hybrid stage, and their uploads. */
+void moe_hybrid_assign(struct moe_dispatch *dispatch);
+
+/* After a stage that a graph closes: adds the heat of its experts, and goes on warming. */
+void moe_hybrid_keep_up(const struct moe_dispatch *dispatch);
 
 /* Points a job on the GPU at the cache's slots. */
 void moe_hybrid_find_experts(const struct moe_call *call, struct moe_job *job);

@@ -3,6 +3,7 @@
 #include "runtime/gpu/private.h"
 
 #include "runtime/cpu/paging.h"
+#include "runtime/cpu/team.h"
 
 static int gpu_of(const struct moe_call *call)
 {
@@ -38,77 +39,147 @@ static void record_time(const struct moe_call *call, const struct moe_demand *ex
     moe_costs_record(call, call->on_cpu ? MOE_HOST : gpu_of(call), tokens / count, seconds / count);
 }
 
-/* Leaves the experts in the order of their ways, and counts those of each. The cache numbers its
- * experts through all the layers. */
-static void choose_ways(const struct moe_dispatch *dispatch, struct moe_costs costs, int *counts)
+/* Renumbers the dispatch's experts as the cache does, through all the layers, until end_visit. */
+static struct moe_visit begin_visit(const struct moe_dispatch *dispatch)
 {
     const struct moe_call *call = dispatch->call;
-    struct moe_slots *slots = slots_of(call);
-    struct moe_visit visit = {slots->first_experts[call->node],
+    struct moe_visit visit = {slots_of(call)->first_experts[call->node],
                               moe_groups_shape(&moe_call_node(call)->stage).width, call->rows,
                               dispatch->experts, dispatch->count};
     for (int i = 0; i < visit.count; i++)
         visit.demands[i].expert += visit.first_expert;
-    moe_cache_assign(&slots->cache, &visit, costs);
-    for (struct moe_demand *it = visit.demands; it < visit.demands + visit.count; it++) {
+    return visit;
+}
+
+static void end_visit(const struct moe_visit *visit)
+{
+    for (int i = 0; i < visit->count; i++)
+        visit->demands[i].expert -= visit->first_expert;
+}
+
+/* The experts of a dispatch, which the policy has put in the order of their ways. */
+struct shares {
+    struct moe_expert_part cached, uploaded, on_cpu;
+};
+
+/* Fills in the dispatch's table, and counts the hits and the misses. */
+static struct shares share_out(const struct moe_dispatch *dispatch)
+{
+    struct moe_slots *slots = slots_of(dispatch->call);
+    const struct moe_demand *experts = dispatch->experts;
+    int counts[MOE_CPU + 1] = {0};
+    for (const struct moe_demand *it = experts; it < experts + dispatch->count; it++) {
         const int32_t slot_of[] = {
             [MOE_HIT] = it->slot, [MOE_UPLOAD] = MOE_BY_ITSELF, [MOE_CPU] = MOE_ON_CPU};
-        it->expert -= visit.first_expert;
         dispatch->slots[it->expert] = slot_of[it->way];
         counts[it->way]++;
     }
-    moe_counts_of(slots, call)->hits += counts[MOE_HIT];
-    moe_counts_of(slots, call)->misses += visit.count - counts[MOE_HIT];
+    int hits = counts[MOE_HIT], uploads = counts[MOE_UPLOAD];
+    moe_counts_of(slots, dispatch->call)->hits += hits;
+    moe_counts_of(slots, dispatch->call)->misses += dispatch->count - hits;
+    /* The CPU's experts leave room between them for the staging of any uploads. */
+    enum moe_pace cpu_pace = uploads ? MOE_IN_TURN : MOE_TOGETHER;
+    return (struct shares){
+        .cached = {MOE_TOGETHER, experts, hits, .slot_data = slots->handles},
+        .uploaded = {MOE_ALONE, experts + hits, uploads, .slot_data = slots->handles},
+        .on_cpu = {cpu_pace, experts + hits + uploads, counts[MOE_CPU], .on_cpu = true},
+    };
 }
 
-/* The CPU's experts leave room between them for the staging of any uploads. */
-static void submit_parts(const struct moe_dispatch *dispatch, struct moe_costs costs,
-                         const int *counts)
+static void page_in_misses(const struct moe_dispatch *dispatch, int hits)
 {
-    struct moe_slots *slots = slots_of(dispatch->call);
-    const struct moe_demand *hits = dispatch->experts, *uploads = hits + counts[MOE_HIT],
-                            *rest = uploads + counts[MOE_UPLOAD];
-    struct moe_expert_part cached = {MOE_TOGETHER, hits, counts[MOE_HIT],
-                                     .slot_data = slots->handles, record_time};
-    if (dispatch->call->run->is_closed_by_graph)
-        moe_dispatch_hold(dispatch, cached);
-    else
-        moe_dispatch_submit(dispatch, cached);
-    for (const struct moe_demand *it = uploads; it < rest; it++) {
-        struct moe_call one = *dispatch->call;
-        one.part.expert = it->expert;
-        one.slot = it->slot;
-        moe_upload(slots, &one, costs);
-        moe_dispatch_submit(
-            dispatch,
-            (struct moe_expert_part){MOE_ALONE, it, 1, .slot_data = slots->handles, record_time});
-    }
-    if (counts[MOE_CPU] > 0)
-        moe_dispatch_submit(dispatch, (struct moe_expert_part){
-                                          counts[MOE_UPLOAD] ? MOE_IN_TURN : MOE_TOGETHER, rest,
-                                          counts[MOE_CPU], .on_cpu = true, .timer = record_time});
+    const struct moe_plan *plan = dispatch->call->lane->plan;
+    for (int i = hits; plan->schedule.paged && i < dispatch->count; i++)
+        moe_request_expert(plan->network->model, &moe_call_node(dispatch->call)->stage,
+                           dispatch->experts[i].expert);
 }
 
-void moe_hybrid_assign(const struct moe_dispatch *dispatch)
+/* ---- A chunk or a large step ---- */
+
+static void submit_timed(const struct moe_dispatch *dispatch, struct moe_expert_part part)
+{
+    part.timer = record_time;
+    moe_dispatch_submit(dispatch, part);
+}
+
+static void submit_parts(const struct moe_dispatch *dispatch, struct moe_costs costs,
+                         const struct shares *shares)
+{
+    submit_timed(dispatch, shares->cached);
+    struct moe_expert_part one = shares->uploaded;
+    one.count = 1;
+    for (int i = 0; i < shares->uploaded.count; i++, one.experts++) {
+        struct moe_call call = *dispatch->call;
+        call.part.expert = one.experts->expert;
+        call.slot = one.experts->slot;
+        moe_upload(slots_of(&call), &call, costs);
+        submit_timed(dispatch, one);
+    }
+    if (shares->on_cpu.count > 0)
+        submit_timed(dispatch, shares->on_cpu);
+}
+
+static void assign_by_cost(const struct moe_dispatch *dispatch)
 {
     const struct moe_call *call = dispatch->call;
-    const struct moe_plan *plan = call->lane->plan;
     struct moe_slots *slots = slots_of(call);
-    struct moe_demand *end = dispatch->experts + dispatch->count;
-    for (struct moe_demand *it = dispatch->experts; it < end; it++) {
+    for (struct moe_demand *it = dispatch->experts; it < dispatch->experts + dispatch->count;
+         it++) {
         it->cpu = moe_costs_predict(call, MOE_HOST, it->tokens);
         it->gpu = moe_costs_predict(call, gpu_of(call), it->tokens);
     }
     struct moe_costs costs = moe_costs_of_layer(call, gpu_of(call));
-    if (call->run->is_closed_by_graph) /* an upload might wait for a slot that is held */
-        costs.upload = INFINITY;
-    int counts[MOE_CPU + 1] = {0};
-    pthread_mutex_lock(&slots->lock);
-    choose_ways(dispatch, costs, counts);
-    submit_parts(dispatch, costs, counts);
+    moe_slots_lock(slots);
+    struct moe_visit visit = begin_visit(dispatch);
+    moe_cache_assign(&slots->cache, &visit, costs);
+    end_visit(&visit);
+    struct shares shares = share_out(dispatch);
+    submit_parts(dispatch, costs, &shares);
     moe_warm(slots, call);
-    pthread_mutex_unlock(&slots->lock);
-    for (const struct moe_demand *it = dispatch->experts + counts[MOE_HIT];
-         plan->schedule.paged && it < end; it++)
-        moe_request_expert(plan->network->model, &moe_call_node(call)->stage, it->expert);
+    moe_slots_unlock(slots);
+    page_in_misses(dispatch, shares.cached.count);
+}
+
+/* ---- A small step, which graphs open and close ---- */
+
+/* Nothing is uploaded, since an upload might wait for a slot that is held. So no cost matters. */
+static void assign_by_look_up(struct moe_dispatch *dispatch)
+{
+    const struct moe_lane *lane = dispatch->call->lane;
+    struct moe_slots *slots = slots_of(dispatch->call);
+    moe_slots_lock(slots);
+    struct moe_visit visit = begin_visit(dispatch);
+    moe_cache_look_up(&slots->cache, &visit);
+    end_visit(&visit);
+    struct shares shares = share_out(dispatch);
+    if (lane->plan->schedule.overlap && shares.cached.count > 0 && shares.on_cpu.count > 0)
+        moe_dispatch_submit(dispatch, shares.cached);
+    else
+        moe_dispatch_hold(dispatch, shares.cached);
+    moe_slots_unlock(slots);
+    if (shares.on_cpu.count == 0)
+        return;
+    page_in_misses(dispatch, shares.cached.count);
+    moe_dispatch_run_on_cpu(dispatch, shares.on_cpu);
+    /* Each GPU's warming may take a worker, and the next dispatch must still find one. */
+    moe_teams_dismiss(lane->runtime->teams, lane->runtime->setup.placement->gpu_count);
+}
+
+void moe_hybrid_keep_up(const struct moe_dispatch *dispatch)
+{
+    struct moe_slots *slots = slots_of(dispatch->call);
+    moe_slots_lock(slots);
+    struct moe_visit visit = begin_visit(dispatch);
+    moe_cache_add_heat(&slots->cache, &visit);
+    end_visit(&visit);
+    moe_warm(slots, dispatch->call);
+    moe_slots_unlock(slots);
+}
+
+void moe_hybrid_assign(struct moe_dispatch *dispatch)
+{
+    if (dispatch->call->run->is_closed_by_graph)
+        assign_by_look_up(dispatch);
+    else
+        assign_by_cost(dispatch);
 }

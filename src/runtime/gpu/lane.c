@@ -1,15 +1,26 @@
 /* Launching a lane's work on a GPU, and what comes back. */
 #include <cuda_runtime_api.h>
 
+#include "codelets/cuda/deliver.h"
 #include "runtime/gpu/private.h"
+
+static bool has_graph(const struct moe_run *run, enum moe_graph_kind kind)
+{
+    if (kind == MOE_GRAPH_AFTER_EXPERTS)
+        return run->closes != NULL;
+    return moe_run_is_captured(run);
+}
 
 static bool capture(struct moe_lane *lane, bool with_cache, struct moe_error *error)
 {
-    const struct moe_plan *plan = lane->plan;
-    for (int i = 0; i < plan->run_count; i++)
-        if (plan->runs[i].kind == MOE_FUSED && (plan->runs[i].closes != NULL) == with_cache &&
-            !(lane->gpu->graphs[i] = moe_gpu_fuse(lane, &plan->runs[i], error)))
-            return false;
+    for (int i = 0; i < lane->plan->run_count; i++) {
+        const struct moe_run *run = &lane->plan->runs[i];
+        bool needs_cache = run->opens || run->closes || run->is_closed_by_graph;
+        for (int kind = 0; needs_cache == with_cache && kind < MOE_GRAPH_KINDS; kind++)
+            if (has_graph(run, kind) &&
+                !(lane->gpu->graphs[kind][i] = moe_gpu_fuse(lane, run, kind, error)))
+                return false;
+    }
     return true;
 }
 
@@ -19,9 +30,12 @@ bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error)
     struct moe_runtime *runtime = lane->runtime;
     struct moe_gpu_lane *own = lane->gpu = moe_new(&runtime->arena, struct moe_gpu_lane, 1, error);
     if (!own ||
-        !(own->graphs = moe_new(&runtime->arena, cudaGraphExec_t, plan->run_count, error)) ||
         !(own->lists = moe_gpu_pin(runtime, plan->limits.outputs * sizeof *own->lists, error)))
         return false;
+    for (int kind = 0; kind < MOE_GRAPH_KINDS; kind++)
+        if (!(own->graphs[kind] =
+                  moe_new(&runtime->arena, cudaGraphExec_t, plan->run_count, error)))
+            return false;
     moe_each_gpu (device, runtime)
         if (lane->batch->memory[device] &&
             !(own->counters[device] = moe_gpu_allocate(runtime->gpus[device],
@@ -38,9 +52,10 @@ bool moe_gpu_lane_attach_cache(struct moe_lane *lane, struct moe_error *error)
 void moe_gpu_lane_close(struct moe_lane *lane)
 {
     const struct moe_gpu_lane *own = lane->gpu;
-    for (int i = 0; own && own->graphs && i < lane->plan->run_count; i++)
-        if (own->graphs[i])
-            cudaGraphExecDestroy(own->graphs[i]);
+    for (int kind = 0; own && kind < MOE_GRAPH_KINDS; kind++)
+        for (int i = 0; own->graphs[kind] && i < lane->plan->run_count; i++)
+            if (own->graphs[kind][i])
+                cudaGraphExecDestroy(own->graphs[kind][i]);
 }
 
 /* What comes after an op: any copy of its wanted rows, and after the last, the shortlists. */
@@ -107,8 +122,7 @@ static bool finish_launch(const struct moe_call *call, const struct moe_job *job
     struct moe_cuda_context *context = job->cuda;
     if (moe_does(job, MOE_EPILOGUE))
         launch_followers(call, job);
-    if (own->workers && is_stamped(call) && call->run->kind != MOE_FUSED &&
-        !call->run->is_closed_by_graph)
+    if (own->workers && is_stamped(call) && !moe_run_is_captured(call->run))
         own->workers[call->node] = starpu_worker_get_id();
     void *routes = moe_recorder_routes(call->lane, call->node);
     if (routes && context->status == cudaSuccess)
@@ -138,9 +152,26 @@ int moe_gpu_launch(const struct moe_call *call, int most, cudaStream_t stream,
     return count;
 }
 
+bool moe_gpu_deliver_inputs(const struct moe_call *call, cudaStream_t stream,
+                            struct moe_error *error)
+{
+    const int *edges = moe_call_node(call)->edges;
+    void *on_host[MOE_MAX_INPUTS] = {NULL};
+    for (int i = 0; i < MOE_MAX_INPUTS; i++)
+        if (edges[i] >= 0)
+            on_host[i] = moe_lane_result(call->lane, edges[i])->memory[MOE_HOST];
+    struct moe_cuda_context context;
+    struct moe_job job = job_of(call, stream, &context);
+    context.stamps = NULL; /* the stage has not begun */
+    moe_cuda_deliver_inputs(&job, on_host);
+    return moe_cuda_check(context.status, "launching a kernel", error);
+}
+
 static bool replay(const struct moe_call *call, cudaStream_t stream, struct moe_error *error)
 {
-    cudaGraphExec_t graph = call->lane->gpu->graphs[call->run - call->lane->plan->runs];
+    bool after_experts = call->run->closes && moe_dispatch_ran_cached(call->lane);
+    enum moe_graph_kind kind = after_experts ? MOE_GRAPH_AFTER_EXPERTS : MOE_GRAPH_WHOLE;
+    cudaGraphExec_t graph = call->lane->gpu->graphs[kind][call->run - call->lane->plan->runs];
     return moe_cuda_check(cudaGraphLaunch(graph, stream), "launching a graph", error);
 }
 
@@ -151,8 +182,8 @@ void moe_gpu_run(const struct moe_call *call)
     if (moe_lane_has_failed(call->lane))
         return;
     bool ok = (!moe_interrupted() || moe_fail(&error, "interrupted")) &&
-              (call->run->kind == MOE_FUSED ? replay(call, stream, &error)
-                                            : moe_gpu_launch(call, 1, stream, &error));
+              (moe_run_is_captured(call->run) ? replay(call, stream, &error)
+                                              : moe_gpu_launch(call, 1, stream, &error));
     if (!ok)
         moe_lane_fail(call->lane, &error);
 }

@@ -38,28 +38,46 @@ bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t
 
 /* ---- lane.c, stamps.c and fusion.c: a lane's work ---- */
 
+/* A run that closes a hybrid stage has both. Any other has the first, or none. */
+enum moe_graph_kind {
+    MOE_GRAPH_WHOLE,
+    MOE_GRAPH_AFTER_EXPERTS, /* for when the cached experts have run already */
+    MOE_GRAPH_KINDS
+};
+
 struct moe_gpu_lane {
     struct moe_shortlist *lists; /* of each wanted row; pinned, so they need no copy and no task */
     unsigned *counters[MOE_DEVICES]; /* for each stage of the graph; NULL on an unused device */
-    struct CUgraphExec_st **graphs;  /* for each run; NULL unless it is fused */
+    struct CUgraphExec_st **graphs[MOE_GRAPH_KINDS]; /* for each run, or NULL */
     /* With a profile, for each node: */
     struct moe_cuda_stamp *stamps[MOE_DEVICES], *fetched; /* of its substages; the host's copy */
     int *workers;                                         /* that ran it, unless it is fused */
 };
+
+/* Whether a GPU runs it only by CUDA graphs. */
+static inline bool moe_run_is_captured(const struct moe_run *run)
+{
+    return run->kind == MOE_FUSED || run->is_closed_by_graph;
+}
 
 /* Queues the kernels of a call's node, and of up to `most` - 1 after it that can share them: see
  * moe_cuda_launch_joined. Returns how many nodes that makes, or 0 after an error. */
 int moe_gpu_launch(const struct moe_call *call, int most, struct CUstream_st *stream,
                    struct moe_error *error);
 
+/* Queues the copy of a call's inputs to their buffers on the host, unknown to StarPU. */
+bool moe_gpu_deliver_inputs(const struct moe_call *call, struct CUstream_st *stream,
+                            struct moe_error *error);
+
 bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error);
 
 /* Adds the stages that have run to the recorder's logs, or for a failed batch forgets them. */
 bool moe_gpu_log_stamps(struct moe_lane *lane, struct moe_error *error);
 
-/* Captures a run at the lane's addresses, which hold for as long as the graph does. */
+/* Captures a run at the lane's addresses, which hold for as long as the graph does. The graph of a
+ * hybrid stage has its prologue and its cached experts. */
 struct CUgraphExec_st *moe_gpu_fuse(struct moe_lane *lane, const struct moe_run *run,
-                                    struct moe_error *error);
+                                    enum moe_graph_kind kind, struct moe_error *error);
 
 /* ---- slots.c: the expert cache ----
  *
@@ -77,8 +95,9 @@ struct moe_staging {
 };
 
 /* `lock` guards `cache`, `turn`, `warming` and `counts`. A dispatch holds it while it chooses and
- * submits, and so does the callback of a warming copy. The host uses those fields without it, but
- * only when no task is left. The rest is constant once the cache is open, but for `spoiled`.
+ * submits, and so do an upkeep and the callback of a warming copy. The host uses those fields
+ * without it, but only when no task is left. The rest is constant once the cache is open, but for
+ * `spoiled`.
  *
  * `warming.staged` is an exception. A staging task writes it without the lock, and the copy that
  * follows reads it. Their staging buffer's handle orders the two, and only one packet of warming is
@@ -106,6 +125,9 @@ struct moe_slots {
     atomic_int spoiled;
     struct moe_cache_counts counts[MOE_PHASES];
 };
+
+void moe_slots_lock(struct moe_slots *slots);
+void moe_slots_unlock(struct moe_slots *slots);
 
 static inline struct moe_cache_counts *moe_counts_of(struct moe_slots *slots,
                                                      const struct moe_call *call)

@@ -102,6 +102,23 @@ bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_gpu_use 
     return ok;
 }
 
+/* The lock is held for microseconds, and a thread that slept on it would take longer to wake. */
+void moe_slots_lock(struct moe_slots *slots)
+{
+    enum { PATIENCE_NANOSECONDS = 50000 };
+    int64_t deadline = moe_nanoseconds() + PATIENCE_NANOSECONDS;
+    do {
+        if (pthread_mutex_trylock(&slots->lock) == 0)
+            return;
+    } while (moe_nanoseconds() < deadline);
+    pthread_mutex_lock(&slots->lock);
+}
+
+void moe_slots_unlock(struct moe_slots *slots)
+{
+    pthread_mutex_unlock(&slots->lock);
+}
+
 void moe_slots_rest(struct moe_gpu *gpu)
 {
     struct moe_slots *slots = gpu->slots;

@@ -63,18 +63,20 @@ bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error)
 static int worker_of(const struct moe_lane *lane, const struct moe_run *run, int node)
 {
     struct moe_node_plan own = lane->plan->nodes[node];
-    if (run->kind != MOE_FUSED && !run->is_closed_by_graph)
+    if (!moe_run_is_captured(run))
         return lane->gpu->workers[node];
     return moe_scheduler_worker(moe_queue_of(own.site.device, MOE_COMPUTING), own.stream);
 }
 
-/* Host-routed experts interleave their substages, which then share the stage's time. */
-static void log_stage(const struct moe_lane *lane, const struct moe_run *run, int node)
+/* Makes one record of a node's substages from `first` up to `last`. Host-routed experts interleave
+ * their substages, which then share the record's time. */
+static void log_substages(const struct moe_lane *lane, const struct moe_run *run, int node,
+                          enum moe_substage first, enum moe_substage last)
 {
     struct moe_task_record task = {INT64_MAX, .batch = lane->number, node,
                                    worker_of(lane, run, node)};
     int64_t worked = 0;
-    for (int substage = 0; substage < MOE_SUBSTAGES; substage++) {
+    for (enum moe_substage substage = first; substage <= last; substage++) {
         struct moe_cuda_stamp stamp = lane->gpu->fetched[node * MOE_SUBSTAGES + substage];
         int64_t start = (int64_t)~stamp.inverted_start, end = (int64_t)stamp.end;
         if (end == 0)
@@ -92,6 +94,17 @@ static void log_stage(const struct moe_lane *lane, const struct moe_run *run, in
     task.start += offset;
     task.end += offset;
     moe_recorder_add(lane->runtime->recorder, task);
+}
+
+/* Between a hybrid stage's cached experts and its sum, the GPU may wait for the CPU. */
+static void log_stage(const struct moe_lane *lane, const struct moe_run *run, int node)
+{
+    if (run->is_closed_by_graph) {
+        log_substages(lane, run, node, MOE_SUBSTAGE_MAIN, MOE_SUBSTAGE_DOWN);
+        log_substages(lane, run, node, MOE_SUBSTAGE_SUM, MOE_SUBSTAGE_SUM);
+    } else {
+        log_substages(lane, run, node, MOE_SUBSTAGE_MAIN, MOE_SUBSTAGE_SUM);
+    }
 }
 
 static void log_device(const struct moe_lane *lane, int device)

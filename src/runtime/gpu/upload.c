@@ -73,7 +73,7 @@ static void end_copy(void *argument)
     moe_stopwatch_end(&packet->watch);
     if (!packet->warms)
         return;
-    pthread_mutex_lock(&slots->lock);
+    moe_slots_lock(slots);
     if (slots->warming.staged) {
         moe_counts_of(slots, &packet->call)->uploaded_bytes += packet->bytes;
         slots->warming.band = packet->bands.end;
@@ -82,7 +82,7 @@ static void end_copy(void *argument)
         slots->cache.warming = MOE_NO_EXPERT;
     slots->warming.running = false;
     moe_warm(slots, &slots->warming.call);
-    pthread_mutex_unlock(&slots->lock);
+    moe_slots_unlock(slots);
 }
 
 static struct starpu_codelet staging_codelet = {
