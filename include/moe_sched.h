@@ -114,6 +114,11 @@ const struct moe_model_info *moe_model_info(const struct moe_model *model);
  * output counts as the last, and no routed experts of the first `cpu_expert_layers`. */
 void moe_model_limit_gpus(struct moe_model *model, int layers, int cpu_expert_layers);
 
+/* For engines and sessions that start later. By default a GPU with an expert cache keeps some
+ * layers' experts whole, if their `speeds` predict faster decode. With false, every layer shares
+ * the cache. */
+void moe_model_allow_whole_layers(struct moe_model *model, bool allowed);
+
 enum moe_kv_type { MOE_KV_F16, MOE_KV_Q8_0 };
 
 /* NULL past the last. */

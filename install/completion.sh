@@ -18,7 +18,8 @@ _moe_sched() {
     *:--routing:*) choices='auto device host dense' ;;
     *:--speculate:*) choices='auto off ngram mtp' ;;
     *:--kv-type:*) choices='f16 q8_0' ;;
-    *:--overlap:* | *:--fuse:* | *:--expert-cache:*) choices='on off' ;;
+    *:--overlap:* | *:--fuse:*) choices='on off' ;;
+    *:--expert-cache:*) choices='auto on off' ;;
     *:--sched:*) choices='lws eager prio dmdas offload' ;;
     *:--shape:*) choices=$(_moe_sched_installed "$program" shapes | sed 's/\.yaml$//') ;;
     *:--graph:?*) compgen -G "$word*" >/dev/null || choices=$(_moe_sched_installed "$program" graphs) ;;

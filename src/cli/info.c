@@ -56,7 +56,10 @@ static void print_gpu(const struct moe_gpu_use *use, int number)
     if (use->layers)
         printf("  layers           %d to %d\n", use->first_layer,
                use->first_layer + use->layers - 1);
-    if (use->cached_experts)
+    if (use->cached_experts && use->resident_experts)
+        printf("  routed experts   %d in whole layers, and %d of %d at a time\n",
+               use->resident_experts, use->slots, use->cached_experts);
+    else if (use->cached_experts)
         printf("  routed experts   %d of %d at a time\n", use->slots, use->cached_experts);
     else if (use->resident_experts == 0)
         printf("  routed experts   none; they are on the CPU\n");

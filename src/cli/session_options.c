@@ -74,6 +74,15 @@ static bool parse_size(const char *text, void *target, struct moe_error *error)
     return true;
 }
 
+static bool parse_expert_cache(const char *text, void *target, struct moe_error *error)
+{
+    struct cli_setup *setup = target;
+    setup->caches_every_layer = strcmp(text, "on") == 0;
+    setup->session.expert_cache = setup->caches_every_layer || strcmp(text, "auto") == 0;
+    return setup->session.expert_cache || strcmp(text, "off") == 0 ||
+           cli_fail_usage(error, "--expert-cache takes on or off, or auto, not '%s'", text);
+}
+
 static bool parse_speeds(const char *text, void *target, struct moe_error *error)
 {
     struct moe_speeds *speeds = target;
@@ -135,8 +144,9 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
          .parse = parse_device, .target = session},
         {"gpu-memory", 0, "SIZE", "the most to take on each GPU, as 6G (default: nearly all)",
          .parse = parse_size, .target = &session->gpu_memory},
-        {"expert-cache", 0, "on|off", "off keeps whole layers' experts on a GPU (default on)",
-         .toggle = &session->expert_cache, .sweeps = true},
+        {"expert-cache", 0, "on|off",
+         "off keeps whole layers' experts on a GPU; auto mixes both (default)",
+         .parse = parse_expert_cache, .target = setup, .sweeps = true},
         {"routing", 0, "MODE", "auto, device, host or dense; or prefill=MODE,decode=MODE",
          .parse = parse_routing, .target = session},
         {"fuse", 0, "on|off", "makes one task of several stages, where that is faster (default on)",
@@ -258,6 +268,7 @@ void cli_resolve_session(struct cli_setup *setup, struct moe_model *model)
         (session->batch_size == MOE_AUTO || setup->ubatch_size < session->batch_size))
         session->batch_size = setup->ubatch_size;
     moe_model_set_kv_types(model, setup->key_type, setup->value_type);
+    moe_model_allow_whole_layers(model, !setup->caches_every_layer);
     moe_model_limit_gpus(model, setup->gpu_layers,
                          setup->cpu_experts ? CLI_MAX_COUNT : setup->cpu_expert_layers);
 }

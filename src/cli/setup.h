@@ -30,6 +30,7 @@ struct cli_setup {
     enum moe_kv_type key_type, value_type;
     int ubatch_size; /* 0 without the option */
     bool cpu_experts;
+    bool caches_every_layer; /* --expert-cache on */
 };
 
 enum { CLI_USUAL_CONTEXT = 8192 }; /* the room for replies of any length, unless -c is given */

@@ -93,6 +93,7 @@ bool moe_apply(const struct moe_model_options *inputs, const struct moe_session_
     own.context = MOE_AUTO;
     own.all_logits = true;
     work.result = describe_result(&work.model->network);
+    moe_model_allow_whole_layers(work.model, false); /* they are for decode, and there is none */
     work.session = moe_session_open(work.model, &own, error);
     bool ok = work.session && run_rows(&work, error);
     moe_session_close(work.session);

@@ -1,6 +1,8 @@
 /* Which devices an engine runs on, and what it may take of each. */
 #include "engine/engine.h"
+#include "offload/speeds.h"
 #include "runtime/cluster/cluster.h"
+#include "runtime/core/workers.h"
 
 /* With an expert cache, each chunk uploads nearly every missing expert, whatever its size. */
 enum { LEAST_AUTO_BATCH = 16, MOST_AUTO_BATCH = 4096 };
@@ -59,17 +61,36 @@ static bool buffers_fit_in(const struct moe_placement *placement, int share)
     return placement->gpu_count > 0;
 }
 
-/* Each device can work on a chunk of its own. */
-static bool place_with_batch(struct moe_engine *engine, int batch_size, int *depth,
-                             struct moe_error *error)
+/* Each device can work on a chunk of its own. For `speeds`, see struct moe_room. */
+static bool place_with_speeds(struct moe_engine *engine, const struct moe_speeds *speeds,
+                              int *depth, struct moe_error *error)
 {
-    struct moe_session_options *options = &engine->info.options;
-    options->batch_size = batch_size;
     struct moe_room room = find_room(engine, MOE_MAX_GPUS);
-    *depth = depth_or(options, room.gpus + 1);
+    room.speeds = speeds;
+    *depth = depth_or(&engine->info.options, room.gpus + 1);
     room.sizes = moe_engine_sizes(engine, *depth);
     return room.gpus == 0 || moe_place_offloaded(&engine->placement, &engine->model->network, &room,
                                                  &engine->arena, error);
+}
+
+static bool place_with_batch(struct moe_engine *engine, int batch_size, int *depth,
+                             struct moe_error *error)
+{
+    engine->info.options.batch_size = batch_size;
+    return place_with_speeds(engine, NULL, depth, error);
+}
+
+/* Once the batch size is settled. StarPU has not started, so no measured time is at hand. */
+static bool prefer_whole_layers(struct moe_engine *engine, int *depth, struct moe_error *error)
+{
+    const struct moe_session_options *options = &engine->info.options;
+    if (!engine->placement.caches || engine->model->caches_every_layer)
+        return true;
+    int workers = options->workers != MOE_AUTO
+                      ? options->workers
+                      : moe_spare_cores(&engine->machine, engine->placement.gpu_count);
+    struct moe_speeds speeds = moe_guess_speeds(options->speeds, moe_max(workers, 1));
+    return place_with_speeds(engine, &speeds, depth, error);
 }
 
 /* Whether larger chunks cost little: no stage has left a GPU, and few experts have. */
@@ -137,7 +158,7 @@ static bool place_on_gpus(struct moe_engine *engine, struct moe_error *error)
     if (!moe_place_whole(placement, &engine->model->network, &room, &engine->arena, error))
         return false;
     if (placement->gpu_count == 0 || placement->needs_cpu) {
-        if (!offload_to_gpus(engine, &depth, error))
+        if (!offload_to_gpus(engine, &depth, error) || !prefer_whole_layers(engine, &depth, error))
             return false;
         warn_of_unused_gpus(engine);
     }

@@ -150,6 +150,11 @@ void moe_model_limit_gpus(struct moe_model *model, int layers, int cpu_expert_la
         (struct moe_gpu_limits){units - moe_min(moe_max(layers, 0), units), cpu_expert_layers};
 }
 
+void moe_model_allow_whole_layers(struct moe_model *model, bool allowed)
+{
+    model->caches_every_layer = !allowed;
+}
+
 const char *moe_kv_type_name(int type)
 {
     static const char *const names[] = {[MOE_KV_F16] = "f16", [MOE_KV_Q8_0] = "q8_0"};

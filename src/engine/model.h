@@ -16,6 +16,7 @@ struct moe_model {
     struct moe_blueprint blueprint;
     struct moe_network network;
     struct moe_gpu_limits gpu_limits;
+    bool caches_every_layer;       /* see moe_model_allow_whole_layers */
     struct moe_vocab *vocab;       /* NULL until it is needed */
     struct moe_template *template; /* NULL if there is none */
     struct moe_syntax syntax;      /* of its replies */

@@ -2,6 +2,10 @@
 
 #include <math.h>
 
+/* From the end of a layer's grouping on the GPU, through the dispatch, to the start of the next
+ * graph. An estimate: it has not been measured on a card. */
+static const double host_trip_seconds = 40e-6;
+
 static double or_else(double speed, double guess)
 {
     return speed > 0 ? speed : guess;
@@ -23,4 +27,20 @@ double moe_cpu_seconds(const struct moe_speeds *speeds, struct moe_work work, in
 double moe_gpu_seconds(const struct moe_speeds *speeds, struct moe_work work, int tokens)
 {
     return work.bytes / speeds->gpu_bytes + tokens * work.multiply_adds / speeds->gpu_multiply_adds;
+}
+
+double moe_whole_layer_seconds(const struct moe_speeds *speeds, struct moe_token_work token)
+{
+    return token.chosen * moe_gpu_seconds(speeds, token.work, 1);
+}
+
+/* A cache keeps the hot experts, so it misses less often than chance would. The square is within
+ * 0.05 of the miss rates of the trained model that doc/offload.md replays. */
+double moe_cached_layer_seconds(const struct moe_speeds *speeds, struct moe_token_work token,
+                                double resident)
+{
+    double missed = (1 - resident) * (1 - resident);
+    double on_cpu = missed * moe_cpu_seconds(speeds, token.work, 1);
+    double on_gpu = (1 - missed) * moe_gpu_seconds(speeds, token.work, 1);
+    return host_trip_seconds + token.chosen * fmax(on_cpu, on_gpu);
 }

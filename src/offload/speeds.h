@@ -15,4 +15,17 @@ struct moe_work {
 double moe_cpu_seconds(const struct moe_speeds *speeds, struct moe_work work, int tokens);
 double moe_gpu_seconds(const struct moe_speeds *speeds, struct moe_work work, int tokens);
 
+/* One token in one layer: its `chosen` experts each do `work`. */
+struct moe_token_work {
+    struct moe_work work;
+    int chosen;
+};
+
+/* What those experts take if a GPU keeps all of the layer's. */
+double moe_whole_layer_seconds(const struct moe_speeds *speeds, struct moe_token_work token);
+
+/* The same if the layer shares a cache that holds the fraction `resident` of its experts. */
+double moe_cached_layer_seconds(const struct moe_speeds *speeds, struct moe_token_work token,
+                                double resident);
+
 #endif

@@ -3,6 +3,7 @@
 #include "plan/placement.h"
 
 #include "codelets/cuda/layout.h"
+#include "offload/speeds.h"
 
 enum { SLOT_ALIGNMENT = 256 };
 
@@ -10,6 +11,9 @@ struct share {
     int end;          /* of its units, which begin where the last GPU's end */
     int resident_end; /* the units before this one have all their experts there */
     bool caches;      /* the others' experts; if not, they run on the CPU */
+    /* So do this many of its last units. Whole layers follow cached ones, since the two share a
+     * workspace, and only an epilogue tells StarPU that a hybrid stage uses it. */
+    int whole_at_end;
 };
 
 struct search {
@@ -73,7 +77,8 @@ static struct moe_site site_of(const struct search *work, const struct moe_node 
     if (is_kept_off(work, node) || unit >= share->end ||
         (source->section == MOE_INPUT && !work->takes_input))
         return host;
-    if (moe_node_groups(node) < 0 || unit < share->resident_end)
+    if (moe_node_groups(node) < 0 || unit < share->resident_end ||
+        unit >= share->end - share->whole_at_end)
         return site;
     site.cached = true;
     return share->caches && has_inputs_on(work, node, site.device) ? site : host;
@@ -160,6 +165,46 @@ static struct moe_gpu_use describe(const struct search *work, int gpu)
     return use;
 }
 
+/* The time of one token in a GPU's routed experts, after a trial that fitted and has a cache. */
+static double predict_decode(const struct search *work, int gpu)
+{
+    struct moe_gpu_use use = describe(work, gpu);
+    const struct moe_speeds *speeds = work->room->speeds;
+    double seconds = 0, resident = (double)use.slots / use.cached_experts;
+    for (int i = 0; i < work->network->count; i++) {
+        const struct moe_node *node = &work->network->nodes[i];
+        struct moe_site site = work->placement->sites[i];
+        if (site.device != MOE_FIRST_GPU + gpu || moe_node_groups(node) < 0)
+            continue;
+        struct moe_token_work token = {
+            {(double)moe_cuda_expert_bytes(&node->stage), moe_per_expert_cost(&node->stage)},
+            moe_groups_shape(&node->stage).top_k};
+        seconds += site.cached ? moe_cached_layer_seconds(speeds, token, resident)
+                               : moe_whole_layer_seconds(speeds, token);
+    }
+    return seconds;
+}
+
+static bool fits_with_cache(struct search *work, int gpu)
+{
+    return fits(work, gpu) && describe(work, gpu).slots > 0;
+}
+
+/* A whole layer needs no trip to the host, but leaves fewer slots for the other layers. */
+static void choose_whole_layers(struct search *work, int gpu)
+{
+    struct share *share = &work->shares[gpu];
+    int best = 0;
+    for (double least = INFINITY; fits_with_cache(work, gpu); share->whole_at_end++) {
+        double seconds = predict_decode(work, gpu);
+        if (seconds < least) {
+            least = seconds;
+            best = share->whole_at_end;
+        }
+    }
+    share->whole_at_end = best;
+}
+
 static void place_experts(struct search *work, int gpu)
 {
     struct share *share = &work->shares[gpu];
@@ -168,9 +213,11 @@ static void place_experts(struct search *work, int gpu)
         return;
     share->resident_end = first_unit(work, gpu);
     share->caches = work->room->caches;
-    share->caches = share->caches && fits(work, gpu) && describe(work, gpu).slots > 0;
+    share->caches = share->caches && fits_with_cache(work, gpu);
     if (!share->caches)
         maximize(work, gpu, &share->resident_end, share->end);
+    else if (work->room->speeds)
+        choose_whole_layers(work, gpu);
 }
 
 static bool finish(struct search *work)

@@ -26,8 +26,10 @@ from program import (
     tokenize,
 )
 
+EVERY_LAYER = ("--expert-cache", "on")
 # At these speeds every missing expert with more than one token is uploaded.
-UPLOADS = ("--speeds", "cpu-read=1000,cpu-multiply=0.01,gpu-read=1000,gpu-multiply=1e5,bus=1000")
+SLOW_CPU = ("--speeds", "cpu-read=1000,cpu-multiply=0.01,gpu-read=1000,gpu-multiply=1e5,bus=1000")
+UPLOADS = (*EVERY_LAYER, *SLOW_CPU)
 SIZES = ("-c", 48, "-b", 8)
 
 
@@ -61,6 +63,7 @@ def kind_of(text):
 def uses_cache(model, budget):
     """More memory can mean no cache, since dense weights take it first."""
     run = ("-m", model, "--prompt-ids", "1,2,3", "-n", 1, "--logits", "/dev/null", *SIZES)
+    run += EVERY_LAYER
     return run_json(*run, "--gpu-memory", budget, **emulated())["expert_cache"]["misses"] > 0
 
 
@@ -68,7 +71,7 @@ def uses_cache(model, budget):
 def caching_budget(model):
     """One at which a cache has room for several experts, but not for most."""
     for budget in np.geomspace(model.stat().st_size / 3, 8e6, 100).astype(int):
-        found = re.search(r"(\d+) of (\d+) at a time", placement(model, budget))
+        found = re.search(r"(\d+) of (\d+) at a time", placement(model, budget, *EVERY_LAYER))
         roomier = budget + 40000  # for every row's logits
         if found and 3 <= int(found[1]) < int(found[2]):
             return roomier if uses_cache(model, roomier) else budget
@@ -147,7 +150,7 @@ def test_each_architecture_agrees_with_a_cache(name, tmp_path):
 
 
 def test_measured_costs_give_the_same_answer(tmp_path):
-    asked = ("--gpu-memory", caching_budget(DEMO), "--seed", 1)
+    asked = ("--gpu-memory", caching_budget(DEMO), "--seed", 1, *EVERY_LAYER)
     assert check_against_cpu(tmp_path, *asked, **emulated())[0]["misses"] > 0
 
 
@@ -159,6 +162,32 @@ def test_whole_layers_need_no_cache_and_always_give_the_same_bits(way, tmp_path)
     assert counts == {"hits": 0, "misses": 0, "uploaded_bytes": 0}
     run = functools.partial(logits, DEMO, *asked, *SIZES, ids=prompt(), **emulated())
     assert_same_bits(run(), run("--sched", "eager", "--fuse", "off"))
+
+
+def whole_experts(model, budget, *arguments, gpus=1):
+    """Those in whole layers beside a cache."""
+    shown = placement(model, budget, *arguments, gpus=gpus)
+    assert "at a time" in shown
+    return sum(map(int, re.findall(r"(\d+) in whole layers", shown)))
+
+
+def test_the_speeds_choose_whole_layers_unless_the_option_does():
+    """The demo's experts take far less time than a trip to the host, but not on SLOW_CPU."""
+    budget = 2_600_000
+    assert whole_experts(DEMO, budget) == whole_experts(DEMO, budget, "--expert-cache", "auto") > 0
+    assert whole_experts(DEMO, budget, *SLOW_CPU) == 0
+    assert whole_experts(DEMO, budget, *EVERY_LAYER) == 0
+    assert "which stay" in placement(DEMO, budget, "--expert-cache", "off", *SLOW_CPU)
+    assert "on or off, or auto" in refuse("info", "--expert-cache", "yes", status=2)
+
+
+@pytest.mark.parametrize("way", [(), ("--fuse", "off"), ("--pipeline-depth", 0), ("--profile",)])
+@pytest.mark.parametrize(("gpus", "budget"), [(1, 2_600_000), (2, 1_800_000)])
+def test_whole_layers_beside_a_cache_agree(gpus, budget, way, tmp_path):
+    assert whole_experts(DEMO, budget, gpus=gpus) > 0
+    asked = ("--gpu-memory", budget, "--seed", 1, *way)
+    counts, _ = check_against_cpu(tmp_path, *asked, **within(budget, gpus))
+    assert counts["misses"] > 0
 
 
 def test_a_failed_allocation_gives_a_smaller_cache_or_an_error(tmp_path):

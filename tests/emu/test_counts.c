@@ -34,6 +34,7 @@ static struct emu_counts open_session(struct moe_session_options options, int la
     model = moe_model_open(
         &(struct moe_model_options){model_path, NULL, (const char *[]){setting}, 1}, &failure);
     assert_ok(model, failure);
+    moe_model_allow_whole_layers(model, false);
     session = moe_session_open(model, &options, &failure);
     assert_ok(session, failure);
     return emu_take_counts();
@@ -141,18 +142,32 @@ static struct moe_session_options offloaded(size_t gpu_memory)
     return options;
 }
 
-/* One before the first dispatch; then for each layer, the shared expert's and the one that goes on.
- */
-TEST(a_step_with_an_expert_cache_launches_only_graphs)
+static struct emu_counts count_cached_step(bool overlap, struct moe_cache_counts *cache)
 {
-    open_session(offloaded(3 << 20), LAYERS);
+    struct moe_session_options options = offloaded(3 << 20);
+    options.overlap = overlap;
+    open_session(options, LAYERS);
     assert_int_equal(moe_session_info(session)->gpus[0].layers, LAYERS);
     assert_true(moe_session_info(session)->gpus[0].slots > 0);
     struct emu_counts step = count_request(1);
-    assert_true(moe_take_cache_counts(session, MOE_DECODE).hits > 0);
+    *cache = moe_take_cache_counts(session, MOE_DECODE);
     close_session();
-    assert_int_equal(step.launches, 0);
-    assert_int_equal(step.graph_launches, 2 * LAYERS + 1);
+    return step;
+}
+
+/* One before the first dispatch; then for each layer, the shared expert's and the one that goes on.
+ * With overlap, a layer whose two experts are a hit and a miss has one more. */
+TEST(a_step_with_an_expert_cache_launches_only_graphs_and_needs_no_copy_back)
+{
+    for (int overlap = 0; overlap < 2; overlap++) {
+        struct moe_cache_counts cache;
+        struct emu_counts step = count_cached_step(overlap, &cache);
+        long most_shared = overlap ? moe_min((int)cache.hits, (int)cache.misses) : 0;
+        assert_true(cache.hits > 0);
+        assert_int_equal(step.launches, 0);
+        assert_int_equal(step.bytes_to_host, 0);
+        assert_in_range(step.graph_launches, 2 * LAYERS + 1, 2 * LAYERS + 1 + most_shared);
+    }
 }
 
 static size_t count_bytes_for_sampling(int top_k)
@@ -212,7 +227,7 @@ int main(void)
         cmocka_unit_test(each_plan_is_captured_once_and_serves_a_short_chunk),
         cmocka_unit_test(without_fusion_each_stage_launches_its_own_kernels),
         cmocka_unit_test(host_routing_launches_only_the_experts_in_use),
-        cmocka_unit_test(a_step_with_an_expert_cache_launches_only_graphs),
+        cmocka_unit_test(a_step_with_an_expert_cache_launches_only_graphs_and_needs_no_copy_back),
         cmocka_unit_test(sampling_brings_back_the_logits_only_if_it_must),
         cmocka_unit_test(a_process_can_go_from_one_gpu_to_three),
     };
