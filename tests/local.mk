@@ -81,7 +81,8 @@ if CUDA
 gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_families tests/engine/test_gpu_model \
 	tests/engine/test_offload
 c_tests += $(gpu_tests) tests/codelets/test_gpu_ops_emulated tests/engine/test_gpu_model_emulated \
-	tests/engine/test_gpu_families_emulated tests/engine/test_offload_emulated tests/emu/test_counts
+	tests/engine/test_gpu_families_emulated tests/engine/test_offload_emulated tests/emu/test_counts \
+	tests/emu/test_overlap
 check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_int8.ptx \
 	codelets/cuda/tile_half.ptx
 check_PROGRAMS += tests/emu/planted tests/engine/mixer_emulated
@@ -105,6 +106,8 @@ tests_engine_mixer_emulated_LDADD = $(emu_ldadd)
 tests_engine_mixer_emulated_LDFLAGS = $(emu_ldflags)
 tests_emu_test_counts_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_emu_test_counts_LDFLAGS = $(emu_ldflags)
+tests_emu_test_overlap_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_emu_test_overlap_LDFLAGS = -Wl,--wrap=moe_cpu_run_stage,--wrap=moe_gpu_run $(emu_ldflags)
 tests_emu_planted_SOURCES =
 tests_emu_planted_LDADD = tests/emu/planted.emu.o $(emu_ldadd)
 tests_emu_planted_LDFLAGS = $(emu_ldflags)

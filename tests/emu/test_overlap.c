@@ -1,0 +1,192 @@
+/* Whether a step's experts can run on both devices at once. The linker sends the runtime's calls of
+ * each device's part through this file, which holds one part until the other has run. If a task
+ * of one depended on a task of the other, that wait could never end. */
+#include <cuda_runtime_api.h>
+#include <pthread.h>
+
+#include "runtime/cpu/stage.h"
+#include "runtime/gpu/gpu.h"
+#include "tests/support/testing.h"
+
+enum { STEPS = 24, VOCABULARY_ROOM = 1 << 12, SECONDS_FOR_A_DEADLOCK = 20 };
+enum side { CPU, GPU, SIDES };
+
+/* The counts are of the parts of stages that the devices share. A session has one at a time. */
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool holds;
+    enum side held;
+    int begun[SIDES], ended[SIDES];
+    bool stuck;
+} parts = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+/* The held side must begin first, and then run last. */
+static void begin_part(enum side side)
+{
+    struct timespec limit = {time(NULL) + SECONDS_FOR_A_DEADLOCK};
+    pthread_mutex_lock(&parts.lock);
+    int number = ++parts.begun[side];
+    pthread_cond_broadcast(&parts.changed);
+    const int *awaited = side == parts.held ? &parts.ended[!side] : &parts.begun[!side];
+    while (parts.holds && *awaited < number && !parts.stuck)
+        parts.stuck = pthread_cond_timedwait(&parts.changed, &parts.lock, &limit) != 0;
+    pthread_mutex_unlock(&parts.lock);
+}
+
+static void end_part(enum side side)
+{
+    pthread_mutex_lock(&parts.lock);
+    parts.ended[side]++;
+    pthread_cond_broadcast(&parts.changed);
+    pthread_mutex_unlock(&parts.lock);
+}
+
+/* For the CPU's part: whether the dispatch has given the GPU any expert. */
+static bool is_shared(const struct moe_call *call)
+{
+    struct moe_job job = moe_task_job(call);
+    struct moe_shape shape = moe_groups_shape(&job.stage);
+    struct moe_groups groups =
+        moe_groups_view(job.in[moe_groups_port(&job.stage)], shape, job.limits);
+    for (int place = 0; place < groups.starts[shape.width]; place++)
+        if (job.assignment.slots[groups.experts[place]] != MOE_ON_CPU)
+            return true;
+    return false;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
+__typeof__(moe_cpu_run_stage) __real_moe_cpu_run_stage, __wrap_moe_cpu_run_stage;
+__typeof__(moe_gpu_run) __real_moe_gpu_run, __wrap_moe_gpu_run;
+
+void __wrap_moe_cpu_run_stage(const struct moe_call *call)
+{
+    bool is_part = call->part.kind == MOE_OWN_EXPERTS && is_shared(call);
+    if (is_part)
+        begin_part(CPU);
+    __real_moe_cpu_run_stage(call);
+    if (is_part)
+        end_part(CPU);
+}
+
+void __wrap_moe_gpu_run(const struct moe_call *call)
+{
+    bool is_part = call->part.kind == MOE_OWN_EXPERTS;
+    if (is_part)
+        begin_part(GPU);
+    __real_moe_gpu_run(call);
+    if (!is_part)
+        return;
+    cudaStreamSynchronize(starpu_cuda_get_local_stream());
+    end_part(GPU);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+struct logits {
+    int width;
+    float rows[STEPS][VOCABULARY_ROOM];
+    int count;
+};
+
+static bool keep_row(const float *row, size_t index, void *user, struct moe_error *error)
+{
+    (void)index;
+    (void)error;
+    struct logits *kept = user;
+    memcpy(kept->rows[kept->count++], row, kept->width * sizeof *row);
+    return true;
+}
+
+/* The least at which the GPU has every layer, and a cache for a third of their experts. */
+static size_t find_budget(const struct moe_model *model, struct moe_session_options options)
+{
+    struct moe_error error;
+    struct moe_session_info info;
+    const struct moe_gpu_use *use = info.gpus;
+    options.gpu_memory = 128 << 10;
+    do {
+        options.gpu_memory += 8 << 10;
+        assert_true(options.gpu_memory < 8 << 20);
+        assert_ok(moe_session_preview(model, &options, &info, &error), error);
+    } while (use->layers < moe_model_info(model)->layers || 3 * use->slots < use->cached_experts ||
+             use->slots == 0);
+    return options.gpu_memory;
+}
+
+static void decode(struct moe_session_options options, struct logits *kept)
+{
+    struct moe_error error;
+    struct moe_model *model = moe_model_open(&(struct moe_model_options){TINY_MODEL}, &error);
+    assert_ok(model, error);
+    moe_model_allow_whole_layers(model, false);
+    *kept = (struct logits){moe_model_info(model)->vocabulary};
+    assert_in_range(kept->width, 1, VOCABULARY_ROOM);
+    options.context = STEPS;
+    options.batch_size = 8;
+    if (options.device != MOE_DEVICE_CPU)
+        options.gpu_memory = find_budget(model, options);
+    memset(parts.begun, 0, sizeof parts.begun);
+    memset(parts.ended, 0, sizeof parts.ended);
+    parts.stuck = false;
+    struct moe_session *session = moe_session_open(model, &options, &error);
+    assert_ok(session, error);
+    for (int32_t step = 0; step < STEPS; step++) {
+        int32_t token = 40 + 7 * step;
+        struct moe_request request = {&token, 1, 1, .on_logits = keep_row, .user = kept};
+        assert_ok(moe_evaluate(session, &request, &error), error);
+    }
+    moe_session_close(session);
+    moe_model_close(model);
+}
+
+/* A sum that did not wait for the held part would show in the logits. */
+static void check_against_cpu(struct moe_session_options options)
+{
+    static struct logits ours, reference;
+    struct moe_session_options on_cpu = moe_session_defaults();
+    on_cpu.device = MOE_DEVICE_CPU;
+    decode(on_cpu, &reference);
+    decode(options, &ours);
+    assert_int_equal(ours.count, STEPS);
+    for (int step = 0; step < STEPS; step++)
+        assert_near(row_error(ours.rows[step], reference.rows[step], ours.width), 0, 0.002);
+}
+
+static void check_with_held(enum side side)
+{
+    parts.holds = true;
+    parts.held = side;
+    check_against_cpu(moe_session_defaults());
+    assert_false(parts.stuck);
+    assert_true(parts.ended[CPU] > 0);
+    assert_int_equal(parts.ended[GPU], parts.ended[CPU]);
+}
+
+TEST(the_gpu_runs_its_experts_while_the_cpus_are_held)
+{
+    check_with_held(CPU);
+}
+
+TEST(the_cpu_runs_its_experts_while_the_gpus_are_held)
+{
+    check_with_held(GPU);
+}
+
+TEST(without_overlap_the_closing_graph_runs_the_cached_experts)
+{
+    struct moe_session_options options = moe_session_defaults();
+    options.overlap = parts.holds = false;
+    check_against_cpu(options);
+    assert_true(parts.ended[CPU] > 0);
+    assert_int_equal(parts.begun[GPU], 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_gpu_runs_its_experts_while_the_cpus_are_held),
+        cmocka_unit_test(the_cpu_runs_its_experts_while_the_gpus_are_held),
+        cmocka_unit_test(without_overlap_the_closing_graph_runs_the_cached_experts),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
