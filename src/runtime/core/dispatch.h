@@ -8,9 +8,9 @@
  * data, since handles would put them in order. The tasks around them hold that data in place, and
  * each expert writes rows of the workspace that no other touches.
  *
- * Where fused runs open and close a hybrid stage (see moe_run), every task on the way costs about
- * as much as an expert. So the dispatch runs the CPU's part itself, and leaves the cache's *upkeep*
- * until the GPU is busy again:
+ * Where fused runs open and close a hybrid stage (see moe_run), the step is small, and each task on
+ * its way counts. So the dispatch runs the CPU's part itself, and leaves the cache's *upkeep* until
+ * the GPU is busy again:
  *
  *     opening run ─► dispatch ─┬─ the cached experts, as a graph ─┬─► closing run
  *                              └─ the CPU's experts ──────────────┴─► upkeep
