@@ -78,9 +78,10 @@ check_PROGRAMS = tests/engine/mixer
 
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
 if CUDA
-gpu_tests = tests/codelets/test_gpu_ops tests/engine/test_gpu_families tests/engine/test_gpu_model \
-	tests/engine/test_gpu_size tests/engine/test_offload
-c_tests += $(gpu_tests) tests/codelets/test_gpu_ops_emulated tests/engine/test_gpu_model_emulated \
+gpu_tests = tests/codelets/test_gpu_latent tests/codelets/test_gpu_ops tests/engine/test_gpu_families \
+	tests/engine/test_gpu_model tests/engine/test_gpu_size tests/engine/test_offload
+c_tests += $(gpu_tests) tests/codelets/test_gpu_latent_emulated \
+	tests/codelets/test_gpu_ops_emulated tests/engine/test_gpu_model_emulated \
 	tests/engine/test_gpu_families_emulated tests/engine/test_gpu_size_emulated \
 	tests/engine/test_offload_emulated tests/emu/test_counts tests/emu/test_overlap
 check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_int8.ptx \
@@ -88,6 +89,10 @@ check_DATA = moe-sched-emu$(EXEEXT) codelets/cuda/stream.ptx codelets/cuda/tile_
 check_PROGRAMS += tests/emu/planted tests/engine/mixer_emulated
 endif
 
+tests_codelets_test_gpu_latent_SOURCES = tests/codelets/test_gpu_latent.c tests/support/gpu_trial.c
+tests_codelets_test_gpu_latent_emulated_SOURCES = $(tests_codelets_test_gpu_latent_SOURCES)
+tests_codelets_test_gpu_latent_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
+tests_codelets_test_gpu_latent_emulated_LDFLAGS = $(emu_ldflags)
 tests_codelets_test_gpu_ops_SOURCES = tests/codelets/test_gpu_ops.c tests/support/gpu_trial.c
 tests_codelets_test_gpu_ops_emulated_SOURCES = $(tests_codelets_test_gpu_ops_SOURCES)
 tests_codelets_test_gpu_ops_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)

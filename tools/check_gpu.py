@@ -33,7 +33,7 @@ from check_steps import Job, Steps, run_side_by_side
 TOOLS = Path(__file__).resolve().parent
 PROGRAMS = TOOLS.parent / "bin"
 PARTS = ["tests", "sanitize", "model", "compare", "offload", "schedules", "sequences", "sweep"]
-TESTS = ["test_offload", "test_gpu_ops", "test_gpu_model", "test_gpu_size", "test_gpu_families"]
+TESTS = ["test_offload", *(f"test_gpu_{it}" for it in ("ops", "latent", "model", "size", "families"))]
 SANITIZER = ("compute-sanitizer", "--error-exitcode", 1, "--report-api-errors", "no")
 
 # synth's options for each model, and the model of each part.
@@ -111,7 +111,7 @@ class Check:
         if not shutil.which(SANITIZER[0]):
             self.steps.row(SANITIZER[0], "skipped: it is not installed")
             return []
-        prompt = ",".join(map(str, range(1, 141)))  # past 128 positions, decode splits the context
+        prompt = ",".join(map(str, range(1, 271)))  # past 256 positions, decode splits the context
         run = f"./moe-sched run --device cuda -b 64 -n 3 --temperature 0 --prompt-ids {prompt}"
         commands = {
             "memcheck, every op": "./test_gpu_ops",

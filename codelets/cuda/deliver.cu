@@ -25,6 +25,7 @@ struct delivery {
 KERNEL(THREADS, 1) deliver(ARGUMENT delivery work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
+    await_inputs();
     const delivery::input &input = work.inputs[blockIdx.x];
     int count = ceil_div(input.fixed_bytes + *work.rows * input.row_bytes, sizeof(uint4));
     for (int i = thread(); i < count; i += THREADS)

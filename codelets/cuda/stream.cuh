@@ -194,8 +194,12 @@ __device__ inline float streamed_value(const streaming &shape, const streamed &p
                                        int index, int output)
 {
     float sum = 0;
-    for (int step = 0, steps = is_quantized(part.of.values) ? shape.steps : 1; step < steps; step++)
-        sum += shape.step_sum(row, index, step, output);
+    const float *next = &shape.step_sum(row, index, 0, output);
+#pragma unroll 8
+    for (int left = is_quantized(part.of.values) ? shape.steps : 1; left > 0; left--) {
+        sum += *next;
+        next += shape.outputs();
+    }
     return output_value(part.of, part.expert, shape.first_output + output, sum);
 }
 

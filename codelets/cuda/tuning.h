@@ -1,5 +1,5 @@
 /* The launch constants that only a real card can settle. Each default was chosen by reasoning.
- * MOE_CUDA_TUNING=name=value,... overrides them, and `check-gpu --sweep` tries every value. */
+ * MOE_CUDA_TUNING=name=value,... overrides them, and `check-gpu sweep` tries every value. */
 #ifndef MOE_CODELETS_CUDA_TUNING_H
 #define MOE_CODELETS_CUDA_TUNING_H
 

@@ -16,7 +16,7 @@ static struct trial new_latent(int heads, enum moe_kv_type type)
     stage->options[HEADS] = heads;
     stage->options[KEY_WIDTH] = PLAIN + TURNED;
     stage->options[VALUE_WIDTH] = VALUES;
-    stage->options[ROPE + MOE_ROPE_PAIRS] = 1; /* adjacent */
+    stage->options[ROPE + MOE_ROPE_PAIRS] = MOE_ROPE_ADJACENT;
     stage->options[ROPE + MOE_ROPE_BASE] = 1e4;
     stage->options[ROPE + MOE_ROPE_WIDTH] = TURNED;
     stage->weights[NORM] = trial_weight(MOE_F32, (struct moe_extent){RANK, 1, 1}, false);
@@ -58,12 +58,12 @@ TEST(a_latent_is_stored_once)
                      sizeof(uint16_t) * MOE_PAGE_SIZE * (RANK + TURNED));
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         GPU_TEST(prefill_and_decode_agree_with_the_cpu),
         GPU_TEST(a_latent_is_stored_once),
     };
-    return trial_has_gpu() ? cmocka_run_group_tests(tests, NULL, NULL)
+    return trial_has_gpu() ? run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL)
                            : skip_all("there is no GPU");
 }
