@@ -112,7 +112,7 @@ __device__ inline eight turned(const attending &work, const head_values &head, i
 }
 
 /* Always finite, since a masked position is still multiplied by zero. */
-__device__ inline uint4 saturated(const attending &work, int segment, eight values, float scale)
+__device__ inline eight saturated(const attending &work, int segment, eight values, float scale)
 {
     constexpr float LARGEST = 65504;
     bool all_finite = true;
@@ -123,7 +123,7 @@ __device__ inline uint4 saturated(const attending &work, int segment, eight valu
     }
     if (!all_finite)
         work.fault.report_segment(segment);
-    return pack_eight(values);
+    return values;
 }
 
 struct head_range {

@@ -53,18 +53,18 @@ struct cache_entry {
 };
 
 /* Four neighbouring lanes make a chunk, and all of a warp must call. */
-__device__ inline cache_entry make_entry(const attending &work, uint4 halves)
+__device__ inline cache_entry make_entry(const attending &work, const eight &exact)
 {
     constexpr float LARGEST_SCALE = 515.5F; /* no level times it overflows an f16 */
+    uint4 halves = pack_eight(exact);
     if (!work.int8_keys && !work.int8_values)
         return {halves};
-    eight exact = widen_eight<from_f16>(halves);
     float largest = 0;
 #pragma unroll
     for (float value : exact.at)
         largest = fmaxf(largest, fabsf(value));
     largest = warp_max<CHUNK / 8>(largest);
-    float factor = largest > 0 ? 127 / largest : 0;
+    float factor = is_finite(127 / largest) ? 127 / largest : 0;
     unsigned words[2] = {};
 #pragma unroll
     for (int i = 0; i < 8; i++)
