@@ -6,10 +6,11 @@
     compare     decode and prefill beside llama.cpp, with the whole model on the GPU
     offload     decode in 12 GiB beside llama.cpp
     schedules   the gain from overlap and fused layers
+    placements  an expert cache against whole layers, in 12 GiB
     sequences   decode of 8 and 32 sequences
     sweep       every value of every launch constant
 
-The default is all but the last two. The first three run many steps at once; a timing runs alone.
+The default is all but the last three. The first three run many steps at once; a timing runs alone.
 """
 
 import argparse
@@ -32,8 +33,12 @@ from check_steps import Job, Steps, run_side_by_side
 
 TOOLS = Path(__file__).resolve().parent
 PROGRAMS = TOOLS.parent / "bin"
-PARTS = ["tests", "sanitize", "model", "compare", "offload", "schedules", "sequences", "sweep"]
-TESTS = ["test_offload", *(f"test_gpu_{it}" for it in ("ops", "latent", "model", "size", "families"))]
+USUAL_PARTS = ["tests", "sanitize", "model", "compare", "offload", "schedules"]
+PARTS = [*USUAL_PARTS, "placements", "sequences", "sweep"]
+TESTS = [
+    "test_offload",
+    *(f"test_gpu_{it}" for it in ("ops", "latent", "model", "size", "families")),
+]
 SANITIZER = ("compute-sanitizer", "--error-exitcode", 1, "--report-api-errors", "no")
 
 # synth's options for each model, and the model of each part.
@@ -42,7 +47,7 @@ MODELS = {
     "qwen1.5": "--shape qwen1.5-moe-a2.7b --type q8_0",
     "qwen3-12-layers": "--shape qwen3-30b-a3b --type q4_k_m --layers 12",
 }
-MODEL_OF = dict.fromkeys(["model", "compare", "offload", "sequences"], "qwen3") | {
+MODEL_OF = dict.fromkeys(["model", "compare", "offload", "placements", "sequences"], "qwen3") | {
     "schedules": "qwen1.5",
     "sweep": "qwen3-12-layers",
 }
@@ -192,6 +197,13 @@ class Check:
             self.compare(part, "tg128,pp512,pp16000", *self.measure_limits())
         elif part == "offload":
             self.compare(part, "n-cpu-moe,moe-cache")
+        elif part == "placements":
+            for way in ("auto", "on", "off"):
+                options = f"-p 512 -n 128 -r 3 -c 2048 --gpu-memory 12G --expert-cache {way}"
+                for test, rate in self.bench(f"--expert-cache {way}", part, options).items():
+                    self.steps.row(
+                        f"{test} in 12 GiB", f"{rate:.0f} tokens/s with --expert-cache {way}"
+                    )
         elif part == "schedules":
             self.compare(part, "schedules")
         elif part == "sequences":
@@ -245,7 +257,7 @@ def parse() -> argparse.Namespace:
     add("--compare", default="", help="for compare_gpu.py, as in --compare='--rounds 1'")
     add("--constants", default="", help="a regular expression for the constants to sweep")
     options = parser.parse_intermixed_args()
-    options.parts = options.parts or PARTS[:-2]
+    options.parts = options.parts or USUAL_PARTS
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part '{min(unknown)}'")
     for program in ("llama-bench", "llama-server") if options.peer else ():

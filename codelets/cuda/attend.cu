@@ -31,7 +31,8 @@ static attending describe(const moe_attention &attention, const moe_rope &rope, 
     work.int8_keys = cache.types.keys == MOE_KV_Q8_0;
     work.int8_values = cache.types.values == MOE_KV_Q8_0;
     work.key_bytes = part_bytes(work.int8_keys, work.padded);
-    work.block_bytes = work.key_bytes + (work.is_latent ? 0 : part_bytes(work.int8_values, work.padded));
+    work.block_bytes =
+        work.key_bytes + (work.is_latent ? 0 : part_bytes(work.int8_values, work.padded));
     work.window = attention.window;
     work.pairs = rope.pairs;
     work.adjacent = rope.adjacent;
@@ -80,8 +81,7 @@ void bind(attending *work, const moe_job *job)
 /* No block of the int8 form may span two heads, and it can have no padding. */
 bool can_round(const attending &work)
 {
-    return work.width % MOE_QUANT_BLOCK == 0 &&
-           work.heads * work.width % STEP == 0;
+    return work.width % MOE_QUANT_BLOCK == 0 && work.heads * work.width % STEP == 0;
 }
 
 void attend(const moe_job *job, const attending &work)

@@ -43,7 +43,8 @@ __device__ parts partitions_of(const attending &work, int index)
  * parts. */
 template <class T> __device__ T *scratch(const attending &work)
 {
-    return reinterpret_cast<T *>(static_cast<float *>(ptx::shared_memory()) + rotation_floats(work));
+    return reinterpret_cast<T *>(static_cast<float *>(ptx::shared_memory()) +
+                                 rotation_floats(work));
 }
 
 size_t shared_bytes(const attending &work)
@@ -152,7 +153,8 @@ __device__ void write_parts(const attending &work, const context &seen, running_
 #pragma unroll
     for (int i = 0; i < 2; i++)
         if (partition == 0 && team == 0)
-            add_sink(sums, work, i, seen.heads.first + min(8 * i + lane() / 4, seen.heads.count - 1));
+            add_sink(sums, work, i,
+                     seen.heads.first + min(8 * i + lane() / 4, seen.heads.count - 1));
     for (int first = partition * work.teams; first < seen.blocks; first += stride) {
         int own = first + team, visible = seen.row.position + 1 - (seen.oldest + own) * KEYS;
         const uint8_t *next = block;
@@ -221,7 +223,8 @@ __device__ void prefetch_norms(const attending &work)
                  block_threads());
 }
 
-/* A block takes some partitions. For a lone row it takes one, and the block that reads the new entry stores it. */
+/* A block takes some partitions. For a lone row it takes one, and the block that reads the new
+ * entry stores it. */
 template <bool INT8>
 KERNEL(MOST_ATTEND_THREADS, 1)
 attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
@@ -251,7 +254,8 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
     running_sums sums = start_sums(work);
 #pragma unroll
     for (int i = 0; i < 2; i++)
-        load_query(sums, i, heads.out + min(8 * i + lane() / 4, seen.heads.count - 1) * work.padded);
+        load_query(sums, i,
+                   heads.out + min(8 * i + lane() / 4, seen.heads.count - 1) * work.padded);
     for (;;) {
         write_parts<INT8>(work, seen, sums, partition, block);
         merge_teams(work, seen, partition);
@@ -297,12 +301,11 @@ void attend_decode(const moe_job *job, attending work)
         int count = moe_min(work.slab_rows, rows - work.first_row);
         /* Most batches fill only some of their plan's rows, and most contexts few partitions. */
         int enough = ceil_div(2 * job->cuda->card->multiprocessors, ranges * count);
-        dim3 blocks(work.is_lone ? work.partitions : moe_min(work.partitions, enough), ranges, count);
+        dim3 blocks(work.is_lone ? work.partitions : moe_min(work.partitions, enough), ranges,
+                    count);
         launch(job->cuda,
                work.int8_keys || work.int8_values ? attend_steps<true> : attend_steps<false>,
-               {blocks, work.teams * work.slices * WARP,
-                shared_bytes(work)},
-               work);
+               {blocks, work.teams * work.slices * WARP, shared_bytes(work)}, work);
         if (!work.is_lone)
             launch(job->cuda, merge_rows, {dim3(1, ranges, count), MERGE_THREADS}, work);
     }

@@ -74,7 +74,8 @@ attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
         int end = (int)reduce_max(max(upper, lower));
         int earliest = (int)reduce_min(min(upper ? upper : end, lower ? lower : end));
         int start = first_block(work, max(earliest - 1, 0)) * KEYS;
-        const uint8_t *next = start < end ? block_at(work, segment, kv_head, start / KEYS) : nullptr;
+        const uint8_t *next =
+            start < end ? block_at(work, segment, kv_head, start / KEYS) : nullptr;
         for (; start < end; start += KEYS) {
             const uint8_t *block = next;
             next = block_at(work, segment, kv_head, min(start + KEYS, end - 1) / KEYS);

@@ -16,6 +16,7 @@ enum { MOE_CUDA_COUNTERS = 1024, MOE_CUDA_PICK_COUNTERS = 258, MOE_CUDA_MOST_JOI
 struct moe_cuda_card {
     int capability; /* of the code that it runs: 75 for 7.5 */
     int multiprocessors;
+    bool can_start_early; /* it has programmatic dependent launch, in graphs too */
     int tuning[MOE_CUDA_CONSTANTS];
 };
 

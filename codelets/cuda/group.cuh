@@ -20,7 +20,8 @@ struct grouping {
 grouping grouping_of(const moe_job *job);
 
 /* One thread notes where an expert's places lie. A batch is tallied if all its rows are grouped. */
-__device__ inline void close_group(const grouping &work, bool tallies, int expert, int start, int end)
+__device__ inline void close_group(const grouping &work, bool tallies, int expert, int start,
+                                   int end)
 {
     work.groups.starts[expert + 1] = end;
     if (expert == 0)

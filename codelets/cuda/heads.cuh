@@ -81,7 +81,8 @@ __device__ inline head_values normalize_head(const attending &work, const head_n
     return {values, norm.weight, first, work.width, factor};
 }
 
-/* Eight dimensions of a head of which `pairs` turn. Where pairs are in whole eights, so are the loads. */
+/* Eight dimensions of a head of which `pairs` turn. Where pairs are in whole eights, so are the
+ * loads. */
 __device__ inline eight turned(const attending &work, const head_values &head, int at, int pairs)
 {
     const float *cosines = static_cast<const float *>(ptx::shared_memory()),
@@ -95,8 +96,8 @@ __device__ inline eight turned(const attending &work, const head_values &head, i
         eight cosine = load_aligned_eight(cosines + pair), sine = load_aligned_eight(sines + pair);
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            out.at[i] = fmaf(at < pairs ? -other.at[i] : other.at[i], sine.at[i],
-                             own.at[i] * cosine.at[i]);
+            out.at[i] =
+                fmaf(at < pairs ? -other.at[i] : other.at[i], sine.at[i], own.at[i] * cosine.at[i]);
         return out;
     }
 #pragma unroll
@@ -157,9 +158,10 @@ __device__ inline void prepare_heads(const attending &work, const row_heads &hea
         uint8_t *block = heads.block + own * PAGE_BLOCKS * work.block_bytes;
         for (int start = 0; start < work.padded; start += HEAD_LANES * 8) {
             int at = start + lane() % HEAD_LANES * 8, slot = heads.row.position % KEYS;
-            cache_entry entry = make_entry(
-                work, saturated(work, segment, turned(work, head, at, kind == VALUE ? 0 : work.pairs),
-                                kind == QUERY ? work.scale : 1));
+            cache_entry entry =
+                make_entry(work, saturated(work, segment,
+                                           turned(work, head, at, kind == VALUE ? 0 : work.pairs),
+                                           kind == QUERY ? work.scale : 1));
             if (at >= work.padded || item != first + lane() / HEAD_LANES)
                 continue;
             if (kind == QUERY)

@@ -109,7 +109,8 @@ __device__ inline void store_value(const attending &work, uint8_t *block, int ow
 /* ---- Reading ---- */
 
 /* The operands of four products, for one chunk of a block. Of keys, lane 4g + t has dimensions 8t
- * to 8t + 7 of position dealt(i). Of values, it has positions 8t to 8t + 7 of dimension dealt(i). */
+ * to 8t + 7 of position dealt(i). Of values, it has positions 8t to 8t + 7 of dimension dealt(i).
+ */
 struct chunk_operands {
     uint4 of[4];
 };

@@ -34,7 +34,7 @@ void launch(moe_cuda_context *context, void (*kernel)(T, moe_cuda_stamp *), geom
 {
     moe_cuda_stamp *stamp = context->stamps ? context->stamps + context->substage : nullptr;
     const moe_cuda_card *card = context->card;
-    bool starts_early = card && card->capability >= 90 && card->tuning[MOE_EARLY_START];
+    bool starts_early = card && card->can_start_early && card->tuning[MOE_EARLY_START];
     cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
     early.val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config = {size.blocks, dim3(size.threads), size.shared_bytes,

@@ -24,8 +24,8 @@ struct normalization {
 
 normalization normalization_of(const moe_job *job);
 
-/* One group of one row. Thread t takes the eights t, t + NORM_THREADS and so on, and keeps its first
- * in registers. All of the block must call each function. */
+/* One group of one row. Thread t takes the eights t, t + NORM_THREADS and so on, and keeps its
+ * first in registers. All of the block must call each function. */
 class normalized
 {
     const normalization &work;

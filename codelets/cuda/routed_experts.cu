@@ -67,8 +67,8 @@ KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
     store_eight(work.out + row * width + column, width - column, sum);
 }
 
-/* A block's matrices are those of one row's experts. The gates' kernel comes just before this one, so
- * the groups can be read early. */
+/* A block's matrices are those of one row's experts. The gates' kernel comes just before this one,
+ * so the groups can be read early. */
 KERNEL(MOST_STREAM_THREADS, STREAM_BLOCKS)
 down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {

@@ -55,7 +55,8 @@ struct scoring {
     /* 0 for an expert whose group is not kept. */
     __device__ rank_key key(int expert) const
     {
-        bool is_kept = work.groups == 1 || kept >> floor_div(expert * work.groups, work.experts) & 1;
+        bool is_kept =
+            work.groups == 1 || kept >> floor_div(expert * work.groups, work.experts) & 1;
         return is_kept ? key_of(merit(expert), expert) : 0;
     }
 
@@ -125,7 +126,8 @@ __device__ rank_key find_bar(const scoring &row)
     return row.work.top_k <= WARP ? (rank_key)bar << 32 : 0;
 }
 
-/* Lists the keys of the kept experts that reach the bar, and returns how many. */
+/* Lists the keys of the kept experts that reach the bar, and returns how many. A key has the same
+ * bits here as in find_bar, since the compiler may not fuse a product with a sum. */
 __device__ int list_candidates(const scoring &row, int index, rank_key *candidates)
 {
     const routing &work = row.work;
@@ -256,7 +258,8 @@ __device__ void score(const few_rows &all, int row)
             sum = add_products(held[i], load_aligned_eight(staged + column), sum);
 #pragma unroll 4
     for (; column < end; column += STRIDE)
-        sum = add_products(eight_floats(scorer, weights, column), load_aligned_eight(staged + column), sum);
+        sum = add_products(eight_floats(scorer, weights, column),
+                           load_aligned_eight(staged + column), sum);
     sum = warp_sum(sum);
     if (lane() == 0 && expert < work.experts)
         work.logits[(size_t)row * work.experts + expert] =
@@ -333,7 +336,9 @@ bool launch_few_rows(const moe_job *norm, const moe_job *job, const moe_job *gro
         shared > MOST_SHARED_BYTES || all.norm.groups > 1 || all.group.dense)
         return false;
     launch((norm ? norm : job)->cuda, score_and_choose,
-           {dim3(ceil_div(work.experts, NORM_WARPS) + (norm != nullptr), job->rows), NORM_THREADS, shared}, all);
+           {dim3(ceil_div(work.experts, NORM_WARPS) + (norm != nullptr), job->rows), NORM_THREADS,
+            shared},
+           all);
     return true;
 }
 

@@ -1,8 +1,8 @@
 /* Attention over the cache: an online softmax on the f16 tensor cores, with f32 sums.
  *
  * A *team* of warps takes QUERIES queries, a block of keys at a time. It has a warp for each SLICE
- * dimensions of a head, so it is mostly one warp. Each multiplies its own dimensions of the keys and
- * of the values, and their partial scores meet in shared memory. */
+ * dimensions of a head, so it is mostly one warp. Each multiplies its own dimensions of the keys
+ * and of the values, and their partial scores meet in shared memory. */
 #ifndef MOE_CUDA_SOFTMAX_CUH
 #define MOE_CUDA_SOFTMAX_CUH
 
@@ -155,7 +155,8 @@ __device__ void add_keys(running_sums &sums, const attending &work, const uint8_
     if (work.is_latent)
         each_chunk([&](int chunk, int) { operands[chunk] = keys_as_values(operands[chunk]); });
     else
-        each_chunk([&](int chunk, int at) { operands[chunk] = load_values<INT8>(work, block, at); });
+        each_chunk(
+            [&](int chunk, int at) { operands[chunk] = load_values<INT8>(work, block, at); });
     if (work.slices > 1)
         add_team_scores(work, scores, shared);
     float keep[2];
@@ -207,7 +208,8 @@ __device__ inline void store_attended(const attending &work, result_head own, in
     }
     if (work.rounded)
         round_values(values.at, column,
-                     own.exists ? rounded_row(work.rounded, own.index, row_width, column) : nullptr);
+                     own.exists ? rounded_row(work.rounded, own.index, row_width, column)
+                                : nullptr);
     else if (own.exists)
         store_eight(work.out + own.index * row_width + column, work.width - at, values);
 }

@@ -10,8 +10,8 @@
  *
  * Any thread can compute a step, so kernels of very different shapes give the same bits.
  *
- * With weights in floats, lane l of a warp adds up the eights l, l + 32 and so on of a row, first to
- * last, and warp_sum adds the lanes. */
+ * With weights in floats, lane l of a warp adds up the eights l, l + 32 and so on of a row, first
+ * to last, and warp_sum adds the lanes. */
 #ifndef MOE_CUDA_STEP_CUH
 #define MOE_CUDA_STEP_CUH
 

@@ -112,7 +112,8 @@ UNPACKING void stream_quantized(const streaming &shape, const operand &in, Sourc
     }
 }
 
-/* Each sum has the order that step.cuh gives for floats. Lane i gets that of output i * FLOAT_OUTPUTS / WARP. */
+/* Each sum has the order that step.cuh gives for floats. Lane i gets that of output i *
+ * FLOAT_OUTPUTS / WARP. */
 UNPACKING float float_products(const matrix &matrix, int expert, int first, const float *in)
 {
     const uint8_t *rows[FLOAT_OUTPUTS];
@@ -168,8 +169,8 @@ __device__ inline void prefetch_outputs(const streaming &shape, const streamed &
              unit, own, threads);
 }
 
-/* Fills in the steps' sums. `source(index)` gives each matrix. All of the block must call. It awaits
- * the inputs itself, once the first weights are unpacked. */
+/* Fills in the steps' sums. `source(index)` gives each matrix. All of the block must call. It
+ * awaits the inputs itself, once the first weights are unpacked. */
 template <class Source>
 UNPACKING void stream_steps(const streaming &shape, const operand &in, int prefetch_bytes,
                             bool has_floats, Source source)

@@ -83,13 +83,13 @@ static bool place_with_batch(struct moe_engine *engine, int batch_size, int *dep
 /* Once the batch size is settled. StarPU has not started, so no measured time is at hand. */
 static bool prefer_whole_layers(struct moe_engine *engine, int *depth, struct moe_error *error)
 {
-    const struct moe_session_options *options = &engine->info.options;
-    if (!engine->placement.caches || engine->model->caches_every_layer)
+    struct moe_session_options options = engine->info.options;
+    if (!engine->placement.caches || engine->model->caches_every_layer ||
+        options.decode_routing == MOE_ROUTING_HOST) /* then whole layers make the trip too */
         return true;
-    int workers = options->workers != MOE_AUTO
-                      ? options->workers
-                      : moe_spare_cores(&engine->machine, engine->placement.gpu_count);
-    struct moe_speeds speeds = moe_guess_speeds(options->speeds, moe_max(workers, 1));
+    if (!moe_workers_choose(&options, &engine->machine, &engine->placement, error))
+        return false;
+    struct moe_speeds speeds = moe_guess_speeds(options.speeds, options.workers);
     return place_with_speeds(engine, &speeds, depth, error);
 }
 

@@ -16,7 +16,7 @@ static json_t *list_options(const struct moe_engine *engine)
     struct moe_kv_types kv = engine->model->network.nodes->stage.kv_types;
     size_t gpu_memory = options->gpu_memory == SIZE_MAX ? 0 : options->gpu_memory;
     // clang-format off
-    return json_pack("{ss ss si si si si sb sb ss ss ss sI si sb sI sb sb ss}",
+    return json_pack("{ss ss si si si si sb sb ss ss ss sI si sb sb sI sb sb ss}",
                      "key_type", moe_kv_type_name(kv.keys),
                      "value_type", moe_kv_type_name(kv.values),
                      "context", options->context,
@@ -31,6 +31,7 @@ static json_t *list_options(const struct moe_engine *engine)
                      "gpu_memory", (json_int_t)gpu_memory,
                      "n_cpu_moe", moe_min(limits.expert_layers, engine->model->info.layers),
                      "expert_cache", options->expert_cache,
+                     "whole_layers", !engine->model->caches_every_layer,
                      "host_memory", (json_int_t)options->host_memory,
                      "profile", options->profile,
                      "trace", options->trace != NULL,

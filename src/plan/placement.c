@@ -11,8 +11,9 @@ struct share {
     int end;          /* of its units, which begin where the last GPU's end */
     int resident_end; /* the units before this one have all their experts there */
     bool caches;      /* the others' experts; if not, they run on the CPU */
-    /* So do this many of its last units. Whole layers follow cached ones, since the two share a
-     * workspace, and only an epilogue tells StarPU that a hybrid stage uses it. */
+    /* With a cache, how many of its last units have all their experts there too. Whole layers
+     * follow cached ones, since the two share a workspace, and only an epilogue tells StarPU that a
+     * hybrid stage uses it. */
     int whole_at_end;
 };
 
@@ -185,17 +186,18 @@ static double predict_decode(const struct search *work, int gpu)
     return seconds;
 }
 
-static bool fits_with_cache(struct search *work, int gpu)
+static bool fits_with_slots(struct search *work, int gpu, int slots)
 {
-    return fits(work, gpu) && describe(work, gpu).slots > 0;
+    return fits(work, gpu) && describe(work, gpu).slots >= slots;
 }
 
 /* A whole layer needs no trip to the host, but leaves fewer slots for the other layers. */
 static void choose_whole_layers(struct search *work, int gpu)
 {
     struct share *share = &work->shares[gpu];
+    enum { LEAST_SLOTS = 3 }; /* so that one can be in use, one uploading and one warming */
     int best = 0;
-    for (double least = INFINITY; fits_with_cache(work, gpu); share->whole_at_end++) {
+    for (double least = INFINITY; fits_with_slots(work, gpu, LEAST_SLOTS); share->whole_at_end++) {
         double seconds = predict_decode(work, gpu);
         if (seconds < least) {
             least = seconds;
@@ -213,7 +215,7 @@ static void place_experts(struct search *work, int gpu)
         return;
     share->resident_end = first_unit(work, gpu);
     share->caches = work->room->caches;
-    share->caches = share->caches && fits_with_cache(work, gpu);
+    share->caches = share->caches && fits_with_slots(work, gpu, 1);
     if (!share->caches)
         maximize(work, gpu, &share->resident_end, share->end);
     else if (work->room->speeds)

@@ -16,7 +16,7 @@ struct moe_room {
     int gpus;
     size_t budgets[MOE_MAX_GPUS];
     bool caches; /* whether a GPU may hold some of a layer's experts */
-    /* If not NULL, whole layers take of a cache's room where these predict faster decode. */
+    /* If not NULL, some layers stay whole beside a cache, where these predict faster decode. */
     const struct moe_speeds *speeds;
     struct moe_gpu_limits limits;
     struct moe_plan_sizes sizes;

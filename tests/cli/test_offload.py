@@ -177,6 +177,7 @@ def test_the_speeds_choose_whole_layers_unless_the_option_does():
     assert whole_experts(DEMO, budget) == whole_experts(DEMO, budget, "--expert-cache", "auto") > 0
     assert whole_experts(DEMO, budget, *SLOW_CPU) == 0
     assert whole_experts(DEMO, budget, *EVERY_LAYER) == 0
+    assert whole_experts(DEMO, budget, "--routing", "host") == 0
     assert "which stay" in placement(DEMO, budget, "--expert-cache", "off", *SLOW_CPU)
     assert "on or off, or auto" in refuse("info", "--expert-cache", "yes", status=2)
 

@@ -20,7 +20,8 @@ static struct trial new_latent(int heads, enum moe_kv_type type)
     stage->options[ROPE + MOE_ROPE_BASE] = 1e4;
     stage->options[ROPE + MOE_ROPE_WIDTH] = TURNED;
     stage->weights[NORM] = trial_weight(MOE_F32, (struct moe_extent){RANK, 1, 1}, false);
-    for (float *weight = (float *)stage->weights[NORM].matrix.data, *end = weight + RANK; weight < end; weight++)
+    for (float *weight = (float *)stage->weights[NORM].matrix.data, *end = weight + RANK;
+         weight < end; weight++)
         *weight += 1;
     stage->weights[K_UP] = trial_weight(MOE_F32, (struct moe_extent){PLAIN, RANK, heads}, false);
     stage->weights[V_UP] = trial_weight(MOE_F32, (struct moe_extent){RANK, VALUES, heads}, false);

@@ -196,6 +196,37 @@ TEST(router)
     }
 }
 
+/* It is wider than the weights that a warp holds early. A few rows and many take different kernels.
+ */
+TEST(a_wide_router_gives_the_same_bits_for_any_rows)
+{
+    enum { WIDTH = 2880, ROUTED = 33, CHOSEN = 4, ROWS = 5 };
+    struct trial trial = new_trial("router", &loads[2], WIDTH);
+    trial.stage.weights[0] = trial_weight(MOE_F32, (struct moe_extent){WIDTH, ROUTED, 1}, false);
+    trial.stage.options[0] = CHOSEN;
+    const float *in = trial_floats((size_t)ROWS * WIDTH);
+    check_choices(&trial, ROWS, in);
+    const void *of_many = trial.gpu_out;
+    trial.limits.rows = 8;
+    check_choices(&trial, ROWS, in);
+    assert_memory_equal(trial.gpu_out, of_many, sizeof(struct moe_choice) * ROWS * CHOSEN);
+}
+
+/* With several rows, the most experts are more than one kernel can hold. */
+TEST(the_largest_router_keeps_to_its_groups_and_bias)
+{
+    const struct load few[] = {{true, 1, 1}, {true, 8, 3}};
+    for (int i = 0; i < MOE_COUNT(few); i++) {
+        struct trial trial = new_router(MOE_F32, &few[i], MOE_MAX_EXPERTS, 8);
+        trial.stage.weights[1] =
+            trial_weight(MOE_F32, (struct moe_extent){MOE_MAX_EXPERTS, 1, 1}, false);
+        trial_set_option(&trial, "score", 1); /* sigmoid */
+        trial_set_option(&trial, "groups.count", 8);
+        trial_set_option(&trial, "groups.kept", 3);
+        check_choices(&trial, few[i].rows, trial_floats(96UL * few[i].rows));
+    }
+}
+
 /* All the best lie with one lane, so the others' leaders set a bar that most experts reach. */
 TEST(router_finds_the_best_experts_wherever_they_lie)
 {
@@ -559,6 +590,8 @@ int main(int argc, char **argv)
         GPU_TEST(half_tiles_keep_their_digits_far_outside_the_range_of_f16),
         GPU_TEST(int8_sums_are_exact_at_their_extremes),
         GPU_TEST(router),
+        GPU_TEST(a_wide_router_gives_the_same_bits_for_any_rows),
+        GPU_TEST(the_largest_router_keeps_to_its_groups_and_bias),
         GPU_TEST(router_finds_the_best_experts_wherever_they_lie),
         GPU_TEST(router_ties_go_to_the_lowest_index_and_a_nan_stays_in_bounds),
         GPU_TEST(group_is_stable),

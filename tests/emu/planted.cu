@@ -22,7 +22,17 @@ struct arrays {
     int fault;
 };
 
-enum { NONE, BARRIER, COPY_WAIT, DIVERGENCE, OVERRUN, SHARED_OVERRUN, MISALIGNMENT, EARLY_READ, EARLY_WRITE };
+enum {
+    NONE,
+    BARRIER,
+    COPY_WAIT,
+    DIVERGENCE,
+    OVERRUN,
+    SHARED_OVERRUN,
+    MISALIGNMENT,
+    EARLY_READ,
+    EARLY_WRITE
+};
 
 /* out = in + 1, by way of shared memory, a warp and a wide load, any of which can go wrong. */
 KERNEL(COUNT, 1) add_one(ARGUMENT arrays work, moe_cuda_stamp *stamp)

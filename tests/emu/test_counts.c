@@ -156,7 +156,8 @@ static struct emu_counts count_cached_step(bool overlap, struct moe_cache_counts
 }
 
 /* One before the first dispatch; then for each layer, the shared expert's and the one that goes on.
- * With overlap, a layer whose two experts are a hit and a miss has one more. */
+ * With overlap, a layer whose two experts are a hit and a miss has one more. How many do
+ * depends on the cache; test_overlap.c shows that some do. */
 TEST(a_step_with_an_expert_cache_launches_only_graphs_and_needs_no_copy_back)
 {
     for (int overlap = 0; overlap < 2; overlap++) {

@@ -6,9 +6,9 @@
 
 #include "runtime/cpu/stage.h"
 #include "runtime/gpu/gpu.h"
-#include "tests/support/testing.h"
+#include "tests/support/budget.h"
 
-enum { STEPS = 24, VOCABULARY_ROOM = 1 << 12, SECONDS_FOR_A_DEADLOCK = 20 };
+enum { STEPS = 24, SLOTS = 4, VOCABULARY_ROOM = 1 << 12, SECONDS_FOR_A_DEADLOCK = 20 };
 enum side { CPU, GPU, SIDES };
 
 /* The counts are of the parts of stages that the devices share. A session has one at a time. */
@@ -97,22 +97,6 @@ static bool keep_row(const float *row, size_t index, void *user, struct moe_erro
     return true;
 }
 
-/* The least at which the GPU has every layer, and a cache for a third of their experts. */
-static size_t find_budget(const struct moe_model *model, struct moe_session_options options)
-{
-    struct moe_error error;
-    struct moe_session_info info;
-    const struct moe_gpu_use *use = info.gpus;
-    options.gpu_memory = 128 << 10;
-    do {
-        options.gpu_memory += 8 << 10;
-        assert_true(options.gpu_memory < 8 << 20);
-        assert_ok(moe_session_preview(model, &options, &info, &error), error);
-    } while (use->layers < moe_model_info(model)->layers || 3 * use->slots < use->cached_experts ||
-             use->slots == 0);
-    return options.gpu_memory;
-}
-
 static void decode(struct moe_session_options options, struct logits *kept)
 {
     struct moe_error error;
@@ -124,7 +108,7 @@ static void decode(struct moe_session_options options, struct logits *kept)
     options.context = STEPS;
     options.batch_size = 8;
     if (options.device != MOE_DEVICE_CPU)
-        options.gpu_memory = find_budget(model, options);
+        options.gpu_memory = budget_for_slots(model, options, SLOTS);
     memset(parts.begun, 0, sizeof parts.begun);
     memset(parts.ended, 0, sizeof parts.ended);
     parts.stuck = false;

@@ -248,6 +248,16 @@ void trial_default_options(struct trial *trial)
                       error);
 }
 
+void trial_set_option(struct trial *trial, const char *key, double value)
+{
+    const struct moe_option *options = op_named(trial->op)->options;
+    int index = 0;
+    while (options[index].key && strcmp(options[index].key, key) != 0)
+        index++;
+    assert_non_null(options[index].key);
+    trial->stage.options[index] = value;
+}
+
 void trial_run(struct trial *trial, const struct moe_batch *batch, const void *const *inputs)
 {
     const struct moe_op *op = op_named(trial->op);

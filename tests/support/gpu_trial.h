@@ -31,6 +31,7 @@ bool trial_has_gpu(void);
 void trial_tune(const char *settings);
 
 void trial_default_options(struct trial *trial);
+void trial_set_option(struct trial *trial, const char *key, double value);
 
 float *trial_floats(size_t count);
 void *trial_upload(const void *host, size_t bytes);

@@ -40,12 +40,6 @@ static const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
-int moe_spare_cores(const struct moe_system_info *machine, int gpus)
-{
-    int cores = machine->cpu_quota ? moe_min(machine->cores, machine->cpu_quota) : machine->cores;
-    return moe_min(moe_max(cores - gpus, 1), STARPU_MAXCPUS);
-}
-
 bool moe_workers_choose(struct moe_session_options *options, const struct moe_system_info *machine,
                         const struct moe_placement *placement, struct moe_error *error)
 {
@@ -63,7 +57,10 @@ bool moe_workers_choose(struct moe_session_options *options, const struct moe_sy
                                   STARPU_MAXCPUS, stated);
         options->workers = (int)count;
     } else if (options->workers == MOE_AUTO) {
-        options->workers = gpus && !placement->needs_cpu ? least : moe_spare_cores(machine, gpus);
+        int cores =
+            machine->cpu_quota ? moe_min(machine->cores, machine->cpu_quota) : machine->cores;
+        int spare = moe_min(moe_max(cores - gpus, 1), STARPU_MAXCPUS); /* a core drives each GPU */
+        options->workers = gpus && !placement->needs_cpu ? least : spare;
     }
     if (options->workers < least || options->workers > STARPU_MAXCPUS)
         return moe_fail_usage(error, "the number of workers must be from %d to %d, not %d", least,

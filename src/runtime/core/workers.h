@@ -21,7 +21,4 @@ void moe_workers_stop(void);
 /* Fails while an engine is open. */
 bool moe_workers_are_free(struct moe_error *error);
 
-/* The cores for CPU workers, when one drives each GPU. At least 1. */
-int moe_spare_cores(const struct moe_system_info *machine, int gpus);
-
 #endif
