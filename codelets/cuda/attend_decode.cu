@@ -62,20 +62,21 @@ __device__ parts team_parts(const attending &work)
 }
 
 /* Calls `use(head, at, values, log, exists)` for each eight values of some heads, merged from
- * `count` parts. All of a warp call together. Many loads are in flight, since each may go to L2. */
-template <class Load, class Use>
+ * `count` parts. All of a warp call together. The loads of AT_ONCE parts are in flight together. */
+template <int AT_ONCE, class Load, class Use>
 __device__ void merge(const parts &from, int count, head_range heads, Load load, Use use)
 {
     int eights = from.width / 8, all = heads.count * eights;
+#pragma unroll 1
     for (int first = warp() * WARP; first < all; first += block_threads()) {
         int own = min(first + lane(), all - 1), head = floor_div(own, eights);
         int at = (own - head * eights) * 8;
         float largest = -FLT_MAX, total = 0;
         eight sum = {};
-#pragma unroll 8
+#pragma unroll AT_ONCE
         for (int part = 0; part < count; part++)
             largest = fmaxf(largest, load(&from.log_of(part, heads.first + head)));
-#pragma unroll 8
+#pragma unroll AT_ONCE
         for (int part = 0; part < count; part++) {
             const auto *quads =
                 reinterpret_cast<const float4 *>(from.values_of(part, heads.first + head) + at);
@@ -91,7 +92,7 @@ __device__ void merge(const parts &from, int count, head_range heads, Load load,
 #pragma unroll
         for (float &value : sum.at)
             value *= factor;
-        use(head, at, sum, largest + log2f(total), first + lane() < all);
+        use(head, at, sum, largest + ptx::log2(total), first + lane() < all);
     }
 }
 
@@ -132,11 +133,6 @@ __device__ uint8_t *block_at(const attending &work, const context &seen, int own
     return block_at(work, seen.row.segment, seen.kv_head, seen.oldest + min(own, seen.blocks - 1));
 }
 
-__device__ uint8_t *first_block_of_team(const attending &work, const context &seen, int partition)
-{
-    return block_at(work, seen, partition * work.teams + warp() / work.slices);
-}
-
 /* By a team. */
 __device__ void prefetch_block(const attending &work, const uint8_t *block)
 {
@@ -149,7 +145,7 @@ template <bool INT8>
 __device__ void write_parts(const attending &work, const context &seen, running_sums sums,
                             int partition, const uint8_t *block)
 {
-    int team = warp() / work.slices, stride = work.partitions * work.teams;
+    int team = sums.team, stride = work.partitions * work.teams;
 #pragma unroll
     for (int i = 0; i < 2; i++)
         if (partition == 0 && team == 0)
@@ -190,7 +186,7 @@ __device__ result_head result_of(const context &seen, int head, bool exists)
 __device__ void merge_teams(const attending &work, const context &seen, int partition)
 {
     parts out = partitions_of(work, seen.index);
-    merge(
+    merge<2>(
         team_parts(work), min(work.teams, seen.blocks - partition * work.teams),
         {0, seen.heads.count}, [](const auto *address) { return *address; },
         [&](int head, int at, eight values, float log, bool exists) {
@@ -206,21 +202,12 @@ __device__ void merge_teams(const attending &work, const context &seen, int part
 
 __device__ void merge_partitions(const attending &work, const context &seen)
 {
-    merge(
+    merge<16>(
         partitions_of(work, seen.index), seen.partitions, seen.heads,
         [](const auto *address) { return __ldcg(address); },
         [&](int head, int at, eight values, float, bool exists) {
             store_attended(work, result_of(seen, head, exists), at, values);
         });
-}
-
-/* Sets on their way the weights that prepare_heads will want. */
-__device__ void prefetch_norms(const attending &work)
-{
-#pragma unroll
-    for (const head_norm &norm : work.norms)
-        prefetch(norm.weight.data, (unsigned)norm.weight.band_bytes, work.prefetch_bytes, thread(),
-                 block_threads());
 }
 
 /* A block takes some partitions. For a lone row it takes one, and the block that reads the new
@@ -236,7 +223,8 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
         await_inputs();
         return;
     }
-    const uint8_t *block = first_block_of_team(work, seen, partition);
+    running_sums sums = start_sums(work);
+    const uint8_t *block = block_at(work, seen, partition * work.teams + sums.team);
     bool stores = work.is_lone && partition == (seen.blocks - 1) / work.teams % work.partitions;
     row_heads heads = {.index = seen.index,
                        .row = seen.row,
@@ -245,13 +233,10 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
                        .out = scratch<__half>(work),
                        .block = block_at(work, seen, seen.blocks - 1)};
     prefetch_block(work, block);
-    prefetch_norms(work);
     make_rotation(work, seen.row.position);
     __syncthreads();
-    await_inputs();
     prepare_heads(work, heads);
     __syncthreads();
-    running_sums sums = start_sums(work);
 #pragma unroll
     for (int i = 0; i < 2; i++)
         load_query(sums, i,
@@ -261,7 +246,7 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
         merge_teams(work, seen, partition);
         if ((partition += (int)gridDim.x) >= seen.partitions)
             break;
-        block = first_block_of_team(work, seen, partition);
+        block = block_at(work, seen, partition * work.teams + sums.team);
     }
     if (work.is_lone && seen.partitions > 1 &&
         is_last_block(&work.counters[seen.kv_head], seen.partitions))
@@ -282,10 +267,7 @@ KERNEL(MERGE_THREADS, 1) merge_rows(ARGUMENT attending work, moe_cuda_stamp *sta
 void shape_decode(attending *work)
 {
     work->heads_at_once = ceil_div(work->group, ceil_div(work->group, QUERIES));
-#ifndef X_DECODE_WARPS
-#define X_DECODE_WARPS 8
-#endif
-    work->teams = moe_max(X_DECODE_WARPS / work->slices, 1);
+    work->teams = MOST_ATTEND_THREADS / WARP / work->slices;
     while (shared_bytes(*work) > MOST_SHARED_BYTES)
         work->teams--;
 }

@@ -48,10 +48,10 @@ attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
     await_inputs();
     int kv_head = (int)blockIdx.x % work.kv_heads, count = *work.rows * work.group;
     int tile = (int)(gridDim.x - 1 - blockIdx.x) / work.kv_heads;
-    int first = (tile * count_teams(work) + warp() / work.slices) * QUERIES;
+    running_sums sums = start_sums(work);
+    int first = (tile * count_teams(work) + sums.team) * QUERIES;
     if (first >= count)
         return;
-    running_sums sums = start_sums(work);
     auto result = [&](int which) {
         int number = first + 8 * which + lane() / 4, query = min(number, count - 1);
         int index = query / work.group;

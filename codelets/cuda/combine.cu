@@ -24,16 +24,14 @@ __device__ eight combine_eight(const addition &work, int column)
 {
     int count = work.width - column;
     size_t at = (size_t)blockIdx.x * work.width + column;
-    eight in[MOE_MAX_INPUTS]; /* all are asked for before any is used */
-#pragma unroll
-    for (int input = 0; input < MOE_MAX_INPUTS && work.in[input]; input++)
-        in[input] = load_eight(work.in[input] + at, count);
-    eight sum = in[0];
-#pragma unroll
-    for (int input = 1; input < MOE_MAX_INPUTS && work.in[input]; input++)
+    eight sum = load_eight(work.in[0] + at, count);
+#pragma unroll 1
+    for (int input = 1; input < MOE_MAX_INPUTS && work.in[input]; input++) {
+        eight values = load_eight(work.in[input] + at, count);
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            sum.at[i] += work.branch_scale * in[input].at[i];
+            sum.at[i] += work.branch_scale * values.at[i];
+    }
 #pragma unroll
     for (float &value : sum.at)
         value *= work.weight ? *work.weight : 1;

@@ -40,20 +40,22 @@ __device__ inline void group_few(const grouping &work, const moe_choice *routing
                                  bool tallies)
 {
     int assignments = rows * work.top_k;
+#pragma unroll 1
     for (int own = thread(); own < assignments; own += block_threads()) {
         moe_choice choice = routing[own];
         int place = 0;
-#pragma unroll 8
+#pragma unroll 4
         for (int i = 0; i < assignments; i++)
             place += routing[i].index < choice.index + (i < own);
         work.groups.choices[own] = {place, choice.weight};
         work.groups.rows[place] = floor_div(own, work.top_k);
         work.groups.experts[place] = choice.index;
     }
+#pragma unroll 1
     for (int expert = block_threads() - 1 - thread(); expert < work.experts;
          expert += block_threads()) {
         int start = 0, end = 0;
-#pragma unroll 8
+#pragma unroll 4
         for (int i = 0; i < assignments; i++) {
             start += routing[i].index < expert;
             end += routing[i].index <= expert;

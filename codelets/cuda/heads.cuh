@@ -10,117 +10,139 @@ namespace moe_cuda
 
 constexpr int HEAD_LANES = WARP / 2;
 
-/* A position's cosines and then its sines, times RoPE's magnitude, begin the shared memory. */
+/* RoPE makes each dimension its value times a cosine, plus its partner's times a sine. A position's
+ * cosines and then its sines, with their signs and RoPE's magnitude, begin the shared memory. */
 __host__ __device__ inline int rotation_floats(const attending &work)
 {
-    return 2 * round_up(work.pairs, 8);
+    return 2 * work.padded;
 }
 
 /* For all of a block; a barrier must follow. The angle is exact at any position, since whole turns
  * overflow. */
 __device__ inline void make_rotation(const attending &work, int position)
 {
-    auto *cosines = static_cast<float *>(ptx::shared_memory());
-    for (int pair = thread(); pair < work.pairs; pair += block_threads()) {
-        uint64_t angle = work.turns[pair] * position;
-        float sine, cosine;
+    float *cosines = static_cast<float *>(ptx::shared_memory()), *sines = cosines + work.padded;
+    for (int pair = thread(); 2 * pair < work.padded; pair += block_threads()) {
+        bool turns = pair < work.pairs, is_split = turns && !work.adjacent;
+        int first = is_split ? pair : 2 * pair, second = first + (is_split ? work.pairs : 1);
+        uint64_t angle = turns ? work.turns[pair] * position : 0;
+        float sine, cosine, magnitude = turns ? work.magnitude : 1;
         sincospif((float)(int32_t)(angle >> 32) * 0x1p-31F, &sine, &cosine);
-        cosines[pair] = work.magnitude * cosine;
-        cosines[rotation_floats(work) / 2 + pair] = work.magnitude * sine;
+        cosines[first] = cosines[second] = magnitude * cosine;
+        sines[first] = -magnitude * sine;
+        sines[second] = magnitude * sine;
     }
 }
 
-/* A head of a query, a key or a value, after any norm. */
-struct head_values {
-    const float *values;
-    const matrix &weight;
-    int first_weight, width;
-    float factor;
-
-    __device__ float one(int at) const
-    {
-        float scale = weight.data ? decode_one(weight, weight.data, first_weight + at) : 1;
-        return scale * (values[at] * factor);
-    }
-
-    /* Zeros past the head's end. */
-    __device__ eight from(int at) const
-    {
-        eight own;
-        const auto *scales = reinterpret_cast<const float *>(weight.data) + first_weight + at;
-        if (!is_whole(values + at, width - at) ||
-            (weight.data && (weight.format != MOE_F32 || !is_whole(scales, 8)))) {
-#pragma unroll
-            for (int i = 0; i < 8; i++)
-                own.at[i] = at + i < width ? one(at + i) : 0;
-            return own;
-        }
-        own = load_aligned_eight(values + at);
-        eight by = weight.data ? load_aligned_eight(scales) : eight{{1, 1, 1, 1, 1, 1, 1, 1}};
-#pragma unroll
-        for (int i = 0; i < 8; i++)
-            own.at[i] = by.at[i] * (own.at[i] * factor);
-        return own;
-    }
-};
-
-/* `values` are head number `head` of their projection. All of a warp must call. */
-__device__ inline head_values normalize_head(const attending &work, const head_norm &norm,
-                                             const float *values, int head, int segment)
+/* The partners of `own`, which are a head's eight from `at` on. `load(at, count)` gives others.
+ * A dimension that does not turn may get any. */
+template <class Load>
+__device__ eight partners_of(const attending &work, int at, const eight &own, Load load)
 {
-    int first = norm.width > work.width ? head * work.width : 0;
-    float sum = 0;
-    for (int at = lane() % HEAD_LANES * 8; at < norm.width; at += HEAD_LANES * 8) {
-        eight own = load_eight(values - first + at, norm.width - at);
-        sum = add_products(own, own, sum);
-    }
-    sum = warp_sum<HEAD_LANES>(sum);
-    if (!is_finite(sum))
-        work.fault.report_segment(segment);
-    float factor = norm.width ? 1 / sqrtf(sum / (float)norm.width + work.norm_eps) : 1;
-    return {values, norm.weight, first, work.width, factor};
-}
-
-/* Eight dimensions of a head of which `pairs` turn. Where pairs are in whole eights, so are the
- * loads. */
-__device__ inline eight turned(const attending &work, const head_values &head, int at, int pairs)
-{
-    const float *cosines = static_cast<const float *>(ptx::shared_memory()),
-                *sines = cosines + rotation_floats(work) / 2;
-    eight own = head.from(at), out = own;
+    int pairs = work.pairs;
+    auto partner = [&](int of) { return of < pairs ? of + pairs : of - pairs; };
     if (at >= 2 * pairs)
         return own;
-    if (!work.adjacent && pairs % 8 == 0) {
-        int pair = at < pairs ? at : at - pairs;
-        eight other = head.from(at < pairs ? at + pairs : pair);
-        eight cosine = load_aligned_eight(cosines + pair), sine = load_aligned_eight(sines + pair);
+    if (!work.adjacent && pairs % 8 == 0)
+        return load(partner(at), 8);
+    eight others;
 #pragma unroll
-        for (int i = 0; i < 8; i++)
-            out.at[i] =
-                fmaf(at < pairs ? -other.at[i] : other.at[i], sine.at[i], own.at[i] * cosine.at[i]);
-        return out;
-    }
+    for (int i = 0; i < 8; i++)
+        others.at[i] =
+            work.adjacent ? own.at[i ^ 1] : load(partner(min(at + i, 2 * pairs - 1)), 1).at[0];
+    return others;
+}
+
+/* Of a norm, `count` from `at` on; ones if it has none. */
+__device__ inline eight norm_weights(const matrix &weight, int at, int count)
+{
+    if (weight.data && weight.format == MOE_F32)
+        return load_eight(reinterpret_cast<const float *>(weight.data) + at, count);
+    eight weights;
 #pragma unroll
-    for (int i = 0; i < 8; i++, at++) {
-        if (at >= 2 * pairs)
-            break;
-        bool second = work.adjacent ? i % 2 : at >= pairs;
-        int pair = work.adjacent ? at / 2 : at - second * pairs;
-        float other = work.adjacent ? own.at[i ^ 1] : head.one(second ? pair : at + pairs);
-        out.at[i] = fmaf(second ? other : -other, sines[pair], own.at[i] * cosines[pair]);
+    for (int i = 0; i < 8; i++)
+        weights.at[i] = weight.data && i < count ? decode_one(weight, weight.data, at + i) : 1;
+    return weights;
+}
+
+/* Eight dimensions of head number `number` of a projection, whose values begin at `values`. */
+struct head_part {
+    projection kind;
+    const float *values;
+    int number, at;
+};
+
+/* The number of a head's first value, among those that are normalized with it. */
+__device__ inline int start_in_norm(const attending &work, const head_part &part)
+{
+    return work.norms[part.kind].width > work.width ? part.number * work.width : 0;
+}
+
+/* All that multiplies a value and its partner, but for the norm's factor. It needs no input. */
+struct head_factors {
+    eight of_own, of_partner;
+};
+
+__device__ inline head_factors factors_of(const attending &work, const head_part &part)
+{
+    auto load = [&](int at, int count) {
+        return norm_weights(work.norms[part.kind].weight, start_in_norm(work, part) + at, count);
+    };
+    eight own = load(part.at, work.width - part.at);
+    if (part.kind == VALUE || part.at >= work.padded)
+        return {own};
+    const float *cosines = static_cast<const float *>(ptx::shared_memory()) + part.at;
+    eight cosine = load_aligned_eight(cosines), sine = load_aligned_eight(cosines + work.padded);
+    head_factors factors = {own, partners_of(work, part.at, own, load)};
+    float scale = part.kind == QUERY ? work.scale : 1;
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        factors.of_own.at[i] *= cosine.at[i] * scale;
+        factors.of_partner.at[i] *= sine.at[i] * scale;
     }
-    return out;
+    return factors;
+}
+
+/* The part after any norm and RoPE; zeros past the head's end. All of a warp must call. It awaits
+ * the inputs only once it has the factors. */
+__device__ inline eight normalized_and_turned(const attending &work, const head_part &part,
+                                              int segment)
+{
+    head_factors factors = factors_of(work, part);
+    int norm_width = work.norms[part.kind].width;
+    const float *normalized = part.values - start_in_norm(work, part);
+    auto load = [&](int at, int count) { return load_eight(part.values + at, count); };
+    await_inputs();
+    eight own = load(part.at, work.width - part.at), others = partners_of(work, part.at, own, load);
+    float squares = 0;
+    if (norm_width == work.width && norm_width <= HEAD_LANES * 8)
+        squares = add_products(own, own, 0);
+    else
+#pragma unroll 1
+        for (int at = lane() % HEAD_LANES * 8; at < norm_width; at += HEAD_LANES * 8) {
+            eight values = load_eight(normalized + at, norm_width - at);
+            squares = add_products(values, values, squares);
+        }
+    squares = warp_sum<HEAD_LANES>(squares);
+    if (!is_finite(squares))
+        work.fault.report_segment(segment);
+    float factor = norm_width ? norm_factor(squares, norm_width, work.norm_eps) : 1;
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        own.at[i] =
+            factor * fmaf(others.at[i], factors.of_partner.at[i], own.at[i] * factors.of_own.at[i]);
+    return own;
 }
 
 /* Always finite, since a masked position is still multiplied by zero. */
-__device__ inline eight saturated(const attending &work, int segment, eight values, float scale)
+__device__ inline eight saturated(const attending &work, int segment, eight values)
 {
     constexpr float LARGEST = 65504;
     bool all_finite = true;
 #pragma unroll
     for (float &value : values.at) {
-        all_finite &= is_finite(value * scale);
-        value = fminf(fmaxf(value * scale, -LARGEST), LARGEST);
+        all_finite &= is_finite(value);
+        value = fminf(fmaxf(value, -LARGEST), LARGEST);
     }
     if (!all_finite)
         work.fault.report_segment(segment);
@@ -140,11 +162,12 @@ struct row_heads {
     uint8_t *block; /* for the position, of the first of the KV heads */
 };
 
-/* For all of a block, after make_rotation. */
+/* For all of a block, after make_rotation. It awaits the inputs itself. */
 __device__ inline void prepare_heads(const attending &work, const row_heads &heads)
 {
     int keys_end = heads.queries.count + heads.kv.count;
     int end = keys_end + (work.is_latent ? 0 : heads.kv.count);
+#pragma unroll 1
     for (int first = 2 * warp(); first < end; first += block_threads() / HEAD_LANES) {
         int item = min(first + lane() / HEAD_LANES, end - 1), segment = heads.row.segment;
         projection kind = item < heads.queries.count ? QUERY : item < keys_end ? KEY : VALUE;
@@ -154,14 +177,12 @@ __device__ inline void prepare_heads(const attending &work, const row_heads &hea
             kind == QUERY ? work.q + ((size_t)heads.index * work.heads + number) * work.query_stride
                           : (kind == KEY ? work.k : work.v) +
                                 ((size_t)heads.index * work.kv_heads + number) * work.width;
-        head_values head = normalize_head(work, work.norms[kind], values, number, segment);
         uint8_t *block = heads.block + own * PAGE_BLOCKS * work.block_bytes;
+#pragma unroll 1
         for (int start = 0; start < work.padded; start += HEAD_LANES * 8) {
             int at = start + lane() % HEAD_LANES * 8, slot = heads.row.position % KEYS;
-            cache_entry entry =
-                make_entry(work, saturated(work, segment,
-                                           turned(work, head, at, kind == VALUE ? 0 : work.pairs),
-                                           kind == QUERY ? work.scale : 1));
+            eight exact = normalized_and_turned(work, {kind, values, number, at}, segment);
+            cache_entry entry = make_entry(work, saturated(work, segment, exact));
             if (at >= work.padded || item != first + lane() / HEAD_LANES)
                 continue;
             if (kind == QUERY)
@@ -172,6 +193,7 @@ __device__ inline void prepare_heads(const attending &work, const row_heads &hea
                 store_value(work, block, slot, at, entry);
         }
     }
+    await_inputs();
 }
 
 } // namespace moe_cuda

@@ -1,4 +1,5 @@
-/* Instructions that Turing lacks, made there from those that it has. ptx.cuh has the operands. */
+/* Instructions that older cards lack, made there from those that they have. ptx.cuh has the
+ * operands. */
 #ifndef MOE_CUDA_INSTRUCTIONS_CUH
 #define MOE_CUDA_INSTRUCTIONS_CUH
 
@@ -46,6 +47,23 @@ __device__ inline void finish_copies()
 {
     if (!ON_TURING)
         ptx::wait_for_copies();
+}
+
+/* Of quantized weights. A layer has more of them than L2 holds, and they would push out all that
+ * the next layer uses again. On an H100 the hint makes decode 4% faster. */
+__device__ inline uint4 read_passing(const uint4 *global)
+{
+    return ON_TURING ? __ldg(global) : ptx::read_evicting_first(global);
+}
+
+/* As `prefetch`, for whole quads of such weights. */
+__device__ inline void prefetch_passing(const void *memory, unsigned bytes, unsigned unit, int own,
+                                        int threads)
+{
+    if (!FROM_HOPPER)
+        prefetch(memory, bytes, unit, own, threads);
+    else if (unit && own == 0)
+        ptx::prefetch_quads(memory, bytes);
 }
 
 /* Every lane gets the result over the whole warp. */

@@ -36,7 +36,7 @@ KERNEL(WARP, 1) gather_row(ARGUMENT gathering work, moe_cuda_stamp *stamp)
     sum = warp_sum(sum);
     if (!is_finite(sum))
         attend.fault.report((int)row);
-    float factor = 1 / sqrtf(sum / (float)work.rank + work.eps);
+    float factor = norm_factor(sum, work.rank, work.eps);
     for (int at = lane(); at < work.rank; at += WARP)
         key[work.turned + at] = work.norm[at] * (in[at] * factor);
     for (int at = lane(); at < work.turned; at += WARP) {

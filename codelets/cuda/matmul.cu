@@ -31,8 +31,9 @@ KERNEL(THREADS, 1) prepare_rows(ARGUMENT preparation work, moe_cuda_stamp *stamp
 #pragma unroll
         for (int i = 0; i < 8; i++)
             if (column + i < in.width)
-                values.at[i] = hidden_value(work.how, expert, column + i, values.at[i],
-                                            work.ups ? ups.at[i] : 1);
+                values.at[i] =
+                    moe_activate(&work.how.activation, values.at[i], work.ups ? ups.at[i] : 1) *
+                    hidden_scale(work.how, expert, column + i);
     }
     if (in.rounded)
         round_values(values.at, column, rounded_row(in.rounded, row, in.width, column));

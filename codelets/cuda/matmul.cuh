@@ -127,13 +127,9 @@ __device__ inline const product &product_of_block(const multiplication &work)
     return work.products[index];
 }
 
-__device__ inline float hidden_value(const gating &how, int expert, int output, float gate,
-                                     float up)
+__device__ inline float hidden_scale(const gating &how, int expert, int output)
 {
-    float value = moe_activate(&how.activation, gate, up);
-    if (how.scales.data)
-        value *= decode_one(how.scales, row_of(how.scales, 0, expert), output);
-    return value;
+    return how.scales.data ? decode_one(how.scales, row_of(how.scales, 0, expert), output) : 1;
 }
 
 __device__ inline float row_factor(const product &product, int row)
@@ -147,12 +143,17 @@ __device__ inline size_t result_index(const product &product, int row, int outpu
     return (size_t)row * product.main.values.rows + output;
 }
 
-/* `value` has its bias. */
-__device__ inline void store_result(const product &product, int row, int output, float value)
+/* With no residual, the one number that changes no bit of what it is added to. */
+__device__ inline float residual_of(const product &product, int row, int output)
 {
-    size_t at = result_index(product, row, output);
-    value *= row_factor(product, row);
-    product.out[at] = product.residual ? value + product.residual[at] : value;
+    return product.residual ? product.residual[result_index(product, row, output)] : -0.0F;
+}
+
+/* `value` has its bias. */
+__device__ inline void store_result(const product &product, int row, int output, float value,
+                                    float residual)
+{
+    product.out[result_index(product, row, output)] = value * row_factor(product, row) + residual;
 }
 
 } // namespace moe_cuda

@@ -41,7 +41,7 @@ template <class Visit> __device__ void each_token(const picking &work, Visit vis
 #pragma unroll
     for (int i = 0, token = first; i < ROUNDS; i++, token += THREADS)
         if (token < work.width)
-            visit(is_finite(logits[i]) ? key_of(logits[i], token) : NOT_FINITE,
+            visit(is_finite(logits[i]) ? key_of(order_of(logits[i]), token) : NOT_FINITE,
                   moe_candidate{logits[i], token});
 }
 

@@ -17,17 +17,32 @@
 #define ON_TURING false
 #endif
 
+#if defined __CUDA_ARCH__ && __CUDA_ARCH__ >= 900
+#define FROM_HOPPER true
+#else
+#define FROM_HOPPER false
+#endif
+
 namespace ptx
 {
 
-/* ---- From compute capability 9.0 on. Before that, kernels in a stream never overlap. ---- */
+/* ---- From compute capability 9.0 on ---- */
 
-/* Waits until the kernels before this one have ended. Then lets the next one start. */
+/* Waits until the kernels before this one have ended. Then lets the next one start. On
+ * older cards they never overlap. */
 __device__ inline void await_prerequisites()
 {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
-#endif
+    if (FROM_HOPPER)
+        asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+/* Sets whole quads on their way to L2, as read_evicting_first would bring them. */
+__device__ inline void prefetch_quads(const void *global, unsigned bytes)
+{
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+                 "cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, policy; }"
+                 :
+                 : "l"(__cvta_generic_to_global(global)), "r"(bytes));
 }
 
 /* ---- From compute capability 8.0 on. Each product gives c + a b. ---- */
@@ -84,6 +99,18 @@ __device__ inline void wait_for_copies()
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
+/* As __ldg, for data that L2 should give up before any other. */
+__device__ inline uint4 read_evicting_first(const uint4 *global)
+{
+    unsigned long long policy;
+    uint4 words;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm("ld.global.nc.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+        : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+        : "l"(__cvta_generic_to_global(global)), "l"(policy));
+    return words;
+}
+
 /* Over a whole warp. */
 __device__ inline unsigned redux_add(unsigned value)
 {
@@ -138,6 +165,12 @@ __device__ inline unsigned transpose(unsigned pair)
 __device__ inline float exp2(float x)
 {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+__device__ inline float log2(float x)
+{
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
 

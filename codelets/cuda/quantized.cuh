@@ -4,6 +4,7 @@
 
 #include <cuda_fp16.h>
 
+#include "codelets/cuda/instructions.cuh"
 #include "codelets/cuda/step.cuh"
 
 namespace moe_cuda
@@ -52,7 +53,7 @@ UNPACKING words read_from(const uint8_t *bytes, int size, int at)
 {
     uint4 all = {};
     if (size == 16) {
-        all = read<uint4>(bytes);
+        all = read_passing(reinterpret_cast<const uint4 *>(bytes));
     } else if (size == 8) {
         uint2 two = read<uint2>(bytes);
         all = {two.x, two.y};

@@ -53,6 +53,7 @@ class normalized
     template <class Make> __device__ void measure(Make make)
     {
         float sum = 0, *sums = static_cast<float *>(ptx::shared_memory());
+#pragma unroll 1
         for (int column = thread() * 8; column < work.width; column += NORM_THREADS * 8) {
             eight values = make(column);
             if (column < NORM_THREADS * 8)
@@ -66,7 +67,7 @@ class normalized
         sum = warp_sum<NORM_WARPS>(sums[lane() % NORM_WARPS]);
         if (!is_finite(sum) && thread() == 0)
             work.fault.report((int)row);
-        factor = 1 / sqrtf(sum / (float)work.width + work.eps);
+        factor = norm_factor(sum, work.width, work.eps);
     }
 
     __device__ void measure()
@@ -78,6 +79,7 @@ class normalized
      * some may lie past the end, and are zeros. */
     template <class Use> __device__ void each_eight(Use use) const
     {
+#pragma unroll 1
         for (int first = warp() * WARP * 8; first < work.width; first += NORM_THREADS * 8) {
             int column = first + lane() * 8, count = work.width - column;
             bool is_kept = first < NORM_THREADS * 8;

@@ -47,22 +47,36 @@ __device__ const float *results_of(const mixing &work, int place)
     return on_cpu ? work.assignment.cpu_results : work.results;
 }
 
+/* Several results are asked for at once, since each of the CPU's must cross the bus. */
 KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {
+    constexpr int AT_ONCE = 8;
     stopwatch watch(stamp);
     await_inputs();
     int width = work.down.values.rows, column = ((int)blockIdx.y * THREADS + thread()) * 8;
     size_t row = blockIdx.x;
     if ((int)row >= *work.rows || column >= width)
         return;
+    const moe_choice *choices = work.groups.choices + row * work.top_k;
     eight sum = {};
-    for (int rank = 0; rank < work.top_k; rank++) {
-        moe_choice choice = work.groups.choices[row * work.top_k + rank];
-        eight result = load_eight(
-            results_of(work, choice.index) + (size_t)choice.index * width + column, width - column);
+    for (int first = 0; first < work.top_k; first += AT_ONCE) {
+        const float *results[AT_ONCE];
+        float weights[AT_ONCE];
+        eight values[AT_ONCE];
 #pragma unroll
-        for (int i = 0; i < 8; i++)
-            sum.at[i] = fmaf(choice.weight, result.at[i], sum.at[i]);
+        for (int i = 0; i < AT_ONCE; i++) {
+            moe_choice choice = choices[min(first + i, work.top_k - 1)];
+            results[i] = results_of(work, choice.index) + (size_t)choice.index * width + column;
+            weights[i] = choice.weight;
+        }
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            values[i] = load_eight(results[i], width - column);
+#pragma unroll
+        for (int i = 0; i < AT_ONCE && first + i < work.top_k; i++)
+#pragma unroll
+            for (int j = 0; j < 8; j++)
+                sum.at[j] = fmaf(weights[i], values[i].at[j], sum.at[j]);
     }
     store_eight(work.out + row * width + column, width - column, sum);
 }
@@ -85,19 +99,23 @@ down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
     };
     streaming shape = work.shape;
     shape.first_output = (int)blockIdx.x * shape.outputs();
+    shape.rows = 1;
+    find_terms(shape, source, [&](int rank, int) { return choices[rank].weight; });
     stream_steps(shape, work.expert.hidden, work.prefetch_bytes, !is_quantized(work.down.values),
                  source);
-    int width = work.down.values.rows, outputs = min(shape.outputs(), width - shape.first_output);
-    for (int i = thread(); i < work.top_k * outputs; i += block_threads()) {
-        int rank = i / outputs, output = i % outputs;
-        shape.step_sum(0, rank, 0, output) = streamed_value(shape, source(rank), 0, rank, output);
+#pragma unroll 1
+    for (int i = thread(); i < work.top_k * shape.outputs(); i += block_threads()) {
+        int rank = i >> shape.output_bits, output = i & (shape.outputs() - 1);
+        shape.step_sum(0, rank, 0, output) = streamed_value(shape, 0, rank, output);
     }
     __syncthreads();
-    if (thread() >= outputs)
+    int width = work.down.values.rows;
+    if (thread() >= min(shape.outputs(), width - shape.first_output))
         return;
     float sum = 0;
+#pragma unroll 4
     for (int rank = 0; rank < work.top_k; rank++)
-        sum = fmaf(choices[rank].weight, shape.step_sum(0, rank, 0, thread()), sum);
+        sum = fmaf(shape.terms(rank, thread()).weight, shape.step_sum(0, rank, 0, thread()), sum);
     work.out[row * width + shape.first_output + thread()] = sum;
 }
 

@@ -13,7 +13,6 @@ using namespace moe_cuda;
 namespace
 {
 
-static_assert(MOE_MAX_EXPERTS * sizeof(rank_key) <= MOST_SHARED_BYTES);
 static_assert(MOST_GROUPS <= WARP);
 
 struct routing {
@@ -36,7 +35,6 @@ struct scoring {
     const routing &work;
     const float *logits;
     float largest, total; /* of the logits, and of a softmax's scores */
-    unsigned kept;        /* a bit for each group */
 
     /* A softmax's is not yet divided by the total. */
     __device__ float score(int expert) const
@@ -44,20 +42,9 @@ struct scoring {
         return work.softmax ? expf(logits[expert] - largest) : 1 / (1 + expf(-logits[expert]));
     }
 
-    /* Without a bias or groups, the logits put the experts in the same order. */
     __device__ float merit(int expert) const
     {
-        if (!work.bias && work.groups == 1)
-            return logits[expert];
         return score(expert) / total + (work.bias ? work.bias[expert] : 0);
-    }
-
-    /* 0 for an expert whose group is not kept. */
-    __device__ rank_key key(int expert) const
-    {
-        bool is_kept =
-            work.groups == 1 || kept >> floor_div(expert * work.groups, work.experts) & 1;
-        return is_kept ? key_of(merit(expert), expert) : 0;
     }
 
     /* Of the experts from `first` to `end`, the best whose key is at most `most`. */
@@ -65,14 +52,14 @@ struct scoring {
     {
         rank_key best = 0;
         for (int expert = first + lane(); expert < end; expert += WARP) {
-            rank_key own = key(expert);
-            best = own <= most ? max(best, own) : best;
+            rank_key key = key_of(order_of(merit(expert)), expert);
+            best = key <= most ? max(best, key) : best;
         }
         return warp_best(best);
     }
 };
 
-/* Lane g holds the key of group g. */
+/* Returns a bit for each group. Lane g holds the key of group g. */
 __device__ unsigned best_groups(const scoring &row)
 {
     int size = row.work.experts / row.work.groups;
@@ -84,7 +71,7 @@ __device__ unsigned best_groups(const scoring &row)
             key = row.next_best(group * size, (group + 1) * size, key - 1);
             sum += row.merit(index_of(key));
         }
-        own = group == lane() ? key_of(sum, group) : own;
+        own = group == lane() ? key_of(order_of(sum), group) : own;
     }
     unsigned kept = 0;
     for (int rank = 0; rank < row.work.kept_groups; rank++)
@@ -92,79 +79,86 @@ __device__ unsigned best_groups(const scoring &row)
     return kept;
 }
 
-/* Finds what a row's scores need of all its logits. Normalized weights need no softmax's total. */
-__device__ void summarize(scoring *row)
+/* Fills in the order of each expert's merit, or 0 if its group is not kept, and returns the best of
+ * the lane's. Without a bias or groups, the logits put the experts in the same order. */
+__device__ unsigned rate_experts(scoring *row, int index, unsigned *orders)
 {
     const routing &work = row->work;
-#pragma unroll 4
-    for (int expert = lane(); expert < work.experts; expert += WARP)
-        row->largest = fmaxf(row->largest, row->logits[expert]);
+    bool by_logit = !work.bias && work.groups == 1, all_finite = true;
+    unsigned leader = 0;
+#pragma unroll 2
+    for (int expert = lane(); expert < work.experts; expert += WARP) {
+        float logit = row->logits[expert];
+        row->largest = fmaxf(row->largest, logit);
+        all_finite &= is_finite(logit);
+        leader = max(leader, orders[expert] = order_of(logit));
+    }
     row->largest = warp_max<WARP>(row->largest);
-    if (work.softmax && (!work.normalize || work.bias || work.groups > 1)) {
+    if (work.softmax && !(by_logit && work.normalize)) {
         float sum = 0;
         for (int expert = lane(); expert < work.experts; expert += WARP)
             sum += row->score(expert);
         row->total = warp_sum(sum);
     }
-    if (work.groups > 1)
-        row->kept = best_groups(*row);
-}
-
-/* A bar that the keys of at least top_k experts reach, and seldom many more: each lane has a
- * leader, and this is the top_k-th best of their values. */
-__device__ rank_key find_bar(const scoring &row)
-{
-    unsigned leader = 0;
-#pragma unroll 4
-    for (int expert = lane(); expert < row.work.experts; expert += WARP)
-        leader = max(leader, (unsigned)(row.key(expert) >> 32));
-    int better = 0;
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance++)
-        better += __shfl_xor_sync(ALL_LANES, leader, distance) > leader;
-    unsigned bar = reduce_min(better < row.work.top_k ? leader : ~0U);
-    return row.work.top_k <= WARP ? (rank_key)bar << 32 : 0;
-}
-
-/* Lists the keys of the kept experts that reach the bar, and returns how many. A key has the same
- * bits here as in find_bar, since the compiler may not fuse a product with a sum. */
-__device__ int list_candidates(const scoring &row, int index, rank_key *candidates)
-{
-    const routing &work = row.work;
-    rank_key bar = max(find_bar(row), rank_key{1});
-    int count = 0;
-    bool all_finite = true;
-#pragma unroll 4
-    for (int first = 0; first < work.experts; first += WARP) {
-        int expert = min(first + lane(), work.experts - 1);
-        rank_key key = first + lane() < work.experts ? row.key(expert) : 0;
-        unsigned votes = __ballot_sync(ALL_LANES, key >= bar);
-        if (key >= bar)
-            candidates[count + __popc(votes & ((1U << lane()) - 1))] = key;
-        count += __popc(votes);
-        all_finite &= is_finite(row.logits[expert]) && is_finite(row.merit(expert));
+    if (!by_logit) {
+        unsigned kept = work.groups > 1 ? best_groups(*row) : 1;
+        leader = 0;
+        for (int expert = lane(); expert < work.experts; expert += WARP) {
+            float merit = row->merit(expert);
+            bool is_kept = kept >> floor_div(expert * work.groups, work.experts) & 1;
+            all_finite &= is_finite(merit);
+            leader = max(leader, orders[expert] = is_kept ? order_of(merit) : 0);
+        }
     }
     if (!all_finite)
         work.fault.report(index);
+    return leader;
+}
+
+/* Lists the keys of some experts, among which are the top_k best, and returns how many. The
+ * top_k-th best of the lanes' leaders is a bar that seldom many more reach. */
+__device__ int list_candidates(const routing &work, unsigned leader, const unsigned *orders,
+                               rank_key *candidates)
+{
+    unsigned bar = ~0U;
+#pragma unroll 1
+    for (int rank = 0; rank < work.top_k; rank++)
+        bar = reduce_max(leader < bar ? leader : 0);
+    int count = 0;
+#pragma unroll 1
+    for (int expert = lane(); expert - lane() < work.experts; expert += WARP) {
+        unsigned order = expert < work.experts ? orders[expert] : 0;
+        bool reaches = order >= max(bar, 1U);
+        unsigned votes = __ballot_sync(ALL_LANES, reaches);
+        if (reaches)
+            candidates[count + __popc(votes & ((1U << lane()) - 1))] = key_of(order, expert);
+        count += __popc(votes);
+    }
     return count;
 }
 
+/* What `choose` works in, for each expert of each row. */
+constexpr size_t ROOM_BYTES = sizeof(rank_key) + sizeof(unsigned);
+static_assert(MOE_MAX_EXPERTS * ROOM_BYTES <= MOST_SHARED_BYTES);
+
 /* Warp w chooses for row `first` + w, if w is under `rows`. All of the block must call. The arrays
- * have a row for each such warp, and `candidates` is only room to work in.
+ * have a row for each such warp, and it works at the start of shared memory.
  *
  * Even logits that are not finite give distinct experts, so that later kernels stay in bounds. */
 __device__ void choose(const routing &work, int first, int rows, const float *logits,
-                       rank_key *candidates, moe_choice *choices)
+                       moe_choice *choices)
 {
-    scoring row = {work, logits + (size_t)warp() * work.experts, -FLT_MAX, 1, ~0U};
-    candidates += (size_t)warp() * work.experts;
+    int start = warp() * work.experts, count = 0;
+    auto *room = static_cast<rank_key *>(ptx::shared_memory());
+    rank_key *candidates = room + start;
+    unsigned *orders = reinterpret_cast<unsigned *>(room + (size_t)rows * work.experts) + start;
+    scoring row = {work, logits + start, -FLT_MAX, 1};
     choices += (size_t)warp() * work.top_k;
-    int count = 0;
-    if (warp() < rows) {
-        summarize(&row);
-        count = list_candidates(row, first + warp(), candidates);
-    }
+    if (warp() < rows)
+        count =
+            list_candidates(work, rate_experts(&row, first + warp(), orders), orders, candidates);
     __syncthreads();
+#pragma unroll 1
     for (int own = lane(); own < count; own += WARP) {
         rank_key key = candidates[own];
         int rank = 0;
@@ -178,9 +172,11 @@ __device__ void choose(const routing &work, int first, int rows, const float *lo
     if (warp() >= rows)
         return;
     float chosen = 0;
+#pragma unroll 1
     for (int rank = lane(); rank < work.top_k; rank += WARP)
         chosen += choices[rank].weight;
     float sum = work.normalize ? fmaxf(warp_sum(chosen), FLT_MIN) : row.total;
+#pragma unroll 1
     for (int rank = lane(); rank < work.top_k; rank += WARP)
         choices[rank].weight = choices[rank].weight / sum * work.scale;
 }
@@ -191,8 +187,7 @@ KERNEL(WARP, 1) choose_rows(ARGUMENT routing work, moe_cuda_stamp *stamp)
     await_inputs();
     size_t row = blockIdx.x;
     if ((int)row < *work.rows)
-        choose(work, (int)row, 1, work.logits + row * work.experts,
-               static_cast<rank_key *>(ptx::shared_memory()), work.out + row * work.top_k);
+        choose(work, (int)row, 1, work.logits + row * work.experts, work.out + row * work.top_k);
 }
 
 struct few_rows {
@@ -205,8 +200,8 @@ struct few_rows {
 size_t shared_bytes(const routing &work, int rows)
 {
     size_t scoring = NORM_SHARED_BYTES + sizeof(eight) * ceil_div(work.scorer.values.columns, 8);
-    size_t choosing = rows * (work.experts * (sizeof(rank_key) + sizeof(float)) +
-                              work.top_k * sizeof(moe_choice));
+    size_t choosing =
+        rows * (work.experts * (ROOM_BYTES + sizeof(float)) + work.top_k * sizeof(moe_choice));
     return scoring > choosing ? scoring : choosing;
 }
 
@@ -251,6 +246,7 @@ __device__ void score(const few_rows &all, int row)
         if (column + i * STRIDE < end)
             held[i] = eight_floats(scorer, weights, column + i * STRIDE);
     float sum = 0, *staged = static_cast<float *>(ptx::shared_memory()) + NORM_WARPS;
+    float factor = factor_of(work.scorer, 0), bias = end ? bias_of(work.scorer, 0, expert) : 0;
     stage_input(all, row, staged);
 #pragma unroll
     for (int i = 0; i < HELD; i++, column += STRIDE)
@@ -262,8 +258,7 @@ __device__ void score(const few_rows &all, int row)
                            load_aligned_eight(staged + column), sum);
     sum = warp_sum(sum);
     if (lane() == 0 && expert < work.experts)
-        work.logits[(size_t)row * work.experts + expert] =
-            output_value(work.scorer, 0, expert, sum);
+        work.logits[(size_t)row * work.experts + expert] = fmaf(sum, factor, bias);
 }
 
 /* The last block to end chooses, with a warp for each row. */
@@ -279,14 +274,16 @@ KERNEL(NORM_THREADS, 1) score_and_choose(ARGUMENT few_rows all, moe_cuda_stamp *
     if (!is_last_block(work.counter, gridDim.x * gridDim.y))
         return;
     int values = rows * work.experts, assignments = rows * work.top_k;
-    auto *candidates = static_cast<rank_key *>(ptx::shared_memory());
-    auto *choices = reinterpret_cast<moe_choice *>(candidates + values);
-    auto *logits = reinterpret_cast<float *>(choices + assignments);
+    float *logits =
+        static_cast<float *>(ptx::shared_memory()) + values * (ROOM_BYTES / sizeof(float));
+    auto *choices = reinterpret_cast<moe_choice *>(logits + values);
+#pragma unroll 1
     for (int i = thread(); i < values; i += NORM_THREADS)
         logits[i] = __ldcg(work.logits + i);
     __syncthreads();
-    choose(work, 0, rows, logits, candidates, choices);
+    choose(work, 0, rows, logits, choices);
     __syncthreads();
+#pragma unroll 1
     for (int i = thread(); i < assignments; i += NORM_THREADS)
         work.out[i] = choices[i];
     if (all.group.routing)
@@ -351,7 +348,7 @@ void launch_all(const moe_job *job)
         work.logits = work.in.values;
     prepare(job, work.in, rows_of(job));
     multiply(job, work.in, rows_of(job), {{work.scorer, work.logits}});
-    launch(job->cuda, choose_rows, {job->rows, WARP, work.experts * sizeof(rank_key)}, work);
+    launch(job->cuda, choose_rows, {job->rows, WARP, work.experts * ROOM_BYTES}, work);
 }
 
 } // namespace

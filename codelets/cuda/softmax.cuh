@@ -20,6 +20,7 @@ using partial_scores = float4[4][WARP];
 /* Lane 4g + t holds queries g and g + 8 of its team, which are its upper (0) and lower (1) ones,
  * and dimensions 8t to 8t + 7 of each chunk of its warp's slice. */
 struct running_sums {
+    int team;          /* of the block's */
     int slice, chunks; /* the first dimension, and how many chunks exist from there */
     uint4 queries[2][SLICE_CHUNKS] = {};
     float largest[2] = {-FLT_MAX, -FLT_MAX};
@@ -29,8 +30,8 @@ struct running_sums {
 
 __device__ inline running_sums start_sums(const attending &work)
 {
-    int slice = warp() % work.slices * SLICE;
-    return {slice, (work.padded - slice) / CHUNK};
+    int team = floor_div(warp(), work.slices), slice = (warp() - team * work.slices) * SLICE;
+    return {team, slice, (work.padded - slice) / CHUNK};
 }
 
 __device__ inline void load_query(running_sums &sums, int which, const __half *query)
@@ -113,9 +114,10 @@ __device__ inline uint4 softmax_weights(running_sums &sums, int which, eight sco
     for (float score : scores.at)
         most = fmaxf(most, score);
     most = warp_max<4>(most);
-    *keep = ptx::exp2(sums.largest[which] - most);
+    float factor = ptx::exp2(sums.largest[which] - most);
+    *keep = sums.largest[which] == -FLT_MAX ? 1 : factor; /* there are none yet */
     sums.largest[which] = most;
-    sums.total[which] *= *keep;
+    sums.total[which] *= factor;
 #pragma unroll
     for (float &score : scores.at)
         sums.total[which] += score = ptx::exp2(score - most);
@@ -184,7 +186,7 @@ template <class Use> __device__ float each_result(const running_sums &sums, int 
             value *= factor;
         use(sums.slice + chunk * CHUNK + lane() % 4 * 8, values);
     }
-    return sums.largest[which] + log2f(total);
+    return sums.largest[which] + ptx::log2(total);
 }
 
 /* A head of result number `index`, which is that of the batch's row `row`. */

@@ -46,25 +46,24 @@ __device__ row_range rows_of_block(const stream_work &work)
     return {expert, first, first < end && leaves_out(rows, expert) ? first : end};
 }
 
-/* With 32 outputs, a warp has a block of one row to round. */
-__device__ void finish_rows(const streaming &shape, const product &product, int expert, int first)
+/* With 32 outputs, a warp has a block of one row to round. A gate's terms have its scale. */
+__device__ void finish_rows(const streaming &shape, const product &product, int first)
 {
     int width = product.main.values.rows;
+#pragma unroll 1
     for (int i = thread(); i < shape.rows * shape.outputs(); i += block_threads()) {
         int row = i >> shape.output_bits, own = i & (shape.outputs() - 1);
         int output = shape.first_output + own;
-        float value[1] = {};
-        if (output < width) {
-            *value = streamed_value(shape, {product.main, expert}, row, 0, own);
-            float up =
-                shape.matrices > 1 ? streamed_value(shape, {product.up, expert}, row, 1, own) : 1;
-            if (product.gated)
-                *value = hidden_value(product.how, expert, output, *value, up);
-            if (!product.rounded)
-                store_result(product, first + row, output, *value);
+        float residual = residual_of(product, first + row, min(output, width - 1));
+        float value[1] = {streamed_value(shape, row, 0, own)};
+        if (product.gated) {
+            float up = shape.matrices > 1 ? streamed_value(shape, row, 1, own) : 1;
+            *value = moe_activate(&product.how.activation, *value, up) * shape.terms(0, own).weight;
         }
         if (product.rounded)
             round_values(value, output, rounded_row(product.rounded, first + row, width, output));
+        else if (output < width)
+            store_result(product, first + row, output, *value, residual);
     }
 }
 
@@ -88,15 +87,21 @@ stream(ARGUMENT stream_work work, moe_cuda_stamp *stamp)
     streaming shape = work.shape;
     shape.matrices = count_matrices(product);
     shape.first_output = ((int)blockIdx.x - product.first_block) * shape.outputs();
+    auto source = [&](int index, int first = 0) {
+        return streamed{index ? product.up : product.main, rows.expert, first};
+    };
 #pragma unroll 1
     for (int first = rows.first; first < rows.end; first += work.shape.rows) {
+        if (first == rows.first)
+            find_terms(shape, source, [&](int, int output) {
+                return hidden_scale(product.how, rows.expert, output);
+            });
+        else
+            __syncthreads();
         shape.rows = min(work.shape.rows, rows.end - first);
         stream_steps(shape, work.all.in, work.all.prefetch_bytes, has_floats(product),
-                     [&](int index) {
-                         return streamed{index ? product.up : product.main, rows.expert, first};
-                     });
-        finish_rows(shape, product, rows.expert, first);
-        __syncthreads();
+                     [&](int index) { return source(index, first); });
+        finish_rows(shape, product, first);
     }
     await_inputs();
 }

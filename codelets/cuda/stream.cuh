@@ -11,9 +11,17 @@ namespace moe_cuda
 {
 
 #ifndef X_STREAM_THREADS
-#define X_STREAM_THREADS 384
+#define X_STREAM_THREADS 320
 #endif
+/* That leaves a thread 96 registers, with which an H100 holds all of a small matrix's at once. */
 constexpr int MOST_STREAM_THREADS = X_STREAM_THREADS, STREAM_BLOCKS = 2, FLOAT_OUTPUTS = 4;
+
+/* What turns an output's sum into its value: factor * sum + bias. The kernel says what `weight` is.
+ */
+struct alignas(16) output_terms {
+    float factor, bias, weight;
+    int steps; /* that have a sum */
+};
 
 /* A block's work, for one pass. */
 struct streaming {
@@ -35,12 +43,17 @@ struct streaming {
 
     size_t shared_bytes() const
     {
-        return sizeof(float) * rows * matrices * steps * outputs();
+        return (sizeof(output_terms) + sizeof(float) * rows * steps) * matrices * outputs();
+    }
+
+    __device__ output_terms &terms(int matrix, int output) const
+    {
+        return static_cast<output_terms *>(ptx::shared_memory())[matrix * outputs() + output];
     }
 
     __device__ float &step_sum(int row, int matrix, int step, int output) const
     {
-        auto *sums = static_cast<float *>(ptx::shared_memory());
+        auto *sums = reinterpret_cast<float *>(&terms(matrices, 0));
         return sums[((row * matrices + matrix) * steps + step) * outputs() + output];
     }
 };
@@ -53,7 +66,8 @@ inline streaming streaming_of(int matrices, int width, int outputs)
 inline int stream_threads(const moe_job *job, const streaming &shape, bool only_floats)
 {
     int turns = only_floats ? shape.matrices * shape.outputs() / FLOAT_OUTPUTS : shape.turns();
-    int rounds = ceil_div(turns, moe_min(tuned(job, MOE_STREAM_WARPS), MOST_STREAM_THREADS / WARP));
+    int rounds = ceil_div(turns, tuned(job, MOE_STREAM_WARPS) == 10 ? MOST_STREAM_THREADS / WARP
+                                                                    : tuned(job, MOE_STREAM_WARPS));
     return WARP * ceil_div(turns, rounds);
 }
 
@@ -165,8 +179,9 @@ __device__ inline void prefetch_outputs(const streaming &shape, const streamed &
     if (last < shape.first_output)
         return;
     const uint8_t *start = band_of(matrix, part.expert, shape.first_output);
-    prefetch(start, (unsigned)(band_of(matrix, part.expert, last) - start + matrix.band_bytes),
-             unit, own, threads);
+    prefetch_passing(start,
+                     (unsigned)(band_of(matrix, part.expert, last) - start + matrix.band_bytes),
+                     unit, own, threads);
 }
 
 /* Fills in the steps' sums. `source(index)` gives each matrix. All of the block must call. It
@@ -190,18 +205,37 @@ UNPACKING void stream_steps(const streaming &shape, const operand &in, int prefe
     __syncthreads();
 }
 
-/* One output of factor * (matrix in) + bias. */
-__device__ inline float streamed_value(const streaming &shape, const streamed &part, int row,
-                                       int index, int output)
+/* Looks up each output's terms, which the last threads do while the first start on the weights.
+ * Then the few that finish a block have little left to do. `weight_of(matrix, output)` gives
+ * theirs. */
+template <class Source, class Weight>
+UNPACKING void find_terms(const streaming &shape, Source source, Weight weight_of)
 {
-    float sum = 0;
-    const float *next = &shape.step_sum(row, index, 0, output);
-#pragma unroll 8
-    for (int left = is_quantized(part.of.values) ? shape.steps : 1; left > 0; left--) {
-        sum += *next;
-        next += shape.outputs();
+#pragma unroll 1
+    for (int i = block_threads() - 1 - thread(); i < shape.matrices * shape.outputs();
+         i += block_threads()) {
+        int index = i >> shape.output_bits, own = i & (shape.outputs() - 1);
+        streamed part = source(index);
+        int output = shape.first_output + own;
+        shape.terms(index, own) =
+            output >= part.of.values.rows
+                ? output_terms{}
+                : output_terms{factor_of(part.of, part.expert),
+                               bias_of(part.of, part.expert, output), weight_of(index, output),
+                               is_quantized(part.of.values) ? shape.steps : 1};
     }
-    return output_value(part.of, part.expert, shape.first_output + output, sum);
+}
+
+/* One output of factor * (matrix in) + bias, or 0 past the matrix's end. */
+__device__ inline float streamed_value(const streaming &shape, int row, int index, int output)
+{
+    output_terms terms = shape.terms(index, output);
+    const float *next = &shape.step_sum(row, index, 0, output);
+    float sum = 0;
+#pragma unroll 4
+    for (int step = 0; step < terms.steps; step++, next += shape.outputs())
+        sum += *next;
+    return fmaf(sum, terms.factor, terms.bias);
 }
 
 } // namespace moe_cuda

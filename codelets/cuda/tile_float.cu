@@ -40,7 +40,8 @@ KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work, moe_cuda_stamp *stam
     float sum = warp_sums(sums);
     int row = tile.row + lane() / 4, output = tile.output + lane() % 4;
     if (lane() / 4 < tile.rows && output < matrix.rows)
-        store_result(product, row, output, output_value(product.main, tile.expert, output, sum));
+        store_result(product, row, output, output_value(product.main, tile.expert, output, sum),
+                     residual_of(product, row, output));
 }
 
 } // namespace

@@ -120,13 +120,19 @@ template <int LANES, class T> __device__ T warp_max(T value)
     return value;
 }
 
-/* A value and its index, as one number that is larger for a larger value or else a lower index. */
-using rank_key = unsigned long long;
-
-__device__ inline rank_key key_of(float value, int index)
+/* A number over 0 that is larger for a larger value. */
+__device__ inline unsigned order_of(float value)
 {
     unsigned bits = __float_as_uint(value == 0 ? 0.0F : value);
-    return (rank_key)(bits >> 31 ? ~bits : bits | 1U << 31) << 32 | ~(unsigned)index;
+    return max(bits >> 31 ? ~bits : bits | 1U << 31, 1U);
+}
+
+/* An order and its index, as one number that is larger for a larger order or else a lower index. */
+using rank_key = unsigned long long;
+
+__device__ inline rank_key key_of(unsigned order, int index)
+{
+    return (rank_key)order << 32 | ~(unsigned)index;
 }
 
 __device__ inline int index_of(rank_key key)
@@ -165,7 +171,8 @@ struct eight {
 /* Rows of an odd width are the only ones that cannot use wide accesses. */
 __device__ inline bool is_whole(const float *values, int count)
 {
-    return count >= 8 && reinterpret_cast<uintptr_t>(values) % sizeof(float4) == 0;
+    return __builtin_expect(count >= 8 && reinterpret_cast<uintptr_t>(values) % sizeof(float4) == 0,
+                            true);
 }
 
 __device__ inline eight load_aligned_eight(const float *values)
@@ -204,6 +211,12 @@ __device__ inline void store_eight(float *values, int count, eight from)
     for (int i = 0; i < 8; i++)
         if (i < count)
             values[i] = from.at[i];
+}
+
+/* RMSNorm's, from the sum of `count` squares. */
+__device__ inline float norm_factor(float squares, int count, float eps)
+{
+    return rsqrtf(squares / (float)count + eps);
 }
 
 __device__ inline float add_products(eight a, eight b, float sum)

@@ -7,6 +7,10 @@
 /* With an expert cache, each chunk uploads nearly every missing expert, whatever its size. */
 enum { LEAST_AUTO_BATCH = 16, MOST_AUTO_BATCH = 4096 };
 
+/* On an H100, Qwen3-30B-A3B reads a long prompt 1.4 times as fast with this as with 512. Twice as
+ * many rows add only 6%. */
+enum { MOST_WHOLE_BATCH = 2048 };
+
 /* Some is left for the driver's graphs, the kernels' code, and any desktop that the card drives. */
 static size_t usable_of(size_t free_bytes)
 {
@@ -144,6 +148,35 @@ static void warn_of_unused_gpus(const struct moe_engine *engine)
                  count);
 }
 
+static bool place_whole(struct moe_engine *engine, struct moe_room room, int depth, int batch_size,
+                        struct moe_error *error)
+{
+    engine->info.options.batch_size = batch_size;
+    room.sizes = moe_engine_sizes(engine, depth);
+    return moe_place_whole(&engine->placement, &engine->model->network, &room, &engine->arena,
+                           error);
+}
+
+static bool is_whole(const struct moe_placement *placement)
+{
+    return placement->gpu_count > 0 && !placement->needs_cpu;
+}
+
+/* For a model that is whole on a GPU. Larger chunks fill the experts' tiles. */
+static bool enlarge_whole_batch(struct moe_engine *engine, struct moe_room room, int depth,
+                                struct moe_error *error)
+{
+    int usual = engine->info.options.batch_size;
+    if (!engine->batch_is_auto || engine->info.ranks > 1)
+        return true;
+    for (int size = moe_min(MOST_WHOLE_BATCH, engine->info.options.context); size > usual;
+         size /= 2)
+        if (place_whole(engine, room, depth, size, error) && is_whole(&engine->placement) &&
+            buffers_fit_in(&engine->placement, 8))
+            return true;
+    return place_whole(engine, room, depth, usual, error);
+}
+
 /* Other GPUs are left alone if the first holds everything. */
 static bool place_on_gpus(struct moe_engine *engine, struct moe_error *error)
 {
@@ -154,10 +187,12 @@ static bool place_on_gpus(struct moe_engine *engine, struct moe_error *error)
         return true;
     int depth = depth_or(options, 1);
     engine->has_draft_rows |= engine->speculation == MOE_SPECULATE_NGRAM;
-    room.sizes = moe_engine_sizes(engine, depth);
-    if (!moe_place_whole(placement, &engine->model->network, &room, &engine->arena, error))
+    if (!place_whole(engine, room, depth, options->batch_size, error))
         return false;
-    if (placement->gpu_count == 0 || placement->needs_cpu) {
+    if (is_whole(placement)) {
+        if (!enlarge_whole_batch(engine, room, depth, error))
+            return false;
+    } else {
         if (!offload_to_gpus(engine, &depth, error) || !prefer_whole_layers(engine, &depth, error))
             return false;
         warn_of_unused_gpus(engine);

@@ -169,4 +169,4 @@ def test_the_hot_kernels_hold_their_instructions():
     assert all(f"m16n8k16.row.col.f32.{name}.{name}" in halves for name in ("f16", "bf16"))
     streaming = built("codelets/cuda/stream.ptx").read_text()
     assert "dp4a" in streaming
-    assert "ld.global.nc.v4" in streaming
+    assert "ld.global.nc.L2::cache_hint.v4" in streaming

@@ -171,6 +171,13 @@ void ptx::prefetch_to_l2(const void *global)
     emu::check_address(global, 1);
 }
 
+void ptx::prefetch_quads(const void *global, unsigned bytes)
+{
+    if (((uintptr_t)global | bytes) % sizeof(uint4))
+        emu::misaligned(global);
+    emu::check_address(global, bytes);
+}
+
 void *ptx::shared_memory()
 {
     return emu::shared;

@@ -71,6 +71,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(
 #define gridDim emu::grid_size()
 #define blockDim emu::block_size()
 #define ON_TURING (emu::capability() < 80)
+#define FROM_HOPPER (emu::capability() >= 90)
 
 template <class T> T min(T a, T b)
 {
@@ -127,6 +128,11 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks)
     for (int i = 0; i < 4; i++)
         result |= (unsigned)(bytes >> 8 * (picks >> 4 * i & 7) & 255) << 8 * i;
     return result;
+}
+
+inline float rsqrtf(float value)
+{
+    return 1 / sqrtf(value);
 }
 
 inline void sincospif(float half_turns, float *sine, float *cosine)
@@ -201,12 +207,23 @@ unsigned long long nanoseconds();
 void wait_for_copies();
 void prefetch_to_l2(const void *global);
 void *shared_memory();
+void prefetch_quads(const void *global, unsigned bytes);
 void await_prerequisites();
 unsigned transpose(unsigned pair, int line = __builtin_LINE());
 
 inline float exp2(float x)
 {
     return x < -126 ? 0 : exp2f(x);
+}
+
+inline float log2(float x)
+{
+    return log2f(x);
+}
+
+inline uint4 read_evicting_first(const uint4 *global)
+{
+    return *global;
 }
 
 inline unsigned count_and_publish(unsigned *counter, unsigned limit)
