@@ -83,7 +83,7 @@ KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 
 /* A block's matrices are those of one row's experts. The gates' kernel comes just before this one,
  * so the groups can be read early. */
-KERNEL(MOST_STREAM_THREADS, STREAM_BLOCKS)
+KERNEL(ONE_ROW_THREADS, STREAM_BLOCKS)
 down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);

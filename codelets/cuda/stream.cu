@@ -14,8 +14,8 @@ constexpr int MANY_OUTPUTS = 1 << 15;
 
 struct stream_work {
     multiplication all;
-    streaming shape; /* the largest */
-    bool is_lone;    /* the places are all of one row's, so each has an expert of its own */
+    streaming shape;      /* the largest */
+    bool has_lone_places; /* they are all of one row, so each has an expert of its own */
 };
 
 struct row_range {
@@ -31,7 +31,7 @@ __device__ row_range rows_of_block(const stream_work &work)
     if (!rows.starts)
         return {0, index * at_once, min((index + 1) * at_once, *rows.end)};
     await_inputs();
-    if (work.is_lone) {
+    if (work.has_lone_places) {
         int expert = rows.owners[index];
         return {expert, index, index >= *rows.end || leaves_out(rows, expert) ? index : index + 1};
     }
@@ -78,30 +78,32 @@ __host__ __device__ bool has_floats(const product &product)
            (product.up.values.data && !is_quantized(product.up.values));
 }
 
-KERNEL(MOST_STREAM_THREADS, STREAM_BLOCKS)
+/* ONE_ROW is for dense matrices, and a span of at most one row. */
+template <bool ONE_ROW>
+KERNEL(ONE_ROW ? ONE_ROW_THREADS : MOST_STREAM_THREADS, STREAM_BLOCKS)
 stream(ARGUMENT stream_work work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     const product &product = product_of_block(work.all);
-    row_range rows = rows_of_block(work);
+    row_range rows = ONE_ROW ? row_range{0, 0, *work.all.rows.end} : rows_of_block(work);
     streaming shape = work.shape;
     shape.matrices = count_matrices(product);
     shape.first_output = ((int)blockIdx.x - product.first_block) * shape.outputs();
-    auto source = [&](int index, int first = 0) {
+    int first = rows.first;
+    auto source = [&](int index) {
         return streamed{index ? product.up : product.main, rows.expert, first};
     };
+    if (first < rows.end)
+        find_terms(shape, source,
+                   [&](int, int output) { return hidden_scale(product.how, rows.expert, output); });
 #pragma unroll 1
-    for (int first = rows.first; first < rows.end; first += work.shape.rows) {
-        if (first == rows.first)
-            find_terms(shape, source, [&](int, int output) {
-                return hidden_scale(product.how, rows.expert, output);
-            });
-        else
-            __syncthreads();
-        shape.rows = min(work.shape.rows, rows.end - first);
-        stream_steps(shape, work.all.in, work.all.prefetch_bytes, has_floats(product),
-                     [&](int index) { return source(index, first); });
+    for (; first < rows.end; first += work.shape.rows) {
+        shape.rows = ONE_ROW ? 1 : min(work.shape.rows, rows.end - first);
+        stream_steps(shape, work.all.in, work.all.prefetch_bytes, has_floats(product), source);
         finish_rows(shape, product, first);
+        if (ONE_ROW)
+            break;
+        __syncthreads();
     }
     await_inputs();
 }
@@ -129,10 +131,11 @@ void stream_products(const moe_job *job, multiplication work)
     shape.rows = moe_min(moe_min(fitting, MOST_ROWS), moe_min(rows.most, job->limits->rows));
     dim3 blocks(assign_blocks(&work, shape.outputs(), 1),
                 rows.starts ? moe_min(rows.most, rows.experts) : ceil_div(rows.most, shape.rows));
-    bool is_lone = job->limits->rows == 1 && rows.experts > 1;
-    launch(job->cuda, stream,
-           {blocks, stream_threads(job, shape, only_floats), shape.shared_bytes()},
-           stream_work{work, shape, is_lone});
+    bool one_row = !rows.starts && rows.most == 1;
+    int threads = stream_threads(job, shape, only_floats);
+    launch(job->cuda, one_row ? stream<true> : stream<false>,
+           {blocks, threads, shape.shared_bytes()},
+           stream_work{work, shape, job->limits->rows == 1 && rows.experts > 1});
 }
 
 } // namespace moe_cuda

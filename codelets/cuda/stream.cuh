@@ -10,11 +10,14 @@
 namespace moe_cuda
 {
 
-#ifndef X_STREAM_THREADS
-#define X_STREAM_THREADS 320
-#endif
-/* That leaves a thread 96 registers, with which an H100 holds all of a small matrix's at once. */
-constexpr int MOST_STREAM_THREADS = X_STREAM_THREADS, STREAM_BLOCKS = 2, FLOAT_OUTPUTS = 4;
+constexpr int MOST_STREAM_THREADS = 8 * WARP, STREAM_BLOCKS = 2, FLOAT_OUTPUTS = 4;
+
+/* For a kernel whose blocks have one row. Room for two more warps leaves a thread 96 registers,
+ * with which an H100 starts all the blocks of a small matrix early. */
+#define ONE_ROW_THREADS (MOST_STREAM_THREADS + (FROM_HOPPER ? 2 * WARP : 0))
+
+/* Shared memory holds under a thousand pairs of steps, so a quotient by this many bits is exact. */
+constexpr int INVERSE_BITS = 20;
 
 /* What turns an output's sum into its value: factor * sum + bias. The kernel says what `weight` is.
  */
@@ -27,6 +30,7 @@ struct alignas(16) output_terms {
 struct streaming {
     int matrices, rows, steps;
     int output_bits; /* it has 2 to this power of outputs, since to divide by them would be slow */
+    unsigned inverse_pairs; /* likewise: 2^INVERSE_BITS over the pairs of steps, rounded up */
     int first_output;
 
     __host__ __device__ int outputs() const
@@ -60,14 +64,19 @@ struct streaming {
 
 inline streaming streaming_of(int matrices, int width, int outputs)
 {
-    return {matrices, 1, count_steps(width), __builtin_ctz(outputs)};
+    int steps = count_steps(width);
+    return {.matrices = matrices,
+            .rows = 1,
+            .steps = steps,
+            .output_bits = __builtin_ctz(outputs),
+            .inverse_pairs = (unsigned)ceil_div(1 << INVERSE_BITS, ceil_div(steps, 2))};
 }
 
+/* Every warp gets as many turns. */
 inline int stream_threads(const moe_job *job, const streaming &shape, bool only_floats)
 {
     int turns = only_floats ? shape.matrices * shape.outputs() / FLOAT_OUTPUTS : shape.turns();
-    int rounds = ceil_div(turns, tuned(job, MOE_STREAM_WARPS) == 10 ? MOST_STREAM_THREADS / WARP
-                                                                    : tuned(job, MOE_STREAM_WARPS));
+    int rounds = ceil_div(turns, tuned(job, MOE_STREAM_WARPS));
     return WARP * ceil_div(turns, rounds);
 }
 
@@ -101,11 +110,13 @@ UNPACKING float step_product(const weight_step &weights, const rounded_step &in)
 template <class Source>
 UNPACKING void stream_quantized(const streaming &shape, const operand &in, Source source)
 {
-    int output = lane() & (shape.outputs() - 1), own_pair = lane() >> shape.output_bits;
-    int pairs = ceil_div(shape.steps, 2), turns = shape.turns(), across = WARP >> shape.output_bits;
 #pragma unroll 1
-    for (int turn = warp(); turn < turns; turn += block_threads() / WARP) {
-        int pair = turn / 2 * across + own_pair, index = floor_div(pair, pairs);
+    for (int first = 0, end = shape.turns() * WARP; first < end; first += block_threads()) {
+        unsigned item = first + thread();
+        int turn = (int)(item / WARP), output = (int)item & (shape.outputs() - 1);
+        int pair = (int)((turn / 2 * WARP + item % WARP) >> shape.output_bits);
+        int pairs = ceil_div(shape.steps, 2),
+            index = (int)(pair * shape.inverse_pairs >> INVERSE_BITS);
         int step = 2 * (pair - index * pairs) + turn % 2;
         if (index >= shape.matrices || step >= shape.steps)
             continue;
@@ -121,7 +132,8 @@ UNPACKING void stream_quantized(const streaming &shape, const operand &in, Sourc
 #pragma unroll 1
             for (int row = 0; row < shape.rows; row++)
                 shape.step_sum(row, index, step, output) = step_product<Format>(
-                    weights, in.rounded[picked_row(in, own.row + row) * shape.steps + step]);
+                    weights,
+                    in.rounded[(unsigned)picked_row(in, own.row + row) * shape.steps + step]);
         });
     }
 }

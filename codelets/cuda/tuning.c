@@ -3,7 +3,7 @@
 #include <string.h>
 
 const struct moe_cuda_constant moe_cuda_constants[MOE_CUDA_CONSTANTS] = {
-    [MOE_STREAM_WARPS] = {"stream_warps", "decode", 4, {10, 2, 4, 8}},
+    [MOE_STREAM_WARPS] = {"stream_warps", "decode", 3, {8, 2, 4}},
     [MOE_STREAM_OUTPUTS] = {"stream_outputs", "decode", 3, {8, 16, 32}},
     [MOE_STREAM_ROWS] = {"stream_rows", "sequences", 3, {8, 1, 64}},
     [MOE_STREAM_EXPERT_ROWS] = {"stream_expert_rows", "sequences", 3, {4, 1, 8}},

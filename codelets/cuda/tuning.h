@@ -1,4 +1,4 @@
-/* The launch constants that only a real card can settle. Each default was chosen by reasoning.
+/* The launch constants that only a real card can settle. doc/gpu.md says what an H100 made of them.
  * MOE_CUDA_TUNING=name=value,... overrides them, and `check-gpu sweep` tries every value. */
 #ifndef MOE_CODELETS_CUDA_TUNING_H
 #define MOE_CODELETS_CUDA_TUNING_H
