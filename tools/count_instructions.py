@@ -16,7 +16,7 @@ STEP = 128
 
 # The file, a pattern for its kernel's mangled name, the product's instruction, and the unit.
 KERNELS = [
-    ("stream", r"6streamE", "IDP", "decode, for a thread's 16 weights", 16),
+    ("stream", r"6streamILb1", "IDP", "decode, for a thread's 16 weights", 16),
     ("routed_experts", r"down_and", "IDP", "decode's down projection, the same", 16),
     ("tile_int8", r"ILi1ELb1EEELb0", "IMMA", "prefill, for 32 columns of 64 rows", 32),
 ]
@@ -35,7 +35,7 @@ def disassemble(name: str, folder: Path) -> str:
         "-std=c++20",
         "-O3",
         "-fmad=false",
-        "-arch=compute_80",
+        "-arch=compute_90",
         "-code=sm_90",
         "-cubin",
         *includes,
