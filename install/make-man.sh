@@ -16,7 +16,7 @@ moe-sched \\- run mixture-of-experts language models as task graphs
 .SH DESCRIPTION
 moe-sched runs GGUF models on the CPU, on GPUs and under mpirun.
 A YAML graph describes the layer, and StarPU schedules its stages.
-The GPU code has run only on an emulated device, and ranks only on one machine.
+The GPU code has run on one kind of card, an H100, and ranks only on one machine.
 With no model it runs a small one of its own.
 .SH COMMANDS
 END

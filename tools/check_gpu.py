@@ -7,7 +7,7 @@
     offload     decode in 12 GiB beside llama.cpp
     schedules   the gain from overlap and fused layers
     placements  an expert cache against whole layers, in 12 GiB
-    sequences   decode of 8 and 32 sequences
+    sequences   decode of 1, 8 and 32 sequences
     sweep       every value of every launch constant
 
 The default is all but the last three. The first three run many steps at once; a timing runs alone.
@@ -30,6 +30,7 @@ from functools import partial
 from pathlib import Path
 
 from check_steps import Job, Steps, run_side_by_side
+from compare_gpu import check_peer, positive
 
 TOOLS = Path(__file__).resolve().parent
 PROGRAMS = TOOLS.parent / "bin"
@@ -169,7 +170,7 @@ class Check:
         script = (sys.executable, "-B", "-u", TOOLS / "compare_gpu.py", self.model(part))
         peer = ("--peer", self.options.peer) if self.options.peer else ()
         options = ("--program", PROGRAMS / "moe-sched", "--rows", rows, *peer, *more)
-        result = self.steps.run(part, 300, *script, *options, *shlex.split(self.options.compare))
+        result = self.steps.run(part, 300, *script, *options, *self.options.compare)
         self.steps.table += ["", f"{part}: {MODELS[MODEL_OF[part]]}", result.output.rstrip()]
 
     def bench(self, name: str, part: str, options: str, *prefix: str) -> dict[str, float]:
@@ -212,7 +213,7 @@ class Check:
         else:
             constants = self.steps.run("constants", 5, "./gpu_limits", "--constants").output
             for words in map(str.split, constants.splitlines()):
-                if re.search(self.options.constants, words[0]):
+                if self.options.constants.search(words[0]):
                     self.sweep_constant(*words)
 
     def run(self, scratch: Path) -> None:
@@ -242,6 +243,13 @@ def absolute(path: str) -> Path:
     return Path(path).resolve()
 
 
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(error.msg) from error
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "check-gpu", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -252,20 +260,30 @@ def parse() -> argparse.Namespace:
     add("--log", type=absolute, default="check-gpu.log", help="default: %(default)s")
     add("--models", type=absolute, help="a folder that keeps the models for the next run")
     add("--checkout", type=absolute, help="has the small models, for a bundle that lacks them")
-    add("--seconds", type=float, default=470, help="for the whole run; default: %(default)s")
-    add("--jobs", type=int, default=8, help="the most tests at once; default: %(default)s")
-    add("--compare", default="", help="for compare_gpu.py, as in --compare='--rounds 1'")
-    add("--constants", default="", help="a regular expression for the constants to sweep")
+    add("--seconds", type=positive, default=470, help="for the whole run; default: %(default)s")
+    add("--jobs", type=positive, default=8, help="the most tests at once; default: %(default)s")
+    add(
+        "--compare",
+        type=shlex.split,
+        default="",
+        help="for compare_gpu.py, as in --compare='--rounds 1'",
+    )
+    add(
+        "--constants",
+        type=pattern,
+        default="",
+        help="a regular expression for the constants to sweep",
+    )
     options = parser.parse_intermixed_args()
     options.parts = options.parts or USUAL_PARTS
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part '{min(unknown)}'")
-    for program in ("llama-bench", "llama-server") if options.peer else ():
-        if not (options.peer / program).exists():
-            parser.error(f"{options.peer} has no {program}")
+    check_peer(parser, options.peer)
+    if options.checkout and not (options.checkout / "demo").is_dir():
+        parser.error(f"{options.checkout} is not a checkout of moe-sched")
     for name in ("demo", "tests"):
         data = PROGRAMS / "data" / name
-        if not data.exists() and not (options.checkout and (options.checkout / name).is_dir()):
+        if not data.exists() and not options.checkout:
             parser.error(
                 "this bundle lacks the small models; name moe-sched's source with --checkout"
             )
@@ -295,4 +313,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except OSError as error:
+        sys.exit(f"check-gpu: {error}")

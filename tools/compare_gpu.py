@@ -57,7 +57,7 @@ MIB = 1 << 20
 
 def our_command(options: argparse.Namespace, command: str, *more: object) -> list[str]:
     words = (options.program, command, "-m", options.model, "--device", "cuda", *more)
-    return [*map(str, words), *shlex.split(options.ours)]
+    return [*map(str, words), *options.ours]
 
 
 def bench(options: argparse.Namespace, *more: object) -> dict[str, Any]:
@@ -282,6 +282,24 @@ def compare_schedules(options: argparse.Namespace) -> None:
         print(f"| {phase} | {rates} | {ratio} | {' against '.join(gaps[phase])} |", flush=True)
 
 
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
+
+
+def numbers(text: str) -> str:
+    if not re.fullmatch(r"[\d.]+(,[\d.]+)*", text):
+        raise argparse.ArgumentTypeError("it must be numbers with commas between them")
+    return text
+
+
+def check_peer(parser: argparse.ArgumentParser, folder: Path | None) -> None:
+    for program in ("llama-bench", "llama-server"):
+        if folder and not (folder / program).exists():
+            parser.error(f"{folder} has no {program}")
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -289,26 +307,47 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("model", type=Path)
     add("--peer", type=Path, help="the folder of llama-bench and llama-server")
-    add("--program", type=Path, default=BUILD / "moe-sched")
-    add("--ours", default="", help="more options for moe-sched, as in --ours='-b 1024'")
+    add("--program", type=Path, default=BUILD / "moe-sched", help="default: %(default)s")
+    add(
+        "--ours",
+        type=shlex.split,
+        default="",
+        help="more options for moe-sched, as in --ours='-b 1024'",
+    )
     add("--rows", default="tg128,pp512,pp16000,n-cpu-moe,moe-cache", help="default: %(default)s")
-    add("--rounds", type=int, default=3)
-    add("--repetitions", type=int, default=2, help="of a tg or pp row, in each round")
-    add("--ubatches", default="512,2048", help="the peer's -ub; default: %(default)s")
+    add("--rounds", type=positive, default=3, help="default: %(default)s")
+    add("--repetitions", type=positive, default=2, help="of a tg or pp row, in each round")
+    add("--ubatches", type=numbers, default="512,2048", help="the peer's -ub; default: %(default)s")
     add("--token-gb", type=float, help="what decode reads for a token")
     add("--copy-gb", type=float, help="the copy bandwidth in GB/s, from bench/gpu_limits")
-    add("--gpu-mib", type=int, default=12288, help="each engine's budget; default: %(default)s")
-    add("--tokens", type=int, default=256, help="of a reply within that budget")
-    add("--cpu-shares", default="0,0.5,0.95", help="for the peer's cache; default: %(default)s")
+    add(
+        "--gpu-mib", type=positive, default=12288, help="each engine's budget; default: %(default)s"
+    )
+    add("--tokens", type=positive, default=256, help="of a reply within that budget")
+    add(
+        "--cpu-shares",
+        type=numbers,
+        default="0,0.5,0.95",
+        help="for the peer's cache; default: %(default)s",
+    )
     # The client and the server's own threads need cores too.
-    add("--peer-threads", type=int, default=max(1, len(os.sched_getaffinity(0)) - 2))
+    add(
+        "--peer-threads",
+        type=positive,
+        default=max(1, len(os.sched_getaffinity(0)) - 2),
+        help="default: %(default)s",
+    )
     options = parser.parse_args()
     options.rows = options.rows.split(",")
     for row in options.rows:
         if not re.fullmatch(WHOLE_ROW, row) and row not in (*OFFLOAD_ROWS, "schedules"):
             parser.error(f"there is no row '{row}'")
-    if options.rounds < 1 or options.tokens < 2:
-        parser.error("there must be a round, and two tokens")
+    if options.tokens < 2:
+        parser.error("--tokens must be at least 2")
+    for path in (options.model, options.program):
+        if not path.is_file():
+            parser.error(f"there is no file {path}")
+    check_peer(parser, options.peer)
     return options
 
 

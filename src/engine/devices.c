@@ -7,8 +7,8 @@
 /* With an expert cache, each chunk uploads nearly every missing expert, whatever its size. */
 enum { LEAST_AUTO_BATCH = 16, MOST_AUTO_BATCH = 4096 };
 
-/* On an H100, Qwen3-30B-A3B reads a long prompt 1.4 times as fast with this as with 512. Twice as
- * many rows add only 6%. */
+/* On an H100, a model of 128 experts reads a long prompt 1.4 times as fast with this as with 512.
+ * Twice as many rows add only 6%. */
 enum { MOST_WHOLE_BATCH = 2048 };
 
 /* Some is left for the driver's graphs, the kernels' code, and any desktop that the card drives. */

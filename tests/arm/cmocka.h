@@ -61,6 +61,8 @@ static inline int run_tests(const struct CMUnitTest *tests, int count)
 }
 
 #define cmocka_unit_test(test) ((struct CMUnitTest){#test, test})
+// NOLINTNEXTLINE(bugprone-reserved-identifier): the name is cmocka's
+#define _cmocka_run_group_tests(name, tests, count, setup, teardown) run_tests(tests, (int)(count))
 #define cmocka_run_group_tests(tests, setup, teardown)                                             \
     run_tests(tests, sizeof(tests) / sizeof *(tests))
 

@@ -320,9 +320,21 @@ def test_the_batch_grows_where_a_cache_has_room(tmp_path):
         return int(re.search(r"batch size +(\d+)", shown)[1])
 
     assert batch_size(0.95) == 520
-    assert batch_size(0.95, "--expert-cache", "off") == batch_size(2) == 512
+    assert batch_size(0.95, "--expert-cache", "off") == 512
+    assert batch_size(2) == 520
     assert batch_size(0.95, "-b", 100) == 100
     assert batch_size(0.4) <= 512
+
+
+def test_a_whole_model_takes_larger_chunks_only_where_their_buffers_are_small():
+    def batch_size(budget, *arguments):
+        asked = ("-m", DEMO, "-c", 4096, "--gpu-memory", budget, *arguments)
+        shown = succeed("info", *asked, **emulated()).stdout
+        assert "at a time" not in shown
+        return int(re.search(r"batch size +(\d+)", shown)[1])
+
+    assert [batch_size(budget) for budget in ("1G", "250M", "64M")] == [2048, 1024, 512]
+    assert batch_size("1G", "-b", 512) == 512
 
 
 def test_the_batch_never_grows_so_that_a_cache_is_needed():
