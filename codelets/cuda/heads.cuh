@@ -186,6 +186,7 @@ __device__ inline void prepare_heads(const attending &work, const row_heads &hea
             if (at >= work.padded || item != first + lane() / HEAD_LANES)
                 continue;
             if (kind == QUERY)
+                // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): there is an `out` for queries
                 *reinterpret_cast<uint4 *>(heads.out + own * work.padded + at) = entry.halves;
             else if (kind == KEY)
                 store_key(work, block, slot, at, entry);

@@ -227,7 +227,8 @@ TEST(the_largest_router_keeps_to_its_groups_and_bias)
     }
 }
 
-/* All the best lie with one lane, so the others' leaders set a bar that most experts reach. */
+/* All the best lie with one lane, so the leaders of the others set a bar that many experts reach.
+ */
 TEST(router_finds_the_best_experts_wherever_they_lie)
 {
     enum { ROUTED = 512, CHOSEN = 10, LANES = 32 };
@@ -236,7 +237,7 @@ TEST(router_finds_the_best_experts_wherever_they_lie)
         float *weights = (float *)trial.stage.weights[0].matrix.data;
         float *in = trial_floats(96UL * load->rows);
         for (size_t expert = 0; expert < ROUTED; expert++)
-            weights[96 * expert] = expert % LANES < CHOSEN - 1 ? 1 + (expert % LANES == 3) : 0;
+            weights[96 * expert] = (float)((expert % LANES < CHOSEN - 1) + (expert % LANES == 3));
         for (size_t row = 0; row < (size_t)load->rows; row++)
             in[96 * row] = 6;
         check_choices(&trial, load->rows, in);
