@@ -54,7 +54,7 @@ libmoe_a_LIBADD = $(cuda_sources:.cu=.o)
 
 # As on the CPU, only an explicit fmaf fuses. The code needs no C++ library. What ptxas says of each
 # kernel's registers is kept for the tests.
-nvcc_flags = -std=c++20 -O3 -lineinfo -fmad=false -Xfatbin -compress-all $(project_includes) \
+nvcc_flags = -std=c++20 -O3 -fmad=false -Xfatbin -compress-all $(project_includes) \
 	-Xcompiler -fPIC,-ffunction-sections,-fno-exceptions,-fno-threadsafe-statics
 
 # The file changes only with the targets. With no CUDA_ARCHS, the last ones stay.
