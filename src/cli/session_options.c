@@ -144,7 +144,7 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
          .parse = parse_device, .target = session},
         {"gpu-memory", 0, "SIZE", "the most to take on each GPU, as 6G (default: nearly all)",
          .parse = parse_size, .target = &session->gpu_memory},
-        {"expert-cache", 0, "auto|on|off",
+        {"expert-cache", 0, "on|off",
          "off keeps whole layers' experts on a GPU; auto mixes both (default)",
          .parse = parse_expert_cache, .target = setup, .sweeps = true},
         {"routing", 0, "MODE", "auto, device, host or dense; or prefill=MODE,decode=MODE",
