@@ -36,7 +36,7 @@ static void check_rows(struct trial *trial, int rows, int position)
     trial->limits.decode = rows == 1;
     trial->limits.rows = rows;
     trial_run(trial, trial_batch(rows, rows, position), inputs);
-    assert_near(trial_error(trial, rows), 0, 4e-3);
+    assert_near(trial_error(trial, rows), 0, ROUNDED);
 }
 
 /* Twenty heads are more than one team takes at once. */

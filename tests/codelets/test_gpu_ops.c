@@ -3,11 +3,6 @@
 #include "codelets/attention/attention.h"
 #include "tests/support/gpu_trial.h"
 
-/* Limits on a row's error. Orders of summation differ. Where a result is rounded again, to int8 or
- * f16, such a difference can move a value by a whole step. */
-#define SUMMED 1e-5
-#define ROUNDED 4e-3
-
 /* A phase, and a batch in it. */
 struct load {
     bool decode;

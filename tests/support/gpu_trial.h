@@ -25,6 +25,11 @@ int trial_setup(void **state);
 int trial_teardown(void **state);
 #define GPU_TEST(name) cmocka_unit_test_setup_teardown(name, trial_setup, trial_teardown)
 
+/* Limits on a row's error. Orders of summation differ. Where a result is rounded again, to int8 or
+ * f16, such a difference can move a value by a whole step. */
+#define SUMMED 1e-5
+#define ROUNDED 4e-3
+
 bool trial_has_gpu(void);
 
 /* As MOE_CUDA_TUNING does, until the test ends. */
