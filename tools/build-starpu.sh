@@ -4,7 +4,8 @@
 #   tools/build-starpu.sh PREFIX
 #
 # The source is $STARPU_TARBALL if set, else Debian's source package from this machine's own
-# mirror, else the upstream release. A PREFIX that this same recipe built is left alone.
+# mirror, else the upstream release. The patches in tools/patches/starpu/ are applied in order. A
+# PREFIX that this same recipe built is left alone.
 set -eu
 
 version=1.4.7
@@ -16,6 +17,7 @@ upstream_url=https://files.inria.fr/starpu/starpu-$version/starpu-$version.tar.g
 prefix=${1:?usage: build-starpu.sh PREFIX}
 work=$prefix.work
 log=$prefix.log
+patches=$(cd "$(dirname "$0")" && pwd)/patches/starpu
 
 say() { echo "bootstrap: $*" >&2; }
 
@@ -47,30 +49,9 @@ fetch() {
 build() {
     cd "$work" && mkdir source && tar -xf starpu.tar.gz -C source --strip-components=1 &&
         cd source || return 1
-    # CUDA 13 dropped cudaDeviceProp.computeMode; the device attribute works in every version.
-    sed -i 's/props\[devid\]\.computeMode/({ int mode = 0; cudaDeviceGetAttribute(\&mode, cudaDevAttrComputeMode, devid); mode; })/' \
-        src/drivers/cuda/driver_cuda.c || return 1
-    # StarPU measures the bus to every GPU, even one that it is not to use, and aborts if that one is
-    # full. These make it count only those asked for, at each start, and measure afresh when the
-    # count changes.
-    sed -i '/^\tif (cnt > STARPU_MAXCUDADEVS)/i\
-\tint asked = _starpu_get_machine_config()->conf.ncuda;\
-\tif (asked >= 0 \&\& asked < cnt) cnt = asked;' src/drivers/cuda/driver_cuda.c || return 1
-    sed -i 's/^\tif (ncudagpus < 0)$//' src/drivers/cuda/driver_cuda.c || return 1
-    sed -i '/^void _starpu_load_bus_performance_files(void)/{n;s/$/ was_benchmarked = 0;/}' \
-        src/core/perfmodel/perfmodel_bus.c || return 1
-    # It would then reset the GPU, and a program that uses the library would lose its memory there.
-    sed -i '/^\tcudaDeviceReset();$/d' src/core/perfmodel/perfmodel_bus.c || return 1
-    # Once it is installed elsewhere and PREFIX is gone, it would warn of that at every start.
-    sed -i '/_perf_model_add_dir(STARPU_SAMPLING_DIR/d' src/core/perfmodel/perfmodel.c || return 1
-    [ -x configure ] || autoreconf -fi || return 1
-    # Nothing here calls cuBLAS, cuSPARSE or cuSOLVER, and loading them would slow every start.
-    # CUDA's runtime is linked in, so that a run on the CPU needs no library of CUDA's.
-    sed -i 's/^#ifdef STARPU_USE_CUDA$/#if 0/' src/drivers/cuda/starpu_cublas*.c || return 1
-    sed -i 's/ -lcudart -lcublas"$/ -lcudart_static -ldl"/' configure || return 1
-    # StarPU-MPI would call that runtime too, but only for buffers on a GPU, and we send none.
-    sed -i 's/cudaSetDevice(/(void)(/' mpi/src/starpu_mpi_init.c mpi/src/mpi/starpu_mpi_mpi.c ||
-        return 1
+    for file in "$patches"/*.patch; do
+        patch --batch --fuzz=0 -p1 <"$file" || return 1
+    done
     if [ -n "$cuda_dir" ]; then
         set -- --with-cuda-dir="$cuda_dir" --enable-maxcudadev=8 \
             ac_cv_lib_cusparse_cusparseCreate=no ac_cv_lib_cusolver_cusolverDnCreate=no
@@ -98,7 +79,7 @@ cuda_dir=
 if nvcc=$(command -v nvcc); then
     cuda_dir=$(dirname "$(dirname "$(readlink -f "$nvcc")")")
 fi
-recipe="$(sha256sum <"$0") $prefix $cuda_dir"
+recipe="$(cat "$0" "$patches"/*.patch | sha256sum) $prefix $cuda_dir"
 if [ -f "$prefix/recipe" ] && [ "$(cat "$prefix/recipe")" = "$recipe" ]; then
     exit 0
 fi

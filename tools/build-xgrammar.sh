@@ -4,7 +4,8 @@
 #   tools/build-xgrammar.sh PREFIX
 #
 # The source is $XGRAMMAR_TARBALL if set, else its makers' release from the index that this
-# machine's pip uses. A PREFIX that this same recipe built is left alone.
+# machine's pip uses. The patches in tools/patches/xgrammar/ are applied in order. A PREFIX that
+# this same recipe built is left alone.
 set -eu
 
 version=0.2.9
@@ -14,6 +15,7 @@ release=xgrammar-$version.tar.gz
 prefix=${1:?usage: build-xgrammar.sh PREFIX}
 work=$prefix.work
 log=$prefix.log
+patches=$(cd "$(dirname "$0")" && pwd)/patches/xgrammar
 
 say() { echo "bootstrap: $*" >&2; }
 
@@ -30,31 +32,11 @@ fetch() {
     curl -fL --retry 3 -o "$work/$release" "$url"
 }
 
-# Each of these faults would let a reply break its schema. The checksum fixes the lines' numbers.
-mend() {
-    sed -i -f - cpp/json_schema_converter.cc <<'END' &&
-# A range that is too narrow would give no text at all.
-2363s/^/if (regex == "^()$") XGRAMMAR_LOG(FATAL) << "its range has no number of six decimals";/
-# A pattern with other than ASCII, or one that its automata cannot hold, could write a bare quote.
-2364s/json_string/false/
-2388s/^/if (json_string) XGRAMMAR_LOG(FATAL) << "the pattern is not supported: " << regex;/
-# A string with a minLength or a maxLength could hold control characters, which JSON forbids.
-2777s/{'.r'.*'.n'}/{0, 31}/
-# White space around an argument in XML would become part of a string with an enum or a pattern.
-4143,4145s/WhitespaceExpression()/json_format_ == JSONFormat::kQwenXML ? ByteString("\\n") : Empty()/
-4182,4184s/WhitespaceExpression()/json_format_ == JSONFormat::kQwenXML ? ByteString("\\n") : Empty()/
-END
-        sed -i -f - cpp/fsm_builder.cc <<'END'
-# (ab+)? would match b, and (ab?){2,} would match ababb.
-946s/return.*/{ int start = child.AddState(); child.GetFsm().AddEpsilonEdge(start, child.GetStart());/
-946a child.SetStartState(start); child.AddEndState(start); return ResultOk(std::move(child)); }
-1056s/child}/child.Plus()}/
-1059d
-END
-}
-
 build() {
-    cd "$work" && tar -xf "$release" --strip-components=1 && mend || return 1
+    cd "$work" && tar -xf "$release" --strip-components=1 || return 1
+    for file in "$patches"/*.patch; do
+        patch --batch --fuzz=0 -p1 <"$file" || return 1
+    done
     # Its own build would make every program that links it optimize it again. Its messages go to
     # src/text/grammar/xgrammar.cc.
     printf '%s\n' cpp/*.cc cpp/converter_ext/*.cc cpp/support/*.cc |
@@ -67,7 +49,7 @@ build() {
         cp LICENSE NOTICE "$prefix"
 }
 
-recipe=$(sha256sum <"$0")
+recipe=$(cat "$0" "$patches"/*.patch | sha256sum)
 if [ -f "$prefix/recipe" ] && [ "$(cat "$prefix/recipe")" = "$recipe" ]; then
     exit 0
 fi
