@@ -12,7 +12,7 @@ struct encoding {
     struct moe_bpe bpe;
     char *plain; /* text since the last whole token; a word may run across spans */
     size_t plain_length;
-    bool rendered; /* by a chat template */
+    const char *markup; /* for the output of a chat template: see moe_encode_rendered */
     struct moe_error *error;
 };
 
@@ -71,11 +71,13 @@ int32_t moe_match_whole(const struct moe_vocab *vocab, struct moe_span span, siz
 
 static bool encode_span(struct encoding *work, struct moe_span span)
 {
+    struct moe_span searched =
+        work->markup ? (struct moe_span){work->markup, span.length, true} : span;
     for (size_t at = 0; at < span.length;) {
-        int32_t id = moe_match_whole(work->vocab, span, at);
+        int32_t id = moe_match_whole(work->vocab, searched, at);
         if (id < 0) {
             if (work->plain_length == 0 && work->vocab->space_prefix &&
-                !(work->rendered && span.text[at] == ' '))
+                !(work->markup && span.text[at] == ' '))
                 work->plain[work->plain_length++] = ' ';
             work->plain[work->plain_length++] = span.text[at++];
             continue;
@@ -117,8 +119,8 @@ bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, siz
            encode((struct encoding){vocab, tokens, .error = error}, spans, count);
 }
 
-bool moe_encode_rendered(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
+bool moe_encode_rendered(const struct moe_vocab *vocab, struct moe_span prompt, const char *markup,
                          struct moe_tokens *tokens, struct moe_error *error)
 {
-    return encode((struct encoding){vocab, tokens, .rendered = true, error}, spans, count);
+    return encode((struct encoding){vocab, tokens, .markup = markup, error}, &prompt, 1);
 }

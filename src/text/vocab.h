@@ -42,8 +42,10 @@ struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *pretok
 int32_t moe_match_whole(const struct moe_vocab *vocab, struct moe_span span, size_t at);
 
 /* As moe_encode, for the output of a chat template, which writes its own BOS and its own spaces: as
- * in transformers, no BOS is added, and text that begins with a space gets no second one. */
-bool moe_encode_rendered(const struct moe_vocab *vocab, const struct moe_span *spans, size_t count,
+ * in transformers, no BOS is added, and text that begins with a space gets no second one. Whole
+ * tokens are looked for in `markup`: a copy of `prompt`, with 0xff for each byte that is only text.
+ */
+bool moe_encode_rendered(const struct moe_vocab *vocab, struct moe_span prompt, const char *markup,
                          struct moe_tokens *tokens, struct moe_error *error);
 
 /* The printable character that stands for a byte in the file's tokens. */

@@ -133,11 +133,13 @@ class Guard:
         return {name: self.hide_in(value) for name, value in variables.items()}
 
     def restore(self, prompt: str) -> list[str]:
-        """Markup, and between each two parts of it a character that is text."""
-        originals = {stand_in: character for character, stand_in in self.stand_ins.items()}
-        parts = re.split(f"([{''.join(originals)}])", prompt) if originals else [prompt]
-        parts[1::2] = map(originals.__getitem__, parts[1::2])
-        return parts
+        """The prompt, and a copy with 0xff for each byte of a character that had a stand-in."""
+        text = markup = prompt
+        for character, stand_in in self.stand_ins.items():
+            text = text.replace(stand_in, character)
+            size = len(character.encode(errors="surrogateescape"))
+            markup = markup.replace(stand_in, "\udcff" * size)
+        return [text, markup]
 
     def count_spellings(self, prompt: str) -> int:
         count = 0
@@ -309,7 +311,7 @@ class Renderer:
         for call in message.get("tool_calls", ()):
             call["function"]["arguments"] = parsed_arguments(call["function"].get("arguments"))
         if reasoning := message.get("reasoning_content") or message.get("reasoning"):
-            message["reasoning_content"] = reasoning
+            message["reasoning_content"] = reasoning = as_text(reasoning)
             # Templates that read `thinking` refuse it beside both text and a call.
             if not (content and "tool_calls" in message):
                 message.setdefault("thinking", reasoning)

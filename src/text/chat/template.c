@@ -144,15 +144,11 @@ static void write_request(const struct moe_conversation *conversation, struct mo
 static bool encode_prompt(const struct moe_vocab *vocab, struct moe_span fields,
                           struct moe_tokens *tokens, struct moe_error *error)
 {
-    MOE_LIST(struct moe_span) spans = {0};
-    bool ok = true;
-    for (struct moe_span span; ok && moe_fields_next(&fields, &span);) {
-        span.markup = spans.count % 2 == 0;
-        ok = moe_append(&spans, span) || moe_fail(error, "out of memory");
-    }
-    ok = ok && moe_encode_rendered(vocab, spans.items, spans.count, tokens, error);
-    free(spans.items);
-    return ok;
+    struct moe_span prompt, markup;
+    if (!moe_fields_next(&fields, &prompt) || !moe_fields_next(&fields, &markup) ||
+        prompt.length != markup.length)
+        return moe_fail(error, "the chat template's process gave an answer that cannot be read");
+    return moe_encode_rendered(vocab, prompt, markup.text, tokens, error);
 }
 
 bool moe_template_encode(struct moe_template *template, const struct moe_vocab *vocab,
