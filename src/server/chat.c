@@ -26,12 +26,25 @@ static void read_tools(struct server_reader *reader, struct server_request *requ
     server_read_tool_use(reader, request, request->tool ? "required" : word);
 }
 
+/* vLLM's clients send both members. */
+static void read_continuation(struct server_reader *reader, struct server_request *request)
+{
+    server_take_flag(reader, reader->body, "continue_final_message", &request->continues);
+    bool opens_turn = !request->continues;
+    server_take_flag(reader, reader->body, "add_generation_prompt", &opens_turn);
+    if (opens_turn == request->continues)
+        server_failure_set(reader->failure, SERVER_BAD_REQUEST,
+                           "'add_generation_prompt' must be false with 'continue_final_message', "
+                           "and true without");
+}
+
 static void read_request(struct server_reader *reader, struct server_request *request)
 {
     json_t *body = reader->body;
     request->messages = server_need(reader, body, "messages", SERVER_LIST);
     openai_read_options(reader, request);
     read_tools(reader, request);
+    read_continuation(reader, request);
     server_hint_effort(reader, request,
                        server_take(reader, body, "reasoning_effort", SERVER_STRING));
     bool scores = false;

@@ -20,10 +20,14 @@ static json_t *assistant_message(struct server_reader *reader, struct server_req
     return last ? last : add_message(reader, request, "assistant");
 }
 
+static json_t *text_part(json_t *text)
+{
+    return json_pack("{ss sO}", "type", "text", "text", text);
+}
+
 static void add_part(struct server_reader *reader, json_t *message, json_t *text)
 {
-    server_append(reader, json_object_get(message, "content"),
-                  json_pack("{ss sO}", "type", "text", "text", text));
+    server_append(reader, json_object_get(message, "content"), text_part(text));
 }
 
 void server_add_text(struct server_reader *reader, struct server_request *request, const char *role,
@@ -38,10 +42,9 @@ void server_add_reasoning(struct server_reader *reader, struct server_request *r
                           json_t *text)
 {
     json_t *message = assistant_message(reader, request);
-    const char *before = json_string_value(json_object_get(message, "reasoning_content"));
-    server_set(reader, message, "reasoning_content",
-               before && text ? json_sprintf("%s\n%s", before, json_string_value(text))
-                              : json_incref(text));
+    if (!json_object_get(message, "reasoning_content"))
+        server_set(reader, message, "reasoning_content", json_array());
+    server_append(reader, json_object_get(message, "reasoning_content"), text_part(text));
 }
 
 void server_add_call(struct server_reader *reader, struct server_request *request, json_t *id,

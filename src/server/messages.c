@@ -77,10 +77,7 @@ static void read_messages(struct server_reader *reader, struct server_request *r
         for (size_t at = 0; at < json_array_size(content); at++)
             read_block(reader, request, role, json_array_get(content, at));
     }
-    if (strcmp(role, "assistant") == 0)
-        server_failure_set(reader->failure, SERVER_BAD_REQUEST,
-                           "a last message of the assistant's asks for it to be continued, which "
-                           "is not supported");
+    request->continues = strcmp(role, "assistant") == 0;
 }
 
 static void read_tools(struct server_reader *reader, struct server_request *request)
@@ -121,18 +118,18 @@ static void read_request(struct server_reader *reader, struct server_request *re
     json_t *thinking = server_take(reader, body, "thinking", SERVER_OBJECT),
            *config = server_take(reader, body, "output_config", SERVER_OBJECT),
            *format = server_take(reader, config, "format", SERVER_OBJECT);
-    const char *mode = thinking ? server_need_word(reader, thinking, "type") : "adaptive";
-    bool enabled = strcmp(mode, "enabled") == 0;
+    server_hint_effort(reader, request, server_take(reader, config, "effort", SERVER_STRING));
+    const char *mode = thinking ? server_need_word(reader, thinking, "type") : "";
+    bool enabled = strcmp(mode, "enabled") == 0 || strcmp(mode, "adaptive") == 0;
     if (enabled || strcmp(mode, "disabled") == 0)
         server_set(reader, request->hints, "enable_thinking", json_boolean(enabled));
-    else if (strcmp(mode, "adaptive") != 0)
+    else if (thinking)
         server_failure_set(reader->failure, SERVER_BAD_REQUEST,
                            "'thinking' of the type '%.60s' is not supported", mode);
     if (json_array_size(json_object_get(json_object_get(body, "context_management"), "edits")) > 0)
         request->left_out = "editing the context";
     if (server_take(reader, thinking, "budget_tokens", SERVER_NUMBER))
         request->left_out = "the budget for thinking";
-    server_hint_effort(reader, request, server_take(reader, config, "effort", SERVER_STRING));
     if (format)
         server_read_format(reader, request, server_need_word(reader, format, "type"), format);
     server_refuse_rest(reader, config, "");

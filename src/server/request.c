@@ -127,10 +127,10 @@ void server_read_format(struct server_reader *reader, struct server_request *req
 void server_hint_effort(struct server_reader *reader, struct server_request *request,
                         json_t *effort)
 {
-    if (server_is(effort, "none"))
-        server_set(reader, request->hints, "enable_thinking", json_false());
-    else if (effort)
-        server_set(reader, request->hints, "reasoning_effort", json_incref(effort));
+    if (!effort)
+        return;
+    server_set(reader, request->hints, "enable_thinking", json_boolean(!server_is(effort, "none")));
+    server_set(reader, request->hints, "reasoning_effort", json_incref(effort));
 }
 
 json_t *server_add_tool(struct server_reader *reader, struct server_request *request, json_t *tool,

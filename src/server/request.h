@@ -15,6 +15,7 @@ struct server_request {
     json_t *variables;  /* for the template */
     json_t *hints;      /* more of them, for a template that reads them */
     json_t *namespaces; /* from a tool's name here to the client's [namespace, name] */
+    bool continues;     /* the reply goes on from the last message, which is the assistant's */
     json_t *prompts;
     const char *left_out; /* what the model is not offered, for a warning; or NULL */
 
