@@ -144,6 +144,8 @@ libmoe_a_SOURCES = \
 	src/generate/lineup.h \
 	src/generate/loop.c \
 	src/generate/loop.h \
+	src/generate/masks.c \
+	src/generate/masks.h \
 	src/generate/ngram.c \
 	src/generate/ngram.h \
 	src/generate/odds.h \
@@ -314,6 +316,10 @@ libmoe_a_SOURCES = \
 	src/text/chat/template.c \
 	src/text/chat/template.h \
 	src/text/encode.c \
+	src/text/grammar/budget.c \
+	src/text/grammar/budget.h \
+	src/text/grammar/masker.c \
+	src/text/grammar/masker.h \
 	src/text/grammar/reply_grammar.c \
 	src/text/grammar/reply_grammar.h \
 	src/text/grammar/schema.c \

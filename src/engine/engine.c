@@ -92,6 +92,16 @@ static bool load_on_cpu(const struct moe_engine *engine, struct moe_error *error
             (!engine->head || moe_load_weights(&engine->head_plan, info->paged, error)));
 }
 
+/* Those that have no worker, and a share of the others. */
+static double cores_for_grammars(const struct moe_engine *engine)
+{
+    const double share = 0.1;
+    const struct moe_system_info *machine = &engine->machine;
+    int cores = machine->cpu_quota ? moe_min(machine->cpu_quota, machine->cores) : machine->cores;
+    int workers = engine->info.options.workers;
+    return moe_max(cores - workers, 0) + share * moe_max(workers, 1);
+}
+
 static bool start(struct moe_engine *engine, struct moe_error *error)
 {
     const struct moe_session_info *info = &engine->info;
@@ -115,6 +125,7 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
         .parallel = engine->parallel,
         .ranks = info->ranks,
         .chunks = moe_engine_largest_plan(engine, MOE_PREFILL)->schedule.lanes,
+        .grammar_cores = cores_for_grammars(engine),
         .layered = engine->layered,
         .fits_chunks = engine->batch_is_auto,
         .prefix_cache = engine->prefix_cache,

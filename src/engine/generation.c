@@ -221,7 +221,7 @@ static bool prepare_sampling(struct moe_generation *generation, struct moe_error
         return moe_fail_usage(
             error, "the sampler is for a vocabulary of %d, but the model's has %d tokens",
             moe_sampler_vocabulary(request->sampler), vocabulary);
-    if (request->ignore_eos && moe_sampler_has_grammar(request->sampler))
+    if (request->ignore_eos && moe_sampler_masker(request->sampler))
         return moe_fail_usage(error, "a constrained reply ends with a stop token, so it cannot "
                                      "ignore those");
     if (generation->top_count < 0 || generation->top_count > most)

@@ -38,18 +38,24 @@ static struct moe_grammar_compiler *make_compiler(const struct moe_model *model,
     return compiler;
 }
 
-/* One at a time, so that they take at most one core from the replies that are running. */
-static struct moe_grammar *compile(struct moe_model *model, const char *tag,
-                                   struct moe_error *error)
+static struct moe_grammar_compiler *compiler_of(struct moe_model *model, struct moe_error *error)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     if (!model->compiler)
         model->compiler = make_compiler(model, error);
-    struct moe_grammar *grammar =
-        model->compiler ? moe_grammar_compile(model->compiler, tag, error) : NULL;
+    struct moe_grammar_compiler *compiler = model->compiler;
     pthread_mutex_unlock(&lock);
-    return grammar;
+    return compiler;
+}
+
+static struct moe_grammar *compile(struct moe_model *model, const char *tag,
+                                   struct moe_cancellation cancellation, struct moe_error *error)
+{
+    enum { MOST_SECONDS = 10 };
+    struct moe_budget budget = {"to compile", MOST_SECONDS, cancellation};
+    struct moe_grammar_compiler *compiler = compiler_of(model, error);
+    return compiler ? moe_grammar_compile(compiler, tag, &budget, error) : NULL;
 }
 
 /* A conversation holds its tools with all numbers as reals, but XGrammar needs integers. */
@@ -97,7 +103,7 @@ struct moe_grammar *moe_grammar_new(struct moe_model *model,
     if (ok && converses)
         allow_reasoning(model, prompt, &shape);
     char *tag = ok ? moe_reply_grammar(&shape, error) : NULL;
-    struct moe_grammar *grammar = tag ? compile(model, tag, error) : NULL;
+    struct moe_grammar *grammar = tag ? compile(model, tag, constraint->cancellation, error) : NULL;
     free(tag);
     json_decref(schema);
     json_decref(request);

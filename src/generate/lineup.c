@@ -27,7 +27,8 @@ static void add(const struct choosing *work, struct moe_request_state *request)
     int start = request->sequence.scheduled, unwanted = moe_max(request->first_logits - start, 0);
     int rows = moe_min(moe_sequence_next_rows(work->store, &request->sequence),
                        work->room.rows - lineup->rows);
-    rows = moe_min(rows, unwanted + work->room.outputs - lineup->wanted);
+    int outputs = request->awaits_mask ? 0 : work->room.outputs - lineup->wanted;
+    rows = moe_min(rows, unwanted + outputs);
     if (rows > 0)
         moe_lineup_add(lineup,
                        (struct moe_lineup_segment){request, rows, moe_max(rows - unwanted, 0)});
@@ -61,7 +62,7 @@ static bool gains_by_waiting(const struct choosing *work, const struct moe_reque
          older = TAILQ_NEXT(older, link)) {
         const struct moe_sequence *other = &older->sequence;
         if (older->phase == MOE_PREFILL && other->computed < end &&
-            (int)other->tokens.count >= end &&
+            (older->awaits_mask ? older->first_logits : (int)other->tokens.count) >= end &&
             memcmp(other->tokens.ids, own->tokens.ids, end * sizeof *own->tokens.ids) == 0)
             return true;
     }

@@ -1,5 +1,8 @@
 #include "generate/loop.h"
 
+#include "generate/masks.h"
+#include "text/grammar/budget.h"
+
 /* A profile's records are summed up at each rest. After so many batches, it rests as soon as none
  * is in flight; after many more, it stops starting new ones until then. */
 enum { BATCHES_BETWEEN_RESTS = 256, MOST_BATCHES_BETWEEN_RESTS = 4096 };
@@ -104,6 +107,7 @@ struct moe_queue *moe_generator_queue(struct moe_generator *generator)
 void moe_generator_add(struct moe_generator *generator, struct moe_request_state *request)
 {
     moe_queue_add(&generator->queue, request);
+    moe_masks_wake_runtime(request, generator->setup.runtime);
     if (request->cancelled)
         generator->has_cancellations = true;
 }
@@ -179,6 +183,7 @@ static void launch(struct moe_generator *generator, struct flight *flight)
         moe_speculates(&generator->setup.speculator) && generator->batches[MOE_PREFILL] == 0;
     flight->start = timed ? moe_nanoseconds() : 0;
     TAILQ_INSERT_TAIL(&generator->in_flight, flight, link);
+    moe_budget_limit_cores(generator->setup.grammar_cores);
     moe_lane_submit(flight->lane, generator->batch,
                     (struct moe_batch_label){flight->follows, generator->requests});
 }
@@ -287,14 +292,17 @@ static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
     return true;
 }
 
-static void start_batches(struct moe_generator *generator)
+/* Returns whether any request awaits a mask. */
+static bool start_batches(struct moe_generator *generator)
 {
     moe_queue_admit(&generator->queue);
+    bool awaits_masks = moe_masks_gather(&generator->queue.running);
     moe_runtime_set_prompt_count(generator->setup.runtime,
                                  moe_count_in_phase(&generator->queue.running, MOE_PREFILL));
     for (int phase = 0; phase < MOE_PHASES; phase++)
         while (start_batch(generator, phase))
             continue;
+    return awaits_masks;
 }
 
 /* ---- Taking results ---- */
@@ -332,6 +340,8 @@ static bool land(struct moe_generator *generator, struct flight *flight, struct 
 {
     bool ok = moe_lane_collect(flight->lane, failure);
     TAILQ_REMOVE(&generator->in_flight, flight, link);
+    if (TAILQ_EMPTY(&generator->in_flight))
+        moe_budget_limit_cores(INFINITY);
     if (!ok || !flight->start || generator->batches[MOE_PREFILL] > 0)
         return ok;
     struct moe_step_cost *cost = &generator->setup.speculator.cost;
@@ -408,11 +418,13 @@ bool moe_generator_run_round(struct moe_generator *generator)
         end_requests(generator, true, MOE_FINISH_FAILED);
     if (atomic_exchange(&generator->has_cancellations, false))
         end_requests(generator, false, MOE_FINISH_CANCELLED);
-    if (!generator->draining)
-        start_batches(generator);
+    bool awaits_masks = !generator->draining && start_batches(generator);
     if (!TAILQ_EMPTY(&generator->in_flight)) {
         moe_runtime_wait(runtime);
         take_batches(generator);
+    } else if (awaits_masks) {
+        moe_runtime_rest(runtime);
+        moe_runtime_wait(runtime);
     }
     bool busy = !TAILQ_EMPTY(&queue->running) || !TAILQ_EMPTY(&queue->waiting);
     bool has_records =

@@ -16,7 +16,8 @@ struct moe_generator_setup {
     int plan_count;
     struct moe_state_layout layout;
     int parallel, ranks;
-    int chunks; /* of a prompt, in flight together */
+    int chunks;           /* of a prompt, in flight together */
+    double grammar_cores; /* that grammars may take while a batch is in flight */
     bool layered, prefix_cache;
     bool fits_chunks; /* to the steps of running replies; not if the user has chosen their size */
     struct moe_speculator speculator;

@@ -1,5 +1,6 @@
 #include "generate/reply.h"
 
+#include "generate/masks.h"
 #include "generate/speculation.h"
 #include "text/sampler.h"
 
@@ -34,6 +35,16 @@ static int32_t sample(struct moe_request_state *request, struct moe_lane *lane, 
                             history->count);
 }
 
+static bool report_dead_end(const struct moe_sampler *sampler, struct moe_error *error)
+{
+    const struct moe_error *failure = moe_masker_failure(moe_sampler_masker(sampler));
+    if (!failure)
+        return moe_fail_usage(error, "no token can go on with the reply: the schema allows no "
+                                     "value there, or all that it allows are banned");
+    *error = *failure;
+    return false;
+}
+
 /* `next` is the best token so far. */
 static bool choose(const struct moe_reply_rules *rules, struct moe_request_state *request,
                    struct moe_lane *lane, int output, struct moe_error *error)
@@ -43,8 +54,7 @@ static bool choose(const struct moe_reply_rules *rules, struct moe_request_state
     else if (!moe_sampler_is_greedy(request->sampler))
         request->next = sample(request, lane, output);
     if (request->next < 0)
-        return moe_fail_usage(error, "no token can go on with the reply: the schema allows no "
-                                     "value there, or all that it allows are banned");
+        return report_dead_end(request->sampler, error);
     if (request->logprob_count)
         moe_logprobs(moe_lane_logits(lane, output), rules->network->tokens, request->next,
                      request->logprob_count - 1, request->logprobs);
@@ -115,7 +125,7 @@ static bool take_rows(const struct moe_reply_rules *rules, struct moe_store *sto
            go_on(rules, request, &request->error);
 }
 
-/* One row at a time, as if each were a step of its own. */
+/* One row at a time, as if each were a step of its own. A slow mask ends the draft. */
 static bool verify(const struct moe_reply_rules *rules, struct moe_store *store,
                    struct moe_outcome outcome)
 {
@@ -125,7 +135,8 @@ static bool verify(const struct moe_reply_rules *rules, struct moe_store *store,
     int accepted = 0;
     bool ok;
     while ((ok = take_rows(rules, store, one_row, outcome.lane, outcome.first_output + accepted)) &&
-           !request->finish && accepted < draft->length && request->next == draft->tokens[accepted])
+           !request->finish && accepted < draft->length &&
+           request->next == draft->tokens[accepted] && moe_mask_is_ready(request))
         accepted++;
     moe_sequence_take_back(store, &request->sequence);
     moe_end_draft(draft, accepted);

@@ -65,17 +65,24 @@ static bool has_hung_up(const struct server_call *call)
     return poll(&socket, 1, 0) > 0;
 }
 
+bool server_call_is_abandoned(void *argument)
+{
+    struct server_call *call = argument;
+    struct server_failure *failure = &call->exchange.failure;
+    if (call->http->out_of_time)
+        server_failure_set(failure, SERVER_STOPPING,
+                           "the server stopped before the reply had ended");
+    else if (has_hung_up(call))
+        server_failure_set(failure, SERVER_HUNG_UP, "the client has hung up");
+    return failure->status != 0;
+}
+
 /* Waits a moment at most. Returns whether more is to come. */
 static bool advance(struct server_call *call)
 {
     const double moment = 0.1;
-    struct server_exchange *exchange = &call->exchange;
-    if (call->http->out_of_time)
-        return server_fail(&exchange->failure, SERVER_STOPPING,
-                           "the server stopped before the reply had ended");
-    return server_exchange_advance(exchange, fmin(moment, call->http->ping_seconds)) &&
-           (!has_hung_up(call) ||
-            server_fail(&exchange->failure, SERVER_HUNG_UP, "the client has hung up"));
+    return server_exchange_advance(&call->exchange, fmin(moment, call->http->ping_seconds)) &&
+           !server_call_is_abandoned(call);
 }
 
 /* ---- A stream ---- */

@@ -30,6 +30,10 @@ struct server_call {
 
 double server_seconds(void);
 
+/* Whether the client has hung up, or the server has run out of time. Either is the call's failure.
+ */
+bool server_call_is_abandoned(void *call);
+
 /* Each queues a response. The first waits for the exchange, unless that streams. */
 enum MHD_Result server_answer(struct server_call *call);
 enum MHD_Result server_answer_metrics(struct server_call *call);

@@ -21,7 +21,7 @@ void server_exchange_open(struct server_exchange *exchange, json_t *body)
     }
     if (request->left_out)
         exchange->service->warn(request->left_out);
-    exchange->job = (struct server_job){exchange->service, request};
+    exchange->job = (struct server_job){exchange->service, request, exchange->cancellation};
     server_job_start(&exchange->job, &exchange->failure);
 }
 

@@ -4,10 +4,11 @@
 
 #include "server/routes.h"
 
-/* It starts as zeros but for the first two, and must not move once it is open. */
+/* It starts as zeros but for the first three, and must not move once it is open. */
 struct server_exchange {
     struct server_service *service;
-    const struct server_route *route; /* NULL only with a failure */
+    const struct server_route *route;     /* NULL only with a failure */
+    struct moe_cancellation cancellation; /* of the opening; it sets `failure` if it cancels */
     struct server_failure failure;
     struct server_reader reader;
     struct server_request request;

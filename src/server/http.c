@@ -95,6 +95,7 @@ static enum MHD_Result respond(struct server_call *call, const char *method)
                        ? server_parse(call->body.data, call->body.length, &exchange->failure)
                        : NULL;
     server_buffer_close(&call->body);
+    exchange->cancellation = (struct moe_cancellation){server_call_is_abandoned, call};
     server_exchange_open(exchange, body);
     return server_answer(call);
 }

@@ -61,7 +61,7 @@ bool server_job_start(struct server_job *job, struct server_failure *failure)
     if (!take_room(job, failure) ||
         !server_encode_prompts(&job->prompts, job->service, job->request, failure) ||
         !check_lengths(job, failure) ||
-        !server_constrain(&job->prompts, job->service, job->request, failure))
+        !server_constrain(&job->prompts, job->service, job->request, job->cancellation, failure))
         return false;
     struct moe_generation *generations[SERVER_MOST_CHOICES];
     for (int i = 0; i < job->count; i++) {

@@ -52,10 +52,11 @@ struct server_choice {
 /* What has just happened to a choice. It concerns the last part. */
 enum server_news { SERVER_PART_BEGINS, SERVER_TEXT, SERVER_PART_ENDS, SERVER_SCORES, SERVER_ENDS };
 
-/* The caller fills in the first four, and the rest starts as zeros. */
+/* The caller fills in the first five, and the rest starts as zeros. */
 struct server_job {
     struct server_service *service;
     const struct server_request *request;
+    struct moe_cancellation cancellation; /* of server_job_start */
     void (*tell)(struct server_choice *choice, enum server_news news, void *listener); /* or NULL */
     void *listener;
 

@@ -1,6 +1,5 @@
 #include "server/prompts.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -129,25 +128,9 @@ static bool has_strict_tool(const json_t *tools)
     return false;
 }
 
-/* The library compiles one grammar at a time, and nothing can stop one that is slow. */
-static bool compile(struct server_prompts *prompts, const struct server_service *service,
-                    const struct moe_constraint *constraint, struct server_failure *failure)
-{
-    enum { MOST_WAIT_SECONDS = 10 };
-    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    if (pthread_mutex_timedlock(&turn, &(struct timespec){time(NULL) + MOST_WAIT_SECONDS}) != 0)
-        return server_fail(failure, SERVER_BUSY,
-                           "other schemas are being compiled; try again later");
-    struct moe_error error;
-    prompts->grammar =
-        moe_grammar_new(service->model, prompts->conversation, prompts->tokens, constraint, &error);
-    pthread_mutex_unlock(&turn);
-    return prompts->grammar || server_fail(failure, error.usage ? SERVER_BAD_REQUEST : SERVER_FAULT,
-                                           "%s", error.message);
-}
-
 bool server_constrain(struct server_prompts *prompts, const struct server_service *service,
-                      const struct server_request *request, struct server_failure *failure)
+                      const struct server_request *request, struct moe_cancellation cancellation,
+                      struct server_failure *failure)
 {
     bool requires_call = request->tool_use == SERVER_TOOLS_REQUIRED;
     if (!request->schema && !requires_call && !has_strict_tool(tools_in_use(request)))
@@ -156,10 +139,13 @@ bool server_constrain(struct server_prompts *prompts, const struct server_servic
     if (request->schema && !schema)
         return server_fail_for_memory(failure);
     const struct moe_constraint constraint = {schema, schema ? strlen(schema) : 0, requires_call,
-                                              request->tool};
-    bool ok = compile(prompts, service, &constraint, failure);
+                                              request->tool, cancellation};
+    struct moe_error error;
+    prompts->grammar = moe_grammar_new(service->model, prompts->conversation, prompts->tokens,
+                                       &constraint, &error);
     free(schema);
-    return ok;
+    return prompts->grammar || server_fail(failure, error.usage ? SERVER_BAD_REQUEST : SERVER_FAULT,
+                                           "%s", error.message);
 }
 
 void server_prompts_free(struct server_prompts *prompts)

@@ -17,7 +17,8 @@ bool server_encode_prompts(struct server_prompts *prompts, const struct server_s
 
 /* Makes the grammar, if the request needs one. */
 bool server_constrain(struct server_prompts *prompts, const struct server_service *service,
-                      const struct server_request *request, struct server_failure *failure);
+                      const struct server_request *request, struct moe_cancellation cancellation,
+                      struct server_failure *failure);
 void server_prompts_free(struct server_prompts *prompts);
 
 /* Appends the tokens of a text, in which special tokens are parsed, or of a list of ids. */

@@ -17,7 +17,6 @@
 #include "base/arena.h"
 #include "base/arith.h"
 #include "base/random.h"
-#include "text/grammar/xgrammar.h"
 
 struct moe_sampler {
     struct moe_sampling sampling; /* its seed is the generator's state */
@@ -25,7 +24,7 @@ struct moe_sampler {
     atomic_bool claimed;
     struct moe_penalties penalties;
     struct moe_stops stops;
-    struct moe_matcher *matcher; /* NULL without a grammar */
+    struct moe_masker *masker; /* NULL without a grammar */
     /* For each token. They are NULL until a bias, a penalty or a grammar needs them. */
     float *biases, *adjusted;
     int *counts; /* zeros between calls */
@@ -71,7 +70,7 @@ void moe_sampler_close(struct moe_sampler *sampler)
 {
     if (!sampler)
         return;
-    moe_matcher_close(sampler->matcher);
+    moe_masker_close(sampler->masker);
     moe_arena_free(&sampler->arena);
     free(sampler);
 }
@@ -128,19 +127,19 @@ bool moe_sampler_add_stop(struct moe_sampler *sampler, const char *text, size_t 
 bool moe_sampler_set_grammar(struct moe_sampler *sampler, const struct moe_grammar *grammar,
                              struct moe_error *error)
 {
-    struct moe_matcher *matcher = moe_matcher_new(grammar, error);
-    bool ok = matcher && prepare_to_adjust(sampler, error) &&
-              (moe_matcher_vocabulary(matcher) == sampler->vocabulary ||
-               moe_fail_usage(error, "the grammar is for another vocabulary than the sampler"));
-    moe_matcher_close(ok ? sampler->matcher : matcher);
-    if (ok)
-        sampler->matcher = matcher;
-    return ok;
+    struct moe_masker *masker = prepare_to_adjust(sampler, error)
+                                    ? moe_masker_new(grammar, sampler->vocabulary, error)
+                                    : NULL;
+    if (!masker)
+        return false;
+    moe_masker_close(sampler->masker);
+    sampler->masker = masker;
+    return true;
 }
 
-bool moe_sampler_has_grammar(const struct moe_sampler *sampler)
+struct moe_masker *moe_sampler_masker(const struct moe_sampler *sampler)
 {
-    return sampler && sampler->matcher;
+    return sampler ? sampler->masker : NULL;
 }
 
 const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler)
@@ -162,6 +161,8 @@ bool moe_sampler_claim(struct moe_sampler *sampler, struct moe_error *error)
 
 void moe_sampler_release(struct moe_sampler *sampler)
 {
+    if (moe_sampler_masker(sampler))
+        moe_masker_listen(sampler->masker, NULL, NULL);
     if (sampler)
         sampler->claimed = false;
 }
@@ -194,7 +195,7 @@ static void penalize(struct moe_sampler *sampler, const int32_t *history, size_t
 
 static void keep_allowed(struct moe_sampler *sampler)
 {
-    const uint32_t *allowed = moe_matcher_allowed(sampler->matcher);
+    const uint32_t *allowed = moe_masker_mask(sampler->masker);
     for (int token = 0; token < sampler->vocabulary; token++)
         if (!allowed || !(allowed[token / 32] >> token % 32 & 1))
             sampler->adjusted[token] = -INFINITY;
@@ -208,7 +209,7 @@ static const float *adjust(struct moe_sampler *sampler, const float *logits, con
     for (int token = 0; token < sampler->vocabulary; token++)
         sampler->adjusted[token] = logits[token] + sampler->biases[token];
     penalize(sampler, history, count);
-    if (sampler->matcher)
+    if (sampler->masker)
         keep_allowed(sampler);
     return sampler->adjusted;
 }
@@ -306,9 +307,12 @@ int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const
 {
     int32_t token = draw(
         sampler, keep_best(sampler, adjust(sampler, logits, history, count), count_kept(sampler)));
-    bool fits = !sampler->matcher || (sampler->adjusted[token] > -INFINITY &&
-                                      moe_matcher_accept(sampler->matcher, token));
-    return fits ? token : -1;
+    if (!sampler->masker)
+        return token;
+    if (sampler->adjusted[token] == -INFINITY)
+        return -1;
+    moe_masker_accept(sampler->masker, token);
+    return token;
 }
 
 int32_t moe_sample(struct moe_sampler *sampler, const float *logits)

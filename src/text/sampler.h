@@ -3,6 +3,7 @@
 #define MOE_TEXT_SAMPLER_H
 
 #include "base/shortlist.h"
+#include "text/grammar/masker.h"
 #include "text/stops.h"
 
 int moe_sampler_vocabulary(const struct moe_sampler *sampler);
@@ -18,8 +19,8 @@ bool moe_sampler_is_greedy(const struct moe_sampler *sampler);
 bool moe_shortlist_suffices(const struct moe_sampler *sampler, const struct moe_shortlist *list);
 int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_shortlist *list);
 
-/* False for NULL. */
-bool moe_sampler_has_grammar(const struct moe_sampler *sampler);
+/* NULL for NULL, and without a grammar. */
+struct moe_masker *moe_sampler_masker(const struct moe_sampler *sampler);
 
 /* An empty list for NULL. */
 const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler);

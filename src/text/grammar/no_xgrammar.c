@@ -19,15 +19,16 @@ struct moe_grammar_compiler *moe_grammar_compiler_new(const struct moe_grammar_v
 }
 
 struct moe_grammar *moe_grammar_compile(struct moe_grammar_compiler *compiler, const char *tag,
-                                        struct moe_error *error)
+                                        struct moe_budget *budget, struct moe_error *error)
 {
-    (void)compiler, (void)tag;
+    (void)compiler, (void)tag, (void)budget;
     return refuse(error);
 }
 
-struct moe_matcher *moe_matcher_new(const struct moe_grammar *grammar, struct moe_error *error)
+struct moe_matcher *moe_matcher_new(const struct moe_grammar *grammar, int vocabulary,
+                                    struct moe_error *error)
 {
-    (void)grammar;
+    (void)grammar, (void)vocabulary;
     return refuse(error);
 }
 
@@ -46,20 +47,9 @@ void moe_matcher_close(struct moe_matcher *matcher)
     (void)matcher;
 }
 
-int moe_matcher_vocabulary(const struct moe_matcher *matcher)
+const uint32_t *moe_matcher_advance(struct moe_matcher *matcher, int32_t token,
+                                    struct moe_budget *budget, struct moe_error *error)
 {
-    (void)matcher;
-    return 0;
-}
-
-const uint32_t *moe_matcher_allowed(struct moe_matcher *matcher)
-{
-    (void)matcher;
-    return NULL;
-}
-
-bool moe_matcher_accept(struct moe_matcher *matcher, int32_t token)
-{
-    (void)matcher, (void)token;
-    return false;
+    (void)matcher, (void)token, (void)budget;
+    return refuse(error);
 }

@@ -1,5 +1,8 @@
 #include "text/grammar/xgrammar.h"
 
+#include <atomic>
+#include <chrono>
+#include <mutex>
 #include <stdexcept>
 #include <xgrammar/xgrammar.h>
 
@@ -11,21 +14,96 @@ namespace
 {
 
 constexpr int compiler_threads = 1;
-constexpr int64_t cache_bytes = 256 << 20;
+constexpr bool uses_cache = true;
+constexpr int64_t cache_bytes = 96
+                                << 20; /* a third of it holds masks that grammars have in common */
 
+/* Masks are made as replies reach their states. Most states of a large schema are never reached. */
+constexpr bool compiles_lazily = true;
+
+/* Bytes of XGrammar's tables. They grow by doubling, so the memory taken can be twice as much. When
+ * all grammars together are past their limit, only large ones fail. */
+constexpr size_t most_bytes_of_one = 96 << 20, most_bytes_of_all = 512 << 20, large_bytes = 8 << 20;
+
+std::atomic<size_t> bytes_of_all;
+
+/* Thrown once the error is set. XGrammar catches nothing that is no std::exception. */
+struct Stopped {
+};
+
+/* The size of one table, which counts for its grammar and for all grammars. */
+class Footprint
+{
+  public:
+    explicit Footprint(std::atomic<size_t> &bytes_of_grammar) : of_grammar(bytes_of_grammar)
+    {
+    }
+    Footprint(const Footprint &) = delete;
+    Footprint &operator=(const Footprint &) = delete;
+    ~Footprint()
+    {
+        of_grammar -= bytes;
+        bytes_of_all -= bytes;
+    }
+
+    bool grow_to(size_t size, moe_error *error)
+    {
+        if (size <= bytes)
+            return true;
+        size_t one = of_grammar += size - bytes, all = bytes_of_all += size - bytes;
+        bytes = size;
+        if (one > most_bytes_of_one)
+            return moe_fail_usage(error,
+                                  "the schema needs over %zu MiB for its replies; simplify its "
+                                  "patterns, or ask for fewer or shorter replies",
+                                  most_bytes_of_one >> 20);
+        return all <= most_bytes_of_all || one <= large_bytes || moe_fail(error, "out of memory");
+    }
+
+  private:
+    std::atomic<size_t> &of_grammar;
+    size_t bytes = 0;
+};
+
+/* What this thread is doing in XGrammar. */
+struct Work {
+    moe_budget *budget;
+    Footprint *footprint;
+    moe_error *error;
+};
+
+thread_local Work work;
 thread_local std::string first_warning;
 
-template <typename Make> auto guarded(moe_error *error, Make make) -> decltype(make())
+/* `budget` and `footprint` are NULL for work that no schema can make long. */
+template <typename Make> auto guarded(Work started, Make make) -> decltype(make())
 {
+    work = started;
     try {
         return make();
+    } catch (const Stopped &) {
     } catch (const std::bad_alloc &) {
-        moe_error_set(error, false, "out of memory");
+        moe_error_set(work.error, false, "out of memory");
     } catch (const std::exception &failure) {
-        moe_error_set(error, true, "the schema cannot be enforced: %s", failure.what());
+        moe_error_set(work.error, true, "the schema cannot be enforced: %s", failure.what());
     }
     return nullptr;
 }
+
+void stop_unless(bool ok)
+{
+    if (!ok)
+        throw Stopped{};
+}
+
+/* A grammar, for as long as it or any of its matchers is open. */
+struct Shared {
+    xgrammar::CompiledGrammar compiled{xgrammar::NullObj{}};
+    std::atomic<size_t> bytes{0};
+    Footprint footprint{bytes};
+    /* Its matchers take turns. Side by side, each would compile the same states. */
+    std::timed_mutex turn;
+};
 
 /* XGrammar takes overlong forms and surrogates for characters. Each would be shown as several
  * U+FFFD, and a string could then pass its longest length. The first two bytes show them. */
@@ -45,10 +123,18 @@ bool has_false_character(const std::string &text)
 
 } // namespace
 
-/* XGrammar is built to call these two in place of printing. */
 namespace xgrammar
 {
 
+/* Our patch to XGrammar calls this in its loops. */
+void Checkpoint(size_t bytes)
+{
+    const Work &own = work;
+    stop_unless(!own.budget || (own.footprint->grow_to(bytes, own.error) &&
+                                moe_budget_check(own.budget, own.error)));
+}
+
+/* XGrammar is built to call these two in place of printing. */
 [[noreturn]] void LogFatalImpl(const std::string & /*file*/, int /*line*/,
                                const std::string &message)
 {
@@ -69,19 +155,20 @@ struct moe_grammar_compiler {
 };
 
 struct moe_grammar {
-    xgrammar::CompiledGrammar compiled;
+    std::shared_ptr<Shared> shared;
 };
 
 struct moe_matcher {
-    xgrammar::GrammarMatcher matcher;
-    xgrammar::TokenizerInfo tokens;
-    std::vector<uint32_t> allowed;
-    char last_byte = 0;
+    std::shared_ptr<Shared> grammar;
+    Footprint footprint{grammar->bytes};
+    xgrammar::TokenizerInfo tokens = grammar->compiled.GetTokenizerInfo();
+    std::optional<xgrammar::GrammarMatcher> matcher{}; /* from the first mask on */
+    std::vector<uint32_t> allowed{};
 };
 
 moe_grammar_compiler *moe_grammar_compiler_new(const moe_grammar_vocab *vocab, moe_error *error)
 {
-    return guarded(error, [vocab] {
+    return guarded({nullptr, nullptr, error}, [vocab] {
         std::vector<std::string> spellings(vocab->count);
         for (int token = 0; token < vocab->count; token++) {
             const std::string text(vocab->spellings[token].text, vocab->spellings[token].length);
@@ -91,7 +178,8 @@ moe_grammar_compiler *moe_grammar_compiler_new(const moe_grammar_vocab *vocab, m
                                          vocab->stops->ids + vocab->stops->count);
         const xgrammar::TokenizerInfo tokens(spellings, xgrammar::VocabType::RAW, vocab->count,
                                              stops);
-        return new moe_grammar_compiler{{tokens, compiler_threads, true, cache_bytes}};
+        return new moe_grammar_compiler{
+            {tokens, compiler_threads, uses_cache, cache_bytes, compiles_lazily}};
     });
 }
 
@@ -100,18 +188,18 @@ void moe_grammar_compiler_close(moe_grammar_compiler *compiler)
     delete compiler;
 }
 
-/* A warning says what XGrammar cannot do, and after a semicolon what it does instead. A grammar
- * that came from the cache would not warn again. */
-moe_grammar *moe_grammar_compile(moe_grammar_compiler *compiler, const char *tag, moe_error *error)
+/* A warning says what XGrammar cannot do, and after a semicolon what it does instead. */
+moe_grammar *moe_grammar_compile(moe_grammar_compiler *compiler, const char *tag,
+                                 moe_budget *budget, moe_error *error)
 {
-    return guarded(error, [compiler, tag] {
+    return guarded({budget, nullptr, error}, [compiler, tag] {
+        const auto shared = std::make_shared<Shared>();
+        work.footprint = &shared->footprint;
         first_warning.clear();
-        const xgrammar::CompiledGrammar compiled = compiler->compiler.CompileStructuralTag(tag);
-        if (!first_warning.empty()) {
-            compiler->compiler.ClearCache();
+        shared->compiled = compiler->compiler.CompileStructuralTag(tag);
+        if (!first_warning.empty())
             throw std::runtime_error(first_warning.substr(0, first_warning.find(';')));
-        }
-        return new moe_grammar{compiled};
+        return new moe_grammar{shared};
     });
 }
 
@@ -120,13 +208,13 @@ void moe_grammar_close(moe_grammar *grammar)
     delete grammar;
 }
 
-moe_matcher *moe_matcher_new(const moe_grammar *grammar, moe_error *error)
+moe_matcher *moe_matcher_new(const moe_grammar *grammar, int vocabulary, moe_error *error)
 {
-    return guarded(error, [grammar] {
-        const xgrammar::TokenizerInfo tokens = grammar->compiled.GetTokenizerInfo();
-        return new moe_matcher{
-            xgrammar::GrammarMatcher(grammar->compiled), tokens,
-            std::vector<uint32_t>(xgrammar::GetBitmaskSize(tokens.GetVocabSize()))};
+    return guarded({nullptr, nullptr, error}, [=] {
+        stop_unless(
+            grammar->shared->compiled.GetTokenizerInfo().GetVocabSize() == vocabulary ||
+            moe_fail_usage(error, "the grammar is for another vocabulary than the sampler"));
+        return new moe_matcher{grammar->shared};
     });
 }
 
@@ -135,44 +223,51 @@ void moe_matcher_close(moe_matcher *matcher)
     delete matcher;
 }
 
-int moe_matcher_vocabulary(const moe_matcher *matcher)
-{
-    return matcher->tokens.GetVocabSize();
-}
-
-static void keep_true_characters(moe_matcher *matcher)
+static void keep_true_characters(moe_matcher *matcher, char last_byte)
 {
     const std::vector<std::string> &spellings = matcher->tokens.GetDecodedVocab();
     for (size_t token = 0; token < spellings.size(); token++)
-        if (begins_false_character({matcher->last_byte, spellings[token][0]}))
+        if (begins_false_character({last_byte, spellings[token][0]}))
             matcher->allowed[token / 32] &= ~(1U << token % 32);
 }
 
-const uint32_t *moe_matcher_allowed(moe_matcher *matcher)
+static void fill_mask(moe_matcher *matcher, int32_t last_token)
 {
-    moe_error unused;
-    return guarded(&unused, [matcher] {
-        auto words = static_cast<int64_t>(matcher->allowed.size());
-        DLTensor mask{matcher->allowed.data(),
-                      {kDLCPU, 0},
-                      1,
-                      xgrammar::GetBitmaskDLType(),
-                      &words,
-                      nullptr,
-                      0};
-        matcher->matcher.FillNextTokenBitmask(&mask);
-        if (moe_utf8_length(&matcher->last_byte, 1) == 0)
-            keep_true_characters(matcher);
-        return matcher->allowed.data();
-    });
+    int64_t words = xgrammar::GetBitmaskSize(matcher->tokens.GetVocabSize());
+    matcher->allowed.resize(words);
+    DLTensor mask{
+        matcher->allowed.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words, nullptr, 0};
+    matcher->matcher->FillNextTokenBitmask(&mask);
+    const std::string last = last_token < 0 ? "" : matcher->tokens.GetDecodedVocab().at(last_token);
+    if (!last.empty() && moe_utf8_length(&last.back(), 1) == 0)
+        keep_true_characters(matcher, last.back());
 }
 
-bool moe_matcher_accept(moe_matcher *matcher, int32_t token)
+static std::unique_lock<std::timed_mutex> take_turn(Shared &grammar)
 {
-    moe_error unused;
-    return guarded(&unused, [matcher, token] {
-               const std::string &spelling = matcher->tokens.GetDecodedVocab().at(token);
-               matcher->last_byte = spelling.empty() ? '\0' : spelling.back();
-               return matcher->matcher.AcceptToken(token) ? matcher : nullptr;
-           }) != nullptr;
+    const std::chrono::milliseconds moment(10);
+    std::unique_lock turn(grammar.turn, std::defer_lock);
+    while (!turn.try_lock_until(std::chrono::system_clock::now() + moment))
+        stop_unless(moe_budget_is_wanted(work.budget, work.error));
+    return turn;
+}
+
+const uint32_t *moe_matcher_advance(moe_matcher *matcher, int32_t token, moe_budget *budget,
+                                    moe_error *error)
+{
+    return guarded({budget, &matcher->footprint, error}, [=] {
+        Shared &grammar = *matcher->grammar;
+        const auto turn = take_turn(grammar);
+        if (token < 0)
+            matcher->matcher.emplace(grammar.compiled);
+        else
+            stop_unless(
+                (matcher->matcher->AcceptToken(token) && !matcher->matcher->IsTerminated()) ||
+                moe_fail_usage(error, "the reply has reached the end of its grammar"));
+        fill_mask(matcher, token);
+        /* Measuring walks the grammar. Only a slow mask can have added much to it. */
+        if (budget->slices > 1)
+            stop_unless(grammar.footprint.grow_to(grammar.compiled.MemorySizeBytes(), error));
+        return matcher->allowed.data();
+    });
 }

@@ -8,6 +8,8 @@
 extern "C" {
 #endif
 
+#include "text/grammar/budget.h"
+
 struct moe_grammar_compiler;
 struct moe_matcher;
 
@@ -23,19 +25,20 @@ struct moe_grammar_compiler *moe_grammar_compiler_new(const struct moe_grammar_v
                                                       struct moe_error *error);
 void moe_grammar_compiler_close(struct moe_grammar_compiler *compiler);
 
-/* From the JSON of a *structural tag*, for one thread at a time. Where XGrammar would warn and
- * leave out a part, this fails. The grammar may outlast the compiler. */
+/* From the JSON of a *structural tag*, for any thread. Where XGrammar would warn and leave out a
+ * part, this fails. The grammar may outlast the compiler. */
 struct moe_grammar *moe_grammar_compile(struct moe_grammar_compiler *compiler, const char *tag,
-                                        struct moe_error *error);
+                                        struct moe_budget *budget, struct moe_error *error);
 
 /* Where a reply has got to in a grammar. It may outlast the grammar. */
-struct moe_matcher *moe_matcher_new(const struct moe_grammar *grammar, struct moe_error *error);
+struct moe_matcher *moe_matcher_new(const struct moe_grammar *grammar, int vocabulary,
+                                    struct moe_error *error);
 void moe_matcher_close(struct moe_matcher *matcher);
-int moe_matcher_vocabulary(const struct moe_matcher *matcher);
 
-/* Token t may come next if bit t % 32 of word t / 32 is set. NULL once the reply has ended. */
-const uint32_t *moe_matcher_allowed(struct moe_matcher *matcher);
-bool moe_matcher_accept(struct moe_matcher *matcher, int32_t token);
+/* Moves past `token`, unless that is -1, and returns the mask for the next one. After a failure the
+ * matcher can only be closed. */
+const uint32_t *moe_matcher_advance(struct moe_matcher *matcher, int32_t token,
+                                    struct moe_budget *budget, struct moe_error *error);
 
 #ifdef __cplusplus
 }

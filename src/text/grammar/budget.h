@@ -1,0 +1,30 @@
+/* The processor time of one piece of grammar work: a compile, or one token mask. A schema can make
+ * either take any time, so the work calls `moe_budget_check` as it goes. */
+#ifndef MOE_TEXT_GRAMMAR_BUDGET_H
+#define MOE_TEXT_GRAMMAR_BUDGET_H
+
+#include "moe_sched.h"
+
+/* The caller fills in the first three, and the rest starts as zeros. It serves one thread. */
+struct moe_budget {
+    const char *work; /* for messages, such as "to compile" */
+    double seconds;
+    struct moe_cancellation cancellation;
+
+    unsigned checks, slices;         /* begun so far */
+    int64_t slice_end;               /* by the monotonic clock */
+    int64_t work_start, slice_start; /* by the thread's clock */
+};
+
+/* Fails once the time is spent, or the work is cancelled or interrupted. It sleeps as needed to
+ * keep to `moe_budget_limit_cores`. Most calls only count. */
+bool moe_budget_check(struct moe_budget *budget, struct moe_error *error);
+
+/* Fails if the work is cancelled or interrupted. */
+bool moe_budget_is_wanted(const struct moe_budget *budget, struct moe_error *error);
+
+/* From now on, all such work in the process together takes about `cores`, which may be INFINITY.
+ * The first half millisecond of each piece is not held back, and most masks need no more. */
+void moe_budget_limit_cores(double cores);
+
+#endif
