@@ -295,6 +295,8 @@ libmoe_a_SOURCES = \
 	src/text/bpe.c \
 	src/text/bpe.h \
 	src/text/byte_level.c \
+	src/text/chat/answer.c \
+	src/text/chat/answer.h \
 	src/text/chat/arguments.c \
 	src/text/chat/arguments.h \
 	src/text/chat/calls.c \

@@ -459,7 +459,14 @@ bool moe_sampler_set_penalties(struct moe_sampler *sampler, const struct moe_pen
 bool moe_sampler_add_bias(struct moe_sampler *sampler, int32_t token, double bias,
                           struct moe_error *error);
 
-/* A generation with this sampler ends at the token that completes the text, which is copied. */
+/* Penalties in OpenAI's sense, which come after the others: a token that the reply holds n > 0
+ * times loses presence + n * frequency. The reply is all that the sampler has given since it was
+ * opened, or since it was last submitted with a generation. For before the sampler is used. */
+bool moe_sampler_set_reply_penalties(struct moe_sampler *sampler, double presence, double frequency,
+                                     struct moe_error *error);
+
+/* A generation with this sampler ends at the token that completes the text, which is copied. In the
+ * reply to a conversation, only the answer is searched: see moe_generation_set_conversation. */
 bool moe_sampler_add_stop(struct moe_sampler *sampler, const char *text, size_t length,
                           struct moe_error *error);
 
@@ -507,8 +514,8 @@ bool moe_sampler_set_grammar(struct moe_sampler *sampler, const struct moe_gramm
 struct moe_parser;
 
 /* For the reply to a prompt that was encoded from `conversation`; with NULL for both, a reply is
- * plain text. A stop string of `sampler`, which may be NULL, ends the text. The model, the
- * conversation and the sampler must outlast it. */
+ * plain text. A stop string of `sampler`, which may be NULL, ends the text if it is in the answer.
+ * The model, the conversation and the sampler must outlast it. */
 struct moe_parser *moe_parser_new(const struct moe_model *model,
                                   const struct moe_conversation *conversation,
                                   const struct moe_tokens *prompt,
@@ -535,6 +542,11 @@ struct moe_item {
 
 /* The next item of what has been fed, or NULL. It lasts until the parser's next call. */
 const struct moe_item *moe_parser_next(struct moe_parser *parser);
+
+/* Gives the index, counting all that have been fed, of the next token that has a byte in the
+ * answer's items so far. Returns false if there is none yet. Each such token comes once, in order.
+ */
+bool moe_parser_next_answer_token(struct moe_parser *parser, size_t *index);
 
 /* The stop string that ended the text. Its `text` is NULL if none did. */
 struct moe_span moe_parser_stop_string(const struct moe_parser *parser);
@@ -644,6 +656,25 @@ void moe_generation_set_ignore_eos(struct moe_generation *generation, bool ignor
 
 /* The sampler must last until the generation ends, and have no other use meanwhile. */
 void moe_generation_set_sampler(struct moe_generation *generation, struct moe_sampler *sampler);
+
+/* Says that the prompt was encoded from `conversation`, which must last, unchanged, until the
+ * generation ends. Stop strings then apply to the answer, and not to reasoning or tool calls. NULL,
+ * the default, makes the reply plain text. */
+void moe_generation_set_conversation(struct moe_generation *generation,
+                                     const struct moe_conversation *conversation);
+
+/* After `tokens` of reasoning, the model's own markup for its end is written into the reply, and
+ * the answer follows. A budget needs a conversation. SIZE_MAX, the default, is no limit. */
+void moe_generation_set_reasoning_budget(struct moe_generation *generation, size_t tokens);
+
+/* With false, the whole prompt is computed, whatever the prefix cache holds. What is computed still
+ * goes into the cache. */
+void moe_generation_set_cache_reuse(struct moe_generation *generation, bool reuses);
+
+/* Generations share the prefix cache only if they were given the same salts, in the same order. A
+ * salt is any bytes, and only its SHA-256 is kept. */
+bool moe_generation_add_cache_salt(struct moe_generation *generation, const void *salt,
+                                   size_t length, struct moe_error *error);
 
 enum { MOE_MAX_LOGPROBS = 20 };
 

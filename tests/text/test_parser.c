@@ -104,7 +104,7 @@ static const struct example reasoning[] = {
     {HERMES, "<think>so " TAGGED "\n</think>", "<reasoning>so" CALL},
     {HERMES, "<think>so " TAGGED TAGGED, "<reasoning>so" CALL CALL},
     {HERMES, "<think>so " TAGGED, "<reasoning>so " TAGGED, .cut = true},
-    {HERMES, "<think>so " TAGGED "But", "<reasoning>so " TAGGED, .stop = "But"},
+    {HERMES, "<think>so " TAGGED "But", "<reasoning>so " TAGGED "But", .stop = "But"},
     {HERMES, "<think>" TAGGED " No.</think>b", "<reasoning>" TAGGED " No.<answer>b"},
     {HERMES, "<think>a <tool_call> b " TAGGED "</think>", "<reasoning>a <tool_call> b" CALL},
 };

@@ -28,18 +28,45 @@ static void extend(struct moe_items *items, enum moe_item_kind kind, struct moe_
     items->failed |= own->failed;
 }
 
-void moe_items_add_text(struct moe_items *items, enum moe_item_kind kind, struct moe_span text,
-                        bool holds_spaces)
+static void add_to_answer(struct moe_items *items, struct moe_span text)
 {
-    while (items->trims && text.length > 0 && moe_is_space(*text.text))
+    extend(items, MOE_ITEM_ANSWER, moe_answer_add(&items->answer, text));
+    items->failed |= items->answer.failed;
+}
+
+void moe_items_add_special(struct moe_items *items, struct moe_span token)
+{
+    add_to_answer(items, token);
+}
+
+void moe_items_end(struct moe_items *items)
+{
+    add_to_answer(items, (struct moe_span){"", 0, true});
+}
+
+static void add(struct moe_items *items, enum moe_item_kind kind, struct moe_span text)
+{
+    if (kind == MOE_ITEM_ANSWER)
+        add_to_answer(items, text);
+    else if (!items->answer.stop_search.found)
+        extend(items, kind, text);
+}
+
+void moe_items_add_text(struct moe_items *items, enum moe_item_kind kind, struct moe_span text,
+                        size_t source, bool holds_spaces)
+{
+    for (; items->trims && text.length > 0 && moe_is_space(*text.text); source++)
         text = moe_span_from(text, 1);
     items->trims &= text.length == 0;
+    if (kind == MOE_ITEM_ANSWER)
+        moe_answer_expect(&items->answer, (struct moe_source_range){source, source + text.length},
+                          items->spaces.length);
     size_t end = text.length;
     while (holds_spaces && end > 0 && moe_is_space(text.text[end - 1]))
         end--;
     if (end > 0 || !holds_spaces) {
-        extend(items, kind, moe_bytes_span(&items->spaces));
-        extend(items, kind, (struct moe_span){text.text, end});
+        add(items, kind, moe_bytes_span(&items->spaces));
+        add(items, kind, (struct moe_span){text.text, end});
         moe_bytes_drop_first(&items->spaces, items->spaces.length);
     }
     moe_bytes_add(&items->spaces, moe_span_from(text, end));
@@ -49,6 +76,8 @@ void moe_items_add_text(struct moe_items *items, enum moe_item_kind kind, struct
 void moe_items_add_break(struct moe_items *items)
 {
     moe_bytes_drop_first(&items->spaces, items->spaces.length);
+    moe_answer_drop_expected(&items->answer);
+    moe_items_end(items); /* no stop string spans a tag */
     items->trims = true;
 }
 
@@ -65,7 +94,7 @@ static void draw_id(struct moe_items *items, struct moe_bytes *id)
 void moe_items_add_calls(struct moe_items *items, struct moe_call_reader *reader)
 {
     moe_items_add_break(items);
-    for (size_t i = 0; i < reader->calls.count; i++) {
+    for (size_t i = 0; i < reader->calls.count && !items->answer.stop_search.found; i++) {
         struct moe_call *call = &reader->calls.items[i];
         if (call->id.length == 0)
             draw_id(items, &call->id);
@@ -96,4 +125,5 @@ void moe_items_free(struct moe_items *items)
     forget(items);
     free(items->queue.items);
     free(items->spaces.data);
+    moe_answer_free(&items->answer);
 }

@@ -2,6 +2,7 @@
 #ifndef MOE_TEXT_CHAT_ITEMS_H
 #define MOE_TEXT_CHAT_ITEMS_H
 
+#include "text/chat/answer.h"
 #include "text/chat/calls.h"
 
 struct moe_item_texts {
@@ -10,20 +11,29 @@ struct moe_item_texts {
     struct moe_call call;
 };
 
-/* Starts as zeros, but for `id_state`. */
+/* Starts as zeros, but for `id_state` and the answer's stop strings. Once one of those has been
+ * found, it takes nothing more. */
 struct moe_items {
     MOE_LIST(struct moe_item_texts) queue;
     size_t taken;
     struct moe_item current;
+    struct moe_answer answer;
     struct moe_bytes spaces; /* at the end of the text so far; a tag that follows drops them */
     bool trims;              /* the spaces that come next follow a tag, and are dropped */
     uint64_t id_state;       /* draws the ids of calls */
     bool failed;             /* memory ran out */
 };
 
-/* With `holds_spaces`, those at its end wait to see whether a tag follows. */
+/* `source` is the text's offset in the reply. With `holds_spaces`, those at its end wait to see
+ * whether a tag follows. */
 void moe_items_add_text(struct moe_items *items, enum moe_item_kind kind, struct moe_span text,
-                        bool holds_spaces);
+                        size_t source, bool holds_spaces);
+
+/* A special token within the answer is no text, but it may be a stop string. */
+void moe_items_add_special(struct moe_items *items, struct moe_span token);
+
+/* At the end of the reply: releases what may have been the start of a stop string. */
+void moe_items_end(struct moe_items *items);
 
 /* Where a tag was. The spaces around it are layout, not text. */
 void moe_items_add_break(struct moe_items *items);

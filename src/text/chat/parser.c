@@ -1,4 +1,4 @@
-/* Parses a reply as it comes: stop strings first, then tags.
+/* Parses a reply as it comes. Stop strings are looked for afterwards, and only in its answer.
  *
  * Each state has a step, which returns whether there may be more to do without more text. A step
  * decides nothing that later text could change, so a reply parses alike however it is cut. */
@@ -20,7 +20,6 @@ enum state {
 
 struct moe_parser {
     const struct moe_syntax *syntax;
-    struct moe_stop_search stop_search;
     struct moe_scanner scanner;
     struct moe_call_reader reader;
     struct moe_items items;
@@ -60,7 +59,8 @@ static void emit(struct moe_parser *parser, enum moe_item_kind kind, size_t star
         while (at < end && control[at] == control[start])
             at++;
         if (!control[start])
-            moe_items_add_text(&parser->items, kind, part(parser, start, at), tag_may_follow);
+            moe_items_add_text(&parser->items, kind, part(parser, start, at),
+                               parser->scanner.dropped + start, tag_may_follow);
     }
 }
 
@@ -233,34 +233,77 @@ static bool advance(struct moe_parser *parser, struct moe_error *error)
     while (steps[parser->state](parser))
         continue;
     if (parser->scanner.ended && parser->state == IN_ANSWER)
-        moe_items_add_text(&parser->items, MOE_ITEM_ANSWER, moe_span_of(""), false);
-    bool failed = parser->stop_search.text.failed || parser->scanner.text.failed ||
+        moe_items_add_text(&parser->items, MOE_ITEM_ANSWER, moe_span_of(""), 0, false);
+    if (parser->scanner.ended)
+        moe_items_end(&parser->items);
+    bool failed = parser->items.answer.failed || parser->scanner.text.failed ||
                   parser->scanner.control.failed || parser->reader.failed || parser->items.failed;
     return !failed || moe_fail(error, "out of memory");
+}
+
+enum moe_reply_position moe_parser_position(const struct moe_parser *parser)
+{
+    static const enum moe_reply_position positions[] = {
+        [AT_START] = MOE_BETWEEN_PARTS,
+        [IN_ANSWER] = MOE_IN_ANSWER,
+        [IN_REASONING] = MOE_IN_REASONING,
+        [IN_CALL] = MOE_IN_CALL,
+        [IN_REASONED_CALLS] = MOE_IN_REASONED_CALL,
+        [IN_HEADER] = MOE_BETWEEN_PARTS,
+        [IN_ADDRESSED_CALL] = MOE_IN_CALL,
+    };
+    return positions[parser->state];
+}
+
+bool moe_parser_within_character(const struct moe_parser *parser)
+{
+    return parser->scanner.partial_length > 0;
+}
+
+/* A token that ends within a character has a share in the character that comes of it. */
+static void scan_token(struct moe_parser *parser, struct moe_span token)
+{
+    struct moe_scanner *scanner = &parser->scanner;
+    size_t start = scanner->dropped + scanner->text.length;
+    moe_scanner_feed(scanner, token);
+    size_t end = scanner->dropped + scanner->text.length + moe_parser_within_character(parser);
+    bool has_text = !token.markup && token.length > 0;
+    moe_answer_count_token(&parser->items.answer,
+                           (struct moe_source_range){has_text ? start : end, end});
 }
 
 bool moe_parser_feed(struct moe_parser *parser, struct moe_span token, struct moe_error *error)
 {
     if (parser->scanner.ended)
         return moe_fail_usage(error, "the reply has already been finished");
-    moe_scanner_feed(&parser->scanner, moe_stop_search_feed(&parser->stop_search, token));
-    if (token.markup && !parser->stop_search.found)
-        moe_scanner_feed(&parser->scanner, token);
-    return advance(parser, error);
+    enum moe_reply_position before = moe_parser_position(parser);
+    scan_token(parser, token);
+    if (!advance(parser, error))
+        return false;
+    enum moe_reply_position after = moe_parser_position(parser);
+    bool in_answer = (before == MOE_IN_ANSWER && after != MOE_IN_CALL) ||
+                     (before == MOE_BETWEEN_PARTS && after == MOE_IN_ANSWER);
+    if (token.markup && in_answer)
+        moe_items_add_special(&parser->items, token);
+    return !parser->items.failed || moe_fail(error, "out of memory");
 }
 
 bool moe_parser_finish(struct moe_parser *parser, bool cut, struct moe_error *error)
 {
-    const struct moe_span clears_all = {"", 0, true};
-    moe_scanner_feed(&parser->scanner, moe_stop_search_feed(&parser->stop_search, clears_all));
-    parser->was_cut = cut || parser->stop_search.found;
+    parser->was_cut = cut;
     moe_scanner_end(&parser->scanner);
     return advance(parser, error);
 }
 
 struct moe_span moe_parser_stop_string(const struct moe_parser *parser)
 {
-    return parser->stop_search.found ? *parser->stop_search.found : (struct moe_span){0};
+    const struct moe_span *found = parser->items.answer.stop_search.found;
+    return found ? *found : (struct moe_span){0};
+}
+
+bool moe_parser_next_answer_token(struct moe_parser *parser, size_t *index)
+{
+    return moe_answer_next_token(&parser->items.answer, index);
 }
 
 const struct moe_item *moe_parser_next(struct moe_parser *parser)
@@ -306,8 +349,9 @@ struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct 
     struct moe_parser *parser = moe_calloc(1, sizeof *parser, error);
     if (!parser)
         return NULL;
-    *parser = (struct moe_parser){
-        setup->syntax, {setup->stops}, .items.id_state = setup->seed, .state = first_state(setup)};
+    *parser = (struct moe_parser){setup->syntax, .items.id_state = setup->seed,
+                                  .state = first_state(setup)};
+    parser->items.answer.stop_search.stops = setup->stops;
     parser->items.trims = parser->state == IN_REASONING;
     if (!setup->syntax ||
         (add_tags(parser, setup, error) &&
@@ -321,7 +365,6 @@ void moe_parser_close(struct moe_parser *parser)
 {
     if (!parser)
         return;
-    free(parser->stop_search.text.data);
     moe_scanner_free(&parser->scanner);
     moe_call_reader_free(&parser->reader);
     moe_items_free(&parser->items);

@@ -17,4 +17,18 @@ struct moe_parser_setup {
 
 struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct moe_error *error);
 
+/* Where the tokens so far have left a reply. */
+enum moe_reply_position {
+    MOE_BETWEEN_PARTS, /* at the start, just after the reasoning, or in a header */
+    MOE_IN_ANSWER,
+    MOE_IN_REASONING,
+    MOE_IN_REASONED_CALL, /* which is a real call only if the reasoning ends with it */
+    MOE_IN_CALL,
+};
+
+enum moe_reply_position moe_parser_position(const struct moe_parser *parser);
+
+/* Whether the last token ended within a UTF-8 character. */
+bool moe_parser_within_character(const struct moe_parser *parser);
+
 #endif

@@ -77,6 +77,7 @@ void moe_scanner_drop_first(struct moe_scanner *scanner, size_t count)
 {
     moe_bytes_drop_first(&scanner->text, count);
     moe_bytes_drop_first(&scanner->control, count);
+    scanner->dropped += count;
 }
 
 struct moe_found moe_scanner_find(const struct moe_scanner *scanner, unsigned kinds, size_t from)

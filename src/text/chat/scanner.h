@@ -32,6 +32,7 @@ struct moe_scanner {
     int tag_count;
     struct moe_bytes text;    /* whole UTF-8 characters, and the spellings of control tokens */
     struct moe_bytes control; /* for each byte of it, 1 if it is a control token's */
+    size_t dropped;           /* bytes of the reply before `text` */
     char partial[4];          /* a character that is not yet whole */
     int partial_length;
     bool ended; /* no more text will come */
