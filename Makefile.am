@@ -466,13 +466,21 @@ moe_sched_SOURCES = \
 	src/server/chat.c \
 	src/server/choice.c \
 	src/server/completions.c \
+	src/server/context_edits.c \
 	src/server/exchange.c \
 	src/server/exchange.h \
+	src/server/fields.c \
+	src/server/fields.h \
 	src/server/history.c \
 	src/server/http.c \
 	src/server/http.h \
+	src/server/items.c \
+	src/server/items.h \
 	src/server/job.c \
 	src/server/job.h \
+	src/server/json.c \
+	src/server/json.h \
+	src/server/left_out.c \
 	src/server/messages.c \
 	src/server/metrics.c \
 	src/server/metrics.h \
@@ -530,6 +538,10 @@ EXTRA_DIST = bootstrap demo/train.py pyproject.toml tools
 src/text/chat/template.$(OBJEXT): src/text/chat/render.py
 src/profile/report.$(OBJEXT): src/profile/report.html src/profile/report.js
 EXTRA_DIST += src/profile/report.html src/profile/report.js src/text/chat/render.py
+
+# So are the names of requests' fields, into the program.
+src/server/fields.$(OBJEXT): src/server/fields.json
+EXTRA_DIST += src/server/fields.json
 
 # A program looks for its files in data/ beside itself, so edits to a graph need no rebuild.
 test_data_links = tests/emu/data tests/engine/data tests/plan/data tests/runtime/data tests/text/data

@@ -65,6 +65,7 @@ python_tests = \
 	tests/server/test_batch.py \
 	tests/server/test_cache.py \
 	tests/server/test_clients.py \
+	tests/server/test_fields.py \
 	tests/server/test_places.py \
 	tests/server/test_requests.py \
 	tests/server/test_safety.py \

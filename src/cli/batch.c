@@ -7,6 +7,7 @@
 #include "cli/batch_results.h"
 #include "cli/service.h"
 #include "server/exchange.h"
+#include "server/fields.h"
 
 enum { MOST_INPUT_BYTES = 256 << 20, ID_BYTES = 64 };
 
@@ -66,8 +67,7 @@ static bool add_line(struct batch *batch, struct moe_span text, size_t number)
     struct line *line = &batch->lines[batch->count++];
     *line = (struct line){text, number};
     json_t *request = server_parse(text.text, text.length, &(struct server_failure){0});
-    char *compact = json_dumps(request, JSON_COMPACT),
-         *digest = stpcpy(line->id, CLI_RESULT_PREFIX);
+    char *compact = server_dump(request), *digest = stpcpy(line->id, CLI_RESULT_PREFIX);
     cli_digest(compact ? compact : text.text, compact ? strlen(compact) : text.length, digest);
     free(compact);
     json_decref(request);
@@ -153,7 +153,7 @@ static void begin(struct batch *batch, struct slot *slot, const struct line *lin
     claim_custom_id(batch, slot->custom_id, line, failure);
     const char *path = server_need_word(&reader, request, "url");
     json_t *body = server_need(&reader, request, "body", SERVER_OBJECT);
-    server_refuse_rest(&reader, request, "method=\"POST\"");
+    server_check_rest(&reader, request, "batch line");
     if (json_is_true(json_object_get(body, "stream")))
         server_failure_set(failure, SERVER_BAD_REQUEST, "a request in a batch cannot stream");
     if (!failure->status)

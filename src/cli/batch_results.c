@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "server/json.h"
+
 void cli_digest(const void *data, size_t length, char *letters)
 {
     unsigned char digest[SHA256_DIGEST_LENGTH];
@@ -73,7 +75,7 @@ static bool copy_finished(const struct cli_results *results, FILE *out, json_t *
     const char *fault = NULL;
     size_t capacity = 0, number = 0;
     for (ssize_t length; !fault && (length = getline(&line, &capacity, results->file)) > 0;) {
-        json_t *result = json_loadb(line, length, JSON_ALLOW_NUL, NULL);
+        json_t *result = server_load(line, length, 0, NULL);
         bool keeps = false, is_blank = strspn(line, " \t\r\n") == (size_t)length;
         number++;
         if (result || !(is_blank || is_cut_result(line, length)))
@@ -124,7 +126,7 @@ bool cli_results_open(struct cli_results *results, json_t *finished, const char 
 
 bool cli_results_add(struct cli_results *results, json_t *result, struct moe_error *error)
 {
-    char *text = json_dumps(result, JSON_COMPACT);
+    char *text = server_dump(result);
     json_decref(result);
     bool ok = text ? (fprintf(results->file, "%s\n", text) > 0 && fflush(results->file) == 0) ||
                          fail_to_write(results, error)

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/json.h"
+
 enum { USUAL_PARALLEL = 16, USUAL_POOL = 32768 };
 
 void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
@@ -64,7 +66,8 @@ static bool try_template(struct cli_service *own, struct moe_error *error)
     if (!ok || !own->chat.variables)
         return ok;
     json_error_t cause;
-    return (service->variables = json_loads(own->chat.variables, JSON_ALLOW_NUL, &cause)) ||
+    return (service->variables =
+                server_load(own->chat.variables, strlen(own->chat.variables), 0, &cause)) ||
            cli_fail_usage(error, "--chat-template-kwargs: %s", cause.text);
 }
 
@@ -94,6 +97,7 @@ void cli_service_close(struct cli_service *own)
 {
     moe_engine_close(own->service.engine);
     moe_model_close(own->service.model);
+    server_items_free(&own->service.items);
     json_decref(own->service.name);
     json_decref(own->service.variables);
 }

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define IGNORED_HEADER "X-Ignored-Fields"
+
 enum { STREAM_BLOCK_BYTES = 4096 };
 
 double server_seconds(void)
@@ -35,7 +37,10 @@ static enum MHD_Result queue(struct server_call *call, enum server_status status
     if (!response)
         return MHD_NO;
     const struct server_route *route = call->exchange.route;
+    const char *ignored = call->exchange.reader.ignored;
     const char *const headers[][2] = {
+        {IGNORED_HEADER, *ignored ? ignored : NULL},
+        {"Access-Control-Expose-Headers", *ignored ? IGNORED_HEADER : NULL},
         {MHD_HTTP_HEADER_CONTENT_TYPE, type},
         {MHD_HTTP_HEADER_CACHE_CONTROL, "no-store"},
         {"X-Accel-Buffering", "no"}, /* or nginx would hold back a stream */
@@ -159,7 +164,7 @@ enum MHD_Result server_answer(struct server_call *call)
     if (exchange->failure.status == SERVER_HUNG_UP)
         return MHD_NO;
     json_t *result = server_exchange_result(exchange);
-    char *text = json_dumps(result, JSON_COMPACT);
+    char *text = server_dump(result);
     json_decref(result);
     struct MHD_Response *response = text ? response_of(text, strlen(text)) : NULL;
     free(text);

@@ -1,18 +1,60 @@
 /* OpenAI's /v1/chat/completions. */
 #include <string.h>
 
+#include "server/fields.h"
 #include "server/openai.h"
 
 /* ---- The request ---- */
 
+/* A message goes to the template as it came, but that every part becomes one of text. The library
+ * checks its shape. */
+static void read_message(struct server_reader *reader, json_t *message, bool is_newest)
+{
+    const char *role = json_string_value(json_object_get(message, "role"));
+    json_t *content = json_object_get(message, "content"),
+           *refusal = json_object_get(message, "refusal"),
+           *calls = json_object_get(message, "tool_calls");
+    for (size_t i = 0; role && i < json_array_size(content); i++) {
+        json_t *text = server_read_text(reader, json_array_get(content, i), role, is_newest);
+        if (text &&
+            json_array_set_new(content, i, json_pack("{ss sO}", "type", "text", "text", text)) != 0)
+            (void)server_fail_for_memory(reader->failure);
+    }
+    if (json_is_string(refusal) && (!content || json_is_null(content)))
+        server_set(reader, message, "content", json_incref(refusal));
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *call = json_array_get(calls, i);
+        server_check_rest(reader, call, "chat call");
+        server_check_rest(reader, json_object_get(call, "function"), "chat call");
+    }
+    server_check_rest(reader, message, "chat message");
+}
+
+static void read_messages(struct server_reader *reader, struct server_request *request)
+{
+    json_t *messages = request->messages =
+        server_need(reader, reader->body, "messages", SERVER_LIST);
+    size_t newest = server_newest_user_message(messages);
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        read_message(reader, json_array_get(messages, i), i == newest);
+}
+
+static void read_tool(struct server_reader *reader, struct server_request *request, json_t *tool)
+{
+    if (!server_is(json_object_get(tool, "type"), "function")) {
+        server_leave_out_tool(reader, request, server_need_word(reader, tool, "type"));
+        return;
+    }
+    server_append(reader, request->tools, json_incref(tool));
+    server_check_rest(reader, tool, "tool");
+    server_check_rest(reader, json_object_get(tool, "function"), "function");
+}
+
 static void read_tools(struct server_reader *reader, struct server_request *request)
 {
     json_t *tools = server_take(reader, reader->body, "tools", SERVER_LIST);
-    request->tools = tools ? tools : request->tools;
     for (size_t i = 0; i < json_array_size(tools); i++)
-        if (!server_is(json_object_get(json_array_get(tools, i), "type"), "function"))
-            server_failure_set(reader->failure, SERVER_BAD_REQUEST,
-                               "tools[%zu] must have the 'type' \"function\"", i);
+        read_tool(reader, request, json_array_get(tools, i));
     server_take_flag(reader, reader->body, "parallel_tool_calls", &request->parallel_calls);
     json_t *choice =
         server_take(reader, reader->body, "tool_choice", SERVER_STRING | SERVER_OBJECT);
@@ -24,6 +66,7 @@ static void read_tools(struct server_reader *reader, struct server_request *requ
         request->tool = server_need_word(
             reader, server_need(reader, choice, "function", SERVER_OBJECT), "name");
     server_read_tool_use(reader, request, request->tool ? "required" : word);
+    server_check_rest(reader, choice, "tool_choice");
 }
 
 /* vLLM's clients send both members. */
@@ -41,7 +84,7 @@ static void read_continuation(struct server_reader *reader, struct server_reques
 static void read_request(struct server_reader *reader, struct server_request *request)
 {
     json_t *body = reader->body;
-    request->messages = server_need(reader, body, "messages", SERVER_LIST);
+    read_messages(reader, request);
     openai_read_options(reader, request);
     read_tools(reader, request);
     read_continuation(reader, request);
@@ -52,8 +95,7 @@ static void read_request(struct server_reader *reader, struct server_request *re
     server_take_flag(reader, body, "logprobs", &scores);
     server_take_integer(reader, "top_logprobs", 0, MOE_MAX_LOGPROBS, &top);
     request->top_logprobs = scores || top ? top : SERVER_NONE;
-    server_refuse_rest(reader, body,
-                       "store prediction modalities=[\"text\"] verbosity=\"medium\" echo=false");
+    server_check_rest(reader, body, "chat");
 }
 
 /* ---- The result ---- */

@@ -1,6 +1,7 @@
 /* OpenAI's /v1/completions. */
 #include <math.h>
 
+#include "server/fields.h"
 #include "server/openai.h"
 
 enum { USUAL_MAX_TOKENS = 16 };
@@ -14,8 +15,9 @@ static void read_request(struct server_reader *reader, struct server_request *re
         request->max_tokens = USUAL_MAX_TOKENS;
     openai_read_options(reader, request);
     server_take_flag(reader, reader->body, "echo", &request->echo);
-    server_take_integer(reader, "logprobs", 0, MOE_MAX_LOGPROBS, &request->top_logprobs);
-    server_refuse_rest(reader, reader->body, "best_of=1 suffix=\"\"");
+    if (!json_is_false(json_object_get(reader->body, "logprobs")))
+        server_take_integer(reader, "logprobs", 0, MOE_MAX_LOGPROBS, &request->top_logprobs);
+    server_check_rest(reader, reader->body, "completions");
 }
 
 /* The top ones, and the token itself. Of two with one spelling, the likelier stays. */

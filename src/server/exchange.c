@@ -7,7 +7,8 @@ void server_exchange_open(struct server_exchange *exchange, json_t *body)
     const struct server_route *route = exchange->route;
     struct server_reader *reader = &exchange->reader;
     struct server_request *request = &exchange->request;
-    *reader = (struct server_reader){body, json_array(), &exchange->failure};
+    *reader =
+        (struct server_reader){body, json_array(), &exchange->failure, &exchange->service->items};
     if (!exchange->failure.status && route->protocol) {
         *request = exchange->service->defaults;
         server_request_begin(reader, request);

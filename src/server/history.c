@@ -59,26 +59,14 @@ void server_add_call(struct server_reader *reader, struct server_request *reques
 }
 
 json_t *server_add_result(struct server_reader *reader, struct server_request *request, json_t *id,
-                          json_t *content, const char *text_type)
+                          json_t *content)
 {
     json_t *message = add_message(reader, request, "tool");
     server_set(reader, message, "tool_call_id", json_incref(id));
     if (json_is_string(content))
         add_part(reader, message, content);
-    for (size_t i = 0; i < json_array_size(content); i++) {
-        json_t *block = json_array_get(content, i),
-               *type = server_need(reader, block, "type", SERVER_STRING);
-        if (type && !server_is(type, text_type))
-            server_refuse_block(reader, json_string_value(type));
-        add_part(reader, message, server_need(reader, block, "text", SERVER_STRING));
-    }
+    for (size_t i = 0; i < json_array_size(content); i++)
+        add_part(reader, message,
+                 server_read_text(reader, json_array_get(content, i), "tool", false));
     return json_object_get(message, "content");
-}
-
-void server_refuse_block(struct server_reader *reader, const char *type)
-{
-    server_failure_set(reader->failure, SERVER_BAD_REQUEST,
-                       "input of the type '%.60s' is not supported here; only text, reasoning and "
-                       "functions are",
-                       type);
 }

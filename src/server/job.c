@@ -42,6 +42,10 @@ static bool check_lengths(const struct server_job *job, struct server_failure *f
     for (int i = 0; i < job->prompts.count; i++) {
         size_t count = job->prompts.tokens[i].count;
         scores += count * request->choices * (1 + request->top_logprobs);
+        if (count <= longest && (double)count > request->edit_trigger) {
+            server_refuse_context_edit(failure);
+            return false;
+        }
         if (count <= longest)
             continue;
         failure->code = "context_length_exceeded";

@@ -1,6 +1,7 @@
 /* Anthropic's /v1/messages. Each part of the one choice is a block of its content. */
 #include <string.h>
 
+#include "server/fields.h"
 #include "server/protocol.h"
 
 /* ---- The request ---- */
@@ -22,9 +23,9 @@ static void read_system(struct server_reader *reader, struct server_request *req
 {
     json_t *system = server_take(reader, reader->body, "system", SERVER_STRING | SERVER_LIST);
     for (size_t i = 0; i < (json_is_string(system) ? 1 : json_array_size(system)); i++) {
-        json_t *text = json_is_string(system)
-                           ? system
-                           : server_need(reader, json_array_get(system, i), "text", SERVER_STRING);
+        json_t *block = json_array_get(system, i),
+               *text = block ? server_need(reader, block, "text", SERVER_STRING) : system;
+        server_check_rest(reader, block, "block");
         if (json_string_length(text = without_billing(reader, text)) > 0)
             server_add_text(reader, request, "system", text, true);
     }
@@ -36,20 +37,20 @@ static void read_result(struct server_reader *reader, struct server_request *req
     server_take_flag(reader, block, "is_error", &failed);
     json_t *id = server_need(reader, block, "tool_use_id", SERVER_STRING),
            *content = server_take(reader, block, "content", SERVER_STRING | SERVER_LIST),
-           *parts = server_add_result(reader, request, id, content, "text");
+           *parts = server_add_result(reader, request, id, content);
     if (failed)
         json_array_insert_new(parts, 0, json_pack("{ss ss}", "type", "text", "text", "Error:"));
 }
 
 static void read_block(struct server_reader *reader, struct server_request *request,
-                       const char *role, json_t *block)
+                       const char *role, json_t *block, bool is_newest)
 {
-    const char *type = server_need_word(reader, block, "type");
+    const char *type = json_string_value(json_object_get(block, "type"));
     bool replies = strcmp(role, "assistant") == 0;
-    if (strcmp(type, "text") == 0) {
-        server_add_text(reader, request, role, server_need(reader, block, "text", SERVER_STRING),
-                        true);
-    } else if (replies && strcmp(type, "thinking") == 0) {
+    type = type ? type : "";
+    if (strcmp(type, "redacted_thinking") == 0 || server_leave_out_hosted_call(reader, type))
+        return;
+    if (replies && strcmp(type, "thinking") == 0) {
         server_add_reasoning(reader, request,
                              server_need(reader, block, "thinking", SERVER_STRING));
     } else if (replies && strcmp(type, "tool_use") == 0) {
@@ -59,14 +60,27 @@ static void read_block(struct server_reader *reader, struct server_request *requ
                         server_need(reader, block, "input", SERVER_OBJECT));
     } else if (!replies && strcmp(type, "tool_result") == 0) {
         read_result(reader, request, block);
-    } else if (strcmp(type, "redacted_thinking") != 0) {
-        server_refuse_block(reader, type);
+    } else {
+        server_add_text(reader, request, role, server_read_text(reader, block, role, is_newest),
+                        true);
+        return;
     }
+    server_check_rest(reader, block, "block");
+}
+
+/* An agent puts a document that a tool has read beside the tool's result, and not within it. */
+static bool has_result(const json_t *content)
+{
+    for (size_t i = 0; i < json_array_size(content); i++)
+        if (server_is(json_object_get(json_array_get(content, i), "type"), "tool_result"))
+            return true;
+    return false;
 }
 
 static void read_messages(struct server_reader *reader, struct server_request *request)
 {
     json_t *messages = server_need(reader, reader->body, "messages", SERVER_LIST);
+    size_t newest = server_newest_user_message(messages);
     const char *role = "";
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);
@@ -74,24 +88,37 @@ static void read_messages(struct server_reader *reader, struct server_request *r
         json_t *content = server_need(reader, message, "content", SERVER_STRING | SERVER_LIST);
         if (json_is_string(content))
             server_add_text(reader, request, role, content, true);
+        bool is_newest = i == newest && !has_result(content);
         for (size_t at = 0; at < json_array_size(content); at++)
-            read_block(reader, request, role, json_array_get(content, at));
+            read_block(reader, request, role, json_array_get(content, at), is_newest);
+        server_check_rest(reader, message, "message");
     }
     request->continues = strcmp(role, "assistant") == 0;
+}
+
+static void read_tool(struct server_reader *reader, struct server_request *request, json_t *tool)
+{
+    json_t *type = server_take(reader, tool, "type", SERVER_STRING);
+    if (type && !server_is(type, "custom")) {
+        server_leave_out_tool(reader, request, json_string_value(type));
+        return;
+    }
+    json_t *function = server_add_tool(reader, request, tool, "input_schema"),
+           *examples = server_take(reader, tool, "input_examples", SERVER_LIST);
+    char *text = json_array_size(examples) ? server_dump(examples) : NULL;
+    if (text)
+        server_describe(reader, function, "Examples of its input:", text);
+    else if (json_array_size(examples))
+        (void)server_fail_for_memory(reader->failure);
+    free(text);
+    server_check_rest(reader, tool, "messages tool");
 }
 
 static void read_tools(struct server_reader *reader, struct server_request *request)
 {
     json_t *tools = server_take(reader, reader->body, "tools", SERVER_LIST);
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        json_t *tool = json_array_get(tools, i),
-               *type = server_take(reader, tool, "type", SERVER_STRING);
-        if (type && !server_is(type, "custom"))
-            server_failure_set(reader->failure, SERVER_BAD_REQUEST,
-                               "tools of the type '%.60s' are not supported",
-                               json_string_value(type));
-        server_add_tool(reader, request, tool, "input_schema");
-    }
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        read_tool(reader, request, json_array_get(tools, i));
     json_t *choice = server_take(reader, reader->body, "tool_choice", SERVER_OBJECT);
     if (!choice)
         return;
@@ -103,6 +130,7 @@ static void read_tools(struct server_reader *reader, struct server_request *requ
         request->tool = server_need_word(reader, choice, "name");
     server_read_tool_use(reader, request,
                          request->tool || strcmp(type, "any") == 0 ? "required" : type);
+    server_check_rest(reader, choice, "tool_choice");
 }
 
 static void read_request(struct server_reader *reader, struct server_request *request)
@@ -124,17 +152,19 @@ static void read_request(struct server_reader *reader, struct server_request *re
     if (enabled || strcmp(mode, "disabled") == 0)
         server_set(reader, request->hints, "enable_thinking", json_boolean(enabled));
     else if (thinking)
-        server_failure_set(reader->failure, SERVER_BAD_REQUEST,
-                           "'thinking' of the type '%.60s' is not supported", mode);
-    if (json_array_size(json_object_get(json_object_get(body, "context_management"), "edits")) > 0)
-        request->left_out = "editing the context";
+        server_refuse_field(reader->failure, "thinking",
+                            "'thinking' of the type '%.60s' is not supported", mode);
     if (server_take(reader, thinking, "budget_tokens", SERVER_NUMBER))
         request->left_out = "the budget for thinking";
     if (format)
         server_read_format(reader, request, server_need_word(reader, format, "type"), format);
-    server_refuse_rest(reader, config, "");
-    server_refuse_rest(reader, body,
-                       "cache_control context_management diagnostics inference_geo speed");
+    json_t *management = server_take(reader, body, "context_management", SERVER_OBJECT);
+    server_read_context_edits(reader, request,
+                              server_take(reader, management, "edits", SERVER_LIST));
+    server_check_rest(reader, management, "context_management");
+    server_check_rest(reader, thinking, "thinking");
+    server_check_rest(reader, config, "output_config");
+    server_check_rest(reader, body, "messages");
 }
 
 /* ---- The result ---- */
@@ -155,12 +185,12 @@ static json_t *error_of(const struct server_failure *failure)
                      failure->message);
 }
 
-/* An integer too large for Jansson becomes a real. A call that has just begun has no text. */
+/* A call that has just begun has no text. */
 static json_t *input_of(const struct server_part *call)
 {
-    const char *text = json_string_value(server_last_text(call));
-    json_t *input = text ? json_loads(text, JSON_ALLOW_NUL, NULL) : json_object();
-    return input ? input : json_loads(text, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    const json_t *text = server_last_text(call);
+    return text ? server_load(json_string_value(text), json_string_length(text), 0, NULL)
+                : json_object();
 }
 
 static json_t *block_of(const struct server_part *part)

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/fields.h"
+
 json_t *openai_error(const struct server_failure *failure)
 {
     const char *type = "invalid_request_error", *code = failure->code;
@@ -12,8 +14,8 @@ json_t *openai_error(const struct server_failure *failure)
         type = "rate_limit_error", code = "rate_limit_exceeded";
     else if (failure->status == SERVER_UNAUTHORIZED)
         code = "invalid_api_key";
-    return json_pack("{s{ss ss sn ss?}}", "error", "message", failure->message, "type", type,
-                     "param", "code", code);
+    return json_pack("{s{ss ss ss? ss?}}", "error", "message", failure->message, "type", type,
+                     "param", *failure->param ? failure->param : NULL, "code", code);
 }
 
 void openai_read_options(struct server_reader *reader, struct server_request *request)
@@ -29,7 +31,7 @@ void openai_read_options(struct server_reader *reader, struct server_request *re
     const char *type = server_need_word(reader, format, "type");
     json_t *inner = server_take(reader, format, "json_schema", SERVER_OBJECT);
     server_read_format(reader, request, type, inner ? inner : format);
-    server_refuse_rest(reader, format, "name description strict");
+    server_check_rest(reader, format, "format");
 }
 
 static json_t *usage_of(const struct server_job *job)

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/json.h"
+
 bool server_encode(const struct server_service *service, const json_t *prompt,
                    struct moe_tokens *tokens, struct server_failure *failure)
 {
@@ -86,7 +88,7 @@ static bool encode_conversation(struct server_prompts *prompts,
     json_t *whole =
         json_pack("{sO sO* so}", "messages", request->messages, "tools", tools_in_use(request),
                   "chat_template_kwargs", gather_variables(service, request));
-    char *text = json_dumps(whole, JSON_COMPACT);
+    char *text = server_dump(whole);
     json_decref(whole);
     if (!text)
         return server_fail_for_memory(failure);
@@ -135,7 +137,7 @@ bool server_constrain(struct server_prompts *prompts, const struct server_servic
     bool requires_call = request->tool_use == SERVER_TOOLS_REQUIRED;
     if (!request->schema && !requires_call && !has_strict_tool(tools_in_use(request)))
         return true;
-    char *schema = json_dumps(request->schema, JSON_COMPACT | JSON_ENCODE_ANY);
+    char *schema = server_dump(request->schema);
     if (request->schema && !schema)
         return server_fail_for_memory(failure);
     const struct moe_constraint constraint = {schema, schema ? strlen(schema) : 0, requires_call,

@@ -3,7 +3,10 @@
 #ifndef MOE_SERVER_PROTOCOL_H
 #define MOE_SERVER_PROTOCOL_H
 
+#include <stdlib.h>
+
 #include "server/job.h"
+#include "server/json.h"
 
 struct server_stream {
     FILE *out;
@@ -33,9 +36,10 @@ static inline void server_send(struct server_stream *stream, json_t *data)
     const char *name = json_string_value(json_object_get(data, "type"));
     if (name)
         fprintf(stream->out, "event: %s\n", name);
-    fputs("data: ", stream->out);
-    stream->failed |= json_dumpf(data, stream->out, JSON_COMPACT) != 0;
-    fputs("\n\n", stream->out);
+    char *text = server_dump(data);
+    stream->failed |= !text;
+    fprintf(stream->out, "data: %s\n\n", text ? text : "");
+    free(text);
     stream->events++;
     json_decref(data);
 }

@@ -1,5 +1,5 @@
 /* Reads the members of a request's JSON. A member is taken out of its object as it is read, so what
- * is left at the end is what nothing supports. Only the first failure is kept, and after it every
+ * is left at the end is for fields.h to judge. Only the first failure is kept, and after it every
  * member seems absent; so a caller need only check at its end. */
 #ifndef MOE_SERVER_READER_H
 #define MOE_SERVER_READER_H
@@ -25,10 +25,13 @@ enum server_status {
     SERVER_STOPPING = 503,
 };
 
+enum { SERVER_NAME_BYTES = 64, SERVER_IGNORED_BYTES = 512 };
+
 struct server_failure {
     enum server_status status; /* 0 until there is one */
     const char *code;          /* OpenAI's, or NULL */
     char message[1200];
+    char param[SERVER_NAME_BYTES]; /* the refused field, by server_show_name; or "" */
 };
 
 __attribute__((format(printf, 3, 4))) void server_failure_set(struct server_failure *failure,
@@ -40,8 +43,12 @@ __attribute__((format(printf, 3, 4))) void server_failure_set(struct server_fail
 #define server_refuse(failure, ...) server_fail(failure, SERVER_BAD_REQUEST, __VA_ARGS__)
 #define server_fail_for_memory(failure) server_fail(failure, SERVER_FAULT, "out of memory")
 
-/* Parses a body, which must be an object within the limit on nesting. */
-json_t *server_parse(const char *text, size_t length, struct server_failure *failure);
+/* Refuses a request because of the field `key`. */
+__attribute__((format(printf, 3, 4))) void
+server_refuse_field(struct server_failure *failure, const char *key, const char *format, ...);
+
+/* Makes a client's name fit for a header or the log: it is cut, and odd bytes become '?'. */
+void server_show_name(const char *name, char shown[SERVER_NAME_BYTES]);
 
 /* Each is a bit, so that a member may be one of several. */
 enum server_type {
@@ -56,6 +63,9 @@ struct server_reader {
     json_t *body;
     json_t *kept; /* a list that owns what has been taken or made */
     struct server_failure *failure;
+    struct server_items *items;         /* that the body may refer to */
+    int owner;                          /* of those items */
+    char ignored[SERVER_IGNORED_BYTES]; /* the names that were passed over, as "a, b" */
 };
 
 /* Takes over a new value, and returns it. NULL stands for memory that ran out. */
@@ -64,7 +74,7 @@ void server_append(struct server_reader *reader, json_t *list, json_t *value);
 void server_set(struct server_reader *reader, json_t *object, const char *key, json_t *value);
 
 /* Both return NULL if the member is absent or null, and server_need then refuses the request.
- * `object` may be NULL. */
+ * `object` may be NULL. An integer past 2^63 - 1 is returned as a real. */
 json_t *server_take(struct server_reader *reader, json_t *object, const char *key, unsigned types);
 json_t *server_need(struct server_reader *reader, json_t *object, const char *key, unsigned types);
 
@@ -77,10 +87,6 @@ void server_take_real(struct server_reader *reader, const char *key, double leas
                       double *value);
 void server_take_integer(struct server_reader *reader, const char *key, int least, int most,
                          int *value);
-
-/* Refuses what is left of an object. `harmless` lists, with spaces between, what cannot change a
- * result: a `key` with any value, or `key=JSON` with that one. */
-void server_refuse_rest(struct server_reader *reader, json_t *object, const char *harmless);
 
 bool server_is(const json_t *value, const char *word);
 

@@ -1,8 +1,12 @@
 #include "server/request.h"
 
 #include <limits.h>
+#include <math.h>
 #include <string.h>
 #include <sys/random.h>
+
+#include "server/fields.h"
+#include "server/json.h"
 
 void server_request_begin(struct server_reader *reader, struct server_request *request)
 {
@@ -11,6 +15,8 @@ void server_request_begin(struct server_reader *reader, struct server_request *r
         .tools = server_keep(reader, json_array()),
         .hints = server_keep(reader, json_object()),
         .namespaces = server_keep(reader, json_object()),
+        .custom = server_keep(reader, json_object()),
+        .edit_trigger = INFINITY,
         .parallel_calls = true,
         .sampling = request->sampling,
         .penalties = request->penalties,
@@ -21,14 +27,31 @@ void server_request_begin(struct server_reader *reader, struct server_request *r
     (void)!getrandom(&request->sampling.seed, sizeof request->sampling.seed, 0);
 }
 
-/* As in llama.cpp, -1 asks for a new one. */
+/* As in llama.cpp, -1 asks for a new one. A seed counts modulo 2^64. */
 static void read_seed(struct server_reader *reader, struct server_request *request)
 {
+    const char *digits = server_long_integer(json_object_get(reader->body, "seed"));
+    uint64_t bits = 0;
+    for (const char *at = digits; at && *at; at++)
+        bits = *at == '-' ? 0 : bits * 10 + (*at - '0');
+    bits = digits && *digits == '-' ? -bits : bits;
     const json_t *seed = server_take(reader, reader->body, "seed", SERVER_NUMBER);
-    if (seed && !json_is_integer(seed))
-        server_failure_set(reader->failure, SERVER_BAD_REQUEST, "'seed' must be a whole number");
+    if (digits)
+        request->sampling.seed = bits;
+    else if (seed && !json_is_integer(seed))
+        server_refuse_field(reader->failure, "seed", "'seed' must be a whole number");
     else if (seed && json_integer_value(seed) != -1)
         request->sampling.seed = json_integer_value(seed);
+}
+
+/* A limit of -1 is none. One that is past INT_MAX is as far out of reach as INT_MAX. */
+static void take_limit(struct server_reader *reader, const char *key, int *limit)
+{
+    const json_t *given = json_object_get(reader->body, key);
+    const char *digits = server_long_integer(given);
+    if (digits ? *digits != '-' : json_number_value(given) > INT_MAX)
+        server_set(reader, reader->body, key, json_integer(INT_MAX));
+    server_take_integer(reader, key, -1, INT_MAX, limit);
 }
 
 void server_read_common(struct server_reader *reader, struct server_request *request)
@@ -37,7 +60,7 @@ void server_read_common(struct server_reader *reader, struct server_request *req
     struct moe_sampling *sampling = &request->sampling;
     struct moe_penalties *penalties = &request->penalties;
     server_take_real(reader, "temperature", 0, most, &sampling->temperature);
-    server_take_integer(reader, "top_k", -1, INT_MAX, &sampling->top_k);
+    take_limit(reader, "top_k", &sampling->top_k);
     sampling->top_k = sampling->top_k < 0 ? 0 : sampling->top_k;
     server_take_real(reader, "top_p", 0, 1, &sampling->top_p);
     server_take_real(reader, "min_p", 0, 1, &sampling->min_p);
@@ -45,7 +68,7 @@ void server_read_common(struct server_reader *reader, struct server_request *req
     server_take_real(reader, "frequency_penalty", -most, most, &penalties->frequency);
     server_take_real(reader, "repeat_penalty", 1 / most, most, &penalties->repeat);
     server_take_real(reader, "repetition_penalty", 1 / most, most, &penalties->repeat);
-    server_take_integer(reader, "repeat_last_n", -1, INT_MAX, &penalties->window);
+    take_limit(reader, "repeat_last_n", &penalties->window);
     read_seed(reader, request);
     request->biases = server_take(reader, reader->body, "logit_bias", SERVER_OBJECT);
     server_take_flag(reader, reader->body, "ignore_eos", &request->ignore_eos);
@@ -54,38 +77,31 @@ void server_read_common(struct server_reader *reader, struct server_request *req
     json_t *options = server_take(reader, reader->body, "stream_options", SERVER_OBJECT);
     server_take_flag(reader, options, "include_usage", &request->stream_usage);
     server_take_flag(reader, options, "continuous_usage_stats", &request->running_usage);
+    server_check_rest(reader, options, "stream_options");
     if (!request->prompts)
         request->variables =
             server_take(reader, reader->body, "chat_template_kwargs", SERVER_OBJECT);
-
-    /* These only name, label or route a request. */
-    static const char *const labels[] = {"model",
-                                         "user",
-                                         "metadata",
-                                         "service_tier",
-                                         "safety_identifier",
-                                         "prompt_cache_key",
-                                         "prompt_cache_options",
-                                         "prompt_cache_retention",
-                                         "cache_prompt"};
-    for (int i = 0; i < SERVER_COUNT(labels); i++)
-        json_object_del(reader->body, labels[i]);
 }
 
 void server_read_max_tokens(struct server_reader *reader, struct server_request *request,
                             const char *key)
 {
-    server_take_integer(reader, key, SERVER_NONE, INT_MAX, &request->max_tokens);
+    take_limit(reader, key, &request->max_tokens);
 }
 
 void server_read_stops(struct server_reader *reader, struct server_request *request,
                        const char *key)
 {
     json_t *stops = server_take(reader, reader->body, key, SERVER_STRING | SERVER_LIST);
-    request->stops = json_is_string(stops) ? server_keep(reader, json_pack("[O]", stops)) : stops;
-    for (size_t i = 0; i < json_array_size(stops); i++)
-        if (!json_is_string(json_array_get(stops, i)))
-            server_failure_set(reader->failure, SERVER_BAD_REQUEST, "'%s' must list strings", key);
+    stops = json_is_string(stops) ? server_keep(reader, json_pack("[O]", stops)) : stops;
+    request->stops = server_keep(reader, json_array());
+    for (size_t i = 0; i < json_array_size(stops); i++) {
+        json_t *stop = json_array_get(stops, i);
+        if (!json_is_string(stop))
+            server_refuse_field(reader->failure, key, "'%s' must list strings", key);
+        else if (json_string_length(stop) > 0)
+            server_append(reader, request->stops, json_incref(stop));
+    }
 }
 
 const char *server_tool_use_name(int use)
@@ -104,8 +120,8 @@ void server_read_tool_use(struct server_reader *reader, struct server_request *r
             request->tool_use = use;
             return;
         }
-    server_failure_set(reader->failure, SERVER_BAD_REQUEST,
-                       "the 'tool_choice' \"%.60s\" is not supported", word);
+    server_refuse_field(reader->failure, "tool_choice",
+                        "the 'tool_choice' \"%.60s\" is not supported", word);
 }
 
 void server_read_format(struct server_reader *reader, struct server_request *request,
@@ -117,11 +133,11 @@ void server_read_format(struct server_reader *reader, struct server_request *req
     else if (any_object)
         request->schema = server_take(reader, holder, "schema", SERVER_OBJECT);
     else if (strcmp(type, "text") != 0)
-        server_failure_set(reader->failure, SERVER_BAD_REQUEST,
-                           "the format \"%.60s\" is not supported", type);
+        server_refuse_field(reader->failure, "format", "the format \"%.60s\" is not supported",
+                            type);
     if (any_object && !request->schema)
         request->schema = server_keep(reader, json_pack("{ss}", "type", "object"));
-    server_refuse_rest(reader, holder, "name description strict");
+    server_check_rest(reader, holder, "format");
 }
 
 void server_hint_effort(struct server_reader *reader, struct server_request *request,
@@ -147,4 +163,14 @@ json_t *server_add_tool(struct server_reader *reader, struct server_request *req
     server_append(reader, request->tools,
                   json_pack("{ss sO}", "type", "function", "function", function));
     return function;
+}
+
+void server_describe(struct server_reader *reader, json_t *function, const char *heading,
+                     const char *text)
+{
+    const char *before = json_string_value(json_object_get(function, "description"));
+    if (function)
+        server_set(
+            reader, function, "description",
+            json_sprintf("%s%s%s\n%s", before ? before : "", before ? "\n\n" : "", heading, text));
 }

@@ -16,7 +16,9 @@ struct server_request {
     json_t *hints;      /* more of them, for a template that reads them */
     json_t *namespaces; /* from a tool's name here to the client's [namespace, name] */
     bool continues;     /* the reply goes on from the last message, which is the assistant's */
+    json_t *custom;     /* its keys name the tools that take one text, as `input` */
     json_t *prompts;
+    double edit_trigger;  /* a longer prompt, in tokens, is refused; see context_edits.c */
     const char *left_out; /* what the model is not offered, for a warning; or NULL */
 
     enum server_tool_use tool_use;
@@ -31,6 +33,8 @@ struct server_request {
     int max_tokens;         /* or SERVER_NONE */
     int top_logprobs;       /* or SERVER_NONE for no log-probabilities at all */
     bool ignore_eos, echo;
+    int owner;  /* tells the callers' API keys apart */
+    bool store; /* later requests may refer to the output */
     bool stream, stream_usage, running_usage;
 };
 
@@ -63,6 +67,35 @@ void server_hint_effort(struct server_reader *reader, struct server_request *req
 json_t *server_add_tool(struct server_reader *reader, struct server_request *request, json_t *tool,
                         const char *schema_key);
 
+/* Adds a paragraph to a function's description. */
+void server_describe(struct server_reader *reader, json_t *function, const char *heading,
+                     const char *text);
+
+/* ---- left_out.c: what a model of text cannot be given ---- */
+
+/* A hosted tool is one that the maker's own server would run. Agents offer them in every request,
+ * so they are left out. A tool of any other `type` is refused. */
+void server_leave_out_tool(struct server_reader *reader, struct server_request *request,
+                           const char *type);
+
+/* Returns the text of a block in a message of `role`. For an image or a file, that is a line which
+ * tells the model that it was left out; but with `is_newest`, the request is refused. */
+json_t *server_read_text(struct server_reader *reader, json_t *block, const char *role,
+                         bool is_newest);
+
+/* Whether `type` is that of a past call of a hosted tool, or of its result. */
+bool server_leave_out_hosted_call(struct server_reader *reader, const char *type);
+
+/* The index of the last message whose role is "user", or SIZE_MAX. */
+size_t server_newest_user_message(const json_t *messages);
+
+/* ---- context_edits.c ---- */
+
+/* Call it once `messages` is whole. `edits` may be NULL. */
+void server_read_context_edits(struct server_reader *reader, struct server_request *request,
+                               json_t *edits);
+void server_refuse_context_edit(struct server_failure *failure);
+
 /* ---- history.c: builds `messages` from a protocol's blocks. A value may be NULL only after a
  * failure. An assistant's reasoning, texts and calls that follow each other make one message. ----
  */
@@ -75,10 +108,8 @@ void server_add_reasoning(struct server_reader *reader, struct server_request *r
 void server_add_call(struct server_reader *reader, struct server_request *request, json_t *id,
                      json_t *name, json_t *arguments);
 
-/* `content` is a string, a list of blocks of `text_type`, or NULL for none. Returns its parts. */
+/* `content` is a string, a list of blocks, or NULL for none. Returns its parts. */
 json_t *server_add_result(struct server_reader *reader, struct server_request *request, json_t *id,
-                          json_t *content, const char *text_type);
-
-void server_refuse_block(struct server_reader *reader, const char *type);
+                          json_t *content);
 
 #endif

@@ -3,11 +3,39 @@
 
 #include "server/openai.h"
 
+static bool is_custom(const struct server_job *job, const struct server_part *part)
+{
+    return json_object_get(job->request->custom, json_string_value(part->name)) != NULL;
+}
+
+/* What a call gives its tool: the arguments, or for a custom tool the one string among them. If the
+ * model wrote no such string, the tool gets all that it wrote, and can tell it so. */
+static json_t *input_of(const struct server_job *job, const struct server_part *call)
+{
+    json_t *text = server_part_text(call);
+    if (!text || !is_custom(job, call))
+        return text;
+    json_t *arguments = server_load(json_string_value(text), json_string_length(text), 0, NULL),
+           *input = json_object_size(arguments) == 1
+                        ? json_object_iter_value(json_object_iter(arguments))
+                        : json_object_get(arguments, "input");
+    input = json_incref(json_is_string(input) ? input : text);
+    json_decref(arguments);
+    json_decref(text);
+    return input;
+}
+
+static const char *input_key(const struct server_job *job, const struct server_part *call)
+{
+    return is_custom(job, call) ? "input" : "arguments";
+}
+
 static json_t *item_id(const struct server_job *job, const struct server_part *part)
 {
     static const char *const prefixes[] = {
         [MOE_ITEM_ANSWER] = "msg", [MOE_ITEM_REASONING] = "rs", [MOE_ITEM_CALL] = "fc"};
-    return json_sprintf("%s_%s_%td", prefixes[part->kind], job->id, part - job->choices->parts);
+    return json_sprintf("%s_%s_%td", is_custom(job, part) ? "ctc" : prefixes[part->kind], job->id,
+                        part - job->choices->parts);
 }
 
 static json_t *content_of(const struct server_part *part)
@@ -24,9 +52,10 @@ static json_t *item_of(const struct server_job *job, const struct server_part *p
     if (part->kind == MOE_ITEM_CALL) {
         json_t *names = json_object_get(job->request->namespaces, json_string_value(part->name));
         return json_pack("{so ss ss sO sO sO* so}", "id", item_id(job, part), "type",
-                         "function_call", "status", status, "call_id", part->id, "name",
+                         is_custom(job, part) ? "custom_tool_call" : "function_call", "status",
+                         status, "call_id", part->id, "name",
                          names ? json_array_get(names, 1) : part->name, "namespace",
-                         json_array_get(names, 0), "arguments", server_part_text(part));
+                         json_array_get(names, 0), input_key(job, part), input_of(job, part));
     }
     json_t *content = part->whole ? json_pack("[o]", content_of(part)) : json_array();
     if (part->kind == MOE_ITEM_REASONING)
@@ -51,7 +80,11 @@ static json_t *tools_of(const struct server_request *request)
     json_t *tools = json_array();
     for (size_t i = 0; i < json_array_size(request->tools); i++) {
         json_t *tool = json_copy(json_object_get(json_array_get(request->tools, i), "function"));
-        json_object_set_new(tool, "type", json_string("function"));
+        bool custom =
+            json_object_get(request->custom, json_string_value(json_object_get(tool, "name")));
+        json_object_set_new(tool, "type", json_string(custom ? "custom" : "function"));
+        if (custom)
+            json_object_del(tool, "parameters");
         tools = server_with(tools, tool);
     }
     return tools;
@@ -59,7 +92,8 @@ static json_t *tools_of(const struct server_request *request)
 
 static json_t *tool_choice_of(const struct server_request *request)
 {
-    return request->tool ? json_pack("{ss ss}", "type", "function", "name", request->tool)
+    const char *type = json_object_get(request->custom, request->tool) ? "custom" : "function";
+    return request->tool ? json_pack("{ss ss}", "type", type, "name", request->tool)
                          : json_string(server_tool_use_name(request->tool_use));
 }
 
@@ -92,8 +126,18 @@ static json_t *response_of(const struct server_job *job, const struct server_fai
                      request->sampling.temperature, "top_p", request->sampling.top_p);
 }
 
+static void store(const struct server_job *job, const struct server_part *part)
+{
+    json_t *item = job->request->store ? item_of(job, part) : NULL;
+    if (item)
+        server_items_put(&job->service->items, job->request->owner, item);
+    json_decref(item);
+}
+
 static json_t *result(const struct server_job *job)
 {
+    for (int i = 0; i < job->choices->part_count; i++)
+        store(job, &job->choices->parts[i]);
     return response_of(job, NULL);
 }
 
@@ -134,25 +178,38 @@ static void send_within(struct server_stream *stream, const struct server_choice
                          "logprobs", part->kind == MOE_ITEM_ANSWER ? json_array() : NULL));
 }
 
-static void tell(struct server_stream *stream, struct server_choice *choice, enum server_news news)
+static const char *subject_of(const struct server_job *job, const struct server_part *part)
 {
     static const char *const subjects[] = {[MOE_ITEM_ANSWER] = "output_text",
                                            [MOE_ITEM_REASONING] = "reasoning_text",
                                            [MOE_ITEM_CALL] = "function_call_arguments"};
+    return is_custom(job, part) ? "custom_tool_call_input" : subjects[part->kind];
+}
+
+static void tell(struct server_stream *stream, struct server_choice *choice, enum server_news news)
+{
+    const struct server_job *job = choice->job;
     const struct server_part *part = server_last_part(choice);
-    bool has_content = part && part->kind != MOE_ITEM_CALL;
+    if (!part)
+        return;
+    const char *subject = subject_of(job, part);
+    bool is_call = part->kind == MOE_ITEM_CALL;
     if (news == SERVER_PART_BEGINS) {
         send_item(stream, choice, ".added");
-        if (has_content)
+        if (!is_call)
             send_within(stream, choice, "content_part", ".added", "part", content_of(part));
-    } else if (part && news == SERVER_TEXT) {
-        send_within(stream, choice, subjects[part->kind], ".delta", "delta",
-                    json_incref(server_last_text(part)));
-    } else if (part && news == SERVER_PART_ENDS) {
-        send_within(stream, choice, subjects[part->kind], ".done",
-                    has_content ? "text" : "arguments", server_part_text(part));
-        if (has_content)
+    } else if (news == SERVER_TEXT) {
+        send_within(stream, choice, subject, ".delta", "delta",
+                    is_call ? input_of(job, part) : json_incref(server_last_text(part)));
+    } else if (news == SERVER_PART_ENDS) {
+        store(job, part);
+        if (is_call) {
+            send_within(stream, choice, subject, ".done", input_key(job, part),
+                        input_of(job, part));
+        } else {
+            send_within(stream, choice, subject, ".done", "text", server_part_text(part));
             send_within(stream, choice, "content_part", ".done", "part", content_of(part));
+        }
         send_item(stream, choice, ".done");
     }
 }
@@ -160,12 +217,12 @@ static void tell(struct server_stream *stream, struct server_choice *choice, enu
 /* A ping is a real event here, since a comment line would not reset every client's timer. */
 static void ping(struct server_stream *stream, const struct server_job *job)
 {
-    send_response(stream, "in_progress", result(job));
+    send_response(stream, "in_progress", response_of(job, NULL));
 }
 
 static void begin(struct server_stream *stream, const struct server_job *job)
 {
-    send_response(stream, "created", result(job));
+    send_response(stream, "created", response_of(job, NULL));
     ping(stream, job);
 }
 

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/fields.h"
+
 static json_t *health(const struct server_service *service, struct server_reader *reader,
                       const struct server_request *request)
 {
@@ -54,7 +56,7 @@ static json_t *tokenize(const struct server_service *service, struct server_read
     text = text ? text : server_need(reader, body, "prompt", SERVER_STRING);
     server_take_flag(reader, body, "add_special", &adds_bos);
     server_take_flag(reader, body, "add_special_tokens", &adds_bos);
-    server_refuse_rest(reader, body, "model parse_special=true with_pieces=false");
+    server_check_rest(reader, body, "tokenize");
     struct moe_tokens tokens = {0};
     struct moe_error error;
     bool ok = !reader->failure->status && (adds_bos || moe_tokens_add(&tokens, 0, &error)) &&
@@ -72,7 +74,7 @@ static json_t *detokenize(const struct server_service *service, struct server_re
 {
     (void)request;
     json_t *ids = server_need(reader, reader->body, "tokens", SERVER_LIST);
-    server_refuse_rest(reader, reader->body, "model");
+    server_check_rest(reader, reader->body, "detokenize");
     struct moe_tokens tokens = {0};
     json_t *text = server_encode(service, ids, &tokens, reader->failure)
                        ? server_decode(service, &tokens)
@@ -109,11 +111,20 @@ static const struct server_route routes[] = {
     {"GET", "/metrics"}, /* it is not JSON, so http.c answers it */
 };
 
+/* Clients differ on whether a base URL ends with the version, so it may be missing. */
+static bool leads_to(const struct server_route *route, const char *path)
+{
+    static const char version[] = "/v1";
+    return fnmatch(route->path, path, 0) == 0 ||
+           (strncmp(route->path, version, strlen(version)) == 0 &&
+            fnmatch(route->path + strlen(version), path, 0) == 0);
+}
+
 const struct server_route *server_find_route(const char *method, const char *path,
                                              struct server_failure *failure)
 {
     for (const struct server_route *it = routes; it < routes + SERVER_COUNT(routes); it++) {
-        if (fnmatch(it->path, path, 0) != 0)
+        if (!leads_to(it, path))
             continue;
         if (strcmp(method, it->method) != 0)
             server_failure_set(failure, SERVER_WRONG_METHOD, "%s takes %s", it->path, it->method);

@@ -1,10 +1,11 @@
-/* What all requests share. Only `metrics` changes once it serves, and any thread may change that.
- */
+/* What all requests share. Only `metrics` and `items` change once it serves, and any thread may
+ * change those. */
 #ifndef MOE_SERVER_SERVICE_H
 #define MOE_SERVER_SERVICE_H
 
 #include <time.h>
 
+#include "server/items.h"
 #include "server/metrics.h"
 #include "server/request.h"
 
@@ -20,6 +21,7 @@ struct server_service {
     void (*warn)(const char *left_out);
     time_t created;
     struct server_metrics metrics;
+    struct server_items items;
 };
 
 #endif

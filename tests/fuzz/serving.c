@@ -19,7 +19,8 @@ static void require(bool holds)
 static void translate(const struct server_protocol *protocol, const char *text, size_t length)
 {
     struct server_failure failure = {0};
-    struct server_reader reader = {server_parse(text, length, &failure), json_array(), &failure};
+    struct server_reader reader = {server_parse(text, length, &failure), json_array(), &failure,
+                                   &(struct server_items){0}};
     struct server_request request = {0};
     if (!failure.status) {
         server_request_begin(&reader, &request);

@@ -241,9 +241,8 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         (MESSAGES, {"messages": HELLO, "thinking": {"type": "deep"}}, "deep"),
         (RESPONSES, {"input": "a", "previous_response_id": "r"}, "previous_response_id"),
         (RESPONSES, {"input": [said("user", [{"type": "input_image"}])]}, "input_image"),
-        (RESPONSES, {"input": "a", "truncation": "auto"}, "truncation"),
+        (RESPONSES, {"input": "a", "truncation": "middle"}, "truncation"),
         (MESSAGES, {"messages": [said("user", [{"type": "image"}])]}, "image"),
-        (MESSAGES, {"messages": [*HELLO, said("assistant", "Well")]}, "continued"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -1,0 +1,403 @@
+"""Fields that the server does not read, hosted and custom tools, stored items, images and long
+integers."""
+
+import json
+
+import pytest
+from program import ROOT, succeed
+from prompts import WEATHER, replying
+from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, needs_xgrammar, serving
+
+PLACES = json.loads((ROOT / "src/server/fields.json").read_text())["places"]
+BODIES = {
+    CHAT: {"messages": HELLO},
+    COMPLETIONS: {"prompt": "Hello"},
+    RESPONSES: {"input": HELLO},
+    MESSAGES: {"messages": HELLO},
+}
+SAMPLED = {"seed": 3, "ignore_eos": True}
+FUNCTION = WEATHER["function"]
+FLAT_WEATHER = {"type": "function", **FUNCTION}
+ANTHROPIC_WEATHER = {"name": "get_weather", "input_schema": FUNCTION["parameters"]}
+LONG = 2**64 - 1
+
+
+def said(role, content, **more):
+    return {"role": role, "content": content} | more
+
+
+def text(words, kind="text"):
+    return {"type": kind, "text": words}
+
+
+def outcome(server, path, fields, **options):
+    """The prompt's length with the reply's text, and the names that were passed over."""
+    response = server.call(path, BODIES[path] | SAMPLED | fields, **options)
+    assert response.status == 200, response.text
+    answer = json.loads(response.text)
+    usage = answer["usage"]
+    length = usage.get("prompt_tokens") or usage["input_tokens"]
+    length += usage.get("cache_read_input_tokens", 0)
+    reply = answer.get("choices") or answer.get("content") or answer["output"][0]["content"]
+    return (length, reply), response.getheader("X-Ignored-Fields")
+
+
+def result(*arguments, **options):
+    return outcome(*arguments, **options)[0]
+
+
+@pytest.fixture(scope="module")
+def patcher(model, tmp_path_factory):
+    """It says "Done", and calls `patch` with a text and a long integer. It takes two keys."""
+    words = ["Done", "<tool_call>", '{"name":"patch",', '"arguments":{"input":"a\\nb",']
+    words += [f'"id":{LONG}}}}}', "</tool_call>", "<|im_end|>"]
+    scripted = replying(tmp_path_factory.mktemp("patcher"), words, base=model)
+    with serving("-m", scripted, "--temperature", 0) as running:
+        running.model = scripted
+        yield running
+
+
+# ---- Fields ----
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_neutral_values_and_labels_change_nothing(path, server):
+    fields = {"typical_p": 1.0, "mirostat": 0, "min_tokens": 0, "stop": "", "n": 1, "user": "u"}
+    fields |= {"stop_sequences": [], "best_of": 1, "logprobs": False, "grammar": None}
+    assert outcome(server, path, fields) == (result(server, path, {}), None)
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "named"),
+    [
+        (RESPONSES, {"text": {"verbosity": "low"}, "truncation": "auto"}, "verbosity"),
+        (CHAT, {"keep_alive": "5m", "verbosity": "high", "stop": [""]}, "keep_alive, verbosity"),
+        (MESSAGES, {"safeguards": [{"type": "dangerous_tool_use"}]}, "safeguards"),
+        (COMPLETIONS, {"stream_options": {"colour": 1}, "colour": 2}, "colour"),
+        (CHAT, {"messages": [said("user", [text("Hello") | {"x1": 1}], x2=1)]}, "x1, x2"),
+        (MESSAGES, {"messages": [said("user", [text("Hello") | {"x1": 1}], x2=1)]}, "x1, x2"),
+        (RESPONSES, {"input": [said("user", "Hello", x1=1)], "reasoning": {"x2": 1}}, "x1, x2"),
+        (CHAT, {"a\r\nSet-Cookie: é, b": 1, "": 1}, "a??Set-Cookie??????b, ?"),
+    ],
+)
+def test_an_unknown_field_is_passed_over_and_named(path, fields, named, server):
+    assert outcome(server, path, fields) == (result(server, path, {}), named)
+    streamed = server.call(path, BODIES[path] | fields | {"stream": True})
+    assert streamed.getheader("X-Ignored-Fields") == named
+
+
+def test_the_header_is_bounded(server):
+    _, named = outcome(server, CHAT, {f"{i}{'x' * 200}": 1 for i in range(5000)})
+    assert len(named) < 512
+    assert named.endswith(", ...")
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "name"),
+    [
+        (CHAT, {"typical_p": 0.5}, "typical_p"),
+        (CHAT, {"guided_json": {}}, "guided_json"),
+        (CHAT, {"functions": [FUNCTION]}, "functions"),
+        (CHAT, {"messages": [said("user", "Hello", prefix=True)]}, "prefix"),
+        (CHAT, {"tools": [WEATHER | {"parameters": {}}]}, "parameters"),
+        (COMPLETIONS, {"chat_template_kwargs": {"a": 1}}, "chat_template_kwargs"),
+        (COMPLETIONS, {"min_tokens": 5}, "min_tokens"),
+        (RESPONSES, {"max_tokens": 5}, "max_tokens"),
+        (RESPONSES, {"stop": "a"}, "stop"),
+        (RESPONSES, {"reasoning": {"max_tokens": 5}}, "max_tokens"),
+        (MESSAGES, {"n": 2}, "n"),
+        (MESSAGES, {"response_format": {"type": "json_object"}}, "response_format"),
+        (MESSAGES, {"tools": [FUNCTION]}, "parameters"),
+        (MESSAGES, {"temperature": "hot"}, "temperature"),
+    ],
+)
+def test_a_field_that_would_change_the_result_is_refused(path, fields, name, server):
+    response = server.call(path, BODIES[path] | fields)
+    error = json.loads(response.text)["error"]
+    assert response.status == 400
+    assert f"'{name}'" in error["message"]
+    assert path == MESSAGES or error["param"] == name
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "meant"),
+    [
+        (CHAT, {"temprature": 0}, "temperature"),
+        (CHAT, {"maxTokens": 1}, "max_tokens"),
+        (CHAT, {"Top-P": 1}, "top_p"),
+        (CHAT, {"stream_options": {"include_usgae": True}}, "include_usage"),
+        (CHAT, {"messages": [said("user", "a", tool_call=[])]}, "tool_calls"),
+        (CHAT, {"tools": [{"type": "function", "function": {"name": "f", "stict": 1}}]}, "strict"),
+        (COMPLETIONS, {"sede": 1}, "seed"),
+        (RESPONSES, {"instruction": "a"}, "instructions"),
+        (RESPONSES, {"reasoning": {"efort": "low"}}, "effort"),
+        (RESPONSES, {"tools": [{"type": "function", "name": "f", "paramters": {}}]}, "parameters"),
+        (MESSAGES, {"sytsem": "a"}, "system"),
+        (MESSAGES, {"tools": [{"name": "f", "input_shema": {}}]}, "input_schema"),
+    ],
+)
+def test_a_near_miss_is_refused(path, fields, meant, server):
+    assert f"did you mean '{meant}'?" in server.refusal(path, BODIES[path] | fields)
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_every_name_that_is_listed_as_supported_is_read(path, server):
+    """No field takes both a number that is far out of range and a list of such."""
+    for name in PLACES["request"]["supported"] + PLACES[path.split("/")[2]]["supported"]:
+        statuses = {server.call(path, BODIES[path] | {name: it}).status for it in (-1e9, [-1e9])}
+        assert 400 in statuses, name
+
+
+def test_truncation_does_not_cut_a_prompt_that_is_too_long(server):
+    body = {"input": "?x" * 20000, "truncation": "auto"}
+    assert "prompt is too long" in server.refusal(RESPONSES, body)
+
+
+def test_routes_are_served_without_their_version(server):
+    for path, body in BODIES.items():
+        assert server.ask(path.removeprefix("/v1"), body).keys() == server.ask(path, body).keys()
+    assert server.ask("/models") == server.ask("/v1/models")
+    server.refusal("/v1/v1/models", status=404)
+
+
+# ---- Context management ----
+
+
+def thought(words):
+    return said("assistant", [{"type": "thinking", "thinking": words}, text("Yes")])
+
+
+def editing(**edit):
+    return {"context_management": {"edits": [edit]}}
+
+
+def test_old_thinking_is_cleared_on_request(server):
+    whole = {"messages": [*HELLO, thought("One"), *HELLO, thought("Two"), *HELLO]}
+    cleared = {"messages": [*HELLO, said("assistant", "Yes"), *HELLO, thought("Two"), *HELLO]}
+    assert result(server, MESSAGES, whole) != result(server, MESSAGES, cleared)
+    for keep, expected in ("all", whole), ({"type": "thinking_turns", "value": 1}, cleared):
+        edit = editing(type="clear_thinking_20251015", keep=keep)
+        assert result(server, MESSAGES, whole | edit) == result(server, MESSAGES, expected)
+
+
+def test_another_edit_is_refused_once_it_is_due(server):
+    def edits(tokens):
+        trigger = {"type": "input_tokens", "value": tokens}
+        return {
+            MESSAGES: editing(type="clear_tool_uses_20250919", trigger=trigger),
+            RESPONSES: {
+                "context_management": [{"type": "compaction", "compact_threshold": tokens}]
+            },
+        }
+
+    for path in MESSAGES, RESPONSES:
+        expected = result(server, path, {})
+        length = expected[0]
+        assert result(server, path, edits(length)[path]) == expected
+        assert "context_management" in server.refusal(path, BODIES[path] | edits(length - 1)[path])
+
+
+# ---- Tools ----
+
+
+@pytest.mark.parametrize(
+    ("path", "own", "hosted"),
+    [
+        (RESPONSES, FLAT_WEATHER, {"type": "file_search", "vector_store_ids": ["v"]}),
+        (RESPONSES, FLAT_WEATHER, {"type": "code_interpreter", "container": {"type": "auto"}}),
+        (RESPONSES, FLAT_WEATHER, {"type": "mcp", "server_label": "s"}),
+        (MESSAGES, ANTHROPIC_WEATHER, {"type": "web_search_20250305", "name": "web_search"}),
+        (MESSAGES, ANTHROPIC_WEATHER, {"type": "code_execution_20250825", "name": "code"}),
+        (CHAT, WEATHER, {"type": "web_search"}),
+    ],
+)
+def test_a_hosted_tool_is_left_out(path, own, hosted, server):
+    expected = result(server, path, {"tools": [own]})
+    assert outcome(server, path, {"tools": [hosted, own]}) == (expected, hosted["type"])
+
+
+def test_a_hosted_tool_cannot_be_required_and_its_past_calls_are_left_out(server):
+    search = {"type": "web_search"}
+    server.refusal(RESPONSES, {"input": "a", "tools": [search], "tool_choice": search})
+    server.refusal(RESPONSES, {"input": "a", "tools": [{"type": "funtcion", "name": "f"}]})
+    past = {"input": [{"type": "web_search_call", "id": "w"}, *HELLO]}
+    assert outcome(server, RESPONSES, past) == (result(server, RESPONSES, {}), "web_search_call")
+
+
+PATCH = {"type": "custom", "name": "patch"}
+
+
+def test_a_custom_tool_is_a_function_of_one_string(server):
+    schema = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+    function = PATCH | {"type": "function", "parameters": schema | {"additionalProperties": False}}
+    call, output = {"call_id": "1", "name": "patch"}, {"call_id": "1", "output": "ok"}
+    custom = [
+        call | {"type": "custom_tool_call", "input": "a\nb"},
+        output | {"type": "custom_tool_call_output"},
+    ]
+    plain = [
+        call | {"type": "function_call", "arguments": '{"input": "a\\nb"}'},
+        output | {"type": "function_call_output"},
+    ]
+    assert result(server, RESPONSES, {"tools": [PATCH], "input": HELLO + custom}) == result(
+        server, RESPONSES, {"tools": [function], "input": HELLO + plain}
+    )
+
+
+def test_a_custom_call_comes_back_as_its_text(patcher):
+    grammar = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
+    body = {"input": "a", "tools": [PATCH | {"format": grammar}]}
+    answer = patcher.ask(RESPONSES, body)
+    call = answer["output"][-1]
+    assert (call["type"], call["name"], call["input"]) == ("custom_tool_call", "patch", "a\nb")
+    assert answer["tools"][0]["description"].endswith("start: /.+/")
+    events = {event["type"]: event for event in patcher.stream(RESPONSES, body)}
+    assert events["response.custom_tool_call_input.delta"]["delta"] == "a\nb"
+    assert events["response.custom_tool_call_input.done"]["input"] == "a\nb"
+    assert events["response.output_item.done"]["item"]["input"] == "a\nb"
+
+
+def test_a_custom_tools_regular_expression_is_enforced(server):
+    needs_xgrammar()
+    tool = PATCH | {"format": {"type": "grammar", "syntax": "regex", "definition": "on|off"}}
+    body = {"input": "a", "tools": [tool], "tool_choice": PATCH, "parallel_tool_calls": False}
+    body |= {"reasoning": {"effort": "none"}, "max_output_tokens": 500, "seed": 1}
+    assert server.ask(RESPONSES, body)["output"][-1]["input"] in ("on", "off")
+
+
+# ---- Stored items ----
+
+
+def references(items):
+    return [{"type": "item_reference", "id": item["id"]} for item in items]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_item_can_be_given_by_its_id(stream, caller):
+    body = {"input": HELLO, "tools": [FLAT_WEATHER]}
+    answer = (
+        caller.stream(RESPONSES, body)[-1]["response"] if stream else caller.ask(RESPONSES, body)
+    )
+    items = answer["output"]
+    assert {item["type"] for item in items} == {"reasoning", "message", "function_call"}
+    results = [
+        {"type": "function_call_output", "call_id": it["call_id"], "output": "17"}
+        for it in items[2:]
+    ]
+
+    def length(past):
+        later = body | {"input": HELLO + past + results}
+        return caller.ask(RESPONSES, later)["usage"]["input_tokens"]
+
+    assert length(references(items)) == length([{"id": it["id"]} for it in items]) == length(items)
+
+
+def test_nothing_is_kept_if_store_is_false(caller):
+    items = caller.ask(RESPONSES, {"input": HELLO, "store": False})["output"]
+    assert "not stored" in caller.refusal(RESPONSES, {"input": references(items) + HELLO})
+
+
+# ---- Images and files ----
+
+MEDIA = {
+    CHAT: {"image_url": "An image", "input_audio": "A recording", "file": "A file"},
+    RESPONSES: {"input_image": "An image", "input_file": "A file"},
+    MESSAGES: {"image": "An image", "document": "A document"},
+}
+MEDIA_CASES = [(path, kind) for path, kinds in MEDIA.items() for kind in kinds]
+
+
+def note(path, kind):
+    return text(f"[{MEDIA[path][kind]} was left out here: this model reads only text.]")
+
+
+def conversation(path, messages):
+    return {"input" if path == RESPONSES else "messages": messages}
+
+
+def with_result(path, parts):
+    call = {"name": "f", "arguments": "{}"}
+    turns = {
+        CHAT: [
+            said("assistant", None, tool_calls=[{"id": "1", "type": "function", "function": call}]),
+            said("tool", parts, tool_call_id="1"),
+        ],
+        RESPONSES: [
+            call | {"type": "function_call", "call_id": "1"},
+            {"type": "function_call_output", "call_id": "1", "output": parts},
+        ],
+        MESSAGES: [
+            said("assistant", [{"type": "tool_use", "id": "1", "name": "f", "input": {}}]),
+            said("user", [{"type": "tool_result", "tool_use_id": "1", "content": parts}]),
+        ],
+    }
+    return conversation(path, HELLO + turns[path])
+
+
+@pytest.mark.parametrize(("path", "kind"), MEDIA_CASES)
+def test_media_in_a_result_or_an_earlier_turn_becomes_a_line(path, kind, server):
+    for place in (
+        lambda part: with_result(path, [text("Read"), part]),
+        lambda part: conversation(path, [said("user", [part]), said("assistant", "No"), *HELLO]),
+        lambda part: conversation(path, [said("user", [part, text("See")]), *HELLO]),
+    ):
+        expected = result(server, path, place(note(path, kind)))
+        assert outcome(server, path, place({"type": kind, "data": "AAAA"})) == (expected, kind)
+
+
+@pytest.mark.parametrize(("path", "kind"), MEDIA_CASES)
+def test_media_in_the_newest_user_message_is_refused(path, kind, server):
+    newest = said("user", [text("See"), {"type": kind}])
+    for messages in [newest], [*HELLO, said("assistant", "Hi"), newest, said("system", "Be good")]:
+        assert f"'{kind}'" in server.refusal(path, conversation(path, messages))
+    assert "'txet'" in server.refusal(path, with_result(path, [text("a", "txet")]))
+
+
+def test_a_document_beside_a_result_is_the_tools(server):
+    def beside(part):
+        body = with_result(MESSAGES, "PDF file read")
+        body["messages"][-1]["content"].append(part)
+        return result(server, MESSAGES, body)
+
+    assert beside({"type": "document"}) == beside(note(MESSAGES, "document"))
+
+
+# ---- Long integers ----
+
+
+def test_a_long_integer_is_a_number(server):
+    for path in BODIES:
+        labelled = {"metadata": {"ids": [LONG, -LONG, f'"{LONG}']}, "top_k": LONG}
+        assert result(server, path, labelled) == result(server, path, {"top_k": 0})
+    assert server.chat(seed=LONG - 1) == server.chat(seed=-2)
+    assert server.chat(max_tokens=LONG, stop=list("aeiou"))["finish_reason"] == "stop"
+    assert "must be from" in server.refusal(CHAT, {"messages": HELLO, "temperature": LONG})
+    assert "a string" in server.refusal(RESPONSES, {"input": LONG})
+    assert "token id" in server.refusal(COMPLETIONS, {"prompt": [1, LONG]})
+    assert "at its byte 35" in server.refusal(CHAT, b'{"seed": 18446744073709551615, "a"}')
+
+
+def test_a_long_integer_reaches_the_model_with_all_its_digits(server):
+    arguments = {"ids": [LONG, LONG - 1, 7, -(2**63) - 1]}
+    chat, messages = with_result(CHAT, "ok"), with_result(MESSAGES, "ok")
+    chat["messages"][1]["tool_calls"][0]["function"]["arguments"] = json.dumps(arguments)
+    messages["messages"][1]["content"][0]["input"] = arguments
+    length, choices = result(server, CHAT, chat)
+    assert result(server, MESSAGES, messages) == (length, [text(choices[0]["message"]["content"])])
+
+
+def test_a_calls_long_integer_comes_back_whole(patcher, tmp_path):
+    body = {"messages": HELLO, "tools": [{"name": "patch", "input_schema": {"maximum": LONG}}]}
+    expected = {"input": "a\nb", "id": LONG}
+    assert patcher.ask(MESSAGES, body)["content"][-1]["input"] == expected
+    tool = {"type": "function", "name": "patch", "parameters": {"maximum": LONG}}
+    events = patcher.stream(RESPONSES, {"input": "a", "tools": [tool]})
+    assert events[-1]["response"]["tools"] == [tool]
+
+    requests, results = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    requests.write_text(json.dumps({"custom_id": "1", "url": MESSAGES, "body": body}))
+    for _ in "run", "resume":
+        succeed("batch", "-m", patcher.model, "--temperature", 0, "-i", requests, "-o", results)
+        assert (
+            json.loads(results.read_text())["response"]["body"]["content"][-1]["input"] == expected
+        )
