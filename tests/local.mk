@@ -3,6 +3,7 @@ c_tests = \
 	tests/codelets/test_kernels \
 	tests/codelets/test_ops \
 	tests/engine/test_engine \
+	tests/engine/test_grammar_work \
 	tests/engine/test_session \
 	tests/generate/test_lineup \
 	tests/generate/test_queue \

@@ -76,7 +76,7 @@ bool moe_budget_check(struct moe_budget *budget, struct moe_error *error)
     if (++budget->checks % CHECKS_PER_CLOCK_READ != 0 || moe_nanoseconds() < budget->slice_end)
         return true;
     bool is_first = budget->slices++ == 0;
-    if (!is_first && !end_slice(budget, error))
+    if (!(is_first ? moe_budget_is_wanted(budget, error) : end_slice(budget, error)))
         return false;
     budget->slice_start = thread_nanoseconds();
     budget->slice_end = moe_nanoseconds() + SLICE;
