@@ -147,18 +147,16 @@ static void assert_another_schema_is_served(void)
     close_reply(reply);
 }
 
-static void a_slow_compile_holds_up_no_one_and_can_be_cancelled(void **state)
+TEST(a_slow_compile_holds_up_no_one_and_can_be_cancelled)
 {
-    (void)state;
     struct held_work work;
     hold(&work, compile_held);
     assert_another_schema_is_served();
     cancel(&work);
 }
 
-static void a_slow_mask_holds_up_only_its_reply(void **state)
+TEST(a_slow_mask_holds_up_only_its_reply)
 {
-    (void)state;
     struct held_work work;
     hold(&work, mask_held);
     struct reply waiting = start_reply(grammar);
@@ -169,9 +167,8 @@ static void a_slow_mask_holds_up_only_its_reply(void **state)
     close_reply(waiting);
 }
 
-static void a_reply_can_be_closed_while_it_awaits_a_mask(void **state)
+TEST(a_reply_can_be_closed_while_it_awaits_a_mask)
 {
-    (void)state;
     struct held_work work;
     hold(&work, mask_held);
     struct reply waiting = start_reply(grammar);
@@ -182,9 +179,8 @@ static void a_reply_can_be_closed_while_it_awaits_a_mask(void **state)
     cancel(&work);
 }
 
-static void endless_work_runs_out_of_its_budget(void **state)
+TEST(endless_work_runs_out_of_its_budget)
 {
-    (void)state;
     if (!grammar)
         skip();
     struct moe_budget budget = {"for one token", 0.001};
