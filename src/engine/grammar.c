@@ -1,4 +1,6 @@
 /* A model's grammars. */
+#include <math.h>
+
 #include "engine/model.h"
 #include "text/chat/parser.h"
 #include "text/grammar/reply_grammar.h"
@@ -58,12 +60,33 @@ static struct moe_grammar *compile(struct moe_model *model, const char *tag,
     return compiler ? moe_grammar_compile(compiler, tag, &budget, error) : NULL;
 }
 
-/* A conversation holds its tools with all numbers as reals, but XGrammar needs integers. */
+/* Makes an integer of each real within `value` that is surely one. Returns a new reference. */
+static json_t *with_integers(json_t *value)
+{
+    const double most_exact = 0x1p53, number = json_real_value(value);
+    if (json_is_real(value) && fabs(number) < most_exact && number == floor(number))
+        return json_integer((json_int_t)number);
+    int status = 0;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        status |= json_array_set_new(value, i, with_integers(json_array_get(value, i)));
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
+        status |= json_object_iter_set_new(value, at, with_integers(json_object_iter_value(at)));
+    return status == 0 ? json_incref(value) : NULL;
+}
+
+/* A conversation holds its tools with all numbers as reals, but XGrammar needs integers.
+ * Jansson has none past 2^63 - 1, so in a text with such a one, the largest ones become reals. */
 static bool load(struct moe_span text, const char *what, json_t **value, struct moe_error *error)
 {
     json_error_t cause;
     *value = json_loadb(text.text, text.length,
                         JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &cause);
+    if (!*value && json_error_code(&cause) == json_error_numeric_overflow) {
+        json_t *reals =
+            json_loadb(text.text, text.length, JSON_DECODE_ANY | MOE_JSON_FLAGS, &cause);
+        *value = with_integers(reals);
+        json_decref(reals);
+    }
     return *value || moe_fail_usage(error, "%s is not valid JSON: line %d, column %d: %s", what,
                                     cause.line, cause.column, cause.text);
 }
