@@ -214,6 +214,8 @@ libmoe_a_SOURCES = \
 	src/plan/stage_keys.c \
 	src/plan/stage_list.c \
 	src/plan/stage_list.h \
+	src/plan/unread.c \
+	src/plan/unread.h \
 	src/plan/weights.c \
 	src/plan/weights.h \
 	src/profile/figures.c \
@@ -502,6 +504,7 @@ moe_sched_SOURCES = \
 
 nobase_dist_pkgdata_DATA = \
 	demo/demo.gguf \
+	graphs/common/unread.yaml \
 	graphs/deepseek2.yaml \
 	graphs/gemma4.yaml \
 	graphs/glm4moe.yaml \

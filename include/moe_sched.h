@@ -39,10 +39,22 @@ bool moe_interrupted(void);
 
 /* ---- Models from Hugging Face. doc/models.md describes the cache and its variables. ---- */
 
-/* Downloads what the cache lacks of a model, and returns the path of its file, or of its first
- * shard; the caller frees that. `name` is OWNER/REPOSITORY, with any :TAG such as :Q4_K_M. `file`
- * is a path in the repository to take in place of the tag's model, or NULL. */
+/* Brings the cache up to date with a model, and returns the path of its file, or of its first
+ * shard; the caller frees that. `name` is OWNER/REPOSITORY, with any :TAG such as :Q4_K_M, and any
+ * @REVISION. `file` is a path in the repository to take in place of the tag's model, or NULL. */
 char *moe_pull(const char *name, const char *file, struct moe_error *error);
+
+/* As moe_pull, but a model that the cache has is returned as it is. */
+char *moe_pull_if_missing(const char *name, const char *file, struct moe_error *error);
+
+/* ---- Writing files. On failure, these leave the cause in errno. ---- */
+
+/* Opens a new file beside `path`, to be renamed to `path` once it is complete. `*draft` gets its
+ * name, which the caller frees. The drafts of `path` that killed processes left are removed. */
+FILE *moe_open_draft(const char *path, char **draft);
+
+/* As fflush, but it also fails if an earlier write to `file` did. */
+bool moe_flush(FILE *file);
 
 /* ---- Vocabularies ---- */
 

@@ -65,6 +65,24 @@ static bool read_params(struct moe_graph *graph, const struct moe_yaml *map,
     return true;
 }
 
+const struct moe_param *moe_graph_reader(const struct moe_graph *graph, const char *key)
+{
+    for (int i = 0; i < graph->param_count; i++)
+        if (graph->params[i].key && strcmp(graph->params[i].key->text, key) == 0)
+            return &graph->params[i];
+    return NULL;
+}
+
+bool moe_read_ignored(struct moe_ignored *ignored, const struct moe_yaml *map,
+                      struct moe_error *error)
+{
+    const struct moe_yaml_field fields[] = {{"tensors", &ignored->tensors, MOE_YAML_LIST},
+                                            {"keys", &ignored->keys, MOE_YAML_LIST}};
+    return moe_yaml_fields(map, "ignore", fields, MOE_COUNT(fields), error) &&
+           moe_yaml_expect_each(ignored->tensors, MOE_YAML_SCALAR, "a tensor's name", error) &&
+           moe_yaml_expect_each(ignored->keys, MOE_YAML_SCALAR, "a key", error);
+}
+
 static bool check_stage(const struct moe_yaml *stage, struct moe_error *error)
 {
     if (stage->type != MOE_YAML_LIST)
@@ -216,7 +234,7 @@ bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena 
         return moe_fail_at(error, version, "version '%.20s' is not supported; version %d is",
                            version->text, LANGUAGE_VERSION);
     const struct moe_yaml *params = NULL, *layer = NULL, *head = NULL, *schedule = NULL,
-                          *text = NULL;
+                          *text = NULL, *ignore = NULL;
     const struct moe_yaml_field fields[] = {
         {"version", &version, MOE_YAML_SCALAR, true},
         {"architecture", &graph->architecture},
@@ -227,9 +245,10 @@ bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena 
         {"prediction_head", &head, MOE_YAML_MAP},
         {"schedule", &schedule, MOE_YAML_MAP},
         {"text", &text, MOE_YAML_MAP},
+        {"ignore", &ignore, MOE_YAML_MAP},
     };
     return moe_yaml_fields(root, "a graph", fields, MOE_COUNT(fields), error) &&
            read_params(graph, params, arena, error) && read_stages(graph, layer, error) &&
            read_schedule(graph, schedule, error) && read_text(graph, text, arena, error) &&
-           read_head(graph, head, arena, error);
+           moe_read_ignored(&graph->ignored, ignore, error) && read_head(graph, head, arena, error);
 }

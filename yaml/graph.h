@@ -23,6 +23,11 @@ struct moe_channels {
     const struct moe_yaml *answer; /* a word in the header of a message that is for the user */
 };
 
+/* Lists of patterns, for what a model's file may hold though no stage reads it. */
+struct moe_ignored {
+    const struct moe_yaml *tensors, *keys;
+};
+
 /* Nodes that the file leaves out are NULL. */
 struct moe_graph {
     const char *path;
@@ -33,6 +38,7 @@ struct moe_graph {
     const struct moe_yaml *stages[MOE_SECTION_COUNT]; /* maps from a name to a stage or a list */
     const struct moe_yaml *repeat, *skip_last, *prefix, *next;
     const struct moe_yaml *batch_size, *pipeline_depth, *prefill_routing, *decode_routing;
+    struct moe_ignored ignored;
     const struct moe_yaml *splitter, *stop;
     struct moe_chat *chats;
     int chat_count;
@@ -56,5 +62,12 @@ static inline bool moe_is_head(const struct moe_graph *graph)
 
 bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena *arena,
                     struct moe_error *error);
+
+/* The parameter that reads a key of the metadata, or NULL. */
+const struct moe_param *moe_graph_reader(const struct moe_graph *graph, const char *key);
+
+/* Reads an `ignore` section, which may be NULL. */
+bool moe_read_ignored(struct moe_ignored *ignored, const struct moe_yaml *map,
+                      struct moe_error *error);
 
 #endif

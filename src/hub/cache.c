@@ -1,10 +1,10 @@
 #include "hub/cache.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,12 +12,12 @@
 #include "base/files.h"
 
 bool moe_hub_cache_init(struct moe_hub_cache *cache, const char *root, const char *repository,
-                        struct moe_arena *arena, struct moe_error *error)
+                        const char *revision, struct moe_arena *arena, struct moe_error *error)
 {
     int owner = (int)strcspn(repository, "/");
     const char *name = moe_arena_format(arena, error, "models--%.*s--%s", owner, repository,
                                         repository + owner + 1);
-    *cache = (struct moe_hub_cache){.arena = arena};
+    *cache = (struct moe_hub_cache){.revision = revision, .arena = arena};
     return name && (cache->folder = moe_arena_format(arena, error, "%s/%s", root, name)) &&
            (cache->locks = moe_arena_format(arena, error, "%s/.locks/%s", root, name));
 }
@@ -67,14 +67,6 @@ static bool is_same_file(const char *a, const char *b)
            first.st_ino == second.st_ino;
 }
 
-static const char *draft_of(const struct moe_hub_cache *cache, const char *path,
-                            struct moe_error *error)
-{
-    return moe_make_parents(path, 0777, error)
-               ? moe_arena_format(cache->arena, error, "%s.%d.part", path, (int)getpid())
-               : NULL;
-}
-
 static bool take_name(const char *draft, bool written, const char *path, struct moe_error *error)
 {
     if (written && rename(draft, path) == 0)
@@ -95,36 +87,73 @@ static bool link_file(const struct moe_hub_cache *cache, const char *commit,
     const char *target = moe_arena_format(cache->arena, error, "../../blobs/%s", file->hash);
     for (const char *slash = file->path; target && (slash = strchr(slash, '/')); slash++)
         target = moe_arena_format(cache->arena, error, "../%s", target);
-    const char *draft = target ? draft_of(cache, path, error) : NULL;
-    return draft && take_name(draft, symlink(target, draft) == 0, path, error);
+    const char *draft = target && moe_make_parents(path, 0777, error)
+                            ? moe_arena_format(cache->arena, error, "%s.part", path)
+                            : NULL;
+    int lock = draft ? moe_lock_blob(cache, file->hash, error) : -1;
+    if (lock < 0)
+        return false;
+    unlink(draft); /* as a killed process leaves it */
+    bool ok = take_name(draft, symlink(target, draft) == 0, path, error);
+    close(lock);
+    return ok;
 }
 
-/* Empty if there is none. */
-static void read_main(const struct moe_hub_cache *cache, char commit[MOE_SHA1_DIGITS + 1])
+/* The one line of a small file. It is empty if there is none. */
+struct line {
+    char text[PATH_MAX];
+};
+
+static struct line read_line(const char *path)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/refs/main", cache->folder);
-    FILE *file = fopen(path, "re");
-    if (!file || !fgets(commit, MOE_SHA1_DIGITS + 1, file) || !moe_is_hex(commit, MOE_SHA1_DIGITS))
-        *commit = '\0';
+    struct line line = {""};
+    FILE *file = path ? fopen(path, "re") : NULL;
+    if (file && fgets(line.text, sizeof line.text, file))
+        line.text[strcspn(line.text, "\n")] = '\0';
     if (file)
         fclose(file);
+    return line;
 }
 
-static bool write_main(const struct moe_hub_cache *cache, const char *commit,
-                       struct moe_error *error)
+static bool write_line(const char *path, const char *text, struct moe_error *error)
 {
-    char present[MOE_SHA1_DIGITS + 1];
-    read_main(cache, present);
-    if (strcmp(present, commit) == 0)
-        return true;
-    const char *path = moe_arena_format(cache->arena, error, "%s/refs/main", cache->folder);
-    const char *draft = path ? draft_of(cache, path, error) : NULL;
-    if (!draft)
+    if (!path || strcmp(read_line(path).text, text) == 0)
+        return path != NULL;
+    if (!moe_make_parents(path, 0777, error))
         return false;
-    FILE *file = fopen(draft, "we");
-    bool written = file && fputs(commit, file) >= 0;
-    return take_name(draft, file && fclose(file) == 0 && written, path, error);
+    char *draft;
+    FILE *file = moe_open_draft(path, &draft);
+    if (!file)
+        return fail_to_write(path, error);
+    bool written = fputs(text, file) >= 0;
+    bool ok = take_name(draft, fclose(file) == 0 && written, path, error);
+    free(draft);
+    return ok;
+}
+
+static const char *ref_path(const struct moe_hub_cache *cache, struct moe_error *error)
+{
+    return moe_arena_format(cache->arena, error, "%s/refs/%s", cache->folder, cache->revision);
+}
+
+static const char *default_model_path(const struct moe_hub_cache *cache, struct moe_error *error)
+{
+    return moe_arena_format(cache->arena, error, "%s/default-models/%s", cache->folder,
+                            cache->revision);
+}
+
+const char *moe_default_model(const struct moe_hub_cache *cache)
+{
+    struct moe_error ignored;
+    struct line path = read_line(default_model_path(cache, &ignored));
+    return *path.text ? moe_arena_format(cache->arena, &ignored, "%s", path.text) : NULL;
+}
+
+/* In a cache that is read-only, the hub is asked each time. */
+void moe_set_default_model(const struct moe_hub_cache *cache, const char *path)
+{
+    struct moe_error ignored;
+    write_line(default_model_path(cache, &ignored), path, &ignored);
 }
 
 bool moe_publish(const struct moe_hub_cache *cache, const struct moe_listing *listing,
@@ -133,7 +162,7 @@ bool moe_publish(const struct moe_hub_cache *cache, const struct moe_listing *li
     for (size_t i = 0; i < listing->files.count; i++)
         if (!link_file(cache, listing->commit, &listing->files.items[i], error))
             return false;
-    return write_main(cache, listing->commit, error);
+    return write_line(ref_path(cache, error), listing->commit, error);
 }
 
 /* A link whose blob is gone is no file. */
@@ -158,24 +187,58 @@ static bool list_snapshot(const struct moe_hub_cache *cache, const char *commit,
     return ok;
 }
 
+static bool choose_at(const struct moe_hub_cache *cache, const char *commit, struct moe_wish wish,
+                      struct moe_listing *listing, struct moe_error *error)
+{
+    return moe_is_hex(commit, MOE_SHA1_DIGITS) && list_snapshot(cache, commit, listing, error) &&
+           moe_choose_model(listing, wish, error);
+}
+
+static bool has_ref(const struct moe_hub_cache *cache, const char *commit)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/refs", cache->folder);
+    FTS *walk = fts_open((char *[]){folder, NULL}, FTS_LOGICAL, NULL);
+    bool found = false;
+    for (FTSENT *entry; !found && walk && (entry = fts_read(walk));)
+        found = entry->fts_info == FTS_F && strcmp(read_line(entry->fts_path).text, commit) == 0;
+    if (walk)
+        fts_close(walk);
+    return found;
+}
+
+static int newest_first(const FTSENT **left, const FTSENT **right)
+{
+    struct timespec a = (*left)->fts_statp->st_mtim, b = (*right)->fts_statp->st_mtim;
+    if (a.tv_sec != b.tv_sec)
+        return a.tv_sec > b.tv_sec ? -1 : 1;
+    return (a.tv_nsec < b.tv_nsec) - (a.tv_nsec > b.tv_nsec);
+}
+
+static bool choose_in_older(const struct moe_hub_cache *cache, struct moe_wish wish,
+                            struct moe_listing *listing)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/snapshots", cache->folder);
+    FTS *walk = fts_open((char *[]){folder, NULL}, FTS_LOGICAL, newest_first);
+    const FTSENT *entry = walk && fts_read(walk) ? fts_children(walk, 0) : NULL;
+    struct moe_error passed_over;
+    while (entry && (has_ref(cache, entry->fts_name) ||
+                     !choose_at(cache, entry->fts_name, wish, listing, &passed_over)))
+        entry = entry->fts_link;
+    bool found = entry != NULL;
+    if (walk)
+        fts_close(walk);
+    return found;
+}
+
 bool moe_choose_cached(const struct moe_hub_cache *cache, struct moe_wish wish,
                        struct moe_listing *listing, struct moe_error *error)
 {
-    char main_commit[MOE_SHA1_DIGITS + 1], path[PATH_MAX];
-    read_main(cache, main_commit);
     moe_error_set(error, false, "no file of it is there");
-    if (*main_commit && list_snapshot(cache, main_commit, listing, error) &&
-        moe_choose_model(listing, wish, error))
-        return true;
-    snprintf(path, sizeof path, "%s/snapshots", cache->folder);
-    DIR *snapshots = opendir(path);
-    bool found = false;
-    struct moe_error passed_over;
-    for (const struct dirent *entry; !found && snapshots && (entry = readdir(snapshots));)
-        found = moe_is_hex(entry->d_name, MOE_SHA1_DIGITS) &&
-                list_snapshot(cache, entry->d_name, listing, &passed_over) &&
-                moe_choose_model(listing, wish, &passed_over);
-    if (snapshots)
-        closedir(snapshots);
-    return found;
+    if (moe_is_hex(cache->revision, MOE_SHA1_DIGITS))
+        return choose_at(cache, cache->revision, wish, listing, error);
+    return choose_at(cache, read_line(ref_path(cache, error)).text, wish, listing, error) ||
+           (strcmp(cache->revision, MOE_MAIN_REVISION) == 0 &&
+            choose_in_older(cache, wish, listing));
 }

@@ -10,7 +10,8 @@
 
 #include "base/files.h"
 
-enum { MOST_FRUITLESS_TRIES = 3 };
+/* The hub's CDN refuses a request for over 50 GB, so a file comes in ranges. */
+enum { RANGE_BYTES = 1 << 30 };
 
 struct download {
     struct moe_http *http;
@@ -116,27 +117,30 @@ static bool check_room(const struct download *work, struct moe_error *error)
                     moe_size_text(needed).text, moe_size_text(room).text);
 }
 
-/* A connection that breaks is made again, for as long as that brings the end nearer. */
+/* A connection that breaks is made again at once if it has brought the end nearer. */
 static bool get_rest(struct download *work, struct moe_error *error)
 {
     struct moe_http *http = work->http;
     uint64_t furthest = work->length;
-    for (int fruitless = 0; work->length < work->file->size;) {
-        bool ok = moe_http_get(http, work->url, work->length, append, work, error);
-        if (!ok && !http->may_pass)
+    for (int failures = 0; work->length < work->file->size;) {
+        uint64_t left = work->file->size - work->length;
+        struct moe_byte_range range = {work->length, left < RANGE_BYTES ? left : RANGE_BYTES};
+        bool ok = moe_http_get(http, work->url, range, append, work, error);
+        if (!ok && !http->is_transient)
             return false;
-        if (http->cannot_resume && !start_again(work, error))
-            return false;
-        fruitless = work->length > furthest ? 0 : fruitless + 1;
-        furthest = work->length > furthest ? work->length : furthest;
-        if (fruitless == MOST_FRUITLESS_TRIES && work->length < work->file->size) {
+        if (http->cannot_resume) {
+            if (!start_again(work, error))
+                return false;
+        } else if (work->length > furthest) {
+            furthest = work->length;
+            failures = 0;
+        } else if (work->length < work->file->size &&
+                   (ok || !moe_http_back_off(http, ++failures, error))) {
             if (ok)
                 moe_error_set(error, false, "the hub sends less than it lists");
             moe_error_append(error, "; another try goes on from byte %" PRIu64, work->length);
             return false;
         }
-        if (fruitless > 0 && !http->cannot_resume)
-            usleep(500000 * fruitless);
     }
     return true;
 }

@@ -15,7 +15,8 @@ struct moe_http {
     CURL *curl;
     /* Of the last request: */
     long status;        /* 0 if no server answered */
-    bool may_pass;      /* it failed, but another try may succeed */
+    bool may_pass;      /* it failed, but not because the hub refuses it */
+    bool is_transient;  /* it failed, and another try may succeed within seconds */
     bool cannot_resume; /* the server would send only the whole */
 };
 
@@ -23,15 +24,25 @@ bool moe_http_open(struct moe_http *http, const struct moe_hub_settings *setting
                    struct moe_error *error);
 void moe_http_close(struct moe_http *http); /* zeros pass */
 
-/* Gets a URL of the endpoint from a byte on, through any redirects. Only a success has a body. */
-bool moe_http_get(struct moe_http *http, const char *url, uint64_t first_byte, moe_body_fn *on_body,
-                  void *user, struct moe_error *error);
+/* Bytes of a file. With a `count` of 0, a request has no Range. */
+struct moe_byte_range {
+    uint64_t first, count;
+};
+
+/* Gets a URL of the endpoint, through any redirects. Only a success has a body. A server that
+ * ignores a range from byte 0 sends the whole file. */
+bool moe_http_get(struct moe_http *http, const char *url, struct moe_byte_range range,
+                  moe_body_fn *on_body, void *user, struct moe_error *error);
+
+/* After a request has failed with `error`, waits until it is time to try again. `failures` counts
+ * those in a row, from 1. Returns false at once if there is to be no other try. */
+bool moe_http_back_off(const struct moe_http *http, int failures, struct moe_error *error);
 
 /* Of the last response; empty if it has none. */
 const char *moe_http_header(const struct moe_http *http, const char *name);
 
-/* Percent-encodes all of a path but its slashes. */
-const char *moe_http_escape(const struct moe_http *http, const char *path, struct moe_arena *arena,
-                            struct moe_error *error);
+/* Percent-encodes a path, and writes `slash` for each of its slashes. */
+const char *moe_http_escape(const struct moe_http *http, const char *path, const char *slash,
+                            struct moe_arena *arena, struct moe_error *error);
 
 #endif

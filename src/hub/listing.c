@@ -38,7 +38,7 @@ static json_t *get_json(struct moe_http *http, const char *url, struct moe_error
 {
     struct moe_bytes body = {0};
     json_t *value = NULL;
-    if (url && moe_http_get(http, url, 0, gather, &body, error) &&
+    if (url && moe_http_get(http, url, (struct moe_byte_range){0}, gather, &body, error) &&
         !(value = json_loadb(moe_bytes_span(&body).text, body.length, 0, NULL))) {
         moe_error_set(error, false, "%s does not answer in JSON", http->settings->endpoint);
         http->may_pass = true; /* as behind a network's sign-in page */
@@ -94,13 +94,15 @@ static bool list_files(struct moe_listing *listing, struct moe_http *http, const
 }
 
 bool moe_list_hub(struct moe_listing *listing, struct moe_http *http, const char *repository,
-                  struct moe_arena *arena, struct moe_error *error)
+                  const char *name, struct moe_arena *arena, struct moe_error *error)
 {
+    listing->files.count = 0;
     const char *base =
         moe_arena_format(arena, error, "%s/api/models/%s", http->settings->endpoint, repository);
-    json_t *revision =
-        base ? get_json(http, moe_arena_format(arena, error, "%s/revision/main", base), error)
-             : NULL;
+    const char *escaped = base ? moe_http_escape(http, name, "%2F", arena, error) : NULL;
+    const char *url =
+        escaped ? moe_arena_format(arena, error, "%s/revision/%s", base, escaped) : NULL;
+    json_t *revision = get_json(http, url, error);
     const char *commit = text_of(revision, "sha");
     bool ok = revision &&
               (moe_is_hex(commit, MOE_SHA1_DIGITS) || moe_fail(error, "the hub names no commit")) &&

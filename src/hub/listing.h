@@ -25,9 +25,9 @@ bool moe_is_hex(const char *text, size_t digits);
 /* Whether a path stays inside the folder that it is joined to. */
 bool moe_stays_inside(const char *path);
 
-/* Asks the hub for the main branch. */
+/* Asks the hub for the revision of that `name`: a branch, a tag or a commit. */
 bool moe_list_hub(struct moe_listing *listing, struct moe_http *http, const char *repository,
-                  struct moe_arena *arena, struct moe_error *error);
+                  const char *name, struct moe_arena *arena, struct moe_error *error);
 
 /* What is wanted of a listing. Either may be NULL. */
 struct moe_wish {

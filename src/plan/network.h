@@ -26,20 +26,19 @@ struct moe_network {
     /* What a device must hold: the model's tensors, NULL where unused, and then assembled ones. */
     const struct moe_tensor **tensors;
     int tensor_count;
-    int tokens; /* that a row may have: the rows of the input stages' tensors */
+    const bool *reads; /* for each of the model's tensors, whether a stage reads it in any form */
+    int tokens;        /* that a row may have: the rows of the input stages' tensors */
     bool state_kinds[MOE_STATE_KINDS]; /* that its stages have */
     int window;                        /* the longest */
     struct moe_shape hidden;           /* for a prediction head: the model's hidden state */
 };
 
-/* The tensors that the graph leaves unused are a warning; for a graph with no architecture, which
- * is an operator on all that it is given, they are an error. */
 bool moe_network_make(struct moe_network *network, const struct moe_blueprint *blueprint,
                       const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error);
 
 /* The same, for a network whose `blueprint` and `model` are set. A prediction head's needs its
- * `hidden` too, and may leave any tensor unused. */
+ * `hidden` too. */
 bool moe_network_bind(struct moe_network *network, struct moe_arena *arena,
                       struct moe_error *error);
 

@@ -18,7 +18,7 @@ if [ ! -x $work/fuzz ] || [ -n "$(find $sources -newer $work/fuzz)" ]; then
     clang -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -D_GNU_SOURCE \
         -DMOE_WITH_CUDA=0 -DMOE_DATA_FOLDER='"."' -DMOE_SOURCE_FOLDER='"."' \
         -DMOE_PYTHON='"/usr/bin/python3"' -I. -Isrc -Iinclude $sources -no-pie -Wl,--unresolved-symbols=ignore-all \
-        $(pkg-config --libs yaml-0.1 libpcre2-8 jansson) -lm -o $work/fuzz
+        $(pkg-config --libs yaml-0.1 libpcre2-8 jansson) -lunistring -lm -o $work/fuzz
 fi
 
 case $TARGET in
