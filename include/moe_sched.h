@@ -427,6 +427,12 @@ bool moe_cluster_lead(const struct moe_model *model, const struct moe_session_op
 /* For the other ranks: serves rank 0 until it leaves. Errors go there. */
 void moe_cluster_follow(const struct moe_model *model, const struct moe_session_options *options);
 
+/* Lets the other ranks ask rank 0 to stop. Every rank calls the first function once it has joined.
+ * Another rank may then call the second, even in a signal handler, with the count of its requests
+ * so far. Rank 0's `heed` soon gets that count, on a thread of the library's. */
+void moe_cluster_relay_stops(void (*heed)(int count));
+void moe_cluster_request_stop(int count);
+
 /* Ends MPI, once any session is closed, and returns rank 0's `status`. A rank that could not follow
  * gives the `reason`. */
 int moe_cluster_leave(int status, const struct moe_error *reason);
@@ -628,6 +634,10 @@ void moe_engine_close(struct moe_engine *engine);
 
 /* The rest of this section needs an engine that has started. */
 const struct moe_session_info *moe_engine_info(const struct moe_engine *engine);
+
+/* Fails once a file of the model has been written to, here or on another rank. The weights are read
+ * in place, so from then on every generation fails, and the engine can only be closed. */
+bool moe_engine_check(const struct moe_engine *engine, struct moe_error *error);
 
 enum moe_counter {
     MOE_PAGES_IN_USE,     /* by running sequences, now */
