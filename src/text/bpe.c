@@ -4,6 +4,9 @@
 
 #include "text/sentencepiece.h"
 
+/* A longer word is merged in pieces, whose symbols and heap stay within a core's cache. */
+enum { FIRST_WINDOW_BYTES = 8192 };
+
 /* A linked list, in which a symbol's place is that of its first byte in the word. A symbol that was
  * merged away has token -1. From the vocabulary's count up, it is text that has no token. */
 struct moe_bpe_symbol {
@@ -109,26 +112,65 @@ static bool add_bytes(const struct moe_vocab *vocab, const char *text, size_t le
     return true;
 }
 
-bool moe_bpe_encode(struct moe_bpe *bpe, const struct moe_vocab *vocab, struct moe_span word,
-                    struct moe_tokens *tokens, struct moe_error *error)
+/* Merges all of `text`, which is not empty. */
+static bool merge_text(struct moe_bpe *bpe, const struct moe_vocab *vocab, struct moe_span text,
+                       struct moe_error *error)
 {
-    if (word.length == 0)
-        return true;
-    if (!reserve(bpe, word.length, error))
+    if (!reserve(bpe, text.length, error))
         return false;
-    link_symbols(bpe, vocab, word);
+    link_symbols(bpe, vocab, text);
     for (int32_t at = 0; at >= 0; at = bpe->symbols[at].next)
         offer(bpe, vocab, at);
     merge_all(bpe, vocab);
-    bool ok = !moe_interrupted() || moe_fail(error, "interrupted");
-    for (int32_t at = 0; ok && at >= 0; at = bpe->symbols[at].next) {
-        struct moe_bpe_symbol symbol = bpe->symbols[at];
-        size_t end = symbol.next < 0 ? word.length : (size_t)symbol.next;
-        ok = symbol.token < vocab->count
-                 ? moe_tokens_add(tokens, symbol.token, error)
-                 : add_bytes(vocab, word.text + at, end - at, tokens, error);
+    return !moe_interrupted() || moe_fail(error, "interrupted");
+}
+
+static size_t end_of(const struct moe_bpe *bpe, size_t place, struct moe_span text)
+{
+    return bpe->symbols[place].next < 0 ? text.length : (size_t)bpe->symbols[place].next;
+}
+
+/* Symbols are a word's encoding if and only if each two neighbours, merged by themselves, stay
+ * those two. So a word can be merged a window at a time. The next window starts at a symbol some
+ * way before this one's end, and the two join if that symbol comes out again. `joined` says if all
+ * did. */
+static bool encode_in_windows(struct moe_bpe *bpe, const struct moe_vocab *vocab,
+                              struct moe_span word, size_t window, bool *joined,
+                              struct moe_tokens *tokens, struct moe_error *error)
+{
+    for (size_t shared_length = 0; word.length > 0;) {
+        bool is_last = word.length <= window;
+        struct moe_span text = {word.text, is_last ? word.length : window};
+        if (!merge_text(bpe, vocab, text, error))
+            return false;
+        size_t at = 0, settled = is_last ? text.length : window - window / 8;
+        size_t first_length = end_of(bpe, 0, text);
+        *joined = first_length <= settled && (!shared_length || first_length == shared_length);
+        if (!*joined)
+            return true;
+        for (size_t end; at < text.length && (end = end_of(bpe, at, text)) <= settled; at = end) {
+            int32_t token = bpe->symbols[at].token;
+            if (token < vocab->count ? !moe_tokens_add(tokens, token, error)
+                                     : !add_bytes(vocab, text.text + at, end - at, tokens, error))
+                return false;
+        }
+        shared_length = is_last ? 0 : end_of(bpe, at, text) - at;
+        word = (struct moe_span){word.text + at, word.length - at};
     }
-    return ok;
+    return true;
+}
+
+bool moe_bpe_encode(struct moe_bpe *bpe, const struct moe_vocab *vocab, struct moe_span word,
+                    struct moe_tokens *tokens, struct moe_error *error)
+{
+    size_t count_before = tokens->count;
+    bool joined = word.length == 0;
+    for (size_t window = FIRST_WINDOW_BYTES; !joined; window *= 4) {
+        tokens->count = count_before;
+        if (!encode_in_windows(bpe, vocab, word, window, &joined, tokens, error))
+            return false;
+    }
+    return true;
 }
 
 void moe_bpe_free(struct moe_bpe *bpe)

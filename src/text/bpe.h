@@ -1,4 +1,4 @@
-/* Byte-pair encoding of one word, in O(n log n). */
+/* Byte-pair encoding of one word, in time that follows its length, and in little memory. */
 #ifndef MOE_TEXT_BPE_H
 #define MOE_TEXT_BPE_H
 
