@@ -354,6 +354,7 @@ libmoe_a_SOURCES += \
 	src/runtime/cluster/cluster.c \
 	src/runtime/cluster/commands.c \
 	src/runtime/cluster/pipeline.c \
+	src/runtime/cluster/stops.c \
 	src/runtime/record/gather.c
 endif
 
@@ -422,12 +423,14 @@ moe_sched_SOURCES = \
 	src/cli/console.c \
 	src/cli/conversation.c \
 	src/cli/conversation.h \
+	src/cli/escape.c \
 	src/cli/graph.c \
 	src/cli/info.c \
 	src/cli/input.c \
 	src/cli/json.c \
 	src/cli/llama_flags.c \
 	src/cli/llama_flags.h \
+	src/cli/log.c \
 	src/cli/main.c \
 	src/cli/measure.c \
 	src/cli/messages.c \
@@ -455,6 +458,7 @@ moe_sched_SOURCES = \
 	src/cli/session_options.c \
 	src/cli/setup.c \
 	src/cli/setup.h \
+	src/cli/signals.c \
 	src/cli/sweep.c \
 	src/cli/sweep.h \
 	src/cli/synth.c \

@@ -20,10 +20,14 @@ __attribute__((format(printf, 3, 4))) void cli_error_set(struct moe_error *error
 #define cli_fail(error, ...) (cli_error_set(error, false, __VA_ARGS__), false)
 #define cli_fail_usage(error, ...) (cli_error_set(error, true, __VA_ARGS__), false)
 
-/* Sends the library's warnings and progress to standard error. */
-void cli_console_init(void);
+/* Sends the library's warnings and progress to standard error, and has controls escaped if standard
+ * output is a terminal. */
+bool cli_console_init(struct moe_error *error);
 
-/* A line on standard error, clear of any progress line. */
+/* Standard error, for text that a model wrote. Controls are escaped if it is a terminal. */
+extern FILE *cli_stderr;
+
+/* A line on standard error, clear of any progress line, and with its controls escaped. */
 __attribute__((format(printf, 1, 2))) void cli_note(const char *format, ...);
 
 /* A noun's ending, as in "%d round%s". */
@@ -49,6 +53,41 @@ int cli_rank(void);
 _Noreturn void cli_exit(int status, const struct moe_error *reason);
 
 bool cli_flush(struct moe_error *error);
+
+/* ---- escape.c: controls as text ---- */
+
+enum { CLI_ESCAPE_GROWTH = 6 }; /* the most bytes that one byte becomes */
+
+/* Escapes line breaks too. Returns the end of what it has written to `out`, where a NUL is. */
+char *cli_escape_line(const char *line, char *out);
+
+/* Takes over a stream, and returns the one to write to: the same, unless it is a terminal. NULL
+ * passes, and stands for memory that ran out. */
+FILE *cli_escape_on_terminal(FILE *file);
+
+/* ---- log.c ---- */
+
+/* From now on, lines that standard error cannot take are dropped and counted. */
+bool cli_log_detach(struct moe_error *error);
+void cli_log_write(const char *line, size_t length);
+
+/* Waits a moment for lines that are still on their way. */
+void cli_log_flush(void);
+
+/* ---- signals.c ---- */
+
+/* Once the rank is known. */
+void cli_catch_signals(void);
+
+/* From now on, a first request to stop does not interrupt any work, but only ends cli_await_stop.
+ */
+void cli_allow_grace(void);
+
+/* Acts as a first signal. Any thread may call it. */
+void cli_request_stop(void);
+
+/* Returns whether a stop has been requested, after waiting up to `seconds` for that. */
+bool cli_await_stop(int seconds);
 
 /* ---- json.c ---- */
 

@@ -7,6 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { MOST_LINE_BYTES = 4096 };
+
+FILE *cli_stderr;
+
 static struct {
     const char *task; /* of the larger task, if there is one */
     size_t index, count;
@@ -36,18 +40,33 @@ static void clear_progress(void)
     progress.shown = false;
 }
 
-void cli_note(const char *format, ...)
+__attribute__((format(printf, 1, 0))) static void write_line(const char *format, va_list arguments)
 {
-    if (own_rank > 0)
-        return;
+    char line[MOST_LINE_BYTES], escaped[MOST_LINE_BYTES * CLI_ESCAPE_GROWTH];
+    vsnprintf(line, sizeof line, format, arguments);
+    char *end = cli_escape_line(line, escaped);
+    *end++ = '\n';
     flockfile(stderr);
     clear_progress();
+    cli_log_write(escaped, end - escaped);
+    funlockfile(stderr);
+}
+
+void cli_note(const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    vfprintf(stderr, format, arguments);
+    if (own_rank == 0)
+        write_line(format, arguments);
     va_end(arguments);
-    fputc('\n', stderr);
-    funlockfile(stderr);
+}
+
+__attribute__((format(printf, 1, 2))) static void note_on_any_rank(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    write_line(format, arguments);
+    va_end(arguments);
 }
 
 void cli_progress_part(const char *task, size_t index, size_t count)
@@ -101,7 +120,9 @@ static void show_progress(const char *task, double fraction, void *user)
     } else if (progress.next_time == 0) {
         progress.next_time = now + first_delay;
     } else if (now >= progress.next_time) {
-        fprintf(stderr, "\r%s %3.0f%%\033[K", task, 100 * fraction);
+        fputc('\r', stderr);
+        fputs(task, cli_stderr);
+        fprintf(stderr, " %3.0f%%\033[K", 100 * fraction);
         progress.shown = true;
         progress.next_time = now + interval;
     }
@@ -113,16 +134,19 @@ void cli_progress(const char *task, double fraction)
         show_progress(task, fraction, NULL);
 }
 
-void cli_console_init(void)
+bool cli_console_init(struct moe_error *error)
 {
     progress.wanted = isatty(STDERR_FILENO);
     moe_set_reporter((struct moe_reporter){show_warning, progress.wanted ? show_progress : NULL});
+    cli_stderr = cli_escape_on_terminal(stderr);
+    stdout = cli_escape_on_terminal(stdout);
+    return (cli_stderr && stdout) || cli_fail(error, "out of memory");
 }
 
 static void warn_as_rank(const char *message, void *user)
 {
     (void)user;
-    fprintf(stderr, "moe-sched: warning: rank %d: %s\n", own_rank, message);
+    note_on_any_rank("moe-sched: warning: rank %d: %s", own_rank, message);
 }
 
 void cli_console_follow(int rank, bool warns)
@@ -141,7 +165,8 @@ void cli_exit(int status, const struct moe_error *reason)
     struct moe_error late;
     bool saved = status != EXIT_SUCCESS || moe_trace_was_saved(&late);
     if (!saved)
-        fprintf(stderr, "moe-sched: %s\n", late.message);
+        note_on_any_rank("moe-sched: %s", late.message);
+    cli_log_flush();
     status = moe_cluster_leave(saved ? status : EXIT_FAILURE, reason);
     exit(saved ? status : EXIT_FAILURE);
 }

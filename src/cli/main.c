@@ -1,8 +1,5 @@
 #include <fcntl.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -38,47 +35,6 @@ static void print_usage(FILE *out)
     for (int i = 0; i < CLI_COUNT(commands); i++)
         fprintf(out, "  %-12s %s\n", commands[i].name, commands[i].summary);
     fputs("\n'moe-sched COMMAND --help' lists a command's options.\n", out);
-}
-
-/* A first signal ends the work in good order, and a later one ends the process. One that follows
- * at once is the same request: timeout(1) signals both the process and its group. */
-static void interrupt(int signal_number)
-{
-    static time_t first;
-    if (!moe_interrupted()) {
-        first = time(NULL);
-        moe_set_interrupted(true);
-    } else if (time(NULL) - first > 1) {
-        signal(signal_number, SIG_DFL);
-        raise(signal_number);
-    }
-}
-
-/* Weights are read where they are mapped, so a failed read is a signal. */
-static void report_lost_page(int signal_number)
-{
-    static const char message[] =
-        "moe-sched: the model's file can no longer be read; it has been cut "
-        "short or overwritten, or its disk has failed\n";
-    static atomic_flag reported = ATOMIC_FLAG_INIT;
-    (void)signal_number;
-    while (atomic_flag_test_and_set(&reported))
-        pause(); /* another thread is about to exit */
-    (void)!write(STDERR_FILENO, message, sizeof message - 1);
-    _exit(FAILURE);
-}
-
-/* A closed pipe and a file size limit become write errors. */
-static void catch_signals(void)
-{
-    struct sigaction action = {.sa_handler = interrupt};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* as nohup leaves it */
-        sigaction(SIGHUP, &action, NULL);
-    signal(SIGBUS, report_lost_page);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
 }
 
 /* A file would otherwise take a closed stream's number, and get the text that was meant for it.
@@ -126,11 +82,12 @@ int main(int argc, char **argv)
         index++;
     bool known = index < CLI_COUNT(commands);
     struct moe_error error = {0};
-    cli_console_init();
+    if (!cli_console_init(&error))
+        return report(&error, "");
     bool ok = moe_cluster_join(&rank, &error);
-    catch_signals();
     if (rank > 0)
         cli_console_follow(rank, false);
+    cli_catch_signals();
     if (ok && !(known && commands[index].uses_ranks)) {
         moe_cluster_leave(SUCCESS, NULL);
         if (rank > 0)

@@ -42,7 +42,8 @@ static void print_stages(const struct moe_profile *profile, enum moe_phase phase
 
 static void print_profile(const struct moe_profile *profile, enum moe_phase phase)
 {
-    cli_note("\n%s: %zu token%s in %zu %s, %.3f ms", phase_names[phase], profile->tokens,
+    cli_note("%s", "");
+    cli_note("%s: %zu token%s in %zu %s, %.3f ms", phase_names[phase], profile->tokens,
              cli_plural(profile->tokens), profile->batches,
              profile->batches == 1 ? "batch" : "batches", 1e3 * profile->seconds);
     print_stages(profile, phase);

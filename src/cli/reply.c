@@ -53,10 +53,10 @@ static bool take_items(struct cli_reply *reply, struct moe_error *error)
 {
     for (const struct moe_item *item; (item = moe_parser_next(reply->parser));) {
         if (item->kind == MOE_ITEM_REASONING) {
-            add_text(&reply->reasoning, item, reply->shown ? stderr : NULL);
+            add_text(&reply->reasoning, item, reply->shown ? cli_stderr : NULL);
             continue;
         }
-        end_line(&reply->reasoning, stderr);
+        end_line(&reply->reasoning, cli_stderr);
         if (item->kind == MOE_ITEM_ANSWER)
             add_text(&reply->answer, item, reply->shown ? stdout : NULL);
         else if (!add_call(reply, item))
@@ -82,7 +82,7 @@ bool cli_reply_finish(struct cli_reply *reply, enum moe_finish finish, bool ok,
     struct moe_error second;
     error = ok ? error : &second;
     bool finished = moe_parser_finish(reply->parser, cut, error) && take_items(reply, error);
-    end_line(&reply->reasoning, stderr);
+    end_line(&reply->reasoning, cli_stderr);
     end_line(&reply->answer, stdout);
     bool whole = is_whole(&reply->answer) && is_whole(&reply->reasoning);
     if (ok && cut && reply->reasoning.text.length > 0 && reply->answer.text.length == 0)

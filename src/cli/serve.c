@@ -1,6 +1,5 @@
 /* moe-sched serve: answers requests over HTTP until a signal comes. */
-#include <semaphore.h>
-#include <signal.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,10 +20,6 @@ struct serve {
     int queue;
     double grace_seconds;
 };
-
-static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
-static struct sigaction usual_actions[CLI_COUNT(stop_signals)];
-static sem_t stop_requested;
 
 static bool check_access(struct serve *serve, struct moe_error *error)
 {
@@ -86,39 +81,6 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
     return cli_parse(&parser, argc, argv, error) && check_access(serve, error);
 }
 
-static void request_stop(int signal_number)
-{
-    (void)signal_number;
-    sem_post(&stop_requested);
-}
-
-/* A signal that is ignored, as under nohup, stays ignored. */
-static void catch_stop_signals(void)
-{
-    sem_init(&stop_requested, 0, 0);
-    for (int i = 0; i < CLI_COUNT(stop_signals); i++)
-        if (sigaction(stop_signals[i], NULL, &usual_actions[i]) == 0 &&
-            usual_actions[i].sa_handler != SIG_IGN)
-            sigaction(stop_signals[i], &(struct sigaction){.sa_handler = request_stop}, NULL);
-}
-
-/* A later signal interrupts the replies. One that follows at once is the same request: timeout(1)
- * signals both the process and its group. */
-static void release_stop_signals(void)
-{
-    nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
-    for (int i = 0; i < CLI_COUNT(stop_signals); i++)
-        sigaction(stop_signals[i], &usual_actions[i], NULL);
-}
-
-static bool await_stop_briefly(void)
-{
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec++;
-    return sem_clockwait(&stop_requested, CLOCK_MONOTONIC, &deadline) == 0;
-}
-
 /* Waits for a signal to stop. Meanwhile it writes any trace, in the first idle moment after the
  * trace's end. Returns whether it has tried to write one. */
 static bool await_stop(const struct serve *serve)
@@ -126,7 +88,7 @@ static bool await_stop(const struct serve *serve)
     const struct server_service *service = &serve->own.service;
     bool traces = serve->own.setup.session.trace != NULL;
     for (double start = 0; traces;) {
-        if (await_stop_briefly())
+        if (cli_await_stop(1))
             return false;
         if (start == 0 && service->metrics.prompt_tokens + service->metrics.generated_tokens > 0)
             start = cli_seconds();
@@ -137,7 +99,7 @@ static bool await_stop(const struct serve *serve)
     struct moe_error error;
     if (traces && !cli_finish_trace(service->engine, true, &error))
         cli_warn(error.message);
-    while (sem_wait(&stop_requested) != 0)
+    while (!cli_await_stop(INT_MAX))
         continue;
     return traces;
 }
@@ -147,7 +109,7 @@ static bool run(struct serve *serve, int listener, struct moe_error *error)
     struct server_service *service = &serve->own.service;
     const struct server_access *access = &serve->http.access;
     service->room = serve->own.engine.parallel + serve->queue;
-    catch_stop_signals();
+    cli_allow_grace();
     if (moe_interrupted() || !server_http_start(&serve->http, listener, error)) {
         close(listener);
         return false;
@@ -158,18 +120,18 @@ static bool run(struct serve *serve, int listener, struct moe_error *error)
              access->port, service->context);
     bool traced = await_stop(serve);
     cli_note("moe-sched: stopping; running replies have %g s", serve->grace_seconds);
-    release_stop_signals();
     alarm((unsigned)serve->grace_seconds + LAST_SECONDS);
     server_http_stop(&serve->http, serve->grace_seconds);
     alarm(0);
-    return traced || cli_finish_trace(service->engine, true, error);
+    return moe_engine_check(service->engine, error) &&
+           (traced || cli_finish_trace(service->engine, true, error));
 }
 
 /* The port is taken first, so that a wrong one shows before a long load. */
 bool cli_serve(int argc, char **argv, struct moe_error *error)
 {
     struct serve serve;
-    if (!parse(&serve, argc, argv, error))
+    if (!parse(&serve, argc, argv, error) || !cli_log_detach(error))
         return false;
     int listener = cli_rank() == 0 ? server_bind(&serve.http.access, error) : -1;
     if (cli_rank() == 0 && listener < 0)

@@ -37,6 +37,17 @@ bool moe_cluster_join(int *rank, struct moe_error *error)
     return ok;
 }
 
+void moe_cluster_relay_stops(void (*heed)(int count))
+{
+    if (moe_has_ranks())
+        moe_stop_relay_start(heed);
+}
+
+void moe_cluster_request_stop(int count)
+{
+    moe_stop_requests = count;
+}
+
 static uint64_t hash_network(const struct moe_network *network)
 {
     uint64_t hash = MOE_HASH_START;

@@ -215,6 +215,11 @@ void moe_engine_let_go(struct moe_engine *engine)
         pthread_mutex_unlock(&engine->thread->lock);
 }
 
+bool moe_engine_check(const struct moe_engine *engine, struct moe_error *error)
+{
+    return !engine->runtime || moe_runtime_check_model(engine->runtime, error);
+}
+
 int64_t moe_engine_count(struct moe_engine *engine, enum moe_counter counter)
 {
     struct moe_engine_thread *thread = engine->thread;

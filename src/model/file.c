@@ -52,6 +52,17 @@ bool moe_file_holds(const struct moe_file *file, const void *data)
     return false;
 }
 
+bool moe_file_check_unchanged(const struct moe_file *file, struct moe_error *error)
+{
+    for (; file; file = file->next_shard)
+        if (moe_mapping_has_changed(&file->mapping))
+            return moe_fail(error,
+                            "the model's file %s was overwritten while in use; start again, and "
+                            "another time replace it with mv, not cp",
+                            basename(file->path));
+    return true;
+}
+
 static bool add_samples(const struct moe_file *file, uint64_t *hash, struct moe_error *error)
 {
     enum { SAMPLES = 256, SAMPLE_BYTES = 16 << 10 };

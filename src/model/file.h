@@ -25,9 +25,10 @@ struct moe_file *moe_file_open(const char *path,
                                struct moe_error *error);
 void moe_file_close(struct moe_file *file);
 
-/* These two cover all shards. */
+/* These three cover all shards. The last fails if one has been written to since it was opened. */
 size_t moe_file_bytes(const struct moe_file *file);
 bool moe_file_holds(const struct moe_file *file, const void *data);
+bool moe_file_check_unchanged(const struct moe_file *file, struct moe_error *error);
 
 /* A hash of the first shard's header, and of samples of all shards. The samples are read from the
  * files, so no page of weights enters the mapping. */

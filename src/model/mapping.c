@@ -31,7 +31,8 @@ static bool map_descriptor(struct moe_mapping *mapping, int descriptor, const ch
     /* A hint, for pages that are not yet cached. It must come before any of them is read. */
     madvise(data, (size_t)status.st_size, MADV_HUGEPAGE);
     *mapping = (struct moe_mapping){data, (size_t)status.st_size,
-                                    status.st_uid != geteuid() && eaccess(path, W_OK) != 0};
+                                    status.st_uid != geteuid() && eaccess(path, W_OK) != 0,
+                                    descriptor, status.st_mtim};
     return true;
 }
 
@@ -41,15 +42,27 @@ bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_
     if (descriptor < 0)
         return moe_fail(error, "%s", strerror(errno));
     bool ok = map_descriptor(mapping, descriptor, path, error);
-    close(descriptor);
+    if (!ok)
+        close(descriptor);
     return ok;
 }
 
 void moe_mapping_close(struct moe_mapping *mapping)
 {
-    if (mapping->data)
+    if (mapping->data) {
         munmap((void *)mapping->data, mapping->size);
+        close(mapping->descriptor);
+    }
     *mapping = (struct moe_mapping){0};
+}
+
+/* A network's file system refuses the question once the file has been replaced there. */
+bool moe_mapping_has_changed(const struct moe_mapping *mapping)
+{
+    struct stat status;
+    return fstat(mapping->descriptor, &status) != 0 || (size_t)status.st_size != mapping->size ||
+           status.st_mtim.tv_sec != mapping->modified.tv_sec ||
+           status.st_mtim.tv_nsec != mapping->modified.tv_nsec;
 }
 
 /* NULL if it has none of these signs. One at offset 0 may follow white space. */

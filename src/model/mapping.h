@@ -2,6 +2,8 @@
 #ifndef MOE_MODEL_MAPPING_H
 #define MOE_MODEL_MAPPING_H
 
+#include <time.h>
+
 #include "base/error.h"
 
 struct moe_mapping {
@@ -9,10 +11,17 @@ struct moe_mapping {
     size_t size;
     /* Linux tells which pages are in memory only to a user who owns the file or may write it. */
     bool hides_pages;
+    int descriptor;
+    struct timespec modified; /* when it was mapped */
 };
 
 bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_error *error);
 void moe_mapping_close(struct moe_mapping *mapping);
+
+/* Whether the file has been written to since it was mapped. Linux sets a file's time before it
+ * changes any byte, so all that was read before an answer of false is of the old file. Renaming
+ * another file over it, or deleting it, changes nothing. */
+bool moe_mapping_has_changed(const struct moe_mapping *mapping);
 
 /* Whether its last MiB is zeros, as in a download that got its full size but never finished. */
 bool moe_mapping_ends_blank(const struct moe_mapping *mapping);

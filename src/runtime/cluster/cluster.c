@@ -107,6 +107,7 @@ bool moe_cluster_start(struct moe_error *error)
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_dup(MPI_COMM_WORLD, &control);
+    moe_stop_relay_open();
     MPI_Comm_rank(control, &moe_cluster.rank);
     MPI_Comm_size(control, &moe_cluster.size);
     if (provided < MPI_THREAD_MULTIPLE)
@@ -126,6 +127,7 @@ bool moe_cluster_start(struct moe_error *error)
 
 void moe_cluster_stop(void)
 {
+    moe_stop_relay_close();
     MPI_Comm_free(&control);
     MPI_Finalize();
     moe_cluster = (struct moe_cluster){0};

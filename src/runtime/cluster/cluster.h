@@ -1,8 +1,10 @@
 /* The ranks of a run, and the small messages by which rank 0 leads them. Every wait sleeps between
- * looks, since MPI's own waits spin. Only `moe_cluster` and `moe_launched_ranks` exist in a build
+ * looks, since MPI's own waits spin. Only the variables and `moe_launched_ranks` exist in a build
  * without MPI; guard the rest with moe_has_ranks. */
 #ifndef MOE_RUNTIME_CLUSTER_CLUSTER_H
 #define MOE_RUNTIME_CLUSTER_CLUSTER_H
+
+#include <stdatomic.h>
 
 #include "base/error.h"
 
@@ -19,6 +21,7 @@ struct moe_cluster {
 };
 
 extern struct moe_cluster moe_cluster;
+extern atomic_int moe_stop_requests; /* this rank's, so far */
 
 #define moe_has_ranks() (MOE_WITH_MPI && moe_cluster.size > 1)
 
@@ -28,6 +31,11 @@ int moe_launched_ranks(void);
 /* Ranks that were given the same cores share those out. */
 bool moe_cluster_start(struct moe_error *error);
 void moe_cluster_stop(void);
+
+/* stops.c. All ranks open and close the relay together; starting it is optional. */
+void moe_stop_relay_open(void);
+void moe_stop_relay_start(void (*heed)(int count));
+void moe_stop_relay_close(void);
 
 enum moe_command {
     MOE_NO_COMMAND,

@@ -5,6 +5,7 @@
 #include "runtime/cluster/cluster.h"
 
 struct moe_cluster moe_cluster;
+atomic_int moe_stop_requests;
 
 /* Slurm counts its tasks even where they are unrelated, so its count needs PMIx. */
 int moe_launched_ranks(void)

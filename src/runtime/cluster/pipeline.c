@@ -9,6 +9,7 @@
 struct header {
     int32_t number, segments;
     bool follows, failed;
+    bool model_changed; /* which the failure then reports */
     struct moe_error failure;
     struct moe_fault faults[];
 };
@@ -125,6 +126,7 @@ static size_t write_header(struct header *header, struct moe_lane *lane)
     *header = (struct header){lane->number, batch->segments, lane->follows};
     header->failed =
         !(moe_cluster.rank ? moe_lane_collect : moe_lane_end_stretch)(lane, &header->failure);
+    header->model_changed = lane->runtime->model_changed;
     if (header->failed && !failed_earlier)
         moe_cluster_blame(moe_cluster.rank, &header->failure);
     memcpy(header->faults, lane->first_faults, batch->segments * sizeof *header->faults);
@@ -201,6 +203,8 @@ bool moe_pipeline_receive(struct moe_runtime *runtime)
         lane->follows = header->follows;
         moe_lane_begin(lane, batch_of(header));
     }
+    if (header->model_changed)
+        moe_runtime_note_change(runtime, &header->failure);
     if (header->failed)
         moe_lane_fail(lane, &header->failure);
     if (moe_cluster.rank == 0)

@@ -36,6 +36,9 @@ struct moe_runtime {
     sem_t news;           /* wakes the host, which then looks at everything */
     atomic_bool notified; /* see moe_runtime_notify */
     atomic_bool resting;  /* the host sets it while no batch is in flight, and warming then stops */
+    /* The host sets these once, and the flag last: see moe_runtime_check_model. */
+    struct moe_error model_change;
+    atomic_bool model_changed;
 };
 
 /* The argument of a task, which owns it. */
@@ -135,6 +138,9 @@ void moe_lane_begin(struct moe_lane *lane, const struct moe_batch *batch);
 
 /* For rank 0: notes the faults of a batch that is about to leave, and fails if the batch has. */
 bool moe_lane_end_stretch(struct moe_lane *lane, struct moe_error *error);
+
+/* Keeps the first report that the model's file has changed, from this rank or another. */
+void moe_runtime_note_change(struct moe_runtime *runtime, const struct moe_error *change);
 
 /* For rank 0, when that batch has been round the others. */
 void moe_lane_come_back(struct moe_lane *lane);

@@ -244,12 +244,33 @@ static void gather_faults(struct moe_lane *lane)
     }
 }
 
+bool moe_runtime_check_model(const struct moe_runtime *runtime, struct moe_error *error)
+{
+    if (!runtime->model_changed)
+        return moe_file_check_unchanged(runtime->setup.plan->network->model, error);
+    *error = runtime->model_change;
+    return false;
+}
+
+void moe_runtime_note_change(struct moe_runtime *runtime, const struct moe_error *change)
+{
+    if (runtime->model_changed)
+        return;
+    runtime->model_change = *change;
+    runtime->model_changed = true;
+}
+
 bool moe_lane_end_stretch(struct moe_lane *lane, struct moe_error *error)
 {
     gather_faults(lane);
     moe_dispatch_let_go(lane);
     if (moe_on_gpu(lane->runtime) && !moe_gpu_lane_end(lane, error))
         moe_lane_fail(lane, error);
+    if (!moe_runtime_check_model(lane->runtime, error)) {
+        moe_runtime_note_change(lane->runtime, error);
+        moe_lane_fail(lane, error);
+        return false;
+    }
     if (!moe_lane_has_failed(lane))
         return true;
     *error = lane->progress->failure;

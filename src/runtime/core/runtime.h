@@ -5,7 +5,7 @@
  * waits for the one before only at each layer's state, so chunks in several lanes run as a
  * wavefront.
  *
- * One thread at a time, *the host*, calls all of this, but for moe_runtime_notify. */
+ * One thread at a time, *the host*, calls all of this, unless its comment says otherwise. */
 #ifndef MOE_RUNTIME_CORE_RUNTIME_H
 #define MOE_RUNTIME_CORE_RUNTIME_H
 
@@ -81,6 +81,10 @@ void moe_runtime_wait(struct moe_runtime *runtime);
 
 /* For any thread. */
 void moe_runtime_notify(struct moe_runtime *runtime);
+
+/* For any thread. Fails if the model's file has changed here, or if a batch has found that so on
+ * any rank. Every batch that ends after such a change fails. */
+bool moe_runtime_check_model(const struct moe_runtime *runtime, struct moe_error *error);
 
 /* Makes its batch fail, and so end soon. */
 void moe_lane_abandon(struct moe_lane *lane);
