@@ -32,9 +32,13 @@ static json_t *leave_out_media(struct server_reader *reader, const char *type, c
 {
     const char *media = server_look_up("media", type);
     if (!media || is_newest || strcmp(role, "system") == 0 || strcmp(role, "developer") == 0) {
+        /* One agent adds the user's next words to a refused message. It drops the image or the
+         * document only if the refusal has the words that its makers' server uses. */
+        const char *opening = server_look_up("media refusals", type);
         server_refuse_field(
             reader->failure, "content",
-            "input of the type '%.60s' is not supported: this model reads only text", type);
+            "%sinput of the type '%.60s' is not supported: this model reads only text",
+            opening ? opening : "", type);
         return NULL;
     }
     server_pass_over(reader, type);
