@@ -158,6 +158,8 @@ libmoe_a_SOURCES = \
 	src/generate/speculation.h \
 	src/generate/step_cost.c \
 	src/generate/step_cost.h \
+	src/generate/tracker.c \
+	src/generate/tracker.h \
 	src/hub/cache.c \
 	src/hub/cache.h \
 	src/hub/choice.c \

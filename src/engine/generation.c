@@ -17,7 +17,8 @@ struct timed_token {
 struct moe_generation {
     struct moe_request_state request; /* first, so that the loop's calls lead here */
     struct moe_engine *engine;
-    size_t prompt_length, max_tokens, forced_count, first_logits;
+    const struct moe_conversation *conversation; /* NULL for plain text */
+    size_t prompt_length, max_tokens, reasoning_budget, forced_count, first_logits;
     bool wants_logprobs;
     int top_count;
     int64_t submission;
@@ -136,6 +137,7 @@ struct moe_generation *moe_generation_new(struct moe_engine *engine, const int32
         engine,
         .prompt_length = count,
         .max_tokens = SIZE_MAX,
+        .reasoning_budget = SIZE_MAX,
         .first_logits = count - 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .news = PTHREAD_COND_INITIALIZER,
@@ -168,6 +170,33 @@ void moe_generation_set_sampler(struct moe_generation *generation, struct moe_sa
 {
     if (may_set(generation))
         generation->request.sampler = sampler;
+}
+
+void moe_generation_set_conversation(struct moe_generation *generation,
+                                     const struct moe_conversation *conversation)
+{
+    if (may_set(generation))
+        generation->conversation = conversation;
+}
+
+void moe_generation_set_reasoning_budget(struct moe_generation *generation, size_t tokens)
+{
+    if (may_set(generation))
+        generation->reasoning_budget = tokens;
+}
+
+void moe_generation_set_cache_reuse(struct moe_generation *generation, bool reuses)
+{
+    if (may_set(generation))
+        generation->request.recomputes_prompt = !reuses;
+}
+
+bool moe_generation_add_cache_salt(struct moe_generation *generation, const void *salt,
+                                   size_t length, struct moe_error *error)
+{
+    if (generation->submitted)
+        return moe_fail_usage(error, "a generation takes no salt once it has been submitted");
+    return moe_salt_add(&generation->request.sequence.salt, salt, length, error);
 }
 
 void moe_generation_set_logprobs(struct moe_generation *generation, int top)
@@ -228,12 +257,34 @@ static bool prepare_sampling(struct moe_generation *generation, struct moe_error
         return moe_fail_usage(error, "log-probabilities are given of 0 to %d top tokens, not %d",
                               most, generation->top_count);
     request->logprob_count = generation->wants_logprobs ? 1 + generation->top_count : 0;
-    const struct moe_stops *stops = moe_sampler_stops(request->sampler);
-    request->stop_search.stops = stops->count ? stops : NULL;
-    request->vocab = model->vocab;
-    return !stops->count || request->vocab ||
-           moe_fail(error, "stop strings need a vocabulary, and that of %s cannot be read",
-                    model->info.path);
+    return true;
+}
+
+static bool prepare_tracker(struct moe_generation *generation, struct moe_error *error)
+{
+    struct moe_request_state *request = &generation->request;
+    const struct moe_model *model = generation->engine->model;
+    const struct moe_conversation *conversation = generation->conversation;
+    bool has_budget = generation->reasoning_budget != SIZE_MAX;
+    moe_tracker_close(request->tracker); /* of a submission that was refused */
+    request->tracker = NULL;
+    if (!has_budget && moe_sampler_stops(request->sampler)->count == 0)
+        return true;
+    if (has_budget && !conversation)
+        return moe_fail_usage(error, "a budget for reasoning needs a chat template, and the "
+                                     "prompt is plain text");
+    if (!model->vocab)
+        return moe_fail(error, "stop strings need a vocabulary, and that of %s cannot be read",
+                        model->info.path);
+    const struct moe_tracker_setup setup = {
+        .parser =
+            moe_parser_new(model, conversation, &request->sequence.tokens, request->sampler, error),
+        .vocab = model->vocab,
+        .syntax = &model->syntax,
+        .reasoning_budget = generation->reasoning_budget,
+        .may_call = conversation && conversation->tools,
+    };
+    return (request->tracker = moe_tracker_new(&setup, error)) != NULL;
 }
 
 /* Checks the settings, and puts them in the request. */
@@ -256,7 +307,7 @@ static bool prepare(struct moe_generation *generation, const struct moe_engine *
     request->ignore_eos |= request->forced != NULL;
     if (!moe_engine_check_ready(engine, !request->ignore_eos && request->max_tokens > 0, error))
         return false;
-    return prepare_sampling(generation, error) &&
+    return prepare_sampling(generation, error) && prepare_tracker(generation, error) &&
            (!request->forced || moe_engine_check_tokens(engine, request->forced, most, error));
 }
 
@@ -375,7 +426,7 @@ void moe_generation_close(struct moe_generation *generation)
     pthread_mutex_destroy(&generation->lock);
     moe_sequence_free(&generation->request.sequence);
     moe_engine_unref(generation->engine);
-    free(generation->request.stop_search.text.data);
+    moe_tracker_close(generation->request.tracker);
     free(generation->tokens.items);
     free(generation->logprobs.items);
     free(generation);

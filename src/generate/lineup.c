@@ -56,13 +56,14 @@ static bool gains_by_waiting(const struct choosing *work, const struct moe_reque
 {
     const struct moe_sequence *own = &request->sequence;
     int end = (own->computed / MOE_PAGE_SIZE + 1) * MOE_PAGE_SIZE;
-    if (!work->store->prefixes || request->started || end > request->first_logits)
+    if (!work->store->prefixes || request->started || end > moe_reusable_tokens(request))
         return false;
     for (const struct moe_request_state *older = TAILQ_FIRST(work->running); older != request;
          older = TAILQ_NEXT(older, link)) {
         const struct moe_sequence *other = &older->sequence;
         if (older->phase == MOE_PREFILL && other->computed < end &&
             (older->awaits_mask ? older->first_logits : (int)other->tokens.count) >= end &&
+            moe_same_salt(&other->salt, &own->salt) &&
             memcmp(other->tokens.ids, own->tokens.ids, end * sizeof *own->tokens.ids) == 0)
             return true;
     }

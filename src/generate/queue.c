@@ -25,8 +25,8 @@ static bool may_grow(const struct moe_request_state *request, int blocks)
 
 static bool acquire(struct moe_queue *queue, struct moe_request_state *request, int spare)
 {
-    return request->keeps_sequence ||
-           moe_sequence_acquire(&queue->store, &request->sequence, request->first_logits, spare);
+    return request->keeps_sequence || moe_sequence_acquire(&queue->store, &request->sequence,
+                                                           moe_reusable_tokens(request), spare);
 }
 
 /* A block stays spare for each growing reply, or a new request would soon be set aside. */

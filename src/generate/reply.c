@@ -49,8 +49,11 @@ static bool report_dead_end(const struct moe_sampler *sampler, struct moe_error 
 static bool choose(const struct moe_reply_rules *rules, struct moe_request_state *request,
                    struct moe_lane *lane, int output, struct moe_error *error)
 {
+    int32_t closing = moe_tracker_forced_token(request->tracker);
     if (request->forced && request->generated < request->max_tokens)
         request->next = request->forced[request->generated];
+    else if (closing >= 0 && moe_sampler_force(request->sampler, closing))
+        request->next = closing;
     else if (!moe_sampler_is_greedy(request->sampler))
         request->next = sample(request, lane, output);
     if (request->next < 0)
@@ -88,27 +91,32 @@ static enum moe_finish limit_reached(const struct moe_reply_rules *rules,
                                                                  : MOE_UNFINISHED;
 }
 
+/* Ends the reply, unless `finish` is MOE_UNFINISHED and there is no stop string. */
+static bool set_finish(struct moe_request_state *request, enum moe_finish finish,
+                       struct moe_error *error)
+{
+    struct moe_tracker *tracker = request->tracker;
+    if (tracker && finish && !moe_tracker_finish(tracker, finish != MOE_FINISH_STOP, error))
+        return false;
+    request->finish = tracker && moe_tracker_found_stop(tracker) ? MOE_FINISH_STOP_STRING : finish;
+    return true;
+}
+
 static bool go_on(const struct moe_reply_rules *rules, struct moe_request_state *request,
                   struct moe_error *error)
 {
     if ((request->finish = limit_reached(rules, request)))
         return true;
     int32_t token = request->next;
-    if (!request->ignore_eos && moe_model_stops_at(rules->model, token)) {
-        request->finish = MOE_FINISH_STOP;
-        return true;
-    }
+    if (!request->ignore_eos && moe_model_stops_at(rules->model, token))
+        return set_finish(request, MOE_FINISH_STOP, error);
     if (!moe_tokens_add(&request->sequence.tokens, token, error))
         return false;
     request->generated++;
     request->phase = MOE_DECODE;
-    struct moe_stop_search *search = &request->stop_search;
-    if (search->stops)
-        moe_stop_search_feed(search, moe_decode(request->vocab, token));
-    if (search->text.failed)
-        return moe_fail(error, "out of memory");
-    request->finish = search->found ? MOE_FINISH_STOP_STRING : limit_reached(rules, request);
-    return request->on_token(request, token, error);
+    return (!request->tracker || moe_tracker_take(request->tracker, token, error)) &&
+           set_finish(request, limit_reached(rules, request), error) &&
+           request->on_token(request, token, error);
 }
 
 static bool take_rows(const struct moe_reply_rules *rules, struct moe_store *store,

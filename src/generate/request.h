@@ -6,21 +6,21 @@
 #include <stdatomic.h>
 
 #include "generate/draft.h"
+#include "generate/tracker.h"
 #include "state/sequence.h"
-#include "text/stops.h"
 
 struct moe_request_state {
     struct moe_sequence sequence; /* with the prompt as its tokens; the reply is added to them */
     int first_logits;             /* the next position whose logits are wanted */
     int max_tokens;
     bool ignore_eos;
+    bool recomputes_prompt;      /* and takes none of it from the prefix cache */
     bool keeps_sequence;         /* it brings its own pages, and has them still when it ends */
     struct moe_sampler *sampler; /* NULL takes the best token */
     const int32_t *forced;       /* `max_tokens` to take in place of those chosen, or NULL */
-    struct moe_stop_search stop_search; /* with no `stops` if there are none */
-    const struct moe_vocab *vocab;      /* for that search */
-    int logprob_count;                  /* for each token: its own and the top ones; or 0 */
-    moe_logits_fn *on_logits;           /* gets each position as its index; may be NULL */
+    struct moe_tracker *tracker; /* NULL without stop strings or a budget for reasoning */
+    int logprob_count;           /* for each token: its own and the top ones; or 0 */
+    moe_logits_fn *on_logits;    /* gets each position as its index; may be NULL */
     void *user;
     moe_logits_fn *on_head_logits; /* likewise */
     void *head_user;
@@ -50,5 +50,11 @@ struct moe_request_state {
 };
 
 TAILQ_HEAD(moe_request_list, moe_request_state);
+
+/* How many of a request's first tokens may come from the prefix cache. */
+static inline int moe_reusable_tokens(const struct moe_request_state *request)
+{
+    return request->recomputes_prompt && !request->has_run ? 0 : request->first_logits;
+}
 
 #endif

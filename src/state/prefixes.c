@@ -1,6 +1,6 @@
 #include "state/prefixes.h"
 
-#include <string.h>
+#include <openssl/evp.h>
 #include <sys/queue.h>
 
 #include "base/table.h"
@@ -8,6 +8,7 @@
 struct entry {
     uint64_t id, prefix;
     int length;
+    struct moe_salt salt;
     int32_t tokens[MOE_PAGE_SIZE];
     LIST_ENTRY(entry) link;
 };
@@ -20,6 +21,17 @@ struct moe_prefixes {
     int count; /* of each */
     uint64_t last_id;
 };
+
+bool moe_salt_add(struct moe_salt *salt, const void *bytes, size_t length, struct moe_error *error)
+{
+    EVP_MD_CTX *digest = EVP_MD_CTX_new();
+    bool ok = digest && EVP_DigestInit_ex(digest, EVP_sha256(), NULL) &&
+              EVP_DigestUpdate(digest, salt->bytes, sizeof salt->bytes) &&
+              EVP_DigestUpdate(digest, bytes, length) &&
+              EVP_DigestFinal_ex(digest, salt->bytes, NULL);
+    EVP_MD_CTX_free(digest);
+    return ok || moe_fail(error, "cannot compute the SHA-256 of a cache salt");
+}
 
 struct moe_prefixes *moe_prefixes_make(int blocks, struct moe_arena *arena, struct moe_error *error)
 {
@@ -35,6 +47,7 @@ struct moe_prefixes *moe_prefixes_make(int blocks, struct moe_arena *arena, stru
 static struct bucket *bucket_of(const struct moe_prefixes *index, struct moe_block_key key)
 {
     uint64_t hash = moe_hash(MOE_HASH_START, &key.prefix, sizeof key.prefix);
+    hash = moe_hash(hash, &key.salt, sizeof key.salt);
     hash = moe_hash(hash, key.tokens, key.length * sizeof *key.tokens);
     return &index->buckets[(hash >> 32) % index->count];
 }
@@ -44,6 +57,7 @@ int moe_prefixes_find(const struct moe_prefixes *index, struct moe_block_key key
     const struct entry *entry;
     LIST_FOREACH (entry, bucket_of(index, key), link)
         if (entry->prefix == key.prefix && entry->length == key.length &&
+            moe_same_salt(&entry->salt, &key.salt) &&
             memcmp(entry->tokens, key.tokens, key.length * sizeof *key.tokens) == 0)
             return (int)(entry - index->entries);
     return MOE_NO_BLOCK;
@@ -57,7 +71,7 @@ int moe_prefixes_add(struct moe_prefixes *index, int block, struct moe_block_key
     struct entry *entry = &index->entries[block];
     struct bucket *bucket = bucket_of(index, key);
     *entry = (struct entry){twin == MOE_NO_BLOCK ? ++index->last_id : index->entries[twin].id,
-                            key.prefix, key.length};
+                            key.prefix, key.length, key.salt};
     memcpy(entry->tokens, key.tokens, key.length * sizeof *key.tokens);
     LIST_INSERT_HEAD(bucket, entry, link);
     return twin;

@@ -29,9 +29,10 @@ static int first_needed(const struct moe_store *store, enum moe_state_kind kind,
 static struct moe_block_key key_of(const struct moe_store *store,
                                    const struct moe_sequence *sequence, int index, int length)
 {
-    uint64_t prefix =
-        index ? moe_prefixes_id(store->prefixes, sequence->table[index - 1].of[MOE_PAGED])
-              : MOE_EMPTY_PREFIX;
+    if (index == 0)
+        return (struct moe_block_key){MOE_EMPTY_PREFIX, sequence->tokens.ids, length,
+                                      sequence->salt};
+    uint64_t prefix = moe_prefixes_id(store->prefixes, sequence->table[index - 1].of[MOE_PAGED]);
     return (struct moe_block_key){prefix, sequence->tokens.ids + index * BLOCK, length};
 }
 

@@ -13,6 +13,7 @@
 
 struct moe_sequence {
     struct moe_tokens tokens;
+    struct moe_salt salt; /* set before it takes any pages */
     int computed, scheduled;
     struct moe_block_pages {
         int32_t of[MOE_STATE_KINDS]; /* pinned, or MOE_NO_PAGE */

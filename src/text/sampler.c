@@ -23,6 +23,10 @@ struct moe_sampler {
     int vocabulary;
     atomic_bool claimed;
     struct moe_penalties penalties;
+    struct {
+        double presence, frequency;
+        int *counts; /* of each token in the reply; NULL without these penalties */
+    } reply;
     struct moe_stops stops;
     struct moe_masker *masker; /* NULL without a grammar */
     /* For each token. They are NULL until a bias, a penalty or a grammar needs them. */
@@ -84,10 +88,12 @@ static bool prepare_to_adjust(struct moe_sampler *sampler, struct moe_error *err
             (sampler->adjusted = moe_new(arena, float, sampler->vocabulary, error)));
 }
 
+static const double most_penalty = 1000;
+
 bool moe_sampler_set_penalties(struct moe_sampler *sampler, const struct moe_penalties *penalties,
                                struct moe_error *error)
 {
-    const double most = 1000;
+    const double most = most_penalty;
     if (!(penalties->repeat >= 1 / most && penalties->repeat <= most &&
           fabs(penalties->presence) <= most && fabs(penalties->frequency) <= most &&
           penalties->window >= -1))
@@ -99,6 +105,22 @@ bool moe_sampler_set_penalties(struct moe_sampler *sampler, const struct moe_pen
     if (acts && !prepare_to_adjust(sampler, error))
         return false;
     sampler->penalties = *penalties;
+    return true;
+}
+
+bool moe_sampler_set_reply_penalties(struct moe_sampler *sampler, double presence, double frequency,
+                                     struct moe_error *error)
+{
+    if (!(fabs(presence) <= most_penalty && fabs(frequency) <= most_penalty))
+        return moe_fail_usage(error, "the presence and frequency penalties must be from -%g to %g",
+                              most_penalty, most_penalty);
+    bool needs_counts = (presence != 0 || frequency != 0) && !sampler->reply.counts;
+    if (needs_counts &&
+        !(prepare_to_adjust(sampler, error) &&
+          (sampler->reply.counts = moe_new(&sampler->arena, int, sampler->vocabulary, error))))
+        return false;
+    sampler->reply.presence = presence;
+    sampler->reply.frequency = frequency;
     return true;
 }
 
@@ -155,8 +177,12 @@ int moe_sampler_vocabulary(const struct moe_sampler *sampler)
 
 bool moe_sampler_claim(struct moe_sampler *sampler, struct moe_error *error)
 {
-    return !sampler || !atomic_exchange(&sampler->claimed, true) ||
-           moe_fail_usage(error, "the sampler belongs to another generation until that one ends");
+    if (sampler && atomic_exchange(&sampler->claimed, true))
+        return moe_fail_usage(error,
+                              "the sampler belongs to another generation until that one ends");
+    if (sampler && sampler->reply.counts)
+        memset(sampler->reply.counts, 0, sampler->vocabulary * sizeof *sampler->reply.counts);
+    return true;
 }
 
 void moe_sampler_release(struct moe_sampler *sampler)
@@ -193,11 +219,25 @@ static void penalize(struct moe_sampler *sampler, const int32_t *history, size_t
     }
 }
 
+static void penalize_reply(struct moe_sampler *sampler)
+{
+    const int *counts = sampler->reply.counts;
+    for (int token = 0; token < sampler->vocabulary; token++)
+        if (counts[token] > 0)
+            sampler->adjusted[token] = (float)(sampler->adjusted[token] - sampler->reply.presence -
+                                               counts[token] * sampler->reply.frequency);
+}
+
+static bool mask_allows(const uint32_t *mask, int32_t token)
+{
+    return mask && (mask[token / 32] >> token % 32 & 1);
+}
+
 static void keep_allowed(struct moe_sampler *sampler)
 {
     const uint32_t *allowed = moe_masker_mask(sampler->masker);
     for (int token = 0; token < sampler->vocabulary; token++)
-        if (!allowed || !(allowed[token / 32] >> token % 32 & 1))
+        if (!mask_allows(allowed, token))
             sampler->adjusted[token] = -INFINITY;
 }
 
@@ -209,6 +249,8 @@ static const float *adjust(struct moe_sampler *sampler, const float *logits, con
     for (int token = 0; token < sampler->vocabulary; token++)
         sampler->adjusted[token] = logits[token] + sampler->biases[token];
     penalize(sampler, history, count);
+    if (sampler->reply.counts)
+        penalize_reply(sampler);
     if (sampler->masker)
         keep_allowed(sampler);
     return sampler->adjusted;
@@ -302,16 +344,32 @@ int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_short
     return draw(sampler, count_kept(sampler));
 }
 
+static void add_to_reply(struct moe_sampler *sampler, int32_t token)
+{
+    if (sampler->reply.counts)
+        sampler->reply.counts[token]++;
+    if (sampler->masker)
+        moe_masker_accept(sampler->masker, token);
+}
+
+bool moe_sampler_force(struct moe_sampler *sampler, int32_t token)
+{
+    if (!sampler)
+        return true;
+    if (sampler->masker && !mask_allows(moe_masker_mask(sampler->masker), token))
+        return false;
+    add_to_reply(sampler, token);
+    return true;
+}
+
 int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const int32_t *history,
                          size_t count)
 {
     int32_t token = draw(
         sampler, keep_best(sampler, adjust(sampler, logits, history, count), count_kept(sampler)));
-    if (!sampler->masker)
-        return token;
-    if (sampler->adjusted[token] == -INFINITY)
+    if (sampler->masker && sampler->adjusted[token] == -INFINITY)
         return -1;
-    moe_masker_accept(sampler->masker, token);
+    add_to_reply(sampler, token);
     return token;
 }
 

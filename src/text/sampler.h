@@ -8,7 +8,8 @@
 
 int moe_sampler_vocabulary(const struct moe_sampler *sampler);
 
-/* Two generations that drew from one sampler would change each other's replies. Both take NULL. */
+/* Two generations that drew from one sampler would change each other's replies. Both take NULL.
+ * A claim begins a new reply. */
 bool moe_sampler_claim(struct moe_sampler *sampler, struct moe_error *error);
 void moe_sampler_release(struct moe_sampler *sampler);
 
@@ -18,6 +19,9 @@ bool moe_sampler_is_greedy(const struct moe_sampler *sampler);
 /* Whether a draw from the list gives the token that one from the whole row would. */
 bool moe_shortlist_suffices(const struct moe_sampler *sampler, const struct moe_shortlist *list);
 int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_shortlist *list);
+
+/* Takes a token in place of a draw, unless the grammar forbids it. True for NULL. */
+bool moe_sampler_force(struct moe_sampler *sampler, int32_t token);
 
 /* NULL for NULL, and without a grammar. */
 struct moe_masker *moe_sampler_masker(const struct moe_sampler *sampler);
