@@ -309,16 +309,24 @@ libmoe_a_SOURCES = \
 	src/text/chat/child.h \
 	src/text/chat/conversation.c \
 	src/text/chat/conversation.h \
+	src/text/chat/cursor.c \
+	src/text/chat/cursor.h \
 	src/text/chat/format.c \
 	src/text/chat/format.h \
 	src/text/chat/items.c \
 	src/text/chat/items.h \
+	src/text/chat/literal.c \
+	src/text/chat/literal.h \
 	src/text/chat/parser.c \
 	src/text/chat/parser.h \
+	src/text/chat/python_calls.c \
+	src/text/chat/python_calls.h \
 	src/text/chat/scanner.c \
 	src/text/chat/scanner.h \
 	src/text/chat/syntax.c \
 	src/text/chat/syntax.h \
+	src/text/chat/tagged_calls.c \
+	src/text/chat/tagged_calls.h \
 	src/text/chat/template.c \
 	src/text/chat/template.h \
 	src/text/encode.c \

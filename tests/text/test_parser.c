@@ -49,6 +49,7 @@ static const struct example calls[] = {
      "</parameter>\n<parameter=b>\nTrue\n</parameter>\n<parameter=s>\n7\n</parameter>\n</"
      "function>\n</tool_call>",
      "<call>f{\"k\": \" 1\\n\\\"</parameter>x\\n\", \"n\": \"1e400x\", \"b\": true, \"s\": \"7\"}"},
+    {CODER, UNCLOSED, "<call>f{\"k\": \"v\", \"n\": 1}"},
     {HARMONY, THOUGHT " to=functions.f<|channel|>commentary json<|message|>" KV,
      "<reasoning>hm" CALL},
     {HARMONY, " to=functions.f<|channel|>commentary json<|message|>" KV, CALL},
@@ -115,9 +116,8 @@ static const struct example others[] = {
      "<answer>a <tool_call>{\"name\": \"f\", \"argu"},
     {HERMES, "<tool_call>oops</tool_call>" TAGGED, "<answer><tool_call>oops</tool_call>" CALL},
     {GLM, "<tool_call>f<arg_key>k</arg_key><arg_value>v</arg_value>",
-     "<answer><tool_call>f<arg_key>k</arg_key><arg_value>v</arg_value>"},
+     "<answer><tool_call>f<arg_key>k</arg_key><arg_value>v</arg_value>", .cut = true},
     {HERMES, MISNAMED, "<answer>" MISNAMED},
-    {CODER, UNCLOSED, "<answer>" UNCLOSED},
     {HARMONY, " to=functions.f<|channel|>commentary<|message|>{\"k", "<answer>{\"k"},
     {LLAMA, "{\"name\": \"Ann\"}", "<answer>{\"name\": \"Ann\"}"},
     {"", "é\xff€\xe2\x82", "<answer>é\xef\xbf\xbd€\xef\xbf\xbd"},

@@ -1,133 +1,260 @@
 #include "text/chat/arguments.h"
 
+#include <ctype.h>
+#include <math.h>
+
 #include "base/arith.h"
+#include "text/chat/literal.h"
 
-/* -1 for what is not JSON. */
-static int type_of(struct moe_span text)
+/* References may loop, or fan out without end. Past these limits a schema says nothing. */
+enum { MOST_DEPTH = 64, MOST_STEPS = 4096, MOST_PATTERN_STEPS = 10000 };
+
+/* What a schema says of a value. Of several that all apply, the greatest holds. */
+enum verdict { SAYS_NOTHING, ALLOWS_ANY, ALLOWS, FORBIDS };
+
+struct question {
+    const json_t *root;
+    struct moe_span key;
+    const json_t *value; /* NULL asks only whether `properties` has the key */
+    bool of_type_only;   /* then the members of an enum stand for their types */
+    int steps;
+};
+
+static enum verdict both(enum verdict a, enum verdict b)
 {
-    json_t *value = json_loadb(text.text, text.length,
-                               JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
-    int type = value ? (int)json_typeof(value) : -1;
-    json_decref(value);
-    return type;
+    return a > b ? a : b;
 }
 
-bool moe_is_json(struct moe_span text, json_type type)
+static enum verdict either(enum verdict a, enum verdict b)
 {
-    return type_of(text) == (int)type;
+    if (a == SAYS_NOTHING || b == SAYS_NOTHING)
+        return both(a, b);
+    return a == FORBIDS ? b : b == FORBIDS ? a : both(a, b);
 }
 
-size_t moe_json_length(struct moe_span text)
+/* ---- What one schema says by itself ---- */
+
+static const char *type_of(const json_t *value)
 {
-    json_error_t place;
-    json_t *parsed = json_loadb(text.text, text.length,
-                                JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL |
-                                    JSON_DECODE_INT_AS_REAL,
-                                &place);
-    size_t length = parsed ? (size_t)place.position : 0;
-    json_decref(parsed);
-    return length;
+    static const char *const names[] = {
+        [JSON_OBJECT] = "object",  [JSON_ARRAY] = "array", [JSON_STRING] = "string",
+        [JSON_INTEGER] = "number", [JSON_REAL] = "number", [JSON_TRUE] = "boolean",
+        [JSON_FALSE] = "boolean",  [JSON_NULL] = "null",
+    };
+    return names[json_typeof(value)];
 }
 
-static int add_dumped(const char *text, size_t length, void *out)
+/* Tools also use names that JSON Schema lacks, such as "str", "int" and "dict". */
+static bool has_type(const json_t *value, const json_t *type)
 {
-    moe_bytes_add(out, (struct moe_span){text, length});
-    return 0;
+    static const char *const names[][2] = {
+        {"str", "string"},   {"text", "string"},  {"int", "number"}, {"num", "number"},
+        {"float", "number"}, {"bool", "boolean"}, {"arr", "array"},  {"list", "array"},
+        {"obj", "object"},   {"dict", "object"},  {"null", "null"},
+    };
+    for (size_t i = 0; i < json_array_size(type); i++)
+        if (has_type(value, json_array_get(type, i)))
+            return true;
+    const char *name = json_string_value(type);
+    for (int i = 0; name && i < MOE_COUNT(names); i++)
+        if (strncasecmp(name, names[i][0], strlen(names[i][0])) == 0)
+            return strcmp(type_of(value), names[i][1]) == 0 &&
+                   (strcmp(names[i][0], "int") != 0 || fmod(json_number_value(value), 1) == 0);
+    return name && !json_is_string(value);
 }
 
-static void write_string(struct moe_bytes *out, struct moe_span text)
+static bool is_member(const struct question *question, const json_t *member)
 {
-    json_t *string = json_stringn(text.text, text.length);
-    json_dump_callback(string, add_dumped, out, JSON_ENCODE_ANY);
-    json_decref(string);
+    const json_t *value = question->value;
+    if (question->of_type_only)
+        return strcmp(type_of(value), type_of(member)) == 0;
+    return json_is_number(value) && json_is_number(member)
+               ? json_number_value(value) == json_number_value(member)
+               : json_equal(value, member);
 }
 
-static bool is_word(const json_t *value, const char *word)
+static bool is_out_of_range(const json_t *value, const json_t *schema)
 {
-    return json_is_string(value) && strcmp(json_string_value(value), word) == 0;
+    const json_t *least = json_object_get(schema, "minimum"),
+                 *most = json_object_get(schema, "maximum");
+    return json_is_number(value) &&
+           ((json_is_number(least) && json_number_value(value) < json_number_value(least)) ||
+            (json_is_number(most) && json_number_value(value) > json_number_value(most)));
 }
 
-/* Whether a JSON Schema names a type, alone or as one of several. */
-static bool allows(const json_t *schema, const char *type)
+static enum verdict of_value(const struct question *question, const json_t *schema)
 {
-    static const char *const lists[] = {"type", "anyOf", "oneOf"};
+    const json_t *type = json_object_get(schema, "type"), *only = json_object_get(schema, "const"),
+                 *members = json_object_get(schema, "enum");
+    bool is_listed = !json_is_array(members);
+    for (size_t i = 0; !is_listed && i < json_array_size(members); i++)
+        is_listed = is_member(question, json_array_get(members, i));
+    if (json_is_false(schema) || !is_listed || (only && !is_member(question, only)) ||
+        (type && !has_type(question->value, type)) ||
+        (!question->of_type_only && is_out_of_range(question->value, schema)))
+        return FORBIDS;
+    return type || only || members ? ALLOWS : ALLOWS_ANY;
+}
+
+static bool matches(const char *pattern, struct moe_span text)
+{
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF,
+                                     &(int){0}, &(PCRE2_SIZE){0}, NULL);
+    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+    pcre2_match_context *limits = pcre2_match_context_create(NULL);
+    bool found = code && match && limits &&
+                 pcre2_set_match_limit(limits, MOST_PATTERN_STEPS) == 0 &&
+                 pcre2_match(code, (PCRE2_SPTR)text.text, text.length, 0, 0, match, limits) >= 0;
+    pcre2_match_context_free(limits);
+    pcre2_match_data_free(match);
+    pcre2_code_free(code);
+    return found;
+}
+
+static enum verdict judge(struct question *question, const json_t *schema, bool is_of_object,
+                          int depth);
+
+static enum verdict of_object(struct question *question, const json_t *schema, int depth)
+{
+    const json_t *property = json_object_getn(json_object_get(schema, "properties"),
+                                              question->key.text, question->key.length);
+    if (!question->value)
+        return property ? ALLOWS : SAYS_NOTHING;
+    enum verdict verdict = judge(question, property, false, depth);
+    const char *pattern;
+    json_t *own;
+    json_object_foreach (json_object_get(schema, "patternProperties"), pattern, own)
+        if (question->steps++ < MOST_STEPS && matches(pattern, question->key))
+            verdict = both(verdict, judge(question, own, false, depth));
+    const json_t *others = json_object_get(schema, "additionalProperties");
+    return verdict != SAYS_NOTHING || json_is_false(others) ? verdict
+                                                            : judge(question, others, false, depth);
+}
+
+/* ---- What it says with all that it refers to ---- */
+
+/* What a $ref within the schema points to, or NULL. */
+static const json_t *referent(const json_t *root, const json_t *reference)
+{
+    const char *at = json_string_value(reference);
+    const json_t *node = at && *at++ == '#' ? root : NULL;
+    struct moe_bytes name = {0};
+    while (node && *at++ == '/') {
+        moe_bytes_drop_first(&name, name.length);
+        for (; *at && *at != '/'; at++) {
+            char byte = *at;
+            if (byte == '~' && at[1])
+                byte = *++at == '1' ? '/' : '~';
+            else if (byte == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2])) {
+                byte = (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
+                at += 2;
+            }
+            moe_bytes_add(&name, (struct moe_span){&byte, 1});
+        }
+        const char *key = moe_bytes_span(&name).text;
+        node = json_is_array(node) ? json_array_get(node, strtoul(key, NULL, 10))
+                                   : json_object_get(node, key);
+    }
+    free(name.data);
+    return node && at[-1] == '\0' ? node : NULL;
+}
+
+/* `is_of_object` says that the schema is of all the arguments, and not of the one value. */
+static enum verdict judge(struct question *question, const json_t *schema, bool is_of_object,
+                          int depth)
+{
+    if (!schema || depth++ > MOST_DEPTH || question->steps++ > MOST_STEPS)
+        return SAYS_NOTHING;
+    if (!is_of_object && json_is_null(question->value) &&
+        json_is_true(json_object_get(schema, "nullable")))
+        return ALLOWS;
+    enum verdict verdict =
+        is_of_object ? of_object(question, schema, depth) : of_value(question, schema);
+    const json_t *target = referent(question->root, json_object_get(schema, "$ref"));
+    verdict = both(verdict, judge(question, target, is_of_object, depth));
+    static const char *const lists[] = {"allOf", "anyOf", "oneOf"};
     for (int i = 0; i < MOE_COUNT(lists); i++) {
         const json_t *list = json_object_get(schema, lists[i]);
-        for (size_t at = 0; at < json_array_size(list); at++)
-            if (is_word(json_array_get(list, at), type) || allows(json_array_get(list, at), type))
-                return true;
+        enum verdict joint = SAYS_NOTHING;
+        for (size_t n = 0; n < json_array_size(list); n++) {
+            enum verdict own = judge(question, json_array_get(list, n), is_of_object, depth);
+            joint = i == 0 ? both(joint, own) : either(joint, own);
+        }
+        verdict = both(verdict, joint);
     }
-    return is_word(json_object_get(schema, "type"), type);
+    return verdict;
 }
 
-/* Whether the text stands for its value in JSON, and not for a string. */
-static bool is_literal(struct moe_span text, const json_t *schema)
+static enum verdict ask(struct question question)
 {
-    if (allows(schema, "string") ||
-        json_is_string(json_array_get(json_object_get(schema, "enum"), 0)))
-        return allows(schema, "null") && type_of(text) == JSON_NULL;
-    return schema && type_of(text) >= 0;
+    return judge(&question, question.root, true, 0);
 }
 
-/* Templates print some values as Python does, and models learn that. */
-static struct moe_span without_python(struct moe_span value)
+bool moe_declares_argument(const json_t *parameters, struct moe_span key)
 {
-    static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
+    return ask((struct question){parameters, key}) == ALLOWS;
+}
+
+/* ---- Choosing a reading ---- */
+
+/* Whether the text is JSON, or a word of Python's as templates print it. */
+static bool is_exact(struct moe_span text, struct moe_span json)
+{
+    static const char *const words[] = {"True", "False", "None"};
     for (int i = 0; i < MOE_COUNT(words); i++)
-        if (moe_span_equals(value, moe_span_of(words[i][0])))
-            return moe_span_of(words[i][1]);
-    return value;
+        if (moe_span_equals(text, moe_span_of(words[i])))
+            return true;
+    return moe_span_equals(text, json);
 }
 
-void moe_write_argument(struct moe_bytes *object, struct moe_span key, struct moe_span value,
+enum reading { AS_IT_IS, TRIMMED, AS_LITERAL };
+
+static enum verdict ask_of_string(struct question question, struct moe_span text)
+{
+    json_t *string = json_stringn_nocheck(text.text, text.length);
+    question.value = string;
+    enum verdict verdict = string ? ask(question) : SAYS_NOTHING;
+    json_decref(string);
+    return verdict;
+}
+
+/* The first reading that the schema allows; failing that, the first of a type that it allows. Where
+ * it allows both a string and the literal, as 7 for either, the literal comes first, as in the
+ * makers' parsers. `question.value` is the literal, or NULL if the text is none. */
+static enum reading choose(struct question question, struct moe_span text, bool is_exact)
+{
+    enum verdict literal = question.value ? ask(question) : FORBIDS;
+    bool fits = literal == ALLOWS || literal == ALLOWS_ANY;
+    if (fits && is_exact && !json_is_string(question.value))
+        return AS_LITERAL;
+    if (ask_of_string(question, text) != FORBIDS)
+        return AS_IT_IS;
+    if (ask_of_string(question, moe_span_trim(text)) != FORBIDS)
+        return TRIMMED;
+    question.of_type_only = true;
+    return fits || (question.value && ask_of_string(question, text) == FORBIDS) ? AS_LITERAL
+                                                                                : AS_IT_IS;
+}
+
+void moe_write_argument(struct moe_bytes *json, const struct moe_argument *argument,
                         const json_t *parameters)
 {
-    moe_bytes_add(object, moe_span_of(object->length ? ", " : "{"));
-    write_string(object, key);
-    moe_bytes_add(object, moe_span_of(": "));
-    const json_t *schema =
-        json_object_getn(json_object_get(parameters, "properties"), key.text, key.length);
-    struct moe_span literal = without_python(moe_span_trim(value));
-    if (is_literal(literal, schema))
-        moe_bytes_add(object, literal);
+    struct moe_span trimmed = moe_span_trim(argument->text);
+    struct moe_cursor cursor = {trimmed.text, 0, trimmed.length, MOE_REPLY_ENDS};
+    struct moe_bytes literal = {0};
+    bool is_read = !argument->is_string &&
+                   moe_read_literal(&(struct moe_literal_reader){&cursor, &literal}) &&
+                   cursor.at == cursor.end;
+    json_t *value = is_read ? moe_load_json(moe_bytes_span(&literal)) : NULL;
+    enum reading reading = value ? AS_LITERAL : AS_IT_IS;
+    if (!argument->is_string && !argument->is_literal)
+        reading = choose((struct question){parameters, argument->key, value}, argument->text,
+                         is_exact(trimmed, moe_bytes_span(&literal)));
+    if (reading == AS_LITERAL)
+        moe_bytes_add(json, moe_bytes_span(&literal));
     else
-        write_string(object, value);
-}
-
-static bool is_punctuation(char byte)
-{
-    return byte && strchr("{}[],:", byte);
-}
-
-/* Each of these two returns how much of the text it has written. */
-static size_t write_quoted(struct moe_bytes *json, struct moe_span text, struct moe_span quote)
-{
-    struct moe_span inside = moe_span_from(text, quote.length);
-    const char *end = memmem(inside.text, inside.length, quote.text, quote.length);
-    if (!end)
-        return text.length;
-    inside.length = end - inside.text;
-    write_string(json, inside);
-    return inside.length + 2 * quote.length;
-}
-
-static size_t write_word(struct moe_bytes *json, struct moe_span text, struct moe_span quote)
-{
-    size_t end = 1;
-    while (!is_punctuation(*text.text) && end < text.length && !is_punctuation(text.text[end]) &&
-           !moe_span_begins(moe_span_from(text, end), quote))
-        end++;
-    struct moe_span word = moe_span_trim((struct moe_span){text.text, end});
-    if (word.length > 0 && end < text.length && text.text[end] == ':')
-        write_string(json, word);
-    else
-        moe_bytes_add(json, without_python(word));
-    return end;
-}
-
-void moe_write_requoted(struct moe_bytes *json, struct moe_span text, struct moe_span quote)
-{
-    while (text.length > 0)
-        text = moe_span_from(text, moe_span_begins(text, quote) ? write_quoted(json, text, quote)
-                                                                : write_word(json, text, quote));
+        moe_write_string(json, reading == TRIMMED ? trimmed : argument->text);
+    json->failed |= literal.failed;
+    json_decref(value);
+    free(literal.data);
 }

@@ -1,23 +1,21 @@
-/* A tool call's arguments, from the ways in which models write them to a JSON object. Numbers keep
- * their spelling. */
+/* Gives a type to an argument that a model wrote as bare text. */
 #ifndef MOE_TEXT_CHAT_ARGUMENTS_H
 #define MOE_TEXT_CHAT_ARGUMENTS_H
 
 #include "text/chat/conversation.h"
 
-/* Whether a text is one JSON value of this type. */
-bool moe_is_json(struct moe_span text, json_type type);
+struct moe_argument {
+    struct moe_span key, text;
+    bool is_string, is_literal; /* if the model has said which */
+};
 
-/* Of the JSON value that the text begins with, or 0. */
-size_t moe_json_length(struct moe_span text);
+/* In both, `parameters` is the tool's JSON Schema, and may be NULL. */
 
-/* Adds a member to an object that is being written, and opens that for the first. The value is bare
- * text, so its type comes from `parameters`, the tool's JSON Schema, which may be NULL. */
-void moe_write_argument(struct moe_bytes *object, struct moe_span key, struct moe_span value,
+/* Writes the value as JSON. A number keeps its spelling. */
+void moe_write_argument(struct moe_bytes *json, const struct moe_argument *argument,
                         const json_t *parameters);
 
-/* Rewrites text like JSON, but with bare keys and with `quote` around strings that have no escapes.
- */
-void moe_write_requoted(struct moe_bytes *json, struct moe_span text, struct moe_span quote);
+/* Whether any `properties` that apply to the arguments have the key. */
+bool moe_declares_argument(const json_t *parameters, struct moe_span key);
 
 #endif

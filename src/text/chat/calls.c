@@ -1,25 +1,29 @@
 #include "text/chat/calls.h"
 
-#include "text/chat/arguments.h"
+#include "text/chat/literal.h"
+#include "text/chat/python_calls.h"
+#include "text/chat/tagged_calls.h"
 
 enum { MOST_GROUPS = 32 };
 
-static bool compile(pcre2_code **code, const struct moe_yaml *node, uint32_t options,
-                    struct moe_error *error)
+static bool compile(pcre2_code **code, const struct moe_yaml *node, struct moe_error *error)
 {
-    return !node ||
-           (*code = moe_pattern_compile(node, PCRE2_DOTALL | PCRE2_ANCHORED | options, error));
+    return !node || (*code = moe_pattern_compile(node, PCRE2_DOTALL | PCRE2_ANCHORED, error));
 }
 
 bool moe_call_reader_init(struct moe_call_reader *reader, const struct moe_syntax *syntax,
                           const json_t *tools, struct moe_error *error)
 {
+    const struct moe_call_syntax *calls = &syntax->calls;
     *reader = (struct moe_call_reader){syntax, tools,
                                        .match = pcre2_match_data_create(MOST_GROUPS, NULL)};
     return (reader->match || moe_fail(error, "out of memory")) &&
-           compile(&reader->pattern, syntax->calls.pattern, PCRE2_ENDANCHORED, error) &&
-           compile(&reader->argument, syntax->calls.argument, 0, error) &&
-           compile(&reader->header, syntax->call_header, PCRE2_ENDANCHORED, error);
+           compile(&reader->head, calls->head, error) &&
+           compile(&reader->tail, calls->tail, error) &&
+           compile(&reader->loose_tail, calls->loose_tail, error) &&
+           compile(&reader->argument_open, calls->argument_open, error) &&
+           compile(&reader->argument_close, calls->argument_close, error) &&
+           compile(&reader->header, syntax->call_header, error);
 }
 
 void moe_call_free(struct moe_call *call)
@@ -39,21 +43,33 @@ void moe_call_reader_free(struct moe_call_reader *reader)
 {
     moe_keep_calls(reader, 0);
     free(reader->calls.items);
-    pcre2_code_free(reader->pattern);
-    pcre2_code_free(reader->argument);
+    free(reader->tags.items);
+    pcre2_code_free(reader->head);
+    pcre2_code_free(reader->tail);
+    pcre2_code_free(reader->loose_tail);
+    pcre2_code_free(reader->argument_open);
+    pcre2_code_free(reader->argument_close);
     pcre2_code_free(reader->header);
     pcre2_match_data_free(reader->match);
 }
 
-static bool add_call(struct moe_call_reader *reader, struct moe_span name,
-                     struct moe_span arguments, struct moe_span id)
+static bool is_object(struct moe_span text)
 {
-    if (name.length == 0 || !moe_is_json(arguments, JSON_OBJECT))
+    json_t *value = moe_load_json(text);
+    bool found = json_is_object(value);
+    json_decref(value);
+    return found;
+}
+
+bool moe_add_call(struct moe_call_reader *reader, struct moe_span name, struct moe_span arguments,
+                  struct moe_span id)
+{
+    if (name.length == 0 || memchr(name.text, '\0', name.length) || !is_object(arguments))
         return false;
     struct moe_call call = {0};
     moe_bytes_add(&call.name, name);
     moe_bytes_add(&call.arguments, moe_span_trim(arguments));
-    moe_bytes_add(&call.id, id);
+    moe_bytes_add(&call.id, id.text ? id : moe_span_of(""));
     if (!call.name.failed && !call.arguments.failed && !call.id.failed &&
         moe_append(&reader->calls, call))
         return true;
@@ -62,82 +78,27 @@ static bool add_call(struct moe_call_reader *reader, struct moe_span name,
     return false;
 }
 
-bool moe_read_call(struct moe_call_reader *reader, struct moe_span name, struct moe_span arguments)
-{
-    return add_call(reader, name, arguments, moe_span_of(""));
-}
-
-/* ---- Calls that a pattern describes ---- */
-
-static bool matches(struct moe_call_reader *reader, const pcre2_code *code, struct moe_span text)
-{
-    return pcre2_match(code, (PCRE2_SPTR)text.text, text.length, 0, PCRE2_NOTEMPTY, reader->match,
-                       NULL) > 0;
-}
-
-/* Of the last match. One that the pattern lacks, or that took no part, is empty. */
-static struct moe_span group(const struct moe_call_reader *reader, const pcre2_code *code,
-                             struct moe_span text, const char *name)
-{
-    int number = pcre2_substring_number_from_name(code, (PCRE2_SPTR)name);
-    const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(reader->match);
-    if (number < 0 || number >= MOST_GROUPS || ends[2 * (size_t)number] == PCRE2_UNSET)
-        return moe_span_of("");
-    ends += 2 * (size_t)number;
-    return (struct moe_span){text.text + ends[0], ends[1] - ends[0]};
-}
-
-struct moe_span moe_called_in_header(struct moe_call_reader *reader, struct moe_span header)
-{
-    return reader->header && matches(reader, reader->header, header)
-               ? group(reader, reader->header, header, "name")
-               : moe_span_of("");
-}
-
-/* If any of the text is no argument, the object is left open, and so is not JSON. */
-static void write_tagged(struct moe_call_reader *reader, struct moe_span name, struct moe_span text,
-                         struct moe_bytes *object)
-{
-    const json_t *parameters = moe_tool_parameters(reader->tools, name);
-    while ((text = moe_span_trim(text)).length > 0) {
-        if (!matches(reader, reader->argument, text))
-            return;
-        moe_write_argument(object, group(reader, reader->argument, text, "key"),
-                           group(reader, reader->argument, text, "value"), parameters);
-        text = moe_span_from(text, pcre2_get_ovector_pointer(reader->match)[1]);
-    }
-    moe_bytes_add(object, moe_span_of(object->length ? "}" : "{}"));
-}
-
-static bool read_by_pattern(struct moe_call_reader *reader, struct moe_span body)
-{
-    if (!matches(reader, reader->pattern, body))
-        return false;
-    const struct moe_yaml *quote = reader->syntax->calls.quote;
-    struct moe_span name = group(reader, reader->pattern, body, "name"),
-                    arguments = group(reader, reader->pattern, body, "arguments"),
-                    id = group(reader, reader->pattern, body, "id");
-    struct moe_bytes json = {0};
-    if (reader->argument)
-        write_tagged(reader, name, arguments, &json);
-    else if (quote && *quote->text)
-        moe_write_requoted(&json, arguments, moe_span_of(quote->text));
-    else
-        moe_bytes_add(&json, arguments);
-    reader->failed |= json.failed;
-    bool ok = add_call(reader, name, moe_bytes_span(&json), id);
-    free(json.data);
-    return ok;
-}
-
 /* ---- Calls in JSON. It is valid by now, and is walked to find the arguments' own text. ---- */
+
+/* Of the JSON value that the text begins with, or 0. */
+static size_t json_length(struct moe_span text)
+{
+    json_error_t place;
+    json_t *parsed = json_loadb(text.text, text.length,
+                                JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL |
+                                    JSON_DECODE_INT_AS_REAL,
+                                &place);
+    size_t length = parsed ? (size_t)place.position : 0;
+    json_decref(parsed);
+    return length;
+}
 
 /* Steps past the mark that comes first, and past the value after it, which it returns. At the end
  * of a list or an object, that is empty. */
 static struct moe_span next_value(struct moe_span *text)
 {
     struct moe_span value = moe_span_from(moe_span_trim(*text), 1);
-    size_t length = moe_json_length(value);
+    size_t length = json_length(value);
     *text = moe_span_from(value, length);
     value.length = length;
     return moe_span_trim(value);
@@ -157,7 +118,7 @@ static bool is_key(struct moe_span quoted, const char *name)
 /* Some models write the arguments as a string that holds their JSON. */
 static bool read_object(struct moe_call_reader *reader, struct moe_span text)
 {
-    if (!moe_is_json(text, JSON_OBJECT))
+    if (!is_object(text))
         return false;
     json_t *name = NULL;
     struct moe_span arguments = moe_span_of("");
@@ -171,14 +132,15 @@ static bool read_object(struct moe_call_reader *reader, struct moe_span text)
         else
             has_other_keys |= !is_key(key, "type") && !is_key(key, "id");
     }
-    if (arguments.length == 0 && !has_other_keys) /* another key might hold the arguments */
+    bool has_none = arguments.length == 0 || moe_span_equals(arguments, moe_span_of("null"));
+    if (has_none && !has_other_keys) /* another key might hold the arguments */
         arguments = moe_span_of("{}");
     json_t *inner = json_loadb(arguments.text, arguments.length, JSON_DECODE_ANY, NULL);
     /* With no tag to say so, only a tool's name tells a call from an answer in JSON. */
     bool ok =
         (!reader->syntax->calls.bare || moe_tool_parameters(reader->tools, string_of(name))) &&
-        moe_read_call(reader, string_of(name),
-                      json_is_string(inner) ? string_of(inner) : arguments);
+        moe_add_call(reader, string_of(name), json_is_string(inner) ? string_of(inner) : arguments,
+                     moe_span_of(""));
     json_decref(name);
     json_decref(inner);
     return ok;
@@ -188,17 +150,122 @@ static bool read_list(struct moe_call_reader *reader, struct moe_span text)
 {
     size_t before = reader->calls.count;
     for (struct moe_span item; (item = next_value(&text)).length > 0;)
-        if (!read_object(reader, item)) {
-            moe_keep_calls(reader, before);
-            break;
-        }
+        if (!read_object(reader, item))
+            return false;
     return reader->calls.count > before;
 }
 
-bool moe_read_calls(struct moe_call_reader *reader, struct moe_span body)
+static bool read_json_calls(struct moe_call_reader *reader, struct moe_cursor *cursor)
 {
-    body = moe_span_trim(body);
-    if (reader->pattern)
-        return read_by_pattern(reader, body);
-    return moe_is_json(body, JSON_ARRAY) ? read_list(reader, body) : read_object(reader, body);
+    struct moe_bytes json = {0};
+    bool ok = moe_read_literal(&(struct moe_literal_reader){cursor, &json}) && !json.failed;
+    struct moe_span text = moe_bytes_span(&json);
+    ok = ok && (*text.text == '[' ? read_list(reader, text) : read_object(reader, text));
+    reader->failed |= json.failed;
+    free(json.data);
+    return ok;
+}
+
+/* ---- Calls whose name comes before their arguments ---- */
+
+/* Where a family has no tail, a call ends with its arguments. */
+static bool take_tail(struct moe_call_reader *reader, struct moe_cursor *cursor)
+{
+    if (!reader->tail)
+        return true;
+    moe_cursor_skip_spaces(cursor);
+    return moe_cursor_match(cursor, reader->tail, reader->match) || moe_cursor_peek(cursor) < 0;
+}
+
+/* A call may have no arguments at all, unless the reply was cut before they came. */
+static bool lacks_arguments(struct moe_call_reader *reader, struct moe_cursor *cursor)
+{
+    size_t start = cursor->at;
+    bool lacks = moe_cursor_peek(cursor) < 0
+                     ? cursor->ending != MOE_REPLY_IS_CUT
+                     : moe_cursor_match(cursor, reader->tail, reader->match);
+    cursor->at = start;
+    return lacks;
+}
+
+static bool read_named_call(struct moe_call_reader *reader, struct moe_cursor *cursor,
+                            struct moe_span name, struct moe_span id)
+{
+    const struct moe_yaml *quote = reader->syntax->calls.quote;
+    struct moe_bytes json = {0};
+    struct moe_literal_reader literal = {cursor, &json, quote ? quote->text : NULL};
+    bool ok = true;
+    moe_cursor_skip_spaces(cursor);
+    if (lacks_arguments(reader, cursor))
+        moe_bytes_add(&json, moe_span_of("{}"));
+    else if (moe_cursor_peek(cursor) == '(')
+        ok = moe_read_keywords(&literal);
+    else
+        ok = moe_read_literal(&literal);
+    ok = ok && moe_add_call(reader, name, moe_bytes_span(&json), id);
+    reader->failed |= json.failed;
+    free(json.data);
+    return ok;
+}
+
+struct moe_span moe_called_in_header(struct moe_call_reader *reader, struct moe_span header)
+{
+    struct moe_cursor cursor = {header.text, 0, header.length, MOE_REPLY_ENDS};
+    if (!moe_cursor_match(&cursor, reader->header, reader->match))
+        return (struct moe_span){0};
+    struct moe_span name = moe_cursor_group(&cursor, reader->header, reader->match, "name");
+    bool is_reserved = moe_cursor_group(&cursor, reader->header, reader->match, "reserved").text;
+    return name.text && (!is_reserved || moe_tool_parameters(reader->tools, name))
+               ? name
+               : (struct moe_span){0};
+}
+
+bool moe_read_addressed_call(struct moe_call_reader *reader, struct moe_span name,
+                             struct moe_cursor *cursor)
+{
+    size_t before = reader->calls.count;
+    bool ok = read_named_call(reader, cursor, name, moe_span_of(""));
+    moe_cursor_skip_spaces(cursor);
+    if (ok && cursor->at == cursor->end)
+        return true;
+    moe_keep_calls(reader, before);
+    return false;
+}
+
+/* ---- Any calls ---- */
+
+static enum moe_reading read_untagged(struct moe_call_reader *reader, struct moe_cursor *cursor,
+                                      size_t body)
+{
+    bool ok;
+    if (moe_cursor_match(cursor, reader->head, reader->match)) {
+        struct moe_span name = moe_cursor_group(cursor, reader->head, reader->match, "name"),
+                        id = moe_cursor_group(cursor, reader->head, reader->match, "id");
+        ok = name.text && read_named_call(reader, cursor, name, id);
+    } else {
+        cursor->at = body;
+        moe_cursor_skip_spaces(cursor);
+        if (reader->syntax->calls.python && moe_is_at_python_calls(cursor))
+            ok = moe_read_python_calls(reader, cursor);
+        else if (moe_cursor_peek(cursor) == '{' || moe_cursor_peek(cursor) == '[')
+            ok = read_json_calls(reader, cursor);
+        else
+            return MOE_READ_MENTION;
+    }
+    if (ok && take_tail(reader, cursor))
+        return MOE_READ_CALLS;
+    return cursor->saw_end ? MOE_READ_UNFINISHED : MOE_READ_BROKEN;
+}
+
+enum moe_reading moe_read_calls(struct moe_call_reader *reader, struct moe_cursor *cursor,
+                                size_t body)
+{
+    size_t before = reader->calls.count;
+    enum moe_reading reading = reader->argument_open ? moe_read_tagged_call(reader, cursor)
+                                                     : read_untagged(reader, cursor, body);
+    if (cursor->saw_end && cursor->ending == MOE_MORE_TO_COME)
+        reading = MOE_READ_UNFINISHED;
+    if (reading != MOE_READ_CALLS)
+        moe_keep_calls(reader, before);
+    return reading;
 }

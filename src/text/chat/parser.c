@@ -4,29 +4,50 @@
  * decides nothing that later text could change, so a reply parses alike however it is cut. */
 #include "text/chat/parser.h"
 
-#include "text/chat/arguments.h"
 #include "text/chat/items.h"
 #include "text/chat/scanner.h"
+
+/* A call that is not whole is read again only when its text has grown by this fraction of itself,
+ * which keeps the time linear. */
+enum { GROWTH_DIVISOR = 16 };
 
 enum state {
     AT_START, /* or just after the reasoning */
     IN_ANSWER,
     IN_REASONING,
-    IN_CALL,           /* the text begins with its tag */
-    IN_REASONED_CALLS, /* the same, within the reasoning */
-    IN_HEADER,         /* of a channel's message */
-    IN_ADDRESSED_CALL, /* the text begins with its header */
+    IN_CALL,              /* `at` is at its tag */
+    IN_REASONED_CALL,     /* the same, within the reasoning */
+    AFTER_REASONED_CALLS, /* which are held, from `held` on, until it is known what follows */
+    IN_HEADER,            /* of a channel's message */
+    IN_ADDRESSED_CALL,    /* `at` is at its header */
 };
 
+/* A call that cannot be read stays text. So must all that may be within one of its values. */
+enum trust {
+    TRUSTS_TAGS,
+    AFTER_MENTION,    /* of a call's tag; if a value opens before it closes, that call was broken */
+    NOT_IN_REASONING, /* no call counts until the reasoning has ended */
+    NOT_IN_REPLY,
+};
+
+/* Offsets are from the start of the reply. */
 struct moe_parser {
     const struct moe_syntax *syntax;
     struct moe_scanner scanner;
     struct moe_call_reader reader;
     struct moe_items items;
     enum state state;
+    enum trust trust;
+    size_t at;       /* all before it is parsed */
     size_t body;     /* in the states of calls, where the opening tag or the header ends */
-    size_t searched; /* the state's search for a tag goes on from here */
-    bool was_cut;    /* the reply has ended, and not by the model's choice */
+    size_t searched; /* the state's search goes on from here */
+    size_t held;
+    size_t next_reading;  /* the length of text at which the call is read again */
+    size_t reasoning_end; /* the search for it goes on from here */
+    bool passes_end;      /* the call is being read past what seemed the end of the reasoning */
+    bool has_passed_end;  /* which is tried only once in a reply */
+    bool has_preamble;    /* the last message to the user was one */
+    bool was_cut;         /* the reply has ended, and not by the model's choice */
 };
 
 static struct moe_span part(const struct moe_parser *parser, size_t start, size_t end)
@@ -34,19 +55,18 @@ static struct moe_span part(const struct moe_parser *parser, size_t start, size_
     return (struct moe_span){moe_bytes_span(&parser->scanner.text).text + start, end - start};
 }
 
-/* Drops the text before `end`, and goes on in a state. */
-static bool enter(struct moe_parser *parser, enum state state, size_t end)
+static bool enter(struct moe_parser *parser, enum state state, size_t at)
 {
-    moe_scanner_drop_first(&parser->scanner, end);
     parser->state = state;
-    parser->body = parser->searched = 0;
+    parser->at = parser->searched = at;
     return true;
 }
 
 static bool enter_call(struct moe_parser *parser, enum state state, struct moe_found tag)
 {
     enter(parser, state, tag.start);
-    parser->body = parser->searched = tag.end - tag.start;
+    parser->body = parser->searched = tag.end;
+    parser->next_reading = 0;
     return true;
 }
 
@@ -59,9 +79,15 @@ static void emit(struct moe_parser *parser, enum moe_item_kind kind, size_t star
         while (at < end && control[at] == control[start])
             at++;
         if (!control[start])
-            moe_items_add_text(&parser->items, kind, part(parser, start, at),
-                               parser->scanner.dropped + start, tag_may_follow);
+            moe_items_add_text(&parser->items, kind, part(parser, start, at), start,
+                               tag_may_follow);
     }
+}
+
+/* No tag follows the spaces at the end of the answer so far, so they are text. */
+static void keep_spaces(struct moe_parser *parser)
+{
+    moe_items_add_text(&parser->items, MOE_ITEM_ANSWER, moe_span_of(""), 0, false);
 }
 
 /* Whether the search has found a tag or the end of the reply. If not, it is to go on later. */
@@ -72,135 +98,238 @@ static bool search(struct moe_parser *parser, unsigned kinds, struct moe_found *
     return found->kind || parser->scanner.ended;
 }
 
+/* Whether it is known what comes after any spaces. `tag` has no kind if that is text or the end. */
+static bool look_past_spaces(struct moe_parser *parser, unsigned kinds, struct moe_found *tag)
+{
+    struct moe_span text = moe_bytes_span(&parser->scanner.text);
+    while (parser->searched < text.length && moe_is_space(text.text[parser->searched]))
+        parser->searched++;
+    *tag = moe_scanner_look(&parser->scanner, kinds, parser->searched);
+    return tag->kind || tag->end < text.length || parser->scanner.ended;
+}
+
+/* ---- Text ---- */
+
 static bool step_at_start(struct moe_parser *parser)
 {
-    struct moe_span text = moe_bytes_span(&parser->scanner.text), words = moe_span_trim(text);
-    size_t first = words.text - text.text;
-    struct moe_found tag = moe_scanner_find(&parser->scanner,
-                                            MOE_REASONING_OPEN | MOE_REASONING_CLOSE |
-                                                MOE_AROUND_CALLS | MOE_BARE_CALL | MOE_RECIPIENT,
-                                            first);
-    if (tag.start > first || (!tag.kind && parser->scanner.ended))
-        return enter(parser, IN_ANSWER, 0);
-    if (!tag.kind)
+    struct moe_found tag;
+    unsigned kinds = MOE_REASONING_OPEN | MOE_REASONING_CLOSE | MOE_STRAY_TAG | MOE_AROUND_CALLS |
+                     MOE_RECIPIENT | (parser->trust == TRUSTS_TAGS ? MOE_BARE_CALL : 0);
+    if (!look_past_spaces(parser, kinds, &tag))
         return false;
+    if (!tag.kind)
+        return enter(parser, IN_ANSWER, parser->at);
     if (tag.kind == MOE_BARE_CALL)
-        return enter_call(parser, IN_CALL, (struct moe_found){tag.kind, first, first});
+        return enter_call(parser, IN_CALL, (struct moe_found){tag.kind, tag.start, tag.start});
     moe_items_add_break(&parser->items);
     if (tag.kind == MOE_RECIPIENT)
-        return enter(parser, IN_HEADER, first);
+        return enter(parser, IN_HEADER, tag.start);
     return enter(parser, tag.kind == MOE_REASONING_OPEN ? IN_REASONING : AT_START, tag.end);
+}
+
+static unsigned tags_in_text(const struct moe_parser *parser)
+{
+    unsigned kinds = MOE_AROUND_CALLS | MOE_HEADER_OPEN | MOE_STRAY_TAG;
+    if (parser->state == IN_REASONING)
+        kinds |= MOE_REASONING_CLOSE;
+    if (parser->syntax && parser->syntax->reasoning_repeats)
+        kinds |= MOE_REASONING_OPEN | MOE_REASONING_CLOSE;
+    if (parser->trust <= AFTER_MENTION)
+        kinds |= MOE_CALL_OPEN;
+    if (parser->trust == AFTER_MENTION)
+        kinds |= MOE_VALUE_OPEN | MOE_CALL_CLOSE;
+    return kinds;
+}
+
+static bool end_reasoning(struct moe_parser *parser, size_t at)
+{
+    moe_items_add_break(&parser->items);
+    parser->trust = parser->trust == NOT_IN_REPLY ? NOT_IN_REPLY : TRUSTS_TAGS;
+    return enter(parser, AT_START, at);
 }
 
 /* In the answer or the reasoning. */
 static bool step_in_text(struct moe_parser *parser)
 {
     bool reasons = parser->state == IN_REASONING;
-    struct moe_found tag = moe_scanner_find(&parser->scanner,
-                                            MOE_CALL_OPEN | MOE_AROUND_CALLS | MOE_HEADER_OPEN |
-                                                (reasons ? MOE_REASONING_CLOSE : 0),
-                                            0);
-    emit(parser, reasons ? MOE_ITEM_REASONING : MOE_ITEM_ANSWER, 0, tag.start);
-    if (tag.kind == MOE_CALL_OPEN)
-        return enter_call(parser, reasons ? IN_REASONED_CALLS : IN_CALL, tag);
-    if (!tag.kind || tag.kind == MOE_AROUND_CALLS)
-        return enter(parser, parser->state, tag.end) && tag.kind;
-    moe_items_add_break(&parser->items);
-    return enter(parser, tag.kind == MOE_HEADER_OPEN ? IN_HEADER : AT_START, tag.end);
+    enum moe_item_kind kind = reasons ? MOE_ITEM_REASONING : MOE_ITEM_ANSWER;
+    struct moe_found tag = moe_scanner_find(&parser->scanner, tags_in_text(parser), parser->at);
+    emit(parser, kind, parser->at, tag.start);
+    if (tag.kind == MOE_CALL_OPEN) {
+        parser->held = tag.start;
+        return enter_call(parser, reasons ? IN_REASONED_CALL : IN_CALL, tag);
+    }
+    if (tag.kind == MOE_VALUE_OPEN || tag.kind == MOE_CALL_CLOSE) {
+        enum trust none = reasons ? NOT_IN_REASONING : NOT_IN_REPLY;
+        parser->trust = tag.kind == MOE_VALUE_OPEN ? none : TRUSTS_TAGS;
+        return enter(parser, parser->state, tag.start);
+    }
+    if (tag.kind == MOE_REASONING_CLOSE && reasons)
+        return end_reasoning(parser, tag.end);
+    if (tag.kind == MOE_REASONING_OPEN && !reasons)
+        keep_spaces(parser);
+    if (tag.kind == MOE_HEADER_OPEN || (tag.kind == MOE_REASONING_OPEN && !reasons)) {
+        moe_items_add_break(&parser->items);
+        return enter(parser, tag.kind == MOE_HEADER_OPEN ? IN_HEADER : IN_REASONING, tag.end);
+    }
+    if (tag.kind == MOE_AROUND_CALLS && !reasons && parser->syntax->calls.bare)
+        return enter(parser, AT_START, tag.end);
+    return enter(parser, parser->state, tag.end) && tag.kind;
 }
 
-static unsigned call_ending(const struct moe_parser *parser)
+/* ---- Calls ---- */
+
+static struct moe_cursor cursor_to_end(const struct moe_parser *parser)
 {
-    return parser->syntax->calls.close ? MOE_CALL_CLOSE : MOE_CALL_OPEN;
+    const struct moe_scanner *scanner = &parser->scanner;
+    enum moe_ending ending = parser->was_cut ? MOE_REPLY_IS_CUT : MOE_REPLY_ENDS;
+    return (struct moe_cursor){
+        .text = moe_bytes_span(&scanner->text).text,
+        .at = parser->at,
+        .end = scanner->text.length,
+        .ending = scanner->ended ? ending : MOE_MORE_TO_COME,
+        .control = scanner->control.data,
+        .vocab = scanner->vocab,
+    };
 }
 
-/* Tries the text up to a tag or an end as a call, and returns where that ends; or 0. A closing tag
- * may be missing only where the arguments are JSON, since otherwise they may have been cut short.
- */
-static size_t try_call(struct moe_parser *parser, size_t body, struct moe_found ending)
+/* Returns false if the call must wait for more text. */
+static bool read_calls(struct moe_parser *parser, struct moe_cursor *cursor,
+                       enum moe_reading *reading)
 {
-    bool closed = ending.kind == MOE_CALL_CLOSE;
-    struct moe_span text = part(parser, body, ending.start);
-    if (!closed && !parser->syntax->calls.pattern)
-        text.length = moe_json_length(text);
-    if ((!closed && parser->syntax->calls.argument) || !moe_read_calls(&parser->reader, text))
-        return 0;
-    return closed ? ending.end : body + text.length;
+    bool may_wait = cursor->ending == MOE_MORE_TO_COME;
+    if (may_wait && cursor->end < parser->next_reading)
+        return false;
+    *reading = moe_read_calls(&parser->reader, cursor, parser->body);
+    parser->next_reading = cursor->end + (cursor->end - parser->at) / GROWTH_DIVISOR;
+    return !may_wait || *reading != MOE_READ_UNFINISHED;
 }
 
-/* A string in the arguments may hold a closing tag, so each is tried in turn. What never reads as a
- * call is text after all. */
 static bool step_in_call(struct moe_parser *parser)
 {
-    struct moe_found ending;
-    if (!search(parser, call_ending(parser), &ending))
+    struct moe_cursor cursor = cursor_to_end(parser);
+    enum moe_reading reading;
+    if (!read_calls(parser, &cursor, &reading))
         return false;
-    size_t end = try_call(parser, parser->body, ending);
-    if (end > 0) {
+    if (reading == MOE_READ_CALLS) {
         moe_items_add_calls(&parser->items, &parser->reader);
-        return enter(parser, IN_ANSWER, end);
+        parser->trust = TRUSTS_TAGS;
+        return enter(parser, parser->syntax->calls.bare ? AT_START : IN_ANSWER, cursor.at);
     }
-    if (ending.kind)
-        return true;
-    emit(parser, MOE_ITEM_ANSWER, 0, parser->body);
+    parser->trust = reading == MOE_READ_MENTION ? AFTER_MENTION : NOT_IN_REPLY;
+    emit(parser, MOE_ITEM_ANSWER, parser->at, parser->body);
     return enter(parser, IN_ANSWER, parser->body);
 }
 
-/* The first such tag that ends by `limit`; else that limit. */
-static struct moe_found find_before(const struct moe_parser *parser, unsigned kinds, size_t from,
-                                    size_t limit)
+/* The model was only thinking about the calls that are held, so they are reasoning. */
+static bool release_calls(struct moe_parser *parser, size_t end)
 {
-    struct moe_found tag = moe_scanner_find(&parser->scanner, kinds, from);
-    return tag.kind && tag.end <= limit ? tag : (struct moe_found){MOE_NO_TAG, limit, limit};
-}
-
-/* Whether the text before `limit` is nothing but calls. */
-static bool read_only_calls(struct moe_parser *parser, size_t limit)
-{
-    for (size_t at = 0;;) {
-        struct moe_found tag = find_before(parser, MOE_CALL_OPEN | MOE_AROUND_CALLS, at, limit);
-        if (moe_span_trim(part(parser, at, tag.start)).length > 0)
-            return false;
-        if (!tag.kind)
-            return true;
-        at = tag.kind == MOE_AROUND_CALLS ? tag.end : 0;
-        for (struct moe_found ending = tag; at == 0;) {
-            if (!ending.kind)
-                return false;
-            ending = find_before(parser, call_ending(parser), ending.end, limit);
-            at = try_call(parser, tag.end, ending);
-        }
-    }
-}
-
-/* Calls are real only if they are the last thing in the reasoning. If more reasoning follows, the
- * model was only thinking about them, so they stay text. So do those of a reply that was cut there,
- * since more might have followed. */
-static bool step_in_reasoned_calls(struct moe_parser *parser)
-{
-    struct moe_found close;
-    if (!search(parser, MOE_REASONING_CLOSE, &close))
-        return false;
-    if ((close.kind || !parser->was_cut) && read_only_calls(parser, close.start)) {
-        moe_items_add_calls(&parser->items, &parser->reader);
-        return enter(parser, IN_ANSWER, close.end);
-    }
     moe_keep_calls(&parser->reader, 0);
-    emit(parser, MOE_ITEM_REASONING, 0, parser->body);
-    return enter(parser, IN_REASONING, parser->body);
+    emit(parser, MOE_ITEM_REASONING, parser->held, end);
+    return enter(parser, IN_REASONING, end);
 }
 
+static struct moe_cursor cursor_in_reasoning(struct moe_parser *parser)
+{
+    struct moe_cursor cursor = cursor_to_end(parser);
+    size_t from = parser->reasoning_end > parser->body ? parser->reasoning_end : parser->body;
+    struct moe_found close = moe_scanner_find(&parser->scanner, MOE_REASONING_CLOSE, from);
+    cursor.end = parser->reasoning_end = close.start;
+    cursor.ending = close.kind ? MOE_REASONING_ENDS : cursor.ending;
+    return cursor;
+}
+
+/* A call that is unfinished at the end of the reasoning is a draft, unless that end is only quoted
+ * in one of its values. */
+static bool step_in_reasoned_call(struct moe_parser *parser)
+{
+    struct moe_cursor cursor =
+        parser->passes_end ? cursor_to_end(parser) : cursor_in_reasoning(parser);
+    cursor.may_be_draft = parser->passes_end;
+    enum moe_reading reading;
+    if (!read_calls(parser, &cursor, &reading))
+        return false;
+    bool may_be_cut_in_value =
+        parser->passes_end && reading == MOE_READ_UNFINISHED && parser->was_cut;
+    parser->passes_end = reading == MOE_READ_UNFINISHED && cursor.ending == MOE_REASONING_ENDS &&
+                         !parser->has_passed_end;
+    parser->has_passed_end |= parser->passes_end;
+    if (parser->passes_end)
+        return true;
+    if (reading == MOE_READ_CALLS) {
+        parser->trust = TRUSTS_TAGS;
+        return enter(parser, AFTER_REASONED_CALLS, cursor.at);
+    }
+    parser->trust = reading == MOE_READ_MENTION ? AFTER_MENTION : NOT_IN_REASONING;
+    parser->trust = may_be_cut_in_value ? NOT_IN_REPLY : parser->trust;
+    return release_calls(parser, parser->body);
+}
+
+/* Calls are real only if they are the last thing in the reasoning. Those of a reply that was cut
+ * there are not, since more might have followed. */
+static bool step_after_reasoned_calls(struct moe_parser *parser)
+{
+    struct moe_found tag;
+    if (!look_past_spaces(parser, MOE_CALL_OPEN | MOE_AROUND_CALLS | MOE_REASONING_CLOSE, &tag))
+        return false;
+    if (tag.kind == MOE_CALL_OPEN)
+        return enter_call(parser, IN_REASONED_CALL, tag);
+    if (tag.kind == MOE_AROUND_CALLS)
+        return enter(parser, AFTER_REASONED_CALLS, tag.end);
+    if (!tag.kind && (tag.start < parser->scanner.text.length || parser->was_cut))
+        return release_calls(parser, parser->at);
+    moe_items_add_calls(&parser->items, &parser->reader);
+    return enter(parser, IN_ANSWER, tag.end);
+}
+
+/* ---- Channels ---- */
+
+static bool holds(struct moe_span text, const struct moe_yaml *word)
+{
+    return word && memmem(text.text, text.length, word->text, strlen(word->text));
+}
+
+/* A header may name several channels, and then the last one counts. */
+static bool enter_message(struct moe_parser *parser, struct moe_found close)
+{
+    const struct moe_syntax *syntax = parser->syntax;
+    struct moe_span header = part(parser, parser->at, close.start),
+                    channel = part(parser, parser->body, close.start);
+    bool is_preamble = holds(channel, syntax->preamble) && !holds(header, syntax->recipient);
+    if (header.length > 0 && !is_preamble && !holds(channel, syntax->channels.answer))
+        return enter(parser, IN_REASONING, close.end);
+    if (parser->has_preamble) {
+        parser->items.trims = false;
+        moe_items_add_text(&parser->items, MOE_ITEM_ANSWER, moe_span_of("\n"), close.start, true);
+        parser->items.trims = true;
+    }
+    parser->has_preamble = is_preamble;
+    return enter(parser, IN_ANSWER, close.end);
+}
+
+/* A call's header may lack its closing tag. Then any arguments are at its end. */
 static bool step_in_header(struct moe_parser *parser)
 {
-    struct moe_found close;
-    if (!search(parser, MOE_HEADER_CLOSE, &close) || !close.kind)
+    struct moe_found tag;
+    parser->body = parser->body > parser->at ? parser->body : parser->at;
+    if (!search(parser, MOE_HEADER_OPEN | MOE_HEADER_CLOSE, &tag))
         return false;
-    struct moe_span header = part(parser, 0, close.start);
-    if (parser->reader.tools && moe_called_in_header(&parser->reader, header).length > 0)
-        return enter_call(parser, IN_ADDRESSED_CALL, (struct moe_found){close.kind, 0, close.end});
-    const char *word = parser->syntax->channels.answer->text;
-    bool answers = header.length == 0 || memmem(header.text, header.length, word, strlen(word));
-    return enter(parser, answers ? IN_ANSWER : IN_REASONING, close.end);
+    struct moe_span header = part(parser, parser->at, tag.start);
+    if (tag.kind == MOE_HEADER_OPEN &&
+        !moe_yaml_holds(parser->syntax->channels.close, part(parser, tag.start, tag.end))) {
+        parser->body = tag.end;
+        return true;
+    }
+    if (tag.kind != MOE_HEADER_CLOSE) {
+        const char *arguments = memchr(header.text, '{', header.length);
+        header.length = arguments ? (size_t)(arguments - header.text) : header.length;
+    }
+    size_t body = tag.kind == MOE_HEADER_CLOSE ? tag.end : parser->at + header.length;
+    if (parser->reader.tools && moe_called_in_header(&parser->reader, header).text)
+        return enter_call(parser, IN_ADDRESSED_CALL, (struct moe_found){0, parser->at, body});
+    if (tag.kind == MOE_HEADER_CLOSE)
+        return enter_message(parser, tag);
+    return enter(parser, IN_HEADER, tag.end) && tag.kind;
 }
 
 static bool step_in_addressed_call(struct moe_parser *parser)
@@ -208,16 +337,22 @@ static bool step_in_addressed_call(struct moe_parser *parser)
     struct moe_found next;
     if (!search(parser, MOE_HEADER_OPEN, &next))
         return false;
-    struct moe_span name = moe_called_in_header(&parser->reader, part(parser, 0, parser->body));
-    size_t end = next.start;
-    while (end > parser->body && parser->scanner.control.data[end - 1])
-        end--;
-    if (moe_read_call(&parser->reader, name, part(parser, parser->body, end)))
+    struct moe_cursor cursor = cursor_to_end(parser);
+    cursor.at = parser->body;
+    cursor.end = next.start;
+    cursor.ending = next.kind ? MOE_REPLY_ENDS : cursor.ending;
+    while (cursor.end > parser->body && cursor.control[cursor.end - 1])
+        cursor.end--;
+    struct moe_span name =
+        moe_called_in_header(&parser->reader, part(parser, parser->at, parser->body));
+    if (moe_read_addressed_call(&parser->reader, name, &cursor))
         moe_items_add_calls(&parser->items, &parser->reader);
     else
-        emit(parser, MOE_ITEM_ANSWER, parser->body, end);
+        emit(parser, MOE_ITEM_ANSWER, parser->body, cursor.end);
     return enter(parser, IN_HEADER, next.end);
 }
+
+/* ---- The whole ---- */
 
 static bool advance(struct moe_parser *parser, struct moe_error *error)
 {
@@ -226,14 +361,15 @@ static bool advance(struct moe_parser *parser, struct moe_error *error)
         [IN_ANSWER] = step_in_text,
         [IN_REASONING] = step_in_text,
         [IN_CALL] = step_in_call,
-        [IN_REASONED_CALLS] = step_in_reasoned_calls,
+        [IN_REASONED_CALL] = step_in_reasoned_call,
+        [AFTER_REASONED_CALLS] = step_after_reasoned_calls,
         [IN_HEADER] = step_in_header,
         [IN_ADDRESSED_CALL] = step_in_addressed_call,
     };
     while (steps[parser->state](parser))
         continue;
     if (parser->scanner.ended && parser->state == IN_ANSWER)
-        moe_items_add_text(&parser->items, MOE_ITEM_ANSWER, moe_span_of(""), 0, false);
+        keep_spaces(parser);
     if (parser->scanner.ended)
         moe_items_end(&parser->items);
     bool failed = parser->items.answer.failed || parser->scanner.text.failed ||
@@ -248,11 +384,12 @@ enum moe_reply_position moe_parser_position(const struct moe_parser *parser)
         [IN_ANSWER] = MOE_IN_ANSWER,
         [IN_REASONING] = MOE_IN_REASONING,
         [IN_CALL] = MOE_IN_CALL,
-        [IN_REASONED_CALLS] = MOE_IN_REASONED_CALL,
+        [IN_REASONED_CALL] = MOE_IN_REASONED_CALL,
+        [AFTER_REASONED_CALLS] = MOE_IN_REASONED_CALL,
         [IN_HEADER] = MOE_BETWEEN_PARTS,
         [IN_ADDRESSED_CALL] = MOE_IN_CALL,
     };
-    return positions[parser->state];
+    return parser->passes_end ? MOE_IN_CALL : positions[parser->state];
 }
 
 bool moe_parser_within_character(const struct moe_parser *parser)
@@ -264,9 +401,9 @@ bool moe_parser_within_character(const struct moe_parser *parser)
 static void scan_token(struct moe_parser *parser, struct moe_span token)
 {
     struct moe_scanner *scanner = &parser->scanner;
-    size_t start = scanner->dropped + scanner->text.length;
+    size_t start = scanner->text.length;
     moe_scanner_feed(scanner, token);
-    size_t end = scanner->dropped + scanner->text.length + moe_parser_within_character(parser);
+    size_t end = scanner->text.length + moe_parser_within_character(parser);
     bool has_text = !token.markup && token.length > 0;
     moe_answer_count_token(&parser->items.answer,
                            (struct moe_source_range){has_text ? start : end, end});
@@ -325,14 +462,16 @@ static bool add_tags(struct moe_parser *parser, const struct moe_parser_setup *s
         {calls.bare ? MOE_BARE_CALL : MOE_CALL_OPEN, calls.open},
         {MOE_CALL_CLOSE, calls.close},
         {MOE_AROUND_CALLS, calls.ignore},
+        {MOE_VALUE_OPEN, calls.value_open},
+        {MOE_STRAY_TAG, syntax->stray_tags},
         {MOE_HEADER_OPEN, syntax->channels.open},
         {MOE_HEADER_OPEN, syntax->channels.close},
         {MOE_HEADER_CLOSE, syntax->channels.body},
         {MOE_RECIPIENT, syntax->recipient},
     };
+    parser->scanner.vocab = setup->vocab;
     for (size_t i = 0; i < sizeof tags / sizeof *tags; i++)
-        if (!moe_scanner_add_tags(&parser->scanner, tags[i].kind, tags[i].node, setup->vocab,
-                                  error))
+        if (!moe_scanner_add_tags(&parser->scanner, tags[i].kind, tags[i].node, error))
             return false;
     return true;
 }
@@ -341,7 +480,9 @@ static enum state first_state(const struct moe_parser_setup *setup)
 {
     if (!setup->syntax)
         return IN_ANSWER;
-    return setup->in_reasoning ? IN_REASONING : AT_START;
+    if (setup->in_reasoning)
+        return IN_REASONING;
+    return setup->continued ? IN_ANSWER : AT_START;
 }
 
 struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct moe_error *error)
@@ -352,7 +493,7 @@ struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct 
     *parser = (struct moe_parser){setup->syntax, .items.id_state = setup->seed,
                                   .state = first_state(setup)};
     parser->items.answer.stop_search.stops = setup->stops;
-    parser->items.trims = parser->state == IN_REASONING;
+    parser->items.trims = parser->state == IN_REASONING && !setup->continued;
     if (!setup->syntax ||
         (add_tags(parser, setup, error) &&
          moe_call_reader_init(&parser->reader, setup->syntax, setup->tools, error)))

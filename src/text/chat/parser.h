@@ -13,6 +13,7 @@ struct moe_parser_setup {
     const struct moe_stops *stops;
     bool in_reasoning; /* the prompt has opened it */
     uint64_t seed;     /* for the ids of calls */
+    bool continued;    /* the prompt ends within the reply's answer or reasoning */
 };
 
 struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct moe_error *error);

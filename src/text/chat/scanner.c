@@ -5,9 +5,9 @@
 #include "text/vocab.h"
 
 bool moe_scanner_add_tags(struct moe_scanner *scanner, enum moe_tag_kind kind,
-                          const struct moe_yaml *node, const struct moe_vocab *vocab,
-                          struct moe_error *error)
+                          const struct moe_yaml *node, struct moe_error *error)
 {
+    const struct moe_vocab *vocab = scanner->vocab;
     const struct moe_yaml *item;
     for (int i = 0; (item = moe_yaml_nth(node, i)); i++) {
         struct moe_span text = moe_span_of(item->text);
@@ -73,25 +73,27 @@ void moe_scanner_end(struct moe_scanner *scanner)
     scanner->ended = true;
 }
 
-void moe_scanner_drop_first(struct moe_scanner *scanner, size_t count)
+struct moe_found moe_scanner_look(const struct moe_scanner *scanner, unsigned kinds, size_t at)
 {
-    moe_bytes_drop_first(&scanner->text, count);
-    moe_bytes_drop_first(&scanner->control, count);
-    scanner->dropped += count;
+    struct moe_span rest = moe_span_from(moe_bytes_span(&scanner->text), at);
+    for (int i = 0; rest.length > 0 && i < scanner->tag_count; i++) {
+        const struct moe_tag *tag = &scanner->tags[i];
+        if (!(tag->kind & kinds) || (tag->text.markup && !scanner->control.data[at]))
+            continue;
+        if (moe_span_begins(rest, tag->text))
+            return (struct moe_found){tag->kind, at, at + tag->text.length};
+        if (!scanner->ended && moe_span_begins(tag->text, rest))
+            return (struct moe_found){MOE_NO_TAG, at, at + rest.length};
+    }
+    return (struct moe_found){MOE_NO_TAG, at, at};
 }
 
 struct moe_found moe_scanner_find(const struct moe_scanner *scanner, unsigned kinds, size_t from)
 {
-    struct moe_span text = moe_bytes_span(&scanner->text);
-    for (size_t at = from; at < text.length; at++)
-        for (const struct moe_tag *tag = scanner->tags; tag < scanner->tags + scanner->tag_count;
-             tag++) {
-            if (!(tag->kind & kinds) || (tag->text.markup && !scanner->control.data[at]))
-                continue;
-            if (moe_span_begins(moe_span_from(text, at), tag->text))
-                return (struct moe_found){tag->kind, at, at + tag->text.length};
-            if (!scanner->ended && moe_span_begins(tag->text, moe_span_from(text, at)))
-                return (struct moe_found){MOE_NO_TAG, at, at};
-        }
-    return (struct moe_found){MOE_NO_TAG, text.length, text.length};
+    for (size_t at = from; at < scanner->text.length; at++) {
+        struct moe_found found = moe_scanner_look(scanner, kinds, at);
+        if (found.end > at)
+            return found.kind ? found : (struct moe_found){MOE_NO_TAG, at, at};
+    }
+    return (struct moe_found){MOE_NO_TAG, scanner->text.length, scanner->text.length};
 }

@@ -1,4 +1,4 @@
-/* The part of a reply that is not yet parsed, and the search for tags in it. */
+/* The text of a reply so far, and the search for tags in it. */
 #ifndef MOE_TEXT_CHAT_SCANNER_H
 #define MOE_TEXT_CHAT_SCANNER_H
 
@@ -17,6 +17,8 @@ enum moe_tag_kind {
     MOE_HEADER_OPEN = 1 << 6,
     MOE_HEADER_CLOSE = 1 << 7,
     MOE_RECIPIENT = 1 << 8,
+    MOE_VALUE_OPEN = 1 << 9,
+    MOE_STRAY_TAG = 1 << 10,
 };
 
 enum { MOE_MAX_TAGS = 32 };
@@ -26,28 +28,26 @@ struct moe_tag {
     struct moe_span text; /* if it is `markup`, it counts only where it came as a control token */
 };
 
-/* Starts as zeros. */
+/* Starts as zeros, but for `vocab`. */
 struct moe_scanner {
+    const struct moe_vocab *vocab; /* with NULL, no tag is a control token */
     struct moe_tag tags[MOE_MAX_TAGS];
     int tag_count;
     struct moe_bytes text;    /* whole UTF-8 characters, and the spellings of control tokens */
     struct moe_bytes control; /* for each byte of it, 1 if it is a control token's */
-    size_t dropped;           /* bytes of the reply before `text` */
     char partial[4];          /* a character that is not yet whole */
     int partial_length;
     bool ended; /* no more text will come */
 };
 
-/* Adds a text, or each of a list, as a tag. `node` and `vocab` may be NULL. */
+/* Adds a text, or each of a list, as a tag. `node` may be NULL. */
 bool moe_scanner_add_tags(struct moe_scanner *scanner, enum moe_tag_kind kind,
-                          const struct moe_yaml *node, const struct moe_vocab *vocab,
-                          struct moe_error *error);
+                          const struct moe_yaml *node, struct moe_error *error);
 void moe_scanner_free(struct moe_scanner *scanner);
 
 /* What is not UTF-8 becomes U+FFFD. */
 void moe_scanner_feed(struct moe_scanner *scanner, struct moe_span bytes);
 void moe_scanner_end(struct moe_scanner *scanner);
-void moe_scanner_drop_first(struct moe_scanner *scanner, size_t count);
 
 /* With no `kind`, `start` is where a tag may yet begin, or else the end of the text. */
 struct moe_found {
@@ -57,5 +57,9 @@ struct moe_found {
 
 /* The first tag of these kinds from an offset on. More text never changes one that was found. */
 struct moe_found moe_scanner_find(const struct moe_scanner *scanner, unsigned kinds, size_t from);
+
+/* The tag of these kinds at an offset. With no `kind`, `end` is the end of the text if one may yet
+ * be there, and otherwise that offset. */
+struct moe_found moe_scanner_look(const struct moe_scanner *scanner, unsigned kinds, size_t at);
 
 #endif

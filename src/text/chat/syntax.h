@@ -6,16 +6,19 @@
 #include "yaml/graph.h"
 
 struct moe_call_syntax {
-    const struct moe_yaml *open, *close, *bare, *ignore, *pattern, *argument, *quote;
-    const struct moe_yaml *form, *before, *between, *after, *style; /* for grammars */
+    const struct moe_yaml *open, *close, *bare, *ignore, *value_open, *quote, *python, *padded;
+    const struct moe_yaml *head, *tail, *loose_tail, *argument_open, *argument_close; /* patterns */
+    /* For writing calls: */
+    const struct moe_yaml *form, *other_form, *before, *between, *after;
+    const struct moe_yaml *argument_form, *string_form, *separator, *style;
 };
 
 /* What a model does not have is NULL. */
 struct moe_syntax {
     const struct moe_yaml *end_of_turn;
-    const struct moe_yaml *reasoning_open, *reasoning_close;
+    const struct moe_yaml *reasoning_open, *reasoning_close, *reasoning_repeats, *stray_tags;
     struct moe_channels channels;
-    const struct moe_yaml *recipient, *call_header;
+    const struct moe_yaml *recipient, *call_header, *preamble;
     const struct moe_yaml *thought, *answer_header; /* for grammars */
     struct moe_call_syntax calls;
 };

@@ -134,23 +134,43 @@ static bool skip(struct moe_span *text, const char *word)
     return found;
 }
 
-/* Fills in the syntax's form. */
-static json_t *call_of(const struct builder *builder, const json_t *function)
+/* Fills in a stretch of a call's form that has no `$arguments`. */
+static json_t *filled(const struct builder *builder, struct moe_span form, json_t *name)
 {
-    json_t *parts = json_array(), *name = json_object_get(function, "name");
-    for (struct moe_span form = text_of(builder->calls->form); parts && form.length > 0;) {
+    json_t *parts = json_pack("[o]", constant(json_string("")));
+    while (parts && form.length > 0) {
         if (skip(&form, "$name")) {
             parts = append(parts, constant(json_incref(name)));
         } else if (skip(&form, "$number")) {
             parts = append(parts, regex("[0-9]{1,4}"));
-        } else if (skip(&form, "$arguments")) {
-            parts = append(parts, arguments_of(builder, function));
         } else {
             size_t length = 1 + strcspn(form.text + 1, "$");
             parts = append(parts, constant(marked(builder, (struct moe_span){form.text, length})));
             form = moe_span_from(form, length);
         }
     }
+    return sequence(parts);
+}
+
+static struct moe_span before_arguments(const struct moe_yaml *form)
+{
+    const char *end = strstr(form->text, "$arguments");
+    return (struct moe_span){form->text, end ? (size_t)(end - form->text) : strlen(form->text)};
+}
+
+/* A syntax's two forms differ only before the arguments. */
+static json_t *call_of(const struct builder *builder, const json_t *function)
+{
+    const struct moe_call_syntax *calls = builder->calls;
+    json_t *name = json_object_get(function, "name");
+    struct moe_span head = before_arguments(calls->form),
+                    tail = moe_span_from(text_of(calls->form), head.length);
+    skip(&tail, "$arguments");
+    json_t *heads = json_pack("[o]", filled(builder, head, name));
+    if (calls->other_form)
+        heads = append(heads, filled(builder, before_arguments(calls->other_form), name));
+    json_t *parts = json_pack("[ooo]", one_of(heads), arguments_of(builder, function),
+                              filled(builder, tail, name));
     if (!parts && *builder->error->message)
         moe_error_prepend(builder->error, "the parameters of '%.80s'", json_string_value(name));
     return sequence(parts);

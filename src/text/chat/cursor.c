@@ -1,0 +1,67 @@
+#include "text/chat/cursor.h"
+
+#include "text/vocab.h"
+
+int moe_cursor_peek(struct moe_cursor *cursor)
+{
+    cursor->saw_end |= cursor->at == cursor->end;
+    return cursor->at < cursor->end ? (uint8_t)cursor->text[cursor->at] : -1;
+}
+
+void moe_cursor_skip_spaces(struct moe_cursor *cursor)
+{
+    while (moe_is_space((char)moe_cursor_peek(cursor)))
+        cursor->at++;
+}
+
+bool moe_cursor_take_byte(struct moe_cursor *cursor, char byte)
+{
+    bool found = moe_cursor_peek(cursor) == (uint8_t)byte;
+    cursor->at += found;
+    return found;
+}
+
+static bool step_over_markup(struct moe_cursor *cursor, size_t end)
+{
+    const struct moe_span markup = {cursor->text, end, true};
+    for (size_t at = cursor->at; cursor->vocab && at < end; at++)
+        if (!cursor->control[at] &&
+            moe_decode(cursor->vocab, moe_match_whole(cursor->vocab, markup, at)).markup)
+            return false;
+    cursor->at = end;
+    return true;
+}
+
+bool moe_cursor_take(struct moe_cursor *cursor, const char *markup)
+{
+    struct moe_span rest = moe_cursor_part(cursor, cursor->at, cursor->end),
+                    wanted = moe_span_of(markup);
+    if (wanted.length == 0)
+        return false;
+    if (moe_span_begins(rest, wanted))
+        return step_over_markup(cursor, cursor->at + wanted.length);
+    cursor->saw_end |= moe_span_begins(wanted, rest);
+    return false;
+}
+
+bool moe_cursor_match(struct moe_cursor *cursor, const pcre2_code *pattern, pcre2_match_data *match)
+{
+    if (!pattern)
+        return false;
+    uint32_t options = cursor->ending == MOE_MORE_TO_COME ? PCRE2_PARTIAL_HARD : 0;
+    int status = pcre2_match(pattern, (PCRE2_SPTR)cursor->text, cursor->end, cursor->at, options,
+                             match, NULL);
+    cursor->saw_end |= status == PCRE2_ERROR_PARTIAL || cursor->at == cursor->end;
+    return status > 0 && step_over_markup(cursor, pcre2_get_ovector_pointer(match)[1]);
+}
+
+struct moe_span moe_cursor_group(const struct moe_cursor *cursor, const pcre2_code *pattern,
+                                 pcre2_match_data *match, const char *name)
+{
+    int number = pcre2_substring_number_from_name(pattern, (PCRE2_SPTR)name);
+    if (number < 0 || (uint32_t)number >= pcre2_get_ovector_count(match))
+        return (struct moe_span){0};
+    const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(match) + 2 * (size_t)number;
+    return ends[0] == PCRE2_UNSET ? (struct moe_span){0}
+                                  : moe_cursor_part(cursor, ends[0], ends[1]);
+}

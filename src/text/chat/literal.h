@@ -1,0 +1,34 @@
+/* Reads a value as models write one, and writes it as JSON. JSON itself is copied as it is spelled.
+ * Python's literals are read too, and so is a last comma. */
+#ifndef MOE_TEXT_CHAT_LITERAL_H
+#define MOE_TEXT_CHAT_LITERAL_H
+
+#include "text/chat/conversation.h"
+#include "text/chat/cursor.h"
+
+struct moe_literal_reader {
+    struct moe_cursor *cursor;
+    struct moe_bytes *json; /* what is read is added to it */
+    const char *quote; /* if set, it goes around strings with no escapes, and words may be bare */
+    int depth;
+};
+
+/* Each returns false where the text stops being what it reads. */
+bool moe_read_literal(struct moe_literal_reader *reader);
+
+/* As an object, the `(a=1, b=2)` of a call. */
+bool moe_read_keywords(struct moe_literal_reader *reader);
+
+/* Reads up to the next `quote` that is not escaped, and adds that much of a JSON string's inside.
+ */
+bool moe_read_escaped(struct moe_literal_reader *reader, char quote);
+
+/* A run of letters, digits and the like; it may be empty. */
+struct moe_span moe_read_word(struct moe_cursor *cursor);
+
+void moe_write_string(struct moe_bytes *json, struct moe_span text);
+
+/* The value of a text that is all JSON, or NULL. */
+json_t *moe_load_json(struct moe_span text);
+
+#endif
