@@ -152,7 +152,7 @@ static bool generate(struct chat *chat, const struct moe_tokens *prompt, bool *b
     if (!generation)
         return false;
     moe_generation_set_max_tokens(generation, chat->max_tokens);
-    moe_generation_set_sampler(generation, chat->sampler);
+    cli_set_sampling(generation, &chat->sampling, chat->sampler, chat->conversation);
     struct cli_reply reply;
     struct moe_parser *parser =
         moe_parser_new(chat->model, chat->conversation, prompt, chat->sampler, error);

@@ -193,6 +193,20 @@ static bool take_end(struct run *run, const struct moe_event *end, struct moe_er
     return cli_check_end(end, error);
 }
 
+/* Of the reply to a conversation, only the answer's tokens have log-probabilities. */
+static bool keep_answer_logprobs(struct run *run, struct moe_error *error)
+{
+    if (!run->logprobs || !run->prompt.conversation)
+        return true;
+    json_t *kept = json_array();
+    bool ok = kept != NULL;
+    for (size_t index; ok && moe_parser_next_answer_token(run->reply.parser, &index);)
+        ok = json_array_append(kept, json_array_get(run->logprobs, index)) == 0;
+    json_decref(run->logprobs);
+    run->logprobs = kept;
+    return ok || cli_fail(error, "out of memory");
+}
+
 static bool generate(struct run *run, struct moe_error *error)
 {
     const struct moe_tokens *prompt = &run->prompt.tokens;
@@ -202,7 +216,7 @@ static bool generate(struct run *run, struct moe_error *error)
         return false;
     if (run->max_tokens >= 0)
         moe_generation_set_max_tokens(generation, run->max_tokens);
-    moe_generation_set_sampler(generation, run->sampler);
+    cli_set_sampling(generation, &run->sampling, run->sampler, run->prompt.conversation);
     moe_generation_set_ignore_eos(generation, run->ignore_eos || !run->vocab);
     if (run->logits_path)
         moe_generation_set_on_logits(generation, 0, save_logits, &run->logits);
@@ -216,7 +230,8 @@ static bool generate(struct run *run, struct moe_error *error)
         ok = emit(run, event, error);
     ok = ok && take_end(run, event, error);
     moe_generation_close(generation);
-    return cli_reply_finish(&run->reply, run->finish, ok, error);
+    return cli_reply_finish(&run->reply, run->finish, ok, error) &&
+           keep_answer_logprobs(run, error);
 }
 
 static double rate(struct timing timing)

@@ -15,6 +15,7 @@ void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *s
     *filters =
         (struct moe_sampling){INT_MIN, NAN, NAN, NAN, (uint32_t)(time(NULL) * 1000003 + getpid())};
     *penalties = (struct moe_penalties){NAN, 0, 0, INT_MIN};
+    sampling->reasoning_budget = -1;
     const struct cli_option options[] = {
         {"temperature", 0, "X", "0 is greedy (default: the model's, or 0.8)",
          .real = &filters->temperature, .most = 1000},
@@ -32,6 +33,9 @@ void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *s
          .real = &penalties->frequency, .least = -1000, .most = 1000},
         {"repeat-last-n", 0, "N", "tokens that are recent; -1 is all (default: the model's, or 64)",
          .integer = &penalties->window, .least = -1, .most = CLI_MAX_COUNT},
+        {"reasoning-budget", 0, "N",
+         "tokens of reasoning, after which the answer begins (default: no limit)",
+         .integer = &sampling->reasoning_budget, .most = CLI_MAX_COUNT, .takes_minus_one = true},
     };
     cli_add(parser, options, CLI_COUNT(options));
 }
@@ -42,7 +46,7 @@ void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sa
     const struct cli_option options[] = {
         {"logit-bias", 'l', "ID+X", "adds to a token's logit, as 15043+1 or 15043-inf; repeatable",
          .texts = &sampling->biases},
-        {"stop", 0, "TEXT", "ends the reply before this text; repeatable",
+        {"stop", 0, "TEXT", "ends the answer before this text; repeatable",
          .texts = &sampling->stops},
         {"seed", 0, "N", "for sampling (default: a new one each run)",
          .seed = &sampling->filters.seed, .takes_minus_one = true},
@@ -106,6 +110,15 @@ struct moe_sampler *cli_open_sampler(struct cli_sampling *sampling, const struct
     return NULL;
 }
 
+void cli_set_sampling(struct moe_generation *generation, const struct cli_sampling *sampling,
+                      struct moe_sampler *sampler, const struct moe_conversation *conversation)
+{
+    moe_generation_set_sampler(generation, sampler);
+    moe_generation_set_conversation(generation, conversation);
+    if (sampling->reasoning_budget >= 0)
+        moe_generation_set_reasoning_budget(generation, sampling->reasoning_budget);
+}
+
 /* A text that is not UTF-8 is null. */
 static json_t *json_texts(const struct cli_repeated *texts)
 {
@@ -119,10 +132,12 @@ json_t *cli_json_sampling(const struct cli_sampling *sampling)
 {
     const struct moe_sampling *filters = &sampling->filters;
     const struct moe_penalties *penalties = &sampling->penalties;
-    return json_pack("{sf si sf sf sf sf sf si so so}", "temperature", filters->temperature,
+    json_t *budget =
+        sampling->reasoning_budget >= 0 ? json_integer(sampling->reasoning_budget) : NULL;
+    return json_pack("{sf si sf sf sf sf sf si so so so*}", "temperature", filters->temperature,
                      "top_k", filters->top_k, "top_p", filters->top_p, "min_p", filters->min_p,
                      "repeat_penalty", penalties->repeat, "presence_penalty", penalties->presence,
                      "frequency_penalty", penalties->frequency, "repeat_last_n", penalties->window,
                      "logit_bias", json_texts(&sampling->biases), "stop",
-                     json_texts(&sampling->stops));
+                     json_texts(&sampling->stops), "reasoning_budget", budget);
 }

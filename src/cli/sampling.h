@@ -8,12 +8,13 @@
 struct cli_sampling {
     struct moe_sampling filters;
     struct moe_penalties penalties;
+    int reasoning_budget; /* -1 for none */
     struct cli_repeated biases, stops;
 };
 
 void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sampling);
 
-/* Just the filters and the penalties, which can serve many requests. */
+/* Just the filters, the penalties and the budget for reasoning, which can serve many requests. */
 void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *sampling);
 
 /* Fills in what had no flag: from the model's file, or else with the usual value. */
@@ -22,6 +23,11 @@ void cli_resolve_sampling(struct cli_sampling *sampling, const struct moe_model 
 /* Resolves them first. */
 struct moe_sampler *cli_open_sampler(struct cli_sampling *sampling, const struct moe_model *model,
                                      struct moe_error *error);
+
+/* Has a generation sample with `sampler`, which was opened from `sampling`. `conversation` is the
+ * one that its prompt was encoded from, or NULL. */
+void cli_set_sampling(struct moe_generation *generation, const struct cli_sampling *sampling,
+                      struct moe_sampler *sampler, const struct moe_conversation *conversation);
 
 json_t *cli_json_sampling(const struct cli_sampling *sampling);
 

@@ -16,21 +16,50 @@ enum { LAST_SECONDS = 10 };
 struct serve {
     struct cli_service own;
     struct server_http http;
-    struct cli_repeated origins;
+    struct cli_repeated keys, origins;
     int queue;
     double grace_seconds;
 };
 
-static bool check_access(struct serve *serve, struct moe_error *error)
+/* No key has a space, so spaces can part the variable's keys. A comma may be a part of one. */
+static bool read_key_variable(struct cli_repeated *keys, struct moe_error *error)
+{
+    static char *list; /* the keys point into it for as long as the process runs */
+    const char *value = getenv(KEY_VARIABLE);
+    if (!value)
+        return true;
+    if (!(list = strdup(value)))
+        return cli_fail(error, "out of memory");
+    char *rest;
+    for (char *key = strtok_r(list, " ", &rest); key; key = strtok_r(NULL, " ", &rest)) {
+        if (keys->count == CLI_MAX_REPEATS)
+            return cli_fail_usage(error, KEY_VARIABLE " may list %d keys", CLI_MAX_REPEATS);
+        keys->values[keys->count++] = key;
+    }
+    return keys->count > 0 || cli_fail_usage(error, KEY_VARIABLE " is set, but holds no API key");
+}
+
+static bool check_keys(struct serve *serve, struct moe_error *error)
 {
     struct server_access *access = &serve->http.access;
-    if (access->key && access->is_open)
+    struct cli_repeated *keys = &serve->keys;
+    if (keys->count > 0 && access->is_open)
         return cli_fail_usage(error, "--api-key does not go with --no-api-key");
-    if (!access->key && !access->is_open)
-        access->key = getenv(KEY_VARIABLE);
-    for (const char *at = access->key; at && (*at || at == access->key); at++)
-        if (*at <= ' ' || *at > '~')
-            return cli_fail_usage(error, "the API key must be ASCII with no spaces, and not empty");
+    if (keys->count == 0 && !access->is_open && !read_key_variable(keys, error))
+        return false;
+    for (size_t i = 0; i < keys->count; i++)
+        for (const char *at = keys->values[i]; *at || at == keys->values[i]; at++)
+            if (*at <= ' ' || *at > '~')
+                return cli_fail_usage(error,
+                                      "the API key must be ASCII with no spaces, and not empty");
+    access->keys = keys->values;
+    access->key_count = keys->count;
+    return true;
+}
+
+static bool check_origins(struct serve *serve, struct moe_error *error)
+{
+    struct server_access *access = &serve->http.access;
     access->origins = serve->origins.values;
     access->origin_count = serve->origins.count;
     for (size_t i = 0; i < access->origin_count; i++) {
@@ -57,8 +86,9 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
         {"host", 0, "ADDRESS", "where it listens (default 127.0.0.1)", .text = &access->host},
         {"port", 0, "N", "0 takes any that is free (default 8080)", .integer = &access->port,
          .most = UINT16_MAX},
-        {"api-key", 0, "KEY", "the key that clients must send (default: $" KEY_VARIABLE ")",
-         .text = &access->key},
+        {"api-key", 0, "KEY",
+         "a key that clients may send; repeatable (default: $" KEY_VARIABLE ")",
+         .texts = &serve->keys},
         {"no-api-key", 0, NULL, "serve other machines without a key", .flag = &access->is_open},
         {"allow-origin", 0, "ORIGIN", "an origin whose pages may call it, or *; repeatable",
          .texts = &serve->origins},
@@ -78,7 +108,8 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_service_options(&parser, &serve->own);
     serve->own.setup.session.fxt = false; /* StarPU's own trace would have no end */
-    return cli_parse(&parser, argc, argv, error) && check_access(serve, error);
+    return cli_parse(&parser, argc, argv, error) && check_keys(serve, error) &&
+           check_origins(serve, error);
 }
 
 /* Waits for a signal to stop. Meanwhile it writes any trace, in the first idle moment after the

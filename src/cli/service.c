@@ -31,14 +31,6 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
     cli_add_session_options(parser, &own->setup);
 }
 
-static void warn(const char *left_out)
-{
-    char message[200];
-    snprintf(message, sizeof message, "%s is not supported, and was left out of a request",
-             left_out);
-    cli_warn(message);
-}
-
 static bool choose_name(struct cli_service *own, struct moe_error *error)
 {
     const char *name = basename(moe_model_info(own->service.model)->path),
@@ -83,7 +75,7 @@ bool cli_service_open(struct cli_service *own, struct moe_error *error)
     cli_resolve_sampling(&own->sampling, service->model);
     service->defaults.sampling = own->sampling.filters;
     service->defaults.penalties = own->sampling.penalties;
-    service->warn = warn;
+    service->defaults.reasoning_budget = own->sampling.reasoning_budget;
     service->created = time(NULL);
 
     int trained = moe_model_info(service->model)->context, parallel = own->engine.parallel;

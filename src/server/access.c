@@ -43,7 +43,7 @@ int server_bind(struct server_access *access, struct moe_error *error)
     socklen_t length = found->ai_addrlen;
     memcpy(&address, found->ai_addr, length);
     freeaddrinfo(found);
-    if (!is_loopback(&address) && !access->key && !access->is_open)
+    if (!is_loopback(&address) && access->key_count == 0 && !access->is_open)
         return server_fail_to_listen(
             access, "other machines could use it; give --api-key, or --no-api-key to let them",
             true, error);
@@ -92,27 +92,35 @@ bool server_check_browser(const struct server_access *access, struct MHD_Connect
         return server_fail(failure, SERVER_FORBIDDEN,
                            "pages of '%.200s' may not call this server; --allow-origin lets them",
                            origin);
-    return access->key || access->is_open || !host || names_this_machine(access, host) ||
+    return access->key_count > 0 || access->is_open || !host || names_this_machine(access, host) ||
            server_fail(failure, SERVER_FORBIDDEN,
                        "the server answers to the name '%.200s' only with --api-key or "
                        "--no-api-key",
                        host);
 }
 
-static bool is_key(const struct server_access *access, const char *given)
+static bool find_key(const struct server_access *access, const char *given,
+                     struct server_caller *caller)
 {
-    size_t length = strlen(access->key);
-    return given && strlen(given) == length && CRYPTO_memcmp(given, access->key, length) == 0;
+    for (size_t i = 0; given && i < access->key_count; i++) {
+        size_t length = strlen(access->keys[i]);
+        if (strlen(given) == length && CRYPTO_memcmp(given, access->keys[i], length) == 0) {
+            *caller = (struct server_caller){access->keys[i], (int)i};
+            return true;
+        }
+    }
+    return false;
 }
 
 bool server_check_key(const struct server_access *access, struct MHD_Connection *connection,
-                      struct server_failure *failure)
+                      struct server_caller *caller, struct server_failure *failure)
 {
     static const char scheme[] = "Bearer ";
     const char *bearer = server_header(connection, MHD_HTTP_HEADER_AUTHORIZATION);
     bool has_bearer = bearer && strncasecmp(bearer, scheme, strlen(scheme)) == 0;
-    return !access->key || (has_bearer && is_key(access, bearer + strlen(scheme))) ||
-           is_key(access, server_header(connection, "x-api-key")) ||
+    return access->key_count == 0 ||
+           (has_bearer && find_key(access, bearer + strlen(scheme), caller)) ||
+           find_key(access, server_header(connection, "x-api-key"), caller) ||
            server_fail(failure, SERVER_UNAUTHORIZED,
                        "the API key is missing or wrong; send it as 'Authorization: Bearer KEY' "
                        "or 'x-api-key: KEY'");

@@ -1,17 +1,18 @@
-/* Who may call the server: where it listens, its key, and the pages that a browser may speak for.
+/* Who may call the server: where it listens, its keys, and the pages that a browser may speak for.
  */
 #ifndef MOE_SERVER_ACCESS_H
 #define MOE_SERVER_ACCESS_H
 
 #include <microhttpd.h>
 
-#include "server/reader.h"
+#include "server/exchange.h"
 
 struct server_access {
     const char *host;
-    int port;        /* 0 takes any that is free */
-    const char *key; /* or NULL */
-    bool is_open;    /* any address may be served without a key */
+    int port; /* 0 takes any that is free */
+    const char *const *keys;
+    size_t key_count;
+    bool is_open; /* any address may be served without a key */
     const char *const *origins;
     size_t origin_count;
 };
@@ -29,8 +30,10 @@ const char *server_allowed_origin(const struct server_access *access,
 
 bool server_check_browser(const struct server_access *access, struct MHD_Connection *connection,
                           struct server_failure *failure);
+
+/* Says in `caller` which key the request has, if the server has any. */
 bool server_check_key(const struct server_access *access, struct MHD_Connection *connection,
-                      struct server_failure *failure);
+                      struct server_caller *caller, struct server_failure *failure);
 
 static inline const char *server_header(struct MHD_Connection *connection, const char *name)
 {

@@ -50,6 +50,8 @@ static bool open_sampler(struct server_choice *choice, struct moe_error *error)
         moe_sampler_open(&sampling, moe_model_info(job->service->model)->vocabulary, error);
     bool ok =
         sampler && moe_sampler_set_penalties(sampler, &request->penalties, error) &&
+        moe_sampler_set_reply_penalties(sampler, request->presence_penalty,
+                                        request->frequency_penalty, error) &&
         add_biases(sampler, request->biases, error) &&
         (!job->prompts.grammar || moe_sampler_set_grammar(sampler, job->prompts.grammar, error));
     for (size_t i = 0; ok && i < json_array_size(request->stops); i++) {
@@ -71,6 +73,16 @@ static bool score_prompt(const float *logits, size_t position, void *user, struc
     return true;
 }
 
+static bool choose_cache(struct moe_generation *generation, const struct server_request *request,
+                         struct moe_error *error)
+{
+    const char *key = request->api_key, *salt = json_string_value(request->cache_salt);
+    moe_generation_set_cache_reuse(generation, request->reuses_cache);
+    return (!key || moe_generation_add_cache_salt(generation, key, strlen(key), error)) &&
+           (!salt || moe_generation_add_cache_salt(generation, salt,
+                                                   json_string_length(request->cache_salt), error));
+}
+
 bool server_choice_prepare(struct server_choice *choice, struct server_failure *failure)
 {
     const struct server_job *job = choice->job;
@@ -81,10 +93,14 @@ bool server_choice_prepare(struct server_choice *choice, struct server_failure *
         !(choice->parser = moe_parser_new(job->service->model, job->prompts.conversation, prompt,
                                           choice->sampler, &error)) ||
         !(choice->generation =
-              moe_generation_new(job->service->engine, prompt->ids, prompt->count, &error)))
+              moe_generation_new(job->service->engine, prompt->ids, prompt->count, &error)) ||
+        !choose_cache(choice->generation, request, &error))
         return server_refuse(failure, "%s", error.message);
     choice->usage.prompt = (int)prompt->count;
     moe_generation_set_sampler(choice->generation, choice->sampler);
+    moe_generation_set_conversation(choice->generation, job->prompts.conversation);
+    if (job->prompts.conversation && request->reasoning_budget != SERVER_NONE)
+        moe_generation_set_reasoning_budget(choice->generation, request->reasoning_budget);
     moe_generation_set_ignore_eos(choice->generation, request->ignore_eos);
     if (request->max_tokens != SERVER_NONE)
         moe_generation_set_max_tokens(choice->generation, request->max_tokens);
@@ -179,23 +195,41 @@ static bool echo_prompt(struct server_choice *choice)
 static bool add_scores(struct server_choice *choice, const struct moe_event *event)
 {
     size_t width = scores_a_token(choice);
-    struct moe_logprob *scores =
-        reallocarray(choice->scores, (choice->scored + 1) * width, sizeof *scores);
+    bool waits = choice->job->prompts.conversation != NULL;
+    size_t row = waits ? choice->usage.generated - 1 : choice->scored;
+    struct moe_logprob *scores = reallocarray(choice->scores, (row + 1) * width, sizeof *scores);
     if (!scores)
         return false;
     choice->scores = scores;
-    scores += choice->scored++ * width;
+    scores += row * width;
     *scores = (struct moe_logprob){event->token, event->logprob};
     memcpy(scores + 1, event->top, event->top_count * sizeof *scores);
-    tell(choice, SERVER_SCORES);
+    if (!waits) {
+        choice->scored++;
+        tell(choice, SERVER_SCORES);
+    }
     return true;
+}
+
+/* The parser may hold a token back for long before it shows the token to be the answer's. */
+static void score_answer(struct server_choice *choice)
+{
+    size_t width = scores_a_token(choice), index;
+    if (!choice->job->prompts.conversation || !choice->scores)
+        return;
+    while (moe_parser_next_answer_token(choice->parser, &index)) {
+        memmove(choice->scores + choice->scored++ * width, choice->scores + index * width,
+                width * sizeof *choice->scores);
+        tell(choice, SERVER_SCORES);
+    }
 }
 
 static void end(struct server_choice *choice, const struct moe_event *event)
 {
     end_part(choice);
     choice->usage.cached = (int)event->cached_tokens;
-    if (has_its_one_call(choice) || (choice->calls && event->finish == MOE_FINISH_STOP))
+    bool stopped = event->finish == MOE_FINISH_STOP || event->finish == MOE_FINISH_STOP_STRING;
+    if (has_its_one_call(choice) || (choice->calls && stopped))
         choice->finish = SERVER_CALLS;
     else if (event->finish == MOE_FINISH_STOP)
         choice->finish = SERVER_END_OF_TURN;
@@ -217,6 +251,7 @@ static bool take_token(struct server_choice *choice, const struct moe_event *eve
     if (!moe_parser_feed(choice->parser, moe_decode(service->vocab, event->token), &error) ||
         !take_items(choice) || (event->top && !add_scores(choice, event)))
         return false;
+    score_answer(choice);
     if (has_its_one_call(choice)) {
         moe_generation_cancel(choice->generation);
         end(choice, moe_await_end(choice->generation));
@@ -232,6 +267,7 @@ static bool take_end(struct server_choice *choice, const struct moe_event *event
         !take_items(choice) ||
         (event->top && choice->job->request->echo && !add_scores(choice, event)))
         return false;
+    score_answer(choice);
     end(choice, event);
     return true;
 }

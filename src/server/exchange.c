@@ -7,8 +7,8 @@ void server_exchange_open(struct server_exchange *exchange, json_t *body)
     const struct server_route *route = exchange->route;
     struct server_reader *reader = &exchange->reader;
     struct server_request *request = &exchange->request;
-    *reader =
-        (struct server_reader){body, json_array(), &exchange->failure, &exchange->service->items};
+    *reader = (struct server_reader){body, json_array(), &exchange->failure,
+                                     &exchange->service->items, exchange->caller.index};
     if (!exchange->failure.status && route->protocol) {
         *request = exchange->service->defaults;
         server_request_begin(reader, request);
@@ -20,8 +20,7 @@ void server_exchange_open(struct server_exchange *exchange, json_t *body)
         exchange->answer = server_keep(reader, route->answer(exchange->service, reader, request));
         return;
     }
-    if (request->left_out)
-        exchange->service->warn(request->left_out);
+    request->api_key = exchange->caller.key;
     exchange->job = (struct server_job){exchange->service, request, exchange->cancellation};
     server_job_start(&exchange->job, &exchange->failure);
 }

@@ -4,11 +4,18 @@
 
 #include "server/routes.h"
 
-/* It starts as zeros but for the first three, and must not move once it is open. */
+/* The API key that a request came with, and its index among the server's. */
+struct server_caller {
+    const char *key;
+    int index;
+};
+
+/* It starts as zeros but for the first four, and must not move once it is open. */
 struct server_exchange {
     struct server_service *service;
     const struct server_route *route;     /* NULL only with a failure */
     struct moe_cancellation cancellation; /* of the opening; it sets `failure` if it cancels */
+    struct server_caller caller;          /* zeros without API keys */
     struct server_failure failure;
     struct server_reader reader;
     struct server_request request;

@@ -57,7 +57,7 @@ static bool admit(struct server_call *call, const char *method, const char *path
     if (preflight)
         return true;
     if (!(route && route->needs_no_key) &&
-        !server_check_key(&http->access, call->connection, failure))
+        !server_check_key(&http->access, call->connection, &call->exchange.caller, failure))
         return false;
     *failure = of_route;
     const char *length = server_header(call->connection, MHD_HTTP_HEADER_CONTENT_LENGTH);

@@ -39,7 +39,8 @@ struct server_choice {
     struct server_part *parts;
     int part_count, calls;
     /* [scored][1 + top_logprobs]: each token itself, and then the likeliest ones. The first token
-     * of an echoed prompt has a NaN, and no likeliest ones. */
+     * of an echoed prompt has a NaN, and no likeliest ones. For a conversation, only the answer's
+     * tokens are `scored`; any other token's row waits at its index in the reply. */
     struct moe_logprob *scores;
     int scored;
     int told;               /* the scored tokens that a stream has sent */

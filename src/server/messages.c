@@ -154,8 +154,7 @@ static void read_request(struct server_reader *reader, struct server_request *re
     else if (thinking)
         server_refuse_field(reader->failure, "thinking",
                             "'thinking' of the type '%.60s' is not supported", mode);
-    if (server_take(reader, thinking, "budget_tokens", SERVER_NUMBER))
-        request->left_out = "the budget for thinking";
+    server_read_reasoning_budget(reader, request, thinking, "budget_tokens");
     if (format)
         server_read_format(reader, request, server_need_word(reader, format, "type"), format);
     json_t *management = server_take(reader, body, "context_management", SERVER_OBJECT);
@@ -220,7 +219,9 @@ static json_t *ending_of(const struct server_choice *choice)
                                           [SERVER_CALLS] = "tool_use",
                                           [SERVER_MAX_TOKENS] = "max_tokens",
                                           [SERVER_FULL_CONTEXT] = "model_context_window_exceeded"};
-    struct moe_span stop = moe_parser_stop_string(choice->parser);
+    struct moe_span stop = {0};
+    if (choice->finish == SERVER_STOP_STRING)
+        stop = moe_parser_stop_string(choice->parser);
     return json_pack("{ss? so?}", "stop_reason", reasons[choice->finish], "stop_sequence",
                      json_stringn(stop.text, stop.length));
 }

@@ -23,6 +23,8 @@ void server_request_begin(struct server_reader *reader, struct server_request *r
         .choices = 1,
         .max_tokens = request->max_tokens,
         .top_logprobs = SERVER_NONE,
+        .reasoning_budget = request->reasoning_budget,
+        .reuses_cache = true,
     };
     (void)!getrandom(&request->sampling.seed, sizeof request->sampling.seed, 0);
 }
@@ -54,6 +56,41 @@ static void take_limit(struct server_reader *reader, const char *key, int *limit
     server_take_integer(reader, key, -1, INT_MAX, limit);
 }
 
+/* A request's penalty counts over its reply. It replaces the server's `windowed` one of that name.
+ */
+static void read_reply_penalty(struct server_reader *reader, const char *key, double *penalty,
+                               double *windowed)
+{
+    const double most = 1000;
+    double given = NAN;
+    server_take_real(reader, key, -most, most, &given);
+    if (isnan(given))
+        return;
+    *penalty = given;
+    *windowed = 0;
+}
+
+void server_read_reasoning_budget(struct server_reader *reader, struct server_request *request,
+                                  json_t *holder, const char *key)
+{
+    const json_t *given = server_take(reader, holder, key, SERVER_NUMBER);
+    double tokens = given ? json_number_value(given) : SERVER_NONE;
+    if (tokens < SERVER_NONE || tokens != floor(tokens))
+        server_refuse_field(reader->failure, key, "'%s' must be a whole number, at least -1", key);
+    else if (tokens != SERVER_NONE)
+        request->reasoning_budget = (int)fmin(tokens, INT_MAX);
+}
+
+static void read_for_conversation(struct server_reader *reader, struct server_request *request)
+{
+    /* The names are Qwen's, vLLM's, and llama.cpp's old and new ones. */
+    static const char *const budgets[] = {"thinking_budget", "thinking_token_budget",
+                                          "thinking_budget_tokens", "reasoning_budget_tokens"};
+    for (int i = 0; i < SERVER_COUNT(budgets); i++)
+        server_read_reasoning_budget(reader, request, reader->body, budgets[i]);
+    request->variables = server_take(reader, reader->body, "chat_template_kwargs", SERVER_OBJECT);
+}
+
 void server_read_common(struct server_reader *reader, struct server_request *request)
 {
     const double most = 1000;
@@ -64,14 +101,18 @@ void server_read_common(struct server_reader *reader, struct server_request *req
     sampling->top_k = sampling->top_k < 0 ? 0 : sampling->top_k;
     server_take_real(reader, "top_p", 0, 1, &sampling->top_p);
     server_take_real(reader, "min_p", 0, 1, &sampling->min_p);
-    server_take_real(reader, "presence_penalty", -most, most, &penalties->presence);
-    server_take_real(reader, "frequency_penalty", -most, most, &penalties->frequency);
+    read_reply_penalty(reader, "presence_penalty", &request->presence_penalty,
+                       &penalties->presence);
+    read_reply_penalty(reader, "frequency_penalty", &request->frequency_penalty,
+                       &penalties->frequency);
     server_take_real(reader, "repeat_penalty", 1 / most, most, &penalties->repeat);
     server_take_real(reader, "repetition_penalty", 1 / most, most, &penalties->repeat);
     take_limit(reader, "repeat_last_n", &penalties->window);
     read_seed(reader, request);
     request->biases = server_take(reader, reader->body, "logit_bias", SERVER_OBJECT);
     server_take_flag(reader, reader->body, "ignore_eos", &request->ignore_eos);
+    server_take_flag(reader, reader->body, "cache_prompt", &request->reuses_cache);
+    request->cache_salt = server_take(reader, reader->body, "cache_salt", SERVER_STRING);
 
     server_take_flag(reader, reader->body, "stream", &request->stream);
     json_t *options = server_take(reader, reader->body, "stream_options", SERVER_OBJECT);
@@ -79,8 +120,7 @@ void server_read_common(struct server_reader *reader, struct server_request *req
     server_take_flag(reader, options, "continuous_usage_stats", &request->running_usage);
     server_check_rest(reader, options, "stream_options");
     if (!request->prompts)
-        request->variables =
-            server_take(reader, reader->body, "chat_template_kwargs", SERVER_OBJECT);
+        read_for_conversation(reader, request);
 }
 
 void server_read_max_tokens(struct server_reader *reader, struct server_request *request,

@@ -18,8 +18,7 @@ struct server_request {
     bool continues;     /* the reply goes on from the last message, which is the assistant's */
     json_t *custom;     /* its keys name the tools that take one text, as `input` */
     json_t *prompts;
-    double edit_trigger;  /* a longer prompt, in tokens, is refused; see context_edits.c */
-    const char *left_out; /* what the model is not offered, for a warning; or NULL */
+    double edit_trigger; /* a longer prompt, in tokens, is refused; see context_edits.c */
 
     enum server_tool_use tool_use;
     const char *tool; /* the one that is required, or NULL */
@@ -28,18 +27,23 @@ struct server_request {
 
     struct moe_sampling sampling;
     struct moe_penalties penalties;
-    json_t *biases, *stops; /* from ids to numbers; a list of strings */
-    int choices;            /* for each prompt */
-    int max_tokens;         /* or SERVER_NONE */
-    int top_logprobs;       /* or SERVER_NONE for no log-probabilities at all */
+    double presence_penalty, frequency_penalty; /* in OpenAI's sense: of the reply alone */
+    json_t *biases, *stops;                     /* from ids to numbers; a list of strings */
+    int choices;                                /* for each prompt */
+    int max_tokens;                             /* or SERVER_NONE */
+    int top_logprobs;                           /* or SERVER_NONE for no log-probabilities at all */
+    int reasoning_budget;                       /* in tokens, or SERVER_NONE */
     bool ignore_eos, echo;
-    int owner;  /* tells the callers' API keys apart */
-    bool store; /* later requests may refer to the output */
+    bool reuses_cache;
+    const char *api_key; /* that the request came with, or NULL; a salt of the prefix cache */
+    json_t *cache_salt;  /* another; a string, or NULL */
+    int owner;           /* tells the callers' API keys apart */
+    bool store;          /* later requests may refer to the output */
     bool stream, stream_usage, running_usage;
 };
 
-/* Resets a request. It keeps `sampling`, `penalties` and `max_tokens`, which the caller has set to
- * the server's defaults, but it draws a new seed. */
+/* Resets a request. It keeps `sampling`, `penalties`, `max_tokens` and `reasoning_budget`, which
+ * the caller has set to the server's defaults, but it draws a new seed. */
 void server_request_begin(struct server_reader *reader, struct server_request *request);
 
 /* The members that mean the same in every protocol: for sampling, streaming and the template. */
@@ -47,6 +51,9 @@ void server_read_common(struct server_reader *reader, struct server_request *req
 
 void server_read_max_tokens(struct server_reader *reader, struct server_request *request,
                             const char *key);
+/* `key` is a member of `holder`, which may be NULL. A budget of -1 leaves the server's own. */
+void server_read_reasoning_budget(struct server_reader *reader, struct server_request *request,
+                                  json_t *holder, const char *key);
 void server_read_stops(struct server_reader *reader, struct server_request *request,
                        const char *key);
 
