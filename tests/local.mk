@@ -63,6 +63,7 @@ python_tests = \
 	tests/cli/test_weights.py \
 	tests/emu/test_planted.py \
 	tests/released/test_released.py \
+	tests/server/test_agents.py \
 	tests/server/test_batch.py \
 	tests/server/test_cache.py \
 	tests/server/test_clients.py \

@@ -31,6 +31,14 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
     cli_add_session_options(parser, &own->setup);
 }
 
+static void warn(const char *left_out)
+{
+    char message[200];
+    snprintf(message, sizeof message, "%s is not supported, and was left out of a request",
+             left_out);
+    cli_warn(message);
+}
+
 static bool choose_name(struct cli_service *own, struct moe_error *error)
 {
     const char *name = basename(moe_model_info(own->service.model)->path),
@@ -76,6 +84,7 @@ bool cli_service_open(struct cli_service *own, struct moe_error *error)
     service->defaults.sampling = own->sampling.filters;
     service->defaults.penalties = own->sampling.penalties;
     service->defaults.reasoning_budget = own->sampling.reasoning_budget;
+    service->warn = warn;
     service->created = time(NULL);
 
     int trained = moe_model_info(service->model)->context, parallel = own->engine.parallel;

@@ -21,18 +21,10 @@ static double take_number(struct server_reader *reader, json_t *object, const ch
     return number ? json_number_value(number) : usual;
 }
 
-/* A turn is all that the assistant does between two messages of the user's. */
-static void clear_thinking(struct server_reader *reader, struct server_request *request,
-                           json_t *edit)
+void server_clear_thinking(struct server_request *request, double kept_turns)
 {
-    json_t *keep = server_take(reader, edit, "keep", SERVER_STRING | SERVER_OBJECT);
-    if (server_is(keep, "all") || server_is(json_object_get(keep, "type"), "all"))
-        return;
-    if (json_is_string(keep))
-        server_refuse_field(reader->failure, "keep", "'keep' must be \"all\", or an object");
-    double kept_turns = take_number(reader, keep, "value", 1);
     int turns = 0;
-    bool in_turn = false;
+    bool in_turn = true; /* the reply belongs to turn 0, with any steps that led to it */
     for (size_t i = json_array_size(request->messages); i-- > 0;) {
         json_t *message = json_array_get(request->messages, i),
                *role = json_object_get(message, "role");
@@ -45,6 +37,27 @@ static void clear_thinking(struct server_reader *reader, struct server_request *
         if (turns > kept_turns)
             json_object_del(message, "reasoning_content");
     }
+}
+
+static bool has_turn_in_progress(const struct server_request *request)
+{
+    const json_t *messages = request->messages;
+    for (size_t i = server_newest_user_message(messages) + 1; i < json_array_size(messages); i++)
+        if (server_is(json_object_get(json_array_get(messages, i), "role"), "assistant"))
+            return true;
+    return false;
+}
+
+static void read_kept_thinking(struct server_reader *reader, struct server_request *request,
+                               json_t *edit)
+{
+    json_t *keep = server_take(reader, edit, "keep", SERVER_STRING | SERVER_OBJECT);
+    if (server_is(keep, "all") || server_is(json_object_get(keep, "type"), "all"))
+        return;
+    if (json_is_string(keep))
+        server_refuse_field(reader->failure, "keep", "'keep' must be \"all\", or an object");
+    double kept_turns = take_number(reader, keep, "value", 1);
+    server_clear_thinking(request, fmax(0, kept_turns - has_turn_in_progress(request)));
 }
 
 static double count_calls(const struct server_request *request)
@@ -78,7 +91,7 @@ void server_read_context_edits(struct server_reader *reader, struct server_reque
         json_t *edit = json_array_get(edits, i);
         const char *type = server_need_word(reader, edit, "type");
         if (begins(type, "clear_thinking"))
-            clear_thinking(reader, request, edit);
+            read_kept_thinking(reader, request, edit);
         else if (begins(type, "clear_tool_uses") || begins(type, "compact"))
             read_trigger(reader, request, edit);
         else

@@ -20,6 +20,8 @@ void server_exchange_open(struct server_exchange *exchange, json_t *body)
         exchange->answer = server_keep(reader, route->answer(exchange->service, reader, request));
         return;
     }
+    if (request->left_out)
+        exchange->service->warn(request->left_out);
     request->api_key = exchange->caller.key;
     exchange->job = (struct server_job){exchange->service, request, exchange->cancellation};
     server_job_start(&exchange->job, &exchange->failure);

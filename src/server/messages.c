@@ -42,6 +42,56 @@ static void read_result(struct server_reader *reader, struct server_request *req
         json_array_insert_new(parts, 0, json_pack("{ss ss}", "type", "text", "text", "Error:"));
 }
 
+static void read_tool(struct server_reader *reader, struct server_request *request, json_t *tool)
+{
+    json_t *type = server_take(reader, tool, "type", SERVER_STRING);
+    if (type && !server_is(type, "custom")) {
+        server_leave_out_tool(reader, request, json_string_value(type));
+        return;
+    }
+    json_t *function = server_add_tool(reader, request, tool, "input_schema"),
+           *examples = server_take(reader, tool, "input_examples", SERVER_LIST);
+    char *text = json_array_size(examples) ? server_dump(examples) : NULL;
+    if (text)
+        server_describe(reader, function, "Examples of its input:", text);
+    else if (json_array_size(examples))
+        (void)server_fail_for_memory(reader->failure);
+    free(text);
+    server_check_rest(reader, tool, "messages tool");
+}
+
+/* A block may offer a tool, or withdraw one, from its place on. Only the last state matters. */
+static void read_tool_change(struct server_reader *reader, struct server_request *request,
+                             json_t *block, bool withdraws)
+{
+    json_t *tool = server_need(reader, block, "tool", SERVER_OBJECT),
+           *definition = server_take(reader, tool, "definition", SERVER_OBJECT);
+    const char *name = json_string_value(json_object_get(definition ? definition : tool, "name"));
+    if (name)
+        server_set(reader, request->withdrawn, name, json_boolean(withdraws));
+    if (definition)
+        read_tool(reader, request, definition);
+}
+
+/* Of two tools with one name, the later one stays. */
+static void apply_tool_changes(struct server_reader *reader, struct server_request *request)
+{
+    if (json_object_size(request->withdrawn) == 0)
+        return;
+    json_t *by_name = server_keep(reader, json_object()), *tool;
+    for (size_t i = 0; i < json_array_size(request->tools); i++) {
+        tool = json_array_get(request->tools, i);
+        server_set(reader, by_name,
+                   json_string_value(json_object_get(json_object_get(tool, "function"), "name")),
+                   json_incref(tool));
+    }
+    json_array_clear(request->tools);
+    const char *name;
+    json_object_foreach (by_name, name, tool)
+        if (!json_is_true(json_object_get(request->withdrawn, name)))
+            server_append(reader, request->tools, json_incref(tool));
+}
+
 static void read_block(struct server_reader *reader, struct server_request *request,
                        const char *role, json_t *block, bool is_newest)
 {
@@ -60,6 +110,8 @@ static void read_block(struct server_reader *reader, struct server_request *requ
                         server_need(reader, block, "input", SERVER_OBJECT));
     } else if (!replies && strcmp(type, "tool_result") == 0) {
         read_result(reader, request, block);
+    } else if (strcmp(type, "tool_addition") == 0 || strcmp(type, "tool_removal") == 0) {
+        read_tool_change(reader, request, block, strcmp(type, "tool_removal") == 0);
     } else {
         server_add_text(reader, request, role, server_read_text(reader, block, role, is_newest),
                         true);
@@ -68,13 +120,11 @@ static void read_block(struct server_reader *reader, struct server_request *requ
     server_check_rest(reader, block, "block");
 }
 
-/* An agent puts a document that a tool has read beside the tool's result, and not within it. */
-static bool has_result(const json_t *content)
+/* The request sets an effort, and any of its messages may change that. */
+static void read_effort(struct server_reader *reader, struct server_request *request,
+                        json_t *config)
 {
-    for (size_t i = 0; i < json_array_size(content); i++)
-        if (server_is(json_object_get(json_array_get(content, i), "type"), "tool_result"))
-            return true;
-    return false;
+    server_hint_effort(reader, request, server_take(reader, config, "effort", SERVER_STRING));
 }
 
 static void read_messages(struct server_reader *reader, struct server_request *request)
@@ -88,30 +138,14 @@ static void read_messages(struct server_reader *reader, struct server_request *r
         json_t *content = server_need(reader, message, "content", SERVER_STRING | SERVER_LIST);
         if (json_is_string(content))
             server_add_text(reader, request, role, content, true);
-        bool is_newest = i == newest && !has_result(content);
         for (size_t at = 0; at < json_array_size(content); at++)
-            read_block(reader, request, role, json_array_get(content, at), is_newest);
+            read_block(reader, request, role, json_array_get(content, at), i == newest);
+        json_t *config = server_take(reader, message, "output_config", SERVER_OBJECT);
+        read_effort(reader, request, config);
+        server_check_rest(reader, config, "message's output_config");
         server_check_rest(reader, message, "message");
     }
     request->continues = strcmp(role, "assistant") == 0;
-}
-
-static void read_tool(struct server_reader *reader, struct server_request *request, json_t *tool)
-{
-    json_t *type = server_take(reader, tool, "type", SERVER_STRING);
-    if (type && !server_is(type, "custom")) {
-        server_leave_out_tool(reader, request, json_string_value(type));
-        return;
-    }
-    json_t *function = server_add_tool(reader, request, tool, "input_schema"),
-           *examples = server_take(reader, tool, "input_examples", SERVER_LIST);
-    char *text = json_array_size(examples) ? server_dump(examples) : NULL;
-    if (text)
-        server_describe(reader, function, "Examples of its input:", text);
-    else if (json_array_size(examples))
-        (void)server_fail_for_memory(reader->failure);
-    free(text);
-    server_check_rest(reader, tool, "messages tool");
 }
 
 static void read_tools(struct server_reader *reader, struct server_request *request)
@@ -137,7 +171,6 @@ static void read_request(struct server_reader *reader, struct server_request *re
 {
     json_t *body = reader->body;
     read_system(reader, request);
-    read_messages(reader, request);
     read_tools(reader, request);
     server_read_common(reader, request);
     server_read_max_tokens(reader, request, "max_tokens");
@@ -146,7 +179,9 @@ static void read_request(struct server_reader *reader, struct server_request *re
     json_t *thinking = server_take(reader, body, "thinking", SERVER_OBJECT),
            *config = server_take(reader, body, "output_config", SERVER_OBJECT),
            *format = server_take(reader, config, "format", SERVER_OBJECT);
-    server_hint_effort(reader, request, server_take(reader, config, "effort", SERVER_STRING));
+    read_effort(reader, request, config);
+    read_messages(reader, request);
+    apply_tool_changes(reader, request);
     const char *mode = thinking ? server_need_word(reader, thinking, "type") : "";
     bool enabled = strcmp(mode, "enabled") == 0 || strcmp(mode, "adaptive") == 0;
     if (enabled || strcmp(mode, "disabled") == 0)

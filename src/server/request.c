@@ -15,6 +15,7 @@ void server_request_begin(struct server_reader *reader, struct server_request *r
         .tools = server_keep(reader, json_array()),
         .hints = server_keep(reader, json_object()),
         .namespaces = server_keep(reader, json_object()),
+        .withdrawn = server_keep(reader, json_object()),
         .custom = server_keep(reader, json_object()),
         .edit_trigger = INFINITY,
         .parallel_calls = true,

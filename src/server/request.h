@@ -16,9 +16,11 @@ struct server_request {
     json_t *hints;      /* more of them, for a template that reads them */
     json_t *namespaces; /* from a tool's name here to the client's [namespace, name] */
     bool continues;     /* the reply goes on from the last message, which is the assistant's */
+    json_t *withdrawn;  /* from a tool's name to whether the conversation has withdrawn it */
     json_t *custom;     /* its keys name the tools that take one text, as `input` */
     json_t *prompts;
-    double edit_trigger; /* a longer prompt, in tokens, is refused; see context_edits.c */
+    double edit_trigger;  /* a longer prompt, in tokens, is refused; see context_edits.c */
+    const char *left_out; /* a hosted tool, for a warning; or NULL */
 
     enum server_tool_use tool_use;
     const char *tool; /* the one that is required, or NULL */
@@ -102,6 +104,9 @@ size_t server_newest_user_message(const json_t *messages);
 void server_read_context_edits(struct server_reader *reader, struct server_request *request,
                                json_t *edits);
 void server_refuse_context_edit(struct server_failure *failure);
+
+/* Drops all reasoning but that of the turn in progress, and of `kept_turns` turns before it. */
+void server_clear_thinking(struct server_request *request, double kept_turns);
 
 /* ---- history.c: builds `messages` from a protocol's blocks. A value may be NULL only after a
  * failure. An assistant's reasoning, texts and calls that follow each other make one message. ----

@@ -18,6 +18,7 @@ struct server_service {
     int room;                       /* the most choices that may run or wait */
     struct server_request defaults; /* see server_request_begin */
     json_t *variables;              /* for the template, where a request does not set them */
+    void (*warn)(const char *left_out);
     time_t created;
     struct server_metrics metrics;
     struct server_items items;

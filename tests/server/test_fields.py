@@ -180,6 +180,16 @@ def test_old_thinking_is_cleared_on_request(server):
         assert result(server, MESSAGES, whole | edit) == result(server, MESSAGES, expected)
 
 
+def test_only_the_current_turns_reasoning_is_kept_on_request(server):
+    reasoning = {"type": "reasoning", "summary": [text("Hm", "summary_text")]}
+    turn = [*HELLO, reasoning, *with_result(RESPONSES, "ok")["input"][1:]]
+    whole = {"input": [*HELLO, reasoning, said("assistant", "Yes"), *turn]}
+    cleared = {"input": [*HELLO, said("assistant", "Yes"), *turn]}
+    for context, expected in ("all_turns", whole), ("current_turn", cleared):
+        asked = whole | {"reasoning": {"context": context}}
+        assert result(server, RESPONSES, asked) == result(server, RESPONSES, expected)
+
+
 def test_another_edit_is_refused_once_it_is_due(server):
     def edits(tokens):
         trigger = {"type": "input_tokens", "value": tokens}
@@ -222,6 +232,33 @@ def test_a_hosted_tool_cannot_be_required_and_its_past_calls_are_left_out(server
     server.refusal(RESPONSES, {"input": "a", "tools": [{"type": "funtcion", "name": "f"}]})
     past = {"input": [{"type": "web_search_call", "id": "w"}, *HELLO]}
     assert outcome(server, RESPONSES, past) == (result(server, RESPONSES, {}), "web_search_call")
+
+
+def test_a_conversation_may_add_and_withdraw_tools(server):
+    def change(kind, **tool):
+        return {"type": kind, "tool": tool}
+
+    first, second = ({"name": name, "input_schema": {}} for name in ("first", "second"))
+    changes = [
+        change("tool_removal", type="tool_reference", name="first"),
+        change("tool_removal", type="tool_reference", name="second"),
+        change("tool_addition", type="tool_reference", name="second"),
+        change("tool_addition", type="tool_definition", definition=ANTHROPIC_WEATHER),
+    ]
+    body = {"tools": [first, second], "messages": [*HELLO, said("system", changes)]}
+    expected = result(server, MESSAGES, {"tools": [second, ANTHROPIC_WEATHER]})
+    assert result(server, MESSAGES, body) == expected
+
+    namespace = {"type": "namespace", "name": "functions", "tools": [FLAT_WEATHER]}
+    added = {"type": "additional_tools", "role": "developer", "tools": [namespace]}
+    expected = result(server, RESPONSES, {"tools": [FLAT_WEATHER]})
+    assert result(server, RESPONSES, {"input": [added, *HELLO]}) == expected
+
+
+def test_a_message_may_change_the_effort(server):
+    none, high = ({"output_config": {"effort": effort}} for effort in ("none", "high"))
+    changed = result(server, MESSAGES, high | {"messages": [said("user", "Hello", **none)]})
+    assert changed == result(server, MESSAGES, none) != result(server, MESSAGES, high)
 
 
 PATCH = {"type": "custom", "name": "patch"}
@@ -297,6 +334,30 @@ def test_nothing_is_kept_if_store_is_false(caller):
     assert "not stored" in caller.refusal(RESPONSES, {"input": references(items) + HELLO})
 
 
+def test_stored_items_are_bounded_and_kept_apart_between_keys(model, tmp_path):
+    """Each reply has an item of 4 MiB."""
+    scripted = replying(tmp_path, ["a" * 2**20, "b" * 2**20, "c" * 2**21, "<|im_end|>"], base=model)
+    keys = "--api-key", "one", "--api-key", "two"
+    with serving("-m", scripted, "--temperature", 0, *keys) as server:
+
+        def new_item():
+            return server.ask(RESPONSES, {"input": "a"}, headers={"x-api-key": "one"})["output"]
+
+        def is_kept(items, key="one"):
+            """A field that is refused after the input keeps the text from being tokenized."""
+            body = {"input": references(items), "n": 2}
+            return "'n'" in server.refusal(RESPONSES, body, headers={"x-api-key": key})
+
+        first, second = new_item(), new_item()
+        assert is_kept(first)
+        assert not is_kept(first, "two")
+        assert not is_kept(first * 5)
+        for _ in range(6):
+            new_item()
+        assert is_kept(first)
+        assert not is_kept(second)
+
+
 # ---- Images and files ----
 
 MEDIA = {
@@ -353,13 +414,9 @@ def test_media_in_the_newest_user_message_is_refused(path, kind, server):
     assert "'txet'" in server.refusal(path, with_result(path, [text("a", "txet")]))
 
 
-def test_a_document_beside_a_result_is_the_tools(server):
-    def beside(part):
-        body = with_result(MESSAGES, "PDF file read")
-        body["messages"][-1]["content"].append(part)
-        return result(server, MESSAGES, body)
-
-    assert beside({"type": "document"}) == beside(note(MESSAGES, "document"))
+def test_a_refusal_has_the_words_that_make_an_agent_drop_the_image(server):
+    for kind, words in ("image", "Could not process image"), ("document", "Could not process PDF"):
+        assert words in server.refusal(MESSAGES, {"messages": [said("user", [{"type": kind}])]})
 
 
 # ---- Long integers ----
