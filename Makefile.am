@@ -551,10 +551,13 @@ nobase_dist_pkgdata_DATA = \
 	yaml/graph.schema.json
 EXTRA_DIST = bootstrap demo/train.py pyproject.toml tools
 
-# The report's page and the script that runs chat templates are built into the library.
-src/text/chat/template.$(OBJEXT): src/text/chat/render.py
+# The report's page and the scripts that run chat templates are built into the library.
+template_scripts = src/text/chat/guard.py src/text/chat/history.py src/text/chat/probes.py \
+	src/text/chat/render.py src/text/chat/repairs.py src/text/chat/sandbox.py \
+	src/text/chat/thinking.py src/text/chat/worker.py
+src/text/chat/template.$(OBJEXT): $(template_scripts)
 src/profile/report.$(OBJEXT): src/profile/report.html src/profile/report.js
-EXTRA_DIST += src/profile/report.html src/profile/report.js src/text/chat/render.py
+EXTRA_DIST += src/profile/report.html src/profile/report.js $(template_scripts)
 
 # So are the names of requests' fields, into the program.
 src/server/fields.$(OBJEXT): src/server/fields.json

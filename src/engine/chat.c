@@ -1,4 +1,7 @@
 /* A model's prompts for conversations: by a chat template, or by its graph's chat format. */
+#include <sys/stat.h>
+
+#include "base/data.h"
 #include "engine/model.h"
 #include "text/chat/format.h"
 
@@ -84,64 +87,61 @@ static const struct moe_chat *choose_format(const struct moe_model *model)
     return chat ? chat : graph->chats;
 }
 
-/* For a model that has neither a template nor a format. */
-static const struct moe_chat *assume_chatml(const struct moe_model *model)
+static bool is_demo(const struct moe_model *model)
 {
-    static const struct moe_chat chatml = {.turns = {"<|im_start|>system\n$text<|im_end|>\n",
-                                                     "<|im_start|>user\n$text<|im_end|>\n",
-                                                     "<|im_start|>assistant\n$text<|im_end|>\n"}};
-    moe_warn("%s has no chat template, so ChatML is assumed", model->file->path);
-    return &chatml;
+    struct moe_arena arena = {0};
+    struct moe_error no_demo;
+    const char *path = moe_data_path("demo/demo.gguf", &arena, &no_demo);
+    struct stat demo, file;
+    bool found = path && stat(path, &demo) == 0 && stat(model->file->path, &file) == 0;
+    moe_arena_free(&arena);
+    return found && demo.st_dev == file.st_dev && demo.st_ino == file.st_ino;
 }
 
 static bool encode_in_format(struct moe_model *model, const struct moe_conversation *conversation,
                              struct moe_tokens *tokens, struct moe_error *error)
 {
-    if (conversation->tools || conversation->has_calls ||
-        json_object_size(conversation->variable_names))
-        return follows_graph(model)
-                   ? moe_fail(error,
-                              "tools and variables need a chat template, but %s has a chat format "
-                              "in its place; remove its text.chat",
-                              model->graph.path)
-                   : moe_fail(error, "tools and variables need a chat template, and %s has none",
-                              model->file->path);
+    /* The demo only continues text. */
+    static const struct moe_chat lines = {.turns = {"$text\n", "$text\n", "$text\n"}};
+    if (!follows_graph(model) && !is_demo(model))
+        return moe_fail(error, "%s has no chat template; --chat-template-file gives one",
+                        basename(model->file->path));
+    if (conversation->tools || conversation->has_calls || conversation->has_variables ||
+        moe_continued_part(conversation, &model->syntax) == MOE_CONTINUED_REASONING)
+        return moe_fail(
+            error, "this model does not support tools, variables or continued reasoning: %s",
+            follows_graph(model) ? "its graph's text.chat takes the place of a chat template"
+                                 : "it has no chat template");
     if (!model->chat)
-        model->chat = follows_graph(model) ? choose_format(model) : assume_chatml(model);
+        model->chat = follows_graph(model) ? choose_format(model) : &lines;
     return moe_chat_encode(model->chat, model->vocab, conversation, tokens, error);
-}
-
-static void warn_of_unread(const struct moe_template *template,
-                           const struct moe_conversation *conversation)
-{
-    if (conversation->tools && !moe_template_mentions(template, "tools"))
-        moe_warn("%s has no place for tools, so the model is not told of them", template->name);
-    else if (conversation->has_calls && !moe_template_mentions(template, "tool_calls"))
-        moe_warn("%s leaves out past tool calls, so the model sees only their results",
-                 template->name);
-    for (size_t i = 0; i < conversation->turns.count; i++) {
-        enum moe_role role = conversation->turns.items[i].role;
-        if (template->drops[role])
-            moe_warn("%s leaves out the text of a %s message", template->name, moe_role_name(role));
-    }
-    const char *name;
-    json_t *value;
-    json_object_foreach (conversation->variable_names, name, value)
-        if (!moe_template_mentions(template, name))
-            moe_warn("%s does not read the variable '%.100s'", template->name, name);
 }
 
 bool moe_encode_conversation(struct moe_model *model, const struct moe_conversation *conversation,
                              struct moe_tokens *tokens, struct moe_error *error)
 {
+    size_t count = conversation->turns.count;
+    if (conversation->continues &&
+        (count == 0 || conversation->turns.items[count - 1].role != MOE_ROLE_ASSISTANT))
+        return moe_fail(error, "only a last message of the assistant's can be continued");
     if (!moe_model_start_template(model, error) || !moe_model_vocab(model, error))
         return false;
     if (follows_graph(model) || !model->template)
         return encode_in_format(model, conversation, tokens, error);
-    if (!moe_template_encode(model->template, model->vocab, conversation, tokens, error))
-        return false;
-    warn_of_unread(model->template, conversation);
-    return true;
+    return moe_template_encode(model->template, model->vocab, &model->syntax, conversation, tokens,
+                               error);
+}
+
+/* Only moe_encode_chat does this, since its first release promised it. */
+static bool encode_in_chatml(struct moe_model *model, const struct moe_conversation *conversation,
+                             struct moe_tokens *tokens, struct moe_error *error)
+{
+    static const struct moe_chat chatml = {.turns = {"<|im_start|>system\n$text<|im_end|>\n",
+                                                     "<|im_start|>user\n$text<|im_end|>\n",
+                                                     "<|im_start|>assistant\n$text<|im_end|>\n"}};
+    moe_warn("%s has no chat template, so ChatML is assumed", model->file->path);
+    return moe_model_vocab(model, error) &&
+           moe_chat_encode(&chatml, model->vocab, conversation, tokens, error);
 }
 
 bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
@@ -151,7 +151,10 @@ bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages
     bool ok = conversation != NULL;
     for (size_t i = 0; ok && i < count; i++)
         ok = moe_conversation_add(conversation, messages[i], NULL, error);
-    ok = ok && moe_encode_conversation(model, conversation, tokens, error);
+    if (model->template || follows_graph(model))
+        ok = ok && moe_encode_conversation(model, conversation, tokens, error);
+    else
+        ok = ok && encode_in_chatml(model, conversation, tokens, error);
     moe_conversation_close(conversation);
     return ok;
 }

@@ -56,44 +56,49 @@ static json_t *gather_variables(const struct server_service *service,
                                 const struct server_request *request)
 {
     json_t *variables = service->variables ? json_deep_copy(service->variables) : json_object();
-    const char *name;
-    json_t *value;
-    int status = 0;
-    json_object_foreach (request->hints, name, value)
-        if (moe_model_reads(service->model, name))
-            status |= json_object_set(variables, name, value);
+    bool has_template = moe_model_reads(service->model, "");
+    int status = has_template ? json_object_update(variables, request->hints) : 0;
     if (status == 0 && (!request->variables || !json_object_update(variables, request->variables)))
         return variables;
     json_decref(variables);
     return NULL;
 }
 
+static char *write_conversation(const struct server_service *service,
+                                const struct server_request *request)
+{
+    json_t *whole = json_pack(
+        "{sO sO ss* sb so}", "messages", request->messages, "tools", request->tools, "tool_choice",
+        request->tool_use == SERVER_TOOLS_NONE ? "none" : NULL, "continue_final_message",
+        request->continues, "chat_template_kwargs", gather_variables(service, request));
+    char *text = server_dump(whole);
+    json_decref(whole);
+    return text;
+}
+
+/* What cannot fit is not rendered: that takes memory, and others would wait for it. */
 static bool encode_conversation(struct server_prompts *prompts,
                                 const struct server_service *service,
                                 const struct server_request *request,
                                 struct server_failure *failure)
 {
-    if (json_array_size(request->messages) == 0)
+    enum { USUAL_MOST_BYTES = 4 << 20, BYTES_A_TOKEN = 8 };
+    size_t context = service->context, count = json_array_size(request->messages);
+    if (count == 0)
         return server_refuse(failure, "there must be at least one message");
-    if (json_array_size(request->messages) > (size_t)service->context) {
-        /* Others would wait while the template renders them. */
-        failure->code = "context_length_exceeded";
-        return server_refuse(
-            failure, "prompt is too long: it has more messages than the context's %d tokens",
-            service->context);
-    }
-    if (tools_in_use(request) && !moe_model_reads(service->model, "tools"))
-        return server_refuse(failure, "this model does not support tools: it has no chat template "
-                                      "with a place for them");
-    json_t *whole =
-        json_pack("{sO sO* so}", "messages", request->messages, "tools", tools_in_use(request),
-                  "chat_template_kwargs", gather_variables(service, request));
-    char *text = server_dump(whole);
-    json_decref(whole);
+    char *text = write_conversation(service, request);
     if (!text)
         return server_fail_for_memory(failure);
+    size_t length = strlen(text);
+    if (count > context || (length > USUAL_MOST_BYTES && length > BYTES_A_TOKEN * context)) {
+        free(text);
+        failure->code = "context_length_exceeded";
+        return server_refuse(
+            failure, "prompt is too long: it has more %s than fit in the context's %zu tokens",
+            count > context ? "messages" : "text", context);
+    }
     struct moe_error error;
-    prompts->conversation = moe_conversation_new(text, strlen(text), &error);
+    prompts->conversation = moe_conversation_new(text, length, &error);
     free(text);
     return (prompts->conversation && moe_encode_conversation(service->model, prompts->conversation,
                                                              prompts->tokens, &error)) ||

@@ -20,6 +20,11 @@ TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_en
 USER = {"role": "user", "content": "U"}
 
 
+# These keep a template from being refused for what it leaves out.
+SAID = "{{ messages[0].content }}"
+EVERYTHING = "{{ tools }}{{ messages }}"
+
+
 def render(folder, template, request, *arguments):
     messages, options = as_messages(request)
     return prompt_text(templated(folder, template), *messages, *arguments, **options)
@@ -39,17 +44,19 @@ def render(folder, template, request, *arguments):
     ],
 )
 def test_jinja_is_set_up_as_transformers_sets_it_up(template, expected, tmp_path):
-    assert render(tmp_path, template, [USER]) == expected
+    assert render(tmp_path, SAID + ":\n" + template, [USER]) == "U:\n" + expected
 
 
 def test_a_template_can_read_the_date(tmp_path):
     before = time.strftime("%Y")
-    assert render(tmp_path, "{{ strftime_now('%Y') }}", [USER]) in (before, time.strftime("%Y"))
+    year = render(tmp_path, SAID + "{{ strftime_now('%Y') }}", [USER])[1:]
+    assert year in (before, time.strftime("%Y"))
 
 
 def test_variables_come_from_the_flag_and_then_from_the_file(tmp_path):
     request = {"messages": [USER], "chat_template_kwargs": {"a": 1, "b": 2}}
-    assert render(tmp_path, "{{ a }}{{ b }}", request, "--chat-template-kwargs", '{"b": 3}') == "13"
+    flag = "--chat-template-kwargs", '{"b": 3}'
+    assert render(tmp_path, SAID + "{{ a }}{{ b }}", request, *flag) == "U13"
     unread = succeed("run", "-m", CHATML, "-p", "U", "-n", 0, "--chat-template-kwargs", '{"zz": 1}')
     assert "does not read the variable 'zz'" in unread.stderr
 
@@ -136,7 +143,7 @@ def test_no_text_becomes_a_control_token(template, tmp_path):
         "chat_template_kwargs": {"v": SPELLINGS},
     }
     messages, options = as_messages(request)
-    model = templated(tmp_path, "<|im_start|>" + template)
+    model = templated(tmp_path, "<|im_start|>" + template + EVERYTHING)
     assert control_tokens(model, *messages, **options) == ["<|im_start|>"]
     assert prompt_text(model, *messages, **options).count("<|im_end|>") > 0
 
@@ -182,9 +189,11 @@ def test_openais_form_is_adapted_for_the_template(tmp_path):
     }
     template = (
         "{{ messages[0].role }} {{ messages[0].content }} {{ tools[0].function.name }} "
-        "{{ messages[1].content }}{{ messages[1].tool_calls[0].function.arguments.city }}"
+        "{% for m in messages if m.tool_calls %}"
+        "{{ m.content }}{{ m.tool_calls[0].function.arguments.city }}{% endfor %}"
     )
-    assert render(tmp_path, template, request) == "system a\nb get_weather Rome"
+    text = render(tmp_path, template + "." + EVERYTHING, request)
+    assert text.startswith("system a\nb get_weather Rome.")
 
 
 def test_a_prompt_follows_the_messages(tmp_path):
@@ -220,20 +229,25 @@ def test_bad_messages(text, cause):
     assert cause in refuse("run", "-m", CHATML, "--messages", "-", stdin=text.encode())
 
 
-def test_what_a_template_would_drop_is_named():
-    messages, options = as_messages({"messages": [USER], "tools": [WEATHER], "temperature": 0})
-    warnings = succeed("run", "-m", CHATML, "-n", 0, *messages, **options).stderr
-    assert "no place for tools" in warnings
-    assert "not used: temperature" in warnings
-    assert "--chat-template-file" in refuse("run", "-m", DEMO, *messages, status=2, **options)
+def test_what_would_be_lost_is_refused(tmp_path):
+    def refusal(model, request, status=1):
+        messages, options = as_messages(request)
+        return refuse("run", "-m", model, *messages, status=status, **options)
+
+    assert "no place for tools" in refusal(CHATML, {"messages": [USER], "tools": [WEATHER]})
+    mentions = templated(tmp_path, "{# no tools #}" + TURNS)
+    assert "no place for tools" in refusal(mentions, {"messages": [USER], "tools": [WEATHER]})
+    assert "'temperature' is not read" in refusal(CHATML, {"messages": [USER], "temperature": 0})
+    assert "--chat-template-file" in refusal(DEMO, [USER], status=2)
+    turns = [USER, {"role": "assistant", "content": "A"}, USER]
+    assert "earlier messages" in refusal(templated(tmp_path, "{{ messages[-1].content }}"), turns)
+    assert "a user's message" in refusal(templated(tmp_path, '{"chat_template": "x"}'), [USER])
 
 
-def test_text_that_a_template_drops_is_named_once(tmp_path):
-    model = templated(tmp_path, "{{ messages[-1].content }}")
-    warnings = succeed("chat", "-m", model, "--system", "S", "-n", 1, stdin=b"a\nb\n").stderr
-    assert warnings.count("leaves out the text of a") == warnings.count("a system message") == 1
-    model = templated(tmp_path, '{"chat_template": "x"}')
-    assert "text of a user message" in succeed("run", "-m", model, "-p", "U", "-n", 0).stderr
+def test_a_system_message_that_a_template_drops_joins_the_users(tmp_path):
+    dropping = TURNS.replace("in messages", "in messages if m.role != 'system'")
+    text = prompt_text(templated(tmp_path, dropping), "--system", "S", "-p", "U")
+    assert text == "<|im_start|>user\nS\n\nU<|im_end|>"
 
 
 def test_a_system_message_that_a_template_refuses_joins_the_users(tmp_path):

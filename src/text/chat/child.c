@@ -107,6 +107,7 @@ static bool transfer(struct moe_child *child, short event, void *data, size_t le
                             : send(child->socket, at, end - at, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (moved == 0 || (moved < 0 && errno != EAGAIN && errno != EINTR)) {
             moe_child_stop(child);
+            child->hung_up = true;
             return moe_fail(error, "its process ended with no answer");
         }
         at += moved > 0 ? moved : 0;

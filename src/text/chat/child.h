@@ -15,7 +15,8 @@
 struct moe_child {
     pid_t pid; /* 0 if there is none */
     int socket;
-    int signal; /* that ended the last child; SIGKILL if moe_child_stop did */
+    int signal;   /* that ended the last child; SIGKILL if moe_child_stop did */
+    bool hung_up; /* the last child went of itself, or was killed by another process */
 };
 
 /* It gets its own process group, so Ctrl-C does not reach it, and little of the environment. */

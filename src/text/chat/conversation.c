@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "base/names.h"
+#include "text/chat/syntax.h"
 
 /* The first three are in the order of enum moe_role. */
 static const struct {
@@ -124,8 +125,13 @@ static bool read_message(struct moe_conversation *conversation, const json_t *me
     if (member(message, "function_call"))
         return moe_fail(error, "'function_call' is not supported; use 'tool_calls'");
     conversation->has_calls |= role >= FIRST_TOOL_ROLE || json_array_size(calls) > 0;
+    const json_t *reasoning = member(message, "reasoning_content");
+    if (!reasoning && json_is_string(member(message, "reasoning")))
+        reasoning = member(message, "reasoning");
     struct moe_turn *turn = add_turn(conversation, roles[role].role, error);
     return turn && read_content(content, &turn->text, error) &&
+           (read_content(reasoning, &turn->reasoning, error) ||
+            moe_fail_in(error, "reasoning_content")) &&
            check_functions(calls, "tool_calls", error);
 }
 
@@ -136,33 +142,69 @@ static bool take_variables(struct moe_conversation *conversation, json_t *variab
         return moe_fail(error, "a template's variables must be a JSON object");
     if (json_object_get(variables, "messages") || json_object_get(variables, "tools"))
         return moe_fail(error, "'messages' and 'tools' cannot be set as variables");
-    return json_object_update(conversation->variable_names, variables) == 0 ||
-           moe_fail(error, "out of memory");
+    conversation->has_variables |= json_object_size(variables) > 0;
+    return true;
 }
 
-static void warn_of_other_keys(json_t *request)
+/* A key such as `temperature` would seem to have been obeyed. The last four only label a request.
+ */
+static bool check_keys(json_t *request, struct moe_error *error)
 {
-    static const char *const known[] = {"messages", "tools", "chat_template_kwargs", "model",
-                                        "stream"};
-    char list[300] = "";
+    static const char *const known[] = {"messages",
+                                        "tools",
+                                        "tool_choice",
+                                        "chat_template_kwargs",
+                                        "continue_final_message",
+                                        "model",
+                                        "stream",
+                                        "user",
+                                        "metadata"};
     const char *key;
     json_t *value;
     json_object_foreach (request, key, value) {
+        struct moe_hint hint = {key};
         int i = 0;
-        while (i < MOE_COUNT(known) && strcmp(key, known[i]) != 0)
-            i++;
-        if (i == MOE_COUNT(known) && !json_is_null(value))
-            moe_list_add(list, sizeof list, key);
+        for (; i < MOE_COUNT(known) && strcmp(key, known[i]) != 0; i++)
+            moe_hint_offer(&hint, known[i]);
+        if (i == MOE_COUNT(known) && !json_is_null(value)) {
+            moe_error_set(error, false, "the key '%.40s' is not read beside the messages", key);
+            return moe_hint_append(&hint, error);
+        }
     }
-    if (*list)
-        moe_warn("these keys beside the messages are not used: %s", list);
+    return true;
+}
+
+static bool read_tools(struct moe_conversation *conversation, json_t *request,
+                       struct moe_error *error)
+{
+    json_t *tools = member(request, "tools"), *choice = member(request, "tool_choice");
+    bool is_barred = moe_span_equals(span_of(choice), moe_span_of("none"));
+    if (choice && !is_barred && !moe_span_equals(span_of(choice), moe_span_of("auto")))
+        return moe_fail(error, "'tool_choice' must be \"auto\" or \"none\"");
+    if (json_array_size(tools) > 0 && is_barred)
+        conversation->barred_tools = json_incref(tools);
+    else if (json_array_size(tools) > 0)
+        conversation->tools = json_incref(tools);
+    return check_functions(tools, "tools", error);
+}
+
+static bool read_continuation(struct moe_conversation *conversation, const json_t *request,
+                              const json_t *last, struct moe_error *error)
+{
+    const json_t *flag = member(request, "continue_final_message");
+    if (flag && !json_is_boolean(flag))
+        return moe_fail(error, "'continue_final_message' must be true or false");
+    conversation->continues = json_is_true(flag);
+    return !conversation->continues || json_array_size(member(last, "tool_calls")) == 0 ||
+           moe_fail(error, "the last message has tool calls, so it cannot be continued; "
+                           "their results must follow it");
 }
 
 static bool read_request(struct moe_conversation *conversation, json_t *request,
                          struct moe_error *error)
 {
     json_t *messages = json_is_array(request) ? request : member(request, "messages");
-    json_t *tools = member(request, "tools"), *variables = member(request, "chat_template_kwargs");
+    json_t *variables = member(request, "chat_template_kwargs");
     if (!json_is_array(messages))
         return moe_fail(error,
                         "it must be a list of messages, or an object with one as 'messages'");
@@ -170,12 +212,10 @@ static bool read_request(struct moe_conversation *conversation, json_t *request,
         if (!read_message(conversation, json_array_get(messages, i), error))
             return moe_fail_in(error, "messages[%zu]", i);
     conversation->read_count = conversation->turns.count;
-    if (!check_functions(tools, "tools", error) ||
-        (variables && !take_variables(conversation, variables, error)))
-        return false;
-    conversation->tools = json_array_size(tools) ? json_incref(tools) : NULL;
-    warn_of_other_keys(request);
-    return true;
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    return check_keys(request, error) && read_tools(conversation, request, error) &&
+           read_continuation(conversation, request, last, error) &&
+           (!variables || take_variables(conversation, variables, error));
 }
 
 static bool keep(struct moe_conversation *conversation, struct moe_span *kept, struct moe_span text,
@@ -193,7 +233,6 @@ struct moe_conversation *moe_conversation_new(const char *json, size_t length,
     struct moe_conversation *conversation = moe_calloc(1, sizeof *conversation, error);
     if (!conversation)
         return NULL;
-    conversation->variable_names = json_object();
     if (!json)
         return conversation;
     struct moe_span text = {json, length};
@@ -242,6 +281,42 @@ bool moe_conversation_add(struct moe_conversation *conversation, struct moe_mess
     return moe_fail(error, "out of memory");
 }
 
+static const struct moe_turn *last_turn(const struct moe_conversation *conversation)
+{
+    return &conversation->turns.items[conversation->turns.count - 1];
+}
+
+/* Where the reasoning at the start of `text` ends: 0 if there is none, SIZE_MAX if it is open. */
+static size_t reasoning_end(struct moe_span text, const struct moe_syntax *syntax)
+{
+    const struct moe_yaml *open = syntax->reasoning_open, *close = syntax->reasoning_close;
+    if (!open || !moe_span_begins(moe_span_trim(text), moe_span_of(open->text)))
+        return 0;
+    const char *end = memmem(text.text, text.length, close->text, strlen(close->text));
+    return end ? end - text.text + strlen(close->text) : SIZE_MAX;
+}
+
+enum moe_continued moe_continued_part(const struct moe_conversation *conversation,
+                                      const struct moe_syntax *syntax)
+{
+    if (!conversation->continues || conversation->turns.count == 0)
+        return MOE_NEW_TURN;
+    const struct moe_turn *last = last_turn(conversation);
+    if (last->text.length == 0)
+        return last->reasoning.length ? MOE_CONTINUED_REASONING : MOE_EMPTY_TURN;
+    return reasoning_end(moe_bytes_span(&last->text), syntax) == SIZE_MAX ? MOE_CONTINUED_REASONING
+                                                                          : MOE_CONTINUED_ANSWER;
+}
+
+struct moe_span moe_continued_answer(const struct moe_conversation *conversation,
+                                     const struct moe_syntax *syntax)
+{
+    if (moe_continued_part(conversation, syntax) != MOE_CONTINUED_ANSWER)
+        return moe_span_of("");
+    struct moe_span text = moe_bytes_span(&last_turn(conversation)->text);
+    return moe_span_from(text, reasoning_end(text, syntax));
+}
+
 size_t moe_conversation_length(const struct moe_conversation *conversation)
 {
     return conversation->turns.count;
@@ -262,7 +337,7 @@ void moe_conversation_close(struct moe_conversation *conversation)
         drop_last_turn(conversation);
     free(conversation->turns.items);
     json_decref(conversation->tools);
-    json_decref(conversation->variable_names);
+    json_decref(conversation->barred_tools);
     moe_arena_free(&conversation->arena);
     free(conversation);
 }

@@ -21,11 +21,30 @@ struct moe_conversation {
     struct moe_arena arena;
     struct moe_span json, variables; /* either may be empty */
     MOE_LIST(struct moe_turn) turns;
-    size_t read_count;      /* of the turns, those that `json` holds */
-    json_t *tools;          /* a list, or NULL if there are none */
-    json_t *variable_names; /* as the keys of an object; from both texts */
-    bool has_calls;         /* or results of calls */
+    size_t read_count;    /* of the turns, those that `json` holds */
+    json_t *tools;        /* that the reply may call: a list, or NULL if there are none */
+    json_t *barred_tools; /* the list, if the prompt has it but `tool_choice` is "none" */
+    bool has_variables;   /* in either text */
+    bool has_calls;       /* or results of calls */
+    bool continues;       /* the reply goes on from the last turn */
 };
+
+/* The part of the last turn that the reply goes on from. */
+enum moe_continued {
+    MOE_NEW_TURN,
+    MOE_EMPTY_TURN, /* which is left out of the prompt */
+    MOE_CONTINUED_REASONING,
+    MOE_CONTINUED_ANSWER,
+};
+
+struct moe_syntax;
+
+enum moe_continued moe_continued_part(const struct moe_conversation *conversation,
+                                      const struct moe_syntax *syntax);
+
+/* The last turn's text, less any reasoning at its start. */
+struct moe_span moe_continued_answer(const struct moe_conversation *conversation,
+                                     const struct moe_syntax *syntax);
 
 const char *moe_role_name(enum moe_role role);
 

@@ -87,9 +87,13 @@ bool moe_chat_encode(const struct moe_chat *chat, const struct moe_vocab *vocab,
     struct writing work = {vocab, chat};
     if (tokens->count == 0)
         add_markup(&work, moe_span_of(chat->begin));
-    add_messages(&work, conversation->turns.items, conversation->turns.count);
+    const struct moe_turn *turns = conversation->turns.items;
+    size_t whole = conversation->turns.count - conversation->continues;
+    add_messages(&work, turns, whole);
     add_markup(&work,
                chat->reply ? moe_span_of(chat->reply) : turn_part(chat, MOE_ROLE_ASSISTANT, false));
+    if (conversation->continues)
+        add(&work, turns[whole].text.data, turns[whole].text.length, false);
     bool ok = work.failed
                   ? moe_fail(error, "out of memory")
                   : moe_encode(work.vocab, work.spans.items, work.spans.count, tokens, error);

@@ -3,15 +3,33 @@
 #include <signal.h>
 
 #include "base/arith.h"
+#include "text/chat/syntax.h"
 #include "text/vocab.h"
 
-enum { MOST_SECONDS = 5, MOST_MEMORY = 1 << 30, MOST_OUTPUT = 64 << 20 };
+enum { MOST_SECONDS = 5, MOST_MEMORY = 100 << 20, MOST_OUTPUT = 64 << 20, MOST_WARNINGS = 4 };
 
-__asm__(".pushsection .rodata\n"
-        "render_script: .incbin \"" MOE_SOURCE_FOLDER "/src/text/chat/render.py\"\n"
-        ".byte 0\n"
-        ".popsection");
-extern __attribute__((visibility("hidden"))) char render_script[];
+#define EMBED(name)                                                                                \
+    __asm__(".pushsection .rodata\n" #name "_py: .incbin \"" MOE_SOURCE_FOLDER                     \
+            "/src/text/chat/" #name ".py\"\n.byte 0\n.popsection");                                \
+    extern __attribute__((visibility("hidden"))) char name##_py[]
+
+EMBED(worker);
+EMBED(guard);
+EMBED(sandbox);
+EMBED(history);
+EMBED(repairs);
+EMBED(probes);
+EMBED(thinking);
+EMBED(render);
+
+/* Each may import those before it. */
+static const struct {
+    const char *name, *source;
+} modules[] = {
+    {"guard", guard_py},     {"sandbox", sandbox_py}, {"history", history_py},
+    {"repairs", repairs_py}, {"probes", probes_py},   {"thinking", thinking_py},
+    {"render", render_py},
+};
 
 /* -I keeps the working folder and PYTHON* variables from supplying modules. */
 static bool start_python(struct moe_child *child, struct moe_error *error)
@@ -24,7 +42,7 @@ static bool start_python(struct moe_child *child, struct moe_error *error)
                          "-I",
                          "-B",
                          "-c",
-                         render_script,
+                         worker_py,
                          limits[0],
                          limits[1],
                          limits[2],
@@ -40,12 +58,18 @@ static bool start(struct moe_template *template, struct moe_error *error)
     if (template->child.pid)
         return true;
     template->knows_vocabulary = false;
-    struct moe_bytes fields = {0};
-    moe_fields_add(&fields, template->source);
-    moe_fields_add(&fields, template->source_for_tools);
-    bool ok =
-        start_python(&template->child, error) && moe_child_send(&template->child, &fields, error);
-    free(fields.data);
+    struct moe_bytes code = {0}, sources = {0};
+    for (int i = 0; i < MOE_COUNT(modules); i++) {
+        moe_fields_add(&code, moe_span_of(modules[i].name));
+        moe_fields_add(&code, moe_span_of(modules[i].source));
+    }
+    moe_fields_add(&sources, template->source);
+    moe_fields_add(&sources, template->source_for_tools);
+    bool ok = start_python(&template->child, error) &&
+              moe_child_send(&template->child, &code, error) &&
+              moe_child_send(&template->child, &sources, error);
+    free(code.data);
+    free(sources.data);
     return ok;
 }
 
@@ -103,12 +127,42 @@ static int32_t leading_control_token(const struct moe_vocab *vocab, struct moe_s
     return moe_decode(vocab, token).markup ? token : -1;
 }
 
+static struct moe_span first_text(const struct moe_yaml *node)
+{
+    node = moe_yaml_nth(node, 0);
+    return moe_span_of(node ? node->text : NULL);
+}
+
+/* In the order of repairs.py's Syntax. */
+static void write_syntax(const struct moe_syntax *syntax, struct moe_bytes *packet)
+{
+    const struct moe_call_syntax *calls = &syntax->calls;
+    const struct moe_yaml *thought = syntax->thought;
+    const struct moe_span fields[] = {
+        first_text(thought ? thought : syntax->reasoning_open),
+        first_text(thought ? moe_yaml_nth(thought, 1) : syntax->reasoning_close),
+        moe_span_of(thought ? "" : "\n"),
+        first_text(calls->bare ? NULL : calls->open),
+        first_text(calls->form),
+        first_text(calls->argument_form),
+        first_text(calls->string_form),
+        first_text(calls->separator),
+        first_text(calls->quote),
+        first_text(calls->before),
+        calls->between ? first_text(calls->between) : moe_span_of("\n"),
+        first_text(calls->after),
+    };
+    for (int i = 0; i < MOE_COUNT(fields); i++)
+        moe_fields_add(packet, fields[i]);
+}
+
 static bool tell_vocabulary(struct moe_template *template, const struct moe_vocab *vocab,
-                            struct moe_error *error)
+                            const struct moe_syntax *syntax, struct moe_error *error)
 {
     if (template->knows_vocabulary)
         return true;
     struct moe_bytes packet = {0};
+    write_syntax(syntax, &packet);
     const int32_t named[] = {vocab->bos, vocab->eos, vocab->unknown, vocab->padding};
     for (int i = 0; i < MOE_COUNT(named); i++)
         moe_fields_add(&packet, moe_decode(vocab, named[i]));
@@ -121,18 +175,20 @@ static bool tell_vocabulary(struct moe_template *template, const struct moe_voca
         moe_child_stop(&template->child);
     else if (moe_fields_next(&fields, &after_reply))
         template->turn_end = 1 + leading_control_token(vocab, after_reply);
-    for (struct moe_span dropped; ok && moe_fields_next(&fields, &dropped);)
-        for (int role = 0; role < MOE_COUNT(template->drops); role++)
-            if (moe_span_equals(dropped, moe_span_of(moe_role_name(role))))
-                template->drops[role] = true;
     free(packet.data);
     return ok;
 }
 
-static void write_request(const struct moe_conversation *conversation, struct moe_bytes *packet)
+static void write_request(const struct moe_conversation *conversation,
+                          const struct moe_syntax *syntax, struct moe_bytes *packet)
 {
+    static const char *const parts[] = {[MOE_NEW_TURN] = "",
+                                        [MOE_EMPTY_TURN] = "nothing",
+                                        [MOE_CONTINUED_REASONING] = "reasoning",
+                                        [MOE_CONTINUED_ANSWER] = "answer"};
     moe_fields_add(packet, conversation->json);
     moe_fields_add(packet, conversation->variables);
+    moe_fields_add(packet, moe_span_of(parts[moe_continued_part(conversation, syntax)]));
     for (size_t i = conversation->read_count; i < conversation->turns.count; i++) {
         const struct moe_turn *turn = &conversation->turns.items[i];
         moe_fields_add(packet, moe_span_of(moe_role_name(turn->role)));
@@ -141,28 +197,53 @@ static void write_request(const struct moe_conversation *conversation, struct mo
     }
 }
 
-static bool encode_prompt(const struct moe_vocab *vocab, struct moe_span fields,
-                          struct moe_tokens *tokens, struct moe_error *error)
+/* A client chooses the names, so there is an end to these warnings. */
+static void warn_of_unread(struct moe_template *template, struct moe_span names)
 {
-    struct moe_span prompt, markup;
-    if (!moe_fields_next(&fields, &prompt) || !moe_fields_next(&fields, &markup) ||
-        prompt.length != markup.length)
-        return moe_fail(error, "the chat template's process gave an answer that cannot be read");
-    return moe_encode_rendered(vocab, prompt, markup.text, tokens, error);
+    if (names.length > 0 && template->warnings < MOST_WARNINGS &&
+        template->warnings++ < MOST_WARNINGS)
+        moe_warn("%s does not read the variable %.*s", template->name, (int)names.length,
+                 names.text);
+}
+
+/* Puts the child's answer in `packet`. */
+static bool render(struct moe_template *template, const struct moe_vocab *vocab,
+                   const struct moe_syntax *syntax, const struct moe_conversation *conversation,
+                   struct moe_bytes *packet, struct moe_error *error)
+{
+    if (!start(template, error) || !tell_vocabulary(template, vocab, syntax, error))
+        return false;
+    moe_bytes_drop_first(packet, packet->length);
+    write_request(conversation, syntax, packet);
+    return ask(&template->child, packet, error);
+}
+
+/* By something other than a limit of its own, so that another child may well succeed. */
+static bool was_killed(const struct moe_child *child)
+{
+    return child->hung_up && child->signal != SIGPROF;
 }
 
 bool moe_template_encode(struct moe_template *template, const struct moe_vocab *vocab,
+                         const struct moe_syntax *syntax,
                          const struct moe_conversation *conversation, struct moe_tokens *tokens,
                          struct moe_error *error)
 {
     struct moe_bytes packet = {0};
-    write_request(conversation, &packet);
     pthread_mutex_lock(&template->lock);
-    bool ok = (start(template, error) && tell_vocabulary(template, vocab, error) &&
-               ask(&template->child, &packet, error)) ||
+    bool ok = render(template, vocab, syntax, conversation, &packet, error) ||
+              (was_killed(&template->child) &&
+               render(template, vocab, syntax, conversation, &packet, error)) ||
               blame(template, error);
     pthread_mutex_unlock(&template->lock);
-    ok = ok && encode_prompt(vocab, moe_bytes_span(&packet), tokens, error);
+    struct moe_span fields = moe_bytes_span(&packet), unread, prompt, markup;
+    ok = ok &&
+         ((moe_fields_next(&fields, &unread) && moe_fields_next(&fields, &prompt) &&
+           moe_fields_next(&fields, &markup) && prompt.length == markup.length) ||
+          moe_fail(error, "%s: its process gave an answer that cannot be read", template->name));
+    if (ok)
+        warn_of_unread(template, unread);
+    ok = ok && moe_encode_rendered(vocab, prompt, markup.text, tokens, error);
     free(packet.data);
     return ok;
 }

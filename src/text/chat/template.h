@@ -1,5 +1,5 @@
-/* A chat template, run by Jinja2 in a child process; render.py is that side. Any thread may render.
- * A child that has passed a limit is gone, and the next rendering starts another. */
+/* A chat template, run by Jinja2 in a child process; worker.py is that side. Any thread may render.
+ * If the child is gone, whether for passing a limit or not, the next rendering starts another. */
 #ifndef MOE_TEXT_CHAT_TEMPLATE_H
 #define MOE_TEXT_CHAT_TEMPLATE_H
 
@@ -16,7 +16,7 @@ struct moe_template {
     pthread_mutex_t lock; /* guards the child */
     struct moe_child child;
     bool knows_vocabulary;
-    atomic_bool drops[MOE_ROLE_ASSISTANT + 1]; /* it leaves out the text of such a message */
+    atomic_int warnings; /* of variables that it does not read */
     atomic_int turn_end; /* 1 + the control token that it puts after a reply; 0 if none is known */
 };
 
@@ -27,6 +27,7 @@ void moe_template_stop(struct moe_template *template);
 bool moe_template_mentions(const struct moe_template *template, const char *word);
 
 bool moe_template_encode(struct moe_template *template, const struct moe_vocab *vocab,
+                         const struct moe_syntax *syntax,
                          const struct moe_conversation *conversation, struct moe_tokens *tokens,
                          struct moe_error *error);
 
