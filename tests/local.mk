@@ -77,7 +77,7 @@ python_tests = \
 LDADD = $(LDADD_ENGINE) $(CMOCKA_LIBS)
 
 TESTS = $(python_tests)
-check_PROGRAMS = tests/engine/mixer
+check_PROGRAMS = tests/engine/mixer tests/text/replay
 
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
 if CUDA
@@ -162,6 +162,7 @@ EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtu
 	tests/support/prompts.py \
 	tests/support/qmoe.py \
 	tests/support/random_model.py \
+	tests/support/replay.py \
 	tests/support/requests.h \
 	tests/support/run-test.sh \
 	tests/support/schemas.py \

@@ -211,7 +211,7 @@ static size_t find_next(const struct call_text *call, size_t open, size_t *end)
     for (size_t i = open + 1, depth = 0; i < call->count; i++) {
         *end = tags[i].start;
         quotes_call |= tags[i].kind == HEAD;
-        if (tags[i].kind == OPEN && depth == 0 && !quotes_call && !tags[i].has_strays &&
+        if (tags[i].kind == OPEN && depth == 0 && !quotes_call && !tags[i - 1].has_strays &&
             interrupts(call, open, i))
             return i;
         depth += tags[i].kind == OPEN;
