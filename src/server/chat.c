@@ -62,9 +62,11 @@ static void read_tools(struct server_reader *reader, struct server_request *requ
         return;
     const char *word = json_is_string(choice) ? json_string_value(choice)
                                               : server_need_word(reader, choice, "type");
-    if (strcmp(word, "function") == 0)
-        request->tool = server_need_word(
-            reader, server_need(reader, choice, "function", SERVER_OBJECT), "name");
+    if (strcmp(word, "function") == 0) {
+        json_t *function = server_need(reader, choice, "function", SERVER_OBJECT);
+        request->tool = server_need_word(reader, function, "name");
+        server_check_rest(reader, function, "tool_choice");
+    }
     server_read_tool_use(reader, request, request->tool ? "required" : word);
     server_check_rest(reader, choice, "tool_choice");
 }

@@ -37,6 +37,7 @@ static void make_custom(struct server_reader *reader, json_t *function, json_t *
         server_refuse_field(reader->failure, "format", "the format \"%.60s\" is not supported",
                             type);
     }
+    server_check_rest(reader, format, "input format");
     server_set(reader, function, "parameters",
                json_pack("{ss s{sO} s[s] sb}", "type", "object", "properties", "input", input,
                          "required", "input", "additionalProperties", false));
@@ -59,6 +60,15 @@ static void read_function(struct server_reader *reader, struct server_request *r
     server_check_rest(reader, tool, "function");
 }
 
+/* Templates know no namespaces, so the first tool of one carries its description. */
+static void describe_namespace(struct server_reader *reader, json_t *first_tool, json_t *namespace)
+{
+    const json_t *description = server_take(reader, namespace, "description", SERVER_STRING);
+    if (json_string_length(description) > 0)
+        server_describe(reader, json_object_get(first_tool, "function"),
+                        "Of all the tools in its namespace:", json_string_value(description));
+}
+
 static void read_tools(struct server_reader *reader, struct server_request *request, json_t *tools,
                        json_t *namespace)
 {
@@ -69,7 +79,9 @@ static void read_tools(struct server_reader *reader, struct server_request *requ
             read_function(reader, request, tool, namespace, strcmp(type, "custom") == 0);
         } else if (strcmp(type, "namespace") == 0 && !namespace) {
             json_t *name = server_need(reader, tool, "name", SERVER_STRING);
+            size_t first = json_array_size(request->tools);
             read_tools(reader, request, server_need(reader, tool, "tools", SERVER_LIST), name);
+            describe_namespace(reader, json_array_get(request->tools, first), tool);
             server_check_rest(reader, tool, "tool");
         } else {
             server_leave_out_tool(reader, request, type);
@@ -96,9 +108,11 @@ static void read_reasoning(struct server_reader *reader, struct server_request *
     json_t *parts = server_take(reader, item, "content", SERVER_LIST);
     if (json_array_size(parts) == 0)
         parts = server_take(reader, item, "summary", SERVER_LIST);
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        server_add_reasoning(reader, request,
-                             server_need(reader, json_array_get(parts, i), "text", SERVER_STRING));
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        json_t *part = json_array_get(parts, i);
+        server_add_reasoning(reader, request, server_need(reader, part, "text", SERVER_STRING));
+        server_check_rest(reader, part, "block");
+    }
 }
 
 static void read_call(struct server_reader *reader, struct server_request *request, json_t *item,

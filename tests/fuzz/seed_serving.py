@@ -9,6 +9,7 @@ from schemas import SCHEMAS
 
 TOOL = {"name": "f", "description": "d", "parameters": SCHEMAS["person"], "strict": True}
 TEXT = {"type": "text", "text": "a"}
+REGEX = {"type": "grammar", "syntax": "regex", "definition": "a+"}
 REQUESTS = [
     {"prompt": [[1, 2], "a"], "echo": True, "logprobs": 1, "stop": ["a"], "seed": 1, "n": 2},
     {
@@ -46,6 +47,61 @@ REQUESTS = [
         "tools": [{"name": "f", "input_schema": {}}],
         "tool_choice": {"type": "tool", "name": "f"},
         "thinking": {"type": "enabled", "budget_tokens": 1},
+    },
+    {
+        "messages": [
+            {"role": "user", "content": [{"type": "image_url"}, TEXT], "colour": 1},
+            {"role": "assistant", "content": None, "refusal": "a"},
+            {"role": "user", "content": "a"},
+        ],
+        "tools": [{"type": "web_search"}],
+        "typical_p": 1,
+        "keep_alive": "5m",
+        "stop": "",
+        "seed": 2**64 - 1,
+        "max_tokens": 10**30,
+        "metadata": {"a\\": [-(2**63) - 1, '"1']},
+    },
+    {
+        "input": [
+            {
+                "type": "additional_tools",
+                "tools": [{"type": "custom", "name": "f", "format": REGEX}],
+            },
+            {"type": "item_reference", "id": "msg_0"},
+            {"type": "web_search_call"},
+            {"type": "custom_tool_call", "call_id": "1", "name": "f", "input": "a"},
+            {
+                "type": "custom_tool_call_output",
+                "call_id": "1",
+                "output": [{"type": "input_image"}],
+            },
+        ],
+        "tools": [{"type": "custom", "name": "g", "format": REGEX | {"syntax": "lark"}}],
+        "tool_choice": {"type": "custom", "name": "f"},
+        "reasoning": {"context": "current_turn"},
+        "context_management": [{"type": "compaction", "compact_threshold": 9}],
+        "text": {"verbosity": "low"},
+        "truncation": "auto",
+    },
+    {
+        "messages": [
+            {"role": "user", "content": [{"type": "document"}], "output_config": {"effort": "low"}},
+            {
+                "role": "user",
+                "content": [
+                    {"type": "tool_removal", "tool": {"name": "f"}},
+                    {"type": "tool_addition", "tool": {"definition": {"name": "g"}}},
+                ],
+            },
+        ],
+        "tools": [{"name": "f", "input_examples": [{"n": 2**64}]}, {"type": "web_fetch_1"}],
+        "context_management": {
+            "edits": [
+                {"type": "clear_thinking_1", "keep": {"type": "thinking_turns", "value": 1}},
+                {"type": "clear_tool_uses_1", "trigger": {"type": "tool_uses", "value": 1}},
+            ]
+        },
     },
     *(
         {"prompt": "a", "response_format": {"type": "json_schema", "schema": it}}

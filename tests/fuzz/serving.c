@@ -18,9 +18,15 @@ static void require(bool holds)
 
 static void translate(const struct server_protocol *protocol, const char *text, size_t length)
 {
+    static struct server_items items;
+    if (!items.texts) {
+        json_t *item = json_pack("{ss ss ss}", "id", "msg_0", "role", "assistant", "content", "a");
+        server_items_put(&items, 0, item);
+        json_decref(item);
+    }
     struct server_failure failure = {0};
     struct server_reader reader = {server_parse(text, length, &failure), json_array(), &failure,
-                                   &(struct server_items){0}};
+                                   &items};
     struct server_request request = {0};
     if (!failure.status) {
         server_request_begin(&reader, &request);
@@ -28,7 +34,11 @@ static void translate(const struct server_protocol *protocol, const char *text, 
     }
     require(failure.status == 0 || failure.status == SERVER_BAD_REQUEST);
     json_t *answer = failure.status ? protocol->error(&failure) : json_deep_copy(request.messages);
-    require(answer != NULL);
+    char *written = server_dump(answer);
+    json_t *read_back = written ? server_load(written, strlen(written), 0, NULL) : NULL;
+    require(json_equal(answer, read_back));
+    free(written);
+    json_decref(read_back);
     if (!failure.status && request.schema)
         json_decref(moe_schema_prepare(request.schema, &error));
     json_decref(answer);

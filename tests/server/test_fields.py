@@ -255,6 +255,13 @@ def test_a_conversation_may_add_and_withdraw_tools(server):
     assert result(server, RESPONSES, {"input": [added, *HELLO]}) == expected
 
 
+def test_a_namespaces_description_reaches_the_model(server):
+    namespace = {"type": "namespace", "name": "n", "description": "Maps.", "tools": [FLAT_WEATHER]}
+    (tool,) = server.ask(RESPONSES, {"input": "a", "tools": [namespace]})["tools"]
+    assert tool["description"].startswith(FUNCTION["description"])
+    assert tool["description"].endswith("Maps.")
+
+
 def test_a_message_may_change_the_effort(server):
     none, high = ({"output_config": {"effort": effort}} for effort in ("none", "high"))
     changed = result(server, MESSAGES, high | {"messages": [said("user", "Hello", **none)]})
