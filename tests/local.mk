@@ -74,7 +74,8 @@ python_tests = \
 	tests/server/test_schemas.py \
 	tests/server/test_traffic.py
 
-LDADD = $(LDADD_ENGINE) $(CMOCKA_LIBS)
+# The archives refer to each other, so they are listed twice.
+LDADD = $(noinst_LIBRARIES) $(LDADD_ENGINE) $(CMOCKA_LIBS)
 
 TESTS = $(python_tests)
 check_PROGRAMS = tests/engine/mixer tests/text/replay
@@ -155,6 +156,7 @@ EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtu
 	tests/server/conftest.py \
 	tests/support/budget.h \
 	tests/support/commas.c \
+	tests/support/families.py \
 	tests/support/gguf_file.py \
 	tests/support/gpu_trial.h \
 	tests/support/hub.py \
