@@ -482,6 +482,8 @@ moe_sched_SOURCES = \
 	src/server/chat.c \
 	src/server/choice.c \
 	src/server/completions.c \
+	src/server/connections.c \
+	src/server/connections.h \
 	src/server/context_edits.c \
 	src/server/exchange.c \
 	src/server/exchange.h \
@@ -497,6 +499,7 @@ moe_sched_SOURCES = \
 	src/server/json.c \
 	src/server/json.h \
 	src/server/left_out.c \
+	src/server/log.c \
 	src/server/messages.c \
 	src/server/metrics.c \
 	src/server/metrics.h \
@@ -513,6 +516,8 @@ moe_sched_SOURCES = \
 	src/server/responses.h \
 	src/server/responses_request.c \
 	src/server/routes.c \
+	src/server/writer.c \
+	src/server/writer.h \
 	src/server/routes.h \
 	src/server/service.h
 

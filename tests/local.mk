@@ -26,6 +26,7 @@ python_tests = \
 	tests/cli/test_architectures.py \
 	tests/cli/test_chat.py \
 	tests/cli/test_commands.py \
+	tests/cli/test_controls.py \
 	tests/cli/test_conversation.py \
 	tests/cli/test_families.py \
 	tests/cli/test_formats.py \
@@ -68,9 +69,12 @@ python_tests = \
 	tests/server/test_cache.py \
 	tests/server/test_clients.py \
 	tests/server/test_fields.py \
+	tests/server/test_log.py \
+	tests/server/test_memory.py \
 	tests/server/test_places.py \
 	tests/server/test_requests.py \
 	tests/server/test_safety.py \
+	tests/server/test_strain.py \
 	tests/server/test_schemas.py \
 	tests/server/test_traffic.py
 

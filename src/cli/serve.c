@@ -77,7 +77,12 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
 {
     *serve = (struct serve){
         .own.engine.trace_seconds = 10,
-        .http = {&serve->own.service, {"127.0.0.1", 8080}, .ping_seconds = 10, cli_note},
+        .http = {&serve->own.service,
+                 {"127.0.0.1", 8080},
+                 .ping_seconds = 10,
+                 cli_note,
+                 cli_request_stop,
+                 {.timeout_seconds = 30, cli_warn}},
         .queue = 256,
         .grace_seconds = 30,
     };
@@ -96,6 +101,8 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
          .most = CLI_MAX_COUNT},
         {"ping", 0, "SECONDS", "a stream this long silent gets a sign of life (default 10)",
          .real = &serve->http.ping_seconds, .least = 0.001, .most = 20},
+        {"timeout", 0, "SECONDS", "how long it waits for a client (default 30)",
+         .real = &serve->http.connections.timeout_seconds, .least = 0.1, .most = 86400},
         {"grace", 0, "SECONDS", "how long replies may go on after a signal (default 30)",
          .real = &serve->grace_seconds, .most = 86400},
         {"trace", 0, "DIR", "write a report and a timeline of the first requests there",

@@ -8,7 +8,7 @@
 
 #define IGNORED_HEADER "X-Ignored-Fields"
 
-enum { STREAM_BLOCK_BYTES = 4096 };
+enum { BLOCK_BYTES = 64 << 10 };
 
 double server_seconds(void)
 {
@@ -56,6 +56,7 @@ static enum MHD_Result queue(struct server_call *call, enum server_status status
         if (headers[i][1])
             MHD_add_response_header(response, headers[i][0], headers[i][1]);
     call->status = status;
+    server_connection_await_client(call->connection);
     enum MHD_Result result = MHD_queue_response(call->connection, status, response);
     MHD_destroy_response(response);
     return result;
@@ -86,11 +87,22 @@ bool server_call_is_abandoned(void *argument)
 static bool advance(struct server_call *call)
 {
     const double moment = 0.1;
+    server_log_progress(call);
     return server_exchange_advance(&call->exchange, fmin(moment, call->http->ping_seconds)) &&
            !server_call_is_abandoned(call);
 }
 
-/* ---- A stream ---- */
+static bool has_a_block(void *argument)
+{
+    const struct server_call *call = argument;
+    return ftell(call->output.file) >= BLOCK_BYTES;
+}
+
+static bool output_is_whole(struct server_call *call)
+{
+    return fflush(call->output.file) == 0 && !ferror(call->output.file) && !call->stream.failed &&
+           !call->writer.failed;
+}
 
 static void tell(struct server_choice *choice, enum server_news news, void *listener)
 {
@@ -102,7 +114,7 @@ static void await_events(struct server_call *call)
 {
     const struct server_exchange *exchange = &call->exchange;
     const struct server_protocol *protocol = exchange->route->protocol;
-    for (double since = server_seconds(); ftell(call->events.file) == 0 && !call->ended;) {
+    for (double since = server_seconds(); ftell(call->output.file) == 0 && !call->ended;) {
         if ((call->ended = !advance(call)))
             protocol->end(&call->stream, &exchange->job,
                           exchange->failure.status ? &exchange->failure : NULL);
@@ -112,46 +124,74 @@ static void await_events(struct server_call *call)
     call->status = server_exchange_status(exchange);
 }
 
+static void write_block(struct server_call *call)
+{
+    while (!call->ended && !has_a_block(call))
+        call->ended = !server_writer_step(&call->writer, call->output.file);
+}
+
 /* It blocks, since libmicrohttpd would call again at once if it gave nothing. */
-static ssize_t read_stream(void *argument, uint64_t position, char *out, size_t room)
+static ssize_t read_output(void *argument, uint64_t position, char *out, size_t room)
 {
     struct server_call *call = argument;
-    struct server_buffer *events = &call->events;
+    struct server_buffer *output = &call->output;
     (void)position;
-    if (call->sent == (size_t)ftell(events->file)) {
+    server_connection_hold(call->connection);
+    if (call->sent == (size_t)ftell(output->file)) {
         call->sent = 0;
-        fseek(events->file, 0, SEEK_SET);
-        await_events(call);
+        fseek(output->file, 0, SEEK_SET);
+        if (call->streams)
+            await_events(call);
+        else
+            write_block(call);
     }
-    if (fflush(events->file) != 0 || ferror(events->file) || call->stream.failed)
+    server_connection_await_client(call->connection);
+    if (!output_is_whole(call))
         return MHD_CONTENT_READER_END_WITH_ERROR;
-    size_t left = ftell(events->file) - call->sent, count = left < room ? left : room;
-    memcpy(out, events->data + call->sent, count);
+    size_t left = ftell(output->file) - call->sent, count = left < room ? left : room;
+    memcpy(out, output->data + call->sent, count);
     call->sent += count;
     return count ? (ssize_t)count : MHD_CONTENT_READER_END_OF_STREAM;
+}
+
+/* The length is told if all of the answer has been made. */
+static struct MHD_Response *response_of_output(struct server_call *call)
+{
+    uint64_t length = call->ended ? (uint64_t)ftell(call->output.file) : MHD_SIZE_UNKNOWN;
+    return MHD_create_response_from_callback(length, BLOCK_BYTES, read_output, call, NULL);
 }
 
 static enum MHD_Result begin_stream(struct server_call *call)
 {
     struct server_job *job = &call->exchange.job;
-    if (!server_buffer_open(&call->events))
+    if (!server_buffer_open(&call->output))
         return MHD_NO;
-    call->stream.out = call->events.file;
+    call->stream.out = call->output.file;
     job->tell = tell;
+    job->is_full = has_a_block;
     job->listener = call;
+    call->streams = true;
     if (call->exchange.route->protocol->begin)
         call->exchange.route->protocol->begin(&call->stream, job);
-    return queue(call, SERVER_OK,
-                 MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES,
-                                                   read_stream, call, NULL),
-                 "text/event-stream; charset=utf-8");
+    return queue(call, SERVER_OK, response_of_output(call), "text/event-stream; charset=utf-8");
 }
-
-/* ---- Whole answers ---- */
 
 static struct MHD_Response *response_of(const char *text, size_t length)
 {
     return MHD_create_response_from_buffer(length, (void *)text, MHD_RESPMEM_MUST_COPY);
+}
+
+/* Writes the first block of the result or the error. Fails for want of memory. */
+static bool begin_result(struct server_call *call)
+{
+    server_writer_close(&call->writer);
+    server_buffer_close(&call->output);
+    if (!server_buffer_open(&call->output))
+        return false;
+    server_writer_open(&call->writer, server_exchange_result(&call->exchange));
+    call->ended = false;
+    write_block(call);
+    return output_is_whole(call);
 }
 
 enum MHD_Result server_answer(struct server_call *call)
@@ -163,18 +203,19 @@ enum MHD_Result server_answer(struct server_call *call)
         continue;
     if (exchange->failure.status == SERVER_HUNG_UP)
         return MHD_NO;
-    json_t *result = server_exchange_result(exchange);
-    char *text = server_dump(result);
-    json_decref(result);
-    struct MHD_Response *response = text ? response_of(text, strlen(text)) : NULL;
-    free(text);
-    return queue(call, server_exchange_status(exchange), response, "application/json");
+    if (!begin_result(call)) {
+        (void)server_fail_for_memory(&exchange->failure);
+        if (!begin_result(call))
+            return MHD_NO;
+    }
+    return queue(call, server_exchange_status(exchange), response_of_output(call),
+                 "application/json");
 }
 
 enum MHD_Result server_answer_metrics(struct server_call *call)
 {
     struct server_service *service = call->http->service;
-    struct server_buffer *text = &call->events;
+    struct server_buffer *text = &call->output;
     if (!server_buffer_open(text))
         return MHD_NO;
     server_write_metrics(&service->metrics, service->engine, text->file);

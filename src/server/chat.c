@@ -112,20 +112,23 @@ static json_t *score_of(const struct server_job *job, struct moe_logprob score, 
                      score.logprob, "bytes", bytes, "top_logprobs", top);
 }
 
+static json_t *make_scores(struct server_lazy_list *list)
+{
+    const struct server_choice *choice = list->source;
+    const struct server_job *job = choice->job;
+    const struct moe_logprob *scores = server_choice_scores(choice, (int)list->next);
+    json_t *top = json_array();
+    for (int i = 1; i <= job->request->top_logprobs; i++)
+        top = server_with(top, score_of(job, scores[i], NULL));
+    return top ? score_of(job, *scores, top) : NULL;
+}
+
 static json_t *scores_from(const struct server_choice *choice, int first)
 {
-    const struct server_job *job = choice->job;
-    if (job->request->top_logprobs == SERVER_NONE)
+    if (choice->job->request->top_logprobs == SERVER_NONE)
         return json_null();
-    json_t *content = json_array();
-    for (int token = first; token < choice->scored; token++) {
-        const struct moe_logprob *scores = server_choice_scores(choice, token);
-        json_t *top = json_array();
-        for (int i = 1; i <= job->request->top_logprobs; i++)
-            top = server_with(top, score_of(job, scores[i], NULL));
-        content = server_with(content, score_of(job, *scores, top));
-    }
-    return json_pack("{so sn}", "content", content, "refusal");
+    const struct server_lazy_list content = {make_scores, choice, first, choice->scored};
+    return json_pack("{so sn}", "content", server_lazy(content), "refusal");
 }
 
 /* `index` is for a stream, and otherwise NULL. */
@@ -152,14 +155,18 @@ static json_t *message_of(const struct server_choice *choice)
         reasons ? server_choice_text(choice, MOE_ITEM_REASONING) : NULL, "tool_calls", calls);
 }
 
+static json_t *make_choice(struct server_lazy_list *list)
+{
+    const struct server_choice *choice = (const struct server_choice *)list->source + list->next;
+    return json_pack("{si so so ss}", "index", choice->index, "message", message_of(choice),
+                     "logprobs", scores_from(choice, 0), "finish_reason",
+                     openai_finish_reason(choice));
+}
+
 static json_t *result(const struct server_job *job)
 {
-    json_t *choices = json_array();
-    for (const struct server_choice *it = job->choices; it < job->choices + job->count; it++)
-        choices = server_with(choices, json_pack("{si so so ss}", "index", it->index, "message",
-                                                 message_of(it), "logprobs", scores_from(it, 0),
-                                                 "finish_reason", openai_finish_reason(it)));
-    return openai_result(job, choices);
+    return openai_result(
+        job, server_lazy((struct server_lazy_list){make_choice, job->choices, .end = job->count}));
 }
 
 /* ---- The stream ---- */

@@ -52,24 +52,51 @@ static size_t count_characters(const struct server_choice *choice, int token)
     return count;
 }
 
-/* `offset` counts the characters before token `first`, and is moved on. */
-static json_t *scores_from(const struct server_choice *choice, int first, size_t *offset)
+static const struct moe_logprob *scores_at(const struct server_lazy_list *list)
 {
-    const struct server_job *job = choice->job;
-    if (job->request->top_logprobs == SERVER_NONE)
+    return server_choice_scores(list->source, (int)list->next);
+}
+
+static json_t *make_token(struct server_lazy_list *list)
+{
+    const struct server_choice *choice = list->source;
+    return openai_token(choice->job, scores_at(list)->token);
+}
+
+static json_t *make_own(struct server_lazy_list *list)
+{
+    double logprob = scores_at(list)->logprob;
+    return isnan(logprob) ? json_null() : json_real(logprob);
+}
+
+static json_t *make_top(struct server_lazy_list *list)
+{
+    const struct server_choice *choice = list->source;
+    return isnan(scores_at(list)->logprob) ? json_null() : top_of(choice->job, scores_at(list));
+}
+
+static json_t *make_offset(struct server_lazy_list *list)
+{
+    size_t offset = list->carried;
+    list->carried += count_characters(list->source, (int)list->next);
+    return json_integer((json_int_t)offset);
+}
+
+static json_t *list_untold(const struct server_choice *choice,
+                           json_t *(*make)(struct server_lazy_list *))
+{
+    return server_lazy((struct server_lazy_list){make, choice, choice->told, choice->scored,
+                                                 choice->told_characters});
+}
+
+/* Those that no stream has sent. */
+static json_t *scores_of(const struct server_choice *choice)
+{
+    if (choice->job->request->top_logprobs == SERVER_NONE)
         return json_null();
-    json_t *tokens = json_array(), *own = json_array(), *top = json_array(),
-           *offsets = json_array();
-    for (int token = first; token < choice->scored; *offset += count_characters(choice, token++)) {
-        const struct moe_logprob *scores = server_choice_scores(choice, token);
-        bool known = !isnan(scores->logprob);
-        tokens = server_with(tokens, openai_token(job, scores->token));
-        own = server_with(own, known ? json_real(scores->logprob) : json_null());
-        top = server_with(top, known ? top_of(job, scores) : json_null());
-        offsets = server_with(offsets, json_integer((json_int_t)*offset));
-    }
-    return json_pack("{so so so so}", "tokens", tokens, "token_logprobs", own, "top_logprobs", top,
-                     "text_offset", offsets);
+    return json_pack("{so so so so}", "tokens", list_untold(choice, make_token), "token_logprobs",
+                     list_untold(choice, make_own), "top_logprobs", list_untold(choice, make_top),
+                     "text_offset", list_untold(choice, make_offset));
 }
 
 static json_t *choice_of(const struct server_choice *choice, json_t *text, json_t *scores)
@@ -78,13 +105,16 @@ static json_t *choice_of(const struct server_choice *choice, json_t *text, json_
                      "finish_reason", openai_finish_reason(choice));
 }
 
+static json_t *make_choice(struct server_lazy_list *list)
+{
+    const struct server_choice *choice = (const struct server_choice *)list->source + list->next;
+    return choice_of(choice, server_choice_text(choice, MOE_ITEM_ANSWER), scores_of(choice));
+}
+
 static json_t *result(const struct server_job *job)
 {
-    json_t *choices = json_array();
-    for (const struct server_choice *it = job->choices; it < job->choices + job->count; it++)
-        choices = server_with(choices, choice_of(it, server_choice_text(it, MOE_ITEM_ANSWER),
-                                                 scores_from(it, 0, &(size_t){0})));
-    return openai_result(job, choices);
+    return openai_result(
+        job, server_lazy((struct server_lazy_list){make_choice, job->choices, .end = job->count}));
 }
 
 static void tell(struct server_stream *stream, struct server_choice *choice, enum server_news news)
@@ -95,8 +125,9 @@ static void tell(struct server_stream *stream, struct server_choice *choice, enu
                                        : json_string(""),
            *scores = json_null();
     if (news == SERVER_SCORES) {
-        scores = scores_from(choice, choice->told, &choice->told_characters);
-        choice->told = choice->scored;
+        scores = scores_of(choice);
+        while (choice->told < choice->scored)
+            choice->told_characters += count_characters(choice, choice->told++);
     }
     openai_send(stream, choice->job, choice_of(choice, text, scores));
 }

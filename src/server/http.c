@@ -8,33 +8,21 @@
 #include "server/call.h"
 
 enum {
-    MOST_BODY_BYTES = 16 << 20,
     MOST_BYTES_OF_ALL_BODIES = 128 << 20,
-    MOST_CONNECTIONS = 512,
-    /* Connections past MOST_CONNECTIONS are accepted only to be refused. This limit leaves room
-     * within the usual 1,024 open files. */
+    MOST_VALUES_OF_ALL_BODIES = 8 * SERVER_MOST_VALUES,
+    /* Connections past SERVER_MOST_CONNECTIONS are accepted only to be refused. This limit leaves
+     * room within the usual 1,024 open files. */
     MOST_SOCKETS = 768,
-    SILENT_SECONDS = 30,
-    BODY_SECONDS = 120,
+    BODY_TICKS = 4 * SERVER_TICKS_IN_TIMEOUT,
 };
 
-/* Marks a connection that is past the limit: its socket context, `*excess`, is not NULL. */
-static void count_connection(void *argument, struct MHD_Connection *connection, void **excess,
-                             enum MHD_ConnectionNotificationCode change)
+static bool check_engine(const struct server_http *http, struct server_failure *failure)
 {
-    struct server_http *http = argument;
-    (void)connection;
-    if (change == MHD_CONNECTION_NOTIFY_STARTED)
-        *excess = ++http->connections > MOST_CONNECTIONS ? http : NULL;
-    else
-        http->connections--;
-}
-
-static bool check_length(size_t bytes, struct server_failure *failure)
-{
-    return bytes <= MOST_BODY_BYTES ||
-           server_fail(failure, SERVER_TOO_LARGE, "a request may have %d MiB",
-                       MOST_BODY_BYTES >> 20);
+    struct moe_error error;
+    if (moe_engine_check(http->service->engine, &error))
+        return true;
+    http->request_stop();
+    return server_fail(failure, SERVER_STOPPING, "the server is stopping: %s", error.message);
 }
 
 /* Checks all that the headers decide. Only a caller with the key learns which paths there are. */
@@ -46,10 +34,9 @@ static bool admit(struct server_call *call, const char *method, const char *path
     method = strcmp(method, "HEAD") == 0 ? "GET" : method;
     const struct server_route *route = call->exchange.route =
         server_find_route(method, path, &of_route);
-    if (MHD_get_connection_info(call->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
-            ->socket_context)
+    if (server_connection_is_excess(call->connection))
         return server_fail(failure, SERVER_BUSY, "the server has its %d connections",
-                           MOST_CONNECTIONS);
+                           SERVER_MOST_CONNECTIONS);
     if (http->draining)
         return server_fail(failure, SERVER_STOPPING, "the server is stopping");
     if (!server_check_browser(&http->access, call->connection, failure))
@@ -61,7 +48,8 @@ static bool admit(struct server_call *call, const char *method, const char *path
         return false;
     *failure = of_route;
     const char *length = server_header(call->connection, MHD_HTTP_HEADER_CONTENT_LENGTH);
-    return !failure->status && check_length(length ? strtoull(length, NULL, 10) : 0, failure);
+    return !failure->status && check_engine(http, failure) &&
+           server_check_length(length ? strtoull(length, NULL, 10) : 0, failure);
 }
 
 /* No answer can be queued within a body, so one that has passed a limit is dropped as it comes.
@@ -73,27 +61,42 @@ static bool take_body(struct server_call *call, const char *data, size_t length)
         call->body_bytes += length;
         if (atomic_fetch_add(&call->http->body_bytes, length) + length > MOST_BYTES_OF_ALL_BODIES)
             server_failure_set(failure, SERVER_BUSY, "the server holds all the requests it can");
-        else if (check_length(call->body_bytes, failure) &&
+        else if (server_check_length(call->body_bytes, failure) &&
                  fwrite(data, 1, length, call->body.file) != length)
-            server_failure_set(failure, SERVER_FAULT, "out of memory");
+            (void)server_fail_for_memory(failure);
     }
-    return server_seconds() - call->start < BODY_SECONDS;
+    server_connection_await_client(call->connection);
+    return call->http->connections.ticks - call->start_tick <= BODY_TICKS;
+}
+
+/* Values take far more room than their text, so the bodies share a limit on those too. */
+static json_t *parse_body(struct server_call *call)
+{
+    struct server_failure *failure = &call->exchange.failure;
+    if (fflush(call->body.file) != 0) {
+        (void)server_fail_for_memory(failure);
+        return NULL;
+    }
+    size_t values = server_count_values(call->body.data, call->body.length);
+    call->body_values = values <= SERVER_MOST_VALUES ? values : 0;
+    if (atomic_fetch_add(&call->http->body_values, call->body_values) + call->body_values <=
+        MOST_VALUES_OF_ALL_BODIES)
+        return server_parse(call->body.data, call->body.length, failure);
+    server_failure_set(failure, SERVER_BUSY, "the server holds all the requests it can");
+    return NULL;
 }
 
 static enum MHD_Result respond(struct server_call *call, const char *method)
 {
     struct server_exchange *exchange = &call->exchange;
+    server_connection_hold(call->connection);
     if (exchange->failure.status)
         return server_answer(call);
     if (strcmp(method, "OPTIONS") == 0)
         return server_answer_preflight(call);
     if (strcmp(exchange->route->path, "/metrics") == 0)
         return server_answer_metrics(call);
-    if (fflush(call->body.file) != 0)
-        return MHD_NO;
-    json_t *body = strcmp(method, "POST") == 0
-                       ? server_parse(call->body.data, call->body.length, &exchange->failure)
-                       : NULL;
+    json_t *body = strcmp(method, "POST") == 0 ? parse_body(call) : NULL;
     server_buffer_close(&call->body);
     exchange->cancellation = (struct moe_cancellation){server_call_is_abandoned, call};
     server_exchange_open(exchange, body);
@@ -119,27 +122,14 @@ static enum MHD_Result handle(void *argument, struct MHD_Connection *connection,
     if (!(*state = call = malloc(sizeof *call)))
         return MHD_NO;
     *call = (struct server_call){http, connection, server_seconds(), .exchange = {http->service}};
+    call->start_tick = http->connections.ticks;
     http->calls++;
-    if (!admit(call, method, path))
+    server_connection_await_client(connection);
+    bool admitted = admit(call, method, path);
+    server_log_keep_path(call, path);
+    if (!admitted)
         return server_header(connection, MHD_HTTP_HEADER_EXPECT) ? server_answer(call) : MHD_YES;
     return server_buffer_open(&call->body) ? MHD_YES : MHD_NO;
-}
-
-/* Nothing that the client wrote goes into the log; a refusal's message may quote it. */
-static void log_call(const struct server_call *call, enum server_status status)
-{
-    const struct server_exchange *exchange = &call->exchange;
-    const struct server_route *route = exchange->route;
-    if (status == SERVER_OK && route && strcmp(route->method, "GET") == 0)
-        return;
-    struct server_usage usage = server_job_usage(&exchange->job);
-    char tokens[80] = "";
-    if (exchange->job.submitted)
-        snprintf(tokens, sizeof tokens, "%d tokens in (%d cached), %d out, ", usage.prompt,
-                 usage.cached, usage.generated);
-    call->http->log("%s %d: %s%.3f s%s%s", route ? route->path : "(no such path)", status, tokens,
-                    server_seconds() - call->start, status == SERVER_FAULT ? "; " : "",
-                    status == SERVER_FAULT ? exchange->failure.message : "");
 }
 
 static void end_call(void *argument, struct MHD_Connection *connection, void **state,
@@ -147,20 +137,30 @@ static void end_call(void *argument, struct MHD_Connection *connection, void **s
 {
     struct server_http *http = argument;
     struct server_call *call = *state;
-    (void)connection;
+    server_connection_await_client(connection);
     if (!call)
         return;
     enum server_status status =
         ending == MHD_REQUEST_TERMINATED_COMPLETED_OK ? call->status : SERVER_HUNG_UP;
-    log_call(call, status);
+    server_log_end(call, status);
+    if (call->exchange.failure.status == SERVER_FAULT)
+        check_engine(http, &call->exchange.failure);
     http->service->metrics.responses[status]++;
+    server_writer_close(&call->writer);
     server_exchange_close(&call->exchange);
     server_buffer_close(&call->body);
-    server_buffer_close(&call->events);
+    server_buffer_close(&call->output);
     http->body_bytes -= call->body_bytes;
+    http->body_values -= call->body_values;
     http->calls--;
     free(call);
     *state = NULL;
+}
+
+static void close_daemon(struct server_http *http)
+{
+    MHD_stop_daemon(http->daemon);
+    server_connections_stop_watching(&http->connections);
 }
 
 bool server_http_start(struct server_http *http, int listener, struct moe_error *error)
@@ -168,18 +168,22 @@ bool server_http_start(struct server_http *http, int listener, struct moe_error 
     if (listen(listener, SOMAXCONN) == 0)
         // clang-format off
         http->daemon = MHD_start_daemon(
-            MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
+            MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
+                MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL,
             handle, http,
-            MHD_OPTION_LISTEN_SOCKET, listener,
             MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_SOCKETS,
-            MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENT_SECONDS,
-            MHD_OPTION_NOTIFY_CONNECTION, count_connection, http,
+            MHD_OPTION_NOTIFY_CONNECTION, server_connections_notice, &http->connections,
             MHD_OPTION_NOTIFY_COMPLETED, end_call, http,
             MHD_OPTION_END);
     // clang-format on
-    if (!http->daemon)
-        server_fail_to_listen(&http->access, strerror(errno), false, error);
-    return http->daemon != NULL;
+    int status =
+        http->daemon ? server_connections_start(&http->connections, http->daemon, listener) : errno;
+    if (http->daemon && status == 0)
+        return true;
+    if (http->daemon)
+        close_daemon(http);
+    server_fail_to_listen(&http->access, strerror(status), false, error);
+    return false;
 }
 
 static void await_calls(const struct server_http *http, double seconds, bool heeds_interrupt)
@@ -190,16 +194,14 @@ static void await_calls(const struct server_http *http, double seconds, bool hee
         nanosleep(&moment, NULL);
 }
 
-/* The socket may be closed only once the daemon has stopped, but can refuse callers before. */
 void server_http_stop(struct server_http *http, double seconds)
 {
     const double for_last_words = 1;
     http->draining = true;
-    int listener = MHD_quiesce_daemon(http->daemon);
-    shutdown(listener, SHUT_RDWR);
+    server_connections_stop_accepting(&http->connections);
+    close(http->connections.listener);
     await_calls(http, seconds, true);
     http->out_of_time = true;
     await_calls(http, for_last_words, false);
-    MHD_stop_daemon(http->daemon);
-    close(listener);
+    close_daemon(http);
 }

@@ -4,20 +4,23 @@
 #define MOE_SERVER_HTTP_H
 
 #include "server/access.h"
+#include "server/connections.h"
 #include "server/service.h"
 
-/* The caller fills in the first four, and the rest starts as zeros. */
+/* The caller fills in the first six, and the rest starts as zeros. */
 struct server_http {
     struct server_service *service;
     struct server_access access;
-    double ping_seconds; /* of silence in a stream */
+    double ping_seconds; /* of silence in a stream, and between reports of a prefill */
     __attribute__((format(printf, 1, 2))) void (*log)(const char *format, ...);
+    void (*request_stop)(void); /* for when the engine can no longer serve */
+    struct server_connections connections;
 
     struct MHD_Daemon *daemon;
-    atomic_int connections, calls; /* now */
-    _Atomic size_t body_bytes;     /* of the calls, now */
-    atomic_bool draining;          /* no request is taken */
-    atomic_bool out_of_time;       /* running ones are to end */
+    atomic_int calls;                       /* now */
+    _Atomic size_t body_bytes, body_values; /* of the calls, now */
+    atomic_bool draining;                   /* no request is taken */
+    atomic_bool out_of_time;                /* running ones are to end */
 };
 
 /* Takes over a socket from server_bind, unless it fails. */

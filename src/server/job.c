@@ -4,8 +4,12 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-/* The most log-probabilities, the top ones included, that a request's echoed prompts may have. */
-enum { MOST_SCORES = 1 << 22 };
+#include "server/json.h"
+
+/* What all of a request's choices may come to, which bounds its memory. Scores are
+ * log-probabilities, the top ones included. A stream sends an echoed prompt's scores in one event.
+ */
+enum { MOST_REPLY_TOKENS = 1 << 20, MOST_SCORES = 1 << 22, MOST_SCORES_IN_AN_EVENT = 1 << 20 };
 
 static void draw_id(struct server_job *job)
 {
@@ -38,10 +42,9 @@ static bool take_room(struct server_job *job, struct server_failure *failure)
 static bool check_lengths(const struct server_job *job, struct server_failure *failure)
 {
     const struct server_request *request = job->request;
-    size_t longest = job->service->context - (request->max_tokens != 0), scores = 0;
+    size_t longest = job->service->context - (request->max_tokens != 0);
     for (int i = 0; i < job->prompts.count; i++) {
         size_t count = job->prompts.tokens[i].count;
-        scores += count * request->choices * (1 + request->top_logprobs);
         if (count <= longest && (double)count > request->edit_trigger) {
             server_refuse_context_edit(failure);
             return false;
@@ -54,17 +57,79 @@ static bool check_lengths(const struct server_job *job, struct server_failure *f
                              "context length is %d tokens",
                              count, longest, job->service->context);
     }
-    return !request->echo || scores <= MOST_SCORES ||
-           server_refuse(failure, "'echo' may ask for %d log-probabilities", MOST_SCORES);
+    return true;
+}
+
+static size_t scores_a_token(const struct server_request *request)
+{
+    return request->top_logprobs == SERVER_NONE ? 0 : 1 + (size_t)request->top_logprobs;
+}
+
+/* Takes the echoed prompts' scores from `scores_left`. */
+static bool check_echo(const struct server_job *job, size_t *scores_left,
+                       struct server_failure *failure)
+{
+    const struct server_request *request = job->request;
+    size_t bytes = 0, scores = 0;
+    for (int i = 0; request->echo && i < job->prompts.count; i++) {
+        const struct moe_tokens *prompt = &job->prompts.tokens[i];
+        size_t own_scores = prompt->count * scores_a_token(request);
+        if (request->stream && own_scores > MOST_SCORES_IN_AN_EVENT) {
+            server_refuse_field(failure, "echo",
+                                "in a stream, 'echo' may ask for %d log-probabilities of "
+                                "one prompt",
+                                MOST_SCORES_IN_AN_EVENT);
+            return false;
+        }
+        scores += request->choices * own_scores;
+        bytes += request->choices * server_decoded_length(job->service, prompt);
+    }
+    if (bytes > SERVER_MOST_BYTES) {
+        server_refuse_field(failure, "echo", "'echo' may ask for %d MiB of text",
+                            SERVER_MOST_BYTES >> 20);
+        return false;
+    }
+    if (scores > *scores_left) {
+        server_refuse_field(failure, "echo", "'echo' may ask for %d log-probabilities",
+                            MOST_SCORES);
+        return false;
+    }
+    *scores_left -= scores;
+    return true;
+}
+
+/* Finds each choice's share of the limits, in tokens. A request that sets no length of its own is
+ * not refused: its replies end at their share, as they would at the context's end. */
+static bool share_tokens(const struct server_job *job, size_t *share,
+                         struct server_failure *failure)
+{
+    const struct server_request *request = job->request;
+    size_t scores = MOST_SCORES, tokens = MOST_REPLY_TOKENS, width = scores_a_token(request);
+    if (!check_echo(job, &scores, failure))
+        return false;
+    if (width > 0 && scores / width < tokens)
+        tokens = scores / width;
+    *share = tokens / job->count;
+    for (int i = 0; request->max_tokens > (int)*share && i < job->prompts.count; i++)
+        if (job->service->context - job->prompts.tokens[i].count > *share) {
+            server_refuse_field(
+                failure, "max_tokens",
+                "a request's replies may have %d tokens and %d log-probabilities in all, so each "
+                "of these %d may have %zu tokens; lower 'max_tokens' or 'n'",
+                MOST_REPLY_TOKENS, MOST_SCORES, job->count, *share);
+            return false;
+        }
+    return true;
 }
 
 bool server_job_start(struct server_job *job, struct server_failure *failure)
 {
     draw_id(job);
     job->created = time(NULL);
+    size_t share;
     if (!take_room(job, failure) ||
         !server_encode_prompts(&job->prompts, job->service, job->request, failure) ||
-        !check_lengths(job, failure) ||
+        !check_lengths(job, failure) || !share_tokens(job, &share, failure) ||
         !server_constrain(&job->prompts, job->service, job->request, job->cancellation, failure))
         return false;
     struct moe_generation *generations[SERVER_MOST_CHOICES];
@@ -73,6 +138,8 @@ bool server_job_start(struct server_job *job, struct server_failure *failure)
         *choice = (struct server_choice){job, i, &job->prompts.tokens[i / job->request->choices]};
         if (!server_choice_prepare(choice, failure))
             return false;
+        if (job->request->max_tokens == SERVER_NONE)
+            moe_generation_set_max_tokens(choice->generation, share);
         generations[i] = choice->generation;
     }
     struct moe_error error;
@@ -83,17 +150,40 @@ bool server_job_start(struct server_job *job, struct server_failure *failure)
     return true;
 }
 
+static void note_time(struct server_choice *choice, const struct moe_event *event)
+{
+    struct server_job *job = choice->job;
+    if (event->kind == MOE_EVENT_PROGRESS && (choice->progress = event->fraction) == 1)
+        job->times.prefilled = fmax(job->times.prefilled, event->seconds);
+    if (event->kind != MOE_EVENT_TOKEN)
+        return;
+    if (job->times.first_token == 0 || event->seconds < job->times.first_token)
+        job->times.first_token = event->seconds;
+    job->times.last_token = fmax(job->times.last_token, event->seconds);
+}
+
+double server_job_progress(const struct server_job *job)
+{
+    double done = 0, all = 0;
+    for (int i = 0; i < job->count; i += job->request->choices) {
+        done += job->choices[i].progress * job->choices[i].usage.prompt;
+        all += job->choices[i].usage.prompt;
+    }
+    return all > 0 ? done / all : 0;
+}
+
 /* Only one generation can be waited for, so with several the wait is short. */
 bool server_job_advance(struct server_job *job, double seconds, struct server_failure *failure)
 {
     const double among_several = 0.02;
     seconds = job->unfinished > 1 ? fmin(seconds, among_several) : seconds;
     for (struct server_choice *choice = job->choices; choice < job->choices + job->count; choice++)
-        while (!choice->finish) {
+        while (!choice->finish && !(job->is_full && job->is_full(job->listener))) {
             const struct moe_event *event = moe_next_event(choice->generation, seconds);
             seconds = 0;
             if (!event)
                 break;
+            note_time(choice, event);
             if (!server_choice_take(choice, event, failure))
                 return false;
             job->unfinished -= choice->finish != SERVER_UNFINISHED;

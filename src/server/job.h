@@ -45,6 +45,7 @@ struct server_choice {
     int scored;
     int told;               /* the scored tokens that a stream has sent */
     size_t told_characters; /* in those tokens */
+    double progress;        /* through its prompt, up to 1 */
     bool has_begun;         /* a token or the end has come */
     struct server_usage usage;
     enum server_finish finish;
@@ -53,12 +54,13 @@ struct server_choice {
 /* What has just happened to a choice. It concerns the last part. */
 enum server_news { SERVER_PART_BEGINS, SERVER_TEXT, SERVER_PART_ENDS, SERVER_SCORES, SERVER_ENDS };
 
-/* The caller fills in the first five, and the rest starts as zeros. */
+/* The caller fills in the first six, and the rest starts as zeros. */
 struct server_job {
     struct server_service *service;
     const struct server_request *request;
     struct moe_cancellation cancellation; /* of server_job_start */
     void (*tell)(struct server_choice *choice, enum server_news news, void *listener); /* or NULL */
+    bool (*is_full)(void *listener); /* or NULL. No event is taken while it is. */
     void *listener;
 
     char id[25];
@@ -67,6 +69,9 @@ struct server_job {
     struct server_choice *choices;
     int count, unfinished;
     bool submitted;
+    struct {
+        double prefilled, first_token, last_token; /* of any choice, from the submission; or 0 */
+    } times;
 };
 
 /* Checks all that can be checked, and submits the choices. */
@@ -80,6 +85,9 @@ void server_job_close(struct server_job *job);
 
 /* A prompt with several choices counts once. */
 struct server_usage server_job_usage(const struct server_job *job);
+
+/* The share of the prompts' tokens that has been done. */
+double server_job_progress(const struct server_job *job);
 
 /* ---- choice.c ---- */
 

@@ -1,6 +1,7 @@
 #include "server/json.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -8,6 +9,9 @@
 #include <sys/random.h>
 
 enum { MOST_NESTING = 64 };
+
+/* In Jansson 2.14 a number takes 40 bytes, with its place in a list, and an object 232. */
+enum { BYTES_IN_A_VALUE = 60, VALUES_IN_A_LARGE_ONE = 4 };
 
 static char long_key[17];
 static char long_start[32]; /* what precedes a long integer's digits in Jansson's text */
@@ -131,15 +135,61 @@ static bool nests_within(json_t *value, int levels)
     return true;
 }
 
+size_t server_count_values(const char *text, size_t length)
+{
+    size_t values = 0;
+    for (size_t at = 0, count; at < length && values <= SERVER_MOST_VALUES; at += count) {
+        count = token_length(text + at, length - at);
+        char first = text[at];
+        if (first == '"' || first == '[' || first == '{')
+            values += VALUES_IN_A_LARGE_ONE;
+        else if (is_long_integer(text + at, count))
+            values += (size_t)3 * VALUES_IN_A_LARGE_ONE; /* an object, its key and its digits */
+        else if (first && strchr("-0123456789tfn", first))
+            values++;
+    }
+    return values;
+}
+
+bool server_check_length(size_t bytes, struct server_failure *failure)
+{
+    return bytes <= SERVER_MOST_BYTES ||
+           server_fail(failure, SERVER_TOO_LARGE, "a request may have %d MiB",
+                       SERVER_MOST_BYTES >> 20);
+}
+
+/* Jansson's lexer goes on when it cannot grow its buffer, so the room is tried for beforehand. A
+ * long string is held up to four times over. */
+static bool check_size(const char *text, size_t length, struct server_failure *failure)
+{
+    if (!server_check_length(length, failure))
+        return false;
+    size_t values = server_count_values(text, length);
+    if (values > SERVER_MOST_VALUES)
+        return server_fail(failure, SERVER_TOO_LARGE,
+                           "a request may have %d JSON values, where a string, a key, a list or an "
+                           "object counts as %d",
+                           SERVER_MOST_VALUES, VALUES_IN_A_LARGE_ONE);
+    void *volatile room = malloc(4 * length + BYTES_IN_A_VALUE * values + 1);
+    bool has_room = room != NULL;
+    free(room);
+    return has_room || server_fail_for_memory(failure);
+}
+
 json_t *server_parse(const char *text, size_t length, struct server_failure *failure)
 {
+    if (!check_size(text, length, failure))
+        return NULL;
+    errno = 0;
     /* RFC 8259 lets a parser pass over a byte-order mark. */
     static const char mark[] = "\xef\xbb\xbf";
     size_t start =
         length >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
     json_error_t cause;
     json_t *body = server_load(text + start, length - start, JSON_REJECT_DUPLICATES, &cause);
-    if (!body && json_error_code(&cause) == json_error_invalid_utf8)
+    if (!body && errno == ENOMEM)
+        (void)server_fail_for_memory(failure);
+    else if (!body && json_error_code(&cause) == json_error_invalid_utf8)
         server_failure_set(failure, SERVER_BAD_REQUEST,
                            "the request is not in UTF-8, at its byte %d", cause.position);
     else if (!body)

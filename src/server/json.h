@@ -8,7 +8,15 @@
 
 #include "server/reader.h"
 
-/* Parses a body, which must be an object within the limit on nesting. */
+enum { SERVER_MOST_BYTES = 16 << 20, SERVER_MOST_VALUES = 1 << 20 }; /* in one request */
+
+bool server_check_length(size_t bytes, struct server_failure *failure);
+
+/* How many values a text has, found without parsing it. One that takes more room than a number
+ * counts as several. It stops once it is past SERVER_MOST_VALUES. */
+size_t server_count_values(const char *text, size_t length);
+
+/* Parses a body, which must be an object within the limits on bytes, values and nesting. */
 json_t *server_parse(const char *text, size_t length, struct server_failure *failure);
 
 /* As json_loadb, with `flags` beside JSON_ALLOW_NUL. `cause` may be NULL. */

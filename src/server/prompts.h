@@ -28,4 +28,13 @@ bool server_encode(const struct server_service *service, const json_t *prompt,
 /* With special tokens spelled out, and U+FFFD for what is not UTF-8. */
 json_t *server_decode(const struct server_service *service, const struct moe_tokens *tokens);
 
+static inline size_t server_decoded_length(const struct server_service *service,
+                                           const struct moe_tokens *tokens)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < tokens->count; i++)
+        bytes += moe_decode(service->vocab, tokens->ids[i]).length;
+    return bytes;
+}
+
 #endif

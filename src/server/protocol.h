@@ -1,12 +1,12 @@
 /* A protocol translates its requests, and writes a job's results as one object or as a stream of
- * server-sent events. JSON that it returns is new, and NULL if memory has run out. */
+ * server-sent events. JSON that it returns is new, and NULL if memory has run out. It may
+ * have lazy lists. */
 #ifndef MOE_SERVER_PROTOCOL_H
 #define MOE_SERVER_PROTOCOL_H
 
-#include <stdlib.h>
-
 #include "server/job.h"
 #include "server/json.h"
+#include "server/writer.h"
 
 struct server_stream {
     FILE *out;
@@ -36,12 +36,10 @@ static inline void server_send(struct server_stream *stream, json_t *data)
     const char *name = json_string_value(json_object_get(data, "type"));
     if (name)
         fprintf(stream->out, "event: %s\n", name);
-    char *text = server_dump(data);
-    stream->failed |= !text;
-    fprintf(stream->out, "data: %s\n\n", text ? text : "");
-    free(text);
+    fputs("data: ", stream->out);
+    stream->failed |= !server_write_json(data, stream->out);
+    fputs("\n\n", stream->out);
     stream->events++;
-    json_decref(data);
 }
 
 /* Takes over both, and returns the list. */

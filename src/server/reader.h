@@ -23,6 +23,7 @@ enum server_status {
     SERVER_HUNG_UP = 499, /* only in the log and the metrics */
     SERVER_FAULT = 500,
     SERVER_STOPPING = 503,
+    SERVER_NO_MEMORY = 503,
 };
 
 enum { SERVER_NAME_BYTES = 64, SERVER_IGNORED_BYTES = 512 };
@@ -41,7 +42,8 @@ __attribute__((format(printf, 3, 4))) void server_failure_set(struct server_fail
 /* Each sets the failure, and evaluates to false. */
 #define server_fail(failure, ...) (server_failure_set(failure, __VA_ARGS__), false)
 #define server_refuse(failure, ...) server_fail(failure, SERVER_BAD_REQUEST, __VA_ARGS__)
-#define server_fail_for_memory(failure) server_fail(failure, SERVER_FAULT, "out of memory")
+#define server_fail_for_memory(failure)                                                            \
+    server_fail(failure, SERVER_NO_MEMORY, "the server is out of memory")
 
 /* Refuses a request because of the field `key`. */
 __attribute__((format(printf, 3, 4))) void

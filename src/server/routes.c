@@ -45,6 +45,22 @@ static json_t *count_tokens(const struct server_service *service, struct server_
     return answer;
 }
 
+static json_t *make_id(struct server_lazy_list *list)
+{
+    int32_t id;
+    memcpy(&id, (const char *)list->source + list->next * sizeof id, sizeof id);
+    return json_integer(id);
+}
+
+/* A lazy list, of a copy that the reader keeps. */
+static json_t *list_ids(struct server_reader *reader, const int32_t *ids, size_t count)
+{
+    const json_t *copy = server_keep(
+        reader, json_stringn_nocheck(count ? (const char *)ids : "", count * sizeof *ids));
+    const struct server_lazy_list list = {make_id, json_string_value(copy), .end = count};
+    return copy ? server_lazy(list) : NULL;
+}
+
 /* vLLM's `prompt` gets a BOS by default, and llama.cpp's `content` does not. The encoder adds BOS
  * only to an empty list, so to prevent it the list starts with a dummy token, which is left out. */
 static json_t *tokenize(const struct server_service *service, struct server_reader *reader,
@@ -61,12 +77,11 @@ static json_t *tokenize(const struct server_service *service, struct server_read
     struct moe_error error;
     bool ok = !reader->failure->status && (adds_bos || moe_tokens_add(&tokens, 0, &error)) &&
               server_encode(service, text, &tokens, reader->failure);
-    json_t *ids = ok ? json_array() : NULL;
-    for (size_t i = !adds_bos; i < tokens.count; i++)
-        ids = server_with(ids, json_integer(tokens.ids[i]));
+    size_t skipped = !adds_bos, count = ok ? tokens.count - skipped : 0;
+    json_t *ids = ok ? list_ids(reader, count ? tokens.ids + skipped : NULL, count) : NULL;
     free(tokens.ids);
-    return json_pack("{sI so si}", "count", (json_int_t)json_array_size(ids), "tokens", ids,
-                     "max_model_len", service->context);
+    return json_pack("{sI so si}", "count", (json_int_t)count, "tokens", ids, "max_model_len",
+                     service->context);
 }
 
 static json_t *detokenize(const struct server_service *service, struct server_reader *reader,
@@ -76,9 +91,11 @@ static json_t *detokenize(const struct server_service *service, struct server_re
     json_t *ids = server_need(reader, reader->body, "tokens", SERVER_LIST);
     server_check_rest(reader, reader->body, "detokenize");
     struct moe_tokens tokens = {0};
-    json_t *text = server_encode(service, ids, &tokens, reader->failure)
-                       ? server_decode(service, &tokens)
-                       : NULL;
+    bool ok = server_encode(service, ids, &tokens, reader->failure) &&
+              (server_decoded_length(service, &tokens) <= SERVER_MOST_BYTES ||
+               server_refuse(reader->failure, "the tokens may come to %d MiB of text",
+                             SERVER_MOST_BYTES >> 20));
+    json_t *text = ok ? server_decode(service, &tokens) : NULL;
     free(tokens.ids);
     return json_pack("{sO so}", "prompt", text, "content", text);
 }

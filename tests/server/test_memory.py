@@ -1,0 +1,115 @@
+"""The limits that bound a request's memory, and the memory of requests within them."""
+
+import json
+import resource
+import subprocess
+from pathlib import Path
+
+import pytest
+from program import PROGRAM
+from server import CHAT, COMPLETIONS, HELLO, eventually, serving
+
+MOST_VALUES = "1048576 JSON values"
+MANY = {"n": 128, "ignore_eos": True}
+
+
+def megabytes(pid, key):
+    return int(Path(f"/proc/{pid}/status").read_text().split(key + ":")[1].split()[0]) / 1000
+
+
+def growth(server, action):
+    """How far the server's peak rises during the action, in MB, and the action's result."""
+    pid = server.process.pid
+    if "libasan" in Path(f"/proc/{pid}/maps").read_text():
+        pytest.skip("AddressSanitizer keeps memory that has been freed")
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    before, result = megabytes(pid, "VmRSS"), action()
+    return megabytes(pid, "VmHWM") - before, result
+
+
+def padded(unit, count):
+    return b'{"prompt": "a", "max_tokens": 1, "metadata": [%s]}' % b",".join([unit] * count)
+
+
+@pytest.mark.parametrize("unit", [b"{}", b"[]", b'""', b"0", b"null", b"1" * 20])
+def test_too_many_values_are_refused_before_they_are_parsed(unit, server):
+    body = padded(unit, (2**24 - 100) // (len(unit) + 1))
+    grown, message = growth(server, lambda: server.refusal(COMPLETIONS, body, 413))
+    assert MOST_VALUES in message
+    assert grown < 60
+
+
+def test_values_are_counted_as_the_manual_says(server):
+    room = 2**20 - 25  # the rest of the body has an object, three keys, a string, a 1 and a list
+    server.ask(COMPLETIONS, padded(b"0", room))
+    server.refusal(COMPLETIONS, padded(b"0", room + 1), 413)
+    server.ask(COMPLETIONS, padded(b'"%s"' % (b'{}\\",' * 2**20), 1))
+
+
+def test_a_long_line_of_a_batch_fails_alone(tmp_path):
+    line = b'{"custom_id": "%d", "url": "/v1/completions", "body": %s}\n'
+    bodies = [padded(b"{}", 23 * 2**20 // 3), padded(b"{}", 2**22), padded(b"{}", 1)]
+    (tmp_path / "in").write_bytes(b"".join(line % it for it in enumerate(bodies)))
+    command = [PROGRAM, "batch", "-i", tmp_path / "in", "-o", "-"]
+    output = subprocess.run(command, capture_output=True, check=False).stdout
+    long, many, good = map(json.loads, output.splitlines())
+    assert "16 MiB" in long["error"]["message"]
+    assert MOST_VALUES in many["error"]["message"]
+    assert good["response"]["status_code"] == 200
+
+
+def test_a_want_of_memory_is_503_at_any_step(model):
+    body = json.dumps({"messages": [{"role": "user", "content": "a" * 2**22}]}).encode()
+    with serving("-m", model, env={"MALLOC_ARENA_MAX": "1"}) as server:
+        pid, statuses = server.process.pid, set()
+        growth(server, lambda: server.ask("/health"))
+        usual = resource.prlimit(pid, resource.RLIMIT_AS)
+        for spare in range(10, 70, 4):
+            most = int((megabytes(pid, "VmSize") + spare) * 1024000)
+            resource.prlimit(pid, resource.RLIMIT_AS, (most, usual[1]))
+            response = server.call(CHAT, body)
+            resource.prlimit(pid, resource.RLIMIT_AS, usual)
+            statuses.add(response.status)
+            assert {503: "out of memory", 400: "too long"}[response.status] in response.text
+        assert 503 in statuses
+        server.chat(max_tokens=1)
+
+
+def test_replies_past_the_limits_are_refused(server):
+    scored = MANY | {"messages": HELLO, "top_logprobs": 20}
+    assert "may have 1560 tokens" in server.refusal(CHAT, scored | {"max_tokens": 1561})
+    plain = MANY | {"prompt": "a", "max_tokens": 8193}
+    assert "may have 8192 tokens" in server.refusal(COMPLETIONS, plain)
+
+
+def test_an_echo_counts_towards_the_limit_on_scores(server):
+    prompt = [5] * 1557  # whose scores leave room for those of three more tokens
+    body = MANY | {"prompt": prompt, "echo": True, "logprobs": 20}
+    assert "may have 3 tokens" in server.refusal(COMPLETIONS, body | {"max_tokens": 4})
+    assert "'echo'" in server.refusal(COMPLETIONS, body | {"prompt": prompt * 2})
+
+
+def test_a_long_answer_is_never_held_whole(server):
+    body = MANY | {"messages": HELLO, "top_logprobs": 20, "max_tokens": 60}
+    grown, answer = growth(server, lambda: server.ask(CHAT, body))
+    assert [len(it["logprobs"]["content"]) for it in answer["choices"]] == [60] * 128
+    assert grown < 60
+
+
+def test_a_stream_is_made_no_faster_than_it_is_read(server):
+    body = {"prompt": [[5] * 200] * 128, "echo": True, "logprobs": 20, "max_tokens": 1}
+
+    def read_late():
+        response = server.send(COMPLETIONS, body | {"stream": True}).getresponse()
+        eventually(lambda: server.metric("pages_in_use") == 0)
+        return response.read()
+
+    grown, events = growth(server, read_late)
+    assert events.count(b'"finish_reason":"') == 128
+    assert grown < 30
+
+
+def test_one_long_word_takes_little_more_than_its_tokens(server):
+    grown, answer = growth(server, lambda: server.ask("/tokenize", {"content": "q" * 2**22}))
+    assert answer["count"] == len(answer["tokens"]) == 2**22
+    assert grown < 80
