@@ -523,7 +523,6 @@ moe_sched_SOURCES = \
 
 nobase_dist_pkgdata_DATA = \
 	demo/demo.gguf \
-	graphs/common/unread.yaml \
 	graphs/deepseek2.yaml \
 	graphs/gemma4.yaml \
 	graphs/glm4moe.yaml \
@@ -553,7 +552,8 @@ nobase_dist_pkgdata_DATA = \
 	text/pretokenizers.yaml \
 	text/replies.yaml \
 	text/tokenizers.yaml \
-	yaml/graph.schema.json
+	yaml/graph.schema.json \
+	yaml/unread.yaml
 EXTRA_DIST = bootstrap demo/train.py pyproject.toml tools
 
 # The report's page and the scripts that run chat templates are built into the library.

@@ -30,6 +30,7 @@ params:
   rope_factor:  {key: rope.scaling.factor, default: 1}
   rope_context: {key: rope.scaling.original_context_length, default: $context}
   context:      {key: context_length, default: 0}
+  yarn_scale:   {key: rope.scaling.yarn_attn_factor, default: 0}
   rope_width:   {key: rope.dimension_count}
   yarn_log:     {key: rope.scaling.yarn_log_multiplier, default: 0}
   yarn_fast:    {key: rope.scaling.yarn_beta_fast, default: 32}
@@ -60,7 +61,7 @@ layer:
       value_width: $value_width
       eps: $eps
       rope: {pairs: adjacent, base: $rope_base, width: $rope_width,
-             scaling: $rope_scaling, factor: $rope_factor, context: $rope_context,
+             scaling: $rope_scaling, factor: $rope_factor, context: $rope_context, attention_factor: $yarn_scale,
              log_multiplier: $yarn_log, beta_fast: $yarn_fast, beta_slow: $yarn_slow}
     attended: {op: linear, in: attention, weight: attn_output}
     mixed:    {op: combine, in: [x, attended]}
@@ -96,5 +97,5 @@ output:
   norm:   {op: rmsnorm, in: x, weight: output_norm, eps: $eps}
   logits: {op: linear, in: norm, weight: [output, token_embd]}
 
-text:
-  splitter: deepseek-v3
+ignore:
+  tensors: [blk.*.attn_kv_b.weight]  # some files keep it beside its halves

@@ -17,6 +17,7 @@ params:
   scale_linear: {key: rope.scale_linear, default: 1}
   rope_context: {key: rope.scaling.original_context_length, default: $context}
   context:      {key: context_length, default: 0}
+  yarn_scale:   {key: rope.scaling.yarn_attn_factor, default: 0}
   yarn_round:   {key: rope.scaling.yarn_truncate, default: false}
   window:       {key: attention.sliding_window}
 
@@ -48,6 +49,7 @@ layer:
         factor: $rope_factor
         context: $rope_context
         round: $yarn_round
+        attention_factor: $yarn_scale
     ffn_norm: {op: rmsnorm, in: attention, weight: post_attention_norm, eps: $eps}
     router:   {op: router, in: ffn_norm, weight: ffn_gate_inp, top_k: $top_k, normalize: true}
     group:    {op: group, in: router}

@@ -16,6 +16,7 @@ params:
   scale_linear: {key: rope.scale_linear, default: 1}
   rope_context: {key: rope.scaling.original_context_length, default: $context}
   context:      {key: context_length, default: 0}
+  yarn_scale:   {key: rope.scaling.yarn_attn_factor, default: 0}
   yarn_round:   {key: rope.scaling.yarn_truncate, default: true}
   shared_width: {key: expert_shared_feed_forward_length, default: 0}
   embedding_scale: {key: embedding_scale, default: 1}
@@ -50,6 +51,7 @@ layer:
         factor: $rope_factor
         context: $rope_context
         round: $yarn_round
+        attention_factor: $yarn_scale
       scale: $attention_scale
       branch_scale: $residual_scale
     ffn_norm: {op: rmsnorm, in: attention, weight: ffn_norm, eps: $eps}

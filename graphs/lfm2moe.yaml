@@ -18,6 +18,7 @@ params:
   rope_factor:  {key: rope.scaling.factor, default: 1}
   rope_context: {key: rope.scaling.original_context_length, default: $context}
   context:      {key: context_length, default: 0}
+  yarn_scale:   {key: rope.scaling.yarn_attn_factor, default: 0}
 
 input:
   x: {op: embedding, table: token_embd}
@@ -52,7 +53,7 @@ layer:
         kv_heads: $kv_heads
         eps: $eps
         rope: {pairs: halves, base: $rope_base,
-               scaling: $rope_scaling, factor: $rope_factor, context: $rope_context}
+               scaling: $rope_scaling, factor: $rope_factor, context: $rope_context, attention_factor: $yarn_scale}
       - {op: linear, in: gated_out, weight: shortconv.out_proj}
     mixed:    {op: combine, in: [x, mixer]}
     ffn_norm: {op: rmsnorm, in: mixed, weight: ffn_norm, eps: $eps}

@@ -16,8 +16,10 @@ params:
   scale_linear: {key: rope.scale_linear, default: 1}
   rope_context: {key: rope.scaling.original_context_length, default: $context}
   context:      {key: context_length, default: 0}
+  yarn_scale:   {key: rope.scaling.yarn_attn_factor, default: 0}
   yarn_round:   {key: rope.scaling.yarn_truncate, default: true}
   rope_width:   {key: rope.dimension_count, default: 0}
+  window:       {key: attention.sliding_window, default: 0}
   experts:      {key: expert_count, default: 0}
 
 input:
@@ -39,6 +41,7 @@ layer:
         out: attn_output
       heads: $heads
       kv_heads: $kv_heads
+      window: {size: $window}
       rope:
         pairs: adjacent
         base: $rope_base
@@ -46,6 +49,7 @@ layer:
         factor: $rope_factor
         context: $rope_context
         round: $yarn_round
+        attention_factor: $yarn_scale
         width: $rope_width
         divisors: [/rope_freqs, none]
     ffn_norm: {op: rmsnorm, in: attention, weight: ffn_norm, eps: $eps}
@@ -72,5 +76,4 @@ output:
   logits: {op: linear, in: norm, weight: [output, token_embd]}
 
 text:
-  splitter: llama-bpe
   stop: ["</s>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>"]

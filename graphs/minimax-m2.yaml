@@ -17,6 +17,7 @@ params:
   rope_factor:  {key: rope.scaling.factor, default: 1}
   rope_context: {key: rope.scaling.original_context_length, default: $context}
   context:      {key: context_length, default: 0}
+  yarn_scale:   {key: rope.scaling.yarn_attn_factor, default: 0}
   rope_width:   {key: rope.dimension_count, default: 0}
 
 input:
@@ -43,7 +44,7 @@ layer:
       kv_heads: $kv_heads
       eps: $eps
       rope: {pairs: halves, base: $rope_base, width: $rope_width,
-             scaling: $rope_scaling, factor: $rope_factor, context: $rope_context}
+             scaling: $rope_scaling, factor: $rope_factor, context: $rope_context, attention_factor: $yarn_scale}
     ffn_norm: {op: rmsnorm, in: attention, weight: ffn_norm, eps: $eps}
     router:
       op: router

@@ -14,6 +14,7 @@ params:
   rope_factor:  {key: rope.scaling.factor, default: 1}
   rope_context: {key: rope.scaling.original_context_length, default: $context}
   context:      {key: context_length, default: 0}
+  yarn_scale:   {key: rope.scaling.yarn_attn_factor, default: 0}
 
 input:
   x: {op: embedding, table: token_embd}
@@ -38,7 +39,7 @@ layer:
       kv_heads: $kv_heads
       eps: $eps
       rope: {pairs: halves, base: $rope_base,
-             scaling: $rope_scaling, factor: $rope_factor, context: $rope_context}
+             scaling: $rope_scaling, factor: $rope_factor, context: $rope_context, attention_factor: $yarn_scale}
     ffn_norm: {op: rmsnorm, in: attention, weight: ffn_norm, eps: $eps}
     ffn:      {op: shared_expert, in: ffn_norm, weights: {gate: ffn_gate, up: ffn_up, down: ffn_down}}
     mix:      {op: combine, in: [attention, ffn]}

@@ -16,6 +16,7 @@ params:
   rope_factor:  {key: rope.scaling.factor, default: 1}
   rope_context: {key: rope.scaling.original_context_length, default: $context}
   context:      {key: context_length, default: 0}
+  yarn_scale:   {key: rope.scaling.yarn_attn_factor, default: 0}
   rope_width:   {key: rope.dimension_count, default: 0}
   interval:     {key: full_attention_interval, default: 4}
   recurrent:    {key: attention.recurrent_layers, default: {if: {every: $interval}, then: 0, else: 1}}
@@ -23,6 +24,7 @@ params:
   key_heads:    {key: ssm.group_count}
   key_width:    {key: ssm.state_size}
   value_heads:  {key: ssm.time_step_rank}
+  sharing:      {key: ssm.v_head_reordered, names: {0: neighbours, 1: in_turn}, default: in_turn}
 
 input:
   x: {op: embedding, table: token_embd}
@@ -45,10 +47,10 @@ layer:
       in: conv
       step: alpha
       rate: beta
-      weights: {decay: ssm_a, step_bias: ssm_dt.bias}
+      weights: {decay: ssm_a, step_bias: [ssm_dt.bias, ssm_dt]}  # Ollama's files have the second
       key_heads: $key_heads
       key_width: $key_width
-      sharing: in_turn
+      sharing: $sharing
     delta_norm: {op: rmsnorm, in: delta, weight: ssm_norm, groups: $value_heads, eps: $eps}
     gated:      {op: gate, in: delta_norm, by: gates, activation: silu}
 
@@ -68,7 +70,7 @@ layer:
         eps: $eps
         gated: true
         rope: {pairs: halves, base: $rope_base, width: $rope_width,
-               scaling: $rope_scaling, factor: $rope_factor, context: $rope_context}
+               scaling: $rope_scaling, factor: $rope_factor, context: $rope_context, attention_factor: $yarn_scale}
     mixed:    {op: combine, in: [x, mixer]}
     ffn_norm: {op: rmsnorm, in: mixed, weight: post_attention_norm, eps: $eps}
     router:   {op: router, in: ffn_norm, weight: ffn_gate_inp, top_k: $top_k, normalize: true}

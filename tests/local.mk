@@ -61,6 +61,7 @@ python_tests = \
 	tests/cli/test_templates.py \
 	tests/cli/test_text.py \
 	tests/cli/test_tokenizers.py \
+	tests/cli/test_unread.py \
 	tests/cli/test_weights.py \
 	tests/emu/test_planted.py \
 	tests/released/test_released.py \

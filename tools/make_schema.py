@@ -102,6 +102,7 @@ def graph_schema(ops: list[Schema]) -> Schema:
         ),
         "schedule": record({"prefill": record(prefill), "decode": record(decode)}),
         "text": record(text),
+        "ignore": record({key: {"type": "array", "items": TEXT} for key in ("tensors", "keys")}),
     }
     stage = {
         "type": "object",

@@ -31,7 +31,8 @@ struct moe_latent moe_latent_of(const struct moe_stage *stage)
     double sharpness = 1;
     if (rope[MOE_ROPE_SCALING] == MOE_ROPE_YARN && options[LOG_MULTIPLIER] > 0) {
         sharpness = 1 + options[LOG_MULTIPLIER] * log(fmax(rope[MOE_ROPE_FACTOR], 1));
-        latent.rope.magnitude = 1;
+        if (rope[MOE_ROPE_MAGNITUDE] == 0)
+            latent.rope.magnitude = 1;
     }
     latent.attention = (struct moe_attention){
         .cache = {.kv_heads = 1,

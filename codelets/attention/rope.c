@@ -7,15 +7,27 @@ static double factor_of(struct moe_rope_keys keys)
     return keys.options[MOE_ROPE_SCALING] == MOE_ROPE_UNSCALED || factor == 0 ? 1 : factor;
 }
 
+/* A stated factor replaces YaRN's own, as transformers' attention_factor does. Converters write
+ * vLLM's attn_factor to the same key. That one multiplies YaRN's own, and models give it to cancel
+ * that, which tells the two apart. */
+static double magnitude_of(struct moe_rope_keys keys)
+{
+    if (keys.options[MOE_ROPE_SCALING] != MOE_ROPE_YARN)
+        return 1;
+    double own = 1 + 0.1 * log(fmax(factor_of(keys), 1)), stated = keys.options[MOE_ROPE_MAGNITUDE];
+    if (fabs(stated * own - 1) < 1e-4)
+        return 1;
+    return stated ? stated : own;
+}
+
 struct moe_rope moe_rope_of(struct moe_rope_keys keys)
 {
     const double *options = keys.options;
     int width = options[MOE_ROPE_WIDTH] ? (int)options[MOE_ROPE_WIDTH] : keys.head_width;
     if (options[MOE_ROPE_PAIRS] == MOE_ROPE_NO_PAIRS)
         width = 0;
-    double magnitude =
-        options[MOE_ROPE_SCALING] == MOE_ROPE_YARN ? 1 + 0.1 * log(fmax(factor_of(keys), 1)) : 1;
-    return (struct moe_rope){width / 2, options[MOE_ROPE_PAIRS] == MOE_ROPE_ADJACENT, magnitude};
+    return (struct moe_rope){width / 2, options[MOE_ROPE_PAIRS] == MOE_ROPE_ADJACENT,
+                             magnitude_of(keys)};
 }
 
 /* The pair, as a real number, that makes so many turns over the original context. */

@@ -21,6 +21,7 @@ enum {
     MOE_ROPE_ROUND,
     MOE_ROPE_FAST,
     MOE_ROPE_SLOW,
+    MOE_ROPE_MAGNITUDE,
     MOE_ROPE_OPTION_COUNT,
 };
 enum { MOE_ROPE_HALVES, MOE_ROPE_ADJACENT, MOE_ROPE_NO_PAIRS };
@@ -40,7 +41,9 @@ enum { MOE_ROPE_UNSCALED, MOE_ROPE_LINEAR, MOE_ROPE_YARN };
     {"rope.round", "YaRN's ramp ends at whole pairs", MOE_BOOLEAN, .fallback = "true"},            \
     {"rope.beta_fast", "the turns at which its ramp begins", MOE_NUMBER, 1e-9, 1e9,                \
      .fallback = "32"},                                                                            \
-    {"rope.beta_slow", "and ends", MOE_NUMBER, 1e-9, 1e9, .fallback = "1"}
+    {"rope.beta_slow", "and ends", MOE_NUMBER, 1e-9, 1e9, .fallback = "1"},                        \
+    {"rope.attention_factor", "YaRN's scale of what turns; 0 is 1 + 0.1 ln factor", MOE_NUMBER, 0, \
+     1e3, .fallback = "0"}
 // clang-format on
 
 /* What a stage says of its RoPE. */

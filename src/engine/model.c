@@ -93,11 +93,47 @@ static bool bind(struct moe_model *model, const struct moe_model_options *option
            moe_check_claims(&params, &model->network, error) && describe(model, &params, error);
 }
 
-static void warn_if_unfinished(const struct moe_file *file)
+/* The index of the tensor that lies last in one shard, or -1. */
+static int last_tensor(const struct moe_file *model, const struct moe_mapping *shard)
 {
-    for (; file; file = file->next_shard)
-        if (moe_mapping_ends_blank(&file->mapping))
-            moe_warn("%s ends in zeros, as an unfinished download does", file->path);
+    int last = -1;
+    uintptr_t furthest = 0;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        uintptr_t offset = (uintptr_t)model->tensors[i].data - (uintptr_t)shard->data;
+        if (offset < shard->size && offset >= furthest) {
+            last = (int)i;
+            furthest = offset;
+        }
+    }
+    return last;
+}
+
+/* Whether more of a tensor's end is zeros than the rows that pad a vocabulary can explain. */
+static bool is_blank_past_padding(const struct moe_tensor *tensor)
+{
+    enum { PADDED_SHARE = 16 };
+    const uint8_t *end = (const uint8_t *)tensor->data + tensor->bytes;
+    for (const uint8_t *at = end - tensor->bytes / PADDED_SHARE; at < end; at++)
+        if (*at)
+            return false;
+    return true;
+}
+
+static bool check_finished(const struct moe_model *model, struct moe_error *error)
+{
+    for (const struct moe_file *file = model->file; file; file = file->next_shard) {
+        if (!moe_mapping_ends_blank(&file->mapping))
+            continue;
+        int last = last_tensor(model->file, &file->mapping);
+        if (last >= 0 && model->network.reads[last] &&
+            is_blank_past_padding(&model->file->tensors[last]))
+            return moe_fail(error,
+                            "%s ends in zeros where weights should be, as an unfinished download "
+                            "does; download it again",
+                            file->path);
+        moe_warn("%s ends in zeros, as an unfinished download does", file->path);
+    }
+    return true;
 }
 
 struct moe_model *moe_model_open(const struct moe_model_options *options, struct moe_error *error)
@@ -105,10 +141,9 @@ struct moe_model *moe_model_open(const struct moe_model_options *options, struct
     struct moe_model *model = moe_calloc(1, sizeof *model, error);
     if (model && (model->file = moe_model_file(options->path, MOE_GGUF_WHOLE, error)) &&
         moe_model_graph(&model->graph, options->graph, model->file, &model->arena, error) &&
-        bind(model, options, error) && moe_model_find_template(model, error)) {
-        warn_if_unfinished(model->file);
+        bind(model, options, error) && check_finished(model, error) &&
+        moe_model_find_template(model, error))
         return model;
-    }
     moe_model_close(model);
     return NULL;
 }

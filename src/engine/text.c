@@ -10,7 +10,7 @@
 static struct moe_vocab *read_vocab(const struct moe_file *file, const struct moe_graph *graph,
                                     struct moe_error *error)
 {
-    return moe_vocab_read(file, graph && graph->splitter ? graph->splitter->text : "gpt-2", error);
+    return moe_vocab_read(file, graph && graph->splitter ? graph->splitter->text : NULL, error);
 }
 
 struct moe_vocab *moe_vocab_open(const char *path, struct moe_error *error)

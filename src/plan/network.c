@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/names.h"
 #include "plan/weights.h"
 
 struct binding {
@@ -183,40 +182,6 @@ void moe_network_mark_rows(struct moe_network *network)
     mark_copies(network);
 }
 
-static bool is_in_skipped_layer(const struct moe_blueprint *blueprint, const char *tensor)
-{
-    const struct moe_graph *graph = blueprint->graph;
-    if (!graph->prefix || !*graph->prefix->text) /* then no name shows its layer */
-        return false;
-    for (int i = 0; i < blueprint->skipped_layers; i++)
-        if (moe_has_layer_prefix(graph, blueprint->layers + i, tensor))
-            return true;
-    return false;
-}
-
-/* Names every unused tensor, in as few lines as will hold them. */
-static bool report_unused(const struct binding *work)
-{
-    const struct moe_file *model = work->network->model;
-    char list[900] = "";
-    for (size_t i = 0; i <= model->tensor_count; i++) {
-        bool end = i == model->tensor_count;
-        if (!end && (work->finder.used[i] ||
-                     is_in_skipped_layer(work->network->blueprint, model->tensors[i].name)))
-            continue;
-        if (*list && (end || strlen(list) + strlen(model->tensors[i].name) + 8 > sizeof list)) {
-            if (!moe_is_language_model(work->network->blueprint->graph))
-                return moe_fail(work->error, "%s: the graph does not support these tensors: %s",
-                                model->path, list);
-            moe_warn("the graph leaves these tensors unused: %s", list);
-            *list = '\0';
-        }
-        if (!end)
-            moe_list_add(list, sizeof list, model->tensors[i].name);
-    }
-    return true;
-}
-
 bool moe_network_bind(struct moe_network *network, struct moe_arena *arena, struct moe_error *error)
 {
     const struct moe_blueprint *blueprint = network->blueprint;
@@ -241,7 +206,8 @@ bool moe_network_bind(struct moe_network *network, struct moe_arena *arena, stru
     if (!add_stages(&work, &blueprint->output, -1) || !count_tokens(network, error))
         return false;
     moe_network_mark_rows(network);
-    return moe_is_head(blueprint->graph) || report_unused(&work);
+    network->reads = work.finder.used;
+    return true;
 }
 
 bool moe_network_make(struct moe_network *network, const struct moe_blueprint *blueprint,

@@ -31,7 +31,8 @@ void moe_vocab_match_whole(struct moe_vocab *vocab, int32_t id);
 /* `spellings` finds tokens as the file writes them. */
 bool moe_vocab_read_merges(struct moe_vocab_reading *work, const struct moe_table *spellings);
 
-/* `pretokenizer` serves, with a warning, if the file names none. */
+/* `pretokenizer` serves, with a warning, if the file names none. For NULL, such a file is refused.
+ */
 bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenizer);
 bool moe_sentencepiece_read(struct moe_vocab_reading *work);
 

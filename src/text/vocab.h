@@ -34,7 +34,8 @@ struct moe_vocab {
     struct moe_pretokenizer pretokenizer;
 };
 
-/* `pretokenizer` serves, with a warning, if the file needs one and names none. */
+/* `pretokenizer` serves, with a warning, if the file needs one and names none. For NULL, such a
+ * file is refused. */
 struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *pretokenizer,
                                  struct moe_error *error);
 

@@ -51,14 +51,14 @@ def test_deleting_the_shared_expert_removes_it(save, tmp_path):
     graph = yaml.safe_load(TEXT)
     del graph["layer"]["stages"]["shared"]
     graph["layer"]["stages"]["mix"]["in"].remove("shared")
+    assert refuse("graph", "check", save(graph), "-m", TINY).count("_shexp.weight") == 8
+    graph["ignore"] = {"tensors": ["*_shexp.*"]}
     model = Gguf.read(TINY)
     for layer in range(2):
         model.tensors[f"blk.{layer}.ffn_down_shexp.weight"][:] = 0
     ours = logits(TINY, "-g", save(graph))
     np.testing.assert_array_equal(ours, logits(model.write(tmp_path / "m.gguf")))
     assert not np.array_equal(ours, usual())
-    warning = succeed("graph", "check", save(graph), "-m", TINY).stderr
-    assert warning.count("_shexp.weight") == 8
 
 
 def test_renaming_and_reordering_stages_changes_nothing(save):

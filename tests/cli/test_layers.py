@@ -104,6 +104,7 @@ def test_the_first_alternative_that_holds_runs_with_only_what_it_reads(tmp_path)
         {"op": "combine", "in": ["attention", "routed", "shared"]},
     ]
     graph = write(tmp_path, {"dense": {"first": 1}}, {"mix": mix})
+    graph.write_text(graph.read_text() + "ignore: {tensors: [blk.0.ffn_*]}")
     routing = {(layer, name) for layer, name, _ in stages_run("-g", graph) if "rout" in name}
     assert routing == {(1, "router"), (1, "routed")}
     silenced = Gguf.read(TINY)

@@ -16,6 +16,7 @@ from program import (
     PLACES,
     PROGRAM,
     TINY,
+    architecture,
     assert_agrees,
     assert_same_bits,
     call,
@@ -198,9 +199,9 @@ BAD_METADATA = {
     "tokenizer 'bert'": ("tokenizer.ggml.model", gguf.STRING, "bert"),
     "tokenizer.ggml.tokens": ("tokenizer.ggml.tokens", gguf.U32, 3),
     "token types": ("tokenizer.ggml.token_type", gguf.ARRAY, (gguf.I32, [1])),
-    "RoPE scaling": ("qwen2moe.rope.scaling.attn_factor", gguf.F32, 4),
+    "rope.scaling.attn_factor": ("qwen2moe.rope.scaling.attn_factor", gguf.F32, 4),
     "one of none, linear, yarn": ("qwen2moe.rope.scaling.type", gguf.STRING, "longrope"),
-    "expert scaling": ("qwen2moe.expert_weights_scale", gguf.F32, 2.5),
+    "expert_weights_scale": ("qwen2moe.expert_weights_scale", gguf.F32, 2.5),
     "expert_count is 99, but stage 'router'": ("qwen2moe.expert_count", gguf.U32, 99),
     "embedding_length is 99": ("qwen2moe.embedding_length", gguf.U32, 99),
     "key_length is 2": ("qwen2moe.attention.key_length", gguf.U32, 2),
@@ -217,13 +218,22 @@ def test_bad_metadata(cause, tmp_path):
     assert cause in refusal(model.write(tmp_path / "m.gguf"))
 
 
-def test_an_unfinished_download_gets_a_warning(tmp_path):
+def test_an_unfinished_download_is_refused(tmp_path):
     model = make(Shape(width=256, expert_width=512), np.random.default_rng(0))
     path = model.write(tmp_path / "m.gguf")
     assert succeed("graph", "check", "-m", path).stderr == ""
     data = path.read_bytes()
     path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
-    assert f"{path} ends in zeros" in succeed("graph", "check", "-m", path).stderr
+    assert f"{path} ends in zeros" in refuse("graph", "check", "-m", path)
+
+
+def test_zeros_that_pad_a_vocabulary_are_not(tmp_path):
+    model = Gguf.read(TINY)
+    rows = np.ones((2**17, model.tensors["token_embd.weight"].shape[1]), "f4")
+    rows[-(2**20 // rows[0].nbytes + 1) :] = 0
+    del model.tensors["output.weight"]
+    model.tensors |= {"token_embd.weight": rows, "output.weight": rows}
+    succeed("graph", "check", "-m", model.write(tmp_path / "m.gguf"))
 
 
 def test_a_missing_splitter_takes_the_graphs(tmp_path):
@@ -234,6 +244,15 @@ def test_a_missing_splitter_takes_the_graphs(tmp_path):
         "using the qwen2 splitter"
         in succeed("run", "-m", path, "-g", GRAPH, "-p", "a", "-n", 1).stderr
     )
+
+
+def test_a_missing_splitter_is_not_guessed_among_several(tmp_path):
+    model = Gguf.read(architecture("llama"))
+    del model.metadata["tokenizer.ggml.pre"]
+    path = model.write(tmp_path / "m.gguf")
+    assert "tokenizer.ggml.pre" in refuse("run", "-m", path, "-p", "a")
+    assert "tokenizer.ggml.pre" in refuse("tokenize", "-m", path, "-p", "a")
+    succeed("run", "-m", path, "--prompt-ids", 1, "-n", 1)
 
 
 def test_a_graphs_format_gets_a_warning_beside_another_template(tmp_path):

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from gguf_file import ARRAY, BOOL, F32, STRING, U8, U32, Gguf, matrices_as
+from gguf_file import ARRAY, BOOL, F32, U8, U32, Gguf, matrices_as
 from program import (
     ARCHITECTURES,
     EXPORTED,
@@ -140,24 +140,6 @@ def test_keys_of_rope_scaling_are_obeyed(name, tmp_path):
     ramps = [run({"rope.scaling.yarn_truncate": (BOOL, value)}, *yarn) for value in (False, True)]
     assert_same_bits(ramps[0], run({}, *yarn, "yarn_round=false"))
     assert row_errors(*ramps).max() > 0.001
-
-
-@pytest.mark.parametrize(
-    ("key", "value", "harmless"),
-    [
-        ("attention.sliding_window", (U32, 8), (U32, 0)),
-        ("attention.clamp_kqv", (F32, 8), (F32, 0)),
-        ("attention.causal", (BOOL, False), (BOOL, True)),
-        ("expert_weights_norm", (BOOL, True), None),
-        ("something_new", (STRING, "x"), None),
-    ],
-)
-def test_a_key_that_is_not_read_is_named(key, value, harmless, tmp_path):
-    def warnings(value):
-        return succeed("graph", "check", "-m", with_keys(tmp_path, keys={key: value})).stderr
-
-    assert f"'qwen2moe.{key}'" in warnings(value)
-    assert not harmless or warnings(harmless) == ""
 
 
 def test_a_setting_overrules_only_its_own_check(tmp_path):

@@ -27,7 +27,7 @@ add_scripts_and_data() (
     cd "$source"
     cp tools/bundle/check-gpu tools/bundle/rebuild tools/bundle/with-libraries "$bundle"
     cp tools/check_*.py tools/compare*.py "$bundle/tools"
-    printf '%s\n' LICENSE graphs shapes text | copy "$bundle/bin/data"
+    printf '%s\n' LICENSE graphs shapes text yaml/unread.yaml | copy "$bundle/bin/data"
     [ "${FIXTURES:-}" = no ] ||
         printf '%s\n' demo/demo.gguf tests/fixtures/*.gguf tests/fixtures/architectures/*.gguf |
         copy "$bundle/bin/data"

@@ -33,6 +33,10 @@ ignore:
     - shortconv.l_cache
     - ssm.conv_kernel
     - ssm.inner_size
+    # A stage that needs one of these has no default for it, so its graph has chosen a value.
+    - attention.head_count
+    - attention.head_count_kv
+    - expert_used_count
     # The engine reads this one.
     - context_length
     # Converters copy these from any model. No op has a LayerNorm, and the layout is a remark.
@@ -69,7 +73,6 @@ neutral:
   expert_gating_func: 1
   expert_group_count: [0, 1]
   expert_group_used_count: [0, 1]
-  expert_used_count: 0
   expert_weights_scale: [0, 1]
   final_logit_softcapping: 0
   leading_dense_block_count: 0
@@ -90,10 +93,7 @@ neutral:
 
 # Passed over if the stages that have this option all have the key's value anyway.
 options:
-  attention.head_count: heads
-  attention.head_count_kv: kv_heads
   attention.sliding_window: window.size
-  expert_used_count: top_k
   expert_weights_norm: normalize
   norm_top_k_prob: normalize
   rope.freq_base: rope.base
