@@ -5,6 +5,7 @@
 #              its items as alternatives.
 # whole_words  a word that is a token is taken as it is, whatever the merges would make of it
 # add_bos      a text begins with BOS, unless the file says otherwise
+# nfc          those of the names whose makers put a text in Unicode's NFC first, unless the file says otherwise
 #
 # The patterns are those that the vocabularies' makers trained them with.
 
@@ -14,9 +15,11 @@
       - "'s|'t|'re|'ve|'m|'ll|'d"
       - ' ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+'
       - &spaces '\s+(?!\S)|\s+'
+  nfc: [mpt, olmo]
 
 - names: [refact, codeshell, command-r, exaone, mellum2, minerva-7b, smollm, starcoder]
   patterns: ['\p{N}', *gpt2]
+  nfc: [command-r]
 
 - names: [falcon]
   patterns: ['[\p{P}$+<=>^~|`]+', *gpt2, '[0-9]{3}']
@@ -32,12 +35,14 @@
       - '\p{N}'
       - &signs ' ?[^\s\p{L}\p{N}]+[\r\n]*'
       - &lines ['\s*[\r\n]+', *spaces]
+  nfc: [qwen2, deepseek-r1-qwen, f2llmv2]
 
 - names: [qwen35]
   patterns:
     - - *contractions
       - '[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*'
       - *lines
+  nfc: [qwen35]
 
 - names: [ufakzeka]
   patterns: [[*letters, '\p{N}', *signs, *lines]]

@@ -65,6 +65,10 @@ bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenize
     const char *named = moe_file_text(work->file, "tokenizer.ggml.pre");
     if (named && *named)
         pretokenizer = named;
+    else if (!pretokenizer)
+        return moe_fail(work->error,
+                        "it has no tokenizer.ggml.pre, which says how to split text; convert it "
+                        "again, or give -g a copy of its graph that has a text.splitter");
     else
         moe_warn("%s has no tokenizer.ggml.pre; using the %s splitter", work->file->path,
                  pretokenizer);
@@ -74,6 +78,8 @@ bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenize
         !moe_table_init(&vocab->pieces, vocab->pretokenizer.whole_words ? vocab->count : 0,
                         &vocab->arena, work->error))
         return false;
+    vocab->pretokenizer.nfc =
+        moe_vocab_flag(work, "tokenizer.ggml.normalizer.nfc", vocab->pretokenizer.nfc);
     read_tokens(work, &spellings);
     return moe_vocab_read_merges(work, &spellings);
 }

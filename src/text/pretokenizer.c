@@ -1,6 +1,8 @@
 #include "text/pretokenizer.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <uninorm.h>
 
 #include "base/arith.h"
 #include "base/data.h"
@@ -13,14 +15,13 @@ static bool is_true(const struct moe_yaml *node)
 }
 
 static bool read_entry(struct moe_pretokenizer *pretokenizer, const struct moe_yaml *entry,
-                       struct moe_error *error)
+                       const char *name, struct moe_error *error)
 {
-    const struct moe_yaml *names, *patterns, *whole_words, *add_bos;
+    const struct moe_yaml *names, *patterns, *whole_words, *add_bos, *nfc;
     const struct moe_yaml_field fields[] = {
-        {"names", &names, MOE_YAML_LIST, true},
-        {"patterns", &patterns, MOE_YAML_LIST, true},
-        {"whole_words", &whole_words},
-        {"add_bos", &add_bos},
+        {"names", &names, MOE_YAML_LIST, true}, {"patterns", &patterns, MOE_YAML_LIST, true},
+        {"whole_words", &whole_words},          {"add_bos", &add_bos},
+        {"nfc", &nfc, MOE_YAML_LIST},
     };
     if (!moe_yaml_fields(entry, "a pre-tokenizer", fields, MOE_COUNT(fields), error))
         return false;
@@ -28,6 +29,7 @@ static bool read_entry(struct moe_pretokenizer *pretokenizer, const struct moe_y
         return moe_fail_at(error, patterns, "there may be %d patterns", MOE_MAX_PATTERNS);
     pretokenizer->whole_words = is_true(whole_words);
     pretokenizer->add_bos = is_true(add_bos);
+    pretokenizer->nfc = moe_yaml_holds(nfc, moe_span_of(name));
     moe_yaml_each (item, patterns) {
         pcre2_code *code = moe_pattern_compile(item->value, PCRE2_UTF | PCRE2_UCP, error);
         if (!code)
@@ -57,7 +59,7 @@ bool moe_pretokenizer_init(struct moe_pretokenizer *pretokenizer, const char *na
     const char *path = moe_data_path("text/pretokenizers.yaml", &arena, error);
     const struct moe_yaml *table = path ? moe_yaml_load(path, &arena, error) : NULL;
     const struct moe_yaml *entry = table ? find_entry(table, name, error) : NULL;
-    bool ok = entry && read_entry(pretokenizer, entry, error);
+    bool ok = entry && read_entry(pretokenizer, entry, name, error);
     moe_arena_free(&arena);
     return ok;
 }
@@ -96,6 +98,29 @@ static bool cut(const struct pretokenizing *work, int level, const char *text, s
     return true;
 }
 
+/* NFC changes nothing below U+0300, which is where UTF-8's lead bytes reach 0xcc. */
+static bool may_change_in_nfc(const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if ((uint8_t)text[i] >= 0xcc)
+            return true;
+    return false;
+}
+
+/* `text` must be UTF-8. */
+static bool normalize_and_cut(const struct pretokenizing *work, const char *text, size_t length)
+{
+    if (!work->pretokenizer->nfc || !may_change_in_nfc(text, length))
+        return cut(work, 0, text, length);
+    size_t normal_length = 0;
+    uint8_t *normal =
+        u8_normalize(UNINORM_NFC, (const uint8_t *)text, length, NULL, &normal_length);
+    bool ok = normal ? cut(work, 0, (const char *)normal, normal_length)
+                     : moe_fail(work->error, "out of memory");
+    free(normal);
+    return ok;
+}
+
 bool moe_pretokenize(const struct moe_pretokenizer *pretokenizer, struct moe_span text,
                      moe_word_fn *on_word, void *user, struct moe_error *error)
 {
@@ -106,12 +131,13 @@ bool moe_pretokenize(const struct moe_pretokenizer *pretokenizer, struct moe_spa
     for (size_t at = 0; ok && at < text.length;) {
         int length = moe_utf8_length(text.text + at, text.length - at);
         if (length <= 0) {
-            ok = cut(&work, 0, text.text + start, at - start) && on_word(user, text.text + at, 1);
+            ok = normalize_and_cut(&work, text.text + start, at - start) &&
+                 on_word(user, text.text + at, 1);
             start = at + 1;
         }
         at += moe_max(length, 1);
     }
-    ok = ok && cut(&work, 0, text.text + start, text.length - start);
+    ok = ok && normalize_and_cut(&work, text.text + start, text.length - start);
     pcre2_match_data_free(work.match);
     return ok;
 }

@@ -12,6 +12,7 @@ struct moe_pretokenizer {
     /* What else its name says of its vocabulary. */
     bool whole_words; /* a word that is a token is taken as it is, whatever the merges make of it */
     bool add_bos;     /* unless the file says otherwise */
+    bool nfc;         /* the text is put in Unicode's NFC first */
 };
 
 /* The names and their patterns are in text/pretokenizers.yaml. */
@@ -21,7 +22,8 @@ void moe_pretokenizer_free(struct moe_pretokenizer *pretokenizer);
 
 typedef bool moe_word_fn(void *user, const char *word, size_t length);
 
-/* The words cover the text exactly. A byte that is not UTF-8 is a word of its own. */
+/* The words cover the text exactly, after any NFC. A byte that is not UTF-8 is a word of its own.
+ */
 bool moe_pretokenize(const struct moe_pretokenizer *pretokenizer, struct moe_span text,
                      moe_word_fn *on_word, void *user, struct moe_error *error);
 

@@ -3,6 +3,7 @@
 import math
 import random
 import time
+import unicodedata
 
 import gguf_file as gguf
 import pytest
@@ -50,7 +51,7 @@ def spelt(text):
 LLAMA3 = "I|'M| |123|45| getHTTPCode|'s| (|a|)\n|/b|  \n\n|ÉtéÉté| e|\u0301x| | !"
 SPLITS = {
     "gpt-4o": "I'M| |123|45| get|HTTPCode's| (|a|)\n/|b|  \n\n|Été|Été| e\u0301x| | !",
-    "olmo": "I|'|M| 12345| getHTTPCode|'s| (|a|)|\n|/|b|  \n|\n|ÉtéÉté| e|\u0301|x| | !",
+    "olmo": "I|'|M| 12345| getHTTPCode|'s| (|a|)|\n|/|b|  \n|\n|ÉtéÉté| q|\u0301|x| | !",
     **dict.fromkeys(["llama-bpe", "llama3", "llama-v3", "smaug-bpe", "glm4"], LLAMA3),
     "kimi-k2": "I'M| |123|45| get|HTTPCode's| (|a|)\n|/b|漢字|かな|。|漢|x| | !",
     "tekken": "I|'M| |1|2|3|4|5| get|HTTPCode|'s| (|a|)\n/|b|  \n\n|Été|Été| e\u0301x| | !",
@@ -85,6 +86,34 @@ def test_only_some_look_words_up_and_add_bos(splitter, tmp_path):
     assert byte_level(tmp_path, splitter).cut(" abc") == ["<s>"] * does + words
     assert byte_level(tmp_path, splitter, add_bos_token=False).cut(" abc") == words
     assert byte_level(tmp_path, splitter, add_bos_token=True).cut(" abc") == ["<s>", *words]
+
+
+DECOMPOSED = "cafe\u0301 \u1112\u1161\u11ab q\u0307\u0323 \u212b \u0958 \uf900 \0\ufb01"
+
+
+@pytest.mark.parametrize(
+    ("splitter", "stated", "composes"),
+    [
+        ("qwen2", None, True),
+        ("qwen35", None, True),
+        ("olmo", None, True),
+        ("gpt-2", None, False),
+        ("gpt-4o", True, True),
+        ("qwen2", False, False),
+    ],
+)
+def test_text_is_put_in_nfc_where_its_makers_do(splitter, stated, composes, tmp_path):
+    vocabulary = byte_level(tmp_path, splitter, **{"normalizer.nfc": stated})
+    text = unicodedata.normalize("NFC", DECOMPOSED) if composes else DECOMPOSED
+    assert "".join(vocabulary.cut(DECOMPOSED)) == spelt(text)
+    stray = DECOMPOSED.encode() + b"\xff" + DECOMPOSED.encode()
+    assert "".join(vocabulary.cut(stray)) == f"{spelt(text)}ÿ{spelt(text)}"
+
+
+def test_nfc_sorts_a_long_run_of_marks(tmp_path):
+    count = 100000
+    cut = byte_level(tmp_path, "qwen2").cut("q" + "\u0307\u0323" * count)
+    assert "".join(cut) == spelt("q" + "\u0323" * count + "\u0307" * count)
 
 
 def test_every_pretokenizer_of_the_table_covers_a_text(tmp_path):
