@@ -6,7 +6,7 @@
 void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub)
 {
     const struct cli_option options[] = {
-        {"hf-repo", 0, "REPO[:TAG]", "or -hf: a model on Hugging Face, which is downloaded once",
+        {"hf-repo", 0, "REPO[:TAG][@REV]", "or -hf: a model on Hugging Face, downloaded once",
          .text = &hub->name},
         {"hf-file", 0, "PATH", "a file of that repository, in place of a tag", .text = &hub->file},
         {"offline", 0, NULL, "use only what has been downloaded", .flag = &hub->offline},
@@ -15,7 +15,8 @@ void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub)
     parser->takes_llama_flags = true;
 }
 
-bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_error *error)
+static bool resolve(const struct cli_hub *hub, bool update, const char **path,
+                    struct moe_error *error)
 {
     static char *pulled; /* it lasts as long as the arguments do */
     if (hub->name && *path)
@@ -25,8 +26,14 @@ bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_
     if (hub->offline)
         setenv("HF_HUB_OFFLINE", "1", 1);
     free(pulled);
-    *path = pulled = moe_pull(hub->name, hub->file, error);
+    *path = pulled = update ? moe_pull(hub->name, hub->file, error)
+                            : moe_pull_if_missing(hub->name, hub->file, error);
     return pulled != NULL;
+}
+
+bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_error *error)
+{
+    return resolve(hub, false, path, error);
 }
 
 bool cli_pull(int argc, char **argv, struct moe_error *error)
@@ -34,8 +41,8 @@ bool cli_pull(int argc, char **argv, struct moe_error *error)
     struct cli_hub hub = {0};
     const char *operand = NULL, *path = NULL;
     struct cli_parser parser = {
-        "pull OWNER/REPOSITORY[:TAG] [options]",
-        "Downloads a model from Hugging Face into its shared cache, and prints the file's path.",
+        "pull OWNER/REPOSITORY[:TAG][@REVISION] [options]",
+        "Downloads or updates a model in Hugging Face's shared cache, and prints its path.",
         &operand};
     cli_add_hub_options(&parser, &hub);
     if (!cli_parse(&parser, argc, argv, error))
@@ -43,7 +50,7 @@ bool cli_pull(int argc, char **argv, struct moe_error *error)
     if (!operand == !hub.name)
         return cli_fail_usage(error, "name one model to pull, as OWNER/REPOSITORY[:TAG]");
     hub.name = operand ? operand : hub.name;
-    if (!cli_resolve_model(&hub, &path, error))
+    if (!resolve(&hub, true, &path, error))
         return false;
     puts(path);
     return true;

@@ -55,6 +55,8 @@ class Hub:
         self.budget = None  # bytes that the storage sends before it fails
         self.most_at_once = None  # bytes after which it breaks each connection
         self.resumes = True
+        self.needs_range = False  # as the real storage does for a very large file
+        self.revisions = {}  # name: (commit, files), besides main
         self.api, self.storage = serve(self.answer), serve(self.send_file)
         self.storage.url = self.storage.url.replace("127.0.0.1", "localhost")  # another host
 
@@ -63,44 +65,57 @@ class Hub:
             server.shutdown()
             server.server_close()
 
-    def entry(self, path):
-        data = self.files[path]
+    def at(self, revision):
+        """The commit and the files of a branch, a tag or a commit."""
+        known = [("main", (self.commit, self.files)), *self.revisions.items()]
+        return next((it for name, it in known if revision in {name, it[0]}), (None, {}))
+
+    def entry(self, path, data):
         entry = {"type": "file", "path": path, "size": len(data), "oid": git_hash(data)}
         large = {"oid": sha256(data), "size": len(data), "pointerSize": 130}
         return entry | ({"lfs": large} if path.endswith(".gguf") else {})
 
     def list_files(self, request, path):
         first = int(parse_qs(urlsplit(request.path).query).get("cursor", [0])[0])
-        page = [self.entry(name) for name in list(self.files)[first : first + PAGE]]
+        _, files = self.at(path.rpartition("/")[2])
+        page = [self.entry(name, files[name]) for name in list(files)[first : first + PAGE]]
         link = f'<{self.next_page_at or self.api.url}{path}?cursor={first + PAGE}>; rel="next"'
-        more = first + PAGE < len(self.files)
+        more = first + PAGE < len(files)
         request.reply(200, json.dumps(page).encode(), {"Link": link} if more else {})
 
-    def resolve(self, request, name):
-        data = self.files[name]
-        headers = {"X-Repo-Commit": self.commit}
+    def resolve(self, request, revision, name):
+        commit, files = self.at(revision)
+        if name not in files:
+            return request.reply(404)
+        data = files[name]
+        headers = {"X-Repo-Commit": commit}
         if not name.endswith(".gguf"):
             return request.reply(200, self.spoil(data), headers | {"ETag": f'"{git_hash(data)}"'})
         headers |= {"X-Linked-ETag": f'"{sha256(data)}"', "X-Linked-Size": len(data)}
-        return request.reply(302, b"", headers | {"Location": f"{self.storage.url}/{quote(name)}"})
+        location = f"{self.storage.url}/{commit}/{quote(name)}"
+        return request.reply(302, b"", headers | {"Location": location})
 
     def answer(self, request, path):
         api = f"/api/models/{REPOSITORY}"
         if self.token and request.headers["Authorization"] != f"Bearer {self.token}":
             request.reply(401, b"", {"X-Error-Code": "GatedRepo"})
         elif path.startswith(f"{api}/revision/"):
-            siblings = [{"rfilename": name} for name in self.files]
-            info = {"id": REPOSITORY, "sha": self.commit, "siblings": siblings}
-            request.reply(200, json.dumps(info).encode())
+            commit, files = self.at(unquote(urlsplit(request.path).path.rpartition("/")[2]))
+            siblings = [{"rfilename": name} for name in files]
+            info = {"id": REPOSITORY, "sha": commit, "siblings": siblings}
+            request.reply(200 if commit else 404, json.dumps(info).encode())
         elif path.startswith(f"{api}/tree/"):
             self.list_files(request, path)
-        elif path.startswith(f"/{REPOSITORY}/resolve/") and path.split("/", 5)[5] in self.files:
-            self.resolve(request, path.split("/", 5)[5])
+        elif path.startswith(f"/{REPOSITORY}/resolve/"):
+            self.resolve(request, *path.split("/", 5)[4:])
         else:
             request.reply(404)
 
     def send_file(self, request, path):
-        data = self.spoil(self.files[path[1:]])
+        _, commit, name = path.split("/", 2)
+        data = self.spoil(self.at(commit)[1][name])
+        if self.needs_range and not request.headers["Range"]:
+            return request.reply(400)
         if self.budget == 0:
             return request.reply(403)
         asked = request.headers["Range"] if self.resumes else None
