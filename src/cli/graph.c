@@ -124,8 +124,8 @@ bool cli_graph(int argc, char **argv, struct moe_error *error)
         return draw(argc - 1, argv + 1, error);
     if (argc > 1 && strcmp(argv[1], "ops") == 0)
         return list_ops(argc - 1, argv + 1, error);
-    const struct cli_parser parser = {"graph check|dot|ops [options]",
-                                      "Checks or draws a graph, or lists the ops."};
+    struct cli_parser parser = {"graph check|dot|ops [options]",
+                                "Checks or draws a graph, or lists the ops."};
     return cli_parse(&parser, argc, argv, error) &&
            cli_fail_usage(error, "graph takes check, dot or ops");
 }

@@ -94,10 +94,14 @@ bool cli_store(const struct cli_option *option, bool takes_auto, const char *tex
     return true;
 }
 
-static bool store(const struct cli_parser *parser, int index, const char *text,
-                  struct moe_error *error)
+/* A later number or mode overrides an earlier one, as scripts expect. Two files, prompts or names
+ * look as if both would be used, so they are refused. */
+static bool store(struct cli_parser *parser, int index, const char *text, struct moe_error *error)
 {
     const struct cli_option *option = &parser->options[index];
+    if (option->text && parser->given[index] && strcmp(*option->text, text) != 0)
+        return cli_fail_usage(error, "--%s is given twice, but takes one value", option->name);
+    parser->given[index] = true;
     return parser->sweep && option->sweeps
                ? cli_sweep_add(parser->sweep, option, parser->takes_auto[index], text, error)
                : cli_store(option, parser->takes_auto[index], text, error);
@@ -125,8 +129,7 @@ static bool store_operand(const struct cli_parser *parser, const char *text,
 
 /* `word` is the argument that getopt read `code` from. An abbreviation is refused, since a later
  * option could make it ambiguous and break a script. */
-static bool handle(const struct cli_parser *parser, int code, const char *word,
-                   struct moe_error *error)
+static bool handle(struct cli_parser *parser, int code, const char *word, struct moe_error *error)
 {
     if (code == OPERAND)
         return store_operand(parser, optarg, error);
@@ -178,7 +181,7 @@ static const char *take_value(struct words *words)
     return *words->next++;
 }
 
-static bool take_as_option(const struct cli_parser *parser, int index, struct words *words,
+static bool take_as_option(struct cli_parser *parser, int index, struct words *words,
                            struct moe_error *error)
 {
     if (index < 0)
@@ -206,7 +209,7 @@ static bool accept_flag(const struct cli_llama_flag *flag, const char *command, 
 
 /* Handles the next argument, and steps past it, if getopt would not know it: either it is one of
  * llama.cpp's flags, or it is one of the command's own with underscores for dashes. */
-static bool take_llama_flag(const struct cli_parser *parser, int argc, char **argv,
+static bool take_llama_flag(struct cli_parser *parser, int argc, char **argv,
                             struct moe_error *error)
 {
     if (!parser->takes_llama_flags || optind >= argc || argv[optind][0] != '-' || !argv[optind][1])
@@ -230,7 +233,7 @@ static bool take_llama_flag(const struct cli_parser *parser, int argc, char **ar
 
 /* ---- Parsing ---- */
 
-bool cli_parse(const struct cli_parser *parser, int argc, char **argv, struct moe_error *error)
+bool cli_parse(struct cli_parser *parser, int argc, char **argv, struct moe_error *error)
 {
     struct option longs[CLI_MAX_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
     char letters[2 * CLI_MAX_OPTIONS + 4] = "-:h", *end = letters + strlen(letters);

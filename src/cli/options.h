@@ -18,8 +18,8 @@ struct cli_option {
     const char *value_name; /* NULL if it takes no value */
     const char *help;
     bool *flag;
-    bool *toggle; /* on or off */
-    const char **text;
+    bool *toggle;      /* on or off */
+    const char **text; /* a second, different one is an error */
     struct cli_repeated *texts;
     int *integer; /* takes "auto" too if it starts as MOE_AUTO */
     uint64_t *seed;
@@ -38,7 +38,7 @@ struct cli_parser {
     bool takes_llama_flags;
     struct cli_sweep *sweep; /* where lists of values go, if the subcommand takes them */
     struct cli_option options[CLI_MAX_OPTIONS];
-    bool takes_auto[CLI_MAX_OPTIONS];
+    bool takes_auto[CLI_MAX_OPTIONS], given[CLI_MAX_OPTIONS];
     int count;
 };
 
@@ -49,7 +49,7 @@ bool cli_store(const struct cli_option *option, bool takes_auto, const char *tex
                struct moe_error *error);
 
 /* For --help, prints it and exits. */
-bool cli_parse(const struct cli_parser *parser, int argc, char **argv, struct moe_error *error);
+bool cli_parse(struct cli_parser *parser, int argc, char **argv, struct moe_error *error);
 
 /* Appends the numbers of a list such as "1,2,3", the value of `option`. */
 bool cli_parse_list(const char *option, const char *list, struct moe_tokens *numbers,

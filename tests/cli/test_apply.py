@@ -192,11 +192,17 @@ def test_a_broken_file(cause, tmp_path):
     assert "in.safetensors" in message
 
 
+def replaced(arguments, option, value):
+    at = arguments.index(option) + 1
+    return [*arguments[:at], value, *arguments[at + 1 :]]
+
+
 def test_each_command_takes_its_own_kind_of_graph(tmp_path):
     arguments = command(tmp_path, Case().tensors(), {})
-    assert "runs a GGUF model" in refuse(*arguments, "--graph", "qwen2moe")
+    assert "runs a GGUF model" in refuse(*replaced(arguments, "--graph", "qwen2moe"))
     assert "moe-sched apply" in refuse("run", "--graph", "qmoe")
-    assert "overwritten" in refuse(*arguments, "-o", tmp_path / "in.safetensors", status=2)
+    onto_input = replaced(arguments, "--output", tmp_path / "in.safetensors")
+    assert "overwritten" in refuse(*onto_input, status=2)
 
 
 def test_experts_that_do_not_fit_the_gpu(tmp_path):

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import yaml
-from program import DEMO, ROOT, TINY, logits, refuse, succeed, tokenize
+from program import DEMO, ROOT, TINY, logits, refuse, run_json, succeed, tokenize
 
 SHAPE = ROOT / "shapes/qwen1.5-moe-a2.7b.yaml"
 
@@ -115,6 +115,25 @@ def test_a_shape_comes_in_the_formats_that_it_ships_in(name, formats, tmp_path):
     assert (f"({formats})" in result.stdout, result.stderr) == (True, "")
     spread = bench("-m", tmp_path / "m.gguf", "-p", 256, "-n", 0)[0]["spread"]
     assert spread["fewest_used"] > 0.9 * spread["experts"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("run", "-m", TINY, "--model", DEMO),
+        ("run", "--graph", "qwen2moe", "--graph=llama"),
+        ("run", "-p", "one", "-p", "two"),
+        ("pull", "-hf", "a/b", "-hf", "a/c", "--offline"),
+        ("bench", "-p", 8, "-p", 16),
+    ],
+)
+def test_a_file_or_a_text_may_not_be_given_twice(arguments):
+    assert "given twice" in refuse(*arguments, status=2)
+
+
+def test_the_same_file_may_be_and_a_later_number_overrides():
+    twice = ("-m", TINY, "-m", TINY, "-n", 1, "-n", 2)
+    assert len(run_json(*twice, "--prompt-ids", 1, "--ignore-eos")["tokens"]) == 2
 
 
 def test_synth_refusals_leave_no_file(tmp_path):
