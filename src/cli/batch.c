@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/batch_results.h"
@@ -113,6 +114,55 @@ static bool was_answered(const struct batch *batch, const struct line *line)
     return json_is_true(json_object_get(batch->finished, line->id));
 }
 
+/* ---- The options that decide the answers ---- */
+
+/* A graph that -g names by its path counts by its text, unless it is a pipe that has been read. */
+static bool digest_graph(const char *name, char *letters, struct moe_error *error)
+{
+    struct stat status;
+    struct cli_text text = {0};
+    bool is_file = name && stat(name, &status) == 0 && S_ISREG(status.st_mode);
+    bool ok = !is_file || cli_read_file(name, CLI_MAX_TEXT, &text, error);
+    if (ok && is_file)
+        cli_digest(text.data, text.length, letters);
+    free(text.data);
+    return ok;
+}
+
+/* From each name to its last value, so that their order does not count. */
+static json_t *json_settings(const struct cli_repeated *settings)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; i < settings->count; i++) {
+        const char *setting = settings->values[i];
+        json_object_setn_new(object, setting, strcspn(setting, "="), json_string(setting));
+    }
+    return object;
+}
+
+/* Results that are stored end with this digest, so it must not change for the same options. */
+static bool digest_options(const struct cli_service *own, char *letters, struct moe_error *error)
+{
+    const struct moe_sampling *filters = &own->sampling.filters;
+    const struct moe_penalties *penalties = &own->sampling.penalties;
+    char graph[CLI_DIGEST_LETTERS + 1] = "";
+    if (!digest_graph(own->setup.model.graph, graph, error))
+        return false;
+    json_t *options = json_pack(
+        "[[fiff] [fffi] i [sO?] [so] [ss]]", filters->temperature, filters->top_k, filters->top_p,
+        filters->min_p, penalties->repeat, penalties->presence, penalties->frequency,
+        penalties->window, own->service.defaults.max_tokens, own->chat.template_digest,
+        own->service.variables, graph, json_settings(&own->setup.settings),
+        moe_kv_type_name(own->setup.key_type), moe_kv_type_name(own->setup.value_type));
+    char *text = json_dumps(options, JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(6));
+    bool ok = text || cli_fail(error, "out of memory");
+    if (text)
+        cli_digest(text, strlen(text), letters);
+    free(text);
+    json_decref(options);
+    return ok;
+}
+
 /* ---- Answering ---- */
 
 static void claim_custom_id(struct batch *batch, const json_t *custom_id, const struct line *line,
@@ -179,10 +229,10 @@ static json_t *result_of(const struct batch *batch, const struct slot *slot)
         return json_pack("{ss sO? sn s{ss ss sI}}", "id", line->id, "custom_id", slot->custom_id,
                          "response", "error", "code", "invalid_request", "message",
                          exchange->failure.message, "line", (json_int_t)line->number);
-    return json_pack("{ss sO s{si ss++ so} sn}", "id", line->id, "custom_id", slot->custom_id,
+    return json_pack("{ss sO s{si ss++++ so} sn}", "id", line->id, "custom_id", slot->custom_id,
                      "response", "status_code", server_exchange_status(exchange), "request_id",
-                     line->id, "_", batch->results.model, "body", server_exchange_result(exchange),
-                     "error");
+                     line->id, "_", batch->results.model, "_", batch->results.options, "body",
+                     server_exchange_result(exchange), "error");
 }
 
 static void report_progress(struct batch *batch)
@@ -254,7 +304,8 @@ static bool answer_all(struct batch *batch, struct moe_error *error)
 static bool run(struct batch *batch, struct moe_error *error)
 {
     struct server_service *service = &batch->own.service;
-    if (!cli_results_open(&batch->results, batch->finished, moe_model_info(service->model)->path,
+    if (!digest_options(&batch->own, batch->results.options, error) ||
+        !cli_results_open(&batch->results, batch->finished, moe_model_info(service->model)->path,
                           error))
         return false;
     count_answered(batch);

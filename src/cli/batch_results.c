@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <openssl/sha.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -10,14 +9,6 @@
 #include <unistd.h>
 
 #include "server/json.h"
-
-void cli_digest(const void *data, size_t length, char *letters)
-{
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    SHA256(data, length, digest);
-    for (int i = 0; i < CLI_DIGEST_LETTERS / 2; i++)
-        letters += sprintf(letters, "%02x", digest[i]);
-}
 
 /* Digests 256 pieces from all over the model's file. They tell it from another model, without
  * reading gigabytes. */
@@ -51,7 +42,8 @@ static bool is_cut_result(const char *line, size_t length)
 
 /* Sets `keeps` if the result is a success, and marks its request as finished. Returns why the
  * result cannot belong to this batch, or NULL. */
-static const char *judge(const json_t *result, json_t *finished, const char *model, bool *keeps)
+static const char *judge(const json_t *result, json_t *finished, const struct cli_results *results,
+                         bool *keeps)
 {
     const char *id = json_string_value(json_object_get(result, "id"));
     const json_t *response = json_object_get(result, "response");
@@ -60,8 +52,13 @@ static const char *judge(const json_t *result, json_t *finished, const char *mod
         return "is no result of a batch";
     if (!(*keeps = json_integer_value(json_object_get(response, "status_code")) == 200))
         return NULL;
-    if (!request_id || !strstr(request_id, model))
+    const char *model = request_id ? strstr(request_id, results->model) : NULL;
+    if (!model)
         return "is the result of another model";
+    const char *options = model + CLI_DIGEST_LETTERS;
+    if (*options && strcmp(options + 1, results->options) != 0)
+        return "was made with other options for sampling, -n, the template, the graph, --set or "
+               "the KV cache's type; give the same ones";
     if (!json_object_get(finished, id))
         return "is the result of a request that the input no longer has";
     json_object_set(finished, id, json_true());
@@ -74,21 +71,25 @@ static bool copy_finished(const struct cli_results *results, FILE *out, json_t *
     char *line = NULL;
     const char *fault = NULL;
     size_t capacity = 0, number = 0;
-    for (ssize_t length; !fault && (length = getline(&line, &capacity, results->file)) > 0;) {
+    bool ok = true;
+    for (ssize_t length; ok && !fault && (length = getline(&line, &capacity, results->file)) > 0;) {
         json_t *result = server_load(line, length, 0, NULL);
         bool keeps = false, is_blank = strspn(line, " \t\r\n") == (size_t)length;
         number++;
         if (result || !(is_blank || is_cut_result(line, length)))
-            fault = judge(result, finished, results->model, &keeps);
-        if (keeps)
-            fprintf(out, "%s%s", line, line[length - 1] == '\n' ? "" : "\n");
+            fault = judge(result, finished, results, &keeps);
+        if (keeps && !fault)
+            ok = fprintf(out, "%s%s", line, line[length - 1] == '\n' ? "" : "\n") > 0 ||
+                 fail_to_write(results, error);
         json_decref(result);
     }
+    if (ok && ferror(results->file))
+        ok = cli_fail(error, "cannot read %s: %s", results->path, strerror(errno));
     free(line);
     if (fault)
         return cli_fail(error, "%s, line %zu, %s; name another output, or remove that line",
                         results->path, number, fault);
-    return !(ferror(results->file) || ferror(out)) || fail_to_write(results, error);
+    return ok;
 }
 
 static bool open_locked(struct cli_results *results, struct moe_error *error)

@@ -6,20 +6,18 @@
 
 #define CLI_RESULT_PREFIX "batch_req_"
 
-enum { CLI_DIGEST_LETTERS = 24 };
-
 struct cli_results {
     const char *path;
     FILE *file;
-    char model[CLI_DIGEST_LETTERS + 1]; /* its digest, with which each `request_id` must end */
+    /* Digests of what decides the answers. Each `request_id` ends with _MODEL_OPTIONS, or in an
+     * older file with _MODEL alone. */
+    char model[CLI_DIGEST_LETTERS + 1], options[CLI_DIGEST_LETTERS + 1];
 };
-
-/* Writes the digest's letters, and a NUL. */
-void cli_digest(const void *data, size_t length, char *letters);
 
 /* `finished` has the id of each request as a key, with false. The results that the file holds are
  * kept, and their ids become true. Its failures are dropped, to be tried again, and so is a last
- * line that was cut. If it holds anything else, it is left as it was, and this fails. */
+ * line that was cut. If it holds anything else, it is left as it was, and this fails. Set
+ * `path` and `options` first. */
 bool cli_results_open(struct cli_results *results, json_t *finished, const char *model_path,
                       struct moe_error *error);
 

@@ -118,7 +118,7 @@ double cli_median(double *samples, int count); /* sorts them */
 
 #define CLI_UTF8_MARK "\xef\xbb\xbf" /* the byte-order mark */
 
-enum { CLI_MAX_TEXT = 32 << 20 };
+enum { CLI_MAX_TEXT = 32 << 20, CLI_DIGEST_LETTERS = 24 };
 
 struct cli_text {
     char *data; /* the caller frees it */
@@ -135,6 +135,9 @@ bool cli_read_file(const char *path, size_t most, struct cli_text *text, struct 
 
 /* Returns whether the text began with these bytes. */
 bool cli_drop_prefix(struct cli_text *text, const char *prefix, size_t length);
+
+/* Writes the letters of a digest that tells one input from another, and a NUL. */
+void cli_digest(const void *data, size_t length, char *letters);
 
 /* The path, or "standard input" for `-`. */
 const char *cli_input_name(const char *path);

@@ -173,6 +173,6 @@ void cli_exit(int status, const struct moe_error *reason)
 
 bool cli_flush(struct moe_error *error)
 {
-    return (fflush(stdout) == 0 && !ferror(stdout)) ||
+    return moe_flush(stdout) ||
            cli_fail(error, "cannot write to standard output: %s", strerror(errno));
 }

@@ -40,13 +40,15 @@ const char *cli_conversation_flag(const struct cli_conversation *options)
     return NULL;
 }
 
-bool cli_choose_template(const struct cli_conversation *options, struct moe_model *model,
+bool cli_choose_template(struct cli_conversation *options, struct moe_model *model,
                          struct moe_error *error)
 {
     const char *path = options->template_file, *flag = cli_conversation_flag(options);
     struct cli_text source = {0};
     bool ok = !path || (cli_read_text(NULL, path, &source, error) &&
                         moe_model_set_template(model, path, source.data, source.length, error));
+    if (ok && path)
+        cli_digest(source.data, source.length, options->template_digest);
     free(source.data);
     const struct moe_model_info *info = moe_model_info(model);
     return ok && (info->chat || !flag ||

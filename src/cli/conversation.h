@@ -6,7 +6,8 @@
 
 struct cli_conversation {
     const char *system, *system_file, *template_file, *variables;
-    const char *messages_file; /* only `run` has the option */
+    const char *messages_file;                    /* only `run` has the option */
+    char template_digest[CLI_DIGEST_LETTERS + 1]; /* of `template_file`, once it has been read */
 };
 
 void cli_add_conversation_options(struct cli_parser *parser, struct cli_conversation *options);
@@ -18,7 +19,7 @@ void cli_add_template_options(struct cli_parser *parser, struct cli_conversation
 const char *cli_conversation_flag(const struct cli_conversation *options);
 
 /* Gives the model any template of the options, and fails if they need one and it has none. */
-bool cli_choose_template(const struct cli_conversation *options, struct moe_model *model,
+bool cli_choose_template(struct cli_conversation *options, struct moe_model *model,
                          struct moe_error *error);
 
 struct moe_conversation *cli_open_conversation(const struct cli_conversation *options,

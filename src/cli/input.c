@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <iconv.h>
+#include <openssl/sha.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -125,4 +126,12 @@ bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
         return false;
     cli_check_utf8(text, cli_input_name(path));
     return true;
+}
+
+void cli_digest(const void *data, size_t length, char *letters)
+{
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256(data, length, digest);
+    for (int i = 0; i < CLI_DIGEST_LETTERS / 2; i++)
+        letters += sprintf(letters, "%02x", digest[i]);
 }

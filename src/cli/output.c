@@ -15,17 +15,10 @@ bool cli_output_fail(const struct cli_output *output, struct moe_error *error)
 static FILE *open_draft(struct cli_output *output, const struct stat *existing)
 {
     output->path = existing ? realpath(output->name, NULL) : strdup(output->name);
-    char *draft;
-    if (!output->path || (existing && access(output->path, W_OK) != 0) ||
-        asprintf(&draft, "%s.%d.part", output->path, (int)getpid()) < 0)
+    if (!output->path || (existing && access(output->path, W_OK) != 0))
         return NULL;
-    FILE *file = fopen(draft, "wbx");
-    if (!file) {
-        free(draft);
-        return NULL;
-    }
-    output->draft = draft;
-    if (existing)
+    FILE *file = moe_open_draft(output->path, &output->draft);
+    if (file && existing)
         fchmod(fileno(file), existing->st_mode & 0777);
     return file;
 }
@@ -42,6 +35,8 @@ bool cli_output_open(struct cli_output *output, const char *name, struct moe_err
 
 bool cli_output_close(struct cli_output *output, bool ok, struct moe_error *error)
 {
+    if (output->file && ok && !moe_flush(output->file))
+        ok = cli_output_fail(output, error);
     if (output->file && fclose(output->file) != 0 && ok)
         ok = cli_output_fail(output, error);
     if (output->draft && ok && rename(output->draft, output->path) != 0)

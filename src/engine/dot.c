@@ -32,8 +32,7 @@ static void write_edge(FILE *out, int from, int to, int port)
 
 static bool flush(FILE *out, struct moe_error *error)
 {
-    return (fflush(out) == 0 && !ferror(out)) ||
-           moe_fail(error, "cannot write the drawing: %s", strerror(errno));
+    return moe_flush(out) || moe_fail(error, "cannot write the drawing: %s", strerror(errno));
 }
 
 #define HEAD "digraph {\n  node [shape=box, style=rounded, fontname=sans];\n"

@@ -165,18 +165,21 @@ static bool write_config(const struct moe_trace *trace, FILE *out)
 static bool write_file(const struct moe_trace *trace, const char *folder, const char *name,
                        bool (*write)(const struct moe_trace *, FILE *), struct moe_error *error)
 {
-    char path[PATH_MAX], draft[PATH_MAX + 32];
+    char path[PATH_MAX], *draft;
     snprintf(path, sizeof path, "%s/%s", folder, name);
-    snprintf(draft, sizeof draft, "%s.%d.part", path, (int)getpid());
-    FILE *out = fopen(draft, "wx");
+    FILE *out = moe_open_draft(path, &draft);
     if (!out)
         return moe_fail(error, "cannot write %s: %s", path, strerror(errno));
-    bool ok = write(trace, out) && !ferror(out);
-    if (fclose(out) == 0 && ok && rename(draft, path) == 0)
-        return true;
-    moe_error_set(error, false, "cannot write %s: %s", path, strerror(errno));
-    unlink(draft);
-    return false;
+    bool made = write(trace, out); /* if the file is not at fault, memory has run out */
+    int cause = made ? 0 : ENOMEM;
+    if (!moe_flush(out))
+        cause = errno;
+    if ((fclose(out) != 0 && !cause) || (!cause && rename(draft, path) != 0))
+        cause = errno;
+    if (cause)
+        unlink(draft);
+    free(draft);
+    return !cause || moe_fail(error, "cannot write %s: %s", path, strerror(cause));
 }
 
 bool moe_trace_prepare(const char *folder, struct moe_error *error)

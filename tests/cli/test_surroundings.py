@@ -1,13 +1,15 @@
 """Closed streams, damaged calibration, bad variables, and a lack of cores, threads or disk."""
 
+import fcntl
 import os
 import resource
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
-from program import TINY, call, refuse, run_json, succeed, system_info
+from program import GRAPH, PROGRAM, TINY, call, refuse, run_json, succeed, system_info
 
 RUN = ("run", "-m", TINY, "--prompt-ids", "1,2,3", "-n", 4, "--ignore-eos", "--temperature", 0)
 
@@ -86,6 +88,39 @@ def test_a_trace_that_does_not_fit_is_removed(tmp_path):
     result = call(*RUN, "-n", 20, "--trace", tmp_path, preexec_fn=small_files)
     assert (result.returncode, whole.exists()) == (1, False)
     assert f"cannot write {whole}" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "command", [RUN, (*RUN, "--json"), ("graph", "dot", GRAPH), ("graph", "ops", "--json")]
+)
+def test_a_full_disk_is_named(command):
+    result = call("-c", '"$@" >/dev/full', "sh", PROGRAM, *command, program="sh")
+    assert result.returncode == 1
+    assert "No space left on device" in result.stderr
+
+
+def test_what_a_killed_run_left_is_cleared_by_the_next(tmp_path):
+    """The first run waits for its output to be read, with a draft and a temporary folder open."""
+    env, path = {"TMPDIR": str(tmp_path)}, tmp_path / "l.npy"
+    others = {tmp_path / "l.npy.part", tmp_path / "l.npy.old.part", tmp_path / "moe-sched-backup"}
+    for other in others:
+        other.touch()
+    full, out = os.pipe2(0)
+    os.write(out, bytes(fcntl.fcntl(out, fcntl.F_SETPIPE_SZ, 4096)))
+    command = [PROGRAM, *map(str, RUN), "-t", "1", "--logits", path]
+    with subprocess.Popen(command, env=os.environ | env, stdout=out) as first:
+        try:
+            while len(held := set(tmp_path.iterdir()) - others) < 2:
+                assert first.poll() is None
+                time.sleep(0.02)
+            succeed(*RUN, "--logits", path, env=env)
+            assert held <= set(tmp_path.iterdir())
+        finally:
+            first.kill()
+    os.close(full)
+    os.close(out)
+    succeed(*RUN, "--logits", path, env=env)
+    assert set(tmp_path.iterdir()) == others | {path}
 
 
 def test_a_small_memory_limit_is_stated_in_its_own_units():

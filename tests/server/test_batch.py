@@ -2,12 +2,13 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 from random import Random
 
 import pytest
-from program import PROGRAM, architecture, call, on_ranks, refuse, succeed
+from program import FIXTURES, PROGRAM, ROOT, TINY, architecture, call, on_ranks, refuse, succeed
 from server import CHAT, COMPLETIONS, HELLO, RESPONSES, eventually
 
 
@@ -107,13 +108,66 @@ def test_another_jobs_output_is_left_alone(job, model):
     before = output.read_bytes()
     namesake = output.with_name(model.name)
     namesake.symlink_to(architecture("qwen35moe"))
-    assert "another model" in refuse(*command, "-m", namesake)
+    assert "another model" in refuse("batch", "-m", namesake, *command[3:])
     job([line("b")])
     assert "no longer has" in refuse(*command)
     assert output.read_bytes() == before
     output.write_text("My notes\n")
     assert "no result of a batch" in refuse(*command)
     assert output.read_text() == "My notes\n"
+
+
+def test_a_job_resumes_only_with_the_options_that_decide_its_answers(job, tmp_path):
+    template, graph = tmp_path / "t.jinja", tmp_path / "g.yaml"
+    template.write_text("{% for it in messages %}{{ it.content }}{{ a }}{{ b }}{% endfor %}")
+    graph.write_text((ROOT / "graphs/qwen3moe.yaml").read_text())
+    command, output = job([line("a")])
+    command += ("-t", 1, "--chat-template-file", template, "-g", graph)
+    variables = ("--chat-template-kwargs", '{"a": 1, "b": 2}')
+    succeed(*command, *variables, "--set", "top_k=1", "--set", "eps=1e-5")
+    before = output.read_bytes()
+    job([line("a"), line("b")])
+    command += ("--set", "eps=1e-5", "--set", "top_k=1")
+
+    def is_refused(*options):
+        return "other options" in call(*command, *options).stderr and output.read_bytes() == before
+
+    assert is_refused("--chat-template-kwargs", '{"a": 2, "b": 2}')
+    for other in ("--temp=0.5", "--presence-penalty=1", "-n5", "--set=top_k=2", "-ctk=q8_0"):
+        assert is_refused(*variables, other), other
+    for path, old, new in (template, "{{ b }}", "{{ b }}."), (graph, "lize: true", "lize: false"):
+        text = path.read_text()
+        path.write_text(text.replace(old, new))
+        assert is_refused(*variables), path
+        path.write_text(text)
+    same = ("--chat-template-kwargs", '{"b":2,"a":1}', "--temp", 0.8, "-np", 2, "-c", 512)
+    assert "has 1 of the 2 results" in succeed(*command, *same).stderr
+
+
+def test_results_with_no_digest_of_their_options_resume(tmp_path):
+    stored, output = (FIXTURES / "batch/results.jsonl").read_bytes(), tmp_path / "out"
+    output.write_bytes(stored)
+    succeed("batch", "-m", TINY, "-i", FIXTURES / "batch/requests.jsonl", "-o", output)
+    assert output.read_bytes().startswith(stored)
+    assert list(choices_in(output)) == ["a", "b"]
+
+
+def test_a_full_disk_is_named_and_a_killed_jobs_draft_is_cleared(job, tmp_path):
+    """A limit on a file's size stands for the disk. StarPU needs 256 KiB."""
+    room = 300000
+    command, output = job([line(f"{i}" * 1000, prompt="a", max_tokens=1) for i in range(200)])
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    assert "File too large" in call(*command, preexec_fn=limit).stderr
+    (tmp_path / "out.12345.part").write_text("{")
+    succeed(*command)
+    whole = output.read_bytes()
+    assert len(results_in(output)) == 200
+    assert f"cannot write {output}: File too large" in call(*command, preexec_fn=limit).stderr
+    assert output.read_bytes() == whole
+    assert list(tmp_path.glob("*.part")) == []
 
 
 def test_results_are_found_again_after_respacing_and_with_any_token(job, server):

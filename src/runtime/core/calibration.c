@@ -21,6 +21,7 @@ enum {
 
 /* The folder that lasts from run to run, and this run's private copy of it. */
 static char lasting[PATH_MAX], copy[FOLDER_BYTES];
+static int copy_lock = -1;
 static size_t stated_length; /* of the start of `lasting` that is FOLDER_VARIABLE's value */
 
 static bool choose_lasting(const char *variable, const char *suffix)
@@ -142,19 +143,15 @@ static void copy_newer(char *from, const char *to, void (*copy_one)(const FTSENT
 
 static void remove_copy(void)
 {
-    FTS *walk = fts_open((char *[]){copy, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
-    for (FTSENT *entry; walk && (entry = fts_read(walk));)
-        if (entry->fts_info != FTS_D)
-            remove(entry->fts_accpath);
-    if (walk)
-        fts_close(walk);
+    moe_remove_tree(copy);
+    close(copy_lock);
+    copy_lock = -1;
 }
 
 static bool make_copy(const char *parent)
 {
     if (!parent || !*parent ||
-        snprintf(copy, FOLDER_BYTES, "%s/moe-sched-XXXXXX", parent) >= FOLDER_BYTES ||
-        !mkdtemp(copy))
+        (copy_lock = moe_make_temporary_folder(parent, copy, sizeof copy)) < 0)
         return false;
     if (*lasting)
         copy_newer(lasting, copy, load_file);
