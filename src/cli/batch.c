@@ -209,6 +209,7 @@ static void begin(struct batch *batch, struct slot *slot, const struct line *lin
     if (!failure->status)
         slot->exchange.route = server_find_route("POST", path, failure);
     server_exchange_open(&slot->exchange, json_incref(body));
+    server_check_rest(&slot->exchange.reader, request, "batch line"); /* for its ignored names */
     json_decref(request);
     json_decref(reader.kept);
 }
@@ -229,10 +230,12 @@ static json_t *result_of(const struct batch *batch, const struct slot *slot)
         return json_pack("{ss sO? sn s{ss ss sI}}", "id", line->id, "custom_id", slot->custom_id,
                          "response", "error", "code", "invalid_request", "message",
                          exchange->failure.message, "line", (json_int_t)line->number);
-    return json_pack("{ss sO s{si ss++++ so} sn}", "id", line->id, "custom_id", slot->custom_id,
+    const char *ignored = exchange->reader.ignored;
+    return json_pack("{ss sO s{si ss++++ so ss*} sn}", "id", line->id, "custom_id", slot->custom_id,
                      "response", "status_code", server_exchange_status(exchange), "request_id",
                      line->id, "_", batch->results.model, "_", batch->results.options, "body",
-                     server_exchange_result(exchange), "error");
+                     server_exchange_result(exchange), "ignored_fields", *ignored ? ignored : NULL,
+                     "error");
 }
 
 static void report_progress(struct batch *batch)

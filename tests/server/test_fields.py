@@ -86,6 +86,14 @@ def test_an_unknown_field_is_passed_over_and_named(path, fields, named, server):
     assert streamed.getheader("X-Ignored-Fields") == named
 
 
+def test_a_batch_result_names_unknown_fields(model, tmp_path):
+    body = {"prompt": "a", "max_tokens": 1, "keep_alive": 0}
+    requests = tmp_path / "in.jsonl"
+    requests.write_text(json.dumps({"custom_id": "1", "url": COMPLETIONS, "body": body, "tag": 1}))
+    line = json.loads(succeed("batch", "-m", model, "-i", requests, "-o", "-").stdout)
+    assert line["response"]["ignored_fields"] == "keep_alive, tag"
+
+
 def test_the_header_is_bounded(server):
     _, named = outcome(server, CHAT, {f"{i}{'x' * 200}": 1 for i in range(5000)})
     assert len(named) < 512
