@@ -69,6 +69,7 @@ python_tests = \
 	tests/server/test_batch.py \
 	tests/server/test_cache.py \
 	tests/server/test_clients.py \
+	tests/server/test_controls.py \
 	tests/server/test_fields.py \
 	tests/server/test_log.py \
 	tests/server/test_memory.py \

@@ -84,8 +84,6 @@ def test_one_conversation_gets_one_answer_in_every_protocol(server, model):
         ({"top_k": 3}, ("--top-k", 3)),
         ({"top_p": 0.3}, ("--top-p", 0.3)),
         ({"min_p": 0.7}, ("--min-p", 0.7)),
-        ({"presence_penalty": -2}, ("--presence-penalty", -2)),
-        ({"frequency_penalty": -1}, ("--frequency-penalty", -1)),
         ({"repetition_penalty": 0.5}, ("--repeat-penalty", 0.5)),
         ({"logit_bias": {"70": 9}}, ("--logit-bias", "70+9")),
         ({"stop": ["e", "t"]}, ("--stop", "e", "--stop", "t")),
