@@ -35,12 +35,23 @@ const struct moe_vocab *moe_model_vocab(struct moe_model *model, struct moe_erro
     return model->vocab;
 }
 
+/* Some files give an end of turn another type than control. Such a token may also be a mere word,
+ * as </s> is in HTML, so the template must show that it is markup. */
+static bool is_listed_end(const struct moe_model *model, struct moe_span text)
+{
+    moe_yaml_each (item, model->syntax.end_of_turn)
+        if (moe_span_equals(text, moe_span_of(item->value->text)))
+            return text.markup ||
+                   (model->template && moe_template_mentions(model->template, item->value->text));
+    return false;
+}
+
 static bool ends_turn(const struct moe_model *model, int32_t token, struct moe_span text)
 {
     const struct moe_vocab *vocab = model->vocab;
     return token == vocab->eos || token == vocab->eot || token == vocab->eom ||
            (model->template && token + 1 == model->template->turn_end) ||
-           (text.markup && moe_yaml_holds(model->syntax.end_of_turn, text));
+           is_listed_end(model, text);
 }
 
 /* The token that closes a channel ends only one message of a reply, whatever else it is called. */
@@ -77,9 +88,12 @@ struct moe_parser *moe_parser_new(const struct moe_model *model,
     struct moe_parser_setup setup = {.stops = moe_sampler_stops(sampler)};
     if (!conversation || !prompt || !model->vocab)
         return moe_parser_open(&setup, error);
-    if (conversation->tools && !model->syntax.calls.open && !model->syntax.call_header)
-        moe_warn(
-            "the chat template shows no known syntax for tool calls, so any will come as text");
+    if (conversation->tools && !model->syntax.calls.open && !model->syntax.call_header) {
+        moe_error_set(error, true,
+                      "the chat template shows no known syntax for tool calls, so they could not "
+                      "be read; leave out the tools, or use another template");
+        return NULL;
+    }
     setup = (struct moe_parser_setup){
         &model->syntax,
         model->vocab,
@@ -97,7 +111,7 @@ enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_rep
     const struct moe_channels *channels = &model->syntax.channels;
     struct moe_span text = model->vocab ? moe_decode(model->vocab, token) : (struct moe_span){""};
     if (text.markup && moe_yaml_holds(channels->body, text)) {
-        bool for_user = !*reply->header || strstr(reply->header, channels->answer->text);
+        bool for_user = moe_is_for_user(&model->syntax, moe_span_of(reply->header));
         *reply = (struct moe_reply){for_user ? MOE_REPLY_ANSWER : MOE_REPLY_REASONING};
     } else if (text.markup &&
                (moe_yaml_holds(channels->open, text) || moe_yaml_holds(channels->close, text))) {

@@ -155,6 +155,17 @@ static bool read_list(struct moe_call_reader *reader, struct moe_span text)
     return reader->calls.count > before;
 }
 
+/* Whether an object comes next, or a list of them. */
+static bool is_at_objects(struct moe_cursor *cursor)
+{
+    size_t start = cursor->at;
+    if (moe_cursor_take_byte(cursor, '['))
+        moe_cursor_skip_spaces(cursor);
+    bool found = moe_cursor_peek(cursor) == '{';
+    cursor->at = start;
+    return found;
+}
+
 static bool read_json_calls(struct moe_call_reader *reader, struct moe_cursor *cursor)
 {
     struct moe_bytes json = {0};
@@ -247,7 +258,7 @@ static enum moe_reading read_untagged(struct moe_call_reader *reader, struct moe
         moe_cursor_skip_spaces(cursor);
         if (reader->syntax->calls.python && moe_is_at_python_calls(cursor))
             ok = moe_read_python_calls(reader, cursor);
-        else if (moe_cursor_peek(cursor) == '{' || moe_cursor_peek(cursor) == '[')
+        else if (is_at_objects(cursor))
             ok = read_json_calls(reader, cursor);
         else
             return MOE_READ_MENTION;

@@ -284,19 +284,14 @@ static bool step_after_reasoned_calls(struct moe_parser *parser)
 
 /* ---- Channels ---- */
 
-static bool holds(struct moe_span text, const struct moe_yaml *word)
-{
-    return word && memmem(text.text, text.length, word->text, strlen(word->text));
-}
-
 /* A header may name several channels, and then the last one counts. */
 static bool enter_message(struct moe_parser *parser, struct moe_found close)
 {
     const struct moe_syntax *syntax = parser->syntax;
     struct moe_span header = part(parser, parser->at, close.start),
                     channel = part(parser, parser->body, close.start);
-    bool is_preamble = holds(channel, syntax->preamble) && !holds(header, syntax->recipient);
-    if (header.length > 0 && !is_preamble && !holds(channel, syntax->channels.answer))
+    bool is_preamble = moe_is_preamble(syntax, channel);
+    if (!moe_is_for_user(syntax, channel) || (is_preamble && !moe_is_preamble(syntax, header)))
         return enter(parser, IN_REASONING, close.end);
     if (parser->has_preamble) {
         parser->items.trims = false;

@@ -48,7 +48,7 @@ static enum sequel read_sequel(struct moe_call_reader *reader, struct moe_cursor
                : MORE_OF_THE_STRING;
 }
 
-/* Once a string has held a bare quote, it may be quoting calls. Then only one of the tool's own
+/* A string that has held =' may be quoting calls. Then only one of the tool's own
  * keys begins the next argument, and what looks like a further call leaves the text in doubt. */
 static bool read_string(struct moe_call_reader *reader, struct moe_literal_reader *literal,
                         const json_t *parameters)
@@ -56,18 +56,19 @@ static bool read_string(struct moe_call_reader *reader, struct moe_literal_reade
     struct moe_cursor *cursor = literal->cursor;
     char quote = cursor->text[cursor->at++];
     moe_bytes_add(literal->json, moe_span_of("\""));
-    for (bool holds_quote = false; moe_read_escaped(literal, quote); holds_quote = true) {
+    for (bool quotes_call = false; moe_read_escaped(literal, quote);) {
         size_t end = cursor->at;
         struct moe_span key;
         enum sequel sequel = read_sequel(reader, cursor, &key);
         cursor->at = end;
-        if (sequel == ANOTHER_CALL && holds_quote)
+        if (sequel == ANOTHER_CALL && quotes_call)
             return false;
-        if (sequel == AN_ARGUMENT ? !holds_quote || moe_declares_argument(parameters, key)
+        if (sequel == AN_ARGUMENT ? !quotes_call || moe_declares_argument(parameters, key)
                                   : sequel != MORE_OF_THE_STRING) {
             moe_bytes_add(literal->json, moe_span_of("\""));
             return true;
         }
+        quotes_call |= cursor->text[end - 2] == '=';
         moe_bytes_add(literal->json, moe_span_of(quote == '"' ? "\\\"" : "'"));
     }
     return false;

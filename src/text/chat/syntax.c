@@ -84,3 +84,19 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
            choose(channels, template, of_channels, MOE_COUNT(of_channels), error) &&
            choose(calls, template, of_calls, MOE_COUNT(of_calls), error);
 }
+
+static bool holds(struct moe_span text, const struct moe_yaml *word)
+{
+    return word && memmem(text.text, text.length, word->text, strlen(word->text));
+}
+
+bool moe_is_preamble(const struct moe_syntax *syntax, struct moe_span header)
+{
+    return holds(header, syntax->preamble) && !holds(header, syntax->recipient);
+}
+
+bool moe_is_for_user(const struct moe_syntax *syntax, struct moe_span header)
+{
+    return header.length == 0 || holds(header, syntax->channels.answer) ||
+           moe_is_preamble(syntax, header);
+}

@@ -27,4 +27,10 @@ struct moe_syntax {
 bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *template,
                      struct moe_arena *arena, struct moe_error *error);
 
+/* Whether a message with this header is of the preamble's channel, and has no recipient. */
+bool moe_is_preamble(const struct moe_syntax *syntax, struct moe_span header);
+
+/* Whether such a message is part of the answer. */
+bool moe_is_for_user(const struct moe_syntax *syntax, struct moe_span header);
+
 #endif
