@@ -255,6 +255,8 @@ static bool finish(struct batch *batch, struct slot *slot, struct moe_error *err
     const struct server_failure *failure = &slot->exchange.failure;
     if (failure->status && moe_interrupted())
         return true;
+    if (failure->status && !moe_engine_check(batch->own.service.engine, error))
+        return false;
     if (failure->status) {
         struct moe_error note;
         cli_error_set(&note, false, "%s, line %zu: %s", cli_input_name(batch->input_path),

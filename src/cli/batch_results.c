@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "server/json.h"
+#include "server/writer.h"
 
 /* Digests 256 pieces from all over the model's file. They tell it from another model, without
  * reading gigabytes. */
@@ -111,10 +111,12 @@ bool cli_results_open(struct cli_results *results, json_t *finished, const char 
     if (!digest_model(results, model_path, error))
         return false;
     if (strcmp(results->path, "-") == 0)
-        return (results->file = fdopen(dup(STDOUT_FILENO), "w")) || fail_to_write(results, error);
+        return (results->file = cli_escape_on_terminal(fdopen(dup(STDOUT_FILENO), "w"))) ||
+               fail_to_write(results, error);
     bool exists = stat(results->path, &status) == 0;
     if (exists && !S_ISREG(status.st_mode))
-        return (results->file = fopen(results->path, "we")) || fail_to_write(results, error);
+        return (results->file = cli_escape_on_terminal(fopen(results->path, "we"))) ||
+               fail_to_write(results, error);
     if (!open_locked(results, error))
         return false;
     if (!exists || status.st_size == 0)
@@ -127,13 +129,11 @@ bool cli_results_open(struct cli_results *results, json_t *finished, const char 
 
 bool cli_results_add(struct cli_results *results, json_t *result, struct moe_error *error)
 {
-    char *text = server_dump(result);
-    json_decref(result);
-    bool ok = text ? (fprintf(results->file, "%s\n", text) > 0 && fflush(results->file) == 0) ||
-                         fail_to_write(results, error)
-                   : cli_fail(error, "out of memory");
-    free(text);
-    return ok;
+    if (!server_write_json(result, results->file))
+        return cli_fail(error, "out of memory");
+    return (fputc('\n', results->file) != EOF && fflush(results->file) == 0 &&
+            !ferror(results->file)) ||
+           fail_to_write(results, error);
 }
 
 bool cli_results_close(struct cli_results *results, bool ok, struct moe_error *error)

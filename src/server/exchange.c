@@ -1,8 +1,10 @@
 #include "server/exchange.h"
 
+#include <errno.h>
+
 #include "server/openai.h"
 
-void server_exchange_open(struct server_exchange *exchange, json_t *body)
+static void read_and_start(struct server_exchange *exchange, json_t *body)
 {
     const struct server_route *route = exchange->route;
     struct server_reader *reader = &exchange->reader;
@@ -25,6 +27,17 @@ void server_exchange_open(struct server_exchange *exchange, json_t *body)
     request->api_key = exchange->caller.key;
     exchange->job = (struct server_job){exchange->service, request, exchange->cancellation};
     server_job_start(&exchange->job, &exchange->failure);
+}
+
+/* Neither Jansson nor the library tells a want of memory from bad input, but malloc does. */
+void server_exchange_open(struct server_exchange *exchange, json_t *body)
+{
+    errno = 0;
+    read_and_start(exchange, body);
+    if (exchange->failure.status && errno == ENOMEM) {
+        exchange->failure = (struct server_failure){0};
+        (void)server_fail_for_memory(&exchange->failure);
+    }
 }
 
 bool server_exchange_advance(struct server_exchange *exchange, double seconds)
