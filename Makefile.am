@@ -303,6 +303,8 @@ libmoe_a_SOURCES = \
 	src/text/chat/answer.h \
 	src/text/chat/arguments.c \
 	src/text/chat/arguments.h \
+	src/text/chat/barring.c \
+	src/text/chat/barring.h \
 	src/text/chat/calls.c \
 	src/text/chat/calls.h \
 	src/text/chat/child.c \

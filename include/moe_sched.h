@@ -185,13 +185,14 @@ bool moe_model_set_template(struct moe_model *model, const char *name, const cha
  * that it gets ready while the model loads. It does nothing if no template would be used. */
 bool moe_model_start_template(struct moe_model *model, struct moe_error *error);
 
-/* Whether a template is in use, and has this word: `tools`, say, or the name of a variable. */
+/* Whether a template is in use, and has this word: `tools`, say, or the name of a variable. Every
+ * template has the empty word. */
 bool moe_model_reads(const struct moe_model *model, const char *word);
 
 struct moe_conversation;
 
-/* `json` is OpenAI's list of messages, or an object with `messages` and any `tools` and
- * `chat_template_kwargs`. NULL starts with no messages. */
+/* `json` is OpenAI's list of messages, or an object with `messages` and any `tools`, `tool_choice`,
+ * `chat_template_kwargs` and `continue_final_message`. NULL starts with no messages. */
 struct moe_conversation *moe_conversation_new(const char *json, size_t length,
                                               struct moe_error *error);
 void moe_conversation_close(struct moe_conversation *conversation);
@@ -208,9 +209,10 @@ bool moe_conversation_add(struct moe_conversation *conversation, struct moe_mess
 size_t moe_conversation_length(const struct moe_conversation *conversation);
 void moe_conversation_rewind(struct moe_conversation *conversation, size_t length);
 
-/* Appends the conversation as the model's chat template writes it, up to the opening of the
- * assistant's reply. No text of a message or a tool becomes a control token. Once the vocabulary
- * has been read, any thread may encode with a template. */
+/* Appends the conversation as the model's chat template writes it, up to where the assistant's
+ * reply goes on. No text of a message or a tool becomes a control token. Fails if the model has no
+ * template, unless it is the demo. Once the vocabulary has been read, any thread may encode with a
+ * template. */
 bool moe_encode_conversation(struct moe_model *model, const struct moe_conversation *conversation,
                              struct moe_tokens *tokens, struct moe_error *error);
 
@@ -487,6 +489,12 @@ bool moe_sampler_set_reply_penalties(struct moe_sampler *sampler, double presenc
  * reply to a conversation, only the answer is searched: see moe_generation_set_conversation. */
 bool moe_sampler_add_stop(struct moe_sampler *sampler, const char *text, size_t length,
                           struct moe_error *error);
+
+/* If the conversation's `tool_choice` is "none", the sampler gives no token that would open a call.
+ * `conversation` may be NULL. The model must outlast the sampler. For before the sampler is used.
+ */
+bool moe_sampler_bar_calls(struct moe_sampler *sampler, const struct moe_model *model,
+                           const struct moe_conversation *conversation, struct moe_error *error);
 
 /* As moe_sample, but with the sequence so far, which penalties need. Its tokens must be in the
  * vocabulary. */

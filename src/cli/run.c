@@ -141,6 +141,7 @@ static bool prepare(struct run *run, struct moe_error *error)
         cli_note("moe-sched: warning: %s; tokens will be shown as ids", error->message);
     run->logprobs = run->top_count >= 0 ? json_array() : NULL;
     return (run->sampler = cli_open_sampler(&run->sampling, run->model, error)) &&
+           moe_sampler_bar_calls(run->sampler, run->model, prompt->conversation, error) &&
            constrain(run, error) &&
            cli_reply_open(&run->reply,
                           moe_parser_new(run->model, prompt->conversation, &prompt->tokens,

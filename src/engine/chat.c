@@ -4,6 +4,7 @@
 #include "base/data.h"
 #include "engine/model.h"
 #include "text/chat/format.h"
+#include "text/sampler.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
 
@@ -130,6 +131,24 @@ bool moe_encode_conversation(struct moe_model *model, const struct moe_conversat
         return encode_in_format(model, conversation, tokens, error);
     return moe_template_encode(model->template, model->vocab, &model->syntax, conversation, tokens,
                                error);
+}
+
+bool moe_begins_in_reasoning(const struct moe_model *model,
+                             const struct moe_conversation *conversation,
+                             const struct moe_tokens *prompt)
+{
+    enum moe_continued part = moe_continued_part(conversation, &model->syntax);
+    return part == MOE_CONTINUED_REASONING ||
+           (part != MOE_CONTINUED_ANSWER &&
+            moe_prompt_ends_with(model, prompt, model->syntax.reasoning_open));
+}
+
+bool moe_sampler_bar_calls(struct moe_sampler *sampler, const struct moe_model *model,
+                           const struct moe_conversation *conversation, struct moe_error *error)
+{
+    return !conversation || !conversation->barred_tools || !model->vocab ||
+           moe_sampler_bar_syntax(sampler, &model->syntax, model->vocab, conversation->barred_tools,
+                                  error);
 }
 
 /* Only moe_encode_chat does this, since its first release promised it. */

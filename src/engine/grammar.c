@@ -52,12 +52,19 @@ static struct moe_grammar_compiler *compiler_of(struct moe_model *model, struct 
 }
 
 static struct moe_grammar *compile(struct moe_model *model, const char *tag,
-                                   struct moe_cancellation cancellation, struct moe_error *error)
+                                   struct moe_span beginning, struct moe_cancellation cancellation,
+                                   struct moe_error *error)
 {
     enum { MOST_SECONDS = 10 };
     struct moe_budget budget = {"to compile", MOST_SECONDS, cancellation};
     struct moe_grammar_compiler *compiler = compiler_of(model, error);
-    return compiler ? moe_grammar_compile(compiler, tag, &budget, error) : NULL;
+    struct moe_grammar *grammar =
+        compiler ? moe_grammar_compile(compiler, tag, &budget, error) : NULL;
+    if (!grammar || beginning.length == 0 ||
+        moe_grammar_begin_after(grammar, beginning, &budget, error))
+        return grammar;
+    moe_grammar_close(grammar);
+    return NULL;
 }
 
 /* Makes an integer of each real within `value` that is surely one. Returns a new reference. */
@@ -93,12 +100,16 @@ static bool load(struct moe_span text, const char *what, json_t **value, struct 
 
 /* Every model has a syntax for reasoning, but only one whose template shows it may begin any.
  * A template switches reasoning off by closing it in the prompt. */
-static void allow_reasoning(const struct moe_model *model, const struct moe_tokens *prompt,
-                            struct moe_reply_shape *shape)
+static void allow_reasoning(const struct moe_model *model,
+                            const struct moe_conversation *conversation,
+                            const struct moe_tokens *prompt, struct moe_reply_shape *shape)
 {
     const struct moe_syntax *syntax = &model->syntax;
     const struct moe_yaml *close = syntax->reasoning_close;
-    shape->in_reasoning = moe_prompt_ends_with(model, prompt, syntax->reasoning_open);
+    shape->in_answer = moe_continued_part(conversation, syntax) == MOE_CONTINUED_ANSWER;
+    if (shape->in_answer)
+        return;
+    shape->in_reasoning = moe_begins_in_reasoning(model, conversation, prompt);
     shape->may_reason = syntax->thought || (close && moe_model_reads(model, close->text) &&
                                             !moe_prompt_ends_with(model, prompt, close));
 }
@@ -124,9 +135,13 @@ struct moe_grammar *moe_grammar_new(struct moe_model *model,
         .tool = constraint->tool,
     };
     if (ok && converses)
-        allow_reasoning(model, prompt, &shape);
+        allow_reasoning(model, conversation, prompt, &shape);
     char *tag = ok ? moe_reply_grammar(&shape, error) : NULL;
-    struct moe_grammar *grammar = tag ? compile(model, tag, constraint->cancellation, error) : NULL;
+    bool continues_json = shape.in_answer && schema && !shape.requires_call;
+    struct moe_span beginning =
+        continues_json ? moe_continued_answer(conversation, shape.syntax) : moe_span_of("");
+    struct moe_grammar *grammar =
+        tag ? compile(model, tag, beginning, constraint->cancellation, error) : NULL;
     free(tag);
     json_decref(schema);
     json_decref(request);

@@ -36,6 +36,11 @@ bool moe_model_find_template(struct moe_model *model, struct moe_error *error);
 bool moe_prompt_ends_with(const struct moe_model *model, const struct moe_tokens *prompt,
                           const struct moe_yaml *markup);
 
+/* Whether the reply to a prompt that was encoded from `conversation` starts within reasoning. */
+bool moe_begins_in_reasoning(const struct moe_model *model,
+                             const struct moe_conversation *conversation,
+                             const struct moe_tokens *prompt);
+
 /* A model made of a safetensors file and a graph that has no architecture. */
 struct moe_model *moe_model_open_tensors(const struct moe_model_options *options,
                                          struct moe_error *error);

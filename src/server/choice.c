@@ -53,6 +53,7 @@ static bool open_sampler(struct server_choice *choice, struct moe_error *error)
         moe_sampler_set_reply_penalties(sampler, request->presence_penalty,
                                         request->frequency_penalty, error) &&
         add_biases(sampler, request->biases, error) &&
+        moe_sampler_bar_calls(sampler, job->service->model, job->prompts.conversation, error) &&
         (!job->prompts.grammar || moe_sampler_set_grammar(sampler, job->prompts.grammar, error));
     for (size_t i = 0; ok && i < json_array_size(request->stops); i++) {
         const json_t *stop = json_array_get(request->stops, i);

@@ -17,6 +17,7 @@
 #include "base/arena.h"
 #include "base/arith.h"
 #include "base/random.h"
+#include "text/chat/barring.h"
 
 struct moe_sampler {
     struct moe_sampling sampling; /* its seed is the generator's state */
@@ -28,7 +29,8 @@ struct moe_sampler {
         int *counts; /* of each token in the reply; NULL without these penalties */
     } reply;
     struct moe_stops stops;
-    struct moe_masker *masker; /* NULL without a grammar */
+    struct moe_masker *masker;   /* NULL without a grammar */
+    struct moe_barring *barring; /* NULL unless tool calls are barred */
     /* For each token. They are NULL until a bias, a penalty or a grammar needs them. */
     float *biases, *adjusted;
     int *counts; /* zeros between calls */
@@ -157,6 +159,14 @@ bool moe_sampler_set_grammar(struct moe_sampler *sampler, const struct moe_gramm
     moe_masker_close(sampler->masker);
     sampler->masker = masker;
     return true;
+}
+
+bool moe_sampler_bar_syntax(struct moe_sampler *sampler, const struct moe_syntax *syntax,
+                            const struct moe_vocab *vocab, const json_t *tools,
+                            struct moe_error *error)
+{
+    return prepare_to_adjust(sampler, error) &&
+           (sampler->barring = moe_barring_new(syntax, vocab, tools, &sampler->arena, error));
 }
 
 struct moe_masker *moe_sampler_masker(const struct moe_sampler *sampler)
@@ -367,6 +377,11 @@ int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const
 {
     int32_t token = draw(
         sampler, keep_best(sampler, adjust(sampler, logits, history, count), count_kept(sampler)));
+    const struct moe_tokens before = {(int32_t *)history, count};
+    while (sampler->barring && sampler->adjusted[token] > -INFINITY &&
+           moe_barring_rejects(sampler->barring, &before, token, sampler->adjusted,
+                               sampler->vocabulary))
+        token = draw(sampler, keep_best(sampler, sampler->adjusted, count_kept(sampler)));
     if (sampler->masker && sampler->adjusted[token] == -INFINITY)
         return -1;
     add_to_reply(sampler, token);

@@ -3,6 +3,7 @@
 #define MOE_TEXT_SAMPLER_H
 
 #include "base/shortlist.h"
+#include "text/chat/syntax.h"
 #include "text/grammar/masker.h"
 #include "text/stops.h"
 
@@ -22,6 +23,11 @@ int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_short
 
 /* Takes a token in place of a draw, unless the grammar forbids it. True for NULL. */
 bool moe_sampler_force(struct moe_sampler *sampler, int32_t token);
+
+/* From now on the sampler opens no call in this syntax: see barring.h. */
+bool moe_sampler_bar_syntax(struct moe_sampler *sampler, const struct moe_syntax *syntax,
+                            const struct moe_vocab *vocab, const json_t *tools,
+                            struct moe_error *error);
 
 /* NULL for NULL, and without a grammar. */
 struct moe_masker *moe_sampler_masker(const struct moe_sampler *sampler);

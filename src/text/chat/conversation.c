@@ -314,7 +314,10 @@ struct moe_span moe_continued_answer(const struct moe_conversation *conversation
     if (moe_continued_part(conversation, syntax) != MOE_CONTINUED_ANSWER)
         return moe_span_of("");
     struct moe_span text = moe_bytes_span(&last_turn(conversation)->text);
-    return moe_span_from(text, reasoning_end(text, syntax));
+    text = moe_span_from(text, reasoning_end(text, syntax));
+    while (text.length > 0 && moe_is_space(*text.text))
+        text = moe_span_from(text, 1);
+    return text;
 }
 
 size_t moe_conversation_length(const struct moe_conversation *conversation)

@@ -42,7 +42,7 @@ struct moe_syntax;
 enum moe_continued moe_continued_part(const struct moe_conversation *conversation,
                                       const struct moe_syntax *syntax);
 
-/* The last turn's text, less any reasoning at its start. */
+/* The last turn's text, less any reasoning and spaces at its start. */
 struct moe_span moe_continued_answer(const struct moe_conversation *conversation,
                                      const struct moe_syntax *syntax);
 

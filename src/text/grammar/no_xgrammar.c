@@ -25,6 +25,13 @@ struct moe_grammar *moe_grammar_compile(struct moe_grammar_compiler *compiler, c
     return refuse(error);
 }
 
+bool moe_grammar_begin_after(struct moe_grammar *grammar, struct moe_span text,
+                             struct moe_budget *budget, struct moe_error *error)
+{
+    (void)grammar, (void)text, (void)budget;
+    return refuse(error) != NULL;
+}
+
 struct moe_matcher *moe_matcher_new(const struct moe_grammar *grammar, int vocabulary,
                                     struct moe_error *error)
 {

@@ -232,11 +232,12 @@ static json_t *reasoning(const struct builder *builder)
 static json_t *answer(const struct builder *builder)
 {
     const struct moe_reply_shape *shape = builder->shape;
+    bool has_header = shape->syntax && !shape->in_answer;
     json_t *parts =
-        json_pack("[o]", literal(builder, shape->syntax ? shape->syntax->answer_header : NULL));
+        json_pack("[o]", literal(builder, has_header ? shape->syntax->answer_header : NULL));
     if (shape->schema)
         return sequence(append(parts, value_of(builder, shape->schema, "json")));
-    if (builder->calls->bare)
+    if (builder->calls->bare && !shape->in_answer)
         parts = append(parts, regex("[^{\\s\\x01]"));
     parts = append(parts, free_text(builder, NULL));
     bool call_may_follow = builder->calls->open && !builder->calls->bare;
@@ -245,11 +246,15 @@ static json_t *answer(const struct builder *builder)
 
 static json_t *answer_or_calls(const struct builder *builder)
 {
-    if (builder->shape->requires_call)
+    const struct moe_reply_shape *shape = builder->shape;
+    if (shape->requires_call && shape->in_answer) /* whose message ends as one of reasoning does */
+        return sequence(json_pack("[oo]", literal(builder, moe_yaml_nth(shape->syntax->thought, 1)),
+                                  all_calls(builder)));
+    if (shape->requires_call)
         return all_calls(builder);
     json_t *text = answer(builder);
-    return text && builder->shape->tools ? one_of(json_pack("[oo]", text, all_calls(builder)))
-                                         : text;
+    bool may_call = shape->tools && !shape->in_answer;
+    return text && may_call ? one_of(json_pack("[oo]", text, all_calls(builder))) : text;
 }
 
 static bool check_tools(const struct moe_reply_shape *shape, struct moe_error *error)

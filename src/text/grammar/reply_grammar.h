@@ -14,6 +14,7 @@ struct moe_reply_shape {
     const struct moe_syntax *syntax; /* NULL for plain text */
     const struct moe_vocab *vocab;
     bool may_reason, in_reasoning; /* the last if the prompt has opened it */
+    bool in_answer;                /* the prompt has begun it */
     const json_t *schema;          /* of the answer; NULL leaves that free */
     const json_t *tools;           /* may be NULL */
     bool requires_call;

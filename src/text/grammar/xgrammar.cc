@@ -99,6 +99,7 @@ void stop_unless(bool ok)
 /* A grammar, for as long as it or any of its matchers is open. */
 struct Shared {
     xgrammar::CompiledGrammar compiled{xgrammar::NullObj{}};
+    std::string beginning; /* that the prompt has already written */
     std::atomic<size_t> bytes{0};
     Footprint footprint{bytes};
     /* Its matchers take turns. Side by side, each would compile the same states. */
@@ -203,6 +204,25 @@ moe_grammar *moe_grammar_compile(moe_grammar_compiler *compiler, const char *tag
     });
 }
 
+static xgrammar::GrammarMatcher begin_matching(const Shared &grammar)
+{
+    xgrammar::GrammarMatcher matcher(grammar.compiled);
+    stop_unless(grammar.beginning.empty() || matcher.AcceptString(grammar.beginning) ||
+                moe_fail_usage(work.error, "the message to be continued does not fit the schema"));
+    return matcher;
+}
+
+bool moe_grammar_begin_after(moe_grammar *grammar, moe_span text, moe_budget *budget,
+                             moe_error *error)
+{
+    Shared &shared = *grammar->shared;
+    return guarded({budget, &shared.footprint, error}, [&] {
+               shared.beginning.assign(text.text, text.length);
+               begin_matching(shared);
+               return grammar;
+           }) != nullptr;
+}
+
 void moe_grammar_close(moe_grammar *grammar)
 {
     delete grammar;
@@ -259,7 +279,7 @@ const uint32_t *moe_matcher_advance(moe_matcher *matcher, int32_t token, moe_bud
         Shared &grammar = *matcher->grammar;
         const auto turn = take_turn(grammar);
         if (token < 0)
-            matcher->matcher.emplace(grammar.compiled);
+            matcher->matcher = begin_matching(grammar);
         else
             stop_unless(
                 (matcher->matcher->AcceptToken(token) && !matcher->matcher->IsTerminated()) ||

@@ -30,6 +30,10 @@ void moe_grammar_compiler_close(struct moe_grammar_compiler *compiler);
 struct moe_grammar *moe_grammar_compile(struct moe_grammar_compiler *compiler, const char *tag,
                                         struct moe_budget *budget, struct moe_error *error);
 
+/* Has every matcher start after `text`, which must begin a match. For before there is any. */
+bool moe_grammar_begin_after(struct moe_grammar *grammar, struct moe_span text,
+                             struct moe_budget *budget, struct moe_error *error);
+
 /* Where a reply has got to in a grammar. It may outlast the grammar. */
 struct moe_matcher *moe_matcher_new(const struct moe_grammar *grammar, int vocabulary,
                                     struct moe_error *error);

@@ -1,0 +1,135 @@
+#include "text/chat/barring.h"
+
+#include <ctype.h>
+#include <math.h>
+
+#include "base/arith.h"
+#include "text/vocab.h"
+
+enum { MOST_BYTES = 256, MOST_HEADER_TOKENS = 16 };
+
+struct barred {
+    struct moe_span text; /* of at most MOST_BYTES */
+    bool only_in_header;  /* of a channel's message */
+};
+
+struct moe_barring {
+    const struct moe_syntax *syntax;
+    const struct moe_vocab *vocab;
+    int count;
+    struct barred texts[];
+};
+
+static void add(struct moe_barring *barring, struct moe_span text, bool only_in_header)
+{
+    text.length = text.length < MOST_BYTES ? text.length : MOST_BYTES;
+    if (text.length > 0)
+        barring->texts[barring->count++] = (struct barred){text, only_in_header};
+}
+
+static int count_texts(const struct moe_yaml *node)
+{
+    int count = 0;
+    while (moe_yaml_nth(node, count))
+        count++;
+    return count;
+}
+
+static void add_each(struct moe_barring *barring, const struct moe_yaml *node, bool only_in_header)
+{
+    for (int i = 0; moe_yaml_nth(node, i); i++)
+        add(barring, moe_span_of(moe_yaml_nth(node, i)->text), only_in_header);
+}
+
+/* A call with no tag is known by its form, up to the character after the tool's name. */
+static bool add_bare_calls(struct moe_barring *barring, const json_t *tools,
+                           struct moe_arena *arena, struct moe_error *error)
+{
+    const struct moe_yaml *form = barring->syntax->calls.form;
+    const char *slot = form ? strstr(form->text, "$name") : NULL;
+    for (size_t i = 0; slot && i < json_array_size(tools); i++) {
+        const json_t *function = json_object_get(json_array_get(tools, i), "function");
+        const char *text = moe_arena_format(
+            arena, error, "%.*s%s%.1s", (int)(slot - form->text), form->text,
+            json_string_value(json_object_get(function, "name")), slot + strlen("$name"));
+        if (!text)
+            return false;
+        add(barring, moe_span_of(text), false);
+    }
+    return true;
+}
+
+struct moe_barring *moe_barring_new(const struct moe_syntax *syntax, const struct moe_vocab *vocab,
+                                    const json_t *tools, struct moe_arena *arena,
+                                    struct moe_error *error)
+{
+    const struct moe_call_syntax *calls = &syntax->calls;
+    size_t most = count_texts(calls->open) + count_texts(calls->ignore) +
+                  count_texts(syntax->preamble) + 1 + (calls->bare ? json_array_size(tools) : 0);
+    struct moe_barring *barring =
+        moe_arena_array(arena, 1, sizeof *barring + most * sizeof *barring->texts, error);
+    if (!barring)
+        return NULL;
+    *barring = (struct moe_barring){syntax, vocab};
+    add_each(barring, calls->bare ? NULL : calls->open, false);
+    add_each(barring, calls->ignore, false);
+    add_each(barring, syntax->preamble, true);
+    /* Once the word for a recipient is written, no header without one can follow. */
+    struct moe_span word = {syntax->recipient ? syntax->recipient->text : ""};
+    while (isalpha((unsigned char)word.text[word.length]))
+        word.length++;
+    add(barring, word, true);
+    return !calls->bare || add_bare_calls(barring, tools, arena, error) ? barring : NULL;
+}
+
+static bool is_in_header(const struct moe_barring *barring, const struct moe_tokens *history)
+{
+    for (size_t back = 1; back <= history->count && back <= MOST_HEADER_TOKENS; back++) {
+        struct moe_span text = moe_decode(barring->vocab, history->ids[history->count - back]);
+        if (text.markup)
+            return moe_yaml_holds(barring->syntax->channels.open, text);
+    }
+    return false;
+}
+
+/* The last MOST_BYTES of the history's text, or all of it, at the end of `buffer`. */
+static struct moe_span tail_of(const struct moe_vocab *vocab, const struct moe_tokens *history,
+                               char buffer[MOST_BYTES])
+{
+    size_t start = MOST_BYTES;
+    for (size_t next = history->count; next > 0 && start > 0;) {
+        struct moe_span text = moe_decode(vocab, history->ids[--next]);
+        size_t length = text.length < start ? text.length : start;
+        start -= length;
+        memcpy(buffer + start, text.text + text.length - length, length);
+    }
+    return (struct moe_span){buffer + start, MOST_BYTES - start};
+}
+
+static bool completes(struct moe_span tail, struct moe_span token, struct moe_span text)
+{
+    for (size_t written = 1; written < text.length && written <= tail.length; written++)
+        if (moe_span_begins(token, moe_span_from(text, written)) &&
+            memcmp(tail.text + tail.length - written, text.text, written) == 0)
+            return true;
+    return memmem(token.text, token.length, text.text, text.length) != NULL;
+}
+
+bool moe_barring_rejects(const struct moe_barring *barring, const struct moe_tokens *history,
+                         int32_t token, float *logits, int vocabulary)
+{
+    char buffer[MOST_BYTES];
+    const struct moe_vocab *vocab = barring->vocab;
+    struct moe_span tail = tail_of(vocab, history, buffer);
+    bool in_header = is_in_header(barring, history);
+    for (const struct barred *it = barring->texts; it < barring->texts + barring->count; it++) {
+        if ((it->only_in_header && !in_header) ||
+            !completes(tail, moe_decode(vocab, token), it->text))
+            continue;
+        for (int32_t other = 0; other < vocabulary; other++)
+            if (completes(tail, moe_decode(vocab, other), it->text))
+                logits[other] = -INFINITY;
+        return true;
+    }
+    return false;
+}
