@@ -1,6 +1,5 @@
 /* moe-sched chat. Each turn writes the whole conversation by the model's template, and the prefix
  * cache spares what has been computed already. */
-#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -88,7 +87,7 @@ static bool prepare(struct chat *chat, struct moe_error *error)
         chat->max_tokens = info->chat ? CLI_MAX_COUNT : PLAIN_REPLY;
     struct moe_session_options *options = &chat->setup.session;
     if (options->context == MOE_AUTO)
-        options->context = (int)fmin(info->context, CLI_USUAL_CONTEXT);
+        options->context = cli_context_for_replies(chat->model, *options, 0);
     return (chat->sampler = cli_open_sampler(&chat->sampling, chat->model, error)) &&
            (chat->engine =
                 cli_start_engine(chat->model, options,

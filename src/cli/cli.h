@@ -39,6 +39,9 @@ static inline const char *cli_plural(size_t count)
 /* Shows a warning, unless the same one was shown recently. Any thread may call it. */
 void cli_warn(const char *message);
 
+/* For a trial whose warnings do not concern the user. Call it while no other thread may warn. */
+void cli_mute_warnings(bool muted);
+
 /* Shows a task's progress on a terminal. A fraction of 1 clears the line. */
 void cli_progress(const char *task, double fraction);
 

@@ -92,9 +92,16 @@ static bool is_new(const char *warning)
     return !found;
 }
 
+static bool warnings_are_muted;
+
+void cli_mute_warnings(bool muted)
+{
+    warnings_are_muted = muted;
+}
+
 void cli_warn(const char *message)
 {
-    if (is_new(message))
+    if (!warnings_are_muted && is_new(message))
         cli_note("moe-sched: warning: %s", message);
 }
 

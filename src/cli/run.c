@@ -8,6 +8,9 @@
 #include "cli/sampling.h"
 #include "cli/setup.h"
 
+/* Plain text has no turn that would end it, and neither has a reply with --ignore-eos. */
+enum { ENDLESS_REPLY_TOKENS = 256 };
+
 struct timing {
     size_t tokens;
     double seconds;
@@ -19,7 +22,7 @@ struct run {
     struct cli_sampling sampling;
     struct cli_speculation speculation;
     const char *logits_path, *head_logits_path, *schema, *schema_path;
-    int max_tokens; /* -1 for no limit */
+    int max_tokens; /* -1 for no limit; INT_MIN without the flag, until the prompt is known */
     int parallel;
     int top_count; /* for --logprobs; INT_MIN without it */
     bool ignore_eos, json;
@@ -40,11 +43,11 @@ struct run {
 
 static bool parse(struct run *run, int argc, char **argv, struct moe_error *error)
 {
-    run->max_tokens = 256;
+    run->max_tokens = INT_MIN;
     run->top_count = INT_MIN;
     const struct cli_option options[] = {
         {"max-tokens", 'n', "N",
-         "tokens to generate; 0 runs just the prompt, -1 has no limit (default 256)",
+         "tokens to generate; -1 has no limit (default: a whole turn, or 256 of plain text)",
          .integer = &run->max_tokens, .most = CLI_MAX_COUNT, .takes_minus_one = true},
         {"ignore-eos", 0, NULL, "go on past stop tokens", .flag = &run->ignore_eos},
         {"json-schema", 0, "JSON", "the answer is to fit this JSON Schema; {} allows any JSON",
@@ -82,16 +85,17 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
 static bool start_engine(struct run *run, struct moe_error *error)
 {
     struct moe_session_options *options = &run->setup.session;
-    size_t count = run->prompt.tokens.count,
-           needed = count + (run->max_tokens < 0 ? CLI_USUAL_CONTEXT : run->max_tokens);
+    size_t count = run->prompt.tokens.count;
     size_t context =
         options->context != MOE_AUTO ? options->context : moe_model_info(run->model)->context;
     if (count > context)
         return cli_fail(error, "the prompt has %zu tokens, but the context holds %zu", count,
                         context);
-    if (options->context == MOE_AUTO && needed < context)
-        options->context = (int)needed;
     options->all_logits = run->logits_path != NULL;
+    if (options->context == MOE_AUTO && run->max_tokens < 0)
+        options->context = cli_context_for_replies(run->model, *options, count);
+    else if (options->context == MOE_AUTO && count + run->max_tokens < context)
+        options->context = (int)count + run->max_tokens;
     run->engine = cli_start_engine(
         run->model, options,
         (struct cli_engine_options){run->parallel, .speculation = &run->speculation}, error);
@@ -136,6 +140,8 @@ static bool prepare(struct run *run, struct moe_error *error)
     run->model = cli_open_model(&run->setup, error);
     if (!run->model || !cli_prompt_encode(prompt, run->model, error))
         return false;
+    if (run->max_tokens == INT_MIN)
+        run->max_tokens = prompt->conversation && !run->ignore_eos ? -1 : ENDLESS_REPLY_TOKENS;
     run->vocab = moe_model_vocab(run->model, error);
     if (!run->vocab) /* the prompt was ids */
         cli_note("moe-sched: warning: %s; tokens will be shown as ids", error->message);

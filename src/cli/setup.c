@@ -40,6 +40,32 @@ struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *erro
     return NULL;
 }
 
+static bool fits_in_host_memory(const struct moe_model *model, struct moe_session_options options,
+                                int context)
+{
+    struct moe_session_info info;
+    struct moe_error ignored; /* the engine reports the same when it starts */
+    options.context = context;
+    cli_mute_warnings(true);
+    bool ok = moe_session_preview(model, &options, &info, &ignored);
+    cli_mute_warnings(false);
+    return ok && info.gpu_count == 0 && info.ranks == 1 && !info.paged;
+}
+
+/* A thought can run to tens of thousands of tokens. But on a GPU, or where memory is short, the KV
+ * cache for them would take the place of weights. */
+int cli_context_for_replies(const struct moe_model *model, struct moe_session_options options,
+                            size_t prompt_length)
+{
+    enum { USUAL_ROOM = 8192, AMPLE_ROOM = 32768 };
+    int trained = moe_model_info(model)->context;
+    int usual = (int)fmin(trained, (double)prompt_length + USUAL_ROOM),
+        ample = (int)fmin(trained, (double)prompt_length + AMPLE_ROOM);
+    bool is_free = ample > usual && fits_in_host_memory(model, options, usual) &&
+                   fits_in_host_memory(model, options, ample);
+    return is_free ? ample : usual;
+}
+
 struct moe_engine *cli_start_engine(struct moe_model *model,
                                     const struct moe_session_options *options,
                                     struct cli_engine_options more, struct moe_error *error)

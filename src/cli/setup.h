@@ -33,8 +33,6 @@ struct cli_setup {
     bool caches_every_layer; /* --expert-cache on */
 };
 
-enum { CLI_USUAL_CONTEXT = 8192 }; /* the room for replies of any length, unless -c is given */
-
 struct cli_speculation {
     enum moe_speculation kind;
     int draft_length; /* in tokens, or MOE_AUTO */
@@ -56,6 +54,10 @@ void cli_add_speculation_options(struct cli_parser *parser, struct cli_speculati
 
 /* Applies the options that wait for the model, or that belong to it. */
 void cli_resolve_session(struct cli_setup *setup, struct moe_model *model);
+
+/* The context for replies of any length after `prompt_length` tokens, where -c is not given. */
+int cli_context_for_replies(const struct moe_model *model, struct moe_session_options options,
+                            size_t prompt_length);
 
 /* For a command that runs one sequence, as llama-cli does whatever its -np. */
 void cli_add_parallel_option(struct cli_parser *parser, int *parallel);

@@ -32,7 +32,7 @@ FAMILIES = {
 
 
 def scripted(folder, words, template=AGENT):
-    """As `replying`, but tags are whole tokens, as in real files. So a tag that the engine writes is
+    """As `replying`, but tags are whole tokens, as in real files. A tag that the engine writes is
     followed by what follows its last use in `words`."""
     base = lengthened(CHATML).write(folder / "long.gguf")
     model = Gguf.read(replying(folder, [*words, "<|im_end|>"], base, template))
@@ -241,7 +241,7 @@ def test_run_goes_on_to_the_end_of_the_turn(model):
 
 @pytest.mark.parametrize(("presence", "frequency"), [(1.5, 0), (0, 0.07), (-0.3, 0.45)])
 def test_penalties_count_all_of_the_reply_and_none_of_the_prompt(presence, frequency, level):
-    """With every logit 0, the biases and the penalties alone choose. "a" to "d" are in the prompt."""
+    """With every logit 0, the biases and the penalties alone choose."""
     biases = {letter: 1 - 0.113 * i for i, letter in enumerate("abcd")}
     expected = ""
     for _ in range(150):
