@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "server/json.h"
 #include "server/writer.h"
 
 /* Digests 256 pieces from all over the model's file. They tell it from another model, without
