@@ -94,13 +94,15 @@ struct moe_parser *moe_parser_new(const struct moe_model *model,
                       "be read; leave out the tools, or use another template");
         return NULL;
     }
+    enum moe_continued part = moe_continued_part(conversation, &model->syntax);
     setup = (struct moe_parser_setup){
         &model->syntax,
         model->vocab,
         conversation->tools,
         setup.stops,
-        moe_prompt_ends_with(model, prompt, model->syntax.reasoning_open),
+        moe_begins_in_reasoning(model, conversation, prompt),
         moe_hash(MOE_HASH_START, prompt->ids, prompt->count * sizeof *prompt->ids),
+        .continued = part == MOE_CONTINUED_REASONING || part == MOE_CONTINUED_ANSWER,
     };
     return moe_parser_open(&setup, error);
 }
