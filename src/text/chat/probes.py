@@ -38,8 +38,13 @@ def say(role: str, content: Any) -> Message:
 
 
 def call(*values: str, text: str = "", reasoning: str = "") -> Message:
-    calls = [{"function": {"name": "look", "arguments": {"at": value}}} for value in values]
+    """Each value is a call's name and its argument."""
+    calls = [{"function": {"name": value, "arguments": {"at": value}}} for value in values]
     return say("assistant", text) | {"tool_calls": calls, "reasoning_content": reasoning}
+
+
+def answer(text: str) -> Message:
+    return say("tool", text) | {"name": "look"}
 
 
 def in_order(prompt: str, words: Iterable[str]) -> bool:
@@ -111,7 +116,7 @@ class Habits:
             self.repairs |= Repair.USER_TEXT
 
     def learn_calls(self) -> None:
-        ask, result, result_2 = say("user", ASK), say("tool", RESULT), say("tool", RESULT_2)
+        ask, result, result_2 = say("user", ASK), answer(RESULT), answer(RESULT_2)
         forms = [
             Repair.NONE,
             Repair.SHORT_IDS,
@@ -123,7 +128,7 @@ class Habits:
         rounds = [ask, call(VALUE), result, call(VALUE_2), result_2]
         words = [VALUE, RESULT, VALUE_2, RESULT_2]
         self.need("tool calls", rounds, words, *(results | calls for results, calls in ways))
-        second_id = fill(id_form(self.syntax), name="look", number=0).lower()
+        second_id = fill(id_form(self.syntax), name=VALUE_2, number=0).lower()
         if second_id and second_id in self.prompt(rounds).partition(RESULT)[2]:
             self.repairs |= Repair.NUMBER_EACH_MESSAGE
 
@@ -136,12 +141,12 @@ class Habits:
         self.probe(ruled, [[RULE]], Repair.SYSTEM_IN_USER | Repair.ONE_SYSTEM)
         asked = [ask, call(VALUE), result, say("user", ASK_2)]
         self.probe(asked, [[RESULT, ASK_2]], Repair.REPLY_AFTER_RESULTS)
-        stray = [ask, say("assistant", REPLY), result]
+        stray = [ask, say("assistant", REPLY), say("tool", RESULT)]
         self.probe(stray, [[RESULT]], Repair.STRAY_RESULTS_IN_USER)
 
     def learn_reasoning(self) -> None:
         """A template that cuts reasoning out of a reply's text is obeyed."""
-        ask, result = say("user", ASK), say("tool", RESULT)
+        ask, result = say("user", ASK), answer(RESULT)
         thinking = [ask, call(VALUE, reasoning=THOUGHT), result]
         places = [Repair.REASONING_ALIASES, Repair.REASONING_PART, Repair.REASONING_IN_TEXT]
         if re.search(f"[\"']{THOUGHT}", self.prompt(thinking, Repair.REASONING_PART)):

@@ -17,11 +17,15 @@ OFF = ("none", "no_think")
 EFFORTS = ("max", "xhigh", "high", "medium", "low", "minimal")
 
 
+def quoted_words(words: tuple[str, ...], source: str) -> list[str]:
+    return [word for word in words if f"'{word}'" in source or f'"{word}"' in source]
+
+
 def efforts_to_try(effort: Any, source: str) -> list[Any]:
     """The nearest first, and of two as near the greater. A template that has no word for no
     thinking might take any word, so it gets the least effort that all of them know."""
     if effort in OFF:
-        return [word for word in OFF if f"'{word}'" in source or f'"{word}"' in source] + ["low"]
+        return [*quoted_words(OFF, source), "low"]
     if effort not in EFFORTS:
         return [effort]
     wanted = EFFORTS.index(effort)
@@ -40,6 +44,8 @@ def with_thinking(
     variables = switches | variables
     if not switches and not enabled:
         effort = OFF[0]
+    elif not switches and effort is None and quoted_words(OFF, source):
+        effort = "high"  # the effort is this template's only switch, and may start as off
     for name in EFFORT_NAMES if effort is not None else ():
         if name in reads and (name == "reasoning_effort" or name not in variables):
             tried = (variables | {name: word} for word in efforts_to_try(effort, source))
