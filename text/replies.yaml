@@ -75,7 +75,7 @@ calls:
     close: "</tool_call>"
     head: '(?:<tool_call>\s*+)?<function=(?<name>[^<>\s]++)>'
     tail: '</function>(?:\s*+</tool_call>)?|</tool_call>'
-    loose_tail: '</function>\s*+</tool_call>|</(?:function|tool_call)>\s*+\z'
+    loose_tail: '</function>\s*+(?:</tool_call>|(?=<tool_call>|<function=))|</(?:function|tool_call)>\s*+\z'
     value_open: "<parameter="
     argument_open: &qwen_open '< *+parameter *+=(?<key>[^<>\n]++)>'
     argument_close: &parameter_close '< *+/ *+parameter *+>'
@@ -91,7 +91,7 @@ calls:
     close: "</seed:tool_call>"
     head: '(?:<seed:tool_call>\s*+)?<function=(?<name>[^<>\s]++)>'
     tail: '</function>(?:\s*+</seed:tool_call>)?|</seed:tool_call>'
-    loose_tail: '</function>\s*+</seed:tool_call>|</(?:function|seed:tool_call)>\s*+\z'
+    loose_tail: '</function>\s*+(?:</seed:tool_call>|(?=<seed:tool_call>|<function=))|</(?:function|seed:tool_call)>\s*+\z'
     value_open: "<parameter="
     argument_open: *qwen_open
     argument_close: *parameter_close
@@ -107,7 +107,7 @@ calls:
     head: '<tool_call>\s*+(?<name>[^\s<]++)'
     tail: '</tool_call>'
     value_open: "<arg_value>"
-    argument_open: '<arg_key>(?<key>[^<]*+)</arg_key>\s*+<arg_value>'
+    argument_open: '<arg_key>(?<key>[^<]*+)</arg_key>(?:\s|\\n)*+<arg_value>'
     argument_close: '</arg_value>'
     form: "<tool_call>$name$arguments</tool_call>"
     argument_form: &glm_form "<arg_key>$key</arg_key><arg_value>$value</arg_value>"

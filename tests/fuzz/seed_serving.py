@@ -108,27 +108,40 @@ REQUESTS = [
         for it in SCHEMAS.values()
     ),
 ]
-ARGUMENTS = {
-    None: '{"k": "v", "n": [1.5]}',
-    "qwen_xml": "<parameter=k>\nv\n</parameter>",
-    "glm_xml": "<arg_key>n</arg_key><arg_value>1</arg_value>",
-    "minimax_xml": '<parameter name="k">v</parameter>',
-    "gemma": '{k:<|"|>v<|"|>,n:[1]}',
-}
+
+
+def call_in(syntax, text):
+    if "argument_form" in syntax:
+        form = syntax["argument_form"]
+        string = syntax.get("string_form", form.replace("$value", "'$value'"))
+        arguments = string.replace("$key", "k").replace("$value", text) + syntax.get(
+            "separator", ""
+        )
+        arguments += form.replace("$key", "n").replace("$value", r"[1.5, None, {'a': '\xe9'}]")
+    elif "quote" in syntax:
+        arguments = "{k:" + syntax["quote"] + text + syntax["quote"] + ",n:[1]}"
+    else:
+        arguments = json.dumps({"k": text, "n": [1.5]})
+    call = syntax["form"].replace("$name", "f").replace("$number", "0")
+    return (
+        syntax.get("before", [""])[0]
+        + call.replace("$arguments", arguments)
+        + syntax.get("after", "")
+    )
 
 
 def replies():
-    """Every family gets each family's call, after each kind of reasoning."""
+    """Each family gets its own calls, plain and quoted, after and within each kind of reasoning."""
     syntaxes = yaml.safe_load(Path("text/replies.yaml").read_text())
-    thoughts = [it["open"] + "hm" + it["close"] for it in syntaxes["reasoning"]]
-    thoughts.append("hm".join(syntaxes["channels"][0]["thought"]))
-    families = syntaxes["calls"] + syntaxes["channels"]
-    for syntax in families:
-        call = syntax["form"].replace("$name", "f").replace("$number", "0")
-        call = call.replace("$arguments", ARGUMENTS[syntax.get("style")])
-        for thought in thoughts:
-            text = thought + syntax.get("before", [""])[0] + call + syntax.get("after", "")
-            yield from (bytes([family, 0]) + text.encode() for family in range(len(families)))
+    for family, syntax in enumerate(syntaxes["calls"] + syntaxes["channels"]):
+        for kind, reasoning in enumerate(syntaxes["reasoning"] if "form" in syntax else []):
+            opening, closing = syntax.get("thought", [reasoning["open"], reasoning["close"]])
+            plain = call_in(syntax, "v")
+            for text in (
+                f"hm{closing}{plain}{plain}",
+                f"{call_in(syntax, closing + plain)}{closing}",
+            ):
+                yield bytes([32 * kind + family, 0]) + (opening + text).encode()
 
 
 folder = Path(sys.argv[1])

@@ -70,7 +70,7 @@ static void take_items(struct moe_parser *parser, struct moe_bytes *seen, int *l
 }
 
 static struct moe_bytes parse(const struct moe_parser_setup *setup, struct moe_span reply,
-                              size_t step)
+                              size_t step, bool cut)
 {
     struct moe_parser *parser = moe_parser_open(setup, &error);
     require(parser != NULL);
@@ -81,48 +81,54 @@ static struct moe_bytes parse(const struct moe_parser_setup *setup, struct moe_s
         require(moe_parser_feed(parser, (struct moe_span){reply.text + at, length}, &error));
         take_items(parser, &seen, &last_kind);
     }
-    require(moe_parser_finish(parser, false, &error));
+    require(moe_parser_finish(parser, cut, &error));
     take_items(parser, &seen, &last_kind);
     moe_parser_close(parser);
     return seen;
 }
 
-/* The first byte chooses a family, and the second how the reply begins and is cut. A stream must
- * give what the whole does. */
+static void add_when(struct moe_bytes *template, const struct moe_yaml *entry)
+{
+    moe_yaml_each (item, moe_yaml_get(entry, "when"))
+        moe_bytes_add(template, moe_span_of(item->value->text));
+}
+
+/* The low five bits choose an entry of replies.yaml's calls, or its channels after those. The rest
+ * choose its reasoning. */
+static const struct moe_syntax *syntax_of(uint8_t choice)
+{
+    static struct moe_syntax syntaxes[256];
+    static struct moe_arena arena;
+    if (syntaxes[choice].end_of_turn)
+        return &syntaxes[choice];
+    const struct moe_yaml *table = moe_yaml_load("text/replies.yaml", &arena, &error),
+                          *calls = moe_yaml_nth(moe_yaml_get(table, "calls"), choice % 32);
+    struct moe_bytes source = {0};
+    add_when(&source, calls ? calls : moe_yaml_nth(moe_yaml_get(table, "channels"), 0));
+    add_when(&source, moe_yaml_nth(moe_yaml_get(table, "reasoning"), choice / 32));
+    const struct moe_template template = {.source = moe_bytes_span(&source)};
+    require(moe_syntax_find(&syntaxes[choice], &template, &arena, &error));
+    free(source.data);
+    return &syntaxes[choice];
+}
+
+/* The first byte chooses a syntax, and the second how the reply begins, ends and is split. A stream
+ * must give what the whole does. */
 void try_reply(const uint8_t *data, size_t size)
 {
-    static const char *const templates[] = {"<tool_call>",
-                                            "<tool_call><function=",
-                                            "<tool_call><arg_key>",
-                                            "<minimax:tool_call>",
-                                            "<|tool_call><|channel>thought",
-                                            "<|tool_call_argument_begin|>",
-                                            "<｜tool▁sep｜>```json",
-                                            "<｜tool▁sep｜>",
-                                            "<|tool_call|>",
-                                            "[TOOL_CALLS][ARGS][THINK]",
-                                            "[TOOL_CALLS]",
-                                            "<TOOLCALL>",
-                                            "<|start_header_id|>\"parameters\": ",
-                                            "<|channel|><|message|>"};
-    static struct moe_syntax syntaxes[MOE_COUNT(templates)];
-    static struct moe_arena arena;
     static json_t *tools;
     if (size < 2)
         return;
     if (!tools)
-        tools = json_pack("[{s{ss s{s{s{ss} s{ss}}}}}]", "function", "name", "f", "parameters",
-                          "properties", "k", "type", "string", "n", "type", "number");
-    int family = data[0] % MOE_COUNT(templates);
-    const struct moe_template template = {.source = moe_span_of(templates[family])};
-    require(syntaxes[family].end_of_turn ||
-            moe_syntax_find(&syntaxes[family], &template, &arena, &error));
+        tools = json_pack("[{s{ss s{s{s{ss} s{s[ss]}} s{s{ss}}}}}]", "function", "name", "f",
+                          "parameters", "properties", "k", "type", "string", "n", "type", "number",
+                          "array", "patternProperties", "^x", "$ref", "#/properties/n");
     const struct moe_stops stops = {{moe_span_of("END")}, 1};
-    const struct moe_parser_setup setup = {&syntaxes[family], NULL, tools, &stops,
-                                           data[1] % 2 && syntaxes[family].reasoning_close};
+    const struct moe_parser_setup setup = {syntax_of(data[0]), NULL, tools, &stops, data[1] % 2};
+    bool cut = data[1] / 2 % 2;
     const struct moe_span reply = {(const char *)data + 2, size - 2};
-    struct moe_bytes whole = parse(&setup, reply, size),
-                     streamed = parse(&setup, reply, 1 + data[1] / 32);
+    struct moe_bytes whole = parse(&setup, reply, size, cut),
+                     streamed = parse(&setup, reply, 1 + data[1] / 32, cut);
     require(whole.length == streamed.length &&
             (!whole.length || !memcmp(whole.data, streamed.data, whole.length)));
     free(whole.data);

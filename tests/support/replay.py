@@ -19,7 +19,9 @@ def tokens_of(family, typing):
     kinds = dict.fromkeys([*family.control.split(), family.stop], CONTROL)
     kinds |= dict.fromkeys(family.added.split(), ADDED)
     kinds.pop("<|im_end|>", None)
-    return dict.fromkeys(kinds, ADDED if typing == "added" else CONTROL) if typing != "converted" else kinds
+    if typing == "added":
+        return kinds | {token: ADDED for token in kinds if token != family.stop}
+    return dict.fromkeys(kinds, CONTROL) if typing == "control" else kinds
 
 
 def with_tokens(path, family, template=None, typing="converted"):
@@ -58,14 +60,22 @@ class Replayer:
     def ask(self, tools, messages=(), **request):
         messages = [{"role": "user", "content": self.QUESTION}, *messages]
         conversation = json.dumps({"messages": messages} | ({"tools": tools} if tools else {}))
-        print(json.dumps({"conversation": conversation} | request), file=self.process.stdin, flush=True)
+        print(
+            json.dumps({"conversation": conversation} | request),
+            file=self.process.stdin,
+            flush=True,
+        )
         return json.loads(self.process.stdout.readline())
 
     def encode(self, text):
         """What is between « and » is spelled byte by byte, even if a token has that spelling."""
         ids = []
         for i, part in enumerate(re.split("[«»]", text)):
-            pieces = self.token.findall(part.encode()) if i % 2 == 0 else [bytes([b]) for b in part.encode()]
+            pieces = (
+                self.token.findall(part.encode())
+                if i % 2 == 0
+                else [bytes([b]) for b in part.encode()]
+            )
             ids += [self.ids[piece] for piece in pieces]
         return ids
 
@@ -75,17 +85,25 @@ class Replayer:
     def written(self, tools, calls):
         """The template's tokens before these calls, and from them to the end of the turn."""
         made = [
-            {"id": f"call0000{i}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+            {
+                "id": f"call0000{i}",
+                "type": "function",
+                "function": {"name": name, "arguments": json.dumps(arguments)},
+            }
             for i, (name, arguments) in enumerate(calls)
         ]
         results = [{"role": "tool", "tool_call_id": call["id"], "content": "ok"} for call in made]
-        answer = self.ask(tools, [{"role": "assistant", "content": "", "tool_calls": made}, *results])
+        answer = self.ask(
+            tools, [{"role": "assistant", "content": "", "tool_calls": made}, *results]
+        )
         assert not answer["error"], answer["error"]
         tokens, question = answer["tokens"], self.encode(self.QUESTION)
         begins = self.encode(self.family.begins)
         start = 0
         for wanted in (question, begins):
-            start = next(i for i in range(start, len(tokens)) if tokens[i : i + len(wanted)] == wanted)
+            start = next(
+                i for i in range(start, len(tokens)) if tokens[i : i + len(wanted)] == wanted
+            )
         end = next(i for i in range(start, len(tokens)) if tokens[i] in answer["stops"])
         return tokens[:start], tokens[start : end + 1]
 
@@ -109,6 +127,8 @@ class Replayer:
 def replaying(folder, family, **options):
     spellings = with_tokens(folder / "family.gguf", family, **options)
     command = [Path(PROGRAM).parent / "tests/text/replay", folder / "family.gguf"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
         yield Replayer(process, spellings, family)
     assert process.returncode == 0

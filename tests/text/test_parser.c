@@ -28,6 +28,7 @@ struct example {
 #define MISNAMED "<tool_call>{\"name\": \"f\", \"args\": " KV "}</tool_call>"
 #define UNCLOSED                                                                                   \
     "<tool_call><function=f><parameter=k>v<parameter=n>1</parameter></function></tool_call>"
+#define GLM_CALL "<tool_call>f<arg_key>k</arg_key><arg_value>v</arg_value></tool_call>"
 #define DEEPSEEK_CALL "<｜tool▁call▁begin｜>f<｜tool▁sep｜>" KV "<｜tool▁call▁end｜>"
 
 static const struct example calls[] = {
@@ -50,6 +51,19 @@ static const struct example calls[] = {
      "function>\n</tool_call>",
      "<call>f{\"k\": \" 1\\n\\\"</parameter>x\\n\", \"n\": \"1e400x\", \"b\": true, \"s\": \"7\"}"},
     {CODER, UNCLOSED, "<call>f{\"k\": \"v\", \"n\": 1}"},
+    {CODER, "<function=f>\n<parameter=k>\nv\n</function>\n</tool_call>\n<function=f>",
+     CALL "<call>f{}"},
+    {GLM,
+     "<tool_call>f<arg_key>k</arg_key><arg_value>" GLM_CALL "</arg_value></tool_call>" GLM_CALL,
+     "<call>f{\"k\": \"" GLM_CALL "\"}" CALL},
+    {"List of tools: ", "<|tool_call_start|>[f(k='v'), f(k='it's', n=2)]<|tool_call_end|>So",
+     CALL "<call>f{\"k\": \"it's\", \"n\": 2}<answer>So"},
+    {"｜DSML｜",
+     "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"f\">\n<｜DSML｜parameter name=\"k\" "
+     "string=\"true\">v</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>",
+     CALL},
+    {HERMES, "<tool_call>{'name': 'f', 'arguments': {'k': '\\ud83d\\ude00\\ud83d\\d\\U0001f600',}}",
+     "<call>f{\"k\": \"\\ud83d\\ude00\\ufffd\\\\d\\ud83d\\ude00\"}"},
     {HARMONY, THOUGHT " to=functions.f<|channel|>commentary json<|message|>" KV,
      "<reasoning>hm" CALL},
     {HARMONY, " to=functions.f<|channel|>commentary json<|message|>" KV, CALL},
@@ -197,12 +211,47 @@ TEST(what_is_no_call_stays_text_however_it_is_cut)
     check_all(others, MOE_COUNT(others));
 }
 
+/* Each of these would take minutes if the text were read again for each of its pieces. */
+TEST(long_replies_are_not_read_over_and_over)
+{
+    enum { PIECES = 40000 };
+    static const struct moe_stops no_stops;
+    static const char *const replies[][3] = {
+        {HERMES, "<tool_call>{\"name\": \"f\", \"arguments\": {\"k\": \"", "</tool_call>"},
+        {HERMES, "<think>", TAGGED " or "},
+        {HERMES, "", "<tool_call> "},
+        {HERMES, "", "        "},
+        {GLM, "", GLM_CALL},
+        {GLM, "", "<think><tool_call>f<arg_key>k</arg_key><arg_value></think>"},
+        {CODER, "<function=f>", "<parameter=k>\n"},
+        {HARMONY, "", "<|channel|>to"},
+    };
+    json_t *tools = json_loads(TOOLS, 0, NULL);
+    for (int i = 0; i < MOE_COUNT(replies); i++) {
+        struct moe_arena arena = {0};
+        struct moe_error error;
+        struct moe_syntax syntax;
+        const struct moe_template template = {.source = moe_span_of(replies[i][0])};
+        assert_ok(moe_syntax_find(&syntax, &template, &arena, &error), error);
+        struct moe_parser *parser =
+            moe_parser_open(&(struct moe_parser_setup){&syntax, NULL, tools, &no_stops}, &error);
+        assert_ok(parser, error);
+        for (int n = 0; n < PIECES; n++)
+            assert_ok(moe_parser_feed(parser, moe_span_of(replies[i][n ? 2 : 1]), &error), error);
+        assert_ok(moe_parser_finish(parser, false, &error), error);
+        moe_parser_close(parser);
+        moe_arena_free(&arena);
+    }
+    json_decref(tools);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_syntax_of_calls_parses_however_it_is_cut),
         cmocka_unit_test(reasoning_is_apart_however_it_is_cut),
         cmocka_unit_test(what_is_no_call_stays_text_however_it_is_cut),
+        cmocka_unit_test(long_replies_are_not_read_over_and_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

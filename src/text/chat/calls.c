@@ -94,7 +94,7 @@ static size_t json_length(struct moe_span text)
 }
 
 /* Steps past the mark that comes first, and past the value after it, which it returns. At the end
- * of a list or an object, that is empty. */
+ * of an object, that is empty. */
 static struct moe_span next_value(struct moe_span *text)
 {
     struct moe_span value = moe_span_from(moe_span_trim(*text), 1);
@@ -146,15 +146,6 @@ static bool read_object(struct moe_call_reader *reader, struct moe_span text)
     return ok;
 }
 
-static bool read_list(struct moe_call_reader *reader, struct moe_span text)
-{
-    size_t before = reader->calls.count;
-    for (struct moe_span item; (item = next_value(&text)).length > 0;)
-        if (!read_object(reader, item))
-            return false;
-    return reader->calls.count > before;
-}
-
 /* Whether an object comes next, or a list of them. */
 static bool is_at_objects(struct moe_cursor *cursor)
 {
@@ -166,15 +157,33 @@ static bool is_at_objects(struct moe_cursor *cursor)
     return found;
 }
 
-static bool read_json_calls(struct moe_call_reader *reader, struct moe_cursor *cursor)
+static bool read_json_call(struct moe_call_reader *reader, struct moe_cursor *cursor)
 {
     struct moe_bytes json = {0};
-    bool ok = moe_read_literal(&(struct moe_literal_reader){cursor, &json}) && !json.failed;
-    struct moe_span text = moe_bytes_span(&json);
-    ok = ok && (*text.text == '[' ? read_list(reader, text) : read_object(reader, text));
+    bool ok = moe_read_literal(&(struct moe_literal_reader){cursor, &json}) &&
+              read_object(reader, moe_span_trim(moe_bytes_span(&json)));
     reader->failed |= json.failed;
     free(json.data);
     return ok;
+}
+
+/* A list may lack its brackets where a tail, or the model's end of the reply, shows its end. */
+static bool read_json_calls(struct moe_call_reader *reader, struct moe_cursor *cursor)
+{
+    bool is_list = moe_cursor_take_byte(cursor, '[');
+    for (bool goes_on = true; goes_on;) {
+        if (!read_json_call(reader, cursor))
+            return false;
+        if (!is_list && !reader->syntax->calls.close)
+            return true;
+        moe_cursor_skip_spaces(cursor);
+        goes_on = moe_cursor_take_byte(cursor, ',');
+        moe_cursor_skip_spaces(cursor);
+        goes_on &= moe_cursor_peek(cursor) == '{';
+    }
+    if (moe_cursor_take_byte(cursor, ']') || !is_list)
+        return true;
+    return moe_cursor_peek(cursor) < 0 ? cursor->ending != MOE_REPLY_IS_CUT : reader->tail != NULL;
 }
 
 /* ---- Calls whose name comes before their arguments ---- */
