@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PROGRAM = BUILD / "moe-sched"
 RUNS = 5
 # Qwen1.5-MoE's sizes, and what each shrinks to.
-SHRUNK = {"2048": "128", "1408": "64", "5632": "128", "151936": "2048", "60": "8", "16": "4"}
+SHRUNK = {"2048": "128", "1408": "64", "5632": "128", "60": "8", "16": "4"}
 
 Arguments = list[object]
 
@@ -31,9 +31,10 @@ def write(name: str, text: str) -> str:
     return name
 
 
-def model(layers: int = 24) -> str:
+def model(layers: int = 24, vocabulary: int = 2048) -> str:
     shape = (ROOT / "shapes/qwen1.5-moe-a2.7b.yaml").read_text()
-    small = write("shape.yaml", re.sub(r"\d+", lambda it: SHRUNK.get(it[0], it[0]), shape))
+    sizes = SHRUNK | {"151936": str(vocabulary)}
+    small = write("shape.yaml", re.sub(r"\d+", lambda it: sizes.get(it[0], it[0]), shape))
     output_of(PROGRAM, "synth", "--shape", small, "--layers", layers, "-o", "model.gguf")
     return "model.gguf"
 

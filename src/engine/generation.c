@@ -365,6 +365,8 @@ static const struct moe_event *take_event(struct moe_generation *generation)
         generation->event = generation->progress;
     } else if (generation->tokens_read < generation->tokens.count) {
         take_token(generation);
+        if (generation->tokens_read == generation->tokens.count) /* their room is used again */
+            generation->tokens_read = generation->tokens.count = generation->logprobs.count = 0;
     } else {
         return generation->end.finish ? &generation->end : NULL;
     }

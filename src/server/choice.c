@@ -148,12 +148,44 @@ static bool begin_part(struct server_choice *choice, const struct moe_item *item
     return true;
 }
 
+/* One string, from those of a list from `first` on. */
+static json_t *join(const json_t *texts, size_t first)
+{
+    size_t length = 0;
+    for (size_t i = first; i < json_array_size(texts); i++)
+        length += json_string_length(json_array_get(texts, i));
+    char *joined = malloc(length + 1), *end = joined;
+    for (size_t i = first; joined && i < json_array_size(texts); i++) {
+        const json_t *text = json_array_get(texts, i);
+        end = mempcpy(end, json_string_value(text), json_string_length(text));
+    }
+    json_t *string = json_stringn(joined, length);
+    free(joined);
+    return string;
+}
+
+/* A string for each token would take many times the text's room, so the latest are joined now and
+ * then. */
+static bool join_latest(struct server_part *part)
+{
+    enum { MOST_LOOSE = 64 };
+    size_t count = json_array_size(part->texts);
+    if (count - part->joined < MOST_LOOSE)
+        return true;
+    json_t *text = join(part->texts, part->joined);
+    while (count > part->joined)
+        json_array_remove(part->texts, --count);
+    part->joined++;
+    return json_array_append_new(part->texts, text) == 0;
+}
+
 static bool add_item(struct server_choice *choice, const struct moe_item *item)
 {
     const struct server_part *last = server_last_part(choice);
     if ((!last || last->whole || last->kind != item->kind) && !begin_part(choice, item))
         return false;
-    if (json_array_append_new(server_last_part(choice)->texts,
+    if (!join_latest(server_last_part(choice)) ||
+        json_array_append_new(server_last_part(choice)->texts,
                               json_stringn(item->text, item->length)) != 0)
         return false;
     tell(choice, SERVER_TEXT);
@@ -287,25 +319,9 @@ bool server_choice_take(struct server_choice *choice, const struct moe_event *ev
            server_fail_for_memory(failure);
 }
 
-/* One string, from a list of them. */
-static json_t *join(const json_t *texts)
-{
-    size_t length = 0;
-    for (size_t i = 0; i < json_array_size(texts); i++)
-        length += json_string_length(json_array_get(texts, i));
-    char *joined = malloc(length + 1), *end = joined;
-    for (size_t i = 0; joined && i < json_array_size(texts); i++) {
-        const json_t *text = json_array_get(texts, i);
-        end = mempcpy(end, json_string_value(text), json_string_length(text));
-    }
-    json_t *string = json_stringn(joined, length);
-    free(joined);
-    return string;
-}
-
 json_t *server_part_text(const struct server_part *part)
 {
-    return join(part->texts);
+    return join(part->texts, 0);
 }
 
 json_t *server_choice_text(const struct server_choice *choice, enum moe_item_kind kind)
@@ -315,7 +331,7 @@ json_t *server_choice_text(const struct server_choice *choice, enum moe_item_kin
     for (int i = 0; i < choice->part_count; i++)
         if (choice->parts[i].kind == kind)
             status |= json_array_extend(texts, choice->parts[i].texts);
-    json_t *text = status == 0 ? join(texts) : NULL;
+    json_t *text = status == 0 ? join(texts, 0) : NULL;
     json_decref(texts);
     return text;
 }

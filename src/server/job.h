@@ -19,9 +19,10 @@ enum server_finish {
 /* A stretch of reasoning or of the answer, or one call. */
 struct server_part {
     enum moe_item_kind kind;
-    json_t *texts;     /* as they came; a call has one, its arguments */
+    json_t *texts;     /* the last is as it came; a call has one, its arguments */
     json_t *name, *id; /* of a call */
     bool whole;
+    size_t joined; /* how many of the first texts are several in one */
 };
 
 struct server_usage {

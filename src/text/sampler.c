@@ -13,6 +13,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/arena.h"
 #include "base/arith.h"
@@ -35,8 +36,34 @@ struct moe_sampler {
     float *biases, *adjusted;
     int *counts; /* zeros between calls */
     struct moe_arena arena;
-    struct moe_candidate candidates[];
+    /* The start of the *scratch*: a mapping that also holds `adjusted` and both counts. It takes
+     * memory only while a generation runs, since a server keeps many samplers that wait or have
+     * ended, and a large vocabulary makes each several MB. */
+    struct moe_candidate *candidates;
 };
+
+static size_t scratch_bytes(const struct moe_sampler *sampler)
+{
+    return sampler->vocabulary * (sizeof(struct moe_candidate) + sizeof(float) + 2 * sizeof(int));
+}
+
+static bool map_scratch(struct moe_sampler *sampler, struct moe_error *error)
+{
+    void *scratch = mmap(NULL, scratch_bytes(sampler), PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (scratch == MAP_FAILED)
+        return moe_fail(error, "out of memory for a sampler");
+    madvise(scratch, scratch_bytes(sampler), MADV_NOHUGEPAGE);
+    sampler->candidates = scratch;
+    return true;
+}
+
+/* Locked pages cannot be given back. */
+static void zero_scratch(struct moe_sampler *sampler)
+{
+    if (madvise(sampler->candidates, scratch_bytes(sampler), MADV_DONTNEED) != 0)
+        memset(sampler->candidates, 0, scratch_bytes(sampler));
+}
 
 struct moe_sampling moe_sampling_defaults(void)
 {
@@ -62,14 +89,16 @@ struct moe_sampler *moe_sampler_open(const struct moe_sampling *sampling, int vo
 {
     if (!check(sampling, vocabulary, error))
         return NULL;
-    struct moe_sampler *sampler =
-        moe_calloc(1, sizeof *sampler + vocabulary * sizeof(struct moe_candidate), error);
-    if (sampler) {
-        sampler->sampling = *sampling;
-        sampler->vocabulary = vocabulary;
-        sampler->penalties = moe_penalties_defaults();
-    }
-    return sampler;
+    struct moe_sampler *sampler = moe_calloc(1, sizeof *sampler, error);
+    if (!sampler)
+        return NULL;
+    sampler->sampling = *sampling;
+    sampler->vocabulary = vocabulary;
+    sampler->penalties = moe_penalties_defaults();
+    if (map_scratch(sampler, error))
+        return sampler;
+    free(sampler);
+    return NULL;
 }
 
 void moe_sampler_close(struct moe_sampler *sampler)
@@ -77,17 +106,20 @@ void moe_sampler_close(struct moe_sampler *sampler)
     if (!sampler)
         return;
     moe_masker_close(sampler->masker);
+    munmap(sampler->candidates, scratch_bytes(sampler));
     moe_arena_free(&sampler->arena);
     free(sampler);
 }
 
 static bool prepare_to_adjust(struct moe_sampler *sampler, struct moe_error *error)
 {
-    struct moe_arena *arena = &sampler->arena;
-    return sampler->adjusted ||
-           ((sampler->biases = moe_new(arena, float, sampler->vocabulary, error)) &&
-            (sampler->counts = moe_new(arena, int, sampler->vocabulary, error)) &&
-            (sampler->adjusted = moe_new(arena, float, sampler->vocabulary, error)));
+    if (sampler->adjusted)
+        return true;
+    if (!(sampler->biases = moe_new(&sampler->arena, float, sampler->vocabulary, error)))
+        return false;
+    sampler->adjusted = (float *)(sampler->candidates + sampler->vocabulary);
+    sampler->counts = (int *)(sampler->adjusted + sampler->vocabulary);
+    return true;
 }
 
 static const double most_penalty = 1000;
@@ -116,11 +148,11 @@ bool moe_sampler_set_reply_penalties(struct moe_sampler *sampler, double presenc
     if (!(fabs(presence) <= most_penalty && fabs(frequency) <= most_penalty))
         return moe_fail_usage(error, "the presence and frequency penalties must be from -%g to %g",
                               most_penalty, most_penalty);
-    bool needs_counts = (presence != 0 || frequency != 0) && !sampler->reply.counts;
-    if (needs_counts &&
-        !(prepare_to_adjust(sampler, error) &&
-          (sampler->reply.counts = moe_new(&sampler->arena, int, sampler->vocabulary, error))))
-        return false;
+    if (presence != 0 || frequency != 0) {
+        if (!prepare_to_adjust(sampler, error))
+            return false;
+        sampler->reply.counts = sampler->counts + sampler->vocabulary;
+    }
     sampler->reply.presence = presence;
     sampler->reply.frequency = frequency;
     return true;
@@ -191,7 +223,7 @@ bool moe_sampler_claim(struct moe_sampler *sampler, struct moe_error *error)
         return moe_fail_usage(error,
                               "the sampler belongs to another generation until that one ends");
     if (sampler && sampler->reply.counts)
-        memset(sampler->reply.counts, 0, sampler->vocabulary * sizeof *sampler->reply.counts);
+        zero_scratch(sampler);
     return true;
 }
 
@@ -199,8 +231,10 @@ void moe_sampler_release(struct moe_sampler *sampler)
 {
     if (moe_sampler_masker(sampler))
         moe_masker_listen(sampler->masker, NULL, NULL);
-    if (sampler)
-        sampler->claimed = false;
+    if (!sampler)
+        return;
+    zero_scratch(sampler);
+    sampler->claimed = false;
 }
 
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler)

@@ -201,6 +201,25 @@ def test_merges_agree_with_a_plain_loop(seed, tmp_path):
     assert sentencepiece(tmp_path, pieces).cut(text) == expected
 
 
+def test_a_word_of_many_windows_agrees_with_a_plain_loop(tmp_path):
+    """No token has a z, so the stretches between those merge by themselves."""
+    generator = random.Random(1)
+    words = ["".join(generator.choices("ab▁é語🦙", k=generator.randint(1, 4))) for _ in range(150)]
+    pieces = {word: generator.randint(-3, 2) for word in ["▁", *words] if word not in "b語"}
+    stretches = ["".join(generator.choices(words, k=30)) + "z" for _ in range(600)]
+    expected = [token for it in stretches for token in merge_plainly(it, pieces)]
+    assert sentencepiece(tmp_path, pieces, **BARE).cut("".join(stretches)) == expected
+
+
+@pytest.mark.parametrize("length", [6000, 6001])
+def test_the_end_of_a_long_word_can_decide_its_first_token(length, tmp_path):
+    """Each pair of neighbours is a token, and better than the pair before it."""
+    text = "".join(chr(0x4E00 + i) for i in range(length))
+    pieces = dict.fromkeys(text, 0) | {text[i : i + 2]: i for i in range(length - 1)}
+    expected = [*text[: length % 2], *(text[i : i + 2] for i in range(length % 2, length, 2))]
+    assert sentencepiece(tmp_path, pieces, **BARE).cut(text) == expected
+
+
 def test_the_space_prefix(tmp_path):
     pieces, types = WORDS | {"@@": 0}, {"@@": ADDED}
     vocabulary = sentencepiece(tmp_path, pieces, types)

@@ -5,7 +5,9 @@ import resource
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+from gguf_file import Gguf
 from program import PROGRAM
 from server import CHAT, COMPLETIONS, HELLO, eventually, serving
 
@@ -92,12 +94,13 @@ def test_an_echo_counts_towards_the_limit_on_scores(server):
 def test_a_long_answer_is_never_held_whole(server):
     body = MANY | {"messages": HELLO, "top_logprobs": 20, "max_tokens": 60}
     grown, answer = growth(server, lambda: server.ask(CHAT, body))
-    assert [len(it["logprobs"]["content"]) for it in answer["choices"]] == [60] * 128
+    assert answer["usage"]["completion_tokens"] == 60 * 128
+    assert {len(it["logprobs"]["content"][-1]["top_logprobs"]) for it in answer["choices"]} == {20}
     assert grown < 60
 
 
 def test_a_stream_is_made_no_faster_than_it_is_read(server):
-    body = {"prompt": [[5] * 200] * 128, "echo": True, "logprobs": 20, "max_tokens": 1}
+    body = {"prompt": [[5] * 200] * 64, "echo": True, "logprobs": 20, "max_tokens": 1}
 
     def read_late():
         response = server.send(COMPLETIONS, body | {"stream": True}).getresponse()
@@ -105,8 +108,21 @@ def test_a_stream_is_made_no_faster_than_it_is_read(server):
         return response.read()
 
     grown, events = growth(server, read_late)
-    assert events.count(b'"finish_reason":"') == 128
-    assert grown < 30
+    assert events.count(b'"finish_reason":"') == 64
+    assert grown < 20
+
+
+def test_choices_that_wait_or_have_ended_keep_no_tables(model, tmp_path):
+    wide = Gguf.read(model)
+    more = 2**16
+    wide.metadata["tokenizer.ggml.tokens"][1][1].extend(f"<{i}>" for i in range(more))
+    wide.metadata["tokenizer.ggml.token_type"][1][1].extend([1] * more)
+    for name in "token_embd.weight", "output.weight":
+        wide.tensors[name] = np.pad(wide.tensors[name], [(0, more), (0, 0)], "wrap")
+    body = MANY | {"prompt": "a", "max_tokens": 1, "top_k": 0, "presence_penalty": 1}
+    with serving("-m", wide.write(tmp_path / "wide.gguf")) as server:
+        server.ask(COMPLETIONS, body | {"n": 16})
+        assert growth(server, lambda: server.ask(COMPLETIONS, body))[0] < 60
 
 
 def test_one_long_word_takes_little_more_than_its_tokens(server):

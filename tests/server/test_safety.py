@@ -31,11 +31,11 @@ def test_the_key_guards_all_but_health_and_stays_out_of_the_log():
     secret = {"messages": [{"role": "user", "content": "my secret"}], "max_tokens": 1}
     with serving(env={"MOE_SCHED_API_KEY": "sesame"}) as server:
         assert server.ask("/health") == {"status": "ok"}
-        for path in "/metrics", "/v1/models", "/secret":
+        for path in "/metrics", "/v1/models", "/other?secret":
             server.refusal(path, status=401, headers={"Authorization": "Bearer sesam"})
         for headers in {"Authorization": "Bearer sesame"}, {"x-api-key": "sesame"}:
             server.ask(COMPLETIONS, {"prompt": "my secret"}, headers=headers)
-            server.refusal(CHAT, secret | {"secret": 1}, headers=headers)
+            server.refusal(CHAT, secret | {"seed": "secret"}, headers=headers)
         eventually(lambda: server.log.count(CHAT) == 2)
         assert "sesam" not in server.log
         assert "secret" not in server.log

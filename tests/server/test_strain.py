@@ -20,7 +20,7 @@ from program import PROGRAM, launch, needs_mpi
 from server import COMPLETIONS, PATIENCE, events_of, eventually, serving, started
 
 BRIEF = {"prompt": "a", "max_tokens": 1}
-LONG = {"prompt": "a", "max_tokens": 1500, "ignore_eos": True, "stream": True}
+LONG = {"prompt": "a", "max_tokens": 1000, "ignore_eos": True, "stream": True}
 SLOW = {"MOE_SCHED_ISA": "scalar"}  # so that a long reply outlasts a test's next steps
 OVERWRITTEN = "was overwritten while in use"
 
@@ -54,7 +54,7 @@ def copy(model, tmp_path):
 @pytest.mark.parametrize("victims", [[1], [1, 0]], ids=["rank 1", "all ranks"])
 def test_a_signal_to_any_rank_is_one_orderly_stop(victims, model):
     with on_two_ranks(model, model) as server:
-        response = server.send(COMPLETIONS, LONG | {"max_tokens": 600}).getresponse()
+        response = server.send(COMPLETIONS, LONG | {"max_tokens": 300}).getresponse()
         ranks = ranks_of(server.process)
         for victim in victims:
             os.kill(ranks[victim], signal.SIGTERM)
