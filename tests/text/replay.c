@@ -2,8 +2,8 @@
  *
  * Each line of standard input is a JSON object with the text of a `conversation`, and gets a line.
  * Without a `reply`, that holds the conversation's tokens and the model's stop tokens. With the
- * tokens of a `prompt` and a `reply`, it holds the parser's items, and, if there is a `grammar` key,
- * how many tokens the grammar allowed. */
+ * tokens of a `prompt` and a `reply`, it holds the parser's items, and, if there is a `grammar`
+ * key, how many tokens the grammar allowed. */
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
