@@ -1,5 +1,5 @@
-"""A server whose surroundings go wrong: signals to ranks, a model that is overwritten, a log that no
-one reads, too few descriptors, a suspension, and slow clients."""
+"""A server whose surroundings go wrong: signals to ranks, a model that is overwritten, a log that
+no one reads, too few descriptors, a suspension, and slow clients."""
 
 import contextlib
 import http.client
