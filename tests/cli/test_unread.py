@@ -138,7 +138,7 @@ def test_yarns_attention_factor_scales_queries_and_keys(stated, scale, edited):
     ours = run(edited(model, YARN | {"rope.scaling.yarn_attn_factor": (F32, stated)}))
     for name, values in model.tensors.items():
         if ".attn_q." in name or ".attn_k." in name:
-            values *= scale / YARNS_OWN
+            values[:] *= scale / YARNS_OWN
     assert_agrees(ours, run(edited(model, YARN)), 1e-3)
 
 
