@@ -332,14 +332,30 @@ libmoe_a_SOURCES = \
 	src/text/chat/template.c \
 	src/text/chat/template.h \
 	src/text/encode.c \
+	src/text/grammar/array_rules.c \
+	src/text/grammar/automaton.c \
+	src/text/grammar/automaton.h \
+	src/text/grammar/automaton_rules.c \
 	src/text/grammar/budget.c \
 	src/text/grammar/budget.h \
+	src/text/grammar/ebnf.c \
+	src/text/grammar/ebnf.h \
 	src/text/grammar/masker.c \
 	src/text/grammar/masker.h \
+	src/text/grammar/nfa.c \
+	src/text/grammar/nfa.h \
+	src/text/grammar/number_automaton.c \
+	src/text/grammar/number_automaton.h \
+	src/text/grammar/number_rules.c \
+	src/text/grammar/object_rules.c \
+	src/text/grammar/parts.c \
 	src/text/grammar/reply_grammar.c \
 	src/text/grammar/reply_grammar.h \
-	src/text/grammar/schema.c \
-	src/text/grammar/schema.h \
+	src/text/grammar/string_rules.c \
+	src/text/grammar/subsets.c \
+	src/text/grammar/value_grammar.c \
+	src/text/grammar/value_grammar.h \
+	src/text/grammar/values.h \
 	src/text/grammar/xgrammar.h \
 	src/text/logprobs.c \
 	src/text/pattern.c \
@@ -349,6 +365,15 @@ libmoe_a_SOURCES = \
 	src/text/reading.h \
 	src/text/sampler.c \
 	src/text/sampler.h \
+	src/text/schema/checks.c \
+	src/text/schema/checks.h \
+	src/text/schema/numbers.c \
+	src/text/schema/numbers.h \
+	src/text/schema/regex.c \
+	src/text/schema/regex.h \
+	src/text/schema/schema.c \
+	src/text/schema/schema.h \
+	src/text/schema/validate.c \
 	src/text/sentencepiece.c \
 	src/text/sentencepiece.h \
 	src/text/stops.c \

@@ -77,14 +77,16 @@ python_tests = \
 	tests/server/test_requests.py \
 	tests/server/test_safety.py \
 	tests/server/test_strain.py \
+	tests/server/test_schema_checks.py \
 	tests/server/test_schemas.py \
-	tests/server/test_traffic.py
+	tests/server/test_traffic.py \
+	tests/text/test_schema_grammars.py
 
 # The archives refer to each other, so they are listed twice.
 LDADD = $(noinst_LIBRARIES) $(LDADD_ENGINE) $(CMOCKA_LIBS)
 
 TESTS = $(python_tests)
-check_PROGRAMS = tests/engine/mixer tests/text/replay
+check_PROGRAMS = tests/engine/mixer tests/text/schema_probe tests/text/replay
 
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
 if CUDA
@@ -168,8 +170,10 @@ EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtu
 	tests/support/hub.py \
 	tests/support/program.py \
 	tests/support/prompts.py \
+	tests/support/pydantic_models.py \
 	tests/support/qmoe.py \
 	tests/support/random_model.py \
+	tests/support/random_schemas.py \
 	tests/support/replay.py \
 	tests/support/requests.h \
 	tests/support/run-test.sh \
@@ -177,7 +181,8 @@ EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtu
 	tests/support/server.py \
 	tests/support/simde/immintrin.h \
 	tests/support/testing.h \
-	tests/support/transformers_prompts.py
+	tests/support/transformers_prompts.py \
+	tests/support/zod_schemas.py
 
 clean-local:
 	rm -rf tests/starpu bundle bundle.tar.xz

@@ -83,7 +83,6 @@ calls:
     form: "<tool_call>\n<function=$name>\n$arguments</function>\n</tool_call>"
     argument_form: &qwen_form "<parameter=$key>\n$value\n</parameter>\n"
     string_form: *qwen_form
-    style: qwen_xml
     between: "\n"
 
   - when: ["<seed:tool_call>", "<function="]    # Seed-OSS
@@ -98,7 +97,6 @@ calls:
     form: "<seed:tool_call>\n<function=$name>\n$arguments</function>\n</seed:tool_call>"
     argument_form: &seed_form "<parameter=$key>$value</parameter>\n"
     string_form: *seed_form
-    style: qwen_xml
     between: "\n"
 
   - when: ["<tool_call>", "<arg_key>"]    # GLM
@@ -112,7 +110,6 @@ calls:
     form: "<tool_call>$name$arguments</tool_call>"
     argument_form: &glm_form "<arg_key>$key</arg_key><arg_value>$value</arg_value>"
     string_form: *glm_form
-    style: glm_xml
     between: ""
 
   - when: ["<minimax:tool_call>"]    # MiniMax M2
@@ -127,7 +124,6 @@ calls:
     form: "<invoke name=\"$name\">\n$arguments</invoke>\n"
     argument_form: &minimax_form "<parameter name=\"$key\">$value</parameter>\n"
     string_form: *minimax_form
-    style: minimax_xml
     before: ["<minimax:tool_call>\n"]
     between: ""
     after: "</minimax:tool_call>"
@@ -147,7 +143,6 @@ calls:
     form: "<｜DSML｜ invoke name=\"$name\">\n$arguments</｜DSML｜ invoke>\n"
     argument_form: "<｜DSML｜ parameter name=\"$key\" string=\"false\">$value</｜DSML｜ parameter>\n"
     string_form: "<｜DSML｜ parameter name=\"$key\" string=\"true\">$value</｜DSML｜ parameter>\n"
-    style: deepseek_v4_1_xml
     before: ["<｜DSML｜ calls>\n"]
     between: ""
     after: "</｜DSML｜ calls>"
@@ -164,7 +159,6 @@ calls:
     form: &dsml_form "<｜DSML｜invoke name=\"$name\">\n$arguments</｜DSML｜invoke>\n"
     argument_form: &dsml_argument "<｜DSML｜parameter name=\"$key\" string=\"false\">$value</｜DSML｜parameter>\n"
     string_form: &dsml_string "<｜DSML｜parameter name=\"$key\" string=\"true\">$value</｜DSML｜parameter>\n"
-    style: deepseek_xml
     before: ["<｜DSML｜function_calls>\n"]
     between: ""
     after: "</｜DSML｜function_calls>"
@@ -181,7 +175,6 @@ calls:
     form: *dsml_form
     argument_form: *dsml_argument
     string_form: *dsml_string
-    style: deepseek_xml
     before: ["<｜DSML｜tool_calls>\n"]
     between: ""
     after: "</｜DSML｜tool_calls>"
@@ -194,7 +187,6 @@ calls:
     value_open: "{"
     quote: '<|"|>'
     form: "<|tool_call>call:$name$arguments<tool_call|>"
-    style: gemma
     between: ""
 
   - when: ["List of tools: "]    # LFM2

@@ -1,10 +1,9 @@
 /* A model's grammars. */
-#include <math.h>
-
 #include "engine/model.h"
 #include "text/chat/parser.h"
 #include "text/grammar/reply_grammar.h"
 #include "text/grammar/xgrammar.h"
+#include "text/schema/schema.h"
 
 static bool spell(const struct moe_model *model, int32_t token, struct moe_span *spelling,
                   struct moe_arena *arena, struct moe_error *error)
@@ -51,51 +50,49 @@ static struct moe_grammar_compiler *compiler_of(struct moe_model *model, struct 
     return compiler;
 }
 
-static struct moe_grammar *compile(struct moe_model *model, const char *tag,
+/* `beginning` is the start of the answer, which the prompt holds. */
+static struct moe_grammar *compile(struct moe_model *model, const struct moe_reply_shape *shape,
                                    struct moe_span beginning, struct moe_cancellation cancellation,
                                    struct moe_error *error)
 {
     enum { MOST_SECONDS = 10 };
     struct moe_budget budget = {"to compile", MOST_SECONDS, cancellation};
     struct moe_grammar_compiler *compiler = compiler_of(model, error);
+    json_t *checks = NULL;
+    char *tag = compiler ? moe_reply_grammar(shape, &checks, &budget, error) : NULL;
     struct moe_grammar *grammar =
-        compiler ? moe_grammar_compile(compiler, tag, &budget, error) : NULL;
-    if (!grammar || beginning.length == 0 ||
-        moe_grammar_begin_after(grammar, beginning, &budget, error))
-        return grammar;
-    moe_grammar_close(grammar);
-    return NULL;
+        tag ? moe_grammar_compile(compiler, tag, checks, &budget, error) : NULL;
+    if (grammar && beginning.length > 0 &&
+        !(moe_grammar_begin_after(grammar, beginning, &budget, error) &&
+          (json_object_set_new(checks, "beginning",
+                               json_stringn(beginning.text, beginning.length)) == 0 ||
+           moe_fail(error, "out of memory")))) {
+        moe_grammar_close(grammar);
+        grammar = NULL;
+    }
+    json_decref(checks);
+    free(tag);
+    return grammar;
 }
 
-/* Makes an integer of each real within `value` that is surely one. Returns a new reference. */
-static json_t *with_integers(json_t *value)
-{
-    const double most_exact = 0x1p53, number = json_real_value(value);
-    if (json_is_real(value) && fabs(number) < most_exact && number == floor(number))
-        return json_integer((json_int_t)number);
-    int status = 0;
-    for (size_t i = 0; i < json_array_size(value); i++)
-        status |= json_array_set_new(value, i, with_integers(json_array_get(value, i)));
-    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
-        status |= json_object_iter_set_new(value, at, with_integers(json_object_iter_value(at)));
-    return status == 0 ? json_incref(value) : NULL;
-}
-
-/* A conversation holds its tools with all numbers as reals, but XGrammar needs integers.
- * Jansson has none past 2^63 - 1, so in a text with such a one, the largest ones become reals. */
-static bool load(struct moe_span text, const char *what, json_t **value, struct moe_error *error)
+/* Reads a schema, or a conversation with tools. A conversation's own tools have only reals. */
+static bool load(struct moe_span text, bool is_schema, json_t **value, struct moe_error *error)
 {
     json_error_t cause;
-    *value = json_loadb(text.text, text.length,
-                        JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &cause);
-    if (!*value && json_error_code(&cause) == json_error_numeric_overflow) {
-        json_t *reals =
-            json_loadb(text.text, text.length, JSON_DECODE_ANY | MOE_JSON_FLAGS, &cause);
-        *value = with_integers(reals);
-        json_decref(reals);
+    json_t *large_integers = json_array();
+    *value = moe_json_load(text, JSON_REJECT_DUPLICATES, large_integers, &cause);
+    const json_t *tools = is_schema ? NULL : json_object_get(*value, "tools");
+    bool ok = !is_schema || moe_schema_note_integers(*value, large_integers);
+    for (size_t i = 0; ok && i < json_array_size(tools); i++) {
+        const json_t *function = json_object_get(json_array_get(tools, i), "function");
+        ok = moe_schema_note_integers(json_object_get(function, "parameters"), large_integers);
     }
-    return *value || moe_fail_usage(error, "%s is not valid JSON: line %d, column %d: %s", what,
-                                    cause.line, cause.column, cause.text);
+    json_decref(large_integers);
+    if (!*value)
+        return moe_fail_usage(error, "%s is not valid JSON: line %d, column %d: %s",
+                              is_schema ? "the schema" : "the list of tools", cause.line,
+                              cause.column, cause.text);
+    return ok || moe_fail(error, "out of memory");
 }
 
 /* Every model has a syntax for reasoning, but only one whose template shows it may begin any.
@@ -124,8 +121,8 @@ struct moe_grammar *moe_grammar_new(struct moe_model *model,
     bool converses = conversation && prompt, has_tools = converses && conversation->tools;
     struct moe_span schema_text = {constraint->schema, constraint->schema_length};
     bool ok = moe_model_vocab(model, error) &&
-              (!constraint->schema || load(schema_text, "the schema", &schema, error)) &&
-              (!has_tools || load(conversation->json, "the list of tools", &request, error));
+              (!constraint->schema || load(schema_text, true, &schema, error)) &&
+              (!has_tools || load(conversation->json, false, &request, error));
     struct moe_reply_shape shape = {
         converses ? &model->syntax : NULL,
         model->vocab,
@@ -136,13 +133,11 @@ struct moe_grammar *moe_grammar_new(struct moe_model *model,
     };
     if (ok && converses)
         allow_reasoning(model, conversation, prompt, &shape);
-    char *tag = ok ? moe_reply_grammar(&shape, error) : NULL;
     bool continues_json = shape.in_answer && schema && !shape.requires_call;
     struct moe_span beginning =
         continues_json ? moe_continued_answer(conversation, shape.syntax) : moe_span_of("");
     struct moe_grammar *grammar =
-        tag ? compile(model, tag, beginning, constraint->cancellation, error) : NULL;
-    free(tag);
+        ok ? compile(model, &shape, beginning, constraint->cancellation, error) : NULL;
     json_decref(schema);
     json_decref(request);
     return grammar;

@@ -80,10 +80,11 @@ bool moe_prompt_ends_with(const struct moe_model *model, const struct moe_tokens
     return markup && unmatched == 0;
 }
 
-struct moe_parser *moe_parser_new(const struct moe_model *model,
-                                  const struct moe_conversation *conversation,
-                                  const struct moe_tokens *prompt,
-                                  const struct moe_sampler *sampler, struct moe_error *error)
+struct moe_parser *moe_unchecked_parser_new(const struct moe_model *model,
+                                            const struct moe_conversation *conversation,
+                                            const struct moe_tokens *prompt,
+                                            const struct moe_sampler *sampler,
+                                            struct moe_error *error)
 {
     struct moe_parser_setup setup = {.stops = moe_sampler_stops(sampler)};
     if (!conversation || !prompt || !model->vocab)
@@ -105,6 +106,18 @@ struct moe_parser *moe_parser_new(const struct moe_model *model,
         .continued = part == MOE_CONTINUED_REASONING || part == MOE_CONTINUED_ANSWER,
     };
     return moe_parser_open(&setup, error);
+}
+
+struct moe_parser *moe_parser_new(const struct moe_model *model,
+                                  const struct moe_conversation *conversation,
+                                  const struct moe_tokens *prompt,
+                                  const struct moe_sampler *sampler, struct moe_error *error)
+{
+    struct moe_parser *parser =
+        moe_unchecked_parser_new(model, conversation, prompt, sampler, error);
+    if (parser)
+        moe_parser_check(parser, moe_sampler_checks(sampler));
+    return parser;
 }
 
 enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,

@@ -117,7 +117,7 @@ bool server_choice_prepare(struct server_choice *choice, struct server_failure *
     return true;
 }
 
-/* ---- Taking events. These fail only where memory runs out. ---- */
+/* ---- Taking events. These fail where memory runs out, or a value does not fit its schema. ---- */
 
 static void tell(struct server_choice *choice, enum server_news news)
 {
@@ -274,14 +274,14 @@ static void end(struct server_choice *choice, const struct moe_event *event)
     tell(choice, SERVER_ENDS);
 }
 
-static bool take_token(struct server_choice *choice, const struct moe_event *event)
+static bool take_token(struct server_choice *choice, const struct moe_event *event,
+                       struct moe_error *error)
 {
     struct server_service *service = choice->job->service;
-    struct moe_error error;
     if (choice->usage.generated++ == 0)
         server_count_first_token(&service->metrics, event->seconds);
     service->metrics.generated_tokens++;
-    if (!moe_parser_feed(choice->parser, moe_decode(service->vocab, event->token), &error) ||
+    if (!moe_parser_feed(choice->parser, moe_decode(service->vocab, event->token), error) ||
         !take_items(choice) || (event->top && !add_scores(choice, event)))
         return false;
     score_answer(choice);
@@ -293,10 +293,10 @@ static bool take_token(struct server_choice *choice, const struct moe_event *eve
 }
 
 /* Evaluation tools drop the last of an echo's scores unseen, so a stop token must have one too. */
-static bool take_end(struct server_choice *choice, const struct moe_event *event)
+static bool take_end(struct server_choice *choice, const struct moe_event *event,
+                     struct moe_error *error)
 {
-    struct moe_error error;
-    if (!moe_parser_finish(choice->parser, event->finish != MOE_FINISH_STOP, &error) ||
+    if (!moe_parser_finish(choice->parser, event->finish != MOE_FINISH_STOP, error) ||
         !take_items(choice) ||
         (event->top && choice->job->request->echo && !add_scores(choice, event)))
         return false;
@@ -315,8 +315,12 @@ bool server_choice_take(struct server_choice *choice, const struct moe_event *ev
                            event->error->message);
     bool ok = choice->has_begun || !choice->job->request->echo || echo_prompt(choice);
     choice->has_begun = true;
-    return (ok && (event->kind == MOE_EVENT_TOKEN ? take_token : take_end)(choice, event)) ||
-           server_fail_for_memory(failure);
+    struct moe_error error = {.message = "out of memory"};
+    ok = ok && (event->kind == MOE_EVENT_TOKEN ? take_token(choice, event, &error)
+                                               : take_end(choice, event, &error));
+    if (!ok && strcmp(error.message, "out of memory") == 0)
+        return server_fail_for_memory(failure);
+    return ok || server_fail(failure, SERVER_FAULT, "%s", error.message);
 }
 
 json_t *server_part_text(const struct server_part *part)

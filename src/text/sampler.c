@@ -19,6 +19,7 @@
 #include "base/arith.h"
 #include "base/random.h"
 #include "text/chat/barring.h"
+#include "text/grammar/xgrammar.h"
 
 struct moe_sampler {
     struct moe_sampling sampling; /* its seed is the generator's state */
@@ -32,6 +33,7 @@ struct moe_sampler {
     struct moe_stops stops;
     struct moe_masker *masker;   /* NULL without a grammar */
     struct moe_barring *barring; /* NULL unless tool calls are barred */
+    json_t *checks;              /* of that grammar */
     /* For each token. They are NULL until a bias, a penalty or a grammar needs them. */
     float *biases, *adjusted;
     int *counts; /* zeros between calls */
@@ -106,6 +108,7 @@ void moe_sampler_close(struct moe_sampler *sampler)
     if (!sampler)
         return;
     moe_masker_close(sampler->masker);
+    json_decref(sampler->checks);
     munmap(sampler->candidates, scratch_bytes(sampler));
     moe_arena_free(&sampler->arena);
     free(sampler);
@@ -190,6 +193,8 @@ bool moe_sampler_set_grammar(struct moe_sampler *sampler, const struct moe_gramm
         return false;
     moe_masker_close(sampler->masker);
     sampler->masker = masker;
+    json_decref(sampler->checks);
+    sampler->checks = json_incref(moe_grammar_checks(grammar));
     return true;
 }
 
@@ -204,6 +209,11 @@ bool moe_sampler_bar_syntax(struct moe_sampler *sampler, const struct moe_syntax
 struct moe_masker *moe_sampler_masker(const struct moe_sampler *sampler)
 {
     return sampler ? sampler->masker : NULL;
+}
+
+json_t *moe_sampler_checks(const struct moe_sampler *sampler)
+{
+    return sampler ? sampler->checks : NULL;
 }
 
 const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler)

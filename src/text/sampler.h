@@ -29,8 +29,9 @@ bool moe_sampler_bar_syntax(struct moe_sampler *sampler, const struct moe_syntax
                             const struct moe_vocab *vocab, const json_t *tools,
                             struct moe_error *error);
 
-/* NULL for NULL, and without a grammar. */
+/* Both give NULL for NULL, and without a grammar. */
 struct moe_masker *moe_sampler_masker(const struct moe_sampler *sampler);
+json_t *moe_sampler_checks(const struct moe_sampler *sampler);
 
 /* An empty list for NULL. */
 const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler);

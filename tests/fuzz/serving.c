@@ -6,7 +6,7 @@
 #include "server/protocol.h"
 #include "tests/fuzz/targets.h"
 #include "text/chat/parser.h"
-#include "text/grammar/schema.h"
+#include "text/grammar/value_grammar.h"
 
 static struct moe_error error;
 
@@ -40,7 +40,8 @@ static void translate(const struct server_protocol *protocol, const char *text, 
     free(written);
     json_decref(read_back);
     if (!failure.status && request.schema)
-        json_decref(moe_schema_prepare(request.schema, &error));
+        json_decref(moe_value_grammar(request.schema, &(struct moe_value_style){0},
+                                      &(struct moe_budget){"to compile", 10}, &error));
     json_decref(answer);
     json_decref(reader.body);
     json_decref(reader.kept);

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from program import ROOT, architecture, refuse, run_json
 from prompts import AGENT, CHATML, lengthened, replying, templated
-from schemas import FLAG, SCHEMAS, WORD, between, record, tagged_union, text
+from schemas import FLAG, SCHEMAS, between, record, text
 from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, needs_xgrammar, serving
 
 DIRECT = {"chat_template_kwargs": {"enable_thinking": False}, "seed": 1, "max_tokens": 4000}
@@ -102,7 +102,7 @@ def test_a_completion_and_run_take_a_schema_too(server, model, tmp_path):
     assert run_json(*run, "--json-schema", json.dumps(schema))["text"] == answer
     (tmp_path / "s.json").write_text(json.dumps(schema, indent=1), "utf-16", newline="\r\n")
     assert run_json(*run, "--json-schema-file", tmp_path / "s.json")["text"] == answer
-    assert "'not'" in refuse("run", *run, "--json-schema", '{"not": {}}', status=2)
+    assert "no value fits" in refuse("run", *run, "--json-schema", '{"not": {}}', status=2)
     assert "line 1, column" in refuse("run", *run, "--json-schema", "{type}", status=2)
 
 
@@ -119,34 +119,25 @@ def test_reasoning_is_free_and_the_answer_fits(opened, model, tmp_path):
 @pytest.mark.parametrize(
     ("schema", "named"),
     [
-        ({"type": "array", "uniqueItems": True}, "'uniqueItems'"),
-        (record(a={"not": WORD}), "properties.a: the keyword 'not'"),
-        ({"if": FLAG, "then": FLAG}, "'if'"),
-        ({"type": "array", "contains": FLAG}, "'contains'"),
-        ({"type": "object", "dependentRequired": {"a": ["b"]}}, "'dependentRequired'"),
-        ({"allOf": [WORD, text(minLength=3)]}, "'allOf'"),
-        ({"anyOf": [WORD], "minLength": 3}, "'minLength' cannot be enforced beside 'anyOf'"),
-        ({"oneOf": [between(0, 5), between(3, 9)]}, "oneOf"),
-        (text(format="regex"), "regex"),
-        (text(pattern="a+", maxLength=3), "only one of"),
-        (text(pattern="(?!a)b"), "cannot be enforced"),
-        (text(pattern="(a{99}){99}"), "repeats"),
-        ({"type": "number", "multipleOf": 0.5}, "multipleOf"),
-        ({"properties": dict.fromkeys(map(str, range(99)), FLAG), "maxProperties": 50}, "come to"),
-        (
-            record(a=text(pattern=".{999}"), b=text(pattern=".{1,999}"), c=text(pattern="a{9}")),
-            "come to",
-        ),
-        ({"anyOf": [WORD] * 129}, "128 schemas"),
-        (between(1e-9, 1e-7, "number"), "six decimals"),
-        ({"propertyNames": WORD, "additionalProperties": False}, "'propertyNames'"),
-        ({"propertyNames": {"anyOf": [WORD, FLAG]}}, "propertyNames: "),
+        (record(a={"minLength": -1}), "properties.a: 'minLength' must be a count"),
+        (text(pattern="(a"), "does not compile"),
+        (text(pattern="a" * 1025), "1024 bytes"),
         ({"required": ["a\0b"]}, "NUL"),
-        (tagged_union("cat", "cat"), "oneOf"),
-        (between(5, 3), "cannot be enforced"),
-        ({"$ref": "other.json"}, "'$ref'"),
-        ({"$ref": "#/$defs/none"}, "cannot be enforced"),
+        (between(5, 3), "no value fits"),
+        (record(a=text(pattern="^a{4}$", maxLength=3)), "no value fits"),
+        ({"$ref": "other.json"}, "leads to nothing"),
+        ({"$ref": "#/$defs/none"}, "leads to nothing"),
+        ({"anyOf": [FLAG, {"$ref": "#"}]}, "leads back to itself"),
+        ({"$dynamicRef": "#a"}, "dynamic references"),
         ({"type": "text"}, "text"),
+        (
+            {
+                "allOf": [
+                    {"anyOf": [{"required": [c + n]} for n in "12"]} for c in "abcdefghijklmnopqrst"
+                ]
+            },
+            "too intricate",
+        ),
         ({"enum": ["a" * 70000]}, "65536 bytes"),
         (json.loads('{"items":' * 33 + "{}" + "}" * 33), "32 deep"),
     ],
@@ -179,7 +170,10 @@ def test_a_named_tool_is_called_in_every_protocol(server):
 @pytest.mark.parametrize("tag", ["<|tool_call|>", "<tool_call>"])
 def test_a_strict_tool_may_be_called_with_any_of_its_familys_tags(tag, model, tmp_path):
     scripted = replying(
-        tmp_path, [tag, "<|im_end|>"], model, "{# <|tool_call|> #}{{ tools | length }}."
+        tmp_path,
+        [tag, "<|im_end|>"],
+        model,
+        "{# <|tool_call|> #}{{ tools | length }}{{ messages[0].content }}.",
     )
     strict = [tool | {"function": tool["function"] | {"strict": True}} for tool in TOOLS]
     with serving("-m", scripted, "-n", 4000) as server:
@@ -211,7 +205,9 @@ def test_a_call_in_a_namespace_comes_back_under_its_own_name(server):
     assert (item["namespace"], item["name"]) == ("maps", "find")
 
 
-@pytest.mark.parametrize("syntax", SYNTAXES["calls"], ids=lambda it: "".join(it["when"]))
+@pytest.mark.parametrize(
+    "syntax", [it for it in SYNTAXES["calls"] if "form" in it], ids=lambda it: "".join(it["when"])
+)
 def test_required_calls_fit_in_every_syntax(syntax, tmp_path):
     template = "{# " + " ".join(syntax["when"]) + " #}{{ tools is none }}{{ messages[0].content }}"
     model = templated(tmp_path, template, lengthened(CHATML).write(tmp_path / "m.gguf"))

@@ -30,7 +30,9 @@ static void extend(struct moe_items *items, enum moe_item_kind kind, struct moe_
 
 static void add_to_answer(struct moe_items *items, struct moe_span text)
 {
-    extend(items, MOE_ITEM_ANSWER, moe_answer_add(&items->answer, text));
+    text = moe_answer_add(&items->answer, text);
+    extend(items, MOE_ITEM_ANSWER, text);
+    moe_checks_add_answer(&items->checks, text);
     items->failed |= items->answer.failed;
 }
 
@@ -96,6 +98,9 @@ void moe_items_add_calls(struct moe_items *items, struct moe_call_reader *reader
     moe_items_add_break(items);
     for (size_t i = 0; i < reader->calls.count && !items->answer.stop_search.found; i++) {
         struct moe_call *call = &reader->calls.items[i];
+        if (!moe_checks_pass_call(&items->checks, call->name.data,
+                                  moe_bytes_span(&call->arguments)))
+            break;
         if (call->id.length == 0)
             draw_id(items, &call->id);
         if (moe_append(&items->queue, (struct moe_item_texts){MOE_ITEM_CALL, .call = *call}))
@@ -126,4 +131,5 @@ void moe_items_free(struct moe_items *items)
     free(items->queue.items);
     free(items->spaces.data);
     moe_answer_free(&items->answer);
+    moe_checks_free(&items->checks);
 }

@@ -4,6 +4,7 @@
 
 #include "text/chat/answer.h"
 #include "text/chat/calls.h"
+#include "text/schema/checks.h"
 
 struct moe_item_texts {
     enum moe_item_kind kind;
@@ -18,6 +19,7 @@ struct moe_items {
     size_t taken;
     struct moe_item current;
     struct moe_answer answer;
+    struct moe_checks checks;
     struct moe_bytes spaces; /* at the end of the text so far; a tag that follows drops them */
     bool trims;              /* the spaces that come next follow a tag, and are dropped */
     uint64_t id_state;       /* draws the ids of calls */
@@ -38,7 +40,7 @@ void moe_items_end(struct moe_items *items);
 /* Where a tag was. The spaces around it are layout, not text. */
 void moe_items_add_break(struct moe_items *items);
 
-/* Takes all the reader's calls. */
+/* Takes all the reader's calls, but for any that fail their checks. */
 void moe_items_add_calls(struct moe_items *items, struct moe_call_reader *reader);
 
 const struct moe_item *moe_items_next(struct moe_items *items);

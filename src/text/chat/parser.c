@@ -369,7 +369,15 @@ static bool advance(struct moe_parser *parser, struct moe_error *error)
         moe_items_end(&parser->items);
     bool failed = parser->items.answer.failed || parser->scanner.text.failed ||
                   parser->scanner.control.failed || parser->reader.failed || parser->items.failed;
-    return !failed || moe_fail(error, "out of memory");
+    bool is_whole =
+        parser->scanner.ended && !parser->was_cut && !moe_parser_stop_string(parser).text;
+    return failed ? moe_fail(error, "out of memory")
+                  : moe_checks_hold(&parser->items.checks, is_whole, error);
+}
+
+void moe_parser_check(struct moe_parser *parser, json_t *schemas)
+{
+    moe_checks_begin(&parser->items.checks, schemas);
 }
 
 enum moe_reply_position moe_parser_position(const struct moe_parser *parser)

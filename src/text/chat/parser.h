@@ -18,6 +18,9 @@ struct moe_parser_setup {
 
 struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct moe_error *error);
 
+/* Has the parser fail at a value that does not fit its schema. For before the first token. */
+void moe_parser_check(struct moe_parser *parser, json_t *schemas);
+
 /* Where the tokens so far have left a reply. */
 enum moe_reply_position {
     MOE_BETWEEN_PARTS, /* at the start, just after the reasoning, or in a header */

@@ -75,7 +75,6 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
         {"argument_form", &syntax->calls.argument_form},
         {"string_form", &syntax->calls.string_form},
         {"separator", &syntax->calls.separator},
-        {"style", &syntax->calls.style},
     };
     const char *path = moe_data_path("text/replies.yaml", arena, error);
     const struct moe_yaml *table = path ? moe_yaml_load(path, arena, error) : NULL;

@@ -10,7 +10,7 @@ struct moe_call_syntax {
     const struct moe_yaml *head, *tail, *loose_tail, *argument_open, *argument_close; /* patterns */
     /* For writing calls: */
     const struct moe_yaml *form, *other_form, *before, *between, *after;
-    const struct moe_yaml *argument_form, *string_form, *separator, *style;
+    const struct moe_yaml *argument_form, *string_form, *separator;
 };
 
 /* What a model does not have is NULL. */

@@ -19,10 +19,17 @@ struct moe_grammar_compiler *moe_grammar_compiler_new(const struct moe_grammar_v
 }
 
 struct moe_grammar *moe_grammar_compile(struct moe_grammar_compiler *compiler, const char *tag,
-                                        struct moe_budget *budget, struct moe_error *error)
+                                        json_t *checks, struct moe_budget *budget,
+                                        struct moe_error *error)
 {
-    (void)compiler, (void)tag, (void)budget;
+    (void)compiler, (void)tag, (void)checks, (void)budget;
     return refuse(error);
+}
+
+json_t *moe_grammar_checks(const struct moe_grammar *grammar)
+{
+    (void)grammar;
+    return NULL;
 }
 
 bool moe_grammar_begin_after(struct moe_grammar *grammar, struct moe_span text,

@@ -1,17 +1,20 @@
 #include "text/grammar/reply_grammar.h"
 
 #include "base/arith.h"
-#include "text/grammar/schema.h"
+#include "text/grammar/value_grammar.h"
+#include "text/schema/schema.h"
 #include "text/vocab.h"
 
-/* The most spaces in a row between the parts of JSON. With no limit, a model may write spaces for
- * ever. */
-enum { MOST_SPACES = 20 };
+/* Of the EBNF for all of a reply's values. XGrammar takes some twenty times as much memory. */
+enum { MOST_GRAMMAR_BYTES = 4 << 20 };
 
 /* A part that cannot be made is NULL, and makes all that holds it NULL. */
 struct builder {
     const struct moe_reply_shape *shape;
     const struct moe_call_syntax *calls;
+    struct moe_budget *budget;
+    json_t *checks;          /* the schemas that have been enforced */
+    size_t *grammar_bytes;   /* so far */
     struct moe_error *error; /* its message stays empty if only memory ran out */
 };
 
@@ -83,11 +86,17 @@ static json_t *append(json_t *list, json_t *item)
     return NULL;
 }
 
-static json_t *value_of(const struct builder *builder, const json_t *schema, const char *style)
+static json_t *value_of(const struct builder *builder, const json_t *schema,
+                        const struct moe_value_style *style)
 {
-    return json_pack("{ss so ss si}", "type", "json_schema", "json_schema",
-                     moe_schema_prepare(schema, builder->error), "style", style,
-                     "max_whitespace_cnt", MOST_SPACES);
+    if (*builder->error->message)
+        return NULL;
+    json_t *grammar = moe_value_grammar(schema, style, builder->budget, builder->error);
+    if ((*builder->grammar_bytes += json_string_length(grammar)) <= MOST_GRAMMAR_BYTES)
+        return json_pack("{ss so}", "type", "grammar", "grammar", grammar);
+    json_decref(grammar);
+    moe_error_set(builder->error, true, "the enforced schemas are too large together");
+    return NULL;
 }
 
 /* Any text without a control token, the tag of a call, or `end`, which may be NULL. */
@@ -104,6 +113,26 @@ static json_t *free_text(const struct builder *builder, const struct moe_yaml *e
 
 /* ---- Calls ---- */
 
+/* Templates print some bare values as Python does, and models learn that. */
+static json_t *styled_arguments(const struct builder *builder, const json_t *schema)
+{
+    const struct moe_call_syntax *calls = builder->calls;
+    const struct moe_yaml *const forms[] = {calls->quote, calls->argument_form, calls->string_form,
+                                            calls->separator};
+    json_t *texts = json_array();
+    for (int i = 0; i < MOE_COUNT(forms); i++)
+        texts = append(texts, forms[i] ? marked(builder, text_of(forms[i])) : json_null());
+    const struct moe_value_style style = {.quote = json_string_value(json_array_get(texts, 0)),
+                                          .argument = json_string_value(json_array_get(texts, 1)),
+                                          .string_argument =
+                                              json_string_value(json_array_get(texts, 2)),
+                                          .between = json_string_value(json_array_get(texts, 3)),
+                                          .python = calls->quote || calls->argument_form};
+    json_t *value = texts ? value_of(builder, schema, &style) : NULL;
+    json_decref(texts);
+    return value;
+}
+
 /* A call that the model chose to make has any arguments, unless the tool is strict. */
 static json_t *arguments_of(const struct builder *builder, const json_t *function)
 {
@@ -113,16 +142,13 @@ static json_t *arguments_of(const struct builder *builder, const json_t *functio
     json_t *schema = !enforced                    ? json_object()
                      : json_is_object(parameters) ? json_deep_copy(parameters)
                                                   : json_pack("{s{}}", "properties");
-    if (json_object_size(schema) == 0)
-        json_object_set_new(schema, "type", json_string("object"));
-    const json_t *type = json_object_get(schema, "type");
-    if (type && !moe_span_equals(moe_span_of(json_string_value(type)), moe_span_of("object"))) {
-        moe_error_set(builder->error, true, "their 'type' must be \"object\"");
-        json_decref(schema);
-        return NULL;
-    }
-    const char *style = builder->calls->style ? builder->calls->style->text : "json";
-    json_t *value = value_of(builder, schema, style);
+    bool ok = moe_schema_types(schema) & MOE_JSON_OBJECT ||
+              moe_fail_usage(builder->error, "their 'type' must be \"object\"");
+    ok = ok && json_object_set_new(schema, "type", json_string("object")) == 0 &&
+         (!enforced ||
+          json_object_set(json_object_get(builder->checks, "calls"),
+                          json_string_value(json_object_get(function, "name")), schema) == 0);
+    json_t *value = ok ? styled_arguments(builder, schema) : NULL;
     json_decref(schema);
     return value;
 }
@@ -236,7 +262,8 @@ static json_t *answer(const struct builder *builder)
     json_t *parts =
         json_pack("[o]", literal(builder, has_header ? shape->syntax->answer_header : NULL));
     if (shape->schema)
-        return sequence(append(parts, value_of(builder, shape->schema, "json")));
+        return sequence(
+            append(parts, value_of(builder, shape->schema, &(struct moe_value_style){0})));
     if (builder->calls->bare && !shape->in_answer)
         parts = append(parts, regex("[^{\\s\\x01]"));
     parts = append(parts, free_text(builder, NULL));
@@ -269,14 +296,22 @@ static bool check_tools(const struct moe_reply_shape *shape, struct moe_error *e
                                  "cannot be constrained");
 }
 
-char *moe_reply_grammar(const struct moe_reply_shape *shape, struct moe_error *error)
+char *moe_reply_grammar(const struct moe_reply_shape *shape, json_t **checks,
+                        struct moe_budget *budget, struct moe_error *error)
 {
     static const struct moe_call_syntax no_calls;
     if (!check_tools(shape, error))
         return NULL;
-    const struct builder builder = {shape, shape->tools ? &shape->syntax->calls : &no_calls, error};
+    *checks =
+        json_pack("{sO* s{}}", "answer", shape->requires_call ? NULL : shape->schema, "calls");
+    const struct builder builder = {.shape = shape,
+                                    .calls = shape->tools ? &shape->syntax->calls : &no_calls,
+                                    .budget = budget,
+                                    .checks = *checks,
+                                    .grammar_bytes = &(size_t){0},
+                                    .error = error};
     *error->message = '\0';
-    json_t *parts = json_array();
+    json_t *parts = *checks ? json_array() : NULL;
     if (shape->may_reason || shape->in_reasoning)
         parts = append(parts, reasoning(&builder));
     if (!shape->syntax || !shape->syntax->answer_header)

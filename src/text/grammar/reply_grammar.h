@@ -4,11 +4,7 @@
 #define MOE_TEXT_GRAMMAR_REPLY_GRAMMAR_H
 
 #include "text/chat/syntax.h"
-
-/* To a grammar, a control token is this byte and then its spelling. No JSON holds the byte, and no
- * other token that holds it is allowed. So text cannot stand for a control token, nor one for text.
- */
-#define MOE_CONTROL_MARK "\x01"
+#include "text/grammar/ebnf.h"
 
 struct moe_reply_shape {
     const struct moe_syntax *syntax; /* NULL for plain text */
@@ -27,7 +23,11 @@ struct moe_reply_shape {
  *     reasoning = open free-text close
  *     answer    = header (JSON that fits the schema | free-text calls?)
  *     calls     = before call (between call)* after
+ *
+ * Sets `checks` to new schemas for text/schema/checks.h, which the caller frees even after a
+ * failure.
  */
-char *moe_reply_grammar(const struct moe_reply_shape *shape, struct moe_error *error);
+char *moe_reply_grammar(const struct moe_reply_shape *shape, json_t **checks,
+                        struct moe_budget *budget, struct moe_error *error);
 
 #endif

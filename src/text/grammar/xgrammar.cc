@@ -157,6 +157,7 @@ struct moe_grammar_compiler {
 
 struct moe_grammar {
     std::shared_ptr<Shared> shared;
+    std::unique_ptr<json_t, void (*)(json_t *)> checks;
 };
 
 struct moe_matcher {
@@ -190,17 +191,17 @@ void moe_grammar_compiler_close(moe_grammar_compiler *compiler)
 }
 
 /* A warning says what XGrammar cannot do, and after a semicolon what it does instead. */
-moe_grammar *moe_grammar_compile(moe_grammar_compiler *compiler, const char *tag,
+moe_grammar *moe_grammar_compile(moe_grammar_compiler *compiler, const char *tag, json_t *checks,
                                  moe_budget *budget, moe_error *error)
 {
-    return guarded({budget, nullptr, error}, [compiler, tag] {
+    return guarded({budget, nullptr, error}, [compiler, tag, checks] {
         const auto shared = std::make_shared<Shared>();
         work.footprint = &shared->footprint;
         first_warning.clear();
         shared->compiled = compiler->compiler.CompileStructuralTag(tag);
         if (!first_warning.empty())
             throw std::runtime_error(first_warning.substr(0, first_warning.find(';')));
-        return new moe_grammar{shared};
+        return new moe_grammar{shared, {json_incref(checks), json_decref}};
     });
 }
 
@@ -221,6 +222,11 @@ bool moe_grammar_begin_after(moe_grammar *grammar, moe_span text, moe_budget *bu
                begin_matching(shared);
                return grammar;
            }) != nullptr;
+}
+
+json_t *moe_grammar_checks(const moe_grammar *grammar)
+{
+    return grammar->checks.get();
 }
 
 void moe_grammar_close(moe_grammar *grammar)

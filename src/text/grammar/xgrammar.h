@@ -2,6 +2,8 @@
 #ifndef MOE_TEXT_GRAMMAR_XGRAMMAR_H
 #define MOE_TEXT_GRAMMAR_XGRAMMAR_H
 
+#include <jansson.h>
+
 #include "moe_sched.h"
 
 #ifdef __cplusplus
@@ -26,9 +28,13 @@ struct moe_grammar_compiler *moe_grammar_compiler_new(const struct moe_grammar_v
 void moe_grammar_compiler_close(struct moe_grammar_compiler *compiler);
 
 /* From the JSON of a *structural tag*, for any thread. Where XGrammar would warn and leave out a
- * part, this fails. The grammar may outlast the compiler. */
+ * part, this fails. The grammar may outlast the compiler. It keeps `checks`, which may be NULL, for
+ * those who read its replies. */
 struct moe_grammar *moe_grammar_compile(struct moe_grammar_compiler *compiler, const char *tag,
-                                        struct moe_budget *budget, struct moe_error *error);
+                                        json_t *checks, struct moe_budget *budget,
+                                        struct moe_error *error);
+
+json_t *moe_grammar_checks(const struct moe_grammar *grammar);
 
 /* Has every matcher start after `text`, which must begin a match. For before there is any. */
 bool moe_grammar_begin_after(struct moe_grammar *grammar, struct moe_span text,

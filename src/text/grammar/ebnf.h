@@ -1,0 +1,61 @@
+/* Writes a grammar in XGrammar's EBNF. A rule is known by its number, and 0 stands for one that
+ * nothing fits. A *body* is a rule's alternatives as text, each begun by moe_put_or. */
+#ifndef MOE_TEXT_GRAMMAR_EBNF_H
+#define MOE_TEXT_GRAMMAR_EBNF_H
+
+#include <jansson.h>
+
+#include "base/bytes.h"
+#include "text/grammar/automaton.h"
+
+/* To a grammar, a control token is this byte and then its spelling. No value holds the byte, and no
+ * other token that holds it is allowed. So text cannot stand for a control token, nor one for text.
+ */
+#define MOE_CONTROL_MARK "\x01"
+
+struct moe_ebnf {
+    struct moe_bytes text; /* its `failed` is set when memory runs out for any part */
+    json_t *known;         /* by a body, or by another key: the rule */
+    int rules;
+    struct moe_work work;
+    long size; /* what is left for the states of automata */
+};
+
+MOE_PRINTF(2) void moe_put(struct moe_bytes *body, const char *format, ...);
+void moe_put_or(struct moe_bytes *body);
+void moe_put_rule(struct moe_bytes *body, int rule);
+void moe_put_literal(struct moe_bytes *body, struct moe_span text);
+
+/* These two free the body, and leave it as zeros. Equal bodies share the rule that the first gives.
+ * The second is for a rule that was numbered beforehand, by counting up `rules`. */
+int moe_ebnf_rule(struct moe_ebnf *ebnf, struct moe_bytes *body);
+void moe_ebnf_define(struct moe_ebnf *ebnf, int rule, struct moe_bytes *body);
+
+/* -1 if the key has no rule yet. */
+int moe_ebnf_recall(const struct moe_ebnf *ebnf, struct moe_span key);
+int moe_ebnf_remember(struct moe_ebnf *ebnf, struct moe_span key, int rule);
+
+/* ---- automaton_rules.c ---- */
+
+/* How a text is written. */
+struct moe_spelling {
+    char quote;            /* which needs JSON's escapes; 0 if no character is escaped */
+    struct moe_span close; /* follows the text */
+};
+
+/* The rule for an automaton's texts that have from `least` to `most` characters, with their close.
+ * -1 if that would be too large. */
+int moe_automaton_rule(struct moe_ebnf *ebnf, const struct moe_automaton *automaton,
+                       const struct moe_spelling *spelling, double least, double most);
+
+/* Whether the state accepts, and all its edges lead back to it. */
+bool moe_is_final_loop(const struct moe_automaton *automaton, int state);
+
+/* The rule for one character on which `state` leads back to itself. */
+int moe_loop_rule(struct moe_ebnf *ebnf, const struct moe_automaton *automaton, int state,
+                  char quote);
+
+/* Counts the last element of a body. `most` may be infinite. */
+void moe_put_counts(struct moe_bytes *body, double least, double most);
+
+#endif

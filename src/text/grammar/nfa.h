@@ -1,0 +1,65 @@
+/* Patterns as nondeterministic automata, by Thompson's construction. */
+#ifndef MOE_TEXT_GRAMMAR_NFA_H
+#define MOE_TEXT_GRAMMAR_NFA_H
+
+#include "base/list.h"
+#include "text/grammar/automaton.h"
+
+struct moe_characters {
+    uint32_t first, last;
+};
+
+/* The code point that is `length` bytes of UTF-8. */
+static inline int32_t moe_character_at(const char *text, int length)
+{
+    int32_t character = (uint8_t)*text & (length == 1 ? 0x7f : 0xff >> (length + 1));
+    for (int i = 1; i < length; i++)
+        character = character << 6 | (text[i] & 0x3f);
+    return character;
+}
+
+enum moe_edge_kind {
+    MOE_EDGE_EMPTY,
+    MOE_EDGE_AT_START,
+    MOE_EDGE_AT_END,
+    MOE_EDGE_IN,
+    MOE_EDGE_NOT_IN
+};
+
+/* A node has one edge, or two that are empty. */
+struct moe_nfa_node {
+    enum moe_edge_kind kind;
+    int to[2];                    /* MOE_NO_STATE where there is no edge */
+    int first_range, range_count; /* for MOE_EDGE_IN and MOE_EDGE_NOT_IN */
+};
+
+/* One pattern, which a text must hold, or must not. Its nodes are those from `start` to `found`. */
+struct moe_nfa_term {
+    int start, found;
+    bool forbidden;
+};
+
+/* Starts as zeros. */
+struct moe_nfa {
+    MOE_LIST(struct moe_nfa_node) nodes;
+    MOE_LIST(struct moe_characters) ranges;
+    MOE_LIST(struct moe_nfa_term) terms;
+    bool widens; /* long counted repeats lose their bounds */
+    bool failed; /* it grew too large */
+};
+
+/* Adds a pattern that PCRE2 compiles. The NFA allows every text that the pattern does, and more
+ * where it has what no automaton can hold, such as a back reference. */
+void moe_nfa_add(struct moe_nfa *nfa, struct moe_span pattern, bool forbidden);
+
+/* If the pattern is one class repeated, as ^[a-z]{2,9}$ is, adds it without its counts and narrows
+ * the lengths to them. */
+bool moe_nfa_add_run(struct moe_nfa *nfa, struct moe_span pattern, double *least, double *most);
+
+void moe_nfa_free(struct moe_nfa *nfa);
+
+/* In subsets.c: the texts that satisfy every term. Fails as moe_automaton_explore does. */
+bool moe_nfa_automaton(struct moe_automaton *automaton, const struct moe_nfa *nfa,
+                       struct moe_work *work);
+
+#endif

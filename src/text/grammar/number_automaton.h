@@ -1,0 +1,24 @@
+/* The JSON numbers within a range, as an automaton. */
+#ifndef MOE_TEXT_GRAMMAR_NUMBER_AUTOMATON_H
+#define MOE_TEXT_GRAMMAR_NUMBER_AUTOMATON_H
+
+#include "text/grammar/automaton.h"
+#include "text/schema/numbers.h"
+
+struct moe_bound {
+    bool exists, exclusive;
+    struct moe_decimal value;
+};
+
+struct moe_range {
+    struct moe_bound low, high;
+    bool whole;              /* only integers, which have no point and no exponent */
+    struct moe_decimal unit; /* only its multiples, which have no exponent; zero for any number */
+};
+
+/* Within a bound, only a number with one digit before its point, and that not 0, may have an
+ * exponent. Fails as moe_automaton_explore does. */
+bool moe_number_automaton(struct moe_automaton *automaton, const struct moe_range *range,
+                          struct moe_work *work);
+
+#endif

@@ -1,0 +1,362 @@
+/* An object has the properties that its schema names, in that order, and then any others. */
+#include <strings.h>
+
+#include "base/arith.h"
+#include "text/grammar/values.h"
+
+/* The most rules that counting an object's properties may take. */
+enum { MOST_COUNTING_RULES = 2000 };
+
+struct member {
+    const char *name;
+    int rule;
+    bool required;
+};
+
+struct object {
+    struct moe_values *values;
+    const json_t *parts;
+    bool as_arguments;
+    MOE_LIST(struct member) members;
+    int others; /* the rule for a member that is not named */
+};
+
+/* ---- Members ---- */
+
+/* With a `value` of 0, adds nothing. A bare string's rule holds the end of its form. */
+static void put_argument(struct moe_bytes *body, const char *form, int key, int value, bool is_bare)
+{
+    const char *key_at = strstr(form, "$key"), *after_key = key_at + strlen("$key");
+    if (!value)
+        return;
+    moe_put_or(body);
+    moe_put_literal(body, (struct moe_span){form, key_at - form});
+    moe_put_rule(body, key);
+    moe_put_literal(body, (struct moe_span){after_key, strstr(form, "$value") - after_key});
+    moe_put_rule(body, value);
+    moe_put_literal(body, is_bare ? moe_span_of("") : moe_form_end(form));
+}
+
+/* Adds the ways of writing a member, and takes over the parts of its value. */
+static void put_member(const struct object *object, struct moe_bytes *body, int key, json_t *parts)
+{
+    struct moe_values *values = object->values;
+    const struct moe_value_style *style = values->style;
+    bool has_bare = key && object->as_arguments && style->string_argument;
+    if (has_bare)
+        put_argument(body, style->string_argument, key,
+                     moe_value_rule(values, json_incref(parts), MOE_AS_BARE_STRING), true);
+    int value =
+        key ? moe_value_rule(values, json_incref(parts), has_bare ? MOE_AS_NO_STRING : MOE_AS_VALUE)
+            : 0;
+    if (object->as_arguments) {
+        put_argument(body, style->argument, key, value, false);
+    } else if (value) {
+        moe_put_or(body);
+        moe_put(body, " r%d ws \":\" ws r%d ws", key, value);
+    }
+    json_decref(parts);
+}
+
+static enum moe_value_place key_place(const struct object *object)
+{
+    return object->as_arguments ? MOE_AS_BARE_KEY : moe_place_of_keys(object->values);
+}
+
+/* New parts: the subschemas that the object's parts have under a keyword. */
+static json_t *parts_under(const struct object *object, const char *keyword)
+{
+    json_t *under = json_array();
+    for (size_t i = 0; i < json_array_size(object->parts); i++)
+        moe_parts_add(object->values, under,
+                      json_object_get(json_array_get(object->parts, i), keyword));
+    return under;
+}
+
+static int named_rule(const struct object *object, const char *name)
+{
+    struct moe_values *values = object->values;
+    json_t *parts = json_array(), *names = parts_under(object, "propertyNames"),
+           *string = json_string(name), *subschema;
+    for (size_t i = 0; i < json_array_size(object->parts); i++) {
+        const json_t *part = json_array_get(object->parts, i),
+                     *own = json_object_get(json_object_get(part, "properties"), name);
+        bool is_described = own != NULL;
+        const char *pattern;
+        moe_parts_add(values, parts, own);
+        json_object_foreach (json_object_get(part, "patternProperties"), pattern, subschema)
+            if (moe_schema_search(&values->schema, moe_span_of(pattern), moe_span_of(name))) {
+                moe_parts_add(values, parts, subschema);
+                is_described = true;
+            }
+        if (!is_described)
+            moe_parts_add(values, parts, json_object_get(part, "additionalProperties"));
+    }
+    values->ebnf.text.failed |= !string;
+    struct moe_bytes body = {0};
+    bool allowed = string && moe_parts_allow(values, names, string);
+    put_member(object, &body, allowed ? moe_literal_rule(values, string, key_place(object)) : 0,
+               parts);
+    json_decref(string);
+    json_decref(names);
+    return moe_ebnf_rule(&values->ebnf, &body);
+}
+
+/* A schema that names properties is taken to mean only those, unless it speaks of others, or
+ * has a condition that could. */
+static bool asks_for_others(const struct object *object)
+{
+    static const char *const keywords[] = {
+        "additionalProperties", "unevaluatedProperties", "propertyNames", "minProperties", "if",
+        "dependentSchemas"};
+    bool names_any = false, speaks = false;
+    for (size_t i = 0; i < json_array_size(object->parts); i++) {
+        const json_t *part = json_array_get(object->parts, i);
+        names_any |=
+            json_object_get(part, "properties") || json_object_get(part, "patternProperties");
+        if (json_is_false(json_object_get(part, "unevaluatedProperties")))
+            names_any = true;
+        for (int n = 0; n < MOE_COUNT(keywords); n++) {
+            const json_t *value = json_object_get(part, keywords[n]);
+            speaks |= value && !json_is_false(value);
+        }
+    }
+    return speaks || !names_any;
+}
+
+/* Adds the members that are not named, and whose keys match `pattern` of the part `owner`. With
+ * NULL for both, adds those that match no pattern. */
+static void put_others(const struct object *object, struct moe_bytes *body, const json_t *owner,
+                       const char *pattern)
+{
+    struct moe_values *values = object->values;
+    json_t *keys = parts_under(object, "propertyNames"), *parts = json_array(),
+           *named = json_array(), *subschema;
+    for (size_t i = 0; i < object->members.count; i++)
+        json_array_append_new(named, json_string(object->members.items[i].name));
+    if (object->members.count > 0)
+        moe_parts_add_made(values, keys, json_pack("{s{sO}}", "not", "enum", named));
+    json_decref(named);
+    if (pattern) {
+        moe_parts_add_made(values, keys, json_pack("{ss}", "pattern", pattern));
+        moe_parts_add(values, parts,
+                      json_object_get(json_object_get(owner, "patternProperties"), pattern));
+    }
+    for (size_t i = 0; i < json_array_size(object->parts); i++) {
+        json_t *part = json_array_get(object->parts, i),
+               *patterns = json_object_get(part, "patternProperties");
+        const char *other;
+        if (!pattern || json_object_size(patterns) == 0)
+            moe_parts_add(values, parts, json_object_get(part, "additionalProperties"));
+        if (!pattern && json_array_size(object->parts) == 1 && !json_object_get(part, "if") &&
+            !json_object_get(part, "dependentSchemas") &&
+            !json_object_get(part, "additionalProperties"))
+            moe_parts_add(values, parts, json_object_get(part, "unevaluatedProperties"));
+        json_object_foreach (pattern ? NULL : patterns, other, subschema)
+            moe_parts_add_made(values, keys, json_pack("{s{ss}}", "not", "pattern", other));
+    }
+    bool is_possible = moe_parts_types(parts) != 0;
+    moe_parts_add_made(values, keys, json_pack("{ss}", "type", "string"));
+    put_member(object, body,
+               is_possible ? moe_value_rule(values, json_incref(keys), key_place(object)) : 0,
+               parts);
+    json_decref(keys);
+}
+
+static int others_rule(const struct object *object)
+{
+    struct moe_bytes body = {0};
+    for (size_t i = 0; i < json_array_size(object->parts); i++) {
+        json_t *part = json_array_get(object->parts, i), *subschema;
+        const char *pattern;
+        json_object_foreach (json_object_get(part, "patternProperties"), pattern, subschema)
+            put_others(object, &body, part, pattern);
+    }
+    if (asks_for_others(object))
+        put_others(object, &body, NULL, NULL);
+    return moe_ebnf_rule(&object->values->ebnf, &body);
+}
+
+static struct member *member_named(struct object *object, const char *name)
+{
+    for (size_t i = 0; i < object->members.count; i++)
+        if (strcmp(object->members.items[i].name, name) == 0)
+            return &object->members.items[i];
+    const struct member member = {.name = name, .rule = named_rule(object, name)};
+    if (moe_append(&object->members, member))
+        return &object->members.items[object->members.count - 1];
+    object->values->ebnf.text.failed = true;
+    return NULL;
+}
+
+static void find_members(struct object *object)
+{
+    const char *name;
+    json_t *subschema;
+    for (size_t i = 0; i < json_array_size(object->parts); i++)
+        json_object_foreach (json_object_get(json_array_get(object->parts, i), "properties"), name,
+                             subschema)
+            member_named(object, name);
+    for (size_t i = 0; i < json_array_size(object->parts); i++) {
+        const json_t *required = json_object_get(json_array_get(object->parts, i), "required");
+        for (size_t n = 0; n < json_array_size(required); n++) {
+            struct member *member =
+                member_named(object, json_string_value(json_array_get(required, n)));
+            if (member)
+                member->required = true;
+        }
+    }
+    object->others = others_rule(object);
+}
+
+/* ---- Their order ----
+ *
+ * For each place in the list of members and each count of those written, from the last place back:
+ *
+ *     more  = the member there, and the next place's `after` | if it is optional, the next `more`
+ *     after = the close, if no required member is left | a comma and `more`
+ */
+
+struct counting {
+    int least, top; /* the count stops at `top` */
+    bool top_is_most;
+};
+
+struct rules {
+    int more, after;
+};
+
+static void put_comma(const struct object *object, struct moe_bytes *body)
+{
+    if (object->as_arguments)
+        moe_put_literal(body, moe_span_of(object->values->style->between));
+    else
+        moe_put(body, " \",\" ws");
+}
+
+static void put_close(const struct object *object, struct moe_bytes *body)
+{
+    moe_put(body, " \"%s\"", object->as_arguments ? "" : "}");
+}
+
+static void put_pair(struct moe_bytes *body, int first, int second)
+{
+    if (first && second) {
+        moe_put_or(body);
+        moe_put(body, " r%d r%d", first, second);
+    }
+}
+
+static int after_rule(const struct object *object, int more, bool may_close)
+{
+    struct moe_bytes body = {0};
+    if (more) {
+        put_comma(object, &body);
+        moe_put_rule(&body, more);
+    }
+    if (may_close) {
+        moe_put_or(&body);
+        put_close(object, &body);
+    }
+    return moe_ebnf_rule(&object->values->ebnf, &body);
+}
+
+/* Fills the row for the place after the named members. */
+static void write_last_row(const struct object *object, struct counting counting, struct rules *row)
+{
+    struct moe_ebnf *ebnf = &object->values->ebnf;
+    struct moe_bytes body = {0};
+    if (object->others && !counting.top_is_most) {
+        moe_put(&body, " (");
+        put_comma(object, &body);
+        moe_put(&body, " r%d)*", object->others);
+    }
+    put_close(object, &body);
+    row[counting.top].after = moe_ebnf_rule(ebnf, &body);
+    put_pair(&body, counting.top_is_most ? 0 : object->others, row[counting.top].after);
+    row[counting.top].more = moe_ebnf_rule(ebnf, &body);
+    for (int count = counting.top - 1; count >= 0; count--) {
+        put_pair(&body, object->others, row[count + 1].after);
+        row[count].more = moe_ebnf_rule(ebnf, &body);
+        row[count].after = after_rule(object, row[count].more, count >= counting.least);
+    }
+}
+
+/* Adds the alternatives for what follows the opening. */
+static void put_members(const struct object *object, struct moe_bytes *whole,
+                        struct counting counting)
+{
+    struct moe_ebnf *ebnf = &object->values->ebnf;
+    struct rules *row = calloc(counting.top + 1, sizeof *row);
+    ebnf->text.failed |= !row;
+    if (!row)
+        return;
+    write_last_row(object, counting, row);
+    bool may_close = true;
+    for (int place = (int)object->members.count - 1; place >= 0; place--) {
+        const struct member *member = &object->members.items[place];
+        may_close = may_close && !member->required;
+        for (int count = 0; count <= moe_min(counting.top, place); count++) {
+            struct moe_bytes body = {0};
+            if (count < counting.top || !counting.top_is_most)
+                put_pair(&body, member->rule, row[moe_min(count + 1, counting.top)].after);
+            if (!member->required && row[count].more) {
+                moe_put_or(&body);
+                moe_put_rule(&body, row[count].more);
+            }
+            row[count].more = moe_ebnf_rule(ebnf, &body);
+            row[count].after =
+                after_rule(object, row[count].more, may_close && count >= counting.least);
+        }
+    }
+    if (row[0].more) {
+        moe_put_or(whole);
+        moe_put_rule(whole, row[0].more);
+    }
+    if (may_close && counting.least == 0) {
+        moe_put_or(whole);
+        put_close(object, whole);
+    }
+    free(row);
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcasecmp(((const struct member *)a)->name, ((const struct member *)b)->name);
+}
+
+static bool is_sorted(const struct object *object)
+{
+    for (size_t i = 1; i < object->members.count; i++)
+        if (by_name(&object->members.items[i - 1], &object->members.items[i]) > 0)
+            return false;
+    return true;
+}
+
+int moe_object_rule(struct moe_values *values, const json_t *parts, enum moe_value_place place)
+{
+    struct object object = {
+        .values = values, .parts = parts, .as_arguments = place == MOE_AS_ARGUMENTS};
+    double least = moe_parts_least(parts, "minProperties"),
+           most = moe_parts_most(parts, "maxProperties");
+    if (least > most)
+        return 0;
+    find_members(&object);
+    double named = (double)object.members.count, affordable = MOST_COUNTING_RULES / (named + 1);
+    struct counting counting = {.least = least <= affordable ? (int)least : 0,
+                                .top_is_most =
+                                    most <= affordable && (object.others || most < named)};
+    counting.top = counting.top_is_most ? (int)most : counting.least;
+    struct moe_bytes body = {0};
+    put_members(&object, &body, counting);
+    if (values->style->quote && !is_sorted(&object)) {
+        qsort(object.members.items, object.members.count, sizeof(struct member), by_name);
+        put_members(&object, &body, counting);
+    }
+    free(object.members.items);
+    int members = moe_ebnf_rule(&values->ebnf, &body);
+    if (!members || object.as_arguments)
+        return members;
+    moe_put(&body, " \"{\" ws r%d", members);
+    return moe_ebnf_rule(&values->ebnf, &body);
+}

@@ -1,0 +1,208 @@
+#include <math.h>
+
+#include "text/grammar/values.h"
+
+/* The most spaces in a row between the parts of JSON. With no limit, a model may write spaces for
+ * ever. */
+enum { MOST_SPACES = 20 };
+
+/* Each keeps the writing of one grammar to a fraction of a second, and its text to a few MB. */
+enum { MOST_STEPS = 200000, MOST_DEPTH = 400, MOST_TEXT_BYTES = 3 << 20 };
+enum { AUTOMATA_WORK = 100000000, AUTOMATA_SIZE = 8000 };
+
+static void put_option(struct moe_bytes *body, int rule)
+{
+    if (rule) {
+        moe_put_or(body);
+        moe_put_rule(body, rule);
+    }
+}
+
+/* ---- Given values ---- */
+
+/* Is false if a part of the container cannot be written. */
+static bool put_container(struct moe_values *values, struct moe_bytes *body, const json_t *value)
+{
+    const char *name;
+    json_t *member;
+    bool ok = true, is_object = json_is_object(value);
+    size_t count = 0;
+    moe_put(body, " \"%c\" ws", is_object ? '{' : '[');
+    for (; count < json_array_size(value); count++) {
+        int item = moe_literal_rule(values, json_array_get(value, count), MOE_AS_VALUE);
+        moe_put(body, "%s r%d ws", count ? " \",\" ws" : "", item);
+        ok = ok && item;
+    }
+    json_object_foreach ((json_t *)value, name, member) {
+        json_t *string = json_string(name);
+        int key = string ? moe_literal_rule(values, string, moe_place_of_keys(values)) : 0,
+            item = moe_literal_rule(values, member, MOE_AS_VALUE);
+        moe_put(body, "%s r%d ws \":\" ws r%d ws", count++ ? " \",\" ws" : "", key, item);
+        ok = ok && key && item;
+        json_decref(string);
+    }
+    moe_put(body, " \"%c\"", is_object ? '}' : ']');
+    return ok;
+}
+
+static unsigned types_at(enum moe_value_place place)
+{
+    return place == MOE_AS_VALUE       ? MOE_JSON_ANY
+           : place == MOE_AS_NO_STRING ? MOE_JSON_ANY & ~MOE_JSON_STRING
+           : place == MOE_AS_ARGUMENTS ? MOE_JSON_OBJECT
+                                       : MOE_JSON_STRING;
+}
+
+int moe_literal_rule(struct moe_values *values, const json_t *value, enum moe_value_place place)
+{
+    static const char *const words[][2] = {[JSON_TRUE] = {"true", "True"},
+                                           [JSON_FALSE] = {"false", "False"},
+                                           [JSON_NULL] = {"null", "None"}};
+    if (json_is_string(value))
+        return types_at(place) & MOE_JSON_STRING ? moe_string_rule(values, NULL, value, place) : 0;
+    if (types_at(place) == MOE_JSON_STRING)
+        return 0;
+    if (json_is_number(value))
+        return moe_number_literal_rule(values, value);
+    struct moe_bytes body = {0};
+    if (json_is_object(value) || json_is_array(value)) {
+        if (!put_container(values, &body, value))
+            body.length = 0;
+        return moe_ebnf_rule(&values->ebnf, &body);
+    }
+    for (int i = 0; i <= values->style->python; i++) {
+        moe_put_or(&body);
+        moe_put_literal(&body, moe_span_of(words[json_typeof(value)][i]));
+    }
+    return moe_ebnf_rule(&values->ebnf, &body);
+}
+
+/* ---- Any value ---- */
+
+static void put_branches(struct moe_values *values, struct moe_bytes *body, const json_t *parts,
+                         json_t *branches, enum moe_value_place place)
+{
+    int open = values->branches;
+    values->branches = (int)fmin((double)open * (double)json_array_size(branches), MOST_STEPS);
+    for (size_t i = 0; i < json_array_size(branches); i++) {
+        json_t *taken = json_copy((json_t *)parts);
+        values->ebnf.text.failed |= json_array_append(taken, branches) != 0;
+        moe_parts_add(values, taken, json_array_get(branches, i));
+        put_option(body, moe_value_rule(values, taken, place));
+    }
+    values->branches = open;
+}
+
+static void put_types(struct moe_values *values, struct moe_bytes *body, const json_t *parts,
+                      enum moe_value_place place)
+{
+    unsigned types = moe_parts_types(parts) & types_at(place);
+    const json_t *const words[] = {json_null(), json_true(), json_false()};
+    for (int i = 0; i < 3; i++)
+        if (types & (i ? MOE_JSON_BOOLEAN : MOE_JSON_NULL) &&
+            moe_parts_allow(values, parts, words[i]))
+            put_option(body, moe_literal_rule(values, words[i], place));
+    if (types & MOE_JSON_NUMBER)
+        put_option(body, moe_number_rule(values, parts, !(types & MOE_JSON_FRACTION)));
+    if (types & MOE_JSON_STRING)
+        put_option(body, moe_string_rule(values, parts, NULL, place));
+    int open = values->branches;
+    values->branches = 1;
+    if (types & MOE_JSON_ARRAY)
+        put_option(body, moe_array_rule(values, parts));
+    if (types & MOE_JSON_OBJECT)
+        put_option(body, moe_object_rule(values, parts, place));
+    values->branches = open;
+}
+
+static void put_value(struct moe_values *values, struct moe_bytes *body, const json_t *parts,
+                      enum moe_value_place place)
+{
+    json_t *listed = place == MOE_AS_ARGUMENTS ? NULL : moe_parts_listed(values, parts),
+           *branches = listed ? NULL : moe_parts_choice(values, parts);
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        put_option(body, moe_literal_rule(values, json_array_get(listed, i), place));
+    if (branches)
+        put_branches(values, body, parts, branches, place);
+    else if (!listed)
+        put_types(values, body, parts, place);
+    json_decref(listed);
+}
+
+/* A rule that is being written is remembered under a number of its own, in case it holds itself. */
+static int write_rule(struct moe_values *values, const json_t *parts, enum moe_value_place place,
+                      struct moe_span key)
+{
+    struct moe_ebnf *ebnf = &values->ebnf;
+    struct moe_bytes body = {0};
+    int own = moe_ebnf_remember(ebnf, key, ++ebnf->rules);
+    values->depth++;
+    put_value(values, &body, parts, place);
+    values->depth--;
+    int rule = moe_ebnf_rule(ebnf, &body);
+    put_option(&body, rule);
+    moe_ebnf_define(ebnf, own, &body);
+    return moe_ebnf_remember(ebnf, key, rule);
+}
+
+int moe_value_rule(struct moe_values *values, json_t *parts, enum moe_value_place place)
+{
+    struct moe_bytes key = {0};
+    moe_put(&key, "value %d", place);
+    for (size_t i = 0; i < json_array_size(parts); i++)
+        moe_put(&key, " %p", (void *)json_array_get(parts, i));
+    values->steps += 1 + (int)json_array_size(parts);
+    values->ebnf.text.failed |= !parts || key.failed;
+    values->schema.gave_up |= !moe_work_goes_on(&values->ebnf.work) || values->steps > MOST_STEPS ||
+                              values->depth > MOST_DEPTH ||
+                              values->ebnf.text.length > MOST_TEXT_BYTES ||
+                              values->ebnf.text.failed;
+    int rule = values->schema.gave_up ? 0 : moe_ebnf_recall(&values->ebnf, moe_bytes_span(&key));
+    if (rule < 0)
+        rule = write_rule(values, parts, place, moe_bytes_span(&key));
+    free(key.data);
+    json_decref(parts);
+    return rule;
+}
+
+static json_t *write_grammar(struct moe_values *values, struct moe_error *error)
+{
+    struct moe_bytes *text = &values->ebnf.text;
+    json_t *parts = json_array(), *grammar = NULL;
+    moe_parts_add(values, parts, values->schema.root);
+    int root =
+        moe_value_rule(values, parts, values->style->argument ? MOE_AS_ARGUMENTS : MOE_AS_VALUE);
+    moe_put(text, "root ::= r%d\nws ::= [ \\n\\r\\t]{0,%d}\n", root, MOST_SPACES);
+    if (values->ebnf.work.stopped)
+        return NULL;
+    if (!text->failed && values->schema.gave_up)
+        moe_error_set(error, true,
+                      "the schema is too intricate: its branches and references "
+                      "combine in too many ways");
+    else if (!text->failed && !root)
+        moe_error_set(error, true, "no value fits the schema");
+    else if (text->failed || !(grammar = json_stringn(text->data, text->length)))
+        moe_error_set(error, false, "out of memory");
+    return grammar;
+}
+
+json_t *moe_value_grammar(const json_t *schema, const struct moe_value_style *style,
+                          struct moe_budget *budget, struct moe_error *error)
+{
+    struct moe_values values = {
+        .style = style,
+        .ebnf = {.known = json_object(),
+                 .work = {.units = AUTOMATA_WORK, .budget = budget, .error = error},
+                 .size = AUTOMATA_SIZE},
+        .made = json_array(),
+        .choices = json_object(),
+        .branches = 1};
+    json_t *grammar =
+        moe_schema_open(&values.schema, schema, error) ? write_grammar(&values, error) : NULL;
+    moe_schema_close(&values.schema);
+    json_decref(values.made);
+    json_decref(values.choices);
+    json_decref(values.ebnf.known);
+    free(values.ebnf.text.data);
+    return grammar;
+}

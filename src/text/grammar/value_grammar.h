@@ -1,0 +1,30 @@
+/* The grammar of the values that a JSON Schema allows, in JSON or in a syntax for tools' arguments.
+ *
+ * Where a keyword cannot be held by a grammar of modest size, the grammar allows more than the
+ * schema does. So the finished value must be checked: see text/schema/checks.h. */
+#ifndef MOE_TEXT_GRAMMAR_VALUE_GRAMMAR_H
+#define MOE_TEXT_GRAMMAR_VALUE_GRAMMAR_H
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "text/grammar/budget.h"
+
+/* Zeros stand for JSON. A control token in these texts has MOE_CONTROL_MARK before it. */
+struct moe_value_style {
+    /* Is around strings, which have no escapes. Keys are bare, and may also come sorted. */
+    const char *quote;
+    /* A member of the outermost object, which then has no braces: a form with $key and $value. */
+    const char *argument;
+    const char *string_argument; /* the form for a string, which is then bare text */
+    const char *between;         /* two arguments */
+    /* True, False and None are allowed too. So are single quotes, unless strings have a form above.
+     */
+    bool python;
+};
+
+/* Returns a new JSON string of EBNF. Fails if the schema is malformed, or allows no value. */
+json_t *moe_value_grammar(const json_t *schema, const struct moe_value_style *style,
+                          struct moe_budget *budget, struct moe_error *error);
+
+#endif

@@ -1,0 +1,33 @@
+/* Checks a constrained reply's finished values against their schemas, since a grammar cannot hold
+ * every keyword. */
+#ifndef MOE_TEXT_SCHEMA_CHECKS_H
+#define MOE_TEXT_SCHEMA_CHECKS_H
+
+#include <jansson.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+/* Starts as zeros, with which nothing is checked. */
+struct moe_checks {
+    json_t *schemas;
+    struct moe_bytes answer;
+    bool has_calls;
+    struct moe_error misfit; /* the first; its message is empty until then */
+};
+
+/* `schemas` is NULL, or {"answer": SCHEMA, "beginning": TEXT, "calls": {NAME: SCHEMA}} with any of
+ * those. The beginning is the part of the answer that was in the prompt. */
+void moe_checks_begin(struct moe_checks *checks, json_t *schemas);
+void moe_checks_free(struct moe_checks *checks);
+
+void moe_checks_add_answer(struct moe_checks *checks, struct moe_span text);
+
+/* Whether a call may be handed on. */
+bool moe_checks_pass_call(struct moe_checks *checks, const char *name, struct moe_span arguments);
+
+/* Is false once a value has not fitted. `is_whole` says that the model itself has ended the reply.
+ */
+bool moe_checks_hold(struct moe_checks *checks, bool is_whole, struct moe_error *error);
+
+#endif

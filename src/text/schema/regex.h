@@ -1,0 +1,21 @@
+/* The patterns of JSON Schema, which are in ECMAScript's syntax, on PCRE2. */
+#ifndef MOE_TEXT_SCHEMA_REGEX_H
+#define MOE_TEXT_SCHEMA_REGEX_H
+
+#include "base/bytes.h"
+#include "text/pattern.h"
+
+/* The pattern that a `format` stands for, or NULL if `name` is NULL or only an annotation. */
+const char *moe_format_pattern(const char *name);
+
+/* Spells out what PCRE2 would read otherwise, such as \s and the dot. */
+void moe_regex_translate(struct moe_span pattern, struct moe_bytes *translated);
+
+/* The caller frees the code. */
+pcre2_code *moe_regex_compile(struct moe_span pattern, struct moe_error *error);
+
+enum moe_search { MOE_NOT_FOUND, MOE_FOUND, MOE_GAVE_UP };
+
+enum moe_search moe_regex_search(const pcre2_code *code, struct moe_span text);
+
+#endif

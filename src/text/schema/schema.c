@@ -1,0 +1,500 @@
+#include "text/schema/schema.h"
+
+#include <ctype.h>
+
+#include "base/arena.h"
+#include "base/arith.h"
+#include "base/timing.h"
+
+enum { MOST_BYTES = 64 << 10, MOST_DEPTH = 32, MOST_PATTERN_BYTES = 1024, MOST_ID_BYTES = 1024 };
+
+/* The most references and subschemas in a row that may apply to one value. */
+enum { MOST_HOPS = 128 };
+
+enum holding { ANYTHING, SCHEMA, SCHEMA_LIST, SCHEMA_MAP, COUNT, NUMBER, TEXT, LIST, NAMES, FLAG };
+
+static const char *const descriptions[] = {[SCHEMA_LIST] = "a list of schemas",
+                                           [SCHEMA_MAP] = "an object",
+                                           [NUMBER] = "a number",
+                                           [COUNT] = "a count",
+                                           [TEXT] = "a string",
+                                           [LIST] = "a list",
+                                           [NAMES] = "a list of strings, with no NUL",
+                                           [FLAG] = "true or false"};
+
+/* Any other keyword is an annotation. One with `types` says nothing of values of other types. The
+ * subschemas of one that is `in_place` apply to the same value. */
+static const struct keyword {
+    const char *name;
+    enum holding holds;
+    unsigned types;
+    bool in_place, asserts_nothing;
+} keywords[] = {
+    {"$defs", SCHEMA_MAP, .asserts_nothing = true},
+    {"definitions", SCHEMA_MAP, .asserts_nothing = true},
+    {"$ref", TEXT, .asserts_nothing = true},
+    {"allOf", SCHEMA_LIST, .in_place = true, .asserts_nothing = true},
+    {"anyOf", SCHEMA_LIST, .in_place = true},
+    {"oneOf", SCHEMA_LIST, .in_place = true},
+    {"not", SCHEMA, .in_place = true},
+    {"if", SCHEMA, .in_place = true},
+    {"then", SCHEMA, .in_place = true},
+    {"else", SCHEMA, .in_place = true},
+    {"type"},
+    {"const"},
+    {"enum", LIST},
+    {"properties", SCHEMA_MAP, MOE_JSON_OBJECT},
+    {"patternProperties", SCHEMA_MAP, MOE_JSON_OBJECT},
+    {"additionalProperties", SCHEMA, MOE_JSON_OBJECT},
+    {"unevaluatedProperties", SCHEMA, MOE_JSON_OBJECT},
+    {"propertyNames", SCHEMA, MOE_JSON_OBJECT},
+    {"dependentSchemas", SCHEMA_MAP, MOE_JSON_OBJECT, .in_place = true},
+    {"required", NAMES, MOE_JSON_OBJECT},
+    {"minProperties", COUNT, MOE_JSON_OBJECT},
+    {"maxProperties", COUNT, MOE_JSON_OBJECT},
+    {"prefixItems", SCHEMA_LIST, MOE_JSON_ARRAY},
+    {"items", SCHEMA, MOE_JSON_ARRAY},
+    {"unevaluatedItems", SCHEMA, MOE_JSON_ARRAY},
+    {"contains", SCHEMA, MOE_JSON_ARRAY},
+    {"minContains", COUNT, MOE_JSON_ARRAY},
+    {"maxContains", COUNT, MOE_JSON_ARRAY},
+    {"minItems", COUNT, MOE_JSON_ARRAY},
+    {"maxItems", COUNT, MOE_JSON_ARRAY},
+    {"uniqueItems", FLAG, MOE_JSON_ARRAY},
+    {"pattern", TEXT, MOE_JSON_STRING},
+    {"format", TEXT, MOE_JSON_STRING},
+    {"minLength", COUNT, MOE_JSON_STRING},
+    {"maxLength", COUNT, MOE_JSON_STRING},
+    {"minimum", NUMBER, MOE_JSON_NUMBER},
+    {"maximum", NUMBER, MOE_JSON_NUMBER},
+    {"exclusiveMinimum", NUMBER, MOE_JSON_NUMBER},
+    {"exclusiveMaximum", NUMBER, MOE_JSON_NUMBER},
+    {"multipleOf", NUMBER, MOE_JSON_NUMBER},
+};
+
+/* ---- Asking ---- */
+
+static json_t *get_by_address(const json_t *map, const json_t *key)
+{
+    return json_object_getn(map, (const char *)&key, sizeof(void *));
+}
+
+static bool set_by_address(json_t *map, const json_t *key, json_t *value, struct moe_error *error)
+{
+    return json_object_setn_nocheck(map, (const char *)&key, sizeof(void *), value) == 0 ||
+           moe_fail(error, "out of memory");
+}
+
+json_t *moe_schema_target(const struct moe_schema *schema, const json_t *subschema)
+{
+    return get_by_address(schema->targets, subschema);
+}
+
+static const char large_integers_key[] = "$largeIntegers";
+
+bool moe_schema_note_integers(json_t *given, json_t *large_integers)
+{
+    enum { MOST_NOTED = 64 }; /* they count towards the schema's size */
+    size_t count = json_array_size(large_integers);
+    return json_object_size(given) == 0 || count == 0 || count > MOST_NOTED ||
+           json_object_set(given, large_integers_key, large_integers) == 0;
+}
+
+const char *moe_schema_large_integer(const struct moe_schema *schema, const json_t *number, int nth)
+{
+    const json_t *all = json_object_get(schema->root, large_integers_key);
+    double value = json_real_value(number);
+    for (size_t i = 0; fabs(value) >= MOE_LARGE_INTEGER && i < json_array_size(all); i++) {
+        const char *digits = moe_json_span(json_array_get(all, i)).text;
+        if (strtod(digits, NULL) == value && nth-- == 0)
+            return digits;
+    }
+    return NULL;
+}
+
+static unsigned type_named(const json_t *name)
+{
+    static const struct {
+        const char *name;
+        unsigned types;
+    } all[] = {{"null", MOE_JSON_NULL},       {"boolean", MOE_JSON_BOOLEAN},
+               {"integer", MOE_JSON_INTEGER}, {"number", MOE_JSON_NUMBER},
+               {"string", MOE_JSON_STRING},   {"array", MOE_JSON_ARRAY},
+               {"object", MOE_JSON_OBJECT}};
+    for (int i = 0; i < MOE_COUNT(all); i++)
+        if (moe_span_equals(moe_json_span(name), moe_span_of(all[i].name)))
+            return all[i].types;
+    return 0;
+}
+
+unsigned moe_schema_types(const json_t *subschema)
+{
+    const json_t *names = json_object_get(subschema, "type");
+    unsigned types = names ? type_named(names) : MOE_JSON_ANY;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        types |= type_named(json_array_get(names, i));
+    return json_is_false(subschema) ? 0 : types;
+}
+
+unsigned moe_schema_implied_types(const json_t *subschema)
+{
+    unsigned types = 0;
+    for (int i = 0; i < MOE_COUNT(keywords); i++)
+        types |= json_object_get(subschema, keywords[i].name) ? keywords[i].types : 0;
+    return types;
+}
+
+bool moe_schema_asserts(const json_t *subschema)
+{
+    for (int i = 0; i < MOE_COUNT(keywords); i++)
+        if (!keywords[i].asserts_nothing && json_object_get(subschema, keywords[i].name))
+            return true;
+    return json_is_false(subschema);
+}
+
+static const pcre2_code *code_of(struct moe_schema *schema, struct moe_span pattern,
+                                 struct moe_error *error)
+{
+    const json_t *index = json_object_getn(schema->code_indices, pattern.text, pattern.length);
+    if (index)
+        return schema->codes.items[json_integer_value(index)];
+    pcre2_code *code = moe_regex_compile(pattern, error);
+    if (!code)
+        return NULL;
+    if (!moe_append(&schema->codes, code)) {
+        pcre2_code_free(code);
+        moe_error_set(error, false, "out of memory");
+        return NULL;
+    }
+    json_object_setn_new_nocheck(schema->code_indices, pattern.text, pattern.length,
+                                 json_integer((json_int_t)schema->codes.count - 1));
+    return code;
+}
+
+bool moe_schema_search(struct moe_schema *schema, struct moe_span pattern, struct moe_span text)
+{
+    enum { NANOSECONDS_A_STEP = 1000 };
+    struct timespec start, end;
+    const pcre2_code *code = code_of(schema, pattern, &(struct moe_error){0});
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
+    enum moe_search result = code ? moe_regex_search(code, text) : MOE_GAVE_UP;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
+    schema->steps += (moe_nanoseconds_of(end) - moe_nanoseconds_of(start)) / NANOSECONDS_A_STEP;
+    schema->gave_up |= result == MOE_GAVE_UP;
+    return result == MOE_FOUND;
+}
+
+/* ---- Opening ---- */
+
+struct opening {
+    struct moe_schema *schema;
+    json_t *named;      /* by the URI of each $id and anchor: the subschema */
+    json_t *references; /* pairs of a subschema and the whole URI of its $ref */
+    json_t *as_given;   /* by address: each visited subschema, before it was rewritten */
+    struct moe_arena arena;
+    struct moe_error *error;
+};
+
+static bool move(json_t *subschema, const char *from, const char *to)
+{
+    json_t *value = json_object_get(subschema, from);
+    if (!value)
+        json_object_del(subschema, to);
+    return !value ||
+           (json_object_set(subschema, to, value) == 0 && json_object_del(subschema, from) == 0);
+}
+
+/* Both `dependencies` and `dependentRequired` become `dependentSchemas`. */
+static bool move_dependencies(json_t *subschema, const char *keyword)
+{
+    const char *name;
+    json_t *needed;
+    json_object_foreach (json_object_get(subschema, keyword), name, needed) {
+        if (!json_object_get(subschema, "dependentSchemas"))
+            json_object_set_new(subschema, "dependentSchemas", json_object());
+        json_t *all = json_object_get(subschema, "dependentSchemas");
+        if (!json_is_object(all))
+            return all != NULL;
+        json_t *earlier = json_object_get(all, name),
+               *made = json_is_array(needed) ? json_pack("{sO}", "required", needed)
+                                             : json_incref(needed);
+        made = earlier ? json_pack("{s[Oo]}", "allOf", earlier, made) : made;
+        if (json_object_set_new(all, name, made) != 0)
+            return false;
+    }
+    return true;
+}
+
+static bool modernize(json_t *subschema)
+{
+    static const char *const bounds[][2] = {{"minimum", "exclusiveMinimum"},
+                                            {"maximum", "exclusiveMaximum"}};
+    bool ok = move_dependencies(subschema, "dependencies") &&
+              move_dependencies(subschema, "dependentRequired");
+    for (int i = 0; i < MOE_COUNT(bounds); i++)
+        if (json_is_true(json_object_get(subschema, bounds[i][1])))
+            ok = ok && move(subschema, bounds[i][0], bounds[i][1]);
+        else if (json_is_false(json_object_get(subschema, bounds[i][1])))
+            json_object_del(subschema, bounds[i][1]);
+    if (json_is_array(json_object_get(subschema, "items")))
+        ok = ok && move(subschema, "items", "prefixItems") &&
+             move(subschema, "additionalItems", "items");
+    if (!moe_format_pattern(json_string_value(json_object_get(subschema, "format"))))
+        json_object_del(subschema, "format");
+    return ok;
+}
+
+static bool has_its_form(const json_t *value, enum holding holds)
+{
+    double number = json_number_value(value);
+    for (size_t i = 0; holds == NAMES && i < json_array_size(value); i++) {
+        const json_t *name = json_array_get(value, i);
+        if (!json_is_string(name) || strlen(json_string_value(name)) < json_string_length(name))
+            return false;
+    }
+    switch (holds) {
+    case SCHEMA_LIST:
+    case LIST:
+    case NAMES:
+        return json_is_array(value);
+    case SCHEMA_MAP:
+        return json_is_object(value);
+    case COUNT:
+        return json_is_number(value) && number >= 0 && number == floor(number);
+    case NUMBER:
+        return json_is_number(value);
+    case TEXT:
+        return json_is_string(value);
+    case FLAG:
+        return json_is_boolean(value);
+    default:
+        return true;
+    }
+}
+
+static bool check_pattern(struct opening *opening, struct moe_span pattern)
+{
+    if (pattern.length > MOST_PATTERN_BYTES)
+        return moe_fail_usage(opening->error, "a pattern may have %d bytes", MOST_PATTERN_BYTES);
+    return code_of(opening->schema, pattern, opening->error) != NULL;
+}
+
+static bool check_values(struct opening *opening, json_t *subschema)
+{
+    const json_t *types = json_object_get(subschema, "type"),
+                 *pattern = json_object_get(subschema, "pattern");
+    for (size_t i = 0; types && (i == 0 || i < json_array_size(types)); i++) {
+        const json_t *name = json_is_array(types) ? json_array_get(types, i) : types;
+        if (!type_named(name))
+            return moe_fail_usage(opening->error, "\"%.60s\" is not a 'type'",
+                                  moe_json_span(name).text);
+    }
+    if (moe_schema_number(subschema, "multipleOf", 1) <= 0)
+        return moe_fail_usage(opening->error, "'multipleOf' must be above 0");
+    if (json_object_get(subschema, "$dynamicRef") || json_object_get(subschema, "$recursiveRef"))
+        return moe_fail_usage(opening->error, "dynamic references cannot be enforced; use '$ref'");
+    const char *key;
+    json_t *value;
+    json_object_foreach (json_object_get(subschema, "patternProperties"), key, value)
+        if (!check_pattern(opening, moe_span_of(key)))
+            return false;
+    return !pattern || check_pattern(opening, moe_json_span(pattern));
+}
+
+/* The whole URI of a reference, as RFC 3986 has it but for dot segments. `base` has no fragment. */
+static const char *resolve(struct opening *opening, const char *base, const char *reference)
+{
+    const char *host = strstr(base, "//"), *last = strrchr(base, '/');
+    size_t kept = last ? last + 1 - base : 0;
+    if (*reference == '#' || !*reference)
+        kept = strlen(base);
+    else if (reference[strcspn(reference, ":/#")] == ':')
+        kept = 0;
+    else if (*reference == '/')
+        kept = host ? host + 2 + strcspn(host + 2, "/") - base : 0;
+    reference += strncmp(reference, "./", 2) == 0 ? 2 : 0;
+    return moe_arena_format(&opening->arena, opening->error, "%.*s%s", (int)kept, base, reference);
+}
+
+/* Notes the names and the reference of a subschema. Returns the base URI within it. */
+static const char *note_uris(struct opening *opening, json_t *subschema, const char *base)
+{
+    const char *id = json_string_value(json_object_get(subschema, "$id")),
+               *anchor = json_string_value(json_object_get(subschema, "$anchor")),
+               *reference = json_string_value(json_object_get(subschema, "$ref"));
+    if (id) {
+        if (!(id = resolve(opening, base, id)) ||
+            !(base = moe_arena_text(&opening->arena, id, strcspn(id, "#"), opening->error)))
+            return NULL;
+        if (strlen(id) > MOST_ID_BYTES) {
+            moe_error_set(opening->error, true, "an '$id' may have %d bytes", MOST_ID_BYTES);
+            return NULL;
+        }
+        json_object_set_nocheck(opening->named, strlen(id) > strlen(base) + 1 ? id : base,
+                                subschema);
+    }
+    if (anchor)
+        json_object_set_nocheck(
+            opening->named,
+            moe_arena_format(&opening->arena, opening->error, "%s#%s", base, anchor), subschema);
+    if (reference &&
+        json_array_append_new(opening->references,
+                              json_pack("[Os]", subschema, resolve(opening, base, reference)))) {
+        moe_error_set(opening->error, false, "out of memory");
+        return NULL;
+    }
+    return base;
+}
+
+static bool visit(struct opening *opening, json_t *subschema, const char *base, int depth);
+
+static bool visit_keyword(struct opening *opening, const struct keyword *keyword, json_t *value,
+                          const char *base, int depth)
+{
+    struct moe_error *error = opening->error;
+    if (!has_its_form(value, keyword->holds))
+        return moe_fail_usage(error, "'%s' must be %s", keyword->name,
+                              descriptions[keyword->holds]);
+    if (keyword->holds == SCHEMA)
+        return visit(opening, value, base, depth) || moe_fail_in(error, "%s", keyword->name);
+    for (size_t i = 0; keyword->holds == SCHEMA_LIST && i < json_array_size(value); i++)
+        if (!visit(opening, json_array_get(value, i), base, depth))
+            return moe_fail_in(error, "%s[%zu]", keyword->name, i);
+    const char *name;
+    json_t *member;
+    json_object_foreach (keyword->holds == SCHEMA_MAP ? value : NULL, name, member)
+        if (!visit(opening, member, base, depth))
+            return moe_fail_in(error, "%s.%.60s", keyword->name, name);
+    return true;
+}
+
+static bool visit(struct opening *opening, json_t *subschema, const char *base, int depth)
+{
+    struct moe_error *error = opening->error;
+    if (json_is_boolean(subschema) || get_by_address(opening->as_given, subschema))
+        return true;
+    if (!json_is_object(subschema))
+        return moe_fail_usage(error, "a schema must be an object, true or false");
+    if (depth > MOST_DEPTH)
+        return moe_fail_usage(error, "schemas may nest %d deep", MOST_DEPTH);
+    json_t *given = json_copy(subschema);
+    bool ok = set_by_address(opening->as_given, subschema, given, error) &&
+              (modernize(subschema) || moe_fail(error, "out of memory")) &&
+              (base = note_uris(opening, subschema, base));
+    json_decref(given);
+    for (int i = 0; ok && i < MOE_COUNT(keywords); i++) {
+        json_t *value = json_object_get(subschema, keywords[i].name);
+        ok = !value || visit_keyword(opening, &keywords[i], value, base, depth + 1);
+    }
+    return ok && check_values(opening, subschema);
+}
+
+/* One step along a JSON Pointer in a URI's fragment. Moves `pointer` past its segment. */
+static json_t *step(const struct opening *opening, json_t *from, const char **pointer)
+{
+    struct moe_bytes key = {0};
+    const char *at = *pointer + 1;
+    for (; *at && *at != '/'; at++) {
+        char byte = *at;
+        if (byte == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
+            byte = (char)strtol((char[]){at[1], at[2], 0}, NULL, 16);
+            at += 2;
+        } else if (byte == '~' && (at[1] == '0' || at[1] == '1')) {
+            byte = *++at == '0' ? '~' : '/';
+        }
+        moe_bytes_add(&key, (struct moe_span){&byte, 1});
+    }
+    *pointer = at;
+    const char *name = moe_bytes_span(&key).text;
+    json_t *given = get_by_address(opening->as_given, from),
+           *found = json_is_array(from) && isdigit((unsigned char)*name)
+                        ? json_array_get(from, strtoul(name, NULL, 10))
+                        : json_object_get(given ? given : from, name);
+    free(key.data);
+    return key.failed ? NULL : found;
+}
+
+/* A target may lie where no keyword leads, as in OpenAPI's "#/components/schemas/x". */
+static bool follow(struct opening *opening, const json_t *subschema, const char *uri)
+{
+    size_t length = strcspn(uri, "#");
+    const char *base = moe_arena_text(&opening->arena, uri, length, opening->error),
+               *pointer = uri + length + (uri[length] == '#');
+    json_t *target = json_object_get(opening->named, *pointer && *pointer != '/' ? uri : base);
+    while (target && *pointer == '/')
+        target = step(opening, target, &pointer);
+    if (!target)
+        return base && moe_fail_usage(opening->error,
+                                      "the '$ref' \"%.100s\" leads to nothing in this schema", uri);
+    return (visit(opening, target, base, 1) || moe_fail_in(opening->error, "%.100s", uri)) &&
+           set_by_address(opening->schema->targets, subschema, target, opening->error);
+}
+
+/* References may form a loop only if it descends into the value. `cleared` holds the subschemas
+ * from which no other loop is reached. */
+static bool check_loops(struct opening *opening, json_t *subschema, json_t *cleared, int hops)
+{
+    if (!json_is_object(subschema) || get_by_address(cleared, subschema))
+        return true;
+    if (hops > MOST_HOPS)
+        return moe_fail_usage(opening->error, "a '$ref' leads back to itself");
+    bool ok =
+        check_loops(opening, moe_schema_target(opening->schema, subschema), cleared, hops + 1);
+    for (const struct keyword *it = keywords; it < keywords + MOE_COUNT(keywords); it++) {
+        json_t *value = it->in_place ? json_object_get(subschema, it->name) : NULL, *member;
+        const char *name;
+        ok = ok && (it->holds != SCHEMA || check_loops(opening, value, cleared, hops + 1));
+        for (size_t i = 0; ok && i < json_array_size(value); i++)
+            ok = check_loops(opening, json_array_get(value, i), cleared, hops + 1);
+        json_object_foreach (it->holds == SCHEMA_MAP ? value : NULL, name, member)
+            ok = ok && check_loops(opening, member, cleared, hops + 1);
+    }
+    return ok && set_by_address(cleared, subschema, json_true(), opening->error);
+}
+
+static bool link_references(struct opening *opening)
+{
+    const json_t *references = opening->references;
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(references); i++)
+        ok = follow(opening, json_array_get(json_array_get(references, i), 0),
+                    json_string_value(json_array_get(json_array_get(references, i), 1)));
+    json_t *cleared = json_object();
+    for (size_t i = 0; ok && i < json_array_size(references); i++)
+        ok = check_loops(opening, json_array_get(json_array_get(references, i), 0), cleared, 0);
+    json_decref(cleared);
+    return ok;
+}
+
+bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_error *error)
+{
+    *schema = (struct moe_schema){0};
+    size_t bytes = json_dumpb(given, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY);
+    if (bytes > MOST_BYTES)
+        return moe_fail_usage(error, "a schema may have %d bytes, and this has %zu", MOST_BYTES,
+                              bytes);
+    *schema = (struct moe_schema){
+        .root = json_deep_copy(given), .targets = json_object(), .code_indices = json_object()};
+    struct opening opening = {.schema = schema,
+                              .named = json_pack("{sO}", "", schema->root),
+                              .references = json_array(),
+                              .as_given = json_object(),
+                              .error = error};
+    bool ok = (opening.named || moe_fail(error, "out of memory")) &&
+              visit(&opening, schema->root, "", 1) && link_references(&opening);
+    json_decref(opening.named);
+    json_decref(opening.references);
+    json_decref(opening.as_given);
+    moe_arena_free(&opening.arena);
+    return ok;
+}
+
+void moe_schema_close(struct moe_schema *schema)
+{
+    json_decref(schema->root);
+    json_decref(schema->targets);
+    json_decref(schema->code_indices);
+    for (size_t i = 0; i < schema->codes.count; i++)
+        pcre2_code_free(schema->codes.items[i]);
+    free(schema->codes.items);
+}

@@ -1,0 +1,83 @@
+/* A JSON Schema that is well formed, with its references resolved and the keywords of older drafts
+ * rewritten as those of 2020-12. One thread at a time may use it. */
+#ifndef MOE_TEXT_SCHEMA_SCHEMA_H
+#define MOE_TEXT_SCHEMA_SCHEMA_H
+
+#include "base/list.h"
+#include "text/schema/numbers.h"
+#include "text/schema/regex.h"
+
+enum moe_json_types {
+    MOE_JSON_NULL = 1,
+    MOE_JSON_BOOLEAN = 2,
+    MOE_JSON_INTEGER = 4,
+    MOE_JSON_FRACTION = 8,
+    MOE_JSON_NUMBER = MOE_JSON_INTEGER | MOE_JSON_FRACTION,
+    MOE_JSON_STRING = 16,
+    MOE_JSON_ARRAY = 32,
+    MOE_JSON_OBJECT = 64,
+    MOE_JSON_ANY = 127,
+};
+
+struct moe_schema {
+    json_t *root;
+    json_t *targets;      /* by the address of each subschema that has a $ref */
+    json_t *code_indices; /* by the text of each pattern that has been compiled */
+    MOE_LIST(void *) codes;
+    bool value_is_rounded; /* the value to check has a large integer, which is held as a real */
+    long steps;            /* that validation has taken, which are limited */
+    bool gave_up;          /* at a limit or for want of memory, so a verdict may have been wrong */
+};
+
+/* Copies `given`. Names the place of what is malformed. Close the schema even if this fails. */
+bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_error *error);
+void moe_schema_close(struct moe_schema *schema);
+
+/* Keeps in a schema, before it is opened, the digits that moe_json_load has listed. Grammars can
+ * then be exact. Is false if memory runs out. */
+bool moe_schema_note_integers(json_t *given, json_t *large_integers);
+
+/* The digits of the `nth` of those integers that was rounded to `number`, or NULL. */
+const char *moe_schema_large_integer(const struct moe_schema *schema, const json_t *number,
+                                     int nth);
+
+/* What the $ref of `subschema` refers to, or NULL. */
+json_t *moe_schema_target(const struct moe_schema *schema, const json_t *subschema);
+
+/* The types that the keyword `type` of a subschema allows. */
+unsigned moe_schema_types(const json_t *subschema);
+
+/* The types that its other keywords speak of. */
+unsigned moe_schema_implied_types(const json_t *subschema);
+
+/* Whether any of its keywords but $ref and allOf can fail. */
+bool moe_schema_asserts(const json_t *subschema);
+
+/* Whether `pattern` is found in `text`. */
+bool moe_schema_search(struct moe_schema *schema, struct moe_span pattern, struct moe_span text);
+
+/* ---- validate.c ---- */
+
+bool moe_schema_fits(struct moe_schema *schema, const json_t *subschema, const json_t *value);
+
+/* Against the root. The error names the place in `value`, and the keyword that fails there. */
+bool moe_schema_check(struct moe_schema *schema, const json_t *value, struct moe_error *error);
+
+/* In which 1 is 1.0. */
+bool moe_json_equals(const json_t *a, const json_t *b);
+
+static inline struct moe_span moe_json_span(const json_t *string)
+{
+    return json_is_string(string)
+               ? (struct moe_span){json_string_value(string), json_string_length(string)}
+               : moe_span_of("");
+}
+
+/* Of a keyword such as maxItems. */
+static inline double moe_schema_number(const json_t *subschema, const char *keyword, double absent)
+{
+    const json_t *number = json_object_get(subschema, keyword);
+    return number ? json_number_value(number) : absent;
+}
+
+#endif
