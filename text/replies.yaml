@@ -75,7 +75,7 @@ calls:
     close: "</tool_call>"
     head: '(?:<tool_call>\s*+)?<function=(?<name>[^<>\s]++)>'
     tail: '</function>(?:\s*+</tool_call>)?|</tool_call>'
-    loose_tail: '</function>\s*+(?:</tool_call>|(?=<tool_call>|<function=))|</(?:function|tool_call)>\s*+\z'
+    loose_tail: '</function>\s*+(?:</tool_call>|(?=<tool_call>|<function=))|</(?:function|tool_call)>\s*+$'
     value_open: "<parameter="
     argument_open: &qwen_open '< *+parameter *+=(?<key>[^<>\n]++)>'
     argument_close: &parameter_close '< *+/ *+parameter *+>'
@@ -90,7 +90,7 @@ calls:
     close: "</seed:tool_call>"
     head: '(?:<seed:tool_call>\s*+)?<function=(?<name>[^<>\s]++)>'
     tail: '</function>(?:\s*+</seed:tool_call>)?|</seed:tool_call>'
-    loose_tail: '</function>\s*+(?:</seed:tool_call>|(?=<seed:tool_call>|<function=))|</(?:function|seed:tool_call)>\s*+\z'
+    loose_tail: '</function>\s*+(?:</seed:tool_call>|(?=<seed:tool_call>|<function=))|</(?:function|seed:tool_call)>\s*+$'
     value_open: "<parameter="
     argument_open: *qwen_open
     argument_close: *parameter_close
@@ -219,7 +219,7 @@ calls:
     close: "<｜tool▁call▁end｜>"
     ignore: &deepseek ["<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"]
     head: '<｜tool▁call▁begin｜>\s*+\w*+<｜tool▁sep｜>(?<name>[^\s`<]++)\s*+```(?:json)?'
-    tail: '```\s*+(?:<｜tool▁call▁end｜>|(?=<｜tool▁call)|\z)'
+    tail: '```\s*+(?:<｜tool▁call▁end｜>|(?=<｜tool▁call)|$)'
     value_open: "{"
     form: "<｜tool▁call▁begin｜>function<｜tool▁sep｜>$name\n```json\n$arguments\n```<｜tool▁call▁end｜>"
     before: ["<｜tool▁calls▁begin｜>"]

@@ -21,38 +21,46 @@ bool moe_cursor_take_byte(struct moe_cursor *cursor, char byte)
     return found;
 }
 
-static bool step_over_markup(struct moe_cursor *cursor, size_t end)
+/* The first place from the cursor on where text only spells a control token, or else `end`. */
+static size_t find_imitation(const struct moe_cursor *cursor, size_t end)
 {
     const struct moe_span markup = {cursor->text, end, true};
     for (size_t at = cursor->at; cursor->vocab && at < end; at++)
         if (!cursor->control[at] &&
             moe_decode(cursor->vocab, moe_match_whole(cursor->vocab, markup, at)).markup)
-            return false;
-    cursor->at = end;
-    return true;
+            return at;
+    return end;
 }
 
 bool moe_cursor_take(struct moe_cursor *cursor, const char *markup)
 {
     struct moe_span rest = moe_cursor_part(cursor, cursor->at, cursor->end),
                     wanted = moe_span_of(markup);
-    if (wanted.length == 0)
+    size_t end = cursor->at + wanted.length;
+    cursor->saw_end |= rest.length < wanted.length && moe_span_begins(wanted, rest);
+    if (wanted.length == 0 || !moe_span_begins(rest, wanted) || find_imitation(cursor, end) < end)
         return false;
-    if (moe_span_begins(rest, wanted))
-        return step_over_markup(cursor, cursor->at + wanted.length);
-    cursor->saw_end |= moe_span_begins(wanted, rest);
-    return false;
+    cursor->at = end;
+    return true;
 }
 
+/* A match that holds an imitation is tried again on the text before that. */
 bool moe_cursor_match(struct moe_cursor *cursor, const pcre2_code *pattern, pcre2_match_data *match)
 {
-    if (!pattern)
-        return false;
     uint32_t options = cursor->ending == MOE_MORE_TO_COME ? PCRE2_PARTIAL_HARD : 0;
-    int status = pcre2_match(pattern, (PCRE2_SPTR)cursor->text, cursor->end, cursor->at, options,
-                             match, NULL);
-    cursor->saw_end |= status == PCRE2_ERROR_PARTIAL || cursor->at == cursor->end;
-    return status > 0 && step_over_markup(cursor, pcre2_get_ovector_pointer(match)[1]);
+    for (size_t limit = cursor->end; pattern; options = PCRE2_NOTEOL) {
+        int status =
+            pcre2_match(pattern, (PCRE2_SPTR)cursor->text, limit, cursor->at, options, match, NULL);
+        cursor->saw_end |= status == PCRE2_ERROR_PARTIAL || cursor->at == cursor->end;
+        if (status <= 0)
+            break;
+        size_t end = pcre2_get_ovector_pointer(match)[1];
+        if ((limit = find_imitation(cursor, end)) == end) {
+            cursor->at = end;
+            return true;
+        }
+    }
+    return false;
 }
 
 struct moe_span moe_cursor_group(const struct moe_cursor *cursor, const pcre2_code *pattern,
