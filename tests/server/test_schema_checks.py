@@ -1,4 +1,4 @@
-"""What a grammar cannot hold is checked on the finished value. These models write one fixed reply."""
+"""What a grammar cannot hold is checked on the finished value. Each model has one reply."""
 
 import json
 

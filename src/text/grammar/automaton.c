@@ -58,33 +58,56 @@ static int stand_in(const int *standing, int state)
     return state;
 }
 
-/* Lets one state stand for all that have the same edges. Unlike full minimizing, this leaves equal
- * cycles apart, but a pass takes linear time. Returns whether it merged any. */
-static bool merge_equals(const struct moe_automaton *automaton, int *standing)
+/* Fills `first` with one state of each group that is alike in acceptance and in the `groups` that
+ * its edges lead to. Returns the number of groups, or 0 if memory runs out. With `groups` the same
+ * as `first`, what is found for later states already serves the earlier ones. */
+static int group_alike(const struct moe_automaton *automaton, const int *standing,
+                       const int *groups, int *first)
 {
     enum { ITSELF = -2 };
     struct moe_error unused;
     struct moe_arena scratch = {0};
     struct moe_table known;
-    size_t width = automaton->symbols + 1;
-    int *rows = moe_new(&scratch, int, automaton->states *width, &unused);
-    bool merged = false, ok = rows && moe_table_init(&known, automaton->states, &scratch, &unused);
+    size_t width = automaton->symbols + 1, cells = automaton->states * width;
+    int *rows = moe_new(&scratch, int, cells, &unused), count = 0;
+    bool ok = rows && moe_table_init(&known, automaton->states, &scratch, &unused);
     for (int state = automaton->states; ok && state-- > 0;) {
         if (standing[state] != state)
             continue;
         int *row = rows + state * width;
         for (int symbol = 0; symbol < automaton->symbols; symbol++) {
             int to = stand_in(standing, moe_automaton_next(automaton, state, symbol));
-            row[symbol] = to == state ? ITSELF : to;
+            row[symbol] = to < 0 ? to : to == state && groups == first ? ITSELF : groups[to];
         }
         row[automaton->symbols] = automaton->accepts[state];
-        if (!moe_table_add(&known, row, width * sizeof *row, state)) {
-            standing[state] = moe_table_find(&known, row, width * sizeof *row);
-            merged = true;
-        }
+        count += moe_table_add(&known, row, width * sizeof *row, state);
+        first[state] = moe_table_find(&known, row, width * sizeof *row);
     }
     moe_arena_free(&scratch);
-    return merged;
+    return count;
+}
+
+/* First merges states with the same edges, which takes a chain in one pass. Then tries Moore's
+ * algorithm, which also merges cycles but takes a pass for each character that tells states apart.
+ */
+static void minimize(const struct moe_automaton *automaton, int *standing, struct moe_work *work,
+                     struct moe_arena *scratch)
+{
+    enum { MERGING_PASSES = 3, MOST_MOORE_PASSES = 32 };
+    for (int pass = 0; pass < MERGING_PASSES; pass++)
+        group_alike(automaton, standing, standing, standing);
+    struct moe_error unused;
+    int *groups = moe_new(scratch, int, automaton->states, &unused),
+        *finer = moe_new(scratch, int, automaton->states, &unused), before = 0, count = -1;
+    for (int pass = 0; groups && finer && count != before && pass < MOST_MOORE_PASSES; pass++) {
+        before = count;
+        count = group_alike(automaton, standing, groups, finer);
+        memcpy(groups, finer, automaton->states * sizeof *groups);
+        work->units -= (long)automaton->states * automaton->symbols;
+    }
+    for (int state = 0; count > 0 && count == before && state < automaton->states; state++)
+        if (standing[state] == state)
+            standing[state] = groups[state];
 }
 
 /* Keeps the states that stand for others, in the order in which the start reaches them. */
@@ -119,7 +142,6 @@ static bool renumber(struct moe_automaton *automaton, const int *standing,
 bool moe_automaton_explore(struct moe_automaton *automaton, const struct moe_machine *machine,
                            int most_states, struct moe_work *work)
 {
-    enum { MOST_PASSES = 8 };
     struct moe_error unused;
     struct moe_arena scratch = {0};
     size_t cuts = machine->symbols + 1;
@@ -134,8 +156,7 @@ bool moe_automaton_explore(struct moe_automaton *automaton, const struct moe_mac
     if (ok) {
         automaton->cuts = memcpy(own_cuts, machine->cuts, cuts * sizeof *own_cuts);
         find_live(automaton, standing);
-        for (int pass = 0; pass < MOST_PASSES && merge_equals(automaton, standing);)
-            pass++;
+        minimize(automaton, standing, work, &scratch);
         ok = renumber(automaton, standing, &scratch);
     }
     moe_arena_free(&scratch);

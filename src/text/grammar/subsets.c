@@ -4,10 +4,10 @@
 
 #include "text/grammar/nfa.h"
 
-enum { MOST_STATES = 4096, MOST_SYMBOLS = 512 };
+enum { MOST_STATES = 2048, MOST_SYMBOLS = 512 };
 
-/* Some 20 ms. One pattern that explodes must leave work for the others. */
-enum { MOST_WORK = 6000000 };
+/* Some 20 ms. An NFA that has been widened is the last resort, and may take a multiple of both. */
+enum { MOST_WORK = 5000000, LAST_RESORT = 8 };
 
 struct subsets {
     const struct moe_nfa *nfa;
@@ -149,7 +149,8 @@ bool moe_nfa_automaton(struct moe_automaton *automaton, const struct moe_nfa *nf
     uint32_t *cuts = moe_new(&scratch, uint32_t, 2 * nfa->ranges.count + 2, &unused);
     int *stack = moe_new(&scratch, int, 2 * nfa->nodes.count + 1, &unused);
     work->units -= 32 * (long)(nfa->nodes.count + nfa->ranges.count);
-    long withheld = work->units > MOST_WORK ? work->units - MOST_WORK : 0;
+    int effort = nfa->widens ? LAST_RESORT : 1;
+    long most = (long)effort * MOST_WORK, withheld = work->units > most ? work->units - most : 0;
     work->units -= withheld;
     bool ok = !nfa->failed && work->units > 0 && start && cuts && stack;
     if (ok) {
@@ -170,7 +171,7 @@ bool moe_nfa_automaton(struct moe_automaton *automaton, const struct moe_nfa *nf
                                             .accepts = accepts};
         ok = !settle(&subsets, start) ||
              (machine.symbols <= MOST_SYMBOLS &&
-              moe_automaton_explore(automaton, &machine, MOST_STATES, work));
+              moe_automaton_explore(automaton, &machine, effort * MOST_STATES, work));
     }
     work->units += withheld;
     moe_arena_free(&scratch);
