@@ -135,6 +135,7 @@ def test_a_job_resumes_only_with_the_options_that_decide_its_answers(job, tmp_pa
     assert is_refused("--chat-template-kwargs", '{"a": 2, "b": 2}')
     for other in ("--temp=0.5", "--presence-penalty=1", "-n5", "--set=top_k=2", "-ctk=q8_0"):
         assert is_refused(*variables, other), other
+    assert is_refused(*variables, "--reasoning-budget=5")
     for path, old, new in (template, "{{ b }}", "{{ b }}."), (graph, "lize: true", "lize: false"):
         text = path.read_text()
         path.write_text(text.replace(old, new))

@@ -6,8 +6,9 @@ import json
 import random
 
 import pytest
+import yaml
 from gguf_file import Gguf
-from program import architecture, refuse, run_json, succeed
+from program import ROOT, architecture, refuse, run_json, succeed
 from prompts import AGENT, CHATML, CONTROL, WEATHER, lengthened, replying
 from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, needs_xgrammar, serving
 
@@ -187,13 +188,15 @@ def test_with_channels_and_tools_the_model_goes_on_but_cannot_think_again(tmp_pa
 
 
 def test_a_call_that_the_budget_leaves_last_in_the_thought_is_not_made(tmp_path):
-    call = ["<tool_call>", '{"name":"get_weather"}', "</tool_call>"]
+    call = ["<tool_call>", '{"name":"get_weather","arguments":{"city":"Ro', 'me"}}', "</tool_call>"]
     with serving(
-        "-m", thinking(tmp_path, "think", [*call, "No"]), "--reasoning-budget", 3
+        "-m", thinking(tmp_path, "think", [*call, "No"]), "--reasoning-budget", 4
     ) as server:
         message = server.chat(top_k=1, tools=[WEATHER])["message"]
         assert (message["content"], message.get("tool_calls")) == ("Five two six", None)
         assert "No" not in message["reasoning_content"]
+        within_a_value = parts(server, CHAT, True, thinking_token_budget=2, tools=[WEATHER])
+        assert (within_a_value[0][-6:], within_a_value[1]) == ('"Ro...', "Five two six")
         assert parts(server, CHAT, False, thinking_token_budget=9)[0].endswith("No")
         assert server.complete("U", top_k=1)["choices"][0]["text"].endswith("Five two six")
         for path, body in (COMPLETIONS, {"prompt": "U"}), (CHAT, {"messages": HELLO}):
@@ -224,6 +227,17 @@ def test_run_and_chat_have_the_same_controls(tmp_path):
     shown = succeed("chat", *options, stdin=b"U\nV\n")
     assert (shown.stdout.count("Five t\n"), shown.stderr.count("One two three\n")) == (2, 2)
     assert "chat template" in refuse("run", *options, "-p", "U", "--raw", status=2)
+
+
+def test_a_budget_closes_the_channels_that_a_graph_names(tmp_path):
+    model = scripted(tmp_path, [*CHANNELS, *THOUGHT, *FINAL, *ANSWER], TURNS)
+    graph = yaml.safe_load((ROOT / "graphs/qwen3moe.yaml").read_text())
+    tags = {"open": ["<|start|>", "<|channel|>"], "body": "<|message|>", "close": "<|end|>"}
+    graph.setdefault("text", {})["channels"] = tags | {"answer": "final"}
+    (tmp_path / "g.yaml").write_text(yaml.safe_dump(graph, sort_keys=False))
+    options = ("-m", model, "-g", tmp_path / "g.yaml", "-p", "U", "--temperature", 0, "-n", 99)
+    result = run_json(*options, "--reasoning-budget", 2)
+    assert (result["reasoning"], result["text"]) == ("One two", "Five two six")
 
 
 def test_run_goes_on_to_the_end_of_the_turn(model):

@@ -1,5 +1,5 @@
 #include "tests/support/testing.h"
-#include "text/stops.h"
+#include "text/sampler.h"
 
 enum { TOKENS = 5, DRAWS = 40000 };
 
@@ -83,6 +83,27 @@ TEST(biases_come_before_penalties)
     assert_int_equal(choice_with(moe_penalties_defaults(), (double[TOKENS]){0, 1.1}), 1);
 }
 
+TEST(reply_penalties_count_forced_tokens_and_start_afresh_with_a_generation)
+{
+    struct moe_error error;
+    struct moe_sampler *sampler = moe_sampler_open(&(struct moe_sampling){0}, TOKENS, &error);
+    assert_ok(sampler && moe_sampler_set_reply_penalties(sampler, 1.2, 1, &error), error);
+    assert_false(moe_sampler_set_reply_penalties(sampler, NAN, 0, &error));
+    const float logits[TOKENS] = {4, 3, -1, -1.5F, 0.5F};
+    const int32_t prompt[] = {0, 0, 0};
+    for (int generation = 0; generation < 2; generation++) {
+        assert_ok(moe_sampler_claim(sampler, &error), error);
+        assert_true(moe_sampler_force(sampler, 1));
+        for (int i = 0; i < 2; i++)
+            assert_int_equal(moe_sample_after(sampler, logits, prompt, MOE_COUNT(prompt)), 0);
+        assert_true(moe_sampler_force(sampler, 1));
+        assert_int_equal(moe_sample(sampler, logits), 0);
+        assert_int_equal(moe_sample(sampler, logits), 4);
+        moe_sampler_release(sampler);
+    }
+    moe_sampler_close(sampler);
+}
+
 TEST(logprobs_are_the_log_softmax)
 {
     const float logits[TOKENS] = {900, 900 + logf(4), 900 + logf(2), 900, 900 + logf(2)};
@@ -121,6 +142,7 @@ int main(void)
         cmocka_unit_test(greedy_ties_go_to_the_lowest_id),
         cmocka_unit_test(penalties_follow_their_formula),
         cmocka_unit_test(biases_come_before_penalties),
+        cmocka_unit_test(reply_penalties_count_forced_tokens_and_start_afresh_with_a_generation),
         cmocka_unit_test(logprobs_are_the_log_softmax),
         cmocka_unit_test(a_stop_string_is_found_however_the_text_is_cut),
     };
