@@ -8,23 +8,30 @@
 
 enum { MOST_BYTES = 256, MOST_HEADER_TOKENS = 16 };
 
+enum place {
+    ANYWHERE,
+    IN_HEADER, /* of a channel's message */
+    AT_START,  /* of the reply, where a token that only begins the text is barred too */
+};
+
 struct barred {
     struct moe_span text; /* of at most MOST_BYTES */
-    bool only_in_header;  /* of a channel's message */
+    enum place place;
 };
 
 struct moe_barring {
     const struct moe_syntax *syntax;
     const struct moe_vocab *vocab;
+    bool has_begun; /* the reply has more than white space */
     int count;
     struct barred texts[];
 };
 
-static void add(struct moe_barring *barring, struct moe_span text, bool only_in_header)
+static void add(struct moe_barring *barring, struct moe_span text, enum place place)
 {
     text.length = text.length < MOST_BYTES ? text.length : MOST_BYTES;
     if (text.length > 0)
-        barring->texts[barring->count++] = (struct barred){text, only_in_header};
+        barring->texts[barring->count++] = (struct barred){text, place};
 }
 
 static int count_texts(const struct moe_yaml *node)
@@ -35,10 +42,10 @@ static int count_texts(const struct moe_yaml *node)
     return count;
 }
 
-static void add_each(struct moe_barring *barring, const struct moe_yaml *node, bool only_in_header)
+static void add_each(struct moe_barring *barring, const struct moe_yaml *node, enum place place)
 {
     for (int i = 0; moe_yaml_nth(node, i); i++)
-        add(barring, moe_span_of(moe_yaml_nth(node, i)->text), only_in_header);
+        add(barring, moe_span_of(moe_yaml_nth(node, i)->text), place);
 }
 
 /* A call with no tag is known by its form, up to the character after the tool's name. */
@@ -54,9 +61,21 @@ static bool add_bare_calls(struct moe_barring *barring, const json_t *tools,
             json_string_value(json_object_get(function, "name")), slot + strlen("$name"));
         if (!text)
             return false;
-        add(barring, moe_span_of(text), false);
+        add(barring, moe_span_of(text), ANYWHERE);
     }
     return true;
+}
+
+/* A model that is stopped at the last token of a tag writes a broken tag, and no answer. So a reply
+ * may not start on a tag that takes several tokens. */
+static void add_tags_in_pieces(struct moe_barring *barring)
+{
+    const struct moe_yaml *tag;
+    for (int i = 0; (tag = moe_yaml_nth(barring->syntax->calls.open, i)); i++) {
+        struct moe_span text = {tag->text, strlen(tag->text), true};
+        if (*tag->text == '<' && moe_match_whole(barring->vocab, text, 0) < 0)
+            add(barring, text, AT_START);
+    }
 }
 
 struct moe_barring *moe_barring_new(const struct moe_syntax *syntax, const struct moe_vocab *vocab,
@@ -64,21 +83,22 @@ struct moe_barring *moe_barring_new(const struct moe_syntax *syntax, const struc
                                     struct moe_error *error)
 {
     const struct moe_call_syntax *calls = &syntax->calls;
-    size_t most = count_texts(calls->open) + count_texts(calls->ignore) +
+    size_t most = 2 * count_texts(calls->open) + count_texts(calls->ignore) +
                   count_texts(syntax->preamble) + 1 + (calls->bare ? json_array_size(tools) : 0);
     struct moe_barring *barring =
         moe_arena_array(arena, 1, sizeof *barring + most * sizeof *barring->texts, error);
     if (!barring)
         return NULL;
     *barring = (struct moe_barring){syntax, vocab};
-    add_each(barring, calls->bare ? NULL : calls->open, false);
-    add_each(barring, calls->ignore, false);
-    add_each(barring, syntax->preamble, true);
+    add_each(barring, calls->bare ? NULL : calls->open, ANYWHERE);
+    add_tags_in_pieces(barring);
+    add_each(barring, calls->ignore, ANYWHERE);
+    add_each(barring, syntax->preamble, IN_HEADER);
     /* Once the word for a recipient is written, no header without one can follow. */
     struct moe_span word = {syntax->recipient ? syntax->recipient->text : ""};
     while (isalpha((unsigned char)word.text[word.length]))
         word.length++;
-    add(barring, word, true);
+    add(barring, word, IN_HEADER);
     return !calls->bare || add_bare_calls(barring, tools, arena, error) ? barring : NULL;
 }
 
@@ -115,21 +135,35 @@ static bool completes(struct moe_span tail, struct moe_span token, struct moe_sp
     return memmem(token.text, token.length, text.text, text.length) != NULL;
 }
 
-bool moe_barring_rejects(const struct moe_barring *barring, const struct moe_tokens *history,
+static bool begins(struct moe_span token, struct moe_span text)
+{
+    token = moe_span_trim(token);
+    return token.length > 0 && moe_span_begins(text, token);
+}
+
+static bool bars(const struct barred *barred, struct moe_span tail, struct moe_span token)
+{
+    return barred->place == AT_START ? begins(token, barred->text)
+                                     : completes(tail, token, barred->text);
+}
+
+bool moe_barring_rejects(struct moe_barring *barring, const struct moe_tokens *history,
                          int32_t token, float *logits, int vocabulary)
 {
     char buffer[MOST_BYTES];
     const struct moe_vocab *vocab = barring->vocab;
-    struct moe_span tail = tail_of(vocab, history, buffer);
-    bool in_header = is_in_header(barring, history);
+    struct moe_span tail = tail_of(vocab, history, buffer), text = moe_decode(vocab, token);
+    const bool is_at[] = {[ANYWHERE] = true,
+                          [IN_HEADER] = is_in_header(barring, history),
+                          [AT_START] = !barring->has_begun};
     for (const struct barred *it = barring->texts; it < barring->texts + barring->count; it++) {
-        if ((it->only_in_header && !in_header) ||
-            !completes(tail, moe_decode(vocab, token), it->text))
+        if (!is_at[it->place] || !bars(it, tail, text))
             continue;
         for (int32_t other = 0; other < vocabulary; other++)
-            if (completes(tail, moe_decode(vocab, other), it->text))
+            if (bars(it, tail, moe_decode(vocab, other)))
                 logits[other] = -INFINITY;
         return true;
     }
+    barring->has_begun |= moe_span_trim(text).length > 0;
     return false;
 }

@@ -13,8 +13,8 @@ struct moe_barring *moe_barring_new(const struct moe_syntax *syntax, const struc
                                     struct moe_error *error);
 
 /* Whether `token` may not follow `history`. If so, it gets a logit of -INFINITY, as do all tokens
- * that would complete the same text. */
-bool moe_barring_rejects(const struct moe_barring *barring, const struct moe_tokens *history,
+ * that would complete the same text. If not, it is taken to be the reply's next. */
+bool moe_barring_rejects(struct moe_barring *barring, const struct moe_tokens *history,
                          int32_t token, float *logits, int vocabulary);
 
 #endif

@@ -30,13 +30,22 @@ def raise_exception(message: object) -> None:
     raise RefusalError(f"it refuses these messages: {message}")
 
 
-def namespace(*arguments: Any, **members: Any) -> jinja2.utils.Namespace:
-    members = dict(*arguments, **members)
-    if any(str(name).startswith("_") for name in members):
-        raise jinja2.exceptions.SecurityError(
-            "a name that begins with '_' is unsafe in a namespace"
-        )
-    return jinja2.utils.Namespace(members)
+class Namespace(jinja2.utils.Namespace):
+    """Jinja2's own is slow to read, and takes names that begin with '_'."""
+
+    __getattribute__ = object.__getattribute__
+
+    def __init__(self, /, *arguments: Any, **members: Any) -> None:
+        for name, value in dict(*arguments, **members).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            raise jinja2.exceptions.SecurityError(f"the name '{name}' is unsafe in a namespace")
+        self.__dict__[name] = value
+
+    def __repr__(self) -> str:
+        return f"<Namespace {vars(self)!r}>"
 
 
 class Generation(jinja2.ext.Extension):
@@ -60,7 +69,7 @@ class Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
         self.filters["tojson"] = to_json
         self.globals.update(
-            raise_exception=raise_exception, strftime_now=time.strftime, namespace=namespace
+            raise_exception=raise_exception, strftime_now=time.strftime, namespace=Namespace
         )
         self.most_output = most_output
         self.given: dict[str, Any] = {}
@@ -78,9 +87,11 @@ class Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
         return not isinstance(obj, type) and super().is_safe_attribute(obj, attr, value)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Spares `message.role` the exception that Jinja2 catches before it tries the key."""
+        """Some templates look at every message for each message, so the usual cases are quick."""
         if type(obj) is dict and attribute in obj and attribute not in self.DICT_ATTRIBUTES:
             return obj[attribute]
+        if type(obj) is Namespace and attribute in obj.__dict__:
+            return obj.__dict__[attribute]
         return super().getattr(obj, attribute)
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
