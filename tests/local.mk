@@ -34,6 +34,7 @@ python_tests = \
 	tests/cli/test_gpu_cards.py \
 	tests/cli/test_gpu_matrix.py \
 	tests/cli/test_graph.py \
+	tests/cli/test_histories.py \
 	tests/cli/test_hub.py \
 	tests/cli/test_install.py \
 	tests/cli/test_invariance.py \
@@ -69,6 +70,7 @@ python_tests = \
 	tests/server/test_batch.py \
 	tests/server/test_cache.py \
 	tests/server/test_clients.py \
+	tests/server/test_conversations.py \
 	tests/server/test_controls.py \
 	tests/server/test_fields.py \
 	tests/server/test_log.py \
@@ -167,6 +169,7 @@ EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtu
 	tests/support/families.py \
 	tests/support/gguf_file.py \
 	tests/support/gpu_trial.h \
+	tests/support/histories.py \
 	tests/support/hub.py \
 	tests/support/program.py \
 	tests/support/prompts.py \
