@@ -458,6 +458,19 @@ def test_a_long_integer_reaches_the_model_with_all_its_digits(server):
     assert result(server, MESSAGES, messages) == (length, [text(choices[0]["message"]["content"])])
 
 
+def test_a_schema_may_hold_a_long_integer(server):
+    needs_xgrammar()
+    number = {"type": "integer", "minimum": 5, "maximum": LONG}
+    schema = {"type": "object", "properties": {"n": number}, "required": ["n"]}
+    schema["additionalProperties"] = False
+    fields = {"reasoning_effort": "none", "max_tokens": 500, "seed": 1}
+    tool = {"type": "function", "function": {"name": "f", "parameters": schema, "strict": True}}
+    answer = server.chat(response_format={"type": "json_schema", "schema": schema}, **fields)
+    assert 5 <= json.loads(answer["message"]["content"])["n"] <= LONG
+    answer = server.chat(tools=[tool], tool_choice="required", parallel_tool_calls=False, **fields)
+    assert 5 <= json.loads(answer["message"]["tool_calls"][0]["function"]["arguments"])["n"] <= LONG
+
+
 def test_a_calls_long_integer_comes_back_whole(patcher, tmp_path):
     body = {"messages": HELLO, "tools": [{"name": "patch", "input_schema": {"maximum": LONG}}]}
     expected = {"input": "a\nb", "id": LONG}
