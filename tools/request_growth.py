@@ -58,6 +58,13 @@ def tools(count: int, schema: object) -> Body:
     return said("Hello") | {"tools": [{"type": "function", "function": it} for it in functions]}
 
 
+def record(properties: int) -> Body:
+    return {
+        "type": "object",
+        "properties": {f"p{i}": {"type": "string"} for i in range(properties)},
+    }
+
+
 def replies(tokens: int, **fields: object) -> Body:
     return {"n": 128, "max_tokens": tokens, "ignore_eos": True, **fields}
 
@@ -65,10 +72,20 @@ def replies(tokens: int, **fields: object) -> Body:
 # fmt: off
 ROWS = [
     Row("Empty objects in a tool's schema", CHAT,
-        lambda n: tools(1, {"examples": [{}] * n}), 1000, 262_000),
+        lambda n: tools(1, {"examples": [{}] * n}), 300, 262_000),
     Row("Numbers in a tool's schema", CHAT,
-        lambda n: tools(1, {"examples": [0.5] * n}), 1000, 1_048_000),
+        lambda n: tools(1, {"examples": [0.5] * n}), 300, 1_048_000),
     Row("Tools", CHAT, lambda n: tools(n, {}), 30, 29_000),
+    Row("Tools, for 128 choices", CHAT, lambda n: tools(n, {}) | replies(2), 30, 600),
+    Row("Properties of a required tool, for 128 choices", CHAT,
+        lambda n: tools(1, record(n)) | {"n": 128, "max_tokens": 8, "tool_choice": "required"},
+        10, 500),
+    Row("Unknown fields", COMPLETIONS,
+        lambda n: {"prompt": "a", "max_tokens": 1} | {f"field{i}": 0 for i in range(n)},
+        10, 209_000),
+    Row("Variables for the template", CHAT,
+        lambda n: said("a") | {"chat_template_kwargs": {f"v{i}": 0 for i in range(n)}},
+        10, 209_000),
     Row("Messages", CHAT, lambda n: {"messages": HELLO * n, "max_tokens": 1}, 30, 32_768),
     Row("Blocks in a message", "/v1/messages",
         lambda n: said([{"type": "text", "text": "a"}] * n), 30, 52_000),
@@ -76,7 +93,7 @@ ROWS = [
         lambda n: {"input": HELLO * n, "max_output_tokens": 1}, 30, 32_768),
     Row("Bytes of a message, with one emoji", "/v1/messages/count_tokens",
         lambda n: {"messages": said("\N{GRINNING FACE}" + repeated(PROSE, n))["messages"]},
-        100_000, MOST_TEXT),
+        100_000, 2**22 - 1000),
     Row("Bytes of a prompt that is one word", COMPLETIONS,
         lambda n: {"prompt": repeated("the", n), "max_tokens": 1}, 1000, MOST_TEXT),
     Row("Bytes of prose to `/tokenize`", "/tokenize",
@@ -106,7 +123,8 @@ ROWS = [
 @contextlib.contextmanager
 def serving(vocabulary: int) -> Iterator[tuple[int, int]]:
     """Yields the server's process id and its port."""
-    choice: Arguments = ["-m", model(1, vocabulary)] if vocabulary else ["-np", 1, "-c", 32768]
+    choice: Arguments = ["-m", model(1, vocabulary), "-np", 4] if vocabulary else ["-np", 1]
+    choice += ["-c", 32768]
     choice += ["--chat-template-file", write("template.jinja", TEMPLATE), "--device", "cpu"]
     command = [str(it) for it in (PROGRAM, "serve", "--port", 0, "--timeout", 3600, *choice)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:

@@ -34,11 +34,11 @@ struct server_connections {
 };
 
 /* Passes the listener's connections to a daemon, which must have server_connections_notice as its
- * MHD_OPTION_NOTIFY_CONNECTION. Returns 0 or an errno. After an errno it accepts nothing, but must
- * still stop watching. */
+ * MHD_OPTION_NOTIFY_CONNECTION, with `connections` as the argument. Returns 0 or an errno. After an
+ * errno it accepts nothing, but must still stop watching. */
 int server_connections_start(struct server_connections *connections, struct MHD_Daemon *daemon,
                              int listener);
-void server_connections_notice(void *connections, struct MHD_Connection *connection, void **context,
+void server_connections_notice(void *argument, struct MHD_Connection *connection, void **context,
                                enum MHD_ConnectionNotificationCode change);
 void server_connections_stop_accepting(struct server_connections *connections);
 void server_connections_stop_watching(struct server_connections *connections);

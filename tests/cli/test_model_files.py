@@ -79,6 +79,17 @@ def test_a_model_opens_from_any_of_its_shards(tmp_path):
         assert tokenize(path, "the expert") == tokenize(TINY, "the expert")
 
 
+def test_a_change_to_any_shard_ends_a_run(tmp_path):
+    first, _, last = write_shards(tmp_path)
+    command = [PROGRAM, "run", "-m", first, "-p", "a", "-n", "99999", "-c", "99999", "--ignore-eos"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        assert run.stdout.read(1)
+        with last.open("r+b") as file:
+            file.write(b"GGUF")
+        assert f"{last.name} was overwritten".encode() in run.communicate(timeout=240)[1]
+    assert run.returncode == 1
+
+
 def test_no_shard_is_overwritten(tmp_path):
     first, second, _ = write_shards(tmp_path)
     assert "overwritten" in refuse("run", "-m", first, "-p", "a", "--logits", second, status=2)
