@@ -21,6 +21,8 @@ struct moe_generation {
     size_t prompt_length, max_tokens, reasoning_budget, forced_count, first_logits;
     bool wants_logprobs;
     int top_count;
+    struct moe_sampler
+        *own_sampler; /* a greedy one, if tokens must be banned and it was given none */
     int64_t submission;
 
     pthread_mutex_t lock;
@@ -311,6 +313,27 @@ static bool prepare(struct moe_generation *generation, const struct moe_engine *
            (!request->forced || moe_engine_check_tokens(engine, request->forced, most, error));
 }
 
+/* Claims the sampler, and only then may change it. */
+static bool take_sampler(struct moe_generation *generation, struct moe_error *error)
+{
+    const struct moe_model *model = generation->engine->model;
+    struct moe_request_state *request = &generation->request;
+    if (!request->sampler && moe_model_suppresses_tokens(model)) {
+        const struct moe_sampling greedy = {.top_p = 1};
+        moe_sampler_close(generation->own_sampler);
+        request->sampler = generation->own_sampler =
+            moe_sampler_open(&greedy, model->info.vocabulary, error);
+        if (!request->sampler)
+            return false;
+    }
+    if (!moe_sampler_claim(request->sampler, error))
+        return false;
+    if (moe_model_ban_suppressed(model, request->sampler, error))
+        return true;
+    moe_sampler_release(request->sampler);
+    return false;
+}
+
 static void set_submitted(struct moe_generation *generation, bool submitted)
 {
     pthread_mutex_lock(&generation->lock);
@@ -326,7 +349,7 @@ bool moe_submit(struct moe_generation *const *generations, size_t count, struct 
     for (size_t i = 0; i < count; i++) {
         struct moe_generation *generation = generations[i];
         if (!prepare(generation, generations[0]->engine, error) ||
-            !moe_sampler_claim(generation->request.sampler, error)) {
+            !take_sampler(generation, error)) {
             while (i-- > 0) {
                 moe_sampler_release(generations[i]->request.sampler);
                 set_submitted(generations[i], false);
@@ -429,6 +452,7 @@ void moe_generation_close(struct moe_generation *generation)
     moe_sequence_free(&generation->request.sequence);
     moe_engine_unref(generation->engine);
     moe_tracker_close(generation->request.tracker);
+    moe_sampler_close(generation->own_sampler);
     free(generation->tokens.items);
     free(generation->logprobs.items);
     free(generation);

@@ -32,6 +32,11 @@ struct moe_file *moe_model_file(const char *path, enum moe_gguf_part part, struc
 /* Takes the file's own chat template, if it has one, and the syntax of its replies. */
 bool moe_model_find_template(struct moe_model *model, struct moe_error *error);
 
+/* Whether the file names tokens that must never be chosen; and bans them in a sampler. */
+bool moe_model_suppresses_tokens(const struct moe_model *model);
+bool moe_model_ban_suppressed(const struct moe_model *model, struct moe_sampler *sampler,
+                              struct moe_error *error);
+
 /* White space may follow the markup, which may be NULL. Needs the vocabulary. */
 bool moe_prompt_ends_with(const struct moe_model *model, const struct moe_tokens *prompt,
                           const struct moe_yaml *markup);

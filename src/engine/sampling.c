@@ -1,9 +1,10 @@
-/* The defaults for sampling that a model's file states, under general.sampling. */
+/* What a model's file says about sampling: its defaults, and the tokens that it suppresses. */
 #include <string.h>
 
 #include "engine/model.h"
 
 #define PREFIX "general.sampling."
+#define SUPPRESSED_KEY "tokenizer.ggml.suppress_tokens"
 
 /* Keys of samplers that are not supported. While its switch is 0, a key gives no warning. */
 static const struct {
@@ -71,4 +72,23 @@ void moe_model_sampling(const struct moe_model *model, struct moe_sampling *samp
             moe_warn("%s: %.100s is not supported, so it is not used", file->path, value->key);
     }
     sampling->top_k = moe_max(sampling->top_k, 0); /* files write -1 for all */
+}
+
+bool moe_model_suppresses_tokens(const struct moe_model *model)
+{
+    const struct moe_gguf_value *ids = moe_file_value(model->file, SUPPRESSED_KEY);
+    return ids && ids->count > 0;
+}
+
+bool moe_model_ban_suppressed(const struct moe_model *model, struct moe_sampler *sampler,
+                              struct moe_error *error)
+{
+    const struct moe_gguf_value *ids = moe_file_value(model->file, SUPPRESSED_KEY);
+    for (size_t i = 0; ids && i < ids->count; i++) {
+        double id = moe_gguf_number(ids, i);
+        if (id >= 0 && id < model->info.vocabulary &&
+            !moe_sampler_add_bias(sampler, (int32_t)id, -INFINITY, error))
+            return false;
+    }
+    return true;
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gguf_file import F32, I32, Gguf
+from gguf_file import ARRAY, F32, I32, Gguf
 from program import TINY, refuse, run_json, succeed
 from prompts import replying
 
@@ -33,6 +33,16 @@ def test_biases_and_penalties_follow_their_formula(repeat, presence, frequency, 
         history.append(int(np.where(counts > 0, lowered, row).argmax()))
     assert result["tokens"] == history[len(PROMPT) :]
     assert result["tokens"] != generated(tmp_path)[0]["tokens"]
+
+
+def test_tokens_that_the_file_suppresses_are_never_chosen(tmp_path):
+    usual = generated(tmp_path)[0]["tokens"][:2]
+    model = Gguf.read(TINY)
+    model.metadata["tokenizer.ggml.suppress_tokens"] = ARRAY, (I32, [*usual, 10**6])
+    result = run_json("-m", model.write(tmp_path / "m.gguf"), *RUN, "--temperature", 0)
+    bans = [word for token in usual for word in ("-l", f"{token}-inf")]
+    assert result["tokens"] == generated(tmp_path, *bans)[0]["tokens"]
+    assert not set(usual) & set(result["tokens"])
 
 
 def test_log_probabilities_are_the_models_own(tmp_path):
