@@ -65,6 +65,7 @@ channels:
 # How they are written, by a grammar and for a template that leaves out past calls:
 #
 # form           with the tool's `$name`, its `$arguments` and any `$number`
+# other_form     another that a grammar allows. `$id` is nine letters and digits
 # argument_form  one argument, with `$key` and `$value`, if they are not one object. `separator` goes between two
 # string_form    the same for a string, which is then bare text
 # before, between, after
@@ -99,13 +100,26 @@ calls:
     string_form: *seed_form
     between: "\n"
 
-  - when: ["<tool_call>", "<arg_key>"]    # GLM
+  - when: ["<tool_call>", "</arg_key>\n<arg_value>"]    # GLM 4.5 and 4.6
     open: ["<tool_call>"]
     close: "</tool_call>"
-    head: '<tool_call>\s*+(?<name>[^\s<]++)'
+    head: &glm_head '<tool_call>\s*+(?<name>[^\s<]++)'
     tail: '</tool_call>'
     value_open: "<arg_value>"
-    argument_open: '<arg_key>(?<key>[^<]*+)</arg_key>(?:\s|\\n)*+<arg_value>'
+    argument_open: &glm_open '<arg_key>(?<key>[^<]*+)</arg_key>(?:\s|\\n)*+<arg_value>'
+    argument_close: '</arg_value>'
+    form: "<tool_call>$name\n$arguments</tool_call>"
+    argument_form: &glm_lines "<arg_key>$key</arg_key>\n<arg_value>$value</arg_value>\n"
+    string_form: *glm_lines
+    between: "\n"
+
+  - when: ["<tool_call>", "<arg_key>"]    # GLM 4.7
+    open: ["<tool_call>"]
+    close: "</tool_call>"
+    head: *glm_head
+    tail: '</tool_call>'
+    value_open: "<arg_value>"
+    argument_open: *glm_open
     argument_close: '</arg_value>'
     form: "<tool_call>$name$arguments</tool_call>"
     argument_form: &glm_form "<arg_key>$key</arg_key><arg_value>$value</arg_value>"
@@ -258,6 +272,7 @@ calls:
     open: ["[TOOL_CALLS]"]
     value_open: "{"
     form: *json
+    other_form: '{"name": "$name", "arguments": $arguments, "id": "$id"}'
     before: ["[TOOL_CALLS]["]
     between: ", "
     after: "]"

@@ -2,11 +2,12 @@
  *
  * Each line of standard input is a JSON object with the text of a `conversation`, and gets a line.
  * Without a `reply`, that holds the conversation's tokens and the model's stop tokens. With the
- * tokens of a `prompt` and a `reply`, it holds the parser's items, and, if there is a `grammar`
- * key, how many tokens the grammar allowed. */
+ * tokens of a `prompt` and a `reply`, it holds the parser's items; and, if `grammar` is "required"
+ * or "auto", how many tokens that allowed. A `schema` is the text of the answer's. */
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "moe_sched.h"
 
@@ -48,14 +49,15 @@ struct replay {
     struct moe_model *model;
     const struct moe_conversation *conversation;
     struct moe_tokens prompt, reply;
+    struct moe_sampler *sampler;
 };
 
 /* As an engine does, it ends the reply at a stop token. */
 static bool parse(const struct replay *replay, bool cut, json_t *items)
 {
     const struct moe_vocab *vocab = moe_model_vocab(replay->model, &error);
-    struct moe_parser *parser =
-        moe_parser_new(replay->model, replay->conversation, &replay->prompt, NULL, &error);
+    struct moe_parser *parser = moe_parser_new(replay->model, replay->conversation, &replay->prompt,
+                                               replay->sampler, &error);
     bool ok = parser != NULL;
     for (size_t i = 0; ok && i < replay->reply.count; i++) {
         if (moe_model_stops_at(replay->model, replay->reply.ids[i]))
@@ -71,25 +73,22 @@ static bool parse(const struct replay *replay, bool cut, json_t *items)
 }
 
 /* Each token in turn is the likeliest, so a greedy sampler takes it unless it is masked. */
-static bool constrain(const struct replay *replay, bool requires_call, size_t *allowed)
+static bool constrain(const struct replay *replay, const struct moe_constraint *constraint,
+                      size_t *allowed)
 {
     int count = moe_model_info(replay->model)->vocabulary;
     struct moe_grammar *grammar =
-        moe_grammar_new(replay->model, replay->conversation, &replay->prompt,
-                        &(struct moe_constraint){.requires_call = requires_call}, &error);
-    struct moe_sampler *sampler =
-        grammar ? moe_sampler_open(&(struct moe_sampling){.top_p = 1}, count, &error) : NULL;
+        moe_grammar_new(replay->model, replay->conversation, &replay->prompt, constraint, &error);
     float *logits = calloc(count, sizeof *logits);
-    bool ok = logits && sampler && moe_sampler_set_grammar(sampler, grammar, &error);
+    bool ok = logits && grammar && moe_sampler_set_grammar(replay->sampler, grammar, &error);
     for (; ok && *allowed < replay->reply.count; ++*allowed) {
         int32_t token = replay->reply.ids[*allowed];
         logits[token] = 1;
-        if (moe_sample(sampler, logits) != token)
+        if (moe_sample(replay->sampler, logits) != token)
             break;
         logits[token] = 0;
     }
     free(logits);
-    moe_sampler_close(sampler);
     moe_grammar_close(grammar);
     return ok;
 }
@@ -101,12 +100,18 @@ static json_t *answer(struct moe_model *model, const struct moe_conversation *co
         return render(model, conversation);
     const struct replay replay = {model, conversation,
                                   tokens_of(json_object_get(request, "prompt")),
-                                  tokens_of(json_object_get(request, "reply"))};
+                                  tokens_of(json_object_get(request, "reply")),
+                                  moe_sampler_open(&(struct moe_sampling){.top_p = 1},
+                                                   moe_model_info(model)->vocabulary, &error)};
     const char *grammar = json_string_value(json_object_get(request, "grammar"));
+    const json_t *schema = json_object_get(request, "schema");
+    const struct moe_constraint constraint = {json_string_value(schema), json_string_length(schema),
+                                              grammar && strcmp(grammar, "required") == 0};
     json_t *items = json_array();
     size_t allowed = 0;
-    bool ok = parse(&replay, json_is_true(json_object_get(request, "cut")), items) &&
-              (!grammar || constrain(&replay, *grammar == 'r', &allowed)); /* required, or auto */
+    bool ok = replay.sampler && (!grammar || constrain(&replay, &constraint, &allowed)) &&
+              parse(&replay, json_is_true(json_object_get(request, "cut")), items);
+    moe_sampler_close(replay.sampler);
     free(replay.prompt.ids);
     free(replay.reply.ids);
     return json_pack("{so si ss?}", "items", items, "allowed", (int)allowed, "error",

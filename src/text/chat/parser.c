@@ -127,8 +127,11 @@ static bool step_at_start(struct moe_parser *parser)
     return enter(parser, tag.kind == MOE_REASONING_OPEN ? IN_REASONING : AT_START, tag.end);
 }
 
+/* An answer that must fit a schema is one value, so once it has begun, a tag in it is text. */
 static unsigned tags_in_text(const struct moe_parser *parser)
 {
+    if (parser->state == IN_ANSWER && parser->items.checks.answer.length > 0)
+        return MOE_HEADER_OPEN;
     unsigned kinds = MOE_AROUND_CALLS | MOE_HEADER_OPEN | MOE_STRAY_TAG;
     if (parser->state == IN_REASONING)
         kinds |= MOE_REASONING_CLOSE;

@@ -69,6 +69,7 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
         {"python", &syntax->calls.python},
         {"quote", &syntax->calls.quote},
         {"form", &syntax->calls.form},
+        {"other_form", &syntax->calls.other_form},
         {"before", &syntax->calls.before, MOE_YAML_LIST},
         {"between", &syntax->calls.between},
         {"after", &syntax->calls.after},

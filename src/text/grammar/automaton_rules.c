@@ -39,8 +39,11 @@ static bool takes_any(struct edge edge, uint32_t first, uint32_t limit)
     return next_run(edge, &first, &last, limit);
 }
 
+/* Templates that write single quotes leave newlines and tabs as they are. */
 static bool stands_for_itself(uint32_t character, char quote)
 {
+    if (quote == '\'' && (character == '\n' || character == '\t'))
+        return true;
     return quote ? character >= ' ' && character != '\\' && character != (uint32_t)quote
                  : character != (uint32_t)*MOE_CONTROL_MARK;
 }

@@ -169,6 +169,8 @@ static json_t *filled(const struct builder *builder, struct moe_span form, json_
             parts = append(parts, constant(json_incref(name)));
         } else if (skip(&form, "$number")) {
             parts = append(parts, regex("[0-9]{1,4}"));
+        } else if (skip(&form, "$id")) {
+            parts = append(parts, regex("[a-zA-Z0-9]{9}"));
         } else {
             size_t length = 1 + strcspn(form.text + 1, "$");
             parts = append(parts, constant(marked(builder, (struct moe_span){form.text, length})));
@@ -178,25 +180,30 @@ static json_t *filled(const struct builder *builder, struct moe_span form, json_
     return sequence(parts);
 }
 
-static struct moe_span before_arguments(const struct moe_yaml *form)
+/* What either of the syntax's forms has before the arguments, or after them. */
+static json_t *around_arguments(const struct builder *builder, json_t *name, bool after)
 {
-    const char *end = strstr(form->text, "$arguments");
-    return (struct moe_span){form->text, end ? (size_t)(end - form->text) : strlen(form->text)};
+    const struct moe_yaml *forms[] = {builder->calls->form, builder->calls->other_form};
+    json_t *choices = json_array();
+    for (int i = 0; i < MOE_COUNT(forms) && forms[i]; i++) {
+        const char *form = forms[i]->text, *slot = strstr(form, "$arguments");
+        struct moe_span head = {form, slot ? (size_t)(slot - form) : strlen(form)},
+                        tail = moe_span_of(form + head.length);
+        skip(&tail, "$arguments");
+        choices = append(choices, filled(builder, after ? tail : head, name));
+    }
+    return one_of(choices);
 }
 
-/* A syntax's two forms differ only before the arguments. */
+/* Some templates leave a blank line where a call has no tagged arguments. */
 static json_t *call_of(const struct builder *builder, const json_t *function)
 {
-    const struct moe_call_syntax *calls = builder->calls;
     json_t *name = json_object_get(function, "name");
-    struct moe_span head = before_arguments(calls->form),
-                    tail = moe_span_from(text_of(calls->form), head.length);
-    skip(&tail, "$arguments");
-    json_t *heads = json_pack("[o]", filled(builder, head, name));
-    if (calls->other_form)
-        heads = append(heads, filled(builder, before_arguments(calls->other_form), name));
-    json_t *parts = json_pack("[ooo]", one_of(heads), arguments_of(builder, function),
-                              filled(builder, tail, name));
+    json_t *parts =
+        json_pack("[oo]", around_arguments(builder, name, false), arguments_of(builder, function));
+    if (builder->calls->string_form)
+        parts = append(parts, regex("\\n?"));
+    parts = append(parts, around_arguments(builder, name, true));
     if (!parts && *builder->error->message)
         moe_error_prepend(builder->error, "the parameters of '%.80s'", json_string_value(name));
     return sequence(parts);
@@ -237,7 +244,8 @@ static json_t *all_calls(const struct builder *builder)
     if (parts && calls->between && !builder->shape->tool)
         parts = append(
             parts, repeated(sequence(json_pack("[oO]", literal(builder, calls->between), call))));
-    return sequence(append(parts, literal(builder, calls->after)));
+    /* Without this, a newline that ends the turn would force a further call. */
+    return sequence(append(append(parts, literal(builder, calls->after)), regex("\\n?")));
 }
 
 /* ---- The whole ---- */
