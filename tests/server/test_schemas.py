@@ -18,6 +18,12 @@ ANY_TOKEN = ("--temperature", 100, "--top-k", 0, "--top-p", 1, "--min-p", 0)
 SYNTAXES = yaml.safe_load((ROOT / "text/replies.yaml").read_text())
 PARAMETERS = {
     "book": record(seats=between(1, 9), kind={"enum": ["aisle", "window"]}, paid=FLAG),
+    "note": record(
+        line=text(minLength=2, maxLength=6),
+        share=between(1e-9, 1e-7, "number"),
+        marks={"items": {"enum": ["a b", 2]}, "uniqueItems": True},
+        inner=record(word=text(pattern='^["é]', maxLength=3)),
+    ),
     "find": record(code=text(pattern="^[a-z]{3}$"), where=record(floor=between(-2, 5))),
 }
 TOOLS = [
@@ -197,7 +203,7 @@ def test_a_call_in_a_namespace_comes_back_under_its_own_name(server):
         {
             "type": "namespace",
             "name": "maps",
-            "tools": [{"type": "function", **TOOLS[1]["function"]}],
+            "tools": [{"type": "function", **TOOLS[-1]["function"]}],
         }
     ]
     body = {"input": HELLO, "tools": tools, "tool_choice": "required", "max_output_tokens": 4000}

@@ -1,4 +1,4 @@
-"""Varied JSON Schemas, which between them use every keyword that is enforced."""
+"""Varied JSON Schemas, and short ways to write them."""
 
 
 def record(**properties):
