@@ -102,20 +102,26 @@ static int named_rule(const struct object *object, const char *name)
     return moe_ebnf_rule(&values->ebnf, &body);
 }
 
-/* A schema that names properties is taken to mean only those, unless it speaks of others, or
- * has a condition that could. */
+/* A schema that names properties is taken to mean only those, unless it speaks of others, or has a
+ * condition that could. A tool's empty `properties` means that it takes no arguments. */
 static bool asks_for_others(const struct object *object)
 {
-    static const char *const keywords[] = {
-        "additionalProperties", "unevaluatedProperties", "propertyNames", "minProperties", "if",
-        "dependentSchemas"};
+    static const char *const keywords[] = {"additionalProperties",
+                                           "unevaluatedProperties",
+                                           "propertyNames",
+                                           "minProperties",
+                                           "if",
+                                           "not",
+                                           "dependentSchemas"};
+    const struct moe_values *values = object->values;
     bool names_any = false, speaks = false;
     for (size_t i = 0; i < json_array_size(object->parts); i++) {
-        const json_t *part = json_array_get(object->parts, i);
-        names_any |=
-            json_object_get(part, "properties") || json_object_get(part, "patternProperties");
-        if (json_is_false(json_object_get(part, "unevaluatedProperties")))
-            names_any = true;
+        const json_t *part = json_array_get(object->parts, i),
+                     *properties = json_object_get(part, "properties");
+        names_any |= json_object_size(properties) > 0 ||
+                     (properties && values->style->is_of_call && part == values->schema.root) ||
+                     json_object_get(part, "patternProperties") ||
+                     json_is_false(json_object_get(part, "unevaluatedProperties"));
         for (int n = 0; n < MOE_COUNT(keywords); n++) {
             const json_t *value = json_object_get(part, keywords[n]);
             speaks |= value && !json_is_false(value);

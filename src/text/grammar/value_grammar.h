@@ -12,6 +12,7 @@
 
 /* Zeros stand for JSON. A control token in these texts has MOE_CONTROL_MARK before it. */
 struct moe_value_style {
+    bool is_of_call; /* the value is a tool's arguments */
     /* Is around strings, which have no escapes. Keys are bare, and may also come sorted. */
     const char *quote;
     /* A member of the outermost object, which then has no braces: a form with $key and $value. */
