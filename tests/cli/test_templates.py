@@ -22,7 +22,7 @@ USER = {"role": "user", "content": "U"}
 
 # These keep a template from being refused for what it leaves out.
 SAID = "{{ messages[0].content }}"
-EVERYTHING = "{{ tools }}{{ messages }}"
+EVERYTHING = "{{ tools }}{{ messages }}{# <tool_call> #}"
 
 
 def render(folder, template, request, *arguments):

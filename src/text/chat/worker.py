@@ -7,7 +7,7 @@ the packets.
     to here                                          back, after a field for any error
     the name and source of each other module         (no answer)
     the template; the one for tools, if any          (no answer)
-    history.Syntax; BOS, EOS, UNK, PAD; controls     what follows a reply
+    repairs.Syntax; BOS, EOS, UNK, PAD; controls     what follows a reply
     JSON; variables; the part that is continued;     variables that are not read; the prompt;
         role, text and reasoning, ...                    its markup, for moe_encode_rendered
 
