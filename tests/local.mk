@@ -70,18 +70,20 @@ python_tests = \
 	tests/server/test_batch.py \
 	tests/server/test_cache.py \
 	tests/server/test_clients.py \
-	tests/server/test_conversations.py \
 	tests/server/test_controls.py \
+	tests/server/test_conversations.py \
 	tests/server/test_fields.py \
 	tests/server/test_log.py \
 	tests/server/test_memory.py \
 	tests/server/test_places.py \
 	tests/server/test_requests.py \
 	tests/server/test_safety.py \
-	tests/server/test_strain.py \
 	tests/server/test_schema_checks.py \
 	tests/server/test_schemas.py \
+	tests/server/test_strain.py \
 	tests/server/test_traffic.py \
+	tests/text/test_replies.py \
+	tests/text/test_round_trip.py \
 	tests/text/test_schema_grammars.py
 
 # The archives refer to each other, so they are listed twice.
