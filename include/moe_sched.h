@@ -521,8 +521,9 @@ struct moe_constraint {
 };
 
 /* For the reply to a prompt that was encoded from `conversation`; with NULL for both, a reply is
- * plain text. Reasoning is free. Any call of a tool that is `strict` fits its schema. Fails for a
- * keyword that cannot be enforced. Once the vocabulary has been read, any thread may call it. */
+ * plain text. Reasoning is free. Any call of a tool that is `strict` is held to its schema. Fails
+ * for a schema that is malformed. Some keywords are enforced only by moe_parser_new's parser. Once
+ * the vocabulary has been read, any thread may call it. */
 struct moe_grammar *moe_grammar_new(struct moe_model *model,
                                     const struct moe_conversation *conversation,
                                     const struct moe_tokens *prompt,
@@ -553,7 +554,8 @@ void moe_parser_close(struct moe_parser *parser);
 bool moe_parser_feed(struct moe_parser *parser, struct moe_span token, struct moe_error *error);
 
 /* `cut` says that a limit or a cancellation ended the reply, so that a call at the end of
- * unfinished reasoning is not taken as meant. */
+ * unfinished reasoning is not taken as meant. If the sampler had a grammar when the parser was
+ * made, this and moe_parser_feed fail at a finished value that does not fit its schema. */
 bool moe_parser_finish(struct moe_parser *parser, bool cut, struct moe_error *error);
 
 enum moe_item_kind { MOE_ITEM_ANSWER, MOE_ITEM_REASONING, MOE_ITEM_CALL };

@@ -238,6 +238,8 @@ CASES = {
         [[], [1, "b", "a"]],
         [["a", "b", "a"]],
     ),
+    "no named property": ({"type": "object", "properties": {}}, [{}, {"a": [1]}], [[]]),
+    "a forbidden key": ({"type": "object", "not": {"required": ["a"]}}, [{"ab": 1}], [{"a": 1}]),
     "keys by pattern": (
         {"patternProperties": {"^x-": text()}, "additionalProperties": between(0, 9)},
         [{"x-a": "b", "y": 1}],
@@ -335,9 +337,9 @@ def loosened(schema):
 
 
 def test_the_json_schema_test_suite(probe):
-    """JSON_SCHEMA_TEST_SUITE is a checkout of github.com/json-schema-org/JSON-Schema-Test-Suite."""
+    """MOE_TEST_SCHEMA_SUITE is a checkout of github.com/json-schema-org/JSON-Schema-Test-Suite."""
     counts, wrong = collections.Counter(), []
-    for path in sorted((outside("JSON_SCHEMA_TEST_SUITE") / "tests/draft2020-12").glob("*.json")):
+    for path in sorted((outside("MOE_TEST_SCHEMA_SUITE") / "tests/draft2020-12").glob("*.json")):
         for group in json.loads(path.read_text()):
             schema, cases = group["schema"], group["tests"]
             answer = probe.ask(schema, values=[json.dumps(it["data"]) for it in cases], samples=4)

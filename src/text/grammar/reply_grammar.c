@@ -122,7 +122,8 @@ static json_t *styled_arguments(const struct builder *builder, const json_t *sch
     json_t *texts = json_array();
     for (int i = 0; i < MOE_COUNT(forms); i++)
         texts = append(texts, forms[i] ? marked(builder, text_of(forms[i])) : json_null());
-    const struct moe_value_style style = {.quote = json_string_value(json_array_get(texts, 0)),
+    const struct moe_value_style style = {.is_of_call = true,
+                                          .quote = json_string_value(json_array_get(texts, 0)),
                                           .argument = json_string_value(json_array_get(texts, 1)),
                                           .string_argument =
                                               json_string_value(json_array_get(texts, 2)),
