@@ -15,6 +15,13 @@ MOST_VALUES = "1048576 JSON values"
 MANY = {"n": 128, "ignore_eos": True}
 
 
+@pytest.fixture
+def server(model):
+    """A new one for each test, since memory that an earlier test freed would hide a peak."""
+    with serving("-m", model) as running:
+        yield running
+
+
 def megabytes(pid, key):
     return int(Path(f"/proc/{pid}/status").read_text().split(key + ":")[1].split()[0]) / 1000
 

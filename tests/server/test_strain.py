@@ -142,7 +142,7 @@ def test_a_change_ends_every_command(command, copy, tmp_path):
 
 @pytest.mark.parametrize("reads_later", [False, True])
 def test_a_log_that_no_one_reads_holds_up_nothing(reads_later):
-    count = 1500  # of lines, which fill a pipe and the backlog
+    count = 3000  # of lines, which fill a pipe and the backlog
     with subprocess.Popen([PROGRAM, "serve", "--port", "0"], stderr=subprocess.PIPE) as process:
         try:
             port = next(filter(None, (re.search(rb":(\d+),", it) for it in process.stderr)))[1]
