@@ -38,8 +38,11 @@ def hard_schemas(salt: int) -> dict[str, Schema]:
         "15 such patterns": record(
             [string(pattern=rf"^(\w+\s?){{1,{120 - i - salt % 50}}}$") for i in range(15)]
         ),
-        "100 patterns with huge automata": record(
-            [string(pattern=rf"^.*[a{i + salt}].{{{8 + i % 8}}}$") for i in range(100)]
+        "300 patterns with large automata": record(
+            [string(pattern=f"a.{{8}}b{i + salt}") for i in range(300)]
+        ),
+        "a searched pattern with a length": record(
+            [string(pattern=f"~{salt}", minLength=200, maxLength=300)]
         ),
         "128 overlapping strings": record(
             [{"anyOf": [string(minLength=99, pattern=f"^[^~]*~{i + salt}$") for i in range(128)]}]
