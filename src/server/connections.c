@@ -75,6 +75,7 @@ void server_connections_notice(void *argument, struct MHD_Connection *connection
         LIST_REMOVE(own, link);
         connections->count--;
         free(own);
+        *context = NULL;
     }
     pthread_cond_signal(&connections->changed);
     pthread_mutex_unlock(&connections->lock);

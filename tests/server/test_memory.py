@@ -107,16 +107,18 @@ def test_a_long_answer_is_never_held_whole(server):
 
 
 def test_a_stream_is_made_no_faster_than_it_is_read(server):
-    body = {"prompt": [[5] * 200] * 64, "echo": True, "logprobs": 20, "max_tokens": 1}
+    body = MANY | {"messages": HELLO, "top_logprobs": 20, "max_tokens": 200, "stream": True}
 
     def read_late():
-        response = server.send(COMPLETIONS, body | {"stream": True}).getresponse()
+        response = server.send(CHAT, body).getresponse()
+        eventually(lambda: server.metric("pages_in_use") > 0)
         eventually(lambda: server.metric("pages_in_use") == 0)
         return response.read()
 
+    server.chat(n=16, max_tokens=2)
     grown, events = growth(server, read_late)
-    assert events.count(b'"finish_reason":"') == 64
-    assert grown < 20
+    assert events.count(b'"finish_reason":"length"') == 128
+    assert grown < 60
 
 
 def test_choices_that_wait_or_have_ended_keep_no_tables(model, tmp_path):
