@@ -19,9 +19,8 @@ static struct moe_error failure;
 
 static struct moe_grammar *compile(struct moe_cancellation cancellation, struct moe_error *error)
 {
-    const struct moe_constraint constraint = {
-        .schema = schema, .schema_length = sizeof schema - 1, .cancellation = cancellation};
-    return moe_grammar_new(model, NULL, NULL, &constraint, error);
+    const struct moe_constraint constraint = {.schema = schema, .schema_length = sizeof schema - 1};
+    return moe_grammar_new_cancellable(model, NULL, NULL, &constraint, cancellation, error);
 }
 
 static int open_engine(void **state)
