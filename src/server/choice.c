@@ -318,9 +318,12 @@ bool server_choice_take(struct server_choice *choice, const struct moe_event *ev
     struct moe_error error = {.message = "out of memory"};
     ok = ok && (event->kind == MOE_EVENT_TOKEN ? take_token(choice, event, &error)
                                                : take_end(choice, event, &error));
-    if (!ok && strcmp(error.message, "out of memory") == 0)
+    if (ok)
+        return true;
+    if (strcmp(error.message, "out of memory") == 0)
         return server_fail_for_memory(failure);
-    return ok || server_fail(failure, SERVER_FAULT, "%s", error.message);
+    failure->summary = "the reply does not fit its schema";
+    return server_fail(failure, SERVER_FAULT, "%s", error.message);
 }
 
 json_t *server_part_text(const struct server_part *part)

@@ -1,5 +1,5 @@
 /* The log's lines about requests. Of all that a client wrote, they hold only the path and the name
- * of a refused field; a refusal's message may quote a prompt. */
+ * of a refused field; a failure's message may quote a prompt or a reply. */
 #include <string.h>
 
 #include "server/call.h"
@@ -84,7 +84,7 @@ void server_log_end(const struct server_call *call, enum server_status status)
     if (*failure->param)
         fprintf(out, "; refused the field '%s'", failure->param);
     if (failure->status >= SERVER_FAULT)
-        fprintf(out, "; %s", failure->message);
+        fprintf(out, "; %s", failure->summary ? failure->summary : failure->message);
     fclose(out);
     log_line(call, text);
 }

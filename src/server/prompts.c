@@ -151,8 +151,12 @@ bool server_constrain(struct server_prompts *prompts, const struct server_servic
     prompts->grammar = moe_grammar_new_cancellable(
         service->model, prompts->conversation, prompts->tokens, &constraint, cancellation, &error);
     free(schema);
-    return prompts->grammar || server_fail(failure, error.usage ? SERVER_BAD_REQUEST : SERVER_FAULT,
-                                           "%s", error.message);
+    if (prompts->grammar)
+        return true;
+    if (!failure->status) /* a cancellation sets its own */
+        failure->summary = "the schema could not be compiled";
+    return server_fail(failure, error.usage ? SERVER_BAD_REQUEST : SERVER_FAULT, "%s",
+                       error.message);
 }
 
 void server_prompts_free(struct server_prompts *prompts)

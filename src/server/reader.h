@@ -32,6 +32,7 @@ struct server_failure {
     enum server_status status; /* 0 until there is one */
     const char *code;          /* OpenAI's, or NULL */
     char message[1200];
+    const char *summary; /* for the log, of a fault whose message may quote a request or a reply */
     char param[SERVER_NAME_BYTES]; /* the refused field, by server_show_name; or "" */
 };
 

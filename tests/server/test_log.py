@@ -2,7 +2,8 @@
 
 import re
 
-from server import CHAT, COMPLETIONS, HELLO, eventually, serving
+from prompts import replying
+from server import CHAT, COMPLETIONS, HELLO, eventually, needs_xgrammar, serving
 
 TIME = r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d "
 
@@ -21,6 +22,19 @@ def test_a_line_names_a_refused_field_but_not_its_value(server):
     server.refusal(CHAT, {"messages": HELLO, "temperature": "private"})
     logged(server, rf"{CHAT} 400: [\d.]+ s; refused the field 'temperature'")
     assert "private" not in server.log
+
+
+def test_a_reply_that_does_not_fit_its_schema_is_not_quoted(model, tmp_path):
+    needs_xgrammar()
+    scripted = replying(
+        tmp_path, ['{"private":', "[1,1]}", "<|im_end|>"], model, "{{ messages[0].content }}."
+    )
+    schema = {"type": "object", "additionalProperties": {"type": "array", "uniqueItems": True}}
+    body = {"messages": HELLO, "response_format": {"type": "json_schema", "schema": schema}}
+    with serving("-m", scripted, "--temperature", 0, "-n", 20) as server:
+        assert "/private" in server.refusal(CHAT, body, 500)
+        logged(server, rf"{CHAT} 500: .*does not fit its schema.*")
+        assert "private" not in server.log
 
 
 def test_a_path_is_bounded_and_has_no_query_and_no_control(server):
