@@ -45,9 +45,14 @@ static void read_tool(struct server_reader *reader, struct server_request *reque
         server_leave_out_tool(reader, request, server_need_word(reader, tool, "type"));
         return;
     }
+    json_t *function = json_object_get(tool, "function");
+    bool strict = false; /* some clients put it beside the function, as in /v1/responses */
+    server_take_flag(reader, tool, "strict", &strict);
+    if (strict && json_is_object(function))
+        server_set(reader, function, "strict", json_true());
     server_append(reader, request->tools, json_incref(tool));
     server_check_rest(reader, tool, "tool");
-    server_check_rest(reader, json_object_get(tool, "function"), "function");
+    server_check_rest(reader, function, "function");
 }
 
 static void read_tools(struct server_reader *reader, struct server_request *request)

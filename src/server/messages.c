@@ -164,7 +164,7 @@ static void read_tools(struct server_reader *reader, struct server_request *requ
         request->tool = server_need_word(reader, choice, "name");
     server_read_tool_use(reader, request,
                          request->tool || strcmp(type, "any") == 0 ? "required" : type);
-    server_check_rest(reader, choice, "tool_choice");
+    server_check_rest(reader, choice, "messages tool_choice");
 }
 
 static void read_request(struct server_reader *reader, struct server_request *request)

@@ -64,6 +64,7 @@ def patcher(model, tmp_path_factory):
 def test_neutral_values_and_labels_change_nothing(path, server):
     fields = {"typical_p": 1.0, "mirostat": 0, "min_tokens": 0, "stop": "", "n": 1, "user": "u"}
     fields |= {"stop_sequences": [], "best_of": 1, "logprobs": False, "grammar": None}
+    fields |= {"chat_template_kwargs": {}}
     assert outcome(server, path, fields) == (result(server, path, {}), None)
 
 
@@ -108,6 +109,11 @@ def test_the_header_is_bounded(server):
         (CHAT, {"functions": [FUNCTION]}, "functions"),
         (CHAT, {"messages": [said("user", "Hello", prefix=True)]}, "prefix"),
         (CHAT, {"tools": [WEATHER | {"parameters": {}}]}, "parameters"),
+        (
+            CHAT,
+            {"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}},
+            "disable_parallel_tool_use",
+        ),
         (COMPLETIONS, {"chat_template_kwargs": {"a": 1}}, "chat_template_kwargs"),
         (COMPLETIONS, {"min_tokens": 5}, "min_tokens"),
         (RESPONSES, {"max_tokens": 5}, "max_tokens"),
@@ -240,6 +246,14 @@ def test_a_hosted_tool_cannot_be_required_and_its_past_calls_are_left_out(server
     server.refusal(RESPONSES, {"input": "a", "tools": [{"type": "funtcion", "name": "f"}]})
     past = {"input": [{"type": "web_search_call", "id": "w"}, *HELLO]}
     assert outcome(server, RESPONSES, past) == (result(server, RESPONSES, {}), "web_search_call")
+
+
+def test_strict_may_stand_beside_a_function(server):
+    needs_xgrammar()
+    function = {"name": "f", "parameters": {"type": "object", "required": 5}}
+    tool = {"type": "function", "function": function}
+    server.chat(tools=[tool], max_tokens=1)
+    assert "required" in server.refusal(CHAT, BODIES[CHAT] | {"tools": [tool | {"strict": True}]})
 
 
 def test_a_conversation_may_add_and_withdraw_tools(server):
