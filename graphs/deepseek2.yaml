@@ -35,6 +35,7 @@ params:
   yarn_log:     {key: rope.scaling.yarn_log_multiplier, default: 0}
   yarn_fast:    {key: rope.scaling.yarn_beta_fast, default: 32}
   yarn_slow:    {key: rope.scaling.yarn_beta_slow, default: 1}
+  window:       {key: attention.sliding_window, only: 0}
 
 input:
   x: {op: embedding, table: token_embd}

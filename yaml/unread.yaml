@@ -42,6 +42,8 @@ ignore:
     # Converters copy these from any model. No op has a LayerNorm, and the layout is a remark.
     - attention.layer_norm_epsilon
     - tensor_data_layout
+    # Until 2024 the converter wrote this as true for any model that lacks it, such as Qwen1.5.
+    - use_parallel_residual
     # Images and sound.
     - vision.*
     - audio.*
@@ -89,7 +91,6 @@ neutral:
   swiglu_clamp: 0
   swiglu_clamp_exp: 0
   swiglu_clamp_shexp: 0
-  use_parallel_residual: 0
 
 # Passed over if the stages that have this option all have the key's value anyway.
 options:

@@ -15,6 +15,7 @@ from program import (
     architecture,
     assert_agrees,
     assert_same_bits,
+    call,
     logits,
     refuse,
     row_errors,
@@ -94,6 +95,7 @@ def test_known_extras_are_passed_over(edited):
     names = ["v.blk.0.attn_q.weight", "a.conv1d.0.weight", "mm.0.bias", "mtp.fc.weight"]
     tensors = dict.fromkeys([*names, "blk.0.ffn_up_exps.input_scale"], ONES)
     keys = {"vision.block_count": (U32, 1), "image_token_id": (U32, 7)}
+    keys["use_parallel_residual"] = BOOL, True
     assert_same_bits(run(edited(TINY, keys, tensors)), run(TINY))
 
 
@@ -111,6 +113,16 @@ def test_a_window_in_a_llama_file_is_obeyed(edited):
     errors = row_errors(windowed, whole)
     assert errors[:8].max() < 1e-5
     assert errors[8:].min() > 1e-3
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_a_window_is_obeyed_or_refused_in_every_architecture(name, edited):
+    path = edited(architecture(name), {"attention.sliding_window": (U32, 3)})
+    result = call("graph", "check", "-m", path)
+    if result.returncode:
+        assert "sliding_window" in result.stderr
+    else:
+        assert row_errors(run(path), run(architecture(name))).max() > 1e-3
 
 
 def has_yarn(name):
