@@ -6,10 +6,25 @@
 
 /* ---- The request ---- */
 
+/* Ollama's clients list a message's images beside its content. They become one part of that. */
+static void move_images(struct server_reader *reader, json_t *message)
+{
+    if (json_array_size(server_take(reader, message, "images", SERVER_LIST)) == 0)
+        return;
+    json_t *parts = server_take(reader, message, "content", SERVER_STRING | SERVER_LIST);
+    if (json_is_string(parts))
+        parts = server_keep(reader, json_pack("[{ss sO}]", "type", "text", "text", parts));
+    else if (!parts)
+        parts = server_keep(reader, json_array());
+    server_append(reader, parts, json_pack("{ss}", "type", "image_url"));
+    server_set(reader, message, "content", json_incref(parts));
+}
+
 /* A message goes to the template as it came, but that every part becomes one of text. The library
  * checks its shape. */
 static void read_message(struct server_reader *reader, json_t *message, bool is_newest)
 {
+    move_images(reader, message);
     const char *role = json_string_value(json_object_get(message, "role"));
     json_t *content = json_object_get(message, "content"),
            *refusal = json_object_get(message, "refusal"),

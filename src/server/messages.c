@@ -145,7 +145,10 @@ static void read_messages(struct server_reader *reader, struct server_request *r
         server_check_rest(reader, config, "message's output_config");
         server_check_rest(reader, message, "message");
     }
-    request->continues = strcmp(role, "assistant") == 0;
+    /* If all of the assistant's blocks were left out, its turn begins afresh. */
+    const json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
+    request->continues =
+        strcmp(role, "assistant") == 0 && server_is(json_object_get(last, "role"), role);
 }
 
 static void read_tools(struct server_reader *reader, struct server_request *request)

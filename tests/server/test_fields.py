@@ -248,6 +248,14 @@ def test_a_hosted_tool_cannot_be_required_and_its_past_calls_are_left_out(server
     assert outcome(server, RESPONSES, past) == (result(server, RESPONSES, {}), "web_search_call")
 
 
+@pytest.mark.parametrize(
+    "blocks", [[], [{"type": "server_tool_use"}], [{"type": "redacted_thinking"}]]
+)
+def test_a_last_message_with_nothing_to_continue_begins_a_turn(blocks, server):
+    body = {"messages": [*HELLO, said("assistant", blocks)]}
+    assert result(server, MESSAGES, body) == result(server, MESSAGES, {})
+
+
 def test_strict_may_stand_beside_a_function(server):
     needs_xgrammar()
     function = {"name": "f", "parameters": {"type": "object", "required": 5}}
@@ -441,6 +449,15 @@ def test_media_in_the_newest_user_message_is_refused(path, kind, server):
     for messages in [newest], [*HELLO, said("assistant", "Hi"), newest, said("system", "Be good")]:
         assert f"'{kind}'" in server.refusal(path, conversation(path, messages))
     assert "'txet'" in server.refusal(path, with_result(path, [text("a", "txet")]))
+
+
+def test_images_beside_a_messages_content_are_media_too(server):
+    beside = said("user", "See", images=["AAAA"])
+    within = said("user", [text("See"), {"type": "image_url"}])
+    assert outcome(server, CHAT, {"messages": [beside, *HELLO]}) == outcome(
+        server, CHAT, {"messages": [within, *HELLO]}
+    )
+    assert "reads only text" in server.refusal(CHAT, {"messages": [beside]})
 
 
 def test_a_refusal_has_the_words_that_make_an_agent_drop_the_image(server):
