@@ -3,6 +3,7 @@ include_HEADERS = include/moe_sched.h
 nobase_dist_doc_DATA = \
 	LICENSE \
 	CHANGELOG.md \
+	CHANGELOG.md \
 	README.md \
 	demo/README.md \
 	doc/architecture.md \

@@ -9,8 +9,8 @@
 
 #define KEY_VARIABLE "MOE_SCHED_API_KEY"
 
-/* How long after the grace period SIGALRM ends the process. A thread that is compiling a schema
- * cannot be stopped in any other way. */
+/* How long after the grace period SIGALRM ends the process, should a connection's thread be stuck.
+ */
 enum { LAST_SECONDS = 10 };
 
 struct serve {
