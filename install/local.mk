@@ -3,7 +3,6 @@ include_HEADERS = include/moe_sched.h
 nobase_dist_doc_DATA = \
 	LICENSE \
 	CHANGELOG.md \
-	CHANGELOG.md \
 	README.md \
 	demo/README.md \
 	doc/architecture.md \
