@@ -4,6 +4,7 @@
 #include <semaphore.h>
 
 #include "tests/support/testing.h"
+#include "text/grammar/value_grammar.h"
 #include "text/grammar/xgrammar.h"
 
 enum { TOKENS = 12 };
@@ -192,6 +193,18 @@ TEST(endless_work_runs_out_of_its_budget)
     assert_non_null(strstr(failure.message, "over 0.001 s of processor time for one token"));
 }
 
+/* The pattern takes nearly a million steps at each place in the text. */
+TEST(a_search_for_a_pattern_counts_towards_the_compile)
+{
+    static char text[60000];
+    memset(text, 'a', sizeof text - 1);
+    json_t *slow = json_pack("{s[s] ss}", "enum", text, "pattern", "a{0,900}?a{0,900}?[bc]");
+    struct moe_budget budget = {"to compile", 0.01};
+    assert_null(moe_value_grammar(slow, &(struct moe_value_style){0}, &budget, &failure));
+    assert_non_null(strstr(failure.message, "over 0.01 s of processor time"));
+    json_decref(slow);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -199,6 +212,7 @@ int main(void)
         cmocka_unit_test(a_slow_mask_holds_up_only_its_reply),
         cmocka_unit_test(a_reply_can_be_closed_while_it_awaits_a_mask),
         cmocka_unit_test(endless_work_runs_out_of_its_budget),
+        cmocka_unit_test(a_search_for_a_pattern_counts_towards_the_compile),
     };
     return cmocka_run_group_tests(tests, open_engine, close_engine);
 }

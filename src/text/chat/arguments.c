@@ -1,13 +1,14 @@
 #include "text/chat/arguments.h"
 
-#include <ctype.h>
 #include <math.h>
 
 #include "base/arith.h"
 #include "text/chat/literal.h"
+#include "text/schema/schema.h"
 
 /* References may loop, or fan out without end. Past these limits a schema says nothing. */
-enum { MOST_DEPTH = 64, MOST_STEPS = 4096, MOST_PATTERN_STEPS = 10000 };
+enum { MOST_DEPTH = 64, MOST_STEPS = 4096, MEMBERS_A_STEP = 1024 };
+static const double most_seconds_of_patterns = 0.1;
 
 /* What a schema says of a value. Of several that all apply, the greatest holds. */
 enum verdict { SAYS_NOTHING, ALLOWS_ANY, ALLOWS, FORBIDS };
@@ -18,6 +19,7 @@ struct question {
     const json_t *value; /* NULL asks only whether `properties` has the key */
     bool of_type_only;   /* then the members of an enum stand for their types */
     int steps;
+    struct moe_budget budget;
 };
 
 static enum verdict both(enum verdict a, enum verdict b)
@@ -82,10 +84,11 @@ static bool is_out_of_range(const json_t *value, const json_t *schema)
             (json_is_number(most) && json_number_value(value) > json_number_value(most)));
 }
 
-static enum verdict of_value(const struct question *question, const json_t *schema)
+static enum verdict of_value(struct question *question, const json_t *schema)
 {
     const json_t *type = json_object_get(schema, "type"), *only = json_object_get(schema, "const"),
                  *members = json_object_get(schema, "enum");
+    question->steps += (int)(json_array_size(members) / MEMBERS_A_STEP);
     bool is_listed = !json_is_array(members);
     for (size_t i = 0; !is_listed && i < json_array_size(members); i++)
         is_listed = is_member(question, json_array_get(members, i));
@@ -96,19 +99,15 @@ static enum verdict of_value(const struct question *question, const json_t *sche
     return type || only || members ? ALLOWS : ALLOWS_ANY;
 }
 
-static bool matches(const char *pattern, struct moe_span text)
+static bool key_matches(struct question *question, struct moe_span pattern)
 {
-    pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF,
-                                     &(int){0}, &(PCRE2_SIZE){0}, NULL);
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    pcre2_match_context *limits = pcre2_match_context_create(NULL);
-    bool found = code && match && limits &&
-                 pcre2_set_match_limit(limits, MOST_PATTERN_STEPS) == 0 &&
-                 pcre2_match(code, (PCRE2_SPTR)text.text, text.length, 0, 0, match, limits) >= 0;
-    pcre2_match_context_free(limits);
-    pcre2_match_data_free(match);
+    struct moe_error unused;
+    pcre2_code *code = pattern.length <= MOE_MOST_PATTERN_BYTES ? moe_regex_compile(pattern, &unused) : NULL;
+    enum moe_search result =
+        code ? moe_regex_search(code, question->key, &question->budget, &unused) : MOE_NOT_FOUND;
     pcre2_code_free(code);
-    return found;
+    question->steps += result == MOE_OUT_OF_BUDGET ? MOST_STEPS : 0;
+    return result == MOE_FOUND;
 }
 
 static enum verdict judge(struct question *question, const json_t *schema, bool is_of_object,
@@ -123,9 +122,12 @@ static enum verdict of_object(struct question *question, const json_t *schema, i
     enum verdict verdict = judge(question, property, false, depth);
     const char *pattern;
     json_t *own;
-    json_object_foreach (json_object_get(schema, "patternProperties"), pattern, own)
-        if (question->steps++ < MOST_STEPS && matches(pattern, question->key))
+    json_object_foreach (json_object_get(schema, "patternProperties"), pattern, own) {
+        if (question->steps++ > MOST_STEPS)
+            break;
+        if (key_matches(question, moe_span_of(pattern)))
             verdict = both(verdict, judge(question, own, false, depth));
+    }
     const json_t *others = json_object_get(schema, "additionalProperties");
     return verdict != SAYS_NOTHING || json_is_false(others) ? verdict
                                                             : judge(question, others, false, depth);
@@ -138,25 +140,9 @@ static const json_t *referent(const json_t *root, const json_t *reference)
 {
     const char *at = json_string_value(reference);
     const json_t *node = at && *at++ == '#' ? root : NULL;
-    struct moe_bytes name = {0};
-    while (node && *at++ == '/') {
-        moe_bytes_drop_first(&name, name.length);
-        for (; *at && *at != '/'; at++) {
-            char byte = *at;
-            if (byte == '~' && at[1])
-                byte = *++at == '1' ? '/' : '~';
-            else if (byte == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2])) {
-                byte = (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
-                at += 2;
-            }
-            moe_bytes_add(&name, (struct moe_span){&byte, 1});
-        }
-        const char *key = moe_bytes_span(&name).text;
-        node = json_is_array(node) ? json_array_get(node, strtoul(key, NULL, 10))
-                                   : json_object_get(node, key);
-    }
-    free(name.data);
-    return node && at[-1] == '\0' ? node : NULL;
+    while (node && *at == '/')
+        node = moe_pointer_step(node, &at);
+    return node && !*at ? node : NULL;
 }
 
 /* `is_of_object` says that the schema is of all the arguments, and not of the one value. */
@@ -176,7 +162,7 @@ static enum verdict judge(struct question *question, const json_t *schema, bool 
     for (int i = 0; i < MOE_COUNT(lists); i++) {
         const json_t *list = json_object_get(schema, lists[i]);
         enum verdict joint = SAYS_NOTHING;
-        for (size_t n = 0; n < json_array_size(list); n++) {
+        for (size_t n = 0; n < json_array_size(list) && question->steps <= MOST_STEPS; n++) {
             enum verdict own = judge(question, json_array_get(list, n), is_of_object, depth);
             joint = i == 0 ? both(joint, own) : either(joint, own);
         }
@@ -187,6 +173,7 @@ static enum verdict judge(struct question *question, const json_t *schema, bool 
 
 static enum verdict ask(struct question question)
 {
+    question.budget = (struct moe_budget){"to type an argument", most_seconds_of_patterns};
     return judge(&question, question.root, true, 0);
 }
 

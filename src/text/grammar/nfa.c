@@ -100,9 +100,9 @@ static void add_escaped_class(struct reader *reader, const char *escape, bool ne
     for (int first = 0, at = 0; at <= 0x80; at++) {
         bool is_member = (at >= '0' && at <= '9') ||
                          (is_word && (at == '_' || ((at | 32) >= 'a' && (at | 32) <= 'z')));
-        is_member =
-            code ? moe_regex_search(code, (struct moe_span){(char[]){(char)at}, 1}) == MOE_FOUND
-                 : is_member != is_inverse;
+        const struct moe_span character = {(char[]){(char)at}, 1};
+        is_member = code ? moe_regex_search(code, character, NULL, NULL) == MOE_FOUND
+                         : is_member != is_inverse;
         if (is_member && at < 0x80)
             continue;
         if (first < at)

@@ -173,7 +173,7 @@ static json_t *write_grammar(struct moe_values *values, struct moe_error *error)
     int root =
         moe_value_rule(values, parts, values->style->argument ? MOE_AS_ARGUMENTS : MOE_AS_VALUE);
     moe_put(text, "root ::= r%d\nws ::= [ \\n\\r\\t]{0,%d}\n", root, MOST_SPACES);
-    if (values->ebnf.work.stopped)
+    if (values->ebnf.work.stopped || values->schema.is_out_of_budget)
         return NULL;
     if (!text->failed && values->schema.gave_up)
         moe_error_set(error, true,
@@ -197,8 +197,9 @@ json_t *moe_value_grammar(const json_t *schema, const struct moe_value_style *st
         .made = json_array(),
         .choices = json_object(),
         .branches = 1};
-    json_t *grammar =
-        moe_schema_open(&values.schema, schema, error) ? write_grammar(&values, error) : NULL;
+    json_t *grammar = moe_schema_open(&values.schema, schema, budget, error)
+                          ? write_grammar(&values, error)
+                          : NULL;
     moe_schema_close(&values.schema);
     json_decref(values.made);
     json_decref(values.choices);

@@ -2,6 +2,8 @@
 
 #include "text/schema/schema.h"
 
+enum { MOST_SECONDS = 5 }; /* for one value */
+
 static bool check(const json_t *given, struct moe_span text, struct moe_error *error)
 {
     json_error_t cause;
@@ -11,7 +13,8 @@ static bool check(const json_t *given, struct moe_span text, struct moe_error *e
     if (!value)
         return moe_fail(error, "it cannot be read as JSON, at byte %d", cause.position);
     struct moe_schema schema;
-    bool ok = moe_schema_open(&schema, given, error);
+    struct moe_budget budget = {"to check a value", MOST_SECONDS};
+    bool ok = moe_schema_open(&schema, given, &budget, error);
     schema.value_is_rounded = is_rounded;
     ok = ok && moe_schema_check(&schema, value, error);
     moe_schema_close(&schema);

@@ -130,7 +130,8 @@ void moe_regex_translate(struct moe_span pattern, struct moe_bytes *translated)
 pcre2_code *moe_regex_compile(struct moe_span pattern, struct moe_error *error)
 {
     const uint32_t options = PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALLOW_EMPTY_CLASS |
-                             PCRE2_MATCH_UNSET_BACKREF | PCRE2_NEVER_BACKSLASH_C;
+                             PCRE2_MATCH_UNSET_BACKREF | PCRE2_NEVER_BACKSLASH_C |
+                             PCRE2_AUTO_CALLOUT;
     struct moe_bytes text = {0};
     moe_regex_translate(pattern, &text);
     pcre2_compile_context *context = pcre2_compile_context_create(NULL);
@@ -153,9 +154,24 @@ pcre2_code *moe_regex_compile(struct moe_span pattern, struct moe_error *error)
     return code;
 }
 
+struct search {
+    struct moe_budget *budget;
+    struct moe_error *error;
+};
+
+/* PCRE2 calls this before each item of a pattern. */
+static int check_budget(pcre2_callout_block *block, void *argument)
+{
+    const struct search *search = argument;
+    (void)block;
+    return moe_budget_check(search->budget, search->error) ? 0 : PCRE2_ERROR_CALLOUT;
+}
+
 /* Backtracking can take exponential time, so it has a limit. PCRE2's other matcher takes polynomial
- * time, but knows no back references. */
-enum moe_search moe_regex_search(const pcre2_code *code, struct moe_span text)
+ * time, but knows no back references. The limit starts afresh at each place in the text, so only
+ * the budget bounds a whole search. */
+enum moe_search moe_regex_search(const pcre2_code *code, struct moe_span text,
+                                 struct moe_budget *budget, struct moe_error *error)
 {
     enum {
         MOST_BACKTRACKS = 1000000,
@@ -163,18 +179,25 @@ enum moe_search moe_regex_search(const pcre2_code *code, struct moe_span text)
         WORKSPACE = 6000,
         MOST_DFA_BYTES = 4096
     };
+    if (budget && !moe_budget_check(budget, error))
+        return MOE_OUT_OF_BUDGET;
+    struct search search = {budget, error};
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     pcre2_match_context *limits = pcre2_match_context_create(NULL);
     int status = PCRE2_ERROR_NOMEMORY, workspace[WORKSPACE];
     if (match && limits) {
         pcre2_set_match_limit(limits, MOST_BACKTRACKS);
+        pcre2_set_callout(limits, budget ? check_budget : NULL, &search);
         pcre2_set_heap_limit(limits, MOST_HEAP_KIB);
         status = pcre2_match(code, (PCRE2_SPTR)text.text, text.length, 0, 0, match, limits);
-        if (status < PCRE2_ERROR_NOMATCH && text.length <= MOST_DFA_BYTES)
+        if (status < PCRE2_ERROR_NOMATCH && status != PCRE2_ERROR_CALLOUT &&
+            text.length <= MOST_DFA_BYTES)
             status = pcre2_dfa_match(code, (PCRE2_SPTR)text.text, text.length, 0,
                                      PCRE2_DFA_SHORTEST, match, limits, workspace, WORKSPACE);
     }
     pcre2_match_context_free(limits);
     pcre2_match_data_free(match);
+    if (status == PCRE2_ERROR_CALLOUT)
+        return MOE_OUT_OF_BUDGET;
     return status >= 0 ? MOE_FOUND : status == PCRE2_ERROR_NOMATCH ? MOE_NOT_FOUND : MOE_GAVE_UP;
 }

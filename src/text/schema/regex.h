@@ -3,7 +3,10 @@
 #define MOE_TEXT_SCHEMA_REGEX_H
 
 #include "base/bytes.h"
+#include "text/grammar/budget.h"
 #include "text/pattern.h"
+
+enum { MOE_MOST_PATTERN_BYTES = 1024 }; /* in a client's schema */
 
 /* The pattern that a `format` stands for, or NULL if `name` is NULL or only an annotation. */
 const char *moe_format_pattern(const char *name);
@@ -14,8 +17,10 @@ void moe_regex_translate(struct moe_span pattern, struct moe_bytes *translated);
 /* The caller frees the code. */
 pcre2_code *moe_regex_compile(struct moe_span pattern, struct moe_error *error);
 
-enum moe_search { MOE_NOT_FOUND, MOE_FOUND, MOE_GAVE_UP };
+enum moe_search { MOE_NOT_FOUND, MOE_FOUND, MOE_GAVE_UP, MOE_OUT_OF_BUDGET };
 
-enum moe_search moe_regex_search(const pcre2_code *code, struct moe_span text);
+/* `error` is set with MOE_OUT_OF_BUDGET. `budget` is NULL for a search that cannot be long. */
+enum moe_search moe_regex_search(const pcre2_code *code, struct moe_span text,
+                                 struct moe_budget *budget, struct moe_error *error);
 
 #endif

@@ -4,9 +4,8 @@
 
 #include "base/arena.h"
 #include "base/arith.h"
-#include "base/timing.h"
 
-enum { MOST_BYTES = 64 << 10, MOST_DEPTH = 32, MOST_PATTERN_BYTES = 1024, MOST_ID_BYTES = 1024 };
+enum { MOST_BYTES = 64 << 10, MOST_DEPTH = 32, MOST_ID_BYTES = 1024 };
 
 /* The most references and subschemas in a row that may apply to one value. */
 enum { MOST_HOPS = 128 };
@@ -173,14 +172,13 @@ static const pcre2_code *code_of(struct moe_schema *schema, struct moe_span patt
 
 bool moe_schema_search(struct moe_schema *schema, struct moe_span pattern, struct moe_span text)
 {
-    enum { NANOSECONDS_A_STEP = 1000 };
-    struct timespec start, end;
+    if (schema->gave_up)
+        return false;
     const pcre2_code *code = code_of(schema, pattern, &(struct moe_error){0});
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
-    enum moe_search result = code ? moe_regex_search(code, text) : MOE_GAVE_UP;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
-    schema->steps += (moe_nanoseconds_of(end) - moe_nanoseconds_of(start)) / NANOSECONDS_A_STEP;
-    schema->gave_up |= result == MOE_GAVE_UP;
+    enum moe_search result =
+        code ? moe_regex_search(code, text, schema->budget, schema->error) : MOE_GAVE_UP;
+    schema->is_out_of_budget = result == MOE_OUT_OF_BUDGET;
+    schema->gave_up = result == MOE_GAVE_UP || schema->is_out_of_budget;
     return result == MOE_FOUND;
 }
 
@@ -274,8 +272,9 @@ static bool has_its_form(const json_t *value, enum holding holds)
 
 static bool check_pattern(struct opening *opening, struct moe_span pattern)
 {
-    if (pattern.length > MOST_PATTERN_BYTES)
-        return moe_fail_usage(opening->error, "a pattern may have %d bytes", MOST_PATTERN_BYTES);
+    if (pattern.length > MOE_MOST_PATTERN_BYTES)
+        return moe_fail_usage(opening->error, "a pattern may have %d bytes",
+                              MOE_MOST_PATTERN_BYTES);
     return code_of(opening->schema, pattern, opening->error) != NULL;
 }
 
@@ -389,8 +388,7 @@ static bool visit(struct opening *opening, json_t *subschema, const char *base, 
     return ok && check_values(opening, subschema);
 }
 
-/* One step along a JSON Pointer in a URI's fragment. Moves `pointer` past its segment. */
-static json_t *step(const struct opening *opening, json_t *from, const char **pointer)
+json_t *moe_pointer_step(const json_t *from, const char **pointer)
 {
     struct moe_bytes key = {0};
     const char *at = *pointer + 1;
@@ -406,10 +404,9 @@ static json_t *step(const struct opening *opening, json_t *from, const char **po
     }
     *pointer = at;
     const char *name = moe_bytes_span(&key).text;
-    json_t *given = get_by_address(opening->as_given, from),
-           *found = json_is_array(from) && isdigit((unsigned char)*name)
+    json_t *found = json_is_array(from) && isdigit((unsigned char)*name)
                         ? json_array_get(from, strtoul(name, NULL, 10))
-                        : json_object_get(given ? given : from, name);
+                        : json_object_get(from, name);
     free(key.data);
     return key.failed ? NULL : found;
 }
@@ -421,8 +418,10 @@ static bool follow(struct opening *opening, const json_t *subschema, const char 
     const char *base = moe_arena_text(&opening->arena, uri, length, opening->error),
                *pointer = uri + length + (uri[length] == '#');
     json_t *target = json_object_get(opening->named, *pointer && *pointer != '/' ? uri : base);
-    while (target && *pointer == '/')
-        target = step(opening, target, &pointer);
+    while (target && *pointer == '/') {
+        const json_t *given = get_by_address(opening->as_given, target);
+        target = moe_pointer_step(given ? given : target, &pointer);
+    }
     if (!target)
         return base && moe_fail_usage(opening->error,
                                       "the '$ref' \"%.100s\" leads to nothing in this schema", uri);
@@ -466,15 +465,19 @@ static bool link_references(struct opening *opening)
     return ok;
 }
 
-bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_error *error)
+bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_budget *budget,
+                     struct moe_error *error)
 {
     *schema = (struct moe_schema){0};
     size_t bytes = json_dumpb(given, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY);
     if (bytes > MOST_BYTES)
         return moe_fail_usage(error, "a schema may have %d bytes, and this has %zu", MOST_BYTES,
                               bytes);
-    *schema = (struct moe_schema){
-        .root = json_deep_copy(given), .targets = json_object(), .code_indices = json_object()};
+    *schema = (struct moe_schema){.root = json_deep_copy(given),
+                                  .targets = json_object(),
+                                  .code_indices = json_object(),
+                                  .budget = budget,
+                                  .error = error};
     struct opening opening = {.schema = schema,
                               .named = json_pack("{sO}", "", schema->root),
                               .references = json_array(),

@@ -27,10 +27,15 @@ struct moe_schema {
     bool value_is_rounded; /* the value to check has a large integer, which is held as a real */
     long steps;            /* that validation has taken, which are limited */
     bool gave_up;          /* at a limit or for want of memory, so a verdict may have been wrong */
+    struct moe_budget *budget;
+    struct moe_error *error; /* says why, once `is_out_of_budget` */
+    bool is_out_of_budget;
 };
 
-/* Copies `given`. Names the place of what is malformed. Close the schema even if this fails. */
-bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_error *error);
+/* Copies `given`. Names the place of what is malformed. Close the schema even if this fails.
+ * `budget` and `error` serve until then. */
+bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_budget *budget,
+                     struct moe_error *error);
 void moe_schema_close(struct moe_schema *schema);
 
 /* Keeps in a schema, before it is opened, the digits that moe_json_load has listed. Grammars can
@@ -43,6 +48,10 @@ const char *moe_schema_large_integer(const struct moe_schema *schema, const json
 
 /* What the $ref of `subschema` refers to, or NULL. */
 json_t *moe_schema_target(const struct moe_schema *schema, const json_t *subschema);
+
+/* The key or index that a JSON Pointer in a URI's fragment begins with, looked up in `from`; or
+ * NULL. Moves `pointer`, which is at a "/", past it. */
+json_t *moe_pointer_step(const json_t *from, const char **pointer);
 
 /* The types that the keyword `type` of a subschema allows. */
 unsigned moe_schema_types(const json_t *subschema);

@@ -29,8 +29,13 @@ static bool holds(struct check *check, const char *keyword, bool verdict)
 
 static bool take_step(struct check *check)
 {
-    check->schema->gave_up |= ++check->schema->steps > MOST_STEPS || check->depth > MOST_DEPTH;
-    return !check->schema->gave_up;
+    struct moe_schema *schema = check->schema;
+    if (schema->gave_up)
+        return false;
+    schema->is_out_of_budget = !moe_budget_check(schema->budget, schema->error);
+    schema->gave_up =
+        schema->is_out_of_budget || ++schema->steps > MOST_STEPS || check->depth > MOST_DEPTH;
+    return !schema->gave_up;
 }
 
 static bool count_fits(struct check *check, const json_t *subschema, size_t count,
