@@ -318,7 +318,7 @@ static bool take_sampler(struct moe_generation *generation, struct moe_error *er
 {
     const struct moe_model *model = generation->engine->model;
     struct moe_request_state *request = &generation->request;
-    if (!request->sampler && moe_model_suppresses_tokens(model)) {
+    if (!request->sampler && (moe_model_suppresses_tokens(model) || request->tracker)) {
         const struct moe_sampling greedy = {.top_p = 1};
         moe_sampler_close(generation->own_sampler);
         request->sampler = generation->own_sampler =

@@ -50,6 +50,7 @@ static bool choose(const struct moe_reply_rules *rules, struct moe_request_state
                    struct moe_lane *lane, int output, struct moe_error *error)
 {
     int32_t closing = moe_tracker_forced_token(request->tracker);
+    moe_sampler_exclude(request->sampler, moe_tracker_barred_token(request->tracker));
     if (request->forced && request->generated < request->max_tokens)
         request->next = request->forced[request->generated];
     else if (closing >= 0 && moe_sampler_force(request->sampler, closing))

@@ -109,6 +109,20 @@ int32_t moe_tracker_forced_token(const struct moe_tracker *tracker)
     return is_closing ? tracker->closing.ids[tracker->written] : -1;
 }
 
+/* Without this, a model that wants to think on would open one empty thought after another. */
+int32_t moe_tracker_barred_token(const struct moe_tracker *tracker)
+{
+    if (!tracker || !tracker->has_closed || !tracker->setup.syntax->reasoning_open)
+        return -1;
+    const struct moe_syntax *syntax = tracker->setup.syntax;
+    enum moe_reply_position position = moe_parser_position(tracker->setup.parser);
+    struct moe_span tag = moe_span_of(syntax->reasoning_open->text);
+    tag.markup = true;
+    bool may_open =
+        position == MOE_BETWEEN_PARTS || (position == MOE_IN_ANSWER && syntax->reasoning_repeats);
+    return may_open ? moe_match_whole(tracker->setup.vocab, tag, 0) : -1;
+}
+
 bool moe_tracker_take(struct moe_tracker *tracker, int32_t token, struct moe_error *error)
 {
     struct moe_parser *parser = tracker->setup.parser;

@@ -23,6 +23,9 @@ void moe_tracker_close(struct moe_tracker *tracker); /* takes NULL */
 /* The token that should come next to close the reasoning, or -1. Takes NULL. */
 int32_t moe_tracker_forced_token(const struct moe_tracker *tracker);
 
+/* The token that would open a thought after the budget has closed one, or -1. Takes NULL. */
+int32_t moe_tracker_barred_token(const struct moe_tracker *tracker);
+
 /* Takes the reply's next token. If that is not the forced one, the closing starts afresh. */
 bool moe_tracker_take(struct moe_tracker *tracker, int32_t token, struct moe_error *error);
 

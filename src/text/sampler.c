@@ -25,6 +25,7 @@ struct moe_sampler {
     struct moe_sampling sampling; /* its seed is the generator's state */
     int vocabulary;
     atomic_bool claimed;
+    int32_t excluded; /* or -1 */
     struct moe_penalties penalties;
     struct {
         double presence, frequency;
@@ -96,6 +97,7 @@ struct moe_sampler *moe_sampler_open(const struct moe_sampling *sampling, int vo
         return NULL;
     sampler->sampling = *sampling;
     sampler->vocabulary = vocabulary;
+    sampler->excluded = -1;
     sampler->penalties = moe_penalties_defaults();
     if (map_scratch(sampler, error))
         return sampler;
@@ -244,12 +246,20 @@ void moe_sampler_release(struct moe_sampler *sampler)
     if (!sampler)
         return;
     zero_scratch(sampler);
+    sampler->excluded = -1;
     sampler->claimed = false;
+}
+
+void moe_sampler_exclude(struct moe_sampler *sampler, int32_t token)
+{
+    if (sampler)
+        sampler->excluded = token;
 }
 
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler)
 {
-    return !sampler || (sampler->sampling.temperature == 0 && !sampler->adjusted);
+    return !sampler ||
+           (sampler->sampling.temperature == 0 && !sampler->adjusted && sampler->excluded < 0);
 }
 
 /* For a token that the window holds n > 0 times: a positive logit is divided by `repeat` and any
@@ -325,7 +335,7 @@ static int keep_best(struct moe_sampler *sampler, const float *logits, int most)
     int count = 0;
     float bar = NAN; /* which no logit fails */
     for (int32_t token = 0; token < sampler->vocabulary; token++) {
-        if (logits[token] <= bar)
+        if (logits[token] <= bar || token == sampler->excluded)
             continue;
         candidates[count++] = (struct moe_candidate){logits[token], token};
         if (count == 2 * most) {
@@ -388,7 +398,7 @@ static int32_t draw(struct moe_sampler *sampler, int count)
 
 bool moe_shortlist_suffices(const struct moe_sampler *sampler, const struct moe_shortlist *list)
 {
-    return !sampler->adjusted && count_kept(sampler) <= list->count;
+    return !sampler->adjusted && sampler->excluded < 0 && count_kept(sampler) <= list->count;
 }
 
 int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_shortlist *list)

@@ -24,6 +24,9 @@ int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_short
 /* Takes a token in place of a draw, unless the grammar forbids it. True for NULL. */
 bool moe_sampler_force(struct moe_sampler *sampler, int32_t token);
 
+/* Keeps a token, or none with -1, out of the draws until the next call or release. Takes NULL. */
+void moe_sampler_exclude(struct moe_sampler *sampler, int32_t token);
+
 /* From now on the sampler opens no call in this syntax: see barring.h. */
 bool moe_sampler_bar_syntax(struct moe_sampler *sampler, const struct moe_syntax *syntax,
                             const struct moe_vocab *vocab, const json_t *tools,
