@@ -15,6 +15,7 @@ end_of_turn:
 
 # Reasoning opens at the start of a reply, or at the end of its prompt. With `repeats`, its tags are
 # never text: it may open again in the answer, and a tag that is out of place is dropped, as `stray` ones are.
+# With `closes_again`, a `close` in the answer is dropped if it closes nothing and follows a line or a sentence.
 reasoning:
   - when: ["<|channel>thought"]    # Gemma 4
     open: "<|channel>thought"
@@ -23,6 +24,7 @@ reasoning:
     stray: ["<|channel>", "<tool_call|>", "<tool_response|>"]
   - {when: ["[THINK]"], open: "[THINK]", close: "[/THINK]", repeats: true}    # Mistral
   - {when: ["<seed:think>"], open: "<seed:think>", close: "</seed:think>", repeats: true}
+  - {when: ["</think>"], open: "<think>", close: "</think>", closes_again: true}
   - {when: [], open: "<think>", close: "</think>"}
 
 # A reply of several messages, each `open` header `body` text `close`. The first four keys are as in

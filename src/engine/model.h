@@ -50,7 +50,7 @@ bool moe_begins_in_reasoning(const struct moe_model *model,
 struct moe_model *moe_model_open_tensors(const struct moe_model_options *options,
                                          struct moe_error *error);
 
-/* As moe_parser_new, but it checks no value against its schema: that is too slow for the engine's
+/* As moe_parser_new, but no schema types or checks a value: that is too slow for the engine's
  * thread. */
 struct moe_parser *moe_unchecked_parser_new(const struct moe_model *model,
                                             const struct moe_conversation *conversation,

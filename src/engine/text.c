@@ -80,13 +80,15 @@ bool moe_prompt_ends_with(const struct moe_model *model, const struct moe_tokens
     return markup && unmatched == 0;
 }
 
-struct moe_parser *moe_unchecked_parser_new(const struct moe_model *model,
-                                            const struct moe_conversation *conversation,
-                                            const struct moe_tokens *prompt,
-                                            const struct moe_sampler *sampler,
-                                            struct moe_error *error)
+static struct moe_parser *open_parser(const struct moe_model *model,
+                                      const struct moe_conversation *conversation,
+                                      const struct moe_tokens *prompt,
+                                      const struct moe_sampler *sampler, bool only_follows,
+                                      struct moe_error *error)
 {
-    struct moe_parser_setup setup = {.stops = moe_sampler_stops(sampler)};
+    struct moe_parser_setup setup = {.stops = moe_sampler_stops(sampler),
+                                     .checks = moe_sampler_checks(sampler),
+                                     .only_follows = only_follows};
     if (!conversation || !prompt || !model->vocab)
         return moe_parser_open(&setup, error);
     if (conversation->tools && !model->syntax.calls.open && !model->syntax.call_header) {
@@ -104,6 +106,8 @@ struct moe_parser *moe_unchecked_parser_new(const struct moe_model *model,
         moe_begins_in_reasoning(model, conversation, prompt),
         moe_hash(MOE_HASH_START, prompt->ids, prompt->count * sizeof *prompt->ids),
         .continued = part == MOE_CONTINUED_REASONING || part == MOE_CONTINUED_ANSWER,
+        .checks = setup.checks,
+        .only_follows = only_follows,
     };
     return moe_parser_open(&setup, error);
 }
@@ -113,11 +117,16 @@ struct moe_parser *moe_parser_new(const struct moe_model *model,
                                   const struct moe_tokens *prompt,
                                   const struct moe_sampler *sampler, struct moe_error *error)
 {
-    struct moe_parser *parser =
-        moe_unchecked_parser_new(model, conversation, prompt, sampler, error);
-    if (parser)
-        moe_parser_check(parser, moe_sampler_checks(sampler));
-    return parser;
+    return open_parser(model, conversation, prompt, sampler, false, error);
+}
+
+struct moe_parser *moe_unchecked_parser_new(const struct moe_model *model,
+                                            const struct moe_conversation *conversation,
+                                            const struct moe_tokens *prompt,
+                                            const struct moe_sampler *sampler,
+                                            struct moe_error *error)
+{
+    return open_parser(model, conversation, prompt, sampler, true, error);
 }
 
 enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,

@@ -232,7 +232,8 @@ def test_a_template_cannot_change_what_it_is_given(refusal, part):
 
 
 # These cut reasoning out of past replies on purpose, or out of all but the last.
-STRIPS_REASONING = ("QwQ", "R1-Distill", "deepseek-r1", "Nano-v2", "LFM2.5-", "rwkv", "llm-jp")
+STRIPS_REASONING = ("QwQ", "R1-Distill", "deepseek-r1", "Nano-v2", "rwkv", "llm-jp")
+STRIPS_REASONING += ("LFM2.5-Instruct", "LFM2.5-VL")
 AGENTS_TURN = [
     said("system", "SYSTEM1"),
     said("developer", "SYSTEM2"),

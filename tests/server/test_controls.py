@@ -180,6 +180,34 @@ def test_a_budget_goes_with_a_schema(family):
     assert (thought, json.loads(answer)) == ("One two", "yes")
 
 
+@pytest.mark.parametrize("name", ["think", "gemma", "mistral"])
+def test_a_model_cannot_open_another_thought_after_the_budget(name, tmp_path):
+    """After the closing tag, this model would write the opening one."""
+    template, opening, closing = FAMILIES[name]
+    model = scripted(tmp_path, [*opening, *THOUGHT, *closing], template)
+    looping = Gguf.read(model)
+    spellings = looping.metadata["tokenizer.ggml.tokens"][1][1]
+    embeddings, output = (looping.tensors[f"{it}.weight"] for it in ("token_embd", "output"))
+    for token in (i for i, text in enumerate(spellings) if text == closing[0]):
+        embeddings[token] = embeddings[spellings.index("U")]
+    tag, alias = (i for i, text in enumerate(spellings) if text == opening[0])
+    output[[tag, alias]], spellings[alias] = output[[alias, tag]], "unused"
+    options = "-m", looping.write(tmp_path / "looping.gguf"), "-p", "U", "--temperature", 0
+    assert run_json(*options, "-n", 14)["tokens"].count(tag) > 1
+    assert run_json(*options, "-n", 14, "--reasoning-budget", 1)["tokens"].count(tag) == 1
+
+
+def test_a_tag_in_a_constrained_answer_hides_no_stop_string(tmp_path):
+    needs_xgrammar()
+    model = scripted(tmp_path, ['"a', "<tool_call>", "{'b':'", "END", "Ġc", '"'])
+    schema = {"type": "json_schema", "json_schema": {"schema": {"type": "string"}}}
+    body = {"messages": HELLO, "top_k": 1, "tools": [WEATHER], "response_format": schema}
+    with serving("-m", model, "-n", 99) as server:
+        answer = server.ask(CHAT, body | {"stop": "END"})
+    assert answer["choices"][0]["message"]["content"] == "\"a<tool_call>{'b':'"
+    assert answer["usage"]["completion_tokens"] == 4
+
+
 def test_with_channels_and_tools_the_model_goes_on_but_cannot_think_again(tmp_path):
     """After the first closing, this model opens another thought."""
     with serving("-m", thinking(tmp_path, "channels"), "-n", 99) as server:

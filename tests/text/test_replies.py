@@ -111,6 +111,39 @@ def test_no_markup_of_a_thought_is_left_in_the_answer(read, typing, tools):
     assert parts("One. [THINK]hm[/THINK]Two.", "ministral") == second
 
 
+@pytest.mark.parametrize(
+    ("schema", "text", "value"),
+    [
+        (STRING, "02134", "02134"),
+        (STRING, "true", "true"),
+        (STRING, "null", None),
+        ({"enum": ["1.50", 2]}, "1.50", "1.50"),
+        ({"type": ["string", "integer"]}, "2", 2),
+        ({"type": "object"}, "{k:2}", {"k": 2}),
+    ],
+)
+def test_gemma_may_leave_the_quotes_off_a_string(read, schema, text, value):
+    tools = [tool("f", {"properties": {"k": schema}})]
+    (call,) = read("gemma4", f"<|tool_call>call:f{{k:{text},other:2}}<tool_call|>", tools)
+    assert repr(call) == repr(("f", {"k": value, "other": 2}))
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("So\n</think>Yes.", "So\nYes."),
+        ("Yes.</think>", "Yes."),
+        ("Split at `</think>`, or at </think>.", None),
+        ("As in:\n<think>\nHm.\n</think>\nYes.", None),
+    ],
+)
+def test_a_second_end_of_the_thought_is_dropped_unless_it_is_quoted(reply, answer, tmp_path):
+    family = FAMILIES["qwen3"]
+    with replaying(tmp_path, family, template=family.template + "{# </think> #}") as own:
+        items = own.replay(TOOLS, f"<think>hm</think>{reply}")[0]
+    assert items == [("reasoning", "hm"), ("answer", answer or reply)]
+
+
 # ---- Text within a value ----
 
 
@@ -195,6 +228,28 @@ def test_a_draft_in_the_reasoning_does_not_hide_the_call_after_it(replayer, name
 def test_a_bare_value_may_hold_its_own_tags(read, value):
     assert read("qwen3-coder", xml(k=value)) == [("f", {"k": value})]
     assert read("qwen3-coder", xml(l=[], k=value, n=1)) == [("f", {"l": [], "k": value, "n": 1})]
+
+
+def test_a_required_call_after_a_continued_answer_has_its_tag(replayer):
+    needs_xgrammar()
+    own = replayer("llama3")
+
+    def replay(reply):
+        conversation = {"tools": TOOLS, "continue_final_message": True}
+        conversation["messages"] = [{"role": it, "content": "So"} for it in ("user", "assistant")]
+        request = {"conversation": json.dumps(conversation), "prompt": [0], "grammar": "required"}
+        return own.ask(None, reply=own.encode(reply + "<|eot_id|>"), **request)
+
+    assert replay(LLAMA)["allowed"] == 0
+    assert [item[0] for item in replay("<|python_tag|>" + LLAMA)["items"]] == ["call"]
+
+
+def test_a_required_call_that_cannot_be_read_is_an_error(replayer):
+    needs_xgrammar()
+    own = replayer("qwen3")
+    reply = '<tool_call>\n{"name": "f", "arguments": {"l": [1e999]}}\n</tool_call><|im_end|>'
+    answer = own.ask(TOOLS, prompt=[0], reply=own.encode(reply), grammar="required")
+    assert "cannot be read" in answer["error"]
 
 
 # ---- Types ----

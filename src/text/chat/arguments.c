@@ -102,7 +102,8 @@ static enum verdict of_value(struct question *question, const json_t *schema)
 static bool key_matches(struct question *question, struct moe_span pattern)
 {
     struct moe_error unused;
-    pcre2_code *code = pattern.length <= MOE_MOST_PATTERN_BYTES ? moe_regex_compile(pattern, &unused) : NULL;
+    pcre2_code *code =
+        pattern.length <= MOE_MOST_PATTERN_BYTES ? moe_regex_compile(pattern, &unused) : NULL;
     enum moe_search result =
         code ? moe_regex_search(code, question->key, &question->budget, &unused) : MOE_NOT_FOUND;
     pcre2_code_free(code);
@@ -223,16 +224,33 @@ static enum reading choose(struct question question, struct moe_span text, bool 
                                                                                 : AS_IT_IS;
 }
 
+/* The value that all of the text spells, or NULL. `literal` gets it as JSON. */
+static json_t *read_whole(struct moe_span text, struct moe_bytes *literal)
+{
+    struct moe_cursor cursor = {text.text, 0, text.length, MOE_REPLY_ENDS};
+    bool is_read =
+        moe_read_literal(&(struct moe_literal_reader){&cursor, literal}) && cursor.at == cursor.end;
+    return is_read ? moe_load_json(moe_bytes_span(literal)) : NULL;
+}
+
+bool moe_is_unquoted_string(const json_t *parameters, struct moe_span key, struct moe_span text)
+{
+    struct moe_bytes literal = {0};
+    json_t *value = read_whole(text, &literal);
+    const struct question question = {parameters, key, value};
+    bool is_string = value && !json_is_null(value) && ask(question) == FORBIDS &&
+                     ask_of_string(question, text) != FORBIDS;
+    json_decref(value);
+    free(literal.data);
+    return is_string;
+}
+
 void moe_write_argument(struct moe_bytes *json, const struct moe_argument *argument,
                         const json_t *parameters)
 {
     struct moe_span trimmed = moe_span_trim(argument->text);
-    struct moe_cursor cursor = {trimmed.text, 0, trimmed.length, MOE_REPLY_ENDS};
     struct moe_bytes literal = {0};
-    bool is_read = !argument->is_string &&
-                   moe_read_literal(&(struct moe_literal_reader){&cursor, &literal}) &&
-                   cursor.at == cursor.end;
-    json_t *value = is_read ? moe_load_json(moe_bytes_span(&literal)) : NULL;
+    json_t *value = argument->is_string ? NULL : read_whole(trimmed, &literal);
     enum reading reading = value ? AS_LITERAL : AS_IT_IS;
     if (!argument->is_string && !argument->is_literal)
         reading = choose((struct question){parameters, argument->key, value}, argument->text,

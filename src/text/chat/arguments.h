@@ -9,11 +9,15 @@ struct moe_argument {
     bool is_string, is_literal; /* if the model has said which */
 };
 
-/* In both, `parameters` is the tool's JSON Schema, and may be NULL. */
+/* In each, `parameters` is the tool's JSON Schema, and may be NULL. */
 
 /* Writes the value as JSON. A number keeps its spelling. */
 void moe_write_argument(struct moe_bytes *json, const struct moe_argument *argument,
                         const json_t *parameters);
+
+/* For a syntax that has quotes: whether the schema takes text that lacks them as a string, and not
+ * as the literal that it spells. A null stays one. */
+bool moe_is_unquoted_string(const json_t *parameters, struct moe_span key, struct moe_span text);
 
 /* Whether any `properties` that apply to the arguments have the key. */
 bool moe_declares_argument(const json_t *parameters, struct moe_span key);

@@ -1,5 +1,6 @@
 #include "text/chat/calls.h"
 
+#include "text/chat/arguments.h"
 #include "text/chat/literal.h"
 #include "text/chat/python_calls.h"
 #include "text/chat/tagged_calls.h"
@@ -213,7 +214,10 @@ static bool read_named_call(struct moe_call_reader *reader, struct moe_cursor *c
 {
     const struct moe_yaml *quote = reader->syntax->calls.quote;
     struct moe_bytes json = {0};
-    struct moe_literal_reader literal = {cursor, &json, quote ? quote->text : NULL};
+    struct moe_literal_reader literal = {cursor, &json, quote ? quote->text : NULL,
+                                         .is_string =
+                                             reader->types_values ? moe_is_unquoted_string : NULL,
+                                         .parameters = moe_tool_parameters(reader->tools, name)};
     bool ok = true;
     moe_cursor_skip_spaces(cursor);
     if (lacks_arguments(reader, cursor))

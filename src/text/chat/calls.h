@@ -16,6 +16,7 @@ struct moe_call_tag;
 struct moe_call_reader {
     const struct moe_syntax *syntax;
     const json_t *tools;
+    bool types_values; /* by their schemas, where they are bare text */
     pcre2_code *head, *tail, *loose_tail, *argument_open, *argument_close, *header;
     pcre2_match_data *match;
     MOE_LIST(struct moe_call) calls; /* that have been read */

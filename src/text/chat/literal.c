@@ -3,13 +3,13 @@
 #include <strings.h>
 
 #include "base/arith.h"
+#include "text/schema/numbers.h"
 
 enum { MOST_DEPTH = 512 };
 
 json_t *moe_load_json(struct moe_span text)
 {
-    return json_loadb(text.text, text.length,
-                      JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    return moe_json_load(text, 0, NULL, &(json_error_t){0});
 }
 
 static void add(struct moe_bytes *json, const char *text)
@@ -212,7 +212,9 @@ static bool read_scalar(struct moe_literal_reader *reader)
     if (!reader->quote)
         return write_scalar(reader->json, moe_read_word(reader->cursor));
     struct moe_span text = read_until(reader->cursor, ",{}[])");
-    if (!write_scalar(reader->json, text))
+    bool is_string = reader->is_string && reader->depth == 1 && reader->key.length > 0 &&
+                     reader->is_string(reader->parameters, reader->key, text);
+    if (is_string || !write_scalar(reader->json, text))
         moe_write_string(reader->json, text);
     return text.length > 0;
 }
@@ -230,12 +232,13 @@ static struct moe_span read_spaces(struct moe_cursor *cursor)
 static bool read_key(struct moe_literal_reader *reader, bool is_keyword)
 {
     struct moe_cursor *cursor = reader->cursor;
+    reader->key = moe_span_of("");
     if (!is_at_string(reader)) {
-        struct moe_span key =
+        reader->key =
             reader->quote && !is_keyword ? read_until(cursor, ":,{}") : moe_read_word(cursor);
-        if (key.length == 0)
+        if (reader->key.length == 0)
             return false;
-        moe_write_string(reader->json, key);
+        moe_write_string(reader->json, reader->key);
     } else if (!read_string(reader)) {
         return false;
     }

@@ -11,6 +11,11 @@ struct moe_literal_reader {
     struct moe_bytes *json; /* what is read is added to it */
     const char *quote; /* if set, it goes around strings with no escapes, and words may be bare */
     int depth;
+    /* If set, says whether a bare number or flag, which is the value of an outermost key, was meant
+     * as a string. */
+    bool (*is_string)(const json_t *parameters, struct moe_span key, struct moe_span text);
+    const json_t *parameters;
+    struct moe_span key; /* the last that was read, if it was bare */
 };
 
 /* Each returns false where the text stops being what it reads. */

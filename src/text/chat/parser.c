@@ -4,6 +4,7 @@
  * decides nothing that later text could change, so a reply parses alike however it is cut. */
 #include "text/chat/parser.h"
 
+#include "base/arith.h"
 #include "text/chat/items.h"
 #include "text/chat/scanner.h"
 
@@ -42,12 +43,15 @@ struct moe_parser {
     size_t body;     /* in the states of calls, where the opening tag or the header ends */
     size_t searched; /* the state's search goes on from here */
     size_t held;
-    size_t next_reading;  /* the length of text at which the call is read again */
-    size_t reasoning_end; /* the search for it goes on from here */
-    bool passes_end;      /* the call is being read past what seemed the end of the reasoning */
-    bool has_passed_end;  /* which is tried only once in a reply */
-    bool has_preamble;    /* the last message to the user was one */
-    bool was_cut;         /* the reply has ended, and not by the model's choice */
+    size_t next_reading;   /* the length of text at which the call is read again */
+    size_t reasoning_end;  /* the search for it goes on from here */
+    bool passes_end;       /* the call is being read past what seemed the end of the reasoning */
+    bool has_passed_end;   /* which is tried only once in a reply */
+    bool has_preamble;     /* the last message to the user was one */
+    bool was_cut;          /* the reply has ended, and not by the model's choice */
+    bool answer_is_value;  /* which a schema constrains */
+    bool answer_has_begun; /* with more than spaces */
+    bool quotes_thought;   /* the answer has the opening tag of reasoning as text, still unclosed */
 };
 
 static struct moe_span part(const struct moe_parser *parser, size_t start, size_t end)
@@ -75,6 +79,8 @@ static void emit(struct moe_parser *parser, enum moe_item_kind kind, size_t star
 {
     bool tag_may_follow = kind == MOE_ITEM_REASONING || parser->reader.tools;
     const char *control = parser->scanner.control.data;
+    parser->answer_has_begun |=
+        kind == MOE_ITEM_ANSWER && moe_span_trim(part(parser, start, end)).length > 0;
     for (size_t at = start; at < end; start = at) {
         while (at < end && control[at] == control[start])
             at++;
@@ -130,12 +136,13 @@ static bool step_at_start(struct moe_parser *parser)
 /* An answer that must fit a schema is one value, so once it has begun, a tag in it is text. */
 static unsigned tags_in_text(const struct moe_parser *parser)
 {
-    if (parser->state == IN_ANSWER && parser->items.checks.answer.length > 0)
+    if (parser->state == IN_ANSWER && parser->answer_is_value && parser->answer_has_begun)
         return MOE_HEADER_OPEN;
     unsigned kinds = MOE_AROUND_CALLS | MOE_HEADER_OPEN | MOE_STRAY_TAG;
     if (parser->state == IN_REASONING)
         kinds |= MOE_REASONING_CLOSE;
-    if (parser->syntax && parser->syntax->reasoning_repeats)
+    if (parser->syntax && (parser->syntax->reasoning_repeats ||
+                           (parser->syntax->closes_again && parser->state == IN_ANSWER)))
         kinds |= MOE_REASONING_OPEN | MOE_REASONING_CLOSE;
     if (parser->trust <= AFTER_MENTION)
         kinds |= MOE_CALL_OPEN;
@@ -149,6 +156,20 @@ static bool end_reasoning(struct moe_parser *parser, size_t at)
     moe_items_add_break(&parser->items);
     parser->trust = parser->trust == NOT_IN_REPLY ? NOT_IN_REPLY : TRUSTS_TAGS;
     return enter(parser, AT_START, at);
+}
+
+/* A tag of reasoning in an answer that cannot reason again. A model may write about its tags, so
+ * only one that closes nothing, and stands where a thought could end, is dropped. */
+static bool pass_tag_in_answer(struct moe_parser *parser, struct moe_found tag)
+{
+    static const char *const ends[] = {"\n", ".", "!", "?", "。"};
+    bool may_end_thought = false;
+    for (int i = 0; i < MOE_COUNT(ends); i++)
+        may_end_thought |= moe_span_ends(part(parser, 0, tag.start), moe_span_of(ends[i]));
+    if (tag.kind == MOE_REASONING_OPEN || parser->quotes_thought || !may_end_thought)
+        emit(parser, MOE_ITEM_ANSWER, tag.start, tag.end);
+    parser->quotes_thought = tag.kind == MOE_REASONING_OPEN;
+    return enter(parser, IN_ANSWER, tag.end);
 }
 
 /* In the answer or the reasoning. */
@@ -169,6 +190,8 @@ static bool step_in_text(struct moe_parser *parser)
     }
     if (tag.kind == MOE_REASONING_CLOSE && reasons)
         return end_reasoning(parser, tag.end);
+    if (tag.kind & (MOE_REASONING_OPEN | MOE_REASONING_CLOSE) && !parser->syntax->reasoning_repeats)
+        return pass_tag_in_answer(parser, tag);
     if (tag.kind == MOE_REASONING_OPEN && !reasons)
         keep_spaces(parser);
     if (tag.kind == MOE_HEADER_OPEN || (tag.kind == MOE_REASONING_OPEN && !reasons)) {
@@ -378,11 +401,6 @@ static bool advance(struct moe_parser *parser, struct moe_error *error)
                   : moe_checks_hold(&parser->items.checks, is_whole, error);
 }
 
-void moe_parser_check(struct moe_parser *parser, json_t *schemas)
-{
-    moe_checks_begin(&parser->items.checks, schemas);
-}
-
 enum moe_reply_position moe_parser_position(const struct moe_parser *parser)
 {
     static const enum moe_reply_position positions[] = {
@@ -500,9 +518,14 @@ struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct 
                                   .state = first_state(setup)};
     parser->items.answer.stop_search.stops = setup->stops;
     parser->items.trims = parser->state == IN_REASONING && !setup->continued;
-    if (!setup->syntax ||
-        (add_tags(parser, setup, error) &&
-         moe_call_reader_init(&parser->reader, setup->syntax, setup->tools, error)))
+    parser->answer_is_value = json_object_get(setup->checks, "answer") != NULL;
+    parser->answer_has_begun = json_object_get(setup->checks, "beginning") != NULL;
+    moe_checks_begin(&parser->items.checks, setup->only_follows ? NULL : setup->checks);
+    bool ok = !setup->syntax ||
+              (add_tags(parser, setup, error) &&
+               moe_call_reader_init(&parser->reader, setup->syntax, setup->tools, error));
+    parser->reader.types_values = !setup->only_follows;
+    if (ok)
         return parser;
     moe_parser_close(parser);
     return NULL;

@@ -14,12 +14,13 @@ struct moe_parser_setup {
     bool in_reasoning; /* the prompt has opened it */
     uint64_t seed;     /* for the ids of calls */
     bool continued;    /* the prompt ends within the reply's answer or reasoning */
+    json_t *checks;    /* of the reply's grammar, or NULL: see checks.h */
+    /* The parser's items will not be used, so no schema types or checks a value. Its parts and its
+     * stop strings are found all the same. */
+    bool only_follows;
 };
 
 struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct moe_error *error);
-
-/* Has the parser fail at a value that does not fit its schema. For before the first token. */
-void moe_parser_check(struct moe_parser *parser, json_t *schemas);
 
 /* Where the tokens so far have left a reply. */
 enum moe_reply_position {

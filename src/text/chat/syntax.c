@@ -37,6 +37,7 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
         {"open", &syntax->reasoning_open, MOE_YAML_SCALAR, true},
         {"close", &syntax->reasoning_close, MOE_YAML_SCALAR, true},
         {"repeats", &syntax->reasoning_repeats},
+        {"closes_again", &syntax->closes_again},
         {"stray", &syntax->stray_tags, MOE_YAML_LIST},
     };
     const struct moe_yaml_field of_channels[] = {

@@ -16,7 +16,8 @@ struct moe_call_syntax {
 /* What a model does not have is NULL. */
 struct moe_syntax {
     const struct moe_yaml *end_of_turn;
-    const struct moe_yaml *reasoning_open, *reasoning_close, *reasoning_repeats, *stray_tags;
+    const struct moe_yaml *reasoning_open, *reasoning_close, *reasoning_repeats;
+    const struct moe_yaml *closes_again, *stray_tags;
     struct moe_channels channels;
     const struct moe_yaml *recipient, *call_header, *preamble;
     const struct moe_yaml *thought, *answer_header; /* for grammars */

@@ -252,7 +252,7 @@ static bool read_values(const struct call_text *call, json_t *values)
             .is_literal = group_of(call->reader, *call->cursor, tag, "literal").text,
         };
         struct moe_bytes json = {0};
-        moe_write_argument(&json, &argument, call->parameters);
+        moe_write_argument(&json, &argument, call->reader->types_values ? call->parameters : NULL);
         ok = !json.failed &&
              json_object_setn_new_nocheck(values, argument.key.text, argument.key.length,
                                           json_stringn_nocheck(json.data, json.length)) == 0;

@@ -239,8 +239,10 @@ static json_t *all_calls(const struct builder *builder)
 {
     const struct moe_call_syntax *calls = builder->calls;
     json_t *call = any_call(builder), *openings = json_array();
+    bool needs_tag = calls->bare && builder->shape->in_answer; /* or the call would be text */
     for (int i = 0; i == 0 || moe_yaml_nth(calls->before, i); i++)
-        openings = append(openings, literal(builder, moe_yaml_nth(calls->before, i)));
+        if (!needs_tag || text_of(moe_yaml_nth(calls->before, i)).length > 0)
+            openings = append(openings, literal(builder, moe_yaml_nth(calls->before, i)));
     json_t *parts = json_pack("[oo]", one_of(openings), call);
     if (parts && calls->between && !builder->shape->tool)
         parts = append(
@@ -311,8 +313,8 @@ char *moe_reply_grammar(const struct moe_reply_shape *shape, json_t **checks,
     static const struct moe_call_syntax no_calls;
     if (!check_tools(shape, error))
         return NULL;
-    *checks =
-        json_pack("{sO* s{}}", "answer", shape->requires_call ? NULL : shape->schema, "calls");
+    *checks = json_pack("{sO* s{} sb}", "answer", shape->requires_call ? NULL : shape->schema,
+                        "calls", "requires_call", shape->requires_call);
     const struct builder builder = {.shape = shape,
                                     .calls = shape->tools ? &shape->syntax->calls : &no_calls,
                                     .budget = budget,

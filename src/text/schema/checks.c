@@ -59,6 +59,10 @@ bool moe_checks_hold(struct moe_checks *checks, bool is_whole, struct moe_error 
     if (schema && is_whole && !checks->has_calls && !*checks->misfit.message &&
         !check(schema, moe_bytes_span(&checks->answer), &checks->misfit))
         moe_error_prepend(&checks->misfit, "the model's answer does not fit its schema");
+    if (is_whole && !checks->has_calls &&
+        json_is_true(json_object_get(checks->schemas, "requires_call")))
+        moe_error_set(&checks->misfit, false,
+                      "the model's call, which is required, cannot be read");
     if (*checks->misfit.message)
         *error = checks->misfit;
     return !*checks->misfit.message;

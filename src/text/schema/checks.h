@@ -16,8 +16,9 @@ struct moe_checks {
     struct moe_error misfit; /* the first; its message is empty until then */
 };
 
-/* `schemas` is NULL, or {"answer": SCHEMA, "beginning": TEXT, "calls": {NAME: SCHEMA}} with any of
- * those. The beginning is the part of the answer that was in the prompt. */
+/* `schemas` is NULL, or {"answer": SCHEMA, "beginning": TEXT, "calls": {NAME: SCHEMA},
+ * "requires_call": FLAG} with any of those. The beginning is the part of the answer that was in the
+ * prompt. */
 void moe_checks_begin(struct moe_checks *checks, json_t *schemas);
 void moe_checks_free(struct moe_checks *checks);
 
