@@ -505,11 +505,19 @@ int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const
 
 struct moe_grammar;
 
+/* Long work calls `is_cancelled`, unless that is NULL, about every millisecond, and fails if it
+ * gives true. */
+struct moe_cancellation {
+    bool (*is_cancelled)(void *user);
+    void *user;
+};
+
 struct moe_constraint {
     const char *schema; /* the JSON Schema of the answer; NULL leaves that free */
     size_t schema_length;
     bool requires_call; /* the reply is calls of tools, with arguments that fit their schemas */
     const char *tool;   /* or it is one call of this tool */
+    struct moe_cancellation cancellation; /* of the compile */
 };
 
 /* For the reply to a prompt that was encoded from `conversation`; with NULL for both, a reply is
@@ -521,22 +529,6 @@ struct moe_grammar *moe_grammar_new(struct moe_model *model,
                                     const struct moe_tokens *prompt,
                                     const struct moe_constraint *constraint,
                                     struct moe_error *error);
-
-/* Long work calls `is_cancelled`, unless that is NULL, about every millisecond, and fails if it
- * gives true. */
-struct moe_cancellation {
-    bool (*is_cancelled)(void *user);
-    void *user;
-};
-
-/* As moe_grammar_new, but the compile can be cancelled. */
-struct moe_grammar *moe_grammar_new_cancellable(struct moe_model *model,
-                                                const struct moe_conversation *conversation,
-                                                const struct moe_tokens *prompt,
-                                                const struct moe_constraint *constraint,
-                                                struct moe_cancellation cancellation,
-                                                struct moe_error *error);
-
 void moe_grammar_close(struct moe_grammar *grammar);
 
 /* From now on the sampler follows the grammar from its start, and gives -1 where no token fits. It

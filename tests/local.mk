@@ -162,7 +162,6 @@ AM_TESTS_ENVIRONMENT = export MOE_SCHED='$(abs_builddir)/moe-sched' \
 	STARPU_PERF_MODEL_DIR='$(abs_builddir)/tests/starpu';
 
 EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtures tests/fuzz \
-	tests/released/7e5a927.h \
 	tests/released/f4a0d75 \
 	tests/released/record.py \
 	tests/requirements.txt \

@@ -111,12 +111,11 @@ static void allow_reasoning(const struct moe_model *model,
                                             !moe_prompt_ends_with(model, prompt, close));
 }
 
-struct moe_grammar *moe_grammar_new_cancellable(struct moe_model *model,
-                                                const struct moe_conversation *conversation,
-                                                const struct moe_tokens *prompt,
-                                                const struct moe_constraint *constraint,
-                                                struct moe_cancellation cancellation,
-                                                struct moe_error *error)
+struct moe_grammar *moe_grammar_new(struct moe_model *model,
+                                    const struct moe_conversation *conversation,
+                                    const struct moe_tokens *prompt,
+                                    const struct moe_constraint *constraint,
+                                    struct moe_error *error)
 {
     json_t *schema = NULL, *request = NULL;
     bool converses = conversation && prompt, has_tools = converses && conversation->tools;
@@ -138,18 +137,8 @@ struct moe_grammar *moe_grammar_new_cancellable(struct moe_model *model,
     struct moe_span beginning =
         continues_json ? moe_continued_answer(conversation, shape.syntax) : moe_span_of("");
     struct moe_grammar *grammar =
-        ok ? compile(model, &shape, beginning, cancellation, error) : NULL;
+        ok ? compile(model, &shape, beginning, constraint->cancellation, error) : NULL;
     json_decref(schema);
     json_decref(request);
     return grammar;
-}
-
-struct moe_grammar *moe_grammar_new(struct moe_model *model,
-                                    const struct moe_conversation *conversation,
-                                    const struct moe_tokens *prompt,
-                                    const struct moe_constraint *constraint,
-                                    struct moe_error *error)
-{
-    return moe_grammar_new_cancellable(model, conversation, prompt, constraint,
-                                       (struct moe_cancellation){0}, error);
 }

@@ -146,10 +146,10 @@ bool server_constrain(struct server_prompts *prompts, const struct server_servic
     if (request->schema && !schema)
         return server_fail_for_memory(failure);
     const struct moe_constraint constraint = {schema, schema ? strlen(schema) : 0, requires_call,
-                                              request->tool};
+                                              request->tool, cancellation};
     struct moe_error error;
-    prompts->grammar = moe_grammar_new_cancellable(
-        service->model, prompts->conversation, prompts->tokens, &constraint, cancellation, &error);
+    prompts->grammar = moe_grammar_new(service->model, prompts->conversation, prompts->tokens,
+                                       &constraint, &error);
     free(schema);
     if (prompts->grammar)
         return true;

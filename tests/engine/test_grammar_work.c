@@ -20,8 +20,9 @@ static struct moe_error failure;
 
 static struct moe_grammar *compile(struct moe_cancellation cancellation, struct moe_error *error)
 {
-    const struct moe_constraint constraint = {.schema = schema, .schema_length = sizeof schema - 1};
-    return moe_grammar_new_cancellable(model, NULL, NULL, &constraint, cancellation, error);
+    const struct moe_constraint constraint = {
+        .schema = schema, .schema_length = sizeof schema - 1, .cancellation = cancellation};
+    return moe_grammar_new(model, NULL, NULL, &constraint, error);
 }
 
 static int open_engine(void **state)

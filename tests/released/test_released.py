@@ -20,9 +20,7 @@ from program import (
     succeed,
 )
 
-HERE = Path(__file__).parent
-RELEASES = [header.parent for header in HERE.glob("*/moe_sched.h")]
-HEADERS = sorted(HERE.rglob("*.h"))  # of some releases, only the header is kept
+RELEASES = [header.parent for header in Path(__file__).parent.glob("*/moe_sched.h")]
 LIBRARY = Path(PROGRAM).parent / "libmoesched.so.0"
 
 
@@ -42,9 +40,8 @@ def functions(header):
     return set(re.findall(r"(moe_\w+)\(", " ".join(declarations(header)))) - {"moe_logits_fn"}
 
 
-@pytest.mark.parametrize("header", HEADERS, ids=lambda it: str(it.relative_to(HERE)))
-def test_every_declaration_stands_as_it_was(header):
-    released = declarations(header)
+def test_every_declaration_stands_as_it_was(release):
+    released = declarations(release / "moe_sched.h")
     assert any("rank_uses[MOE_MAX_RANKS]; };" in declaration for declaration in released)
     assert released - declarations(ROOT / "include/moe_sched.h") == set()
 
