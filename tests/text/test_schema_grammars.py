@@ -271,6 +271,33 @@ def test_numbers_keep_their_digits(probe):
         assert probe.ask(schema, [str(U64), str(U64 + 1)])["passed"] == [True, False]
 
 
+ZEROS = "0" * 90
+DOUBLES = [5e-324, 2.2250738585072014e-308, 0.00012345678901234567, 1234567890123456.8, 1e22]
+
+
+@pytest.mark.parametrize(
+    ("schema", "fitting", "endless"),
+    [
+        ({"type": "integer"}, [U64, -(2**63), 2**128], ["1#"]),
+        ({"type": "number"}, [*DOUBLES, U64], ["1#", "1.#", "1e#", "1e-#"]),
+        ({"minimum": 0}, [*DOUBLES, U64], ["1#", "0.#", "1.#", "1e#"]),
+        ({"exclusiveMinimum": -1e-7, "exclusiveMaximum": 0}, [-1e-8], ["-1.#e-8", "-0.#1"]),
+        ({"type": "integer", "minimum": 1e100}, [10**100, 10**120], ["1###"]),
+        ({"multipleOf": 1e-9}, [0.123456789, U64], ["1#", "1.#"]),
+        ({"multipleOf": 7}, [U64 - 1, -7.0], ["7#", "14" * 40, "7.#"]),
+        ({"multipleOf": 3600, "minimum": 0}, [3600 * 10**15], ["36#"]),
+        ({"multipleOf": 97}, [97 * 10**18], ["97#"]),
+        (text(format="duration"), [f"P{U64}DT0.123456789S"], ['"P1#D"', '"PT1.#S"']),
+        (text(format="time"), ["01:02:03.123456789Z"], ['"01:02:03.#Z"']),
+        (text(pattern=r"^\d+$"), [ZEROS], []),
+    ],
+)
+def test_a_run_of_digits_ends(schema, fitting, endless, probe):
+    texts = [*map(json.dumps, fitting), *(it.replace("#", ZEROS) for it in endless)]
+    passed = probe.ask(schema, texts, samples=8)["passed"]
+    assert passed == [True] * len(fitting) + [False] * len(endless)
+
+
 @pytest.mark.parametrize(
     ("pattern", "fitting", "other"),
     [

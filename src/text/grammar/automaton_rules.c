@@ -191,7 +191,8 @@ struct writer {
     double least, most;
 };
 
-/* `next` has the rules that follow one more character, by their states. */
+/* `next` has the rules that follow one more character, by their states. Those with 0 are left out.
+ */
 static void put_state(const struct writer *writer, struct moe_bytes *body, int state, int count,
                       const int *next)
 {
@@ -214,6 +215,33 @@ static void put_state(const struct writer *writer, struct moe_bytes *body, int s
         moe_put_or(body);
         moe_put_literal(body, writer->spelling->close);
     }
+}
+
+/* The rule for a run of the digits on which a state loops, or 0 if it has no such loop to cap. */
+static int digits_rule(const struct writer *writer, int state)
+{
+    const struct edge loop = {writer->automaton, state, state};
+    struct moe_bytes body = {0};
+    if (!writer->spelling->caps_digits || takes_any(loop, 0, '0' - 1) ||
+        takes_any(loop, '9' + 1, MOE_LAST_CHARACTER) || !put_plain(&body, loop, 0))
+        return 0;
+    moe_put_counts(&body, 0, MOE_MOST_DIGITS);
+    return moe_ebnf_rule(writer->ebnf, &body);
+}
+
+/* Defines the rule of a state at which no length matters. `row` has those of all the states. */
+static void define_state(const struct writer *writer, int state, int count, int *row)
+{
+    struct moe_bytes body = {0};
+    int own = row[state], digits = digits_rule(writer, state);
+    row[state] = digits ? 0 : own;
+    put_state(writer, &body, state, count, row);
+    row[state] = own;
+    if (digits) {
+        int rest = moe_ebnf_rule(writer->ebnf, &body);
+        moe_put(&body, " r%d r%d", digits, rest);
+    }
+    moe_ebnf_define(writer->ebnf, own, &body);
 }
 
 /* XGrammar counts a repeat without copying it, if a literal follows. */
@@ -298,10 +326,8 @@ int moe_automaton_rule(struct moe_ebnf *ebnf, const struct moe_automaton *automa
         int *row = rules + (size_t)last * states;
         for (int state = 0; state < states; state++)
             row[state] = ++ebnf->rules;
-        for (int state = 0; state < states; state++) {
-            put_state(&writer, &body, state, last, row);
-            moe_ebnf_define(ebnf, row[state], &body);
-        }
+        for (int state = 0; state < states; state++)
+            define_state(&writer, state, last, row);
     }
     for (int count = last - 1; count >= 0; count--)
         for (int state = 0, *row = rules + (size_t)count * states; state < states; state++) {

@@ -37,10 +37,15 @@ int moe_ebnf_remember(struct moe_ebnf *ebnf, struct moe_span key, int rule);
 
 /* ---- automaton_rules.c ---- */
 
+/* The most digits in a row that a grammar leaves open. With no limit, a model may write zeros for
+ * ever. */
+enum { MOE_MOST_DIGITS = 40 };
+
 /* How a text is written. */
 struct moe_spelling {
     char quote;            /* which needs JSON's escapes; 0 if no character is escaped */
     struct moe_span close; /* follows the text */
+    bool caps_digits;      /* a state that loops on digits alone takes MOE_MOST_DIGITS of them */
 };
 
 /* The rule for an automaton's texts that have from `least` to `most` characters, with their close.

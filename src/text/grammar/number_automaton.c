@@ -111,7 +111,8 @@ static bool begin_exponent(const struct numbers *numbers, struct state *state)
         return false;
     const struct moe_bound *low = &numbers->sides[state->negative][LOW],
                            *high = &numbers->sides[state->negative][HIGH];
-    int lowest = LEAST_EXPONENT, highest = MOST_EXPONENT;
+    /* With one less, a number may be rounded to zero. */
+    int lowest = LEAST_EXPONENT - !(low->exists && low->exclusive), highest = MOST_EXPONENT;
     if (low->exists && low->value.length > 0)
         lowest = low->value.power - is_within(low, LOW, digit_order(numbers, state, LOW));
     if (high->exists)
@@ -192,4 +193,53 @@ bool moe_number_automaton(struct moe_automaton *automaton, const struct moe_rang
                                         .step = step,
                                         .accepts = accepts};
     return moe_automaton_explore(automaton, &machine, MOST_STATES, work);
+}
+
+/* ---- Multiples with no bound ---- */
+
+struct capping {
+    const struct moe_automaton *multiples;
+    int most_digits;
+};
+
+struct capped_state {
+    int inner, digits; /* the digits are -1 from the point on */
+};
+
+static bool capped_step(void *context, void *bytes, uint32_t character)
+{
+    const struct capping *capping = context;
+    struct capped_state *state = bytes;
+    int symbol = 0;
+    while (capping->multiples->cuts[symbol] != character)
+        symbol++;
+    state->inner = moe_automaton_next(capping->multiples, state->inner, symbol);
+    if (character == '.')
+        state->digits = -1;
+    else if (state->digits >= 0 && isdigit((int)character))
+        state->digits++;
+    return state->inner != MOE_NO_STATE && state->digits <= capping->most_digits;
+}
+
+static bool capped_accepts(void *context, const void *state)
+{
+    const struct capping *capping = context;
+    return capping->multiples->accepts[((const struct capped_state *)state)->inner];
+}
+
+bool moe_cap_multiples(struct moe_automaton *capped, const struct moe_automaton *multiples,
+                       const struct moe_range *range, struct moe_work *work)
+{
+    enum { DIGITS_OF_64_BITS = 20, MOST_CAPPED_STATES = 512 };
+    int power = moe_max(moe_max(range->low.value.power, range->high.value.power), 0);
+    const struct moe_machine machine = {.context =
+                                            &(struct capping){multiples, power + DIGITS_OF_64_BITS},
+                                        .start = &(struct capped_state){0},
+                                        .state_size = sizeof(struct capped_state),
+                                        .cuts = multiples->cuts,
+                                        .symbols = multiples->symbols,
+                                        .step = capped_step,
+                                        .accepts = capped_accepts};
+    return multiples->states > 0 &&
+           moe_automaton_explore(capped, &machine, MOST_CAPPED_STATES, work);
 }

@@ -21,4 +21,10 @@ struct moe_range {
 bool moe_number_automaton(struct moe_automaton *automaton, const struct moe_range *range,
                           struct moe_work *work);
 
+/* The multiples of a unit go round several states, with no end where the range has none. Fills
+ * `capped` with those of `multiples`, the range's automaton, whose integer part has at most 20
+ * digits more than a bound's. Fails if that takes many states. */
+bool moe_cap_multiples(struct moe_automaton *capped, const struct moe_automaton *multiples,
+                       const struct moe_range *range, struct moe_work *work);
+
 #endif

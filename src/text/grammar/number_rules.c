@@ -70,6 +70,19 @@ static void put_decimal(struct moe_bytes *key, const struct moe_decimal *decimal
     moe_bytes_add(key, moe_span_of(decimal->digits));
 }
 
+static int automaton_rule(struct moe_ebnf *ebnf, const struct moe_automaton *automaton,
+                          const struct moe_range *range)
+{
+    const struct moe_spelling spelling = {.close = {""}, .caps_digits = true};
+    struct moe_automaton capped = {0};
+    int rule = -1;
+    if (range->unit.length && !(range->low.exists && range->high.exists) &&
+        moe_cap_multiples(&capped, automaton, range, &ebnf->work))
+        rule = moe_automaton_rule(ebnf, &capped, &spelling, 0, INFINITY);
+    moe_arena_free(&capped.arena);
+    return rule >= 0 ? rule : moe_automaton_rule(ebnf, automaton, &spelling, 0, INFINITY);
+}
+
 /* -1 if the range's automaton is too large. */
 static int range_rule(struct moe_ebnf *ebnf, const struct moe_range *range)
 {
@@ -82,10 +95,8 @@ static int range_rule(struct moe_ebnf *ebnf, const struct moe_range *range)
     int rule = moe_ebnf_recall(ebnf, moe_bytes_span(&key));
     struct moe_automaton automaton = {0};
     if (rule < 0 && moe_number_automaton(&automaton, range, &ebnf->work))
-        rule = moe_ebnf_remember(ebnf, moe_bytes_span(&key),
-                                 moe_automaton_rule(ebnf, &automaton,
-                                                    &(struct moe_spelling){.close = {""}}, 0,
-                                                    INFINITY));
+        rule =
+            moe_ebnf_remember(ebnf, moe_bytes_span(&key), automaton_rule(ebnf, &automaton, range));
     ebnf->text.failed |= key.failed;
     moe_arena_free(&automaton.arena);
     free(key.data);
@@ -109,9 +120,14 @@ int moe_number_rule(struct moe_values *values, const json_t *parts, bool whole)
     if (rule >= 0)
         return rule;
     struct moe_bytes body = {0};
-    moe_put(&body, " \"-\"? (\"0\" | [1-9] [0-9]*)");
+    moe_put(&body, " [0-9]");
+    moe_put_counts(&body, 0, MOE_MOST_DIGITS);
+    int digits = moe_ebnf_rule(&values->ebnf, &body);
+    moe_put(&body, " \"-\"? (\"0\" | [1-9] r%d)", digits);
     if (!whole) /* a double holds these exponents */
-        moe_put(&body, " (\".\" [0-9]+)? ([eE] (\"-\" [0-9]+ | \"+\"? \"0\"* "
-                       "([12]? [0-9]? [0-9] | \"30\" [0-7])))?");
+        moe_put(&body,
+                " (\".\" [0-9] r%d)? ([eE] (\"-\" [0-9] r%d | \"+\"? \"0\"? \"0\"? "
+                "([12]? [0-9]? [0-9] | \"30\" [0-7])))?",
+                digits, digits);
     return moe_ebnf_rule(&values->ebnf, &body);
 }

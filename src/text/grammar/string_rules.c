@@ -187,16 +187,17 @@ static int rule_with_lengths(struct moe_ebnf *ebnf, struct terms terms, const st
                              bool widens)
 {
     struct moe_automaton automaton = {0};
-    const struct moe_spelling *spelling = &form->spelling;
+    struct moe_spelling spelling = form->spelling;
+    spelling.caps_digits = json_array_size(terms.formats) && !json_array_size(terms.patterns);
     int rule = -1;
     if (make_automaton(&automaton, ebnf, &(struct moe_nfa){.widens = widens}, &terms, form)) {
-        rule = moe_automaton_rule(ebnf, &automaton, spelling, terms.least, terms.most);
+        rule = moe_automaton_rule(ebnf, &automaton, &spelling, terms.least, terms.most);
         if (rule < 0 && form->end.length > 0)
             rule = counted_until_end_rule(ebnf, terms, form);
         if (rule < 0 && isfinite(terms.most))
-            rule = moe_automaton_rule(ebnf, &automaton, spelling, terms.least, INFINITY);
+            rule = moe_automaton_rule(ebnf, &automaton, &spelling, terms.least, INFINITY);
         if (rule < 0 && terms.least > 0)
-            rule = moe_automaton_rule(ebnf, &automaton, spelling, 0, INFINITY);
+            rule = moe_automaton_rule(ebnf, &automaton, &spelling, 0, INFINITY);
     }
     moe_arena_free(&automaton.arena);
     return rule;
