@@ -298,6 +298,8 @@ libmoe_a_SOURCES = \
 	src/synth/synth.c \
 	src/text/bpe.c \
 	src/text/bpe.h \
+	src/text/budget.c \
+	src/text/budget.h \
 	src/text/byte_level.c \
 	src/text/chat/answer.c \
 	src/text/chat/answer.h \
@@ -336,8 +338,6 @@ libmoe_a_SOURCES = \
 	src/text/grammar/automaton.c \
 	src/text/grammar/automaton.h \
 	src/text/grammar/automaton_rules.c \
-	src/text/grammar/budget.c \
-	src/text/grammar/budget.h \
 	src/text/grammar/ebnf.c \
 	src/text/grammar/ebnf.h \
 	src/text/grammar/masker.c \

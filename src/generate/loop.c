@@ -1,7 +1,7 @@
 #include "generate/loop.h"
 
 #include "generate/masks.h"
-#include "text/grammar/budget.h"
+#include "text/budget.h"
 
 /* A profile's records are summed up at each rest. After so many batches, it rests as soon as none
  * is in flight; after many more, it stops starting new ones until then. */

@@ -4,7 +4,7 @@
 #define MOE_TEXT_GRAMMAR_AUTOMATON_H
 
 #include "base/arena.h"
-#include "text/grammar/budget.h"
+#include "text/budget.h"
 
 enum { MOE_NO_STATE = -1, MOE_LAST_CHARACTER = 0x10ffff };
 

@@ -8,7 +8,7 @@
 #include <jansson.h>
 
 #include "base/error.h"
-#include "text/grammar/budget.h"
+#include "text/budget.h"
 
 /* Zeros stand for JSON. A control token in these texts has MOE_CONTROL_MARK before it. */
 struct moe_value_style {

@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-#include "text/grammar/budget.h"
+#include "text/budget.h"
 
 struct moe_grammar_compiler;
 struct moe_matcher;

@@ -3,7 +3,7 @@
 #define MOE_TEXT_SCHEMA_REGEX_H
 
 #include "base/bytes.h"
-#include "text/grammar/budget.h"
+#include "text/budget.h"
 #include "text/pattern.h"
 
 enum { MOE_MOST_PATTERN_BYTES = 1024 }; /* in a client's schema */

@@ -1,4 +1,4 @@
-#include "text/grammar/budget.h"
+#include "text/budget.h"
 
 #include <math.h>
 #include <stdatomic.h>

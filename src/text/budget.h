@@ -1,7 +1,7 @@
-/* The processor time of one piece of grammar work: a compile, or one token mask. A schema can make
- * either take any time, so the work calls `moe_budget_check` as it goes. */
-#ifndef MOE_TEXT_GRAMMAR_BUDGET_H
-#define MOE_TEXT_GRAMMAR_BUDGET_H
+/* The processor time of one piece of work: a compile, a mask or a check. A schema can make
+ * each take any time, so the work calls `moe_budget_check` as it goes. */
+#ifndef MOE_TEXT_BUDGET_H
+#define MOE_TEXT_BUDGET_H
 
 #include "moe_sched.h"
 
