@@ -40,13 +40,37 @@ const char *cli_conversation_flag(const struct cli_conversation *options)
     return NULL;
 }
 
+/* Jinja would take a tokenizer's JSON as text, and the template within it as a part of that. */
+static bool check_not_json(const char *path, const struct cli_text *source, struct moe_error *error)
+{
+    json_t *value =
+        json_loadb(source->data, source->length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+    const json_t *template = json_object_get(value, "chat_template");
+    const char *name = cli_input_name(path);
+    bool ok = !json_is_object(value);
+    if (json_is_string(template) || json_is_array(template))
+        cli_error_set(error, false,
+                      "%s is JSON, and the template is its 'chat_template' key; extract that with: "
+                      "jq -j '.chat_template%s' FILE > template.jinja",
+                      name,
+                      json_is_array(template) ? "[] | select(.name == \"default\").template" : "");
+    else if (!ok)
+        cli_error_set(error, false,
+                      "%s is JSON, not a Jinja template, and has no 'chat_template' key to "
+                      "extract; look for chat_template.jinja among the model's files",
+                      name);
+    json_decref(value);
+    return ok;
+}
+
 bool cli_choose_template(struct cli_conversation *options, struct moe_model *model,
                          struct moe_error *error)
 {
     const char *path = options->template_file, *flag = cli_conversation_flag(options);
     struct cli_text source = {0};
-    bool ok = !path || (cli_read_text(NULL, path, &source, error) &&
-                        moe_model_set_template(model, path, source.data, source.length, error));
+    bool ok = !path ||
+              (cli_read_text(NULL, path, &source, error) && check_not_json(path, &source, error) &&
+               moe_model_set_template(model, path, source.data, source.length, error));
     if (ok && path)
         cli_digest(source.data, source.length, options->template_digest);
     free(source.data);

@@ -70,6 +70,20 @@ def test_a_template_file_replaces_the_models_own(encoding, tmp_path):
     assert prompt_text(CHATML, "-p", "U", "--chat-template-file", path) == "éU\n"
 
 
+@pytest.mark.parametrize(
+    ("template", "advice"),
+    [
+        (SAID, "jq -j '.chat_template' "),
+        ([{"name": "default", "template": SAID}], 'select(.name == "default").template'),
+        (None, "has no 'chat_template' key"),
+    ],
+)
+def test_a_template_file_that_is_json_is_refused(template, advice, tmp_path):
+    path = tmp_path / "tokenizer_config.json"
+    path.write_text(json.dumps({"model_max_length": 10**30, "chat_template": template}))
+    assert advice in refuse("run", "-m", CHATML, "-p", "U", "--chat-template-file", path)
+
+
 def test_a_graphs_own_chat_format_still_serves():
     graph = ROOT / "tests/released/f4a0d75/graphs/qwen3moe.yaml"
     text = prompt_text(CHATML, "-g", graph, "-p", "U", env={"MOE_SCHED_PYTHON": "/nowhere"})
