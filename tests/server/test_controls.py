@@ -257,6 +257,15 @@ def test_run_and_chat_have_the_same_controls(tmp_path):
     assert "chat template" in refuse("run", *options, "-p", "U", "--raw", status=2)
 
 
+@pytest.mark.parametrize("tokens", [3, 9])
+def test_a_closing_tag_that_the_limit_cuts_is_not_reasoning(tokens, tmp_path):
+    """Each of the tag's eight letters is a token."""
+    model = replying(tmp_path, THOUGHT, template=AGENT + "<think>")
+    options = ("-m", model, "-p", "U", "--temperature", 0, "--reasoning-budget", 2)
+    result = run_json(*options, "-n", tokens)
+    assert (result["reasoning"], result["text"]) == ("One two", "")
+
+
 def test_a_budget_closes_the_channels_that_a_graph_names(tmp_path):
     model = scripted(tmp_path, [*CHANNELS, *THOUGHT, *FINAL, *ANSWER], TURNS)
     graph = yaml.safe_load((ROOT / "graphs/qwen3moe.yaml").read_text())

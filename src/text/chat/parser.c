@@ -451,6 +451,9 @@ bool moe_parser_feed(struct moe_parser *parser, struct moe_span token, struct mo
 
 bool moe_parser_finish(struct moe_parser *parser, bool cut, struct moe_error *error)
 {
+    enum moe_reply_position position = moe_parser_position(parser);
+    if (cut && (position == MOE_IN_REASONING || position == MOE_IN_REASONED_CALL))
+        moe_scanner_drop_unfinished(&parser->scanner, MOE_REASONING_CLOSE, parser->at);
     parser->was_cut = cut;
     moe_scanner_end(&parser->scanner);
     return advance(parser, error);

@@ -73,6 +73,13 @@ void moe_scanner_end(struct moe_scanner *scanner)
     scanner->ended = true;
 }
 
+void moe_scanner_drop_unfinished(struct moe_scanner *scanner, unsigned kinds, size_t from)
+{
+    struct moe_found found = moe_scanner_find(scanner, kinds, from);
+    if (!found.kind)
+        scanner->text.length = scanner->control.length = found.start;
+}
+
 struct moe_found moe_scanner_look(const struct moe_scanner *scanner, unsigned kinds, size_t at)
 {
     struct moe_span rest = moe_span_from(moe_bytes_span(&scanner->text), at);

@@ -49,6 +49,10 @@ void moe_scanner_free(struct moe_scanner *scanner);
 void moe_scanner_feed(struct moe_scanner *scanner, struct moe_span bytes);
 void moe_scanner_end(struct moe_scanner *scanner);
 
+/* Drops the start of a tag of these kinds from the text's end, unless a whole one follows `from`.
+ */
+void moe_scanner_drop_unfinished(struct moe_scanner *scanner, unsigned kinds, size_t from);
+
 /* With no `kind`, `start` is where a tag may yet begin, or else the end of the text. */
 struct moe_found {
     enum moe_tag_kind kind;
