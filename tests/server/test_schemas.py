@@ -49,6 +49,12 @@ def validate(answer, schema):
     jsonschema.validate(json.loads(answer), schema, format_checker=FORMATS)
 
 
+CONTINUED = {
+    "messages": [*HELLO, {"role": "assistant", "content": "Let me look."}],
+    "continue_final_message": True,
+}
+
+
 def assert_calls_fit(choice):
     assert choice["finish_reason"] == "tool_calls", choice
     assert not choice["message"]["content"]
@@ -215,12 +221,23 @@ def test_a_call_in_a_namespace_comes_back_under_its_own_name(server):
     "syntax", [it for it in SYNTAXES["calls"] if "form" in it], ids=lambda it: "".join(it["when"])
 )
 def test_required_calls_fit_in_every_syntax(syntax, tmp_path):
-    template = "{# " + " ".join(syntax["when"]) + " #}{{ tools is none }}{{ messages[0].content }}"
+    turns = "{% for m in messages %}{{ m.content }}{% endfor %}"
+    template = "{# " + " ".join(syntax["when"]) + " #}{{ tools is none }}" + turns
     model = templated(tmp_path, template, lengthened(CHATML).write(tmp_path / "m.gguf"))
     body = {"messages": HELLO, "tools": TOOLS, "tool_choice": "required", "n": 6, "seed": 1}
     with serving("-m", model, "-n", 8000, *ANY_TOKEN) as server:
-        for choice in server.ask(CHAT, body)["choices"]:
-            assert_calls_fit(choice)
+        for fields in {}, CONTINUED | {"n": 2}:
+            for choice in server.ask(CHAT, body | fields)["choices"]:
+                assert_calls_fit(choice)
+
+
+def test_a_call_can_be_forced_after_a_continued_answer(server):
+    named = {"type": "function", "function": {"name": "find"}}
+    for answer in {}, formatted(FLAG):
+        assert_calls_fit(server.chat(tools=TOOLS, tool_choice=named, **CONTINUED | DIRECT | answer))
+    tools = [{"name": name, "input_schema": schema} for name, schema in PARAMETERS.items()]
+    body = {"messages": CONTINUED["messages"], "tools": tools, "tool_choice": {"type": "any"}}
+    assert {it["type"] for it in server.ask(MESSAGES, body | DIRECT)["content"]} == {"tool_use"}
 
 
 def test_required_calls_and_schemas_fit_in_channels(tmp_path):
@@ -230,9 +247,9 @@ def test_required_calls_and_schemas_fit_in_channels(tmp_path):
     with serving("-m", model.write(tmp_path / "m.gguf"), "-n", 4000) as server:
         ends_thought = {server.ask("/tokenize", {"content": "<|end|>"})["tokens"][0]: 9}
         body = {"messages": HELLO, "n": 6, "seed": 1, "logit_bias": ends_thought}
-        for choice in server.ask(CHAT, body | {"tools": TOOLS, "tool_choice": "required"})[
-            "choices"
-        ]:
-            assert_calls_fit(choice)
+        required = body | {"tools": TOOLS, "tool_choice": "required"}
+        for fields in {}, CONTINUED:
+            for choice in server.ask(CHAT, required | fields)["choices"]:
+                assert_calls_fit(choice)
         for choice in server.ask(CHAT, body | formatted(SCHEMAS["person"]))["choices"]:
             validate(choice["message"]["content"], SCHEMAS["person"])
