@@ -24,6 +24,7 @@ static void move_images(struct server_reader *reader, json_t *message)
  * checks its shape. */
 static void read_message(struct server_reader *reader, json_t *message, bool is_newest)
 {
+    server_check_aliases(reader, message, "chat message");
     move_images(reader, message);
     const char *role = json_string_value(json_object_get(message, "role"));
     json_t *content = json_object_get(message, "content"),
@@ -61,6 +62,7 @@ static void read_tool(struct server_reader *reader, struct server_request *reque
         return;
     }
     json_t *function = json_object_get(tool, "function");
+    server_check_aliases(reader, tool, "tool");
     bool strict = false; /* some clients put it beside the function, as in /v1/responses */
     server_take_flag(reader, tool, "strict", &strict);
     if (strict && json_is_object(function))

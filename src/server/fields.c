@@ -1,6 +1,5 @@
 #include "server/fields.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 #include <pthread.h>
 #include <string.h>
@@ -56,52 +55,71 @@ static bool lists(const json_t *place, const char *kind, const char *key)
     return false;
 }
 
-/* ---- Near misses ---- */
-
-/* Keeps only the letters and digits, in lower case, so that maxTokens equals max_tokens. */
-static void fold(const char *name, char folded[SERVER_NAME_BYTES])
-{
-    int length = 0;
-    for (; *name && length < SERVER_NAME_BYTES - 1; name++)
-        if (isalnum((unsigned char)*name))
-            folded[length++] = (char)tolower((unsigned char)*name);
-    folded[length] = '\0';
-}
-
-/* An edit adds, drops or changes a letter, or swaps two. */
-static bool within_edits(const char *a, const char *b, int edits)
-{
-    while (*a && *a == *b)
-        a++, b++;
-    if (*a == *b || edits == 0)
-        return *a == *b;
-    if ((*a && within_edits(a + 1, b, edits - 1)) || (*b && within_edits(a, b + 1, edits - 1)))
-        return true;
-    return *a && *b &&
-           (within_edits(a + 1, b + 1, edits - 1) ||
-            (a[0] == b[1] && a[1] == b[0] && within_edits(a + 2, b + 2, edits - 1)));
-}
-
-/* The supported name that `key` is a slip for, or NULL. A longer name leaves room for more edits.
- */
+/* The supported name that `key` is a slip for, or NULL. */
 static const char *find_meant(const json_t *place, const char *key)
 {
-    enum { LETTERS_FOR_ONE_EDIT = 4, LETTERS_FOR_TWO_EDITS = 10 };
-    char typed[SERVER_NAME_BYTES], folded[SERVER_NAME_BYTES];
     const char *meant = NULL;
-    fold(key, typed);
     for (; place; place = parent_of(place)) {
         const json_t *names = json_object_get(place, "supported");
         for (size_t i = 0; i < json_array_size(names); i++) {
             const char *name = json_string_value(json_array_get(names, i));
-            fold(name, folded);
-            size_t letters = strlen(folded);
-            int edits = (letters >= LETTERS_FOR_ONE_EDIT) + (letters >= LETTERS_FOR_TWO_EDITS);
-            if (within_edits(typed, folded, meant ? 0 : edits))
+            if (server_is_slip(key, name, !meant))
                 meant = name;
         }
     }
     return meant;
+}
+
+/* What to do in place of sending `key`, or NULL. */
+static const char *find_advice(const json_t *place, const char *key)
+{
+    const char *purpose = server_look_up("purposes", key);
+    for (; place; place = parent_of(place)) {
+        const json_t *advice =
+            json_object_get(json_object_get(place, "instead"), purpose ? purpose : key);
+        if (advice)
+            return json_string_value(advice);
+    }
+    return NULL;
+}
+
+static bool same_value(const json_t *a, const json_t *b)
+{
+    return json_is_number(a) && json_is_number(b) ? json_number_value(a) == json_number_value(b)
+                                                  : json_equal(a, b);
+}
+
+/* ---- Aliases ---- */
+
+/* Follows a path such as "a.b". Null and an empty string count as absent. */
+static const json_t *value_at(const json_t *value, const char *path)
+{
+    for (; *path; path += *path == '.') {
+        size_t length = strcspn(path, ".");
+        value = json_object_getn(value, path, length);
+        path += length;
+    }
+    return json_is_null(value) || server_is(value, "") ? NULL : value;
+}
+
+void server_check_aliases(struct server_reader *reader, const json_t *object, const char *place)
+{
+    const json_t *groups = json_object_get(place_named(place), "aliases");
+    for (size_t group = 0; group < json_array_size(groups); group++) {
+        const json_t *names = json_array_get(groups, group);
+        const char *first = NULL;
+        for (size_t i = 0; i < json_array_size(names); i++) {
+            const char *name = json_string_value(json_array_get(names, i));
+            const json_t *value = value_at(object, name);
+            if (value && !first)
+                first = name;
+            else if (value && !same_value(value, value_at(object, first)))
+                server_refuse_field(reader->failure, name,
+                                    "'%s' and '%s' mean the same, but their values differ; give "
+                                    "only one",
+                                    first, name);
+        }
+    }
 }
 
 /* ---- Judging ---- */
@@ -123,19 +141,22 @@ void server_pass_over(struct server_reader *reader, const char *name)
         sprintf(list + used, "%s%s", used ? ", " : "", shown);
 }
 
-static void check_neutral(struct server_reader *reader, const char *key, const json_t *value,
-                          const json_t *neutrals)
+static bool is_neutral(const json_t *value, const json_t *neutrals)
 {
-    for (size_t i = 0; i < json_array_size(neutrals); i++) {
-        const json_t *neutral = json_array_get(neutrals, i);
-        if (json_is_number(neutral) && json_is_number(value)
-                ? json_number_value(neutral) == json_number_value(value)
-                : json_equal(neutral, value))
-            return;
-    }
+    for (size_t i = 0; i < json_array_size(neutrals); i++)
+        if (same_value(json_array_get(neutrals, i), value))
+            return true;
+    return false;
+}
+
+static void refuse_unsupported(struct server_reader *reader, const char *key,
+                               const json_t *neutrals, const char *advice)
+{
     char first[40] = "";
     json_dumpb(json_array_get(neutrals, 0), first, sizeof first - 1, JSON_ENCODE_ANY);
-    if (*first)
+    if (advice)
+        server_refuse_field(reader->failure, key, "'%s' is not supported here; %s", key, advice);
+    else if (*first)
         server_refuse_field(reader->failure, key, "'%s' is supported only as %s", key, first);
     else
         server_refuse_field(reader->failure, key,
@@ -153,14 +174,14 @@ static void judge(struct server_reader *reader, const json_t *own, const char *k
         if (lists(place, "labels", key))
             return;
         if (neutrals || lists(place, "supported", key)) {
-            check_neutral(reader, key, value, neutrals);
+            if (!is_neutral(value, neutrals))
+                refuse_unsupported(reader, key, neutrals, find_advice(own, key));
             return;
         }
     }
     const char *meant = find_meant(own, key);
     if (meant)
-        server_refuse_field(reader->failure, key, "'%.80s' is unknown; did you mean '%s'?", key,
-                            meant);
+        server_refuse_slip(reader->failure, key, meant);
     else
         server_pass_over(reader, key);
 }

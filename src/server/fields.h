@@ -5,6 +5,8 @@
  *     supported     those that are read. A near miss of one is refused
  *     labels        those that cannot change a result, and are passed over in silence
  *     unsupported   those that would change it, each with its neutral values. Others are refused
+ *     instead       a refusal's advice, by the name's entry in `purposes`, or else by the name
+ *     aliases       groups of names for one thing, whose values must agree. A dot leads inwards
  *
  * A place also has the names of the one that it `extends`. Any other name is passed over, and
  * added to the reader's `ignored`. */
@@ -15,6 +17,9 @@
 
 /* Judges the members that are left in `object`, which may be NULL. */
 void server_check_rest(struct server_reader *reader, json_t *object, const char *place);
+
+/* Refuses aliases that differ. Call it before any of them is taken from `object`. */
+void server_check_aliases(struct server_reader *reader, const json_t *object, const char *place);
 
 /* Adds a name to the reader's `ignored`. */
 void server_pass_over(struct server_reader *reader, const char *name);

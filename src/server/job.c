@@ -110,7 +110,8 @@ static bool share_tokens(const struct server_job *job, size_t *share,
     if (width > 0 && scores / width < tokens)
         tokens = scores / width;
     *share = tokens / job->count;
-    for (int i = 0; request->max_tokens > (int)*share && i < job->prompts.count; i++)
+    bool asks_for_more = request->gives_max_tokens && request->max_tokens > (int)*share;
+    for (int i = 0; asks_for_more && i < job->prompts.count; i++)
         if (job->service->context - job->prompts.tokens[i].count > *share) {
             server_refuse_field(
                 failure, "max_tokens",
@@ -132,13 +133,16 @@ bool server_job_start(struct server_job *job, struct server_failure *failure)
         !check_lengths(job, failure) || !share_tokens(job, &share, failure) ||
         !server_constrain(&job->prompts, job->service, job->request, job->cancellation, failure))
         return false;
+    int most = job->request->max_tokens;
+    bool ends_at_share =
+        most == SERVER_NONE || (!job->request->gives_max_tokens && most > (int)share);
     struct moe_generation *generations[SERVER_MOST_CHOICES];
     for (int i = 0; i < job->count; i++) {
         struct server_choice *choice = &job->choices[i];
         *choice = (struct server_choice){job, i, &job->prompts.tokens[i / job->request->choices]};
         if (!server_choice_prepare(choice, failure))
             return false;
-        if (job->request->max_tokens == SERVER_NONE)
+        if (ends_at_share)
             moe_generation_set_max_tokens(choice->generation, share);
         generations[i] = choice->generation;
     }

@@ -53,6 +53,47 @@ void server_show_name(const char *name, char shown[SERVER_NAME_BYTES])
             *at = '?';
 }
 
+/* Keeps only the letters and digits, in lower case, so that maxTokens equals max_tokens. */
+static void fold(const char *name, char folded[SERVER_NAME_BYTES])
+{
+    int length = 0;
+    for (; *name && length < SERVER_NAME_BYTES - 1; name++)
+        if (isalnum((unsigned char)*name))
+            folded[length++] = (char)tolower((unsigned char)*name);
+    folded[length] = '\0';
+}
+
+/* An edit adds, drops or changes a letter, or swaps two. */
+static bool within_edits(const char *a, const char *b, int edits)
+{
+    while (*a && *a == *b)
+        a++, b++;
+    if (*a == *b || edits == 0)
+        return *a == *b;
+    if ((*a && within_edits(a + 1, b, edits - 1)) || (*b && within_edits(a, b + 1, edits - 1)))
+        return true;
+    return *a && *b &&
+           (within_edits(a + 1, b + 1, edits - 1) ||
+            (a[0] == b[1] && a[1] == b[0] && within_edits(a + 2, b + 2, edits - 1)));
+}
+
+/* A longer name leaves room for more edits. */
+bool server_is_slip(const char *key, const char *name, bool allows_edits)
+{
+    enum { LETTERS_FOR_ONE_EDIT = 4, LETTERS_FOR_TWO_EDITS = 10 };
+    char typed[SERVER_NAME_BYTES], folded[SERVER_NAME_BYTES];
+    fold(key, typed);
+    fold(name, folded);
+    size_t letters = strlen(folded);
+    int edits = (letters >= LETTERS_FOR_ONE_EDIT) + (letters >= LETTERS_FOR_TWO_EDITS);
+    return within_edits(typed, folded, allows_edits ? edits : 0);
+}
+
+void server_refuse_slip(struct server_failure *failure, const char *key, const char *meant)
+{
+    server_refuse_field(failure, key, "'%.80s' is unknown; did you mean '%s'?", key, meant);
+}
+
 static bool check_memory(struct server_reader *reader, int status)
 {
     return status == 0 || server_fail_for_memory(reader->failure);
@@ -110,9 +151,14 @@ json_t *server_take(struct server_reader *reader, json_t *object, const char *ke
 json_t *server_need(struct server_reader *reader, json_t *object, const char *key, unsigned types)
 {
     json_t *value = server_take(reader, object, key, types);
-    if (!value)
-        refuse_type(reader, key, types);
-    return value;
+    if (value || reader->failure->status)
+        return value;
+    const char *other;
+    json_object_foreach (object, other, value)
+        if (strcmp(other, key) != 0 && server_is_slip(other, key, true))
+            server_refuse_slip(reader->failure, other, key);
+    refuse_type(reader, key, types);
+    return NULL;
 }
 
 const char *server_need_word(struct server_reader *reader, json_t *object, const char *key)

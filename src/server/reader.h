@@ -53,6 +53,10 @@ server_refuse_field(struct server_failure *failure, const char *key, const char 
 /* Makes a client's name fit for a header or the log: it is cut, and odd bytes become '?'. */
 void server_show_name(const char *name, char shown[SERVER_NAME_BYTES]);
 
+/* Whether `key` is `name` but for case and punctuation, or with `allows_edits` a letter or two. */
+bool server_is_slip(const char *key, const char *name, bool allows_edits);
+void server_refuse_slip(struct server_failure *failure, const char *key, const char *meant);
+
 /* Each is a bit, so that a member may be one of several. */
 enum server_type {
     SERVER_OBJECT = 1 << JSON_OBJECT,

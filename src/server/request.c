@@ -97,6 +97,7 @@ void server_read_common(struct server_reader *reader, struct server_request *req
     const double most = 1000;
     struct moe_sampling *sampling = &request->sampling;
     struct moe_penalties *penalties = &request->penalties;
+    server_check_aliases(reader, reader->body, "request");
     server_take_real(reader, "temperature", 0, most, &sampling->temperature);
     take_limit(reader, "top_k", &sampling->top_k);
     sampling->top_k = sampling->top_k < 0 ? 0 : sampling->top_k;
@@ -127,6 +128,8 @@ void server_read_common(struct server_reader *reader, struct server_request *req
 void server_read_max_tokens(struct server_reader *reader, struct server_request *request,
                             const char *key)
 {
+    const json_t *given = json_object_get(reader->body, key);
+    request->gives_max_tokens |= given && !json_is_null(given);
     take_limit(reader, key, &request->max_tokens);
 }
 

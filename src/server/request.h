@@ -33,6 +33,7 @@ struct server_request {
     json_t *biases, *stops;                     /* from ids to numbers; a list of strings */
     int choices;                                /* for each prompt */
     int max_tokens;                             /* or SERVER_NONE */
+    bool gives_max_tokens;                      /* or else that is the server's default */
     int top_logprobs;                           /* or SERVER_NONE for no log-probabilities at all */
     int reasoning_budget;                       /* in tokens, or SERVER_NONE */
     bool ignore_eos, echo;

@@ -67,6 +67,7 @@ static json_t *tokenize(const struct server_service *service, struct server_read
                         const struct server_request *request)
 {
     (void)request;
+    server_check_aliases(reader, reader->body, "tokenize");
     json_t *body = reader->body, *text = server_take(reader, body, "content", SERVER_STRING);
     bool adds_bos = !text;
     text = text ? text : server_need(reader, body, "prompt", SERVER_STRING);

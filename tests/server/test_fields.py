@@ -142,6 +142,13 @@ def test_a_field_that_would_change_the_result_is_refused(path, fields, name, ser
         (CHAT, {"stream_options": {"include_usgae": True}}, "include_usage"),
         (CHAT, {"messages": [said("user", "a", tool_call=[])]}, "tool_calls"),
         (CHAT, {"tools": [{"type": "function", "function": {"name": "f", "stict": 1}}]}, "strict"),
+        (
+            CHAT,
+            {"response_format": {"type": "json_schema", "json_schema": {"shema": {}}}},
+            "schema",
+        ),
+        (RESPONSES, {"text": {"format": {"type": "json_schema", "shema": {}}}}, "schema"),
+        (MESSAGES, {"messages": [{"role": "user", "contnet": "a"}]}, "content"),
         (COMPLETIONS, {"sede": 1}, "seed"),
         (RESPONSES, {"instruction": "a"}, "instructions"),
         (RESPONSES, {"reasoning": {"efort": "low"}}, "effort"),
@@ -152,6 +159,59 @@ def test_a_field_that_would_change_the_result_is_refused(path, fields, name, ser
 )
 def test_a_near_miss_is_refused(path, fields, meant, server):
     assert f"did you mean '{meant}'?" in server.refusal(path, BODIES[path] | fields)
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "advice"),
+    [
+        (CHAT, {"stop_sequences": ["a"]}, "use 'stop'"),
+        (CHAT, {"max_new_tokens": 5}, "use 'max_tokens'"),
+        (CHAT, {"n_predict": 5}, "use 'max_tokens'"),
+        (CHAT, {"system": "a"}, "'role' is 'system'"),
+        (CHAT, {"guided_json": {}}, "use 'response_format'"),
+        (CHAT, {"enable_thinking": False}, "use 'reasoning_effort'"),
+        (CHAT, {"functions": [FUNCTION]}, "use 'tools'"),
+        (CHAT, {"extra_body": {"top_k": 1}}, "at the top of the request"),
+        (COMPLETIONS, {"thinking_budget": 5}, "use /v1/chat/completions"),
+        (RESPONSES, {"max_tokens": 5}, "use 'max_output_tokens'"),
+        (RESPONSES, {"reasoning": {"max_tokens": 5}}, "use 'thinking_token_budget'"),
+        (MESSAGES, {"stop": "a"}, "use 'stop_sequences'"),
+        (MESSAGES, {"tools": [FUNCTION]}, "use 'input_schema'"),
+    ],
+)
+def test_a_refusal_says_what_to_use_instead(path, fields, advice, server):
+    assert advice in server.refusal(path, BODIES[path] | fields)
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        (CHAT, lambda n: {"repeat_penalty": 1.0, "repetition_penalty": n}),
+        (RESPONSES, lambda n: {"thinking_budget": 1, "reasoning_budget_tokens": n}),
+        (
+            MESSAGES,
+            lambda n: {"thinking_budget": 1, "thinking": {"type": "enabled", "budget_tokens": n}},
+        ),
+        (
+            CHAT,
+            lambda n: {
+                "messages": [said("assistant", "a", reasoning="1", thinking=str(n)), *HELLO]
+            },
+        ),
+        ("/tokenize", lambda n: {"content": "1", "prompt": str(n)}),
+        ("/tokenize", lambda n: {"content": "a", "add_special": True, "add_special_tokens": n < 2}),
+    ],
+)
+def test_aliases_must_agree(path, fields, server):
+    body = BODIES.get(path, {})
+    server.ask(path, body | fields(1))
+    assert "their values differ" in server.refusal(path, body | fields(2))
+
+
+def test_max_completion_tokens_supersedes_max_tokens(server):
+    for old, new in (2, 5), (5, 2):
+        body = BODIES[CHAT] | SAMPLED | {"max_tokens": old, "max_completion_tokens": new}
+        assert server.ask(CHAT, body)["usage"]["completion_tokens"] == new
 
 
 @pytest.mark.parametrize("path", BODIES)

@@ -1,5 +1,6 @@
 """The limits that bound a request's memory, and the memory of requests within them."""
 
+import contextlib
 import json
 import resource
 import subprocess
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from gguf_file import Gguf
 from program import PROGRAM
-from server import CHAT, COMPLETIONS, HELLO, eventually, serving
+from server import CHAT, COMPLETIONS, HELLO, events_of, eventually, serving
 
 MOST_VALUES = "1048576 JSON values"
 MANY = {"n": 128, "ignore_eos": True}
@@ -89,6 +90,23 @@ def test_replies_past_the_limits_are_refused(server):
     assert "may have 1560 tokens" in server.refusal(CHAT, scored | {"max_tokens": 1561})
     plain = MANY | {"prompt": "a", "max_tokens": 8193}
     assert "may have 8192 tokens" in server.refusal(COMPLETIONS, plain)
+
+
+@pytest.mark.parametrize("default", [(), ("-n", 2000)])
+def test_a_reply_with_no_length_of_its_own_ends_at_its_share(default, model):
+    """Only the first of the 128 replies is awaited."""
+    with serving("-m", model, "--parallel", 1, *default) as server:
+        (letter,) = server.ask("/tokenize", {"content": "a"})["tokens"]
+        body = MANY | {"messages": HELLO, "top_logprobs": 20, "logit_bias": {letter: 100}}
+        with contextlib.closing(server.send(CHAT, body | {"stream": True})) as connection:
+            response, text = connection.getresponse(), ""
+            assert response.status == 200, response.read()
+            choices = (it["choices"][0] for it in events_of(response) if isinstance(it, dict))
+            for choice in (it for it in choices if it["index"] == 0):
+                text += choice["delta"].get("content", "")
+                if choice["finish_reason"]:
+                    break
+    assert (text, choice["finish_reason"]) == ("a" * 1560, "length")
 
 
 def test_an_echo_counts_towards_the_limit_on_scores(server):
