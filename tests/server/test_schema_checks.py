@@ -152,3 +152,34 @@ def test_the_model_may_write_what_the_schema_allows(schema, written, model, tmp_
     scripted = replying(tmp_path, [written[:3], written[3:], "<|im_end|>"], model, TEMPLATE)
     run = "-m", scripted, "-p", "Hi", "--temperature", 0, "-n", 20
     assert run_json(*run, "--json-schema", json.dumps(schema))["text"] == written
+
+
+SLIPS = {
+    "what its 'schema' holds": {"name": "x", "strict": True, "schema": LIST},
+    "what its 'json_schema' holds": {"json_schema": {"schema": LIST}},
+    "what its 'parameters' holds": {"name": "f", "parameters": LIST},
+    "write 'properties'": {"type": "object", "propertise": {}},
+    "write 'maxLength'": record(tags={"items": text(maxlength=3)}),
+    "write 'minItems'": record(tags={"type": "array", "min_items": 1}),
+    "write 'type'": record(tags={"$ref": "#/parts/a"}) | {"parts": {"a": {"tpye": "array"}}},
+}
+
+
+@pytest.mark.parametrize("advice", SLIPS)
+def test_a_wrapped_or_misspelt_schema_is_refused(advice, answers, calls):
+    assert advice in answers.refusal(CHAT, asking(CHAT, SLIPS[advice]))
+    assert advice in calls.refusal(CHAT, offering(CHAT, SLIPS[advice], True))
+
+
+def test_annotations_are_not_taken_for_slips(answers):
+    keys = "example examples nullable id x-type x-required markdownDescription note cost dtype"
+    keys += " default deprecated enumNames propertyOrdering contentMediaType readOnly schema"
+    notes = dict.fromkeys(keys.split(), "a")
+    schema = notes | record(tags=notes) | {"$defs": {"a": record(maxlength=text())}}
+    assert answers.ask(CHAT, asking(CHAT, schema))["choices"][0]["message"]["content"] == VALUE
+
+
+def test_a_required_tool_that_is_not_strict_may_have_any_key(calls):
+    body = offering(CHAT, LIST | {"requires": "a login"}, False) | {"tool_choice": "required"}
+    body["tools"][0]["function"]["parameters"] |= {"formats": ["csv"], "max_items": 3}
+    assert calls.ask(CHAT, body)["choices"][0]["finish_reason"] == "tool_calls"

@@ -8,6 +8,9 @@
  * first bytes or is a counted repeat. So a state that takes most of ASCII counts for more. */
 enum { MOST_SIZE = 2000, WIDE_SIZE = 6, WIDE_CHARACTERS = 48, MOST_COUNT = 512 };
 
+/* So does one with many ranges beyond ASCII, as a Unicode property has. */
+enum { RANGES_A_SIZE = 8 };
+
 /* The characters on which one state leads to another. */
 struct edge {
     const struct moe_automaton *automaton;
@@ -270,7 +273,13 @@ static int size_of(const struct moe_automaton *automaton, int state)
         if (moe_automaton_next(automaton, state, symbol) != MOE_NO_STATE)
             characters +=
                 moe_min((int)automaton->cuts[symbol + 1], 0x80) - (int)automaton->cuts[symbol];
-    return characters >= WIDE_CHARACTERS ? WIDE_SIZE : 1;
+    int ranges = 0;
+    for (int symbol = 1; symbol < automaton->symbols; symbol++) {
+        int to = moe_automaton_next(automaton, state, symbol);
+        ranges += automaton->cuts[symbol] >= 0x80 && to != MOE_NO_STATE &&
+                  to != moe_automaton_next(automaton, state, symbol - 1);
+    }
+    return moe_max(characters >= WIDE_CHARACTERS ? WIDE_SIZE : 1, ranges / RANGES_A_SIZE);
 }
 
 /* Whether no length is left to watch after `count` characters. */

@@ -10,6 +10,18 @@
 enum { MOST_NODES = 8000, MOST_RANGES = 32000, MOST_LOOKAHEADS = 8, LONG_REPEAT = 16 };
 enum { UNBOUNDED = -1, CLASS = -1 };
 
+/* Scanning for one NFA's classes takes a fraction of a second. */
+enum { MOST_SCANNED = 16 * MOE_LAST_CHARACTER };
+
+/* The last character that is another case of one in ASCII, and the last that may have any case. */
+enum { KELVIN_SIGN = 0x212a, LAST_CASED = 0x1ffff };
+
+/* A class that has been looked up, and its ranges in the NFA. */
+struct known_class {
+    const char *text;
+    size_t first_range, end_range;
+};
+
 struct reader {
     struct moe_nfa *nfa;
     const char *at, *end;
@@ -20,6 +32,9 @@ struct reader {
     const char *head; /* the end of the opening ^ and of the lookaheads that follow it, or NULL */
     struct moe_span lookaheads[MOST_LOOKAHEADS]; /* those, each from its = or ! to its ) */
     int lookahead_count;
+    bool caseless;
+    bool has_property; /* in the class that is being read */
+    MOE_LIST(struct known_class) known;
 };
 
 static bool skip(struct reader *reader, const char *text)
@@ -83,35 +98,63 @@ static void add_range(struct moe_nfa *nfa, uint32_t first, uint32_t last)
                    !moe_append(&nfa->ranges, (struct moe_characters){first, last});
 }
 
-/* Asks PCRE2 which of ASCII an escape such as \W or \p{L} holds. Beyond ASCII, a property is taken
- * to hold whatever lets the class allow more. */
-static void add_escaped_class(struct reader *reader, const char *escape, bool negated)
+/* For \d, \D, \w or \W. */
+static void add_escaped_class(struct moe_nfa *nfa, char letter)
 {
-    bool is_property = tolower((unsigned char)escape[1]) == 'p';
-    if (is_property)
-        reader->at += *reader->at == '{' ? strcspn(reader->at, "}") + 1 : 1;
-    pcre2_code *code = is_property
-                           ? moe_regex_compile((struct moe_span){escape, reader->at - escape},
-                                               &(struct moe_error){0})
-                           : NULL;
-    reader->unknown |= is_property && !code;
-    reader->widened |= is_property;
-    bool is_inverse = isupper((unsigned char)escape[1]), is_word = tolower(escape[1]) == 'w';
+    bool is_inverse = isupper((unsigned char)letter), is_word = tolower(letter) == 'w';
     for (int first = 0, at = 0; at <= 0x80; at++) {
         bool is_member = (at >= '0' && at <= '9') ||
                          (is_word && (at == '_' || ((at | 32) >= 'a' && (at | 32) <= 'z')));
-        const struct moe_span character = {(char[]){(char)at}, 1};
-        is_member = code ? moe_regex_search(code, character, NULL, NULL) == MOE_FOUND
-                         : is_member != is_inverse;
-        if (is_member && at < 0x80)
+        if (is_member != is_inverse && at < 0x80)
             continue;
         if (first < at)
-            add_range(reader->nfa, first, at - 1);
+            add_range(nfa, first, at - 1);
         first = at + 1;
     }
-    if (is_property ? !negated : is_inverse)
-        add_range(reader->nfa, 0x80, MOE_LAST_CHARACTER);
-    pcre2_code_free(code);
+    if (is_inverse)
+        add_range(nfa, 0x80, MOE_LAST_CHARACTER);
+}
+
+/* Adds what properties and other cases bring to a class, whose ranges begin at `first_range`. If
+ * that is too much, it is taken to hold whatever beyond ASCII lets it allow more. */
+static void look_up_class(struct reader *reader, const char *text, size_t first_range, bool negated)
+{
+    struct moe_nfa *nfa = reader->nfa;
+    const struct moe_class class = {{text, reader->at - text}, reader->caseless, negated};
+    uint32_t last = reader->has_property ? MOE_LAST_CHARACTER : KELVIN_SIGN;
+    for (size_t i = first_range; last == KELVIN_SIGN && i < nfa->ranges.count; i++)
+        last = nfa->ranges.items[i].last < 0x80 ? last : LAST_CASED;
+    struct moe_characters ranges[MOE_MOST_CLASS_RANGES];
+    bool scans = !(nfa->widens && reader->has_property) && (nfa->scanned += last) <= MOST_SCANNED;
+    int count = scans ? moe_class_ranges(&class, last, ranges) : -1;
+    if (count < 0) {
+        count = moe_class_ranges(&class, 0x7f, ranges);
+        reader->widened = true;
+        reader->unknown |= count < 0;
+        if (!negated)
+            add_range(nfa, 0x80, MOE_LAST_CHARACTER);
+    }
+    for (int i = 0; i < count; i++)
+        add_range(nfa, ranges[i].first, ranges[i].last);
+}
+
+/* A repeat reads its class again for each copy, but looks it up once. */
+static void complete_class(struct reader *reader, const char *text, size_t first_range,
+                           bool negated)
+{
+    struct moe_nfa *nfa = reader->nfa;
+    for (size_t i = 0; i < reader->known.count; i++) {
+        const struct known_class *known = &reader->known.items[i];
+        if (known->text != text)
+            continue;
+        for (size_t at = known->first_range; at < known->end_range; at++)
+            add_range(nfa, nfa->ranges.items[at].first, nfa->ranges.items[at].last);
+        return;
+    }
+    size_t first_added = nfa->ranges.count;
+    look_up_class(reader, text, first_range, negated);
+    nfa->failed |=
+        !moe_append(&reader->known, (struct known_class){text, first_added, nfa->ranges.count});
 }
 
 static int32_t read_hex(struct reader *reader, size_t digits)
@@ -135,10 +178,9 @@ static int32_t read_utf8(struct reader *reader)
 }
 
 /* Returns the character, or CLASS once it has added the ranges of an escape such as \d. */
-static int32_t read_character(struct reader *reader, bool negated)
+static int32_t read_character(struct reader *reader)
 {
     static const char letters[] = "btnfr", controls[] = "\b\t\n\f\r";
-    const char *escape = reader->at;
     if (!skip(reader, "\\") || !isalnum((unsigned char)*reader->at))
         return reader->at < reader->end ? read_utf8(reader) : 0;
     char letter = *reader->at++;
@@ -155,10 +197,14 @@ static int32_t read_character(struct reader *reader, bool negated)
         return *reader->at++ % 32;
     if (letter == '0' && !isdigit((unsigned char)*reader->at))
         return 0;
-    if (strchr("dDwWpP", letter))
-        add_escaped_class(reader, escape, negated);
-    else
+    if (letter == 'p' || letter == 'P') {
+        reader->at += *reader->at == '{' ? strcspn(reader->at, "}") + 1 : 1;
+        reader->has_property = true;
+    } else if (strchr("dDwW", letter)) {
+        add_escaped_class(reader->nfa, letter);
+    } else {
         reader->unknown = true;
+    }
     return CLASS;
 }
 
@@ -166,17 +212,21 @@ static int32_t read_character(struct reader *reader, bool negated)
 static int read_characters(struct reader *reader, int from)
 {
     size_t first_range = reader->nfa->ranges.count;
+    const char *text = reader->at;
+    reader->has_property = false;
     bool in_class = skip(reader, "["), negated = in_class && skip(reader, "^");
     while (goes_on(reader) && !(in_class && skip(reader, "]"))) {
-        int32_t first = read_character(reader, negated), last = first;
+        int32_t first = read_character(reader), last = first;
         if (in_class && first != CLASS && *reader->at == '-' && reader->at[1] != ']' &&
             skip(reader, "-"))
-            last = read_character(reader, negated);
+            last = read_character(reader);
         if (first != CLASS)
             add_range(reader->nfa, first, last);
         if (!in_class)
             break;
     }
+    if ((reader->caseless || reader->has_property) && !reader->unknown && !reader->nfa->failed)
+        complete_class(reader, text, first_range, negated);
     return add_edge(reader->nfa, from, negated ? MOE_EDGE_NOT_IN : MOE_EDGE_IN, first_range);
 }
 
@@ -184,10 +234,26 @@ static int read_characters(struct reader *reader, int from)
 
 static int read_branches(struct reader *reader, int from);
 
-static int read_group(struct reader *reader, int from)
+/* Flags that open no group, and hold to the end of the one they are in. */
+static bool skip_flags(struct reader *reader)
 {
+    bool caseless = reader->caseless;
+    size_t length =
+        moe_regex_flags((struct moe_span){reader->at, reader->end - reader->at}, 'i', &caseless);
+    if (!length || reader->at[length - 1] != ')')
+        return false;
+    reader->at += length;
+    reader->caseless = caseless;
+    return true;
+}
+
+static int read_group(struct reader *reader, int from, bool caseless)
+{
+    bool outside = reader->caseless;
+    reader->caseless = caseless;
     reader->depth++;
     int last = read_branches(reader, from);
+    reader->caseless = outside;
     reader->depth--;
     reader->unknown |= !skip(reader, ")");
     return last;
@@ -198,7 +264,7 @@ static int read_lookaround(struct reader *reader, const char *opening, int from)
 {
     bool at_head =
         opening == reader->head && opening[2] != '<' && reader->lookahead_count < MOST_LOOKAHEADS;
-    read_group(reader, add_node(reader->nfa));
+    read_group(reader, add_node(reader->nfa), reader->caseless);
     reader->widened = true;
     if (at_head && !(*reader->at && strchr("?*+{", *reader->at))) {
         reader->lookaheads[reader->lookahead_count++] =
@@ -221,11 +287,17 @@ static int read_atom(struct reader *reader, int from)
     if (skip(reader, "(?<") || skip(reader, "(?P<")) {
         reader->at += strcspn(reader->at, ">");
         reader->unknown |= !skip(reader, ">");
-        return read_group(reader, from);
+        return read_group(reader, from, reader->caseless);
     }
-    if (skip(reader, "(?:") || skip(reader, "(")) {
+    if (skip_flags(reader))
+        return from;
+    if (*opening == '(') {
+        bool caseless = reader->caseless;
+        size_t flags =
+            moe_regex_flags((struct moe_span){opening, reader->end - opening}, 'i', &caseless);
+        reader->at += flags ? flags : 1;
         reader->unknown |= *reader->at == '?' || *reader->at == '*';
-        return read_group(reader, from);
+        return read_group(reader, from, caseless);
     }
     if (skip(reader, "\\b") || skip(reader, "\\B")) {
         reader->widened = true;
@@ -318,11 +390,16 @@ static int read_branches(struct reader *reader, int from)
 
 /* `pattern` has been translated, and lies in a text that ends with a zero. One that is `anchored`
  * must match at the start. A forbidden pattern that was widened would forbid too much. */
-static void add_term(struct moe_nfa *nfa, struct moe_span pattern, bool forbidden, bool anchored)
+static void add_term(struct moe_nfa *nfa, struct moe_span pattern, bool forbidden, bool anchored,
+                     bool caseless)
 {
     struct reader reader = {.nfa = nfa, .at = pattern.text, .end = pattern.text + pattern.length};
-    reader.head = *pattern.text == '^' ? pattern.text + 1 : NULL;
+    reader.caseless = caseless;
+    while (skip_flags(&reader))
+        caseless = reader.caseless;
+    reader.head = *reader.at == '^' ? reader.at + 1 : NULL;
     int start = add_node(nfa), first = add_node(nfa), last = read_branches(&reader, first);
+    free(reader.known.items);
     bool at_start = reader.head && !reader.branches;
     join(nfa, anchored || at_start ? start : add_any_text(nfa, start), first);
     const struct moe_nfa_term term = {start, add_after(nfa, last), forbidden};
@@ -331,7 +408,7 @@ static void add_term(struct moe_nfa *nfa, struct moe_span pattern, bool forbidde
     nfa->failed |= !moe_append(&nfa->terms, term);
     for (int i = 0; at_start && i < reader.lookahead_count; i++)
         add_term(nfa, moe_span_from(reader.lookaheads[i], 1), *reader.lookaheads[i].text == '!',
-                 true);
+                 true, caseless);
 }
 
 void moe_nfa_add(struct moe_nfa *nfa, struct moe_span pattern, bool forbidden)
@@ -339,17 +416,18 @@ void moe_nfa_add(struct moe_nfa *nfa, struct moe_span pattern, bool forbidden)
     struct moe_bytes text = {0};
     moe_regex_translate(pattern, &text);
     nfa->failed |= text.failed;
-    add_term(nfa, moe_bytes_span(&text), forbidden, false);
+    add_term(nfa, moe_bytes_span(&text), forbidden, false, false);
     free(text.data);
 }
 
 bool moe_nfa_add_run(struct moe_nfa *nfa, struct moe_span pattern, double *least, double *most)
 {
     struct moe_bytes text = {0};
-    struct moe_nfa scratch = {0};
+    struct moe_nfa scratch = {.scanned = MOST_SCANNED};
     moe_regex_translate(pattern, &text);
     const char *start = moe_bytes_span(&text).text;
     struct reader reader = {.nfa = &scratch, .at = start, .end = start + text.length};
+    skip_flags(&reader);
     bool is_run =
         skip(&reader, "^") && (*reader.at == '[' || (*reader.at == '\\' && reader.at[1] != 'b'));
     if (is_run)
@@ -362,10 +440,11 @@ bool moe_nfa_add_run(struct moe_nfa *nfa, struct moe_span pattern, double *least
         *most = counts.most == UNBOUNDED ? *most : fmin(*most, (double)counts.most);
         text.length = class_end;
         moe_bytes_add(&text, moe_span_of("*$"));
-        add_term(nfa, moe_bytes_span(&text), false, false);
+        add_term(nfa, moe_bytes_span(&text), false, false, false);
     }
     nfa->failed |= text.failed;
     moe_nfa_free(&scratch);
+    free(reader.known.items);
     free(text.data);
     return is_run;
 }

@@ -4,19 +4,7 @@
 
 #include "base/list.h"
 #include "text/grammar/automaton.h"
-
-struct moe_characters {
-    uint32_t first, last;
-};
-
-/* The code point that is `length` bytes of UTF-8. */
-static inline int32_t moe_character_at(const char *text, int length)
-{
-    int32_t character = (uint8_t)*text & (length == 1 ? 0x7f : 0xff >> (length + 1));
-    for (int i = 1; i < length; i++)
-        character = character << 6 | (text[i] & 0x3f);
-    return character;
-}
+#include "text/schema/classes.h"
 
 enum moe_edge_kind {
     MOE_EDGE_EMPTY,
@@ -44,8 +32,9 @@ struct moe_nfa {
     MOE_LIST(struct moe_nfa_node) nodes;
     MOE_LIST(struct moe_characters) ranges;
     MOE_LIST(struct moe_nfa_term) terms;
-    bool widens; /* long counted repeats lose their bounds */
-    bool failed; /* it grew too large */
+    long scanned; /* characters that PCRE2 has been asked about */
+    bool widens;  /* long counted repeats lose their bounds, and properties hold only for ASCII */
+    bool failed;  /* it grew too large */
 };
 
 /* Adds a pattern that PCRE2 compiles. The NFA allows every text that the pattern does, and more

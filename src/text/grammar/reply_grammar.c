@@ -134,12 +134,16 @@ static json_t *styled_arguments(const struct builder *builder, const json_t *sch
     return value;
 }
 
-/* A call that the model chose to make has any arguments, unless the tool is strict. */
+/* A call that the model chose to make has any arguments, unless the tool is strict. Only a strict
+ * tool is proofread: a client that requires a call may be passing on tools that it cannot mend. */
 static json_t *arguments_of(const struct builder *builder, const json_t *function)
 {
     const json_t *parameters = json_object_get(function, "parameters");
-    bool enforced =
-        builder->shape->requires_call || json_is_true(json_object_get(function, "strict"));
+    bool strict = json_is_true(json_object_get(function, "strict")),
+         enforced = builder->shape->requires_call || strict;
+    if (strict && json_is_object(parameters) &&
+        !moe_schema_proofread(parameters, builder->budget, builder->error))
+        return NULL;
     json_t *schema = !enforced                    ? json_object()
                      : json_is_object(parameters) ? json_deep_copy(parameters)
                                                   : json_pack("{s{}}", "properties");
@@ -269,6 +273,8 @@ static json_t *reasoning(const struct builder *builder)
 static json_t *answer(const struct builder *builder)
 {
     const struct moe_reply_shape *shape = builder->shape;
+    if (shape->schema && !moe_schema_proofread(shape->schema, builder->budget, builder->error))
+        return NULL;
     bool has_header = shape->syntax && !shape->in_answer;
     json_t *parts =
         json_pack("[o]", literal(builder, has_header ? shape->syntax->answer_header : NULL));

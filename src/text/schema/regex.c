@@ -118,11 +118,41 @@ static size_t translate_next(struct moe_span text, bool in_class, struct moe_byt
     return text.length;
 }
 
+size_t moe_regex_flags(struct moe_span text, char flag, bool *is_set)
+{
+    if (!moe_span_begins(text, moe_span_of("(?")))
+        return 0;
+    bool sets = true, result = *is_set;
+    size_t at = 2;
+    for (; at < text.length && text.text[at] && strchr("is-", text.text[at]); at++) {
+        sets = sets && text.text[at] != '-';
+        result = text.text[at] == flag ? sets : result;
+    }
+    if (at == text.length || (text.text[at] != ')' && text.text[at] != ':'))
+        return 0;
+    *is_set = result;
+    return at + 1;
+}
+
 void moe_regex_translate(struct moe_span pattern, struct moe_bytes *translated)
 {
+    enum { MOST_GROUPS = 256 };         /* within each other, which is more than PCRE2 takes */
+    bool dot_is_any[MOST_GROUPS] = {0}; /* by depth */
+    int depth = 0;
     for (bool in_class = false; pattern.length > 0;) {
         char first = *pattern.text;
-        pattern = moe_span_from(pattern, translate_next(pattern, in_class, translated));
+        if (!in_class && first == '(' && depth + 1 < MOST_GROUPS) {
+            bool is_any = dot_is_any[depth];
+            size_t flags = moe_regex_flags(pattern, 's', &is_any);
+            if (flags && pattern.text[flags - 1] == ')')
+                dot_is_any[depth] = is_any;
+            dot_is_any[++depth] = is_any;
+        }
+        depth -= !in_class && first == ')' && depth > 0;
+        bool is_any = !in_class && first == '.' && dot_is_any[depth];
+        moe_bytes_add(translated, moe_span_of(is_any ? "[^]" : ""));
+        pattern =
+            moe_span_from(pattern, is_any ? 1 : translate_next(pattern, in_class, translated));
         in_class = in_class ? first != ']' : first == '[';
     }
 }

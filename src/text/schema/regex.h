@@ -11,6 +11,10 @@ enum { MOE_MOST_PATTERN_BYTES = 1024 }; /* in a client's schema */
 /* The pattern that a `format` stands for, or NULL if `name` is NULL or only an annotation. */
 const char *moe_format_pattern(const char *name);
 
+/* Reads flags such as (?i), (?s-i) or (?i: at the start of `text`, and updates `is_set` for one of
+ * them. Returns their length, or 0 if there are none, or others than i and s. */
+size_t moe_regex_flags(struct moe_span text, char flag, bool *is_set);
+
 /* Spells out what PCRE2 would read otherwise, such as \s and the dot. */
 void moe_regex_translate(struct moe_span pattern, struct moe_bytes *translated);
 

@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/arith.h"
+#include "text/schema/misspelling.h"
 
 enum { MOST_BYTES = 64 << 10, MOST_DEPTH = 32, MOST_ID_BYTES = 1024 };
 
@@ -189,6 +190,7 @@ struct opening {
     json_t *named;      /* by the URI of each $id and anchor: the subschema */
     json_t *references; /* pairs of a subschema and the whole URI of its $ref */
     json_t *as_given;   /* by address: each visited subschema, before it was rewritten */
+    bool proofreads;
     struct moe_arena arena;
     struct moe_error *error;
 };
@@ -300,6 +302,49 @@ static bool check_values(struct opening *opening, json_t *subschema)
     return !pattern || check_pattern(opening, moe_json_span(pattern));
 }
 
+static bool is_keyword(const char *key)
+{
+    for (int i = 0; i < MOE_COUNT(keywords); i++)
+        if (strcmp(key, keywords[i].name) == 0)
+            return true;
+    return false;
+}
+
+/* A key beside the keyword that it resembles is an annotation. A $ref finds definitions under any
+ * name. */
+static bool check_spelling(json_t *subschema, struct moe_error *error)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (subschema, key, value)
+        for (int i = is_keyword(key) ? MOE_COUNT(keywords) : 0; i < MOE_COUNT(keywords); i++) {
+            const struct keyword *it = &keywords[i];
+            bool defines = it->asserts_nothing && it->holds == SCHEMA_MAP;
+            if (!defines && !json_object_get(subschema, it->name) &&
+                moe_is_misspelling(key, it->name))
+                return moe_fail_usage(error,
+                                      "'%s' is not a keyword; write '%s', or 'x-%s' for an "
+                                      "annotation",
+                                      key, it->name, key);
+        }
+    return true;
+}
+
+static bool check_unwrapped(const json_t *root, struct moe_error *error)
+{
+    static const char *const wrappers[] = {"schema", "json_schema", "parameters", "input_schema"};
+    for (int i = 0; i < MOE_COUNT(keywords); i++)
+        if (json_object_get(root, keywords[i].name))
+            return true;
+    for (int i = 0; i < MOE_COUNT(wrappers); i++)
+        if (json_object_get(root, wrappers[i]))
+            return moe_fail_usage(error,
+                                  "the schema has no keyword, so any value would fit; "
+                                  "write only what its '%s' holds",
+                                  wrappers[i]);
+    return true;
+}
+
 /* The whole URI of a reference, as RFC 3986 has it but for dot segments. `base` has no fragment. */
 static const char *resolve(struct opening *opening, const char *base, const char *reference)
 {
@@ -379,6 +424,7 @@ static bool visit(struct opening *opening, json_t *subschema, const char *base, 
     json_t *given = json_copy(subschema);
     bool ok = set_by_address(opening->as_given, subschema, given, error) &&
               (modernize(subschema) || moe_fail(error, "out of memory")) &&
+              (!opening->proofreads || check_spelling(subschema, error)) &&
               (base = note_uris(opening, subschema, base));
     json_decref(given);
     for (int i = 0; ok && i < MOE_COUNT(keywords); i++) {
@@ -465,8 +511,8 @@ static bool link_references(struct opening *opening)
     return ok;
 }
 
-bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_budget *budget,
-                     struct moe_error *error)
+static bool open_schema(struct moe_schema *schema, const json_t *given, bool proofreads,
+                        struct moe_budget *budget, struct moe_error *error)
 {
     *schema = (struct moe_schema){0};
     size_t bytes = json_dumpb(given, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY);
@@ -482,6 +528,7 @@ bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_
                               .named = json_pack("{sO}", "", schema->root),
                               .references = json_array(),
                               .as_given = json_object(),
+                              .proofreads = proofreads,
                               .error = error};
     bool ok = (opening.named || moe_fail(error, "out of memory")) &&
               visit(&opening, schema->root, "", 1) && link_references(&opening);
@@ -489,6 +536,21 @@ bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_
     json_decref(opening.references);
     json_decref(opening.as_given);
     moe_arena_free(&opening.arena);
+    return ok;
+}
+
+bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_budget *budget,
+                     struct moe_error *error)
+{
+    return open_schema(schema, given, false, budget, error);
+}
+
+bool moe_schema_proofread(const json_t *given, struct moe_budget *budget, struct moe_error *error)
+{
+    struct moe_schema schema;
+    bool ok =
+        open_schema(&schema, given, true, budget, error) && check_unwrapped(schema.root, error);
+    moe_schema_close(&schema);
     return ok;
 }
 

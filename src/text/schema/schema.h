@@ -38,6 +38,10 @@ bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_
                      struct moe_error *error);
 void moe_schema_close(struct moe_schema *schema);
 
+/* Fails as moe_schema_open does, and also where a schema would ask for less than its author meant:
+ * at a misspelt keyword, or a wrapper around the schema. */
+bool moe_schema_proofread(const json_t *given, struct moe_budget *budget, struct moe_error *error);
+
 /* Keeps in a schema, before it is opened, the digits that moe_json_load has listed. Grammars can
  * then be exact. Is false if memory runs out. */
 bool moe_schema_note_integers(json_t *given, json_t *large_integers);
