@@ -18,7 +18,8 @@ struct moe_ebnf {
     json_t *known;         /* by a body, or by another key: the rule */
     int rules;
     struct moe_work work;
-    long size; /* what is left for the states of automata */
+    long size;    /* what is left for the states of automata */
+    long scanned; /* as in moe_nfa, for all the patterns so far */
 };
 
 MOE_PRINTF(2) void moe_put(struct moe_bytes *body, const char *format, ...);

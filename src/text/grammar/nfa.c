@@ -10,7 +10,7 @@
 enum { MOST_NODES = 8000, MOST_RANGES = 32000, MOST_LOOKAHEADS = 8, LONG_REPEAT = 16 };
 enum { UNBOUNDED = -1, CLASS = -1 };
 
-/* Scanning for one NFA's classes takes a fraction of a second. */
+/* Scanning for one grammar's classes takes a fraction of a second. */
 enum { MOST_SCANNED = 16 * MOE_LAST_CHARACTER };
 
 /* The last character that is another case of one in ASCII, and the last that may have any case. */

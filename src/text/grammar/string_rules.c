@@ -128,6 +128,7 @@ static struct terms terms_of(const json_t *parts)
 static bool make_automaton(struct moe_automaton *automaton, struct moe_ebnf *ebnf,
                            struct moe_nfa *nfa, struct terms *terms, const struct form *form)
 {
+    nfa->scanned = ebnf->scanned;
     for (size_t i = 0; i < json_array_size(terms->patterns); i++) {
         struct moe_span pattern = moe_json_span(json_array_get(terms->patterns, i));
         if (!moe_nfa_add_run(nfa, pattern, &terms->least, &terms->most))
@@ -145,6 +146,7 @@ static bool make_automaton(struct moe_automaton *automaton, struct moe_ebnf *ebn
     }
     if (form->is_key)
         moe_nfa_add(nfa, moe_span_of(BARE_KEY), false);
+    ebnf->scanned = nfa->scanned;
     bool ok = moe_nfa_automaton(automaton, nfa, &ebnf->work);
     moe_nfa_free(nfa);
     return ok;
