@@ -226,8 +226,10 @@ static int digits_rule(const struct writer *writer, int state)
     const struct edge loop = {writer->automaton, state, state};
     struct moe_bytes body = {0};
     if (!writer->spelling->caps_digits || takes_any(loop, 0, '0' - 1) ||
-        takes_any(loop, '9' + 1, MOE_LAST_CHARACTER) || !put_plain(&body, loop, 0))
+        takes_any(loop, '9' + 1, MOE_LAST_CHARACTER) || !put_plain(&body, loop, 0)) {
+        free(body.data);
         return 0;
+    }
     moe_put_counts(&body, 0, MOE_MOST_DIGITS);
     return moe_ebnf_rule(writer->ebnf, &body);
 }
