@@ -88,7 +88,8 @@ def test_its_graphs_give_the_same_bits(model, release):
 def test_its_other_files_open(release, tmp_path):
     succeed("graph", "check", release / "graphs/qmoe.yaml")
     succeed("synth", "--shape", release / "shape.yaml", "--layers", 2, "-o", tmp_path / "m.gguf")
-    assert len(run_json("-m", tmp_path / "m.gguf", "--prompt-ids", 1, "-n", 2)["tokens"]) == 2
+    reply = run_json("-m", tmp_path / "m.gguf", "--prompt-ids", 1, "-n", 2, "--ignore-eos")
+    assert len(reply["tokens"]) == 2
     decoded = (release / "routing.csv").read_text().count("decode")
     replay = json.loads(succeed("replay", release / "routing.csv", "--json").stdout)
     counts = replay[0]["decode"]
