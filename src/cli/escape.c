@@ -1,5 +1,6 @@
 /* Shows control characters as text, so that a reply, a client or a file cannot drive a terminal or
  * forge a line of the log. They are spelled as in JSON, so JSON stays valid. */
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -72,9 +73,7 @@ static ssize_t write_escaped(void *cookie, const char *data, size_t length)
 
 static int close_escaped(void *cookie)
 {
-    int status = fclose(((struct escaper *)cookie)->terminal);
-    free(cookie);
-    return status;
+    return fclose(((struct escaper *)cookie)->terminal);
 }
 
 /* Open MPI gives a rank a terminal of its own, even where the output goes on to a file. */
@@ -83,12 +82,13 @@ FILE *cli_escape_on_terminal(FILE *file)
     if (!file || !isatty(fileno(file)) || getenv("OMPI_COMM_WORLD_SIZE"))
         return file;
     const cookie_io_functions_t functions = {.write = write_escaped, .close = close_escaped};
-    struct escaper *escaper = calloc(1, sizeof *escaper);
-    FILE *escaped = escaper ? fopencookie(escaper, "w", functions) : NULL;
-    if (!escaped) {
-        free(escaper);
+    static struct escaper escapers[3]; /* for standard output and error, and a command's results */
+    static int count;
+    assert(count < CLI_COUNT(escapers));
+    struct escaper *escaper = &escapers[count++];
+    FILE *escaped = fopencookie(escaper, "w", functions);
+    if (!escaped)
         return NULL;
-    }
     escaper->terminal = file;
     setvbuf(escaped, NULL, _IONBF, 0);
     return escaped;
