@@ -96,8 +96,7 @@ static bool load_on_cpu(const struct moe_engine *engine, struct moe_error *error
 static double cores_for_grammars(const struct moe_engine *engine)
 {
     const double share = 0.1;
-    const struct moe_system_info *machine = &engine->machine;
-    int cores = machine->cpu_quota ? moe_min(machine->cpu_quota, machine->cores) : machine->cores;
+    int cores = moe_machine_usable_cores(&engine->machine);
     int workers = engine->info.options.workers;
     return moe_max(cores - workers, 0) + share * moe_max(workers, 1);
 }

@@ -71,6 +71,11 @@ bool moe_machine_describe(struct moe_system_info *info, struct moe_error *error)
     return true;
 }
 
+int moe_machine_usable_cores(const struct moe_system_info *info)
+{
+    return info->cpu_quota ? moe_min(info->cores, info->cpu_quota) : info->cores;
+}
+
 void moe_machine_share(struct moe_system_info *info, int processes, double share, size_t most_bytes)
 {
     if (info->cpu_quota)

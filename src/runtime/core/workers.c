@@ -9,6 +9,7 @@
 #include "base/plain_locale.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/core/calibration.h"
+#include "runtime/core/machine.h"
 #include "runtime/core/policies.h"
 #include "runtime/core/preflight.h"
 #include "runtime/core/scheduler.h"
@@ -57,8 +58,7 @@ bool moe_workers_choose(struct moe_session_options *options, const struct moe_sy
                                   STARPU_MAXCPUS, stated);
         options->workers = (int)count;
     } else if (options->workers == MOE_AUTO) {
-        int cores =
-            machine->cpu_quota ? moe_min(machine->cores, machine->cpu_quota) : machine->cores;
+        int cores = moe_machine_usable_cores(machine);
         int spare = moe_min(moe_max(cores - gpus, 1), STARPU_MAXCPUS); /* a core drives each GPU */
         options->workers = gpus && !placement->needs_cpu ? least : spare;
     }
