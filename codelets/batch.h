@@ -6,8 +6,7 @@
  *     wanted[wanted]        the rows that get logits, in rising order
  *     segments[segments]    one for each sequence
  *     pages[pages]          the segments' block tables */
-#ifndef MOE_CODELETS_BATCH_H
-#define MOE_CODELETS_BATCH_H
+#pragma once
 
 #include "moe_sched.h"
 
@@ -102,5 +101,3 @@ static inline size_t moe_batch_bytes(const struct moe_batch *batch)
            batch->segments * sizeof(struct moe_segment) +
            ((size_t)batch->wanted + batch->pages) * sizeof(int32_t);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The keys of the convolution op. Its state is the inputs before the present one, oldest first:
  * [taps - 1][channel]. */
-#ifndef MOE_CODELETS_CONVOLUTION_H
-#define MOE_CODELETS_CONVOLUTION_H
+#pragma once
 
 #include "codelets/op.h"
 
@@ -18,5 +17,3 @@ static inline size_t moe_convolution_page_bytes(const struct moe_stage *stage)
 {
     return (moe_convolution_taps(stage) - 1) * sizeof(float) * stage->out.width;
 }
-
-#endif

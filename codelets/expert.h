@@ -3,8 +3,7 @@
  *     x [width]        gate, up [hidden][width]        down [outputs][hidden]
  *
  * With no `up`, it is down f(gate x). kernels/activation.h defines each f. */
-#ifndef MOE_CODELETS_EXPERT_H
-#define MOE_CODELETS_EXPERT_H
+#pragma once
 
 #include "codelets/matmul.h"
 
@@ -43,5 +42,3 @@ bool moe_expert_shape(struct moe_stage *stage, int experts, struct moe_error *er
 
 /* Multiply-adds for one row through one expert. */
 double moe_expert_cost(const struct moe_stage *stage);
-
-#endif

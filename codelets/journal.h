@@ -9,8 +9,7 @@
  *     | reached: an int32, in a cache line | summary | MOE_JOURNAL_ROWS entries |
  *
  * The summary covers the positions before `reached`. Entry i is for position `reached` + i. */
-#ifndef MOE_CODELETS_JOURNAL_H
-#define MOE_CODELETS_JOURNAL_H
+#pragma once
 
 #include "codelets/op.h"
 
@@ -36,5 +35,3 @@ struct moe_recurrence moe_recurrence_of(const struct moe_job *job, struct moe_re
 void moe_write_journals(const struct moe_job *job, struct moe_recurrent_page page,
                         void (*note)(const void *context, size_t row, char *entry),
                         const void *context);
-
-#endif

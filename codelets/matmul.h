@@ -3,8 +3,7 @@
  * in cache. A tile is MOE_TILE_OUTPUTS outputs of one product, for some of its rows.
  *
  *     in [rows][depth]        weight [outputs][depth]        out [rows][outputs] */
-#ifndef MOE_CODELETS_MATMUL_H
-#define MOE_CODELETS_MATMUL_H
+#pragma once
 
 #include "codelets/op.h"
 
@@ -50,5 +49,3 @@ struct moe_product {
 };
 
 void moe_multiply(const struct moe_job *job, struct moe_product *products, int count);
-
-#endif

@@ -1,6 +1,5 @@
 /* What an op is: its keys in a graph, its shape rule, its cost and its code. */
-#ifndef MOE_CODELETS_OP_H
-#define MOE_CODELETS_OP_H
+#pragma once
 
 #include "base/arith.h"
 #include "base/tensor.h"
@@ -331,5 +330,3 @@ struct moe_shape moe_groups_shape(const struct moe_stage *stage);
 
 /* Multiply-adds for one row through one routed expert. */
 double moe_per_expert_cost(const struct moe_stage *stage);
-
-#endif

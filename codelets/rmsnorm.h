@@ -1,10 +1,7 @@
 /* What other ops take from the rmsnorm op, for their queries and keys. */
-#ifndef MOE_CODELETS_RMSNORM_H
-#define MOE_CODELETS_RMSNORM_H
+#pragma once
 
 double moe_sum_of_squares(const float *values, int count);
 
 /* 1 / sqrt(mean(values^2) + eps) */
 float moe_rms_factor(const float *values, int count, double eps);
-
-#endif

@@ -6,12 +6,9 @@
  *
  * With groups, only the experts of the best groups can be chosen. A group's merit is the sum of its
  * best few. Ties go to the lowest index. */
-#ifndef MOE_CODELETS_ROUTER_H
-#define MOE_CODELETS_ROUTER_H
+#pragma once
 
 enum { WEIGHT, BIAS };
 enum { TOP_K, NORMALIZE, SCORE, SCALE, GROUPS, KEPT_GROUPS, GROUP_BEST };
 enum { SOFTMAX, SIGMOID };
 enum { MOST_GROUPS = 32 };
-
-#endif

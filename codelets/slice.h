@@ -1,6 +1,5 @@
 /* What the slice op's CPU and CUDA code work out from its keys. */
-#ifndef MOE_CODELETS_SLICE_H
-#define MOE_CODELETS_SLICE_H
+#pragma once
 
 #include "codelets/op.h"
 
@@ -10,5 +9,3 @@ struct moe_columns {
 };
 
 struct moe_columns moe_sliced_columns(const struct moe_stage *stage);
-
-#endif

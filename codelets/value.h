@@ -1,7 +1,6 @@
 /* What flows between stages, and how it lies in memory. No layout holds a pointer, so a value can
  * be copied to any device. */
-#ifndef MOE_CODELETS_VALUE_H
-#define MOE_CODELETS_VALUE_H
+#pragma once
 
 #include "base/arith.h"
 #include "codelets/batch.h"
@@ -78,5 +77,3 @@ static inline const char *moe_kind_name(enum moe_kind kind)
     static const char *const names[] = {"nothing", "activations", "routing", "groups"};
     return names[kind];
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The description of a graph: what its file says, with the outline checked. What a stage's own keys
  * mean depends on its op, and is for the plan to say. */
-#ifndef MOE_YAML_GRAPH_H
-#define MOE_YAML_GRAPH_H
+#pragma once
 
 #include "base/chat_format.h"
 #include "base/table.h"
@@ -69,5 +68,3 @@ const struct moe_param *moe_graph_reader(const struct moe_graph *graph, const ch
 /* Reads an `ignore` section, which may be NULL. */
 bool moe_read_ignored(struct moe_ignored *ignored, const struct moe_yaml *map,
                       struct moe_error *error);
-
-#endif

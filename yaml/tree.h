@@ -1,7 +1,6 @@
 /* A YAML file as a tree that remembers positions. Aliases and merge keys are resolved, keys are
  * unique, and every scalar stays text until a reader asks for a number. */
-#ifndef MOE_YAML_TREE_H
-#define MOE_YAML_TREE_H
+#pragma once
 
 #include "base/arena.h"
 
@@ -73,5 +72,3 @@ bool moe_yaml_holds(const struct moe_yaml *node, struct moe_span text);
 
 /* The value of a finite number in any locale, or NaN. */
 double moe_parse_number(const char *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* The keys of the attention op, and what its CPU and CUDA code work out from them. */
-#ifndef MOE_CODELETS_ATTENTION_ATTENTION_H
-#define MOE_CODELETS_ATTENTION_ATTENTION_H
+#pragma once
 
 #include "codelets/attention/rope.h"
 #include "codelets/attention/softmax.h"
@@ -24,5 +23,3 @@ enum {
 struct moe_attention moe_attention_of(const struct moe_stage *stage);
 
 struct moe_rope_keys moe_attention_rope(const struct moe_stage *stage);
-
-#endif

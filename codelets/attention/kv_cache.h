@@ -15,8 +15,7 @@
  *     values    | int8 [position][dimension] | f16 [position][dimension / 32] |
  *
  * They are widened to f16 a block at a time, as they are read. */
-#ifndef MOE_CODELETS_ATTENTION_KV_CACHE_H
-#define MOE_CODELETS_ATTENTION_KV_CACHE_H
+#pragma once
 
 #include "codelets/op.h"
 
@@ -72,5 +71,3 @@ struct moe_kv_halves moe_kv_values(const struct moe_kv_reading *reading);
 /* Stores one head's key and value for a row of the job's batch. */
 void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, struct moe_row row,
                   int kv_head, const float *keys, const float *values);
-
-#endif

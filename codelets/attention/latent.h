@@ -1,6 +1,5 @@
 /* The keys of the latent_attention op, and what its CPU and CUDA code work out from them. */
-#ifndef MOE_CODELETS_ATTENTION_LATENT_H
-#define MOE_CODELETS_ATTENTION_LATENT_H
+#pragma once
 
 #include "codelets/attention/rope.h"
 #include "codelets/attention/softmax.h"
@@ -27,5 +26,3 @@ struct moe_latent {
 };
 
 struct moe_latent moe_latent_of(const struct moe_stage *stage);
-
-#endif

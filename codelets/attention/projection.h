@@ -1,7 +1,6 @@
 /* The projections of a batch's rows into queries, keys and values, with any RMSNorm of the heads.
  * Keys and values are made for every row, and queries for the job's rows. */
-#ifndef MOE_CODELETS_ATTENTION_PROJECTION_H
-#define MOE_CODELETS_ATTENTION_PROJECTION_H
+#pragma once
 
 #include "codelets/matmul.h"
 
@@ -26,5 +25,3 @@ bool moe_projection_check_norms(const struct moe_projection *projection, struct 
 void moe_projection_alloc(struct moe_projection *projection, struct moe_bump *bump, size_t rows);
 
 void moe_project(const struct moe_job *job, struct moe_projection *projection, const float *in);
-
-#endif

@@ -5,8 +5,7 @@
  *
  * The pair is values 2i and 2i + 1 if pairs are `adjacent`, or values i and i + pairs for
  * `halves`. */
-#ifndef MOE_CODELETS_ATTENTION_ROPE_H
-#define MOE_CODELETS_ATTENTION_ROPE_H
+#pragma once
 
 #include "codelets/attention/kv_cache.h"
 
@@ -80,5 +79,3 @@ void moe_rotation_make(struct moe_rotation *rotation, struct moe_rope rope,
 
 /* Turns one head, in place. */
 void moe_rotate(const struct moe_rotation *rotation, float *head);
-
-#endif

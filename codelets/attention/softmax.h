@@ -12,8 +12,7 @@
  *     u  = shrink u + sum(e^(s[j] - m') v[j])
  *
  * After the last block, out = u / z. */
-#ifndef MOE_CODELETS_ATTENTION_SOFTMAX_H
-#define MOE_CODELETS_ATTENTION_SOFTMAX_H
+#pragma once
 
 #include "codelets/attention/kv_cache.h"
 
@@ -31,5 +30,3 @@ struct moe_attention {
 /* For the job's rows. Both arrays are [row][head][dimension]. */
 void moe_attend(const struct moe_job *job, const struct moe_attention *attention,
                 const float *queries, float *out);
-
-#endif

@@ -1,7 +1,6 @@
 /* Attention on a GPU, for any op that attends. kv_cache.cuh has the cache, heads.cuh what goes into
  * it, and softmax.cuh the arithmetic. */
-#ifndef MOE_CUDA_ATTEND_CUH
-#define MOE_CUDA_ATTEND_CUH
+#pragma once
 
 #include "codelets/cuda/matrix.cuh"
 
@@ -88,5 +87,3 @@ void shape_decode(attending *work);
 void store_rows(const moe_job *job, const attending &work);
 
 } // namespace moe_cuda
-
-#endif

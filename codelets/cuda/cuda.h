@@ -3,8 +3,7 @@
  * A launch may be captured once and replayed for every batch, so it never depends on a batch's
  * contents. Grids are sized for `job->rows`, the most there can be, and kernels read the true count
  * and the positions from device memory. */
-#ifndef MOE_CODELETS_CUDA_H
-#define MOE_CODELETS_CUDA_H
+#pragma once
 
 #include "base/shortlist.h"
 #include "base/tally_layout.h"
@@ -76,5 +75,3 @@ void moe_cuda_pick(struct moe_cuda_context *context, const float *logits, int mo
 void moe_cuda_copy_wanted(const struct moe_job *job, size_t offset);
 
 void moe_cuda_stamp_now(struct moe_cuda_context *context);
-
-#endif

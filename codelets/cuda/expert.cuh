@@ -1,6 +1,5 @@
 /* What routed and shared experts have in common: hidden = f(gate in) * (up in) */
-#ifndef MOE_CUDA_EXPERT_CUH
-#define MOE_CUDA_EXPERT_CUH
+#pragma once
 
 #include "codelets/cuda/matmul.cuh"
 
@@ -64,5 +63,3 @@ inline void make_hidden(const moe_job *job, const expert_work &work, const span 
 }
 
 } // namespace moe_cuda
-
-#endif

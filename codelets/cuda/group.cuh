@@ -1,6 +1,5 @@
 /* What grouping's own kernel shares with the router's, which groups a few rows itself. */
-#ifndef MOE_CUDA_GROUP_CUH
-#define MOE_CUDA_GROUP_CUH
+#pragma once
 
 #include "codelets/cuda/warp.cuh"
 
@@ -65,5 +64,3 @@ __device__ inline void group_few(const grouping &work, const moe_choice *routing
 }
 
 } // namespace moe_cuda
-
-#endif

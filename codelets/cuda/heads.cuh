@@ -1,7 +1,6 @@
 /* From a row's projections to its queries and its entries in the cache: norms, RoPE and rounding.
  * Half a warp takes a head, and a lane eight dimensions at a time. */
-#ifndef MOE_CUDA_HEADS_CUH
-#define MOE_CUDA_HEADS_CUH
+#pragma once
 
 #include "codelets/cuda/kv_cache.cuh"
 
@@ -198,5 +197,3 @@ __device__ inline void prepare_heads(const attending &work, const row_heads &hea
 }
 
 } // namespace moe_cuda
-
-#endif

@@ -1,7 +1,6 @@
 /* Instructions that older cards lack, made there from those that they have. ptx.cuh has the
  * operands. */
-#ifndef MOE_CUDA_INSTRUCTIONS_CUH
-#define MOE_CUDA_INSTRUCTIONS_CUH
+#pragma once
 
 #include "codelets/cuda/warp.cuh"
 
@@ -89,5 +88,3 @@ __device__ inline rank_key warp_best(rank_key key)
 }
 
 } // namespace moe_cuda
-
-#endif

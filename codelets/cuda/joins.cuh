@@ -1,7 +1,6 @@
 /* Kernels that do the work of several stages, with the same bits. Each function is given as many
  * jobs as its name has ops, and returns false, with nothing launched, if they do not suit it. */
-#ifndef MOE_CUDA_JOINS_CUH
-#define MOE_CUDA_JOINS_CUH
+#pragma once
 
 #include "codelets/cuda/launch.cuh"
 
@@ -13,5 +12,3 @@ bool launch_rmsnorm_router_group(const moe_job *jobs);
 bool launch_router_group(const moe_job *jobs);
 
 } // namespace moe_cuda
-
-#endif

@@ -9,8 +9,7 @@
  *
  * In q8_0, the keys or the values are int8 in the same order. An f16 scale for each chunk of each
  * position follows, as [chunk][position]. They are widened in registers. */
-#ifndef MOE_CUDA_KV_CACHE_CUH
-#define MOE_CUDA_KV_CACHE_CUH
+#pragma once
 
 #include "codelets/cuda/attend.cuh"
 
@@ -185,5 +184,3 @@ __device__ inline chunk_operands keys_as_values(const chunk_operands &keys)
 }
 
 } // namespace moe_cuda
-
-#endif

@@ -1,7 +1,6 @@
 /* The host's side of a kernel: every kernel takes one struct and a stamp, and is launched from
  * here. */
-#ifndef MOE_CUDA_LAUNCH_CUH
-#define MOE_CUDA_LAUNCH_CUH
+#pragma once
 
 #include <cfloat>
 #include <cmath>
@@ -86,5 +85,3 @@ __host__ __device__ constexpr int round_up(int a, int unit)
 }
 
 } // namespace moe_cuda
-
-#endif

@@ -7,8 +7,7 @@
  *     quad 0 of rows 0 to 7 | quad 1 of rows 0 to 7 | ...
  *
  * A band of floats is one row. Rows are padded with zeros, and a matrix with rows of zeros. */
-#ifndef MOE_CODELETS_CUDA_LAYOUT_H
-#define MOE_CODELETS_CUDA_LAYOUT_H
+#pragma once
 
 #include "codelets/op.h"
 
@@ -40,5 +39,3 @@ struct moe_expert_bands moe_cuda_expert_packet(const struct moe_stage *stage, in
 
 void moe_cuda_lay_out_expert(const struct moe_stage *stage, struct moe_expert_bands bands,
                              uint8_t *out);
-
-#endif

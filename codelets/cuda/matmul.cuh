@@ -3,8 +3,7 @@
  * A few rows *stream*: the kernel is bound by reading the weights, and shares that among as many
  * threads as it can. More rows work in *tiles*, on the tensor cores. Both give the same bits,
  * except that F16 and BF16 weights have tiles of their own for prefill, whatever its size. */
-#ifndef MOE_CUDA_MATMUL_CUH
-#define MOE_CUDA_MATMUL_CUH
+#pragma once
 
 #include <initializer_list>
 
@@ -157,5 +156,3 @@ __device__ inline void store_result(const product &product, int row, int output,
 }
 
 } // namespace moe_cuda
-
-#endif

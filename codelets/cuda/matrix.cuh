@@ -2,8 +2,7 @@
  *
  * A format is a case in a switch, not a template argument: all lanes take the same branch, and one
  * launch can then serve tensors of different formats. */
-#ifndef MOE_CUDA_MATRIX_CUH
-#define MOE_CUDA_MATRIX_CUH
+#pragma once
 
 #include "codelets/cuda/quantized.cuh"
 
@@ -143,5 +142,3 @@ __device__ inline float output_value(const weight &weight, int expert, int outpu
 }
 
 } // namespace moe_cuda
-
-#endif

@@ -6,8 +6,7 @@
  * is one or two quads of 16 bytes, and the lane holds the t-th word of each: `a` is {row g, row
  * g + 8} of the first quad and then of the second, and `b` is {first quad, second quad}. A product
  * of 8 rows has only row g. */
-#ifndef MOE_CUDA_PTX_CUH
-#define MOE_CUDA_PTX_CUH
+#pragma once
 
 #ifdef __CUDACC__
 
@@ -206,6 +205,4 @@ __device__ inline void *shared_memory()
 }
 
 } // namespace ptx
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* Reading the quantized formats on a GPU, through the unpacking that the CPU uses too. */
-#ifndef MOE_CUDA_QUANTIZED_CUH
-#define MOE_CUDA_QUANTIZED_CUH
+#pragma once
 
 #include <cuda_fp16.h>
 
@@ -251,5 +250,3 @@ template <class Format> UNPACKING eight unpack_eight(quantized_row row, int colu
 }
 
 } // namespace moe_cuda
-
-#endif

@@ -1,7 +1,6 @@
 /* RMSNorm by one block, for its own kernel and for those that it is joined to. Sums are f32, since
  * doubles are slow on most cards. */
-#ifndef MOE_CUDA_RMSNORM_CUH
-#define MOE_CUDA_RMSNORM_CUH
+#pragma once
 
 #include "codelets/cuda/step.cuh"
 
@@ -103,5 +102,3 @@ class normalized
 };
 
 } // namespace moe_cuda
-
-#endif

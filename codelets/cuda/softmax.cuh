@@ -3,8 +3,7 @@
  * A *team* of warps takes QUERIES queries, a block of keys at a time. It has a warp for each SLICE
  * dimensions of a head, so it is mostly one warp. Each multiplies its own dimensions of the keys
  * and of the values, and their partial scores meet in shared memory. */
-#ifndef MOE_CUDA_SOFTMAX_CUH
-#define MOE_CUDA_SOFTMAX_CUH
+#pragma once
 
 #include "codelets/cuda/instructions.cuh"
 #include "codelets/cuda/kv_cache.cuh"
@@ -217,5 +216,3 @@ __device__ inline void store_attended(const attending &work, result_head own, in
 }
 
 } // namespace moe_cuda
-
-#endif

@@ -12,8 +12,7 @@
  *
  * With weights in floats, lane l of a warp adds up the eights l, l + 32 and so on of a row, first
  * to last, and warp_sum adds the lanes. */
-#ifndef MOE_CUDA_STEP_CUH
-#define MOE_CUDA_STEP_CUH
+#pragma once
 
 #include "codelets/cuda/warp.cuh"
 
@@ -114,5 +113,3 @@ __device__ inline rounded_step *rounded_row(rounded_step *rows, size_t row, int 
 }
 
 } // namespace moe_cuda
-
-#endif

@@ -2,8 +2,7 @@
  * one output, so that even a small matrix keeps many loads in flight. The steps' sums meet in
  * shared memory. With floats, a warp takes four whole outputs, each of which then counts as one
  * step. */
-#ifndef MOE_CUDA_STREAM_CUH
-#define MOE_CUDA_STREAM_CUH
+#pragma once
 
 #include "codelets/cuda/matmul.cuh"
 
@@ -251,5 +250,3 @@ __device__ inline float streamed_value(const streaming &shape, int row, int inde
 }
 
 } // namespace moe_cuda
-
-#endif

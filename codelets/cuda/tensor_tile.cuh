@@ -10,8 +10,7 @@
  *   shared                        its shared memory
  *   stage(place, shared, step)    brings in a warp's weights, and its 16 slots of input
  *   multiply(place, shared, add)  calls add(run, sums) for each run of 8 rows that exists */
-#ifndef MOE_CUDA_TENSOR_TILE_CUH
-#define MOE_CUDA_TENSOR_TILE_CUH
+#pragma once
 
 #include "codelets/cuda/instructions.cuh"
 #include "codelets/cuda/tile.cuh"
@@ -167,5 +166,3 @@ template <class Arithmetic> void launch_tiles(const moe_job *job, multiplication
 }
 
 } // namespace moe_cuda
-
-#endif

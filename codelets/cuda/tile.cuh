@@ -3,8 +3,7 @@
  * The grid is fixed before the groups are known, so it has a slot for every tile that there could
  * be. Expert e's slots begin at starts[e] / ROWS + e: that leaves each enough, and can be searched
  * with no prefix sum. Blocks that share weights are neighbours, and meet in L2. */
-#ifndef MOE_CUDA_TILE_CUH
-#define MOE_CUDA_TILE_CUH
+#pragma once
 
 #include "codelets/cuda/matmul.cuh"
 
@@ -61,5 +60,3 @@ __device__ inline const uint8_t *weight_row(const matrix &matrix, const tile &ti
 }
 
 } // namespace moe_cuda
-
-#endif

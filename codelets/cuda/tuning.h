@@ -1,7 +1,6 @@
 /* The launch constants that only a real card can settle. doc/gpu.md says what an H100 made of them.
  * MOE_CUDA_TUNING=name=value,... overrides them, and `check-gpu sweep` tries every value. */
-#ifndef MOE_CODELETS_CUDA_TUNING_H
-#define MOE_CODELETS_CUDA_TUNING_H
+#pragma once
 
 #include "base/error.h"
 
@@ -29,5 +28,3 @@ extern const struct moe_cuda_constant moe_cuda_constants[MOE_CUDA_CONSTANTS];
 /* Fills `values` with the defaults, and then with the settings in `text`, which may be NULL. */
 bool moe_cuda_read_tuning(const char *text, int values[MOE_CUDA_CONSTANTS],
                           struct moe_error *error);
-
-#endif

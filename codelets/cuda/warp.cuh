@@ -1,6 +1,5 @@
 /* What the threads of a warp or a block do together. Blocks are one row of whole warps. */
-#ifndef MOE_CUDA_WARP_CUH
-#define MOE_CUDA_WARP_CUH
+#pragma once
 
 #include "codelets/cuda/launch.cuh"
 #include "codelets/cuda/ptx.cuh"
@@ -228,5 +227,3 @@ __device__ inline float add_products(eight a, eight b, float sum)
 }
 
 } // namespace moe_cuda
-
-#endif

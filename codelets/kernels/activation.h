@@ -8,8 +8,7 @@
  *     identity        gate * up
  *     relu_squared    max(gate, 0)^2 * up
  *     sigmoid         sigmoid(gate) * up */
-#ifndef MOE_KERNELS_ACTIVATION_H
-#define MOE_KERNELS_ACTIVATION_H
+#pragma once
 
 #include <math.h>
 
@@ -62,5 +61,3 @@ MOE_ANYWHERE float moe_activate(const struct moe_activation *activation, float g
     }
     return up * (gate / (1 + expf(-logit)));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* AVX2's vectors, with FMA and F16C. Only the avx2 and avxvnni files are compiled for them. */
-#ifndef MOE_KERNELS_AVX2_H
-#define MOE_KERNELS_AVX2_H
+#pragma once
 
 #include <immintrin.h>
 
@@ -95,5 +94,3 @@ SPECIALIZED bool any_above(floats v, float bound)
 }
 
 void moe_avx2_matmul_int8(const struct moe_matmul_tile *tile);
-
-#endif

@@ -5,8 +5,7 @@
  * three turns of a multiplier for each 32 products. In 16 bits it takes two. So here the panel is
  * widened, and so are the few rows that run along it. Of four bytes in a word, the even ones make
  * one pair and the odd ones another. */
-#ifndef MOE_KERNELS_AVX2_INT16_H
-#define MOE_KERNELS_AVX2_INT16_H
+#pragma once
 
 /* 12 sums, 3 inputs and a product fill the registers. A panel is half of the first cache. */
 enum { WIDE_VECTORS = 4, WIDE_ROWS = 3, WIDE_BLOCKS = 8, BLOCK_PAIRS = 2 * BLOCK_WORDS };
@@ -144,5 +143,3 @@ SPECIALIZED void multiply_widened(const struct moe_layout *layout,
                             group.outputs - v * LANES);
     }
 }
-
-#endif

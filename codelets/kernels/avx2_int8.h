@@ -1,6 +1,5 @@
 /* What the matmul of quantized weights needs of AVX2. */
-#ifndef MOE_KERNELS_AVX2_INT8_H
-#define MOE_KERNELS_AVX2_INT8_H
+#pragma once
 
 #include "codelets/kernels/avx2.h"
 
@@ -94,5 +93,3 @@ SPECIALIZED words widen_pairs(words pairs)
 {
     return (words)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* AVX-512's vectors, with BW, DQ and VL. Only the avx512 files are compiled for them. */
-#ifndef MOE_KERNELS_AVX512_H
-#define MOE_KERNELS_AVX512_H
+#pragma once
 
 #include <immintrin.h>
 
@@ -91,5 +90,3 @@ SPECIALIZED bool any_above(floats v, float bound)
 }
 
 void moe_avx512_matmul_int8(const struct moe_matmul_tile *tile);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the matmul of quantized weights needs of AVX-512, apart from VNNI. */
-#ifndef MOE_KERNELS_AVX512_INT8_H
-#define MOE_KERNELS_AVX512_INT8_H
+#pragma once
 
 #include "codelets/kernels/avx512.h"
 
@@ -66,5 +65,3 @@ SPECIALIZED words each_lane_shifted(int32_t value, int right)
 {
     return (words)_mm512_srai_epi32(_mm512_set1_epi32(value), right);
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* The kernels on floats, for any vector instruction set: the matmul of F32, F16 and BF16 weights,
  * the activation, and the inner loops of attention and of a scan. A file that includes this has
  * first included the set's header. */
-#ifndef MOE_KERNELS_FLOAT_KERNELS_H
-#define MOE_KERNELS_FLOAT_KERNELS_H
+#pragma once
 
 #include "base/half.h"
 
@@ -296,5 +295,3 @@ static void fill_float_kernels(struct moe_kernels *kernels)
     kernels->softmax_block = softmax_block;
     kernels->scan_step = scan_step;
 }
-
-#endif

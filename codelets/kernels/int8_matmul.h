@@ -16,8 +16,7 @@
  *
  * After it, the file defines multiply_as, or takes that of int8_panels.h.
  */
-#ifndef MOE_KERNELS_INT8_MATMUL_H
-#define MOE_KERNELS_INT8_MATMUL_H
+#pragma once
 
 #include <string.h>
 
@@ -225,5 +224,3 @@ static inline void multiply_quantized(const struct moe_matmul_tile *tile)
 #undef ENTRY
     copies[tile->format->id](tile);
 }
-
-#endif

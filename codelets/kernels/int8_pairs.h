@@ -2,8 +2,7 @@
  * multiply of an unsigned byte by a signed one, which adds neighbours and saturates at 16 bits. So
  * levels of 8 bits give their signs to the inputs; smaller ones go as they are, and add up in 16
  * bits while they fit. */
-#ifndef MOE_KERNELS_INT8_PAIRS_H
-#define MOE_KERNELS_INT8_PAIRS_H
+#pragma once
 
 /* gcc would reorder integer sums, and then hold every product at once and spill them. */
 #define ADD_IN_ORDER(instruction, sum, more)                                                       \
@@ -45,5 +44,3 @@ SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)
                 dots[r][v] +=
                     each_lane_shifted(lift_of(inputs[r], first, length), lift_shift(layout));
 }
-
-#endif

@@ -4,8 +4,7 @@
  * A *panel* of a group's weights is unpacked into the first cache. A few rows at a time then run
  * along it, so each row is read in order. Rows are often a multiple of 4 kB apart, and one block of
  * each would fall in the same set of that cache. */
-#ifndef MOE_KERNELS_INT8_PANELS_H
-#define MOE_KERNELS_INT8_PANELS_H
+#pragma once
 
 enum { PANEL_BLOCKS = 16 };
 
@@ -113,5 +112,3 @@ SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_m
         for (int first = 0; first < tile->outputs; first += GROUP)
             multiply_in_panels(layout, group_at(tile, first, GROUP_VECTORS), sums);
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* int8_matmul.h's dot_rows, for an instruction set with VNNI. A file that includes this has first
  * defined add_dots(sum, levels, inputs), which adds to each lane the four products of its unsigned
  * levels and its signed inputs. */
-#ifndef MOE_KERNELS_INT8_VNNI_H
-#define MOE_KERNELS_INT8_VNNI_H
+#pragma once
 
 SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],
                           int vectors, int first, int length, const struct moe_quant *const *inputs,
@@ -22,5 +21,3 @@ SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)
                 dots[r][v] = add_dots(dots[r][v], levels[first + i][v], four);
         }
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Every kernel keeps the invariance rule: a result depends on the values that define it, never on
  * which other rows or outputs were in the same call. */
-#ifndef MOE_KERNELS_H
-#define MOE_KERNELS_H
+#pragma once
 
 #include "base/format.h"
 #include "codelets/kernels/activation.h"
@@ -128,5 +127,3 @@ static inline void moe_quant_set_sums(struct moe_quant *block, int first_half, i
         block->sums[i].lift = -MOE_LIFT * sums[i];
     }
 }
-
-#endif

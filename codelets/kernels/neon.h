@@ -1,6 +1,5 @@
 /* The vectors of 64-bit Arm, with its dot products. Only the neon files are compiled for them. */
-#ifndef MOE_KERNELS_NEON_H
-#define MOE_KERNELS_NEON_H
+#pragma once
 
 #include <arm_neon.h>
 #include <string.h>
@@ -94,5 +93,3 @@ SPECIALIZED bool any_above(floats v, float bound)
 }
 
 void moe_neon_matmul_int8(const struct moe_matmul_tile *tile);
-
-#endif

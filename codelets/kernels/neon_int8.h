@@ -1,6 +1,5 @@
 /* What unpacking quantized weights needs of NEON. */
-#ifndef MOE_KERNELS_NEON_INT8_H
-#define MOE_KERNELS_NEON_INT8_H
+#pragma once
 
 #include "codelets/kernels/neon.h"
 
@@ -53,5 +52,3 @@ SPECIALIZED floats floats_of_power(words power)
 {
     return (floats)(vqsubq_u32(power, vdupq_n_u32(1)) << 23);
 }
-
-#endif

@@ -12,8 +12,7 @@
  *
  * It may have a spread_four of its own too, and then defines MOE_HAS_SPREAD_FOUR.
  */
-#ifndef MOE_KERNELS_UNPACK_H
-#define MOE_KERNELS_UNPACK_H
+#pragma once
 
 #include "base/layout.h"
 
@@ -145,5 +144,3 @@ UNPACKING floats unpack_offset(const struct moe_layout *layout, const struct blo
     floats offset = floats_of_halves(bytes_at(layout, block, at + 2, 2));
     return times_factor(layout, block, spans + span, layout->offset_sign < 0 ? -offset : offset);
 }
-
-#endif

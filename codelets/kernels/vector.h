@@ -2,8 +2,7 @@
  *
  * Each set is one header of small functions on its own `floats` and `words`, and the kernels are
  * written once, over those: float_kernels.h and int8_matmul.h. */
-#ifndef MOE_KERNELS_VECTOR_H
-#define MOE_KERNELS_VECTOR_H
+#pragma once
 
 #include "base/arith.h"
 #include "codelets/kernels/kernels.h"
@@ -47,5 +46,3 @@ SPECIALIZED int lift_shift(const struct moe_layout *layout)
 {
     return __builtin_ctz(MOE_LIFT) - __builtin_ctz(layout->levels.zero);
 }
-
-#endif

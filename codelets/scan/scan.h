@@ -9,8 +9,7 @@
  *
  * The two differ only in those five numbers. Rows go strictly in order, so no chunking changes a
  * bit. The columns of S never mix, so they are what runs in parallel. */
-#ifndef MOE_CODELETS_SCAN_SCAN_H
-#define MOE_CODELETS_SCAN_SCAN_H
+#pragma once
 
 #include "codelets/op.h"
 
@@ -76,5 +75,3 @@ size_t moe_scan_workspace(const struct moe_stage *stage, const struct moe_limits
 struct moe_state moe_scan_state(const struct moe_stage *stage);
 double moe_scan_cost(const struct moe_stage *stage, int position);
 void moe_scan_cpu(const struct moe_job *job);
-
-#endif

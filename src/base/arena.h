@@ -1,6 +1,5 @@
 /* An arena: many allocations that end together. Starts as zeros. */
-#ifndef MOE_BASE_ARENA_H
-#define MOE_BASE_ARENA_H
+#pragma once
 
 #include "base/error.h"
 
@@ -22,5 +21,3 @@ void moe_arena_free(struct moe_arena *arena);
 
 /* calloc that sets the error, for the object that holds an arena. */
 void *moe_calloc(size_t count, size_t size, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Small arithmetic. Sizes that come from a file saturate: SIZE_MAX fails every later limit. */
-#ifndef MOE_BASE_ARITH_H
-#define MOE_BASE_ARITH_H
+#pragma once
 
 #include <float.h>
 #include <math.h>
@@ -67,5 +66,3 @@ static inline int moe_index_of_largest(const float *values, int count)
     }
     return best;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The reference code for quantized blocks: plain loops over a layout. */
-#ifndef MOE_BASE_BLOCKS_H
-#define MOE_BASE_BLOCKS_H
+#pragma once
 
 #include "base/layout.h"
 
@@ -16,5 +15,3 @@ void moe_unpack(const struct moe_layout *layout, const uint8_t *row, int column,
 
 /* Makes one block. It rounds plainly, for synthetic weights: a real model deserves a quantizer. */
 void moe_pack(const struct moe_layout *layout, const float *values, uint8_t *block);
-
-#endif

@@ -1,6 +1,5 @@
 /* A growing string of any bytes. It starts as zeros, and its owner frees `data`. */
-#ifndef MOE_BASE_BYTES_H
-#define MOE_BASE_BYTES_H
+#pragma once
 
 #include "base/span.h"
 
@@ -16,5 +15,3 @@ void moe_bytes_drop_first(struct moe_bytes *bytes, size_t count);
 
 /* It is followed by a zero, and lasts until the next change. */
 struct moe_span moe_bytes_span(const struct moe_bytes *bytes);
-
-#endif

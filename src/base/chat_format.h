@@ -1,6 +1,5 @@
 /* A chat format, as a graph gives it to the tokenizer. */
-#ifndef MOE_BASE_CHAT_FORMAT_H
-#define MOE_BASE_CHAT_FORMAT_H
+#pragma once
 
 #include "moe_sched.h"
 
@@ -14,5 +13,3 @@ struct moe_chat {
     const char *begin, *reply;         /* markup before all turns, and before a reply */
     const char *turns[MOE_ROLE_COUNT]; /* each holds MOE_CHAT_TEXT */
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* The reference code for the formats that have a codebook. blocks.h has the rest. */
-#ifndef MOE_BASE_CODEBOOK_H
-#define MOE_BASE_CODEBOOK_H
+#pragma once
 
 #include "base/blocks.h"
 
@@ -10,5 +9,3 @@ void moe_codebook_unpack(const struct moe_layout *layout, const uint8_t *block, 
 
 /* Into a block of zeros. */
 void moe_codebook_pack(const struct moe_layout *layout, const float *values, uint8_t *block);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds the files that come with the program: graphs, shapes, text tables and the demo model. */
-#ifndef MOE_BASE_DATA_H
-#define MOE_BASE_DATA_H
+#pragma once
 
 #include "base/arena.h"
 
@@ -14,5 +13,3 @@ const char *moe_data_graph_for(const char *architecture, struct moe_arena *arena
 
 /* The path of a file such as "demo/demo.gguf". */
 const char *moe_data_path(const char *name, struct moe_arena *arena, struct moe_error *error);
-
-#endif

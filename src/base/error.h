@@ -1,7 +1,6 @@
 /* Errors, warnings and progress. A message may quote a user's file, so its control characters and
  * invalid UTF-8 become question marks. */
-#ifndef MOE_BASE_ERROR_H
-#define MOE_BASE_ERROR_H
+#pragma once
 
 #include "moe_sched.h"
 
@@ -27,5 +26,3 @@ void moe_progress(const char *task, double fraction);
 
 /* Reports progress, and fails if the work was interrupted. */
 bool moe_keep_going(const char *task, double fraction, struct moe_error *error);
-
-#endif

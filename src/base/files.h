@@ -1,5 +1,4 @@
-#ifndef MOE_BASE_FILES_H
-#define MOE_BASE_FILES_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -14,5 +13,3 @@ int moe_make_temporary_folder(const char *parent, char *path, size_t size);
 
 /* Removes a file, or a folder with all that it holds. Links are not followed. */
 void moe_remove_tree(const char *path);
-
-#endif

@@ -1,6 +1,5 @@
 /* The table of weight formats. */
-#ifndef MOE_BASE_FORMAT_H
-#define MOE_BASE_FORMAT_H
+#pragma once
 
 #include "base/error.h"
 #include "base/layout.h"
@@ -35,5 +34,3 @@ void moe_format_decode(const struct moe_format *format, const void *row, int col
 
 /* Writes whole blocks. */
 void moe_format_encode(const struct moe_format *format, const float *values, int count, void *row);
-
-#endif

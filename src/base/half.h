@@ -1,6 +1,5 @@
 /* 16-bit floats, in portable C. Narrowing rounds to nearest, ties to even. */
-#ifndef MOE_BASE_HALF_H
-#define MOE_BASE_HALF_H
+#pragma once
 
 #include <math.h>
 #include <stdint.h>
@@ -55,5 +54,3 @@ static inline uint16_t moe_to_bf16(float value)
     uint32_t bits = moe_bits_of_float(value);
     return isnan(value) ? 0x7fc0 : (uint16_t)((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
 }
-
-#endif

@@ -7,8 +7,7 @@
  * A *code* is the bits that are stored for a weight, and its *level* is the small integer that they
  * mean. A block has one scale, and at most one offset. A block of 256 also has a small integer
  * *factor* for each *span* of 16 or 32 weights. */
-#ifndef MOE_BASE_LAYOUT_H
-#define MOE_BASE_LAYOUT_H
+#pragma once
 
 #include <stdint.h>
 
@@ -311,5 +310,3 @@ MOE_ANYWHERE int moe_has_offsets(const struct moe_layout *layout)
 {
     return layout->offset_sign != 0 || layout->scaling == MOE_F32_SCALES;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Growing arrays. One starts as zeros, and its owner frees `items`. */
-#ifndef MOE_BASE_LIST_H
-#define MOE_BASE_LIST_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdlib.h>
@@ -28,5 +27,3 @@ static inline bool moe_list_grow(void **items, size_t count, size_t *capacity, s
     *capacity = 2 * count + 256;
     return true;
 }
-
-#endif

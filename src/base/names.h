@@ -1,6 +1,5 @@
 /* Looking up a name that a person typed, and saying what they may have meant. */
-#ifndef MOE_BASE_NAMES_H
-#define MOE_BASE_NAMES_H
+#pragma once
 
 #include "base/error.h"
 
@@ -19,5 +18,3 @@ bool moe_hint_append(const struct moe_hint *hint, struct moe_error *error);
 
 /* Adds a name to a list in words, "a, b, c", which ends in "..." once it is full. */
 void moe_list_add(char *list, size_t size, const char *name);
-
-#endif

@@ -1,7 +1,6 @@
 /* The program that uses the library may have a locale with decimal commas. Numbers in files,
  * StarPU's among them, are read and written between these two calls. */
-#ifndef MOE_BASE_PLAIN_LOCALE_H
-#define MOE_BASE_PLAIN_LOCALE_H
+#pragma once
 
 #include <locale.h>
 
@@ -15,5 +14,3 @@ static inline void moe_plain_end(locale_t own)
 {
     uselocale(own);
 }
-
-#endif

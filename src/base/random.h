@@ -1,6 +1,5 @@
 /* SplitMix64: a seed gives the same numbers on every machine. */
-#ifndef MOE_BASE_RANDOM_H
-#define MOE_BASE_RANDOM_H
+#pragma once
 
 #include <stdint.h>
 
@@ -17,5 +16,3 @@ static inline double moe_random_unit(uint64_t *state)
 {
     return (double)(moe_random(state) >> 11) * 0x1p-53;
 }
-
-#endif

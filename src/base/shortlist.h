@@ -1,6 +1,5 @@
 /* The best few of a row's logits. A GPU writes it, and it is often all that a sampler needs. */
-#ifndef MOE_BASE_SHORTLIST_H
-#define MOE_BASE_SHORTLIST_H
+#pragma once
 
 #include <stdint.h>
 
@@ -19,5 +18,3 @@ struct moe_shortlist {
     int32_t count;
     struct moe_candidate items[MOE_SHORTLIST_MOST];
 };
-
-#endif

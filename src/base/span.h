@@ -1,6 +1,5 @@
 /* Stretches of bytes that need not end with a zero. */
-#ifndef MOE_BASE_SPAN_H
-#define MOE_BASE_SPAN_H
+#pragma once
 
 #include <string.h>
 
@@ -47,5 +46,3 @@ static inline bool moe_span_equals(struct moe_span a, struct moe_span b)
 {
     return a.length == b.length && moe_span_begins(a, b);
 }
-
-#endif

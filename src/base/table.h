@@ -1,7 +1,6 @@
 /* A hash table from byte strings to indices, of a size known in advance. It does not copy its keys,
  * so they must outlive it. */
-#ifndef MOE_BASE_TABLE_H
-#define MOE_BASE_TABLE_H
+#pragma once
 
 #include "base/arena.h"
 
@@ -23,5 +22,3 @@ bool moe_table_add(struct moe_table *table, const void *key, size_t length, int3
 
 /* Returns -1 if the key is not there. */
 int32_t moe_table_find(const struct moe_table *table, const void *key, size_t length);
-
-#endif

@@ -1,8 +1,5 @@
 /* What a GPU counts of a layer's groups. An array has each expert's tokens, and then these
  * totals. */
-#ifndef MOE_BASE_TALLY_LAYOUT_H
-#define MOE_BASE_TALLY_LAYOUT_H
+#pragma once
 
 enum { MOE_TALLY_USED, MOE_TALLY_BATCHES, MOE_TALLY_TOTALS };
-
-#endif

@@ -1,6 +1,5 @@
 /* Tensors, as a file holds them or as they are assembled from several that it holds. */
-#ifndef MOE_BASE_TENSOR_H
-#define MOE_BASE_TENSOR_H
+#pragma once
 
 #include "base/format.h"
 
@@ -49,5 +48,3 @@ void moe_tensor_gather(const struct moe_tensor *tensor, size_t row, uint8_t *out
 /* Reads `count` values of a row of any tensor, from any column on. */
 void moe_tensor_read(const struct moe_tensor *tensor, size_t row, int column, int count,
                      float *values);
-
-#endif

@@ -1,6 +1,5 @@
 /* The clock of all task records, and the substages of a stage that are timed apart. */
-#ifndef MOE_BASE_TIMING_H
-#define MOE_BASE_TIMING_H
+#pragma once
 
 #include <stdint.h>
 #include <time.h>
@@ -36,5 +35,3 @@ static inline int64_t moe_nanoseconds(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return moe_nanoseconds_of(now);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The file of a batch's results: a line for each request, in the order in which they end. */
-#ifndef MOE_CLI_BATCH_RESULTS_H
-#define MOE_CLI_BATCH_RESULTS_H
+#pragma once
 
 #include "cli/cli.h"
 
@@ -25,5 +24,3 @@ bool cli_results_open(struct cli_results *results, json_t *finished, const char 
 bool cli_results_add(struct cli_results *results, json_t *result, struct moe_error *error);
 
 bool cli_results_close(struct cli_results *results, bool ok, struct moe_error *error);
-
-#endif

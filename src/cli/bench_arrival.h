@@ -1,5 +1,4 @@
-#ifndef MOE_CLI_BENCH_ARRIVAL_H
-#define MOE_CLI_BENCH_ARRIVAL_H
+#pragma once
 
 #include "cli/cli.h"
 
@@ -13,5 +12,3 @@ struct cli_arrival {
 };
 
 bool cli_measure_arrival(const struct cli_arrival *plan, struct moe_error *error);
-
-#endif

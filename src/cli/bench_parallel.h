@@ -1,6 +1,5 @@
 /* The rounds of `bench --parallel`, on an engine. */
-#ifndef MOE_CLI_BENCH_PARALLEL_H
-#define MOE_CLI_BENCH_PARALLEL_H
+#pragma once
 
 #include "cli/cli.h"
 
@@ -23,5 +22,3 @@ bool cli_prime_round(const struct cli_round *round, struct moe_error *error);
 /* All sequences arrive together. Each evaluates its prompt, and is forced to give its reply. */
 bool cli_time_round(const struct cli_round *round, struct cli_round_time *time,
                     struct moe_error *error);
-
-#endif

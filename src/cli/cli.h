@@ -1,6 +1,5 @@
 /* What the subcommands share. Each returns false with its error set, and main reports it. */
-#ifndef MOE_CLI_H
-#define MOE_CLI_H
+#pragma once
 
 #include <jansson.h>
 
@@ -177,5 +176,3 @@ struct cli_npy {
 bool cli_npy_open(struct cli_npy *npy, const char *name, size_t columns, struct moe_error *error);
 bool cli_npy_add(struct cli_npy *npy, const float *row, struct moe_error *error);
 bool cli_npy_close(struct cli_npy *npy, bool ok, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* The options that shape a conversation: its template, and the messages that it starts with. */
-#ifndef MOE_CLI_CONVERSATION_H
-#define MOE_CLI_CONVERSATION_H
+#pragma once
 
 #include "cli/options.h"
 
@@ -24,5 +23,3 @@ bool cli_choose_template(struct cli_conversation *options, struct moe_model *mod
 
 struct moe_conversation *cli_open_conversation(const struct cli_conversation *options,
                                                struct moe_error *error);
-
-#endif

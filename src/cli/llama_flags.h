@@ -1,8 +1,7 @@
 /* llama.cpp's flags. Each is another name for an option, or asks for what always happens, or gets a
  * hint. They are looked up before a word is read as a letter and its value, so -ngl is never -n gl.
  */
-#ifndef MOE_CLI_LLAMA_FLAGS_H
-#define MOE_CLI_LLAMA_FLAGS_H
+#pragma once
 
 #include "cli/cli.h"
 
@@ -21,5 +20,3 @@ struct cli_llama_flag {
 const struct cli_llama_flag *cli_find_llama_flag(const char *name);
 
 bool cli_lists(const char *list, const char *word);
-
-#endif

@@ -1,6 +1,5 @@
 /* The user's side of a conversation, from a terminal, a pipe or a file. */
-#ifndef MOE_CLI_MESSAGES_H
-#define MOE_CLI_MESSAGES_H
+#pragma once
 
 #include "cli/cli.h"
 
@@ -17,5 +16,3 @@ bool cli_messages_read(struct cli_messages *messages, struct cli_text *message,
                        struct moe_error *error);
 
 void cli_messages_close(struct cli_messages *messages); /* zeros pass */
-
-#endif

@@ -1,6 +1,5 @@
 /* A subcommand lists its options once; parsing, checking and --help all come from that list. */
-#ifndef MOE_CLI_OPTIONS_H
-#define MOE_CLI_OPTIONS_H
+#pragma once
 
 #include "cli/cli.h"
 
@@ -54,5 +53,3 @@ bool cli_parse(struct cli_parser *parser, int argc, char **argv, struct moe_erro
 /* Appends the numbers of a list such as "1,2,3", the value of `option`. */
 bool cli_parse_list(const char *option, const char *list, struct moe_tokens *numbers,
                     struct moe_error *error);
-
-#endif

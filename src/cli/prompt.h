@@ -1,6 +1,5 @@
 /* The prompt of a run: from its options to token ids. */
-#ifndef MOE_CLI_PROMPT_H
-#define MOE_CLI_PROMPT_H
+#pragma once
 
 #include "cli/conversation.h"
 
@@ -22,5 +21,3 @@ bool cli_prompt_resolve(struct cli_prompt *prompt, bool for_demo, struct moe_err
 /* Gives at least one token. */
 bool cli_prompt_encode(struct cli_prompt *prompt, struct moe_model *model, struct moe_error *error);
 void cli_prompt_free(struct cli_prompt *prompt);
-
-#endif

@@ -1,7 +1,6 @@
 /* A reply on its way out. The answer and any tool calls go to standard output, and the reasoning to
  * standard error. All of it is kept too. */
-#ifndef MOE_CLI_REPLY_H
-#define MOE_CLI_REPLY_H
+#pragma once
 
 #include "cli/cli.h"
 
@@ -28,5 +27,3 @@ void cli_reply_close(struct cli_reply *reply); /* zeros pass */
 
 /* Says that a reply has reached --max-tokens. */
 void cli_note_cut_reply(int tokens);
-
-#endif

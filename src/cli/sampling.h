@@ -1,6 +1,5 @@
 /* From the options for sampling to a sampler. */
-#ifndef MOE_CLI_SAMPLING_H
-#define MOE_CLI_SAMPLING_H
+#pragma once
 
 #include "cli/options.h"
 
@@ -30,5 +29,3 @@ void cli_set_sampling(struct moe_generation *generation, const struct cli_sampli
                       struct moe_sampler *sampler, const struct moe_conversation *conversation);
 
 json_t *cli_json_sampling(const struct cli_sampling *sampling);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef MOE_CLI_SCHEDULES_H
-#define MOE_CLI_SCHEDULES_H
+#pragma once
 
 #include "cli/cli.h"
 
@@ -14,5 +13,3 @@ struct cli_schedules {
 };
 
 bool cli_compare_schedules(const struct cli_schedules *plan, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* What `serve` and `batch` share: from their options to a service that is ready for requests. */
-#ifndef MOE_CLI_SERVICE_H
-#define MOE_CLI_SERVICE_H
+#pragma once
 
 #include "cli/conversation.h"
 #include "cli/sampling.h"
@@ -22,5 +21,3 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
 /* Leaves `room` to the caller. */
 bool cli_service_open(struct cli_service *own, struct moe_error *error);
 void cli_service_close(struct cli_service *own); /* however far it has got */
-
-#endif

@@ -1,7 +1,6 @@
 /* What the subcommands that open a model share: their options, and the steps from those to a model,
  * an engine and a profile. */
-#ifndef MOE_CLI_SETUP_H
-#define MOE_CLI_SETUP_H
+#pragma once
 
 #include "cli/options.h"
 
@@ -99,5 +98,3 @@ bool cli_print_result(struct moe_engine *engine, json_t *result, struct moe_erro
 /* Writes any trace, even if the work was not `ok`. The engine may be NULL. Returns whether all went
  * well. */
 bool cli_finish_trace(struct moe_engine *engine, bool ok, struct moe_error *error);
-
-#endif

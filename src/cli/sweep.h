@@ -1,6 +1,5 @@
 /* Options with lists of values, as in --sched lws,eager -t 1,2, and their combinations in turn. */
-#ifndef MOE_CLI_SWEEP_H
-#define MOE_CLI_SWEEP_H
+#pragma once
 
 #include "cli/options.h"
 
@@ -35,5 +34,3 @@ bool cli_sweep_advance(struct cli_sweep *sweep);
 
 /* Prints a table's cell for each option that varies: its name, or its current value. */
 void cli_sweep_print(const struct cli_sweep *sweep, bool names);
-
-#endif

@@ -1,6 +1,5 @@
 /* A line typed on a terminal, with libedit's editing and history. There is one terminal. */
-#ifndef MOE_CLI_TERMINAL_H
-#define MOE_CLI_TERMINAL_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -12,5 +11,3 @@ bool cli_terminal_open(void);
 const char *cli_terminal_read(void);
 
 void cli_terminal_close(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* An engine: a model's plans, the runtime that runs them, and the generation loop that feeds it. */
-#ifndef MOE_ENGINE_ENGINE_H
-#define MOE_ENGINE_ENGINE_H
+#pragma once
 
 #include "engine/model.h"
 #include "generate/loop.h"
@@ -90,5 +89,3 @@ int moe_engine_longest(const struct moe_engine *engine);
 /* Fails for a token that is outside the vocabulary. */
 bool moe_engine_check_tokens(const struct moe_engine *engine, const int32_t *tokens, size_t count,
                              struct moe_error *error);
-
-#endif

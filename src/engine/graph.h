@@ -1,6 +1,5 @@
 /* Finding and loading the graph for a job. A name is a path, or that of an installed graph. */
-#ifndef MOE_ENGINE_GRAPH_H
-#define MOE_ENGINE_GRAPH_H
+#pragma once
 
 #include "plan/blueprint.h"
 
@@ -15,5 +14,3 @@ bool moe_operator_graph(struct moe_graph *graph, const char *name, struct moe_ar
 /* Loads any graph, and reads as much of it as needs no model. */
 bool moe_graph_blueprint(struct moe_blueprint *blueprint, const char *name, struct moe_arena *arena,
                          struct moe_error *error);
-
-#endif

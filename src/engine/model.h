@@ -1,6 +1,5 @@
 /* A model: a GGUF file, a graph, and the network that binds the two. */
-#ifndef MOE_ENGINE_MODEL_H
-#define MOE_ENGINE_MODEL_H
+#pragma once
 
 #include "plan/placement.h"
 #include "text/chat/syntax.h"
@@ -57,5 +56,3 @@ struct moe_parser *moe_unchecked_parser_new(const struct moe_model *model,
                                             const struct moe_tokens *prompt,
                                             const struct moe_sampler *sampler,
                                             struct moe_error *error);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef MOE_ENGINE_SETUP_H
-#define MOE_ENGINE_SETUP_H
+#pragma once
 
 #include <jansson.h>
 
@@ -7,5 +6,3 @@
 
 /* As moe_setup_json, before it is made text. */
 json_t *moe_describe_setup(const struct moe_model *model, const struct moe_engine *engine);
-
-#endif

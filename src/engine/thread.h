@@ -1,6 +1,5 @@
 /* The engine's own thread, which runs the generation loop, and how other threads reach it. */
-#ifndef MOE_ENGINE_THREAD_H
-#define MOE_ENGINE_THREAD_H
+#pragma once
 
 #include "engine/engine.h"
 
@@ -23,5 +22,3 @@ void moe_engine_publish_counts(struct moe_engine *engine);
  * the runtime. In a session these do nothing. */
 void moe_engine_hold_idle(struct moe_engine *engine);
 void moe_engine_let_go(struct moe_engine *engine);
-
-#endif

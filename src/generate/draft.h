@@ -1,8 +1,7 @@
 /* A *draft* is a guess at a reply's next tokens. They go through the network as further rows of a
  * step. Each token of the reply is then chosen from its own row's logits, just as without a draft;
  * the row after it is used only if the guess was that very token. */
-#ifndef MOE_GENERATE_DRAFT_H
-#define MOE_GENERATE_DRAFT_H
+#pragma once
 
 #include "generate/ngram.h"
 
@@ -21,5 +20,3 @@ struct moe_draft {
 
     int drafted, accepted; /* tokens so far */
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* The *lineup*: which rows go in the next batch. The choice is a pure function of the running
  * requests. */
-#ifndef MOE_GENERATE_LINEUP_H
-#define MOE_GENERATE_LINEUP_H
+#pragma once
 
 #include "generate/request.h"
 
@@ -50,5 +49,3 @@ void moe_lineup_write(const struct moe_lineup *lineup, const struct moe_store *s
 void moe_lineup_for_head(struct moe_lineup *lineup, const struct moe_lineup *step, int index);
 void moe_lineup_write_for_head(const struct moe_lineup *lineup, int index,
                                const struct moe_store *store, struct moe_batch *batch);
-
-#endif

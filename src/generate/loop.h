@@ -1,7 +1,6 @@
 /* The generation loop: the only code that decides which batches run. One thread runs it, and every
  * function here is for that thread, unless it says otherwise. */
-#ifndef MOE_GENERATE_LOOP_H
-#define MOE_GENERATE_LOOP_H
+#pragma once
 
 #include "generate/queue.h"
 #include "generate/reply.h"
@@ -40,5 +39,3 @@ void moe_generator_cancel_all(struct moe_generator *generator);
 bool moe_generator_run_round(struct moe_generator *generator);
 
 struct moe_queue *moe_generator_queue(struct moe_generator *generator);
-
-#endif

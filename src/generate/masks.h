@@ -1,7 +1,6 @@
 /* Requests with a grammar. Such a request gets a row with logits only once its token mask is made.
  */
-#ifndef MOE_GENERATE_MASKS_H
-#define MOE_GENERATE_MASKS_H
+#pragma once
 
 #include "generate/request.h"
 #include "runtime/core/runtime.h"
@@ -15,5 +14,3 @@ bool moe_masks_gather(const struct moe_request_list *running);
 
 /* The same for one request. Returns whether it may choose a token now. */
 bool moe_mask_is_ready(struct moe_request_state *request);
-
-#endif

@@ -1,6 +1,5 @@
 /* Drafts from n-grams: text that has begun to repeat itself is likely to go on so. */
-#ifndef MOE_GENERATE_NGRAM_H
-#define MOE_GENERATE_NGRAM_H
+#pragma once
 
 #include "generate/odds.h"
 #include "moe_sched.h"
@@ -25,5 +24,3 @@ double moe_ngram_chance(const struct moe_ngram *ngram, int index);
 /* There must be a match. */
 void moe_ngram_draft(const struct moe_ngram *ngram, const struct moe_tokens *tokens, int32_t *draft,
                      int length);
-
-#endif

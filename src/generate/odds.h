@@ -1,6 +1,5 @@
 /* How often a kind of guess has lately been right. It starts as zeros. */
-#ifndef MOE_GENERATE_ODDS_H
-#define MOE_GENERATE_ODDS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -29,5 +28,3 @@ static inline void moe_odds_fade(struct moe_odds *odds, int count, double kept)
         odds[i].tries *= kept;
     }
 }
-
-#endif

@@ -4,8 +4,7 @@
  * reply then finds the pool full, the youngest request is *set aside*: it gives up its pages, and
  * later computes again what the prefix cache has not kept. The oldest therefore always moves on,
  * and no request is cut short by its neighbours. */
-#ifndef MOE_GENERATE_QUEUE_H
-#define MOE_GENERATE_QUEUE_H
+#pragma once
 
 #include "generate/lineup.h"
 
@@ -33,5 +32,3 @@ bool moe_queue_next_batch(struct moe_queue *queue, struct moe_batch_room room,
 /* For a request with no batch in flight. If it has finished, it leaves the queue and `on_end` is
  * called; if it is yielding, it is set aside. */
 void moe_queue_review(struct moe_queue *queue, struct moe_request_state *request);
-
-#endif

@@ -1,6 +1,5 @@
 /* From a finished batch to a request's next token, or to its end. */
-#ifndef MOE_GENERATE_REPLY_H
-#define MOE_GENERATE_REPLY_H
+#pragma once
 
 #include "generate/lineup.h"
 #include "runtime/core/runtime.h"
@@ -27,5 +26,3 @@ bool moe_reply_take(const struct moe_reply_rules *rules, struct moe_store *store
 
 /* Takes a draft's token number `index` from a step of the prediction head. */
 bool moe_reply_take_guess(struct moe_outcome outcome, int index);
-
-#endif

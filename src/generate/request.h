@@ -1,7 +1,6 @@
 /* A request, as the generation loop sees it. Whoever submits it fills in the first part. From then
  * until `on_end` it is the loop's, and any other thread may touch only `cancelled`. */
-#ifndef MOE_GENERATE_REQUEST_H
-#define MOE_GENERATE_REQUEST_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -56,5 +55,3 @@ static inline int moe_reusable_tokens(const struct moe_request_state *request)
 {
     return request->recomputes_prompt && !request->has_run ? 0 : request->first_logits;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Which replies of a step get a draft, from where, and how long. It is plain data. */
-#ifndef MOE_GENERATE_SPECULATION_H
-#define MOE_GENERATE_SPECULATION_H
+#pragma once
 
 #include "generate/lineup.h"
 #include "generate/step_cost.h"
@@ -24,5 +23,3 @@ void moe_add_drafts(const struct moe_speculator *speculator, struct moe_lineup *
 
 /* Learns from a draft whose first so many tokens were right, and clears it. */
 void moe_end_draft(struct moe_draft *draft, int accepted);
-
-#endif

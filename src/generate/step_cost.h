@@ -8,8 +8,7 @@
  *
  * The exponent is fitted to pairs of steps that follow each other. So it does not matter that all
  * steps slow down as a context grows, or as the machine gets busy. */
-#ifndef MOE_GENERATE_STEP_COST_H
-#define MOE_GENERATE_STEP_COST_H
+#pragma once
 
 #include "plan/network.h"
 
@@ -38,5 +37,3 @@ double moe_step_cost(const struct moe_step_cost *cost, int rows);
 
 void moe_step_cost_count(struct moe_step_cost *cost, int rows, double seconds);
 void moe_step_cost_count_head(struct moe_step_cost *cost, double seconds);
-
-#endif

@@ -1,8 +1,7 @@
 /* Follows a reply on the loop's thread, with a parser of its own. The tracker finds where a stop
  * string ends the answer, and closes reasoning that has spent its budget. Both depend only on the
  * reply's tokens, so neither batching nor speculation changes them. */
-#ifndef MOE_GENERATE_TRACKER_H
-#define MOE_GENERATE_TRACKER_H
+#pragma once
 
 #include "text/chat/syntax.h"
 
@@ -33,5 +32,3 @@ bool moe_tracker_take(struct moe_tracker *tracker, int32_t token, struct moe_err
 bool moe_tracker_finish(struct moe_tracker *tracker, bool cut, struct moe_error *error);
 
 bool moe_tracker_found_stop(const struct moe_tracker *tracker);
-
-#endif

@@ -7,8 +7,7 @@
  *     .locks/models--OWNER--NAME/HASH.lock          held, with flock, while that blob is made
  *
  * A blob gets its name only once its hash is right, and a link is made only to such a blob. */
-#ifndef MOE_HUB_CACHE_H
-#define MOE_HUB_CACHE_H
+#pragma once
 
 #include "hub/listing.h"
 
@@ -45,5 +44,3 @@ void moe_set_default_model(const struct moe_hub_cache *cache, const char *path);
  * moves main for all, so main also takes the newest other commit that no revision names. */
 bool moe_choose_cached(const struct moe_hub_cache *cache, struct moe_wish wish,
                        struct moe_listing *listing, struct moe_error *error);
-
-#endif

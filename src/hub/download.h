@@ -1,6 +1,5 @@
 /* Brings one file's blob into the cache. */
-#ifndef MOE_HUB_DOWNLOAD_H
-#define MOE_HUB_DOWNLOAD_H
+#pragma once
 
 #include "hub/cache.h"
 
@@ -8,5 +7,3 @@
  * if the blob is there. */
 bool moe_download(struct moe_http *http, const struct moe_hub_cache *cache, const char *url,
                   const struct moe_hub_file *file, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Requests to the hub, on libcurl. The token goes only to the endpoint's own host and port. */
-#ifndef MOE_HUB_HTTP_H
-#define MOE_HUB_HTTP_H
+#pragma once
 
 #include <curl/curl.h>
 
@@ -44,5 +43,3 @@ const char *moe_http_header(const struct moe_http *http, const char *name);
 /* Percent-encodes a path, and writes `slash` for each of its slashes. */
 const char *moe_http_escape(const struct moe_http *http, const char *path, const char *slash,
                             struct moe_arena *arena, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* The files of a repository at one commit, and the choice of a model among them. */
-#ifndef MOE_HUB_LISTING_H
-#define MOE_HUB_LISTING_H
+#pragma once
 
 #include "base/list.h"
 #include "hub/http.h"
@@ -37,5 +36,3 @@ struct moe_wish {
 
 /* Keeps just the files of the model that is wished for: one, or all of its shards in order. */
 bool moe_choose_model(struct moe_listing *listing, struct moe_wish wish, struct moe_error *error);
-
-#endif

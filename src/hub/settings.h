@@ -1,6 +1,5 @@
 /* What Hugging Face's variables say, read as its own client reads them. */
-#ifndef MOE_HUB_SETTINGS_H
-#define MOE_HUB_SETTINGS_H
+#pragma once
 
 #include "base/arena.h"
 
@@ -14,5 +13,3 @@ struct moe_hub_settings {
 
 bool moe_hub_settings_read(struct moe_hub_settings *settings, struct moe_arena *arena,
                            struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* A file of tensors, mapped and validated: what it hands out lies within it. */
-#ifndef MOE_MODEL_FILE_H
-#define MOE_MODEL_FILE_H
+#pragma once
 
 #include "base/table.h"
 #include "base/tensor.h"
@@ -47,5 +46,3 @@ bool moe_file_add(struct moe_file *file, struct moe_tensor tensor, struct moe_er
 /* Checks the extents, of which the columns come first, and sizes a tensor that has its format. */
 bool moe_tensor_set_shape(struct moe_tensor *tensor, const uint64_t *extents, uint64_t rank,
                           struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* GGUF files, of version 2 or 3, and their metadata. */
-#ifndef MOE_MODEL_GGUF_H
-#define MOE_MODEL_GGUF_H
+#pragma once
 
 #include "model/file.h"
 
@@ -50,5 +49,3 @@ double moe_gguf_number(const struct moe_gguf_value *value, size_t index);
 
 /* Reads a string of an array and steps past it. `*at` starts as the array's `data`. */
 struct moe_span moe_gguf_next_string(const uint8_t **at);
-
-#endif

@@ -1,6 +1,5 @@
 /* A model file, mapped read-only. */
-#ifndef MOE_MODEL_MAPPING_H
-#define MOE_MODEL_MAPPING_H
+#pragma once
 
 #include <time.h>
 
@@ -29,5 +28,3 @@ bool moe_mapping_ends_blank(const struct moe_mapping *mapping);
 /* Fails with "not a FORMAT file", and adds what it seems to be, such as "a Git LFS pointer". */
 bool moe_mapping_refuse(const struct moe_mapping *mapping, const char *format,
                         struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which pages of a mapped file are in memory. Each function takes any bytes of a mapping. */
-#ifndef MOE_MODEL_PAGES_H
-#define MOE_MODEL_PAGES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -18,5 +17,3 @@ void moe_pages_keep(const void *data, size_t bytes);
 
 /* Takes them out of the process's resident memory. They can still be read. */
 void moe_pages_release(const void *data, size_t bytes);
-
-#endif

@@ -3,8 +3,7 @@
  *     {"NAME": {"dtype": "F16", "shape": [rows, columns], "data_offsets": [begin, end]}, ...}
  *
  * The offsets count from the start of the data. A shape has the columns last, unlike GGUF's. */
-#ifndef MOE_MODEL_SAFETENSORS_H
-#define MOE_MODEL_SAFETENSORS_H
+#pragma once
 
 #include "model/file.h"
 
@@ -14,5 +13,3 @@ bool moe_safetensors_read(struct moe_file *file, struct moe_error *error);
 /* Begins a file of one tensor, whose bytes must follow. A write's failure stays in the stream. */
 bool moe_safetensors_write_header(FILE *out, const struct moe_tensor *tensor,
                                   struct moe_error *error);
-
-#endif

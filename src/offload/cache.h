@@ -5,8 +5,7 @@
  * how lately. A batch of `rows`, of which `tokens` choose the expert, changes it so:
  *
  *     heat = kept * heat + (1 - kept) * tokens / rows,   where kept = 2 ^ (-rows / half_life) */
-#ifndef MOE_OFFLOAD_CACHE_H
-#define MOE_OFFLOAD_CACHE_H
+#pragma once
 
 #include "offload/tournament.h"
 
@@ -74,5 +73,3 @@ static inline void moe_counts_add(struct moe_cache_counts *total, struct moe_cac
     total->misses += more.misses;
     total->uploaded_bytes += more.uploaded_bytes;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A recorded routing: which experts each batch used in each layer, in order. */
-#ifndef MOE_OFFLOAD_ROUTING_H
-#define MOE_OFFLOAD_ROUTING_H
+#pragma once
 
 #include "base/error.h"
 #include "base/list.h"
@@ -34,5 +33,3 @@ bool moe_recording_read(struct moe_recording *recording, const char *path, struc
 /* Fills in a replay from its `share`. */
 bool moe_recording_replay(const struct moe_recording *recording, const struct moe_speeds *speeds,
                           struct moe_replay *replay, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* What experts cost where nothing has been measured. */
-#ifndef MOE_OFFLOAD_SPEEDS_H
-#define MOE_OFFLOAD_SPEEDS_H
+#pragma once
 
 #include "moe_sched.h"
 
@@ -27,5 +26,3 @@ double moe_whole_layer_seconds(const struct moe_speeds *speeds, struct moe_token
 /* The same if the layer shares a cache that holds the fraction `resident` of its experts. */
 double moe_cached_layer_seconds(const struct moe_speeds *speeds, struct moe_token_work token,
                                 double resident);
-
-#endif

@@ -1,6 +1,5 @@
 /* A tournament tree: the least of some keys, kept up to date as they change. */
-#ifndef MOE_OFFLOAD_TOURNAMENT_H
-#define MOE_OFFLOAD_TOURNAMENT_H
+#pragma once
 
 #include <stdint.h>
 #include <string.h>
@@ -39,5 +38,3 @@ static inline uint64_t moe_tournament_least(const struct moe_tournament *tree)
 {
     return tree->nodes[1];
 }
-
-#endif

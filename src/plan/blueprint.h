@@ -1,8 +1,7 @@
 /* A graph read against the op table. For the input, the output and each layer, it says which stages
  * run, with their keys resolved and their edges checked, in an order that can run. It needs no
  * model. */
-#ifndef MOE_PLAN_BLUEPRINT_H
-#define MOE_PLAN_BLUEPRINT_H
+#pragma once
 
 #include "plan/params.h"
 
@@ -77,5 +76,3 @@ bool moe_stage_stays(const struct moe_blueprint_stage *stage, const struct moe_p
 /* Its weights and options. Priority is MOE_AUTO unless the stage gives one. */
 bool moe_stage_resolve(struct moe_blueprint_stage *stage, const struct moe_params *params,
                        struct moe_error *error);
-
-#endif

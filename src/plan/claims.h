@@ -1,6 +1,5 @@
 /* Checks a network against what its model's file says of itself. */
-#ifndef MOE_PLAN_CLAIMS_H
-#define MOE_PLAN_CLAIMS_H
+#pragma once
 
 #include "plan/network.h"
 #include "plan/params.h"
@@ -9,5 +8,3 @@
  * that were not `consulted`. */
 bool moe_check_claims(const struct moe_params *params, const struct moe_network *network,
                       struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* The memory that plans take on each device. The runtime allocates by these same sizes. */
-#ifndef MOE_PLAN_FOOTPRINT_H
-#define MOE_PLAN_FOOTPRINT_H
+#pragma once
 
 #include "plan/plan.h"
 
@@ -42,5 +41,3 @@ size_t moe_gpu_tally_bytes(const struct moe_node *node);
 size_t moe_largest_batch_bytes(const struct moe_limits *limits);
 size_t moe_gpu_counter_bytes(const struct moe_plan *plan);
 size_t moe_gpu_stamp_bytes(const struct moe_network *network);
-
-#endif

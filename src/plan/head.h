@@ -4,8 +4,7 @@
  * It attends over all earlier positions, so its state must keep up with every batch of the model.
  * Those of its stages that write the state are therefore *guests* in the model's network. Its own
  * network runs only to draft, a row for each sequence at a time, on the guests' pages. */
-#ifndef MOE_PLAN_HEAD_H
-#define MOE_PLAN_HEAD_H
+#pragma once
 
 #include "plan/network.h"
 
@@ -26,5 +25,3 @@ bool moe_head_blueprint(struct moe_blueprint *head, const struct moe_blueprint *
 /* `params` are the model's. Fails if the graph or the file has no head. */
 struct moe_head *moe_head_make(const struct moe_network *model, struct moe_params params,
                                struct moe_arena *arena, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* A blueprint bound to a model: the layers expanded, the tensors found, and every shape checked. */
-#ifndef MOE_PLAN_NETWORK_H
-#define MOE_PLAN_NETWORK_H
+#pragma once
 
 #include "plan/blueprint.h"
 
@@ -70,5 +69,3 @@ int moe_node_groups(const struct moe_node *node);
 
 /* Says which node an error is about. Returns false. */
 bool moe_node_blame(const struct moe_node *node, struct moe_error *error);
-
-#endif

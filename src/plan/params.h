@@ -1,6 +1,5 @@
 /* A graph's parameters, and the values that they give to options. */
-#ifndef MOE_PLAN_PARAMS_H
-#define MOE_PLAN_PARAMS_H
+#pragma once
 
 #include "codelets/op.h"
 #include "model/gguf.h"
@@ -45,5 +44,3 @@ struct moe_prefix moe_layer_prefix(const struct moe_graph *graph, int layer);
 
 /* Whether a tensor's name begins with a layer's prefix. Every name begins with an empty one. */
 bool moe_has_layer_prefix(const struct moe_graph *graph, int layer, const char *tensor);
-
-#endif

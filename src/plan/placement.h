@@ -1,6 +1,5 @@
 /* Which device runs each node, given the GPUs' memory. doc/offload.md states the rules. */
-#ifndef MOE_PLAN_PLACEMENT_H
-#define MOE_PLAN_PLACEMENT_H
+#pragma once
 
 #include "plan/footprint.h"
 #include "plan/sizes.h"
@@ -44,5 +43,3 @@ bool moe_place_whole(struct moe_placement *placement, const struct moe_network *
 bool moe_place_offloaded(struct moe_placement *placement, const struct moe_network *network,
                          const struct moe_room *room, struct moe_arena *arena,
                          struct moe_error *error);
-
-#endif

@@ -1,8 +1,7 @@
 /* The plan of one phase, for batches up to some size: which buffer each node writes and works in,
  * how large they are, and which nodes make one task. It is plain data. The runtime makes one set of
  * buffers for each batch in flight. */
-#ifndef MOE_PLAN_PLAN_H
-#define MOE_PLAN_PLAN_H
+#pragma once
 
 #include "plan/network.h"
 
@@ -127,5 +126,3 @@ int moe_plan_rounded_input(const struct moe_plan *plan, int node);
 
 /* All the pages of a node's state, which all plans share. A head's own nodes have none. */
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node);
-
-#endif

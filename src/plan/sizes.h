@@ -1,7 +1,6 @@
 /* The sizes in which an engine has plans. A batch takes the smallest that holds it, so that a few
  * rows neither lose their chains on the CPU, nor run a full chunk's grids on a GPU. */
-#ifndef MOE_PLAN_SIZES_H
-#define MOE_PLAN_SIZES_H
+#pragma once
 
 #include "plan/plan.h"
 #include "state/store.h"
@@ -37,5 +36,3 @@ struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, stru
 bool moe_plans_make(struct moe_plan *plans, const struct moe_network *network,
                     const struct moe_plan_sizes *sizes, struct moe_schedule schedule,
                     struct moe_arena *arena, struct moe_error *error);
-
-#endif

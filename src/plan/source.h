@@ -1,7 +1,6 @@
 /* Where a value in a graph comes from: a setting first, then the model's metadata, then a default.
  * Each of those may differ from layer to layer. */
-#ifndef MOE_PLAN_SOURCE_H
-#define MOE_PLAN_SOURCE_H
+#pragma once
 
 #include "plan/params.h"
 
@@ -25,5 +24,3 @@ static inline double moe_source_number(const struct moe_source *source)
 
 const struct moe_param *moe_find_param(const struct moe_graph *graph, const char *name,
                                        struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Choosing, linking and ordering the stages of the input, the output or one layer. */
-#ifndef MOE_PLAN_STAGE_LIST_H
-#define MOE_PLAN_STAGE_LIST_H
+#pragma once
 
 #include "plan/blueprint.h"
 
@@ -34,5 +33,3 @@ int moe_entry_named(const struct moe_stage_lister *work, enum moe_section sectio
 /* The input must come first. Listing a layer also fills in the blueprint's `next`. */
 bool moe_list_stages(struct moe_stage_lister *work, enum moe_section section,
                      struct moe_stage_list *list);
-
-#endif

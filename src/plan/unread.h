@@ -1,7 +1,6 @@
 /* The tensors and keys of a model that its graph does not read. A model that is run without one
  * gives wrong text, and no sign of that. */
-#ifndef MOE_PLAN_UNREAD_H
-#define MOE_PLAN_UNREAD_H
+#pragma once
 
 #include "plan/network.h"
 
@@ -9,5 +8,3 @@
  * tensors that a setting leaves out. */
 bool moe_check_unread(const struct moe_params *params, const struct moe_network *network,
                       struct moe_error *error);
-
-#endif

@@ -7,8 +7,7 @@
  *     N.$expert    one tensor for each expert, stacked
  *     N.$part      the op's own rows of a tensor that holds several weights
  *     none         no weight, where the op's key is optional */
-#ifndef MOE_PLAN_WEIGHTS_H
-#define MOE_PLAN_WEIGHTS_H
+#pragma once
 
 #include "plan/blueprint.h"
 
@@ -25,5 +24,3 @@ struct moe_finder {
 bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_source *source,
                      const struct moe_weight_key *key,
                      const struct moe_tensor *found[MOE_WEIGHT_PARTS]);
-
-#endif

@@ -1,6 +1,5 @@
 /* From task records to the figures of a profile. doc/profiling.md defines each. */
-#ifndef MOE_PROFILE_FIGURES_H
-#define MOE_PROFILE_FIGURES_H
+#pragma once
 
 #include "base/arena.h"
 #include "profile/records.h"
@@ -39,5 +38,3 @@ void moe_figures_clear(struct moe_figures *figures);
 
 /* As "#rrggbb". */
 const char *moe_stage_colour(const struct moe_stage_facts *stage);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a profile is made from: the network's stages, and what ran of them, where and when. */
-#ifndef MOE_PROFILE_RECORDS_H
-#define MOE_PROFILE_RECORDS_H
+#pragma once
 
 #include "base/error.h"
 #include "base/list.h"
@@ -68,5 +67,3 @@ struct moe_records {
     MOE_LIST(struct moe_segment_record) segments;
     MOE_LIST(struct moe_route_record) routes;
 };
-
-#endif

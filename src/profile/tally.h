@@ -1,6 +1,5 @@
 /* Counts of the tokens that one layer sends to each expert. */
-#ifndef MOE_PROFILE_TALLY_H
-#define MOE_PROFILE_TALLY_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -24,5 +23,3 @@ void moe_tally_merge(struct moe_tally *tally, const unsigned long long *counts);
 
 /* Sums up the tallies that have seen a batch, and clears them. */
 struct moe_spread moe_tally_take(struct moe_tally *tallies, int count);
-
-#endif

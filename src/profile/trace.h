@@ -1,6 +1,5 @@
 /* The files of a trace. */
-#ifndef MOE_PROFILE_TRACE_H
-#define MOE_PROFILE_TRACE_H
+#pragma once
 
 #include <jansson.h>
 
@@ -36,5 +35,3 @@ int64_t moe_trace_origin(const struct moe_records *records);
 /* An expert is staged in pinned memory by the CPU, and then uploaded. */
 const char *moe_transfer_name(const struct moe_records *records,
                               const struct moe_task_record *task);
-
-#endif

@@ -1,7 +1,6 @@
 /* Who may call the server: where it listens, its keys, and the pages that a browser may speak for.
  */
-#ifndef MOE_SERVER_ACCESS_H
-#define MOE_SERVER_ACCESS_H
+#pragma once
 
 #include <microhttpd.h>
 
@@ -39,5 +38,3 @@ static inline const char *server_header(struct MHD_Connection *connection, const
 {
     return MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* One request over HTTP, from its headers to the end of its answer. */
-#ifndef MOE_SERVER_CALL_H
-#define MOE_SERVER_CALL_H
+#pragma once
 
 #include "server/exchange.h"
 #include "server/http.h"
@@ -59,5 +58,3 @@ void server_log_keep_path(struct server_call *call, const char *path);
 /* Writes a line if a prefill has gone on for long since the last. */
 void server_log_progress(struct server_call *call);
 void server_log_end(const struct server_call *call, enum server_status status);
-
-#endif

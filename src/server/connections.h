@@ -3,8 +3,7 @@
  * libmicrohttpd could do both. But it spins when descriptors run out, it restarts its timeout with
  * every byte, and its clock runs on while the process is suspended. Here time is counted in ticks
  * of a thread, so a suspension of any length costs one tick. */
-#ifndef MOE_SERVER_CONNECTIONS_H
-#define MOE_SERVER_CONNECTIONS_H
+#pragma once
 
 #include <microhttpd.h>
 #include <pthread.h>
@@ -50,5 +49,3 @@ bool server_connection_is_excess(struct MHD_Connection *connection);
  * that clock, while it is the client that waits. */
 void server_connection_await_client(struct MHD_Connection *connection);
 void server_connection_hold(struct MHD_Connection *connection);
-
-#endif

@@ -1,6 +1,5 @@
 /* One request and its answer, whether they go by HTTP or through a batch's files. */
-#ifndef MOE_SERVER_EXCHANGE_H
-#define MOE_SERVER_EXCHANGE_H
+#pragma once
 
 #include "server/routes.h"
 
@@ -38,5 +37,3 @@ static inline enum server_status server_exchange_status(const struct server_exch
 }
 
 void server_exchange_close(struct server_exchange *exchange);
-
-#endif

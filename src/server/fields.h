@@ -10,8 +10,7 @@
  *
  * A place also has the names of the one that it `extends`. Any other name is passed over, and
  * added to the reader's `ignored`. */
-#ifndef MOE_SERVER_FIELDS_H
-#define MOE_SERVER_FIELDS_H
+#pragma once
 
 #include "server/reader.h"
 
@@ -27,5 +26,3 @@ void server_pass_over(struct server_reader *reader, const char *name);
 /* The text that one of the file's other tables has for a `type`, or NULL. Their keys are patterns,
  * as in a shell. */
 const char *server_look_up(const char *table, const char *type);
-
-#endif

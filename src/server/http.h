@@ -1,7 +1,6 @@
 /* The server, on libmicrohttpd. Each connection has a thread, which reads a request, waits for its
  * generations and writes its answer. So a slow client holds up only itself. */
-#ifndef MOE_SERVER_HTTP_H
-#define MOE_SERVER_HTTP_H
+#pragma once
 
 #include "server/access.h"
 #include "server/connections.h"
@@ -28,5 +27,3 @@ bool server_http_start(struct server_http *http, int listener, struct moe_error 
 
 /* Takes no more requests, gives running ones so long or until an interrupt, and ends the rest. */
 void server_http_stop(struct server_http *http, double seconds);
-
-#endif

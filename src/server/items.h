@@ -1,7 +1,6 @@
 /* The recent output items of /v1/responses, which a later request may name by their ids. Any thread
  * may use them. Past a limit on their bytes, the least recently used are dropped. */
-#ifndef MOE_SERVER_ITEMS_H
-#define MOE_SERVER_ITEMS_H
+#pragma once
 
 #include <pthread.h>
 
@@ -21,5 +20,3 @@ void server_items_put(struct server_items *items, int owner, const json_t *item)
 json_t *server_items_get(struct server_items *items, int owner, const char *id, size_t *bytes);
 
 void server_items_free(struct server_items *items);
-
-#endif

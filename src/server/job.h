@@ -1,7 +1,6 @@
 /* A request at work: a generation for each of its *choices*, and all that has come of them. It
  * belongs to one thread, but for the scores of a prompt; choice.c has that rule. */
-#ifndef MOE_SERVER_JOB_H
-#define MOE_SERVER_JOB_H
+#pragma once
 
 #include <time.h>
 
@@ -113,5 +112,3 @@ static inline json_t *server_last_text(const struct server_part *part)
 {
     return json_array_get(part->texts, json_array_size(part->texts) - 1);
 }
-
-#endif

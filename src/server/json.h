@@ -3,8 +3,7 @@
  * Jansson has no integer past 2^63 - 1, and a real would change its digits. So such a *long
  * integer* is held as an object of one member, whose key no client can know and whose value is the
  * digits. server_dump writes the digits back. */
-#ifndef MOE_SERVER_JSON_H
-#define MOE_SERVER_JSON_H
+#pragma once
 
 #include "server/reader.h"
 
@@ -27,5 +26,3 @@ char *server_dump(const json_t *value);
 
 /* The digits of a long integer, with any sign. NULL for any other value. */
 const char *server_long_integer(const json_t *value);
-
-#endif

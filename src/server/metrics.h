@@ -1,6 +1,5 @@
 /* What the server counts, for Prometheus. It starts as zeros. */
-#ifndef MOE_SERVER_METRICS_H
-#define MOE_SERVER_METRICS_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -17,5 +16,3 @@ struct server_metrics {
 
 void server_count_first_token(struct server_metrics *metrics, double seconds);
 void server_write_metrics(struct server_metrics *metrics, struct moe_engine *engine, FILE *out);
-
-#endif

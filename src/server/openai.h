@@ -1,6 +1,5 @@
 /* What OpenAI's protocols share. */
-#ifndef MOE_SERVER_OPENAI_H
-#define MOE_SERVER_OPENAI_H
+#pragma once
 
 #include "server/protocol.h"
 
@@ -25,5 +24,3 @@ const char *openai_finish_reason(const struct server_choice *choice);
 /* One that is not whole characters is spelled as "bytes:\xe2\x80". So is one with a NUL, which
  * Jansson cannot read in a key. */
 json_t *openai_token(const struct server_job *job, int32_t token);
-
-#endif

@@ -1,6 +1,5 @@
 /* From a request to the tokens of its prompts, and the grammar of its replies. */
-#ifndef MOE_SERVER_PROMPTS_H
-#define MOE_SERVER_PROMPTS_H
+#pragma once
 
 #include "server/service.h"
 
@@ -36,5 +35,3 @@ static inline size_t server_decoded_length(const struct server_service *service,
         bytes += moe_decode(service->vocab, tokens->ids[i]).length;
     return bytes;
 }
-
-#endif

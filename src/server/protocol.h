@@ -1,8 +1,7 @@
 /* A protocol translates its requests, and writes a job's results as one object or as a stream of
  * server-sent events. JSON that it returns is new, and NULL if memory has run out. It may
  * have lazy lists. */
-#ifndef MOE_SERVER_PROTOCOL_H
-#define MOE_SERVER_PROTOCOL_H
+#pragma once
 
 #include "server/job.h"
 #include "server/json.h"
@@ -50,5 +49,3 @@ static inline json_t *server_with(json_t *list, json_t *item)
     json_decref(list);
     return NULL;
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* Reads the members of a request's JSON. A member is taken out of its object as it is read, so what
  * is left at the end is for fields.h to judge. Only the first failure is kept, and after it every
  * member seems absent; so a caller need only check at its end. */
-#ifndef MOE_SERVER_READER_H
-#define MOE_SERVER_READER_H
+#pragma once
 
 #include <jansson.h>
 
@@ -96,5 +95,3 @@ void server_take_integer(struct server_reader *reader, const char *key, int leas
                          int *value);
 
 bool server_is(const json_t *value, const char *word);
-
-#endif

@@ -1,7 +1,6 @@
 /* The one kind of request that every protocol is translated to, and the parts of a translation that
  * protocols share. Its JSON belongs to the reader. */
-#ifndef MOE_SERVER_REQUEST_H
-#define MOE_SERVER_REQUEST_H
+#pragma once
 
 #include "server/reader.h"
 
@@ -124,5 +123,3 @@ void server_add_call(struct server_reader *reader, struct server_request *reques
 /* `content` is a string, a list of blocks, or NULL for none. Returns its parts. */
 json_t *server_add_result(struct server_reader *reader, struct server_request *request, json_t *id,
                           json_t *content);
-
-#endif

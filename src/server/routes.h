@@ -1,6 +1,5 @@
 /* The paths that give JSON. */
-#ifndef MOE_SERVER_ROUTES_H
-#define MOE_SERVER_ROUTES_H
+#pragma once
 
 #include "server/protocol.h"
 
@@ -16,5 +15,3 @@ struct server_route {
 /* NULL, with a failure, if there is none; also a failure if the method is not its own. */
 const struct server_route *server_find_route(const char *method, const char *path,
                                              struct server_failure *failure);
-
-#endif

@@ -1,7 +1,6 @@
 /* What all requests share. Only `metrics` and `items` change once it serves, and any thread may
  * change those. */
-#ifndef MOE_SERVER_SERVICE_H
-#define MOE_SERVER_SERVICE_H
+#pragma once
 
 #include <time.h>
 
@@ -23,5 +22,3 @@ struct server_service {
     struct server_metrics metrics;
     struct server_items items;
 };
-
-#endif

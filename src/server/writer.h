@@ -1,7 +1,6 @@
 /* Writes JSON a piece at a time. A tree of Jansson's takes about ten times the room of its text, so
  * a long list in an answer is *lazy*: each item is made as it is written, and then freed. */
-#ifndef MOE_SERVER_WRITER_H
-#define MOE_SERVER_WRITER_H
+#pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -40,5 +39,3 @@ void server_writer_close(struct server_writer *writer); /* zeros pass */
 
 /* Takes over a value and writes all of it. Fails only for memory; `out` keeps its own errors. */
 bool server_write_json(json_t *value, FILE *out);
-
-#endif

@@ -5,8 +5,7 @@
  *     free      it holds nothing
  *
  * Free pages are used again before new ones, so memory is touched only as the load needs it. */
-#ifndef MOE_STATE_POOL_H
-#define MOE_STATE_POOL_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -43,5 +42,3 @@ void moe_pool_unpin(struct moe_pool *pool, int page);
 
 /* Whether a page that is pinned or cached is to be kept while no one uses it. */
 void moe_pool_keep(struct moe_pool *pool, int page, bool kept);
-
-#endif

@@ -6,8 +6,7 @@
  *
  * The key of a sequence's first block also has a salt. So sequences with different salts share no
  * block, nor any page that is attached to one. */
-#ifndef MOE_STATE_PREFIXES_H
-#define MOE_STATE_PREFIXES_H
+#pragma once
 
 #include <string.h>
 
@@ -52,5 +51,3 @@ void moe_prefixes_remove(struct moe_prefixes *index, int block);
 
 /* Of the prefix that ends with a block. It holds until the block is next added. */
 uint64_t moe_prefixes_id(const struct moe_prefixes *index, int block);
-
-#endif

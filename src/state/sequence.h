@@ -6,8 +6,7 @@
  * Full blocks go into the prefix cache as they are computed, and are then only read. So sequences
  * share pages with no copying. A last block that is not full is cached when its sequence ends, and
  * passes whole to one that continues it. */
-#ifndef MOE_STATE_SEQUENCE_H
-#define MOE_STATE_SEQUENCE_H
+#pragma once
 
 #include "state/store.h"
 
@@ -62,5 +61,3 @@ void moe_sequence_take_back(struct moe_store *store, struct moe_sequence *sequen
 /* Forgets all but its first `length` tokens, and any segment that failed. If the state at that
  * length is gone, all of them are to be computed again. The store must have no prefix cache. */
 void moe_sequence_rewind(struct moe_store *store, struct moe_sequence *sequence, int length);
-
-#endif

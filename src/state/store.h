@@ -5,8 +5,7 @@
  * That page's number is the block's number too. A cached block may also have pages of the other
  * kinds *attached*. Together, the attached pages from which a sequence can go on are a
  * *checkpoint*. */
-#ifndef MOE_STATE_STORE_H
-#define MOE_STATE_STORE_H
+#pragma once
 
 #include "base/arith.h"
 #include "state/pool.h"
@@ -74,5 +73,3 @@ void moe_store_uncache(struct moe_store *store, int block);
 /* Attaches a page that is pinned or kept, unless the block has one of that kind or is no longer
  * cached. */
 void moe_store_attach(struct moe_store *store, int block, enum moe_state_kind kind, int page);
-
-#endif

@@ -1,6 +1,5 @@
 /* A shape file, read and checked: all that a synthetic model's file will hold. */
-#ifndef MOE_SYNTH_RECIPE_H
-#define MOE_SYNTH_RECIPE_H
+#pragma once
 
 #include "base/format.h"
 #include "model/gguf.h"
@@ -37,5 +36,3 @@ struct moe_recipe {
 
 bool moe_recipe_load(struct moe_recipe *recipe, const struct moe_synth_options *options,
                      struct moe_arena *arena, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Byte-pair encoding of one word, in time that follows its length, and in little memory. */
-#ifndef MOE_TEXT_BPE_H
-#define MOE_TEXT_BPE_H
+#pragma once
 
 #include "text/vocab.h"
 
@@ -14,5 +13,3 @@ struct moe_bpe {
 bool moe_bpe_encode(struct moe_bpe *bpe, const struct moe_vocab *vocab, struct moe_span word,
                     struct moe_tokens *tokens, struct moe_error *error);
 void moe_bpe_free(struct moe_bpe *bpe);
-
-#endif

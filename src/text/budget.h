@@ -1,7 +1,6 @@
 /* The processor time of one piece of work: a compile, a mask or a check. A schema can make
  * each take any time, so the work calls `moe_budget_check` as it goes. */
-#ifndef MOE_TEXT_BUDGET_H
-#define MOE_TEXT_BUDGET_H
+#pragma once
 
 #include "moe_sched.h"
 
@@ -26,5 +25,3 @@ bool moe_budget_is_wanted(const struct moe_budget *budget, struct moe_error *err
 /* From now on, all such work in the process together takes about `cores`, which may be INFINITY.
  * The first half millisecond of each piece is not held back, and most masks need no more. */
 void moe_budget_limit_cores(double cores);
-
-#endif

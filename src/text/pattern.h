@@ -1,6 +1,5 @@
 /* Regular expressions that a YAML file gives, on PCRE2. */
-#ifndef MOE_TEXT_PATTERN_H
-#define MOE_TEXT_PATTERN_H
+#pragma once
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -10,5 +9,3 @@
 /* A list stands for its items as alternatives. `options` are PCRE2's. The caller frees the code. */
 pcre2_code *moe_pattern_compile(const struct moe_yaml *node, uint32_t options,
                                 struct moe_error *error);
-
-#endif

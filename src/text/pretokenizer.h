@@ -1,6 +1,5 @@
 /* The pre-tokenizer: cuts text into the words within which BPE merges. */
-#ifndef MOE_TEXT_PRETOKENIZER_H
-#define MOE_TEXT_PRETOKENIZER_H
+#pragma once
 
 #include "base/error.h"
 
@@ -26,5 +25,3 @@ typedef bool moe_word_fn(void *user, const char *word, size_t length);
  */
 bool moe_pretokenize(const struct moe_pretokenizer *pretokenizer, struct moe_span text,
                      moe_word_fn *on_word, void *user, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the readers of the two kinds of vocabulary share. */
-#ifndef MOE_TEXT_READING_H
-#define MOE_TEXT_READING_H
+#pragma once
 
 #include "text/vocab.h"
 
@@ -35,5 +34,3 @@ bool moe_vocab_read_merges(struct moe_vocab_reading *work, const struct moe_tabl
  */
 bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenizer);
 bool moe_sentencepiece_read(struct moe_vocab_reading *work);
-
-#endif

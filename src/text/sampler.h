@@ -1,6 +1,5 @@
 /* The sampler's interface is in the public header; this is what the engine needs besides. */
-#ifndef MOE_TEXT_SAMPLER_H
-#define MOE_TEXT_SAMPLER_H
+#pragma once
 
 #include "base/shortlist.h"
 #include "text/chat/syntax.h"
@@ -38,5 +37,3 @@ json_t *moe_sampler_checks(const struct moe_sampler *sampler);
 
 /* An empty list for NULL. */
 const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler);
-
-#endif

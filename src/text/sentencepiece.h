@@ -1,8 +1,7 @@
 /* SentencePiece's BPE. It merges characters, not bytes, and has scores in place of a list of
  * merges: two neighbours may merge if together they spell a token, and the best score goes first.
  */
-#ifndef MOE_TEXT_SENTENCEPIECE_H
-#define MOE_TEXT_SENTENCEPIECE_H
+#pragma once
 
 #include "text/vocab.h"
 
@@ -14,5 +13,3 @@ size_t moe_sentencepiece_unmark(char *text, size_t length);
  * is not UTF-8 counts as a character. */
 int32_t moe_sentencepiece_symbol(const struct moe_vocab *vocab, const char *text, size_t length,
                                  int *size);
-
-#endif

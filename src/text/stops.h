@@ -1,6 +1,5 @@
 /* Stop strings, and the search for them in a reply that comes a token at a time. */
-#ifndef MOE_TEXT_STOPS_H
-#define MOE_TEXT_STOPS_H
+#pragma once
 
 #include "base/arena.h"
 #include "base/bytes.h"
@@ -28,5 +27,3 @@ struct moe_stop_search {
  * token is no text: it clears all before it, and matches only a string that is its whole spelling.
  */
 struct moe_span moe_stop_search_feed(struct moe_stop_search *search, struct moe_span token);
-
-#endif

@@ -1,6 +1,5 @@
 /* A byte-level BPE or SentencePiece vocabulary, read from a GGUF file's metadata. */
-#ifndef MOE_TEXT_VOCAB_H
-#define MOE_TEXT_VOCAB_H
+#pragma once
 
 #include "model/gguf.h"
 #include "text/pretokenizer.h"
@@ -51,5 +50,3 @@ bool moe_encode_rendered(const struct moe_vocab *vocab, struct moe_span prompt, 
 
 /* The printable character that stands for a byte in the file's tokens. */
 int moe_byte_symbol(uint8_t byte);
-
-#endif

@@ -1,7 +1,6 @@
 /* As much of cmocka as the cross-compiled tests use, since Debian has it for Arm only as a foreign
  * architecture's package. It prints the Test Anything Protocol. */
-#ifndef MOE_TESTS_ARM_CMOCKA_H
-#define MOE_TESTS_ARM_CMOCKA_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -65,5 +64,3 @@ static inline int run_tests(const struct CMUnitTest *tests, int count)
 #define _cmocka_run_group_tests(name, tests, count, setup, teardown) run_tests(tests, (int)(count))
 #define cmocka_run_group_tests(tests, setup, teardown)                                             \
     run_tests(tests, sizeof(tests) / sizeof *(tests))
-
-#endif

@@ -1,6 +1,5 @@
 /* The emulated GPU, as tests see it. doc/gpu.md says what it checks and what it cannot. */
-#ifndef MOE_EMU_H
-#define MOE_EMU_H
+#pragma once
 
 #include <stddef.h>
 
@@ -25,6 +24,4 @@ size_t emu_allocated_bytes(void);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

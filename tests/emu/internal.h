@@ -1,7 +1,6 @@
 /* What the emulator's own files share. One lock covers all of it, and work runs on whichever host
  * thread waits for it. */
-#ifndef MOE_EMU_INTERNAL_H
-#define MOE_EMU_INTERNAL_H
+#pragma once
 
 #include <functional>
 #include <memory>
@@ -153,5 +152,3 @@ cudaError_t break_capture(capture &capture, cudaError_t error);
 cudaError_t refuse_in_capture();
 
 } // namespace emu
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds the GPU memory at which a model gets an expert cache of a given size. */
-#ifndef MOE_TESTS_BUDGET_H
-#define MOE_TESTS_BUDGET_H
+#pragma once
 
 #include "tests/support/testing.h"
 
@@ -31,5 +30,3 @@ static inline size_t budget_for_slots(const struct moe_model *model,
     }
     return enough;
 }
-
-#endif

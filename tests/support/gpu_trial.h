@@ -1,7 +1,6 @@
 /* Runs one op on the CPU and on the GPU, with no runtime in between, for the results to be
  * compared. The same tests are linked with CUDA and with the emulated device. */
-#ifndef MOE_TESTS_GPU_TRIAL_H
-#define MOE_TESTS_GPU_TRIAL_H
+#pragma once
 
 #include "codelets/cuda/cuda.h"
 #include "tests/support/testing.h"
@@ -54,5 +53,3 @@ void trial_run(struct trial *trial, const struct moe_batch *batch, const void *c
 
 /* The largest relative error of a row of activations. NaN if any is. */
 double trial_error(const struct trial *trial, int rows);
-
-#endif

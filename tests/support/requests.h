@@ -1,6 +1,5 @@
 /* A queue and its requests, with no model: what the tests of src/generate share. */
-#ifndef MOE_TESTS_REQUESTS_H
-#define MOE_TESTS_REQUESTS_H
+#pragma once
 
 #include "generate/queue.h"
 #include "tests/support/testing.h"
@@ -59,5 +58,3 @@ static inline const char *lineup_text(void)
 }
 
 #define QUEUE_TEST(name) cmocka_unit_test_teardown(name, close_queue)
-
-#endif

@@ -1,6 +1,5 @@
 /* What the C tests share. */
-#ifndef MOE_TESTS_TESTING_H
-#define MOE_TESTS_TESTING_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -114,5 +113,3 @@ static inline void scramble_blocks(const struct moe_layout *layout, uint8_t *blo
             blocks[i] ^= moe_random(&seed) & (past_scale % 2 ? 0x0f : 0xff);
     }
 }
-
-#endif

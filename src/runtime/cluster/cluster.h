@@ -1,8 +1,7 @@
 /* The ranks of a run, and the small messages by which rank 0 leads them. Every wait sleeps between
  * looks, since MPI's own waits spin. Only the variables and `moe_launched_ranks` exist in a build
  * without MPI; guard the rest with moe_has_ranks. */
-#ifndef MOE_RUNTIME_CLUSTER_CLUSTER_H
-#define MOE_RUNTIME_CLUSTER_CLUSTER_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -69,5 +68,3 @@ void moe_cluster_blame(int rank, struct moe_error *error);
 
 /* The nanoseconds to sleep before the next look, after waiting so many. */
 int64_t moe_cluster_patience(int64_t waited);
-
-#endif

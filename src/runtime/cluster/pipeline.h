@@ -7,8 +7,7 @@
  * and the host's thread looks for headers between naps.
  *
  * These files exist only in a build with MPI. */
-#ifndef MOE_RUNTIME_CLUSTER_PIPELINE_H
-#define MOE_RUNTIME_CLUSTER_PIPELINE_H
+#pragma once
 
 #include "runtime/cluster/cluster.h"
 #include "runtime/core/data.h"
@@ -36,5 +35,3 @@ bool moe_pipeline_receive(struct moe_runtime *runtime);
 
 void moe_command_records(struct moe_runtime *runtime);
 void moe_command_counts(enum moe_phase phase, struct moe_cache_counts *total);
-
-#endif

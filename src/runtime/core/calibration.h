@@ -4,8 +4,7 @@
  * runs at once, would break every later run. It therefore works in a private copy, and what it has
  * changed goes back a whole file at a time. A saved file is used only if it matches the checksum in
  * NAME~sum beside it. */
-#ifndef MOE_RUNTIME_CORE_CALIBRATION_H
-#define MOE_RUNTIME_CORE_CALIBRATION_H
+#pragma once
 
 #include "base/error.h"
 
@@ -18,5 +17,3 @@ bool moe_calibration_has_bus(void);
 
 /* Saves what it can, and removes the copy. To be called once StarPU has stopped. */
 void moe_calibration_close(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The limits that control groups set on a process. */
-#ifndef MOE_RUNTIME_CORE_CGROUP_H
-#define MOE_RUNTIME_CORE_CGROUP_H
+#pragma once
 
 /* Limits of the control groups listed in `membership`, a file like /proc/self/cgroup, under `root`,
  * a folder like /sys/fs/cgroup. Each is INFINITY where there is none. */
@@ -9,5 +8,3 @@ struct moe_cgroup_limits {
 };
 
 struct moe_cgroup_limits moe_cgroup_limits(const char *membership, const char *root);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where states and buffers lie, and StarPU's handles for them. All last as long as the runtime. */
-#ifndef MOE_RUNTIME_CORE_DATA_H
-#define MOE_RUNTIME_CORE_DATA_H
+#pragma once
 
 #include "runtime/core/internal.h"
 
@@ -36,5 +35,3 @@ void moe_data_release(const struct moe_data *data);
 bool moe_data_add_model(struct moe_runtime *runtime, struct moe_error *error);
 
 void moe_data_free_all(struct moe_runtime *runtime);
-
-#endif

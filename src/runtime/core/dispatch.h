@@ -17,8 +17,7 @@
  *
  * If one device has all the experts, or overlap is off, the closing run computes the cached ones.
  */
-#ifndef MOE_RUNTIME_CORE_DISPATCH_H
-#define MOE_RUNTIME_CORE_DISPATCH_H
+#pragma once
 
 #include "offload/cache.h"
 #include "runtime/core/task.h"
@@ -85,5 +84,3 @@ void moe_dispatch_run_on_cpu(struct moe_dispatch *dispatch, struct moe_expert_pa
 /* In place of a part that the closing run computes. The dispatch does not end before those experts
  * are in their slots, and no upload replaces them before that run has ended. */
 void moe_dispatch_hold(const struct moe_dispatch *dispatch, struct moe_expert_part part);
-
-#endif

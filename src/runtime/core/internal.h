@@ -1,7 +1,6 @@
 /* What the runtime's folders share. Each keeps its own state behind a pointer, in a struct that
  * only it defines. */
-#ifndef MOE_RUNTIME_CORE_INTERNAL_H
-#define MOE_RUNTIME_CORE_INTERNAL_H
+#pragma once
 
 #include <semaphore.h>
 #include <starpu.h>
@@ -144,5 +143,3 @@ void moe_runtime_note_change(struct moe_runtime *runtime, const struct moe_error
 
 /* For rank 0, when that batch has been round the others. */
 void moe_lane_come_back(struct moe_lane *lane);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the process may use of the machine: hwloc's view, narrowed by the control group's limits. */
-#ifndef MOE_RUNTIME_CORE_MACHINE_H
-#define MOE_RUNTIME_CORE_MACHINE_H
+#pragma once
 
 #include "base/error.h"
 
@@ -17,5 +16,3 @@ int moe_machine_usable_cores(const struct moe_system_info *info);
 
 /* The part of the machine that this thread may run on. The caller destroys it. */
 struct hwloc_topology *moe_topology_open(struct moe_error *error);
-
-#endif

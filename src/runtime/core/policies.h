@@ -1,6 +1,5 @@
 /* Finding a scheduling policy by its name. */
-#ifndef MOE_RUNTIME_CORE_POLICIES_H
-#define MOE_RUNTIME_CORE_POLICIES_H
+#pragma once
 
 #include <starpu.h>
 
@@ -9,5 +8,3 @@
 /* One from the library that STARPU_SCHED_LIB names, or else the project's own or one of StarPU's.
  * It lasts as long as the process, and has that name. */
 struct starpu_sched_policy *moe_find_policy(const char *name, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* StarPU aborts the process on some faults of its surroundings, so they are looked for first. */
-#ifndef MOE_RUNTIME_CORE_PREFLIGHT_H
-#define MOE_RUNTIME_CORE_PREFLIGHT_H
+#pragma once
 
 #include "base/error.h"
 
@@ -9,5 +8,3 @@ bool moe_check_starpu_variables(struct moe_error *error);
 
 /* Checks that so many more threads can run at once. */
 bool moe_check_threads(int count, struct moe_error *error);
-
-#endif

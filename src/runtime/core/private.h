@@ -2,8 +2,7 @@
  *
  * A batch's runs on this rank are a *stretch*. Rank 0 of several has two, its layers and the
  * output. All of this belongs to the host's thread, but for the fields that say otherwise. */
-#ifndef MOE_RUNTIME_CORE_PRIVATE_H
-#define MOE_RUNTIME_CORE_PRIVATE_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -52,5 +51,3 @@ struct moe_lane *moe_turns_take_finished(struct moe_turns *turns);
 bool moe_turns_begin(struct moe_turns *turns);
 
 bool moe_turns_are_over(const struct moe_turns *turns);
-
-#endif

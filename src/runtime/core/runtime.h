@@ -6,8 +6,7 @@
  * wavefront.
  *
  * One thread at a time, *the host*, calls all of this, unless its comment says otherwise. */
-#ifndef MOE_RUNTIME_CORE_RUNTIME_H
-#define MOE_RUNTIME_CORE_RUNTIME_H
+#pragma once
 
 #include "base/shortlist.h"
 #include "plan/placement.h"
@@ -121,5 +120,3 @@ struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtim
 
 /* NULL without a profile or a trace. */
 struct moe_recorder *moe_runtime_recorder(struct moe_runtime *runtime);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * `offload` is the project's own policy. It serves each queue by priority, and keeps the predicted
  * time of the work that each has been given, from which hybrid stages decide where experts run. */
-#ifndef MOE_RUNTIME_CORE_SCHEDULER_H
-#define MOE_RUNTIME_CORE_SCHEDULER_H
+#pragma once
 
 #include <starpu.h>
 
@@ -45,5 +44,3 @@ void moe_scheduler_bind(struct starpu_task *task, int queue);
 
 /* The seconds that are predicted for a queue's unfinished tasks; 0 under any other policy. */
 double moe_scheduler_backlog(int queue);
-
-#endif

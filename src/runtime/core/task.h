@@ -1,6 +1,5 @@
 /* A run of the plan as a StarPU task: its codelet, its data, and the job that it runs. */
-#ifndef MOE_RUNTIME_CORE_TASK_H
-#define MOE_RUNTIME_CORE_TASK_H
+#pragma once
 
 #include "runtime/core/data.h"
 #include "runtime/record/recorder.h"
@@ -38,5 +37,3 @@ const char *moe_task_name(const struct moe_call *call);
 struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call);
 
 struct moe_job moe_task_job(const struct moe_call *call);
-
-#endif

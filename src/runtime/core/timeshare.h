@@ -3,8 +3,7 @@
  * They take turns. A step runs whole, and earns each waiting prompt some credit. They spend it on a
  * *slice*, a few stages of a chunk. Stages cannot be cut, so a slice rarely takes just its credit;
  * what is left over, or owed, is carried on. The rule reads no clock. All times are in seconds. */
-#ifndef MOE_RUNTIME_CORE_TIMESHARE_H
-#define MOE_RUNTIME_CORE_TIMESHARE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -34,5 +33,3 @@ bool moe_slice_takes_more(double room, double taken, double more);
 /* After a turn. `contested` says that the other side was waiting when it began. */
 void moe_timeshare_count_step(struct moe_timeshare *share, double seconds, bool contested);
 void moe_timeshare_count_slice(struct moe_timeshare *share, double seconds, bool contested);
-
-#endif

@@ -1,6 +1,5 @@
 /* Starting and stopping StarPU, with the settings that keep it quiet and safe. */
-#ifndef MOE_RUNTIME_CORE_WORKERS_H
-#define MOE_RUNTIME_CORE_WORKERS_H
+#pragma once
 
 #include "plan/placement.h"
 
@@ -20,5 +19,3 @@ void moe_workers_stop(void);
 
 /* Fails while an engine is open. */
 bool moe_workers_are_free(struct moe_error *error);
-
-#endif

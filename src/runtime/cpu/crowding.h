@@ -4,8 +4,7 @@
  * A loop of decode lasts microseconds, and the system takes a core away for milliseconds. A worker
  * that loses its core while it holds a tile stops all the others for that long. So a step is faster
  * without it. */
-#ifndef MOE_RUNTIME_CPU_CROWDING_H
-#define MOE_RUNTIME_CPU_CROWDING_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -24,5 +23,3 @@ struct moe_crowding {
 
 /* `span` is the time that the shares cover. */
 void moe_crowding_review(struct moe_crowding *crowding, double now, double span);
-
-#endif

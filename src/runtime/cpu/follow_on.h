@@ -1,8 +1,7 @@
 /* In a small batch, a task that makes the next one ready keeps it on its worker. An idle one would
  * otherwise steal it, with cold caches. Only the default policy is overruled like this. The
  * functions do nothing for a lane where that does not apply. */
-#ifndef MOE_RUNTIME_CPU_FOLLOW_ON_H
-#define MOE_RUNTIME_CPU_FOLLOW_ON_H
+#pragma once
 
 #include "runtime/core/internal.h"
 
@@ -15,5 +14,3 @@ void moe_follow_on_list(struct moe_lane *lane, const struct moe_run *run, struct
 
 /* For a run's task, as it ends on the CPU. */
 void moe_follow_on(struct moe_lane *lane, const struct moe_run *run);
-
-#endif

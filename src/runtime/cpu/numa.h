@@ -1,7 +1,6 @@
 /* Weights near the workers that read them. Each matrix is cut by rows into a part for each NUMA
  * node, whose workers start on it: see struct moe_team. */
-#ifndef MOE_RUNTIME_CPU_NUMA_H
-#define MOE_RUNTIME_CPU_NUMA_H
+#pragma once
 
 #include "plan/network.h"
 
@@ -17,5 +16,3 @@ void moe_each_numa_part(const struct moe_tensor *tensor, int numa_nodes, moe_par
 
 /* Moves the weights' pages that are in memory. Where the system will not, they are only slower. */
 void moe_place_weights(const struct moe_network *network, int numa_nodes);
-
-#endif

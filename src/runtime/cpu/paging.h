@@ -1,6 +1,5 @@
 /* The weights that the CPU reads, and memory that may be too small for them. */
-#ifndef MOE_RUNTIME_CPU_PAGING_H
-#define MOE_RUNTIME_CPU_PAGING_H
+#pragma once
 
 #include "plan/footprint.h"
 
@@ -10,5 +9,3 @@ bool moe_load_weights(const struct moe_plan *plan, bool dense_alone, struct moe_
 
 /* Starts to read an expert of a stage, and returns whether any of it was missing. */
 bool moe_request_expert(const struct moe_file *file, const struct moe_stage *stage, int expert);
-
-#endif

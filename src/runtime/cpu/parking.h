@@ -4,8 +4,7 @@
  *
  * A task that names its worker cannot be stolen, so none may name a parked one. Workers are
  * therefore parked only while no stage is running, and a stage asks before it names its worker. */
-#ifndef MOE_RUNTIME_CPU_PARKING_H
-#define MOE_RUNTIME_CPU_PARKING_H
+#pragma once
 
 #include "runtime/core/internal.h"
 
@@ -20,5 +19,3 @@ bool moe_is_parked(const struct moe_runtime *runtime, int worker);
 
 /* Before the workers are paused or stopped. */
 void moe_parking_release(struct moe_runtime *runtime);
-
-#endif

@@ -3,8 +3,7 @@
  * back half of another's range.
  *
  * Each range carries its loop's number, so a worker that comes too late gets nothing. */
-#ifndef MOE_RUNTIME_CPU_RANGES_H
-#define MOE_RUNTIME_CPU_RANGES_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -30,5 +29,3 @@ int moe_ranges_take(const struct moe_member *member);
 
 /* Refills the member's empty range, from the nearest member that has any. */
 bool moe_ranges_steal(const struct moe_member *member);
-
-#endif

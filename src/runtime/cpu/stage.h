@@ -1,6 +1,5 @@
 /* Running a task's stages on a CPU worker and its team. */
-#ifndef MOE_RUNTIME_CPU_STAGE_H
-#define MOE_RUNTIME_CPU_STAGE_H
+#pragma once
 
 #include "runtime/core/internal.h"
 
@@ -9,5 +8,3 @@ void moe_cpu_run_stage(const struct moe_call *call);
 
 /* All of a call's run, which may be a chain. */
 void moe_cpu_run(const struct moe_call *call);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * Starting a task takes microseconds, and on many cores so does a whole loop of decode. There a
  * helper may *linger*: it joins the next loop of any stage, until none has come for a while. */
-#ifndef MOE_RUNTIME_CPU_TEAM_H
-#define MOE_RUNTIME_CPU_TEAM_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -35,5 +34,3 @@ void moe_teams_limit(struct moe_teams *teams, int at_work);
 
 /* Sends lingering helpers back to StarPU, if the stages that are about to be ready need them. */
 void moe_teams_dismiss(struct moe_teams *teams, int helpers);
-
-#endif

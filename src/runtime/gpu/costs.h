@@ -1,6 +1,5 @@
 /* What experts and their uploads cost, in seconds. */
-#ifndef MOE_RUNTIME_GPU_COSTS_H
-#define MOE_RUNTIME_GPU_COSTS_H
+#pragma once
 
 #include "runtime/gpu/gpu.h"
 
@@ -12,5 +11,3 @@ void moe_costs_record(const struct moe_call *call, int device, double tokens, do
 double moe_bus_seconds(unsigned node, double bytes);
 
 struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device);
-
-#endif

@@ -1,6 +1,5 @@
 /* The runtime's GPUs. This folder exists only in a build with CUDA; guard calls with moe_on_gpu. */
-#ifndef MOE_RUNTIME_GPU_GPU_H
-#define MOE_RUNTIME_GPU_GPU_H
+#pragma once
 
 #include "runtime/core/dispatch.h"
 
@@ -82,5 +81,3 @@ void moe_hybrid_keep_up(const struct moe_dispatch *dispatch);
 
 /* Points a job on the GPU at the cache's slots. */
 void moe_hybrid_find_experts(const struct moe_call *call, struct moe_job *job);
-
-#endif

@@ -1,6 +1,5 @@
 /* What this folder's files share. */
-#ifndef MOE_RUNTIME_GPU_PRIVATE_H
-#define MOE_RUNTIME_GPU_PRIVATE_H
+#pragma once
 
 #include <pthread.h>
 
@@ -142,5 +141,3 @@ void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe
 
 /* Goes on warming the cache in the background, until nothing repays it or the runtime rests. */
 void moe_warm(struct moe_slots *slots, const struct moe_call *call);
-
-#endif

@@ -1,6 +1,5 @@
 /* StarPU's own trace, and the command that draws it. */
-#ifndef MOE_RUNTIME_RECORD_FXT_H
-#define MOE_RUNTIME_RECORD_FXT_H
+#pragma once
 
 #include "base/arena.h"
 
@@ -19,5 +18,3 @@ int moe_fxt_submit(struct starpu_task *task, int batch, int layer);
 
 /* A line for the shell. */
 const char *moe_fxt_command(const char *folder, struct moe_arena *arena, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* What this folder's files share. */
-#ifndef MOE_RUNTIME_RECORD_PRIVATE_H
-#define MOE_RUNTIME_RECORD_PRIVATE_H
+#pragma once
 
 #include "profile/figures.h"
 #include "runtime/core/internal.h"
@@ -38,5 +37,3 @@ bool moe_recorder_begin_figures(struct moe_recorder *recorder, struct moe_arena 
 
 const struct moe_stage_facts *moe_list_stage_facts(struct moe_runtime *runtime,
                                                    struct moe_error *error);
-
-#endif

@@ -1,8 +1,7 @@
 /* Records what runs, for a profile or a trace. Each worker writes its own log, with no lock; the
  * logs are gathered when the runtime rests, which ends a *period*. A runtime that is not profiled
  * has no recorder. */
-#ifndef MOE_RUNTIME_RECORD_RECORDER_H
-#define MOE_RUNTIME_RECORD_RECORDER_H
+#pragma once
 
 #include "plan/plan.h"
 #include "profile/trace.h"
@@ -72,5 +71,3 @@ struct moe_trace moe_recorder_trace(struct moe_recorder *recorder);
 
 bool moe_gather_workers(struct moe_runtime *runtime, struct moe_error *error);
 void moe_gather_records(struct moe_recorder *recorder);
-
-#endif

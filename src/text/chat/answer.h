@@ -2,8 +2,7 @@
  * which tokens it came from. Reasoning and calls do not pass through here.
  *
  * A *source* offset counts the bytes of the whole reply. Any other offset counts the answer's. */
-#ifndef MOE_TEXT_CHAT_ANSWER_H
-#define MOE_TEXT_CHAT_ANSWER_H
+#pragma once
 
 #include "base/list.h"
 #include "text/stops.h"
@@ -46,5 +45,3 @@ struct moe_span moe_answer_add(struct moe_answer *answer, struct moe_span text);
 bool moe_answer_next_token(struct moe_answer *answer, size_t *index);
 
 void moe_answer_free(struct moe_answer *answer);
-
-#endif

@@ -1,6 +1,5 @@
 /* Gives a type to an argument that a model wrote as bare text. */
-#ifndef MOE_TEXT_CHAT_ARGUMENTS_H
-#define MOE_TEXT_CHAT_ARGUMENTS_H
+#pragma once
 
 #include "text/chat/conversation.h"
 
@@ -21,5 +20,3 @@ bool moe_is_unquoted_string(const json_t *parameters, struct moe_span key, struc
 
 /* Whether any `properties` that apply to the arguments have the key. */
 bool moe_declares_argument(const json_t *parameters, struct moe_span key);
-
-#endif

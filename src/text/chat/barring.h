@@ -1,7 +1,6 @@
 /* Keeps a reply from opening a tool call, with no grammar. A token is barred if it would complete
  * text that opens one, so the rule holds however the vocabulary spells that text. */
-#ifndef MOE_TEXT_CHAT_BARRING_H
-#define MOE_TEXT_CHAT_BARRING_H
+#pragma once
 
 #include "text/chat/syntax.h"
 
@@ -16,5 +15,3 @@ struct moe_barring *moe_barring_new(const struct moe_syntax *syntax, const struc
  * that would complete the same text. If not, it is taken to be the reply's next. */
 bool moe_barring_rejects(struct moe_barring *barring, const struct moe_tokens *history,
                          int32_t token, float *logits, int vocabulary);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads tool calls from left to right, so that what is within a value is never taken for markup. */
-#ifndef MOE_TEXT_CHAT_CALLS_H
-#define MOE_TEXT_CHAT_CALLS_H
+#pragma once
 
 #include "text/chat/cursor.h"
 #include "text/chat/syntax.h"
@@ -54,5 +53,3 @@ bool moe_add_call(struct moe_call_reader *reader, struct moe_span name, struct m
 
 /* Forgets all calls but the first `count`. */
 void moe_keep_calls(struct moe_call_reader *reader, size_t count);
-
-#endif

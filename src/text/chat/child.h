@@ -4,8 +4,7 @@
  * bytes. Lengths are uint64_t, in the machine's byte order. Nothing that the child sends is
  * trusted.
  */
-#ifndef MOE_TEXT_CHAT_CHILD_H
-#define MOE_TEXT_CHAT_CHILD_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -33,5 +32,3 @@ void moe_fields_add(struct moe_bytes *fields, struct moe_span field);
 
 /* Takes the first field off `fields`. Returns false if there is no whole one. */
 bool moe_fields_next(struct moe_span *fields, struct moe_span *field);
-
-#endif

@@ -1,7 +1,6 @@
 /* A conversation: the messages and tools of OpenAI's JSON, and then any plain messages that were
  * added. A template gets the JSON as it was written, so that its numbers and order are kept. */
-#ifndef MOE_TEXT_CHAT_CONVERSATION_H
-#define MOE_TEXT_CHAT_CONVERSATION_H
+#pragma once
 
 #include <jansson.h>
 
@@ -50,5 +49,3 @@ const char *moe_role_name(enum moe_role role);
 
 /* The JSON Schema of a tool's arguments: null if it has none, and NULL if there is no such tool. */
 const json_t *moe_tool_parameters(const json_t *tools, struct moe_span name);
-
-#endif

@@ -1,6 +1,5 @@
 /* A place in a reply that may not be whole yet. The readers of calls move it from left to right. */
-#ifndef MOE_TEXT_CHAT_CURSOR_H
-#define MOE_TEXT_CHAT_CURSOR_H
+#pragma once
 
 #include "base/span.h"
 #include "text/pattern.h"
@@ -43,5 +42,3 @@ static inline struct moe_span moe_cursor_part(const struct moe_cursor *cursor, s
 {
     return (struct moe_span){cursor->text + start, end - start};
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Messages to tokens, in a chat format that a graph gives in place of the file's template. */
-#ifndef MOE_TEXT_CHAT_FORMAT_H
-#define MOE_TEXT_CHAT_FORMAT_H
+#pragma once
 
 #include "base/chat_format.h"
 #include "text/chat/conversation.h"
@@ -16,5 +15,3 @@ struct moe_span moe_chat_mark(const struct moe_chat *chat);
 bool moe_chat_encode(const struct moe_chat *chat, const struct moe_vocab *vocab,
                      const struct moe_conversation *conversation, struct moe_tokens *tokens,
                      struct moe_error *error);
-
-#endif

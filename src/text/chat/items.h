@@ -1,6 +1,5 @@
 /* What a parser has found in a reply, until its reader takes it. */
-#ifndef MOE_TEXT_CHAT_ITEMS_H
-#define MOE_TEXT_CHAT_ITEMS_H
+#pragma once
 
 #include "text/chat/answer.h"
 #include "text/chat/calls.h"
@@ -45,5 +44,3 @@ void moe_items_add_calls(struct moe_items *items, struct moe_call_reader *reader
 
 const struct moe_item *moe_items_next(struct moe_items *items);
 void moe_items_free(struct moe_items *items);
-
-#endif

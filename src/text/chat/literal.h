@@ -1,7 +1,6 @@
 /* Reads a value as models write one, and writes it as JSON. JSON itself is copied as it is spelled.
  * Python's literals are read too, and so is a last comma. */
-#ifndef MOE_TEXT_CHAT_LITERAL_H
-#define MOE_TEXT_CHAT_LITERAL_H
+#pragma once
 
 #include "text/chat/conversation.h"
 #include "text/chat/cursor.h"
@@ -35,5 +34,3 @@ void moe_write_string(struct moe_bytes *json, struct moe_span text);
 
 /* The value of a text that is all JSON, or NULL. */
 json_t *moe_load_json(struct moe_span text);
-
-#endif

@@ -1,6 +1,5 @@
 /* The reply parser's interface is in the public header; this is how a model makes one. */
-#ifndef MOE_TEXT_CHAT_PARSER_H
-#define MOE_TEXT_CHAT_PARSER_H
+#pragma once
 
 #include "text/chat/syntax.h"
 #include "text/stops.h"
@@ -35,5 +34,3 @@ enum moe_reply_position moe_parser_position(const struct moe_parser *parser);
 
 /* Whether the last token ended within a UTF-8 character. */
 bool moe_parser_within_character(const struct moe_parser *parser);
-
-#endif

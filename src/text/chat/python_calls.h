@@ -1,6 +1,5 @@
 /* Calls that are written as in Python: [f(a="b", n=2), g()]. */
-#ifndef MOE_TEXT_CHAT_PYTHON_CALLS_H
-#define MOE_TEXT_CHAT_PYTHON_CALLS_H
+#pragma once
 
 #include "text/chat/calls.h"
 
@@ -9,5 +8,3 @@ bool moe_is_at_python_calls(struct moe_cursor *cursor);
 
 /* Adds each call that it reads, even if it then fails. */
 bool moe_read_python_calls(struct moe_call_reader *reader, struct moe_cursor *cursor);
-
-#endif

@@ -1,6 +1,5 @@
 /* The text of a reply so far, and the search for tags in it. */
-#ifndef MOE_TEXT_CHAT_SCANNER_H
-#define MOE_TEXT_CHAT_SCANNER_H
+#pragma once
 
 #include "base/bytes.h"
 #include "yaml/tree.h"
@@ -65,5 +64,3 @@ struct moe_found moe_scanner_find(const struct moe_scanner *scanner, unsigned ki
 /* The tag of these kinds at an offset. With no `kind`, `end` is the end of the text if one may yet
  * be there, and otherwise that offset. */
 struct moe_found moe_scanner_look(const struct moe_scanner *scanner, unsigned kinds, size_t at);
-
-#endif

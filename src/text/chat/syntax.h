@@ -1,6 +1,5 @@
 /* How a model writes its replies. It is data: text/replies.yaml explains each key. */
-#ifndef MOE_TEXT_CHAT_SYNTAX_H
-#define MOE_TEXT_CHAT_SYNTAX_H
+#pragma once
 
 #include "text/chat/template.h"
 #include "yaml/graph.h"
@@ -33,5 +32,3 @@ bool moe_is_preamble(const struct moe_syntax *syntax, struct moe_span header);
 
 /* Whether such a message is part of the answer. */
 bool moe_is_for_user(const struct moe_syntax *syntax, struct moe_span header);
-
-#endif

@@ -1,7 +1,6 @@
 /* A chat template, run by Jinja2 in a child process; worker.py is that side. Any thread may render.
  * If the child is gone, whether for passing a limit or not, the next rendering starts another. */
-#ifndef MOE_TEXT_CHAT_TEMPLATE_H
-#define MOE_TEXT_CHAT_TEMPLATE_H
+#pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -30,5 +29,3 @@ bool moe_template_encode(struct moe_template *template, const struct moe_vocab *
                          const struct moe_syntax *syntax,
                          const struct moe_conversation *conversation, struct moe_tokens *tokens,
                          struct moe_error *error);
-
-#endif

@@ -1,7 +1,6 @@
 /* Deterministic automata over Unicode's characters. Strings and numbers reach a grammar as these,
  * so that the parser is in one state at a time, however ambiguous a pattern is. */
-#ifndef MOE_TEXT_GRAMMAR_AUTOMATON_H
-#define MOE_TEXT_GRAMMAR_AUTOMATON_H
+#pragma once
 
 #include "base/arena.h"
 #include "text/budget.h"
@@ -54,5 +53,3 @@ static inline int moe_automaton_next(const struct moe_automaton *automaton, int 
 {
     return automaton->next[state * automaton->symbols + symbol];
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Writes a grammar in XGrammar's EBNF. A rule is known by its number, and 0 stands for one that
  * nothing fits. A *body* is a rule's alternatives as text, each begun by moe_put_or. */
-#ifndef MOE_TEXT_GRAMMAR_EBNF_H
-#define MOE_TEXT_GRAMMAR_EBNF_H
+#pragma once
 
 #include <jansson.h>
 
@@ -63,5 +62,3 @@ int moe_loop_rule(struct moe_ebnf *ebnf, const struct moe_automaton *automaton, 
 
 /* Counts the last element of a body. `most` may be infinite. */
 void moe_put_counts(struct moe_bytes *body, double least, double most);
-
-#endif

@@ -2,8 +2,7 @@
  * masker's own thread, and the reply sits out the steps that start meanwhile.
  *
  * One thread at a time calls these functions. */
-#ifndef MOE_TEXT_GRAMMAR_MASKER_H
-#define MOE_TEXT_GRAMMAR_MASKER_H
+#pragma once
 
 #include "moe_sched.h"
 
@@ -34,5 +33,3 @@ const struct moe_error *moe_masker_failure(const struct moe_masker *masker);
 
 /* Moves past a token that the mask allows. */
 void moe_masker_accept(struct moe_masker *masker, int32_t token);
-
-#endif

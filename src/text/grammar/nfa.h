@@ -1,6 +1,5 @@
 /* Patterns as nondeterministic automata, by Thompson's construction. */
-#ifndef MOE_TEXT_GRAMMAR_NFA_H
-#define MOE_TEXT_GRAMMAR_NFA_H
+#pragma once
 
 #include "base/list.h"
 #include "text/grammar/automaton.h"
@@ -50,5 +49,3 @@ void moe_nfa_free(struct moe_nfa *nfa);
 /* In subsets.c: the texts that satisfy every term. Fails as moe_automaton_explore does. */
 bool moe_nfa_automaton(struct moe_automaton *automaton, const struct moe_nfa *nfa,
                        struct moe_work *work);
-
-#endif

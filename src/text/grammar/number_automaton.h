@@ -1,6 +1,5 @@
 /* The JSON numbers within a range, as an automaton. */
-#ifndef MOE_TEXT_GRAMMAR_NUMBER_AUTOMATON_H
-#define MOE_TEXT_GRAMMAR_NUMBER_AUTOMATON_H
+#pragma once
 
 #include "text/grammar/automaton.h"
 #include "text/schema/numbers.h"
@@ -26,5 +25,3 @@ bool moe_number_automaton(struct moe_automaton *automaton, const struct moe_rang
  * digits more than a bound's. Fails if that takes many states. */
 bool moe_cap_multiples(struct moe_automaton *capped, const struct moe_automaton *multiples,
                        const struct moe_range *range, struct moe_work *work);
-
-#endif

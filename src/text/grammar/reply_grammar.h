@@ -1,7 +1,6 @@
 /* The grammar of a whole reply, as one of XGrammar's structural tags: any reasoning, which is free,
  * and then an answer or tool calls in the model's own syntax. */
-#ifndef MOE_TEXT_GRAMMAR_REPLY_GRAMMAR_H
-#define MOE_TEXT_GRAMMAR_REPLY_GRAMMAR_H
+#pragma once
 
 #include "text/chat/syntax.h"
 #include "text/grammar/ebnf.h"
@@ -29,5 +28,3 @@ struct moe_reply_shape {
  */
 char *moe_reply_grammar(const struct moe_reply_shape *shape, json_t **checks,
                         struct moe_budget *budget, struct moe_error *error);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Where a keyword cannot be held by a grammar of modest size, the grammar allows more than the
  * schema does. So the finished value must be checked: see text/schema/checks.h. */
-#ifndef MOE_TEXT_GRAMMAR_VALUE_GRAMMAR_H
-#define MOE_TEXT_GRAMMAR_VALUE_GRAMMAR_H
+#pragma once
 
 #include <jansson.h>
 
@@ -27,5 +26,3 @@ struct moe_value_style {
 /* Returns a new JSON string of EBNF. Fails if the schema is malformed, or allows no value. */
 json_t *moe_value_grammar(const json_t *schema, const struct moe_value_style *style,
                           struct moe_budget *budget, struct moe_error *error);
-
-#endif

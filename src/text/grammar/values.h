@@ -3,8 +3,7 @@
  * *Parts* are a JSON list of subschemas that one value must all fit, with their $ref and allOf
  * spread out. The branches of an anyOf or a oneOf are listed too, once one of them has been taken.
  * Each function that returns a rule gives 0 if no value fits. */
-#ifndef MOE_TEXT_GRAMMAR_VALUES_H
-#define MOE_TEXT_GRAMMAR_VALUES_H
+#pragma once
 
 #include "text/grammar/ebnf.h"
 #include "text/grammar/value_grammar.h"
@@ -78,5 +77,3 @@ static inline struct moe_span moe_form_end(const char *form)
 {
     return moe_span_of(strstr(form, "$value") + strlen("$value"));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* XGrammar, for C. No exception leaves these functions. In a build without it, the first fails. */
-#ifndef MOE_TEXT_GRAMMAR_XGRAMMAR_H
-#define MOE_TEXT_GRAMMAR_XGRAMMAR_H
+#pragma once
 
 #include <jansson.h>
 
@@ -52,6 +51,4 @@ const uint32_t *moe_matcher_advance(struct moe_matcher *matcher, int32_t token,
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,7 +1,6 @@
 /* Checks a constrained reply's finished values against their schemas, since a grammar cannot hold
  * every keyword. */
-#ifndef MOE_TEXT_SCHEMA_CHECKS_H
-#define MOE_TEXT_SCHEMA_CHECKS_H
+#pragma once
 
 #include <jansson.h>
 
@@ -30,5 +29,3 @@ bool moe_checks_pass_call(struct moe_checks *checks, const char *name, struct mo
 /* Is false once a value has not fitted. `is_whole` says that the model itself has ended the reply.
  */
 bool moe_checks_hold(struct moe_checks *checks, bool is_whole, struct moe_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Asks PCRE2 which characters a class holds, where that takes Unicode's tables. */
-#ifndef MOE_TEXT_SCHEMA_CLASSES_H
-#define MOE_TEXT_SCHEMA_CLASSES_H
+#pragma once
 
 #include "base/bytes.h"
 
@@ -30,5 +29,3 @@ static inline int32_t moe_character_at(const char *text, int length)
         character = character << 6 | (text[i] & 0x3f);
     return character;
 }
-
-#endif

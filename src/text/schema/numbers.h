@@ -1,6 +1,5 @@
 /* JSON's numbers, as the decimals that were written and not as the doubles that hold them. */
-#ifndef MOE_TEXT_SCHEMA_NUMBERS_H
-#define MOE_TEXT_SCHEMA_NUMBERS_H
+#pragma once
 
 #include <float.h>
 #include <jansson.h>
@@ -30,5 +29,3 @@ bool moe_is_multiple(const json_t *number, const json_t *unit);
  * list `large_integers`, unless that is NULL. */
 json_t *moe_json_load(struct moe_span text, size_t flags, json_t *large_integers,
                       json_error_t *cause);
-
-#endif

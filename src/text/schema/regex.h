@@ -1,6 +1,5 @@
 /* The patterns of JSON Schema, which are in ECMAScript's syntax, on PCRE2. */
-#ifndef MOE_TEXT_SCHEMA_REGEX_H
-#define MOE_TEXT_SCHEMA_REGEX_H
+#pragma once
 
 #include "base/bytes.h"
 #include "text/budget.h"
@@ -26,5 +25,3 @@ enum moe_search { MOE_NOT_FOUND, MOE_FOUND, MOE_GAVE_UP, MOE_OUT_OF_BUDGET };
 /* `error` is set with MOE_OUT_OF_BUDGET. `budget` is NULL for a search that cannot be long. */
 enum moe_search moe_regex_search(const pcre2_code *code, struct moe_span text,
                                  struct moe_budget *budget, struct moe_error *error);
-
-#endif

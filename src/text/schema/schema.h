@@ -1,7 +1,6 @@
 /* A JSON Schema that is well formed, with its references resolved and the keywords of older drafts
  * rewritten as those of 2020-12. One thread at a time may use it. */
-#ifndef MOE_TEXT_SCHEMA_SCHEMA_H
-#define MOE_TEXT_SCHEMA_SCHEMA_H
+#pragma once
 
 #include "base/list.h"
 #include "text/schema/numbers.h"
@@ -92,5 +91,3 @@ static inline double moe_schema_number(const json_t *subschema, const char *keyw
     const json_t *number = json_object_get(subschema, keyword);
     return number ? json_number_value(number) : absent;
 }
-
-#endif

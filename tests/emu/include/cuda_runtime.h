@@ -1,8 +1,7 @@
 /* Takes the place of CUDA's header when a .cu file is compiled for the host: the language's
  * built-ins, and the instructions of codelets/cuda/ptx.cuh. Types and the runtime's declarations
  * are still CUDA's own. */
-#ifndef MOE_EMU_CUDA_RUNTIME_H
-#define MOE_EMU_CUDA_RUNTIME_H
+#pragma once
 
 #include <cmath>
 #include <cstdint>
@@ -238,5 +237,3 @@ template <int BYTES> void copy_async(void *shared, const void *global)
 }
 
 } // namespace ptx
-
-#endif

@@ -1,7 +1,6 @@
 /* Takes the place of the compiler's header, so that the AVX-512 and AVX-VNNI kernels run on any
  * processor. SIMDe has most of their instructions; the others are here as plain loops. */
-#ifndef MOE_TESTS_SIMDE_IMMINTRIN_H
-#define MOE_TESTS_SIMDE_IMMINTRIN_H
+#pragma once
 
 #define SIMDE_NO_NATIVE
 #define SIMDE_ENABLE_NATIVE_ALIASES
@@ -108,5 +107,3 @@ static inline __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c)
         c[i] = fmaf(a[i], b[i], c[i]);
     return c;
 }
-
-#endif
