@@ -82,63 +82,58 @@ libmoe_a_SOURCES = \
 	src/base/arena.c \
 	src/base/arena.h \
 	src/base/arith.h \
-	src/base/blocks.c \
-	src/base/blocks.h \
 	src/base/bytes.c \
 	src/base/bytes.h \
+	src/base/candidates.h \
 	src/base/chat_format.h \
-	src/base/codebook.c \
-	src/base/codebook.h \
-	src/base/codebooks.inc \
 	src/base/data.c \
 	src/base/data.h \
 	src/base/error.c \
 	src/base/error.h \
 	src/base/files.c \
 	src/base/files.h \
-	src/base/format.c \
-	src/base/format.h \
-	src/base/half.h \
-	src/base/layout.h \
 	src/base/list.h \
 	src/base/names.c \
 	src/base/names.h \
 	src/base/plain_locale.h \
 	src/base/random.h \
-	src/base/shortlist.h \
 	src/base/span.h \
 	src/base/table.c \
 	src/base/table.h \
 	src/base/tally_layout.h \
-	src/base/tensor.c \
-	src/base/tensor.h \
 	src/base/timing.h \
 	src/base/utf8.c \
+	src/base/yaml_load.c \
+	src/base/yaml_tree.c \
+	src/base/yaml_tree.h \
+	src/config/devices.c \
+	src/config/plans.c \
+	src/config/resolve.c \
+	src/config/speculation.c \
 	src/engine/apply.c \
-	src/engine/chat.c \
-	src/engine/devices.c \
 	src/engine/dot.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/generation.c \
-	src/engine/grammar.c \
-	src/engine/graph.c \
-	src/engine/graph.h \
-	src/engine/model.c \
-	src/engine/model.h \
-	src/engine/plans.c \
 	src/engine/profile.c \
 	src/engine/ranks.c \
 	src/engine/replay.c \
-	src/engine/resolve.c \
-	src/engine/sampling.c \
 	src/engine/session.c \
 	src/engine/setup.c \
 	src/engine/setup.h \
-	src/engine/speculation.c \
-	src/engine/text.c \
 	src/engine/thread.c \
 	src/engine/thread.h \
+	src/formats/blocks.c \
+	src/formats/blocks.h \
+	src/formats/codebook.c \
+	src/formats/codebook.h \
+	src/formats/codebooks.inc \
+	src/formats/format.c \
+	src/formats/format.h \
+	src/formats/half.h \
+	src/formats/layout.h \
+	src/formats/tensor.c \
+	src/formats/tensor.h \
 	src/generate/draft.h \
 	src/generate/lineup.c \
 	src/generate/lineup.h \
@@ -172,17 +167,25 @@ libmoe_a_SOURCES = \
 	src/hub/pull.c \
 	src/hub/settings.c \
 	src/hub/settings.h \
-	src/model/file.c \
-	src/model/file.h \
-	src/model/gguf.c \
-	src/model/gguf.h \
-	src/model/mapping.c \
-	src/model/mapping.h \
-	src/model/pages.c \
-	src/model/pages.h \
-	src/model/safetensors.c \
-	src/model/safetensors.h \
-	src/model/shards.c \
+	src/loader/file.c \
+	src/loader/file.h \
+	src/loader/gguf.c \
+	src/loader/gguf.h \
+	src/loader/mapping.c \
+	src/loader/mapping.h \
+	src/loader/pages.c \
+	src/loader/pages.h \
+	src/loader/safetensors.c \
+	src/loader/safetensors.h \
+	src/loader/shards.c \
+	src/model/chat.c \
+	src/model/grammar.c \
+	src/model/graph.c \
+	src/model/graph.h \
+	src/model/model.c \
+	src/model/model.h \
+	src/model/sampling.c \
+	src/model/text.c \
 	src/offload/cache.c \
 	src/offload/cache.h \
 	src/offload/replay.c \
@@ -191,18 +194,14 @@ libmoe_a_SOURCES = \
 	src/offload/speeds.c \
 	src/offload/speeds.h \
 	src/offload/tournament.h \
-	src/plan/blueprint.c \
-	src/plan/blueprint.h \
-	src/plan/claims.c \
-	src/plan/claims.h \
 	src/plan/footprint.c \
 	src/plan/footprint.h \
-	src/plan/head.c \
-	src/plan/head.h \
+	src/plan/metadata_checks.c \
+	src/plan/metadata_checks.h \
+	src/plan/mtp_head.c \
+	src/plan/mtp_head.h \
 	src/plan/network.c \
 	src/plan/network.h \
-	src/plan/params.c \
-	src/plan/params.h \
 	src/plan/placement.c \
 	src/plan/placement.h \
 	src/plan/plan.c \
@@ -211,11 +210,6 @@ libmoe_a_SOURCES = \
 	src/plan/runs.c \
 	src/plan/sizes.c \
 	src/plan/sizes.h \
-	src/plan/source.c \
-	src/plan/source.h \
-	src/plan/stage_keys.c \
-	src/plan/stage_list.c \
-	src/plan/stage_list.h \
 	src/plan/unread.c \
 	src/plan/unread.h \
 	src/plan/weights.c \
@@ -231,6 +225,7 @@ libmoe_a_SOURCES = \
 	src/runtime/cluster/cluster.h \
 	src/runtime/cluster/launcher.c \
 	src/runtime/cluster/pipeline.h \
+	src/runtime/core/buffer_set.c \
 	src/runtime/core/calibration.c \
 	src/runtime/core/calibration.h \
 	src/runtime/core/cgroup.c \
@@ -241,7 +236,6 @@ libmoe_a_SOURCES = \
 	src/runtime/core/dispatch.h \
 	src/runtime/core/host.c \
 	src/runtime/core/internal.h \
-	src/runtime/core/lane.c \
 	src/runtime/core/machine.c \
 	src/runtime/core/machine.h \
 	src/runtime/core/policies.c \
@@ -296,11 +290,8 @@ libmoe_a_SOURCES = \
 	src/synth/recipe.c \
 	src/synth/recipe.h \
 	src/synth/synth.c \
-	src/text/bpe.c \
-	src/text/bpe.h \
 	src/text/budget.c \
 	src/text/budget.h \
-	src/text/byte_level.c \
 	src/text/chat/answer.c \
 	src/text/chat/answer.h \
 	src/text/chat/arguments.c \
@@ -333,7 +324,6 @@ libmoe_a_SOURCES = \
 	src/text/chat/tagged_calls.h \
 	src/text/chat/template.c \
 	src/text/chat/template.h \
-	src/text/encode.c \
 	src/text/grammar/array_rules.c \
 	src/text/grammar/automaton.c \
 	src/text/grammar/automaton.h \
@@ -357,14 +347,11 @@ libmoe_a_SOURCES = \
 	src/text/grammar/value_grammar.h \
 	src/text/grammar/values.h \
 	src/text/grammar/xgrammar.h \
-	src/text/logprobs.c \
 	src/text/pattern.c \
 	src/text/pattern.h \
-	src/text/pretokenizer.c \
-	src/text/pretokenizer.h \
-	src/text/reading.h \
-	src/text/sampler.c \
-	src/text/sampler.h \
+	src/text/sampler/logprobs.c \
+	src/text/sampler/sampler.c \
+	src/text/sampler/sampler.h \
 	src/text/schema/checks.c \
 	src/text/schema/checks.h \
 	src/text/schema/classes.c \
@@ -378,17 +365,30 @@ libmoe_a_SOURCES = \
 	src/text/schema/schema.c \
 	src/text/schema/schema.h \
 	src/text/schema/validate.c \
-	src/text/sentencepiece.c \
-	src/text/sentencepiece.h \
 	src/text/stops.c \
 	src/text/stops.h \
-	src/text/vocab.c \
-	src/text/vocab.h \
+	src/text/tokenizer/bpe.c \
+	src/text/tokenizer/bpe.h \
+	src/text/tokenizer/byte_level.c \
+	src/text/tokenizer/encode.c \
+	src/text/tokenizer/pretokenizer.c \
+	src/text/tokenizer/pretokenizer.h \
+	src/text/tokenizer/reading.h \
+	src/text/tokenizer/sentencepiece.c \
+	src/text/tokenizer/sentencepiece.h \
+	src/text/tokenizer/vocab.c \
+	src/text/tokenizer/vocab.h \
 	yaml/graph.c \
 	yaml/graph.h \
-	yaml/load.c \
-	yaml/tree.c \
-	yaml/tree.h
+	yaml/params.c \
+	yaml/params.h \
+	yaml/resolved.c \
+	yaml/resolved.h \
+	yaml/source.c \
+	yaml/source.h \
+	yaml/stage_keys.c \
+	yaml/stage_list.c \
+	yaml/stage_list.h
 
 if MPI
 libmoe_a_SOURCES += \
@@ -428,13 +428,13 @@ codelets/kernels/neon%o: override CFLAGS += $(neon_flags)
 
 if CUDA
 libmoe_a_SOURCES += \
+	src/runtime/gpu/buffer_set.c \
 	src/runtime/gpu/cards.c \
 	src/runtime/gpu/costs.c \
 	src/runtime/gpu/costs.h \
 	src/runtime/gpu/device.c \
 	src/runtime/gpu/fusion.c \
 	src/runtime/gpu/hybrid.c \
-	src/runtime/gpu/lane.c \
 	src/runtime/gpu/slots.c \
 	src/runtime/gpu/stamps.c \
 	src/runtime/gpu/upload.c
@@ -547,12 +547,23 @@ moe_sched_SOURCES = \
 	src/server/responses.h \
 	src/server/responses_request.c \
 	src/server/routes.c \
-	src/server/writer.c \
-	src/server/writer.h \
 	src/server/routes.h \
-	src/server/service.h
+	src/server/service.h \
+	src/server/writer.c \
+	src/server/writer.h
 
 nobase_dist_pkgdata_DATA = \
+	data/pretokenizers.yaml \
+	data/replies.yaml \
+	data/shapes/gemma-4-26b-a4b.yaml \
+	data/shapes/glm-4.7-flash.yaml \
+	data/shapes/gpt-oss-20b.yaml \
+	data/shapes/qwen1.5-moe-a2.7b.yaml \
+	data/shapes/qwen3-30b-a3b-skewed.yaml \
+	data/shapes/qwen3-30b-a3b.yaml \
+	data/shapes/qwen3.5-35b-a3b.yaml \
+	data/tokenizers.yaml \
+	data/unread.yaml \
 	demo/demo.gguf \
 	graphs/deepseek2.yaml \
 	graphs/gemma4.yaml \
@@ -573,18 +584,7 @@ nobase_dist_pkgdata_DATA = \
 	graphs/qwen35moe.yaml \
 	graphs/qwen3moe.yaml \
 	graphs/qwen3next.yaml \
-	shapes/gemma-4-26b-a4b.yaml \
-	shapes/glm-4.7-flash.yaml \
-	shapes/gpt-oss-20b.yaml \
-	shapes/qwen1.5-moe-a2.7b.yaml \
-	shapes/qwen3-30b-a3b-skewed.yaml \
-	shapes/qwen3-30b-a3b.yaml \
-	shapes/qwen3.5-35b-a3b.yaml \
-	text/pretokenizers.yaml \
-	text/replies.yaml \
-	text/tokenizers.yaml \
-	yaml/graph.schema.json \
-	yaml/unread.yaml
+	yaml/graph.schema.json
 EXTRA_DIST = bootstrap demo/train.py pyproject.toml tools
 
 # The report's page and the scripts that run chat templates are built into the library.
@@ -599,13 +599,14 @@ EXTRA_DIST += src/profile/report.html src/profile/report.js $(template_scripts)
 src/server/fields.$(OBJEXT): src/server/fields.json
 EXTRA_DIST += src/server/fields.json
 
-# A program looks for its files in data/ beside itself, so edits to a graph need no rebuild.
-test_data_links = tests/emu/data tests/engine/data tests/plan/data tests/runtime/data tests/text/data
-all-local: data $(test_data_links)
-data $(test_data_links):
+# A program looks for its files in share/ beside itself, so edits to a graph need no rebuild.
+share_links = share tests/emu/share tests/engine/share tests/plan/share tests/runtime/share \
+	tests/text/share
+all-local: $(share_links)
+$(share_links):
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(LN_S) -fn '$(abs_srcdir)' $@
 EXTRA_PROGRAMS =
-CLEANFILES = data $(test_data_links) $(EXTRA_PROGRAMS)
+CLEANFILES = $(share_links) $(EXTRA_PROGRAMS)
 
 include install/local.mk
 include codelets/cuda/local.mk

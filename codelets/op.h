@@ -2,10 +2,10 @@
 #pragma once
 
 #include "base/arith.h"
-#include "base/tensor.h"
 #include "base/timing.h"
 #include "codelets/kernels/kernels.h"
 #include "codelets/value.h"
+#include "formats/tensor.h"
 
 enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 24, MOE_MAX_CLAIMS = 4 };
 

@@ -65,8 +65,7 @@ install-data-local:
 # The manual links to these as they lie in the source. To automake, the library is data too.
 install-data-hook:
 	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/graphs' '$(DESTDIR)$(docdir)/graphs'
-	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/shapes' '$(DESTDIR)$(docdir)/shapes'
-	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/text' '$(DESTDIR)$(docdir)/text'
+	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/data' '$(DESTDIR)$(docdir)/data'
 	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/yaml' '$(DESTDIR)$(docdir)/yaml'
 	$(LN_S) -rfn '$(DESTDIR)$(includedir)' '$(DESTDIR)$(docdir)/include'
 if OWN_STARPU
@@ -74,8 +73,8 @@ if OWN_STARPU
 endif
 
 uninstall-local:
-	rm -f '$(DESTDIR)$(docdir)/graphs' '$(DESTDIR)$(docdir)/text' '$(DESTDIR)$(docdir)/yaml' \
-		'$(DESTDIR)$(docdir)/include' '$(DESTDIR)$(docdir)/shapes'
+	rm -f '$(DESTDIR)$(docdir)/graphs' '$(DESTDIR)$(docdir)/data' '$(DESTDIR)$(docdir)/yaml' \
+		'$(DESTDIR)$(docdir)/include'
 	rm -f '$(DESTDIR)$(completiondir)/moe-sched' '$(DESTDIR)$(libdir)/libmoesched.so' \
 		'$(DESTDIR)$(libdir)/pkgconfig/moesched.pc' \
 		'$(DESTDIR)$(exec_prefix)/lib/moe-sched'/libstarpu*-1.4.so.* \

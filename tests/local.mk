@@ -1,5 +1,5 @@
 c_tests = \
-	tests/base/test_format \
+	tests/formats/test_format \
 	tests/codelets/test_kernels \
 	tests/codelets/test_ops \
 	tests/engine/test_engine \

@@ -19,7 +19,7 @@ scripts='tests/cli/test_properties.py tests/cli/test_model_files.py tests/cli/te
     tests/server/test_batch.py tests/server/test_requests.py tests/server/test_schemas.py
     tests/server/test_traffic.py tests/cli/test_prediction_head.py tests/server/test_fields.py
     tests/server/test_schema_checks.py'
-programs='tests/base/test_format tests/codelets/test_ops tests/engine/test_session tests/offload/test_cache
+programs='tests/formats/test_format tests/codelets/test_ops tests/engine/test_session tests/offload/test_cache
     tests/plan/test_plan tests/profile/test_figures tests/runtime/test_schedule
     tests/engine/test_engine tests/engine/test_grammar_work
     tests/generate/test_lineup tests/generate/test_queue tests/state/test_sequence

@@ -282,7 +282,7 @@ def parse() -> argparse.Namespace:
     if options.checkout and not (options.checkout / "demo").is_dir():
         parser.error(f"{options.checkout} is not a checkout of moe-sched")
     for name in ("demo", "tests"):
-        data = PROGRAMS / "data" / name
+        data = PROGRAMS / "share" / name
         if not data.exists() and not options.checkout:
             parser.error(
                 "this bundle lacks the small models; name moe-sched's source with --checkout"

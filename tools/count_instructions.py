@@ -25,7 +25,7 @@ KERNELS = [
 def disassemble(name: str, folder: Path) -> str:
     source, binary = folder / "q4_k.cu", folder / "q4_k.cubin"
     source.write_text(
-        '#include "base/layout.h"\n'
+        '#include "formats/layout.h"\n'
         "#undef MOE_EACH_QUANTIZED\n"
         "#define MOE_EACH_QUANTIZED(X) X(MOE_Q4_K)\n"
         f'#include "codelets/cuda/{name}.cu"\n'

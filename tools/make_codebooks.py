@@ -1,6 +1,6 @@
 """Prints the IQ formats' codebooks, from the gguf package. layout.h says how an entry is packed.
 
-python3 tools/make_codebooks.py > src/base/codebooks.inc    # needs tools/requirements.txt
+python3 tools/make_codebooks.py > src/formats/codebooks.inc    # needs tools/requirements.txt
 """
 
 from gguf import quants

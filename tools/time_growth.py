@@ -32,7 +32,7 @@ def write(name: str, text: str) -> str:
 
 
 def model(layers: int = 24, vocabulary: int = 2048) -> str:
-    shape = (ROOT / "shapes/qwen1.5-moe-a2.7b.yaml").read_text()
+    shape = (ROOT / "data/shapes/qwen1.5-moe-a2.7b.yaml").read_text()
     sizes = SHRUNK | {"151936": str(vocabulary)}
     small = write("shape.yaml", re.sub(r"\d+", lambda it: sizes.get(it[0], it[0]), shape))
     output_of(PROGRAM, "synth", "--shape", small, "--layers", layers, "-o", "model.gguf")

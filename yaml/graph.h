@@ -4,7 +4,7 @@
 
 #include "base/chat_format.h"
 #include "base/table.h"
-#include "yaml/tree.h"
+#include "base/yaml_tree.h"
 
 enum moe_section { MOE_INPUT, MOE_LAYER, MOE_OUTPUT, MOE_SECTION_COUNT };
 

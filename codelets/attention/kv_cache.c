@@ -1,6 +1,6 @@
 #include "codelets/attention/kv_cache.h"
 
-#include "base/half.h"
+#include "formats/half.h"
 
 _Static_assert((int)MOE_KV_BLOCK == (int)MOE_PAGE_SIZE, "a page has one block for each head");
 

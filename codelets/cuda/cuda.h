@@ -5,7 +5,7 @@
  * and the positions from device memory. */
 #pragma once
 
-#include "base/shortlist.h"
+#include "base/candidates.h"
 #include "base/tally_layout.h"
 #include "codelets/cuda/layout.h"
 #include "codelets/cuda/tuning.h"

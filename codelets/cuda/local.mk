@@ -15,7 +15,7 @@ cuda_sources = \
 	codelets/cuda/latent_attention.cu \
 	codelets/cuda/linear.cu \
 	codelets/cuda/matmul.cu \
-	codelets/cuda/pick.cu \
+	codelets/cuda/top_k.cu \
 	codelets/cuda/rmsnorm.cu \
 	codelets/cuda/routed_experts.cu \
 	codelets/cuda/router.cu \
@@ -26,7 +26,7 @@ cuda_sources = \
 	codelets/cuda/tile_float.cu \
 	codelets/cuda/tile_half.cu \
 	codelets/cuda/tile_int8.cu \
-	codelets/cuda/wanted.cu
+	codelets/cuda/output_rows.cu
 
 EXTRA_DIST += $(cuda_sources) tools/cuda-targets.sh \
 	codelets/cuda/attend.cuh \

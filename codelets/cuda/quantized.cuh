@@ -109,7 +109,7 @@ UNPACKING words look_up(const moe_layout *layout, words codes)
 }
 
 static __device__ const unsigned codebooks[MOE_CODEBOOK_ENTRIES] = {
-#include "base/codebooks.inc"
+#include "formats/codebooks.inc"
 };
 
 UNPACKING words codebook_entries(int first, words number)

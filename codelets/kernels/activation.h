@@ -12,7 +12,7 @@
 
 #include <math.h>
 
-#include "base/layout.h"
+#include "formats/layout.h"
 
 enum moe_activation_kind {
     MOE_SILU,

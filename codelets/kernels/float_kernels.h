@@ -3,7 +3,7 @@
  * first included the set's header. */
 #pragma once
 
-#include "base/half.h"
+#include "formats/half.h"
 
 /* Three quarters of the registers hold sums. The rest hold a value of each row, and one more. */
 enum { STRIP_VECTORS = 4, STRIP_ROWS = REGISTERS * 3 / 4 / STRIP_VECTORS };

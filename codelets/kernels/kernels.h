@@ -4,8 +4,8 @@
  * which other rows or outputs were in the same call. */
 #pragma once
 
-#include "base/format.h"
 #include "codelets/kernels/activation.h"
+#include "formats/format.h"
 
 enum {
     MOE_MOST_TILE_ROWS = 384,

@@ -2,8 +2,8 @@
 #include "codelets/kernels/kernels.h"
 
 #include "base/arith.h"
-#include "base/blocks.h"
-#include "base/half.h"
+#include "formats/blocks.h"
+#include "formats/half.h"
 
 static void quantize(const float *values, struct moe_quant *blocks, int count)
 {

@@ -14,7 +14,7 @@
  */
 #pragma once
 
-#include "base/layout.h"
+#include "formats/layout.h"
 
 #define EACH_BYTE 0x01010101U
 

@@ -27,7 +27,7 @@ __attribute__((constructor)) static void find_own_file(void)
 /* Relative to that file first, so that a build folder and a moved prefix both work. */
 static const char *data_root(struct moe_arena *arena, struct moe_error *error)
 {
-    static const char *const places[] = {"data", "../share/moe-sched"};
+    static const char *const places[] = {"share", "../share/moe-sched"};
     char candidate[2 * PATH_MAX], root[PATH_MAX];
     const char *slash = strrchr(own_file, '/');
     for (int i = 0; slash && i < MOE_COUNT(places); i++) {
@@ -88,7 +88,7 @@ const char *moe_data_find(const char *folder, const char *name, struct moe_arena
                           struct moe_error *error)
 {
     if (!name) {
-        moe_error_set(error, true, "one of the %s must be named", folder);
+        moe_error_set(error, true, "one of the %s must be named", basename(folder));
         return NULL;
     }
     if (strchr(name, '/') || access(name, F_OK) == 0)
@@ -96,8 +96,8 @@ const char *moe_data_find(const char *folder, const char *name, struct moe_arena
     struct moe_hint hint = {name};
     const char *path = NULL;
     if (search(folder, &hint, &path, arena, error) && !path)
-        moe_error_set(error, false, "%.200s: no such file; the installed %s are %s", name, folder,
-                      hint.offered ? hint.list : "missing");
+        moe_error_set(error, false, "%.200s: no such file; the installed %s are %s", name,
+                      basename(folder), hint.offered ? hint.list : "missing");
     return path;
 }
 

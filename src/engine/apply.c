@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/half.h"
-#include "engine/model.h"
-#include "model/pages.h"
-#include "model/safetensors.h"
+#include "formats/half.h"
+#include "loader/pages.h"
+#include "loader/safetensors.h"
+#include "model/model.h"
 
 enum { BATCHES_A_REQUEST = 8 };
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/engine.h"
-#include "engine/graph.h"
+#include "model/graph.h"
 
 /* Names are only ever labels, where these are all that Graphviz gives a meaning. */
 static void write_text(FILE *out, const char *text)

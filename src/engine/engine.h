@@ -1,9 +1,9 @@
 /* An engine: a model's plans, the runtime that runs them, and the generation loop that feeds it. */
 #pragma once
 
-#include "engine/model.h"
 #include "generate/loop.h"
-#include "plan/head.h"
+#include "model/model.h"
+#include "plan/mtp_head.h"
 
 enum { MOE_MAX_PARALLEL = 1024 };
 

@@ -7,7 +7,7 @@
 
 #include "base/list.h"
 #include "engine/thread.h"
-#include "text/sampler.h"
+#include "text/sampler/sampler.h"
 
 struct timed_token {
     int32_t token;

@@ -1,6 +1,6 @@
 /* Replaying a trace's routing needs only the sizes of the model's layers. */
 #include "codelets/cuda/layout.h"
-#include "engine/model.h"
+#include "model/model.h"
 #include "offload/routing.h"
 
 enum { GUESSED_CORES = 8 };

@@ -1,6 +1,6 @@
 #include "generate/masks.h"
 
-#include "text/sampler.h"
+#include "text/sampler/sampler.h"
 
 static void wake(void *runtime)
 {

@@ -2,7 +2,7 @@
 
 #include "generate/masks.h"
 #include "generate/speculation.h"
-#include "text/sampler.h"
+#include "text/sampler/sampler.h"
 
 static bool report_overflow(const struct moe_network *network, int position,
                             struct moe_error *error)

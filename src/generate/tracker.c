@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "text/chat/parser.h"
-#include "text/vocab.h"
+#include "text/tokenizer/vocab.h"
 
 /* Tokens past the budget in which a UTF-8 character may be completed. */
 enum { CHARACTER_GRACE = 3 };

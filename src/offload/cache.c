@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/arith.h"
-#include "base/half.h"
+#include "formats/half.h"
 
 /* Both were chosen by replaying a trained model's routing; see doc/offload.md. */
 static const double half_life = 16;    /* of heat, in tokens */

@@ -1,7 +1,7 @@
 /* A blueprint bound to a model: the layers expanded, the tensors found, and every shape checked. */
 #pragma once
 
-#include "plan/blueprint.h"
+#include "yaml/resolved.h"
 
 /* One stage of one layer. */
 struct moe_node {

@@ -18,7 +18,7 @@ struct check {
 
 static bool load_rules(struct check *work)
 {
-    const char *path = moe_data_path("yaml/unread.yaml", &work->arena, work->error);
+    const char *path = moe_data_path("data/unread.yaml", &work->arena, work->error);
     const struct moe_yaml *root = path ? moe_yaml_load(path, &work->arena, work->error) : NULL;
     const struct moe_yaml *ignore = NULL;
     const struct moe_yaml_field fields[] = {{"ignore", &ignore, MOE_YAML_MAP},

@@ -4,7 +4,7 @@
 
 #include "plan/network.h"
 
-/* Refuses any but those that yaml/unread.yaml or the graph's `ignore` lets pass, and the
+/* Refuses any but those that data/unread.yaml or the graph's `ignore` lets pass, and the
  * tensors that a setting leaves out. */
 bool moe_check_unread(const struct moe_params *params, const struct moe_network *network,
                       struct moe_error *error);

@@ -9,7 +9,7 @@
  *     none         no weight, where the op's key is optional */
 #pragma once
 
-#include "plan/blueprint.h"
+#include "yaml/resolved.h"
 
 struct moe_finder {
     const struct moe_file *model;

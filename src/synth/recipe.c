@@ -321,7 +321,7 @@ bool moe_recipe_load(struct moe_recipe *recipe, const struct moe_synth_options *
     if (options->layers < 0 || options->layers > MAX_LAYERS)
         return moe_fail_usage(error, "the number of layers must be from 1 to %d", MAX_LAYERS);
     struct loading work = {recipe, .arena = arena, .error = error};
-    const char *path = moe_data_find("shapes", options->shape, arena, error);
+    const char *path = moe_data_find("data/shapes", options->shape, arena, error);
     const struct moe_yaml *root = path ? moe_yaml_load(path, arena, error) : NULL;
     return root && read_recipe(&work, root, options);
 }

@@ -1,9 +1,9 @@
 /* A shape file, read and checked: all that a synthetic model's file will hold. */
 #pragma once
 
-#include "base/format.h"
-#include "model/gguf.h"
-#include "yaml/tree.h"
+#include "base/yaml_tree.h"
+#include "formats/format.h"
+#include "loader/gguf.h"
 
 enum { MOE_SYNTH_RANK = 3, MOE_SYNTH_LEAST_TOKENS = 512 };
 

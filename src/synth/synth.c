@@ -6,7 +6,7 @@
 #include "base/arith.h"
 #include "base/random.h"
 #include "synth/recipe.h"
-#include "text/vocab.h"
+#include "text/tokenizer/vocab.h"
 
 struct writer {
     FILE *out;

@@ -4,7 +4,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-#include "yaml/tree.h"
+#include "base/yaml_tree.h"
 
 /* A list stands for its items as alternatives. `options` are PCRE2's. The caller frees the code. */
 pcre2_code *moe_pattern_compile(const struct moe_yaml *node, uint32_t options,

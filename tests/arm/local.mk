@@ -11,7 +11,7 @@ endif
 
 arm_cc = aarch64-linux-gnu-gcc
 arm_flags = -O3 $(AM_CFLAGS)
-arm_sources = $(filter codelets/%.c src/base/%.c,$(libmoe_a_SOURCES) $(neon_sources))
+arm_sources = $(filter codelets/%.c src/base/%.c src/formats/%.c,$(libmoe_a_SOURCES) $(neon_sources))
 arm_objects = $(arm_sources:.c=.arm.o)
 
 %.arm.o: %.c

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from program import DEMO, ROOT, TINY, logits, refuse, run_json, succeed, tokenize
 
-SHAPE = ROOT / "shapes/qwen1.5-moe-a2.7b.yaml"
+SHAPE = ROOT / "data/shapes/qwen1.5-moe-a2.7b.yaml"
 
 
 def bench(*arguments):
@@ -99,7 +99,7 @@ def test_an_installed_shape_has_the_real_models_size(name, billions):
     def count(tensors):
         return sum(int(np.prod(tensor["shape"])) for tensor in tensors.values())
 
-    shape = yaml.safe_load((ROOT / f"shapes/{name}.yaml").read_text())
+    shape = yaml.safe_load((ROOT / f"data/shapes/{name}.yaml").read_text())
     total = count(shape["tensors"]) + shape["layers"] * count(shape["layer_tensors"])
     assert round(total / 1e9, 1) == billions
 
@@ -108,7 +108,7 @@ def test_an_installed_shape_has_the_real_models_size(name, billions):
     ("name", "formats"), [("gpt-oss-20b", "Q8_0, F32, MXFP4"), ("qwen3-30b-a3b", "Q4_K, F32, Q6_K")]
 )
 def test_a_shape_comes_in_the_formats_that_it_ships_in(name, formats, tmp_path):
-    text = (ROOT / f"shapes/{name}.yaml").read_text()
+    text = (ROOT / f"data/shapes/{name}.yaml").read_text()
     (tmp_path / "s.yaml").write_text(re.sub(r"\b(2880|2048|768|201088|151936)\b", "512", text))
     succeed("synth", "--shape", tmp_path / "s.yaml", "--layers", 2, "-o", tmp_path / "m.gguf")
     result = succeed("info", "-m", tmp_path / "m.gguf")

@@ -86,7 +86,7 @@ def test_each_kernel_set(kernels, name):
 def large_enough_for_helpers(tmp_path_factory):
     """In decode too."""
     folder = tmp_path_factory.mktemp("large")
-    text = (ROOT / "shapes/qwen1.5-moe-a2.7b.yaml").read_text()
+    text = (ROOT / "data/shapes/qwen1.5-moe-a2.7b.yaml").read_text()
     for width, smaller in {"2048": "512", "1408": "160", "5632": "1024", "151936": "3001"}.items():
         text = text.replace(width, smaller)
     (folder / "s.yaml").write_text(text)

@@ -151,7 +151,7 @@ def shrunk(value):
 
 
 def test_synth_writes_layers_of_several_kinds(tmp_path):
-    shape = shrunk(yaml.safe_load((ROOT / "shapes/glm-4.7-flash.yaml").read_text()))
+    shape = shrunk(yaml.safe_load((ROOT / "data/shapes/glm-4.7-flash.yaml").read_text()))
     for kind, top_k in (("dense", 1), ("experts", 3)):
         shape["kinds"][kind]["integers"] = {"expert_used_count": top_k}
     synth = ("synth", "--shape", tmp_path / "s.yaml", "--layers", 2, "-o", tmp_path / "m.gguf")
@@ -167,7 +167,7 @@ def test_synth_writes_layers_of_several_kinds(tmp_path):
 
 
 def test_synth_puts_a_prediction_head_after_any_number_of_layers(tmp_path):
-    text = (ROOT / "shapes/qwen3.5-35b-a3b.yaml").read_text().replace("248320", "512")
+    text = (ROOT / "data/shapes/qwen3.5-35b-a3b.yaml").read_text().replace("248320", "512")
     for old, new in (("count: 256", "count: 8"), (", 256]", ", 8]")):
         text = text.replace(old, new)
     (tmp_path / "s.yaml").write_text(text)

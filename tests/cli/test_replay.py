@@ -31,7 +31,7 @@ def granite(tmp_path_factory):
     chosen = np.load(FIXTURES / "granite_routing.npz")["experts"]
     lines = [f"decode,{at},{layer},{e},1\n" for (at, layer, _), e in np.ndenumerate(chosen)]
     (folder / "r.csv").write_text(HEADING + "".join(lines))
-    text = (ROOT / "shapes/qwen3-30b-a3b.yaml").read_text()
+    text = (ROOT / "data/shapes/qwen3-30b-a3b.yaml").read_text()
     text = text.replace("151936", "512").replace("2048", "32").replace("768", "32")
     shape = yaml.safe_load(text.replace(", 128]", ", 32]").replace("4096", "512"))
     shape["integers"] |= {"expert_count": 32, "attention.head_count": 4}

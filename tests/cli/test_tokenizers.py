@@ -117,7 +117,7 @@ def test_nfc_sorts_a_long_run_of_marks(tmp_path):
 
 
 def test_every_pretokenizer_of_the_table_covers_a_text(tmp_path):
-    table = yaml.safe_load((ROOT / "text/pretokenizers.yaml").read_text())
+    table = yaml.safe_load((ROOT / "data/pretokenizers.yaml").read_text())
     names = [name for entry in table for name in entry["names"]]
     assert len(set(names)) == len(names)
     text = "It's 1234567 Ωμέγα 語,\r\n\t x  "

@@ -1,6 +1,6 @@
 /* Each op's CUDA code against its CPU code, in both phases, on shapes that fit no tile. */
-#include "base/half.h"
 #include "codelets/attention/attention.h"
+#include "formats/half.h"
 #include "tests/support/gpu_trial.h"
 
 /* A phase, and a batch in it. */

@@ -1,6 +1,6 @@
 /* Each kernel set against sums in doubles, on shapes that fit no tile. */
-#include "base/half.h"
 #include "codelets/kernels/kernels.h"
+#include "formats/half.h"
 #include "tests/support/testing.h"
 
 enum { MOST_ROWS = 19, UNTOUCHED = 12345 };

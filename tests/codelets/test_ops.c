@@ -1,6 +1,6 @@
 /* Ops on plain memory, with a team of one that runs tiles backwards. */
-#include "base/half.h"
 #include "codelets/attention/softmax.h"
+#include "formats/half.h"
 #include "tests/support/testing.h"
 
 static void run_backwards(struct moe_team *team, const struct moe_loop *loop)

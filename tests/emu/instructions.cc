@@ -6,8 +6,8 @@
 #include "tests/emu/internal.h"
 
 extern "C" {
-#include "base/half.h"
 #include "base/timing.h"
+#include "formats/half.h"
 }
 
 namespace emu

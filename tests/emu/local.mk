@@ -38,7 +38,7 @@ emu_ldflags = -Wl,-rpath,$(STARPU_LIBDIR)/shared-cudart -Wl,-rpath,$(CUDA_LIBDIR
 
 EXTRA_PROGRAMS += moe-sched-emu
 moe_sched_emu_SOURCES = $(moe_sched_SOURCES) tests/emu/no_clock.c
-EXTRA_moe_sched_emu_DEPENDENCIES = data
+EXTRA_moe_sched_emu_DEPENDENCIES = share
 moe_sched_emu_LDFLAGS = $(emu_ldflags)
 moe_sched_emu_LDADD = $(emu_ldadd) $(EDIT_LIBS) $(HTTP_LIBS)
 

@@ -5,11 +5,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "engine/graph.h"
-#include "model/safetensors.h"
+#include "loader/safetensors.h"
+#include "model/graph.h"
 #include "plan/plan.h"
 #include "tests/fuzz/targets.h"
-#include "text/vocab.h"
+#include "text/tokenizer/vocab.h"
 
 enum { PADDED_BYTES = 1 << 20 };
 

@@ -9,10 +9,9 @@ export TARGET="$1" MOE_SCHED_GRAPH_PATH=graphs
 work=build/fuzz
 mkdir -p "$work/$TARGET"
 
-sources=$(ls src/base/*.c src/model/*.c src/text/*.c src/text/chat/*.c src/plan/*.c yaml/*.c codelets/*.c \
-    codelets/attention/*.c codelets/scan/*.c codelets/cuda/layout.c src/engine/graph.c src/engine/model.c \
-    src/engine/chat.c src/engine/text.c src/text/grammar/*.c src/text/schema/*.c src/server/*.c \
-    tests/fuzz/*.c)
+sources=$(ls src/base/*.c src/formats/*.c src/loader/*.c src/model/*.c src/text/*.c src/text/*/*.c \
+    src/plan/*.c yaml/*.c codelets/*.c codelets/attention/*.c codelets/scan/*.c codelets/cuda/layout.c \
+    src/server/*.c tests/fuzz/*.c)
 # No target reaches the engine or HTTP, so their symbols may be missing.
 # shellcheck disable=SC2046,SC2086 # the lists are words
 if [ ! -x $work/fuzz ] || [ -n "$(find $sources -newer $work/fuzz)" ]; then

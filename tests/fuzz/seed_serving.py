@@ -132,7 +132,7 @@ def call_in(syntax, text):
 
 def replies():
     """Each family gets its own calls, plain and quoted, after and within each kind of reasoning."""
-    syntaxes = yaml.safe_load(Path("text/replies.yaml").read_text())
+    syntaxes = yaml.safe_load(Path("data/replies.yaml").read_text())
     for family, syntax in enumerate(syntaxes["calls"] + syntaxes["channels"]):
         for kind, reasoning in enumerate(syntaxes["reasoning"] if "form" in syntax else []):
             opening, closing = syntax.get("thought", [reasoning["open"], reasoning["close"]])

@@ -102,7 +102,7 @@ static const struct moe_syntax *syntax_of(uint8_t choice)
     static struct moe_arena arena;
     if (syntaxes[choice].end_of_turn)
         return &syntaxes[choice];
-    const struct moe_yaml *table = moe_yaml_load("text/replies.yaml", &arena, &error),
+    const struct moe_yaml *table = moe_yaml_load("data/replies.yaml", &arena, &error),
                           *calls = moe_yaml_nth(moe_yaml_get(table, "calls"), choice % 32);
     struct moe_bytes source = {0};
     add_when(&source, calls ? calls : moe_yaml_nth(moe_yaml_get(table, "channels"), 0));

@@ -1,5 +1,5 @@
 /* The plan of the shipped graph, as plain data. */
-#include "engine/model.h"
+#include "model/model.h"
 #include "plan/plan.h"
 #include "tests/support/testing.h"
 

@@ -15,7 +15,7 @@ from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, needs_xgrammar
 
 DIRECT = {"chat_template_kwargs": {"enable_thinking": False}, "seed": 1, "max_tokens": 4000}
 ANY_TOKEN = ("--temperature", 100, "--top-k", 0, "--top-p", 1, "--min-p", 0)
-SYNTAXES = yaml.safe_load((ROOT / "text/replies.yaml").read_text())
+SYNTAXES = yaml.safe_load((ROOT / "data/replies.yaml").read_text())
 PARAMETERS = {
     "book": record(seats=between(1, 9), kind={"enum": ["aisle", "window"]}, paid=FLAG),
     "note": record(

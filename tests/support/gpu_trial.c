@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "plan/params.h"
+#include "yaml/params.h"
 
 #define assert_cuda(call) assert_string_equal(cudaGetErrorString(call), cudaGetErrorString(0))
 

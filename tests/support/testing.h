@@ -12,9 +12,9 @@
 
 #include "base/arena.h"
 #include "base/arith.h"
-#include "base/format.h"
 #include "base/random.h"
 #include "codelets/batch.h"
+#include "formats/format.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 

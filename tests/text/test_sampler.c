@@ -1,5 +1,5 @@
 #include "tests/support/testing.h"
-#include "text/sampler.h"
+#include "text/sampler/sampler.h"
 
 enum { TOKENS = 5, DRAWS = 40000 };
 

@@ -18,7 +18,7 @@ if [ -n "$(ls -A "$bundle" 2>/dev/null)" ] && [ ! -f "$bundle/check-gpu" ]; then
     exit 1
 fi
 rm -rf "$bundle"
-mkdir -p "$bundle/bin/data" "$bundle/lib" "$bundle/link" "$bundle/source" "$bundle/tools"
+mkdir -p "$bundle/bin/share" "$bundle/lib" "$bundle/link" "$bundle/source" "$bundle/tools"
 
 # copy FOLDER: the files that standard input names, with their paths in the source.
 copy() { tar -C "$source" -c -T - | tar -x -C "$1"; }
@@ -27,10 +27,10 @@ add_scripts_and_data() (
     cd "$source"
     cp tools/bundle/check-gpu tools/bundle/rebuild tools/bundle/with-libraries "$bundle"
     cp tools/check_*.py tools/compare*.py "$bundle/tools"
-    printf '%s\n' LICENSE graphs shapes text yaml/unread.yaml | copy "$bundle/bin/data"
+    printf '%s\n' LICENSE data graphs | copy "$bundle/bin/share"
     [ "${FIXTURES:-}" = no ] ||
         printf '%s\n' demo/demo.gguf tests/fixtures/*.gguf tests/fixtures/architectures/*.gguf |
-        copy "$bundle/bin/data"
+        copy "$bundle/bin/share"
 )
 
 # The kernels, and the project's headers that nvcc has read for them.
@@ -79,7 +79,7 @@ find "$bundle/bin" "$bundle/lib" -maxdepth 1 -type f -exec patchelf --set-rpath 
 name=$(basename "$bundle")
 (cd "$(dirname "$bundle")" && {
     find "$name" -type f ! -path "$name/link/*" ! -path "$name/bin/*"
-    find "$name/bin/data" "$name/link" -type f
+    find "$name/bin/share" "$name/link" -type f
     find "$name/bin" -maxdepth 1 -type f
 } | tar -c -T -) | xz -T1 --lzma2=preset=1,dict=128MiB,nice=273 >"$bundle.tar.xz"
 echo "$bundle.tar.xz: $(du -m "$bundle.tar.xz" | cut -f 1) MiB; on a GPU node, unpack it and run its check-gpu"

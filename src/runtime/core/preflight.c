@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/arena.h"
-#include "yaml/tree.h"
+#include "base/yaml_tree.h"
 
 #define PREFIX "STARPU_"
 

@@ -8,7 +8,7 @@
  * One thread at a time, *the host*, calls all of this, unless its comment says otherwise. */
 #pragma once
 
-#include "base/shortlist.h"
+#include "base/candidates.h"
 #include "plan/placement.h"
 
 struct moe_runtime;

@@ -1,6 +1,6 @@
 #include "runtime/cpu/paging.h"
 
-#include "model/pages.h"
+#include "loader/pages.h"
 
 static bool load_tensor(const struct moe_file *file, const struct moe_tensor *tensor, bool keeps,
                         struct moe_error *error)

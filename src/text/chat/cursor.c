@@ -1,6 +1,6 @@
 #include "text/chat/cursor.h"
 
-#include "text/vocab.h"
+#include "text/tokenizer/vocab.h"
 
 int moe_cursor_peek(struct moe_cursor *cursor)
 {

@@ -5,7 +5,7 @@
 
 #include "base/list.h"
 #include "base/span.h"
-#include "text/vocab.h"
+#include "text/tokenizer/vocab.h"
 
 struct writing {
     const struct moe_vocab *vocab;

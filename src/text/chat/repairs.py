@@ -26,7 +26,7 @@ from history import (
 
 
 class Syntax(NamedTuple):
-    """How the model writes a reply, from text/replies.yaml. What it does not have is empty."""
+    """How the model writes a reply, from data/replies.yaml. What it does not have is empty."""
 
     reasoning_open: str = ""
     reasoning_close: str = ""

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "text/vocab.h"
+#include "text/tokenizer/vocab.h"
 
 bool moe_scanner_add_tags(struct moe_scanner *scanner, enum moe_tag_kind kind,
                           const struct moe_yaml *node, struct moe_error *error)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "yaml/tree.h"
+#include "base/yaml_tree.h"
 
 /* Each is a bit, so that a search can be for several. */
 enum moe_tag_kind {

@@ -78,7 +78,7 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
         {"string_form", &syntax->calls.string_form},
         {"separator", &syntax->calls.separator},
     };
-    const char *path = moe_data_path("text/replies.yaml", arena, error);
+    const char *path = moe_data_path("data/replies.yaml", arena, error);
     const struct moe_yaml *table = path ? moe_yaml_load(path, arena, error) : NULL;
     return table && moe_yaml_fields(table, "the file", lists, MOE_COUNT(lists), error) &&
            choose(reasoning, template, of_reasoning, MOE_COUNT(of_reasoning), error) &&

@@ -1,4 +1,4 @@
-/* How a model writes its replies. It is data: text/replies.yaml explains each key. */
+/* How a model writes its replies. It is data: data/replies.yaml explains each key. */
 #pragma once
 
 #include "text/chat/template.h"

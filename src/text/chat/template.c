@@ -4,7 +4,7 @@
 
 #include "base/arith.h"
 #include "text/chat/syntax.h"
-#include "text/vocab.h"
+#include "text/tokenizer/vocab.h"
 
 enum { MOST_SECONDS = 5, MOST_MEMORY = 100 << 20, MOST_OUTPUT = 64 << 20, MOST_WARNINGS = 4 };
 

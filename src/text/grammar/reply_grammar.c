@@ -3,7 +3,7 @@
 #include "base/arith.h"
 #include "text/grammar/value_grammar.h"
 #include "text/schema/schema.h"
-#include "text/vocab.h"
+#include "text/tokenizer/vocab.h"
 
 /* Of the EBNF for all of a reply's values. XGrammar takes some twenty times as much memory. */
 enum { MOST_GRAMMAR_BYTES = 4 << 20 };

@@ -7,7 +7,7 @@
 #include <simde/x86/avx512.h>
 #include <simde/x86/f16c.h>
 
-#include "base/half.h"
+#include "formats/half.h"
 
 #define MOE_SIMULATED_VECTORS
 #include "codelets/kernels/vector.h"

@@ -1,0 +1,16 @@
+/* Finding and loading the graph for a job. A name is a path, or that of an installed graph. */
+#pragma once
+
+#include "yaml/resolved.h"
+
+/* Loads the named graph, or for NULL the installed one of the file's architecture. */
+bool moe_model_graph(struct moe_graph *graph, const char *name, const struct moe_file *file,
+                     struct moe_arena *arena, struct moe_error *error);
+
+/* Loads a graph that runs from tensors to tensors. */
+bool moe_operator_graph(struct moe_graph *graph, const char *name, struct moe_arena *arena,
+                        struct moe_error *error);
+
+/* Loads any graph, and reads as much of it as needs no model. */
+bool moe_graph_blueprint(struct moe_blueprint *blueprint, const char *name, struct moe_arena *arena,
+                         struct moe_error *error);

@@ -1,0 +1,94 @@
+/* What a model's file says about sampling: its defaults, and the tokens that it suppresses. */
+#include <string.h>
+
+#include "model/model.h"
+
+#define PREFIX "general.sampling."
+#define SUPPRESSED_KEY "tokenizer.ggml.suppress_tokens"
+
+/* Keys of samplers that are not supported. While its switch is 0, a key gives no warning. */
+static const struct {
+    const char *key, *switch_key;
+} absent[] = {
+    {PREFIX "xtc_probability", PREFIX "xtc_probability"},
+    {PREFIX "xtc_threshold", PREFIX "xtc_probability"},
+    {PREFIX "mirostat", PREFIX "mirostat"},
+    {PREFIX "mirostat_tau", PREFIX "mirostat"},
+    {PREFIX "mirostat_eta", PREFIX "mirostat"},
+};
+
+static bool is_idle(const struct moe_file *file, const char *key)
+{
+    for (int i = 0; i < MOE_COUNT(absent); i++)
+        if (strcmp(key, absent[i].key) == 0)
+            return !(moe_gguf_number(moe_file_value(file, absent[i].switch_key), 0) > 0);
+    return false;
+}
+
+struct setting {
+    const char *name;
+    double least, most;
+    double *real;
+    int *integer;
+};
+
+/* A bad default must not keep a model from running, least of all where an option replaces it. */
+static void take(const struct moe_file *file, const struct moe_gguf_value *value,
+                 const struct setting *setting)
+{
+    double number = value->is_array ? NAN : moe_gguf_number(value, 0);
+    if (!(number >= setting->least && number <= setting->most))
+        moe_warn("%s: %s is not a number from %g to %g, so it is not used", file->path, value->key,
+                 setting->least, setting->most);
+    else if (setting->real)
+        *setting->real = number;
+    else
+        *setting->integer = (int)number;
+}
+
+void moe_model_sampling(const struct moe_model *model, struct moe_sampling *sampling,
+                        struct moe_penalties *penalties)
+{
+    const struct setting settings[] = {
+        {"top_k", -1, INT32_MAX, .integer = &sampling->top_k},
+        {"top_p", 0, 1, &sampling->top_p},
+        {"min_p", 0, 1, &sampling->min_p},
+        {"temp", 0, 1000, &sampling->temperature},
+        {"penalty_last_n", -1, INT32_MAX, .integer = &penalties->window},
+        {"penalty_repeat", 0.001, 1000, &penalties->repeat},
+    };
+    const struct moe_file *file = model->file;
+    for (const struct moe_gguf_value *value = file->values;
+         value < file->values + file->value_count; value++) {
+        if (strncmp(value->key, PREFIX, strlen(PREFIX)) != 0)
+            continue;
+        int i = 0;
+        while (i < MOE_COUNT(settings) &&
+               strcmp(value->key + strlen(PREFIX), settings[i].name) != 0)
+            i++;
+        if (i < MOE_COUNT(settings))
+            take(file, value, &settings[i]);
+        else if (!is_idle(file, value->key))
+            moe_warn("%s: %.100s is not supported, so it is not used", file->path, value->key);
+    }
+    sampling->top_k = moe_max(sampling->top_k, 0); /* files write -1 for all */
+}
+
+bool moe_model_suppresses_tokens(const struct moe_model *model)
+{
+    const struct moe_gguf_value *ids = moe_file_value(model->file, SUPPRESSED_KEY);
+    return ids && ids->count > 0;
+}
+
+bool moe_model_ban_suppressed(const struct moe_model *model, struct moe_sampler *sampler,
+                              struct moe_error *error)
+{
+    const struct moe_gguf_value *ids = moe_file_value(model->file, SUPPRESSED_KEY);
+    for (size_t i = 0; ids && i < ids->count; i++) {
+        double id = moe_gguf_number(ids, i);
+        if (id >= 0 && id < model->info.vocabulary &&
+            !moe_sampler_add_bias(sampler, (int32_t)id, -INFINITY, error))
+            return false;
+    }
+    return true;
+}

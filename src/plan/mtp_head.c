@@ -1,0 +1,203 @@
+#include "plan/mtp_head.h"
+
+#include <string.h>
+
+bool moe_has_head(const struct moe_network *model)
+{
+    const struct moe_blueprint *blueprint = model->blueprint;
+    if (!blueprint->graph->head || blueprint->skipped_layers == 0)
+        return false;
+    for (size_t i = 0; i < model->model->tensor_count; i++)
+        if (moe_has_layer_prefix(blueprint->graph, blueprint->layers,
+                                 model->model->tensors[i].name))
+            return true;
+    return false;
+}
+
+/* ---- Checks ---- */
+
+/* The stage of an output that the head calls the hidden state, or NULL. */
+static const struct moe_blueprint_stage *find_hidden(const struct moe_stage_list *output,
+                                                     const struct moe_graph *head)
+{
+    for (const struct moe_blueprint_stage *it = output->stages;
+         it < output->stages + output->count - 1; it++)
+        if (strcmp(it->name->text, head->hidden->text) == 0 && it->op->result == MOE_ACTIVATIONS)
+            return it;
+    return NULL;
+}
+
+static bool check_stages(const struct moe_stage_list *list, int *readers, struct moe_error *error)
+{
+    for (const struct moe_blueprint_stage *it = list->stages; it < list->stages + list->count;
+         it++) {
+        *readers += it->op->takes_hidden;
+        if (it->device == MOE_DEVICE_CUDA)
+            return moe_fail_at(error, it->name,
+                               "stage '%s' asks for CUDA, but a head runs on the CPU",
+                               it->name->text);
+    }
+    return true;
+}
+
+bool moe_head_blueprint(struct moe_blueprint *head, const struct moe_blueprint *model,
+                        struct moe_params params, struct moe_arena *arena, struct moe_error *error)
+{
+    params.graph = model->graph->head;
+    const struct moe_yaml *name = params.graph->hidden;
+    int readers = 0;
+    if (!moe_blueprint_make(head, &params, arena, error)) {
+        moe_error_append(error, " (in the prediction head)");
+        return false;
+    }
+    if (!check_stages(&head->input, &readers, error) ||
+        !check_stages(&head->output, &readers, error))
+        return false;
+    if (readers != 1)
+        return moe_fail_at(error, name, "a head needs one stage with op hidden_state, not %d",
+                           readers);
+    return (find_hidden(&model->output, params.graph) &&
+            find_hidden(&head->output, params.graph)) ||
+           moe_fail_at(error, name,
+                       "'%.100s' must be a stage before the logits that gives activations, in the "
+                       "model's output and in the head's",
+                       name->text);
+}
+
+static int hidden_node(const struct moe_network *network, const struct moe_graph *head)
+{
+    const struct moe_blueprint_stage *stage = find_hidden(&network->blueprint->output, head);
+    int index = 0;
+    while (network->nodes[index].source != stage)
+        index++;
+    return index;
+}
+
+static bool check_network(const struct moe_network *head, const struct moe_network *model,
+                          struct moe_error *error)
+{
+    const struct moe_graph *graph = head->blueprint->graph;
+    const struct moe_yaml *at = graph->hidden;
+    if (head->nodes[hidden_node(head, graph)].stage.out.width != head->hidden.width)
+        return moe_fail_at(error, at, "the head's '%s' must be %d wide, as the model's is",
+                           at->text, head->hidden.width);
+    if (head->state_kinds[MOE_WINDOWED] || head->state_kinds[MOE_RECURRENT])
+        return moe_fail_at(error, at, "a head's layer must not have a window or recurrent state");
+    return head->tokens == model->tokens ||
+           moe_fail_at(error, at, "the head gives %d logits, but the model gives %d", head->tokens,
+                       model->tokens);
+}
+
+/* ---- The two networks ---- */
+
+/* A copy with room for more nodes, and for their tensors. Its last node is left out for now. */
+static bool open_up(struct moe_network *copy, const struct moe_network *network, int more,
+                    struct moe_arena *arena, struct moe_error *error)
+{
+    size_t tensors = network->tensor_count + (size_t)more * MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS;
+    struct moe_network wider = *network;
+    if (!(wider.nodes = moe_new(arena, struct moe_node, network->count + more, error)) ||
+        !(wider.tensors = moe_arena_array(arena, tensors, sizeof(void *), error)))
+        return false;
+    memcpy(wider.nodes, network->nodes, --wider.count * sizeof *wider.nodes);
+    memcpy((void *)wider.tensors, (const void *)network->tensors,
+           network->tensor_count * sizeof(void *));
+    *copy = wider;
+    return true;
+}
+
+static int append(struct moe_network *network, struct moe_node node)
+{
+    network->nodes[network->count] = node;
+    return network->count++;
+}
+
+/* `places` has the index that each earlier guest has got. */
+static int add_guest(struct moe_head *head, struct moe_node guest, const int *places, int hidden)
+{
+    struct moe_network *network = &head->with_guests;
+    for (int i = 0; i < MOE_MAX_EDGES; i++)
+        guest.edges[i] = guest.edges[i] >= 0 ? places[guest.edges[i]] : -1;
+    if (guest.source->op->takes_hidden)
+        guest.edges[0] = hidden;
+    for (int slot = 0; slot < MOE_MAX_WEIGHTS; slot++)
+        for (int *it = guest.tensors[slot]; it < guest.tensors[slot] + MOE_WEIGHT_PARTS; it++)
+            if (*it >= 0)
+                *it = moe_network_list_tensor(network, head->network.tensors[*it]);
+    guest.is_guest = true;
+    guest.layer = -1;
+    guest.entry += moe_entry_count(network->blueprint);
+    guest.state = network->count;
+    return append(network, guest);
+}
+
+/* The guests are the nodes that have state, or on which some state depends. They go before the
+ * logits, which stay last. */
+static bool add_guests(struct moe_head *head, const struct moe_network *model, int hidden,
+                       struct moe_arena *arena, struct moe_error *error)
+{
+    struct moe_network *own = &head->network, *network = &head->with_guests;
+    int *places = moe_new(arena, int, own->count, error);
+    if (!places || !open_up(network, model, own->count, arena, error))
+        return false;
+    for (int i = 0; i < own->count; i++) {
+        struct moe_node *node = &own->nodes[i];
+        node->stage.kv_types = model->nodes->stage.kv_types;
+        bool writes_state = node->all_rows || node->source->op->state;
+        node->state = places[i] = writes_state ? add_guest(head, *node, places, hidden) : -1;
+    }
+    int logits = append(network, model->nodes[model->count - 1]);
+    network->nodes[logits].state = logits;
+    network->entries += own->entries;
+    network->state_kinds[MOE_PAGED] = true;
+    moe_network_mark_rows(network);
+    return true;
+}
+
+/* A draft's next token needs a hidden state that the model has not computed, and the head's own
+ * stands in for it. So the stage that reads hidden states runs again, to keep that one. */
+static bool keep_own_hidden(struct moe_network *head, int hidden, struct moe_arena *arena,
+                            struct moe_error *error)
+{
+    const struct moe_node *reader = head->nodes, *logits = head->nodes + head->count - 1;
+    while (!reader->source->op->takes_hidden)
+        reader++;
+    if (!open_up(head, head, 1, arena, error))
+        return false;
+    head->nodes[append(head, *reader)].edges[0] = hidden;
+    append(head, *logits);
+    return true;
+}
+
+static size_t count_own_bytes(const struct moe_head *head)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < head->network.model->tensor_count; i++)
+        if (head->network.tensors[i] && !head->with_guests.tensors[i])
+            bytes += head->network.tensors[i]->bytes;
+    return bytes;
+}
+
+struct moe_head *moe_head_make(const struct moe_network *model, struct moe_params params,
+                               struct moe_arena *arena, struct moe_error *error)
+{
+    const struct moe_graph *graph = params.graph->head;
+    if (!moe_has_head(model)) {
+        moe_error_set(error, false, "%s has no prediction head",
+                      graph ? model->model->path : params.graph->path);
+        return NULL;
+    }
+    struct moe_head *head = moe_new(arena, struct moe_head, 1, error);
+    if (!head || !moe_head_blueprint(&head->blueprint, model->blueprint, params, arena, error))
+        return NULL;
+    int hidden = hidden_node(model, graph);
+    struct moe_network *network = &head->network;
+    *network = (struct moe_network){&head->blueprint, model->model,
+                                    .hidden = model->nodes[hidden].stage.out};
+    if (!moe_network_bind(network, arena, error) || !check_network(network, model, error) ||
+        !add_guests(head, model, hidden, arena, error) ||
+        !keep_own_hidden(network, hidden_node(network, graph), arena, error))
+        return NULL;
+    head->weight_bytes = count_own_bytes(head);
+    return head;
+}

@@ -1,0 +1,78 @@
+/* A graph read against the op table. For the input, the output and each layer, it says which stages
+ * run, with their keys resolved and their edges checked, in an order that can run. It needs no
+ * model. */
+#pragma once
+
+#include "yaml/params.h"
+
+enum {
+    MOE_MAX_AFTER = 8,
+    MOE_MAX_EDGES = MOE_MAX_INPUTS + MOE_MAX_AFTER, /* the inputs, then what `after` names */
+    MOE_MAX_BATCH = 16384,
+    MOE_MAX_DEPTH = 64,
+};
+
+/* Where a weight comes from. All but `names` are NULL or 0 unless the graph gives a map. */
+struct moe_weight_source {
+    const struct moe_yaml *names; /* one, or several to try in turn; NULL for no weight */
+    const struct moe_yaml *bias, *scales, *zero_points;
+    int bits, block_size;
+};
+
+/* An *entry* is a stage's place in the file. Its alternatives share it, and so do all layers. */
+struct moe_blueprint_stage {
+    const struct moe_yaml *name, *body;
+    const struct moe_op *op;
+    enum moe_section section;
+    int entry;
+    const struct moe_yaml *edge_names[MOE_MAX_EDGES];
+    int edges[MOE_MAX_EDGES]; /* entries, or -1 */
+    struct moe_weight_source weights[MOE_MAX_WEIGHTS];
+    double options[MOE_MAX_OPTIONS];
+    unsigned set_options; /* a bit for each that comes from --set */
+    int priority;         /* higher runs first */
+    enum moe_device device;
+};
+
+/* The stages that run in the input, the output or one layer, each after those that it waits for. */
+struct moe_stage_list {
+    struct moe_blueprint_stage *stages;
+    int count;
+};
+
+struct moe_blueprint {
+    const struct moe_graph *graph;
+    int starts[MOE_SECTION_COUNT + 1]; /* the sections' first entries */
+    int *next; /* for each input's entry, the one that replaces it after each layer, or -1 */
+    struct moe_stage_list input, output;
+    /* One for each layer. Without a model, list n has each stage's alternative n, or its last. */
+    struct moe_stage_list *layer_lists;
+    int layer_list_count;
+    int stage_count;                     /* in all of those */
+    int layers;                          /* 0 if it has none, or only a model can tell */
+    int skipped_layers;                  /* that a model has after them */
+    int first_layer;                     /* 0; a prediction head's only one is the first skipped */
+    int batch_size, pipeline_depth;      /* or MOE_AUTO */
+    int prefill_routing, decode_routing; /* each an enum moe_routing */
+};
+
+bool moe_blueprint_make(struct moe_blueprint *blueprint, const struct moe_params *params,
+                        struct moe_arena *arena, struct moe_error *error);
+
+static inline int moe_entry_count(const struct moe_blueprint *blueprint)
+{
+    return blueprint->starts[MOE_SECTION_COUNT];
+}
+
+/* ---- Reading a stage's body, in three steps ---- */
+
+/* What no parameter changes: its op, that its keys are right, and the names of its edges. */
+bool moe_stage_outline(struct moe_blueprint_stage *stage, struct moe_error *error);
+
+/* Whether its `if` and `unless` let it stay. Without a model they always do. */
+bool moe_stage_stays(const struct moe_blueprint_stage *stage, const struct moe_params *params,
+                     bool *stays, struct moe_error *error);
+
+/* Its weights and options. Priority is MOE_AUTO unless the stage gives one. */
+bool moe_stage_resolve(struct moe_blueprint_stage *stage, const struct moe_params *params,
+                       struct moe_error *error);

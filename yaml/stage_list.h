@@ -1,0 +1,35 @@
+/* Choosing, linking and ordering the stages of the input, the output or one layer. */
+#pragma once
+
+#include "yaml/resolved.h"
+
+struct moe_entry {
+    struct moe_blueprint_stage *alternatives; /* as outlines */
+    int count;
+    /* In the list that is being made: */
+    struct moe_entry_use {
+        const struct moe_blueprint_stage *chosen; /* NULL if it is left out, or nothing reads it */
+        struct moe_blueprint_stage *placed;
+        bool reached, entered, read;
+        int waits_for; /* an entry */
+        int height;    /* stages on the longest path from it to its section's end */
+    } use;
+};
+
+struct moe_stage_lister {
+    struct moe_blueprint *blueprint;
+    struct moe_params params;
+    struct moe_entry *entries;
+    struct moe_table names[MOE_SECTION_COUNT]; /* to entries */
+    int variant;                               /* without a model, the alternative to take */
+    struct moe_arena *arena;
+    struct moe_error *error;
+};
+
+/* The entry that a name means in a section: one of its own, or an input. Otherwise -1. */
+int moe_entry_named(const struct moe_stage_lister *work, enum moe_section section,
+                    const char *name);
+
+/* The input must come first. Listing a layer also fills in the blueprint's `next`. */
+bool moe_list_stages(struct moe_stage_lister *work, enum moe_section section,
+                     struct moe_stage_list *list);
