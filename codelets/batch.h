@@ -47,18 +47,18 @@ struct moe_segment {
 enum { MOE_JOURNAL_ROWS = 8 };
 
 struct moe_batch {
-    int32_t count, wanted, segments, pages;
+    int32_t count, output_count, segments, pages;
     struct moe_row rows[];
 };
 
-MOE_ANY_DEVICE int32_t *moe_batch_wanted(const struct moe_batch *batch)
+MOE_ANY_DEVICE int32_t *moe_batch_outputs(const struct moe_batch *batch)
 {
     return (int32_t *)(batch->rows + batch->count);
 }
 
 MOE_ANY_DEVICE struct moe_segment *moe_batch_segments(const struct moe_batch *batch)
 {
-    return (struct moe_segment *)(moe_batch_wanted(batch) + batch->wanted);
+    return (struct moe_segment *)(moe_batch_outputs(batch) + batch->output_count);
 }
 
 MOE_ANY_DEVICE int32_t *moe_batch_pages(const struct moe_batch *batch)
@@ -88,16 +88,16 @@ MOE_ANY_DEVICE struct moe_handover moe_recurrent_pages(const struct moe_batch *b
     return pages;
 }
 
-/* The batch's row for a stage's result number `index`. A stage that `picks` computes only the
- * wanted rows. */
-MOE_ANY_DEVICE int moe_batch_row(const struct moe_batch *batch, bool picks, int index)
+/* The batch's row for a stage's result number `index`. A stage that `outputs_only` computes only
+ * the output rows. */
+MOE_ANY_DEVICE int moe_batch_row(const struct moe_batch *batch, bool outputs_only, int index)
 {
-    return picks ? moe_batch_wanted(batch)[index] : index;
+    return outputs_only ? moe_batch_outputs(batch)[index] : index;
 }
 
 static inline size_t moe_batch_bytes(const struct moe_batch *batch)
 {
     return sizeof *batch + batch->count * sizeof(struct moe_row) +
            batch->segments * sizeof(struct moe_segment) +
-           ((size_t)batch->wanted + batch->pages) * sizeof(int32_t);
+           ((size_t)batch->output_count + batch->pages) * sizeof(int32_t);
 }

@@ -34,7 +34,7 @@ const struct moe_op moe_op_embedding = {
     .result = MOE_ACTIVATIONS,
     .weights = {[TABLE] = {"table", "one row for each token", .no_bias = true}},
     .options = {[SCALE] = MOE_FACTOR_OPTION("scale", "multiplies the rows")},
-    .claims = {{"embedding_length", moe_result_width}},
+    .metadata_checks = {{"embedding_length", moe_result_width}},
     .shape = shape,
     .cost = moe_copying_cost,
     .cpu = cpu,

@@ -7,7 +7,7 @@
 #include "codelets/value.h"
 #include "formats/tensor.h"
 
-enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 24, MOE_MAX_CLAIMS = 4 };
+enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 24, MOE_MAX_METADATA_CHECKS = 4 };
 
 /* ---- The declaration. A dot in a key stands for nesting. Lists end at an empty entry. ---- */
 
@@ -163,8 +163,8 @@ struct moe_job {
     struct moe_stage stage;
     const struct moe_limits *limits;
     const struct moe_batch *batch;
-    int rows;   /* results to compute */
-    bool picks; /* they are those of the batch's wanted rows, and not of its first ones */
+    int rows;          /* results to compute */
+    bool outputs_only; /* they are those of the batch's output rows, and not of its first ones */
     const void *in[MOE_MAX_INPUTS];
     void *out, *workspace;
     void *state;     /* all its pages */
@@ -179,7 +179,7 @@ struct moe_job {
 typedef size_t moe_size_fn(const struct moe_stage *stage, const struct moe_limits *limits);
 
 /* A size that a model's metadata states, and that a stage's tensors show too. */
-struct moe_claim {
+struct moe_metadata_check {
     const char *key;
     int (*measure)(const struct moe_stage *stage); /* 0 if the graph has chosen for itself */
     unsigned options; /* a bit for each that it depends on; a --set of one overrules the claim */
@@ -191,7 +191,7 @@ struct moe_op {
     struct moe_port ports[MOE_MAX_INPUTS + 1];
     struct moe_weight_key weights[MOE_MAX_WEIGHTS + 1];
     struct moe_option options[MOE_MAX_OPTIONS + 1];
-    struct moe_claim claims[MOE_MAX_CLAIMS + 1];
+    struct moe_metadata_check metadata_checks[MOE_MAX_METADATA_CHECKS + 1];
     enum moe_activity activity;
 
     /* Checks that inputs, weights and options fit together, and sets the widths of `out`. */
@@ -207,8 +207,8 @@ struct moe_op {
     const char *fault;              /* what a fault means, if its code reports any */
     bool all_rows;                  /* it computes every row of a batch, wanted or not */
     /* It has no code. The host copies in rows of its one tensor, which stays where it is. */
-    bool fed;
-    /* It has no ports. A prediction head gives it the hidden state as its input. */
+    bool host_input;
+    /* It has no ports. An MTP head gives it the hidden state as its input. */
     bool takes_hidden;
 };
 
@@ -227,7 +227,7 @@ static inline bool moe_does(const struct moe_job *job, enum moe_part_kind kind)
 /* The row of the job's result number `index`. */
 static inline struct moe_row moe_job_row(const struct moe_job *job, int index)
 {
-    return job->batch->rows[moe_batch_row(job->batch, job->picks, index)];
+    return job->batch->rows[moe_batch_row(job->batch, job->outputs_only, index)];
 }
 
 /* Reports a value that is not finite in a result. That fails the row's request alone, so the op

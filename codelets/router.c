@@ -188,7 +188,7 @@ const struct moe_op moe_op_router = {
             [GROUP_BEST] = {"groups.best", "experts whose scores add up to their group's",
                             MOE_INTEGER, 1, MOE_MAX_EXPERTS, .fallback = "2"},
         },
-    .claims = {{"expert_count", moe_result_width}},
+    .metadata_checks = {{"expert_count", moe_result_width}},
     .activity = MOE_ACTIVITY_ROUTER,
     .shape = shape,
     .workspace = workspace,

@@ -17,5 +17,5 @@ const struct moe_op moe_op_rows = {
     .weights = {{"tensor", "the rows, along all its axes but the last", .no_bias = true}},
     .shape = shape,
     .cost = moe_copying_cost,
-    .fed = true,
+    .host_input = true,
 };

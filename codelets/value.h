@@ -14,7 +14,7 @@ struct moe_limits {
     int context;   /* positions in a sequence */
     int sequences; /* in a batch */
     enum moe_routing routing;
-    bool decode; /* then a segment is one row and any draft; wanted rows come first */
+    bool decode; /* then a segment is one row and any draft; output rows come first */
     int pages[MOE_STATE_KINDS]; /* in each pool */
 };
 

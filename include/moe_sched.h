@@ -652,7 +652,7 @@ bool moe_engine_check(const struct moe_engine *engine, struct moe_error *error);
 enum moe_counter {
     MOE_PAGES_IN_USE,     /* by running sequences, now */
     MOE_PAGES_CACHED,     /* that only the prefix cache holds, now */
-    MOE_TIMES_SET_ASIDE,  /* that a generation has had to give up its pages for a while, so far */
+    MOE_PREEMPTIONS,      /* times that a generation has had to give up its pages, so far */
     MOE_HOST_NANOSECONDS, /* of processor time that the engine's own thread has taken, so far */
     MOE_TOKENS_DRAFTED,   /* so far */
     MOE_TOKENS_ACCEPTED,  /* those of them that were right */

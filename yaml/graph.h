@@ -42,7 +42,7 @@ struct moe_graph {
     struct moe_chat *chats;
     int chat_count;
     struct moe_channels channels; /* all or none */
-    /* Its prediction head: a graph with its own input and output, and the same layer. */
+    /* Its MTP head: a graph with its own input and output, and the same layer. */
     struct moe_graph *head;
     const struct moe_yaml *hidden; /* only in a head: the stage that gives the hidden state */
 };
@@ -54,7 +54,7 @@ static inline bool moe_is_language_model(const struct moe_graph *graph)
 }
 
 /* Whether this is another graph's `head`. */
-static inline bool moe_is_head(const struct moe_graph *graph)
+static inline bool moe_is_mtp_head(const struct moe_graph *graph)
 {
     return graph->hidden != NULL;
 }

@@ -18,7 +18,7 @@ static bool read_count(const struct moe_params *params, const struct moe_yaml *n
     return true;
 }
 
-static bool read_counts(struct moe_blueprint *blueprint, const struct moe_params *params,
+static bool read_counts(struct moe_resolved_graph *resolved, const struct moe_params *params,
                         struct moe_error *error)
 {
     const struct moe_graph *graph = params->graph;
@@ -29,14 +29,13 @@ static bool read_counts(struct moe_blueprint *blueprint, const struct moe_params
     const struct moe_option routing = {"routing", .type = MOE_CHOICE,
                                        .choices = "auto, device, host, dense"};
     const struct moe_option skip = {"skip_last", .most = MOE_MAX_LAYERS};
-    blueprint->batch_size = blueprint->pipeline_depth = MOE_AUTO;
-    return read_count(params, graph->repeat, repeat, &blueprint->layers, error) &&
-           read_count(params, graph->skip_last, skip, &blueprint->skipped_layers, error) &&
-           read_count(params, graph->batch_size, batch, &blueprint->batch_size, error) &&
-           read_count(params, graph->pipeline_depth, depth, &blueprint->pipeline_depth, error) &&
-           read_count(params, graph->prefill_routing, routing, &blueprint->prefill_routing,
-                      error) &&
-           read_count(params, graph->decode_routing, routing, &blueprint->decode_routing, error);
+    resolved->batch_size = resolved->pipeline_depth = MOE_AUTO;
+    return read_count(params, graph->repeat, repeat, &resolved->layers, error) &&
+           read_count(params, graph->skip_last, skip, &resolved->skipped_layers, error) &&
+           read_count(params, graph->batch_size, batch, &resolved->batch_size, error) &&
+           read_count(params, graph->pipeline_depth, depth, &resolved->pipeline_depth, error) &&
+           read_count(params, graph->prefill_routing, routing, &resolved->prefill_routing, error) &&
+           read_count(params, graph->decode_routing, routing, &resolved->decode_routing, error);
 }
 
 static bool outline_entry(struct moe_stage_lister *work, enum moe_section section,
@@ -45,10 +44,10 @@ static bool outline_entry(struct moe_stage_lister *work, enum moe_section sectio
     struct moe_entry *entry = &work->entries[index];
     entry->count = item->value->type == MOE_YAML_LIST ? item->value->count : 1;
     entry->alternatives =
-        moe_new(work->arena, struct moe_blueprint_stage, entry->count, work->error);
+        moe_new(work->arena, struct moe_resolved_stage, entry->count, work->error);
     moe_table_add(&work->names[section], item->key->text, strlen(item->key->text), index);
     for (int i = 0; entry->alternatives && i < entry->count; i++) {
-        entry->alternatives[i] = (struct moe_blueprint_stage){
+        entry->alternatives[i] = (struct moe_resolved_stage){
             item->key, moe_yaml_nth(item->value, i), .section = section, .entry = index};
         if (!moe_stage_outline(&entry->alternatives[i], work->error))
             return false;
@@ -62,15 +61,15 @@ static bool outline_entry(struct moe_stage_lister *work, enum moe_section sectio
 
 static bool outline(struct moe_stage_lister *work)
 {
-    struct moe_blueprint *blueprint = work->blueprint;
-    const struct moe_yaml *const *sections = blueprint->graph->stages;
+    struct moe_resolved_graph *resolved = work->resolved;
+    const struct moe_yaml *const *sections = resolved->graph->stages;
     for (int i = 0; i < MOE_SECTION_COUNT; i++)
-        blueprint->starts[i + 1] = blueprint->starts[i] + (sections[i] ? sections[i]->count : 0);
-    int inputs = blueprint->starts[MOE_LAYER], entries = moe_entry_count(blueprint), entry = 0;
+        resolved->starts[i + 1] = resolved->starts[i] + (sections[i] ? sections[i]->count : 0);
+    int inputs = resolved->starts[MOE_LAYER], entries = moe_entry_count(resolved), entry = 0;
     if (!(work->entries = moe_new(work->arena, struct moe_entry, entries, work->error)) ||
-        !(blueprint->next = moe_new(work->arena, int, inputs, work->error)))
+        !(resolved->next = moe_new(work->arena, int, inputs, work->error)))
         return false;
-    memset(blueprint->next, -1, inputs * sizeof *blueprint->next);
+    memset(resolved->next, -1, inputs * sizeof *resolved->next);
     for (int section = 0; section < MOE_SECTION_COUNT; section++) {
         if (!moe_table_init(&work->names[section], entries, work->arena, work->error))
             return false;
@@ -84,48 +83,48 @@ static bool outline(struct moe_stage_lister *work)
 static int most_alternatives(const struct moe_stage_lister *work)
 {
     int most = 0;
-    for (int i = work->blueprint->starts[MOE_LAYER]; i < work->blueprint->starts[MOE_OUTPUT]; i++)
+    for (int i = work->resolved->starts[MOE_LAYER]; i < work->resolved->starts[MOE_OUTPUT]; i++)
         most = moe_max(most, work->entries[i].count);
     return most;
 }
 
 static bool count_layers(struct moe_stage_lister *work)
 {
-    struct moe_blueprint *blueprint = work->blueprint;
-    if (blueprint->layers > 0 && blueprint->skipped_layers >= blueprint->layers)
-        return moe_fail_at(work->error, blueprint->graph->skip_last,
-                           "this would skip all %d layers", blueprint->layers);
-    blueprint->layers = moe_max(blueprint->layers - blueprint->skipped_layers, 0);
-    blueprint->layer_list_count = work->params.model ? blueprint->layers : most_alternatives(work);
-    if (moe_is_head(blueprint->graph) && work->params.model) {
-        blueprint->first_layer = blueprint->layers;
-        blueprint->layer_list_count = 1;
+    struct moe_resolved_graph *resolved = work->resolved;
+    if (resolved->layers > 0 && resolved->skipped_layers >= resolved->layers)
+        return moe_fail_at(work->error, resolved->graph->skip_last, "this would skip all %d layers",
+                           resolved->layers);
+    resolved->layers = moe_max(resolved->layers - resolved->skipped_layers, 0);
+    resolved->layer_list_count = work->params.model ? resolved->layers : most_alternatives(work);
+    if (moe_is_mtp_head(resolved->graph) && work->params.model) {
+        resolved->first_layer = resolved->layers;
+        resolved->layer_list_count = 1;
     }
     return true;
 }
 
 static bool list_layers(struct moe_stage_lister *work)
 {
-    struct moe_blueprint *blueprint = work->blueprint;
+    struct moe_resolved_graph *resolved = work->resolved;
     const struct moe_params outside = work->params;
-    blueprint->layer_lists =
-        moe_new(work->arena, struct moe_stage_list, blueprint->layer_list_count, work->error);
-    work->params.skipped_layers = blueprint->skipped_layers;
-    work->params.layers = outside.model ? blueprint->layers : 0;
-    for (int i = 0; blueprint->layer_lists && i < blueprint->layer_list_count; i++) {
-        int layer = blueprint->first_layer + i;
+    resolved->layer_lists =
+        moe_new(work->arena, struct moe_stage_list, resolved->layer_list_count, work->error);
+    work->params.skipped_layers = resolved->skipped_layers;
+    work->params.layers = outside.model ? resolved->layers : 0;
+    for (int i = 0; resolved->layer_lists && i < resolved->layer_list_count; i++) {
+        int layer = resolved->first_layer + i;
         *(outside.model ? &work->params.layer : &work->variant) = layer;
-        if (!moe_list_stages(work, MOE_LAYER, &blueprint->layer_lists[i])) {
+        if (!moe_list_stages(work, MOE_LAYER, &resolved->layer_lists[i])) {
             if (outside.model && layer > 0 && !work->error->usage)
                 moe_error_append(work->error, " (in layer %d)", layer);
             return false;
         }
-        if (blueprint->stage_count > MAX_STAGES)
+        if (resolved->stage_count > MAX_STAGES)
             break;
     }
     work->params = outside;
     work->variant = 0;
-    return blueprint->layer_lists != NULL;
+    return resolved->layer_lists != NULL;
 }
 
 static void mark_read(struct moe_stage_lister *work, enum moe_section section,
@@ -139,16 +138,16 @@ static void mark_read(struct moe_stage_lister *work, enum moe_section section,
 /* A stage counts as read if it is an input of any alternative, even one that is left out. */
 static void warn_of_unread(struct moe_stage_lister *work)
 {
-    const struct moe_blueprint *blueprint = work->blueprint;
-    const struct moe_entry *entries = work->entries, *end = entries + moe_entry_count(blueprint);
+    const struct moe_resolved_graph *resolved = work->resolved;
+    const struct moe_entry *entries = work->entries, *end = entries + moe_entry_count(resolved);
     for (const struct moe_entry *entry = entries; entry < end; entry++)
         for (int i = 0; i < entry->count; i++)
             for (int port = 0; port < MOE_MAX_INPUTS; port++)
                 mark_read(work, entry->alternatives->section,
                           entry->alternatives[i].edge_names[port]);
-    moe_yaml_each (item, blueprint->graph->next)
+    moe_yaml_each (item, resolved->graph->next)
         mark_read(work, MOE_LAYER, item->value);
-    for (const struct moe_entry *entry = entries; entry < entries + blueprint->starts[MOE_OUTPUT];
+    for (const struct moe_entry *entry = entries; entry < entries + resolved->starts[MOE_OUTPUT];
          entry++) {
         const struct moe_yaml *name = entry->alternatives->name;
         if (!entry->use.read)
@@ -157,20 +156,20 @@ static void warn_of_unread(struct moe_stage_lister *work)
     }
 }
 
-bool moe_blueprint_make(struct moe_blueprint *blueprint, const struct moe_params *params,
-                        struct moe_arena *arena, struct moe_error *error)
+bool moe_resolve_graph(struct moe_resolved_graph *resolved, const struct moe_params *params,
+                       struct moe_arena *arena, struct moe_error *error)
 {
-    *blueprint = (struct moe_blueprint){params->graph};
-    struct moe_stage_lister work = {blueprint, *params, .arena = arena, .error = error};
-    if (!moe_params_check(params, error) || !read_counts(blueprint, params, error) ||
-        !outline(&work) || !moe_list_stages(&work, MOE_INPUT, &blueprint->input) ||
+    *resolved = (struct moe_resolved_graph){params->graph};
+    struct moe_stage_lister work = {resolved, *params, .arena = arena, .error = error};
+    if (!moe_params_check(params, error) || !read_counts(resolved, params, error) ||
+        !outline(&work) || !moe_list_stages(&work, MOE_INPUT, &resolved->input) ||
         !count_layers(&work) || !list_layers(&work) ||
-        !moe_list_stages(&work, MOE_OUTPUT, &blueprint->output))
+        !moe_list_stages(&work, MOE_OUTPUT, &resolved->output))
         return false;
-    if (blueprint->layer_list_count > 0 && blueprint->stage_count > MAX_STAGES)
+    if (resolved->layer_list_count > 0 && resolved->stage_count > MAX_STAGES)
         return moe_fail_at(error, params->graph->repeat,
                            "%d layers make too many stages in all; the most is %d",
-                           blueprint->layers, MAX_STAGES);
+                           resolved->layers, MAX_STAGES);
     warn_of_unread(&work);
     return true;
 }

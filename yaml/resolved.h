@@ -20,7 +20,7 @@ struct moe_weight_source {
 };
 
 /* An *entry* is a stage's place in the file. Its alternatives share it, and so do all layers. */
-struct moe_blueprint_stage {
+struct moe_resolved_stage {
     const struct moe_yaml *name, *body;
     const struct moe_op *op;
     enum moe_section section;
@@ -36,11 +36,11 @@ struct moe_blueprint_stage {
 
 /* The stages that run in the input, the output or one layer, each after those that it waits for. */
 struct moe_stage_list {
-    struct moe_blueprint_stage *stages;
+    struct moe_resolved_stage *stages;
     int count;
 };
 
-struct moe_blueprint {
+struct moe_resolved_graph {
     const struct moe_graph *graph;
     int starts[MOE_SECTION_COUNT + 1]; /* the sections' first entries */
     int *next; /* for each input's entry, the one that replaces it after each layer, or -1 */
@@ -51,28 +51,28 @@ struct moe_blueprint {
     int stage_count;                     /* in all of those */
     int layers;                          /* 0 if it has none, or only a model can tell */
     int skipped_layers;                  /* that a model has after them */
-    int first_layer;                     /* 0; a prediction head's only one is the first skipped */
+    int first_layer;                     /* 0; an MTP head's only one is the first skipped */
     int batch_size, pipeline_depth;      /* or MOE_AUTO */
     int prefill_routing, decode_routing; /* each an enum moe_routing */
 };
 
-bool moe_blueprint_make(struct moe_blueprint *blueprint, const struct moe_params *params,
-                        struct moe_arena *arena, struct moe_error *error);
+bool moe_resolve_graph(struct moe_resolved_graph *resolved, const struct moe_params *params,
+                       struct moe_arena *arena, struct moe_error *error);
 
-static inline int moe_entry_count(const struct moe_blueprint *blueprint)
+static inline int moe_entry_count(const struct moe_resolved_graph *resolved)
 {
-    return blueprint->starts[MOE_SECTION_COUNT];
+    return resolved->starts[MOE_SECTION_COUNT];
 }
 
 /* ---- Reading a stage's body, in three steps ---- */
 
 /* What no parameter changes: its op, that its keys are right, and the names of its edges. */
-bool moe_stage_outline(struct moe_blueprint_stage *stage, struct moe_error *error);
+bool moe_stage_outline(struct moe_resolved_stage *stage, struct moe_error *error);
 
 /* Whether its `if` and `unless` let it stay. Without a model they always do. */
-bool moe_stage_stays(const struct moe_blueprint_stage *stage, const struct moe_params *params,
+bool moe_stage_stays(const struct moe_resolved_stage *stage, const struct moe_params *params,
                      bool *stays, struct moe_error *error);
 
 /* Its weights and options. Priority is MOE_AUTO unless the stage gives one. */
-bool moe_stage_resolve(struct moe_blueprint_stage *stage, const struct moe_params *params,
+bool moe_stage_resolve(struct moe_resolved_stage *stage, const struct moe_params *params,
                        struct moe_error *error);

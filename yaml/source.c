@@ -31,7 +31,7 @@ const struct moe_param *moe_find_param(const struct moe_graph *graph, const char
 
 /* ---- Lists ---- */
 
-/* In a list that does not reach a prediction head's layer, the last item serves that too. */
+/* In a list that does not reach an MTP head's layer, the last item serves that too. */
 static int item_for_layer(const struct moe_params *params, int count)
 {
     return moe_min(params->layer, count - 1);

@@ -81,7 +81,7 @@ static bool check_keys(const struct moe_yaml *map, const char *prefix, const str
     return true;
 }
 
-static bool read_op(struct moe_blueprint_stage *stage, const struct moe_yaml *body,
+static bool read_op(struct moe_resolved_stage *stage, const struct moe_yaml *body,
                     struct moe_error *error)
 {
     const struct moe_yaml *name = moe_yaml_get(body, "op");
@@ -121,7 +121,7 @@ static bool check_names(const struct moe_yaml *node, const char *key, int least,
     return true;
 }
 
-static bool read_edges(struct moe_blueprint_stage *stage, const struct moe_yaml *body,
+static bool read_edges(struct moe_resolved_stage *stage, const struct moe_yaml *body,
                        struct moe_error *error)
 {
     const struct moe_port *ports = stage->op->ports;
@@ -189,7 +189,7 @@ static bool read_weight(struct moe_weight_source *source, const struct moe_yaml 
     return check_names(source->names, key->key, 1, MAX_ALTERNATIVES, error);
 }
 
-bool moe_stage_stays(const struct moe_blueprint_stage *stage, const struct moe_params *params,
+bool moe_stage_stays(const struct moe_resolved_stage *stage, const struct moe_params *params,
                      bool *stays, struct moe_error *error)
 {
     static const struct moe_option conditions[] = {
@@ -205,7 +205,7 @@ bool moe_stage_stays(const struct moe_blueprint_stage *stage, const struct moe_p
     return true;
 }
 
-bool moe_stage_outline(struct moe_blueprint_stage *stage, struct moe_error *error)
+bool moe_stage_outline(struct moe_resolved_stage *stage, struct moe_error *error)
 {
     const struct moe_yaml *body = stage->body;
     if (!read_op(stage, body, error))
@@ -221,7 +221,7 @@ bool moe_stage_outline(struct moe_blueprint_stage *stage, struct moe_error *erro
     return read_edges(stage, body, error);
 }
 
-bool moe_stage_resolve(struct moe_blueprint_stage *stage, const struct moe_params *params,
+bool moe_stage_resolve(struct moe_resolved_stage *stage, const struct moe_params *params,
                        struct moe_error *error)
 {
     const struct moe_yaml *body = stage->body;

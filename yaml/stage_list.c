@@ -15,24 +15,24 @@ int moe_entry_named(const struct moe_stage_lister *work, enum moe_section sectio
     return entry >= 0 ? entry : find_in(work, MOE_INPUT, name);
 }
 
-static const struct moe_blueprint_stage *chosen_in(const struct moe_stage_lister *work,
-                                                   enum moe_section section, const char *name)
+static const struct moe_resolved_stage *chosen_in(const struct moe_stage_lister *work,
+                                                  enum moe_section section, const char *name)
 {
     int entry = find_in(work, section, name);
     return entry < 0 ? NULL : work->entries[entry].use.chosen;
 }
 
 /* A name means a stage that runs, in `section` or in `outer`. */
-static const struct moe_blueprint_stage *find(const struct moe_stage_lister *work,
-                                              enum moe_section section, enum moe_section outer,
-                                              const struct moe_yaml *name)
+static const struct moe_resolved_stage *find(const struct moe_stage_lister *work,
+                                             enum moe_section section, enum moe_section outer,
+                                             const struct moe_yaml *name)
 {
-    const struct moe_blueprint_stage *stage = chosen_in(work, section, name->text);
+    const struct moe_resolved_stage *stage = chosen_in(work, section, name->text);
     if (stage || (stage = chosen_in(work, outer, name->text)))
         return stage;
     struct moe_hint hint = {name->text};
-    for (int entry = 0; entry < moe_entry_count(work->blueprint); entry++) {
-        const struct moe_blueprint_stage *other = work->entries[entry].alternatives;
+    for (int entry = 0; entry < moe_entry_count(work->resolved); entry++) {
+        const struct moe_resolved_stage *other = work->entries[entry].alternatives;
         if ((other->section == section || other->section == outer) &&
             strcmp(other->name->text, name->text) != 0)
             moe_hint_offer(&hint, other->name->text);
@@ -58,7 +58,7 @@ static bool choose(struct moe_stage_lister *work, int index)
             return false;
         entry->use.chosen = stays ? &entry->alternatives[i] : NULL;
     }
-    const struct moe_blueprint_stage *stage = entry->use.chosen;
+    const struct moe_resolved_stage *stage = entry->use.chosen;
     for (int i = 0; stage && i < MOE_MAX_INPUTS; i++) {
         const struct moe_yaml *name = stage->edge_names[i];
         int source = name ? find_in(work, stage->section, name->text) : -1;
@@ -71,14 +71,14 @@ static bool choose(struct moe_stage_lister *work, int index)
 /* A model's layer has only what `next` needs. Without a model, all is there to be checked. */
 static bool choose_all(struct moe_stage_lister *work, enum moe_section section)
 {
-    const struct moe_blueprint *blueprint = work->blueprint;
+    const struct moe_resolved_graph *resolved = work->resolved;
     bool only_needed = section == MOE_LAYER && work->params.model;
-    moe_yaml_each (item, only_needed ? blueprint->graph->next : NULL) {
+    moe_yaml_each (item, only_needed ? resolved->graph->next : NULL) {
         int entry = find_in(work, section, item->value->text);
         if (entry >= 0 && !choose(work, entry))
             return false;
     }
-    for (int entry = blueprint->starts[section]; entry < blueprint->starts[section + 1]; entry++)
+    for (int entry = resolved->starts[section]; entry < resolved->starts[section + 1]; entry++)
         if (!only_needed && !choose(work, entry))
             return false;
     return true;
@@ -97,7 +97,7 @@ static bool is_left_out(const struct moe_stage_lister *work, enum moe_section se
  * `after`, at an optional port, or past the first place of a list of any length; the list then
  * closes up. With no shared expert, `in: [attention, routed, shared]` adds the first two. Anywhere
  * else it is an error. */
-static bool drop_left_out(const struct moe_stage_lister *work, struct moe_blueprint_stage *stage)
+static bool drop_left_out(const struct moe_stage_lister *work, struct moe_resolved_stage *stage)
 {
     const struct moe_port *port = stage->op->ports;
     const struct moe_yaml **names = stage->edge_names;
@@ -116,11 +116,11 @@ static bool drop_left_out(const struct moe_stage_lister *work, struct moe_bluepr
     return true;
 }
 
-static bool link_stage(struct moe_stage_lister *work, struct moe_blueprint_stage *stage)
+static bool link_stage(struct moe_stage_lister *work, struct moe_resolved_stage *stage)
 {
     if (!drop_left_out(work, stage))
         return false;
-    if (stage->op->takes_hidden && !moe_is_head(work->blueprint->graph))
+    if (stage->op->takes_hidden && !moe_is_mtp_head(work->resolved->graph))
         return moe_fail_at(work->error, stage->name,
                            "only a prediction head has a hidden state to read");
     if (stage->section != MOE_INPUT && chosen_in(work, MOE_INPUT, stage->name->text))
@@ -129,7 +129,7 @@ static bool link_stage(struct moe_stage_lister *work, struct moe_blueprint_stage
     const struct moe_port *port = stage->op->ports;
     for (int i = 0; i < MOE_MAX_EDGES; i++, port += port->key && !port->repeats) {
         const struct moe_yaml *name = stage->edge_names[i];
-        const struct moe_blueprint_stage *source =
+        const struct moe_resolved_stage *source =
             name ? find(work, stage->section, MOE_INPUT, name) : NULL;
         if (name && !source)
             return false;
@@ -147,16 +147,16 @@ static bool link_stage(struct moe_stage_lister *work, struct moe_blueprint_stage
 
 static bool link_next(struct moe_stage_lister *work)
 {
-    const struct moe_yaml *next = work->blueprint->graph->next;
+    const struct moe_yaml *next = work->resolved->graph->next;
     if (next->count == 0)
         return moe_fail_at(work->error, next, "next must pass a stage's result to the next layer");
     moe_yaml_each (item, next) {
-        const struct moe_blueprint_stage *input = find(work, MOE_INPUT, MOE_INPUT, item->key);
-        const struct moe_blueprint_stage *result =
+        const struct moe_resolved_stage *input = find(work, MOE_INPUT, MOE_INPUT, item->key);
+        const struct moe_resolved_stage *result =
             input ? find(work, MOE_LAYER, MOE_LAYER, item->value) : NULL;
         if (!result)
             return false;
-        work->blueprint->next[input->entry] = result->entry;
+        work->resolved->next[input->entry] = result->entry;
         if (result->op->result != input->op->result)
             return moe_fail_at(work->error, item->value, "'%s' gives %s, but '%s' is %s",
                                item->value->text, moe_kind_name(result->op->result),
@@ -185,7 +185,7 @@ static bool place(struct moe_stage_lister *work, int entry, struct moe_stage_lis
     if (use->placed || !use->chosen)
         return true;
     use->entered = true;
-    struct moe_blueprint_stage stage = *use->chosen;
+    struct moe_resolved_stage stage = *use->chosen;
     if (!moe_stage_resolve(&stage, &work->params, work->error) || !link_stage(work, &stage))
         return false;
     for (int i = 0; i < MOE_MAX_EDGES; i++) {
@@ -206,7 +206,7 @@ static bool place(struct moe_stage_lister *work, int entry, struct moe_stage_lis
 static void assign_priorities(struct moe_stage_lister *work, struct moe_stage_list *list)
 {
     for (int at = list->count - 1; at >= 0; at--) {
-        struct moe_blueprint_stage *stage = &list->stages[at];
+        struct moe_resolved_stage *stage = &list->stages[at];
         int height = ++work->entries[stage->entry].use.height;
         if (stage->priority == MOE_AUTO)
             stage->priority = height;
@@ -221,8 +221,8 @@ static void assign_priorities(struct moe_stage_lister *work, struct moe_stage_li
 /* The logits are the one output stage that nothing reads, and must be the last to be placed. */
 static bool check_logits(const struct moe_stage_lister *work, const struct moe_stage_list *output)
 {
-    const struct moe_blueprint_stage *last = &output->stages[output->count - 1];
-    for (const struct moe_blueprint_stage *stage = output->stages; stage < last; stage++)
+    const struct moe_resolved_stage *last = &output->stages[output->count - 1];
+    for (const struct moe_resolved_stage *stage = output->stages; stage < last; stage++)
         if (!work->entries[stage->entry].use.read)
             return moe_fail_at(work->error, stage->name,
                                "nothing reads '%s' or '%s', so either could be the logits",
@@ -235,7 +235,7 @@ static bool check_logits(const struct moe_stage_lister *work, const struct moe_s
 bool moe_list_stages(struct moe_stage_lister *work, enum moe_section section,
                      struct moe_stage_list *list)
 {
-    int first = work->blueprint->starts[section], end = work->blueprint->starts[section + 1];
+    int first = work->resolved->starts[section], end = work->resolved->starts[section + 1];
     for (int entry = first; entry < end; entry++)
         work->entries[entry].use = (struct moe_entry_use){0};
     if (!choose_all(work, section) || (section == MOE_LAYER && !link_next(work)))
@@ -244,14 +244,14 @@ bool moe_list_stages(struct moe_stage_lister *work, enum moe_section section,
     for (int entry = first; entry < end; entry++)
         count += work->entries[entry].use.chosen != NULL;
     if (count == 0)
-        return moe_fail_at(work->error, work->blueprint->graph->stages[section],
+        return moe_fail_at(work->error, work->resolved->graph->stages[section],
                            "every stage here is left out for this model");
-    if (!(list->stages = moe_new(work->arena, struct moe_blueprint_stage, count, work->error)))
+    if (!(list->stages = moe_new(work->arena, struct moe_resolved_stage, count, work->error)))
         return false;
     for (int entry = first; entry < end; entry++)
         if (!place(work, entry, list))
             return false;
-    work->blueprint->stage_count += count;
+    work->resolved->stage_count += count;
     assign_priorities(work, list);
     return section != MOE_OUTPUT || check_logits(work, list);
 }

@@ -4,12 +4,12 @@
 #include "yaml/resolved.h"
 
 struct moe_entry {
-    struct moe_blueprint_stage *alternatives; /* as outlines */
+    struct moe_resolved_stage *alternatives; /* as outlines */
     int count;
     /* In the list that is being made: */
     struct moe_entry_use {
-        const struct moe_blueprint_stage *chosen; /* NULL if it is left out, or nothing reads it */
-        struct moe_blueprint_stage *placed;
+        const struct moe_resolved_stage *chosen; /* NULL if it is left out, or nothing reads it */
+        struct moe_resolved_stage *placed;
         bool reached, entered, read;
         int waits_for; /* an entry */
         int height;    /* stages on the longest path from it to its section's end */
@@ -17,7 +17,7 @@ struct moe_entry {
 };
 
 struct moe_stage_lister {
-    struct moe_blueprint *blueprint;
+    struct moe_resolved_graph *resolved;
     struct moe_params params;
     struct moe_entry *entries;
     struct moe_table names[MOE_SECTION_COUNT]; /* to entries */
@@ -30,6 +30,6 @@ struct moe_stage_lister {
 int moe_entry_named(const struct moe_stage_lister *work, enum moe_section section,
                     const char *name);
 
-/* The input must come first. Listing a layer also fills in the blueprint's `next`. */
+/* The input must come first. Listing a layer also fills in the resolved graph's `next`. */
 bool moe_list_stages(struct moe_stage_lister *work, enum moe_section section,
                      struct moe_stage_list *list);

@@ -83,7 +83,7 @@ void moe_project(const struct moe_job *job, struct moe_projection *projection, c
                                                job->batch->count,
                                                {projection->out[which]}};
     products[MOE_QUERIES].rows = job->rows;
-    products[MOE_QUERIES].pick = job->picks ? moe_batch_wanted(job->batch) : NULL;
+    products[MOE_QUERIES].pick = job->outputs_only ? moe_batch_outputs(job->batch) : NULL;
     moe_multiply(job, products, MOE_PROJECTIONS);
     normalize(job, projection);
 }

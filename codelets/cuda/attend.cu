@@ -70,7 +70,7 @@ void bind(attending *work, const moe_job *job)
 {
     work->batch = job->batch;
     work->rows = job->cuda->rows;
-    work->picks = job->picks;
+    work->outputs_only = job->outputs_only;
     work->turns = static_cast<const uint64_t *>(job->cuda->table);
     work->cache = static_cast<uint8_t *>(job->state);
     work->counters = job->cuda->counters;

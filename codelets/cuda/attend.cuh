@@ -45,7 +45,7 @@ struct attending {
     int prefetch_bytes;
     const moe_batch *batch;
     const int32_t *rows;   /* of results */
-    bool picks;            /* see moe_job */
+    bool outputs_only;     /* see moe_job */
     const uint64_t *turns; /* of each pair for each position, in units of 2^-64 */
     float *q, *k, *v;      /* [row][head][width] */
     float *out;            /* likewise */
@@ -71,7 +71,7 @@ void bind(attending *work, const moe_job *job);
 size_t kv_page_bytes(const moe_attention &attention);
 size_t write_turns(moe_rope_keys keys, void *out);
 
-/* Stores the batch's keys and values, and fills `out` for the wanted rows, by one of the next two.
+/* Stores the batch's keys and values, and fills `out` for the output rows, by one of the next two.
  */
 void attend(const moe_job *job, const attending &work);
 void attend_prefill(const moe_job *job, const attending &work);

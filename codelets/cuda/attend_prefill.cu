@@ -19,7 +19,7 @@ KERNEL(STORE_THREADS, 2) turn_and_store(ARGUMENT attending work, moe_cuda_stamp 
     bool takes_queries = blockIdx.y == 1;
     if (index >= (takes_queries ? *work.rows : work.batch->count))
         return;
-    row_heads heads = {moe_batch_row(work.batch, takes_queries && work.picks, index)};
+    row_heads heads = {moe_batch_row(work.batch, takes_queries && work.outputs_only, index)};
     heads.row = work.batch->rows[heads.index];
     if (takes_queries) {
         heads.queries.count = work.heads;
@@ -55,7 +55,8 @@ attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
     auto result = [&](int which) {
         int number = first + 8 * which + lane() / 4, query = min(number, count - 1);
         int index = query / work.group;
-        return result_head{(size_t)index, (size_t)moe_batch_row(work.batch, work.picks, index),
+        return result_head{(size_t)index,
+                           (size_t)moe_batch_row(work.batch, work.outputs_only, index),
                            kv_head * work.group + query % work.group, number < count};
     };
     moe_row rows[2];

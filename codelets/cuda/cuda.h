@@ -10,7 +10,7 @@
 #include "codelets/cuda/layout.h"
 #include "codelets/cuda/tuning.h"
 
-enum { MOE_CUDA_COUNTERS = 1024, MOE_CUDA_PICK_COUNTERS = 258, MOE_CUDA_MOST_JOINED = 3 };
+enum { MOE_CUDA_COUNTERS = 1024, MOE_CUDA_TOP_K_COUNTERS = 258, MOE_CUDA_MOST_JOINED = 3 };
 
 struct moe_cuda_card {
     int capability; /* of the code that it runs: 75 for 7.5 */
@@ -41,7 +41,7 @@ struct moe_cuda_context {
     int status;                    /* the cudaError_t of the first launch that failed */
     const struct moe_cuda_card *card; /* in the host's memory */
     const struct moe_cuda_op *op;     /* likewise */
-    void *rounded_input; /* the workspace of the op that made in[0], if that `rounds` */
+    void *quantized_input; /* the workspace of the op that made in[0], if that `quantizes_output` */
 };
 
 struct moe_cuda_op {
@@ -51,7 +51,7 @@ struct moe_cuda_op {
     /* Returns the size of the stage's constants, and writes them to any `out`. NULL for none. */
     size_t (*table)(const struct moe_stage *stage, void *out);
     void (*launch)(const struct moe_job *job);
-    bool rounds; /* any workspace that it has then holds its result's int8 form */
+    bool quantizes_output; /* any workspace that it has then holds its result's int8 form */
 };
 
 extern const struct moe_cuda_op moe_cuda_attention, moe_cuda_combine, moe_cuda_convolution,
@@ -66,12 +66,12 @@ extern const struct moe_cuda_op moe_cuda_attention, moe_cuda_combine, moe_cuda_c
  * how many that makes. They must have the same rows, and only the first may wait for anything. */
 int moe_cuda_launch_joined(const struct moe_job *jobs, int count);
 
-/* Fills a list for each row. The context's counters are MOE_CUDA_PICK_COUNTERS for each of the
+/* Fills a list for each row. The context's counters are MOE_CUDA_TOP_K_COUNTERS for each of the
  * `most_rows`. */
-void moe_cuda_pick(struct moe_cuda_context *context, const float *logits, int most_rows, int width,
-                   struct moe_shortlist *lists);
+void moe_cuda_top_k(struct moe_cuda_context *context, const float *logits, int most_rows, int width,
+                    struct moe_candidates *lists);
 
-/* Copies the wanted rows of a job's result to so many bytes after its start. */
-void moe_cuda_copy_wanted(const struct moe_job *job, size_t offset);
+/* Copies the output rows of a job's result to so many bytes after its start. */
+void moe_cuda_copy_outputs(const struct moe_job *job, size_t offset);
 
 void moe_cuda_stamp_now(struct moe_cuda_context *context);

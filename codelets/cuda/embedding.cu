@@ -10,7 +10,7 @@ constexpr int THREADS = 256;
 
 struct lookup {
     const moe_batch *batch;
-    bool picks;
+    bool outputs_only;
     const int32_t *rows;
     weight table;
     float scale;
@@ -24,8 +24,9 @@ KERNEL(THREADS, 1) embedding(ARGUMENT lookup work, moe_cuda_stamp *stamp)
     int row = (int)blockIdx.x, width = work.table.values.columns;
     if (row >= *work.rows)
         return;
-    const uint8_t *entry = row_of(
-        work.table.values, 0, work.batch->rows[moe_batch_row(work.batch, work.picks, row)].token);
+    const uint8_t *entry =
+        row_of(work.table.values, 0,
+               work.batch->rows[moe_batch_row(work.batch, work.outputs_only, row)].token);
     float scale = work.scale * factor_of(work.table, 0);
     for (int at = thread() * 8; at < width; at += THREADS * 8) {
         eight values = decode_eight(work.table.values, entry, at);
@@ -39,7 +40,7 @@ KERNEL(THREADS, 1) embedding(ARGUMENT lookup work, moe_cuda_stamp *stamp)
 void launch_all(const moe_job *job)
 {
     launch(job->cuda, embedding, {job->rows, THREADS},
-           lookup{job->batch, job->picks, job->cuda->rows, weight_of(*job->stage.weights),
+           lookup{job->batch, job->outputs_only, job->cuda->rows, weight_of(*job->stage.weights),
                   (float)*job->stage.options, static_cast<float *>(job->out)});
 }
 

@@ -108,9 +108,9 @@ operand alloc_rounded(moe_bump *bump, size_t rows,
 operand with_input(const moe_job *job, operand in)
 {
     in.values = const_cast<float *>(static_cast<const float *>(job->in[0]));
-    in.is_rounded = job->cuda->rounded_input != nullptr;
+    in.is_rounded = job->cuda->quantized_input != nullptr;
     if (in.is_rounded)
-        in.rounded = static_cast<rounded_step *>(job->cuda->rounded_input);
+        in.rounded = static_cast<rounded_step *>(job->cuda->quantized_input);
     return in;
 }
 

@@ -1,4 +1,4 @@
-/* Copies the wanted rows of a result, for the stages that compute only those. A block takes a row.
+/* Copies the output rows of a result, for the stages that compute only those. A block takes a row.
  */
 #include "codelets/cuda/warp.cuh"
 
@@ -16,24 +16,24 @@ struct copying {
     int row_words;
 };
 
-KERNEL(THREADS, 1) copy_wanted(ARGUMENT copying work, moe_cuda_stamp *stamp)
+KERNEL(THREADS, 1) copy_outputs(ARGUMENT copying work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     await_inputs();
     size_t index = blockIdx.x;
-    if ((int)index >= work.batch->wanted)
+    if ((int)index >= work.batch->output_count)
         return;
-    size_t row = moe_batch_wanted(work.batch)[index];
+    size_t row = moe_batch_outputs(work.batch)[index];
     for (int i = thread(); i < work.row_words; i += THREADS)
         work.to[index * work.row_words + i] = work.from[row * work.row_words + i];
 }
 
 } // namespace
 
-void moe_cuda_copy_wanted(const moe_job *job, size_t offset)
+void moe_cuda_copy_outputs(const moe_job *job, size_t offset)
 {
     auto *from = static_cast<uint32_t *>(job->out);
     int row_words = (int)(moe_value_bytes(job->stage.out, job->limits, 1) / sizeof *from);
-    launch(job->cuda, copy_wanted, {job->limits->outputs, THREADS},
+    launch(job->cuda, copy_outputs, {job->limits->outputs, THREADS},
            copying{job->batch, from, from + offset / sizeof *from, row_words});
 }

@@ -61,5 +61,5 @@ normalization moe_cuda::normalization_of(const moe_job *job)
 extern "C" const moe_cuda_op moe_cuda_rmsnorm = {
     .workspace = measure<alloc_all>,
     .launch = launch_all,
-    .rounds = true,
+    .quantizes_output = true,
 };

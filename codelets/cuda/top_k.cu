@@ -1,4 +1,4 @@
-/* A row's shortlist, so that a decode step brings back a few logits and not all.
+/* A row's list of candidates, so that a decode step brings back a few logits and not all.
  *
  * Token i is in class i mod CLASSES, and the first kernel finds the leader of each class. The 64th
  * best leader is a bar that at least 64 tokens reach, and seldom over 110. The second lists those.
@@ -19,14 +19,14 @@ struct progress {
     unsigned listed, ended; /* tokens and blocks */
 };
 
-static_assert(sizeof(progress) == MOE_CUDA_PICK_COUNTERS * sizeof(unsigned));
+static_assert(sizeof(progress) == MOE_CUDA_TOP_K_COUNTERS * sizeof(unsigned));
 
 struct picking {
     const int32_t *rows;
     const float *logits;
     int width;
     progress *counters;
-    moe_shortlist *lists;
+    moe_candidates *lists;
 };
 
 /* Calls `visit(key, candidate)` for each of a thread's tokens, which are all of one class. */
@@ -57,7 +57,7 @@ KERNEL(THREADS, 1) find_leaders(ARGUMENT picking work, moe_cuda_stamp *stamp)
 }
 
 /* Block 0 also notes the best token. */
-__device__ rank_key find_bar(const progress &row, moe_shortlist *list)
+__device__ rank_key find_bar(const progress &row, moe_candidates *list)
 {
     auto *leaders = static_cast<rank_key *>(ptx::shared_memory()), *bar = leaders + CLASSES;
     rank_key own = leaders[thread()] = row.leaders[thread()];
@@ -67,7 +67,7 @@ __device__ rank_key find_bar(const progress &row, moe_shortlist *list)
         rank += i < thread() ? leaders[i] >= own : leaders[i] > own;
     if (rank == 0 && blockIdx.x == 0)
         list->best = own == NOT_FINITE ? -1 : index_of(own);
-    if (rank == MOE_SHORTLIST_LEAST - 1)
+    if (rank == MOE_FEWEST_CANDIDATES - 1)
         *bar = own;
     __syncthreads();
     return *bar;
@@ -80,11 +80,11 @@ KERNEL(THREADS, 1) list_best(ARGUMENT picking work, moe_cuda_stamp *stamp)
     if ((int)blockIdx.y >= *work.rows)
         return;
     progress &row = work.counters[blockIdx.y];
-    moe_shortlist *list = &work.lists[blockIdx.y];
+    moe_candidates *list = &work.lists[blockIdx.y];
     rank_key bar = find_bar(row, list);
     each_token(work, [&](rank_key key, moe_candidate candidate) {
         unsigned place = key >= bar ? atomicAdd(&row.listed, 1U) : ~0U;
-        if (place < MOE_SHORTLIST_MOST)
+        if (place < MOE_MOST_CANDIDATES)
             list->items[place] = candidate;
     });
     if (!is_last_block(&row.ended, gridDim.x))
@@ -92,14 +92,14 @@ KERNEL(THREADS, 1) list_best(ARGUMENT picking work, moe_cuda_stamp *stamp)
     row.leaders[thread()] = 0;
     if (thread() == 0) {
         unsigned count = atomicExch(&row.listed, 0U);
-        list->count = count <= MOE_SHORTLIST_MOST ? (int)count : 0;
+        list->count = count <= MOE_MOST_CANDIDATES ? (int)count : 0;
     }
 }
 
 } // namespace
 
-void moe_cuda_pick(moe_cuda_context *context, const float *logits, int most_rows, int width,
-                   moe_shortlist *lists)
+void moe_cuda_top_k(moe_cuda_context *context, const float *logits, int most_rows, int width,
+                    moe_candidates *lists)
 {
     dim3 blocks(ceil_div(width, ROUNDS * THREADS), most_rows);
     picking work = {context->rows, logits, width, reinterpret_cast<progress *>(context->counters),

@@ -65,7 +65,7 @@ class stopwatch
 struct faults {
     uint8_t *of_segment;
     const moe_batch *batch;
-    bool picks;
+    bool outputs_only;
 
     __device__ void report_segment(int segment) const
     {
@@ -74,13 +74,13 @@ struct faults {
 
     __device__ void report(int result) const
     {
-        report_segment(batch->rows[moe_batch_row(batch, picks, result)].segment);
+        report_segment(batch->rows[moe_batch_row(batch, outputs_only, result)].segment);
     }
 };
 
 inline faults faults_of(const moe_job *job)
 {
-    return {job->faults, job->batch, job->picks};
+    return {job->faults, job->batch, job->outputs_only};
 }
 
 /* Every lane gets the sum over its run of LANES lanes. */

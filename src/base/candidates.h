@@ -8,13 +8,13 @@ struct moe_candidate {
     int32_t token;
 };
 
-enum { MOE_SHORTLIST_LEAST = 64, MOE_SHORTLIST_MOST = 160 };
+enum { MOE_FEWEST_CANDIDATES = 64, MOE_MOST_CANDIDATES = 160 };
 
 /* Of two equal logits, the lower token is the better. */
-struct moe_shortlist {
+struct moe_candidates {
     int32_t best; /* -1 if any logit is not finite */
-    /* The best `count` tokens, in any order. That is at least MOE_SHORTLIST_LEAST or all there are;
-     * or else 0, where the search went wide. */
+    /* The best `count` tokens, in any order. That is at least MOE_FEWEST_CANDIDATES or all there
+     * are; or else 0, where the search went wide. */
     int32_t count;
-    struct moe_candidate items[MOE_SHORTLIST_MOST];
+    struct moe_candidate items[MOE_MOST_CANDIDATES];
 };

@@ -226,11 +226,11 @@ static bool accept_cpu(const struct moe_engine *engine, struct moe_error *error)
                  (double)(machine->gpu_free_bytes - usable_of(machine->gpu_free_bytes)) / 1e6);
     bool on_cpu_by_choice = true;
     for (int i = 0; i < network->count; i++) {
-        const struct moe_blueprint_stage *stage = network->nodes[i].source;
-        if (stage->device == MOE_DEVICE_CUDA && !stage->op->fed)
+        const struct moe_resolved_stage *stage = network->nodes[i].source;
+        if (stage->device == MOE_DEVICE_CUDA && !stage->op->host_input)
             return moe_fail_at(error, stage->name, "stage '%s' asks for CUDA, but %s",
                                stage->name->text, reason);
-        on_cpu_by_choice &= stage->device == MOE_DEVICE_CPU || stage->op->fed;
+        on_cpu_by_choice &= stage->device == MOE_DEVICE_CPU || stage->op->host_input;
     }
     bool capped = machine->gpu_count && options->gpu_memory < machine->gpu_free_bytes;
     if (options->device == MOE_DEVICE_CUDA && !capped && !on_cpu_by_choice)

@@ -27,8 +27,8 @@ static bool make_head_plan(struct moe_engine *engine, struct moe_error *error)
     struct moe_limits limits = step->limits;
     struct moe_schedule schedule = step->schedule;
     limits.rows = limits.outputs = limits.sequences;
-    schedule.sites = NULL;
-    return moe_plan_make(&engine->head_plan, &engine->head->network, limits, schedule,
+    schedule.devices = NULL;
+    return moe_plan_make(&engine->mtp_plan, &engine->head->network, limits, schedule,
                          &engine->arena, error);
 }
 
@@ -36,7 +36,7 @@ static bool make_plans(struct moe_engine *engine, struct moe_error *error)
 {
     const struct moe_session_options *options = &engine->info.options;
     struct moe_schedule schedule = {
-        .sites = engine->placement.sites,
+        .devices = engine->placement.devices,
         .fuse = options->fuse,
         .overlap = options->overlap,
         .wait_each_layer = options->pipeline_depth == 0,
@@ -66,7 +66,7 @@ static bool measure_host(struct moe_engine *engine, struct moe_error *error)
     struct moe_session_info *info = &engine->info;
     struct moe_footprint host, head = {0};
     if (!moe_footprint_on(MOE_HOST, engine->plans, engine->sizes.count, &host, error) ||
-        (engine->head && !moe_footprint_on(MOE_HOST, &engine->head_plan, 1, &head, error)))
+        (engine->head && !moe_footprint_on(MOE_HOST, &engine->mtp_plan, 1, &head, error)))
         return false;
     host.buffers = moe_size_add(host.buffers, head.buffers);
     host.weights += engine->head ? engine->head->weight_bytes : 0;

@@ -40,7 +40,7 @@ static bool check_range(const char *what, int value, int least, int most, struct
 static bool resolve_sizes(struct moe_engine *engine, struct moe_error *error)
 {
     struct moe_session_options *options = &engine->info.options;
-    const struct moe_blueprint *graph = &engine->model->blueprint;
+    const struct moe_resolved_graph *graph = &engine->model->resolved;
     options->prefill_routing = stated_routing(options->prefill_routing, graph->prefill_routing);
     options->decode_routing = stated_routing(options->decode_routing, graph->decode_routing);
     options->context = first_stated(options->context, MOE_AUTO, engine->model->info.context);

@@ -31,17 +31,17 @@ bool moe_engine_limit_speculation_for_gpu(struct moe_engine *engine, struct moe_
                bar);
 }
 
-static struct moe_head *make_head(const struct moe_model *model, struct moe_arena *arena,
-                                  struct moe_error *error)
+static struct moe_mtp_head *make_head(const struct moe_model *model, struct moe_arena *arena,
+                                      struct moe_error *error)
 {
     const struct moe_params params = {&model->graph, model->file, model->settings,
                                       model->setting_count};
-    return moe_head_make(&model->network, params, arena, error);
+    return moe_mtp_head_make(&model->network, params, arena, error);
 }
 
 bool moe_model_has_head(const struct moe_model *model)
 {
-    return moe_has_head(&model->network);
+    return moe_has_mtp_head(&model->network);
 }
 
 bool moe_model_check_head(const struct moe_model *model, struct moe_error *error)
@@ -58,7 +58,7 @@ static bool use_head(struct moe_engine *engine, struct moe_error *error)
         return moe_fail_usage(error, "a prediction head cannot run on several ranks");
     if (!(engine->head = make_head(engine->model, &engine->arena, error)))
         return false;
-    engine->network = &engine->head->with_guests;
+    engine->network = &engine->head->with_mtp_cache;
     return true;
 }
 
@@ -89,7 +89,7 @@ bool moe_engine_resolve_speculation(struct moe_engine *engine, struct moe_error 
 
 struct moe_speculator moe_engine_speculator(const struct moe_engine *engine)
 {
-    const struct moe_head *head = engine->head;
+    const struct moe_mtp_head *head = engine->head;
     return (struct moe_speculator){
         engine->speculation == MOE_SPECULATE_AUTO || engine->speculation == MOE_SPECULATE_NGRAM,
         head != NULL,

@@ -53,7 +53,7 @@ static void release_inputs(const struct moe_network *network, size_t first, size
     for (const struct moe_node *node = network->nodes; node < network->nodes + network->count;
          node++) {
         const struct moe_tensor *input = &node->stage.weights->matrix;
-        if (node->source->op->fed && !input->scaled && !input->matrices)
+        if (node->source->op->host_input && !input->scaled && !input->matrices)
             moe_pages_release(moe_tensor_row(input, first),
                               count * moe_format_bytes(input->format, input->columns));
     }

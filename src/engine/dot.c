@@ -18,7 +18,7 @@ static void write_text(FILE *out, const char *text)
 }
 
 /* Leaves the label open. */
-static void begin_stage(FILE *out, int index, const struct moe_blueprint_stage *stage)
+static void begin_stage(FILE *out, int index, const struct moe_resolved_stage *stage)
 {
     fprintf(out, "  n%d [label=\"", index);
     write_text(out, stage->name->text);
@@ -40,7 +40,7 @@ static bool flush(FILE *out, struct moe_error *error)
 /* Their numbers are their entries, from `base` on. */
 static void write_stages(FILE *out, const struct moe_stage_list *list, int base)
 {
-    for (const struct moe_blueprint_stage *stage = list->stages; stage < list->stages + list->count;
+    for (const struct moe_resolved_stage *stage = list->stages; stage < list->stages + list->count;
          stage++) {
         begin_stage(out, base + stage->entry, stage);
         fputs(stage->section == MOE_INPUT ? "\", shape=ellipse];\n" : "\"];\n", out);
@@ -59,25 +59,25 @@ static bool are_alike(const struct moe_stage_list *one, const struct moe_stage_l
 }
 
 /* Each kind of layer is drawn once, with its own copy of the input. */
-static void write_layer(const struct moe_blueprint *blueprint, FILE *out)
+static void write_layer(const struct moe_resolved_graph *resolved, FILE *out)
 {
     fputs(HEAD, out);
-    if (blueprint->layer_list_count == 0)
-        write_stages(out, &blueprint->input, 0);
-    for (int i = 0, base = 0; i < blueprint->layer_list_count; i++) {
+    if (resolved->layer_list_count == 0)
+        write_stages(out, &resolved->input, 0);
+    for (int i = 0, base = 0; i < resolved->layer_list_count; i++) {
         int first_alike = 0;
-        while (!are_alike(&blueprint->layer_lists[first_alike], &blueprint->layer_lists[i]))
+        while (!are_alike(&resolved->layer_lists[first_alike], &resolved->layer_lists[i]))
             first_alike++;
         if (first_alike < i)
             continue;
-        write_stages(out, &blueprint->input, base);
-        write_stages(out, &blueprint->layer_lists[i], base);
-        for (int input = 0; input < blueprint->starts[MOE_LAYER]; input++)
-            if (blueprint->next[input] >= 0)
+        write_stages(out, &resolved->input, base);
+        write_stages(out, &resolved->layer_lists[i], base);
+        for (int input = 0; input < resolved->starts[MOE_LAYER]; input++)
+            if (resolved->next[input] >= 0)
                 fprintf(out,
                         "  n%d -> n%d [style=dotted, constraint=false, label=\" next layer\"];\n",
-                        base + blueprint->next[input], base + input);
-        base += moe_entry_count(blueprint);
+                        base + resolved->next[input], base + input);
+        base += moe_entry_count(resolved);
     }
     fputs("}\n", out);
 }
@@ -85,17 +85,17 @@ static void write_layer(const struct moe_blueprint *blueprint, FILE *out)
 bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error)
 {
     struct moe_arena arena = {0};
-    struct moe_blueprint blueprint;
-    bool ok = moe_graph_blueprint(&blueprint, graph, &arena, error);
+    struct moe_resolved_graph resolved;
+    bool ok = moe_resolve_graph_alone(&resolved, graph, &arena, error);
     if (ok)
-        write_layer(&blueprint, out);
+        write_layer(&resolved, out);
     moe_arena_free(&arena);
     return ok && flush(out, error);
 }
 
 bool moe_model_dot(const struct moe_model *model, FILE *out, struct moe_error *error)
 {
-    write_layer(&model->blueprint, out);
+    write_layer(&model->resolved, out);
     return flush(out, error);
 }
 
@@ -106,14 +106,14 @@ static void write_node(FILE *out, const struct moe_plan *plan, const struct moe_
     if (node->layer >= 0)
         fprintf(out, ", layer %d", node->layer);
     fprintf(out, "\\n%d x %d", moe_plan_rows(plan, index), node->stage.out.width);
-    if (plan->nodes[index].site.device != MOE_HOST)
-        fprintf(out, ", GPU %d", plan->nodes[index].site.device - MOE_FIRST_GPU);
-    if (plan->nodes[index].site.cached)
+    if (plan->nodes[index].device.id != MOE_HOST)
+        fprintf(out, ", GPU %d", plan->nodes[index].device.id - MOE_FIRST_GPU);
+    if (plan->nodes[index].device.cached)
         fputs(" and the CPU", out);
     if (run->kind == MOE_FUSED)
         fprintf(out, ", stream %d", plan->nodes[index].stream);
-    fputs(run->kind == MOE_HOST_ROUTED && !plan->nodes[index].site.cached ? ", host-routed\"];\n"
-                                                                          : "\"];\n",
+    fputs(run->kind == MOE_HOST_ROUTED && !plan->nodes[index].device.cached ? ", host-routed\"];\n"
+                                                                            : "\"];\n",
           out);
 }
 

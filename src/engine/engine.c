@@ -89,7 +89,7 @@ static bool load_on_cpu(const struct moe_engine *engine, struct moe_error *error
         moe_is_language_model(&engine->model->graph) && (!info->paged || info->resident_bytes);
     return !worth_loading ||
            (moe_load_weights(engine->plans, info->paged, error) &&
-            (!engine->head || moe_load_weights(&engine->head_plan, info->paged, error)));
+            (!engine->head || moe_load_weights(&engine->mtp_plan, info->paged, error)));
 }
 
 /* Those that have no worker, and a share of the others. */
@@ -123,13 +123,13 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
         .layout = engine->sizes.layout,
         .parallel = engine->parallel,
         .ranks = info->ranks,
-        .chunks = moe_engine_largest_plan(engine, MOE_PREFILL)->schedule.lanes,
+        .chunks = moe_engine_largest_plan(engine, MOE_PREFILL)->schedule.buffer_sets,
         .grammar_cores = cores_for_grammars(engine),
         .layered = engine->layered,
         .fits_chunks = engine->batch_is_auto,
         .prefix_cache = engine->prefix_cache,
         .speculator = moe_engine_speculator(engine),
-        .head_plan = engine->head ? &engine->head_plan : NULL,
+        .mtp_plan = engine->head ? &engine->mtp_plan : NULL,
     };
     return (engine->generator = moe_generator_open(&loop, &engine->arena, error)) &&
            moe_runtime_open_caches(engine->runtime, engine->info.gpus, error);

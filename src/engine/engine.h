@@ -29,8 +29,8 @@ struct moe_engine {
     struct moe_plan plans[MOE_MAX_PLANS];
     const struct moe_network *network; /* the model's, with any head's guests */
     bool has_draft_rows;               /* in its plans; the same on all ranks */
-    struct moe_head *head;             /* NULL unless it drafts with one */
-    struct moe_plan head_plan;
+    struct moe_mtp_head *head;         /* NULL unless it drafts with one */
+    struct moe_plan mtp_plan;
 
     /* Once it is open: */
     struct moe_runtime *runtime;

@@ -27,7 +27,7 @@ static void add(const struct choosing *work, struct moe_request_state *request)
     int start = request->sequence.scheduled, unwanted = moe_max(request->first_logits - start, 0);
     int rows = moe_min(moe_sequence_next_rows(work->store, &request->sequence),
                        work->room.rows - lineup->rows);
-    int outputs = request->awaits_mask ? 0 : work->room.outputs - lineup->wanted;
+    int outputs = request->awaits_mask ? 0 : work->room.outputs - lineup->output_count;
     rows = moe_min(rows, unwanted + outputs);
     if (rows > 0)
         moe_lineup_add(lineup,
@@ -123,8 +123,8 @@ static int32_t token_at(const struct moe_request_state *request, int position)
 static void write_batch(const struct moe_lineup *lineup, int head_index,
                         const struct moe_store *store, struct moe_batch *batch)
 {
-    *batch = (struct moe_batch){lineup->rows, lineup->wanted, lineup->count};
-    int32_t *wanted = moe_batch_wanted(batch);
+    *batch = (struct moe_batch){lineup->rows, lineup->output_count, lineup->count};
+    int32_t *output_count = moe_batch_outputs(batch);
     for (int i = 0, row = 0; i < lineup->count; i++) {
         struct moe_lineup_segment chosen = lineup->segments[i];
         const struct moe_sequence *sequence = &chosen.request->sequence;
@@ -135,8 +135,8 @@ static void write_batch(const struct moe_lineup *lineup, int head_index,
         moe_sequence_write_tables(store, sequence, end - chosen.rows, segment, batch);
         for (int at = end - chosen.rows; at < end; at++, row++) {
             batch->rows[row] = (struct moe_row){i, at, token_at(chosen.request, at)};
-            if (at >= end - chosen.wanted)
-                *wanted++ = row;
+            if (at >= end - chosen.output_count)
+                *output_count++ = row;
         }
     }
 }

@@ -16,22 +16,22 @@ struct moe_batch_room {
 struct moe_lineup {
     struct moe_lineup_segment {
         struct moe_request_state *request;
-        int rows, wanted; /* the wanted rows are its last */
-    } * segments;         /* the caller's, with room for every running request */
-    int count, rows, wanted;
+        int rows, output_count; /* the output rows are its last */
+    } * segments;               /* the caller's, with room for every running request */
+    int count, rows, output_count;
 };
 
 /* The segments' memory is left as it is. */
 static inline void moe_lineup_clear(struct moe_lineup *lineup)
 {
-    lineup->count = lineup->rows = lineup->wanted = 0;
+    lineup->count = lineup->rows = lineup->output_count = 0;
 }
 
 static inline void moe_lineup_add(struct moe_lineup *lineup, struct moe_lineup_segment segment)
 {
     lineup->segments[lineup->count++] = segment;
     lineup->rows += segment.rows;
-    lineup->wanted += segment.wanted;
+    lineup->output_count += segment.output_count;
 }
 
 int moe_count_in_phase(const struct moe_request_list *running, enum moe_phase phase);
@@ -44,7 +44,7 @@ void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list 
 void moe_lineup_write(const struct moe_lineup *lineup, const struct moe_store *store,
                       struct moe_batch *batch);
 
-/* The prediction head's step that gives token number `index` of a step's drafts. It has one row for
+/* The MTP head's step that gives token number `index` of a step's drafts. It has one row for
  * each that needs it, and may have none. */
 void moe_lineup_for_head(struct moe_lineup *lineup, const struct moe_lineup *step, int index);
 void moe_lineup_write_for_head(const struct moe_lineup *lineup, int index,

@@ -5,14 +5,14 @@
 
 /* A profile's records are summed up at each rest. After so many batches, it rests as soon as none
  * is in flight; after many more, it stops starting new ones until then. */
-enum { BATCHES_BETWEEN_RESTS = 256, MOST_BATCHES_BETWEEN_RESTS = 4096 };
+enum { BATCHES_BETWEEN_DRAINS = 256, MOST_BATCHES_BETWEEN_DRAINS = 4096 };
 
 /* Each chunk reads nearly all the experts, so shorter ones would waste too much. */
 enum { LEAST_CHUNK_ROWS = 128 };
 
-/* A lane, and the batch that it carries. */
+/* A buffer set, and the batch that it carries. */
 struct flight {
-    struct moe_lane *lane;
+    struct moe_buffer_set *set;
     const struct moe_plan *plan;
     struct moe_lineup lineup;
     bool follows; /* see moe_batch_label */
@@ -26,12 +26,12 @@ struct moe_generator {
     struct moe_queue queue;
     struct flight *flights; /* in the order of the plans */
     int flight_count;
-    /* A step whose drafts come from the prediction head waits for that, token by token: */
+    /* A step whose drafts come from the MTP head waits for that, token by token: */
     struct flight head, *waiting_step;
     int guess_index;                /* the number of the token that the head is at */
     TAILQ_HEAD(, flight) in_flight; /* oldest first */
     int batches[MOE_PHASES];        /* in flight */
-    int batches_since_rest;
+    int batches_since_drain;
     /* No batch starts until the runtime has rested. It must rest after a batch has failed. */
     bool draining;
     atomic_bool has_cancellations; /* any thread sets it, and each round clears it */
@@ -51,7 +51,7 @@ static bool open_flight(struct flight *flight, const struct moe_plan *plan,
                         struct moe_error *error)
 {
     flight->plan = plan;
-    return (flight->lane = moe_lane_open(runtime, plan, error)) &&
+    return (flight->set = moe_buffer_set_open(runtime, plan, error)) &&
            (flight->lineup.segments =
                 moe_new(arena, struct moe_lineup_segment, plan->limits.sequences, error));
 }
@@ -61,23 +61,23 @@ static bool open_flights(struct moe_generator *generator, struct moe_arena *aren
 {
     const struct moe_generator_setup *setup = &generator->setup;
     const struct moe_plan *end = setup->plans + setup->plan_count;
-    int lanes = 0;
+    int buffer_sets = 0;
     size_t batch_bytes = 0;
     for (const struct moe_plan *plan = setup->plans; plan < end; plan++) {
         size_t bytes = moe_largest_batch_bytes(&plan->limits);
         batch_bytes = bytes > batch_bytes ? bytes : batch_bytes;
-        lanes += plan->schedule.lanes;
+        buffer_sets += plan->schedule.buffer_sets;
     }
     if (!(generator->batch = moe_arena_array(arena, 1, batch_bytes, error)) ||
-        !(generator->flights = moe_new(arena, struct flight, lanes, error)))
+        !(generator->flights = moe_new(arena, struct flight, buffer_sets, error)))
         return false;
     for (const struct moe_plan *plan = setup->plans; plan < end; plan++)
-        for (int i = 0; i < plan->schedule.lanes; i++)
+        for (int i = 0; i < plan->schedule.buffer_sets; i++)
             if (!open_flight(&generator->flights[generator->flight_count++], plan, setup->runtime,
                              arena, error))
                 return false;
-    return !setup->head_plan ||
-           open_flight(&generator->head, setup->head_plan, setup->runtime, arena, error);
+    return !setup->mtp_plan ||
+           open_flight(&generator->head, setup->mtp_plan, setup->runtime, arena, error);
 }
 
 struct moe_generator *moe_generator_open(const struct moe_generator_setup *setup,
@@ -123,11 +123,11 @@ static void abandon_unwanted_batches(struct moe_generator *generator)
 {
     struct flight *flight;
     TAILQ_FOREACH (flight, &generator->in_flight, link) {
-        bool wanted = false;
+        bool output_count = false;
         for (int i = 0; i < flight->lineup.count; i++)
-            wanted |= !flight->lineup.segments[i].request->finish;
-        if (!wanted)
-            moe_lane_abandon(flight->lane);
+            output_count |= !flight->lineup.segments[i].request->finish;
+        if (!output_count)
+            moe_buffer_set_abandon(flight->set);
     }
 }
 
@@ -157,9 +157,10 @@ void moe_generator_cancel_all(struct moe_generator *generator)
 
 /* ---- Starting batches ---- */
 
-/* The smallest free lane of a phase that has room for the lineup, or the largest for no lineup. */
-static struct flight *find_lane(const struct moe_generator *generator, enum moe_phase phase,
-                                const struct moe_lineup *lineup)
+/* The smallest free buffer set of a phase that has room for the lineup, or the largest for no
+ * lineup. */
+static struct flight *find_set(const struct moe_generator *generator, enum moe_phase phase,
+                               const struct moe_lineup *lineup)
 {
     struct flight *found = NULL;
     for (struct flight *it = generator->flights; it < generator->flights + generator->flight_count;
@@ -167,7 +168,7 @@ static struct flight *find_lane(const struct moe_generator *generator, enum moe_
         if (it->busy || phase_of(it) != phase)
             continue;
         if (lineup && lineup->rows <= it->plan->limits.rows &&
-            lineup->wanted <= it->plan->limits.outputs)
+            lineup->output_count <= it->plan->limits.outputs)
             return it;
         found = it;
     }
@@ -184,8 +185,8 @@ static void launch(struct moe_generator *generator, struct flight *flight)
     flight->start = timed ? moe_nanoseconds() : 0;
     TAILQ_INSERT_TAIL(&generator->in_flight, flight, link);
     moe_budget_limit_cores(generator->setup.grammar_cores);
-    moe_lane_submit(flight->lane, generator->batch,
-                    (struct moe_batch_label){flight->follows, generator->requests});
+    moe_buffer_set_submit(flight->set, generator->batch,
+                          (struct moe_batch_label){flight->follows, generator->requests});
 }
 
 /* Launches the head for the drafts' token number `guess_index`, or else the flight itself. */
@@ -194,7 +195,7 @@ static void launch_when_drafted(struct moe_generator *generator, struct flight *
 {
     const struct moe_store *store = &generator->queue.store;
     struct flight *head = &generator->head;
-    bool may_need_head = head->lane && phase_of(flight) == MOE_DECODE;
+    bool may_need_head = head->set && phase_of(flight) == MOE_DECODE;
     if (may_need_head)
         moe_lineup_for_head(&head->lineup, &flight->lineup, guess_index);
     if (may_need_head && head->lineup.count > 0) {
@@ -219,7 +220,7 @@ static void submit(struct moe_generator *generator, struct flight *flight)
     }
     flight->busy = true;
     generator->batches[phase_of(flight)]++;
-    generator->batches_since_rest++;
+    generator->batches_since_drain++;
     launch_when_drafted(generator, flight, 0);
 }
 
@@ -241,8 +242,9 @@ static int rows_for_chunk(const struct moe_generator *generator, const struct fl
     }
     if (!prompt || !reply)
         return most;
-    return moe_max(moe_lane_rows_for_a_slice(flight->lane, prompt->sequence.scheduled + most / 2),
-                   LEAST_CHUNK_ROWS);
+    return moe_max(
+        moe_buffer_set_rows_for_a_slice(flight->set, prompt->sequence.scheduled + most / 2),
+        LEAST_CHUNK_ROWS);
 }
 
 /* Without layered prefill, no step can pass a chunk, so the replies get their rows within it. */
@@ -262,8 +264,8 @@ static bool has_place(const struct moe_generator *generator, enum moe_phase phas
         return batches[MOE_PREFILL] + batches[MOE_DECODE] < setup->ranks;
     if (phase == MOE_DECODE)
         return batches[MOE_DECODE] < groups;
-    /* With several sequences every free lane may be used, so a short prompt can pass a long one.
-     * One sequence keeps to the pipeline's depth. */
+    /* With several sequences every free buffer set may be used, so a short prompt can pass a long
+     * one. One sequence keeps to the pipeline's depth. */
     return setup->parallel > 1 || batches[MOE_PREFILL] < setup->chunks;
 }
 
@@ -273,7 +275,7 @@ static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
     int groups = moe_min(setup->ranks, setup->parallel);
     if (!has_place(generator, phase, groups))
         return false;
-    const struct flight *largest = find_lane(generator, phase, NULL);
+    const struct flight *largest = find_set(generator, phase, NULL);
     if (!largest)
         return false;
     const struct moe_plan *plan = largest->plan;
@@ -288,7 +290,7 @@ static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
         return false;
     if (phase == MOE_DECODE)
         moe_add_drafts(&setup->speculator, &generator->lineup, room.rows, &generator->queue.store);
-    submit(generator, find_lane(generator, phase, &generator->lineup));
+    submit(generator, find_set(generator, phase, &generator->lineup));
     return true;
 }
 
@@ -310,7 +312,7 @@ static bool start_batches(struct moe_generator *generator)
 static void report_progress(const struct flight *flight, struct moe_lineup_segment segment)
 {
     const struct moe_sequence *sequence = &segment.request->sequence;
-    double done = sequence->computed + moe_lane_progress(flight->lane) * segment.rows;
+    double done = sequence->computed + moe_buffer_set_progress(flight->set) * segment.rows;
     if (segment.request->generated == 0 && !segment.request->finish)
         segment.request->on_progress(segment.request, done / (double)sequence->tokens.count);
 }
@@ -338,7 +340,7 @@ static bool take_segment(struct moe_generator *generator, struct moe_outcome out
  * end, shows the speculator what rows cost. */
 static bool land(struct moe_generator *generator, struct flight *flight, struct moe_error *failure)
 {
-    bool ok = moe_lane_collect(flight->lane, failure);
+    bool ok = moe_buffer_set_collect(flight->set, failure);
     TAILQ_REMOVE(&generator->in_flight, flight, link);
     if (TAILQ_EMPTY(&generator->in_flight))
         moe_budget_limit_cores(INFINITY);
@@ -360,7 +362,7 @@ static void take_guesses(struct moe_generator *generator)
     struct moe_error ignored;
     bool ok = land(generator, head, &ignored);
     for (int i = 0; ok && i < head->lineup.count; i++) {
-        struct moe_outcome outcome = {head->lineup.segments[i], head->lane, i, i};
+        struct moe_outcome outcome = {head->lineup.segments[i], head->set, i, i};
         struct moe_request_state *request = outcome.segment.request;
         if (!request->finish && !moe_reply_take_guess(outcome, generator->guess_index))
             request->finish = MOE_FINISH_FAILED;
@@ -375,8 +377,8 @@ static void take_batch(struct moe_generator *generator, struct flight *flight)
     generator->batches[phase_of(flight)]--;
     flight->busy = false;
     for (int i = 0, output = 0; i < flight->lineup.count;
-         output += flight->lineup.segments[i++].wanted) {
-        struct moe_outcome outcome = {flight->lineup.segments[i], flight->lane, i, output};
+         output += flight->lineup.segments[i++].output_count) {
+        struct moe_outcome outcome = {flight->lineup.segments[i], flight->set, i, output};
         struct moe_request_state *request = outcome.segment.request;
         if (!request->finish && !take_segment(generator, outcome, ok ? NULL : &failure)) {
             request->finish = MOE_FINISH_FAILED;
@@ -397,7 +399,7 @@ static void take_batches(struct moe_generator *generator)
     for (struct flight *flight = TAILQ_FIRST(&generator->in_flight), *next; flight; flight = next) {
         next = TAILQ_NEXT(flight, link);
         bool may_wait = flight->follows && behind_a_chunk;
-        if (!may_wait && moe_lane_is_done(flight->lane)) {
+        if (!may_wait && moe_buffer_set_is_done(flight->set)) {
             if (flight == &generator->head)
                 take_guesses(generator);
             else
@@ -423,18 +425,18 @@ bool moe_generator_run_round(struct moe_generator *generator)
         moe_runtime_wait(runtime);
         take_batches(generator);
     } else if (awaits_masks) {
-        moe_runtime_rest(runtime);
+        moe_runtime_drain(runtime);
         moe_runtime_wait(runtime);
     }
     bool busy = !TAILQ_EMPTY(&queue->running) || !TAILQ_EMPTY(&queue->waiting);
     bool has_records =
-        moe_runtime_recorder(runtime) && generator->batches_since_rest >= BATCHES_BETWEEN_RESTS;
+        moe_runtime_recorder(runtime) && generator->batches_since_drain >= BATCHES_BETWEEN_DRAINS;
     generator->draining |=
-        has_records && generator->batches_since_rest >= MOST_BATCHES_BETWEEN_RESTS;
+        has_records && generator->batches_since_drain >= MOST_BATCHES_BETWEEN_DRAINS;
     if (TAILQ_EMPTY(&generator->in_flight) && (!busy || generator->draining || has_records)) {
-        moe_runtime_rest(runtime);
+        moe_runtime_drain(runtime);
         generator->draining = false;
-        generator->batches_since_rest = 0;
+        generator->batches_since_drain = 0;
     }
     return busy;
 }

@@ -20,10 +20,10 @@ struct moe_generator_setup {
     bool layered, prefix_cache;
     bool fits_chunks; /* to the steps of running replies; not if the user has chosen their size */
     struct moe_speculator speculator;
-    const struct moe_plan *head_plan; /* if that uses a prediction head */
+    const struct moe_plan *mtp_plan; /* if that uses an MTP head */
 };
 
-/* Opens the plans' lanes. It lasts as long as the arena. */
+/* Opens the plans' buffer sets. It lasts as long as the arena. */
 struct moe_generator *moe_generator_open(const struct moe_generator_setup *setup,
                                          struct moe_arena *arena, struct moe_error *error);
 

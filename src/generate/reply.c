@@ -7,7 +7,7 @@
 static bool report_overflow(const struct moe_network *network, int position,
                             struct moe_error *error)
 {
-    bool logits = moe_is_language_model(network->blueprint->graph);
+    bool logits = moe_is_language_model(network->resolved->graph);
     moe_error_set(error, false, "the %s %d hold a NaN or an infinity",
                   logits ? "logits of position" : "results of row", position);
     moe_node_blame(&network->nodes[network->count - 1], error);
@@ -24,14 +24,14 @@ static bool hand_over(moe_logits_fn *on_logits, void *user, const float *logits,
                              : moe_fail(error, "the function that takes logits refused them");
 }
 
-/* Logits leave a GPU only where its shortlist will not do. */
-static int32_t sample(struct moe_request_state *request, struct moe_lane *lane, int output)
+/* Logits leave a GPU only where its list of candidates will not do. */
+static int32_t sample(struct moe_request_state *request, struct moe_buffer_set *set, int output)
 {
     const struct moe_tokens *history = &request->sequence.tokens;
-    const struct moe_shortlist *list = moe_lane_shortlist(lane, output);
-    if (list && moe_shortlist_suffices(request->sampler, list))
-        return moe_sample_shortlist(request->sampler, list);
-    return moe_sample_after(request->sampler, moe_lane_logits(lane, output), history->ids,
+    const struct moe_candidates *list = moe_buffer_set_candidates(set, output);
+    if (list && moe_candidates_suffice(request->sampler, list))
+        return moe_sample_candidates(request->sampler, list);
+    return moe_sample_after(request->sampler, moe_buffer_set_logits(set, output), history->ids,
                             history->count);
 }
 
@@ -47,7 +47,7 @@ static bool report_dead_end(const struct moe_sampler *sampler, struct moe_error 
 
 /* `next` is the best token so far. */
 static bool choose(const struct moe_reply_rules *rules, struct moe_request_state *request,
-                   struct moe_lane *lane, int output, struct moe_error *error)
+                   struct moe_buffer_set *set, int output, struct moe_error *error)
 {
     int32_t closing = moe_tracker_forced_token(request->tracker);
     moe_sampler_exclude(request->sampler, moe_tracker_barred_token(request->tracker));
@@ -56,28 +56,28 @@ static bool choose(const struct moe_reply_rules *rules, struct moe_request_state
     else if (closing >= 0 && moe_sampler_force(request->sampler, closing))
         request->next = closing;
     else if (!moe_sampler_is_greedy(request->sampler))
-        request->next = sample(request, lane, output);
+        request->next = sample(request, set, output);
     if (request->next < 0)
         return report_dead_end(request->sampler, error);
     if (request->logprob_count)
-        moe_logprobs(moe_lane_logits(lane, output), rules->network->tokens, request->next,
+        moe_logprobs(moe_buffer_set_logits(set, output), rules->network->tokens, request->next,
                      request->logprob_count - 1, request->logprobs);
     return true;
 }
 
 static bool take_logits(const struct moe_reply_rules *rules, struct moe_lineup_segment segment,
-                        struct moe_lane *lane, int first_output, struct moe_error *error)
+                        struct moe_buffer_set *set, int first_output, struct moe_error *error)
 {
     struct moe_request_state *request = segment.request;
-    for (int output = first_output; output < first_output + segment.wanted; output++) {
+    for (int output = first_output; output < first_output + segment.output_count; output++) {
         int position = request->first_logits++;
-        if ((request->next = moe_lane_best(lane, output)) < 0)
+        if ((request->next = moe_buffer_set_best(set, output)) < 0)
             return report_overflow(rules->network, position, error);
         if (request->on_logits && !hand_over(request->on_logits, request->user,
-                                             moe_lane_logits(lane, output), position, error))
+                                             moe_buffer_set_logits(set, output), position, error))
             return false;
         if (position + 1 == (int)request->sequence.tokens.count &&
-            !choose(rules, request, lane, output, error))
+            !choose(rules, request, set, output, error))
             return false;
     }
     return true;
@@ -121,11 +121,11 @@ static bool go_on(const struct moe_reply_rules *rules, struct moe_request_state 
 }
 
 static bool take_rows(const struct moe_reply_rules *rules, struct moe_store *store,
-                      struct moe_lineup_segment rows, struct moe_lane *lane, int first_output)
+                      struct moe_lineup_segment rows, struct moe_buffer_set *set, int first_output)
 {
     struct moe_request_state *request = rows.request;
     struct moe_sequence *sequence = &request->sequence;
-    if (!take_logits(rules, rows, lane, first_output, &request->error))
+    if (!take_logits(rules, rows, set, first_output, &request->error))
         return false;
     moe_sequence_commit(store, sequence, rows.rows);
     if (request->generated == 0)
@@ -143,7 +143,7 @@ static bool verify(const struct moe_reply_rules *rules, struct moe_store *store,
     const struct moe_lineup_segment one_row = {request, 1, 1};
     int accepted = 0;
     bool ok;
-    while ((ok = take_rows(rules, store, one_row, outcome.lane, outcome.first_output + accepted)) &&
+    while ((ok = take_rows(rules, store, one_row, outcome.set, outcome.first_output + accepted)) &&
            !request->finish && accepted < draft->length &&
            request->next == draft->tokens[accepted] && moe_mask_is_ready(request))
         accepted++;
@@ -156,9 +156,9 @@ bool moe_reply_take(const struct moe_reply_rules *rules, struct moe_store *store
                     struct moe_outcome outcome)
 {
     struct moe_request_state *request = outcome.segment.request;
-    bool finite = moe_lane_check_segment(outcome.lane, outcome.index, &request->error);
+    bool finite = moe_buffer_set_check_segment(outcome.set, outcome.index, &request->error);
     if (request->draft.length == 0)
-        return finite ? take_rows(rules, store, outcome.segment, outcome.lane, outcome.first_output)
+        return finite ? take_rows(rules, store, outcome.segment, outcome.set, outcome.first_output)
                       : moe_fail_in(&request->error, "%s", rules->network->model->path);
     if (finite)
         return verify(rules, store, outcome);
@@ -173,9 +173,10 @@ bool moe_reply_take(const struct moe_reply_rules *rules, struct moe_store *store
 bool moe_reply_take_guess(struct moe_outcome outcome, int index)
 {
     struct moe_request_state *request = outcome.segment.request;
-    request->draft.tokens[index] = moe_max(moe_lane_best(outcome.lane, outcome.first_output), 0);
+    request->draft.tokens[index] =
+        moe_max(moe_buffer_set_best(outcome.set, outcome.first_output), 0);
     return !request->on_head_logits ||
            hand_over(request->on_head_logits, request->head_user,
-                     moe_lane_logits(outcome.lane, outcome.first_output),
+                     moe_buffer_set_logits(outcome.set, outcome.first_output),
                      request->sequence.computed + index, &request->error);
 }

@@ -10,11 +10,11 @@ struct moe_reply_rules {
     int context;
 };
 
-/* A segment of a batch that has been collected. Its wanted rows are the lane's from `first_output`
- * on. */
+/* A segment of a batch that has been collected. Its output rows are the buffer set's from
+ * `first_output` on. */
 struct moe_outcome {
     struct moe_lineup_segment segment;
-    struct moe_lane *lane;
+    struct moe_buffer_set *set;
     int index, first_output;
 };
 
@@ -24,5 +24,5 @@ struct moe_outcome {
 bool moe_reply_take(const struct moe_reply_rules *rules, struct moe_store *store,
                     struct moe_outcome outcome);
 
-/* Takes a draft's token number `index` from a step of the prediction head. */
+/* Takes a draft's token number `index` from a step of the MTP head. */
 bool moe_reply_take_guess(struct moe_outcome outcome, int index);

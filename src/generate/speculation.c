@@ -117,9 +117,9 @@ void moe_add_drafts(const struct moe_speculator *speculator, struct moe_lineup *
         if (draft->length > 0 && !draft->from_head)
             moe_ngram_draft(&draft->ngram, &sequence->tokens, draft->tokens, draft->length);
         it->rows += draft->length;
-        it->wanted += draft->length;
+        it->output_count += draft->length;
         step->rows += draft->length;
-        step->wanted += draft->length;
+        step->output_count += draft->length;
     }
 }
 

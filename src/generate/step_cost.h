@@ -23,7 +23,7 @@ struct moe_step_work moe_step_work_of(const struct moe_network *network);
 
 struct moe_step_cost {
     struct moe_step_work work;
-    double head; /* the cost of a prediction head's step */
+    double head; /* the cost of an MTP head's step */
     /* Over the pairs, with x and y the logarithms of their ratios of estimates and of times: */
     double sum_xx, sum_xy;
     int last_rows; /* 0 before any step has been timed */

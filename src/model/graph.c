@@ -51,22 +51,22 @@ bool moe_operator_graph(struct moe_graph *graph, const char *name, struct moe_ar
                         "a graph with an architecture runs a GGUF model, not a file of tensors"));
 }
 
-bool moe_graph_blueprint(struct moe_blueprint *blueprint, const char *name, struct moe_arena *arena,
-                         struct moe_error *error)
+bool moe_resolve_graph_alone(struct moe_resolved_graph *resolved, const char *name,
+                             struct moe_arena *arena, struct moe_error *error)
 {
     struct moe_graph *graph = moe_new(arena, struct moe_graph, 1, error);
     return graph && load_graph(graph, moe_data_find("graphs", name, arena, error), arena, error) &&
-           moe_blueprint_make(blueprint, &(struct moe_params){graph}, arena, error);
+           moe_resolve_graph(resolved, &(struct moe_params){graph}, arena, error);
 }
 
 bool moe_graph_check(const char *graph, struct moe_error *error)
 {
     struct moe_arena arena = {0};
-    struct moe_blueprint blueprint;
-    bool ok = moe_graph_blueprint(&blueprint, graph, &arena, error);
-    if (ok && blueprint.graph->head)
-        ok = moe_head_blueprint(&(struct moe_blueprint){0}, &blueprint, (struct moe_params){0},
-                                &arena, error);
+    struct moe_resolved_graph resolved;
+    bool ok = moe_resolve_graph_alone(&resolved, graph, &arena, error);
+    if (ok && resolved.graph->head)
+        ok = moe_resolve_mtp_graph(&(struct moe_resolved_graph){0}, &resolved,
+                                   (struct moe_params){0}, &arena, error);
     moe_arena_free(&arena);
     return ok;
 }

@@ -12,5 +12,5 @@ bool moe_operator_graph(struct moe_graph *graph, const char *name, struct moe_ar
                         struct moe_error *error);
 
 /* Loads any graph, and reads as much of it as needs no model. */
-bool moe_graph_blueprint(struct moe_blueprint *blueprint, const char *name, struct moe_arena *arena,
-                         struct moe_error *error);
+bool moe_resolve_graph_alone(struct moe_resolved_graph *resolved, const char *name,
+                             struct moe_arena *arena, struct moe_error *error);

@@ -50,7 +50,7 @@ static bool describe(struct moe_model *model, const struct moe_params *params,
         .path = file->path,
         .graph = model->graph.path,
         .architecture = model->graph.architecture ? model->graph.architecture->text : "",
-        .layers = model->blueprint.layers,
+        .layers = model->resolved.layers,
         .vocabulary = model->network.nodes[model->network.count - 1].stage.out.width,
         .context = (int)fmin(context, MOE_MAX_CONTEXT),
         .tensors = file->tensor_count,
@@ -87,10 +87,9 @@ static bool bind(struct moe_model *model, const struct moe_model_options *option
         &model->graph, model->file, options->settings, options->setting_count,
         moe_new(&model->arena, bool, model->graph.param_count, error)};
     return params.consulted && keep_settings(model, options, error) &&
-           moe_blueprint_make(&model->blueprint, &params, &model->arena, error) &&
-           moe_network_make(&model->network, &model->blueprint, model->file, &model->arena,
-                            error) &&
-           moe_check_claims(&params, &model->network, error) && describe(model, &params, error);
+           moe_resolve_graph(&model->resolved, &params, &model->arena, error) &&
+           moe_network_make(&model->network, &model->resolved, model->file, &model->arena, error) &&
+           moe_check_metadata(&params, &model->network, error) && describe(model, &params, error);
 }
 
 /* The index of the tensor that lies last in one shard, or -1. */

@@ -12,7 +12,7 @@ struct moe_model {
     struct moe_graph graph;
     const char **settings; /* of the graph's parameters */
     size_t setting_count;
-    struct moe_blueprint blueprint;
+    struct moe_resolved_graph resolved;
     struct moe_network network;
     struct moe_gpu_limits gpu_limits;
     bool caches_every_layer;       /* see moe_model_allow_whole_layers */

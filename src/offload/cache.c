@@ -6,12 +6,12 @@
 #include "formats/half.h"
 
 /* Both were chosen by replaying a trained model's routing; see doc/offload.md. */
-static const double half_life = 16;    /* of heat, in tokens */
-static const float least_gain = 0.05F; /* in heat, for which an upload is worth making */
+static const double half_life = 16;    /* of frequency, in tokens */
+static const float least_gain = 0.05F; /* in frequency, for which an upload is worth making */
 
-static float heat_in(const struct moe_cache *cache, int slot)
+static float frequency_in(const struct moe_cache *cache, int slot)
 {
-    return cache->expert_in[slot] == MOE_NO_EXPERT ? -1 : cache->heat[cache->expert_in[slot]];
+    return cache->expert_in[slot] == MOE_NO_EXPERT ? -1 : cache->frequency[cache->expert_in[slot]];
 }
 
 /* A tournament's key has an order in its high 32 bits, and the slot or the expert in its low 32, so
@@ -19,15 +19,16 @@ static float heat_in(const struct moe_cache *cache, int slot)
  * comes before all others. */
 static void rank_slot(struct moe_cache *cache, int slot)
 {
-    uint64_t rank = heat_in(cache, slot) < 0 ? 0 : 1 + moe_bits_of_float(heat_in(cache, slot));
+    uint64_t rank =
+        frequency_in(cache, slot) < 0 ? 0 : 1 + moe_bits_of_float(frequency_in(cache, slot));
     moe_tournament_set(&cache->coldest, slot, rank << 32 | slot);
 }
 
-/* After a change of its heat or its slot. */
+/* After a change of its frequency or its slot. */
 static void rank_expert(struct moe_cache *cache, int expert)
 {
     int slot = cache->slot_of[expert];
-    uint64_t rank = ~moe_bits_of_float(cache->heat[expert]);
+    uint64_t rank = ~moe_bits_of_float(cache->frequency[expert]);
     moe_tournament_set(&cache->hottest, expert,
                        slot == MOE_NO_SLOT ? rank << 32 | expert : MOE_NO_KEY);
     if (slot != MOE_NO_SLOT)
@@ -62,31 +63,32 @@ void moe_cache_empty(struct moe_cache *cache)
         cache->expert_in[slot] = MOE_NO_EXPERT;
         rank_slot(cache, slot);
     }
-    cache->warming = MOE_NO_EXPERT;
+    cache->prefetching = MOE_NO_EXPERT;
 }
 
-bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float heat,
+bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float frequency,
                     struct moe_arena *arena, struct moe_error *error)
 {
     *cache = (struct moe_cache){experts, slots, moe_new(arena, int, experts, error),
                                 moe_new(arena, int, slots, error),
                                 moe_new(arena, float, experts, error)};
-    if (!cache->slot_of || !cache->expert_in || !cache->heat ||
+    if (!cache->slot_of || !cache->expert_in || !cache->frequency ||
         !moe_tournament_init(&cache->coldest, slots, arena, error) ||
         !moe_tournament_init(&cache->hottest, experts, arena, error))
         return false;
     for (int expert = 0; expert < experts; expert++)
-        cache->heat[expert] = heat;
+        cache->frequency[expert] = frequency;
     moe_cache_empty(cache);
     for (int slot = 0; slot < slots; slot++)
         moe_cache_put(cache, (int)((int64_t)slot * experts / slots), slot);
     return true;
 }
 
-/* Never the one that is being warmed, and `spared` only if there is no other. */
+/* Never the one that is being prefetched, and `spared` only if there is no other. */
 static int coldest_slot(struct moe_cache *cache, int spared)
 {
-    int busy = cache->warming == MOE_NO_EXPERT ? MOE_NO_SLOT : cache->slot_of[cache->warming];
+    int busy =
+        cache->prefetching == MOE_NO_EXPERT ? MOE_NO_SLOT : cache->slot_of[cache->prefetching];
     const int left_out[] = {busy, spared};
     for (int i = 0; i < MOE_COUNT(left_out); i++)
         if (left_out[i] != MOE_NO_SLOT)
@@ -98,14 +100,14 @@ static int coldest_slot(struct moe_cache *cache, int spared)
     return coldest == MOE_NO_SLOT ? spared : coldest;
 }
 
-void moe_cache_add_heat(struct moe_cache *cache, const struct moe_visit *visit)
+void moe_cache_count_uses(struct moe_cache *cache, const struct moe_visit *visit)
 {
-    const float negligible = 1e-6F; /* it keeps an unused expert's heat from going subnormal */
+    const float negligible = 1e-6F; /* it keeps an unused expert's frequency from going subnormal */
     float kept = (float)exp2(-visit->rows / half_life);
     for (int i = visit->first_expert; i < visit->first_expert + visit->experts; i++)
-        cache->heat[i] = fmaxf(cache->heat[i] * kept, negligible);
+        cache->frequency[i] = fmaxf(cache->frequency[i] * kept, negligible);
     for (const struct moe_demand *it = visit->demands; it < visit->demands + visit->count; it++)
-        cache->heat[it->expert] += (1 - kept) * (float)it->tokens / (float)visit->rows;
+        cache->frequency[it->expert] += (1 - kept) * (float)it->tokens / (float)visit->rows;
     for (int i = visit->first_expert; i < visit->first_expert + visit->experts; i++)
         rank_expert(cache, i);
 }
@@ -125,7 +127,7 @@ static void find_hits(const struct moe_cache *cache, const struct moe_visit *vis
     for (struct moe_demand *it = visit->demands; it < visit->demands + visit->count; it++) {
         it->slot = cache->slot_of[it->expert];
         it->way = it->slot != MOE_NO_SLOT ? MOE_HIT : missing;
-        if (it->expert == cache->warming)
+        if (it->expert == cache->prefetching)
             it->way = MOE_CPU;
     }
     qsort(visit->demands, visit->count, sizeof *visit->demands, by_way_then_tokens);
@@ -168,8 +170,8 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
                         struct moe_costs costs)
 {
     struct moe_demand *demands = visit->demands;
-    bool has_room = cache->slots > (cache->warming != MOE_NO_EXPERT);
-    moe_cache_add_heat(cache, visit);
+    bool has_room = cache->slots > (cache->prefetching != MOE_NO_EXPERT);
+    moe_cache_count_uses(cache, visit);
     find_hits(cache, visit, has_room ? MOE_UPLOAD : MOE_CPU);
     double seconds;
     int end = choose_uploads(visit, costs, &seconds);
@@ -183,13 +185,13 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
     return seconds;
 }
 
-bool moe_cache_begin_warming(struct moe_cache *cache)
+bool moe_cache_begin_prefetch(struct moe_cache *cache)
 {
     int slot = winner_of(&cache->coldest), expert = winner_of(&cache->hottest);
-    if (cache->warming != MOE_NO_EXPERT || slot == MOE_NO_SLOT || expert == MOE_NO_EXPERT ||
-        cache->heat[expert] <= heat_in(cache, slot) + least_gain)
+    if (cache->prefetching != MOE_NO_EXPERT || slot == MOE_NO_SLOT || expert == MOE_NO_EXPERT ||
+        cache->frequency[expert] <= frequency_in(cache, slot) + least_gain)
         return false;
-    cache->warming = expert;
+    cache->prefetching = expert;
     moe_cache_put(cache, expert, slot);
     return true;
 }

@@ -1,10 +1,11 @@
 /* The expert cache's policy: where each expert in use runs, and which ones a GPU keeps. It reads no
  * clock and touches no device; its choices follow from the costs that it is given and its state.
  *
- * An expert's *heat* is the share of recent tokens that chose it, so it counts both how often and
- * how lately. A batch of `rows`, of which `tokens` choose the expert, changes it so:
+ * An expert's *frequency* is the share of recent tokens that chose it, so it counts both how often
+ * and how lately. A batch of `rows`, of which `tokens` choose the expert, changes it so:
  *
- *     heat = kept * heat + (1 - kept) * tokens / rows,   where kept = 2 ^ (-rows / half_life) */
+ *     frequency = kept * frequency + (1 - kept) * tokens / rows,   where kept = 2 ^ (-rows /
+ * half_life) */
 #pragma once
 
 #include "offload/tournament.h"
@@ -15,15 +16,15 @@ enum { MOE_NO_SLOT = -1, MOE_NO_EXPERT = -1 };
 struct moe_cache {
     int experts, slots;
     int *slot_of, *expert_in;
-    float *heat;
-    int warming; /* the expert that has a slot, but has not arrived in it */
+    float *frequency;
+    int prefetching; /* the expert that has a slot, but has not arrived in it */
     /* So that no choice has to look at every expert: */
     struct moe_tournament coldest; /* of the slots */
     struct moe_tournament hottest; /* of the experts that have none */
 };
 
-/* It starts full, of experts that are spread evenly over all. `heat` is an even share. */
-bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float heat,
+/* It starts full, of experts that are spread evenly over all. `frequency` is an even share. */
+bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float frequency,
                     struct moe_arena *arena, struct moe_error *error);
 
 void moe_cache_empty(struct moe_cache *cache);
@@ -59,13 +60,13 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
                         struct moe_costs costs);
 
 /* moe_cache_assign in two halves, for a visit that may upload nothing. The ways then do not depend
- * on heat, so the slower half can wait until the experts have run. */
+ * on frequency, so the slower half can wait until the experts have run. */
 void moe_cache_look_up(const struct moe_cache *cache, const struct moe_visit *visit);
-void moe_cache_add_heat(struct moe_cache *cache, const struct moe_visit *visit);
+void moe_cache_count_uses(struct moe_cache *cache, const struct moe_visit *visit);
 
-/* Gives a slot to the hottest missing expert, if that repays an upload. It becomes `warming`, and
- * is a miss until the caller clears that. */
-bool moe_cache_begin_warming(struct moe_cache *cache);
+/* Gives a slot to the hottest missing expert, if that repays an upload. It becomes `prefetching`,
+ * and is a miss until the caller clears that. */
+bool moe_cache_begin_prefetch(struct moe_cache *cache);
 
 static inline void moe_counts_add(struct moe_cache_counts *total, struct moe_cache_counts more)
 {

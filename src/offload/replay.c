@@ -13,9 +13,9 @@ struct playing {
     struct moe_cache cache;
     struct moe_cache_counts *counts; /* for each phase */
     struct moe_demand *demands;
-    double now, warm_at; /* when the expert that is being warmed will have arrived */
-    int64_t *keys;       /* for each expert; a rival evicts the one with the largest */
-    int64_t *next_uses;  /* for each use: the next visit in decode that has its expert */
+    double now, prefetch_at; /* when the expert that is being prefetched will have arrived */
+    int64_t *keys;           /* for each expert; a rival evicts the one with the largest */
+    int64_t *next_uses;      /* for each use: the next visit in decode that has its expert */
 };
 
 static struct moe_work work_of(const struct moe_recording *recording, int expert)
@@ -36,15 +36,15 @@ static struct moe_costs costs_of(const struct playing *work, struct moe_work exp
 static void warm_until(struct playing *work, double moment, enum moe_phase phase)
 {
     struct moe_cache *cache = &work->cache;
-    double start = cache->warming == MOE_NO_EXPERT ? work->now : work->warm_at;
+    double start = cache->prefetching == MOE_NO_EXPERT ? work->now : work->prefetch_at;
     while (start <= moment) {
-        cache->warming = MOE_NO_EXPERT;
-        if (!moe_cache_begin_warming(cache))
+        cache->prefetching = MOE_NO_EXPERT;
+        if (!moe_cache_begin_prefetch(cache))
             return;
-        struct moe_work expert = work_of(work->recording, cache->warming);
+        struct moe_work expert = work_of(work->recording, cache->prefetching);
         double one_core =
             fmin(work->speeds->cpu_bytes, moe_guess_speeds((struct moe_speeds){0}, 1).cpu_bytes);
-        start = work->warm_at = start + expert.bytes / one_core + costs_of(work, expert).upload;
+        start = work->prefetch_at = start + expert.bytes / one_core + costs_of(work, expert).upload;
         work->counts[phase].uploaded_bytes += (uint64_t)expert.bytes;
     }
 }
@@ -67,7 +67,7 @@ static void play_ours(struct playing *work, const struct moe_routed_visit *visit
         if (it->way != MOE_UPLOAD)
             continue;
         counts->uploaded_bytes += (uint64_t)layer->expert.bytes;
-        work->warm_at += costs.upload;
+        work->prefetch_at += costs.upload;
     }
     seconds += moe_gpu_seconds(work->speeds, layer->rest, visit->rows) + 1e-6 * LAYER_MICROSECONDS;
     warm_until(work, work->now + seconds, visit->phase);

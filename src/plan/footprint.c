@@ -22,7 +22,7 @@ size_t moe_gpu_largest_allocation(size_t room)
 int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, enum moe_weight_part part)
 {
     const struct moe_node *own = &plan->network->nodes[node];
-    bool in_cache = plan->nodes[node].site.cached && own->stage.weights[weight].per_expert &&
+    bool in_cache = plan->nodes[node].device.cached && own->stage.weights[weight].per_expert &&
                     part == MOE_MATRIX;
     return in_cache ? -1 : own->tensors[weight][part];
 }
@@ -58,8 +58,8 @@ size_t moe_largest_batch_bytes(const struct moe_limits *limits)
 
 size_t moe_gpu_counter_bytes(const struct moe_plan *plan)
 {
-    size_t stages = moe_entry_count(plan->network->blueprint), outputs = plan->limits.outputs;
-    return sizeof(unsigned) * (stages * MOE_CUDA_COUNTERS + outputs * MOE_CUDA_PICK_COUNTERS);
+    size_t stages = moe_entry_count(plan->network->resolved), outputs = plan->limits.outputs;
+    return sizeof(unsigned) * (stages * MOE_CUDA_COUNTERS + outputs * MOE_CUDA_TOP_K_COUNTERS);
 }
 
 size_t moe_gpu_stamp_bytes(const struct moe_network *network)
@@ -72,7 +72,7 @@ static void add(size_t *total, int device, size_t bytes)
     *total = moe_size_add(*total, device == MOE_HOST ? bytes : moe_gpu_allocation(bytes));
 }
 
-static size_t lane_bytes(const struct moe_plan *plan, int device)
+static size_t set_bytes(const struct moe_plan *plan, int device)
 {
     size_t total = 0;
     for (int i = 0; i < plan->buffer_count; i++)
@@ -89,7 +89,7 @@ static size_t lane_bytes(const struct moe_plan *plan, int device)
 static void add_weights(size_t *total, const struct moe_plan *plan, int node, bool *counted)
 {
     const struct moe_network *network = plan->network;
-    int device = plan->nodes[node].site.device;
+    int device = plan->nodes[node].device.id;
     for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS; i++) {
         int tensor = moe_kept_tensor(plan, node, i / MOE_WEIGHT_PARTS, i % MOE_WEIGHT_PARTS);
         if (tensor < 0 || counted[tensor])
@@ -104,8 +104,8 @@ static void add_weights(size_t *total, const struct moe_plan *plan, int node, bo
 enum moe_reading moe_host_reading(const struct moe_plan *plan, int node, int weight)
 {
     const struct moe_node *own = &plan->network->nodes[node];
-    struct moe_site site = plan->nodes[node].site;
-    if (site.elsewhere || (site.device != MOE_HOST && !site.cached))
+    struct moe_node_device where = plan->nodes[node].device;
+    if (where.elsewhere || (where.id != MOE_HOST && !where.cached))
         return MOE_UNREAD;
     bool looks_up = !own->source->op->ports[0].key;
     return looks_up || own->stage.weights[weight].per_expert ? MOE_SPARSE : MOE_DENSE;
@@ -143,7 +143,7 @@ bool moe_footprint_on(int device, const struct moe_plan *plans, int count,
     if (device == MOE_HOST)
         add_host_weights(footprint, plan, counted);
     for (int node = 0; node < plan->network->count; node++) {
-        if (plan->nodes[node].site.device != device)
+        if (plan->nodes[node].device.id != device)
             continue;
         used = true;
         add(&footprint->states, device, moe_plan_state_bytes(plan, node));
@@ -153,7 +153,7 @@ bool moe_footprint_on(int device, const struct moe_plan *plans, int count,
     for (int i = 0; used && i < count; i++)
         footprint->buffers =
             moe_size_add(footprint->buffers,
-                         moe_size_mul(lane_bytes(&plans[i], device), plans[i].schedule.lanes));
+                         moe_size_mul(set_bytes(&plans[i], device), plans[i].schedule.buffer_sets));
     free(counted);
     return true;
 }

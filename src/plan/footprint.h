@@ -9,7 +9,7 @@ struct moe_footprint {
     size_t states, buffers;
 };
 
-/* Of all of an engine's plans, each in its lanes. */
+/* Of all of an engine's plans, each in its buffer sets. */
 bool moe_footprint_on(int device, const struct moe_plan *plans, int count,
                       struct moe_footprint *footprint, struct moe_error *error);
 
@@ -37,7 +37,8 @@ size_t moe_gpu_tensor_bytes(const struct moe_tensor *tensor);
 size_t moe_gpu_table_bytes(const struct moe_node *node);
 size_t moe_gpu_tally_bytes(const struct moe_node *node);
 
-/* What each lane has besides its buffers. The counters are each stage's, then moe_cuda_pick's. */
+/* What each buffer set has besides its buffers. The counters are each stage's, then
+ * moe_cuda_top_k's. */
 size_t moe_largest_batch_bytes(const struct moe_limits *limits);
 size_t moe_gpu_counter_bytes(const struct moe_plan *plan);
 size_t moe_gpu_stamp_bytes(const struct moe_network *network);

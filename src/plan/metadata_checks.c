@@ -3,12 +3,12 @@
 #include "plan/unread.h"
 
 /* One stage that agrees is enough, since a graph may add others of its own. */
-static bool check_claim(const struct moe_params *params, const struct moe_network *network,
-                        const struct moe_op *op, const struct moe_claim *claim,
-                        struct moe_error *error)
+static bool run_check(const struct moe_params *params, const struct moe_network *network,
+                      const struct moe_op *op, const struct moe_metadata_check *check,
+                      struct moe_error *error)
 {
-    double stated = moe_gguf_number(moe_params_metadata(params, claim->key), 0);
-    const struct moe_param *reader = moe_graph_reader(params->graph, claim->key);
+    double stated = moe_gguf_number(moe_params_metadata(params, check->key), 0);
+    const struct moe_param *reader = moe_graph_reader(params->graph, check->key);
     if (reader && moe_params_setting(params, reader->name->text))
         return true;
     const struct moe_node *other = NULL;
@@ -16,13 +16,13 @@ static bool check_claim(const struct moe_params *params, const struct moe_networ
         if (network->nodes[i].source->op != op)
             continue;
         other = &network->nodes[i];
-        int size = claim->measure(&other->stage);
-        if (size == 0 || size == stated || (other->source->set_options & claim->options))
+        int size = check->measure(&other->stage);
+        if (size == 0 || size == stated || (other->source->set_options & check->options))
             return true;
     }
     return !other || moe_fail(error, "%s: %s is %.0f, but stage '%s' of %s has %d",
-                              params->model->path, claim->key, stated, other->source->name->text,
-                              params->graph->path, claim->measure(&other->stage));
+                              params->model->path, check->key, stated, other->source->name->text,
+                              params->graph->path, check->measure(&other->stage));
 }
 
 static void warn_of_unused_settings(const struct moe_params *params)
@@ -35,12 +35,12 @@ static void warn_of_unused_settings(const struct moe_params *params)
     }
 }
 
-bool moe_check_claims(const struct moe_params *params, const struct moe_network *network,
-                      struct moe_error *error)
+bool moe_check_metadata(const struct moe_params *params, const struct moe_network *network,
+                        struct moe_error *error)
 {
     for (const struct moe_op *const *op = moe_ops; *op; op++)
-        for (const struct moe_claim *claim = (*op)->claims; claim->key; claim++)
-            if (!check_claim(params, network, *op, claim, error))
+        for (const struct moe_metadata_check *check = (*op)->metadata_checks; check->key; check++)
+            if (!run_check(params, network, *op, check, error))
                 return false;
     if (!moe_check_unread(params, network, error))
         return false;

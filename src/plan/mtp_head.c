@@ -2,14 +2,13 @@
 
 #include <string.h>
 
-bool moe_has_head(const struct moe_network *model)
+bool moe_has_mtp_head(const struct moe_network *model)
 {
-    const struct moe_blueprint *blueprint = model->blueprint;
-    if (!blueprint->graph->head || blueprint->skipped_layers == 0)
+    const struct moe_resolved_graph *resolved = model->resolved;
+    if (!resolved->graph->head || resolved->skipped_layers == 0)
         return false;
     for (size_t i = 0; i < model->model->tensor_count; i++)
-        if (moe_has_layer_prefix(blueprint->graph, blueprint->layers,
-                                 model->model->tensors[i].name))
+        if (moe_has_layer_prefix(resolved->graph, resolved->layers, model->model->tensors[i].name))
             return true;
     return false;
 }
@@ -17,10 +16,10 @@ bool moe_has_head(const struct moe_network *model)
 /* ---- Checks ---- */
 
 /* The stage of an output that the head calls the hidden state, or NULL. */
-static const struct moe_blueprint_stage *find_hidden(const struct moe_stage_list *output,
-                                                     const struct moe_graph *head)
+static const struct moe_resolved_stage *find_hidden(const struct moe_stage_list *output,
+                                                    const struct moe_graph *head)
 {
-    for (const struct moe_blueprint_stage *it = output->stages;
+    for (const struct moe_resolved_stage *it = output->stages;
          it < output->stages + output->count - 1; it++)
         if (strcmp(it->name->text, head->hidden->text) == 0 && it->op->result == MOE_ACTIVATIONS)
             return it;
@@ -29,7 +28,7 @@ static const struct moe_blueprint_stage *find_hidden(const struct moe_stage_list
 
 static bool check_stages(const struct moe_stage_list *list, int *readers, struct moe_error *error)
 {
-    for (const struct moe_blueprint_stage *it = list->stages; it < list->stages + list->count;
+    for (const struct moe_resolved_stage *it = list->stages; it < list->stages + list->count;
          it++) {
         *readers += it->op->takes_hidden;
         if (it->device == MOE_DEVICE_CUDA)
@@ -40,13 +39,14 @@ static bool check_stages(const struct moe_stage_list *list, int *readers, struct
     return true;
 }
 
-bool moe_head_blueprint(struct moe_blueprint *head, const struct moe_blueprint *model,
-                        struct moe_params params, struct moe_arena *arena, struct moe_error *error)
+bool moe_resolve_mtp_graph(struct moe_resolved_graph *head, const struct moe_resolved_graph *model,
+                           struct moe_params params, struct moe_arena *arena,
+                           struct moe_error *error)
 {
     params.graph = model->graph->head;
     const struct moe_yaml *name = params.graph->hidden;
     int readers = 0;
-    if (!moe_blueprint_make(head, &params, arena, error)) {
+    if (!moe_resolve_graph(head, &params, arena, error)) {
         moe_error_append(error, " (in the prediction head)");
         return false;
     }
@@ -66,7 +66,7 @@ bool moe_head_blueprint(struct moe_blueprint *head, const struct moe_blueprint *
 
 static int hidden_node(const struct moe_network *network, const struct moe_graph *head)
 {
-    const struct moe_blueprint_stage *stage = find_hidden(&network->blueprint->output, head);
+    const struct moe_resolved_stage *stage = find_hidden(&network->resolved->output, head);
     int index = 0;
     while (network->nodes[index].source != stage)
         index++;
@@ -76,7 +76,7 @@ static int hidden_node(const struct moe_network *network, const struct moe_graph
 static bool check_network(const struct moe_network *head, const struct moe_network *model,
                           struct moe_error *error)
 {
-    const struct moe_graph *graph = head->blueprint->graph;
+    const struct moe_graph *graph = head->resolved->graph;
     const struct moe_yaml *at = graph->hidden;
     if (head->nodes[hidden_node(head, graph)].stage.out.width != head->hidden.width)
         return moe_fail_at(error, at, "the head's '%s' must be %d wide, as the model's is",
@@ -113,30 +113,31 @@ static int append(struct moe_network *network, struct moe_node node)
 }
 
 /* `places` has the index that each earlier guest has got. */
-static int add_guest(struct moe_head *head, struct moe_node guest, const int *places, int hidden)
+static int add_cache_writer(struct moe_mtp_head *head, struct moe_node writer, const int *places,
+                            int hidden)
 {
-    struct moe_network *network = &head->with_guests;
+    struct moe_network *network = &head->with_mtp_cache;
     for (int i = 0; i < MOE_MAX_EDGES; i++)
-        guest.edges[i] = guest.edges[i] >= 0 ? places[guest.edges[i]] : -1;
-    if (guest.source->op->takes_hidden)
-        guest.edges[0] = hidden;
+        writer.edges[i] = writer.edges[i] >= 0 ? places[writer.edges[i]] : -1;
+    if (writer.source->op->takes_hidden)
+        writer.edges[0] = hidden;
     for (int slot = 0; slot < MOE_MAX_WEIGHTS; slot++)
-        for (int *it = guest.tensors[slot]; it < guest.tensors[slot] + MOE_WEIGHT_PARTS; it++)
+        for (int *it = writer.tensors[slot]; it < writer.tensors[slot] + MOE_WEIGHT_PARTS; it++)
             if (*it >= 0)
                 *it = moe_network_list_tensor(network, head->network.tensors[*it]);
-    guest.is_guest = true;
-    guest.layer = -1;
-    guest.entry += moe_entry_count(network->blueprint);
-    guest.state = network->count;
-    return append(network, guest);
+    writer.writes_mtp_cache = true;
+    writer.layer = -1;
+    writer.entry += moe_entry_count(network->resolved);
+    writer.state = network->count;
+    return append(network, writer);
 }
 
 /* The guests are the nodes that have state, or on which some state depends. They go before the
  * logits, which stay last. */
-static bool add_guests(struct moe_head *head, const struct moe_network *model, int hidden,
-                       struct moe_arena *arena, struct moe_error *error)
+static bool add_cache_writers(struct moe_mtp_head *head, const struct moe_network *model,
+                              int hidden, struct moe_arena *arena, struct moe_error *error)
 {
-    struct moe_network *own = &head->network, *network = &head->with_guests;
+    struct moe_network *own = &head->network, *network = &head->with_mtp_cache;
     int *places = moe_new(arena, int, own->count, error);
     if (!places || !open_up(network, model, own->count, arena, error))
         return false;
@@ -144,7 +145,7 @@ static bool add_guests(struct moe_head *head, const struct moe_network *model, i
         struct moe_node *node = &own->nodes[i];
         node->stage.kv_types = model->nodes->stage.kv_types;
         bool writes_state = node->all_rows || node->source->op->state;
-        node->state = places[i] = writes_state ? add_guest(head, *node, places, hidden) : -1;
+        node->state = places[i] = writes_state ? add_cache_writer(head, *node, places, hidden) : -1;
     }
     int logits = append(network, model->nodes[model->count - 1]);
     network->nodes[logits].state = logits;
@@ -169,33 +170,33 @@ static bool keep_own_hidden(struct moe_network *head, int hidden, struct moe_are
     return true;
 }
 
-static size_t count_own_bytes(const struct moe_head *head)
+static size_t count_own_bytes(const struct moe_mtp_head *head)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < head->network.model->tensor_count; i++)
-        if (head->network.tensors[i] && !head->with_guests.tensors[i])
+        if (head->network.tensors[i] && !head->with_mtp_cache.tensors[i])
             bytes += head->network.tensors[i]->bytes;
     return bytes;
 }
 
-struct moe_head *moe_head_make(const struct moe_network *model, struct moe_params params,
-                               struct moe_arena *arena, struct moe_error *error)
+struct moe_mtp_head *moe_mtp_head_make(const struct moe_network *model, struct moe_params params,
+                                       struct moe_arena *arena, struct moe_error *error)
 {
     const struct moe_graph *graph = params.graph->head;
-    if (!moe_has_head(model)) {
+    if (!moe_has_mtp_head(model)) {
         moe_error_set(error, false, "%s has no prediction head",
                       graph ? model->model->path : params.graph->path);
         return NULL;
     }
-    struct moe_head *head = moe_new(arena, struct moe_head, 1, error);
-    if (!head || !moe_head_blueprint(&head->blueprint, model->blueprint, params, arena, error))
+    struct moe_mtp_head *head = moe_new(arena, struct moe_mtp_head, 1, error);
+    if (!head || !moe_resolve_mtp_graph(&head->resolved, model->resolved, params, arena, error))
         return NULL;
     int hidden = hidden_node(model, graph);
     struct moe_network *network = &head->network;
-    *network = (struct moe_network){&head->blueprint, model->model,
+    *network = (struct moe_network){&head->resolved, model->model,
                                     .hidden = model->nodes[hidden].stage.out};
     if (!moe_network_bind(network, arena, error) || !check_network(network, model, error) ||
-        !add_guests(head, model, hidden, arena, error) ||
+        !add_cache_writers(head, model, hidden, arena, error) ||
         !keep_own_hidden(network, hidden_node(network, graph), arena, error))
         return NULL;
     head->weight_bytes = count_own_bytes(head);

@@ -1,4 +1,4 @@
-/* A model's *prediction head*: a small network that guesses the token after the next, from the next
+/* A model's *MTP head*: a small network that guesses the token after the next, from the next
  * one and the model's hidden state.
  *
  * It attends over all earlier positions, so its state must keep up with every batch of the model.
@@ -8,20 +8,21 @@
 
 #include "plan/network.h"
 
-struct moe_head {
-    struct moe_blueprint blueprint;
+struct moe_mtp_head {
+    struct moe_resolved_graph resolved;
     struct moe_network network;
-    struct moe_network with_guests; /* the model's */
-    size_t weight_bytes;            /* that only its own network reads */
+    struct moe_network with_mtp_cache; /* the model's */
+    size_t weight_bytes;               /* that only its own network reads */
 };
 
 /* Whether the graph has a head, and the model's file has any tensor of its layer. */
-bool moe_has_head(const struct moe_network *model);
+bool moe_has_mtp_head(const struct moe_network *model);
 
-/* Makes a head's blueprint, and checks it against the model's. `params` are the model's. */
-bool moe_head_blueprint(struct moe_blueprint *head, const struct moe_blueprint *model,
-                        struct moe_params params, struct moe_arena *arena, struct moe_error *error);
+/* Makes a head's resolved graph, and checks it against the model's. `params` are the model's. */
+bool moe_resolve_mtp_graph(struct moe_resolved_graph *head, const struct moe_resolved_graph *model,
+                           struct moe_params params, struct moe_arena *arena,
+                           struct moe_error *error);
 
 /* `params` are the model's. Fails if the graph or the file has no head. */
-struct moe_head *moe_head_make(const struct moe_network *model, struct moe_params params,
-                               struct moe_arena *arena, struct moe_error *error);
+struct moe_mtp_head *moe_mtp_head_make(const struct moe_network *model, struct moe_params params,
+                                       struct moe_arena *arena, struct moe_error *error);

@@ -38,7 +38,7 @@ static bool bind_weight(struct binding *work, struct moe_node *node, int slot)
         if (found[i])
             node->stage.weights[slot].parts[i] = *found[i];
         node->tensors[slot][i] =
-            found[i] && !op->fed ? moe_network_list_tensor(work->network, found[i]) : -1;
+            found[i] && !op->host_input ? moe_network_list_tensor(work->network, found[i]) : -1;
     }
     return true;
 }
@@ -52,7 +52,7 @@ static void note_state(struct moe_network *network, const struct moe_node *node)
     network->window = moe_max(network->window, state.window);
 }
 
-static bool add_node(struct binding *work, const struct moe_blueprint_stage *source, int layer)
+static bool add_node(struct binding *work, const struct moe_resolved_stage *source, int layer)
 {
     struct moe_network *network = work->network;
     struct moe_node *node = &network->nodes[network->count];
@@ -88,16 +88,16 @@ static bool add_node(struct binding *work, const struct moe_blueprint_stage *sou
 
 static bool add_stages(struct binding *work, const struct moe_stage_list *list, int layer)
 {
-    const struct moe_blueprint *blueprint = work->network->blueprint;
-    bool in_head = moe_is_head(blueprint->graph); /* all of whose tensors are its layer's */
+    const struct moe_resolved_graph *resolved = work->network->resolved;
+    bool in_head = moe_is_mtp_head(resolved->graph); /* all of whose tensors are its layer's */
     work->finder.prefix =
-        moe_layer_prefix(blueprint->graph, in_head ? blueprint->first_layer : layer);
+        moe_layer_prefix(resolved->graph, in_head ? resolved->first_layer : layer);
     for (int i = 0; i < list->count; i++)
         if (!add_node(work, &list->stages[i], layer))
             return false;
-    for (int i = 0; layer >= 0 && i < blueprint->starts[MOE_LAYER]; i++)
-        if (blueprint->next[i] >= 0)
-            work->latest[i] = work->latest[blueprint->next[i]];
+    for (int i = 0; layer >= 0 && i < resolved->starts[MOE_LAYER]; i++)
+        if (resolved->next[i] >= 0)
+            work->latest[i] = work->latest[resolved->next[i]];
     return true;
 }
 
@@ -106,7 +106,7 @@ static bool add_stages(struct binding *work, const struct moe_stage_list *list, 
 static bool count_tokens(struct moe_network *network, struct moe_error *error)
 {
     const struct moe_node *last = &network->nodes[network->count - 1];
-    bool is_language_model = moe_is_language_model(network->blueprint->graph);
+    bool is_language_model = moe_is_language_model(network->resolved->graph);
     const char *first = NULL;
     network->tokens = is_language_model ? last->stage.out.width : 0;
     for (const struct moe_node *node = network->nodes; node <= last; node++) {
@@ -165,15 +165,15 @@ bool moe_node_reads_all_rows(const struct moe_node *node, int input)
     return node->all_rows || (op->state && !op->ports[input].per_result);
 }
 
-/* The host reads the last node's wanted rows. */
+/* The host reads the last node's output rows. */
 static void mark_copies(struct moe_network *network)
 {
     struct moe_node *nodes = network->nodes, *last = nodes + network->count - 1;
     for (const struct moe_node *node = nodes; node <= last; node++)
         for (int i = 0; i < MOE_MAX_INPUTS; i++)
             if (node->edges[i] >= 0 && !moe_node_reads_all_rows(node, i))
-                nodes[node->edges[i]].copies_wanted = nodes[node->edges[i]].all_rows;
-    last->copies_wanted = last->all_rows;
+                nodes[node->edges[i]].copies_outputs = nodes[node->edges[i]].all_rows;
+    last->copies_outputs = last->all_rows;
 }
 
 void moe_network_mark_rows(struct moe_network *network)
@@ -184,12 +184,12 @@ void moe_network_mark_rows(struct moe_network *network)
 
 bool moe_network_bind(struct moe_network *network, struct moe_arena *arena, struct moe_error *error)
 {
-    const struct moe_blueprint *blueprint = network->blueprint;
+    const struct moe_resolved_graph *resolved = network->resolved;
     const struct moe_file *model = network->model;
-    int count = blueprint->stage_count;
+    int count = resolved->stage_count;
     size_t most_tensors = model->tensor_count + (size_t)count * MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS;
     network->nodes = moe_new(arena, struct moe_node, count, error);
-    network->entries = moe_entry_count(blueprint);
+    network->entries = moe_entry_count(resolved);
     network->tensors = moe_arena_array(arena, most_tensors, sizeof(void *), error);
     network->tensor_count = (int)model->tensor_count;
     struct binding work = {
@@ -198,22 +198,22 @@ bool moe_network_bind(struct moe_network *network, struct moe_arena *arena, stru
         {model, moe_new(arena, bool, model->tensor_count, error), {""}, arena, error},
         error};
     if (!network->nodes || !network->tensors || !work.finder.used || !work.latest ||
-        !add_stages(&work, &blueprint->input, -1))
+        !add_stages(&work, &resolved->input, -1))
         return false;
-    for (int i = 0; i < blueprint->layer_list_count; i++)
-        if (!add_stages(&work, &blueprint->layer_lists[i], blueprint->first_layer + i))
+    for (int i = 0; i < resolved->layer_list_count; i++)
+        if (!add_stages(&work, &resolved->layer_lists[i], resolved->first_layer + i))
             return false;
-    if (!add_stages(&work, &blueprint->output, -1) || !count_tokens(network, error))
+    if (!add_stages(&work, &resolved->output, -1) || !count_tokens(network, error))
         return false;
     moe_network_mark_rows(network);
     network->reads = work.finder.used;
     return true;
 }
 
-bool moe_network_make(struct moe_network *network, const struct moe_blueprint *blueprint,
+bool moe_network_make(struct moe_network *network, const struct moe_resolved_graph *resolved,
                       const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error)
 {
-    *network = (struct moe_network){blueprint, model};
+    *network = (struct moe_network){resolved, model};
     return moe_network_bind(network, arena, error);
 }

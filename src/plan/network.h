@@ -1,24 +1,25 @@
-/* A blueprint bound to a model: the layers expanded, the tensors found, and every shape checked. */
+/* A resolved graph bound to a model: the layers expanded, the tensors found, and every shape
+ * checked. */
 #pragma once
 
 #include "yaml/resolved.h"
 
 /* One stage of one layer. */
 struct moe_node {
-    const struct moe_blueprint_stage *source;
+    const struct moe_resolved_stage *source;
     int layer;                /* -1 outside the layers */
     int edges[MOE_MAX_EDGES]; /* earlier nodes, or -1 */
     struct moe_stage stage;
     int tensors[MOE_MAX_WEIGHTS][MOE_WEIGHT_PARTS]; /* the network's index of each, or -1 */
-    bool all_rows;      /* some state depends on it; any other node computes only the wanted rows */
-    bool copies_wanted; /* it has all rows, and a reader that takes only the wanted ones */
-    int entry;          /* its source's, which has its buffers */
-    int state;          /* the node whose pages it uses: itself, or in a head, its guest */
-    bool is_guest;      /* see head.h; no row of it is wanted, and no fault of it counts */
+    bool all_rows; /* some state depends on it; any other node computes only the output rows */
+    bool copies_outputs;   /* it has all rows, and a reader that takes only the wanted ones */
+    int entry;             /* its source's, which has its buffers */
+    int state;             /* the node whose pages it uses: itself, or in a head, its guest */
+    bool writes_mtp_cache; /* see mtp_head.h; no row of it is wanted, and no fault of it counts */
 };
 
 struct moe_network {
-    const struct moe_blueprint *blueprint;
+    const struct moe_resolved_graph *resolved;
     const struct moe_file *model;
     struct moe_node *nodes; /* in an order that can run; the last gives the logits */
     int count, entries;
@@ -29,14 +30,14 @@ struct moe_network {
     int tokens;        /* that a row may have: the rows of the input stages' tensors */
     bool state_kinds[MOE_STATE_KINDS]; /* that its stages have */
     int window;                        /* the longest */
-    struct moe_shape hidden;           /* for a prediction head: the model's hidden state */
+    struct moe_shape hidden;           /* for an MTP head: the model's hidden state */
 };
 
-bool moe_network_make(struct moe_network *network, const struct moe_blueprint *blueprint,
+bool moe_network_make(struct moe_network *network, const struct moe_resolved_graph *resolved,
                       const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error);
 
-/* The same, for a network whose `blueprint` and `model` are set. A prediction head's needs its
+/* The same, for a network whose `resolved` and `model` are set. An MTP head's needs its
  * `hidden` too. */
 bool moe_network_bind(struct moe_network *network, struct moe_arena *arena,
                       struct moe_error *error);
@@ -44,24 +45,24 @@ bool moe_network_bind(struct moe_network *network, struct moe_arena *arena,
 /* For code that adds nodes. This gives a tensor's index, and adds it if it is an assembled one. */
 int moe_network_list_tensor(struct moe_network *network, const struct moe_tensor *tensor);
 
-/* And this sets `all_rows` and `copies_wanted`. */
+/* And this sets `all_rows` and `copies_outputs`. */
 void moe_network_mark_rows(struct moe_network *network);
 
-/* The rows that it computes, in a batch of `count` of which `wanted` get logits. */
-static inline int moe_node_rows(const struct moe_node *node, int count, int wanted)
+/* The rows that it computes, in a batch of `count` of which `output_count` get logits. */
+static inline int moe_node_rows(const struct moe_node *node, int count, int output_count)
 {
     if (node->all_rows)
         return count;
-    return node->is_guest ? 0 : wanted;
+    return node->writes_mtp_cache ? 0 : output_count;
 }
 
 /* Whether it reads all of a batch's rows of an input. */
 bool moe_node_reads_all_rows(const struct moe_node *node, int input);
 
 /* One with a state takes in a batch even if it computes no row. */
-static inline bool moe_node_runs(const struct moe_node *node, int wanted)
+static inline bool moe_node_runs(const struct moe_node *node, int output_count)
 {
-    return node->all_rows || wanted > 0 || node->source->op->state;
+    return node->all_rows || output_count > 0 || node->source->op->state;
 }
 
 /* The node whose groups this one reads, or -1. */

@@ -46,7 +46,7 @@ static bool is_elsewhere(const struct moe_room *room, const struct moe_node *nod
 static bool has_inputs_on(const struct search *work, const struct moe_node *node, int device)
 {
     for (int i = 0; i < MOE_MAX_INPUTS; i++)
-        if (node->edges[i] >= 0 && work->placement->sites[node->edges[i]].device != device)
+        if (node->edges[i] >= 0 && work->placement->devices[node->edges[i]].id != device)
             return false;
     return true;
 }
@@ -54,43 +54,43 @@ static bool has_inputs_on(const struct search *work, const struct moe_node *node
 static bool is_kept_off(const struct search *work, const struct moe_node *node)
 {
     const struct moe_gpu_limits *limits = &work->room->limits;
-    int layers = work->network->blueprint->layers;
+    int layers = work->network->resolved->layers;
     int unit = node->source->section == MOE_OUTPUT ? layers : moe_max(node->layer, 0);
     return unit > layers - limits->cpu_units ||
            (moe_node_groups(node) >= 0 && unit < limits->expert_layers);
 }
 
-static struct moe_site site_of(const struct search *work, const struct moe_node *node)
+static struct moe_node_device device_of(const struct search *work, const struct moe_node *node)
 {
-    const struct moe_blueprint_stage *source = node->source;
-    const struct moe_site host = {MOE_HOST};
+    const struct moe_resolved_stage *source = node->source;
+    const struct moe_node_device host = {MOE_HOST};
     int unit = unit_of(work, node), gpu = 0;
     while (gpu < work->room->gpus - 1 && unit >= work->shares[gpu].end)
         gpu++;
     const struct share *share = &work->shares[gpu];
-    struct moe_site site = {MOE_FIRST_GPU + gpu};
+    struct moe_node_device where = {MOE_FIRST_GPU + gpu};
     if (is_elsewhere(work->room, node))
-        return (struct moe_site){.elsewhere = true};
+        return (struct moe_node_device){.elsewhere = true};
     if (!source->op->cuda || source->device == MOE_DEVICE_CPU)
         return host;
     if (source->device == MOE_DEVICE_CUDA)
-        return site;
+        return where;
     if (is_kept_off(work, node) || unit >= share->end ||
         (source->section == MOE_INPUT && !work->takes_input))
         return host;
     if (moe_node_groups(node) < 0 || unit < share->resident_end ||
         unit >= share->end - share->whole_at_end)
-        return site;
-    site.cached = true;
-    return share->caches && has_inputs_on(work, node, site.device) ? site : host;
+        return where;
+    where.cached = true;
+    return share->caches && has_inputs_on(work, node, where.id) ? where : host;
 }
 
 static bool fits(struct search *work, int gpu)
 {
     const struct moe_network *network = work->network;
-    struct moe_schedule schedule = {work->placement->sites};
+    struct moe_schedule schedule = {work->placement->devices};
     for (int i = 0; i < network->count; i++)
-        work->placement->sites[i] = site_of(work, &network->nodes[i]);
+        work->placement->devices[i] = device_of(work, &network->nodes[i]);
     struct moe_arena scratch = {0};
     struct moe_plan plans[MOE_MAX_PLANS];
     const struct moe_plan_sizes *sizes = &work->room->sizes;
@@ -144,8 +144,8 @@ static struct moe_gpu_use describe(const struct search *work, int gpu)
         .budget = work->room->budgets[gpu], taken.weights, taken.states, taken.buffers};
     for (int i = 0; i < work->network->count; i++) {
         const struct moe_node *node = &work->network->nodes[i];
-        struct moe_site site = work->placement->sites[i];
-        if (site.device != MOE_FIRST_GPU + gpu)
+        struct moe_node_device where = work->placement->devices[i];
+        if (where.id != MOE_FIRST_GPU + gpu)
             continue;
         if (node->layer >= 0 && use.layers == 0)
             use.first_layer = node->layer;
@@ -154,9 +154,9 @@ static struct moe_gpu_use describe(const struct search *work, int gpu)
         if (moe_node_groups(node) < 0)
             continue;
         int experts = work->network->nodes[moe_node_groups(node)].stage.out.width;
-        *(site.cached ? &use.cached_experts : &use.resident_experts) += experts;
+        *(where.cached ? &use.cached_experts : &use.resident_experts) += experts;
         size_t bytes = moe_round_up(moe_cuda_expert_bytes(&node->stage), SLOT_ALIGNMENT);
-        if (site.cached && bytes > use.slot_bytes)
+        if (where.cached && bytes > use.slot_bytes)
             use.slot_bytes = bytes;
     }
     size_t spare = moe_gpu_largest_allocation(use.budget - moe_footprint_total(taken));
@@ -174,14 +174,14 @@ static double predict_decode(const struct search *work, int gpu)
     double seconds = 0, resident = (double)use.slots / use.cached_experts;
     for (int i = 0; i < work->network->count; i++) {
         const struct moe_node *node = &work->network->nodes[i];
-        struct moe_site site = work->placement->sites[i];
-        if (site.device != MOE_FIRST_GPU + gpu || moe_node_groups(node) < 0)
+        struct moe_node_device where = work->placement->devices[i];
+        if (where.id != MOE_FIRST_GPU + gpu || moe_node_groups(node) < 0)
             continue;
         struct moe_token_work token = {
             {(double)moe_cuda_expert_bytes(&node->stage), moe_per_expert_cost(&node->stage)},
             moe_groups_shape(&node->stage).top_k};
-        seconds += site.cached ? moe_cached_layer_seconds(speeds, token, resident)
-                               : moe_whole_layer_seconds(speeds, token);
+        seconds += where.cached ? moe_cached_layer_seconds(speeds, token, resident)
+                                : moe_whole_layer_seconds(speeds, token);
     }
     return seconds;
 }
@@ -195,7 +195,7 @@ static bool fits_with_slots(struct search *work, int gpu, int slots)
 static void choose_whole_layers(struct search *work, int gpu)
 {
     struct share *share = &work->shares[gpu];
-    enum { LEAST_SLOTS = 3 }; /* so that one can be in use, one uploading and one warming */
+    enum { LEAST_SLOTS = 3 }; /* so that one can be in use, one uploading and one prefetching */
     int best = 0;
     for (double least = INFINITY; fits_with_slots(work, gpu, LEAST_SLOTS); share->whole_at_end++) {
         double seconds = predict_decode(work, gpu);
@@ -235,13 +235,13 @@ static bool finish(struct search *work)
         placement->gpus[gpu] = describe(work, gpu);
     }
     for (int i = 0; i < work->network->count; i++) {
-        const struct moe_blueprint_stage *source = work->network->nodes[i].source;
-        struct moe_site site = placement->sites[i];
-        bool on_cpu = site.device == MOE_HOST && !site.elsewhere && !source->op->fed;
-        placement->gpu_count = moe_max(placement->gpu_count, site.device - MOE_HOST);
-        placement->caches |= site.cached;
+        const struct moe_resolved_stage *source = work->network->nodes[i].source;
+        struct moe_node_device where = placement->devices[i];
+        bool on_cpu = where.id == MOE_HOST && !where.elsewhere && !source->op->host_input;
+        placement->gpu_count = moe_max(placement->gpu_count, where.id - MOE_HOST);
+        placement->caches |= where.cached;
         placement->cpu_stages += on_cpu;
-        placement->needs_cpu |= site.cached || (on_cpu && source->section != MOE_INPUT);
+        placement->needs_cpu |= where.cached || (on_cpu && source->section != MOE_INPUT);
     }
     return true;
 }
@@ -250,12 +250,13 @@ static struct search begin(struct moe_placement *placement, const struct moe_net
                            const struct moe_room *room, struct moe_arena *arena,
                            struct moe_error *error)
 {
-    *placement = (struct moe_placement){moe_new(arena, struct moe_site, network->count, error)};
+    *placement =
+        (struct moe_placement){moe_new(arena, struct moe_node_device, network->count, error)};
     return (struct search){placement,
                            network,
                            room,
                            room->layers + (room->first_layer == 0),
-                           .ok = placement->sites != NULL,
+                           .ok = placement->devices != NULL,
                            error};
 }
 
@@ -265,8 +266,8 @@ bool moe_place_on_cpu(struct moe_placement *placement, const struct moe_network 
     if (!begin(placement, network, room, arena, error).ok)
         return false;
     for (int i = 0; i < network->count; i++) {
-        placement->sites[i].elsewhere = is_elsewhere(room, &network->nodes[i]);
-        placement->cpu_stages += !placement->sites[i].elsewhere;
+        placement->devices[i].elsewhere = is_elsewhere(room, &network->nodes[i]);
+        placement->cpu_stages += !placement->devices[i].elsewhere;
     }
     return true;
 }

@@ -23,8 +23,8 @@ struct moe_room {
 };
 
 struct moe_placement {
-    struct moe_site *sites; /* for each node */
-    int gpu_count;          /* up to the last that has a node; 0 if nothing fits */
+    struct moe_node_device *devices; /* for each node */
+    int gpu_count;                   /* up to the last that has a node; 0 if nothing fits */
     struct moe_gpu_use gpus[MOE_MAX_GPUS];
     int cpu_stages;
     bool needs_cpu; /* for more than the input */

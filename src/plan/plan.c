@@ -11,10 +11,10 @@ enum { RESULT, ODD_RESULT, WORKSPACE, BUFFERS_A_STAGE };
 
 /* A result that goes to the next layer is still being read when that layer makes its own. So odd
  * layers write it to a second buffer, ODD_RESULT. */
-static bool is_carried(const struct moe_blueprint *blueprint, const struct moe_node *node)
+static bool is_carried(const struct moe_resolved_graph *resolved, const struct moe_node *node)
 {
-    for (int i = 0; i < blueprint->starts[MOE_LAYER]; i++)
-        if (blueprint->next[i] == node->entry)
+    for (int i = 0; i < resolved->starts[MOE_LAYER]; i++)
+        if (resolved->next[i] == node->entry)
             return true;
     return false;
 }
@@ -22,13 +22,13 @@ static bool is_carried(const struct moe_blueprint *blueprint, const struct moe_n
 static int buffer_of(const struct moe_plan *plan, int node, int kind)
 {
     int stage =
-        plan->nodes[node].site.device * plan->network->entries + plan->network->nodes[node].entry;
+        plan->nodes[node].device.id * plan->network->entries + plan->network->nodes[node].entry;
     return BUFFERS_A_STAGE * stage + kind;
 }
 
 static int reserve(struct moe_plan *plan, int node, int kind, size_t bytes)
 {
-    int device = plan->nodes[node].site.device;
+    int device = plan->nodes[node].device.id;
     struct moe_buffer *buffer = &plan->buffers[buffer_of(plan, node, kind)];
     if (bytes > buffer->bytes)
         buffer->bytes = moe_round_up(bytes, MOE_CACHE_LINE);
@@ -47,9 +47,9 @@ static void add_node(struct moe_plan *plan, int index)
     const struct moe_node *node = &plan->network->nodes[index];
     const struct moe_op *op = node->source->op;
     struct moe_node_plan *own = &plan->nodes[index];
-    bool odd = node->layer % 2 == 1 && is_carried(plan->network->blueprint, node);
+    bool odd = node->layer % 2 == 1 && is_carried(plan->network->resolved, node);
     size_t result = moe_plan_result_bytes(plan, index, plan->limits.rows, plan->limits.outputs);
-    if (own->site.elsewhere) { /* its result gets room only if it comes here */
+    if (own->device.elsewhere) { /* its result gets room only if it comes here */
         own->result = buffer_of(plan, index, odd ? ODD_RESULT : RESULT);
         own->workspace = -1;
         return;
@@ -58,15 +58,15 @@ static void add_node(struct moe_plan *plan, int index)
     own->result = reserve(plan, index, odd ? ODD_RESULT : RESULT, result ? result : 1);
     own->workspace =
         reserve(plan, index, WORKSPACE,
-                measure(plan, index, own->site.device ? op->cuda->workspace : op->workspace));
-    size_t on_cpu = own->site.cached ? measure(plan, index, op->workspace) : 0;
+                measure(plan, index, own->device.id ? op->cuda->workspace : op->workspace));
+    size_t on_cpu = own->device.cached ? measure(plan, index, op->workspace) : 0;
     plan->hybrid_bytes = on_cpu > plan->hybrid_bytes ? on_cpu : plan->hybrid_bytes;
     for (const int *edge = node->edges; edge < node->edges + MOE_MAX_EDGES; edge++) {
         if (*edge < 0)
             continue;
         bool routes = plan->limits.routing == MOE_ROUTING_HOST && *edge == moe_node_groups(node);
         plan->buffers[plan->nodes[*edge].result].holders |=
-            1U << own->site.device | (routes || own->site.cached) << MOE_HOST;
+            1U << own->device.id | (routes || own->device.cached) << MOE_HOST;
     }
 }
 
@@ -75,14 +75,14 @@ bool moe_plan_make(struct moe_plan *plan, const struct moe_network *network,
                    struct moe_error *error)
 {
     *plan = (struct moe_plan){network, limits, schedule};
-    plan->buffer_count = BUFFERS_A_STAGE * network->entries * (schedule.sites ? MOE_DEVICES : 1);
+    plan->buffer_count = BUFFERS_A_STAGE * network->entries * (schedule.devices ? MOE_DEVICES : 1);
     plan->nodes = moe_new(arena, struct moe_node_plan, network->count, error);
     plan->buffers = moe_new(arena, struct moe_buffer, plan->buffer_count, error);
     if (!plan->nodes || !plan->buffers)
         return false;
     for (int i = 0; i < network->count; i++) {
-        if (schedule.sites)
-            plan->nodes[i].site = schedule.sites[i];
+        if (schedule.devices)
+            plan->nodes[i].device = schedule.devices[i];
         add_node(plan, i);
     }
     plan->buffers[plan->nodes[network->count - 1].result].holders |= 1U << MOE_HOST;
@@ -94,61 +94,61 @@ int moe_plan_rows(const struct moe_plan *plan, int node)
     return plan->network->nodes[node].all_rows ? plan->limits.rows : plan->limits.outputs;
 }
 
-bool moe_plan_picks(const struct moe_plan *plan, int node)
+bool moe_plan_has_only_outputs(const struct moe_plan *plan, int node)
 {
     return !plan->network->nodes[node].all_rows && !plan->limits.decode;
 }
 
-size_t moe_plan_wanted_offset(const struct moe_plan *plan, int node)
+size_t moe_plan_output_offset(const struct moe_plan *plan, int node)
 {
     const struct moe_node *own = &plan->network->nodes[node];
-    if (!own->copies_wanted || plan->limits.decode)
+    if (!own->copies_outputs || plan->limits.decode)
         return 0;
     return moe_round_up(moe_value_bytes(own->stage.out, &plan->limits, plan->limits.rows),
                         MOE_CACHE_LINE);
 }
 
-void moe_plan_copy_wanted(const struct moe_plan *plan, int node, const struct moe_batch *batch,
-                          void *result)
+void moe_plan_copy_outputs(const struct moe_plan *plan, int node, const struct moe_batch *batch,
+                           void *result)
 {
-    size_t offset = moe_plan_wanted_offset(plan, node);
+    size_t offset = moe_plan_output_offset(plan, node);
     size_t row_bytes = moe_value_bytes(plan->network->nodes[node].stage.out, &plan->limits, 1);
     char *rows = result;
-    for (int i = 0; offset && i < batch->wanted; i++)
-        memcpy(rows + offset + i * row_bytes, rows + moe_batch_wanted(batch)[i] * row_bytes,
+    for (int i = 0; offset && i < batch->output_count; i++)
+        memcpy(rows + offset + i * row_bytes, rows + moe_batch_outputs(batch)[i] * row_bytes,
                row_bytes);
 }
 
-size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, int wanted)
+size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, int output_count)
 {
     const struct moe_node *own = &plan->network->nodes[node];
-    size_t offset = wanted > 0 ? moe_plan_wanted_offset(plan, node) : 0;
-    int rows = offset ? wanted : moe_node_rows(own, count, wanted);
+    size_t offset = output_count > 0 ? moe_plan_output_offset(plan, node) : 0;
+    int rows = offset ? output_count : moe_node_rows(own, count, output_count);
     return offset + moe_value_bytes(own->stage.out, &plan->limits, rows);
 }
 
-int moe_plan_rounded_input(const struct moe_plan *plan, int node)
+int moe_plan_quantized_input(const struct moe_plan *plan, int node)
 {
     const struct moe_node *nodes = plan->network->nodes;
     int maker = nodes[node].edges[0];
-    if (maker < 0 || plan->nodes[maker].site.device != plan->nodes[node].site.device ||
+    if (maker < 0 || plan->nodes[maker].device.id != plan->nodes[node].device.id ||
         plan->nodes[maker].workspace < 0 || nodes[maker].layer != nodes[node].layer ||
-        is_carried(plan->network->blueprint, &nodes[maker]))
+        is_carried(plan->network->resolved, &nodes[maker]))
         return -1;
     bool reads_copy =
-        !moe_node_reads_all_rows(&nodes[node], 0) && moe_plan_wanted_offset(plan, maker);
-    return nodes[maker].source->op->cuda->rounds && !reads_copy ? maker : -1;
+        !moe_node_reads_all_rows(&nodes[node], 0) && moe_plan_output_offset(plan, maker);
+    return nodes[maker].source->op->cuda->quantizes_output && !reads_copy ? maker : -1;
 }
 
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node)
 {
     const struct moe_node *own = &plan->network->nodes[node];
     const struct moe_op *op = own->source->op;
-    if (plan->nodes[node].site.elsewhere || !op->state ||
-        moe_is_head(plan->network->blueprint->graph))
+    if (plan->nodes[node].device.elsewhere || !op->state ||
+        moe_is_mtp_head(plan->network->resolved->graph))
         return 0;
     struct moe_state state = op->state(&own->stage);
     size_t page_bytes =
-        plan->nodes[node].site.device ? op->cuda->page_bytes(&own->stage) : state.page_bytes;
+        plan->nodes[node].device.id ? op->cuda->page_bytes(&own->stage) : state.page_bytes;
     return moe_size_mul(page_bytes, plan->limits.pages[state.kind]);
 }

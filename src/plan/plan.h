@@ -11,20 +11,20 @@ enum { MOE_STREAMS = 2 };
 enum { MOE_HOST, MOE_FIRST_GPU, MOE_DEVICES = MOE_FIRST_GPU + MOE_MAX_GPUS };
 
 /* Where a node runs. */
-struct moe_site {
-    int device;
+struct moe_node_device {
+    int id;
     bool cached;    /* its experts stay on the host, and the device holds some of them at a time */
     bool elsewhere; /* on another rank */
 };
 
 struct moe_schedule {
-    const struct moe_site *sites; /* for each node; NULL puts all on the host */
+    const struct moe_node_device *devices; /* for each node; NULL puts all on the host */
     bool fuse, overlap, wait_each_layer;
     bool chain;   /* on the CPU */
     bool paged;   /* the CPU's experts are read from the disk as they are chosen */
     bool layered; /* steps pass between a chunk's stages, so no run of prefill spans two layers */
     bool small;   /* its stages are short, so what a task costs matters */
-    int lanes;
+    int buffer_sets;
 };
 
 struct moe_buffer {
@@ -34,7 +34,7 @@ struct moe_buffer {
 };
 
 struct moe_node_plan {
-    struct moe_site site;
+    struct moe_node_device device;
     int result;
     int workspace; /* or -1 */
     /* Within a fused run: */
@@ -54,7 +54,7 @@ struct moe_use {
 enum moe_run_kind {
     MOE_STAGE,       /* one node, as one task */
     MOE_HOST_ROUTED, /* one node, whose experts the host dispatches in parts */
-    MOE_FED,         /* one node, which the host fills in as it submits a batch */
+    MOE_HOST_INPUT,  /* one node, which the host fills in as it submits a batch */
     MOE_CHAIN,       /* several that could only run one after another, as one CPU task */
     MOE_ELSEWHERE,   /* any number, which other ranks run */
     MOE_FUSED,       /* any number, as one CUDA graph */
@@ -105,24 +105,24 @@ void moe_deal_layers(int layers, double outer, const double *weights, int ranks,
 /* The most rows that a node computes. */
 int moe_plan_rows(const struct moe_plan *plan, int node);
 
-/* Whether a node's results are those of a batch's wanted rows, wherever they lie in it. */
-bool moe_plan_picks(const struct moe_plan *plan, int node);
+/* Whether a node's results are those of a batch's output rows, wherever they lie in it. */
+bool moe_plan_has_only_outputs(const struct moe_plan *plan, int node);
 
-/* Where in a node's result its wanted rows lie together. If it has all rows, that is a copy after
+/* Where in a node's result its output rows lie together. If it has all rows, that is a copy after
  * them; in decode they come first anyway. */
-size_t moe_plan_wanted_offset(const struct moe_plan *plan, int node);
+size_t moe_plan_output_offset(const struct moe_plan *plan, int node);
 
 /* Makes that copy, if there is to be one, in the host's memory. */
-void moe_plan_copy_wanted(const struct moe_plan *plan, int node, const struct moe_batch *batch,
-                          void *result);
+void moe_plan_copy_outputs(const struct moe_plan *plan, int node, const struct moe_batch *batch,
+                           void *result);
 
 /* With any such copy, in a batch of `count` rows. */
-size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, int wanted);
+size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, int output_count);
 
 /* The node on the same GPU whose workspace holds this one's first input in int8, or -1. It lasts as
  * long as the input does, since the same kernel writes both. A result that is carried to the next
  * layer lasts longer, and so has none. */
-int moe_plan_rounded_input(const struct moe_plan *plan, int node);
+int moe_plan_quantized_input(const struct moe_plan *plan, int node);
 
 /* All the pages of a node's state, which all plans share. A head's own nodes have none. */
 size_t moe_plan_state_bytes(const struct moe_plan *plan, int node);

@@ -25,7 +25,7 @@ double moe_outer_layers(const struct moe_network *network)
             else if (bytes > 0 && !is_read_earlier(network, node, node->tensors[i][MOE_MATRIX]))
                 outer += bytes;
         }
-    return inner > 0 ? outer / inner * network->blueprint->layers : 0;
+    return inner > 0 ? outer / inner * network->resolved->layers : 0;
 }
 
 /* Rank r's layers end at round((layers + outer) * share - outer), where `share` is the part of all
@@ -71,7 +71,7 @@ static void add_crossing(struct moe_plan *plan, struct moe_run *run, int border,
 bool moe_plan_crossings(struct moe_plan *plan, struct moe_run *run, struct moe_arena *arena,
                         struct moe_error *error)
 {
-    int stages = moe_entry_count(plan->network->blueprint);
+    int stages = moe_entry_count(plan->network->resolved);
     bool *crosses = moe_new(arena, bool, plan->network->count, error);
     if (!crosses || !(run->uses = moe_new(arena, struct moe_use, 2 * (size_t)stages, error)))
         return false;

@@ -30,16 +30,16 @@ static int list_touches(const struct moe_plan *plan, int node, struct touch *tou
 
 static enum moe_run_kind kind_of(const struct moe_plan *plan, int node)
 {
-    if (plan->nodes[node].site.elsewhere)
+    if (plan->nodes[node].device.elsewhere)
         return MOE_ELSEWHERE;
-    if (plan->network->nodes[node].source->op->fed)
-        return MOE_FED;
-    struct moe_site site = plan->nodes[node].site;
-    bool host_routes = plan->limits.routing == MOE_ROUTING_HOST || site.cached ||
-                       (plan->schedule.paged && site.device == MOE_HOST);
+    if (plan->network->nodes[node].source->op->host_input)
+        return MOE_HOST_INPUT;
+    struct moe_node_device where = plan->nodes[node].device;
+    bool host_routes = plan->limits.routing == MOE_ROUTING_HOST || where.cached ||
+                       (plan->schedule.paged && where.id == MOE_HOST);
     if (host_routes && moe_node_groups(&plan->network->nodes[node]) >= 0)
         return MOE_HOST_ROUTED;
-    return site.device && plan->schedule.fuse ? MOE_FUSED : MOE_STAGE;
+    return where.id && plan->schedule.fuse ? MOE_FUSED : MOE_STAGE;
 }
 
 static bool waits_for(const struct moe_node *node, int other)
@@ -56,7 +56,7 @@ static bool may_join(const struct moe_plan *plan, int first, int node)
     bool one_layer =
         plan->schedule.wait_each_layer || (plan->schedule.layered && !plan->limits.decode);
     return node < plan->network->count && kind_of(plan, node) == kind_of(plan, first) &&
-           plan->nodes[node].site.device == plan->nodes[first].site.device &&
+           plan->nodes[node].device.id == plan->nodes[first].device.id &&
            !(one_layer && nodes[node].layer != nodes[first].layer);
 }
 
@@ -161,7 +161,7 @@ static bool can_open(const struct moe_plan *plan, const struct moe_run *run, int
         if (edges[i] >= 0 && edges[i] < run->first)
             return false;
     return run->kind == MOE_FUSED &&
-           plan->nodes[run->first].site.device == plan->nodes[node].site.device;
+           plan->nodes[run->first].device.id == plan->nodes[node].device.id;
 }
 
 /* Finds the fused runs that open and close a hybrid stage; see struct moe_run. Only a small step
@@ -170,15 +170,15 @@ static void enclose(const struct moe_plan *plan, struct moe_run *hybrid)
 {
     enum { MOST_ROWS = 8 };
     const struct moe_node *nodes = plan->network->nodes, *own = &nodes[hybrid->first];
-    struct moe_site site = plan->nodes[hybrid->first].site;
-    if (!site.cached || !plan->limits.decode || plan->limits.rows > MOST_ROWS)
+    struct moe_node_device where = plan->nodes[hybrid->first].device;
+    if (!where.cached || !plan->limits.decode || plan->limits.rows > MOST_ROWS)
         return;
     struct moe_run *opener = hybrid - 1; /* there is one, since the stage has inputs */
     if (!can_open(plan, opener, hybrid->first))
         return;
     for (struct moe_run *run = hybrid + 1; run < plan->runs + plan->run_count; run++) {
         const struct moe_node *first = &nodes[run->first];
-        if (run->kind != MOE_FUSED || plan->nodes[run->first].site.device != site.device ||
+        if (run->kind != MOE_FUSED || plan->nodes[run->first].device.id != where.id ||
             first->layer != own->layer || first->all_rows != own->all_rows)
             return;
         if (waits_for(first, hybrid->first)) {

@@ -9,7 +9,7 @@ enum {
 };
 
 static void add(struct moe_plan_sizes *sizes, struct moe_load load, enum moe_phase phase, int rows,
-                int lanes)
+                int buffer_sets)
 {
     const struct moe_session_options *options = load.options;
     bool decode = phase == MOE_DECODE;
@@ -27,7 +27,7 @@ static void add(struct moe_plan_sizes *sizes, struct moe_load load, enum moe_pha
     };
     memcpy(limits.pages, sizes->layout.pages, sizeof limits.pages);
     sizes->items[sizes->count++] =
-        (struct moe_plan_size){limits, lanes, decode || rows < options->batch_size};
+        (struct moe_plan_size){limits, buffer_sets, decode || rows < options->batch_size};
 }
 
 struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, struct moe_load load)
@@ -69,7 +69,7 @@ bool moe_plans_make(struct moe_plan *plans, const struct moe_network *network,
 {
     for (int i = 0; i < sizes->count; i++) {
         struct moe_schedule own = schedule;
-        own.lanes = sizes->items[i].lanes;
+        own.buffer_sets = sizes->items[i].buffer_sets;
         own.small = sizes->items[i].small;
         own.chain &= own.small;
         if (!moe_plan_make(&plans[i], network, sizes->items[i].limits, own, arena, error))

@@ -14,7 +14,7 @@ struct moe_plan_sizes {
     struct moe_state_layout layout;
     struct moe_plan_size {
         struct moe_limits limits;
-        int lanes;
+        int buffer_sets;
         bool small;         /* see moe_schedule */
     } items[MOE_MAX_PLANS]; /* prefill and then decode, each smallest first */
     int count;

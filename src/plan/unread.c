@@ -64,7 +64,7 @@ static bool stages_agree(const struct check *work, const char *key,
 {
     const struct moe_yaml *name = moe_yaml_get(work->options, key);
     for (int i = 0; name && i < work->network->count; i++) {
-        const struct moe_blueprint_stage *stage = work->network->nodes[i].source;
+        const struct moe_resolved_stage *stage = work->network->nodes[i].source;
         for (int option = 0; stage->op->options[option].key; option++)
             if (strcmp(stage->op->options[option].key, name->text) == 0 &&
                 !has_only(value, stage->options[option]))
@@ -109,13 +109,13 @@ static bool check_key(const struct check *work, const struct moe_gguf_value *val
 
 /* ---- Tensors ---- */
 
-static bool is_in_skipped_layer(const struct moe_blueprint *blueprint, const char *tensor)
+static bool is_in_skipped_layer(const struct moe_resolved_graph *resolved, const char *tensor)
 {
-    const struct moe_graph *graph = blueprint->graph;
+    const struct moe_graph *graph = resolved->graph;
     if (!graph->prefix || !*graph->prefix->text) /* then no name shows its layer */
         return false;
-    for (int i = 0; i < blueprint->skipped_layers; i++)
-        if (moe_has_layer_prefix(graph, blueprint->layers + i, tensor))
+    for (int i = 0; i < resolved->skipped_layers; i++)
+        if (moe_has_layer_prefix(graph, resolved->layers + i, tensor))
             return true;
     return false;
 }
@@ -123,7 +123,7 @@ static bool is_in_skipped_layer(const struct moe_blueprint *blueprint, const cha
 static bool accounts_for(const struct moe_network *network, size_t tensor)
 {
     return network->reads[tensor] ||
-           is_in_skipped_layer(network->blueprint, network->model->tensors[tensor].name);
+           is_in_skipped_layer(network->resolved, network->model->tensors[tensor].name);
 }
 
 /* The network that the graph makes with no settings, or NULL if it needs them. */
@@ -131,11 +131,11 @@ static const struct moe_network *bind_without_settings(struct check *work)
 {
     const struct moe_params plain = {work->params->graph, work->params->model};
     struct moe_error ignored;
-    struct moe_blueprint *blueprint = moe_new(&work->arena, struct moe_blueprint, 1, &ignored);
+    struct moe_resolved_graph *resolved =
+        moe_new(&work->arena, struct moe_resolved_graph, 1, &ignored);
     struct moe_network *network = moe_new(&work->arena, struct moe_network, 1, &ignored);
-    bool ok = blueprint && network &&
-              moe_blueprint_make(blueprint, &plain, &work->arena, &ignored) &&
-              moe_network_make(network, blueprint, plain.model, &work->arena, &ignored);
+    bool ok = resolved && network && moe_resolve_graph(resolved, &plain, &work->arena, &ignored) &&
+              moe_network_make(network, resolved, plain.model, &work->arena, &ignored);
     return ok ? network : NULL;
 }
 

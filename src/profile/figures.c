@@ -214,7 +214,7 @@ static void add_work(struct moe_figures *figures, const struct moe_batch_record 
     for (int i = 0; i < figures->records->stage_count; i++) {
         const struct moe_stage_facts *stage = &figures->records->stages[i];
         struct moe_stage_figures *row = &figures->totals.stages[figures->path[i].row];
-        int count = stage->all_rows ? batch->rows : batch->wanted;
+        int count = stage->all_rows ? batch->rows : batch->output_count;
         if (count == 0 || span_of(&figures->path[i]) == 0)
             continue;
         row->multiply_adds += count * batch->position * stage->multiply_adds_a_position;

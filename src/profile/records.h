@@ -39,7 +39,7 @@ struct moe_task_record {
 struct moe_batch_record {
     int number;
     enum moe_phase phase;
-    int rows, wanted;
+    int rows, output_count;
     double position;      /* the mean of its rows' */
     size_t first_segment; /* they are kept only for a trace */
     int segments;

@@ -53,7 +53,7 @@ void server_write_metrics(struct server_metrics *metrics, struct moe_engine *eng
         {"pages_cached", "gauge", "Pages that only the prefix cache holds.",
          moe_engine_count(engine, MOE_PAGES_CACHED)},
         {"set_aside_total", "counter", "Times that a reply has had to give up its pages.",
-         moe_engine_count(engine, MOE_TIMES_SET_ASIDE)},
+         moe_engine_count(engine, MOE_PREEMPTIONS)},
         {"prompt_tokens_total", "counter", "Tokens of prompts.", metrics->prompt_tokens},
         {"cached_tokens_total", "counter", "Those that came from the prefix cache.",
          metrics->cached_tokens},

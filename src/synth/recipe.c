@@ -115,7 +115,7 @@ static bool read_numbers(const struct loading *work)
 }
 
 /* Lists of the names of kinds: of the first layers, of the others in turn, and of any blocks that
- * come after the layers, as a prediction head's does. */
+ * come after the layers, as an MTP head's does. */
 struct kind_order {
     const struct moe_yaml *first, *cycle, *after;
 };

@@ -411,7 +411,7 @@ static void check_attention(struct trial *trial, const struct moe_batch *batch, 
     trial->limits.decode = decode;
     trial->limits.rows = decode ? 1 : CHUNK_ROWS;
     trial_run(trial, batch, (const void *[]){in});
-    assert_near(trial_error(trial, batch->wanted), 0, ROUNDED);
+    assert_near(trial_error(trial, batch->output_count), 0, ROUNDED);
 }
 
 /* Prefills to just before each stop, and decodes across it. */
@@ -508,16 +508,16 @@ TEST(attention_serves_mixed_sequences)
 }
 
 /* Of the last of the rows; there is room for one more. It is made twice, with the same counters. */
-static const struct moe_shortlist *shortlist(const float *logits, int rows, int width)
+static const struct moe_candidates *candidates(const float *logits, int rows, int width)
 {
     struct moe_cuda_context context = trial_context(rows);
-    const struct moe_shortlist unset[] = {{-2}, {-2}, {-2}};
-    struct moe_shortlist *lists = trial_upload(unset, sizeof unset);
+    const struct moe_candidates unset[] = {{-2}, {-2}, {-2}};
+    struct moe_candidates *lists = trial_upload(unset, sizeof unset);
     const float *first =
         trial_upload(trial_floats((size_t)rows * width), sizeof(float) * rows * width);
-    moe_cuda_pick(&context, first, rows + 1, width, lists);
-    moe_cuda_pick(&context, trial_upload(logits, sizeof(float) * rows * width), rows + 1, width,
-                  lists);
+    moe_cuda_top_k(&context, first, rows + 1, width, lists);
+    moe_cuda_top_k(&context, trial_upload(logits, sizeof(float) * rows * width), rows + 1, width,
+                   lists);
     assert_int_equal(context.status, 0);
     lists = trial_download(lists, sizeof unset);
     assert_int_equal(lists[0].best, moe_index_of_largest(logits, width));
@@ -527,14 +527,14 @@ static const struct moe_shortlist *shortlist(const float *logits, int rows, int 
 
 static int32_t pick(const float *logits, int rows, int width)
 {
-    return shortlist(logits, rows, width)->best;
+    return candidates(logits, rows, width)->best;
 }
 
-static void check_shortlist(const float *logits, int width)
+static void check_candidates(const float *logits, int width)
 {
-    const struct moe_shortlist *list = shortlist(logits, 1, width);
-    bool has_rank[MOE_SHORTLIST_MOST] = {0};
-    assert_in_range(list->count, moe_min(width, MOE_SHORTLIST_LEAST), MOE_SHORTLIST_MOST);
+    const struct moe_candidates *list = candidates(logits, 1, width);
+    bool has_rank[MOE_MOST_CANDIDATES] = {0};
+    assert_in_range(list->count, moe_min(width, MOE_FEWEST_CANDIDATES), MOE_MOST_CANDIDATES);
     for (const struct moe_candidate *it = list->items; it < list->items + list->count; it++) {
         int rank = 0;
         for (int token = 0; token < width; token++)
@@ -546,21 +546,21 @@ static void check_shortlist(const float *logits, int width)
     }
 }
 
-TEST(a_shortlist_holds_the_best_logits_or_none)
+TEST(the_candidates_are_the_best_logits_or_none)
 {
     enum { WIDTH = 30011 };
     const int widths[] = {1, 63, 64, 129, WIDTH};
     float *logits = trial_floats(WIDTH);
     for (int i = 0; i < MOE_COUNT(widths); i++)
-        check_shortlist(logits, widths[i]);
+        check_candidates(logits, widths[i]);
     memset(logits, 0, WIDTH * sizeof *logits);
-    check_shortlist(logits, WIDTH);
+    check_candidates(logits, WIDTH);
     for (int token = 0; token < WIDTH; token += 128) /* all in one class */
         logits[token] = 1;
-    assert_int_equal(shortlist(logits, 1, WIDTH)->count, 0);
+    assert_int_equal(candidates(logits, 1, WIDTH)->count, 0);
 }
 
-TEST(pick_takes_each_rows_best_token)
+TEST(top_k_takes_each_rows_best_token)
 {
     enum { WIDTH = 9001 };
     float *logits = trial_floats(2UL * WIDTH), *last = logits + WIDTH;
@@ -600,8 +600,8 @@ int main(int argc, char **argv)
         GPU_TEST(a_step_of_many_rows_attends_as_lone_steps_do),
         GPU_TEST(attention_with_a_window_sinks_and_norms),
         GPU_TEST(attention_serves_mixed_sequences),
-        GPU_TEST(a_shortlist_holds_the_best_logits_or_none),
-        GPU_TEST(pick_takes_each_rows_best_token),
+        GPU_TEST(the_candidates_are_the_best_logits_or_none),
+        GPU_TEST(top_k_takes_each_rows_best_token),
     };
     return trial_has_gpu() ? run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL)
                            : skip_all("there is no GPU");

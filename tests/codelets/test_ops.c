@@ -131,23 +131,24 @@ static void check_head(const float *query, const float *keys, const float *value
         assert_near(out[i], sums[i] / total, 1e-6);
 }
 
-/* The pages lie in no order, and the wanted rows far apart. */
+/* The pages lie in no order, and the output rows far apart. */
 TEST(attention_serves_mixed_sequences_and_positions)
 {
     enum { PAGES = 8 };
     struct moe_arena arena = {0};
-    const int32_t wanted[] = {0, 128, 199, CONTEXT + 5, CONTEXT + 63, CONTEXT + 64, CONTEXT + 170};
+    const int32_t output_count[] = {
+        0, 128, 199, CONTEXT + 5, CONTEXT + 63, CONTEXT + 64, CONTEXT + 170};
     struct moe_batch *batch =
-        test_batch(&arena, &(struct moe_batch){2 * CONTEXT, MOE_COUNT(wanted), 2, PAGES});
+        test_batch(&arena, &(struct moe_batch){2 * CONTEXT, MOE_COUNT(output_count), 2, PAGES});
     for (int row = 0; row < batch->count; row++)
         batch->rows[row] = (struct moe_row){row / CONTEXT, row % CONTEXT};
-    memcpy(moe_batch_wanted(batch), wanted, sizeof wanted);
+    memcpy(moe_batch_outputs(batch), output_count, sizeof output_count);
     memcpy(moe_batch_pages(batch), (int32_t[PAGES]){5, 0, 7, 2, 1, 6, 3, 4},
            PAGES * sizeof(int32_t));
     moe_batch_segments(batch)[1].tables[MOE_PAGED] = PAGES / 2;
-    struct moe_job job = new_job(MOE_COUNT(wanted));
+    struct moe_job job = new_job(MOE_COUNT(output_count));
     job.batch = batch;
-    job.picks = true;
+    job.outputs_only = true;
 
     struct moe_kv_cache cache = {NULL, KV_HEADS, WIDTH, MOE_PAGED};
     cache.data = test_array(&arena, PAGES, moe_kv_page_bytes(&cache));
@@ -157,12 +158,12 @@ TEST(attention_serves_mixed_sequences_and_positions)
         moe_kv_store(&job, &cache, batch->rows[i / KV_HEADS], i % KV_HEADS,
                      keys + (size_t)i * WIDTH, values + (size_t)i * WIDTH);
 
-    float out[MOE_COUNT(wanted) * HEADS * WIDTH];
+    float out[MOE_COUNT(output_count) * HEADS * WIDTH];
     const float *queries = random_floats(&arena, MOE_COUNT(out), 3);
     moe_attend(&job, &(struct moe_attention){cache, HEADS, WIDTH, CONTEXT, 1 / sqrtf(WIDTH)},
                queries, out);
     for (size_t q = 0; q < (size_t)job.rows * HEADS; q++) {
-        struct moe_row row = batch->rows[wanted[q / HEADS]];
+        struct moe_row row = batch->rows[output_count[q / HEADS]];
         size_t head =
             (size_t)row.segment * CONTEXT * KV_ROW + q % HEADS / (HEADS / KV_HEADS) * WIDTH;
         check_head(queries + q * WIDTH, keys + head, values + head, row.position, out + q * WIDTH);

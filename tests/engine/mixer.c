@@ -343,7 +343,7 @@ static long run_together(struct moe_session_options options, int index)
     for (int i = 0; i < CLIENTS; i++)
         pthread_join(clients[i], NULL);
     check_pools();
-    test.set_aside += moe_engine_count(test.engine, MOE_TIMES_SET_ASIDE);
+    test.set_aside += moe_engine_count(test.engine, MOE_PREEMPTIONS);
     test.drafted += moe_engine_count(test.engine, MOE_TOKENS_DRAFTED);
     test.accepted += moe_engine_count(test.engine, MOE_TOKENS_ACCEPTED);
     struct moe_cache_counts counts = moe_engine_take_cache_counts(test.engine, MOE_DECODE);

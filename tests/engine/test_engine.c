@@ -94,7 +94,7 @@ TEST(replies_that_each_need_the_whole_pool_are_not_cut_short)
     assert_ok(moe_submit(all, MOE_COUNT(all), &failure), failure);
     for (int i = 0; i < MOE_COUNT(all); i++)
         assert_int_equal(count_tokens(all[i], MOE_FINISH_CONTEXT), CONTEXT - 10);
-    assert_true(moe_engine_count(engine, MOE_TIMES_SET_ASIDE) > 0);
+    assert_true(moe_engine_count(engine, MOE_PREEMPTIONS) > 0);
     assert_int_equal(moe_engine_count(engine, MOE_PAGES_IN_USE), 0);
 }
 

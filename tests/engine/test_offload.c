@@ -152,7 +152,7 @@ static size_t starpu_gpu_bytes(void)
     return bytes;
 }
 
-/* A new token for each turn moves the heat to other experts. */
+/* A new token for each turn moves the frequency to other experts. */
 static void decode_turn(int turn)
 {
     moe_rewind(session, 0);
@@ -163,13 +163,13 @@ static void decode_turn(int turn)
     }
 }
 
-/* Decodes a window of turns, and then waits for warming to upload an expert for every second one.
- * Warming pauses between requests, so waiting means decoding more. */
+/* Decodes a window of turns, and then waits for prefetching to upload an expert for every second
+ * one. Prefetching pauses between requests, so waiting means decoding more. */
 static void decode_window(int *turn)
 {
-    size_t wanted_bytes = WINDOW / 2 * moe_session_info(session)->gpus[0].slot_bytes;
+    size_t output_bytes = WINDOW / 2 * moe_session_info(session)->gpus[0].slot_bytes;
     struct moe_cache_counts sum = {0};
-    for (int i = 0; i < WINDOW || sum.uploaded_bytes < wanted_bytes || sum.hits == 0; i++) {
+    for (int i = 0; i < WINDOW || sum.uploaded_bytes < output_bytes || sum.hits == 0; i++) {
         if (i == STALLED_WINDOW)
             fail_msg("warming has stalled at %zu bytes", (size_t)sum.uploaded_bytes);
         decode_turn((*turn)++);

@@ -53,24 +53,24 @@ static int close_session(void **state)
     return 0;
 }
 
-/* Evaluates from `first` to the end, and checks the last `wanted` rows. */
-static void check_from(size_t first, size_t wanted)
+/* Evaluates from `first` to the end, and checks the last `output_count` rows. */
+static void check_from(size_t first, size_t output_count)
 {
     static float actual[COUNT][VOCABULARY];
     memset(actual, 0, sizeof actual);
-    const struct moe_request request = {tokens + first, COUNT - first, wanted, keep_row,
+    const struct moe_request request = {tokens + first, COUNT - first, output_count, keep_row,
                                         actual[first]};
     assert_ok(moe_evaluate(session, &request, &failure), failure);
-    assert_memory_equal(actual[COUNT - wanted], expected[COUNT - wanted],
-                        wanted * sizeof actual[0]);
-    assert_near(actual[COUNT - wanted - 1][0], 0, 0);
+    assert_memory_equal(actual[COUNT - output_count], expected[COUNT - output_count],
+                        output_count * sizeof actual[0]);
+    assert_near(actual[COUNT - output_count - 1][0], 0, 0);
 }
 
 TEST(logits_do_not_depend_on_how_many_are_wanted)
 {
-    for (size_t wanted = 1; wanted < COUNT; wanted += 9) {
+    for (size_t output_count = 1; output_count < COUNT; output_count += 9) {
         moe_rewind(session, 0);
-        check_from(0, wanted);
+        check_from(0, output_count);
     }
 }
 

@@ -18,12 +18,12 @@ static struct moe_error error;
 static void plan(struct moe_graph *graph, const struct moe_file *file, const char *setting)
 {
     struct moe_arena arena = {0};
-    struct moe_blueprint blueprint;
+    struct moe_resolved_graph resolved;
     struct moe_network network;
     struct moe_plan made;
     const struct moe_params params = {graph, file, &setting, setting != NULL};
-    if (moe_blueprint_make(&blueprint, &params, &arena, &error) &&
-        moe_network_make(&network, &blueprint, file, &arena, &error))
+    if (moe_resolve_graph(&resolved, &params, &arena, &error) &&
+        moe_network_make(&network, &resolved, file, &arena, &error))
         moe_plan_make(&made, &network, (struct moe_limits){4, 1, 64, 1, .pages = {1, 1, 1}},
                       (struct moe_schedule){.overlap = true, .chain = true}, &arena, &error);
     moe_arena_free(&arena);

@@ -74,7 +74,7 @@ TEST(a_prompt_waits_for_pages_that_an_older_one_is_about_to_compute)
     assert_string_equal(choose(chunk), "0:70+1 2:30");
 }
 
-TEST(a_batch_lists_its_rows_its_wanted_rows_and_their_pages)
+TEST(a_batch_lists_its_rows_its_output_rows_and_their_pages)
 {
     open_queue(64, 8);
     arrive(0, 3, 1);
@@ -83,7 +83,7 @@ TEST(a_batch_lists_its_rows_its_wanted_rows_and_their_pages)
     struct moe_batch *batch = test_array(&arena, 1, 4096);
     moe_lineup_write(&lineup, &queue.store, batch);
     assert_memory_equal(batch, ((int32_t[]){100, 3, 2, 3}), sizeof *batch);
-    assert_memory_equal(moe_batch_wanted(batch), ((int32_t[]){2, 98, 99}), 3 * sizeof(int32_t));
+    assert_memory_equal(moe_batch_outputs(batch), ((int32_t[]){2, 98, 99}), 3 * sizeof(int32_t));
     assert_memory_equal(&batch->rows[4], ((int32_t[]){1, 1, LONGEST + 1}), sizeof *batch->rows);
     assert_int_equal(moe_batch_segments(batch)[1].first_row, 3);
     assert_int_equal(moe_block_table(batch, 1, MOE_PAGED)[1],
@@ -99,7 +99,7 @@ int main(void)
         QUEUE_TEST(replies_go_in_equal_groups_and_without_those_that_cannot_step),
         QUEUE_TEST(replies_ride_only_with_a_prompt),
         QUEUE_TEST(a_prompt_waits_for_pages_that_an_older_one_is_about_to_compute),
-        QUEUE_TEST(a_batch_lists_its_rows_its_wanted_rows_and_their_pages),
+        QUEUE_TEST(a_batch_lists_its_rows_its_output_rows_and_their_pages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,7 +12,7 @@ static void end(struct moe_lineup_segment segment)
 {
     struct moe_request_state *request = segment.request;
     moe_sequence_commit(&queue.store, &request->sequence, segment.rows);
-    if (segment.wanted) {
+    if (segment.output_count) {
         assert_true(moe_tokens_add(&request->sequence.tokens, -1, &failure));
         request->first_logits++;
         request->phase = MOE_DECODE;

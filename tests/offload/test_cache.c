@@ -87,20 +87,20 @@ TEST(a_cache_of_one_slot_or_none_works)
     assert_int_equal(cache.expert_in[0], 3);
     open_cache(0);
     assert_string_equal(visit(tokens, usual), ".ccc....");
-    assert_false(moe_cache_begin_warming(&cache));
+    assert_false(moe_cache_begin_prefetch(&cache));
 }
 
 TEST(one_use_does_not_repay_an_upload_but_several_do)
 {
     open_cache(2);
     decode(1);
-    assert_false(moe_cache_begin_warming(&cache));
+    assert_false(moe_cache_begin_prefetch(&cache));
     for (int i = 0; i < 8; i++) {
         decode(1);
         decode(4);
     }
-    assert_true(moe_cache_begin_warming(&cache));
-    assert_int_equal(cache.warming, 1);
+    assert_true(moe_cache_begin_prefetch(&cache));
+    assert_int_equal(cache.prefetching, 1);
     assert_int_equal(cache.slot_of[0], MOE_NO_SLOT);
     assert_int_not_equal(cache.slot_of[4], MOE_NO_SLOT);
 }
@@ -110,9 +110,9 @@ TEST(an_expert_is_a_miss_until_it_has_arrived_and_keeps_its_slot)
     open_cache(1);
     for (int i = 0; i < 16; i++)
         decode(1);
-    assert_true(moe_cache_begin_warming(&cache));
+    assert_true(moe_cache_begin_prefetch(&cache));
     assert_string_equal(visit((int[]){0, 50, 50, 0, 0, 0, 0, 0}, usual), ".cc.....");
-    cache.warming = MOE_NO_EXPERT;
+    cache.prefetching = MOE_NO_EXPERT;
     assert_string_equal(decode(1), ".h......");
 }
 
@@ -123,19 +123,19 @@ TEST(recent_use_outweighs_old_use)
         decode(0);
     for (int i = 0; i < 100; i++)
         decode(7);
-    assert_true(moe_cache_begin_warming(&cache));
-    assert_int_equal(cache.warming, 7);
+    assert_true(moe_cache_begin_prefetch(&cache));
+    assert_int_equal(cache.prefetching, 7);
 }
 
 TEST(a_prompt_warms_the_cache_even_where_the_cpu_ran_it)
 {
     open_cache(2);
     visit((int[]){1, 1, 1, 60, 1, 1, 40, 1}, (struct moe_costs){.upload = 1000});
-    for (int i = 0; i < 2; i++, cache.warming = MOE_NO_EXPERT) {
-        assert_true(moe_cache_begin_warming(&cache));
-        assert_int_equal(cache.warming, i ? 6 : 3);
+    for (int i = 0; i < 2; i++, cache.prefetching = MOE_NO_EXPERT) {
+        assert_true(moe_cache_begin_prefetch(&cache));
+        assert_int_equal(cache.prefetching, i ? 6 : 3);
     }
-    assert_false(moe_cache_begin_warming(&cache));
+    assert_false(moe_cache_begin_prefetch(&cache));
 }
 
 int main(void)

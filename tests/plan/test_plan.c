@@ -64,7 +64,7 @@ TEST(the_router_outranks_the_shared_expert)
     assert_true(node_of("group", 0)->source->priority > node_of("shared", 0)->source->priority);
 }
 
-TEST(only_wanted_rows_go_past_the_last_cache)
+TEST(only_output_rows_go_past_the_last_cache)
 {
     for (int i = 0; i < model->network.count; i++)
         assert_int_equal(model->network.nodes[i].all_rows, i < index_of("attention", 1));
@@ -108,10 +108,10 @@ static struct moe_plan fused_plan(enum moe_routing routing, bool wait_each_layer
         skip();
     struct moe_plan fused;
     struct moe_error error;
-    static struct moe_site sites[64];
-    for (int i = 0; i < MOE_COUNT(sites); i++)
-        sites[i].device = MOE_FIRST_GPU;
-    struct moe_schedule schedule = {sites, .fuse = true, .overlap = true, wait_each_layer};
+    static struct moe_node_device devices[64];
+    for (int i = 0; i < MOE_COUNT(devices); i++)
+        devices[i].id = MOE_FIRST_GPU;
+    struct moe_schedule schedule = {devices, .fuse = true, .overlap = true, wait_each_layer};
     assert_ok(moe_plan_make(&fused, &model->network, (struct moe_limits){16, 1, 100, 1, routing},
                             schedule, &model->arena, &error),
               error);
@@ -169,7 +169,7 @@ int main(void)
         cmocka_unit_test(next_links_the_layers),
         cmocka_unit_test(no_result_is_overwritten_before_its_last_reader_ends),
         cmocka_unit_test(the_router_outranks_the_shared_expert),
-        cmocka_unit_test(only_wanted_rows_go_past_the_last_cache),
+        cmocka_unit_test(only_output_rows_go_past_the_last_cache),
         cmocka_unit_test(only_attention_has_state),
         cmocka_unit_test(rank_0_gets_fewer_layers_for_its_input_and_output),
         cmocka_unit_test(chains_end_where_the_graph_forks_or_joins),

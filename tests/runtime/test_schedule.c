@@ -105,8 +105,8 @@ TEST(helpers_join_in_and_every_tile_runs_once)
             assert_int_equal(visits[tile], tile < tiles);
     }
     assert_true(met);
-    moe_session_engine(session)->runtime->resting = false;
-    moe_runtime_rest(moe_session_engine(session)->runtime);
+    moe_session_engine(session)->runtime->drained = false;
+    moe_runtime_drain(moe_session_engine(session)->runtime);
     moe_session_close(session);
     moe_model_close(model);
 }

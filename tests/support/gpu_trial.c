@@ -119,15 +119,15 @@ struct moe_weight trial_weight(enum moe_format_id format, struct moe_extent exte
 }
 
 /* Segment s has pages s, s + TRIAL_SEGMENTS and so on, from the last to the first. */
-struct moe_batch *trial_batch(int count, int wanted, int first)
+struct moe_batch *trial_batch(int count, int output_count, int first)
 {
     enum { BLOCKS = TRIAL_PAGES / TRIAL_SEGMENTS };
     struct moe_batch *batch =
-        test_batch(&arena, &(struct moe_batch){count, wanted, TRIAL_SEGMENTS, TRIAL_PAGES});
+        test_batch(&arena, &(struct moe_batch){count, output_count, TRIAL_SEGMENTS, TRIAL_PAGES});
     for (int row = 0; row < count; row++)
         batch->rows[row] = (struct moe_row){.position = first + row};
-    for (int i = 0; i < wanted; i++)
-        moe_batch_wanted(batch)[i] = count - wanted + i;
+    for (int i = 0; i < output_count; i++)
+        moe_batch_outputs(batch)[i] = count - output_count + i;
     for (int segment = 0; segment < TRIAL_SEGMENTS; segment++)
         for (int kind = 0; kind < MOE_STATE_KINDS; kind++)
             moe_batch_segments(batch)[segment].tables[kind] = segment * BLOCKS;
@@ -263,7 +263,8 @@ void trial_run(struct trial *trial, const struct moe_batch *batch, const void *c
     const struct moe_op *op = op_named(trial->op);
     if (!trial->gpu_state)
         start(trial, op);
-    struct moe_job job = {trial->stage, &trial->limits, batch, batch->wanted, .picks = true};
+    struct moe_job job = {trial->stage, &trial->limits, batch, batch->output_count,
+                          .outputs_only = true};
     for (int i = 0; i < MOE_MAX_INPUTS && job.stage.in[i].kind; i++)
         job.in[i] = inputs[i];
     run_on_cpu(trial, op, job);

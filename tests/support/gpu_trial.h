@@ -45,8 +45,9 @@ struct moe_cuda_context trial_context(int rows);
 struct moe_tensor trial_tensor(enum moe_format_id format, struct moe_extent extent);
 struct moe_weight trial_weight(enum moe_format_id format, struct moe_extent extent, bool biased);
 
-/* Rows of segment 0, at positions from `first` on, of which the last `wanted` are computed. */
-struct moe_batch *trial_batch(int count, int wanted, int first);
+/* Rows of segment 0, at positions from `first` on, of which the last `output_count` are computed.
+ */
+struct moe_batch *trial_batch(int count, int output_count, int first);
 
 /* `inputs` has a value for each of the stage's inputs. State carries over to the next call. */
 void trial_run(struct trial *trial, const struct moe_batch *batch, const void *const *inputs);

@@ -43,15 +43,15 @@ static inline struct moe_request_state *arrive(int text, int prompt, int max_tok
     return request;
 }
 
-/* As "request:rows", with a "+" and any wanted rows. */
+/* As "request:rows", with a "+" and any output rows. */
 static inline const char *lineup_text(void)
 {
     static char text[256];
     FILE *out = fmemopen(memset(text, 0, sizeof text), sizeof text, "w");
     for (int i = 0; i < lineup.count; i++) {
         fprintf(out, "%s%d:%d", i ? " " : "", segments[i].request->number, segments[i].rows);
-        if (segments[i].wanted)
-            fprintf(out, "+%d", segments[i].wanted);
+        if (segments[i].output_count)
+            fprintf(out, "+%d", segments[i].output_count);
     }
     fclose(out);
     return text;

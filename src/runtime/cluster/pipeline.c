@@ -3,7 +3,8 @@
 #include <starpu_mpi.h>
 #include <string.h>
 
-/* What goes from rank to rank ahead of a batch's activations. Its MPI tag is its lane's index.
+/* What goes from rank to rank ahead of a batch's activations. Its MPI tag is its buffer set's
+ * index.
  *
  *     | struct header | a fault for each segment | the batch, as in codelets/batch.h | */
 struct header {
@@ -14,9 +15,9 @@ struct header {
     struct moe_fault faults[];
 };
 
-/* A lane's way through this rank. */
+/* A buffer set's way through this rank. */
 struct transit {
-    struct moe_lane *lane;
+    struct moe_buffer_set *set;
     struct header *header;
     MPI_Request request; /* of the header's sending */
 };
@@ -34,10 +35,10 @@ static struct moe_batch *batch_of(const struct header *header)
     return (struct moe_batch *)(header->faults + header->segments);
 }
 
-static struct transit *transit_of(const struct moe_lane *lane)
+static struct transit *transit_of(const struct moe_buffer_set *set)
 {
-    struct transit *transit = lane->runtime->pipeline->transits;
-    while (transit->lane != lane)
+    struct transit *transit = set->runtime->pipeline->transits;
+    while (transit->set != set)
         transit++;
     return transit;
 }
@@ -45,17 +46,18 @@ static struct transit *transit_of(const struct moe_lane *lane)
 bool moe_pipeline_open(struct moe_runtime *runtime, struct moe_error *error)
 {
     struct moe_pipeline *pipeline = moe_new(&runtime->arena, struct moe_pipeline, 1, error);
-    int lanes = 0;
-    for (const struct moe_lane *lane = runtime->lanes; lane; lane = lane->next)
-        lanes++;
-    if (!pipeline || !(pipeline->transits = moe_new(&runtime->arena, struct transit, lanes, error)))
+    int buffer_sets = 0;
+    for (const struct moe_buffer_set *set = runtime->buffer_sets; set; set = set->next)
+        buffer_sets++;
+    if (!pipeline ||
+        !(pipeline->transits = moe_new(&runtime->arena, struct transit, buffer_sets, error)))
         return false;
-    for (struct moe_lane *lane = runtime->lanes; lane; lane = lane->next) {
-        const struct moe_limits *limits = &lane->plan->limits;
+    for (struct moe_buffer_set *set = runtime->buffer_sets; set; set = set->next) {
+        const struct moe_limits *limits = &set->plan->limits;
         size_t bytes = sizeof(struct header) + limits->sequences * sizeof(struct moe_fault) +
                        moe_largest_batch_bytes(limits);
         struct transit *transit = &pipeline->transits[pipeline->transit_count++];
-        *transit = (struct transit){lane, moe_arena_array(&runtime->arena, 1, bytes, error),
+        *transit = (struct transit){set, moe_arena_array(&runtime->arena, 1, bytes, error),
                                     MPI_REQUEST_NULL};
         if (!transit->header)
             return false;
@@ -89,20 +91,21 @@ void moe_pipeline_close(struct moe_runtime *runtime)
  * has none. The caller holds its buffer. */
 static starpu_data_handle_t part_of(const struct transit *transit, const struct moe_use *use)
 {
-    const struct moe_lane *lane = transit->lane;
+    const struct moe_buffer_set *set = transit->set;
     const struct moe_batch *batch = batch_of(transit->header);
     starpu_data_handle_t handle = NULL;
-    if (moe_node_rows(&lane->plan->network->nodes[use->node], batch->count, batch->wanted) > 0 &&
+    if (moe_node_rows(&set->plan->network->nodes[use->node], batch->count, batch->output_count) >
+            0 &&
         !transit->header->failed)
         starpu_variable_data_register(
-            &handle, STARPU_MAIN_RAM, (uintptr_t)lane->buffers[use->buffer]->memory[MOE_HOST],
-            moe_plan_result_bytes(lane->plan, use->node, batch->count, batch->wanted));
+            &handle, STARPU_MAIN_RAM, (uintptr_t)set->buffers[use->buffer]->memory[MOE_HOST],
+            moe_plan_result_bytes(set->plan, use->node, batch->count, batch->output_count));
     return handle;
 }
 
 static starpu_mpi_tag_t tag_of(const struct transit *transit, const struct moe_use *use)
 {
-    const struct moe_pipeline *pipeline = transit->lane->runtime->pipeline;
+    const struct moe_pipeline *pipeline = transit->set->runtime->pipeline;
     return (starpu_mpi_tag_t)use->node * pipeline->transit_count + (transit - pipeline->transits);
 }
 
@@ -119,35 +122,35 @@ bool moe_pipeline_is_sending(const struct moe_runtime *runtime)
 }
 
 /* Returns its size. */
-static size_t write_header(struct header *header, struct moe_lane *lane)
+static size_t write_header(struct header *header, struct moe_buffer_set *set)
 {
-    const struct moe_batch *batch = moe_lane_batch(lane);
+    const struct moe_batch *batch = moe_buffer_set_batch(set);
     bool failed_earlier = moe_cluster.rank > 0 && header->failed;
-    *header = (struct header){lane->number, batch->segments, lane->follows};
-    header->failed =
-        !(moe_cluster.rank ? moe_lane_collect : moe_lane_end_stretch)(lane, &header->failure);
-    header->model_changed = lane->runtime->model_changed;
+    *header = (struct header){set->number, batch->segments, set->follows};
+    header->failed = !(moe_cluster.rank ? moe_buffer_set_collect
+                                        : moe_buffer_set_end_stretch)(set, &header->failure);
+    header->model_changed = set->runtime->model_changed;
     if (header->failed && !failed_earlier)
         moe_cluster_blame(moe_cluster.rank, &header->failure);
-    memcpy(header->faults, lane->first_faults, batch->segments * sizeof *header->faults);
+    memcpy(header->faults, set->first_faults, batch->segments * sizeof *header->faults);
     memcpy(batch_of(header), batch, moe_batch_bytes(batch));
     return (size_t)((char *)batch_of(header) - (char *)header) + moe_batch_bytes(batch);
 }
 
-/* Nothing writes the lane's buffers again until the batch has come round, so they are held only to
- * bring them to the host. */
-void moe_pipeline_send(struct moe_lane *lane, const struct moe_run *elsewhere)
+/* Nothing writes the buffer set's buffers again until the batch has come round, so they are held
+ * only to bring them to the host. */
+void moe_pipeline_send(struct moe_buffer_set *set, const struct moe_run *elsewhere)
 {
-    struct moe_runtime *runtime = lane->runtime;
+    struct moe_runtime *runtime = set->runtime;
     struct moe_pipeline *pipeline = runtime->pipeline;
-    struct transit *transit = transit_of(lane);
+    struct transit *transit = transit_of(set);
     const struct moe_use *end = elsewhere->uses + elsewhere->use_count;
     int next = (moe_cluster.rank + 1) % moe_cluster.size;
-    size_t bytes = write_header(transit->header, lane);
+    size_t bytes = write_header(transit->header, set);
     for (const struct moe_use *use = elsewhere->uses; use < end; use++)
         if (use->reads && !transit->header->failed) {
-            moe_data_acquire(lane->buffers[use->buffer], STARPU_R);
-            moe_data_release(lane->buffers[use->buffer]);
+            moe_data_acquire(set->buffers[use->buffer], STARPU_R);
+            moe_data_release(set->buffers[use->buffer]);
         }
     moe_runtime_pause_if_idle(runtime);
     MPI_Isend(transit->header, (int)bytes, MPI_BYTE, next, (int)(transit - pipeline->transits),
@@ -167,18 +170,18 @@ void moe_pipeline_send(struct moe_lane *lane, const struct moe_run *elsewhere)
  * them. */
 static void receive_values(const struct transit *transit, int source)
 {
-    const struct moe_lane *lane = transit->lane;
-    const struct moe_run *run = lane->plan->runs;
+    const struct moe_buffer_set *set = transit->set;
+    const struct moe_run *run = set->plan->runs;
     while (run->kind != MOE_ELSEWHERE)
         run++;
     for (const struct moe_use *use = run->uses; use < run->uses + run->use_count; use++) {
         starpu_data_handle_t part = use->writes ? part_of(transit, use) : NULL;
         if (!part)
             continue;
-        moe_data_acquire(lane->buffers[use->buffer], STARPU_W);
+        moe_data_acquire(set->buffers[use->buffer], STARPU_W);
         starpu_mpi_recv(part, source, tag_of(transit, use), MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         starpu_data_unregister(part);
-        moe_data_release(lane->buffers[use->buffer]);
+        moe_data_release(set->buffers[use->buffer]);
     }
 }
 
@@ -191,23 +194,23 @@ bool moe_pipeline_receive(struct moe_runtime *runtime)
     if (!found)
         return false;
     struct transit *transit = &pipeline->transits[status.MPI_TAG];
-    struct moe_lane *lane = transit->lane;
+    struct moe_buffer_set *set = transit->set;
     struct header *header = transit->header;
     MPI_Get_count(&status, MPI_BYTE, &bytes);
     MPI_Wait(&transit->request, MPI_STATUS_IGNORE);
     MPI_Recv(header, bytes, MPI_BYTE, source, status.MPI_TAG, pipeline->headers, MPI_STATUS_IGNORE);
     receive_values(transit, source);
-    memcpy(lane->first_faults, header->faults, header->segments * sizeof *header->faults);
+    memcpy(set->first_faults, header->faults, header->segments * sizeof *header->faults);
     if (moe_cluster.rank > 0) {
-        lane->number = header->number;
-        lane->follows = header->follows;
-        moe_lane_begin(lane, batch_of(header));
+        set->number = header->number;
+        set->follows = header->follows;
+        moe_buffer_set_begin(set, batch_of(header));
     }
     if (header->model_changed)
         moe_runtime_note_change(runtime, &header->failure);
     if (header->failed)
-        moe_lane_fail(lane, &header->failure);
+        moe_buffer_set_fail(set, &header->failure);
     if (moe_cluster.rank == 0)
-        moe_lane_come_back(lane);
+        moe_buffer_set_come_back(set);
     return true;
 }

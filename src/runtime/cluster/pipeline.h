@@ -1,7 +1,7 @@
-/* A batch goes round the ranks, in the same lane on each: from rank 0's layers through the others',
- * and back to rank 0 for the output. A header with its rows, its block tables and any failure goes
- * ahead, and StarPU-MPI moves its activations between the plans' own buffers. Rank 0 alone decides
- * which page is whose.
+/* A batch goes round the ranks, in the same buffer set on each: from rank 0's layers through the
+ * others', and back to rank 0 for the output. A header with its rows, its block tables and any
+ * failure goes ahead, and StarPU-MPI moves its activations between the plans' own buffers. Rank 0
+ * alone decides which page is whose.
  *
  * StarPU-MPI's thread spins while any transfer is open. So none is opened until its data is ready,
  * and the host's thread looks for headers between naps.
@@ -24,7 +24,7 @@ void moe_pipeline_connect(struct moe_runtime *runtime);
 void moe_pipeline_close(struct moe_runtime *runtime);
 
 /* Sends a batch whose work here has ended on to the ranks that have the run `elsewhere`. */
-void moe_pipeline_send(struct moe_lane *lane, const struct moe_run *elsewhere);
+void moe_pipeline_send(struct moe_buffer_set *set, const struct moe_run *elsewhere);
 
 bool moe_pipeline_is_sending(const struct moe_runtime *runtime);
 

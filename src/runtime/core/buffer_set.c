@@ -1,4 +1,4 @@
-/* A lane: its buffers, the tasks of its batch, and their results. */
+/* A buffer set: its buffers, the tasks of its batch, and their results. */
 #include <string.h>
 
 #include "runtime/cluster/cluster.h"
@@ -11,167 +11,169 @@
 /* A first guess, until a slice has been timed. */
 static const double multiply_adds_a_worker_second = 20e9;
 
-static bool add_buffers(struct moe_lane *lane, struct moe_error *error)
+static bool add_buffers(struct moe_buffer_set *set, struct moe_error *error)
 {
-    struct moe_runtime *runtime = lane->runtime;
-    const struct moe_plan *plan = lane->plan;
+    struct moe_runtime *runtime = set->runtime;
+    const struct moe_plan *plan = set->plan;
     struct moe_buffer batch = {moe_largest_batch_bytes(&plan->limits), MOE_HOST, 1U << MOE_HOST};
     for (int i = 0; i < plan->network->count; i++)
-        batch.holders |= 1U << plan->nodes[i].site.device;
-    if (!(lane->buffers = moe_new(&runtime->arena, struct moe_data *, plan->buffer_count, error)) ||
-        !(lane->batch = moe_data_add_batch(runtime, batch, error)))
+        batch.holders |= 1U << plan->nodes[i].device.id;
+    if (!(set->buffers = moe_new(&runtime->arena, struct moe_data *, plan->buffer_count, error)) ||
+        !(set->batch = moe_data_add_batch(runtime, batch, error)))
         return false;
     for (int i = 0; i < plan->buffer_count; i++)
         if (plan->buffers[i].bytes &&
-            !(lane->buffers[i] = moe_data_add(runtime, plan->buffers[i], false, error)))
+            !(set->buffers[i] = moe_data_add(runtime, plan->buffers[i], false, error)))
             return false;
-    return plan->schedule.overlap || (lane->serial = moe_data_add_order(runtime, error));
+    return plan->schedule.overlap || (set->serial = moe_data_add_order(runtime, error));
 }
 
 /* With a GPU, the flags are pinned, so that its kernels can set them. */
-static bool add_faults(struct moe_lane *lane, struct moe_error *error)
+static bool add_faults(struct moe_buffer_set *set, struct moe_error *error)
 {
-    struct moe_runtime *runtime = lane->runtime;
-    size_t segments = lane->plan->limits.sequences, bytes = segments * lane->plan->network->count;
-    lane->faults = moe_on_gpu(runtime) ? moe_gpu_pin(runtime, bytes, error)
-                                       : moe_arena_array(&runtime->arena, 1, bytes, error);
-    if (lane->faults)
-        memset(lane->faults, 0, bytes);
-    return lane->faults &&
-           (lane->first_faults = moe_new(&runtime->arena, struct moe_fault, segments, error));
+    struct moe_runtime *runtime = set->runtime;
+    size_t segments = set->plan->limits.sequences, bytes = segments * set->plan->network->count;
+    set->faults = moe_on_gpu(runtime) ? moe_gpu_pin(runtime, bytes, error)
+                                      : moe_arena_array(&runtime->arena, 1, bytes, error);
+    if (set->faults)
+        memset(set->faults, 0, bytes);
+    return set->faults &&
+           (set->first_faults = moe_new(&runtime->arena, struct moe_fault, segments, error));
 }
 
-struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_plan *plan,
-                               struct moe_error *error)
+struct moe_buffer_set *moe_buffer_set_open(struct moe_runtime *runtime, const struct moe_plan *plan,
+                                           struct moe_error *error)
 {
-    struct moe_lane *lane = moe_new(&runtime->arena, struct moe_lane, 1, error);
-    struct moe_lane_progress *progress =
-        moe_new(&runtime->arena, struct moe_lane_progress, 1, error);
-    if (!lane || !progress)
+    struct moe_buffer_set *set = moe_new(&runtime->arena, struct moe_buffer_set, 1, error);
+    struct moe_buffer_set_progress *progress =
+        moe_new(&runtime->arena, struct moe_buffer_set_progress, 1, error);
+    if (!set || !progress)
         return NULL;
-    *lane = (struct moe_lane){runtime, plan, .progress = progress, .next = runtime->lanes};
-    runtime->lanes = lane;
-    progress->lane = lane;
+    *set =
+        (struct moe_buffer_set){runtime, plan, .progress = progress, .next = runtime->buffer_sets};
+    runtime->buffer_sets = set;
+    progress->set = set;
     progress->seconds_a_multiply_add =
         1 / (multiply_adds_a_worker_second * moe_max(runtime->setup.options->workers, 1));
     bool ok =
-        add_buffers(lane, error) && add_faults(lane, error) &&
-        moe_follow_on_open_lane(lane, error) && moe_dispatch_open_lane(lane, error) &&
-        (!runtime->recorder || moe_lane_is_head(lane) || moe_recorder_open_lane(lane, error)) &&
-        (!moe_on_gpu(runtime) || moe_gpu_lane_open(lane, error));
-    return ok ? lane : NULL;
+        add_buffers(set, error) && add_faults(set, error) && moe_follow_on_open_set(set, error) &&
+        moe_dispatch_open_set(set, error) &&
+        (!runtime->recorder || moe_buffer_set_is_mtp(set) || moe_recorder_open_set(set, error)) &&
+        (!moe_on_gpu(runtime) || moe_gpu_set_open(set, error));
+    return ok ? set : NULL;
 }
 
-const struct moe_batch *moe_lane_batch(const struct moe_lane *lane)
+const struct moe_batch *moe_buffer_set_batch(const struct moe_buffer_set *set)
 {
-    return lane->batch->memory[MOE_HOST];
+    return set->batch->memory[MOE_HOST];
 }
 
-void moe_lane_fail(struct moe_lane *lane, const struct moe_error *error)
+void moe_buffer_set_fail(struct moe_buffer_set *set, const struct moe_error *error)
 {
-    if (!atomic_exchange(&lane->failed, true))
-        lane->progress->failure = *error;
+    if (!atomic_exchange(&set->failed, true))
+        set->progress->failure = *error;
 }
 
-void moe_lane_abandon(struct moe_lane *lane)
+void moe_buffer_set_abandon(struct moe_buffer_set *set)
 {
-    moe_lane_fail(lane, &(struct moe_error){.message = "the batch was abandoned"});
+    moe_buffer_set_fail(set, &(struct moe_error){.message = "the batch was abandoned"});
 }
 
 /* ---- Submitting ---- */
 
 static void count_ended(void *argument)
 {
-    struct moe_lane *lane = argument;
-    if (++lane->progress->ended == lane->progress->awaited)
-        sem_post(&lane->runtime->news);
+    struct moe_buffer_set *set = argument;
+    if (++set->progress->ended == set->progress->awaited)
+        sem_post(&set->runtime->news);
 }
 
-static bool submit_task(struct moe_lane *lane, struct starpu_task *task)
+static bool submit_task(struct moe_buffer_set *set, struct starpu_task *task)
 {
     if (task) {
         task->callback_func = count_ended;
-        task->callback_arg = lane;
+        task->callback_arg = set;
     }
-    bool submitted = moe_task_submit(lane, task);
-    lane->progress->submitted += submitted;
+    bool submitted = moe_task_submit(set, task);
+    set->progress->submitted += submitted;
     return submitted;
 }
 
 /* For an op that has no code: the host itself copies in the batch's rows of its tensor. */
-static void feed(struct moe_lane *lane, const struct moe_call *call)
+static void feed(struct moe_buffer_set *set, const struct moe_call *call)
 {
-    const struct moe_batch *batch = moe_lane_batch(lane);
+    const struct moe_batch *batch = moe_buffer_set_batch(set);
     const struct moe_tensor *tensor = &moe_call_node(call)->stage.weights->matrix;
-    const struct moe_data *data = moe_lane_result(lane, call->node);
+    const struct moe_data *data = moe_buffer_set_result(set, call->node);
     float *out = moe_data_acquire(data, STARPU_W);
     for (int row = 0; row < call->rows; row++) {
         int token =
-            batch->rows[moe_batch_row(batch, moe_plan_picks(lane->plan, call->node), row)].token;
+            batch->rows[moe_batch_row(batch, moe_plan_has_only_outputs(set->plan, call->node), row)]
+                .token;
         moe_tensor_read(tensor, token, 0, tensor->columns, out + (size_t)row * tensor->columns);
     }
-    moe_plan_copy_wanted(lane->plan, call->node, batch, out);
+    moe_plan_copy_outputs(set->plan, call->node, batch, out);
     moe_data_release(data);
 }
 
-static void submit_run(struct moe_lane *lane, const struct moe_run *run)
+static void submit_run(struct moe_buffer_set *set, const struct moe_run *run)
 {
-    const struct moe_batch *batch = moe_lane_batch(lane);
-    struct moe_call call = {lane, run, run->first, .position = lane->progress->position,
-                            .batch = lane->number};
+    const struct moe_batch *batch = moe_buffer_set_batch(set);
+    struct moe_call call = {set, run, run->first, .position = set->progress->position,
+                            .batch = set->number};
     bool runs = false;
     for (int i = run->first; i < run->end; i++) {
-        const struct moe_node *node = &lane->plan->network->nodes[i];
-        call.rows = moe_max(call.rows, moe_node_rows(node, batch->count, batch->wanted));
-        runs |= moe_node_runs(node, batch->wanted);
+        const struct moe_node *node = &set->plan->network->nodes[i];
+        call.rows = moe_max(call.rows, moe_node_rows(node, batch->count, batch->output_count));
+        runs |= moe_node_runs(node, batch->output_count);
     }
     if (!runs)
         return;
-    if (run->kind == MOE_FED) {
-        feed(lane, &call);
+    if (run->kind == MOE_HOST_INPUT) {
+        feed(set, &call);
     } else if (run->kind == MOE_HOST_ROUTED) {
         struct starpu_task *tasks[MOE_DISPATCH_TASKS];
         for (int i = 0, count = moe_dispatch_create(call, tasks); i < count; i++)
-            submit_task(lane, tasks[i]);
+            submit_task(set, tasks[i]);
     } else {
         struct starpu_task *task = moe_task_create(call);
-        if (submit_task(lane, task))
-            moe_follow_on_list(lane, run, task);
+        if (submit_task(set, task))
+            moe_follow_on_list(set, run, task);
     }
 }
 
 static bool any_is_running(const struct moe_runtime *runtime)
 {
-    const struct moe_lane *lane = runtime->lanes;
-    while (lane && !moe_lane_is_running(lane))
-        lane = lane->next;
-    return lane != NULL;
+    const struct moe_buffer_set *set = runtime->buffer_sets;
+    while (set && !moe_buffer_set_is_running(set))
+        set = set->next;
+    return set != NULL;
 }
 
 /* If the last task ends before `awaited` is set, the host finds that out before it sleeps. */
-void moe_lane_advance(struct moe_lane *lane, const struct moe_run *end)
+void moe_buffer_set_advance(struct moe_buffer_set *set, const struct moe_run *end)
 {
-    struct moe_lane_progress *progress = lane->progress;
-    moe_runtime_wake(lane->runtime);
-    if (lane->record)
-        moe_recorder_enter_phase(lane);
-    moe_parking_update(lane, any_is_running(lane->runtime));
-    moe_follow_on_clear(lane);
+    struct moe_buffer_set_progress *progress = set->progress;
+    moe_runtime_wake(set->runtime);
+    if (set->record)
+        moe_recorder_enter_phase(set);
+    moe_parking_update(set, any_is_running(set->runtime));
+    moe_follow_on_clear(set);
     for (; progress->next_run < end; progress->next_run++)
-        submit_run(lane, progress->next_run);
+        submit_run(set, progress->next_run);
     progress->awaited = progress->submitted;
 }
 
-/* Puts the lane in line for its next stretch. That begins at `first`, or just after it if `first`
- * is on other ranks. */
-static void begin_stretch(struct moe_lane *lane, const struct moe_run *first)
+/* Puts the buffer set in line for its next stretch. That begins at `first`, or just after it if
+ * `first` is on other ranks. */
+static void begin_stretch(struct moe_buffer_set *set, const struct moe_run *first)
 {
-    struct moe_lane_progress *progress = lane->progress;
+    struct moe_buffer_set_progress *progress = set->progress;
     const struct moe_run *end = progress->next_run = first + (first->kind == MOE_ELSEWHERE);
-    while (end < lane->plan->runs + lane->plan->run_count && end->kind != MOE_ELSEWHERE)
+    while (end < set->plan->runs + set->plan->run_count && end->kind != MOE_ELSEWHERE)
         end++;
     progress->stretch_end = end;
-    moe_turns_add(lane);
+    moe_turns_add(set);
 }
 
 static int mean_position(const struct moe_batch *batch)
@@ -182,64 +184,65 @@ static int mean_position(const struct moe_batch *batch)
     return (int)(sum / batch->count);
 }
 
-void moe_lane_begin(struct moe_lane *lane, const struct moe_batch *batch)
+void moe_buffer_set_begin(struct moe_buffer_set *set, const struct moe_batch *batch)
 {
-    struct moe_lane_progress *progress = lane->progress;
-    moe_runtime_wake(lane->runtime);
-    lane->runtime->resting = false;
-    lane->failed = false;
-    moe_data_write_batch(lane->batch, batch);
+    struct moe_buffer_set_progress *progress = set->progress;
+    moe_runtime_wake(set->runtime);
+    set->runtime->drained = false;
+    set->failed = false;
+    moe_data_write_batch(set->batch, batch);
     progress->position = mean_position(batch);
     progress->submitted = 0;
     progress->ended = 0;
     progress->awaited = 0;
     progress->in_slice = false;
-    begin_stretch(lane, lane->plan->runs);
+    begin_stretch(set, set->plan->runs);
 }
 
-void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch,
-                     struct moe_batch_label label)
+void moe_buffer_set_submit(struct moe_buffer_set *set, const struct moe_batch *batch,
+                           struct moe_batch_label label)
 {
     /* Records are found by their batch's number, so a head's steps, which have none, take none. */
-    lane->number = moe_lane_is_head(lane) ? lane->runtime->batches : lane->runtime->batches++;
-    lane->follows = label.follows;
+    set->number = moe_buffer_set_is_mtp(set) ? set->runtime->batches : set->runtime->batches++;
+    set->follows = label.follows;
     for (int segment = 0; segment < batch->segments; segment++)
-        lane->first_faults[segment] = (struct moe_fault){MOE_NO_FAULT};
-    moe_lane_begin(lane, batch);
-    if (lane->record)
-        moe_recorder_begin_batch(lane, label.requests);
+        set->first_faults[segment] = (struct moe_fault){MOE_NO_FAULT};
+    moe_buffer_set_begin(set, batch);
+    if (set->record)
+        moe_recorder_begin_batch(set, label.requests);
 }
 
-/* The output takes no turn: it is short, and frees a lane. */
-void moe_lane_come_back(struct moe_lane *lane)
+/* The output takes no turn: it is short, and frees a buffer set. */
+void moe_buffer_set_come_back(struct moe_buffer_set *set)
 {
-    begin_stretch(lane, lane->progress->stretch_end);
-    moe_lane_advance(lane, lane->progress->stretch_end);
+    begin_stretch(set, set->progress->stretch_end);
+    moe_buffer_set_advance(set, set->progress->stretch_end);
 }
 
 /* ---- Results ---- */
 
-bool moe_lane_is_done(const struct moe_lane *lane)
+bool moe_buffer_set_is_done(const struct moe_buffer_set *set)
 {
-    return lane->progress->state == MOE_LANE_DONE;
+    return set->progress->state == MOE_SET_DONE;
 }
 
-double moe_lane_progress(const struct moe_lane *lane)
+double moe_buffer_set_progress(const struct moe_buffer_set *set)
 {
-    const struct moe_lane_progress *progress = lane->progress;
-    double submitted = (double)(progress->next_run - lane->plan->runs) / lane->plan->run_count;
+    const struct moe_buffer_set_progress *progress = set->progress;
+    double submitted = (double)(progress->next_run - set->plan->runs) / set->plan->run_count;
     return submitted * progress->ended / (progress->submitted + 1);
 }
 
-/* Leaves the lane's flags clear for its next batch. */
-static void gather_faults(struct moe_lane *lane)
+/* Leaves the buffer set's flags clear for its next batch. */
+static void gather_faults(struct moe_buffer_set *set)
 {
-    size_t segments = lane->plan->limits.sequences;
-    uint8_t *end = lane->faults + segments * lane->plan->network->count;
-    for (uint8_t *flag = lane->faults; (flag = memchr(flag, 1, end - flag)); *flag++ = 0) {
-        size_t index = flag - lane->faults;
-        struct moe_fault *first = &lane->first_faults[index % segments];
-        if (first->node == MOE_NO_FAULT && !lane->plan->network->nodes[index / segments].is_guest)
+    size_t segments = set->plan->limits.sequences;
+    uint8_t *end = set->faults + segments * set->plan->network->count;
+    for (uint8_t *flag = set->faults; (flag = memchr(flag, 1, end - flag)); *flag++ = 0) {
+        size_t index = flag - set->faults;
+        struct moe_fault *first = &set->first_faults[index % segments];
+        if (first->node == MOE_NO_FAULT &&
+            !set->plan->network->nodes[index / segments].writes_mtp_cache)
             *first = (struct moe_fault){(int32_t)(index / segments), moe_cluster.rank};
     }
 }
@@ -260,39 +263,40 @@ void moe_runtime_note_change(struct moe_runtime *runtime, const struct moe_error
     runtime->model_changed = true;
 }
 
-bool moe_lane_end_stretch(struct moe_lane *lane, struct moe_error *error)
+bool moe_buffer_set_end_stretch(struct moe_buffer_set *set, struct moe_error *error)
 {
-    gather_faults(lane);
-    moe_dispatch_let_go(lane);
-    if (moe_on_gpu(lane->runtime) && !moe_gpu_lane_end(lane, error))
-        moe_lane_fail(lane, error);
-    if (!moe_runtime_check_model(lane->runtime, error)) {
-        moe_runtime_note_change(lane->runtime, error);
-        moe_lane_fail(lane, error);
+    gather_faults(set);
+    moe_dispatch_let_go(set);
+    if (moe_on_gpu(set->runtime) && !moe_gpu_set_end(set, error))
+        moe_buffer_set_fail(set, error);
+    if (!moe_runtime_check_model(set->runtime, error)) {
+        moe_runtime_note_change(set->runtime, error);
+        moe_buffer_set_fail(set, error);
         return false;
     }
-    if (!moe_lane_has_failed(lane))
+    if (!moe_buffer_set_has_failed(set))
         return true;
-    *error = lane->progress->failure;
+    *error = set->progress->failure;
     return false;
 }
 
-bool moe_lane_collect(struct moe_lane *lane, struct moe_error *error)
+bool moe_buffer_set_collect(struct moe_buffer_set *set, struct moe_error *error)
 {
-    lane->progress->state = MOE_LANE_FREE;
-    if (!moe_lane_end_stretch(lane, error))
+    set->progress->state = MOE_SET_FREE;
+    if (!moe_buffer_set_end_stretch(set, error))
         return false;
-    if (lane->record)
-        moe_recorder_end_batch(lane);
+    if (set->record)
+        moe_recorder_end_batch(set);
     return true;
 }
 
-bool moe_lane_check_segment(const struct moe_lane *lane, int segment, struct moe_error *error)
+bool moe_buffer_set_check_segment(const struct moe_buffer_set *set, int segment,
+                                  struct moe_error *error)
 {
-    struct moe_fault fault = lane->first_faults[segment];
+    struct moe_fault fault = set->first_faults[segment];
     if (fault.node == MOE_NO_FAULT)
         return true;
-    const struct moe_node *node = &lane->plan->network->nodes[fault.node];
+    const struct moe_node *node = &set->plan->network->nodes[fault.node];
     moe_error_set(error, false, "%s", node->source->op->fault);
     moe_node_blame(node, error);
     if (moe_has_ranks())
@@ -300,33 +304,33 @@ bool moe_lane_check_segment(const struct moe_lane *lane, int segment, struct moe
     return false;
 }
 
-const float *moe_lane_logits(struct moe_lane *lane, int output)
+const float *moe_buffer_set_logits(struct moe_buffer_set *set, int output)
 {
-    int last = lane->plan->network->count - 1;
-    const struct moe_data *data = moe_lane_result(lane, last);
-    if (moe_is_gpu(lane->plan->nodes[last].site.device)) {
-        moe_runtime_wake(lane->runtime);
+    int last = set->plan->network->count - 1;
+    const struct moe_data *data = moe_buffer_set_result(set, last);
+    if (moe_is_gpu(set->plan->nodes[last].device.id)) {
+        moe_runtime_wake(set->runtime);
         moe_data_acquire(data, STARPU_R);
         moe_data_release(data);
     }
-    const char *wanted =
-        (const char *)data->memory[MOE_HOST] + moe_plan_wanted_offset(lane->plan, last);
-    return (const float *)wanted +
-           (size_t)output * lane->plan->network->nodes[last].stage.out.width;
+    const char *output_count =
+        (const char *)data->memory[MOE_HOST] + moe_plan_output_offset(set->plan, last);
+    return (const float *)output_count +
+           (size_t)output * set->plan->network->nodes[last].stage.out.width;
 }
 
-const struct moe_shortlist *moe_lane_shortlist(const struct moe_lane *lane, int output)
+const struct moe_candidates *moe_buffer_set_candidates(const struct moe_buffer_set *set, int output)
 {
-    int device = lane->plan->nodes[lane->plan->network->count - 1].site.device;
-    return moe_is_gpu(device) ? moe_gpu_shortlist(lane, output) : NULL;
+    int device = set->plan->nodes[set->plan->network->count - 1].device.id;
+    return moe_is_gpu(device) ? moe_gpu_candidates(set, output) : NULL;
 }
 
-int32_t moe_lane_best(struct moe_lane *lane, int output)
+int32_t moe_buffer_set_best(struct moe_buffer_set *set, int output)
 {
-    const struct moe_shortlist *list = moe_lane_shortlist(lane, output);
+    const struct moe_candidates *list = moe_buffer_set_candidates(set, output);
     if (list)
         return list->best;
-    int width = lane->plan->network->nodes[lane->plan->network->count - 1].stage.out.width;
-    const float *logits = moe_lane_logits(lane, output);
+    int width = set->plan->network->nodes[set->plan->network->count - 1].stage.out.width;
+    const float *logits = moe_buffer_set_logits(set, output);
     return moe_all_finite(logits, width) ? moe_index_of_largest(logits, width) : -1;
 }

@@ -74,7 +74,7 @@ struct moe_data *moe_data_add_batch(struct moe_runtime *runtime, struct moe_buff
         if (copy)
             starpu_vector_ptr_register(data->handle, memory_node(runtime, device), copy, copy, 0);
     }
-    /* It is written only while the lane is free, so its many readers need no order. */
+    /* It is written only while the buffer set is free, so its many readers need no order. */
     starpu_data_set_sequential_consistency_flag(data->handle, 0);
     return data;
 }
@@ -125,7 +125,7 @@ static bool add_node(struct moe_runtime *runtime, int index, struct moe_error *e
 {
     const struct moe_plan *plan = runtime->setup.plan;
     struct moe_shape out = plan->network->nodes[index].stage.out;
-    int device = plan->nodes[index].site.device;
+    int device = plan->nodes[index].device.id;
     struct moe_buffer state = {moe_plan_state_bytes(plan, index), device, 1U << device};
     if (state.bytes && !(runtime->states[index] = moe_data_add(runtime, state, true, error)))
         return false;

@@ -15,7 +15,7 @@ struct moe_data {
 struct moe_data *moe_data_add(struct moe_runtime *runtime, struct moe_buffer buffer, bool zeroed,
                               struct moe_error *error);
 
-/* For a lane's batch. Only as much of it as the batch fills is copied to a GPU. */
+/* For a buffer set's batch. Only as much of it as the batch fills is copied to a GPU. */
 struct moe_data *moe_data_add_batch(struct moe_runtime *runtime, struct moe_buffer buffer,
                                     struct moe_error *error);
 void moe_data_write_batch(const struct moe_data *data, const struct moe_batch *batch);

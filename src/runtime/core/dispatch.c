@@ -5,9 +5,9 @@
 #include "runtime/cpu/stage.h"
 #include "runtime/gpu/gpu.h"
 
-/* One lane's. A dispatch task writes `experts` and `slots`, and then submits the parts that read
- * them. The epilogue reads `slots` too. It and the dispatches all write the handle `order`, and a
- * dispatch ends only after its parts. So the next dispatch begins only when all those have
+/* One buffer set's. A dispatch task writes `experts` and `slots`, and then submits the parts that
+ * read them. The epilogue reads `slots` too. It and the dispatches all write the handle `order`,
+ * and a dispatch ends only after its parts. So the next dispatch begins only when all those have
  * ended. An upkeep reads `experts`, and is kept between two dispatches by `upkeep_order`. */
 struct moe_dispatcher {
     struct moe_data *order;        /* see moe_dispatch_order */
@@ -23,10 +23,10 @@ struct moe_dispatcher {
     void *cpu_workspace;
 };
 
-bool moe_dispatch_open_lane(struct moe_lane *lane, struct moe_error *error)
+bool moe_dispatch_open_set(struct moe_buffer_set *set, struct moe_error *error)
 {
-    struct moe_runtime *runtime = lane->runtime;
-    const struct moe_plan *plan = lane->plan;
+    struct moe_runtime *runtime = set->runtime;
+    const struct moe_plan *plan = set->plan;
     int experts = 0;
     for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
         if (run->kind == MOE_HOST_ROUTED)
@@ -34,7 +34,7 @@ bool moe_dispatch_open_lane(struct moe_lane *lane, struct moe_error *error)
                 moe_max(experts, moe_groups_shape(&plan->network->nodes[run->first].stage).width);
     if (experts == 0)
         return true;
-    struct moe_dispatcher *own = lane->dispatcher =
+    struct moe_dispatcher *own = set->dispatcher =
         moe_new(&runtime->arena, struct moe_dispatcher, 1, error);
     if (!own || !(own->order = moe_data_add_order(runtime, error)) ||
         !(own->first_part = moe_data_add_order(runtime, error)) ||
@@ -47,20 +47,20 @@ bool moe_dispatch_open_lane(struct moe_lane *lane, struct moe_error *error)
            (own->cpu_workspace = moe_gpu_pin(runtime, plan->hybrid_bytes, error));
 }
 
-const struct moe_data *moe_dispatch_order(const struct moe_lane *lane)
+const struct moe_data *moe_dispatch_order(const struct moe_buffer_set *set)
 {
-    return lane->dispatcher->order;
+    return set->dispatcher->order;
 }
 
 void moe_dispatch_job(const struct moe_call *call, struct moe_job *job)
 {
-    const struct moe_dispatcher *own = call->lane->dispatcher;
-    struct moe_site site = moe_call_site(call);
-    if (site.device == MOE_HOST || site.cached)
+    const struct moe_dispatcher *own = call->set->dispatcher;
+    struct moe_node_device where = moe_call_device(call);
+    if (where.id == MOE_HOST || where.cached)
         job->assignment = (struct moe_assignment){own->slots, .cpu_results = own->cpu_workspace};
     if (call->on_cpu)
         job->workspace = own->cpu_workspace;
-    else if (MOE_WITH_CUDA && site.cached)
+    else if (MOE_WITH_CUDA && where.cached)
         moe_hybrid_find_experts(call, job);
 }
 
@@ -86,7 +86,7 @@ static void run_prologue(const struct part_task *task, void (*run)(const struct 
 {
     struct moe_call prologue = task->call;
     prologue.part.kind = MOE_PROLOGUE;
-    if (moe_call_site(&task->call).cached && task->part.pace != MOE_ALONE)
+    if (moe_call_device(&task->call).cached && task->part.pace != MOE_ALONE)
         run(&prologue);
 }
 
@@ -126,7 +126,7 @@ static void run_part_on_gpu(void *buffers[], void *argument)
     run_prologue(task, moe_gpu_run);
     if (task->part.count == 0)
         return;
-    if (moe_call_site(&task->call).cached) /* otherwise the GPU times the whole stage */
+    if (moe_call_device(&task->call).cached) /* otherwise the GPU times the whole stage */
         task->watch = moe_task_stopwatch(&task->call);
     moe_gpu_run(&task->call);
 }
@@ -169,13 +169,13 @@ void moe_dispatch_run_on_cpu(struct moe_dispatch *dispatch, struct moe_expert_pa
 void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_part part)
 {
     struct part_task own = part_of(dispatch, part);
-    struct moe_lane *lane = own.call.lane;
+    struct moe_buffer_set *set = own.call.set;
     if (own.call.run->is_closed_by_graph && !part.on_cpu)
-        lane->dispatcher->ran_cached = true;
+        set->dispatcher->ran_cached = true;
     struct starpu_task *task = moe_task_of_call(&own.call, sizeof own, &part_codelet,
                                                 1 + (part.slot_data ? part.count : 0));
     if (!part.on_cpu)
-        moe_task_attach(task, lane->dispatcher->first_part,
+        moe_task_attach(task, set->dispatcher->first_part,
                         part.pace == MOE_ALONE ? STARPU_R : STARPU_W);
     double predicted = 0;
     for (const struct moe_demand *it = part.experts; it < part.experts + part.count; it++) {
@@ -183,15 +183,16 @@ void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_
         if (part.slot_data)
             moe_task_attach(task, part.slot_data[it->slot], STARPU_R);
     }
-    moe_scheduler_bind(task, moe_queue_of(part.on_cpu ? MOE_HOST : moe_call_site(&own.call).device,
-                                          MOE_COMPUTING));
+    moe_scheduler_bind(
+        task,
+        moe_queue_of(part.on_cpu ? MOE_HOST : moe_call_device(&own.call).id, MOE_COMPUTING));
     if (task) {
         task->name = moe_task_name(&own.call);
         task->predicted = 1e6 * predicted;
         task->callback_func = end_part;
         task->callback_arg = task->cl_arg;
     }
-    moe_task_submit_within(lane, dispatch->task, task);
+    moe_task_submit_within(set, dispatch->task, task);
 }
 
 /* ---- Holding slots, by a task that reads them, runs nowhere, and is kept from ending ---- */
@@ -206,7 +207,7 @@ static void begin_hold(void *dispatch)
 
 void moe_dispatch_hold(const struct moe_dispatch *dispatch, struct moe_expert_part part)
 {
-    struct moe_lane *lane = dispatch->call->lane;
+    struct moe_buffer_set *set = dispatch->call->set;
     if (part.count == 0)
         return;
     struct starpu_task *task =
@@ -218,15 +219,15 @@ void moe_dispatch_hold(const struct moe_dispatch *dispatch, struct moe_expert_pa
         task->prologue_callback_arg = dispatch->task;
         starpu_task_end_dep_add(task, 1);
     }
-    if (moe_task_submit_within(lane, dispatch->task, task))
-        lane->dispatcher->hold = task;
+    if (moe_task_submit_within(set, dispatch->task, task))
+        set->dispatcher->hold = task;
 }
 
 /* ---- The runs that open and close ---- */
 
-void moe_dispatch_let_go(void *lane)
+void moe_dispatch_let_go(void *set)
 {
-    struct moe_dispatcher *own = ((struct moe_lane *)lane)->dispatcher;
+    struct moe_dispatcher *own = ((struct moe_buffer_set *)set)->dispatcher;
     if (!own)
         return;
     struct starpu_task *hold = own->hold;
@@ -236,18 +237,18 @@ void moe_dispatch_let_go(void *lane)
         starpu_task_end_dep_release(hold);
 }
 
-bool moe_dispatch_ran_cached(const struct moe_lane *lane)
+bool moe_dispatch_ran_cached(const struct moe_buffer_set *set)
 {
-    return lane->dispatcher->ran_cached;
+    return set->dispatcher->ran_cached;
 }
 
 void moe_dispatch_attach(struct starpu_task *task, const struct moe_call *call)
 {
     if (call->run->opens || call->run->closes)
-        moe_task_attach(task, call->lane->dispatcher->order, STARPU_W);
+        moe_task_attach(task, call->set->dispatcher->order, STARPU_W);
     if (task && call->run->closes) {
         task->epilogue_callback_func = moe_dispatch_let_go;
-        task->epilogue_callback_arg = call->lane;
+        task->epilogue_callback_arg = call->set;
     }
 }
 
@@ -258,8 +259,8 @@ void moe_dispatch_attach(struct starpu_task *task, const struct moe_call *call)
 static void assign_on_one_device(const struct moe_dispatch *dispatch)
 {
     const struct moe_call *call = dispatch->call;
-    const struct moe_plan *plan = call->lane->plan;
-    bool pages = plan->schedule.paged && moe_call_site(call).device == MOE_HOST;
+    const struct moe_plan *plan = call->set->plan;
+    bool pages = plan->schedule.paged && moe_call_device(call).id == MOE_HOST;
     bool each_alone = plan->limits.routing == MOE_ROUTING_HOST;
     const struct moe_demand *end = dispatch->experts + dispatch->count;
     for (const struct moe_demand *it = dispatch->experts; it < end; it++) {
@@ -275,10 +276,10 @@ static void assign_on_one_device(const struct moe_dispatch *dispatch)
             moe_dispatch_submit(dispatch, (struct moe_expert_part){MOE_ALONE, it, 1});
 }
 
-/* With the experts that the lane's latest dispatch found in use. Its watch is started. */
+/* With the experts that the buffer set's latest dispatch found in use. Its watch is started. */
 static struct moe_dispatch dispatch_of(const struct moe_call *call)
 {
-    const struct moe_dispatcher *own = call->lane->dispatcher;
+    const struct moe_dispatcher *own = call->set->dispatcher;
     return (struct moe_dispatch){.call = call,
                                  .task = starpu_task_get_current(),
                                  .experts = own->experts,
@@ -289,11 +290,11 @@ static struct moe_dispatch dispatch_of(const struct moe_call *call)
 
 static void list_experts_in_use(const struct moe_call *call)
 {
-    struct moe_dispatcher *own = call->lane->dispatcher;
+    struct moe_dispatcher *own = call->set->dispatcher;
     const struct moe_node *node = moe_call_node(call);
     struct moe_shape shape = moe_groups_shape(&node->stage);
-    const void *groups = moe_lane_result(call->lane, moe_node_groups(node))->memory[MOE_HOST];
-    const int32_t *starts = moe_groups_view(groups, shape, &call->lane->plan->limits).starts;
+    const void *groups = moe_buffer_set_result(call->set, moe_node_groups(node))->memory[MOE_HOST];
+    const int32_t *starts = moe_groups_view(groups, shape, &call->set->plan->limits).starts;
     own->count = 0;
     for (int expert = 0; expert < shape.width; expert++)
         if (starts[expert + 1] > starts[expert])
@@ -305,11 +306,11 @@ static void run_dispatch(void *buffers[], void *argument)
 {
     (void)buffers;
     const struct moe_call *call = argument;
-    if (moe_lane_has_failed(call->lane))
+    if (moe_buffer_set_has_failed(call->set))
         return;
     list_experts_in_use(call);
     struct moe_dispatch dispatch = dispatch_of(call);
-    if (MOE_WITH_CUDA && moe_call_site(call).cached)
+    if (MOE_WITH_CUDA && moe_call_device(call).cached)
         moe_hybrid_assign(&dispatch);
     else
         assign_on_one_device(&dispatch);
@@ -320,7 +321,7 @@ static void run_upkeep(void *buffers[], void *argument)
 {
     (void)buffers;
     const struct moe_call *call = argument;
-    if (!MOE_WITH_CUDA || moe_lane_has_failed(call->lane))
+    if (!MOE_WITH_CUDA || moe_buffer_set_has_failed(call->set))
         return;
     struct moe_dispatch dispatch = dispatch_of(call);
     moe_hybrid_keep_up(&dispatch);
@@ -333,13 +334,13 @@ static struct starpu_codelet dispatch_codelet = {
 static struct starpu_codelet upkeep_codelet = {
     .name = "upkeep", .cpu_funcs = {run_upkeep}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
 
-/* A task that uses the lane's list of experts. It has room for `more_handles`. */
+/* A task that uses the buffer set's list of experts. It has room for `more_handles`. */
 static struct starpu_task *create_with_list(const struct moe_call *call,
                                             struct starpu_codelet *codelet, int more_handles)
 {
     struct starpu_task *task = moe_task_of_call(call, sizeof *call, codelet, 2 + more_handles);
-    moe_task_attach(task, call->lane->dispatcher->upkeep_order, STARPU_W);
-    moe_task_attach(task, call->lane->serial, STARPU_W);
+    moe_task_attach(task, call->set->dispatcher->upkeep_order, STARPU_W);
+    moe_task_attach(task, call->set->serial, STARPU_W);
     if (task)
         task->name = moe_task_name(call);
     return task;
@@ -354,9 +355,9 @@ static struct starpu_task *create_dispatch(const struct moe_call *call)
     int edges = call->run->is_closed_by_graph ? 0 : MOE_MAX_EDGES;
     struct starpu_task *task = create_with_list(call, &dispatch_codelet, edges + 1);
     for (int i = 0; i < edges; i++)
-        if (node->edges[i] >= 0 && (i == groups || moe_call_site(call).cached))
-            moe_task_attach(task, moe_lane_result(call->lane, node->edges[i]), STARPU_R);
-    moe_task_attach(task, call->lane->dispatcher->order, STARPU_W);
+        if (node->edges[i] >= 0 && (i == groups || moe_call_device(call).cached))
+            moe_task_attach(task, moe_buffer_set_result(call->set, node->edges[i]), STARPU_R);
+    moe_task_attach(task, call->set->dispatcher->order, STARPU_W);
     return task;
 }
 
@@ -364,7 +365,7 @@ int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISP
 {
     int count = 0;
     call.part.kind = MOE_PROLOGUE;
-    if (!moe_call_site(&call).cached)
+    if (!moe_call_device(&call).cached)
         tasks[count++] = moe_task_create(call);
     tasks[count++] = create_dispatch(&call);
     call.part.kind = MOE_EPILOGUE;

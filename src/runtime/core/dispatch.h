@@ -22,7 +22,7 @@
 #include "offload/cache.h"
 #include "runtime/core/task.h"
 
-bool moe_dispatch_open_lane(struct moe_lane *lane, struct moe_error *error);
+bool moe_dispatch_open_set(struct moe_buffer_set *set, struct moe_error *error);
 
 enum { MOE_DISPATCH_TASKS = 3 };
 
@@ -33,21 +33,21 @@ int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISP
 void moe_dispatch_attach(struct starpu_task *task, const struct moe_call *call);
 
 /* For a closing run: whether the cached experts were a part, and so have run already. */
-bool moe_dispatch_ran_cached(const struct moe_lane *lane);
+bool moe_dispatch_ran_cached(const struct moe_buffer_set *set);
 
-/* Ends a lane's dispatch, and its hold on any slots. A closing run calls it as it ends. So does the
- * host after each batch, in case that run's task could not be made. */
-void moe_dispatch_let_go(void *lane);
+/* Ends a buffer set's dispatch, and its hold on any slots. A closing run calls it as it ends. So
+ * does the host after each batch, in case that run's task could not be made. */
+void moe_dispatch_let_go(void *set);
 
-/* The handle that each of those tasks writes, so that a lane has one dispatch at a time. */
-const struct moe_data *moe_dispatch_order(const struct moe_lane *lane);
+/* The handle that each of those tasks writes, so that a buffer set has one dispatch at a time. */
+const struct moe_data *moe_dispatch_order(const struct moe_buffer_set *set);
 
 /* Completes the job of any of a dispatched stage's tasks. */
 void moe_dispatch_job(const struct moe_call *call, struct moe_job *job);
 
 /* ---- For the code that assigns the experts to parts ---- */
 
-/* The arrays are the lane's, and last until the epilogue and any upkeep have ended. */
+/* The arrays are the buffer set's, and last until the epilogue and any upkeep have ended. */
 struct moe_dispatch {
     const struct moe_call *call;
     struct starpu_task *task;

@@ -38,15 +38,15 @@ void moe_runtime_notify(struct moe_runtime *runtime)
 }
 
 /* Returns whether the batch is done. */
-static bool pass_on(struct moe_lane *lane)
+static bool pass_on(struct moe_buffer_set *set)
 {
-    struct moe_lane_progress *progress = lane->progress;
-    bool done = progress->stretch_end == lane->plan->runs + lane->plan->run_count;
-    if (lane->runtime->setup.placement->caches && lane->plan->limits.decode)
-        moe_teams_dismiss(lane->runtime->teams, STARPU_NMAXWORKERS); /* a chunk may need them */
-    progress->state = done ? MOE_LANE_DONE : MOE_LANE_AWAY;
+    struct moe_buffer_set_progress *progress = set->progress;
+    bool done = progress->stretch_end == set->plan->runs + set->plan->run_count;
+    if (set->runtime->setup.placement->caches && set->plan->limits.decode)
+        moe_teams_dismiss(set->runtime->teams, STARPU_NMAXWORKERS); /* a chunk may need them */
+    progress->state = done ? MOE_SET_DONE : MOE_SET_AWAY;
     if (MOE_WITH_MPI && !done)
-        moe_pipeline_send(lane, progress->stretch_end);
+        moe_pipeline_send(set, progress->stretch_end);
     return done;
 }
 
@@ -66,7 +66,7 @@ static void nap(struct moe_runtime *runtime, int64_t deadline)
  * knows that, since it may have the next step to put in line. */
 static bool move(struct moe_runtime *runtime, int64_t deadline)
 {
-    struct moe_lane *finished = moe_turns_take_finished(runtime->turns);
+    struct moe_buffer_set *finished = moe_turns_take_finished(runtime->turns);
     if (!finished && !(moe_has_pipeline(runtime) && moe_pipeline_receive(runtime)) &&
         !moe_turns_begin(runtime->turns)) {
         nap(runtime, deadline);
@@ -93,21 +93,21 @@ bool moe_runtime_follow(struct moe_runtime *runtime)
     bool idle =
         moe_turns_are_over(runtime->turns) && !(MOE_WITH_MPI && moe_pipeline_is_sending(runtime));
     if (idle)
-        moe_runtime_rest(runtime);
+        moe_runtime_drain(runtime);
     return idle;
 }
 
-/* Only parked workers, late helpers and the expert cache's warming can be left. */
-void moe_runtime_rest(struct moe_runtime *runtime)
+/* Only parked workers, late helpers and the expert cache's prefetching can be left. */
+void moe_runtime_drain(struct moe_runtime *runtime)
 {
-    if (atomic_exchange(&runtime->resting, true))
+    if (atomic_exchange(&runtime->drained, true))
         return;
     moe_parking_release(runtime);
     if (starpu_task_nsubmitted() > 0)
         moe_runtime_wake(runtime);
     starpu_task_wait_for_all();
     moe_each_gpu (device, runtime)
-        moe_slots_rest(runtime->gpus[device]);
+        moe_slots_drain(runtime->gpus[device]);
     pause_workers(runtime);
     if (moe_leads(runtime) && runtime->recorder)
         moe_command_records(runtime);

@@ -8,15 +8,15 @@
 
 #include "runtime/core/internal.h"
 
-struct moe_lane_progress {
-    struct moe_lane *lane;
-    enum { MOE_LANE_FREE, MOE_LANE_IN_LINE, MOE_LANE_AWAY, MOE_LANE_DONE } state;
-    const struct moe_run *next_run;      /* the first that has not been submitted */
-    const struct moe_run *stretch_end;   /* a run elsewhere, or the end of the plan */
-    TAILQ_ENTRY(moe_lane_progress) link; /* while it is in line */
-    int position;                        /* the mean of the batch's rows' */
-    double seconds_a_multiply_add;       /* in its recent slices */
-    bool kept_pace;                      /* its last slice took under twice what that foretold */
+struct moe_buffer_set_progress {
+    struct moe_buffer_set *set;
+    enum { MOE_SET_FREE, MOE_SET_IN_LINE, MOE_SET_AWAY, MOE_SET_DONE } state;
+    const struct moe_run *next_run;            /* the first that has not been submitted */
+    const struct moe_run *stretch_end;         /* a run elsewhere, or the end of the plan */
+    TAILQ_ENTRY(moe_buffer_set_progress) link; /* while it is in line */
+    int position;                              /* the mean of the batch's rows' */
+    double seconds_a_multiply_add;             /* in its recent slices */
+    bool kept_pace; /* its last slice took under twice what that foretold */
     bool in_slice;
 
     int submitted; /* tasks */
@@ -24,28 +24,28 @@ struct moe_lane_progress {
      * may read all that the tasks wrote. */
     atomic_int ended;
     atomic_int awaited;       /* the task that brings `ended` to this wakes the host */
-    struct moe_error failure; /* written by whoever first sets the lane's `failed` */
+    struct moe_error failure; /* written by whoever first sets the buffer set's `failed` */
 };
 
-/* ---- lane.c ---- */
+/* ---- buffer set.c ---- */
 
 /* Submits the batch's runs up to `end`. */
-void moe_lane_advance(struct moe_lane *lane, const struct moe_run *end);
+void moe_buffer_set_advance(struct moe_buffer_set *set, const struct moe_run *end);
 
-static inline bool moe_lane_is_running(const struct moe_lane *lane)
+static inline bool moe_buffer_set_is_running(const struct moe_buffer_set *set)
 {
-    return lane->progress->ended < lane->progress->submitted;
+    return set->progress->ended < set->progress->submitted;
 }
 
 /* ---- turns.c ---- */
 
 bool moe_turns_open(struct moe_runtime *runtime, struct moe_error *error);
 
-/* Puts a lane in line for the rest of its stretch. */
-void moe_turns_add(struct moe_lane *lane);
+/* Puts a buffer set in line for the rest of its stretch. */
+void moe_turns_add(struct moe_buffer_set *set);
 
-/* Takes a lane whose stretch has ended out of the line. NULL if there is none. */
-struct moe_lane *moe_turns_take_finished(struct moe_turns *turns);
+/* Takes a buffer set whose stretch has ended out of the line. NULL if there is none. */
+struct moe_buffer_set *moe_turns_take_finished(struct moe_turns *turns);
 
 /* Submits the next turn's tasks, unless a turn is under way. Returns whether it began one. */
 bool moe_turns_begin(struct moe_turns *turns);

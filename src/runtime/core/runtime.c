@@ -1,4 +1,4 @@
-/* The runtime's life: its workers, and what all lanes share. */
+/* The runtime's life: its workers, and what all buffer sets share. */
 #include <stdlib.h>
 
 #include "runtime/cluster/pipeline.h"
@@ -44,7 +44,7 @@ struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup, stru
     if (!runtime)
         return NULL;
     runtime->setup = *setup;
-    runtime->resting = true;
+    runtime->drained = true;
     sem_init(&runtime->news, 0, 0);
     if (start(runtime, error))
         return runtime;
@@ -61,8 +61,9 @@ bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *us
         if (uses[device - MOE_FIRST_GPU].cached_experts &&
             !moe_slots_open(runtime, device, &uses[device - MOE_FIRST_GPU], error))
             return false;
-    for (struct moe_lane *lane = runtime->lanes; moe_on_gpu(runtime) && lane; lane = lane->next)
-        if (!moe_gpu_lane_attach_cache(lane, error))
+    for (struct moe_buffer_set *set = runtime->buffer_sets; moe_on_gpu(runtime) && set;
+         set = set->next)
+        if (!moe_gpu_set_attach_cache(set, error))
             return false;
     return true;
 }
@@ -79,8 +80,9 @@ void moe_runtime_close(struct moe_runtime *runtime)
         if (moe_has_pipeline(runtime))
             moe_pipeline_close(runtime);
         moe_data_free_all(runtime);
-        for (struct moe_lane *lane = runtime->lanes; moe_on_gpu(runtime) && lane; lane = lane->next)
-            moe_gpu_lane_close(lane);
+        for (struct moe_buffer_set *set = runtime->buffer_sets; moe_on_gpu(runtime) && set;
+             set = set->next)
+            moe_gpu_set_close(set);
         moe_each_gpu (device, runtime)
             moe_gpu_close(runtime->gpus[device]);
         moe_workers_stop();

@@ -1,9 +1,9 @@
 /* Runs plans on StarPU. One stage or fused run of one batch is one task.
  *
- * A lane is one set of a plan's buffers, and so carries one batch at a time. Lanes share the
- * weights and the pages of state. StarPU derives every edge from the tasks' data: a prompt's chunk
- * waits for the one before only at each layer's state, so chunks in several lanes run as a
- * wavefront.
+ * A buffer set is one set of a plan's buffers, and so carries one batch at a time. Buffer sets
+ * share the weights and the pages of state. StarPU derives every edge from the tasks' data: a
+ * prompt's chunk waits for the one before only at each layer's state, so chunks in several buffer
+ * sets run as a wavefront.
  *
  * One thread at a time, *the host*, calls all of this, unless its comment says otherwise. */
 #pragma once
@@ -12,7 +12,7 @@
 #include "plan/placement.h"
 
 struct moe_runtime;
-struct moe_lane;
+struct moe_buffer_set;
 
 struct moe_runtime_setup {
     /* Any of them: it gives the network, the size of its state and the schedule. */
@@ -39,12 +39,12 @@ struct moe_gpu_search {
  * on each, which takes a moment. */
 struct moe_gpu_search moe_runtime_find_gpus(struct moe_system_info *info, int most);
 
-/* The lane lasts as long as the runtime. */
-struct moe_lane *moe_lane_open(struct moe_runtime *runtime, const struct moe_plan *plan,
-                               struct moe_error *error);
+/* The buffer set lasts as long as the runtime. */
+struct moe_buffer_set *moe_buffer_set_open(struct moe_runtime *runtime, const struct moe_plan *plan,
+                                           struct moe_error *error);
 
-/* To be called after the lanes are open. A cache that cannot have its memory takes less, and says
- * so in `uses`. */
+/* To be called after the buffer sets are open. A cache that cannot have its memory takes less, and
+ * says so in `uses`. */
 bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *uses,
                              struct moe_error *error);
 
@@ -63,17 +63,17 @@ struct moe_batch_label {
     const int *requests; /* the number of each segment's, for a trace */
 };
 
-/* Puts a copy of a batch in a free lane, and the lane in line. */
-void moe_lane_submit(struct moe_lane *lane, const struct moe_batch *batch,
-                     struct moe_batch_label label);
+/* Puts a copy of a batch in a free buffer set, and the buffer set in line. */
+void moe_buffer_set_submit(struct moe_buffer_set *set, const struct moe_batch *batch,
+                           struct moe_batch_label label);
 
 /* How many prompts are under way, in a batch or not. Their share of the time grows with that. */
 void moe_runtime_set_prompt_count(struct moe_runtime *runtime, int count);
 
-/* For a lane of prefill: the most rows, at about `position`, whose every stage would fit in one
- * slice between two steps of a reply. It goes by the latest timings, and is the plan's rows without
- * any. */
-int moe_lane_rows_for_a_slice(const struct moe_lane *lane, int position);
+/* For a buffer set of prefill: the most rows, at about `position`, whose every stage would fit in
+ * one slice between two steps of a reply. It goes by the latest timings, and is the plan's rows
+ * without any. */
+int moe_buffer_set_rows_for_a_slice(const struct moe_buffer_set *set, int position);
 
 /* Keeps all batches moving, until one is done or it is notified, or for a tenth of a second. */
 void moe_runtime_wait(struct moe_runtime *runtime);
@@ -86,30 +86,33 @@ void moe_runtime_notify(struct moe_runtime *runtime);
 bool moe_runtime_check_model(const struct moe_runtime *runtime, struct moe_error *error);
 
 /* Makes its batch fail, and so end soon. */
-void moe_lane_abandon(struct moe_lane *lane);
+void moe_buffer_set_abandon(struct moe_buffer_set *set);
 
-bool moe_lane_is_done(const struct moe_lane *lane);
+bool moe_buffer_set_is_done(const struct moe_buffer_set *set);
 
 /* Roughly the share of its batch that is done, below 1. */
-double moe_lane_progress(const struct moe_lane *lane);
+double moe_buffer_set_progress(const struct moe_buffer_set *set);
 
-/* Frees a lane whose batch is done. Fails if the whole batch has. */
-bool moe_lane_collect(struct moe_lane *lane, struct moe_error *error);
+/* Frees a buffer set whose batch is done. Fails if the whole batch has. */
+bool moe_buffer_set_collect(struct moe_buffer_set *set, struct moe_error *error);
 
-/* The next three give a collected batch's results, until the lane's next one. This one fails if a
- * stage met a value that is not finite in a segment's rows. The other segments are unharmed. */
-bool moe_lane_check_segment(const struct moe_lane *lane, int segment, struct moe_error *error);
+/* The next three give a collected batch's results, until the buffer set's next one. This one fails
+ * if a stage met a value that is not finite in a segment's rows. The other segments are unharmed.
+ */
+bool moe_buffer_set_check_segment(const struct moe_buffer_set *set, int segment,
+                                  struct moe_error *error);
 
-/* These two take the number of a wanted row. They give its logits, and its likeliest token. The
+/* These two take the number of an output row. They give its logits, and its likeliest token. The
  * token is -1 if any logit is not finite. */
-const float *moe_lane_logits(struct moe_lane *lane, int output);
-int32_t moe_lane_best(struct moe_lane *lane, int output);
+const float *moe_buffer_set_logits(struct moe_buffer_set *set, int output);
+int32_t moe_buffer_set_best(struct moe_buffer_set *set, int output);
 
 /* NULL unless the logits are on a GPU. */
-const struct moe_shortlist *moe_lane_shortlist(const struct moe_lane *lane, int output);
+const struct moe_candidates *moe_buffer_set_candidates(const struct moe_buffer_set *set,
+                                                       int output);
 
 /* While no batch is in flight: lets the workers sleep, and sums up any records. */
-void moe_runtime_rest(struct moe_runtime *runtime);
+void moe_runtime_drain(struct moe_runtime *runtime);
 
 /* ---- Figures. These are for a runtime at rest. ---- */
 

@@ -6,7 +6,7 @@
 
 enum { MASK_WORDS = (STARPU_NMAXWORKERS + 31) / 32, CLASSES = 3 };
 
-/* Stages, helpers and warming each have a line, so that a push nearly always just appends.
+/* Stages, helpers and prefetching each have a line, so that a push nearly always just appends.
  *
  * Any thread may push, and the queue's workers pop. `lock` guards the lines and all changes to
  * `ready`. An idle worker reads `ready` without it. `backlog` is only an estimate, and takes no

@@ -17,7 +17,7 @@ enum { MOE_QUEUES = MOE_DEVICES * MOE_DUTIES };
 
 /* Stages have priorities from 0 up. Helpers rank below them all, or one stage's would starve the
  * others. */
-enum { MOE_HELPER_PRIORITY = -1, MOE_WARMING_PRIORITY = -2 };
+enum { MOE_HELPER_PRIORITY = -1, MOE_PREFETCH_PRIORITY = -2 };
 
 static inline int moe_queue_of(int device, enum moe_duty duty)
 {

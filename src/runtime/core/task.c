@@ -29,57 +29,56 @@ static void add(struct accesses *list, const struct moe_data *data,
         list->items[list->count++] = (struct access){data, mode, pointer};
 }
 
-static const struct moe_data *state_of(const struct moe_lane *lane, int node)
+static const struct moe_data *state_of(const struct moe_buffer_set *set, int node)
 {
-    const struct moe_node *own = &lane->plan->network->nodes[node];
-    return own->source->op->state ? lane->runtime->states[own->state] : NULL;
+    const struct moe_node *own = &set->plan->network->nodes[node];
+    return own->source->op->state ? set->runtime->states[own->state] : NULL;
 }
 
 /* Different sequences write different pages, so decode locks no state. The lock only keeps a
  * prompt's chunks in order. */
-static const struct moe_data *state_to_lock(const struct moe_lane *lane, int node)
+static const struct moe_data *state_to_lock(const struct moe_buffer_set *set, int node)
 {
-    return lane->plan->limits.decode ? NULL : state_of(lane, node);
+    return set->plan->limits.decode ? NULL : state_of(set, node);
 }
 
 /* The one list of a stage's data, for both submitting and running it. */
 static void list_accesses(const struct moe_call *call, struct moe_job *job, struct accesses *list)
 {
-    const struct moe_lane *lane = call->lane;
-    const struct moe_plan *plan = lane->plan;
+    const struct moe_buffer_set *set = call->set;
+    const struct moe_plan *plan = set->plan;
     const struct moe_node *node = moe_call_node(call);
     struct moe_node_plan own = plan->nodes[call->node];
     list->count = 0;
-    add(list, lane->batch, STARPU_R, (void *)&job->batch);
+    add(list, set->batch, STARPU_R, (void *)&job->batch);
     for (int i = 0; i < MOE_MAX_EDGES; i++)
         if (node->edges[i] >= 0)
-            add(list, lane->buffers[plan->nodes[node->edges[i]].result], STARPU_R,
+            add(list, set->buffers[plan->nodes[node->edges[i]].result], STARPU_R,
                 i < MOE_MAX_INPUTS ? (void *)&job->in[i] : NULL);
-    add(list, lane->buffers[own.result], STARPU_W, (void *)&job->out);
+    add(list, set->buffers[own.result], STARPU_W, (void *)&job->out);
     if (own.workspace >= 0)
-        add(list, lane->buffers[own.workspace],
+        add(list, set->buffers[own.workspace],
             call->part.kind == MOE_EPILOGUE ? STARPU_RW : STARPU_W, (void *)&job->workspace);
-    add(list, state_to_lock(lane, call->node), STARPU_RW, NULL);
-    add(list, lane->serial, STARPU_W, NULL);
+    add(list, state_to_lock(set, call->node), STARPU_RW, NULL);
+    add(list, set->serial, STARPU_W, NULL);
     if (call->run->kind == MOE_HOST_ROUTED)
-        add(list, moe_dispatch_order(lane), STARPU_W, NULL);
+        add(list, moe_dispatch_order(set), STARPU_W, NULL);
 }
 
 static int device_of(const struct moe_call *call)
 {
-    return call->on_cpu ? MOE_HOST : moe_call_site(call).device;
+    return call->on_cpu ? MOE_HOST : moe_call_device(call).id;
 }
 
 struct moe_job moe_task_job(const struct moe_call *call)
 {
-    const struct moe_lane *lane = call->lane;
+    const struct moe_buffer_set *set = call->set;
     int device = device_of(call);
     struct moe_job job = {moe_call_node(call)->stage,
-                          &lane->plan->limits,
+                          &set->plan->limits,
                           .rows = call->rows,
-                          .picks = moe_plan_picks(lane->plan, call->node),
-                          .faults =
-                              lane->faults + (size_t)call->node * lane->plan->limits.sequences,
+                          .outputs_only = moe_plan_has_only_outputs(set->plan, call->node),
+                          .faults = set->faults + (size_t)call->node * set->plan->limits.sequences,
                           .part = call->part};
     struct accesses list;
     list_accesses(call, &job, &list);
@@ -89,12 +88,11 @@ struct moe_job moe_task_job(const struct moe_call *call)
     const struct moe_node *node = moe_call_node(call);
     for (int i = 0; i < MOE_MAX_INPUTS; i++)
         if (job.in[i] && !moe_node_reads_all_rows(node, i))
-            job.in[i] =
-                (const char *)job.in[i] + moe_plan_wanted_offset(lane->plan, node->edges[i]);
-    if (state_of(lane, call->node))
-        job.state = state_of(lane, call->node)->memory[device];
+            job.in[i] = (const char *)job.in[i] + moe_plan_output_offset(set->plan, node->edges[i]);
+    if (state_of(set, call->node))
+        job.state = state_of(set, call->node)->memory[device];
     if (moe_is_gpu(device))
-        moe_gpu_find_weights(lane->runtime->gpus[device], lane->plan, call->node, &job.stage);
+        moe_gpu_find_weights(set->runtime->gpus[device], set->plan, call->node, &job.stage);
     if (call->run->kind == MOE_HOST_ROUTED)
         moe_dispatch_job(call, &job);
     return job;
@@ -102,13 +100,13 @@ struct moe_job moe_task_job(const struct moe_call *call)
 
 const char *moe_task_name(const struct moe_call *call)
 {
-    return call->lane->record ? moe_recorder_label(call->lane, call->node)
-                              : moe_call_node(call)->source->name->text;
+    return call->set->record ? moe_recorder_label(call->set, call->node)
+                             : moe_call_node(call)->source->name->text;
 }
 
 struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call)
 {
-    struct moe_stopwatch watch = {call->lane->record ? call->lane->runtime->recorder : NULL,
+    struct moe_stopwatch watch = {call->set->record ? call->set->runtime->recorder : NULL,
                                   {.batch = call->batch, .stage = call->node}};
     moe_stopwatch_start(&watch);
     return watch;
@@ -132,11 +130,11 @@ static void run_on_gpu(void *buffers[], void *argument)
 static uint32_t footprint(struct starpu_task *task)
 {
     const struct moe_call *call = task->cl_arg;
-    const struct moe_node *nodes = call->lane->plan->network->nodes;
+    const struct moe_node *nodes = call->set->plan->network->nodes;
     double cost = 1;
     for (int i = call->run->first; i < call->run->end; i++)
         cost += nodes[i].source->op->cost(&nodes[i].stage, call->position);
-    uint32_t mode = call->lane->plan->limits.routing << 3 | call->part.kind;
+    uint32_t mode = call->set->plan->limits.routing << 3 | call->part.kind;
     return mode << 24 | (uint32_t)(2 * log2(call->rows + 1)) << 16 | (uint32_t)(4 * log2(cost));
 }
 
@@ -220,21 +218,21 @@ static struct starpu_task *create_stage(const struct moe_call *call)
 /* It locks all its states, since the chunk before may have another plan, with other runs. */
 static struct starpu_task *create_fused(const struct moe_call *call)
 {
-    const struct moe_lane *lane = call->lane;
+    const struct moe_buffer_set *set = call->set;
     const struct moe_run *run = call->run;
     int states = 0;
     for (int i = run->first; i < run->end; i++)
-        states += state_to_lock(lane, i) != NULL;
+        states += state_to_lock(set, i) != NULL;
     struct starpu_task *task = moe_task_of_call(
         call, sizeof *call, run->kind == MOE_FUSED ? &fused.codelet : &chain.codelet,
         run->use_count + states + 3);
-    moe_task_attach(task, lane->batch, STARPU_R);
+    moe_task_attach(task, set->batch, STARPU_R);
     for (const struct moe_use *use = run->uses; use < run->uses + run->use_count; use++)
-        moe_task_attach(task, lane->buffers[use->buffer],
+        moe_task_attach(task, set->buffers[use->buffer],
                         (use->reads ? STARPU_R : 0) | (use->writes ? STARPU_W : 0));
     for (int i = run->first; i < run->end; i++)
-        moe_task_attach(task, state_to_lock(lane, i), STARPU_RW);
-    moe_task_attach(task, lane->serial, STARPU_W);
+        moe_task_attach(task, state_to_lock(set, i), STARPU_RW);
+    moe_task_attach(task, set->serial, STARPU_W);
     moe_dispatch_attach(task, call);
     return task;
 }
@@ -258,22 +256,22 @@ bool moe_task_try_submit(struct starpu_task *task)
     return submitted;
 }
 
-bool moe_task_submit(struct moe_lane *lane, struct starpu_task *task)
+bool moe_task_submit(struct moe_buffer_set *set, struct starpu_task *task)
 {
     const char *reason = task ? "no worker can run a stage" : "out of memory";
     if (moe_task_try_submit(task))
         return true;
     struct moe_error error;
     moe_error_set(&error, false, "%s", reason);
-    moe_lane_fail(lane, &error);
+    moe_buffer_set_fail(set, &error);
     return false;
 }
 
-bool moe_task_submit_within(struct moe_lane *lane, struct starpu_task *parent,
+bool moe_task_submit_within(struct moe_buffer_set *set, struct starpu_task *parent,
                             struct starpu_task *task)
 {
     starpu_task_end_dep_add(parent, 1);
-    bool submitted = moe_task_submit(lane, task);
+    bool submitted = moe_task_submit(set, task);
     if (!submitted)
         starpu_task_end_dep_release(parent);
     return submitted;

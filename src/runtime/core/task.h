@@ -18,7 +18,7 @@ void moe_task_attach(struct starpu_task *task, const struct moe_data *data,
 
 /* Submits a task, which may be NULL, that `parent` will not end before. Its callback must call
  * starpu_task_end_dep_release. */
-bool moe_task_submit_within(struct moe_lane *lane, struct starpu_task *parent,
+bool moe_task_submit_within(struct moe_buffer_set *set, struct starpu_task *parent,
                             struct starpu_task *task);
 
 /* The task of a stage, of a part of one, or of a fused run. NULL if memory has run out. */
@@ -28,7 +28,7 @@ struct starpu_task *moe_task_create(struct moe_call call);
 bool moe_task_try_submit(struct starpu_task *task);
 
 /* Fails the batch if the task is NULL or is refused. */
-bool moe_task_submit(struct moe_lane *lane, struct starpu_task *task);
+bool moe_task_submit(struct moe_buffer_set *set, struct starpu_task *task);
 
 /* What StarPU calls a stage's tasks. */
 const char *moe_task_name(const struct moe_call *call);

@@ -9,7 +9,7 @@
 
 struct moe_turns {
     struct moe_runtime *runtime;
-    TAILQ_HEAD(, moe_lane_progress) line; /* in order of arrival */
+    TAILQ_HEAD(, moe_buffer_set_progress) line; /* in order of arrival */
     struct moe_timeshare share;
     int slices; /* so far */
     /* The turn that is under way: */
@@ -28,10 +28,10 @@ bool moe_turns_open(struct moe_runtime *runtime, struct moe_error *error)
     return true;
 }
 
-void moe_turns_add(struct moe_lane *lane)
+void moe_turns_add(struct moe_buffer_set *set)
 {
-    lane->progress->state = MOE_LANE_IN_LINE;
-    TAILQ_INSERT_TAIL(&lane->runtime->turns->line, lane->progress, link);
+    set->progress->state = MOE_SET_IN_LINE;
+    TAILQ_INSERT_TAIL(&set->runtime->turns->line, set->progress, link);
 }
 
 bool moe_turns_are_over(const struct moe_turns *turns)
@@ -39,7 +39,7 @@ bool moe_turns_are_over(const struct moe_turns *turns)
     return TAILQ_EMPTY(&turns->line);
 }
 
-static bool has_runs_left(const struct moe_lane_progress *it)
+static bool has_runs_left(const struct moe_buffer_set_progress *it)
 {
     return it->next_run < it->stretch_end;
 }
@@ -47,9 +47,9 @@ static bool has_runs_left(const struct moe_lane_progress *it)
 /* Counts the turn that is under way, if it has ended. Returns whether no task is running. */
 static bool end_turn(struct moe_turns *turns)
 {
-    struct moe_lane_progress *it;
+    struct moe_buffer_set_progress *it;
     TAILQ_FOREACH (it, &turns->line, link)
-        if (moe_lane_is_running(it->lane))
+        if (moe_buffer_set_is_running(it->set))
             return false;
     if (turns->turn == NO_TURN)
         return true;
@@ -70,15 +70,15 @@ static bool end_turn(struct moe_turns *turns)
     return true;
 }
 
-struct moe_lane *moe_turns_take_finished(struct moe_turns *turns)
+struct moe_buffer_set *moe_turns_take_finished(struct moe_turns *turns)
 {
-    struct moe_lane_progress *it;
+    struct moe_buffer_set_progress *it;
     TAILQ_FOREACH (it, &turns->line, link)
-        if (!moe_lane_is_running(it->lane) &&
-            (!has_runs_left(it) || moe_lane_has_failed(it->lane))) {
+        if (!moe_buffer_set_is_running(it->set) &&
+            (!has_runs_left(it) || moe_buffer_set_has_failed(it->set))) {
             end_turn(turns);
             TAILQ_REMOVE(&turns->line, it, link);
-            return it->lane;
+            return it->set;
         }
     return NULL;
 }
@@ -92,7 +92,7 @@ static double multiply_adds_of(const struct moe_plan *plan, const struct moe_run
     double sum = 0;
     for (int i = run->first; i < run->end; i++) {
         const struct moe_node *node = &plan->network->nodes[i];
-        sum += moe_node_rows(node, batch->count, batch->wanted) *
+        sum += moe_node_rows(node, batch->count, batch->output_count) *
                node->source->op->cost(&node->stage, position);
     }
     return sum;
@@ -103,23 +103,23 @@ void moe_runtime_set_prompt_count(struct moe_runtime *runtime, int count)
     runtime->turns->share.prompts = count;
 }
 
-int moe_lane_rows_for_a_slice(const struct moe_lane *lane, int position)
+int moe_buffer_set_rows_for_a_slice(const struct moe_buffer_set *set, int position)
 {
-    const struct moe_plan *plan = lane->plan;
-    double seconds = moe_timeshare_longest_slice(&lane->runtime->turns->share), costliest = 1;
+    const struct moe_plan *plan = set->plan;
+    double seconds = moe_timeshare_longest_slice(&set->runtime->turns->share), costliest = 1;
     if (seconds == 0)
         return plan->limits.rows;
     for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
         if (run->kind != MOE_ELSEWHERE)
             costliest = fmax(
                 costliest, multiply_adds_of(plan, run, &(struct moe_batch){.count = 1}, position));
-    return (int)fmin(seconds / (costliest * lane->progress->seconds_a_multiply_add),
+    return (int)fmin(seconds / (costliest * set->progress->seconds_a_multiply_add),
                      plan->limits.rows);
 }
 
-static const struct moe_run *end_of_layer(const struct moe_lane_progress *it)
+static const struct moe_run *end_of_layer(const struct moe_buffer_set_progress *it)
 {
-    const struct moe_node *nodes = it->lane->plan->network->nodes;
+    const struct moe_node *nodes = it->set->plan->network->nodes;
     const struct moe_run *end = it->next_run;
     while (end < it->stretch_end && nodes[end->first].layer == nodes[it->next_run->first].layer)
         end++;
@@ -127,43 +127,45 @@ static const struct moe_run *end_of_layer(const struct moe_lane_progress *it)
 }
 
 /* The furthest that one turn may go. */
-static const struct moe_run *limit_of(const struct moe_lane_progress *it)
+static const struct moe_run *limit_of(const struct moe_buffer_set_progress *it)
 {
-    return it->lane->plan->schedule.wait_each_layer ? end_of_layer(it) : it->stretch_end;
+    return it->set->plan->schedule.wait_each_layer ? end_of_layer(it) : it->stretch_end;
 }
 
 /* Submits the runs that fit in so many seconds, and that end by node `reach`. A slice has at most
- * one layer while the lane's pace is in doubt, or a bad guess could let a whole chunk through. */
-static void submit_slice(struct moe_turns *turns, struct moe_lane_progress *it, double seconds,
-                         int reach)
+ * one layer while the buffer set's pace is in doubt, or a bad guess could let a whole chunk
+ * through. */
+static void submit_slice(struct moe_turns *turns, struct moe_buffer_set_progress *it,
+                         double seconds, int reach)
 {
     double room = seconds / it->seconds_a_multiply_add, taken = 0;
     const struct moe_run *end = it->next_run,
                          *limit = it->kept_pace ? limit_of(it) : end_of_layer(it);
     for (; end < limit && end->end <= reach; end++) {
-        double more = multiply_adds_of(it->lane->plan, end, moe_lane_batch(it->lane), it->position);
+        double more =
+            multiply_adds_of(it->set->plan, end, moe_buffer_set_batch(it->set), it->position);
         if (!moe_slice_takes_more(room, taken, more))
             break;
         taken += more;
     }
     turns->multiply_adds += taken;
     it->in_slice = true;
-    moe_lane_advance(it->lane, end);
+    moe_buffer_set_advance(it->set, end);
 }
 
-static bool is_waiting_chunk(const struct moe_lane_progress *it)
+static bool is_waiting_chunk(const struct moe_buffer_set_progress *it)
 {
-    return !it->lane->plan->limits.decode && has_runs_left(it);
+    return !it->set->plan->limits.decode && has_runs_left(it);
 }
 
 /* As a wavefront: none gets ahead of a chunk that it may have to wait for. */
 static void slice_all_chunks(struct moe_turns *turns, double seconds)
 {
     int reach = INT32_MAX;
-    struct moe_lane_progress *it;
+    struct moe_buffer_set_progress *it;
     TAILQ_FOREACH (it, &turns->line, link) {
         if (is_waiting_chunk(it))
-            submit_slice(turns, it, seconds, it->lane->follows ? reach : INT32_MAX);
+            submit_slice(turns, it, seconds, it->set->follows ? reach : INT32_MAX);
         if (is_waiting_chunk(it))
             reach = moe_min(reach, it->next_run->first);
     }
@@ -171,12 +173,12 @@ static void slice_all_chunks(struct moe_turns *turns, double seconds)
 
 /* The oldest, so that it reaches the next rank soonest. Every other slice goes to any short prompt
  * behind it. */
-static struct moe_lane_progress *choose_chunk(struct moe_turns *turns,
-                                              struct moe_lane_progress *oldest)
+static struct moe_buffer_set_progress *choose_chunk(struct moe_turns *turns,
+                                                    struct moe_buffer_set_progress *oldest)
 {
     bool may_pass = turns->slices++ % 2;
-    for (struct moe_lane_progress *it = oldest; may_pass && it; it = TAILQ_NEXT(it, link))
-        if (is_waiting_chunk(it) && it->lane->plan->schedule.small && !it->lane->follows)
+    for (struct moe_buffer_set_progress *it = oldest; may_pass && it; it = TAILQ_NEXT(it, link))
+        if (is_waiting_chunk(it) && it->set->plan->schedule.small && !it->set->follows)
             return it;
     return oldest;
 }
@@ -185,9 +187,9 @@ static struct moe_lane_progress *choose_chunk(struct moe_turns *turns,
 
 static bool begin_shared_turn(struct moe_turns *turns)
 {
-    struct moe_lane_progress *step = NULL, *chunk = NULL, *it;
+    struct moe_buffer_set_progress *step = NULL, *chunk = NULL, *it;
     TAILQ_FOREACH (it, &turns->line, link) {
-        struct moe_lane_progress **oldest = it->lane->plan->limits.decode ? &step : &chunk;
+        struct moe_buffer_set_progress **oldest = it->set->plan->limits.decode ? &step : &chunk;
         if (!*oldest && has_runs_left(it))
             *oldest = it;
     }
@@ -200,7 +202,7 @@ static bool begin_shared_turn(struct moe_turns *turns)
     turns->start = moe_nanoseconds();
     turns->multiply_adds = 0;
     if (is_step)
-        moe_lane_advance(step->lane, limit_of(step));
+        moe_buffer_set_advance(step->set, limit_of(step));
     else if (step || turns->runtime->pipeline)
         submit_slice(turns, choose_chunk(turns, chunk), seconds, INT32_MAX);
     else
@@ -220,10 +222,10 @@ bool moe_turns_begin(struct moe_turns *turns)
         return false;
     if (schedule->layered)
         return begin_shared_turn(turns);
-    struct moe_lane_progress *it;
+    struct moe_buffer_set_progress *it;
     TAILQ_FOREACH (it, &turns->line, link)
         if (has_runs_left(it) && !(began && one_at_a_time)) {
-            moe_lane_advance(it->lane, limit_of(it));
+            moe_buffer_set_advance(it->set, limit_of(it));
             began = true;
         }
     return began;

@@ -12,87 +12,88 @@ struct moe_follow_on {
     _Atomic(struct starpu_task *) unended;
 };
 
-bool moe_follow_on_open_lane(struct moe_lane *lane, struct moe_error *error)
+bool moe_follow_on_open_set(struct moe_buffer_set *set, struct moe_error *error)
 {
-    const struct moe_plan *plan = lane->plan;
-    struct moe_runtime *runtime = lane->runtime;
+    const struct moe_plan *plan = set->plan;
+    struct moe_runtime *runtime = set->runtime;
     const char *policy = runtime->setup.options->policy;
     bool may_linger =
         plan->schedule.small && plan->limits.routing != MOE_ROUTING_HOST && !plan->schedule.paged;
     bool follows_on = may_linger && !moe_on_gpu(runtime) && strcmp(policy, "lws") == 0;
-    lane->lingers = follows_on || (may_linger && strcmp(policy, MOE_OFFLOAD_POLICY) == 0);
-    return !follows_on || (lane->follow_on = moe_new(&runtime->arena, struct moe_follow_on,
-                                                     plan->network->count, error));
+    set->lingers = follows_on || (may_linger && strcmp(policy, MOE_OFFLOAD_POLICY) == 0);
+    return !follows_on || (set->follow_on = moe_new(&runtime->arena, struct moe_follow_on,
+                                                    plan->network->count, error));
 }
 
-void moe_follow_on_list(struct moe_lane *lane, const struct moe_run *run, struct starpu_task *task)
+void moe_follow_on_list(struct moe_buffer_set *set, const struct moe_run *run,
+                        struct starpu_task *task)
 {
-    for (int node = run->first; lane->follow_on && node < run->end; node++)
-        lane->follow_on[node].unended = task;
+    for (int node = run->first; set->follow_on && node < run->end; node++)
+        set->follow_on[node].unended = task;
 }
 
-void moe_follow_on_clear(struct moe_lane *lane)
+void moe_follow_on_clear(struct moe_buffer_set *set)
 {
-    moe_follow_on_list(lane, &(struct moe_run){.end = lane->plan->network->count}, NULL);
+    moe_follow_on_list(set, &(struct moe_run){.end = set->plan->network->count}, NULL);
 }
 
 /* Whether a stage of its layer with a higher priority has yet to end. */
-static bool is_outranked(const struct moe_lane *lane, int node)
+static bool is_outranked(const struct moe_buffer_set *set, int node)
 {
-    const struct moe_network *network = lane->plan->network;
+    const struct moe_network *network = set->plan->network;
     const struct moe_node *own = &network->nodes[node];
     for (int way = -1; way <= 1; way += 2)
         for (int i = node + way;
              i >= 0 && i < network->count && network->nodes[i].layer == own->layer; i += way)
             if (network->nodes[i].source->priority > own->source->priority &&
-                lane->follow_on[i].unended)
+                set->follow_on[i].unended)
                 return true;
     return false;
 }
 
 /* Whether `next` has waited for `node`, which is ending, and waits for nothing else. */
-static bool releases(const struct moe_lane *lane, int node, int next)
+static bool releases(const struct moe_buffer_set *set, int node, int next)
 {
-    const int *edges = lane->plan->network->nodes[next].edges;
+    const int *edges = set->plan->network->nodes[next].edges;
     bool waits_for_us = false, waits_for_others = false;
     for (int i = 0; i < MOE_MAX_EDGES; i++) {
         waits_for_us |= edges[i] == node;
-        waits_for_others |= edges[i] >= 0 && lane->follow_on[edges[i]].unended;
+        waits_for_others |= edges[i] >= 0 && set->follow_on[edges[i]].unended;
     }
     return waits_for_us && !waits_for_others;
 }
 
 /* Where the graph forks, each further branch needs a worker. */
-static void free_workers(const struct moe_lane *lane, int node)
+static void free_workers(const struct moe_buffer_set *set, int node)
 {
-    const struct moe_network *network = lane->plan->network;
+    const struct moe_network *network = set->plan->network;
     int branches = 0;
     for (int i = node + 1;
          i < network->count && network->nodes[i].layer == network->nodes[node + 1].layer; i++)
-        branches += releases(lane, node, i);
-    if (branches > 1 && lane->plan->schedule.overlap)
-        moe_teams_dismiss(lane->runtime->teams, branches - 1);
+        branches += releases(set, node, i);
+    if (branches > 1 && set->plan->schedule.overlap)
+        moe_teams_dismiss(set->runtime->teams, branches - 1);
 }
 
 /* The host may list a task that has already ended. Only its predecessor would use that pointer, and
  * that has ended too; to any other node it is merely a reason to leave the choice to the policy. */
-void moe_follow_on(struct moe_lane *lane, const struct moe_run *run)
+void moe_follow_on(struct moe_buffer_set *set, const struct moe_run *run)
 {
     int node = run->end - 1;
-    const struct moe_network *network = lane->plan->network;
-    if (!lane->follow_on)
+    const struct moe_network *network = set->plan->network;
+    if (!set->follow_on)
         return;
     if (node + 1 == network->count) {
-        moe_teams_dismiss(lane->runtime->teams, STARPU_NMAXWORKERS);
+        moe_teams_dismiss(set->runtime->teams, STARPU_NMAXWORKERS);
         return;
     }
-    moe_follow_on_list(lane, run, NULL);
-    free_workers(lane, node);
+    moe_follow_on_list(set, run, NULL);
+    free_workers(set, node);
     /* StarPU reads these when the task becomes ready, which it cannot before this one ends. */
     struct starpu_task *task =
-        releases(lane, node, node + 1) ? lane->follow_on[node + 1].unended : NULL;
+        releases(set, node, node + 1) ? set->follow_on[node + 1].unended : NULL;
     int worker = starpu_worker_get_id();
-    if (task && !is_outranked(lane, node + 1) && !moe_is_parked(lane->runtime, worker)) {
+    if (task && !is_outranked(set, node + 1) && !moe_is_parked(set->runtime, worker)) {
         task->workerid = worker;
         task->execute_on_a_specific_worker = 1;
     }

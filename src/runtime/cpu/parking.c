@@ -65,7 +65,7 @@ static bool submit_to(struct place *place, struct starpu_codelet *codelet)
 static bool spans_ranks(const struct moe_plan *plan)
 {
     for (int i = 0; i < plan->network->count; i++)
-        if (plan->nodes[i].site.elsewhere)
+        if (plan->nodes[i].device.elsewhere)
             return true;
     return false;
 }
@@ -106,10 +106,10 @@ static void apply(struct moe_runtime *runtime, bool parks)
     int at_work = 0;
     for (int i = 0; i < parking->crowding.count; i++) {
         struct place *place = &parking->places[i];
-        bool wanted = parks && parking->crowding.workers[i].sits_out;
-        if (place->parked && !wanted)
+        bool output_count = parks && parking->crowding.workers[i].sits_out;
+        if (place->parked && !output_count)
             sem_post(&place->release);
-        place->parked = wanted && (place->parked || submit_to(place, &parking_codelet));
+        place->parked = output_count && (place->parked || submit_to(place, &parking_codelet));
         at_work += !place->parked;
     }
     moe_teams_limit(runtime->teams, at_work);
@@ -132,17 +132,17 @@ static void end_span(struct moe_parking *parking, int64_t now)
     parking->span_start = now;
 }
 
-void moe_parking_update(const struct moe_lane *lane, bool stages_are_running)
+void moe_parking_update(const struct moe_buffer_set *set, bool stages_are_running)
 {
-    struct moe_parking *parking = lane->runtime->parking;
+    struct moe_parking *parking = set->runtime->parking;
     if (!parking)
         return;
     int64_t now = moe_nanoseconds();
     if (now - parking->span_start >= LEAST_SPAN)
         end_span(parking, now);
-    bool is_short = lane->plan->schedule.small;
+    bool is_short = set->plan->schedule.small;
     if (!is_short || !stages_are_running)
-        apply(lane->runtime, is_short);
+        apply(set->runtime, is_short);
 }
 
 bool moe_is_parked(const struct moe_runtime *runtime, int worker)

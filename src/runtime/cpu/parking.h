@@ -11,8 +11,8 @@
 /* Leaves the runtime with no parking where that would not be safe, or would spoil a profile. */
 bool moe_parking_open(struct moe_runtime *runtime, struct moe_error *error);
 
-/* Before tasks of a lane are submitted. Long stages get all the workers. */
-void moe_parking_update(const struct moe_lane *lane, bool stages_are_running);
+/* Before tasks of a buffer set are submitted. Long stages get all the workers. */
+void moe_parking_update(const struct moe_buffer_set *set, bool stages_are_running);
 
 /* Whether a worker is parked, or will be as soon as it takes that task. */
 bool moe_is_parked(const struct moe_runtime *runtime, int worker);

@@ -8,28 +8,28 @@
 
 static void count_routing(const struct moe_call *call, const struct moe_job *job)
 {
-    const struct moe_lane *lane = call->lane;
+    const struct moe_buffer_set *set = call->set;
     struct moe_shape out = job->stage.out;
-    if (out.kind == MOE_GROUPS && job->rows == job->batch->count && !moe_lane_is_head(lane))
-        moe_tally_add(&lane->runtime->tallies[call->node],
+    if (out.kind == MOE_GROUPS && job->rows == job->batch->count && !moe_buffer_set_is_mtp(set))
+        moe_tally_add(&set->runtime->tallies[call->node],
                       moe_groups_view(job->out, out, job->limits).starts);
-    void *routes = moe_recorder_routes(lane, call->node);
+    void *routes = moe_recorder_routes(set, call->node);
     if (routes)
         memcpy(routes, job->out, moe_value_bytes(out, job->limits, job->rows));
 }
 
 void moe_cpu_run_stage(const struct moe_call *call)
 {
-    struct moe_lane *lane = call->lane;
-    struct moe_runtime *runtime = lane->runtime;
+    struct moe_buffer_set *set = call->set;
+    struct moe_runtime *runtime = set->runtime;
     const struct moe_node *node = moe_call_node(call);
-    if (moe_lane_has_failed(lane))
+    if (moe_buffer_set_has_failed(set))
         return;
     /* StarPU's own trace would show all that a lingering helper did under one name. */
     struct moe_team_stage stage = {.name = moe_task_name(call),
                                    .layer = node->layer,
-                                   .may_linger = lane->lingers && !runtime->setup.options->fxt,
-                                   .abandoned = &lane->failed,
+                                   .may_linger = set->lingers && !runtime->setup.options->fxt,
+                                   .abandoned = &set->failed,
                                    .watch = moe_task_stopwatch(call),
                                    .alternates_with_gpu = call->run->is_closed_by_graph};
     struct moe_job job = moe_task_job(call);
@@ -38,9 +38,9 @@ void moe_cpu_run_stage(const struct moe_call *call)
 
     node->source->op->cpu(&job);
     if (moe_interrupted()) /* tiles were skipped */
-        moe_lane_fail(lane, &(struct moe_error){.message = "interrupted"});
-    if (!moe_lane_has_failed(lane) && moe_does(&job, MOE_EPILOGUE)) {
-        moe_plan_copy_wanted(lane->plan, call->node, job.batch, job.out);
+        moe_buffer_set_fail(set, &(struct moe_error){.message = "interrupted"});
+    if (!moe_buffer_set_has_failed(set) && moe_does(&job, MOE_EPILOGUE)) {
+        moe_plan_copy_outputs(set->plan, call->node, job.batch, job.out);
         count_routing(call, &job);
     }
     moe_team_end(job.team);
@@ -48,10 +48,10 @@ void moe_cpu_run_stage(const struct moe_call *call)
 
 static void run_chain(const struct moe_call *chain)
 {
-    int wanted = moe_lane_batch(chain->lane)->wanted;
+    int output_count = moe_buffer_set_batch(chain->set)->output_count;
     for (struct moe_call call = *chain; call.node < call.run->end; call.node++) {
-        call.rows = moe_node_rows(moe_call_node(&call), chain->rows, wanted);
-        if (moe_node_runs(moe_call_node(&call), wanted))
+        call.rows = moe_node_rows(moe_call_node(&call), chain->rows, output_count);
+        if (moe_node_runs(moe_call_node(&call), output_count))
             moe_cpu_run_stage(&call);
     }
 }
@@ -62,5 +62,5 @@ void moe_cpu_run(const struct moe_call *call)
         run_chain(call);
     else
         moe_cpu_run_stage(call);
-    moe_follow_on(call->lane, call->run);
+    moe_follow_on(call->set, call->run);
 }

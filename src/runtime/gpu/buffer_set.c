@@ -1,4 +1,4 @@
-/* Launching a lane's work on a GPU, and what comes back. */
+/* Launching a buffer set's work on a GPU, and what comes back. */
 #include <cuda_runtime_api.h>
 
 #include "codelets/cuda/deliver.h"
@@ -11,24 +11,24 @@ static bool has_graph(const struct moe_run *run, enum moe_graph_kind kind)
     return moe_run_is_captured(run);
 }
 
-static bool capture(struct moe_lane *lane, bool with_cache, struct moe_error *error)
+static bool capture(struct moe_buffer_set *set, bool with_cache, struct moe_error *error)
 {
-    for (int i = 0; i < lane->plan->run_count; i++) {
-        const struct moe_run *run = &lane->plan->runs[i];
+    for (int i = 0; i < set->plan->run_count; i++) {
+        const struct moe_run *run = &set->plan->runs[i];
         bool needs_cache = run->opens || run->closes || run->is_closed_by_graph;
         for (int kind = 0; needs_cache == with_cache && kind < MOE_GRAPH_KINDS; kind++)
             if (has_graph(run, kind) &&
-                !(lane->gpu->graphs[kind][i] = moe_gpu_fuse(lane, run, kind, error)))
+                !(set->gpu->graphs[kind][i] = moe_gpu_fuse(set, run, kind, error)))
                 return false;
     }
     return true;
 }
 
-bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error)
+bool moe_gpu_set_open(struct moe_buffer_set *set, struct moe_error *error)
 {
-    const struct moe_plan *plan = lane->plan;
-    struct moe_runtime *runtime = lane->runtime;
-    struct moe_gpu_lane *own = lane->gpu = moe_new(&runtime->arena, struct moe_gpu_lane, 1, error);
+    const struct moe_plan *plan = set->plan;
+    struct moe_runtime *runtime = set->runtime;
+    struct moe_gpu_set *own = set->gpu = moe_new(&runtime->arena, struct moe_gpu_set, 1, error);
     if (!own ||
         !(own->lists = moe_gpu_pin(runtime, plan->limits.outputs * sizeof *own->lists, error)))
         return false;
@@ -37,69 +37,69 @@ bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error)
                   moe_new(&runtime->arena, cudaGraphExec_t, plan->run_count, error)))
             return false;
     moe_each_gpu (device, runtime)
-        if (lane->batch->memory[device] &&
+        if (set->batch->memory[device] &&
             !(own->counters[device] = moe_gpu_allocate(runtime->gpus[device],
                                                        moe_gpu_counter_bytes(plan), true, error)))
             return false;
-    return (!runtime->recorder || moe_gpu_stamps_open(lane, error)) && capture(lane, false, error);
+    return (!runtime->recorder || moe_gpu_stamps_open(set, error)) && capture(set, false, error);
 }
 
-bool moe_gpu_lane_attach_cache(struct moe_lane *lane, struct moe_error *error)
+bool moe_gpu_set_attach_cache(struct moe_buffer_set *set, struct moe_error *error)
 {
-    return capture(lane, true, error);
+    return capture(set, true, error);
 }
 
-void moe_gpu_lane_close(struct moe_lane *lane)
+void moe_gpu_set_close(struct moe_buffer_set *set)
 {
-    const struct moe_gpu_lane *own = lane->gpu;
+    const struct moe_gpu_set *own = set->gpu;
     for (int kind = 0; own && kind < MOE_GRAPH_KINDS; kind++)
-        for (int i = 0; own->graphs[kind] && i < lane->plan->run_count; i++)
+        for (int i = 0; own->graphs[kind] && i < set->plan->run_count; i++)
             if (own->graphs[kind][i])
                 cudaGraphExecDestroy(own->graphs[kind][i]);
 }
 
-/* What comes after an op: any copy of its wanted rows, and after the last, the shortlists. */
+/* What comes after an op: any copy of its output rows, and after the last, the shortlists. */
 static void launch_followers(const struct moe_call *call, const struct moe_job *job)
 {
-    const struct moe_plan *plan = call->lane->plan;
-    const struct moe_gpu_lane *own = call->lane->gpu;
-    size_t offset = moe_plan_wanted_offset(plan, call->node);
+    const struct moe_plan *plan = call->set->plan;
+    const struct moe_gpu_set *own = call->set->gpu;
+    size_t offset = moe_plan_output_offset(plan, call->node);
     if (offset)
-        moe_cuda_copy_wanted(job, offset);
+        moe_cuda_copy_outputs(job, offset);
     if (call->node < plan->network->count - 1)
         return;
-    size_t stages = moe_entry_count(plan->network->blueprint);
-    job->cuda->rows = &job->batch->wanted;
-    job->cuda->counters = own->counters[moe_call_site(call).device] + stages * MOE_CUDA_COUNTERS;
-    moe_cuda_pick(job->cuda, (const float *)((const char *)job->out + offset), plan->limits.outputs,
-                  job->stage.out.width, own->lists);
+    size_t stages = moe_entry_count(plan->network->resolved);
+    job->cuda->rows = &job->batch->output_count;
+    job->cuda->counters = own->counters[moe_call_device(call).id] + stages * MOE_CUDA_COUNTERS;
+    moe_cuda_top_k(job->cuda, (const float *)((const char *)job->out + offset),
+                   plan->limits.outputs, job->stage.out.width, own->lists);
 }
 
 /* A hybrid stage's other parts are timed by the host, where they lie far apart. */
 static bool is_stamped(const struct moe_call *call)
 {
-    return !moe_call_site(call).cached || call->part.kind == MOE_EPILOGUE ||
+    return !moe_call_device(call).cached || call->part.kind == MOE_EPILOGUE ||
            call->run->is_closed_by_graph;
 }
 
-static void *rounded_input(const struct moe_call *call, int device)
+static void *quantized_input(const struct moe_call *call, int device)
 {
-    const struct moe_plan *plan = call->lane->plan;
-    int maker = moe_plan_rounded_input(plan, call->node);
-    return maker < 0 ? NULL : call->lane->buffers[plan->nodes[maker].workspace]->memory[device];
+    const struct moe_plan *plan = call->set->plan;
+    int maker = moe_plan_quantized_input(plan, call->node);
+    return maker < 0 ? NULL : call->set->buffers[plan->nodes[maker].workspace]->memory[device];
 }
 
 static struct moe_job job_of(const struct moe_call *call, cudaStream_t stream,
                              struct moe_cuda_context *context)
 {
     const struct moe_node *node = moe_call_node(call);
-    int device = moe_call_site(call).device;
-    const struct moe_gpu *gpu = call->lane->runtime->gpus[device];
-    const struct moe_gpu_lane *own = call->lane->gpu;
+    int device = moe_call_device(call).id;
+    const struct moe_gpu *gpu = call->set->runtime->gpus[device];
+    const struct moe_gpu_set *own = call->set->gpu;
     struct moe_job job = moe_task_job(call);
     *context = (struct moe_cuda_context){
         .stream = stream,
-        .rows = node->all_rows ? &job.batch->count : &job.batch->wanted,
+        .rows = node->all_rows ? &job.batch->count : &job.batch->output_count,
         .table = gpu->nodes[call->node].table,
         .counters = own->counters[device] + (size_t)node->source->entry * MOE_CUDA_COUNTERS,
         .tally = gpu->nodes[call->node].tally,
@@ -108,7 +108,7 @@ static struct moe_job job_of(const struct moe_call *call, cudaStream_t stream,
                       : NULL,
         .card = &gpu->card,
         .op = node->source->op->cuda,
-        .rounded_input = rounded_input(call, device),
+        .quantized_input = quantized_input(call, device),
     };
     job.rows = moe_max(job.rows, 1); /* a grid cannot be empty */
     job.cuda = context;
@@ -118,13 +118,13 @@ static struct moe_job job_of(const struct moe_call *call, cudaStream_t stream,
 static bool finish_launch(const struct moe_call *call, const struct moe_job *job,
                           struct moe_error *error)
 {
-    const struct moe_gpu_lane *own = call->lane->gpu;
+    const struct moe_gpu_set *own = call->set->gpu;
     struct moe_cuda_context *context = job->cuda;
     if (moe_does(job, MOE_EPILOGUE))
         launch_followers(call, job);
     if (own->workers && is_stamped(call) && !moe_run_is_captured(call->run))
         own->workers[call->node] = starpu_worker_get_id();
-    void *routes = moe_recorder_routes(call->lane, call->node);
+    void *routes = moe_recorder_routes(call->set, call->node);
     if (routes && context->status == cudaSuccess)
         context->status = (int)cudaMemcpyAsync(
             routes, job->out, moe_value_bytes(job->stage.out, job->limits, job->rows),
@@ -159,7 +159,7 @@ bool moe_gpu_deliver_inputs(const struct moe_call *call, cudaStream_t stream,
     void *on_host[MOE_MAX_INPUTS] = {NULL};
     for (int i = 0; i < MOE_MAX_INPUTS; i++)
         if (edges[i] >= 0)
-            on_host[i] = moe_lane_result(call->lane, edges[i])->memory[MOE_HOST];
+            on_host[i] = moe_buffer_set_result(call->set, edges[i])->memory[MOE_HOST];
     struct moe_cuda_context context;
     struct moe_job job = job_of(call, stream, &context);
     context.stamps = NULL; /* the stage has not begun */
@@ -169,9 +169,9 @@ bool moe_gpu_deliver_inputs(const struct moe_call *call, cudaStream_t stream,
 
 static bool replay(const struct moe_call *call, cudaStream_t stream, struct moe_error *error)
 {
-    bool after_experts = call->run->closes && moe_dispatch_ran_cached(call->lane);
+    bool after_experts = call->run->closes && moe_dispatch_ran_cached(call->set);
     enum moe_graph_kind kind = after_experts ? MOE_GRAPH_AFTER_EXPERTS : MOE_GRAPH_WHOLE;
-    cudaGraphExec_t graph = call->lane->gpu->graphs[kind][call->run - call->lane->plan->runs];
+    cudaGraphExec_t graph = call->set->gpu->graphs[kind][call->run - call->set->plan->runs];
     return moe_cuda_check(cudaGraphLaunch(graph, stream), "launching a graph", error);
 }
 
@@ -179,28 +179,28 @@ void moe_gpu_run(const struct moe_call *call)
 {
     cudaStream_t stream = starpu_cuda_get_local_stream();
     struct moe_error error;
-    if (moe_lane_has_failed(call->lane))
+    if (moe_buffer_set_has_failed(call->set))
         return;
     bool ok = (!moe_interrupted() || moe_fail(&error, "interrupted")) &&
               (moe_run_is_captured(call->run) ? replay(call, stream, &error)
                                               : moe_gpu_launch(call, 1, stream, &error));
     if (!ok)
-        moe_lane_fail(call->lane, &error);
+        moe_buffer_set_fail(call->set, &error);
 }
 
-bool moe_gpu_lane_end(struct moe_lane *lane, struct moe_error *error)
+bool moe_gpu_set_end(struct moe_buffer_set *set, struct moe_error *error)
 {
-    if (lane->runtime->recorder && !moe_gpu_log_stamps(lane, error))
+    if (set->runtime->recorder && !moe_gpu_log_stamps(set, error))
         return false;
-    moe_each_gpu (device, lane->runtime) {
-        const struct moe_slots *slots = lane->runtime->gpus[device]->slots;
+    moe_each_gpu (device, set->runtime) {
+        const struct moe_slots *slots = set->runtime->gpus[device]->slots;
         if (slots && slots->spoiled)
             return moe_cuda_check(slots->spoiled, "uploading an expert", error);
     }
     return true;
 }
 
-const struct moe_shortlist *moe_gpu_shortlist(const struct moe_lane *lane, int output)
+const struct moe_candidates *moe_gpu_candidates(const struct moe_buffer_set *set, int output)
 {
-    return &lane->gpu->lists[output];
+    return &set->gpu->lists[output];
 }

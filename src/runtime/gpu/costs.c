@@ -56,14 +56,14 @@ static uint32_t footprint_of(const struct moe_call *call, int device, double tok
 {
     struct moe_work work = work_of(call);
     const double key[] = {work.bytes, work.multiply_adds, round(2 * log2(tokens)),
-                          call->lane->plan->limits.decode,
-                          device == MOE_HOST ? call->lane->runtime->setup.options->workers : 0};
+                          call->set->plan->limits.decode,
+                          device == MOE_HOST ? call->set->runtime->setup.options->workers : 0};
     return starpu_hash_crc32c_be_n(key, sizeof key, 0);
 }
 
 double moe_costs_predict(const struct moe_call *call, int device, int tokens)
 {
-    const struct moe_session_options *options = call->lane->runtime->setup.options;
+    const struct moe_session_options *options = call->set->runtime->setup.options;
     struct moe_speeds speeds = options->speeds;
     bool given = device == MOE_HOST ? speeds.cpu_bytes > 0 || speeds.cpu_multiply_adds > 0
                                     : speeds.gpu_bytes > 0 || speeds.gpu_multiply_adds > 0;
@@ -78,7 +78,7 @@ double moe_costs_predict(const struct moe_call *call, int device, int tokens)
 
 void moe_costs_record(const struct moe_call *call, int device, double tokens, double seconds)
 {
-    if (moe_lane_has_failed(call->lane)) /* the work was skipped */
+    if (moe_buffer_set_has_failed(call->set)) /* the work was skipped */
         return;
     struct starpu_task probe;
     make_probe(&probe, &(uint32_t){footprint_of(call, device, tokens)});
@@ -98,7 +98,7 @@ double moe_bus_seconds(unsigned node, double bytes)
  * with few of them it is slower than the bus. */
 struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device)
 {
-    const struct moe_runtime *runtime = call->lane->runtime;
+    const struct moe_runtime *runtime = call->set->runtime;
     const struct moe_session_options *options = runtime->setup.options;
     double bytes = work_of(call).bytes, given = options->speeds.bus_bytes;
     double bus = moe_bus_seconds(runtime->gpus[device]->memory_node, bytes);

@@ -160,7 +160,7 @@ bool moe_gpu_open(struct moe_runtime *runtime, int device, struct moe_error *err
               moe_cuda_check(moe_cuda_describe_card(&gpu->card), "being described", error) &&
               moe_cuda_read_tuning(getenv("MOE_CUDA_TUNING"), gpu->card.tuning, error);
     for (int i = 0; ok && i < network->count; i++)
-        ok = (plan->nodes[i].site.device != device || add_node(gpu, plan, i, error)) &&
+        ok = (plan->nodes[i].device.id != device || add_node(gpu, plan, i, error)) &&
              moe_keep_going("uploading", (i + 1.0) / network->count, error);
     return ok;
 }

@@ -6,7 +6,7 @@
 #include "runtime/gpu/private.h"
 
 struct capture {
-    struct moe_lane *lane;
+    struct moe_buffer_set *set;
     const struct moe_run *run;
     enum moe_graph_kind kind;
     const cudaStream_t *streams;
@@ -33,9 +33,9 @@ static bool await(const struct capture *work, int index, int stream)
 /* How many nodes from `first` on might share a kernel. A profile has to time each by itself. */
 static int count_joinable(const struct capture *work, int first)
 {
-    const struct moe_plan *plan = work->lane->plan;
+    const struct moe_plan *plan = work->set->plan;
     const struct moe_node *nodes = plan->network->nodes;
-    int most = work->lane->runtime->recorder ? 1 : MOE_CUDA_MOST_JOINED, next = first + 1;
+    int most = work->set->runtime->recorder ? 1 : MOE_CUDA_MOST_JOINED, next = first + 1;
     while (next < moe_min(first + most, work->run->end) && plan->nodes[next].awaits < 0 &&
            plan->nodes[next].stream == plan->nodes[first].stream &&
            nodes[next].all_rows == nodes[first].all_rows)
@@ -46,9 +46,9 @@ static int count_joinable(const struct capture *work, int first)
 /* Adds node number `*next` and any that join it, and moves on past them. */
 static bool add_kernels(const struct capture *work, int *next)
 {
-    const struct moe_plan *plan = work->lane->plan;
+    const struct moe_plan *plan = work->set->plan;
     struct moe_node_plan own = plan->nodes[*next];
-    struct moe_call call = {work->lane, work->run, *next, moe_plan_rows(plan, *next)};
+    struct moe_call call = {work->set, work->run, *next, moe_plan_rows(plan, *next)};
     if (own.awaits >= 0 && !await(work, own.awaits - work->run->first, own.stream))
         return false;
     int count =
@@ -62,8 +62,8 @@ static bool add_kernels(const struct capture *work, int *next)
 static struct moe_call call_of(const struct capture *work, const struct moe_run *hybrid,
                                enum moe_part_kind part)
 {
-    return (struct moe_call){work->lane, hybrid, hybrid->first,
-                             moe_plan_rows(work->lane->plan, hybrid->first), .part.kind = part};
+    return (struct moe_call){work->set, hybrid, hybrid->first,
+                             moe_plan_rows(work->set->plan, hybrid->first), .part.kind = part};
 }
 
 static bool add_part(const struct capture *work, const struct moe_run *hybrid,
@@ -96,7 +96,7 @@ static bool add_nodes(const struct capture *work)
     int fork = work->run->end - work->run->first, join = fork + 1;
     bool forks = false;
     for (int node = work->run->first; node < work->run->end; node++)
-        forks |= work->lane->plan->nodes[node].stream == 1;
+        forks |= work->set->plan->nodes[node].stream == 1;
     bool ok = !forks || (mark(work, fork, 0) && await(work, fork, 1));
     for (int node = work->run->first; ok && node < work->run->end;)
         ok = add_kernels(work, &node);
@@ -112,13 +112,13 @@ static bool add_run(const struct capture *work)
            (!run->opens || add_opening(work, run->opens));
 }
 
-cudaGraphExec_t moe_gpu_fuse(struct moe_lane *lane, const struct moe_run *run,
+cudaGraphExec_t moe_gpu_fuse(struct moe_buffer_set *set, const struct moe_run *run,
                              enum moe_graph_kind kind, struct moe_error *error)
 {
     int events = run->end - run->first + 2;
-    const struct moe_gpu *gpu = lane->runtime->gpus[lane->plan->nodes[run->first].site.device];
+    const struct moe_gpu *gpu = set->runtime->gpus[set->plan->nodes[run->first].device.id];
     struct capture work = {
-        lane, run, kind, gpu->streams, moe_calloc(events, sizeof(cudaEvent_t), error), error};
+        set, run, kind, gpu->streams, moe_calloc(events, sizeof(cudaEvent_t), error), error};
     cudaGraph_t graph = NULL;
     cudaGraphExec_t ready = NULL;
     if (work.ends && moe_gpu_select(gpu, error) &&

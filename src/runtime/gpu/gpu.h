@@ -41,24 +41,24 @@ void moe_gpu_find_weights(const struct moe_gpu *gpu, const struct moe_plan *plan
 /* Moves the device's counts into the runtime's tallies. */
 void moe_gpu_take_tallies(struct moe_runtime *runtime, int device);
 
-/* ---- A lane's work ---- */
+/* ---- A buffer set's work ---- */
 
-bool moe_gpu_lane_open(struct moe_lane *lane, struct moe_error *error);
+bool moe_gpu_set_open(struct moe_buffer_set *set, struct moe_error *error);
 
 /* Captures the graphs that read the expert cache, once that has its memory. */
-bool moe_gpu_lane_attach_cache(struct moe_lane *lane, struct moe_error *error);
+bool moe_gpu_set_attach_cache(struct moe_buffer_set *set, struct moe_error *error);
 
-void moe_gpu_lane_close(struct moe_lane *lane);
+void moe_gpu_set_close(struct moe_buffer_set *set);
 
 /* Queues a call on this CUDA worker's stream. */
 void moe_gpu_run(const struct moe_call *call);
 
 /* Once a batch's tasks on this rank have ended. Fails if an upload has, since it may have read what
  * was not there; or if its stages cannot be added to the recorder's logs. */
-bool moe_gpu_lane_end(struct moe_lane *lane, struct moe_error *error);
+bool moe_gpu_set_end(struct moe_buffer_set *set, struct moe_error *error);
 
-/* See moe_cuda_pick. */
-const struct moe_shortlist *moe_gpu_shortlist(const struct moe_lane *lane, int output);
+/* See moe_cuda_top_k. */
+const struct moe_candidates *moe_gpu_candidates(const struct moe_buffer_set *set, int output);
 
 /* ---- The expert cache. doc/offload.md describes it. ---- */
 
@@ -69,14 +69,14 @@ bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_gpu_use 
                     struct moe_error *error);
 
 /* These two are for when no task is left. They do nothing for a GPU with no cache. */
-void moe_slots_rest(struct moe_gpu *gpu);
+void moe_slots_drain(struct moe_gpu *gpu);
 void moe_slots_take_counts(struct moe_gpu *gpu, enum moe_phase phase,
                            struct moe_cache_counts *total);
 
 /* Starts the parts of a hybrid stage, and their uploads. */
 void moe_hybrid_assign(struct moe_dispatch *dispatch);
 
-/* After a stage that a graph closes: adds the heat of its experts, and goes on warming. */
+/* After a stage that a graph closes: adds the frequency of its experts, and goes on prefetching. */
 void moe_hybrid_keep_up(const struct moe_dispatch *dispatch);
 
 /* Points a job on the GPU at the cache's slots. */

@@ -7,12 +7,12 @@
 
 static int gpu_of(const struct moe_call *call)
 {
-    return moe_call_site(call).device;
+    return moe_call_device(call).id;
 }
 
 static struct moe_slots *slots_of(const struct moe_call *call)
 {
-    return call->lane->runtime->gpus[gpu_of(call)]->slots;
+    return call->set->runtime->gpus[gpu_of(call)]->slots;
 }
 
 void moe_hybrid_find_experts(const struct moe_call *call, struct moe_job *job)
@@ -88,7 +88,7 @@ static struct shares share_out(const struct moe_dispatch *dispatch)
 
 static void page_in_misses(const struct moe_dispatch *dispatch, int hits)
 {
-    const struct moe_plan *plan = dispatch->call->lane->plan;
+    const struct moe_plan *plan = dispatch->call->set->plan;
     for (int i = hits; plan->schedule.paged && i < dispatch->count; i++)
         moe_request_expert(plan->network->model, &moe_call_node(dispatch->call)->stage,
                            dispatch->experts[i].expert);
@@ -135,7 +135,7 @@ static void assign_by_cost(const struct moe_dispatch *dispatch)
     end_visit(&visit);
     struct shares shares = share_out(dispatch);
     submit_parts(dispatch, costs, &shares);
-    moe_warm(slots, call);
+    moe_prefetch(slots, call);
     moe_slots_unlock(slots);
     page_in_misses(dispatch, shares.cached.count);
 }
@@ -145,14 +145,14 @@ static void assign_by_cost(const struct moe_dispatch *dispatch)
 /* Nothing is uploaded, since an upload might wait for a slot that is held. So no cost matters. */
 static void assign_by_look_up(struct moe_dispatch *dispatch)
 {
-    const struct moe_lane *lane = dispatch->call->lane;
+    const struct moe_buffer_set *set = dispatch->call->set;
     struct moe_slots *slots = slots_of(dispatch->call);
     moe_slots_lock(slots);
     struct moe_visit visit = begin_visit(dispatch);
     moe_cache_look_up(&slots->cache, &visit);
     end_visit(&visit);
     struct shares shares = share_out(dispatch);
-    if (lane->plan->schedule.overlap && shares.cached.count > 0 && shares.on_cpu.count > 0)
+    if (set->plan->schedule.overlap && shares.cached.count > 0 && shares.on_cpu.count > 0)
         moe_dispatch_submit(dispatch, shares.cached);
     else
         moe_dispatch_hold(dispatch, shares.cached);
@@ -161,8 +161,8 @@ static void assign_by_look_up(struct moe_dispatch *dispatch)
         return;
     page_in_misses(dispatch, shares.cached.count);
     moe_dispatch_run_on_cpu(dispatch, shares.on_cpu);
-    /* Each GPU's warming may take a worker, and the next dispatch must still find one. */
-    moe_teams_dismiss(lane->runtime->teams, lane->runtime->setup.placement->gpu_count);
+    /* Each GPU's prefetching may take a worker, and the next dispatch must still find one. */
+    moe_teams_dismiss(set->runtime->teams, set->runtime->setup.placement->gpu_count);
 }
 
 void moe_hybrid_keep_up(const struct moe_dispatch *dispatch)
@@ -170,9 +170,9 @@ void moe_hybrid_keep_up(const struct moe_dispatch *dispatch)
     struct moe_slots *slots = slots_of(dispatch->call);
     moe_slots_lock(slots);
     struct moe_visit visit = begin_visit(dispatch);
-    moe_cache_add_heat(&slots->cache, &visit);
+    moe_cache_count_uses(&slots->cache, &visit);
     end_visit(&visit);
-    moe_warm(slots, dispatch->call);
+    moe_prefetch(slots, dispatch->call);
     moe_slots_unlock(slots);
 }
 

@@ -9,7 +9,7 @@
 /* Whether a call of CUDA's succeeded. `doing` completes "the GPU failed while". */
 bool moe_cuda_check(int status, const char *doing, struct moe_error *error);
 
-/* ---- device.c: what all lanes share ---- */
+/* ---- device.c: what all buffer sets share ---- */
 
 struct moe_gpu {
     struct moe_arena *arena;
@@ -35,7 +35,7 @@ bool moe_gpu_select(const struct moe_gpu *gpu, struct moe_error *error);
 bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t bytes,
                      struct moe_error *error);
 
-/* ---- lane.c, stamps.c and fusion.c: a lane's work ---- */
+/* ---- buffer set.c, stamps.c and fusion.c: a buffer set's work ---- */
 
 /* A run that closes a hybrid stage has both. Any other has the first, or none. */
 enum moe_graph_kind {
@@ -44,8 +44,8 @@ enum moe_graph_kind {
     MOE_GRAPH_KINDS
 };
 
-struct moe_gpu_lane {
-    struct moe_shortlist *lists; /* of each wanted row; pinned, so they need no copy and no task */
+struct moe_gpu_set {
+    struct moe_candidates *lists; /* of each output row; pinned, so they need no copy and no task */
     unsigned *counters[MOE_DEVICES]; /* for each stage of the graph; NULL on an unused device */
     struct CUgraphExec_st **graphs[MOE_GRAPH_KINDS]; /* for each run, or NULL */
     /* With a profile, for each node: */
@@ -68,14 +68,14 @@ int moe_gpu_launch(const struct moe_call *call, int most, struct CUstream_st *st
 bool moe_gpu_deliver_inputs(const struct moe_call *call, struct CUstream_st *stream,
                             struct moe_error *error);
 
-bool moe_gpu_stamps_open(struct moe_lane *lane, struct moe_error *error);
+bool moe_gpu_stamps_open(struct moe_buffer_set *set, struct moe_error *error);
 
 /* Adds the stages that have run to the recorder's logs, or for a failed batch forgets them. */
-bool moe_gpu_log_stamps(struct moe_lane *lane, struct moe_error *error);
+bool moe_gpu_log_stamps(struct moe_buffer_set *set, struct moe_error *error);
 
-/* Captures a run at the lane's addresses, which hold for as long as the graph does. The graph of a
- * hybrid stage has its prologue and its cached experts. */
-struct CUgraphExec_st *moe_gpu_fuse(struct moe_lane *lane, const struct moe_run *run,
+/* Captures a run at the buffer set's addresses, which hold for as long as the graph does. The graph
+ * of a hybrid stage has its prologue and its cached experts. */
+struct CUgraphExec_st *moe_gpu_fuse(struct moe_buffer_set *set, const struct moe_run *run,
                                     enum moe_graph_kind kind, struct moe_error *error);
 
 /* ---- slots.c: the expert cache ----
@@ -93,14 +93,14 @@ struct moe_staging {
     struct moe_data *order; /* the task that fills it and the one that copies it both write this */
 };
 
-/* `lock` guards `cache`, `turn`, `warming` and `counts`. A dispatch holds it while it chooses and
- * submits, and so do an upkeep and the callback of a warming copy. The host uses those fields
- * without it, but only when no task is left. The rest is constant once the cache is open, but for
- * `spoiled`.
+/* `lock` guards `cache`, `turn`, `prefetching` and `counts`. A dispatch holds it while it chooses
+ * and submits, and so do an upkeep and the callback of a prefetching copy. The host uses those
+ * fields without it, but only when no task is left. The rest is constant once the cache is open,
+ * but for `spoiled`.
  *
- * `warming.staged` is an exception. A staging task writes it without the lock, and the copy that
- * follows reads it. Their staging buffer's handle orders the two, and only one packet of warming is
- * under way at a time. */
+ * `prefetching.staged` is an exception. A staging task writes it without the lock, and the copy
+ * that follows reads it. Their staging buffer's handle orders the two, and only one packet of
+ * prefetching is under way at a time. */
 struct moe_slots {
     pthread_mutex_t lock;
     struct moe_cache cache;
@@ -118,7 +118,7 @@ struct moe_slots {
         int band;                   /* that the expert has reached */
         bool running;               /* a packet is under way */
         bool staged;                /* it was laid out, and not skipped because the runtime rests */
-    } warming;
+    } prefetching;
     /* The cudaError_t of an upload that failed, so that some slot does not hold its expert. Every
      * batch then fails, until the runtime has rested. */
     atomic_int spoiled;
@@ -131,7 +131,7 @@ void moe_slots_unlock(struct moe_slots *slots);
 static inline struct moe_cache_counts *moe_counts_of(struct moe_slots *slots,
                                                      const struct moe_call *call)
 {
-    return &slots->counts[moe_lane_phase(call->lane)];
+    return &slots->counts[moe_buffer_set_phase(call->set)];
 }
 
 /* ---- upload.c. The caller holds the lock. ---- */
@@ -139,5 +139,5 @@ static inline struct moe_cache_counts *moe_counts_of(struct moe_slots *slots,
 /* Submits the upload of a call's one expert to its slot. */
 void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe_costs costs);
 
-/* Goes on warming the cache in the background, until nothing repays it or the runtime rests. */
-void moe_warm(struct moe_slots *slots, const struct moe_call *call);
+/* Goes on prefetching the cache in the background, until nothing repays it or the runtime rests. */
+void moe_prefetch(struct moe_slots *slots, const struct moe_call *call);

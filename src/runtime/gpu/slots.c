@@ -1,8 +1,8 @@
 /* A GPU's expert cache is one allocation, cut into equal slots. */
 #include "runtime/gpu/private.h"
 
-/* A rest may wait for one packet of warming, so those are small. */
-enum { UPLOAD_PACKET_BYTES = 4 << 20, WARMING_PACKET_BYTES = 512 << 10 };
+/* A rest may wait for one packet of prefetching, so those are small. */
+enum { UPLOAD_PACKET_BYTES = 4 << 20, PREFETCH_PACKET_BYTES = 512 << 10 };
 
 struct opening {
     struct moe_runtime *runtime;
@@ -22,7 +22,7 @@ static bool number_experts(struct opening *work, const struct moe_gpu_use *use)
     int experts = 0, chosen = 0;
     for (int node = 0; node < plan->network->count; node++) {
         const struct moe_stage *stage = &plan->network->nodes[node].stage;
-        if (!plan->nodes[node].site.cached || plan->nodes[node].site.device != slots->device)
+        if (!plan->nodes[node].device.cached || plan->nodes[node].device.id != slots->device)
             continue;
         slots->first_experts[node] = experts;
         chosen += moe_groups_shape(stage).top_k;
@@ -93,7 +93,7 @@ bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_gpu_use 
     allocate(&work, use);
     bool ok = number_experts(&work, use) &&
               (slots->handles = moe_new(&runtime->arena, struct moe_data *, use->slots, error)) &&
-              add_staging(&work, &slots->warming.staging, WARMING_PACKET_BYTES);
+              add_staging(&work, &slots->prefetching.staging, PREFETCH_PACKET_BYTES);
     for (int i = 0; ok && i < MOE_STAGING_BUFFERS; i++)
         ok = add_staging(&work, &slots->ring[i], UPLOAD_PACKET_BYTES);
     for (int slot = 0; ok && slot < use->slots; slot++)
@@ -119,13 +119,13 @@ void moe_slots_unlock(struct moe_slots *slots)
     pthread_mutex_unlock(&slots->lock);
 }
 
-void moe_slots_rest(struct moe_gpu *gpu)
+void moe_slots_drain(struct moe_gpu *gpu)
 {
     struct moe_slots *slots = gpu->slots;
     if (!slots || !atomic_exchange(&slots->spoiled, 0))
         return;
     moe_cache_empty(&slots->cache);
-    slots->warming.running = false;
+    slots->prefetching.running = false;
 }
 
 void moe_slots_take_counts(struct moe_gpu *gpu, enum moe_phase phase,

@@ -11,7 +11,7 @@ struct packet {
     const struct moe_staging *staging;
     struct moe_expert_bands bands;
     size_t start, bytes; /* in the slot */
-    bool warms;
+    bool prefetches;
     struct moe_stopwatch watch;
 };
 
@@ -23,7 +23,7 @@ static struct packet packet_from(struct moe_slots *slots, const struct moe_call 
                             moe_cuda_expert_packet(stage, call->part.expert, band, staging->bytes),
                             moe_cuda_expert_offset(stage, band)};
     packet.bytes = moe_cuda_expert_offset(stage, packet.bands.end) - packet.start;
-    packet.warms = staging == &slots->warming.staging;
+    packet.prefetches = staging == &slots->prefetching.staging;
     return packet;
 }
 
@@ -31,16 +31,17 @@ static void start_watch(struct packet *packet)
 {
     packet->watch = moe_task_stopwatch(&packet->call);
     packet->watch.task.transfer =
-        (struct moe_transfer){(int)packet->bytes, packet->bands.expert, packet->warms};
+        (struct moe_transfer){(int)packet->bytes, packet->bands.expert, packet->prefetches};
 }
 
-/* Warming stops while the runtime rests. Any other upload goes on even after a failure, since the
- * cache already counts on it. */
+/* Prefetching stops while the runtime rests. Any other upload goes on even after a failure, since
+ * the cache already counts on it. */
 static void stage_packet(void *buffers[], void *argument)
 {
     (void)buffers;
     struct packet *packet = argument;
-    if (packet->warms && !(packet->slots->warming.staged = !packet->call.lane->runtime->resting))
+    if (packet->prefetches &&
+        !(packet->slots->prefetching.staged = !packet->call.set->runtime->drained))
         return;
     start_watch(packet);
     moe_cuda_lay_out_expert(&moe_call_node(&packet->call)->stage, packet->bands,
@@ -53,7 +54,7 @@ static void copy_packet(void *buffers[], void *argument)
     (void)buffers;
     struct packet *packet = argument;
     struct moe_slots *slots = packet->slots;
-    if (packet->warms && !slots->warming.staged)
+    if (packet->prefetches && !slots->prefetching.staged)
         return;
     start_watch(packet);
     char *slot = slots->memory + packet->call.slot * slots->slot_bytes;
@@ -71,17 +72,17 @@ static void end_copy(void *argument)
     struct packet *packet = argument;
     struct moe_slots *slots = packet->slots;
     moe_stopwatch_end(&packet->watch);
-    if (!packet->warms)
+    if (!packet->prefetches)
         return;
     moe_slots_lock(slots);
-    if (slots->warming.staged) {
+    if (slots->prefetching.staged) {
         moe_counts_of(slots, &packet->call)->uploaded_bytes += packet->bytes;
-        slots->warming.band = packet->bands.end;
+        slots->prefetching.band = packet->bands.end;
     }
-    if (slots->warming.band == moe_cuda_expert_bands(&moe_call_node(&packet->call)->stage))
-        slots->cache.warming = MOE_NO_EXPERT;
-    slots->warming.running = false;
-    moe_warm(slots, &slots->warming.call);
+    if (slots->prefetching.band == moe_cuda_expert_bands(&moe_call_node(&packet->call)->stage))
+        slots->cache.prefetching = MOE_NO_EXPERT;
+    slots->prefetching.running = false;
+    moe_prefetch(slots, &slots->prefetching.call);
     moe_slots_unlock(slots);
 }
 
@@ -101,7 +102,7 @@ static bool submit(const struct packet *packet, bool copies, double seconds)
                                                 copies ? &upload_codelet : &staging_codelet, 2);
     moe_task_attach(task, packet->staging->order, STARPU_W);
     if (task) {
-        task->priority = packet->warms ? MOE_WARMING_PRIORITY : task->priority + 1;
+        task->priority = packet->prefetches ? MOE_PREFETCH_PRIORITY : task->priority + 1;
         task->predicted = 1e6 * seconds;
     }
     if (task && copies) {
@@ -131,20 +132,21 @@ void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe
     moe_counts_of(slots, call)->uploaded_bytes += bytes;
 }
 
-void moe_warm(struct moe_slots *slots, const struct moe_call *call)
+void moe_prefetch(struct moe_slots *slots, const struct moe_call *call)
 {
     struct moe_cache *cache = &slots->cache;
-    struct moe_call own = slots->warming.call = *call;
-    if (slots->warming.running || call->lane->runtime->resting)
+    struct moe_call own = slots->prefetching.call = *call;
+    if (slots->prefetching.running || call->set->runtime->drained)
         return;
-    if (cache->warming == MOE_NO_EXPERT) {
-        slots->warming.band = 0;
-        if (!moe_cache_begin_warming(cache))
+    if (cache->prefetching == MOE_NO_EXPERT) {
+        slots->prefetching.band = 0;
+        if (!moe_cache_begin_prefetch(cache))
             return;
     }
-    own.node = slots->nodes[cache->warming];
-    own.part.expert = cache->warming - slots->first_experts[own.node];
-    own.slot = cache->slot_of[cache->warming];
-    struct packet packet = packet_from(slots, &own, &slots->warming.staging, slots->warming.band);
-    slots->warming.running = submit(&packet, false, 0) && submit(&packet, true, 0);
+    own.node = slots->nodes[cache->prefetching];
+    own.part.expert = cache->prefetching - slots->first_experts[own.node];
+    own.slot = cache->slot_of[cache->prefetching];
+    struct packet packet =
+        packet_from(slots, &own, &slots->prefetching.staging, slots->prefetching.band);
+    slots->prefetching.running = submit(&packet, false, 0) && submit(&packet, true, 0);
 }

@@ -6,7 +6,7 @@
 #include "runtime/gpu/gpu.h"
 #include "runtime/record/private.h"
 
-struct moe_lane_record {
+struct moe_buffer_set_record {
     struct moe_choice **routes; /* for each node: a copy of a router's result, if traces are kept */
 };
 
@@ -130,12 +130,12 @@ void moe_recorder_limit(struct moe_recorder *recorder, double seconds)
     recorder->keeps_for = (int64_t)fmin(1e9 * seconds + 1, 1e18);
 }
 
-bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
+bool moe_recorder_open_set(struct moe_buffer_set *set, struct moe_error *error)
 {
-    const struct moe_plan *plan = lane->plan;
-    struct moe_runtime *runtime = lane->runtime;
-    struct moe_lane_record *record = lane->record =
-        moe_new(&runtime->arena, struct moe_lane_record, 1, error);
+    const struct moe_plan *plan = set->plan;
+    struct moe_runtime *runtime = set->runtime;
+    struct moe_buffer_set_record *record = set->record =
+        moe_new(&runtime->arena, struct moe_buffer_set_record, 1, error);
     if (!record)
         return false;
     record->routes = moe_new(&runtime->arena, struct moe_choice *, plan->network->count, error);
@@ -143,7 +143,7 @@ bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
         return false;
     for (int i = 0; runtime->recorder->keeps && i < plan->network->count; i++) {
         struct moe_shape shape = plan->network->nodes[i].stage.out;
-        if (shape.kind != MOE_ROUTING || plan->nodes[i].site.elsewhere)
+        if (shape.kind != MOE_ROUTING || plan->nodes[i].device.elsewhere)
             continue;
         size_t bytes = moe_value_bytes(shape, &plan->limits, plan->limits.rows);
         record->routes[i] = moe_on_gpu(runtime) ? moe_gpu_pin(runtime, bytes, error)
@@ -154,15 +154,15 @@ bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error)
     return true;
 }
 
-void moe_recorder_begin_batch(struct moe_lane *lane, const int *requests)
+void moe_recorder_begin_batch(struct moe_buffer_set *set, const int *requests)
 {
-    struct moe_recorder *recorder = lane->runtime->recorder;
+    struct moe_recorder *recorder = set->runtime->recorder;
     struct moe_records *records = &recorder->records;
-    const struct moe_batch *batch = moe_lane_batch(lane);
-    struct moe_batch_record record = {lane->number,
-                                      moe_lane_phase(lane),
+    const struct moe_batch *batch = moe_buffer_set_batch(set);
+    struct moe_batch_record record = {set->number,
+                                      moe_buffer_set_phase(set),
                                       batch->count,
-                                      batch->wanted,
+                                      batch->output_count,
                                       .first_segment = records->segments.count,
                                       batch->segments};
     for (int row = 0; row < batch->count; row++)
@@ -186,33 +186,38 @@ static int64_t count_time(struct moe_recorder *recorder)
     return now;
 }
 
-void moe_recorder_enter_phase(const struct moe_lane *lane)
+void moe_recorder_enter_phase(const struct moe_buffer_set *set)
 {
-    struct moe_recorder *recorder = lane->runtime->recorder;
+    struct moe_recorder *recorder = set->runtime->recorder;
     recorder->since = count_time(recorder);
     recorder->began = recorder->began ? recorder->began : recorder->since;
-    recorder->phase = moe_lane_phase(lane);
+    recorder->phase = moe_buffer_set_phase(set);
 }
 
-static void keep_routes(struct moe_recorder *recorder, const struct moe_lane *lane, int index)
+static void keep_routes(struct moe_recorder *recorder, const struct moe_buffer_set *set, int index)
 {
-    const struct moe_node *node = &lane->plan->network->nodes[index];
-    const struct moe_batch *batch = moe_lane_batch(lane);
-    int rows = moe_node_rows(node, batch->count, batch->wanted), top_k = node->stage.out.top_k;
+    const struct moe_node *node = &set->plan->network->nodes[index];
+    const struct moe_batch *batch = moe_buffer_set_batch(set);
+    int rows = moe_node_rows(node, batch->count, batch->output_count),
+        top_k = node->stage.out.top_k;
     for (int i = 0; i < rows * top_k; i++) {
         struct moe_row row = batch->rows[moe_batch_row(batch, !node->all_rows, i / top_k)];
-        struct moe_choice choice = lane->record->routes[index][i];
-        struct moe_route_record route = {moe_lane_phase(lane), row.position,  index,
-                                         choice.index,         choice.weight, lane->number};
+        struct moe_choice choice = set->record->routes[index][i];
+        struct moe_route_record route = {moe_buffer_set_phase(set),
+                                         row.position,
+                                         index,
+                                         choice.index,
+                                         choice.weight,
+                                         set->number};
         recorder->incomplete |= !moe_append(&recorder->records.routes, route);
     }
 }
 
-void moe_recorder_end_batch(struct moe_lane *lane)
+void moe_recorder_end_batch(struct moe_buffer_set *set)
 {
-    for (int i = 0; lane->runtime->recorder->keeps && i < lane->plan->network->count; i++)
-        if (lane->record->routes[i])
-            keep_routes(lane->runtime->recorder, lane, i);
+    for (int i = 0; set->runtime->recorder->keeps && i < set->plan->network->count; i++)
+        if (set->record->routes[i])
+            keep_routes(set->runtime->recorder, set, i);
 }
 
 static bool add_figures(struct moe_figures *figures, struct moe_period period)
@@ -252,15 +257,15 @@ void moe_recorder_end_period(struct moe_recorder *recorder)
     *period = (struct moe_period){records->tasks.count, records->batches.count};
 }
 
-const char *moe_recorder_label(const struct moe_lane *lane, int node)
+const char *moe_recorder_label(const struct moe_buffer_set *set, int node)
 {
-    const struct moe_stage_facts *stage = &lane->runtime->recorder->records.stages[node];
-    return lane->plan->limits.decode && stage->step_label ? stage->step_label : stage->label;
+    const struct moe_stage_facts *stage = &set->runtime->recorder->records.stages[node];
+    return set->plan->limits.decode && stage->step_label ? stage->step_label : stage->label;
 }
 
-void *moe_recorder_routes(const struct moe_lane *lane, int node)
+void *moe_recorder_routes(const struct moe_buffer_set *set, int node)
 {
-    return lane->record ? lane->record->routes[node] : NULL;
+    return set->record ? set->record->routes[node] : NULL;
 }
 
 bool moe_recorder_check(const struct moe_recorder *recorder, struct moe_error *error)

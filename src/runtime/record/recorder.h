@@ -7,7 +7,7 @@
 #include "profile/trace.h"
 
 struct moe_runtime;
-struct moe_lane;
+struct moe_buffer_set;
 struct moe_recorder;
 
 /* Times a task on a CPU worker. */
@@ -39,24 +39,24 @@ void moe_recorder_limit(struct moe_recorder *recorder, double seconds);
 /* For the host's thread, which has no log. */
 void moe_recorder_add(struct moe_recorder *recorder, struct moe_task_record task);
 
-bool moe_recorder_open_lane(struct moe_lane *lane, struct moe_error *error);
+bool moe_recorder_open_set(struct moe_buffer_set *set, struct moe_error *error);
 
 /* For rank 0. `requests` has a number for each segment. */
-void moe_recorder_begin_batch(struct moe_lane *lane, const int *requests);
+void moe_recorder_begin_batch(struct moe_buffer_set *set, const int *requests);
 
-/* From now on, time counts for the lane's phase. */
-void moe_recorder_enter_phase(const struct moe_lane *lane);
+/* From now on, time counts for the buffer set's phase. */
+void moe_recorder_enter_phase(const struct moe_buffer_set *set);
 
-void moe_recorder_end_batch(struct moe_lane *lane);
+void moe_recorder_end_batch(struct moe_buffer_set *set);
 
 /* To be called when no task is left. */
 void moe_recorder_end_period(struct moe_recorder *recorder);
 
 /* What StarPU is to call a node's tasks. */
-const char *moe_recorder_label(const struct moe_lane *lane, int node);
+const char *moe_recorder_label(const struct moe_buffer_set *set, int node);
 
-/* Where a router's result is to be copied, or NULL. The lane need not be recorded. */
-void *moe_recorder_routes(const struct moe_lane *lane, int node);
+/* Where a router's result is to be copied, or NULL. The buffer set need not be recorded. */
+void *moe_recorder_routes(const struct moe_buffer_set *set, int node);
 
 /* Fails if memory has run out for the records. */
 bool moe_recorder_check(const struct moe_recorder *recorder, struct moe_error *error);

@@ -396,12 +396,12 @@ static int32_t draw(struct moe_sampler *sampler, int count)
     return sampler->candidates[taken - 1].token;
 }
 
-bool moe_shortlist_suffices(const struct moe_sampler *sampler, const struct moe_shortlist *list)
+bool moe_candidates_suffice(const struct moe_sampler *sampler, const struct moe_candidates *list)
 {
     return !sampler->adjusted && sampler->excluded < 0 && count_kept(sampler) <= list->count;
 }
 
-int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_shortlist *list)
+int32_t moe_sample_candidates(struct moe_sampler *sampler, const struct moe_candidates *list)
 {
     memcpy(sampler->candidates, list->items, list->count * sizeof *list->items);
     qsort(sampler->candidates, list->count, sizeof *list->items, best_first);

@@ -17,8 +17,8 @@ void moe_sampler_release(struct moe_sampler *sampler);
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler);
 
 /* Whether a draw from the list gives the token that one from the whole row would. */
-bool moe_shortlist_suffices(const struct moe_sampler *sampler, const struct moe_shortlist *list);
-int32_t moe_sample_shortlist(struct moe_sampler *sampler, const struct moe_shortlist *list);
+bool moe_candidates_suffice(const struct moe_sampler *sampler, const struct moe_candidates *list);
+int32_t moe_sample_candidates(struct moe_sampler *sampler, const struct moe_candidates *list);
 
 /* Takes a token in place of a draw, unless the grammar forbids it. True for NULL. */
 bool moe_sampler_force(struct moe_sampler *sampler, int32_t token);

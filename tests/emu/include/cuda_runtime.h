@@ -120,12 +120,12 @@ inline int __dp4a(int a, int b, int sum)
     return sum;
 }
 
-inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks)
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned outputs_only)
 {
     uint64_t bytes = (uint64_t)high << 32 | low;
     unsigned result = 0;
     for (int i = 0; i < 4; i++)
-        result |= (unsigned)(bytes >> 8 * (picks >> 4 * i & 7) & 255) << 8 * i;
+        result |= (unsigned)(bytes >> 8 * (outputs_only >> 4 * i & 7) & 255) << 8 * i;
     return result;
 }
 
