@@ -83,8 +83,8 @@ MOE_ANY_DEVICE struct moe_handover moe_recurrent_pages(const struct moe_batch *b
     const int32_t *table = moe_block_table(batch, segment, MOE_RECURRENT);
     struct moe_segment own = moe_batch_segments(batch)[segment];
     int start = batch->rows[own.first_row].position;
-    struct moe_handover pages = {start ? table[(start - 1) / MOE_PAGE_SIZE] : MOE_NO_PAGE,
-                                 table[(start + own.rows - 1) / MOE_PAGE_SIZE]};
+    struct moe_handover pages = {.from = start ? table[(start - 1) / MOE_PAGE_SIZE] : MOE_NO_PAGE,
+                                 .to = table[(start + own.rows - 1) / MOE_PAGE_SIZE]};
     return pages;
 }
 

@@ -16,7 +16,8 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
         if (stage->in[i].width != stage->out.width)
             return moe_fail(error, "input %d is %d wide, but the first is %d wide", i + 1,
                             stage->in[i].width, stage->out.width);
-    return moe_expect_weight(&stage->weights[WEIGHT], (struct moe_extent){1, 1, 1}, error);
+    return moe_expect_weight(&stage->weights[WEIGHT],
+                             (struct moe_extent){.columns = 1, .rows = 1, .count = 1}, error);
 }
 
 static void add_row(void *context, int row)
@@ -47,9 +48,13 @@ const struct moe_op moe_op_combine = {
     .name = "combine",
     .summary = "adds its inputs, in the order listed",
     .result = MOE_ACTIVATIONS,
-    .ports = {{"in", "rows of one width", MOE_ACTIVATIONS, .repeats = true}},
-    .weights = {[WEIGHT] = {"weight", "one value, which multiplies the sum", .optional = true,
-                            .no_bias = true, .form = MOE_FLAT}},
+    .ports =
+        {{.key = "in", .summary = "rows of one width", .kind = MOE_ACTIVATIONS, .repeats = true}},
+    .weights = {[WEIGHT] = {.key = "weight",
+                            .summary = "one value, which multiplies the sum",
+                            .optional = true,
+                            .no_bias = true,
+                            .form = MOE_FLAT}},
     .options = {[BRANCH_SCALE] = MOE_FACTOR_OPTION("branch_scale", "multiplies all but the first")},
     .shape = shape,
     .cost = moe_elementwise_cost,

@@ -24,14 +24,14 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
         return moe_fail(error, "tensor '%s' must have 2 to %d taps for each of %d channels",
                         weight->matrix.name, MOST_TAPS, width);
     return moe_expect_weight(&(struct moe_weight){.matrix = weight->bias},
-                             (struct moe_extent){width, 1, 1}, error);
+                             (struct moe_extent){.columns = width, .rows = 1, .count = 1}, error);
 }
 
 /* An entry of the journal is a row of the input. */
 static struct moe_recurrent_page page_of(const struct moe_stage *stage)
 {
-    return (struct moe_recurrent_page){moe_convolution_page_bytes(stage),
-                                       stage->out.width * sizeof(float)};
+    return (struct moe_recurrent_page){.summary = moe_convolution_page_bytes(stage),
+                                       .entry = stage->out.width * sizeof(float)};
 }
 
 static struct moe_state state(const struct moe_stage *stage)
@@ -96,7 +96,8 @@ static void run_tile(void *context, int index)
     int width = job->stage.out.width, across = moe_ceil_div(width, TILE_CHANNELS);
     struct moe_segment segment = moe_batch_segments(job->batch)[index / across];
     struct moe_recurrence recurrence = moe_recurrence_of(job, page_of(&job->stage), index / across);
-    struct tile tile = {job, index % across * TILE_CHANNELS,
+    struct tile tile = {.job = job,
+                        .first = index % across * TILE_CHANNELS,
                         .taps = moe_convolution_taps(&job->stage)};
     tile.channels = moe_min(width - tile.first, TILE_CHANNELS);
     size_t start = (size_t)segment.first_row * width + tile.first,
@@ -124,9 +125,11 @@ static void note_row(const void *context, size_t row, char *entry)
 static void cpu(const struct moe_job *job)
 {
     int width = job->stage.out.width, segments = job->batch->segments;
-    moe_parallel_for(job, (struct moe_loop){segments * moe_ceil_div(width, TILE_CHANNELS),
-                                            (1.5 * job->rows + 2.0 * segments) * width, run_tile,
-                                            (void *)job});
+    moe_parallel_for(job,
+                     (struct moe_loop){.tiles = segments * moe_ceil_div(width, TILE_CHANNELS),
+                                       .nanoseconds = (1.5 * job->rows + 2.0 * segments) * width,
+                                       .run = run_tile,
+                                       .context = (void *)job});
     moe_write_journals(job, page_of(&job->stage), note_row, job);
 }
 
@@ -134,11 +137,16 @@ const struct moe_op moe_op_convolution = {
     .name = "convolution",
     .summary = "mixes each channel with its own last few values",
     .result = MOE_ACTIVATIONS,
-    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
-    .weights = {[WEIGHT] = {"weight", "a row of taps for each channel; the last weighs the present",
+    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
+    .weights = {[WEIGHT] = {.key = "weight",
+                            .summary =
+                                "a row of taps for each channel; the last weighs the present",
                             .form = MOE_TRANSPOSED}},
-    .options = {[ACTIVATION] = {"activation", "of the result", MOE_CHOICE,
-                                .choices = MOE_ACTIVATION_NAMES, .fallback = "identity"}},
+    .options = {[ACTIVATION] = {.key = "activation",
+                                .summary = "of the result",
+                                .type = MOE_CHOICE,
+                                .choices = MOE_ACTIVATION_NAMES,
+                                .fallback = "identity"}},
     .shape = shape,
     .state = state,
     .cost = moe_first_weight_cost,

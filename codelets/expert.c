@@ -7,36 +7,40 @@ struct moe_expert moe_expert_of(const struct moe_stage *stage)
 {
     const double *options = stage->options;
     struct moe_expert expert = {
-        stage->weights[MOE_GATE],
-        stage->weights[MOE_UP],
-        {(enum moe_activation_kind)options[MOE_ACTIVATION], (float)options[MOE_ALPHA],
-         (float)options[MOE_BETA], (float)options[MOE_LIMIT]},
+        .gate = stage->weights[MOE_GATE],
+        .up = stage->weights[MOE_UP],
+        .activation = {.kind = (enum moe_activation_kind)options[MOE_ACTIVATION],
+                       .alpha = (float)options[MOE_ALPHA],
+                       .beta = (float)options[MOE_BETA],
+                       .limit = (float)options[MOE_LIMIT]},
     };
     if (options[MOE_FUSION] == APART)
         return expert;
     int hidden = expert.gate.matrix.rows / 2, step = options[MOE_FUSION] == INTERLEAVED ? 2 : 1;
     expert.up = expert.gate;
-    expert.gate.slice = (struct moe_slice){0, step, hidden};
-    expert.up.slice = (struct moe_slice){options[MOE_FUSION] == HALVES ? hidden : 1, step, hidden};
+    expert.gate.slice = (struct moe_slice){.first = 0, .step = step, .count = hidden};
+    expert.up.slice = (struct moe_slice){
+        .first = options[MOE_FUSION] == HALVES ? hidden : 1, .step = step, .count = hidden};
     return expert;
 }
 
 struct moe_product moe_expert_product(const struct moe_expert *expert)
 {
-    return (struct moe_product){&expert->gate, .activation = &expert->activation,
+    return (struct moe_product){.weight = &expert->gate,
+                                .activation = &expert->activation,
                                 .up = expert->up.matrix.format ? &expert->up : NULL};
 }
 
 struct moe_share moe_gate_share(const struct moe_stage *stage)
 {
     (void)stage;
-    return (struct moe_share){0, 1, 2};
+    return (struct moe_share){.first = 0, .count = 1, .whole = 2};
 }
 
 struct moe_share moe_up_share(const struct moe_stage *stage)
 {
     (void)stage;
-    return (struct moe_share){1, 1, 2};
+    return (struct moe_share){.first = 1, .count = 1, .whole = 2};
 }
 
 bool moe_expert_shape(struct moe_stage *stage, int experts, struct moe_error *error)
@@ -56,8 +60,9 @@ bool moe_expert_shape(struct moe_stage *stage, int experts, struct moe_error *er
                         "swiglu needs an up projection, or a fusion of 1 or 2 if '%s' holds it",
                         gate->name);
     stage->out.width = weights[MOE_DOWN].matrix.rows;
-    struct moe_extent into = {stage->in[0].width, gate->rows, experts};
-    struct moe_extent out_of = {gate->rows / (fused ? 2 : 1), stage->out.width, experts};
+    struct moe_extent into = {.columns = stage->in[0].width, .rows = gate->rows, .count = experts};
+    struct moe_extent out_of = {
+        .columns = gate->rows / (fused ? 2 : 1), .rows = stage->out.width, .count = experts};
     return moe_expect_weight(&weights[MOE_GATE], into, error) &&
            moe_expect_weight(&weights[MOE_UP], into, error) &&
            moe_expect_weight(&weights[MOE_DOWN], out_of, error);

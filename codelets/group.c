@@ -39,7 +39,7 @@ static void sort(const struct moe_job *job, struct moe_groups groups)
         int32_t place = --groups.starts[routing[i].index];
         groups.rows[place] = i / top_k;
         groups.experts[place] = routing[i].index;
-        groups.choices[i] = (struct moe_choice){place, routing[i].weight};
+        groups.choices[i] = (struct moe_choice){.index = place, .weight = routing[i].weight};
     }
 }
 
@@ -55,8 +55,8 @@ static void place_all(const struct moe_job *job, struct moe_groups groups)
         groups.experts[place] = place / rows;
     }
     for (int i = 0; i < rows * top_k; i++)
-        groups.choices[i] =
-            (struct moe_choice){routing[i].index * rows + i / top_k, routing[i].weight};
+        groups.choices[i] = (struct moe_choice){.index = routing[i].index * rows + i / top_k,
+                                                .weight = routing[i].weight};
 }
 
 static void cpu(const struct moe_job *job)
@@ -72,7 +72,7 @@ const struct moe_op moe_op_group = {
     .name = "group",
     .summary = "sorts a router's assignments by expert",
     .result = MOE_GROUPS,
-    .ports = {{"in", "a router's choices", MOE_ROUTING}},
+    .ports = {{.key = "in", .summary = "a router's choices", .kind = MOE_ROUTING}},
     .activity = MOE_ACTIVITY_GROUPING,
     .shape = shape,
     .cost = cost,

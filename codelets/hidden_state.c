@@ -23,7 +23,7 @@ static size_t row_bytes(const struct moe_stage *stage)
 
 static struct moe_state state(const struct moe_stage *stage)
 {
-    return (struct moe_state){MOE_PAGED, .page_bytes = RING_ROWS * row_bytes(stage)};
+    return (struct moe_state){.kind = MOE_PAGED, .page_bytes = RING_ROWS * row_bytes(stage)};
 }
 
 static char *kept_at(const struct moe_job *job, int segment, int position)

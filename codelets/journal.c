@@ -8,7 +8,7 @@ static size_t page_bytes(struct moe_recurrent_page page)
 
 struct moe_state moe_recurrent_state(struct moe_recurrent_page page)
 {
-    return (struct moe_state){MOE_RECURRENT, .page_bytes = page_bytes(page)};
+    return (struct moe_state){.kind = MOE_RECURRENT, .page_bytes = page_bytes(page)};
 }
 
 struct page_parts {
@@ -20,7 +20,8 @@ static struct page_parts parts_of(const struct moe_job *job, struct moe_recurren
                                   int number)
 {
     char *start = (char *)job->state + number * page_bytes(page), *summary = start + MOE_CACHE_LINE;
-    return (struct page_parts){(int32_t *)start, summary, summary + page.summary};
+    return (struct page_parts){
+        .reached = (int32_t *)start, .summary = summary, .entries = summary + page.summary};
 }
 
 struct moe_recurrence moe_recurrence_of(const struct moe_job *job, struct moe_recurrent_page page,
@@ -34,7 +35,8 @@ struct moe_recurrence moe_recurrence_of(const struct moe_job *job, struct moe_re
     int start = job->batch->rows[moe_batch_segments(job->batch)[segment].first_row].position;
     /* After a chunk that was abandoned, the page may be another sequence's leavings. */
     int replayed = moe_min(moe_max(start - *from.reached, 0), MOE_JOURNAL_ROWS);
-    return (struct moe_recurrence){from.summary, to, from.entries, replayed};
+    return (struct moe_recurrence){
+        .from = from.summary, .to = to, .entries = from.entries, .replayed = replayed};
 }
 
 void moe_write_journals(const struct moe_job *job, struct moe_recurrent_page page,

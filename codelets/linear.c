@@ -10,8 +10,10 @@ enum { DIVISOR };
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
     stage->out.width = stage->weights[WEIGHT].matrix.rows;
-    return moe_expect_weight(&stage->weights[WEIGHT],
-                             (struct moe_extent){stage->in[0].width, stage->out.width, 1}, error);
+    return moe_expect_weight(
+        &stage->weights[WEIGHT],
+        (struct moe_extent){.columns = stage->in[0].width, .rows = stage->out.width, .count = 1},
+        error);
 }
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
@@ -24,20 +26,31 @@ static size_t workspace(const struct moe_stage *stage, const struct moe_limits *
 static void cpu(const struct moe_job *job)
 {
     const struct moe_weight *weight = &job->stage.weights[WEIGHT];
-    struct moe_bump bump = {job->workspace};
+    struct moe_bump bump = {.base = job->workspace};
     struct moe_operand in = moe_alloc_quants(&bump, job->rows, weight, 1);
     moe_operand_fill(job, &in, job->in[0], job->rows);
     float scale = (float)(1 / job->stage.options[DIVISOR]);
-    moe_multiply(job, &(struct moe_product){weight, in, job->rows, {job->out}, .scale = &scale}, 1);
+    moe_multiply(job,
+                 &(struct moe_product){.weight = weight,
+                                       .in = in,
+                                       .rows = job->rows,
+                                       .out = {.values = job->out},
+                                       .scale = &scale},
+                 1);
 }
 
 const struct moe_op moe_op_linear = {
     .name = "linear",
     .summary = "multiplies each row by a matrix",
     .result = MOE_ACTIVATIONS,
-    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
-    .weights = {[WEIGHT] = {"weight", "the matrix"}},
-    .options = {[DIVISOR] = {"divisor", "of the result", MOE_NUMBER, 1e-15, 1e15, .fallback = "1"}},
+    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
+    .weights = {[WEIGHT] = {.key = "weight", .summary = "the matrix"}},
+    .options = {[DIVISOR] = {.key = "divisor",
+                             .summary = "of the result",
+                             .type = MOE_NUMBER,
+                             .least = 1e-15,
+                             .most = 1e15,
+                             .fallback = "1"}},
     .shape = shape,
     .workspace = workspace,
     .cost = moe_first_weight_cost,

@@ -70,10 +70,12 @@ void moe_operand_fill(const struct moe_job *job, struct moe_operand *operand, co
                       int rows)
 {
     operand->values = (float *)values;
-    struct filling filling = {job->kernels, *operand};
+    struct filling filling = {.kernels = job->kernels, .operand = *operand};
     if (operand->quants)
-        moe_parallel_for(
-            job, (struct moe_loop){rows, 0.3 * rows * operand->width, quantize_row, &filling});
+        moe_parallel_for(job, (struct moe_loop){.tiles = rows,
+                                                .nanoseconds = 0.3 * rows * operand->width,
+                                                .run = quantize_row,
+                                                .context = &filling});
 }
 
 struct multiplication {
@@ -111,7 +113,8 @@ static struct tile locate(const struct multiplication *work, int index)
     }
     const struct moe_product *product = &work->products[low];
     int outputs = product->out.width, across = count_across(product, work->numa_nodes);
-    struct tile tile = {work->kernels, product,
+    struct tile tile = {.kernels = work->kernels,
+                        .product = product,
                         .row = (index - product->first_tile) / across * product->tile_rows,
                         .output = moe_numa_row(outputs, numa_node, work->numa_nodes) +
                                   (index - product->first_tile) % across * TILE_OUTPUTS};
@@ -275,7 +278,10 @@ static int choose_tile_rows(const struct moe_product *product, size_t cache_byte
 void moe_multiply(const struct moe_job *job, struct moe_product *products, int count)
 {
     const double bytes_a_nanosecond = 16, multiplies_a_nanosecond = 64;
-    struct multiplication work = {job->kernels, products, count, moe_max(job->team->numa_nodes, 1)};
+    struct multiplication work = {.kernels = job->kernels,
+                                  .products = products,
+                                  .count = count,
+                                  .numa_nodes = moe_max(job->team->numa_nodes, 1)};
     struct moe_loop loop = {.run = run_tile, .context = &work};
     for (struct moe_product *product = products; product < products + count; product++) {
         const struct moe_tensor *matrix = &product->weight->matrix;

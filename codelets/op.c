@@ -17,7 +17,9 @@ static bool expect(const struct moe_tensor *tensor, struct moe_extent expected,
                             tensor->count == expected.count))
         return true;
     moe_error_set(error, false, "tensor '%s' has shape ", tensor->name);
-    append_extent(error, (struct moe_extent){tensor->columns, tensor->rows, tensor->count});
+    append_extent(error, (struct moe_extent){.columns = tensor->columns,
+                                             .rows = tensor->rows,
+                                             .count = tensor->count});
     moe_error_append(error, ", but this stage needs ");
     append_extent(error, expected);
     return false;
@@ -27,7 +29,9 @@ bool moe_expect_weight(const struct moe_weight *weight, struct moe_extent expect
                        struct moe_error *error)
 {
     return expect(&weight->matrix, expected, error) &&
-           expect(&weight->bias, (struct moe_extent){expected.rows, expected.count, 1}, error);
+           expect(&weight->bias,
+                  (struct moe_extent){.columns = expected.rows, .rows = expected.count, .count = 1},
+                  error);
 }
 
 double moe_elementwise_cost(const struct moe_stage *stage, int position)
@@ -64,7 +68,7 @@ int moe_groups_port(const struct moe_stage *stage)
 struct moe_shape moe_groups_shape(const struct moe_stage *stage)
 {
     int port = moe_groups_port(stage);
-    return port < 0 ? (struct moe_shape){MOE_ABSENT} : stage->in[port];
+    return port < 0 ? (struct moe_shape){.kind = MOE_ABSENT} : stage->in[port];
 }
 
 double moe_per_expert_cost(const struct moe_stage *stage)

@@ -253,7 +253,8 @@ static inline void moe_begin_substage(const struct moe_job *job, enum moe_substa
 static inline void moe_each_row(const struct moe_job *job, double nanoseconds,
                                 void (*run)(void *context, int row), void *context)
 {
-    struct moe_loop loop = {job->rows, nanoseconds * job->rows, run, context};
+    struct moe_loop loop = {
+        .tiles = job->rows, .nanoseconds = nanoseconds * job->rows, .run = run, .context = context};
     moe_parallel_for(job, loop);
 }
 
@@ -280,7 +281,7 @@ bool moe_expect_weight(const struct moe_weight *weight, struct moe_extent expect
 
 static inline struct moe_slice moe_slice_of(const struct moe_weight *weight)
 {
-    struct moe_slice all = {0, 1, weight->matrix.rows};
+    struct moe_slice all = {.first = 0, .step = 1, .count = weight->matrix.rows};
     return weight->slice.count ? weight->slice : all;
 }
 
@@ -304,7 +305,8 @@ static inline double moe_weight_values(const struct moe_weight *weight)
 /* For an op whose one activation is this option, with nothing more to say of it. */
 static inline struct moe_activation moe_plain_activation(double option)
 {
-    struct moe_activation activation = {(enum moe_activation_kind)option, 1, 0, INFINITY};
+    struct moe_activation activation = {
+        .kind = (enum moe_activation_kind)option, .alpha = 1, .beta = 0, .limit = INFINITY};
     return activation;
 }
 

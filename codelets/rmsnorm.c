@@ -13,7 +13,8 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     if (width % groups)
         return moe_fail(error, "rows of %d values are not %d equal groups", width, groups);
     int columns = weight->matrix.columns == width / groups ? width / groups : width;
-    return moe_expect_weight(weight, (struct moe_extent){columns, 1, 1}, error);
+    return moe_expect_weight(weight, (struct moe_extent){.columns = columns, .rows = 1, .count = 1},
+                             error);
 }
 
 /* In doubles, so that no finite input overflows; in several sums, so that it vectorizes. */
@@ -61,12 +62,22 @@ const struct moe_op moe_op_rmsnorm = {
     .name = "rmsnorm",
     .summary = "scales each row to a root mean square of 1, then by a weight",
     .result = MOE_ACTIVATIONS,
-    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
-    .weights = {[WEIGHT] = {"weight", "a factor for each column, or each of a group",
-                            .no_bias = true, .form = MOE_FLAT}},
-    .options = {[EPS] = {"eps", "added to the mean square", MOE_NUMBER, 0, 1},
-                [GROUPS] = {"groups", "equal runs of a row, each scaled by itself", MOE_INTEGER, 1,
-                            4096, .fallback = "1"}},
+    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
+    .weights = {[WEIGHT] = {.key = "weight",
+                            .summary = "a factor for each column, or each of a group",
+                            .no_bias = true,
+                            .form = MOE_FLAT}},
+    .options = {[EPS] = {.key = "eps",
+                         .summary = "added to the mean square",
+                         .type = MOE_NUMBER,
+                         .least = 0,
+                         .most = 1},
+                [GROUPS] = {.key = "groups",
+                            .summary = "equal runs of a row, each scaled by itself",
+                            .type = MOE_INTEGER,
+                            .least = 1,
+                            .most = 4096,
+                            .fallback = "1"}},
     .activity = MOE_ACTIVITY_NORM,
     .shape = shape,
     .cost = moe_elementwise_cost,

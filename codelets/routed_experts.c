@@ -17,7 +17,8 @@
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
     int experts = stage->in[MOE_ROUTED_GROUPS].width;
-    struct moe_extent scales = {stage->weights[MOE_DOWN].matrix.columns, experts, 1};
+    struct moe_extent scales = {
+        .columns = stage->weights[MOE_DOWN].matrix.columns, .rows = experts, .count = 1};
     return moe_expert_shape(stage, experts, error) &&
            moe_expect_weight(&stage->weights[MOE_SCALE], scales, error);
 }
@@ -79,8 +80,11 @@ static void run_experts(const struct work *work, int first, int end)
         up.expert = expert;
         up.pick = work->groups.rows + start;
         ups[count] = up;
-        downs[count++] = (struct moe_product){&weights[MOE_DOWN], hidden, rows,
-                                              moe_operand_from(work->results, start), expert};
+        downs[count++] = (struct moe_product){.weight = &weights[MOE_DOWN],
+                                              .in = hidden,
+                                              .rows = rows,
+                                              .out = moe_operand_from(work->results, start),
+                                              .expert = expert};
     }
     moe_multiply(work->job, ups, count);
     moe_begin_substage(work->job, MOE_SUBSTAGE_DOWN);
@@ -103,7 +107,7 @@ static void accumulate(void *context, int row)
 static void cpu(const struct moe_job *job)
 {
     struct moe_shape groups = job->stage.in[MOE_ROUTED_GROUPS];
-    struct work work = alloc(&(struct moe_bump){job->workspace}, &job->stage, job->limits);
+    struct work work = alloc(&(struct moe_bump){.base = job->workspace}, &job->stage, job->limits);
     work.job = job;
     work.groups = moe_groups_view(job->in[MOE_ROUTED_GROUPS], groups, job->limits);
     work.in.values = (float *)job->in[MOE_ROUTED_ROWS];
@@ -125,19 +129,33 @@ const struct moe_op moe_op_routed_experts = {
     .result = MOE_ACTIVATIONS,
     .ports =
         {
-            [MOE_ROUTED_ROWS] = {"in", "first, the rows", MOE_ACTIVATIONS},
-            [MOE_ROUTED_GROUPS] = {"in", "second, their assignments", MOE_GROUPS},
+            [MOE_ROUTED_ROWS] = {.key = "in",
+                                 .summary = "first, the rows",
+                                 .kind = MOE_ACTIVATIONS},
+            [MOE_ROUTED_GROUPS] = {.key = "in",
+                                   .summary = "second, their assignments",
+                                   .kind = MOE_GROUPS},
         },
     .weights =
         {
-            [MOE_GATE] = {"weights.gate", "the gate projections, stacked by expert",
-                          .per_expert = true, .share = moe_gate_share},
-            [MOE_UP] = {"weights.up", "the up projections", .optional = true, .per_expert = true,
+            [MOE_GATE] = {.key = "weights.gate",
+                          .summary = "the gate projections, stacked by expert",
+                          .per_expert = true,
+                          .share = moe_gate_share},
+            [MOE_UP] = {.key = "weights.up",
+                        .summary = "the up projections",
+                        .optional = true,
+                        .per_expert = true,
                         .share = moe_up_share},
-            [MOE_DOWN] = {"weights.down", "the down projections", .per_expert = true,
+            [MOE_DOWN] = {.key = "weights.down",
+                          .summary = "the down projections",
+                          .per_expert = true,
                           .substage = MOE_SUBSTAGE_DOWN},
-            [MOE_SCALE] = {"weights.awq_scale", "for each expert, factors of down's input",
-                           .optional = true, .no_bias = true, .small = true},
+            [MOE_SCALE] = {.key = "weights.awq_scale",
+                           .summary = "for each expert, factors of down's input",
+                           .optional = true,
+                           .no_bias = true,
+                           .small = true},
         },
     .options = MOE_EXPERT_OPTIONS,
     .activity = MOE_ACTIVITY_ROUTED_EXPERTS,

@@ -29,9 +29,12 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     const struct moe_tensor *scorer = &stage->weights[WEIGHT].matrix;
     int experts = stage->out.width = scorer->format ? scorer->rows : stage->in[0].width;
     int top_k = stage->out.top_k = (int)stage->options[TOP_K];
-    if (!moe_expect_weight(&stage->weights[WEIGHT],
-                           (struct moe_extent){stage->in[0].width, experts, 1}, error) ||
-        !moe_expect_weight(&stage->weights[BIAS], (struct moe_extent){experts, 1, 1}, error))
+    if (!moe_expect_weight(
+            &stage->weights[WEIGHT],
+            (struct moe_extent){.columns = stage->in[0].width, .rows = experts, .count = 1},
+            error) ||
+        !moe_expect_weight(&stage->weights[BIAS],
+                           (struct moe_extent){.columns = experts, .rows = 1, .count = 1}, error))
         return false;
     if (experts > MOE_MAX_EXPERTS)
         return moe_fail(error, "there are %d experts; the most is %d", experts, MOE_MAX_EXPERTS);
@@ -135,7 +138,7 @@ static void choose(void *context, int row)
     float sum = 0;
     for (int rank = 0; rank < top_k; rank++) {
         int best = moe_index_of_largest(merits, experts);
-        choices[rank] = (struct moe_choice){best, scores[best]};
+        choices[rank] = (struct moe_choice){.index = best, .weight = scores[best]};
         sum += scores[best];
         scores[best] = 0;
         merits[best] = -INFINITY;
@@ -152,10 +155,13 @@ static void choose(void *context, int row)
 
 static void cpu(const struct moe_job *job)
 {
-    struct work work = {job};
-    alloc(&work, &(struct moe_bump){job->workspace}, &job->stage, job->rows);
+    struct work work = {.job = job};
+    alloc(&work, &(struct moe_bump){.base = job->workspace}, &job->stage, job->rows);
     moe_operand_fill(job, &work.in, job->in[0], job->rows);
-    struct moe_product scoring = {&job->stage.weights[WEIGHT], work.in, job->rows, {work.logits}};
+    struct moe_product scoring = {.weight = &job->stage.weights[WEIGHT],
+                                  .in = work.in,
+                                  .rows = job->rows,
+                                  .out = {.values = work.logits}};
     if (scoring.weight->matrix.format)
         moe_multiply(job, &scoring, 1);
     else
@@ -167,28 +173,53 @@ const struct moe_op moe_op_router = {
     .name = "router",
     .summary = "chooses and weights the experts of each row",
     .result = MOE_ROUTING,
-    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
-    .weights = {[WEIGHT] = {"weight",
-                            "one row for each expert; without it, the rows are the logits",
+    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
+    .weights = {[WEIGHT] = {.key = "weight",
+                            .summary =
+                                "one row for each expert; without it, the rows are the logits",
                             .optional = true},
-                [BIAS] = {"bias", "added to each expert's score to choose, but not to weigh",
-                          .optional = true, .no_bias = true, .form = MOE_FLAT}},
+                [BIAS] = {.key = "bias",
+                          .summary = "added to each expert's score to choose, but not to weigh",
+                          .optional = true,
+                          .no_bias = true,
+                          .form = MOE_FLAT}},
     .options =
         {
-            [TOP_K] = {"top_k", "experts for each row", MOE_INTEGER, 1, MOE_MAX_EXPERTS},
-            [NORMALIZE] = {"normalize", "makes the chosen weights sum to 1", MOE_BOOLEAN,
+            [TOP_K] = {.key = "top_k",
+                       .summary = "experts for each row",
+                       .type = MOE_INTEGER,
+                       .least = 1,
+                       .most = MOE_MAX_EXPERTS},
+            [NORMALIZE] = {.key = "normalize",
+                           .summary = "makes the chosen weights sum to 1",
+                           .type = MOE_BOOLEAN,
                            .fallback = "false"},
-            [SCORE] = {"score", "what is made of the logits", MOE_CHOICE,
-                       .choices = "softmax, sigmoid", .fallback = "softmax"},
+            [SCORE] = {.key = "score",
+                       .summary = "what is made of the logits",
+                       .type = MOE_CHOICE,
+                       .choices = "softmax, sigmoid",
+                       .fallback = "softmax"},
             [SCALE] = MOE_FACTOR_OPTION("scale", "multiplies the weights"),
-            [GROUPS] = {"groups.count", "equal groups of experts", MOE_INTEGER, 0, MOST_GROUPS,
+            [GROUPS] = {.key = "groups.count",
+                        .summary = "equal groups of experts",
+                        .type = MOE_INTEGER,
+                        .least = 0,
+                        .most = MOST_GROUPS,
                         .fallback = "1"},
-            [KEPT_GROUPS] = {"groups.kept", "groups from which experts are chosen", MOE_INTEGER, 0,
-                             MOST_GROUPS, .fallback = "1"},
-            [GROUP_BEST] = {"groups.best", "experts whose scores add up to their group's",
-                            MOE_INTEGER, 1, MOE_MAX_EXPERTS, .fallback = "2"},
+            [KEPT_GROUPS] = {.key = "groups.kept",
+                             .summary = "groups from which experts are chosen",
+                             .type = MOE_INTEGER,
+                             .least = 0,
+                             .most = MOST_GROUPS,
+                             .fallback = "1"},
+            [GROUP_BEST] = {.key = "groups.best",
+                            .summary = "experts whose scores add up to their group's",
+                            .type = MOE_INTEGER,
+                            .least = 1,
+                            .most = MOE_MAX_EXPERTS,
+                            .fallback = "2"},
         },
-    .metadata_checks = {{"expert_count", moe_result_width}},
+    .metadata_checks = {{.key = "expert_count", .measure = moe_result_width}},
     .activity = MOE_ACTIVITY_ROUTER,
     .shape = shape,
     .workspace = workspace,

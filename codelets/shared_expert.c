@@ -6,8 +6,9 @@
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
     return moe_expert_shape(stage, 1, error) &&
-           moe_expect_weight(&stage->weights[MOE_SCALE],
-                             (struct moe_extent){stage->in[0].width, 1, 1}, error);
+           moe_expect_weight(
+               &stage->weights[MOE_SCALE],
+               (struct moe_extent){.columns = stage->in[0].width, .rows = 1, .count = 1}, error);
 }
 
 struct work {
@@ -43,13 +44,16 @@ static void cpu(const struct moe_job *job)
 {
     const struct moe_weight *weights = job->stage.weights;
     bool scaled = weights[MOE_SCALE].matrix.format;
-    struct work work = alloc(&(struct moe_bump){job->workspace}, &job->stage, job->rows);
+    struct work work = alloc(&(struct moe_bump){.base = job->workspace}, &job->stage, job->rows);
     moe_operand_fill(job, &work.in, job->in[0], job->rows);
 
     const struct moe_expert halves = moe_expert_of(&job->stage);
     struct moe_product first[] = {
         moe_expert_product(&halves),
-        {&weights[MOE_SCALE], work.in, job->rows, {work.scales}},
+        {.weight = &weights[MOE_SCALE],
+         .in = work.in,
+         .rows = job->rows,
+         .out = {.values = work.scales}},
     };
     first->in = work.in;
     first->rows = job->rows;
@@ -58,10 +62,10 @@ static void cpu(const struct moe_job *job)
     for (int row = 0; scaled && row < job->rows; row++)
         work.scales[row] = 1 / (1 + expf(-work.scales[row]));
 
-    struct moe_product down = {&weights[MOE_DOWN],
-                               work.hidden,
-                               job->rows,
-                               {job->out},
+    struct moe_product down = {.weight = &weights[MOE_DOWN],
+                               .in = work.hidden,
+                               .rows = job->rows,
+                               .out = {.values = job->out},
                                .row_scales = scaled ? work.scales : NULL};
     moe_multiply(job, &down, 1);
 }
@@ -70,13 +74,19 @@ const struct moe_op moe_op_shared_expert = {
     .name = "shared_expert",
     .summary = "runs one expert on every row",
     .result = MOE_ACTIVATIONS,
-    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
+    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
     .weights =
         {
-            [MOE_GATE] = {"weights.gate", "the gate projection", .share = moe_gate_share},
-            [MOE_UP] = {"weights.up", "the up projection", .optional = true, .share = moe_up_share},
-            [MOE_DOWN] = {"weights.down", "the down projection"},
-            [MOE_SCALE] = {"weights.scale", "a vector s: the result is times sigmoid(s . in)",
+            [MOE_GATE] = {.key = "weights.gate",
+                          .summary = "the gate projection",
+                          .share = moe_gate_share},
+            [MOE_UP] = {.key = "weights.up",
+                        .summary = "the up projection",
+                        .optional = true,
+                        .share = moe_up_share},
+            [MOE_DOWN] = {.key = "weights.down", .summary = "the down projection"},
+            [MOE_SCALE] = {.key = "weights.scale",
+                           .summary = "a vector s: the result is times sigmoid(s . in)",
                            .optional = true},
         },
     .options = MOE_EXPERT_OPTIONS,

@@ -16,7 +16,7 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
 /* A row may be a whole vocabulary, so tiles are not rows. */
 static void cap_tile(void *context, int tile)
 {
-    static const struct moe_activation sigmoid = {MOE_SIGMOID};
+    static const struct moe_activation sigmoid = {.kind = MOE_SIGMOID};
     const struct moe_job *job = context;
     size_t start = (size_t)tile * TILE_VALUES,
            left = (size_t)job->rows * job->stage.out.width - start;
@@ -41,15 +41,22 @@ static void cpu(const struct moe_job *job)
 {
     size_t values = (size_t)job->rows * job->stage.out.width;
     int tiles = (int)((values + TILE_VALUES - 1) / TILE_VALUES);
-    moe_parallel_for(job, (struct moe_loop){tiles, (double)values, cap_tile, (void *)job});
+    moe_parallel_for(job, (struct moe_loop){.tiles = tiles,
+                                            .nanoseconds = (double)values,
+                                            .run = cap_tile,
+                                            .context = (void *)job});
 }
 
 const struct moe_op moe_op_softcap = {
     .name = "softcap",
     .summary = "bends each value smoothly to lie within a cap",
     .result = MOE_ACTIVATIONS,
-    .ports = {{"in", "the rows", MOE_ACTIVATIONS}},
-    .options = {[CAP] = {"cap", "that no value reaches; 0 is none", MOE_NUMBER, 0, 1000}},
+    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
+    .options = {[CAP] = {.key = "cap",
+                         .summary = "that no value reaches; 0 is none",
+                         .type = MOE_NUMBER,
+                         .least = 0,
+                         .most = 1000}},
     .shape = shape,
     .cost = moe_elementwise_cost,
     .cpu = cpu,

@@ -55,8 +55,10 @@ static inline struct moe_groups moe_groups_view(const void *value, struct moe_sh
 {
     size_t places = moe_places(shape, limits, limits->rows);
     int32_t *starts = (int32_t *)value, *rows = starts + shape.width + 1;
-    struct moe_groups groups = {starts, rows, rows + places,
-                                (struct moe_choice *)(rows + 2 * places)};
+    struct moe_groups groups = {.starts = starts,
+                                .rows = rows,
+                                .experts = rows + places,
+                                .choices = (struct moe_choice *)(rows + 2 * places)};
     return groups;
 }
 

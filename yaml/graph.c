@@ -33,10 +33,11 @@ static bool read_param(struct moe_param *param, const struct moe_yaml_item *item
     *param = (struct moe_param){.name = item->key, .fallback = item->value};
     if (item->value->type != MOE_YAML_MAP || is_rule(item->value))
         return true;
-    const struct moe_yaml_field fields[] = {{"key", &param->key},
-                                            {"default", &param->fallback, MOE_YAML_ANY},
-                                            {"only", &param->only},
-                                            {"names", &param->names, MOE_YAML_MAP}};
+    const struct moe_yaml_field fields[] = {
+        {.key = "key", .value = &param->key},
+        {.key = "default", .value = &param->fallback, .type = MOE_YAML_ANY},
+        {.key = "only", .value = &param->only},
+        {.key = "names", .value = &param->names, .type = MOE_YAML_MAP}};
     if (!moe_yaml_fields(item->value, "a parameter", fields, MOE_COUNT(fields), error) ||
         !moe_yaml_expect_each(param->names, MOE_YAML_SCALAR, "a name", error))
         return false;
@@ -76,8 +77,9 @@ const struct moe_param *moe_graph_reader(const struct moe_graph *graph, const ch
 bool moe_read_ignored(struct moe_ignored *ignored, const struct moe_yaml *map,
                       struct moe_error *error)
 {
-    const struct moe_yaml_field fields[] = {{"tensors", &ignored->tensors, MOE_YAML_LIST},
-                                            {"keys", &ignored->keys, MOE_YAML_LIST}};
+    const struct moe_yaml_field fields[] = {
+        {.key = "tensors", .value = &ignored->tensors, .type = MOE_YAML_LIST},
+        {.key = "keys", .value = &ignored->keys, .type = MOE_YAML_LIST}};
     return moe_yaml_fields(map, "ignore", fields, MOE_COUNT(fields), error) &&
            moe_yaml_expect_each(ignored->tensors, MOE_YAML_SCALAR, "a tensor's name", error) &&
            moe_yaml_expect_each(ignored->keys, MOE_YAML_SCALAR, "a key", error);
@@ -111,11 +113,14 @@ static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
                         struct moe_error *error)
 {
     const struct moe_yaml_field fields[] = {
-        {"repeat", &graph->repeat, MOE_YAML_SCALAR, true},
-        {"skip_last", &graph->skip_last},
-        {"prefix", &graph->prefix},
-        {"stages", &graph->stages[MOE_LAYER], MOE_YAML_MAP, true},
-        {"next", &graph->next, MOE_YAML_MAP, true},
+        {.key = "repeat", .value = &graph->repeat, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "skip_last", .value = &graph->skip_last},
+        {.key = "prefix", .value = &graph->prefix},
+        {.key = "stages",
+         .value = &graph->stages[MOE_LAYER],
+         .type = MOE_YAML_MAP,
+         .required = true},
+        {.key = "next", .value = &graph->next, .type = MOE_YAML_MAP, .required = true},
     };
     return moe_yaml_fields(layer, "layer", fields, MOE_COUNT(fields), error) &&
            moe_yaml_expect_each(graph->next, MOE_YAML_SCALAR, "an entry of next", error) &&
@@ -138,9 +143,12 @@ static bool read_head(struct moe_graph *graph, const struct moe_yaml *map, struc
     *head = *graph;
     graph->head = head;
     const struct moe_yaml_field fields[] = {
-        {"hidden", &head->hidden, MOE_YAML_SCALAR, true},
-        {"input", &head->stages[MOE_INPUT], MOE_YAML_MAP, true},
-        {"output", &head->stages[MOE_OUTPUT], MOE_YAML_MAP, true},
+        {.key = "hidden", .value = &head->hidden, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "input", .value = &head->stages[MOE_INPUT], .type = MOE_YAML_MAP, .required = true},
+        {.key = "output",
+         .value = &head->stages[MOE_OUTPUT],
+         .type = MOE_YAML_MAP,
+         .required = true},
     };
     return moe_yaml_fields(map, "prediction_head", fields, MOE_COUNT(fields), error) &&
            check_sections(head, error);
@@ -150,12 +158,14 @@ static bool read_schedule(struct moe_graph *graph, const struct moe_yaml *schedu
                           struct moe_error *error)
 {
     const struct moe_yaml *prefill = NULL, *decode = NULL;
-    const struct moe_yaml_field phases[] = {{"prefill", &prefill, MOE_YAML_MAP},
-                                            {"decode", &decode, MOE_YAML_MAP}};
-    const struct moe_yaml_field fields[] = {{"batch_size", &graph->batch_size},
-                                            {"pipeline_depth", &graph->pipeline_depth},
-                                            {"routing", &graph->prefill_routing}};
-    const struct moe_yaml_field routing = {"routing", &graph->decode_routing};
+    const struct moe_yaml_field phases[] = {
+        {.key = "prefill", .value = &prefill, .type = MOE_YAML_MAP},
+        {.key = "decode", .value = &decode, .type = MOE_YAML_MAP}};
+    const struct moe_yaml_field fields[] = {
+        {.key = "batch_size", .value = &graph->batch_size},
+        {.key = "pipeline_depth", .value = &graph->pipeline_depth},
+        {.key = "routing", .value = &graph->prefill_routing}};
+    const struct moe_yaml_field routing = {.key = "routing", .value = &graph->decode_routing};
     return moe_yaml_fields(schedule, "schedule", phases, MOE_COUNT(phases), error) &&
            moe_yaml_fields(prefill, "prefill", fields, MOE_COUNT(fields), error) &&
            moe_yaml_fields(decode, "decode", &routing, 1, error);
@@ -170,16 +180,20 @@ static bool read_chat(struct moe_chat *chat, const struct moe_yaml *map, struct 
 {
     const struct moe_yaml *mark, *begin, *reply, *turns[MOE_ROLE_COUNT];
     const struct moe_yaml_field fields[] = {
-        {"mark", &mark},
-        {"begin", &begin},
-        {"system", &turns[MOE_ROLE_SYSTEM]},
-        {"user", &turns[MOE_ROLE_USER], MOE_YAML_SCALAR, true},
-        {"assistant", &turns[MOE_ROLE_ASSISTANT], MOE_YAML_SCALAR, true},
-        {"reply", &reply},
+        {.key = "mark", .value = &mark},
+        {.key = "begin", .value = &begin},
+        {.key = "system", .value = &turns[MOE_ROLE_SYSTEM]},
+        {.key = "user", .value = &turns[MOE_ROLE_USER], .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "assistant",
+         .value = &turns[MOE_ROLE_ASSISTANT],
+         .type = MOE_YAML_SCALAR,
+         .required = true},
+        {.key = "reply", .value = &reply},
     };
     if (!moe_yaml_fields(map, "chat", fields, MOE_COUNT(fields), error))
         return false;
-    *chat = (struct moe_chat){text_of(mark), text_of(begin), text_of(reply)};
+    *chat =
+        (struct moe_chat){.mark = text_of(mark), .begin = text_of(begin), .reply = text_of(reply)};
     for (int role = 0; role < MOE_ROLE_COUNT; role++)
         if ((chat->turns[role] = text_of(turns[role])) && !strstr(chat->turns[role], MOE_CHAT_TEXT))
             return moe_fail_at(error, turns[role], "a turn needs %s, where the message goes",
@@ -193,16 +207,22 @@ static bool read_text(struct moe_graph *graph, const struct moe_yaml *text, stru
     const struct moe_yaml *chat = moe_yaml_get(text, "chat"), *channels = NULL;
     bool several = chat && chat->type == MOE_YAML_LIST;
     const struct moe_yaml_field fields[] = {
-        {"splitter", &graph->splitter},
-        {"stop", &graph->stop, MOE_YAML_LIST},
-        {"chat", &chat, several ? MOE_YAML_LIST : MOE_YAML_MAP},
-        {"channels", &channels, MOE_YAML_MAP},
+        {.key = "splitter", .value = &graph->splitter},
+        {.key = "stop", .value = &graph->stop, .type = MOE_YAML_LIST},
+        {.key = "chat", .value = &chat, .type = several ? MOE_YAML_LIST : MOE_YAML_MAP},
+        {.key = "channels", .value = &channels, .type = MOE_YAML_MAP},
     };
     const struct moe_yaml_field tokens[] = {
-        {"open", &graph->channels.open, MOE_YAML_LIST, true},
-        {"body", &graph->channels.body, MOE_YAML_SCALAR, true},
-        {"close", &graph->channels.close, MOE_YAML_SCALAR, true},
-        {"answer", &graph->channels.answer, MOE_YAML_SCALAR, true},
+        {.key = "open", .value = &graph->channels.open, .type = MOE_YAML_LIST, .required = true},
+        {.key = "body", .value = &graph->channels.body, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "close",
+         .value = &graph->channels.close,
+         .type = MOE_YAML_SCALAR,
+         .required = true},
+        {.key = "answer",
+         .value = &graph->channels.answer,
+         .type = MOE_YAML_SCALAR,
+         .required = true},
     };
     if (!moe_yaml_fields(text, "text", fields, MOE_COUNT(fields), error) ||
         !moe_yaml_expect_each(graph->stop, MOE_YAML_SCALAR, "a stop token", error) ||
@@ -236,16 +256,22 @@ bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena 
     const struct moe_yaml *params = NULL, *layer = NULL, *head = NULL, *schedule = NULL,
                           *text = NULL, *ignore = NULL;
     const struct moe_yaml_field fields[] = {
-        {"version", &version, MOE_YAML_SCALAR, true},
-        {"architecture", &graph->architecture},
-        {"params", &params, MOE_YAML_MAP},
-        {"input", &graph->stages[MOE_INPUT], MOE_YAML_MAP, true},
-        {"layer", &layer, MOE_YAML_MAP},
-        {"output", &graph->stages[MOE_OUTPUT], MOE_YAML_MAP, true},
-        {"prediction_head", &head, MOE_YAML_MAP},
-        {"schedule", &schedule, MOE_YAML_MAP},
-        {"text", &text, MOE_YAML_MAP},
-        {"ignore", &ignore, MOE_YAML_MAP},
+        {.key = "version", .value = &version, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "architecture", .value = &graph->architecture},
+        {.key = "params", .value = &params, .type = MOE_YAML_MAP},
+        {.key = "input",
+         .value = &graph->stages[MOE_INPUT],
+         .type = MOE_YAML_MAP,
+         .required = true},
+        {.key = "layer", .value = &layer, .type = MOE_YAML_MAP},
+        {.key = "output",
+         .value = &graph->stages[MOE_OUTPUT],
+         .type = MOE_YAML_MAP,
+         .required = true},
+        {.key = "prediction_head", .value = &head, .type = MOE_YAML_MAP},
+        {.key = "schedule", .value = &schedule, .type = MOE_YAML_MAP},
+        {.key = "text", .value = &text, .type = MOE_YAML_MAP},
+        {.key = "ignore", .value = &ignore, .type = MOE_YAML_MAP},
     };
     return moe_yaml_fields(root, "a graph", fields, MOE_COUNT(fields), error) &&
            read_params(graph, params, arena, error) && read_stages(graph, layer, error) &&

@@ -159,7 +159,7 @@ bool moe_params_check(const struct moe_params *params, struct moe_error *error)
             return moe_fail_in(error, "--set %.200s", setting);
         }
     }
-    const struct moe_params alone = {graph};
+    const struct moe_params alone = {.graph = graph};
     struct moe_source source;
     for (int i = 0; i < graph->param_count; i++)
         if ((graph->params[i].fallback &&

@@ -22,13 +22,14 @@ static bool read_counts(struct moe_resolved_graph *resolved, const struct moe_pa
                         struct moe_error *error)
 {
     const struct moe_graph *graph = params->graph;
-    const struct moe_option repeat = {"repeat", .least = 1, .most = MOE_MAX_LAYERS};
-    const struct moe_option batch = {"batch_size", .least = 1, .most = MOE_MAX_BATCH,
-                                     .fallback = "auto"};
-    const struct moe_option depth = {"pipeline_depth", .most = MOE_MAX_DEPTH, .fallback = "auto"};
-    const struct moe_option routing = {"routing", .type = MOE_CHOICE,
-                                       .choices = "auto, device, host, dense"};
-    const struct moe_option skip = {"skip_last", .most = MOE_MAX_LAYERS};
+    const struct moe_option repeat = {.key = "repeat", .least = 1, .most = MOE_MAX_LAYERS};
+    const struct moe_option batch = {
+        .key = "batch_size", .least = 1, .most = MOE_MAX_BATCH, .fallback = "auto"};
+    const struct moe_option depth = {
+        .key = "pipeline_depth", .most = MOE_MAX_DEPTH, .fallback = "auto"};
+    const struct moe_option routing = {
+        .key = "routing", .type = MOE_CHOICE, .choices = "auto, device, host, dense"};
+    const struct moe_option skip = {.key = "skip_last", .most = MOE_MAX_LAYERS};
     resolved->batch_size = resolved->pipeline_depth = MOE_AUTO;
     return read_count(params, graph->repeat, repeat, &resolved->layers, error) &&
            read_count(params, graph->skip_last, skip, &resolved->skipped_layers, error) &&
@@ -47,8 +48,10 @@ static bool outline_entry(struct moe_stage_lister *work, enum moe_section sectio
         moe_new(work->arena, struct moe_resolved_stage, entry->count, work->error);
     moe_table_add(&work->names[section], item->key->text, strlen(item->key->text), index);
     for (int i = 0; entry->alternatives && i < entry->count; i++) {
-        entry->alternatives[i] = (struct moe_resolved_stage){
-            item->key, moe_yaml_nth(item->value, i), .section = section, .entry = index};
+        entry->alternatives[i] = (struct moe_resolved_stage){.name = item->key,
+                                                             .body = moe_yaml_nth(item->value, i),
+                                                             .section = section,
+                                                             .entry = index};
         if (!moe_stage_outline(&entry->alternatives[i], work->error))
             return false;
         const struct moe_yaml *body = entry->alternatives[i].body;
@@ -159,8 +162,9 @@ static void warn_of_unread(struct moe_stage_lister *work)
 bool moe_resolve_graph(struct moe_resolved_graph *resolved, const struct moe_params *params,
                        struct moe_arena *arena, struct moe_error *error)
 {
-    *resolved = (struct moe_resolved_graph){params->graph};
-    struct moe_stage_lister work = {resolved, *params, .arena = arena, .error = error};
+    *resolved = (struct moe_resolved_graph){.graph = params->graph};
+    struct moe_stage_lister work = {
+        .resolved = resolved, .params = *params, .arena = arena, .error = error};
     if (!moe_params_check(params, error) || !read_counts(resolved, params, error) ||
         !outline(&work) || !moe_list_stages(&work, MOE_INPUT, &resolved->input) ||
         !count_layers(&work) || !list_layers(&work) ||

@@ -21,7 +21,7 @@ const struct moe_param *moe_find_param(const struct moe_graph *graph, const char
     int index = moe_table_find(&graph->param_index, name, strlen(name));
     if (index >= 0)
         return &graph->params[index];
-    struct moe_hint hint = {name};
+    struct moe_hint hint = {.typed = name};
     for (int i = 0; i < graph->param_count; i++)
         moe_hint_offer(&hint, graph->params[i].name->text);
     moe_error_set(error, false, "unknown parameter '%.100s'", name);
@@ -41,7 +41,7 @@ static bool read_setting(const struct search *work, const char *setting, const c
 {
     struct moe_source *source = work->source;
     const struct moe_params *params = work->params;
-    *source = (struct moe_source){values, .setting = setting};
+    *source = (struct moe_source){.text = values, .setting = setting};
     if (!strchr(values, ','))
         return true;
     source->unknown = !params->model;
@@ -80,7 +80,7 @@ static bool read_metadata(const struct search *work, const struct moe_param *par
                     value->count <= (size_t)params->layers + params->skipped_layers;
     double number = by_layer ? moe_gguf_number(value, item_for_layer(params, (int)value->count))
                              : uniform_number(value);
-    *work->source = (struct moe_source){value->text, number, .metadata = value};
+    *work->source = (struct moe_source){.text = value->text, .number = number, .metadata = value};
     moe_yaml_each (item, param->names)
         if (moe_parse_number(item->key->text) == number)
             work->source->text = item->value->text;
@@ -132,9 +132,10 @@ static bool give_number(const struct search *work, double number)
 static bool read_choice(struct search *work, const struct moe_yaml *rule, int hops)
 {
     const struct moe_yaml *condition, *then, *otherwise;
-    const struct moe_yaml_field fields[] = {{"if", &condition, MOE_YAML_ANY, true},
-                                            {"then", &then, MOE_YAML_ANY, true},
-                                            {"else", &otherwise, MOE_YAML_ANY, true}};
+    const struct moe_yaml_field fields[] = {
+        {.key = "if", .value = &condition, .type = MOE_YAML_ANY, .required = true},
+        {.key = "then", .value = &then, .type = MOE_YAML_ANY, .required = true},
+        {.key = "else", .value = &otherwise, .type = MOE_YAML_ANY, .required = true}};
     double holds;
     if (!moe_yaml_fields(rule, "a rule", fields, MOE_COUNT(fields), work->error) ||
         !read_operand(work, condition, hops, &holds))
@@ -162,8 +163,10 @@ static bool read_rule(struct search *work, const struct moe_yaml *rule, int hops
         return read_choice(work, rule, hops);
     const struct moe_params *params = work->params;
     const struct moe_yaml *first, *every, *root, *tensor;
-    const struct moe_yaml_field fields[] = {
-        {"first", &first}, {"every", &every}, {"sqrt", &root}, {"has", &tensor}};
+    const struct moe_yaml_field fields[] = {{.key = "first", .value = &first},
+                                            {.key = "every", .value = &every},
+                                            {.key = "sqrt", .value = &root},
+                                            {.key = "has", .value = &tensor}};
     if (!moe_yaml_fields(rule, "a rule", fields, MOE_COUNT(fields), work->error))
         return false;
     if (rule->count != 1)
@@ -214,7 +217,7 @@ static bool follow(struct search *work, const struct moe_yaml *node, int hops)
         return read_list(work, node);
     if (node->type == MOE_YAML_MAP)
         return read_rule(work, node, hops);
-    *work->source = (struct moe_source){node->text};
+    *work->source = (struct moe_source){.text = node->text};
     if (node->text[0] != '$')
         return true;
     const struct moe_param *param =
@@ -231,5 +234,5 @@ static bool follow(struct search *work, const struct moe_yaml *node, int hops)
 bool moe_find_source(const struct moe_params *params, const struct moe_yaml *node,
                      struct moe_source *source, struct moe_error *error)
 {
-    return follow(&(struct search){params, source, .error = error}, node, 0);
+    return follow(&(struct search){.params = params, .source = source, .error = error}, node, 0);
 }

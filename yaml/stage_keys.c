@@ -4,9 +4,10 @@
 #include "base/names.h"
 #include "yaml/resolved.h"
 
-static const struct moe_option priority_option = {"priority", NULL, MOE_INTEGER, 0, 10000};
-static const struct moe_option device_option = {"device", .type = MOE_CHOICE,
-                                                .choices = "auto, cpu, cuda", .fallback = "auto"};
+static const struct moe_option priority_option = {
+    .key = "priority", .summary = NULL, .type = MOE_INTEGER, .least = 0, .most = 10000};
+static const struct moe_option device_option = {
+    .key = "device", .type = MOE_CHOICE, .choices = "auto, cpu, cuda", .fallback = "auto"};
 static const char *const common_keys[] = {"op", "after", "device", "priority", "if", "unless"};
 
 static void describe(const struct moe_op *op, struct moe_op_info *info)
@@ -14,18 +15,26 @@ static void describe(const struct moe_op *op, struct moe_op_info *info)
     static const char *const types[] = {"integer", "number", "boolean", "choice"};
     _Static_assert(MOE_COUNT(info->keys) >= MOE_MAX_INPUTS + MOE_MAX_WEIGHTS + MOE_MAX_OPTIONS,
                    "an op's keys must fit");
-    *info = (struct moe_op_info){op->name, op->summary, moe_kind_name(op->result)};
+    *info = (struct moe_op_info){
+        .name = op->name, .summary = op->summary, .result = moe_kind_name(op->result)};
     for (const struct moe_port *port = op->ports; port->key; port++)
-        info->keys[info->key_count++] =
-            (struct moe_key_info){port->key, moe_kind_name(port->kind), .summary = port->summary,
-                                  .required = !port->optional, .repeats = port->repeats};
+        info->keys[info->key_count++] = (struct moe_key_info){.key = port->key,
+                                                              .type = moe_kind_name(port->kind),
+                                                              .summary = port->summary,
+                                                              .required = !port->optional,
+                                                              .repeats = port->repeats};
     for (const struct moe_weight_key *weight = op->weights; weight->key; weight++)
-        info->keys[info->key_count++] = (struct moe_key_info){
-            weight->key, "tensor", .summary = weight->summary, .required = !weight->optional};
+        info->keys[info->key_count++] = (struct moe_key_info){.key = weight->key,
+                                                              .type = "tensor",
+                                                              .summary = weight->summary,
+                                                              .required = !weight->optional};
     for (const struct moe_option *option = op->options; option->key; option++)
-        info->keys[info->key_count++] =
-            (struct moe_key_info){option->key,      types[option->type], option->choices,
-                                  option->fallback, option->summary,     !option->fallback};
+        info->keys[info->key_count++] = (struct moe_key_info){.key = option->key,
+                                                              .type = types[option->type],
+                                                              .choices = option->choices,
+                                                              .fallback = option->fallback,
+                                                              .summary = option->summary,
+                                                              .required = !option->fallback};
 }
 
 bool moe_op_info(int index, struct moe_op_info *info)
@@ -54,7 +63,7 @@ static bool check_keys(const struct moe_yaml *map, const char *prefix, const str
                        struct moe_error *error)
 {
     moe_yaml_each (item, map) {
-        struct moe_hint hint = {item->key->text};
+        struct moe_hint hint = {.typed = item->key->text};
         char name[64] = "", previous[64] = "";
         bool nests = false;
         for (int i = 0; i < op->key_count; i++) {
@@ -89,7 +98,7 @@ static bool read_op(struct moe_resolved_stage *stage, const struct moe_yaml *bod
         return moe_fail_at(error, stage->name, "stage '%s' needs the key 'op'", stage->name->text);
     if (!moe_yaml_expect(name, MOE_YAML_SCALAR, "op", error))
         return false;
-    struct moe_hint hint = {name->text};
+    struct moe_hint hint = {.typed = name->text};
     for (const struct moe_op *const *op = moe_ops; *op; op++) {
         moe_hint_offer(&hint, (*op)->name);
         if (hint.distance == 0) {
@@ -144,8 +153,9 @@ static bool read_edges(struct moe_resolved_stage *stage, const struct moe_yaml *
 static bool read_bits(const struct moe_yaml *map, struct moe_weight_source *source,
                       const struct moe_params *params, struct moe_error *error)
 {
-    static const struct moe_option bits = {"bits", .type = MOE_INTEGER, 1, 64, .fallback = "4"};
-    static const struct moe_option block = {"block_size", .most = 1 << 24, .fallback = "0"};
+    static const struct moe_option bits = {
+        .key = "bits", .type = MOE_INTEGER, .least = 1, .most = 64, .fallback = "4"};
+    static const struct moe_option block = {.key = "block_size", .most = 1 << 24, .fallback = "0"};
     const struct moe_yaml *bits_node = moe_yaml_get(map, bits.key);
     const struct moe_yaml *block_node = moe_yaml_get(map, block.key);
     double bit_count, columns;
@@ -175,12 +185,15 @@ static bool read_weight(struct moe_weight_source *source, const struct moe_yaml 
         const struct moe_yaml *tensor = moe_yaml_get(node, "tensor"), *unused;
         bool several = tensor && tensor->type == MOE_YAML_LIST;
         const struct moe_yaml_field fields[] = {
-            {"tensor", &source->names, several ? MOE_YAML_LIST : MOE_YAML_SCALAR, true},
-            {"scales", &source->scales},
-            {"zero_points", &source->zero_points},
-            {"bits", &unused},
-            {"block_size", &unused},
-            {"bias", &source->bias},
+            {.key = "tensor",
+             .value = &source->names,
+             .type = several ? MOE_YAML_LIST : MOE_YAML_SCALAR,
+             .required = true},
+            {.key = "scales", .value = &source->scales},
+            {.key = "zero_points", .value = &source->zero_points},
+            {.key = "bits", .value = &unused},
+            {.key = "block_size", .value = &unused},
+            {.key = "bias", .value = &source->bias},
         };
         if (!moe_yaml_fields(node, key->key, fields, MOE_COUNT(fields) - key->no_bias, error) ||
             !read_bits(node, source, params, error))
@@ -193,8 +206,8 @@ bool moe_stage_stays(const struct moe_resolved_stage *stage, const struct moe_pa
                      bool *stays, struct moe_error *error)
 {
     static const struct moe_option conditions[] = {
-        {"if", .type = MOE_INTEGER, 0, INT32_MAX, .fallback = "1"},
-        {"unless", .type = MOE_INTEGER, 0, INT32_MAX, .fallback = "0"},
+        {.key = "if", .type = MOE_INTEGER, .least = 0, .most = INT32_MAX, .fallback = "1"},
+        {.key = "unless", .type = MOE_INTEGER, .least = 0, .most = INT32_MAX, .fallback = "0"},
     };
     double values[MOE_COUNT(conditions)];
     for (int i = 0; i < MOE_COUNT(conditions); i++)

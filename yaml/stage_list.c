@@ -30,7 +30,7 @@ static const struct moe_resolved_stage *find(const struct moe_stage_lister *work
     const struct moe_resolved_stage *stage = chosen_in(work, section, name->text);
     if (stage || (stage = chosen_in(work, outer, name->text)))
         return stage;
-    struct moe_hint hint = {name->text};
+    struct moe_hint hint = {.typed = name->text};
     for (int entry = 0; entry < moe_entry_count(work->resolved); entry++) {
         const struct moe_resolved_stage *other = work->entries[entry].alternatives;
         if ((other->section == section || other->section == outer) &&

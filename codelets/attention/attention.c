@@ -49,15 +49,19 @@ struct moe_attention moe_attention_of(const struct moe_stage *stage)
 
 struct moe_rope_keys moe_attention_rope(const struct moe_stage *stage)
 {
-    return (struct moe_rope_keys){&stage->options[ROPE], &stage->weights[ROPE_DIVISORS],
-                                  head_width(stage)};
+    return (struct moe_rope_keys){.options = &stage->options[ROPE],
+                                  .divisors = &stage->weights[ROPE_DIVISORS],
+                                  .head_width = head_width(stage)};
 }
 
 static struct moe_projection projection_of(const struct moe_stage *stage)
 {
-    return (struct moe_projection){&stage->weights[Q],         &stage->weights[Q_NORM],
-                                   stage->options[NORM_EPS],   head_width(stage),
-                                   stage->options[GATED] != 0, stage->options[VALUE_NORM] != 0};
+    return (struct moe_projection){.weights = &stage->weights[Q],
+                                   .norms = &stage->weights[Q_NORM],
+                                   .eps = stage->options[NORM_EPS],
+                                   .head_width = head_width(stage),
+                                   .gated = stage->options[GATED] != 0,
+                                   .value_norm = stage->options[VALUE_NORM] != 0};
 }
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
@@ -75,14 +79,19 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     if (stage->in[RESIDUAL].kind && stage->in[RESIDUAL].width != stage->out.width)
         return moe_fail(error, "the residual is %d wide, but the result is %d wide",
                         stage->in[RESIDUAL].width, stage->out.width);
-    struct moe_extent kv = {width, kv_heads * head_width(stage), 1};
-    return moe_expect_weight(&weights[Q], (struct moe_extent){width, q_width, 1}, error) &&
+    struct moe_extent kv = {.columns = width, .rows = kv_heads * head_width(stage), .count = 1};
+    return moe_expect_weight(&weights[Q],
+                             (struct moe_extent){.columns = width, .rows = q_width, .count = 1},
+                             error) &&
            moe_expect_weight(&weights[K], kv, error) && moe_expect_weight(&weights[V], kv, error) &&
            moe_expect_weight(&weights[OUT],
-                             (struct moe_extent){heads * head_width(stage), stage->out.width, 1},
+                             (struct moe_extent){.columns = heads * head_width(stage),
+                                                 .rows = stage->out.width,
+                                                 .count = 1},
                              error) &&
            moe_projection_check_norms(&projection, error) &&
-           moe_expect_weight(&weights[SINKS], (struct moe_extent){heads, 1, 1}, error) &&
+           moe_expect_weight(&weights[SINKS],
+                             (struct moe_extent){.columns = heads, .rows = 1, .count = 1}, error) &&
            moe_rope_check(moe_attention_rope(stage), error);
 }
 
@@ -114,7 +123,8 @@ static size_t workspace(const struct moe_stage *stage, const struct moe_limits *
 static struct moe_state state(const struct moe_stage *stage)
 {
     struct moe_kv_cache cache = moe_attention_of(stage).cache;
-    return (struct moe_state){cache.kind, window_of(stage), moe_kv_page_bytes(&cache)};
+    return (struct moe_state){
+        .kind = cache.kind, .window = window_of(stage), .page_bytes = moe_kv_page_bytes(&cache)};
 }
 
 static double cost(const struct moe_stage *stage, int position)
@@ -165,13 +175,15 @@ static void rotate_and_store_all(struct work *work)
     moe_rope_frequencies(moe_attention_rope(&job->stage), work->frequencies);
     work->tiles_a_row = moe_min(moe_ceil_div(job->team->workers, rows), cache->kv_heads);
     double row_nanoseconds = (10.0 + 25.0 * cache->kv_heads) * cache->head_width;
-    moe_parallel_for(job, (struct moe_loop){rows * work->tiles_a_row, rows * row_nanoseconds,
-                                            rotate_and_store, work});
+    moe_parallel_for(job, (struct moe_loop){.tiles = rows * work->tiles_a_row,
+                                            .nanoseconds = rows * row_nanoseconds,
+                                            .run = rotate_and_store,
+                                            .context = work});
 }
 
 static void gate_row(void *context, int row)
 {
-    static const struct moe_activation sigmoid = {MOE_SIGMOID};
+    static const struct moe_activation sigmoid = {.kind = MOE_SIGMOID};
     const struct work *work = context;
     size_t heads = work->attention.heads, width = work->attention.cache.head_width;
     for (size_t head = row * heads; head < (row + 1) * heads; head++)
@@ -183,14 +195,14 @@ static void gate_row(void *context, int row)
 static void cpu(const struct moe_job *job)
 {
     const struct moe_weight *weights = job->stage.weights;
-    struct work work = {job, moe_attention_of(&job->stage)};
+    struct work work = {.job = job, .attention = moe_attention_of(&job->stage)};
     work.attention.cache.data = job->state;
     float sinks[MOE_MAX_HEADS], branch_scale = (float)job->stage.options[BRANCH_SCALE];
     if (weights[SINKS].matrix.format) {
         moe_tensor_read(&weights[SINKS].matrix, 0, 0, work.attention.heads, sinks);
         work.attention.sinks = sinks;
     }
-    alloc(&work, &(struct moe_bump){job->workspace}, &job->stage, job->batch->count);
+    alloc(&work, &(struct moe_bump){.base = job->workspace}, &job->stage, job->batch->count);
 
     /* 1. q, k, v = norm(W_q in), norm(W_k in), W_v in */
     moe_project(job, &work.projection, job->in[IN]);
@@ -202,8 +214,12 @@ static void cpu(const struct moe_job *job)
         moe_each_row(job, 0.7 * work.attended.width, gate_row, &work);
     /* 4. out = residual + s W_out attended */
     moe_operand_fill(job, &work.attended, work.attended.values, job->rows);
-    struct moe_product out = {&weights[OUT], work.attended,          job->rows,
-                              {job->out},    .scale = &branch_scale, .residual = job->in[RESIDUAL]};
+    struct moe_product out = {.weight = &weights[OUT],
+                              .in = work.attended,
+                              .rows = job->rows,
+                              .out = {.values = job->out},
+                              .scale = &branch_scale,
+                              .residual = job->in[RESIDUAL]};
     moe_multiply(job, &out, 1);
 }
 
@@ -219,74 +235,123 @@ static int rotated_width(const struct moe_stage *stage)
 static struct moe_share query_share(const struct moe_stage *stage)
 {
     int heads = query_units(stage);
-    return (struct moe_share){0, heads, heads + 2 * (int)stage->options[KV_HEADS]};
+    return (struct moe_share){
+        .first = 0, .count = heads, .whole = heads + 2 * (int)stage->options[KV_HEADS]};
 }
 
 static struct moe_share key_share(const struct moe_stage *stage)
 {
     struct moe_share queries = query_share(stage);
-    return (struct moe_share){queries.count, (int)stage->options[KV_HEADS], queries.whole};
+    return (struct moe_share){
+        .first = queries.count, .count = (int)stage->options[KV_HEADS], .whole = queries.whole};
 }
 
 static struct moe_share value_share(const struct moe_stage *stage)
 {
     struct moe_share keys = key_share(stage);
-    return (struct moe_share){keys.first + keys.count, keys.count, keys.whole};
+    return (struct moe_share){
+        .first = keys.first + keys.count, .count = keys.count, .whole = keys.whole};
 }
 
-const struct moe_op moe_op_attention =
-    {
-        .name = "attention",
-        .summary = "causal grouped-query attention with RoPE, over a KV cache",
-        .result = MOE_ACTIVATIONS,
-        .ports =
-            {
-                [IN] = {"in", "the rows", MOE_ACTIVATIONS},
-                [RESIDUAL] = {"residual", "added to the result", MOE_ACTIVATIONS, .optional = true,
-                              .per_result = true},
-            },
-        .weights =
-            {
-                [Q] = {"weights.q", "the query projection", .share = query_share},
-                [K] = {"weights.k", "the key projection", .share = key_share},
-                [V] = {"weights.v", "the value projection", .share = value_share},
-                [OUT] = {"weights.out", "the output projection"},
-                [Q_NORM] = {"weights.q_norm", "an RMSNorm of each query head, or of all together",
-                            true, true, true},
-                [K_NORM] = {"weights.k_norm", "the same for the keys", true, true, true},
-                [SINKS] = {"weights.sinks", "for each head, a further score that has no value",
-                           true, true, true},
-                [ROPE_DIVISORS] = {"rope.divisors", "of each pair's frequency", true, true, true},
-            },
-        .options =
-            {
-                [HEADS] = {"heads", "query heads", MOE_INTEGER, 1, MOE_MAX_HEADS},
-                [KV_HEADS] = {"kv_heads", "key and value heads", MOE_INTEGER, 1, MOE_MAX_HEADS},
-                [ROPE] = MOE_ROPE_OPTIONS,
-                [WINDOW] = {"window.size", "positions that a row sees, with its own; 0 is all",
-                            MOE_INTEGER, 0, 1 << 30, .fallback = "0"},
-                [WINDOW_PERIOD] = {"window.period", "the last of each so many layers sees all",
-                                   MOE_INTEGER, 0, 4096, .fallback = "0"},
-                [SCORE_SCALE] = {"scale", "of the scores; 0 is 1 / sqrt(head width)", MOE_NUMBER, 0,
-                                 1e9, .fallback = "0"},
-                [BRANCH_SCALE] =
-                    MOE_FACTOR_OPTION("branch_scale", "multiplies all but the residual"),
-                [NORM_EPS] = {"eps", "of the heads' norms", MOE_NUMBER, 0, 1, .fallback = "1e-6"},
-                [GATED] = {"gated", "each query is followed by gates of its head's result",
-                           MOE_BOOLEAN, .fallback = "false"},
-                [VALUE_NORM] = {"value_norm", "each value head gets an RMSNorm with no weight",
-                                MOE_BOOLEAN, .fallback = "false"},
-            },
-        .metadata_checks = {{"attention.key_length", head_width, 1 << HEADS},
-                            {"attention.value_length", head_width, 1 << HEADS},
-                            {"rope.dimension_count", rotated_width,
-                             1 << HEADS | 1 << (ROPE + MOE_ROPE_WIDTH)}},
-        .activity = MOE_ACTIVITY_ATTENTION,
-        .shape = shape,
-        .workspace = workspace,
-        .state = state,
-        .cost = cost,
-        .cpu = cpu,
-        .cuda = MOE_IF_CUDA(moe_cuda_attention),
-        .fault = "a query, key or value is a NaN or an infinity",
+const struct moe_op moe_op_attention = {
+    .name = "attention",
+    .summary = "causal grouped-query attention with RoPE, over a KV cache",
+    .result = MOE_ACTIVATIONS,
+    .ports =
+        {
+            [IN] = {.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS},
+            [RESIDUAL] = {.key = "residual",
+                          .summary = "added to the result",
+                          .kind = MOE_ACTIVATIONS,
+                          .optional = true,
+                          .per_result = true},
+        },
+    .weights =
+        {
+            [Q] = {.key = "weights.q", .summary = "the query projection", .share = query_share},
+            [K] = {.key = "weights.k", .summary = "the key projection", .share = key_share},
+            [V] = {.key = "weights.v", .summary = "the value projection", .share = value_share},
+            [OUT] = {.key = "weights.out", .summary = "the output projection"},
+            [Q_NORM] = {.key = "weights.q_norm",
+                        .summary = "an RMSNorm of each query head, or of all together",
+                        .optional = true,
+                        .no_bias = true,
+                        .small = true},
+            [K_NORM] = {.key = "weights.k_norm",
+                        .summary = "the same for the keys",
+                        .optional = true,
+                        .no_bias = true,
+                        .small = true},
+            [SINKS] = {.key = "weights.sinks",
+                       .summary = "for each head, a further score that has no value",
+                       .optional = true,
+                       .no_bias = true,
+                       .small = true},
+            [ROPE_DIVISORS] = {.key = "rope.divisors",
+                               .summary = "of each pair's frequency",
+                               .optional = true,
+                               .no_bias = true,
+                               .small = true},
+        },
+    .options =
+        {
+            [HEADS] = {.key = "heads",
+                       .summary = "query heads",
+                       .type = MOE_INTEGER,
+                       .least = 1,
+                       .most = MOE_MAX_HEADS},
+            [KV_HEADS] = {.key = "kv_heads",
+                          .summary = "key and value heads",
+                          .type = MOE_INTEGER,
+                          .least = 1,
+                          .most = MOE_MAX_HEADS},
+            [ROPE] = MOE_ROPE_OPTIONS,
+            [WINDOW] = {.key = "window.size",
+                        .summary = "positions that a row sees, with its own; 0 is all",
+                        .type = MOE_INTEGER,
+                        .least = 0,
+                        .most = 1 << 30,
+                        .fallback = "0"},
+            [WINDOW_PERIOD] = {.key = "window.period",
+                               .summary = "the last of each so many layers sees all",
+                               .type = MOE_INTEGER,
+                               .least = 0,
+                               .most = 4096,
+                               .fallback = "0"},
+            [SCORE_SCALE] = {.key = "scale",
+                             .summary = "of the scores; 0 is 1 / sqrt(head width)",
+                             .type = MOE_NUMBER,
+                             .least = 0,
+                             .most = 1e9,
+                             .fallback = "0"},
+            [BRANCH_SCALE] = MOE_FACTOR_OPTION("branch_scale", "multiplies all but the residual"),
+            [NORM_EPS] = {.key = "eps",
+                          .summary = "of the heads' norms",
+                          .type = MOE_NUMBER,
+                          .least = 0,
+                          .most = 1,
+                          .fallback = "1e-6"},
+            [GATED] = {.key = "gated",
+                       .summary = "each query is followed by gates of its head's result",
+                       .type = MOE_BOOLEAN,
+                       .fallback = "false"},
+            [VALUE_NORM] = {.key = "value_norm",
+                            .summary = "each value head gets an RMSNorm with no weight",
+                            .type = MOE_BOOLEAN,
+                            .fallback = "false"},
+        },
+    .metadata_checks =
+        {{.key = "attention.key_length", .measure = head_width, .options = 1 << HEADS},
+         {.key = "attention.value_length", .measure = head_width, .options = 1 << HEADS},
+         {.key = "rope.dimension_count",
+          .measure = rotated_width,
+          .options = 1 << HEADS | 1 << (ROPE + MOE_ROPE_WIDTH)}},
+    .activity = MOE_ACTIVITY_ATTENTION,
+    .shape = shape,
+    .workspace = workspace,
+    .state = state,
+    .cost = cost,
+    .cpu = cpu,
+    .cuda = MOE_IF_CUDA(moe_cuda_attention),
+    .fault = "a query, key or value is a NaN or an infinity",
 };

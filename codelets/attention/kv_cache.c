@@ -88,9 +88,11 @@ void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, s
     uint8_t *block = moe_kv_block(cache, job->batch, row, kv_head);
     if (!cache->latent_width)
         store(job->kernels, cache, cache->types.keys, keys,
-              (struct place){block, lane, MOE_KV_BLOCK});
+              (struct place){.part = block, .first = lane, .step = MOE_KV_BLOCK});
     store(job->kernels, cache, cache->types.values, cache->latent_width ? keys : values,
-          (struct place){block + key_bytes(cache), lane * moe_kv_padded_width(cache), 1});
+          (struct place){.part = block + key_bytes(cache),
+                         .first = lane * moe_kv_padded_width(cache),
+                         .step = 1});
 }
 
 /* ---- Reading ---- */
@@ -101,11 +103,15 @@ static struct moe_kv_halves read_part(const struct moe_kv_reading *reading, enum
     /* It wraps round if the next block lies lower in memory. */
     size_t ahead = (uintptr_t)reading->next_block - (uintptr_t)reading->block;
     if (type != MOE_KV_Q8_0)
-        return (struct moe_kv_halves){(const uint16_t *)part, ahead};
-    reading->kernels->widen(&(struct moe_widening){
-        (const int8_t *)part, (const uint16_t *)(part + count_levels(reading->cache)),
-        reading->widened, count, by_lane, ahead});
-    return (struct moe_kv_halves){reading->widened};
+        return (struct moe_kv_halves){.halves = (const uint16_t *)part, .ahead = ahead};
+    reading->kernels->widen(
+        &(struct moe_widening){.levels = (const int8_t *)part,
+                               .scales = (const uint16_t *)(part + count_levels(reading->cache)),
+                               .out = reading->widened,
+                               .count = count,
+                               .by_lane = by_lane,
+                               .ahead = ahead});
+    return (struct moe_kv_halves){.halves = reading->widened};
 }
 
 struct moe_kv_halves moe_kv_keys(const struct moe_kv_reading *reading)

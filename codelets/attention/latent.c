@@ -25,8 +25,12 @@ struct moe_latent moe_latent_of(const struct moe_stage *stage)
     int heads = (int)options[HEADS], turned = (int)rope[MOE_ROPE_WIDTH];
     int width = stage->in[LATENTS_IN].width;
     struct moe_latent latent = {
-        heads,          (int)options[KEY_WIDTH] - turned, turned,
-        width - turned, (int)options[VALUE_WIDTH],        {rope, &no_divisors, turned}};
+        .heads = heads,
+        .plain = (int)options[KEY_WIDTH] - turned,
+        .turned = turned,
+        .rank = width - turned,
+        .value_width = (int)options[VALUE_WIDTH],
+        .rope_keys = {.options = rope, .divisors = &no_divisors, .head_width = turned}};
     latent.rope = moe_rope_of(latent.rope_keys);
     double sharpness = 1;
     if (rope[MOE_ROPE_SCALING] == MOE_ROPE_YARN && options[LOG_MULTIPLIER] > 0) {
@@ -39,7 +43,7 @@ struct moe_latent moe_latent_of(const struct moe_stage *stage)
                   .head_width = width,
                   .kind = MOE_PAGED,
                   .latent_width = latent.rank,
-                  .types = {stage->kv_types.keys, stage->kv_types.keys}},
+                  .types = {.keys = stage->kv_types.keys, .values = stage->kv_types.keys}},
         .heads = heads,
         .query_stride = width,
         .window = INT32_MAX,
@@ -65,11 +69,18 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     if (stage->in[QUERIES_IN].width != latent.heads * key_width)
         return moe_fail(error, "the queries are %d wide, which is not %d heads of %d",
                         stage->in[QUERIES_IN].width, latent.heads, key_width);
-    return moe_expect_weight(&weights[NORM], (struct moe_extent){latent.rank, 1, 1}, error) &&
+    return moe_expect_weight(&weights[NORM],
+                             (struct moe_extent){.columns = latent.rank, .rows = 1, .count = 1},
+                             error) &&
            moe_expect_weight(&weights[K_UP],
-                             (struct moe_extent){latent.plain, latent.rank, latent.heads}, error) &&
+                             (struct moe_extent){.columns = latent.plain,
+                                                 .rows = latent.rank,
+                                                 .count = latent.heads},
+                             error) &&
            moe_expect_weight(&weights[V_UP],
-                             (struct moe_extent){latent.rank, latent.value_width, latent.heads},
+                             (struct moe_extent){.columns = latent.rank,
+                                                 .rows = latent.value_width,
+                                                 .count = latent.heads},
                              error) &&
            moe_rope_check(latent.rope_keys, error);
 }
@@ -106,7 +117,7 @@ static size_t workspace(const struct moe_stage *stage, const struct moe_limits *
 static struct moe_state state(const struct moe_stage *stage)
 {
     struct moe_kv_cache cache = moe_latent_of(stage).attention.cache;
-    return (struct moe_state){MOE_PAGED, .page_bytes = moe_kv_page_bytes(&cache)};
+    return (struct moe_state){.kind = MOE_PAGED, .page_bytes = moe_kv_page_bytes(&cache)};
 }
 
 static double cost(const struct moe_stage *stage, int position)
@@ -158,34 +169,34 @@ static void multiply_heads(const struct work *work, const struct moe_weight *wei
     int rows = work->job->rows, heads = work->latent.heads;
     moe_operand_fill(work->job, &in, in.values, rows * heads);
     for (int head = 0; head < heads; head++)
-        work->products[head] = (struct moe_product){weight,
-                                                    moe_operand_from(in, head),
-                                                    rows,
-                                                    {out.values + head * stride},
-                                                    head,
-                                                    work->first_heads,
+        work->products[head] = (struct moe_product){.weight = weight,
+                                                    .in = moe_operand_from(in, head),
+                                                    .rows = rows,
+                                                    .out = {.values = out.values + head * stride},
+                                                    .expert = head,
+                                                    .pick = work->first_heads,
                                                     .out_stride = heads * stride};
     moe_multiply(work->job, work->products, heads);
 }
 
 static void cpu(const struct moe_job *job)
 {
-    struct work work = {job, moe_latent_of(&job->stage)};
+    struct work work = {.job = job, .latent = moe_latent_of(&job->stage)};
     struct moe_attention *attention = &work.latent.attention;
     attention->cache.data = job->state;
-    alloc(&work, &(struct moe_bump){job->workspace}, &job->stage, job->rows);
+    alloc(&work, &(struct moe_bump){.base = job->workspace}, &job->stage, job->rows);
     moe_rope_frequencies(work.latent.rope_keys, work.frequencies);
 
     /* 1. (c, rope(r)) goes to the cache, and each t turns */
     moe_each_row(job, 2000 + 0.5 * job->stage.in[QUERIES_IN].width, prepare_row, &work);
     /* 2. query = (K[h]'p, rope(t)) */
-    multiply_heads(&work, &job->stage.weights[K_UP], work.plain, (struct moe_operand){work.queries},
-                   attention->query_stride);
+    multiply_heads(&work, &job->stage.weights[K_UP], work.plain,
+                   (struct moe_operand){.values = work.queries}, attention->query_stride);
     /* 3. attended = softmax(scale query . (c, rope(r))) x c, over the cached positions */
     moe_attend(job, attention, work.queries, work.attended.values);
     /* 4. out = V[h] attended */
-    multiply_heads(&work, &job->stage.weights[V_UP], work.attended, (struct moe_operand){job->out},
-                   work.latent.value_width);
+    multiply_heads(&work, &job->stage.weights[V_UP], work.attended,
+                   (struct moe_operand){.values = job->out}, work.latent.value_width);
 }
 
 /* A fused tensor has, for each head, the rows of K and then those of V. */
@@ -193,13 +204,20 @@ static struct moe_share key_share(const struct moe_stage *stage)
 {
     struct moe_latent latent = moe_latent_of(stage);
     int plain = moe_max(latent.plain, 1); /* the shape check comes later */
-    return (struct moe_share){0, plain, plain + latent.value_width, latent.heads, true};
+    return (struct moe_share){.first = 0,
+                              .count = plain,
+                              .whole = plain + latent.value_width,
+                              .stack = latent.heads,
+                              .transposed = true};
 }
 
 static struct moe_share value_share(const struct moe_stage *stage)
 {
     struct moe_share keys = key_share(stage);
-    return (struct moe_share){keys.count, keys.whole - keys.count, keys.whole, keys.stack};
+    return (struct moe_share){.first = keys.count,
+                              .count = keys.whole - keys.count,
+                              .whole = keys.whole,
+                              .stack = keys.stack};
 }
 
 const struct moe_op moe_op_latent_attention = {
@@ -208,30 +226,58 @@ const struct moe_op moe_op_latent_attention = {
     .result = MOE_ACTIVATIONS,
     .ports =
         {
-            [QUERIES_IN] = {"queries", "of all heads; the end of each turns", MOE_ACTIVATIONS},
-            [LATENTS_IN] = {"latents", "the latent, and then the keys' part that turns",
-                            MOE_ACTIVATIONS},
+            [QUERIES_IN] = {.key = "queries",
+                            .summary = "of all heads; the end of each turns",
+                            .kind = MOE_ACTIVATIONS},
+            [LATENTS_IN] = {.key = "latents",
+                            .summary = "the latent, and then the keys' part that turns",
+                            .kind = MOE_ACTIVATIONS},
         },
     .weights =
         {
-            [NORM] = {"weights.norm", "an RMSNorm of the latent", .no_bias = true,
+            [NORM] = {.key = "weights.norm",
+                      .summary = "an RMSNorm of the latent",
+                      .no_bias = true,
                       .form = MOE_FLAT},
-            [K_UP] = {"weights.k", "for each head, from a query to the latent's space",
-                      .no_bias = true, .share = key_share},
-            [V_UP] = {"weights.v", "for each head, from a latent to a value", .no_bias = true,
+            [K_UP] = {.key = "weights.k",
+                      .summary = "for each head, from a query to the latent's space",
+                      .no_bias = true,
+                      .share = key_share},
+            [V_UP] = {.key = "weights.v",
+                      .summary = "for each head, from a latent to a value",
+                      .no_bias = true,
                       .share = value_share},
         },
     .options =
         {
-            [HEADS] = {"heads", "query heads", MOE_INTEGER, 1, MOE_MAX_HEADS},
-            [KEY_WIDTH] = {"key_width", "of a head's query, with the part that turns", MOE_INTEGER,
-                           1, 4096},
-            [VALUE_WIDTH] = {"value_width", "of a head's result", MOE_INTEGER, 1, 4096},
+            [HEADS] = {.key = "heads",
+                       .summary = "query heads",
+                       .type = MOE_INTEGER,
+                       .least = 1,
+                       .most = MOE_MAX_HEADS},
+            [KEY_WIDTH] = {.key = "key_width",
+                           .summary = "of a head's query, with the part that turns",
+                           .type = MOE_INTEGER,
+                           .least = 1,
+                           .most = 4096},
+            [VALUE_WIDTH] = {.key = "value_width",
+                             .summary = "of a head's result",
+                             .type = MOE_INTEGER,
+                             .least = 1,
+                             .most = 4096},
             [ROPE] = MOE_ROPE_OPTIONS,
-            [LOG_MULTIPLIER] = {"rope.log_multiplier",
-                                "x: YaRN multiplies whole scores by (1 + x ln factor)^2",
-                                MOE_NUMBER, 0, 1000, .fallback = "0"},
-            [NORM_EPS] = {"eps", "of the latent's norm", MOE_NUMBER, 0, 1, .fallback = "1e-6"},
+            [LOG_MULTIPLIER] = {.key = "rope.log_multiplier",
+                                .summary = "x: YaRN multiplies whole scores by (1 + x ln factor)^2",
+                                .type = MOE_NUMBER,
+                                .least = 0,
+                                .most = 1000,
+                                .fallback = "0"},
+            [NORM_EPS] = {.key = "eps",
+                          .summary = "of the latent's norm",
+                          .type = MOE_NUMBER,
+                          .least = 0,
+                          .most = 1,
+                          .fallback = "1e-6"},
         },
     .activity = MOE_ACTIVITY_ATTENTION,
     .shape = shape,

@@ -9,7 +9,8 @@ bool moe_projection_check_norms(const struct moe_projection *projection, struct 
         int whole = projection->weights[which].matrix.rows;
         int width =
             norm->matrix.columns == whole && !projection->gated ? whole : projection->head_width;
-        if (!moe_expect_weight(norm, (struct moe_extent){width, 1, 1}, error))
+        if (!moe_expect_weight(norm, (struct moe_extent){.columns = width, .rows = 1, .count = 1},
+                               error))
             return false;
     }
     return true;
@@ -68,9 +69,12 @@ static void normalize(const struct moe_job *job, const struct moe_projection *pr
         moe_tensor_read(norm, 0, 0, norm->columns, projection->norm_weights[which]);
         values += projection->weights[which].matrix.rows;
     }
-    struct normalizing work = {projection, job->rows};
+    struct normalizing work = {.projection = projection, .query_rows = job->rows};
     if (values)
-        moe_parallel_for(job, (struct moe_loop){rows, 0.7 * rows * values, normalize_row, &work});
+        moe_parallel_for(job, (struct moe_loop){.tiles = rows,
+                                                .nanoseconds = 0.7 * rows * values,
+                                                .run = normalize_row,
+                                                .context = &work});
 }
 
 void moe_project(const struct moe_job *job, struct moe_projection *projection, const float *in)
@@ -78,10 +82,10 @@ void moe_project(const struct moe_job *job, struct moe_projection *projection, c
     moe_operand_fill(job, &projection->in, in, job->batch->count);
     struct moe_product products[MOE_PROJECTIONS];
     for (int which = 0; which < MOE_PROJECTIONS; which++)
-        products[which] = (struct moe_product){&projection->weights[which],
-                                               projection->in,
-                                               job->batch->count,
-                                               {projection->out[which]}};
+        products[which] = (struct moe_product){.weight = &projection->weights[which],
+                                               .in = projection->in,
+                                               .rows = job->batch->count,
+                                               .out = {.values = projection->out[which]}};
     products[MOE_QUERIES].rows = job->rows;
     products[MOE_QUERIES].pick = job->outputs_only ? moe_batch_outputs(job->batch) : NULL;
     moe_multiply(job, products, MOE_PROJECTIONS);

@@ -26,8 +26,9 @@ struct moe_rope moe_rope_of(struct moe_rope_keys keys)
     int width = options[MOE_ROPE_WIDTH] ? (int)options[MOE_ROPE_WIDTH] : keys.head_width;
     if (options[MOE_ROPE_PAIRS] == MOE_ROPE_NO_PAIRS)
         width = 0;
-    return (struct moe_rope){width / 2, options[MOE_ROPE_PAIRS] == MOE_ROPE_ADJACENT,
-                             magnitude_of(keys)};
+    return (struct moe_rope){.pairs = width / 2,
+                             .adjacent = options[MOE_ROPE_PAIRS] == MOE_ROPE_ADJACENT,
+                             .magnitude = magnitude_of(keys)};
 }
 
 /* The pair, as a real number, that makes so many turns over the original context. */
@@ -80,7 +81,8 @@ bool moe_rope_check(struct moe_rope_keys keys, struct moe_error *error)
                         keys.head_width);
     if (keys.options[MOE_ROPE_SCALING] == MOE_ROPE_YARN && keys.options[MOE_ROPE_CONTEXT] == 0)
         return moe_fail(error, "YaRN needs rope.context, the length before scaling");
-    if (!moe_expect_weight(keys.divisors, (struct moe_extent){pairs, 1, 1}, error))
+    if (!moe_expect_weight(keys.divisors,
+                           (struct moe_extent){.columns = pairs, .rows = 1, .count = 1}, error))
         return false;
     double frequencies[MOE_MAX_HEAD_WIDTH / 2] = {0};
     moe_rope_frequencies(keys, frequencies);

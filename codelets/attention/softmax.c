@@ -41,8 +41,8 @@ static void begin_sums(const struct attending *work, const struct bundle *bundle
             sums->scaled_queries[q * width + i] =
                 work->queries[bundle->numbers[q] * attention->query_stride + i] * attention->scale;
         float sink = attention->sinks ? attention->sinks[bundle->heads[q]] : -INFINITY;
-        sums->softmax[q] =
-            sink == -INFINITY ? (struct moe_softmax){-FLT_MAX, 0} : (struct moe_softmax){sink, 1};
+        sums->softmax[q] = sink == -INFINITY ? (struct moe_softmax){.largest = -FLT_MAX, .sum = 0}
+                                             : (struct moe_softmax){.largest = sink, .sum = 1};
         sums->begin =
             moe_min(sums->begin, moe_max(bundle->positions[q] + 1 - attention->window, 0));
         sums->end = moe_max(sums->end, bundle->positions[q] + 1);
@@ -66,7 +66,8 @@ static const uint8_t *block_at(const struct attending *work, const struct bundle
                                int position)
 {
     return moe_kv_block(&work->attention->cache, work->job->batch,
-                        (struct moe_row){bundle->segment, position}, bundle->kv_head);
+                        (struct moe_row){.segment = bundle->segment, .position = position},
+                        bundle->kv_head);
 }
 
 /* The same product, for keys that lie a position to a row, as a matrix's weights do. */
@@ -104,8 +105,12 @@ static void add_block(const struct attending *work, const struct bundle *bundle,
         start + MOE_KV_BLOCK < sums->end
             ? block_at(work, bundle, start + MOE_KV_BLOCK)
             : block_at(work, bundle, sums->begin) + moe_kv_block_bytes(cache);
-    const struct moe_kv_reading reading = {kernels,    cache,     block_at(work, bundle, start),
-                                           next_block, positions, sums->widened};
+    const struct moe_kv_reading reading = {.kernels = kernels,
+                                           .cache = cache,
+                                           .block = block_at(work, bundle, start),
+                                           .next_block = next_block,
+                                           .positions = positions,
+                                           .widened = sums->widened};
     _Alignas(MOE_CACHE_LINE) float scores[TILE_QUERIES][MOE_KV_BLOCK], shrink[TILE_QUERIES];
 
     /* 1. scores = queries x keys */
@@ -185,7 +190,10 @@ void moe_attend(const struct moe_job *job, const struct moe_attention *attention
                 const float *queries, float *out)
 {
     const struct moe_kv_cache *cache = &attention->cache;
-    struct attending work = {job, attention, queries, .group = attention->heads / cache->kv_heads};
+    struct attending work = {.job = job,
+                             .attention = attention,
+                             .queries = queries,
+                             .group = attention->heads / cache->kv_heads};
     work.out = out;
     int share = moe_ceil_div(job->rows * attention->heads, job->team->workers);
     work.tile_queries = moe_min(moe_max(share, 1), TILE_QUERIES);
@@ -196,6 +204,8 @@ void moe_attend(const struct moe_job *job, const struct moe_attention *attention
     double multiplying = positions * attention->heads * cache->head_width / 10;
     double reading = positions * job->batch->segments / job->batch->count * cache->kv_heads *
                      cache->head_width / 3;
-    moe_parallel_for(job, (struct moe_loop){work.tiles_a_head * cache->kv_heads,
-                                            multiplying + reading, attend_tile, &work});
+    moe_parallel_for(job, (struct moe_loop){.tiles = work.tiles_a_head * cache->kv_heads,
+                                            .nanoseconds = multiplying + reading,
+                                            .run = attend_tile,
+                                            .context = &work});
 }

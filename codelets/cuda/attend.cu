@@ -21,8 +21,10 @@ static int part_bytes(bool int8, int padded)
 static attending describe(const moe_attention &attention, const moe_rope &rope, int context)
 {
     moe_kv_cache cache = attention.cache;
-    attending work = {attention.heads, cache.kv_heads, attention.heads / cache.kv_heads,
-                      cache.head_width};
+    attending work = {.heads = attention.heads,
+                      .kv_heads = cache.kv_heads,
+                      .group = attention.heads / cache.kv_heads,
+                      .width = cache.head_width};
     work.padded = round_up(work.width, CHUNK);
     work.slices = ceil_div(work.padded, SLICE);
     work.is_latent = cache.latent_width > 0;

@@ -36,7 +36,10 @@ struct parts {
 __device__ parts partitions_of(const attending &work, int index)
 {
     size_t first = (size_t)(index - work.first_row) * work.partitions * work.heads;
-    return {work.parts + first * work.padded, work.logs + first, work.heads, work.padded};
+    return {.values = work.parts + first * work.padded,
+            .logs = work.logs + first,
+            .heads = work.heads,
+            .width = work.padded};
 }
 
 /* After the rotation, shared memory holds the queries, then partial scores, and then the teams'
@@ -57,8 +60,10 @@ size_t shared_bytes(const attending &work)
 __device__ parts team_parts(const attending &work)
 {
     auto *values = scratch<float>(work);
-    return {values, values + work.teams * work.heads_at_once * work.padded, work.heads_at_once,
-            work.padded};
+    return {.values = values,
+            .logs = values + work.teams * work.heads_at_once * work.padded,
+            .heads = work.heads_at_once,
+            .width = work.padded};
 }
 
 /* Calls `use(head, at, values, log, exists)` for each eight values of some heads, merged from
@@ -121,7 +126,8 @@ __device__ context context_of_block(const attending &work)
     return {.index = index,
             .kv_head = kv_head,
             .row = row,
-            .heads = {kv_head * work.group + done, min(work.heads_at_once, work.group - done)},
+            .heads = {.first = kv_head * work.group + done,
+                      .count = min(work.heads_at_once, work.group - done)},
             .oldest = oldest,
             .blocks = blocks,
             .partitions = min(work.partitions, ceil_div(blocks, work.teams))};
@@ -179,7 +185,10 @@ __device__ void write_parts(const attending &work, const context &seen, running_
 
 __device__ result_head result_of(const context &seen, int head, bool exists)
 {
-    return {(size_t)seen.index, (size_t)seen.index, seen.heads.first + head, exists};
+    return {.index = (size_t)seen.index,
+            .row = (size_t)seen.index,
+            .head = seen.heads.first + head,
+            .exists = exists};
 }
 
 /* To merge a single partition would change no bit, so a lone row's is stored at once. */
@@ -188,7 +197,7 @@ __device__ void merge_teams(const attending &work, const context &seen, int part
     parts out = partitions_of(work, seen.index);
     merge<2>(
         team_parts(work), min(work.teams, seen.blocks - partition * work.teams),
-        {0, seen.heads.count}, [](const auto *address) { return *address; },
+        {.first = 0, .count = seen.heads.count}, [](const auto *address) { return *address; },
         [&](int head, int at, eight values, float log, bool exists) {
             if (work.is_lone && seen.partitions == 1) {
                 store_attended(work, result_of(seen, head, exists), at, values);
@@ -229,7 +238,7 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
     row_heads heads = {.index = seen.index,
                        .row = seen.row,
                        .queries = seen.heads,
-                       .kv = {seen.kv_head, stores},
+                       .kv = {.first = seen.kv_head, .count = stores},
                        .out = scratch<__half>(work),
                        .block = block_at(work, seen, seen.blocks - 1)};
     prefetch_block(work, block);
@@ -287,9 +296,13 @@ void attend_decode(const moe_job *job, attending work)
                     count);
         launch(job->cuda,
                work.int8_keys || work.int8_values ? attend_steps<true> : attend_steps<false>,
-               {blocks, work.teams * work.slices * WARP, shared_bytes(work)}, work);
+               {.blocks = blocks,
+                .threads = work.teams * work.slices * WARP,
+                .shared_bytes = shared_bytes(work)},
+               work);
         if (!work.is_lone)
-            launch(job->cuda, merge_rows, {dim3(1, ranges, count), MERGE_THREADS}, work);
+            launch(job->cuda, merge_rows,
+                   {.blocks = dim3(1, ranges, count), .threads = MERGE_THREADS}, work);
     }
 }
 

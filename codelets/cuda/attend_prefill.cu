@@ -19,7 +19,8 @@ KERNEL(STORE_THREADS, 2) turn_and_store(ARGUMENT attending work, moe_cuda_stamp 
     bool takes_queries = blockIdx.y == 1;
     if (index >= (takes_queries ? *work.rows : work.batch->count))
         return;
-    row_heads heads = {moe_batch_row(work.batch, takes_queries && work.outputs_only, index)};
+    row_heads heads = {.index =
+                           moe_batch_row(work.batch, takes_queries && work.outputs_only, index)};
     heads.row = work.batch->rows[heads.index];
     if (takes_queries) {
         heads.queries.count = work.heads;
@@ -55,9 +56,10 @@ attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
     auto result = [&](int which) {
         int number = first + 8 * which + lane() / 4, query = min(number, count - 1);
         int index = query / work.group;
-        return result_head{(size_t)index,
-                           (size_t)moe_batch_row(work.batch, work.outputs_only, index),
-                           kv_head * work.group + query % work.group, number < count};
+        return result_head{.index = (size_t)index,
+                           .row = (size_t)moe_batch_row(work.batch, work.outputs_only, index),
+                           .head = kv_head * work.group + query % work.group,
+                           .exists = number < count};
     };
     moe_row rows[2];
 #pragma unroll
@@ -96,8 +98,9 @@ attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
 void store_rows(const moe_job *job, const attending &work)
 {
     launch(job->cuda, turn_and_store,
-           {dim3(job->limits->rows, work.queries ? 2 : 1), STORE_THREADS,
-            sizeof(float) * rotation_floats(work)},
+           {.blocks = dim3(job->limits->rows, work.queries ? 2 : 1),
+            .threads = STORE_THREADS,
+            .shared_bytes = sizeof(float) * rotation_floats(work)},
            work);
 }
 
@@ -107,7 +110,10 @@ void attend_prefill(const moe_job *job, const attending &work)
     size_t shared = work.slices > 1 ? work.slices * sizeof(partial_scores) : 0;
     store_rows(job, work);
     launch(job->cuda, work.int8_keys || work.int8_values ? attend_rows<true> : attend_rows<false>,
-           {tiles * work.kv_heads, teams * work.slices * WARP, shared}, work);
+           {.blocks = tiles * work.kv_heads,
+            .threads = teams * work.slices * WARP,
+            .shared_bytes = shared},
+           work);
 }
 
 } // namespace moe_cuda

@@ -22,10 +22,10 @@ attention_work alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limit
 {
     const moe_weight *weights = stage->weights;
     size_t rows = limits->rows;
-    return {alloc_rounded(bump, rows, {&weights[Q], &weights[K], &weights[V]}),
-            alloc_rounded(bump, rows, {&weights[OUT]}),
-            alloc_attending(bump, moe_attention_of(stage), moe_rope_of(moe_attention_rope(stage)),
-                            limits)};
+    return {.in = alloc_rounded(bump, rows, {&weights[Q], &weights[K], &weights[V]}),
+            .attended = alloc_rounded(bump, rows, {&weights[OUT]}),
+            .attend = alloc_attending(bump, moe_attention_of(stage),
+                                      moe_rope_of(moe_attention_rope(stage)), limits)};
 }
 
 size_t page_bytes(const moe_stage *stage)
@@ -40,7 +40,8 @@ size_t table(const moe_stage *stage, void *out)
 
 head_norm norm_of(const moe_weight &weight)
 {
-    return {weight.matrix.format ? weight.matrix.columns : 0, matrix_of(weight.matrix)};
+    return {.width = weight.matrix.format ? weight.matrix.columns : 0,
+            .weight = matrix_of(weight.matrix)};
 }
 
 void launch_all(const moe_job *job)
@@ -58,19 +59,21 @@ void launch_all(const moe_job *job)
     attended.is_rounded = can_round(attend);
     attend.rounded = attended.is_rounded ? attended.rounded : nullptr;
 
-    span all_rows = {job->limits->rows, &job->batch->count};
+    span all_rows = {.most = job->limits->rows, .end = &job->batch->count};
     in = with_input(job, in);
     prepare(job, in, all_rows);
     multiply(job, in, all_rows,
-             {{weight_of(weights[Q]), attend.q},
-              {weight_of(weights[K]), attend.k},
-              {weight_of(weights[V]), attend.v}});
+             {{.main = weight_of(weights[Q]), .out = attend.q},
+              {.main = weight_of(weights[K]), .out = attend.k},
+              {.main = weight_of(weights[V]), .out = attend.v}});
     moe_cuda::attend(job, attend);
     prepare(job, attended, rows_of(job));
     multiply(job, attended, rows_of(job),
-             {{weight_of(weights[OUT]), static_cast<float *>(job->out),
-               static_cast<const float *>(job->in[RESIDUAL]), nullptr,
-               (float)job->stage.options[BRANCH_SCALE]}});
+             {{.main = weight_of(weights[OUT]),
+               .out = static_cast<float *>(job->out),
+               .residual = static_cast<const float *>(job->in[RESIDUAL]),
+               .row_logits = nullptr,
+               .scale = (float)job->stage.options[BRANCH_SCALE]}});
 }
 
 } // namespace

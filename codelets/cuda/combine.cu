@@ -74,12 +74,12 @@ combine_and_normalize(ARGUMENT addition_and_norm work, moe_cuda_stamp *stamp)
 
 addition addition_of(const moe_job *job)
 {
-    addition work = {job->cuda->rows,
-                     job->stage.out.width,
-                     static_cast<float *>(job->out),
-                     faults_of(job),
-                     (float)*job->stage.options,
-                     static_cast<const float *>(job->stage.weights->matrix.data)};
+    addition work = {.rows = job->cuda->rows,
+                     .width = job->stage.out.width,
+                     .out = static_cast<float *>(job->out),
+                     .fault = faults_of(job),
+                     .branch_scale = (float)*job->stage.options,
+                     .weight = static_cast<const float *>(job->stage.weights->matrix.data)};
     for (int i = 0; i < MOE_MAX_INPUTS; i++)
         work.in[i] = static_cast<const float *>(job->in[i]);
     return work;
@@ -88,17 +88,21 @@ addition addition_of(const moe_job *job)
 void launch_all(const moe_job *job)
 {
     addition work = addition_of(job);
-    launch(job->cuda, combine, {dim3(job->rows, ceil_div(work.width, 8 * THREADS)), THREADS}, work);
+    launch(job->cuda, combine,
+           {.blocks = dim3(job->rows, ceil_div(work.width, 8 * THREADS)), .threads = THREADS},
+           work);
 }
 
 } // namespace
 
 bool moe_cuda::launch_combine_rmsnorm(const moe_job *jobs)
 {
-    addition_and_norm work = {addition_of(&jobs[0]), normalization_of(&jobs[1])};
+    addition_and_norm work = {.sum = addition_of(&jobs[0]), .norm = normalization_of(&jobs[1])};
     if (work.norm.groups > 1)
         return false;
-    launch(jobs->cuda, combine_and_normalize, {jobs->rows, NORM_THREADS, NORM_SHARED_BYTES}, work);
+    launch(jobs->cuda, combine_and_normalize,
+           {.blocks = jobs->rows, .threads = NORM_THREADS, .shared_bytes = NORM_SHARED_BYTES},
+           work);
     return true;
 }
 

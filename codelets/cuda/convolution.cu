@@ -62,11 +62,14 @@ void launch_all(const moe_job *job)
 {
     const moe_weight &weight = job->stage.weights[WEIGHT];
     dim3 blocks(job->limits->sequences, ceil_div(job->stage.out.width, THREADS));
-    launch(job->cuda, convolve, {blocks, THREADS},
-           convolving{job->batch, static_cast<const float *>(job->in[0]),
-                      static_cast<float *>(job->out), static_cast<float *>(job->state),
-                      matrix_of(weight.matrix), matrix_of(weight.bias),
-                      moe_plain_activation(job->stage.options[ACTIVATION])});
+    launch(job->cuda, convolve, {.blocks = blocks, .threads = THREADS},
+           convolving{.batch = job->batch,
+                      .in = static_cast<const float *>(job->in[0]),
+                      .out = static_cast<float *>(job->out),
+                      .state = static_cast<float *>(job->state),
+                      .weights = matrix_of(weight.matrix),
+                      .bias = matrix_of(weight.bias),
+                      .activation = moe_plain_activation(job->stage.options[ACTIVATION])});
 }
 
 } // namespace

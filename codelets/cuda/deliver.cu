@@ -36,15 +36,17 @@ KERNEL(THREADS, 1) deliver(ARGUMENT delivery work, moe_cuda_stamp *stamp)
 
 void moe_cuda_deliver_inputs(const moe_job *job, void *const to[MOE_MAX_INPUTS])
 {
-    delivery work = {job->cuda->rows};
+    delivery work = {.rows = job->cuda->rows};
     int count = 0;
     for (int i = 0; i < MOE_MAX_INPUTS; i++) {
         if (!job->in[i])
             continue;
         int fixed_bytes = (int)moe_value_bytes(job->stage.in[i], job->limits, 0);
         work.inputs[count++] = {
-            static_cast<const uint4 *>(job->in[i]), static_cast<uint4 *>(to[i]), fixed_bytes,
-            (int)moe_value_bytes(job->stage.in[i], job->limits, 1) - fixed_bytes};
+            .from = static_cast<const uint4 *>(job->in[i]),
+            .to = static_cast<uint4 *>(to[i]),
+            .fixed_bytes = fixed_bytes,
+            .row_bytes = (int)moe_value_bytes(job->stage.in[i], job->limits, 1) - fixed_bytes};
     }
-    launch(job->cuda, deliver, {count, THREADS}, work);
+    launch(job->cuda, deliver, {.blocks = count, .threads = THREADS}, work);
 }

@@ -75,18 +75,19 @@ struct slicing {
 
 void launch_gate(const moe_job *job)
 {
-    launch_map(job,
-               gating{input(job, 0), input(job, 1), moe_plain_activation(*job->stage.options)});
+    launch_map(job, gating{.in = input(job, 0),
+                           .by = input(job, 1),
+                           .activation = moe_plain_activation(*job->stage.options)});
 }
 
 void launch_softcap(const moe_job *job)
 {
-    launch_map(job, capping{input(job, 0), (float)*job->stage.options});
+    launch_map(job, capping{.in = input(job, 0), .cap = (float)*job->stage.options});
 }
 
 void launch_slice(const moe_job *job)
 {
-    launch_map(job, slicing{input(job, 0), moe_sliced_columns(&job->stage)});
+    launch_map(job, slicing{.in = input(job, 0), .columns = moe_sliced_columns(&job->stage)});
 }
 
 } // namespace

@@ -39,9 +39,13 @@ KERNEL(THREADS, 1) embedding(ARGUMENT lookup work, moe_cuda_stamp *stamp)
 
 void launch_all(const moe_job *job)
 {
-    launch(job->cuda, embedding, {job->rows, THREADS},
-           lookup{job->batch, job->outputs_only, job->cuda->rows, weight_of(*job->stage.weights),
-                  (float)*job->stage.options, static_cast<float *>(job->out)});
+    launch(job->cuda, embedding, {.blocks = job->rows, .threads = THREADS},
+           lookup{.batch = job->batch,
+                  .outputs_only = job->outputs_only,
+                  .rows = job->cuda->rows,
+                  .table = weight_of(*job->stage.weights),
+                  .scale = (float)*job->stage.options,
+                  .out = static_cast<float *>(job->out)});
 }
 
 } // namespace

@@ -21,9 +21,9 @@ inline expert_work alloc_expert(moe_bump *bump, const moe_stage *stage, const mo
 {
     const moe_weight *weights = stage->weights;
     expert_work work = {
-        alloc_rounded(bump, limits->rows,
-                      {&weights[MOE_GATE], &weights[MOE_UP], &weights[MOE_SCALE]}),
-        alloc_rounded(bump, places, {&weights[MOE_DOWN]}),
+        .in = alloc_rounded(bump, limits->rows,
+                            {&weights[MOE_GATE], &weights[MOE_UP], &weights[MOE_SCALE]}),
+        .hidden = alloc_rounded(bump, places, {&weights[MOE_DOWN]}),
     };
     work.hidden.values = alloc<float>(bump, places, work.hidden.width);
     work.ups = alloc<float>(bump, places, work.hidden.width);
@@ -46,9 +46,11 @@ inline void make_hidden(const moe_job *job, const expert_work &work, const span 
 {
     moe_expert halves = moe_expert_of(&job->stage);
     weight gate = expert_weight(job, rows, halves.gate), up = expert_weight(job, rows, halves.up);
-    gating how = {halves.activation, scales};
+    gating how = {.activation = halves.activation, .scales = scales};
     if (!streams(job, rows, gate) || !streams(job, rows, up)) {
-        multiply(job, work.in, rows, {{gate, work.hidden.values}, {up, work.ups}, beside});
+        multiply(
+            job, work.in, rows,
+            {{.main = gate, .out = work.hidden.values}, {.main = up, .out = work.ups}, beside});
         prepare_gated(job, work.hidden, rows, how, up.values.data ? work.ups : nullptr);
         return;
     }

@@ -37,7 +37,7 @@ __device__ int collect(const grouping &work, int assignments, int expert, int st
             if (ours[load]) {
                 int row = i / work.top_k;
                 int place = work.dense ? start + row : end + __popc(votes & ((1U << lane()) - 1));
-                work.groups.choices[i] = {place, work.routing[i].weight};
+                work.groups.choices[i] = {.index = place, .weight = work.routing[i].weight};
                 if (!work.dense)
                     work.groups.rows[place] = row;
             }
@@ -67,7 +67,8 @@ KERNEL(THREADS, 1) group(ARGUMENT grouping work, moe_cuda_stamp *stamp)
 
 void launch_all(const moe_job *job)
 {
-    launch(job->cuda, group, {ceil_div(job->stage.out.width, WARPS), THREADS}, grouping_of(job));
+    launch(job->cuda, group, {.blocks = ceil_div(job->stage.out.width, WARPS), .threads = THREADS},
+           grouping_of(job));
 }
 
 } // namespace
@@ -75,14 +76,14 @@ void launch_all(const moe_job *job)
 grouping moe_cuda::grouping_of(const moe_job *job)
 {
     moe_shape shape = job->stage.out;
-    return {job->batch,
-            job->cuda->rows,
-            static_cast<const moe_choice *>(job->in[0]),
-            shape.width,
-            shape.top_k,
-            job->limits->routing == MOE_ROUTING_DENSE,
-            moe_groups_view(job->out, shape, job->limits),
-            job->cuda->tally};
+    return {.batch = job->batch,
+            .rows = job->cuda->rows,
+            .routing = static_cast<const moe_choice *>(job->in[0]),
+            .experts = shape.width,
+            .top_k = shape.top_k,
+            .dense = job->limits->routing == MOE_ROUTING_DENSE,
+            .groups = moe_groups_view(job->out, shape, job->limits),
+            .tally = job->cuda->tally};
 }
 
 extern "C" const moe_cuda_op moe_cuda_group = {.launch = launch_all};

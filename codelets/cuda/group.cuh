@@ -46,7 +46,7 @@ __device__ inline void group_few(const grouping &work, const moe_choice *routing
 #pragma unroll 4
         for (int i = 0; i < assignments; i++)
             place += routing[i].index < choice.index + (i < own);
-        work.groups.choices[own] = {place, choice.weight};
+        work.groups.choices[own] = {.index = place, .weight = choice.weight};
         work.groups.rows[place] = floor_div(own, work.top_k);
         work.groups.experts[place] = choice.index;
     }

@@ -89,10 +89,10 @@ __device__ inline head_factors factors_of(const attending &work, const head_part
     };
     eight own = load(part.at, work.width - part.at);
     if (part.kind == VALUE || part.at >= work.padded)
-        return {own};
+        return {.of_own = own};
     const float *cosines = static_cast<const float *>(ptx::shared_memory()) + part.at;
     eight cosine = load_aligned_eight(cosines), sine = load_aligned_eight(cosines + work.padded);
-    head_factors factors = {own, partners_of(work, part.at, own, load)};
+    head_factors factors = {.of_own = own, .of_partner = partners_of(work, part.at, own, load)};
     float scale = part.kind == QUERY ? work.scale : 1;
 #pragma unroll
     for (int i = 0; i < 8; i++) {
@@ -180,7 +180,8 @@ __device__ inline void prepare_heads(const attending &work, const row_heads &hea
 #pragma unroll 1
         for (int start = 0; start < work.padded; start += HEAD_LANES * 8) {
             int at = start + lane() % HEAD_LANES * 8, slot = heads.row.position % KEYS;
-            eight exact = normalized_and_turned(work, {kind, values, number, at}, segment);
+            eight exact = normalized_and_turned(
+                work, {.kind = kind, .values = values, .number = number, .at = at}, segment);
             cache_entry entry = make_entry(work, saturated(work, segment, exact));
             if (at >= work.padded || item != first + lane() / HEAD_LANES)
                 continue;

@@ -12,9 +12,11 @@ const struct join {
     const moe_cuda_op *ops[MOE_CUDA_MOST_JOINED];
     bool (*launch)(const moe_job *jobs);
 } joins[] = {
-    {2, {&moe_cuda_combine, &moe_cuda_rmsnorm}, launch_combine_rmsnorm},
-    {3, {&moe_cuda_rmsnorm, &moe_cuda_router, &moe_cuda_group}, launch_rmsnorm_router_group},
-    {2, {&moe_cuda_router, &moe_cuda_group}, launch_router_group},
+    {.count = 2, .ops = {&moe_cuda_combine, &moe_cuda_rmsnorm}, .launch = launch_combine_rmsnorm},
+    {.count = 3,
+     .ops = {&moe_cuda_rmsnorm, &moe_cuda_router, &moe_cuda_group},
+     .launch = launch_rmsnorm_router_group},
+    {.count = 2, .ops = {&moe_cuda_router, &moe_cuda_group}, .launch = launch_router_group},
 };
 
 } // namespace

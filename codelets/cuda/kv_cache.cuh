@@ -57,7 +57,7 @@ __device__ inline cache_entry make_entry(const attending &work, const eight &exa
     constexpr float LARGEST_SCALE = 515.5F; /* no level times it overflows an f16 */
     uint4 halves = pack_eight(exact);
     if (!work.int8_keys && !work.int8_values)
-        return {halves};
+        return {.halves = halves};
     float largest = 0;
 #pragma unroll
     for (float value : exact.at)
@@ -68,7 +68,9 @@ __device__ inline cache_entry make_entry(const attending &work, const eight &exa
 #pragma unroll
     for (int i = 0; i < 8; i++)
         words[i / 4] |= (__float2int_rn(exact.at[i] * factor) & 0xffU) << i % 4 * 8;
-    return {halves, {words[0], words[1]}, __float2half_rn(fminf(largest / 127, LARGEST_SCALE))};
+    return {.halves = halves,
+            .levels = {words[0], words[1]},
+            .scale = __float2half_rn(fminf(largest / 127, LARGEST_SCALE))};
 }
 
 /* `own` is the position's number in its block. A *run* is one chunk of one position. */
@@ -149,7 +151,7 @@ __device__ chunk_operands load_keys(const attending &work, const uint8_t *block,
             keys.of[i] = load_halves(reinterpret_cast<const __half *>(block) + run * CHUNK);
         } else {
             float s = __half2float(scales_of(work, block)[run]);
-            keys.of[i] = widen_levels(block + run * CHUNK, {{s, s, s, s, s, s, s, s}});
+            keys.of[i] = widen_levels(block + run * CHUNK, {.at = {s, s, s, s, s, s, s, s}});
         }
     }
     return keys;
@@ -179,8 +181,8 @@ __device__ inline chunk_operands keys_as_values(const chunk_operands &keys)
     auto transposed = [](unsigned x, unsigned y, unsigned z, unsigned w) {
         return uint4{ptx::transpose(x), ptx::transpose(y), ptx::transpose(z), ptx::transpose(w)};
     };
-    return {{transposed(a.x, b.x, c.x, d.x), transposed(a.y, b.y, c.y, d.y),
-             transposed(a.z, b.z, c.z, d.z), transposed(a.w, b.w, c.w, d.w)}};
+    return {.of = {transposed(a.x, b.x, c.x, d.x), transposed(a.y, b.y, c.y, d.y),
+                   transposed(a.z, b.z, c.z, d.z), transposed(a.w, b.w, c.w, d.w)}};
 }
 
 } // namespace moe_cuda

@@ -90,7 +90,7 @@ KERNEL(THREADS, 1) multiply_heads(ARGUMENT head_product work, moe_cuda_stamp *st
 void launch_product(const moe_job *job, int heads, const head_product &work)
 {
     dim3 blocks(ceil_div(job->rows, TILE_ROWS), heads, ceil_div(work.matrices.values.rows, WARPS));
-    launch(job->cuda, multiply_heads, {blocks, THREADS}, work);
+    launch(job->cuda, multiply_heads, {.blocks = blocks, .threads = THREADS}, work);
 }
 
 attending alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
@@ -117,17 +117,30 @@ void launch_all(const moe_job *job)
     attending work = alloc_workspace<alloc_all>(job);
     bind(&work, job);
 
-    launch(job->cuda, gather_row, {job->rows, WARP},
-           gathering{work, queries, static_cast<const float *>(job->in[LATENTS_IN]),
-                     static_cast<const float *>(weights[NORM].matrix.data), latent.plain,
-                     latent.turned, latent.rank, (float)job->stage.options[NORM_EPS]});
+    launch(job->cuda, gather_row, {.blocks = job->rows, .threads = WARP},
+           gathering{.attend = work,
+                     .queries = queries,
+                     .latents = static_cast<const float *>(job->in[LATENTS_IN]),
+                     .norm = static_cast<const float *>(weights[NORM].matrix.data),
+                     .plain = latent.plain,
+                     .turned = latent.turned,
+                     .rank = latent.rank,
+                     .eps = (float)job->stage.options[NORM_EPS]});
     launch_product(job, latent.heads,
-                   {work.rows, weight_of(weights[K_UP]), queries, latent.plain + latent.turned,
-                    work.q + latent.turned, work.width});
+                   {.rows = work.rows,
+                    .matrices = weight_of(weights[K_UP]),
+                    .in = queries,
+                    .in_stride = latent.plain + latent.turned,
+                    .out = work.q + latent.turned,
+                    .out_stride = work.width});
     attend(job, work);
     launch_product(job, latent.heads,
-                   {work.rows, weight_of(weights[V_UP]), work.out + latent.turned, work.width,
-                    static_cast<float *>(job->out), latent.value_width});
+                   {.rows = work.rows,
+                    .matrices = weight_of(weights[V_UP]),
+                    .in = work.out + latent.turned,
+                    .in_stride = work.width,
+                    .out = static_cast<float *>(job->out),
+                    .out_stride = latent.value_width});
 }
 
 } // namespace

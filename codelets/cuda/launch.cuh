@@ -64,7 +64,7 @@ template <auto alloc_all> size_t measure(const moe_stage *stage, const moe_limit
 
 template <auto alloc_all> auto alloc_workspace(const moe_job *job)
 {
-    moe_bump bump = {static_cast<char *>(job->workspace)};
+    moe_bump bump = {.base = static_cast<char *>(job->workspace)};
     return alloc_all(&bump, &job->stage, job->limits);
 }
 

@@ -125,7 +125,7 @@ struct moe_expert_bands moe_cuda_expert_packet(const struct moe_stage *stage, in
         else
             high = middle - 1;
     }
-    return (struct moe_expert_bands){expert, first, low};
+    return (struct moe_expert_bands){.expert = expert, .first = first, .end = low};
 }
 
 void moe_cuda_lay_out_expert(const struct moe_stage *stage, struct moe_expert_bands bands,

@@ -43,8 +43,10 @@ KERNEL(THREADS, 1) prepare_rows(ARGUMENT preparation work, moe_cuda_stamp *stamp
 
 void launch_preparation(const moe_job *job, const preparation &work)
 {
-    launch(job->cuda, prepare_rows,
-           {dim3(work.rows.most, ceil_div(work.in.width, 8 * THREADS)), THREADS}, work);
+    launch(
+        job->cuda, prepare_rows,
+        {.blocks = dim3(work.rows.most, ceil_div(work.in.width, 8 * THREADS)), .threads = THREADS},
+        work);
 }
 
 /* Turing's tensor cores have no BF16. */
@@ -75,11 +77,13 @@ way way_of(const moe_job *job, const span &rows, const weight &weight)
     const matrix &matrix = weight.values;
     const moe_layout *layout = &moe_layouts[matrix.format];
     if (streams(job, rows, weight))
-        return {stream_products};
+        return {.launch = stream_products};
     if (is_quantized(matrix))
-        return {tile_int8_products, 2 * layout->span + moe_has_offsets(layout)};
-    return takes_half_tiles(job, matrix) ? way{tile_half_products, matrix.format}
-                                         : way{tile_float_products};
+        return {.launch = tile_int8_products,
+                .arithmetic = 2 * layout->span + moe_has_offsets(layout)};
+    return takes_half_tiles(job, matrix)
+               ? way{.launch = tile_half_products, .arithmetic = matrix.format}
+               : way{.launch = tile_float_products};
 }
 
 } // namespace
@@ -117,13 +121,13 @@ operand with_input(const moe_job *job, operand in)
 void prepare(const moe_job *job, const operand &in, const span &rows)
 {
     if (in.rounded && !in.is_rounded)
-        launch_preparation(job, {in, rows});
+        launch_preparation(job, {.in = in, .rows = rows});
 }
 
 void prepare_gated(const moe_job *job, const operand &in, const span &rows, const gating &how,
                    const float *ups)
 {
-    launch_preparation(job, {in, rows, true, how, ups});
+    launch_preparation(job, {.in = in, .rows = rows, .gated = true, .how = how, .ups = ups});
 }
 
 int assign_blocks(multiplication *work, int outputs, int slots)

@@ -24,7 +24,7 @@ struct span {
 
 inline span rows_of(const moe_job *job)
 {
-    return {job->rows, job->cuda->rows};
+    return {.most = job->rows, .end = job->cuda->rows};
 }
 
 __device__ inline bool leaves_out(const span &rows, int expert)

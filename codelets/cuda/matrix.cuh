@@ -46,7 +46,9 @@ inline weight weight_of(const moe_weight &source)
     values.first_row = slice.first;
     values.row_step = slice.step;
     values.rows = slice.count;
-    return {values, matrix_of(source.bias), static_cast<const float *>(source.factor.data)};
+    return {.values = values,
+            .bias = matrix_of(source.bias),
+            .factors = static_cast<const float *>(source.factor.data)};
 }
 
 __host__ __device__ inline bool is_quantized(const matrix &matrix)
@@ -94,8 +96,8 @@ __device__ inline float decode_one(const matrix &matrix, const uint8_t *row, int
 
 template <float (*widen)(unsigned)> __device__ eight widen_eight(uint4 pairs)
 {
-    return {{widen(pairs.x), widen(pairs.x >> 16), widen(pairs.y), widen(pairs.y >> 16),
-             widen(pairs.z), widen(pairs.z >> 16), widen(pairs.w), widen(pairs.w >> 16)}};
+    return {.at = {widen(pairs.x), widen(pairs.x >> 16), widen(pairs.y), widen(pairs.y >> 16),
+                   widen(pairs.z), widen(pairs.z >> 16), widen(pairs.w), widen(pairs.w >> 16)}};
 }
 
 /* `column` is a multiple of 8. */
@@ -104,7 +106,7 @@ __device__ inline eight eight_floats(const matrix &matrix, const uint8_t *row, i
     if (matrix.format == MOE_F32) {
         float4 a = read<float4>(row, floor_div(column, 4)),
                b = read<float4>(row, floor_div(column, 4) + 1);
-        return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+        return {.at = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
     }
     uint4 pairs = read<uint4>(row, floor_div(column, 8));
     return matrix.format == MOE_F16 ? widen_eight<from_f16>(pairs) : widen_eight<from_bf16>(pairs);

@@ -34,6 +34,9 @@ void moe_cuda_copy_outputs(const moe_job *job, size_t offset)
 {
     auto *from = static_cast<uint32_t *>(job->out);
     int row_words = (int)(moe_value_bytes(job->stage.out, job->limits, 1) / sizeof *from);
-    launch(job->cuda, copy_outputs, {job->limits->outputs, THREADS},
-           copying{job->batch, from, from + offset / sizeof *from, row_words});
+    launch(job->cuda, copy_outputs, {.blocks = job->limits->outputs, .threads = THREADS},
+           copying{.batch = job->batch,
+                   .from = from,
+                   .to = from + offset / sizeof *from,
+                   .row_words = row_words});
 }

@@ -182,8 +182,11 @@ UNPACKING block stretch_of(const moe_layout &layout, quantized_row row, int step
 {
     int first = floor_div(step, ceil_div(layout.values, STEP)) * blocks_in_stretch(layout);
     int body = moe_body_bytes(&layout);
-    return {row.data, row.data + first * (body * (int)MOE_CUDA_BAND),
-            row.rest_at + first * (layout.bytes - body), 0, wide};
+    return {.row = row.data,
+            .body = row.data + first * (body * (int)MOE_CUDA_BAND),
+            .rest = row.rest_at + first * (layout.bytes - body),
+            .index = 0,
+            .wide = wide};
 }
 
 /* Four levels from `first` + 4t on, as int8. `zero` is taken from each byte, with no borrow. */

@@ -35,8 +35,11 @@ rounded_step *alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits
 
 void launch_all(const moe_job *job)
 {
-    norm_work work = {job->cuda->rows, normalization_of(job)};
-    launch(job->cuda, rmsnorm, {dim3(job->rows, work.norm.groups), NORM_THREADS, NORM_SHARED_BYTES},
+    norm_work work = {.rows = job->cuda->rows, .norm = normalization_of(job)};
+    launch(job->cuda, rmsnorm,
+           {.blocks = dim3(job->rows, work.norm.groups),
+            .threads = NORM_THREADS,
+            .shared_bytes = NORM_SHARED_BYTES},
            work);
 }
 

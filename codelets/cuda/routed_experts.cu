@@ -95,7 +95,7 @@ down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
     const moe_choice *choices = work.groups.choices + row * work.top_k;
     auto source = [&](int rank) {
         int place = choices[rank].index;
-        return streamed{work.down, work.groups.experts[place], place};
+        return streamed{.of = work.down, .expert = work.groups.experts[place], .row = place};
     };
     streaming shape = work.shape;
     shape.first_output = (int)blockIdx.x * shape.outputs();
@@ -129,15 +129,17 @@ bool launch_down_and_accumulate(const moe_job *job, mixing work)
         return false;
     dim3 blocks(ceil_div(job->stage.out.width, work.shape.outputs()), job->rows);
     int threads = stream_threads(job, work.shape, !is_quantized(work.down.values));
-    launch(job->cuda, down_and_accumulate, {blocks, threads, work.shape.shared_bytes()}, work);
+    launch(job->cuda, down_and_accumulate,
+           {.blocks = blocks, .threads = threads, .shared_bytes = work.shape.shared_bytes()}, work);
     return true;
 }
 
 mixing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
     size_t places = moe_places(stage->in[MOE_ROUTED_GROUPS], limits, limits->rows);
-    return {alloc_expert(bump, stage, limits, places), alloc<float>(bump, places, stage->out.width),
-            alloc<int32_t>(bump, 1, stage->in[MOE_ROUTED_GROUPS].width)};
+    return {.expert = alloc_expert(bump, stage, limits, places),
+            .results = alloc<float>(bump, places, stage->out.width),
+            .slots = alloc<int32_t>(bump, 1, stage->in[MOE_ROUTED_GROUPS].width)};
 }
 
 span places_of(const moe_job *job, const mixing &work)
@@ -173,8 +175,8 @@ void launch_all(const moe_job *job)
     if (moe_does(job, MOE_PROLOGUE))
         prepare(job, work.expert.in, rows_of(job));
     if (moe_does(job, MOE_PROLOGUE) && work.assignment.slots)
-        launch(job->cuda, copy_slots, {1, THREADS},
-               copying{work.assignment.slots, work.slots, shape.width});
+        launch(job->cuda, copy_slots, {.blocks = 1, .threads = THREADS},
+               copying{.from = work.assignment.slots, .to = work.slots, .count = shape.width});
     work.expert.in.pick = work.groups.rows;
     if (multiplies)
         make_hidden(job, work.expert, places, matrix_of(job->stage.weights[MOE_SCALE].matrix));
@@ -182,11 +184,11 @@ void launch_all(const moe_job *job)
     if (launch_down_and_accumulate(job, work))
         return;
     if (multiplies)
-        multiply(job, work.expert.hidden, places, {{work.down, work.results}});
+        multiply(job, work.expert.hidden, places, {{.main = work.down, .out = work.results}});
     job->cuda->substage = MOE_SUBSTAGE_SUM;
     if (moe_does(job, MOE_EPILOGUE))
-        launch(job->cuda, accumulate, {dim3(job->rows, ceil_div(width, 8 * THREADS)), THREADS},
-               work);
+        launch(job->cuda, accumulate,
+               {.blocks = dim3(job->rows, ceil_div(width, 8 * THREADS)), .threads = THREADS}, work);
 }
 
 } // namespace

@@ -152,7 +152,7 @@ __device__ void choose(const routing &work, int first, int rows, const float *lo
     auto *room = static_cast<rank_key *>(ptx::shared_memory());
     rank_key *candidates = room + start;
     unsigned *orders = reinterpret_cast<unsigned *>(room + (size_t)rows * work.experts) + start;
-    scoring row = {work, logits + start, -FLT_MAX, 1};
+    scoring row = {.work = work, .logits = logits + start, .largest = -FLT_MAX, .total = 1};
     choices += (size_t)warp() * work.top_k;
     if (warp() < rows)
         count =
@@ -166,7 +166,7 @@ __device__ void choose(const routing &work, int first, int rows, const float *lo
         for (int i = 0; i < count; i++)
             rank += candidates[i] > key;
         if (rank < work.top_k)
-            choices[rank] = {index_of(key), row.score(index_of(key))};
+            choices[rank] = {.index = index_of(key), .weight = row.score(index_of(key))};
     }
     __syncthreads();
     if (warp() >= rows)
@@ -292,8 +292,8 @@ KERNEL(NORM_THREADS, 1) score_and_choose(ARGUMENT few_rows all, moe_cuda_stamp *
 
 routing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    return {alloc_rounded(bump, limits->rows, {&stage->weights[WEIGHT]}),
-            alloc<float>(bump, limits->rows, stage->out.width)};
+    return {.in = alloc_rounded(bump, limits->rows, {&stage->weights[WEIGHT]}),
+            .logits = alloc<float>(bump, limits->rows, stage->out.width)};
 }
 
 routing routing_of(const moe_job *job)
@@ -321,7 +321,7 @@ routing routing_of(const moe_job *job)
 /* `norm` and `group` may be NULL. */
 bool launch_few_rows(const moe_job *norm, const moe_job *job, const moe_job *group)
 {
-    few_rows all = {routing_of(job)};
+    few_rows all = {.router = routing_of(job)};
     if (norm)
         all.norm = normalization_of(norm);
     if (group)
@@ -333,8 +333,9 @@ bool launch_few_rows(const moe_job *norm, const moe_job *job, const moe_job *gro
         shared > MOST_SHARED_BYTES || all.norm.groups > 1 || all.group.dense)
         return false;
     launch((norm ? norm : job)->cuda, score_and_choose,
-           {dim3(ceil_div(work.experts, NORM_WARPS) + (norm != nullptr), job->rows), NORM_THREADS,
-            shared},
+           {.blocks = dim3(ceil_div(work.experts, NORM_WARPS) + (norm != nullptr), job->rows),
+            .threads = NORM_THREADS,
+            .shared_bytes = shared},
            all);
     return true;
 }
@@ -347,8 +348,9 @@ void launch_all(const moe_job *job)
     if (!work.scorer.values.data)
         work.logits = work.in.values;
     prepare(job, work.in, rows_of(job));
-    multiply(job, work.in, rows_of(job), {{work.scorer, work.logits}});
-    launch(job->cuda, choose_rows, {job->rows, WARP, work.experts * ROOM_BYTES}, work);
+    multiply(job, work.in, rows_of(job), {{.main = work.scorer, .out = work.logits}});
+    launch(job->cuda, choose_rows,
+           {.blocks = job->rows, .threads = WARP, .shared_bytes = work.experts * ROOM_BYTES}, work);
 }
 
 } // namespace

@@ -112,16 +112,18 @@ size_t page_bytes(const moe_stage *stage)
 
 void launch_all(const moe_job *job)
 {
-    scanning work = {moe_scan_of_job(job),
-                     job->batch,
-                     static_cast<const float *>(job->in[MOE_SCAN_IN]),
-                     static_cast<moe_scan_factors *>(job->workspace),
-                     static_cast<float *>(job->state),
-                     static_cast<float *>(job->out)};
-    launch(job->cuda, find_factors, {dim3(job->rows, ceil_div(work.scan.heads, WARPS)), THREADS},
-           work);
+    scanning work = {.scan = moe_scan_of_job(job),
+                     .batch = job->batch,
+                     .in = static_cast<const float *>(job->in[MOE_SCAN_IN]),
+                     .factors = static_cast<moe_scan_factors *>(job->workspace),
+                     .state = static_cast<float *>(job->state),
+                     .out = static_cast<float *>(job->out)};
+    launch(job->cuda, find_factors,
+           {.blocks = dim3(job->rows, ceil_div(work.scan.heads, WARPS)), .threads = THREADS}, work);
     launch(job->cuda, scan_columns,
-           {dim3(job->limits->sequences, ceil_div(job->stage.out.width, WARPS)), THREADS}, work);
+           {.blocks = dim3(job->limits->sequences, ceil_div(job->stage.out.width, WARPS)),
+            .threads = THREADS},
+           work);
 }
 
 } // namespace

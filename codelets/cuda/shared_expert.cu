@@ -13,7 +13,8 @@ struct shared_work {
 
 shared_work alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    return {alloc_expert(bump, stage, limits, limits->rows), alloc<float>(bump, limits->rows, 1)};
+    return {.expert = alloc_expert(bump, stage, limits, limits->rows),
+            .logits = alloc<float>(bump, limits->rows, 1)};
 }
 
 void launch_all(const moe_job *job)
@@ -22,7 +23,7 @@ void launch_all(const moe_job *job)
     weight scale = weight_of(job->stage.weights[MOE_SCALE]);
     expert.in = with_input(job, expert.in);
     prepare(job, expert.in, rows_of(job));
-    make_hidden(job, expert, rows_of(job), {}, {scale, logits});
+    make_hidden(job, expert, rows_of(job), {}, {.main = scale, .out = logits});
     multiply(job, expert.hidden, rows_of(job),
              {{.main = weight_of(job->stage.weights[MOE_DOWN]),
                .out = static_cast<float *>(job->out),

@@ -30,7 +30,7 @@ struct running_sums {
 __device__ inline running_sums start_sums(const attending &work)
 {
     int team = floor_div(warp(), work.slices), slice = (warp() - team * work.slices) * SLICE;
-    return {team, slice, (work.padded - slice) / CHUNK};
+    return {.team = team, .slice = slice, .chunks = (work.padded - slice) / CHUNK};
 }
 
 __device__ inline void load_query(running_sums &sums, int which, const __half *query)
@@ -69,8 +69,8 @@ __device__ inline void multiply_chunk(float4 (&products)[4], uint4 upper, uint4 
 __device__ inline eight row_of_products(const float4 (&products)[4], int which)
 {
     const auto &[a, b, c, d] = products;
-    return which ? eight{{a.z, a.w, b.z, b.w, c.z, c.w, d.z, d.w}}
-                 : eight{{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+    return which ? eight{.at = {a.z, a.w, b.z, b.w, c.z, c.w, d.z, d.w}}
+                 : eight{.at = {a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
 }
 
 /* Every warp gets the sum over its team, first slice to last. All of the block must call. */

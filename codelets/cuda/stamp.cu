@@ -16,5 +16,5 @@ KERNEL(WARP, 1) stamp_now(ARGUMENT int /* nothing */, moe_cuda_stamp *stamp)
 
 void moe_cuda_stamp_now(moe_cuda_context *context)
 {
-    launch(context, stamp_now, {1, WARP}, 0);
+    launch(context, stamp_now, {.blocks = 1, .threads = WARP}, 0);
 }

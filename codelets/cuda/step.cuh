@@ -102,8 +102,9 @@ __device__ void round_values(const float (&values)[COUNT], int column, rounded_s
     else
         *reinterpret_cast<uint2 *>(step.q + at) = {words[0], words[1]};
     if (at % MOE_QUANT_BLOCK == 0)
-        step.blocks[at / MOE_QUANT_BLOCK] = {
-            largest / 127, own_half + other_half, {own_half, other_half}};
+        step.blocks[at / MOE_QUANT_BLOCK] = {.scale = largest / 127,
+                                             .sum = own_half + other_half,
+                                             .half_sums = {own_half, other_half}};
 }
 
 /* What round_values needs for `column` of a row. Padding is rounded too, from zeros. */

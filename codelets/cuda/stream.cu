@@ -29,11 +29,14 @@ __device__ row_range rows_of_block(const stream_work &work)
     const span &rows = work.all.rows;
     int index = (int)blockIdx.y, at_once = work.shape.rows;
     if (!rows.starts)
-        return {0, index * at_once, min((index + 1) * at_once, *rows.end)};
+        return {
+            .expert = 0, .first = index * at_once, .end = min((index + 1) * at_once, *rows.end)};
     await_inputs();
     if (work.has_lone_places) {
         int expert = rows.owners[index];
-        return {expert, index, index >= *rows.end || leaves_out(rows, expert) ? index : index + 1};
+        return {.expert = expert,
+                .first = index,
+                .end = index >= *rows.end || leaves_out(rows, expert) ? index : index + 1};
     }
     if (rows.most < rows.experts) {
         int place = *rows.starts + index;
@@ -43,7 +46,9 @@ __device__ row_range rows_of_block(const stream_work &work)
     }
     int expert = rows.first_expert + index, first = rows.starts[index],
         end = rows.starts[index + 1];
-    return {expert, first, first < end && leaves_out(rows, expert) ? first : end};
+    return {.expert = expert,
+            .first = first,
+            .end = first < end && leaves_out(rows, expert) ? first : end};
 }
 
 /* With 32 outputs, a warp has a block of one row to round. A gate's terms have its scale. */
@@ -85,13 +90,15 @@ stream(ARGUMENT stream_work work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     const product &product = product_of_block(work.all);
-    row_range rows = ONE_ROW ? row_range{0, 0, *work.all.rows.end} : rows_of_block(work);
+    row_range rows = ONE_ROW ? row_range{.expert = 0, .first = 0, .end = *work.all.rows.end}
+                             : rows_of_block(work);
     streaming shape = work.shape;
     shape.matrices = count_matrices(product);
     shape.first_output = ((int)blockIdx.x - product.first_block) * shape.outputs();
     int first = rows.first;
     auto source = [&](int index) {
-        return streamed{index ? product.up : product.main, rows.expert, first};
+        return streamed{
+            .of = index ? product.up : product.main, .expert = rows.expert, .row = first};
     };
     if (first < rows.end)
         find_terms(shape, source,
@@ -134,8 +141,10 @@ void stream_products(const moe_job *job, multiplication work)
     bool one_row = !rows.starts && rows.most == 1;
     int threads = stream_threads(job, shape, only_floats);
     launch(job->cuda, one_row ? stream<true> : stream<false>,
-           {blocks, threads, shape.shared_bytes()},
-           stream_work{work, shape, job->limits->rows == 1 && rows.experts > 1});
+           {.blocks = blocks, .threads = threads, .shared_bytes = shape.shared_bytes()},
+           stream_work{.all = work,
+                       .shape = shape,
+                       .has_lone_places = job->limits->rows == 1 && rows.experts > 1});
 }
 
 } // namespace moe_cuda

@@ -27,7 +27,10 @@ __device__ tile locate(const multiplication &work, const product &product)
     int slot = block % work.slots, output = block / work.slots * OUTPUTS;
     const int32_t *starts = work.rows.starts;
     if (!starts)
-        return {0, output, slot * ROWS, min(ROWS, *work.rows.end - slot * ROWS)};
+        return {.expert = 0,
+                .output = output,
+                .row = slot * ROWS,
+                .rows = min(ROWS, *work.rows.end - slot * ROWS)};
     auto first_slot = [&](int expert) { return (starts[expert] - starts[0]) / ROWS + expert; };
     int low = 0;
     for (int high = work.rows.experts - 1; low < high;) {
@@ -39,8 +42,10 @@ __device__ tile locate(const multiplication &work, const product &product)
     }
     int row = starts[low] + (slot - first_slot(low)) * ROWS;
     int expert = work.rows.first_expert + low;
-    return {expert, output, row,
-            leaves_out(work.rows, expert) ? 0 : min(ROWS, starts[low + 1] - row)};
+    return {.expert = expert,
+            .output = output,
+            .row = row,
+            .rows = leaves_out(work.rows, expert) ? 0 : min(ROWS, starts[low + 1] - row)};
 }
 
 /* Past a tile's edge these repeat its last row, so that no loop needs a test. */

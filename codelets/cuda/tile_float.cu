@@ -49,7 +49,7 @@ KERNEL(THREADS, 2) tile_float(ARGUMENT multiplication work, moe_cuda_stamp *stam
 void tile_float_products(const moe_job *job, multiplication work)
 {
     int blocks = assign_tiles<ROWS, OUTPUTS>(&work);
-    launch(job->cuda, tile_float, {blocks, THREADS}, work);
+    launch(job->cuda, tile_float, {.blocks = blocks, .threads = THREADS}, work);
 }
 
 } // namespace moe_cuda

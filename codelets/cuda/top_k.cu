@@ -42,7 +42,7 @@ template <class Visit> __device__ void each_token(const picking &work, Visit vis
     for (int i = 0, token = first; i < ROUNDS; i++, token += THREADS)
         if (token < work.width)
             visit(is_finite(logits[i]) ? key_of(order_of(logits[i]), token) : NOT_FINITE,
-                  moe_candidate{logits[i], token});
+                  moe_candidate{.logit = logits[i], .token = token});
 }
 
 KERNEL(THREADS, 1) find_leaders(ARGUMENT picking work, moe_cuda_stamp *stamp)
@@ -102,8 +102,13 @@ void moe_cuda_top_k(moe_cuda_context *context, const float *logits, int most_row
                     moe_candidates *lists)
 {
     dim3 blocks(ceil_div(width, ROUNDS * THREADS), most_rows);
-    picking work = {context->rows, logits, width, reinterpret_cast<progress *>(context->counters),
-                    lists};
-    launch(context, find_leaders, {blocks, THREADS}, work);
-    launch(context, list_best, {blocks, THREADS, (CLASSES + 1) * sizeof(rank_key)}, work);
+    picking work = {.rows = context->rows,
+                    .logits = logits,
+                    .width = width,
+                    .counters = reinterpret_cast<progress *>(context->counters),
+                    .lists = lists};
+    launch(context, find_leaders, {.blocks = blocks, .threads = THREADS}, work);
+    launch(context, list_best,
+           {.blocks = blocks, .threads = THREADS, .shared_bytes = (CLASSES + 1) * sizeof(rank_key)},
+           work);
 }

@@ -80,7 +80,7 @@ struct faults {
 
 inline faults faults_of(const moe_job *job)
 {
-    return {job->faults, job->batch, job->outputs_only};
+    return {.of_segment = job->faults, .batch = job->batch, .outputs_only = job->outputs_only};
 }
 
 /* Every lane gets the sum over its run of LANES lanes. */
@@ -178,7 +178,7 @@ __device__ inline eight load_aligned_eight(const float *values)
 {
     float4 a = reinterpret_cast<const float4 *>(values)[0];
     float4 b = reinterpret_cast<const float4 *>(values)[1];
-    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+    return {.at = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
 }
 
 /* Zeros from `count` on. */

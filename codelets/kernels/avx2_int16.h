@@ -85,7 +85,7 @@ SPECIALIZED void add_wide_panel(const struct wide_panel *panel, const void *cons
         narrow[r] = (const struct moe_quant *)inputs[r] + panel->first;
         for (int at = 0; at < count; at++) {
             words bytes = (words)_mm256_loadu_si256((const __m256i *)narrow[r][at].q);
-            wide[at][r] = (union wide_input){{even_bytes(bytes), odd_bytes(bytes)}};
+            wide[at][r] = (union wide_input){.even_and_odd = {even_bytes(bytes), odd_bytes(bytes)}};
         }
     }
     for (int at = 0; at < count; at++) {

@@ -231,7 +231,7 @@ static float softmax_block(float *scores, int visible, struct moe_softmax *state
         store_first(scores + LANES * v, weights, LANES);
         sums += weights;
     }
-    *state = (struct moe_softmax){largest, state->sum * keep + sum_lanes(sums)};
+    *state = (struct moe_softmax){.largest = largest, .sum = state->sum * keep + sum_lanes(sums)};
     return keep;
 }
 

@@ -125,9 +125,11 @@ struct group {
 
 SPECIALIZED struct group group_at(const struct moe_matmul_tile *tile, int first, int vectors)
 {
-    return (struct group){tile, tile->weights + first * tile->weight_stride, first,
-                          moe_min(vectors * LANES, tile->outputs - first),
-                          weights_after(tile, first + vectors * LANES)};
+    return (struct group){.tile = tile,
+                          .weights = tile->weights + first * tile->weight_stride,
+                          .first = first,
+                          .outputs = moe_min(vectors * LANES, tile->outputs - first),
+                          .fetched = weights_after(tile, first + vectors * LANES)};
 }
 
 /* Block `index` of the outputs of vector `v`. Lanes past a short group's end repeat a row. */

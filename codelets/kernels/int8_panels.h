@@ -36,8 +36,9 @@ struct pacing {
 SPECIALIZED struct pacing pace(const struct group *group, int vectors, int steps)
 {
     size_t bytes = vectors * LANES * group->tile->weight_stride;
-    return (struct pacing){group->fetched, group->fetched + bytes,
-                           moe_ceil_div((int)bytes, steps * MOE_CACHE_LINE)};
+    return (struct pacing){.next = group->fetched,
+                           .end = group->fetched + bytes,
+                           .lines = moe_ceil_div((int)bytes, steps * MOE_CACHE_LINE)};
 }
 
 SPECIALIZED void fetch_step(struct pacing *pacing)

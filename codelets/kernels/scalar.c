@@ -118,7 +118,7 @@ static float softmax_block(float *scores, int visible, struct moe_softmax *state
         sum += scores[i];
     }
     float keep = expf(state->largest - largest);
-    *state = (struct moe_softmax){largest, state->sum * keep + sum};
+    *state = (struct moe_softmax){.largest = largest, .sum = state->sum * keep + sum};
     return keep;
 }
 

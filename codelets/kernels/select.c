@@ -48,12 +48,12 @@ static const struct {
     bool (*supported)(void);
     void (*fill)(struct moe_kernels *kernels);
 } sets[] = {
-    {"scalar", NULL, moe_kernels_scalar},
+    {.name = "scalar", .supported = NULL, .fill = moe_kernels_scalar},
 #ifdef __x86_64__
-    {"avx2", has_avx2, moe_kernels_avx2},
-    {"avxvnni", has_avxvnni, moe_kernels_avxvnni},
-    {"avx512bw", has_avx512bw, moe_kernels_avx512bw},
-    {"avx512", has_avx512_vnni, moe_kernels_avx512},
+    {.name = "avx2", .supported = has_avx2, .fill = moe_kernels_avx2},
+    {.name = "avxvnni", .supported = has_avxvnni, .fill = moe_kernels_avxvnni},
+    {.name = "avx512bw", .supported = has_avx512bw, .fill = moe_kernels_avx512bw},
+    {.name = "avx512", .supported = has_avx512_vnni, .fill = moe_kernels_avx512},
 #elif defined __aarch64__
     {"neon", has_neon_dot_products, moe_kernels_neon},
 #endif

@@ -54,7 +54,9 @@ bool moe_scan_shape(struct moe_stage *stage, struct moe_error *error)
         return moe_fail(error, "there are %d rates for %d heads", stage->in[MOE_SCAN_RATE].width,
                         scan.heads);
     for (int i = MOE_SCAN_DECAY; i <= MOE_SCAN_SKIP; i++)
-        if (!moe_expect_weight(&stage->weights[i], (struct moe_extent){scan.heads, 1, 1}, error))
+        if (!moe_expect_weight(&stage->weights[i],
+                               (struct moe_extent){.columns = scan.heads, .rows = 1, .count = 1},
+                               error))
             return false;
     return true;
 }
@@ -77,9 +79,9 @@ static size_t strip_bytes(const struct moe_scan *scan)
 /* An entry of the journal is a row of the input, and then each head's factors. */
 static struct moe_recurrent_page page_of(const struct moe_scan *scan)
 {
-    return (struct moe_recurrent_page){count_strips(scan) * strip_bytes(scan),
-                                       scan->row_width * sizeof(float) +
-                                           scan->heads * sizeof(struct moe_scan_factors)};
+    return (struct moe_recurrent_page){.summary = count_strips(scan) * strip_bytes(scan),
+                                       .entry = scan->row_width * sizeof(float) +
+                                                scan->heads * sizeof(struct moe_scan_factors)};
 }
 
 struct moe_state moe_scan_state(const struct moe_stage *stage)
@@ -134,12 +136,12 @@ static struct strip strip_of(const struct moe_scan *scan, int number)
 {
     int across = count_strips(scan) / scan->heads;
     int head = number / across, column = number % across * MOE_STATE_STRIP;
-    return (struct strip){head,
-                          moe_scan_key_head(scan, head) * scan->depth,
-                          head * scan->width + column,
-                          {.depth = scan->depth,
-                           moe_min(scan->width - column, MOE_STATE_STRIP),
-                           .ahead = scan->row_width * sizeof(float)}};
+    return (struct strip){.head = head,
+                          .key = moe_scan_key_head(scan, head) * scan->depth,
+                          .value = head * scan->width + column,
+                          .step = {.depth = scan->depth,
+                                   .columns = moe_min(scan->width - column, MOE_STATE_STRIP),
+                                   .ahead = scan->row_width * sizeof(float)}};
 }
 
 /* `factors` are those of all the row's heads. */
@@ -200,12 +202,14 @@ static void note_row(const void *context, size_t row, char *entry)
 
 void moe_scan_cpu(const struct moe_job *job)
 {
-    struct work work = {job, moe_scan_of_job(job), job->workspace};
+    struct work work = {.job = job, .scan = moe_scan_of_job(job), .factors = job->workspace};
     int segments = job->batch->segments;
     double values = (double)job->stage.out.width * work.scan.depth;
     moe_each_row(job, 60.0 * work.scan.heads, find_factors, &work);
-    moe_parallel_for(job, (struct moe_loop){segments * count_strips(&work.scan),
-                                            values * (0.1 * job->rows + 0.4 * segments), scan_strip,
-                                            &work});
+    moe_parallel_for(job,
+                     (struct moe_loop){.tiles = segments * count_strips(&work.scan),
+                                       .nanoseconds = values * (0.1 * job->rows + 0.4 * segments),
+                                       .run = scan_strip,
+                                       .context = &work});
     moe_write_journals(job, page_of(&work.scan), note_row, &work);
 }

@@ -58,8 +58,11 @@ MOE_ANYWHERE struct moe_scan_factors moe_scan_factors_of(const struct moe_scan *
     size_t at = row * scan->heads + head;
     float step = scan->steps[at] + scan->step_biases[head];
     step = step > 20 ? step : log1pf(expf(step)); /* softplus */
-    struct moe_scan_factors factors = {expf(step * scan->decays[head]), step, 0, 1,
-                                       scan->skips ? scan->skips[head] : 0};
+    struct moe_scan_factors factors = {.decay = expf(step * scan->decays[head]),
+                                       .gain = step,
+                                       .damping = 0,
+                                       .scale = 1,
+                                       .skip = scan->skips ? scan->skips[head] : 0};
     if (!scan->is_delta_rule)
         return factors;
     float to_unit = 1 / sqrtf(key_squares + scan->eps), rate = 1 / (1 + expf(-scan->rates[at]));

@@ -33,5 +33,5 @@ void moe_bytes_drop_first(struct moe_bytes *bytes, size_t count)
 
 struct moe_span moe_bytes_span(const struct moe_bytes *bytes)
 {
-    return (struct moe_span){bytes->data ? bytes->data : "", bytes->length};
+    return (struct moe_span){.text = bytes->data ? bytes->data : "", .length = bytes->length};
 }

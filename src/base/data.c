@@ -93,7 +93,7 @@ const char *moe_data_find(const char *folder, const char *name, struct moe_arena
     }
     if (strchr(name, '/') || access(name, F_OK) == 0)
         return name;
-    struct moe_hint hint = {name};
+    struct moe_hint hint = {.typed = name};
     const char *path = NULL;
     if (search(folder, &hint, &path, arena, error) && !path)
         moe_error_set(error, false, "%.200s: no such file; the installed %s are %s", name,
@@ -104,7 +104,7 @@ const char *moe_data_find(const char *folder, const char *name, struct moe_arena
 const char *moe_data_graph_for(const char *architecture, struct moe_arena *arena,
                                struct moe_error *error)
 {
-    struct moe_hint hint = {architecture};
+    struct moe_hint hint = {.typed = architecture};
     const char *path = NULL;
     if (search("graphs", &hint, &path, arena, error) && !path)
         moe_error_set(error, false,

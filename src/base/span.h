@@ -14,12 +14,14 @@ static inline bool moe_is_space(char byte)
 /* NULL is empty. */
 static inline struct moe_span moe_span_of(const char *text)
 {
-    return text ? (struct moe_span){text, strlen(text)} : (struct moe_span){""};
+    return text ? (struct moe_span){.text = text, .length = strlen(text)}
+                : (struct moe_span){.text = ""};
 }
 
 static inline struct moe_span moe_span_from(struct moe_span span, size_t first)
 {
-    return (struct moe_span){span.text + first, span.length - first, span.markup};
+    return (struct moe_span){
+        .text = span.text + first, .length = span.length - first, .markup = span.markup};
 }
 
 static inline struct moe_span moe_span_trim(struct moe_span span)

@@ -42,7 +42,7 @@ bool moe_table_add(struct moe_table *table, const void *key, size_t length, int3
     struct moe_table_slot *slot = probe(table, key, length);
     if (slot->key)
         return false;
-    *slot = (struct moe_table_slot){key, (uint32_t)length, index};
+    *slot = (struct moe_table_slot){.key = key, .length = (uint32_t)length, .index = index};
     return true;
 }
 

@@ -25,7 +25,8 @@ static inline int64_t moe_nanoseconds_of(struct timespec time)
 
 static inline struct timespec moe_timespec_of(int64_t nanoseconds)
 {
-    struct timespec time = {nanoseconds / 1000000000, nanoseconds % 1000000000};
+    struct timespec time = {.tv_sec = nanoseconds / 1000000000,
+                            .tv_nsec = nanoseconds % 1000000000};
     return time;
 }
 

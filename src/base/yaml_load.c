@@ -69,7 +69,7 @@ static bool append(struct loader *loader, struct moe_yaml *parent, struct moe_ya
     **tail = moe_new(loader->arena, struct moe_yaml_item, 1, loader->error);
     if (!**tail)
         return false;
-    ***tail = (struct moe_yaml_item){item.key, item.value};
+    ***tail = (struct moe_yaml_item){.key = item.key, .value = item.value};
     *tail = &(**tail)->next;
     parent->count++;
     return true;

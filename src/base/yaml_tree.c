@@ -58,7 +58,7 @@ bool moe_yaml_fields(const struct moe_yaml *map, const char *what,
     if (!moe_yaml_expect(map, MOE_YAML_MAP, what, error))
         return false;
     moe_yaml_each (item, map) {
-        struct moe_hint hint = {item->key->text};
+        struct moe_hint hint = {.typed = item->key->text};
         for (int i = 0; i < count; i++)
             moe_hint_offer(&hint, fields[i].key);
         if (hint.distance) {

@@ -7,14 +7,28 @@ bool cli_apply(int argc, char **argv, struct moe_error *error)
     struct moe_model_options *inputs = &setup.model;
     const char *path = NULL;
     const struct cli_option options[] = {
-        {"graph", 'g', "FILE", "a path, or an installed graph such as qmoe",
+        {.name = "graph",
+         .letter = 'g',
+         .value_name = "FILE",
+         .help = "a path, or an installed graph such as qmoe",
          .text = &inputs->graph},
-        {"tensors", 0, "FILE", "the inputs and weights, as safetensors", .text = &inputs->path},
-        {"output", 'o', "FILE", "the safetensors file to write", .text = &path},
-        {"set", 0, "NAME=VALUE", "sets a graph parameter", .texts = &setup.settings},
+        {.name = "tensors",
+         .value_name = "FILE",
+         .help = "the inputs and weights, as safetensors",
+         .text = &inputs->path},
+        {.name = "output",
+         .letter = 'o',
+         .value_name = "FILE",
+         .help = "the safetensors file to write",
+         .text = &path},
+        {.name = "set",
+         .value_name = "NAME=VALUE",
+         .help = "sets a graph parameter",
+         .texts = &setup.settings},
     };
-    struct cli_parser parser = {"apply --graph FILE --tensors FILE --output FILE [options]",
-                                "Runs a graph from tensors to tensors."};
+    struct cli_parser parser = {.usage =
+                                    "apply --graph FILE --tensors FILE --output FILE [options]",
+                                .summary = "Runs a graph from tensors to tensors."};
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_schedule_options(&parser, &setup);
     if (!cli_parse(&parser, argc, argv, error))

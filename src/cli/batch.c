@@ -42,14 +42,20 @@ struct batch {
 static bool parse(struct batch *batch, int argc, char **argv, struct moe_error *error)
 {
     const struct cli_option options[] = {
-        {"input", 'i', "FILE", "a request on each line; - is standard input",
+        {.name = "input",
+         .letter = 'i',
+         .value_name = "FILE",
+         .help = "a request on each line; - is standard input",
          .text = &batch->input_path},
-        {"output", 'o', "FILE",
-         "a result on each line, after those it has already; - is standard output",
+        {.name = "output",
+         .letter = 'o',
+         .value_name = "FILE",
+         .help = "a result on each line, after those it has already; - is standard output",
          .text = &batch->results.path},
     };
-    struct cli_parser parser = {"batch -i FILE -o FILE [options]",
-                                "Answers a file of requests in the format of OpenAI's Batch API."};
+    struct cli_parser parser = {
+        .usage = "batch -i FILE -o FILE [options]",
+        .summary = "Answers a file of requests in the format of OpenAI's Batch API."};
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_service_options(&parser, &batch->own);
     cli_add_profile_options(&parser, &batch->own.setup);
@@ -66,7 +72,7 @@ static bool parse(struct batch *batch, int argc, char **argv, struct moe_error *
 static bool add_line(struct batch *batch, struct moe_span text, size_t number)
 {
     struct line *line = &batch->lines[batch->count++];
-    *line = (struct line){text, number};
+    *line = (struct line){.text = text, .number = number};
     json_t *request = server_parse(text.text, text.length, &(struct server_failure){0});
     char *compact = server_dump(request), *digest = stpcpy(line->id, CLI_RESULT_PREFIX);
     cli_digest(compact ? compact : text.text, compact ? strlen(compact) : text.length, digest);
@@ -98,7 +104,7 @@ static bool read_input(struct batch *batch, struct moe_error *error)
     bool ok = (batch->lines = calloc(most, sizeof *batch->lines)) && batch->custom_ids;
     for (size_t number = 1; ok && at < end; number++) {
         const char *newline = memchr(at, '\n', end - at);
-        struct moe_span text = {at, (newline ? newline : end) - at};
+        struct moe_span text = {.text = at, .length = (newline ? newline : end) - at};
         at += text.length + 1;
         while (text.length > 0 && is_space(text.text[text.length - 1]))
             text.length--;
@@ -196,10 +202,10 @@ static void count_answered(struct batch *batch)
 
 static void begin(struct batch *batch, struct slot *slot, const struct line *line)
 {
-    *slot = (struct slot){line, .exchange = {&batch->own.service}};
+    *slot = (struct slot){.line = line, .exchange = {.service = &batch->own.service}};
     struct server_failure *failure = &slot->exchange.failure;
     json_t *request = server_parse(line->text.text, line->text.length, failure);
-    struct server_reader reader = {request, json_array(), failure};
+    struct server_reader reader = {.body = request, .kept = json_array(), .failure = failure};
     slot->custom_id = json_incref(server_need(&reader, request, "custom_id", SERVER_STRING));
     claim_custom_id(batch, slot->custom_id, line, failure);
     const char *path = server_need_word(&reader, request, "url");

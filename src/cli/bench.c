@@ -45,24 +45,46 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
     const char *prompts = NULL, *generations = NULL, *parallel = NULL;
     bench->repetitions = 5;
     const struct cli_option options[] = {
-        {"prompt-tokens", 'p', "N,N", "prefill tests; 0 for none (default 512)", .text = &prompts},
-        {"gen-tokens", 'n', "N,N", "decode tests; 0 for none (default 128)", .text = &generations},
-        {"repetitions", 'r', "N", "of each test (default 5)", .integer = &bench->repetitions,
-         .least = 1, .most = 100000},
-        {"depth", 'd', "N", "tokens already in the context (default 0)", .integer = &bench->depth,
+        {.name = "prompt-tokens",
+         .letter = 'p',
+         .value_name = "N,N",
+         .help = "prefill tests; 0 for none (default 512)",
+         .text = &prompts},
+        {.name = "gen-tokens",
+         .letter = 'n',
+         .value_name = "N,N",
+         .help = "decode tests; 0 for none (default 128)",
+         .text = &generations},
+        {.name = "repetitions",
+         .letter = 'r',
+         .value_name = "N",
+         .help = "of each test (default 5)",
+         .integer = &bench->repetitions,
+         .least = 1,
+         .most = 100000},
+        {.name = "depth",
+         .letter = 'd',
+         .value_name = "N",
+         .help = "tokens already in the context (default 0)",
+         .integer = &bench->depth,
          .most = CLI_MAX_COUNT},
-        {"parallel", 0, "N,N", "sequences in each decode test (default 1)", .text = &parallel},
-        {"arrival", 0, NULL, "time a running reply while a prompt arrives, by default of -p 2048",
+        {.name = "parallel",
+         .value_name = "N,N",
+         .help = "sequences in each decode test (default 1)",
+         .text = &parallel},
+        {.name = "arrival",
+         .help = "time a running reply while a prompt arrives, by default of -p 2048",
          .flag = &bench->arrival},
-        {"schedules", 0, NULL, "compare schedules, by default on -p 18 -n 46 -b 16",
+        {.name = "schedules",
+         .help = "compare schedules, by default on -p 18 -n 46 -b 16",
          .flag = &bench->schedules},
-        {"json", 0, NULL, "print a JSON list in place of the table", .flag = &bench->json},
+        {.name = "json", .help = "print a JSON list in place of the table", .flag = &bench->json},
     };
-    struct cli_parser parser = {
-        "bench [options]",
-        "Measures prefill and decode speed on random tokens. An option of the schedule may be a "
-        "list, as in --sched lws,eager -t 1,2.",
-        .sweep = &bench->sweep};
+    struct cli_parser parser = {.usage = "bench [options]",
+                                .summary = "Measures prefill and decode speed on random tokens. An "
+                                           "option of the schedule may be a "
+                                           "list, as in --sched lws,eager -t 1,2.",
+                                .sweep = &bench->sweep};
     cli_add_model_options(&parser, &bench->setup);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_session_options(&parser, &bench->setup);
@@ -106,9 +128,13 @@ static bool compare_schedules(struct bench *bench, struct moe_error *error)
     int batch_size = options->batch_size == MOE_AUTO ? 16 : options->batch_size;
     if (batch_size == 1)
         return cli_fail_usage(error, "--schedules sets -b beside 1, so it must be at least 2");
-    return cli_compare_schedules(&(struct cli_schedules){bench->model, *options, prompt, generated,
-                                                         batch_size, bench->repetitions,
-                                                         bench->json},
+    return cli_compare_schedules(&(struct cli_schedules){.model = bench->model,
+                                                         .options = *options,
+                                                         .prompt = prompt,
+                                                         .generated = generated,
+                                                         .batch_size = batch_size,
+                                                         .rounds = bench->repetitions,
+                                                         .json = bench->json},
                                  error);
 }
 
@@ -125,9 +151,12 @@ static bool measure_arrival(struct bench *bench, struct moe_error *error)
         return false;
     int prompt = prompts->count ? prompts->ids[0]
                                 : (int)fmin(USUAL_PROMPT, moe_model_info(bench->model)->context);
-    return cli_measure_arrival(
-        &(struct cli_arrival){bench->model, *options, prompt, bench->repetitions, bench->json},
-        error);
+    return cli_measure_arrival(&(struct cli_arrival){.model = bench->model,
+                                                     .options = *options,
+                                                     .prompt = prompt,
+                                                     .rounds = bench->repetitions,
+                                                     .json = bench->json},
+                               error);
 }
 
 static long largest(const struct moe_tokens *numbers)
@@ -172,8 +201,11 @@ static bool evaluate(struct bench *bench, const int32_t *tokens, int count, int 
 {
     for (int at = 0; at < count; at += step) {
         int32_t best;
-        if (!moe_evaluate(bench->session,
-                          &(struct moe_request){tokens + at, step, 1, .best = &best}, error))
+        if (!moe_evaluate(
+                bench->session,
+                &(struct moe_request){
+                    .tokens = tokens + at, .count = step, .logit_count = 1, .best = &best},
+                error))
             return false;
     }
     return true;
@@ -191,7 +223,9 @@ static bool prepare(struct bench *bench, struct moe_error *error)
                               bench->stride, longest);
     if (parallel)
         bench->engine = cli_start_engine(
-            bench->model, options, (struct cli_engine_options){parallel, bench->depth > 0}, error);
+            bench->model, options,
+            (struct cli_engine_options){.parallel = parallel, .prefix_cache = bench->depth > 0},
+            error);
     else if ((bench->session = moe_session_open(bench->model, options, error)))
         bench->engine = moe_session_engine(bench->session);
     if (!bench->engine)
@@ -262,13 +296,13 @@ static bool time_in_session(struct bench *bench, struct test test, struct cli_ro
 static bool time_on_engine(struct bench *bench, struct test test, struct cli_round_time *time,
                            struct moe_error *error)
 {
-    const struct cli_round round = {bench->engine,
-                                    test.sequences,
-                                    bench->tokens,
-                                    bench->stride,
-                                    bench->depth,
-                                    test.decodes ? 1 : test.tokens,
-                                    test.decodes ? test.tokens : 0};
+    const struct cli_round round = {.engine = bench->engine,
+                                    .sequences = test.sequences,
+                                    .tokens = bench->tokens,
+                                    .stride = bench->stride,
+                                    .depth = bench->depth,
+                                    .prompt = test.decodes ? 1 : test.tokens,
+                                    .reply = test.decodes ? test.tokens : 0};
     if (!cli_prime_round(&round, error))
         return false;
     if (bench->depth)
@@ -326,7 +360,10 @@ static bool measure_lengths(struct bench *bench, bool decodes, int sequences,
     const struct moe_tokens *lengths = &bench->lengths[decodes];
     for (size_t i = 0; i < lengths->count; i++)
         if (lengths->ids[i] > 0 &&
-            !measure(bench, (struct test){decodes, lengths->ids[i], sequences}, error))
+            !measure(bench,
+                     (struct test){
+                         .decodes = decodes, .tokens = lengths->ids[i], .sequences = sequences},
+                     error))
             return false;
     return true;
 }

@@ -19,9 +19,9 @@ static const struct {
     bool blocking;
     int batch_size; /* 0 for the usual one */
 } ways[] = {
-    {"layered", false},
-    {"blocking", true},
-    {"small chunks", true, 16},
+    {.name = "layered", .blocking = false},
+    {.name = "blocking", .blocking = true},
+    {.name = "small chunks", .blocking = true, .batch_size = 16},
 };
 
 /* A gap is the time between two of the reply's tokens, divided by that of a step with no prompt
@@ -122,11 +122,12 @@ static bool measure_way(struct experiment *work, int way, bool is_last, double *
         options.trace = NULL;
     if (ways[way].batch_size)
         options.batch_size = ways[way].batch_size;
-    struct moe_engine *engine =
-        cli_start_engine(plan->model, &options,
-                         (struct cli_engine_options){2, .blocking = ways[way].blocking}, error);
+    struct moe_engine *engine = cli_start_engine(
+        plan->model, &options,
+        (struct cli_engine_options){.parallel = 2, .blocking = ways[way].blocking}, error);
     const int32_t *reply = work->tokens + plan->prompt;
-    struct stream stream = {engine ? moe_generation_new(engine, reply, 1, error) : NULL};
+    struct stream stream = {.generation =
+                                engine ? moe_generation_new(engine, reply, 1, error) : NULL};
     bool ok = stream.generation != NULL;
     if (ok) {
         work->batch_sizes[way] = moe_engine_info(engine)->options.batch_size;
@@ -150,7 +151,7 @@ static bool measure_round(struct experiment *work, int round, struct moe_error *
     options.context = plan->prompt;
     options.trace = NULL;
     struct moe_engine *engine =
-        cli_start_engine(plan->model, &options, (struct cli_engine_options){1}, error);
+        cli_start_engine(plan->model, &options, (struct cli_engine_options){.parallel = 1}, error);
     double alone;
     bool ok = engine && time_prompt(work, engine, &alone, error);
     moe_engine_close(engine);
@@ -226,9 +227,12 @@ bool cli_measure_arrival(const struct cli_arrival *plan, struct moe_error *error
     if (plan->prompt > context)
         return cli_fail_usage(error, "the prompt has %d tokens, but the model's context holds %d",
                               plan->prompt, context);
-    struct experiment work = {plan, reply, calloc((size_t)plan->prompt + reply, sizeof(int32_t)),
-                              calloc(reply + WARM_STEPS + LONE_STEPS, sizeof(double)),
-                              calloc((size_t)WAYS * FIGURES * plan->rounds, sizeof(double))};
+    struct experiment work = {.plan = plan,
+                              .reply = reply,
+                              .tokens = calloc((size_t)plan->prompt + reply, sizeof(int32_t)),
+                              .gaps = calloc(reply + WARM_STEPS + LONE_STEPS, sizeof(double)),
+                              .samples =
+                                  calloc((size_t)WAYS * FIGURES * plan->rounds, sizeof(double))};
     bool ok = work.tokens && work.gaps && work.samples ? measure(&work, error)
                                                        : cli_fail(error, "out of memory");
     for (int way = 0; way < WAYS; way++)

@@ -55,10 +55,17 @@ static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *er
 {
     chat->max_tokens = MOE_AUTO;
     const struct cli_option options[] = {
-        {"max-tokens", 'n', "N", "in a reply (default: until it ends)",
-         .integer = &chat->max_tokens, .least = 1, .most = CLI_MAX_COUNT, .takes_minus_one = true},
+        {.name = "max-tokens",
+         .letter = 'n',
+         .value_name = "N",
+         .help = "in a reply (default: until it ends)",
+         .integer = &chat->max_tokens,
+         .least = 1,
+         .most = CLI_MAX_COUNT,
+         .takes_minus_one = true},
     };
-    struct cli_parser parser = {"chat [options]", "Holds a conversation in the terminal."};
+    struct cli_parser parser = {.usage = "chat [options]",
+                                .summary = "Holds a conversation in the terminal."};
     cli_add_model_options(&parser, &chat->setup);
     cli_add_conversation_options(&parser, &chat->opening);
     cli_add(&parser, options, CLI_COUNT(options));
@@ -91,7 +98,8 @@ static bool prepare(struct chat *chat, struct moe_error *error)
     return (chat->sampler = cli_open_sampler(&chat->sampling, chat->model, error)) &&
            (chat->engine =
                 cli_start_engine(chat->model, options,
-                                 (struct cli_engine_options){chat->parallel, .prefix_cache = true,
+                                 (struct cli_engine_options){.parallel = chat->parallel,
+                                                             .prefix_cache = true,
                                                              .speculation = &chat->speculation},
                                  error));
 }
@@ -114,8 +122,9 @@ static bool remember(struct chat *chat, struct moe_message message, const char *
 {
     if (chat->conversation)
         return moe_conversation_add(chat->conversation, message, reasoning, error);
-    const struct moe_span spans[] = {{"\n", chat->plain.count > 0 && message.role == MOE_ROLE_USER},
-                                     {message.text, message.length}};
+    const struct moe_span spans[] = {
+        {.text = "\n", .length = chat->plain.count > 0 && message.role == MOE_ROLE_USER},
+        {.text = message.text, .length = message.length}};
     return moe_encode(chat->vocab, spans, CLI_COUNT(spans), &chat->plain, error);
 }
 
@@ -163,7 +172,9 @@ static bool generate(struct chat *chat, const struct moe_tokens *prompt, bool *b
     struct cli_text answer = reply.answer.text;
     if (*began)
         ok = (was_stopped() || ok) &&
-             remember(chat, (struct moe_message){MOE_ROLE_ASSISTANT, answer.data, answer.length},
+             remember(chat,
+                      (struct moe_message){
+                          .role = MOE_ROLE_ASSISTANT, .text = answer.data, .length = answer.length},
                       reply.reasoning.text.data, error);
     cli_reply_close(&reply);
     return ok;
@@ -174,10 +185,12 @@ static bool take_turn(struct chat *chat, struct cli_text line, struct moe_error 
 {
     size_t before = history_length(chat), context = moe_engine_info(chat->engine)->options.context;
     struct moe_tokens rendered = {0}, *prompt = chat->conversation ? &rendered : &chat->plain;
-    bool ok =
-        remember(chat, (struct moe_message){MOE_ROLE_USER, line.data, line.length}, NULL, error) &&
-        (!chat->conversation ||
-         moe_encode_conversation(chat->model, chat->conversation, &rendered, error));
+    bool ok = remember(chat,
+                       (struct moe_message){
+                           .role = MOE_ROLE_USER, .text = line.data, .length = line.length},
+                       NULL, error) &&
+              (!chat->conversation ||
+               moe_encode_conversation(chat->model, chat->conversation, &rendered, error));
     bool fits = prompt->count < context, began = false;
     chat->overflowed |= ok && !fits;
     if (ok && !fits)

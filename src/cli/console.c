@@ -144,7 +144,8 @@ void cli_progress(const char *task, double fraction)
 bool cli_console_init(struct moe_error *error)
 {
     progress.wanted = isatty(STDERR_FILENO);
-    moe_set_reporter((struct moe_reporter){show_warning, progress.wanted ? show_progress : NULL});
+    moe_set_reporter((struct moe_reporter){.warning = show_warning,
+                                           .progress = progress.wanted ? show_progress : NULL});
     cli_stderr = cli_escape_on_terminal(stderr);
     stdout = cli_escape_on_terminal(stdout);
     return (cli_stderr && stdout) || cli_fail(error, "out of memory");
@@ -159,7 +160,7 @@ static void warn_as_rank(const char *message, void *user)
 void cli_console_follow(int rank, bool warns)
 {
     own_rank = rank;
-    moe_set_reporter((struct moe_reporter){warns ? warn_as_rank : NULL});
+    moe_set_reporter((struct moe_reporter){.warning = warns ? warn_as_rank : NULL});
 }
 
 int cli_rank(void)

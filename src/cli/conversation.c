@@ -6,9 +6,14 @@
 void cli_add_conversation_options(struct cli_parser *parser, struct cli_conversation *options)
 {
     const struct cli_option list[] = {
-        {"system", 0, "TEXT", "a system message (default: the template's)",
+        {.name = "system",
+         .value_name = "TEXT",
+         .help = "a system message (default: the template's)",
          .text = &options->system},
-        {"system-file", 0, "FILE", "the same, from a file", .text = &options->system_file},
+        {.name = "system-file",
+         .value_name = "FILE",
+         .help = "the same, from a file",
+         .text = &options->system_file},
     };
     cli_add(parser, list, CLI_COUNT(list));
     cli_add_template_options(parser, options);
@@ -17,9 +22,13 @@ void cli_add_conversation_options(struct cli_parser *parser, struct cli_conversa
 void cli_add_template_options(struct cli_parser *parser, struct cli_conversation *options)
 {
     const struct cli_option list[] = {
-        {"chat-template-file", 0, "FILE", "a Jinja template, in place of the model's own",
+        {.name = "chat-template-file",
+         .value_name = "FILE",
+         .help = "a Jinja template, in place of the model's own",
          .text = &options->template_file},
-        {"chat-template-kwargs", 0, "JSON", "variables for the template, as one object",
+        {.name = "chat-template-kwargs",
+         .value_name = "JSON",
+         .help = "variables for the template, as one object",
          .text = &options->variables},
     };
     cli_add(parser, list, CLI_COUNT(list));
@@ -105,11 +114,13 @@ static bool add_system_message(const struct cli_conversation *options,
                                struct moe_conversation *conversation, struct moe_error *error)
 {
     struct cli_text file = {0};
-    struct moe_message message = {MOE_ROLE_SYSTEM, options->system,
-                                  options->system ? strlen(options->system) : 0};
+    struct moe_message message = {.role = MOE_ROLE_SYSTEM,
+                                  .text = options->system,
+                                  .length = options->system ? strlen(options->system) : 0};
     bool ok = !options->system_file || cli_read_text(NULL, options->system_file, &file, error);
     if (file.data)
-        message = (struct moe_message){MOE_ROLE_SYSTEM, file.data, file.length};
+        message =
+            (struct moe_message){.role = MOE_ROLE_SYSTEM, .text = file.data, .length = file.length};
     ok = ok && (!message.text || moe_conversation_add(conversation, message, NULL, error));
     free(file.data);
     return ok;

@@ -23,10 +23,13 @@ static bool draw(int argc, char **argv, struct moe_error *error)
     struct cli_setup setup = {0};
     bool plan = false, decode = false;
     const struct cli_option options[] = {
-        {"plan", 0, NULL, "draw a model's whole prefill plan in place of one layer", .flag = &plan},
-        {"decode", 0, NULL, "draw its decode plan", .flag = &decode},
+        {.name = "plan",
+         .help = "draw a model's whole prefill plan in place of one layer",
+         .flag = &plan},
+        {.name = "decode", .help = "draw its decode plan", .flag = &decode},
     };
-    struct cli_parser parser = {"graph dot [FILE] [options]", "Writes a graph for Graphviz."};
+    struct cli_parser parser = {.usage = "graph dot [FILE] [options]",
+                                .summary = "Writes a graph for Graphviz."};
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_model_options(&parser, &setup);
     cli_add_session_options(&parser, &setup);
@@ -46,9 +49,9 @@ static bool draw(int argc, char **argv, struct moe_error *error)
 static bool check(int argc, char **argv, struct moe_error *error)
 {
     struct cli_setup setup = {0};
-    struct cli_parser parser = {
-        "graph check [FILE] [options]",
-        "Checks a graph. With --model, it also checks the tensors and shapes against that model."};
+    struct cli_parser parser = {.usage = "graph check [FILE] [options]",
+                                .summary = "Checks a graph. With --model, it also checks the "
+                                           "tensors and shapes against that model."};
     cli_add_model_options(&parser, &setup);
     if (!parse(&parser, &setup, argc, argv, error))
         return false;
@@ -102,8 +105,10 @@ static json_t *op_json(const struct moe_op_info *op)
 static bool list_ops(int argc, char **argv, struct moe_error *error)
 {
     bool json = false;
-    struct cli_parser parser = {"graph ops [--json]", "Lists the ops, with their keys."};
-    cli_add(&parser, &(struct cli_option){"json", 0, NULL, "print a JSON list", .flag = &json}, 1);
+    struct cli_parser parser = {.usage = "graph ops [--json]",
+                                .summary = "Lists the ops, with their keys."};
+    cli_add(&parser,
+            &(struct cli_option){.name = "json", .help = "print a JSON list", .flag = &json}, 1);
     if (!cli_parse(&parser, argc, argv, error))
         return false;
     json_t *list = json ? json_array() : NULL;
@@ -124,8 +129,8 @@ bool cli_graph(int argc, char **argv, struct moe_error *error)
         return draw(argc - 1, argv + 1, error);
     if (argc > 1 && strcmp(argv[1], "ops") == 0)
         return list_ops(argc - 1, argv + 1, error);
-    struct cli_parser parser = {"graph check|dot|ops [options]",
-                                "Checks or draws a graph, or lists the ops."};
+    struct cli_parser parser = {.usage = "graph check|dot|ops [options]",
+                                .summary = "Checks or draws a graph, or lists the ops."};
     return cli_parse(&parser, argc, argv, error) &&
            cli_fail_usage(error, "graph takes check, dot or ops");
 }

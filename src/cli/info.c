@@ -124,7 +124,8 @@ bool cli_info(int argc, char **argv, struct moe_error *error)
 {
     struct cli_setup setup = {0};
     struct cli_parser parser = {
-        "info [options]", "Describes the build, the machine, a model, and what a run would use."};
+        .usage = "info [options]",
+        .summary = "Describes the build, the machine, a model, and what a run would use."};
     cli_add_model_options(&parser, &setup);
     cli_add_session_options(&parser, &setup);
     struct moe_system_info system;

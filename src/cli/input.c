@@ -51,7 +51,7 @@ static bool convert(struct cli_text *text, const char *encoding, const char *nam
                         : cli_fail(error, "%s: out of memory", name);
     iconv_close(converter);
     free(text->data);
-    *text = (struct cli_text){converted, capacity - room};
+    *text = (struct cli_text){.data = converted, .length = capacity - room};
     return ok;
 }
 
@@ -72,9 +72,11 @@ static bool decode(struct cli_text *text, const char *name, struct moe_error *er
         size_t length;
         const char *encoding;
     } marks[] = {
-        {CLI_UTF8_MARK, 3, NULL},        {"\xff\xfe\0\0", 4, "UTF-32LE"},
-        {"\0\0\xfe\xff", 4, "UTF-32BE"}, {"\xff\xfe", 2, "UTF-16LE"},
-        {"\xfe\xff", 2, "UTF-16BE"},
+        {.bytes = CLI_UTF8_MARK, .length = 3, .encoding = NULL},
+        {.bytes = "\xff\xfe\0\0", .length = 4, .encoding = "UTF-32LE"},
+        {.bytes = "\0\0\xfe\xff", .length = 4, .encoding = "UTF-32BE"},
+        {.bytes = "\xff\xfe", .length = 2, .encoding = "UTF-16LE"},
+        {.bytes = "\xfe\xff", .length = 2, .encoding = "UTF-16BE"},
     };
     for (int i = 0; i < CLI_COUNT(marks); i++)
         if (cli_drop_prefix(text, marks[i].bytes, marks[i].length))
@@ -118,7 +120,7 @@ bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
                    struct moe_error *error)
 {
     if (literal && strcmp(literal, "-") != 0) {
-        *text = (struct cli_text){strdup(literal), strlen(literal)};
+        *text = (struct cli_text){.data = strdup(literal), .length = strlen(literal)};
         return text->data || cli_fail(error, "out of memory");
     }
     path = literal ? literal : path;

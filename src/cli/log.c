@@ -19,7 +19,7 @@ static struct {
     char text[BACKLOG_BYTES]; /* whole lines, of which the thread may be writing the first */
     size_t length;
     size_t dropped; /* lines after those */
-} backlog = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+} backlog = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
 /* Another process may have made the stream non-blocking. After any other error the text is lost. */
 static void write_all(const char *text, size_t length)
@@ -29,7 +29,7 @@ static void write_all(const char *text, size_t length)
         if (written >= 0)
             text += written;
         else if (errno == EAGAIN)
-            poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, -1);
+            poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, -1);
         else if (errno != EINTR)
             return;
     }

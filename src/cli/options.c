@@ -164,7 +164,7 @@ struct words {
 
 static struct words read_flag(char **next, char **end)
 {
-    struct words words = {next + 1, end};
+    struct words words = {.next = next + 1, .end = end};
     size_t length = strcspn(*next, "=");
     snprintf(words.name, sizeof words.name, "%.*s", (int)length, *next);
     words.attached = (*next)[length] ? *next + length + 1 : NULL;
@@ -235,12 +235,15 @@ static bool take_llama_flag(struct cli_parser *parser, int argc, char **argv,
 
 bool cli_parse(struct cli_parser *parser, int argc, char **argv, struct moe_error *error)
 {
-    struct option longs[CLI_MAX_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
+    struct option longs[CLI_MAX_OPTIONS + 2] = {
+        {.name = "help", .has_arg = no_argument, .flag = NULL, .val = 'h'}};
     char letters[2 * CLI_MAX_OPTIONS + 4] = "-:h", *end = letters + strlen(letters);
     for (int i = 0; i < parser->count; i++) {
         const struct cli_option *option = &parser->options[i];
-        longs[i + 1] =
-            (struct option){option->name, option->value_name != NULL, NULL, FIRST_LONG + i};
+        longs[i + 1] = (struct option){.name = option->name,
+                                       .has_arg = option->value_name != NULL,
+                                       .flag = NULL,
+                                       .val = FIRST_LONG + i};
         if (option->letter)
             *end++ = option->letter;
         if (option->letter && option->value_name)

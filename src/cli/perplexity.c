@@ -29,14 +29,22 @@ struct scoring {
 static bool parse(struct scoring *work, int argc, char **argv, struct moe_error *error)
 {
     const struct cli_option options[] = {
-        {"prompt-file", 'f', "FILE", "the text; - is standard input", .text = &work->file},
-        {"chunks", 0, "N", "score only the first N chunks", .integer = &work->most_chunks,
-         .least = 1, .most = CLI_MAX_COUNT},
-        {"json", 0, NULL, "print one JSON object", .flag = &work->json},
+        {.name = "prompt-file",
+         .letter = 'f',
+         .value_name = "FILE",
+         .help = "the text; - is standard input",
+         .text = &work->file},
+        {.name = "chunks",
+         .value_name = "N",
+         .help = "score only the first N chunks",
+         .integer = &work->most_chunks,
+         .least = 1,
+         .most = CLI_MAX_COUNT},
+        {.name = "json", .help = "print one JSON object", .flag = &work->json},
     };
     struct cli_parser parser = {
-        "perplexity -f FILE [options]",
-        "Scores a model on a text, in chunks of --context tokens (default 512)."};
+        .usage = "perplexity -f FILE [options]",
+        .summary = "Scores a model on a text, in chunks of --context tokens (default 512)."};
     cli_add_model_options(&parser, &work->setup);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_session_options(&parser, &work->setup);
@@ -50,9 +58,9 @@ static bool prepare(struct scoring *work, struct moe_error *error)
     work->model = cli_open_model(&work->setup, error);
     const struct moe_vocab *vocab = work->model ? moe_model_vocab(work->model, error) : NULL;
     struct cli_text text = {0};
-    bool ok =
-        vocab && cli_read_text(NULL, work->file, &text, error) &&
-        moe_encode(vocab, &(struct moe_span){text.data, text.length}, 1, &work->tokens, error);
+    bool ok = vocab && cli_read_text(NULL, work->file, &text, error) &&
+              moe_encode(vocab, &(struct moe_span){.text = text.data, .length = text.length}, 1,
+                         &work->tokens, error);
     free(text.data);
     if (!ok)
         return false;
@@ -99,8 +107,11 @@ static bool score(struct scoring *work, struct moe_error *error)
         cli_progress_part("scoring", i, work->chunks);
         work->chunk = work->tokens.ids + i * work->context;
         moe_rewind(work->session, 0);
-        struct moe_request request = {work->chunk, work->context, work->context - work->context / 2,
-                                      score_position, work};
+        struct moe_request request = {.tokens = work->chunk,
+                                      .count = work->context,
+                                      .logit_count = work->context - work->context / 2,
+                                      .on_logits = score_position,
+                                      .user = work};
         if (!moe_evaluate(work->session, &request, error))
             return false;
     }

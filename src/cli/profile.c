@@ -16,11 +16,17 @@ void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     struct moe_session_options *session = &setup->session;
     const struct cli_option options[] = {
-        {"profile", 0, NULL, "show where the time went, by stage", .flag = &session->profile},
-        {"trace", 0, "DIR", "write a report, a timeline and a trace for StarVZ there",
+        {.name = "profile",
+         .help = "show where the time went, by stage",
+         .flag = &session->profile},
+        {.name = "trace",
+         .value_name = "DIR",
+         .help = "write a report, a timeline and a trace for StarVZ there",
          .text = &session->trace},
-        {"no-fxt", 0, NULL, "leave out the trace for StarVZ, which is the heavier one",
-         .parse = parse_no_fxt, .target = &session->fxt},
+        {.name = "no-fxt",
+         .help = "leave out the trace for StarVZ, which is the heavier one",
+         .parse = parse_no_fxt,
+         .target = &session->fxt},
     };
     cli_add(parser, options, CLI_COUNT(options));
 }

@@ -10,13 +10,27 @@
 void cli_add_prompt_options(struct cli_parser *parser, struct cli_prompt *prompt)
 {
     const struct cli_option options[] = {
-        {"prompt", 'p', "TEXT", "the prompt; - is standard input", .text = &prompt->text},
-        {"prompt-file", 'f', "FILE", "the prompt, or the rest of it, from a file",
+        {.name = "prompt",
+         .letter = 'p',
+         .value_name = "TEXT",
+         .help = "the prompt; - is standard input",
+         .text = &prompt->text},
+        {.name = "prompt-file",
+         .letter = 'f',
+         .value_name = "FILE",
+         .help = "the prompt, or the rest of it, from a file",
          .text = &prompt->file},
-        {"prompt-ids", 0, "1,2,3", "the prompt, as token ids", .text = &prompt->ids},
-        {"messages", 0, "FILE", "a conversation in OpenAI's JSON, with any tools",
+        {.name = "prompt-ids",
+         .value_name = "1,2,3",
+         .help = "the prompt, as token ids",
+         .text = &prompt->ids},
+        {.name = "messages",
+         .value_name = "FILE",
+         .help = "a conversation in OpenAI's JSON, with any tools",
          .text = &prompt->chat.messages_file},
-        {"raw", 0, NULL, "no chat template; special tokens are parsed", .flag = &prompt->raw},
+        {.name = "raw",
+         .help = "no chat template; special tokens are parsed",
+         .flag = &prompt->raw},
     };
     cli_add(parser, options, CLI_COUNT(options));
     cli_add_conversation_options(parser, &prompt->chat);
@@ -87,8 +101,10 @@ static bool encode_plain(struct cli_prompt *prompt, struct cli_text text, struct
     if (!vocab)
         return false;
     if (text.length > 0)
-        return moe_encode(vocab, &(struct moe_span){text.data, text.length, prompt->raw}, 1,
-                          &prompt->tokens, error);
+        return moe_encode(
+            vocab,
+            &(struct moe_span){.text = text.data, .length = text.length, .markup = prompt->raw}, 1,
+            &prompt->tokens, error);
     int32_t bos = moe_vocab_bos(vocab, NULL);
     prompt->is_empty = true;
     return bos >= 0 ? moe_tokens_add(&prompt->tokens, bos, error)
@@ -100,7 +116,8 @@ static bool encode_plain(struct cli_prompt *prompt, struct cli_text text, struct
 static bool encode_conversation(struct cli_prompt *prompt, struct cli_text text,
                                 struct moe_model *model, struct moe_error *error)
 {
-    const struct moe_message message = {MOE_ROLE_USER, text.data, text.length};
+    const struct moe_message message = {
+        .role = MOE_ROLE_USER, .text = text.data, .length = text.length};
     bool adds = text.data || !prompt->chat.messages_file;
     if (!(prompt->conversation = cli_open_conversation(&prompt->chat, error)) ||
         (adds && !moe_conversation_add(prompt->conversation, message, NULL, error)))

@@ -6,10 +6,15 @@
 void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub)
 {
     const struct cli_option options[] = {
-        {"hf-repo", 0, "REPO[:TAG][@REV]", "or -hf: a model on Hugging Face, downloaded once",
+        {.name = "hf-repo",
+         .value_name = "REPO[:TAG][@REV]",
+         .help = "or -hf: a model on Hugging Face, downloaded once",
          .text = &hub->name},
-        {"hf-file", 0, "PATH", "a file of that repository, in place of a tag", .text = &hub->file},
-        {"offline", 0, NULL, "use only what has been downloaded", .flag = &hub->offline},
+        {.name = "hf-file",
+         .value_name = "PATH",
+         .help = "a file of that repository, in place of a tag",
+         .text = &hub->file},
+        {.name = "offline", .help = "use only what has been downloaded", .flag = &hub->offline},
     };
     cli_add(parser, options, CLI_COUNT(options));
     parser->takes_llama_flags = true;
@@ -41,9 +46,10 @@ bool cli_pull(int argc, char **argv, struct moe_error *error)
     struct cli_hub hub = {0};
     const char *operand = NULL, *path = NULL;
     struct cli_parser parser = {
-        "pull OWNER/REPOSITORY[:TAG][@REVISION] [options]",
-        "Downloads or updates a model in Hugging Face's shared cache, and prints its path.",
-        &operand};
+        .usage = "pull OWNER/REPOSITORY[:TAG][@REVISION] [options]",
+        .summary =
+            "Downloads or updates a model in Hugging Face's shared cache, and prints its path.",
+        .operand = &operand};
     cli_add_hub_options(&parser, &hub);
     if (!cli_parse(&parser, argc, argv, error))
         return false;

@@ -43,13 +43,16 @@ bool cli_replay(int argc, char **argv, struct moe_error *error)
     const char *path = NULL, *resident = "12,25,50";
     bool json = false;
     const struct cli_option options[] = {
-        {"resident", 0, "N,N", "percent of the experts that fit (default 12,25,50)",
+        {.name = "resident",
+         .value_name = "N,N",
+         .help = "percent of the experts that fit (default 12,25,50)",
          .text = &resident},
-        {"json", 0, NULL, "print a JSON list in place of the table", .flag = &json},
+        {.name = "json", .help = "print a JSON list in place of the table", .flag = &json},
     };
     struct cli_parser parser = {
-        "replay ROUTING.csv [options]",
-        "Plays a trace's routing to the expert cache's policy and to its rivals.", &path};
+        .usage = "replay ROUTING.csv [options]",
+        .summary = "Plays a trace's routing to the expert cache's policy and to its rivals.",
+        .operand = &path};
     cli_add_model_options(&parser, &setup);
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_speeds_option(&parser, &setup.session.speeds);

@@ -10,7 +10,7 @@ static bool open_text(struct cli_reply_text *own)
 bool cli_reply_open(struct cli_reply *reply, struct moe_parser *parser, bool shown,
                     struct moe_error *error)
 {
-    *reply = (struct cli_reply){parser, shown, .calls = json_array()};
+    *reply = (struct cli_reply){.parser = parser, .shown = shown, .calls = json_array()};
     return parser && ((reply->calls && open_text(&reply->answer) && open_text(&reply->reasoning)) ||
                       cli_fail(error, "out of memory"));
 }

@@ -46,22 +46,40 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     run->max_tokens = INT_MIN;
     run->top_count = INT_MIN;
     const struct cli_option options[] = {
-        {"max-tokens", 'n', "N",
-         "tokens to generate; -1 has no limit (default: a whole turn, or 256 of plain text)",
-         .integer = &run->max_tokens, .most = CLI_MAX_COUNT, .takes_minus_one = true},
-        {"ignore-eos", 0, NULL, "go on past stop tokens", .flag = &run->ignore_eos},
-        {"json-schema", 0, "JSON", "the answer is to fit this JSON Schema; {} allows any JSON",
+        {.name = "max-tokens",
+         .letter = 'n',
+         .value_name = "N",
+         .help =
+             "tokens to generate; -1 has no limit (default: a whole turn, or 256 of plain text)",
+         .integer = &run->max_tokens,
+         .most = CLI_MAX_COUNT,
+         .takes_minus_one = true},
+        {.name = "ignore-eos", .help = "go on past stop tokens", .flag = &run->ignore_eos},
+        {.name = "json-schema",
+         .value_name = "JSON",
+         .help = "the answer is to fit this JSON Schema; {} allows any JSON",
          .text = &run->schema},
-        {"json-schema-file", 0, "FILE", "the same, from a file", .text = &run->schema_path},
-        {"logits", 0, "FILE", "save every evaluated position's logits as .npy",
+        {.name = "json-schema-file",
+         .value_name = "FILE",
+         .help = "the same, from a file",
+         .text = &run->schema_path},
+        {.name = "logits",
+         .value_name = "FILE",
+         .help = "save every evaluated position's logits as .npy",
          .text = &run->logits_path},
-        {"head-logits", 0, "FILE", "the same for each step of a prediction head",
+        {.name = "head-logits",
+         .value_name = "FILE",
+         .help = "the same for each step of a prediction head",
          .text = &run->head_logits_path},
-        {"logprobs", 0, "N", "with --json, each token's log-probability and the N likeliest",
-         .integer = &run->top_count, .most = MOE_MAX_LOGPROBS},
-        {"json", 0, NULL, "print one JSON object in place of the text", .flag = &run->json},
+        {.name = "logprobs",
+         .value_name = "N",
+         .help = "with --json, each token's log-probability and the N likeliest",
+         .integer = &run->top_count,
+         .most = MOE_MAX_LOGPROBS},
+        {.name = "json", .help = "print one JSON object in place of the text", .flag = &run->json},
     };
-    struct cli_parser parser = {"run [options]", "Generates text from a prompt."};
+    struct cli_parser parser = {.usage = "run [options]",
+                                .summary = "Generates text from a prompt."};
     cli_add_model_options(&parser, &run->setup);
     cli_add_prompt_options(&parser, &run->prompt);
     cli_add(&parser, options, CLI_COUNT(options));
@@ -98,7 +116,8 @@ static bool start_engine(struct run *run, struct moe_error *error)
         options->context = (int)count + run->max_tokens;
     run->engine = cli_start_engine(
         run->model, options,
-        (struct cli_engine_options){run->parallel, .speculation = &run->speculation}, error);
+        (struct cli_engine_options){.parallel = run->parallel, .speculation = &run->speculation},
+        error);
     return run->engine != NULL;
 }
 
@@ -125,8 +144,10 @@ static bool constrain(struct run *run, struct moe_error *error)
     struct cli_text schema = {0};
     struct moe_grammar *grammar =
         cli_read_text(run->schema, run->schema_path, &schema, error)
-            ? moe_grammar_new(run->model, run->prompt.conversation, &run->prompt.tokens,
-                              &(struct moe_constraint){schema.data, schema.length}, error)
+            ? moe_grammar_new(
+                  run->model, run->prompt.conversation, &run->prompt.tokens,
+                  &(struct moe_constraint){.schema = schema.data, .schema_length = schema.length},
+                  error)
             : NULL;
     bool ok = grammar && moe_sampler_set_grammar(run->sampler, grammar, error);
     moe_grammar_close(grammar);
@@ -177,7 +198,8 @@ static bool emit(struct run *run, const struct moe_event *event, struct moe_erro
 {
     char id[16];
     struct moe_span text = {
-        id, snprintf(id, sizeof id, "%s%d", run->generated.count ? " " : "", event->token)};
+        .text = id,
+        .length = snprintf(id, sizeof id, "%s%d", run->generated.count ? " " : "", event->token)};
     if (run->vocab)
         text = moe_decode(run->vocab, event->token);
     if (run->top_count >= 0 && json_array_append_new(run->logprobs, logprobs_json(event)) != 0)
@@ -194,7 +216,8 @@ static bool take_end(struct run *run, const struct moe_event *end, struct moe_er
     run->finish = end->finish;
     run->drafted = end->drafted;
     run->accepted = end->accepted;
-    run->prefill = (struct timing){run->prompt.tokens.count, end->prompt_seconds};
+    run->prefill =
+        (struct timing){.tokens = run->prompt.tokens.count, .seconds = end->prompt_seconds};
     run->decode.tokens = run->generated.count - undecoded;
     run->decode.seconds = run->decode.tokens ? end->seconds - end->prompt_seconds : 0;
     return cli_check_end(end, error);

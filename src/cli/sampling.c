@@ -12,30 +12,66 @@ void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *s
 {
     struct moe_sampling *filters = &sampling->filters;
     struct moe_penalties *penalties = &sampling->penalties;
-    *filters =
-        (struct moe_sampling){INT_MIN, NAN, NAN, NAN, (uint32_t)(time(NULL) * 1000003 + getpid())};
-    *penalties = (struct moe_penalties){NAN, 0, 0, INT_MIN};
+    *filters = (struct moe_sampling){.top_k = INT_MIN,
+                                     .top_p = NAN,
+                                     .min_p = NAN,
+                                     .temperature = NAN,
+                                     .seed = (uint32_t)(time(NULL) * 1000003 + getpid())};
+    *penalties =
+        (struct moe_penalties){.repeat = NAN, .presence = 0, .frequency = 0, .window = INT_MIN};
     sampling->reasoning_budget = -1;
     const struct cli_option options[] = {
-        {"temperature", 0, "X", "0 is greedy (default: the model's, or 0.8)",
-         .real = &filters->temperature, .most = 1000},
-        {"top-k", 0, "N", "0 keeps all (default: the model's, or 40)", .integer = &filters->top_k,
-         .most = CLI_MAX_COUNT, .takes_minus_one = true},
-        {"top-p", 0, "X", "1 keeps all (default: the model's, or 0.95)", .real = &filters->top_p,
+        {.name = "temperature",
+         .value_name = "X",
+         .help = "0 is greedy (default: the model's, or 0.8)",
+         .real = &filters->temperature,
+         .most = 1000},
+        {.name = "top-k",
+         .value_name = "N",
+         .help = "0 keeps all (default: the model's, or 40)",
+         .integer = &filters->top_k,
+         .most = CLI_MAX_COUNT,
+         .takes_minus_one = true},
+        {.name = "top-p",
+         .value_name = "X",
+         .help = "1 keeps all (default: the model's, or 0.95)",
+         .real = &filters->top_p,
          .most = 1},
-        {"min-p", 0, "X", "0 keeps all (default: the model's, or 0.05)", .real = &filters->min_p,
+        {.name = "min-p",
+         .value_name = "X",
+         .help = "0 keeps all (default: the model's, or 0.05)",
+         .real = &filters->min_p,
          .most = 1},
-        {"repeat-penalty", 0, "X", "divides a recent token's logit (default: the model's, or 1)",
-         .real = &penalties->repeat, .least = 0.001, .most = 1000},
-        {"presence-penalty", 0, "X", "is taken once off a recent token's logit",
-         .real = &penalties->presence, .least = -1000, .most = 1000},
-        {"frequency-penalty", 0, "X", "is taken off a token's logit for each recent use",
-         .real = &penalties->frequency, .least = -1000, .most = 1000},
-        {"repeat-last-n", 0, "N", "tokens that are recent; -1 is all (default: the model's, or 64)",
-         .integer = &penalties->window, .least = -1, .most = CLI_MAX_COUNT},
-        {"reasoning-budget", 0, "N",
-         "tokens of reasoning, after which the answer begins (default: no limit)",
-         .integer = &sampling->reasoning_budget, .most = CLI_MAX_COUNT, .takes_minus_one = true},
+        {.name = "repeat-penalty",
+         .value_name = "X",
+         .help = "divides a recent token's logit (default: the model's, or 1)",
+         .real = &penalties->repeat,
+         .least = 0.001,
+         .most = 1000},
+        {.name = "presence-penalty",
+         .value_name = "X",
+         .help = "is taken once off a recent token's logit",
+         .real = &penalties->presence,
+         .least = -1000,
+         .most = 1000},
+        {.name = "frequency-penalty",
+         .value_name = "X",
+         .help = "is taken off a token's logit for each recent use",
+         .real = &penalties->frequency,
+         .least = -1000,
+         .most = 1000},
+        {.name = "repeat-last-n",
+         .value_name = "N",
+         .help = "tokens that are recent; -1 is all (default: the model's, or 64)",
+         .integer = &penalties->window,
+         .least = -1,
+         .most = CLI_MAX_COUNT},
+        {.name = "reasoning-budget",
+         .value_name = "N",
+         .help = "tokens of reasoning, after which the answer begins (default: no limit)",
+         .integer = &sampling->reasoning_budget,
+         .most = CLI_MAX_COUNT,
+         .takes_minus_one = true},
     };
     cli_add(parser, options, CLI_COUNT(options));
 }
@@ -44,12 +80,20 @@ void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sa
 {
     cli_add_sampling_defaults(parser, sampling);
     const struct cli_option options[] = {
-        {"logit-bias", 'l', "ID+X", "adds to a token's logit, as 15043+1 or 15043-inf; repeatable",
+        {.name = "logit-bias",
+         .letter = 'l',
+         .value_name = "ID+X",
+         .help = "adds to a token's logit, as 15043+1 or 15043-inf; repeatable",
          .texts = &sampling->biases},
-        {"stop", 0, "TEXT", "ends the answer before this text; repeatable",
+        {.name = "stop",
+         .value_name = "TEXT",
+         .help = "ends the answer before this text; repeatable",
          .texts = &sampling->stops},
-        {"seed", 0, "N", "for sampling (default: a new one each run)",
-         .seed = &sampling->filters.seed, .takes_minus_one = true},
+        {.name = "seed",
+         .value_name = "N",
+         .help = "for sampling (default: a new one each run)",
+         .seed = &sampling->filters.seed,
+         .takes_minus_one = true},
     };
     cli_add(parser, options, CLI_COUNT(options));
 }
@@ -62,10 +106,10 @@ void cli_resolve_sampling(struct cli_sampling *sampling, const struct moe_model 
     const struct {
         double *own, usual;
     } reals[] = {
-        {&sampling->filters.temperature, filters.temperature},
-        {&sampling->filters.top_p, filters.top_p},
-        {&sampling->filters.min_p, filters.min_p},
-        {&sampling->penalties.repeat, penalties.repeat},
+        {.own = &sampling->filters.temperature, .usual = filters.temperature},
+        {.own = &sampling->filters.top_p, .usual = filters.top_p},
+        {.own = &sampling->filters.min_p, .usual = filters.min_p},
+        {.own = &sampling->penalties.repeat, .usual = penalties.repeat},
     };
     for (int i = 0; i < CLI_COUNT(reals); i++)
         if (isnan(*reals[i].own))

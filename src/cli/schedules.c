@@ -12,10 +12,10 @@ static const struct {
     int depth;
     bool overlap;
 } schedules[] = {
-    {"wait after every layer", 0, false},
-    {"no wait", 1, false},
-    {"overlap", 1, true},
-    {"overlap and pipelining", 2, true},
+    {.name = "wait after every layer", .depth = 0, .overlap = false},
+    {.name = "no wait", .depth = 1, .overlap = false},
+    {.name = "overlap", .depth = 1, .overlap = true},
+    {.name = "overlap and pipelining", .depth = 2, .overlap = true},
 };
 
 enum { PREFILL_RATE, DECODE_RATE, OVERALL_RATE, PREFILL_GAP, DECODE_GAP, FIGURES };
@@ -46,7 +46,9 @@ static bool generate(const struct comparison *work, struct moe_session *session,
 {
     int end = work->plan->prompt + work->plan->generated;
     for (int at = 0, count = work->plan->prompt; at < end; at += count, count = 1) {
-        struct moe_request request = {work->tokens + at, count, 1,
+        struct moe_request request = {.tokens = work->tokens + at,
+                                      .count = count,
+                                      .logit_count = 1,
                                       .best = work->tokens + at + count};
         double start = cli_seconds();
         if (!moe_evaluate(session, &request, error))
@@ -63,7 +65,9 @@ static bool measure(struct comparison *work, struct moe_session *session, int in
     const struct cli_schedules *plan = work->plan;
     struct moe_profile profiles[MOE_PHASES];
     double seconds[MOE_PHASES] = {0};
-    if (!moe_evaluate(session, &(struct moe_request){work->tokens, 2, 1}, error) ||
+    if (!moe_evaluate(session,
+                      &(struct moe_request){.tokens = work->tokens, .count = 2, .logit_count = 1},
+                      error) ||
         !moe_take_profile(session, MOE_PREFILL, profiles, error))
         return false;
     moe_rewind(session, 0);
@@ -161,9 +165,11 @@ static bool compare(struct comparison *work, struct moe_error *error)
 
 bool cli_compare_schedules(const struct cli_schedules *plan, struct moe_error *error)
 {
-    struct comparison work = {plan, calloc(plan->prompt + plan->generated + 1, sizeof(int32_t)),
-                              calloc(plan->generated, sizeof(int32_t)),
-                              calloc((size_t)CASES * FIGURES * plan->rounds, sizeof(double))};
+    struct comparison work = {.plan = plan,
+                              .tokens = calloc(plan->prompt + plan->generated + 1, sizeof(int32_t)),
+                              .first_reply = calloc(plan->generated, sizeof(int32_t)),
+                              .samples =
+                                  calloc((size_t)CASES * FIGURES * plan->rounds, sizeof(double))};
     bool ok = work.tokens && work.first_reply && work.samples ? compare(&work, error)
                                                               : cli_fail(error, "out of memory");
     for (int i = 0; i < CASES; i++)

@@ -12,12 +12,23 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
 {
     own->service.defaults.max_tokens = SERVER_NONE;
     const struct cli_option options[] = {
-        {"alias", 'a', "NAME", "the model's name for clients (default: its file's)",
+        {.name = "alias",
+         .letter = 'a',
+         .value_name = "NAME",
+         .help = "the model's name for clients (default: its file's)",
          .text = &own->alias},
-        {"parallel", 0, "N", "or -np: the most replies that run at once (default 16)",
-         .integer = &own->engine.parallel, .least = 1, .most = CLI_MAX_COUNT},
-        {"max-tokens", 'n', "N", "for a request that gives no limit (default: none)",
-         .integer = &own->service.defaults.max_tokens, .most = CLI_MAX_COUNT,
+        {.name = "parallel",
+         .value_name = "N",
+         .help = "or -np: the most replies that run at once (default 16)",
+         .integer = &own->engine.parallel,
+         .least = 1,
+         .most = CLI_MAX_COUNT},
+        {.name = "max-tokens",
+         .letter = 'n',
+         .value_name = "N",
+         .help = "for a request that gives no limit (default: none)",
+         .integer = &own->service.defaults.max_tokens,
+         .most = CLI_MAX_COUNT,
          .takes_minus_one = true},
     };
     own->engine.parallel = USUAL_PARALLEL;
@@ -56,9 +67,11 @@ static bool try_template(struct cli_service *own, struct moe_error *error)
     struct server_service *service = &own->service;
     struct moe_conversation *conversation = cli_open_conversation(&own->chat, error);
     struct moe_tokens tokens = {0};
-    bool ok = conversation &&
-              moe_conversation_add(conversation, (struct moe_message){MOE_ROLE_USER, "Hello", 5},
-                                   NULL, error);
+    bool ok =
+        conversation &&
+        moe_conversation_add(
+            conversation, (struct moe_message){.role = MOE_ROLE_USER, .text = "Hello", .length = 5},
+            NULL, error);
     if (ok && !moe_encode_conversation(service->model, conversation, &tokens, error))
         cli_note("moe-sched: warning: chats may be refused: %s", error->message);
     free(tokens.ids);

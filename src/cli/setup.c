@@ -7,11 +7,21 @@
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     const struct cli_option options[] = {
-        {"model", 'm', "FILE", "a GGUF file (default: the demo model)", .text = &setup->model.path},
-        {"graph", 'g', "FILE",
-         "a path, or a graph that is installed or in MOE_SCHED_GRAPH_PATH (default: the model's)",
+        {.name = "model",
+         .letter = 'm',
+         .value_name = "FILE",
+         .help = "a GGUF file (default: the demo model)",
+         .text = &setup->model.path},
+        {.name = "graph",
+         .letter = 'g',
+         .value_name = "FILE",
+         .help = "a path, or a graph that is installed or in MOE_SCHED_GRAPH_PATH (default: the "
+                 "model's)",
          .text = &setup->model.graph},
-        {"set", 0, "NAME=VALUE", "overrides a graph parameter", .texts = &setup->settings},
+        {.name = "set",
+         .value_name = "NAME=VALUE",
+         .help = "overrides a graph parameter",
+         .texts = &setup->settings},
     };
     cli_add(parser, options, CLI_COUNT(options));
     cli_add_hub_options(parser, &setup->hub);

@@ -17,7 +17,7 @@ bool cli_sweep_add(struct cli_sweep *sweep, const struct cli_option *option, boo
         return cli_fail_usage(error, "at most %d options can take lists", CLI_MAX_AXES);
     sweep->count += index == sweep->count;
     struct cli_axis *axis = &sweep->axes[index];
-    *axis = (struct cli_axis){*option, takes_auto};
+    *axis = (struct cli_axis){.option = *option, .takes_auto = takes_auto};
     for (const char *at = list;; at++) {
         size_t length = strcspn(at, ",");
         if (axis->count == CLI_MAX_AXIS_VALUES || length >= CLI_AXIS_VALUE_BYTES)

@@ -60,7 +60,8 @@ static bool await_input(void)
         bool ours = !in_background();
         if (ours)
             follow_signals();
-        int ready = poll(&(struct pollfd){STDIN_FILENO, POLLIN}, ours, WAIT_MILLISECONDS);
+        int ready =
+            poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, ours, WAIT_MILLISECONDS);
         if (ready > 0 ? !in_background() : ready < 0 && errno != EINTR)
             return true;
     }

@@ -8,11 +8,24 @@ bool cli_tokenize(int argc, char **argv, struct moe_error *error)
     const char *model = NULL, *literal = NULL, *file = NULL;
     struct cli_hub hub = {0};
     const struct cli_option options[] = {
-        {"model", 'm', "FILE", "a GGUF file (default: the demo model)", .text = &model},
-        {"prompt", 'p', "TEXT", "the text; - is standard input", .text = &literal},
-        {"prompt-file", 'f', "FILE", "the text, from a file", .text = &file},
+        {.name = "model",
+         .letter = 'm',
+         .value_name = "FILE",
+         .help = "a GGUF file (default: the demo model)",
+         .text = &model},
+        {.name = "prompt",
+         .letter = 'p',
+         .value_name = "TEXT",
+         .help = "the text; - is standard input",
+         .text = &literal},
+        {.name = "prompt-file",
+         .letter = 'f',
+         .value_name = "FILE",
+         .help = "the text, from a file",
+         .text = &file},
     };
-    struct cli_parser parser = {"tokenize [options]", "Prints a text's token ids as a JSON list."};
+    struct cli_parser parser = {.usage = "tokenize [options]",
+                                .summary = "Prints a text's token ids as a JSON list."};
     cli_add(&parser, options, CLI_COUNT(options));
     cli_add_hub_options(&parser, &hub);
     if (!cli_parse(&parser, argc, argv, error))
@@ -29,7 +42,9 @@ bool cli_tokenize(int argc, char **argv, struct moe_error *error)
     struct moe_tokens tokens = {0};
     bool ok =
         vocab && cli_read_text(literal, file, &text, error) &&
-        moe_encode(vocab, &(struct moe_span){text.data, text.length, true}, 1, &tokens, error) &&
+        moe_encode(vocab,
+                   &(struct moe_span){.text = text.data, .length = text.length, .markup = true}, 1,
+                   &tokens, error) &&
         cli_print_json(cli_json_tokens(&tokens), error);
     free(tokens.ids);
     free(text.data);

@@ -5,10 +5,15 @@ struct moe_plan_sizes moe_engine_sizes(const struct moe_engine *engine, int dept
 {
     /* All ranks must have the same plans, whatever their devices. */
     bool on_gpu = engine->info.options.device != MOE_DEVICE_CPU && engine->info.ranks == 1;
-    return moe_plan_sizes_for(
-        engine->network, (struct moe_load){&engine->info.options, depth, engine->parallel,
-                                           engine->info.ranks, moe_engine_longest(engine),
-                                           engine->prefix_cache, engine->has_draft_rows, on_gpu});
+    return moe_plan_sizes_for(engine->network,
+                              (struct moe_load){.options = &engine->info.options,
+                                                .depth = depth,
+                                                .parallel = engine->parallel,
+                                                .ranks = engine->info.ranks,
+                                                .longest = moe_engine_longest(engine),
+                                                .prefix_cache = engine->prefix_cache,
+                                                .drafts = engine->has_draft_rows,
+                                                .on_gpu = on_gpu});
 }
 
 const struct moe_plan *moe_engine_largest_plan(const struct moe_engine *engine,

@@ -34,8 +34,10 @@ bool moe_engine_limit_speculation_for_gpu(struct moe_engine *engine, struct moe_
 static struct moe_mtp_head *make_head(const struct moe_model *model, struct moe_arena *arena,
                                       struct moe_error *error)
 {
-    const struct moe_params params = {&model->graph, model->file, model->settings,
-                                      model->setting_count};
+    const struct moe_params params = {.graph = &model->graph,
+                                      .model = model->file,
+                                      .settings = model->settings,
+                                      .setting_count = model->setting_count};
     return moe_mtp_head_make(&model->network, params, arena, error);
 }
 
@@ -91,11 +93,13 @@ struct moe_speculator moe_engine_speculator(const struct moe_engine *engine)
 {
     const struct moe_mtp_head *head = engine->head;
     return (struct moe_speculator){
-        engine->speculation == MOE_SPECULATE_AUTO || engine->speculation == MOE_SPECULATE_NGRAM,
-        head != NULL,
-        engine->draft_length,
-        moe_engine_longest(engine),
-        moe_step_cost_for(moe_step_work_of(engine->network),
-                          head ? moe_step_work_of(&head->network) : (struct moe_step_work){0}),
+        .ngrams =
+            engine->speculation == MOE_SPECULATE_AUTO || engine->speculation == MOE_SPECULATE_NGRAM,
+        .head = head != NULL,
+        .length = engine->draft_length,
+        .context = moe_engine_longest(engine),
+        .cost =
+            moe_step_cost_for(moe_step_work_of(engine->network),
+                              head ? moe_step_work_of(&head->network) : (struct moe_step_work){0}),
     };
 }

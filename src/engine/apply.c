@@ -73,7 +73,12 @@ static bool run_rows(struct application *work, struct moe_error *error)
         int count = moe_min(most, total - first);
         for (int i = 0; i < count; i++)
             rows[i] = first + i;
-        if (!moe_evaluate(work->session, &(struct moe_request){rows, count, count, write_row, work},
+        if (!moe_evaluate(work->session,
+                          &(struct moe_request){.tokens = rows,
+                                                .count = count,
+                                                .logit_count = count,
+                                                .on_logits = write_row,
+                                                .user = work},
                           error))
             return false;
         release_inputs(&model->network, first, count);
@@ -86,7 +91,7 @@ bool moe_apply(const struct moe_model_options *inputs, const struct moe_session_
 {
     if (!inputs->path || !inputs->graph)
         return moe_fail_usage(error, "applying a graph needs the graph and a file of tensors");
-    struct application work = {moe_model_open_tensors(inputs, error), .out = out};
+    struct application work = {.model = moe_model_open_tensors(inputs, error), .out = out};
     if (!work.model)
         return false;
     struct moe_session_options own = *options;

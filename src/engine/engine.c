@@ -34,7 +34,7 @@ bool moe_system_info(struct moe_system_info *info, struct moe_error *error)
     struct moe_kernels kernels;
     if (!moe_kernels_select(&kernels, NULL, error))
         return false;
-    *info = (struct moe_system_info){PACKAGE_VERSION, kernels.name};
+    *info = (struct moe_system_info){.version = PACKAGE_VERSION, .kernels = kernels.name};
     moe_workers_describe(info->starpu, sizeof info->starpu);
     if (!moe_machine_describe(info, error))
         return false;
@@ -109,15 +109,21 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
     if (!check_context(engine, error) || (uses_cpu(engine) && !load_on_cpu(engine, error)))
         return false;
 
-    const struct moe_runtime_setup setup = {engine->plans,    &info->options,     &engine->machine,
-                                            &engine->kernels, &engine->placement, info->numa_nodes};
+    const struct moe_runtime_setup setup = {.plan = engine->plans,
+                                            .options = &info->options,
+                                            .machine = &engine->machine,
+                                            .kernels = &engine->kernels,
+                                            .placement = &engine->placement,
+                                            .numa_nodes = info->numa_nodes};
     if (!(engine->runtime = moe_runtime_open(&setup, error)))
         return false;
     if (info->options.trace && engine->trace_seconds > 0)
         moe_recorder_limit(moe_runtime_recorder(engine->runtime), engine->trace_seconds);
     const struct moe_generator_setup loop = {
         .runtime = engine->runtime,
-        .rules = {engine->model, engine->network, moe_engine_longest(engine)},
+        .rules = {.model = engine->model,
+                  .network = engine->network,
+                  .context = moe_engine_longest(engine)},
         .plans = engine->plans,
         .plan_count = engine->sizes.count,
         .layout = engine->sizes.layout,

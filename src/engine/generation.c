@@ -65,7 +65,8 @@ static void report_progress(struct moe_request_state *request, double fraction)
 {
     struct moe_generation *generation = lock_for_news(request);
     if (fraction > generation->progress.fraction)
-        generation->progress = (struct moe_event){MOE_EVENT_PROGRESS, age(generation), fraction};
+        generation->progress = (struct moe_event){
+            .kind = MOE_EVENT_PROGRESS, .seconds = age(generation), .fraction = fraction};
     tell_reader(generation);
 }
 
@@ -95,8 +96,8 @@ static void report_end(struct moe_request_state *request)
     moe_engine_publish_counts(generation->engine);
     moe_sampler_release(request->sampler);
     generation->end = (struct moe_event){
-        MOE_EVENT_END,
-        age(generation),
+        .kind = MOE_EVENT_END,
+        .seconds = age(generation),
         .finish = request->finish,
         .error = request->finish == MOE_FINISH_FAILED ? &request->error : NULL,
         .cached_tokens = request->cached,
@@ -135,8 +136,8 @@ struct moe_generation *moe_generation_new(struct moe_engine *engine, const int32
     if (!generation)
         return NULL;
     *generation = (struct moe_generation){
-        {.on_progress = report_progress, .on_token = report_token, .on_end = report_end},
-        engine,
+        .request = {.on_progress = report_progress, .on_token = report_token, .on_end = report_end},
+        .engine = engine,
         .prompt_length = count,
         .max_tokens = SIZE_MAX,
         .reasoning_budget = SIZE_MAX,
@@ -372,7 +373,8 @@ static void take_token(struct moe_generation *generation)
 {
     size_t index = generation->tokens_read++;
     struct timed_token next = generation->tokens.items[index];
-    generation->event = (struct moe_event){MOE_EVENT_TOKEN, next.seconds, .token = next.token};
+    generation->event =
+        (struct moe_event){.kind = MOE_EVENT_TOKEN, .seconds = next.seconds, .token = next.token};
     if (!generation->wants_logprobs)
         return;
     int count = generation->event.top_count = generation->top_count;
@@ -399,8 +401,10 @@ static const struct moe_event *take_event(struct moe_generation *generation)
 /* The end of a generation that was never submitted. A wait for its real end would never return. */
 static const struct moe_event *never_submitted(void)
 {
-    static const struct moe_error error = {true, "the generation has not been submitted"};
-    static const struct moe_event end = {MOE_EVENT_END, .finish = MOE_FINISH_FAILED, &error};
+    static const struct moe_error error = {.usage = true,
+                                           .message = "the generation has not been submitted"};
+    static const struct moe_event end = {
+        .kind = MOE_EVENT_END, .finish = MOE_FINISH_FAILED, .error = &error};
     return &end;
 }
 

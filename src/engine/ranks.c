@@ -158,7 +158,7 @@ double moe_engine_memory_share(const struct moe_engine *engine)
 static bool resolve_again(struct moe_engine *engine, struct moe_session_options asked,
                           int batch_size, struct moe_error *error)
 {
-    struct moe_session_info info = {asked, .ranks = engine->info.ranks};
+    struct moe_session_info info = {.options = asked, .ranks = engine->info.ranks};
     memcpy(info.rank_layers, engine->info.rank_layers, sizeof info.rank_layers);
     info.options.batch_size = batch_size;
     engine->info = info;
@@ -183,8 +183,10 @@ static bool align(struct moe_engine *engine, const struct moe_session_options *a
                                resolve_again(engine, *asked, least, error),
                            error))
         return false;
-    struct moe_rank_use own = {info->host_weight_bytes, info->gpu_weight_bytes,
-                               info->cache_bytes + info->buffer_bytes, info->paged};
+    struct moe_rank_use own = {.host_weight_bytes = info->host_weight_bytes,
+                               .gpu_weight_bytes = info->gpu_weight_bytes,
+                               .working_bytes = info->cache_bytes + info->buffer_bytes,
+                               .paged = info->paged};
     moe_cluster_allgather(&own, info->rank_uses, sizeof own);
     bool has_gpu = false;
     for (int rank = 0; rank < info->ranks; rank++)
@@ -202,10 +204,17 @@ bool moe_engine_resolve_all(struct moe_engine *engine, bool opens, struct moe_er
         return true;
     if (!moe_workers_are_free(error))
         return false;
-    struct announcement all = {options->context,     options->batch_size,   options->pipeline_depth,
-                               engine->parallel,     engine->layered,       options->overlap,
-                               options->all_logits,  options->profile,      engine->batch_is_auto,
-                               engine->prefix_cache, engine->has_draft_rows};
+    struct announcement all = {.context = options->context,
+                               .batch_size = options->batch_size,
+                               .pipeline_depth = options->pipeline_depth,
+                               .parallel = engine->parallel,
+                               .layered = engine->layered,
+                               .overlap = options->overlap,
+                               .all_logits = options->all_logits,
+                               .profile = options->profile,
+                               .batch_is_auto = engine->batch_is_auto,
+                               .prefix_cache = engine->prefix_cache,
+                               .has_draft_rows = engine->has_draft_rows};
     memcpy(all.layers, engine->info.rank_layers, sizeof all.layers);
     moe_cluster_command(opens ? MOE_COMMAND_OPEN : MOE_COMMAND_PREVIEW, 0);
     moe_cluster_broadcast(&all, sizeof all);
@@ -222,7 +231,7 @@ static void serve(const struct moe_model *model, struct moe_session_options opti
     options.all_logits = all->all_logits;
     options.profile = all->profile;
     struct moe_engine engine = {.model = model,
-                                .info = {options, .ranks = moe_cluster.size},
+                                .info = {.options = options, .ranks = moe_cluster.size},
                                 .parallel = all->parallel,
                                 .layered = all->layered,
                                 .prefix_cache = all->prefix_cache,

@@ -10,8 +10,8 @@ static void add_node(struct moe_routed_layer *layer, const struct moe_node *node
     if (moe_node_groups(node) >= 0) {
         layer->experts = moe_groups_shape(&node->stage).width;
         layer->top_k = moe_groups_shape(&node->stage).top_k;
-        layer->expert = (struct moe_work){(double)moe_cuda_expert_bytes(&node->stage),
-                                          moe_per_expert_cost(&node->stage)};
+        layer->expert = (struct moe_work){.bytes = (double)moe_cuda_expert_bytes(&node->stage),
+                                          .multiply_adds = moe_per_expert_cost(&node->stage)};
         return;
     }
     layer->rest.multiply_adds += node->source->op->cost(&node->stage, 0);
@@ -29,7 +29,7 @@ bool moe_replay_routing(const struct moe_model *model, const char *path, struct 
     for (int i = 0; i < network->count; i++)
         if (network->nodes[i].layer >= 0)
             add_node(&layers[network->nodes[i].layer], &network->nodes[i]);
-    struct moe_recording recording = {layers, model->info.layers};
+    struct moe_recording recording = {.layers = layers, .layer_count = model->info.layers};
     for (int i = 0; i < recording.layer_count; recording.experts += layers[i++].experts)
         layers[i].first_expert = recording.experts;
     speeds = moe_guess_speeds(speeds, GUESSED_CORES);

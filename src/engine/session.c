@@ -87,10 +87,14 @@ static bool catch_up(struct moe_session *session, const struct moe_request *requ
     if ((int)length == session->sequence.computed)
         return true;
     struct evaluation work = {
-        {session->sequence, (int)(length - request->logit_count), .keeps_sequence = true,
-         .on_logits = request->on_logits ? pass_logits : NULL, &work, .on_progress = show_progress},
-        request,
-        length - request->count,
+        .state = {.sequence = session->sequence,
+                  .first_logits = (int)(length - request->logit_count),
+                  .keeps_sequence = true,
+                  .on_logits = request->on_logits ? pass_logits : NULL,
+                  .user = &work,
+                  .on_progress = show_progress},
+        .request = request,
+        .start = length - request->count,
     };
     moe_generator_add(session->engine.generator, &work.state);
     while (moe_generator_run_round(session->engine.generator))

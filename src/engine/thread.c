@@ -34,7 +34,9 @@ struct moe_engine *moe_engine_new(struct moe_model *model,
         free(engine);
         return NULL;
     }
-    *thread = (struct moe_engine_thread){model, .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER,
+    *thread = (struct moe_engine_thread){.model = model,
+                                         .references = 1,
+                                         .lock = PTHREAD_MUTEX_INITIALIZER,
                                          .changed = PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&thread->inbox);
     *engine = moe_engine_of(model, options);

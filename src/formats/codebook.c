@@ -29,8 +29,13 @@ static void write_packed(uint8_t *block, struct moe_packed packed, int index, un
 /* Where the 16 bits of the f16 scale lie: in one place, or spread as four parts of four bits. */
 static struct moe_packed scale_parts(const struct moe_layout *layout)
 {
-    return layout->scaling == MOE_SPREAD_SCALE ? (struct moe_packed){layout->scale_at, 4, 1, 2, 12}
-                                               : (struct moe_packed){layout->scale_at, 16, 1, 2};
+    return layout->scaling == MOE_SPREAD_SCALE
+               ? (struct moe_packed){.at = layout->scale_at,
+                                     .bits = 4,
+                                     .count = 1,
+                                     .stride = 2,
+                                     .shift = 12}
+               : (struct moe_packed){.at = layout->scale_at, .bits = 16, .count = 1, .stride = 2};
 }
 
 static float read_span_scale(const struct moe_layout *layout, const uint8_t *block, int span)

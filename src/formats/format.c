@@ -20,8 +20,9 @@ const struct moe_format moe_formats[MOE_FORMAT_COUNT] = {
     FORMAT(INT4, -1),   FORMAT(INT8, -1),
 };
 
-static const struct moe_layout one_byte = {1, 1};
-const struct moe_format moe_raw_bytes = {MOE_FORMAT_COUNT, "U8", -1, false, &one_byte};
+static const struct moe_layout one_byte = {.values = 1, .bytes = 1};
+const struct moe_format moe_raw_bytes = {
+    .id = MOE_FORMAT_COUNT, .name = "U8", .gguf_type = -1, .int8 = false, .layout = &one_byte};
 
 /* GGUF's other types, so that a refusal can name them. */
 static const char *const unsupported[] = {

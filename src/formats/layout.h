@@ -202,45 +202,45 @@ struct moe_layout {
  *     its last four      {at, bits, count, stride, shift, step} */
 // clang-format off
 static MOE_CONSTANT struct moe_layout moe_layouts[MOE_FORMAT_COUNT] = {
-    /* F32, F16, BF16 */ {1, 4}, {1, 2}, {1, 2},
-    /* Q8_0   */ {32, 34, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_SIGNED, 128, {2, 8, 32}}},
-    /* Q4_0   */ {32, 18, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_PLAIN, 8, {2, 4, 16}}},
-    /* Q4_1   */ {32, 20, 32, 4, MOE_F16_SCALE, 0, 1, {MOE_PLAIN, 0, {4, 4, 16}}},
-    /* Q5_0   */ {32, 22, 32, 6, MOE_F16_SCALE, 0, 0, {MOE_PLAIN, 16, {6, 4, 16}, {2, 1, 1}}},
-    /* Q5_1   */ {32, 24, 32, 8, MOE_F16_SCALE, 0, 1, {MOE_PLAIN, 0, {8, 4, 16}, {4, 1, 1}}},
-    /* Q2_K   */ {256, 84, 16, 0, MOE_F16_SCALE, 80, -1, {MOE_PLAIN, 0, {16, 2, 32}},
-                  {MOE_PLAIN, 0, {0, 4, 16}}},
-    /* Q3_K   */ {256, 110, 16, 0, MOE_F16_SCALE, 108, 0, {MOE_PLAIN, 4, {32, 2, 32}, {0, 1, 32}},
-                  {MOE_PLAIN, 32, {96, 4, 8}, {104, 2, 4}}},
-    /* Q4_K   */ {256, 144, 32, 0, MOE_F16_SCALE, 0, -1, {MOE_PLAIN, 0, {16, 4, 32}},
-                  {MOE_SIXES, 0, {4, 6}}},
-    /* Q5_K   */ {256, 176, 32, 0, MOE_F16_SCALE, 0, -1, {MOE_PLAIN, 0, {48, 4, 32}, {16, 1, 32}},
-                  {MOE_SIXES, 0, {4, 6}}},
-    /* Q6_K   */ {256, 210, 16, 0, MOE_F16_SCALE, 208, 0, {MOE_PLAIN, 32, {0, 4, 64}, {128, 2, 32}},
-                  {MOE_SIGNED, 128, {192, 8, 16}}},
-    /* IQ4_NL */ {32, 18, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 128, {2, 4, 16}},
-                  {MOE_PLAIN}, {MOE_IQ4_LIST}},
-    /* IQ4_XS */ {256, 136, 32, 8, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 128, {8, 4, 16}},
-                  {MOE_PLAIN, 32, {4, 4, 1}, {2, 2, 1}}, {MOE_IQ4_LIST}},
-    /* MXFP4  */ {32, 17, 32, 1, MOE_POWER_SCALE, 0, 0, {MOE_LISTED, 16, {1, 4, 16}},
-                  {MOE_PLAIN}, {MOE_FP4_LIST}},
-    /* Q2_0   */ {64, 18, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_PLAIN, 1, {2, 2, 1}}},
-    /* IQ1_S  */ {256, 50, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 16}, {MOE_PLAIN}, {MOE_IQ1_LIST},
-                  {8, 2560, 0.125F, {2, 8, 1, 1}, {34, 3, 4, 2, 0, 3}, {34, 1, 4, 2, 15}, {34, 3, 1, 2, 12}}},
-    /* IQ1_M  */ {256, 56, 16, 0, MOE_SPREAD_SCALE, 48, 0, {MOE_LISTED, 16}, {MOE_PLAIN}, {MOE_IQ1_LIST},
-                  {8, 2560, 0.125F, {0, 8, 1, 1}, {32, 3, 2, 1, 0, 4}, {32, 1, 2, 1, 3, 4}, {48, 3, 4, 2, 0, 3}}},
-    /* IQ2_XXS */ {256, 66, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 64}, {MOE_PLAIN}, {MOE_IQ2_LIST},
-                  {8, 0, 0.125F, {2, 8, 4, 8, 0, 8}, {0}, {6, 7, 4, 8, 0, 7}, {6, 4, 1, 8, 28}}},
-    /* IQ2_XS */ {256, 74, 16, 10, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 64}, {MOE_PLAIN}, {MOE_IQ2_LIST},
-                  {8, 256, 0.125F, {2, 9, 1, 2}, {0}, {2, 7, 1, 2, 9}, {66, 4, 2, 1, 0, 4}}},
-    /* IQ2_S  */ {256, 82, 16, 2, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 64}, {MOE_PLAIN}, {MOE_IQ2_LIST},
-                  {8, 768, 0.125F, {2, 8, 1, 1}, {66, 2, 4, 1, 0, 2}, {34, 8, 1, 1}, {74, 4, 2, 1, 0, 4}}},
-    /* IQ3_XXS */ {256, 98, 32, 2, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 64}, {MOE_PLAIN}, {MOE_IQ3_XXS_LIST},
-                  {4, 1792, 0.25F, {2, 8, 1, 1}, {0}, {66, 7, 4, 4, 0, 7}, {66, 4, 1, 4, 28}}},
-    /* IQ3_S  */ {256, 110, 32, 14, MOE_F16_SCALE, 0, 0, {MOE_LISTED, 16}, {MOE_PLAIN}, {MOE_IQ3_S_LIST},
-                  {4, 2048, 1, {2, 8, 1, 1}, {66, 1, 8, 1, 0, 1}, {74, 8, 1, 1}, {106, 4, 2, 1, 0, 4}}},
-    /* INT4   */ {32, 26, 16, 10, MOE_F32_SCALES, 0, 0, {MOE_PLAIN, 0, {10, 4, 16}}},
-    /* INT8   */ {32, 42, 16, 10, MOE_F32_SCALES, 0, 0, {MOE_PLAIN, 128, {10, 8, 32}}},
+    /* F32, F16, BF16 */ {.values = 1, .bytes = 4}, {.values = 1, .bytes = 2}, {.values = 1, .bytes = 2},
+    /* Q8_0   */ {.values = 32, .bytes = 34, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_SIGNED, .zero = 128, .low = {.at = 2, .bits = 8, .run = 32}}},
+    /* Q4_0   */ {.values = 32, .bytes = 18, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 8, .low = {.at = 2, .bits = 4, .run = 16}}},
+    /* Q4_1   */ {.values = 32, .bytes = 20, .span = 32, .body = 4, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 1, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 4, .bits = 4, .run = 16}}},
+    /* Q5_0   */ {.values = 32, .bytes = 22, .span = 32, .body = 6, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 16, .low = {.at = 6, .bits = 4, .run = 16}, .high = {.at = 2, .bits = 1, .run = 1}}},
+    /* Q5_1   */ {.values = 32, .bytes = 24, .span = 32, .body = 8, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 1, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 8, .bits = 4, .run = 16}, .high = {.at = 4, .bits = 1, .run = 1}}},
+    /* Q2_K   */ {.values = 256, .bytes = 84, .span = 16, .body = 0, .scaling = MOE_F16_SCALE, .scale_at = 80, .offset_sign = -1, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 16, .bits = 2, .run = 32}},
+                  .factors = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 0, .bits = 4, .run = 16}}},
+    /* Q3_K   */ {.values = 256, .bytes = 110, .span = 16, .body = 0, .scaling = MOE_F16_SCALE, .scale_at = 108, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 4, .low = {.at = 32, .bits = 2, .run = 32}, .high = {.at = 0, .bits = 1, .run = 32}},
+                  .factors = {.coding = MOE_PLAIN, .zero = 32, .low = {.at = 96, .bits = 4, .run = 8}, .high = {.at = 104, .bits = 2, .run = 4}}},
+    /* Q4_K   */ {.values = 256, .bytes = 144, .span = 32, .body = 0, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = -1, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 16, .bits = 4, .run = 32}},
+                  .factors = {.coding = MOE_SIXES, .zero = 0, .low = {.at = 4, .bits = 6}}},
+    /* Q5_K   */ {.values = 256, .bytes = 176, .span = 32, .body = 0, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = -1, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 48, .bits = 4, .run = 32}, .high = {.at = 16, .bits = 1, .run = 32}},
+                  .factors = {.coding = MOE_SIXES, .zero = 0, .low = {.at = 4, .bits = 6}}},
+    /* Q6_K   */ {.values = 256, .bytes = 210, .span = 16, .body = 0, .scaling = MOE_F16_SCALE, .scale_at = 208, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 32, .low = {.at = 0, .bits = 4, .run = 64}, .high = {.at = 128, .bits = 2, .run = 32}},
+                  .factors = {.coding = MOE_SIGNED, .zero = 128, .low = {.at = 192, .bits = 8, .run = 16}}},
+    /* IQ4_NL */ {.values = 32, .bytes = 18, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 128, .low = {.at = 2, .bits = 4, .run = 16}},
+                  .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ4_LIST}},
+    /* IQ4_XS */ {.values = 256, .bytes = 136, .span = 32, .body = 8, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 128, .low = {.at = 8, .bits = 4, .run = 16}},
+                  .factors = {.coding = MOE_PLAIN, .zero = 32, .low = {.at = 4, .bits = 4, .run = 1}, .high = {.at = 2, .bits = 2, .run = 1}}, .list = {MOE_IQ4_LIST}},
+    /* MXFP4  */ {.values = 32, .bytes = 17, .span = 32, .body = 1, .scaling = MOE_POWER_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 16, .low = {.at = 1, .bits = 4, .run = 16}},
+                  .factors = {.coding = MOE_PLAIN}, .list = {MOE_FP4_LIST}},
+    /* Q2_0   */ {.values = 64, .bytes = 18, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 1, .low = {.at = 2, .bits = 2, .run = 1}}},
+    /* IQ1_S  */ {.values = 256, .bytes = 50, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 16}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ1_LIST},
+                  .book = {.values = 8, .first = 2560, .unit = 0.125F, .low = {.at = 2, .bits = 8, .count = 1, .stride = 1}, .high = {.at = 34, .bits = 3, .count = 4, .stride = 2, .shift = 0, .step = 3}, .signs = {.at = 34, .bits = 1, .count = 4, .stride = 2, .shift = 15}, .factors = {.at = 34, .bits = 3, .count = 1, .stride = 2, .shift = 12}}},
+    /* IQ1_M  */ {.values = 256, .bytes = 56, .span = 16, .body = 0, .scaling = MOE_SPREAD_SCALE, .scale_at = 48, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 16}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ1_LIST},
+                  .book = {.values = 8, .first = 2560, .unit = 0.125F, .low = {.at = 0, .bits = 8, .count = 1, .stride = 1}, .high = {.at = 32, .bits = 3, .count = 2, .stride = 1, .shift = 0, .step = 4}, .signs = {.at = 32, .bits = 1, .count = 2, .stride = 1, .shift = 3, .step = 4}, .factors = {.at = 48, .bits = 3, .count = 4, .stride = 2, .shift = 0, .step = 3}}},
+    /* IQ2_XXS */ {.values = 256, .bytes = 66, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 64}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ2_LIST},
+                  .book = {.values = 8, .first = 0, .unit = 0.125F, .low = {.at = 2, .bits = 8, .count = 4, .stride = 8, .shift = 0, .step = 8}, .high = {0}, .signs = {.at = 6, .bits = 7, .count = 4, .stride = 8, .shift = 0, .step = 7}, .factors = {.at = 6, .bits = 4, .count = 1, .stride = 8, .shift = 28}}},
+    /* IQ2_XS */ {.values = 256, .bytes = 74, .span = 16, .body = 10, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 64}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ2_LIST},
+                  .book = {.values = 8, .first = 256, .unit = 0.125F, .low = {.at = 2, .bits = 9, .count = 1, .stride = 2}, .high = {0}, .signs = {.at = 2, .bits = 7, .count = 1, .stride = 2, .shift = 9}, .factors = {.at = 66, .bits = 4, .count = 2, .stride = 1, .shift = 0, .step = 4}}},
+    /* IQ2_S  */ {.values = 256, .bytes = 82, .span = 16, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 64}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ2_LIST},
+                  .book = {.values = 8, .first = 768, .unit = 0.125F, .low = {.at = 2, .bits = 8, .count = 1, .stride = 1}, .high = {.at = 66, .bits = 2, .count = 4, .stride = 1, .shift = 0, .step = 2}, .signs = {.at = 34, .bits = 8, .count = 1, .stride = 1}, .factors = {.at = 74, .bits = 4, .count = 2, .stride = 1, .shift = 0, .step = 4}}},
+    /* IQ3_XXS */ {.values = 256, .bytes = 98, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 64}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ3_XXS_LIST},
+                  .book = {.values = 4, .first = 1792, .unit = 0.25F, .low = {.at = 2, .bits = 8, .count = 1, .stride = 1}, .high = {0}, .signs = {.at = 66, .bits = 7, .count = 4, .stride = 4, .shift = 0, .step = 7}, .factors = {.at = 66, .bits = 4, .count = 1, .stride = 4, .shift = 28}}},
+    /* IQ3_S  */ {.values = 256, .bytes = 110, .span = 32, .body = 14, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 16}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ3_S_LIST},
+                  .book = {.values = 4, .first = 2048, .unit = 1, .low = {.at = 2, .bits = 8, .count = 1, .stride = 1}, .high = {.at = 66, .bits = 1, .count = 8, .stride = 1, .shift = 0, .step = 1}, .signs = {.at = 74, .bits = 8, .count = 1, .stride = 1}, .factors = {.at = 106, .bits = 4, .count = 2, .stride = 1, .shift = 0, .step = 4}}},
+    /* INT4   */ {.values = 32, .bytes = 26, .span = 16, .body = 10, .scaling = MOE_F32_SCALES, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 10, .bits = 4, .run = 16}}},
+    /* INT8   */ {.values = 32, .bytes = 42, .span = 16, .body = 10, .scaling = MOE_F32_SCALES, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 128, .low = {.at = 10, .bits = 8, .run = 32}}},
 };
 // clang-format on
 
@@ -253,16 +253,18 @@ struct moe_bits {
 MOE_ANYWHERE struct moe_bits moe_field_bits(struct moe_field field, unsigned index)
 {
     unsigned run = field.run, layers = 8 / field.bits;
-    struct moe_bits bits = {(int)(field.at + index / (run * layers) * run + index % run),
-                            (int)(index / run % layers * field.bits), field.bits};
+    struct moe_bits bits = {.byte = (int)(field.at + index / (run * layers) * run + index % run),
+                            .shift = (int)(index / run % layers * field.bits),
+                            .count = field.bits};
     return bits;
 }
 
 /* The same for packed numbers. The result's `shift` counts within a word, so it may be over 7. */
 MOE_ANYWHERE struct moe_bits moe_packed_bits(struct moe_packed packed, unsigned index)
 {
-    struct moe_bits bits = {(int)(packed.at + index / packed.count * packed.stride),
-                            (int)(packed.shift + index % packed.count * packed.step), packed.bits};
+    struct moe_bits bits = {.byte = (int)(packed.at + index / packed.count * packed.stride),
+                            .shift = (int)(packed.shift + index % packed.count * packed.step),
+                            .count = packed.bits};
     return bits;
 }
 
@@ -275,14 +277,15 @@ MOE_ANYWHERE int moe_packed_word_bytes(struct moe_packed packed)
 /* MOE_SIXES, as in the drawing of Q4_K: indices 0 to 7 are its s, and 8 to 15 its t. */
 MOE_ANYWHERE struct moe_bits moe_sixes_low(int at, int index)
 {
-    struct moe_bits first = {at + index / 8 * 4 + index % 4, 0, 6};
-    struct moe_bits other = {at + 8 + index % 4, index / 8 * 4, 4};
+    struct moe_bits first = {.byte = at + index / 8 * 4 + index % 4, .shift = 0, .count = 6};
+    struct moe_bits other = {.byte = at + 8 + index % 4, .shift = index / 8 * 4, .count = 4};
     return index % 8 < 4 ? first : other;
 }
 
 MOE_ANYWHERE struct moe_bits moe_sixes_high(int at, int index)
 {
-    struct moe_bits bits = {at + index / 8 * 4 + index % 4, 6, index % 8 < 4 ? 0 : 2};
+    struct moe_bits bits = {
+        .byte = at + index / 8 * 4 + index % 4, .shift = 6, .count = index % 8 < 4 ? 0 : 2};
     return bits;
 }
 
@@ -295,7 +298,7 @@ MOE_ANYWHERE struct moe_bits moe_low_bits(struct moe_integers integers, int inde
 
 MOE_ANYWHERE struct moe_bits moe_high_bits(struct moe_integers integers, int index)
 {
-    struct moe_bits none = {0, 0, 0};
+    struct moe_bits none = {.byte = 0, .shift = 0, .count = 0};
     if (integers.coding == MOE_SIXES)
         return moe_sixes_high(integers.low.at, index);
     return integers.high.bits ? moe_field_bits(integers.high, index) : none;

@@ -20,11 +20,12 @@ static struct scaled_row scaled_row(const struct moe_tensor *tensor, size_t row)
 {
     const struct moe_scaled *scaled = tensor->scaled;
     size_t blocks = moe_ceil_div(tensor->columns, scaled->block);
-    return (struct scaled_row){tensor, scaled->codes + row * (tensor->columns * scaled->bits / 8),
-                               (const uint8_t *)scaled->scales->data +
-                                   moe_format_bytes(scaled->scales->format, row * blocks),
-                               row * scaled->zero_point_stride +
-                                   row / tensor->rows * scaled->zero_points_padded};
+    return (struct scaled_row){.tensor = tensor,
+                               .codes = scaled->codes + row * (tensor->columns * scaled->bits / 8),
+                               .scales = (const uint8_t *)scaled->scales->data +
+                                         moe_format_bytes(scaled->scales->format, row * blocks),
+                               .first_zero_point = row * scaled->zero_point_stride +
+                                                   row / tensor->rows * scaled->zero_points_padded};
 }
 
 /* Of the block that `column` is in. */

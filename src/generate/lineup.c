@@ -31,7 +31,9 @@ static void add(const struct choosing *work, struct moe_request_state *request)
     rows = moe_min(rows, unwanted + outputs);
     if (rows > 0)
         moe_lineup_add(lineup,
-                       (struct moe_lineup_segment){request, rows, moe_max(rows - unwanted, 0)});
+                       (struct moe_lineup_segment){.request = request,
+                                                   .rows = rows,
+                                                   .output_count = moe_max(rows - unwanted, 0)});
 }
 
 static void add_replies(const struct choosing *work, int most)
@@ -95,7 +97,8 @@ void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list 
                        const struct moe_store *store, struct moe_batch_room room)
 {
     moe_lineup_clear(lineup);
-    const struct choosing work = {lineup, running, store, room};
+    const struct choosing work = {
+        .lineup = lineup, .running = running, .store = store, .room = room};
     if (room.phase == MOE_DECODE) {
         add_replies(&work, moe_ceil_div(moe_count_in_phase(running, MOE_DECODE), room.groups));
         return;
@@ -123,18 +126,20 @@ static int32_t token_at(const struct moe_request_state *request, int position)
 static void write_batch(const struct moe_lineup *lineup, int head_index,
                         const struct moe_store *store, struct moe_batch *batch)
 {
-    *batch = (struct moe_batch){lineup->rows, lineup->output_count, lineup->count};
+    *batch = (struct moe_batch){
+        .count = lineup->rows, .output_count = lineup->output_count, .segments = lineup->count};
     int32_t *output_count = moe_batch_outputs(batch);
     for (int i = 0, row = 0; i < lineup->count; i++) {
         struct moe_lineup_segment chosen = lineup->segments[i];
         const struct moe_sequence *sequence = &chosen.request->sequence;
         int end = head_index < 0 ? sequence->scheduled : (int)sequence->tokens.count + head_index;
         struct moe_segment *segment = &moe_batch_segments(batch)[i];
-        *segment =
-            (struct moe_segment){row, chosen.rows, .tentative = chosen.request->draft.length > 0};
+        *segment = (struct moe_segment){
+            .first_row = row, .rows = chosen.rows, .tentative = chosen.request->draft.length > 0};
         moe_sequence_write_tables(store, sequence, end - chosen.rows, segment, batch);
         for (int at = end - chosen.rows; at < end; at++, row++) {
-            batch->rows[row] = (struct moe_row){i, at, token_at(chosen.request, at)};
+            batch->rows[row] = (struct moe_row){
+                .segment = i, .position = at, .token = token_at(chosen.request, at)};
             if (at >= end - chosen.output_count)
                 *output_count++ = row;
         }
@@ -153,7 +158,8 @@ void moe_lineup_for_head(struct moe_lineup *lineup, const struct moe_lineup *ste
     for (int i = 0; i < step->count; i++) {
         struct moe_request_state *request = step->segments[i].request;
         if (request->draft.from_head && request->draft.length > index && !request->finish)
-            moe_lineup_add(lineup, (struct moe_lineup_segment){request, 1, 1});
+            moe_lineup_add(lineup, (struct moe_lineup_segment){
+                                       .request = request, .rows = 1, .output_count = 1});
     }
 }
 

@@ -185,8 +185,9 @@ static void launch(struct moe_generator *generator, struct flight *flight)
     flight->start = timed ? moe_nanoseconds() : 0;
     TAILQ_INSERT_TAIL(&generator->in_flight, flight, link);
     moe_budget_limit_cores(generator->setup.grammar_cores);
-    moe_buffer_set_submit(flight->set, generator->batch,
-                          (struct moe_batch_label){flight->follows, generator->requests});
+    moe_buffer_set_submit(
+        flight->set, generator->batch,
+        (struct moe_batch_label){.follows = flight->follows, .requests = generator->requests});
 }
 
 /* Launches the head for the drafts' token number `guess_index`, or else the flight itself. */
@@ -279,11 +280,11 @@ static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
     if (!largest)
         return false;
     const struct moe_plan *plan = largest->plan;
-    struct moe_batch_room room = {phase,
-                                  phase == MOE_PREFILL ? rows_for_chunk(generator, largest)
-                                                       : plan->limits.rows,
-                                  plan->limits.outputs,
-                                  groups,
+    struct moe_batch_room room = {.phase = phase,
+                                  .rows = phase == MOE_PREFILL ? rows_for_chunk(generator, largest)
+                                                               : plan->limits.rows,
+                                  .outputs = plan->limits.outputs,
+                                  .groups = groups,
                                   .whole_prompts = plan->schedule.small,
                                   .replies_ride = chunks_block_steps(setup)};
     if (!moe_queue_next_batch(&generator->queue, room, &generator->lineup))
@@ -362,7 +363,8 @@ static void take_guesses(struct moe_generator *generator)
     struct moe_error ignored;
     bool ok = land(generator, head, &ignored);
     for (int i = 0; ok && i < head->lineup.count; i++) {
-        struct moe_outcome outcome = {head->lineup.segments[i], head->set, i, i};
+        struct moe_outcome outcome = {
+            .segment = head->lineup.segments[i], .set = head->set, .index = i, .first_output = i};
         struct moe_request_state *request = outcome.segment.request;
         if (!request->finish && !moe_reply_take_guess(outcome, generator->guess_index))
             request->finish = MOE_FINISH_FAILED;
@@ -378,7 +380,10 @@ static void take_batch(struct moe_generator *generator, struct flight *flight)
     flight->busy = false;
     for (int i = 0, output = 0; i < flight->lineup.count;
          output += flight->lineup.segments[i++].output_count) {
-        struct moe_outcome outcome = {flight->lineup.segments[i], flight->set, i, output};
+        struct moe_outcome outcome = {.segment = flight->lineup.segments[i],
+                                      .set = flight->set,
+                                      .index = i,
+                                      .first_output = output};
         struct moe_request_state *request = outcome.segment.request;
         if (!request->finish && !take_segment(generator, outcome, ok ? NULL : &failure)) {
             request->finish = MOE_FINISH_FAILED;

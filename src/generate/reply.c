@@ -140,7 +140,7 @@ static bool verify(const struct moe_reply_rules *rules, struct moe_store *store,
 {
     struct moe_request_state *request = outcome.segment.request;
     struct moe_draft *draft = &request->draft;
-    const struct moe_lineup_segment one_row = {request, 1, 1};
+    const struct moe_lineup_segment one_row = {.request = request, .rows = 1, .output_count = 1};
     int accepted = 0;
     bool ok;
     while ((ok = take_rows(rules, store, one_row, outcome.set, outcome.first_output + accepted)) &&

@@ -63,7 +63,7 @@ static struct extension likeliest(const struct moe_speculator *speculator,
     struct extension best = {0};
     for (int i = 0; i < step->count; i++) {
         struct moe_request_state *request = step->segments[i].request;
-        struct extension own = {&request->draft, 1};
+        struct extension own = {.draft = &request->draft, .chance = 1};
         if (own.draft->length >= longest_draft(speculator, request, store))
             continue;
         for (int index = 0; index <= own.draft->length; index++)

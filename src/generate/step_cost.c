@@ -40,7 +40,7 @@ static double estimate(const struct moe_step_work *work, int rows)
 
 struct moe_step_cost moe_step_cost_for(struct moe_step_work step, struct moe_step_work head)
 {
-    return (struct moe_step_cost){step, estimate(&head, 1) / estimate(&step, 1)};
+    return (struct moe_step_cost){.work = step, .head = estimate(&head, 1) / estimate(&step, 1)};
 }
 
 double moe_step_cost(const struct moe_step_cost *cost, int rows)

@@ -106,7 +106,7 @@ struct line {
 
 static struct line read_line(const char *path)
 {
-    struct line line = {""};
+    struct line line = {.text = ""};
     FILE *file = path ? fopen(path, "re") : NULL;
     if (file && fgets(line.text, sizeof line.text, file))
         line.text[strcspn(line.text, "\n")] = '\0';

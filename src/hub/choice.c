@@ -20,10 +20,11 @@ struct shard {
 static struct shard shard_of(const char *path)
 {
     if (fnmatch("*-" DIGITS "-of-" DIGITS ".gguf", path, 0) != 0)
-        return (struct shard){strlen(path), 1, 1};
+        return (struct shard){.stem = strlen(path), .number = 1, .count = 1};
     size_t stem = strlen(path) - SHARD_ENDING;
-    return (struct shard){stem, strtol(path + stem + strlen("-"), NULL, 10),
-                          strtol(path + stem + strlen("-00001-of-"), NULL, 10)};
+    return (struct shard){.stem = stem,
+                          .number = strtol(path + stem + strlen("-"), NULL, 10),
+                          .count = strtol(path + stem + strlen("-00001-of-"), NULL, 10)};
 }
 
 /* Projectors, importance matrices and draft heads are GGUF files too. */

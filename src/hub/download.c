@@ -75,7 +75,7 @@ static bool read_draft(struct download *work, struct moe_error *error)
             return fail_on_draft(work, error);
         if (moe_interrupted())
             return moe_fail(error, "interrupted");
-        add_to_digest(work, (struct moe_span){part, length});
+        add_to_digest(work, (struct moe_span){.text = part, .length = length});
     }
     return true;
 }
@@ -96,7 +96,7 @@ static bool append(struct moe_span bytes, void *user, struct moe_error *error)
         ssize_t written = write(work->descriptor, bytes.text, bytes.length);
         if (written < 0)
             return fail_on_draft(work, error);
-        add_to_digest(work, (struct moe_span){bytes.text, written});
+        add_to_digest(work, (struct moe_span){.text = bytes.text, .length = written});
         bytes = moe_span_from(bytes, written);
     }
     return true;
@@ -124,7 +124,8 @@ static bool get_rest(struct download *work, struct moe_error *error)
     uint64_t furthest = work->length;
     for (int failures = 0; work->length < work->file->size;) {
         uint64_t left = work->file->size - work->length;
-        struct moe_byte_range range = {work->length, left < RANGE_BYTES ? left : RANGE_BYTES};
+        struct moe_byte_range range = {.first = work->length,
+                                       .count = left < RANGE_BYTES ? left : RANGE_BYTES};
         bool ok = moe_http_get(http, work->url, range, append, work, error);
         if (!ok && !http->is_transient)
             return false;
@@ -197,8 +198,10 @@ bool moe_download(struct moe_http *http, const struct moe_hub_cache *cache, cons
     const char *blob = moe_blob_path(cache, file->hash, error);
     if (!blob || has_size(blob, file->size))
         return blob != NULL;
-    struct download work = {http, url, file,
-                            moe_arena_format(cache->arena, error, "%s.incomplete", blob)};
+    struct download work = {.http = http,
+                            .url = url,
+                            .file = file,
+                            .draft = moe_arena_format(cache->arena, error, "%s.incomplete", blob)};
     snprintf(work.task, sizeof work.task, "%.56s, %s", basename(file->path),
              moe_size_text(file->size).text);
     int lock = work.draft ? moe_lock_blob(cache, file->hash, error) : -1;

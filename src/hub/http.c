@@ -22,7 +22,7 @@ static int look_for_interruption(void *user, curl_off_t down, curl_off_t got, cu
 bool moe_http_open(struct moe_http *http, const struct moe_hub_settings *settings,
                    struct moe_error *error)
 {
-    *http = (struct moe_http){settings, curl_easy_init()};
+    *http = (struct moe_http){.settings = settings, .curl = curl_easy_init()};
     CURL *curl = http->curl;
     if (!curl)
         return moe_fail(error, "libcurl cannot start");
@@ -69,8 +69,8 @@ static size_t receive(char *data, size_t size, size_t count, void *user)
     curl_easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &http->status);
     if ((http->cannot_resume = receiver->needs_range && http->status != 206))
         return 0;
-    receiver->refused =
-        !receiver->on_body((struct moe_span){data, size * count}, receiver->user, receiver->error);
+    receiver->refused = !receiver->on_body((struct moe_span){.text = data, .length = size * count},
+                                           receiver->user, receiver->error);
     return receiver->refused ? 0 : size * count;
 }
 
@@ -98,10 +98,14 @@ bool moe_http_get(struct moe_http *http, const char *url, struct moe_byte_range 
                   moe_body_fn *on_body, void *user, struct moe_error *error)
 {
     const char *endpoint = http->settings->endpoint;
-    *http = (struct moe_http){http->settings, http->curl};
+    *http = (struct moe_http){.settings = http->settings, .curl = http->curl};
     if (strncmp(url, endpoint, strlen(endpoint)) != 0 || url[strlen(endpoint)] != '/')
         return moe_fail(error, "the hub points to %.200s, which is not under %s", url, endpoint);
-    struct receiver receiver = {http, range.first > 0, on_body, user, error};
+    struct receiver receiver = {.http = http,
+                                .needs_range = range.first > 0,
+                                .on_body = on_body,
+                                .user = user,
+                                .error = error};
     char bytes[48];
     snprintf(bytes, sizeof bytes, "%" PRIu64 "-%" PRIu64, range.first,
              range.first + range.count - 1);

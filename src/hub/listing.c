@@ -61,9 +61,9 @@ static bool add_file(struct moe_listing *listing, const json_t *entry, struct mo
     json_int_t size = json_integer_value(json_object_get(entry, "size"));
     if (!type || !path || strcmp(type, "file") != 0)
         return true;
-    struct moe_hub_file file = {moe_arena_format(arena, error, "%s", path),
-                                moe_arena_format(arena, error, "%s", hash ? hash : ""),
-                                size > 0 ? size : 0};
+    struct moe_hub_file file = {.path = moe_arena_format(arena, error, "%s", path),
+                                .hash = moe_arena_format(arena, error, "%s", hash ? hash : ""),
+                                .size = size > 0 ? size : 0};
     return file.path && file.hash &&
            (moe_append(&listing->files, file) || moe_fail(error, "out of memory"));
 }

@@ -46,18 +46,19 @@ static const char *first_place(const struct place *places, struct moe_arena *are
 static bool read_token(struct moe_hub_settings *settings, struct moe_arena *arena,
                        struct moe_error *error)
 {
-    static const struct place places[] = {{"HF_TOKEN_PATH", ""},
-                                          {"HF_HOME", "/token"},
-                                          {"XDG_CACHE_HOME", "/huggingface/token"},
-                                          {"HOME", "/.cache/huggingface/token"},
-                                          {0}};
+    static const struct place places[] = {
+        {.variable = "HF_TOKEN_PATH", .rest = ""},
+        {.variable = "HF_HOME", .rest = "/token"},
+        {.variable = "XDG_CACHE_HOME", .rest = "/huggingface/token"},
+        {.variable = "HOME", .rest = "/.cache/huggingface/token"},
+        {0}};
     char saved[LONGEST_TOKEN];
     struct moe_span token = moe_span_of(variable("HF_TOKEN") ? variable("HF_TOKEN")
                                                              : variable("HUGGING_FACE_HUB_TOKEN"));
     const char *path = token.length ? NULL : first_place(places, arena, &(struct moe_error){0});
     FILE *file = path ? fopen(path, "re") : NULL;
     if (file) {
-        token = (struct moe_span){saved, fread(saved, 1, sizeof saved, file)};
+        token = (struct moe_span){.text = saved, .length = fread(saved, 1, sizeof saved, file)};
         fclose(file);
     }
     token = moe_span_trim(token);
@@ -73,12 +74,13 @@ static bool read_token(struct moe_hub_settings *settings, struct moe_arena *aren
 bool moe_hub_settings_read(struct moe_hub_settings *settings, struct moe_arena *arena,
                            struct moe_error *error)
 {
-    static const struct place caches[] = {{"HF_HUB_CACHE", ""},
-                                          {"HUGGINGFACE_HUB_CACHE", ""},
-                                          {"HF_HOME", "/hub"},
-                                          {"XDG_CACHE_HOME", "/huggingface/hub"},
-                                          {"HOME", "/.cache/huggingface/hub"},
-                                          {0}};
+    static const struct place caches[] = {
+        {.variable = "HF_HUB_CACHE", .rest = ""},
+        {.variable = "HUGGINGFACE_HUB_CACHE", .rest = ""},
+        {.variable = "HF_HOME", .rest = "/hub"},
+        {.variable = "XDG_CACHE_HOME", .rest = "/huggingface/hub"},
+        {.variable = "HOME", .rest = "/.cache/huggingface/hub"},
+        {0}};
     struct moe_span endpoint =
         moe_span_of(variable("HF_ENDPOINT") ? variable("HF_ENDPOINT") : "https://huggingface.co");
     while (moe_span_ends(endpoint, moe_span_of("/")))
@@ -86,8 +88,8 @@ bool moe_hub_settings_read(struct moe_hub_settings *settings, struct moe_arena *
     const char *timeout = variable("HF_HUB_DOWNLOAD_TIMEOUT");
     long patience = timeout ? strtol(timeout, NULL, 10) : 0;
     *settings = (struct moe_hub_settings){
-        moe_arena_text(arena, endpoint.text, endpoint.length, error),
-        first_place(caches, arena, error),
+        .endpoint = moe_arena_text(arena, endpoint.text, endpoint.length, error),
+        .cache = first_place(caches, arena, error),
         .patience = patience > 0 && patience < 1000000 ? patience : USUAL_PATIENCE,
         .offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
         .quiet = is_on("HF_HUB_DISABLE_PROGRESS_BARS"),

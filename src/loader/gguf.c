@@ -219,7 +219,7 @@ static bool read_tensors(struct cursor *cursor, size_t count)
     if (!places || !moe_file_reserve(file, count, cursor->error))
         return false;
     for (size_t i = 0; i < count; i++) {
-        struct moe_tensor tensor = {read_name(cursor)};
+        struct moe_tensor tensor = {.name = read_name(cursor)};
         if (!tensor.name)
             return false;
         if (!read_tensor(cursor, &tensor, &places[i].offset))

@@ -30,9 +30,12 @@ static bool map_descriptor(struct moe_mapping *mapping, int descriptor, const ch
                         strerror(errno));
     /* A hint, for pages that are not yet cached. It must come before any of them is read. */
     madvise(data, (size_t)status.st_size, MADV_HUGEPAGE);
-    *mapping = (struct moe_mapping){data, (size_t)status.st_size,
-                                    status.st_uid != geteuid() && eaccess(path, W_OK) != 0,
-                                    descriptor, status.st_mtim};
+    *mapping =
+        (struct moe_mapping){.data = data,
+                             .size = (size_t)status.st_size,
+                             .hides_pages = status.st_uid != geteuid() && eaccess(path, W_OK) != 0,
+                             .descriptor = descriptor,
+                             .modified = status.st_mtim};
     return true;
 }
 
@@ -72,15 +75,17 @@ static const char *guess_contents(const struct moe_mapping *mapping)
         size_t offset;
         const char *start, *guess;
     } signs[] = {
-        {0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with git lfs pull"},
-        {8, "{\"", "a safetensors file; convert it to GGUF first"},
-        {0, "<", "an HTML page, as a failed download leaves"},
-        {0, "{", "JSON text, as a failed download leaves"},
-        {0, "GGUF", "a GGUF file"},
-        {0, "PK", "a zip archive or a PyTorch checkpoint"},
-        {0, "\x1f\x8b", "compressed with gzip"},
-        {0, "tjgg", "in GGML's old format"},
-        {0, "lmgg", "in GGML's old format"},
+        {.offset = 0,
+         .start = "version https://git-lfs",
+         .guess = "a Git LFS pointer; fetch the real file with git lfs pull"},
+        {.offset = 8, .start = "{\"", .guess = "a safetensors file; convert it to GGUF first"},
+        {.offset = 0, .start = "<", .guess = "an HTML page, as a failed download leaves"},
+        {.offset = 0, .start = "{", .guess = "JSON text, as a failed download leaves"},
+        {.offset = 0, .start = "GGUF", .guess = "a GGUF file"},
+        {.offset = 0, .start = "PK", .guess = "a zip archive or a PyTorch checkpoint"},
+        {.offset = 0, .start = "\x1f\x8b", .guess = "compressed with gzip"},
+        {.offset = 0, .start = "tjgg", .guess = "in GGML's old format"},
+        {.offset = 0, .start = "lmgg", .guess = "in GGML's old format"},
     };
     size_t blank = 0;
     while (blank < mapping->size && blank < 64 && isspace(mapping->data[blank]))

@@ -15,7 +15,8 @@ struct pages {
 static struct pages pages_of(const void *data, size_t bytes)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), into = (uintptr_t)data % page;
-    return (struct pages){(char *)data - into, moe_round_up(into + bytes, page), page};
+    return (struct pages){
+        .start = (char *)data - into, .bytes = moe_round_up(into + bytes, page), .page = page};
 }
 
 /* The advice only saves faults. Under a hypervisor a page is not really there until it is read. */

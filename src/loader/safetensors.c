@@ -58,7 +58,8 @@ static bool read_header(struct moe_file *file, json_t *header, struct moe_mappin
     json_object_foreach (header, name, entry) {
         if (strcmp(name, "__metadata__") == 0)
             continue;
-        struct moe_tensor tensor = {moe_arena_text(&file->arena, name, strlen(name), error)};
+        struct moe_tensor tensor = {.name =
+                                        moe_arena_text(&file->arena, name, strlen(name), error)};
         if (!tensor.name || !read_tensor(entry, data, &tensor, error))
             return moe_fail_in(error, "tensor '%.200s'", name);
         if (!moe_file_add(file, tensor, error))
@@ -87,7 +88,8 @@ bool moe_safetensors_read(struct moe_file *file, struct moe_error *error)
     if (!header)
         return moe_fail(error, "the header is damaged at byte %d: %s", fault.position, fault.text);
     bool ok = read_header(
-        file, header, (struct moe_mapping){mapping->data + start, mapping->size - start}, error);
+        file, header,
+        (struct moe_mapping){.data = mapping->data + start, .size = mapping->size - start}, error);
     json_decref(header);
     return ok;
 }

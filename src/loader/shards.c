@@ -76,8 +76,8 @@ static bool join_shards(const struct shards *shards, struct moe_file *first,
 
 struct moe_file *moe_gguf_open(const char *path, enum moe_gguf_part part, struct moe_error *error)
 {
-    struct shards shards = {path, .read = part == MOE_GGUF_WHOLE ? moe_gguf_read
-                                                                 : moe_gguf_read_metadata};
+    struct shards shards = {
+        .stem = path, .read = part == MOE_GGUF_WHOLE ? moe_gguf_read : moe_gguf_read_metadata};
     struct moe_file *file = moe_file_open(path, shards.read, error);
     if (!file || !(number_of(file, "split.count") > 1))
         return file;

@@ -42,16 +42,19 @@ bool moe_model_find_template(struct moe_model *model, struct moe_error *error)
     const char *name =
         moe_arena_format(&model->arena, error, "the chat template of %s", model->file->path);
     const char *for_tools = moe_file_text(model->file, TEMPLATE_KEY ".tool_use");
-    return use_template(
-        model, (struct moe_template){name, moe_span_of(source), moe_span_of(for_tools)}, error);
+    return use_template(model,
+                        (struct moe_template){.name = name,
+                                              .source = moe_span_of(source),
+                                              .source_for_tools = moe_span_of(for_tools)},
+                        error);
 }
 
 bool moe_model_set_template(struct moe_model *model, const char *name, const char *source,
                             size_t length, struct moe_error *error)
 {
     const struct moe_template made = {
-        moe_arena_format(&model->arena, error, "the chat template %s", name),
-        {moe_arena_text(&model->arena, source, length, error), length},
+        .name = moe_arena_format(&model->arena, error, "the chat template %s", name),
+        .source = {.text = moe_arena_text(&model->arena, source, length, error), .length = length},
     };
     if (!use_template(model, made, error))
         return false;

@@ -32,7 +32,10 @@ static struct moe_grammar_compiler *make_compiler(const struct moe_model *model,
     if (ok && stops.count == 0)
         ok = moe_fail_usage(error, "%s has no token to end a constrained reply", model->info.path);
     struct moe_grammar_compiler *compiler =
-        ok ? moe_grammar_compiler_new(&(struct moe_grammar_vocab){spellings, count, &stops}, error)
+        ok ? moe_grammar_compiler_new(&(struct moe_grammar_vocab){.spellings = spellings,
+                                                                  .count = count,
+                                                                  .stops = &stops},
+                                      error)
            : NULL;
     free(stops.ids);
     moe_arena_free(&arena);
@@ -56,7 +59,8 @@ static struct moe_grammar *compile(struct moe_model *model, const struct moe_rep
                                    struct moe_error *error)
 {
     enum { MOST_SECONDS = 10 };
-    struct moe_budget budget = {"to compile", MOST_SECONDS, cancellation};
+    struct moe_budget budget = {
+        .work = "to compile", .seconds = MOST_SECONDS, .cancellation = cancellation};
     struct moe_grammar_compiler *compiler = compiler_of(model, error);
     json_t *checks = NULL;
     char *tag = compiler ? moe_reply_grammar(shape, &checks, &budget, error) : NULL;
@@ -119,13 +123,13 @@ struct moe_grammar *moe_grammar_new(struct moe_model *model,
 {
     json_t *schema = NULL, *request = NULL;
     bool converses = conversation && prompt, has_tools = converses && conversation->tools;
-    struct moe_span schema_text = {constraint->schema, constraint->schema_length};
+    struct moe_span schema_text = {.text = constraint->schema, .length = constraint->schema_length};
     bool ok = moe_model_vocab(model, error) &&
               (!constraint->schema || load(schema_text, true, &schema, error)) &&
               (!has_tools || load(conversation->json, false, &request, error));
     struct moe_reply_shape shape = {
-        converses ? &model->syntax : NULL,
-        model->vocab,
+        .syntax = converses ? &model->syntax : NULL,
+        .vocab = model->vocab,
         .schema = schema,
         .tools = json_object_get(request, "tools"),
         .requires_call = constraint->requires_call || constraint->tool,

@@ -56,7 +56,7 @@ bool moe_resolve_graph_alone(struct moe_resolved_graph *resolved, const char *na
 {
     struct moe_graph *graph = moe_new(arena, struct moe_graph, 1, error);
     return graph && load_graph(graph, moe_data_find("graphs", name, arena, error), arena, error) &&
-           moe_resolve_graph(resolved, &(struct moe_params){graph}, arena, error);
+           moe_resolve_graph(resolved, &(struct moe_params){.graph = graph}, arena, error);
 }
 
 bool moe_graph_check(const char *graph, struct moe_error *error)

@@ -84,8 +84,11 @@ static bool bind(struct moe_model *model, const struct moe_model_options *option
                  struct moe_error *error)
 {
     const struct moe_params params = {
-        &model->graph, model->file, options->settings, options->setting_count,
-        moe_new(&model->arena, bool, model->graph.param_count, error)};
+        .graph = &model->graph,
+        .model = model->file,
+        .settings = options->settings,
+        .setting_count = options->setting_count,
+        .consulted = moe_new(&model->arena, bool, model->graph.param_count, error)};
     return params.consulted && keep_settings(model, options, error) &&
            moe_resolve_graph(&model->resolved, &params, &model->arena, error) &&
            moe_network_make(&model->network, &model->resolved, model->file, &model->arena, error) &&
@@ -181,7 +184,8 @@ void moe_model_limit_gpus(struct moe_model *model, int layers, int cpu_expert_la
 {
     int units = model->info.layers + 1;
     model->gpu_limits =
-        (struct moe_gpu_limits){units - moe_min(moe_max(layers, 0), units), cpu_expert_layers};
+        (struct moe_gpu_limits){.cpu_units = units - moe_min(moe_max(layers, 0), units),
+                                .expert_layers = cpu_expert_layers};
 }
 
 void moe_model_allow_whole_layers(struct moe_model *model, bool allowed)
@@ -198,5 +202,6 @@ const char *moe_kv_type_name(int type)
 void moe_model_set_kv_types(struct moe_model *model, enum moe_kv_type keys, enum moe_kv_type values)
 {
     for (int i = 0; i < model->network.count; i++)
-        model->network.nodes[i].stage.kv_types = (struct moe_kv_types){keys, values};
+        model->network.nodes[i].stage.kv_types =
+            (struct moe_kv_types){.keys = keys, .values = values};
 }

@@ -10,11 +10,11 @@
 static const struct {
     const char *key, *switch_key;
 } absent[] = {
-    {PREFIX "xtc_probability", PREFIX "xtc_probability"},
-    {PREFIX "xtc_threshold", PREFIX "xtc_probability"},
-    {PREFIX "mirostat", PREFIX "mirostat"},
-    {PREFIX "mirostat_tau", PREFIX "mirostat"},
-    {PREFIX "mirostat_eta", PREFIX "mirostat"},
+    {.key = PREFIX "xtc_probability", .switch_key = PREFIX "xtc_probability"},
+    {.key = PREFIX "xtc_threshold", .switch_key = PREFIX "xtc_probability"},
+    {.key = PREFIX "mirostat", .switch_key = PREFIX "mirostat"},
+    {.key = PREFIX "mirostat_tau", .switch_key = PREFIX "mirostat"},
+    {.key = PREFIX "mirostat_eta", .switch_key = PREFIX "mirostat"},
 };
 
 static bool is_idle(const struct moe_file *file, const char *key)
@@ -50,12 +50,12 @@ void moe_model_sampling(const struct moe_model *model, struct moe_sampling *samp
                         struct moe_penalties *penalties)
 {
     const struct setting settings[] = {
-        {"top_k", -1, INT32_MAX, .integer = &sampling->top_k},
-        {"top_p", 0, 1, &sampling->top_p},
-        {"min_p", 0, 1, &sampling->min_p},
-        {"temp", 0, 1000, &sampling->temperature},
-        {"penalty_last_n", -1, INT32_MAX, .integer = &penalties->window},
-        {"penalty_repeat", 0.001, 1000, &penalties->repeat},
+        {.name = "top_k", .least = -1, .most = INT32_MAX, .integer = &sampling->top_k},
+        {.name = "top_p", .least = 0, .most = 1, .real = &sampling->top_p},
+        {.name = "min_p", .least = 0, .most = 1, .real = &sampling->min_p},
+        {.name = "temp", .least = 0, .most = 1000, .real = &sampling->temperature},
+        {.name = "penalty_last_n", .least = -1, .most = INT32_MAX, .integer = &penalties->window},
+        {.name = "penalty_repeat", .least = 0.001, .most = 1000, .real = &penalties->repeat},
     };
     const struct moe_file *file = model->file;
     for (const struct moe_gguf_value *value = file->values;

@@ -67,7 +67,7 @@ bool moe_model_stops_at(const struct moe_model *model, int32_t token)
 bool moe_prompt_ends_with(const struct moe_model *model, const struct moe_tokens *prompt,
                           const struct moe_yaml *markup)
 {
-    struct moe_span tag = moe_span_of(markup ? markup->text : NULL), text = {""};
+    struct moe_span tag = moe_span_of(markup ? markup->text : NULL), text = {.text = ""};
     size_t unmatched = tag.length;
     for (size_t next = prompt->count; unmatched > 0 && (text.length > 0 || next > 0);) {
         if (text.length == 0)
@@ -99,12 +99,12 @@ static struct moe_parser *open_parser(const struct moe_model *model,
     }
     enum moe_continued part = moe_continued_part(conversation, &model->syntax);
     setup = (struct moe_parser_setup){
-        &model->syntax,
-        model->vocab,
-        conversation->tools,
-        setup.stops,
-        moe_begins_in_reasoning(model, conversation, prompt),
-        moe_hash(MOE_HASH_START, prompt->ids, prompt->count * sizeof *prompt->ids),
+        .syntax = &model->syntax,
+        .vocab = model->vocab,
+        .tools = conversation->tools,
+        .stops = setup.stops,
+        .in_reasoning = moe_begins_in_reasoning(model, conversation, prompt),
+        .seed = moe_hash(MOE_HASH_START, prompt->ids, prompt->count * sizeof *prompt->ids),
         .continued = part == MOE_CONTINUED_REASONING || part == MOE_CONTINUED_ANSWER,
         .checks = setup.checks,
         .only_follows = only_follows,
@@ -133,13 +133,14 @@ enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_rep
                                    int32_t token)
 {
     const struct moe_channels *channels = &model->syntax.channels;
-    struct moe_span text = model->vocab ? moe_decode(model->vocab, token) : (struct moe_span){""};
+    struct moe_span text =
+        model->vocab ? moe_decode(model->vocab, token) : (struct moe_span){.text = ""};
     if (text.markup && moe_yaml_holds(channels->body, text)) {
         bool for_user = moe_is_for_user(&model->syntax, moe_span_of(reply->header));
-        *reply = (struct moe_reply){for_user ? MOE_REPLY_ANSWER : MOE_REPLY_REASONING};
+        *reply = (struct moe_reply){.part = for_user ? MOE_REPLY_ANSWER : MOE_REPLY_REASONING};
     } else if (text.markup &&
                (moe_yaml_holds(channels->open, text) || moe_yaml_holds(channels->close, text))) {
-        *reply = (struct moe_reply){MOE_REPLY_MARKUP};
+        *reply = (struct moe_reply){.part = MOE_REPLY_MARKUP};
     } else if (!text.markup && reply->part == MOE_REPLY_MARKUP) {
         size_t used = strlen(reply->header);
         snprintf(reply->header + used, sizeof reply->header - used, "%.*s", (int)text.length,

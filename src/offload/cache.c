@@ -69,9 +69,11 @@ void moe_cache_empty(struct moe_cache *cache)
 bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float frequency,
                     struct moe_arena *arena, struct moe_error *error)
 {
-    *cache = (struct moe_cache){experts, slots, moe_new(arena, int, experts, error),
-                                moe_new(arena, int, slots, error),
-                                moe_new(arena, float, experts, error)};
+    *cache = (struct moe_cache){.experts = experts,
+                                .slots = slots,
+                                .slot_of = moe_new(arena, int, experts, error),
+                                .expert_in = moe_new(arena, int, slots, error),
+                                .frequency = moe_new(arena, float, experts, error)};
     if (!cache->slot_of || !cache->expert_in || !cache->frequency ||
         !moe_tournament_init(&cache->coldest, slots, arena, error) ||
         !moe_tournament_init(&cache->hottest, experts, arena, error))

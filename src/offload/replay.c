@@ -28,8 +28,8 @@ static struct moe_work work_of(const struct moe_recording *recording, int expert
 
 static struct moe_costs costs_of(const struct playing *work, struct moe_work expert)
 {
-    return (struct moe_costs){expert.bytes / work->speeds->bus_bytes,
-                              moe_cpu_seconds(work->speeds, expert, 1)};
+    return (struct moe_costs){.upload = expert.bytes / work->speeds->bus_bytes,
+                              .staging = moe_cpu_seconds(work->speeds, expert, 1)};
 }
 
 /* One core stages a packet, and then the bus carries it. */
@@ -52,12 +52,17 @@ static void warm_until(struct playing *work, double moment, enum moe_phase phase
 static void play_ours(struct playing *work, const struct moe_routed_visit *visit)
 {
     const struct moe_routed_layer *layer = &work->recording->layers[visit->layer];
-    struct moe_visit asked = {layer->first_expert, layer->experts, visit->rows, work->demands};
+    struct moe_visit asked = {.first_expert = layer->first_expert,
+                              .experts = layer->experts,
+                              .rows = visit->rows,
+                              .demands = work->demands};
     for (size_t i = visit->first_use; i < visit->end_use; i++) {
         struct moe_expert_use use = work->recording->uses.items[i];
-        asked.demands[asked.count++] = (struct moe_demand){
-            use.expert, use.tokens, moe_cpu_seconds(work->speeds, layer->expert, use.tokens),
-            moe_gpu_seconds(work->speeds, layer->expert, use.tokens)};
+        asked.demands[asked.count++] =
+            (struct moe_demand){.expert = use.expert,
+                                .tokens = use.tokens,
+                                .cpu = moe_cpu_seconds(work->speeds, layer->expert, use.tokens),
+                                .gpu = moe_gpu_seconds(work->speeds, layer->expert, use.tokens)};
     }
     struct moe_costs costs = costs_of(work, layer->expert);
     double seconds = moe_cache_assign(&work->cache, &asked, costs);
@@ -161,10 +166,12 @@ bool moe_recording_replay(const struct moe_recording *recording, const struct mo
     if (!(replay->share >= 0 && replay->share <= 1))
         return moe_fail_usage(error, "the resident share must be from 0 to 100%%, not %g%%",
                               100 * replay->share);
-    *replay = (struct moe_replay){replay->share, (int)lround(replay->share * recording->experts)};
+    *replay = (struct moe_replay){.share = replay->share,
+                                  .slots = (int)lround(replay->share * recording->experts)};
     for (int policy = 0; policy < MOE_REPLAYED_POLICIES; policy++) {
         replay->policies[policy].name = names[policy];
-        struct playing work = {recording, speeds, .counts = replay->policies[policy].phases};
+        struct playing work = {
+            .recording = recording, .speeds = speeds, .counts = replay->policies[policy].phases};
         if (!play(work, policy, replay->slots, error))
             return false;
     }

@@ -58,8 +58,11 @@ static struct moe_routed_visit *last_visit(const struct moe_recording *recording
 static bool add_route(struct reading *work, struct route route)
 {
     struct moe_recording *recording = work->recording;
-    struct moe_routed_visit next = {route.phase, (int)route.numbers[LAYER], 0,
-                                    recording->uses.count, recording->uses.count};
+    struct moe_routed_visit next = {.phase = route.phase,
+                                    .layer = (int)route.numbers[LAYER],
+                                    .rows = 0,
+                                    .first_use = recording->uses.count,
+                                    .end_use = recording->uses.count};
     struct moe_routed_visit *visit = last_visit(recording);
     bool moves = route.numbers[POSITION] != work->last.numbers[POSITION];
     bool next_batch =
@@ -117,7 +120,7 @@ static void make_plain(char *line, char separator)
 static bool read_lines(struct moe_recording *recording, FILE *file, size_t *number,
                        struct moe_error *error)
 {
-    struct reading work = {recording};
+    struct reading work = {.recording = recording};
     char separator = ',';
     for (char line[LONGEST_LINE]; ++*number, fgets(line, sizeof line, file);) {
         const char *text = line;

@@ -13,10 +13,12 @@ static double or_else(double speed, double guess)
 
 struct moe_speeds moe_guess_speeds(struct moe_speeds speeds, int cores)
 {
-    return (struct moe_speeds){
-        or_else(speeds.cpu_bytes, fmin(12e9 * cores, 60e9)),
-        or_else(speeds.cpu_multiply_adds, 100e9 * cores), or_else(speeds.gpu_bytes, 500e9),
-        or_else(speeds.gpu_multiply_adds, 30e12), or_else(speeds.bus_bytes, 25e9)};
+    return (struct moe_speeds){.cpu_bytes = or_else(speeds.cpu_bytes, fmin(12e9 * cores, 60e9)),
+                               .cpu_multiply_adds =
+                                   or_else(speeds.cpu_multiply_adds, 100e9 * cores),
+                               .gpu_bytes = or_else(speeds.gpu_bytes, 500e9),
+                               .gpu_multiply_adds = or_else(speeds.gpu_multiply_adds, 30e12),
+                               .bus_bytes = or_else(speeds.bus_bytes, 25e9)};
 }
 
 double moe_cpu_seconds(const struct moe_speeds *speeds, struct moe_work work, int tokens)

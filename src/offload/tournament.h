@@ -19,7 +19,8 @@ static inline bool moe_tournament_init(struct moe_tournament *tree, int count,
                                        struct moe_arena *arena, struct moe_error *error)
 {
     size_t nodes = 2 * (size_t)count + 2;
-    *tree = (struct moe_tournament){count, moe_new(arena, uint64_t, nodes, error)};
+    *tree =
+        (struct moe_tournament){.count = count, .nodes = moe_new(arena, uint64_t, nodes, error)};
     return tree->nodes && memset(tree->nodes, 0xff, nodes * sizeof *tree->nodes);
 }
 

@@ -52,7 +52,9 @@ size_t moe_largest_batch_bytes(const struct moe_limits *limits)
         moe_min(limits->pages[MOE_PAGED], blocks) + moe_min(limits->pages[MOE_WINDOWED], blocks);
     if (limits->pages[MOE_RECURRENT])
         table += limits->rows / MOE_PAGE_SIZE + 2;
-    return moe_batch_bytes(&(struct moe_batch){limits->rows, limits->outputs, limits->sequences}) +
+    return moe_batch_bytes(&(struct moe_batch){.count = limits->rows,
+                                               .output_count = limits->outputs,
+                                               .segments = limits->sequences}) +
            limits->sequences * table * sizeof(int32_t);
 }
 

@@ -193,7 +193,8 @@ struct moe_mtp_head *moe_mtp_head_make(const struct moe_network *model, struct m
         return NULL;
     int hidden = hidden_node(model, graph);
     struct moe_network *network = &head->network;
-    *network = (struct moe_network){&head->resolved, model->model,
+    *network = (struct moe_network){.resolved = &head->resolved,
+                                    .model = model->model,
                                     .hidden = model->nodes[hidden].stage.out};
     if (!moe_network_bind(network, arena, error) || !check_network(network, model, error) ||
         !add_cache_writers(head, model, hidden, arena, error) ||

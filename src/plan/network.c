@@ -56,8 +56,8 @@ static bool add_node(struct binding *work, const struct moe_resolved_stage *sour
 {
     struct moe_network *network = work->network;
     struct moe_node *node = &network->nodes[network->count];
-    *node = (struct moe_node){source,
-                              layer,
+    *node = (struct moe_node){.source = source,
+                              .layer = layer,
                               .stage = {.layer = layer, .out.kind = source->op->result},
                               .all_rows = source->op->all_rows,
                               .entry = source->entry,
@@ -192,11 +192,14 @@ bool moe_network_bind(struct moe_network *network, struct moe_arena *arena, stru
     network->entries = moe_entry_count(resolved);
     network->tensors = moe_arena_array(arena, most_tensors, sizeof(void *), error);
     network->tensor_count = (int)model->tensor_count;
-    struct binding work = {
-        network,
-        moe_new(arena, int, network->entries, error),
-        {model, moe_new(arena, bool, model->tensor_count, error), {""}, arena, error},
-        error};
+    struct binding work = {.network = network,
+                           .latest = moe_new(arena, int, network->entries, error),
+                           .finder = {.model = model,
+                                      .used = moe_new(arena, bool, model->tensor_count, error),
+                                      .prefix = {.text = ""},
+                                      .arena = arena,
+                                      .error = error},
+                           .error = error};
     if (!network->nodes || !network->tensors || !work.finder.used || !work.latest ||
         !add_stages(&work, &resolved->input, -1))
         return false;
@@ -214,6 +217,6 @@ bool moe_network_make(struct moe_network *network, const struct moe_resolved_gra
                       const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error)
 {
-    *network = (struct moe_network){resolved, model};
+    *network = (struct moe_network){.resolved = resolved, .model = model};
     return moe_network_bind(network, arena, error);
 }

@@ -63,12 +63,12 @@ static bool is_kept_off(const struct search *work, const struct moe_node *node)
 static struct moe_node_device device_of(const struct search *work, const struct moe_node *node)
 {
     const struct moe_resolved_stage *source = node->source;
-    const struct moe_node_device host = {MOE_HOST};
+    const struct moe_node_device host = {.id = MOE_HOST};
     int unit = unit_of(work, node), gpu = 0;
     while (gpu < work->room->gpus - 1 && unit >= work->shares[gpu].end)
         gpu++;
     const struct share *share = &work->shares[gpu];
-    struct moe_node_device where = {MOE_FIRST_GPU + gpu};
+    struct moe_node_device where = {.id = MOE_FIRST_GPU + gpu};
     if (is_elsewhere(work->room, node))
         return (struct moe_node_device){.elsewhere = true};
     if (!source->op->cuda || source->device == MOE_DEVICE_CPU)
@@ -88,7 +88,7 @@ static struct moe_node_device device_of(const struct search *work, const struct 
 static bool fits(struct search *work, int gpu)
 {
     const struct moe_network *network = work->network;
-    struct moe_schedule schedule = {work->placement->devices};
+    struct moe_schedule schedule = {.devices = work->placement->devices};
     for (int i = 0; i < network->count; i++)
         work->placement->devices[i] = device_of(work, &network->nodes[i]);
     struct moe_arena scratch = {0};
@@ -140,8 +140,10 @@ static bool share_units(struct search *work, bool evenly)
 static struct moe_gpu_use describe(const struct search *work, int gpu)
 {
     struct moe_footprint taken = work->footprint;
-    struct moe_gpu_use use = {
-        .budget = work->room->budgets[gpu], taken.weights, taken.states, taken.buffers};
+    struct moe_gpu_use use = {.budget = work->room->budgets[gpu],
+                              .weight_bytes = taken.weights,
+                              .kv_bytes = taken.states,
+                              .buffer_bytes = taken.buffers};
     for (int i = 0; i < work->network->count; i++) {
         const struct moe_node *node = &work->network->nodes[i];
         struct moe_node_device where = work->placement->devices[i];
@@ -178,8 +180,9 @@ static double predict_decode(const struct search *work, int gpu)
         if (where.id != MOE_FIRST_GPU + gpu || moe_node_groups(node) < 0)
             continue;
         struct moe_token_work token = {
-            {(double)moe_cuda_expert_bytes(&node->stage), moe_per_expert_cost(&node->stage)},
-            moe_groups_shape(&node->stage).top_k};
+            .work = {.bytes = (double)moe_cuda_expert_bytes(&node->stage),
+                     .multiply_adds = moe_per_expert_cost(&node->stage)},
+            .chosen = moe_groups_shape(&node->stage).top_k};
         seconds += where.cached ? moe_cached_layer_seconds(speeds, token, resident)
                                 : moe_whole_layer_seconds(speeds, token);
     }
@@ -250,14 +253,14 @@ static struct search begin(struct moe_placement *placement, const struct moe_net
                            const struct moe_room *room, struct moe_arena *arena,
                            struct moe_error *error)
 {
-    *placement =
-        (struct moe_placement){moe_new(arena, struct moe_node_device, network->count, error)};
-    return (struct search){placement,
-                           network,
-                           room,
-                           room->layers + (room->first_layer == 0),
+    *placement = (struct moe_placement){
+        .devices = moe_new(arena, struct moe_node_device, network->count, error)};
+    return (struct search){.placement = placement,
+                           .network = network,
+                           .room = room,
+                           .units = room->layers + (room->first_layer == 0),
                            .ok = placement->devices != NULL,
-                           error};
+                           .error = error};
 }
 
 bool moe_place_on_cpu(struct moe_placement *placement, const struct moe_network *network,
@@ -277,7 +280,7 @@ bool moe_place_whole(struct moe_placement *placement, const struct moe_network *
 {
     struct search work = begin(placement, network, room, arena, error);
     work.takes_input = true;
-    work.shares[0] = (struct share){work.units, work.units};
+    work.shares[0] = (struct share){.end = work.units, .resident_end = work.units};
     return work.ok && fits(&work, 0) ? finish(&work) : work.ok;
 }
 

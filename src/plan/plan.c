@@ -74,7 +74,7 @@ bool moe_plan_make(struct moe_plan *plan, const struct moe_network *network,
                    struct moe_limits limits, struct moe_schedule schedule, struct moe_arena *arena,
                    struct moe_error *error)
 {
-    *plan = (struct moe_plan){network, limits, schedule};
+    *plan = (struct moe_plan){.network = network, .limits = limits, .schedule = schedule};
     plan->buffer_count = BUFFERS_A_STAGE * network->entries * (schedule.devices ? MOE_DEVICES : 1);
     plan->nodes = moe_new(arena, struct moe_node_plan, network->count, error);
     plan->buffers = moe_new(arena, struct moe_buffer, plan->buffer_count, error);

@@ -63,8 +63,10 @@ static void add_crossing(struct moe_plan *plan, struct moe_run *run, int border,
                          MOE_CACHE_LINE);
         buffer->bytes = bytes > buffer->bytes ? bytes : buffer->bytes;
         buffer->holders |= 1U << MOE_HOST;
-        run->uses[run->use_count++] = (struct moe_use){
-            plan->nodes[node].result, border == run->first, border == run->end, node};
+        run->uses[run->use_count++] = (struct moe_use){.buffer = plan->nodes[node].result,
+                                                       .reads = border == run->first,
+                                                       .writes = border == run->end,
+                                                       .node = node};
     }
 }
 

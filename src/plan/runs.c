@@ -21,10 +21,10 @@ static int list_touches(const struct moe_plan *plan, int node, struct touch *tou
     int count = 0;
     for (int i = 0; i < MOE_MAX_EDGES; i++)
         if (edges[i] >= 0)
-            touches[count++] = (struct touch){plan->nodes[edges[i]].result};
-    touches[count++] = (struct touch){plan->nodes[node].result, true};
+            touches[count++] = (struct touch){.buffer = plan->nodes[edges[i]].result};
+    touches[count++] = (struct touch){.buffer = plan->nodes[node].result, .writes = true};
     if (plan->nodes[node].workspace >= 0)
-        touches[count++] = (struct touch){plan->nodes[node].workspace, true};
+        touches[count++] = (struct touch){.buffer = plan->nodes[node].workspace, .writes = true};
     return count;
 }
 
@@ -192,7 +192,7 @@ static void enclose(const struct moe_plan *plan, struct moe_run *hybrid)
 static void find_shared(const struct moe_plan *plan, struct history *buffers)
 {
     for (int i = 0; i < plan->buffer_count; i++)
-        buffers[i] = (struct history){UNSEEN, -1, {-1, -1}};
+        buffers[i] = (struct history){.run = UNSEEN, .writer = -1, .readers = {-1, -1}};
     for (int run = 0; run < plan->run_count; run++) {
         const struct moe_run *own = &plan->runs[run];
         for (int i = 0; own->kind == MOE_ELSEWHERE && i < own->use_count; i++)
@@ -220,7 +220,7 @@ static void add_uses(const struct moe_plan *plan, struct moe_run *run, int node,
             use++;
         if (use == end)
             run->uses[run->use_count++] =
-                (struct moe_use){touches[i].buffer, .reads = !touches[i].writes};
+                (struct moe_use){.buffer = touches[i].buffer, .reads = !touches[i].writes};
         use->writes |= touches[i].writes;
     }
 }
@@ -236,7 +236,7 @@ static bool cut_into_runs(struct moe_plan *plan, struct moe_arena *arena, struct
         while (kind == MOE_ELSEWHERE && end < plan->network->count && kind_of(plan, end) == kind)
             end++;
         struct moe_run *run = &plan->runs[plan->run_count++];
-        *run = (struct moe_run){kind, first, end};
+        *run = (struct moe_run){.kind = kind, .first = first, .end = end};
         if (kind == MOE_ELSEWHERE && !moe_plan_crossings(plan, run, arena, error))
             return false;
     }

@@ -27,7 +27,9 @@ static void add(struct moe_plan_sizes *sizes, struct moe_load load, enum moe_pha
     };
     memcpy(limits.pages, sizes->layout.pages, sizeof limits.pages);
     sizes->items[sizes->count++] =
-        (struct moe_plan_size){limits, buffer_sets, decode || rows < options->batch_size};
+        (struct moe_plan_size){.limits = limits,
+                               .buffer_sets = buffer_sets,
+                               .small = decode || rows < options->batch_size};
 }
 
 struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, struct moe_load load)
@@ -43,13 +45,13 @@ struct moe_plan_sizes moe_plan_sizes_for(const struct moe_network *network, stru
     else if (options->batch_size > SHORT_PROMPT_ROWS)
         short_rows[shorts++] = SHORT_PROMPT_ROWS;
     struct moe_state_demand demand = {.window = network->window,
-                                      options->context,
-                                      load.parallel,
-                                      options->batch_size,
-                                      chunks + shorts,
-                                      load.prefix_cache};
+                                      .context = options->context,
+                                      .sequences = load.parallel,
+                                      .chunk_rows = options->batch_size,
+                                      .chunks = chunks + shorts,
+                                      .prefix_cache = load.prefix_cache};
     memcpy(demand.kinds, network->state_kinds, sizeof demand.kinds);
-    struct moe_plan_sizes sizes = {moe_state_layout_for(demand)};
+    struct moe_plan_sizes sizes = {.layout = moe_state_layout_for(demand)};
 
     for (int i = 0; i < shorts; i++)
         add(&sizes, load, MOE_PREFILL, short_rows[i], 1);

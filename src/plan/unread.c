@@ -21,10 +21,11 @@ static bool load_rules(struct check *work)
     const char *path = moe_data_path("data/unread.yaml", &work->arena, work->error);
     const struct moe_yaml *root = path ? moe_yaml_load(path, &work->arena, work->error) : NULL;
     const struct moe_yaml *ignore = NULL;
-    const struct moe_yaml_field fields[] = {{"ignore", &ignore, MOE_YAML_MAP},
-                                            {"neutral", &work->neutral, MOE_YAML_MAP},
-                                            {"options", &work->options, MOE_YAML_MAP},
-                                            {"refused", &work->refused, MOE_YAML_MAP}};
+    const struct moe_yaml_field fields[] = {
+        {.key = "ignore", .value = &ignore, .type = MOE_YAML_MAP},
+        {.key = "neutral", .value = &work->neutral, .type = MOE_YAML_MAP},
+        {.key = "options", .value = &work->options, .type = MOE_YAML_MAP},
+        {.key = "refused", .value = &work->refused, .type = MOE_YAML_MAP}};
     return root && moe_yaml_fields(root, "the rules", fields, MOE_COUNT(fields), work->error) &&
            moe_read_ignored(&work->ignored, ignore, work->error) &&
            moe_yaml_expect_each(work->options, MOE_YAML_SCALAR, "an option", work->error) &&
@@ -129,7 +130,7 @@ static bool accounts_for(const struct moe_network *network, size_t tensor)
 /* The network that the graph makes with no settings, or NULL if it needs them. */
 static const struct moe_network *bind_without_settings(struct check *work)
 {
-    const struct moe_params plain = {work->params->graph, work->params->model};
+    const struct moe_params plain = {.graph = work->params->graph, .model = work->params->model};
     struct moe_error ignored;
     struct moe_resolved_graph *resolved =
         moe_new(&work->arena, struct moe_resolved_graph, 1, &ignored);
@@ -173,7 +174,7 @@ static bool check_tensors(struct check *work)
 bool moe_check_unread(const struct moe_params *params, const struct moe_network *network,
                       struct moe_error *error)
 {
-    struct check work = {params, network, .error = error};
+    struct check work = {.params = params, .network = network, .error = error};
     bool has_keys = moe_is_language_model(params->graph), ok = !has_keys || load_rules(&work);
     for (size_t i = 0; ok && has_keys && i < params->model->value_count; i++)
         ok = check_key(&work, &params->model->values[i]);

@@ -43,7 +43,7 @@ static bool report_missing(const struct moe_finder *finder, const struct moe_yam
     const struct moe_file *model = finder->model;
     const char *name = node->text, *prefix = prefix_of(finder, &name);
     const char *suffix = model->value_count ? WEIGHT : ""; /* only GGUF has the habit */
-    struct moe_hint hint = {name};
+    struct moe_hint hint = {.typed = name};
     for (size_t i = 0; i < model->tensor_count; i++) {
         const char *other = model->tensors[i].name;
         int length = (int)strlen(other) - (int)strlen(prefix) - (int)strlen(suffix);
@@ -161,9 +161,11 @@ static bool scale(const struct moe_finder *finder, const struct moe_weight_sourc
                         "%s: tensor '%s' has scales, so it must be one tensor of U8, "
                         "with at most %d weights in a row",
                         finder->model->path, matrix->name, MOE_MOST_SCALED_COLUMNS);
-    *scaled = (struct moe_scaled){
-        matrix->data, take(finder, source->scales->text, ""), .bits = source->bits,
-        .block = source->block_size ? source->block_size : matrix->columns};
+    *scaled =
+        (struct moe_scaled){.codes = matrix->data,
+                            .scales = take(finder, source->scales->text, ""),
+                            .bits = source->bits,
+                            .block = source->block_size ? source->block_size : matrix->columns};
     matrix->format = &moe_formats[source->bits == 4 ? MOE_INT4 : MOE_INT8];
     matrix->scaled = scaled;
     if (!scaled->scales)
@@ -177,14 +179,14 @@ static bool scale(const struct moe_finder *finder, const struct moe_weight_sourc
 
 static struct moe_tensor float_matrix(const char *name, const float *values, int columns, int rows)
 {
-    return (struct moe_tensor){name,
-                               &moe_formats[MOE_F32],
-                               columns,
-                               rows,
-                               1,
-                               values,
-                               (size_t)columns * rows * sizeof(float),
-                               rows > 1 ? 2 : 1};
+    return (struct moe_tensor){.name = name,
+                               .format = &moe_formats[MOE_F32],
+                               .columns = columns,
+                               .rows = rows,
+                               .count = 1,
+                               .data = values,
+                               .bytes = (size_t)columns * rows * sizeof(float),
+                               .rank = rows > 1 ? 2 : 1};
 }
 
 /* Replaces one matrix by `columns` of its columns from `first` on, as f32, times `factor`. */
@@ -228,14 +230,14 @@ static bool transpose(const struct moe_finder *finder, const struct moe_tensor *
     }
     free(values);
     if (copy)
-        *copy = (struct moe_tensor){source->name,
-                                    format,
-                                    source->rows,
-                                    source->columns,
-                                    source->count,
-                                    data,
-                                    source->count * matrix_bytes,
-                                    source->rank};
+        *copy = (struct moe_tensor){.name = source->name,
+                                    .format = format,
+                                    .columns = source->rows,
+                                    .rows = source->columns,
+                                    .count = source->count,
+                                    .data = data,
+                                    .bytes = source->count * matrix_bytes,
+                                    .rank = source->rank};
     return copy != NULL;
 }
 

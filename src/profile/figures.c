@@ -9,15 +9,15 @@ enum { ATTENTION, RMSNORM, ROUTER, GROUP, ROUTED, SHARED = ROUTED + MOE_SUBSTAGE
 static const struct {
     const char *name, *colour;
 } rows[MOE_PROFILE_ROWS] = {
-    [ATTENTION] = {"attention", "#0072b2"},
-    [RMSNORM] = {"RMSNorm", "#d55e00"},
-    [ROUTER] = {"router and top-k", "#cc79a7"},
-    [GROUP] = {"grouping", "#7b3294"},
-    [ROUTED] = {"routed experts: gate/up", "#e69f00"},
-    [ROUTED + MOE_SUBSTAGE_DOWN] = {"routed experts: down"},
-    [ROUTED + MOE_SUBSTAGE_SUM] = {"routed experts: accumulation"},
-    [SHARED] = {"shared expert", "#009e73"},
-    [REST] = {"the rest", "#8c8c8c"},
+    [ATTENTION] = {.name = "attention", .colour = "#0072b2"},
+    [RMSNORM] = {.name = "RMSNorm", .colour = "#d55e00"},
+    [ROUTER] = {.name = "router and top-k", .colour = "#cc79a7"},
+    [GROUP] = {.name = "grouping", .colour = "#7b3294"},
+    [ROUTED] = {.name = "routed experts: gate/up", .colour = "#e69f00"},
+    [ROUTED + MOE_SUBSTAGE_DOWN] = {.name = "routed experts: down"},
+    [ROUTED + MOE_SUBSTAGE_SUM] = {.name = "routed experts: accumulation"},
+    [SHARED] = {.name = "shared expert", .colour = "#009e73"},
+    [REST] = {.name = "the rest", .colour = "#8c8c8c"},
 };
 
 /* A stage of the batch in hand. */
@@ -58,7 +58,7 @@ static int count_substages(int row)
 bool moe_figures_init(struct moe_figures *figures, const struct moe_records *records,
                       struct moe_arena *arena, struct moe_error *error)
 {
-    *figures = (struct moe_figures){records};
+    *figures = (struct moe_figures){.records = records};
     figures->worked = moe_new(arena, double, records->worker_count, error);
     figures->idle = moe_new(arena, double, records->worker_count, error);
     figures->path = moe_new(arena, struct moe_path_step, records->stage_count, error);
@@ -134,7 +134,7 @@ static bool add_layers(struct moe_figures *figures, struct tasks batch)
     const struct moe_stage_facts *stages = figures->records->stages;
     int previous = -1;
     int64_t previous_end = 0;
-    for (struct tasks tasks = {batch.first, batch.first}; tasks.end < batch.end;) {
+    for (struct tasks tasks = {.first = batch.first, .end = batch.first}; tasks.end < batch.end;) {
         tasks.first = tasks.end;
         int layer = stages[tasks.first->stage].layer;
         while (tasks.end < batch.end && stages[tasks.end->stage].layer == layer)
@@ -154,7 +154,8 @@ static void add_tasks(struct moe_figures *figures, struct tasks tasks)
 {
     const struct moe_records *records = figures->records;
     for (int i = 0; i < records->stage_count; i++)
-        figures->path[i] = (struct moe_path_step){figures->path[i].row, INT64_MAX, INT64_MIN};
+        figures->path[i] = (struct moe_path_step){
+            .row = figures->path[i].row, .start = INT64_MAX, .end = INT64_MIN};
     for (const struct moe_task_record *task = tasks.first; task < tasks.end; task++) {
         struct moe_path_step *step = &figures->path[task->stage];
         step->start = task->start < step->start ? task->start : step->start;
@@ -237,7 +238,8 @@ bool moe_figures_add(struct moe_figures *const of_phase[MOE_PHASES], struct moe_
     for (size_t i = period.first_batch; i < records->batches.count; i++) {
         const struct moe_batch_record *batch = &records->batches.items[i];
         struct moe_figures *figures = of_phase[batch->phase];
-        struct tasks tasks = {records->tasks.items + next, records->tasks.items + next};
+        struct tasks tasks = {.first = records->tasks.items + next,
+                              .end = records->tasks.items + next};
         for (; next < records->tasks.count && records->tasks.items[next].batch == batch->number;
              next++) {
             const struct moe_task_record *task = &records->tasks.items[next];

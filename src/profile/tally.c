@@ -5,7 +5,8 @@
 bool moe_tally_init(struct moe_tally *tally, int experts, struct moe_arena *arena,
                     struct moe_error *error)
 {
-    *tally = (struct moe_tally){experts, moe_new(arena, atomic_long, experts, error)};
+    *tally = (struct moe_tally){.experts = experts,
+                                .tokens = moe_new(arena, atomic_long, experts, error)};
     return tally->tokens != NULL;
 }
 

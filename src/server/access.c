@@ -105,7 +105,7 @@ static bool find_key(const struct server_access *access, const char *given,
     for (size_t i = 0; given && i < access->key_count; i++) {
         size_t length = strlen(access->keys[i]);
         if (strlen(given) == length && CRYPTO_memcmp(given, access->keys[i], length) == 0) {
-            *caller = (struct server_caller){access->keys[i], (int)i};
+            *caller = (struct server_caller){.key = access->keys[i], .index = (int)i};
             return true;
         }
     }

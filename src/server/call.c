@@ -66,8 +66,9 @@ static enum MHD_Result queue(struct server_call *call, enum server_status status
 static bool has_hung_up(const struct server_call *call)
 {
     struct pollfd socket = {
-        MHD_get_connection_info(call->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-        POLLRDHUP};
+        .fd = MHD_get_connection_info(call->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+                  ->connect_fd,
+        .events = POLLRDHUP};
     return poll(&socket, 1, 0) > 0;
 }
 

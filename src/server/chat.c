@@ -149,7 +149,8 @@ static json_t *scores_from(const struct server_choice *choice, int first)
 {
     if (choice->job->request->top_logprobs == SERVER_NONE)
         return json_null();
-    const struct server_lazy_list content = {make_scores, choice, first, choice->scored};
+    const struct server_lazy_list content = {
+        .make = make_scores, .source = choice, .next = first, .end = choice->scored};
     return json_pack("{so sn}", "content", server_lazy(content), "refusal");
 }
 
@@ -187,8 +188,8 @@ static json_t *make_choice(struct server_lazy_list *list)
 
 static json_t *result(const struct server_job *job)
 {
-    return openai_result(
-        job, server_lazy((struct server_lazy_list){make_choice, job->choices, .end = job->count}));
+    return openai_result(job, server_lazy((struct server_lazy_list){
+                                  .make = make_choice, .source = job->choices, .end = job->count}));
 }
 
 /* ---- The stream ---- */
@@ -226,5 +227,10 @@ static void tell(struct server_stream *stream, struct server_choice *choice, enu
         send_delta(stream, choice, json_object(), NULL);
 }
 
-const struct server_protocol server_chat = {read_request, result,      openai_error, begin,
-                                            tell,         openai_ping, openai_end};
+const struct server_protocol server_chat = {.read = read_request,
+                                            .result = result,
+                                            .error = openai_error,
+                                            .begin = begin,
+                                            .news = tell,
+                                            .ping = openai_ping,
+                                            .end = openai_end};

@@ -30,7 +30,8 @@ static bool add_biases(struct moe_sampler *sampler, json_t *biases, struct moe_e
         long token = strtol(key, &end, 10);
         if (!isdigit((unsigned char)*key) || *end || token > INT32_MAX ||
             !(json_is_number(bias) || json_is_false(bias))) {
-            *error = (struct moe_error){true, "'logit_bias' must map token ids to numbers"};
+            *error = (struct moe_error){.usage = true,
+                                        .message = "'logit_bias' must map token ids to numbers"};
             return false;
         }
         double value = json_is_false(bias) ? -INFINITY : json_number_value(bias);
@@ -112,7 +113,7 @@ bool server_choice_prepare(struct server_choice *choice, struct server_failure *
         return true;
     if (!(choice->scores = calloc(prompt->count * scores_a_token(choice), sizeof *choice->scores)))
         return server_fail_for_memory(failure);
-    choice->scores[0] = (struct moe_logprob){prompt->ids[0], NAN};
+    choice->scores[0] = (struct moe_logprob){.token = prompt->ids[0], .logprob = NAN};
     moe_generation_set_on_logits(choice->generation, 0, score_prompt, choice);
     return true;
 }
@@ -141,8 +142,10 @@ static bool begin_part(struct server_choice *choice, const struct moe_item *item
     if (!parts)
         return false;
     choice->parts = parts;
-    parts[choice->part_count++] = (struct server_part){
-        item->kind, json_array(), json_string(item->name), json_string(item->id)};
+    parts[choice->part_count++] = (struct server_part){.kind = item->kind,
+                                                       .texts = json_array(),
+                                                       .name = json_string(item->name),
+                                                       .id = json_string(item->id)};
     choice->calls += item->kind == MOE_ITEM_CALL;
     tell(choice, SERVER_PART_BEGINS);
     return true;
@@ -216,8 +219,9 @@ static bool echo_prompt(struct server_choice *choice)
     json_t *given = json_array_get(job->request->prompts, choice->index / job->request->choices);
     json_t *text =
         json_is_string(given) ? json_incref(given) : server_decode(job->service, choice->prompt);
-    bool ok = text && add_item(choice, &(struct moe_item){MOE_ITEM_ANSWER, json_string_value(text),
-                                                          json_string_length(text)});
+    bool ok = text && add_item(choice, &(struct moe_item){.kind = MOE_ITEM_ANSWER,
+                                                          .text = json_string_value(text),
+                                                          .length = json_string_length(text)});
     json_decref(text);
     choice->scored = choice->scores ? (int)choice->prompt->count : 0;
     if (choice->scored)
@@ -235,7 +239,7 @@ static bool add_scores(struct server_choice *choice, const struct moe_event *eve
         return false;
     choice->scores = scores;
     scores += row * width;
-    *scores = (struct moe_logprob){event->token, event->logprob};
+    *scores = (struct moe_logprob){.token = event->token, .logprob = event->logprob};
     memcpy(scores + 1, event->top, event->top_count * sizeof *scores);
     if (!waits) {
         choice->scored++;

@@ -85,8 +85,11 @@ static json_t *make_offset(struct server_lazy_list *list)
 static json_t *list_untold(const struct server_choice *choice,
                            json_t *(*make)(struct server_lazy_list *))
 {
-    return server_lazy((struct server_lazy_list){make, choice, choice->told, choice->scored,
-                                                 choice->told_characters});
+    return server_lazy((struct server_lazy_list){.make = make,
+                                                 .source = choice,
+                                                 .next = choice->told,
+                                                 .end = choice->scored,
+                                                 .carried = choice->told_characters});
 }
 
 /* Those that no stream has sent. */
@@ -113,8 +116,8 @@ static json_t *make_choice(struct server_lazy_list *list)
 
 static json_t *result(const struct server_job *job)
 {
-    return openai_result(
-        job, server_lazy((struct server_lazy_list){make_choice, job->choices, .end = job->count}));
+    return openai_result(job, server_lazy((struct server_lazy_list){
+                                  .make = make_choice, .source = job->choices, .end = job->count}));
 }
 
 static void tell(struct server_stream *stream, struct server_choice *choice, enum server_news news)
@@ -132,5 +135,10 @@ static void tell(struct server_stream *stream, struct server_choice *choice, enu
     openai_send(stream, choice->job, choice_of(choice, text, scores));
 }
 
-const struct server_protocol server_completions = {read_request, result,      openai_error, NULL,
-                                                   tell,         openai_ping, openai_end};
+const struct server_protocol server_completions = {.read = read_request,
+                                                   .result = result,
+                                                   .error = openai_error,
+                                                   .begin = NULL,
+                                                   .news = tell,
+                                                   .ping = openai_ping,
+                                                   .end = openai_end};

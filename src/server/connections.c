@@ -102,7 +102,8 @@ static struct timespec next_tick(const struct server_connections *connections)
     clock_gettime(CLOCK_MONOTONIC, &now);
     long long nanoseconds =
         now.tv_nsec + (long long)(1e9 * connections->timeout_seconds / SERVER_TICKS_IN_TIMEOUT);
-    return (struct timespec){now.tv_sec + nanoseconds / billion, nanoseconds % billion};
+    return (struct timespec){.tv_sec = now.tv_sec + nanoseconds / billion,
+                             .tv_nsec = nanoseconds % billion};
 }
 
 /* With no connection, it sleeps. */
@@ -138,7 +139,7 @@ static void *accept_all(void *argument)
         if (socket >= 0) {
             MHD_add_connection(connections->daemon, socket, (struct sockaddr *)&address, length);
         } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){connections->listener, POLLIN}, 1, -1);
+            poll(&(struct pollfd){.fd = connections->listener, .events = POLLIN}, 1, -1);
         } else if (errno != ECONNABORTED && errno != EINTR && !connections->refusing) {
             if (errno == EMFILE || errno == ENFILE)
                 connections->warn("no more files can be opened, so new connections must wait; "

@@ -9,8 +9,11 @@ static void read_and_start(struct server_exchange *exchange, json_t *body)
     const struct server_route *route = exchange->route;
     struct server_reader *reader = &exchange->reader;
     struct server_request *request = &exchange->request;
-    *reader = (struct server_reader){body, json_array(), &exchange->failure,
-                                     &exchange->service->items, exchange->caller.index};
+    *reader = (struct server_reader){.body = body,
+                                     .kept = json_array(),
+                                     .failure = &exchange->failure,
+                                     .items = &exchange->service->items,
+                                     .owner = exchange->caller.index};
     if (!exchange->failure.status && route->protocol) {
         *request = exchange->service->defaults;
         server_request_begin(reader, request);
@@ -25,7 +28,8 @@ static void read_and_start(struct server_exchange *exchange, json_t *body)
     if (request->left_out)
         exchange->service->warn(request->left_out);
     request->api_key = exchange->caller.key;
-    exchange->job = (struct server_job){exchange->service, request, exchange->cancellation};
+    exchange->job = (struct server_job){
+        .service = exchange->service, .request = request, .cancellation = exchange->cancellation};
     server_job_start(&exchange->job, &exchange->failure);
 }
 

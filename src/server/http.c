@@ -98,7 +98,8 @@ static enum MHD_Result respond(struct server_call *call, const char *method)
         return server_answer_metrics(call);
     json_t *body = strcmp(method, "POST") == 0 ? parse_body(call) : NULL;
     server_buffer_close(&call->body);
-    exchange->cancellation = (struct moe_cancellation){server_call_is_abandoned, call};
+    exchange->cancellation =
+        (struct moe_cancellation){.is_cancelled = server_call_is_abandoned, .user = call};
     server_exchange_open(exchange, body);
     return server_answer(call);
 }
@@ -121,7 +122,10 @@ static enum MHD_Result handle(void *argument, struct MHD_Connection *connection,
         return respond(call, method);
     if (!(*state = call = malloc(sizeof *call)))
         return MHD_NO;
-    *call = (struct server_call){http, connection, server_seconds(), .exchange = {http->service}};
+    *call = (struct server_call){.http = http,
+                                 .connection = connection,
+                                 .start = server_seconds(),
+                                 .exchange = {.service = http->service}};
     call->start_tick = http->connections.ticks;
     http->calls++;
     server_connection_await_client(connection);

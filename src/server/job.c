@@ -139,7 +139,8 @@ bool server_job_start(struct server_job *job, struct server_failure *failure)
     struct moe_generation *generations[SERVER_MOST_CHOICES];
     for (int i = 0; i < job->count; i++) {
         struct server_choice *choice = &job->choices[i];
-        *choice = (struct server_choice){job, i, &job->prompts.tokens[i / job->request->choices]};
+        *choice = (struct server_choice){
+            .job = job, .index = i, .prompt = &job->prompts.tokens[i / job->request->choices]};
         if (!server_choice_prepare(choice, failure))
             return false;
         if (ends_at_share)

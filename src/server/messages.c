@@ -327,5 +327,10 @@ static void end(struct server_stream *stream, const struct server_job *job,
     server_send(stream, json_pack("{ss}", "type", "message_stop"));
 }
 
-const struct server_protocol server_messages = {read_request, result, error_of, begin,
-                                                tell,         ping,   end};
+const struct server_protocol server_messages = {.read = read_request,
+                                                .result = result,
+                                                .error = error_of,
+                                                .begin = begin,
+                                                .news = tell,
+                                                .ping = ping,
+                                                .end = end};

@@ -9,7 +9,8 @@ bool server_encode(const struct server_service *service, const json_t *prompt,
                    struct moe_tokens *tokens, struct server_failure *failure)
 {
     struct moe_error error;
-    const struct moe_span text = {json_string_value(prompt), json_string_length(prompt), true};
+    const struct moe_span text = {
+        .text = json_string_value(prompt), .length = json_string_length(prompt), .markup = true};
     if (text.text)
         return moe_encode(service->vocab, &text, 1, tokens, &error) ||
                server_refuse(failure, "%s", error.message);
@@ -35,7 +36,8 @@ json_t *server_decode(const struct server_service *service, const struct moe_tok
     bool ok = parser != NULL;
     for (size_t i = 0; ok && i < tokens->count; i++) {
         struct moe_span text = moe_decode(service->vocab, tokens->ids[i]);
-        ok = moe_parser_feed(parser, (struct moe_span){text.text, text.length}, &error);
+        ok = moe_parser_feed(parser, (struct moe_span){.text = text.text, .length = text.length},
+                             &error);
     }
     ok = ok && moe_parser_finish(parser, false, &error);
     const struct moe_item *all = ok ? moe_parser_next(parser) : NULL;
@@ -145,8 +147,11 @@ bool server_constrain(struct server_prompts *prompts, const struct server_servic
     char *schema = server_dump(request->schema);
     if (request->schema && !schema)
         return server_fail_for_memory(failure);
-    const struct moe_constraint constraint = {schema, schema ? strlen(schema) : 0, requires_call,
-                                              request->tool, cancellation};
+    const struct moe_constraint constraint = {.schema = schema,
+                                              .schema_length = schema ? strlen(schema) : 0,
+                                              .requires_call = requires_call,
+                                              .tool = request->tool,
+                                              .cancellation = cancellation};
     struct moe_error error;
     prompts->grammar = moe_grammar_new(service->model, prompts->conversation, prompts->tokens,
                                        &constraint, &error);

@@ -119,11 +119,11 @@ static void refuse_type(struct server_reader *reader, const char *key, unsigned 
     static const struct {
         unsigned type;
         const char *name;
-    } names[] = {{SERVER_STRING, "a string"},
-                 {SERVER_NUMBER, "a number"},
-                 {SERVER_BOOLEAN, "true or false"},
-                 {SERVER_LIST, "a list"},
-                 {SERVER_OBJECT, "an object"}};
+    } names[] = {{.type = SERVER_STRING, .name = "a string"},
+                 {.type = SERVER_NUMBER, .name = "a number"},
+                 {.type = SERVER_BOOLEAN, .name = "true or false"},
+                 {.type = SERVER_LIST, .name = "a list"},
+                 {.type = SERVER_OBJECT, .name = "an object"}};
     char list[80] = "", *end = list;
     for (int i = 0; i < SERVER_COUNT(names); i++)
         if (types & names[i].type)

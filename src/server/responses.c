@@ -233,5 +233,10 @@ static void end(struct server_stream *stream, const struct server_job *job,
     send_response(stream, failure ? "failed" : status, response_of(job, failure));
 }
 
-const struct server_protocol server_responses = {responses_read, result, openai_error, begin,
-                                                 tell,           ping,   end};
+const struct server_protocol server_responses = {.read = responses_read,
+                                                 .result = result,
+                                                 .error = openai_error,
+                                                 .begin = begin,
+                                                 .news = tell,
+                                                 .ping = ping,
+                                                 .end = end};

@@ -57,7 +57,8 @@ static json_t *list_ids(struct server_reader *reader, const int32_t *ids, size_t
 {
     const json_t *copy = server_keep(
         reader, json_stringn_nocheck(count ? (const char *)ids : "", count * sizeof *ids));
-    const struct server_lazy_list list = {make_id, json_string_value(copy), .end = count};
+    const struct server_lazy_list list = {
+        .make = make_id, .source = json_string_value(copy), .end = count};
     return copy ? server_lazy(list) : NULL;
 }
 
@@ -115,18 +116,21 @@ static json_t *tokenizer_info(const struct server_service *service, struct serve
 }
 
 static const struct server_route routes[] = {
-    {"POST", "/v1/chat/completions", &server_chat},
-    {"POST", "/v1/completions", &server_completions},
-    {"POST", "/v1/responses", &server_responses},
-    {"POST", "/v1/messages", &server_messages},
-    {"POST", "/v1/messages/count_tokens", &server_messages, count_tokens},
-    {"POST", "/tokenize", .answer = tokenize},
-    {"POST", "/detokenize", .answer = detokenize},
-    {"GET", "/tokenizer_info", .answer = tokenizer_info},
-    {"GET", "/v1/models", .answer = models},
-    {"GET", "/v1/models/*", .answer = model},
-    {"GET", "/health", .answer = health, .needs_no_key = true},
-    {"GET", "/metrics"}, /* it is not JSON, so http.c answers it */
+    {.method = "POST", .path = "/v1/chat/completions", .protocol = &server_chat},
+    {.method = "POST", .path = "/v1/completions", .protocol = &server_completions},
+    {.method = "POST", .path = "/v1/responses", .protocol = &server_responses},
+    {.method = "POST", .path = "/v1/messages", .protocol = &server_messages},
+    {.method = "POST",
+     .path = "/v1/messages/count_tokens",
+     .protocol = &server_messages,
+     .answer = count_tokens},
+    {.method = "POST", .path = "/tokenize", .answer = tokenize},
+    {.method = "POST", .path = "/detokenize", .answer = detokenize},
+    {.method = "GET", .path = "/tokenizer_info", .answer = tokenizer_info},
+    {.method = "GET", .path = "/v1/models", .answer = models},
+    {.method = "GET", .path = "/v1/models/*", .answer = model},
+    {.method = "GET", .path = "/health", .answer = health, .needs_no_key = true},
+    {.method = "GET", .path = "/metrics"}, /* it is not JSON, so http.c answers it */
 };
 
 /* Clients differ on whether a base URL ends with the version, so it may be missing. */

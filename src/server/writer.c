@@ -65,7 +65,9 @@ static void begin_value(struct server_writer *writer, FILE *out)
     }
     struct server_writer_level *level = &writer->levels[writer->depth++];
     *level = (struct server_writer_level){
-        value, json_object_iter(value), {item_of_array, value, .end = json_array_size(value)}};
+        .value = value,
+        .member = json_object_iter(value),
+        .items = {.make = item_of_array, .source = value, .end = json_array_size(value)}};
     if (is_lazy(value))
         memcpy(&level->items, json_string_value(value) + 1, sizeof level->items);
     fputc(json_is_object(value) ? '{' : '[', out);
@@ -97,7 +99,7 @@ static void continue_level(struct server_writer *writer, FILE *out)
 
 void server_writer_open(struct server_writer *writer, json_t *value)
 {
-    *writer = (struct server_writer){value, .failed = !value};
+    *writer = (struct server_writer){.next = value, .failed = !value};
 }
 
 static bool has_more(const struct server_writer *writer)

@@ -5,7 +5,8 @@
 bool moe_pool_init(struct moe_pool *pool, int count, struct moe_arena *arena,
                    struct moe_error *error)
 {
-    *pool = (struct moe_pool){moe_new(arena, struct moe_page, count, error), count};
+    *pool =
+        (struct moe_pool){.pages = moe_new(arena, struct moe_page, count, error), .count = count};
     TAILQ_INIT(&pool->free_pages);
     TAILQ_INIT(&pool->cached_pages);
     return pool->pages != NULL;

@@ -38,9 +38,10 @@ struct moe_prefixes *moe_prefixes_make(int blocks, struct moe_arena *arena, stru
     struct moe_prefixes *index = moe_new(arena, struct moe_prefixes, 1, error);
     if (!index)
         return NULL;
-    *index = (struct moe_prefixes){moe_new(arena, struct entry, blocks, error),
-                                   moe_new(arena, struct bucket, blocks, error), blocks,
-                                   MOE_EMPTY_PREFIX};
+    *index = (struct moe_prefixes){.entries = moe_new(arena, struct entry, blocks, error),
+                                   .buckets = moe_new(arena, struct bucket, blocks, error),
+                                   .count = blocks,
+                                   .last_id = MOE_EMPTY_PREFIX};
     return index->entries && index->buckets ? index : NULL;
 }
 
@@ -70,8 +71,10 @@ int moe_prefixes_add(struct moe_prefixes *index, int block, struct moe_block_key
         moe_prefixes_remove(index, twin);
     struct entry *entry = &index->entries[block];
     struct bucket *bucket = bucket_of(index, key);
-    *entry = (struct entry){twin == MOE_NO_BLOCK ? ++index->last_id : index->entries[twin].id,
-                            key.prefix, key.length, key.salt};
+    *entry = (struct entry){.id = twin == MOE_NO_BLOCK ? ++index->last_id : index->entries[twin].id,
+                            .prefix = key.prefix,
+                            .length = key.length,
+                            .salt = key.salt};
     memcpy(entry->tokens, key.tokens, key.length * sizeof *key.tokens);
     LIST_INSERT_HEAD(bucket, entry, link);
     return twin;

@@ -30,15 +30,18 @@ static struct moe_block_key key_of(const struct moe_store *store,
                                    const struct moe_sequence *sequence, int index, int length)
 {
     if (index == 0)
-        return (struct moe_block_key){MOE_EMPTY_PREFIX, sequence->tokens.ids, length,
-                                      sequence->salt};
+        return (struct moe_block_key){.prefix = MOE_EMPTY_PREFIX,
+                                      .tokens = sequence->tokens.ids,
+                                      .length = length,
+                                      .salt = sequence->salt};
     uint64_t prefix = moe_prefixes_id(store->prefixes, sequence->table[index - 1].of[MOE_PAGED]);
-    return (struct moe_block_key){prefix, sequence->tokens.ids + index * BLOCK, length};
+    return (struct moe_block_key){
+        .prefix = prefix, .tokens = sequence->tokens.ids + index * BLOCK, .length = length};
 }
 
 static struct moe_block_pages block_alone(int block)
 {
-    return (struct moe_block_pages){{block, MOE_NO_PAGE, MOE_NO_PAGE}};
+    return (struct moe_block_pages){.of = {block, MOE_NO_PAGE, MOE_NO_PAGE}};
 }
 
 static void add_blocks(struct moe_store *store, struct moe_sequence *sequence, int length)

@@ -13,7 +13,7 @@ enum { CHECKPOINTS_A_SEQUENCE = 2 }; /* that have room even while all sequences 
  * No pool needs more pages than there are blocks, since a block has at most one of each kind. */
 struct moe_state_layout moe_state_layout_for(struct moe_state_demand demand)
 {
-    struct moe_state_layout layout = {moe_blocks_for(demand.context),
+    struct moe_state_layout layout = {.blocks = moe_blocks_for(demand.context),
                                       .window = moe_min(demand.window, demand.context),
                                       .slack = MOE_LEAST_SLACK};
     if (demand.sequences == 1) /* see moe_rewind */
@@ -45,7 +45,7 @@ struct moe_state_layout moe_state_layout_for(struct moe_state_demand demand)
 bool moe_store_init(struct moe_store *store, struct moe_state_layout layout, bool prefix_cache,
                     struct moe_arena *arena, struct moe_error *error)
 {
-    *store = (struct moe_store){layout};
+    *store = (struct moe_store){.layout = layout};
     moe_each_attached_kind (kind, store)
         if (!moe_pool_init(&store->pools[kind], layout.pages[kind], arena, error) ||
             !(store->page_of_block[kind] = moe_new(arena, int32_t, layout.blocks, error)) ||

@@ -50,9 +50,15 @@ static const struct {
     enum moe_gguf_type alone, in_array;
     struct range range;
 } number_types[NUMBER_TYPES] = {
-    [INTEGERS] = {MOE_GGUF_U32, MOE_GGUF_I32, {0, UINT32_MAX, true}},
-    [FLOATS] = {MOE_GGUF_F32, MOE_GGUF_F32, {-FLT_MAX, FLT_MAX}},
-    [BOOLEANS] = {MOE_GGUF_BOOL, MOE_GGUF_BOOL, {0, 1, true}},
+    [INTEGERS] = {.alone = MOE_GGUF_U32,
+                  .in_array = MOE_GGUF_I32,
+                  .range = {.least = 0, .most = UINT32_MAX, .whole = true}},
+    [FLOATS] = {.alone = MOE_GGUF_F32,
+                .in_array = MOE_GGUF_F32,
+                .range = {.least = -FLT_MAX, .most = FLT_MAX}},
+    [BOOLEANS] = {.alone = MOE_GGUF_BOOL,
+                  .in_array = MOE_GGUF_BOOL,
+                  .range = {.least = 0, .most = 1, .whole = true}},
 };
 
 /* With `by_layer`, each layer's value is in its own kind's map, under the same key. */
@@ -63,8 +69,11 @@ static bool add_numbers(const struct loading *work, int type, const struct moe_y
     int count = by_layer ? work->recipe->layers : (is_list ? item->value->count : 1);
     double *values = moe_new(work->arena, double, count, work->error);
     work->recipe->numbers[work->recipe->number_count++] = (struct moe_recipe_numbers){
-        item->key->text, is_array ? number_types[type].in_array : number_types[type].alone, values,
-        count, is_array};
+        .key = item->key->text,
+        .type = is_array ? number_types[type].in_array : number_types[type].alone,
+        .values = values,
+        .count = count,
+        .is_array = is_array};
     for (int i = 0; values && i < count; i++) {
         const struct moe_yaml *node =
             by_layer ? moe_yaml_get(work->of_layer[i].numbers[type], item->key->text)
@@ -142,9 +151,10 @@ static bool read_kinds(struct loading *work, const struct moe_yaml *kinds, struc
         const struct moe_yaml *name = kind_of(work, order, layer);
         const struct moe_yaml *kind = name->text ? moe_yaml_get(kinds, name->text) : NULL;
         struct contents *own = &work->of_layer[layer];
-        const struct moe_yaml_field fields[] = {{"integers", &own->numbers[INTEGERS], MOE_YAML_MAP},
-                                                {"booleans", &own->numbers[BOOLEANS], MOE_YAML_MAP},
-                                                {"tensors", &own->tensors, MOE_YAML_MAP}};
+        const struct moe_yaml_field fields[] = {
+            {.key = "integers", .value = &own->numbers[INTEGERS], .type = MOE_YAML_MAP},
+            {.key = "booleans", .value = &own->numbers[BOOLEANS], .type = MOE_YAML_MAP},
+            {.key = "tensors", .value = &own->tensors, .type = MOE_YAML_MAP}};
         if (!kind)
             return moe_fail_at(work->error, name, "this is not the name of one of the kinds");
         if (!moe_yaml_fields(kind, "a kind", fields, MOE_COUNT(fields), work->error) ||
@@ -177,14 +187,16 @@ static bool read_tensor(const struct loading *work, const struct moe_yaml *body,
 {
     struct moe_error *error = work->error;
     const struct moe_yaml *shape = NULL, *type = NULL, *mean = NULL, *deviation = NULL;
-    const struct moe_yaml_field fields[] = {{"shape", &shape, MOE_YAML_LIST, true},
-                                            {"type", &type},
-                                            {"mean", &mean},
-                                            {"deviation", &deviation}};
+    const struct moe_yaml_field fields[] = {
+        {.key = "shape", .value = &shape, .type = MOE_YAML_LIST, .required = true},
+        {.key = "type", .value = &type},
+        {.key = "mean", .value = &mean},
+        {.key = "deviation", .value = &deviation}};
     *tensor = (struct moe_recipe_tensor){.format = work->format, .values = 1, .deviation = 0.02};
     if (!moe_yaml_fields(body, "a tensor", fields, MOE_COUNT(fields), error) ||
-        !read_number(mean, (struct range){-1000, 1000}, &tensor->mean, error) ||
-        !read_number(deviation, (struct range){0, 1000}, &tensor->deviation, error))
+        !read_number(mean, (struct range){.least = -1000, .most = 1000}, &tensor->mean, error) ||
+        !read_number(deviation, (struct range){.least = 0, .most = 1000}, &tensor->deviation,
+                     error))
         return false;
     type = type ? type : mixed_type;
     if (type && !(tensor->format = format_at(type, error)))
@@ -193,7 +205,8 @@ static bool read_tensor(const struct loading *work, const struct moe_yaml *body,
         return moe_fail_at(error, shape, "a shape has 1 to %d dimensions", MOE_SYNTH_RANK);
     moe_yaml_each (item, shape) {
         double extent = 1;
-        if (!read_number(item->value, (struct range){1, MAX_EXTENT, true}, &extent, error))
+        if (!read_number(item->value, (struct range){.least = 1, .most = MAX_EXTENT, .whole = true},
+                         &extent, error))
             return false;
         tensor->values *= tensor->extent[tensor->rank++] = (size_t)extent;
     }
@@ -256,9 +269,9 @@ static bool read_mix(struct loading *work, const struct moe_yaml *mixes, const c
             continue;
         const struct moe_yaml *type = NULL;
         const struct moe_yaml_field fields[] = {
-            {"type", &type, MOE_YAML_SCALAR, true},
-            {"except", &work->types, MOE_YAML_MAP},
-            {"in_sensitive_layers", &work->sensitive_types, MOE_YAML_MAP}};
+            {.key = "type", .value = &type, .type = MOE_YAML_SCALAR, .required = true},
+            {.key = "except", .value = &work->types, .type = MOE_YAML_MAP},
+            {.key = "in_sensitive_layers", .value = &work->sensitive_types, .type = MOE_YAML_MAP}};
         return moe_yaml_fields(item->value, "a mix", fields, MOE_COUNT(fields), work->error) &&
                (work->format = format_at(type, work->error));
     }
@@ -279,28 +292,34 @@ static bool read_recipe(struct loading *work, const struct moe_yaml *root,
                           *mixes = NULL;
     struct kind_order order = {0};
     const struct moe_yaml_field fields[] = {
-        {"architecture", &architecture, MOE_YAML_SCALAR, true},
-        {"splitter", &splitter, MOE_YAML_SCALAR, true},
-        {"layers", &layers, MOE_YAML_SCALAR, true},
-        {"vocabulary", &vocabulary, MOE_YAML_SCALAR, true},
-        {"integers", &work->common.numbers[INTEGERS], MOE_YAML_MAP},
-        {"floats", &work->common.numbers[FLOATS], MOE_YAML_MAP},
-        {"booleans", &work->common.numbers[BOOLEANS], MOE_YAML_MAP},
-        {"texts", &recipe->texts, MOE_YAML_MAP},
-        {"type", &type},
-        {"mixes", &mixes, MOE_YAML_MAP},
-        {"tensors", &tensors, MOE_YAML_MAP, true},
-        {"layer_tensors", &work->common.tensors, MOE_YAML_MAP, true},
-        {"kinds", &kinds, MOE_YAML_MAP},
-        {"first", &order.first, MOE_YAML_LIST},
-        {"cycle", &order.cycle, MOE_YAML_LIST},
-        {"after", &order.after, MOE_YAML_LIST},
+        {.key = "architecture", .value = &architecture, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "splitter", .value = &splitter, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "layers", .value = &layers, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "vocabulary", .value = &vocabulary, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "integers", .value = &work->common.numbers[INTEGERS], .type = MOE_YAML_MAP},
+        {.key = "floats", .value = &work->common.numbers[FLOATS], .type = MOE_YAML_MAP},
+        {.key = "booleans", .value = &work->common.numbers[BOOLEANS], .type = MOE_YAML_MAP},
+        {.key = "texts", .value = &recipe->texts, .type = MOE_YAML_MAP},
+        {.key = "type", .value = &type},
+        {.key = "mixes", .value = &mixes, .type = MOE_YAML_MAP},
+        {.key = "tensors", .value = &tensors, .type = MOE_YAML_MAP, .required = true},
+        {.key = "layer_tensors",
+         .value = &work->common.tensors,
+         .type = MOE_YAML_MAP,
+         .required = true},
+        {.key = "kinds", .value = &kinds, .type = MOE_YAML_MAP},
+        {.key = "first", .value = &order.first, .type = MOE_YAML_LIST},
+        {.key = "cycle", .value = &order.cycle, .type = MOE_YAML_LIST},
+        {.key = "after", .value = &order.after, .type = MOE_YAML_LIST},
     };
     double layer_count = 0, token_count = 0;
     if (!moe_yaml_fields(root, "a shape", fields, MOE_COUNT(fields), error) ||
-        !read_number(layers, (struct range){1, MAX_LAYERS, true}, &layer_count, error) ||
-        !read_number(vocabulary, (struct range){MOE_SYNTH_LEAST_TOKENS, MAX_EXTENT, true},
-                     &token_count, error) ||
+        !read_number(layers, (struct range){.least = 1, .most = MAX_LAYERS, .whole = true},
+                     &layer_count, error) ||
+        !read_number(
+            vocabulary,
+            (struct range){.least = MOE_SYNTH_LEAST_TOKENS, .most = MAX_EXTENT, .whole = true},
+            &token_count, error) ||
         !moe_yaml_expect_each(recipe->texts, MOE_YAML_SCALAR, "a text", error))
         return false;
     const char *usual = type ? type->text : "q8_0";
@@ -320,7 +339,7 @@ bool moe_recipe_load(struct moe_recipe *recipe, const struct moe_synth_options *
     *recipe = (struct moe_recipe){0};
     if (options->layers < 0 || options->layers > MAX_LAYERS)
         return moe_fail_usage(error, "the number of layers must be from 1 to %d", MAX_LAYERS);
-    struct loading work = {recipe, .arena = arena, .error = error};
+    struct loading work = {.recipe = recipe, .arena = arena, .error = error};
     const char *path = moe_data_find("data/shapes", options->shape, arena, error);
     const struct moe_yaml *root = path ? moe_yaml_load(path, arena, error) : NULL;
     return root && read_recipe(&work, root, options);

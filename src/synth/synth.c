@@ -234,7 +234,7 @@ bool moe_synth(const struct moe_synth_options *options, FILE *out, struct moe_er
 {
     struct moe_arena arena = {0};
     struct moe_recipe recipe;
-    struct writer writer = {out};
+    struct writer writer = {.out = out};
     struct drawing *work = moe_new(&arena, struct drawing, 1, error);
     bool ok = work && moe_recipe_load(&recipe, options, &arena, error);
     if (ok) {

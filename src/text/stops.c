@@ -38,7 +38,8 @@ static size_t take_text(struct moe_stop_search *search, struct moe_span token)
     moe_bytes_add(&search->text, token);
     struct moe_span text = moe_bytes_span(&search->text);
     while (end++ < text.length)
-        if ((search->found = longest_ending(search->stops, (struct moe_span){text.text, end})))
+        if ((search->found = longest_ending(search->stops,
+                                            (struct moe_span){.text = text.text, .length = end})))
             return end - search->found->length;
     while (cleared < text.length && !may_begin_one(search->stops, moe_span_from(text, cleared)))
         cleared++;
@@ -53,5 +54,5 @@ struct moe_span moe_stop_search_feed(struct moe_stop_search *search, struct moe_
     const struct moe_span *ending = token.markup ? longest_ending(search->stops, token) : NULL;
     search->found = ending && ending->length == token.length ? ending : NULL;
     search->cleared = token.markup ? search->text.length : take_text(search, token);
-    return (struct moe_span){moe_bytes_span(&search->text).text, search->cleared};
+    return (struct moe_span){.text = moe_bytes_span(&search->text).text, .length = search->cleared};
 }

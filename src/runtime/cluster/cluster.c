@@ -24,7 +24,9 @@ int64_t moe_cluster_patience(int64_t waited)
 
 static void doze(int64_t since)
 {
-    nanosleep(&(struct timespec){0, moe_cluster_patience(moe_nanoseconds() - since)}, NULL);
+    nanosleep(
+        &(struct timespec){.tv_sec = 0, .tv_nsec = moe_cluster_patience(moe_nanoseconds() - since)},
+        NULL);
 }
 
 static void finish(MPI_Request *request)

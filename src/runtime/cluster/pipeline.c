@@ -57,8 +57,9 @@ bool moe_pipeline_open(struct moe_runtime *runtime, struct moe_error *error)
         size_t bytes = sizeof(struct header) + limits->sequences * sizeof(struct moe_fault) +
                        moe_largest_batch_bytes(limits);
         struct transit *transit = &pipeline->transits[pipeline->transit_count++];
-        *transit = (struct transit){set, moe_arena_array(&runtime->arena, 1, bytes, error),
-                                    MPI_REQUEST_NULL};
+        *transit = (struct transit){.set = set,
+                                    .header = moe_arena_array(&runtime->arena, 1, bytes, error),
+                                    .request = MPI_REQUEST_NULL};
         if (!transit->header)
             return false;
     }
@@ -126,7 +127,8 @@ static size_t write_header(struct header *header, struct moe_buffer_set *set)
 {
     const struct moe_batch *batch = moe_buffer_set_batch(set);
     bool failed_earlier = moe_cluster.rank > 0 && header->failed;
-    *header = (struct header){set->number, batch->segments, set->follows};
+    *header = (struct header){
+        .number = set->number, .segments = batch->segments, .follows = set->follows};
     header->failed = !(moe_cluster.rank ? moe_buffer_set_collect
                                         : moe_buffer_set_end_stretch)(set, &header->failure);
     header->model_changed = set->runtime->model_changed;

@@ -15,7 +15,9 @@ static bool add_buffers(struct moe_buffer_set *set, struct moe_error *error)
 {
     struct moe_runtime *runtime = set->runtime;
     const struct moe_plan *plan = set->plan;
-    struct moe_buffer batch = {moe_largest_batch_bytes(&plan->limits), MOE_HOST, 1U << MOE_HOST};
+    struct moe_buffer batch = {.bytes = moe_largest_batch_bytes(&plan->limits),
+                               .writer = MOE_HOST,
+                               .holders = 1U << MOE_HOST};
     for (int i = 0; i < plan->network->count; i++)
         batch.holders |= 1U << plan->nodes[i].device.id;
     if (!(set->buffers = moe_new(&runtime->arena, struct moe_data *, plan->buffer_count, error)) ||
@@ -49,8 +51,8 @@ struct moe_buffer_set *moe_buffer_set_open(struct moe_runtime *runtime, const st
         moe_new(&runtime->arena, struct moe_buffer_set_progress, 1, error);
     if (!set || !progress)
         return NULL;
-    *set =
-        (struct moe_buffer_set){runtime, plan, .progress = progress, .next = runtime->buffer_sets};
+    *set = (struct moe_buffer_set){
+        .runtime = runtime, .plan = plan, .progress = progress, .next = runtime->buffer_sets};
     runtime->buffer_sets = set;
     progress->set = set;
     progress->seconds_a_multiply_add =
@@ -119,7 +121,10 @@ static void feed(struct moe_buffer_set *set, const struct moe_call *call)
 static void submit_run(struct moe_buffer_set *set, const struct moe_run *run)
 {
     const struct moe_batch *batch = moe_buffer_set_batch(set);
-    struct moe_call call = {set, run, run->first, .position = set->progress->position,
+    struct moe_call call = {.set = set,
+                            .run = run,
+                            .node = run->first,
+                            .position = set->progress->position,
                             .batch = set->number};
     bool runs = false;
     for (int i = run->first; i < run->end; i++) {
@@ -206,7 +211,7 @@ void moe_buffer_set_submit(struct moe_buffer_set *set, const struct moe_batch *b
     set->number = moe_buffer_set_is_mtp(set) ? set->runtime->batches : set->runtime->batches++;
     set->follows = label.follows;
     for (int segment = 0; segment < batch->segments; segment++)
-        set->first_faults[segment] = (struct moe_fault){MOE_NO_FAULT};
+        set->first_faults[segment] = (struct moe_fault){.node = MOE_NO_FAULT};
     moe_buffer_set_begin(set, batch);
     if (set->record)
         moe_recorder_begin_batch(set, label.requests);
@@ -243,7 +248,8 @@ static void gather_faults(struct moe_buffer_set *set)
         struct moe_fault *first = &set->first_faults[index % segments];
         if (first->node == MOE_NO_FAULT &&
             !set->plan->network->nodes[index / segments].writes_mtp_cache)
-            *first = (struct moe_fault){(int32_t)(index / segments), moe_cluster.rank};
+            *first =
+                (struct moe_fault){.node = (int32_t)(index / segments), .rank = moe_cluster.rank};
     }
 }
 

@@ -43,7 +43,7 @@ static void apply_groups(struct moe_cgroup_limits *limits, char *folder, size_t 
 
 struct moe_cgroup_limits moe_cgroup_limits(const char *membership, const char *root)
 {
-    struct moe_cgroup_limits limits = {INFINITY, INFINITY};
+    struct moe_cgroup_limits limits = {.cores = INFINITY, .bytes = INFINITY};
     FILE *file = fopen(membership, "r");
     if (!file)
         return limits;

@@ -126,7 +126,8 @@ static bool add_node(struct moe_runtime *runtime, int index, struct moe_error *e
     const struct moe_plan *plan = runtime->setup.plan;
     struct moe_shape out = plan->network->nodes[index].stage.out;
     int device = plan->nodes[index].device.id;
-    struct moe_buffer state = {moe_plan_state_bytes(plan, index), device, 1U << device};
+    struct moe_buffer state = {
+        .bytes = moe_plan_state_bytes(plan, index), .writer = device, .holders = 1U << device};
     if (state.bytes && !(runtime->states[index] = moe_data_add(runtime, state, true, error)))
         return false;
     return out.kind != MOE_GROUPS ||

@@ -57,7 +57,8 @@ void moe_dispatch_job(const struct moe_call *call, struct moe_job *job)
     const struct moe_dispatcher *own = call->set->dispatcher;
     struct moe_node_device where = moe_call_device(call);
     if (where.id == MOE_HOST || where.cached)
-        job->assignment = (struct moe_assignment){own->slots, .cpu_results = own->cpu_workspace};
+        job->assignment =
+            (struct moe_assignment){.slots = own->slots, .cpu_results = own->cpu_workspace};
     if (call->on_cpu)
         job->workspace = own->cpu_workspace;
     else if (MOE_WITH_CUDA && where.cached)
@@ -76,7 +77,8 @@ struct part_task {
 
 static struct moe_call with_expert(struct moe_call call, const struct moe_demand *expert)
 {
-    call.part = (struct moe_part){MOE_ONE_EXPERT, expert->expert, expert->tokens};
+    call.part = (struct moe_part){
+        .kind = MOE_ONE_EXPERT, .expert = expert->expert, .places = expert->tokens};
     call.slot = expert->slot;
     return call;
 }
@@ -149,7 +151,7 @@ static struct starpu_codelet part_codelet = {.name = "experts",
 
 static struct part_task part_of(const struct moe_dispatch *dispatch, struct moe_expert_part part)
 {
-    struct part_task own = {*dispatch->call, part, dispatch->task};
+    struct part_task own = {.call = *dispatch->call, .part = part, .dispatch = dispatch->task};
     own.call.on_cpu = part.on_cpu;
     own.call.part.kind = MOE_OWN_EXPERTS;
     if (part.pace == MOE_ALONE)
@@ -184,8 +186,7 @@ void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_
             moe_task_attach(task, part.slot_data[it->slot], STARPU_R);
     }
     moe_scheduler_bind(
-        task,
-        moe_queue_of(part.on_cpu ? MOE_HOST : moe_call_device(&own.call).id, MOE_COMPUTING));
+        task, moe_queue_of(part.on_cpu ? MOE_HOST : moe_call_device(&own.call).id, MOE_COMPUTING));
     if (task) {
         task->name = moe_task_name(&own.call);
         task->predicted = 1e6 * predicted;
@@ -269,11 +270,13 @@ static void assign_on_one_device(const struct moe_dispatch *dispatch)
         dispatch->slots[it->expert] = missing || each_alone ? MOE_BY_ITSELF : MOE_ON_CPU;
     }
     if (!each_alone)
-        moe_dispatch_submit(
-            dispatch, (struct moe_expert_part){MOE_TOGETHER, dispatch->experts, dispatch->count});
+        moe_dispatch_submit(dispatch, (struct moe_expert_part){.pace = MOE_TOGETHER,
+                                                               .experts = dispatch->experts,
+                                                               .count = dispatch->count});
     for (const struct moe_demand *it = dispatch->experts; it < end; it++)
         if (dispatch->slots[it->expert] == MOE_BY_ITSELF)
-            moe_dispatch_submit(dispatch, (struct moe_expert_part){MOE_ALONE, it, 1});
+            moe_dispatch_submit(
+                dispatch, (struct moe_expert_part){.pace = MOE_ALONE, .experts = it, .count = 1});
 }
 
 /* With the experts that the buffer set's latest dispatch found in use. Its watch is started. */
@@ -298,8 +301,8 @@ static void list_experts_in_use(const struct moe_call *call)
     own->count = 0;
     for (int expert = 0; expert < shape.width; expert++)
         if (starts[expert + 1] > starts[expert])
-            own->experts[own->count++] =
-                (struct moe_demand){expert, starts[expert + 1] - starts[expert]};
+            own->experts[own->count++] = (struct moe_demand){
+                .expert = expert, .tokens = starts[expert + 1] - starts[expert]};
 }
 
 static void run_dispatch(void *buffers[], void *argument)

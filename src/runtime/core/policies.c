@@ -16,7 +16,7 @@
 static struct starpu_sched_policy *find_built_in(const char *name, struct moe_error *error)
 {
     struct starpu_sched_policy **policies = starpu_sched_get_predefined_policies();
-    struct moe_hint hint = {name};
+    struct moe_hint hint = {.typed = name};
     if (strcmp(name, MOE_OFFLOAD_POLICY) == 0)
         return moe_scheduler_policy();
     moe_hint_offer(&hint, MOE_OFFLOAD_POLICY);

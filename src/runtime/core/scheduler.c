@@ -111,7 +111,7 @@ static void begin(unsigned context)
 {
     (void)context;
     for (int i = 0; i < MOE_QUEUES; i++)
-        queues[i] = (struct queue){PTHREAD_MUTEX_INITIALIZER};
+        queues[i] = (struct queue){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 struct starpu_sched_policy *moe_scheduler_policy(void)

@@ -26,7 +26,8 @@ static void add(struct accesses *list, const struct moe_data *data,
                 enum starpu_data_access_mode mode, void *pointer)
 {
     if (data)
-        list->items[list->count++] = (struct access){data, mode, pointer};
+        list->items[list->count++] =
+            (struct access){.data = data, .mode = mode, .pointer = pointer};
 }
 
 static const struct moe_data *state_of(const struct moe_buffer_set *set, int node)
@@ -74,8 +75,8 @@ struct moe_job moe_task_job(const struct moe_call *call)
 {
     const struct moe_buffer_set *set = call->set;
     int device = device_of(call);
-    struct moe_job job = {moe_call_node(call)->stage,
-                          &set->plan->limits,
+    struct moe_job job = {.stage = moe_call_node(call)->stage,
+                          .limits = &set->plan->limits,
                           .rows = call->rows,
                           .outputs_only = moe_plan_has_only_outputs(set->plan, call->node),
                           .faults = set->faults + (size_t)call->node * set->plan->limits.sequences,
@@ -106,8 +107,9 @@ const char *moe_task_name(const struct moe_call *call)
 
 struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call)
 {
-    struct moe_stopwatch watch = {call->set->record ? call->set->runtime->recorder : NULL,
-                                  {.batch = call->batch, .stage = call->node}};
+    struct moe_stopwatch watch = {.recorder =
+                                      call->set->record ? call->set->runtime->recorder : NULL,
+                                  .task = {.batch = call->batch, .stage = call->node}};
     moe_stopwatch_start(&watch);
     return watch;
 }

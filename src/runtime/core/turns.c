@@ -195,7 +195,8 @@ static bool begin_shared_turn(struct moe_turns *turns)
     }
     if (!step && !chunk)
         return false;
-    double seconds = moe_timeshare_next(&turns->share, (struct moe_contenders){step, chunk});
+    double seconds =
+        moe_timeshare_next(&turns->share, (struct moe_contenders){.step = step, .prompt = chunk});
     bool is_step = step && seconds == 0;
     turns->turn = is_step ? STEP : SLICE;
     turns->contested = step && chunk;

@@ -69,7 +69,7 @@ static void move(const void *data, size_t bytes, int numa_node, void *user)
 void moe_place_weights(const struct moe_network *network, int numa_nodes)
 {
     struct moe_error error;
-    struct placing work = {moe_topology_open(&error)};
+    struct placing work = {.topology = moe_topology_open(&error)};
     if (!work.topology)
         return;
     for (int i = 0; i < network->tensor_count; i++) {

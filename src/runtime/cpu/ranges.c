@@ -21,16 +21,16 @@ static uint64_t pack(const struct moe_member *member, struct range range)
 /* A range that carries another loop's number counts as empty. */
 static struct range unpack(const struct moe_member *member, uint64_t bits)
 {
-    struct range range = {(int)(bits & MOE_MOST_SHARED_TILES),
-                          (int)(bits >> 24 & MOE_MOST_SHARED_TILES)};
+    struct range range = {.first = (int)(bits & MOE_MOST_SHARED_TILES),
+                          .end = (int)(bits >> 24 & MOE_MOST_SHARED_TILES)};
     return bits >> 48 == member->loop ? range : (struct range){0};
 }
 
 void moe_ranges_deal(const struct moe_member *member, int tiles)
 {
     for (int64_t i = 0; i < member->members; i++) {
-        struct range range = {(int)(tiles * i / member->members),
-                              (int)(tiles * (i + 1) / member->members)};
+        struct range range = {.first = (int)(tiles * i / member->members),
+                              .end = (int)(tiles * (i + 1) / member->members)};
         atomic_store_explicit(&member->ranges[i].range, pack(member, range), memory_order_release);
     }
 }

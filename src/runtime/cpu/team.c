@@ -122,7 +122,8 @@ static void work_through(struct leader *leader, struct moe_member member, bool h
 static struct moe_member member_of(const struct leader *leader, union loop_state state)
 {
     int own = state.members == leader->teams->count ? starpu_worker_get_id() : state.taken;
-    return (struct moe_member){leader->ranges, state.members, own, state.loop};
+    return (struct moe_member){
+        .ranges = leader->ranges, .members = state.members, .own = own, .loop = state.loop};
 }
 
 static void join(struct leader *leader, uint16_t loop)
@@ -231,7 +232,11 @@ static void help(void *buffers[], void *argument)
 static void lead(struct leader *leader, const struct moe_loop *loop, int threads, int helpers)
 {
     union loop_state state = {.bits = atomic_load(&leader->loop_state)};
-    state = (union loop_state){{state.loop + 1, threads, 0, true, leader->stage.may_linger}};
+    state = (union loop_state){{.loop = state.loop + 1,
+                                .members = threads,
+                                .taken = 0,
+                                .open = true,
+                                .to_any = leader->stage.may_linger}};
     struct moe_member member = member_of(leader, state);
     state.taken++;
     leader->loop = loop;
@@ -243,9 +248,13 @@ static void lead(struct leader *leader, const struct moe_loop *loop, int threads
     atomic_store(&leader->loop_state, state.bits);
     if (leader->stage.may_linger && helpers > 0)
         atomic_fetch_add(&leader->teams->lingering, helpers);
-    start_helpers((struct helper){leader, leader->stage.name, leader->stage.layer,
-                                  leader->stage.watch.task.batch, state.loop,
-                                  leader->stage.may_linger, leader->stage.alternates_with_gpu},
+    start_helpers((struct helper){.leader = leader,
+                                  .stage = leader->stage.name,
+                                  .layer = leader->stage.layer,
+                                  .batch = leader->stage.watch.task.batch,
+                                  .loop = state.loop,
+                                  .lingers = leader->stage.may_linger,
+                                  .waits_for_gpu = leader->stage.alternates_with_gpu},
                   helpers);
 
     work_through(leader, member, false);
@@ -304,11 +313,13 @@ struct moe_teams *moe_teams_make(struct moe_team team, struct moe_error *error)
         moe_error_set(error, false, "out of memory");
         return NULL;
     }
-    *teams = (struct moe_teams){(struct leader *)(teams + 1), (int)count, (int)count};
+    *teams = (struct moe_teams){
+        .leaders = (struct leader *)(teams + 1), .count = (int)count, .at_work = (int)count};
     struct moe_range *ranges = (struct moe_range *)(teams->leaders + count);
     team.parallel_for = parallel_for;
     team.begin_substage = begin_substage;
     for (size_t i = 0; i < count; i++)
-        teams->leaders[i] = (struct leader){team, teams, ranges + i * count};
+        teams->leaders[i] =
+            (struct leader){.team = team, .teams = teams, .ranges = ranges + i * count};
     return teams;
 }

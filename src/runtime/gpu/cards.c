@@ -73,8 +73,9 @@ struct moe_gpu_search moe_gpu_describe(struct moe_system_info *info, int most)
     info->gpu_free_bytes = info->gpus[0].free_bytes;
     cudaGetDeviceCount(&present);
     cudaGetLastError();
-    return (struct moe_gpu_search){shares_memory, verdict == UNUSABLE,
-                                   info->gpu_count == limit && present > limit};
+    return (struct moe_gpu_search){.shares_memory = shares_memory,
+                                   .next_is_unusable = verdict == UNUSABLE,
+                                   .is_cut_short = info->gpu_count == limit && present > limit};
 }
 
 void moe_gpu_identify(uint64_t identities[MOE_MAX_GPUS])

@@ -48,7 +48,8 @@ void moe_costs_open(const struct moe_runtime *runtime)
 static struct moe_work work_of(const struct moe_call *call)
 {
     const struct moe_stage *stage = &moe_call_node(call)->stage;
-    return (struct moe_work){(double)moe_cuda_expert_bytes(stage), moe_per_expert_cost(stage)};
+    return (struct moe_work){.bytes = (double)moe_cuda_expert_bytes(stage),
+                             .multiply_adds = moe_per_expert_cost(stage)};
 }
 
 /* Token counts within about 40% count as alike. */

@@ -152,8 +152,9 @@ bool moe_gpu_open(struct moe_runtime *runtime, int device, struct moe_error *err
         moe_new(&runtime->arena, struct moe_gpu, 1, error);
     if (!gpu)
         return false;
-    *gpu = (struct moe_gpu){&runtime->arena, device - MOE_FIRST_GPU,
-                            (int)starpu_worker_get_memory_node(worker)};
+    *gpu = (struct moe_gpu){.arena = &runtime->arena,
+                            .number = device - MOE_FIRST_GPU,
+                            .memory_node = (int)starpu_worker_get_memory_node(worker)};
     bool ok = (gpu->nodes = moe_new(gpu->arena, struct moe_gpu_node, network->count, error)) &&
               (gpu->tensors = moe_new(gpu->arena, void *, network->tensor_count, error)) &&
               moe_gpu_select(gpu, error) && make_streams(gpu, error) &&

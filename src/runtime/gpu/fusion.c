@@ -48,7 +48,8 @@ static bool add_kernels(const struct capture *work, int *next)
 {
     const struct moe_plan *plan = work->set->plan;
     struct moe_node_plan own = plan->nodes[*next];
-    struct moe_call call = {work->set, work->run, *next, moe_plan_rows(plan, *next)};
+    struct moe_call call = {
+        .set = work->set, .run = work->run, .node = *next, .rows = moe_plan_rows(plan, *next)};
     if (own.awaits >= 0 && !await(work, own.awaits - work->run->first, own.stream))
         return false;
     int count =
@@ -62,8 +63,11 @@ static bool add_kernels(const struct capture *work, int *next)
 static struct moe_call call_of(const struct capture *work, const struct moe_run *hybrid,
                                enum moe_part_kind part)
 {
-    return (struct moe_call){work->set, hybrid, hybrid->first,
-                             moe_plan_rows(work->set->plan, hybrid->first), .part.kind = part};
+    return (struct moe_call){.set = work->set,
+                             .run = hybrid,
+                             .node = hybrid->first,
+                             .rows = moe_plan_rows(work->set->plan, hybrid->first),
+                             .part.kind = part};
 }
 
 static bool add_part(const struct capture *work, const struct moe_run *hybrid,
@@ -117,8 +121,12 @@ cudaGraphExec_t moe_gpu_fuse(struct moe_buffer_set *set, const struct moe_run *r
 {
     int events = run->end - run->first + 2;
     const struct moe_gpu *gpu = set->runtime->gpus[set->plan->nodes[run->first].device.id];
-    struct capture work = {
-        set, run, kind, gpu->streams, moe_calloc(events, sizeof(cudaEvent_t), error), error};
+    struct capture work = {.set = set,
+                           .run = run,
+                           .kind = kind,
+                           .streams = gpu->streams,
+                           .ends = moe_calloc(events, sizeof(cudaEvent_t), error),
+                           .error = error};
     cudaGraph_t graph = NULL;
     cudaGraphExec_t ready = NULL;
     if (work.ends && moe_gpu_select(gpu, error) &&

@@ -43,9 +43,11 @@ static void record_time(const struct moe_call *call, const struct moe_demand *ex
 static struct moe_visit begin_visit(const struct moe_dispatch *dispatch)
 {
     const struct moe_call *call = dispatch->call;
-    struct moe_visit visit = {slots_of(call)->first_experts[call->node],
-                              moe_groups_shape(&moe_call_node(call)->stage).width, call->rows,
-                              dispatch->experts, dispatch->count};
+    struct moe_visit visit = {.first_expert = slots_of(call)->first_experts[call->node],
+                              .experts = moe_groups_shape(&moe_call_node(call)->stage).width,
+                              .rows = call->rows,
+                              .demands = dispatch->experts,
+                              .count = dispatch->count};
     for (int i = 0; i < visit.count; i++)
         visit.demands[i].expert += visit.first_expert;
     return visit;
@@ -80,9 +82,18 @@ static struct shares share_out(const struct moe_dispatch *dispatch)
     /* The CPU's experts leave room between them for the staging of any uploads. */
     enum moe_pace cpu_pace = uploads ? MOE_IN_TURN : MOE_TOGETHER;
     return (struct shares){
-        .cached = {MOE_TOGETHER, experts, hits, .slot_data = slots->handles},
-        .uploaded = {MOE_ALONE, experts + hits, uploads, .slot_data = slots->handles},
-        .on_cpu = {cpu_pace, experts + hits + uploads, counts[MOE_CPU], .on_cpu = true},
+        .cached = {.pace = MOE_TOGETHER,
+                   .experts = experts,
+                   .count = hits,
+                   .slot_data = slots->handles},
+        .uploaded = {.pace = MOE_ALONE,
+                     .experts = experts + hits,
+                     .count = uploads,
+                     .slot_data = slots->handles},
+        .on_cpu = {.pace = cpu_pace,
+                   .experts = experts + hits + uploads,
+                   .count = counts[MOE_CPU],
+                   .on_cpu = true},
     };
 }
 

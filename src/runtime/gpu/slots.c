@@ -66,7 +66,8 @@ static bool fill(const struct opening *work, int slot)
     const struct moe_staging *staging = &slots->ring[0];
     int node = slots->nodes[slots->cache.expert_in[slot]];
     const struct moe_stage *stage = &work->runtime->setup.plan->network->nodes[node].stage;
-    struct moe_expert_bands bands = {slots->cache.expert_in[slot] - slots->first_experts[node]};
+    struct moe_expert_bands bands = {.expert =
+                                         slots->cache.expert_in[slot] - slots->first_experts[node]};
     char *memory = slots->memory + slot * slots->slot_bytes;
     while (bands.end < moe_cuda_expert_bands(stage)) {
         bands = moe_cuda_expert_packet(stage, bands.expert, bands.end, staging->bytes);
@@ -86,10 +87,10 @@ bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_gpu_use 
     struct moe_slots *slots = moe_new(&runtime->arena, struct moe_slots, 1, error);
     if (!slots)
         return false;
-    *slots = (struct moe_slots){PTHREAD_MUTEX_INITIALIZER, .device = device,
-                                .slot_bytes = use->slot_bytes};
+    *slots = (struct moe_slots){
+        .lock = PTHREAD_MUTEX_INITIALIZER, .device = device, .slot_bytes = use->slot_bytes};
     runtime->gpus[device]->slots = slots;
-    struct opening work = {runtime, slots, .error = error};
+    struct opening work = {.runtime = runtime, .slots = slots, .error = error};
     allocate(&work, use);
     bool ok = number_experts(&work, use) &&
               (slots->handles = moe_new(&runtime->arena, struct moe_data *, use->slots, error)) &&

@@ -29,7 +29,8 @@ static bool compare_clocks(struct moe_buffer_set *set, int device, struct moe_er
     enum { TRIES = 5 };
     struct moe_gpu *gpu = set->runtime->gpus[device];
     for (int i = 0; i < TRIES; i++) {
-        struct moe_cuda_context context = {gpu->streams[0], .stamps = set->gpu->stamps[device]};
+        struct moe_cuda_context context = {.stream = gpu->streams[0],
+                                           .stamps = set->gpu->stamps[device]};
         moe_cuda_stamp_now(&context);
         if (!moe_cuda_check(context.status, "reading its clock", error) ||
             !moe_cuda_check(cudaStreamSynchronize(gpu->streams[0]), "reading its clock", error))
@@ -73,8 +74,10 @@ static int worker_of(const struct moe_buffer_set *set, const struct moe_run *run
 static void log_substages(const struct moe_buffer_set *set, const struct moe_run *run, int node,
                           enum moe_substage first, enum moe_substage last)
 {
-    struct moe_task_record task = {INT64_MAX, .batch = set->number, node,
-                                   worker_of(set, run, node)};
+    struct moe_task_record task = {.start = INT64_MAX,
+                                   .batch = set->number,
+                                   .stage = node,
+                                   .worker = worker_of(set, run, node)};
     int64_t worked = 0;
     for (enum moe_substage substage = first; substage <= last; substage++) {
         struct moe_cuda_stamp stamp = set->gpu->fetched[node * MOE_SUBSTAGES + substage];

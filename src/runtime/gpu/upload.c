@@ -19,9 +19,12 @@ static struct packet packet_from(struct moe_slots *slots, const struct moe_call 
                                  const struct moe_staging *staging, int band)
 {
     const struct moe_stage *stage = &moe_call_node(call)->stage;
-    struct packet packet = {*call, slots, staging,
-                            moe_cuda_expert_packet(stage, call->part.expert, band, staging->bytes),
-                            moe_cuda_expert_offset(stage, band)};
+    struct packet packet = {
+        .call = *call,
+        .slots = slots,
+        .staging = staging,
+        .bands = moe_cuda_expert_packet(stage, call->part.expert, band, staging->bytes),
+        .start = moe_cuda_expert_offset(stage, band)};
     packet.bytes = moe_cuda_expert_offset(stage, packet.bands.end) - packet.start;
     packet.prefetches = staging == &slots->prefetching.staging;
     return packet;
@@ -30,8 +33,8 @@ static struct packet packet_from(struct moe_slots *slots, const struct moe_call 
 static void start_watch(struct packet *packet)
 {
     packet->watch = moe_task_stopwatch(&packet->call);
-    packet->watch.task.transfer =
-        (struct moe_transfer){(int)packet->bytes, packet->bands.expert, packet->prefetches};
+    packet->watch.task.transfer = (struct moe_transfer){
+        .bytes = (int)packet->bytes, .expert = packet->bands.expert, .warms = packet->prefetches};
 }
 
 /* Prefetching stops while the runtime rests. Any other upload goes on even after a failure, since

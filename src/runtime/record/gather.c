@@ -105,7 +105,9 @@ void moe_gather_records(struct moe_recorder *recorder)
             take_records(recorder, rank);
         return;
     }
-    struct counts counts = {records->tasks.count, records->routes.count, recorder->incomplete};
+    struct counts counts = {.tasks = records->tasks.count,
+                            .routes = records->routes.count,
+                            .incomplete = recorder->incomplete};
     moe_cluster_send(0, &counts, sizeof counts);
     moe_cluster_send(0, records->tasks.items, counts.tasks * sizeof *records->tasks.items);
     moe_cluster_send(0, records->routes.items, counts.routes * sizeof *records->routes.items);

@@ -159,12 +159,12 @@ void moe_recorder_begin_batch(struct moe_buffer_set *set, const int *requests)
     struct moe_recorder *recorder = set->runtime->recorder;
     struct moe_records *records = &recorder->records;
     const struct moe_batch *batch = moe_buffer_set_batch(set);
-    struct moe_batch_record record = {set->number,
-                                      moe_buffer_set_phase(set),
-                                      batch->count,
-                                      batch->output_count,
+    struct moe_batch_record record = {.number = set->number,
+                                      .phase = moe_buffer_set_phase(set),
+                                      .rows = batch->count,
+                                      .output_count = batch->output_count,
                                       .first_segment = records->segments.count,
-                                      batch->segments};
+                                      .segments = batch->segments};
     for (int row = 0; row < batch->count; row++)
         record.position += (double)batch->rows[row].position / batch->count;
     recorder->incomplete |= !moe_append(&records->batches, record);
@@ -203,12 +203,12 @@ static void keep_routes(struct moe_recorder *recorder, const struct moe_buffer_s
     for (int i = 0; i < rows * top_k; i++) {
         struct moe_row row = batch->rows[moe_batch_row(batch, !node->all_rows, i / top_k)];
         struct moe_choice choice = set->record->routes[index][i];
-        struct moe_route_record route = {moe_buffer_set_phase(set),
-                                         row.position,
-                                         index,
-                                         choice.index,
-                                         choice.weight,
-                                         set->number};
+        struct moe_route_record route = {.phase = moe_buffer_set_phase(set),
+                                         .position = row.position,
+                                         .stage = index,
+                                         .expert = choice.index,
+                                         .weight = choice.weight,
+                                         .batch = set->number};
         recorder->incomplete |= !moe_append(&recorder->records.routes, route);
     }
 }
@@ -254,7 +254,8 @@ void moe_recorder_end_period(struct moe_recorder *recorder)
     recorder->kept_routes = records->routes.count;
     if (recorder->keeps_for && recorder->began && now - recorder->began >= recorder->keeps_for)
         recorder->keeps = false;
-    *period = (struct moe_period){records->tasks.count, records->batches.count};
+    *period = (struct moe_period){.first_task = records->tasks.count,
+                                  .first_batch = records->batches.count};
 }
 
 const char *moe_recorder_label(const struct moe_buffer_set *set, int node)
@@ -283,7 +284,7 @@ struct moe_profile moe_recorder_take_profile(struct moe_recorder *recorder, enum
 
 struct moe_trace moe_recorder_trace(struct moe_recorder *recorder)
 {
-    struct moe_trace trace = {&recorder->records};
+    struct moe_trace trace = {.records = &recorder->records};
     for (int phase = 0; phase < MOE_PHASES; phase++)
         trace.profiles[phase] = moe_figures_sum_up(&recorder->whole[phase]);
     return trace;

@@ -174,13 +174,14 @@ static enum verdict judge(struct question *question, const json_t *schema, bool 
 
 static enum verdict ask(struct question question)
 {
-    question.budget = (struct moe_budget){"to type an argument", most_seconds_of_patterns};
+    question.budget =
+        (struct moe_budget){.work = "to type an argument", .seconds = most_seconds_of_patterns};
     return judge(&question, question.root, true, 0);
 }
 
 bool moe_declares_argument(const json_t *parameters, struct moe_span key)
 {
-    return ask((struct question){parameters, key}) == ALLOWS;
+    return ask((struct question){.root = parameters, .key = key}) == ALLOWS;
 }
 
 /* ---- Choosing a reading ---- */
@@ -227,9 +228,11 @@ static enum reading choose(struct question question, struct moe_span text, bool 
 /* The value that all of the text spells, or NULL. `literal` gets it as JSON. */
 static json_t *read_whole(struct moe_span text, struct moe_bytes *literal)
 {
-    struct moe_cursor cursor = {text.text, 0, text.length, MOE_REPLY_ENDS};
+    struct moe_cursor cursor = {
+        .text = text.text, .at = 0, .end = text.length, .ending = MOE_REPLY_ENDS};
     bool is_read =
-        moe_read_literal(&(struct moe_literal_reader){&cursor, literal}) && cursor.at == cursor.end;
+        moe_read_literal(&(struct moe_literal_reader){.cursor = &cursor, .json = literal}) &&
+        cursor.at == cursor.end;
     return is_read ? moe_load_json(moe_bytes_span(literal)) : NULL;
 }
 
@@ -237,7 +240,7 @@ bool moe_is_unquoted_string(const json_t *parameters, struct moe_span key, struc
 {
     struct moe_bytes literal = {0};
     json_t *value = read_whole(text, &literal);
-    const struct question question = {parameters, key, value};
+    const struct question question = {.root = parameters, .key = key, .value = value};
     bool is_string = value && !json_is_null(value) && ask(question) == FORBIDS &&
                      ask_of_string(question, text) != FORBIDS;
     json_decref(value);
@@ -253,8 +256,9 @@ void moe_write_argument(struct moe_bytes *json, const struct moe_argument *argum
     json_t *value = argument->is_string ? NULL : read_whole(trimmed, &literal);
     enum reading reading = value ? AS_LITERAL : AS_IT_IS;
     if (!argument->is_string && !argument->is_literal)
-        reading = choose((struct question){parameters, argument->key, value}, argument->text,
-                         is_exact(trimmed, moe_bytes_span(&literal)));
+        reading =
+            choose((struct question){.root = parameters, .key = argument->key, .value = value},
+                   argument->text, is_exact(trimmed, moe_bytes_span(&literal)));
     if (reading == AS_LITERAL)
         moe_bytes_add(json, moe_bytes_span(&literal));
     else

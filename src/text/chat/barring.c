@@ -31,7 +31,7 @@ static void add(struct moe_barring *barring, struct moe_span text, enum place pl
 {
     text.length = text.length < MOST_BYTES ? text.length : MOST_BYTES;
     if (text.length > 0)
-        barring->texts[barring->count++] = (struct barred){text, place};
+        barring->texts[barring->count++] = (struct barred){.text = text, .place = place};
 }
 
 static int count_texts(const struct moe_yaml *node)
@@ -72,7 +72,7 @@ static void add_tags_in_pieces(struct moe_barring *barring)
 {
     const struct moe_yaml *tag;
     for (int i = 0; (tag = moe_yaml_nth(barring->syntax->calls.open, i)); i++) {
-        struct moe_span text = {tag->text, strlen(tag->text), true};
+        struct moe_span text = {.text = tag->text, .length = strlen(tag->text), .markup = true};
         if (*tag->text == '<' && moe_match_whole(barring->vocab, text, 0) < 0)
             add(barring, text, AT_START);
     }
@@ -89,13 +89,13 @@ struct moe_barring *moe_barring_new(const struct moe_syntax *syntax, const struc
         moe_arena_array(arena, 1, sizeof *barring + most * sizeof *barring->texts, error);
     if (!barring)
         return NULL;
-    *barring = (struct moe_barring){syntax, vocab};
+    *barring = (struct moe_barring){.syntax = syntax, .vocab = vocab};
     add_each(barring, calls->bare ? NULL : calls->open, ANYWHERE);
     add_tags_in_pieces(barring);
     add_each(barring, calls->ignore, ANYWHERE);
     add_each(barring, syntax->preamble, IN_HEADER);
     /* Once the word for a recipient is written, no header without one can follow. */
-    struct moe_span word = {syntax->recipient ? syntax->recipient->text : ""};
+    struct moe_span word = {.text = syntax->recipient ? syntax->recipient->text : ""};
     while (isalpha((unsigned char)word.text[word.length]))
         word.length++;
     add(barring, word, IN_HEADER);
@@ -123,7 +123,7 @@ static struct moe_span tail_of(const struct moe_vocab *vocab, const struct moe_t
         start -= length;
         memcpy(buffer + start, text.text + text.length - length, length);
     }
-    return (struct moe_span){buffer + start, MOST_BYTES - start};
+    return (struct moe_span){.text = buffer + start, .length = MOST_BYTES - start};
 }
 
 static bool completes(struct moe_span tail, struct moe_span token, struct moe_span text)

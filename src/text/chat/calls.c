@@ -16,8 +16,8 @@ bool moe_call_reader_init(struct moe_call_reader *reader, const struct moe_synta
                           const json_t *tools, struct moe_error *error)
 {
     const struct moe_call_syntax *calls = &syntax->calls;
-    *reader = (struct moe_call_reader){syntax, tools,
-                                       .match = pcre2_match_data_create(MOST_GROUPS, NULL)};
+    *reader = (struct moe_call_reader){
+        .syntax = syntax, .tools = tools, .match = pcre2_match_data_create(MOST_GROUPS, NULL)};
     return (reader->match || moe_fail(error, "out of memory")) &&
            compile(&reader->head, calls->head, error) &&
            compile(&reader->tail, calls->tail, error) &&
@@ -112,7 +112,7 @@ static struct moe_span string_of(const json_t *value)
 
 static bool is_key(struct moe_span quoted, const char *name)
 {
-    return moe_span_equals((struct moe_span){quoted.text + 1, quoted.length - 2},
+    return moe_span_equals((struct moe_span){.text = quoted.text + 1, .length = quoted.length - 2},
                            moe_span_of(name));
 }
 
@@ -161,7 +161,7 @@ static bool is_at_objects(struct moe_cursor *cursor)
 static bool read_json_call(struct moe_call_reader *reader, struct moe_cursor *cursor)
 {
     struct moe_bytes json = {0};
-    bool ok = moe_read_literal(&(struct moe_literal_reader){cursor, &json}) &&
+    bool ok = moe_read_literal(&(struct moe_literal_reader){.cursor = cursor, .json = &json}) &&
               read_object(reader, moe_span_trim(moe_bytes_span(&json)));
     reader->failed |= json.failed;
     free(json.data);
@@ -214,7 +214,9 @@ static bool read_named_call(struct moe_call_reader *reader, struct moe_cursor *c
 {
     const struct moe_yaml *quote = reader->syntax->calls.quote;
     struct moe_bytes json = {0};
-    struct moe_literal_reader literal = {cursor, &json, quote ? quote->text : NULL,
+    struct moe_literal_reader literal = {.cursor = cursor,
+                                         .json = &json,
+                                         .quote = quote ? quote->text : NULL,
                                          .is_string =
                                              reader->types_values ? moe_is_unquoted_string : NULL,
                                          .parameters = moe_tool_parameters(reader->tools, name)};
@@ -234,7 +236,8 @@ static bool read_named_call(struct moe_call_reader *reader, struct moe_cursor *c
 
 struct moe_span moe_called_in_header(struct moe_call_reader *reader, struct moe_span header)
 {
-    struct moe_cursor cursor = {header.text, 0, header.length, MOE_REPLY_ENDS};
+    struct moe_cursor cursor = {
+        .text = header.text, .at = 0, .end = header.length, .ending = MOE_REPLY_ENDS};
     if (!moe_cursor_match(&cursor, reader->header, reader->match))
         return (struct moe_span){0};
     struct moe_span name = moe_cursor_group(&cursor, reader->header, reader->match, "name");

@@ -64,7 +64,7 @@ bool moe_child_start(struct moe_child *child, char *const *arguments, struct moe
         close(ends[0]);
         return moe_fail(error, "cannot start %s: %s", *arguments, strerror(status));
     }
-    *child = (struct moe_child){pid, ends[0]};
+    *child = (struct moe_child){.pid = pid, .socket = ends[0]};
     return true;
 }
 
@@ -87,7 +87,8 @@ static bool await_socket(const struct moe_child *child, short event, struct moe_
     for (int look = 0; look < PATIENCE_SECONDS * LOOKS_A_SECOND; look++) {
         if (moe_interrupted())
             return moe_fail(error, "interrupted");
-        if (poll(&(struct pollfd){child->socket, event}, 1, 1000 / LOOKS_A_SECOND) > 0)
+        if (poll(&(struct pollfd){.fd = child->socket, .events = event}, 1, 1000 / LOOKS_A_SECOND) >
+            0)
             return true;
     }
     return moe_fail(error, "its process gave no answer in %d s", PATIENCE_SECONDS);
@@ -137,7 +138,7 @@ bool moe_child_receive(struct moe_child *child, size_t most_bytes, struct moe_by
         size_t length = left < sizeof part ? left : sizeof part;
         if (!transfer(child, POLLIN, part, length, error))
             return false;
-        moe_bytes_add(fields, (struct moe_span){part, length});
+        moe_bytes_add(fields, (struct moe_span){.text = part, .length = length});
         left -= length;
     }
     if (left == 0 && !fields->failed)
@@ -150,7 +151,8 @@ bool moe_child_receive(struct moe_child *child, size_t most_bytes, struct moe_by
 void moe_fields_add(struct moe_bytes *fields, struct moe_span field)
 {
     uint64_t length = field.length;
-    moe_bytes_add(fields, (struct moe_span){(const char *)&length, sizeof length});
+    moe_bytes_add(fields,
+                  (struct moe_span){.text = (const char *)&length, .length = sizeof length});
     if (length > 0)
         moe_bytes_add(fields, field);
 }
@@ -163,7 +165,7 @@ bool moe_fields_next(struct moe_span *fields, struct moe_span *field)
     memcpy(&length, fields->text, sizeof length);
     if (length > fields->length - sizeof length)
         return false;
-    *field = (struct moe_span){fields->text + sizeof length, length};
+    *field = (struct moe_span){.text = fields->text + sizeof length, .length = length};
     *fields = moe_span_from(*fields, sizeof length + length);
     return true;
 }

@@ -9,9 +9,13 @@ static const struct {
     const char *name;
     enum moe_role role;
 } roles[] = {
-    {"system", MOE_ROLE_SYSTEM},    {"user", MOE_ROLE_USER}, {"assistant", MOE_ROLE_ASSISTANT},
-    {"developer", MOE_ROLE_SYSTEM}, {"tool", MOE_ROLE_USER}, {"tool_response", MOE_ROLE_USER},
-    {"ipython", MOE_ROLE_USER},
+    {.name = "system", .role = MOE_ROLE_SYSTEM},
+    {.name = "user", .role = MOE_ROLE_USER},
+    {.name = "assistant", .role = MOE_ROLE_ASSISTANT},
+    {.name = "developer", .role = MOE_ROLE_SYSTEM},
+    {.name = "tool", .role = MOE_ROLE_USER},
+    {.name = "tool_response", .role = MOE_ROLE_USER},
+    {.name = "ipython", .role = MOE_ROLE_USER},
 };
 enum { FIRST_TOOL_ROLE = 4 };
 
@@ -22,9 +26,9 @@ const char *moe_role_name(enum moe_role role)
 
 static struct moe_span span_of(const json_t *string)
 {
-    return json_is_string(string)
-               ? (struct moe_span){json_string_value(string), json_string_length(string)}
-               : moe_span_of("");
+    return json_is_string(string) ? (struct moe_span){.text = json_string_value(string),
+                                                      .length = json_string_length(string)}
+                                  : moe_span_of("");
 }
 
 /* A null counts as absent. */
@@ -105,7 +109,7 @@ static bool read_message(struct moe_conversation *conversation, const json_t *me
                          struct moe_error *error)
 {
     struct moe_span name = span_of(member(message, "role"));
-    struct moe_hint hint = {name.text};
+    struct moe_hint hint = {.typed = name.text};
     int role = 0;
     for (; role < MOE_COUNT(roles) && !moe_span_equals(name, moe_span_of(roles[role].name)); role++)
         moe_hint_offer(&hint, roles[role].name);
@@ -162,7 +166,7 @@ static bool check_keys(json_t *request, struct moe_error *error)
     const char *key;
     json_t *value;
     json_object_foreach (request, key, value) {
-        struct moe_hint hint = {key};
+        struct moe_hint hint = {.typed = key};
         int i = 0;
         for (; i < MOE_COUNT(known) && strcmp(key, known[i]) != 0; i++)
             moe_hint_offer(&hint, known[i]);
@@ -223,7 +227,7 @@ static bool keep(struct moe_conversation *conversation, struct moe_span *kept, s
 {
     char *copy = moe_arena_text(&conversation->arena, text.text, text.length, error);
     if (copy)
-        *kept = (struct moe_span){copy, text.length};
+        *kept = (struct moe_span){.text = copy, .length = text.length};
     return copy != NULL;
 }
 
@@ -235,7 +239,7 @@ struct moe_conversation *moe_conversation_new(const char *json, size_t length,
         return NULL;
     if (!json)
         return conversation;
-    struct moe_span text = {json, length};
+    struct moe_span text = {.text = json, .length = length};
     json_t *request = load(text, error);
     bool ok = request && read_request(conversation, request, error) &&
               keep(conversation, &conversation->json, text, error);
@@ -272,8 +276,8 @@ bool moe_conversation_add(struct moe_conversation *conversation, struct moe_mess
     struct moe_turn *turn = add_turn(conversation, message.role, error);
     if (!turn)
         return false;
-    moe_bytes_add(&turn->text,
-                  (struct moe_span){message.length ? message.text : "", message.length});
+    moe_bytes_add(&turn->text, (struct moe_span){.text = message.length ? message.text : "",
+                                                 .length = message.length});
     moe_bytes_add(&turn->reasoning, moe_span_of(reasoning));
     if (!turn->text.failed && !turn->reasoning.failed)
         return true;

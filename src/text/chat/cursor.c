@@ -24,7 +24,7 @@ bool moe_cursor_take_byte(struct moe_cursor *cursor, char byte)
 /* The first place from the cursor on where text only spells a control token, or else `end`. */
 static size_t find_imitation(const struct moe_cursor *cursor, size_t end)
 {
-    const struct moe_span markup = {cursor->text, end, true};
+    const struct moe_span markup = {.text = cursor->text, .length = end, .markup = true};
     for (size_t at = cursor->at; cursor->vocab && at < end; at++)
         if (!cursor->control[at] &&
             moe_decode(cursor->vocab, moe_match_whole(cursor->vocab, markup, at)).markup)

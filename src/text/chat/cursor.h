@@ -40,5 +40,5 @@ struct moe_span moe_cursor_group(const struct moe_cursor *cursor, const pcre2_co
 static inline struct moe_span moe_cursor_part(const struct moe_cursor *cursor, size_t start,
                                               size_t end)
 {
-    return (struct moe_span){cursor->text + start, end - start};
+    return (struct moe_span){.text = cursor->text + start, .length = end - start};
 }

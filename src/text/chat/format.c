@@ -19,7 +19,8 @@ static struct moe_span turn_part(const struct moe_chat *chat, enum moe_role role
 {
     const char *turn = chat->turns[role], *slot = strstr(turn, MOE_CHAT_TEXT);
     const char *rest = slot + strlen(MOE_CHAT_TEXT);
-    return after ? (struct moe_span){rest, strlen(rest)} : (struct moe_span){turn, slot - turn};
+    return after ? (struct moe_span){.text = rest, .length = strlen(rest)}
+                 : (struct moe_span){.text = turn, .length = slot - turn};
 }
 
 struct moe_span moe_chat_mark(const struct moe_chat *chat)
@@ -84,7 +85,7 @@ bool moe_chat_encode(const struct moe_chat *chat, const struct moe_vocab *vocab,
                      const struct moe_conversation *conversation, struct moe_tokens *tokens,
                      struct moe_error *error)
 {
-    struct writing work = {vocab, chat};
+    struct writing work = {.vocab = vocab, .chat = chat};
     if (tokens->count == 0)
         add_markup(&work, moe_span_of(chat->begin));
     const struct moe_turn *turns = conversation->turns.items;

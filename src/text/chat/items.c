@@ -43,7 +43,7 @@ void moe_items_add_special(struct moe_items *items, struct moe_span token)
 
 void moe_items_end(struct moe_items *items)
 {
-    add_to_answer(items, (struct moe_span){"", 0, true});
+    add_to_answer(items, (struct moe_span){.text = "", .length = 0, .markup = true});
 }
 
 static void add(struct moe_items *items, enum moe_item_kind kind, struct moe_span text)
@@ -61,14 +61,15 @@ void moe_items_add_text(struct moe_items *items, enum moe_item_kind kind, struct
         text = moe_span_from(text, 1);
     items->trims &= text.length == 0;
     if (kind == MOE_ITEM_ANSWER)
-        moe_answer_expect(&items->answer, (struct moe_source_range){source, source + text.length},
+        moe_answer_expect(&items->answer,
+                          (struct moe_source_range){.start = source, .end = source + text.length},
                           items->spaces.length);
     size_t end = text.length;
     while (holds_spaces && end > 0 && moe_is_space(text.text[end - 1]))
         end--;
     if (end > 0 || !holds_spaces) {
         add(items, kind, moe_bytes_span(&items->spaces));
-        add(items, kind, (struct moe_span){text.text, end});
+        add(items, kind, (struct moe_span){.text = text.text, .length = end});
         moe_bytes_drop_first(&items->spaces, items->spaces.length);
     }
     moe_bytes_add(&items->spaces, moe_span_from(text, end));
@@ -88,8 +89,9 @@ static void draw_id(struct moe_items *items, struct moe_bytes *id)
 {
     static const char symbols[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
     for (int i = 0; i < 9; i++)
-        moe_bytes_add(id, (struct moe_span){
-                              symbols + moe_random(&items->id_state) % (sizeof symbols - 1), 1});
+        moe_bytes_add(id, (struct moe_span){.text = symbols + moe_random(&items->id_state) %
+                                                                  (sizeof symbols - 1),
+                                            .length = 1});
     items->failed |= id->failed;
 }
 
@@ -120,8 +122,11 @@ const struct moe_item *moe_items_next(struct moe_items *items)
     const struct moe_item_texts *next = &items->queue.items[items->taken++];
     struct moe_span text =
         moe_bytes_span(next->kind == MOE_ITEM_CALL ? &next->call.arguments : &next->text);
-    items->current = (struct moe_item){next->kind, text.text, text.length, next->call.name.data,
-                                       next->call.id.data};
+    items->current = (struct moe_item){.kind = next->kind,
+                                       .text = text.text,
+                                       .length = text.length,
+                                       .name = next->call.name.data,
+                                       .id = next->call.id.data};
     return &items->current;
 }
 

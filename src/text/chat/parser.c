@@ -56,7 +56,8 @@ struct moe_parser {
 
 static struct moe_span part(const struct moe_parser *parser, size_t start, size_t end)
 {
-    return (struct moe_span){moe_bytes_span(&parser->scanner.text).text + start, end - start};
+    return (struct moe_span){.text = moe_bytes_span(&parser->scanner.text).text + start,
+                             .length = end - start};
 }
 
 static bool enter(struct moe_parser *parser, enum state state, size_t at)
@@ -126,7 +127,9 @@ static bool step_at_start(struct moe_parser *parser)
     if (!tag.kind)
         return enter(parser, IN_ANSWER, parser->at);
     if (tag.kind == MOE_BARE_CALL)
-        return enter_call(parser, IN_CALL, (struct moe_found){tag.kind, tag.start, tag.start});
+        return enter_call(
+            parser, IN_CALL,
+            (struct moe_found){.kind = tag.kind, .start = tag.start, .end = tag.start});
     moe_items_add_break(&parser->items);
     if (tag.kind == MOE_RECIPIENT)
         return enter(parser, IN_HEADER, tag.start);
@@ -347,7 +350,8 @@ static bool step_in_header(struct moe_parser *parser)
     }
     size_t body = tag.kind == MOE_HEADER_CLOSE ? tag.end : parser->at + header.length;
     if (parser->reader.tools && moe_called_in_header(&parser->reader, header).text)
-        return enter_call(parser, IN_ADDRESSED_CALL, (struct moe_found){0, parser->at, body});
+        return enter_call(parser, IN_ADDRESSED_CALL,
+                          (struct moe_found){.kind = 0, .start = parser->at, .end = body});
     if (tag.kind == MOE_HEADER_CLOSE)
         return enter_message(parser, tag);
     return enter(parser, IN_HEADER, tag.end) && tag.kind;
@@ -430,7 +434,7 @@ static void scan_token(struct moe_parser *parser, struct moe_span token)
     size_t end = scanner->text.length + moe_parser_within_character(parser);
     bool has_text = !token.markup && token.length > 0;
     moe_answer_count_token(&parser->items.answer,
-                           (struct moe_source_range){has_text ? start : end, end});
+                           (struct moe_source_range){.start = has_text ? start : end, .end = end});
 }
 
 bool moe_parser_feed(struct moe_parser *parser, struct moe_span token, struct moe_error *error)
@@ -484,17 +488,17 @@ static bool add_tags(struct moe_parser *parser, const struct moe_parser_setup *s
         enum moe_tag_kind kind;
         const struct moe_yaml *node;
     } tags[] = {
-        {MOE_REASONING_OPEN, syntax->reasoning_open},
-        {MOE_REASONING_CLOSE, syntax->reasoning_close},
-        {calls.bare ? MOE_BARE_CALL : MOE_CALL_OPEN, calls.open},
-        {MOE_CALL_CLOSE, calls.close},
-        {MOE_AROUND_CALLS, calls.ignore},
-        {MOE_VALUE_OPEN, calls.value_open},
-        {MOE_STRAY_TAG, syntax->stray_tags},
-        {MOE_HEADER_OPEN, syntax->channels.open},
-        {MOE_HEADER_OPEN, syntax->channels.close},
-        {MOE_HEADER_CLOSE, syntax->channels.body},
-        {MOE_RECIPIENT, syntax->recipient},
+        {.kind = MOE_REASONING_OPEN, .node = syntax->reasoning_open},
+        {.kind = MOE_REASONING_CLOSE, .node = syntax->reasoning_close},
+        {.kind = calls.bare ? MOE_BARE_CALL : MOE_CALL_OPEN, .node = calls.open},
+        {.kind = MOE_CALL_CLOSE, .node = calls.close},
+        {.kind = MOE_AROUND_CALLS, .node = calls.ignore},
+        {.kind = MOE_VALUE_OPEN, .node = calls.value_open},
+        {.kind = MOE_STRAY_TAG, .node = syntax->stray_tags},
+        {.kind = MOE_HEADER_OPEN, .node = syntax->channels.open},
+        {.kind = MOE_HEADER_OPEN, .node = syntax->channels.close},
+        {.kind = MOE_HEADER_CLOSE, .node = syntax->channels.body},
+        {.kind = MOE_RECIPIENT, .node = syntax->recipient},
     };
     parser->scanner.vocab = setup->vocab;
     for (size_t i = 0; i < sizeof tags / sizeof *tags; i++)
@@ -517,8 +521,8 @@ struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct 
     struct moe_parser *parser = moe_calloc(1, sizeof *parser, error);
     if (!parser)
         return NULL;
-    *parser = (struct moe_parser){setup->syntax, .items.id_state = setup->seed,
-                                  .state = first_state(setup)};
+    *parser = (struct moe_parser){
+        .syntax = setup->syntax, .items.id_state = setup->seed, .state = first_state(setup)};
     parser->items.answer.stop_search.stops = setup->stops;
     parser->items.trims = parser->state == IN_REASONING && !setup->continued;
     parser->answer_is_value = json_object_get(setup->checks, "answer") != NULL;

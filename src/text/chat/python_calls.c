@@ -101,7 +101,7 @@ static bool read_call(struct moe_call_reader *reader, struct moe_cursor *cursor)
     struct moe_span name = take_word_before(cursor, '(');
     struct moe_bytes json = {0};
     bool ok = name.length > 0 &&
-              read_arguments(reader, &(struct moe_literal_reader){cursor, &json},
+              read_arguments(reader, &(struct moe_literal_reader){.cursor = cursor, .json = &json},
                              moe_tool_parameters(reader->tools, name)) &&
               moe_add_call(reader, name, moe_bytes_span(&json), moe_span_of(""));
     reader->failed |= json.failed;

@@ -14,9 +14,10 @@ bool moe_scanner_add_tags(struct moe_scanner *scanner, enum moe_tag_kind kind,
         if (text.length == 0 || scanner->tag_count == MOE_MAX_TAGS)
             return moe_fail_at(error, item, "a syntax may have %d tags, and none may be empty",
                                MOE_MAX_TAGS);
-        const struct moe_span as_markup = {text.text, text.length, true};
+        const struct moe_span as_markup = {
+            .text = text.text, .length = text.length, .markup = true};
         text.markup = vocab && moe_decode(vocab, moe_match_whole(vocab, as_markup, 0)).markup;
-        scanner->tags[scanner->tag_count++] = (struct moe_tag){kind, text};
+        scanner->tags[scanner->tag_count++] = (struct moe_tag){.kind = kind, .text = text};
     }
     return true;
 }
@@ -30,7 +31,8 @@ void moe_scanner_free(struct moe_scanner *scanner)
 static void add(struct moe_scanner *scanner, struct moe_span text)
 {
     for (size_t i = 0; i < text.length; i++)
-        moe_bytes_add(&scanner->control, (struct moe_span){&(char){(char)text.markup}, 1});
+        moe_bytes_add(&scanner->control,
+                      (struct moe_span){.text = &(char){(char)text.markup}, .length = 1});
     if (!scanner->control.failed)
         moe_bytes_add(&scanner->text, text);
 }
@@ -47,7 +49,7 @@ static void add_byte(struct moe_scanner *scanner, char byte)
     scanner->partial[scanner->partial_length++] = byte;
     int length = moe_utf8_length(scanner->partial, scanner->partial_length);
     if (length > 0) {
-        add(scanner, (struct moe_span){scanner->partial, length});
+        add(scanner, (struct moe_span){.text = scanner->partial, .length = length});
         scanner->partial_length = 0;
     } else if (length < 0) {
         bool may_start_another = scanner->partial_length > 1;
@@ -88,11 +90,11 @@ struct moe_found moe_scanner_look(const struct moe_scanner *scanner, unsigned ki
         if (!(tag->kind & kinds) || (tag->text.markup && !scanner->control.data[at]))
             continue;
         if (moe_span_begins(rest, tag->text))
-            return (struct moe_found){tag->kind, at, at + tag->text.length};
+            return (struct moe_found){.kind = tag->kind, .start = at, .end = at + tag->text.length};
         if (!scanner->ended && moe_span_begins(tag->text, rest))
-            return (struct moe_found){MOE_NO_TAG, at, at + rest.length};
+            return (struct moe_found){.kind = MOE_NO_TAG, .start = at, .end = at + rest.length};
     }
-    return (struct moe_found){MOE_NO_TAG, at, at};
+    return (struct moe_found){.kind = MOE_NO_TAG, .start = at, .end = at};
 }
 
 struct moe_found moe_scanner_find(const struct moe_scanner *scanner, unsigned kinds, size_t from)
@@ -100,7 +102,9 @@ struct moe_found moe_scanner_find(const struct moe_scanner *scanner, unsigned ki
     for (size_t at = from; at < scanner->text.length; at++) {
         struct moe_found found = moe_scanner_look(scanner, kinds, at);
         if (found.end > at)
-            return found.kind ? found : (struct moe_found){MOE_NO_TAG, at, at};
+            return found.kind ? found
+                              : (struct moe_found){.kind = MOE_NO_TAG, .start = at, .end = at};
     }
-    return (struct moe_found){MOE_NO_TAG, scanner->text.length, scanner->text.length};
+    return (struct moe_found){
+        .kind = MOE_NO_TAG, .start = scanner->text.length, .end = scanner->text.length};
 }

@@ -100,7 +100,8 @@ static bool find_tags(struct moe_call_reader *reader, struct moe_cursor cursor)
         if (follows_tag)
             reader->tags.items[reader->tags.count - 1].next = kind;
         follows_tag = kind != TEXT;
-        const struct moe_call_tag tag = {kind, start, cursor.at, .next = END};
+        const struct moe_call_tag tag = {
+            .kind = kind, .start = start, .end = cursor.at, .next = END};
         if (follows_tag && !moe_append(&reader->tags, tag))
             return false;
         if (kind == END)
@@ -269,7 +270,7 @@ static void write_object(struct moe_bytes *json, json_t *values)
     json_object_keylen_foreach(values, key, length, value)
     {
         moe_bytes_add(json, moe_span_of(json->length > 0 ? ", " : "{"));
-        moe_write_string(json, (struct moe_span){key, length});
+        moe_write_string(json, (struct moe_span){.text = key, .length = length});
         moe_bytes_add(json, moe_span_of(": "));
         moe_bytes_add(json, moe_span_of(json_string_value(value)));
     }
@@ -317,7 +318,7 @@ static enum moe_reading read_arguments(struct moe_call_reader *reader, struct mo
         return MOE_READ_BROKEN;
     }
     struct moe_call_tag *tags = reader->tags.items;
-    struct extent extent = {reader->next_tag};
+    struct extent extent = {.head = reader->next_tag};
     if (tags[extent.head].kind != HEAD || tags[extent.head].next != OPEN)
         return MOE_READ_BROKEN;
     enum moe_reading reading = find_end(reader, cursor, &extent);

@@ -26,9 +26,10 @@ EMBED(render);
 static const struct {
     const char *name, *source;
 } modules[] = {
-    {"guard", guard_py},     {"sandbox", sandbox_py}, {"history", history_py},
-    {"repairs", repairs_py}, {"probes", probes_py},   {"thinking", thinking_py},
-    {"render", render_py},
+    {.name = "guard", .source = guard_py},     {.name = "sandbox", .source = sandbox_py},
+    {.name = "history", .source = history_py}, {.name = "repairs", .source = repairs_py},
+    {.name = "probes", .source = probes_py},   {.name = "thinking", .source = thinking_py},
+    {.name = "render", .source = render_py},
 };
 
 /* -I keeps the working folder and PYTHON* variables from supplying modules. */

@@ -146,7 +146,7 @@ static void put_escapes(struct moe_bytes *body, const char *before, struct edge 
             meanings[i] != (quote == '"' ? '\'' : '/')) {
             moe_put_or(body);
             moe_put(body, "%s", before);
-            moe_put_literal(body, (struct moe_span){letters + i, 1});
+            moe_put_literal(body, (struct moe_span){.text = letters + i, .length = 1});
         }
     uint32_t last;
     for (uint32_t first = 0; next_run(edge, &first, &last, 0xd7ff); first = last + 1)
@@ -161,7 +161,7 @@ static void put_escapes(struct moe_bytes *body, const char *before, struct edge 
 int moe_loop_rule(struct moe_ebnf *ebnf, const struct moe_automaton *automaton, int state,
                   char quote)
 {
-    const struct edge edge = {automaton, state, state};
+    const struct edge edge = {.automaton = automaton, .from = state, .to = state};
     struct moe_bytes body = {0};
     put_plain(&body, edge, quote);
     put_escapes(&body, " \"\\\\\"", edge, quote);
@@ -201,7 +201,9 @@ static void put_state(const struct writer *writer, struct moe_bytes *body, int s
 {
     const struct moe_automaton *automaton = writer->automaton;
     for (int symbol = 0; count < writer->most && symbol < automaton->symbols; symbol++) {
-        const struct edge edge = {automaton, state, moe_automaton_next(automaton, state, symbol)};
+        const struct edge edge = {.automaton = automaton,
+                                  .from = state,
+                                  .to = moe_automaton_next(automaton, state, symbol)};
         if (!begins_edge(automaton, state, symbol) || !next[edge.to])
             continue;
         if (put_plain(body, edge, writer->spelling->quote))
@@ -223,7 +225,7 @@ static void put_state(const struct writer *writer, struct moe_bytes *body, int s
 /* The rule for a run of the digits on which a state loops, or 0 if it has no such loop to cap. */
 static int digits_rule(const struct writer *writer, int state)
 {
-    const struct edge loop = {writer->automaton, state, state};
+    const struct edge loop = {.automaton = writer->automaton, .from = state, .to = state};
     struct moe_bytes body = {0};
     if (!writer->spelling->caps_digits || takes_any(loop, 0, '0' - 1) ||
         takes_any(loop, '9' + 1, MOE_LAST_CHARACTER) || !put_plain(&body, loop, 0)) {
@@ -325,7 +327,8 @@ static int mark_reached(const struct writer *writer, int *rules)
 int moe_automaton_rule(struct moe_ebnf *ebnf, const struct moe_automaton *automaton,
                        const struct moe_spelling *spelling, double least, double most)
 {
-    const struct writer writer = {ebnf, automaton, spelling, least, most};
+    const struct writer writer = {
+        .ebnf = ebnf, .automaton = automaton, .spelling = spelling, .least = least, .most = most};
     int states = automaton->states;
     if (states == 0 || least > most)
         return 0;

@@ -31,7 +31,7 @@ void moe_put_literal(struct moe_bytes *body, struct moe_span text)
         if ((uint8_t)text.text[i] < ' ' || text.text[i] == '"' || text.text[i] == '\\')
             moe_put(body, "\\u%04x", text.text[i]);
         else
-            moe_bytes_add(body, (struct moe_span){text.text + i, 1});
+            moe_bytes_add(body, (struct moe_span){.text = text.text + i, .length = 1});
     moe_put(body, "\"");
 }
 

@@ -82,7 +82,9 @@ static bool is_closing(void *masker)
 
 static void make_mask(struct moe_masker *masker)
 {
-    struct moe_budget budget = {"for one token", MOST_SECONDS_A_MASK, {is_closing, masker}};
+    struct moe_budget budget = {.work = "for one token",
+                                .seconds = MOST_SECONDS_A_MASK,
+                                .cancellation = {.is_cancelled = is_closing, .user = masker}};
     masker->mask = moe_matcher_advance(masker->matcher, masker->token, &budget, &masker->error);
 }
 

@@ -40,7 +40,8 @@ struct reader {
 static bool skip(struct reader *reader, const char *text)
 {
     bool found =
-        moe_span_begins((struct moe_span){reader->at, reader->end - reader->at}, moe_span_of(text));
+        moe_span_begins((struct moe_span){.text = reader->at, .length = reader->end - reader->at},
+                        moe_span_of(text));
     reader->at += found ? strlen(text) : 0;
     return found;
 }
@@ -120,7 +121,9 @@ static void add_escaped_class(struct moe_nfa *nfa, char letter)
 static void look_up_class(struct reader *reader, const char *text, size_t first_range, bool negated)
 {
     struct moe_nfa *nfa = reader->nfa;
-    const struct moe_class class = {{text, reader->at - text}, reader->caseless, negated};
+    const struct moe_class class = {.text = {.text = text, .length = reader->at - text},
+                                    .caseless = reader->caseless,
+                                    .inverted = negated};
     uint32_t last = reader->has_property ? MOE_LAST_CHARACTER : KELVIN_SIGN;
     for (size_t i = first_range; last == KELVIN_SIGN && i < nfa->ranges.count; i++)
         last = nfa->ranges.items[i].last < 0x80 ? last : LAST_CASED;
@@ -238,8 +241,8 @@ static int read_branches(struct reader *reader, int from);
 static bool skip_flags(struct reader *reader)
 {
     bool caseless = reader->caseless;
-    size_t length =
-        moe_regex_flags((struct moe_span){reader->at, reader->end - reader->at}, 'i', &caseless);
+    size_t length = moe_regex_flags(
+        (struct moe_span){.text = reader->at, .length = reader->end - reader->at}, 'i', &caseless);
     if (!length || reader->at[length - 1] != ')')
         return false;
     reader->at += length;
@@ -268,7 +271,7 @@ static int read_lookaround(struct reader *reader, const char *opening, int from)
     reader->widened = true;
     if (at_head && !(*reader->at && strchr("?*+{", *reader->at))) {
         reader->lookaheads[reader->lookahead_count++] =
-            (struct moe_span){opening + 2, reader->at - opening - 3};
+            (struct moe_span){.text = opening + 2, .length = reader->at - opening - 3};
         reader->head = reader->at;
     }
     return from;
@@ -293,8 +296,8 @@ static int read_atom(struct reader *reader, int from)
         return from;
     if (*opening == '(') {
         bool caseless = reader->caseless;
-        size_t flags =
-            moe_regex_flags((struct moe_span){opening, reader->end - opening}, 'i', &caseless);
+        size_t flags = moe_regex_flags(
+            (struct moe_span){.text = opening, .length = reader->end - opening}, 'i', &caseless);
         reader->at += flags ? flags : 1;
         reader->unknown |= *reader->at == '?' || *reader->at == '*';
         return read_group(reader, from, caseless);
@@ -317,18 +320,18 @@ struct counts {
 
 static struct counts read_counts(struct reader *reader)
 {
-    struct counts counts = {1, 1};
+    struct counts counts = {.least = 1, .most = 1};
     char *end;
     if (skip(reader, "?")) {
         counts.least = 0;
     } else if (skip(reader, "*") || skip(reader, "+")) {
-        counts = (struct counts){reader->at[-1] == '+', UNBOUNDED};
+        counts = (struct counts){.least = reader->at[-1] == '+', .most = UNBOUNDED};
     } else if (*reader->at == '{' && isdigit((unsigned char)reader->at[1])) {
         counts.least = counts.most = strtol(reader->at + 1, &end, 10);
         if (*end == ',')
             counts.most = isdigit((unsigned char)*++end) ? strtol(end, &end, 10) : UNBOUNDED;
         if (*end != '}')
-            return (struct counts){1, 1};
+            return (struct counts){.least = 1, .most = 1};
         reader->at = end + 1;
     } else {
         reader->unknown |= *reader->at == '{'; /* PCRE2's releases differ on {,2} */
@@ -347,7 +350,8 @@ static int read_piece(struct reader *reader, int from)
     int entry = add_node(nfa), last = read_atom(reader, entry);
     struct counts counts = read_counts(reader);
     if (nfa->widens && (counts.most >= LONG_REPEAT || counts.least >= LONG_REPEAT)) {
-        counts = (struct counts){counts.least < LONG_REPEAT ? counts.least : 1, UNBOUNDED};
+        counts = (struct counts){.least = counts.least < LONG_REPEAT ? counts.least : 1,
+                                 .most = UNBOUNDED};
         reader->widened = true;
     }
     if (counts.most == 0)
@@ -402,7 +406,8 @@ static void add_term(struct moe_nfa *nfa, struct moe_span pattern, bool forbidde
     free(reader.known.items);
     bool at_start = reader.head && !reader.branches;
     join(nfa, anchored || at_start ? start : add_any_text(nfa, start), first);
-    const struct moe_nfa_term term = {start, add_after(nfa, last), forbidden};
+    const struct moe_nfa_term term = {
+        .start = start, .found = add_after(nfa, last), .forbidden = forbidden};
     if (reader.unknown || reader.at != reader.end || (forbidden && reader.widened))
         return;
     nfa->failed |= !moe_append(&nfa->terms, term);

@@ -232,14 +232,15 @@ bool moe_cap_multiples(struct moe_automaton *capped, const struct moe_automaton 
 {
     enum { DIGITS_OF_64_BITS = 20, MOST_CAPPED_STATES = 512 };
     int power = moe_max(moe_max(range->low.value.power, range->high.value.power), 0);
-    const struct moe_machine machine = {.context =
-                                            &(struct capping){multiples, power + DIGITS_OF_64_BITS},
-                                        .start = &(struct capped_state){0},
-                                        .state_size = sizeof(struct capped_state),
-                                        .cuts = multiples->cuts,
-                                        .symbols = multiples->symbols,
-                                        .step = capped_step,
-                                        .accepts = capped_accepts};
+    const struct moe_machine machine = {
+        .context =
+            &(struct capping){.multiples = multiples, .most_digits = power + DIGITS_OF_64_BITS},
+        .start = &(struct capped_state){0},
+        .state_size = sizeof(struct capped_state),
+        .cuts = multiples->cuts,
+        .symbols = multiples->symbols,
+        .step = capped_step,
+        .accepts = capped_accepts};
     return multiples->states > 0 &&
            moe_automaton_explore(capped, &machine, MOST_CAPPED_STATES, work);
 }

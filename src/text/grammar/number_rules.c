@@ -73,7 +73,7 @@ static void put_decimal(struct moe_bytes *key, const struct moe_decimal *decimal
 static int automaton_rule(struct moe_ebnf *ebnf, const struct moe_automaton *automaton,
                           const struct moe_range *range)
 {
-    const struct moe_spelling spelling = {.close = {""}, .caps_digits = true};
+    const struct moe_spelling spelling = {.close = {.text = ""}, .caps_digits = true};
     struct moe_automaton capped = {0};
     int rule = -1;
     if (range->unit.length && !(range->low.exists && range->high.exists) &&

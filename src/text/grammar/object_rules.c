@@ -30,9 +30,10 @@ static void put_argument(struct moe_bytes *body, const char *form, int key, int 
     if (!value)
         return;
     moe_put_or(body);
-    moe_put_literal(body, (struct moe_span){form, key_at - form});
+    moe_put_literal(body, (struct moe_span){.text = form, .length = key_at - form});
     moe_put_rule(body, key);
-    moe_put_literal(body, (struct moe_span){after_key, strstr(form, "$value") - after_key});
+    moe_put_literal(
+        body, (struct moe_span){.text = after_key, .length = strstr(form, "$value") - after_key});
     moe_put_rule(body, value);
     moe_put_literal(body, is_bare ? moe_span_of("") : moe_form_end(form));
 }

@@ -34,7 +34,7 @@ static json_t *marked(const struct builder *builder, struct moe_span markup)
         bool is_control = token.markup && token.length > 0;
         length = is_control ? token.length : 1;
         moe_bytes_add(&bytes, moe_span_of(is_control ? MOE_CONTROL_MARK : ""));
-        moe_bytes_add(&bytes, (struct moe_span){markup.text + at, length});
+        moe_bytes_add(&bytes, (struct moe_span){.text = markup.text + at, .length = length});
     }
     json_t *string = bytes.failed ? NULL : json_string(moe_bytes_span(&bytes).text);
     free(bytes.data);
@@ -178,7 +178,8 @@ static json_t *filled(const struct builder *builder, struct moe_span form, json_
             parts = append(parts, regex("[a-zA-Z0-9]{9}"));
         } else {
             size_t length = 1 + strcspn(form.text + 1, "$");
-            parts = append(parts, constant(marked(builder, (struct moe_span){form.text, length})));
+            parts = append(parts, constant(marked(builder, (struct moe_span){.text = form.text,
+                                                                             .length = length})));
             form = moe_span_from(form, length);
         }
     }
@@ -192,7 +193,8 @@ static json_t *around_arguments(const struct builder *builder, json_t *name, boo
     json_t *choices = json_array();
     for (int i = 0; i < MOE_COUNT(forms) && forms[i]; i++) {
         const char *form = forms[i]->text, *slot = strstr(form, "$arguments");
-        struct moe_span head = {form, slot ? (size_t)(slot - form) : strlen(form)},
+        struct moe_span head = {.text = form,
+                                .length = slot ? (size_t)(slot - form) : strlen(form)},
                         tail = moe_span_of(form + head.length);
         skip(&tail, "$arguments");
         choices = append(choices, filled(builder, after ? tail : head, name));

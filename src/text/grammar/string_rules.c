@@ -37,7 +37,7 @@ static void add_escaped(struct moe_bytes *text, struct moe_span string, char quo
         else if (character < ' ' || (character > 0x7e && only_ascii))
             moe_put(text, "\\u%04x", character);
         else
-            moe_bytes_add(text, (struct moe_span){string.text, length});
+            moe_bytes_add(text, (struct moe_span){.text = string.text, .length = length});
         string = moe_span_from(string, length);
     }
 }
@@ -82,7 +82,7 @@ static json_t *pattern_for(const char *before, struct moe_span text, const char 
         if ((uint8_t)text.text[i] < 0x80)
             moe_put(&pattern, "\\x%02x", text.text[i]);
         else
-            moe_bytes_add(&pattern, (struct moe_span){text.text + i, 1});
+            moe_bytes_add(&pattern, (struct moe_span){.text = text.text + i, .length = 1});
     moe_put(&pattern, "%s", after);
     json_t *string = pattern.failed ? NULL : json_stringn(pattern.data, pattern.length);
     free(pattern.data);
@@ -157,7 +157,7 @@ static bool make_automaton(struct moe_automaton *automaton, struct moe_ebnf *ebn
 static int counted_until_end_rule(struct moe_ebnf *ebnf, struct terms terms,
                                   const struct form *form)
 {
-    const struct moe_span first = {form->end.text, 1};
+    const struct moe_span first = {.text = form->end.text, .length = 1};
     struct moe_automaton before = {0}, after = {0};
     struct moe_nfa without = {0}, beginning = {0};
     json_t *anywhere = pattern_for("", first, ""), *at_start = pattern_for("^", first, "");
@@ -257,7 +257,7 @@ static int rule_for_terms(struct moe_ebnf *ebnf, struct terms terms, const struc
 
 static int add_dumped(const char *text, size_t length, void *key)
 {
-    moe_bytes_add(key, (struct moe_span){text, length});
+    moe_bytes_add(key, (struct moe_span){.text = text, .length = length});
     return 0;
 }
 
@@ -298,11 +298,14 @@ int moe_string_rule(struct moe_values *values, const json_t *parts, const json_t
                     enum moe_value_place place)
 {
     const struct moe_value_style *style = values->style;
-    struct form forms[] = {{.open = {"\"", 1}, .spelling = {'"', {"\"", 1}}},
-                           {.open = {"'", 1}, .spelling = {'\'', {"'", 1}}}};
+    struct form forms[] = {{.open = {.text = "\"", .length = 1},
+                            .spelling = {.quote = '"', .close = {.text = "\"", .length = 1}}},
+                           {.open = {.text = "'", .length = 1},
+                            .spelling = {.quote = '\'', .close = {.text = "'", .length = 1}}}};
     int count = 1;
     if (place == MOE_AS_BARE_KEY) {
-        forms[0] = (struct form){.open = {""}, .spelling.close = {""}, .is_key = true};
+        forms[0] =
+            (struct form){.open = {.text = ""}, .spelling.close = {.text = ""}, .is_key = true};
     } else if (place == MOE_AS_BARE_STRING || style->quote) {
         bool is_argument = place == MOE_AS_BARE_STRING;
         struct moe_span close =

@@ -182,7 +182,8 @@ bool moe_sampler_add_bias(struct moe_sampler *sampler, int32_t token, double bia
 bool moe_sampler_add_stop(struct moe_sampler *sampler, const char *text, size_t length,
                           struct moe_error *error)
 {
-    return moe_stops_add(&sampler->stops, (struct moe_span){text, length}, &sampler->arena, error);
+    return moe_stops_add(&sampler->stops, (struct moe_span){.text = text, .length = length},
+                         &sampler->arena, error);
 }
 
 bool moe_sampler_set_grammar(struct moe_sampler *sampler, const struct moe_grammar *grammar,
@@ -337,7 +338,7 @@ static int keep_best(struct moe_sampler *sampler, const float *logits, int most)
     for (int32_t token = 0; token < sampler->vocabulary; token++) {
         if (logits[token] <= bar || token == sampler->excluded)
             continue;
-        candidates[count++] = (struct moe_candidate){logits[token], token};
+        candidates[count++] = (struct moe_candidate){.logit = logits[token], .token = token};
         if (count == 2 * most) {
             qsort(candidates, count, sizeof *candidates, best_first);
             count = most;
@@ -431,7 +432,7 @@ int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const
 {
     int32_t token = draw(
         sampler, keep_best(sampler, adjust(sampler, logits, history, count), count_kept(sampler)));
-    const struct moe_tokens before = {(int32_t *)history, count};
+    const struct moe_tokens before = {.ids = (int32_t *)history, .count = count};
     while (sampler->barring && sampler->adjusted[token] > -INFINITY &&
            moe_barring_rejects(sampler->barring, &before, token, sampler->adjusted,
                                sampler->vocabulary))

@@ -13,7 +13,7 @@ static bool check(const json_t *given, struct moe_span text, struct moe_error *e
     if (!value)
         return moe_fail(error, "it cannot be read as JSON, at byte %d", cause.position);
     struct moe_schema schema;
-    struct moe_budget budget = {"to check a value", MOST_SECONDS};
+    struct moe_budget budget = {.work = "to check a value", .seconds = MOST_SECONDS};
     bool ok = moe_schema_open(&schema, given, &budget, error);
     schema.value_is_rounded = is_rounded;
     ok = ok && moe_schema_check(&schema, value, error);

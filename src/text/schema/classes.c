@@ -39,7 +39,8 @@ static int find_ranges(const pcre2_code *code, struct moe_span all, uint32_t las
             count = -1;
         else if (start < end)
             ranges[count++] = (struct moe_characters){
-                character_from(all, start), end < all.length ? character_from(all, end) - 1 : last};
+                .first = character_from(all, start),
+                .last = end < all.length ? character_from(all, end) - 1 : last};
         at = run[1];
     }
     pcre2_match_data_free(match);
@@ -56,9 +57,11 @@ int moe_class_ranges(const struct moe_class *class, uint32_t last,
     pcre2_code *code =
         run.failed ? NULL : moe_regex_compile(moe_bytes_span(&run), &(struct moe_error){0});
     char *all = code ? calloc((size_t)last + 1, 4) : NULL;
-    int count = all ? find_ranges(code, (struct moe_span){all, write_characters(all, last)}, last,
-                                  class->inverted, ranges)
-                    : -1;
+    int count =
+        all ? find_ranges(code,
+                          (struct moe_span){.text = all, .length = write_characters(all, last)},
+                          last, class->inverted, ranges)
+            : -1;
     free(all);
     pcre2_code_free(code);
     free(run.data);

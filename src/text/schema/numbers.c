@@ -95,7 +95,7 @@ json_t *moe_json_load(struct moe_span text, size_t flags, json_t *large_integers
 {
     struct moe_bytes copy = {0};
     while (text.length > 0) {
-        const struct moe_span token = {text.text, token_length(text)};
+        const struct moe_span token = {.text = text.text, .length = token_length(text)};
         moe_bytes_add(&copy, token);
         text = moe_span_from(text, token.length);
         if (!is_large_integer(token))

@@ -75,16 +75,16 @@ const char *moe_format_pattern(const char *name)
 static const struct {
     const char *text, *outside_class, *inside_class;
 } rewrites[] = {
-    {".", "[^\\n\\r\\u2028\\u2029]", "."},
-    {"\\s-", "[" SPACES "]-", SPACES "\\-"},
-    {"\\w-", "\\w-", "\\w\\-"},
-    {"\\d-", "\\d-", "\\d\\-"},
-    {"\\s", "[" SPACES "]", SPACES},
-    {"\\S", "[^" SPACES "]", NOT_SPACES},
-    {"\\v", "\\x0b", "\\x0b"},
-    {"[", "[", "\\["},
-    {"\\p{Letter}", "\\p{L}", "\\p{L}"},
-    {"\\p{Number}", "\\p{N}", "\\p{N}"},
+    {.text = ".", .outside_class = "[^\\n\\r\\u2028\\u2029]", .inside_class = "."},
+    {.text = "\\s-", .outside_class = "[" SPACES "]-", .inside_class = SPACES "\\-"},
+    {.text = "\\w-", .outside_class = "\\w-", .inside_class = "\\w\\-"},
+    {.text = "\\d-", .outside_class = "\\d-", .inside_class = "\\d\\-"},
+    {.text = "\\s", .outside_class = "[" SPACES "]", .inside_class = SPACES},
+    {.text = "\\S", .outside_class = "[^" SPACES "]", .inside_class = NOT_SPACES},
+    {.text = "\\v", .outside_class = "\\x0b", .inside_class = "\\x0b"},
+    {.text = "[", .outside_class = "[", .inside_class = "\\["},
+    {.text = "\\p{Letter}", .outside_class = "\\p{L}", .inside_class = "\\p{L}"},
+    {.text = "\\p{Number}", .outside_class = "\\p{N}", .inside_class = "\\p{N}"},
 };
 
 /* The code unit of an escape \uXXXX at the start of `text`, or 0. */
@@ -211,7 +211,7 @@ enum moe_search moe_regex_search(const pcre2_code *code, struct moe_span text,
     };
     if (budget && !moe_budget_check(budget, error))
         return MOE_OUT_OF_BUDGET;
-    struct search search = {budget, error};
+    struct search search = {.budget = budget, .error = error};
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     pcre2_match_context *limits = pcre2_match_context_create(NULL);
     int status = PCRE2_ERROR_NOMEMORY, workspace[WORKSPACE];

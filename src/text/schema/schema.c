@@ -30,46 +30,46 @@ static const struct keyword {
     unsigned types;
     bool in_place, asserts_nothing;
 } keywords[] = {
-    {"$defs", SCHEMA_MAP, .asserts_nothing = true},
-    {"definitions", SCHEMA_MAP, .asserts_nothing = true},
-    {"$ref", TEXT, .asserts_nothing = true},
-    {"allOf", SCHEMA_LIST, .in_place = true, .asserts_nothing = true},
-    {"anyOf", SCHEMA_LIST, .in_place = true},
-    {"oneOf", SCHEMA_LIST, .in_place = true},
-    {"not", SCHEMA, .in_place = true},
-    {"if", SCHEMA, .in_place = true},
-    {"then", SCHEMA, .in_place = true},
-    {"else", SCHEMA, .in_place = true},
-    {"type"},
-    {"const"},
-    {"enum", LIST},
-    {"properties", SCHEMA_MAP, MOE_JSON_OBJECT},
-    {"patternProperties", SCHEMA_MAP, MOE_JSON_OBJECT},
-    {"additionalProperties", SCHEMA, MOE_JSON_OBJECT},
-    {"unevaluatedProperties", SCHEMA, MOE_JSON_OBJECT},
-    {"propertyNames", SCHEMA, MOE_JSON_OBJECT},
-    {"dependentSchemas", SCHEMA_MAP, MOE_JSON_OBJECT, .in_place = true},
-    {"required", NAMES, MOE_JSON_OBJECT},
-    {"minProperties", COUNT, MOE_JSON_OBJECT},
-    {"maxProperties", COUNT, MOE_JSON_OBJECT},
-    {"prefixItems", SCHEMA_LIST, MOE_JSON_ARRAY},
-    {"items", SCHEMA, MOE_JSON_ARRAY},
-    {"unevaluatedItems", SCHEMA, MOE_JSON_ARRAY},
-    {"contains", SCHEMA, MOE_JSON_ARRAY},
-    {"minContains", COUNT, MOE_JSON_ARRAY},
-    {"maxContains", COUNT, MOE_JSON_ARRAY},
-    {"minItems", COUNT, MOE_JSON_ARRAY},
-    {"maxItems", COUNT, MOE_JSON_ARRAY},
-    {"uniqueItems", FLAG, MOE_JSON_ARRAY},
-    {"pattern", TEXT, MOE_JSON_STRING},
-    {"format", TEXT, MOE_JSON_STRING},
-    {"minLength", COUNT, MOE_JSON_STRING},
-    {"maxLength", COUNT, MOE_JSON_STRING},
-    {"minimum", NUMBER, MOE_JSON_NUMBER},
-    {"maximum", NUMBER, MOE_JSON_NUMBER},
-    {"exclusiveMinimum", NUMBER, MOE_JSON_NUMBER},
-    {"exclusiveMaximum", NUMBER, MOE_JSON_NUMBER},
-    {"multipleOf", NUMBER, MOE_JSON_NUMBER},
+    {.name = "$defs", .holds = SCHEMA_MAP, .asserts_nothing = true},
+    {.name = "definitions", .holds = SCHEMA_MAP, .asserts_nothing = true},
+    {.name = "$ref", .holds = TEXT, .asserts_nothing = true},
+    {.name = "allOf", .holds = SCHEMA_LIST, .in_place = true, .asserts_nothing = true},
+    {.name = "anyOf", .holds = SCHEMA_LIST, .in_place = true},
+    {.name = "oneOf", .holds = SCHEMA_LIST, .in_place = true},
+    {.name = "not", .holds = SCHEMA, .in_place = true},
+    {.name = "if", .holds = SCHEMA, .in_place = true},
+    {.name = "then", .holds = SCHEMA, .in_place = true},
+    {.name = "else", .holds = SCHEMA, .in_place = true},
+    {.name = "type"},
+    {.name = "const"},
+    {.name = "enum", .holds = LIST},
+    {.name = "properties", .holds = SCHEMA_MAP, .types = MOE_JSON_OBJECT},
+    {.name = "patternProperties", .holds = SCHEMA_MAP, .types = MOE_JSON_OBJECT},
+    {.name = "additionalProperties", .holds = SCHEMA, .types = MOE_JSON_OBJECT},
+    {.name = "unevaluatedProperties", .holds = SCHEMA, .types = MOE_JSON_OBJECT},
+    {.name = "propertyNames", .holds = SCHEMA, .types = MOE_JSON_OBJECT},
+    {.name = "dependentSchemas", .holds = SCHEMA_MAP, .types = MOE_JSON_OBJECT, .in_place = true},
+    {.name = "required", .holds = NAMES, .types = MOE_JSON_OBJECT},
+    {.name = "minProperties", .holds = COUNT, .types = MOE_JSON_OBJECT},
+    {.name = "maxProperties", .holds = COUNT, .types = MOE_JSON_OBJECT},
+    {.name = "prefixItems", .holds = SCHEMA_LIST, .types = MOE_JSON_ARRAY},
+    {.name = "items", .holds = SCHEMA, .types = MOE_JSON_ARRAY},
+    {.name = "unevaluatedItems", .holds = SCHEMA, .types = MOE_JSON_ARRAY},
+    {.name = "contains", .holds = SCHEMA, .types = MOE_JSON_ARRAY},
+    {.name = "minContains", .holds = COUNT, .types = MOE_JSON_ARRAY},
+    {.name = "maxContains", .holds = COUNT, .types = MOE_JSON_ARRAY},
+    {.name = "minItems", .holds = COUNT, .types = MOE_JSON_ARRAY},
+    {.name = "maxItems", .holds = COUNT, .types = MOE_JSON_ARRAY},
+    {.name = "uniqueItems", .holds = FLAG, .types = MOE_JSON_ARRAY},
+    {.name = "pattern", .holds = TEXT, .types = MOE_JSON_STRING},
+    {.name = "format", .holds = TEXT, .types = MOE_JSON_STRING},
+    {.name = "minLength", .holds = COUNT, .types = MOE_JSON_STRING},
+    {.name = "maxLength", .holds = COUNT, .types = MOE_JSON_STRING},
+    {.name = "minimum", .holds = NUMBER, .types = MOE_JSON_NUMBER},
+    {.name = "maximum", .holds = NUMBER, .types = MOE_JSON_NUMBER},
+    {.name = "exclusiveMinimum", .holds = NUMBER, .types = MOE_JSON_NUMBER},
+    {.name = "exclusiveMaximum", .holds = NUMBER, .types = MOE_JSON_NUMBER},
+    {.name = "multipleOf", .holds = NUMBER, .types = MOE_JSON_NUMBER},
 };
 
 /* ---- Asking ---- */
@@ -117,10 +117,13 @@ static unsigned type_named(const json_t *name)
     static const struct {
         const char *name;
         unsigned types;
-    } all[] = {{"null", MOE_JSON_NULL},       {"boolean", MOE_JSON_BOOLEAN},
-               {"integer", MOE_JSON_INTEGER}, {"number", MOE_JSON_NUMBER},
-               {"string", MOE_JSON_STRING},   {"array", MOE_JSON_ARRAY},
-               {"object", MOE_JSON_OBJECT}};
+    } all[] = {{.name = "null", .types = MOE_JSON_NULL},
+               {.name = "boolean", .types = MOE_JSON_BOOLEAN},
+               {.name = "integer", .types = MOE_JSON_INTEGER},
+               {.name = "number", .types = MOE_JSON_NUMBER},
+               {.name = "string", .types = MOE_JSON_STRING},
+               {.name = "array", .types = MOE_JSON_ARRAY},
+               {.name = "object", .types = MOE_JSON_OBJECT}};
     for (int i = 0; i < MOE_COUNT(all); i++)
         if (moe_span_equals(moe_json_span(name), moe_span_of(all[i].name)))
             return all[i].types;
@@ -446,7 +449,7 @@ json_t *moe_pointer_step(const json_t *from, const char **pointer)
         } else if (byte == '~' && (at[1] == '0' || at[1] == '1')) {
             byte = *++at == '0' ? '~' : '/';
         }
-        moe_bytes_add(&key, (struct moe_span){&byte, 1});
+        moe_bytes_add(&key, (struct moe_span){.text = &byte, .length = 1});
     }
     *pointer = at;
     const char *name = moe_bytes_span(&key).text;

@@ -80,9 +80,9 @@ bool moe_json_equals(const json_t *a, const json_t *b);
 
 static inline struct moe_span moe_json_span(const json_t *string)
 {
-    return json_is_string(string)
-               ? (struct moe_span){json_string_value(string), json_string_length(string)}
-               : moe_span_of("");
+    return json_is_string(string) ? (struct moe_span){.text = json_string_value(string),
+                                                      .length = json_string_length(string)}
+                                  : moe_span_of("");
 }
 
 /* Of a keyword such as maxItems. */

@@ -94,8 +94,9 @@ static void link_symbols(struct moe_bpe *bpe, const struct moe_vocab *vocab, str
         int32_t token = vocab->sentencepiece
                             ? moe_sentencepiece_symbol(vocab, word.text + at, length - at, &size)
                             : vocab->byte_tokens[(uint8_t)word.text[at]];
-        bpe->symbols[at] = (struct moe_bpe_symbol){token < 0 ? vocab->count : token, previous,
-                                                   at + size < length ? at + size : -1};
+        bpe->symbols[at] = (struct moe_bpe_symbol){.token = token < 0 ? vocab->count : token,
+                                                   .previous = previous,
+                                                   .next = at + size < length ? at + size : -1};
     }
 }
 
@@ -140,7 +141,7 @@ static bool encode_in_windows(struct moe_bpe *bpe, const struct moe_vocab *vocab
 {
     for (size_t shared_length = 0; word.length > 0;) {
         bool is_last = word.length <= window;
-        struct moe_span text = {word.text, is_last ? word.length : window};
+        struct moe_span text = {.text = word.text, .length = is_last ? word.length : window};
         if (!merge_text(bpe, vocab, text, error))
             return false;
         size_t at = 0, settled = is_last ? text.length : window - window / 8;
@@ -155,7 +156,7 @@ static bool encode_in_windows(struct moe_bpe *bpe, const struct moe_vocab *vocab
                 return false;
         }
         shared_length = is_last ? 0 : end_of(bpe, at, text) - at;
-        word = (struct moe_span){word.text + at, word.length - at};
+        word = (struct moe_span){.text = word.text + at, .length = word.length - at};
     }
     return true;
 }

@@ -47,11 +47,11 @@ static void read_tokens(struct moe_vocab_reading *work, struct moe_table *spelli
         bool special = moe_vocab_is_special(type, spelling);
         if (special || type == MOE_TOKEN_ADDED) {
             memcpy(text, spelling.text, spelling.length);
-            *token = (struct moe_span){text, spelling.length, special};
+            *token = (struct moe_span){.text = text, .length = spelling.length, .markup = special};
             moe_vocab_match_whole(vocab, id);
             continue;
         }
-        *token = (struct moe_span){text, unspell(bytes, spelling, text)};
+        *token = (struct moe_span){.text = text, .length = unspell(bytes, spelling, text)};
         if (token->length == 1 && vocab->byte_tokens[(uint8_t)*text] < 0)
             vocab->byte_tokens[(uint8_t)*text] = id;
         if (vocab->pretokenizer.whole_words)

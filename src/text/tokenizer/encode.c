@@ -40,13 +40,14 @@ static bool encode_word(void *user, const char *word, size_t length)
                      : -1;
     if (id >= 0)
         return moe_tokens_add(work->tokens, id, work->error);
-    return moe_bpe_encode(&work->bpe, work->vocab, (struct moe_span){word, length}, work->tokens,
+    return moe_bpe_encode(&work->bpe, work->vocab,
+                          (struct moe_span){.text = word, .length = length}, work->tokens,
                           work->error);
 }
 
 static bool flush_plain(struct encoding *work)
 {
-    struct moe_span plain = {work->plain, work->plain_length};
+    struct moe_span plain = {.text = work->plain, .length = work->plain_length};
     work->plain_length = 0;
     if (work->vocab->sentencepiece) /* its merges run across spaces, so the text is one word */
         return encode_word(work, plain.text, moe_sentencepiece_unmark(work->plain, plain.length));
@@ -72,7 +73,9 @@ int32_t moe_match_whole(const struct moe_vocab *vocab, struct moe_span span, siz
 static bool encode_span(struct encoding *work, struct moe_span span)
 {
     struct moe_span searched =
-        work->markup ? (struct moe_span){work->markup, span.length, true} : span;
+        work->markup
+            ? (struct moe_span){.text = work->markup, .length = span.length, .markup = true}
+            : span;
     for (size_t at = 0; at < span.length;) {
         int32_t id = moe_match_whole(work->vocab, searched, at);
         if (id < 0) {
@@ -116,11 +119,14 @@ bool moe_encode(const struct moe_vocab *vocab, const struct moe_span *spans, siz
 {
     bool add_bos = vocab->add_bos && tokens->count == 0 && !opens_with_bos(vocab, spans, count);
     return (!add_bos || moe_tokens_add(tokens, vocab->bos, error)) &&
-           encode((struct encoding){vocab, tokens, .error = error}, spans, count);
+           encode((struct encoding){.vocab = vocab, .tokens = tokens, .error = error}, spans,
+                  count);
 }
 
 bool moe_encode_rendered(const struct moe_vocab *vocab, struct moe_span prompt, const char *markup,
                          struct moe_tokens *tokens, struct moe_error *error)
 {
-    return encode((struct encoding){vocab, tokens, .markup = markup, error}, &prompt, 1);
+    return encode(
+        (struct encoding){.vocab = vocab, .tokens = tokens, .markup = markup, .error = error},
+        &prompt, 1);
 }

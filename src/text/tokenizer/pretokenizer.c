@@ -19,9 +19,11 @@ static bool read_entry(struct moe_pretokenizer *pretokenizer, const struct moe_y
 {
     const struct moe_yaml *names, *patterns, *whole_words, *add_bos, *nfc;
     const struct moe_yaml_field fields[] = {
-        {"names", &names, MOE_YAML_LIST, true}, {"patterns", &patterns, MOE_YAML_LIST, true},
-        {"whole_words", &whole_words},          {"add_bos", &add_bos},
-        {"nfc", &nfc, MOE_YAML_LIST},
+        {.key = "names", .value = &names, .type = MOE_YAML_LIST, .required = true},
+        {.key = "patterns", .value = &patterns, .type = MOE_YAML_LIST, .required = true},
+        {.key = "whole_words", .value = &whole_words},
+        {.key = "add_bos", .value = &add_bos},
+        {.key = "nfc", .value = &nfc, .type = MOE_YAML_LIST},
     };
     if (!moe_yaml_fields(entry, "a pre-tokenizer", fields, MOE_COUNT(fields), error))
         return false;
@@ -124,8 +126,11 @@ static bool normalize_and_cut(const struct pretokenizing *work, const char *text
 bool moe_pretokenize(const struct moe_pretokenizer *pretokenizer, struct moe_span text,
                      moe_word_fn *on_word, void *user, struct moe_error *error)
 {
-    struct pretokenizing work = {pretokenizer, pcre2_match_data_create(1, NULL), on_word, user,
-                                 error};
+    struct pretokenizing work = {.pretokenizer = pretokenizer,
+                                 .match = pcre2_match_data_create(1, NULL),
+                                 .on_word = on_word,
+                                 .user = user,
+                                 .error = error};
     bool ok = work.match || moe_fail(error, "out of memory");
     size_t start = 0;
     for (size_t at = 0; ok && at < text.length;) {

@@ -62,7 +62,7 @@ static void add_token(struct moe_vocab_reading *work, int32_t id, struct moe_spa
     char *text = memcpy(work->text, spelling.text, spelling.length);
     work->text += spelling.length;
     struct moe_span *token = &vocab->tokens[id];
-    *token = (struct moe_span){text, spelling.length, special};
+    *token = (struct moe_span){.text = text, .length = spelling.length, .markup = special};
     int byte = spelt_byte(spelling);
     if (special) {
         moe_vocab_match_whole(vocab, id);
@@ -129,7 +129,7 @@ static size_t list_merges(const struct moe_vocab *vocab, int32_t id, uint32_t ra
         int32_t left = symbol_of(vocab, text, cut);
         int32_t right = left < 0 ? -1 : symbol_of(vocab, text + cut, length - cut);
         if (right >= 0)
-            merges[count++] = (struct moe_merge){{left, right}, id, rank};
+            merges[count++] = (struct moe_merge){.pair = {left, right}, .result = id, .rank = rank};
     }
     return count;
 }

@@ -169,8 +169,8 @@ static bool read_vocab(struct moe_vocab_reading *work, const char *pretokenizer)
 struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *pretokenizer,
                                  struct moe_error *error)
 {
-    struct moe_vocab_reading work = {moe_calloc(1, sizeof(struct moe_vocab), error), file,
-                                     .error = error};
+    struct moe_vocab_reading work = {
+        .vocab = moe_calloc(1, sizeof(struct moe_vocab), error), .file = file, .error = error};
     if (!work.vocab)
         return NULL;
     work.vocab->path = moe_arena_format(&work.vocab->arena, error, "%s", file->path);
@@ -195,7 +195,8 @@ void moe_vocab_close(struct moe_vocab *vocab)
 /* A model's output may be padded past its vocabulary; those ids have no text. */
 struct moe_span moe_decode(const struct moe_vocab *vocab, int32_t token)
 {
-    return token >= 0 && token < vocab->count ? vocab->tokens[token] : (struct moe_span){""};
+    return token >= 0 && token < vocab->count ? vocab->tokens[token]
+                                              : (struct moe_span){.text = ""};
 }
 
 int32_t moe_vocab_eos(const struct moe_vocab *vocab)
