@@ -58,6 +58,7 @@ python_tests = \
 	tests/cli/test_sampling.py \
 	tests/cli/test_sequences.py \
 	tests/cli/test_speculation.py \
+	tests/cli/test_stored.py \
 	tests/cli/test_surroundings.py \
 	tests/cli/test_templates.py \
 	tests/cli/test_text.py \
@@ -65,7 +66,6 @@ python_tests = \
 	tests/cli/test_unread.py \
 	tests/cli/test_weights.py \
 	tests/emu/test_planted.py \
-	tests/released/test_released.py \
 	tests/server/test_agents.py \
 	tests/server/test_batch.py \
 	tests/server/test_cache.py \
@@ -162,8 +162,6 @@ AM_TESTS_ENVIRONMENT = export MOE_SCHED='$(abs_builddir)/moe-sched' \
 	STARPU_PERF_MODEL_DIR='$(abs_builddir)/tests/starpu';
 
 EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtures tests/fuzz \
-	tests/released/f4a0d75 \
-	tests/released/record.py \
 	tests/requirements.txt \
 	tests/server/conftest.py \
 	tests/support/budget.h \

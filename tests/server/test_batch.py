@@ -8,7 +8,7 @@ import subprocess
 from random import Random
 
 import pytest
-from program import FIXTURES, PROGRAM, ROOT, TINY, architecture, call, on_ranks, refuse, succeed
+from program import PROGRAM, ROOT, TINY, architecture, call, on_ranks, refuse, succeed
 from server import CHAT, COMPLETIONS, HELLO, RESPONSES, eventually
 
 
@@ -143,14 +143,6 @@ def test_a_job_resumes_only_with_the_options_that_decide_its_answers(job, tmp_pa
         path.write_text(text)
     same = ("--chat-template-kwargs", '{"b":2,"a":1}', "--temp", 0.8, "-np", 2, "-c", 512)
     assert "has 1 of the 2 results" in succeed(*command, *same).stderr
-
-
-def test_results_with_no_digest_of_their_options_resume(tmp_path):
-    stored, output = (FIXTURES / "batch/results.jsonl").read_bytes(), tmp_path / "out"
-    output.write_bytes(stored)
-    succeed("batch", "-m", TINY, "-i", FIXTURES / "batch/requests.jsonl", "-o", output)
-    assert output.read_bytes().startswith(stored)
-    assert list(choices_in(output)) == ["a", "b"]
 
 
 def test_a_full_disk_is_named_and_a_killed_jobs_draft_is_cleared(job, tmp_path):
