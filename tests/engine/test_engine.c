@@ -293,6 +293,6 @@ int main(void)
         ENGINE_TEST(a_sampler_serves_one_generation_at_a_time),
         ENGINE_TEST(thousands_of_generations_leave_the_heap_flat),
     };
-    setenv("MOE_SCHED_GRAPH_PATH", "data/graphs", 1);
+    setenv("MOE_SCHED_GRAPH_PATH", "share/graphs", 1);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -42,7 +42,7 @@ static int open_plain(void **state)
 static int open_windowed(void **state)
 {
     (void)state;
-    return open_session(FIXTURES "/architectures/gpt-oss.gguf", "data/graphs/gpt-oss.yaml");
+    return open_session(FIXTURES "/architectures/gpt-oss.gguf", "share/graphs/gpt-oss.yaml");
 }
 
 static int close_session(void **state)

@@ -8,7 +8,7 @@ import subprocess
 from random import Random
 
 import pytest
-from program import PROGRAM, ROOT, TINY, architecture, call, on_ranks, refuse, succeed
+from program import PROGRAM, ROOT, architecture, call, on_ranks, refuse, succeed
 from server import CHAT, COMPLETIONS, HELLO, RESPONSES, eventually
 
 

@@ -18,11 +18,11 @@
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 
-/* Tests run in the build folder, where data/ leads to the source. */
-#define FIXTURES "data/tests/fixtures"
+/* Tests run in the build folder, where share/ leads to the source. */
+#define FIXTURES "share/tests/fixtures"
 #define TINY_MODEL FIXTURES "/tiny.gguf"
-#define DEMO_MODEL "data/demo/demo.gguf"
-#define GRAPH "data/graphs/qwen2moe.yaml"
+#define DEMO_MODEL "share/demo/demo.gguf"
+#define GRAPH "share/graphs/qwen2moe.yaml"
 
 /* Unlike cmocka's own, this fails on NaN. */
 #define assert_near(actual, expected, tolerance)                                                   \
