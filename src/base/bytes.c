@@ -1,27 +1,36 @@
 #include "base/bytes.h"
 
-#include <stdlib.h>
+#include <stdarg.h>
 
-static bool make_room(struct moe_bytes *bytes, size_t length)
+#include "base/list.h"
+
+bool moe_bytes_reserve(struct moe_bytes *bytes, size_t more)
 {
-    if (length < bytes->capacity)
-        return true;
-    char *larger = realloc(bytes->data, 2 * length + 64);
-    if (!larger)
-        return false;
-    bytes->data = larger;
-    bytes->capacity = 2 * length + 64;
-    return true;
+    bytes->failed = bytes->failed ||
+                    !moe_grow((void **)&bytes->data, &bytes->capacity, bytes->length + more + 1, 1);
+    return !bytes->failed;
 }
 
 void moe_bytes_add(struct moe_bytes *bytes, struct moe_span more)
 {
-    bytes->failed = bytes->failed || !make_room(bytes, bytes->length + more.length);
-    if (bytes->failed)
+    if (!moe_bytes_reserve(bytes, more.length))
         return;
     memcpy(bytes->data + bytes->length, more.text, more.length);
     bytes->length += more.length;
     bytes->data[bytes->length] = '\0';
+}
+
+void moe_put(struct moe_bytes *bytes, const char *format, ...)
+{
+    size_t room = 0, length = 64; /* a guess, which nearly always spares a second pass */
+    while (length >= room && moe_bytes_reserve(bytes, length)) {
+        room = bytes->capacity - bytes->length;
+        va_list arguments;
+        va_start(arguments, format);
+        length = vsnprintf(bytes->data + bytes->length, room, format, arguments);
+        va_end(arguments);
+    }
+    bytes->length += bytes->failed ? 0 : length;
 }
 
 void moe_bytes_drop_first(struct moe_bytes *bytes, size_t count)

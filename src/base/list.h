@@ -1,4 +1,4 @@
-/* Growing arrays. One starts as zeros, and its owner frees `items`. */
+/* Growing arrays. A list starts as zeros, and its owner frees `items`. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,20 +10,22 @@
         size_t count, capacity;                                                                    \
     }
 
-/* Is false, and leaves the list as it was, if memory has run out. */
+/* Both are false, and leave the list as it was, if memory has run out. */
+#define moe_reserve(list, count)                                                                   \
+    moe_grow((void **)&(list)->items, &(list)->capacity, count, sizeof *(list)->items)
 #define moe_append(list, ...)                                                                      \
-    (moe_list_grow((void **)&(list)->items, (list)->count, &(list)->capacity,                      \
-                   sizeof *(list)->items) &&                                                       \
-     ((list)->items[(list)->count++] = (__VA_ARGS__), true))
+    (moe_reserve(list, (list)->count + 1) && ((list)->items[(list)->count++] = (__VA_ARGS__), true))
 
-static inline bool moe_list_grow(void **items, size_t count, size_t *capacity, size_t size)
+/* Makes room for `count` items of `size` bytes. Every buffer that grows does so here. */
+static inline bool moe_grow(void **items, size_t *capacity, size_t count, size_t size)
 {
-    if (*items && count < *capacity)
+    if (*items && count <= *capacity)
         return true;
-    void *larger = reallocarray(*items, 2 * count + 256, size);
+    size_t room = 2 * count + 64;
+    void *larger = reallocarray(*items, room, size);
     if (!larger)
         return false;
     *items = larger;
-    *capacity = 2 * count + 256;
+    *capacity = room;
     return true;
 }

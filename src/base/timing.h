@@ -1,4 +1,4 @@
-/* The clock of all task records, and the substages of a stage that are timed apart. */
+/* The one monotonic clock, and the substages of a stage that are timed apart. */
 #pragma once
 
 #include <stdint.h>
@@ -35,4 +35,15 @@ static inline int64_t moe_nanoseconds(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return moe_nanoseconds_of(now);
+}
+
+static inline double moe_seconds(void)
+{
+    return 1e-9 * (double)moe_nanoseconds();
+}
+
+/* The time `seconds` from now, for a wait on CLOCK_MONOTONIC. */
+static inline struct timespec moe_deadline(double seconds)
+{
+    return moe_timespec_of(moe_nanoseconds() + (int64_t)(1e9 * seconds));
 }

@@ -29,12 +29,12 @@ bool cli_apply(int argc, char **argv, struct moe_error *error)
     struct cli_parser parser = {.usage =
                                     "apply --graph FILE --tensors FILE --output FILE [options]",
                                 .summary = "Runs a graph from tensors to tensors."};
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     cli_add_schedule_options(&parser, &setup);
     if (!cli_parse(&parser, argc, argv, error))
         return false;
     if (!inputs->graph || !inputs->path || !path)
-        return cli_fail_usage(error, "apply needs --graph, --tensors and --output");
+        return moe_fail_usage(error, "apply needs --graph, --tensors and --output");
     inputs->settings = setup.settings.values;
     inputs->setting_count = setup.settings.count;
     struct cli_output output = {0};

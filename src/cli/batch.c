@@ -28,7 +28,7 @@ struct slot {
 struct batch {
     struct cli_service own;
     const char *input_path;
-    struct cli_text input;
+    struct moe_bytes input;
     struct line *lines;
     size_t count, next, done, failed;
     json_t *finished;   /* from a line's id to whether an earlier run answered it */
@@ -56,12 +56,12 @@ static bool parse(struct batch *batch, int argc, char **argv, struct moe_error *
     struct cli_parser parser = {
         .usage = "batch -i FILE -o FILE [options]",
         .summary = "Answers a file of requests in the format of OpenAI's Batch API."};
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     cli_add_service_options(&parser, &batch->own);
     cli_add_profile_options(&parser, &batch->own.setup);
     return cli_parse(&parser, argc, argv, error) &&
            ((batch->input_path && batch->results.path) ||
-            cli_fail_usage(error, "batch needs -i and -o")) &&
+            moe_fail_usage(error, "batch needs -i and -o")) &&
            cli_output_spares(batch->results.path, batch->input_path, error);
 }
 
@@ -94,7 +94,7 @@ static bool read_input(struct batch *batch, struct moe_error *error)
         return false;
     const char *at = batch->input.data, *end = at + batch->input.length;
     if (batch->input.length > 0 && *at == '[')
-        return cli_fail(error, "%s is a JSON list; it must have one request on each line instead",
+        return moe_fail(error, "%s is a JSON list; it must have one request on each line instead",
                         cli_input_name(batch->input_path));
     size_t most = 1;
     for (const char *it = at; it < end; it++)
@@ -110,9 +110,9 @@ static bool read_input(struct batch *batch, struct moe_error *error)
             text.length--;
         ok = text.length == 0 || add_line(batch, text, number);
     }
-    return (ok || cli_fail(error, "out of memory")) &&
+    return (ok || moe_fail(error, "out of memory")) &&
            (batch->count > 0 ||
-            cli_fail(error, "%s holds no requests", cli_input_name(batch->input_path)));
+            moe_fail(error, "%s holds no requests", cli_input_name(batch->input_path)));
 }
 
 static bool was_answered(const struct batch *batch, const struct line *line)
@@ -126,7 +126,7 @@ static bool was_answered(const struct batch *batch, const struct line *line)
 static bool digest_graph(const char *name, char *letters, struct moe_error *error)
 {
     struct stat status;
-    struct cli_text text = {0};
+    struct moe_bytes text = {0};
     bool is_file = name && stat(name, &status) == 0 && S_ISREG(status.st_mode);
     bool ok = !is_file || cli_read_file(name, CLI_MAX_TEXT, &text, error);
     if (ok && is_file)
@@ -162,7 +162,7 @@ static bool digest_options(const struct cli_service *own, char *letters, struct 
                   graph, json_settings(&own->setup.settings), moe_kv_type_name(own->setup.key_type),
                   moe_kv_type_name(own->setup.value_type));
     char *text = json_dumps(options, JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(6));
-    bool ok = text || cli_fail(error, "out of memory");
+    bool ok = text || moe_fail(error, "out of memory");
     if (text)
         cli_digest(text, strlen(text), letters);
     free(text);
@@ -248,7 +248,7 @@ static json_t *result_of(const struct batch *batch, const struct slot *slot)
 static void report_progress(struct batch *batch)
 {
     const double interval = 10;
-    double now = cli_seconds();
+    double now = moe_seconds();
     cli_progress("batch", (double)batch->done / (double)batch->count);
     if (batch->next_report > 0 && now >= batch->next_report && !isatty(STDERR_FILENO))
         cli_note("batch: %zu of %zu", batch->done, batch->count);
@@ -266,7 +266,7 @@ static bool finish(struct batch *batch, struct slot *slot, struct moe_error *err
         return false;
     if (failure->status) {
         struct moe_error note;
-        cli_error_set(&note, false, "%s, line %zu: %s", cli_input_name(batch->input_path),
+        moe_error_set(&note, false, "%s, line %zu: %s", cli_input_name(batch->input_path),
                       slot->line->number, failure->message);
         cli_note("moe-sched: %s", note.message);
         batch->failed++;
@@ -292,7 +292,7 @@ static bool answer_all(struct batch *batch, struct moe_error *error)
     batch->own.service.room = INT_MAX;
     batch->slot_count = 2 * batch->own.engine.parallel;
     if (!(batch->slots = calloc(batch->slot_count, sizeof *batch->slots)))
-        return cli_fail(error, "out of memory");
+        return moe_fail(error, "out of memory");
     for (bool last_round = false; batch->done < batch->count && !last_round;) {
         size_t before = batch->done;
         last_round = moe_interrupted();
@@ -310,7 +310,7 @@ static bool answer_all(struct batch *batch, struct moe_error *error)
     if (batch->done < batch->count)
         cli_note("moe-sched: %zu of %zu are done; the same command goes on from there",
                  batch->done - batch->failed, batch->count);
-    return batch->done == batch->count || cli_fail(error, "interrupted");
+    return batch->done == batch->count || moe_fail(error, "interrupted");
 }
 
 static bool run(struct batch *batch, struct moe_error *error)
@@ -321,16 +321,16 @@ static bool run(struct batch *batch, struct moe_error *error)
                           error))
         return false;
     count_answered(batch);
-    double start = cli_seconds();
+    double start = moe_seconds();
     if (!answer_all(batch, error))
         return false;
     if (cli_has_clock())
         cli_note("batch: %zu result%s; %jd tokens in and %jd out, in %.1f s", batch->count,
                  cli_plural(batch->count), (intmax_t)service->metrics.prompt_tokens,
-                 (intmax_t)service->metrics.generated_tokens, cli_seconds() - start);
+                 (intmax_t)service->metrics.generated_tokens, moe_seconds() - start);
     return cli_report_profile(service->engine, NULL, error) &&
            (batch->failed == 0 ||
-            cli_fail(error, "%zu of the %zu requests failed", batch->failed, batch->count));
+            moe_fail(error, "%zu of the %zu requests failed", batch->failed, batch->count));
 }
 
 bool cli_batch(int argc, char **argv, struct moe_error *error)

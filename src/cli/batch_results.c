@@ -22,7 +22,7 @@ static bool digest_model(struct cli_results *results, const char *path, struct m
     bool ok = file >= 0 && fstat(file, &status) == 0;
     for (int i = 0; ok && i < PIECES; i++)
         ok = pread(file, pieces[i], PIECE_BYTES, status.st_size / PIECES * i) >= 0;
-    ok = ok || cli_fail(error, "cannot read %s: %s", path, strerror(errno));
+    ok = ok || moe_fail(error, "cannot read %s: %s", path, strerror(errno));
     if (file >= 0)
         close(file);
     cli_digest(pieces, sizeof pieces, results->model);
@@ -31,7 +31,7 @@ static bool digest_model(struct cli_results *results, const char *path, struct m
 
 static bool fail_to_write(const struct cli_results *results, struct moe_error *error)
 {
-    return cli_fail(error, "cannot write %s: %s", results->path, strerror(errno));
+    return moe_fail(error, "cannot write %s: %s", results->path, strerror(errno));
 }
 
 static bool is_cut_result(const char *line, size_t length)
@@ -85,10 +85,10 @@ static bool copy_finished(const struct cli_results *results, FILE *out, json_t *
         json_decref(result);
     }
     if (ok && ferror(results->file))
-        ok = cli_fail(error, "cannot read %s: %s", results->path, strerror(errno));
+        ok = moe_fail(error, "cannot read %s: %s", results->path, strerror(errno));
     free(line);
     if (fault)
-        return cli_fail(error, "%s, line %zu, %s; name another output, or remove that line",
+        return moe_fail(error, "%s, line %zu, %s; name another output, or remove that line",
                         results->path, number, fault);
     return ok;
 }
@@ -102,7 +102,7 @@ static bool open_locked(struct cli_results *results, struct moe_error *error)
         fclose(results->file);
     results->file = file;
     return flock(fileno(file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
-           cli_fail(error, "another batch is writing %s", results->path);
+           moe_fail(error, "another batch is writing %s", results->path);
 }
 
 bool cli_results_open(struct cli_results *results, json_t *finished, const char *model_path,
@@ -131,7 +131,7 @@ bool cli_results_open(struct cli_results *results, json_t *finished, const char 
 bool cli_results_add(struct cli_results *results, json_t *result, struct moe_error *error)
 {
     if (!server_write_json(result, results->file))
-        return cli_fail(error, "out of memory");
+        return moe_fail(error, "out of memory");
     return (fputc('\n', results->file) != EOF && fflush(results->file) == 0 &&
             !ferror(results->file)) ||
            fail_to_write(results, error);

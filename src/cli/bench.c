@@ -86,19 +86,19 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
                                            "list, as in --sched lws,eager -t 1,2.",
                                 .sweep = &bench->sweep};
     cli_add_model_options(&parser, &bench->setup);
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     cli_add_session_options(&parser, &bench->setup);
     cli_add_profile_options(&parser, &bench->setup);
     if (!cli_parse(&parser, argc, argv, error))
         return false;
     if (bench->schedules + bench->arrival + (parallel != NULL) > 1)
-        return cli_fail_usage(error, "give only one of --parallel, --arrival and --schedules");
+        return moe_fail_usage(error, "give only one of --parallel, --arrival and --schedules");
     if (cli_sweep_varies(&bench->sweep) &&
         (bench->schedules || bench->arrival || bench->setup.session.trace))
-        return cli_fail_usage(error,
+        return moe_fail_usage(error,
                               "an option cannot be a list with --arrival, --schedules or --trace");
     if (bench->arrival && generations)
-        return cli_fail_usage(
+        return moe_fail_usage(
             error, "--arrival takes no -n, since its reply lasts as long as the prompt does");
     if (!prompts && !bench->arrival)
         prompts = bench->schedules ? "18" : "512";
@@ -108,7 +108,7 @@ static bool parse(struct bench *bench, int argc, char **argv, struct moe_error *
            (!parallel || cli_parse_list("--parallel", parallel, &bench->parallel, error)) &&
            cli_parse_list("-n", generations, &bench->lengths[1], error) &&
            (cli_has_clock() ||
-            cli_fail(error, "this build emulates its GPU, so it measures no speed"));
+            moe_fail(error, "this build emulates its GPU, so it measures no speed"));
 }
 
 static bool compare_schedules(struct bench *bench, struct moe_error *error)
@@ -117,17 +117,17 @@ static bool compare_schedules(struct bench *bench, struct moe_error *error)
     int prompt = bench->lengths[0].ids[0], generated = bench->lengths[1].ids[0];
     if (bench->lengths[0].count > 1 || bench->lengths[1].count > 1 || prompt < 2 || generated < 1 ||
         prompt > CLI_MAX_COUNT - generated)
-        return cli_fail_usage(error,
+        return moe_fail_usage(error,
                               "--schedules takes one -p of at least 2, and one -n of at least 1");
     if (bench->depth || options->trace || options->profile || !options->overlap ||
         options->context != MOE_AUTO || options->pipeline_depth != MOE_AUTO)
-        return cli_fail_usage(error, "--schedules does not go with --context, --depth, --overlap, "
+        return moe_fail_usage(error, "--schedules does not go with --context, --depth, --overlap, "
                                      "--pipeline-depth, --profile or --trace");
     if (!(bench->model = cli_open_model(&bench->setup, error)))
         return false;
     int batch_size = options->batch_size == MOE_AUTO ? 16 : options->batch_size;
     if (batch_size == 1)
-        return cli_fail_usage(error, "--schedules sets -b beside 1, so it must be at least 2");
+        return moe_fail_usage(error, "--schedules sets -b beside 1, so it must be at least 2");
     return cli_compare_schedules(&(struct cli_schedules){.model = bench->model,
                                                          .options = *options,
                                                          .prompt = prompt,
@@ -144,9 +144,9 @@ static bool measure_arrival(struct bench *bench, struct moe_error *error)
     const struct moe_session_options *options = &bench->setup.session;
     const struct moe_tokens *prompts = &bench->lengths[0];
     if (prompts->count > 1 || (prompts->count == 1 && prompts->ids[0] < 2))
-        return cli_fail_usage(error, "--arrival takes one -p of at least 2");
+        return moe_fail_usage(error, "--arrival takes one -p of at least 2");
     if (bench->depth || options->profile || options->context != MOE_AUTO)
-        return cli_fail_usage(error, "--arrival does not go with --context, --depth or --profile");
+        return moe_fail_usage(error, "--arrival does not go with --context, --depth or --profile");
     if (!(bench->model = cli_open_model(&bench->setup, error)))
         return false;
     int prompt = prompts->count ? prompts->ids[0]
@@ -173,12 +173,12 @@ static bool make_room(struct bench *bench, struct moe_error *error)
 {
     long prompt = largest(&bench->lengths[0]), reply = largest(&bench->lengths[1]);
     if (prompt == 0 && reply == 0)
-        return cli_fail_usage(error, "-p and -n are both 0, so there is nothing to measure");
+        return moe_fail_usage(error, "-p and -n are both 0, so there is nothing to measure");
     for (size_t i = 0; i < bench->parallel.count; i++)
         if (bench->parallel.ids[i] == 0)
-            return cli_fail_usage(error, "each number of --parallel must be at least 1");
+            return moe_fail_usage(error, "each number of --parallel must be at least 1");
     if (bench->parallel.count > 0 && reply == 0)
-        return cli_fail_usage(error, "--parallel is for decode tests, but -n is 0");
+        return moe_fail_usage(error, "--parallel is for decode tests, but -n is 0");
     long sequences = largest(&bench->parallel), own = reply + (sequences > 0);
     long needed = bench->depth + (prompt > own ? prompt : own);
     bench->stride = needed;
@@ -188,7 +188,7 @@ static bool make_room(struct bench *bench, struct moe_error *error)
     struct moe_session_options *options = &bench->setup.session;
     int context = options->context == MOE_AUTO ? CLI_MAX_COUNT : options->context;
     if (needed > context)
-        return cli_fail_usage(error, "the tests need %ld positions, but the context holds %d",
+        return moe_fail_usage(error, "the tests need %ld positions, but the context holds %d",
                               needed, context);
     if (options->context == MOE_AUTO)
         options->context = (int)needed;
@@ -217,7 +217,7 @@ static bool prepare(struct bench *bench, struct moe_error *error)
     int parallel = (int)largest(&bench->parallel);
     int longest = moe_model_info(bench->model)->context;
     if (parallel > 1 && bench->stride > (size_t)longest)
-        return cli_fail_usage(error,
+        return moe_fail_usage(error,
                               "a test needs %zu positions, but with --parallel none can pass the "
                               "model's context of %d",
                               bench->stride, longest);
@@ -232,10 +232,10 @@ static bool prepare(struct bench *bench, struct moe_error *error)
         return false;
     size_t sequences = parallel ? parallel : 1;
     if (moe_engine_info(bench->engine)->ranks > 1 && cli_sweep_varies(&bench->sweep))
-        return cli_fail_usage(error, "an option cannot be a list on several ranks");
+        return moe_fail_usage(error, "an option cannot be a list on several ranks");
     memcpy(bench->random_state, (unsigned short[]){1, 2, 3}, sizeof bench->random_state);
     if (!(bench->tokens = calloc(sequences, bench->stride * sizeof *bench->tokens)))
-        return cli_fail(error, "out of memory");
+        return moe_fail(error, "out of memory");
     for (size_t i = 0; i < sequences; i++)
         cli_random_tokens(bench->model, bench->random_state, bench->tokens + i * bench->stride,
                           bench->depth);
@@ -258,7 +258,7 @@ static bool record(struct bench *bench, const struct test *test, struct rates ra
              json_object_update_new(result, json_pack("{si sf}", "sequences", test->sequences,
                                                       "host_seconds_per_token",
                                                       rates.host_seconds_a_token)) != 0))
-            return cli_fail(error, "out of memory");
+            return moe_fail(error, "out of memory");
         return cli_report_profile(bench->engine, result, error);
     }
     cli_sweep_print(&bench->sweep, false);
@@ -284,10 +284,10 @@ static bool time_in_session(struct bench *bench, struct test test, struct cli_ro
     moe_rewind(bench->session, bench->depth);
     if (!moe_evaluate(bench->session, &(struct moe_request){0}, error)) /* see moe_rewind */
         return false;
-    double start = cli_seconds();
+    double start = moe_seconds();
     bool ok = evaluate(bench, bench->tokens + bench->depth, test.tokens,
                        test.decodes ? 1 : test.tokens, error);
-    time->seconds = cli_seconds() - start;
+    time->seconds = moe_seconds() - start;
     return ok;
 }
 

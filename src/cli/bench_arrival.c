@@ -27,7 +27,7 @@ static const struct {
 /* A gap is the time between two of the reply's tokens, divided by that of a step with no prompt
  * beside it. The reply spends 90% of its time in gaps no longer than the usual one. */
 enum { USUAL_GAP, LONGEST_GAP, PROMPT_RATIO, STEP_SECONDS, PROMPT_SECONDS, FIGURES };
-enum { WAYS = CLI_COUNT(ways) };
+enum { WAYS = MOE_COUNT(ways) };
 
 struct experiment {
     const struct cli_arrival *plan;
@@ -69,7 +69,7 @@ static bool next_gap(struct stream *stream, double *gap, struct moe_error *error
     const struct moe_event *event = cli_next_event(stream->generation);
     if (event->kind == MOE_EVENT_END)
         return cli_check_end(event, error) &&
-               cli_fail(error, "the reply reached the end of the context before the prompt was "
+               moe_fail(error, "the reply reached the end of the context before the prompt was "
                                "done; try a shorter -p");
     *gap = stream->start + event->seconds - stream->last;
     stream->last += *gap;
@@ -97,7 +97,7 @@ static bool watch(const struct experiment *work, struct moe_engine *engine, stru
         if (!next_gap(stream, &gaps[i], error))
             return false;
     figures[STEP_SECONDS] = cli_median(gaps + WARM_STEPS, LONE_STEPS);
-    double arrival = cli_seconds();
+    double arrival = moe_seconds();
     if (!time_prompt(work, engine, &figures[PROMPT_SECONDS], error))
         return false;
     int count = 0; /* of the gaps that meet the prompt's time */
@@ -134,7 +134,7 @@ static bool measure_way(struct experiment *work, int way, bool is_last, double *
         json_decref(work->setups[way]);
         work->setups[way] = cli_json_setup(plan->model, engine);
         moe_generation_force_reply(stream.generation, reply + 1, work->reply - 1);
-        stream.start = stream.last = cli_seconds();
+        stream.start = stream.last = moe_seconds();
         ok = moe_submit(&stream.generation, 1, error) &&
              watch(work, engine, &stream, figures, error);
     }
@@ -225,7 +225,7 @@ bool cli_measure_arrival(const struct cli_arrival *plan, struct moe_error *error
 {
     int context = moe_model_info(plan->model)->context, reply = (int)fmin(context, LONGEST_REPLY);
     if (plan->prompt > context)
-        return cli_fail_usage(error, "the prompt has %d tokens, but the model's context holds %d",
+        return moe_fail_usage(error, "the prompt has %d tokens, but the model's context holds %d",
                               plan->prompt, context);
     struct experiment work = {.plan = plan,
                               .reply = reply,
@@ -234,7 +234,7 @@ bool cli_measure_arrival(const struct cli_arrival *plan, struct moe_error *error
                               .samples =
                                   calloc((size_t)WAYS * FIGURES * plan->rounds, sizeof(double))};
     bool ok = work.tokens && work.gaps && work.samples ? measure(&work, error)
-                                                       : cli_fail(error, "out of memory");
+                                                       : moe_fail(error, "out of memory");
     for (int way = 0; way < WAYS; way++)
         json_decref(work.setups[way]);
     free(work.tokens);

@@ -26,7 +26,7 @@ static bool await_all(const struct cli_round *round, struct moe_generation **gen
         if (!cli_check_end(end, error))
             return false;
         if (round->prompt > 0 && end->cached_tokens < (size_t)round->depth)
-            return cli_fail(error,
+            return moe_fail(error,
                             "the depth's tokens did not stay in the pool; give a larger --context");
     }
     return true;
@@ -38,13 +38,13 @@ bool cli_time_round(const struct cli_round *round, struct cli_round_time *time,
     struct moe_generation **generations =
         (struct moe_generation **)calloc(round->sequences, sizeof(struct moe_generation *));
     if (!generations)
-        return cli_fail(error, "out of memory");
+        return moe_fail(error, "out of memory");
     bool ok = make_all(round, generations, error);
     int64_t host = moe_engine_count(round->engine, MOE_HOST_NANOSECONDS);
-    double start = cli_seconds();
+    double start = moe_seconds();
     ok = ok && moe_submit(generations, round->sequences, error) &&
          await_all(round, generations, error);
-    time->seconds = cli_seconds() - start;
+    time->seconds = moe_seconds() - start;
     time->host_seconds =
         1e-9 * (double)(moe_engine_count(round->engine, MOE_HOST_NANOSECONDS) - host);
     for (int i = 0; i < round->sequences; i++)

@@ -68,7 +68,7 @@ static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *er
                                 .summary = "Holds a conversation in the terminal."};
     cli_add_model_options(&parser, &chat->setup);
     cli_add_conversation_options(&parser, &chat->opening);
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     cli_add_sampling_options(&parser, &chat->sampling);
     cli_add_speculation_options(&parser, &chat->speculation);
     cli_add_session_options(&parser, &chat->setup);
@@ -125,7 +125,7 @@ static bool remember(struct chat *chat, struct moe_message message, const char *
     const struct moe_span spans[] = {
         {.text = "\n", .length = chat->plain.count > 0 && message.role == MOE_ROLE_USER},
         {.text = message.text, .length = message.length}};
-    return moe_encode(chat->vocab, spans, CLI_COUNT(spans), &chat->plain, error);
+    return moe_encode(chat->vocab, spans, MOE_COUNT(spans), &chat->plain, error);
 }
 
 static void note_end(struct chat *chat, enum moe_finish finish)
@@ -169,7 +169,7 @@ static bool generate(struct chat *chat, const struct moe_tokens *prompt, bool *b
     moe_generation_cancel(generation);
     *began = moe_await_end(generation)->prompt_seconds > 0;
     moe_generation_close(generation);
-    struct cli_text answer = reply.answer.text;
+    struct moe_bytes answer = reply.answer.text;
     if (*began)
         ok = (was_stopped() || ok) &&
              remember(chat,
@@ -181,7 +181,7 @@ static bool generate(struct chat *chat, const struct moe_tokens *prompt, bool *b
 }
 
 /* A message that gets no reply is forgotten. */
-static bool take_turn(struct chat *chat, struct cli_text line, struct moe_error *error)
+static bool take_turn(struct chat *chat, struct moe_bytes line, struct moe_error *error)
 {
     size_t before = history_length(chat), context = moe_engine_info(chat->engine)->options.context;
     struct moe_tokens rendered = {0}, *prompt = chat->conversation ? &rendered : &chat->plain;
@@ -208,7 +208,7 @@ static bool take_turn(struct chat *chat, struct cli_text line, struct moe_error 
     return was_stopped() || ok;
 }
 
-static bool is_command(struct cli_text line, const char *command)
+static bool is_command(struct moe_bytes line, const char *command)
 {
     size_t length = strlen(command);
     return strncmp(line.data, command, length) == 0 &&
@@ -216,7 +216,7 @@ static bool is_command(struct cli_text line, const char *command)
 }
 
 /* A slash and one word is meant for a program, not for the model. */
-static bool looks_like_command(struct cli_text line)
+static bool looks_like_command(struct moe_bytes line)
 {
     if (line.data[0] != '/')
         return false;
@@ -238,7 +238,7 @@ static bool converse(struct chat *chat, struct moe_error *error)
         sigaction(SIGINT, &(struct sigaction){.sa_handler = stop}, NULL);
     show_help(can_stop);
     bool ok = cli_messages_open(&chat->input, error), going = true;
-    for (struct cli_text line;
+    for (struct moe_bytes line;
          ok && going && (ok = cli_messages_read(&chat->input, &line, error));) {
         if (!line.data)
             going = was_stopped();
@@ -257,8 +257,8 @@ static bool converse(struct chat *chat, struct moe_error *error)
         free(line.data);
     }
     if (ok && chat->overflowed && !isatty(STDIN_FILENO))
-        return cli_fail(error, "the context was full, so not every message got a whole reply");
-    return ok && (!moe_interrupted() || cli_fail(error, "interrupted"));
+        return moe_fail(error, "the context was full, so not every message got a whole reply");
+    return ok && (!moe_interrupted() || moe_fail(error, "interrupted"));
 }
 
 bool cli_chat(int argc, char **argv, struct moe_error *error)

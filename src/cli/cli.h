@@ -3,9 +3,10 @@
 
 #include <jansson.h>
 
-#include "moe_sched.h"
-
-#define CLI_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#include "base/arith.h"
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/timing.h"
 
 /* `argv[0]` is the subcommand's name. */
 typedef bool cli_command_fn(int argc, char **argv, struct moe_error *error);
@@ -13,11 +14,6 @@ cli_command_fn cli_run, cli_chat, cli_bench, cli_tokenize, cli_perplexity, cli_i
     cli_synth, cli_apply, cli_replay, cli_pull, cli_serve, cli_batch;
 
 /* ---- console.c: standard output and standard error ---- */
-
-__attribute__((format(printf, 3, 4))) void cli_error_set(struct moe_error *error, bool usage,
-                                                         const char *format, ...);
-#define cli_fail(error, ...) (cli_error_set(error, false, __VA_ARGS__), false)
-#define cli_fail_usage(error, ...) (cli_error_set(error, true, __VA_ARGS__), false)
 
 /* Sends the library's warnings and progress to standard error, and has controls escaped if standard
  * output is a terminal. */
@@ -102,8 +98,6 @@ json_t *cli_json_setup(const struct moe_model *model, const struct moe_engine *e
 
 /* ---- measure.c ---- */
 
-double cli_seconds(void);
-
 /* False in the build with an emulated GPU, whose timings would mean nothing. */
 bool cli_has_clock(void);
 
@@ -122,21 +116,16 @@ double cli_median(double *samples, int count); /* sorts them */
 
 enum { CLI_MAX_TEXT = 32 << 20, CLI_DIGEST_LETTERS = 24 };
 
-struct cli_text {
-    char *data; /* the caller frees it */
-    size_t length;
-};
-
 /* The text of `-p TEXT` or `-f FILE`, whichever is not NULL; `-` is standard input. A file's
  * byte-order mark is dropped, and UTF-16 and UTF-32 become UTF-8. */
-bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
+bool cli_read_text(const char *literal, const char *path, struct moe_bytes *text,
                    struct moe_error *error);
 
 /* The same for a file of up to `most` bytes, but with no warning of what is not UTF-8. */
-bool cli_read_file(const char *path, size_t most, struct cli_text *text, struct moe_error *error);
+bool cli_read_file(const char *path, size_t most, struct moe_bytes *text, struct moe_error *error);
 
 /* Returns whether the text began with these bytes. */
-bool cli_drop_prefix(struct cli_text *text, const char *prefix, size_t length);
+bool cli_drop_prefix(struct moe_bytes *text, const char *prefix, size_t length);
 
 /* Writes the letters of a digest that tells one input from another, and a NUL. */
 void cli_digest(const void *data, size_t length, char *letters);
@@ -145,7 +134,7 @@ void cli_digest(const void *data, size_t length, char *letters);
 const char *cli_input_name(const char *path);
 
 /* Warns of text in an old code page, which would otherwise be misread without a sign. */
-void cli_check_utf8(const struct cli_text *text, const char *name);
+void cli_check_utf8(const struct moe_bytes *text, const char *name);
 
 /* ---- output.c ---- */
 

@@ -20,18 +20,6 @@ static struct {
 
 static int own_rank;
 
-void cli_error_set(struct moe_error *error, bool usage, const char *format, ...)
-{
-    error->usage = usage;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->message, sizeof error->message, format, arguments);
-    va_end(arguments);
-    for (char *at = error->message; *at; at++)
-        if ((unsigned char)*at < ' ')
-            *at = '?';
-}
-
 static void clear_progress(void)
 {
     if (!progress.shown)
@@ -84,10 +72,10 @@ static bool is_new(const char *warning)
     static size_t count;
     pthread_mutex_lock(&lock);
     bool found = false;
-    for (int i = 0; i < CLI_COUNT(recent); i++)
+    for (int i = 0; i < MOE_COUNT(recent); i++)
         found |= strcmp(recent[i].message, warning) == 0;
     if (!found)
-        cli_error_set(&recent[count++ % CLI_COUNT(recent)], false, "%s", warning);
+        moe_error_set(&recent[count++ % MOE_COUNT(recent)], false, "%s", warning);
     pthread_mutex_unlock(&lock);
     return !found;
 }
@@ -120,7 +108,7 @@ static void show_progress(const char *task, double fraction, void *user)
         task = progress.task;
         fraction = ((double)progress.index + fraction) / (double)progress.count;
     }
-    double now = cli_seconds();
+    double now = moe_seconds();
     if (fraction >= 1) {
         clear_progress();
         progress.next_time = 0;
@@ -148,7 +136,7 @@ bool cli_console_init(struct moe_error *error)
                                            .progress = progress.wanted ? show_progress : NULL});
     cli_stderr = cli_escape_on_terminal(stderr);
     stdout = cli_escape_on_terminal(stdout);
-    return (cli_stderr && stdout) || cli_fail(error, "out of memory");
+    return (cli_stderr && stdout) || moe_fail(error, "out of memory");
 }
 
 static void warn_as_rank(const char *message, void *user)
@@ -182,5 +170,5 @@ void cli_exit(int status, const struct moe_error *reason)
 bool cli_flush(struct moe_error *error)
 {
     return moe_flush(stdout) ||
-           cli_fail(error, "cannot write to standard output: %s", strerror(errno));
+           moe_fail(error, "cannot write to standard output: %s", strerror(errno));
 }

@@ -15,7 +15,7 @@ void cli_add_conversation_options(struct cli_parser *parser, struct cli_conversa
          .help = "the same, from a file",
          .text = &options->system_file},
     };
-    cli_add(parser, list, CLI_COUNT(list));
+    cli_add(parser, list, MOE_COUNT(list));
     cli_add_template_options(parser, options);
 }
 
@@ -31,7 +31,7 @@ void cli_add_template_options(struct cli_parser *parser, struct cli_conversation
          .help = "variables for the template, as one object",
          .text = &options->variables},
     };
-    cli_add(parser, list, CLI_COUNT(list));
+    cli_add(parser, list, MOE_COUNT(list));
 }
 
 const char *cli_conversation_flag(const struct cli_conversation *options)
@@ -43,14 +43,15 @@ const char *cli_conversation_flag(const struct cli_conversation *options)
         {"--chat-template-kwargs", options->variables},
         {"--chat-template-file", options->template_file},
     };
-    for (int i = 0; i < CLI_COUNT(flags); i++)
+    for (int i = 0; i < MOE_COUNT(flags); i++)
         if (flags[i][1])
             return flags[i][0];
     return NULL;
 }
 
 /* Jinja would take a tokenizer's JSON as text, and the template within it as a part of that. */
-static bool check_not_json(const char *path, const struct cli_text *source, struct moe_error *error)
+static bool check_not_json(const char *path, const struct moe_bytes *source,
+                           struct moe_error *error)
 {
     json_t *value =
         json_loadb(source->data, source->length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
@@ -58,13 +59,13 @@ static bool check_not_json(const char *path, const struct cli_text *source, stru
     const char *name = cli_input_name(path);
     bool ok = !json_is_object(value);
     if (json_is_string(template) || json_is_array(template))
-        cli_error_set(error, false,
+        moe_error_set(error, false,
                       "%s is JSON, and the template is its 'chat_template' key; extract that with: "
                       "jq -j '.chat_template%s' FILE > template.jinja",
                       name,
                       json_is_array(template) ? "[] | select(.name == \"default\").template" : "");
     else if (!ok)
-        cli_error_set(error, false,
+        moe_error_set(error, false,
                       "%s is JSON, not a Jinja template, and has no 'chat_template' key to "
                       "extract; look for chat_template.jinja among the model's files",
                       name);
@@ -76,7 +77,7 @@ bool cli_choose_template(struct cli_conversation *options, struct moe_model *mod
                          struct moe_error *error)
 {
     const char *path = options->template_file, *flag = cli_conversation_flag(options);
-    struct cli_text source = {0};
+    struct moe_bytes source = {0};
     bool ok = !path ||
               (cli_read_text(NULL, path, &source, error) && check_not_json(path, &source, error) &&
                moe_model_set_template(model, path, source.data, source.length, error));
@@ -85,7 +86,7 @@ bool cli_choose_template(struct cli_conversation *options, struct moe_model *mod
     free(source.data);
     const struct moe_model_info *info = moe_model_info(model);
     return ok && (info->chat || !flag ||
-                  cli_fail_usage(error,
+                  moe_fail_usage(error,
                                  "%s needs a chat template, and %s has none; "
                                  "--chat-template-file gives one",
                                  flag, info->path));
@@ -95,13 +96,13 @@ bool cli_choose_template(struct cli_conversation *options, struct moe_model *mod
 static bool blame(const char *place, bool usage, struct moe_error *error)
 {
     const struct moe_error cause = *error;
-    cli_error_set(error, usage, "%s: %s", place, cause.message);
+    moe_error_set(error, usage, "%s: %s", place, cause.message);
     return false;
 }
 
 static struct moe_conversation *read_messages(const char *path, struct moe_error *error)
 {
-    struct cli_text json = {0};
+    struct moe_bytes json = {0};
     struct moe_conversation *conversation = NULL;
     if ((!path || cli_read_text(NULL, path, &json, error)) &&
         !(conversation = moe_conversation_new(json.data, json.length, error)) && path)
@@ -113,7 +114,7 @@ static struct moe_conversation *read_messages(const char *path, struct moe_error
 static bool add_system_message(const struct cli_conversation *options,
                                struct moe_conversation *conversation, struct moe_error *error)
 {
-    struct cli_text file = {0};
+    struct moe_bytes file = {0};
     struct moe_message message = {.role = MOE_ROLE_SYSTEM,
                                   .text = options->system,
                                   .length = options->system ? strlen(options->system) : 0};
@@ -130,7 +131,7 @@ struct moe_conversation *cli_open_conversation(const struct cli_conversation *op
                                                struct moe_error *error)
 {
     if (!!options->system + !!options->system_file + !!options->messages_file > 1) {
-        cli_error_set(error, true, "give only one of --system, --system-file and --messages");
+        moe_error_set(error, true, "give only one of --system, --system-file and --messages");
         return NULL;
     }
     struct moe_conversation *conversation = read_messages(options->messages_file, error);

@@ -84,7 +84,7 @@ FILE *cli_escape_on_terminal(FILE *file)
     const cookie_io_functions_t functions = {.write = write_escaped, .close = close_escaped};
     static struct escaper escapers[3]; /* for standard output and error, and a command's results */
     static int count;
-    assert(count < CLI_COUNT(escapers));
+    assert(count < MOE_COUNT(escapers));
     struct escaper *escaper = &escapers[count++];
     FILE *escaped = fopencookie(escaper, "w", functions);
     if (!escaped)

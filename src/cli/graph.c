@@ -12,7 +12,7 @@ static bool parse(struct cli_parser *parser, struct cli_setup *setup, int argc, 
     bool ok = cli_parse(parser, argc, argv, error);
     parser->operand = NULL;
     if (ok && file && setup->model.graph)
-        return cli_fail_usage(error, "name one graph, not '%s' and '%s'", file, setup->model.graph);
+        return moe_fail_usage(error, "name one graph, not '%s' and '%s'", file, setup->model.graph);
     if (file)
         setup->model.graph = file;
     return ok;
@@ -30,7 +30,7 @@ static bool draw(int argc, char **argv, struct moe_error *error)
     };
     struct cli_parser parser = {.usage = "graph dot [FILE] [options]",
                                 .summary = "Writes a graph for Graphviz."};
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     cli_add_model_options(&parser, &setup);
     cli_add_session_options(&parser, &setup);
     if (!parse(&parser, &setup, argc, argv, error))
@@ -57,7 +57,7 @@ static bool check(int argc, char **argv, struct moe_error *error)
         return false;
     if (!cli_names_model(&setup)) {
         if (!setup.model.graph || setup.settings.count)
-            return cli_fail_usage(error, setup.model.graph ? "--set needs --model here"
+            return moe_fail_usage(error, setup.model.graph ? "--set needs --model here"
                                                            : "name the graph to check");
         if (!moe_graph_check(setup.model.graph, error))
             return false;
@@ -132,5 +132,5 @@ bool cli_graph(int argc, char **argv, struct moe_error *error)
     struct cli_parser parser = {.usage = "graph check|dot|ops [options]",
                                 .summary = "Checks or draws a graph, or lists the ops."};
     return cli_parse(&parser, argc, argv, error) &&
-           cli_fail_usage(error, "graph takes check, dot or ops");
+           moe_fail_usage(error, "graph takes check, dot or ops");
 }

@@ -7,26 +7,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool read_all(FILE *file, const char *name, size_t most, struct cli_text *text,
+static bool read_all(FILE *file, const char *name, size_t most, struct moe_bytes *text,
                      struct moe_error *error)
 {
-    for (size_t capacity = 1 << 16; !feof(file); capacity *= 2) {
-        char *data = realloc(text->data, capacity + 1);
-        if (!data)
-            return cli_fail(error, "%s: out of memory", name);
-        text->data = data;
-        text->length += fread(data + text->length, 1, capacity + 1 - text->length, file);
+    enum { BLOCK_BYTES = 1 << 16 };
+    while (!feof(file)) {
+        if (!moe_bytes_reserve(text, BLOCK_BYTES))
+            return moe_fail(error, "%s: out of memory", name);
+        text->length += fread(text->data + text->length, 1, BLOCK_BYTES, file);
         if (ferror(file))
-            return cli_fail(error, "%s: %s", name, strerror(errno));
+            return moe_fail(error, "%s: %s", name, strerror(errno));
         if (text->length > most)
-            return cli_fail(error, "%s: a text may have at most %zu bytes", name, most);
+            return moe_fail(error, "%s: a text may have at most %zu bytes", name, most);
     }
     return true;
 }
 
 /* Recognises UTF-16 that has no byte-order mark: in mostly Latin text, every other byte is zero.
  * Returns NULL for any other text. */
-static const char *guess_wide(const struct cli_text *text)
+static const char *guess_wide(const struct moe_bytes *text)
 {
     size_t zeros[2] = {0};
     for (size_t i = 0; i < text->length; i++)
@@ -37,25 +36,25 @@ static const char *guess_wide(const struct cli_text *text)
     return NULL;
 }
 
-static bool convert(struct cli_text *text, const char *encoding, const char *name,
+static bool convert(struct moe_bytes *text, const char *encoding, const char *name,
                     struct moe_error *error)
 {
     iconv_t converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)converter == -1)
-        return cli_fail(error, "%s: this system cannot read %s", name, encoding);
+        return moe_fail(error, "%s: this system cannot read %s", name, encoding);
     size_t unread = text->length, capacity = 2 * unread + 1, room = capacity;
     char *converted = malloc(capacity), *in = text->data, *out = converted;
     bool ok = converted ? iconv(converter, &in, &unread, &out, &room) != (size_t)-1 ||
-                              cli_fail(error, "%s: not valid %s near byte %zu", name, encoding,
+                              moe_fail(error, "%s: not valid %s near byte %zu", name, encoding,
                                        text->length - unread)
-                        : cli_fail(error, "%s: out of memory", name);
+                        : moe_fail(error, "%s: out of memory", name);
     iconv_close(converter);
     free(text->data);
-    *text = (struct cli_text){.data = converted, .length = capacity - room};
+    *text = (struct moe_bytes){.data = converted, .length = capacity - room};
     return ok;
 }
 
-bool cli_drop_prefix(struct cli_text *text, const char *prefix, size_t length)
+bool cli_drop_prefix(struct moe_bytes *text, const char *prefix, size_t length)
 {
     if (text->length < length || memcmp(text->data, prefix, length) != 0)
         return false;
@@ -65,7 +64,7 @@ bool cli_drop_prefix(struct cli_text *text, const char *prefix, size_t length)
 }
 
 /* A byte-order mark decides the encoding. UTF-32LE's begins with UTF-16LE's, so it comes first. */
-static bool decode(struct cli_text *text, const char *name, struct moe_error *error)
+static bool decode(struct moe_bytes *text, const char *name, struct moe_error *error)
 {
     static const struct {
         const char *bytes;
@@ -78,14 +77,14 @@ static bool decode(struct cli_text *text, const char *name, struct moe_error *er
         {.bytes = "\xff\xfe", .length = 2, .encoding = "UTF-16LE"},
         {.bytes = "\xfe\xff", .length = 2, .encoding = "UTF-16BE"},
     };
-    for (int i = 0; i < CLI_COUNT(marks); i++)
+    for (int i = 0; i < MOE_COUNT(marks); i++)
         if (cli_drop_prefix(text, marks[i].bytes, marks[i].length))
             return !marks[i].encoding || convert(text, marks[i].encoding, name, error);
     const char *encoding = guess_wide(text);
     return !encoding || convert(text, encoding, name, error);
 }
 
-void cli_check_utf8(const struct cli_text *text, const char *name)
+void cli_check_utf8(const struct moe_bytes *text, const char *name)
 {
     size_t at = 0;
     for (int length; at < text->length; at += length)
@@ -97,14 +96,14 @@ void cli_check_utf8(const struct cli_text *text, const char *name)
         }
 }
 
-bool cli_read_file(const char *path, size_t most, struct cli_text *text, struct moe_error *error)
+bool cli_read_file(const char *path, size_t most, struct moe_bytes *text, struct moe_error *error)
 {
-    *text = (struct cli_text){0};
+    *text = (struct moe_bytes){0};
     bool standard = strcmp(path, "-") == 0;
     const char *name = cli_input_name(path);
     FILE *file = standard ? stdin : fopen(path, "rb");
     if (!file)
-        return cli_fail(error, "%s: %s", name, strerror(errno));
+        return moe_fail(error, "%s: %s", name, strerror(errno));
     bool ok = read_all(file, name, most, text, error) && decode(text, name, error);
     if (!standard)
         fclose(file);
@@ -116,12 +115,12 @@ const char *cli_input_name(const char *path)
     return strcmp(path, "-") == 0 ? "standard input" : path;
 }
 
-bool cli_read_text(const char *literal, const char *path, struct cli_text *text,
+bool cli_read_text(const char *literal, const char *path, struct moe_bytes *text,
                    struct moe_error *error)
 {
     if (literal && strcmp(literal, "-") != 0) {
-        *text = (struct cli_text){.data = strdup(literal), .length = strlen(literal)};
-        return text->data || cli_fail(error, "out of memory");
+        *text = (struct moe_bytes){.data = strdup(literal), .length = strlen(literal)};
+        return text->data || moe_fail(error, "out of memory");
     }
     path = literal ? literal : path;
     if (!cli_read_file(path, CLI_MAX_TEXT, text, error))

@@ -6,7 +6,7 @@
 bool cli_print_json(json_t *value, struct moe_error *error)
 {
     if (!value)
-        return cli_fail(error, "out of memory");
+        return moe_fail(error, "out of memory");
     json_dumpf(value, stdout, JSON_REAL_PRECISION(9));
     json_decref(value);
     putchar('\n');

@@ -130,7 +130,7 @@ bool cli_lists(const char *list, const char *word)
 
 const struct cli_llama_flag *cli_find_llama_flag(const char *name)
 {
-    for (int i = 0; i < CLI_COUNT(flags); i++)
+    for (int i = 0; i < MOE_COUNT(flags); i++)
         if (cli_lists(flags[i].names, name))
             return &flags[i];
     return NULL;

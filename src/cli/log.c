@@ -74,7 +74,7 @@ bool cli_log_detach(struct moe_error *error)
     backlog.detached = status == 0;
     pthread_mutex_unlock(&backlog.lock);
     if (status != 0)
-        return cli_fail(error, "cannot start the log's thread: %s", strerror(status));
+        return moe_fail(error, "cannot start the log's thread: %s", strerror(status));
     pthread_detach(thread);
     return true;
 }
@@ -97,9 +97,7 @@ void cli_log_write(const char *line, size_t length)
 
 void cli_log_flush(void)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += LAST_WORDS_SECONDS;
+    struct timespec deadline = moe_deadline(LAST_WORDS_SECONDS);
     pthread_mutex_lock(&backlog.lock);
     for (int status = 0; backlog.length > 0 && status == 0;)
         status =

@@ -52,7 +52,7 @@ static void print_usage(FILE *out)
     fputs("usage: moe-sched COMMAND [options]\n\n"
           "Runs mixture-of-experts language models (GGUF) as task graphs.\n\n",
           out);
-    for (int i = 0; i < CLI_COUNT(commands); i++)
+    for (int i = 0; i < MOE_COUNT(commands); i++)
         fprintf(out, "  %-12s %s\n", commands[i].name, commands[i].summary);
     fputs("\n'moe-sched COMMAND --help' lists a command's options.\n", out);
 }
@@ -74,7 +74,7 @@ static bool run_other(const char *word, struct moe_error *error)
     else if (strcmp(word, "--version") == 0)
         puts("moe-sched " PACKAGE_VERSION);
     else
-        return cli_fail_usage(error, "unknown command '%s'%s", word,
+        return moe_fail_usage(error, "unknown command '%s'%s", word,
                               *word == '-' ? "; options follow a command, such as run" : "");
     return true;
 }
@@ -98,9 +98,9 @@ int main(int argc, char **argv)
         return WRONG_USAGE;
     }
     int index = 0, rank;
-    while (index < CLI_COUNT(commands) && strcmp(commands[index].name, argv[1]) != 0)
+    while (index < MOE_COUNT(commands) && strcmp(commands[index].name, argv[1]) != 0)
         index++;
-    bool known = index < CLI_COUNT(commands);
+    bool known = index < MOE_COUNT(commands);
     struct moe_error error = {0};
     if (!cli_console_init(&error))
         return report(&error, "");

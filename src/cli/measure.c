@@ -1,15 +1,7 @@
-/* The clock, and what the benchmarks share. */
+/* What the benchmarks share. */
 #include <stdlib.h>
-#include <time.h>
 
 #include "cli/cli.h"
-
-double cli_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 /* Weak, so that tests/emu/no_clock.c can replace it. */
 __attribute__((weak)) bool cli_has_clock(void)

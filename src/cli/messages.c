@@ -30,63 +30,52 @@ bool cli_messages_open(struct cli_messages *messages, struct moe_error *error)
         return true;
     return cli_read_text("-", NULL, &messages->whole, error) &&
            ((messages->lines = fmemopen(messages->whole.data, messages->whole.length, "r")) ||
-            cli_fail(error, "out of memory"));
+            moe_fail(error, "out of memory"));
 }
 
-/* Adds a line to `out`, and returns whether there was one. */
-static bool read_line(FILE *lines, FILE *out)
+/* Adds a line to `message`, and returns whether there was one. */
+static bool read_line(FILE *lines, struct moe_bytes *message)
 {
     if (!lines) {
         const char *typed = cli_terminal_read();
-        return typed && fputs(typed, out) >= 0;
+        moe_bytes_add(message, moe_span_of(typed));
+        return typed != NULL;
     }
     long count = 0;
     for (int byte = 0; byte != '\n' && count <= CLI_MAX_TEXT && (byte = getc(lines)) != EOF;
          count++)
-        fputc(byte, out);
+        moe_bytes_add(message, (struct moe_span){.text = &(char){(char)byte}, .length = 1});
     return count > 0;
 }
 
-static bool drop_last(struct cli_text *text, size_t start, char character)
+static bool drop_last(struct moe_bytes *text, size_t start, char character)
 {
     bool found = text->length > start && text->data[text->length - 1] == character;
     text->length -= found;
     return found;
 }
 
-/* Takes the line's ending off `out`, a stream that writes to `text`. The line begins at `start`.
- * Returns whether it ended with a backslash, so that the message goes on. */
-static bool end_line(FILE *out, struct cli_text *text, size_t start)
-{
-    fflush(out);
-    drop_last(text, start, '\n');
-    drop_last(text, start, '\r');
-    bool goes_on = drop_last(text, start, '\\');
-    fseek(out, (long)text->length, SEEK_SET);
-    if (goes_on)
-        fputc('\n', out);
-    return goes_on;
-}
-
-bool cli_messages_read(struct cli_messages *messages, struct cli_text *message,
+bool cli_messages_read(struct cli_messages *messages, struct moe_bytes *message,
                        struct moe_error *error)
 {
     clearerr(stdin);
-    FILE *out = open_memstream(&message->data, &message->length);
-    if (!out)
-        return cli_fail(error, "out of memory");
+    *message = (struct moe_bytes){0};
     bool any = false;
-    for (long start = 0; start <= CLI_MAX_TEXT; start = ftell(out)) {
-        bool read = !moe_interrupted() && read_line(messages->lines, out);
-        any |= read;
-        if (!read || !end_line(out, message, start))
+    for (size_t start = 0; start <= CLI_MAX_TEXT; start = message->length) {
+        if (moe_interrupted() || !read_line(messages->lines, message))
             break;
+        any = true;
+        drop_last(message, start, '\n');
+        drop_last(message, start, '\r');
+        if (!drop_last(message, start, '\\'))
+            break;
+        moe_put(message, "\n");
     }
-    bool ok = !ferror(stdin) || moe_interrupted() ||
-              cli_fail(error, "cannot read standard input: %s", strerror(errno));
-    ok = (fclose(out) == 0 || cli_fail(error, "out of memory")) && ok &&
-         (message->length <= CLI_MAX_TEXT ||
-          cli_fail(error, "a message may have at most %d bytes", CLI_MAX_TEXT));
+    bool ok = (!ferror(stdin) || moe_interrupted() ||
+               moe_fail(error, "cannot read standard input: %s", strerror(errno))) &&
+              (!message->failed || moe_fail(error, "out of memory")) &&
+              (message->length <= CLI_MAX_TEXT ||
+               moe_fail(error, "a message may have at most %d bytes", CLI_MAX_TEXT));
     if (ok && any && !moe_interrupted()) {
         cli_drop_prefix(message, CLI_UTF8_MARK, strlen(CLI_UTF8_MARK));
         message->data[message->length] = '\0';
@@ -95,7 +84,7 @@ bool cli_messages_read(struct cli_messages *messages, struct cli_text *message,
         return true;
     }
     free(message->data);
-    *message = (struct cli_text){0};
+    *message = (struct moe_bytes){0};
     return ok;
 }
 

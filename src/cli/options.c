@@ -46,7 +46,7 @@ static bool store_number(const struct cli_option *option, bool takes_auto, const
     char *end;
     double number = option->real ? strtod(text, &end) : (double)strtoll(text, &end, 10);
     if (end == text || *end || !(number >= option->least && number <= option->most))
-        return cli_fail_usage(error, "--%s takes a %snumber from %.10g to %.10g%s, not '%s'",
+        return moe_fail_usage(error, "--%s takes a %snumber from %.10g to %.10g%s, not '%s'",
                               option->name, option->real ? "" : "whole ", option->least,
                               option->most, option->takes_minus_one ? ", or -1" : "", text);
     if (option->real)
@@ -64,7 +64,7 @@ static bool store_seed(const struct cli_option *option, const char *text, struct
     char *end;
     *option->seed = strtoull(text, &end, 10);
     return (isdigit((unsigned char)*text) && !*end && *option->seed <= INT64_MAX) ||
-           cli_fail_usage(error, "--%s takes a whole number from 0 to 2^63 - 1, not '%s'",
+           moe_fail_usage(error, "--%s takes a whole number from 0 to 2^63 - 1, not '%s'",
                           option->name, text);
 }
 
@@ -76,12 +76,12 @@ bool cli_store(const struct cli_option *option, bool takes_auto, const char *tex
     } else if (option->toggle) {
         *option->toggle = strcmp(text, "on") == 0;
         if (!*option->toggle && strcmp(text, "off") != 0)
-            return cli_fail_usage(error, "--%s takes on or off, not '%s'", option->name, text);
+            return moe_fail_usage(error, "--%s takes on or off, not '%s'", option->name, text);
     } else if (option->text) {
         *option->text = text;
     } else if (option->texts) {
         if (option->texts->count == CLI_MAX_REPEATS)
-            return cli_fail_usage(error, "--%s may be given %d times", option->name,
+            return moe_fail_usage(error, "--%s may be given %d times", option->name,
                                   CLI_MAX_REPEATS);
         option->texts->values[option->texts->count++] = text;
     } else if (option->parse) {
@@ -100,7 +100,7 @@ static bool store(struct cli_parser *parser, int index, const char *text, struct
 {
     const struct cli_option *option = &parser->options[index];
     if (option->text && parser->given[index] && strcmp(*option->text, text) != 0)
-        return cli_fail_usage(error, "--%s is given twice, but takes one value", option->name);
+        return moe_fail_usage(error, "--%s is given twice, but takes one value", option->name);
     parser->given[index] = true;
     return parser->sweep && option->sweeps
                ? cli_sweep_add(parser->sweep, option, parser->takes_auto[index], text, error)
@@ -121,7 +121,7 @@ static bool store_operand(const struct cli_parser *parser, const char *text,
 {
     bool is_model = find_option(parser, "model", 0) >= 0 && strstr(text, ".gguf");
     if (!parser->operand || *parser->operand)
-        return cli_fail_usage(error, "unexpected argument '%s'%s", text,
+        return moe_fail_usage(error, "unexpected argument '%s'%s", text,
                               is_model ? "; -m names a model" : "");
     *parser->operand = text;
     return true;
@@ -134,23 +134,23 @@ static bool handle(struct cli_parser *parser, int code, const char *word, struct
     if (code == OPERAND)
         return store_operand(parser, optarg, error);
     if (code == 'h' && word[1] == 'h' && word[2])
-        return cli_fail_usage(error, "unknown option '%s'", word);
+        return moe_fail_usage(error, "unknown option '%s'", word);
     if (code == 'h') {
         if (cli_rank() == 0)
             print_help(parser);
         cli_exit(fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE, NULL);
     }
     if (code == ':')
-        return cli_fail_usage(error, "%s needs a value", word);
+        return moe_fail_usage(error, "%s needs a value", word);
     for (int i = 0; i < parser->count; i++) {
         const struct cli_option *option = &parser->options[i];
         if (code == FIRST_LONG + i && strcspn(word + 2, "=") != strlen(option->name))
-            return cli_fail_usage(error, "unknown option '%s'; did you mean --%s?", word,
+            return moe_fail_usage(error, "unknown option '%s'; did you mean --%s?", word,
                                   option->name);
         if (code == FIRST_LONG + i || code == option->letter)
             return store(parser, i, optarg, error);
     }
-    return cli_fail_usage(error, "unknown option '%s'", word);
+    return moe_fail_usage(error, "unknown option '%s'", word);
 }
 
 /* ---- llama.cpp's flags ---- */
@@ -185,11 +185,11 @@ static bool take_as_option(struct cli_parser *parser, int index, struct words *w
                            struct moe_error *error)
 {
     if (index < 0)
-        return cli_fail_usage(error, "this command has no use for llama.cpp's %s", words->name);
+        return moe_fail_usage(error, "this command has no use for llama.cpp's %s", words->name);
     const struct cli_option *option = &parser->options[index];
     const char *value = option->value_name ? take_value(words) : words->attached;
     if (!value != !option->value_name)
-        return cli_fail_usage(error, value ? "%s takes no value" : "%s needs a value", words->name);
+        return moe_fail_usage(error, value ? "%s takes no value" : "%s needs a value", words->name);
     return store(parser, index, value ? value : "", error);
 }
 
@@ -200,9 +200,9 @@ static bool accept_flag(const struct cli_llama_flag *flag, const char *command, 
     bool is_bare = words->next == words->end || **words->next == '-';
     const char *value = words->attached;
     if (ok && *flag->accepted && !(flag->may_lack_value && is_bare) && !(value = take_value(words)))
-        return cli_fail_usage(error, "%s needs a value", words->name);
+        return moe_fail_usage(error, "%s needs a value", words->name);
     return (ok && (!value || cli_lists(flag->accepted, value))) ||
-           cli_fail_usage(error, "llama.cpp's %s%s%.40s is not supported%s%s", words->name,
+           moe_fail_usage(error, "llama.cpp's %s%s%.40s is not supported%s%s", words->name,
                           value ? " " : "", value ? value : "", flag->hint ? ": " : "",
                           flag->hint ? flag->hint : "");
 }
@@ -274,7 +274,7 @@ bool cli_parse_list(const char *option, const char *list, struct moe_tokens *num
         bool found = end > at;
         at = end + strspn(end, " ");
         if (!found || number < 0 || number > INT32_MAX || (*at && *at != ','))
-            return cli_fail_usage(error,
+            return moe_fail_usage(error,
                                   "%s takes whole numbers and commas, such as 1,2,3, not '%.100s'",
                                   option, list);
         if (!moe_tokens_add(numbers, (int32_t)number, error))

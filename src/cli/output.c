@@ -8,7 +8,7 @@
 
 bool cli_output_fail(const struct cli_output *output, struct moe_error *error)
 {
-    return cli_fail(error, "cannot write %s: %s", output->name, strerror(errno));
+    return moe_fail(error, "cannot write %s: %s", output->name, strerror(errno));
 }
 
 /* The draft lies beside the real file, past any link, so that renaming it is atomic. */
@@ -54,5 +54,5 @@ bool cli_output_spares(const char *name, const char *input, struct moe_error *er
     struct stat written, read;
     return !name || !input || stat(name, &written) != 0 || stat(input, &read) != 0 ||
            written.st_dev != read.st_dev || written.st_ino != read.st_ino ||
-           cli_fail_usage(error, "%s is an input of this run, and would be overwritten", name);
+           moe_fail_usage(error, "%s is an input of this run, and would be overwritten", name);
 }

@@ -46,18 +46,18 @@ static bool parse(struct scoring *work, int argc, char **argv, struct moe_error 
         .usage = "perplexity -f FILE [options]",
         .summary = "Scores a model on a text, in chunks of --context tokens (default 512)."};
     cli_add_model_options(&parser, &work->setup);
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     cli_add_session_options(&parser, &work->setup);
     cli_add_profile_options(&parser, &work->setup);
     return cli_parse(&parser, argc, argv, error) &&
-           (work->file || cli_fail_usage(error, "give the text with -f FILE"));
+           (work->file || moe_fail_usage(error, "give the text with -f FILE"));
 }
 
 static bool prepare(struct scoring *work, struct moe_error *error)
 {
     work->model = cli_open_model(&work->setup, error);
     const struct moe_vocab *vocab = work->model ? moe_model_vocab(work->model, error) : NULL;
-    struct cli_text text = {0};
+    struct moe_bytes text = {0};
     bool ok = vocab && cli_read_text(NULL, work->file, &text, error) &&
               moe_encode(vocab, &(struct moe_span){.text = text.data, .length = text.length}, 1,
                          &work->tokens, error);
@@ -69,11 +69,11 @@ static bool prepare(struct scoring *work, struct moe_error *error)
     if (options->context == MOE_AUTO)
         options->context = (int)fmin(DEFAULT_CONTEXT, moe_model_info(work->model)->context);
     if (options->context < LEAST_CONTEXT)
-        return cli_fail_usage(error, "scoring needs a context of at least %d", LEAST_CONTEXT);
+        return moe_fail_usage(error, "scoring needs a context of at least %d", LEAST_CONTEXT);
     work->context = options->context;
     work->chunks = work->tokens.count / work->context;
     if (work->chunks == 0)
-        return cli_fail(error, "%s has %zu tokens, but one chunk needs %zu", work->file,
+        return moe_fail(error, "%s has %zu tokens, but one chunk needs %zu", work->file,
                         work->tokens.count, work->context);
     if (work->most_chunks && (size_t)work->most_chunks < work->chunks)
         work->chunks = work->most_chunks;
@@ -119,7 +119,7 @@ static bool score(struct scoring *work, struct moe_error *error)
            variance = fmax(work->squares / work->count - mean * mean, 0);
     double perplexity = exp(mean), spread = perplexity * sqrt(variance / fmax(work->count - 1, 1));
     if (!isfinite(spread))
-        return cli_fail(error, "the perplexity is too large to state: e^%g", mean);
+        return moe_fail(error, "the perplexity is too large to state: e^%g", mean);
     if (work->json)
         return cli_print_result(
             moe_session_engine(work->session),

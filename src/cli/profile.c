@@ -28,7 +28,7 @@ void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup)
          .parse = parse_no_fxt,
          .target = &session->fxt},
     };
-    cli_add(parser, options, CLI_COUNT(options));
+    cli_add(parser, options, MOE_COUNT(options));
 }
 
 static void print_stages(const struct moe_profile *profile, enum moe_phase phase)
@@ -97,7 +97,7 @@ static bool report_phase(struct moe_engine *engine, enum moe_phase phase,
     free(text);
     return (json_object_set_new(phases, phase_names[phase], value) == 0 &&
             json_object_set_new(value, "expert_cache", cli_json_cache_counts(counts)) == 0) ||
-           cli_fail(error, "out of memory");
+           moe_fail(error, "out of memory");
 }
 
 bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_error *error)
@@ -105,7 +105,7 @@ bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_er
     bool profiles = moe_engine_info(engine)->options.profile;
     json_t *phases = result && profiles ? json_object() : NULL;
     if (result && profiles && json_object_set_new(result, "profile", phases) != 0)
-        return cli_fail(error, "out of memory");
+        return moe_fail(error, "out of memory");
     struct moe_cache_counts total = {0};
     for (int phase = 0; phase < MOE_PHASES; phase++) {
         struct moe_cache_counts counts = moe_engine_take_cache_counts(engine, phase);
@@ -117,7 +117,7 @@ bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_er
     }
     return !result ||
            json_object_set_new(result, "expert_cache", cli_json_cache_counts(total)) == 0 ||
-           cli_fail(error, "out of memory");
+           moe_fail(error, "out of memory");
 }
 
 bool cli_print_result(struct moe_engine *engine, json_t *result, struct moe_error *error)

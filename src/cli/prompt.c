@@ -32,7 +32,7 @@ void cli_add_prompt_options(struct cli_parser *parser, struct cli_prompt *prompt
          .help = "no chat template; special tokens are parsed",
          .flag = &prompt->raw},
     };
-    cli_add(parser, options, CLI_COUNT(options));
+    cli_add(parser, options, MOE_COUNT(options));
     cli_add_conversation_options(parser, &prompt->chat);
 }
 
@@ -51,16 +51,16 @@ bool cli_prompt_resolve(struct cli_prompt *prompt, bool for_demo, struct moe_err
 {
     const char *flag = cli_conversation_flag(&prompt->chat);
     if (prompt->ids && (prompt->text || prompt->file))
-        return cli_fail_usage(error, "--prompt-ids does not go with --prompt or --prompt-file");
+        return moe_fail_usage(error, "--prompt-ids does not go with --prompt or --prompt-file");
     if (flag && (prompt->raw || prompt->ids))
-        return cli_fail_usage(error, "%s needs the chat template, so not --raw or --prompt-ids",
+        return moe_fail_usage(error, "%s needs the chat template, so not --raw or --prompt-ids",
                               flag);
     const struct cli_conversation *chat = &prompt->chat;
     int readers = is_standard_input(prompt->text) + is_standard_input(prompt->file) +
                   is_standard_input(chat->messages_file) + is_standard_input(chat->system_file) +
                   is_standard_input(chat->template_file);
     if (readers > 1)
-        return cli_fail_usage(error, "only one option can read standard input");
+        return moe_fail_usage(error, "only one option can read standard input");
     if (readers == 0 && prompt->text && !prompt->file && has_waiting_input())
         cli_note("moe-sched: standard input is not read beside -p; add -f - to read it");
     if (prompt->text || prompt->file || prompt->ids || chat->messages_file)
@@ -73,17 +73,17 @@ bool cli_prompt_resolve(struct cli_prompt *prompt, bool for_demo, struct moe_err
 }
 
 /* The text of -p and then that of -f, with a blank line between them. */
-static bool read_prompt(const struct cli_prompt *prompt, struct cli_text *text,
+static bool read_prompt(const struct cli_prompt *prompt, struct moe_bytes *text,
                         struct moe_error *error)
 {
     if (!prompt->text || !prompt->file)
         return !(prompt->text || prompt->file) ||
                cli_read_text(prompt->text, prompt->file, text, error);
-    struct cli_text first = {0}, second = {0};
+    struct moe_bytes first = {0}, second = {0};
     bool ok = cli_read_text(prompt->text, NULL, &first, error) &&
               cli_read_text(NULL, prompt->file, &second, error) &&
               ((text->data = malloc(first.length + 2 + second.length)) ||
-               cli_fail(error, "out of memory"));
+               moe_fail(error, "out of memory"));
     if (ok) {
         char *between = mempcpy(text->data, first.data, first.length);
         memcpy(mempcpy(between, "\n\n", 2), second.data, second.length);
@@ -94,7 +94,7 @@ static bool read_prompt(const struct cli_prompt *prompt, struct cli_text *text,
     return ok;
 }
 
-static bool encode_plain(struct cli_prompt *prompt, struct cli_text text, struct moe_model *model,
+static bool encode_plain(struct cli_prompt *prompt, struct moe_bytes text, struct moe_model *model,
                          struct moe_error *error)
 {
     const struct moe_vocab *vocab = moe_model_vocab(model, error);
@@ -108,12 +108,12 @@ static bool encode_plain(struct cli_prompt *prompt, struct cli_text text, struct
     int32_t bos = moe_vocab_bos(vocab, NULL);
     prompt->is_empty = true;
     return bos >= 0 ? moe_tokens_add(&prompt->tokens, bos, error)
-                    : cli_fail(error, "the prompt is empty, and %s has no BOS token to start from",
+                    : moe_fail(error, "the prompt is empty, and %s has no BOS token to start from",
                                moe_model_info(model)->path);
 }
 
 /* A prompt that is given beside --messages follows them. */
-static bool encode_conversation(struct cli_prompt *prompt, struct cli_text text,
+static bool encode_conversation(struct cli_prompt *prompt, struct moe_bytes text,
                                 struct moe_model *model, struct moe_error *error)
 {
     const struct moe_message message = {
@@ -123,16 +123,16 @@ static bool encode_conversation(struct cli_prompt *prompt, struct cli_text text,
         (adds && !moe_conversation_add(prompt->conversation, message, NULL, error)))
         return false;
     if (moe_conversation_length(prompt->conversation) == 0)
-        return cli_fail(error, "%s holds no messages", prompt->chat.messages_file);
+        return moe_fail(error, "%s holds no messages", prompt->chat.messages_file);
     return moe_encode_conversation(model, prompt->conversation, &prompt->tokens, error) &&
-           (prompt->tokens.count > 0 || cli_fail(error, "the chat template writes nothing"));
+           (prompt->tokens.count > 0 || moe_fail(error, "the chat template writes nothing"));
 }
 
 bool cli_prompt_encode(struct cli_prompt *prompt, struct moe_model *model, struct moe_error *error)
 {
     if (prompt->ids)
         return cli_parse_list("--prompt-ids", prompt->ids, &prompt->tokens, error);
-    struct cli_text text = {0};
+    struct moe_bytes text = {0};
     bool ok = cli_choose_template(&prompt->chat, model, error) && read_prompt(prompt, &text, error);
     bool converses = !prompt->raw && moe_model_info(model)->chat &&
                      (text.length > 0 || cli_conversation_flag(&prompt->chat));

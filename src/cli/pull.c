@@ -16,7 +16,7 @@ void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub)
          .text = &hub->file},
         {.name = "offline", .help = "use only what has been downloaded", .flag = &hub->offline},
     };
-    cli_add(parser, options, CLI_COUNT(options));
+    cli_add(parser, options, MOE_COUNT(options));
     parser->takes_llama_flags = true;
 }
 
@@ -25,9 +25,9 @@ static bool resolve(const struct cli_hub *hub, bool update, const char **path,
 {
     static char *pulled; /* it lasts as long as the arguments do */
     if (hub->name && *path)
-        return cli_fail_usage(error, "give only one of --model and -hf");
+        return moe_fail_usage(error, "give only one of --model and -hf");
     if (!hub->name)
-        return !hub->file || cli_fail_usage(error, "--hf-file needs -hf");
+        return !hub->file || moe_fail_usage(error, "--hf-file needs -hf");
     if (hub->offline)
         setenv("HF_HUB_OFFLINE", "1", 1);
     free(pulled);
@@ -54,7 +54,7 @@ bool cli_pull(int argc, char **argv, struct moe_error *error)
     if (!cli_parse(&parser, argc, argv, error))
         return false;
     if (!operand == !hub.name)
-        return cli_fail_usage(error, "name one model to pull, as OWNER/REPOSITORY[:TAG]");
+        return moe_fail_usage(error, "name one model to pull, as OWNER/REPOSITORY[:TAG]");
     hub.name = operand ? operand : hub.name;
     if (!resolve(&hub, true, &path, error))
         return false;

@@ -54,14 +54,14 @@ bool cli_replay(int argc, char **argv, struct moe_error *error)
         .summary = "Plays a trace's routing to the expert cache's policy and to its rivals.",
         .operand = &path};
     cli_add_model_options(&parser, &setup);
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     cli_add_speeds_option(&parser, &setup.session.speeds);
     struct moe_tokens shares = {0};
     bool ok = cli_parse(&parser, argc, argv, error) &&
-              (path || cli_fail_usage(error, "give the routing.csv that --trace wrote")) &&
+              (path || moe_fail_usage(error, "give the routing.csv that --trace wrote")) &&
               cli_parse_list("--resident", resident, &shares, error) &&
               (shares.count <= MOST_SHARES ||
-               cli_fail_usage(error, "--resident takes up to %d numbers", MOST_SHARES));
+               moe_fail_usage(error, "--resident takes up to %d numbers", MOST_SHARES));
     struct moe_replay replays[MOST_SHARES];
     int count = ok ? (int)shares.count : 0;
     for (int i = 0; i < count; i++)

@@ -12,7 +12,7 @@ bool cli_reply_open(struct cli_reply *reply, struct moe_parser *parser, bool sho
 {
     *reply = (struct cli_reply){.parser = parser, .shown = shown, .calls = json_array()};
     return parser && ((reply->calls && open_text(&reply->answer) && open_text(&reply->reasoning)) ||
-                      cli_fail(error, "out of memory"));
+                      moe_fail(error, "out of memory"));
 }
 
 static void end_line(struct cli_reply_text *own, FILE *console)
@@ -60,7 +60,7 @@ static bool take_items(struct cli_reply *reply, struct moe_error *error)
         if (item->kind == MOE_ITEM_ANSWER)
             add_text(&reply->answer, item, reply->shown ? stdout : NULL);
         else if (!add_call(reply, item))
-            return cli_fail(error, "out of memory");
+            return moe_fail(error, "out of memory");
     }
     return cli_flush(error);
 }
@@ -87,7 +87,7 @@ bool cli_reply_finish(struct cli_reply *reply, enum moe_finish finish, bool ok,
     bool whole = is_whole(&reply->answer) && is_whole(&reply->reasoning);
     if (ok && cut && reply->reasoning.text.length > 0 && reply->answer.text.length == 0)
         cli_note("moe-sched: the reply was cut in its reasoning, before any answer");
-    return finished && (whole || cli_fail(error, "out of memory")) && cli_flush(error) && ok;
+    return finished && (whole || moe_fail(error, "out of memory")) && cli_flush(error) && ok;
 }
 
 static void close_text(struct cli_reply_text *own)

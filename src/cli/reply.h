@@ -9,7 +9,7 @@ struct cli_reply {
     bool shown;
     struct cli_reply_text {
         FILE *stream; /* that writes `text` */
-        struct cli_text text;
+        struct moe_bytes text;
         bool in_line; /* what was shown does not end with a newline */
     } answer, reasoning;
     json_t *calls; /* in OpenAI's form */

@@ -82,21 +82,21 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
                                 .summary = "Generates text from a prompt."};
     cli_add_model_options(&parser, &run->setup);
     cli_add_prompt_options(&parser, &run->prompt);
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     cli_add_sampling_options(&parser, &run->sampling);
     cli_add_speculation_options(&parser, &run->speculation);
     cli_add_session_options(&parser, &run->setup);
     cli_add_parallel_option(&parser, &run->parallel);
     cli_add_profile_options(&parser, &run->setup);
     return cli_parse(&parser, argc, argv, error) &&
-           (run->top_count < 0 || run->json || cli_fail_usage(error, "--logprobs needs --json")) &&
+           (run->top_count < 0 || run->json || moe_fail_usage(error, "--logprobs needs --json")) &&
            (!run->head_logits_path || run->speculation.kind == MOE_SPECULATE_MTP ||
-            cli_fail_usage(error, "--head-logits needs --speculate mtp")) &&
+            moe_fail_usage(error, "--head-logits needs --speculate mtp")) &&
            (!run->head_logits_path || !run->logits_path ||
             strcmp(run->head_logits_path, run->logits_path) != 0 ||
-            cli_fail_usage(error, "--logits and --head-logits need two files")) &&
+            moe_fail_usage(error, "--logits and --head-logits need two files")) &&
            (!run->schema || !run->schema_path ||
-            cli_fail_usage(error, "give only one of --json-schema and --json-schema-file")) &&
+            moe_fail_usage(error, "give only one of --json-schema and --json-schema-file")) &&
            cli_prompt_resolve(&run->prompt, !cli_names_model(&run->setup), error);
 }
 
@@ -107,7 +107,7 @@ static bool start_engine(struct run *run, struct moe_error *error)
     size_t context =
         options->context != MOE_AUTO ? options->context : moe_model_info(run->model)->context;
     if (count > context)
-        return cli_fail(error, "the prompt has %zu tokens, but the context holds %zu", count,
+        return moe_fail(error, "the prompt has %zu tokens, but the context holds %zu", count,
                         context);
     options->all_logits = run->logits_path != NULL;
     if (options->context == MOE_AUTO && run->max_tokens < 0)
@@ -131,7 +131,7 @@ static bool open_logits(struct run *run, struct cli_npy *npy, const char *path,
     for (const char *const *file = info->files; *file; file++)
         if (!cli_output_spares(path, *file, error))
             return false;
-    for (int i = 0; i < CLI_COUNT(inputs); i++)
+    for (int i = 0; i < MOE_COUNT(inputs); i++)
         if (!cli_output_spares(path, inputs[i], error))
             return false;
     return !path || cli_npy_open(npy, path, info->vocabulary, error);
@@ -141,7 +141,7 @@ static bool constrain(struct run *run, struct moe_error *error)
 {
     if (!run->schema && !run->schema_path)
         return true;
-    struct cli_text schema = {0};
+    struct moe_bytes schema = {0};
     struct moe_grammar *grammar =
         cli_read_text(run->schema, run->schema_path, &schema, error)
             ? moe_grammar_new(
@@ -203,7 +203,7 @@ static bool emit(struct run *run, const struct moe_event *event, struct moe_erro
     if (run->vocab)
         text = moe_decode(run->vocab, event->token);
     if (run->top_count >= 0 && json_array_append_new(run->logprobs, logprobs_json(event)) != 0)
-        return cli_fail(error, "out of memory");
+        return moe_fail(error, "out of memory");
     return moe_tokens_add(&run->generated, event->token, error) &&
            cli_reply_add(&run->reply, text, error);
 }
@@ -234,7 +234,7 @@ static bool keep_answer_logprobs(struct run *run, struct moe_error *error)
         ok = json_array_append(kept, json_array_get(run->logprobs, index)) == 0;
     json_decref(run->logprobs);
     run->logprobs = kept;
-    return ok || cli_fail(error, "out of memory");
+    return ok || moe_fail(error, "out of memory");
 }
 
 static bool generate(struct run *run, struct moe_error *error)
@@ -289,7 +289,7 @@ static const char *finish_reason(const struct run *run)
 
 static json_t *result_json(const struct run *run)
 {
-    struct cli_text answer = run->reply.answer.text, reasoning = run->reply.reasoning.text;
+    struct moe_bytes answer = run->reply.answer.text, reasoning = run->reply.reasoning.text;
     return json_pack(
         "{so so ss% ss% sO ss sO* sI so s{so so} s{sI sI} so}", "prompt_tokens",
         cli_json_tokens(&run->prompt.tokens), "tokens", cli_json_tokens(&run->generated), "text",

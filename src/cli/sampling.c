@@ -73,7 +73,7 @@ void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *s
          .most = CLI_MAX_COUNT,
          .takes_minus_one = true},
     };
-    cli_add(parser, options, CLI_COUNT(options));
+    cli_add(parser, options, MOE_COUNT(options));
 }
 
 void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sampling)
@@ -95,7 +95,7 @@ void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sa
          .seed = &sampling->filters.seed,
          .takes_minus_one = true},
     };
-    cli_add(parser, options, CLI_COUNT(options));
+    cli_add(parser, options, MOE_COUNT(options));
 }
 
 void cli_resolve_sampling(struct cli_sampling *sampling, const struct moe_model *model)
@@ -111,7 +111,7 @@ void cli_resolve_sampling(struct cli_sampling *sampling, const struct moe_model 
         {.own = &sampling->filters.min_p, .usual = filters.min_p},
         {.own = &sampling->penalties.repeat, .usual = penalties.repeat},
     };
-    for (int i = 0; i < CLI_COUNT(reals); i++)
+    for (int i = 0; i < MOE_COUNT(reals); i++)
         if (isnan(*reals[i].own))
             *reals[i].own = reals[i].usual;
     if (sampling->filters.top_k == INT_MIN)
@@ -129,7 +129,7 @@ static bool add_bias(struct moe_sampler *sampler, const char *text, struct moe_e
     double bias = strtod(sign, &end);
     if (!isdigit((unsigned char)*text) || token > INT32_MAX || (*sign != '+' && *sign != '-') ||
         *end)
-        return cli_fail_usage(error,
+        return moe_fail_usage(error,
                               "--logit-bias takes a token's id and a signed number, such as "
                               "15043+1 or 15043-inf, not '%s'",
                               text);

@@ -19,7 +19,7 @@ static const struct {
 };
 
 enum { PREFILL_RATE, DECODE_RATE, OVERALL_RATE, PREFILL_GAP, DECODE_GAP, FIGURES };
-enum { BATCH_SIZES = 2, CASES = BATCH_SIZES * CLI_COUNT(schedules) };
+enum { BATCH_SIZES = 2, CASES = BATCH_SIZES * MOE_COUNT(schedules) };
 
 struct comparison {
     const struct cli_schedules *plan;
@@ -50,10 +50,10 @@ static bool generate(const struct comparison *work, struct moe_session *session,
                                       .count = count,
                                       .logit_count = 1,
                                       .best = work->tokens + at + count};
-        double start = cli_seconds();
+        double start = moe_seconds();
         if (!moe_evaluate(session, &request, error))
             return false;
-        seconds[at ? MOE_DECODE : MOE_PREFILL] += cli_seconds() - start;
+        seconds[at ? MOE_DECODE : MOE_PREFILL] += moe_seconds() - start;
     }
     return true;
 }
@@ -160,7 +160,7 @@ static bool compare(struct comparison *work, struct moe_error *error)
     else if (!print_json(work, error))
         return false;
     return work->may_differ || !memchr(work->differs, true, CASES) ||
-           cli_fail(error, "a schedule changed the output");
+           moe_fail(error, "a schedule changed the output");
 }
 
 bool cli_compare_schedules(const struct cli_schedules *plan, struct moe_error *error)
@@ -171,7 +171,7 @@ bool cli_compare_schedules(const struct cli_schedules *plan, struct moe_error *e
                               .samples =
                                   calloc((size_t)CASES * FIGURES * plan->rounds, sizeof(double))};
     bool ok = work.tokens && work.first_reply && work.samples ? compare(&work, error)
-                                                              : cli_fail(error, "out of memory");
+                                                              : moe_fail(error, "out of memory");
     for (int i = 0; i < CASES; i++)
         json_decref(work.setups[i]);
     free(work.tokens);

@@ -29,14 +29,14 @@ static bool read_key_variable(struct cli_repeated *keys, struct moe_error *error
     if (!value)
         return true;
     if (!(list = strdup(value)))
-        return cli_fail(error, "out of memory");
+        return moe_fail(error, "out of memory");
     char *rest;
     for (char *key = strtok_r(list, " ", &rest); key; key = strtok_r(NULL, " ", &rest)) {
         if (keys->count == CLI_MAX_REPEATS)
-            return cli_fail_usage(error, KEY_VARIABLE " may list %d keys", CLI_MAX_REPEATS);
+            return moe_fail_usage(error, KEY_VARIABLE " may list %d keys", CLI_MAX_REPEATS);
         keys->values[keys->count++] = key;
     }
-    return keys->count > 0 || cli_fail_usage(error, KEY_VARIABLE " is set, but holds no API key");
+    return keys->count > 0 || moe_fail_usage(error, KEY_VARIABLE " is set, but holds no API key");
 }
 
 static bool check_keys(struct serve *serve, struct moe_error *error)
@@ -44,13 +44,13 @@ static bool check_keys(struct serve *serve, struct moe_error *error)
     struct server_access *access = &serve->http.access;
     struct cli_repeated *keys = &serve->keys;
     if (keys->count > 0 && access->is_open)
-        return cli_fail_usage(error, "--api-key does not go with --no-api-key");
+        return moe_fail_usage(error, "--api-key does not go with --no-api-key");
     if (keys->count == 0 && !access->is_open && !read_key_variable(keys, error))
         return false;
     for (size_t i = 0; i < keys->count; i++)
         for (const char *at = keys->values[i]; *at || at == keys->values[i]; at++)
             if (*at <= ' ' || *at > '~')
-                return cli_fail_usage(error,
+                return moe_fail_usage(error,
                                       "the API key must be ASCII with no spaces, and not empty");
     access->keys = keys->values;
     access->key_count = keys->count;
@@ -65,7 +65,7 @@ static bool check_origins(struct serve *serve, struct moe_error *error)
     for (size_t i = 0; i < access->origin_count; i++) {
         const char *origin = access->origins[i], *host = strstr(origin, "://");
         if (strcmp(origin, "*") != 0 && (!host || strpbrk(host + strlen("://"), "/,* ")))
-            return cli_fail_usage(error,
+            return moe_fail_usage(error,
                                   "--allow-origin takes * or one origin with no path, such as "
                                   "http://localhost:3000, not '%s'",
                                   origin);
@@ -143,7 +143,7 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
     };
     struct cli_parser parser = {.usage = "serve [options]",
                                 .summary = "Answers OpenAI's and Anthropic's requests over HTTP."};
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     cli_add_service_options(&parser, &serve->own);
     serve->own.setup.session.fxt = false; /* StarPU's own trace would have no end */
     return cli_parse(&parser, argc, argv, error) && check_keys(serve, error) &&
@@ -160,8 +160,8 @@ static bool await_stop(const struct serve *serve)
         if (cli_await_stop(1))
             return false;
         if (start == 0 && service->metrics.prompt_tokens + service->metrics.generated_tokens > 0)
-            start = cli_seconds();
-        if (start > 0 && cli_seconds() - start > serve->own.engine.trace_seconds &&
+            start = moe_seconds();
+        if (start > 0 && moe_seconds() - start > serve->own.engine.trace_seconds &&
             service->metrics.choices == 0)
             break;
     }

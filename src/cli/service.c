@@ -35,7 +35,7 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
     own->engine.prefix_cache = true;
     own->engine.speculation = &own->speculation;
     cli_add_model_options(parser, &own->setup);
-    cli_add(parser, options, CLI_COUNT(options));
+    cli_add(parser, options, MOE_COUNT(options));
     cli_add_template_options(parser, &own->chat);
     cli_add_sampling_defaults(parser, &own->sampling);
     cli_add_speculation_options(parser, &own->speculation);
@@ -57,7 +57,7 @@ static bool choose_name(struct cli_service *own, struct moe_error *error)
     own->service.name = own->alias ? json_string(own->alias)
                                    : json_stringn(name, dot ? (size_t)(dot - name) : strlen(name));
     return own->service.name ||
-           cli_fail_usage(error, "the model's name is not UTF-8; give one with --alias");
+           moe_fail_usage(error, "the model's name is not UTF-8; give one with --alias");
 }
 
 /* A first prompt tells the model which token ends its template's turns. Without one, a reply could
@@ -81,7 +81,7 @@ static bool try_template(struct cli_service *own, struct moe_error *error)
     json_error_t cause;
     return (service->variables =
                 server_load(own->chat.variables, strlen(own->chat.variables), 0, &cause)) ||
-           cli_fail_usage(error, "--chat-template-kwargs: %s", cause.text);
+           moe_fail_usage(error, "--chat-template-kwargs: %s", cause.text);
 }
 
 bool cli_service_open(struct cli_service *own, struct moe_error *error)

@@ -20,7 +20,7 @@ static bool parse_device(const char *text, void *target, struct moe_error *error
     bool none = strcmp(text, "none") == 0; /* as llama.cpp says it */
     int device = none ? MOE_DEVICE_CPU : value_named(moe_device_name, text, strlen(text));
     if (device < 0)
-        return cli_fail_usage(error, "--device takes auto, cpu or cuda, not '%s'", text);
+        return moe_fail_usage(error, "--device takes auto, cpu or cuda, not '%s'", text);
     ((struct moe_session_options *)target)->device = device;
     return true;
 }
@@ -41,7 +41,7 @@ static bool parse_routing(const char *text, void *target, struct moe_error *erro
         size_t length = strcspn(at, ",");
         int mode = value_named(moe_routing_name, at, length);
         if (mode < 0 || (!prefill && !decode && length < strlen(text)))
-            return cli_fail_usage(error,
+            return moe_fail_usage(error,
                                   "--routing takes auto, device, host or dense, or one for each "
                                   "phase as in prefill=host,decode=device, not '%s'",
                                   text);
@@ -69,7 +69,7 @@ static bool parse_size(const char *text, void *target, struct moe_error *error)
              (!*rest || strcasecmp(rest, "B") == 0 || (unit && strcasecmp(rest, "iB") == 0)))
         *(size_t *)target = (size_t)fmax(size, 1); /* to the library, 0 is no limit */
     else
-        return cli_fail_usage(
+        return moe_fail_usage(
             error, "--gpu-memory and --host-memory take a size such as 512K or 6G, not '%s'", text);
     return true;
 }
@@ -80,7 +80,7 @@ static bool parse_expert_cache(const char *text, void *target, struct moe_error 
     setup->caches_every_layer = strcmp(text, "on") == 0;
     setup->session.expert_cache = setup->caches_every_layer || strcmp(text, "auto") == 0;
     return setup->session.expert_cache || strcmp(text, "off") == 0 ||
-           cli_fail_usage(error, "--expert-cache takes on or off, or auto, not '%s'", text);
+           moe_fail_usage(error, "--expert-cache takes on or off, or auto, not '%s'", text);
 }
 
 static bool parse_speeds(const char *text, void *target, struct moe_error *error)
@@ -99,17 +99,17 @@ static bool parse_speeds(const char *text, void *target, struct moe_error *error
     const char *at = text;
     do {
         int i = 0;
-        while (i < CLI_COUNT(fields) && !skip(&at, fields[i].name))
+        while (i < MOE_COUNT(fields) && !skip(&at, fields[i].name))
             i++;
         char *end;
         double speed = strtod(at, &end);
-        if (i == CLI_COUNT(fields) || end == at || (*end && *end != ','))
-            return cli_fail_usage(error,
+        if (i == MOE_COUNT(fields) || end == at || (*end && *end != ','))
+            return moe_fail_usage(error,
                                   "--speeds takes any of cpu-read, cpu-multiply, gpu-read, "
                                   "gpu-multiply and bus, as in cpu-read=60,bus=25, not '%s'",
                                   text);
         if (!(speed >= 1e-6 && speed <= 1e9))
-            return cli_fail_usage(error, "a speed must be from 1e-6 to 1e9, but --speeds has %s%g",
+            return moe_fail_usage(error, "a speed must be from 1e-6 to 1e9, but --speeds has %s%g",
                                   fields[i].name, speed);
         *fields[i].value = 1e9 * speed;
         at = end;
@@ -194,7 +194,7 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
          .toggle = &session->fuse,
          .sweeps = true},
     };
-    cli_add(parser, options, CLI_COUNT(options));
+    cli_add(parser, options, MOE_COUNT(options));
     cli_add_speeds_option(parser, &session->speeds);
 }
 
@@ -204,7 +204,7 @@ static bool parse_split(const char *text, void *target, struct moe_error *error)
     struct moe_tokens shares = {0};
     bool ok = cli_parse_list("--split", text, &shares, error) &&
               (shares.count <= MOE_MAX_RANKS ||
-               cli_fail_usage(error, "--split takes up to %d numbers", MOE_MAX_RANKS));
+               moe_fail_usage(error, "--split takes up to %d numbers", MOE_MAX_RANKS));
     if (ok) {
         setup->session.split = memcpy(setup->split, shares.ids, shares.count * sizeof *shares.ids);
         setup->session.split_count = (int)shares.count;
@@ -220,7 +220,7 @@ static bool parse_gpu_layers(const char *text, void *target, struct moe_error *e
     char *end;
     long layers = strtol(text, &end, 10);
     if (!all && (!isdigit((unsigned char)*text) || *end))
-        return cli_fail_usage(error, "-ngl takes a number of layers, auto or all, not '%s'", text);
+        return moe_fail_usage(error, "-ngl takes a number of layers, auto or all, not '%s'", text);
     setup->gpu_layers = all || layers > CLI_MAX_COUNT ? CLI_MAX_COUNT : (int)layers;
     return true;
 }
@@ -232,7 +232,7 @@ static bool parse_kv_type(const char *text, void *target, struct moe_error *erro
         type++;
     *(enum moe_kv_type *)target = type;
     return moe_kv_type_name(type) ||
-           cli_fail_usage(error, "the KV cache's type is f16 or q8_0, not '%s'", text);
+           moe_fail_usage(error, "the KV cache's type is f16 or q8_0, not '%s'", text);
 }
 
 static bool parse_both_kv_types(const char *text, void *target, struct moe_error *error)
@@ -299,7 +299,7 @@ void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
          .parse = parse_split,
          .target = setup},
     };
-    cli_add(parser, options, CLI_COUNT(options));
+    cli_add(parser, options, MOE_COUNT(options));
 }
 
 void cli_add_parallel_option(struct cli_parser *parser, int *parallel)
@@ -319,7 +319,7 @@ static bool parse_speculation(const char *text, void *target, struct moe_error *
 {
     int kind = value_named(moe_speculation_name, text, strlen(text));
     if (kind < 0)
-        return cli_fail_usage(error, "--speculate takes auto, off, ngram or mtp, not '%s'", text);
+        return moe_fail_usage(error, "--speculate takes auto, off, ngram or mtp, not '%s'", text);
     *(enum moe_speculation *)target = kind;
     return true;
 }
@@ -340,7 +340,7 @@ void cli_add_speculation_options(struct cli_parser *parser, struct cli_speculati
          .least = 1,
          .most = MOE_LONGEST_DRAFT},
     };
-    cli_add(parser, options, CLI_COUNT(options));
+    cli_add(parser, options, MOE_COUNT(options));
 }
 
 void cli_resolve_session(struct cli_setup *setup, struct moe_model *model)

@@ -23,7 +23,7 @@ void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup)
          .help = "overrides a graph parameter",
          .texts = &setup->settings},
     };
-    cli_add(parser, options, CLI_COUNT(options));
+    cli_add(parser, options, MOE_COUNT(options));
     cli_add_hub_options(parser, &setup->hub);
 }
 
@@ -109,5 +109,5 @@ bool cli_check_end(const struct moe_event *end, struct moe_error *error)
 {
     if (end->error)
         *error = *end->error;
-    return !end->error && (!moe_interrupted() || cli_fail(error, "interrupted"));
+    return !end->error && (!moe_interrupted() || moe_fail(error, "interrupted"));
 }

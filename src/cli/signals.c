@@ -48,7 +48,7 @@ static void take_stop_signal(int signal_number)
 {
     static atomic_int count;
     static _Atomic double last;
-    double now = cli_seconds(), before = last;
+    double now = moe_seconds(), before = last;
     int step = first_step + count;
     if ((before > 0 && now - before < (step >= END_PROCESS ? 1 : 0.05)) ||
         !atomic_compare_exchange_strong(&last, &before, now))
@@ -103,9 +103,7 @@ void cli_request_stop(void)
 
 bool cli_await_stop(int seconds)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += seconds;
+    struct timespec deadline = moe_deadline(seconds);
     if (requests_heeded == 0)
         sem_clockwait(&grace_begun, CLOCK_MONOTONIC, &deadline);
     return requests_heeded > 0;

@@ -14,14 +14,14 @@ bool cli_sweep_add(struct cli_sweep *sweep, const struct cli_option *option, boo
     while (index < sweep->count && strcmp(sweep->axes[index].option.name, option->name) != 0)
         index++;
     if (index == CLI_MAX_AXES)
-        return cli_fail_usage(error, "at most %d options can take lists", CLI_MAX_AXES);
+        return moe_fail_usage(error, "at most %d options can take lists", CLI_MAX_AXES);
     sweep->count += index == sweep->count;
     struct cli_axis *axis = &sweep->axes[index];
     *axis = (struct cli_axis){.option = *option, .takes_auto = takes_auto};
     for (const char *at = list;; at++) {
         size_t length = strcspn(at, ",");
         if (axis->count == CLI_MAX_AXIS_VALUES || length >= CLI_AXIS_VALUE_BYTES)
-            return cli_fail_usage(error, "--%s takes up to %d values, of up to %d bytes each",
+            return moe_fail_usage(error, "--%s takes up to %d values, of up to %d bytes each",
                                   option->name, CLI_MAX_AXIS_VALUES, CLI_AXIS_VALUE_BYTES - 1);
         memcpy(axis->values[axis->count], at, length);
         if (!apply(axis, axis->count++, error))

@@ -33,11 +33,11 @@ bool cli_synth(int argc, char **argv, struct moe_error *error)
     struct cli_parser parser = {
         .usage = "synth --shape NAME -o FILE [options]",
         .summary = "Writes a GGUF file with a real model's shapes and seeded weights."};
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     if (!cli_parse(&parser, argc, argv, error))
         return false;
     if (!synth.shape || !path)
-        return cli_fail_usage(error, "synth needs --shape and --output");
+        return moe_fail_usage(error, "synth needs --shape and --output");
     struct cli_output output = {0};
     bool ok = cli_output_spares(path, synth.shape, error) &&
               cli_output_open(&output, path, error) && moe_synth(&synth, output.file, error);

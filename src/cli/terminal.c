@@ -124,7 +124,7 @@ static void bind_keys(void)
     };
     el_set(terminal, EL_EDITOR, "emacs");
     el_wset(terminal, EL_ADDFN, L"paste", L"Insert what is pasted", paste);
-    for (int i = 0; i < CLI_COUNT(keys); i++)
+    for (int i = 0; i < MOE_COUNT(keys); i++)
         el_set(terminal, EL_BIND, keys[i][0], keys[i][1], NULL);
     el_source(terminal, NULL);
 }

@@ -26,19 +26,19 @@ bool cli_tokenize(int argc, char **argv, struct moe_error *error)
     };
     struct cli_parser parser = {.usage = "tokenize [options]",
                                 .summary = "Prints a text's token ids as a JSON list."};
-    cli_add(&parser, options, CLI_COUNT(options));
+    cli_add(&parser, options, MOE_COUNT(options));
     cli_add_hub_options(&parser, &hub);
     if (!cli_parse(&parser, argc, argv, error))
         return false;
     if (!literal == !file)
-        return cli_fail_usage(error, "give the text with one of --prompt and --prompt-file");
+        return moe_fail_usage(error, "give the text with one of --prompt and --prompt-file");
     if (!cli_resolve_model(&hub, &model, error))
         return false;
     if (!model)
         cli_note("moe-sched: no --model given; using the demo model");
 
     struct moe_vocab *vocab = moe_vocab_open(model, error);
-    struct cli_text text = {0};
+    struct moe_bytes text = {0};
     struct moe_tokens tokens = {0};
     bool ok =
         vocab && cli_read_text(literal, file, &text, error) &&

@@ -10,13 +10,6 @@
 
 enum { BLOCK_BYTES = 64 << 10 };
 
-double server_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 bool server_buffer_open(struct server_buffer *buffer)
 {
     return (buffer->file = open_memstream(&buffer->data, &buffer->length)) != NULL;
@@ -52,7 +45,7 @@ static enum MHD_Result queue(struct server_call *call, enum server_status status
         {MHD_HTTP_HEADER_CONNECTION,
          status == SERVER_BUSY || call->http->draining ? "close" : NULL},
     };
-    for (int i = 0; i < SERVER_COUNT(headers); i++)
+    for (int i = 0; i < MOE_COUNT(headers); i++)
         if (headers[i][1])
             MHD_add_response_header(response, headers[i][0], headers[i][1]);
     call->status = status;
@@ -115,11 +108,11 @@ static void await_events(struct server_call *call)
 {
     const struct server_exchange *exchange = &call->exchange;
     const struct server_protocol *protocol = exchange->route->protocol;
-    for (double since = server_seconds(); ftell(call->output.file) == 0 && !call->ended;) {
+    for (double since = moe_seconds(); ftell(call->output.file) == 0 && !call->ended;) {
         if ((call->ended = !advance(call)))
             protocol->end(&call->stream, &exchange->job,
                           exchange->failure.status ? &exchange->failure : NULL);
-        else if (server_seconds() - since >= call->http->ping_seconds)
+        else if (moe_seconds() - since >= call->http->ping_seconds)
             protocol->ping(&call->stream, &exchange->job);
     }
     call->status = server_exchange_status(exchange);

@@ -36,8 +36,6 @@ struct server_call {
     int logged_percent;
 };
 
-double server_seconds(void);
-
 /* Whether the client has hung up, or the server has run out of time. Either is the call's failure.
  */
 bool server_call_is_abandoned(void *call);

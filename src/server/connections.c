@@ -3,7 +3,8 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <time.h>
+
+#include "base/timing.h"
 
 enum {
     PATIENCE = SERVER_TICKS_IN_TIMEOUT + 1, /* the first tick may come at once */
@@ -97,13 +98,7 @@ static void tick(struct server_connections *connections)
 
 static struct timespec next_tick(const struct server_connections *connections)
 {
-    const long long billion = 1000000000;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    long long nanoseconds =
-        now.tv_nsec + (long long)(1e9 * connections->timeout_seconds / SERVER_TICKS_IN_TIMEOUT);
-    return (struct timespec){.tv_sec = now.tv_sec + nanoseconds / billion,
-                             .tv_nsec = nanoseconds % billion};
+    return moe_deadline(connections->timeout_seconds / SERVER_TICKS_IN_TIMEOUT);
 }
 
 /* With no connection, it sleeps. */

@@ -124,7 +124,7 @@ static enum MHD_Result handle(void *argument, struct MHD_Connection *connection,
         return MHD_NO;
     *call = (struct server_call){.http = http,
                                  .connection = connection,
-                                 .start = server_seconds(),
+                                 .start = moe_seconds(),
                                  .exchange = {.service = http->service}};
     call->start_tick = http->connections.ticks;
     http->calls++;
@@ -193,8 +193,8 @@ bool server_http_start(struct server_http *http, int listener, struct moe_error 
 static void await_calls(const struct server_http *http, double seconds, bool heeds_interrupt)
 {
     const struct timespec moment = {.tv_nsec = 20000000};
-    for (double start = server_seconds(); http->calls > 0 && server_seconds() - start < seconds &&
-                                          !(heeds_interrupt && moe_interrupted());)
+    for (double start = moe_seconds(); http->calls > 0 && moe_seconds() - start < seconds &&
+                                       !(heeds_interrupt && moe_interrupted());)
         nanosleep(&moment, NULL);
 }
 

@@ -34,7 +34,7 @@ static void log_line(const struct server_call *call, const char *text)
 void server_log_progress(struct server_call *call)
 {
     const struct server_job *job = &call->exchange.job;
-    double now = server_seconds(), since = call->logged_at ? call->logged_at : call->start;
+    double now = moe_seconds(), since = call->logged_at ? call->logged_at : call->start;
     if (!job->submitted || now - since < call->http->ping_seconds)
         return;
     int total = server_job_usage(job).prompt, percent = (int)(100 * server_job_progress(job));
@@ -78,7 +78,7 @@ void server_log_end(const struct server_call *call, enum server_status status)
     if (exchange->job.submitted)
         fprintf(out, "%d tokens in (%d cached), %d out, ", usage.prompt, usage.cached,
                 usage.generated);
-    fprintf(out, "%.3f s", server_seconds() - call->start);
+    fprintf(out, "%.3f s", moe_seconds() - call->start);
     if (exchange->job.submitted)
         write_speeds(&exchange->job, usage, out);
     if (*failure->param)

@@ -125,7 +125,7 @@ static void refuse_type(struct server_reader *reader, const char *key, unsigned 
                  {.type = SERVER_LIST, .name = "a list"},
                  {.type = SERVER_OBJECT, .name = "an object"}};
     char list[80] = "", *end = list;
-    for (int i = 0; i < SERVER_COUNT(names); i++)
+    for (int i = 0; i < MOE_COUNT(names); i++)
         if (types & names[i].type)
             end += sprintf(end, "%s%s", end > list ? " or " : "", names[i].name);
     server_refuse_field(reader->failure, key, "'%s' must be given as %s", key, list);

@@ -5,9 +5,10 @@
 
 #include <jansson.h>
 
-#include "moe_sched.h"
-
-#define SERVER_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#include "base/arith.h"
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/timing.h"
 
 enum server_status {
     SERVER_OK = 200,

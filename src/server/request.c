@@ -87,7 +87,7 @@ static void read_for_conversation(struct server_reader *reader, struct server_re
     /* The names are Qwen's, vLLM's, and llama.cpp's old and new ones. */
     static const char *const budgets[] = {"thinking_budget", "thinking_token_budget",
                                           "thinking_budget_tokens", "reasoning_budget_tokens"};
-    for (int i = 0; i < SERVER_COUNT(budgets); i++)
+    for (int i = 0; i < MOE_COUNT(budgets); i++)
         server_read_reasoning_budget(reader, request, reader->body, budgets[i]);
     request->variables = server_take(reader, reader->body, "chat_template_kwargs", SERVER_OBJECT);
 }
@@ -153,7 +153,7 @@ const char *server_tool_use_name(int use)
     static const char *const names[] = {[SERVER_TOOLS_AUTO] = "auto",
                                         [SERVER_TOOLS_NONE] = "none",
                                         [SERVER_TOOLS_REQUIRED] = "required"};
-    return use < SERVER_COUNT(names) ? names[use] : NULL;
+    return use < MOE_COUNT(names) ? names[use] : NULL;
 }
 
 void server_read_tool_use(struct server_reader *reader, struct server_request *request,

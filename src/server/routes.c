@@ -145,7 +145,7 @@ static bool leads_to(const struct server_route *route, const char *path)
 const struct server_route *server_find_route(const char *method, const char *path,
                                              struct server_failure *failure)
 {
-    for (const struct server_route *it = routes; it < routes + SERVER_COUNT(routes); it++) {
+    for (const struct server_route *it = routes; it < routes + MOE_COUNT(routes); it++) {
         if (!leads_to(it, path))
             continue;
         if (strcmp(method, it->method) != 0)
@@ -153,7 +153,7 @@ const struct server_route *server_find_route(const char *method, const char *pat
         return it;
     }
     char paths[256] = "", *end = paths;
-    for (const struct server_route *it = routes; it < routes + SERVER_COUNT(routes); it++)
+    for (const struct server_route *it = routes; it < routes + MOE_COUNT(routes); it++)
         if (strcmp(method, it->method) == 0)
             end += sprintf(end, "%c %s", end > paths ? ',' : ':', it->path);
     server_failure_set(failure, SERVER_NOT_FOUND, "'%.80s' is not among the paths for %.10s%s",

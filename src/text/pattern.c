@@ -2,10 +2,12 @@
 
 #include <stdlib.h>
 
-static void write_alternatives(const struct moe_yaml *node, FILE *out)
+#include "base/bytes.h"
+
+static void write_alternatives(const struct moe_yaml *node, struct moe_bytes *out)
 {
     if (node->text)
-        fprintf(out, "%s%s", ftell(out) ? "|" : "", node->text);
+        moe_put(out, "%s%s", out->length ? "|" : "", node->text);
     moe_yaml_each (item, node)
         write_alternatives(item->value, out);
 }
@@ -13,16 +15,14 @@ static void write_alternatives(const struct moe_yaml *node, FILE *out)
 pcre2_code *moe_pattern_compile(const struct moe_yaml *node, uint32_t options,
                                 struct moe_error *error)
 {
-    char *text = NULL;
-    size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
-    if (out)
-        write_alternatives(node, out);
+    struct moe_bytes text = {0};
+    write_alternatives(node, &text);
     int status = PCRE2_ERROR_NOMEMORY;
-    pcre2_code *code = out && fclose(out) == 0 ? pcre2_compile((PCRE2_SPTR)text, length, options,
-                                                               &status, &(PCRE2_SIZE){0}, NULL)
-                                               : NULL;
-    free(text);
+    pcre2_code *code = text.failed
+                           ? NULL
+                           : pcre2_compile((PCRE2_SPTR)moe_bytes_span(&text).text, text.length,
+                                           options, &status, &(PCRE2_SIZE){0}, NULL);
+    free(text.data);
     if (!code) {
         PCRE2_UCHAR cause[200];
         pcre2_get_error_message(status, cause, sizeof cause);

@@ -5,27 +5,28 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/bytes.h"
 #include "runtime/record/fxt.h"
 
 #define CONVERTER "starpu_fxt_tool"
 
-static void write_word(FILE *out, const char *word)
+static void write_word(struct moe_bytes *out, const char *word)
 {
     static const char plain[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./";
     if (!word[strspn(word, plain)]) {
-        fputs(word, out);
+        moe_put(out, "%s", word);
         return;
     }
-    fputc('\'', out);
+    moe_put(out, "'");
     for (; *word; word++)
-        fputs(*word == '\'' ? "'\\''" : (char[]){*word, '\0'}, out);
-    fputc('\'', out);
+        moe_put(out, "%s", *word == '\'' ? "'\\''" : (char[]){*word, '\0'});
+    moe_put(out, "'");
 }
 
 /* StarVZ needs the converter of the StarPU that wrote the trace. It lies in that StarPU's bin/, or
  * beside its library where moe-sched was installed with its own. */
-static void write_converter_path(FILE *out)
+static void write_converter_path(struct moe_bytes *out)
 {
     Dl_info library;
     char libraries[PATH_MAX], path[2 * PATH_MAX], tools[PATH_MAX];
@@ -38,26 +39,21 @@ static void write_converter_path(FILE *out)
         snprintf(path, sizeof path, "%s/../bin/" CONVERTER, libraries);
     if (realpath(path, tools)) {
         *strrchr(tools, '/') = '\0';
-        fputs("PATH=", out);
+        moe_put(out, "PATH=");
         write_word(out, tools);
-        fputs("${PATH:+:$PATH} ", out);
+        moe_put(out, "${PATH:+:$PATH} ");
     }
 }
 
 const char *moe_fxt_command(const char *folder, struct moe_arena *arena, struct moe_error *error)
 {
-    char *text = NULL, absolute[PATH_MAX];
-    size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
-    if (!out) {
-        moe_error_set(error, false, "out of memory");
-        return NULL;
-    }
-    write_converter_path(out);
-    fputs("starvz ", out);
-    write_word(out, realpath(folder, absolute) ? absolute : folder);
-    bool written = fclose(out) == 0 || moe_fail(error, "out of memory");
-    const char *command = written ? moe_arena_text(arena, text, length, error) : NULL;
-    free(text);
+    char absolute[PATH_MAX];
+    struct moe_bytes text = {0};
+    write_converter_path(&text);
+    moe_put(&text, "starvz ");
+    write_word(&text, realpath(folder, absolute) ? absolute : folder);
+    bool written = !text.failed || moe_fail(error, "out of memory");
+    const char *command = written ? moe_arena_text(arena, text.data, text.length, error) : NULL;
+    free(text.data);
     return command;
 }

@@ -1,18 +1,7 @@
 #include "text/grammar/ebnf.h"
 
 #include <math.h>
-#include <stdarg.h>
 #include <stdlib.h>
-
-void moe_put(struct moe_bytes *body, const char *format, ...)
-{
-    char text[200];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    moe_bytes_add(body, moe_span_of(text));
-}
 
 void moe_put_or(struct moe_bytes *body)
 {

@@ -21,7 +21,6 @@ struct moe_ebnf {
     long scanned; /* as in moe_nfa, for all the patterns so far */
 };
 
-MOE_PRINTF(2) void moe_put(struct moe_bytes *body, const char *format, ...);
 void moe_put_or(struct moe_bytes *body);
 void moe_put_rule(struct moe_bytes *body, int rule);
 void moe_put_literal(struct moe_bytes *body, struct moe_span text);

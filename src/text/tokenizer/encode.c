@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/list.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/sentencepiece.h"
 
@@ -18,14 +19,8 @@ struct encoding {
 
 bool moe_tokens_add(struct moe_tokens *tokens, int32_t id, struct moe_error *error)
 {
-    if (tokens->count >= tokens->capacity) {
-        size_t capacity = 2 * tokens->count + 64;
-        int32_t *ids = reallocarray(tokens->ids, capacity, sizeof *ids);
-        if (!ids)
-            return moe_fail(error, "out of memory for %zu tokens", capacity);
-        tokens->ids = ids;
-        tokens->capacity = capacity;
-    }
+    if (!moe_grow((void **)&tokens->ids, &tokens->capacity, tokens->count + 1, sizeof id))
+        return moe_fail(error, "out of memory for %zu tokens", tokens->count + 1);
     tokens->ids[tokens->count++] = id;
     return true;
 }
