@@ -32,18 +32,24 @@ nobase_dist_doc_DATA = \
 	examples/generate.c \
 	examples/parallel.c \
 	examples/policy.c
-EXTRA_DIST += install/completion.sh install/libmoesched.map install/make-man.sh install/relocate.sh
+EXTRA_DIST += install/completion.sh install/make-man.sh install/relocate.sh
 
 # The library is the same objects as the program's, and exports just what the header declares.
 sharedlibdir = $(libdir)
-sharedlib_PROGRAMS = libmoesched.so.0
-libmoesched_so_0_SOURCES =
-EXTRA_libmoesched_so_0_DEPENDENCIES = $(noinst_LIBRARIES) install/libmoesched.map
-libmoesched_so_0_LDFLAGS = -shared -Wl,-soname,libmoesched.so.0 \
-	-Wl,--version-script,$(srcdir)/install/libmoesched.map \
+sharedlib_PROGRAMS = libmoesched.so.1
+libmoesched_so_1_SOURCES =
+EXTRA_libmoesched_so_1_DEPENDENCIES = $(noinst_LIBRARIES) libmoesched.map
+libmoesched_so_1_LDFLAGS = -shared -Wl,-soname,libmoesched.so.1 \
+	-Wl,--version-script,libmoesched.map \
 	-Wl,-rpath,'$$ORIGIN/moe-sched' -Wl,-rpath,$(STARPU_LIBDIR) \
 	-Wl,--gc-sections -Wl,--whole-archive,libmoe.a,--no-whole-archive
-libmoesched_so_0_LDADD = $(LDADD_ENGINE)
+libmoesched_so_1_LDADD = $(LDADD_ENGINE)
+
+libmoesched.map: include/moe_sched.h
+	$(AM_V_GEN){ echo '{ global:'; \
+		grep -v '^typedef' $(srcdir)/include/moe_sched.h | grep -o 'moe_[a-z0-9_]*(' | tr '(' ';'; \
+		echo 'local: *; };'; } >$@
+CLEANFILES += libmoesched.map
 
 nodist_man1_MANS = moe-sched.1
 moe-sched.1: moe-sched$(EXEEXT) install/make-man.sh
@@ -56,7 +62,7 @@ completiondir = $(datadir)/bash-completion/completions
 install-data-local:
 	$(MKDIR_P) '$(DESTDIR)$(libdir)/pkgconfig' '$(DESTDIR)$(completiondir)'
 	$(INSTALL_DATA) $(srcdir)/install/completion.sh '$(DESTDIR)$(completiondir)/moe-sched'
-	$(LN_S) -f libmoesched.so.0 '$(DESTDIR)$(libdir)/libmoesched.so'
+	$(LN_S) -f libmoesched.so.1 '$(DESTDIR)$(libdir)/libmoesched.so'
 	printf '%s\n' 'Name: moesched' 'Description: Runs mixture-of-experts language models' \
 		'Version: $(VERSION)' 'Cflags: -I"$(includedir)"' \
 		'Libs: -L"$(libdir)" -Wl,-rpath,"$(libdir)" -lmoesched' \
@@ -69,7 +75,7 @@ install-data-hook:
 	$(LN_S) -rfn '$(DESTDIR)$(pkgdatadir)/yaml' '$(DESTDIR)$(docdir)/yaml'
 	$(LN_S) -rfn '$(DESTDIR)$(includedir)' '$(DESTDIR)$(docdir)/include'
 if OWN_STARPU
-	$(relocate) '$(DESTDIR)$(libdir)/libmoesched.so.0'
+	$(relocate) '$(DESTDIR)$(libdir)/libmoesched.so.1'
 endif
 
 uninstall-local:

@@ -63,7 +63,7 @@ def test_the_demo_runs_quietly_with_the_checkout_gone(prefix, tmp_path):
 
 
 def test_no_installed_file_looks_for_libraries_in_the_build(prefix, own_starpu):
-    programs = [prefix / "bin/moe-sched", prefix / "lib/libmoesched.so.0"]
+    programs = [prefix / "bin/moe-sched", prefix / "lib/libmoesched.so.1"]
     for file in programs + list(own_starpu.iterdir()):
         assert ".deps" not in succeed("--dynamic", file, program="readelf").stdout, file
         assert "not found" not in succeed(file, program="ldd").stdout, file
@@ -101,7 +101,8 @@ def test_the_library_exports_just_the_header_and_neither_prints_nor_exits(prefix
     symbols = [line.split() for line in succeed("-D", library, program="nm").stdout.splitlines()]
     header = (prefix / "include/moe_sched.h").read_text()
     declared = set(re.findall(r"(moe_\w+)\(", header)) - {"moe_logits_fn"}
-    assert {symbol[2].split("@@")[0] for symbol in symbols if symbol[-2] not in "AUw"} == declared
+    assert {symbol[2] for symbol in symbols if symbol[-2] not in "Uw"} == declared
+    assert "[libmoesched.so.1]" in succeed("--dynamic", library, program="readelf").stdout
     used = {symbol[-1].split("@")[0] for symbol in symbols}
     assert used & {"exit", "_exit", "stdout", "stderr", "printf", "puts", "perror"} == set()
 
