@@ -6,20 +6,32 @@ import pytest
 
 pytest.register_assert_rewrite("program", "server")
 
+# Taken out of the environment, so that pytest-xdist's workers do not report their cases as well.
+TAP_FD = os.environ.pop("MOE_TEST_TAP_FD", None)
+
 reports = []
 
 
 def write_tap(line):
-    if "MOE_TEST_TAP_FD" in os.environ:
-        os.write(int(os.environ["MOE_TEST_TAP_FD"]), f"{line}\n".encode())
+    if TAP_FD:
+        os.write(int(TAP_FD), f"{line}\n".encode())
+
+
+def write_result(report):
+    reports.append(report)
+    name = report.nodeid.split("::")[-1].replace("#", "")
+    reason = f" # SKIP {report.longrepr[2].removeprefix('Skipped: ')}" if report.skipped else ""
+    write_tap(f"{'not ok' if report.failed else 'ok'} {len(reports)} - {name}{reason}")
+
+
+def pytest_collectreport(report):
+    if not report.passed:
+        write_result(report)
 
 
 def pytest_runtest_logreport(report):
     if report.when == "call" or not report.passed:
-        reports.append(report)
-        name = report.nodeid.split("::")[-1].replace("#", "")
-        reason = f" # SKIP {report.longrepr[2]}" if report.skipped else ""
-        write_tap(f"{'not ok' if report.failed else 'ok'} {len(reports)} - {name}{reason}")
+        write_result(report)
 
 
 def pytest_sessionfinish():

@@ -90,6 +90,7 @@ python_tests = \
 LDADD = $(noinst_LIBRARIES) $(LDADD_ENGINE) $(CMOCKA_LIBS)
 
 TESTS = $(python_tests)
+left_out =
 check_PROGRAMS = tests/engine/mixer tests/text/schema_probe tests/text/replay
 
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
@@ -141,6 +142,8 @@ tests_emu_planted_LDFLAGS = $(emu_ldflags)
 # The AVX-512 and AVX-VNNI kernels again, on SIMDe, for a processor that lacks them.
 if HAVE_SIMDE
 c_tests += tests/codelets/test_kernels_simulated
+else
+left_out += 'the simulated kernels need SIMDe'
 endif
 tests_codelets_test_kernels_simulated_SOURCES = tests/codelets/test_kernels.c \
 	codelets/kernels/avx512.c codelets/kernels/avx512_int8.c codelets/kernels/avxvnni.c
@@ -152,16 +155,20 @@ if HAVE_CMOCKA
 check_PROGRAMS += $(c_tests)
 TESTS += $(c_tests)
 else
-check-local:
-	@echo 'SKIP: the C tests need cmocka'
+left_out += 'the C tests need cmocka'
 endif
+
+check-local:
+	@for reason in $(left_out); do echo "SKIP: $$reason"; done
 
 LOG_COMPILER = $(srcdir)/tests/support/run-test.sh
 LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TESTS_ENVIRONMENT = export MOE_SCHED='$(abs_builddir)/moe-sched' \
 	STARPU_PERF_MODEL_DIR='$(abs_builddir)/tests/starpu';
 
-EXTRA_DIST += $(python_tests) tests/conftest.py tests/emu/planted.cu tests/fixtures tests/fuzz \
+EXTRA_DIST += $(python_tests) tests/emu/planted.cu tests/fixtures tests/fuzz \
+	tests/check-skips.sh \
+	tests/conftest.py \
 	tests/requirements.txt \
 	tests/server/conftest.py \
 	tests/support/budget.h \

@@ -17,6 +17,7 @@ from program import (
     built,
     listed,
     logits,
+    needs_own_starpu,
     on,
     refuse,
     run_json,
@@ -121,8 +122,8 @@ def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused():
     assert "no usable GPU" in refuse("run", *CUDA, env=NO_GPU)
 
 
-@pytest.mark.skipif(not (ROOT / ".deps/starpu").exists(), reason="needs bootstrap's StarPU")
 def test_a_cpu_run_leaves_the_gpu_alone(tmp_path):
+    needs_own_starpu()
     env = {"STARPU_PERF_MODEL_DIR": str(tmp_path), "STARPU_SILENT": "0"}
     run = functools.partial(succeed, "run", "-n", 1, program=built("moe-sched-emu"), env=env)
     measured = ["CUDA 0..." in run("--device", name).stderr for name in ["cpu", "cuda"] * 2]

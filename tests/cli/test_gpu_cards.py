@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from program import PROGRAM, ROOT, built, on_ranks, refuse, succeed
+from program import PROGRAM, built, needs_own_starpu, on_ranks, refuse, succeed
 
 SMALL = ("-c", 48, "-b", 8)
 
@@ -75,8 +75,8 @@ def test_a_wrong_launch_constant_is_refused():
     assert "'stream_warps=3'" in refuse("run", status=2, **options)
 
 
-@pytest.mark.skipif(not (ROOT / ".deps/starpu").exists(), reason="needs bootstrap's StarPU")
 def test_the_program_needs_no_library_of_cudas():
+    needs_own_starpu()
     libraries = subprocess.check_output(["ldd", PROGRAM], text=True)
     assert "libstarpu" in libraries
     assert not re.search(r"libcu(da|blas|sparse|solver)|libnv", libraries)

@@ -20,6 +20,7 @@ from program import (
     built,
     listed,
     logits,
+    needs_fxt,
     refuse,
     run_json,
     succeed,
@@ -206,11 +207,6 @@ def test_an_older_fxt_trace_is_pointed_out(tmp_path):
 def test_a_folder_that_cannot_be_written_is_refused_before_any_work():
     assert "/dev/null" in refuse("run", "--trace", "/dev/null")
     assert "/dev/null/t" in refuse("run", "--trace", "/dev/null/t")
-
-
-def needs_fxt():
-    if "with FxT" not in succeed("info").stdout:
-        pytest.skip("this StarPU has no FxT")
 
 
 @pytest.mark.parametrize("cause", [signal.SIGINT, signal.SIGTERM])

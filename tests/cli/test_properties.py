@@ -6,7 +6,13 @@ from random import Random
 import numpy as np
 import pytest
 from gguf_file import Q8_0_BLOCK, encode, matrices_as
-from program import KERNEL_SETS, assert_agrees, assert_same_bits, logits, on, system_info
+from program import (
+    assert_agrees,
+    assert_same_bits,
+    kernel_sets_here,
+    logits,
+    on,
+)
 from random_model import Shape, make, reference
 
 SEEDS = int(os.environ.get("MOE_TEST_SEEDS", "36"))
@@ -69,7 +75,7 @@ def draw_case(random, path, most_tokens):
 def test_on_the_cpu(seed, tmp_path):
     random, path = Random(seed), tmp_path / "m.gguf"
     ids, expected, limit = draw_case(random, path, 150)
-    sets = [name for name in KERNEL_SETS if system_info(name)]
+    sets = kernel_sets_here()
     place = on(sets[seed % len(sets)])
     runs = [logits(path, *draw_schedule(random, len(ids)), ids=ids, **place) for _ in range(3)]
     assert_agrees(runs[0], expected, limit)

@@ -25,6 +25,7 @@ from program import (
     launch,
     listed,
     logits,
+    needs_fxt,
     needs_mpi,
     on_ranks,
     refuse,
@@ -143,8 +144,7 @@ def test_chat():
 
 
 def test_a_trace_drops_the_files_of_an_earlier_run_on_more_ranks(tmp_path):
-    if "with FxT" not in succeed("info").stdout:
-        pytest.skip("this StarPU has no FxT")
+    needs_fxt()
     run = ("run", *CPU, "-n", 1, "--trace", tmp_path)
     for ranks in (3, 2, 1):
         assert on_ranks(*[run] * ranks).returncode == 0

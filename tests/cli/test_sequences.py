@@ -4,7 +4,6 @@ import csv
 import json
 import os
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from program import (
     TINY,
     architecture,
     built,
+    needs_fxt,
     on_ranks,
     refuse,
     succeed,
@@ -217,12 +217,10 @@ def test_steps_pass_between_the_stages_of_a_chunk(arrival):
 
 
 def test_starpus_own_trace_gives_each_task_its_batch(arrival):
+    needs_fxt()
     folder = arrival[1]
-    search = f"{ROOT}/.deps/starpu/bin:{os.environ['PATH']}"
-    converter = shutil.which("starpu_fxt_tool", path=search)
-    if not converter or not list(folder.glob("prof_file_*")):
-        pytest.skip("this StarPU has no FxT")
-    succeed("-i", *folder.glob("prof_file_*"), program=converter, cwd=folder)
+    env = {"PATH": f"{ROOT}/.deps/starpu/bin:{os.environ['PATH']}"}
+    succeed("-i", *folder.glob("prof_file_*"), program="starpu_fxt_tool", cwd=folder, env=env)
     batches = timeline(folder)
     named = yaml.safe_load((folder / "config.yaml").read_text())["default"]["app_tasks"]
     seen = set()

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import pytest
-from program import GRAPH, PROGRAM, TINY, call, refuse, run_json, succeed, system_info
+from program import GRAPH, PROGRAM, TINY, call, needs_fxt, refuse, run_json, succeed
 
 RUN = ("run", "-m", TINY, "--prompt-ids", "1,2,3", "-n", 4, "--ignore-eos", "--temperature", 0)
 
@@ -75,8 +75,7 @@ def test_no_thread_can_be_made(tmp_path):
 
 
 def test_a_trace_that_does_not_fit_is_removed(tmp_path):
-    if "with FxT" not in system_info(""):
-        pytest.skip("this StarPU has no FxT")
+    needs_fxt()
     succeed(*RUN, "-n", 20, "--trace", tmp_path)
     (whole,) = tmp_path.glob("prof_file_*")
     most = whole.stat().st_size // 2

@@ -1,10 +1,9 @@
 """Small random models behind a server, with a template that has tools and reasoning."""
 
 import pytest
-from prompts import AGENT, CHATML, lengthened, replying, templated
+from prompts import AGENT, CALL, CHATML, lengthened, replying, templated
 from server import serving
 
-CALL = ["<tool_call>", '{"name":"get_weather",', '"arguments":{"city":"Rome"}}', "</tool_call>"]
 REPLY = ["<think>", "Let me", "Ġsee", "</think>", "One", "Ġmoment", *CALL, *CALL, "<|im_end|>"]
 
 

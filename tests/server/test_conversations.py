@@ -8,11 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import CALL
 from gguf_file import Gguf
 from histories import TOOLS, said
 from program import TINY, refuse, succeed
-from prompts import AGENT, CHATML, WEATHER, lengthened, replying, templated
+from prompts import AGENT, CALL, CHATML, WEATHER, lengthened, replying, templated
 from server import CHAT, HELLO, MESSAGES, RESPONSES, eventually, needs_xgrammar, serving
 
 CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}

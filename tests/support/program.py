@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-import shutil
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -18,6 +18,7 @@ DEMO = ROOT / "demo/demo.gguf"
 GRAPH = ROOT / "graphs/qwen2moe.yaml"
 GRAPH_WITH_FORMAT = ROOT / "tests/released/f4a0d75/graphs/qwen2moe.yaml"
 PROGRAM = os.environ.get("MOE_SCHED", str(ROOT / "build/moe-sched"))
+BUILD = Path(PROGRAM).parent
 IDS = np.load(FIXTURES / "tiny.npz")["ids"]
 ARCHITECTURES = sorted(path.stem for path in FIXTURES.glob("architectures/*.gguf"))
 EXPORTED = ["gpt-oss", "granitemoe", "granitemoe-shared", "llama", "mixtral", "olmoe", "qwen3moe"]
@@ -32,10 +33,11 @@ LOCAL = ("--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob_tcp_
 
 
 def built(name):
-    """Something that `make check` makes only in a build with CUDA."""
-    path = Path(PROGRAM).parent / name
-    if not path.exists():
+    """The path of something that `make check` makes only in a build with CUDA."""
+    if "this build has no CUDA" in system_info():
         pytest.skip("this build has no CUDA")
+    path = BUILD / name
+    assert path.exists(), f"this build has CUDA, but no {name}; `make check` builds it"
     return path
 
 
@@ -57,13 +59,20 @@ def transformers_logits(name):
 
 
 @functools.cache
-def system_info(isa):
-    return call("info", env={"MOE_SCHED_ISA": isa}).stdout
+def system_info():
+    return succeed("info", env={"CUDA_VISIBLE_DEVICES": "-1"}).stdout
 
 
 @functools.cache
 def has_gpu():
-    return "GPU memory" in call("info", env=WITH_GPU).stdout
+    return "GPU memory" in succeed("info", env=WITH_GPU).stdout
+
+
+@functools.cache
+def kernel_sets_here():
+    """The sets that this processor runs, which the refusal of an unknown set lists."""
+    message = refuse("info", env={"MOE_SCHED_ISA": "unknown"}, status=2)
+    return re.search(r"that run here are (\w+(, \w+)*)", message)[1].split(", ")
 
 
 def on(place):
@@ -74,7 +83,7 @@ def on(place):
         pytest.skip("there is no GPU")
     if place == "gpu":
         return {"env": WITH_GPU}
-    if not system_info(place):
+    if place not in kernel_sets_here():
         pytest.skip(f"this processor has no {place}")
     return {"env": {"MOE_SCHED_ISA": place, "CUDA_VISIBLE_DEVICES": "-1"}}
 
@@ -95,8 +104,18 @@ def call(*arguments, program=PROGRAM, env=None, stdin=b"", **options):
 
 
 def needs_mpi():
-    if not shutil.which("mpirun") or "with MPI" not in system_info(""):
+    if "with MPI" not in system_info():
         pytest.skip("this build has no MPI")
+
+
+def needs_fxt():
+    if "with FxT" not in system_info():
+        pytest.skip("this StarPU has no FxT")
+
+
+def needs_own_starpu():
+    if not (ROOT / ".deps/starpu").exists():
+        pytest.skip("this build's StarPU is the system's")
 
 
 def launch(*commands, program=PROGRAM, network=LOCAL):

@@ -40,6 +40,8 @@ WEATHER = {
         },
     },
 }
+# The tokens of a call of that tool.
+CALL = ["<tool_call>", '{"name":"get_weather",', '"arguments":{"city":"Rome"}}', "</tool_call>"]
 
 
 def lengthened(source):

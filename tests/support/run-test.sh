@@ -9,16 +9,19 @@ test_gpu* | test_offload) ;;
 *) export MOE_TEST_GPUS="${CUDA_VISIBLE_DEVICES-0}" CUDA_VISIBLE_DEVICES=-1 ;;
 esac
 
+finds_packages='import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))'
+
 case $1 in
 *.py)
     # Debian's packages are for its own Python, which may not be the first on the PATH.
     # The first is that one with the server's clients, which `./bootstrap check` sets up.
     for python in "${0%/*}/../../.deps/clients/bin/python" python3 /usr/bin/python3; do
-        if "$python" -c 'import jsonschema, numpy, pytest, yaml' 2>/dev/null; then
-            MOE_TEST_TAP_FD=3 exec "$python" -B -m pytest -p no:cacheprovider -p no:anyio -q -rP "$1" 3>&1 >&2
+        if "$python" -c "$finds_packages" jsonschema numpy pytest yaml 2>/dev/null; then
+            MOE_TEST_TAP_FD=3 exec "$python" -B -m pytest -q -rP "$1" 3>&1 >&2
         fi
     done
-    echo "1..0 # SKIP needs Python with pytest, numpy, yaml and jsonschema"
+    echo "Bail out! the tests need Python with pytest, numpy, yaml and jsonschema"
+    exit 1
     ;;
 *tests/arm/*)
     [ -f "$1" ] && command -v qemu-aarch64 >/dev/null && exec qemu-aarch64 -cpu "${1##*.}" "$1"

@@ -7,10 +7,9 @@ import json
 import random
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
-from program import PROGRAM, outside
+from program import BUILD, outside
 from random_schemas import Oracle, any_text, checked_schema, random_schema, record
 from schemas import between, text
 from zod_schemas import AN_ID, ZOD
@@ -115,11 +114,8 @@ class Probe:
 
 @pytest.fixture(scope="module")
 def probe():
-    program = Path(PROGRAM).parent / "tests/text/schema_probe"
-    if not program.exists():
-        pytest.skip("`make check` has not built tests/text/schema_probe")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(program, **pipes) as process:
+    with subprocess.Popen(BUILD / "tests/text/schema_probe", **pipes) as process:
         probe = Probe(process)
         if not probe.exchange([list(it) for it in VOCABULARY])["ready"]:
             pytest.skip("this build has no XGrammar")
