@@ -41,6 +41,7 @@ libmoe_a_SOURCES = \
 	codelets/cuda/layout.h \
 	codelets/cuda/tuning.c \
 	codelets/cuda/tuning.h \
+	codelets/cuda_ops.h \
 	codelets/embedding.c \
 	codelets/expert.c \
 	codelets/expert.h \
@@ -214,6 +215,7 @@ libmoe_a_SOURCES = \
 	src/plan/unread.h \
 	src/plan/weights.c \
 	src/plan/weights.h \
+	src/profile/activity.h \
 	src/profile/figures.c \
 	src/profile/figures.h \
 	src/profile/records.h \

@@ -4,7 +4,7 @@
  * A layer's branches meet here, so this is where a value that is not finite gets reported. */
 #include <string.h>
 
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 
 enum { WEIGHT };
 enum { BRANCH_SCALE };

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 #include "codelets/journal.h"
 
 enum { TILE_CHANNELS = 512, MOST_CHANNELS = 1 << 20 };

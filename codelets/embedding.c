@@ -1,5 +1,5 @@
 /* embedding: out[row] = scale * table[token of row], where the table is [vocabulary][width] */
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 
 enum { TABLE };
 enum { SCALE };
@@ -40,4 +40,5 @@ const struct moe_op moe_op_embedding = {
     .cost = moe_copying_cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_embedding),
+    .looks_up_tokens = true,
 };

@@ -1,7 +1,7 @@
 /* gate: out = f(by) * in, value by value */
 #include <string.h>
 
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 
 enum { IN, BY };
 enum { ACTIVATION };

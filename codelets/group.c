@@ -8,7 +8,7 @@
  *     rows       0  1  0  1        choices    row 0 has places 2 and 0; row 1 has 1 and 3 */
 #include <string.h>
 
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
@@ -68,12 +68,15 @@ static void cpu(const struct moe_job *job)
         sort(job, groups);
 }
 
+static const struct moe_activity activity = {
+    .rows = {"grouping"}, .colour = "#7b3294", .order = 40};
+
 const struct moe_op moe_op_group = {
     .name = "group",
     .summary = "sorts a router's assignments by expert",
     .result = MOE_GROUPS,
     .ports = {{.key = "in", .summary = "a router's choices", .kind = MOE_ROUTING}},
-    .activity = MOE_ACTIVITY_GROUPING,
+    .activity = &activity,
     .shape = shape,
     .cost = cost,
     .cpu = cpu,

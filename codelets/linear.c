@@ -1,7 +1,7 @@
 /* linear: out = (weight in + bias) / divisor
  *
  *     in [rows][width]        weight [outputs][width]        out [rows][outputs] */
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 #include "codelets/matmul.h"
 
 enum { WEIGHT };

@@ -1,5 +1,8 @@
 #include "codelets/op.h"
 
+const struct moe_activity moe_attention_activity = {
+    .rows = {"attention"}, .colour = "#0072b2", .order = 10};
+
 static void append_extent(struct moe_error *error, struct moe_extent extent)
 {
     moe_error_append(error, "[%d", extent.columns);

@@ -6,6 +6,7 @@
 #include "codelets/kernels/kernels.h"
 #include "codelets/value.h"
 #include "formats/tensor.h"
+#include "profile/activity.h"
 
 enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 24, MOE_MAX_METADATA_CHECKS = 4 };
 
@@ -192,7 +193,7 @@ struct moe_op {
     struct moe_weight_key weights[MOE_MAX_WEIGHTS + 1];
     struct moe_option options[MOE_MAX_OPTIONS + 1];
     struct moe_metadata_check metadata_checks[MOE_MAX_METADATA_CHECKS + 1];
-    enum moe_activity activity;
+    const struct moe_activity *activity; /* its rows in a profile; NULL for "the rest" */
 
     /* Checks that inputs, weights and options fit together, and sets the widths of `out`. */
     bool (*shape)(struct moe_stage *stage, struct moe_error *error);
@@ -206,6 +207,8 @@ struct moe_op {
     const struct moe_cuda_op *cuda; /* NULL if it runs only on the CPU */
     const char *fault;              /* what a fault means, if its code reports any */
     bool all_rows;                  /* it computes every row of a batch, wanted or not */
+    /* As in an embedding, each token selects one row of the first weight, and reads no other. */
+    bool looks_up_tokens;
     /* It has no code. The host copies in rows of its one tensor, which stays where it is. */
     bool host_input;
     /* It has no ports. An MTP head gives it the hidden state as its input. */
@@ -217,7 +220,13 @@ enum { MOE_MAX_OPS = 64 };
 /* The op table; it ends with NULL. */
 extern const struct moe_op *const moe_ops[];
 
+/* Lists the activities of all ops, each once and in the profile's order. Returns their number. */
+int moe_list_activities(const struct moe_activity *list[MOE_MAX_OPS]);
+
 /* ---- For writing ops ---- */
+
+/* For any op that mixes positions as attention does. */
+extern const struct moe_activity moe_attention_activity;
 
 static inline bool moe_does(const struct moe_job *job, enum moe_part_kind kind)
 {

@@ -1,7 +1,7 @@
 /* rmsnorm: out = in / sqrt(mean(in^2) + eps) * weight, for each row or each group of a row */
 #include "codelets/rmsnorm.h"
 
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 
 enum { WEIGHT };
 enum { EPS, GROUPS };
@@ -58,6 +58,8 @@ static void cpu(const struct moe_job *job)
     moe_each_row(job, 0.5 * job->stage.out.width, normalize, (void *)job);
 }
 
+static const struct moe_activity activity = {.rows = {"RMSNorm"}, .colour = "#d55e00", .order = 20};
+
 const struct moe_op moe_op_rmsnorm = {
     .name = "rmsnorm",
     .summary = "scales each row to a root mean square of 1, then by a weight",
@@ -78,7 +80,7 @@ const struct moe_op moe_op_rmsnorm = {
                             .least = 1,
                             .most = 4096,
                             .fallback = "1"}},
-    .activity = MOE_ACTIVITY_NORM,
+    .activity = &activity,
     .shape = shape,
     .cost = moe_elementwise_cost,
     .cpu = cpu,

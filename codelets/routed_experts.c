@@ -11,7 +11,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 #include "codelets/expert.h"
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
@@ -123,6 +123,12 @@ static void cpu(const struct moe_job *job)
     }
 }
 
+static const struct moe_activity activity = {
+    .rows = {"routed experts: gate/up", "routed experts: down", "routed experts: accumulation"},
+    .colour = "#e69f00",
+    .order = 50,
+    .branch = MOE_ROUTED_BRANCH};
+
 const struct moe_op moe_op_routed_experts = {
     .name = "routed_experts",
     .summary = "runs each row through its chosen experts, and adds them by weight",
@@ -158,7 +164,7 @@ const struct moe_op moe_op_routed_experts = {
                            .small = true},
         },
     .options = MOE_EXPERT_OPTIONS,
-    .activity = MOE_ACTIVITY_ROUTED_EXPERTS,
+    .activity = &activity,
     .shape = shape,
     .workspace = workspace,
     .cost = cost,

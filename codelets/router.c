@@ -4,7 +4,7 @@
  *     in [rows][width]    weight [experts][width]    logits [rows][experts]    out [rows][top_k] */
 #include <string.h>
 
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 #include "codelets/matmul.h"
 #include "codelets/router.h"
 
@@ -169,6 +169,9 @@ static void cpu(const struct moe_job *job)
     moe_each_row(job, (10.0 + job->stage.out.top_k) * job->stage.out.width, choose, &work);
 }
 
+static const struct moe_activity activity = {
+    .rows = {"router and top-k"}, .colour = "#cc79a7", .order = 30};
+
 const struct moe_op moe_op_router = {
     .name = "router",
     .summary = "chooses and weights the experts of each row",
@@ -220,7 +223,7 @@ const struct moe_op moe_op_router = {
                             .fallback = "2"},
         },
     .metadata_checks = {{.key = "expert_count", .measure = moe_result_width}},
-    .activity = MOE_ACTIVITY_ROUTER,
+    .activity = &activity,
     .shape = shape,
     .workspace = workspace,
     .cost = moe_first_weight_cost,

@@ -19,5 +19,6 @@ const struct moe_op moe_op_rows = {
                  .no_bias = true}},
     .shape = shape,
     .cost = moe_copying_cost,
+    .looks_up_tokens = true,
     .host_input = true,
 };

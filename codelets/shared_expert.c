@@ -1,6 +1,6 @@
 /* shared_expert: out = sigmoid(scale . in) * expert(in), for every row. With no `scale`, it is just
  * expert(in), which expert.h defines. */
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 #include "codelets/expert.h"
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
@@ -70,6 +70,9 @@ static void cpu(const struct moe_job *job)
     moe_multiply(job, &down, 1);
 }
 
+static const struct moe_activity activity = {
+    .rows = {"shared expert"}, .colour = "#009e73", .order = 60, .branch = MOE_SHARED_BRANCH};
+
 const struct moe_op moe_op_shared_expert = {
     .name = "shared_expert",
     .summary = "runs one expert on every row",
@@ -90,7 +93,7 @@ const struct moe_op moe_op_shared_expert = {
                            .optional = true},
         },
     .options = MOE_EXPERT_OPTIONS,
-    .activity = MOE_ACTIVITY_SHARED_EXPERT,
+    .activity = &activity,
     .shape = shape,
     .workspace = workspace,
     .cost = cost,

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 
 enum { GROUPS, SKIP_FIRST, SKIP_LAST, FIRST, LAST, PARTS, PART };
 enum { MOST = 1 << 24 };

@@ -1,7 +1,7 @@
 /* softcap: out = cap * tanh(in / cap) = 2 cap * sigmoid(2 in / cap) - cap. A cap of 0 is none. */
 #include <string.h>
 
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 
 enum { CAP };
 enum { TILE_VALUES = 2048 };

@@ -355,8 +355,6 @@ struct moe_spread moe_take_spread(struct moe_session *session);
 /* A request of one token is decoded; a longer one is prefilled. */
 enum moe_phase { MOE_PREFILL, MOE_DECODE, MOE_PHASES };
 
-enum { MOE_PROFILE_ROWS = 9 };
-
 struct moe_stage_figures {
     const char *name;
     double seconds, share, critical_seconds;
@@ -366,8 +364,9 @@ struct moe_stage_figures {
 struct moe_profile {
     size_t tokens, batches;
     double seconds;
-    struct moe_stage_figures stages[MOE_PROFILE_ROWS];
-    size_t gaps; /* between layers */
+    int stage_count;
+    const struct moe_stage_figures *stages; /* the rows, which last as long as `idle` */
+    size_t gaps;                            /* between layers */
     double median_gap_seconds, total_gap_seconds, inner_gap_seconds;
     size_t expert_layers, overlapped_layers; /* with routed and shared experts; with both at once */
     double overlap_seconds, critical_seconds;

@@ -11,7 +11,7 @@
  * Keys and values of all the batch's rows go to the cache; only the job's rows go further. */
 #include "codelets/attention/attention.h"
 #include "codelets/attention/projection.h"
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 
 /* The last layer of each period sees everything. */
 static int window_of(const struct moe_stage *stage)
@@ -346,7 +346,7 @@ const struct moe_op moe_op_attention = {
          {.key = "rope.dimension_count",
           .measure = rotated_width,
           .options = 1 << HEADS | 1 << (ROPE + MOE_ROPE_WIDTH)}},
-    .activity = MOE_ACTIVITY_ATTENTION,
+    .activity = &moe_attention_activity,
     .shape = shape,
     .workspace = workspace,
     .state = state,

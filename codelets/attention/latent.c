@@ -14,7 +14,7 @@
 
 #include <string.h>
 
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 #include "codelets/matmul.h"
 #include "codelets/rmsnorm.h"
 
@@ -279,7 +279,7 @@ const struct moe_op moe_op_latent_attention = {
                           .most = 1,
                           .fallback = "1e-6"},
         },
-    .activity = MOE_ACTIVITY_ATTENTION,
+    .activity = &moe_attention_activity,
     .shape = shape,
     .workspace = workspace,
     .state = state,

@@ -9,6 +9,7 @@
 #include "base/tally_layout.h"
 #include "codelets/cuda/layout.h"
 #include "codelets/cuda/tuning.h"
+#include "codelets/cuda_ops.h"
 
 enum { MOE_CUDA_COUNTERS = 1024, MOE_CUDA_TOP_K_COUNTERS = 258, MOE_CUDA_MOST_JOINED = 3 };
 
@@ -53,14 +54,6 @@ struct moe_cuda_op {
     void (*launch)(const struct moe_job *job);
     bool quantizes_output; /* any workspace that it has then holds its result's int8 form */
 };
-
-extern const struct moe_cuda_op moe_cuda_attention, moe_cuda_combine, moe_cuda_convolution,
-    moe_cuda_embedding, moe_cuda_gate, moe_cuda_group, moe_cuda_latent_attention, moe_cuda_linear,
-    moe_cuda_rmsnorm, moe_cuda_routed_experts, moe_cuda_router, moe_cuda_scan,
-    moe_cuda_shared_expert, moe_cuda_slice, moe_cuda_softcap;
-
-/* For an op's `cuda`. */
-#define MOE_IF_CUDA(op) (MOE_WITH_CUDA ? &(op) : NULL)
 
 /* Launches the first of `count` jobs, and with it any that follow and can share its kernel. Returns
  * how many that makes. They must have the same rows, and only the first may wait for anything. */

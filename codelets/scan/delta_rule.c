@@ -3,7 +3,7 @@
  *     S   = e^(decay * softplus(step + step_bias)) S
  *     S   = S + sigmoid(rate) k (v - S'k)'
  *     out = S'q / sqrt(key_width) */
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 #include "codelets/scan/scan.h"
 
 const struct moe_op moe_op_delta_rule = {
@@ -47,7 +47,7 @@ const struct moe_op moe_op_delta_rule = {
                               .most = 1,
                               .fallback = "1e-6"},
         },
-    .activity = MOE_ACTIVITY_ATTENTION,
+    .activity = &moe_attention_activity,
     .shape = moe_scan_shape,
     .workspace = moe_scan_workspace,
     .state = moe_scan_state,

@@ -2,7 +2,7 @@
  *
  *     S   = e^(decay * d) S + d B x'
  *     out = S'C + skip x */
-#include "codelets/cuda/cuda.h"
+#include "codelets/cuda_ops.h"
 #include "codelets/scan/scan.h"
 
 const struct moe_op moe_op_selective_scan = {
@@ -37,7 +37,7 @@ const struct moe_op moe_op_selective_scan = {
                                 .least = 1,
                                 .most = MOE_MOST_SCAN_DEPTH},
         },
-    .activity = MOE_ACTIVITY_ATTENTION,
+    .activity = &moe_attention_activity,
     .shape = moe_scan_shape,
     .workspace = moe_scan_workspace,
     .state = moe_scan_state,

@@ -1,22 +1,8 @@
-/* The one monotonic clock, and the substages of a stage that are timed apart. */
+/* The one clock. */
 #pragma once
 
 #include <stdint.h>
 #include <time.h>
-
-/* Only routed experts have more than the first, which for them is gate and up. */
-enum moe_substage { MOE_SUBSTAGE_MAIN, MOE_SUBSTAGE_DOWN, MOE_SUBSTAGE_SUM, MOE_SUBSTAGES };
-
-/* The row of a profile that an op's time counts in. */
-enum moe_activity {
-    MOE_ACTIVITY_OTHER,
-    MOE_ACTIVITY_ATTENTION,
-    MOE_ACTIVITY_NORM,
-    MOE_ACTIVITY_ROUTER,
-    MOE_ACTIVITY_GROUPING,
-    MOE_ACTIVITY_ROUTED_EXPERTS,
-    MOE_ACTIVITY_SHARED_EXPERT,
-};
 
 static inline int64_t moe_nanoseconds_of(struct timespec time)
 {

@@ -36,7 +36,7 @@ static void print_stages(const struct moe_profile *profile, enum moe_phase phase
     cli_note("  %-29s %11s %7s %8s %14s", "stage", "ms", "share",
              phase == MOE_DECODE ? "GB/s" : "GMAC/s", "critical, ms");
     for (const struct moe_stage_figures *row = profile->stages;
-         row < profile->stages + MOE_PROFILE_ROWS; row++) {
+         row < profile->stages + profile->stage_count; row++) {
         double amount = phase == MOE_DECODE ? row->bytes : row->multiply_adds;
         char rate[32] = "";
         if (amount > 0 && row->seconds > 0)

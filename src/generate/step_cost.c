@@ -18,7 +18,7 @@ struct moe_step_work moe_step_work_of(const struct moe_network *network)
         const struct moe_node *node = &network->nodes[i];
         const struct moe_op *op = node->source->op;
         work.each_row += bytes_a_multiply_add * op->cost(&node->stage, 0);
-        for (int w = 0; op->ports[0].key && w < MOE_MAX_WEIGHTS; w++) {
+        for (int w = 0; !op->looks_up_tokens && w < MOE_MAX_WEIGHTS; w++) {
             const struct moe_weight *weight = &node->stage.weights[w];
             double bytes = (double)weight->matrix.bytes;
             *(weight->per_expert ? &work.experts : &work.dense) += bytes;

@@ -109,7 +109,7 @@ enum moe_reading moe_host_reading(const struct moe_plan *plan, int node, int wei
     struct moe_node_device where = plan->nodes[node].device;
     if (where.elsewhere || (where.id != MOE_HOST && !where.cached))
         return MOE_UNREAD;
-    bool looks_up = !own->source->op->ports[0].key;
+    bool looks_up = own->source->op->looks_up_tokens;
     return looks_up || own->stage.weights[weight].per_expert ? MOE_SPARSE : MOE_DENSE;
 }
 

@@ -101,7 +101,7 @@ static bool add_stages(struct binding *work, const struct moe_stage_list *list, 
     return true;
 }
 
-/* A stage with no ports reads the tokens, and its first weight has a row for each. A language model
+/* The tables in which stages look up tokens must all have a row for each token. A language model
  * gives a logit for each too. */
 static bool count_tokens(struct moe_network *network, struct moe_error *error)
 {
@@ -111,7 +111,7 @@ static bool count_tokens(struct moe_network *network, struct moe_error *error)
     network->tokens = is_language_model ? last->stage.out.width : 0;
     for (const struct moe_node *node = network->nodes; node <= last; node++) {
         const struct moe_tensor *table = &node->stage.weights[0].matrix;
-        if (node->source->op->ports[0].key || node->source->op->takes_hidden)
+        if (!node->source->op->looks_up_tokens)
             continue;
         size_t rows = (size_t)table->rows * table->count;
         if (!network->tokens && rows <= MOE_MAX_DIMENSION)

@@ -4,25 +4,11 @@
 
 #include "base/arith.h"
 
-enum { ATTENTION, RMSNORM, ROUTER, GROUP, ROUTED, SHARED = ROUTED + MOE_SUBSTAGES, REST };
-
-static const struct {
-    const char *name, *colour;
-} rows[MOE_PROFILE_ROWS] = {
-    [ATTENTION] = {.name = "attention", .colour = "#0072b2"},
-    [RMSNORM] = {.name = "RMSNorm", .colour = "#d55e00"},
-    [ROUTER] = {.name = "router and top-k", .colour = "#cc79a7"},
-    [GROUP] = {.name = "grouping", .colour = "#7b3294"},
-    [ROUTED] = {.name = "routed experts: gate/up", .colour = "#e69f00"},
-    [ROUTED + MOE_SUBSTAGE_DOWN] = {.name = "routed experts: down"},
-    [ROUTED + MOE_SUBSTAGE_SUM] = {.name = "routed experts: accumulation"},
-    [SHARED] = {.name = "shared expert", .colour = "#009e73"},
-    [REST] = {.name = "the rest", .colour = "#8c8c8c"},
-};
+static const struct moe_activity rest = {.rows = {"the rest"}, .colour = "#8c8c8c"};
 
 /* A stage of the batch in hand. */
 struct moe_path_step {
-    int row;
+    int row; /* of the profile, for its first substage */
     int64_t start, end, worked[MOE_SUBSTAGES];
     int64_t longest; /* the chain that ends with it */
     int previous;    /* in that chain, or -1 */
@@ -38,21 +24,26 @@ static double seconds(int64_t nanoseconds)
     return 1e-9 * (double)nanoseconds;
 }
 
-/* Which of a profile's rows a stage's first substage counts in. */
-static int profile_row(const struct moe_stage_facts *stage)
+static const struct moe_activity *activity_of(const struct moe_stage_facts *stage)
 {
-    static const int row_of[] = {
-        [MOE_ACTIVITY_OTHER] = REST,           [MOE_ACTIVITY_ATTENTION] = ATTENTION,
-        [MOE_ACTIVITY_NORM] = RMSNORM,         [MOE_ACTIVITY_ROUTER] = ROUTER,
-        [MOE_ACTIVITY_GROUPING] = GROUP,       [MOE_ACTIVITY_ROUTED_EXPERTS] = ROUTED,
-        [MOE_ACTIVITY_SHARED_EXPERT] = SHARED,
-    };
-    return row_of[stage->activity];
+    return stage->activity ? stage->activity : &rest;
 }
 
-static int count_substages(int row)
+static int count_substages(const struct moe_activity *activity)
 {
-    return row == ROUTED ? MOE_SUBSTAGES : 1;
+    int count = 1;
+    while (count < MOE_SUBSTAGES && activity->rows[count])
+        count++;
+    return count;
+}
+
+static void add_rows(struct moe_figures *figures, const struct moe_activity *activity)
+{
+    for (int i = 0; i < figures->records->stage_count; i++)
+        if (activity_of(&figures->records->stages[i]) == activity)
+            figures->path[i].row = figures->row_count;
+    for (int substage = 0; substage < count_substages(activity); substage++)
+        figures->rows[figures->row_count++].name = activity->rows[substage];
 }
 
 bool moe_figures_init(struct moe_figures *figures, const struct moe_records *records,
@@ -62,9 +53,16 @@ bool moe_figures_init(struct moe_figures *figures, const struct moe_records *rec
     figures->worked = moe_new(arena, double, records->worker_count, error);
     figures->idle = moe_new(arena, double, records->worker_count, error);
     figures->path = moe_new(arena, struct moe_path_step, records->stage_count, error);
-    for (int i = 0; figures->path && i < records->stage_count; i++)
-        figures->path[i].row = profile_row(&records->stages[i]);
-    return figures->worked && figures->idle && figures->path;
+    int most_rows = (records->activity_count + 1) * MOE_SUBSTAGES;
+    figures->rows = moe_new(arena, struct moe_stage_figures, most_rows, error);
+    figures->summed_rows = moe_new(arena, struct moe_stage_figures, most_rows, error);
+    if (!figures->worked || !figures->idle || !figures->path || !figures->rows ||
+        !figures->summed_rows)
+        return false;
+    for (int i = 0; i < records->activity_count; i++)
+        add_rows(figures, records->activities[i]);
+    add_rows(figures, &rest);
+    return true;
 }
 
 void moe_figures_free(struct moe_figures *figures)
@@ -75,6 +73,8 @@ void moe_figures_free(struct moe_figures *figures)
 void moe_figures_clear(struct moe_figures *figures)
 {
     figures->totals = (struct moe_profile){0};
+    for (int i = 0; i < figures->row_count; i++)
+        figures->rows[i] = (struct moe_stage_figures){.name = figures->rows[i].name};
     figures->gaps.count = 0;
     memset(figures->worked, 0, figures->records->worker_count * sizeof *figures->worked);
 }
@@ -100,12 +100,13 @@ void moe_records_sort(struct moe_records *records, struct moe_period period)
                 sizeof *records->tasks.items, by_batch_layer_and_start, (void *)records->stages);
 }
 
-/* The time in which at least one task of the chosen rows runs. */
-static int64_t covered(const struct moe_figures *figures, struct tasks tasks, unsigned chosen)
+/* The time in which at least one task runs, of the branches that have a bit in `branches`. */
+static int64_t covered(const struct moe_figures *figures, struct tasks tasks, unsigned branches)
 {
     int64_t total = 0, reached = INT64_MIN;
     for (const struct moe_task_record *task = tasks.first; task < tasks.end; task++)
-        if (chosen >> figures->path[task->stage].row & 1 && task->end > reached) {
+        if (branches >> activity_of(&figures->records->stages[task->stage])->branch & 1 &&
+            task->end > reached) {
             total += task->end - (task->start > reached ? task->start : reached);
             reached = task->end;
         }
@@ -120,9 +121,10 @@ static int64_t add_layer(struct moe_figures *figures, struct tasks tasks)
     for (const struct moe_task_record *task = tasks.first; task < tasks.end; task++)
         end = task->end > end ? task->end : end;
     totals->inner_gap_seconds += seconds(end - tasks.first->start - covered(figures, tasks, ~0U));
-    int64_t routed = covered(figures, tasks, 1U << ROUTED);
-    int64_t shared = covered(figures, tasks, 1U << SHARED);
-    int64_t together = routed + shared - covered(figures, tasks, 1U << ROUTED | 1U << SHARED);
+    int64_t routed = covered(figures, tasks, 1U << MOE_ROUTED_BRANCH);
+    int64_t shared = covered(figures, tasks, 1U << MOE_SHARED_BRANCH);
+    int64_t together = routed + shared -
+                       covered(figures, tasks, 1U << MOE_ROUTED_BRANCH | 1U << MOE_SHARED_BRANCH);
     totals->overlap_seconds += seconds(together);
     totals->expert_layers += routed > 0 && shared > 0;
     totals->overlapped_layers += together > 0;
@@ -160,10 +162,11 @@ static void add_tasks(struct moe_figures *figures, struct tasks tasks)
         struct moe_path_step *step = &figures->path[task->stage];
         step->start = task->start < step->start ? task->start : step->start;
         step->end = task->end > step->end ? task->end : step->end;
-        for (int substage = 0; substage < count_substages(step->row); substage++) {
+        int substages = count_substages(activity_of(&records->stages[task->stage]));
+        for (int substage = 0; substage < substages; substage++) {
             double worked = seconds(task->worked[substage]);
             step->worked[substage] += task->worked[substage];
-            figures->totals.stages[step->row + substage].seconds +=
+            figures->rows[step->row + substage].seconds +=
                 worked / moe_max(records->sharers[task->worker], 1);
         }
     }
@@ -196,13 +199,14 @@ static void add_critical_path(struct moe_figures *figures)
         int64_t worked = 0;
         for (int substage = 0; substage < MOE_SUBSTAGES; substage++)
             worked += step->worked[substage];
-        for (int substage = 0; worked && substage < count_substages(step->row); substage++)
-            figures->totals.stages[step->row + substage].critical_seconds +=
+        int substages = count_substages(activity_of(&figures->records->stages[last]));
+        for (int substage = 0; worked && substage < substages; substage++)
+            figures->rows[step->row + substage].critical_seconds +=
                 seconds(span_of(step)) * (double)step->worked[substage] / (double)worked;
     }
 }
 
-/* The weights that so many rows read, over those of one. Rows are taken to choose their experts
+/* The weights that `count` rows read, over those of one. Rows are taken to choose their experts
  * evenly and independently. */
 static double rows_worth(const struct moe_stage_facts *stage, int count)
 {
@@ -214,14 +218,14 @@ static void add_work(struct moe_figures *figures, const struct moe_batch_record 
 {
     for (int i = 0; i < figures->records->stage_count; i++) {
         const struct moe_stage_facts *stage = &figures->records->stages[i];
-        struct moe_stage_figures *row = &figures->totals.stages[figures->path[i].row];
+        struct moe_stage_figures *row = &figures->rows[figures->path[i].row];
         int count = stage->all_rows ? batch->rows : batch->output_count;
         if (count == 0 || span_of(&figures->path[i]) == 0)
             continue;
         row->multiply_adds += count * batch->position * stage->multiply_adds_a_position;
         if (batch->phase == MOE_DECODE)
             row->bytes += count * batch->position * stage->bytes_a_position;
-        for (int substage = 0; substage < count_substages(figures->path[i].row); substage++) {
+        for (int substage = 0; substage < count_substages(activity_of(stage)); substage++) {
             row[substage].multiply_adds += count * stage->multiply_adds[batch->phase][substage];
             row[substage].bytes +=
                 batch->phase == MOE_DECODE ? rows_worth(stage, count) * stage->bytes[substage] : 0;
@@ -270,10 +274,12 @@ struct moe_profile moe_figures_sum_up(struct moe_figures *figures)
 {
     struct moe_profile profile = figures->totals;
     double wall = profile.seconds > 0 ? profile.seconds : INFINITY;
-    for (int row = 0; row < MOE_PROFILE_ROWS; row++) {
-        profile.stages[row].name = rows[row].name;
-        profile.stages[row].share = profile.stages[row].seconds / wall;
+    for (int i = 0; i < figures->row_count; i++) {
+        figures->summed_rows[i] = figures->rows[i];
+        figures->summed_rows[i].share = figures->rows[i].seconds / wall;
     }
+    profile.stages = figures->summed_rows;
+    profile.stage_count = figures->row_count;
     float *gaps = figures->gaps.items;
     profile.gaps = figures->gaps.count;
     if (profile.gaps) {
@@ -292,5 +298,5 @@ struct moe_profile moe_figures_sum_up(struct moe_figures *figures)
 
 const char *moe_stage_colour(const struct moe_stage_facts *stage)
 {
-    return rows[profile_row(stage)].colour;
+    return activity_of(stage)->colour;
 }

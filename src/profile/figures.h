@@ -10,11 +10,15 @@ struct moe_figures {
     struct moe_profile totals;
     MOE_LIST(float) gaps; /* between layers, in seconds */
     double *worked;       /* seconds, for each worker */
+    struct moe_stage_figures *rows;
+    int row_count;
+    /* What the last profile that was summed up points to: */
+    struct moe_stage_figures *summed_rows;
     double *idle;
     struct moe_path_step *path; /* scratch, for each stage */
 };
 
-/* The records between two rests: where they begin, and each phase's time. They run to the end of
+/* The records between two drains: where they begin, and each phase's time. They run to the end of
  * the lists. */
 struct moe_period {
     size_t first_task, first_batch;
@@ -31,7 +35,7 @@ void moe_records_sort(struct moe_records *records, struct moe_period period);
 /* False if memory has run out. */
 bool moe_figures_add(struct moe_figures *const of_phase[MOE_PHASES], struct moe_period period);
 
-/* Its `idle` lasts until the next call. */
+/* The result's `stages` and `idle` last until the next call. */
 struct moe_profile moe_figures_sum_up(struct moe_figures *figures);
 
 void moe_figures_clear(struct moe_figures *figures);

@@ -4,12 +4,13 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "base/timing.h"
+#include "profile/activity.h"
 
 /* One stage of one layer. */
 struct moe_stage_facts {
     const char *name, *op;
-    enum moe_activity activity;
-    const char *label;      /* the name, in characters that StarPU's traces can hold */
+    const struct moe_activity *activity; /* NULL counts in the last row, "the rest" */
+    const char *label;                   /* the name, in characters that StarPU's traces can hold */
     const char *step_label; /* in decode, if steps pass between a chunk's stages; or NULL */
     const int *edges;       /* earlier stages, or -1 */
     int edge_count;
@@ -62,6 +63,8 @@ struct moe_records {
     const char *const *workers; /* their names */
     int worker_count;
     const int *sharers; /* for each: the CPU workers that share its stages, or 0 on a GPU */
+    const struct moe_activity *const *activities; /* that have rows in the profile, in order */
+    int activity_count;
     MOE_LIST(struct moe_task_record) tasks;
     MOE_LIST(struct moe_batch_record) batches; /* numbered in order */
     MOE_LIST(struct moe_segment_record) segments;

@@ -25,7 +25,7 @@ static json_t *profile_value(const struct moe_profile *profile)
 {
     json_t *stages = json_array(), *workers = json_array();
     for (const struct moe_stage_figures *row = profile->stages;
-         row < profile->stages + MOE_PROFILE_ROWS; row++)
+         row < profile->stages + profile->stage_count; row++)
         json_array_append_new(
             stages, json_pack("{ss sf sf sf so so}", "name", row->name, "seconds", row->seconds,
                               "share", row->share, "critical_seconds", row->critical_seconds,

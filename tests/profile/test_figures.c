@@ -1,8 +1,9 @@
 /* The arithmetic of a profile, on records whose figures can be worked out by hand. */
+#include "codelets/op.h"
 #include "profile/figures.h"
 #include "tests/support/testing.h"
 
-enum { ATTENTION_ROW = 0, GATE_ROW = 4, DOWN_ROW, SUM_ROW, SHARED_ROW, REST_ROW };
+enum { ATTENTION_ROW = 0, GATE_ROW = 4, DOWN_ROW, SUM_ROW, SHARED_ROW, REST_ROW, ROWS };
 enum { MS = 1000000, STAGES_A_LAYER = 4 };
 
 #define assert_ms(seconds, expected) assert_near(1e3 * (seconds), expected, 1e-4)
@@ -14,13 +15,23 @@ static struct moe_records records;
 static struct moe_figures figures;
 static struct moe_arena arena;
 
+static const struct moe_activity *listed[MOE_MAX_OPS];
+
+static const struct moe_activity *activity_of(const char *name)
+{
+    const struct moe_op *const *op = moe_ops;
+    while (strcmp((*op)->name, name) != 0)
+        op++;
+    return (*op)->activity;
+}
+
 /* Two layers of attention, then routed and shared experts, then their sum; and two workers. */
 static int set_up(void **state)
 {
     (void)state;
-    static const enum moe_activity activities[] = {MOE_ACTIVITY_ATTENTION,
-                                                   MOE_ACTIVITY_ROUTED_EXPERTS,
-                                                   MOE_ACTIVITY_SHARED_EXPERT, MOE_ACTIVITY_OTHER};
+    const struct moe_activity *const activities[] = {
+        activity_of("attention"), activity_of("routed_experts"), activity_of("shared_expert"),
+        activity_of("combine")};
     static const char *const workers[] = {"a", "b"};
     for (int i = 0; i < MOE_COUNT(stages); i++)
         stages[i] = (struct moe_stage_facts){.activity = activities[i % STAGES_A_LAYER],
@@ -29,7 +40,8 @@ static int set_up(void **state)
                                              .edge_count = 2,
                                              .all_rows = i < STAGES_A_LAYER};
     static const int sharers[] = {2, 2};
-    records = (struct moe_records){stages, MOE_COUNT(stages), workers, 2, sharers};
+    records = (struct moe_records){stages, MOE_COUNT(stages),          workers, 2, sharers,
+                                   listed, moe_list_activities(listed)};
     struct moe_error error;
     return !moe_figures_init(&figures, &records, &arena, &error);
 }
@@ -84,15 +96,42 @@ TEST(stage_times_and_idle_shares_make_up_the_whole)
 {
     add_batch(MOE_DECODE, 1, 0);
     struct moe_profile profile = sum_up(100);
-    const double expected[MOE_PROFILE_ROWS] = {
-        [ATTENTION_ROW] = 7, [GATE_ROW] = 7,    [DOWN_ROW] = 6,
-        [SUM_ROW] = 1,       [SHARED_ROW] = 12, [REST_ROW] = 1};
-    for (int row = 0; row < MOE_PROFILE_ROWS; row++) {
+    const double expected[ROWS] = {[ATTENTION_ROW] = 7, [GATE_ROW] = 7,    [DOWN_ROW] = 6,
+                                   [SUM_ROW] = 1,       [SHARED_ROW] = 12, [REST_ROW] = 1};
+    for (int row = 0; row < ROWS; row++) {
         assert_ms(profile.stages[row].seconds, expected[row]);
         assert_near(profile.stages[row].share, expected[row] / 100, 1e-9);
     }
     assert_near(profile.idle[0], 0.52, 1e-9);
     assert_near(profile.idle[1], 0.80, 1e-9);
+}
+
+TEST(an_activity_that_an_op_declares_gets_its_own_rows)
+{
+    static const struct moe_activity added = {.rows = {"first", "second"}, .colour = "#123456"};
+    listed[records.activity_count++] = stages[1].activity = &added;
+    struct moe_error error;
+    assert_true(moe_figures_init(&figures, &records, &arena, &error));
+    add_batch(MOE_DECODE, 1, 0);
+    struct moe_profile profile = sum_up(100);
+    moe_figures_clear(&figures);
+    const char *const names[] = {"attention",
+                                 "RMSNorm",
+                                 "router and top-k",
+                                 "grouping",
+                                 "routed experts: gate/up",
+                                 "routed experts: down",
+                                 "routed experts: accumulation",
+                                 "shared expert",
+                                 "first",
+                                 "second",
+                                 "the rest"};
+    assert_int_equal(profile.stage_count, MOE_COUNT(names));
+    for (int row = 0; row < MOE_COUNT(names); row++)
+        assert_string_equal(profile.stages[row].name, names[row]);
+    assert_ms(profile.stages[REST_ROW].seconds, 9 / 2.0);
+    assert_ms(profile.stages[REST_ROW + 1].seconds, 12 / 2.0);
+    assert_string_equal(moe_stage_colour(&stages[1]), "#123456");
 }
 
 TEST(gaps_and_overlap)
@@ -150,6 +189,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         FIGURES_TEST(stage_times_and_idle_shares_make_up_the_whole),
+        FIGURES_TEST(an_activity_that_an_op_declares_gets_its_own_rows),
         FIGURES_TEST(gaps_and_overlap),
         FIGURES_TEST(the_median_gap_is_over_all_batches_and_none_is_negative),
         FIGURES_TEST(the_critical_path_takes_the_longer_branch_of_each_layer),

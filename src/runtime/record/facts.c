@@ -47,12 +47,11 @@ static void count_work(struct moe_stage_facts *facts, const struct moe_plan *pla
     facts->multiply_adds[MOE_PREFILL][MOE_SUBSTAGE_MAIN] = cost;
     facts->multiply_adds[MOE_DECODE][MOE_SUBSTAGE_MAIN] = cost;
     facts->multiply_adds_a_position = op->cost(&node->stage, 1) - cost;
-    bool looks_up = !op->ports[0].key;
     for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
         const struct moe_tensor *matrix = &node->stage.weights[i].matrix;
         if (matrix->format)
             facts->bytes[MOE_SUBSTAGE_MAIN] +=
-                (double)matrix->bytes / (looks_up ? matrix->rows : 1);
+                (double)matrix->bytes / (op->looks_up_tokens ? matrix->rows : 1);
     }
     if (!op->state)
         return;

@@ -81,9 +81,15 @@ bool moe_recorder_open(struct moe_runtime *runtime, struct moe_error *error)
     for (int i = 0; sharers && i < workers; i++)
         sharers[i] =
             starpu_worker_get_type(i) == STARPU_CPU_WORKER ? (int)starpu_cpu_worker_get_count() : 0;
+    const struct moe_activity **activities =
+        moe_arena_array(arena, MOE_MAX_OPS, sizeof(void *), error);
+    if (!activities)
+        return false;
     recorder->log_count = workers;
     recorder->keeps = runtime->setup.options->trace != NULL;
     recorder->records = (struct moe_records){
+        .activities = activities,
+        .activity_count = moe_list_activities(activities),
         .stages = moe_list_stage_facts(runtime, error),
         .stage_count = runtime->setup.plan->network->count,
         .workers = name_workers(runtime, workers, error),
