@@ -86,7 +86,6 @@ libmoe_a_SOURCES = \
 	src/base/bytes.c \
 	src/base/bytes.h \
 	src/base/candidates.h \
-	src/base/chat_format.h \
 	src/base/data.c \
 	src/base/data.h \
 	src/base/error.c \
@@ -308,8 +307,6 @@ libmoe_a_SOURCES = \
 	src/text/chat/conversation.h \
 	src/text/chat/cursor.c \
 	src/text/chat/cursor.h \
-	src/text/chat/format.c \
-	src/text/chat/format.h \
 	src/text/chat/items.c \
 	src/text/chat/items.h \
 	src/text/chat/literal.c \

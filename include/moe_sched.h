@@ -155,28 +155,9 @@ struct moe_message {
     size_t length;
 };
 
-/* As moe_encode_conversation, for a conversation of just these messages. A model with no template
- * gets ChatML, and a warning. */
-bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
-                     struct moe_tokens *tokens, struct moe_error *error);
-
-/* Some models reply in channels, and think aloud before they answer. */
-enum moe_reply_part { MOE_REPLY_ANSWER, MOE_REPLY_REASONING, MOE_REPLY_MARKUP };
-
-/* Where a reply has got to. Starts as zeros. */
-struct moe_reply {
-    enum moe_reply_part part;
-    char header[64];
-};
-
-/* Takes the next token of a reply to moe_encode_chat, and says what it is. It knows only channels;
- * moe_parser_new knows more. */
-enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,
-                                   int32_t token);
-
 /* ---- Conversations and their prompts. doc/chat.md describes them. ---- */
 
-/* Has a Jinja template serve in place of the file's own, and of any chat format in the graph. It is
+/* Has a Jinja template serve in place of the file's own. `source` is
  * copied, and `name` is for messages. Call it before the model is used. */
 bool moe_model_set_template(struct moe_model *model, const char *name, const char *source,
                             size_t length, struct moe_error *error);

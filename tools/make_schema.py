@@ -77,15 +77,8 @@ def graph_schema(ops: list[Schema]) -> Schema:
     layer = {**counts, "prefix": TEXT, "stages": stages, "next": map_of(TEXT)}
     decode = {"routing": key_schema({"type": "choice", "choices": "auto, device, host, dense"})}
     prefill = {"batch_size": typed("integer"), "pipeline_depth": typed("integer"), **decode}
-    turns = dict.fromkeys(("system", "user", "assistant"), {**TEXT, "pattern": "\\$text"})
-    chat = record(turns | dict.fromkeys(("mark", "begin", "reply"), TEXT), "user", "assistant")
     channels = {"open": list_of(TEXT), "body": TEXT, "close": TEXT, "answer": TEXT}
-    text = {
-        "splitter": TEXT,
-        "stop": list_of(TEXT),
-        "chat": {"anyOf": [chat, list_of(chat)]},
-        "channels": record(channels, *channels),
-    }
+    text = {"splitter": TEXT, "stop": list_of(TEXT), "channels": record(channels, *channels)}
     parameter = record({"key": TEXT, "default": VALUE, "only": SCALAR, "names": map_of(SCALAR)})
     sections = {
         "version": {"enum": [1, "1"]},

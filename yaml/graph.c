@@ -4,7 +4,7 @@
 
 #include "base/arith.h"
 
-enum { LANGUAGE_VERSION = 1, MAX_STAGES = 1024, MAX_PARAMS = 1024, MAX_NAME = 100, MAX_CHATS = 64 };
+enum { LANGUAGE_VERSION = 1, MAX_STAGES = 1024, MAX_PARAMS = 1024, MAX_NAME = 100 };
 enum { MAX_ALTERNATIVES = 8 };
 
 static bool check_names(const struct moe_yaml *map, const char *what, int most,
@@ -171,45 +171,16 @@ static bool read_schedule(struct moe_graph *graph, const struct moe_yaml *schedu
            moe_yaml_fields(decode, "decode", &routing, 1, error);
 }
 
-static const char *text_of(const struct moe_yaml *node)
-{
-    return node ? node->text : NULL;
-}
-
-static bool read_chat(struct moe_chat *chat, const struct moe_yaml *map, struct moe_error *error)
-{
-    const struct moe_yaml *mark, *begin, *reply, *turns[MOE_ROLE_COUNT];
-    const struct moe_yaml_field fields[] = {
-        {.key = "mark", .value = &mark},
-        {.key = "begin", .value = &begin},
-        {.key = "system", .value = &turns[MOE_ROLE_SYSTEM]},
-        {.key = "user", .value = &turns[MOE_ROLE_USER], .type = MOE_YAML_SCALAR, .required = true},
-        {.key = "assistant",
-         .value = &turns[MOE_ROLE_ASSISTANT],
-         .type = MOE_YAML_SCALAR,
-         .required = true},
-        {.key = "reply", .value = &reply},
-    };
-    if (!moe_yaml_fields(map, "chat", fields, MOE_COUNT(fields), error))
-        return false;
-    *chat =
-        (struct moe_chat){.mark = text_of(mark), .begin = text_of(begin), .reply = text_of(reply)};
-    for (int role = 0; role < MOE_ROLE_COUNT; role++)
-        if ((chat->turns[role] = text_of(turns[role])) && !strstr(chat->turns[role], MOE_CHAT_TEXT))
-            return moe_fail_at(error, turns[role], "a turn needs %s, where the message goes",
-                               MOE_CHAT_TEXT);
-    return true;
-}
-
-static bool read_text(struct moe_graph *graph, const struct moe_yaml *text, struct moe_arena *arena,
-                      struct moe_error *error)
+static bool read_text(struct moe_graph *graph, const struct moe_yaml *text, struct moe_error *error)
 {
     const struct moe_yaml *chat = moe_yaml_get(text, "chat"), *channels = NULL;
-    bool several = chat && chat->type == MOE_YAML_LIST;
+    if (chat)
+        return moe_fail_at(error, chat,
+                           "text.chat is no longer supported; delete it, and the model's own "
+                           "chat template is used, or give one with --chat-template-file");
     const struct moe_yaml_field fields[] = {
-        {.key = "splitter", .value = &graph->splitter},
+        {.key = "splitter", .value = &graph->pretokenizer},
         {.key = "stop", .value = &graph->stop, .type = MOE_YAML_LIST},
-        {.key = "chat", .value = &chat, .type = several ? MOE_YAML_LIST : MOE_YAML_MAP},
         {.key = "channels", .value = &channels, .type = MOE_YAML_MAP},
     };
     const struct moe_yaml_field tokens[] = {
@@ -224,20 +195,10 @@ static bool read_text(struct moe_graph *graph, const struct moe_yaml *text, stru
          .type = MOE_YAML_SCALAR,
          .required = true},
     };
-    if (!moe_yaml_fields(text, "text", fields, MOE_COUNT(fields), error) ||
-        !moe_yaml_expect_each(graph->stop, MOE_YAML_SCALAR, "a stop token", error) ||
-        !moe_yaml_fields(channels, "channels", tokens, MOE_COUNT(tokens), error) ||
-        !moe_yaml_expect_each(graph->channels.open, MOE_YAML_SCALAR, "a token", error))
-        return false;
-    graph->chat_count = several ? chat->count : chat != NULL;
-    if (graph->chat_count > MAX_CHATS)
-        return moe_fail_at(error, chat, "there are %d chat formats; the most is %d", chat->count,
-                           MAX_CHATS);
-    graph->chats = moe_new(arena, struct moe_chat, graph->chat_count, error);
-    for (int i = 0; graph->chats && i < graph->chat_count; i++)
-        if (!read_chat(&graph->chats[i], moe_yaml_nth(chat, i), error))
-            return false;
-    return graph->chats != NULL;
+    return moe_yaml_fields(text, "text", fields, MOE_COUNT(fields), error) &&
+           moe_yaml_expect_each(graph->stop, MOE_YAML_SCALAR, "a stop token", error) &&
+           moe_yaml_fields(channels, "channels", tokens, MOE_COUNT(tokens), error) &&
+           moe_yaml_expect_each(graph->channels.open, MOE_YAML_SCALAR, "a token", error);
 }
 
 bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena *arena,
@@ -275,6 +236,6 @@ bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena 
     };
     return moe_yaml_fields(root, "a graph", fields, MOE_COUNT(fields), error) &&
            read_params(graph, params, arena, error) && read_stages(graph, layer, error) &&
-           read_schedule(graph, schedule, error) && read_text(graph, text, arena, error) &&
+           read_schedule(graph, schedule, error) && read_text(graph, text, error) &&
            moe_read_ignored(&graph->ignored, ignore, error) && read_head(graph, head, arena, error);
 }

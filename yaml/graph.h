@@ -2,7 +2,6 @@
  * mean depends on its op, and is for the plan to say. */
 #pragma once
 
-#include "base/chat_format.h"
 #include "base/table.h"
 #include "base/yaml_tree.h"
 
@@ -38,10 +37,8 @@ struct moe_graph {
     const struct moe_yaml *repeat, *skip_last, *prefix, *next;
     const struct moe_yaml *batch_size, *pipeline_depth, *prefill_routing, *decode_routing;
     struct moe_ignored ignored;
-    const struct moe_yaml *splitter, *stop;
-    struct moe_chat *chats;
-    int chat_count;
-    struct moe_channels channels; /* all or none */
+    const struct moe_yaml *pretokenizer, *stop; /* text.splitter and text.stop */
+    struct moe_channels channels;               /* all or none */
     /* Its MTP head: a graph with its own input and output, and the same layer. */
     struct moe_graph *head;
     const struct moe_yaml *hidden; /* only in a head: the stage that gives the hidden state */

@@ -1,9 +1,8 @@
-/* A model's prompts for conversations: by a chat template, or by its graph's chat format. */
+/* A model's prompts for conversations. */
 #include <sys/stat.h>
 
 #include "base/data.h"
 #include "model/model.h"
-#include "text/chat/format.h"
 #include "text/sampler/sampler.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
@@ -56,39 +55,17 @@ bool moe_model_set_template(struct moe_model *model, const char *name, const cha
         .name = moe_arena_format(&model->arena, error, "the chat template %s", name),
         .source = {.text = moe_arena_text(&model->arena, source, length, error), .length = length},
     };
-    if (!use_template(model, made, error))
-        return false;
-    model->template_is_given = true;
-    return true;
-}
-
-static bool follows_graph(const struct moe_model *model)
-{
-    return model->graph.chat_count && !model->template_is_given;
+    return use_template(model, made, error);
 }
 
 bool moe_model_start_template(struct moe_model *model, struct moe_error *error)
 {
-    return follows_graph(model) || !model->template || moe_template_start(model->template, error);
+    return !model->template || moe_template_start(model->template, error);
 }
 
 bool moe_model_reads(const struct moe_model *model, const char *word)
 {
-    return !follows_graph(model) && model->template && moe_template_mentions(model->template, word);
-}
-
-static const struct moe_chat *choose_format(const struct moe_model *model)
-{
-    const struct moe_graph *graph = &model->graph;
-    const char *template = moe_file_text(model->file, TEMPLATE_KEY);
-    const struct moe_chat *chat =
-        template ? moe_chat_recognize(graph->chats, graph->chat_count, template) : graph->chats;
-    struct moe_span mark = moe_chat_mark(graph->chats);
-    if (!chat)
-        moe_warn(
-            "the chat template of %s has no '%.*s', so the graph's chat format may not suit it",
-            model->file->path, (int)mark.length, mark.text);
-    return chat ? chat : graph->chats;
+    return model->template && moe_template_mentions(model->template, word);
 }
 
 static bool is_demo(const struct moe_model *model)
@@ -102,23 +79,28 @@ static bool is_demo(const struct moe_model *model)
     return found && demo.st_dev == file.st_dev && demo.st_ino == file.st_ino;
 }
 
-static bool encode_in_format(struct moe_model *model, const struct moe_conversation *conversation,
-                             struct moe_tokens *tokens, struct moe_error *error)
+/* The demo has no template and only continues text, so each of its messages is a line. */
+static bool encode_lines(const struct moe_model *model, const struct moe_conversation *conversation,
+                         struct moe_tokens *tokens, struct moe_error *error)
 {
-    /* The demo only continues text. */
-    static const struct moe_chat lines = {.turns = {"$text\n", "$text\n", "$text\n"}};
-    if (!follows_graph(model) && !is_demo(model))
+    if (!is_demo(model))
         return moe_fail(error, "%s has no chat template; --chat-template-file gives one",
                         basename(model->file->path));
     if (conversation->tools || conversation->has_calls || conversation->has_variables ||
         moe_continued_part(conversation, &model->syntax) == MOE_CONTINUED_REASONING)
-        return moe_fail(
-            error, "this model does not support tools, variables or continued reasoning: %s",
-            follows_graph(model) ? "its graph's text.chat takes the place of a chat template"
-                                 : "it has no chat template");
-    if (!model->chat)
-        model->chat = follows_graph(model) ? choose_format(model) : &lines;
-    return moe_chat_encode(model->chat, model->vocab, conversation, tokens, error);
+        return moe_fail(error, "this model does not support tools, variables or continued "
+                               "reasoning: it has no chat template");
+    struct moe_bytes lines = {0};
+    for (size_t i = 0; i < conversation->turns.count; i++) {
+        moe_bytes_add(&lines, moe_bytes_span(&conversation->turns.items[i].text));
+        if (i + 1 < conversation->turns.count || !conversation->continues)
+            moe_bytes_add(&lines, moe_span_of("\n"));
+    }
+    const struct moe_span text = moe_bytes_span(&lines);
+    bool ok = lines.failed ? moe_fail(error, "out of memory")
+                           : moe_encode(model->vocab, &text, 1, tokens, error);
+    free(lines.data);
+    return ok;
 }
 
 bool moe_encode_conversation(struct moe_model *model, const struct moe_conversation *conversation,
@@ -130,8 +112,8 @@ bool moe_encode_conversation(struct moe_model *model, const struct moe_conversat
         return moe_fail(error, "only a last message of the assistant's can be continued");
     if (!moe_model_start_template(model, error) || !moe_model_vocab(model, error))
         return false;
-    if (follows_graph(model) || !model->template)
-        return encode_in_format(model, conversation, tokens, error);
+    if (!model->template)
+        return encode_lines(model, conversation, tokens, error);
     return moe_template_encode(model->template, model->vocab, &model->syntax, conversation, tokens,
                                error);
 }
@@ -152,31 +134,4 @@ bool moe_sampler_bar_calls(struct moe_sampler *sampler, const struct moe_model *
     return !conversation || !conversation->barred_tools || !model->vocab ||
            moe_sampler_bar_syntax(sampler, &model->syntax, model->vocab, conversation->barred_tools,
                                   error);
-}
-
-/* Only moe_encode_chat does this, since its first release promised it. */
-static bool encode_in_chatml(struct moe_model *model, const struct moe_conversation *conversation,
-                             struct moe_tokens *tokens, struct moe_error *error)
-{
-    static const struct moe_chat chatml = {.turns = {"<|im_start|>system\n$text<|im_end|>\n",
-                                                     "<|im_start|>user\n$text<|im_end|>\n",
-                                                     "<|im_start|>assistant\n$text<|im_end|>\n"}};
-    moe_warn("%s has no chat template, so ChatML is assumed", model->file->path);
-    return moe_model_vocab(model, error) &&
-           moe_chat_encode(&chatml, model->vocab, conversation, tokens, error);
-}
-
-bool moe_encode_chat(struct moe_model *model, const struct moe_message *messages, size_t count,
-                     struct moe_tokens *tokens, struct moe_error *error)
-{
-    struct moe_conversation *conversation = moe_conversation_new(NULL, 0, error);
-    bool ok = conversation != NULL;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = moe_conversation_add(conversation, messages[i], NULL, error);
-    if (model->template || follows_graph(model))
-        ok = ok && moe_encode_conversation(model, conversation, tokens, error);
-    else
-        ok = ok && encode_in_chatml(model, conversation, tokens, error);
-    moe_conversation_close(conversation);
-    return ok;
 }

@@ -12,9 +12,9 @@ static bool load_graph(struct moe_graph *graph, const char *path, struct moe_are
     if (!path || !moe_graph_load(graph, path, arena, error))
         return false;
     struct moe_pretokenizer pretokenizer = {0};
-    bool ok = !graph->splitter ||
-              moe_pretokenizer_init(&pretokenizer, graph->splitter->text, error) ||
-              moe_yaml_blame(error, graph->splitter);
+    bool ok = !graph->pretokenizer ||
+              moe_pretokenizer_init(&pretokenizer, graph->pretokenizer->text, error) ||
+              moe_yaml_blame(error, graph->pretokenizer);
     moe_pretokenizer_free(&pretokenizer);
     return ok;
 }

@@ -15,12 +15,10 @@ struct moe_model {
     struct moe_resolved_graph resolved;
     struct moe_network network;
     struct moe_gpu_limits gpu_limits;
-    bool caches_every_layer;       /* see moe_model_allow_whole_layers */
-    struct moe_vocab *vocab;       /* NULL until it is needed */
-    struct moe_template *template; /* NULL if there is none */
-    struct moe_syntax syntax;      /* of its replies */
-    bool template_is_given;        /* by the caller, so it comes before the graph's chat format */
-    const struct moe_chat *chat;   /* that format; NULL until it is needed */
+    bool caches_every_layer;               /* see moe_model_allow_whole_layers */
+    struct moe_vocab *vocab;               /* NULL until it is needed */
+    struct moe_template *template;         /* NULL if there is none */
+    struct moe_syntax syntax;              /* of its replies */
     struct moe_grammar_compiler *compiler; /* NULL until it is needed */
     struct moe_model_info info;
 };

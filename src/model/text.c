@@ -10,7 +10,8 @@
 static struct moe_vocab *read_vocab(const struct moe_file *file, const struct moe_graph *graph,
                                     struct moe_error *error)
 {
-    return moe_vocab_read(file, graph && graph->splitter ? graph->splitter->text : NULL, error);
+    return moe_vocab_read(file, graph && graph->pretokenizer ? graph->pretokenizer->text : NULL,
+                          error);
 }
 
 struct moe_vocab *moe_vocab_open(const char *path, struct moe_error *error)
@@ -127,24 +128,4 @@ struct moe_parser *moe_unchecked_parser_new(const struct moe_model *model,
                                             struct moe_error *error)
 {
     return open_parser(model, conversation, prompt, sampler, true, error);
-}
-
-enum moe_reply_part moe_read_reply(const struct moe_model *model, struct moe_reply *reply,
-                                   int32_t token)
-{
-    const struct moe_channels *channels = &model->syntax.channels;
-    struct moe_span text =
-        model->vocab ? moe_decode(model->vocab, token) : (struct moe_span){.text = ""};
-    if (text.markup && moe_yaml_holds(channels->body, text)) {
-        bool for_user = moe_is_for_user(&model->syntax, moe_span_of(reply->header));
-        *reply = (struct moe_reply){.part = for_user ? MOE_REPLY_ANSWER : MOE_REPLY_REASONING};
-    } else if (text.markup &&
-               (moe_yaml_holds(channels->open, text) || moe_yaml_holds(channels->close, text))) {
-        *reply = (struct moe_reply){.part = MOE_REPLY_MARKUP};
-    } else if (!text.markup && reply->part == MOE_REPLY_MARKUP) {
-        size_t used = strlen(reply->header);
-        snprintf(reply->header + used, sizeof reply->header - used, "%.*s", (int)text.length,
-                 text.text);
-    }
-    return text.markup ? MOE_REPLY_MARKUP : reply->part;
 }

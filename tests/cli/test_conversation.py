@@ -11,12 +11,9 @@ import subprocess
 import termios
 
 import pytest
-from gguf_file import STRING, Gguf
 from program import (
     ARCHITECTURES,
-    GRAPH_WITH_FORMAT,
     PROGRAM,
-    TINY,
     architecture,
     call,
     refuse,
@@ -80,14 +77,6 @@ def test_a_full_context_is_said_and_can_be_cleared():
     assert result.returncode == 1
     assert result.stderr.count("the context of 12 tokens is full") == 3
     assert result.stdout == 2 * succeed("run", *GREEDY, "-c", 12, "-p", "She was").stdout
-
-
-def test_a_doubtful_format_is_pointed_out_once(tmp_path):
-    model = Gguf.read(TINY)
-    model.metadata["tokenizer.chat_template"] = STRING, "[INST]"
-    path = model.write(tmp_path / "m.gguf")
-    notes = chat("-m", path, "-g", GRAPH_WITH_FORMAT, "-n", 1, lines=["a\n", "b\n"]).stderr
-    assert notes.count("may not suit") == 1
 
 
 def test_a_system_message_needs_a_format():

@@ -157,6 +157,11 @@ MISTAKES = [
     ("version: 1", "version: ^2", "version '2' is not supported"),
     ("architecture: qwen2moe", "architecture: ^llama", "is 'qwen2moe'"),
     ("splitter: qwen2", "splitter: ^words", "pretokenizers.yaml lists"),
+    (
+        "splitter: qwen2",
+        "chat: ^{user: $text, assistant: $text}",
+        "or give one with --chat-template",
+    ),
     ("in: router}", "in: ^*nowhere}", "anchor"),
     ("logits: {op: linear, in: norm, ", "^logits: {op: combine, in: norm} #", "must give a logit"),
     ("{routing: auto}", "{routing: ^gpu}", "one of auto, device, host, dense"),

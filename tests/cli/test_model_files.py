@@ -12,7 +12,6 @@ from program import (
     DEMO,
     FIXTURES,
     GRAPH,
-    GRAPH_WITH_FORMAT,
     PLACES,
     PROGRAM,
     TINY,
@@ -264,14 +263,6 @@ def test_a_missing_splitter_is_not_guessed_among_several(tmp_path):
     assert "tokenizer.ggml.pre" in refuse("run", "-m", path, "-p", "a")
     assert "tokenizer.ggml.pre" in refuse("tokenize", "-m", path, "-p", "a")
     succeed("run", "-m", path, "--prompt-ids", 1, "-n", 1)
-
-
-def test_a_graphs_format_gets_a_warning_beside_another_template(tmp_path):
-    model = Gguf.read(TINY)
-    model.metadata["tokenizer.chat_template"] = (gguf.STRING, "[INST]{{ text }}[/INST]")
-    for path, warned in ((TINY, False), (model.write(tmp_path / "m.gguf"), True)):
-        result = succeed("run", "-m", path, "-g", GRAPH_WITH_FORMAT, "-p", "a", "-n", 1)
-        assert ("may not suit" in result.stderr) == warned
 
 
 def test_random_damage_never_crashes(tmp_path):

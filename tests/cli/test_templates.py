@@ -5,7 +5,7 @@ import sys
 import time
 
 import pytest
-from program import DEMO, ROOT, architecture, call, refuse, run_json, succeed
+from program import DEMO, architecture, call, refuse, run_json, succeed
 from prompts import (
     CHATML,
     WEATHER,
@@ -82,12 +82,6 @@ def test_a_template_file_that_is_json_is_refused(template, advice, tmp_path):
     path = tmp_path / "tokenizer_config.json"
     path.write_text(json.dumps({"model_max_length": 10**30, "chat_template": template}))
     assert advice in refuse("run", "-m", CHATML, "-p", "U", "--chat-template-file", path)
-
-
-def test_a_graphs_own_chat_format_still_serves():
-    graph = ROOT / "tests/released/f4a0d75/graphs/qwen3moe.yaml"
-    text = prompt_text(CHATML, "-g", graph, "-p", "U", env={"MOE_SCHED_PYTHON": "/nowhere"})
-    assert text == "<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n"
 
 
 @pytest.mark.parametrize(

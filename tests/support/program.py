@@ -16,7 +16,6 @@ FIXTURES = ROOT / "tests/fixtures"
 TINY = FIXTURES / "tiny.gguf"
 DEMO = ROOT / "demo/demo.gguf"
 GRAPH = ROOT / "graphs/qwen2moe.yaml"
-GRAPH_WITH_FORMAT = ROOT / "tests/released/f4a0d75/graphs/qwen2moe.yaml"
 PROGRAM = os.environ.get("MOE_SCHED", str(ROOT / "build/moe-sched"))
 BUILD = Path(PROGRAM).parent
 IDS = np.load(FIXTURES / "tiny.npz")["ids"]
