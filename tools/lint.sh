@@ -64,6 +64,8 @@ lint 'private headers' '*.c *.h' awk -F '"' '$2 ~ /private\.h$/ && /^#include/ {
     folder = FILENAME; sub(/[^\/]*$/, "", folder)
     if ("src/" $2 != folder "private.h") { print FILENAME ": " $0; failed = 1 }
 } END { exit failed }'
+lint 'include cycles' 'src/*.[ch] src/*.cc codelets/*.[ch] codelets/*.cu codelets/*.cuh yaml/*.[ch]' \
+    python3 tools/check_includes.py
 lint shellcheck '*.sh bootstrap .ci/run tools/bundle/*' shellcheck
 lint deno '*.js' env DENO_NO_UPDATE_CHECK=1 $linters/bin/deno lint --quiet
 lint ruff '*.py' $linters/bin/ruff check --quiet
