@@ -23,17 +23,15 @@ static bool read_all(FILE *file, const char *name, size_t most, struct moe_bytes
     return true;
 }
 
-/* Recognises UTF-16 that has no byte-order mark: in mostly Latin text, every other byte is zero.
- * Returns NULL for any other text. */
-static const char *guess_wide(const struct moe_bytes *text)
+#define UNMARKED "%s seems to be UTF-16 or UTF-32 with no byte-order mark; save it as UTF-8"
+
+/* In mostly Latin UTF-16, every other byte is zero. */
+static bool seems_unmarked(const struct moe_bytes *text)
 {
-    size_t zeros[2] = {0};
+    size_t zeros = 0;
     for (size_t i = 0; i < text->length; i++)
-        zeros[i % 2] += text->data[i] == 0;
-    for (int side = 0; side < 2 && text->length % 2 == 0; side++)
-        if (zeros[side] > text->length / 4 && zeros[!side] < zeros[side] / 4)
-            return side ? "UTF-16LE" : "UTF-16BE";
-    return NULL;
+        zeros += text->data[i] == 0;
+    return zeros > text->length / 4 && zeros < text->length;
 }
 
 static bool convert(struct moe_bytes *text, const char *encoding, const char *name,
@@ -80,12 +78,13 @@ static bool decode(struct moe_bytes *text, const char *name, struct moe_error *e
     for (int i = 0; i < MOE_COUNT(marks); i++)
         if (cli_drop_prefix(text, marks[i].bytes, marks[i].length))
             return !marks[i].encoding || convert(text, marks[i].encoding, name, error);
-    const char *encoding = guess_wide(text);
-    return !encoding || convert(text, encoding, name, error);
+    return !seems_unmarked(text) || moe_fail(error, UNMARKED, name);
 }
 
 void cli_check_utf8(const struct moe_bytes *text, const char *name)
 {
+    if (seems_unmarked(text))
+        cli_note("moe-sched: warning: " UNMARKED, name);
     size_t at = 0;
     for (int length; at < text->length; at += length)
         if ((length = moe_utf8_length(text->data + at, text->length - at)) <= 0) {

@@ -56,9 +56,10 @@ def test_commands_blank_lines_and_continued_lines():
 def test_a_script_may_be_utf16_or_a_file(tmp_path):
     once = succeed("run", *GREEDY, "-n", 5, "-p", "Café").stdout
     assert succeed("chat", *GREEDY, "-n", 5, stdin="Café\r\n".encode("utf-16")).stdout == once
-    (tmp_path / "script").write_text("Café\r\n", "utf-16-le")
+    (tmp_path / "script").write_text("Café\r\n", "utf-16")
     shell = ("-c", '"$@" <script', "-", PROGRAM, "chat", *GREEDY, "-n", 5)
     assert succeed(*shell, program="sh", cwd=tmp_path).stdout == once
+    assert "no byte-order mark" in succeed("chat", "-n", 1, stdin="Hi\n".encode("utf-16-le")).stderr
     assert "not UTF-8" in succeed("chat", "-n", 1, stdin="Café\n".encode("cp1252")).stderr
 
 

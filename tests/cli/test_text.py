@@ -70,11 +70,20 @@ def test_long_runs_and_invalid_utf8_round_trip(unit):
     assert spell(DEMO, tokenize(DEMO, text)) == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_prompt_files_in_other_encodings(encoding, tmp_path):
     text = "the naïve expert 🦙 in the other router\r\n"
     (tmp_path / "p.txt").write_bytes(text.encode(encoding))
     assert prompt_of("-f", tmp_path / "p.txt") == prompt_of("-p", text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_wide_encoding_needs_its_mark(encoding, tmp_path):
+    text, path = "“the naïve expert”", tmp_path / "p.txt"
+    path.write_bytes(text.encode(encoding))
+    assert "no byte-order mark" in refuse("tokenize", "-f", path)
+    path.write_bytes(("\ufeff" + text).encode(encoding))
+    assert prompt_of("-f", path) == prompt_of("-p", text)
 
 
 def test_a_prompt_file_in_an_old_code_page_gets_a_warning(tmp_path):
