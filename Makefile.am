@@ -110,7 +110,6 @@ libmoe_a_SOURCES = \
 	src/config/plans.c \
 	src/config/resolve.c \
 	src/config/speculation.c \
-	src/engine/apply.c \
 	src/engine/dot.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
@@ -454,10 +453,10 @@ moe_sched_SOURCES = \
 	src/cli/batch_results.c \
 	src/cli/batch_results.h \
 	src/cli/bench.c \
+	src/cli/bench.h \
 	src/cli/bench_arrival.c \
-	src/cli/bench_arrival.h \
-	src/cli/bench_parallel.c \
-	src/cli/bench_parallel.h \
+	src/cli/bench_schedules.c \
+	src/cli/bench_tests.c \
 	src/cli/chat.c \
 	src/cli/cli.h \
 	src/cli/console.c \
@@ -472,7 +471,6 @@ moe_sched_SOURCES = \
 	src/cli/llama_flags.h \
 	src/cli/log.c \
 	src/cli/main.c \
-	src/cli/measure.c \
 	src/cli/messages.c \
 	src/cli/messages.h \
 	src/cli/npy.c \
@@ -490,8 +488,6 @@ moe_sched_SOURCES = \
 	src/cli/run.c \
 	src/cli/sampling.c \
 	src/cli/sampling.h \
-	src/cli/schedules.c \
-	src/cli/schedules.h \
 	src/cli/serve.c \
 	src/cli/service.c \
 	src/cli/service.h \

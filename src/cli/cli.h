@@ -96,19 +96,10 @@ json_t *cli_json_tokens(const struct moe_tokens *tokens);
 /* A result's `setup`. `engine` is NULL for a result that ran no model. */
 json_t *cli_json_setup(const struct moe_model *model, const struct moe_engine *engine);
 
-/* ---- measure.c ---- */
+/* ---- bench.c ---- */
 
 /* False in the build with an emulated GPU, whose timings would mean nothing. */
 bool cli_has_clock(void);
-
-void cli_random_tokens(const struct moe_model *model, unsigned short random_state[3],
-                       int32_t *tokens, size_t count);
-
-/* Rounds positions up to a multiple of the page size. */
-int cli_whole_pages(int positions);
-
-void cli_sort(double *samples, int count);
-double cli_median(double *samples, int count); /* sorts them */
 
 /* ---- input.c ---- */
 

@@ -5,7 +5,6 @@
  *     perplexity     = exp(mean(loss))
  *     standard error = perplexity * sqrt((mean(loss^2) - mean(loss)^2) / (n - 1))
  */
-#include <math.h>
 #include <stdlib.h>
 
 #include "cli/setup.h"
@@ -19,7 +18,7 @@ struct scoring {
     bool json;
 
     struct moe_model *model;
-    struct moe_session *session;
+    struct moe_engine *engine;
     struct moe_tokens tokens;
     size_t context, chunks;
     const int32_t *chunk;
@@ -82,14 +81,15 @@ static bool prepare(struct scoring *work, struct moe_error *error)
     for (size_t i = 0; add_bos && i < work->chunks; i++)
         work->tokens.ids[i * work->context] = bos;
     options->all_logits = true;
-    work->session = moe_session_open(work->model, options, error);
-    return work->session != NULL;
+    work->engine =
+        cli_start_engine(work->model, options, (struct cli_engine_options){.parallel = 1}, error);
+    return work->engine != NULL;
 }
 
 static bool score_position(const float *logits, size_t index, void *user, struct moe_error *error)
 {
     struct scoring *work = user;
-    if (index + 1 == work->context) /* its successor is in the next chunk */
+    if (index + 1 == work->context) /* the next token is in the next chunk */
         return true;
     (void)error;
     struct moe_logprob next;
@@ -106,13 +106,8 @@ static bool score(struct scoring *work, struct moe_error *error)
     for (size_t i = 0; i < work->chunks; i++) {
         cli_progress_part("scoring", i, work->chunks);
         work->chunk = work->tokens.ids + i * work->context;
-        moe_rewind(work->session, 0);
-        struct moe_request request = {.tokens = work->chunk,
-                                      .count = work->context,
-                                      .logit_count = work->context - work->context / 2,
-                                      .on_logits = score_position,
-                                      .user = work};
-        if (!moe_evaluate(work->session, &request, error))
+        if (!cli_evaluate(work->engine, work->chunk, work->context, work->context / 2,
+                          score_position, work, error))
             return false;
     }
     double mean = work->sum / work->count,
@@ -122,14 +117,14 @@ static bool score(struct scoring *work, struct moe_error *error)
         return moe_fail(error, "the perplexity is too large to state: e^%g", mean);
     if (work->json)
         return cli_print_result(
-            moe_session_engine(work->session),
+            work->engine,
             json_pack("{sf sf sI sI so}", "perplexity", perplexity, "standard_error", spread,
                       "chunks", (json_int_t)work->chunks, "scored_tokens", (json_int_t)work->count,
-                      "setup", cli_json_setup(work->model, moe_session_engine(work->session))),
+                      "setup", cli_json_setup(work->model, work->engine)),
             error);
     printf("perplexity: %.4f +/- %.4f (%.0f tokens in %zu chunks)\n", perplexity, spread,
            work->count, work->chunks);
-    return cli_flush(error) && cli_report_profile(moe_session_engine(work->session), NULL, error);
+    return cli_flush(error) && cli_report_profile(work->engine, NULL, error);
 }
 
 bool cli_perplexity(int argc, char **argv, struct moe_error *error)
@@ -137,8 +132,8 @@ bool cli_perplexity(int argc, char **argv, struct moe_error *error)
     struct scoring work = {0};
     bool ok = parse(&work, argc, argv, error) && prepare(&work, error) && score(&work, error);
     free(work.tokens.ids);
-    ok = cli_finish_trace(work.session ? moe_session_engine(work.session) : NULL, ok, error);
-    moe_session_close(work.session);
+    ok = cli_finish_trace(work.engine, ok, error);
+    moe_engine_close(work.engine);
     moe_model_close(work.model);
     return ok;
 }

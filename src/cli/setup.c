@@ -111,3 +111,16 @@ bool cli_check_end(const struct moe_event *end, struct moe_error *error)
         *error = *end->error;
     return !end->error && (!moe_interrupted() || moe_fail(error, "interrupted"));
 }
+
+bool cli_evaluate(struct moe_engine *engine, const int32_t *prompt, size_t count, size_t first,
+                  moe_logits_fn *on_logits, void *user, struct moe_error *error)
+{
+    struct moe_generation *generation = moe_generation_new(engine, prompt, count, error);
+    if (!generation)
+        return false;
+    moe_generation_set_max_tokens(generation, 0);
+    moe_generation_set_on_logits(generation, first, on_logits, user);
+    bool ok = moe_submit(&generation, 1, error) && cli_check_end(cli_next_event(generation), error);
+    moe_generation_close(generation);
+    return ok;
+}

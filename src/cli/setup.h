@@ -82,6 +82,10 @@ const struct moe_event *cli_next_event(struct moe_generation *generation);
 /* Fails if that end is a failure. */
 bool cli_check_end(const struct moe_event *end, struct moe_error *error);
 
+/* Runs a prompt with no reply. `on_logits` gets the logits of each position from `first` on. */
+bool cli_evaluate(struct moe_engine *engine, const int32_t *prompt, size_t count, size_t first,
+                  moe_logits_fn *on_logits, void *user, struct moe_error *error);
+
 /* ---- profile.c ---- */
 
 void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup);
