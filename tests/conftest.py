@@ -1,4 +1,5 @@
-"""Reports pytest's results in the Test Anything Protocol, so that `make check` counts each test."""
+"""Reports pytest's results in the Test Anything Protocol, so that `make check` counts each test,
+and chooses the cases of the quick check."""
 
 import os
 
@@ -10,6 +11,30 @@ pytest.register_assert_rewrite("program", "server")
 TAP_FD = os.environ.pop("MOE_TEST_TAP_FD", None)
 
 reports = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="one case of each test that is not slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        items[:] = quick_cases(items)
+
+
+def quick_cases(items):
+    """The first case of each test, on the best kernels here if the test tries several devices."""
+    from program import PLACES, kernel_sets_here  # after register_assert_rewrite
+
+    elsewhere = set(PLACES) - {kernel_sets_here()[-1]}
+    chosen = {}
+    for item in items:
+        values = item.callspec.params.values() if hasattr(item, "callspec") else []
+        is_elsewhere = any(isinstance(value, str) and value in elsewhere for value in values)
+        if not is_elsewhere and not item.get_closest_marker("slow"):
+            test = item.nodeid if item.get_closest_marker("every_case") else item.function
+            chosen.setdefault(test, item)
+    return list(chosen.values())
 
 
 def write_tap(line):

@@ -161,6 +161,15 @@ endif
 check-local:
 	@for reason in $(left_out); do echo "SKIP: $$reason"; done
 
+# The quick check: the other C tests, and then the cases that tests/conftest.py chooses.
+slow_c_tests = $(gpu_tests) %_emulated %_simulated %/test_kernels %/test_overlap
+quick_programs = $(filter-out $(slow_c_tests),$(check_PROGRAMS))
+.PHONY: check-quick
+check-quick:
+	$(MAKE) $(AM_MAKEFLAGS) check check_PROGRAMS='$(quick_programs)' \
+		TESTS='$(filter $(c_tests),$(quick_programs))'
+	$(AM_TESTS_ENVIRONMENT) $(LOG_COMPILER) --quick
+
 LOG_COMPILER = $(srcdir)/tests/support/run-test.sh
 LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 AM_TESTS_ENVIRONMENT = export MOE_SCHED='$(abs_builddir)/moe-sched' \

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Runs one test file, C or Python, and prints its results in the Test Anything Protocol.
+# With --quick in the file's place, runs pytest's part of the quick check, with its usual output.
 set -eu
 
 # On a machine with a GPU, the other tests would otherwise run on it. Those with a case for the GPU
@@ -9,19 +10,37 @@ test_gpu* | test_offload) ;;
 *) export MOE_TEST_GPUS="${CUDA_VISIBLE_DEVICES-0}" CUDA_VISIBLE_DEVICES=-1 ;;
 esac
 
-finds_packages='import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))'
+tests=${0%/*}/..
+
+# Debian's packages are for its own Python, which may not be the first on the PATH.
+# The first is that one with the server's clients, which `./bootstrap check` sets up.
+find_python() {
+    finds='import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))'
+    for python in "$tests/../.deps/clients/bin/python" python3 /usr/bin/python3; do
+        "$python" -c "$finds" jsonschema numpy pytest yaml "$@" 2>/dev/null && return
+    done
+    echo "Bail out! the tests need a Python with jsonschema numpy pytest yaml $*"
+    exit 1
+}
+
+# make runs whole files side by side, which fills a few cores. With more, it would end up waiting
+# for the longest files, so those spread their cases too.
+spread=
+case ${1##*/} in
+test_architectures.py | test_families.py | test_formats.py | test_gpu_matrix.py | test_sequences.py)
+    [ "$(nproc)" -lt 8 ] || spread=--numprocesses=4
+    ;;
+esac
 
 case $1 in
+--quick)
+    find_python xdist
+    exec "$python" -B -m pytest -q --quick --numprocesses="$(nproc)" --maxprocesses=8 --dist=loadfile "$tests"
+    ;;
 *.py)
-    # Debian's packages are for its own Python, which may not be the first on the PATH.
-    # The first is that one with the server's clients, which `./bootstrap check` sets up.
-    for python in "${0%/*}/../../.deps/clients/bin/python" python3 /usr/bin/python3; do
-        if "$python" -c "$finds_packages" jsonschema numpy pytest yaml 2>/dev/null; then
-            MOE_TEST_TAP_FD=3 exec "$python" -B -m pytest -q -rP "$1" 3>&1 >&2
-        fi
-    done
-    echo "Bail out! the tests need Python with pytest, numpy, yaml and jsonschema"
-    exit 1
+    find_python
+    [ -z "$spread" ] || "$python" -c "$finds" xdist || spread=
+    MOE_TEST_TAP_FD=3 exec "$python" -B -m pytest -q -rP ${spread:+"$spread"} "$1" 3>&1 >&2
     ;;
 *tests/arm/*)
     [ -f "$1" ] && command -v qemu-aarch64 >/dev/null && exec qemu-aarch64 -cpu "${1##*.}" "$1"
