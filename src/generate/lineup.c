@@ -3,7 +3,7 @@
 #include <string.h>
 
 struct choosing {
-    struct moe_lineup *lineup;
+    struct moe_scheduled_batch *scheduled;
     const struct moe_request_list *running;
     const struct moe_store *store;
     struct moe_batch_room room;
@@ -23,24 +23,24 @@ static bool is_ready(const struct moe_request_state *request, enum moe_phase pha
 /* As many of its rows as the batch has room for, and for whose logits it has room. */
 static void add(const struct choosing *work, struct moe_request_state *request)
 {
-    struct moe_lineup *lineup = work->lineup;
+    struct moe_scheduled_batch *scheduled = work->scheduled;
     int start = request->sequence.scheduled, unwanted = moe_max(request->first_logits - start, 0);
     int rows = moe_min(moe_sequence_next_rows(work->store, &request->sequence),
-                       work->room.rows - lineup->rows);
-    int outputs = request->awaits_mask ? 0 : work->room.outputs - lineup->output_count;
+                       work->room.rows - scheduled->rows);
+    int outputs = request->awaits_mask ? 0 : work->room.outputs - scheduled->output_count;
     rows = moe_min(rows, unwanted + outputs);
     if (rows > 0)
-        moe_lineup_add(lineup,
-                       (struct moe_lineup_segment){.request = request,
-                                                   .rows = rows,
-                                                   .output_count = moe_max(rows - unwanted, 0)});
+        moe_scheduled_add(
+            scheduled, (struct moe_scheduled_segment){.request = request,
+                                                      .rows = rows,
+                                                      .output_count = moe_max(rows - unwanted, 0)});
 }
 
 static void add_replies(const struct choosing *work, int most)
 {
     struct moe_request_state *request;
     TAILQ_FOREACH (request, work->running, link)
-        if (work->lineup->count < most && is_ready(request, MOE_DECODE))
+        if (work->scheduled->count < most && is_ready(request, MOE_DECODE))
             add(work, request);
 }
 
@@ -72,10 +72,11 @@ static bool gains_by_waiting(const struct choosing *work, const struct moe_reque
     return false;
 }
 
-static bool is_in(const struct moe_lineup *lineup, const struct moe_request_state *request)
+static bool is_in(const struct moe_scheduled_batch *scheduled,
+                  const struct moe_request_state *request)
 {
-    for (int i = 0; i < lineup->count; i++)
-        if (lineup->segments[i].request == request)
+    for (int i = 0; i < scheduled->count; i++)
+        if (scheduled->segments[i].request == request)
             return true;
     return false;
 }
@@ -85,32 +86,32 @@ static void add_prompts(const struct choosing *work, int most, bool whole)
 {
     struct moe_request_state *request;
     TAILQ_FOREACH (request, work->running, link) {
-        int room = most - work->lineup->rows;
+        int room = most - work->scheduled->rows;
         if (is_ready(request, MOE_PREFILL) && room >= (whole ? rows_left(request) : 1) &&
-            !is_in(work->lineup, request) && !gains_by_waiting(work, request))
+            !is_in(work->scheduled, request) && !gains_by_waiting(work, request))
             add(work, request);
     }
 }
 
 /* Short prompts may pass longer ones, but take at most half of a chunk from them. */
-void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list *running,
-                       const struct moe_store *store, struct moe_batch_room room)
+void moe_choose_batch(struct moe_scheduled_batch *scheduled, const struct moe_request_list *running,
+                      const struct moe_store *store, struct moe_batch_room room)
 {
-    moe_lineup_clear(lineup);
+    moe_scheduled_clear(scheduled);
     const struct choosing work = {
-        .lineup = lineup, .running = running, .store = store, .room = room};
+        .scheduled = scheduled, .running = running, .store = store, .room = room};
     if (room.phase == MOE_DECODE) {
         add_replies(&work, moe_ceil_div(moe_count_in_phase(running, MOE_DECODE), room.groups));
         return;
     }
     if (room.replies_ride)
         add_replies(&work, moe_min(room.rows / 2, room.outputs - 1));
-    int replies = lineup->count;
+    int replies = scheduled->count;
     add_prompts(&work, room.whole_prompts ? room.rows : room.rows / 2, true);
     if (!room.whole_prompts)
         add_prompts(&work, room.rows, false);
-    if (lineup->count == replies) /* with no prompt to ride with */
-        moe_lineup_clear(lineup);
+    if (scheduled->count == replies) /* with no prompt to ride with */
+        moe_scheduled_clear(scheduled);
 }
 
 /* A draft follows the sequence's own tokens. */
@@ -123,14 +124,15 @@ static int32_t token_at(const struct moe_request_state *request, int position)
 
 /* Each segment ends with the last row that is scheduled, or for a head, with the row before its
  * draft's token number `head_index`. */
-static void write_batch(const struct moe_lineup *lineup, int head_index,
+static void write_batch(const struct moe_scheduled_batch *scheduled, int head_index,
                         const struct moe_store *store, struct moe_batch *batch)
 {
-    *batch = (struct moe_batch){
-        .count = lineup->rows, .output_count = lineup->output_count, .segments = lineup->count};
+    *batch = (struct moe_batch){.count = scheduled->rows,
+                                .output_count = scheduled->output_count,
+                                .segments = scheduled->count};
     int32_t *output_count = moe_batch_outputs(batch);
-    for (int i = 0, row = 0; i < lineup->count; i++) {
-        struct moe_lineup_segment chosen = lineup->segments[i];
+    for (int i = 0, row = 0; i < scheduled->count; i++) {
+        struct moe_scheduled_segment chosen = scheduled->segments[i];
         const struct moe_sequence *sequence = &chosen.request->sequence;
         int end = head_index < 0 ? sequence->scheduled : (int)sequence->tokens.count + head_index;
         struct moe_segment *segment = &moe_batch_segments(batch)[i];
@@ -146,25 +148,26 @@ static void write_batch(const struct moe_lineup *lineup, int head_index,
     }
 }
 
-void moe_lineup_write(const struct moe_lineup *lineup, const struct moe_store *store,
-                      struct moe_batch *batch)
+void moe_write_batch(const struct moe_scheduled_batch *scheduled, const struct moe_store *store,
+                     struct moe_batch *batch)
 {
-    write_batch(lineup, -1, store, batch);
+    write_batch(scheduled, -1, store, batch);
 }
 
-void moe_lineup_for_head(struct moe_lineup *lineup, const struct moe_lineup *step, int index)
+void moe_choose_head_batch(struct moe_scheduled_batch *scheduled,
+                           const struct moe_scheduled_batch *step, int index)
 {
-    moe_lineup_clear(lineup);
+    moe_scheduled_clear(scheduled);
     for (int i = 0; i < step->count; i++) {
         struct moe_request_state *request = step->segments[i].request;
         if (request->draft.from_head && request->draft.length > index && !request->finish)
-            moe_lineup_add(lineup, (struct moe_lineup_segment){
-                                       .request = request, .rows = 1, .output_count = 1});
+            moe_scheduled_add(scheduled, (struct moe_scheduled_segment){
+                                             .request = request, .rows = 1, .output_count = 1});
     }
 }
 
-void moe_lineup_write_for_head(const struct moe_lineup *lineup, int index,
-                               const struct moe_store *store, struct moe_batch *batch)
+void moe_write_head_batch(const struct moe_scheduled_batch *scheduled, int index,
+                          const struct moe_store *store, struct moe_batch *batch)
 {
-    write_batch(lineup, index, store, batch);
+    write_batch(scheduled, index, store, batch);
 }

@@ -1,5 +1,5 @@
-/* The *lineup*: which rows go in the next batch. The choice is a pure function of the running
- * requests. */
+/* The *scheduled batch*: which rows go in the next batch. The choice is a pure function of the
+ * running requests. */
 #pragma once
 
 #include "generate/request.h"
@@ -13,8 +13,8 @@ struct moe_batch_room {
     bool replies_ride;  /* in prefill: running replies get their next rows too */
 };
 
-struct moe_lineup {
-    struct moe_lineup_segment {
+struct moe_scheduled_batch {
+    struct moe_scheduled_segment {
         struct moe_request_state *request;
         int rows, output_count; /* the output rows are its last */
     } * segments;               /* the caller's, with room for every running request */
@@ -22,30 +22,32 @@ struct moe_lineup {
 };
 
 /* The segments' memory is left as it is. */
-static inline void moe_lineup_clear(struct moe_lineup *lineup)
+static inline void moe_scheduled_clear(struct moe_scheduled_batch *scheduled)
 {
-    lineup->count = lineup->rows = lineup->output_count = 0;
+    scheduled->count = scheduled->rows = scheduled->output_count = 0;
 }
 
-static inline void moe_lineup_add(struct moe_lineup *lineup, struct moe_lineup_segment segment)
+static inline void moe_scheduled_add(struct moe_scheduled_batch *scheduled,
+                                     struct moe_scheduled_segment segment)
 {
-    lineup->segments[lineup->count++] = segment;
-    lineup->rows += segment.rows;
-    lineup->output_count += segment.output_count;
+    scheduled->segments[scheduled->count++] = segment;
+    scheduled->rows += segment.rows;
+    scheduled->output_count += segment.output_count;
 }
 
 int moe_count_in_phase(const struct moe_request_list *running, enum moe_phase phase);
 
 /* `running` is oldest first. */
-void moe_lineup_choose(struct moe_lineup *lineup, const struct moe_request_list *running,
-                       const struct moe_store *store, struct moe_batch_room room);
+void moe_choose_batch(struct moe_scheduled_batch *scheduled, const struct moe_request_list *running,
+                      const struct moe_store *store, struct moe_batch_room room);
 
-/* Writes a lineup whose segments have just been scheduled. */
-void moe_lineup_write(const struct moe_lineup *lineup, const struct moe_store *store,
-                      struct moe_batch *batch);
+/* Writes a scheduled batch whose segments have just been scheduled. */
+void moe_write_batch(const struct moe_scheduled_batch *scheduled, const struct moe_store *store,
+                     struct moe_batch *batch);
 
 /* The MTP head's step that gives token number `index` of a step's drafts. It has one row for
  * each that needs it, and may have none. */
-void moe_lineup_for_head(struct moe_lineup *lineup, const struct moe_lineup *step, int index);
-void moe_lineup_write_for_head(const struct moe_lineup *lineup, int index,
-                               const struct moe_store *store, struct moe_batch *batch);
+void moe_choose_head_batch(struct moe_scheduled_batch *scheduled,
+                           const struct moe_scheduled_batch *step, int index);
+void moe_write_head_batch(const struct moe_scheduled_batch *scheduled, int index,
+                          const struct moe_store *store, struct moe_batch *batch);

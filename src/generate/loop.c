@@ -14,7 +14,7 @@ enum { LEAST_CHUNK_ROWS = 128 };
 struct flight {
     struct moe_buffer_set *set;
     const struct moe_plan *plan;
-    struct moe_lineup lineup;
+    struct moe_scheduled_batch scheduled;
     bool follows; /* see moe_batch_label */
     bool busy;
     int64_t start;            /* of a step that is timed, or else 0 */
@@ -36,7 +36,7 @@ struct moe_generator {
     bool draining;
     atomic_bool has_cancellations; /* any thread sets it, and each round clears it */
     /* Where the next batch is put together: */
-    struct moe_lineup lineup;
+    struct moe_scheduled_batch scheduled;
     struct moe_batch *batch;
     int *requests; /* the number of each segment's */
 };
@@ -52,8 +52,8 @@ static bool open_flight(struct flight *flight, const struct moe_plan *plan,
 {
     flight->plan = plan;
     return (flight->set = moe_buffer_set_open(runtime, plan, error)) &&
-           (flight->lineup.segments =
-                moe_new(arena, struct moe_lineup_segment, plan->limits.sequences, error));
+           (flight->scheduled.segments =
+                moe_new(arena, struct moe_scheduled_segment, plan->limits.sequences, error));
 }
 
 static bool open_flights(struct moe_generator *generator, struct moe_arena *arena,
@@ -90,8 +90,8 @@ struct moe_generator *moe_generator_open(const struct moe_generator_setup *setup
     TAILQ_INIT(&generator->in_flight);
     bool ok = moe_queue_init(&generator->queue, setup->layout, setup->parallel, setup->prefix_cache,
                              arena, error) &&
-              (generator->lineup.segments =
-                   moe_new(arena, struct moe_lineup_segment, setup->parallel, error)) &&
+              (generator->scheduled.segments =
+                   moe_new(arena, struct moe_scheduled_segment, setup->parallel, error)) &&
               (generator->requests = moe_new(arena, int, setup->parallel, error)) &&
               open_flights(generator, arena, error);
     return ok ? generator : NULL;
@@ -124,8 +124,8 @@ static void abandon_unwanted_batches(struct moe_generator *generator)
     struct flight *flight;
     TAILQ_FOREACH (flight, &generator->in_flight, link) {
         bool output_count = false;
-        for (int i = 0; i < flight->lineup.count; i++)
-            output_count |= !flight->lineup.segments[i].request->finish;
+        for (int i = 0; i < flight->scheduled.count; i++)
+            output_count |= !flight->scheduled.segments[i].request->finish;
         if (!output_count)
             moe_buffer_set_abandon(flight->set);
     }
@@ -157,29 +157,29 @@ void moe_generator_cancel_all(struct moe_generator *generator)
 
 /* ---- Starting batches ---- */
 
-/* The smallest free buffer set of a phase that has room for the lineup, or the largest for no
- * lineup. */
+/* The smallest free buffer set of a phase that has room for the scheduled batch, or the largest for
+ * no scheduled batch. */
 static struct flight *find_set(const struct moe_generator *generator, enum moe_phase phase,
-                               const struct moe_lineup *lineup)
+                               const struct moe_scheduled_batch *scheduled)
 {
     struct flight *found = NULL;
     for (struct flight *it = generator->flights; it < generator->flights + generator->flight_count;
          it++) {
         if (it->busy || phase_of(it) != phase)
             continue;
-        if (lineup && lineup->rows <= it->plan->limits.rows &&
-            lineup->output_count <= it->plan->limits.outputs)
+        if (scheduled && scheduled->rows <= it->plan->limits.rows &&
+            scheduled->output_count <= it->plan->limits.outputs)
             return it;
         found = it;
     }
     return found;
 }
 
-/* Submits the batch that has just been written for a flight's lineup. */
+/* Submits the batch that has just been written for a flight's scheduled batch. */
 static void launch(struct moe_generator *generator, struct flight *flight)
 {
-    for (int i = 0; i < flight->lineup.count; i++)
-        generator->requests[i] = flight->lineup.segments[i].request->number;
+    for (int i = 0; i < flight->scheduled.count; i++)
+        generator->requests[i] = flight->scheduled.segments[i].request->number;
     bool timed =
         moe_speculates(&generator->setup.speculator) && generator->batches[MOE_PREFILL] == 0;
     flight->start = timed ? moe_nanoseconds() : 0;
@@ -198,26 +198,26 @@ static void launch_when_drafted(struct moe_generator *generator, struct flight *
     struct flight *head = &generator->head;
     bool may_need_head = head->set && phase_of(flight) == MOE_DECODE;
     if (may_need_head)
-        moe_lineup_for_head(&head->lineup, &flight->lineup, guess_index);
-    if (may_need_head && head->lineup.count > 0) {
+        moe_choose_head_batch(&head->scheduled, &flight->scheduled, guess_index);
+    if (may_need_head && head->scheduled.count > 0) {
         generator->waiting_step = flight;
         generator->guess_index = guess_index;
-        moe_lineup_write_for_head(&head->lineup, guess_index, store, generator->batch);
+        moe_write_head_batch(&head->scheduled, guess_index, store, generator->batch);
         launch(generator, head);
     } else {
-        moe_lineup_write(&flight->lineup, store, generator->batch);
+        moe_write_batch(&flight->scheduled, store, generator->batch);
         launch(generator, flight);
     }
 }
 
 static void submit(struct moe_generator *generator, struct flight *flight)
 {
-    const struct moe_lineup *lineup = &generator->lineup;
-    moe_lineup_clear(&flight->lineup);
+    const struct moe_scheduled_batch *scheduled = &generator->scheduled;
+    moe_scheduled_clear(&flight->scheduled);
     flight->follows = false;
-    for (int i = 0; i < lineup->count; i++) {
-        moe_lineup_add(&flight->lineup, lineup->segments[i]);
-        flight->follows |= lineup->segments[i].request->batches > 1;
+    for (int i = 0; i < scheduled->count; i++) {
+        moe_scheduled_add(&flight->scheduled, scheduled->segments[i]);
+        flight->follows |= scheduled->segments[i].request->batches > 1;
     }
     flight->busy = true;
     generator->batches[phase_of(flight)]++;
@@ -287,11 +287,12 @@ static bool start_batch(struct moe_generator *generator, enum moe_phase phase)
                                   .groups = groups,
                                   .whole_prompts = plan->schedule.small,
                                   .replies_ride = chunks_block_steps(setup)};
-    if (!moe_queue_next_batch(&generator->queue, room, &generator->lineup))
+    if (!moe_queue_schedule(&generator->queue, room, &generator->scheduled))
         return false;
     if (phase == MOE_DECODE)
-        moe_add_drafts(&setup->speculator, &generator->lineup, room.rows, &generator->queue.store);
-    submit(generator, find_set(generator, phase, &generator->lineup));
+        moe_add_drafts(&setup->speculator, &generator->scheduled, room.rows,
+                       &generator->queue.store);
+    submit(generator, find_set(generator, phase, &generator->scheduled));
     return true;
 }
 
@@ -310,7 +311,7 @@ static bool start_batches(struct moe_generator *generator)
 
 /* ---- Taking results ---- */
 
-static void report_progress(const struct flight *flight, struct moe_lineup_segment segment)
+static void report_progress(const struct flight *flight, struct moe_scheduled_segment segment)
 {
     const struct moe_sequence *sequence = &segment.request->sequence;
     double done = sequence->computed + moe_buffer_set_progress(flight->set) * segment.rows;
@@ -352,7 +353,7 @@ static bool land(struct moe_generator *generator, struct flight *flight, struct 
     if (flight == &generator->head)
         moe_step_cost_count_head(cost, seconds);
     else
-        moe_step_cost_count(cost, flight->lineup.rows, seconds);
+        moe_step_cost_count(cost, flight->scheduled.rows, seconds);
     return true;
 }
 
@@ -362,9 +363,11 @@ static void take_guesses(struct moe_generator *generator)
     struct flight *head = &generator->head;
     struct moe_error ignored;
     bool ok = land(generator, head, &ignored);
-    for (int i = 0; ok && i < head->lineup.count; i++) {
-        struct moe_outcome outcome = {
-            .segment = head->lineup.segments[i], .set = head->set, .index = i, .first_output = i};
+    for (int i = 0; ok && i < head->scheduled.count; i++) {
+        struct moe_outcome outcome = {.segment = head->scheduled.segments[i],
+                                      .set = head->set,
+                                      .index = i,
+                                      .first_output = i};
         struct moe_request_state *request = outcome.segment.request;
         if (!request->finish && !moe_reply_take_guess(outcome, generator->guess_index))
             request->finish = MOE_FINISH_FAILED;
@@ -378,9 +381,9 @@ static void take_batch(struct moe_generator *generator, struct flight *flight)
     bool ok = land(generator, flight, &failure), lost_any = false;
     generator->batches[phase_of(flight)]--;
     flight->busy = false;
-    for (int i = 0, output = 0; i < flight->lineup.count;
-         output += flight->lineup.segments[i++].output_count) {
-        struct moe_outcome outcome = {.segment = flight->lineup.segments[i],
+    for (int i = 0, output = 0; i < flight->scheduled.count;
+         output += flight->scheduled.segments[i++].output_count) {
+        struct moe_outcome outcome = {.segment = flight->scheduled.segments[i],
                                       .set = flight->set,
                                       .index = i,
                                       .first_output = output};
@@ -410,8 +413,8 @@ static void take_batches(struct moe_generator *generator)
             else
                 take_batch(generator, flight);
         } else if (phase_of(flight) == MOE_PREFILL) {
-            for (int i = 0; !may_wait && i < flight->lineup.count; i++)
-                report_progress(flight, flight->lineup.segments[i]);
+            for (int i = 0; !may_wait && i < flight->scheduled.count; i++)
+                report_progress(flight, flight->scheduled.segments[i]);
             behind_a_chunk = true;
         }
     }

@@ -29,7 +29,7 @@ static bool acquire(struct moe_queue *queue, struct moe_request_state *request, 
                                                            moe_reusable_tokens(request), spare);
 }
 
-/* A block stays spare for each growing reply, or a new request would soon be set aside. */
+/* A block stays spare for each growing reply, or a new request would soon be preempted. */
 void moe_queue_admit(struct moe_queue *queue)
 {
     if (TAILQ_EMPTY(&queue->waiting) || queue->running_count == queue->parallel)
@@ -104,19 +104,20 @@ static bool look_again(struct moe_queue *queue, struct moe_request_state *reques
     return true;
 }
 
-static void choose(struct moe_queue *queue, struct moe_batch_room room, struct moe_lineup *lineup)
+static void choose(struct moe_queue *queue, struct moe_batch_room room,
+                   struct moe_scheduled_batch *scheduled)
 {
     for (bool changed = true; changed;) {
-        moe_lineup_choose(lineup, &queue->running, &queue->store, room);
+        moe_choose_batch(scheduled, &queue->running, &queue->store, room);
         changed = false;
-        for (int i = 0; i < lineup->count; i++)
-            if (lineup->segments[i].request->phase == MOE_PREFILL)
-                changed |= look_again(queue, lineup->segments[i].request);
+        for (int i = 0; i < scheduled->count; i++)
+            if (scheduled->segments[i].request->phase == MOE_PREFILL)
+                changed |= look_again(queue, scheduled->segments[i].request);
     }
 }
 
 /* Sets younger requests aside until the pages can be had. The youngest itself just waits. */
-static bool schedule(struct moe_queue *queue, struct moe_lineup_segment segment)
+static bool schedule(struct moe_queue *queue, struct moe_scheduled_segment segment)
 {
     while (!moe_sequence_schedule(&queue->store, &segment.request->sequence, segment.rows)) {
         struct moe_request_state *youngest = TAILQ_LAST(&queue->running, moe_request_list);
@@ -130,21 +131,22 @@ static bool schedule(struct moe_queue *queue, struct moe_lineup_segment segment)
     return true;
 }
 
-bool moe_queue_next_batch(struct moe_queue *queue, struct moe_batch_room room,
-                          struct moe_lineup *lineup)
+bool moe_queue_schedule(struct moe_queue *queue, struct moe_batch_room room,
+                        struct moe_scheduled_batch *scheduled)
 {
-    choose(queue, room, lineup);
-    int chosen = lineup->count;
-    moe_lineup_clear(lineup); /* and fill it again, in place, with those that get their pages */
+    choose(queue, room, scheduled);
+    int chosen = scheduled->count;
+    moe_scheduled_clear(
+        scheduled); /* and fill it again, in place, with those that get their pages */
     for (int i = 0; i < chosen; i++) {
-        struct moe_lineup_segment segment = lineup->segments[i];
+        struct moe_scheduled_segment segment = scheduled->segments[i];
         if (!segment.request->running || !schedule(queue, segment))
             continue;
         if (!segment.request->has_run)
             segment.request->cached = segment.request->sequence.computed;
         segment.request->started = segment.request->has_run = true;
         segment.request->batches++;
-        moe_lineup_add(lineup, segment);
+        moe_scheduled_add(scheduled, segment);
     }
-    return lineup->count > 0;
+    return scheduled->count > 0;
 }

@@ -65,7 +65,7 @@ static bool choose(const struct moe_reply_rules *rules, struct moe_request_state
     return true;
 }
 
-static bool take_logits(const struct moe_reply_rules *rules, struct moe_lineup_segment segment,
+static bool take_logits(const struct moe_reply_rules *rules, struct moe_scheduled_segment segment,
                         struct moe_buffer_set *set, int first_output, struct moe_error *error)
 {
     struct moe_request_state *request = segment.request;
@@ -121,7 +121,8 @@ static bool go_on(const struct moe_reply_rules *rules, struct moe_request_state 
 }
 
 static bool take_rows(const struct moe_reply_rules *rules, struct moe_store *store,
-                      struct moe_lineup_segment rows, struct moe_buffer_set *set, int first_output)
+                      struct moe_scheduled_segment rows, struct moe_buffer_set *set,
+                      int first_output)
 {
     struct moe_request_state *request = rows.request;
     struct moe_sequence *sequence = &request->sequence;
@@ -140,7 +141,7 @@ static bool verify(const struct moe_reply_rules *rules, struct moe_store *store,
 {
     struct moe_request_state *request = outcome.segment.request;
     struct moe_draft *draft = &request->draft;
-    const struct moe_lineup_segment one_row = {.request = request, .rows = 1, .output_count = 1};
+    const struct moe_scheduled_segment one_row = {.request = request, .rows = 1, .output_count = 1};
     int accepted = 0;
     bool ok;
     while ((ok = take_rows(rules, store, one_row, outcome.set, outcome.first_output + accepted)) &&

@@ -13,7 +13,7 @@ struct moe_reply_rules {
 /* A segment of a batch that has been collected. Its output rows are the buffer set's from
  * `first_output` on. */
 struct moe_outcome {
-    struct moe_lineup_segment segment;
+    struct moe_scheduled_segment segment;
     struct moe_buffer_set *set;
     int index, first_output;
 };

@@ -36,7 +36,7 @@ struct moe_request_state {
     bool running;         /* it has pages; otherwise it is waiting */
     bool started;         /* some of its rows have been scheduled since it got them */
     bool has_run;         /* the same, since it arrived */
-    bool yielding;        /* it is to be set aside once it has no batch in flight */
+    bool yielding;        /* it is to be preempted once it has no batch in flight */
     bool awaits_mask;     /* so it cannot choose a token yet */
     int batches;          /* in flight */
     int cached;           /* tokens of the prompt that came from the prefix cache */

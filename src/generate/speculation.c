@@ -58,7 +58,8 @@ struct extension {
 
 /* Of equal chances, the oldest request's wins. */
 static struct extension likeliest(const struct moe_speculator *speculator,
-                                  const struct moe_lineup *step, const struct moe_store *store)
+                                  const struct moe_scheduled_batch *step,
+                                  const struct moe_store *store)
 {
     struct extension best = {0};
     for (int i = 0; i < step->count; i++) {
@@ -76,8 +77,9 @@ static struct extension likeliest(const struct moe_speculator *speculator,
 
 /* Adds the likeliest tokens one by one, and keeps as many as give most tokens for their cost. It
  * cannot stop at the first that does not pay, because later rows cost less than earlier ones. */
-static void choose_lengths(const struct moe_speculator *speculator, const struct moe_lineup *step,
-                           int room, const struct moe_store *store)
+static void choose_lengths(const struct moe_speculator *speculator,
+                           const struct moe_scheduled_batch *step, int room,
+                           const struct moe_store *store)
 {
     struct moe_draft *added[MOE_MOST_DRAFT_ROWS];
     int count = 0, kept = 0, head_steps = 0;
@@ -100,15 +102,16 @@ static void choose_lengths(const struct moe_speculator *speculator, const struct
         added[--count]->length--;
 }
 
-void moe_add_drafts(const struct moe_speculator *speculator, struct moe_lineup *step, int rows,
-                    struct moe_store *store)
+void moe_add_drafts(const struct moe_speculator *speculator, struct moe_scheduled_batch *step,
+                    int rows, struct moe_store *store)
 {
     if (!moe_speculates(speculator))
         return;
     for (int i = 0; i < step->count; i++)
         choose_source(speculator, step->segments[i].request);
     choose_lengths(speculator, step, moe_min(rows - step->rows, MOE_MOST_DRAFT_ROWS), store);
-    for (struct moe_lineup_segment *it = step->segments; it < step->segments + step->count; it++) {
+    for (struct moe_scheduled_segment *it = step->segments; it < step->segments + step->count;
+         it++) {
         struct moe_sequence *sequence = &it->request->sequence;
         struct moe_draft *draft = &it->request->draft;
         draft->barred = false;

@@ -18,8 +18,8 @@ static inline bool moe_speculates(const struct moe_speculator *speculator)
 
 /* Lengthens the segments of a step that has just been scheduled, to at most `rows` in all, and
  * takes their pages. The tokens that are to come from the head are still to be filled in. */
-void moe_add_drafts(const struct moe_speculator *speculator, struct moe_lineup *step, int rows,
-                    struct moe_store *store);
+void moe_add_drafts(const struct moe_speculator *speculator, struct moe_scheduled_batch *step,
+                    int rows, struct moe_store *store);
 
 /* Learns from a draft whose first so many tokens were right, and clears it. */
 void moe_end_draft(struct moe_draft *draft, int accepted);

@@ -5,8 +5,8 @@ static const struct moe_batch_room chunk = {MOE_PREFILL, 100, 4}, step = {MOE_DE
 
 static const char *choose(struct moe_batch_room room)
 {
-    moe_lineup_choose(&lineup, &queue.running, &queue.store, room);
-    return lineup_text();
+    moe_choose_batch(&scheduled, &queue.running, &queue.store, room);
+    return scheduled_text();
 }
 
 TEST(prompts_fill_a_chunk_oldest_first_and_choosing_changes_nothing)
@@ -79,9 +79,9 @@ TEST(a_batch_lists_its_rows_its_output_rows_and_their_pages)
     open_queue(64, 8);
     arrive(0, 3, 1);
     arrive(1, 130, 1)->first_logits = 95;
-    assert_true(moe_queue_next_batch(&queue, chunk, &lineup));
+    assert_true(moe_queue_schedule(&queue, chunk, &scheduled));
     struct moe_batch *batch = test_array(&arena, 1, 4096);
-    moe_lineup_write(&lineup, &queue.store, batch);
+    moe_write_batch(&scheduled, &queue.store, batch);
     assert_memory_equal(batch, ((int32_t[]){100, 3, 2, 3}), sizeof *batch);
     assert_memory_equal(moe_batch_outputs(batch), ((int32_t[]){2, 98, 99}), 3 * sizeof(int32_t));
     assert_memory_equal(&batch->rows[4], ((int32_t[]){1, 1, LONGEST + 1}), sizeof *batch->rows);

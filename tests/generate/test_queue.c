@@ -1,14 +1,14 @@
-/* Who has pages, who waits, and who is set aside. */
+/* Who has pages, who waits, and who is preempted. */
 #include "tests/support/requests.h"
 
 static const char *begin(enum moe_phase phase)
 {
     moe_queue_admit(&queue);
-    moe_queue_next_batch(&queue, (struct moe_batch_room){phase, 512, 16, 1}, &lineup);
-    return lineup_text();
+    moe_queue_schedule(&queue, (struct moe_batch_room){phase, 512, 16, 1}, &scheduled);
+    return scheduled_text();
 }
 
-static void end(struct moe_lineup_segment segment)
+static void end(struct moe_scheduled_segment segment)
 {
     struct moe_request_state *request = segment.request;
     moe_sequence_commit(&queue.store, &request->sequence, segment.rows);
@@ -26,7 +26,7 @@ static void end(struct moe_lineup_segment segment)
 static const char *run(enum moe_phase phase)
 {
     const char *text = begin(phase);
-    for (int i = 0; i < lineup.count; i++)
+    for (int i = 0; i < scheduled.count; i++)
         end(segments[i]);
     return text;
 }
@@ -54,7 +54,7 @@ TEST(a_page_stays_spare_for_each_reply_that_will_grow)
     assert_true(arrive(1, 60, 5)->running);
 }
 
-TEST(the_youngest_is_set_aside_and_computes_again_only_what_was_evicted)
+TEST(the_youngest_is_preempted_and_computes_again_only_what_was_evicted)
 {
     open_queue(4, 2);
     arrive(0, 64, 129);
@@ -80,7 +80,7 @@ TEST(pages_are_not_taken_from_a_batch_in_flight)
     run(MOE_PREFILL);
     arrive(1, 128, 1)->first_logits = 128;
     assert_string_equal(begin(MOE_PREFILL), "1:128");
-    struct moe_lineup_segment chunk = segments[0];
+    struct moe_scheduled_segment chunk = segments[0];
     for (int i = 0; i < MOE_PAGE_SIZE; i++)
         assert_string_equal(run(MOE_DECODE), "0:1+1");
     assert_string_equal(run(MOE_DECODE), "");
@@ -95,7 +95,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         QUEUE_TEST(requests_wait_in_order_for_a_place_and_for_pages),
         QUEUE_TEST(a_page_stays_spare_for_each_reply_that_will_grow),
-        QUEUE_TEST(the_youngest_is_set_aside_and_computes_again_only_what_was_evicted),
+        QUEUE_TEST(the_youngest_is_preempted_and_computes_again_only_what_was_evicted),
         QUEUE_TEST(pages_are_not_taken_from_a_batch_in_flight),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -35,9 +35,9 @@ static struct moe_request_state *reply(int text, int repeated, int max_tokens)
 static const char *next_step(const struct moe_speculator *rules, int rows)
 {
     assert_true(
-        moe_queue_next_batch(&queue, (struct moe_batch_room){MOE_DECODE, rows, rows, 1}, &lineup));
-    moe_add_drafts(rules, &lineup, rows, &queue.store);
-    return lineup_text();
+        moe_queue_schedule(&queue, (struct moe_batch_room){MOE_DECODE, rows, rows, 1}, &scheduled));
+    moe_add_drafts(rules, &scheduled, rows, &queue.store);
+    return scheduled_text();
 }
 
 /* The step gives `token`, and no more. */
@@ -103,7 +103,7 @@ static void drafts_stop_at_every_limit(void **state)
     assert_string_equal(next_step(&rules, 15), "0:4+4 1:3+3 2:1+1 3:7+7");
 }
 
-static void a_draft_sets_no_one_aside(void **state)
+static void a_draft_preempts_no_one(void **state)
 {
     (void)state;
     open_queue(4, 1);
@@ -164,7 +164,7 @@ int main(void)
         cmocka_unit_test(guesses_are_scored_without_being_drafted),
         QUEUE_TEST(only_a_likely_match_gets_a_draft),
         QUEUE_TEST(drafts_stop_at_every_limit),
-        QUEUE_TEST(a_draft_sets_no_one_aside),
+        QUEUE_TEST(a_draft_preempts_no_one),
         QUEUE_TEST(costly_rows_end_drafts_for_a_while),
         cmocka_unit_test(a_machine_that_slows_down_changes_no_cost),
         QUEUE_TEST(a_head_that_is_never_right_is_seldom_tried),

@@ -9,8 +9,8 @@ enum { MOST_REQUESTS = 16, LONGEST = 4096 };
 static struct moe_arena arena;
 static struct moe_queue queue;
 static struct moe_request_state requests[MOST_REQUESTS];
-static struct moe_lineup_segment segments[MOST_REQUESTS];
-static struct moe_lineup lineup = {segments};
+static struct moe_scheduled_segment segments[MOST_REQUESTS];
+static struct moe_scheduled_batch scheduled = {segments};
 static struct moe_error failure;
 
 static inline void open_queue(int pages, int parallel)
@@ -44,11 +44,11 @@ static inline struct moe_request_state *arrive(int text, int prompt, int max_tok
 }
 
 /* As "request:rows", with a "+" and any output rows. */
-static inline const char *lineup_text(void)
+static inline const char *scheduled_text(void)
 {
     static char text[256];
     FILE *out = fmemopen(memset(text, 0, sizeof text), sizeof text, "w");
-    for (int i = 0; i < lineup.count; i++) {
+    for (int i = 0; i < scheduled.count; i++) {
         fprintf(out, "%s%d:%d", i ? " " : "", segments[i].request->number, segments[i].rows);
         if (segments[i].output_count)
             fprintf(out, "+%d", segments[i].output_count);
