@@ -17,10 +17,10 @@ static int rows_left(const struct moe_request_state *request)
 static bool is_ready(const struct moe_request_state *request, enum moe_phase phase)
 {
     return request->phase == phase && rows_left(request) > 0 && !request->finish &&
-           !request->yielding;
+           request->status != MOE_PREEMPTING;
 }
 
-/* As many of its rows as the batch has room for, and for whose logits it has room. */
+/* Adds as many of a request's rows as the batch has room for, with their logits. */
 static void add(const struct choosing *work, struct moe_request_state *request)
 {
     struct moe_scheduled_batch *scheduled = work->scheduled;
@@ -53,12 +53,13 @@ int moe_count_in_phase(const struct moe_request_list *running, enum moe_phase ph
     return count;
 }
 
-/* Whether an older prompt is about to put the next block of this one in the prefix cache. */
+/* Whether an older prompt is about to put the next block of `request` in the prefix cache. */
 static bool gains_by_waiting(const struct choosing *work, const struct moe_request_state *request)
 {
     const struct moe_sequence *own = &request->sequence;
     int end = (own->computed / MOE_PAGE_SIZE + 1) * MOE_PAGE_SIZE;
-    if (!work->store->prefixes || request->started || end > moe_reusable_tokens(request))
+    if (!work->store->prefixes || request->status != MOE_ADMITTED ||
+        end > moe_reusable_tokens(request))
         return false;
     for (const struct moe_request_state *older = TAILQ_FIRST(work->running); older != request;
          older = TAILQ_NEXT(older, link)) {
@@ -81,7 +82,7 @@ static bool is_in(const struct moe_scheduled_batch *scheduled,
     return false;
 }
 
-/* Oldest first, until the batch has `most` rows. */
+/* Oldest first, until the batch has `most` rows. With `whole`, only prompts that fit whole. */
 static void add_prompts(const struct choosing *work, int most, bool whole)
 {
     struct moe_request_state *request;
@@ -122,19 +123,20 @@ static int32_t token_at(const struct moe_request_state *request, int position)
                                          : request->draft.tokens[position - tokens->count];
 }
 
-/* Each segment ends with the last row that is scheduled, or for a head, with the row before its
- * draft's token number `head_index`. */
-static void write_batch(const struct moe_scheduled_batch *scheduled, int head_index,
-                        const struct moe_store *store, struct moe_batch *batch)
+/* Each segment ends with the last row that is scheduled; or for the head, with the row before the
+ * token that it guesses. */
+void moe_write_batch(const struct moe_scheduled_batch *scheduled, int draft_index,
+                     const struct moe_store *store, struct moe_batch *batch)
 {
     *batch = (struct moe_batch){.count = scheduled->rows,
                                 .output_count = scheduled->output_count,
                                 .segments = scheduled->count};
-    int32_t *output_count = moe_batch_outputs(batch);
+    int32_t *outputs = moe_batch_outputs(batch);
     for (int i = 0, row = 0; i < scheduled->count; i++) {
         struct moe_scheduled_segment chosen = scheduled->segments[i];
         const struct moe_sequence *sequence = &chosen.request->sequence;
-        int end = head_index < 0 ? sequence->scheduled : (int)sequence->tokens.count + head_index;
+        int end = draft_index == MOE_NOT_HEAD ? sequence->scheduled
+                                              : (int)sequence->tokens.count + draft_index;
         struct moe_segment *segment = &moe_batch_segments(batch)[i];
         *segment = (struct moe_segment){
             .first_row = row, .rows = chosen.rows, .tentative = chosen.request->draft.length > 0};
@@ -143,31 +145,7 @@ static void write_batch(const struct moe_scheduled_batch *scheduled, int head_in
             batch->rows[row] = (struct moe_row){
                 .segment = i, .position = at, .token = token_at(chosen.request, at)};
             if (at >= end - chosen.output_count)
-                *output_count++ = row;
+                *outputs++ = row;
         }
     }
-}
-
-void moe_write_batch(const struct moe_scheduled_batch *scheduled, const struct moe_store *store,
-                     struct moe_batch *batch)
-{
-    write_batch(scheduled, -1, store, batch);
-}
-
-void moe_choose_head_batch(struct moe_scheduled_batch *scheduled,
-                           const struct moe_scheduled_batch *step, int index)
-{
-    moe_scheduled_clear(scheduled);
-    for (int i = 0; i < step->count; i++) {
-        struct moe_request_state *request = step->segments[i].request;
-        if (request->draft.from_head && request->draft.length > index && !request->finish)
-            moe_scheduled_add(scheduled, (struct moe_scheduled_segment){
-                                             .request = request, .rows = 1, .output_count = 1});
-    }
-}
-
-void moe_write_head_batch(const struct moe_scheduled_batch *scheduled, int index,
-                          const struct moe_store *store, struct moe_batch *batch)
-{
-    write_batch(scheduled, index, store, batch);
 }

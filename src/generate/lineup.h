@@ -1,4 +1,4 @@
-/* The *scheduled batch*: which rows go in the next batch. The choice is a pure function of the
+/* Continuous batching: which rows go in the next batch. The choice is a pure function of the
  * running requests. */
 #pragma once
 
@@ -8,20 +8,19 @@
 struct moe_batch_room {
     enum moe_phase phase;
     int rows, outputs;
-    int groups;         /* in decode: the replies are shared out among so many batches */
-    bool whole_prompts; /* in prefill: it takes no prompt that it cannot finish */
+    int groups;         /* in decode: the number of batches that share out the replies */
+    bool whole_prompts; /* in prefill: the batch takes no prompt that it cannot finish */
     bool replies_ride;  /* in prefill: running replies get their next rows too */
 };
 
 struct moe_scheduled_batch {
     struct moe_scheduled_segment {
         struct moe_request_state *request;
-        int rows, output_count; /* the output rows are its last */
+        int rows, output_count; /* the output rows are the last ones */
     } * segments;               /* the caller's, with room for every running request */
     int count, rows, output_count;
 };
 
-/* The segments' memory is left as it is. */
 static inline void moe_scheduled_clear(struct moe_scheduled_batch *scheduled)
 {
     scheduled->count = scheduled->rows = scheduled->output_count = 0;
@@ -41,13 +40,9 @@ int moe_count_in_phase(const struct moe_request_list *running, enum moe_phase ph
 void moe_choose_batch(struct moe_scheduled_batch *scheduled, const struct moe_request_list *running,
                       const struct moe_store *store, struct moe_batch_room room);
 
-/* Writes a scheduled batch whose segments have just been scheduled. */
-void moe_write_batch(const struct moe_scheduled_batch *scheduled, const struct moe_store *store,
-                     struct moe_batch *batch);
+enum { MOE_NOT_HEAD = -1 };
 
-/* The MTP head's step that gives token number `index` of a step's drafts. It has one row for
- * each that needs it, and may have none. */
-void moe_choose_head_batch(struct moe_scheduled_batch *scheduled,
-                           const struct moe_scheduled_batch *step, int index);
-void moe_write_head_batch(const struct moe_scheduled_batch *scheduled, int index,
-                          const struct moe_store *store, struct moe_batch *batch);
+/* Writes the rows and block tables of a batch that has just been scheduled. For a batch of the MTP
+ * head, `draft_index` is the number of the token that it guesses; otherwise it is MOE_NOT_HEAD. */
+void moe_write_batch(const struct moe_scheduled_batch *scheduled, int draft_index,
+                     const struct moe_store *store, struct moe_batch *batch);

@@ -15,7 +15,7 @@ void moe_queue_add(struct moe_queue *queue, struct moe_request_state *request)
     TAILQ_INSERT_TAIL(&queue->waiting, request, link);
 }
 
-/* Whether its reply may come to need another block. The last token is never computed. */
+/* Whether a reply may come to need more than `blocks`. The last token is never computed. */
 static bool may_grow(const struct moe_request_state *request, int blocks)
 {
     int64_t longest =
@@ -46,8 +46,7 @@ void moe_queue_admit(struct moe_queue *queue)
         TAILQ_REMOVE(&queue->waiting, request, link);
         TAILQ_INSERT_TAIL(&queue->running, request, link);
         queue->running_count++;
-        request->running = true;
-        request->started = false;
+        request->status = MOE_ADMITTED;
         request->phase =
             (int)sequence->tokens.count - sequence->computed > 1 ? MOE_PREFILL : MOE_DECODE;
     }
@@ -59,10 +58,10 @@ static void stop_running(struct moe_queue *queue, struct moe_request_state *requ
         moe_sequence_release(&queue->store, &request->sequence);
     TAILQ_REMOVE(&queue->running, request, link);
     queue->running_count--;
-    request->running = request->yielding = false;
+    request->status = MOE_WAITING;
 }
 
-static void set_aside(struct moe_queue *queue, struct moe_request_state *request)
+static void preempt(struct moe_queue *queue, struct moe_request_state *request)
 {
     stop_running(queue, request);
     queue->set_aside++;
@@ -77,12 +76,14 @@ static void set_aside(struct moe_queue *queue, struct moe_request_state *request
 
 void moe_queue_review(struct moe_queue *queue, struct moe_request_state *request)
 {
+    if (request->batches > 0)
+        return;
     if (!request->finish) {
-        if (request->yielding)
-            set_aside(queue, request);
+        if (request->status == MOE_PREEMPTING)
+            preempt(queue, request);
         return;
     }
-    if (request->running)
+    if (request->status != MOE_WAITING)
         stop_running(queue, request);
     else
         TAILQ_REMOVE(&queue->waiting, request, link);
@@ -95,12 +96,12 @@ void moe_queue_review(struct moe_queue *queue, struct moe_request_state *request
 static bool look_again(struct moe_queue *queue, struct moe_request_state *request)
 {
     int before = request->sequence.computed;
-    if (request->started || !queue->store.prefixes)
+    if (request->status != MOE_ADMITTED || !queue->store.prefixes)
         return false;
     moe_sequence_release(&queue->store, &request->sequence);
     if (acquire(queue, request, 0))
         return request->sequence.computed != before;
-    set_aside(queue, request);
+    preempt(queue, request);
     return true;
 }
 
@@ -116,17 +117,17 @@ static void choose(struct moe_queue *queue, struct moe_batch_room room,
     }
 }
 
-/* Sets younger requests aside until the pages can be had. The youngest itself just waits. */
-static bool schedule(struct moe_queue *queue, struct moe_scheduled_segment segment)
+/* Preempts younger requests until the pages can be had. The youngest itself just waits. */
+static bool take_pages(struct moe_queue *queue, struct moe_scheduled_segment segment)
 {
     while (!moe_sequence_schedule(&queue->store, &segment.request->sequence, segment.rows)) {
         struct moe_request_state *youngest = TAILQ_LAST(&queue->running, moe_request_list);
         if (youngest == segment.request)
             return false;
-        youngest->yielding = true;
+        youngest->status = MOE_PREEMPTING;
         if (youngest->batches > 0)
             return false;
-        set_aside(queue, youngest);
+        preempt(queue, youngest);
     }
     return true;
 }
@@ -136,16 +137,19 @@ bool moe_queue_schedule(struct moe_queue *queue, struct moe_batch_room room,
 {
     choose(queue, room, scheduled);
     int chosen = scheduled->count;
-    moe_scheduled_clear(
-        scheduled); /* and fill it again, in place, with those that get their pages */
+    /* The batch is filled again, in place, with the segments that get their pages. */
+    moe_scheduled_clear(scheduled);
     for (int i = 0; i < chosen; i++) {
         struct moe_scheduled_segment segment = scheduled->segments[i];
-        if (!segment.request->running || !schedule(queue, segment))
+        struct moe_request_state *request = segment.request;
+        if (request->status == MOE_WAITING || !take_pages(queue, segment))
             continue;
-        if (!segment.request->has_run)
-            segment.request->cached = segment.request->sequence.computed;
-        segment.request->started = segment.request->has_run = true;
-        segment.request->batches++;
+        if (request->rows == 0)
+            request->cached = request->sequence.computed;
+        if (request->status == MOE_ADMITTED)
+            request->status = MOE_RUNNING;
+        request->rows += segment.rows;
+        request->batches++;
         moe_scheduled_add(scheduled, segment);
     }
     return scheduled->count > 0;

@@ -1,7 +1,7 @@
-/* Which requests have pages. It is plain data.
+/* Which requests have pages: admission and preemption. The queue is plain data.
  *
- * Requests start in order of arrival, each once the pool has room for its whole prompt. When a
- * reply then finds the pool full, the youngest request is *preempted*: it gives up its pages, and
+ * Requests are admitted in order of arrival, each once the pool has room for its whole prompt. When
+ * a reply then finds the pool full, the youngest request is *preempted*: it gives up its pages, and
  * later computes again what the prefix cache has not kept. The oldest therefore always moves on,
  * and no request is cut short by its neighbours. */
 #pragma once
@@ -22,13 +22,13 @@ bool moe_queue_init(struct moe_queue *queue, struct moe_state_layout layout, int
 
 void moe_queue_add(struct moe_queue *queue, struct moe_request_state *request);
 
-/* Starts as many waiting requests as there is room for. */
+/* Admits as many waiting requests as there is room for. */
 void moe_queue_admit(struct moe_queue *queue);
 
 /* Chooses a batch and takes its pages. Returns false if it would have no rows. */
 bool moe_queue_schedule(struct moe_queue *queue, struct moe_batch_room room,
                         struct moe_scheduled_batch *scheduled);
 
-/* For a request with no batch in flight. If it has finished, it leaves the queue and `on_end` is
- * called; if it is yielding, it is preempted. */
+/* Once `request` has no batch in flight: if it has finished, it leaves the queue and `on_end` is
+ * called; if it is MOE_PREEMPTING, it is preempted. */
 void moe_queue_review(struct moe_queue *queue, struct moe_request_state *request);

@@ -171,13 +171,12 @@ bool moe_reply_take(const struct moe_reply_rules *rules, struct moe_store *store
 }
 
 /* Any token will do where the head's logits are not finite. */
-bool moe_reply_take_guess(struct moe_outcome outcome, int index)
+bool moe_reply_take_guess(struct moe_request_state *request, int index, struct moe_buffer_set *set,
+                          int output)
 {
-    struct moe_request_state *request = outcome.segment.request;
-    request->draft.tokens[index] =
-        moe_max(moe_buffer_set_best(outcome.set, outcome.first_output), 0);
+    request->draft.tokens[index] = moe_max(moe_buffer_set_best(set, output), 0);
     return !request->on_head_logits ||
            hand_over(request->on_head_logits, request->head_user,
-                     moe_buffer_set_logits(outcome.set, outcome.first_output),
-                     request->sequence.computed + index, &request->error);
+                     moe_buffer_set_logits(set, output), request->sequence.computed + index,
+                     &request->error);
 }

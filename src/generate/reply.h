@@ -18,11 +18,12 @@ struct moe_outcome {
     int index, first_output;
 };
 
-/* Hands on its logits, and commits its rows. If they end the sequence, it adds the token that it
- * chooses, or sets `finish`, or both; and goes on so while a draft is right. Fails, with the
+/* Hands on a segment's logits, and commits its rows. If they end the sequence, the request gets its
+ * next token, or its `finish`, or both; and goes on so while its draft is right. Fails, with the
  * request's own error, if a value is not finite or the request's function refuses the logits. */
 bool moe_reply_take(const struct moe_reply_rules *rules, struct moe_store *store,
                     struct moe_outcome outcome);
 
-/* Takes a draft's token number `index` from a step of the MTP head. */
-bool moe_reply_take_guess(struct moe_outcome outcome, int index);
+/* Takes a draft's token number `index` from an output row of the MTP head. */
+bool moe_reply_take_guess(struct moe_request_state *request, int index, struct moe_buffer_set *set,
+                          int output);

@@ -49,7 +49,7 @@ TEST(replies_go_in_equal_groups_and_without_those_that_cannot_step)
     assert_string_equal(choose(half), "0:1+1 1:1+1 2:1+1");
     requests[0].sequence.scheduled = 1;
     requests[1].finish = MOE_FINISH_CANCELLED;
-    requests[4].yielding = true;
+    requests[4].status = MOE_PREEMPTING;
     assert_string_equal(choose(step), "2:1+1 3:1+1");
 }
 
@@ -81,7 +81,7 @@ TEST(a_batch_lists_its_rows_its_output_rows_and_their_pages)
     arrive(1, 130, 1)->first_logits = 95;
     assert_true(moe_queue_schedule(&queue, chunk, &scheduled));
     struct moe_batch *batch = test_array(&arena, 1, 4096);
-    moe_write_batch(&scheduled, &queue.store, batch);
+    moe_write_batch(&scheduled, MOE_NOT_HEAD, &queue.store, batch);
     assert_memory_equal(batch, ((int32_t[]){100, 3, 2, 3}), sizeof *batch);
     assert_memory_equal(moe_batch_outputs(batch), ((int32_t[]){2, 98, 99}), 3 * sizeof(int32_t));
     assert_memory_equal(&batch->rows[4], ((int32_t[]){1, 1, LONGEST + 1}), sizeof *batch->rows);

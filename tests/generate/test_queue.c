@@ -31,13 +31,13 @@ static const char *run(enum moe_phase phase)
     return text;
 }
 
-TEST(requests_wait_in_order_for_a_place_and_for_pages)
+TEST(requests_wait_in_order_while_too_many_run_or_pages_are_short)
 {
     open_queue(4, 2);
     arrive(0, 130, 1);
-    assert_false(arrive(1, 100, 1)->running);
-    assert_false(arrive(2, 5, 1)->running); /* it would fit, but is not first */
-    assert_false(arrive(3, 5, 1)->running);
+    assert_int_equal(arrive(1, 100, 1)->status, MOE_WAITING);
+    assert_int_equal(arrive(2, 5, 1)->status, MOE_WAITING); /* it would fit, but is not first */
+    assert_int_equal(arrive(3, 5, 1)->status, MOE_WAITING);
     assert_string_equal(run(MOE_PREFILL), "0:130+1");
     assert_string_equal(run(MOE_PREFILL), "1:100+1 2:5+1");
     assert_string_equal(run(MOE_PREFILL), "3:5+1");
@@ -47,11 +47,11 @@ TEST(a_page_stays_spare_for_each_reply_that_will_grow)
 {
     open_queue(3, 4);
     arrive(0, 60, 100);
-    assert_false(arrive(1, 60, 100)->running);
+    assert_int_equal(arrive(1, 60, 100)->status, MOE_WAITING);
     close_queue(NULL);
     open_queue(3, 4);
     arrive(0, 60, 100);
-    assert_true(arrive(1, 60, 5)->running);
+    assert_int_equal(arrive(1, 60, 5)->status, MOE_ADMITTED);
 }
 
 TEST(the_youngest_is_preempted_and_computes_again_only_what_was_evicted)
@@ -84,16 +84,16 @@ TEST(pages_are_not_taken_from_a_batch_in_flight)
     for (int i = 0; i < MOE_PAGE_SIZE; i++)
         assert_string_equal(run(MOE_DECODE), "0:1+1");
     assert_string_equal(run(MOE_DECODE), "");
-    assert_true(requests[1].running && requests[1].yielding);
+    assert_int_equal(requests[1].status, MOE_PREEMPTING);
     end(chunk);
-    assert_false(requests[1].running);
+    assert_int_equal(requests[1].status, MOE_WAITING);
     assert_string_equal(run(MOE_DECODE), "0:1+1");
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        QUEUE_TEST(requests_wait_in_order_for_a_place_and_for_pages),
+        QUEUE_TEST(requests_wait_in_order_while_too_many_run_or_pages_are_short),
         QUEUE_TEST(a_page_stays_spare_for_each_reply_that_will_grow),
         QUEUE_TEST(the_youngest_is_preempted_and_computes_again_only_what_was_evicted),
         QUEUE_TEST(pages_are_not_taken_from_a_batch_in_flight),
