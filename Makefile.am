@@ -133,9 +133,9 @@ libmoe_a_SOURCES = \
 	src/formats/layout.h \
 	src/formats/tensor.c \
 	src/formats/tensor.h \
+	src/generate/batching.c \
+	src/generate/batching.h \
 	src/generate/draft.h \
-	src/generate/lineup.c \
-	src/generate/lineup.h \
 	src/generate/loop.c \
 	src/generate/loop.h \
 	src/generate/masks.c \

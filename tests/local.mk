@@ -5,7 +5,7 @@ c_tests = \
 	tests/engine/test_engine \
 	tests/engine/test_grammar_work \
 	tests/engine/test_session \
-	tests/generate/test_lineup \
+	tests/generate/test_batching \
 	tests/generate/test_queue \
 	tests/generate/test_speculation \
 	tests/offload/test_cache \

@@ -6,7 +6,7 @@
  * and no request is cut short by its neighbours. */
 #pragma once
 
-#include "generate/lineup.h"
+#include "generate/batching.h"
 
 struct moe_queue {
     struct moe_store store;

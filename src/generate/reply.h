@@ -1,7 +1,7 @@
 /* From a finished batch to a request's next token, or to its end. */
 #pragma once
 
-#include "generate/lineup.h"
+#include "generate/batching.h"
 #include "runtime/core/runtime.h"
 
 struct moe_reply_rules {

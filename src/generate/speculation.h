@@ -1,7 +1,7 @@
 /* Which replies of a step get a draft, from where, and how long. It is plain data. */
 #pragma once
 
-#include "generate/lineup.h"
+#include "generate/batching.h"
 #include "generate/step_cost.h"
 
 struct moe_speculator {

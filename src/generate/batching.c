@@ -1,4 +1,4 @@
-#include "generate/lineup.h"
+#include "generate/batching.h"
 
 #include <string.h>
 
