@@ -1,5 +1,5 @@
 /* As much of cmocka as the cross-compiled tests use, since Debian has it for Arm only as a foreign
- * architecture's package. It prints the Test Anything Protocol. */
+ * architecture's package. Results are in the Test Anything Protocol. */
 #pragma once
 
 #include <setjmp.h>

@@ -36,7 +36,7 @@ def on_a_terminal(*arguments, stdin=b""):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """It reasons and answers with the text, in two tokens that share the bytes of U+009B."""
+    """A model that reasons and answers with TEXT, in two tokens that share U+009B's bytes."""
     spelled = TEXT.encode().decode("latin-1").translate(SPELLED)
     halves = [spelled[:7], spelled[7:]]
     words = ["<think>", *halves, "</think>", *halves, "<|im_end|>"]

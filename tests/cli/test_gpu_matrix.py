@@ -74,20 +74,20 @@ def check(model, limit, gpus, seed, folder):
     assert_agrees(ours[len(IDS) :], reference[len(IDS) :], limit)
 
 
-@pytest.mark.parametrize("turn", ROUNDS)
+@pytest.mark.parametrize("repeat", ROUNDS)
 @pytest.mark.parametrize("gpus", [1, 2])
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_a_family_agrees_with_the_cpu(name, gpus, turn, tmp_path):
-    seed = 100 * turn + ARCHITECTURES.index(name) + gpus
+def test_a_family_agrees_with_the_cpu(name, gpus, repeat, tmp_path):
+    seed = 100 * repeat + ARCHITECTURES.index(name) + gpus
     check(architecture(name), 0.003, gpus, seed, tmp_path)
 
 
-@pytest.mark.parametrize("turn", ROUNDS)
+@pytest.mark.parametrize("repeat", ROUNDS)
 @pytest.mark.parametrize("gpus", [1, 2])
 @pytest.mark.parametrize("name", TENSOR_TYPES)
-def test_a_format_agrees_with_the_cpu(name, gpus, turn, tmp_path):
+def test_a_format_agrees_with_the_cpu(name, gpus, repeat, tmp_path):
     shape, model = tmp_path / "shape.yaml", tmp_path / "m.gguf"
     shape.write_text(yaml.safe_dump(SHAPE))
     succeed("synth", "--shape", shape, "--type", name, "-o", model)
-    seed = 100 * turn + list(TENSOR_TYPES).index(name) + gpus
+    seed = 100 * repeat + list(TENSOR_TYPES).index(name) + gpus
     check(model, 0.003 if name in ("f32", "f16", "bf16") else 0.02, gpus, seed, tmp_path)

@@ -67,7 +67,7 @@ def test_a_list_or_a_rule_does_the_same(top_k, tmp_path):
     jsonschema.validate(yaml.safe_load(graph.read_text()), schema)
 
 
-def test_so_does_an_array_in_the_metadata(tmp_path):
+def test_an_array_in_the_metadata_gives_each_layer_its_value(tmp_path):
     model = Gguf.read(TINY)
     model.metadata["qwen2moe.expert_used_count"] = ARRAY, (I32, [1, 3])
     assert_same_bits(run(model=model.write(tmp_path / "m.gguf")), run("--set", "top_k=1,3"))
@@ -166,7 +166,7 @@ def test_synth_writes_layers_of_several_kinds(tmp_path):
     assert_same_bits(run(model=model), run("--set", "top_k=3", model=model))
 
 
-def test_synth_puts_a_prediction_head_after_any_number_of_layers(tmp_path):
+def test_synth_puts_an_mtp_head_after_any_number_of_layers(tmp_path):
     text = (ROOT / "data/shapes/qwen3.5-35b-a3b.yaml").read_text().replace("248320", "512")
     for old, new in (("count: 256", "count: 8"), (", 256]", ", 8]")):
         text = text.replace(old, new)

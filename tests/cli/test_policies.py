@@ -116,7 +116,7 @@ def test_every_result_says_what_it_was_made_with(command):
         ]
 
 
-def test_so_does_a_trace(tmp_path):
+def test_a_trace_names_its_setup(tmp_path):
     setup = run_json(*RUN, "--sched", "prio", "--trace", tmp_path, "--no-fxt")["setup"]
     assert json.loads((tmp_path / "timeline.json").read_text())["setup"] == setup
     assert json.dumps(setup, separators=",:") in (tmp_path / "report.html").read_text()

@@ -70,7 +70,7 @@ def test_the_rivals_on_a_cycle_that_is_one_expert_too_long(tmp_path):
     assert {count for (share, _), count in hits.items() if share == 100} == {30}
 
 
-def test_a_slow_bus_warms_less(routing):
+def test_a_slow_bus_prefetches_less(routing):
     fast, slow = (replay(routing, "--speeds", f"bus={bus}")[25, "moe-sched"] for bus in (25, 0.001))
     assert slow["decode"]["uploaded_bytes"] < fast["decode"]["uploaded_bytes"]
 

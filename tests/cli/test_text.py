@@ -44,21 +44,21 @@ SPLITS = {
 }
 
 
-@pytest.mark.parametrize("splitter", SPLITS)
-def test_splitters(splitter, tmp_path):
-    """Every part of the text is a token here, so the tokens are exactly the splitter's words."""
-    text = "".join(SPLITS[splitter])
+@pytest.mark.parametrize("pretokenizer", SPLITS)
+def test_pretokenizers(pretokenizer, tmp_path):
+    """Every part of the text is a token here, so the tokens are the pre-tokenizer's words."""
+    text = "".join(SPLITS[pretokenizer])
     spelt = text.translate({byte: symbol for symbol, byte in BYTE_OF.items()})
     parts = sorted({spelt[a:b] for b in range(len(text) + 1) for a in range(b)})
     merges = [f"{part[:i]} {part[i:]}" for part in parts for i in range(1, len(part))]
     metadata = {
         "tokenizer.ggml.model": (gguf.STRING, "gpt2"),
-        "tokenizer.ggml.pre": (gguf.STRING, splitter),
+        "tokenizer.ggml.pre": (gguf.STRING, pretokenizer),
         "tokenizer.ggml.tokens": (gguf.ARRAY, (gguf.STRING, parts)),
         "tokenizer.ggml.merges": (gguf.ARRAY, (gguf.STRING, merges)),
     }
     path = Gguf(metadata, {}).write(tmp_path / "v.gguf")
-    assert [spell(path, [i]).decode() for i in tokenize(path, text)] == SPLITS[splitter]
+    assert [spell(path, [i]).decode() for i in tokenize(path, text)] == SPLITS[pretokenizer]
     assert "no token for the text's byte 0x7a" in refuse("tokenize", "-m", path, "-p", "z")
 
 

@@ -1,4 +1,4 @@
-"""SentencePiece, and what the splitters of gpt-oss, OLMoE and Llama 3 bring with them."""
+"""SentencePiece, and what the pre-tokenizers of gpt-oss, OLMoE and Llama 3 bring with them."""
 
 import math
 import random
@@ -59,40 +59,40 @@ SPLITS = {
 }
 
 
-@pytest.mark.parametrize("splitter", SPLITS)
-def test_splitters(splitter, tmp_path):
-    """Every part of the text is a token here, so the tokens are exactly the splitter's words."""
-    text = SPLITS[splitter].replace("|", "")
+@pytest.mark.parametrize("pretokenizer", SPLITS)
+def test_pretokenizers(pretokenizer, tmp_path):
+    """Every part of the text is a token here, so the tokens are the pre-tokenizer's words."""
+    text = SPLITS[pretokenizer].replace("|", "")
     whole = spelt(text)
     parts = sorted({whole[a:b] for b in range(len(whole) + 1) for a in range(b)})
     merges = [f"{part[:i]} {part[i:]}" for part in parts for i in range(1, len(part))]
-    vocabulary = Vocabulary(tmp_path, model="gpt2", pre=splitter, tokens=parts, merges=merges)
-    assert vocabulary.cut(text) == spelt(SPLITS[splitter]).split("|")
+    vocabulary = Vocabulary(tmp_path, model="gpt2", pre=pretokenizer, tokens=parts, merges=merges)
+    assert vocabulary.cut(text) == spelt(SPLITS[pretokenizer]).split("|")
 
 
-def byte_level(folder, splitter, **keys):
+def byte_level(folder, pretokenizer, **keys):
     """No merge makes " abc" or "cc"; "cc" is special."""
     tokens = ["<s>", "cc", *map(spelt, ["ab", " abc"])]
     tokens += [chr(byte).translate(SYMBOLS) for byte in range(256)]
     types = [CONTROL] * 2 + [NORMAL] * (len(tokens) - 2)
     usual = {"tokens": tokens, "token_type": types, "merges": ["a b"], "bos_token_id": 0}
-    return Vocabulary(folder, model="gpt2", pre=splitter, **usual | keys)
+    return Vocabulary(folder, model="gpt2", pre=pretokenizer, **usual | keys)
 
 
-@pytest.mark.parametrize("splitter", SPLITS)
-def test_only_some_look_words_up_and_add_bos(splitter, tmp_path):
-    does = "llama" in splitter or splitter == "tekken"
-    words = ["Ġabc"] if does or splitter in {"glm4", "kimi-k2"} else ["Ġ", "ab", "c"]
-    assert byte_level(tmp_path, splitter).cut(" abc") == ["<s>"] * does + words
-    assert byte_level(tmp_path, splitter, add_bos_token=False).cut(" abc") == words
-    assert byte_level(tmp_path, splitter, add_bos_token=True).cut(" abc") == ["<s>", *words]
+@pytest.mark.parametrize("pretokenizer", SPLITS)
+def test_only_some_look_words_up_and_add_bos(pretokenizer, tmp_path):
+    does = "llama" in pretokenizer or pretokenizer == "tekken"
+    words = ["Ġabc"] if does or pretokenizer in {"glm4", "kimi-k2"} else ["Ġ", "ab", "c"]
+    assert byte_level(tmp_path, pretokenizer).cut(" abc") == ["<s>"] * does + words
+    assert byte_level(tmp_path, pretokenizer, add_bos_token=False).cut(" abc") == words
+    assert byte_level(tmp_path, pretokenizer, add_bos_token=True).cut(" abc") == ["<s>", *words]
 
 
 DECOMPOSED = "cafe\u0301 \u1112\u1161\u11ab q\u0307\u0323 \u212b \u0958 \uf900 \0\ufb01"
 
 
 @pytest.mark.parametrize(
-    ("splitter", "stated", "composes"),
+    ("pretokenizer", "stated", "composes"),
     [
         ("qwen2", None, True),
         ("qwen35", None, True),
@@ -102,8 +102,8 @@ DECOMPOSED = "cafe\u0301 \u1112\u1161\u11ab q\u0307\u0323 \u212b \u0958 \uf900 \
         ("qwen2", False, False),
     ],
 )
-def test_text_is_put_in_nfc_where_its_makers_do(splitter, stated, composes, tmp_path):
-    vocabulary = byte_level(tmp_path, splitter, **{"normalizer.nfc": stated})
+def test_text_is_put_in_nfc_where_its_makers_do(pretokenizer, stated, composes, tmp_path):
+    vocabulary = byte_level(tmp_path, pretokenizer, **{"normalizer.nfc": stated})
     text = unicodedata.normalize("NFC", DECOMPOSED) if composes else DECOMPOSED
     assert "".join(vocabulary.cut(DECOMPOSED)) == spelt(text)
     stray = DECOMPOSED.encode() + b"\xff" + DECOMPOSED.encode()
@@ -132,11 +132,11 @@ def test_a_word_is_not_looked_up_among_special_tokens(tmp_path):
     assert vocabulary.prompt("--raw", "-p", "cc") == ["<s>", "cc"]
 
 
-@pytest.mark.parametrize("splitter", ["gpt-4o", "olmo", "llama-bpe"])
+@pytest.mark.parametrize("pretokenizer", ["gpt-4o", "olmo", "llama-bpe"])
 @pytest.mark.parametrize("unit", ["A", "a", " ", "\n", "1", "語", "\u0301"], ids=ascii)
-def test_splitters_take_long_runs(splitter, unit, tmp_path):
+def test_pretokenizers_take_long_runs(pretokenizer, unit, tmp_path):
     text = unit * 131072
-    assert "".join(byte_level(tmp_path, splitter, add_bos_token=False).cut(text)) == spelt(text)
+    assert "".join(byte_level(tmp_path, pretokenizer, add_bos_token=False).cut(text)) == spelt(text)
 
 
 def sentencepiece(folder, pieces, types=None, **keys):
@@ -231,9 +231,9 @@ def test_the_space_prefix(tmp_path):
     assert vocabulary.cut("a</s>b a") == ["<s>", "a", "</s>", "b", "▁a"]
 
 
-def test_sentencepiece_needs_no_splitter(tmp_path):
-    for splitter in (None, "default"):
-        path = sentencepiece(tmp_path, WORDS, pre=splitter).path
+def test_sentencepiece_needs_no_pretokenizer(tmp_path):
+    for pretokenizer in (None, "default"):
+        path = sentencepiece(tmp_path, WORDS, pre=pretokenizer).path
         assert succeed("tokenize", "-m", path, "-p", "a").stderr == ""
 
 
@@ -332,7 +332,7 @@ def test_odd_tokens_do_no_harm(tmp_path):
 
 
 def test_sentencepieces_symbols_with_listed_merges(tmp_path):
-    """By its list, "bc" comes before "ab". It has BOS whatever the file says."""
+    """In the list of merges, "bc" comes before "ab". A text gets BOS whatever the file says."""
     tokens = ["<bos>", "▁", "a", "b", "c", "ab", "bc", "▁a", "<0xC3>", "<0xA9>"]
     vocabulary = Vocabulary(
         tmp_path,

@@ -191,8 +191,8 @@ TEST(router)
     }
 }
 
-/* It is wider than the weights that a warp holds early. A few rows and many take different kernels.
- */
+/* The router is wider than the weights that a warp holds early. A few rows and many take different
+ * kernels. */
 TEST(a_wide_router_gives_the_same_bits_for_any_rows)
 {
     enum { WIDTH = 2880, ROUTED = 33, CHOSEN = 4, ROWS = 5 };
@@ -433,7 +433,7 @@ TEST(attention_of_any_head)
         check_stops(shapes[i], (const int[]){1, 32, 128, 161}, 4);
 }
 
-/* Their teams have two, four and five warps. */
+/* These shapes take teams of two, four and five warps. */
 TEST(attention_of_wide_heads)
 {
     const struct heads shapes[] = {{8, 1, 256}, {2, 1, 512, true}, {17, 1, 640}};
@@ -507,7 +507,8 @@ TEST(attention_serves_mixed_sequences)
     check_attention(&trial, batch, false);
 }
 
-/* Of the last of the rows; there is room for one more. It is made twice, with the same counters. */
+/* The last row's top-k candidates, with room for one more. The kernel runs twice, with the same
+ * counters. */
 static const struct moe_candidates *candidates(const float *logits, int rows, int width)
 {
     struct moe_cuda_context context = trial_context(rows);

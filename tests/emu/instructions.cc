@@ -161,8 +161,8 @@ unsigned ballot(unsigned mask, bool vote, int line)
 
 } // namespace emu
 
-/* The host's clock, from another origin. It shows the order of kernels, and nothing of their speed.
- */
+/* The host's clock, from another origin. The times show the order of kernels, and nothing of their
+ * speed. */
 unsigned long long ptx::nanoseconds()
 {
     return moe_nanoseconds() + (1ULL << 60);

@@ -264,7 +264,7 @@ TEST(thousands_of_generations_leave_the_heap_flat)
             all[i] = submit(make(tokens + (round + 50 * i) % 500, 1 + i, 2));
         for (int i = 0; i < MOE_COUNT(all); i++)
             assert_int_equal(count_tokens(all[i], MOE_FINISH_LENGTH), 2);
-        moe_engine_take_spread(engine); /* waits for it to rest */
+        moe_engine_take_spread(engine); /* waits for the engine to drain */
         heap = round == 50 ? mallinfo2().uordblks : heap;
     }
     assert_in_range(mallinfo2().uordblks, 0, heap + (64 << 10));

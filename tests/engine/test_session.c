@@ -38,7 +38,7 @@ static int open_plain(void **state)
     return open_session(TINY_MODEL, GRAPH);
 }
 
-/* Its caches forget: they are rings of 128 positions. */
+/* This model's caches forget: they are rings of 128 positions. */
 static int open_windowed(void **state)
 {
     (void)state;
@@ -66,7 +66,7 @@ static void check_from(size_t first, size_t output_count)
     assert_near(actual[COUNT - output_count - 1][0], 0, 0);
 }
 
-TEST(logits_do_not_depend_on_how_many_are_wanted)
+TEST(logits_do_not_depend_on_the_number_of_output_rows)
 {
     for (size_t output_count = 1; output_count < COUNT; output_count += 9) {
         moe_rewind(session, 0);
@@ -202,7 +202,7 @@ static void a_name_left_out_is_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        WITH_EACH_MODEL(logits_do_not_depend_on_how_many_are_wanted),
+        WITH_EACH_MODEL(logits_do_not_depend_on_the_number_of_output_rows),
         WITH_EACH_MODEL(a_rewound_sequence_ignores_what_followed_it),
         WITH_EACH_MODEL(a_failed_request_leaves_the_sequence_as_it_was),
         WITH_EACH_MODEL(a_sequence_can_be_wound_back_by_any_length),

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Fuzzes one parser with clang's libFuzzer, ASan and UBSan. It works in build/fuzz, and leaves any
-# input that fails there.
+# Fuzzes one parser with clang's libFuzzer, ASan and UBSan. The work is in build/fuzz, with any
+# input that fails.
 #
 #   tests/fuzz/run.sh gguf|safetensors|graph|text|request|reply SECONDS
 set -eu

@@ -49,7 +49,7 @@ static const char *decode(int expert)
     return visit(tokens, usual);
 }
 
-TEST(it_starts_full_and_evenly_spread)
+TEST(the_cache_starts_full_and_evenly_spread)
 {
     open_cache(4);
     assert_string_equal(visit((int[]){1, 1, 1, 1, 1, 1, 1, 1}, usual), "hchchchc");
@@ -127,7 +127,7 @@ TEST(recent_use_outweighs_old_use)
     assert_int_equal(cache.prefetching, 7);
 }
 
-TEST(a_prompt_warms_the_cache_even_where_the_cpu_ran_it)
+TEST(a_prompts_experts_are_prefetched_even_where_the_cpu_ran_them)
 {
     open_cache(2);
     visit((int[]){1, 1, 1, 60, 1, 1, 40, 1}, (struct moe_costs){.upload = 1000});
@@ -141,7 +141,7 @@ TEST(a_prompt_warms_the_cache_even_where_the_cpu_ran_it)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(it_starts_full_and_evenly_spread),
+        cmocka_unit_test(the_cache_starts_full_and_evenly_spread),
         cmocka_unit_test(a_single_token_never_waits_for_an_upload),
         cmocka_unit_test(experts_with_many_tokens_are_uploaded_and_the_cpu_takes_the_rest),
         cmocka_unit_test(a_slow_or_busy_bus_leaves_more_to_the_cpu),
@@ -149,7 +149,7 @@ int main(void)
         cmocka_unit_test(one_use_does_not_repay_an_upload_but_several_do),
         cmocka_unit_test(an_expert_is_a_miss_until_it_has_arrived_and_keeps_its_slot),
         cmocka_unit_test(recent_use_outweighs_old_use),
-        cmocka_unit_test(a_prompt_warms_the_cache_even_where_the_cpu_ran_it),
+        cmocka_unit_test(a_prompts_experts_are_prefetched_even_where_the_cpu_ran_them),
     };
     return cmocka_run_group_tests(tests, NULL, free_all);
 }

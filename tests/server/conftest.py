@@ -15,14 +15,14 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(model):
-    """Its replies are noise."""
+    """A server whose replies are noise."""
     with serving("-m", model, "-n", 24) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def caller(model, tmp_path_factory):
-    """It reasons "Let me see", says "One moment", and asks twice for Rome's weather."""
+    """A server that reasons "Let me see", says "One moment", and asks twice for Rome's weather."""
     words = [word.replace(" ", "Ġ") for word in REPLY]
     scripted = replying(tmp_path_factory.mktemp("caller"), words, base=model)
     with serving("-m", scripted, "--temperature", 0) as running:

@@ -313,7 +313,7 @@ def test_penalties_count_all_of_the_reply_and_none_of_the_prompt(presence, frequ
 
 @pytest.fixture(scope="module")
 def level(model, tmp_path_factory):
-    """All its logits are 0. Its own penalties give way to a request's."""
+    """A server whose logits are all 0, and whose own penalties give way to a request's."""
     flat = Gguf.read(model)
     flat.tensors["output.weight"][:] = 0
     path = flat.write(tmp_path_factory.mktemp("level") / "m.gguf")

@@ -42,7 +42,7 @@ def scripted(folder, words, template):
 
 @pytest.fixture(scope="module")
 def shy(model, tmp_path_factory):
-    """Its template thinks only if told to, and then ends the prompt with <think>."""
+    """A server whose template thinks only if told to, and then ends the prompt with <think>."""
     template = AGENT.replace(
         "'<think></think>' if enable_thinking is false else ''",
         "'<think>' if enable_thinking else ''",
@@ -179,7 +179,7 @@ def test_a_large_conversation_takes_bounded_memory(model):
     made = {"id": "a", "type": "function", "function": {"name": "f", "arguments": values}}
     with serving("-m", model, "-c", 512) as running:
         pids = running.process.pid, child_of(running)
-        at_rest = sum(megabytes(pid, "VmRSS") for pid in pids)
+        idle = sum(megabytes(pid, "VmRSS") for pid in pids)
         for text in ("a|" * 7_900_000, "\N{GRINNING FACE}" + "a|" * 1_900_000):
             assert "too long" in running.refusal(CHAT, {"messages": [said("user", text)]})
         running.refusal(CHAT, {"messages": [*HELLO, said("assistant", "", tool_calls=[made])]})
@@ -187,8 +187,8 @@ def test_a_large_conversation_takes_bounded_memory(model):
         peaks = [megabytes(pid, "VmHWM") for pid in pids]
     if None in peaks:
         pytest.skip("this kernel does not tell a process's peak memory")
-    print(at_rest, peaks)
-    assert sum(peaks) - at_rest < 200
+    print(idle, peaks)
+    assert sum(peaks) - idle < 200
 
 
 # Gives templates two functions that the sandbox would never let them reach.

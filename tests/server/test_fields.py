@@ -48,7 +48,7 @@ def result(*arguments, **options):
 
 @pytest.fixture(scope="module")
 def patcher(model, tmp_path_factory):
-    """It says "Done", and calls `patch` with a text and a long integer. It takes two keys."""
+    """A server that says "Done", and calls `patch` with a text and a long integer."""
     words = ["Done", "<tool_call>", '{"name":"patch",', '"arguments":{"input":"a\\nb",']
     words += [f'"id":{LONG}}}}}', "</tool_call>", "<|im_end|>"]
     scripted = replying(tmp_path_factory.mktemp("patcher"), words, base=model)

@@ -162,7 +162,7 @@ def test_a_log_that_no_one_reads_holds_up_nothing(reads_later):
             process.kill()
 
 
-def test_it_waits_for_a_descriptor_without_spinning():
+def test_the_server_waits_for_a_descriptor_without_spinning():
     def processor_seconds():
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

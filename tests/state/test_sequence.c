@@ -93,7 +93,8 @@ TEST(a_sequence_outlives_the_eviction_of_a_copy_of_its_first_block)
     open_store(MOE_PAGED, 4, true);
     struct moe_sequence *long_one = begin(3 * PAGE, 0, 0);
     compute(long_one);
-    assert_int_equal(run(PAGE, 0, 0), 0); /* its last token is wanted, so it makes a copy */
+    assert_int_equal(run(PAGE, 0, 0),
+                     0); /* the last token is an output row, so its page is copied */
     run(PAGE, 0, 1);
     moe_sequence_release(&store, long_one);
     assert_int_equal(run(3 * PAGE + 1, 0, 0), 3 * PAGE);

@@ -39,14 +39,14 @@ def result(id_, text):
 ASK = said("user", "Q")
 COUNT = "{{ (tools or []) | length }}"
 
-# It pairs results with calls by their order.
+# This template pairs results with calls by their order.
 ORDERED = (
     COUNT + "{% for m in messages %}[{{ m.role }}:{{ m.content }}"
     "{% for c in m.tool_calls %} {{ c.function.name }}({{ c.function.arguments.k }}){% endfor %}]"
     "{% endfor %}"
 )
 
-# It writes only a message's first call, and refuses reasoning beside text and a call.
+# This template writes only a message's first call, and refuses reasoning beside text and a call.
 ONE_CALL = COUNT + (
     "{% set last = namespace(name='') %}{% for m in messages %}{% if m.tool_calls %}"
     "{% if m.content and m.thinking %}{{ raise_exception('one or the other') }}{% endif %}"
@@ -58,7 +58,7 @@ ONE_CALL = COUNT + (
 
 NO_CALLS = COUNT + "{% for m in messages %}[{{ m.role }}:{{ m.content }}]{% endfor %}"
 
-# Results are within the model's turn. Its text comes after them, and closes the turn.
+# Results are within the model's turn. The model's text comes after them, and closes the turn.
 RESULTS_WITHIN = COUNT + (
     "{% for m in messages if m.role != 'tool' %}<turn {{ m.role }}>"
     "{% for c in m.tool_calls %}<|tool_call>{{ c.function.name }}{{ c.function.arguments.k }}"
@@ -68,7 +68,7 @@ RESULTS_WITHIN = COUNT + (
     "{% if messages[-1].role != 'tool' %}<turn assistant>{% endif %}"
 )
 
-# It refuses a late system message, and writes reasoning only after the user's last message.
+# This template refuses a late system message, and writes only the present turn's reasoning.
 CURRENT_REASONING = COUNT + (
     "{% for m in messages %}"
     "{% if m.role == 'system' and not loop.first %}{{ raise_exception('too late') }}{% endif %}"
@@ -80,7 +80,7 @@ CURRENT_REASONING = COUNT + (
     "{% if add_generation_prompt %}[assistant:<think>{% endif %}"
 )
 
-# It writes ids as they come, and keeps a list of its own.
+# This template writes ids as they come, and keeps a list of its own.
 NUMBERED = COUNT + (
     "{% set seen = [] %}{% for m in messages %}[{{ m.tool_call_id }} {{ m.content }}"
     "{% for c in m.tool_calls %}{% set _ = seen.append(c.id) %}"

@@ -48,7 +48,7 @@ static inline void *test_array(struct moe_arena *arena, size_t count, size_t siz
     return array;
 }
 
-/* With so many of each array, all zeros. */
+/* A batch with the lengths that `counts` gives its arrays, which are all zeros. */
 static inline struct moe_batch *test_batch(struct moe_arena *arena, const struct moe_batch *counts)
 {
     return memcpy(test_array(arena, 1, moe_batch_bytes(counts)), counts, sizeof *counts);

@@ -1,4 +1,4 @@
-"""Prints what transformers makes of conversations. It runs under MOE_TEST_PYTHON.
+"""Prints what transformers makes of conversations. Run it with MOE_TEST_PYTHON.
 
 Standard input is a list of objects with `messages`, `tools`, and a `folder` or a `template`. The
 result for each is token ids for a folder, text for a template, or null if it is refused.

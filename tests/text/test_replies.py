@@ -161,7 +161,7 @@ def test_a_call_that_a_value_quotes_is_only_text(replayer, name):
 
 
 @pytest.mark.parametrize("name", ["qwen3-coder", "glm", "gemma4"])
-def test_so_is_one_in_an_answer_that_has_a_schema(replayer, name):
+def test_a_call_that_an_answer_with_a_schema_quotes_is_only_text(replayer, name):
     needs_xgrammar()
     own = replayer(name)
     answer = json.dumps({"k": written(own, ("g", {})).replace("\n", "") + "<channel|>"})

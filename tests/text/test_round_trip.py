@@ -169,9 +169,9 @@ def test_a_written_call_is_read_back_and_allowed(name, markup, tmp_path):
 
 
 QUIRKS = {
-    # It escapes nothing, so a backslash reads as Python's, and a grammar asks for \\' in a string.
+    # The template escapes nothing, so a backslash reads as Python's, and a grammar asks for \\'.
     "LFM2.5-8B-A1B": {"prose": [text for text in PROSE if text[0] not in "\\'"]},
-    # It prints lists and objects as Python does, and a grammar asks for JSON.
+    # The template prints lists and objects as Python does, and a grammar asks for JSON.
     "ByteDance-Seed-OSS": {"unconstrained": r">[\[{].*['\"]"},
 }
 
@@ -179,7 +179,7 @@ QUIRKS = {
 @pytest.mark.parametrize(
     ("name", "file"), [(name, file) for name in FAMILIES for file in FAMILIES[name].real]
 )
-def test_so_is_one_that_the_makers_template_writes(name, file, markup, tmp_path):
+def test_a_call_that_the_makers_template_writes_is_read_back(name, file, markup, tmp_path):
     template = (outside("MOE_TEST_TEMPLATES") / f"{file}.jinja").read_text()
     needs_xgrammar()
     if "tools" not in template:
