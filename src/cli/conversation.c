@@ -92,21 +92,13 @@ bool cli_choose_template(struct cli_conversation *options, struct moe_model *mod
                                  flag, info->path));
 }
 
-/* Says what a set error is about. Returns false. */
-static bool blame(const char *place, bool usage, struct moe_error *error)
-{
-    const struct moe_error cause = *error;
-    moe_error_set(error, usage, "%s: %s", place, cause.message);
-    return false;
-}
-
 static struct moe_conversation *read_messages(const char *path, struct moe_error *error)
 {
     struct moe_bytes json = {0};
     struct moe_conversation *conversation = NULL;
     if ((!path || cli_read_text(NULL, path, &json, error)) &&
         !(conversation = moe_conversation_new(json.data, json.length, error)) && path)
-        blame(cli_input_name(path), false, error);
+        moe_error_prepend(error, "%s", cli_input_name(path));
     free(json.data);
     return conversation;
 }
@@ -115,16 +107,23 @@ static bool add_system_message(const struct cli_conversation *options,
                                struct moe_conversation *conversation, struct moe_error *error)
 {
     struct moe_bytes file = {0};
-    struct moe_message message = {.role = MOE_ROLE_SYSTEM,
-                                  .text = options->system,
-                                  .length = options->system ? strlen(options->system) : 0};
     bool ok = !options->system_file || cli_read_text(NULL, options->system_file, &file, error);
-    if (file.data)
-        message =
-            (struct moe_message){.role = MOE_ROLE_SYSTEM, .text = file.data, .length = file.length};
+    const struct moe_message message = {.role = MOE_ROLE_SYSTEM,
+                                        .text = options->system ? options->system : file.data,
+                                        .length = options->system ? strlen(options->system)
+                                                                  : file.length};
     ok = ok && (!message.text || moe_conversation_add(conversation, message, NULL, error));
     free(file.data);
     return ok;
+}
+
+static bool set_variables(const char *json, struct moe_conversation *conversation,
+                          struct moe_error *error)
+{
+    if (!json || moe_conversation_set_variables(conversation, json, error))
+        return true;
+    error->usage = true;
+    return moe_fail_in(error, "--chat-template-kwargs");
 }
 
 struct moe_conversation *cli_open_conversation(const struct cli_conversation *options,
@@ -136,9 +135,7 @@ struct moe_conversation *cli_open_conversation(const struct cli_conversation *op
     }
     struct moe_conversation *conversation = read_messages(options->messages_file, error);
     if (conversation && add_system_message(options, conversation, error) &&
-        (!options->variables ||
-         moe_conversation_set_variables(conversation, options->variables, error) ||
-         blame("--chat-template-kwargs", true, error)))
+        set_variables(options->variables, conversation, error))
         return conversation;
     moe_conversation_close(conversation);
     return NULL;

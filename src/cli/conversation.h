@@ -11,13 +11,13 @@ struct cli_conversation {
 
 void cli_add_conversation_options(struct cli_parser *parser, struct cli_conversation *options);
 
-/* Those of them that concern the template. */
+/* Only the options for the template. */
 void cli_add_template_options(struct cli_parser *parser, struct cli_conversation *options);
 
-/* The first of those options that was given, as "--system"; or NULL. */
+/* The first option that was given, as "--system"; or NULL. */
 const char *cli_conversation_flag(const struct cli_conversation *options);
 
-/* Gives the model any template of the options, and fails if they need one and it has none. */
+/* Sets any --chat-template-file. Fails if an option needs a template, and the model has none. */
 bool cli_choose_template(struct cli_conversation *options, struct moe_model *model,
                          struct moe_error *error);
 

@@ -1,5 +1,5 @@
 /* Shows control characters as text, so that a reply, a client or a file cannot drive a terminal or
- * forge a line of the log. They are spelled as in JSON, so JSON stays valid. */
+ * forge a line of the log. Controls are spelled as in JSON, so JSON stays valid. */
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +15,8 @@ static int control_of(const unsigned char *character, int length)
     return (*character < ' ' && *character != '\t') || *character == 0x7f ? *character : -1;
 }
 
-/* Spells the character that `text` starts with, or its first byte if it is none. Returns how many
- * bytes that was. */
+/* Spells the character that `text` starts with, or one byte of invalid UTF-8. Returns the number
+ * of bytes that it took. */
 static size_t spell(const char *text, size_t length, char spelling[CLI_ESCAPE_GROWTH + 1])
 {
     int size = moe_utf8_length(text, length);

@@ -1,6 +1,5 @@
 /* llama.cpp's flags. Each is another name for an option, or asks for what always happens, or gets a
- * hint. They are looked up before a word is read as a letter and its value, so -ngl is never -n gl.
- */
+ * hint. A word is looked up here before getopt reads it, so -ngl is never -n gl. */
 #pragma once
 
 #include "cli/cli.h"
@@ -8,12 +7,12 @@
 /* Lists are separated by spaces. */
 struct cli_llama_flag {
     const char *names;
-    const char *option; /* that it is another name for */
-    /* Or else the values with which it is accepted; "" if it takes none. */
+    const char *option; /* for which the flag is another name */
+    /* Without `option`: the values that are accepted; "" if the flag takes none. */
     const char *accepted;
     bool may_lack_value;
-    const char *only_in; /* the command that accepts it, if not all do */
-    const char *hint;    /* for when it is not accepted; NULL if there is nothing like it */
+    const char *only_in; /* the command that accepts the flag, if not all do */
+    const char *hint;    /* for a refusal; NULL if nothing here is like the flag */
 };
 
 /* NULL if llama.cpp has no such flag, as far as is known here. */

@@ -79,19 +79,15 @@ static bool read_prompt(const struct cli_prompt *prompt, struct moe_bytes *text,
     if (!prompt->text || !prompt->file)
         return !(prompt->text || prompt->file) ||
                cli_read_text(prompt->text, prompt->file, text, error);
-    struct moe_bytes first = {0}, second = {0};
-    bool ok = cli_read_text(prompt->text, NULL, &first, error) &&
-              cli_read_text(NULL, prompt->file, &second, error) &&
-              ((text->data = malloc(first.length + 2 + second.length)) ||
-               moe_fail(error, "out of memory"));
+    struct moe_bytes rest = {0};
+    bool ok = cli_read_text(prompt->text, NULL, text, error) &&
+              cli_read_text(NULL, prompt->file, &rest, error);
     if (ok) {
-        char *between = mempcpy(text->data, first.data, first.length);
-        memcpy(mempcpy(between, "\n\n", 2), second.data, second.length);
-        text->length = first.length + 2 + second.length;
+        moe_put(text, "\n\n");
+        moe_bytes_add(text, (struct moe_span){.text = rest.data, .length = rest.length});
     }
-    free(first.data);
-    free(second.data);
-    return ok;
+    free(rest.data);
+    return ok && (!text->failed || moe_fail(error, "out of memory"));
 }
 
 static bool encode_plain(struct cli_prompt *prompt, struct moe_bytes text, struct moe_model *model,
@@ -136,7 +132,8 @@ bool cli_prompt_encode(struct cli_prompt *prompt, struct moe_model *model, struc
     bool ok = cli_choose_template(&prompt->chat, model, error) && read_prompt(prompt, &text, error);
     bool converses = !prompt->raw && moe_model_info(model)->chat &&
                      (text.length > 0 || cli_conversation_flag(&prompt->chat));
-    ok = ok && (converses ? encode_conversation : encode_plain)(prompt, text, model, error);
+    ok = ok && (converses ? encode_conversation(prompt, text, model, error)
+                          : encode_plain(prompt, text, model, error));
     free(text.data);
     return ok;
 }

@@ -8,7 +8,7 @@ struct cli_prompt {
     bool raw;
     struct cli_conversation chat;
 
-    struct moe_conversation *conversation; /* NULL unless the prompt is one */
+    struct moe_conversation *conversation; /* NULL for plain text or ids */
     struct moe_tokens tokens;
     bool is_empty; /* so the tokens are just BOS */
 };

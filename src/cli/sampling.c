@@ -17,8 +17,7 @@ void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *s
                                      .min_p = NAN,
                                      .temperature = NAN,
                                      .seed = (uint32_t)(time(NULL) * 1000003 + getpid())};
-    *penalties =
-        (struct moe_penalties){.repeat = NAN, .presence = 0, .frequency = 0, .window = INT_MIN};
+    *penalties = (struct moe_penalties){.repeat = NAN, .window = INT_MIN};
     sampling->reasoning_budget = -1;
     const struct cli_option options[] = {
         {.name = "temperature",
@@ -98,26 +97,23 @@ void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sa
     cli_add(parser, options, MOE_COUNT(options));
 }
 
+static void fill_in(double *value, double usual)
+{
+    *value = isnan(*value) ? usual : *value;
+}
+
 void cli_resolve_sampling(struct cli_sampling *sampling, const struct moe_model *model)
 {
     struct moe_sampling filters = moe_sampling_defaults();
     struct moe_penalties penalties = moe_penalties_defaults();
     moe_model_sampling(model, &filters, &penalties);
-    const struct {
-        double *own, usual;
-    } reals[] = {
-        {.own = &sampling->filters.temperature, .usual = filters.temperature},
-        {.own = &sampling->filters.top_p, .usual = filters.top_p},
-        {.own = &sampling->filters.min_p, .usual = filters.min_p},
-        {.own = &sampling->penalties.repeat, .usual = penalties.repeat},
-    };
-    for (int i = 0; i < MOE_COUNT(reals); i++)
-        if (isnan(*reals[i].own))
-            *reals[i].own = reals[i].usual;
+    fill_in(&sampling->filters.temperature, filters.temperature);
+    fill_in(&sampling->filters.top_p, filters.top_p);
+    fill_in(&sampling->filters.min_p, filters.min_p);
+    fill_in(&sampling->penalties.repeat, penalties.repeat);
     if (sampling->filters.top_k == INT_MIN)
         sampling->filters.top_k = filters.top_k;
-    if (sampling->filters.top_k < 0)
-        sampling->filters.top_k = 0;
+    sampling->filters.top_k = moe_max(sampling->filters.top_k, 0);
     if (sampling->penalties.window == INT_MIN)
         sampling->penalties.window = penalties.window;
 }

@@ -3,7 +3,7 @@
 
 #include "cli/options.h"
 
-/* What has no flag is NaN or INT_MIN, until the model's defaults are known. */
+/* A field whose flag is not given is NaN or INT_MIN, until the model's defaults are known. */
 struct cli_sampling {
     struct moe_sampling filters;
     struct moe_penalties penalties;
@@ -16,15 +16,14 @@ void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sa
 /* Just the filters, the penalties and the budget for reasoning, which can serve many requests. */
 void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *sampling);
 
-/* Fills in what had no flag: from the model's file, or else with the usual value. */
+/* Fills in the fields that had no flag: from the model's file, or else with the usual value. */
 void cli_resolve_sampling(struct cli_sampling *sampling, const struct moe_model *model);
 
-/* Resolves them first. */
+/* Calls cli_resolve_sampling first. */
 struct moe_sampler *cli_open_sampler(struct cli_sampling *sampling, const struct moe_model *model,
                                      struct moe_error *error);
 
-/* Has a generation sample with `sampler`, which was opened from `sampling`. `conversation` is the
- * one that its prompt was encoded from, or NULL. */
+/* `sampler` was opened from `sampling`. The prompt was encoded from `conversation`, or NULL. */
 void cli_set_sampling(struct moe_generation *generation, const struct cli_sampling *sampling,
                       struct moe_sampler *sampler, const struct moe_conversation *conversation);
 

@@ -74,7 +74,7 @@ static int read_key(EditLine *unused, wchar_t *key)
 {
     (void)unused;
     static char byte;
-    static bool held; /* it broke off the last character, and starts the next */
+    static bool held; /* `byte` broke off the last character, and starts the next */
     mbstate_t state = {0};
     for (int count = 1; held || (await_input() && read(STDIN_FILENO, &byte, 1) == 1); count++) {
         size_t length = mbrtowc(key, &byte, 1, &state);

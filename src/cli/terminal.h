@@ -6,7 +6,7 @@
 /* False where standard input or standard error is no terminal. */
 bool cli_terminal_open(void);
 
-/* The line, with its ending and any that were pasted into it. It lasts until the next call, and is
+/* Returns the line, with its ending and any pasted ones, which lasts until the next call. Returns
  * NULL after Ctrl-D or once the library is interrupted. */
 const char *cli_terminal_read(void);
 

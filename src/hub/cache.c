@@ -99,7 +99,7 @@ static bool link_file(const struct moe_hub_cache *cache, const char *commit,
     return ok;
 }
 
-/* The one line of a small file. It is empty if there is none. */
+/* The one line of a small file. `text` is empty if there is no file. */
 struct line {
     char text[PATH_MAX];
 };

@@ -3,7 +3,7 @@
 
 #include "hub/cache.h"
 
-/* Goes on from what an earlier try has left, and checks the whole against its hash. It does nothing
- * if the blob is there. */
+/* Resumes any earlier try, and checks the file against its hash. Does nothing if the blob exists.
+ */
 bool moe_download(struct moe_http *http, const struct moe_hub_cache *cache, const char *url,
                   const struct moe_hub_file *file, struct moe_error *error);

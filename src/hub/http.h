@@ -14,8 +14,8 @@ struct moe_http {
     CURL *curl;
     /* Of the last request: */
     long status;        /* 0 if no server answered */
-    bool may_pass;      /* it failed, but not because the hub refuses it */
-    bool is_transient;  /* it failed, and another try may succeed within seconds */
+    bool may_pass;      /* a failure, but no refusal by the hub */
+    bool is_transient;  /* a failure, after which another try may soon succeed */
     bool cannot_resume; /* the server would send only the whole */
 };
 
@@ -37,7 +37,7 @@ bool moe_http_get(struct moe_http *http, const char *url, struct moe_byte_range 
  * those in a row, from 1. Returns false at once if there is to be no other try. */
 bool moe_http_back_off(const struct moe_http *http, int failures, struct moe_error *error);
 
-/* Of the last response; empty if it has none. */
+/* A header of the last response; empty if that has none. */
 const char *moe_http_header(const struct moe_http *http, const char *name);
 
 /* Percent-encodes a path, and writes `slash` for each of its slashes. */

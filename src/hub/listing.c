@@ -68,7 +68,7 @@ static bool add_file(struct moe_listing *listing, const json_t *entry, struct mo
            (moe_append(&listing->files, file) || moe_fail(error, "out of memory"));
 }
 
-/* From a header such as: <URL>; rel="next". It is empty for the last page. */
+/* The URL in a header such as: <URL>; rel="next". Empty for the last page. */
 static const char *next_page(const char *links, struct moe_arena *arena, struct moe_error *error)
 {
     const char *next = strstr(links, "rel=\"next\"");

@@ -8,12 +8,12 @@ enum { MOE_SHA1_DIGITS = 40, MOE_SHA256_DIGITS = 64 };
 
 struct moe_hub_file {
     const char *path; /* within the repository */
-    /* These two are unknown in a listing of the cache. */
+    /* The hash and the size are unknown in a listing of the cache. */
     const char *hash; /* a large file's SHA-256, or else git's SHA-1 */
     uint64_t size;
 };
 
-/* Starts as zeros, and its owner frees `files.items`. */
+/* A listing starts as zeros, and its owner frees `files.items`. */
 struct moe_listing {
     const char *commit;
     MOE_LIST(struct moe_hub_file) files;
@@ -24,14 +24,14 @@ bool moe_is_hex(const char *text, size_t digits);
 /* Whether a path stays inside the folder that it is joined to. */
 bool moe_stays_inside(const char *path);
 
-/* Asks the hub for the revision of that `name`: a branch, a tag or a commit. */
+/* Asks the hub for the revision `name`: a branch, a tag or a commit. */
 bool moe_list_hub(struct moe_listing *listing, struct moe_http *http, const char *repository,
                   const char *name, struct moe_arena *arena, struct moe_error *error);
 
-/* What is wanted of a listing. Either may be NULL. */
+/* Which model of a listing is wanted. Either field may be NULL. */
 struct moe_wish {
     const char *tag;  /* such as Q4_K_M */
-    const char *path; /* of a file; it comes before the tag */
+    const char *path; /* of a file; which overrides the tag */
 };
 
 /* Keeps just the files of the model that is wished for: one, or all of its shards in order. */

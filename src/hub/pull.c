@@ -125,7 +125,7 @@ static bool get_listed(struct pull *work, struct moe_error *error)
     return true;
 }
 
-/* If the hub cannot be reached, what the cache has will do. Otherwise it is waited for. */
+/* If the hub cannot be reached, what the cache has will do. With no copy, it tries again. */
 static bool find_online(struct pull *work, struct moe_error *error)
 {
     if (!moe_http_open(&work->http, &work->settings, error))

@@ -24,20 +24,21 @@ static bool is_on(const char *name)
 }
 
 /* An environment variable that holds a path, and what to append to that path. */
-struct place {
+struct path_rule {
     const char *variable, *rest;
 };
 
-/* By the first variable that is set. A path that begins with ~/ is in the home folder. */
-static const char *first_place(const struct place *places, struct moe_arena *arena,
-                               struct moe_error *error)
+/* The path from the first variable that is set. A path that begins with ~/ is in the home folder.
+ */
+static const char *first_path(const struct path_rule *rules, struct moe_arena *arena,
+                              struct moe_error *error)
 {
-    for (; places->variable; places++) {
-        const char *path = variable(places->variable), *home = variable("HOME");
+    for (; rules->variable; rules++) {
+        const char *path = variable(rules->variable), *home = variable("HOME");
         bool in_home = path && home && strncmp(path, "~/", 2) == 0;
         if (path)
             return moe_arena_format(arena, error, "%s%s%s", in_home ? home : "", path + in_home,
-                                    places->rest);
+                                    rules->rest);
     }
     moe_error_set(error, false, "there is no folder for downloads; set HF_HOME or HOME");
     return NULL;
@@ -46,7 +47,7 @@ static const char *first_place(const struct place *places, struct moe_arena *are
 static bool read_token(struct moe_hub_settings *settings, struct moe_arena *arena,
                        struct moe_error *error)
 {
-    static const struct place places[] = {
+    static const struct path_rule rules[] = {
         {.variable = "HF_TOKEN_PATH", .rest = ""},
         {.variable = "HF_HOME", .rest = "/token"},
         {.variable = "XDG_CACHE_HOME", .rest = "/huggingface/token"},
@@ -55,7 +56,7 @@ static bool read_token(struct moe_hub_settings *settings, struct moe_arena *aren
     char saved[LONGEST_TOKEN];
     struct moe_span token = moe_span_of(variable("HF_TOKEN") ? variable("HF_TOKEN")
                                                              : variable("HUGGING_FACE_HUB_TOKEN"));
-    const char *path = token.length ? NULL : first_place(places, arena, &(struct moe_error){0});
+    const char *path = token.length ? NULL : first_path(rules, arena, &(struct moe_error){0});
     FILE *file = path ? fopen(path, "re") : NULL;
     if (file) {
         token = (struct moe_span){.text = saved, .length = fread(saved, 1, sizeof saved, file)};
@@ -74,7 +75,7 @@ static bool read_token(struct moe_hub_settings *settings, struct moe_arena *aren
 bool moe_hub_settings_read(struct moe_hub_settings *settings, struct moe_arena *arena,
                            struct moe_error *error)
 {
-    static const struct place caches[] = {
+    static const struct path_rule caches[] = {
         {.variable = "HF_HUB_CACHE", .rest = ""},
         {.variable = "HUGGINGFACE_HUB_CACHE", .rest = ""},
         {.variable = "HF_HOME", .rest = "/hub"},
@@ -89,7 +90,7 @@ bool moe_hub_settings_read(struct moe_hub_settings *settings, struct moe_arena *
     long patience = timeout ? strtol(timeout, NULL, 10) : 0;
     *settings = (struct moe_hub_settings){
         .endpoint = moe_arena_text(arena, endpoint.text, endpoint.length, error),
-        .cache = first_place(caches, arena, error),
+        .cache = first_path(caches, arena, error),
         .patience = patience > 0 && patience < 1000000 ? patience : USUAL_PATIENCE,
         .offline = is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
         .quiet = is_on("HF_HUB_DISABLE_PROGRESS_BARS"),

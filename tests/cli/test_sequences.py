@@ -142,6 +142,25 @@ def test_bench_does_not_time_the_depth(model, depth):
     assert tokens == [{"prefill": 9}, {"decode": 15}]
 
 
+@pytest.mark.parametrize("depth", [0, 1024, 1100])
+@pytest.mark.parametrize("name", ["mixtral", "gpt-oss", "qwen35moe"])
+def test_bench_fills_the_depth_once_and_computes_each_test_whole(name, depth, tmp_path):
+    model = lengthened(architecture(name)).write(tmp_path / "long.gguf")
+    tests = ("-p", 700, "-n", 3, "-d", depth, "-r", 2, "-t", 1)
+    bench("-m", model, *tests, "--trace", tmp_path, "--no-fxt")
+    batches = timeline(tmp_path)
+    segments = [segment for batch in batches for segment in batch["segments"]]
+    rows = [row for s in segments for row in range(s["position"], s["position"] + s["rows"])]
+    assert sum(row >= depth for row in rows) == 3 * 700 + 1 + 2 * 3
+    early = range(depth - 128)
+    assert [row for row in rows if row in early] == list(early)
+
+
+def test_bench_needs_no_more_context_than_it_evaluates():
+    assert bench("-p", 0, "-n", 8, "-c", 8, "--profile")[0]["profile"]["decode"]["tokens"] == 8
+    assert "need 9 positions" in refuse("bench", "-p", 0, "-n", 9, "-c", 8, status=2)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
