@@ -44,6 +44,7 @@ def check(ours, expected):
     assert worst <= LIMIT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", PLACES)
 def test_outputs_agree_with_onnx_runtime(place, tmp_path):
     for name, case in qmoe.CASES.items():
@@ -79,6 +80,7 @@ def test_other_variants_agree_with_numpy(name, place, tmp_path):
         check(apply(tmp_path, case, **on(place)), qmoe.reference(case.tensors(), case.attributes()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", PLACES)
 def test_no_schedule_changes_a_bit(place, tmp_path):
     case = Case(tokens=75, biases=True, awq=True)
@@ -107,6 +109,7 @@ def test_a_result_beyond_f16_is_an_error(tmp_path):
     assert "too large for F16" in refuse(*command(tmp_path, tensors, case.attributes(), "F16"))
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_input(tmp_path):
     def megabytes(tokens):
         case = Case(tokens=tokens, width=256, expert_width=32)

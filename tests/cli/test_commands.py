@@ -23,6 +23,7 @@ def test_bench_names_its_tests():
     assert "tg3 @ d20" in succeed("bench", "-p", 0, "-n", 3, "--depth", 20).stdout
 
 
+@pytest.mark.slow
 def test_the_demo_uses_all_its_experts():
     spread = bench("-p", 0, "-n", 200)[0]["spread"]
     assert spread["fewest_used"] == spread["experts"] == 8
@@ -143,6 +144,7 @@ def test_synth_refusals_leave_no_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_too_little_memory_is_refused_with_the_sizes(small_shape, tmp_path):
     succeed("synth", "--shape", small_shape, "--layers", 100, "-o", tmp_path / "m.gguf")
     message = refuse("run", "-m", tmp_path / "m.gguf", "-c", 1 << 24)

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 from program import PROGRAM, built, needs_own_starpu, on_ranks, refuse, succeed
 
+pytestmark = pytest.mark.slow
+
 SMALL = ("-c", 48, "-b", 8)
 
 

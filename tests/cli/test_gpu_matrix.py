@@ -82,6 +82,7 @@ def test_a_family_agrees_with_the_cpu(name, gpus, repeat, tmp_path):
     check(architecture(name), 0.003, gpus, seed, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeat", ROUNDS)
 @pytest.mark.parametrize("gpus", [1, 2])
 @pytest.mark.parametrize("name", TENSOR_TYPES)

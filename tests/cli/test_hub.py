@@ -142,12 +142,14 @@ def test_the_wait_that_the_hub_asks_for_is_kept(hub, server, status, headers):
     assert times[1] - times[0] >= 1
 
 
+@pytest.mark.slow
 def test_a_short_outage_is_outlasted(hub):
     fail_first(hub.api, (None, {}))
     fail_first(hub.storage, (503, {}), (408, {}))
     assert pull().read_bytes() == MODEL
 
 
+@pytest.mark.slow
 def test_a_long_outage_is_not(hub):
     times = fail_first(hub.api, *[(503, {"Retry-After": 0})] * 6, (429, {"Retry-After": 86400}))
     assert call("pull", REPOSITORY).stderr.endswith("HTTP 503\n")

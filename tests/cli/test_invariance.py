@@ -103,6 +103,7 @@ def test_chains_and_lingering_helpers(workers, fuse, large_enough_for_helpers):
     assert_same_bits(run("-t", workers, "--fuse", fuse), run("-t", 1, "--fuse", "off"))
 
 
+@pytest.mark.slow
 def test_weights_cut_over_numa_nodes(large_enough_for_helpers, tmp_path):
     env = {"HWLOC_SYNTHETIC": "numa:3 core:2 pu:1", "STARPU_PERF_MODEL_DIR": str(tmp_path)}
     env["STARPU_USE_NUMA"] = "1"

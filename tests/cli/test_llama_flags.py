@@ -86,6 +86,7 @@ def test_special_numbers():
     assert len({run_json("-n", 0, "--seed", -1)["seed"] for _ in range(2)}) == 2
 
 
+@pytest.mark.slow
 def test_ngl_and_cpu_moe_limit_the_gpu():
     def setup(*flags):
         return run_json("-m", TINY, "-p", "U", "-n", 1, *flags, program=built("moe-sched-emu"))[

@@ -14,6 +14,8 @@ from gguf_file import Gguf
 from program import ROOT, outside, run_json
 from prompts import CHATML, WEATHER, as_messages, prompt_text, vocabulary
 
+pytestmark = pytest.mark.slow
+
 SYSTEM = {"role": "system", "content": "Answer briefly | in Français."}
 QUESTION = {"role": "user", "content": "What is the weather in Paris?"}
 FUNCTION = {"name": "get_weather", "arguments": {"city": "Paris"}}

@@ -32,6 +32,8 @@ from program import (
     tokenize,
 )
 
+pytestmark = pytest.mark.slow
+
 PERPLEXITY_TEXT = ROOT / "tests/fixtures/perplexity.txt"
 PROSE = " ".join((ROOT / "LICENSE").read_text().split())[:600]
 

@@ -144,6 +144,7 @@ def test_the_higher_priority_runs_first_in_both_phases(tmp_path):
     assert first[False, True] > 0
 
 
+@pytest.mark.slow
 def test_routing_is_the_same_for_any_batch_size_and_profiling_changes_no_bit(tmp_path):
     recorded = []
     for batch in (1, 16):
@@ -276,6 +277,7 @@ def test_graphviz_shows_names_as_they_are(hostile_graph):
         assert HOSTILE in map(html.unescape, re.findall(r">([^<]*)</text>", picture))
 
 
+@pytest.mark.slow
 def test_every_schedule_gives_the_same_output():
     rows = json.loads(succeed("bench", "--schedules", "-r", 1, "--json").stdout)
     assert len({row["schedule"] for row in rows}) == 4

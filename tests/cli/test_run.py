@@ -190,6 +190,7 @@ def test_logits_never_replace_an_input(tmp_path):
     assert path.read_bytes() == TINY.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_locale_with_decimal_commas(tmp_path):
     if not Path("/usr/share/i18n/locales/de_DE").exists():
         pytest.skip("the sources of locales are not installed")

@@ -91,6 +91,7 @@ def test_every_sequence_gets_the_bits_that_it_gets_alone(kind, seed, tmp_path):
     check_mix(result, "cached", "set_aside", "accepted", "rejected")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in HEADS])
 def test_so_it_does_on_two_ranks(kind, seed, tmp_path):
@@ -98,6 +99,7 @@ def test_so_it_does_on_two_ranks(kind, seed, tmp_path):
     check_mix(on_ranks(command, command, program=MIXER), "cached", "set_aside", "rejected")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "memory"),
     [

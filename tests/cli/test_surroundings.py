@@ -128,6 +128,7 @@ def test_a_small_memory_limit_is_stated_in_its_own_units():
     assert "2.05 kB" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [(), ("--parallel", 4), ("--pipeline-depth", 0)])
 def test_workers_that_lose_their_cores_leave_no_work_undone(arguments):
     """Three busy processes share the run's two cores, so workers are parked and come back."""

@@ -80,6 +80,7 @@ def test_a_bad_line_fails_alone_and_is_tried_again(job):
     assert sorted(choices_in(output)) == ["a", "mended", "z"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_job_resumes(stop, job):
     command, output = job(
@@ -117,6 +118,7 @@ def test_another_jobs_output_is_left_alone(job, model):
     assert output.read_text() == "My notes\n"
 
 
+@pytest.mark.slow
 def test_a_job_resumes_only_with_the_options_that_decide_its_answers(job, tmp_path):
     template, graph = tmp_path / "t.jinja", tmp_path / "g.yaml"
     template.write_text("{% for it in messages %}{{ it.content }}{{ a }}{{ b }}{% endfor %}")
@@ -145,6 +147,7 @@ def test_a_job_resumes_only_with_the_options_that_decide_its_answers(job, tmp_pa
     assert "has 1 of the 2 results" in succeed(*command, *same).stderr
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_a_killed_jobs_draft_is_cleared(job, tmp_path):
     """A limit on a file's size stands for the disk. StarPU needs 256 KiB."""
     room = 300000
@@ -174,6 +177,7 @@ def test_results_are_found_again_after_respacing_and_with_any_token(job, server)
     assert "one request on each line" in refuse(*command)
 
 
+@pytest.mark.slow
 def test_on_two_ranks(job):
     command, output = job(list(map(line, "abc")))
     succeed(*command)
@@ -184,6 +188,7 @@ def test_on_two_ranks(job):
     assert choices_in(output) == alone
 
 
+@pytest.mark.slow
 def test_more_workers_than_cores_leave_no_request_undone(job):
     """Workers are parked and brought back, while chunks, short tails and steps are in flight."""
     random = Random(1)

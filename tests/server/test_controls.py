@@ -277,6 +277,7 @@ def test_a_budget_closes_the_channels_that_a_graph_names(tmp_path):
     assert (result["reasoning"], result["text"]) == ("One two", "Five two six")
 
 
+@pytest.mark.slow
 def test_run_goes_on_to_the_end_of_the_turn(model):
     """A bias keeps the noise from ending, until the penalty has brought every other token down."""
     eos = 2

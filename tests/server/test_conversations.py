@@ -174,6 +174,7 @@ def test_many_thinking_blocks_are_all_kept(server):
     assert count(["Hm."] * 8000) == count(["\n".join(["Hm."] * 8000)])
 
 
+@pytest.mark.slow
 def test_a_large_conversation_takes_bounded_memory(model):
     values = json.dumps({"k": [{}] * 900_000}, separators=(",", ":"))
     made = {"id": "a", "type": "function", "function": {"name": "f", "arguments": values}}

@@ -431,6 +431,7 @@ def test_nothing_is_kept_if_store_is_false(caller):
     assert "not stored" in caller.refusal(RESPONSES, {"input": references(items) + HELLO})
 
 
+@pytest.mark.slow
 def test_stored_items_are_bounded_and_kept_apart_between_keys(model, tmp_path):
     """Each reply has an item of 4 MiB."""
     scripted = replying(tmp_path, ["a" * 2**20, "b" * 2**20, "c" * 2**21, "<|im_end|>"], base=model)

@@ -12,6 +12,8 @@ from gguf_file import Gguf
 from program import PROGRAM
 from server import CHAT, COMPLETIONS, HELLO, events_of, eventually, serving
 
+pytestmark = pytest.mark.slow
+
 MOST_VALUES = "1048576 JSON values"
 MANY = {"n": 128, "ignore_eos": True}
 

@@ -3,8 +3,11 @@
 import csv
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from program import built, launch, needs_mpi
 from server import eventually, serving, started
+
+pytestmark = pytest.mark.slow
 
 PROMPTS = ["CHAPTER I.", "It was a", "She said that", "The " * 40]
 

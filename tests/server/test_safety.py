@@ -101,6 +101,7 @@ def test_silent_clients_cost_the_others_nothing_up_to_the_limit(model):
         eventually(lambda: server.call("/health").status == 200)
 
 
+@pytest.mark.slow
 def test_a_client_that_does_not_read_holds_up_no_one(model):
     with serving("-m", model, "--parallel", 1) as server:
         unread = server.send(
@@ -165,6 +166,7 @@ def test_signs_of_life_flow_during_a_long_prompt(path, key, sign, model):
         assert server.metric("generated_tokens_total") == 0
 
 
+@pytest.mark.slow
 def test_a_signal_lets_running_replies_end(model):
     with serving("-m", model, "--grace", 200, env=SLOW) as server:
         response = server.send(

@@ -84,6 +84,7 @@ def random_pattern(draw, depth=2):
     return "".join(atom() + draw.choice(repeats) for _ in range(draw.randint(1, 3)))
 
 
+@pytest.mark.slow
 def test_strings_match_random_patterns(server):
     draw, whole = random.Random(0), 0
     closes_soon = {server.ask("/tokenize", {"content": '"'})["tokens"][0]: 30}

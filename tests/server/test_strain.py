@@ -19,6 +19,8 @@ import pytest
 from program import PROGRAM, launch, needs_mpi
 from server import COMPLETIONS, PATIENCE, events_of, eventually, serving, started
 
+pytestmark = pytest.mark.slow
+
 BRIEF = {"prompt": "a", "max_tokens": 1}
 LONG = {"prompt": "a", "max_tokens": 1000, "ignore_eos": True, "stream": True}
 SLOW = {"MOE_SCHED_ISA": "scalar"}  # so that a long reply outlasts a test's next steps

@@ -7,8 +7,11 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from prompts import AGENT
 from server import CHAT, COMPLETIONS, MESSAGES, RESPONSES, eventually, serving
+
+pytestmark = pytest.mark.slow
 
 COUNT = int(os.environ.get("MOE_TEST_REQUESTS", "500"))
 ROUNDS = 5

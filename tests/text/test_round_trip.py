@@ -160,6 +160,7 @@ def check(replayer, name, markup, seeds, prose=PROSE, unconstrained="(?!)"):
             assert (items, refused) == (list(calls), ""), f"{story} at {refused!r}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_written_call_is_read_back_and_allowed(name, markup, tmp_path):
     needs_xgrammar()
