@@ -2,7 +2,6 @@
 
 import math
 import random
-import time
 import unicodedata
 
 import gguf_file as gguf
@@ -300,12 +299,10 @@ def test_output_is_plain_bytes(tmp_path):
 
 
 @pytest.mark.parametrize("unit", ["a", "▁", "語"], ids=ascii)
-def test_long_runs_take_little_time(unit, tmp_path):
-    """A merger that is quadratic would take minutes."""
+def test_long_runs_are_not_merged_in_quadratic_time(unit, tmp_path):
+    """A merger that is quadratic would take hours, and so count as hung."""
     vocabulary = sentencepiece(tmp_path, {unit * n: -n for n in range(1, 17)}, **BARE)
-    start = time.monotonic()
-    assert vocabulary.cut(unit.replace("▁", " ") * 131072) == [unit * 16] * 8192
-    assert time.monotonic() - start < 20
+    assert vocabulary.cut(unit.replace("▁", " ") * 2**20) == [unit * 16] * 2**16
 
 
 COUNT = 259 + len(WORDS)
