@@ -109,6 +109,12 @@ def test_a_profile_has_drafts_only_if_they_are_asked_for():
     assert decode["tokens"] == decode["batches"] + counts["drafted"]
 
 
+def test_a_trace_has_no_drafts_either(tmp_path):
+    run_json(*CYCLE, "-n", 40, "--trace", tmp_path, "--no-fxt")
+    batches = json.loads((tmp_path / "timeline.json").read_text())["batches"]
+    assert [batch["rows"] for batch in batches if batch["phase"] == "decode"] == [1] * 39
+
+
 def test_bench_does_not_speculate():
     tests = json.loads(succeed("bench", "--json", "-p", 0, "-n", 4, "--parallel", 2).stdout)
     assert tests[0]["setup"]["options"]["speculate"] == "off"

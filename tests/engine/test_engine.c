@@ -270,6 +270,38 @@ TEST(thousands_of_generations_leave_the_heap_flat)
     assert_in_range(mallinfo2().uordblks, 0, heap + (64 << 10));
 }
 
+TEST(a_cancellation_may_come_before_the_submission)
+{
+    struct moe_generation *generation = make(tokens, 5, 100);
+    moe_generation_cancel(generation);
+    assert_int_equal(count_tokens(submit(generation), MOE_FINISH_CANCELLED), 0);
+}
+
+TEST(settings_are_fixed_once_a_generation_is_submitted)
+{
+    struct moe_generation *generation = submit_held(make(tokens, 1, 3), false);
+    moe_generation_set_logprobs(generation, 2);
+    moe_generation_force_reply(generation, (int32_t[]){7, 7, 7}, 3);
+    bool salted = moe_generation_add_cache_salt(generation, "a", 1, &failure);
+    sem_post(&gate);
+    check_refusal(salted, "submitted");
+    for (const struct moe_event *event;
+         (event = moe_next_event(generation, INFINITY))->kind != MOE_EVENT_END;)
+        assert_true(event->token != 7 && event->top_count == 0);
+    moe_generation_close(generation);
+}
+
+TEST(the_number_of_top_tokens_is_bounded)
+{
+    struct moe_generation *generation = make(tokens, 5, 2);
+    moe_generation_set_logprobs(generation, MOE_MAX_LOGPROBS + 1);
+    check_refusal(moe_submit(&generation, 1, &failure), "top tokens");
+    moe_generation_set_logprobs(generation, -1);
+    check_refusal(moe_submit(&generation, 1, &failure), "top tokens");
+    moe_generation_set_logprobs(generation, MOE_MAX_LOGPROBS);
+    assert_int_equal(count_tokens(submit(generation), MOE_FINISH_LENGTH), 2);
+}
+
 #define ENGINE_TEST(name) cmocka_unit_test_setup_teardown(name, open_engine, close_engine)
 #define WINDOWED_TEST(name)                                                                        \
     {                                                                                              \
@@ -292,6 +324,9 @@ int main(void)
         ENGINE_TEST(bad_requests_are_refused_whole),
         ENGINE_TEST(a_sampler_serves_one_generation_at_a_time),
         ENGINE_TEST(thousands_of_generations_leave_the_heap_flat),
+        ENGINE_TEST(a_cancellation_may_come_before_the_submission),
+        ENGINE_TEST(settings_are_fixed_once_a_generation_is_submitted),
+        ENGINE_TEST(the_number_of_top_tokens_is_bounded),
     };
     setenv("MOE_SCHED_GRAPH_PATH", "share/graphs", 1);
     return cmocka_run_group_tests(tests, NULL, NULL);

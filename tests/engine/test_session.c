@@ -193,6 +193,17 @@ static void a_name_left_out_is_refused(void **state)
     assert_true(failure.usage);
 }
 
+TEST(logits_that_cannot_be_given_are_refused)
+{
+    int32_t best;
+    moe_rewind(session, 5);
+    assert_false(moe_evaluate(session, &(struct moe_request){tokens, 2, 3}, &failure));
+    assert_non_null(strstr(failure.message, "3 of 2 tokens"));
+    assert_false(moe_evaluate(session, &(struct moe_request){tokens, 2, .best = &best}, &failure));
+    assert_non_null(strstr(failure.message, "the best token"));
+    check_from(5, 1);
+}
+
 #define WITH_EACH_MODEL(test)                                                                      \
     {#test, test, open_plain, close_session},                                                      \
     {                                                                                              \
@@ -212,6 +223,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(the_workers_sleep_between_requests, open_plain,
                                         close_session),
         cmocka_unit_test_setup_teardown(ten_thousand_decode_steps_leave_the_heap_flat, open_plain,
+                                        close_session),
+        cmocka_unit_test_setup_teardown(logits_that_cannot_be_given_are_refused, open_plain,
                                         close_session),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
