@@ -15,21 +15,21 @@ static float frequency_in(const struct moe_cache *cache, int slot)
 }
 
 /* A tournament's key has an order in its high 32 bits, and the slot or the expert in its low 32, so
- * the lowest number wins a tie. Heat is never negative, so its bits sort as it does. An empty slot
- * comes before all others. */
+ * the lowest number wins a tie. A frequency is never negative, so it sorts as its bits do. An empty
+ * slot comes before all others. */
 static void rank_slot(struct moe_cache *cache, int slot)
 {
     uint64_t rank =
         frequency_in(cache, slot) < 0 ? 0 : 1 + moe_bits_of_float(frequency_in(cache, slot));
-    moe_tournament_set(&cache->coldest, slot, rank << 32 | slot);
+    moe_tournament_set(&cache->least_frequent, slot, rank << 32 | slot);
 }
 
-/* After a change of its frequency or its slot. */
+/* Call this after an expert's frequency or slot has changed. */
 static void rank_expert(struct moe_cache *cache, int expert)
 {
     int slot = cache->slot_of[expert];
     uint64_t rank = ~moe_bits_of_float(cache->frequency[expert]);
-    moe_tournament_set(&cache->hottest, expert,
+    moe_tournament_set(&cache->most_frequent, expert,
                        slot == MOE_NO_SLOT ? rank << 32 | expert : MOE_NO_KEY);
     if (slot != MOE_NO_SLOT)
         rank_slot(cache, slot);
@@ -75,8 +75,8 @@ bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float frequ
                                 .expert_in = moe_new(arena, int, slots, error),
                                 .frequency = moe_new(arena, float, experts, error)};
     if (!cache->slot_of || !cache->expert_in || !cache->frequency ||
-        !moe_tournament_init(&cache->coldest, slots, arena, error) ||
-        !moe_tournament_init(&cache->hottest, experts, arena, error))
+        !moe_tournament_init(&cache->least_frequent, slots, arena, error) ||
+        !moe_tournament_init(&cache->most_frequent, experts, arena, error))
         return false;
     for (int expert = 0; expert < experts; expert++)
         cache->frequency[expert] = frequency;
@@ -86,25 +86,25 @@ bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float frequ
     return true;
 }
 
-/* Never the one that is being prefetched, and `spared` only if there is no other. */
-static int coldest_slot(struct moe_cache *cache, int spared)
+/* The least frequent slot: never that of a prefetch, and `spared` only if there is no other. */
+static int slot_to_evict(struct moe_cache *cache, int spared)
 {
     int busy =
         cache->prefetching == MOE_NO_EXPERT ? MOE_NO_SLOT : cache->slot_of[cache->prefetching];
     const int left_out[] = {busy, spared};
     for (int i = 0; i < MOE_COUNT(left_out); i++)
         if (left_out[i] != MOE_NO_SLOT)
-            moe_tournament_set(&cache->coldest, left_out[i], MOE_NO_KEY);
-    int coldest = winner_of(&cache->coldest);
+            moe_tournament_set(&cache->least_frequent, left_out[i], MOE_NO_KEY);
+    int slot = winner_of(&cache->least_frequent);
     for (int i = 0; i < MOE_COUNT(left_out); i++)
         if (left_out[i] != MOE_NO_SLOT)
             rank_slot(cache, left_out[i]);
-    return coldest == MOE_NO_SLOT ? spared : coldest;
+    return slot == MOE_NO_SLOT ? spared : slot;
 }
 
 void moe_cache_count_uses(struct moe_cache *cache, const struct moe_visit *visit)
 {
-    const float negligible = 1e-6F; /* it keeps an unused expert's frequency from going subnormal */
+    const float negligible = 1e-6F; /* keeps an unused expert's frequency from going subnormal */
     float kept = (float)exp2(-visit->rows / half_life);
     for (int i = visit->first_expert; i < visit->first_expert + visit->experts; i++)
         cache->frequency[i] = fmaxf(cache->frequency[i] * kept, negligible);
@@ -141,7 +141,7 @@ void moe_cache_look_up(const struct moe_cache *cache, const struct moe_visit *vi
 }
 
 /* Tries the first one, two and so on of the demands that may be uploaded. Returns the end of those
- * that are best uploaded, and sets when all will then be done. */
+ * that are best uploaded, and sets `best` to the time at which the visit then ends. */
 static int choose_uploads(const struct moe_visit *visit, struct moe_costs costs, double *best)
 {
     double cpu = costs.cpu_busy, gpu = costs.gpu_busy, bus = fmax(costs.bus_busy, costs.staging);
@@ -166,8 +166,8 @@ static int choose_uploads(const struct moe_visit *visit, struct moe_costs costs,
     return end;
 }
 
-/* An upload takes the coldest slot but the last upload's, so that one expert can arrive while the
- * last one runs. Cold experts thus pass through two slots, and hot ones stay. */
+/* An upload takes the least frequent slot but the last upload's, so that one expert can arrive
+ * while the last one runs. Rare experts thus pass through two slots, and frequent ones stay. */
 double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
                         struct moe_costs costs)
 {
@@ -181,7 +181,7 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
         if (i >= end) {
             demands[i].way = MOE_CPU;
         } else if (demands[i].way == MOE_UPLOAD) {
-            demands[i].slot = slot = coldest_slot(cache, slot);
+            demands[i].slot = slot = slot_to_evict(cache, slot);
             moe_cache_put(cache, demands[i].expert, slot);
         }
     return seconds;
@@ -189,7 +189,7 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
 
 bool moe_cache_begin_prefetch(struct moe_cache *cache)
 {
-    int slot = winner_of(&cache->coldest), expert = winner_of(&cache->hottest);
+    int slot = winner_of(&cache->least_frequent), expert = winner_of(&cache->most_frequent);
     if (cache->prefetching != MOE_NO_EXPERT || slot == MOE_NO_SLOT || expert == MOE_NO_EXPERT ||
         cache->frequency[expert] <= frequency_in(cache, slot) + least_gain)
         return false;

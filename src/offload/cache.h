@@ -1,29 +1,30 @@
-/* The expert cache's policy: where each expert in use runs, and which ones a GPU keeps. It reads no
- * clock and touches no device; its choices follow from the costs that it is given and its state.
+/* The expert cache's policy: where each expert in use runs, and which ones a GPU keeps. The policy
+ * reads no clock and touches no device: its choices follow from given costs and the cache's state.
  *
  * An expert's *frequency* is the share of recent tokens that chose it, so it counts both how often
  * and how lately. A batch of `rows`, of which `tokens` choose the expert, changes it so:
  *
- *     frequency = kept * frequency + (1 - kept) * tokens / rows,   where kept = 2 ^ (-rows /
- * half_life) */
+ *     kept = 2 ^ (-rows / half_life)
+ *     frequency = kept * frequency + (1 - kept) * tokens / rows */
 #pragma once
 
 #include "offload/tournament.h"
 
 enum { MOE_NO_SLOT = -1, MOE_NO_EXPERT = -1 };
 
-/* Experts are numbered through all the layers that share it. */
+/* Experts are numbered through all the layers that share the cache. */
 struct moe_cache {
     int experts, slots;
     int *slot_of, *expert_in;
     float *frequency;
     int prefetching; /* the expert that has a slot, but has not arrived in it */
     /* So that no choice has to look at every expert: */
-    struct moe_tournament coldest; /* of the slots */
-    struct moe_tournament hottest; /* of the experts that have none */
+    struct moe_tournament least_frequent; /* of the slots */
+    struct moe_tournament most_frequent;  /* of the experts that have no slot */
 };
 
-/* It starts full, of experts that are spread evenly over all. `frequency` is an even share. */
+/* The cache starts full, of experts that are spread evenly over all. `frequency` is an even share.
+ */
 bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float frequency,
                     struct moe_arena *arena, struct moe_error *error);
 
@@ -35,10 +36,10 @@ void moe_cache_put(struct moe_cache *cache, int expert, int slot);
 /* One expert in use. */
 struct moe_demand {
     int expert, tokens;
-    double cpu, gpu; /* the seconds that it would take on each */
+    double cpu, gpu; /* the seconds that the expert would take on each */
     /* For the policy to set: */
     enum moe_way { MOE_HIT, MOE_UPLOAD, MOE_CPU } way;
-    int slot; /* unless it runs on the CPU */
+    int slot; /* unless the expert runs on the CPU */
 };
 
 /* One batch in one layer. */
@@ -54,8 +55,8 @@ struct moe_costs {
     double cpu_busy, gpu_busy, bus_busy; /* with earlier work */
 };
 
-/* Chooses each demand's way, for the earliest end, and returns that. It puts the demands in the
- * order in which they must take their slots: the hits, then the uploads, then the CPU's. */
+/* Chooses each demand's way, for the earliest end, and returns that time. Sorts the demands into
+ * the order in which they must take their slots: the hits, then the uploads, then the CPU's. */
 double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
                         struct moe_costs costs);
 
@@ -64,8 +65,8 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
 void moe_cache_look_up(const struct moe_cache *cache, const struct moe_visit *visit);
 void moe_cache_count_uses(struct moe_cache *cache, const struct moe_visit *visit);
 
-/* Gives a slot to the hottest missing expert, if that repays an upload. It becomes `prefetching`,
- * and is a miss until the caller clears that. */
+/* Gives a slot to the most frequent missing expert, if that repays an upload. The expert becomes
+ * `prefetching`, and is a miss until the caller clears that field. */
 bool moe_cache_begin_prefetch(struct moe_cache *cache);
 
 static inline void moe_counts_add(struct moe_cache_counts *total, struct moe_cache_counts more)

@@ -5,7 +5,7 @@
 #include "offload/routing.h"
 
 enum { OURS, WHOLE_LAYERS, LRU, OPTIMUM };
-enum { LAYER_MICROSECONDS = 50 }; /* a guess at what launches and the turn to the host take */
+enum { LAYER_MICROSECONDS = 50 }; /* a guess at what launches and the trip to the host take */
 
 struct playing {
     const struct moe_recording *recording;
@@ -33,7 +33,7 @@ static struct moe_costs costs_of(const struct playing *work, struct moe_work exp
 }
 
 /* One core stages a packet, and then the bus carries it. */
-static void warm_until(struct playing *work, double moment, enum moe_phase phase)
+static void prefetch_until(struct playing *work, double moment, enum moe_phase phase)
 {
     struct moe_cache *cache = &work->cache;
     double start = cache->prefetching == MOE_NO_EXPERT ? work->now : work->prefetch_at;
@@ -68,14 +68,15 @@ static void play_ours(struct playing *work, const struct moe_routed_visit *visit
     double seconds = moe_cache_assign(&work->cache, &asked, costs);
     struct moe_cache_counts *counts = &work->counts[visit->phase];
     for (const struct moe_demand *it = asked.demands; it < asked.demands + asked.count; it++) {
-        ++*(it->way == MOE_HIT ? &counts->hits : &counts->misses);
+        counts->hits += it->way == MOE_HIT;
+        counts->misses += it->way != MOE_HIT;
         if (it->way != MOE_UPLOAD)
             continue;
         counts->uploaded_bytes += (uint64_t)layer->expert.bytes;
         work->prefetch_at += costs.upload;
     }
     seconds += moe_gpu_seconds(work->speeds, layer->rest, visit->rows) + 1e-6 * LAYER_MICROSECONDS;
-    warm_until(work, work->now + seconds, visit->phase);
+    prefetch_until(work, work->now + seconds, visit->phase);
     work->now += seconds;
 }
 
@@ -83,8 +84,10 @@ static void play_whole_layers(struct playing *work, const struct moe_routed_visi
 {
     const struct moe_routed_layer *layer = &work->recording->layers[visit->layer];
     struct moe_cache_counts *counts = &work->counts[visit->phase];
-    bool resident = layer->first_expert + layer->experts <= work->cache.slots;
-    *(resident ? &counts->hits : &counts->misses) += visit->end_use - visit->first_use;
+    if (layer->first_expert + layer->experts <= work->cache.slots)
+        counts->hits += visit->end_use - visit->first_use;
+    else
+        counts->misses += visit->end_use - visit->first_use;
 }
 
 /* A visit's hits count before its misses evict anything. */

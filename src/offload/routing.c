@@ -60,7 +60,6 @@ static bool add_route(struct reading *work, struct route route)
     struct moe_recording *recording = work->recording;
     struct moe_routed_visit next = {.phase = route.phase,
                                     .layer = (int)route.numbers[LAYER],
-                                    .rows = 0,
                                     .first_use = recording->uses.count,
                                     .end_use = recording->uses.count};
     struct moe_routed_visit *visit = last_visit(recording);
@@ -84,7 +83,7 @@ static bool add_route(struct reading *work, struct route route)
             return true;
         }
     visit->end_use++;
-    return moe_append(&recording->uses, (struct moe_expert_use){expert, 1});
+    return moe_append(&recording->uses, (struct moe_expert_use){.expert = expert, .tokens = 1});
 }
 
 static bool read_line(struct reading *work, const char *line, struct moe_error *error)
@@ -101,8 +100,8 @@ static bool read_line(struct reading *work, const char *line, struct moe_error *
     return add_route(work, route) || moe_fail(error, "out of memory");
 }
 
-/* A spreadsheet may quote fields, and may part them with semicolons or tabs and then write decimal
- * commas. */
+/* A spreadsheet may quote fields, and may separate them with semicolons or tabs and then write
+ * decimal commas. */
 static void make_plain(char *line, char separator)
 {
     char *out = line;

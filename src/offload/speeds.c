@@ -36,8 +36,8 @@ double moe_whole_layer_seconds(const struct moe_speeds *speeds, struct moe_token
     return token.chosen * moe_gpu_seconds(speeds, token.work, 1);
 }
 
-/* A cache keeps the hot experts, so it misses less often than chance would. The square is within
- * 0.05 of the miss rates of the trained model that doc/offload.md replays. */
+/* A cache keeps the frequent experts, so it misses less often than chance would. The square is
+ * within 0.05 of the miss rates of the trained model that doc/offload.md replays. */
 double moe_cached_layer_seconds(const struct moe_speeds *speeds, struct moe_token_work token,
                                 double resident)
 {

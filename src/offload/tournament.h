@@ -24,7 +24,7 @@ static inline bool moe_tournament_init(struct moe_tournament *tree, int count,
     return tree->nodes && memset(tree->nodes, 0xff, nodes * sizeof *tree->nodes);
 }
 
-/* It climbs only as far as the change matters, which is seldom far. */
+/* Climbs only as far as the change matters, which is seldom far. */
 static inline void moe_tournament_set(struct moe_tournament *tree, int index, uint64_t key)
 {
     for (size_t node = tree->count + index; tree->nodes[node] != key; node /= 2) {
