@@ -11,6 +11,11 @@ static inline bool moe_is_space(char byte)
     return byte == ' ' || (byte >= '\t' && byte <= '\r');
 }
 
+static inline struct moe_span moe_span_at(const char *text, size_t length)
+{
+    return (struct moe_span){.text = text, .length = length};
+}
+
 /* NULL is empty. */
 static inline struct moe_span moe_span_of(const char *text)
 {

@@ -8,9 +8,8 @@ enum { MOST_SET_ITEMS = 8 };
 static json_t *item_parts(struct moe_values *values, const json_t *parts, size_t index)
 {
     json_t *own = json_array();
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i),
-                     *item = json_array_get(json_object_get(part, "prefixItems"), index);
+    moe_json_each (part, parts) {
+        const json_t *item = json_array_get(json_object_get(part, "prefixItems"), index);
         moe_parts_add(values, own, item ? item : json_object_get(part, "items"));
     }
     return own;
@@ -19,18 +18,14 @@ static json_t *item_parts(struct moe_values *values, const json_t *parts, size_t
 /* Adds the alternative that goes on with one more item, after `count` of them. */
 static void put_item(struct moe_bytes *body, size_t count, int item, int rest)
 {
-    if (item && rest) {
-        moe_put_or(body);
-        moe_put(body, "%s r%d ws r%d", count ? " \",\" ws" : "", item, rest);
-    }
+    if (item && rest)
+        moe_put_or_text(body, "%s r%d ws r%d", count ? " \",\" ws" : "", item, rest);
 }
 
 static void put_end(struct moe_bytes *body, size_t count, double least)
 {
-    if ((double)count >= least) {
-        moe_put_or(body);
-        moe_put(body, " \"]\"");
-    }
+    if ((double)count >= least)
+        moe_put_or_text(body, " \"]\"");
 }
 
 /* Each of these two returns the rule for what follows the opening bracket. */
@@ -82,8 +77,7 @@ int moe_array_rule(struct moe_values *values, const json_t *parts)
     double least = moe_parts_least(parts, "minItems"), most = moe_parts_most(parts, "maxItems"),
            prefix = 0;
     bool unique = false;
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i);
+    moe_json_each (part, parts) {
         prefix = fmax(prefix, (double)json_array_size(json_object_get(part, "prefixItems")));
         unique |= json_is_true(json_object_get(part, "uniqueItems"));
         if (json_object_get(part, "contains"))

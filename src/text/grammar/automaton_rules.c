@@ -63,10 +63,8 @@ static bool put_plain(struct moe_bytes *body, struct edge edge, char quote)
         }
         for (uint32_t at = first; at <= last && at <= '\\'; at++)
             last = stands_for_itself(at, quote) ? last : at - 1;
-        if (!any) {
-            moe_put_or(body);
-            moe_put(body, " [");
-        }
+        if (!any)
+            moe_put_or_text(body, " [");
         moe_put(body, "\\U%08x-\\U%08x", first, last);
         any = true;
     }
@@ -102,8 +100,7 @@ static void put_code_units(struct moe_bytes *body, const char *before, uint32_t 
 {
     for (uint32_t end; first <= last; first = end + 1) {
         end = block_end(first, last);
-        moe_put_or(body);
-        moe_put(body, "%s \"u\"", before);
+        moe_put_or_text(body, "%s \"u\"", before);
         for (int shift = 12; shift >= 0; shift -= 4)
             put_hex_digit(body, first >> shift & 15, end >> shift & 15);
     }
@@ -144,9 +141,8 @@ static void put_escapes(struct moe_bytes *body, const char *before, struct edge 
     for (int i = 0; meanings[i]; i++)
         if (takes_any(edge, meanings[i], meanings[i]) &&
             meanings[i] != (quote == '"' ? '\'' : '/')) {
-            moe_put_or(body);
-            moe_put(body, "%s", before);
-            moe_put_literal(body, (struct moe_span){.text = letters + i, .length = 1});
+            moe_put_or_text(body, "%s", before);
+            moe_put_literal(body, moe_span_at(letters + i, 1));
         }
     uint32_t last;
     for (uint32_t first = 0; next_run(edge, &first, &last, 0xd7ff); first = last + 1)
@@ -210,16 +206,12 @@ static void put_state(const struct writer *writer, struct moe_bytes *body, int s
             moe_put_rule(body, next[edge.to]);
         struct moe_bytes escapes = {0};
         put_escapes(&escapes, "", edge, writer->spelling->quote);
-        if (escapes.length) {
-            moe_put_or(body);
-            moe_put(body, " \"\\\\\" r%d r%d", moe_ebnf_rule(writer->ebnf, &escapes),
-                    next[edge.to]);
-        }
+        if (escapes.length)
+            moe_put_or_text(body, " \"\\\\\" r%d r%d", moe_ebnf_rule(writer->ebnf, &escapes),
+                            next[edge.to]);
     }
-    if (automaton->accepts[state] && count >= writer->least) {
-        moe_put_or(body);
-        moe_put_literal(body, writer->spelling->close);
-    }
+    if (automaton->accepts[state] && count >= writer->least)
+        moe_put_or_literal(body, writer->spelling->close);
 }
 
 /* The rule for a run of the digits on which a state loops, or 0 if it has no such loop to cap. */

@@ -3,9 +3,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-void moe_put_or(struct moe_bytes *body)
+void moe_put_or_rule(struct moe_bytes *body, int rule)
 {
-    moe_bytes_add(body, moe_span_of(body->length ? " |" : " "));
+    if (rule)
+        moe_put_or_text(body, " r%d", rule);
 }
 
 void moe_put_rule(struct moe_bytes *body, int rule)
@@ -20,7 +21,7 @@ void moe_put_literal(struct moe_bytes *body, struct moe_span text)
         if ((uint8_t)text.text[i] < ' ' || text.text[i] == '"' || text.text[i] == '\\')
             moe_put(body, "\\u%04x", text.text[i]);
         else
-            moe_bytes_add(body, (struct moe_span){.text = text.text + i, .length = 1});
+            moe_bytes_add(body, moe_span_at(text.text + i, 1));
     moe_put(body, "\"");
 }
 

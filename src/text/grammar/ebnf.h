@@ -2,10 +2,9 @@
  * nothing fits. A *body* is a rule's alternatives as text, each begun by moe_put_or. */
 #pragma once
 
-#include <jansson.h>
-
 #include "base/bytes.h"
 #include "text/grammar/automaton.h"
+#include "text/json_each.h"
 
 /* To a grammar, a control token is this byte and then its spelling. No value holds the byte, and no
  * other token that holds it is allowed. So text cannot stand for a control token, nor one for text.
@@ -21,7 +20,12 @@ struct moe_ebnf {
     long scanned; /* as in moe_nfa, for all the patterns so far */
 };
 
-void moe_put_or(struct moe_bytes *body);
+/* Each begins an alternative. The last adds none if `rule` is 0. */
+#define moe_put_or(body) moe_put(body, (body)->length ? " |" : " ")
+#define moe_put_or_text(body, ...) (moe_put_or(body), moe_put(body, __VA_ARGS__))
+#define moe_put_or_literal(body, ...) (moe_put_or(body), moe_put_literal(body, __VA_ARGS__))
+void moe_put_or_rule(struct moe_bytes *body, int rule);
+
 void moe_put_rule(struct moe_bytes *body, int rule);
 void moe_put_literal(struct moe_bytes *body, struct moe_span text);
 

@@ -40,8 +40,7 @@ struct reader {
 static bool skip(struct reader *reader, const char *text)
 {
     bool found =
-        moe_span_begins((struct moe_span){.text = reader->at, .length = reader->end - reader->at},
-                        moe_span_of(text));
+        moe_span_begins(moe_span_at(reader->at, reader->end - reader->at), moe_span_of(text));
     reader->at += found ? strlen(text) : 0;
     return found;
 }
@@ -241,8 +240,8 @@ static int read_branches(struct reader *reader, int from);
 static bool skip_flags(struct reader *reader)
 {
     bool caseless = reader->caseless;
-    size_t length = moe_regex_flags(
-        (struct moe_span){.text = reader->at, .length = reader->end - reader->at}, 'i', &caseless);
+    size_t length =
+        moe_regex_flags(moe_span_at(reader->at, reader->end - reader->at), 'i', &caseless);
     if (!length || reader->at[length - 1] != ')')
         return false;
     reader->at += length;
@@ -271,7 +270,7 @@ static int read_lookaround(struct reader *reader, const char *opening, int from)
     reader->widened = true;
     if (at_head && !(*reader->at && strchr("?*+{", *reader->at))) {
         reader->lookaheads[reader->lookahead_count++] =
-            (struct moe_span){.text = opening + 2, .length = reader->at - opening - 3};
+            moe_span_at(opening + 2, reader->at - opening - 3);
         reader->head = reader->at;
     }
     return from;
@@ -296,8 +295,7 @@ static int read_atom(struct reader *reader, int from)
         return from;
     if (*opening == '(') {
         bool caseless = reader->caseless;
-        size_t flags = moe_regex_flags(
-            (struct moe_span){.text = opening, .length = reader->end - opening}, 'i', &caseless);
+        size_t flags = moe_regex_flags(moe_span_at(opening, reader->end - opening), 'i', &caseless);
         reader->at += flags ? flags : 1;
         reader->unknown |= *reader->at == '?' || *reader->at == '*';
         return read_group(reader, from, caseless);

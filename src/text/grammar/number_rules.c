@@ -6,8 +6,7 @@
 
 static void put_plain(struct moe_bytes *body, const struct moe_decimal *decimal)
 {
-    moe_put_or(body);
-    moe_put(body, " \"%s%s", decimal->negative ? "-" : "", decimal->power > 0 ? "" : "0");
+    moe_put_or_text(body, " \"%s%s", decimal->negative ? "-" : "", decimal->power > 0 ? "" : "0");
     for (int i = moe_min(decimal->power, 0); i < moe_max(decimal->length, decimal->power); i++)
         moe_put(body, "%s%c", i == decimal->power ? "." : "",
                 i >= 0 && i < decimal->length ? decimal->digits[i] : '0');
@@ -105,9 +104,8 @@ static int range_rule(struct moe_ebnf *ebnf, const struct moe_range *range)
 
 int moe_number_rule(struct moe_values *values, const json_t *parts, bool whole)
 {
-    static const char *const lower[] = {"minimum", "exclusiveMinimum"}, *const upper[] = {
-                                                                            "maximum",
-                                                                            "exclusiveMaximum"};
+    static const char *const lower[] = {"minimum", "exclusiveMinimum"};
+    static const char *const upper[] = {"maximum", "exclusiveMaximum"};
     struct moe_range range = {.low = bound_of(values, parts, lower, 1, whole),
                               .high = bound_of(values, parts, upper, -1, whole),
                               .whole = whole};

@@ -29,11 +29,9 @@ static void put_argument(struct moe_bytes *body, const char *form, int key, int 
     const char *key_at = strstr(form, "$key"), *after_key = key_at + strlen("$key");
     if (!value)
         return;
-    moe_put_or(body);
-    moe_put_literal(body, (struct moe_span){.text = form, .length = key_at - form});
+    moe_put_or_literal(body, moe_span_at(form, key_at - form));
     moe_put_rule(body, key);
-    moe_put_literal(
-        body, (struct moe_span){.text = after_key, .length = strstr(form, "$value") - after_key});
+    moe_put_literal(body, moe_span_at(after_key, strstr(form, "$value") - after_key));
     moe_put_rule(body, value);
     moe_put_literal(body, is_bare ? moe_span_of("") : moe_form_end(form));
 }
@@ -50,12 +48,10 @@ static void put_member(const struct object *object, struct moe_bytes *body, int 
     int value =
         key ? moe_value_rule(values, json_incref(parts), has_bare ? MOE_AS_NO_STRING : MOE_AS_VALUE)
             : 0;
-    if (object->as_arguments) {
+    if (object->as_arguments)
         put_argument(body, style->argument, key, value, false);
-    } else if (value) {
-        moe_put_or(body);
-        moe_put(body, " r%d ws \":\" ws r%d ws", key, value);
-    }
+    else if (value)
+        moe_put_or_text(body, " r%d ws \":\" ws r%d ws", key, value);
     json_decref(parts);
 }
 
@@ -68,9 +64,8 @@ static enum moe_value_place key_place(const struct object *object)
 static json_t *parts_under(const struct object *object, const char *keyword)
 {
     json_t *under = json_array();
-    for (size_t i = 0; i < json_array_size(object->parts); i++)
-        moe_parts_add(object->values, under,
-                      json_object_get(json_array_get(object->parts, i), keyword));
+    moe_json_each (part, object->parts)
+        moe_parts_add(object->values, under, json_object_get(part, keyword));
     return under;
 }
 
@@ -78,14 +73,12 @@ static int named_rule(const struct object *object, const char *name)
 {
     struct moe_values *values = object->values;
     json_t *parts = json_array(), *names = parts_under(object, "propertyNames"),
-           *string = json_string(name), *subschema;
-    for (size_t i = 0; i < json_array_size(object->parts); i++) {
-        const json_t *part = json_array_get(object->parts, i),
-                     *own = json_object_get(json_object_get(part, "properties"), name);
+           *string = json_string(name);
+    moe_json_each (part, object->parts) {
+        const json_t *own = json_object_get(json_object_get(part, "properties"), name);
         bool is_described = own != NULL;
-        const char *pattern;
         moe_parts_add(values, parts, own);
-        json_object_foreach (json_object_get(part, "patternProperties"), pattern, subschema)
+        moe_json_each_member (pattern, subschema, json_object_get(part, "patternProperties"))
             if (moe_schema_search(&values->schema, moe_span_of(pattern), moe_span_of(name))) {
                 moe_parts_add(values, parts, subschema);
                 is_described = true;
@@ -116,9 +109,8 @@ static bool asks_for_others(const struct object *object)
                                            "dependentSchemas"};
     const struct moe_values *values = object->values;
     bool names_any = false, speaks = false;
-    for (size_t i = 0; i < json_array_size(object->parts); i++) {
-        const json_t *part = json_array_get(object->parts, i),
-                     *properties = json_object_get(part, "properties");
+    moe_json_each (part, object->parts) {
+        const json_t *properties = json_object_get(part, "properties");
         names_any |= json_object_size(properties) > 0 ||
                      (properties && values->style->is_of_call && part == values->schema.root) ||
                      json_object_get(part, "patternProperties") ||
@@ -138,7 +130,7 @@ static void put_others(const struct object *object, struct moe_bytes *body, cons
 {
     struct moe_values *values = object->values;
     json_t *keys = parts_under(object, "propertyNames"), *parts = json_array(),
-           *named = json_array(), *subschema;
+           *named = json_array();
     for (size_t i = 0; i < object->members.count; i++)
         json_array_append_new(named, json_string(object->members.items[i].name));
     if (object->members.count > 0)
@@ -149,17 +141,15 @@ static void put_others(const struct object *object, struct moe_bytes *body, cons
         moe_parts_add(values, parts,
                       json_object_get(json_object_get(owner, "patternProperties"), pattern));
     }
-    for (size_t i = 0; i < json_array_size(object->parts); i++) {
-        json_t *part = json_array_get(object->parts, i),
-               *patterns = json_object_get(part, "patternProperties");
-        const char *other;
+    moe_json_each (part, object->parts) {
+        json_t *patterns = json_object_get(part, "patternProperties");
         if (!pattern || json_object_size(patterns) == 0)
             moe_parts_add(values, parts, json_object_get(part, "additionalProperties"));
         if (!pattern && json_array_size(object->parts) == 1 && !json_object_get(part, "if") &&
             !json_object_get(part, "dependentSchemas") &&
             !json_object_get(part, "additionalProperties"))
             moe_parts_add(values, parts, json_object_get(part, "unevaluatedProperties"));
-        json_object_foreach (pattern ? NULL : patterns, other, subschema)
+        moe_json_each_member (other, subschema, pattern ? NULL : patterns)
             moe_parts_add_made(values, keys, json_pack("{s{ss}}", "not", "pattern", other));
     }
     bool is_possible = moe_parts_types(parts) != 0;
@@ -173,12 +163,9 @@ static void put_others(const struct object *object, struct moe_bytes *body, cons
 static int others_rule(const struct object *object)
 {
     struct moe_bytes body = {0};
-    for (size_t i = 0; i < json_array_size(object->parts); i++) {
-        json_t *part = json_array_get(object->parts, i), *subschema;
-        const char *pattern;
-        json_object_foreach (json_object_get(part, "patternProperties"), pattern, subschema)
+    moe_json_each (part, object->parts)
+        moe_json_each_member (pattern, subschema, json_object_get(part, "patternProperties"))
             put_others(object, &body, part, pattern);
-    }
     if (asks_for_others(object))
         put_others(object, &body, NULL, NULL);
     return moe_ebnf_rule(&object->values->ebnf, &body);
@@ -198,21 +185,15 @@ static struct member *member_named(struct object *object, const char *name)
 
 static void find_members(struct object *object)
 {
-    const char *name;
-    json_t *subschema;
-    for (size_t i = 0; i < json_array_size(object->parts); i++)
-        json_object_foreach (json_object_get(json_array_get(object->parts, i), "properties"), name,
-                             subschema)
+    moe_json_each (part, object->parts)
+        moe_json_each_member (name, subschema, json_object_get(part, "properties"))
             member_named(object, name);
-    for (size_t i = 0; i < json_array_size(object->parts); i++) {
-        const json_t *required = json_object_get(json_array_get(object->parts, i), "required");
-        for (size_t n = 0; n < json_array_size(required); n++) {
-            struct member *member =
-                member_named(object, json_string_value(json_array_get(required, n)));
+    moe_json_each (part, object->parts)
+        moe_json_each (name, json_object_get(part, "required")) {
+            struct member *member = member_named(object, json_string_value(name));
             if (member)
                 member->required = true;
         }
-    }
     object->others = others_rule(object);
 }
 
@@ -241,17 +222,15 @@ static void put_comma(const struct object *object, struct moe_bytes *body)
         moe_put(body, " \",\" ws");
 }
 
-static void put_close(const struct object *object, struct moe_bytes *body)
+static const char *close_of(const struct object *object)
 {
-    moe_put(body, " \"%s\"", object->as_arguments ? "" : "}");
+    return object->as_arguments ? "" : "}";
 }
 
 static void put_pair(struct moe_bytes *body, int first, int second)
 {
-    if (first && second) {
-        moe_put_or(body);
-        moe_put(body, " r%d r%d", first, second);
-    }
+    if (first && second)
+        moe_put_or_text(body, " r%d r%d", first, second);
 }
 
 static int after_rule(const struct object *object, int more, bool may_close)
@@ -261,10 +240,8 @@ static int after_rule(const struct object *object, int more, bool may_close)
         put_comma(object, &body);
         moe_put_rule(&body, more);
     }
-    if (may_close) {
-        moe_put_or(&body);
-        put_close(object, &body);
-    }
+    if (may_close)
+        moe_put_or_text(&body, " \"%s\"", close_of(object));
     return moe_ebnf_rule(&object->values->ebnf, &body);
 }
 
@@ -278,7 +255,7 @@ static void write_last_row(const struct object *object, struct counting counting
         put_comma(object, &body);
         moe_put(&body, " r%d)*", object->others);
     }
-    put_close(object, &body);
+    moe_put(&body, " \"%s\"", close_of(object));
     row[counting.top].after = moe_ebnf_rule(ebnf, &body);
     put_pair(&body, counting.top_is_most ? 0 : object->others, row[counting.top].after);
     row[counting.top].more = moe_ebnf_rule(ebnf, &body);
@@ -307,23 +284,16 @@ static void put_members(const struct object *object, struct moe_bytes *whole,
             struct moe_bytes body = {0};
             if (count < counting.top || !counting.top_is_most)
                 put_pair(&body, member->rule, row[moe_min(count + 1, counting.top)].after);
-            if (!member->required && row[count].more) {
-                moe_put_or(&body);
-                moe_put_rule(&body, row[count].more);
-            }
+            if (!member->required)
+                moe_put_or_rule(&body, row[count].more);
             row[count].more = moe_ebnf_rule(ebnf, &body);
             row[count].after =
                 after_rule(object, row[count].more, may_close && count >= counting.least);
         }
     }
-    if (row[0].more) {
-        moe_put_or(whole);
-        moe_put_rule(whole, row[0].more);
-    }
-    if (may_close && counting.least == 0) {
-        moe_put_or(whole);
-        put_close(object, whole);
-    }
+    moe_put_or_rule(whole, row[0].more);
+    if (may_close && counting.least == 0)
+        moe_put_or_text(whole, " \"%s\"", close_of(object));
     free(row);
 }
 

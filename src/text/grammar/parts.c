@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "base/arith.h"
 #include "text/grammar/values.h"
 
 /* Conditions become choices only while at most this many branches are open together. */
@@ -7,8 +8,8 @@ enum { MOST_OPTIONAL_BRANCHES = 32 };
 
 static bool lists(const json_t *parts, const json_t *item)
 {
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        if (json_array_get(parts, i) == item)
+    moe_json_each (part, parts)
+        if (part == item)
             return true;
     return false;
 }
@@ -25,8 +26,8 @@ void moe_parts_add(struct moe_values *values, json_t *parts, const json_t *subsc
         values->ebnf.text.failed |= json_array_append(parts, (json_t *)subschema) != 0;
     values->depth++;
     moe_parts_add(values, parts, moe_schema_target(&values->schema, subschema));
-    for (size_t i = 0; i < json_array_size(all); i++)
-        moe_parts_add(values, parts, json_array_get(all, i));
+    moe_json_each (conjunct, all)
+        moe_parts_add(values, parts, conjunct);
     values->depth--;
 }
 
@@ -45,8 +46,7 @@ void moe_parts_add_made(struct moe_values *values, json_t *parts, json_t *subsch
 static bool add_failures(json_t *branches, json_t *condition, json_t *outcome)
 {
     json_t *required = json_object_get(condition, "required"),
-           *properties = json_object_get(condition, "properties"), *rest = json_copy(condition),
-           *subschema;
+           *properties = json_object_get(condition, "properties"), *rest = json_copy(condition);
     json_object_del(rest, "required");
     json_object_del(rest, "properties");
     if (moe_schema_types(condition) & MOE_JSON_OBJECT)
@@ -54,13 +54,11 @@ static bool add_failures(json_t *branches, json_t *condition, json_t *outcome)
     bool ok = json_is_object(rest) && !moe_schema_asserts(rest) && !json_object_get(rest, "$ref") &&
               !json_object_get(rest, "allOf");
     json_decref(rest);
-    for (size_t i = 0; ok && i < json_array_size(required); i++)
-        ok = json_array_append_new(branches,
-                                   json_pack("{s{sb} s[O]}", "properties",
-                                             json_string_value(json_array_get(required, i)), false,
-                                             "allOf", outcome)) == 0;
-    const char *name;
-    json_object_foreach (properties, name, subschema)
+    moe_json_each (name, required)
+        ok = ok && json_array_append_new(branches, json_pack("{s{sb} s[O]}", "properties",
+                                                             json_string_value(name), false,
+                                                             "allOf", outcome)) == 0;
+    moe_json_each_member (name, subschema, properties)
         ok = ok && json_array_append_new(branches, json_pack("{s[s] s{s{sO}} s[O]}", "required",
                                                              name, "properties", name, "not",
                                                              subschema, "allOf", outcome)) == 0;
@@ -71,8 +69,7 @@ static bool add_failures(json_t *branches, json_t *condition, json_t *outcome)
 static json_t *make_choices(const json_t *part)
 {
     json_t *choices = json_array(), *condition = json_object_get(part, "if"),
-           *then = json_object_get(part, "then"), *otherwise = json_object_get(part, "else"),
-           *needed;
+           *then = json_object_get(part, "then"), *otherwise = json_object_get(part, "else");
     json_t *branches = json_pack("[{s[OO]}]", "allOf", condition, then ? then : json_true());
     if (add_failures(branches, condition, otherwise ? otherwise : json_true()))
         json_array_append(choices, branches);
@@ -81,8 +78,7 @@ static json_t *make_choices(const json_t *part)
     if (add_failures(branches, json_object_get(part, "not"), json_true()))
         json_array_append(choices, branches);
     json_decref(branches);
-    const char *name;
-    json_object_foreach (json_object_get(part, "dependentSchemas"), name, needed)
+    moe_json_each_member (name, needed, json_object_get(part, "dependentSchemas"))
         json_array_append_new(choices, json_pack("[{s{sb}} {s[s] s[O]}]", "properties", name, false,
                                                  "required", name, "allOf", needed));
     return choices;
@@ -102,21 +98,17 @@ static const json_t *optional_choices(struct moe_values *values, const json_t *p
 json_t *moe_parts_choice(struct moe_values *values, const json_t *parts)
 {
     static const char *const unions[] = {"anyOf", "oneOf"};
-    for (size_t i = 0; i < 2 * json_array_size(parts); i++) {
-        json_t *branches = json_object_get(json_array_get(parts, i / 2), unions[i % 2]);
-        if (branches && !lists(parts, branches))
-            return branches;
-    }
-    for (size_t i = 0; moe_parts_types(parts) == MOE_JSON_OBJECT && i < json_array_size(parts);
-         i++) {
-        const json_t *choices = optional_choices(values, json_array_get(parts, i));
-        for (size_t n = 0; n < json_array_size(choices); n++) {
-            json_t *branches = json_array_get(choices, n);
+    moe_json_each (part, parts)
+        for (int i = 0; i < MOE_COUNT(unions); i++) {
+            json_t *branches = json_object_get(part, unions[i]);
+            if (branches && !lists(parts, branches))
+                return branches;
+        }
+    moe_json_each (part, moe_parts_types(parts) == MOE_JSON_OBJECT ? parts : NULL)
+        moe_json_each (branches, optional_choices(values, part))
             if (!lists(parts, branches) &&
                 values->branches * json_array_size(branches) <= MOST_OPTIONAL_BRANCHES)
                 return branches;
-        }
-    }
     return NULL;
 }
 
@@ -135,8 +127,7 @@ unsigned moe_parts_types(const json_t *parts)
 {
     unsigned types = MOE_JSON_ANY, implied = 0;
     bool is_stated = false;
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i);
+    moe_json_each (part, parts) {
         types &= moe_schema_types(part) & ~forbidden_types(part);
         implied |= moe_schema_implied_types(part);
         is_stated |= json_object_get(part, "type") != NULL;
@@ -147,33 +138,31 @@ unsigned moe_parts_types(const json_t *parts)
 double moe_parts_least(const json_t *parts, const char *keyword)
 {
     double least = 0;
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        least = fmax(least, moe_schema_number(json_array_get(parts, i), keyword, 0));
+    moe_json_each (part, parts)
+        least = fmax(least, moe_schema_number(part, keyword, 0));
     return least;
 }
 
 double moe_parts_most(const json_t *parts, const char *keyword)
 {
     double most = INFINITY;
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        most = fmin(most, moe_schema_number(json_array_get(parts, i), keyword, INFINITY));
+    moe_json_each (part, parts)
+        most = fmin(most, moe_schema_number(part, keyword, INFINITY));
     return most;
 }
 
 bool moe_parts_allow(struct moe_values *values, const json_t *parts, const json_t *value)
 {
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        if (!moe_work_goes_on(&values->ebnf.work) ||
-            !moe_schema_fits(&values->schema, json_array_get(parts, i), value))
+    moe_json_each (part, parts)
+        if (!moe_work_goes_on(&values->ebnf.work) || !moe_schema_fits(&values->schema, part, value))
             return false;
     return true;
 }
 
 json_t *moe_parts_listed(struct moe_values *values, const json_t *parts)
 {
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        json_t *only = json_object_get(json_array_get(parts, i), "const"),
-               *all = json_object_get(json_array_get(parts, i), "enum");
+    moe_json_each (part, parts) {
+        json_t *only = json_object_get(part, "const"), *all = json_object_get(part, "enum");
         if (!only && !all)
             continue;
         json_t *listed = json_array();

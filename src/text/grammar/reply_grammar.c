@@ -34,7 +34,7 @@ static json_t *marked(const struct builder *builder, struct moe_span markup)
         bool is_control = token.markup && token.length > 0;
         length = is_control ? token.length : 1;
         moe_bytes_add(&bytes, moe_span_of(is_control ? MOE_CONTROL_MARK : ""));
-        moe_bytes_add(&bytes, (struct moe_span){.text = markup.text + at, .length = length});
+        moe_bytes_add(&bytes, moe_span_at(markup.text + at, length));
     }
     json_t *string = bytes.failed ? NULL : json_string(moe_bytes_span(&bytes).text);
     free(bytes.data);
@@ -178,8 +178,7 @@ static json_t *filled(const struct builder *builder, struct moe_span form, json_
             parts = append(parts, regex("[a-zA-Z0-9]{9}"));
         } else {
             size_t length = 1 + strcspn(form.text + 1, "$");
-            parts = append(parts, constant(marked(builder, (struct moe_span){.text = form.text,
-                                                                             .length = length})));
+            parts = append(parts, constant(marked(builder, moe_span_at(form.text, length))));
             form = moe_span_from(form, length);
         }
     }

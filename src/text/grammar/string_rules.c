@@ -37,7 +37,7 @@ static void add_escaped(struct moe_bytes *text, struct moe_span string, char quo
         else if (character < ' ' || (character > 0x7e && only_ascii))
             moe_put(text, "\\u%04x", character);
         else
-            moe_bytes_add(text, (struct moe_span){.text = string.text, .length = length});
+            moe_bytes_add(text, moe_span_at(string.text, length));
         string = moe_span_from(string, length);
     }
 }
@@ -61,10 +61,8 @@ static void put_given(struct moe_bytes *body, const struct form *form, struct mo
         else
             moe_bytes_add(&text, string);
         moe_bytes_add(&text, form->spelling.close);
-        if (!only_ascii || text.length != last_length) {
-            moe_put_or(body);
-            moe_put_literal(body, moe_bytes_span(&text));
-        }
+        if (!only_ascii || text.length != last_length)
+            moe_put_or_literal(body, moe_bytes_span(&text));
         last_length = text.length;
         body->failed |= text.failed;
         free(text.data);
@@ -82,7 +80,7 @@ static json_t *pattern_for(const char *before, struct moe_span text, const char 
         if ((uint8_t)text.text[i] < 0x80)
             moe_put(&pattern, "\\x%02x", text.text[i]);
         else
-            moe_bytes_add(&pattern, (struct moe_span){.text = text.text + i, .length = 1});
+            moe_bytes_add(&pattern, moe_span_at(text.text + i, 1));
     moe_put(&pattern, "%s", after);
     json_t *string = pattern.failed ? NULL : json_stringn(pattern.data, pattern.length);
     free(pattern.data);
@@ -112,8 +110,7 @@ static struct terms terms_of(const json_t *parts)
                                 .forbidden = json_array(),
                                 .least = moe_parts_least(parts, "minLength"),
                                 .most = moe_parts_most(parts, "maxLength")};
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i);
+    moe_json_each (part, parts) {
         const char *format = moe_format_pattern(json_string_value(json_object_get(part, "format")));
         json_array_append(terms.patterns, json_object_get(part, "pattern"));
         json_array_append_new(terms.formats, json_string(format));
@@ -129,15 +126,15 @@ static bool make_automaton(struct moe_automaton *automaton, struct moe_ebnf *ebn
                            struct moe_nfa *nfa, struct terms *terms, const struct form *form)
 {
     nfa->scanned = ebnf->scanned;
-    for (size_t i = 0; i < json_array_size(terms->patterns); i++) {
-        struct moe_span pattern = moe_json_span(json_array_get(terms->patterns, i));
+    moe_json_each (item, terms->patterns) {
+        struct moe_span pattern = moe_json_span(item);
         if (!moe_nfa_add_run(nfa, pattern, &terms->least, &terms->most))
             moe_nfa_add(nfa, pattern, false);
     }
-    for (size_t i = 0; i < json_array_size(terms->formats); i++)
-        moe_nfa_add(nfa, moe_json_span(json_array_get(terms->formats, i)), false);
-    for (size_t i = 0; i < json_array_size(terms->forbidden); i++)
-        moe_nfa_add(nfa, moe_json_span(json_array_get(terms->forbidden, i)), true);
+    moe_json_each (format, terms->formats)
+        moe_nfa_add(nfa, moe_json_span(format), false);
+    moe_json_each (pattern, terms->forbidden)
+        moe_nfa_add(nfa, moe_json_span(pattern), true);
     if (form->end.length > 0) {
         json_t *pattern = pattern_for("", form->end, "");
         nfa->failed |= !pattern;
@@ -257,7 +254,7 @@ static int rule_for_terms(struct moe_ebnf *ebnf, struct terms terms, const struc
 
 static int add_dumped(const char *text, size_t length, void *key)
 {
-    moe_bytes_add(key, (struct moe_span){.text = text, .length = length});
+    moe_bytes_add(key, moe_span_at(text, length));
     return 0;
 }
 
@@ -277,8 +274,7 @@ static void put_any(struct moe_values *values, struct moe_bytes *body, const str
         rule = moe_ebnf_remember(&values->ebnf, moe_bytes_span(&key),
                                  rule_for_terms(&values->ebnf, terms, form));
     if (rule) {
-        moe_put_or(body);
-        moe_put_literal(body, form->open);
+        moe_put_or_literal(body, form->open);
         moe_put_rule(body, rule);
     }
     json_decref(lists);

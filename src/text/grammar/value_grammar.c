@@ -10,30 +10,20 @@ enum { MOST_SPACES = 20 };
 enum { MOST_STEPS = 200000, MOST_DEPTH = 400, MOST_TEXT_BYTES = 3 << 20 };
 enum { AUTOMATA_WORK = 100000000, AUTOMATA_SIZE = 8000 };
 
-static void put_option(struct moe_bytes *body, int rule)
-{
-    if (rule) {
-        moe_put_or(body);
-        moe_put_rule(body, rule);
-    }
-}
-
 /* ---- Given values ---- */
 
 /* Is false if a part of the container cannot be written. */
 static bool put_container(struct moe_values *values, struct moe_bytes *body, const json_t *value)
 {
-    const char *name;
-    json_t *member;
     bool ok = true, is_object = json_is_object(value);
     size_t count = 0;
     moe_put(body, " \"%c\" ws", is_object ? '{' : '[');
-    for (; count < json_array_size(value); count++) {
-        int item = moe_literal_rule(values, json_array_get(value, count), MOE_AS_VALUE);
-        moe_put(body, "%s r%d ws", count ? " \",\" ws" : "", item);
+    moe_json_each (element, value) {
+        int item = moe_literal_rule(values, element, MOE_AS_VALUE);
+        moe_put(body, "%s r%d ws", count++ ? " \",\" ws" : "", item);
         ok = ok && item;
     }
-    json_object_foreach ((json_t *)value, name, member) {
+    moe_json_each_member (name, member, value) {
         json_t *string = json_string(name);
         int key = string ? moe_literal_rule(values, string, moe_place_of_keys(values)) : 0,
             item = moe_literal_rule(values, member, MOE_AS_VALUE);
@@ -70,10 +60,8 @@ int moe_literal_rule(struct moe_values *values, const json_t *value, enum moe_va
             body.length = 0;
         return moe_ebnf_rule(&values->ebnf, &body);
     }
-    for (int i = 0; i <= values->style->python; i++) {
-        moe_put_or(&body);
-        moe_put_literal(&body, moe_span_of(words[json_typeof(value)][i]));
-    }
+    for (int i = 0; i <= values->style->python; i++)
+        moe_put_or_literal(&body, moe_span_of(words[json_typeof(value)][i]));
     return moe_ebnf_rule(&values->ebnf, &body);
 }
 
@@ -84,11 +72,11 @@ static void put_branches(struct moe_values *values, struct moe_bytes *body, cons
 {
     int open = values->branches;
     values->branches = (int)fmin((double)open * (double)json_array_size(branches), MOST_STEPS);
-    for (size_t i = 0; i < json_array_size(branches); i++) {
+    moe_json_each (branch, branches) {
         json_t *taken = json_copy((json_t *)parts);
         values->ebnf.text.failed |= json_array_append(taken, branches) != 0;
-        moe_parts_add(values, taken, json_array_get(branches, i));
-        put_option(body, moe_value_rule(values, taken, place));
+        moe_parts_add(values, taken, branch);
+        moe_put_or_rule(body, moe_value_rule(values, taken, place));
     }
     values->branches = open;
 }
@@ -101,17 +89,17 @@ static void put_types(struct moe_values *values, struct moe_bytes *body, const j
     for (int i = 0; i < 3; i++)
         if (types & (i ? MOE_JSON_BOOLEAN : MOE_JSON_NULL) &&
             moe_parts_allow(values, parts, words[i]))
-            put_option(body, moe_literal_rule(values, words[i], place));
+            moe_put_or_rule(body, moe_literal_rule(values, words[i], place));
     if (types & MOE_JSON_NUMBER)
-        put_option(body, moe_number_rule(values, parts, !(types & MOE_JSON_FRACTION)));
+        moe_put_or_rule(body, moe_number_rule(values, parts, !(types & MOE_JSON_FRACTION)));
     if (types & MOE_JSON_STRING)
-        put_option(body, moe_string_rule(values, parts, NULL, place));
+        moe_put_or_rule(body, moe_string_rule(values, parts, NULL, place));
     int open = values->branches;
     values->branches = 1;
     if (types & MOE_JSON_ARRAY)
-        put_option(body, moe_array_rule(values, parts));
+        moe_put_or_rule(body, moe_array_rule(values, parts));
     if (types & MOE_JSON_OBJECT)
-        put_option(body, moe_object_rule(values, parts, place));
+        moe_put_or_rule(body, moe_object_rule(values, parts, place));
     values->branches = open;
 }
 
@@ -120,8 +108,8 @@ static void put_value(struct moe_values *values, struct moe_bytes *body, const j
 {
     json_t *listed = place == MOE_AS_ARGUMENTS ? NULL : moe_parts_listed(values, parts),
            *branches = listed ? NULL : moe_parts_choice(values, parts);
-    for (size_t i = 0; i < json_array_size(listed); i++)
-        put_option(body, moe_literal_rule(values, json_array_get(listed, i), place));
+    moe_json_each (value, listed)
+        moe_put_or_rule(body, moe_literal_rule(values, value, place));
     if (branches)
         put_branches(values, body, parts, branches, place);
     else if (!listed)
@@ -140,7 +128,7 @@ static int write_rule(struct moe_values *values, const json_t *parts, enum moe_v
     put_value(values, &body, parts, place);
     values->depth--;
     int rule = moe_ebnf_rule(ebnf, &body);
-    put_option(&body, rule);
+    moe_put_or_rule(&body, rule);
     moe_ebnf_define(ebnf, own, &body);
     return moe_ebnf_remember(ebnf, key, rule);
 }
@@ -149,8 +137,8 @@ int moe_value_rule(struct moe_values *values, json_t *parts, enum moe_value_plac
 {
     struct moe_bytes key = {0};
     moe_put(&key, "value %d", place);
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        moe_put(&key, " %p", (void *)json_array_get(parts, i));
+    moe_json_each (part, parts)
+        moe_put(&key, " %p", (void *)part);
     values->steps += 1 + (int)json_array_size(parts);
     values->ebnf.text.failed |= !parts || key.failed;
     values->schema.gave_up |= !moe_work_goes_on(&values->ebnf.work) || values->steps > MOST_STEPS ||
