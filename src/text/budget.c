@@ -8,14 +8,15 @@
 
 enum {
     CHECKS_PER_CLOCK_READ = 32,
-    /* Nanoseconds of work between rests. A worker that lost its core for longer would be parked. */
-    SLICE = 500000,
+    /* Nanoseconds of work between pauses. A worker that lost its core for longer would be parked.
+     */
+    QUANTUM = 500000,
     LONGEST_NAP = 20000000, /* between looks for a cancellation */
 };
 
 static _Atomic double core_limit = INFINITY;
 
-/* Each slice books a rest after those already booked, so that slow work takes turns. */
+/* Each quantum books a pause after those already booked, so that all slow work shares the limit. */
 static _Atomic int64_t booked_until;
 
 void moe_budget_limit_cores(double cores)
@@ -31,12 +32,12 @@ static int64_t thread_nanoseconds(void)
 }
 
 /* Returns when the thread may work again. */
-static int64_t book_rest(int64_t slice_used)
+static int64_t book_pause(int64_t quantum_used)
 {
-    int64_t slice_start = moe_nanoseconds() - slice_used, before = booked_until, end;
-    int64_t length = (int64_t)((double)slice_used / core_limit);
+    int64_t quantum_start = moe_nanoseconds() - quantum_used, before = booked_until, end;
+    int64_t length = (int64_t)((double)quantum_used / core_limit);
     do
-        end = (before > slice_start ? before : slice_start) + length;
+        end = (before > quantum_start ? before : quantum_start) + length;
     while (!atomic_compare_exchange_weak(&booked_until, &before, end));
     return end;
 }
@@ -48,7 +49,7 @@ bool moe_budget_is_wanted(const struct moe_budget *budget, struct moe_error *err
     return !(is_cancelled || moe_interrupted()) || moe_fail(error, "interrupted");
 }
 
-static bool rest_until(const struct moe_budget *budget, int64_t end, struct moe_error *error)
+static bool pause_until(const struct moe_budget *budget, int64_t end, struct moe_error *error)
 {
     while (moe_budget_is_wanted(budget, error)) {
         int64_t left = end - moe_nanoseconds();
@@ -60,7 +61,7 @@ static bool rest_until(const struct moe_budget *budget, int64_t end, struct moe_
     return false;
 }
 
-static bool end_slice(struct moe_budget *budget, struct moe_error *error)
+static bool end_quantum(struct moe_budget *budget, struct moe_error *error)
 {
     int64_t used = thread_nanoseconds();
     if (1e-9 * (double)(used - budget->work_start) > budget->seconds)
@@ -68,19 +69,19 @@ static bool end_slice(struct moe_budget *budget, struct moe_error *error)
                               "the schema needs over %g s of processor time %s; simplify its "
                               "patterns",
                               budget->seconds, budget->work);
-    return rest_until(budget, book_rest(used - budget->slice_start), error);
+    return pause_until(budget, book_pause(used - budget->quantum_start), error);
 }
 
 bool moe_budget_check(struct moe_budget *budget, struct moe_error *error)
 {
-    if (++budget->checks % CHECKS_PER_CLOCK_READ != 0 || moe_nanoseconds() < budget->slice_end)
+    if (++budget->checks % CHECKS_PER_CLOCK_READ != 0 || moe_nanoseconds() < budget->quantum_end)
         return true;
-    bool is_first = budget->slices++ == 0;
-    if (!(is_first ? moe_budget_is_wanted(budget, error) : end_slice(budget, error)))
+    bool is_first = budget->quanta++ == 0;
+    if (!(is_first ? moe_budget_is_wanted(budget, error) : end_quantum(budget, error)))
         return false;
-    budget->slice_start = thread_nanoseconds();
-    budget->slice_end = moe_nanoseconds() + SLICE;
+    budget->quantum_start = thread_nanoseconds();
+    budget->quantum_end = moe_nanoseconds() + QUANTUM;
     if (is_first)
-        budget->work_start = budget->slice_start;
+        budget->work_start = budget->quantum_start;
     return true;
 }

@@ -4,18 +4,18 @@
 
 #include "moe_sched.h"
 
-/* The caller fills in the first three, and the rest starts as zeros. It serves one thread. */
+/* The caller fills in the first three fields, and zeros the others. A budget serves one thread. */
 struct moe_budget {
     const char *work; /* for messages, such as "to compile" */
     double seconds;
     struct moe_cancellation cancellation;
 
-    unsigned checks, slices;         /* begun so far */
-    int64_t slice_end;               /* by the monotonic clock */
-    int64_t work_start, slice_start; /* by the thread's clock */
+    unsigned checks, quanta;           /* begun so far */
+    int64_t quantum_end;               /* by the monotonic clock */
+    int64_t work_start, quantum_start; /* by the thread's clock */
 };
 
-/* Fails once the time is spent, or the work is cancelled or interrupted. It sleeps as needed to
+/* Fails once the time is spent, or the work is cancelled or interrupted. Sleeps as needed to
  * keep to `moe_budget_limit_cores`. Most calls only count. */
 bool moe_budget_check(struct moe_budget *budget, struct moe_error *error);
 

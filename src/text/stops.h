@@ -14,7 +14,7 @@ struct moe_stops {
 bool moe_stops_add(struct moe_stops *stops, struct moe_span string, struct moe_arena *arena,
                    struct moe_error *error);
 
-/* Starts as zeros but for `stops`. Its owner frees `text.data`. */
+/* A search starts as zeros but for `stops`, and its owner frees `text.data`. */
 struct moe_stop_search {
     const struct moe_stops *stops;
     struct moe_bytes text; /* what was last cleared, and then what may yet begin a stop string */
@@ -24,6 +24,5 @@ struct moe_stop_search {
 
 /* Takes the next token, and returns the plain text that is now known to come before any stop
  * string. The string that is complete first wins, however the text is cut into tokens. A special
- * token is no text: it clears all before it, and matches only a string that is its whole spelling.
- */
+ * token is no text: it clears all before it, and matches only its whole spelling. */
 struct moe_span moe_stop_search_feed(struct moe_stop_search *search, struct moe_span token);

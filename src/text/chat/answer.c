@@ -23,8 +23,9 @@ void moe_answer_expect(struct moe_answer *answer, struct moe_source_range source
         if (tokens[i].start == tokens[i].end || (last && last->index >= i))
             continue;
         size_t within = tokens[i].start > source.start ? tokens[i].start - source.start : 0;
-        answer->failed |= !moe_append(&answer->tokens,
-                                      (struct moe_answer_token){i, answer->length + held + within});
+        answer->failed |= !moe_append(
+            &answer->tokens,
+            (struct moe_answer_token){.index = i, .offset = answer->length + held + within});
     }
 }
 

@@ -20,7 +20,7 @@ struct moe_answer_token {
 struct moe_answer {
     struct moe_stop_search stop_search;
     size_t length;   /* all that has been added */
-    size_t released; /* the part of `length` that is known to come before any stop string */
+    size_t released; /* how much of `length` is known to come before any stop string */
     MOE_LIST(struct moe_source_range) sources; /* of each token of the reply */
     size_t sources_passed;                     /* those that lie before all text still to come */
     MOE_LIST(struct moe_answer_token) tokens;
@@ -28,7 +28,7 @@ struct moe_answer {
     bool failed; /* memory ran out */
 };
 
-/* Takes the place of the reply's next token. A token with no text has an empty range. */
+/* Notes where the reply's next token lies. A token with no text has an empty range. */
 void moe_answer_count_token(struct moe_answer *answer, struct moe_source_range source);
 
 /* Notes the tokens of some text that is to be added, after `held` bytes that wait before it. */

@@ -4,11 +4,12 @@
 #include <math.h>
 
 #include "base/arith.h"
+#include "text/json_each.h"
 #include "text/tokenizer/vocab.h"
 
 enum { MOST_BYTES = 256, MOST_HEADER_TOKENS = 16 };
 
-enum place {
+enum scope {
     ANYWHERE,
     IN_HEADER, /* of a channel's message */
     AT_START,  /* of the reply, where a token that only begins the text is barred too */
@@ -16,7 +17,7 @@ enum place {
 
 struct barred {
     struct moe_span text; /* of at most MOST_BYTES */
-    enum place place;
+    enum scope scope;
 };
 
 struct moe_barring {
@@ -27,11 +28,11 @@ struct moe_barring {
     struct barred texts[];
 };
 
-static void add(struct moe_barring *barring, struct moe_span text, enum place place)
+static void add(struct moe_barring *barring, struct moe_span text, enum scope scope)
 {
     text.length = text.length < MOST_BYTES ? text.length : MOST_BYTES;
     if (text.length > 0)
-        barring->texts[barring->count++] = (struct barred){.text = text, .place = place};
+        barring->texts[barring->count++] = (struct barred){.text = text, .scope = scope};
 }
 
 static int count_texts(const struct moe_yaml *node)
@@ -42,10 +43,10 @@ static int count_texts(const struct moe_yaml *node)
     return count;
 }
 
-static void add_each(struct moe_barring *barring, const struct moe_yaml *node, enum place place)
+static void add_each(struct moe_barring *barring, const struct moe_yaml *node, enum scope scope)
 {
     for (int i = 0; moe_yaml_nth(node, i); i++)
-        add(barring, moe_span_of(moe_yaml_nth(node, i)->text), place);
+        add(barring, moe_span_of(moe_yaml_nth(node, i)->text), scope);
 }
 
 /* A call with no tag is known by its form, up to the character after the tool's name. */
@@ -54,8 +55,8 @@ static bool add_bare_calls(struct moe_barring *barring, const json_t *tools,
 {
     const struct moe_yaml *form = barring->syntax->calls.form;
     const char *slot = form ? strstr(form->text, "$name") : NULL;
-    for (size_t i = 0; slot && i < json_array_size(tools); i++) {
-        const json_t *function = json_object_get(json_array_get(tools, i), "function");
+    moe_json_each (tool, slot ? tools : NULL) {
+        const json_t *function = json_object_get(tool, "function");
         const char *text = moe_arena_format(
             arena, error, "%.*s%s%.1s", (int)(slot - form->text), form->text,
             json_string_value(json_object_get(function, "name")), slot + strlen("$name"));
@@ -123,7 +124,7 @@ static struct moe_span tail_of(const struct moe_vocab *vocab, const struct moe_t
         start -= length;
         memcpy(buffer + start, text.text + text.length - length, length);
     }
-    return (struct moe_span){.text = buffer + start, .length = MOST_BYTES - start};
+    return moe_span_at(buffer + start, MOST_BYTES - start);
 }
 
 static bool completes(struct moe_span tail, struct moe_span token, struct moe_span text)
@@ -143,7 +144,7 @@ static bool begins(struct moe_span token, struct moe_span text)
 
 static bool bars(const struct barred *barred, struct moe_span tail, struct moe_span token)
 {
-    return barred->place == AT_START ? begins(token, barred->text)
+    return barred->scope == AT_START ? begins(token, barred->text)
                                      : completes(tail, token, barred->text);
 }
 
@@ -157,7 +158,7 @@ bool moe_barring_rejects(struct moe_barring *barring, const struct moe_tokens *h
                           [IN_HEADER] = is_in_header(barring, history),
                           [AT_START] = !barring->has_begun};
     for (const struct barred *it = barring->texts; it < barring->texts + barring->count; it++) {
-        if (!is_at[it->place] || !bars(it, tail, text))
+        if (!is_at[it->scope] || !bars(it, tail, text))
             continue;
         for (int32_t other = 0; other < vocabulary; other++)
             if (bars(it, tail, moe_decode(vocab, other)))

@@ -11,7 +11,7 @@ struct moe_barring *moe_barring_new(const struct moe_syntax *syntax, const struc
                                     const json_t *tools, struct moe_arena *arena,
                                     struct moe_error *error);
 
-/* Whether `token` may not follow `history`. If so, it gets a logit of -INFINITY, as do all tokens
- * that would complete the same text. If not, it is taken to be the reply's next. */
+/* Whether `token` may not follow `history`. If so, `token` and all others that would complete the
+ * same text get a logit of -INFINITY. If not, `token` is taken to be the reply's next. */
 bool moe_barring_rejects(struct moe_barring *barring, const struct moe_tokens *history,
                          int32_t token, float *logits, int vocabulary);

@@ -2,8 +2,6 @@
 
 #include "text/chat/arguments.h"
 #include "text/chat/literal.h"
-#include "text/chat/python_calls.h"
-#include "text/chat/tagged_calls.h"
 
 enum { MOST_GROUPS = 32 };
 
@@ -27,7 +25,7 @@ bool moe_call_reader_init(struct moe_call_reader *reader, const struct moe_synta
            compile(&reader->header, syntax->call_header, error);
 }
 
-void moe_call_free(struct moe_call *call)
+void moe_tool_call_free(struct moe_tool_call *call)
 {
     free(call->name.data);
     free(call->arguments.data);
@@ -37,7 +35,7 @@ void moe_call_free(struct moe_call *call)
 void moe_keep_calls(struct moe_call_reader *reader, size_t count)
 {
     while (reader->calls.count > count)
-        moe_call_free(&reader->calls.items[--reader->calls.count]);
+        moe_tool_call_free(&reader->calls.items[--reader->calls.count]);
 }
 
 void moe_call_reader_free(struct moe_call_reader *reader)
@@ -67,29 +65,29 @@ bool moe_add_call(struct moe_call_reader *reader, struct moe_span name, struct m
 {
     if (name.length == 0 || memchr(name.text, '\0', name.length) || !is_object(arguments))
         return false;
-    struct moe_call call = {0};
+    struct moe_tool_call call = {0};
     moe_bytes_add(&call.name, name);
     moe_bytes_add(&call.arguments, moe_span_trim(arguments));
     moe_bytes_add(&call.id, id.text ? id : moe_span_of(""));
     if (!call.name.failed && !call.arguments.failed && !call.id.failed &&
         moe_append(&reader->calls, call))
         return true;
-    moe_call_free(&call);
+    moe_tool_call_free(&call);
     reader->failed = true;
     return false;
 }
 
-/* ---- Calls in JSON. It is valid by now, and is walked to find the arguments' own text. ---- */
+/* ---- Calls in JSON that is valid by now, and is walked to find the arguments' own text ---- */
 
 /* Of the JSON value that the text begins with, or 0. */
 static size_t json_length(struct moe_span text)
 {
-    json_error_t place;
+    json_error_t ending;
     json_t *parsed = json_loadb(text.text, text.length,
                                 JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL |
                                     JSON_DECODE_INT_AS_REAL,
-                                &place);
-    size_t length = parsed ? (size_t)place.position : 0;
+                                &ending);
+    size_t length = parsed ? (size_t)ending.position : 0;
     json_decref(parsed);
     return length;
 }
@@ -112,8 +110,7 @@ static struct moe_span string_of(const json_t *value)
 
 static bool is_key(struct moe_span quoted, const char *name)
 {
-    return moe_span_equals((struct moe_span){.text = quoted.text + 1, .length = quoted.length - 2},
-                           moe_span_of(name));
+    return moe_span_equals(moe_span_at(quoted.text + 1, quoted.length - 2), moe_span_of(name));
 }
 
 /* Some models write the arguments as a string that holds their JSON. */
@@ -223,7 +220,7 @@ static bool read_named_call(struct moe_call_reader *reader, struct moe_cursor *c
     bool ok = true;
     moe_cursor_skip_spaces(cursor);
     if (lacks_arguments(reader, cursor))
-        moe_bytes_add(&json, moe_span_of("{}"));
+        moe_put(&json, "{}");
     else if (moe_cursor_peek(cursor) == '(')
         ok = moe_read_keywords(&literal);
     else
@@ -237,7 +234,7 @@ static bool read_named_call(struct moe_call_reader *reader, struct moe_cursor *c
 struct moe_span moe_called_in_header(struct moe_call_reader *reader, struct moe_span header)
 {
     struct moe_cursor cursor = {
-        .text = header.text, .at = 0, .end = header.length, .ending = MOE_REPLY_ENDS};
+        .text = header.text, .end = header.length, .ending = MOE_REPLY_ENDS};
     if (!moe_cursor_match(&cursor, reader->header, reader->match))
         return (struct moe_span){0};
     struct moe_span name = moe_cursor_group(&cursor, reader->header, reader->match, "name");

@@ -4,13 +4,11 @@
 #include "text/chat/cursor.h"
 #include "text/chat/syntax.h"
 
-struct moe_call {
+struct moe_tool_call {
     struct moe_bytes name, arguments, id; /* the id is empty unless the model wrote one */
 };
 
-void moe_call_free(struct moe_call *call);
-
-struct moe_call_tag;
+void moe_tool_call_free(struct moe_tool_call *call);
 
 struct moe_call_reader {
     const struct moe_syntax *syntax;
@@ -18,8 +16,8 @@ struct moe_call_reader {
     bool types_values; /* by their schemas, where they are bare text */
     pcre2_code *head, *tail, *loose_tail, *argument_open, *argument_close, *header;
     pcre2_match_data *match;
-    MOE_LIST(struct moe_call) calls; /* that have been read */
-    bool failed;                     /* memory ran out */
+    MOE_LIST(struct moe_tool_call) calls; /* that have been read */
+    bool failed;                          /* memory ran out */
     /* For tagged arguments: all tags up to `tags_end`, and the first that is still to be read. */
     MOE_LIST(struct moe_call_tag) tags;
     size_t tags_end, next_tag;
@@ -53,3 +51,17 @@ bool moe_add_call(struct moe_call_reader *reader, struct moe_span name, struct m
 
 /* Forgets all calls but the first `count`. */
 void moe_keep_calls(struct moe_call_reader *reader, size_t count);
+
+/* ---- python_calls.c: calls that are written as in Python, [f(a="b", n=2), g()] ---- */
+
+/* Whether a name and a parenthesis come next, perhaps after a bracket. The cursor stays. */
+bool moe_is_at_python_calls(struct moe_cursor *cursor);
+
+/* Adds each call that it reads, even if it then fails. */
+bool moe_read_python_calls(struct moe_call_reader *reader, struct moe_cursor *cursor);
+
+/* ---- tagged_calls.c: values that are bare text, as in <parameter=k>v</parameter> ---- */
+
+/* Reads the call whose head is at the cursor. Any later text may move the end of a value, so this
+ * gives no call while more is to come. */
+enum moe_reading moe_read_tagged_call(struct moe_call_reader *reader, struct moe_cursor *cursor);

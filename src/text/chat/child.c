@@ -130,29 +130,24 @@ bool moe_child_send(struct moe_child *child, const struct moe_bytes *fields,
 bool moe_child_receive(struct moe_child *child, size_t most_bytes, struct moe_bytes *fields,
                        struct moe_error *error)
 {
-    uint64_t left = 0;
-    if (!transfer(child, POLLIN, &left, sizeof left, error))
+    uint64_t length = 0;
+    if (!transfer(child, POLLIN, &length, sizeof length, error))
         return false;
-    bool fits = left <= most_bytes;
-    for (char part[1 << 14]; fits && left > 0 && !fields->failed;) {
-        size_t length = left < sizeof part ? left : sizeof part;
-        if (!transfer(child, POLLIN, part, length, error))
-            return false;
-        moe_bytes_add(fields, (struct moe_span){.text = part, .length = length});
-        left -= length;
+    if (length > most_bytes || !moe_bytes_reserve(fields, length)) {
+        moe_child_stop(child);
+        return length > most_bytes
+                   ? moe_fail(error, "its process wrote more than %zu MiB", most_bytes >> 20)
+                   : moe_fail(error, "out of memory");
     }
-    if (left == 0 && !fields->failed)
-        return true;
-    moe_child_stop(child);
-    return fits ? moe_fail(error, "out of memory")
-                : moe_fail(error, "its process wrote more than %zu MiB", most_bytes >> 20);
+    fields->length = length;
+    fields->data[length] = '\0';
+    return transfer(child, POLLIN, fields->data, length, error);
 }
 
 void moe_fields_add(struct moe_bytes *fields, struct moe_span field)
 {
     uint64_t length = field.length;
-    moe_bytes_add(fields,
-                  (struct moe_span){.text = (const char *)&length, .length = sizeof length});
+    moe_bytes_add(fields, moe_span_at((const char *)&length, sizeof length));
     if (length > 0)
         moe_bytes_add(fields, field);
 }
@@ -165,7 +160,7 @@ bool moe_fields_next(struct moe_span *fields, struct moe_span *field)
     memcpy(&length, fields->text, sizeof length);
     if (length > fields->length - sizeof length)
         return false;
-    *field = (struct moe_span){.text = fields->text + sizeof length, .length = length};
+    *field = moe_span_at(fields->text + sizeof length, length);
     *fields = moe_span_from(*fields, sizeof length + length);
     return true;
 }

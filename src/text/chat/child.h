@@ -1,9 +1,7 @@
 /* A child process that answers requests, one at a time, on its standard input and output.
  *
  * Each way, a *packet* is its length and then its fields, and a field is its length and then its
- * bytes. Lengths are uint64_t, in the machine's byte order. Nothing that the child sends is
- * trusted.
- */
+ * bytes. Lengths are uint64_t, in the machine's byte order. The child is not trusted. */
 #pragma once
 
 #include <sys/types.h>
@@ -18,11 +16,11 @@ struct moe_child {
     bool hung_up; /* the last child went of itself, or was killed by another process */
 };
 
-/* It gets its own process group, so Ctrl-C does not reach it, and little of the environment. */
+/* The child gets little of the environment, and its own process group, which Ctrl-C misses. */
 bool moe_child_start(struct moe_child *child, char *const *arguments, struct moe_error *error);
 void moe_child_stop(struct moe_child *child);
 
-/* If either of these fails, the child has been stopped. */
+/* After a failure, the child has been stopped. A received packet replaces what `fields` held. */
 bool moe_child_send(struct moe_child *child, const struct moe_bytes *fields,
                     struct moe_error *error);
 bool moe_child_receive(struct moe_child *child, size_t most_bytes, struct moe_bytes *fields,

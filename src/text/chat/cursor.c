@@ -21,20 +21,19 @@ bool moe_cursor_take_byte(struct moe_cursor *cursor, char byte)
     return found;
 }
 
-/* The first place from the cursor on where text only spells a control token, or else `end`. */
+/* The first offset from the cursor on where text only spells a control token, or else `end`. */
 static size_t find_imitation(const struct moe_cursor *cursor, size_t end)
 {
-    const struct moe_span markup = {.text = cursor->text, .length = end, .markup = true};
     for (size_t at = cursor->at; cursor->vocab && at < end; at++)
         if (!cursor->control[at] &&
-            moe_decode(cursor->vocab, moe_match_whole(cursor->vocab, markup, at)).markup)
+            moe_control_token_at(cursor->vocab, moe_span_at(cursor->text, end), at) >= 0)
             return at;
     return end;
 }
 
 bool moe_cursor_take(struct moe_cursor *cursor, const char *markup)
 {
-    struct moe_span rest = moe_cursor_part(cursor, cursor->at, cursor->end),
+    struct moe_span rest = moe_cursor_span(cursor, cursor->at, cursor->end),
                     wanted = moe_span_of(markup);
     size_t end = cursor->at + wanted.length;
     cursor->saw_end |= rest.length < wanted.length && moe_span_begins(wanted, rest);
@@ -71,5 +70,5 @@ struct moe_span moe_cursor_group(const struct moe_cursor *cursor, const pcre2_co
         return (struct moe_span){0};
     const PCRE2_SIZE *ends = pcre2_get_ovector_pointer(match) + 2 * (size_t)number;
     return ends[0] == PCRE2_UNSET ? (struct moe_span){0}
-                                  : moe_cursor_part(cursor, ends[0], ends[1]);
+                                  : moe_cursor_span(cursor, ends[0], ends[1]);
 }

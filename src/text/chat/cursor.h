@@ -1,4 +1,4 @@
-/* A place in a reply that may not be whole yet. The readers of calls move it from left to right. */
+/* An offset in a reply that may be unfinished. The readers of calls move it from left to right. */
 #pragma once
 
 #include "base/span.h"
@@ -26,19 +26,19 @@ struct moe_cursor {
 int moe_cursor_peek(struct moe_cursor *cursor);
 void moe_cursor_skip_spaces(struct moe_cursor *cursor);
 
-/* These three step over what they find, and otherwise stay. Markup that spells a control token
+/* The cursor steps over what is found, and otherwise stays. Markup that spells a control token
  * counts only where it came as that token. `markup` and `pattern` may be NULL. */
 bool moe_cursor_take_byte(struct moe_cursor *cursor, char byte);
 bool moe_cursor_take(struct moe_cursor *cursor, const char *markup);
 bool moe_cursor_match(struct moe_cursor *cursor, const pcre2_code *pattern,
                       pcre2_match_data *match);
 
-/* A named group of the last match. Its `text` is NULL if it took no part. */
+/* A named group of the last match. `text` is NULL if the group did not match. */
 struct moe_span moe_cursor_group(const struct moe_cursor *cursor, const pcre2_code *pattern,
                                  pcre2_match_data *match, const char *name);
 
-static inline struct moe_span moe_cursor_part(const struct moe_cursor *cursor, size_t start,
+static inline struct moe_span moe_cursor_span(const struct moe_cursor *cursor, size_t start,
                                               size_t end)
 {
-    return (struct moe_span){.text = cursor->text + start, .length = end - start};
+    return moe_span_at(cursor->text + start, end - start);
 }

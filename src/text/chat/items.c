@@ -7,7 +7,7 @@ static void forget(struct moe_items *items)
     while (items->queue.count > 0) {
         struct moe_item_texts *last = &items->queue.items[--items->queue.count];
         free(last->text.data);
-        moe_call_free(&last->call);
+        moe_tool_call_free(&last->call);
     }
     items->taken = 0;
 }
@@ -19,7 +19,7 @@ static void extend(struct moe_items *items, enum moe_item_kind kind, struct moe_
         return;
     size_t count = items->queue.count;
     if ((count == items->taken || items->queue.items[count - 1].kind != kind) &&
-        !moe_append(&items->queue, (struct moe_item_texts){kind})) {
+        !moe_append(&items->queue, (struct moe_item_texts){.kind = kind})) {
         items->failed = true;
         return;
     }
@@ -28,7 +28,7 @@ static void extend(struct moe_items *items, enum moe_item_kind kind, struct moe_
     items->failed |= own->failed;
 }
 
-static void add_to_answer(struct moe_items *items, struct moe_span text)
+void moe_items_add_answer(struct moe_items *items, struct moe_span text)
 {
     text = moe_answer_add(&items->answer, text);
     extend(items, MOE_ITEM_ANSWER, text);
@@ -36,20 +36,15 @@ static void add_to_answer(struct moe_items *items, struct moe_span text)
     items->failed |= items->answer.failed;
 }
 
-void moe_items_add_special(struct moe_items *items, struct moe_span token)
-{
-    add_to_answer(items, token);
-}
-
 void moe_items_end(struct moe_items *items)
 {
-    add_to_answer(items, (struct moe_span){.text = "", .length = 0, .markup = true});
+    moe_items_add_answer(items, (struct moe_span){.text = "", .markup = true});
 }
 
 static void add(struct moe_items *items, enum moe_item_kind kind, struct moe_span text)
 {
     if (kind == MOE_ITEM_ANSWER)
-        add_to_answer(items, text);
+        moe_items_add_answer(items, text);
     else if (!items->answer.stop_search.found)
         extend(items, kind, text);
 }
@@ -69,7 +64,7 @@ void moe_items_add_text(struct moe_items *items, enum moe_item_kind kind, struct
         end--;
     if (end > 0 || !holds_spaces) {
         add(items, kind, moe_bytes_span(&items->spaces));
-        add(items, kind, (struct moe_span){.text = text.text, .length = end});
+        add(items, kind, moe_span_at(text.text, end));
         moe_bytes_drop_first(&items->spaces, items->spaces.length);
     }
     moe_bytes_add(&items->spaces, moe_span_from(text, end));
@@ -89,9 +84,7 @@ static void draw_id(struct moe_items *items, struct moe_bytes *id)
 {
     static const char symbols[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
     for (int i = 0; i < 9; i++)
-        moe_bytes_add(id, (struct moe_span){.text = symbols + moe_random(&items->id_state) %
-                                                                  (sizeof symbols - 1),
-                                            .length = 1});
+        moe_put(id, "%c", symbols[moe_random(&items->id_state) % (sizeof symbols - 1)]);
     items->failed |= id->failed;
 }
 
@@ -99,14 +92,15 @@ void moe_items_add_calls(struct moe_items *items, struct moe_call_reader *reader
 {
     moe_items_add_break(items);
     for (size_t i = 0; i < reader->calls.count && !items->answer.stop_search.found; i++) {
-        struct moe_call *call = &reader->calls.items[i];
+        struct moe_tool_call *call = &reader->calls.items[i];
         if (!moe_checks_pass_call(&items->checks, call->name.data,
                                   moe_bytes_span(&call->arguments)))
             break;
         if (call->id.length == 0)
             draw_id(items, &call->id);
-        if (moe_append(&items->queue, (struct moe_item_texts){MOE_ITEM_CALL, .call = *call}))
-            *call = (struct moe_call){0};
+        if (moe_append(&items->queue,
+                       (struct moe_item_texts){.kind = MOE_ITEM_CALL, .call = *call}))
+            *call = (struct moe_tool_call){0};
         else
             items->failed = true;
     }

@@ -8,11 +8,11 @@
 struct moe_item_texts {
     enum moe_item_kind kind;
     struct moe_bytes text; /* of an answer or reasoning */
-    struct moe_call call;
+    struct moe_tool_call call;
 };
 
-/* Starts as zeros, but for `id_state` and the answer's stop strings. Once one of those has been
- * found, it takes nothing more. */
+/* Starts as zeros, but for `id_state` and the answer's stop strings. Nothing is added after a stop
+ * string. */
 struct moe_items {
     MOE_LIST(struct moe_item_texts) queue;
     size_t taken;
@@ -30,8 +30,8 @@ struct moe_items {
 void moe_items_add_text(struct moe_items *items, enum moe_item_kind kind, struct moe_span text,
                         size_t source, bool holds_spaces);
 
-/* A special token within the answer is no text, but it may be a stop string. */
-void moe_items_add_special(struct moe_items *items, struct moe_span token);
+/* Adds `text` as it is. A special token within the answer is no text, but may be a stop string. */
+void moe_items_add_answer(struct moe_items *items, struct moe_span text);
 
 /* At the end of the reply: releases what may have been the start of a stop string. */
 void moe_items_end(struct moe_items *items);

@@ -92,10 +92,10 @@ static void read_escape(struct moe_cursor *cursor, struct moe_bytes *json)
     int64_t code = read_code(cursor);
     bool is_surrogate = code >= 0xd800 && code < 0xe000;
     if (letter > 0 && strchr("\"\\/bfnrt", letter))
-        moe_bytes_add(json, moe_cursor_part(cursor, start, ++cursor->at));
+        moe_bytes_add(json, moe_cursor_span(cursor, start, ++cursor->at));
     else if (code >= 0 && letter == 'u' &&
              (!is_surrogate || (code < 0xdc00 && read_low_surrogate(cursor))))
-        moe_bytes_add(json, moe_cursor_part(cursor, start, cursor->at));
+        moe_bytes_add(json, moe_cursor_span(cursor, start, cursor->at));
     else if (code >= 0)
         write_code(json, code);
     else
@@ -161,7 +161,7 @@ struct moe_span moe_read_word(struct moe_cursor *cursor)
     size_t start = cursor->at;
     for (int byte; (byte = moe_cursor_peek(cursor)) > ' ' && !strchr("\"'(),:<=>[\\]{}", byte);)
         cursor->at++;
-    return moe_cursor_part(cursor, start, cursor->at);
+    return moe_cursor_span(cursor, start, cursor->at);
 }
 
 /* Bare text, which may hold spaces but no tag. */
@@ -170,7 +170,7 @@ static struct moe_span read_until(struct moe_cursor *cursor, const char *ends)
     size_t start = cursor->at;
     for (int byte; (byte = moe_cursor_peek(cursor)) > 0 && byte != '<' && !strchr(ends, byte);)
         cursor->at++;
-    return moe_span_trim(moe_cursor_part(cursor, start, cursor->at));
+    return moe_span_trim(moe_cursor_span(cursor, start, cursor->at));
 }
 
 /* Mends what only Python reads: +1, 007, .5 and 5. */
@@ -225,7 +225,7 @@ static struct moe_span read_spaces(struct moe_cursor *cursor)
 {
     size_t start = cursor->at;
     moe_cursor_skip_spaces(cursor);
-    return moe_cursor_part(cursor, start, cursor->at);
+    return moe_cursor_span(cursor, start, cursor->at);
 }
 
 /* With the mark after it. Python's keys may be numbers. */

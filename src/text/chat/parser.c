@@ -1,73 +1,26 @@
-/* Parses a reply as it comes. Stop strings are looked for afterwards, and only in its answer.
- *
- * Each state has a step, which returns whether there may be more to do without more text. A step
+/* Each state has a step, which returns whether there may be more to do without more text. A step
  * decides nothing that later text could change, so a reply parses alike however it is cut. */
-#include "text/chat/parser.h"
+#include "text/chat/parser_steps.h"
 
 #include "base/arith.h"
-#include "text/chat/items.h"
-#include "text/chat/scanner.h"
 
 /* A call that is not whole is read again only when its text has grown by this fraction of itself,
  * which keeps the time linear. */
 enum { GROWTH_DIVISOR = 16 };
 
-enum state {
-    AT_START, /* or just after the reasoning */
-    IN_ANSWER,
-    IN_REASONING,
-    IN_CALL,              /* `at` is at its tag */
-    IN_REASONED_CALL,     /* the same, within the reasoning */
-    AFTER_REASONED_CALLS, /* which are held, from `held` on, until it is known what follows */
-    IN_HEADER,            /* of a channel's message */
-    IN_ADDRESSED_CALL,    /* `at` is at its header */
-};
-
-/* A call that cannot be read stays text. So must all that may be within one of its values. */
-enum trust {
-    TRUSTS_TAGS,
-    AFTER_MENTION,    /* of a call's tag; if a value opens before it closes, that call was broken */
-    NOT_IN_REASONING, /* no call counts until the reasoning has ended */
-    NOT_IN_REPLY,
-};
-
-/* Offsets are from the start of the reply. */
-struct moe_parser {
-    const struct moe_syntax *syntax;
-    struct moe_scanner scanner;
-    struct moe_call_reader reader;
-    struct moe_items items;
-    enum state state;
-    enum trust trust;
-    size_t at;       /* all before it is parsed */
-    size_t body;     /* in the states of calls, where the opening tag or the header ends */
-    size_t searched; /* the state's search goes on from here */
-    size_t held;
-    size_t next_reading;   /* the length of text at which the call is read again */
-    size_t reasoning_end;  /* the search for it goes on from here */
-    bool passes_end;       /* the call is being read past what seemed the end of the reasoning */
-    bool has_passed_end;   /* which is tried only once in a reply */
-    bool has_preamble;     /* the last message to the user was one */
-    bool was_cut;          /* the reply has ended, and not by the model's choice */
-    bool answer_is_value;  /* which a schema constrains */
-    bool answer_has_begun; /* with more than spaces */
-    bool quotes_thought;   /* the answer has the opening tag of reasoning as text, still unclosed */
-};
-
-static struct moe_span part(const struct moe_parser *parser, size_t start, size_t end)
+static struct moe_span span_of(const struct moe_parser *parser, size_t start, size_t end)
 {
-    return (struct moe_span){.text = moe_bytes_span(&parser->scanner.text).text + start,
-                             .length = end - start};
+    return moe_span_at(moe_bytes_span(&parser->scanner.text).text + start, end - start);
 }
 
-static bool enter(struct moe_parser *parser, enum state state, size_t at)
+static bool enter(struct moe_parser *parser, enum moe_parser_state state, size_t at)
 {
     parser->state = state;
     parser->at = parser->searched = at;
     return true;
 }
 
-static bool enter_call(struct moe_parser *parser, enum state state, struct moe_found tag)
+static bool enter_call(struct moe_parser *parser, enum moe_parser_state state, struct moe_found tag)
 {
     enter(parser, state, tag.start);
     parser->body = parser->searched = tag.end;
@@ -81,12 +34,12 @@ static void emit(struct moe_parser *parser, enum moe_item_kind kind, size_t star
     bool tag_may_follow = kind == MOE_ITEM_REASONING || parser->reader.tools;
     const char *control = parser->scanner.control.data;
     parser->answer_has_begun |=
-        kind == MOE_ITEM_ANSWER && moe_span_trim(part(parser, start, end)).length > 0;
+        kind == MOE_ITEM_ANSWER && moe_span_trim(span_of(parser, start, end)).length > 0;
     for (size_t at = start; at < end; start = at) {
         while (at < end && control[at] == control[start])
             at++;
         if (!control[start])
-            moe_items_add_text(&parser->items, kind, part(parser, start, at), start,
+            moe_items_add_text(&parser->items, kind, span_of(parser, start, at), start,
                                tag_may_follow);
     }
 }
@@ -168,7 +121,7 @@ static bool pass_tag_in_answer(struct moe_parser *parser, struct moe_found tag)
     static const char *const ends[] = {"\n", ".", "!", "?", "。"};
     bool may_end_thought = false;
     for (int i = 0; i < MOE_COUNT(ends); i++)
-        may_end_thought |= moe_span_ends(part(parser, 0, tag.start), moe_span_of(ends[i]));
+        may_end_thought |= moe_span_ends(span_of(parser, 0, tag.start), moe_span_of(ends[i]));
     if (tag.kind == MOE_REASONING_OPEN || parser->quotes_thought || !may_end_thought)
         emit(parser, MOE_ITEM_ANSWER, tag.start, tag.end);
     parser->quotes_thought = tag.kind == MOE_REASONING_OPEN;
@@ -187,7 +140,7 @@ static bool step_in_text(struct moe_parser *parser)
         return enter_call(parser, reasons ? IN_REASONED_CALL : IN_CALL, tag);
     }
     if (tag.kind == MOE_VALUE_OPEN || tag.kind == MOE_CALL_CLOSE) {
-        enum trust none = reasons ? NOT_IN_REASONING : NOT_IN_REPLY;
+        enum moe_parser_trust none = reasons ? NOT_IN_REASONING : NOT_IN_REPLY;
         parser->trust = tag.kind == MOE_VALUE_OPEN ? none : TRUSTS_TAGS;
         return enter(parser, parser->state, tag.start);
     }
@@ -317,8 +270,8 @@ static bool step_after_reasoned_calls(struct moe_parser *parser)
 static bool enter_message(struct moe_parser *parser, struct moe_found close)
 {
     const struct moe_syntax *syntax = parser->syntax;
-    struct moe_span header = part(parser, parser->at, close.start),
-                    channel = part(parser, parser->body, close.start);
+    struct moe_span header = span_of(parser, parser->at, close.start),
+                    channel = span_of(parser, parser->body, close.start);
     bool is_preamble = moe_is_preamble(syntax, channel);
     if (!moe_is_for_user(syntax, channel) || (is_preamble && !moe_is_preamble(syntax, header)))
         return enter(parser, IN_REASONING, close.end);
@@ -338,9 +291,9 @@ static bool step_in_header(struct moe_parser *parser)
     parser->body = parser->body > parser->at ? parser->body : parser->at;
     if (!search(parser, MOE_HEADER_OPEN | MOE_HEADER_CLOSE, &tag))
         return false;
-    struct moe_span header = part(parser, parser->at, tag.start);
+    struct moe_span header = span_of(parser, parser->at, tag.start);
     if (tag.kind == MOE_HEADER_OPEN &&
-        !moe_yaml_holds(parser->syntax->channels.close, part(parser, tag.start, tag.end))) {
+        !moe_yaml_holds(parser->syntax->channels.close, span_of(parser, tag.start, tag.end))) {
         parser->body = tag.end;
         return true;
     }
@@ -351,7 +304,7 @@ static bool step_in_header(struct moe_parser *parser)
     size_t body = tag.kind == MOE_HEADER_CLOSE ? tag.end : parser->at + header.length;
     if (parser->reader.tools && moe_called_in_header(&parser->reader, header).text)
         return enter_call(parser, IN_ADDRESSED_CALL,
-                          (struct moe_found){.kind = 0, .start = parser->at, .end = body});
+                          (struct moe_found){.start = parser->at, .end = body});
     if (tag.kind == MOE_HEADER_CLOSE)
         return enter_message(parser, tag);
     return enter(parser, IN_HEADER, tag.end) && tag.kind;
@@ -369,7 +322,7 @@ static bool step_in_addressed_call(struct moe_parser *parser)
     while (cursor.end > parser->body && cursor.control[cursor.end - 1])
         cursor.end--;
     struct moe_span name =
-        moe_called_in_header(&parser->reader, part(parser, parser->at, parser->body));
+        moe_called_in_header(&parser->reader, span_of(parser, parser->at, parser->body));
     if (moe_read_addressed_call(&parser->reader, name, &cursor))
         moe_items_add_calls(&parser->items, &parser->reader);
     else
@@ -377,9 +330,7 @@ static bool step_in_addressed_call(struct moe_parser *parser)
     return enter(parser, IN_HEADER, next.end);
 }
 
-/* ---- The whole ---- */
-
-static bool advance(struct moe_parser *parser, struct moe_error *error)
+void moe_parser_run(struct moe_parser *parser)
 {
     static bool (*const steps[])(struct moe_parser *) = {
         [AT_START] = step_at_start,
@@ -397,6 +348,15 @@ static bool advance(struct moe_parser *parser, struct moe_error *error)
         keep_spaces(parser);
     if (parser->scanner.ended)
         moe_items_end(&parser->items);
+}
+
+#include "text/chat/parser.h"
+
+#include "text/chat/parser_steps.h"
+
+static bool advance(struct moe_parser *parser, struct moe_error *error)
+{
+    moe_parser_run(parser);
     bool failed = parser->items.answer.failed || parser->scanner.text.failed ||
                   parser->scanner.control.failed || parser->reader.failed || parser->items.failed;
     bool is_whole =
@@ -449,7 +409,7 @@ bool moe_parser_feed(struct moe_parser *parser, struct moe_span token, struct mo
     bool in_answer = (before == MOE_IN_ANSWER && after != MOE_IN_CALL) ||
                      (before == MOE_BETWEEN_PARTS && after == MOE_IN_ANSWER);
     if (token.markup && in_answer)
-        moe_items_add_special(&parser->items, token);
+        moe_items_add_answer(&parser->items, token);
     return !parser->items.failed || moe_fail(error, "out of memory");
 }
 
@@ -479,35 +439,7 @@ const struct moe_item *moe_parser_next(struct moe_parser *parser)
     return moe_items_next(&parser->items);
 }
 
-static bool add_tags(struct moe_parser *parser, const struct moe_parser_setup *setup,
-                     struct moe_error *error)
-{
-    const struct moe_syntax *syntax = setup->syntax;
-    const struct moe_call_syntax calls = setup->tools ? syntax->calls : (struct moe_call_syntax){0};
-    const struct {
-        enum moe_tag_kind kind;
-        const struct moe_yaml *node;
-    } tags[] = {
-        {.kind = MOE_REASONING_OPEN, .node = syntax->reasoning_open},
-        {.kind = MOE_REASONING_CLOSE, .node = syntax->reasoning_close},
-        {.kind = calls.bare ? MOE_BARE_CALL : MOE_CALL_OPEN, .node = calls.open},
-        {.kind = MOE_CALL_CLOSE, .node = calls.close},
-        {.kind = MOE_AROUND_CALLS, .node = calls.ignore},
-        {.kind = MOE_VALUE_OPEN, .node = calls.value_open},
-        {.kind = MOE_STRAY_TAG, .node = syntax->stray_tags},
-        {.kind = MOE_HEADER_OPEN, .node = syntax->channels.open},
-        {.kind = MOE_HEADER_OPEN, .node = syntax->channels.close},
-        {.kind = MOE_HEADER_CLOSE, .node = syntax->channels.body},
-        {.kind = MOE_RECIPIENT, .node = syntax->recipient},
-    };
-    parser->scanner.vocab = setup->vocab;
-    for (size_t i = 0; i < sizeof tags / sizeof *tags; i++)
-        if (!moe_scanner_add_tags(&parser->scanner, tags[i].kind, tags[i].node, error))
-            return false;
-    return true;
-}
-
-static enum state first_state(const struct moe_parser_setup *setup)
+static enum moe_parser_state first_state(const struct moe_parser_setup *setup)
 {
     if (!setup->syntax)
         return IN_ANSWER;
@@ -523,13 +455,14 @@ struct moe_parser *moe_parser_open(const struct moe_parser_setup *setup, struct 
         return NULL;
     *parser = (struct moe_parser){
         .syntax = setup->syntax, .items.id_state = setup->seed, .state = first_state(setup)};
+    parser->scanner.vocab = setup->vocab;
     parser->items.answer.stop_search.stops = setup->stops;
     parser->items.trims = parser->state == IN_REASONING && !setup->continued;
     parser->answer_is_value = json_object_get(setup->checks, "answer") != NULL;
     parser->answer_has_begun = json_object_get(setup->checks, "beginning") != NULL;
     moe_checks_begin(&parser->items.checks, setup->only_follows ? NULL : setup->checks);
     bool ok = !setup->syntax ||
-              (add_tags(parser, setup, error) &&
+              (moe_scanner_init(&parser->scanner, setup->syntax, setup->tools, error) &&
                moe_call_reader_init(&parser->reader, setup->syntax, setup->tools, error));
     parser->reader.types_values = !setup->only_follows;
     if (ok)

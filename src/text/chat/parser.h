@@ -4,18 +4,18 @@
 #include "text/chat/syntax.h"
 #include "text/stops.h"
 
-/* All of it must outlast the parser. */
+/* All that these fields point to must outlast the parser. */
 struct moe_parser_setup {
     const struct moe_syntax *syntax; /* NULL for plain text */
     const struct moe_vocab *vocab;   /* with NULL, no tag is a control token */
     const json_t *tools;             /* with NULL, a call is only text */
     const struct moe_stops *stops;
-    bool in_reasoning; /* the prompt has opened it */
+    bool in_reasoning; /* the prompt has opened the reasoning */
     uint64_t seed;     /* for the ids of calls */
     bool continued;    /* the prompt ends within the reply's answer or reasoning */
     json_t *checks;    /* of the reply's grammar, or NULL: see checks.h */
-    /* The parser's items will not be used, so no schema types or checks a value. Its parts and its
-     * stop strings are found all the same. */
+    /* The parser's items will not be used, so no schema types or checks a value. The reply's parts
+     * and stop strings are found all the same. */
     bool only_follows;
 };
 

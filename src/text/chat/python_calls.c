@@ -1,8 +1,7 @@
 /* Some templates put quotes around a string and escape nothing in it, and models learn that. So a
  * quote ends an argument only where the call can go on from it. */
-#include "text/chat/python_calls.h"
-
 #include "text/chat/arguments.h"
+#include "text/chat/calls.h"
 #include "text/chat/literal.h"
 
 static bool take_mark(struct moe_cursor *cursor, char mark)
@@ -55,7 +54,7 @@ static bool read_string(struct moe_call_reader *reader, struct moe_literal_reade
 {
     struct moe_cursor *cursor = literal->cursor;
     char quote = cursor->text[cursor->at++];
-    moe_bytes_add(literal->json, moe_span_of("\""));
+    moe_put(literal->json, "\"");
     for (bool quotes_call = false; moe_read_escaped(literal, quote);) {
         size_t end = cursor->at;
         struct moe_span key;
@@ -65,7 +64,7 @@ static bool read_string(struct moe_call_reader *reader, struct moe_literal_reade
             return false;
         if (sequel == AN_ARGUMENT ? !quotes_call || moe_declares_argument(parameters, key)
                                   : sequel != MORE_OF_THE_STRING) {
-            moe_bytes_add(literal->json, moe_span_of("\""));
+            moe_put(literal->json, "\"");
             return true;
         }
         quotes_call |= cursor->text[end - 2] == '=';
@@ -85,7 +84,7 @@ static bool read_arguments(struct moe_call_reader *reader, struct moe_literal_re
             return false;
         moe_bytes_add(literal->json, moe_span_of(before));
         moe_write_string(literal->json, key);
-        moe_bytes_add(literal->json, moe_span_of(": "));
+        moe_put(literal->json, ": ");
         moe_cursor_skip_spaces(cursor);
         bool is_string = moe_cursor_peek(cursor) == '"' || moe_cursor_peek(cursor) == '\'';
         if (!(is_string ? read_string(reader, literal, parameters) : moe_read_literal(literal)) ||

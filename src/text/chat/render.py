@@ -22,7 +22,7 @@ Variables = dict[str, Any]
 
 
 class Renderer:
-    """Its public methods take the packets that worker.py lists."""
+    """The public methods take the packets that worker.py lists."""
 
     def __init__(self, most_output: int) -> None:
         self.most_output = most_output
@@ -65,7 +65,7 @@ class Renderer:
             return ""
 
     def _settings(self, variables: Variables) -> str:
-        """Those that may change a template's habits, as a key."""
+        """The variables that may change a template's habits, as a key."""
         settings = {
             name: value
             for name, value in variables.items()

@@ -1,6 +1,6 @@
 """Rewrites a normalized history so that a template loses nothing of it.
 
-probes.py finds out which repairs a template needs. They run after the guard, so the markup that
+probes.py finds out which repairs a template needs. Repairs run after the guard, so the markup that
 they add counts as the template's own.
 """
 
@@ -344,7 +344,7 @@ class Repairer:
         return messages
 
     def with_held_texts(self, prompt: str) -> str:
-        """Each goes before the tag that opens its call. A name may be written more than once."""
+        """Puts each held text before its call's tag. A name may be written more than once."""
         parts = re.split(rf"{self.mark}(\d+){self.mark}", prompt)
         tags = [tag for tag in (self.syntax.before.strip(), self.syntax.call_open) if tag]
         for i in range(1, len(parts), 2):

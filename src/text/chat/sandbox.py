@@ -21,7 +21,7 @@ from guard import walk
 
 
 class RefusalError(Exception):
-    """Its message is ready for the user."""
+    """A failure whose message is ready for the user."""
 
     is_refusal = True
 

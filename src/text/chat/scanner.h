@@ -1,12 +1,10 @@
 /* The text of a reply so far, and the search for tags in it. */
 #pragma once
 
-#include "base/bytes.h"
-#include "base/yaml_tree.h"
+#include "text/chat/syntax.h"
 
-/* Each is a bit, so that a search can be for several. */
+/* Each kind is a bit, so that a search can be for several. */
 enum moe_tag_kind {
-    MOE_NO_TAG = 0,
     MOE_REASONING_OPEN = 1 << 0,
     MOE_REASONING_CLOSE = 1 << 1,
     MOE_CALL_OPEN = 1 << 2,
@@ -33,23 +31,21 @@ struct moe_scanner {
     struct moe_tag tags[MOE_MAX_TAGS];
     int tag_count;
     struct moe_bytes text;    /* whole UTF-8 characters, and the spellings of control tokens */
-    struct moe_bytes control; /* for each byte of it, 1 if it is a control token's */
+    struct moe_bytes control; /* for each byte of `text`, 1 if it is a control token's */
     char partial[4];          /* a character that is not yet whole */
     int partial_length;
     bool ended; /* no more text will come */
 };
 
-/* Adds a text, or each of a list, as a tag. `node` may be NULL. */
-bool moe_scanner_add_tags(struct moe_scanner *scanner, enum moe_tag_kind kind,
-                          const struct moe_yaml *node, struct moe_error *error);
+bool moe_scanner_init(struct moe_scanner *scanner, const struct moe_syntax *syntax,
+                      bool finds_calls, struct moe_error *error);
 void moe_scanner_free(struct moe_scanner *scanner);
 
 /* What is not UTF-8 becomes U+FFFD. */
 void moe_scanner_feed(struct moe_scanner *scanner, struct moe_span bytes);
 void moe_scanner_end(struct moe_scanner *scanner);
 
-/* Drops the start of a tag of these kinds from the text's end, unless a whole one follows `from`.
- */
+/* Drops a partial tag of these kinds from the text's end, unless a whole one follows `from`. */
 void moe_scanner_drop_unfinished(struct moe_scanner *scanner, unsigned kinds, size_t from);
 
 /* With no `kind`, `start` is where a tag may yet begin, or else the end of the text. */

@@ -34,14 +34,8 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
     };
     const struct moe_yaml_field of_reasoning[] = {
         {.key = "when", .value = &when, .type = MOE_YAML_LIST, .required = true},
-        {.key = "open",
-         .value = &syntax->reasoning_open,
-         .type = MOE_YAML_SCALAR,
-         .required = true},
-        {.key = "close",
-         .value = &syntax->reasoning_close,
-         .type = MOE_YAML_SCALAR,
-         .required = true},
+        {.key = "open", .value = &syntax->reasoning_open, .required = true},
+        {.key = "close", .value = &syntax->reasoning_close, .required = true},
         {.key = "repeats", .value = &syntax->reasoning_repeats},
         {.key = "closes_again", .value = &syntax->closes_again},
         {.key = "stray", .value = &syntax->stray_tags, .type = MOE_YAML_LIST},
@@ -49,15 +43,9 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
     const struct moe_yaml_field of_channels[] = {
         {.key = "when", .value = &when, .type = MOE_YAML_LIST, .required = true},
         {.key = "open", .value = &syntax->channels.open, .type = MOE_YAML_LIST, .required = true},
-        {.key = "body", .value = &syntax->channels.body, .type = MOE_YAML_SCALAR, .required = true},
-        {.key = "close",
-         .value = &syntax->channels.close,
-         .type = MOE_YAML_SCALAR,
-         .required = true},
-        {.key = "answer",
-         .value = &syntax->channels.answer,
-         .type = MOE_YAML_SCALAR,
-         .required = true},
+        {.key = "body", .value = &syntax->channels.body, .required = true},
+        {.key = "close", .value = &syntax->channels.close, .required = true},
+        {.key = "answer", .value = &syntax->channels.answer, .required = true},
         {.key = "preamble", .value = &syntax->preamble},
         {.key = "recipient", .value = &syntax->recipient},
         {.key = "call", .value = &syntax->call_header},
@@ -92,10 +80,14 @@ bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *templ
     };
     const char *path = moe_data_path("data/replies.yaml", arena, error);
     const struct moe_yaml *table = path ? moe_yaml_load(path, arena, error) : NULL;
-    return table && moe_yaml_fields(table, "the file", lists, MOE_COUNT(lists), error) &&
-           choose(reasoning, template, of_reasoning, MOE_COUNT(of_reasoning), error) &&
-           choose(channels, template, of_channels, MOE_COUNT(of_channels), error) &&
-           choose(calls, template, of_calls, MOE_COUNT(of_calls), error);
+    bool ok = table && moe_yaml_fields(table, "the file", lists, MOE_COUNT(lists), error) &&
+              choose(reasoning, template, of_reasoning, MOE_COUNT(of_reasoning), error) &&
+              choose(channels, template, of_channels, MOE_COUNT(of_channels), error) &&
+              choose(calls, template, of_calls, MOE_COUNT(of_calls), error);
+    const struct moe_yaml *thought = syntax->thought;
+    syntax->thought_open = thought ? moe_yaml_nth(thought, 0) : syntax->reasoning_open;
+    syntax->thought_close = thought ? moe_yaml_nth(thought, 1) : syntax->reasoning_close;
+    return ok;
 }
 
 static bool holds(struct moe_span text, const struct moe_yaml *word)

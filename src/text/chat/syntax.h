@@ -1,4 +1,4 @@
-/* How a model writes its replies. It is data: data/replies.yaml explains each key. */
+/* How a model writes its replies. data/replies.yaml holds the syntaxes, and explains each key. */
 #pragma once
 
 #include "text/chat/template.h"
@@ -20,15 +20,24 @@ struct moe_syntax {
     struct moe_channels channels;
     const struct moe_yaml *recipient, *call_header, *preamble;
     const struct moe_yaml *thought, *answer_header; /* for grammars */
+    const struct moe_yaml *thought_open,
+        *thought_close; /* from `thought`, or the reasoning's tags */
     struct moe_call_syntax calls;
 };
 
-/* Recognises it from a template, which may be NULL. */
+/* The text of a scalar, or of a list's first item. Empty for NULL. */
+static inline struct moe_span moe_syntax_text(const struct moe_yaml *node)
+{
+    node = moe_yaml_nth(node, 0);
+    return moe_span_of(node ? node->text : NULL);
+}
+
+/* Recognises the syntax from a template, which may be NULL. */
 bool moe_syntax_find(struct moe_syntax *syntax, const struct moe_template *template,
                      struct moe_arena *arena, struct moe_error *error);
 
 /* Whether a message with this header is of the preamble's channel, and has no recipient. */
 bool moe_is_preamble(const struct moe_syntax *syntax, struct moe_span header);
 
-/* Whether such a message is part of the answer. */
+/* Whether a message with this header is part of the answer. */
 bool moe_is_for_user(const struct moe_syntax *syntax, struct moe_span header);

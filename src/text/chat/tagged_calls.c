@@ -6,9 +6,9 @@
  *   - each later closing tag has an opening one of its own.
  *
  * If neither holds, the tag is surely within the value. If only one does, see the two callers. */
-#include "text/chat/tagged_calls.h"
-
+#include "base/arith.h"
 #include "text/chat/arguments.h"
+#include "text/chat/calls.h"
 #include "text/chat/literal.h"
 
 enum kind { HEAD, OPEN, CLOSE, TAIL, LOOSE_TAIL, END, TEXT };
@@ -40,7 +40,7 @@ static enum kind take_tag(struct moe_call_reader *reader, struct moe_cursor *cur
 {
     static const enum kind order[] = {HEAD, OPEN, CLOSE, LOOSE_TAIL, TAIL};
     int first = moe_cursor_peek(cursor);
-    for (size_t i = 0; first == '<' && i < sizeof order / sizeof *order; i++)
+    for (int i = 0; first == '<' && i < MOE_COUNT(order); i++)
         if (moe_cursor_match(cursor, pattern_of(reader, order[i]), reader->match))
             return order[i];
     return first < 0 ? END : TEXT;
@@ -157,8 +157,7 @@ struct call_text {
     struct moe_call_reader *reader;
     const struct moe_cursor *cursor;
     const json_t *parameters;
-    struct moe_call_tag
-        *tags; /* from the first argument's opening tag, and without the last close */
+    struct moe_call_tag *tags; /* from the first argument's opening tag, less the last close */
     size_t count;
     size_t end;      /* of the last value */
     json_t *repeats; /* for each key of an opening tag, whether another has it too */
@@ -245,7 +244,7 @@ static bool read_values(const struct call_text *call, json_t *values)
     for (size_t open = 0, next, end; ok && open < call->count; open = next) {
         const struct moe_call_tag *tag = &call->tags[open];
         next = find_next(call, open, &end);
-        struct moe_span text = moe_cursor_part(call->cursor, tag->end, end);
+        struct moe_span text = moe_cursor_span(call->cursor, tag->end, end);
         const struct moe_argument argument = {
             .key = key_of(call, open),
             .text = call->reader->syntax->calls.padded ? without_padding(text) : text,
@@ -267,11 +266,10 @@ static void write_object(struct moe_bytes *json, json_t *values)
     const char *key;
     size_t length;
     json_t *value;
-    json_object_keylen_foreach(values, key, length, value)
-    {
+    json_object_keylen_foreach (values, key, length, value) {
         moe_bytes_add(json, moe_span_of(json->length > 0 ? ", " : "{"));
-        moe_write_string(json, (struct moe_span){.text = key, .length = length});
-        moe_bytes_add(json, moe_span_of(": "));
+        moe_write_string(json, moe_span_at(key, length));
+        moe_put(json, ": ");
         moe_bytes_add(json, moe_span_of(json_string_value(value)));
     }
     moe_bytes_add(json, moe_span_of(json->length > 0 ? "}" : "{}"));

@@ -53,7 +53,7 @@ def send(fields: list[bytes]) -> None:
 
 
 def load_modules() -> None:
-    """Each may import those before it."""
+    """Each module may import those before it."""
     fields, _ = receive()
     for name, source in zip(fields[::2], fields[1::2], strict=True):
         module = sys.modules[name] = types.ModuleType(name)

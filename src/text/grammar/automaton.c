@@ -117,23 +117,23 @@ static bool renumber(struct moe_automaton *automaton, const int *standing,
     struct moe_error unused;
     const struct moe_automaton old = *automaton;
     int *order = moe_new(scratch, int, old.states + 1, &unused),
-        *place = moe_new(scratch, int, old.states, &unused); /* counted from 1 */
+        *number = moe_new(scratch, int, old.states, &unused); /* counted from 1 */
     automaton->next = moe_new(&automaton->arena, int, (size_t)old.states *old.symbols, &unused);
     automaton->accepts = moe_new(&automaton->arena, bool, old.states, &unused);
-    if (!order || !place || !automaton->next || !automaton->accepts)
+    if (!order || !number || !automaton->next || !automaton->accepts)
         return false;
     automaton->states = 0;
     if ((order[0] = stand_in(standing, 0)) >= 0)
-        place[order[0]] = ++automaton->states;
+        number[order[0]] = ++automaton->states;
     for (int state = 0; state < automaton->states; state++) {
         automaton->accepts[state] = old.accepts[order[state]];
         for (int symbol = 0; symbol < old.symbols; symbol++) {
             int to = stand_in(standing, moe_automaton_next(&old, order[state], symbol));
-            if (to >= 0 && !place[to]) {
+            if (to >= 0 && !number[to]) {
                 order[automaton->states] = to;
-                place[to] = ++automaton->states;
+                number[to] = ++automaton->states;
             }
-            automaton->next[state * old.symbols + symbol] = to < 0 ? to : place[to] - 1;
+            automaton->next[state * old.symbols + symbol] = to < 0 ? to : number[to] - 1;
         }
     }
     return true;

@@ -8,7 +8,7 @@
  * first bytes or is a counted repeat. So a state that takes most of ASCII counts for more. */
 enum { MOST_SIZE = 2000, WIDE_SIZE = 6, WIDE_CHARACTERS = 48, MOST_COUNT = 512 };
 
-/* So does one with many ranges beyond ASCII, as a Unicode property has. */
+/* A state also counts for more if it has many ranges beyond ASCII, as a Unicode property has. */
 enum { RANGES_A_SIZE = 8 };
 
 /* The characters on which one state leads to another. */

@@ -12,7 +12,7 @@
 #define MOE_CONTROL_MARK "\x01"
 
 struct moe_ebnf {
-    struct moe_bytes text; /* its `failed` is set when memory runs out for any part */
+    struct moe_bytes text; /* its `failed` is set when memory runs out for any rule */
     json_t *known;         /* by a body, or by another key: the rule */
     int rules;
     struct moe_work work;
@@ -20,7 +20,7 @@ struct moe_ebnf {
     long scanned; /* as in moe_nfa, for all the patterns so far */
 };
 
-/* Each begins an alternative. The last adds none if `rule` is 0. */
+/* Begin an alternative of `body`. moe_put_or_rule adds none if `rule` is 0. */
 #define moe_put_or(body) moe_put(body, (body)->length ? " |" : " ")
 #define moe_put_or_text(body, ...) (moe_put_or(body), moe_put(body, __VA_ARGS__))
 #define moe_put_or_literal(body, ...) (moe_put_or(body), moe_put_literal(body, __VA_ARGS__))
@@ -29,8 +29,8 @@ void moe_put_or_rule(struct moe_bytes *body, int rule);
 void moe_put_rule(struct moe_bytes *body, int rule);
 void moe_put_literal(struct moe_bytes *body, struct moe_span text);
 
-/* These two free the body, and leave it as zeros. Equal bodies share the rule that the first gives.
- * The second is for a rule that was numbered beforehand, by counting up `rules`. */
+/* Both free `body`, and leave it as zeros. moe_ebnf_rule gives equal bodies one rule.
+ * moe_ebnf_define is for a rule that was numbered beforehand, by counting up `rules`. */
 int moe_ebnf_rule(struct moe_ebnf *ebnf, struct moe_bytes *body);
 void moe_ebnf_define(struct moe_ebnf *ebnf, int rule, struct moe_bytes *body);
 

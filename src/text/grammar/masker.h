@@ -8,7 +8,7 @@
 
 struct moe_masker;
 
-/* Starts at the grammar's beginning, and may outlast the grammar. */
+/* The masker starts at the grammar's beginning, and may outlast the grammar. */
 struct moe_masker *moe_masker_new(const struct moe_grammar *grammar, int vocabulary,
                                   struct moe_error *error);
 

@@ -1,8 +1,9 @@
-/* Each read_ function adds the nodes for the next part of the pattern. It takes the last node so
+/* Each read_ function adds the nodes for the next piece of the pattern. Each takes the last node so
  * far, which has no edge yet, and returns the new last one. */
 #include "text/grammar/nfa.h"
 
 #include <ctype.h>
+#include <unistr.h>
 
 #include "base/arith.h"
 #include "text/schema/regex.h"
@@ -95,7 +96,7 @@ static int add_any_text(struct moe_nfa *nfa, int from)
 static void add_range(struct moe_nfa *nfa, uint32_t first, uint32_t last)
 {
     nfa->failed |= nfa->ranges.count >= MOST_RANGES ||
-                   !moe_append(&nfa->ranges, (struct moe_characters){first, last});
+                   !moe_append(&nfa->ranges, (struct moe_characters){.first = first, .last = last});
 }
 
 /* For \d, \D, \w or \W. */
@@ -156,7 +157,9 @@ static void complete_class(struct reader *reader, const char *text, size_t first
     size_t first_added = nfa->ranges.count;
     look_up_class(reader, text, first_range, negated);
     nfa->failed |=
-        !moe_append(&reader->known, (struct known_class){text, first_added, nfa->ranges.count});
+        !moe_append(&reader->known, (struct known_class){.text = text,
+                                                         .first_range = first_added,
+                                                         .end_range = nfa->ranges.count});
 }
 
 static int32_t read_hex(struct reader *reader, size_t digits)
@@ -174,9 +177,9 @@ static int32_t read_hex(struct reader *reader, size_t digits)
 
 static int32_t read_utf8(struct reader *reader)
 {
-    int length = moe_max(moe_utf8_length(reader->at, reader->end - reader->at), 1);
-    reader->at += length;
-    return moe_character_at(reader->at - length, length);
+    ucs4_t character;
+    reader->at += u8_mbtouc(&character, (const uint8_t *)reader->at, reader->end - reader->at);
+    return (int32_t)character;
 }
 
 /* Returns the character, or CLASS once it has added the ranges of an escape such as \d. */

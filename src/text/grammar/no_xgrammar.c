@@ -1,5 +1,4 @@
-/* For a build without XGrammar. No compiler can be made, so nothing else is ever given an object.
- */
+/* For a build without XGrammar. No compiler can be made, so the other functions get no object. */
 #include "base/error.h"
 #include "text/grammar/xgrammar.h"
 

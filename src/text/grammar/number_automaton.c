@@ -12,7 +12,7 @@ enum { LOW, HIGH };
 
 enum phase { START, SIGN, ZERO, INTEGER, POINT, FRACTION, E, EXPONENT_SIGN, EXPONENT };
 
-/* It has no padding. */
+/* States are compared as bytes, so this struct has no padding. */
 struct state {
     int16_t phase, negative; /* of the exponent, from E on */
     int16_t nonzero, power;

@@ -38,13 +38,13 @@ int moe_number_literal_rule(struct moe_values *values, const json_t *number)
 
 /* The tightest bound of one side, on which `sign` is 1 for the lower. A client reads a fraction as
  * a double, so one that is just within an exclusive bound would be rounded to the bound itself. */
-static struct moe_bound bound_of(const struct moe_values *values, const json_t *parts,
+static struct moe_bound bound_of(const struct moe_values *values, const json_t *clauses,
                                  const char *const keywords[2], int sign, bool whole)
 {
     const json_t *tightest = NULL;
     bool exclusive = false;
-    for (size_t i = 0; i < 2 * json_array_size(parts); i++) {
-        const json_t *bound = json_object_get(json_array_get(parts, i / 2), keywords[i % 2]);
+    for (size_t i = 0; i < 2 * json_array_size(clauses); i++) {
+        const json_t *bound = json_object_get(json_array_get(clauses, i / 2), keywords[i % 2]);
         double gain = sign * (json_number_value(bound) - json_number_value(tightest));
         if (bound && (!tightest || gain > 0 || (gain == 0 && i % 2))) {
             tightest = bound;
@@ -65,8 +65,7 @@ static struct moe_bound bound_of(const struct moe_values *values, const json_t *
 
 static void put_decimal(struct moe_bytes *key, const struct moe_decimal *decimal)
 {
-    moe_put(key, " %d %d ", decimal->negative, decimal->power);
-    moe_bytes_add(key, moe_span_of(decimal->digits));
+    moe_put(key, " %d %d %s", decimal->negative, decimal->power, decimal->digits);
 }
 
 static int automaton_rule(struct moe_ebnf *ebnf, const struct moe_automaton *automaton,
@@ -102,15 +101,15 @@ static int range_rule(struct moe_ebnf *ebnf, const struct moe_range *range)
     return rule;
 }
 
-int moe_number_rule(struct moe_values *values, const json_t *parts, bool whole)
+int moe_number_rule(struct moe_values *values, const json_t *clauses, bool whole)
 {
     static const char *const lower[] = {"minimum", "exclusiveMinimum"};
     static const char *const upper[] = {"maximum", "exclusiveMaximum"};
-    struct moe_range range = {.low = bound_of(values, parts, lower, 1, whole),
-                              .high = bound_of(values, parts, upper, -1, whole),
+    struct moe_range range = {.low = bound_of(values, clauses, lower, 1, whole),
+                              .high = bound_of(values, clauses, upper, -1, whole),
                               .whole = whole};
-    for (size_t i = 0; i < json_array_size(parts) && range.unit.length == 0; i++)
-        range.unit = moe_decimal_of(json_object_get(json_array_get(parts, i), "multipleOf"));
+    for (size_t i = 0; i < json_array_size(clauses) && range.unit.length == 0; i++)
+        range.unit = moe_decimal_of(json_object_get(json_array_get(clauses, i), "multipleOf"));
     int rule = range.unit.length ? range_rule(&values->ebnf, &range) : -1;
     range.unit = (struct moe_decimal){0};
     if (rule < 0 && (range.low.exists || range.high.exists))

@@ -15,7 +15,7 @@ struct member {
 
 struct object {
     struct moe_values *values;
-    const json_t *parts;
+    const json_t *clauses;
     bool as_arguments;
     MOE_LIST(struct member) members;
     int others; /* the rule for a member that is not named */
@@ -36,61 +36,62 @@ static void put_argument(struct moe_bytes *body, const char *form, int key, int 
     moe_put_literal(body, is_bare ? moe_span_of("") : moe_form_end(form));
 }
 
-/* Adds the ways of writing a member, and takes over the parts of its value. */
-static void put_member(const struct object *object, struct moe_bytes *body, int key, json_t *parts)
+/* Adds the ways of writing a member, and takes over the clauses of its value. */
+static void put_member(const struct object *object, struct moe_bytes *body, int key,
+                       json_t *clauses)
 {
     struct moe_values *values = object->values;
     const struct moe_value_style *style = values->style;
     bool has_bare = key && object->as_arguments && style->string_argument;
     if (has_bare)
         put_argument(body, style->string_argument, key,
-                     moe_value_rule(values, json_incref(parts), MOE_AS_BARE_STRING), true);
-    int value =
-        key ? moe_value_rule(values, json_incref(parts), has_bare ? MOE_AS_NO_STRING : MOE_AS_VALUE)
-            : 0;
+                     moe_value_rule(values, json_incref(clauses), MOE_AS_BARE_STRING), true);
+    int value = key ? moe_value_rule(values, json_incref(clauses),
+                                     has_bare ? MOE_AS_NO_STRING : MOE_AS_VALUE)
+                    : 0;
     if (object->as_arguments)
         put_argument(body, style->argument, key, value, false);
     else if (value)
         moe_put_or_text(body, " r%d ws \":\" ws r%d ws", key, value);
-    json_decref(parts);
+    json_decref(clauses);
 }
 
-static enum moe_value_place key_place(const struct object *object)
+static enum moe_notation key_notation(const struct object *object)
 {
-    return object->as_arguments ? MOE_AS_BARE_KEY : moe_place_of_keys(object->values);
+    return object->as_arguments ? MOE_AS_BARE_KEY : moe_notation_of_keys(object->values);
 }
 
-/* New parts: the subschemas that the object's parts have under a keyword. */
-static json_t *parts_under(const struct object *object, const char *keyword)
+/* New clauses: the subschemas that the object's clauses have under a keyword. */
+static json_t *clauses_under(const struct object *object, const char *keyword)
 {
     json_t *under = json_array();
-    moe_json_each (part, object->parts)
-        moe_parts_add(object->values, under, json_object_get(part, keyword));
+    moe_json_each (clause, object->clauses)
+        moe_clauses_add(object->values, under, json_object_get(clause, keyword));
     return under;
 }
 
 static int named_rule(const struct object *object, const char *name)
 {
     struct moe_values *values = object->values;
-    json_t *parts = json_array(), *names = parts_under(object, "propertyNames"),
+    json_t *clauses = json_array(), *names = clauses_under(object, "propertyNames"),
            *string = json_string(name);
-    moe_json_each (part, object->parts) {
-        const json_t *own = json_object_get(json_object_get(part, "properties"), name);
+    moe_json_each (clause, object->clauses) {
+        const json_t *own = json_object_get(json_object_get(clause, "properties"), name);
         bool is_described = own != NULL;
-        moe_parts_add(values, parts, own);
-        moe_json_each_member (pattern, subschema, json_object_get(part, "patternProperties"))
+        moe_clauses_add(values, clauses, own);
+        moe_json_each_member (pattern, subschema, json_object_get(clause, "patternProperties"))
             if (moe_schema_search(&values->schema, moe_span_of(pattern), moe_span_of(name))) {
-                moe_parts_add(values, parts, subschema);
+                moe_clauses_add(values, clauses, subschema);
                 is_described = true;
             }
         if (!is_described)
-            moe_parts_add(values, parts, json_object_get(part, "additionalProperties"));
+            moe_clauses_add(values, clauses, json_object_get(clause, "additionalProperties"));
     }
     values->ebnf.text.failed |= !string;
     struct moe_bytes body = {0};
-    bool allowed = string && moe_parts_allow(values, names, string);
-    put_member(object, &body, allowed ? moe_literal_rule(values, string, key_place(object)) : 0,
-               parts);
+    bool allowed = string && moe_clauses_allow(values, names, string);
+    put_member(object, &body, allowed ? moe_literal_rule(values, string, key_notation(object)) : 0,
+               clauses);
     json_decref(string);
     json_decref(names);
     return moe_ebnf_rule(&values->ebnf, &body);
@@ -109,63 +110,63 @@ static bool asks_for_others(const struct object *object)
                                            "dependentSchemas"};
     const struct moe_values *values = object->values;
     bool names_any = false, speaks = false;
-    moe_json_each (part, object->parts) {
-        const json_t *properties = json_object_get(part, "properties");
+    moe_json_each (clause, object->clauses) {
+        const json_t *properties = json_object_get(clause, "properties");
         names_any |= json_object_size(properties) > 0 ||
-                     (properties && values->style->is_of_call && part == values->schema.root) ||
-                     json_object_get(part, "patternProperties") ||
-                     json_is_false(json_object_get(part, "unevaluatedProperties"));
+                     (properties && values->style->is_of_call && clause == values->schema.root) ||
+                     json_object_get(clause, "patternProperties") ||
+                     json_is_false(json_object_get(clause, "unevaluatedProperties"));
         for (int n = 0; n < MOE_COUNT(keywords); n++) {
-            const json_t *value = json_object_get(part, keywords[n]);
+            const json_t *value = json_object_get(clause, keywords[n]);
             speaks |= value && !json_is_false(value);
         }
     }
     return speaks || !names_any;
 }
 
-/* Adds the members that are not named, and whose keys match `pattern` of the part `owner`. With
+/* Adds the members that are not named, and whose keys match `pattern` of the clause `owner`. With
  * NULL for both, adds those that match no pattern. */
 static void put_others(const struct object *object, struct moe_bytes *body, const json_t *owner,
                        const char *pattern)
 {
     struct moe_values *values = object->values;
-    json_t *keys = parts_under(object, "propertyNames"), *parts = json_array(),
+    json_t *keys = clauses_under(object, "propertyNames"), *clauses = json_array(),
            *named = json_array();
     for (size_t i = 0; i < object->members.count; i++)
         json_array_append_new(named, json_string(object->members.items[i].name));
     if (object->members.count > 0)
-        moe_parts_add_made(values, keys, json_pack("{s{sO}}", "not", "enum", named));
+        moe_clauses_add_made(values, keys, json_pack("{s{sO}}", "not", "enum", named));
     json_decref(named);
     if (pattern) {
-        moe_parts_add_made(values, keys, json_pack("{ss}", "pattern", pattern));
-        moe_parts_add(values, parts,
-                      json_object_get(json_object_get(owner, "patternProperties"), pattern));
+        moe_clauses_add_made(values, keys, json_pack("{ss}", "pattern", pattern));
+        moe_clauses_add(values, clauses,
+                        json_object_get(json_object_get(owner, "patternProperties"), pattern));
     }
-    moe_json_each (part, object->parts) {
-        json_t *patterns = json_object_get(part, "patternProperties");
+    moe_json_each (clause, object->clauses) {
+        json_t *patterns = json_object_get(clause, "patternProperties");
         if (!pattern || json_object_size(patterns) == 0)
-            moe_parts_add(values, parts, json_object_get(part, "additionalProperties"));
-        if (!pattern && json_array_size(object->parts) == 1 && !json_object_get(part, "if") &&
-            !json_object_get(part, "dependentSchemas") &&
-            !json_object_get(part, "additionalProperties"))
-            moe_parts_add(values, parts, json_object_get(part, "unevaluatedProperties"));
+            moe_clauses_add(values, clauses, json_object_get(clause, "additionalProperties"));
+        if (!pattern && json_array_size(object->clauses) == 1 && !json_object_get(clause, "if") &&
+            !json_object_get(clause, "dependentSchemas") &&
+            !json_object_get(clause, "additionalProperties"))
+            moe_clauses_add(values, clauses, json_object_get(clause, "unevaluatedProperties"));
         moe_json_each_member (other, subschema, pattern ? NULL : patterns)
-            moe_parts_add_made(values, keys, json_pack("{s{ss}}", "not", "pattern", other));
+            moe_clauses_add_made(values, keys, json_pack("{s{ss}}", "not", "pattern", other));
     }
-    bool is_possible = moe_parts_types(parts) != 0;
-    moe_parts_add_made(values, keys, json_pack("{ss}", "type", "string"));
+    bool is_possible = moe_clauses_types(clauses) != 0;
+    moe_clauses_add_made(values, keys, json_pack("{ss}", "type", "string"));
     put_member(object, body,
-               is_possible ? moe_value_rule(values, json_incref(keys), key_place(object)) : 0,
-               parts);
+               is_possible ? moe_value_rule(values, json_incref(keys), key_notation(object)) : 0,
+               clauses);
     json_decref(keys);
 }
 
 static int others_rule(const struct object *object)
 {
     struct moe_bytes body = {0};
-    moe_json_each (part, object->parts)
-        moe_json_each_member (pattern, subschema, json_object_get(part, "patternProperties"))
-            put_others(object, &body, part, pattern);
+    moe_json_each (clause, object->clauses)
+        moe_json_each_member (pattern, subschema, json_object_get(clause, "patternProperties"))
+            put_others(object, &body, clause, pattern);
     if (asks_for_others(object))
         put_others(object, &body, NULL, NULL);
     return moe_ebnf_rule(&object->values->ebnf, &body);
@@ -185,11 +186,11 @@ static struct member *member_named(struct object *object, const char *name)
 
 static void find_members(struct object *object)
 {
-    moe_json_each (part, object->parts)
-        moe_json_each_member (name, subschema, json_object_get(part, "properties"))
+    moe_json_each (clause, object->clauses)
+        moe_json_each_member (name, subschema, json_object_get(clause, "properties"))
             member_named(object, name);
-    moe_json_each (part, object->parts)
-        moe_json_each (name, json_object_get(part, "required")) {
+    moe_json_each (clause, object->clauses)
+        moe_json_each (name, json_object_get(clause, "required")) {
             struct member *member = member_named(object, json_string_value(name));
             if (member)
                 member->required = true;
@@ -199,9 +200,9 @@ static void find_members(struct object *object)
 
 /* ---- Their order ----
  *
- * For each place in the list of members and each count of those written, from the last place back:
+ * For each index in the list of members and each count of those written, from the last index back:
  *
- *     more  = the member there, and the next place's `after` | if it is optional, the next `more`
+ *     more  = the member there, and the next index's `after` | if it is optional, the next `more`
  *     after = the close, if no required member is left | a comma and `more`
  */
 
@@ -245,7 +246,7 @@ static int after_rule(const struct object *object, int more, bool may_close)
     return moe_ebnf_rule(&object->values->ebnf, &body);
 }
 
-/* Fills the row for the place after the named members. */
+/* Fills the row for the index after the named members. */
 static void write_last_row(const struct object *object, struct counting counting, struct rules *row)
 {
     struct moe_ebnf *ebnf = &object->values->ebnf;
@@ -277,10 +278,10 @@ static void put_members(const struct object *object, struct moe_bytes *whole,
         return;
     write_last_row(object, counting, row);
     bool may_close = true;
-    for (int place = (int)object->members.count - 1; place >= 0; place--) {
-        const struct member *member = &object->members.items[place];
+    for (int index = (int)object->members.count - 1; index >= 0; index--) {
+        const struct member *member = &object->members.items[index];
         may_close = may_close && !member->required;
-        for (int count = 0; count <= moe_min(counting.top, place); count++) {
+        for (int count = 0; count <= moe_min(counting.top, index); count++) {
             struct moe_bytes body = {0};
             if (count < counting.top || !counting.top_is_most)
                 put_pair(&body, member->rule, row[moe_min(count + 1, counting.top)].after);
@@ -310,12 +311,12 @@ static bool is_sorted(const struct object *object)
     return true;
 }
 
-int moe_object_rule(struct moe_values *values, const json_t *parts, enum moe_value_place place)
+int moe_object_rule(struct moe_values *values, const json_t *clauses, enum moe_notation notation)
 {
     struct object object = {
-        .values = values, .parts = parts, .as_arguments = place == MOE_AS_ARGUMENTS};
-    double least = moe_parts_least(parts, "minProperties"),
-           most = moe_parts_most(parts, "maxProperties");
+        .values = values, .clauses = clauses, .as_arguments = notation == MOE_AS_ARGUMENTS};
+    double least = moe_clauses_least(clauses, "minProperties"),
+           most = moe_clauses_most(clauses, "maxProperties");
     if (least > most)
         return 0;
     find_members(&object);

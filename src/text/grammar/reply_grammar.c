@@ -8,7 +8,7 @@
 /* Of the EBNF for all of a reply's values. XGrammar takes some twenty times as much memory. */
 enum { MOST_GRAMMAR_BYTES = 4 << 20 };
 
-/* A part that cannot be made is NULL, and makes all that holds it NULL. */
+/* An element that cannot be made is NULL, and makes all that holds it NULL. */
 struct builder {
     const struct moe_reply_shape *shape;
     const struct moe_call_syntax *calls;
@@ -18,23 +18,16 @@ struct builder {
     struct moe_error *error; /* its message stays empty if only memory ran out */
 };
 
-static struct moe_span text_of(const struct moe_yaml *node)
-{
-    return moe_span_of(node ? node->text : NULL);
-}
-
 /* The markup as a JSON string, with MOE_CONTROL_MARK before each control token in it. */
 static json_t *marked(const struct builder *builder, struct moe_span markup)
 {
     const struct moe_vocab *vocab = builder->shape->vocab;
     struct moe_bytes bytes = {0};
-    markup.markup = true;
     for (size_t at = 0, length; at < markup.length; at += length) {
-        struct moe_span token = moe_decode(vocab, moe_match_whole(vocab, markup, at));
-        bool is_control = token.markup && token.length > 0;
-        length = is_control ? token.length : 1;
-        moe_bytes_add(&bytes, moe_span_of(is_control ? MOE_CONTROL_MARK : ""));
-        moe_bytes_add(&bytes, moe_span_at(markup.text + at, length));
+        struct moe_span token = moe_decode(vocab, moe_control_token_at(vocab, markup, at));
+        length = token.length ? token.length : 1;
+        moe_put(&bytes, "%s%.*s", token.length ? MOE_CONTROL_MARK : "", (int)length,
+                markup.text + at);
     }
     json_t *string = bytes.failed ? NULL : json_string(moe_bytes_span(&bytes).text);
     free(bytes.data);
@@ -50,7 +43,7 @@ static json_t *constant(json_t *string)
 
 static json_t *literal(const struct builder *builder, const struct moe_yaml *markup)
 {
-    return constant(marked(builder, text_of(markup)));
+    return constant(marked(builder, moe_syntax_text(markup)));
 }
 
 static json_t *regex(const char *pattern)
@@ -107,7 +100,7 @@ static json_t *free_text(const struct builder *builder, const struct moe_yaml *e
     json_t *excluded = json_pack("[s]", MOE_CONTROL_MARK);
     for (int i = 0; i < MOE_COUNT(tags); i++)
         for (int n = 0; (tag = moe_yaml_nth(tags[i], n)); n++)
-            excluded = append(excluded, marked(builder, text_of(tag)));
+            excluded = append(excluded, marked(builder, moe_syntax_text(tag)));
     return json_pack("{ss so}", "type", "any_text", "excludes", excluded);
 }
 
@@ -121,7 +114,7 @@ static json_t *styled_arguments(const struct builder *builder, const json_t *sch
                                             calls->separator};
     json_t *texts = json_array();
     for (int i = 0; i < MOE_COUNT(forms); i++)
-        texts = append(texts, forms[i] ? marked(builder, text_of(forms[i])) : json_null());
+        texts = append(texts, forms[i] ? marked(builder, moe_syntax_text(forms[i])) : json_null());
     const struct moe_value_style style = {.is_of_call = true,
                                           .quote = json_string_value(json_array_get(texts, 0)),
                                           .argument = json_string_value(json_array_get(texts, 1)),
@@ -168,51 +161,51 @@ static bool skip(struct moe_span *text, const char *word)
 /* Fills in a stretch of a call's form that has no `$arguments`. */
 static json_t *filled(const struct builder *builder, struct moe_span form, json_t *name)
 {
-    json_t *parts = json_pack("[o]", constant(json_string("")));
-    while (parts && form.length > 0) {
+    json_t *elements = json_pack("[o]", constant(json_string("")));
+    while (elements && form.length > 0) {
         if (skip(&form, "$name")) {
-            parts = append(parts, constant(json_incref(name)));
+            elements = append(elements, constant(json_incref(name)));
         } else if (skip(&form, "$number")) {
-            parts = append(parts, regex("[0-9]{1,4}"));
+            elements = append(elements, regex("[0-9]{1,4}"));
         } else if (skip(&form, "$id")) {
-            parts = append(parts, regex("[a-zA-Z0-9]{9}"));
+            elements = append(elements, regex("[a-zA-Z0-9]{9}"));
         } else {
             size_t length = 1 + strcspn(form.text + 1, "$");
-            parts = append(parts, constant(marked(builder, moe_span_at(form.text, length))));
+            elements = append(elements, constant(marked(builder, moe_span_at(form.text, length))));
             form = moe_span_from(form, length);
         }
     }
-    return sequence(parts);
+    return sequence(elements);
 }
 
 /* What either of the syntax's forms has before the arguments, or after them. */
 static json_t *around_arguments(const struct builder *builder, json_t *name, bool after)
 {
     const struct moe_yaml *forms[] = {builder->calls->form, builder->calls->other_form};
-    json_t *choices = json_array();
+    json_t *options = json_array();
     for (int i = 0; i < MOE_COUNT(forms) && forms[i]; i++) {
         const char *form = forms[i]->text, *slot = strstr(form, "$arguments");
         struct moe_span head = {.text = form,
                                 .length = slot ? (size_t)(slot - form) : strlen(form)},
                         tail = moe_span_of(form + head.length);
         skip(&tail, "$arguments");
-        choices = append(choices, filled(builder, after ? tail : head, name));
+        options = append(options, filled(builder, after ? tail : head, name));
     }
-    return one_of(choices);
+    return one_of(options);
 }
 
 /* Some templates leave a blank line where a call has no tagged arguments. */
 static json_t *call_of(const struct builder *builder, const json_t *function)
 {
     json_t *name = json_object_get(function, "name");
-    json_t *parts =
+    json_t *elements =
         json_pack("[oo]", around_arguments(builder, name, false), arguments_of(builder, function));
     if (builder->calls->string_form)
-        parts = append(parts, regex("\\n?"));
-    parts = append(parts, around_arguments(builder, name, true));
-    if (!parts && *builder->error->message)
+        elements = append(elements, regex("\\n?"));
+    elements = append(elements, around_arguments(builder, name, true));
+    if (!elements && *builder->error->message)
         moe_error_prepend(builder->error, "the parameters of '%.80s'", json_string_value(name));
-    return sequence(parts);
+    return sequence(elements);
 }
 
 /* The name goes into the reply as it is, so it must need no escape and end no tag. */
@@ -246,25 +239,23 @@ static json_t *all_calls(const struct builder *builder)
     json_t *call = any_call(builder), *openings = json_array();
     bool needs_tag = calls->bare && builder->shape->in_answer; /* or the call would be text */
     for (int i = 0; i == 0 || moe_yaml_nth(calls->before, i); i++)
-        if (!needs_tag || text_of(moe_yaml_nth(calls->before, i)).length > 0)
+        if (!needs_tag || moe_syntax_text(moe_yaml_nth(calls->before, i)).length > 0)
             openings = append(openings, literal(builder, moe_yaml_nth(calls->before, i)));
-    json_t *parts = json_pack("[oo]", one_of(openings), call);
-    if (parts && calls->between && !builder->shape->tool)
-        parts = append(
-            parts, repeated(sequence(json_pack("[oO]", literal(builder, calls->between), call))));
+    json_t *elements = json_pack("[oo]", one_of(openings), call);
+    if (elements && calls->between && !builder->shape->tool)
+        elements =
+            append(elements,
+                   repeated(sequence(json_pack("[oO]", literal(builder, calls->between), call))));
     /* Without this, a newline that ends the turn would force a further call. */
-    return sequence(append(append(parts, literal(builder, calls->after)), regex("\\n?")));
+    return sequence(append(append(elements, literal(builder, calls->after)), regex("\\n?")));
 }
 
 /* ---- The whole ---- */
 
 static json_t *reasoning(const struct builder *builder)
 {
-    const struct moe_syntax *syntax = builder->shape->syntax;
-    const struct moe_yaml *open = syntax->thought ? moe_yaml_nth(syntax->thought, 0)
-                                                  : syntax->reasoning_open,
-                          *close = syntax->thought ? moe_yaml_nth(syntax->thought, 1)
-                                                   : syntax->reasoning_close;
+    const struct moe_yaml *open = builder->shape->syntax->thought_open,
+                          *close = builder->shape->syntax->thought_close;
     json_t *rest = sequence(json_pack("[oo]", free_text(builder, close), literal(builder, close)));
     return builder->shape->in_reasoning
                ? rest
@@ -277,16 +268,17 @@ static json_t *answer(const struct builder *builder)
     if (shape->schema && !moe_schema_proofread(shape->schema, builder->budget, builder->error))
         return NULL;
     bool has_header = shape->syntax && !shape->in_answer;
-    json_t *parts =
+    json_t *elements =
         json_pack("[o]", literal(builder, has_header ? shape->syntax->answer_header : NULL));
     if (shape->schema)
         return sequence(
-            append(parts, value_of(builder, shape->schema, &(struct moe_value_style){0})));
+            append(elements, value_of(builder, shape->schema, &(struct moe_value_style){0})));
     if (builder->calls->bare && !shape->in_answer)
-        parts = append(parts, regex("[^{\\s\\x01]"));
-    parts = append(parts, free_text(builder, NULL));
+        elements = append(elements, regex("[^{\\s\\x01]"));
+    elements = append(elements, free_text(builder, NULL));
     bool call_may_follow = builder->calls->open && !builder->calls->bare;
-    return sequence(call_may_follow && parts ? append(parts, optional(all_calls(builder))) : parts);
+    return sequence(call_may_follow && elements ? append(elements, optional(all_calls(builder)))
+                                                : elements);
 }
 
 static json_t *answer_or_calls(const struct builder *builder)
@@ -329,13 +321,13 @@ char *moe_reply_grammar(const struct moe_reply_shape *shape, json_t **checks,
                                     .grammar_bytes = &(size_t){0},
                                     .error = error};
     *error->message = '\0';
-    json_t *parts = *checks ? json_array() : NULL;
+    json_t *elements = *checks ? json_array() : NULL;
     if (shape->may_reason || shape->in_reasoning)
-        parts = append(parts, reasoning(&builder));
+        elements = append(elements, reasoning(&builder));
     if (!shape->syntax || !shape->syntax->answer_header)
-        parts = append(parts, regex("[ \\n]{0,2}"));
+        elements = append(elements, regex("[ \\n]{0,2}"));
     json_t *tag = json_pack("{ss so}", "type", "structural_tag", "format",
-                            sequence(append(parts, answer_or_calls(&builder))));
+                            sequence(append(elements, answer_or_calls(&builder))));
     char *text = json_dumps(tag, JSON_COMPACT);
     json_decref(tag);
     if (!text && !*error->message)

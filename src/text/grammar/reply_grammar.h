@@ -23,8 +23,6 @@ struct moe_reply_shape {
  *     answer    = header (JSON that fits the schema | free-text calls?)
  *     calls     = before call (between call)* after
  *
- * Sets `checks` to new schemas for text/schema/checks.h, which the caller frees even after a
- * failure.
- */
+ * `checks` gets new schemas for text/schema/checks.h. The caller frees them, even on failure. */
 char *moe_reply_grammar(const struct moe_reply_shape *shape, json_t **checks,
                         struct moe_budget *budget, struct moe_error *error);

@@ -1,3 +1,5 @@
+#include <unistr.h>
+
 #include "base/arith.h"
 #include "text/grammar/nfa.h"
 #include "text/grammar/values.h"
@@ -27,10 +29,10 @@ static void add_escaped(struct moe_bytes *text, struct moe_span string, char quo
 {
     static const char meanings[] = "\b\f\n\r\t\\", letters[] = "bfnrt\\";
     while (string.length > 0) {
-        int length = moe_max(moe_utf8_length(string.text, string.length), 1);
-        int32_t character = moe_character_at(string.text, length);
-        const char *meaning = character && length == 1 ? strchr(meanings, character) : NULL;
-        if (meaning || character == quote)
+        ucs4_t character;
+        int length = u8_mbtouc(&character, (const uint8_t *)string.text, string.length);
+        const char *meaning = character && length == 1 ? strchr(meanings, *string.text) : NULL;
+        if (meaning || character == (ucs4_t)quote)
             moe_put(text, "\\%c", meaning ? letters[meaning - meanings] : quote);
         else if (character > 0xffff && only_ascii)
             moe_put(text, "\\u%04x\\u%04x", 0xd7c0 + (character >> 10), 0xdc00 + character % 0x400);
@@ -80,7 +82,7 @@ static json_t *pattern_for(const char *before, struct moe_span text, const char 
         if ((uint8_t)text.text[i] < 0x80)
             moe_put(&pattern, "\\x%02x", text.text[i]);
         else
-            moe_bytes_add(&pattern, moe_span_at(text.text + i, 1));
+            moe_put(&pattern, "%c", text.text[i]);
     moe_put(&pattern, "%s", after);
     json_t *string = pattern.failed ? NULL : json_stringn(pattern.data, pattern.length);
     free(pattern.data);
@@ -103,18 +105,19 @@ static void add_forbidden(json_t *forbidden, const json_t *negated)
 }
 
 /* A term that finds no memory is left to the check of the finished value. */
-static struct terms terms_of(const json_t *parts)
+static struct terms terms_of(const json_t *clauses)
 {
     const struct terms terms = {.patterns = json_array(),
                                 .formats = json_array(),
                                 .forbidden = json_array(),
-                                .least = moe_parts_least(parts, "minLength"),
-                                .most = moe_parts_most(parts, "maxLength")};
-    moe_json_each (part, parts) {
-        const char *format = moe_format_pattern(json_string_value(json_object_get(part, "format")));
-        json_array_append(terms.patterns, json_object_get(part, "pattern"));
+                                .least = moe_clauses_least(clauses, "minLength"),
+                                .most = moe_clauses_most(clauses, "maxLength")};
+    moe_json_each (clause, clauses) {
+        const char *format =
+            moe_format_pattern(json_string_value(json_object_get(clause, "format")));
+        json_array_append(terms.patterns, json_object_get(clause, "pattern"));
         json_array_append_new(terms.formats, json_string(format));
-        add_forbidden(terms.forbidden, json_object_get(part, "not"));
+        add_forbidden(terms.forbidden, json_object_get(clause, "not"));
     }
     return terms;
 }
@@ -219,7 +222,7 @@ static int any_bare_string_rule(struct moe_ebnf *ebnf, const struct form *form)
     return moe_ebnf_rule(ebnf, &body);
 }
 
-/* Is never -1. With no term to compile, the work is small, and is done whatever is left. */
+/* Never returns -1. With no term to compile, the work is small, and is done whatever is left. */
 static int plain_rule(struct moe_ebnf *ebnf, double least, double most, const struct form *form)
 {
     enum { SPARE_WORK = 1000000, SPARE_SIZE = 200 };
@@ -252,22 +255,21 @@ static int rule_for_terms(struct moe_ebnf *ebnf, struct terms terms, const struc
     return rule_for_terms(ebnf, terms, form);
 }
 
-static int add_dumped(const char *text, size_t length, void *key)
-{
-    moe_bytes_add(key, moe_span_at(text, length));
-    return 0;
-}
-
 static void put_any(struct moe_values *values, struct moe_bytes *body, const struct form *form,
-                    const json_t *parts)
+                    const json_t *clauses)
 {
-    const struct terms terms = terms_of(parts);
+    const struct terms terms = terms_of(clauses);
     struct moe_bytes key = {0};
     moe_put(&key, "string %d %d %.0f %.17g", form->spelling.quote, form->is_key,
             fmin(terms.least, 1e9), terms.most);
     moe_put_literal(&key, form->spelling.close);
     json_t *lists = json_pack("[ooo]", terms.patterns, terms.formats, terms.forbidden);
-    key.failed |= json_dump_callback(lists, add_dumped, &key, JSON_COMPACT) != 0;
+    moe_json_each (list, lists) {
+        moe_put(&key, ";");
+        moe_json_each (pattern, list)
+            moe_put_literal(&key, moe_json_span(pattern));
+    }
+    key.failed |= !lists;
     values->ebnf.text.failed |= key.failed;
     int rule = key.failed ? 0 : moe_ebnf_recall(&values->ebnf, moe_bytes_span(&key));
     if (rule < 0)
@@ -290,20 +292,19 @@ static struct moe_span end_of(struct moe_span close)
                                                                : moe_span_trim(close);
 }
 
-int moe_string_rule(struct moe_values *values, const json_t *parts, const json_t *literal,
-                    enum moe_value_place place)
+int moe_string_rule(struct moe_values *values, const json_t *clauses, const json_t *literal,
+                    enum moe_notation notation)
 {
     const struct moe_value_style *style = values->style;
-    struct form forms[] = {{.open = {.text = "\"", .length = 1},
-                            .spelling = {.quote = '"', .close = {.text = "\"", .length = 1}}},
-                           {.open = {.text = "'", .length = 1},
-                            .spelling = {.quote = '\'', .close = {.text = "'", .length = 1}}}};
+    struct form forms[] = {
+        {.open = moe_span_of("\""), .spelling = {.quote = '"', .close = moe_span_of("\"")}},
+        {.open = moe_span_of("'"), .spelling = {.quote = '\'', .close = moe_span_of("'")}}};
     int count = 1;
-    if (place == MOE_AS_BARE_KEY) {
+    if (notation == MOE_AS_BARE_KEY) {
         forms[0] =
             (struct form){.open = {.text = ""}, .spelling.close = {.text = ""}, .is_key = true};
-    } else if (place == MOE_AS_BARE_STRING || style->quote) {
-        bool is_argument = place == MOE_AS_BARE_STRING;
+    } else if (notation == MOE_AS_BARE_STRING || style->quote) {
+        bool is_argument = notation == MOE_AS_BARE_STRING;
         struct moe_span close =
             is_argument ? moe_form_end(style->string_argument) : moe_span_of(style->quote);
         forms[0] = (struct form){.open = is_argument ? moe_span_of("") : close,
@@ -317,6 +318,6 @@ int moe_string_rule(struct moe_values *values, const json_t *parts, const json_t
         if (literal)
             put_given(&body, &forms[i], moe_json_span(literal));
         else
-            put_any(values, &body, &forms[i], parts);
+            put_any(values, &body, &forms[i], clauses);
     return moe_ebnf_rule(&values->ebnf, &body);
 }

@@ -12,14 +12,13 @@
 /* Zeros stand for JSON. A control token in these texts has MOE_CONTROL_MARK before it. */
 struct moe_value_style {
     bool is_of_call; /* the value is a tool's arguments */
-    /* Is around strings, which have no escapes. Keys are bare, and may also come sorted. */
+    /* `quote` goes around strings, which have no escapes. Keys are bare, and may come sorted. */
     const char *quote;
     /* A member of the outermost object, which then has no braces: a form with $key and $value. */
     const char *argument;
     const char *string_argument; /* the form for a string, which is then bare text */
     const char *between;         /* two arguments */
-    /* True, False and None are allowed too. So are single quotes, unless strings have a form above.
-     */
+    /* Allows True, False and None; and single quotes, unless strings have a form above. */
     bool python;
 };
 

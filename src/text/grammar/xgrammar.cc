@@ -15,8 +15,7 @@ namespace
 
 constexpr int compiler_threads = 1;
 constexpr bool uses_cache = true;
-constexpr int64_t cache_bytes = 96
-                                << 20; /* a third of it holds masks that grammars have in common */
+constexpr int64_t cache_bytes = 96 << 20; /* a third holds masks that grammars have in common */
 
 /* Masks are made as replies reach their states. Most states of a large schema are never reached. */
 constexpr bool compiles_lazily = true;
@@ -102,8 +101,8 @@ struct Shared {
     std::string beginning; /* that the prompt has already written */
     std::atomic<size_t> bytes{0};
     Footprint footprint{bytes};
-    /* Its matchers take turns. Side by side, each would compile the same states. */
-    std::timed_mutex turn;
+    /* One matcher runs at a time. Side by side, each would compile the same states. */
+    std::timed_mutex mutex;
 };
 
 /* XGrammar takes overlong forms and surrogates for characters. Each would be shown as several
@@ -127,7 +126,8 @@ bool has_false_character(const std::string &text)
 namespace xgrammar
 {
 
-/* Our patch to XGrammar calls this in its loops. */
+/* A patch in tools/patches has XGrammar call this in its loops, so that the budget can bound,
+ * cancel or pause the work. */
 void Checkpoint(size_t bytes)
 {
     const Work &own = work;
@@ -269,13 +269,13 @@ static void fill_mask(moe_matcher *matcher, int32_t last_token)
         keep_true_characters(matcher, last.back());
 }
 
-static std::unique_lock<std::timed_mutex> take_turn(Shared &grammar)
+static std::unique_lock<std::timed_mutex> lock_grammar(Shared &grammar)
 {
     const std::chrono::milliseconds moment(10);
-    std::unique_lock turn(grammar.turn, std::defer_lock);
-    while (!turn.try_lock_until(std::chrono::system_clock::now() + moment))
+    std::unique_lock lock(grammar.mutex, std::defer_lock);
+    while (!lock.try_lock_until(std::chrono::system_clock::now() + moment))
         stop_unless(moe_budget_is_wanted(work.budget, work.error));
-    return turn;
+    return lock;
 }
 
 const uint32_t *moe_matcher_advance(moe_matcher *matcher, int32_t token, moe_budget *budget,
@@ -283,7 +283,7 @@ const uint32_t *moe_matcher_advance(moe_matcher *matcher, int32_t token, moe_bud
 {
     return guarded({budget, &matcher->footprint, error}, [=] {
         Shared &grammar = *matcher->grammar;
-        const auto turn = take_turn(grammar);
+        const auto lock = lock_grammar(grammar);
         if (token < 0)
             matcher->matcher = begin_matching(grammar);
         else
@@ -292,7 +292,7 @@ const uint32_t *moe_matcher_advance(moe_matcher *matcher, int32_t token, moe_bud
                 moe_fail_usage(error, "the reply has reached the end of its grammar"));
         fill_mask(matcher, token);
         /* Measuring walks the grammar. Only a slow mask can have added much to it. */
-        if (budget->slices > 1)
+        if (budget->quanta > 1)
             stop_unless(grammar.footprint.grow_to(grammar.compiled.MemorySizeBytes(), error));
         return matcher->allowed.data();
     });

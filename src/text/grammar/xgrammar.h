@@ -26,8 +26,8 @@ struct moe_grammar_compiler *moe_grammar_compiler_new(const struct moe_grammar_v
                                                       struct moe_error *error);
 void moe_grammar_compiler_close(struct moe_grammar_compiler *compiler);
 
-/* From the JSON of a *structural tag*, for any thread. Where XGrammar would warn and leave out a
- * part, this fails. The grammar may outlast the compiler. It keeps `checks`, which may be NULL, for
+/* From the JSON of a *structural tag*, for any thread. Fails where XGrammar would warn and leave
+ * something out. The grammar may outlast the compiler. It keeps `checks`, which may be NULL, for
  * those who read its replies. */
 struct moe_grammar *moe_grammar_compile(struct moe_grammar_compiler *compiler, const char *tag,
                                         json_t *checks, struct moe_budget *budget,
@@ -35,7 +35,7 @@ struct moe_grammar *moe_grammar_compile(struct moe_grammar_compiler *compiler, c
 
 json_t *moe_grammar_checks(const struct moe_grammar *grammar);
 
-/* Has every matcher start after `text`, which must begin a match. For before there is any. */
+/* Makes every matcher start after `text`, which must begin a match. Call it before any matcher. */
 bool moe_grammar_begin_after(struct moe_grammar *grammar, struct moe_span text,
                              struct moe_budget *budget, struct moe_error *error);
 

@@ -35,13 +35,13 @@ struct moe_sampler {
     struct moe_masker *masker;   /* NULL without a grammar */
     struct moe_barring *barring; /* NULL unless tool calls are barred */
     json_t *checks;              /* of that grammar */
-    /* For each token. They are NULL until a bias, a penalty or a grammar needs them. */
+    /* For each token; NULL until a bias, a penalty or a grammar needs them. */
     float *biases, *adjusted;
     int *counts; /* zeros between calls */
     struct moe_arena arena;
-    /* The start of the *scratch*: a mapping that also holds `adjusted` and both counts. It takes
-     * memory only while a generation runs, since a server keeps many samplers that wait or have
-     * ended, and a large vocabulary makes each several MB. */
+    /* The start of the *scratch*: a mapping that also holds `adjusted` and both counts. The
+     * scratch takes memory only while a generation runs, since a server keeps many samplers that
+     * wait or have ended, and a large vocabulary makes each several MB. */
     struct moe_candidate *candidates;
 };
 
@@ -182,8 +182,7 @@ bool moe_sampler_add_bias(struct moe_sampler *sampler, int32_t token, double bia
 bool moe_sampler_add_stop(struct moe_sampler *sampler, const char *text, size_t length,
                           struct moe_error *error)
 {
-    return moe_stops_add(&sampler->stops, (struct moe_span){.text = text, .length = length},
-                         &sampler->arena, error);
+    return moe_stops_add(&sampler->stops, moe_span_at(text, length), &sampler->arena, error);
 }
 
 bool moe_sampler_set_grammar(struct moe_sampler *sampler, const struct moe_grammar *grammar,
@@ -242,10 +241,10 @@ bool moe_sampler_claim(struct moe_sampler *sampler, struct moe_error *error)
 
 void moe_sampler_release(struct moe_sampler *sampler)
 {
-    if (moe_sampler_masker(sampler))
-        moe_masker_listen(sampler->masker, NULL, NULL);
     if (!sampler)
         return;
+    if (sampler->masker)
+        moe_masker_listen(sampler->masker, NULL, NULL);
     zero_scratch(sampler);
     sampler->excluded = -1;
     sampler->claimed = false;

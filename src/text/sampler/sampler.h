@@ -13,7 +13,8 @@ int moe_sampler_vocabulary(const struct moe_sampler *sampler);
 bool moe_sampler_claim(struct moe_sampler *sampler, struct moe_error *error);
 void moe_sampler_release(struct moe_sampler *sampler);
 
-/* Whether it always takes the best token, and so needs no logits on the host. True for NULL. */
+/* Whether the sampler always takes the best token, and so needs no logits on the host. True for
+ * NULL. */
 bool moe_sampler_is_greedy(const struct moe_sampler *sampler);
 
 /* Whether a draw from the list gives the token that one from the whole row would. */
@@ -31,9 +32,9 @@ bool moe_sampler_bar_syntax(struct moe_sampler *sampler, const struct moe_syntax
                             const struct moe_vocab *vocab, const json_t *tools,
                             struct moe_error *error);
 
-/* Both give NULL for NULL, and without a grammar. */
+/* NULL if `sampler` is NULL, or has no grammar. */
 struct moe_masker *moe_sampler_masker(const struct moe_sampler *sampler);
 json_t *moe_sampler_checks(const struct moe_sampler *sampler);
 
-/* An empty list for NULL. */
+/* An empty list if `sampler` is NULL. */
 const struct moe_stops *moe_sampler_stops(const struct moe_sampler *sampler);

@@ -1,26 +1,24 @@
 #include "text/schema/classes.h"
 
 #include <stdlib.h>
+#include <unistr.h>
 
 #include "text/schema/regex.h"
 
 /* Writes every character up to `last` as UTF-8, and returns the number of bytes. */
 static size_t write_characters(char *text, uint32_t last)
 {
-    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
     size_t length = 0;
-    for (uint32_t code = 0; code <= last; code = code == 0xd7ff ? 0xe000 : code + 1) {
-        int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-        text[length++] = (char)(leads[more] | code >> 6 * more);
-        while (more-- > 0)
-            text[length++] = (char)(0x80 | (code >> 6 * more & 0x3f));
-    }
+    for (uint32_t code = 0; code <= last; code = code == 0xd7ff ? 0xe000 : code + 1)
+        length += u8_uctomb((uint8_t *)text + length, code, 4);
     return length;
 }
 
 static uint32_t character_from(struct moe_span all, size_t at)
 {
-    return moe_character_at(all.text + at, moe_utf8_length(all.text + at, all.length - at));
+    ucs4_t character;
+    u8_mbtouc(&character, (const uint8_t *)all.text + at, all.length - at);
+    return character;
 }
 
 /* `code` matches a run of the class, and `all` has every character up to `last`. */
@@ -57,11 +55,9 @@ int moe_class_ranges(const struct moe_class *class, uint32_t last,
     pcre2_code *code =
         run.failed ? NULL : moe_regex_compile(moe_bytes_span(&run), &(struct moe_error){0});
     char *all = code ? calloc((size_t)last + 1, 4) : NULL;
-    int count =
-        all ? find_ranges(code,
-                          (struct moe_span){.text = all, .length = write_characters(all, last)},
-                          last, class->inverted, ranges)
-            : -1;
+    int count = all ? find_ranges(code, moe_span_at(all, write_characters(all, last)), last,
+                                  class->inverted, ranges)
+                    : -1;
     free(all);
     pcre2_code_free(code);
     free(run.data);

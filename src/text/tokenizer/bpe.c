@@ -7,13 +7,14 @@
 /* A longer word is merged in pieces, whose symbols and heap stay within a core's cache. */
 enum { FIRST_WINDOW_BYTES = 8192 };
 
-/* A linked list, in which a symbol's place is that of its first byte in the word. A symbol that was
- * merged away has token -1. From the vocabulary's count up, it is text that has no token. */
+/* A linked list, in which a symbol's index is the offset of its first byte in the word. A symbol
+ * that was merged away has token -1. From the vocabulary's count up, it is text that has no token.
+ */
 struct moe_bpe_symbol {
     int32_t token, previous, next;
 };
 
-/* The heap holds rank << 32 | place, so the best merge is the least, and the leftmost of equals. */
+/* The heap holds rank << 32 | index, so the best merge is the least, and the leftmost of equals. */
 static void push(struct moe_bpe *bpe, uint64_t entry)
 {
     size_t at = bpe->heap_count++;
@@ -38,38 +39,38 @@ static uint64_t pop(struct moe_bpe *bpe)
 
 /* The merge of a symbol with the next, or NULL. */
 static const struct moe_merge *merge_at(const struct moe_bpe *bpe, const struct moe_vocab *vocab,
-                                        int32_t place)
+                                        int32_t index)
 {
-    if (place < 0 || bpe->symbols[place].next < 0)
+    if (index < 0 || bpe->symbols[index].next < 0)
         return NULL;
-    int32_t pair[] = {bpe->symbols[place].token, bpe->symbols[bpe->symbols[place].next].token};
-    int32_t index = moe_table_find(&vocab->merge_index, pair, sizeof pair);
-    return index < 0 ? NULL : &vocab->merges[index];
+    int32_t pair[] = {bpe->symbols[index].token, bpe->symbols[bpe->symbols[index].next].token};
+    int32_t found = moe_table_find(&vocab->merge_index, pair, sizeof pair);
+    return found < 0 ? NULL : &vocab->merges[found];
 }
 
-static void offer(struct moe_bpe *bpe, const struct moe_vocab *vocab, int32_t place)
+static void offer(struct moe_bpe *bpe, const struct moe_vocab *vocab, int32_t index)
 {
-    const struct moe_merge *merge = merge_at(bpe, vocab, place);
+    const struct moe_merge *merge = merge_at(bpe, vocab, index);
     if (merge)
-        push(bpe, (uint64_t)merge->rank << 32 | (uint32_t)place);
+        push(bpe, (uint64_t)merge->rank << 32 | (uint32_t)index);
 }
 
 static void merge_all(struct moe_bpe *bpe, const struct moe_vocab *vocab)
 {
     while (bpe->heap_count > 0 && !moe_interrupted()) {
         uint64_t entry = pop(bpe);
-        int32_t place = (int32_t)(uint32_t)entry;
-        const struct moe_merge *merge = merge_at(bpe, vocab, place);
+        int32_t index = (int32_t)(uint32_t)entry;
+        const struct moe_merge *merge = merge_at(bpe, vocab, index);
         if (!merge || merge->rank != entry >> 32) /* a neighbour has merged since */
             continue;
-        struct moe_bpe_symbol *left = &bpe->symbols[place], *right = &bpe->symbols[left->next];
+        struct moe_bpe_symbol *left = &bpe->symbols[index], *right = &bpe->symbols[left->next];
         left->token = merge->result;
         left->next = right->next;
         right->token = -1;
         if (left->next >= 0)
-            bpe->symbols[left->next].previous = place;
+            bpe->symbols[left->next].previous = index;
         offer(bpe, vocab, left->previous);
-        offer(bpe, vocab, place);
+        offer(bpe, vocab, index);
     }
 }
 
@@ -126,9 +127,9 @@ static bool merge_text(struct moe_bpe *bpe, const struct moe_vocab *vocab, struc
     return !moe_interrupted() || moe_fail(error, "interrupted");
 }
 
-static size_t end_of(const struct moe_bpe *bpe, size_t place, struct moe_span text)
+static size_t end_of(const struct moe_bpe *bpe, size_t index, struct moe_span text)
 {
-    return bpe->symbols[place].next < 0 ? text.length : (size_t)bpe->symbols[place].next;
+    return bpe->symbols[index].next < 0 ? text.length : (size_t)bpe->symbols[index].next;
 }
 
 /* Symbols are a word's encoding if and only if each two neighbours, merged by themselves, stay
@@ -156,7 +157,7 @@ static bool encode_in_windows(struct moe_bpe *bpe, const struct moe_vocab *vocab
                 return false;
         }
         shared_length = is_last ? 0 : end_of(bpe, at, text) - at;
-        word = (struct moe_span){.text = word.text + at, .length = word.length - at};
+        word = moe_span_at(word.text + at, word.length - at);
     }
     return true;
 }

@@ -30,7 +30,7 @@ static size_t unspell(const int bytes[SYMBOLS], struct moe_span spelling, char *
     return length;
 }
 
-static void read_tokens(struct moe_vocab_reading *work, struct moe_table *spellings)
+static void read_tokens(struct moe_vocab_reading *work)
 {
     int bytes[SYMBOLS]; /* for each symbol; -1 for a character that is none */
     memset(bytes, -1, sizeof bytes);
@@ -42,7 +42,6 @@ static void read_tokens(struct moe_vocab_reading *work, struct moe_table *spelli
         struct moe_span spelling = moe_gguf_next_string(&at), *token = &vocab->tokens[id];
         char *text = work->text;
         work->text += spelling.length;
-        moe_table_add(spellings, spelling.text, spelling.length, id);
         double type = moe_gguf_number(work->types, id);
         bool special = moe_vocab_is_special(type, spelling);
         if (special || type == MOE_TOKEN_ADDED) {
@@ -51,7 +50,7 @@ static void read_tokens(struct moe_vocab_reading *work, struct moe_table *spelli
             moe_vocab_match_whole(vocab, id);
             continue;
         }
-        *token = (struct moe_span){.text = text, .length = unspell(bytes, spelling, text)};
+        *token = moe_span_at(text, unspell(bytes, spelling, text));
         if (token->length == 1 && vocab->byte_tokens[(uint8_t)*text] < 0)
             vocab->byte_tokens[(uint8_t)*text] = id;
         if (vocab->pretokenizer.whole_words)
@@ -70,16 +69,14 @@ bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenize
                         "it has no tokenizer.ggml.pre, which says how to split text; convert it "
                         "again, or give -g a copy of its graph that has a text.splitter");
     else
-        moe_warn("%s has no tokenizer.ggml.pre; using the %s splitter", work->file->path,
+        moe_warn("%s has no tokenizer.ggml.pre; using the %s pre-tokenizer", work->file->path,
                  pretokenizer);
-    struct moe_table spellings; /* tokens as the file writes them */
     if (!moe_pretokenizer_init(&vocab->pretokenizer, pretokenizer, work->error) ||
-        !moe_table_init(&spellings, vocab->count, &work->passing, work->error) ||
         !moe_table_init(&vocab->pieces, vocab->pretokenizer.whole_words ? vocab->count : 0,
                         &vocab->arena, work->error))
         return false;
     vocab->pretokenizer.nfc =
         moe_vocab_flag(work, "tokenizer.ggml.normalizer.nfc", vocab->pretokenizer.nfc);
-    read_tokens(work, &spellings);
-    return moe_vocab_read_merges(work, &spellings);
+    read_tokens(work);
+    return moe_vocab_read_merges(work);
 }

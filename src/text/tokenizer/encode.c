@@ -35,8 +35,7 @@ static bool encode_word(void *user, const char *word, size_t length)
                      : -1;
     if (id >= 0)
         return moe_tokens_add(work->tokens, id, work->error);
-    return moe_bpe_encode(&work->bpe, work->vocab,
-                          (struct moe_span){.text = word, .length = length}, work->tokens,
+    return moe_bpe_encode(&work->bpe, work->vocab, moe_span_at(word, length), work->tokens,
                           work->error);
 }
 
@@ -65,6 +64,13 @@ int32_t moe_match_whole(const struct moe_vocab *vocab, struct moe_span span, siz
     return -1;
 }
 
+int32_t moe_control_token_at(const struct moe_vocab *vocab, struct moe_span text, size_t at)
+{
+    text.markup = true;
+    int32_t token = vocab && at < text.length ? moe_match_whole(vocab, text, at) : -1;
+    return token >= 0 && vocab->tokens[token].markup ? token : -1;
+}
+
 static bool encode_span(struct encoding *work, struct moe_span span)
 {
     struct moe_span searched =
@@ -87,7 +93,7 @@ static bool encode_span(struct encoding *work, struct moe_span span)
     return true;
 }
 
-/* Whether the spans write BOS themselves, as a chat format may. */
+/* Whether the spans write BOS themselves, as a raw prompt may. */
 static bool opens_with_bos(const struct moe_vocab *vocab, const struct moe_span *spans,
                            size_t count)
 {

@@ -48,8 +48,8 @@ static const struct moe_yaml *find_entry(const struct moe_yaml *table, const cha
     moe_yaml_each (item, table)
         if (moe_yaml_holds(moe_yaml_get(item->value, "names"), moe_span_of(name)))
             return item->value;
-    moe_error_set(error, false, "splitter '%.40s' is not supported; %s lists those that are", name,
-                  table->file);
+    moe_error_set(error, false, "pre-tokenizer '%.40s' is not supported; %s lists those that are",
+                  name, table->file);
     return NULL;
 }
 

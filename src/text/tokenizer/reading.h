@@ -8,15 +8,12 @@ struct moe_vocab_reading {
     struct moe_vocab *vocab;
     const struct moe_file *file;
     const struct moe_gguf_value *spellings, *types; /* of the tokens; there may be no types */
-    bool lists_merges;        /* it has SentencePiece's symbols, but ranks its merges as BPE does */
+    bool lists_merges;        /* the file has SentencePiece's symbols, but lists its merges */
     char *text;               /* room for the tokens' bytes: as much as the spellings take */
     struct moe_arena passing; /* freed when the reading ends */
     struct moe_error *error;
 };
 
-/* Returns NULL, and sets the error, unless the key holds a list of strings. */
-const struct moe_gguf_value *moe_vocab_strings(const struct moe_vocab_reading *work,
-                                               const char *key);
 size_t moe_vocab_strings_length(const struct moe_gguf_value *list);
 
 bool moe_vocab_flag(const struct moe_vocab_reading *work, const char *key, bool otherwise);
@@ -24,13 +21,11 @@ bool moe_vocab_flag(const struct moe_vocab_reading *work, const char *key, bool 
 /* Whether a token's type or its spelling keeps it from plain text. */
 bool moe_vocab_is_special(double type, struct moe_span spelling);
 
-/* Makes the encoder match this token whole. It must be in `tokens` already. */
+/* Makes the encoder match a token whole, once the token is in `vocab->tokens`. */
 void moe_vocab_match_whole(struct moe_vocab *vocab, int32_t id);
 
-/* `spellings` finds tokens as the file writes them. */
-bool moe_vocab_read_merges(struct moe_vocab_reading *work, const struct moe_table *spellings);
+bool moe_vocab_read_merges(struct moe_vocab_reading *work);
 
-/* `pretokenizer` serves, with a warning, if the file names none. For NULL, such a file is refused.
- */
+/* `pretokenizer` is as for moe_vocab_read. */
 bool moe_byte_level_read(struct moe_vocab_reading *work, const char *pretokenizer);
 bool moe_sentencepiece_read(struct moe_vocab_reading *work);

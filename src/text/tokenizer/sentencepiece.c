@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistr.h>
 
 #include "base/arith.h"
 #include "text/tokenizer/reading.h"
@@ -36,11 +37,10 @@ int32_t moe_sentencepiece_symbol(const struct moe_vocab *vocab, const char *text
     int32_t id = moe_table_find(&vocab->pieces, text, *size);
     if (id >= 0)
         return id;
-    const uint8_t *bytes = (const uint8_t *)text;
-    int32_t code = *size == 1 ? CODE_POINTS + bytes[0] : bytes[0] & (0x7f >> *size);
-    for (int i = 1; i < *size; i++)
-        code = code << 6 | (bytes[i] & 0x3f);
-    return vocab->count + code;
+    ucs4_t code = CODE_POINTS + (uint8_t)*text;
+    if (*size > 1)
+        u8_mbtouc(&code, (const uint8_t *)text, *size);
+    return vocab->count + (int32_t)code;
 }
 
 /* The byte that a spelling such as <0x0A> stands for, or -1. */
@@ -165,25 +165,13 @@ static void default_id(const struct moe_vocab_reading *work, const char *key, in
         *id = usual;
 }
 
-static bool read_with_listed_merges(struct moe_vocab_reading *work)
-{
-    struct moe_table spellings;
-    if (!moe_table_init(&spellings, work->vocab->count, &work->passing, work->error))
-        return false;
-    const uint8_t *at = work->spellings->data;
-    for (int32_t id = 0; id < work->vocab->count; id++) {
-        struct moe_span spelling = moe_gguf_next_string(&at);
-        moe_table_add(&spellings, spelling.text, spelling.length, id);
-    }
-    work->vocab->space_prefix = moe_vocab_flag(work, "tokenizer.ggml.add_space_prefix", false);
-    return read_tokens(work) && moe_vocab_read_merges(work, &spellings);
-}
-
 bool moe_sentencepiece_read(struct moe_vocab_reading *work)
 {
-    if (work->lists_merges)
-        return read_with_listed_merges(work);
     struct moe_vocab *vocab = work->vocab;
+    vocab->space_prefix =
+        moe_vocab_flag(work, "tokenizer.ggml.add_space_prefix", !work->lists_merges);
+    if (work->lists_merges)
+        return read_tokens(work) && moe_vocab_read_merges(work);
     const struct moe_gguf_value *scores = moe_file_value(work->file, "tokenizer.ggml.scores");
     if (!scores || !scores->is_array)
         return moe_fail(work->error, "tokenizer.ggml.scores is missing, or is not a list");
@@ -199,6 +187,5 @@ bool moe_sentencepiece_read(struct moe_vocab_reading *work)
         return false;
     default_id(work, "tokenizer.ggml.bos_token_id", USUAL_BOS, &vocab->bos);
     default_id(work, "tokenizer.ggml.eos_token_id", USUAL_EOS, &vocab->eos);
-    vocab->space_prefix = moe_vocab_flag(work, "tokenizer.ggml.add_space_prefix", true);
     return true;
 }

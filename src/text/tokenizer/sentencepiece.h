@@ -1,6 +1,5 @@
-/* SentencePiece's BPE. It merges characters, not bytes, and has scores in place of a list of
- * merges: two neighbours may merge if together they spell a token, and the best score goes first.
- */
+/* SentencePiece's BPE merges characters, not bytes, and has scores in place of a list of merges:
+ * two neighbours may merge if together they spell a token, and the best score goes first. */
 #pragma once
 
 #include "text/tokenizer/vocab.h"

@@ -6,13 +6,13 @@
 #include "base/arith.h"
 #include "base/data.h"
 #include "base/names.h"
-#include "base/span.h"
 #include "base/yaml_tree.h"
 #include "text/tokenizer/reading.h"
 
 enum { MAX_TOKENS = 1 << 24 };
 
-const struct moe_gguf_value *moe_vocab_strings(const struct moe_vocab_reading *work,
+/* Returns NULL, and sets the error, unless the key holds a list of strings. */
+static const struct moe_gguf_value *strings_at(const struct moe_vocab_reading *work,
                                                const char *key)
 {
     const struct moe_gguf_value *list = moe_file_value(work->file, key);
@@ -59,19 +59,26 @@ void moe_vocab_match_whole(struct moe_vocab *vocab, int32_t id)
     vocab->whole_starts[(uint8_t)*token.text] = vocab->whole_lengths[token.length] = true;
 }
 
-/* A merge is "left right". It never applies if it names a missing token, or makes a special one. */
-bool moe_vocab_read_merges(struct moe_vocab_reading *work, const struct moe_table *spellings)
+/* A merge is "left right". One that names a missing token, or makes a special one, is unused. */
+bool moe_vocab_read_merges(struct moe_vocab_reading *work)
 {
     struct moe_vocab *vocab = work->vocab;
-    const struct moe_gguf_value *list = moe_vocab_strings(work, "tokenizer.ggml.merges");
+    const struct moe_gguf_value *list = strings_at(work, "tokenizer.ggml.merges");
     if (!list)
         return false;
     char *joined = moe_new(&work->passing, char, moe_vocab_strings_length(list), work->error);
     vocab->merges = moe_new(&vocab->arena, struct moe_merge, list->count, work->error);
+    struct moe_table spellings; /* tokens as the file writes them */
     if (!joined || !vocab->merges ||
+        !moe_table_init(&spellings, vocab->count, &work->passing, work->error) ||
         !moe_table_init(&vocab->merge_index, list->count, &vocab->arena, work->error))
         return false;
-    const uint8_t *at = list->data;
+    const uint8_t *at = work->spellings->data;
+    for (int32_t id = 0; id < vocab->count; id++) {
+        struct moe_span spelling = moe_gguf_next_string(&at);
+        moe_table_add(&spellings, spelling.text, spelling.length, id);
+    }
+    at = list->data;
     for (size_t rank = 0; rank < list->count; rank++) {
         struct moe_span rule = moe_gguf_next_string(&at);
         const char *space = rule.length ? memchr(rule.text + 1, ' ', rule.length - 1) : NULL;
@@ -81,9 +88,9 @@ bool moe_vocab_read_merges(struct moe_vocab_reading *work, const struct moe_tabl
         memcpy(mempcpy(joined, rule.text, left), space + 1, right);
         struct moe_merge *merge = &vocab->merges[rank];
         merge->rank = (uint32_t)rank;
-        merge->pair[0] = moe_table_find(spellings, rule.text, left);
-        merge->pair[1] = moe_table_find(spellings, space + 1, right);
-        merge->result = moe_table_find(spellings, joined, left + right);
+        merge->pair[0] = moe_table_find(&spellings, rule.text, left);
+        merge->pair[1] = moe_table_find(&spellings, space + 1, right);
+        merge->result = moe_table_find(&spellings, joined, left + right);
         if (merge->pair[0] >= 0 && merge->pair[1] >= 0 && merge->result >= 0 &&
             !vocab->tokens[merge->result].markup)
             moe_table_add(&vocab->merge_index, merge->pair, sizeof merge->pair, (int32_t)rank);
@@ -94,7 +101,7 @@ bool moe_vocab_read_merges(struct moe_vocab_reading *work, const struct moe_tabl
 static bool prepare_tokens(struct moe_vocab_reading *work)
 {
     struct moe_vocab *vocab = work->vocab;
-    work->spellings = moe_vocab_strings(work, "tokenizer.ggml.tokens");
+    work->spellings = strings_at(work, "tokenizer.ggml.tokens");
     work->types = moe_file_value(work->file, "tokenizer.ggml.token_type");
     if (!work->spellings)
         return false;

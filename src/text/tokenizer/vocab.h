@@ -1,6 +1,7 @@
 /* A byte-level BPE or SentencePiece vocabulary, read from a GGUF file's metadata. */
 #pragma once
 
+#include "base/span.h"
 #include "loader/gguf.h"
 #include "text/tokenizer/pretokenizer.h"
 
@@ -41,10 +42,12 @@ struct moe_vocab *moe_vocab_read(const struct moe_file *file, const char *pretok
 /* The longest whole token at an offset of a span, or -1. */
 int32_t moe_match_whole(const struct moe_vocab *vocab, struct moe_span span, size_t at);
 
+/* As moe_match_whole, but only a control token counts. `vocab` may be NULL. */
+int32_t moe_control_token_at(const struct moe_vocab *vocab, struct moe_span text, size_t at);
+
 /* As moe_encode, for the output of a chat template, which writes its own BOS and its own spaces: as
  * in transformers, no BOS is added, and text that begins with a space gets no second one. Whole
- * tokens are looked for in `markup`: a copy of `prompt`, with 0xff for each byte that is only text.
- */
+ * tokens are looked for in `markup`: a copy of `prompt`, with 0xff for each byte of mere text. */
 bool moe_encode_rendered(const struct moe_vocab *vocab, struct moe_span prompt, const char *markup,
                          struct moe_tokens *tokens, struct moe_error *error);
 
