@@ -8,6 +8,7 @@ import gguf_file as gguf
 import numpy as np
 import pytest
 from gguf_file import Gguf, matrices_as
+from oracle import Oracle, assert_matches
 from program import (
     ARCHITECTURES,
     PLACES,
@@ -32,14 +33,12 @@ GPT_OSS, MIXTRAL = architecture("gpt-oss"), architecture("mixtral")
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_logits_agree_with_transformers(name, place):
-    ids, expected = transformers_logits(name)
-    ours = logits(architecture(name), "-b", 16, ids=ids, **on(place))
-    assert_agrees(ours, expected, 0.003)
+    model = architecture(name)
+    oracle = Oracle.of(model)
+    ours = assert_matches(oracle, 0.003, model, "-b", 16, **on(place))
     for routing in ("host", "dense"):
         schedule = ("-b", 7, "--routing", routing)
-        assert_same_bits(
-            logits(architecture(name), *schedule, ids=ids[:40], **on(place)), ours[:40]
-        )
+        assert_same_bits(logits(model, *schedule, ids=oracle.ids[:40], **on(place)), ours[:40])
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -62,6 +61,7 @@ def test_decode_continues_prefill(name, place, tmp_path):
     """For gpt-oss this runs past the end of the window's ring."""
     prompt = list(transformers_logits(name)[0][:118])
     run = ("-m", architecture(name), "--prompt-ids", listed(prompt), "-b", 8, "--ignore-eos")
+    run += ("--seed", 1)
     tokens = run_json(*run, "-n", 20, "--logits", tmp_path / "l.npy", **on(place))["tokens"]
     prefilled = logits(architecture(name), ids=prompt + tokens[:-1], **on(place))
     assert_agrees(np.load(tmp_path / "l.npy")[118:], prefilled[118:], 0.003)
@@ -109,9 +109,19 @@ def test_scaling_that_a_graph_does_not_do_is_refused(key, tmp_path):
 @pytest.mark.parametrize("place", PLACES)
 def test_a_sink_of_minus_infinity_is_none(place, tmp_path):
     model = Gguf.read(GPT_OSS)
-    model.tensors["blk.0.attn_sinks.weight"][:] = -np.inf
-    run = functools.partial(logits, model.write(tmp_path / "m.gguf"), **on(place))
-    assert_same_bits(run("-b", 100), run("-b", 3))
+    sinks = [name for name in model.tensors if "sinks" in name]
+    for name in sinks:
+        model.tensors[name][:] = -np.inf
+    infinite = model.write(tmp_path / "infinite.gguf")
+    for name in sinks:
+        del model.tensors[name]
+    graph = (ROOT / "graphs/gpt-oss.yaml").read_text().replace("sinks: attn_sinks", "")
+    (tmp_path / "g.yaml").write_text(graph)
+    run = functools.partial(logits, ids=range(70), **on(place))
+    expected = run(model.write(tmp_path / "none.gguf"), "-g", tmp_path / "g.yaml")
+    for batch in (70, 3):
+        assert_same_bits(run(infinite, "-b", batch), expected)
+    assert row_errors(run(GPT_OSS), expected).min() > 0.01
 
 
 @pytest.mark.parametrize("place", PLACES)

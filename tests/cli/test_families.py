@@ -6,21 +6,17 @@ import re
 import numpy as np
 import pytest
 from gguf_file import ARRAY, BOOL, F32, U32, Gguf, matrices_as
+from oracle import Oracle, assert_matches
 from program import (
     CONVERTED,
     PLACES,
     architecture,
-    assert_agrees,
     assert_same_bits,
-    call,
-    listed,
     logits,
     on,
     refuse,
-    row_errors,
     run_json,
     succeed,
-    transformers_logits,
 )
 
 RECURRENT = ["qwen35moe", "nemotron_h_moe", "lfm2moe"]
@@ -32,12 +28,11 @@ def kind_of(tensor):
 
 def is_noticed(name, model, folder):
     """Whether the test against transformers would fail for this change of a fixture."""
-    ids, expected = transformers_logits(name)
-    run = ("--prompt-ids", listed(ids), "-n", 0, "--logits", folder / "l.npy")
-    if call("run", "-m", model.write(folder / "m.gguf"), *run).returncode != 0:
+    try:
+        assert_matches(Oracle.of(architecture(name)), 0.003, model.write(folder / "m.gguf"))
+    except (AssertionError, ValueError):  # the second, for routers of another number or top_k
         return True
-    median, tail = np.percentile(row_errors(np.load(folder / "l.npy"), expected), [50, 90])
-    return median > 0.003 or tail > 0.012
+    return False
 
 
 @pytest.mark.parametrize("name", CONVERTED)
@@ -130,7 +125,7 @@ def test_the_old_layout_of_latent_attention(place, tmp_path):
     assert_same_bits(run(model.write(tmp_path / "m.gguf")), expected)
     assert succeed("graph", "check", "-m", tmp_path / "m.gguf").stderr == ""
     rounded = model.write(tmp_path / "m.gguf", lambda name: "q8_0" if "kv_b" in name else "f32")
-    assert_agrees(run(rounded), expected, 0.02)
+    assert_matches(Oracle.of(architecture("deepseek2-lite"), 40), 0.02, rounded, **on(place))
 
 
 def test_older_dense_qwen35_files_do_not_merge_projections(tmp_path):

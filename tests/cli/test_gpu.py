@@ -6,13 +6,14 @@ import re
 import numpy as np
 import pytest
 from gguf_file import Gguf, matrices_as
+from oracle import Oracle, assert_matches, assert_matches_cpu, recording
 from program import (
     DEMO,
     FIXTURES,
+    IDS,
     PROGRAM,
     ROOT,
     TINY,
-    assert_agrees,
     assert_same_bits,
     built,
     listed,
@@ -36,15 +37,16 @@ def program(request):
 
 @pytest.mark.parametrize("name", ["tiny", "odd"])
 def test_logits_agree_with_transformers(name, program):
-    reference = np.load(FIXTURES / f"{name}.npz")
-    ours = logits(FIXTURES / f"{name}.gguf", *CUDA, "-b", 16, ids=reference["ids"], program=program)
-    assert_agrees(ours, reference["logits"], 0.003)
+    model = FIXTURES / f"{name}.gguf"
+    assert_matches(Oracle.of(model), 0.003, model, *CUDA, "-b", 16, program=program)
 
 
 @pytest.mark.parametrize(("weights", "limit"), [("f16", 0.003), ("bf16", 0.003), ("q8_0", 0.02)])
 def test_each_format_agrees_with_the_cpu(weights, limit, program, tmp_path):
     model = Gguf.read(TINY).write(tmp_path / "m.gguf", matrices_as(weights))
-    assert_agrees(logits(model, *CUDA, program=program), logits(model, "--device", "cpu"), limit)
+    run = ("run", "-m", model, *CUDA, "--prompt-ids", listed(IDS), "-n", 0)
+    succeed(*run, *recording(tmp_path), program=program)
+    assert_matches_cpu(tmp_path, limit, model, IDS)
 
 
 def test_batch_sizes_1_and_16_give_the_same_greedy_tokens(program):
@@ -59,9 +61,8 @@ def test_batch_sizes_1_and_16_give_the_same_greedy_tokens(program):
 def test_decode_agrees_with_the_cpu_where_the_context_is_split(program, tmp_path):
     prompt = tokenize(DEMO, (ROOT / "LICENSE").read_text())[:120]
     run = ("--prompt-ids", listed(prompt), "-n", 25, "--ignore-eos", "--temperature", 0)
-    tokens = run_json(*CUDA, *run, "--logits", tmp_path / "l.npy", program=program)["tokens"]
-    reference = logits(DEMO, "--device", "cpu", ids=prompt + tokens[:-1])
-    assert_agrees(np.load(tmp_path / "l.npy")[120:], reference[120:], 0.02)
+    tokens = run_json(*CUDA, *run, *recording(tmp_path), program=program)["tokens"]
+    assert_matches_cpu(tmp_path, 0.02, DEMO, prompt + tokens[:-1], decoded=24)
 
 
 def test_sampling_gets_the_logits(program):

@@ -113,6 +113,7 @@ SAME_PLAN = {
 
 @pytest.mark.parametrize("name", SAME_PLAN)
 def test_other_ways_to_write_it(name, save):
+    assert SAME_PLAN[name] != TEXT
     assert_same_bits(logits(TINY, "-g", save(SAME_PLAN[name])), usual())
 
 

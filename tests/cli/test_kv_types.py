@@ -5,12 +5,12 @@ import re
 
 import numpy as np
 import pytest
+from oracle import Oracle, assert_matches, assert_matches_cpu, recording
 from program import (
     DEMO,
     PLACES,
     TINY,
     architecture,
-    assert_agrees,
     assert_same_bits,
     logits,
     on,
@@ -26,10 +26,11 @@ Q8_0 = ("--kv-type", "q8_0")
 @pytest.mark.parametrize(
     "model", [TINY, *map(architecture, ["gemma4", "deepseek2"])], ids=lambda m: m.stem
 )
-def test_it_is_near_f16_and_no_chunking_changes_it(model, place):
-    run = functools.partial(logits, model, ids=range(80), **on(place))
-    ours = run(*Q8_0)
-    assert_agrees(ours, run(), 0.02)
+def test_it_agrees_with_transformers_and_no_chunking_changes_it(model, place):
+    oracle = Oracle.of(model, 80)
+    run = functools.partial(logits, model, ids=oracle.ids, **on(place))
+    ours = assert_matches(oracle, 0.02, model, *Q8_0, **on(place))
+    assert not np.array_equal(ours, run())
     assert_same_bits(run(*Q8_0, "-b", 7), ours)
 
 
@@ -38,9 +39,9 @@ def test_keys_and_values_each_have_their_type_in_decode_too(place, tmp_path):
     results = []
     for flags in [(), ("-ctk", "q8_0"), ("-ctv", "q8_0"), Q8_0]:
         run = ("-m", TINY, *flags, "--prompt-ids", 5, "-n", 40, "--ignore-eos", "--seed", 1)
-        tokens = run_json(*run, "--logits", tmp_path / "l.npy", **on(place))["tokens"]
+        tokens = run_json(*run, *recording(tmp_path), **on(place))["tokens"]
         results.append(np.load(tmp_path / "l.npy"))
-        assert_agrees(results[-1], logits(TINY, ids=[5, *tokens[:-1]]), 0.02)
+        assert_matches_cpu(tmp_path, 0.02, TINY, [5, *tokens[:-1]])
     assert len({result.tobytes() for result in results}) == 4
 
 

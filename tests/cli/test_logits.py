@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from gguf_file import Gguf, matrices_as
+from oracle import Oracle, assert_matches
 from program import (
     FIXTURES,
     KERNEL_SETS,
     TINY,
-    assert_agrees,
     assert_same_bits,
     call,
     logits,
@@ -23,19 +23,14 @@ def isa(request):
     return on(request.param)["env"]
 
 
-def reference(name):
-    return np.load(FIXTURES / f"{name}.npz")
-
-
 @pytest.mark.parametrize(
     ("name", "weights"),
     [("tiny", weights) for weights in LIMITS] + [("odd", "f32"), ("odd", "f16")],
 )
 def test_logits_agree_with_transformers(name, weights, isa, tmp_path):
-    model = Gguf.read(FIXTURES / f"{name}.gguf").write(tmp_path / "m.gguf", matrices_as(weights))
-    expected = reference(name)
-    ours = logits(model, "-b", 64, ids=expected["ids"], env=isa)
-    assert_agrees(ours, expected["logits"], LIMITS[weights])
+    fixture = FIXTURES / f"{name}.gguf"
+    model = Gguf.read(fixture).write(tmp_path / "m.gguf", matrices_as(weights))
+    assert_matches(Oracle.of(fixture), LIMITS[weights], model, "-b", 64, env=isa)
 
 
 @pytest.mark.parametrize("first", range(3))
@@ -44,13 +39,12 @@ def test_each_tensor_may_have_its_own_format(first, tmp_path):
     formats = {
         name: ["q8_0", "f16", "f32"][(first + i) % 3] for i, name in enumerate(model.tensors)
     }
-    ours = logits(model.write(tmp_path / "m.gguf", formats.get))
-    assert_agrees(ours, reference("tiny")["logits"], LIMITS["q8_0"])
+    assert_matches(Oracle.of(TINY), LIMITS["q8_0"], model.write(tmp_path / "m.gguf", formats.get))
 
 
 @pytest.mark.parametrize("setting", ["top_k=1", "rope_base=10000", "eps=0.1"])
 def test_a_wrong_parameter_would_be_noticed(setting):
-    errors = row_errors(logits(TINY, "--set", setting), reference("tiny")["logits"])
+    errors = row_errors(logits(TINY, "--set", setting), Oracle.of(TINY).logits)
     assert np.median(errors) > 3 * LIMITS["f32"]
 
 

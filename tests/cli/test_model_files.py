@@ -8,6 +8,7 @@ import gguf_file as gguf
 import numpy as np
 import pytest
 from gguf_file import Blocks, Gguf
+from oracle import assert_matches
 from program import (
     DEMO,
     FIXTURES,
@@ -281,7 +282,7 @@ def test_a_tensor_larger_than_4_gib(place, tmp_path):
     """The file is sparse: of 4,096 experts, only the last two have weights, or get a token."""
     shape, experts = Shape(width=64, experts=2, expert_width=4352), 4096
     model = make(shape, np.random.default_rng(0))
-    expected = reference(model, shape, range(9))
+    expected = reference(model, shape, range(9)).logits
     model.metadata["qwen2moe.expert_count"] = gguf.U32, experts
     router = model.tensors["blk.0.ffn_gate_inp.weight"]
     model.tensors["blk.0.ffn_gate_inp.weight"] = np.resize(router, (experts, shape.width))
@@ -314,7 +315,7 @@ def test_each_layers_down_projection_may_have_its_own_format(place, tmp_path):
         stored[name_in_file], formats[name_in_file] = Blocks(extents, blocks.tobytes()), kind
     model = Gguf(exact.metadata, exact.tensors | stored)
     path = model.write(tmp_path / "m.gguf", lambda name: formats.get(name, "f32"))
-    assert_agrees(logits(path, ids=range(9), **on(place)), reference(exact, shape, range(9)), 0.02)
+    assert_matches(reference(exact, shape, range(9)), 0.02, path, **on(place))
 
 
 @pytest.mark.parametrize("logit", [0, -1e4])

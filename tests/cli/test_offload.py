@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 from gguf_file import U32, Gguf
+from oracle import assert_matches_cpu, recording
 from program import (
     CONVERTED,
     DEMO,
@@ -15,7 +16,6 @@ from program import (
     ROOT,
     TINY,
     architecture,
-    assert_agrees,
     assert_same_bits,
     built,
     listed,
@@ -86,12 +86,9 @@ def prompt():
 def check_against_cpu(tmp_path, *arguments, model=DEMO, ids=None, **options):
     ids = list(ids or prompt())
     run = ("run", "--json", "-m", model, "--prompt-ids", listed(ids), "-n", 9, "--ignore-eos")
-    result = succeed(*run, "--logits", tmp_path / "l.npy", *SIZES, *arguments, **options)
+    result = succeed(*run, *recording(tmp_path), *SIZES, *arguments, **options)
     answer = json.loads(result.stdout)
-    ours = np.load(tmp_path / "l.npy")
-    reference = logits(model, "--device", "cpu", ids=ids + answer["tokens"][:-1])
-    assert_agrees(ours[: len(ids)], reference[: len(ids)], 0.02)
-    assert_agrees(ours[len(ids) :], reference[len(ids) :], 0.02)
+    assert_matches_cpu(tmp_path, 0.02, model, ids + answer["tokens"][:-1], decoded=8)
     return answer["expert_cache"], result.stderr
 
 
@@ -182,7 +179,7 @@ def test_the_speeds_choose_whole_layers_unless_the_option_does():
     assert "on or off, or auto" in refuse("info", "--expert-cache", "yes", status=2)
 
 
-@pytest.mark.parametrize("way", [(), ("--fuse", "off"), ("--pipeline-depth", 0), ("--profile",)])
+@pytest.mark.parametrize("way", [(), ("--fuse", "off"), ("--pipeline-depth", 0)])
 @pytest.mark.parametrize(("gpus", "budget"), [(1, 2_600_000), (2, 1_800_000)])
 def test_whole_layers_beside_a_cache_agree(gpus, budget, way, tmp_path):
     assert whole_experts(DEMO, budget, gpus=gpus) > 0

@@ -6,6 +6,7 @@ MOE_TEST_GRANITE  a folder with granite-3.1-1b-a400m-instruct as f16.gguf
 MOE_TEST_VOCAB    a folder with llama.cpp's ggml-vocab-NAME.gguf, .gguf.inp and .gguf.out
 """
 
+import functools
 import json
 import re
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gguf_file import QUANTIZED, STRING, U32, Gguf
+from oracle import routed_logits
 from program import (
     ARCHITECTURES,
     DEMO,
@@ -23,6 +25,7 @@ from program import (
     assert_agrees,
     assert_same_bits,
     built,
+    listed,
     logits,
     on,
     outside,
@@ -67,6 +70,20 @@ def llama_logits(model, tmp_path, prose=PROSE):
     return ids, results["logits"].reshape(len(ids), -1)
 
 
+def margins(model, ids):
+    """llama.cpp does not show its routing, so each row's least margin on our CPU stands for a flip.
+
+    A layer that is asked for one expert more shows the weight of the best loser."""
+    run = functools.partial(routed_logits, model, "--device", "cpu", ids=ids)
+    top_ks = [router.shape[1] for router in run()[1]]
+    least = np.full(len(ids), np.inf)
+    for layer in range(len(top_ks)):
+        asked = [top_k + (other == layer) for other, top_k in enumerate(top_ks)]
+        weights = run("--set", f"top_k={listed(asked)}")[1][layer]["weight"]
+        least = np.minimum(least, np.log(weights[:, -2] / weights[:, -1]))
+    return least
+
+
 LIMITS = {"F32": 0.003, "F16": 0.003, "BF16": 0.02, "Q8_0": 0.02}
 CASES = [("tiny", weights) for weights in LIMITS] + [("demo", "Q8_0")]
 CASES += [("real", weights) for weights in ("F32", "F16", "BF16")]
@@ -76,7 +93,8 @@ CASES += [("real", weights) for weights in ("F32", "F16", "BF16")]
 def test_logits_agree_with_llama_cpp(name, weights, tmp_path):
     model = quantized(model_named(name), weights, tmp_path / "m.gguf")
     ids, theirs = llama_logits(model, tmp_path)
-    assert_agrees(logits(model, ids=ids), theirs, LIMITS[weights])
+    flips = None if name == "real" else margins(model, ids)  # "real" uses all of its experts
+    assert_agrees(logits(model, ids=ids), theirs, LIMITS[weights], flips)
     model.unlink()
 
 
@@ -124,8 +142,9 @@ def test_each_format_agrees_with_llama_cpp(name, tmp_path):
     llama("quantize", *pure, wide, model, kind)
     assert name.replace("K_M", "K") in succeed("info", "-m", model).stdout
     ids, theirs = llama_logits(model, tmp_path)
-    assert_agrees(logits(model, ids=ids), theirs, 0.02)
-    assert_agrees(logits(model, ids=ids, **on("emulated")), theirs, 0.02)
+    flips = margins(model, ids)
+    assert_agrees(logits(model, ids=ids), theirs, 0.02, flips)
+    assert_agrees(logits(model, ids=ids, **on("emulated")), theirs, 0.02, flips)
 
 
 def test_shards_of_llama_gguf_split(tmp_path):
@@ -142,7 +161,7 @@ def test_the_emulated_gpu_agrees_with_llama_cpp(name, weights, routing, fuse, tm
     for batch in (1, 16):
         schedule = ("--device", "cuda", "--routing", routing, "--fuse", fuse, "-b", batch)
         ours = logits(model, *schedule, ids=ids[:53], program=built("moe-sched-emu"))
-        assert_agrees(ours, theirs[:53], LIMITS[weights])
+        assert_agrees(ours, theirs[:53], LIMITS[weights], margins(model, ids[:53]))
 
 
 @pytest.mark.parametrize("fuse", ["on", "off"])
@@ -154,7 +173,8 @@ def test_decode_on_the_emulated_gpu_agrees_with_llama_cpp(routing, fuse, tmp_pat
     result = run_json(*schedule, *run, program=built("moe-sched-emu"))
     ids, theirs = llama_logits(DEMO, tmp_path, "She" + result["text"])
     assert ids[:20] == (result["prompt_tokens"] + result["tokens"])[:20]
-    assert_agrees(np.load(tmp_path / "l.npy")[:20], theirs[:20], LIMITS["Q8_0"])
+    ours = np.load(tmp_path / "l.npy")[:20]
+    assert_agrees(ours, theirs[:20], LIMITS["Q8_0"], margins(DEMO, ids[:20]))
 
 
 def test_real_q8_0_weights_lose_no_more_than_in_llama_cpp(tmp_path):

@@ -6,13 +6,8 @@ from random import Random
 import numpy as np
 import pytest
 from gguf_file import Q8_0_BLOCK, encode, matrices_as
-from program import (
-    assert_agrees,
-    assert_same_bits,
-    kernel_sets_here,
-    logits,
-    on,
-)
+from oracle import assert_matches
+from program import assert_same_bits, kernel_sets_here, logits, on
 from random_model import Shape, make, reference
 
 SEEDS = int(os.environ.get("MOE_TEST_SEEDS", "36"))
@@ -60,7 +55,7 @@ def as_stored(values, name):
 
 
 def draw_case(random, path, most_tokens):
-    """Writes a model, and returns a prompt, its logits and their limit."""
+    """Writes a model, and returns the oracle of a prompt, and its limit."""
     weights = random.choice(list(LIMITS))
     shape = draw_shape(random, 32 if weights == "q8_0" else 1)
     model = make(shape, np.random.default_rng(random.getrandbits(32)))
@@ -68,26 +63,26 @@ def draw_case(random, path, most_tokens):
     model.tensors = {n: as_stored(v, matrices_as(weights)(n)) for n, v in model.tensors.items()}
     ids = random.choices(range(shape.vocabulary), k=random.randint(24, most_tokens))
     print(weights, shape, len(ids))
-    return ids, reference(model, shape, ids), LIMITS[weights]
+    return reference(model, shape, ids), LIMITS[weights]
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_on_the_cpu(seed, tmp_path):
     random, path = Random(seed), tmp_path / "m.gguf"
-    ids, expected, limit = draw_case(random, path, 150)
+    oracle, limit = draw_case(random, path, 150)
     sets = kernel_sets_here()
     place = on(sets[seed % len(sets)])
-    runs = [logits(path, *draw_schedule(random, len(ids)), ids=ids, **place) for _ in range(3)]
-    assert_agrees(runs[0], expected, limit)
-    for other in runs[1:]:
-        assert_same_bits(other, runs[0])
+    first, *others = (draw_schedule(random, len(oracle.ids)) for _ in range(3))
+    ours = assert_matches(oracle, limit, path, *first, **place)
+    for schedule in others:
+        assert_same_bits(logits(path, *schedule, ids=oracle.ids, **place), ours)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 6))
 def test_on_emulated_gpus(seed, tmp_path):
     random, path = Random(-1 - seed), tmp_path / "m.gguf"
-    ids, expected, limit = draw_case(random, path, 40)
+    oracle, limit = draw_case(random, path, 40)
     memory = int(path.stat().st_size * random.choice([0.7, 1.5, 100])) + (512 << 10)
-    options = (*draw_schedule(random, len(ids)), "--gpu-memory", memory, "--device", "cuda")
+    options = (*draw_schedule(random, len(oracle.ids)), "--gpu-memory", memory, "--device", "cuda")
     env = {"MOE_EMU_GPUS": str(random.randint(1, 2)), "MOE_EMU_SEED": str(seed)}
-    assert_agrees(logits(path, *options, ids=ids, env=env, **on("emulated")), expected, limit)
+    assert_matches(oracle, limit, path, *options, env=env, **on("emulated"))

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gguf_file import Gguf
+from oracle import assert_matches_cpu, recording
 from program import (
     ARCHITECTURES,
     DEMO,
@@ -19,7 +20,6 @@ from program import (
     PROGRAM,
     TINY,
     architecture,
-    assert_agrees,
     assert_same_bits,
     built,
     launch,
@@ -87,8 +87,8 @@ def test_each_architecture_runs_on_two_ranks(name, tmp_path):
 @pytest.mark.parametrize("memory", ["1G", "1100K"])
 def test_each_rank_uses_its_gpu(memory, tmp_path):
     run = ("-b", 8, "-n", 1, "--device", "cuda", "--gpu-memory", memory)
-    ours = logits_on(2, tmp_path, DEMO, *run, program=built("moe-sched-emu"))
-    assert_agrees(ours, logits(DEMO, *CPU, ids=IDS), 0.02)
+    logits_on(2, tmp_path, DEMO, *run, *recording(tmp_path), program=built("moe-sched-emu"))
+    assert_matches_cpu(tmp_path, 0.02, DEMO, IDS)
 
 
 def test_rank_0_alone_reads_and_writes():
@@ -129,13 +129,13 @@ def test_info_says_which_rank_pages():
 @pytest.mark.parametrize("small", [0, 1])
 def test_any_ranks_gpu_can_shrink_the_batch(small, tmp_path):
     ids = list(range(261))
-    run = ("run", "--prompt-ids", listed(ids), "-n", 0, "--logits", tmp_path / "l.npy")
+    run = ("run", "--prompt-ids", listed(ids), "-n", 0, *recording(tmp_path))
     devices = [CPU, CPU]
     devices[small] = ("--device", "cuda", "--gpu-memory", "3M")
     result = on_ranks(*[(*run, *device) for device in devices], program=built("moe-sched-emu"))
     assert result.returncode == 0, result.stderr
     assert "the CPU is used" not in result.stderr
-    assert_agrees(np.load(tmp_path / "l.npy"), logits(DEMO, *CPU, ids=ids), 0.02)
+    assert_matches_cpu(tmp_path, 0.02, DEMO, ids)
 
 
 def test_chat():

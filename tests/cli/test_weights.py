@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from gguf_file import ARRAY, BOOL, F32, U8, U32, Gguf, matrices_as
+from oracle import assert_matches_cpu, recording
 from program import (
     ARCHITECTURES,
     EXPORTED,
@@ -14,10 +15,12 @@ from program import (
     architecture,
     assert_agrees,
     assert_same_bits,
+    listed,
     logits,
     on,
     refuse,
     row_errors,
+    run_json,
     succeed,
 )
 
@@ -47,6 +50,7 @@ def scaled(model):
 
 
 def fused(model):
+    count = len(model.tensors)
     for whole, parts in FUSED.items():
         for name in [name for name in model.tensors if f".{parts[0]}." in name]:
             if any(name.replace(parts[0], part) not in model.tensors for part in parts):
@@ -54,6 +58,7 @@ def fused(model):
             pieces = [model.tensors.pop(name.replace(parts[0], part)) for part in parts]
             axis = -1 if name.endswith("bias") else -2
             model.tensors[name.replace(parts[0], whole)] = np.concatenate(pieces, axis)
+    assert len(model.tensors) < count
     return model
 
 
@@ -116,7 +121,9 @@ def test_fused_tensors_give_the_logits_of_the_unfused(name, tmp_path):
 def test_fused_and_scaled_tensors_on_a_gpu(flags, tmp_path):
     plain = Gguf.read(TINY).write(tmp_path / "plain.gguf", as_type("q8_0"))
     path = scaled(fused(Gguf.read(TINY))).write(tmp_path / "m.gguf", as_type("q8_0"))
-    assert_agrees(logits(path, *flags, ids=IDS, **on("emulated")), logits(plain, ids=IDS), 0.02)
+    run = ("-m", path, "--prompt-ids", listed(IDS), "-n", 0, *flags, *recording(tmp_path))
+    assert sum(run_json(*run, **on("emulated"))["setup"]["gpu_layers"]) > 0
+    assert_matches_cpu(tmp_path, 0.02, plain, IDS)
 
 
 def test_a_fused_tensor_of_the_wrong_size_is_refused(tmp_path):

@@ -173,12 +173,24 @@ def row_errors(ours, reference):
     return np.linalg.norm(ours - reference, axis=1) / np.linalg.norm(reference, axis=1)
 
 
-def assert_agrees(ours, reference, limit):
-    """The limit is on the median row; a near tie can flip a router, so the tail gets more room."""
-    median, tail = np.percentile(row_errors(ours, reference), [50, 90])
-    print(f"row error: median {median:.2g}, 90th percentile {tail:.2g}")
-    assert median <= limit
-    assert tail <= 4 * limit
+def assert_agrees(ours, reference, limit, flips=None):
+    """The median row must be within `limit`, and every row within four times that.
+
+    `flips` has, for each row, the margin at which a router chose other experts than the reference
+    did; see oracle.py. A margin within the row's bound is a near tie, and excuses the row. Later
+    rows attend to that one, so their bound grows by a quarter of its error."""
+    errors = row_errors(ours, reference)
+    print(f"row error: median {np.median(errors):.2g}, largest {errors.max():.2g}")
+    assert np.isfinite(errors).all()
+    assert np.median(errors) <= limit
+    inherited = 0
+    for row, error in enumerate(errors):
+        bound, margin = 4 * limit + inherited, np.inf if flips is None else flips[row]
+        if margin <= bound:
+            print(f"row {row}, with error {error:.2g}, follows a near tie of {margin:.2g}")
+            inherited = max(inherited, error / 4)
+        else:
+            assert error <= bound, f"row {row} has no near tie to excuse it"
 
 
 def assert_same_bits(ours, reference):

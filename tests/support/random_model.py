@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from gguf_file import F32, STRING, U32, Gguf
+from oracle import Oracle
 
 EPS, ROPE_BASE = 1e-6, 10000.0
 
@@ -93,26 +94,41 @@ def attention(x, w, shape):
     return np.einsum("hij,jhd->ihd", shares, v).reshape(len(x), -1) @ w["attn_output"].T
 
 
-def experts(x, w, shape):
+def route(x, w, shape):
+    """Returns each row's weights of the experts, those that it chose, and its margin."""
+    scores = x @ w["ffn_gate_inp"].T
+    order = np.argsort(-scores, kind="stable")
+    shares = np.where(np.argsort(order) < shape.top_k, softmax(scores), 0)
+    margins = np.full(len(x), np.inf)
+    if shape.top_k < shape.experts:
+        ranked = np.take_along_axis(scores, order, 1)
+        margins = (ranked[:, shape.top_k - 1] - ranked[:, shape.top_k]) / scores.std(1)
+    return shares, np.sort(order[:, : shape.top_k]), margins
+
+
+def experts(x, w, shares):
     def expert(gate, up, down):
         return (x @ gate.T * sigmoid(x @ gate.T) * (x @ up.T)) @ down.T
 
     parts = ("gate", "up", "down")
-    shares = softmax(x @ w["ffn_gate_inp"].T)
-    ranks = np.argsort(np.argsort(-shares, kind="stable"))
-    shares = np.where(ranks < shape.top_k, shares, 0)
     total = expert(*(w[f"ffn_{part}_shexp"] for part in parts))
     total *= sigmoid(x @ w["ffn_gate_inp_shexp"])[:, None]
-    for e in range(shape.experts):
+    for e in range(shares.shape[1]):
         total += shares[:, [e]] * expert(*(w[f"ffn_{part}_exps"][e] for part in parts))
     return total
 
 
 def reference(model, shape, ids):
     x = model.tensors["token_embd.weight"][ids].astype(float)
+    chosen, margins = [], []
     for layer in range(shape.layers):
         prefix = f"blk.{layer}."
         w = {n.split(".")[2]: v for n, v in model.tensors.items() if n.startswith(prefix)}
         x += attention(rmsnorm(x, w["attn_norm"]), w, shape)
-        x += experts(rmsnorm(x, w["ffn_norm"]), w, shape)
-    return rmsnorm(x, model.tensors["output_norm.weight"]) @ model.tensors["output.weight"].T
+        normed = rmsnorm(x, w["ffn_norm"])
+        shares, layer_chosen, layer_margins = route(normed, w, shape)
+        x += experts(normed, w, shares)
+        chosen.append(layer_chosen)
+        margins.append(layer_margins)
+    logits = rmsnorm(x, model.tensors["output_norm.weight"]) @ model.tensors["output.weight"].T
+    return Oracle(ids=ids, logits=logits, experts=chosen, margins=margins)

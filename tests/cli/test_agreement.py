@@ -1,0 +1,45 @@
+"""The comparison of logits itself: which rows it excuses, and which it does not."""
+
+import functools
+
+import numpy as np
+import pytest
+from oracle import Oracle, routed_logits
+from program import architecture, assert_agrees
+
+LIMIT = 0.003
+GEMMA = architecture("gemma4")
+
+
+@functools.cache
+def run_with_a_flip():
+    """In this fixture, rounding the cache to f16 flips one router. Returns that row too."""
+    oracle = Oracle.of(GEMMA)
+    ours, routing = routed_logits(GEMMA, "--device", "cpu", ids=oracle.ids)
+    flips = oracle.flips(routing)
+    return ours, oracle.logits, flips, int(np.isfinite(flips).argmax())
+
+
+def test_a_flipped_row_needs_a_small_margin():
+    ours, expected, flips, row = run_with_a_flip()
+    assert_agrees(ours, expected, LIMIT, flips)
+    for evidence in (None, flips + 0.1):
+        with pytest.raises(AssertionError, match=f"row {row} "):
+            assert_agrees(ours, expected, LIMIT, evidence)
+
+
+def test_spoiling_any_other_row_fails():
+    ours, expected, flips, flipped = run_with_a_flip()
+    for row in np.flatnonzero(np.isinf(flips)):
+        spoiled = ours.copy()
+        spoiled[row] *= 1.02 if row < flipped else 1.1
+        with pytest.raises(AssertionError, match=f"row {row} "):
+            assert_agrees(spoiled, expected, LIMIT, flips)
+
+
+def test_a_flipped_row_must_still_be_finite():
+    ours, expected, flips, row = run_with_a_flip()
+    spoiled = ours.copy()
+    spoiled[row] = np.inf
+    with pytest.raises(AssertionError):
+        assert_agrees(spoiled, expected, LIMIT, flips)
