@@ -186,11 +186,10 @@ def assert_agrees(ours, reference, limit, flips=None):
     inherited = 0
     for row, error in enumerate(errors):
         bound, margin = 4 * limit + inherited, np.inf if flips is None else flips[row]
-        if margin <= bound:
+        if error > bound:
+            assert margin <= bound, f"row {row} is off by {error:.2g}, and has no near tie"
             print(f"row {row}, with error {error:.2g}, follows a near tie of {margin:.2g}")
             inherited = max(inherited, error / 4)
-        else:
-            assert error <= bound, f"row {row} has no near tie to excuse it"
 
 
 def assert_same_bits(ours, reference):
