@@ -4,6 +4,7 @@ import gguf_file as gguf
 import pytest
 from gguf_file import Gguf
 from program import architecture, run_json, succeed, tokenize
+from prompts import replying
 
 GPT_OSS = architecture("gpt-oss")
 
@@ -36,24 +37,14 @@ def test_a_message_cannot_spell_the_formats_own_words():
     assert ids == tokenize(architecture("olmoe"), expected)
 
 
-def replying(tmp_path, words):
-    """A gpt-oss that answers any prompt with these tokens. Each is an alias of its word, so that a
-    word can be followed by another each time."""
-    model = Gguf.read(GPT_OSS)
-    spellings = model.metadata["tokenizer.ggml.tokens"][1][1]
-    types = model.metadata["tokenizer.ggml.token_type"][1][1]
-    aliases = range(len(spellings) - len(words), len(spellings))
-    for alias, word in zip(aliases, words, strict=True):
-        spellings[alias], types[alias] = word, 3 if word.startswith("<|") else 1
-        if word == "<|end|>":
-            model.metadata["tokenizer.ggml.eot_token_id"] = gguf.U32, alias
-    for name, values in model.tensors.items():
-        values[:] = 1 if "norm" in name else 0
-    model.tensors["token_embd.weight"][: aliases[0], 0] = 1
-    for i, alias in enumerate(aliases):
-        model.tensors["output.weight"][alias, i] = 1
-        model.tensors["token_embd.weight"][alias, i + 1] = 1
-    return "-m", model.write(tmp_path / "m.gguf"), "-p", "U", "--temperature", 0
+def gpt_oss_saying(tmp_path, words):
+    """The arguments of a run. The file marks <|end|> as the end of a turn."""
+    path = replying(tmp_path, words, GPT_OSS)
+    model = Gguf.read(path)
+    if "<|end|>" in words:
+        alias = len(model.spellings) - len(words) + words.index("<|end|>")
+        model.metadata["tokenizer.ggml.eot_token_id"] = gguf.U32, alias
+    return "-m", model.write(path), "-p", "U", "--temperature", 0
 
 
 THINKING = ["<|channel|>", "analysis", "<|message|>", "hm", "<|end|>", "<|start|>", "assistant"]
@@ -61,7 +52,9 @@ THINKING = ["<|channel|>", "analysis", "<|message|>", "hm", "<|end|>", "<|start|
 
 @pytest.mark.parametrize("stop", ["<|return|>", "<|call|>", "<|endoftext|>"])
 def test_only_the_final_channel_is_the_answer(stop, tmp_path):
-    run = replying(tmp_path, [*THINKING, "<|channel|>", "fin", "al", "<|message|>", "yes", stop])
+    run = gpt_oss_saying(
+        tmp_path, [*THINKING, "<|channel|>", "fin", "al", "<|message|>", "yes", stop]
+    )
     result = run_json(*run)
     assert (result["text"], result["reasoning"], result["finish_reason"]) == ("yes", "hm", "stop")
     shown = succeed("run", *run)
@@ -70,4 +63,4 @@ def test_only_the_final_channel_is_the_answer(stop, tmp_path):
 
 
 def test_a_reply_with_no_channel_is_the_answer(tmp_path):
-    assert run_json(*replying(tmp_path, ["yes", "<|return|>"]))["text"] == "yes"
+    assert run_json(*gpt_oss_saying(tmp_path, ["yes", "<|return|>"]))["text"] == "yes"

@@ -8,11 +8,10 @@ import subprocess
 import tty
 
 import pytest
-from gguf_file import STRING, Gguf
+from gguf_file import STRING, Gguf, spelt
 from program import PROGRAM, TINY, call, succeed
-from prompts import AGENT, BYTES, replying
+from prompts import AGENT, replying
 
-SPELLED = {byte: symbol for symbol, byte in BYTES.items()}
 TEXT = "a\x1b[2Jb\x9b1mc\rd\r\ne\tÜ"
 SHOWN = "a\\u001b[2Jb\\u009b1mc\\u000dd\r\ne\tÜ"
 
@@ -37,7 +36,7 @@ def on_a_terminal(*arguments, stdin=b""):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """A model that reasons and answers with TEXT, in two tokens that share U+009B's bytes."""
-    spelled = TEXT.encode().decode("latin-1").translate(SPELLED)
+    spelled = spelt(TEXT)
     halves = [spelled[:7], spelled[7:]]
     words = ["<think>", *halves, "</think>", *halves, "<|im_end|>"]
     return replying(tmp_path_factory.mktemp("controls"), words, template=AGENT)

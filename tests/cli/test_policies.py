@@ -17,6 +17,7 @@ from program import (
     run_json,
     succeed,
 )
+from traces import timeline
 
 BENCH = ("bench", "-m", TINY, "-p", 4, "-n", 2, "-r", 1)
 RUN = ("-m", TINY, "-p", "U", "-n", 2)
@@ -118,5 +119,5 @@ def test_every_result_says_what_it_was_made_with(command):
 
 def test_a_trace_names_its_setup(tmp_path):
     setup = run_json(*RUN, "--sched", "prio", "--trace", tmp_path, "--no-fxt")["setup"]
-    assert json.loads((tmp_path / "timeline.json").read_text())["setup"] == setup
+    assert timeline(tmp_path)["setup"] == setup
     assert json.dumps(setup, separators=",:") in (tmp_path / "report.html").read_text()

@@ -1,7 +1,5 @@
 """Speculation with a model's own prediction head, against transformers in tests/fixtures/heads."""
 
-import json
-
 import numpy as np
 import pytest
 import yaml
@@ -17,6 +15,7 @@ from program import (
     run_json,
     succeed,
 )
+from traces import timeline
 
 MODELS = ["glm4moe", "qwen35moe"]
 LIMIT = 0.003
@@ -124,7 +123,7 @@ def test_drafts_agree_under_every_schedule(name, arguments, tmp_path):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_trace_leaves_out_only_the_heads_own_steps(name, tmp_path):
     assert_speculates(name, 3, tmp_path, "--trace", tmp_path / "trace")
-    batches = json.loads((tmp_path / "trace/timeline.json").read_text())["batches"]
+    batches = timeline(tmp_path / "trace")["batches"]
     steps = [batch["rows"] for batch in batches if batch["phase"] == "decode"]
     drafts, _ = expected_steps(name, 3)
     assert steps[: len(drafts)] == [1 + len(draft) for draft in drafts]

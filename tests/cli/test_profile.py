@@ -1,6 +1,5 @@
 """--profile, --trace, graph dot and bench --schedules: order and arithmetic, never speed."""
 
-import csv
 import html
 import json
 import re
@@ -26,6 +25,7 @@ from program import (
     succeed,
 )
 from random_model import Shape, make
+from traces import report_data, routes, task_events
 
 LAYERS, TOP_K, PROMPT, DECODED = 4, 2, 40, 3
 RUN = (
@@ -45,24 +45,14 @@ def tool(name):
     return shutil.which(name) or pytest.skip(f"{name} is not on the PATH")
 
 
-def events(folder):
-    everything = json.loads((folder / "timeline.json").read_text())["traceEvents"]
-    return [event for event in everything if event["ph"] == "X"]
-
-
 def spans(folder):
     """From (batch, layer, stage) to when its first task began and its last one ended."""
     found = {}
-    for event in events(folder):
+    for event in task_events(folder):
         key = event["args"]["batch"], event["args"].get("layer"), event["name"]
         start, end = found.get(key, (np.inf, -np.inf))
         found[key] = min(start, event["ts"]), max(end, event["ts"] + event["dur"])
     return found
-
-
-def routes(folder):
-    with (folder / "routing.csv").open() as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.fixture
@@ -95,7 +85,9 @@ def test_a_trace_keeps_the_graphs_order(where, routing, tmp_path):
         earlier += [(batch, layer - 1, "mix")] if layer else []
         earlier += [(batch - 1, layer, name)] if batch and name == "attention" else []
         assert all(times[key][1] <= start + slack for key in earlier)
-    assert {event["cat"] for event in events(tmp_path) if event["name"] == "mix"} == {"combine"}
+    assert {event["cat"] for event in task_events(tmp_path) if event["name"] == "mix"} == {
+        "combine"
+    }
 
     counts = Counter((row["phase"], int(row["layer"])) for row in routes(tmp_path))
     assert counts["prefill", 0] == PROMPT * TOP_K
@@ -108,7 +100,7 @@ def test_helpers_lie_within_their_stage_and_a_worker_does_one_thing_at_a_time(tm
     succeed(
         "run", "--prompt-ids", ids, "-n", 0, "-t", 2, "--pipeline-depth", 1, "--trace", tmp_path
     )
-    found = sorted(events(tmp_path), key=lambda event: (event["tid"], event["ts"]))
+    found = sorted(task_events(tmp_path), key=lambda event: (event["tid"], event["ts"]))
     for first, second in zip(found, found[1:], strict=False):
         assert first["tid"] != second["tid"] or first["ts"] + first["dur"] <= second["ts"] + 0.01
     whole = spans(tmp_path)
@@ -124,7 +116,7 @@ def test_one_expert_with_every_token_is_still_shared_by_the_workers(tmp_path):
     run = ("-m", model.write(tmp_path / "m.gguf"), "--prompt-ids", listed([1] * 2000), "-c", 2048)
     succeed("run", *run, "-n", 0, "-t", 2, "--device", "cpu", "--trace", tmp_path, "--no-fxt")
     assert {row["expert"] for row in routes(tmp_path) if row["layer"] == "0"} == {"0"}
-    first = [event for event in events(tmp_path) if event["args"].get("layer") == 0]
+    first = [event for event in task_events(tmp_path) if event["args"].get("layer") == 0]
     assert any(event["name"] == "routed" and event["args"]["helper"] for event in first)
 
 
@@ -218,7 +210,7 @@ def test_an_interrupted_run_leaves_a_readable_trace(cause, tmp_path):
         assert run.stdout.read(1)
         run.send_signal(cause)
         assert run.communicate()[1].endswith(b"interrupted\n")
-    assert events(tmp_path)
+    assert task_events(tmp_path)
     assert routes(tmp_path)
     assert (tmp_path / "report.html").read_text().endswith("</html>\n")
     assert [path.stat().st_size > 0 for path in tmp_path.glob("prof_file_*")] == [True]
@@ -236,11 +228,11 @@ def test_starvz_draws_the_trace_with_the_printed_command(hostile_graph, tmp_path
 
 def test_names_stay_text(hostile_graph, tmp_path):
     succeed("run", *RUN, "-g", hostile_graph, "--trace", tmp_path)
-    assert HOSTILE in {event["name"] for event in events(tmp_path)}
+    assert HOSTILE in {event["name"] for event in task_events(tmp_path)}
     page = (tmp_path / "report.html").read_text()
-    data = json.loads(re.search(r'id="data">(.*?)</script>', page, re.DOTALL)[1])
+    data = report_data(tmp_path)
     assert HOSTILE in {stage["name"] for stage in data["run"]["stages"]}
-    assert len(data["tasks"]) == len(events(tmp_path))
+    assert len(data["tasks"]) == len(task_events(tmp_path))
     assert sum(sum(router["tokens"]) for router in data["run"]["routers"]) == len(routes(tmp_path))
     assert not re.search(r"<img|https?:", page)
 

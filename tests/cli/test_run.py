@@ -1,6 +1,5 @@
 """`moe-sched run`: its output, its options and its surroundings."""
 
-import json
 import os
 import re
 import resource
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from program import DEMO, PROGRAM, ROOT, TINY, listed, refuse, run_json, succeed
+from traces import task_events
 
 COMMON_WORDS = """a all and any as at be been but by could do for from had have he her him his i
     if in is it me mr mrs my no not of on said she so such that the their they this to very was
@@ -204,7 +204,6 @@ def test_a_locale_with_decimal_commas(tmp_path):
         options = ("--set", "eps=0.5", "--sched", "dmdas", "--trace", tmp_path / name, "--no-fxt")
         sampling = () if name == "library" else ("--temperature", "0.8")
         tokens = run_json("-n", 9, "--seed", 1, "--profile", *options, *sampling, env=env)["tokens"]
-        events = json.loads((tmp_path / name / "timeline.json").read_text())["traceEvents"]
-        assert all(event["dur"] >= 0 for event in events if event["ph"] == "X")
+        assert all(event["dur"] >= 0 for event in task_events(tmp_path / name))
         results.append((tokens, (tmp_path / name / "routing.csv").read_text()))
     assert results[1:] == results[:1] * 2

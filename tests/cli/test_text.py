@@ -5,20 +5,15 @@ import json
 import gguf_file as gguf
 import numpy as np
 import pytest
-from gguf_file import Gguf
+from gguf_file import SYMBOLS, Gguf, bytes_of
 from program import DEMO, FIXTURES, TINY, refuse, run_json, succeed, tokenize
 
 IM_START, IM_END = 1, 2
 CASES = json.loads((FIXTURES / "tokens.json").read_text())
-PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-BYTE_OF = {chr(b): b for b in PRINTABLE} | {
-    chr(256 + i): b for i, b in enumerate(sorted(set(range(256)) - set(PRINTABLE)))
-}
 
 
 def spellings(model):
-    tokens = Gguf.read(model).metadata["tokenizer.ggml.tokens"][1][1]
-    return [bytes(map(BYTE_OF.get, token)) for token in tokens]
+    return [bytes_of(token) for token in Gguf.read(model).spellings]
 
 
 def spell(model, ids):
@@ -48,7 +43,7 @@ SPLITS = {
 def test_pretokenizers(pretokenizer, tmp_path):
     """Every part of the text is a token here, so the tokens are the pre-tokenizer's words."""
     text = "".join(SPLITS[pretokenizer])
-    spelt = text.translate({byte: symbol for symbol, byte in BYTE_OF.items()})
+    spelt = text.translate(SYMBOLS)
     parts = sorted({spelt[a:b] for b in range(len(text) + 1) for a in range(b)})
     merges = [f"{part[:i]} {part[i:]}" for part in parts for i in range(1, len(part))]
     metadata = {

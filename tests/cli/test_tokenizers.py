@@ -7,12 +7,9 @@ import unicodedata
 import gguf_file as gguf
 import pytest
 import yaml
-from gguf_file import Gguf
+from gguf_file import ADDED, BYTE, CONTROL, NORMAL, SYMBOLS, UNKNOWN, Gguf, spelt
 from program import ROOT, TINY, refuse, run_json, succeed, tokenize
 
-NORMAL, UNKNOWN, CONTROL, ADDED, _, BYTE = range(1, 7)
-UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
-SYMBOLS = {byte: 256 + i for i, byte in enumerate(UNPRINTABLE)}
 KINDS = {str: gguf.STRING, bool: gguf.BOOL, int: gguf.I32, float: gguf.F32}
 
 
@@ -41,10 +38,6 @@ class Vocabulary:
     def prompt(self, *arguments):
         result = run_json("-m", self.path, "-n", 0, *arguments)
         return [self.tokens[i] for i in result["prompt_tokens"]]
-
-
-def spelt(text):
-    return text.encode().decode("latin-1").translate(SYMBOLS)
 
 
 LLAMA3 = "I|'M| |123|45| getHTTPCode|'s| (|a|)\n|/b|  \n\n|ÉtéÉté| e|\u0301x| | !"

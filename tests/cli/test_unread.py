@@ -38,11 +38,9 @@ def edited(tmp_path):
 
     def write(source, keys=None, tensors=None):
         model = source if isinstance(source, Gguf) else Gguf.read(source)
-        _, name = model.metadata["general.architecture"]
-        metadata = {f"{name}.{key}": value for key, value in (keys or {}).items()}
-        return Gguf(model.metadata | metadata, model.tensors | (tensors or {})).write(
-            tmp_path / "m.gguf"
-        )
+        model = model.with_keys(keys or {})
+        model.tensors |= tensors or {}
+        return model.write(tmp_path / "m.gguf")
 
     return write
 
@@ -126,7 +124,7 @@ def test_a_window_is_obeyed_or_refused_in_every_architecture(name, edited):
 
 
 def has_yarn(name):
-    _, graph = Gguf.read(architecture(name)).metadata["general.architecture"]
+    graph = Gguf.read(architecture(name)).architecture
     return "rope.scaling.factor" in (ROOT / f"graphs/{graph}.yaml").read_text()
 
 

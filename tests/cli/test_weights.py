@@ -32,10 +32,7 @@ FUSED = {
 
 
 def with_keys(tmp_path, base=TINY, keys=None, name="m.gguf"):
-    model = Gguf.read(base)
-    prefix = model.metadata["general.architecture"][1]
-    model.metadata |= {f"{prefix}.{key}": value for key, value in keys.items()}
-    return model.write(tmp_path / name)
+    return Gguf.read(base).with_keys(keys).write(tmp_path / name)
 
 
 def scaled(model):

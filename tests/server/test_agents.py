@@ -3,14 +3,11 @@
 import json
 
 import pytest
-from prompts import WEATHER
+from prompts import ANTHROPIC_WEATHER, FLAT_WEATHER, FUNCTION, ROME
 from server import CHAT, HELLO, MESSAGES, RESPONSES, needs_xgrammar
 
-FUNCTION = WEATHER["function"]
-FLAT_WEATHER = {"type": "function", **FUNCTION, "strict": False}
-ANTHROPIC_WEATHER = {"name": "get_weather", "input_schema": FUNCTION["parameters"]}
+LOOSE_WEATHER = FLAT_WEATHER | {"strict": False}
 CACHED = {"cache_control": {"type": "ephemeral"}}
-ROME = {"city": "Rome"}
 
 
 def item(role, *parts):
@@ -36,7 +33,7 @@ def test_codex_goes_on_after_images(knows_the_model, caller):
     }
     if knows_the_model:
         grammar = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
-        tools = [{"type": "custom", "name": "exec", "format": grammar}, FLAT_WEATHER]
+        tools = [{"type": "custom", "name": "exec", "format": grammar}, LOOSE_WEATHER]
         namespace = {"type": "namespace", "name": "functions", "description": "", "tools": tools}
         added = {
             "type": "additional_tools",
@@ -51,7 +48,7 @@ def test_codex_goes_on_after_images(knows_the_model, caller):
         }
     else:
         search = {"type": "web_search", "external_web_access": False}
-        body |= {"tools": [FLAT_WEATHER, search], "reasoning": {"summary": "auto"}}
+        body |= {"tools": [LOOSE_WEATHER, search], "reasoning": {"summary": "auto"}}
 
     def turn():
         response = caller.stream(RESPONSES, body)[-1]["response"]

@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from program import architecture
 from prompts import lengthened
-from server import HELLO, MESSAGES, serving
+from server import HELLO, MESSAGES, PAGE, serving
 
-PAGE = 64
 CHECKPOINT = 512
 
 

@@ -4,21 +4,13 @@ import json
 import typing
 
 import pytest
-from prompts import WEATHER
+from prompts import ANTHROPIC_WEATHER, FLAT_WEATHER, ROME, WEATHER
 from server import HELLO, needs_xgrammar, serving
 
 openai = pytest.importorskip("openai")
 anthropic = pytest.importorskip("anthropic")
 pydantic = pytest.importorskip("pydantic")
 
-FUNCTION = WEATHER["function"]
-FLAT_WEATHER = {"type": "function", **FUNCTION}
-ANTHROPIC_WEATHER = {
-    "name": FUNCTION["name"],
-    "description": FUNCTION["description"],
-    "input_schema": FUNCTION["parameters"],
-}
-ROME = {"city": "Rome"}
 # With this, a package checks each answer against its own types.
 STRICT = {"_strict_response_validation": True, "max_retries": 0}
 

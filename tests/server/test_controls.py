@@ -7,13 +7,12 @@ import random
 
 import pytest
 import yaml
-from gguf_file import Gguf
+from gguf_file import ADDED, CONTROL, Gguf
 from program import ROOT, architecture, refuse, run_json, succeed
-from prompts import AGENT, CHATML, CONTROL, WEATHER, lengthened, replying
-from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, needs_xgrammar, serving
+from prompts import AGENT, CHATML, WEATHER, lengthened, replying
+from server import CHAT, COMPLETIONS, HELLO, MESSAGES, PAGE, RESPONSES, needs_xgrammar, serving
 
-ADDED, ADDED_TAGS = 4, ("<think>", "</think>", "<tool_call>", "</tool_call>")
-PAGE = 64
+ADDED_TAGS = ("<think>", "</think>", "<tool_call>", "</tool_call>")
 THOUGHT, ANSWER = ["One", "Ġtwo", "Ġthree", "Ġfour"], ["Five", "Ġtwo", "Ġsix"]
 TURNS = "{% for m in messages %}{{ m.content }}{% endfor %}{{ tools | length if tools }}\n"
 CHANNELS = ["<|channel|>", "analysis", "<|message|>"]

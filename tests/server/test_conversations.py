@@ -5,34 +5,17 @@ import os
 import signal
 import socket
 import sys
-from pathlib import Path
 
 import pytest
 from gguf_file import Gguf
 from histories import TOOLS, said
+from processes import children_of, megabytes
 from program import TINY, refuse, succeed
 from prompts import AGENT, CALL, CHATML, WEATHER, lengthened, replying, templated
 from server import CHAT, HELLO, MESSAGES, RESPONSES, eventually, needs_xgrammar, serving
 
 CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
 COUNT_TOKENS = MESSAGES + "/count_tokens"
-
-
-def child_of(server):
-    """The id of the template's process."""
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
-        except OSError:
-            continue
-        if int(parent) == server.process.pid and state != "Z":
-            return int(stat.parent.name)
-    return None
-
-
-def megabytes(pid, key):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) / 1000 for line in lines if line.startswith(key)), None)
 
 
 def scripted(folder, words, template):
@@ -152,8 +135,8 @@ def test_a_file_with_no_template_gets_no_chats_but_the_demo_does(tmp_path):
 
 def test_a_templates_process_that_was_killed_is_started_again(server):
     server.chat()
-    os.kill(child_of(server), signal.SIGKILL)
-    eventually(lambda: child_of(server) is None)
+    os.kill(children_of(server.process.pid)[0], signal.SIGKILL)
+    eventually(lambda: not children_of(server.process.pid))
     assert server.chat()["message"]
 
 
@@ -179,7 +162,7 @@ def test_a_large_conversation_takes_bounded_memory(model):
     values = json.dumps({"k": [{}] * 900_000}, separators=(",", ":"))
     made = {"id": "a", "type": "function", "function": {"name": "f", "arguments": values}}
     with serving("-m", model, "-c", 512) as running:
-        pids = running.process.pid, child_of(running)
+        pids = running.process.pid, children_of(running.process.pid)[0]
         idle = sum(megabytes(pid, "VmRSS") for pid in pids)
         for text in ("a|" * 7_900_000, "\N{GRINNING FACE}" + "a|" * 1_900_000):
             assert "too long" in running.refusal(CHAT, {"messages": [said("user", text)]})

@@ -4,9 +4,10 @@ integers."""
 import json
 
 import pytest
+from histories import said
 from program import ROOT, succeed
-from prompts import WEATHER, replying
-from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, needs_xgrammar, serving
+from prompts import ANTHROPIC_WEATHER, FLAT_WEATHER, FUNCTION, WEATHER, replying
+from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, SAMPLED, needs_xgrammar, serving
 
 PLACES = json.loads((ROOT / "src/server/fields.json").read_text())["places"]
 BODIES = {
@@ -15,15 +16,7 @@ BODIES = {
     RESPONSES: {"input": HELLO},
     MESSAGES: {"messages": HELLO},
 }
-SAMPLED = {"seed": 3, "ignore_eos": True}
-FUNCTION = WEATHER["function"]
-FLAT_WEATHER = {"type": "function", **FUNCTION}
-ANTHROPIC_WEATHER = {"name": "get_weather", "input_schema": FUNCTION["parameters"]}
 LONG = 2**64 - 1
-
-
-def said(role, content, **more):
-    return {"role": role, "content": content} | more
 
 
 def text(words, kind="text"):

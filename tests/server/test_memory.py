@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gguf_file import Gguf
+from processes import megabytes
 from program import PROGRAM
 from server import CHAT, COMPLETIONS, HELLO, events_of, eventually, serving
 
@@ -23,10 +24,6 @@ def server(model):
     """A new one for each test, since memory that an earlier test freed would hide a peak."""
     with serving("-m", model) as running:
         yield running
-
-
-def megabytes(pid, key):
-    return int(Path(f"/proc/{pid}/status").read_text().split(key + ":")[1].split()[0]) / 1000
 
 
 def growth(server, action):

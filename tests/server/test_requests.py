@@ -4,17 +4,12 @@ import json
 import math
 
 import pytest
+from histories import said
 from program import DEMO, ROOT, run_json, succeed, tokenize
-from prompts import WEATHER, as_messages
-from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, serving
+from prompts import FLAT_WEATHER, FUNCTION, WEATHER, as_messages
+from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, SAMPLED, serving
 
-FUNCTION = WEATHER["function"]
-SAMPLED = {"seed": 3, "ignore_eos": True}
 ARGUMENTS = '{"city": "Rome"}'
-
-
-def said(role, content, **more):
-    return {"role": role, "content": content} | more
 
 
 def calling(arguments, **more):
@@ -37,7 +32,7 @@ def test_one_conversation_gets_one_answer_in_every_protocol(server, model):
     }
     response = {
         "instructions": "Be brief.",
-        "tools": [{"type": "function", **FUNCTION}],
+        "tools": [FLAT_WEATHER],
         "input": [
             said("user", [{"type": "input_text", "text": "Hello"}]),
             {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]},
@@ -174,7 +169,7 @@ def test_reasoning_can_be_switched_off_in_every_protocol(server):
 def test_an_agents_response_request(caller):
     tools = [
         {"type": "web_search"},
-        {"type": "namespace", "name": "maps", "tools": [{"type": "function", **FUNCTION}]},
+        {"type": "namespace", "name": "maps", "tools": [FLAT_WEATHER]},
     ]
     body = {
         "instructions": "Code well.",

@@ -6,7 +6,7 @@ import pytest
 from program import call, run_json
 from prompts import replying
 from schemas import between, record, text
-from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, needs_xgrammar, serving
+from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, formatted, needs_xgrammar, serving
 
 TEMPLATE = "{# <tool_call> #}{{ tools | length if tools }}{{ messages[-1].content }}."
 VALUE = '{"tags":["a","a"]}'
@@ -43,13 +43,12 @@ def calls(model, tmp_path_factory):
 
 def asking(path, schema):
     named = {"type": "json_schema", "name": "s", "schema": schema}
-    for_openai = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
     for_anthropic = {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
     return (
         GREEDY
         | {
-            CHAT: {"messages": HELLO} | for_openai,
-            COMPLETIONS: {"prompt": "."} | for_openai,
+            CHAT: {"messages": HELLO} | formatted(schema),
+            COMPLETIONS: {"prompt": "."} | formatted(schema),
             RESPONSES: {"input": HELLO, "text": {"format": named}},
             MESSAGES: {"messages": HELLO, "max_tokens": 50} | for_anthropic,
         }[path]

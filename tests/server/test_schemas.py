@@ -11,7 +11,7 @@ import yaml
 from program import ROOT, architecture, refuse, run_json
 from prompts import AGENT, CHATML, lengthened, replying, templated
 from schemas import FLAG, SCHEMAS, between, record, text
-from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, needs_xgrammar, serving
+from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, formatted, needs_xgrammar, serving
 
 DIRECT = {"chat_template_kwargs": {"enable_thinking": False}, "seed": 1, "max_tokens": 4000}
 ANY_TOKEN = ("--temperature", 100, "--top-k", 0, "--top-p", 1, "--min-p", 0)
@@ -39,10 +39,6 @@ FORMATS.checks("date-time", ValueError)(datetime.datetime.fromisoformat)
 @pytest.fixture(scope="module", autouse=True)
 def _needs_xgrammar():
     needs_xgrammar()
-
-
-def formatted(schema):
-    return {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
 
 
 def validate(answer, schema):

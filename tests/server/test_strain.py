@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import pytest
+from processes import children_of, processor_seconds
 from program import PROGRAM, launch, needs_mpi
 from server import COMPLETIONS, PATIENCE, events_of, eventually, serving, started
 
@@ -25,11 +26,6 @@ BRIEF = {"prompt": "a", "max_tokens": 1}
 LONG = {"prompt": "a", "max_tokens": 1000, "ignore_eos": True, "stream": True}
 SLOW = {"MOE_SCHED_ISA": "scalar"}  # so that a long reply outlasts a test's next steps
 OVERWRITTEN = "was overwritten while in use"
-
-
-def ranks_of(launcher):
-    children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
-    return [int(child) for child in children]
 
 
 def on_two_ranks(first_model, second_model, **options):
@@ -57,7 +53,7 @@ def copy(model, tmp_path):
 def test_a_signal_to_any_rank_is_one_orderly_stop(victims, model):
     with on_two_ranks(model, model) as server:
         response = server.send(COMPLETIONS, LONG | {"max_tokens": 300}).getresponse()
-        ranks = ranks_of(server.process)
+        ranks = children_of(server.process.pid)
         for victim in victims:
             os.kill(ranks[victim], signal.SIGTERM)
             eventually(lambda: "stopping" in server.log)
@@ -165,18 +161,14 @@ def test_a_log_that_no_one_reads_holds_up_nothing(reads_later):
 
 
 def test_the_server_waits_for_a_descriptor_without_spinning():
-    def processor_seconds():
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
     with serving() as server:
         pid = server.process.pid
         usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
         resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, usual[1]))
         with contextlib.closing(server.send("/health")) as waiting:
-            before = processor_seconds()
+            before = processor_seconds(pid)
             time.sleep(1)
-            assert processor_seconds() - before < 0.2
+            assert processor_seconds(pid) - before < 0.2
             eventually(lambda: "no more files can be opened" in server.log)
             resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
             assert waiting.getresponse().status == 200

@@ -14,6 +14,20 @@ TENSOR_TYPES |= {"q5_1": 7, "q2_k": 10, "q3_k": 11, "q4_k": 12, "q5_k": 13, "q6_
 TENSOR_TYPES |= {"iq4_nl": 20, "iq4_xs": 23, "mxfp4": 39, "q2_0": 42, "iq1_s": 19, "iq1_m": 29}
 TENSOR_TYPES |= {"iq2_xxs": 16, "iq2_xs": 17, "iq2_s": 22, "iq3_xxs": 18, "iq3_s": 21}
 QUANTIZED = list(TENSOR_TYPES)[3:]
+NORMAL, UNKNOWN, CONTROL, ADDED, _, BYTE = range(1, 7)  # the types of tokens
+
+# A byte-level vocabulary spells each unprintable byte with a letter from U+0100 on.
+UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+SYMBOLS = {byte: 256 + i for i, byte in enumerate(UNPRINTABLE)}
+BYTES = {symbol: byte for byte, symbol in SYMBOLS.items()}
+
+
+def spelt(text):
+    return text.encode().decode("latin-1").translate(SYMBOLS)
+
+
+def bytes_of(spelling, kind=NORMAL):
+    return spelling.translate(BYTES).encode("latin-1") if kind == NORMAL else spelling.encode()
 
 
 @dataclass
@@ -86,6 +100,23 @@ class Gguf:
                 values = np.frombuffer(data, dtype, np.prod(shape), start + offset)
                 tensors[name] = values.reshape(shape).copy()
         return cls(metadata, tensors)
+
+    @property
+    def architecture(self):
+        return self.metadata["general.architecture"][1]
+
+    @property
+    def spellings(self):
+        return self.metadata["tokenizer.ggml.tokens"][1][1]
+
+    @property
+    def token_types(self):
+        return self.metadata["tokenizer.ggml.token_type"][1][1]
+
+    def with_keys(self, keys):
+        """The model with more keys, each under its architecture's name."""
+        more = {f"{self.architecture}.{key}": value for key, value in keys.items()}
+        return Gguf(self.metadata | more, dict(self.tensors), self.version)
 
     def write(self, path, type_of=lambda _: "f32", tamper=None, gap=0):
         """`tamper` may change each table entry. `gap` leaves a hole before the tensors' data."""

@@ -2,13 +2,10 @@
 
 import json
 
-from gguf_file import STRING, U32, Gguf
+from gguf_file import CONTROL, NORMAL, STRING, U32, Gguf, bytes_of
 from program import architecture, run_json
 
 CHATML = architecture("qwen3moe")
-CONTROL = 3
-UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
-BYTES = {256 + i: byte for i, byte in enumerate(UNPRINTABLE)}
 
 # As Qwen3.5's does, it refuses a late system message, and needs a call's arguments as an object.
 AGENT = r"""
@@ -40,15 +37,21 @@ WEATHER = {
         },
     },
 }
+FUNCTION = WEATHER["function"]
+FLAT_WEATHER = {"type": "function", **FUNCTION}  # as the Responses API has it
+ANTHROPIC_WEATHER = {
+    "name": FUNCTION["name"],
+    "description": FUNCTION["description"],
+    "input_schema": FUNCTION["parameters"],
+}
+ROME = {"city": "Rome"}
 # The tokens of a call of that tool.
 CALL = ["<tool_call>", '{"name":"get_weather",', '"arguments":{"city":"Rome"}}', "</tool_call>"]
 
 
 def lengthened(source):
     """The model, with room for long prompts."""
-    model = Gguf.read(source)
-    model.metadata[model.metadata["general.architecture"][1] + ".context_length"] = U32, 16384
-    return model
+    return Gguf.read(source).with_keys({"context_length": (U32, 16384)})
 
 
 def templated(folder, template, base=CHATML):
@@ -59,9 +62,8 @@ def templated(folder, template, base=CHATML):
 
 def vocabulary(model):
     """Each token's spelling and type."""
-    metadata = Gguf.read(model).metadata
-    keys = ("tokenizer.ggml.tokens", "tokenizer.ggml.token_type")
-    return list(zip(*(metadata[key][1][1] for key in keys), strict=True))
+    file = Gguf.read(model)
+    return list(zip(file.spellings, file.token_types, strict=True))
 
 
 def prompt_tokens(model, *arguments, **options):
@@ -72,10 +74,8 @@ def prompt_tokens(model, *arguments, **options):
 
 def prompt_text(model, *arguments, **options):
     """For a byte-level vocabulary."""
-    return b"".join(
-        text.translate(BYTES).encode("latin-1") if kind == 1 else text.encode()
-        for text, kind in prompt_tokens(model, *arguments, **options)
-    ).decode()
+    tokens = prompt_tokens(model, *arguments, **options)
+    return b"".join(bytes_of(*token) for token in tokens).decode()
 
 
 def control_tokens(model, *arguments, **options):
@@ -93,11 +93,10 @@ def replying(folder, words, base=CHATML, template=None):
     model = Gguf.read(base)
     if template:
         model.metadata["tokenizer.chat_template"] = STRING, template
-    spellings = model.metadata["tokenizer.ggml.tokens"][1][1]
-    types = model.metadata["tokenizer.ggml.token_type"][1][1]
+    spellings, types = model.spellings, model.token_types
     aliases = range(len(spellings) - len(words), len(spellings))
     for alias, word in zip(aliases, words, strict=True):
-        spellings[alias], types[alias] = word, CONTROL if word.startswith("<|") else 1
+        spellings[alias], types[alias] = word, CONTROL if word.startswith("<|") else NORMAL
     for name, values in model.tensors.items():
         values[:] = 1 if "norm" in name else 0
     model.tensors["token_embd.weight"][:, 0] = 1

@@ -4,13 +4,11 @@ import contextlib
 import json
 import re
 import subprocess
-from pathlib import Path
 
-from gguf_file import STRING, U32, Gguf
-from program import PROGRAM
-from prompts import BYTES, CHATML
+from gguf_file import ADDED, CONTROL, STRING, U32, Gguf, bytes_of
+from program import BUILD
+from prompts import CHATML
 
-NORMAL, CONTROL, ADDED = 1, 3, 4
 FIRST_FREE = 3 + 256  # after ChatML's tokens and the bytes
 TYPINGS = ["converted", "control", "added"]  # its real types, and what other converters may write
 
@@ -37,10 +35,7 @@ def with_tokens(path, family, template=None, typing="converted"):
         model.metadata["tokenizer.ggml.eos_token_id"] = U32, spellings.index(family.stop)
     model.metadata["tokenizer.chat_template"] = STRING, template or family.template
     model.write(path)
-    return [
-        text.translate(BYTES).encode("latin-1") if kind == NORMAL else text.encode()
-        for text, kind in zip(spellings, types, strict=True)
-    ]
+    return [bytes_of(*token) for token in zip(spellings, types, strict=True)]
 
 
 def tool(name, parameters, **more):
@@ -126,7 +121,7 @@ class Replayer:
 @contextlib.contextmanager
 def replaying(folder, family, **options):
     spellings = with_tokens(folder / "family.gguf", family, **options)
-    command = [Path(PROGRAM).parent / "tests/text/replay", folder / "family.gguf"]
+    command = [BUILD / "tests/text/replay", folder / "family.gguf"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:

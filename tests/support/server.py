@@ -1,6 +1,7 @@
 """Starts `moe-sched serve` on loopback, and speaks plain HTTP to it."""
 
 import contextlib
+import functools
 import http.client
 import json
 import os
@@ -17,6 +18,8 @@ from program import PROGRAM, call
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 HELLO = [{"role": "user", "content": "Hello"}]
+SAMPLED = {"seed": 3, "ignore_eos": True}
+PAGE = 64  # positions in a page of the KV cache
 PATIENCE = 240  # seconds after which a test has hung
 
 
@@ -29,9 +32,18 @@ def eventually(condition):
     return value
 
 
+@functools.cache
+def has_xgrammar():
+    return "need XGrammar" not in call("run", "--json-schema", "{}", "-n", 0).stderr
+
+
 def needs_xgrammar():
-    if "need XGrammar" in call("run", "--json-schema", "{}", "-n", 0).stderr:
+    if not has_xgrammar():
         pytest.skip("this build has no XGrammar")
+
+
+def formatted(schema):
+    return {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
 
 
 def events_of(response):
