@@ -30,6 +30,7 @@ from program import (
 GPT_OSS, MIXTRAL = architecture("gpt-oss"), architecture("mixtral")
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_logits_agree_with_transformers(name, place):
@@ -46,6 +47,7 @@ def test_every_tensor_is_used(name):
     assert succeed("graph", "check", "-m", architecture(name)).stderr == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_no_schedule_changes_a_bit(name, tmp_path):
     model = Gguf.read(architecture(name)).write(tmp_path / "m.gguf", matrices_as("q8_0"))
@@ -164,7 +166,7 @@ def test_a_users_folder_of_graphs_comes_first(tmp_path):
 
 
 def test_the_manuals_example_runs(tmp_path):
-    """It is dense Qwen3: here, a model whose one expert is its feed-forward network."""
+    """The example is dense Qwen3: here, a model whose one expert is its feed-forward network."""
     example = re.search(
         r"```yaml\n(.*?)```", (ROOT / "doc/new-architecture.md").read_text(), re.DOTALL
     )[1]

@@ -1,22 +1,30 @@
 """bench, perplexity, info and synth."""
 
-import json
 import re
 
 import numpy as np
 import pytest
-import yaml
-from program import DEMO, ROOT, TINY, logits, refuse, run_json, succeed, tokenize
+from program import (
+    DEMO,
+    ROOT,
+    TINY,
+    bench,
+    json_of,
+    logits,
+    read_yaml,
+    refuse,
+    resized_shape,
+    run_json,
+    succeed,
+    tokenize,
+    write_yaml,
+)
 
 SHAPE = ROOT / "data/shapes/qwen1.5-moe-a2.7b.yaml"
 
 
-def bench(*arguments):
-    return json.loads(succeed("bench", "--json", "-r", 2, *arguments).stdout)
-
-
 def test_bench_names_its_tests():
-    results = bench("-m", TINY, "-p", "16,40", "-n", 3)
+    results = bench("-m", TINY, "-p", "16,40", "-n", 3, rounds=2)
     assert [result["test"] for result in results] == ["pp16", "pp40", "tg3"]
     assert all(result["tokens_per_second"] > 0 for result in results)
     assert results[2]["spread"]["per_batch"] == 2
@@ -25,7 +33,7 @@ def test_bench_names_its_tests():
 
 @pytest.mark.slow
 def test_the_demo_uses_all_its_experts():
-    spread = bench("-p", 0, "-n", 200)[0]["spread"]
+    spread = bench("-p", 0, "-n", 200, rounds=2)[0]["spread"]
     assert spread["fewest_used"] == spread["experts"] == 8
 
 
@@ -38,7 +46,7 @@ def test_perplexity_scores_the_second_half_of_each_chunk():
         rows = logits(DEMO, ids=chunk).astype(float)[50:-1]
         losses += list(np.log(np.exp(rows).sum(axis=1)) - rows[range(49), chunk[51:]])
     command = ("perplexity", "-f", ROOT / "LICENSE", "-b", 32, "--json")
-    result = json.loads(succeed(*command, "-c", 100).stdout)
+    result = json_of(*command, "-c", 100)
     assert result["scored_tokens"] == len(losses) > 100
     assert result["perplexity"] == pytest.approx(np.exp(np.mean(losses)), rel=1e-5)
     assert f"has {len(ids)} tokens" in refuse(*command, "-c", 2000)
@@ -59,11 +67,8 @@ def test_info_describes_the_model_and_the_run():
 @pytest.fixture
 def small_shape(tmp_path):
     """The installed shape, with its widths shrunk."""
-    text = SHAPE.read_text()
-    for width, smaller in {"2048": "128", "1408": "32", "5632": "64", "151936": "1001"}.items():
-        text = text.replace(width, smaller)
-    (tmp_path / "small.yaml").write_text(text)
-    return tmp_path / "small.yaml"
+    shape = resized_shape(SHAPE.stem, {2048: 128, 1408: 32, 5632: 64, 151936: 1001})
+    return write_yaml(tmp_path / "small.yaml", shape)
 
 
 @pytest.mark.parametrize("weights", ["f32", "f16", "bf16", "Q8_0"])
@@ -71,7 +76,7 @@ def test_a_synthetic_model_runs_and_spreads_its_tokens(weights, small_shape, tmp
     path = tmp_path / "m.gguf"
     succeed("synth", "--shape", small_shape, "--type", weights, "--layers", 3, "-o", path)
     assert weights.upper() in succeed("info", "-m", path).stdout
-    spread = bench("-m", path, "-p", 512, "-n", 0)[0]["spread"]
+    spread = bench("-m", path, "-p", 512, "-n", 0, rounds=2)[0]["spread"]
     assert spread["fewest_used"] == 60
     assert spread["busiest"] < 3
     assert len(tokenize(path, "abc")) < 3
@@ -100,7 +105,7 @@ def test_an_installed_shape_has_the_real_models_size(name, billions):
     def count(tensors):
         return sum(int(np.prod(tensor["shape"])) for tensor in tensors.values())
 
-    shape = yaml.safe_load((ROOT / f"data/shapes/{name}.yaml").read_text())
+    shape = read_yaml(ROOT / f"data/shapes/{name}.yaml")
     total = count(shape["tensors"]) + shape["layers"] * count(shape["layer_tensors"])
     assert round(total / 1e9, 1) == billions
 
@@ -109,12 +114,12 @@ def test_an_installed_shape_has_the_real_models_size(name, billions):
     ("name", "formats"), [("gpt-oss-20b", "Q8_0, F32, MXFP4"), ("qwen3-30b-a3b", "Q4_K, F32, Q6_K")]
 )
 def test_a_shape_comes_in_the_formats_that_it_ships_in(name, formats, tmp_path):
-    text = (ROOT / f"data/shapes/{name}.yaml").read_text()
-    (tmp_path / "s.yaml").write_text(re.sub(r"\b(2880|2048|768|201088|151936)\b", "512", text))
+    sizes = dict.fromkeys([2880, 2048, 768, 201088, 151936], 512)
+    write_yaml(tmp_path / "s.yaml", resized_shape(name, sizes))
     succeed("synth", "--shape", tmp_path / "s.yaml", "--layers", 2, "-o", tmp_path / "m.gguf")
     result = succeed("info", "-m", tmp_path / "m.gguf")
     assert (f"({formats})" in result.stdout, result.stderr) == (True, "")
-    spread = bench("-m", tmp_path / "m.gguf", "-p", 256, "-n", 0)[0]["spread"]
+    spread = bench("-m", tmp_path / "m.gguf", "-p", 256, "-n", 0, rounds=2)[0]["spread"]
     assert spread["fewest_used"] > 0.9 * spread["experts"]
 
 

@@ -35,6 +35,7 @@ def is_noticed(name, model, folder):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONVERTED)
 def test_spoiling_any_special_tensor_is_noticed(name, tmp_path):
     usual = {kind_of(tensor) for tensor in Gguf.read(architecture("mixtral")).tensors}
@@ -93,7 +94,7 @@ def test_spoiling_any_special_tensor_is_noticed(name, tmp_path):
 )
 def test_spoiling_a_special_key_is_noticed(name, key, value, tmp_path):
     model = Gguf.read(architecture(name))
-    key = f"{model.metadata['general.architecture'][1]}.{key}"
+    key = f"{model.architecture}.{key}"
     assert model.metadata[key][1] != value[1]
     model.metadata[key] = value
     assert is_noticed(name, model, tmp_path)

@@ -16,6 +16,7 @@ from program import (
     TINY,
     assert_same_bits,
     built,
+    emulated,
     listed,
     logits,
     needs_own_starpu,
@@ -25,6 +26,8 @@ from program import (
     succeed,
     tokenize,
 )
+
+pytestmark = pytest.mark.slow
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 CUDA = ("--device", "cuda")
@@ -71,7 +74,7 @@ def test_sampling_gets_the_logits(program):
 
 
 @pytest.mark.parametrize("top_k", [2, 40, 64, 100])
-def test_a_shortlist_gives_the_tokens_that_all_the_logits_would(top_k, program):
+def test_top_k_candidates_give_the_tokens_that_all_the_logits_would(top_k, program):
     """A bias changes nothing here, but the sampler then asks for every logit."""
     run = (*CUDA, "-m", TINY, "-p", "a", "-n", 30, "--ignore-eos", "--seed", 5, "--top-k", top_k)
     run += ("--temperature", 50, "--top-p", 1, "--min-p", 0)
@@ -132,7 +135,7 @@ def test_a_cpu_run_leaves_the_gpu_alone(tmp_path):
 
 
 def test_a_model_that_does_not_fit():
-    small = {"program": built("moe-sched-emu"), "env": {"MOE_EMU_MEGABYTES": "2"}}
+    small = emulated(megabytes=2)
     assert "do not fit" in refuse("run", *CUDA, **small)
     assert "so the CPU is used" in succeed("run", "-n", 1, **small).stderr
     assert_same_bits(logits(DEMO, **small), logits(DEMO, "--device", "cpu"))
@@ -140,7 +143,7 @@ def test_a_model_that_does_not_fit():
 
 @pytest.mark.parametrize("routing", ["device", "host"])
 def test_no_order_of_streams_changes_a_bit(routing):
-    run = functools.partial(logits, TINY, "-b", 8, "-n", 3, program=built("moe-sched-emu"))
+    run = functools.partial(logits, TINY, "-b", 8, "-n", 3, **emulated())
     expected = run("--overlap", "off")
     for seed in range(6):
         schedule = ("--routing", routing, "--pipeline-depth", 3, "--fuse", ["on", "off"][seed % 2])

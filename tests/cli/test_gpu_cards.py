@@ -4,16 +4,11 @@ import re
 import subprocess
 
 import pytest
-from program import PROGRAM, built, needs_own_starpu, on_ranks, refuse, succeed
+from program import PROGRAM, built, emulated, needs_own_starpu, on_ranks, refuse, succeed
 
 pytestmark = pytest.mark.slow
 
 SMALL = ("-c", 48, "-b", 8)
-
-
-def emulated(**settings):
-    env = {f"MOE_EMU_{name.upper()}": str(value) for name, value in settings.items()}
-    return {"program": built("moe-sched-emu"), "env": env}
 
 
 @pytest.mark.parametrize(
@@ -73,7 +68,7 @@ def test_ranks_share_a_gpus_memory_only_if_it_is_the_same_one(second, fits):
 
 
 def test_a_wrong_launch_constant_is_refused():
-    options = {"program": built("moe-sched-emu"), "env": {"MOE_CUDA_TUNING": "stream_warps=3"}}
+    options = emulated() | {"env": {"MOE_CUDA_TUNING": "stream_warps=3"}}
     assert "'stream_warps=3'" in refuse("run", status=2, **options)
 
 

@@ -5,17 +5,17 @@ import re
 
 import numpy as np
 import pytest
-import yaml
 from gguf_file import TENSOR_TYPES
 from program import (
     ARCHITECTURES,
     architecture,
     assert_agrees,
-    built,
+    emulated,
     listed,
     logits,
     run_json,
     succeed,
+    write_yaml,
 )
 
 # Each case starts from a seed of its own, so even one round has many.
@@ -61,8 +61,7 @@ SHAPE = {
 
 def check(model, limit, gpus, seed, folder):
     """With the output on the CPU, the layers are dealt to all the GPUs."""
-    env = {"MOE_EMU_GPUS": str(gpus), "MOE_EMU_SEED": str(seed)}
-    options = {"program": built("moe-sched-emu"), "env": env}
+    options = emulated(gpus=gpus, seed=seed)
     layers = int(re.search(r"layers +(\d+)", succeed("info", "-m", model).stdout)[1])
     run = ("-m", model, "--device", "cuda", *SIZES, *(("-ngl", layers) if gpus > 1 else ()))
     run += ("--prompt-ids", listed(IDS), "-n", 6, "--ignore-eos", "--seed", seed)
@@ -88,7 +87,7 @@ def test_a_family_agrees_with_the_cpu(name, gpus, repeat, tmp_path):
 @pytest.mark.parametrize("name", TENSOR_TYPES)
 def test_a_format_agrees_with_the_cpu(name, gpus, repeat, tmp_path):
     shape, model = tmp_path / "shape.yaml", tmp_path / "m.gguf"
-    shape.write_text(yaml.safe_dump(SHAPE))
+    write_yaml(shape, SHAPE)
     succeed("synth", "--shape", shape, "--type", name, "-o", model)
     seed = 100 * repeat + list(TENSOR_TYPES).index(name) + gpus
     check(model, 0.003 if name in ("f32", "f16", "bf16") else 0.02, gpus, seed, tmp_path)

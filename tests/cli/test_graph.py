@@ -18,6 +18,7 @@ from program import (
     TINY,
     assert_agrees,
     assert_same_bits,
+    json_of,
     logits,
     refuse,
     succeed,
@@ -247,7 +248,7 @@ def test_the_schema_is_current_and_tells_good_from_bad():
 
 def test_the_manual_lists_every_op_and_key():
     manual = (ROOT / "doc/graphs.md").read_text()
-    for op in json.loads(succeed("graph", "ops", "--json").stdout):
+    for op in json_of("graph", "ops", "--json"):
         assert f"{op['name']} -> {op['result']}" in succeed("graph", "ops").stdout
         row = next(line for line in manual.splitlines() if line.startswith(f"| `{op['name']}`"))
         for link in re.findall(r"\(#([\w-]+)\)", row):

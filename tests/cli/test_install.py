@@ -3,16 +3,15 @@
 import os
 import re
 import shlex
-from pathlib import Path
 
 import pytest
-from program import PROGRAM, ROOT, call, run_json, succeed
+from program import BUILD, ROOT, call, run_json, succeed
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
-    install = ("-C", Path(PROGRAM).parent, "install", f"prefix={folder}", "DESTDIR=")
+    install = ("-C", BUILD, "install", f"prefix={folder}", "DESTDIR=")
     succeed(*install, program="make", env={"MAKEFLAGS": ""})
     return folder
 

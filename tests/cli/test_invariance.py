@@ -9,13 +9,14 @@ from program import (
     DEMO,
     FIXTURES,
     KERNEL_SETS,
-    ROOT,
     assert_same_bits,
     listed,
     logits,
     on,
+    resized_shape,
     run_json,
     succeed,
+    write_yaml,
 )
 
 # The demo model is Q8_0, and large enough for helpers; the other is F32, and fits no tile.
@@ -86,10 +87,8 @@ def test_each_kernel_set(kernels, name):
 def large_enough_for_helpers(tmp_path_factory):
     """In decode too."""
     folder = tmp_path_factory.mktemp("large")
-    text = (ROOT / "data/shapes/qwen1.5-moe-a2.7b.yaml").read_text()
-    for width, smaller in {"2048": "512", "1408": "160", "5632": "1024", "151936": "3001"}.items():
-        text = text.replace(width, smaller)
-    (folder / "s.yaml").write_text(text)
+    sizes = {2048: 512, 1408: 160, 5632: 1024, 151936: 3001}
+    write_yaml(folder / "s.yaml", resized_shape("qwen1.5-moe-a2.7b", sizes))
     succeed("synth", "--shape", folder / "s.yaml", "--layers", 3, "-o", folder / "m.gguf")
     return functools.partial(
         logits, folder / "m.gguf", "-n", 40, "--ignore-eos", "--device", "cpu", ids=IDS[:20]

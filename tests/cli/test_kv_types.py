@@ -46,7 +46,7 @@ def test_keys_and_values_each_have_their_type_in_decode_too(place, tmp_path):
 
 
 @pytest.mark.parametrize("place", ["scalar", "emulated"])
-def test_it_takes_at_most_55_percent_of_the_memory(place):
+def test_a_q8_0_cache_takes_at_most_55_percent_of_the_memory(place):
     def megabytes(*flags):
         shown = succeed("info", "-m", DEMO, "-c", 100000, *flags, **on(place)).stdout
         return float(re.search(r"KV cache +([\d.]+) MB", shown)[1])

@@ -5,7 +5,6 @@ import re
 import jsonschema
 import numpy as np
 import pytest
-import yaml
 from gguf_file import ARRAY, I32, U32, Gguf
 from program import (
     GRAPH,
@@ -14,21 +13,23 @@ from program import (
     architecture,
     assert_same_bits,
     logits,
+    read_yaml,
     refuse,
+    resized_shape,
     run_json,
     succeed,
+    write_yaml,
 )
 
 IDS = range(3, 23)
 
 
 def write(folder, params=None, stages=None, layer=None):
-    graph = yaml.safe_load(GRAPH.read_text())
+    graph = read_yaml(GRAPH)
     graph["params"] |= params or {}
     graph["layer"]["stages"] |= stages or {}
     graph["layer"] |= layer or {}
-    (folder / "g.yaml").write_text(yaml.safe_dump(graph, sort_keys=False))
-    return folder / "g.yaml"
+    return write_yaml(folder / "g.yaml", graph)
 
 
 def run(*arguments, model=TINY):
@@ -63,8 +64,8 @@ def test_a_list_or_a_rule_does_the_same(top_k, tmp_path):
     graph = write(tmp_path, {"top_k": top_k})
     assert_same_bits(run("-g", graph), run("--set", "top_k=1,3"))
     succeed("graph", "check", graph)
-    schema = yaml.safe_load((ROOT / "yaml/graph.schema.json").read_text())
-    jsonschema.validate(yaml.safe_load(graph.read_text()), schema)
+    schema = read_yaml(ROOT / "yaml/graph.schema.json")
+    jsonschema.validate(read_yaml(graph), schema)
 
 
 def test_an_array_in_the_metadata_gives_each_layer_its_value(tmp_path):
@@ -141,24 +142,15 @@ def test_trailing_blocks_for_multi_token_prediction_are_passed_over(name, tmp_pa
     assert "skip all" in refuse("run", "-m", path, "--set", f"mtp_layers={layers + 1}")
 
 
-def shrunk(value):
-    """The sizes of a shape, with the largest cut down."""
-    if isinstance(value, dict):
-        return {key: shrunk(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [shrunk(item) for item in value]
-    return {2048: 256, 10240: 256, 1536: 256, 154880: 512}.get(value, value)
-
-
 def test_synth_writes_layers_of_several_kinds(tmp_path):
-    shape = shrunk(yaml.safe_load((ROOT / "data/shapes/glm-4.7-flash.yaml").read_text()))
+    shape = resized_shape("glm-4.7-flash", {2048: 256, 10240: 256, 1536: 256, 154880: 512})
     for kind, top_k in (("dense", 1), ("experts", 3)):
         shape["kinds"][kind]["integers"] = {"expert_used_count": top_k}
     synth = ("synth", "--shape", tmp_path / "s.yaml", "--layers", 2, "-o", tmp_path / "m.gguf")
-    (tmp_path / "s.yaml").write_text(yaml.safe_dump(shape))
+    write_yaml(tmp_path / "s.yaml", shape)
     assert "the top level must not" in refuse(*synth)
     del shape["integers"]["expert_used_count"]
-    (tmp_path / "s.yaml").write_text(yaml.safe_dump(shape))
+    write_yaml(tmp_path / "s.yaml", shape)
     succeed(*synth)
     model = tmp_path / "m.gguf"
     assert succeed("graph", "check", "-m", model).stderr == ""

@@ -7,7 +7,7 @@ import gguf_file as gguf
 import pytest
 import yaml
 from gguf_file import Gguf, pack
-from program import GRAPH, PROGRAM, TINY, refuse, succeed
+from program import GRAPH, PROGRAM, TINY, read_yaml, refuse, succeed, write_yaml
 
 GIB = 1 << 30
 
@@ -29,7 +29,7 @@ def sparse(path, head, size):
 
 
 def graph_with(stages=0, layers=2, **params):
-    graph = yaml.safe_load(GRAPH.read_text())
+    graph = read_yaml(GRAPH)
     graph["params"] |= params
     graph["layer"]["repeat"] = layers
     graph["layer"]["stages"] |= {f"s{i}": {"op": "combine", "in": "x"} for i in range(stages)}
@@ -64,7 +64,7 @@ def test_too_many_stages_in_all(tmp_path):
     stages = graph["layer"]["stages"]
     stages |= {f"s{i + 1}": {"op": "combine", "in": f"s{i}" if i else "mix"} for i in range(30)}
     graph["layer"]["next"]["x"] = "s30"
-    (tmp_path / "g.yaml").write_text(yaml.safe_dump(graph))
+    write_yaml(tmp_path / "g.yaml", graph)
     assert "the most is 100000" in refusal("graph", "check", tmp_path / "g.yaml", "-m", TINY)
 
 

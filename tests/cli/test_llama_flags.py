@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from gguf_file import Gguf
-from program import PROGRAM, TINY, built, call, refuse, run_json, succeed
+from program import PROGRAM, TINY, call, emulated, refuse, run_json, succeed
 from prompts import CHATML, prompt_text
 
 RUN = ("-m", CHATML, "-p", "U", "--seed", 1, "-n", 3)
@@ -89,12 +89,10 @@ def test_special_numbers():
 @pytest.mark.slow
 def test_ngl_and_cpu_moe_limit_the_gpu():
     def setup(*flags):
-        return run_json("-m", TINY, "-p", "U", "-n", 1, *flags, program=built("moe-sched-emu"))[
-            "setup"
-        ]
+        return run_json("-m", TINY, "-p", "U", "-n", 1, *flags, **emulated())["setup"]
 
     def info(*flags):
-        text = succeed("info", "-m", TINY, *flags, program=built("moe-sched-emu")).stdout
+        text = succeed("info", "-m", TINY, *flags, **emulated()).stdout
         return text.split("\nrun\n")[1]
 
     assert setup("-ngl", 99)["gpu_layers"] == setup()["gpu_layers"] == [2]

@@ -7,6 +7,7 @@ from oracle import Oracle, assert_matches
 from program import (
     FIXTURES,
     KERNEL_SETS,
+    LIMITS,
     TINY,
     assert_same_bits,
     call,
@@ -14,8 +15,6 @@ from program import (
     on,
     row_errors,
 )
-
-LIMITS = {"f32": 0.003, "f16": 0.003, "bf16": 0.02, "q8_0": 0.02}
 
 
 @pytest.fixture(params=KERNEL_SETS)

@@ -247,7 +247,7 @@ def test_zeros_that_pad_a_vocabulary_are_not(tmp_path):
     succeed("graph", "check", "-m", model.write(tmp_path / "m.gguf"))
 
 
-def test_a_missing_splitter_takes_the_graphs(tmp_path):
+def test_a_missing_pretokenizer_takes_the_graphs(tmp_path):
     model = Gguf.read(TINY)
     del model.metadata["tokenizer.ggml.pre"]
     path = model.write(tmp_path / "m.gguf")
@@ -257,7 +257,7 @@ def test_a_missing_splitter_takes_the_graphs(tmp_path):
     )
 
 
-def test_a_missing_splitter_is_not_guessed_among_several(tmp_path):
+def test_a_missing_pretokenizer_is_not_guessed_among_several(tmp_path):
     model = Gguf.read(architecture("llama"))
     del model.metadata["tokenizer.ggml.pre"]
     path = model.write(tmp_path / "m.gguf")
@@ -266,6 +266,7 @@ def test_a_missing_splitter_is_not_guessed_among_several(tmp_path):
     succeed("run", "-m", path, "--prompt-ids", 1, "-n", 1)
 
 
+@pytest.mark.slow
 def test_random_damage_never_crashes(tmp_path):
     generator = random.Random(0)
     path = tmp_path / "m.gguf"

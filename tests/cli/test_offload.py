@@ -17,7 +17,7 @@ from program import (
     TINY,
     architecture,
     assert_same_bits,
-    built,
+    emulated,
     listed,
     logits,
     refuse,
@@ -25,6 +25,9 @@ from program import (
     succeed,
     tokenize,
 )
+from traces import task_events, worker_names
+
+pytestmark = pytest.mark.slow
 
 EVERY_LAYER = ("--expert-cache", "on")
 # At these speeds every missing expert with more than one token is uploaded.
@@ -34,22 +37,21 @@ SIZES = ("-c", 48, "-b", 8)
 
 
 @functools.cache
-def emulated(gpus=1):
+def calibrated(gpus=1):
     """StarPU measures the bus on a first run, with a buffer larger than these budgets."""
-    options = {"program": built("moe-sched-emu"), "env": {"MOE_EMU_GPUS": str(gpus)}}
+    options = emulated(gpus=gpus)
     succeed("run", "-n", 0, "--gpu-memory", "8G" if gpus == 1 else "3M", *SIZES, **options)
     return options
 
 
 def within(budget, gpus=1):
     """An allocation past the budget fails."""
-    options = emulated(gpus)
-    return options | {"env": options["env"] | {"MOE_EMU_USABLE_BYTES": str(budget)}}
+    return calibrated(gpus) | emulated(gpus=gpus, usable_bytes=budget)
 
 
 def placement(model, budget, *arguments, gpus=1):
     asked = ("info", "-m", model, "--gpu-memory", budget, *SIZES, *arguments)
-    return succeed(*asked, **emulated(gpus)).stdout.split("\nrun\n")[1]
+    return succeed(*asked, **calibrated(gpus)).stdout.split("\nrun\n")[1]
 
 
 def kind_of(text):
@@ -64,7 +66,7 @@ def uses_cache(model, budget):
     """More memory can mean no cache, since dense weights take it first."""
     run = ("-m", model, "--prompt-ids", "1,2,3", "-n", 1, "--logits", "/dev/null", *SIZES)
     run += EVERY_LAYER
-    return run_json(*run, "--gpu-memory", budget, **emulated())["expert_cache"]["misses"] > 0
+    return run_json(*run, "--gpu-memory", budget, **calibrated())["expert_cache"]["misses"] > 0
 
 
 @functools.cache
@@ -131,7 +133,7 @@ def test_each_newer_architecture_agrees_when_it_is_offloaded(name, tmp_path):
         rest = placement(model, "1G", "--cpu-moe").split("GPU 0")[1]
         budget = 1e6 * sum(map(float, re.findall(r"([\d.]+) MB", rest))) + 0.6 * expert_bytes
         asked = ("--gpu-memory", int(budget), "--seed", 1, *UPLOADS)
-    counts, _ = check_against_cpu(tmp_path, *asked, model=model, ids=range(5, 35), **emulated())
+    counts, _ = check_against_cpu(tmp_path, *asked, model=model, ids=range(5, 35), **calibrated())
     assert min(counts.values()) > 0 or not expert_bytes
 
 
@@ -142,13 +144,13 @@ def test_each_architecture_agrees_with_a_cache(name, tmp_path):
         assert "at a time" not in placement(model, model.stat().st_size)
         return
     asked = ("--gpu-memory", caching_budget(model), "--seed", 1, *UPLOADS)
-    counts, _ = check_against_cpu(tmp_path, *asked, model=model, ids=range(5, 35), **emulated())
+    counts, _ = check_against_cpu(tmp_path, *asked, model=model, ids=range(5, 35), **calibrated())
     assert min(counts.values()) > 0
 
 
 def test_measured_costs_give_the_same_answer(tmp_path):
     asked = ("--gpu-memory", caching_budget(DEMO), "--seed", 1, *EVERY_LAYER)
-    assert check_against_cpu(tmp_path, *asked, **emulated())[0]["misses"] > 0
+    assert check_against_cpu(tmp_path, *asked, **calibrated())[0]["misses"] > 0
 
 
 @pytest.mark.parametrize("way", [("--expert-cache", "off"), ("--routing", "dense")])
@@ -157,12 +159,12 @@ def test_whole_layers_need_no_cache_and_always_give_the_same_bits(way, tmp_path)
     assert "at a time" not in placement(DEMO, 3_500_000, *way)
     counts, _ = check_against_cpu(tmp_path, *asked, "--seed", 1, **within(3_500_000))
     assert counts == {"hits": 0, "misses": 0, "uploaded_bytes": 0}
-    run = functools.partial(logits, DEMO, *asked, *SIZES, ids=prompt(), **emulated())
+    run = functools.partial(logits, DEMO, *asked, *SIZES, ids=prompt(), **calibrated())
     assert_same_bits(run(), run("--sched", "eager", "--fuse", "off"))
 
 
 def whole_experts(model, budget, *arguments, gpus=1):
-    """Those in whole layers beside a cache."""
+    """How many experts are in whole layers beside a cache."""
     shown = placement(model, budget, *arguments, gpus=gpus)
     assert "at a time" in shown
     return sum(map(int, re.findall(r"(\d+) in whole layers", shown)))
@@ -210,12 +212,12 @@ def test_a_stage_can_be_kept_on_the_cpu(op, tmp_path):
     graph = graph_with(tmp_path, **{op: "cpu"})
     stages = 1 + {"rmsnorm": 9, "linear": 1}.get(op, 4)  # with the input
     assert f" {stages} on the CPU" in placement(DEMO, "1G", *graph)
-    check_against_cpu(tmp_path, *graph, "--seed", 1, **emulated())
+    check_against_cpu(tmp_path, *graph, "--seed", 1, **calibrated())
 
 
 def test_a_stage_that_asks_for_cuda_gets_it_or_an_error(tmp_path):
     graph = graph_with(tmp_path, routed_experts="cuda")
-    assert "do not fit" in refuse("run", *graph, "--gpu-memory", "1M", **emulated())
+    assert "do not fit" in refuse("run", *graph, "--gpu-memory", "1M", **calibrated())
     assert "asks for CUDA" in refuse("run", *graph, env={"CUDA_VISIBLE_DEVICES": "-1"})
     succeed("run", *graph, "-n", 1, "--device", "cpu")
     graph = graph_with(tmp_path, linear="cuda")
@@ -227,7 +229,7 @@ def test_a_nan_in_an_expert_is_reported_with_its_layer(tmp_path):
     model = Gguf.read(TINY)
     model.tensors["blk.0.ffn_down_exps.weight"][..., 0] = np.nan
     run = ("run", "-m", model.write(tmp_path / "m.gguf"), "--prompt-ids", "5,6,7", *SIZES)
-    assert "layer 0" in refuse(*run, "--gpu-memory", caching_budget(TINY), **emulated())
+    assert "layer 0" in refuse(*run, "--gpu-memory", caching_budget(TINY), **calibrated())
 
 
 @pytest.mark.parametrize("size", ["", "6X", "-1", "1e30", "G", "nan", "6 G"])
@@ -242,10 +244,9 @@ def test_sizes_take_binary_units():
 
 def trace_into(folder):
     asked = ("--gpu-memory", caching_budget(DEMO), "--profile", "--trace", folder, *UPLOADS)
-    answer = run_json("--prompt-ids", listed(prompt()), "-n", 18, *SIZES, *asked, **emulated())
-    events = json.loads((folder / "timeline.json").read_text())["traceEvents"]
-    workers = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
-    tasks = [e | e["args"] | {"on": workers[e["tid"]]} for e in events if e["ph"] == "X"]
+    answer = run_json("--prompt-ids", listed(prompt()), "-n", 18, *SIZES, *asked, **calibrated())
+    workers = worker_names(folder)
+    tasks = [e | e["args"] | {"on": workers[e["tid"]]} for e in task_events(folder)]
     return answer, tasks
 
 
@@ -313,7 +314,7 @@ def test_the_batch_grows_where_a_cache_has_room(tmp_path):
             "--gpu-memory",
             int(share * path.stat().st_size),
         )
-        shown = succeed("info", *asked, *arguments, **emulated()).stdout
+        shown = succeed("info", *asked, *arguments, **calibrated()).stdout
         return int(re.search(r"batch size +(\d+)", shown)[1])
 
     assert batch_size(0.95) == 520
@@ -326,7 +327,7 @@ def test_the_batch_grows_where_a_cache_has_room(tmp_path):
 def test_a_whole_model_takes_larger_chunks_only_where_their_buffers_are_small():
     def batch_size(budget, *arguments):
         asked = ("-m", DEMO, "-c", 4096, "--gpu-memory", budget, *arguments)
-        shown = succeed("info", *asked, **emulated()).stdout
+        shown = succeed("info", *asked, **calibrated()).stdout
         assert "at a time" not in shown
         return int(re.search(r"batch size +(\d+)", shown)[1])
 
@@ -335,13 +336,13 @@ def test_a_whole_model_takes_larger_chunks_only_where_their_buffers_are_small():
 
 
 def test_the_batch_never_grows_so_that_a_cache_is_needed():
-    shown = succeed("info", "-c", 1 << 20, "--gpu-memory", "585600K", **emulated(2)).stdout
+    shown = succeed("info", "-c", 1 << 20, "--gpu-memory", "585600K", **calibrated(2)).stdout
     assert "which stay" in shown
     assert "at a time" not in shown
 
 
 @pytest.mark.parametrize("gpus", [1, 2])
 def test_the_batch_shrinks_to_leave_room_for_the_model(gpus):
-    text = succeed("info", "-c", 512, "--gpu-memory", "4M", **emulated(gpus)).stdout
+    text = succeed("info", "-c", 512, "--gpu-memory", "4M", **calibrated(gpus)).stdout
     assert " 1 on the CPU" in text
     assert "batch size       512" not in text

@@ -7,7 +7,6 @@ MOE_TEST_VOCAB    a folder with llama.cpp's ggml-vocab-NAME.gguf, .gguf.inp and 
 """
 
 import functools
-import json
 import re
 import subprocess
 from pathlib import Path
@@ -19,12 +18,14 @@ from oracle import routed_logits
 from program import (
     ARCHITECTURES,
     DEMO,
+    LIMITS,
     ROOT,
     TINY,
     architecture,
     assert_agrees,
     assert_same_bits,
-    built,
+    emulated,
+    json_of,
     listed,
     logits,
     on,
@@ -84,8 +85,7 @@ def margins(model, ids):
     return least
 
 
-LIMITS = {"F32": 0.003, "F16": 0.003, "BF16": 0.02, "Q8_0": 0.02}
-CASES = [("tiny", weights) for weights in LIMITS] + [("demo", "Q8_0")]
+CASES = [("tiny", weights.upper()) for weights in LIMITS] + [("demo", "Q8_0")]
 CASES += [("real", weights) for weights in ("F32", "F16", "BF16")]
 
 
@@ -94,7 +94,7 @@ def test_logits_agree_with_llama_cpp(name, weights, tmp_path):
     model = quantized(model_named(name), weights, tmp_path / "m.gguf")
     ids, theirs = llama_logits(model, tmp_path)
     flips = None if name == "real" else margins(model, ids)  # "real" uses all of its experts
-    assert_agrees(logits(model, ids=ids), theirs, LIMITS[weights], flips)
+    assert_agrees(logits(model, ids=ids), theirs, LIMITS[weights.lower()], flips)
     model.unlink()
 
 
@@ -160,8 +160,8 @@ def test_the_emulated_gpu_agrees_with_llama_cpp(name, weights, routing, fuse, tm
     ids, theirs = llama_logits(model, tmp_path)
     for batch in (1, 16):
         schedule = ("--device", "cuda", "--routing", routing, "--fuse", fuse, "-b", batch)
-        ours = logits(model, *schedule, ids=ids[:53], program=built("moe-sched-emu"))
-        assert_agrees(ours, theirs[:53], LIMITS[weights], margins(model, ids[:53]))
+        ours = logits(model, *schedule, ids=ids[:53], **emulated())
+        assert_agrees(ours, theirs[:53], LIMITS[weights.lower()], margins(model, ids[:53]))
 
 
 @pytest.mark.parametrize("fuse", ["on", "off"])
@@ -170,11 +170,11 @@ def test_decode_on_the_emulated_gpu_agrees_with_llama_cpp(routing, fuse, tmp_pat
     """llama.cpp is given the text that was generated, which must split into the same tokens."""
     schedule = ("--device", "cuda", "--routing", routing, "--fuse", fuse)
     run = ("-p", "She", "-n", 24, "--temperature", 0, "--logits", tmp_path / "l.npy")
-    result = run_json(*schedule, *run, program=built("moe-sched-emu"))
+    result = run_json(*schedule, *run, **emulated())
     ids, theirs = llama_logits(DEMO, tmp_path, "She" + result["text"])
     assert ids[:20] == (result["prompt_tokens"] + result["tokens"])[:20]
     ours = np.load(tmp_path / "l.npy")[:20]
-    assert_agrees(ours, theirs[:20], LIMITS["Q8_0"], margins(DEMO, ids[:20]))
+    assert_agrees(ours, theirs[:20], LIMITS["q8_0"], margins(DEMO, ids[:20]))
 
 
 def test_real_q8_0_weights_lose_no_more_than_in_llama_cpp(tmp_path):
@@ -191,7 +191,7 @@ def test_real_q8_0_weights_lose_no_more_than_in_llama_cpp(tmp_path):
 def check_perplexity(model, limit=0.005):
     arguments = ("-m", model, "-f", PERPLEXITY_TEXT, "-c", 256)
     theirs = float(re.search(r"Final estimate: PPL = ([\d.]+)", llama("perplexity", *arguments))[1])
-    ours = json.loads(succeed("perplexity", *arguments, "--json").stdout)["perplexity"]
+    ours = json_of("perplexity", *arguments, "--json")["perplexity"]
     print(f"perplexity {ours:.2f}, against {theirs:.2f}")
     assert ours == pytest.approx(theirs, rel=limit)
 
@@ -212,7 +212,7 @@ def test_a_trained_mixture_of_experts(weights, tmp_path):
 def test_a_q8_0_cache_keeps_a_trained_models_perplexity(tmp_path):
     model = quantized(outside("MOE_TEST_GRANITE") / "f16.gguf", "Q8_0", tmp_path / "m.gguf")
     run = ("perplexity", "-m", model, "-f", PERPLEXITY_TEXT, "-c", 1024, "--json", "--kv-type")
-    f16, q8_0 = (json.loads(succeed(*run, kind).stdout)["perplexity"] for kind in ("f16", "q8_0"))
+    f16, q8_0 = (json_of(*run, kind)["perplexity"] for kind in ("f16", "q8_0"))
     print(f"perplexity {q8_0:.3f}, against {f16:.3f}")
     assert q8_0 == pytest.approx(f16, rel=0.005)
     model.unlink()

@@ -11,6 +11,7 @@ from program import (
     ROOT,
     TINY,
     assert_same_bits,
+    json_of,
     logits,
     on_ranks,
     refuse,
@@ -64,7 +65,7 @@ def test_a_library_that_will_not_do(tmp_path):
 
 def test_bench_runs_every_combination():
     lists = ("--sched", "lws,eager", "-t", "1,2", "-b", "9", "--fuse", "on,off")
-    results = json.loads(succeed(*BENCH, *lists, "--json").stdout)
+    results = json_of(*BENCH, *lists, "--json")
     made = [
         (
             each["setup"]["policy"],
@@ -106,7 +107,7 @@ def test_lists_are_for_bench_on_one_rank():
 )
 def test_every_result_says_what_it_was_made_with(command):
     options = ("--sched", "eager", "-t", 1, "-g", GRAPH, "--set", "top_k=1", "--json")
-    results = json.loads(succeed(*command, *options).stdout)
+    results = json_of(*command, *options)
     for result in results if isinstance(results, list) else [results]:
         setup = result["setup"]
         assert (setup["policy"], setup["options"]["workers"]) == ("eager", 1)

@@ -1,8 +1,7 @@
-"""Speculation with a model's own prediction head, against transformers in tests/fixtures/heads."""
+"""Speculation with a model's own MTP head, against transformers in tests/fixtures/heads."""
 
 import numpy as np
 import pytest
-import yaml
 from gguf_file import Gguf
 from program import (
     FIXTURES,
@@ -11,9 +10,11 @@ from program import (
     assert_agrees,
     listed,
     on,
+    read_yaml,
     refuse,
     run_json,
     succeed,
+    write_yaml,
 )
 from traces import timeline
 
@@ -179,9 +180,9 @@ def test_a_file_whose_head_was_stripped_runs_without_it(name, tmp_path):
     ],
 )
 def test_a_wrong_head_is_refused(change, cause, tmp_path):
-    graph = yaml.safe_load((ROOT / "graphs/glm4moe.yaml").read_text())
+    graph = read_yaml(ROOT / "graphs/glm4moe.yaml")
     change(graph)
-    (tmp_path / "g.yaml").write_text(yaml.safe_dump(graph))
+    write_yaml(tmp_path / "g.yaml", graph)
     files = ("-m", model_file("glm4moe"), "-g", tmp_path / "g.yaml")
     assert cause in refuse("run", *files, "--prompt-ids", 1, "--speculate", "mtp")
 

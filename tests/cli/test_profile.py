@@ -1,7 +1,6 @@
 """--profile, --trace, graph dot and bench --schedules: order and arithmetic, never speed."""
 
 import html
-import json
 import re
 import shutil
 import signal
@@ -10,19 +9,22 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import yaml
 from program import (
     DEMO,
     GRAPH,
     PROGRAM,
     assert_same_bits,
     built,
+    emulated,
+    json_of,
     listed,
     logits,
     needs_fxt,
+    read_yaml,
     refuse,
     run_json,
     succeed,
+    write_yaml,
 )
 from random_model import Shape, make
 from traces import report_data, routes, task_events
@@ -37,7 +39,7 @@ RUN = (
     DECODED + 1,
     "--ignore-eos",
 )
-STAGES = yaml.safe_load(GRAPH.read_text())["layer"]["stages"]
+STAGES = read_yaml(GRAPH)["layer"]["stages"]
 HOSTILE = "</script><img src=x onerror=alert(1)> \"a\\n\", 'é' &amp; <!--"
 
 
@@ -57,12 +59,11 @@ def spans(folder):
 
 @pytest.fixture
 def hostile_graph(tmp_path):
-    graph = yaml.safe_load(GRAPH.read_text())
+    graph = read_yaml(GRAPH)
     stages = graph["layer"]["stages"]
     stages[HOSTILE] = stages.pop("shared")
     stages["mix"]["in"][2] = HOSTILE
-    (tmp_path / "g.yaml").write_text(yaml.safe_dump(graph))
-    return tmp_path / "g.yaml"
+    return write_yaml(tmp_path / "g.yaml", graph)
 
 
 @pytest.mark.parametrize("routing", ["device", "host"])
@@ -121,9 +122,9 @@ def test_one_expert_with_every_token_is_still_shared_by_the_workers(tmp_path):
 
 
 def test_the_higher_priority_runs_first_in_both_phases(tmp_path):
-    graph = yaml.safe_load(GRAPH.read_text())
+    graph = read_yaml(GRAPH)
     graph["layer"]["stages"]["shared"]["priority"] = 9
-    (tmp_path / "g.yaml").write_text(yaml.safe_dump(graph))
+    write_yaml(tmp_path / "g.yaml", graph)
     succeed("run", *RUN, "-g", tmp_path / "g.yaml", "-t", 1, "--trace", tmp_path, "--no-fxt")
     times = spans(tmp_path)
     first = Counter(
@@ -178,7 +179,7 @@ def test_the_table_goes_to_standard_error_and_no_overlap_shows_none():
 
 
 def test_bench_profiles_each_test_without_its_warm_up():
-    tests = json.loads(succeed("bench", "-p", 9, "-n", 5, "-r", 2, "--profile", "--json").stdout)
+    tests = json_of("bench", "-p", 9, "-n", 5, "-r", 2, "--profile", "--json")
     tokens = [{name: phase["tokens"] for name, phase in t["profile"].items()} for t in tests]
     assert tokens == [{"prefill": 18}, {"decode": 10}]
 
@@ -220,7 +221,7 @@ def test_starvz_draws_the_trace_with_the_printed_command(hostile_graph, tmp_path
     needs_fxt()
     folder = tmp_path / "trace"
     notes = succeed("run", *RUN, "-g", hostile_graph, "--trace", folder).stderr
-    assert "routed" in yaml.safe_load((folder / "config.yaml").read_text())["default"]["app_tasks"]
+    assert "routed" in read_yaml(folder / "config.yaml")["default"]["app_tasks"]
     tool("starvz")
     subprocess.run(re.search("with StarVZ: (.*)", notes)[1], shell=True, check=True)
     assert (folder / "starvz.pdf").stat().st_size > 20000  # it exits with 0 even if it drew nothing
@@ -258,7 +259,7 @@ def test_dot_draws_a_layer_or_a_plan():
     assert {source for source, target in edges if target == "mix"} == set(STAGES["mix"]["in"])
     plan = succeed("graph", "dot", "--plan", "-b", 7, "--routing", "host").stdout
     assert plan.count("7 x 128, host-routed") == LAYERS - 1
-    fused = succeed("graph", "dot", "--decode", program=built("moe-sched-emu")).stdout
+    fused = succeed("graph", "dot", "--decode", **emulated()).stdout
     assert fused.count("one CUDA graph") == 1
 
 
@@ -271,7 +272,7 @@ def test_graphviz_shows_names_as_they_are(hostile_graph):
 
 @pytest.mark.slow
 def test_every_schedule_gives_the_same_output():
-    rows = json.loads(succeed("bench", "--schedules", "-r", 1, "--json").stdout)
+    rows = json_of("bench", "--schedules", "-r", 1, "--json")
     assert len({row["schedule"] for row in rows}) == 4
     assert [row["batch_size"] for row in rows] == [1, 16] * 4
     for row in rows:

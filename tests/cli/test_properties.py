@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 from gguf_file import Q8_0_BLOCK, encode, matrices_as
 from oracle import assert_matches
-from program import assert_same_bits, kernel_sets_here, logits, on
+from program import LIMITS, assert_same_bits, emulated, kernel_sets_here, logits, on
 from random_model import Shape, make, reference
 
 SEEDS = int(os.environ.get("MOE_TEST_SEEDS", "36"))
-LIMITS = {"f32": 0.003, "f16": 0.003, "q8_0": 0.02}
 
 
 def draw_shape(random, block):
@@ -56,7 +55,7 @@ def as_stored(values, name):
 
 def draw_case(random, path, most_tokens):
     """Writes a model, and returns the oracle of a prompt, and its limit."""
-    weights = random.choice(list(LIMITS))
+    weights = random.choice(["f32", "f16", "q8_0"])
     shape = draw_shape(random, 32 if weights == "q8_0" else 1)
     model = make(shape, np.random.default_rng(random.getrandbits(32)))
     model.write(path, matrices_as(weights))
@@ -78,11 +77,12 @@ def test_on_the_cpu(seed, tmp_path):
         assert_same_bits(logits(path, *schedule, ids=oracle.ids, **place), ours)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS // 6))
 def test_on_emulated_gpus(seed, tmp_path):
     random, path = Random(-1 - seed), tmp_path / "m.gguf"
     oracle, limit = draw_case(random, path, 40)
     memory = int(path.stat().st_size * random.choice([0.7, 1.5, 100])) + (512 << 10)
     options = (*draw_schedule(random, len(oracle.ids)), "--gpu-memory", memory, "--device", "cuda")
-    env = {"MOE_EMU_GPUS": str(random.randint(1, 2)), "MOE_EMU_SEED": str(seed)}
-    assert_matches(oracle, limit, path, *options, env=env, **on("emulated"))
+    gpus = emulated(gpus=random.randint(1, 2), seed=seed)
+    assert_matches(oracle, limit, path, *options, **gpus)

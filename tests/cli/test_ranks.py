@@ -7,12 +7,12 @@ import shutil
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 from gguf_file import Gguf
 from oracle import assert_matches_cpu, recording
+from processes import children_of, is_running
 from program import (
     ARCHITECTURES,
     DEMO,
@@ -21,16 +21,20 @@ from program import (
     TINY,
     architecture,
     assert_same_bits,
-    built,
+    emulated,
     launch,
     listed,
     logits,
+    message_of,
     needs_fxt,
     needs_mpi,
     on_ranks,
     refuse,
     succeed,
 )
+from traces import task_events, worker_names
+
+pytestmark = pytest.mark.slow
 
 IDS = list(range(40, 77))
 CPU = ("--device", "cpu")
@@ -54,12 +58,7 @@ def logits_on(ranks, tmp_path, model, *arguments, **options):
 
 
 def refusal(*commands, status=1):
-    result = on_ranks(*commands)
-    assert result.returncode == status, result.stderr
-    lines = [line for line in result.stderr.splitlines() if "using the demo model" not in line]
-    assert len(lines) == 1, result.stderr
-    assert result.stdout == ""
-    return lines[0]
+    return message_of(on_ranks(*commands), status)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +86,7 @@ def test_each_architecture_runs_on_two_ranks(name, tmp_path):
 @pytest.mark.parametrize("memory", ["1G", "1100K"])
 def test_each_rank_uses_its_gpu(memory, tmp_path):
     run = ("-b", 8, "-n", 1, "--device", "cuda", "--gpu-memory", memory)
-    logits_on(2, tmp_path, DEMO, *run, *recording(tmp_path), program=built("moe-sched-emu"))
+    logits_on(2, tmp_path, DEMO, *run, *recording(tmp_path), **emulated())
     assert_matches_cpu(tmp_path, 0.02, DEMO, IDS)
 
 
@@ -132,7 +131,7 @@ def test_any_ranks_gpu_can_shrink_the_batch(small, tmp_path):
     run = ("run", "--prompt-ids", listed(ids), "-n", 0, *recording(tmp_path))
     devices = [CPU, CPU]
     devices[small] = ("--device", "cuda", "--gpu-memory", "3M")
-    result = on_ranks(*[(*run, *device) for device in devices], program=built("moe-sched-emu"))
+    result = on_ranks(*[(*run, *device) for device in devices], **emulated())
     assert result.returncode == 0, result.stderr
     assert "the CPU is used" not in result.stderr
     assert_matches_cpu(tmp_path, 0.02, DEMO, ids)
@@ -201,8 +200,8 @@ def test_killing_a_rank_ends_the_others(victim, how):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as mpirun:
         try:
             assert mpirun.stdout.read(10)
-            children = Path(f"/proc/{mpirun.pid}/task/{mpirun.pid}/children").read_text().split()
-            os.kill(int(children[victim]), how)
+            children = children_of(mpirun.pid)
+            os.kill(children[victim], how)
             mpirun.communicate(timeout=30)
         finally:
             mpirun.terminate()
@@ -213,20 +212,12 @@ def test_killing_a_rank_ends_the_others(victim, how):
         time.sleep(0.1)
 
 
-def is_running(process):
-    try:
-        return Path(f"/proc/{process}/stat").read_text().rsplit(")")[1].split()[0] != "Z"
-    except OSError:
-        return False
-
-
 def test_one_trace_holds_all_ranks(tmp_path):
     run = logits_run(tmp_path / "l.npy", DEMO, *CPU, *DECODE, "-b", 4, "--trace")
     result = on_ranks(*[(*run, tmp_path / "two", "--profile", "--json")] * 2)
     succeed(*run, tmp_path / "one")
-    events = json.loads((tmp_path / "two/timeline.json").read_text())["traceEvents"]
-    ranks = {e["tid"]: int(e["args"]["name"].split()[1]) for e in events if e["ph"] == "M"}
-    tasks = [e for e in events if e["ph"] == "X" and "layer" in e["args"]]
+    ranks = {tid: int(name.split()[1]) for tid, name in worker_names(tmp_path / "two").items()}
+    tasks = [event for event in task_events(tmp_path / "two") if "layer" in event["args"]]
     layers = {(ranks[task["tid"]], task["args"]["layer"]) for task in tasks}
     assert layers == {(0, 0), (0, 1), (1, 2), (1, 3)}
     first = [task for task in tasks if task["args"]["batch"] == 0]

@@ -33,5 +33,5 @@ def test_logits_agree_with_transformers(model, place):
 
 
 def test_every_graph_of_a_model_has_one():
-    covered = {Gguf.read(path).metadata["general.architecture"][1] for path in MODELS}
+    covered = {Gguf.read(path).architecture for path in MODELS}
     assert covered == {path.stem for path in ROOT.glob("graphs/*.yaml")} - {"qmoe"}

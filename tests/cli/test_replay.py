@@ -1,17 +1,15 @@
 """Playing a recorded routing to the expert cache's policy."""
 
-import json
-
 import numpy as np
 import pytest
 import yaml
-from program import FIXTURES, ROOT, TINY, refuse, succeed
+from program import FIXTURES, ROOT, TINY, json_of, refuse, succeed, write_yaml
 
 HEADING = "phase,position,layer,expert,weight\n"
 
 
 def replay(path, *arguments):
-    results = json.loads(succeed("replay", path, "--json", *arguments).stdout)
+    results = json_of("replay", path, "--json", *arguments)
     return {(round(100 * result["resident"]), result["policy"]): result for result in results}
 
 
@@ -35,7 +33,7 @@ def granite(tmp_path_factory):
     text = text.replace("151936", "512").replace("2048", "32").replace("768", "32")
     shape = yaml.safe_load(text.replace(", 128]", ", 32]").replace("4096", "512"))
     shape["integers"] |= {"expert_count": 32, "attention.head_count": 4}
-    (folder / "s.yaml").write_text(yaml.safe_dump(shape))
+    write_yaml(folder / "s.yaml", shape)
     model = folder / "m.gguf"
     succeed("synth", "--shape", folder / "s.yaml", "--type", "q8_0", "--layers", 24, "-o", model)
     # These experts are 512 times smaller than Granite's, so the bus and the CPU are as much slower.

@@ -1,31 +1,33 @@
 """Many sequences at once: the property test on each device, and what bench and traces show."""
 
-import csv
 import json
 import os
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 from gguf_file import Gguf
 from program import (
+    BUILD,
     FIXTURES,
     GRAPH,
-    PROGRAM,
     ROOT,
     TINY,
     architecture,
+    bench,
     built,
+    json_of,
     needs_fxt,
     on_ranks,
+    read_yaml,
     refuse,
     succeed,
+    write_yaml,
 )
 from prompts import lengthened
+from traces import report_data, routes, task_events, timeline
 
-MIXER = Path(PROGRAM).parent / "tests/engine/mixer"
+MIXER = BUILD / "tests/engine/mixer"
 POISON = 7
 FAMILIES = ["qwen35moe", "nemotron_h_moe", "deepseek2"]
 HEADS = ["glm4moe with its head", "qwen35moe with its head"]
@@ -35,10 +37,9 @@ ENGINES = int(os.environ.get("MOE_TEST_ENGINES", "6"))
 
 
 def write_graph(source, folder, change):
-    graph = yaml.safe_load(source.read_text())
+    graph = read_yaml(source)
     change(graph["layer"]["stages"])
-    (folder / "g.yaml").write_text(yaml.safe_dump(graph))
-    return folder / "g.yaml"
+    return write_yaml(folder / "g.yaml", graph)
 
 
 def add_recurrence(stages):
@@ -63,7 +64,7 @@ def long_model(source, folder, poisoned=False, tensors=None):
 def files(kind, folder):
     if kind in FAMILIES + HEADS:
         source = FIXTURES / f"heads/{kind.split()[0]}.gguf" if kind in HEADS else architecture(kind)
-        name = Gguf.read(source).metadata["general.architecture"][1]
+        name = Gguf.read(source).architecture
         return long_model(source, folder, poisoned=True), ROOT / f"graphs/{name}.yaml"
     windowed, taps = "window" in kind, {}
     graph = ROOT / "graphs/gpt-oss.yaml" if windowed else GRAPH
@@ -120,10 +121,6 @@ def test_on_the_emulated_gpu_it_agrees_with_the_cpu(kind, memory, tmp_path):
     assert counts["near_rows"] >= 0.98 * counts["rows"]
 
 
-def bench(*arguments):
-    return json.loads(succeed("bench", "--json", "-r", 1, *arguments).stdout)
-
-
 def test_bench_decodes_its_sequences_together():
     tests = bench("-p", 9, "-n", 5, "--parallel", "1,4,16", "--profile")
     assert [test["test"] for test in tests] == ["pp9", "tg5", "tg5 x4", "tg5 x16"]
@@ -150,7 +147,7 @@ def test_bench_fills_the_depth_once_and_computes_each_test_whole(name, depth, tm
     model = lengthened(architecture(name)).write(tmp_path / "long.gguf")
     tests = ("-p", 700, "-n", 3, "-d", depth, "-r", 2, "-t", 1)
     bench("-m", model, *tests, "--trace", tmp_path, "--no-fxt")
-    batches = timeline(tmp_path)
+    batches = batches_in(tmp_path)
     segments = [segment for batch in batches for segment in batch["segments"]]
     rows = [row for s in segments for row in range(s["position"], s["position"] + s["rows"])]
     assert sum(row >= depth for row in rows) == 3 * 700 + 1 + 2 * 3
@@ -181,23 +178,20 @@ def test_bench_refuses(arguments, cause):
     assert cause in refuse("bench", *arguments.split(), status=2)
 
 
-def timeline(folder):
+def batches_in(folder):
     """Each batch, with the starts of its tasks."""
-    trace = json.loads((folder / "timeline.json").read_text())
-    batches = [batch | {"starts": []} for batch in trace["batches"]]
-    for event in trace["traceEvents"]:
-        if event["ph"] == "X":
-            batch = batches[event["args"]["batch"]]
-            assert batch["phase"] == event["args"]["phase"]
-            batch["starts"].append(event["ts"])
+    batches = [batch | {"starts": []} for batch in timeline(folder)["batches"]]
+    for event in task_events(folder):
+        batch = batches[event["args"]["batch"]]
+        assert batch["phase"] == event["args"]["phase"]
+        batch["starts"].append(event["ts"])
     return batches
 
 
 def test_replay_counts_an_expert_once_for_each_batch_that_uses_it(tmp_path):
     bench("-p", 0, "-n", 6, "--parallel", 8, "--trace", tmp_path, "--no-fxt")
-    with (tmp_path / "routing.csv").open() as file:
-        uses = {(row["batch"], row["layer"], row["expert"]) for row in csv.DictReader(file)}
-    replay = json.loads(succeed("replay", tmp_path / "routing.csv", "--json").stdout)
+    uses = {(row["batch"], row["layer"], row["expert"]) for row in routes(tmp_path)}
+    replay = json_of("replay", tmp_path / "routing.csv", "--json")
     assert {result["decode"]["hits"] + result["decode"]["misses"] for result in replay} == {
         len(uses)
     }
@@ -206,7 +200,7 @@ def test_replay_counts_an_expert_once_for_each_batch_that_uses_it(tmp_path):
 def test_across_ranks_replies_go_in_a_group_for_each_rank(tmp_path):
     command = ("bench", "-p", 0, "-n", 6, "-r", 1, "--parallel", 8, "--trace", tmp_path, "--no-fxt")
     assert on_ranks(command, command).returncode == 0
-    assert [batch["rows"] for batch in timeline(tmp_path)] == [4] * 2 * (1 + 6)
+    assert [batch["rows"] for batch in batches_in(tmp_path)] == [4] * 2 * (1 + 6)
 
 
 @pytest.fixture(scope="module")
@@ -220,7 +214,7 @@ def test_steps_pass_between_the_stages_of_a_chunk(arrival):
     ways, folder = arrival
     sizes = [(way["prefill"], way["batch_size"]) for way in ways]
     assert sizes == [("layered", 1024), ("blocking", 1024), ("small chunks", 16)]
-    batches = timeline(folder)
+    batches = batches_in(folder)
     chunks = [batch for batch in batches if batch["phase"] == "prefill"]
     steps = [batch for batch in batches if batch["phase"] == "decode" and batch["starts"]]
     assert [chunk["segments"] for chunk in chunks] == [
@@ -232,8 +226,7 @@ def test_steps_pass_between_the_stages_of_a_chunk(arrival):
         for chunk in chunks
         for step in steps
     )
-    page = (folder / "report.html").read_text()
-    data = json.loads(re.search(r'id="data">(.*?)</script>', page, re.DOTALL)[1])
+    data = report_data(folder)
     assert [batch["rows"] for batch in data["run"]["batches"]] == [b["rows"] for b in batches]
 
 
@@ -242,8 +235,8 @@ def test_starpus_own_trace_gives_each_task_its_batch(arrival):
     folder = arrival[1]
     env = {"PATH": f"{ROOT}/.deps/starpu/bin:{os.environ['PATH']}"}
     succeed("-i", *folder.glob("prof_file_*"), program="starpu_fxt_tool", cwd=folder, env=env)
-    batches = timeline(folder)
-    named = yaml.safe_load((folder / "config.yaml").read_text())["default"]["app_tasks"]
+    batches = batches_in(folder)
+    named = read_yaml(folder / "config.yaml")["default"]["app_tasks"]
     seen = set()
     for record in (folder / "tasks.rec").read_text().split("\n\n"):
         name, number = (

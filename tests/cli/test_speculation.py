@@ -9,12 +9,12 @@ from program import (
     DEMO,
     architecture,
     assert_same_bits,
+    json_of,
     listed,
     on,
     on_ranks,
     refuse,
     run_json,
-    succeed,
     transformers_logits,
 )
 from prompts import lengthened
@@ -116,7 +116,7 @@ def test_a_trace_has_no_drafts_either(tmp_path):
 
 
 def test_bench_does_not_speculate():
-    tests = json.loads(succeed("bench", "--json", "-p", 0, "-n", 4, "--parallel", 2).stdout)
+    tests = json_of("bench", "--json", "-p", 0, "-n", 4, "--parallel", 2)
     assert tests[0]["setup"]["options"]["speculate"] == "off"
 
 

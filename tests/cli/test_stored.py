@@ -8,7 +8,7 @@ import csv
 import json
 
 import pytest
-from program import FIXTURES, TINY, succeed
+from program import FIXTURES, TINY, json_of, succeed
 
 STORED = FIXTURES / "stored"
 
@@ -21,7 +21,7 @@ def test_every_row_of_a_stored_routing_is_replayed(name):
         for row in csv.DictReader(file):
             batch = row.get("batch", row["position"] if row["phase"] == "decode" else "prompt")
             uses[row["phase"]].add((batch, row["layer"], row["expert"]))
-    result = json.loads(succeed("replay", STORED / name, "--json").stdout)[0]
+    result = json_of("replay", STORED / name, "--json")[0]
     for phase, expected in uses.items():
         assert result[phase]["hits"] + result[phase]["misses"] == len(expected)
 

@@ -6,9 +6,8 @@ import unicodedata
 
 import gguf_file as gguf
 import pytest
-import yaml
 from gguf_file import ADDED, BYTE, CONTROL, NORMAL, SYMBOLS, UNKNOWN, Gguf, spelt
-from program import ROOT, TINY, refuse, run_json, succeed, tokenize
+from program import ROOT, TINY, read_yaml, refuse, run_json, succeed, tokenize
 
 KINDS = {str: gguf.STRING, bool: gguf.BOOL, int: gguf.I32, float: gguf.F32}
 
@@ -109,7 +108,7 @@ def test_nfc_sorts_a_long_run_of_marks(tmp_path):
 
 
 def test_every_pretokenizer_of_the_table_covers_a_text(tmp_path):
-    table = yaml.safe_load((ROOT / "data/pretokenizers.yaml").read_text())
+    table = read_yaml(ROOT / "data/pretokenizers.yaml")
     names = [name for entry in table for name in entry["names"]]
     assert len(set(names)) == len(names)
     text = "It's 1234567 Ωμέγα 語,\r\n\t x  "

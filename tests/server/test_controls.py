@@ -6,9 +6,8 @@ import json
 import random
 
 import pytest
-import yaml
 from gguf_file import ADDED, CONTROL, Gguf
-from program import ROOT, architecture, refuse, run_json, succeed
+from program import ROOT, architecture, read_yaml, refuse, run_json, succeed, write_yaml
 from prompts import AGENT, CHATML, WEATHER, lengthened, replying
 from server import CHAT, COMPLETIONS, HELLO, MESSAGES, PAGE, RESPONSES, needs_xgrammar, serving
 
@@ -36,8 +35,8 @@ def scripted(folder, words, template=AGENT):
     followed by what follows its last use in `words`."""
     base = lengthened(CHATML).write(folder / "long.gguf")
     model = Gguf.read(replying(folder, [*words, "<|im_end|>"], base, template))
-    spellings = model.metadata["tokenizer.ggml.tokens"][1][1]
-    types = model.metadata["tokenizer.ggml.token_type"][1][1]
+    spellings = model.spellings
+    types = model.token_types
     embeddings = model.tensors["token_embd.weight"]
     first = len(spellings) - len(words) - 1
     tags = {word: first + i for i, word in enumerate(words) if word[0] in "<["}
@@ -185,7 +184,7 @@ def test_a_model_cannot_open_another_thought_after_the_budget(name, tmp_path):
     template, opening, closing = FAMILIES[name]
     model = scripted(tmp_path, [*opening, *THOUGHT, *closing], template)
     looping = Gguf.read(model)
-    spellings = looping.metadata["tokenizer.ggml.tokens"][1][1]
+    spellings = looping.spellings
     embeddings, output = (looping.tensors[f"{it}.weight"] for it in ("token_embd", "output"))
     for token in (i for i, text in enumerate(spellings) if text == closing[0]):
         embeddings[token] = embeddings[spellings.index("U")]
@@ -267,10 +266,10 @@ def test_a_closing_tag_that_the_limit_cuts_is_not_reasoning(tokens, tmp_path):
 
 def test_a_budget_closes_the_channels_that_a_graph_names(tmp_path):
     model = scripted(tmp_path, [*CHANNELS, *THOUGHT, *FINAL, *ANSWER], TURNS)
-    graph = yaml.safe_load((ROOT / "graphs/qwen3moe.yaml").read_text())
+    graph = read_yaml(ROOT / "graphs/qwen3moe.yaml")
     tags = {"open": ["<|start|>", "<|channel|>"], "body": "<|message|>", "close": "<|end|>"}
     graph.setdefault("text", {})["channels"] = tags | {"answer": "final"}
-    (tmp_path / "g.yaml").write_text(yaml.safe_dump(graph, sort_keys=False))
+    write_yaml(tmp_path / "g.yaml", graph)
     options = ("-m", model, "-g", tmp_path / "g.yaml", "-p", "U", "--temperature", 0, "-n", 99)
     result = run_json(*options, "--reasoning-budget", 2)
     assert (result["reasoning"], result["text"]) == ("One two", "Five two six")

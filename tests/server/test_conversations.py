@@ -10,7 +10,7 @@ import pytest
 from gguf_file import Gguf
 from histories import TOOLS, said
 from processes import children_of, megabytes
-from program import TINY, refuse, succeed
+from program import TINY, json_of, refuse
 from prompts import AGENT, CALL, CHATML, WEATHER, lengthened, replying, templated
 from server import CHAT, HELLO, MESSAGES, RESPONSES, eventually, needs_xgrammar, serving
 
@@ -114,7 +114,7 @@ def test_no_spelling_of_a_calls_opening_can_be_written(sign, words, barred, tmp_
     def reply(**request):
         stdin = json.dumps({"messages": HELLO} | request).encode()
         flags = "--messages", "-", "--temperature", 0, "-n", len(words), "-c", 2000, "--json"
-        result = json.loads(succeed("run", "-m", model, *flags, stdin=stdin).stdout)
+        result = json_of("run", "-m", model, *flags, stdin=stdin)
         return result["text"] + result.get("reasoning", "")
 
     assert barred in reply()

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from histories import said
-from program import ROOT, succeed
+from program import ROOT, json_of, succeed
 from prompts import ANTHROPIC_WEATHER, FLAT_WEATHER, FUNCTION, WEATHER, replying
 from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, SAMPLED, needs_xgrammar, serving
 
@@ -84,7 +84,7 @@ def test_a_batch_result_names_unknown_fields(model, tmp_path):
     body = {"prompt": "a", "max_tokens": 1, "keep_alive": 0}
     requests = tmp_path / "in.jsonl"
     requests.write_text(json.dumps({"custom_id": "1", "url": COMPLETIONS, "body": body, "tag": 1}))
-    line = json.loads(succeed("batch", "-m", model, "-i", requests, "-o", "-").stdout)
+    line = json_of("batch", "-m", model, "-i", requests, "-o", "-")
     assert line["response"]["ignored_fields"] == "keep_alive, tag"
 
 

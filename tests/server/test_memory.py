@@ -141,8 +141,8 @@ def test_a_stream_is_made_no_faster_than_it_is_read(server):
 def test_choices_that_wait_or_have_ended_keep_no_tables(model, tmp_path):
     wide = Gguf.read(model)
     more = 2**16
-    wide.metadata["tokenizer.ggml.tokens"][1][1].extend(f"<{i}>" for i in range(more))
-    wide.metadata["tokenizer.ggml.token_type"][1][1].extend([1] * more)
+    wide.spellings.extend(f"<{i}>" for i in range(more))
+    wide.token_types.extend([1] * more)
     for name in "token_embd.weight", "output.weight":
         wide.tensors[name] = np.pad(wide.tensors[name], [(0, more), (0, 0)], "wrap")
     body = MANY | {"prompt": "a", "max_tokens": 1, "top_k": 0, "presence_penalty": 1}

@@ -4,7 +4,7 @@ import csv
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from program import built, launch, needs_mpi
+from program import emulated, launch, needs_mpi
 from server import eventually, serving, started
 
 pytestmark = pytest.mark.slow
@@ -30,8 +30,7 @@ def test_two_ranks_answer_as_one_does():
 
 
 def test_with_offload():
-    emulated = {"program": built("moe-sched-emu")}
-    with serving("--n-cpu-moe", 2, "-c", 512, "-b", 16, "--parallel", 4, **emulated) as server:
+    with serving("--n-cpu-moe", 2, "-c", 512, "-b", 16, "--parallel", 4, **emulated()) as server:
         together = texts(server)
         assert together == texts(server, workers=1)
         assert all(together)

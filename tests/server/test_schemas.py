@@ -7,15 +7,14 @@ import re
 
 import jsonschema
 import pytest
-import yaml
-from program import ROOT, architecture, refuse, run_json
+from program import ROOT, architecture, read_yaml, refuse, run_json
 from prompts import AGENT, CHATML, lengthened, replying, templated
 from schemas import FLAG, SCHEMAS, between, record, text
 from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, formatted, needs_xgrammar, serving
 
 DIRECT = {"chat_template_kwargs": {"enable_thinking": False}, "seed": 1, "max_tokens": 4000}
 ANY_TOKEN = ("--temperature", 100, "--top-k", 0, "--top-p", 1, "--min-p", 0)
-SYNTAXES = yaml.safe_load((ROOT / "data/replies.yaml").read_text())
+SYNTAXES = read_yaml(ROOT / "data/replies.yaml")
 PARAMETERS = {
     "book": record(seats=between(1, 9), kind={"enum": ["aisle", "window"]}, paid=FLAG),
     "note": record(

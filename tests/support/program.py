@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/fixtures"
@@ -22,6 +23,7 @@ IDS = np.load(FIXTURES / "tiny.npz")["ids"]
 ARCHITECTURES = sorted(path.stem for path in FIXTURES.glob("architectures/*.gguf"))
 EXPORTED = ["gpt-oss", "granitemoe", "granitemoe-shared", "llama", "mixtral", "olmoe", "qwen3moe"]
 CONVERTED = [name for name in ARCHITECTURES if name not in EXPORTED]  # by llama.cpp's converter
+LIMITS = {"f32": 0.003, "f16": 0.003, "bf16": 0.02, "q8_0": 0.02}  # on the median row's error
 KERNEL_SETS = ["scalar", "avx2", "avxvnni", "avx512bw", "avx512", "neon"]
 PLACES = [*KERNEL_SETS, "emulated", "gpu"]
 # run-test.sh hides the GPUs from most files, and leaves their list here.
@@ -74,10 +76,16 @@ def kernel_sets_here():
     return re.search(r"that run here are (\w+(, \w+)*)", message)[1].split(", ")
 
 
+def emulated(**settings):
+    """The options of `call` that run on the emulated GPU. `gpus=2` sets MOE_EMU_GPUS, and so on."""
+    env = {f"MOE_EMU_{name.upper()}": str(value) for name, value in settings.items()}
+    return {"program": built("moe-sched-emu")} | ({"env": env} if env else {})
+
+
 def on(place):
     """The options of `call` that run on a kernel set, or on a GPU."""
     if place == "emulated":
-        return {"program": built("moe-sched-emu")}
+        return emulated()
     if place == "gpu" and not has_gpu():
         pytest.skip("there is no GPU")
     if place == "gpu":
@@ -135,8 +143,11 @@ def succeed(*arguments, **options):
 
 
 def refuse(*arguments, status=1, **options):
+    return message_of(call(*arguments, **options), status)
+
+
+def message_of(result, status=1):
     """Returns the one message of a refusal."""
-    result = call(*arguments, **options)
     assert result.returncode == status, result.stderr
     lines = [line for line in result.stderr.splitlines() if "using the demo model" not in line]
     assert len(lines) == 1, result.stderr
@@ -145,13 +156,41 @@ def refuse(*arguments, status=1, **options):
     return lines[0]
 
 
+def json_of(*arguments, **options):
+    return json.loads(succeed(*arguments, **options).stdout)
+
+
 def run_json(*arguments, **options):
-    return json.loads(succeed("run", "--json", *arguments, **options).stdout)
+    return json_of("run", "--json", *arguments, **options)
+
+
+def bench(*arguments, rounds=1):
+    return json_of("bench", "--json", "-r", rounds, *arguments)
+
+
+def read_yaml(path):
+    return yaml.safe_load(path.read_text())
+
+
+def write_yaml(path, content):
+    path.write_text(yaml.safe_dump(content, sort_keys=False))
+    return path
+
+
+def resized_shape(name, sizes):
+    """An installed shape for `synth`, in which each number that is a key of `sizes` is replaced."""
+
+    def resized(value):
+        if isinstance(value, dict):
+            return {key: resized(item) for key, item in value.items()}
+        return list(map(resized, value)) if isinstance(value, list) else sizes.get(value, value)
+
+    return resized(read_yaml(ROOT / f"data/shapes/{name}.yaml"))
 
 
 def tokenize(model, text):
     data = text if isinstance(text, bytes) else text.encode()
-    return json.loads(succeed("tokenize", "-m", model, "-f", "-", stdin=data).stdout)
+    return json_of("tokenize", "-m", model, "-f", "-", stdin=data)
 
 
 def listed(ids):
