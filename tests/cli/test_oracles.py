@@ -106,7 +106,7 @@ def test_each_architecture_agrees_with_llama_cpp(name, tmp_path):
         model.metadata["deepseek2.attention.q_lora_rank"] = U32, 0
     ids, theirs = llama_logits(model.write(tmp_path / "m.gguf"), tmp_path)
     rounding = ("--set", "yarn_round=true") if name == "gpt-oss" else ()
-    assert_agrees(logits(architecture(name), *rounding, ids=ids), theirs, LIMITS["F32"])
+    assert_agrees(logits(architecture(name), *rounding, ids=ids), theirs, LIMITS["f32"])
 
 
 def widened(path):
