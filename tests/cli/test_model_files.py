@@ -206,7 +206,7 @@ BAD_METADATA = {
     "qwen2moe.attention.head_count": ("qwen2moe.attention.head_count", gguf.U32, 0),
     "context_length": ("qwen2moe.context_length", gguf.U32, 0),
     "eos_token_id": ("tokenizer.ggml.eos_token_id", gguf.U32, 301),
-    "splitter 'other'": ("tokenizer.ggml.pre", gguf.STRING, "other"),
+    "pre-tokenizer 'other'": ("tokenizer.ggml.pre", gguf.STRING, "other"),
     "tokenizer 'bert'": ("tokenizer.ggml.model", gguf.STRING, "bert"),
     "tokenizer.ggml.tokens": ("tokenizer.ggml.tokens", gguf.U32, 3),
     "token types": ("tokenizer.ggml.token_type", gguf.ARRAY, (gguf.I32, [1])),
@@ -252,7 +252,7 @@ def test_a_missing_pretokenizer_takes_the_graphs(tmp_path):
     del model.metadata["tokenizer.ggml.pre"]
     path = model.write(tmp_path / "m.gguf")
     assert (
-        "using the qwen2 splitter"
+        "using the qwen2 pre-tokenizer"
         in succeed("run", "-m", path, "-g", GRAPH, "-p", "a", "-n", 1).stderr
     )
 
