@@ -208,6 +208,7 @@ def test_each_command_takes_its_own_kind_of_graph(tmp_path):
     assert "overwritten" in refuse(*onto_input, status=2)
 
 
+@pytest.mark.slow
 def test_experts_that_do_not_fit_the_gpu(tmp_path):
     case = Case(tokens=40, experts=64, biases=True, zero_points=True, awq=True, block_size=32)
     capped = ("-b", 16, "--gpu-memory", "700K", "--speeds", "cpu-multiply=0.01,gpu-read=1000")

@@ -110,6 +110,7 @@ def test_an_installed_shape_has_the_real_models_size(name, billions):
     assert round(total / 1e9, 1) == billions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "formats"), [("gpt-oss-20b", "Q8_0, F32, MXFP4"), ("qwen3-30b-a3b", "Q4_K, F32, Q6_K")]
 )

@@ -130,6 +130,7 @@ def test_a_revision_that_is_not_there_is_no_other(hub):
         assert "@REVISION" in refuse("pull", f"{REPOSITORY}@{revision}", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("server", "status", "headers"),
     [("api", 429, {"Retry-After": 1}), ("storage", 429, {"RateLimit": '"resolvers";r=0;t=1'})],

@@ -47,6 +47,7 @@ def test_pipeline_depth(depth, policy):
     check("demo", "-b", 7, "-t", 2, "--sched", policy, "--pipeline-depth", depth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("routing", ["host", "dense"])
 @pytest.mark.parametrize("batch", [1, 7, 512])
 def test_routing_modes(batch, routing):
@@ -62,6 +63,7 @@ def test_routing_modes_for_each_phase(routing):
     assert_same_bits(run("--routing", routing), run())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 2, 3, 5, 7, 16, 200, 530])
 def test_float_weights_of_odd_shapes(batch):
     check("odd", "-b", batch, "-t", 2)

@@ -34,6 +34,7 @@ def test_it_agrees_with_transformers_and_no_chunking_changes_it(model, place):
     assert_same_bits(run(*Q8_0, "-b", 7), ours)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", PLACES)
 def test_keys_and_values_each_have_their_type_in_decode_too(place, tmp_path):
     results = []
@@ -54,6 +55,7 @@ def test_a_q8_0_cache_takes_at_most_55_percent_of_the_memory(place):
     assert 0.5 < megabytes(*Q8_0) / megabytes() <= 0.55
 
 
+@pytest.mark.slow
 def test_all_ranks_must_have_the_same_type():
     run = ("run", "-m", TINY, "-p", "U", "-n", 1)
     assert on_ranks((*run, *Q8_0), (*run, *Q8_0)).returncode == 0

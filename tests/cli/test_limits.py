@@ -130,6 +130,7 @@ def test_an_endless_message():
     )
 
 
+@pytest.mark.slow
 def test_a_prompt_far_longer_than_the_context(tmp_path):
     (tmp_path / "p.txt").write_text("It is a truth. " * 500000)
     assert "but the context holds" in refusal("run", "-f", tmp_path / "p.txt")

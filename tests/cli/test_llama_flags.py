@@ -78,6 +78,7 @@ def test_a_value_that_looks_like_a_flag_stays_a_value():
     assert "user\n-ngl<" in prompt_text(CHATML, "-p", "-ngl")
 
 
+@pytest.mark.slow
 def test_special_numbers():
     whole = Gguf.read(CHATML).metadata["qwen3moe.context_length"][1]
     assert outcome("-c", 0)["setup"]["options"]["context"] == whole
@@ -107,6 +108,7 @@ def test_a_pipe_is_the_prompt_when_there_is_no_other():
     assert prompt_text(CHATML, stdin=b"question") == prompt_text(CHATML, "-p", "question")
 
 
+@pytest.mark.slow
 def test_p_and_f_are_joined_and_p_alone_leaves_standard_input(tmp_path):
     path = tmp_path / "doc.txt"
     path.write_text("doc")

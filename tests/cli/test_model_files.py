@@ -73,6 +73,7 @@ def write_shards(folder, count=3):
     return paths
 
 
+@pytest.mark.slow
 def test_a_model_opens_from_any_of_its_shards(tmp_path):
     for path in write_shards(tmp_path):
         assert_same_bits(logits(path), logits(TINY))

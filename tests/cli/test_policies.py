@@ -36,6 +36,7 @@ def build(source, folder):
     return {"STARPU_SCHED_LIB": str(path)}
 
 
+@pytest.mark.slow
 def test_the_example_policy_runs_and_changes_no_bit(tmp_path):
     env = build(EXAMPLE, tmp_path)
     assert_same_bits(logits(TINY, "--sched", "newest", "-b", 8, "-t", 3, env=env), logits(TINY))
@@ -43,6 +44,7 @@ def test_the_example_policy_runs_and_changes_no_bit(tmp_path):
     succeed(*BENCH, "--sched", "newest,lws,newest", env=env)
 
 
+@pytest.mark.slow
 def test_the_flag_chooses_the_policy_that_starpu_runs(tmp_path):
     marked = EXAMPLE.replace("starpu_task_list_init(&ready);", 'fputs("STARTED", stderr);')
     env = build(marked, tmp_path)
@@ -54,6 +56,7 @@ def test_the_flag_chooses_the_policy_that_starpu_runs(tmp_path):
         assert ("STARTED" in result.stderr) == (flag == "newest")
 
 
+@pytest.mark.slow
 def test_a_library_that_will_not_do(tmp_path):
     def message(env, name="newest"):
         return refuse("run", *RUN, "--sched", name, env=env)
@@ -63,6 +66,7 @@ def test_a_library_that_will_not_do(tmp_path):
     assert "another name" in message(build(EXAMPLE.replace('"newest"', '"lws"'), tmp_path), "lws")
 
 
+@pytest.mark.slow
 def test_bench_runs_every_combination():
     lists = ("--sched", "lws,eager", "-t", "1,2", "-b", "9", "--fuse", "on,off")
     results = json_of(*BENCH, *lists, "--json")
@@ -88,6 +92,7 @@ def test_a_bad_list_is_refused_before_any_test_runs(arguments):
     refuse(*BENCH, *arguments, status=2)
 
 
+@pytest.mark.slow
 def test_lists_are_for_bench_on_one_rank():
     refuse("run", *RUN, "-t", "1,2", status=2)
     result = on_ranks(*[(*BENCH, "-t", "1,2")] * 2)

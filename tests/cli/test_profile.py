@@ -111,6 +111,7 @@ def test_helpers_lie_within_their_stage_and_a_worker_does_one_thing_at_a_time(tm
         assert event["args"]["helper"] or end - start == pytest.approx(event["dur"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_one_expert_with_every_token_is_still_shared_by_the_workers(tmp_path):
     model = make(Shape(width=256, expert_width=2048, top_k=1, layers=2), np.random.default_rng(0))
     model.tensors["blk.0.ffn_gate_inp.weight"][:] = 0

@@ -41,6 +41,7 @@ def granite(tmp_path_factory):
     return replay(folder / "r.csv", "-m", model, "--speeds", speeds), chosen.size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [12, 25, 50])
 def test_the_policy_holds_its_own_on_a_trained_model(share, granite):
     results, choices = granite
@@ -68,17 +69,20 @@ def test_the_rivals_on_a_cycle_that_is_one_expert_too_long(tmp_path):
     assert {count for (share, _), count in hits.items() if share == 100} == {30}
 
 
+@pytest.mark.slow
 def test_a_slow_bus_prefetches_less(routing):
     fast, slow = (replay(routing, "--speeds", f"bus={bus}")[25, "moe-sched"] for bus in (25, 0.001))
     assert slow["decode"]["uploaded_bytes"] < fast["decode"]["uploaded_bytes"]
 
 
+@pytest.mark.slow
 def test_a_file_from_windows_gives_the_same(routing, tmp_path):
     text = "\ufeff" + routing.read_text().replace("\n", "\r\n")
     (tmp_path / "r.csv").write_bytes(text.encode())
     assert replay(tmp_path / "r.csv") == replay(routing)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("separator", ",;\t")
 @pytest.mark.parametrize("quote", ["", '"'])
 def test_a_file_as_a_spreadsheet_saves_it(routing, separator, quote, tmp_path):

@@ -38,6 +38,7 @@ def test_json_has_what_the_text_has():
     assert result["timings"]["decode"]["tokens"] == 11
 
 
+@pytest.mark.slow
 def test_sampling_options():
     def sample(*arguments):
         return run_json("-n", 20, *arguments)["tokens"]
@@ -128,6 +129,7 @@ def test_a_home_that_cannot_be_written(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_runs_that_start_together(tmp_path):
     env = os.environ | {"STARPU_PERF_MODEL_DIR": str(tmp_path)}
     command = [PROGRAM, "run", "-n", "5", "--seed", "1", "--sched", "dmdas"]

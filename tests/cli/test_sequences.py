@@ -197,6 +197,7 @@ def test_replay_counts_an_expert_once_for_each_batch_that_uses_it(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_across_ranks_replies_go_in_a_group_for_each_rank(tmp_path):
     command = ("bench", "-p", 0, "-n", 6, "-r", 1, "--parallel", 8, "--trace", tmp_path, "--no-fxt")
     assert on_ranks(command, command).returncode == 0
@@ -210,6 +211,7 @@ def arrival(tmp_path_factory):
     return bench(*run, "--arrival", "--trace", folder), folder
 
 
+@pytest.mark.slow
 def test_steps_pass_between_the_stages_of_a_chunk(arrival):
     ways, folder = arrival
     sizes = [(way["prefill"], way["batch_size"]) for way in ways]
@@ -230,6 +232,7 @@ def test_steps_pass_between_the_stages_of_a_chunk(arrival):
     assert [batch["rows"] for batch in data["run"]["batches"]] == [b["rows"] for b in batches]
 
 
+@pytest.mark.slow
 def test_starpus_own_trace_gives_each_task_its_batch(arrival):
     needs_fxt()
     folder = arrival[1]

@@ -73,6 +73,7 @@ def test_sampling_is_unchanged(arguments, length):
     assert length == "auto" or result["speculation"]["accepted"] > 0
 
 
+@pytest.mark.slow
 def test_a_grammar_sees_only_the_tokens_that_are_kept():
     schema = {"type": "array", "items": {"enum": ["she was", "he was"]}, "minItems": 12}
     run = ("-p", REPEATED, "--seed", 1, "--json-schema", json.dumps(schema | {"maxItems": 12}))
@@ -93,6 +94,7 @@ def test_a_reply_ends_within_a_draft(limit):
     assert len(result["tokens"]) < 12
 
 
+@pytest.mark.slow
 def test_ranks_speculate_too():
     command = ("run", "--json", "-m", DEMO, *CYCLE, "-n", 40, *DRAFTS, 5)
     result = json.loads(on_ranks(command, command).stdout)
@@ -100,6 +102,7 @@ def test_ranks_speculate_too():
     assert result["speculation"]["accepted"] > 20
 
 
+@pytest.mark.slow
 def test_a_profile_has_drafts_only_if_they_are_asked_for():
     run = (*CYCLE, "-n", 40, "--profile")
     assert run_json(*run)["profile"]["decode"]["batches"] == 39
@@ -120,6 +123,7 @@ def test_bench_does_not_speculate():
     assert tests[0]["setup"]["options"]["speculate"] == "off"
 
 
+@pytest.mark.slow
 def test_a_gpu_speculates_only_if_asked_and_able():
     result = run_json(*CYCLE, "-n", 9, **on("emulated"))
     assert result["speculation"]["drafted"] == 0

@@ -74,6 +74,7 @@ def test_no_thread_can_be_made(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_trace_that_does_not_fit_is_removed(tmp_path):
     needs_fxt()
     succeed(*RUN, "-n", 20, "--trace", tmp_path)

@@ -103,6 +103,7 @@ def test_an_interrupted_job_resumes(stop, job):
     assert choices_in(output) == resumed
 
 
+@pytest.mark.slow
 def test_another_jobs_output_is_left_alone(job, model):
     command, output = job([line("a")])
     succeed(*command)
@@ -166,6 +167,7 @@ def test_a_full_disk_is_named_and_a_killed_jobs_draft_is_cleared(job, tmp_path):
     assert list(tmp_path.glob("*.part")) == []
 
 
+@pytest.mark.slow
 def test_results_are_found_again_after_respacing_and_with_any_token(job, server):
     nul = server.ask("/tokenize", {"content": "\0"})["tokens"]
     lines = [line("a"), line("nul", prompt=[5, *nul], echo=True, logprobs=1)]

@@ -65,6 +65,7 @@ def test_requests_that_differ_in_their_billing_header_share_the_cache(server):
     assert usage("b1b")["input_tokens"] <= PAGE
 
 
+@pytest.mark.slow
 def test_a_full_pool_cuts_no_reply_short(model):
     options = {"seed": 1, "max_tokens": 200, "ignore_eos": True}
     prompts = [ids(20, seed) for seed in range(6)]

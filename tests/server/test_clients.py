@@ -190,6 +190,7 @@ def test_a_message_names_its_stop_sequence(caller):
     assert answer.content[-1].text == "On"
 
 
+@pytest.mark.slow
 def test_each_protocol_parses_into_a_class(server):
     needs_xgrammar()
     direct = {"chat_template_kwargs": {"enable_thinking": False}, "seed": 1}

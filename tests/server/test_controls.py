@@ -230,6 +230,7 @@ def test_a_call_that_the_budget_leaves_last_in_the_thought_is_not_made(tmp_path)
             assert "thinking_token_budget" in server.refusal(path, body | budget)
 
 
+@pytest.mark.slow
 def test_speculation_and_neighbours_change_no_budgeted_reply(model, tmp_path):
     """The model writes noise, and a negative penalty makes that repeat, so drafts are accepted."""
     (tmp_path / "t.jinja").write_text(AGENT + "<think>")
@@ -244,6 +245,7 @@ def test_speculation_and_neighbours_change_no_budgeted_reply(model, tmp_path):
     assert all(message["content"] and message["reasoning_content"] for message in alone)
 
 
+@pytest.mark.slow
 def test_run_and_chat_have_the_same_controls(tmp_path):
     model = thinking(tmp_path, "think")
     options = ("-m", model, "--temperature", 0, "--reasoning-budget", 3, "--stop", "wo")

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from prompts import replying
 from server import CHAT, COMPLETIONS, HELLO, eventually, needs_xgrammar, serving
 
@@ -52,6 +53,7 @@ def test_a_key_in_a_path_is_left_out():
         logged(server, r"/v1/\.\.\. 401: [\d.]+ s")
 
 
+@pytest.mark.slow
 def test_a_long_prefill_reports_its_progress(model):
     with serving("-m", model, "--ping", 0.01, env={"MOE_SCHED_ISA": "scalar"}) as server:
         connection = server.send(COMPLETIONS, {"prompt": [5] * 16000})

@@ -81,6 +81,7 @@ def test_the_limits_on_a_body(server):
     assert "128" in server.refusal(COMPLETIONS, {"prompt": ["a"] * 65, "n": 2})
 
 
+@pytest.mark.slow
 def test_silent_clients_cost_the_others_nothing_up_to_the_limit(model):
     if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 1024:
         pytest.skip("this process may not open 1,024 files")

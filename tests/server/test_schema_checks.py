@@ -112,6 +112,7 @@ def test_a_continued_answer_is_checked_whole(model, tmp_path):
         assert_fails(server, CHAT, asking(CHAT, SET) | continued)
 
 
+@pytest.mark.slow
 def test_run_fails_at_an_answer_that_does_not_fit(answering):
     run = "-m", answering, "-p", "Hi", "--temperature", 0, "--json-schema"
     assert run_json(*run, json.dumps(LIST))["text"] == VALUE

@@ -177,6 +177,7 @@ QUIRKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "file"), [(name, file) for name in FAMILIES for file in FAMILIES[name].real]
 )
