@@ -21,7 +21,7 @@ _moe_sched() {
     *:--overlap:* | *:--fuse:*) choices='on off' ;;
     *:--expert-cache:*) choices='auto on off' ;;
     *:--sched:*) choices='lws eager prio dmdas offload' ;;
-    *:--shape:*) choices=$(_moe_sched_installed "$program" shapes | sed 's/\.yaml$//') ;;
+    *:--shape:*) choices=$(_moe_sched_installed "$program" data/shapes | sed 's/\.yaml$//') ;;
     *:--graph:?*) compgen -G "$word*" >/dev/null || choices=$(_moe_sched_installed "$program" graphs) ;;
     *:*:-*) choices=$("$program" "${command[@]}" --help 2>/dev/null | grep -o -e '--[a-z][a-z-]*') ;;
     *) return ;;
