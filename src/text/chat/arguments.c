@@ -4,6 +4,7 @@
 
 #include "base/arith.h"
 #include "text/chat/literal.h"
+#include "text/json_each.h"
 #include "text/schema/schema.h"
 
 /* References may loop, or fan out without end. Past these limits a schema says nothing. */
@@ -54,8 +55,8 @@ static bool has_type(const json_t *value, const json_t *type)
         {"float", "number"}, {"bool", "boolean"}, {"arr", "array"},  {"list", "array"},
         {"obj", "object"},   {"dict", "object"},  {"null", "null"},
     };
-    for (size_t i = 0; i < json_array_size(type); i++)
-        if (has_type(value, json_array_get(type, i)))
+    moe_json_each (listed, type)
+        if (has_type(value, listed))
             return true;
     const char *name = json_string_value(type);
     for (int i = 0; name && i < MOE_COUNT(names); i++)
@@ -121,9 +122,7 @@ static enum verdict of_object(struct question *question, const json_t *schema, i
     if (!question->value)
         return property ? ALLOWS : SAYS_NOTHING;
     enum verdict verdict = judge(question, property, false, depth);
-    const char *pattern;
-    json_t *own;
-    json_object_foreach (json_object_get(schema, "patternProperties"), pattern, own) {
+    moe_json_each_member (pattern, own, json_object_get(schema, "patternProperties")) {
         if (question->steps++ > MOST_STEPS)
             break;
         if (key_matches(question, moe_span_of(pattern)))
@@ -134,7 +133,7 @@ static enum verdict of_object(struct question *question, const json_t *schema, i
                                                             : judge(question, others, false, depth);
 }
 
-/* ---- What it says with all that it refers to ---- */
+/* ---- What a schema says with all that it refers to ---- */
 
 /* What a $ref within the schema points to, or NULL. */
 static const json_t *referent(const json_t *root, const json_t *reference)
@@ -228,8 +227,7 @@ static enum reading choose(struct question question, struct moe_span text, bool 
 /* The value that all of the text spells, or NULL. `literal` gets it as JSON. */
 static json_t *read_whole(struct moe_span text, struct moe_bytes *literal)
 {
-    struct moe_cursor cursor = {
-        .text = text.text, .at = 0, .end = text.length, .ending = MOE_REPLY_ENDS};
+    struct moe_cursor cursor = {.text = text.text, .end = text.length, .ending = MOE_REPLY_ENDS};
     bool is_read =
         moe_read_literal(&(struct moe_literal_reader){.cursor = &cursor, .json = literal}) &&
         cursor.at == cursor.end;

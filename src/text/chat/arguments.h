@@ -8,9 +8,8 @@ struct moe_argument {
     bool is_string, is_literal; /* if the model has said which */
 };
 
-/* In each, `parameters` is the tool's JSON Schema, and may be NULL. */
-
-/* Writes the value as JSON. A number keeps its spelling. */
+/* Writes the value as JSON. A number keeps its spelling. Here and below, `parameters` is the tool's
+ * JSON Schema, or NULL. */
 void moe_write_argument(struct moe_bytes *json, const struct moe_argument *argument,
                         const json_t *parameters);
 

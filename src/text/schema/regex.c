@@ -101,16 +101,13 @@ static size_t translate_next(struct moe_span text, bool in_class, struct moe_byt
 {
     for (int i = 0; i < MOE_COUNT(rewrites); i++)
         if (moe_span_begins(text, moe_span_of(rewrites[i].text))) {
-            moe_bytes_add(
-                out, moe_span_of(in_class ? rewrites[i].inside_class : rewrites[i].outside_class));
+            moe_put(out, "%s", in_class ? rewrites[i].inside_class : rewrites[i].outside_class);
             return strlen(rewrites[i].text);
         }
     unsigned high = code_unit(text) - 0xd800;
     unsigned low = high < 0x400 ? code_unit(moe_span_from(text, 6)) - 0xdc00 : high;
     if (low < 0x400) {
-        char joined[16];
-        snprintf(joined, sizeof joined, "\\u{%x}", 0x10000 + (high << 10) + low);
-        moe_bytes_add(out, moe_span_of(joined));
+        moe_put(out, "\\u{%x}", 0x10000 + (high << 10) + low);
         return 12;
     }
     text.length = *text.text == '\\' && text.length > 1 ? 2 : 1;
@@ -198,17 +195,13 @@ static int check_budget(pcre2_callout_block *block, void *argument)
 }
 
 /* Backtracking can take exponential time, so it has a limit. PCRE2's other matcher takes polynomial
- * time, but knows no back references. The limit starts afresh at each place in the text, so only
+ * time, but knows no back references. The limit starts afresh at each offset in the text, so only
  * the budget bounds a whole search. */
 enum moe_search moe_regex_search(const pcre2_code *code, struct moe_span text,
                                  struct moe_budget *budget, struct moe_error *error)
 {
-    enum {
-        MOST_BACKTRACKS = 1000000,
-        MOST_HEAP_KIB = 32 << 10,
-        WORKSPACE = 6000,
-        MOST_DFA_BYTES = 4096
-    };
+    enum { MOST_BACKTRACKS = 1000000, MOST_HEAP_KIB = 32 << 10 };
+    enum { WORKSPACE = 6000, MOST_DFA_BYTES = 4096 }; /* of the other matcher */
     if (budget && !moe_budget_check(budget, error))
         return MOE_OUT_OF_BUDGET;
     struct search search = {.budget = budget, .error = error};

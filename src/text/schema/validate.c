@@ -1,19 +1,20 @@
 /* Validation, as JSON Schema 2020-12 defines it.
  *
- * `seen` gathers the names or indices of a value that a subschema has evaluated. It is NULL unless
- * an unevaluatedProperties or an unevaluatedItems will ask. */
+ * `seen` gathers the names or indices of a value that a subschema has evaluated. `seen` is NULL
+ * unless an unevaluatedProperties or an unevaluatedItems will ask. */
 #include "text/schema/schema.h"
 
 #include "base/arith.h"
+#include "text/json_each.h"
 
-/* A few seconds at most, and a small part of a thread's stack. */
+/* A few seconds at most, and a small share of a thread's stack. */
 enum { MOST_STEPS = 5000000, MOST_DEPTH = 1000 };
 
 struct check {
     struct moe_schema *schema;
     int depth;
     const char *keyword; /* the last that failed */
-    char place[120];     /* in the value, where it failed: the start of a JSON Pointer */
+    char pointer[120];   /* the start of the JSON Pointer to where it failed */
 };
 
 static bool fits(struct check *check, const json_t *subschema, const json_t *value, json_t *seen);
@@ -22,7 +23,7 @@ static bool holds(struct check *check, const char *keyword, bool verdict)
 {
     if (!verdict) {
         check->keyword = keyword;
-        *check->place = '\0';
+        *check->pointer = '\0';
     }
     return verdict;
 }
@@ -64,9 +65,7 @@ bool moe_json_equals(const json_t *a, const json_t *b)
     for (size_t i = 0; i < json_array_size(a); i++)
         if (!moe_json_equals(json_array_get(a, i), json_array_get(b, i)))
             return false;
-    const char *name;
-    json_t *member;
-    json_object_foreach ((json_t *)a, name, member)
+    moe_json_each_member (name, member, a)
         if (!moe_json_equals(member, json_object_get(b, name)))
             return false;
     return !json_is_string(a) || json_equal(a, b);
@@ -144,9 +143,9 @@ static bool child_fits(struct check *check, const char *keyword, const json_t *s
         check->schema->gave_up |= seen && json_object_set_nocheck(seen, name, json_true()) != 0;
         return true;
     }
-    char within[sizeof check->place];
-    memcpy(within, check->place, sizeof within);
-    snprintf(check->place, sizeof check->place, "/%.40s%.77s", name, within);
+    char within[sizeof check->pointer];
+    memcpy(within, check->pointer, sizeof within);
+    snprintf(check->pointer, sizeof check->pointer, "/%.40s%.77s", name, within);
     return false;
 }
 
@@ -190,9 +189,7 @@ static bool member_fits(struct check *check, const json_t *subschema, const char
     const json_t *own = json_object_get(json_object_get(subschema, "properties"), name),
                  *names = json_object_get(subschema, "propertyNames"),
                  *others = own ? NULL : json_object_get(subschema, "additionalProperties");
-    const char *pattern;
-    json_t *by_pattern;
-    json_object_foreach (json_object_get(subschema, "patternProperties"), pattern, by_pattern) {
+    moe_json_each_member (pattern, by_pattern, json_object_get(subschema, "patternProperties")) {
         if (!take_step(check) ||
             !moe_schema_search(check->schema, moe_span_of(pattern), moe_span_of(name)))
             continue;
@@ -212,17 +209,13 @@ static bool member_fits(struct check *check, const json_t *subschema, const char
 static bool object_fits(struct check *check, const json_t *subschema, const json_t *object,
                         json_t *seen)
 {
-    const json_t *required = json_object_get(subschema, "required");
     bool ok =
         count_fits(check, subschema, json_object_size(object), "minProperties", "maxProperties");
-    for (size_t i = 0; ok && i < json_array_size(required); i++)
-        ok = holds(check, "required",
-                   json_object_get(object, json_string_value(json_array_get(required, i))));
-    const char *name;
-    json_t *value;
-    json_object_foreach (json_object_get(subschema, "dependentSchemas"), name, value)
+    moe_json_each (name, json_object_get(subschema, "required"))
+        ok = ok && holds(check, "required", json_object_get(object, json_string_value(name)));
+    moe_json_each_member (name, value, json_object_get(subschema, "dependentSchemas"))
         ok = ok && (!json_object_get(object, name) || fits(check, value, object, seen));
-    json_object_foreach ((json_t *)object, name, value)
+    moe_json_each_member (name, value, object)
         ok = ok && member_fits(check, subschema, name, value, seen);
     return ok;
 }
@@ -242,13 +235,12 @@ static size_t count_branches(struct check *check, const json_t *branches, const 
 static bool fits_in_place(struct check *check, const json_t *subschema, const json_t *value,
                           json_t *seen)
 {
-    const json_t *all = json_object_get(subschema, "allOf"),
-                 *any = json_object_get(subschema, "anyOf"),
+    const json_t *any = json_object_get(subschema, "anyOf"),
                  *one = json_object_get(subschema, "oneOf"),
                  *negated = json_object_get(subschema, "not"),
                  *condition = json_object_get(subschema, "if");
-    for (size_t i = 0; i < json_array_size(all); i++)
-        if (!fits(check, json_array_get(all, i), value, seen))
+    moe_json_each (conjunct, json_object_get(subschema, "allOf"))
+        if (!fits(check, conjunct, value, seen))
             return false;
     const char *outcome = condition && fits(check, condition, value, seen) ? "then" : "else";
     return (!condition || fits(check, json_object_get(subschema, outcome), value, seen)) &&
@@ -302,6 +294,6 @@ bool moe_schema_check(struct moe_schema *schema, const json_t *value, struct moe
     bool ok = fits(&check, schema->root, value, NULL);
     if (schema->gave_up)
         return moe_fail(error, "checking it takes too much time or memory");
-    return ok || moe_fail(error, "'%s' fails%s%s", check.keyword, *check.place ? " at " : "",
-                          check.place);
+    return ok || moe_fail(error, "'%s' fails%s%s", check.keyword, *check.pointer ? " at " : "",
+                          check.pointer);
 }
