@@ -327,7 +327,7 @@ int moe_object_rule(struct moe_values *values, const json_t *clauses, enum moe_n
     counting.top = counting.top_is_most ? (int)most : counting.least;
     struct moe_bytes body = {0};
     put_members(&object, &body, counting);
-    if (values->style->quote && !is_sorted(&object)) {
+    if (values->style->quote && object.members.items && !is_sorted(&object)) {
         qsort(object.members.items, object.members.count, sizeof(struct member), by_name);
         put_members(&object, &body, counting);
     }
