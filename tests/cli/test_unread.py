@@ -21,6 +21,7 @@ from program import (
     row_errors,
     succeed,
 )
+from seeded import with_matrices
 
 IDS = range(5, 45)
 ONES = np.ones(4, "f4")
@@ -53,9 +54,10 @@ def check(path, *flags):
     assert succeed("graph", "check", "-m", path, *flags).stderr == ""
 
 
-def test_every_fixture_opens():
+def test_every_fixture_opens(tmp_path):
     for path in FIXTURES.rglob("*.gguf"):
-        check(path)
+        is_seeded = path.parent.name == "real_shapes"
+        check(with_matrices(path).write(tmp_path / "m.gguf") if is_seeded else path)
 
 
 def test_rotated_weights_are_refused(tmp_path):
