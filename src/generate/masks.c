@@ -29,7 +29,7 @@ bool moe_mask_is_ready(struct moe_request_state *request)
     return !request->awaits_mask;
 }
 
-/* All are ordered first, so that the waits overlap. */
+/* All masks are ordered first, so that the waits overlap. */
 bool moe_masks_gather(const struct moe_request_list *running)
 {
     struct moe_request_state *request;

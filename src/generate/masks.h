@@ -1,5 +1,4 @@
-/* Requests with a grammar. Such a request gets a row with logits only once its token mask is made.
- */
+/* A request with a grammar gets an output row only once its token mask is made. */
 #pragma once
 
 #include "generate/request.h"

@@ -6,10 +6,10 @@
 
 enum { MOE_NGRAM_CLASSES = 6 }; /* of matches: 1 token, 2 to 3, 4 to 7, and so on */
 
-/* It follows one sequence, and starts as zeros. */
+/* Follows one sequence, and starts as zeros. */
 struct moe_ngram {
-    int seen;   /* tokens */
-    int length; /* of the longest earlier match of their end; 0 if there is none */
+    int seen;   /* tokens of the sequence */
+    int length; /* of the longest earlier match of its end; 0 if there is none */
     int next;   /* the position after that match */
     struct moe_odds odds[MOE_NGRAM_CLASSES];
 };
@@ -18,7 +18,7 @@ struct moe_ngram {
  * guess was right is known whether or not it was drafted, so learning costs no rows. */
 void moe_ngram_follow(struct moe_ngram *ngram, const struct moe_tokens *tokens);
 
-/* That a draft's token number `index` is right, if those before it are. */
+/* The chance that a draft's token number `index` is right, if those before it are. */
 double moe_ngram_chance(const struct moe_ngram *ngram, int index);
 
 /* There must be a match. */

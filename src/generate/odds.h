@@ -1,4 +1,4 @@
-/* How often a kind of guess has lately been right. It starts as zeros. */
+/* How often a kind of guess has lately been right. Starts as zeros. */
 #pragma once
 
 #include <stdbool.h>

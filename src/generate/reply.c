@@ -24,7 +24,7 @@ static bool hand_over(moe_logits_fn *on_logits, void *user, const float *logits,
                              : moe_fail(error, "the function that takes logits refused them");
 }
 
-/* Logits leave a GPU only where its list of candidates will not do. */
+/* Logits leave a GPU only where its top-k candidates will not do. */
 static int32_t sample(struct moe_request_state *request, struct moe_buffer_set *set, int output)
 {
     const struct moe_tokens *history = &request->sequence.tokens;
@@ -45,7 +45,7 @@ static bool report_dead_end(const struct moe_sampler *sampler, struct moe_error 
     return false;
 }
 
-/* `next` is the best token so far. */
+/* Sets the request's `next`, which until now is the best token. */
 static bool choose(const struct moe_reply_rules *rules, struct moe_request_state *request,
                    struct moe_buffer_set *set, int output, struct moe_error *error)
 {
@@ -92,31 +92,23 @@ static enum moe_finish limit_reached(const struct moe_reply_rules *rules,
                                                                  : MOE_UNFINISHED;
 }
 
-/* Ends the reply, unless `finish` is MOE_UNFINISHED and there is no stop string. */
-static bool set_finish(struct moe_request_state *request, enum moe_finish finish,
-                       struct moe_error *error)
-{
-    struct moe_tracker *tracker = request->tracker;
-    if (tracker && finish && !moe_tracker_finish(tracker, finish != MOE_FINISH_STOP, error))
-        return false;
-    request->finish = tracker && moe_tracker_found_stop(tracker) ? MOE_FINISH_STOP_STRING : finish;
-    return true;
-}
-
 static bool go_on(const struct moe_reply_rules *rules, struct moe_request_state *request,
                   struct moe_error *error)
 {
     if ((request->finish = limit_reached(rules, request)))
         return true;
     int32_t token = request->next;
-    if (!request->ignore_eos && moe_model_stops_at(rules->model, token))
-        return set_finish(request, MOE_FINISH_STOP, error);
+    if (!request->ignore_eos && moe_model_stops_at(rules->model, token)) {
+        request->finish = MOE_FINISH_STOP;
+        return moe_tracker_check_stop(request->tracker, &request->finish, error);
+    }
     if (!moe_tokens_add(&request->sequence.tokens, token, error))
         return false;
     request->generated++;
     request->phase = MOE_DECODE;
+    request->finish = limit_reached(rules, request);
     return (!request->tracker || moe_tracker_take(request->tracker, token, error)) &&
-           set_finish(request, limit_reached(rules, request), error) &&
+           moe_tracker_check_stop(request->tracker, &request->finish, error) &&
            request->on_token(request, token, error);
 }
 

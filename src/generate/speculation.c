@@ -20,7 +20,7 @@ static double head_chance(const struct moe_draft *draft, int index)
     return moe_chance(draft->head_odds[head_class(index)], expected_of_head[head_class(index)]);
 }
 
-/* That a draft's token number `index` is right, if those before it are. */
+/* The chance that a draft's token number `index` is right, if those before it are. */
 static double chance(const struct moe_draft *draft, int index)
 {
     return draft->from_head ? head_chance(draft, index) : moe_ngram_chance(&draft->ngram, index);
@@ -53,7 +53,7 @@ static int longest_draft(const struct moe_speculator *speculator,
 /* One more token for some draft. */
 struct extension {
     struct moe_draft *draft; /* NULL if none can grow */
-    double chance;           /* that it is accepted */
+    double chance;           /* that the token is accepted */
 };
 
 /* Of equal chances, the oldest request's wins. */
@@ -75,8 +75,9 @@ static struct extension likeliest(const struct moe_speculator *speculator,
     return best;
 }
 
-/* Adds the likeliest tokens one by one, and keeps as many as give most tokens for their cost. It
- * cannot stop at the first that does not pay, because later rows cost less than earlier ones. */
+/* Adds the likeliest tokens one by one, and keeps as many as give most tokens for their cost. The
+ * search cannot stop at the first token that does not pay, because later rows cost less than
+ * earlier ones. */
 static void choose_lengths(const struct moe_speculator *speculator,
                            const struct moe_scheduled_batch *step, int room,
                            const struct moe_store *store)

@@ -1,11 +1,11 @@
-/* Which replies of a step get a draft, from where, and how long. It is plain data. */
+/* Which replies of a step get a draft, from where, and how long. All is plain data. */
 #pragma once
 
 #include "generate/batching.h"
 #include "generate/step_cost.h"
 
 struct moe_speculator {
-    bool ngrams, head; /* the sources that it may use */
+    bool ngrams, head; /* the sources that may be used */
     int length;        /* of every draft, or MOE_AUTO */
     int context;       /* the most tokens in a sequence */
     struct moe_step_cost cost;
@@ -21,5 +21,5 @@ static inline bool moe_speculates(const struct moe_speculator *speculator)
 void moe_add_drafts(const struct moe_speculator *speculator, struct moe_scheduled_batch *step,
                     int rows, struct moe_store *store);
 
-/* Learns from a draft whose first so many tokens were right, and clears it. */
+/* Learns from a draft whose first `accepted` tokens were right, and clears it. */
 void moe_end_draft(struct moe_draft *draft, int accepted);

@@ -21,11 +21,13 @@ struct moe_step_work moe_step_work_of(const struct moe_network *network)
         for (int w = 0; !op->looks_up_tokens && w < MOE_MAX_WEIGHTS; w++) {
             const struct moe_weight *weight = &node->stage.weights[w];
             double bytes = (double)weight->matrix.bytes;
-            *(weight->per_expert ? &work.experts : &work.dense) += bytes;
-            if (weight->per_expert) {
-                struct moe_shape groups = moe_groups_shape(&node->stage);
-                chosen += bytes * groups.top_k / groups.width;
+            if (!weight->per_expert) {
+                work.dense += bytes;
+                continue;
             }
+            struct moe_shape groups = moe_groups_shape(&node->stage);
+            work.experts += bytes;
+            chosen += bytes * groups.top_k / groups.width;
         }
     }
     work.chosen_share = work.experts > 0 ? chosen / work.experts : 0;

@@ -1,4 +1,4 @@
-/* What a step of so many rows costs, in steps of one row.
+/* What a step of several rows costs, in steps of one row.
  *
  * The network's shapes give an estimate: its dense weights are read once, each further row reads
  * more of the experts, and every row has its arithmetic. Timings then correct that:
@@ -14,7 +14,7 @@
 
 /* The bytes that a step reads, with its arithmetic counted as the bytes that would take as long. */
 struct moe_step_work {
-    double dense, experts; /* all of them */
+    double dense, experts; /* all the weights of each kind */
     double chosen_share;   /* of the experts, by one row */
     double each_row;
 };

@@ -142,12 +142,14 @@ bool moe_tracker_take(struct moe_tracker *tracker, int32_t token, struct moe_err
     return close_if_due(tracker, error);
 }
 
-bool moe_tracker_finish(struct moe_tracker *tracker, bool cut, struct moe_error *error)
+bool moe_tracker_check_stop(struct moe_tracker *tracker, enum moe_finish *finish,
+                            struct moe_error *error)
 {
-    return moe_parser_finish(tracker->setup.parser, cut, error);
-}
-
-bool moe_tracker_found_stop(const struct moe_tracker *tracker)
-{
-    return moe_parser_stop_string(tracker->setup.parser).text != NULL;
+    if (!tracker)
+        return true;
+    if (*finish && !moe_parser_finish(tracker->setup.parser, *finish != MOE_FINISH_STOP, error))
+        return false;
+    if (moe_parser_stop_string(tracker->setup.parser).text)
+        *finish = MOE_FINISH_STOP_STRING;
+    return true;
 }

@@ -28,7 +28,7 @@ int32_t moe_tracker_barred_token(const struct moe_tracker *tracker);
 /* Takes the reply's next token. If that is not the forced one, the closing starts afresh. */
 bool moe_tracker_take(struct moe_tracker *tracker, int32_t token, struct moe_error *error);
 
-/* Ends the reply, which may show a stop string in text that the parser held back. */
-bool moe_tracker_finish(struct moe_tracker *tracker, bool cut, struct moe_error *error);
-
-bool moe_tracker_found_stop(const struct moe_tracker *tracker);
+/* Makes `finish` MOE_FINISH_STOP_STRING if the answer has one. Any other finish first ends the
+ * reply, which may show a stop string in text that the parser held back. Takes NULL. */
+bool moe_tracker_check_stop(struct moe_tracker *tracker, enum moe_finish *finish,
+                            struct moe_error *error);
