@@ -15,6 +15,7 @@ bool moe_pool_init(struct moe_pool *pool, int count, struct moe_arena *arena,
 static void put_away(struct moe_pool *pool, struct moe_page *page)
 {
     pool->cached += page->kept;
+    pool->free += !page->kept;
     if (page->kept)
         TAILQ_INSERT_TAIL(&pool->cached_pages, page, link);
     else
@@ -25,6 +26,7 @@ static void take_out(struct moe_pool *pool, struct moe_page *page)
 {
     struct moe_page_list *list = page->kept ? &pool->cached_pages : &pool->free_pages;
     pool->cached -= page->kept;
+    pool->free -= !page->kept;
     TAILQ_REMOVE(list, page, link);
 }
 

@@ -1,26 +1,9 @@
 #include "state/prefixes.h"
 
 #include <openssl/evp.h>
-#include <sys/queue.h>
 
+#include "base/arith.h"
 #include "base/table.h"
-
-struct entry {
-    uint64_t id, prefix;
-    int length;
-    struct moe_salt salt;
-    int32_t tokens[MOE_PAGE_SIZE];
-    LIST_ENTRY(entry) link;
-};
-
-LIST_HEAD(bucket, entry);
-
-struct moe_prefixes {
-    struct entry *entries;
-    struct bucket *buckets;
-    int count; /* of each */
-    uint64_t last_id;
-};
 
 bool moe_salt_add(struct moe_salt *salt, const void *bytes, size_t length, struct moe_error *error)
 {
@@ -38,54 +21,58 @@ struct moe_prefixes *moe_prefixes_make(int blocks, struct moe_arena *arena, stru
     struct moe_prefixes *index = moe_new(arena, struct moe_prefixes, 1, error);
     if (!index)
         return NULL;
-    *index = (struct moe_prefixes){.entries = moe_new(arena, struct entry, blocks, error),
-                                   .buckets = moe_new(arena, struct bucket, blocks, error),
+    *index = (struct moe_prefixes){.blocks = moe_new(arena, struct moe_listed_block, blocks, error),
+                                   .buckets = moe_new(arena, struct moe_bucket, blocks, error),
                                    .count = blocks,
                                    .last_id = MOE_EMPTY_PREFIX};
-    return index->entries && index->buckets ? index : NULL;
+    return index->blocks && index->buckets ? index : NULL;
 }
 
-static struct bucket *bucket_of(const struct moe_prefixes *index, struct moe_block_key key)
+/* Only the first token is hashed, so that one bucket has the blocks of all lengths that may match.
+ */
+static struct moe_bucket *bucket_of(const struct moe_prefixes *index, struct moe_block_key key)
 {
-    uint64_t hash = moe_hash(MOE_HASH_START, &key.prefix, sizeof key.prefix);
-    hash = moe_hash(hash, &key.salt, sizeof key.salt);
-    hash = moe_hash(hash, key.tokens, key.length * sizeof *key.tokens);
+    uint64_t hash = moe_hash(MOE_HASH_START, key.tokens, sizeof *key.tokens);
+    hash = key.prefix == MOE_EMPTY_PREFIX ? moe_hash(hash, &key.salt, sizeof key.salt)
+                                          : moe_hash(hash, &key.prefix, sizeof key.prefix);
     return &index->buckets[(hash >> 32) % index->count];
 }
 
-int moe_prefixes_find(const struct moe_prefixes *index, struct moe_block_key key)
+int moe_prefixes_find(const struct moe_prefixes *index, struct moe_block_key key, bool or_longer)
 {
-    const struct entry *entry;
-    LIST_FOREACH (entry, bucket_of(index, key), link)
-        if (entry->prefix == key.prefix && entry->length == key.length &&
-            moe_same_salt(&entry->salt, &key.salt) &&
-            memcmp(entry->tokens, key.tokens, key.length * sizeof *key.tokens) == 0)
-            return (int)(entry - index->entries);
-    return MOE_NO_BLOCK;
+    int best = MOE_NO_BLOCK, most = 0;
+    for (const struct moe_listed_block *entry = LIST_FIRST(bucket_of(index, key));
+         entry && most < key.length; entry = LIST_NEXT(entry, link)) {
+        int shared = moe_min(entry->length, key.length);
+        if (entry->prefix == key.prefix && shared > most &&
+            (or_longer || shared == entry->length) &&
+            memcmp(entry->tokens, key.tokens, shared * sizeof *key.tokens) == 0 &&
+            moe_same_salt(&entry->salt, &key.salt)) {
+            best = (int)(entry - index->blocks);
+            most = shared;
+        }
+    }
+    return best;
 }
 
 int moe_prefixes_add(struct moe_prefixes *index, int block, struct moe_block_key key)
 {
-    int twin = moe_prefixes_find(index, key);
+    int twin = moe_prefixes_find(index, key, false);
+    if (twin != MOE_NO_BLOCK && index->blocks[twin].length < key.length)
+        twin = MOE_NO_BLOCK;
     if (twin != MOE_NO_BLOCK)
         moe_prefixes_remove(index, twin);
-    struct entry *entry = &index->entries[block];
-    struct bucket *bucket = bucket_of(index, key);
-    *entry = (struct entry){.id = twin == MOE_NO_BLOCK ? ++index->last_id : index->entries[twin].id,
-                            .prefix = key.prefix,
-                            .length = key.length,
-                            .salt = key.salt};
+    struct moe_listed_block *entry = &index->blocks[block];
+    uint64_t id = twin == MOE_NO_BLOCK ? ++index->last_id : index->blocks[twin].id;
+    *entry = (struct moe_listed_block){
+        .id = id, .prefix = key.prefix, .length = key.length, .salt = key.salt};
     memcpy(entry->tokens, key.tokens, key.length * sizeof *key.tokens);
+    struct moe_bucket *bucket = bucket_of(index, key);
     LIST_INSERT_HEAD(bucket, entry, link);
     return twin;
 }
 
 void moe_prefixes_remove(struct moe_prefixes *index, int block)
 {
-    LIST_REMOVE(&index->entries[block], link);
-}
-
-uint64_t moe_prefixes_id(const struct moe_prefixes *index, int block)
-{
-    return index->entries[block].id;
+    LIST_REMOVE(&index->blocks[block], link);
 }

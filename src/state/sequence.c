@@ -1,6 +1,5 @@
 #include "state/sequence.h"
 
-#include <assert.h>
 #include <limits.h>
 #include <stdlib.h>
 
@@ -26,6 +25,12 @@ static int first_needed(const struct moe_store *store, enum moe_state_kind kind,
     return kind == MOE_PAGED ? 0 : moe_max(position - reach, 0) / BLOCK;
 }
 
+/* The same, with a window's slack. */
+static int first_to_hold(const struct moe_store *store, enum moe_state_kind kind, int position)
+{
+    return first_needed(store, kind, position - (kind == MOE_WINDOWED ? store->layout.slack : 0));
+}
+
 static struct moe_block_key key_of(const struct moe_store *store,
                                    const struct moe_sequence *sequence, int index, int length)
 {
@@ -34,7 +39,7 @@ static struct moe_block_key key_of(const struct moe_store *store,
                                       .tokens = sequence->tokens.ids,
                                       .length = length,
                                       .salt = sequence->salt};
-    uint64_t prefix = moe_prefixes_id(store->prefixes, sequence->table[index - 1].of[MOE_PAGED]);
+    uint64_t prefix = store->prefixes->blocks[sequence->table[index - 1].of[MOE_PAGED]].id;
     return (struct moe_block_key){
         .prefix = prefix, .tokens = sequence->tokens.ids + index * BLOCK, .length = length};
 }
@@ -81,29 +86,27 @@ static bool can_resume(const struct moe_store *store, const struct moe_sequence 
 
 /* ---- Taking from the cache ---- */
 
-/* If the cache has a block's first `length` tokens, notes its pages in the table, unpinned. */
-static bool look_up(const struct moe_store *store, struct moe_sequence *sequence, int index,
-                    int length)
-{
-    int block = moe_prefixes_find(store->prefixes, key_of(store, sequence, index, length));
-    if (block == MOE_NO_BLOCK)
-        return false;
-    sequence->table[index] = block_alone(block);
-    moe_each_attached_kind (kind, store)
-        sequence->table[index].of[kind] = store->page_of_block[kind][block];
-    return true;
-}
-
-/* Returns how many of its first `most` tokens are cached. */
+/* Returns how many of the first `most` tokens are cached, and notes their pages in the table,
+ * unpinned. */
 static int match(const struct moe_store *store, struct moe_sequence *sequence, int most)
 {
-    int full = 0;
-    while ((full + 1) * BLOCK <= most && look_up(store, sequence, full, BLOCK))
-        full++;
-    int rest = moe_min(most - full * BLOCK, BLOCK - 1);
-    while (rest > 0 && !look_up(store, sequence, full, rest))
-        rest--;
-    return full * BLOCK + rest;
+    int matched = 0;
+    while (matched < most && matched % BLOCK == 0) {
+        struct moe_block_key key =
+            key_of(store, sequence, matched / BLOCK, moe_min(most - matched, BLOCK));
+        int block = moe_prefixes_find(store->prefixes, key, sequence->overwrites);
+        if (block == MOE_NO_BLOCK)
+            break;
+        struct moe_block_pages *pages = &sequence->table[matched / BLOCK];
+        *pages = block_alone(block);
+        moe_each_attached_kind (kind, store)
+            pages->of[kind] = store->page_of_block[kind][block];
+        int length = store->prefixes->blocks[block].length;
+        if (length > key.length) /* the summary covers tokens that this sequence lacks */
+            pages->of[MOE_RECURRENT] = MOE_NO_PAGE;
+        matched += moe_min(length, key.length);
+    }
+    return matched;
 }
 
 static void pin_matched(struct moe_store *store, struct moe_sequence *sequence, int length)
@@ -111,7 +114,7 @@ static void pin_matched(struct moe_store *store, struct moe_sequence *sequence, 
     sequence->blocks = moe_blocks_for(length);
     sequence->computed = sequence->scheduled = length;
     for (int kind = 0; kind < MOE_STATE_KINDS; kind++) {
-        sequence->first_held[kind] = first_needed(store, kind, length);
+        sequence->first_held[kind] = first_to_hold(store, kind, length);
         for (int i = 0; i < sequence->blocks; i++) {
             int32_t *page = &sequence->table[i].of[kind];
             if (i < sequence->first_held[kind])
@@ -120,7 +123,7 @@ static void pin_matched(struct moe_store *store, struct moe_sequence *sequence, 
                 moe_pool_pin(&store->pools[kind], *page);
         }
     }
-    if (length % BLOCK) /* it is about to be written */
+    if (length % BLOCK) /* the last block is about to be written */
         moe_store_uncache(store, sequence->table[length / BLOCK].of[MOE_PAGED]);
 }
 
@@ -147,7 +150,8 @@ bool moe_sequence_acquire(struct moe_store *store, struct moe_sequence *sequence
 
 /* ---- Batches ---- */
 
-/* The first position after `position` at which it is to leave a checkpoint, or INT_MAX. */
+/* The first position after `position` at which the sequence is to leave a checkpoint, or INT_MAX.
+ */
 static int next_checkpoint(const struct moe_sequence *sequence, int position)
 {
     int last = sequence->checkpoints[1] / MOE_CHECKPOINT_INTERVAL;
@@ -184,8 +188,8 @@ static void let_go_before(struct moe_store *store, struct moe_sequence *sequence
 /* The window's first block, with its slack, once a segment that ends at `end` is scheduled. */
 static int window_start(const struct moe_store *store, const struct moe_sequence *sequence, int end)
 {
-    return first_needed(store, MOE_WINDOWED,
-                        moe_min(sequence->scheduled, end - store->layout.slack));
+    return moe_min(first_needed(store, MOE_WINDOWED, sequence->scheduled),
+                   first_to_hold(store, MOE_WINDOWED, end));
 }
 
 /* A page that has left the window may still be read by a chunk in flight, so no other sequence can
@@ -278,10 +282,10 @@ static void cache_block(struct moe_store *store, const struct moe_sequence *sequ
 static void attach_pages(struct moe_store *store, const struct moe_sequence *sequence,
                          enum moe_state_kind kind, int first, int end)
 {
-    for (const struct moe_block_pages *it = sequence->table + first; it < sequence->table + end;
-         it++)
-        if (it->of[kind] != MOE_NO_PAGE)
-            moe_store_attach(store, it->of[MOE_PAGED], kind, it->of[kind]);
+    for (int i = first; i < end; i++)
+        if (sequence->table[i].of[kind] != MOE_NO_PAGE)
+            moe_store_attach(store, sequence->table[i].of[MOE_PAGED], kind,
+                             sequence->table[i].of[kind]);
 }
 
 void moe_sequence_commit(struct moe_store *store, struct moe_sequence *sequence, int rows)
@@ -292,27 +296,20 @@ void moe_sequence_commit(struct moe_store *store, struct moe_sequence *sequence,
     moe_each_attached_kind (kind, store) {
         for (int at = start; (at = next_checkpoint(sequence, at)) <= end;)
             attach_pages(store, sequence, kind, first_needed(store, kind, at), at / BLOCK);
-        int slack = kind == MOE_WINDOWED ? store->layout.slack : 0;
-        let_go_before(store, sequence, kind, first_needed(store, kind, end - slack));
+        let_go_before(store, sequence, kind, first_to_hold(store, kind, end));
     }
-}
-
-/* A segment that failed may have left recurrent state half written. */
-static bool is_sound(const struct moe_sequence *sequence, enum moe_state_kind kind)
-{
-    return kind != MOE_RECURRENT || sequence->scheduled == sequence->computed;
 }
 
 void moe_sequence_release(struct moe_store *store, struct moe_sequence *sequence)
 {
     int length = sequence->computed;
-    /* All of them, since another sequence's copy may have taken over from one, and been evicted. */
+    /* Every block, since another sequence's copy may have taken over from one, and been evicted. */
     for (int i = 0; store->prefixes && i < moe_blocks_for(length); i++)
         cache_block(store, sequence, i, moe_min(length - i * BLOCK, BLOCK));
+    /* A segment that failed may have left recurrent state half written. */
     moe_each_attached_kind (kind, store)
-        if (store->prefixes && is_sound(sequence, kind))
-            attach_pages(store, sequence, kind, first_needed(store, kind, length - MOE_LEAST_SLACK),
-                         moe_blocks_for(length));
+        if (store->prefixes && (kind != MOE_RECURRENT || sequence->scheduled == length))
+            attach_pages(store, sequence, kind, sequence->first_held[kind], moe_blocks_for(length));
     shorten(store, sequence, 0);
 }
 
@@ -323,10 +320,9 @@ void moe_sequence_take_back(struct moe_store *store, struct moe_sequence *sequen
 
 void moe_sequence_rewind(struct moe_store *store, struct moe_sequence *sequence, int length)
 {
-    assert(!store->prefixes);
     sequence->tokens.count = moe_min((int)sequence->tokens.count, length);
     int kept = moe_min(sequence->computed, length);
-    bool summary_holds = kept == sequence->computed && is_sound(sequence, MOE_RECURRENT);
+    bool summary_holds = kept == sequence->computed && sequence->scheduled == kept;
     if (!can_resume(store, sequence, kept) ||
         (store->layout.pages[MOE_RECURRENT] && !summary_holds))
         kept = 0;

@@ -16,7 +16,7 @@ struct moe_state_layout moe_state_layout_for(struct moe_state_demand demand)
     struct moe_state_layout layout = {.blocks = moe_blocks_for(demand.context),
                                       .window = moe_min(demand.window, demand.context),
                                       .slack = MOE_LEAST_SLACK};
-    if (demand.sequences == 1) /* see moe_rewind */
+    if (demand.sequences == 1) /* a later prompt can go on from anywhere in the last chunk */
         layout.slack = moe_max(layout.slack, demand.chunk_rows);
     /* Any span may start and end within a block. A sequence that is prefilled holds its chunk in
      * place of its slack. */
@@ -55,6 +55,14 @@ bool moe_store_init(struct moe_store *store, struct moe_state_layout layout, boo
            (!prefix_cache || (store->prefixes = moe_prefixes_make(layout.blocks, arena, error)));
 }
 
+bool moe_store_is_idle(const struct moe_store *store)
+{
+    for (const struct moe_pool *it = store->pools; it < store->pools + MOE_STATE_KINDS; it++)
+        if (it->pinned > 0 || it->free + it->cached != it->touched)
+            return false;
+    return true;
+}
+
 static void detach(struct moe_store *store, enum moe_state_kind kind, int page)
 {
     store->page_of_block[kind][store->block_of_page[kind][page]] = MOE_NO_PAGE;
@@ -76,7 +84,7 @@ int moe_store_take(struct moe_store *store, enum moe_state_kind kind)
 void moe_store_cache(struct moe_store *store, int block, struct moe_block_key key)
 {
     bool was_cached = store->pools[MOE_PAGED].pages[block].kept;
-    if (was_cached && moe_prefixes_find(store->prefixes, key) == block)
+    if (was_cached && moe_prefixes_find(store->prefixes, key, false) == block)
         return;
     if (was_cached) /* after a prefix that has since been evicted, and cached anew */
         moe_prefixes_remove(store->prefixes, block);

@@ -147,9 +147,6 @@ TEST(chunks_in_flight_share_their_windows_pages_as_a_ring)
     for (int chunk = 0; chunk < 30; chunk++)
         assert_true(moe_sequence_schedule(&store, sequence, CHUNK));
     assert_in_range(store.pools[MOE_WINDOWED].pinned, 1, moe_blocks_for(100 + CHUNK) + 1);
-    moe_sequence_commit(&store, sequence, CHUNK);
-    moe_sequence_rewind(&store, sequence, CHUNK); /* the second failed, and the first's are gone */
-    assert_int_equal(sequence->computed, 0);
 }
 
 TEST(recurrent_state_that_a_failed_segment_may_have_written_is_not_kept)
@@ -163,22 +160,77 @@ TEST(recurrent_state_that_a_failed_segment_may_have_written_is_not_kept)
     assert_int_equal(run(110, 0, 0), PAGE);
 }
 
-TEST(a_window_can_be_wound_back_by_a_chunk_and_a_recurrence_not_at_all)
+TEST(a_prompt_whose_window_went_round_the_ring_is_not_resumed_after_a_failure)
 {
-    open_store(MOE_WINDOWED, 64, false);
-    struct moe_sequence *sequence = begin(2000, 0, 0);
-    compute(sequence);
-    assert_in_range(store.pools[MOE_WINDOWED].pinned, 1, (100 + CHUNK) / PAGE + 2);
-    moe_sequence_rewind(&store, sequence, 2000 - CHUNK);
-    assert_int_equal(sequence->computed, 2000 - CHUNK);
-    moe_sequence_rewind(&store, sequence, 1700);
-    assert_int_equal(sequence->computed, 0);
-    assert_int_equal(sequence->tokens.count, 1700);
+    open_store(MOE_WINDOWED, 64, true);
+    struct moe_sequence *sequence = begin(6 * CHUNK, 0, 0);
+    for (int chunk = 0; chunk < 6; chunk++)
+        assert_true(moe_sequence_schedule(&store, sequence, CHUNK));
+    moe_sequence_commit(&store, sequence, CHUNK);
+    moe_sequence_release(&store, sequence);
+    assert_int_equal(run(CHUNK + 1, 0, 0), 0);
+}
 
-    open_store(MOE_RECURRENT, 64, false);
-    compute(sequence = begin(100, 0, 0));
-    moe_sequence_rewind(&store, sequence, 99);
-    assert_int_equal(sequence->computed, 0);
+/* Runs the first `length` of the same tokens, with `overwrites`. Returns how many were cached. */
+static int run_again(struct moe_sequence *sequence, int length)
+{
+    sequence->overwrites = true;
+    sequence->tokens.count = length;
+    assert_true(moe_sequence_acquire(&store, sequence, length - 1, 0));
+    int cached = sequence->computed;
+    compute(sequence);
+    moe_sequence_release(&store, sequence);
+    return cached;
+}
+
+TEST(only_a_sequence_that_overwrites_goes_on_from_within_a_block_and_never_from_a_summary)
+{
+    for (int kind = 0; kind < MOE_STATE_KINDS; kind++) {
+        open_store(kind, 64, true);
+        struct moe_sequence *sequence = begin(3 * PAGE + 40, 0, 0);
+        compute(sequence);
+        moe_sequence_release(&store, sequence);
+        assert_int_equal(run(3 * PAGE + 30, 3 * PAGE, 1), 3 * PAGE);
+        assert_int_equal(run(3 * PAGE + 30, 3 * PAGE + 25, 2), 3 * PAGE);
+        assert_int_equal(run_again(sequence, 3 * PAGE + 21),
+                         3 * PAGE + (kind == MOE_RECURRENT ? 0 : 20));
+        assert_int_equal(run_again(sequence, 3 * PAGE - 9),
+                         kind == MOE_RECURRENT ? 0 : 3 * PAGE - 10);
+        close_store(NULL);
+    }
+}
+
+TEST(a_lone_sequence_with_a_window_can_always_go_back_by_a_chunk)
+{
+    enum { LARGE_CHUNK = 1024, PROMPT = 2000 };
+    const struct moe_state_demand demand = {.kinds = {[MOE_PAGED] = true, [MOE_WINDOWED] = true},
+                                            .window = 100,
+                                            .context = LONGEST,
+                                            .sequences = 1,
+                                            .chunk_rows = LARGE_CHUNK,
+                                            .chunks = 1};
+    for (int end = PROMPT; end < LONGEST; end += 97) {
+        assert_true(moe_store_init(&store, moe_state_layout_for(demand), true, &arena, &failure));
+        struct moe_sequence *sequence = begin(end, 0, 0);
+        moe_sequence_release(&store, sequence);
+        run_again(sequence, PROMPT);
+        for (int length = PROMPT + 1; length <= end; length++)
+            assert_int_equal(run_again(sequence, length), length - 1);
+        assert_int_equal(run_again(sequence, end - LARGE_CHUNK + 1), end - LARGE_CHUNK);
+        close_store(NULL);
+    }
+}
+
+TEST(the_store_is_idle_only_while_every_page_is_free_or_cached)
+{
+    open_store(MOE_WINDOWED, 16, true);
+    struct moe_sequence *sequence = begin(5 * PAGE, 0, 0);
+    compute(sequence);
+    assert_false(moe_store_is_idle(&store));
+    moe_sequence_release(&store, sequence);
+    assert_true(moe_store_is_idle(&store));
+    moe_store_take(&store, MOE_WINDOWED);
+    assert_false(moe_store_is_idle(&store));
 }
 
 #define STORE_TEST(name) cmocka_unit_test_teardown(name, close_store)
@@ -196,7 +248,11 @@ int main(void)
         STORE_TEST(an_edit_anywhere_in_a_long_prompt_goes_back_less_than_512_tokens),
         STORE_TEST(chunks_in_flight_share_their_windows_pages_as_a_ring),
         STORE_TEST(recurrent_state_that_a_failed_segment_may_have_written_is_not_kept),
-        STORE_TEST(a_window_can_be_wound_back_by_a_chunk_and_a_recurrence_not_at_all),
+        STORE_TEST(a_prompt_whose_window_went_round_the_ring_is_not_resumed_after_a_failure),
+        STORE_TEST(
+            only_a_sequence_that_overwrites_goes_on_from_within_a_block_and_never_from_a_summary),
+        STORE_TEST(a_lone_sequence_with_a_window_can_always_go_back_by_a_chunk),
+        STORE_TEST(the_store_is_idle_only_while_every_page_is_free_or_cached),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
