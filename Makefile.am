@@ -225,43 +225,43 @@ libmoe_a_SOURCES = \
 	src/runtime/cluster/cluster.h \
 	src/runtime/cluster/launcher.c \
 	src/runtime/cluster/pipeline.h \
-	src/runtime/core/buffer_set.c \
-	src/runtime/core/calibration.c \
-	src/runtime/core/calibration.h \
-	src/runtime/core/cgroup.c \
-	src/runtime/core/cgroup.h \
+	src/runtime/buffer_set.c \
+	src/runtime/system/calibration.c \
+	src/runtime/system/calibration.h \
+	src/runtime/system/cgroup.c \
+	src/runtime/system/cgroup.h \
 	src/runtime/core/data.c \
 	src/runtime/core/data.h \
 	src/runtime/core/dispatch.c \
 	src/runtime/core/dispatch.h \
-	src/runtime/core/host.c \
+	src/runtime/host.c \
 	src/runtime/core/internal.h \
-	src/runtime/core/machine.c \
-	src/runtime/core/machine.h \
-	src/runtime/core/policies.c \
-	src/runtime/core/policies.h \
-	src/runtime/core/preflight.c \
-	src/runtime/core/preflight.h \
-	src/runtime/core/private.h \
-	src/runtime/core/runtime.c \
-	src/runtime/core/runtime.h \
+	src/runtime/system/probe.c \
+	src/runtime/system/probe.h \
+	src/runtime/system/policies.c \
+	src/runtime/system/policies.h \
+	src/runtime/system/preflight.c \
+	src/runtime/system/preflight.h \
+	src/runtime/private.h \
+	src/runtime/runtime.c \
+	src/runtime/runtime.h \
 	src/runtime/core/scheduler.c \
 	src/runtime/core/scheduler.h \
 	src/runtime/core/task.c \
 	src/runtime/core/task.h \
-	src/runtime/core/timeshare.c \
-	src/runtime/core/timeshare.h \
-	src/runtime/core/turns.c \
-	src/runtime/core/workers.c \
-	src/runtime/core/workers.h \
+	src/runtime/timeshare.c \
+	src/runtime/timeshare.h \
+	src/runtime/turns.c \
+	src/runtime/system/workers.c \
+	src/runtime/system/workers.h \
 	src/runtime/cpu/crowding.c \
 	src/runtime/cpu/crowding.h \
 	src/runtime/cpu/follow_on.c \
 	src/runtime/cpu/follow_on.h \
 	src/runtime/cpu/numa.c \
 	src/runtime/cpu/numa.h \
-	src/runtime/cpu/paging.c \
-	src/runtime/cpu/paging.h \
+	src/runtime/core/paging.c \
+	src/runtime/core/paging.h \
 	src/runtime/cpu/parking.c \
 	src/runtime/cpu/parking.h \
 	src/runtime/cpu/ranges.c \
@@ -273,8 +273,8 @@ libmoe_a_SOURCES = \
 	src/runtime/gpu/gpu.h \
 	src/runtime/gpu/private.h \
 	src/runtime/record/facts.c \
-	src/runtime/record/fxt.c \
-	src/runtime/record/fxt.h \
+	src/runtime/core/fxt.c \
+	src/runtime/core/fxt.h \
 	src/runtime/record/private.h \
 	src/runtime/record/recorder.c \
 	src/runtime/record/recorder.h \
@@ -391,7 +391,7 @@ libmoe_a_SOURCES = \
 if MPI
 libmoe_a_SOURCES += \
 	src/runtime/cluster/cluster.c \
-	src/runtime/cluster/commands.c \
+	src/runtime/ranks.c \
 	src/runtime/cluster/pipeline.c \
 	src/runtime/cluster/stops.c \
 	src/runtime/record/gather.c

@@ -2,8 +2,8 @@
  * wait for one another, so that it ends once every worker has joined it. */
 #include <starpu.h>
 
-#include "runtime/core/machine.h"
-#include "runtime/core/workers.h"
+#include "runtime/system/probe.h"
+#include "runtime/system/workers.h"
 #include "runtime/cpu/team.h"
 
 enum { LOOPS = 20000, MOST_SPINS = 1 << 20 };

@@ -2,7 +2,7 @@
 #include "engine/engine.h"
 #include "offload/speeds.h"
 #include "runtime/cluster/cluster.h"
-#include "runtime/core/workers.h"
+#include "runtime/system/workers.h"
 
 /* With an expert cache, each chunk uploads nearly every missing expert, whatever its size. */
 enum { LEAST_AUTO_BATCH = 16, MOST_AUTO_BATCH = 4096 };

@@ -1,8 +1,8 @@
 /* From the options that were asked for to those that an engine runs with. */
 #include "engine/engine.h"
 #include "runtime/cluster/cluster.h"
-#include "runtime/core/machine.h"
-#include "runtime/core/workers.h"
+#include "runtime/system/probe.h"
+#include "runtime/system/workers.h"
 #include "runtime/cpu/numa.h"
 
 enum { AUTO_BATCH = 512, RANKS_BATCH = 128, AUTO_DEPTH = 2 };

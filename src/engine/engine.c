@@ -1,9 +1,9 @@
 #include "engine/engine.h"
 
 #include "runtime/cluster/cluster.h"
-#include "runtime/core/machine.h"
-#include "runtime/core/workers.h"
-#include "runtime/cpu/paging.h"
+#include "runtime/system/probe.h"
+#include "runtime/system/workers.h"
+#include "runtime/core/paging.h"
 #include "runtime/record/recorder.h"
 
 struct moe_session_options moe_session_defaults(void)

@@ -4,7 +4,7 @@
 #include "engine/setup.h"
 #include "engine/thread.h"
 #include "profile/trace.h"
-#include "runtime/record/fxt.h"
+#include "runtime/core/fxt.h"
 #include "runtime/record/recorder.h"
 
 static bool check_recorder(const struct moe_recorder *recorder, struct moe_error *error)

@@ -3,8 +3,8 @@
 
 #include "engine/engine.h"
 #include "runtime/cluster/cluster.h"
-#include "runtime/core/machine.h"
-#include "runtime/core/workers.h"
+#include "runtime/system/probe.h"
+#include "runtime/system/workers.h"
 
 enum { SAME_OPTIONS = 10 }; /* in the order of `option_names` */
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
-#include "runtime/core/workers.h"
+#include "runtime/system/workers.h"
 
 struct moe_session {
     struct moe_engine engine;

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/core/workers.h"
+#include "runtime/system/workers.h"
 
 struct moe_engine_thread {
     struct moe_model *model;   /* whose vocabulary it reads as it starts */

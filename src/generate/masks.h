@@ -2,7 +2,7 @@
 #pragma once
 
 #include "generate/request.h"
-#include "runtime/core/runtime.h"
+#include "runtime/runtime.h"
 
 /* Until the request ends, each of its masks ends a `moe_runtime_wait`. */
 void moe_masks_wake_runtime(struct moe_request_state *request, struct moe_runtime *runtime);

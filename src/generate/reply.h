@@ -2,7 +2,7 @@
 #pragma once
 
 #include "generate/batching.h"
-#include "runtime/core/runtime.h"
+#include "runtime/runtime.h"
 
 struct moe_reply_rules {
     const struct moe_model *model; /* for its stop tokens */

@@ -1,7 +1,7 @@
 /* Control group limits, read from the mock trees in tests/fixtures/cgroup. */
-#include "runtime/core/cgroup.h"
-#include "runtime/core/machine.h"
-#include "runtime/core/workers.h"
+#include "runtime/system/cgroup.h"
+#include "runtime/system/probe.h"
+#include "runtime/system/workers.h"
 #include "tests/support/testing.h"
 
 #define MOCK FIXTURES "/cgroup"

@@ -1,6 +1,6 @@
 /* Teams of workers on synthetic topologies, and the weights that each is given. */
 #include "codelets/matmul.h"
-#include "runtime/core/machine.h"
+#include "runtime/system/probe.h"
 #include "runtime/cpu/numa.h"
 #include "tests/support/testing.h"
 

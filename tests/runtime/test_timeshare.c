@@ -1,5 +1,5 @@
 /* The rule of layered prefill, on made-up times. A step takes 1. */
-#include "runtime/core/timeshare.h"
+#include "runtime/timeshare.h"
 #include "tests/support/testing.h"
 
 struct outcome {

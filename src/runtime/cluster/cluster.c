@@ -9,7 +9,7 @@
 
 #include "base/arith.h"
 #include "base/timing.h"
-#include "runtime/core/machine.h"
+#include "runtime/system/probe.h"
 #include "runtime/gpu/gpu.h"
 
 enum { COMMAND_TAG, DATA_TAG, MOST_AT_ONCE = 1 << 20 };

@@ -1,7 +1,7 @@
 #include "runtime/core/dispatch.h"
 
 #include "runtime/core/scheduler.h"
-#include "runtime/cpu/paging.h"
+#include "runtime/core/paging.h"
 #include "runtime/cpu/stage.h"
 #include "runtime/gpu/gpu.h"
 

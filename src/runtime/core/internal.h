@@ -6,7 +6,7 @@
 #include <starpu.h>
 
 #include "profile/tally.h"
-#include "runtime/core/runtime.h"
+#include "runtime/runtime.h"
 
 /* A macro, so that a build without CUDA drops the calls that it guards at any optimization. */
 #define moe_on_gpu(runtime) (MOE_WITH_CUDA && (runtime)->setup.placement->gpu_count > 0)

@@ -8,7 +8,7 @@
 #include "runtime/core/scheduler.h"
 #include "runtime/cpu/stage.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/record/fxt.h"
+#include "runtime/core/fxt.h"
 
 /* The edges; then the batch, the result, the workspace, the state and two handles for order. */
 enum { MAX_ACCESSES = MOE_MAX_EDGES + 6 };

@@ -4,7 +4,7 @@
 #include <hwloc.h>
 #include <string.h>
 
-#include "runtime/core/machine.h"
+#include "runtime/system/probe.h"
 
 enum { LEAST_PART_BYTES = 64 << 10 };
 

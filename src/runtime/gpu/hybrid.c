@@ -2,7 +2,7 @@
 #include "runtime/gpu/costs.h"
 #include "runtime/gpu/private.h"
 
-#include "runtime/cpu/paging.h"
+#include "runtime/core/paging.h"
 #include "runtime/cpu/team.h"
 
 static int gpu_of(const struct moe_call *call)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
-#include "runtime/record/fxt.h"
+#include "runtime/core/fxt.h"
 
 #define CONVERTER "starpu_fxt_tool"
 

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "runtime/cluster/pipeline.h"
-#include "runtime/core/private.h"
-#include "runtime/core/workers.h"
+#include "runtime/private.h"
+#include "runtime/system/workers.h"
 #include "runtime/cpu/numa.h"
 #include "runtime/cpu/parking.h"
 #include "runtime/cpu/team.h"

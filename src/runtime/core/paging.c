@@ -1,4 +1,4 @@
-#include "runtime/cpu/paging.h"
+#include "runtime/core/paging.h"
 
 #include "loader/pages.h"
 

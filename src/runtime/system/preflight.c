@@ -1,4 +1,4 @@
-#include "runtime/core/preflight.h"
+#include "runtime/system/preflight.h"
 
 #include <fnmatch.h>
 #include <limits.h>

@@ -4,8 +4,8 @@
  * could not give a reply its share of the time. The host does that, by submitting a slice of a
  * chunk and a whole step in turn; timeshare.h has the rule. With one sequence on one rank, every
  * batch is submitted at once, unless it is to wait after every layer. */
-#include "runtime/core/private.h"
-#include "runtime/core/timeshare.h"
+#include "runtime/private.h"
+#include "runtime/timeshare.h"
 
 struct moe_turns {
     struct moe_runtime *runtime;

@@ -1,4 +1,4 @@
-#include "runtime/core/policies.h"
+#include "runtime/system/policies.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

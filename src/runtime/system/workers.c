@@ -1,4 +1,4 @@
-#include "runtime/core/workers.h"
+#include "runtime/system/workers.h"
 
 #include <starpu.h>
 #include <stdlib.h>
@@ -8,13 +8,13 @@
 #include "base/names.h"
 #include "base/plain_locale.h"
 #include "runtime/cluster/cluster.h"
-#include "runtime/core/calibration.h"
-#include "runtime/core/machine.h"
-#include "runtime/core/policies.h"
-#include "runtime/core/preflight.h"
+#include "runtime/system/calibration.h"
+#include "runtime/system/probe.h"
+#include "runtime/system/policies.h"
+#include "runtime/system/preflight.h"
 #include "runtime/core/scheduler.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/record/fxt.h"
+#include "runtime/core/fxt.h"
 
 #define POLICY_VARIABLE "STARPU_SCHED"
 #define UNBOUND_VARIABLE "STARPU_WORKERS_NOBIND"

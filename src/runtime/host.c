@@ -1,6 +1,6 @@
 /* The host's thread between batches: it moves them on, and sleeps until there is news. */
 #include "runtime/cluster/pipeline.h"
-#include "runtime/core/private.h"
+#include "runtime/private.h"
 #include "runtime/cpu/parking.h"
 #include "runtime/cpu/team.h"
 #include "runtime/gpu/gpu.h"

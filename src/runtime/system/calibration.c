@@ -1,4 +1,4 @@
-#include "runtime/core/calibration.h"
+#include "runtime/system/calibration.h"
 
 #include <fcntl.h>
 #include <fts.h>

@@ -1,4 +1,4 @@
-#include "runtime/core/cgroup.h"
+#include "runtime/system/cgroup.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "runtime/record/fxt.h"
+#include "runtime/core/fxt.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "runtime/core/machine.h"
+#include "runtime/system/probe.h"
 
 #include <errno.h>
 #include <hwloc.h>
@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/arith.h"
-#include "runtime/core/cgroup.h"
+#include "runtime/system/cgroup.h"
 
 static double available_bytes(void)
 {

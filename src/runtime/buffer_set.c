@@ -3,7 +3,7 @@
 
 #include "runtime/cluster/cluster.h"
 #include "runtime/core/dispatch.h"
-#include "runtime/core/private.h"
+#include "runtime/private.h"
 #include "runtime/cpu/follow_on.h"
 #include "runtime/cpu/parking.h"
 #include "runtime/gpu/gpu.h"

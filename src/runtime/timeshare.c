@@ -1,4 +1,4 @@
-#include "runtime/core/timeshare.h"
+#include "runtime/timeshare.h"
 
 #include <math.h>
 
