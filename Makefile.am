@@ -106,20 +106,24 @@ libmoe_a_SOURCES = \
 	src/base/yaml_load.c \
 	src/base/yaml_tree.c \
 	src/base/yaml_tree.h \
+	src/config/config.h \
 	src/config/devices.c \
+	src/config/features.c \
+	src/config/machine.h \
 	src/config/plans.c \
+	src/config/private.h \
 	src/config/resolve.c \
-	src/config/speculation.c \
+	src/config/settings.c \
+	src/config/settings.h \
+	src/config/setup_json.c \
+	src/engine/configure.c \
 	src/engine/dot.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/generation.c \
 	src/engine/profile.c \
-	src/engine/ranks.c \
 	src/engine/replay.c \
 	src/engine/session.c \
-	src/engine/setup.c \
-	src/engine/setup.h \
 	src/engine/thread.c \
 	src/engine/thread.h \
 	src/formats/blocks.c \
@@ -222,46 +226,33 @@ libmoe_a_SOURCES = \
 	src/profile/tally.h \
 	src/profile/trace.c \
 	src/profile/trace.h \
+	src/runtime/buffer_set.c \
 	src/runtime/cluster/cluster.h \
 	src/runtime/cluster/launcher.c \
 	src/runtime/cluster/pipeline.h \
-	src/runtime/buffer_set.c \
-	src/runtime/system/calibration.c \
-	src/runtime/system/calibration.h \
-	src/runtime/system/cgroup.c \
-	src/runtime/system/cgroup.h \
 	src/runtime/core/data.c \
 	src/runtime/core/data.h \
 	src/runtime/core/dispatch.c \
 	src/runtime/core/dispatch.h \
-	src/runtime/host.c \
+	src/runtime/core/fxt.c \
+	src/runtime/core/fxt.h \
 	src/runtime/core/internal.h \
-	src/runtime/system/probe.c \
-	src/runtime/system/probe.h \
-	src/runtime/system/policies.c \
-	src/runtime/system/policies.h \
-	src/runtime/system/preflight.c \
-	src/runtime/system/preflight.h \
-	src/runtime/private.h \
-	src/runtime/runtime.c \
-	src/runtime/runtime.h \
+	src/runtime/core/paging.c \
+	src/runtime/core/paging.h \
 	src/runtime/core/scheduler.c \
 	src/runtime/core/scheduler.h \
+	src/runtime/core/stopwatch.c \
+	src/runtime/core/stopwatch.h \
 	src/runtime/core/task.c \
 	src/runtime/core/task.h \
-	src/runtime/timeshare.c \
-	src/runtime/timeshare.h \
-	src/runtime/turns.c \
-	src/runtime/system/workers.c \
-	src/runtime/system/workers.h \
+	src/runtime/core/topology.c \
+	src/runtime/core/topology.h \
 	src/runtime/cpu/crowding.c \
 	src/runtime/cpu/crowding.h \
 	src/runtime/cpu/follow_on.c \
 	src/runtime/cpu/follow_on.h \
 	src/runtime/cpu/numa.c \
 	src/runtime/cpu/numa.h \
-	src/runtime/core/paging.c \
-	src/runtime/core/paging.h \
 	src/runtime/cpu/parking.c \
 	src/runtime/cpu/parking.h \
 	src/runtime/cpu/ranges.c \
@@ -272,13 +263,31 @@ libmoe_a_SOURCES = \
 	src/runtime/cpu/team.h \
 	src/runtime/gpu/gpu.h \
 	src/runtime/gpu/private.h \
+	src/runtime/host.c \
+	src/runtime/private.h \
 	src/runtime/record/facts.c \
-	src/runtime/core/fxt.c \
-	src/runtime/core/fxt.h \
 	src/runtime/record/private.h \
 	src/runtime/record/recorder.c \
 	src/runtime/record/recorder.h \
 	src/runtime/record/starvz.c \
+	src/runtime/record/starvz.h \
+	src/runtime/runtime.c \
+	src/runtime/runtime.h \
+	src/runtime/system/calibration.c \
+	src/runtime/system/calibration.h \
+	src/runtime/system/cgroup.c \
+	src/runtime/system/cgroup.h \
+	src/runtime/system/policies.c \
+	src/runtime/system/policies.h \
+	src/runtime/system/preflight.c \
+	src/runtime/system/preflight.h \
+	src/runtime/system/probe.c \
+	src/runtime/system/probe.h \
+	src/runtime/system/workers.c \
+	src/runtime/system/workers.h \
+	src/runtime/timeshare.c \
+	src/runtime/timeshare.h \
+	src/runtime/turns.c \
 	src/state/pool.c \
 	src/state/pool.h \
 	src/state/prefixes.c \
@@ -391,9 +400,9 @@ libmoe_a_SOURCES = \
 if MPI
 libmoe_a_SOURCES += \
 	src/runtime/cluster/cluster.c \
-	src/runtime/ranks.c \
 	src/runtime/cluster/pipeline.c \
 	src/runtime/cluster/stops.c \
+	src/runtime/ranks.c \
 	src/runtime/record/gather.c
 endif
 
@@ -595,8 +604,8 @@ src/server/fields.$(OBJEXT): src/server/fields.json
 EXTRA_DIST += src/server/fields.json
 
 # A program looks for its files in share/ beside itself, so edits to a graph need no rebuild.
-share_links = share tests/emu/share tests/engine/share tests/plan/share tests/runtime/share \
-	tests/text/share
+share_links = share tests/config/share tests/emu/share tests/engine/share tests/plan/share \
+	tests/runtime/share tests/text/share
 all-local: $(share_links)
 $(share_links):
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(LN_S) -fn '$(abs_srcdir)' $@

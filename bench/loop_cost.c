@@ -2,9 +2,9 @@
  * wait for one another, so that it ends once every worker has joined it. */
 #include <starpu.h>
 
-#include "runtime/system/probe.h"
-#include "runtime/system/workers.h"
+#include "engine/engine.h"
 #include "runtime/cpu/team.h"
+#include "runtime/system/workers.h"
 
 enum { LOOPS = 20000, MOST_SPINS = 1 << 20 };
 
@@ -48,27 +48,28 @@ static void lead(void *buffers[], void *argument)
 int main(void)
 {
     static struct starpu_codelet codelet = {.cpu_funcs = {lead}};
-    struct moe_session_options options = {
-        .workers = MOE_AUTO, .policy = "lws", .device = MOE_DEVICE_CPU};
-    struct moe_system_info machine;
+    struct moe_settings settings = moe_settings_defaults();
+    settings.options.device = MOE_DEVICE_CPU;
+    settings.options.policy = "lws";
     struct moe_error error;
-    struct trial trial = {0};
-    if (!moe_machine_describe(&machine, &error) ||
-        !moe_workers_choose(&options, &machine, &(struct moe_placement){0}, &error) ||
-        !moe_workers_start(&options, &machine, &(struct moe_placement){0}, &error) ||
-        !(trial.teams = moe_teams_make((struct moe_team){.workers = options.workers}, &error))) {
+    struct moe_model *demo = moe_model_open(&(struct moe_model_options){0}, &error);
+    struct moe_config *config = demo ? moe_configure(demo, &settings, &error) : NULL;
+    struct trial trial = {.workers = config ? config->settings.options.workers : 0};
+    if (!config || !moe_workers_start(config, &error) ||
+        !(trial.teams = moe_teams_make((struct moe_team){.workers = trial.workers}, &error))) {
         fprintf(stderr, "loop_cost: %s\n", error.message);
         return 1;
     }
-    trial.workers = options.workers;
     starpu_resume();
     int status = starpu_task_insert(&codelet, STARPU_CL_ARGS_NFREE, &trial, sizeof trial, 0);
     starpu_task_wait_for_all();
     moe_workers_stop();
     free(trial.teams);
+    moe_config_free(config);
+    moe_model_close(demo);
     if (status == 0)
         printf("%d workers: %.2f us a loop with new helpers, %.2f us with lingering ones; "
                "waits in vain: %d\n",
-               options.workers, trial.microseconds[0], trial.microseconds[1], trial.vain_waits);
+               trial.workers, trial.microseconds[0], trial.microseconds[1], trial.vain_waits);
     return status != 0;
 }

@@ -122,15 +122,6 @@ struct moe_model *moe_model_open(const struct moe_model_options *options, struct
 void moe_model_close(struct moe_model *model);
 const struct moe_model_info *moe_model_info(const struct moe_model *model);
 
-/* For engines and sessions that start later. GPUs get no more than `layers` layers, of which the
- * output counts as the last, and no routed experts of the first `cpu_expert_layers`. */
-void moe_model_limit_gpus(struct moe_model *model, int layers, int cpu_expert_layers);
-
-/* For engines and sessions that start later. By default a GPU with an expert cache keeps some
- * layers' experts whole, if their `speeds` predict faster decode. With false, every layer shares
- * the cache. */
-void moe_model_allow_whole_layers(struct moe_model *model, bool allowed);
-
 enum moe_kv_type { MOE_KV_F16, MOE_KV_Q8_0 };
 
 /* NULL past the last. */
@@ -228,6 +219,7 @@ struct moe_speeds {
     double bus_bytes;
 };
 
+/* For engines and sessions alike. Start from moe_session_defaults. */
 struct moe_session_options {
     int context;        /* positions in the KV cache; auto is the model's */
     int batch_size;     /* rows in a prefill chunk; auto follows the graph */
@@ -235,67 +227,38 @@ struct moe_session_options {
     int workers;        /* on the CPU; auto is STARPU_NCPU, or as many cores as can be of use */
     const char *policy; /* a StarPU scheduler; NULL is STARPU_SCHED, or else lws or offload */
     bool overlap;       /* false runs the stages of a batch one after another */
+    bool fuse;          /* several stages may be one task: a CUDA graph, or a chain in decode */
     bool all_logits;    /* makes room for the logits of every position, not just the last */
-    enum moe_device device;
     enum moe_routing prefill_routing, decode_routing;
-    bool fuse;         /* several stages may be one task: a CUDA graph, or a chain in decode */
-    bool profile;      /* times every task, for moe_take_profile */
-    const char *trace; /* a folder for moe_write_trace, or NULL; it must outlast the session */
-    bool fxt;          /* with a trace, StarPU writes its own there as the session closes */
-    size_t gpu_memory; /* the most bytes to take on each GPU; 0 for all that is free */
-    bool expert_cache; /* false keeps each layer's experts whole, on a GPU or on the CPU */
+    /* Computed pages stay in the pool until their room is needed, for prompts that begin alike. */
+    bool prefix_cache;
+    /* Running replies take their steps between the stages of a prompt's chunk. If false, decode
+     * rows ride in the prefill batches, oldest first, and fill at most half of one. */
+    bool layered_prefill;
+
+    enum moe_device device;
+    size_t host_memory;    /* the most bytes to count on; 0 for all that is available */
+    size_t gpu_memory;     /* the most bytes to take on each GPU; 0 for all that is free */
+    int gpu_layers;        /* the most layers on GPUs, the output being the last; or auto */
+    int cpu_expert_layers; /* the first layers whose routed experts stay on the CPU */
+    bool expert_cache;     /* false keeps each layer's experts whole, on a GPU or on the CPU */
+    bool whole_layers;     /* may stand beside an expert cache, if `speeds` predict faster decode */
     struct moe_speeds speeds;
-    size_t host_memory;   /* the most bytes to count on; 0 for all that is available */
     const int32_t *split; /* each rank's share of the layers; NULL follows their memory */
     int split_count;
-};
 
-/* What one GPU holds. */
-struct moe_gpu_use {
-    int first_layer, layers;
-    int resident_experts;      /* that stay there */
-    int cached_experts, slots; /* that share its cache; how many of them fit at once */
-    size_t budget, weight_bytes, kv_bytes, buffer_bytes, slot_bytes;
-    size_t expert_cache_bytes;
-};
-
-/* What one rank holds. */
-struct moe_rank_use {
-    size_t host_weight_bytes, gpu_weight_bytes,
-        working_bytes; /* the last is KV cache and buffers */
-    bool paged;
-};
-
-/* What a session uses, with every auto resolved. */
-struct moe_session_info {
-    struct moe_session_options options;
-    const char *kernels;
-    int stages;                       /* in a batch */
-    size_t cache_bytes, buffer_bytes; /* the KV cache; activations and workspace */
-    size_t gpu_weight_bytes;          /* 0 on the CPU */
-    const char *starvz_command;       /* a line for the shell that draws the FxT trace, or NULL */
-    int numa_nodes;                   /* over which the weights and their tiles are cut */
-    int cpu_stages, gpu_count;
-    struct moe_gpu_use gpus[MOE_MAX_GPUS];
-    size_t host_weight_bytes; /* that the CPU reads */
-    bool paged;               /* they exceed its memory, so experts are read as they are chosen */
-    size_t resident_bytes;    /* the dense weights that then stay in memory */
-    /* With several ranks, all the above is of this one alone. */
-    int ranks, rank_layers[MOE_MAX_RANKS];
-    struct moe_rank_use rank_uses[MOE_MAX_RANKS]; /* zeros in a single process */
+    bool profile;         /* times every task */
+    const char *trace;    /* a folder for a trace, or NULL; the text must outlast the engine */
+    double trace_seconds; /* stops tracing about this long after the first batch; 0 for no limit */
+    bool fxt;             /* with a trace, StarPU writes its own there as the engine closes */
 };
 
 struct moe_session_options moe_session_defaults(void);
-
-/* Works out what a session would use, without starting one. */
-bool moe_session_preview(const struct moe_model *model, const struct moe_session_options *options,
-                         struct moe_session_info *info, struct moe_error *error);
 
 struct moe_session *moe_session_open(const struct moe_model *model,
                                      const struct moe_session_options *options,
                                      struct moe_error *error);
 void moe_session_close(struct moe_session *session);
-const struct moe_session_info *moe_session_info(const struct moe_session *session);
 
 /* Receives the logits that follow token `index` of a request. Returning false fails the request,
  * with any message that it has put in `error`. */
@@ -394,30 +357,6 @@ struct moe_replay {
 /* Plays the routing.csv of a model's trace to the cache's policy and to its rivals. */
 bool moe_replay_routing(const struct moe_model *model, const char *path, struct moe_speeds speeds,
                         struct moe_replay *replays, int count, struct moe_error *error);
-
-/* ---- Several ranks. doc/cluster.md describes them. ---- */
-
-/* Starts MPI if a launcher such as mpirun has started several processes, and gives this one's rank;
- * otherwise 0. It must come before any session, and be followed by moe_cluster_leave. */
-bool moe_cluster_join(int *rank, struct moe_error *error);
-
-/* For rank 0: checks that all ranks have the same model, graph and options. Its sessions and
- * engines on that model then run on all of them. */
-bool moe_cluster_lead(const struct moe_model *model, const struct moe_session_options *options,
-                      struct moe_error *error);
-
-/* For the other ranks: serves rank 0 until it leaves. Errors go there. */
-void moe_cluster_follow(const struct moe_model *model, const struct moe_session_options *options);
-
-/* Lets the other ranks ask rank 0 to stop. Every rank calls the first function once it has joined.
- * Another rank may then call the second, even in a signal handler, with the count of its requests
- * so far. Rank 0's `heed` soon gets that count, on a thread of the library's. */
-void moe_cluster_relay_stops(void (*heed)(int count));
-void moe_cluster_request_stop(int count);
-
-/* Ends MPI, once any session is closed, and returns rank 0's `status`. A rank that could not follow
- * gives the `reason`. */
-int moe_cluster_leave(int status, const struct moe_error *reason);
 
 /* ---- Sampling ---- */
 
@@ -573,17 +512,9 @@ struct moe_engine *moe_engine_new(struct moe_model *model,
                                   const struct moe_session_options *options,
                                   struct moe_error *error);
 
-/* These three are for before it starts; later they only warn. This is the most sequences that run
- * at once; the default is 1. Further generations wait their turn. */
+/* Sets the most sequences that run at once; the default is 1. Further generations wait their turn.
+ * Call it before moe_engine_start; later it only warns. */
 void moe_engine_set_parallel(struct moe_engine *engine, int sequences);
-
-/* By default, running replies take their steps between the stages of a prompt's chunk. With false,
- * the oldest of them, up to half a chunk's rows, get one token with each chunk. */
-void moe_engine_set_layered_prefill(struct moe_engine *engine, bool layered);
-
-/* By default, what has been computed stays in the pool until its room is needed, for later prompts
- * that begin in the same way. */
-void moe_engine_set_prefix_cache(struct moe_engine *engine, bool caches);
 
 /* Where a reply's drafts come from: guesses at its next tokens, which one step checks together.
  * They change no token and no logit. Auto takes both sources, as far as the model has them; it is
@@ -610,10 +541,6 @@ bool moe_model_check_head(const struct moe_model *model, struct moe_error *error
 void moe_engine_set_speculation(struct moe_engine *engine, enum moe_speculation speculation,
                                 int draft_length);
 
-/* For before it starts. A trace is to end so long after its first batch, at the engine's next rest.
- * A rest comes when it is idle, and otherwise after some hundreds of batches. */
-void moe_engine_limit_trace(struct moe_engine *engine, double seconds);
-
 /* From now on, any thread may use the engine. It runs on a thread of its own, and sleeps when idle.
  * After a failure it can only be closed. */
 bool moe_engine_start(struct moe_engine *engine, struct moe_error *error);
@@ -623,7 +550,6 @@ bool moe_engine_start(struct moe_engine *engine, struct moe_error *error);
 void moe_engine_close(struct moe_engine *engine);
 
 /* The rest of this section needs an engine that has started. */
-const struct moe_session_info *moe_engine_info(const struct moe_engine *engine);
 
 /* Fails once a file of the model has been written to, here or on another rank. The weights are read
  * in place, so from then on every generation fails, and the engine can only be closed. */
@@ -775,29 +701,6 @@ void moe_generation_cancel(struct moe_generation *generation);
 void moe_generation_close(struct moe_generation *generation);
 
 /* ---- Inspection ---- */
-
-struct moe_system_info {
-    const char *version, *kernels;
-    char starpu[64]; /* its version, and what it was built with */
-    char processor[96];
-    int cores;     /* that the process may run on */
-    int cpu_quota; /* in cores, or 0 for none */
-    int numa_nodes;
-    size_t l2_bytes, available_bytes;
-    char gpu[160];         /* its name, or why there is none */
-    size_t gpu_free_bytes; /* 0 if there is none */
-    int gpu_count;         /* that can be used; those two fields are the first's */
-    struct {
-        char name[160];
-        size_t free_bytes;
-    } gpus[MOE_MAX_GPUS];
-};
-
-bool moe_system_info(struct moe_system_info *info, struct moe_error *error);
-
-/* What a result was made with: the model, its graph and settings, and from `engine`, which may be
- * NULL, the policy and the options. The caller frees the text. NULL if memory has run out. */
-char *moe_setup_json(const struct moe_model *model, const struct moe_engine *engine);
 
 /* Checks all of a graph that does not depend on a model; moe_model_open checks the rest. */
 bool moe_graph_check(const char *graph, struct moe_error *error);

@@ -2,6 +2,7 @@ c_tests = \
 	tests/formats/test_format \
 	tests/codelets/test_kernels \
 	tests/codelets/test_ops \
+	tests/config/test_resolve \
 	tests/engine/test_engine \
 	tests/engine/test_grammar_work \
 	tests/engine/test_session \

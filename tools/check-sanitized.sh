@@ -20,7 +20,7 @@ scripts='tests/cli/test_properties.py tests/cli/test_model_files.py tests/cli/te
     tests/server/test_traffic.py tests/cli/test_prediction_head.py tests/server/test_fields.py
     tests/server/test_schema_checks.py'
 programs='tests/formats/test_format tests/codelets/test_ops tests/engine/test_session tests/offload/test_cache
-    tests/plan/test_plan tests/profile/test_figures tests/runtime/test_schedule
+    tests/config/test_resolve tests/plan/test_plan tests/profile/test_figures tests/runtime/test_schedule
     tests/engine/test_engine tests/engine/test_grammar_work
     tests/generate/test_batching tests/generate/test_queue tests/state/test_sequence
     tests/generate/test_speculation tests/text/test_parser tests/text/test_sampler'

@@ -81,10 +81,9 @@ static bool apply(struct cli_setup *setup, FILE *out, struct moe_error *error)
     struct moe_model *model = moe_model_open_tensors(&setup->model, error);
     if (!model)
         return false;
-    setup->session.all_logits = true;
-    moe_model_allow_whole_layers(model, false); /* they are for decode, and there is none */
-    struct moe_engine *engine =
-        cli_start_engine(model, &setup->session, (struct cli_engine_options){.parallel = 1}, error);
+    setup->settings.options.all_logits = true;
+    setup->settings.options.whole_layers = false; /* they are for decode, and there is none */
+    struct moe_engine *engine = moe_engine_run(model, &setup->settings, error);
     bool ok = engine && run_rows(model, engine, out, error);
     moe_engine_close(engine);
     moe_model_close(model);
@@ -114,19 +113,20 @@ bool cli_apply(int argc, char **argv, struct moe_error *error)
         {.name = "set",
          .value_name = "NAME=VALUE",
          .help = "sets a graph parameter",
-         .texts = &setup.settings},
+         .texts = &setup.parameters},
     };
     struct cli_parser parser = {.usage =
                                     "apply --graph FILE --tensors FILE --output FILE [options]",
                                 .summary = "Runs a graph from tensors to tensors."};
     cli_add(&parser, options, MOE_COUNT(options));
+    setup.settings = cli_default_settings();
     cli_add_schedule_options(&parser, &setup);
     if (!cli_parse(&parser, argc, argv, error))
         return false;
     if (!inputs->graph || !inputs->path || !path)
         return moe_fail_usage(error, "apply needs --graph, --tensors and --output");
-    inputs->settings = setup.settings.values;
-    inputs->setting_count = setup.settings.count;
+    inputs->settings = setup.parameters.values;
+    inputs->setting_count = setup.parameters.count;
     struct cli_output output = {0};
     bool ok = cli_output_spares(path, inputs->path, error) &&
               cli_output_spares(path, inputs->graph, error) &&

@@ -154,13 +154,13 @@ static bool digest_options(const struct cli_service *own, char *letters, struct 
     char graph[CLI_DIGEST_LETTERS + 1] = "";
     if (!digest_graph(own->setup.model.graph, graph, error))
         return false;
-    json_t *options =
-        json_pack("[[fiff] [fffi] [ii] [sO?] [so] [ss]]", filters->temperature, filters->top_k,
-                  filters->top_p, filters->min_p, penalties->repeat, penalties->presence,
-                  penalties->frequency, penalties->window, own->service.defaults.max_tokens,
-                  own->sampling.reasoning_budget, own->chat.template_digest, own->service.variables,
-                  graph, json_settings(&own->setup.settings), moe_kv_type_name(own->setup.key_type),
-                  moe_kv_type_name(own->setup.value_type));
+    json_t *options = json_pack(
+        "[[fiff] [fffi] [ii] [sO?] [so] [ss]]", filters->temperature, filters->top_k,
+        filters->top_p, filters->min_p, penalties->repeat, penalties->presence,
+        penalties->frequency, penalties->window, own->service.defaults.max_tokens,
+        own->sampling.reasoning_budget, own->chat.template_digest, own->service.variables, graph,
+        json_settings(&own->setup.parameters), moe_kv_type_name(own->setup.settings.kv_types.keys),
+        moe_kv_type_name(own->setup.settings.kv_types.values));
     char *text = json_dumps(options, JSON_COMPACT | JSON_SORT_KEYS | JSON_REAL_PRECISION(6));
     bool ok = text || moe_fail(error, "out of memory");
     if (text)
@@ -290,7 +290,7 @@ static bool answer_all(struct batch *batch, struct moe_error *error)
 {
     const struct timespec moment = {.tv_nsec = 10000000};
     batch->own.service.room = INT_MAX;
-    batch->slot_count = 2 * batch->own.engine.parallel;
+    batch->slot_count = 2 * batch->own.setup.settings.parallel;
     if (!(batch->slots = calloc(batch->slot_count, sizeof *batch->slots)))
         return moe_fail(error, "out of memory");
     for (bool last_round = false; batch->done < batch->count && !last_round;) {

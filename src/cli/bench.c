@@ -10,10 +10,10 @@ __attribute__((weak)) bool cli_has_clock(void)
     return true;
 }
 
-bool cli_bench_start(struct cli_bench *bench, const struct moe_session_options *options,
-                     struct cli_engine_options more, struct moe_error *error)
+bool cli_bench_start(struct cli_bench *bench, const struct moe_settings *settings,
+                     struct moe_error *error)
 {
-    return (bench->engine = cli_start_engine(bench->model, options, more, error)) != NULL;
+    return (bench->engine = moe_engine_run(bench->model, settings, error)) != NULL;
 }
 
 bool cli_bench_stop(struct cli_bench *bench, bool ok, struct moe_error *error)
@@ -108,8 +108,8 @@ struct cli_range cli_range_of(double *samples, int count)
 bool cli_bench_add_result(struct cli_bench *bench, json_t *result, struct moe_error *error)
 {
     return (json_array_append_new(bench->results, result) == 0 &&
-            json_object_set_new(result, "setup", cli_json_setup(bench->model, bench->engine)) ==
-                0) ||
+            json_object_set_new(result, "setup",
+                                moe_setup_json(bench->model, bench->engine->config)) == 0) ||
            moe_fail(error, "out of memory");
 }
 
@@ -204,7 +204,7 @@ static bool parse(struct cli_bench *bench, int argc, char **argv, struct moe_err
     if (bench->schedules + bench->arrival + (parallel != NULL) > 1)
         return moe_fail_usage(error, "give only one of --parallel, --arrival and --schedules");
     if (cli_sweep_varies(&bench->sweep) &&
-        (bench->schedules || bench->arrival || bench->setup.session.trace))
+        (bench->schedules || bench->arrival || bench->setup.settings.options.trace))
         return moe_fail_usage(error,
                               "an option cannot be a list with --arrival, --schedules or --trace");
     if (bench->arrival && replies)

@@ -27,8 +27,8 @@ bool cli_bench_arrival(struct cli_bench *bench, struct moe_error *error);
 bool cli_bench_schedules(struct cli_bench *bench, struct moe_error *error);
 
 /* Starts `bench->engine`, with no speculation. */
-bool cli_bench_start(struct cli_bench *bench, const struct moe_session_options *options,
-                     struct cli_engine_options more, struct moe_error *error);
+bool cli_bench_start(struct cli_bench *bench, const struct moe_settings *settings,
+                     struct moe_error *error);
 
 /* Writes any trace, even if the work was not `ok`, and closes any engine. */
 bool cli_bench_stop(struct cli_bench *bench, bool ok, struct moe_error *error);

@@ -94,12 +94,11 @@ static bool watch(const struct arrival *work, struct stream *stream, double *fig
 
 static bool time_alone(struct arrival *work, struct moe_error *error)
 {
-    struct moe_session_options options = work->bench->setup.session;
-    options.context = work->prompt;
-    options.trace = NULL;
+    struct moe_settings settings = work->bench->setup.settings;
+    settings.options.context = work->prompt;
+    settings.options.trace = NULL;
     bool ok =
-        cli_bench_start(work->bench, &options, (struct cli_engine_options){.parallel = 1}, error) &&
-        time_prompt(work, &work->alone, error);
+        cli_bench_start(work->bench, &settings, error) && time_prompt(work, &work->alone, error);
     return cli_bench_stop(work->bench, ok, error);
 }
 
@@ -108,15 +107,16 @@ static bool measure(void *user, int way, int repetition, double *figures, struct
 {
     struct arrival *work = user;
     struct cli_bench *bench = work->bench;
-    struct moe_session_options options = bench->setup.session;
-    options.context =
+    struct moe_settings settings = bench->setup.settings;
+    settings.options.context =
         (int)(moe_round_up(work->prompt, MOE_PAGE_SIZE) + moe_round_up(work->reply, MOE_PAGE_SIZE));
     if (ways[way].blocking || repetition + 1 < bench->repetitions)
-        options.trace = NULL;
+        settings.options.trace = NULL;
     if (ways[way].batch_size)
-        options.batch_size = ways[way].batch_size;
-    struct cli_engine_options more = {.parallel = 2, .blocking = ways[way].blocking};
-    if ((way == 0 && !time_alone(work, error)) || !cli_bench_start(bench, &options, more, error))
+        settings.options.batch_size = ways[way].batch_size;
+    settings.parallel = 2;
+    settings.options.layered_prefill = !ways[way].blocking;
+    if ((way == 0 && !time_alone(work, error)) || !cli_bench_start(bench, &settings, error))
         return false;
     const int32_t *reply = work->tokens + work->prompt;
     struct stream stream = {.generation = moe_generation_new(bench->engine, reply, 1, error)};
@@ -138,7 +138,7 @@ static json_t *range_json(struct cli_range range)
 static json_t *report(void *user, int way, const struct cli_range *figures)
 {
     struct cli_bench *bench = ((struct arrival *)user)->bench;
-    int batch_size = moe_engine_info(bench->engine)->options.batch_size;
+    int batch_size = bench->engine->config->settings.options.batch_size;
     moe_put(&bench->table, "%-14s %6d %13.2f %16.2f %8.2f %9.2f %11.2f\n", ways[way].name,
             batch_size, 1e3 * figures[STEP_SECONDS].median, figures[USUAL_GAP].median,
             figures[LONGEST_GAP].median, figures[PROMPT_SECONDS].median,
@@ -152,7 +152,7 @@ static json_t *report(void *user, int way, const struct cli_range *figures)
 
 bool cli_bench_arrival(struct cli_bench *bench, struct moe_error *error)
 {
-    const struct moe_session_options *options = &bench->setup.session;
+    const struct moe_session_options *options = &bench->setup.settings.options;
     const struct moe_tokens *prompts = &bench->prompts;
     if (prompts->count > 1 || (prompts->count == 1 && prompts->ids[0] < 2))
         return moe_fail_usage(error, "--arrival takes one -p of at least 2");

@@ -32,17 +32,17 @@ struct comparison {
 
 static bool start_engine(struct comparison *work, int index, struct moe_error *error)
 {
-    struct moe_session_options options = work->bench->setup.session;
-    options.context = work->prompt + work->generated + 1;
-    options.batch_size = work->batch_sizes[index % BATCH_SIZES];
-    options.pipeline_depth = schedules[index / BATCH_SIZES].depth;
-    options.overlap = schedules[index / BATCH_SIZES].overlap;
-    options.profile = true;
-    if (!cli_bench_start(work->bench, &options, (struct cli_engine_options){.parallel = 1}, error))
+    struct moe_settings settings = work->bench->setup.settings;
+    settings.options.context = work->prompt + work->generated + 1;
+    settings.options.batch_size = work->batch_sizes[index % BATCH_SIZES];
+    settings.options.pipeline_depth = schedules[index / BATCH_SIZES].depth;
+    settings.options.overlap = schedules[index / BATCH_SIZES].overlap;
+    settings.options.profile = true;
+    if (!cli_bench_start(work->bench, &settings, error))
         return false;
-    const struct moe_session_info *info = moe_engine_info(work->bench->engine);
-    for (int gpu = 0; gpu < info->gpu_count; gpu++)
-        work->may_differ |= info->gpus[gpu].cached_experts > 0;
+    const struct moe_placement *placement = &work->bench->engine->config->placement;
+    for (int gpu = 0; gpu < placement->gpu_count; gpu++)
+        work->may_differ |= placement->gpus[gpu].cached_experts > 0;
     return true;
 }
 
@@ -99,7 +99,7 @@ static json_t *report(void *user, int index, const struct cli_range *figures)
 
 bool cli_bench_schedules(struct cli_bench *bench, struct moe_error *error)
 {
-    const struct moe_session_options *options = &bench->setup.session;
+    const struct moe_session_options *options = &bench->setup.settings.options;
     int prompt = bench->prompts.ids[0], generated = bench->replies.ids[0];
     if (bench->prompts.count > 1 || bench->replies.count > 1 || prompt < 2 || generated < 1 ||
         prompt >= CLI_MAX_COUNT - generated)

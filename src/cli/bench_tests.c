@@ -58,7 +58,7 @@ static bool set_context(struct cli_bench *bench, struct moe_error *error)
     needed = pool > needed ? pool : needed;
     size_t evaluated =
         needed - (sequences <= 1 && needed > bench->depth + largest(&bench->prompts));
-    int *context = &bench->setup.session.context;
+    int *context = &bench->setup.settings.options.context;
     int most = *context == MOE_AUTO ? CLI_MAX_COUNT : *context;
     if (evaluated > (size_t)most)
         return moe_fail_usage(error, "the tests need %zu positions, but the context holds %d",
@@ -159,12 +159,13 @@ static bool measure(struct cli_bench *bench, struct test test, int32_t *tokens,
 
 static void print_heading(const struct cli_bench *bench)
 {
-    const struct moe_session_info *info = moe_engine_info(bench->engine);
-    const struct moe_session_options *options = &info->options;
+    const struct moe_config *config = bench->engine->config;
+    const struct moe_session_options *options = &config->settings.options;
     if (!cli_sweep_varies(&bench->sweep))
-        cli_note("%s kernels%s, %d worker%s, %s; routing: prefill %s, decode %s", info->kernels,
-                 options->fuse ? ", fused" : "", options->workers, cli_plural(options->workers),
-                 options->policy, moe_routing_name(options->prefill_routing),
+        cli_note("%s kernels%s, %d worker%s, %s; routing: prefill %s, decode %s",
+                 moe_kernels_name(config), moe_has(config, MOE_CUDA_GRAPHS) ? ", fused" : "",
+                 options->workers, cli_plural(options->workers), options->policy,
+                 moe_routing_name(options->prefill_routing),
                  moe_routing_name(options->decode_routing));
     if (bench->json)
         return;
@@ -177,10 +178,12 @@ static void print_heading(const struct cli_bench *bench)
 static bool measure_combination(struct cli_bench *bench, bool is_first, struct moe_error *error)
 {
     int parallel = moe_max((int)largest(&bench->parallel), 1);
-    struct cli_engine_options more = {.parallel = parallel, .prefix_cache = bench->depth > 0};
-    if (!cli_bench_start(bench, &bench->setup.session, more, error))
+    struct moe_settings settings = bench->setup.settings;
+    settings.parallel = parallel;
+    settings.options.prefix_cache = bench->depth > 0;
+    if (!cli_bench_start(bench, &settings, error))
         return false;
-    if (moe_engine_info(bench->engine)->ranks > 1 && cli_sweep_varies(&bench->sweep))
+    if (bench->engine->config->ranks > 1 && cli_sweep_varies(&bench->sweep))
         return moe_fail_usage(error, "an option cannot be a list on several ranks");
     int32_t *tokens = moe_new(&bench->arena, int32_t, parallel * longest(bench), error);
     if (!tokens)
@@ -205,10 +208,17 @@ static bool measure_combination(struct cli_bench *bench, bool is_first, struct m
 }
 
 /* `given` is the options as they were parsed. */
+static bool can_run(const struct cli_bench *bench, struct moe_error *error)
+{
+    struct moe_config *config = moe_preview(bench->model, &bench->setup.settings, NULL, error);
+    moe_config_free(config);
+    return config != NULL;
+}
+
 static bool choose_combination(struct cli_bench *bench, const struct moe_session_options *given,
                                struct moe_error *error)
 {
-    bench->setup.session = *given;
+    bench->setup.settings.options = *given;
     if (!cli_sweep_apply(&bench->sweep, error))
         return false;
     cli_resolve_session(&bench->setup, bench->model);
@@ -218,13 +228,11 @@ static bool choose_combination(struct cli_bench *bench, const struct moe_session
 /* A combination that cannot run is found before any time is spent on the others. */
 bool cli_bench_tests(struct cli_bench *bench, struct moe_error *error)
 {
-    const struct moe_session_options given = bench->setup.session;
+    const struct moe_session_options given = bench->setup.settings.options;
     if (!(bench->model = cli_open_model(&bench->setup, error)) || !check_lengths(bench, error))
         return false;
     for (bool more = cli_sweep_varies(&bench->sweep); more; more = cli_sweep_advance(&bench->sweep))
-        if (!choose_combination(bench, &given, error) ||
-            !moe_session_preview(bench->model, &bench->setup.session, &(struct moe_session_info){0},
-                                 error))
+        if (!choose_combination(bench, &given, error) || !can_run(bench, error))
             return false;
     for (bool is_first = true; is_first || cli_sweep_advance(&bench->sweep); is_first = false) {
         bool ok =

@@ -17,8 +17,7 @@ struct chat {
     struct cli_setup setup;
     struct cli_conversation opening;
     struct cli_sampling sampling;
-    struct cli_speculation speculation;
-    int max_tokens, parallel;
+    int max_tokens;
 
     struct moe_model *model;
     const struct moe_vocab *vocab;
@@ -70,9 +69,9 @@ static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *er
     cli_add_conversation_options(&parser, &chat->opening);
     cli_add(&parser, options, MOE_COUNT(options));
     cli_add_sampling_options(&parser, &chat->sampling);
-    cli_add_speculation_options(&parser, &chat->speculation);
+    cli_add_speculation_options(&parser, &chat->setup);
     cli_add_session_options(&parser, &chat->setup);
-    cli_add_parallel_option(&parser, &chat->parallel);
+    cli_add_parallel_option(&parser, &chat->setup);
     cli_add_profile_options(&parser, &chat->setup);
     return cli_parse(&parser, argc, argv, error);
 }
@@ -92,16 +91,12 @@ static bool prepare(struct chat *chat, struct moe_error *error)
     chat->opening_length = info->chat ? moe_conversation_length(chat->conversation) : 0;
     if (chat->max_tokens == MOE_AUTO)
         chat->max_tokens = info->chat ? CLI_MAX_COUNT : PLAIN_REPLY;
-    struct moe_session_options *options = &chat->setup.session;
+    struct moe_session_options *options = &chat->setup.settings.options;
+    options->prefix_cache = true;
     if (options->context == MOE_AUTO)
-        options->context = cli_context_for_replies(chat->model, *options, 0);
+        options->context = cli_context_for_replies(chat->model, chat->setup.settings, 0);
     return (chat->sampler = cli_open_sampler(&chat->sampling, chat->model, error)) &&
-           (chat->engine =
-                cli_start_engine(chat->model, options,
-                                 (struct cli_engine_options){.parallel = chat->parallel,
-                                                             .prefix_cache = true,
-                                                             .speculation = &chat->speculation},
-                                 error));
+           (chat->engine = moe_engine_run(chat->model, &chat->setup.settings, error));
 }
 
 static size_t history_length(const struct chat *chat)
@@ -133,7 +128,7 @@ static void note_end(struct chat *chat, enum moe_finish finish)
     chat->overflowed |= finish == MOE_FINISH_CONTEXT;
     if (finish == MOE_FINISH_CONTEXT)
         cli_note("moe-sched: the context of %d tokens is full; /new starts afresh",
-                 moe_engine_info(chat->engine)->options.context);
+                 chat->engine->config->settings.options.context);
     if (finish == MOE_FINISH_LENGTH)
         cli_note_cut_reply(chat->max_tokens);
 }
@@ -183,7 +178,7 @@ static bool generate(struct chat *chat, const struct moe_tokens *prompt, bool *b
 /* A message that gets no reply is forgotten. */
 static bool take_turn(struct chat *chat, struct moe_bytes line, struct moe_error *error)
 {
-    size_t before = history_length(chat), context = moe_engine_info(chat->engine)->options.context;
+    size_t before = history_length(chat), context = chat->engine->config->settings.options.context;
     struct moe_tokens rendered = {0}, *prompt = chat->conversation ? &rendered : &chat->plain;
     bool ok = remember(chat,
                        (struct moe_message){
@@ -233,7 +228,7 @@ static void show_help(bool can_stop)
 static bool converse(struct chat *chat, struct moe_error *error)
 {
     /* Ctrl-C still ends a script, and a launcher takes it itself. */
-    bool can_stop = isatty(STDIN_FILENO) && moe_engine_info(chat->engine)->ranks == 1;
+    bool can_stop = isatty(STDIN_FILENO) && chat->engine->config->ranks == 1;
     if (can_stop)
         sigaction(SIGINT, &(struct sigaction){.sa_handler = stop}, NULL);
     show_help(can_stop);

@@ -34,9 +34,6 @@ static inline const char *cli_plural(size_t count)
 /* Shows a warning, unless the same one was shown recently. Any thread may call it. */
 void cli_warn(const char *message);
 
-/* For a trial whose warnings do not concern the user. Call it while no other thread may warn. */
-void cli_mute_warnings(bool muted);
-
 /* Shows a task's progress on a terminal. A fraction of 1 clears the line. */
 void cli_progress(const char *task, double fraction);
 
@@ -46,6 +43,7 @@ void cli_progress_part(const char *task, size_t index, size_t count);
 /* Silences a rank other than the first. With `warns`, it still prints the library's warnings. */
 void cli_console_follow(int rank, bool warns);
 int cli_rank(void);
+struct moe_cluster *cli_cluster(void);
 
 /* Ends the process, and with it any other ranks. `reason` may be NULL. */
 _Noreturn void cli_exit(int status, const struct moe_error *reason);
@@ -92,9 +90,6 @@ bool cli_await_stop(int seconds);
 /* Prints and frees a value; NULL stands for memory that ran out. */
 bool cli_print_json(json_t *value, struct moe_error *error);
 json_t *cli_json_tokens(const struct moe_tokens *tokens);
-
-/* A result's `setup`. `engine` is NULL for a result that ran no model. */
-json_t *cli_json_setup(const struct moe_model *model, const struct moe_engine *engine);
 
 /* ---- bench.c ---- */
 

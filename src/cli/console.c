@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "runtime/cluster/cluster.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -18,6 +19,7 @@ static struct {
     bool wanted, shown;
 } progress;
 
+static struct moe_cluster cluster; /* the process's, since signals and its exit need it */
 static int own_rank;
 
 static void clear_progress(void)
@@ -80,16 +82,9 @@ static bool is_new(const char *warning)
     return !found;
 }
 
-static bool warnings_are_muted;
-
-void cli_mute_warnings(bool muted)
-{
-    warnings_are_muted = muted;
-}
-
 void cli_warn(const char *message)
 {
-    if (!warnings_are_muted && is_new(message))
+    if (is_new(message))
         cli_note("moe-sched: warning: %s", message);
 }
 
@@ -151,6 +146,11 @@ void cli_console_follow(int rank, bool warns)
     moe_set_reporter((struct moe_reporter){.warning = warns ? warn_as_rank : NULL});
 }
 
+struct moe_cluster *cli_cluster(void)
+{
+    return &cluster;
+}
+
 int cli_rank(void)
 {
     return own_rank;
@@ -163,7 +163,7 @@ void cli_exit(int status, const struct moe_error *reason)
     if (!saved)
         note_on_any_rank("moe-sched: %s", late.message);
     cli_log_flush();
-    status = moe_cluster_leave(saved ? status : EXIT_FAILURE, reason);
+    status = moe_cluster_leave(&cluster, saved ? status : EXIT_FAILURE, reason);
     exit(saved ? status : EXIT_FAILURE);
 }
 

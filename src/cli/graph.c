@@ -35,11 +35,12 @@ static bool draw(int argc, char **argv, struct moe_error *error)
     cli_add_session_options(&parser, &setup);
     if (!parse(&parser, &setup, argc, argv, error))
         return false;
-    if (!plan && !decode && !cli_names_model(&setup) && !setup.settings.count && setup.model.graph)
+    if (!plan && !decode && !cli_names_model(&setup) && !setup.parameters.count &&
+        setup.model.graph)
         return moe_graph_dot(setup.model.graph, stdout, error);
     struct moe_model *model = cli_open_model(&setup, error);
     bool ok =
-        model && (plan || decode ? moe_plan_dot(model, &setup.session,
+        model && (plan || decode ? moe_plan_dot(model, &setup.settings.options,
                                                 decode ? MOE_DECODE : MOE_PREFILL, stdout, error)
                                  : moe_model_dot(model, stdout, error));
     moe_model_close(model);
@@ -56,7 +57,7 @@ static bool check(int argc, char **argv, struct moe_error *error)
     if (!parse(&parser, &setup, argc, argv, error))
         return false;
     if (!cli_names_model(&setup)) {
-        if (!setup.model.graph || setup.settings.count)
+        if (!setup.model.graph || setup.parameters.count)
             return moe_fail_usage(error, setup.model.graph ? "--set needs --model here"
                                                            : "name the graph to check");
         if (!moe_graph_check(setup.model.graph, error))

@@ -1,5 +1,14 @@
-/* moe-sched info: the build, the machine, a model, and what a run of it would use. */
+/* moe-sched info: the build, the machine, a model, and the configuration that it would run with. */
 #include "cli/setup.h"
+#include "runtime/system/probe.h"
+#include "runtime/system/workers.h"
+
+struct info {
+    struct moe_machine machine;
+    char starpu[64];
+    const struct moe_config *config;
+    struct moe_memory memories[MOE_MAX_RANKS];
+};
 
 static void print_size(const char *label, size_t bytes, const char *remark)
 {
@@ -8,46 +17,39 @@ static void print_size(const char *label, size_t bytes, const char *remark)
            remark);
 }
 
-static void print_system(const struct moe_system_info *system)
+static void print_machine(const struct moe_machine *machine)
 {
-    printf("build\n");
-    printf("  moe-sched        %s\n", system->version);
-    printf("  StarPU           %s\n", system->starpu);
     printf("machine\n");
-    printf("  processor        %s\n", system->processor);
-    printf("  kernels          %s\n", system->kernels);
-    printf("  cores            %d\n", system->cores);
-    if (system->cpu_quota)
-        printf("  CPU quota        %d\n", system->cpu_quota);
-    printf("  NUMA nodes       %d\n", system->numa_nodes);
-    printf("  L2 cache         %zu KiB\n", system->l2_bytes >> 10);
-    print_size("memory", system->available_bytes, " available");
-    if (system->gpu_count == 0)
-        printf("  GPU              none: %s\n", system->gpu);
-    for (int i = 0; i < system->gpu_count; i++) {
-        printf("  GPU              %s\n", system->gpus[i].name);
-        print_size("GPU memory", system->gpus[i].free_bytes, " free");
+    printf("  processor        %s\n", machine->processor);
+    printf("  kernels          %s\n", machine->kernels.name);
+    printf("  cores            %d\n", machine->cores);
+    if (machine->cpu_quota)
+        printf("  CPU quota        %d\n", machine->cpu_quota);
+    printf("  NUMA nodes       %d\n", machine->numa_nodes);
+    printf("  L2 cache         %zu KiB\n", machine->l2_bytes >> 10);
+    print_size("memory", machine->available_bytes, " available");
+    if (machine->gpus.count == 0)
+        printf("  GPU              none: %s\n", machine->gpus.items->name);
+    for (int i = 0; i < machine->gpus.count; i++) {
+        printf("  GPU              %s\n", machine->gpus.items[i].name);
+        print_size("GPU memory", machine->gpus.items[i].free_bytes, " free");
     }
 }
 
-static void print_model(const struct moe_model_info *model)
+static void print_model(const struct moe_model *model)
 {
+    const struct moe_model_info *info = &model->info;
     printf("model\n");
-    printf("  file             %s\n", model->path);
-    printf("  architecture     %s\n", model->architecture);
-    printf("  graph            %s\n", model->graph);
-    printf("  layers           %d\n", model->layers);
-    printf("  vocabulary       %d\n", model->vocabulary);
-    printf("  trained context  %d\n", model->context);
-    printf("  parameters       %zu in %zu tensors (%s)\n", model->parameters, model->tensors,
-           model->formats);
-    printf("  chat template    %s\n", model->chat ? "yes" : "no");
-}
-
-static bool shares_work(const struct moe_session_info *session)
-{
-    return session->gpu_count > 1 ||
-           (session->gpu_count == 1 && (session->cpu_stages || session->gpus[0].cached_experts));
+    printf("  file             %s\n", info->path);
+    printf("  architecture     %s\n", info->architecture);
+    printf("  graph            %s\n", info->graph);
+    printf("  layers           %d\n", info->layers);
+    printf("  vocabulary       %d\n", info->vocabulary);
+    printf("  trained context  %d\n", info->context);
+    printf("  parameters       %zu in %zu tensors (%s)\n", info->parameters, info->tensors,
+           info->formats);
+    printf("  chat template    %s\n", info->chat ? "yes" : "no");
+    printf("  MTP head         %s\n", moe_has_mtp_head(&model->network) ? "yes" : "no");
 }
 
 static void print_gpu(const struct moe_gpu_use *use, int number)
@@ -72,52 +74,81 @@ static void print_gpu(const struct moe_gpu_use *use, int number)
     print_size("expert cache", use->expert_cache_bytes, "");
 }
 
-static void print_rank(const struct moe_session_info *session, int rank, int first_layer)
+static void print_ranks(const struct info *info)
 {
-    const struct moe_rank_use *use = &session->rank_uses[rank];
-    printf("rank %d\n", rank);
-    printf("  layers           %d to %d%s\n", first_layer,
-           first_layer + session->rank_layers[rank] - 1, rank ? "" : ", the input and the output");
-    print_size("weights", use->host_weight_bytes, use->paged ? ", paged" : ", mapped");
-    if (use->gpu_weight_bytes)
-        print_size("weights on GPUs", use->gpu_weight_bytes, "");
-    print_size("KV and buffers", use->working_bytes, "");
+    const int *layers = info->config->rank_layers;
+    for (int rank = 0, first = 0; rank < info->config->ranks; first += layers[rank++]) {
+        const struct moe_memory *memory = &info->memories[rank];
+        printf("rank %d\n", rank);
+        printf("  layers           %d to %d%s\n", first, first + layers[rank] - 1,
+               rank ? "" : ", the input and the output");
+        print_size("weights", memory->host_weights, memory->is_paged ? ", paged" : ", mapped");
+        if (memory->gpu_weights)
+            print_size("weights on GPUs", memory->gpu_weights, "");
+        print_size("KV and buffers", memory->kv_cache + memory->buffers, "");
+    }
 }
 
-static void print_session(const struct moe_session_info *session)
+static void print_run(const struct moe_config *config)
 {
-    const struct moe_session_options *options = &session->options;
-    bool on_gpu = options->device == MOE_DEVICE_CUDA && !shares_work(session);
-    for (int rank = 0, first = 0; session->ranks > 1 && rank < session->ranks;
-         first += session->rank_layers[rank++])
-        print_rank(session, rank, first);
-    puts(session->ranks > 1 ? "run on rank 0" : "run");
-    printf("  placement        %d stages a batch, ", session->stages);
-    if (shares_work(session))
-        printf("%d on the CPU and the others as below", session->cpu_stages);
+    const struct moe_session_options *options = &config->settings.options;
+    const struct moe_placement *placement = &config->placement;
+    const struct moe_memory *memory = &config->memory;
+    bool shares_work = placement->gpu_count > 1 ||
+                       (placement->gpu_count == 1 && (placement->cpu_stages || placement->caches));
+    bool on_gpu = placement->gpu_count > 0 && !shares_work;
+    puts(config->ranks > 1 ? "run on rank 0" : "run");
+    printf("  placement        %d stages a batch, ", config->network->count);
+    if (shares_work)
+        printf("%d on the CPU and the others as below", placement->cpu_stages);
     else
         printf("all on the %s", on_gpu ? "GPU" : "CPU");
-    puts(options->fuse ? ", fused" : "");
+    puts(moe_has(config, MOE_CUDA_GRAPHS) ? ", fused" : "");
     printf("  routing          prefill %s, decode %s\n", moe_routing_name(options->prefill_routing),
            moe_routing_name(options->decode_routing));
     printf("  workers          %d, under %s\n", options->workers, options->policy);
-    if (session->numa_nodes > 1)
-        printf("  NUMA             each matrix is cut over %d nodes\n", session->numa_nodes);
+    if (config->numa_nodes > 1)
+        printf("  NUMA             each matrix is cut over %d nodes\n", config->numa_nodes);
     printf("  batch size       %d\n", options->batch_size);
     printf("  pipeline depth   %d\n", options->pipeline_depth);
     printf("  overlap          %s\n", options->overlap ? "on" : "off");
     printf("  context          %d\n", options->context);
-    print_size("weights", on_gpu ? session->gpu_weight_bytes : session->host_weight_bytes,
+    if (config->settings.parallel > 1)
+        printf("  sequences        %d, each of up to %d tokens\n", config->settings.parallel,
+               config->longest);
+    print_size("weights", on_gpu ? memory->gpu_weights : memory->host_weights,
                on_gpu ? "" : ", mapped");
-    if (session->paged) {
-        printf(
-            "  paging           they exceed the memory, so experts are read as they are chosen\n");
-        print_size("dense weights", session->resident_bytes, " stay in memory");
+    if (memory->is_paged) {
+        puts("  paging           they exceed the memory, so experts are read as they are chosen");
+        print_size("dense weights", memory->resident_weights, " stay in memory");
     }
-    print_size("KV cache", session->cache_bytes, "");
-    print_size("buffers", session->buffer_bytes, "");
-    for (int i = 0; shares_work(session) && i < session->gpu_count; i++)
-        print_gpu(&session->gpus[i], i);
+    print_size("KV cache", memory->kv_cache, "");
+    print_size("buffers", memory->buffers, "");
+    for (int i = 0; shares_work && i < placement->gpu_count; i++)
+        print_gpu(&placement->gpus[i], i);
+}
+
+static void print_features(const struct moe_config *config)
+{
+    puts("features");
+    for (int feature = 0; feature < MOE_FEATURES; feature++)
+        if (feature != MOE_PAGING && moe_has(config, feature))
+            printf("  %-16s on\n", moe_feature_name(feature));
+        else if (feature != MOE_PAGING) /* the run's own line tells of that */
+            printf("  %-16s off: %s\n", moe_feature_name(feature), config->why_off[feature]);
+}
+
+static void print_text(const struct info *info)
+{
+    printf("build\n");
+    printf("  moe-sched        %s\n", PACKAGE_VERSION);
+    printf("  StarPU           %s\n", info->starpu);
+    print_machine(&info->machine);
+    print_model(info->config->model);
+    print_features(info->config);
+    if (info->config->ranks > 1)
+        print_ranks(info);
+    print_run(info->config);
 }
 
 bool cli_info(int argc, char **argv, struct moe_error *error)
@@ -127,20 +158,24 @@ bool cli_info(int argc, char **argv, struct moe_error *error)
         .usage = "info [options]",
         .summary = "Describes the build, the machine, a model, and what a run would use."};
     cli_add_model_options(&parser, &setup);
+    cli_add_speculation_options(&parser, &setup);
     cli_add_session_options(&parser, &setup);
-    struct moe_system_info system;
-    if (!cli_parse(&parser, argc, argv, error) || !moe_system_info(&system, error))
+    struct info info;
+    if (!cli_parse(&parser, argc, argv, error) ||
+        !moe_probe_machine(&info.machine, MOE_MAX_GPUS, error))
         return false;
+    moe_workers_describe(info.starpu, sizeof info.starpu);
     struct moe_model *model = cli_open_model(&setup, error);
-    struct moe_session_info session;
-    bool ok = model && moe_session_preview(model, &setup.session, &session, error);
-    if (ok) {
-        print_system(&system);
-        print_model(moe_model_info(model));
-        printf("  prediction head  %s\n",
-               moe_model_has_head(model) ? "yes; the memory below leaves it out" : "no");
-        print_session(&session);
+    struct moe_config *config =
+        model ? moe_preview(model, &setup.settings, info.memories, error) : NULL;
+    if ((info.config = config)) {
+        struct moe_error refusal;
+        moe_config_warn(config);
+        if (!moe_config_check_memory(config, &refusal))
+            moe_warn("a run would be refused: %s", refusal.message);
+        print_text(&info);
     }
+    moe_config_free(config);
     moe_model_close(model);
-    return ok;
+    return config != NULL;
 }

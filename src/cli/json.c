@@ -13,14 +13,6 @@ bool cli_print_json(json_t *value, struct moe_error *error)
     return cli_flush(error);
 }
 
-json_t *cli_json_setup(const struct moe_model *model, const struct moe_engine *engine)
-{
-    char *text = moe_setup_json(model, engine);
-    json_t *setup = json_loads(text, 0, NULL);
-    free(text);
-    return setup;
-}
-
 json_t *cli_json_tokens(const struct moe_tokens *tokens)
 {
     json_t *list = json_array();

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "runtime/cluster/cluster.h"
 
 enum { SUCCESS, FAILURE, WRONG_USAGE };
 
@@ -97,19 +98,20 @@ int main(int argc, char **argv)
         print_usage(stderr);
         return WRONG_USAGE;
     }
-    int index = 0, rank;
+    int index = 0;
     while (index < MOE_COUNT(commands) && strcmp(commands[index].name, argv[1]) != 0)
         index++;
     bool known = index < MOE_COUNT(commands);
     struct moe_error error = {0};
     if (!cli_console_init(&error))
         return report(&error, "");
-    bool ok = moe_cluster_join(&rank, &error);
+    bool ok = moe_cluster_join(cli_cluster(), &error);
+    int rank = cli_cluster()->ranks.own;
     if (rank > 0)
         cli_console_follow(rank, false);
     cli_catch_signals();
     if (ok && !(known && commands[index].uses_ranks)) {
-        moe_cluster_leave(SUCCESS, NULL);
+        moe_cluster_leave(cli_cluster(), SUCCESS, NULL);
         if (rank > 0)
             return SUCCESS;
     }

@@ -64,7 +64,7 @@ static bool prepare(struct scoring *work, struct moe_error *error)
     if (!ok)
         return false;
 
-    struct moe_session_options *options = &work->setup.session;
+    struct moe_session_options *options = &work->setup.settings.options;
     if (options->context == MOE_AUTO)
         options->context = (int)fmin(DEFAULT_CONTEXT, moe_model_info(work->model)->context);
     if (options->context < LEAST_CONTEXT)
@@ -81,8 +81,7 @@ static bool prepare(struct scoring *work, struct moe_error *error)
     for (size_t i = 0; add_bos && i < work->chunks; i++)
         work->tokens.ids[i * work->context] = bos;
     options->all_logits = true;
-    work->engine =
-        cli_start_engine(work->model, options, (struct cli_engine_options){.parallel = 1}, error);
+    work->engine = moe_engine_run(work->model, &work->setup.settings, error);
     return work->engine != NULL;
 }
 
@@ -120,7 +119,7 @@ static bool score(struct scoring *work, struct moe_error *error)
             work->engine,
             json_pack("{sf sf sI sI so}", "perplexity", perplexity, "standard_error", spread,
                       "chunks", (json_int_t)work->chunks, "scored_tokens", (json_int_t)work->count,
-                      "setup", cli_json_setup(work->model, work->engine)),
+                      "setup", moe_setup_json(work->model, work->engine->config)),
             error);
     printf("perplexity: %.4f +/- %.4f (%.0f tokens in %zu chunks)\n", perplexity, spread,
            work->count, work->chunks);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/setup.h"
+#include "runtime/record/starvz.h"
 
 static const char *const phase_names[MOE_PHASES] = {"prefill", "decode"};
 
@@ -14,7 +15,7 @@ static bool parse_no_fxt(const char *text, void *target, struct moe_error *error
 
 void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup)
 {
-    struct moe_session_options *session = &setup->session;
+    struct moe_session_options *session = &setup->settings.options;
     const struct cli_option options[] = {
         {.name = "profile",
          .help = "show where the time went, by stage",
@@ -102,7 +103,7 @@ static bool report_phase(struct moe_engine *engine, enum moe_phase phase,
 
 bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_error *error)
 {
-    bool profiles = moe_engine_info(engine)->options.profile;
+    bool profiles = engine->config->settings.options.profile;
     json_t *phases = result && profiles ? json_object() : NULL;
     if (result && profiles && json_object_set_new(result, "profile", phases) != 0)
         return moe_fail(error, "out of memory");
@@ -130,16 +131,18 @@ bool cli_print_result(struct moe_engine *engine, json_t *result, struct moe_erro
 
 static bool write_trace(struct moe_engine *engine, struct moe_error *error)
 {
-    const struct moe_session_info *info = moe_engine_info(engine);
-    if ((info->options.trace || info->options.profile) && !cli_has_clock())
+    const struct moe_session_options *options = &engine->config->settings.options;
+    if ((options->trace || options->profile) && !cli_has_clock())
         cli_note("moe-sched: warning: the GPU is emulated, so the times show only an order");
-    if (!info->options.trace)
+    if (!options->trace)
         return true;
     if (!moe_engine_write_trace(engine, error))
         return false;
-    cli_note("trace: open %s/report.html", info->options.trace);
-    if (info->starvz_command)
-        cli_note("to draw it with StarVZ: %s", info->starvz_command);
+    cli_note("trace: open %s/report.html", options->trace);
+    const char *command =
+        options->fxt ? moe_starvz_command(options->trace, &engine->arena, error) : NULL;
+    if (command)
+        cli_note("to draw it with StarVZ: %s", command);
     return true;
 }
 

@@ -32,7 +32,7 @@ static json_t *as_json(const struct moe_model *model, const struct moe_replay *r
                                 replay->slots, "policy", replay->policies[i].name, "prefill",
                                 cli_json_cache_counts(phases[MOE_PREFILL]), "decode",
                                 cli_json_cache_counts(phases[MOE_DECODE]), "setup",
-                                cli_json_setup(model, NULL)));
+                                moe_setup_json(model, NULL)));
         }
     return list;
 }
@@ -55,7 +55,7 @@ bool cli_replay(int argc, char **argv, struct moe_error *error)
         .operand = &path};
     cli_add_model_options(&parser, &setup);
     cli_add(&parser, options, MOE_COUNT(options));
-    cli_add_speeds_option(&parser, &setup.session.speeds);
+    cli_add_speeds_option(&parser, &setup.settings.options.speeds);
     struct moe_tokens shares = {0};
     bool ok = cli_parse(&parser, argc, argv, error) &&
               (path || moe_fail_usage(error, "give the routing.csv that --trace wrote")) &&
@@ -68,7 +68,8 @@ bool cli_replay(int argc, char **argv, struct moe_error *error)
         replays[i].share = shares.ids[i] / 100.0;
     free(shares.ids);
     struct moe_model *model = ok ? cli_open_model(&setup, error) : NULL;
-    ok = model && moe_replay_routing(model, path, setup.session.speeds, replays, count, error);
+    ok = model &&
+         moe_replay_routing(model, path, setup.settings.options.speeds, replays, count, error);
     if (ok && json)
         ok = cli_print_json(as_json(model, replays, count), error);
     else if (ok)

@@ -20,11 +20,9 @@ struct run {
     struct cli_setup setup;
     struct cli_prompt prompt;
     struct cli_sampling sampling;
-    struct cli_speculation speculation;
     const char *logits_path, *head_logits_path, *schema, *schema_path;
     int max_tokens; /* -1 for no limit; INT_MIN without the flag, until the prompt is known */
-    int parallel;
-    int top_count; /* for --logprobs; INT_MIN without it */
+    int top_count;  /* for --logprobs; INT_MIN without it */
     bool ignore_eos, json;
 
     struct moe_model *model;
@@ -84,13 +82,13 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     cli_add_prompt_options(&parser, &run->prompt);
     cli_add(&parser, options, MOE_COUNT(options));
     cli_add_sampling_options(&parser, &run->sampling);
-    cli_add_speculation_options(&parser, &run->speculation);
+    cli_add_speculation_options(&parser, &run->setup);
     cli_add_session_options(&parser, &run->setup);
-    cli_add_parallel_option(&parser, &run->parallel);
+    cli_add_parallel_option(&parser, &run->setup);
     cli_add_profile_options(&parser, &run->setup);
     return cli_parse(&parser, argc, argv, error) &&
            (run->top_count < 0 || run->json || moe_fail_usage(error, "--logprobs needs --json")) &&
-           (!run->head_logits_path || run->speculation.kind == MOE_SPECULATE_MTP ||
+           (!run->head_logits_path || run->setup.settings.speculation == MOE_SPECULATE_MTP ||
             moe_fail_usage(error, "--head-logits needs --speculate mtp")) &&
            (!run->head_logits_path || !run->logits_path ||
             strcmp(run->head_logits_path, run->logits_path) != 0 ||
@@ -102,7 +100,7 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
 
 static bool start_engine(struct run *run, struct moe_error *error)
 {
-    struct moe_session_options *options = &run->setup.session;
+    struct moe_session_options *options = &run->setup.settings.options;
     size_t count = run->prompt.tokens.count;
     size_t context =
         options->context != MOE_AUTO ? options->context : moe_model_info(run->model)->context;
@@ -111,13 +109,10 @@ static bool start_engine(struct run *run, struct moe_error *error)
                         context);
     options->all_logits = run->logits_path != NULL;
     if (options->context == MOE_AUTO && run->max_tokens < 0)
-        options->context = cli_context_for_replies(run->model, *options, count);
+        options->context = cli_context_for_replies(run->model, run->setup.settings, count);
     else if (options->context == MOE_AUTO && count + run->max_tokens < context)
         options->context = (int)count + run->max_tokens;
-    run->engine = cli_start_engine(
-        run->model, options,
-        (struct cli_engine_options){.parallel = run->parallel, .speculation = &run->speculation},
-        error);
+    run->engine = moe_engine_run(run->model, &run->setup.settings, error);
     return run->engine != NULL;
 }
 
@@ -298,7 +293,7 @@ static json_t *result_json(const struct run *run)
         (json_int_t)run->sampling.filters.seed, "sampling", cli_json_sampling(&run->sampling),
         "timings", "prefill", timing_json(run->prefill), "decode", timing_json(run->decode),
         "speculation", "drafted", (json_int_t)run->drafted, "accepted", (json_int_t)run->accepted,
-        "setup", cli_json_setup(run->model, run->engine));
+        "setup", moe_setup_json(run->model, run->engine->config));
 }
 
 static bool report(const struct run *run, struct moe_error *error)

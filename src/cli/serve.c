@@ -76,7 +76,6 @@ static bool check_origins(struct serve *serve, struct moe_error *error)
 static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *error)
 {
     *serve = (struct serve){
-        .own.engine.trace_seconds = 10,
         .http = {.service = &serve->own.service,
                  .access = {.host = "127.0.0.1", .port = 8080},
                  .ping_seconds = 10,
@@ -133,11 +132,11 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
         {.name = "trace",
          .value_name = "DIR",
          .help = "write a report and a timeline of the first requests there",
-         .text = &serve->own.setup.session.trace},
+         .text = &serve->own.setup.settings.options.trace},
         {.name = "trace-seconds",
          .value_name = "X",
          .help = "how long that trace goes on (default 10)",
-         .real = &serve->own.engine.trace_seconds,
+         .real = &serve->own.setup.settings.options.trace_seconds,
          .least = 0.001,
          .most = 3600},
     };
@@ -145,7 +144,8 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
                                 .summary = "Answers OpenAI's and Anthropic's requests over HTTP."};
     cli_add(&parser, options, MOE_COUNT(options));
     cli_add_service_options(&parser, &serve->own);
-    serve->own.setup.session.fxt = false; /* StarPU's own trace would have no end */
+    serve->own.setup.settings.options.trace_seconds = 10;
+    serve->own.setup.settings.options.fxt = false; /* StarPU's own trace would have no end */
     return cli_parse(&parser, argc, argv, error) && check_keys(serve, error) &&
            check_origins(serve, error);
 }
@@ -155,13 +155,13 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
 static bool await_stop(const struct serve *serve)
 {
     const struct server_service *service = &serve->own.service;
-    bool traces = serve->own.setup.session.trace != NULL;
+    bool traces = serve->own.setup.settings.options.trace != NULL;
     for (double start = 0; traces;) {
         if (cli_await_stop(1))
             return false;
         if (start == 0 && service->metrics.prompt_tokens + service->metrics.generated_tokens > 0)
             start = moe_seconds();
-        if (start > 0 && moe_seconds() - start > serve->own.engine.trace_seconds &&
+        if (start > 0 && moe_seconds() - start > serve->own.setup.settings.options.trace_seconds &&
             service->metrics.choices == 0)
             break;
     }
@@ -177,7 +177,7 @@ static bool run(struct serve *serve, int listener, struct moe_error *error)
 {
     struct server_service *service = &serve->own.service;
     const struct server_access *access = &serve->http.access;
-    service->room = serve->own.engine.parallel + serve->queue;
+    service->room = serve->own.setup.settings.parallel + serve->queue;
     cli_allow_grace();
     if (moe_interrupted() || !server_http_start(&serve->http, listener, error)) {
         close(listener);

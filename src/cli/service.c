@@ -20,7 +20,7 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
         {.name = "parallel",
          .value_name = "N",
          .help = "or -np: the most replies that run at once (default 16)",
-         .integer = &own->engine.parallel,
+         .integer = &own->setup.settings.parallel,
          .least = 1,
          .most = CLI_MAX_COUNT},
         {.name = "max-tokens",
@@ -31,15 +31,14 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
          .most = CLI_MAX_COUNT,
          .takes_minus_one = true},
     };
-    own->engine.parallel = USUAL_PARALLEL;
-    own->engine.prefix_cache = true;
-    own->engine.speculation = &own->speculation;
     cli_add_model_options(parser, &own->setup);
     cli_add(parser, options, MOE_COUNT(options));
     cli_add_template_options(parser, &own->chat);
     cli_add_sampling_defaults(parser, &own->sampling);
-    cli_add_speculation_options(parser, &own->speculation);
+    cli_add_speculation_options(parser, &own->setup);
     cli_add_session_options(parser, &own->setup);
+    own->setup.settings.parallel = USUAL_PARALLEL;
+    own->setup.settings.options.prefix_cache = true;
 }
 
 static void warn(const char *left_out)
@@ -87,7 +86,7 @@ static bool try_template(struct cli_service *own, struct moe_error *error)
 bool cli_service_open(struct cli_service *own, struct moe_error *error)
 {
     struct server_service *service = &own->service;
-    struct moe_session_options *options = &own->setup.session;
+    struct moe_session_options *options = &own->setup.settings.options;
     if (!(service->model = cli_open_model(&own->setup, error)) ||
         !cli_choose_template(&own->chat, service->model, error) ||
         !(service->vocab = moe_model_vocab(service->model, error)) || !choose_name(own, error) ||
@@ -100,11 +99,11 @@ bool cli_service_open(struct cli_service *own, struct moe_error *error)
     service->warn = warn;
     service->created = time(NULL);
 
-    int trained = moe_model_info(service->model)->context, parallel = own->engine.parallel;
+    int trained = moe_model_info(service->model)->context, parallel = own->setup.settings.parallel;
     if (options->context == MOE_AUTO)
         options->context = (int)fmin((double)trained * parallel, USUAL_POOL);
     service->context = parallel > 1 && trained < options->context ? trained : options->context;
-    return (service->engine = cli_start_engine(service->model, options, own->engine, error));
+    return (service->engine = moe_engine_run(service->model, &own->setup.settings, error));
 }
 
 void cli_service_close(struct cli_service *own)

@@ -10,8 +10,6 @@ struct cli_service {
     struct cli_setup setup;
     struct cli_conversation chat;
     struct cli_sampling sampling;
-    struct cli_speculation speculation;
-    struct cli_engine_options engine;
     const char *alias;
     struct server_service service;
 };

@@ -77,9 +77,10 @@ static bool parse_size(const char *text, void *target, struct moe_error *error)
 static bool parse_expert_cache(const char *text, void *target, struct moe_error *error)
 {
     struct cli_setup *setup = target;
-    setup->caches_every_layer = strcmp(text, "on") == 0;
-    setup->session.expert_cache = setup->caches_every_layer || strcmp(text, "auto") == 0;
-    return setup->session.expert_cache || strcmp(text, "off") == 0 ||
+    struct moe_session_options *options = &setup->settings.options;
+    options->whole_layers = strcmp(text, "on") != 0;
+    options->expert_cache = !options->whole_layers || strcmp(text, "auto") == 0;
+    return options->expert_cache || strcmp(text, "off") == 0 ||
            moe_fail_usage(error, "--expert-cache takes on or off, or auto, not '%s'", text);
 }
 
@@ -131,8 +132,7 @@ void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds)
 
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup)
 {
-    struct moe_session_options *session = &setup->session;
-    *session = moe_session_defaults();
+    struct moe_session_options *session = &setup->settings.options;
     const struct cli_option options[] = {
         {.name = "batch-size",
          .letter = 'b',
@@ -206,8 +206,9 @@ static bool parse_split(const char *text, void *target, struct moe_error *error)
               (shares.count <= MOE_MAX_RANKS ||
                moe_fail_usage(error, "--split takes up to %d numbers", MOE_MAX_RANKS));
     if (ok) {
-        setup->session.split = memcpy(setup->split, shares.ids, shares.count * sizeof *shares.ids);
-        setup->session.split_count = (int)shares.count;
+        setup->settings.options.split =
+            memcpy(setup->split, shares.ids, shares.count * sizeof *shares.ids);
+        setup->settings.options.split_count = (int)shares.count;
     }
     free(shares.ids);
     return ok;
@@ -221,7 +222,7 @@ static bool parse_gpu_layers(const char *text, void *target, struct moe_error *e
     long layers = strtol(text, &end, 10);
     if (!all && (!isdigit((unsigned char)*text) || *end))
         return moe_fail_usage(error, "-ngl takes a number of layers, auto or all, not '%s'", text);
-    setup->gpu_layers = all || layers > CLI_MAX_COUNT ? CLI_MAX_COUNT : (int)layers;
+    setup->settings.options.gpu_layers = all || layers > CLI_MAX_COUNT ? MOE_AUTO : (int)layers;
     return true;
 }
 
@@ -238,20 +239,19 @@ static bool parse_kv_type(const char *text, void *target, struct moe_error *erro
 static bool parse_both_kv_types(const char *text, void *target, struct moe_error *error)
 {
     struct cli_setup *setup = target;
-    return parse_kv_type(text, &setup->key_type, error) &&
-           parse_kv_type(text, &setup->value_type, error);
+    return parse_kv_type(text, &setup->settings.kv_types.keys, error) &&
+           parse_kv_type(text, &setup->settings.kv_types.values, error);
 }
 
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     cli_add_schedule_options(parser, setup);
-    setup->gpu_layers = CLI_MAX_COUNT;
     const struct cli_option options[] = {
         {.name = "context",
          .letter = 'c',
          .value_name = "N",
          .help = "positions in the KV cache; 0 is the model's whole context",
-         .integer = &setup->session.context,
+         .integer = &setup->settings.options.context,
          .most = CLI_MAX_COUNT},
         {.name = "kv-type",
          .value_name = "TYPE",
@@ -262,12 +262,12 @@ void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
          .value_name = "TYPE",
          .help = "or -ctk: the same, for its keys alone",
          .parse = parse_kv_type,
-         .target = &setup->key_type},
+         .target = &setup->settings.kv_types.keys},
         {.name = "cache-type-v",
          .value_name = "TYPE",
          .help = "or -ctv: for its values alone",
          .parse = parse_kv_type,
-         .target = &setup->value_type},
+         .target = &setup->settings.kv_types.values},
         {.name = "ubatch-size",
          .value_name = "N",
          .help = "or -ub: as -b; with both, the smaller counts",
@@ -286,13 +286,13 @@ void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
         {.name = "n-cpu-moe",
          .value_name = "N",
          .help = "keep those of the first N layers there",
-         .integer = &setup->cpu_expert_layers,
+         .integer = &setup->settings.options.cpu_expert_layers,
          .most = CLI_MAX_COUNT},
         {.name = "host-memory",
          .value_name = "SIZE",
          .help = "the most RAM to count on (default: all that is available)",
          .parse = parse_size,
-         .target = &setup->session.host_memory},
+         .target = &setup->settings.options.host_memory},
         {.name = "split",
          .value_name = "N,N",
          .help = "each rank's share of the layers (default: by its memory)",
@@ -302,14 +302,13 @@ void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
     cli_add(parser, options, MOE_COUNT(options));
 }
 
-void cli_add_parallel_option(struct cli_parser *parser, int *parallel)
+void cli_add_parallel_option(struct cli_parser *parser, struct cli_setup *setup)
 {
-    *parallel = 1;
     cli_add(parser,
             &(struct cli_option){.name = "parallel",
                                  .value_name = "N",
                                  .help = "or -np: sequences to have room for; the command uses one",
-                                 .integer = parallel,
+                                 .integer = &setup->settings.parallel,
                                  .least = 1,
                                  .most = CLI_MAX_COUNT},
             1);
@@ -324,35 +323,33 @@ static bool parse_speculation(const char *text, void *target, struct moe_error *
     return true;
 }
 
-void cli_add_speculation_options(struct cli_parser *parser, struct cli_speculation *speculation)
+void cli_add_speculation_options(struct cli_parser *parser, struct cli_setup *setup)
 {
-    *speculation = (struct cli_speculation){.kind = MOE_SPECULATE_AUTO, .draft_length = MOE_AUTO};
+    setup->settings.speculation = MOE_SPECULATE_AUTO;
     const struct cli_option options[] = {
         {.name = "speculate",
          .value_name = "KIND",
          .help = "auto, off, ngram or mtp; it changes no token (default auto)",
          .parse = parse_speculation,
-         .target = &speculation->kind},
+         .target = &setup->settings.speculation},
         {.name = "draft-length",
          .value_name = "N",
          .help = "tokens to guess a step, 1 to 15 (default auto: as many as pay)",
-         .integer = &speculation->draft_length,
+         .integer = &setup->settings.draft_length,
          .least = 1,
          .most = MOE_LONGEST_DRAFT},
     };
     cli_add(parser, options, MOE_COUNT(options));
 }
 
-void cli_resolve_session(struct cli_setup *setup, struct moe_model *model)
+void cli_resolve_session(struct cli_setup *setup, const struct moe_model *model)
 {
-    struct moe_session_options *session = &setup->session;
+    struct moe_session_options *session = &setup->settings.options;
     if (session->context == 0)
         session->context = moe_model_info(model)->context;
     if (setup->ubatch_size &&
         (session->batch_size == MOE_AUTO || setup->ubatch_size < session->batch_size))
         session->batch_size = setup->ubatch_size;
-    moe_model_set_kv_types(model, setup->key_type, setup->value_type);
-    moe_model_allow_whole_layers(model, !setup->caches_every_layer);
-    moe_model_limit_gpus(model, setup->gpu_layers,
-                         setup->cpu_experts ? CLI_MAX_COUNT : setup->cpu_expert_layers);
+    if (setup->cpu_experts)
+        session->cpu_expert_layers = CLI_MAX_COUNT;
 }

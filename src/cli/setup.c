@@ -4,6 +4,14 @@
 
 #include "cli/setup.h"
 
+struct moe_settings cli_default_settings(void)
+{
+    struct moe_settings settings = moe_settings_defaults();
+    settings.speculation = MOE_SPECULATE_OFF; /* unless the command has options for it */
+    settings.options.prefix_cache = false;    /* unless the command's prompts may begin alike */
+    return settings;
+}
+
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     const struct cli_option options[] = {
@@ -21,8 +29,9 @@ void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup)
         {.name = "set",
          .value_name = "NAME=VALUE",
          .help = "overrides a graph parameter",
-         .texts = &setup->settings},
+         .texts = &setup->parameters},
     };
+    setup->settings = cli_default_settings();
     cli_add(parser, options, MOE_COUNT(options));
     cli_add_hub_options(parser, &setup->hub);
 }
@@ -31,8 +40,8 @@ struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *erro
 {
     if (!cli_resolve_model(&setup->hub, &setup->model.path, error))
         return NULL;
-    setup->model.settings = setup->settings.values;
-    setup->model.setting_count = setup->settings.count;
+    setup->model.settings = setup->parameters.values;
+    setup->model.setting_count = setup->parameters.count;
     struct moe_model *model = moe_model_open(&setup->model, error);
     if (model)
         cli_resolve_session(setup, model);
@@ -40,61 +49,40 @@ struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *erro
         cli_note("moe-sched: no --model given; using the demo model");
     if (model && cli_rank() > 0) {
         cli_console_follow(cli_rank(), true);
-        moe_cluster_follow(model, &setup->session);
+        moe_cluster_follow(cli_cluster(), model, &setup->settings);
         moe_model_close(model);
         cli_exit(EXIT_SUCCESS, NULL);
     }
-    if (!model || moe_cluster_lead(model, &setup->session, error))
+    if (!model || moe_cluster_lead(cli_cluster(), model, &setup->settings, error))
         return model;
     moe_model_close(model);
     return NULL;
 }
 
-static bool fits_in_host_memory(const struct moe_model *model, struct moe_session_options options,
+static bool fits_in_host_memory(const struct moe_model *model, struct moe_settings settings,
                                 int context)
 {
-    struct moe_session_info info;
     struct moe_error ignored; /* the engine reports the same when it starts */
-    options.context = context;
-    cli_mute_warnings(true);
-    bool ok = moe_session_preview(model, &options, &info, &ignored);
-    cli_mute_warnings(false);
-    return ok && info.gpu_count == 0 && info.ranks == 1 && !info.paged;
+    settings.options.context = context;
+    struct moe_config *config =
+        model->cluster ? NULL : moe_preview(model, &settings, NULL, &ignored);
+    bool fits = config && config->placement.gpu_count == 0 && !config->memory.is_paged;
+    moe_config_free(config);
+    return fits;
 }
 
 /* A thought can run to tens of thousands of tokens. But on a GPU, or where memory is short, the KV
  * cache for them would take the place of weights. */
-int cli_context_for_replies(const struct moe_model *model, struct moe_session_options options,
+int cli_context_for_replies(const struct moe_model *model, struct moe_settings settings,
                             size_t prompt_length)
 {
     enum { USUAL_ROOM = 8192, AMPLE_ROOM = 32768 };
     int trained = moe_model_info(model)->context;
     int usual = (int)fmin(trained, (double)prompt_length + USUAL_ROOM),
         ample = (int)fmin(trained, (double)prompt_length + AMPLE_ROOM);
-    bool is_free = ample > usual && fits_in_host_memory(model, options, usual) &&
-                   fits_in_host_memory(model, options, ample);
+    bool is_free = ample > usual && fits_in_host_memory(model, settings, usual) &&
+                   fits_in_host_memory(model, settings, ample);
     return is_free ? ample : usual;
-}
-
-struct moe_engine *cli_start_engine(struct moe_model *model,
-                                    const struct moe_session_options *options,
-                                    struct cli_engine_options more, struct moe_error *error)
-{
-    struct moe_engine *engine = moe_engine_new(model, options, error);
-    if (!engine)
-        return NULL;
-    moe_engine_set_parallel(engine, more.parallel);
-    moe_engine_set_prefix_cache(engine, more.prefix_cache);
-    moe_engine_set_layered_prefill(engine, !more.blocking);
-    if (more.speculation)
-        moe_engine_set_speculation(engine, more.speculation->kind, more.speculation->draft_length);
-    else
-        moe_engine_set_speculation(engine, MOE_SPECULATE_OFF, MOE_AUTO);
-    moe_engine_limit_trace(engine, more.trace_seconds);
-    if (moe_engine_start(engine, error))
-        return engine;
-    moe_engine_close(engine);
-    return NULL;
 }
 
 const struct moe_event *cli_next_event(struct moe_generation *generation)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cli/options.h"
+#include "engine/engine.h"
 
 /* ---- pull.c ---- */
 
@@ -22,44 +23,32 @@ bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_
 struct cli_setup {
     struct moe_model_options model;
     struct cli_hub hub;
-    struct cli_repeated settings;
-    struct moe_session_options session;
+    struct cli_repeated parameters; /* from --set */
+    struct moe_settings settings;
     int32_t split[MOE_MAX_RANKS];
-    int gpu_layers, cpu_expert_layers;
-    enum moe_kv_type key_type, value_type;
     int ubatch_size; /* 0 without the option */
     bool cpu_experts;
-    bool caches_every_layer; /* --expert-cache on */
 };
 
-struct cli_speculation {
-    enum moe_speculation kind;
-    int draft_length; /* in tokens, or MOE_AUTO */
-};
+struct moe_settings cli_default_settings(void);
 
-struct cli_engine_options {
-    int parallel;
-    bool prefix_cache, blocking;
-    double trace_seconds;                      /* 0 for no limit */
-    const struct cli_speculation *speculation; /* NULL for none */
-};
-
+/* Also sets those defaults, so it comes before other options that are settings. */
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds);
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup);
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */
 
-void cli_add_speculation_options(struct cli_parser *parser, struct cli_speculation *speculation);
+void cli_add_speculation_options(struct cli_parser *parser, struct cli_setup *setup);
 
-/* Applies the options that wait for the model, or that belong to it. */
-void cli_resolve_session(struct cli_setup *setup, struct moe_model *model);
+/* Applies the options that wait for the model, or for each other. */
+void cli_resolve_session(struct cli_setup *setup, const struct moe_model *model);
 
 /* The context for replies of any length after `prompt_length` tokens, where -c is not given. */
-int cli_context_for_replies(const struct moe_model *model, struct moe_session_options options,
+int cli_context_for_replies(const struct moe_model *model, struct moe_settings settings,
                             size_t prompt_length);
 
 /* For a command that runs one sequence, as llama-cli does whatever its -np. */
-void cli_add_parallel_option(struct cli_parser *parser, int *parallel);
+void cli_add_parallel_option(struct cli_parser *parser, struct cli_setup *setup);
 
 static inline bool cli_names_model(const struct cli_setup *setup)
 {
@@ -69,11 +58,6 @@ static inline bool cli_names_model(const struct cli_setup *setup)
 /* Says so on standard error if it is the demo model. A rank other than the first does not return:
  * it serves rank 0, and exits. */
 struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error);
-
-/* Returns one that has started, or NULL. */
-struct moe_engine *cli_start_engine(struct moe_model *model,
-                                    const struct moe_session_options *options,
-                                    struct cli_engine_options more, struct moe_error *error);
 
 /* Waits for a token or the end, and shows the prompt's progress meanwhile. After an interrupt it
  * skips to the end. */

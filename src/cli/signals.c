@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "runtime/cluster/cluster.h"
 
 enum step { BEGIN_GRACE, INTERRUPT, END_PROCESS };
 
@@ -56,7 +57,7 @@ static void take_stop_signal(int signal_number)
     if (cli_rank() == 0)
         heed(++count, signal_number);
     else if (count < END_PROCESS)
-        moe_cluster_request_stop(++count);
+        cli_cluster()->stop_requests = ++count;
     else
         end_process(signal_number);
 }
@@ -88,7 +89,8 @@ void cli_catch_signals(void)
     signal(SIGBUS, report_lost_page);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    moe_cluster_relay_stops(heed_other_rank);
+    if (moe_has_ranks(cli_cluster()))
+        moe_cluster_relay_stops(cli_cluster(), heed_other_rank);
 }
 
 void cli_allow_grace(void)

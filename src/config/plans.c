@@ -1,107 +1,132 @@
-/* An engine's plans, the RAM that they take, and whether its weights must be paged. */
-#include "engine/engine.h"
+/* A configuration's plans, and the memory that they take. */
+#include "config/private.h"
 
-struct moe_plan_sizes moe_engine_sizes(const struct moe_engine *engine, int depth)
+struct moe_plan_sizes moe_sizes_for(const struct moe_config *config, int batch_size, int depth,
+                                    bool drafts)
 {
+    struct moe_session_options options = config->settings.options;
+    options.batch_size = batch_size;
     /* All ranks must have the same plans, whatever their devices. */
-    bool on_gpu = engine->info.options.device != MOE_DEVICE_CPU && engine->info.ranks == 1;
-    return moe_plan_sizes_for(engine->network,
-                              (struct moe_load){.options = &engine->info.options,
+    bool on_gpu = options.device != MOE_DEVICE_CPU && config->ranks == 1;
+    return moe_plan_sizes_for(config->network,
+                              (struct moe_load){.options = &options,
                                                 .depth = depth,
-                                                .parallel = engine->parallel,
-                                                .ranks = engine->info.ranks,
-                                                .longest = moe_engine_longest(engine),
-                                                .prefix_cache = engine->prefix_cache,
-                                                .drafts = engine->has_draft_rows,
+                                                .parallel = config->settings.parallel,
+                                                .ranks = config->ranks,
+                                                .longest = config->longest,
+                                                .prefix_cache = options.prefix_cache,
+                                                .drafts = drafts,
                                                 .on_gpu = on_gpu});
 }
 
-const struct moe_plan *moe_engine_largest_plan(const struct moe_engine *engine,
-                                               enum moe_phase phase)
+/* The index of a phase's largest plan. */
+static int largest_of(const struct moe_plan_sizes *sizes, enum moe_phase phase)
 {
-    const struct moe_plan *plan = engine->plans + engine->sizes.count - 1;
-    while (plan->limits.decode != (phase == MOE_DECODE))
-        plan--;
-    return plan;
+    int index = sizes->count - 1;
+    while (sizes->items[index].limits.decode != (phase == MOE_DECODE))
+        index--;
+    return index;
 }
 
-/* The head's plan is like the largest step's, but on the CPU, with one row for each sequence. */
-static bool make_head_plan(struct moe_engine *engine, struct moe_error *error)
+const struct moe_plan *moe_largest_plan(const struct moe_config *config, enum moe_phase phase)
 {
-    const struct moe_plan *step = moe_engine_largest_plan(engine, MOE_DECODE);
-    struct moe_limits limits = step->limits;
-    struct moe_schedule schedule = step->schedule;
-    limits.rows = limits.outputs = limits.sequences;
-    schedule.devices = NULL;
-    return moe_plan_make(&engine->mtp_plan, &engine->head->network, limits, schedule,
-                         &engine->arena, error);
+    return &config->plans[largest_of(&config->sizes, phase)];
 }
 
-static bool make_plans(struct moe_engine *engine, struct moe_error *error)
+/* An MTP head's plan is like the largest step's, but on the CPU, with a row for each sequence. */
+static bool make_plans(const struct moe_config *config, struct moe_schedule schedule,
+                       struct moe_plan *plans, struct moe_plan *mtp_plan, struct moe_arena *arena,
+                       struct moe_error *error)
 {
-    const struct moe_session_options *options = &engine->info.options;
-    struct moe_schedule schedule = {
-        .devices = engine->placement.devices,
-        .fuse = options->fuse,
-        .overlap = options->overlap,
-        .wait_each_layer = options->pipeline_depth == 0,
-        /* StarPU's own trace would show a chain as one stage. */
-        .chain = options->fuse && !(options->trace && options->fxt),
-        .paged = engine->info.paged,
-        .layered = engine->layered && engine->parallel > 1,
-    };
-    engine->sizes = moe_engine_sizes(engine, options->pipeline_depth);
-    return moe_plans_make(engine->plans, engine->network, &engine->sizes, schedule, &engine->arena,
-                          error) &&
-           (!engine->head || make_head_plan(engine, error));
-}
-
-static size_t ram_taken_by_gpus(const struct moe_engine *engine)
-{
-    size_t bytes = 0;
-    for (int i = 0; engine->gpu_search.shares_memory && i < engine->placement.gpu_count; i++) {
-        const struct moe_gpu_use *use = &engine->placement.gpus[i];
-        bytes += use->weight_bytes + use->kv_bytes + use->buffer_bytes + use->expert_cache_bytes;
-    }
-    return bytes;
-}
-
-static bool measure_host(struct moe_engine *engine, struct moe_error *error)
-{
-    struct moe_session_info *info = &engine->info;
-    struct moe_footprint host, head = {0};
-    if (!moe_footprint_on(MOE_HOST, engine->plans, engine->sizes.count, &host, error) ||
-        (engine->head && !moe_footprint_on(MOE_HOST, &engine->mtp_plan, 1, &head, error)))
+    schedule.devices = config->placement.devices;
+    if (!moe_plans_make(plans, config->network, &config->sizes, schedule, arena, error))
         return false;
-    host.buffers = moe_size_add(host.buffers, head.buffers);
-    host.weights += engine->head ? engine->head->weight_bytes : 0;
-    engine->host_bytes = moe_size_add(host.states, host.buffers);
-    size_t available = engine->machine.available_bytes;
-    size_t taken = moe_size_add(engine->host_bytes, ram_taken_by_gpus(engine));
+    if (!config->mtp_head)
+        return true;
+    struct moe_plan step = plans[largest_of(&config->sizes, MOE_DECODE)];
+    step.limits.rows = step.limits.outputs = step.limits.sequences;
+    step.schedule.devices = NULL;
+    return moe_plan_make(mtp_plan, &config->mtp_head->network, step.limits, step.schedule, arena,
+                         error);
+}
+
+/* A plan's memory does not depend on how its stages are cut into tasks. */
+static bool measure_host(const struct moe_config *config, struct moe_footprint *host,
+                         struct moe_error *error)
+{
+    struct moe_arena scratch = {0};
+    struct moe_plan plans[MOE_MAX_PLANS], mtp_plan;
+    struct moe_footprint head = {0};
+    bool ok = make_plans(config, (struct moe_schedule){0}, plans, &mtp_plan, &scratch, error) &&
+              moe_footprint_on(MOE_HOST, plans, config->sizes.count, host, error) &&
+              (!config->mtp_head || moe_footprint_on(MOE_HOST, &mtp_plan, 1, &head, error));
+    moe_arena_free(&scratch);
+    host->buffers = moe_size_add(host->buffers, head.buffers);
+    host->weights += config->mtp_head ? config->mtp_head->weight_bytes : 0;
+    return ok;
+}
+
+bool moe_resolve_memory(struct moe_config *config, struct moe_error *error)
+{
+    const struct moe_session_options *options = &config->settings.options;
+    struct moe_footprint host = {0};
+    config->sizes =
+        moe_sizes_for(config, options->batch_size, options->pipeline_depth, moe_has_drafts(config));
+    if (!measure_host(config, &host, error))
+        return false;
+    struct moe_memory *memory = &config->memory;
+    *memory = (struct moe_memory){.host_weights = host.weights,
+                                  .kv_cache = host.states,
+                                  .buffers = host.buffers,
+                                  .host_working = moe_size_add(host.states, host.buffers)};
+    size_t taken = memory->host_working, available = config->machine.available_bytes;
+    for (int i = 0; i < config->placement.gpu_count; i++) {
+        const struct moe_gpu_use *use = &config->placement.gpus[i];
+        memory->gpu_weights += use->weight_bytes;
+        memory->kv_cache += use->kv_bytes;
+        memory->buffers += use->buffer_bytes;
+        if (config->machine.gpus.share_memory)
+            taken = moe_size_add(taken, use->weight_bytes + use->kv_bytes + use->buffer_bytes +
+                                            use->expert_cache_bytes);
+    }
     size_t room = available > taken ? available - taken : 0;
-    info->host_weight_bytes = host.weights;
-    info->paged = host.weights > room;
-    if (info->paged && host.dense_weights <= room - room / 4) /* the rest is for experts */
-        info->resident_bytes = host.dense_weights;
-    info->cache_bytes = host.states;
-    info->buffer_bytes = host.buffers;
+    memory->is_paged = host.weights > room;
+    if (memory->is_paged && host.dense_weights <= room - room / 4) /* the rest is for experts */
+        memory->resident_weights = host.dense_weights;
     return true;
 }
 
-/* The plans' own memory decides whether the weights are paged. Paging changes the plans' runs, so
- * they are then made again. It also turns `auto` speculation off, since a draft would read more
- * experts from the disk, and its buffers would crowd them out. Without drafts the weights may fit
- * after all, so that case starts over. */
-bool moe_engine_plan(struct moe_engine *engine, struct moe_error *error)
+bool moe_config_check_memory(const struct moe_config *config, struct moe_error *error)
 {
-    if (!make_plans(engine, error) || !measure_host(engine, error))
+    const struct moe_session_options *options = &config->settings.options;
+    const struct moe_memory *memory = &config->memory;
+    size_t available = config->machine.available_bytes;
+    return !moe_uses_cpu(config) || memory->host_working <= available ||
+           moe_fail(error, "a context of %d needs %s of KV cache and %s of buffers, but %s %s",
+                    options->context, moe_size_text(memory->kv_cache).text,
+                    moe_size_text(memory->buffers).text, moe_size_text(available).text,
+                    available == options->host_memory ? "is all that --host-memory allows"
+                                                      : "of memory is available");
+}
+
+static enum moe_routing routing_of(const struct moe_config *config, enum moe_phase phase)
+{
+    return config->placement.caches ? MOE_ROUTING_HOST
+                                    : moe_largest_plan(config, phase)->limits.routing;
+}
+
+bool moe_resolve_plans(struct moe_config *config, struct moe_error *error)
+{
+    struct moe_session_options *options = &config->settings.options;
+    const struct moe_schedule schedule = {.fuse = moe_has(config, MOE_CUDA_GRAPHS),
+                                          .overlap = options->overlap,
+                                          .wait_each_layer = options->pipeline_depth == 0,
+                                          .chain = moe_has(config, MOE_CHAINS),
+                                          .paged = moe_has(config, MOE_PAGING),
+                                          .layered = moe_has(config, MOE_LAYERED_PREFILL)};
+    if (!make_plans(config, schedule, config->plans, &config->mtp_plan, &config->arena, error))
         return false;
-    if (!engine->info.paged || engine->speculation != MOE_SPECULATE_AUTO)
-        return !engine->info.paged || make_plans(engine, error);
-    engine->speculation = MOE_SPECULATE_OFF;
-    engine->head = NULL;
-    engine->network = &engine->model->network;
-    engine->info.paged = false;
-    engine->info.resident_bytes = 0;
-    return moe_engine_place(engine, error) && moe_engine_plan(engine, error);
+    options->prefill_routing = routing_of(config, MOE_PREFILL);
+    options->decode_routing = routing_of(config, MOE_DECODE);
+    return true;
 }

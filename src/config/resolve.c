@@ -1,116 +1,206 @@
-/* From the options that were asked for to those that an engine runs with. */
-#include "engine/engine.h"
-#include "runtime/cluster/cluster.h"
-#include "runtime/system/probe.h"
-#include "runtime/system/workers.h"
-#include "runtime/cpu/numa.h"
+/* From settings, a model and a machine to a configuration, one step after another. */
+#include <stdlib.h>
+#include <string.h>
 
-enum { AUTO_BATCH = 512, RANKS_BATCH = 128, AUTO_DEPTH = 2 };
+#include "config/private.h"
 
-const char *moe_device_name(int device)
+enum { USUAL_BATCH = 512, BATCH_ON_RANKS = 128, USUAL_DEPTH = 2 };
+
+/* An option comes first, then the graph's `schedule`, then the usual value. */
+static void resolve_sizes(struct moe_config *config)
 {
-    static const char *const names[] = {"auto", "cpu", "cuda"};
-    return device >= 0 && device < MOE_COUNT(names) ? names[device] : NULL;
-}
+    struct moe_session_options *options = &config->settings.options;
+    const struct moe_resolved_graph *graph = &config->model->resolved;
+    int trained = config->model->info.context, ranks = config->ranks;
+    if (options->prefill_routing == MOE_ROUTING_AUTO)
+        options->prefill_routing = graph->prefill_routing;
+    if (options->decode_routing == MOE_ROUTING_AUTO)
+        options->decode_routing = graph->decode_routing;
 
-const char *moe_routing_name(int routing)
-{
-    static const char *const names[] = {"auto", "device", "host", "dense"};
-    return routing >= 0 && routing < MOE_COUNT(names) ? names[routing] : NULL;
-}
+    options->context = moe_stated_or(options->context, trained);
+    config->longest =
+        config->settings.parallel > 1 ? moe_min(options->context, trained) : options->context;
+    if (config->longest > trained && config->machine.ranks.own == 0)
+        moe_add_warning(config,
+                        "the context of %d is longer than the %d that the model was trained for",
+                        options->context, trained);
 
-static int first_stated(int option, int graph, int fallback)
-{
-    if (option != MOE_AUTO)
-        return option;
-    return graph != MOE_AUTO ? graph : fallback;
-}
+    int batch_size = moe_stated_or(options->batch_size, graph->batch_size);
+    config->batch_is_auto = batch_size == MOE_AUTO;
+    batch_size = moe_stated_or(batch_size, ranks > 1 ? BATCH_ON_RANKS : USUAL_BATCH);
+    options->batch_size = moe_min(batch_size, options->context);
 
-static enum moe_routing stated_routing(enum moe_routing option, int graph)
-{
-    return option != MOE_ROUTING_AUTO ? option : (enum moe_routing)graph;
-}
-
-static bool check_range(const char *what, int value, int least, int most, struct moe_error *error)
-{
-    return (value >= least && value <= most) ||
-           moe_fail_usage(error, "the %s must be from %d to %d, not %d", what, least, most, value);
-}
-
-static bool resolve_sizes(struct moe_engine *engine, struct moe_error *error)
-{
-    struct moe_session_options *options = &engine->info.options;
-    const struct moe_resolved_graph *graph = &engine->model->resolved;
-    options->prefill_routing = stated_routing(options->prefill_routing, graph->prefill_routing);
-    options->decode_routing = stated_routing(options->decode_routing, graph->decode_routing);
-    options->context = first_stated(options->context, MOE_AUTO, engine->model->info.context);
-    engine->batch_is_auto |=
-        first_stated(options->batch_size, graph->batch_size, MOE_AUTO) == MOE_AUTO;
-    int ranks = engine->info.ranks;
-    options->batch_size =
-        first_stated(options->batch_size, graph->batch_size, ranks > 1 ? RANKS_BATCH : AUTO_BATCH);
-    options->pipeline_depth =
-        first_stated(options->pipeline_depth, graph->pipeline_depth, MOE_AUTO);
-    if (!check_range("context", options->context, 1, MOE_MAX_CONTEXT, error) ||
-        !check_range("number of parallel sequences", engine->parallel, 1, MOE_MAX_PARALLEL,
-                     error) ||
-        !check_range("batch size", options->batch_size, 1, MOE_MAX_BATCH, error) ||
-        !check_range("pipeline depth", first_stated(options->pipeline_depth, MOE_AUTO, 0), 0,
-                     MOE_MAX_DEPTH, error))
-        return false;
-    options->batch_size = moe_min(options->batch_size, options->context);
-    if (ranks > 1 && options->pipeline_depth == MOE_AUTO) /* one more waits its turn at each rank */
+    options->pipeline_depth = moe_stated_or(options->pipeline_depth, graph->pipeline_depth);
+    if (ranks > 1 && options->pipeline_depth == MOE_AUTO) /* one chunk more waits for each rank */
         options->pipeline_depth = moe_min(ranks + 1, MOE_MAX_DEPTH);
-    return true;
 }
 
-static void describe(struct moe_engine *engine)
+static bool deal_layers(struct moe_config *config, struct moe_error *error)
 {
-    struct moe_session_info *info = &engine->info;
-    const struct moe_placement *placement = &engine->placement;
-    info->kernels = placement->gpu_count ? "CUDA" : engine->kernels.name;
-    info->stages = engine->network->count;
-    info->cpu_stages = placement->cpu_stages;
-    info->numa_nodes = moe_count_numa_nodes(&info->options, &engine->machine);
-    for (info->gpu_count = 0; info->gpu_count < placement->gpu_count; info->gpu_count++) {
-        struct moe_gpu_use use = info->gpus[info->gpu_count] = placement->gpus[info->gpu_count];
-        info->cache_bytes += use.kv_bytes;
-        info->buffer_bytes += use.buffer_bytes;
-        info->gpu_weight_bytes += use.weight_bytes;
+    const struct moe_session_options *options = &config->settings.options;
+    const struct moe_model *model = config->model;
+    int ranks = config->ranks, layers = model->info.layers;
+    if (ranks > moe_max(layers, 1))
+        return moe_fail(error, "there are %d ranks, but %s has only %d layers to share out", ranks,
+                        model->info.path, layers);
+    if (ranks > 1 && config->settings.on_result)
+        return moe_fail_usage(error, "stages' results cannot be dumped on several ranks");
+    if (options->split && options->split_count != ranks)
+        return moe_fail_usage(error, "the split has %d shares, but the number of ranks is %d",
+                              options->split_count, ranks);
+    double shares[MOE_MAX_RANKS];
+    for (int rank = 0; rank < ranks; rank++) {
+        shares[rank] = options->split ? options->split[rank] : config->machine.ranks.memories[rank];
+        if (options->split && shares[rank] < 1)
+            return moe_fail_usage(error, "each share of the split must be at least 1");
     }
-    struct moe_session_options *options = &info->options;
-    options->fuse &= placement->gpu_count > 0;
-    options->prefill_routing = placement->caches
-                                   ? MOE_ROUTING_HOST
-                                   : moe_engine_largest_plan(engine, MOE_PREFILL)->limits.routing;
-    options->decode_routing = placement->caches
-                                  ? MOE_ROUTING_HOST
-                                  : moe_engine_largest_plan(engine, MOE_DECODE)->limits.routing;
+    double outer = options->split ? 0 : moe_outer_layers(&model->network);
+    moe_deal_layers(layers, outer, shares, ranks, config->rank_layers);
+    return true;
 }
 
-bool moe_engine_resolve(struct moe_engine *engine, struct moe_error *error)
+/* Ranks on one host share its CPU quota equally, and its memory as they do the layers. */
+static void share_machine(struct moe_config *config)
 {
-    struct moe_session_options *options = &engine->info.options;
-    engine->network = &engine->model->network;
-    if (options->gpu_memory == 0)
-        options->gpu_memory = SIZE_MAX;
-    if (!moe_device_name(options->device) || !moe_routing_name(options->prefill_routing) ||
-        !moe_routing_name(options->decode_routing))
-        return moe_fail_usage(error, "the device or a routing mode is none of its enum's values");
-    if (engine->rank == 0 && !moe_engine_deal(engine, error))
+    struct moe_machine *machine = &config->machine;
+    const struct moe_ranks *ranks = &machine->ranks;
+    int on_host = 0;
+    for (int rank = 0; rank < config->ranks; rank++)
+        if (ranks->hosts[rank] == ranks->hosts[ranks->own])
+            on_host += config->rank_layers[rank];
+    if (ranks->neighbours > 1) {
+        double share = (double)config->rank_layers[ranks->own] / on_host;
+        machine->available_bytes = (size_t)(share * (double)machine->available_bytes);
+        if (machine->cpu_quota)
+            machine->cpu_quota = moe_max(machine->cpu_quota / ranks->neighbours, 1);
+    }
+    size_t most = config->settings.options.host_memory;
+    if (most && most < machine->available_bytes)
+        machine->available_bytes = most;
+}
+
+/* The types of the KV cache are a property of each stage, so the nodes are copied. */
+static bool bind_kv_types(struct moe_config *config, struct moe_error *error)
+{
+    const struct moe_network *bare = &config->model->network;
+    struct moe_network *network = moe_new(&config->arena, struct moe_network, 1, error);
+    struct moe_node *nodes = moe_new(&config->arena, struct moe_node, bare->count, error);
+    if (!network || !nodes)
         return false;
-    if (!moe_kernels_select(&engine->kernels, NULL, error) ||
-        !moe_machine_describe(&engine->machine, error) || !resolve_sizes(engine, error))
-        return false;
-    moe_machine_share(&engine->machine, moe_max(moe_cluster.neighbours, 1),
-                      moe_engine_memory_share(engine), options->host_memory);
-    if (!moe_engine_place(engine, error) ||
-        !moe_workers_choose(options, &engine->machine, &engine->placement, error))
-        return false;
-    options->pipeline_depth =
-        first_stated(options->pipeline_depth, MOE_AUTO, moe_min(options->workers, AUTO_DEPTH));
-    if (!moe_engine_plan(engine, error))
-        return false;
-    describe(engine);
+    *network = *bare;
+    network->nodes = memcpy(nodes, bare->nodes, bare->count * sizeof *nodes);
+    for (int i = 0; i < network->count; i++)
+        nodes[i].stage.kv_types = config->settings.kv_types;
+    config->network = network;
     return true;
+}
+
+bool moe_choose_workers(const struct moe_config *config, const struct moe_placement *placement,
+                        int *workers, struct moe_error *error)
+{
+    const struct moe_session_options *options = &config->settings.options;
+    const struct moe_machine *machine = &config->machine;
+    bool needs_one = placement->gpu_count == 0 || placement->cpu_stages || placement->caches ||
+                     options->prefill_routing == MOE_ROUTING_HOST ||
+                     options->decode_routing == MOE_ROUTING_HOST;
+    int least = needs_one, most = machine->starpu.most_workers;
+    if (options->workers != MOE_AUTO) {
+        *workers = options->workers;
+        return (*workers >= least && *workers <= most) ||
+               moe_fail_usage(error, "the number of workers must be from %d to %d, not %d", least,
+                              most, *workers);
+    }
+    if (machine->starpu.workers) {
+        char *end;
+        long count = strtol(machine->starpu.workers, &end, 10);
+        *workers = (int)count;
+        return (!*end && count >= least && count <= most) ||
+               moe_fail_usage(error, "STARPU_NCPU must be from %d to %d, not '%.20s'", least, most,
+                              machine->starpu.workers);
+    }
+    int spare = moe_machine_usable_cores(machine) - placement->gpu_count; /* a core drives each */
+    bool gpus_do_all = placement->gpu_count > 0 && !placement->needs_cpu;
+    *workers = gpus_do_all ? least : moe_min(moe_max(spare, 1), most);
+    return true;
+}
+
+static bool resolve_workers(struct moe_config *config, struct moe_error *error)
+{
+    struct moe_session_options *options = &config->settings.options;
+    const struct moe_machine *machine = &config->machine;
+    const struct moe_placement *placement = &config->placement;
+    if (!moe_choose_workers(config, placement, &options->workers, error))
+        return false;
+    if (!options->policy)
+        options->policy = machine->starpu.policy;
+    if (!options->policy)
+        options->policy =
+            placement->gpu_count + placement->needs_cpu > 1 ? MOE_OFFLOAD_POLICY : "lws";
+    options->pipeline_depth =
+        moe_stated_or(options->pipeline_depth, moe_min(options->workers, USUAL_DEPTH));
+    /* Only a worker on every core is bound to its core, and so stays near its weights. */
+    bool is_bound = placement->gpu_count == 0 && options->workers == machine->cores;
+    config->numa_nodes = is_bound && machine->has_equal_nodes ? machine->numa_nodes : 1;
+    return true;
+}
+
+static bool take_steps(struct moe_config *config, const char *against_drafts,
+                       struct moe_error *error)
+{
+    resolve_sizes(config);
+    if (!deal_layers(config, error))
+        return false;
+    share_machine(config);
+    if (!bind_kv_types(config, error) || !moe_resolve_devices(config, error) ||
+        !moe_resolve_drafts(config, against_drafts, error) || !resolve_workers(config, error) ||
+        !moe_resolve_memory(config, error))
+        return false;
+    moe_resolve_features(config);
+    return moe_resolve_plans(config, error);
+}
+
+static struct moe_config *resolve(const struct moe_settings *settings,
+                                  const struct moe_model *model, const struct moe_machine *machine,
+                                  const char *against_drafts, struct moe_error *error)
+{
+    struct moe_config *config = moe_calloc(1, sizeof *config, error);
+    if (!config)
+        return NULL;
+    config->model = model;
+    config->machine = *machine;
+    config->settings = *settings;
+    config->ranks = moe_max(machine->ranks.count, 1);
+    if (take_steps(config, against_drafts, error))
+        return config;
+    moe_config_free(config);
+    return NULL;
+}
+
+/* With paging, a draft would read more experts from the disk, and its buffers would crowd them out.
+ * So the second candidate has no automatic drafts, and may then need no paging. */
+struct moe_config *moe_resolve(const struct moe_settings *settings, const struct moe_model *model,
+                               const struct moe_machine *machine, struct moe_error *error)
+{
+    if (!moe_settings_check(settings, error))
+        return NULL;
+    struct moe_config *config = resolve(settings, model, machine, NULL, error);
+    if (!config || !config->memory.is_paged || !moe_has_drafts(config) ||
+        settings->speculation != MOE_SPECULATE_AUTO)
+        return config;
+    moe_config_free(config);
+    return resolve(settings, model, machine, "memory is short", error);
+}
+
+void moe_config_free(struct moe_config *config)
+{
+    if (!config)
+        return;
+    moe_arena_free(&config->arena);
+    free(config);
+}
+
+void moe_config_warn(const struct moe_config *config)
+{
+    for (int i = 0; i < config->warning_count; i++)
+        moe_warn("%s", config->warnings[i].message);
 }

@@ -140,10 +140,14 @@ static void write_plan(FILE *out, const struct moe_plan *plan)
 bool moe_plan_dot(const struct moe_model *model, const struct moe_session_options *options,
                   enum moe_phase phase, FILE *out, struct moe_error *error)
 {
-    struct moe_engine engine = moe_engine_of(model, options);
-    bool ok = moe_engine_resolve(&engine, error);
-    if (ok)
-        write_plan(out, moe_engine_largest_plan(&engine, phase));
-    moe_arena_free(&engine.arena);
+    struct moe_settings settings = moe_settings_of(model, options);
+    settings.speculation = MOE_SPECULATE_OFF;
+    struct moe_config *config = moe_preview(model, &settings, NULL, error);
+    bool ok = config != NULL;
+    if (ok) {
+        moe_config_warn(config);
+        write_plan(out, moe_largest_plan(config, phase));
+    }
+    moe_config_free(config);
     return ok && flush(out, error);
 }

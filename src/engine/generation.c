@@ -115,13 +115,14 @@ static void report_end(struct moe_request_state *request)
 static bool check_prompt(const struct moe_engine *engine, const int32_t *prompt, size_t count,
                          struct moe_error *error)
 {
-    size_t context = moe_engine_longest(engine);
+    size_t context = engine->config->longest;
     if (count == 0)
         return moe_fail_usage(error, "a prompt needs at least one token");
     if (count > context)
         return moe_fail(error, "the prompt has %zu tokens, but the %s holds %zu", count,
-                        context < (size_t)engine->info.options.context ? "model's context"
-                                                                       : "context",
+                        context < (size_t)engine->config->settings.options.context
+                            ? "model's context"
+                            : "context",
                         context);
     return moe_engine_check_tokens(engine, prompt, count, error);
 }
@@ -147,7 +148,7 @@ struct moe_generation *moe_generation_new(struct moe_engine *engine, const int32
     };
     moe_engine_ref(engine);
     struct moe_sequence *sequence = &generation->request.sequence;
-    bool ok = moe_sequence_init(sequence, moe_engine_longest(engine), error);
+    bool ok = moe_sequence_init(sequence, engine->config->longest, error);
     for (size_t i = 0; ok && i < count; i++)
         ok = moe_tokens_add(&sequence->tokens, prompt[i], error);
     if (ok)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
-#include "runtime/system/workers.h"
 
 struct moe_session {
     struct moe_engine engine;
@@ -14,14 +13,15 @@ struct moe_session *moe_session_open(const struct moe_model *model,
                                      const struct moe_session_options *options,
                                      struct moe_error *error)
 {
-    struct moe_session *session =
-        moe_workers_are_free(error) ? moe_calloc(1, sizeof *session, error) : NULL;
+    struct moe_session *session = moe_calloc(1, sizeof *session, error);
     if (!session)
         return NULL;
     struct moe_engine *engine = &session->engine;
-    *engine = moe_engine_of(model, options);
-    if (moe_engine_resolve_all(engine, true, error) && moe_engine_open(engine, error) &&
-        moe_sequence_init(&session->sequence, engine->info.options.context, error))
+    *engine = (struct moe_engine){.model = model, .settings = moe_settings_of(model, options)};
+    engine->settings.speculation = MOE_SPECULATE_OFF;
+    engine->settings.options.prefix_cache = false;
+    if (moe_engine_open(engine, moe_configure(model, &engine->settings, error), error) &&
+        moe_sequence_init(&session->sequence, engine->config->settings.options.context, error))
         return session;
     moe_session_close(session);
     return NULL;
@@ -66,7 +66,7 @@ static void show_progress(struct moe_request_state *state, double fraction)
 static bool check(const struct moe_session *session, const struct moe_request *request,
                   struct moe_error *error)
 {
-    const struct moe_session_options *options = &session->engine.info.options;
+    const struct moe_session_options *options = &session->engine.config->settings.options;
     size_t length = session->sequence.tokens.count;
     if (request->count > options->context - length)
         return moe_fail(error, "%zu tokens do not fit in a context of %d", length + request->count,
@@ -128,11 +128,6 @@ bool moe_evaluate(struct moe_session *session, const struct moe_request *request
 struct moe_engine *moe_session_engine(struct moe_session *session)
 {
     return &session->engine;
-}
-
-const struct moe_session_info *moe_session_info(const struct moe_session *session)
-{
-    return &session->engine.info;
 }
 
 bool moe_take_profile(struct moe_session *session, enum moe_phase phase,

@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/system/workers.h"
-
 struct moe_engine_thread {
     struct moe_model *model;   /* whose vocabulary it reads as it starts */
     struct moe_error no_vocab; /* why the model has none */
@@ -39,10 +37,8 @@ struct moe_engine *moe_engine_new(struct moe_model *model,
                                          .lock = PTHREAD_MUTEX_INITIALIZER,
                                          .changed = PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&thread->inbox);
-    *engine = moe_engine_of(model, options);
-    engine->prefix_cache = true;
-    engine->speculation = MOE_SPECULATE_AUTO;
-    engine->thread = thread;
+    *engine = (struct moe_engine){
+        .model = model, .settings = moe_settings_of(model, options), .thread = thread};
     return engine;
 }
 
@@ -57,19 +53,7 @@ static bool may_set(const struct moe_engine *engine)
 void moe_engine_set_parallel(struct moe_engine *engine, int sequences)
 {
     if (may_set(engine))
-        engine->parallel = sequences;
-}
-
-void moe_engine_set_layered_prefill(struct moe_engine *engine, bool layered)
-{
-    if (may_set(engine))
-        engine->layered = layered;
-}
-
-void moe_engine_set_prefix_cache(struct moe_engine *engine, bool caches)
-{
-    if (may_set(engine))
-        engine->prefix_cache = caches;
+        engine->settings.parallel = sequences;
 }
 
 void moe_engine_set_speculation(struct moe_engine *engine, enum moe_speculation speculation,
@@ -77,14 +61,8 @@ void moe_engine_set_speculation(struct moe_engine *engine, enum moe_speculation 
 {
     if (!may_set(engine))
         return;
-    engine->speculation = speculation;
-    engine->draft_length = draft_length;
-}
-
-void moe_engine_limit_trace(struct moe_engine *engine, double seconds)
-{
-    if (may_set(engine))
-        engine->trace_seconds = seconds;
+    engine->settings.speculation = speculation;
+    engine->settings.draft_length = draft_length;
 }
 
 void moe_engine_publish_counts(struct moe_engine *engine)
@@ -134,14 +112,25 @@ bool moe_engine_start(struct moe_engine *engine, struct moe_error *error)
     if (!thread || thread->tried)
         return moe_fail_usage(error, "an engine starts only once");
     thread->tried = true;
-    if (!moe_workers_are_free(error) || !moe_engine_resolve_all(engine, true, error) ||
-        !moe_engine_open(engine, error))
+    if (!moe_engine_open(engine, moe_configure(engine->model, &engine->settings, error), error))
         return false;
     thread->has_vocab = moe_model_vocab(thread->model, &thread->no_vocab) != NULL;
     int status = pthread_create(&thread->id, NULL, run_loop, engine);
     thread->started = status == 0;
     return thread->started ||
            moe_fail(error, "cannot start the engine's thread: %s", strerror(status));
+}
+
+struct moe_engine *moe_engine_run(struct moe_model *model, const struct moe_settings *settings,
+                                  struct moe_error *error)
+{
+    struct moe_engine *engine = moe_engine_new(model, &settings->options, error);
+    if (engine)
+        engine->settings = *settings;
+    if (!engine || moe_engine_start(engine, error))
+        return engine;
+    moe_engine_close(engine);
+    return NULL;
 }
 
 void moe_engine_close(struct moe_engine *engine)

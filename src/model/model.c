@@ -8,6 +8,7 @@
 #include "loader/safetensors.h"
 #include "model/graph.h"
 #include "plan/metadata_checks.h"
+#include "plan/mtp_head.h"
 #include "text/grammar/xgrammar.h"
 
 enum { UNSTATED_CONTEXT = 4096 };
@@ -180,28 +181,21 @@ const struct moe_model_info *moe_model_info(const struct moe_model *model)
     return &model->info;
 }
 
-void moe_model_limit_gpus(struct moe_model *model, int layers, int cpu_expert_layers)
-{
-    int units = model->info.layers + 1;
-    model->gpu_limits =
-        (struct moe_gpu_limits){.cpu_units = units - moe_min(moe_max(layers, 0), units),
-                                .expert_layers = cpu_expert_layers};
-}
-
-void moe_model_allow_whole_layers(struct moe_model *model, bool allowed)
-{
-    model->caches_every_layer = !allowed;
-}
-
-const char *moe_kv_type_name(int type)
-{
-    static const char *const names[] = {[MOE_KV_F16] = "f16", [MOE_KV_Q8_0] = "q8_0"};
-    return type >= 0 && type < MOE_COUNT(names) ? names[type] : NULL;
-}
-
 void moe_model_set_kv_types(struct moe_model *model, enum moe_kv_type keys, enum moe_kv_type values)
 {
-    for (int i = 0; i < model->network.count; i++)
-        model->network.nodes[i].stage.kv_types =
-            (struct moe_kv_types){.keys = keys, .values = values};
+    model->kv_types = (struct moe_kv_types){.keys = keys, .values = values};
+}
+
+bool moe_model_has_head(const struct moe_model *model)
+{
+    return moe_has_mtp_head(&model->network);
+}
+
+bool moe_model_check_head(const struct moe_model *model, struct moe_error *error)
+{
+    struct moe_arena arena = {0};
+    bool ok = !moe_model_has_head(model) ||
+              moe_mtp_head_make(&model->network, moe_model_params(model), &arena, error);
+    moe_arena_free(&arena);
+    return ok;
 }

@@ -1,7 +1,7 @@
 /* A model: a GGUF file, a graph, and the network that binds the two. */
 #pragma once
 
-#include "plan/placement.h"
+#include "plan/network.h"
 #include "text/chat/syntax.h"
 
 enum { MOE_MAX_CONTEXT = 1 << 24 };
@@ -14,14 +14,22 @@ struct moe_model {
     size_t setting_count;
     struct moe_resolved_graph resolved;
     struct moe_network network;
-    struct moe_gpu_limits gpu_limits;
-    bool caches_every_layer;               /* see moe_model_allow_whole_layers */
+    struct moe_kv_types kv_types;          /* for the settings of engines that programs start */
+    struct moe_cluster *cluster;           /* the ranks that share its layers, or NULL */
     struct moe_vocab *vocab;               /* NULL until it is needed */
     struct moe_template *template;         /* NULL if there is none */
     struct moe_syntax syntax;              /* of its replies */
     struct moe_grammar_compiler *compiler; /* NULL until it is needed */
     struct moe_model_info info;
 };
+
+static inline struct moe_params moe_model_params(const struct moe_model *model)
+{
+    return (struct moe_params){.graph = &model->graph,
+                               .model = model->file,
+                               .settings = model->settings,
+                               .setting_count = model->setting_count};
+}
 
 /* Opens a file; NULL is the demo model. */
 struct moe_file *moe_model_file(const char *path, enum moe_gguf_part part, struct moe_error *error);

@@ -10,6 +10,15 @@ struct moe_gpu_limits {
     int expert_layers; /* the routed experts of so many of the first layers */
 };
 
+/* What one GPU holds. */
+struct moe_gpu_use {
+    int first_layer, layers;
+    int resident_experts;      /* that stay there */
+    int cached_experts, slots; /* that share its cache; how many of them fit at once */
+    size_t budget, weight_bytes, kv_bytes, buffer_bytes, slot_bytes;
+    size_t expert_cache_bytes;
+};
+
 /* What there is, and what must fit in it. */
 struct moe_room {
     int gpus;

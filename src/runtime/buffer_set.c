@@ -3,10 +3,10 @@
 
 #include "runtime/cluster/cluster.h"
 #include "runtime/core/dispatch.h"
-#include "runtime/private.h"
 #include "runtime/cpu/follow_on.h"
 #include "runtime/cpu/parking.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/private.h"
 
 /* A first guess, until a slice has been timed. */
 static const double multiply_adds_a_worker_second = 20e9;
@@ -30,13 +30,11 @@ static bool add_buffers(struct moe_buffer_set *set, struct moe_error *error)
     return plan->schedule.overlap || (set->serial = moe_data_add_order(runtime, error));
 }
 
-/* With a GPU, the flags are pinned, so that its kernels can set them. */
 static bool add_faults(struct moe_buffer_set *set, struct moe_error *error)
 {
     struct moe_runtime *runtime = set->runtime;
     size_t segments = set->plan->limits.sequences, bytes = segments * set->plan->network->count;
-    set->faults = moe_on_gpu(runtime) ? moe_gpu_pin(runtime, bytes, error)
-                                      : moe_arena_array(&runtime->arena, 1, bytes, error);
+    set->faults = moe_shared_memory(runtime, bytes, error);
     if (set->faults)
         memset(set->faults, 0, bytes);
     return set->faults &&
@@ -56,24 +54,13 @@ struct moe_buffer_set *moe_buffer_set_open(struct moe_runtime *runtime, const st
     runtime->buffer_sets = set;
     progress->set = set;
     progress->seconds_a_multiply_add =
-        1 / (multiply_adds_a_worker_second * moe_max(runtime->setup.options->workers, 1));
+        1 / (multiply_adds_a_worker_second * moe_max(runtime->config->settings.options.workers, 1));
     bool ok =
         add_buffers(set, error) && add_faults(set, error) && moe_follow_on_open_set(set, error) &&
         moe_dispatch_open_set(set, error) &&
         (!runtime->recorder || moe_buffer_set_is_mtp(set) || moe_recorder_open_set(set, error)) &&
         (!moe_on_gpu(runtime) || moe_gpu_set_open(set, error));
     return ok ? set : NULL;
-}
-
-const struct moe_batch *moe_buffer_set_batch(const struct moe_buffer_set *set)
-{
-    return set->batch->memory[MOE_HOST];
-}
-
-void moe_buffer_set_fail(struct moe_buffer_set *set, const struct moe_error *error)
-{
-    if (!atomic_exchange(&set->failed, true))
-        set->progress->failure = *error;
 }
 
 void moe_buffer_set_abandon(struct moe_buffer_set *set)
@@ -160,7 +147,7 @@ void moe_buffer_set_advance(struct moe_buffer_set *set, const struct moe_run *en
 {
     struct moe_buffer_set_progress *progress = set->progress;
     moe_runtime_wake(set->runtime);
-    if (set->record)
+    if (set->is_recorded)
         moe_recorder_enter_phase(set);
     moe_parking_update(set, any_is_running(set->runtime));
     moe_follow_on_clear(set);
@@ -213,7 +200,7 @@ void moe_buffer_set_submit(struct moe_buffer_set *set, const struct moe_batch *b
     for (int segment = 0; segment < batch->segments; segment++)
         set->first_faults[segment] = (struct moe_fault){.node = MOE_NO_FAULT};
     moe_buffer_set_begin(set, batch);
-    if (set->record)
+    if (set->is_recorded)
         moe_recorder_begin_batch(set, label.requests);
 }
 
@@ -248,15 +235,15 @@ static void gather_faults(struct moe_buffer_set *set)
         struct moe_fault *first = &set->first_faults[index % segments];
         if (first->node == MOE_NO_FAULT &&
             !set->plan->network->nodes[index / segments].writes_mtp_cache)
-            *first =
-                (struct moe_fault){.node = (int32_t)(index / segments), .rank = moe_cluster.rank};
+            *first = (struct moe_fault){.node = (int32_t)(index / segments),
+                                        .rank = set->runtime->config->machine.ranks.own};
     }
 }
 
 bool moe_runtime_check_model(const struct moe_runtime *runtime, struct moe_error *error)
 {
     if (!runtime->model_changed)
-        return moe_file_check_unchanged(runtime->setup.plan->network->model, error);
+        return moe_file_check_unchanged(runtime->config->network->model, error);
     *error = runtime->model_change;
     return false;
 }
@@ -280,9 +267,9 @@ bool moe_buffer_set_end_stretch(struct moe_buffer_set *set, struct moe_error *er
         moe_buffer_set_fail(set, error);
         return false;
     }
-    if (!moe_buffer_set_has_failed(set))
+    if (!set->failed)
         return true;
-    *error = set->progress->failure;
+    *error = set->failure;
     return false;
 }
 
@@ -291,7 +278,7 @@ bool moe_buffer_set_collect(struct moe_buffer_set *set, struct moe_error *error)
     set->progress->state = MOE_SET_FREE;
     if (!moe_buffer_set_end_stretch(set, error))
         return false;
-    if (set->record)
+    if (set->is_recorded)
         moe_recorder_end_batch(set);
     return true;
 }
@@ -305,8 +292,8 @@ bool moe_buffer_set_check_segment(const struct moe_buffer_set *set, int segment,
     const struct moe_node *node = &set->plan->network->nodes[fault.node];
     moe_error_set(error, false, "%s", node->source->op->fault);
     moe_node_blame(node, error);
-    if (moe_has_ranks())
-        moe_cluster_blame(fault.rank, error);
+    if (moe_has_pipeline(set->runtime))
+        moe_cluster_blame(set->runtime->config->model->cluster, fault.rank, error);
     return false;
 }
 
@@ -319,9 +306,9 @@ const float *moe_buffer_set_logits(struct moe_buffer_set *set, int output)
         moe_data_acquire(data, STARPU_R);
         moe_data_release(data);
     }
-    const char *output_count =
+    const char *outputs =
         (const char *)data->memory[MOE_HOST] + moe_plan_output_offset(set->plan, last);
-    return (const float *)output_count +
+    return (const float *)outputs +
            (size_t)output * set->plan->network->nodes[last].stage.out.width;
 }
 

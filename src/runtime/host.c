@@ -1,9 +1,9 @@
 /* The host's thread between batches: it moves them on, and sleeps until there is news. */
 #include "runtime/cluster/pipeline.h"
-#include "runtime/private.h"
 #include "runtime/cpu/parking.h"
 #include "runtime/cpu/team.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/private.h"
 
 enum {
     LONGEST_WAIT = 100000000, /* nanoseconds; then the caller looks for an interrupt */
@@ -42,11 +42,11 @@ static bool pass_on(struct moe_buffer_set *set)
 {
     struct moe_buffer_set_progress *progress = set->progress;
     bool done = progress->stretch_end == set->plan->runs + set->plan->run_count;
-    if (set->runtime->setup.placement->caches && set->plan->limits.decode)
+    if (set->runtime->config->placement.caches && set->plan->limits.decode)
         moe_teams_dismiss(set->runtime->teams, STARPU_NMAXWORKERS); /* a chunk may need them */
     progress->state = done ? MOE_SET_DONE : MOE_SET_AWAY;
     if (MOE_WITH_MPI && !done)
-        moe_pipeline_send(set, progress->stretch_end);
+        moe_send_batch(set);
     return done;
 }
 
@@ -67,7 +67,7 @@ static void nap(struct moe_runtime *runtime, int64_t deadline)
 static bool move(struct moe_runtime *runtime, int64_t deadline)
 {
     struct moe_buffer_set *finished = moe_turns_take_finished(runtime->turns);
-    if (!finished && !(moe_has_pipeline(runtime) && moe_pipeline_receive(runtime)) &&
+    if (!finished && !(moe_has_pipeline(runtime) && moe_receive_batch(runtime)) &&
         !moe_turns_begin(runtime->turns)) {
         nap(runtime, deadline);
         return false;
@@ -110,7 +110,7 @@ void moe_runtime_drain(struct moe_runtime *runtime)
         moe_slots_drain(runtime->gpus[device]);
     pause_workers(runtime);
     if (moe_leads(runtime) && runtime->recorder)
-        moe_command_records(runtime);
+        moe_fetch_records(runtime);
     if (runtime->recorder)
         moe_recorder_end_period(runtime->recorder);
 }

@@ -6,7 +6,9 @@
 
 #include <sys/queue.h>
 
-#include "runtime/core/internal.h"
+#include "runtime/core/data.h"
+#include "runtime/record/recorder.h"
+#include "runtime/runtime.h"
 
 struct moe_buffer_set_progress {
     struct moe_buffer_set *set;
@@ -23,11 +25,47 @@ struct moe_buffer_set_progress {
     /* Each task's callback adds to this. Once the host reads that it has reached `submitted`, it
      * may read all that the tasks wrote. */
     atomic_int ended;
-    atomic_int awaited;       /* the task that brings `ended` to this wakes the host */
-    struct moe_error failure; /* written by whoever first sets the buffer set's `failed` */
+    atomic_int awaited; /* the task that brings `ended` to this wakes the host */
 };
 
-/* ---- buffer set.c ---- */
+/* ---- host.c ---- */
+
+/* StarPU's idle workers spin, so they are paused while no batch is in line. */
+void moe_runtime_wake(struct moe_runtime *runtime);
+void moe_runtime_pause_if_idle(struct moe_runtime *runtime);
+
+/* For a rank other than the first: moves its batches on, or naps. Returns whether it is drained. */
+bool moe_runtime_follow(struct moe_runtime *runtime);
+
+/* ---- ranks.c, which exists only in a build with MPI ---- */
+
+#define moe_has_pipeline(runtime) (MOE_WITH_MPI && (runtime)->pipeline)
+#define moe_leads(runtime) (moe_has_pipeline(runtime) && (runtime)->leads)
+
+/* Ends a batch's stretch on this rank, and sends the batch to the next. */
+void moe_send_batch(struct moe_buffer_set *set);
+
+/* Puts a batch that has come from the rank before in line. Returns whether there was one. */
+bool moe_receive_batch(struct moe_runtime *runtime);
+
+/* For rank 0, while no batch is in flight: fetch the other ranks' records, or add their counts. */
+void moe_fetch_records(struct moe_runtime *runtime);
+void moe_gather_counts(struct moe_runtime *runtime, enum moe_phase phase,
+                       struct moe_cache_counts *total);
+
+/* ---- buffer_set.c ---- */
+
+/* Puts a batch in line that has its number and its faults already. */
+void moe_buffer_set_begin(struct moe_buffer_set *set, const struct moe_batch *batch);
+
+/* Notes the faults of a batch whose tasks here have ended, and fails if the batch has. */
+bool moe_buffer_set_end_stretch(struct moe_buffer_set *set, struct moe_error *error);
+
+/* For rank 0, when a batch has been round the other ranks. */
+void moe_buffer_set_come_back(struct moe_buffer_set *set);
+
+/* Keeps the first report that the model's file has changed, from this rank or another. */
+void moe_runtime_note_change(struct moe_runtime *runtime, const struct moe_error *change);
 
 /* Submits the batch's runs up to `end`. */
 void moe_buffer_set_advance(struct moe_buffer_set *set, const struct moe_run *end);

@@ -2,34 +2,53 @@
 #include <stdlib.h>
 
 #include "runtime/cluster/pipeline.h"
-#include "runtime/private.h"
-#include "runtime/system/workers.h"
+#include "runtime/core/paging.h"
 #include "runtime/cpu/numa.h"
 #include "runtime/cpu/parking.h"
+#include "runtime/cpu/stage.h"
 #include "runtime/cpu/team.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/private.h"
+#include "runtime/system/workers.h"
 
-struct moe_gpu_search moe_runtime_find_gpus(struct moe_system_info *info, int most)
+static void set_backends(struct moe_runtime *runtime)
 {
-    snprintf(info->gpu, sizeof info->gpu, "this build has no CUDA");
-    return MOE_WITH_CUDA ? moe_gpu_describe(info, most) : (struct moe_gpu_search){0};
+    runtime->cpu = (struct moe_cpu_backend){.run = moe_cpu_run, .run_stage = moe_cpu_run_stage};
+    if (MOE_WITH_CUDA)
+        runtime->gpu = (struct moe_gpu_backend){.allocate = moe_gpu_allocate,
+                                                .pin = moe_gpu_pin,
+                                                .find_weights = moe_gpu_find_weights,
+                                                .run = moe_gpu_run,
+                                                .assign_experts = moe_hybrid_assign,
+                                                .update_cache = moe_hybrid_keep_up};
+}
+
+/* A graph from tensors to tensors reads each of its inputs once, so loading would not repay. */
+static bool load_weights(const struct moe_config *config, struct moe_error *error)
+{
+    bool is_paged = moe_has(config, MOE_PAGING);
+    if (!moe_uses_cpu(config) || !moe_is_language_model(&config->model->graph) ||
+        (is_paged && config->memory.resident_weights == 0))
+        return true;
+    return moe_load_weights(config->plans, is_paged, error) &&
+           (!config->mtp_head || moe_load_weights(&config->mtp_plan, is_paged, error));
 }
 
 static bool start(struct moe_runtime *runtime, struct moe_error *error)
 {
-    const struct moe_runtime_setup *setup = &runtime->setup;
-    runtime->started = moe_workers_start(setup->options, setup->machine, setup->placement, error);
+    const struct moe_config *config = runtime->config;
+    runtime->started = load_weights(config, error) && moe_workers_start(config, error);
     if (!runtime->started)
         return false;
-    moe_codelets_init(setup->kernels->name);
-    struct moe_team team = {.workers = setup->options->workers,
-                            .cache_bytes = setup->machine->l2_bytes,
-                            .numa_nodes = setup->numa_nodes};
+    moe_codelets_init(config->machine.kernels.name);
+    struct moe_team team = {.workers = config->settings.options.workers,
+                            .cache_bytes = config->machine.l2_bytes,
+                            .numa_nodes = config->numa_nodes};
     if (!(runtime->teams = moe_teams_make(team, error)))
         return false;
     if (team.numa_nodes > 1)
-        moe_place_weights(setup->plan->network, team.numa_nodes);
-    if ((setup->options->profile || setup->options->trace) && !moe_recorder_open(runtime, error))
+        moe_place_weights(config->network, team.numa_nodes);
+    if (moe_is_recorded(config) && !moe_recorder_open(runtime, error))
         return false;
     moe_each_gpu (device, runtime)
         if (!moe_gpu_open(runtime, device, error))
@@ -38,12 +57,13 @@ static bool start(struct moe_runtime *runtime, struct moe_error *error)
            moe_data_add_model(runtime, error);
 }
 
-struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup, struct moe_error *error)
+struct moe_runtime *moe_runtime_open(const struct moe_config *config, struct moe_error *error)
 {
     struct moe_runtime *runtime = moe_calloc(1, sizeof *runtime, error);
     if (!runtime)
         return NULL;
-    runtime->setup = *setup;
+    runtime->config = config;
+    set_backends(runtime);
     runtime->drained = true;
     sem_init(&runtime->news, 0, 0);
     if (start(runtime, error))
@@ -52,14 +72,13 @@ struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup, stru
     return NULL;
 }
 
-bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *uses,
-                             struct moe_error *error)
+bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_error *error)
 {
-    if (MOE_WITH_CUDA && runtime->setup.placement->caches)
+    if (MOE_WITH_CUDA && runtime->config->placement.caches)
         moe_costs_open(runtime);
     moe_each_gpu (device, runtime)
-        if (uses[device - MOE_FIRST_GPU].cached_experts &&
-            !moe_slots_open(runtime, device, &uses[device - MOE_FIRST_GPU], error))
+        if (runtime->config->placement.gpus[device - MOE_FIRST_GPU].cached_experts &&
+            !moe_slots_open(runtime, device, error))
             return false;
     for (struct moe_buffer_set *set = runtime->buffer_sets; moe_on_gpu(runtime) && set;
          set = set->next)
@@ -74,7 +93,7 @@ void moe_runtime_close(struct moe_runtime *runtime)
         return;
     if (runtime->started) {
         if (moe_leads(runtime))
-            moe_cluster_command(MOE_COMMAND_CLOSE, 0);
+            moe_cluster_command(runtime->config->model->cluster, MOE_COMMAND_CLOSE, 0);
         moe_runtime_wake(runtime);
         moe_parking_release(runtime);
         if (moe_has_pipeline(runtime))
@@ -98,7 +117,7 @@ struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime)
 {
     moe_each_gpu (device, runtime)
         moe_gpu_take_tallies(runtime, device);
-    return moe_tally_take(runtime->tallies, runtime->setup.plan->network->count);
+    return moe_tally_take(runtime->tallies, runtime->config->network->count);
 }
 
 struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtime,
@@ -108,7 +127,7 @@ struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtim
     moe_each_gpu (device, runtime)
         moe_slots_take_counts(runtime->gpus[device], phase, &total);
     if (moe_leads(runtime))
-        moe_command_counts(phase, &total);
+        moe_gather_counts(runtime, phase, &total);
     return total;
 }
 

@@ -9,47 +9,25 @@
 #pragma once
 
 #include "base/candidates.h"
-#include "plan/placement.h"
+#include "config/config.h"
 
 struct moe_runtime;
 struct moe_buffer_set;
 
-struct moe_runtime_setup {
-    /* Any of them: it gives the network, the size of its state and the schedule. */
-    const struct moe_plan *plan;
-    const struct moe_session_options *options;
-    const struct moe_system_info *machine;
-    const struct moe_kernels *kernels;
-    const struct moe_placement *placement;
-    int numa_nodes; /* see moe_team */
-};
-
-struct moe_runtime *moe_runtime_open(const struct moe_runtime_setup *setup,
-                                     struct moe_error *error);
+/* Loads the weights and starts the workers. The configuration must outlast the runtime. */
+struct moe_runtime *moe_runtime_open(const struct moe_config *config, struct moe_error *error);
 void moe_runtime_close(struct moe_runtime *runtime);
-
-/* What the public list of GPUs does not say. */
-struct moe_gpu_search {
-    bool shares_memory;    /* a GPU has none but the CPU's */
-    bool next_is_unusable; /* one follows the list, and the reason stands in place of its name */
-    bool is_cut_short;     /* there are more than were asked for, or than StarPU can take */
-};
-
-/* Fills the GPUs' fields of `info`, for the first `most`, after the machine's own. That starts CUDA
- * on each, which takes a moment. */
-struct moe_gpu_search moe_runtime_find_gpus(struct moe_system_info *info, int most);
 
 /* The buffer set lasts as long as the runtime. */
 struct moe_buffer_set *moe_buffer_set_open(struct moe_runtime *runtime, const struct moe_plan *plan,
                                            struct moe_error *error);
 
-/* To be called after the buffer sets are open. A cache that cannot have its memory takes less, and
- * says so in `uses`. */
-bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_gpu_use *uses,
-                             struct moe_error *error);
+/* Call it after the buffer sets are open. A cache that cannot have its memory takes less. */
+bool moe_runtime_open_caches(struct moe_runtime *runtime, struct moe_error *error);
 
 /* For all ranks together, after the rest is open or has failed, which leaves `runtime` NULL. */
-bool moe_runtime_connect(struct moe_runtime *runtime, struct moe_error *error);
+bool moe_runtime_connect(struct moe_runtime *runtime, struct moe_cluster *cluster,
+                         struct moe_error *error);
 
 /* For a rank other than the first: runs batches until rank 0 closes its engine. */
 void moe_runtime_serve(struct moe_runtime *runtime);

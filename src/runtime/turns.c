@@ -74,8 +74,7 @@ struct moe_buffer_set *moe_turns_take_finished(struct moe_turns *turns)
 {
     struct moe_buffer_set_progress *it;
     TAILQ_FOREACH (it, &turns->line, link)
-        if (!moe_buffer_set_is_running(it->set) &&
-            (!has_runs_left(it) || moe_buffer_set_has_failed(it->set))) {
+        if (!moe_buffer_set_is_running(it->set) && (!has_runs_left(it) || it->set->failed)) {
             end_turn(turns);
             TAILQ_REMOVE(&turns->line, it, link);
             return it->set;
@@ -216,7 +215,7 @@ static bool begin_shared_turn(struct moe_turns *turns)
 bool moe_turns_begin(struct moe_turns *turns)
 {
     const struct moe_runtime *runtime = turns->runtime;
-    const struct moe_schedule *schedule = &runtime->setup.plan->schedule;
+    const struct moe_schedule *schedule = &runtime->config->plans->schedule;
     bool one_at_a_time = schedule->layered || schedule->wait_each_layer || runtime->pipeline,
          began = false;
     if (one_at_a_time && !end_turn(turns))

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "engine/engine.h"
+
 #define PREFIX "moe_sched_"
 
 static const double bounds[SERVER_BUCKETS] = {0.05, 0.1, 0.25, 0.5, 1,   2.5,
@@ -40,7 +42,7 @@ static void write_first_tokens(struct server_metrics *metrics, FILE *out)
 
 void server_write_metrics(struct server_metrics *metrics, struct moe_engine *engine, FILE *out)
 {
-    int64_t pool = moe_engine_info(engine)->options.context;
+    int64_t pool = engine->config->settings.options.context;
     const struct {
         const char *name, *type, *help;
         int64_t value;

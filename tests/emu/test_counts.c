@@ -1,4 +1,5 @@
 /* What a request asks of the GPU, as the emulated runtime counts it. */
+#include "engine/engine.h"
 #include "runtime/gpu/costs.h"
 #include "tests/emu/emu.h"
 #include "tests/support/testing.h"
@@ -34,7 +35,7 @@ static struct emu_counts open_session(struct moe_session_options options, int la
     model = moe_model_open(
         &(struct moe_model_options){model_path, NULL, (const char *[]){setting}, 1}, &failure);
     assert_ok(model, failure);
-    moe_model_allow_whole_layers(model, false);
+    options.whole_layers = false;
     session = moe_session_open(model, &options, &failure);
     assert_ok(session, failure);
     return emu_take_counts();
@@ -147,8 +148,8 @@ static struct emu_counts count_cached_step(bool overlap, struct moe_cache_counts
     struct moe_session_options options = offloaded(3 << 20);
     options.overlap = overlap;
     open_session(options, LAYERS);
-    assert_int_equal(moe_session_info(session)->gpus[0].layers, LAYERS);
-    assert_true(moe_session_info(session)->gpus[0].slots > 0);
+    assert_int_equal(moe_session_engine(session)->config->placement.gpus[0].layers, LAYERS);
+    assert_true(moe_session_engine(session)->config->placement.gpus[0].slots > 0);
     struct emu_counts step = count_request(1);
     *cache = moe_take_cache_counts(session, MOE_DECODE);
     close_session();
@@ -209,7 +210,7 @@ TEST(a_process_can_go_from_one_gpu_to_three)
     count_step(usual(), 1);
     setenv("MOE_EMU_GPUS", "3", 1);
     open_session(offloaded(1400 << 10), LAYERS);
-    assert_int_equal(moe_session_info(session)->gpu_count, 3);
+    assert_int_equal(moe_session_engine(session)->config->placement.gpu_count, 3);
     count_request(5);
     unsigned node = starpu_worker_get_memory_node(starpu_worker_get_by_type(STARPU_CUDA_WORKER, 0));
     double bytes_in_an_hour = 3600e6 * starpu_transfer_bandwidth(STARPU_MAIN_RAM, node);

@@ -102,7 +102,7 @@ static void decode(struct moe_session_options options, struct logits *kept)
     struct moe_error error;
     struct moe_model *model = moe_model_open(&(struct moe_model_options){TINY_MODEL}, &error);
     assert_ok(model, error);
-    moe_model_allow_whole_layers(model, false);
+    options.whole_layers = false;
     *kept = (struct logits){moe_model_info(model)->vocabulary};
     assert_in_range(kept->width, 1, VOCABULARY_ROOM);
     options.context = STEPS;

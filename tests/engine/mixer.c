@@ -11,7 +11,9 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "engine/engine.h"
 #include "engine/thread.h"
+#include "runtime/cluster/cluster.h"
 
 enum {
     POISON = 7,
@@ -299,15 +301,15 @@ static void start_engine(struct moe_session_options options, int index)
     options.batch_size = test.gpu_bytes ? 48 : batch_sizes[below(MOE_COUNT(batch_sizes))];
     options.pipeline_depth = index ? below(4) : 2;
     options.overlap = below(4) > 0;
+    options.layered_prefill = index % 3 != 2;
+    options.prefix_cache = index != 3;
     test.engine = moe_engine_new(test.model, &options, &error);
     REQUIRE(test.engine, error.message);
     moe_engine_set_parallel(test.engine, index == 4 ? 1 : test.gpu_bytes ? 8 : 4 + below(9));
-    moe_engine_set_layered_prefill(test.engine, index % 3 != 2);
-    moe_engine_set_prefix_cache(test.engine, index != 3);
     moe_engine_set_speculation(test.engine, MOE_SPECULATE_AUTO,
                                draft_lengths[index % MOE_COUNT(draft_lengths)]);
     REQUIRE(moe_engine_start(test.engine, &error), error.message);
-    REQUIRE((moe_engine_info(test.engine)->gpu_count > 0) == (test.gpu_bytes > 0),
+    REQUIRE((test.engine->config->placement.gpu_count > 0) == (test.gpu_bytes > 0),
             "it runs on another device");
 }
 
@@ -351,17 +353,17 @@ static long run_together(struct moe_session_options options, int index)
     return (long)counts.misses;
 }
 
-static void lead(struct moe_session_options options, int engines)
+static void lead(struct moe_cluster *cluster, const struct moe_settings *settings, int engines)
 {
     struct moe_error error;
     test.vocabulary = moe_model_info(test.model)->vocabulary;
     test.scripts = calloc(test.count, sizeof *test.scripts);
     REQUIRE(test.scripts, "out of memory");
     write_scripts();
-    REQUIRE(moe_cluster_lead(test.model, &options, &error), error.message);
+    REQUIRE(moe_cluster_lead(cluster, test.model, settings, &error), error.message);
     long misses = 0;
     for (int i = 0; i < engines; i++)
-        misses += run_together(options, i);
+        misses += run_together(settings->options, i);
     printf("{\"rows\": %ld, \"near_rows\": %ld, \"tokens\": %ld, \"cached\": %ld, \"cancelled\": "
            "%ld, \"failed\": %ld, \"set_aside\": %ld, \"expert_misses\": %ld, \"accepted\": %ld, "
            "\"rejected\": %ld}\n",
@@ -382,14 +384,15 @@ int main(int argc, char **argv)
     options.device = test.gpu_bytes ? MOE_DEVICE_CUDA : MOE_DEVICE_CPU;
     options.gpu_memory = test.gpu_bytes;
     struct moe_error error;
-    int rank;
-    REQUIRE(moe_cluster_join(&rank, &error), error.message);
+    static struct moe_cluster cluster;
+    REQUIRE(moe_cluster_join(&cluster, &error), error.message);
     test.model = moe_model_open(&(struct moe_model_options){argv[1], argv[2]}, &error);
     REQUIRE(test.model, error.message);
-    if (rank == 0)
-        lead(options, (int)strtol(argv[5], NULL, 10));
+    const struct moe_settings settings = moe_settings_of(test.model, &options);
+    if (cluster.ranks.own == 0)
+        lead(&cluster, &settings, (int)strtol(argv[5], NULL, 10));
     else
-        moe_cluster_follow(test.model, &options);
+        moe_cluster_follow(&cluster, test.model, &settings);
     moe_model_close(test.model);
-    return moe_cluster_leave(EXIT_SUCCESS, NULL);
+    return moe_cluster_leave(&cluster, EXIT_SUCCESS, NULL);
 }

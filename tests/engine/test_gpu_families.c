@@ -2,6 +2,7 @@
  * and with the emulated device. */
 #include <glob.h>
 
+#include "runtime/system/probe.h"
 #include "tests/support/testing.h"
 
 enum { SEQUENCES = 10, PROMPT = 5, REPLY = 3, MOST_VOCABULARY = 512 };
@@ -34,10 +35,10 @@ static void start(enum moe_device device)
     options.device = device;
     options.context = SEQUENCES * MOE_PAGE_SIZE * 2;
     options.batch_size = 32;
+    options.prefix_cache = false;
     moe_engine_close(engine);
     assert_ok(engine = moe_engine_new(model, &options, &failure), failure);
     moe_engine_set_parallel(engine, SEQUENCES);
-    moe_engine_set_prefix_cache(engine, false);
     moe_engine_set_speculation(engine, MOE_SPECULATE_OFF, MOE_AUTO);
     assert_ok(moe_engine_start(engine, &failure), failure);
 }
@@ -106,13 +107,13 @@ static void check_family(void **path)
 
 int main(int argc, char **argv)
 {
-    struct moe_system_info system;
+    struct moe_machine machine;
     struct CMUnitTest tests[64];
     glob_t models;
-    if (!moe_system_info(&system, &failure))
+    if (!moe_probe_machine(&machine, 1, &failure))
         return 1;
-    if (!system.gpu_free_bytes)
-        return skip_all(system.gpu);
+    if (machine.gpus.count == 0)
+        return skip_all(machine.gpus.items->name);
     if (glob(FIXTURES "/architectures/*.gguf", 0, NULL, &models) != 0 ||
         models.gl_pathc > MOE_COUNT(tests))
         return 1;

@@ -1,6 +1,7 @@
 /* Whole models on the GPU, through the public header. Linked with CUDA and with the emulated
  * device.
  */
+#include "runtime/system/probe.h"
 #include "tests/support/testing.h"
 
 enum { PROMPT = 37, DECODED = 3, COUNT = PROMPT + DECODED, MOST_VOCABULARY = 2048 };
@@ -224,10 +225,10 @@ int main(int argc, char **argv)
         MODEL_TEST(an_interrupted_request_leaves_the_session_usable),
         MODEL_TEST(tokens_are_counted_by_expert),
     };
-    struct moe_system_info system;
-    if (!moe_system_info(&system, &failure))
+    struct moe_machine machine;
+    if (!moe_probe_machine(&machine, 1, &failure))
         return 1;
-    return system.gpu_free_bytes
+    return machine.gpus.items->free_bytes
                ? run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL)
-               : skip_all(system.gpu);
+               : skip_all(machine.gpus.items->name);
 }

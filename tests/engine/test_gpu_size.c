@@ -1,5 +1,7 @@
 /* One model of any size, on the GPU against the CPU. MOE_TEST_MODEL names a full-size file; without
  * it, a small model takes a short prompt. Linked with CUDA and with the emulated device. */
+#include "engine/engine.h"
+#include "runtime/system/probe.h"
 #include "tests/support/budget.h"
 
 enum { DECODED = 32, DRAFT_LENGTH = 4 };
@@ -61,10 +63,10 @@ static struct moe_session_options usual(enum moe_device device)
 
 static void start(struct moe_session_options options, enum moe_speculation speculation)
 {
+    options.prefix_cache = false;
     moe_engine_close(engine);
     engine = moe_engine_new(model, &options, &failure);
     assert_ok(engine, failure);
-    moe_engine_set_prefix_cache(engine, false);
     moe_engine_set_speculation(engine, speculation,
                                speculation == MOE_SPECULATE_OFF ? MOE_AUTO : DRAFT_LENGTH);
     assert_ok(moe_engine_start(engine, &failure), failure);
@@ -126,7 +128,7 @@ static void check_against_cpu(const char *title, struct moe_session_options opti
     start(usual(MOE_DEVICE_CPU), MOE_SPECULATE_OFF);
     generate(expected, NULL);
     start(options, MOE_SPECULATE_OFF);
-    assert_int_equal(moe_engine_info(engine)->gpus[0].layers, moe_model_info(model)->layers);
+    assert_int_equal(engine->config->placement.gpus[0].layers, moe_model_info(model)->layers);
     generate(ours, NULL);
     bool prompt_agrees = rows_agree(title, "prompt", 0, prompt);
     bool reply_agrees = rows_agree(title, "decoded", prompt, DECODED);
@@ -160,9 +162,8 @@ TEST(a_q8_0_cache_agrees_with_the_cpu)
 TEST(an_expert_cache_agrees_with_the_cpu)
 {
     struct moe_session_options options = usual(MOE_DEVICE_CUDA);
-    struct moe_session_info whole;
-    assert_ok(moe_session_preview(model, &options, &whole, &failure), failure);
-    options.gpu_memory = budget_for_slots(model, options, whole.gpus[0].resident_experts / 4);
+    options.gpu_memory =
+        budget_for_slots(model, options, preview_gpu(model, &options).resident_experts / 4);
     check_against_cpu("expert cache", options);
     struct moe_cache_counts counts = moe_engine_take_cache_counts(engine, MOE_DECODE);
     assert_true(counts.hits > 0 && counts.misses > 0);
@@ -203,11 +204,11 @@ int main(int argc, char **argv)
         ENGINE_TEST(an_expert_cache_agrees_with_the_cpu),
         ENGINE_TEST(speculation_changes_no_bit),
     };
-    struct moe_system_info system;
-    if (!moe_system_info(&system, &failure))
+    struct moe_machine machine;
+    if (!moe_probe_machine(&machine, 1, &failure))
         return 1;
-    if (!system.gpu_free_bytes)
-        return skip_all(system.gpu);
+    if (machine.gpus.count == 0)
+        return skip_all(machine.gpus.items->name);
     int status = 1;
     if (open_model())
         status = run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL);

@@ -4,6 +4,8 @@
 #include <malloc.h>
 #include <starpu.h>
 
+#include "engine/engine.h"
+#include "runtime/system/probe.h"
 #include "tests/support/budget.h"
 
 enum { VOCABULARY = 301, PROMPT = 40, STEPS = 2000, TURN = 20 };
@@ -53,7 +55,7 @@ static void open_session(struct moe_session_options options, int slots)
     moe_session_close(session);
     session = moe_session_open(model, &options, &failure);
     assert_ok(session, failure);
-    assert_int_equal(moe_session_info(session)->gpus[0].slots, slots);
+    assert_int_equal(moe_session_engine(session)->config->placement.gpus[0].slots, slots);
 }
 
 static bool keep_row(const float *logits, size_t index, void *user, struct moe_error *error)
@@ -167,7 +169,8 @@ static void decode_turn(int turn)
  * one. Prefetching pauses between requests, so waiting means decoding more. */
 static void decode_window(int *turn)
 {
-    size_t output_bytes = WINDOW / 2 * moe_session_info(session)->gpus[0].slot_bytes;
+    size_t output_bytes =
+        WINDOW / 2 * moe_session_engine(session)->config->placement.gpus[0].slot_bytes;
     struct moe_cache_counts sum = {0};
     for (int i = 0; i < WINDOW || sum.uploaded_bytes < output_bytes || sum.hits == 0; i++) {
         if (i == STALLED_WINDOW)
@@ -207,10 +210,10 @@ int main(int argc, char **argv)
         MODEL_TEST(a_request_that_fails_among_uploads_leaves_the_cache_true),
         MODEL_TEST(decode_under_constant_eviction_neither_leaks_nor_stalls),
     };
-    struct moe_system_info system;
-    if (!moe_system_info(&system, &failure))
+    struct moe_machine machine;
+    if (!moe_probe_machine(&machine, 1, &failure))
         return 1;
-    return system.gpu_free_bytes
+    return machine.gpus.items->free_bytes
                ? run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL)
-               : skip_all(system.gpu);
+               : skip_all(machine.gpus.items->name);
 }

@@ -1,26 +1,23 @@
 /* Teams of workers on synthetic topologies, and the weights that each is given. */
 #include "codelets/matmul.h"
-#include "runtime/system/probe.h"
 #include "runtime/cpu/numa.h"
+#include "runtime/system/probe.h"
 #include "tests/support/testing.h"
 
-static int numa_nodes_of(const char *topology, int workers)
+static int equal_nodes_of(const char *topology)
 {
-    struct moe_system_info machine;
+    struct moe_machine machine;
     struct moe_error error;
     setenv("HWLOC_SYNTHETIC", topology, 1);
-    assert_ok(moe_machine_describe(&machine, &error), error);
-    return moe_count_numa_nodes(
-        &(struct moe_session_options){.workers = workers, .device = MOE_DEVICE_CPU}, &machine);
+    assert_ok(moe_probe_machine(&machine, 0, &error), error);
+    return machine.has_equal_nodes ? machine.numa_nodes : 0;
 }
 
-TEST(cutting_needs_a_worker_on_every_core_of_equal_nodes)
+TEST(nodes_are_equal_if_they_share_out_the_cores)
 {
-    assert_int_equal(numa_nodes_of("pack:2 numa:2 core:16 pu:2", 64), 4);
-    assert_int_equal(numa_nodes_of("pack:2 numa:2 core:16 pu:2", 32), 1);
-    assert_int_equal(numa_nodes_of("pack:1 core:16 pu:2", 16), 1);
-    assert_int_equal(numa_nodes_of("pack:2 [numa] [numa] core:8 pu:1", 16),
-                     1); /* two kinds of memory */
+    assert_int_equal(equal_nodes_of("pack:2 numa:2 core:16 pu:2"), 4);
+    assert_int_equal(equal_nodes_of("pack:1 core:16 pu:2"), 1);
+    assert_int_equal(equal_nodes_of("pack:2 [numa] [numa] core:8 pu:1"), 0); /* two kinds of RAM */
 }
 
 enum { NUMA_NODES = 3, COLUMNS = 256, ROWS = 325, EXPERTS = 2 };
@@ -76,7 +73,7 @@ TEST(workers_start_on_the_rows_that_lie_on_their_node)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(cutting_needs_a_worker_on_every_core_of_equal_nodes),
+        cmocka_unit_test(nodes_are_equal_if_they_share_out_the_cores),
         cmocka_unit_test(workers_start_on_the_rows_that_lie_on_their_node),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

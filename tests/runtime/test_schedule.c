@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "engine/engine.h"
-#include "runtime/core/internal.h"
 #include "runtime/cpu/team.h"
+#include "runtime/private.h"
 #include "tests/support/testing.h"
 
 /* Milliseconds to wait, in all, for a meeting that must come, and for one that must not. */
@@ -46,8 +46,10 @@ static bool experts_meet(struct trial trial)
     const struct moe_session_options options = {8, 1, trial.depth, 2, "lws", trial.overlap};
     struct moe_session *session = moe_session_open(model, &options, &error);
     assert_ok(session, error);
-    real_activate = moe_session_engine(session)->kernels.activate;
-    moe_session_engine(session)->kernels.activate = sociable_activate;
+    struct moe_kernels *kernels =
+        (struct moe_kernels *)&moe_session_engine(session)->config->machine.kernels;
+    real_activate = kernels->activate;
+    kernels->activate = sociable_activate;
     met = false;
     patience = trial.patience;
     const int32_t tokens[] = {5, 6, 7};

@@ -1,17 +1,28 @@
 /* Finds the GPU memory at which a model gets an expert cache of a given size. */
 #pragma once
 
+#include "engine/engine.h"
 #include "tests/support/testing.h"
+
+/* What the first GPU would hold for a session; zeros if none would be used. */
+static inline struct moe_gpu_use preview_gpu(const struct moe_model *model,
+                                             const struct moe_session_options *options)
+{
+    struct moe_error error;
+    struct moe_settings settings = moe_settings_of(model, options);
+    struct moe_config *config = moe_preview(model, &settings, NULL, &error);
+    assert_ok(config, error);
+    struct moe_gpu_use use = config->placement.gpus[0];
+    moe_config_free(config);
+    return use;
+}
 
 static inline bool has_room_for(const struct moe_model *model,
                                 const struct moe_session_options *options, int slots)
 {
-    struct moe_error error;
-    struct moe_session_info info;
-    assert_ok(moe_session_preview(model, options, &info, &error), error);
-    const struct moe_gpu_use *use = &info.gpus[0];
-    return info.gpu_count > 0 && use->layers == moe_model_info(model)->layers &&
-           (use->slots >= slots || use->resident_experts >= slots);
+    struct moe_gpu_use use = preview_gpu(model, options);
+    return use.layers == moe_model_info(model)->layers &&
+           (use.slots >= slots || use.resident_experts >= slots);
 }
 
 /* The least `gpu_memory` that holds every layer and `slots` experts. It bisects, since each preview

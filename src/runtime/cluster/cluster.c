@@ -1,20 +1,16 @@
 /* MPI's errors are fatal, as is its default: a rank that cannot reach the others can only end. */
 #include "runtime/cluster/cluster.h"
 
-#include <hwloc.h>
-#include <mpi.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/arith.h"
 #include "base/timing.h"
-#include "runtime/system/probe.h"
+#include "runtime/core/topology.h"
 #include "runtime/gpu/gpu.h"
 
 enum { COMMAND_TAG, DATA_TAG, MOST_AT_ONCE = 1 << 20 };
-
-static MPI_Comm control;
 
 int64_t moe_cluster_patience(int64_t waited)
 {
@@ -24,9 +20,7 @@ int64_t moe_cluster_patience(int64_t waited)
 
 static void doze(int64_t since)
 {
-    nanosleep(
-        &(struct timespec){.tv_sec = 0, .tv_nsec = moe_cluster_patience(moe_nanoseconds() - since)},
-        NULL);
+    nanosleep(&(struct timespec){.tv_nsec = moe_cluster_patience(moe_nanoseconds() - since)}, NULL);
 }
 
 static void finish(MPI_Request *request)
@@ -63,159 +57,164 @@ static void take_cores(int index, int sharers)
         hwloc_topology_destroy(topology);
 }
 
-static void count_shared_gpus(const struct process *own, const struct process *other)
+static void count_shared_gpus(struct moe_cluster *cluster, const struct process *own,
+                              const struct process *other)
 {
     for (int i = 0; i < MOE_MAX_GPUS && own->gpus[i]; i++)
         for (int j = 0; j < MOE_MAX_GPUS; j++)
-            moe_cluster.gpu_sharers[i] += own->gpus[i] == other->gpus[j];
+            cluster->ranks.gpu_sharers[i] += own->gpus[i] == other->gpus[j];
 }
 
-static void share_host(void)
+static void share_host(struct moe_cluster *cluster)
 {
     static struct process processes[MOE_MAX_RANKS];
     MPI_Comm host;
-    int place, index = 0, sharers = 0;
-    MPI_Comm_split_type(control, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-    MPI_Comm_rank(host, &place);
-    MPI_Comm_size(host, &moe_cluster.neighbours);
-    struct process own = {.rank = moe_cluster.rank};
-    if (MOE_WITH_CUDA && moe_cluster.neighbours > 1)
+    int own_index, index = 0, sharers = 0;
+    MPI_Comm_split_type(cluster->control, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &own_index);
+    MPI_Comm_size(host, &cluster->ranks.neighbours);
+    struct process own = {.rank = cluster->ranks.own};
+    if (MOE_WITH_CUDA && cluster->ranks.neighbours > 1)
         moe_gpu_identify(own.gpus);
     sched_getaffinity(0, sizeof own.cpus, &own.cpus);
     MPI_Allgather(&own, sizeof own, MPI_BYTE, processes, sizeof own, MPI_BYTE, host);
     MPI_Comm_free(&host);
-    moe_cluster_allgather(&processes[0].rank, moe_cluster.hosts, sizeof(int));
-    for (int i = 0; i < moe_cluster.neighbours; i++) {
+    moe_cluster_allgather(cluster, &processes[0].rank, cluster->ranks.hosts, sizeof(int));
+    for (int i = 0; i < cluster->ranks.neighbours; i++) {
         bool same = CPU_EQUAL(&processes[i].cpus, &own.cpus);
         sharers += same;
-        index += same && i < place;
-        count_shared_gpus(&own, &processes[i]);
+        index += same && i < own_index;
+        count_shared_gpus(cluster, &own, &processes[i]);
     }
     if (sharers > 1)
         take_cores(index, sharers);
 }
 
-static void exchange_host_names(void)
+static void exchange_host_names(struct moe_cluster *cluster)
 {
     char name[MPI_MAX_PROCESSOR_NAME] = "";
     int length;
     MPI_Get_processor_name(name, &length);
-    name[sizeof *moe_cluster.host_names - 1] = '\0';
-    moe_cluster_allgather(name, moe_cluster.host_names, sizeof *moe_cluster.host_names);
+    name[sizeof *cluster->host_names - 1] = '\0';
+    moe_cluster_allgather(cluster, name, cluster->host_names, sizeof *cluster->host_names);
 }
 
-bool moe_cluster_start(struct moe_error *error)
+bool moe_cluster_start(struct moe_cluster *cluster, int launched, struct moe_error *error)
 {
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
-    MPI_Comm_dup(MPI_COMM_WORLD, &control);
-    moe_stop_relay_open();
-    MPI_Comm_rank(control, &moe_cluster.rank);
-    MPI_Comm_size(control, &moe_cluster.size);
+    MPI_Comm_dup(MPI_COMM_WORLD, &cluster->control);
+    MPI_Comm_dup(MPI_COMM_WORLD, &cluster->stops);
+    MPI_Comm_rank(cluster->control, &cluster->ranks.own);
+    MPI_Comm_size(cluster->control, &cluster->ranks.count);
     if (provided < MPI_THREAD_MULTIPLE)
         return moe_fail(error, "this MPI cannot be called from several threads");
-    if (moe_cluster.size != moe_launched_ranks())
+    if (cluster->ranks.count != launched)
         return moe_fail(
             error,
             "the launcher has started %d ranks, but MPI finds %d; the two may not be of one kind",
-            moe_launched_ranks(), moe_cluster.size);
-    if (moe_cluster.size > MOE_MAX_RANKS)
-        return moe_fail_usage(error, "there are %d ranks; the most is %d", moe_cluster.size,
+            launched, cluster->ranks.count);
+    if (cluster->ranks.count > MOE_MAX_RANKS)
+        return moe_fail_usage(error, "there are %d ranks; the most is %d", cluster->ranks.count,
                               MOE_MAX_RANKS);
-    share_host();
-    exchange_host_names();
+    share_host(cluster);
+    exchange_host_names(cluster);
     return true;
 }
 
-void moe_cluster_stop(void)
+void moe_cluster_stop(struct moe_cluster *cluster)
 {
-    moe_stop_relay_close();
-    MPI_Comm_free(&control);
+    moe_cluster_end_relay(cluster);
+    MPI_Comm_free(&cluster->stops);
+    MPI_Comm_free(&cluster->control);
     MPI_Finalize();
-    moe_cluster = (struct moe_cluster){0};
+    cluster->ranks.count = 0;
 }
 
-void moe_cluster_command(enum moe_command command, int number)
+void moe_cluster_command(const struct moe_cluster *cluster, enum moe_command command, int number)
 {
-    for (int rank = 1; rank < moe_cluster.size; rank++)
-        MPI_Send((int[]){command, number}, 2, MPI_INT, rank, COMMAND_TAG, control);
+    for (int rank = 1; rank < cluster->ranks.count; rank++)
+        MPI_Send((int[]){command, number}, 2, MPI_INT, rank, COMMAND_TAG, cluster->control);
 }
 
-enum moe_command moe_cluster_take_command(int *number)
+enum moe_command moe_cluster_take_command(struct moe_cluster *cluster, int *number)
 {
     int found, message[2] = {MOE_NO_COMMAND};
-    MPI_Iprobe(0, COMMAND_TAG, control, &found, MPI_STATUS_IGNORE);
+    MPI_Iprobe(0, COMMAND_TAG, cluster->control, &found, MPI_STATUS_IGNORE);
     if (found)
-        MPI_Recv(message, 2, MPI_INT, 0, COMMAND_TAG, control, MPI_STATUS_IGNORE);
+        MPI_Recv(message, 2, MPI_INT, 0, COMMAND_TAG, cluster->control, MPI_STATUS_IGNORE);
     *number = message[1];
     if (message[0] == MOE_COMMAND_LEAVE) {
-        moe_cluster.dismissed = true;
-        moe_cluster.status = *number;
+        cluster->dismissed = true;
+        cluster->status = *number;
     }
     return message[0];
 }
 
-enum moe_command moe_cluster_await_command(int *number)
+enum moe_command moe_cluster_await_command(struct moe_cluster *cluster, int *number)
 {
     enum moe_command command;
-    for (int64_t since = moe_nanoseconds(); !(command = moe_cluster_take_command(number));)
+    for (int64_t since = moe_nanoseconds(); !(command = moe_cluster_take_command(cluster, number));)
         doze(since);
     return command;
 }
 
-void moe_cluster_blame(int rank, struct moe_error *error)
+void moe_cluster_blame(const struct moe_cluster *cluster, int rank, struct moe_error *error)
 {
     if (rank > 0 && strncmp(error->message, "rank ", strlen("rank ")) != 0)
-        moe_error_prepend(error, "rank %d, on %s", rank, moe_cluster.host_names[rank]);
+        moe_error_prepend(error, "rank %d, on %s", rank, cluster->host_names[rank]);
 }
 
-bool moe_cluster_agree(bool ok, struct moe_error *error)
+bool moe_cluster_agree(const struct moe_cluster *cluster, bool ok, struct moe_error *error)
 {
     MPI_Request request;
-    int own = ok ? moe_cluster.size : moe_cluster.rank, first;
-    MPI_Iallreduce(&own, &first, 1, MPI_INT, MPI_MIN, control, &request);
+    int own = ok ? cluster->ranks.count : cluster->ranks.own, first;
+    MPI_Iallreduce(&own, &first, 1, MPI_INT, MPI_MIN, cluster->control, &request);
     finish(&request);
-    if (first == moe_cluster.size)
+    if (first == cluster->ranks.count)
         return true;
-    if (first == moe_cluster.rank)
-        moe_cluster_blame(first, error);
-    MPI_Ibcast(error, sizeof *error, MPI_BYTE, first, control, &request);
+    if (first == cluster->ranks.own)
+        moe_cluster_blame(cluster, first, error);
+    MPI_Ibcast(error, sizeof *error, MPI_BYTE, first, cluster->control, &request);
     finish(&request);
     return false;
 }
 
-void moe_cluster_broadcast(void *data, size_t bytes)
+void moe_cluster_broadcast(const struct moe_cluster *cluster, void *data, size_t bytes)
 {
     MPI_Request request;
-    MPI_Ibcast(data, (int)bytes, MPI_BYTE, 0, control, &request);
+    MPI_Ibcast(data, (int)bytes, MPI_BYTE, 0, cluster->control, &request);
     finish(&request);
 }
 
-void moe_cluster_allgather(const void *own, void *all, size_t bytes)
+void moe_cluster_allgather(const struct moe_cluster *cluster, const void *own, void *all,
+                           size_t bytes)
 {
     MPI_Request request;
-    MPI_Iallgather(own, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, control, &request);
+    MPI_Iallgather(own, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, cluster->control,
+                   &request);
     finish(&request);
 }
 
-void moe_cluster_send(int rank, const void *data, size_t bytes)
+void moe_cluster_send(const struct moe_cluster *cluster, int rank, const void *data, size_t bytes)
 {
     for (size_t at = 0; at < bytes; at += MOST_AT_ONCE) {
         MPI_Request request;
         int count = bytes - at < MOST_AT_ONCE ? (int)(bytes - at) : MOST_AT_ONCE;
-        MPI_Isend((const char *)data + at, count, MPI_BYTE, rank, DATA_TAG, control, &request);
+        MPI_Isend((const char *)data + at, count, MPI_BYTE, rank, DATA_TAG, cluster->control,
+                  &request);
         finish(&request);
     }
 }
 
-void moe_cluster_receive(int rank, void *data, size_t bytes)
+void moe_cluster_receive(const struct moe_cluster *cluster, int rank, void *data, size_t bytes)
 {
     static char dropped[MOST_AT_ONCE];
     for (size_t at = 0; at < bytes; at += MOST_AT_ONCE) {
         MPI_Request request;
         int count = bytes - at < MOST_AT_ONCE ? (int)(bytes - at) : MOST_AT_ONCE;
-        MPI_Irecv(data ? (char *)data + at : dropped, count, MPI_BYTE, rank, DATA_TAG, control,
-                  &request);
+        MPI_Irecv(data ? (char *)data + at : dropped, count, MPI_BYTE, rank, DATA_TAG,
+                  cluster->control, &request);
         finish(&request);
     }
 }

@@ -23,6 +23,7 @@ struct transit {
 };
 
 struct moe_pipeline {
+    const struct moe_cluster *cluster;
     bool connected;
     MPI_Comm headers;
     struct transit *transits;
@@ -43,7 +44,8 @@ static struct transit *transit_of(const struct moe_buffer_set *set)
     return transit;
 }
 
-bool moe_pipeline_open(struct moe_runtime *runtime, struct moe_error *error)
+bool moe_pipeline_open(struct moe_runtime *runtime, struct moe_cluster *cluster,
+                       struct moe_error *error)
 {
     struct moe_pipeline *pipeline = moe_new(&runtime->arena, struct moe_pipeline, 1, error);
     int buffer_sets = 0;
@@ -63,6 +65,7 @@ bool moe_pipeline_open(struct moe_runtime *runtime, struct moe_error *error)
         if (!transit->header)
             return false;
     }
+    pipeline->cluster = cluster;
     runtime->pipeline = pipeline;
     return true;
 }
@@ -122,18 +125,23 @@ bool moe_pipeline_is_sending(const struct moe_runtime *runtime)
     return runtime->pipeline->sending > 0;
 }
 
-/* Returns its size. */
-static size_t write_header(struct header *header, struct moe_buffer_set *set)
+/* Returns the header's size. */
+static size_t write_header(struct header *header, const struct moe_buffer_set *set,
+                           const struct moe_error *failure)
 {
+    const struct moe_cluster *cluster = set->runtime->pipeline->cluster;
     const struct moe_batch *batch = moe_buffer_set_batch(set);
-    bool failed_earlier = moe_cluster.rank > 0 && header->failed;
-    *header = (struct header){
-        .number = set->number, .segments = batch->segments, .follows = set->follows};
-    header->failed = !(moe_cluster.rank ? moe_buffer_set_collect
-                                        : moe_buffer_set_end_stretch)(set, &header->failure);
-    header->model_changed = set->runtime->model_changed;
-    if (header->failed && !failed_earlier)
-        moe_cluster_blame(moe_cluster.rank, &header->failure);
+    bool failed_earlier = cluster->ranks.own > 0 && header->failed;
+    *header = (struct header){.number = set->number,
+                              .segments = batch->segments,
+                              .follows = set->follows,
+                              .failed = failure != NULL,
+                              .model_changed = set->runtime->model_changed};
+    if (failure) {
+        header->failure = *failure;
+        if (!failed_earlier)
+            moe_cluster_blame(cluster, cluster->ranks.own, &header->failure);
+    }
     memcpy(header->faults, set->first_faults, batch->segments * sizeof *header->faults);
     memcpy(batch_of(header), batch, moe_batch_bytes(batch));
     return (size_t)((char *)batch_of(header) - (char *)header) + moe_batch_bytes(batch);
@@ -141,20 +149,26 @@ static size_t write_header(struct header *header, struct moe_buffer_set *set)
 
 /* Nothing writes the buffer set's buffers again until the batch has come round, so they are held
  * only to bring them to the host. */
-void moe_pipeline_send(struct moe_buffer_set *set, const struct moe_run *elsewhere)
+void moe_pipeline_fetch(struct moe_buffer_set *set, const struct moe_run *elsewhere)
+{
+    for (const struct moe_use *use = elsewhere->uses; use < elsewhere->uses + elsewhere->use_count;
+         use++)
+        if (use->reads) {
+            moe_data_acquire(set->buffers[use->buffer], STARPU_R);
+            moe_data_release(set->buffers[use->buffer]);
+        }
+}
+
+void moe_pipeline_send(struct moe_buffer_set *set, const struct moe_run *elsewhere,
+                       const struct moe_error *failure)
 {
     struct moe_runtime *runtime = set->runtime;
     struct moe_pipeline *pipeline = runtime->pipeline;
     struct transit *transit = transit_of(set);
     const struct moe_use *end = elsewhere->uses + elsewhere->use_count;
-    int next = (moe_cluster.rank + 1) % moe_cluster.size;
-    size_t bytes = write_header(transit->header, set);
-    for (const struct moe_use *use = elsewhere->uses; use < end; use++)
-        if (use->reads && !transit->header->failed) {
-            moe_data_acquire(set->buffers[use->buffer], STARPU_R);
-            moe_data_release(set->buffers[use->buffer]);
-        }
-    moe_runtime_pause_if_idle(runtime);
+    const struct moe_ranks *ranks = &pipeline->cluster->ranks;
+    int next = (ranks->own + 1) % ranks->count;
+    size_t bytes = write_header(transit->header, set, failure);
     MPI_Isend(transit->header, (int)bytes, MPI_BYTE, next, (int)(transit - pipeline->transits),
               pipeline->headers, &transit->request);
     for (const struct moe_use *use = elsewhere->uses; use < end; use++) {
@@ -187,10 +201,11 @@ static void receive_values(const struct transit *transit, int source)
     }
 }
 
-bool moe_pipeline_receive(struct moe_runtime *runtime)
+bool moe_pipeline_receive(struct moe_runtime *runtime, struct moe_arrival *arrival)
 {
     struct moe_pipeline *pipeline = runtime->pipeline;
-    int source = (moe_cluster.rank + moe_cluster.size - 1) % moe_cluster.size, found, bytes;
+    const struct moe_ranks *ranks = &pipeline->cluster->ranks;
+    int source = (ranks->own + ranks->count - 1) % ranks->count, found, bytes;
     MPI_Status status;
     MPI_Iprobe(source, MPI_ANY_TAG, pipeline->headers, &found, &status);
     if (!found)
@@ -203,16 +218,11 @@ bool moe_pipeline_receive(struct moe_runtime *runtime)
     MPI_Recv(header, bytes, MPI_BYTE, source, status.MPI_TAG, pipeline->headers, MPI_STATUS_IGNORE);
     receive_values(transit, source);
     memcpy(set->first_faults, header->faults, header->segments * sizeof *header->faults);
-    if (moe_cluster.rank > 0) {
-        set->number = header->number;
-        set->follows = header->follows;
-        moe_buffer_set_begin(set, batch_of(header));
-    }
-    if (header->model_changed)
-        moe_runtime_note_change(runtime, &header->failure);
-    if (header->failed)
-        moe_buffer_set_fail(set, &header->failure);
-    if (moe_cluster.rank == 0)
-        moe_buffer_set_come_back(set);
+    set->number = header->number;
+    set->follows = header->follows;
+    *arrival = (struct moe_arrival){.set = set,
+                                    .batch = batch_of(header),
+                                    .failure = header->failed ? &header->failure : NULL,
+                                    .model_changed = header->model_changed};
     return true;
 }

@@ -12,26 +12,29 @@
 #include "runtime/cluster/cluster.h"
 #include "runtime/core/data.h"
 
-#define moe_has_pipeline(runtime) (MOE_WITH_MPI && (runtime)->pipeline)
-#define moe_leads(runtime) (moe_has_pipeline(runtime) && (runtime)->leads)
-
-/* ---- pipeline.c ---- */
-
-bool moe_pipeline_open(struct moe_runtime *runtime, struct moe_error *error);
+bool moe_pipeline_open(struct moe_runtime *runtime, struct moe_cluster *cluster,
+                       struct moe_error *error);
 
 /* For all ranks together, once all have opened. */
 void moe_pipeline_connect(struct moe_runtime *runtime);
 void moe_pipeline_close(struct moe_runtime *runtime);
 
-/* Sends a batch whose work here has ended on to the ranks that have the run `elsewhere`. */
-void moe_pipeline_send(struct moe_buffer_set *set, const struct moe_run *elsewhere);
+/* Brings to the host the values that the run `elsewhere` reads. The workers must be awake. */
+void moe_pipeline_fetch(struct moe_buffer_set *set, const struct moe_run *elsewhere);
+
+/* Sends a batch on to the next rank, with those values, or else with its `failure`. */
+void moe_pipeline_send(struct moe_buffer_set *set, const struct moe_run *elsewhere,
+                       const struct moe_error *failure);
 
 bool moe_pipeline_is_sending(const struct moe_runtime *runtime);
 
-/* Puts a batch that has come from the rank before in line. Returns whether there was one. */
-bool moe_pipeline_receive(struct moe_runtime *runtime);
+/* A batch that has come from the rank before. Its buffer set has its values, number and faults. */
+struct moe_arrival {
+    struct moe_buffer_set *set;
+    const struct moe_batch *batch;
+    const struct moe_error *failure; /* NULL unless it has failed */
+    bool model_changed;              /* which the failure then reports */
+};
 
-/* ---- commands.c: for rank 0, while no batch is in flight ---- */
-
-void moe_command_records(struct moe_runtime *runtime);
-void moe_command_counts(enum moe_phase phase, struct moe_cache_counts *total);
+/* Returns whether a batch has come. */
+bool moe_pipeline_receive(struct moe_runtime *runtime, struct moe_arrival *arrival);

@@ -1,8 +1,5 @@
 /* Passes requests to stop from the other ranks to rank 0. A thread on each rank looks for them,
  * since a signal handler cannot call MPI, and the other threads may be busy or asleep. */
-#include <mpi.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <time.h>
 
@@ -10,57 +7,43 @@
 
 enum { LOOKS_A_SECOND = 20 };
 
-static struct {
-    MPI_Comm channel;
-    void (*heed)(int count);
-    pthread_t thread;
-    atomic_bool running;
-} relay;
-
-static void take_requests(void)
+static void take_requests(const struct moe_cluster *cluster)
 {
     int found, count;
-    while (MPI_Iprobe(MPI_ANY_SOURCE, 0, relay.channel, &found, MPI_STATUS_IGNORE), found) {
-        MPI_Recv(&count, 1, MPI_INT, MPI_ANY_SOURCE, 0, relay.channel, MPI_STATUS_IGNORE);
-        relay.heed(count);
+    while (MPI_Iprobe(MPI_ANY_SOURCE, 0, cluster->stops, &found, MPI_STATUS_IGNORE), found) {
+        MPI_Recv(&count, 1, MPI_INT, MPI_ANY_SOURCE, 0, cluster->stops, MPI_STATUS_IGNORE);
+        cluster->relay.heed(count);
     }
 }
 
-static void *run_relay(void *unused)
+static void *run_relay(void *argument)
 {
-    for (int sent = 0; relay.running;) {
-        int count = moe_stop_requests;
-        if (moe_cluster.rank == 0)
-            take_requests();
+    const struct moe_cluster *cluster = argument;
+    for (int sent = 0; cluster->relay.running;) {
+        int count = cluster->stop_requests;
+        if (cluster->ranks.own == 0)
+            take_requests(cluster);
         else if (count > sent)
-            MPI_Send(&count, 1, MPI_INT, 0, 0, relay.channel);
+            MPI_Send(&count, 1, MPI_INT, 0, 0, cluster->stops);
         sent = count;
         nanosleep(&(struct timespec){.tv_nsec = 1000000000 / LOOKS_A_SECOND}, NULL);
     }
-    return unused;
+    return NULL;
 }
 
-void moe_stop_relay_open(void)
+void moe_cluster_relay_stops(struct moe_cluster *cluster, void (*heed)(int count))
 {
-    MPI_Comm_dup(MPI_COMM_WORLD, &relay.channel);
-}
-
-void moe_stop_relay_start(void (*heed)(int count))
-{
-    if (relay.running)
-        return;
-    relay.heed = heed;
-    relay.running = true;
-    int status = pthread_create(&relay.thread, NULL, run_relay, NULL);
+    cluster->relay.heed = heed;
+    cluster->relay.running = true;
+    int status = pthread_create(&cluster->relay.thread, NULL, run_relay, cluster);
     if (status == 0)
         return;
-    relay.running = false;
+    cluster->relay.running = false;
     moe_warn("requests to stop cannot pass between ranks: %s", strerror(status));
 }
 
-void moe_stop_relay_close(void)
+void moe_cluster_end_relay(struct moe_cluster *cluster)
 {
-    if (atomic_exchange(&relay.running, false))
-        pthread_join(relay.thread, NULL);
-    MPI_Comm_free(&relay.channel);
+    if (atomic_exchange(&cluster->relay.running, false))
+        pthread_join(cluster->relay.thread, NULL);
 }

@@ -4,7 +4,12 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "runtime/gpu/gpu.h"
+void *moe_shared_memory(struct moe_runtime *runtime, size_t bytes, struct moe_error *error)
+{
+    if (moe_on_gpu(runtime))
+        return runtime->gpu.pin(runtime, bytes, error);
+    return moe_arena_array(&runtime->arena, 1, bytes, error);
+}
 
 static struct moe_data *new_data(struct moe_runtime *runtime, struct moe_error *error)
 {
@@ -26,11 +31,6 @@ static bool map_zeros(struct moe_data *data, size_t bytes, struct moe_error *err
     return true;
 }
 
-static int memory_node(const struct moe_runtime *runtime, int device)
-{
-    return moe_is_gpu(device) ? moe_gpu_memory_node(runtime->gpus[device]) : STARPU_MAIN_RAM;
-}
-
 static bool allocate(struct moe_runtime *runtime, struct moe_data *data, struct moe_buffer buffer,
                      bool zeroed, struct moe_error *error)
 {
@@ -39,10 +39,10 @@ static bool allocate(struct moe_runtime *runtime, struct moe_data *data, struct 
     moe_each_gpu (device, runtime)
         if (buffer.holders >> device & 1 &&
             !(data->memory[device] =
-                  moe_gpu_allocate(runtime->gpus[device], buffer.bytes, zeroed, error)))
+                  runtime->gpu.allocate(runtime->gpus[device], buffer.bytes, zeroed, error)))
             return false;
     return !(buffer.holders >> MOE_HOST & 1) ||
-           (data->memory[MOE_HOST] = moe_gpu_pin(runtime, buffer.bytes, error));
+           (data->memory[MOE_HOST] = moe_shared_memory(runtime, buffer.bytes, error));
 }
 
 struct moe_data *moe_data_add(struct moe_runtime *runtime, struct moe_buffer buffer, bool zeroed,
@@ -51,12 +51,13 @@ struct moe_data *moe_data_add(struct moe_runtime *runtime, struct moe_buffer buf
     struct moe_data *data = new_data(runtime, error);
     if (!data || !allocate(runtime, data, buffer, zeroed, error))
         return NULL;
-    starpu_variable_data_register(&data->handle, memory_node(runtime, buffer.writer),
+    starpu_variable_data_register(&data->handle, runtime->memory_nodes[buffer.writer],
                                   (uintptr_t)data->memory[buffer.writer], buffer.bytes);
     for (int device = 0; device < MOE_DEVICES; device++) {
         uintptr_t copy = (uintptr_t)data->memory[device];
         if (copy && device != buffer.writer)
-            starpu_variable_ptr_register(data->handle, memory_node(runtime, device), copy, copy, 0);
+            starpu_variable_ptr_register(data->handle, runtime->memory_nodes[device], copy, copy,
+                                         0);
     }
     return data;
 }
@@ -72,7 +73,7 @@ struct moe_data *moe_data_add_batch(struct moe_runtime *runtime, struct moe_buff
     moe_each_gpu (device, runtime) {
         uintptr_t copy = (uintptr_t)data->memory[device];
         if (copy)
-            starpu_vector_ptr_register(data->handle, memory_node(runtime, device), copy, copy, 0);
+            starpu_vector_ptr_register(data->handle, runtime->memory_nodes[device], copy, copy, 0);
     }
     /* It is written only while the buffer set is free, so its many readers need no order. */
     starpu_data_set_sequential_consistency_flag(data->handle, 0);
@@ -105,7 +106,7 @@ struct moe_data *moe_data_add_part(struct moe_runtime *runtime, int device, void
     if (!data)
         return NULL;
     data->memory[device] = memory;
-    starpu_variable_data_register(&data->handle, memory_node(runtime, device), (uintptr_t)memory,
+    starpu_variable_data_register(&data->handle, runtime->memory_nodes[device], (uintptr_t)memory,
                                   bytes);
     return data;
 }
@@ -123,7 +124,7 @@ void moe_data_release(const struct moe_data *data)
 
 static bool add_node(struct moe_runtime *runtime, int index, struct moe_error *error)
 {
-    const struct moe_plan *plan = runtime->setup.plan;
+    const struct moe_plan *plan = runtime->config->plans;
     struct moe_shape out = plan->network->nodes[index].stage.out;
     int device = plan->nodes[index].device.id;
     struct moe_buffer state = {
@@ -136,7 +137,7 @@ static bool add_node(struct moe_runtime *runtime, int index, struct moe_error *e
 
 bool moe_data_add_model(struct moe_runtime *runtime, struct moe_error *error)
 {
-    const struct moe_network *network = runtime->setup.plan->network;
+    const struct moe_network *network = runtime->config->network;
     runtime->states = moe_new(&runtime->arena, struct moe_data *, network->count, error);
     runtime->tallies = moe_new(&runtime->arena, struct moe_tally, network->count, error);
     bool ok = runtime->states && runtime->tallies;

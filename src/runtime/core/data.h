@@ -11,6 +11,15 @@ struct moe_data {
     struct moe_data *next;
 };
 
+/* The batch in hand, in the host's memory. */
+static inline const struct moe_batch *moe_buffer_set_batch(const struct moe_buffer_set *set)
+{
+    return set->batch->memory[MOE_HOST];
+}
+
+/* Host memory with no handle, which any GPU's kernels can use at the same address. */
+void *moe_shared_memory(struct moe_runtime *runtime, size_t bytes, struct moe_error *error);
+
 /* On the CPU alone, it takes no RAM until it is touched. */
 struct moe_data *moe_data_add(struct moe_runtime *runtime, struct moe_buffer buffer, bool zeroed,
                               struct moe_error *error);

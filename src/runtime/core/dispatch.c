@@ -1,9 +1,7 @@
 #include "runtime/core/dispatch.h"
 
-#include "runtime/core/scheduler.h"
 #include "runtime/core/paging.h"
-#include "runtime/cpu/stage.h"
-#include "runtime/gpu/gpu.h"
+#include "runtime/core/scheduler.h"
 
 /* One buffer set's. A dispatch task writes `experts` and `slots`, and then submits the parts that
  * read them. The epilogue reads `slots` too. It and the dispatches all write the handle `order`,
@@ -40,11 +38,11 @@ bool moe_dispatch_open_set(struct moe_buffer_set *set, struct moe_error *error)
         !(own->first_part = moe_data_add_order(runtime, error)) ||
         !(own->experts = moe_new(&runtime->arena, struct moe_demand, experts, error)))
         return false;
-    if (!MOE_WITH_CUDA || !runtime->setup.placement->caches)
+    if (!runtime->config->placement.caches)
         return (own->slots = moe_new(&runtime->arena, int32_t, experts, error));
     return (own->upkeep_order = moe_data_add_order(runtime, error)) &&
-           (own->slots = moe_gpu_pin(runtime, experts * sizeof *own->slots, error)) &&
-           (own->cpu_workspace = moe_gpu_pin(runtime, plan->hybrid_bytes, error));
+           (own->slots = moe_shared_memory(runtime, experts * sizeof *own->slots, error)) &&
+           (own->cpu_workspace = moe_shared_memory(runtime, plan->hybrid_bytes, error));
 }
 
 const struct moe_data *moe_dispatch_order(const struct moe_buffer_set *set)
@@ -61,8 +59,6 @@ void moe_dispatch_job(const struct moe_call *call, struct moe_job *job)
             (struct moe_assignment){.slots = own->slots, .cpu_results = own->cpu_workspace};
     if (call->on_cpu)
         job->workspace = own->cpu_workspace;
-    else if (MOE_WITH_CUDA && where.cached)
-        moe_hybrid_find_experts(call, job);
 }
 
 /* ---- The parts ---- */
@@ -102,13 +98,14 @@ static void run_part_on_cpu(void *buffers[], void *argument)
     (void)buffers;
     const struct part_task *task = argument;
     const struct moe_expert_part *part = &task->part;
-    run_prologue(task, moe_cpu_run_stage);
+    const struct moe_cpu_backend *cpu = &task->call.set->runtime->cpu;
+    run_prologue(task, cpu->run_stage);
     int at_once = part->pace == MOE_IN_TURN ? 1 : part->count;
     for (int i = 0; i < part->count; i += at_once) {
         struct moe_call call =
             part->pace == MOE_IN_TURN ? with_expert(task->call, &part->experts[i]) : task->call;
         int64_t start = part->timer ? moe_nanoseconds() : 0;
-        moe_cpu_run_stage(&call);
+        cpu->run_stage(&call);
         if (part->timer)
             part->timer(&call, &part->experts[i], at_once, seconds_since(start));
     }
@@ -118,19 +115,18 @@ static void run_part_on_gpu(void *buffers[], void *argument)
 {
     (void)buffers;
     struct part_task *task = argument;
-    if (!MOE_WITH_CUDA)
-        return;
+    const struct moe_gpu_backend *gpu = &task->call.set->runtime->gpu;
     if (task->call.run->is_closed_by_graph) { /* one graph has the prologue and the experts */
-        moe_gpu_run(&task->call);
+        gpu->run(&task->call);
         return;
     }
     task->start = moe_nanoseconds();
-    run_prologue(task, moe_gpu_run);
+    run_prologue(task, gpu->run);
     if (task->part.count == 0)
         return;
     if (moe_call_device(&task->call).cached) /* otherwise the GPU times the whole stage */
         task->watch = moe_task_stopwatch(&task->call);
-    moe_gpu_run(&task->call);
+    gpu->run(&task->call);
 }
 
 static void end_part(void *argument)
@@ -164,7 +160,7 @@ void moe_dispatch_run_on_cpu(struct moe_dispatch *dispatch, struct moe_expert_pa
 {
     struct part_task own = part_of(dispatch, part);
     moe_stopwatch_end(&dispatch->watch);
-    dispatch->watch.recorder = NULL;
+    dispatch->watch.logs = NULL;
     run_part_on_cpu(NULL, &own);
 }
 
@@ -309,12 +305,12 @@ static void run_dispatch(void *buffers[], void *argument)
 {
     (void)buffers;
     const struct moe_call *call = argument;
-    if (moe_buffer_set_has_failed(call->set))
+    if (call->set->failed)
         return;
     list_experts_in_use(call);
     struct moe_dispatch dispatch = dispatch_of(call);
-    if (MOE_WITH_CUDA && moe_call_device(call).cached)
-        moe_hybrid_assign(&dispatch);
+    if (moe_call_device(call).cached)
+        call->set->runtime->gpu.assign_experts(&dispatch);
     else
         assign_on_one_device(&dispatch);
     moe_stopwatch_end(&dispatch.watch);
@@ -324,10 +320,10 @@ static void run_upkeep(void *buffers[], void *argument)
 {
     (void)buffers;
     const struct moe_call *call = argument;
-    if (!MOE_WITH_CUDA || moe_buffer_set_has_failed(call->set))
+    if (call->set->failed)
         return;
     struct moe_dispatch dispatch = dispatch_of(call);
-    moe_hybrid_keep_up(&dispatch);
+    call->set->runtime->gpu.update_cache(&dispatch);
     moe_stopwatch_end(&dispatch.watch);
 }
 

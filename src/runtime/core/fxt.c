@@ -9,29 +9,18 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/cluster/cluster.h"
-
 static bool tracing;
 static char path[PATH_MAX];
 static int write_failure; /* an errno */
 
-bool moe_fxt_is_built(void)
-{
-#ifdef STARPU_USE_FXT
-    return true;
-#else
-    return false;
-#endif
-}
-
-void moe_fxt_begin(const char *folder)
+void moe_fxt_begin(const char *folder, int rank)
 {
     tracing = true;
     setenv("STARPU_FXT_TRACE", "1", 1);
     setenv("STARPU_FXT_PREFIX", folder, 1);
     unsetenv("STARPU_FXT_SUFFIX"); /* StarVZ knows only the usual names */
     const char *user = getenv("USER");
-    snprintf(path, sizeof path, "%s/prof_file_%s_%d", folder, user ? user : "", moe_cluster.rank);
+    snprintf(path, sizeof path, "%s/prof_file_%s_%d", folder, user ? user : "", rank);
 }
 
 /* StarPU does not tell of a failed write. But a file that was cut short has no room to grow. */

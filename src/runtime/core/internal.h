@@ -5,29 +5,61 @@
 #include <semaphore.h>
 #include <starpu.h>
 
+#include "config/config.h"
 #include "profile/tally.h"
-#include "runtime/runtime.h"
+#include "runtime/core/stopwatch.h"
 
-/* A macro, so that a build without CUDA drops the calls that it guards at any optimization. */
-#define moe_on_gpu(runtime) (MOE_WITH_CUDA && (runtime)->setup.placement->gpu_count > 0)
+/* What the core asks of the CPU's code and of the GPUs'. They depend on the core, and not the
+ * reverse, so runtime.c hands it their functions. cpu/stage.h and gpu/gpu.h describe each. */
+struct moe_call;
+struct moe_dispatch;
+struct moe_runtime;
+struct moe_gpu;
+
+struct moe_cpu_backend {
+    void (*run)(const struct moe_call *call);
+    void (*run_stage)(const struct moe_call *call);
+};
+
+struct moe_gpu_backend {
+    void *(*allocate)(struct moe_gpu *gpu, size_t bytes, bool zeroed, struct moe_error *error);
+    void *(*pin)(struct moe_runtime *runtime, size_t bytes, struct moe_error *error);
+    void (*find_weights)(const struct moe_call *call, struct moe_job *job);
+    void (*run)(const struct moe_call *call);
+    void (*assign_experts)(struct moe_dispatch *dispatch);
+    void (*update_cache)(const struct moe_dispatch *dispatch);
+};
+
+/* Macros, so that a build without CUDA drops the calls that they guard at any optimization. */
+#define moe_on_gpu(runtime) (MOE_WITH_CUDA && (runtime)->config->placement.gpu_count > 0)
 #define moe_is_gpu(device) (MOE_WITH_CUDA && (device) != MOE_HOST)
+#define moe_each_gpu(device, runtime)                                                              \
+    for (int(device) = MOE_FIRST_GPU;                                                              \
+         MOE_WITH_CUDA && (device) < MOE_FIRST_GPU + (runtime)->config->placement.gpu_count;       \
+         (device)++)
 
 /* Only the host writes this, but for the last three fields. Tasks read what was set when the
- * runtime opened: the setup, the states, and the pointers to each folder's own state. */
+ * runtime opened: the backends, the states, and the pointers to each folder's own state. */
 struct moe_runtime {
-    struct moe_runtime_setup setup;
+    const struct moe_config *config;
+    struct moe_cpu_backend cpu;
+    struct moe_gpu_backend gpu; /* zeros in a build without CUDA */
     struct moe_arena arena;
     struct moe_data *data;              /* all of it, as a list */
     struct moe_buffer_set *buffer_sets; /* likewise */
     struct moe_data **states;           /* for each node; NULL if it has none */
     struct moe_tally *tallies;          /* for each node */
     struct moe_teams *teams;
-    struct moe_parking *parking;       /* NULL if no worker ever sits out */
-    struct moe_gpu *gpus[MOE_DEVICES]; /* by device */
-    struct moe_recorder *recorder;     /* NULL without a profile or a trace */
-    struct moe_pipeline *pipeline;     /* NULL on one rank */
-    bool leads;                        /* other ranks are waiting for its commands */
-    int batches;                       /* so far */
+    struct moe_parking *parking;         /* NULL if no worker ever sits out */
+    struct moe_gpu *gpus[MOE_DEVICES];   /* by device */
+    int memory_nodes[MOE_DEVICES];       /* StarPU's */
+    struct moe_recorder *recorder;       /* NULL without a profile or a trace */
+    struct moe_task_log *logs;           /* with a recorder: each worker's */
+    struct moe_task_log *host_log;       /* with a recorder: for the stages that a GPU has timed */
+    const struct moe_stage_facts *facts; /* with a recorder: each node's */
+    struct moe_pipeline *pipeline;       /* NULL on one rank */
+    bool leads;                          /* other ranks are waiting for its commands */
+    int batches;                         /* so far */
     struct moe_turns *turns;
     bool started, awake;
     int64_t last_news; /* when a batch last moved */
@@ -74,6 +106,7 @@ struct moe_buffer_set {
     int number;
     bool follows;                   /* see moe_batch_label */
     atomic_bool failed;             /* any thread may set it; later tasks then do nothing */
+    struct moe_error failure;       /* written by whoever first sets `failed` */
     uint8_t *faults;                /* [node][segment]; tasks and kernels set these */
     struct moe_fault *first_faults; /* of each segment, on this rank and those before */
 
@@ -81,7 +114,8 @@ struct moe_buffer_set {
     struct moe_dispatcher *dispatcher; /* NULL if the host routes no stage */
     struct moe_follow_on *follow_on;
     struct moe_gpu_set *gpu;
-    struct moe_buffer_set_record *record; /* NULL without a profile or a trace */
+    bool is_recorded;
+    struct moe_choice **routes; /* with a trace, for each router's node: a copy of its result */
     struct moe_buffer_set *next;
 };
 
@@ -109,39 +143,12 @@ static inline const struct moe_data *moe_buffer_set_result(const struct moe_buff
 /* An MTP head's nodes are not the runtime's, so they have no tallies and no records. */
 static inline bool moe_buffer_set_is_mtp(const struct moe_buffer_set *set)
 {
-    return set->plan->network != set->runtime->setup.plan->network;
+    return set->plan->network != set->runtime->config->network;
 }
-
-static inline bool moe_buffer_set_has_failed(const struct moe_buffer_set *set)
-{
-    return set->failed;
-}
-
-/* ---- host.c ---- */
-
-/* StarPU's idle workers spin, so they are paused while no batch is in line. */
-void moe_runtime_wake(struct moe_runtime *runtime);
-void moe_runtime_pause_if_idle(struct moe_runtime *runtime);
-
-/* For a rank other than the first: moves its batches on, or naps. Returns whether it is at rest. */
-bool moe_runtime_follow(struct moe_runtime *runtime);
-
-/* ---- buffer set.c ---- */
-
-/* The batch in hand, in the host's memory. */
-const struct moe_batch *moe_buffer_set_batch(const struct moe_buffer_set *set);
 
 /* Fails the whole batch, and keeps the first reason. The host or the batch's tasks may call it. */
-void moe_buffer_set_fail(struct moe_buffer_set *set, const struct moe_error *error);
-
-/* Puts a batch in line that has its number and its faults already. */
-void moe_buffer_set_begin(struct moe_buffer_set *set, const struct moe_batch *batch);
-
-/* For rank 0: notes the faults of a batch that is about to leave, and fails if the batch has. */
-bool moe_buffer_set_end_stretch(struct moe_buffer_set *set, struct moe_error *error);
-
-/* Keeps the first report that the model's file has changed, from this rank or another. */
-void moe_runtime_note_change(struct moe_runtime *runtime, const struct moe_error *change);
-
-/* For rank 0, when that batch has been round the others. */
-void moe_buffer_set_come_back(struct moe_buffer_set *set);
+static inline void moe_buffer_set_fail(struct moe_buffer_set *set, const struct moe_error *error)
+{
+    if (!atomic_exchange(&set->failed, true))
+        set->failure = *error;
+}

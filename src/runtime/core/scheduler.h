@@ -7,9 +7,7 @@
 
 #include <starpu.h>
 
-#include "plan/plan.h"
-
-#define MOE_OFFLOAD_POLICY "offload"
+#include "config/config.h"
 
 enum moe_duty { MOE_COMPUTING, MOE_UPLOADING, MOE_DUTIES };
 

@@ -5,10 +5,8 @@
 
 #include "base/plain_locale.h"
 #include "runtime/core/dispatch.h"
-#include "runtime/core/scheduler.h"
-#include "runtime/cpu/stage.h"
-#include "runtime/gpu/gpu.h"
 #include "runtime/core/fxt.h"
+#include "runtime/core/scheduler.h"
 
 /* The edges; then the batch, the result, the workspace, the state and two handles for order. */
 enum { MAX_ACCESSES = MOE_MAX_EDGES + 6 };
@@ -92,23 +90,24 @@ struct moe_job moe_task_job(const struct moe_call *call)
             job.in[i] = (const char *)job.in[i] + moe_plan_output_offset(set->plan, node->edges[i]);
     if (state_of(set, call->node))
         job.state = state_of(set, call->node)->memory[device];
-    if (moe_is_gpu(device))
-        moe_gpu_find_weights(set->runtime->gpus[device], set->plan, call->node, &job.stage);
     if (call->run->kind == MOE_HOST_ROUTED)
         moe_dispatch_job(call, &job);
+    if (moe_is_gpu(device))
+        set->runtime->gpu.find_weights(call, &job);
     return job;
 }
 
 const char *moe_task_name(const struct moe_call *call)
 {
-    return call->set->record ? moe_recorder_label(call->set, call->node)
-                             : moe_call_node(call)->source->name->text;
+    if (!call->set->is_recorded)
+        return moe_call_node(call)->source->name->text;
+    const struct moe_stage_facts *stage = &call->set->runtime->facts[call->node];
+    return call->set->plan->limits.decode && stage->step_label ? stage->step_label : stage->label;
 }
 
 struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call)
 {
-    struct moe_stopwatch watch = {.recorder =
-                                      call->set->record ? call->set->runtime->recorder : NULL,
+    struct moe_stopwatch watch = {.logs = call->set->is_recorded ? call->set->runtime->logs : NULL,
                                   .task = {.batch = call->batch, .stage = call->node}};
     moe_stopwatch_start(&watch);
     return watch;
@@ -117,14 +116,15 @@ struct moe_stopwatch moe_task_stopwatch(const struct moe_call *call)
 static void run_on_cpu(void *buffers[], void *argument)
 {
     (void)buffers;
-    moe_cpu_run(argument);
+    const struct moe_call *call = argument;
+    call->set->runtime->cpu.run(call);
 }
 
 static void run_on_gpu(void *buffers[], void *argument)
 {
     (void)buffers;
-    if (MOE_WITH_CUDA)
-        moe_gpu_run(argument);
+    const struct moe_call *call = argument;
+    call->set->runtime->gpu.run(call);
 }
 
 /* The key of a task in its performance model. Tasks share a key if they have one routing mode and

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "runtime/core/data.h"
-#include "runtime/record/recorder.h"
 
 /* Makes the codelets. To be called each time StarPU starts. */
 void moe_codelets_init(const char *kernels);

@@ -1,7 +1,5 @@
 #include "runtime/cpu/follow_on.h"
 
-#include <string.h>
-
 #include "runtime/core/scheduler.h"
 #include "runtime/cpu/parking.h"
 #include "runtime/cpu/team.h"
@@ -16,11 +14,9 @@ bool moe_follow_on_open_set(struct moe_buffer_set *set, struct moe_error *error)
 {
     const struct moe_plan *plan = set->plan;
     struct moe_runtime *runtime = set->runtime;
-    const char *policy = runtime->setup.options->policy;
-    bool may_linger =
-        plan->schedule.small && plan->limits.routing != MOE_ROUTING_HOST && !plan->schedule.paged;
-    bool follows_on = may_linger && !moe_on_gpu(runtime) && strcmp(policy, "lws") == 0;
-    set->lingers = follows_on || (may_linger && strcmp(policy, MOE_OFFLOAD_POLICY) == 0);
+    bool has_short_stages = plan->schedule.small && plan->limits.routing != MOE_ROUTING_HOST;
+    bool follows_on = has_short_stages && moe_has(runtime->config, MOE_FOLLOW_ON);
+    set->lingers = has_short_stages && moe_has(runtime->config, MOE_LINGERING);
     return !follows_on || (set->follow_on = moe_new(&runtime->arena, struct moe_follow_on,
                                                     plan->network->count, error));
 }

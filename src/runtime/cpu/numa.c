@@ -4,30 +4,9 @@
 #include <hwloc.h>
 #include <string.h>
 
-#include "runtime/system/probe.h"
+#include "runtime/core/topology.h"
 
 enum { LEAST_PART_BYTES = 64 << 10 };
-
-int moe_count_numa_nodes(const struct moe_session_options *options,
-                         const struct moe_system_info *machine)
-{
-    if (options->device != MOE_DEVICE_CPU || options->workers != machine->cores ||
-        machine->numa_nodes < 2)
-        return 1;
-    struct moe_error error;
-    hwloc_topology_t topology = moe_topology_open(&error);
-    if (!topology)
-        return 1;
-    int nodes = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE);
-    bool equal = true;
-    for (int i = 0; i < nodes; i++) {
-        hwloc_cpuset_t near = hwloc_get_obj_by_type(topology, HWLOC_OBJ_NUMANODE, i)->cpuset;
-        equal &= hwloc_get_nbobjs_inside_cpuset_by_type(topology, near, HWLOC_OBJ_CORE) * nodes ==
-                 machine->cores;
-    }
-    hwloc_topology_destroy(topology);
-    return equal ? nodes : 1;
-}
 
 void moe_each_numa_part(const struct moe_tensor *tensor, int numa_nodes, moe_part_fn *visit,
                         void *user)

@@ -4,10 +4,6 @@
 
 #include "plan/network.h"
 
-/* 1, unless the run is on the CPU with a worker bound to each core of several equal nodes. */
-int moe_count_numa_nodes(const struct moe_session_options *options,
-                         const struct moe_system_info *machine);
-
 typedef void moe_part_fn(const void *data, size_t bytes, int numa_node, void *user);
 
 /* Visits the parts of a tensor, in order. Matrices too small to be worth cutting have none. */

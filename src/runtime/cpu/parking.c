@@ -2,7 +2,6 @@
 
 #include <limits.h>
 #include <pthread.h>
-#include <string.h>
 
 #include "runtime/cpu/crowding.h"
 #include "runtime/cpu/team.h"
@@ -11,7 +10,7 @@ enum { LEAST_SPAN = 4000000 }; /* nanoseconds: about one of the system's time sl
 
 /* One worker's. It sets `clock` once, in a task that the host waits for. The host writes the rest.
  * Workers read `parked`, and a parked one waits on `release`. */
-struct place {
+struct worker {
     clockid_t clock;                            /* of its thread's processor time */
     int64_t used;                               /* by that clock, at the start of the span */
     uint32_t mask[STARPU_NMAXWORKERS / 32 + 1]; /* with its bit alone */
@@ -21,22 +20,22 @@ struct place {
 
 struct moe_parking {
     struct moe_crowding crowding;
-    struct place *places;
+    struct worker *workers;
     int64_t span_start; /* 0 while the workers are paused */
 };
 
 static void find_clock(void *buffers[], void *argument)
 {
     (void)buffers;
-    struct place *place = argument;
-    pthread_getcpuclockid(pthread_self(), &place->clock);
+    struct worker *worker = argument;
+    pthread_getcpuclockid(pthread_self(), &worker->clock);
 }
 
 static void sleep_until_released(void *buffers[], void *argument)
 {
     (void)buffers;
-    struct place *place = argument;
-    while (sem_wait(&place->release) != 0) /* a signal */
+    struct worker *worker = argument;
+    while (sem_wait(&worker->release) != 0) /* a signal */
         continue;
 }
 
@@ -47,52 +46,37 @@ static struct starpu_codelet parking_codelet = {.name = "parked",
 /* Submits a task that only one worker may run. It says so by a mask, since a task that names its
  * worker bypasses lws. lws would then take the worker for idle, and steal nothing from its
  * queue. */
-static bool submit_to(struct place *place, struct starpu_codelet *codelet)
+static bool submit_to(struct worker *worker, struct starpu_codelet *codelet)
 {
     struct starpu_task *task = starpu_task_create();
     task->cl = codelet;
-    task->cl_arg = place;
+    task->cl_arg = worker;
     task->priority = INT_MAX;
-    task->workerids = place->mask;
-    task->workerids_len = MOE_COUNT(place->mask);
+    task->workerids = worker->mask;
+    task->workerids_len = MOE_COUNT(worker->mask);
     if (starpu_task_submit(task) == 0)
         return true;
     starpu_task_destroy(task);
     return false;
 }
 
-/* moe_has_ranks would not do, since rank 0 may run an engine by itself while other ranks exist. */
-static bool spans_ranks(const struct moe_plan *plan)
-{
-    for (int i = 0; i < plan->network->count; i++)
-        if (plan->nodes[i].device.elsewhere)
-            return true;
-    return false;
-}
-
-/* It needs lws, under which the others steal what is queued for a parked worker. It also needs
- * workers that never sleep for a GPU, the disk or another rank, or they would seem to have lost
- * their cores. */
 bool moe_parking_open(struct moe_runtime *runtime, struct moe_error *error)
 {
-    const struct moe_session_options *options = runtime->setup.options;
-    const struct moe_plan *plan = runtime->setup.plan;
-    if (options->workers < 2 || strcmp(options->policy, "lws") != 0 || moe_on_gpu(runtime) ||
-        plan->schedule.paged || spans_ranks(plan) || runtime->recorder)
+    if (!moe_has(runtime->config, MOE_PARKING))
         return true;
     struct moe_arena *arena = &runtime->arena;
     struct moe_parking *parking = moe_new(arena, struct moe_parking, 1, error);
-    int count = options->workers;
-    if (!parking || !(parking->places = moe_new(arena, struct place, count, error)) ||
+    int count = runtime->config->settings.options.workers;
+    if (!parking || !(parking->workers = moe_new(arena, struct worker, count, error)) ||
         !(parking->crowding.workers = moe_new(arena, struct moe_crowded_worker, count, error)))
         return false;
     parking->crowding.count = count;
     bool has_clocks = true;
     starpu_resume();
     for (int i = 0; i < count; i++) {
-        parking->places[i].mask[i / 32] = 1U << i % 32;
-        sem_init(&parking->places[i].release, 0, 0);
-        has_clocks &= submit_to(&parking->places[i], &clock_codelet);
+        parking->workers[i].mask[i / 32] = 1U << i % 32;
+        sem_init(&parking->workers[i].release, 0, 0);
+        has_clocks &= submit_to(&parking->workers[i], &clock_codelet);
     }
     starpu_task_wait_for_all();
     starpu_pause();
@@ -105,12 +89,12 @@ static void apply(struct moe_runtime *runtime, bool parks)
     struct moe_parking *parking = runtime->parking;
     int at_work = 0;
     for (int i = 0; i < parking->crowding.count; i++) {
-        struct place *place = &parking->places[i];
-        bool output_count = parks && parking->crowding.workers[i].sits_out;
-        if (place->parked && !output_count)
-            sem_post(&place->release);
-        place->parked = output_count && (place->parked || submit_to(place, &parking_codelet));
-        at_work += !place->parked;
+        struct worker *worker = &parking->workers[i];
+        bool sits_out = parks && parking->crowding.workers[i].sits_out;
+        if (worker->parked && !sits_out)
+            sem_post(&worker->release);
+        worker->parked = sits_out && (worker->parked || submit_to(worker, &parking_codelet));
+        at_work += !worker->parked;
     }
     moe_teams_limit(runtime->teams, at_work);
 }
@@ -120,12 +104,12 @@ static void end_span(struct moe_parking *parking, int64_t now)
 {
     double span = (double)(now - parking->span_start);
     for (int i = 0; i < parking->crowding.count; i++) {
-        struct place *place = &parking->places[i];
+        struct worker *worker = &parking->workers[i];
         struct timespec used = {0};
-        clock_gettime(place->clock, &used);
+        clock_gettime(worker->clock, &used);
         parking->crowding.workers[i].share =
-            (double)(moe_nanoseconds_of(used) - place->used) / span;
-        place->used = moe_nanoseconds_of(used);
+            (double)(moe_nanoseconds_of(used) - worker->used) / span;
+        worker->used = moe_nanoseconds_of(used);
     }
     if (parking->span_start)
         moe_crowding_review(&parking->crowding, 1e-9 * (double)now, 1e-9 * span);
@@ -147,7 +131,7 @@ void moe_parking_update(const struct moe_buffer_set *set, bool stages_are_runnin
 
 bool moe_is_parked(const struct moe_runtime *runtime, int worker)
 {
-    return runtime->parking && runtime->parking->places[worker].parked;
+    return runtime->parking && runtime->parking->workers[worker].parked;
 }
 
 void moe_parking_release(struct moe_runtime *runtime)

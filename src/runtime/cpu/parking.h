@@ -8,7 +8,7 @@
 
 #include "runtime/core/internal.h"
 
-/* Leaves the runtime with no parking where that would not be safe, or would spoil a profile. */
+/* Does nothing without MOE_PARKING. */
 bool moe_parking_open(struct moe_runtime *runtime, struct moe_error *error);
 
 /* Before tasks of a buffer set are submitted. Long stages get all the workers. */

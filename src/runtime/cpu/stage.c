@@ -13,7 +13,7 @@ static void count_routing(const struct moe_call *call, const struct moe_job *job
     if (out.kind == MOE_GROUPS && job->rows == job->batch->count && !moe_buffer_set_is_mtp(set))
         moe_tally_add(&set->runtime->tallies[call->node],
                       moe_groups_view(job->out, out, job->limits).starts);
-    void *routes = moe_recorder_routes(set, call->node);
+    void *routes = set->routes ? set->routes[call->node] : NULL;
     if (routes)
         memcpy(routes, job->out, moe_value_bytes(out, job->limits, job->rows));
 }
@@ -23,23 +23,22 @@ void moe_cpu_run_stage(const struct moe_call *call)
     struct moe_buffer_set *set = call->set;
     struct moe_runtime *runtime = set->runtime;
     const struct moe_node *node = moe_call_node(call);
-    if (moe_buffer_set_has_failed(set))
+    if (set->failed)
         return;
-    /* StarPU's own trace would show all that a lingering helper did under one name. */
     struct moe_team_stage stage = {.name = moe_task_name(call),
                                    .layer = node->layer,
-                                   .may_linger = set->lingers && !runtime->setup.options->fxt,
+                                   .may_linger = set->lingers,
                                    .abandoned = &set->failed,
                                    .watch = moe_task_stopwatch(call),
                                    .alternates_with_gpu = call->run->is_closed_by_graph};
     struct moe_job job = moe_task_job(call);
-    job.kernels = runtime->setup.kernels;
+    job.kernels = &runtime->config->machine.kernels;
     job.team = moe_team_begin(runtime->teams, starpu_worker_get_id(), stage);
 
     node->source->op->cpu(&job);
     if (moe_interrupted()) /* tiles were skipped */
         moe_buffer_set_fail(set, &(struct moe_error){.message = "interrupted"});
-    if (!moe_buffer_set_has_failed(set) && moe_does(&job, MOE_EPILOGUE)) {
+    if (!set->failed && moe_does(&job, MOE_EPILOGUE)) {
         moe_plan_copy_outputs(set->plan, call->node, job.batch, job.out);
         count_routing(call, &job);
     }

@@ -7,7 +7,8 @@
 
 #include <stdatomic.h>
 
-#include "runtime/record/recorder.h"
+#include "codelets/op.h"
+#include "runtime/core/stopwatch.h"
 
 /* A team for each of StarPU's workers to lead. */
 struct moe_teams;

@@ -124,7 +124,7 @@ static bool finish_launch(const struct moe_call *call, const struct moe_job *job
         launch_followers(call, job);
     if (own->workers && is_stamped(call) && !moe_run_is_captured(call->run))
         own->workers[call->node] = starpu_worker_get_id();
-    void *routes = moe_recorder_routes(call->set, call->node);
+    void *routes = call->set->routes ? call->set->routes[call->node] : NULL;
     if (routes && context->status == cudaSuccess)
         context->status = (int)cudaMemcpyAsync(
             routes, job->out, moe_value_bytes(job->stage.out, job->limits, job->rows),
@@ -179,7 +179,7 @@ void moe_gpu_run(const struct moe_call *call)
 {
     cudaStream_t stream = starpu_cuda_get_local_stream();
     struct moe_error error;
-    if (moe_buffer_set_has_failed(call->set))
+    if (call->set->failed)
         return;
     bool ok = (!moe_interrupted() || moe_fail(&error, "interrupted")) &&
               (moe_run_is_captured(call->run) ? replay(call, stream, &error)

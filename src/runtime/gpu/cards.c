@@ -25,13 +25,13 @@ static enum verdict explain(cudaError_t status, char *text, size_t size)
 }
 
 /* Fills in the next of the list. Unless it is usable, the reason takes the place of its name. */
-static enum verdict describe(struct moe_system_info *info, int number, bool *shares_memory)
+static enum verdict describe(struct moe_machine *machine, int number)
 {
-    char *name = info->gpus[number].name;
-    size_t size = sizeof info->gpus[number].name, free_bytes = 0, total_bytes;
+    struct moe_gpus *gpus = &machine->gpus;
+    char *name = gpus->items[number].name;
+    size_t size = sizeof gpus->items[number].name, free_bytes = 0, total_bytes;
     struct cudaDeviceProp device;
     struct moe_cuda_card card;
-    info->gpus[number].free_bytes = 0;
     cudaError_t status = cudaGetDeviceProperties(&device, number);
     if (status != cudaSuccess)
         return explain(status, name, size);
@@ -54,28 +54,24 @@ static enum verdict describe(struct moe_system_info *info, int number, bool *sha
         return explain(status, name, size);
     snprintf(name, size, "%.150s", device.name);
     /* Where it shares the CPU's memory, CUDA counts the page cache as used. */
-    info->gpus[number].free_bytes = device.integrated ? info->available_bytes : free_bytes;
-    *shares_memory |= device.integrated;
+    gpus->items[number].free_bytes = device.integrated ? machine->available_bytes : free_bytes;
+    gpus->share_memory |= device.integrated;
     return USABLE;
 }
 
-struct moe_gpu_search moe_gpu_describe(struct moe_system_info *info, int most)
+void moe_gpu_describe(struct moe_machine *machine, int most)
 {
+    struct moe_gpus *gpus = &machine->gpus;
     int limit = moe_min(most, STARPU_MAXCUDADEVS), present = 0;
     enum verdict verdict = USABLE;
-    bool shares_memory = false;
-    info->gpu_count = 0;
-    while (info->gpu_count < limit &&
-           (verdict = describe(info, info->gpu_count, &shares_memory)) == USABLE &&
-           info->gpus[info->gpu_count].free_bytes > 0)
-        info->gpu_count++;
-    memcpy(info->gpu, info->gpus[0].name, sizeof info->gpu);
-    info->gpu_free_bytes = info->gpus[0].free_bytes;
+    *gpus = (struct moe_gpus){0};
+    while (gpus->count < limit && (verdict = describe(machine, gpus->count)) == USABLE &&
+           gpus->items[gpus->count].free_bytes > 0)
+        gpus->count++;
     cudaGetDeviceCount(&present);
     cudaGetLastError();
-    return (struct moe_gpu_search){.shares_memory = shares_memory,
-                                   .next_is_unusable = verdict == UNUSABLE,
-                                   .is_cut_short = info->gpu_count == limit && present > limit};
+    gpus->next_is_unusable = verdict == UNUSABLE;
+    gpus->is_cut_short = gpus->count == limit && present > limit;
 }
 
 void moe_gpu_identify(uint64_t identities[MOE_MAX_GPUS])

@@ -34,7 +34,7 @@ static struct starpu_perfmodel_arch *arch_of(int device)
 
 void moe_costs_open(const struct moe_runtime *runtime)
 {
-    snprintf(symbol, sizeof symbol, "moe_one_expert_%s", runtime->setup.kernels->name);
+    snprintf(symbol, sizeof symbol, "moe_one_expert_%s", runtime->config->machine.kernels.name);
     model = (struct starpu_perfmodel){
         .type = STARPU_HISTORY_BASED, .symbol = symbol, .footprint = footprint_of_probe};
     struct starpu_task probe;
@@ -56,15 +56,15 @@ static struct moe_work work_of(const struct moe_call *call)
 static uint32_t footprint_of(const struct moe_call *call, int device, double tokens)
 {
     struct moe_work work = work_of(call);
-    const double key[] = {work.bytes, work.multiply_adds, round(2 * log2(tokens)),
-                          call->set->plan->limits.decode,
-                          device == MOE_HOST ? call->set->runtime->setup.options->workers : 0};
+    const double key[] = {
+        work.bytes, work.multiply_adds, round(2 * log2(tokens)), call->set->plan->limits.decode,
+        device == MOE_HOST ? call->set->runtime->config->settings.options.workers : 0};
     return starpu_hash_crc32c_be_n(key, sizeof key, 0);
 }
 
 double moe_costs_predict(const struct moe_call *call, int device, int tokens)
 {
-    const struct moe_session_options *options = call->set->runtime->setup.options;
+    const struct moe_session_options *options = &call->set->runtime->config->settings.options;
     struct moe_speeds speeds = options->speeds;
     bool given = device == MOE_HOST ? speeds.cpu_bytes > 0 || speeds.cpu_multiply_adds > 0
                                     : speeds.gpu_bytes > 0 || speeds.gpu_multiply_adds > 0;
@@ -79,7 +79,7 @@ double moe_costs_predict(const struct moe_call *call, int device, int tokens)
 
 void moe_costs_record(const struct moe_call *call, int device, double tokens, double seconds)
 {
-    if (moe_buffer_set_has_failed(call->set)) /* the work was skipped */
+    if (call->set->failed) /* the work was skipped */
         return;
     struct starpu_task probe;
     make_probe(&probe, &(uint32_t){footprint_of(call, device, tokens)});
@@ -100,9 +100,9 @@ double moe_bus_seconds(unsigned node, double bytes)
 struct moe_costs moe_costs_of_layer(const struct moe_call *call, int device)
 {
     const struct moe_runtime *runtime = call->set->runtime;
-    const struct moe_session_options *options = runtime->setup.options;
+    const struct moe_session_options *options = &runtime->config->settings.options;
     double bytes = work_of(call).bytes, given = options->speeds.bus_bytes;
-    double bus = moe_bus_seconds(runtime->gpus[device]->memory_node, bytes);
+    double bus = moe_bus_seconds(runtime->memory_nodes[device], bytes);
     int stagers = moe_min(options->workers, MOE_STAGING_BUFFERS / 2);
     double staged = bytes / moe_guess_speeds(options->speeds, stagers).cpu_bytes;
     return (struct moe_costs){

@@ -26,11 +26,6 @@ bool moe_gpu_select(const struct moe_gpu *gpu, struct moe_error *error)
     return moe_cuda_check(cudaSetDevice(gpu->number), "being selected", error);
 }
 
-int moe_gpu_memory_node(const struct moe_gpu *gpu)
-{
-    return gpu->memory_node;
-}
-
 static bool finish(struct moe_gpu *gpu, cudaError_t status, const char *doing,
                    struct moe_error *error)
 {
@@ -117,14 +112,17 @@ static bool add_node(struct moe_gpu *gpu, const struct moe_plan *plan, int index
     return moe_gpu_copy_in(gpu, own->table, table, table_bytes, error);
 }
 
-void moe_gpu_find_weights(const struct moe_gpu *gpu, const struct moe_plan *plan, int node,
-                          struct moe_stage *stage)
+void moe_gpu_find_weights(const struct moe_call *call, struct moe_job *job)
 {
+    const struct moe_gpu *gpu = call->set->runtime->gpus[moe_call_device(call).id];
     for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS; i++) {
-        int tensor = moe_kept_tensor(plan, node, i / MOE_WEIGHT_PARTS, i % MOE_WEIGHT_PARTS);
-        struct moe_weight *weight = &stage->weights[i / MOE_WEIGHT_PARTS];
+        int tensor = moe_kept_tensor(call->set->plan, call->node, i / MOE_WEIGHT_PARTS,
+                                     i % MOE_WEIGHT_PARTS);
+        struct moe_weight *weight = &job->stage.weights[i / MOE_WEIGHT_PARTS];
         weight->parts[i % MOE_WEIGHT_PARTS].data = tensor < 0 ? NULL : gpu->tensors[tensor];
     }
+    if (moe_call_device(call).cached)
+        moe_hybrid_find_experts(call, job);
 }
 
 /* The forked stream ranks lower, so that a shared expert does not hold up the router. */
@@ -140,7 +138,7 @@ static bool make_streams(struct moe_gpu *gpu, struct moe_error *error)
 
 bool moe_gpu_open(struct moe_runtime *runtime, int device, struct moe_error *error)
 {
-    const struct moe_plan *plan = runtime->setup.plan;
+    const struct moe_plan *plan = runtime->config->plans;
     const struct moe_network *network = plan->network;
     int worker = moe_scheduler_worker(moe_queue_of(device, MOE_COMPUTING), 0);
     if (worker < 0)
@@ -153,8 +151,8 @@ bool moe_gpu_open(struct moe_runtime *runtime, int device, struct moe_error *err
     if (!gpu)
         return false;
     *gpu = (struct moe_gpu){.arena = &runtime->arena,
-                            .number = device - MOE_FIRST_GPU,
-                            .memory_node = (int)starpu_worker_get_memory_node(worker)};
+                            .number = device - MOE_FIRST_GPU};
+    runtime->memory_nodes[device] = (int)starpu_worker_get_memory_node(worker);
     bool ok = (gpu->nodes = moe_new(gpu->arena, struct moe_gpu_node, network->count, error)) &&
               (gpu->tensors = moe_new(gpu->arena, void *, network->tensor_count, error)) &&
               moe_gpu_select(gpu, error) && make_streams(gpu, error) &&
@@ -181,7 +179,7 @@ void moe_gpu_close(struct moe_gpu *gpu)
 
 void moe_gpu_take_tallies(struct moe_runtime *runtime, int device)
 {
-    const struct moe_network *network = runtime->setup.plan->network;
+    const struct moe_network *network = runtime->config->network;
     struct moe_gpu *gpu = runtime->gpus[device];
     for (int i = 0; i < network->count; i++) {
         unsigned long long counts[MOE_MAX_EXPERTS + MOE_TALLY_TOTALS], *tally = gpu->nodes[i].tally;

@@ -30,12 +30,13 @@ static bool await(const struct capture *work, int index, int stream)
     return check(work, cudaStreamWaitEvent(work->streams[stream], work->ends[index], 0));
 }
 
-/* How many nodes from `first` on might share a kernel. A profile has to time each by itself. */
+/* How many nodes from `first` on might share a kernel. */
 static int count_joinable(const struct capture *work, int first)
 {
     const struct moe_plan *plan = work->set->plan;
     const struct moe_node *nodes = plan->network->nodes;
-    int most = work->set->runtime->recorder ? 1 : MOE_CUDA_MOST_JOINED, next = first + 1;
+    int most = moe_has(work->set->runtime->config, MOE_JOINED_KERNELS) ? MOE_CUDA_MOST_JOINED : 1,
+        next = first + 1;
     while (next < moe_min(first + most, work->run->end) && plan->nodes[next].awaits < 0 &&
            plan->nodes[next].stream == plan->nodes[first].stream &&
            nodes[next].all_rows == nodes[first].all_rows)

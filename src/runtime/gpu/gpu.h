@@ -5,8 +5,8 @@
 
 /* ---- Before StarPU starts ---- */
 
-/* See moe_runtime_find_gpus. */
-struct moe_gpu_search moe_gpu_describe(struct moe_system_info *info, int most);
+/* See moe_probe_gpus. */
+void moe_gpu_describe(struct moe_machine *machine, int most);
 
 /* Gives each visible GPU a number that is the same in every process, whatever its index there. */
 void moe_gpu_identify(uint64_t identities[MOE_MAX_GPUS]);
@@ -16,17 +16,9 @@ bool moe_gpu_can_be_measured(int gpus, struct moe_error *error);
 
 /* ---- A device ---- */
 
-#define moe_each_gpu(device, runtime)                                                              \
-    for (int(device) = MOE_FIRST_GPU;                                                              \
-         MOE_WITH_CUDA && (device) < MOE_FIRST_GPU + (runtime)->setup.placement->gpu_count;        \
-         (device)++)
-
 /* Uploads the weights that it keeps. */
 bool moe_gpu_open(struct moe_runtime *runtime, int device, struct moe_error *error);
 void moe_gpu_close(struct moe_gpu *gpu);
-
-/* StarPU's. */
-int moe_gpu_memory_node(const struct moe_gpu *gpu);
 
 /* The memory lasts until the GPU is closed, and is ready on return. */
 void *moe_gpu_allocate(struct moe_gpu *gpu, size_t bytes, bool zeroed, struct moe_error *error);
@@ -34,9 +26,8 @@ void *moe_gpu_allocate(struct moe_gpu *gpu, size_t bytes, bool zeroed, struct mo
 /* Host memory that every GPU can use at the same address. It lasts until they are closed. */
 void *moe_gpu_pin(struct moe_runtime *runtime, size_t bytes, struct moe_error *error);
 
-/* Points a copy of a node's stage at the weights that are kept there. */
-void moe_gpu_find_weights(const struct moe_gpu *gpu, const struct moe_plan *plan, int node,
-                          struct moe_stage *stage);
+/* Points a job at the weights that its GPU keeps, and at any cached experts. */
+void moe_gpu_find_weights(const struct moe_call *call, struct moe_job *job);
 
 /* Moves the device's counts into the runtime's tallies. */
 void moe_gpu_take_tallies(struct moe_runtime *runtime, int device);
@@ -65,8 +56,7 @@ const struct moe_candidates *moe_gpu_candidates(const struct moe_buffer_set *set
 /* Loads StarPU's model of what experts cost. */
 void moe_costs_open(const struct moe_runtime *runtime);
 
-bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_gpu_use *use,
-                    struct moe_error *error);
+bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_error *error);
 
 /* These two are for when no task is left. They do nothing for a GPU with no cache. */
 void moe_slots_drain(struct moe_gpu *gpu);
@@ -78,6 +68,3 @@ void moe_hybrid_assign(struct moe_dispatch *dispatch);
 
 /* After a stage that a graph closes: adds the frequency of its experts, and goes on prefetching. */
 void moe_hybrid_keep_up(const struct moe_dispatch *dispatch);
-
-/* Points a job on the GPU at the cache's slots. */
-void moe_hybrid_find_experts(const struct moe_call *call, struct moe_job *job);

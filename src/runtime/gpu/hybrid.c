@@ -173,7 +173,7 @@ static void assign_by_look_up(struct moe_dispatch *dispatch)
     page_in_misses(dispatch, shares.cached.count);
     moe_dispatch_run_on_cpu(dispatch, shares.on_cpu);
     /* Each GPU's prefetching may take a worker, and the next dispatch must still find one. */
-    moe_teams_dismiss(set->runtime->teams, set->runtime->setup.placement->gpu_count);
+    moe_teams_dismiss(set->runtime->teams, set->runtime->config->placement.gpu_count);
 }
 
 void moe_hybrid_keep_up(const struct moe_dispatch *dispatch)

@@ -14,7 +14,6 @@ bool moe_cuda_check(int status, const char *doing, struct moe_error *error);
 struct moe_gpu {
     struct moe_arena *arena;
     int number; /* CUDA's */
-    int memory_node;
     struct moe_cuda_card card;
     /* For setting up and capturing. Tasks run on StarPU's own. */
     struct CUstream_st *streams[MOE_STREAMS];
@@ -35,7 +34,7 @@ bool moe_gpu_select(const struct moe_gpu *gpu, struct moe_error *error);
 bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t bytes,
                      struct moe_error *error);
 
-/* ---- buffer set.c, stamps.c and fusion.c: a buffer set's work ---- */
+/* ---- buffer_set.c, stamps.c and fusion.c: a buffer set's work ---- */
 
 /* A run that closes a hybrid stage has both. Any other has the first, or none. */
 enum moe_graph_kind {
@@ -124,6 +123,9 @@ struct moe_slots {
     atomic_int spoiled;
     struct moe_cache_counts counts[MOE_PHASES];
 };
+
+/* hybrid.c: points a job at the cache's slots. */
+void moe_hybrid_find_experts(const struct moe_call *call, struct moe_job *job);
 
 void moe_slots_lock(struct moe_slots *slots);
 void moe_slots_unlock(struct moe_slots *slots);

@@ -15,7 +15,7 @@ static bool number_experts(struct opening *work, const struct moe_gpu_use *use)
 {
     struct moe_slots *slots = work->slots;
     struct moe_arena *arena = &work->runtime->arena;
-    const struct moe_plan *plan = work->runtime->setup.plan;
+    const struct moe_plan *plan = work->runtime->config->plans;
     if (!(slots->first_experts = moe_new(arena, int, plan->network->count, work->error)) ||
         !(slots->nodes = moe_new(arena, int, use->cached_experts, work->error)))
         return false;
@@ -46,7 +46,6 @@ static void allocate(const struct opening *work, struct moe_gpu_use *use)
     while (use->slots > 0 && !(slots->memory = moe_gpu_allocate(gpu, use->slots * use->slot_bytes,
                                                                 false, work->error)))
         use->slots -= moe_ceil_div(use->slots, 8);
-    use->expert_cache_bytes = moe_gpu_allocation(use->slots * use->slot_bytes);
     if (use->slots < planned)
         moe_warn("%s; the expert cache of GPU %d holds %d experts, not %d", work->error->message,
                  gpu->number, use->slots, planned);
@@ -65,7 +64,7 @@ static bool fill(const struct opening *work, int slot)
     struct moe_slots *slots = work->slots;
     const struct moe_staging *staging = &slots->ring[0];
     int node = slots->nodes[slots->cache.expert_in[slot]];
-    const struct moe_stage *stage = &work->runtime->setup.plan->network->nodes[node].stage;
+    const struct moe_stage *stage = &work->runtime->config->network->nodes[node].stage;
     struct moe_expert_bands bands = {.expert =
                                          slots->cache.expert_in[slot] - slots->first_experts[node]};
     char *memory = slots->memory + slot * slots->slot_bytes;
@@ -81,9 +80,10 @@ static bool fill(const struct opening *work, int slot)
                                                      slots->slot_bytes, work->error));
 }
 
-bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_gpu_use *use,
-                    struct moe_error *error)
+bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_error *error)
 {
+    struct moe_gpu_use granted = runtime->config->placement.gpus[device - MOE_FIRST_GPU],
+                       *use = &granted;
     struct moe_slots *slots = moe_new(&runtime->arena, struct moe_slots, 1, error);
     if (!slots)
         return false;

@@ -96,7 +96,7 @@ static void log_substages(const struct moe_buffer_set *set, const struct moe_run
     int64_t offset = set->runtime->gpus[set->plan->nodes[node].device.id]->clock_offset;
     task.start += offset;
     task.end += offset;
-    moe_recorder_add(set->runtime->recorder, task);
+    moe_task_log_add(set->runtime->host_log, task);
 }
 
 /* Between a hybrid stage's cached experts and its sum, the GPU may wait for the CPU. */
@@ -126,7 +126,7 @@ bool moe_gpu_log_stamps(struct moe_buffer_set *set, struct moe_error *error)
             continue;
         if (!fetch(set, device, error))
             return false;
-        if (!moe_buffer_set_has_failed(set))
+        if (!set->failed)
             log_device(set, device);
     }
     return true;

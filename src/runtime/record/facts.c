@@ -65,7 +65,7 @@ static void count_work(struct moe_stage_facts *facts, const struct moe_plan *pla
 const struct moe_stage_facts *moe_list_stage_facts(struct moe_runtime *runtime,
                                                    struct moe_error *error)
 {
-    const struct moe_network *network = runtime->setup.plan->network;
+    const struct moe_network *network = runtime->config->network;
     struct moe_stage_facts *all =
         moe_new(&runtime->arena, struct moe_stage_facts, network->count, error);
     for (int i = 0; all && i < network->count; i++) {
@@ -82,14 +82,14 @@ const struct moe_stage_facts *moe_list_stage_facts(struct moe_runtime *runtime,
             .experts = node->stage.out.kind == MOE_ROUTING ? node->stage.out.width : 0,
             .all_rows = node->all_rows,
         };
-        if (!all[i].label || (runtime->setup.plan->schedule.layered &&
+        if (!all[i].label || (moe_has(runtime->config, MOE_LAYERED_PREFILL) &&
                               !(all[i].step_label = moe_arena_format(&runtime->arena, error,
                                                                      "%s_step", all[i].label))))
             return NULL;
         if (moe_node_groups(node) >= 0)
-            count_experts(&all[i], node, runtime->setup.options);
+            count_experts(&all[i], node, &runtime->config->settings.options);
         else
-            count_work(&all[i], runtime->setup.plan, i);
+            count_work(&all[i], runtime->config->plans, i);
     }
     return all;
 }

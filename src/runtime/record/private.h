@@ -5,16 +5,10 @@
 #include "runtime/core/internal.h"
 #include "runtime/record/recorder.h"
 
-/* Only its worker writes it. The host empties it at the end of a period, when it has waited for all
- * tasks. The rest of the recorder is written only by the host. */
-struct moe_worker_log {
-    _Alignas(MOE_CACHE_LINE) MOE_LIST(struct moe_task_record) tasks;
-    bool incomplete;
-};
-
+/* Only the host writes it, but for the logs. */
 struct moe_recorder {
     struct moe_records records;
-    struct moe_worker_log *logs; /* for each of this rank's workers */
+    struct moe_task_log *logs; /* for each of this rank's workers, and then the host's */
     int log_count;
     struct moe_figures recent[MOE_PHASES], whole[MOE_PHASES];
     bool keeps;               /* all records, and the routing, for a trace */

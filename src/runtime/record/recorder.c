@@ -2,50 +2,9 @@
 
 #include <string.h>
 
+#include "runtime/core/data.h"
 #include "runtime/core/scheduler.h"
-#include "runtime/gpu/gpu.h"
 #include "runtime/record/private.h"
-
-struct moe_buffer_set_record {
-    struct moe_choice **routes; /* for each node: a copy of a router's result, if traces are kept */
-};
-
-void moe_stopwatch_start(struct moe_stopwatch *watch)
-{
-    if (!watch->recorder)
-        return;
-    memset(watch->task.worked, 0, sizeof watch->task.worked);
-    watch->task.worker = starpu_worker_get_id();
-    watch->task.start = watch->since = moe_nanoseconds();
-}
-
-void moe_stopwatch_lap(struct moe_stopwatch *watch, bool worked)
-{
-    if (!watch->recorder)
-        return;
-    int64_t now = moe_nanoseconds();
-    watch->task.worked[watch->substage] += worked ? now - watch->since : 0;
-    watch->task.end = watch->since = now;
-}
-
-void moe_stopwatch_log(const struct moe_stopwatch *watch)
-{
-    if (!watch->recorder)
-        return;
-    struct moe_worker_log *log = &watch->recorder->logs[watch->task.worker];
-    log->incomplete |= !moe_append(&log->tasks, watch->task);
-}
-
-void moe_stopwatch_end(struct moe_stopwatch *watch)
-{
-    moe_stopwatch_lap(watch, true);
-    moe_stopwatch_log(watch);
-}
-
-void moe_recorder_add(struct moe_recorder *recorder, struct moe_task_record task)
-{
-    recorder->incomplete |= !moe_append(&recorder->records.tasks, task);
-}
 
 static const char *const *name_workers(struct moe_runtime *runtime, int count,
                                        struct moe_error *error)
@@ -55,7 +14,7 @@ static const char *const *name_workers(struct moe_runtime *runtime, int count,
     for (int i = 0, numbers[MOE_QUEUES] = {0}; names && i < count; i++) {
         int queue = moe_scheduler_queue(i), device = moe_queue_device(queue);
         char gpu[16] = "GPU";
-        if (runtime->setup.placement->gpu_count > 1)
+        if (runtime->config->placement.gpu_count > 1)
             snprintf(gpu, sizeof gpu, "GPU %d", device - MOE_FIRST_GPU);
         if (device == MOE_HOST)
             names[i] = moe_arena_format(arena, error, "CPU %d", numbers[queue]++);
@@ -85,22 +44,28 @@ bool moe_recorder_open(struct moe_runtime *runtime, struct moe_error *error)
         moe_arena_array(arena, MOE_MAX_OPS, sizeof(void *), error);
     if (!activities)
         return false;
-    recorder->log_count = workers;
-    recorder->keeps = runtime->setup.options->trace != NULL;
+    recorder->log_count = workers + 1;
+    const struct moe_session_options *options = &runtime->config->settings.options;
+    if (options->trace_seconds > 0)
+        recorder->keeps_for = (int64_t)fmin(1e9 * options->trace_seconds + 1, 1e18);
+    recorder->keeps = options->trace != NULL;
     recorder->records = (struct moe_records){
         .activities = activities,
         .activity_count = moe_list_activities(activities),
         .stages = moe_list_stage_facts(runtime, error),
-        .stage_count = runtime->setup.plan->network->count,
+        .stage_count = runtime->config->network->count,
         .workers = name_workers(runtime, workers, error),
         .worker_count = workers,
         .sharers = sharers,
     };
-    recorder->logs = aligned_alloc(MOE_CACHE_LINE, workers * sizeof *recorder->logs);
-    if (recorder->logs)
-        memset(recorder->logs, 0, workers * sizeof *recorder->logs);
+    size_t log_bytes = recorder->log_count * sizeof *recorder->logs;
+    if ((recorder->logs = aligned_alloc(MOE_CACHE_LINE, log_bytes)))
+        memset(recorder->logs, 0, log_bytes);
     if (!recorder->records.stages || !recorder->records.workers || !sharers || !recorder->logs)
         return moe_fail(error, "out of memory");
+    runtime->logs = recorder->logs;
+    runtime->host_log = &recorder->logs[workers];
+    runtime->facts = recorder->records.stages;
     return moe_recorder_begin_figures(recorder, arena, error);
 }
 
@@ -131,30 +96,19 @@ void moe_recorder_close(struct moe_recorder *recorder)
     free(recorder->records.routes.items);
 }
 
-void moe_recorder_limit(struct moe_recorder *recorder, double seconds)
-{
-    recorder->keeps_for = (int64_t)fmin(1e9 * seconds + 1, 1e18);
-}
-
 bool moe_recorder_open_set(struct moe_buffer_set *set, struct moe_error *error)
 {
     const struct moe_plan *plan = set->plan;
     struct moe_runtime *runtime = set->runtime;
-    struct moe_buffer_set_record *record = set->record =
-        moe_new(&runtime->arena, struct moe_buffer_set_record, 1, error);
-    if (!record)
-        return false;
-    record->routes = moe_new(&runtime->arena, struct moe_choice *, plan->network->count, error);
-    if (!record->routes)
+    set->is_recorded = true;
+    if (!(set->routes = moe_new(&runtime->arena, struct moe_choice *, plan->network->count, error)))
         return false;
     for (int i = 0; runtime->recorder->keeps && i < plan->network->count; i++) {
         struct moe_shape shape = plan->network->nodes[i].stage.out;
         if (shape.kind != MOE_ROUTING || plan->nodes[i].device.elsewhere)
             continue;
         size_t bytes = moe_value_bytes(shape, &plan->limits, plan->limits.rows);
-        record->routes[i] = moe_on_gpu(runtime) ? moe_gpu_pin(runtime, bytes, error)
-                                                : moe_arena_array(&runtime->arena, 1, bytes, error);
-        if (!record->routes[i])
+        if (!(set->routes[i] = moe_shared_memory(runtime, bytes, error)))
             return false;
     }
     return true;
@@ -208,7 +162,7 @@ static void keep_routes(struct moe_recorder *recorder, const struct moe_buffer_s
         top_k = node->stage.out.top_k;
     for (int i = 0; i < rows * top_k; i++) {
         struct moe_row row = batch->rows[moe_batch_row(batch, !node->all_rows, i / top_k)];
-        struct moe_choice choice = set->record->routes[index][i];
+        struct moe_choice choice = set->routes[index][i];
         struct moe_route_record route = {.phase = moe_buffer_set_phase(set),
                                          .position = row.position,
                                          .stage = index,
@@ -222,7 +176,7 @@ static void keep_routes(struct moe_recorder *recorder, const struct moe_buffer_s
 void moe_recorder_end_batch(struct moe_buffer_set *set)
 {
     for (int i = 0; set->runtime->recorder->keeps && i < set->plan->network->count; i++)
-        if (set->record->routes[i])
+        if (set->routes[i])
             keep_routes(set->runtime->recorder, set, i);
 }
 
@@ -238,7 +192,7 @@ void moe_recorder_end_period(struct moe_recorder *recorder)
     struct moe_period *period = &recorder->period;
     int64_t now = count_time(recorder);
     recorder->since = 0;
-    for (struct moe_worker_log *log = recorder->logs; log < recorder->logs + recorder->log_count;
+    for (struct moe_task_log *log = recorder->logs; log < recorder->logs + recorder->log_count;
          log++) {
         recorder->incomplete |= log->incomplete;
         for (size_t i = 0; !recorder->incomplete && i < log->tasks.count; i++)
@@ -262,17 +216,6 @@ void moe_recorder_end_period(struct moe_recorder *recorder)
         recorder->keeps = false;
     *period = (struct moe_period){.first_task = records->tasks.count,
                                   .first_batch = records->batches.count};
-}
-
-const char *moe_recorder_label(const struct moe_buffer_set *set, int node)
-{
-    const struct moe_stage_facts *stage = &set->runtime->recorder->records.stages[node];
-    return set->plan->limits.decode && stage->step_label ? stage->step_label : stage->label;
-}
-
-void *moe_recorder_routes(const struct moe_buffer_set *set, int node)
-{
-    return set->record ? set->record->routes[node] : NULL;
 }
 
 bool moe_recorder_check(const struct moe_recorder *recorder, struct moe_error *error)

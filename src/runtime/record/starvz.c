@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
-#include "runtime/core/fxt.h"
+#include "runtime/record/starvz.h"
 
 #define CONVERTER "starpu_fxt_tool"
 
@@ -45,7 +45,7 @@ static void write_converter_path(struct moe_bytes *out)
     }
 }
 
-const char *moe_fxt_command(const char *folder, struct moe_arena *arena, struct moe_error *error)
+const char *moe_starvz_command(const char *folder, struct moe_arena *arena, struct moe_error *error)
 {
     char absolute[PATH_MAX];
     struct moe_bytes text = {0};

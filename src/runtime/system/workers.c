@@ -7,14 +7,12 @@
 #include "base/arith.h"
 #include "base/names.h"
 #include "base/plain_locale.h"
-#include "runtime/cluster/cluster.h"
-#include "runtime/system/calibration.h"
-#include "runtime/system/probe.h"
-#include "runtime/system/policies.h"
-#include "runtime/system/preflight.h"
+#include "runtime/core/fxt.h"
 #include "runtime/core/scheduler.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/core/fxt.h"
+#include "runtime/system/calibration.h"
+#include "runtime/system/policies.h"
+#include "runtime/system/preflight.h"
 
 #define POLICY_VARIABLE "STARPU_SCHED"
 #define UNBOUND_VARIABLE "STARPU_WORKERS_NOBIND"
@@ -35,43 +33,11 @@ void moe_workers_describe(char *text, size_t size)
         moe_list_add(text, size, "with MPI");
 }
 
-static const char *variable(const char *name)
+/* Sets a variable unless the user has, and returns whether it did. */
+static bool set_default(const char *name, const char *value)
 {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
-bool moe_workers_choose(struct moe_session_options *options, const struct moe_system_info *machine,
-                        const struct moe_placement *placement, struct moe_error *error)
-{
-    int gpus = placement->gpu_count;
-    int least = !gpus || placement->cpu_stages || placement->caches ||
-                options->prefill_routing == MOE_ROUTING_HOST ||
-                options->decode_routing == MOE_ROUTING_HOST;
-    const char *stated =
-        variable("STARPU_NCPU") ? variable("STARPU_NCPU") : variable("STARPU_NCPUS");
-    if (options->workers == MOE_AUTO && stated) {
-        char *end;
-        long count = strtol(stated, &end, 10);
-        if (*end || count < least || count > STARPU_MAXCPUS)
-            return moe_fail_usage(error, "STARPU_NCPU must be from %d to %d, not '%.20s'", least,
-                                  STARPU_MAXCPUS, stated);
-        options->workers = (int)count;
-    } else if (options->workers == MOE_AUTO) {
-        int cores = moe_machine_usable_cores(machine);
-        int spare = moe_min(moe_max(cores - gpus, 1), STARPU_MAXCPUS); /* a core drives each GPU */
-        options->workers = gpus && !placement->needs_cpu ? least : spare;
-    }
-    if (options->workers < least || options->workers > STARPU_MAXCPUS)
-        return moe_fail_usage(error, "the number of workers must be from %d to %d, not %d", least,
-                              STARPU_MAXCPUS, options->workers);
-    const char *name = options->policy ? options->policy : variable(POLICY_VARIABLE);
-    if (!name)
-        name = gpus + placement->needs_cpu > 1 ? MOE_OFFLOAD_POLICY : "lws";
-    const struct starpu_sched_policy *policy = moe_find_policy(name, error);
-    if (policy)
-        options->policy = policy->policy_name;
-    return policy != NULL;
+    const char *stated = getenv(name);
+    return !(stated && *stated) && setenv(name, value, 1) == 0;
 }
 
 static void clean_up(void)
@@ -86,13 +52,13 @@ bool moe_workers_are_free(struct moe_error *error)
            moe_fail(error, "an engine or a session is already open; a process has one at a time");
 }
 
-bool moe_workers_start(const struct moe_session_options *options,
-                       const struct moe_system_info *machine, const struct moe_placement *placement,
-                       struct moe_error *error)
+bool moe_workers_start(const struct moe_config *config, struct moe_error *error)
 {
+    const struct moe_session_options *options = &config->settings.options;
+    const struct moe_placement *placement = &config->placement;
     int gpus = placement->gpu_count;
     struct starpu_sched_policy *policy = moe_find_policy(options->policy, error);
-    int threads = options->workers + gpus + moe_has_ranks();
+    int threads = options->workers + gpus + (config->ranks > 1);
     if (!policy || !moe_check_starpu_variables(error) || !moe_check_threads(threads, error) ||
         !moe_calibration_open(gpus, error))
         return false;
@@ -103,20 +69,18 @@ bool moe_workers_start(const struct moe_session_options *options,
     setenv("STARPU_SILENT", "1", 0);
     /* A limit would block a stage that submits its helpers. */
     unsetenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS");
-    /* It would keep a copy of each buffer for each node, and chains use the one address. */
+    /* With this, StarPU would keep a copy of each buffer for each node, and chains use the one
+     * address. */
     unsetenv("STARPU_USE_NUMA");
     /* Little passes between GPUs, and on some boards direct copies go wrong without an error. */
     setenv("STARPU_ENABLE_CUDA_GPU_GPU_DIRECT", "0", 0);
     /* Every run that takes only some of the cores would otherwise bind to the same first ones. */
-    bool unbinds = options->workers + gpus != machine->cores && !variable(UNBOUND_VARIABLE);
-    if (unbinds)
-        setenv(UNBOUND_VARIABLE, "1", 1);
+    bool unbinds =
+        options->workers + gpus != config->machine.cores && set_default(UNBOUND_VARIABLE, "1");
     /* A worker is a stream, and independent tasks overlap only on different ones. */
-    bool sets_streams = !variable(STREAMS_VARIABLE);
-    if (sets_streams)
-        setenv(STREAMS_VARIABLE, placement->caches ? "3" : "2", 1);
+    bool sets_streams = set_default(STREAMS_VARIABLE, placement->caches ? "3" : "2");
 
-    /* It would win over the policy in `conf`. */
+    /* The variable would win over the policy in `conf`. */
     const char *stated_policy = getenv(POLICY_VARIABLE);
     char *hidden_policy = stated_policy ? strdup(stated_policy) : NULL;
     unsetenv(POLICY_VARIABLE);
@@ -130,9 +94,9 @@ bool moe_workers_start(const struct moe_session_options *options,
     conf.reserve_ncpus = 0;
     conf.sched_policy = policy;
     conf.catch_signals = 0;
-    conf.will_use_mpi = moe_has_ranks();
+    conf.will_use_mpi = config->ranks > 1;
     if (options->fxt)
-        moe_fxt_begin(options->trace);
+        moe_fxt_begin(options->trace, config->machine.ranks.own);
     locale_t own = moe_plain_begin();
     int status = starpu_init(&conf);
     moe_plain_end(own);
