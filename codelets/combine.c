@@ -16,8 +16,7 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
         if (stage->in[i].width != stage->out.width)
             return moe_fail(error, "input %d is %d wide, but the first is %d wide", i + 1,
                             stage->in[i].width, stage->out.width);
-    return moe_expect_weight(&stage->weights[WEIGHT],
-                             (struct moe_extent){.columns = 1, .rows = 1, .count = 1}, error);
+    return moe_expect_vector(&stage->weights[WEIGHT], 1, error);
 }
 
 static void add_row(void *context, int row)
@@ -48,13 +47,9 @@ const struct moe_op moe_op_combine = {
     .name = "combine",
     .summary = "adds its inputs, in the order listed",
     .result = MOE_ACTIVATIONS,
-    .ports =
-        {{.key = "in", .summary = "rows of one width", .kind = MOE_ACTIVATIONS, .repeats = true}},
-    .weights = {[WEIGHT] = {.key = "weight",
-                            .summary = "one value, which multiplies the sum",
-                            .optional = true,
-                            .no_bias = true,
-                            .form = MOE_FLAT}},
+    .ports = {MOE_KEY("in", "rows of one width", .kind = MOE_ACTIVATIONS, .repeats = true)},
+    .weights = {[WEIGHT] =
+                    MOE_OPTIONAL_FLAT_WEIGHT("weight", "one value, which multiplies the sum")},
     .options = {[BRANCH_SCALE] = MOE_FACTOR_OPTION("branch_scale", "multiplies all but the first")},
     .shape = shape,
     .cost = moe_elementwise_cost,

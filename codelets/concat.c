@@ -33,7 +33,7 @@ const struct moe_op moe_op_concat = {
     .name = "concat",
     .summary = "joins its inputs' rows end to end, in the order listed",
     .result = MOE_ACTIVATIONS,
-    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS, .repeats = true}},
+    .ports = {MOE_KEY("in", "the rows", .kind = MOE_ACTIVATIONS, .repeats = true)},
     .shape = shape,
     .cost = moe_elementwise_cost,
     .cpu = cpu,

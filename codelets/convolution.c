@@ -23,8 +23,7 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
         taps > MOST_TAPS)
         return moe_fail(error, "tensor '%s' must have 2 to %d taps for each of %d channels",
                         weight->matrix.name, MOST_TAPS, width);
-    return moe_expect_weight(&(struct moe_weight){.matrix = weight->bias},
-                             (struct moe_extent){.columns = width, .rows = 1, .count = 1}, error);
+    return moe_expect_vector(&(struct moe_weight){.matrix = weight->bias}, width, error);
 }
 
 /* An entry of the journal is a row of the input. */
@@ -137,16 +136,11 @@ const struct moe_op moe_op_convolution = {
     .name = "convolution",
     .summary = "mixes each channel with its own last few values",
     .result = MOE_ACTIVATIONS,
-    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
-    .weights = {[WEIGHT] = {.key = "weight",
-                            .summary =
-                                "a row of taps for each channel; the last weighs the present",
-                            .form = MOE_TRANSPOSED}},
-    .options = {[ACTIVATION] = {.key = "activation",
-                                .summary = "of the result",
-                                .type = MOE_CHOICE,
-                                .choices = MOE_ACTIVATION_NAMES,
-                                .fallback = "identity"}},
+    .ports = {MOE_ROWS_PORT("in", "the rows")},
+    .weights = {[WEIGHT] =
+                    MOE_KEY("weight", "a row of taps for each channel; the last weighs the present",
+                            .form = MOE_TRANSPOSED)},
+    .options = {[ACTIVATION] = MOE_ACTIVATION_OPTION("of the result", "identity")},
     .shape = shape,
     .state = state,
     .cost = moe_first_weight_cost,

@@ -8,9 +8,7 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
     const struct moe_tensor *table = &stage->weights[TABLE].matrix;
     stage->out.width = table->columns;
-    return moe_expect_weight(
-        &stage->weights[TABLE],
-        (struct moe_extent){.columns = table->columns, .rows = table->rows, .count = 1}, error);
+    return moe_expect_matrix(&stage->weights[TABLE], table->columns, table->rows, error);
 }
 
 static void look_up(void *context, int row)
@@ -33,7 +31,7 @@ const struct moe_op moe_op_embedding = {
     .name = "embedding",
     .summary = "looks up each row's token in a table",
     .result = MOE_ACTIVATIONS,
-    .weights = {[TABLE] = {.key = "table", .summary = "one row for each token", .no_bias = true}},
+    .weights = {[TABLE] = MOE_KEY("table", "one row for each token", .no_bias = true)},
     .options = {[SCALE] = MOE_FACTOR_OPTION("scale", "multiplies the rows")},
     .metadata_checks = {{.key = "embedding_length", .measure = moe_result_width}},
     .shape = shape,

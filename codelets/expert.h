@@ -15,12 +15,12 @@ enum { MOE_ROUTED_ROWS, MOE_ROUTED_GROUPS };
 
 // clang-format off
 #define MOE_EXPERT_OPTIONS {                                                                       \
-    {"activation", "of the gate", MOE_CHOICE, .choices = MOE_ACTIVATION_NAMES, .fallback = "silu"},\
+    MOE_ACTIVATION_OPTION("of the gate", "silu"),                                                  \
     MOE_FACTOR_OPTION("alpha", "multiplies the gate within swiglu's sigmoid"),                     \
-    {"beta", "swiglu adds it to up", MOE_NUMBER, -1e15, 1e15, .fallback = "0"},                    \
-    {"limit", "swiglu caps the gate and clamps up", MOE_NUMBER, 0, INFINITY, .fallback = "inf"},   \
-    {"fusion", "1 if gate and up alternate in the gate's rows, 2 if they are its halves",          \
-     MOE_INTEGER, 0, 2, .fallback = "0"}}
+    MOE_NUMBER_OPTION("beta", "swiglu adds it to up", -1e15, 1e15, "0"),                           \
+    MOE_NUMBER_OPTION("limit", "swiglu caps the gate and clamps up", 0, INFINITY, "inf"),          \
+    MOE_INTEGER_OPTION("fusion",                                                                   \
+        "1 if gate and up alternate in the gate's rows, 2 if they are its halves", 0, 2, "0")}
 // clang-format on
 
 /* A stage's first two products, however its tensors hold them. `up` may be absent. */

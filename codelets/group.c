@@ -10,14 +10,6 @@
 
 #include "codelets/cuda_ops.h"
 
-static bool shape(struct moe_stage *stage, struct moe_error *error)
-{
-    (void)error;
-    stage->out.width = stage->in[0].width;
-    stage->out.top_k = stage->in[0].top_k;
-    return true;
-}
-
 static double cost(const struct moe_stage *stage, int position)
 {
     (void)position;
@@ -75,9 +67,9 @@ const struct moe_op moe_op_group = {
     .name = "group",
     .summary = "sorts a router's assignments by expert",
     .result = MOE_GROUPS,
-    .ports = {{.key = "in", .summary = "a router's choices", .kind = MOE_ROUTING}},
+    .ports = {MOE_KEY("in", "a router's choices", .kind = MOE_ROUTING)},
     .activity = &activity,
-    .shape = shape,
+    .shape = moe_shape_of_input,
     .cost = cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_group),

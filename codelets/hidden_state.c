@@ -9,13 +9,6 @@
 /* A step's rows, and the one before them, which is needed again if they are all taken back. */
 enum { RING_ROWS = MOE_LONGEST_DRAFT + 2 };
 
-static bool shape(struct moe_stage *stage, struct moe_error *error)
-{
-    (void)error;
-    stage->out.width = stage->in[0].width;
-    return true;
-}
-
 static size_t row_bytes(const struct moe_stage *stage)
 {
     return stage->out.width * sizeof(float);
@@ -75,7 +68,7 @@ const struct moe_op moe_op_hidden_state = {
     .name = "hidden_state",
     .summary = "in a prediction head, the hidden state of the position before each row",
     .result = MOE_ACTIVATIONS,
-    .shape = shape,
+    .shape = moe_shape_of_input,
     .state = state,
     .cost = moe_elementwise_cost,
     .cpu = cpu,

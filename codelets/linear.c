@@ -10,10 +10,7 @@ enum { DIVISOR };
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
     stage->out.width = stage->weights[WEIGHT].matrix.rows;
-    return moe_expect_weight(
-        &stage->weights[WEIGHT],
-        (struct moe_extent){.columns = stage->in[0].width, .rows = stage->out.width, .count = 1},
-        error);
+    return moe_expect_matrix(&stage->weights[WEIGHT], stage->in[0].width, stage->out.width, error);
 }
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
@@ -43,14 +40,9 @@ const struct moe_op moe_op_linear = {
     .name = "linear",
     .summary = "multiplies each row by a matrix",
     .result = MOE_ACTIVATIONS,
-    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
+    .ports = {MOE_ROWS_PORT("in", "the rows")},
     .weights = {[WEIGHT] = {.key = "weight", .summary = "the matrix"}},
-    .options = {[DIVISOR] = {.key = "divisor",
-                             .summary = "of the result",
-                             .type = MOE_NUMBER,
-                             .least = 1e-15,
-                             .most = 1e15,
-                             .fallback = "1"}},
+    .options = {[DIVISOR] = MOE_NUMBER_OPTION("divisor", "of the result", 1e-15, 1e15, "1")},
     .shape = shape,
     .workspace = workspace,
     .cost = moe_first_weight_cost,

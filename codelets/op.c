@@ -37,6 +37,14 @@ bool moe_expect_weight(const struct moe_weight *weight, struct moe_extent expect
                   error);
 }
 
+bool moe_shape_of_input(struct moe_stage *stage, struct moe_error *error)
+{
+    (void)error;
+    stage->out.width = stage->in[0].width;
+    stage->out.top_k = stage->in[0].top_k;
+    return true;
+}
+
 double moe_elementwise_cost(const struct moe_stage *stage, int position)
 {
     (void)position;

@@ -63,6 +63,30 @@ struct moe_option {
     const char *fallback; /* NULL if the option is required; a number's may be "auto", for NaN */
 };
 
+/* Constructors of ports, weights and options. Each begins with the key and its summary. A number
+ * then has its least and its most, and every option ends with its default. */
+// clang-format off
+#define MOE_KEY(name, text, ...) {.key = (name), .summary = (text), __VA_ARGS__}
+#define MOE_ROWS_PORT(name, text) MOE_KEY(name, text, .kind = MOE_ACTIVATIONS)
+#define MOE_FLAT_WEIGHT(name, text) MOE_KEY(name, text, .no_bias = true, .form = MOE_FLAT)
+#define MOE_OPTIONAL_FLAT_WEIGHT(name, text) \
+    MOE_KEY(name, text, .optional = true, .no_bias = true, .form = MOE_FLAT)
+#define MOE_OPTIONAL_SMALL_WEIGHT(name, text) \
+    MOE_KEY(name, text, .optional = true, .no_bias = true, .small = true)
+#define MOE_REQUIRED NULL
+#define MOE_INTEGER_OPTION(name, text, low, high, usual) \
+    MOE_KEY(name, text, .type = MOE_INTEGER, .least = (low), .most = (high), .fallback = (usual))
+#define MOE_NUMBER_OPTION(name, text, low, high, usual) \
+    MOE_KEY(name, text, .type = MOE_NUMBER, .least = (low), .most = (high), .fallback = (usual))
+#define MOE_BOOLEAN_OPTION(name, text, usual) \
+    MOE_KEY(name, text, .type = MOE_BOOLEAN, .fallback = (usual))
+#define MOE_CHOICE_OPTION(name, text, words, usual) \
+    MOE_KEY(name, text, .type = MOE_CHOICE, .choices = (words), .fallback = (usual))
+#define MOE_FACTOR_OPTION(name, text) MOE_NUMBER_OPTION(name, text, -1e15, 1e15, "1")
+#define MOE_ACTIVATION_OPTION(text, usual) \
+    MOE_CHOICE_OPTION("activation", text, MOE_ACTIVATION_NAMES, usual)
+// clang-format on
+
 /* ---- One use of an op ---- */
 
 /* Some rows of each matrix of a tensor: `count` of them, `step` apart. */
@@ -288,6 +312,22 @@ struct moe_extent {
 bool moe_expect_weight(const struct moe_weight *weight, struct moe_extent expected,
                        struct moe_error *error);
 
+static inline bool moe_expect_matrix(const struct moe_weight *weight, int columns, int rows,
+                                     struct moe_error *error)
+{
+    struct moe_extent extent = {.columns = columns, .rows = rows, .count = 1};
+    return moe_expect_weight(weight, extent, error);
+}
+
+static inline bool moe_expect_vector(const struct moe_weight *weight, int columns,
+                                     struct moe_error *error)
+{
+    return moe_expect_matrix(weight, columns, 1, error);
+}
+
+/* The shape rule of an op whose result is as wide as its first input. */
+bool moe_shape_of_input(struct moe_stage *stage, struct moe_error *error);
+
 static inline struct moe_slice moe_slice_of(const struct moe_weight *weight)
 {
     struct moe_slice all = {.first = 0, .step = 1, .count = weight->matrix.rows};
@@ -299,12 +339,6 @@ static inline float moe_factor_of(const struct moe_weight *weight, int expert)
 {
     return weight->factor.format ? ((const float *)weight->factor.data)[expert] : 1;
 }
-
-/* An option that multiplies or divides a result. */
-#define MOE_FACTOR_OPTION(key, summary)                                                            \
-    {                                                                                              \
-        key, summary, MOE_NUMBER, -1e15, 1e15, .fallback = "1"                                     \
-    }
 
 static inline double moe_weight_values(const struct moe_weight *weight)
 {

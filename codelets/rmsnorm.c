@@ -13,8 +13,7 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     if (width % groups)
         return moe_fail(error, "rows of %d values are not %d equal groups", width, groups);
     int columns = weight->matrix.columns == width / groups ? width / groups : width;
-    return moe_expect_weight(weight, (struct moe_extent){.columns = columns, .rows = 1, .count = 1},
-                             error);
+    return moe_expect_vector(weight, columns, error);
 }
 
 /* In doubles, so that no finite input overflows; in several sums, so that it vectorizes. */
@@ -64,22 +63,12 @@ const struct moe_op moe_op_rmsnorm = {
     .name = "rmsnorm",
     .summary = "scales each row to a root mean square of 1, then by a weight",
     .result = MOE_ACTIVATIONS,
-    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
-    .weights = {[WEIGHT] = {.key = "weight",
-                            .summary = "a factor for each column, or each of a group",
-                            .no_bias = true,
-                            .form = MOE_FLAT}},
-    .options = {[EPS] = {.key = "eps",
-                         .summary = "added to the mean square",
-                         .type = MOE_NUMBER,
-                         .least = 0,
-                         .most = 1},
-                [GROUPS] = {.key = "groups",
-                            .summary = "equal runs of a row, each scaled by itself",
-                            .type = MOE_INTEGER,
-                            .least = 1,
-                            .most = 4096,
-                            .fallback = "1"}},
+    .ports = {MOE_ROWS_PORT("in", "the rows")},
+    .weights = {[WEIGHT] =
+                    MOE_FLAT_WEIGHT("weight", "a factor for each column, or each of a group")},
+    .options = {[EPS] = MOE_NUMBER_OPTION("eps", "added to the mean square", 0, 1, MOE_REQUIRED),
+                [GROUPS] = MOE_INTEGER_OPTION(
+                    "groups", "equal runs of a row, each scaled by itself", 1, 4096, "1")},
     .activity = &activity,
     .shape = shape,
     .cost = moe_elementwise_cost,

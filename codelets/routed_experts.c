@@ -17,10 +17,9 @@
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
     int experts = stage->in[MOE_ROUTED_GROUPS].width;
-    struct moe_extent scales = {
-        .columns = stage->weights[MOE_DOWN].matrix.columns, .rows = experts, .count = 1};
+    int hidden = stage->weights[MOE_DOWN].matrix.columns;
     return moe_expert_shape(stage, experts, error) &&
-           moe_expect_weight(&stage->weights[MOE_SCALE], scales, error);
+           moe_expect_matrix(&stage->weights[MOE_SCALE], hidden, experts, error);
 }
 
 struct work {
@@ -129,40 +128,25 @@ static const struct moe_activity activity = {
     .order = 50,
     .branch = MOE_ROUTED_BRANCH};
 
+// clang-format off
 const struct moe_op moe_op_routed_experts = {
     .name = "routed_experts",
     .summary = "runs each row through its chosen experts, and adds them by weight",
     .result = MOE_ACTIVATIONS,
-    .ports =
-        {
-            [MOE_ROUTED_ROWS] = {.key = "in",
-                                 .summary = "first, the rows",
-                                 .kind = MOE_ACTIVATIONS},
-            [MOE_ROUTED_GROUPS] = {.key = "in",
-                                   .summary = "second, their assignments",
-                                   .kind = MOE_GROUPS},
-        },
-    .weights =
-        {
-            [MOE_GATE] = {.key = "weights.gate",
-                          .summary = "the gate projections, stacked by expert",
-                          .per_expert = true,
-                          .share = moe_gate_share},
-            [MOE_UP] = {.key = "weights.up",
-                        .summary = "the up projections",
-                        .optional = true,
-                        .per_expert = true,
-                        .share = moe_up_share},
-            [MOE_DOWN] = {.key = "weights.down",
-                          .summary = "the down projections",
-                          .per_expert = true,
-                          .substage = MOE_SUBSTAGE_DOWN},
-            [MOE_SCALE] = {.key = "weights.awq_scale",
-                           .summary = "for each expert, factors of down's input",
-                           .optional = true,
-                           .no_bias = true,
-                           .small = true},
-        },
+    .ports = {
+        [MOE_ROUTED_ROWS] = MOE_ROWS_PORT("in", "first, the rows"),
+        [MOE_ROUTED_GROUPS] = MOE_KEY("in", "second, their assignments", .kind = MOE_GROUPS),
+    },
+    .weights = {
+        [MOE_GATE] = MOE_KEY("weights.gate", "the gate projections, stacked by expert",
+            .per_expert = true, .share = moe_gate_share),
+        [MOE_UP] = MOE_KEY("weights.up", "the up projections",
+            .optional = true, .per_expert = true, .share = moe_up_share),
+        [MOE_DOWN] = MOE_KEY("weights.down", "the down projections",
+            .per_expert = true, .substage = MOE_SUBSTAGE_DOWN),
+        [MOE_SCALE] = MOE_OPTIONAL_SMALL_WEIGHT("weights.awq_scale",
+            "for each expert, factors of down's input"),
+    },
     .options = MOE_EXPERT_OPTIONS,
     .activity = &activity,
     .shape = shape,
@@ -171,3 +155,4 @@ const struct moe_op moe_op_routed_experts = {
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_routed_experts),
 };
+// clang-format on

@@ -29,12 +29,8 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     const struct moe_tensor *scorer = &stage->weights[WEIGHT].matrix;
     int experts = stage->out.width = scorer->format ? scorer->rows : stage->in[0].width;
     int top_k = stage->out.top_k = (int)stage->options[TOP_K];
-    if (!moe_expect_weight(
-            &stage->weights[WEIGHT],
-            (struct moe_extent){.columns = stage->in[0].width, .rows = experts, .count = 1},
-            error) ||
-        !moe_expect_weight(&stage->weights[BIAS],
-                           (struct moe_extent){.columns = experts, .rows = 1, .count = 1}, error))
+    if (!moe_expect_matrix(&stage->weights[WEIGHT], stage->in[0].width, experts, error) ||
+        !moe_expect_vector(&stage->weights[BIAS], experts, error))
         return false;
     if (experts > MOE_MAX_EXPERTS)
         return moe_fail(error, "there are %d experts; the most is %d", experts, MOE_MAX_EXPERTS);
@@ -172,56 +168,32 @@ static void cpu(const struct moe_job *job)
 static const struct moe_activity activity = {
     .rows = {"router and top-k"}, .colour = "#cc79a7", .order = 30};
 
+// clang-format off
 const struct moe_op moe_op_router = {
     .name = "router",
     .summary = "chooses and weights the experts of each row",
     .result = MOE_ROUTING,
-    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
-    .weights = {[WEIGHT] = {.key = "weight",
-                            .summary =
-                                "one row for each expert; without it, the rows are the logits",
-                            .optional = true},
-                [BIAS] = {.key = "bias",
-                          .summary = "added to each expert's score to choose, but not to weigh",
-                          .optional = true,
-                          .no_bias = true,
-                          .form = MOE_FLAT}},
-    .options =
-        {
-            [TOP_K] = {.key = "top_k",
-                       .summary = "experts for each row",
-                       .type = MOE_INTEGER,
-                       .least = 1,
-                       .most = MOE_MAX_EXPERTS},
-            [NORMALIZE] = {.key = "normalize",
-                           .summary = "makes the chosen weights sum to 1",
-                           .type = MOE_BOOLEAN,
-                           .fallback = "false"},
-            [SCORE] = {.key = "score",
-                       .summary = "what is made of the logits",
-                       .type = MOE_CHOICE,
-                       .choices = "softmax, sigmoid",
-                       .fallback = "softmax"},
-            [SCALE] = MOE_FACTOR_OPTION("scale", "multiplies the weights"),
-            [GROUPS] = {.key = "groups.count",
-                        .summary = "equal groups of experts",
-                        .type = MOE_INTEGER,
-                        .least = 0,
-                        .most = MOST_GROUPS,
-                        .fallback = "1"},
-            [KEPT_GROUPS] = {.key = "groups.kept",
-                             .summary = "groups from which experts are chosen",
-                             .type = MOE_INTEGER,
-                             .least = 0,
-                             .most = MOST_GROUPS,
-                             .fallback = "1"},
-            [GROUP_BEST] = {.key = "groups.best",
-                            .summary = "experts whose scores add up to their group's",
-                            .type = MOE_INTEGER,
-                            .least = 1,
-                            .most = MOE_MAX_EXPERTS,
-                            .fallback = "2"},
-        },
+    .ports = {MOE_ROWS_PORT("in", "the rows")},
+    .weights = {
+        [WEIGHT] = MOE_KEY("weight", "one row for each expert; without it, the rows are the logits",
+            .optional = true),
+        [BIAS] = MOE_OPTIONAL_FLAT_WEIGHT("bias",
+            "added to each expert's score to choose, but not to weigh"),
+    },
+    .options = {
+        [TOP_K] = MOE_INTEGER_OPTION("top_k", "experts for each row",
+            1, MOE_MAX_EXPERTS, MOE_REQUIRED),
+        [NORMALIZE] = MOE_BOOLEAN_OPTION("normalize", "makes the chosen weights sum to 1", "false"),
+        [SCORE] = MOE_CHOICE_OPTION("score", "what is made of the logits",
+            "softmax, sigmoid", "softmax"),
+        [SCALE] = MOE_FACTOR_OPTION("scale", "multiplies the weights"),
+        [GROUPS] = MOE_INTEGER_OPTION("groups.count", "equal groups of experts",
+            0, MOST_GROUPS, "1"),
+        [KEPT_GROUPS] = MOE_INTEGER_OPTION("groups.kept", "groups from which experts are chosen",
+            0, MOST_GROUPS, "1"),
+        [GROUP_BEST] = MOE_INTEGER_OPTION("groups.best",
+            "experts whose scores add up to their group's", 1, MOE_MAX_EXPERTS, "2"),
+    },
     .metadata_checks = {{.key = "expert_count", .measure = moe_result_width}},
     .activity = &activity,
     .shape = shape,
@@ -231,3 +203,4 @@ const struct moe_op moe_op_router = {
     .cuda = MOE_IF_CUDA(moe_cuda_router),
     .fault = "the router's logits hold a NaN or an infinity",
 };
+// clang-format on

@@ -6,9 +6,7 @@
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
     return moe_expert_shape(stage, 1, error) &&
-           moe_expect_weight(
-               &stage->weights[MOE_SCALE],
-               (struct moe_extent){.columns = stage->in[0].width, .rows = 1, .count = 1}, error);
+           moe_expect_vector(&stage->weights[MOE_SCALE], stage->in[0].width, error);
 }
 
 struct work {
@@ -73,25 +71,20 @@ static void cpu(const struct moe_job *job)
 static const struct moe_activity activity = {
     .rows = {"shared expert"}, .colour = "#009e73", .order = 60, .branch = MOE_SHARED_BRANCH};
 
+// clang-format off
 const struct moe_op moe_op_shared_expert = {
     .name = "shared_expert",
     .summary = "runs one expert on every row",
     .result = MOE_ACTIVATIONS,
-    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
-    .weights =
-        {
-            [MOE_GATE] = {.key = "weights.gate",
-                          .summary = "the gate projection",
-                          .share = moe_gate_share},
-            [MOE_UP] = {.key = "weights.up",
-                        .summary = "the up projection",
-                        .optional = true,
-                        .share = moe_up_share},
-            [MOE_DOWN] = {.key = "weights.down", .summary = "the down projection"},
-            [MOE_SCALE] = {.key = "weights.scale",
-                           .summary = "a vector s: the result is times sigmoid(s . in)",
-                           .optional = true},
-        },
+    .ports = {MOE_ROWS_PORT("in", "the rows")},
+    .weights = {
+        [MOE_GATE] = MOE_KEY("weights.gate", "the gate projection", .share = moe_gate_share),
+        [MOE_UP] = MOE_KEY("weights.up", "the up projection",
+            .optional = true, .share = moe_up_share),
+        [MOE_DOWN] = {.key = "weights.down", .summary = "the down projection"},
+        [MOE_SCALE] = MOE_KEY("weights.scale", "a vector s: the result is times sigmoid(s . in)",
+            .optional = true),
+    },
     .options = MOE_EXPERT_OPTIONS,
     .activity = &activity,
     .shape = shape,
@@ -100,3 +93,4 @@ const struct moe_op moe_op_shared_expert = {
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_shared_expert),
 };
+// clang-format on

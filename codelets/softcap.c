@@ -6,13 +6,6 @@
 enum { CAP };
 enum { TILE_VALUES = 2048 };
 
-static bool shape(struct moe_stage *stage, struct moe_error *error)
-{
-    (void)error;
-    stage->out.width = stage->in[0].width;
-    return true;
-}
-
 /* A row may be a whole vocabulary, so tiles are not rows. */
 static void cap_tile(void *context, int tile)
 {
@@ -51,13 +44,10 @@ const struct moe_op moe_op_softcap = {
     .name = "softcap",
     .summary = "bends each value smoothly to lie within a cap",
     .result = MOE_ACTIVATIONS,
-    .ports = {{.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS}},
-    .options = {[CAP] = {.key = "cap",
-                         .summary = "that no value reaches; 0 is none",
-                         .type = MOE_NUMBER,
-                         .least = 0,
-                         .most = 1000}},
-    .shape = shape,
+    .ports = {MOE_ROWS_PORT("in", "the rows")},
+    .options = {[CAP] = MOE_NUMBER_OPTION("cap", "that no value reaches; 0 is none", 0, 1000,
+                                          MOE_REQUIRED)},
+    .shape = moe_shape_of_input,
     .cost = moe_elementwise_cost,
     .cpu = cpu,
     .cuda = MOE_IF_CUDA(moe_cuda_softcap),

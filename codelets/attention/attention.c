@@ -79,19 +79,13 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     if (stage->in[RESIDUAL].kind && stage->in[RESIDUAL].width != stage->out.width)
         return moe_fail(error, "the residual is %d wide, but the result is %d wide",
                         stage->in[RESIDUAL].width, stage->out.width);
-    struct moe_extent kv = {.columns = width, .rows = kv_heads * head_width(stage), .count = 1};
-    return moe_expect_weight(&weights[Q],
-                             (struct moe_extent){.columns = width, .rows = q_width, .count = 1},
-                             error) &&
-           moe_expect_weight(&weights[K], kv, error) && moe_expect_weight(&weights[V], kv, error) &&
-           moe_expect_weight(&weights[OUT],
-                             (struct moe_extent){.columns = heads * head_width(stage),
-                                                 .rows = stage->out.width,
-                                                 .count = 1},
-                             error) &&
+    int kv_width = kv_heads * head_width(stage);
+    return moe_expect_matrix(&weights[Q], width, q_width, error) &&
+           moe_expect_matrix(&weights[K], width, kv_width, error) &&
+           moe_expect_matrix(&weights[V], width, kv_width, error) &&
+           moe_expect_matrix(&weights[OUT], heads * head_width(stage), stage->out.width, error) &&
            moe_projection_check_norms(&projection, error) &&
-           moe_expect_weight(&weights[SINKS],
-                             (struct moe_extent){.columns = heads, .rows = 1, .count = 1}, error) &&
+           moe_expect_vector(&weights[SINKS], heads, error) &&
            moe_rope_check(moe_attention_rope(stage), error);
 }
 
@@ -253,99 +247,52 @@ static struct moe_share value_share(const struct moe_stage *stage)
         .first = keys.first + keys.count, .count = keys.count, .whole = keys.whole};
 }
 
+// clang-format off
 const struct moe_op moe_op_attention = {
     .name = "attention",
     .summary = "causal grouped-query attention with RoPE, over a KV cache",
     .result = MOE_ACTIVATIONS,
-    .ports =
-        {
-            [IN] = {.key = "in", .summary = "the rows", .kind = MOE_ACTIVATIONS},
-            [RESIDUAL] = {.key = "residual",
-                          .summary = "added to the result",
-                          .kind = MOE_ACTIVATIONS,
-                          .optional = true,
-                          .per_result = true},
-        },
-    .weights =
-        {
-            [Q] = {.key = "weights.q", .summary = "the query projection", .share = query_share},
-            [K] = {.key = "weights.k", .summary = "the key projection", .share = key_share},
-            [V] = {.key = "weights.v", .summary = "the value projection", .share = value_share},
-            [OUT] = {.key = "weights.out", .summary = "the output projection"},
-            [Q_NORM] = {.key = "weights.q_norm",
-                        .summary = "an RMSNorm of each query head, or of all together",
-                        .optional = true,
-                        .no_bias = true,
-                        .small = true},
-            [K_NORM] = {.key = "weights.k_norm",
-                        .summary = "the same for the keys",
-                        .optional = true,
-                        .no_bias = true,
-                        .small = true},
-            [SINKS] = {.key = "weights.sinks",
-                       .summary = "for each head, a further score that has no value",
-                       .optional = true,
-                       .no_bias = true,
-                       .small = true},
-            [ROPE_DIVISORS] = {.key = "rope.divisors",
-                               .summary = "of each pair's frequency",
-                               .optional = true,
-                               .no_bias = true,
-                               .small = true},
-        },
-    .options =
-        {
-            [HEADS] = {.key = "heads",
-                       .summary = "query heads",
-                       .type = MOE_INTEGER,
-                       .least = 1,
-                       .most = MOE_MAX_HEADS},
-            [KV_HEADS] = {.key = "kv_heads",
-                          .summary = "key and value heads",
-                          .type = MOE_INTEGER,
-                          .least = 1,
-                          .most = MOE_MAX_HEADS},
-            [ROPE] = MOE_ROPE_OPTIONS,
-            [WINDOW] = {.key = "window.size",
-                        .summary = "positions that a row sees, with its own; 0 is all",
-                        .type = MOE_INTEGER,
-                        .least = 0,
-                        .most = 1 << 30,
-                        .fallback = "0"},
-            [WINDOW_PERIOD] = {.key = "window.period",
-                               .summary = "the last of each so many layers sees all",
-                               .type = MOE_INTEGER,
-                               .least = 0,
-                               .most = 4096,
-                               .fallback = "0"},
-            [SCORE_SCALE] = {.key = "scale",
-                             .summary = "of the scores; 0 is 1 / sqrt(head width)",
-                             .type = MOE_NUMBER,
-                             .least = 0,
-                             .most = 1e9,
-                             .fallback = "0"},
-            [BRANCH_SCALE] = MOE_FACTOR_OPTION("branch_scale", "multiplies all but the residual"),
-            [NORM_EPS] = {.key = "eps",
-                          .summary = "of the heads' norms",
-                          .type = MOE_NUMBER,
-                          .least = 0,
-                          .most = 1,
-                          .fallback = "1e-6"},
-            [GATED] = {.key = "gated",
-                       .summary = "each query is followed by gates of its head's result",
-                       .type = MOE_BOOLEAN,
-                       .fallback = "false"},
-            [VALUE_NORM] = {.key = "value_norm",
-                            .summary = "each value head gets an RMSNorm with no weight",
-                            .type = MOE_BOOLEAN,
-                            .fallback = "false"},
-        },
-    .metadata_checks =
-        {{.key = "attention.key_length", .measure = head_width, .options = 1 << HEADS},
-         {.key = "attention.value_length", .measure = head_width, .options = 1 << HEADS},
-         {.key = "rope.dimension_count",
-          .measure = rotated_width,
-          .options = 1 << HEADS | 1 << (ROPE + MOE_ROPE_WIDTH)}},
+    .ports = {
+        [IN] = MOE_ROWS_PORT("in", "the rows"),
+        [RESIDUAL] = MOE_KEY("residual", "added to the result",
+            .kind = MOE_ACTIVATIONS, .optional = true, .per_result = true),
+    },
+    .weights = {
+        [Q] = MOE_KEY("weights.q", "the query projection", .share = query_share),
+        [K] = MOE_KEY("weights.k", "the key projection", .share = key_share),
+        [V] = MOE_KEY("weights.v", "the value projection", .share = value_share),
+        [OUT] = {.key = "weights.out", .summary = "the output projection"},
+        [Q_NORM] = MOE_OPTIONAL_SMALL_WEIGHT("weights.q_norm",
+            "an RMSNorm of each query head, or of all together"),
+        [K_NORM] = MOE_OPTIONAL_SMALL_WEIGHT("weights.k_norm", "the same for the keys"),
+        [SINKS] = MOE_OPTIONAL_SMALL_WEIGHT("weights.sinks",
+            "for each head, a further score that has no value"),
+        [ROPE_DIVISORS] = MOE_OPTIONAL_SMALL_WEIGHT("rope.divisors", "of each pair's frequency"),
+    },
+    .options = {
+        [HEADS] = MOE_INTEGER_OPTION("heads", "query heads", 1, MOE_MAX_HEADS, MOE_REQUIRED),
+        [KV_HEADS] = MOE_INTEGER_OPTION("kv_heads", "key and value heads",
+            1, MOE_MAX_HEADS, MOE_REQUIRED),
+        [ROPE] = MOE_ROPE_OPTIONS,
+        [WINDOW] = MOE_INTEGER_OPTION("window.size",
+            "positions that a row sees, with its own; 0 is all", 0, 1 << 30, "0"),
+        [WINDOW_PERIOD] = MOE_INTEGER_OPTION("window.period",
+            "the last of each so many layers sees all", 0, 4096, "0"),
+        [SCORE_SCALE] = MOE_NUMBER_OPTION("scale", "of the scores; 0 is 1 / sqrt(head width)",
+            0, 1e9, "0"),
+        [BRANCH_SCALE] = MOE_FACTOR_OPTION("branch_scale", "multiplies all but the residual"),
+        [NORM_EPS] = MOE_NUMBER_OPTION("eps", "of the heads' norms", 0, 1, "1e-6"),
+        [GATED] = MOE_BOOLEAN_OPTION("gated",
+            "each query is followed by gates of its head's result", "false"),
+        [VALUE_NORM] = MOE_BOOLEAN_OPTION("value_norm",
+            "each value head gets an RMSNorm with no weight", "false"),
+    },
+    .metadata_checks = {
+        {.key = "attention.key_length", .measure = head_width, .options = 1 << HEADS},
+        {.key = "attention.value_length", .measure = head_width, .options = 1 << HEADS},
+        {.key = "rope.dimension_count", .measure = rotated_width,
+            .options = 1 << HEADS | 1 << (ROPE + MOE_ROPE_WIDTH)},
+    },
     .activity = &moe_attention_activity,
     .shape = shape,
     .workspace = workspace,
@@ -355,3 +302,4 @@ const struct moe_op moe_op_attention = {
     .cuda = MOE_IF_CUDA(moe_cuda_attention),
     .fault = "a query, key or value is a NaN or an infinity",
 };
+// clang-format on

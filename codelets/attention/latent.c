@@ -69,19 +69,12 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
     if (stage->in[QUERIES_IN].width != latent.heads * key_width)
         return moe_fail(error, "the queries are %d wide, which is not %d heads of %d",
                         stage->in[QUERIES_IN].width, latent.heads, key_width);
-    return moe_expect_weight(&weights[NORM],
-                             (struct moe_extent){.columns = latent.rank, .rows = 1, .count = 1},
-                             error) &&
-           moe_expect_weight(&weights[K_UP],
-                             (struct moe_extent){.columns = latent.plain,
-                                                 .rows = latent.rank,
-                                                 .count = latent.heads},
-                             error) &&
-           moe_expect_weight(&weights[V_UP],
-                             (struct moe_extent){.columns = latent.rank,
-                                                 .rows = latent.value_width,
-                                                 .count = latent.heads},
-                             error) &&
+    struct moe_extent keys = {.columns = latent.plain, .rows = latent.rank, .count = latent.heads};
+    struct moe_extent values = {
+        .columns = latent.rank, .rows = latent.value_width, .count = latent.heads};
+    return moe_expect_vector(&weights[NORM], latent.rank, error) &&
+           moe_expect_weight(&weights[K_UP], keys, error) &&
+           moe_expect_weight(&weights[V_UP], values, error) &&
            moe_rope_check(latent.rope_keys, error);
 }
 
@@ -220,65 +213,33 @@ static struct moe_share value_share(const struct moe_stage *stage)
                               .stack = keys.stack};
 }
 
+// clang-format off
 const struct moe_op moe_op_latent_attention = {
     .name = "latent_attention",
     .summary = "causal attention whose keys and values come from one cached latent",
     .result = MOE_ACTIVATIONS,
-    .ports =
-        {
-            [QUERIES_IN] = {.key = "queries",
-                            .summary = "of all heads; the end of each turns",
-                            .kind = MOE_ACTIVATIONS},
-            [LATENTS_IN] = {.key = "latents",
-                            .summary = "the latent, and then the keys' part that turns",
-                            .kind = MOE_ACTIVATIONS},
-        },
-    .weights =
-        {
-            [NORM] = {.key = "weights.norm",
-                      .summary = "an RMSNorm of the latent",
-                      .no_bias = true,
-                      .form = MOE_FLAT},
-            [K_UP] = {.key = "weights.k",
-                      .summary = "for each head, from a query to the latent's space",
-                      .no_bias = true,
-                      .share = key_share},
-            [V_UP] = {.key = "weights.v",
-                      .summary = "for each head, from a latent to a value",
-                      .no_bias = true,
-                      .share = value_share},
-        },
-    .options =
-        {
-            [HEADS] = {.key = "heads",
-                       .summary = "query heads",
-                       .type = MOE_INTEGER,
-                       .least = 1,
-                       .most = MOE_MAX_HEADS},
-            [KEY_WIDTH] = {.key = "key_width",
-                           .summary = "of a head's query, with the part that turns",
-                           .type = MOE_INTEGER,
-                           .least = 1,
-                           .most = 4096},
-            [VALUE_WIDTH] = {.key = "value_width",
-                             .summary = "of a head's result",
-                             .type = MOE_INTEGER,
-                             .least = 1,
-                             .most = 4096},
-            [ROPE] = MOE_ROPE_OPTIONS,
-            [LOG_MULTIPLIER] = {.key = "rope.log_multiplier",
-                                .summary = "x: YaRN multiplies whole scores by (1 + x ln factor)^2",
-                                .type = MOE_NUMBER,
-                                .least = 0,
-                                .most = 1000,
-                                .fallback = "0"},
-            [NORM_EPS] = {.key = "eps",
-                          .summary = "of the latent's norm",
-                          .type = MOE_NUMBER,
-                          .least = 0,
-                          .most = 1,
-                          .fallback = "1e-6"},
-        },
+    .ports = {
+        [QUERIES_IN] = MOE_ROWS_PORT("queries", "of all heads; the end of each turns"),
+        [LATENTS_IN] = MOE_ROWS_PORT("latents", "the latent, and then the keys' part that turns"),
+    },
+    .weights = {
+        [NORM] = MOE_FLAT_WEIGHT("weights.norm", "an RMSNorm of the latent"),
+        [K_UP] = MOE_KEY("weights.k", "for each head, from a query to the latent's space",
+            .no_bias = true, .share = key_share),
+        [V_UP] = MOE_KEY("weights.v", "for each head, from a latent to a value",
+            .no_bias = true, .share = value_share),
+    },
+    .options = {
+        [HEADS] = MOE_INTEGER_OPTION("heads", "query heads", 1, MOE_MAX_HEADS, MOE_REQUIRED),
+        [KEY_WIDTH] = MOE_INTEGER_OPTION("key_width", "of a head's query, with the part that turns",
+            1, 4096, MOE_REQUIRED),
+        [VALUE_WIDTH] = MOE_INTEGER_OPTION("value_width", "of a head's result",
+            1, 4096, MOE_REQUIRED),
+        [ROPE] = MOE_ROPE_OPTIONS,
+        [LOG_MULTIPLIER] = MOE_NUMBER_OPTION("rope.log_multiplier",
+            "x: YaRN multiplies whole scores by (1 + x ln factor)^2", 0, 1000, "0"),
+        [NORM_EPS] = MOE_NUMBER_OPTION("eps", "of the latent's norm", 0, 1, "1e-6"),
+    },
     .activity = &moe_attention_activity,
     .shape = shape,
     .workspace = workspace,
@@ -289,3 +250,4 @@ const struct moe_op moe_op_latent_attention = {
     .fault = "a query or a latent is a NaN or an infinity",
     .all_rows = true,
 };
+// clang-format on

@@ -9,8 +9,7 @@ bool moe_projection_check_norms(const struct moe_projection *projection, struct 
         int whole = projection->weights[which].matrix.rows;
         int width =
             norm->matrix.columns == whole && !projection->gated ? whole : projection->head_width;
-        if (!moe_expect_weight(norm, (struct moe_extent){.columns = width, .rows = 1, .count = 1},
-                               error))
+        if (!moe_expect_vector(norm, width, error))
             return false;
     }
     return true;

@@ -81,8 +81,7 @@ bool moe_rope_check(struct moe_rope_keys keys, struct moe_error *error)
                         keys.head_width);
     if (keys.options[MOE_ROPE_SCALING] == MOE_ROPE_YARN && keys.options[MOE_ROPE_CONTEXT] == 0)
         return moe_fail(error, "YaRN needs rope.context, the length before scaling");
-    if (!moe_expect_weight(keys.divisors,
-                           (struct moe_extent){.columns = pairs, .rows = 1, .count = 1}, error))
+    if (!moe_expect_vector(keys.divisors, pairs, error))
         return false;
     double frequencies[MOE_MAX_HEAD_WIDTH / 2] = {0};
     moe_rope_frequencies(keys, frequencies);

@@ -28,21 +28,19 @@ enum { MOE_ROPE_UNSCALED, MOE_ROPE_LINEAR, MOE_ROPE_YARN };
 
 // clang-format off
 #define MOE_ROPE_OPTIONS                                                                           \
-    {"rope.pairs", "which values of a head turn together", MOE_CHOICE,                             \
-     .choices = "halves, adjacent, none"},                                                         \
-    {"rope.base", "the base of the frequencies", MOE_NUMBER, 1, 1e15, .fallback = "10000"},        \
-    {"rope.width", "values of a head that turn; 0 is all", MOE_INTEGER, 0, MOE_MAX_HEAD_WIDTH,     \
-     .fallback = "0"},                                                                             \
-    {"rope.scaling", "for a longer context", MOE_CHOICE, .choices = "none, linear, yarn",          \
-     .fallback = "none"},                                                                          \
-    {"rope.factor", "how much longer", MOE_NUMBER, 0, 1e9, .fallback = "1"},                       \
-    {"rope.context", "YaRN's original context", MOE_INTEGER, 0, INT32_MAX, .fallback = "0"},       \
-    {"rope.round", "YaRN's ramp ends at whole pairs", MOE_BOOLEAN, .fallback = "true"},            \
-    {"rope.beta_fast", "the turns at which its ramp begins", MOE_NUMBER, 1e-9, 1e9,                \
-     .fallback = "32"},                                                                            \
-    {"rope.beta_slow", "and ends", MOE_NUMBER, 1e-9, 1e9, .fallback = "1"},                        \
-    {"rope.attention_factor", "YaRN's scale of what turns; 0 is 1 + 0.1 ln factor", MOE_NUMBER, 0, \
-     1e3, .fallback = "0"}
+    MOE_CHOICE_OPTION("rope.pairs", "which values of a head turn together",                        \
+                      "halves, adjacent, none", MOE_REQUIRED),                                     \
+    MOE_NUMBER_OPTION("rope.base", "the base of the frequencies", 1, 1e15, "10000"),               \
+    MOE_INTEGER_OPTION("rope.width", "values of a head that turn; 0 is all", 0,                    \
+                       MOE_MAX_HEAD_WIDTH, "0"),                                                   \
+    MOE_CHOICE_OPTION("rope.scaling", "for a longer context", "none, linear, yarn", "none"),       \
+    MOE_NUMBER_OPTION("rope.factor", "how much longer", 0, 1e9, "1"),                              \
+    MOE_INTEGER_OPTION("rope.context", "YaRN's original context", 0, INT32_MAX, "0"),              \
+    MOE_BOOLEAN_OPTION("rope.round", "YaRN's ramp ends at whole pairs", "true"),                   \
+    MOE_NUMBER_OPTION("rope.beta_fast", "the turns at which its ramp begins", 1e-9, 1e9, "32"),    \
+    MOE_NUMBER_OPTION("rope.beta_slow", "and ends", 1e-9, 1e9, "1"),                               \
+    MOE_NUMBER_OPTION("rope.attention_factor",                                                     \
+                      "YaRN's scale of what turns; 0 is 1 + 0.1 ln factor", 0, 1e3, "0")
 // clang-format on
 
 /* What a stage says of its RoPE. */

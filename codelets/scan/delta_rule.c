@@ -6,47 +6,27 @@
 #include "codelets/cuda_ops.h"
 #include "codelets/scan/scan.h"
 
+// clang-format off
 const struct moe_op moe_op_delta_rule = {
     .name = "delta_rule",
     .summary = "linear attention by the gated delta rule",
     .result = MOE_ACTIVATIONS,
-    .ports =
-        {
-            [MOE_SCAN_IN] = {.key = "in",
-                             .summary = "all queries, then all keys, then all values",
-                             .kind = MOE_ACTIVATIONS},
-            [MOE_SCAN_STEP] = {.key = "step",
-                               .summary = "for each value head, how much it forgets",
-                               .kind = MOE_ACTIVATIONS},
-            [MOE_SCAN_RATE] = {.key = "rate",
-                               .summary = "and how much it learns",
-                               .kind = MOE_ACTIVATIONS},
-        },
+    .ports = {
+        [MOE_SCAN_IN] = MOE_ROWS_PORT("in", "all queries, then all keys, then all values"),
+        [MOE_SCAN_STEP] = MOE_ROWS_PORT("step", "for each value head, how much it forgets"),
+        [MOE_SCAN_RATE] = MOE_ROWS_PORT("rate", "and how much it learns"),
+    },
     .weights = {MOE_SCAN_WEIGHTS},
-    .options =
-        {
-            [MOE_SCAN_KEY_HEADS] = {.key = "key_heads",
-                                    .summary = "heads of queries and keys",
-                                    .type = MOE_INTEGER,
-                                    .least = 1,
-                                    .most = MOE_MOST_SCAN_HEADS},
-            [MOE_SCAN_DEPTH] = {.key = "key_width",
-                                .summary = "of each of those",
-                                .type = MOE_INTEGER,
-                                .least = 1,
-                                .most = MOE_MOST_SCAN_DEPTH},
-            [MOE_SCAN_SHARING] = {.key = "sharing",
-                                  .summary = "which value heads share a key head",
-                                  .type = MOE_CHOICE,
-                                  .choices = "neighbours, in_turn",
-                                  .fallback = "neighbours"},
-            [MOE_SCAN_EPS] = {.key = "eps",
-                              .summary = "added to the squared length of a query or key",
-                              .type = MOE_NUMBER,
-                              .least = 0,
-                              .most = 1,
-                              .fallback = "1e-6"},
-        },
+    .options = {
+        [MOE_SCAN_KEY_HEADS] = MOE_INTEGER_OPTION("key_heads", "heads of queries and keys",
+            1, MOE_MOST_SCAN_HEADS, MOE_REQUIRED),
+        [MOE_SCAN_DEPTH] = MOE_INTEGER_OPTION("key_width", "of each of those",
+            1, MOE_MOST_SCAN_DEPTH, MOE_REQUIRED),
+        [MOE_SCAN_SHARING] = MOE_CHOICE_OPTION("sharing", "which value heads share a key head",
+            "neighbours, in_turn", "neighbours"),
+        [MOE_SCAN_EPS] = MOE_NUMBER_OPTION("eps", "added to the squared length of a query or key",
+            0, 1, "1e-6"),
+    },
     .activity = &moe_attention_activity,
     .shape = moe_scan_shape,
     .workspace = moe_scan_workspace,
@@ -56,3 +36,4 @@ const struct moe_op moe_op_delta_rule = {
     .cuda = MOE_IF_CUDA(moe_cuda_scan),
     .all_rows = true,
 };
+// clang-format on

@@ -54,9 +54,7 @@ bool moe_scan_shape(struct moe_stage *stage, struct moe_error *error)
         return moe_fail(error, "there are %d rates for %d heads", stage->in[MOE_SCAN_RATE].width,
                         scan.heads);
     for (int i = MOE_SCAN_DECAY; i <= MOE_SCAN_SKIP; i++)
-        if (!moe_expect_weight(&stage->weights[i],
-                               (struct moe_extent){.columns = scan.heads, .rows = 1, .count = 1},
-                               error))
+        if (!moe_expect_vector(&stage->weights[i], scan.heads, error))
             return false;
     return true;
 }

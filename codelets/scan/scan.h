@@ -22,9 +22,9 @@ enum { MOE_MOST_SCAN_DEPTH = 256, MOE_MOST_SCAN_HEADS = 1024, MOE_MOST_SCAN_WIDT
 
 // clang-format off
 #define MOE_SCAN_WEIGHTS                                                                           \
-    {"weights.decay", "for each head, a negative number: the log of its decay over a step of 1",   \
-     .no_bias = true, .form = MOE_FLAT},                                                           \
-    {"weights.step_bias", "for each head, added to its step", .no_bias = true, .form = MOE_FLAT}
+    MOE_FLAT_WEIGHT("weights.decay",                                                               \
+                    "for each head, a negative number: the log of its decay over a step of 1"),    \
+    MOE_FLAT_WEIGHT("weights.step_bias", "for each head, added to its step")
 // clang-format on
 
 struct moe_scan {

@@ -5,38 +5,26 @@
 #include "codelets/cuda_ops.h"
 #include "codelets/scan/scan.h"
 
+// clang-format off
 const struct moe_op moe_op_selective_scan = {
     .name = "selective_scan",
     .summary = "a state-space model whose step depends on its input",
     .result = MOE_ACTIVATIONS,
-    .ports =
-        {
-            [MOE_SCAN_IN] = {.key = "in",
-                             .summary = "x of all heads, then B and then C of all groups",
-                             .kind = MOE_ACTIVATIONS},
-            [MOE_SCAN_STEP] = {.key = "step",
-                               .summary = "one for each head",
-                               .kind = MOE_ACTIVATIONS},
-        },
-    .weights = {MOE_SCAN_WEIGHTS, [MOE_SCAN_SKIP] =
-                                      {.key = "weights.skip",
-                                       .summary = "for each head, how much of x joins the result",
-                                       .optional = true,
-                                       .no_bias = true,
-                                       .form = MOE_FLAT}},
-    .options =
-        {
-            [MOE_SCAN_KEY_HEADS] = {.key = "groups",
-                                    .summary = "of neighbouring heads, which share B and C",
-                                    .type = MOE_INTEGER,
-                                    .least = 1,
-                                    .most = MOE_MOST_SCAN_HEADS},
-            [MOE_SCAN_DEPTH] = {.key = "state_size",
-                                .summary = "the width of B and of C",
-                                .type = MOE_INTEGER,
-                                .least = 1,
-                                .most = MOE_MOST_SCAN_DEPTH},
-        },
+    .ports = {
+        [MOE_SCAN_IN] = MOE_ROWS_PORT("in", "x of all heads, then B and then C of all groups"),
+        [MOE_SCAN_STEP] = MOE_ROWS_PORT("step", "one for each head"),
+    },
+    .weights = {
+        MOE_SCAN_WEIGHTS,
+        [MOE_SCAN_SKIP] = MOE_OPTIONAL_FLAT_WEIGHT("weights.skip",
+            "for each head, how much of x joins the result"),
+    },
+    .options = {
+        [MOE_SCAN_KEY_HEADS] = MOE_INTEGER_OPTION("groups",
+            "of neighbouring heads, which share B and C", 1, MOE_MOST_SCAN_HEADS, MOE_REQUIRED),
+        [MOE_SCAN_DEPTH] = MOE_INTEGER_OPTION("state_size", "the width of B and of C",
+            1, MOE_MOST_SCAN_DEPTH, MOE_REQUIRED),
+    },
     .activity = &moe_attention_activity,
     .shape = moe_scan_shape,
     .workspace = moe_scan_workspace,
@@ -46,3 +34,4 @@ const struct moe_op moe_op_selective_scan = {
     .cuda = MOE_IF_CUDA(moe_cuda_scan),
     .all_rows = true,
 };
+// clang-format on

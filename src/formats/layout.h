@@ -188,60 +188,91 @@ struct moe_layout {
  *     byte 128 + 32 h + i     | q[w + 96] | q[w + 64] | q[w + 32] | q[w]      |   for i < 32
  *                             +-----------+-----------+-----------+-----------+
  *
- * So Q6_K's row gives its levels as {MOE_PLAIN, 32, {0, 4, 64}, {128, 2, 32}}. A level is its code
- * less 32. The low 4 bits lie from byte 0 on, in runs of 64 bytes. The high 2 lie from byte 128 on,
- * in runs of 32.
- *
- * The columns of the table are the fields of struct moe_layout. A row ends where the rest are
- * zeros.
- *
- *     {values, bytes, span, body, scaling, scale_at, offset_sign, levels, factors, list, book}
- *
- *     levels, factors    {coding, zero, low bits {at, bits, run}, high bits {at, bits, run}}
- *     book               {values, first, unit, low, high, signs, factors}
- *     its last four      {at, bits, count, stride, shift, step} */
+ * So Q6_K's row gives its levels as {.zero = 32, .low = FIELD(0, 4, 64), .high = FIELD(128, 2,
+ * 32)}. A level is its code less 32. The low 4 bits lie from byte 0 on, in runs of 64 bytes. The
+ * high 2 lie from byte 128 on, in runs of 32. What a row leaves out is zero, which means
+ * MOE_F16_SCALE or MOE_PLAIN. */
 // clang-format off
+#define FIELD(AT, BITS, RUN) {.at = (AT), .bits = (BITS), .run = (RUN)}
+#define PACKED(AT, BITS, COUNT, STRIDE, SHIFT, STEP) \
+    {.at = (AT), .bits = (BITS), .count = (COUNT), .stride = (STRIDE), .shift = (SHIFT), \
+     .step = (STEP)}
 static MOE_CONSTANT struct moe_layout moe_layouts[MOE_FORMAT_COUNT] = {
-    /* F32, F16, BF16 */ {.values = 1, .bytes = 4}, {.values = 1, .bytes = 2}, {.values = 1, .bytes = 2},
-    /* Q8_0   */ {.values = 32, .bytes = 34, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_SIGNED, .zero = 128, .low = {.at = 2, .bits = 8, .run = 32}}},
-    /* Q4_0   */ {.values = 32, .bytes = 18, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 8, .low = {.at = 2, .bits = 4, .run = 16}}},
-    /* Q4_1   */ {.values = 32, .bytes = 20, .span = 32, .body = 4, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 1, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 4, .bits = 4, .run = 16}}},
-    /* Q5_0   */ {.values = 32, .bytes = 22, .span = 32, .body = 6, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 16, .low = {.at = 6, .bits = 4, .run = 16}, .high = {.at = 2, .bits = 1, .run = 1}}},
-    /* Q5_1   */ {.values = 32, .bytes = 24, .span = 32, .body = 8, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 1, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 8, .bits = 4, .run = 16}, .high = {.at = 4, .bits = 1, .run = 1}}},
-    /* Q2_K   */ {.values = 256, .bytes = 84, .span = 16, .body = 0, .scaling = MOE_F16_SCALE, .scale_at = 80, .offset_sign = -1, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 16, .bits = 2, .run = 32}},
-                  .factors = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 0, .bits = 4, .run = 16}}},
-    /* Q3_K   */ {.values = 256, .bytes = 110, .span = 16, .body = 0, .scaling = MOE_F16_SCALE, .scale_at = 108, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 4, .low = {.at = 32, .bits = 2, .run = 32}, .high = {.at = 0, .bits = 1, .run = 32}},
-                  .factors = {.coding = MOE_PLAIN, .zero = 32, .low = {.at = 96, .bits = 4, .run = 8}, .high = {.at = 104, .bits = 2, .run = 4}}},
-    /* Q4_K   */ {.values = 256, .bytes = 144, .span = 32, .body = 0, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = -1, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 16, .bits = 4, .run = 32}},
-                  .factors = {.coding = MOE_SIXES, .zero = 0, .low = {.at = 4, .bits = 6}}},
-    /* Q5_K   */ {.values = 256, .bytes = 176, .span = 32, .body = 0, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = -1, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 48, .bits = 4, .run = 32}, .high = {.at = 16, .bits = 1, .run = 32}},
-                  .factors = {.coding = MOE_SIXES, .zero = 0, .low = {.at = 4, .bits = 6}}},
-    /* Q6_K   */ {.values = 256, .bytes = 210, .span = 16, .body = 0, .scaling = MOE_F16_SCALE, .scale_at = 208, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 32, .low = {.at = 0, .bits = 4, .run = 64}, .high = {.at = 128, .bits = 2, .run = 32}},
-                  .factors = {.coding = MOE_SIGNED, .zero = 128, .low = {.at = 192, .bits = 8, .run = 16}}},
-    /* IQ4_NL */ {.values = 32, .bytes = 18, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 128, .low = {.at = 2, .bits = 4, .run = 16}},
-                  .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ4_LIST}},
-    /* IQ4_XS */ {.values = 256, .bytes = 136, .span = 32, .body = 8, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 128, .low = {.at = 8, .bits = 4, .run = 16}},
-                  .factors = {.coding = MOE_PLAIN, .zero = 32, .low = {.at = 4, .bits = 4, .run = 1}, .high = {.at = 2, .bits = 2, .run = 1}}, .list = {MOE_IQ4_LIST}},
-    /* MXFP4  */ {.values = 32, .bytes = 17, .span = 32, .body = 1, .scaling = MOE_POWER_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 16, .low = {.at = 1, .bits = 4, .run = 16}},
-                  .factors = {.coding = MOE_PLAIN}, .list = {MOE_FP4_LIST}},
-    /* Q2_0   */ {.values = 64, .bytes = 18, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 1, .low = {.at = 2, .bits = 2, .run = 1}}},
-    /* IQ1_S  */ {.values = 256, .bytes = 50, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 16}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ1_LIST},
-                  .book = {.values = 8, .first = 2560, .unit = 0.125F, .low = {.at = 2, .bits = 8, .count = 1, .stride = 1}, .high = {.at = 34, .bits = 3, .count = 4, .stride = 2, .shift = 0, .step = 3}, .signs = {.at = 34, .bits = 1, .count = 4, .stride = 2, .shift = 15}, .factors = {.at = 34, .bits = 3, .count = 1, .stride = 2, .shift = 12}}},
-    /* IQ1_M  */ {.values = 256, .bytes = 56, .span = 16, .body = 0, .scaling = MOE_SPREAD_SCALE, .scale_at = 48, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 16}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ1_LIST},
-                  .book = {.values = 8, .first = 2560, .unit = 0.125F, .low = {.at = 0, .bits = 8, .count = 1, .stride = 1}, .high = {.at = 32, .bits = 3, .count = 2, .stride = 1, .shift = 0, .step = 4}, .signs = {.at = 32, .bits = 1, .count = 2, .stride = 1, .shift = 3, .step = 4}, .factors = {.at = 48, .bits = 3, .count = 4, .stride = 2, .shift = 0, .step = 3}}},
-    /* IQ2_XXS */ {.values = 256, .bytes = 66, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 64}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ2_LIST},
-                  .book = {.values = 8, .first = 0, .unit = 0.125F, .low = {.at = 2, .bits = 8, .count = 4, .stride = 8, .shift = 0, .step = 8}, .high = {0}, .signs = {.at = 6, .bits = 7, .count = 4, .stride = 8, .shift = 0, .step = 7}, .factors = {.at = 6, .bits = 4, .count = 1, .stride = 8, .shift = 28}}},
-    /* IQ2_XS */ {.values = 256, .bytes = 74, .span = 16, .body = 10, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 64}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ2_LIST},
-                  .book = {.values = 8, .first = 256, .unit = 0.125F, .low = {.at = 2, .bits = 9, .count = 1, .stride = 2}, .high = {0}, .signs = {.at = 2, .bits = 7, .count = 1, .stride = 2, .shift = 9}, .factors = {.at = 66, .bits = 4, .count = 2, .stride = 1, .shift = 0, .step = 4}}},
-    /* IQ2_S  */ {.values = 256, .bytes = 82, .span = 16, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 64}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ2_LIST},
-                  .book = {.values = 8, .first = 768, .unit = 0.125F, .low = {.at = 2, .bits = 8, .count = 1, .stride = 1}, .high = {.at = 66, .bits = 2, .count = 4, .stride = 1, .shift = 0, .step = 2}, .signs = {.at = 34, .bits = 8, .count = 1, .stride = 1}, .factors = {.at = 74, .bits = 4, .count = 2, .stride = 1, .shift = 0, .step = 4}}},
-    /* IQ3_XXS */ {.values = 256, .bytes = 98, .span = 32, .body = 2, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 64}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ3_XXS_LIST},
-                  .book = {.values = 4, .first = 1792, .unit = 0.25F, .low = {.at = 2, .bits = 8, .count = 1, .stride = 1}, .high = {0}, .signs = {.at = 66, .bits = 7, .count = 4, .stride = 4, .shift = 0, .step = 7}, .factors = {.at = 66, .bits = 4, .count = 1, .stride = 4, .shift = 28}}},
-    /* IQ3_S  */ {.values = 256, .bytes = 110, .span = 32, .body = 14, .scaling = MOE_F16_SCALE, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_LISTED, .zero = 16}, .factors = {.coding = MOE_PLAIN}, .list = {MOE_IQ3_S_LIST},
-                  .book = {.values = 4, .first = 2048, .unit = 1, .low = {.at = 2, .bits = 8, .count = 1, .stride = 1}, .high = {.at = 66, .bits = 1, .count = 8, .stride = 1, .shift = 0, .step = 1}, .signs = {.at = 74, .bits = 8, .count = 1, .stride = 1}, .factors = {.at = 106, .bits = 4, .count = 2, .stride = 1, .shift = 0, .step = 4}}},
-    /* INT4   */ {.values = 32, .bytes = 26, .span = 16, .body = 10, .scaling = MOE_F32_SCALES, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 0, .low = {.at = 10, .bits = 4, .run = 16}}},
-    /* INT8   */ {.values = 32, .bytes = 42, .span = 16, .body = 10, .scaling = MOE_F32_SCALES, .scale_at = 0, .offset_sign = 0, .levels = {.coding = MOE_PLAIN, .zero = 128, .low = {.at = 10, .bits = 8, .run = 32}}},
+    /* F32, F16, BF16 */
+    {.values = 1, .bytes = 4}, {.values = 1, .bytes = 2}, {.values = 1, .bytes = 2},
+    /* Q8_0 */ {.values = 32, .bytes = 34, .span = 32, .body = 2,
+     .levels = {.coding = MOE_SIGNED, .zero = 128, .low = FIELD(2, 8, 32)}},
+    /* Q4_0 */ {.values = 32, .bytes = 18, .span = 32, .body = 2,
+     .levels = {.zero = 8, .low = FIELD(2, 4, 16)}},
+    /* Q4_1 */ {.values = 32, .bytes = 20, .span = 32, .body = 4, .offset_sign = 1,
+     .levels = {.low = FIELD(4, 4, 16)}},
+    /* Q5_0 */ {.values = 32, .bytes = 22, .span = 32, .body = 6,
+     .levels = {.zero = 16, .low = FIELD(6, 4, 16), .high = FIELD(2, 1, 1)}},
+    /* Q5_1 */ {.values = 32, .bytes = 24, .span = 32, .body = 8, .offset_sign = 1,
+     .levels = {.low = FIELD(8, 4, 16), .high = FIELD(4, 1, 1)}},
+    /* Q2_K */ {.values = 256, .bytes = 84, .span = 16, .scale_at = 80, .offset_sign = -1,
+     .levels = {.low = FIELD(16, 2, 32)}, .factors = {.low = FIELD(0, 4, 16)}},
+    /* Q3_K */ {.values = 256, .bytes = 110, .span = 16, .scale_at = 108,
+     .levels = {.zero = 4, .low = FIELD(32, 2, 32), .high = FIELD(0, 1, 32)},
+     .factors = {.zero = 32, .low = FIELD(96, 4, 8), .high = FIELD(104, 2, 4)}},
+    /* Q4_K */ {.values = 256, .bytes = 144, .span = 32, .offset_sign = -1,
+     .levels = {.low = FIELD(16, 4, 32)},
+     .factors = {.coding = MOE_SIXES, .low = {.at = 4, .bits = 6}}},
+    /* Q5_K */ {.values = 256, .bytes = 176, .span = 32, .offset_sign = -1,
+     .levels = {.low = FIELD(48, 4, 32), .high = FIELD(16, 1, 32)},
+     .factors = {.coding = MOE_SIXES, .low = {.at = 4, .bits = 6}}},
+    /* Q6_K */ {.values = 256, .bytes = 210, .span = 16, .scale_at = 208,
+     .levels = {.zero = 32, .low = FIELD(0, 4, 64), .high = FIELD(128, 2, 32)},
+     .factors = {.coding = MOE_SIGNED, .zero = 128, .low = FIELD(192, 8, 16)}},
+    /* IQ4_NL */ {.values = 32, .bytes = 18, .span = 32, .body = 2,
+     .levels = {.coding = MOE_LISTED, .zero = 128, .low = FIELD(2, 4, 16)}, .list = {MOE_IQ4_LIST}},
+    /* IQ4_XS */ {.values = 256, .bytes = 136, .span = 32, .body = 8,
+     .levels = {.coding = MOE_LISTED, .zero = 128, .low = FIELD(8, 4, 16)},
+     .factors = {.zero = 32, .low = FIELD(4, 4, 1), .high = FIELD(2, 2, 1)},
+     .list = {MOE_IQ4_LIST}},
+    /* MXFP4 */ {.values = 32, .bytes = 17, .span = 32, .body = 1, .scaling = MOE_POWER_SCALE,
+     .levels = {.coding = MOE_LISTED, .zero = 16, .low = FIELD(1, 4, 16)}, .list = {MOE_FP4_LIST}},
+    /* Q2_0 */ {.values = 64, .bytes = 18, .span = 32, .body = 2,
+     .levels = {.zero = 1, .low = FIELD(2, 2, 1)}},
+    /* IQ1_S */ {.values = 256, .bytes = 50, .span = 32, .body = 2,
+     .levels = {.coding = MOE_LISTED, .zero = 16}, .list = {MOE_IQ1_LIST},
+     .book = {.values = 8, .first = 2560, .unit = 0.125F, .low = PACKED(2, 8, 1, 1, 0, 0),
+              .high = PACKED(34, 3, 4, 2, 0, 3), .signs = PACKED(34, 1, 4, 2, 15, 0),
+              .factors = PACKED(34, 3, 1, 2, 12, 0)}},
+    /* IQ1_M */ {.values = 256, .bytes = 56, .span = 16, .scaling = MOE_SPREAD_SCALE,
+     .scale_at = 48, .levels = {.coding = MOE_LISTED, .zero = 16}, .list = {MOE_IQ1_LIST},
+     .book = {.values = 8, .first = 2560, .unit = 0.125F, .low = PACKED(0, 8, 1, 1, 0, 0),
+              .high = PACKED(32, 3, 2, 1, 0, 4), .signs = PACKED(32, 1, 2, 1, 3, 4),
+              .factors = PACKED(48, 3, 4, 2, 0, 3)}},
+    /* IQ2_XXS */ {.values = 256, .bytes = 66, .span = 32, .body = 2,
+     .levels = {.coding = MOE_LISTED, .zero = 64}, .list = {MOE_IQ2_LIST},
+     .book = {.values = 8, .first = 0, .unit = 0.125F, .low = PACKED(2, 8, 4, 8, 0, 8),
+              .signs = PACKED(6, 7, 4, 8, 0, 7), .factors = PACKED(6, 4, 1, 8, 28, 0)}},
+    /* IQ2_XS */ {.values = 256, .bytes = 74, .span = 16, .body = 10,
+     .levels = {.coding = MOE_LISTED, .zero = 64}, .list = {MOE_IQ2_LIST},
+     .book = {.values = 8, .first = 256, .unit = 0.125F, .low = PACKED(2, 9, 1, 2, 0, 0),
+              .signs = PACKED(2, 7, 1, 2, 9, 0), .factors = PACKED(66, 4, 2, 1, 0, 4)}},
+    /* IQ2_S */ {.values = 256, .bytes = 82, .span = 16, .body = 2,
+     .levels = {.coding = MOE_LISTED, .zero = 64}, .list = {MOE_IQ2_LIST},
+     .book = {.values = 8, .first = 768, .unit = 0.125F, .low = PACKED(2, 8, 1, 1, 0, 0),
+              .high = PACKED(66, 2, 4, 1, 0, 2), .signs = PACKED(34, 8, 1, 1, 0, 0),
+              .factors = PACKED(74, 4, 2, 1, 0, 4)}},
+    /* IQ3_XXS */ {.values = 256, .bytes = 98, .span = 32, .body = 2,
+     .levels = {.coding = MOE_LISTED, .zero = 64}, .list = {MOE_IQ3_XXS_LIST},
+     .book = {.values = 4, .first = 1792, .unit = 0.25F, .low = PACKED(2, 8, 1, 1, 0, 0),
+              .signs = PACKED(66, 7, 4, 4, 0, 7), .factors = PACKED(66, 4, 1, 4, 28, 0)}},
+    /* IQ3_S */ {.values = 256, .bytes = 110, .span = 32, .body = 14,
+     .levels = {.coding = MOE_LISTED, .zero = 16}, .list = {MOE_IQ3_S_LIST},
+     .book = {.values = 4, .first = 2048, .unit = 1, .low = PACKED(2, 8, 1, 1, 0, 0),
+              .high = PACKED(66, 1, 8, 1, 0, 1), .signs = PACKED(74, 8, 1, 1, 0, 0),
+              .factors = PACKED(106, 4, 2, 1, 0, 4)}},
+    /* INT4 */ {.values = 32, .bytes = 26, .span = 16, .body = 10, .scaling = MOE_F32_SCALES,
+     .levels = {.low = FIELD(10, 4, 16)}},
+    /* INT8 */ {.values = 32, .bytes = 42, .span = 16, .body = 10, .scaling = MOE_F32_SCALES,
+     .levels = {.zero = 128, .low = FIELD(10, 8, 32)}},
 };
+#undef FIELD
+#undef PACKED
 // clang-format on
 
 /* `count` bits of a block, from bit `shift` of byte `byte` up. */
