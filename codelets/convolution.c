@@ -55,7 +55,7 @@ static const float *input_at(const struct tile *tile, int row)
 }
 
 /* The tile's channels in one of some whole rows. */
-static float *part_of_row(const struct tile *tile, const char *rows, size_t row)
+static float *channels_of_row(const struct tile *tile, const char *rows, size_t row)
 {
     return (float *)rows + row * tile->job->stage.out.width + tile->first;
 }
@@ -66,8 +66,8 @@ static void recall(struct tile *tile, struct moe_recurrence recurrence)
     int kept = tile->taps - 1;
     for (int i = 0, row = recurrence.replayed; recurrence.from && i < kept; i++, row++)
         memcpy(tile->before[i],
-               row < kept ? part_of_row(tile, recurrence.from, row)
-                          : part_of_row(tile, recurrence.entries, row - kept),
+               row < kept ? channels_of_row(tile, recurrence.from, row)
+                          : channels_of_row(tile, recurrence.entries, row - kept),
                tile->channels * sizeof(float));
 }
 
@@ -110,7 +110,7 @@ static void run_tile(void *context, int index)
         convolve_row(&tile, row, (float *)job->out + start + (size_t)row * width);
     int end = segment.tentative ? 0 : segment.rows;
     for (int i = 0; i < tile.taps - 1; i++)
-        memcpy(part_of_row(&tile, recurrence.to, i), input_at(&tile, end - (tile.taps - 1) + i),
+        memcpy(channels_of_row(&tile, recurrence.to, i), input_at(&tile, end - (tile.taps - 1) + i),
                bytes);
 }
 

@@ -18,8 +18,8 @@ struct moe_expert moe_expert_of(const struct moe_stage *stage)
         return expert;
     int hidden = expert.gate.matrix.rows / 2, step = options[MOE_FUSION] == INTERLEAVED ? 2 : 1;
     expert.up = expert.gate;
-    expert.gate.slice = (struct moe_slice){.first = 0, .step = step, .count = hidden};
-    expert.up.slice = (struct moe_slice){
+    expert.gate.selected = (struct moe_strided_rows){.first = 0, .step = step, .count = hidden};
+    expert.up.selected = (struct moe_strided_rows){
         .first = options[MOE_FUSION] == HALVES ? hidden : 1, .step = step, .count = hidden};
     return expert;
 }

@@ -11,7 +11,7 @@
  * the routed experts' ports. */
 enum { MOE_GATE, MOE_UP, MOE_DOWN, MOE_SCALE };
 enum { MOE_ACTIVATION, MOE_ALPHA, MOE_BETA, MOE_LIMIT, MOE_FUSION };
-enum { MOE_ROUTED_ROWS, MOE_ROUTED_GROUPS };
+enum { MOE_ROUTED_ROWS, MOE_ROUTED_SORTED };
 
 // clang-format off
 #define MOE_EXPERT_OPTIONS {                                                                       \

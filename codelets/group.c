@@ -18,46 +18,46 @@ static double cost(const struct moe_stage *stage, int position)
 
 /* A counting sort, which keeps an expert's rows in order. Each start begins as its group's end, and
  * falls as the group is filled from the back. */
-static void sort(const struct moe_job *job, struct moe_groups groups)
+static void sort(const struct moe_job *job, struct moe_groups sorted)
 {
     const struct moe_choice *routing = job->in[0];
     int experts = job->stage.out.width, top_k = job->stage.out.top_k;
-    memset(groups.starts, 0, (experts + 1) * sizeof(int32_t));
+    memset(sorted.starts, 0, (experts + 1) * sizeof(int32_t));
     for (int i = 0; i < job->rows * top_k; i++)
-        groups.starts[routing[i].index]++;
+        sorted.starts[routing[i].index]++;
     for (int expert = 0; expert < experts; expert++)
-        groups.starts[expert + 1] += groups.starts[expert];
+        sorted.starts[expert + 1] += sorted.starts[expert];
     for (int i = job->rows * top_k - 1; i >= 0; i--) {
-        int32_t place = --groups.starts[routing[i].index];
-        groups.rows[place] = i / top_k;
-        groups.experts[place] = routing[i].index;
-        groups.choices[i] = (struct moe_choice){.index = place, .weight = routing[i].weight};
+        int32_t assignment = --sorted.starts[routing[i].index];
+        sorted.rows[assignment] = i / top_k;
+        sorted.experts[assignment] = routing[i].index;
+        sorted.choices[i] = (struct moe_choice){.index = assignment, .weight = routing[i].weight};
     }
 }
 
 /* For dense routing: every row has a place with every expert. */
-static void place_all(const struct moe_job *job, struct moe_groups groups)
+static void assign_all(const struct moe_job *job, struct moe_groups sorted)
 {
     const struct moe_choice *routing = job->in[0];
     int experts = job->stage.out.width, top_k = job->stage.out.top_k, rows = job->rows;
     for (int expert = 0; expert <= experts; expert++)
-        groups.starts[expert] = expert * rows;
-    for (int place = 0; place < experts * rows; place++) {
-        groups.rows[place] = place % rows;
-        groups.experts[place] = place / rows;
+        sorted.starts[expert] = expert * rows;
+    for (int assignment = 0; assignment < experts * rows; assignment++) {
+        sorted.rows[assignment] = assignment % rows;
+        sorted.experts[assignment] = assignment / rows;
     }
     for (int i = 0; i < rows * top_k; i++)
-        groups.choices[i] = (struct moe_choice){.index = routing[i].index * rows + i / top_k,
+        sorted.choices[i] = (struct moe_choice){.index = routing[i].index * rows + i / top_k,
                                                 .weight = routing[i].weight};
 }
 
 static void cpu(const struct moe_job *job)
 {
-    struct moe_groups groups = moe_groups_view(job->out, job->stage.out, job->limits);
+    struct moe_groups sorted = moe_groups_view(job->out, job->stage.out, job->limits);
     if (job->limits->routing == MOE_ROUTING_DENSE)
-        place_all(job, groups);
+        assign_all(job, sorted);
     else
-        sort(job, groups);
+        sort(job, sorted);
 }
 
 static const struct moe_activity activity = {

@@ -127,9 +127,9 @@ static struct tile locate(const struct multiplication *work, int index)
 /* The weights of a tile's first output. NULL if it has no outputs, or if they must be gathered. */
 static const uint8_t *weights_of(const struct tile *tile, const struct moe_weight *weight)
 {
-    struct moe_slice slice = moe_slice_of(weight);
-    size_t row = (size_t)tile->product->expert * weight->matrix.rows + slice.first +
-                 tile->output * slice.step;
+    struct moe_strided_rows selected = moe_selected_rows(weight);
+    size_t row = (size_t)tile->product->expert * weight->matrix.rows + selected.first +
+                 tile->output * selected.step;
     return weight->matrix.scaled || tile->outputs <= 0 ? NULL
                                                        : moe_tensor_row(&weight->matrix, row);
 }
@@ -156,17 +156,17 @@ static void project(const struct tile *tile, const struct moe_weight *weight, fl
     const struct moe_tensor *matrix = &weight->matrix;
     const void *inputs[MOE_MOST_TILE_ROWS];
     for (int r = 0; r < tile->rows; r++) {
-        int row = product->pick ? product->pick[tile->row + r] : tile->row + r;
+        int row = product->row_indices ? product->row_indices[tile->row + r] : tile->row + r;
         struct moe_operand in = moe_operand_from(product->in, row);
         inputs[r] = matrix->format->int8 ? (const void *)in.quants : in.values;
     }
-    struct moe_slice slice = moe_slice_of(weight);
-    int output = slice.first + tile->output * slice.step;
+    struct moe_strided_rows selected = moe_selected_rows(weight);
+    int output = selected.first + tile->output * selected.step;
     size_t first = (size_t)product->expert * matrix->rows + output;
     struct moe_matmul_tile work = {
         .format = matrix->format,
         .weights = weights_of(tile, weight),
-        .weight_stride = slice.step * moe_format_bytes(matrix->format, matrix->columns),
+        .weight_stride = selected.step * moe_format_bytes(matrix->format, matrix->columns),
         .outputs = tile->outputs,
         .depth = matrix->columns,
         .inputs = inputs,
@@ -178,7 +178,7 @@ static void project(const struct tile *tile, const struct moe_weight *weight, fl
     if (!work.next) /* a prefetch of no page at all is slow */
         work.next = work.weights;
     if (matrix->scaled)
-        multiply_gathered(tile->kernels, matrix, first, slice.step, work);
+        multiply_gathered(tile->kernels, matrix, first, selected.step, work);
     else if (matrix->format->int8)
         tile->kernels->matmul_int8(&work);
     else
@@ -190,10 +190,10 @@ static void project(const struct tile *tile, const struct moe_weight *weight, fl
     if (!weight->bias.format)
         return;
     float biases[2 * TILE_OUTPUTS];
-    moe_tensor_read(&weight->bias, product->expert, output, (tile->outputs - 1) * slice.step + 1,
+    moe_tensor_read(&weight->bias, product->expert, output, (tile->outputs - 1) * selected.step + 1,
                     biases);
-    for (int i = 0; slice.step > 1 && i < tile->outputs; i++)
-        biases[i] = biases[i * slice.step];
+    for (int i = 0; selected.step > 1 && i < tile->outputs; i++)
+        biases[i] = biases[i * selected.step];
     for (int r = 0; r < tile->rows; r++)
         for (int i = 0; i < tile->outputs; i++)
             out[r * TILE_OUTPUTS + i] += biases[i];
@@ -285,7 +285,7 @@ void moe_multiply(const struct moe_job *job, struct moe_product *products, int c
     struct moe_loop loop = {.run = run_tile, .context = &work};
     for (struct moe_product *product = products; product < products + count; product++) {
         const struct moe_tensor *matrix = &product->weight->matrix;
-        int outputs = product->out.width = moe_slice_of(product->weight).count;
+        int outputs = product->out.width = moe_selected_rows(product->weight).count;
         product->tile_rows = choose_tile_rows(product, job->team->cache_bytes);
         product->first_tile = work.numa_tiles;
         work.numa_tiles += moe_ceil_div(product->rows, product->tile_rows) *

@@ -37,8 +37,8 @@ struct moe_product {
     struct moe_operand in;
     int rows;
     struct moe_operand out;
-    int expert;          /* which matrix of a stacked weight */
-    const int32_t *pick; /* which rows of `in` */
+    int expert;                 /* which matrix of a stacked weight */
+    const int32_t *row_indices; /* which rows of `in` */
     const struct moe_activation *activation;
     const struct moe_weight *up;
     const float *scale, *row_scales;

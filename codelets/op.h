@@ -90,7 +90,7 @@ struct moe_option {
 /* ---- One use of an op ---- */
 
 /* Some rows of each matrix of a tensor: `count` of them, `step` apart. */
-struct moe_slice {
+struct moe_strided_rows {
     int first, step, count;
 };
 
@@ -105,8 +105,8 @@ struct moe_weight {
         };
         struct moe_tensor parts[MOE_WEIGHT_PARTS];
     };
-    struct moe_slice slice; /* zeros for all of it */
-    bool per_expert;        /* as its key says */
+    struct moe_strided_rows selected; /* zeros for all of it */
+    bool per_expert;                  /* as its key says */
 };
 
 struct moe_kv_types {
@@ -328,10 +328,10 @@ static inline bool moe_expect_vector(const struct moe_weight *weight, int column
 /* The shape rule of an op whose result is as wide as its first input. */
 bool moe_shape_of_input(struct moe_stage *stage, struct moe_error *error);
 
-static inline struct moe_slice moe_slice_of(const struct moe_weight *weight)
+static inline struct moe_strided_rows moe_selected_rows(const struct moe_weight *weight)
 {
-    struct moe_slice all = {.first = 0, .step = 1, .count = weight->matrix.rows};
-    return weight->slice.count ? weight->slice : all;
+    struct moe_strided_rows all = {.first = 0, .step = 1, .count = weight->matrix.rows};
+    return weight->selected.count ? weight->selected : all;
 }
 
 /* On the CPU. */

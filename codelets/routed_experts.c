@@ -16,7 +16,7 @@
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
-    int experts = stage->in[MOE_ROUTED_GROUPS].width;
+    int experts = stage->in[MOE_ROUTED_SORTED].width;
     int hidden = stage->weights[MOE_DOWN].matrix.columns;
     return moe_expert_shape(stage, experts, error) &&
            moe_expect_matrix(&stage->weights[MOE_SCALE], hidden, experts, error);
@@ -24,7 +24,7 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
 
 struct work {
     const struct moe_job *job;
-    struct moe_groups groups;
+    struct moe_groups sorted;
     struct moe_operand in;
     struct moe_operand hidden, results; /* a row for each place */
     struct moe_product *ups, *downs;    /* room for one for each expert */
@@ -33,14 +33,14 @@ struct work {
 static struct work alloc(struct moe_bump *bump, const struct moe_stage *stage,
                          const struct moe_limits *limits)
 {
-    struct moe_shape groups = stage->in[MOE_ROUTED_GROUPS];
-    size_t places = moe_places(groups, limits, limits->rows);
+    struct moe_shape routing = stage->in[MOE_ROUTED_SORTED];
+    size_t assignments = moe_places(routing, limits, limits->rows);
     struct work work = {.results.width = stage->out.width};
-    work.results.values = moe_bump_alloc(bump, places, stage->out.width * sizeof(float));
+    work.results.values = moe_bump_alloc(bump, assignments, stage->out.width * sizeof(float));
     work.in = moe_alloc_quants(bump, limits->rows, &stage->weights[MOE_GATE], 2);
-    work.hidden = moe_alloc_operand(bump, places, &stage->weights[MOE_DOWN]);
-    work.ups = moe_bump_alloc(bump, groups.width, sizeof(struct moe_product));
-    work.downs = moe_bump_alloc(bump, groups.width, sizeof(struct moe_product));
+    work.hidden = moe_alloc_operand(bump, assignments, &stage->weights[MOE_DOWN]);
+    work.ups = moe_bump_alloc(bump, routing.width, sizeof(struct moe_product));
+    work.downs = moe_bump_alloc(bump, routing.width, sizeof(struct moe_product));
     return work;
 }
 
@@ -54,7 +54,7 @@ static size_t workspace(const struct moe_stage *stage, const struct moe_limits *
 static double cost(const struct moe_stage *stage, int position)
 {
     (void)position;
-    return stage->in[MOE_ROUTED_GROUPS].top_k * moe_expert_cost(stage);
+    return stage->in[MOE_ROUTED_SORTED].top_k * moe_expert_cost(stage);
 }
 
 /* Runs those of experts `first` to `end` that have rows, and are the CPU's. */
@@ -71,13 +71,13 @@ static void run_experts(const struct work *work, int first, int end)
         work->job->part.kind == MOE_OWN_EXPERTS ? work->job->assignment.slots : NULL;
     int count = 0;
     for (int expert = first; expert < end; expert++) {
-        int start = work->groups.starts[expert], rows = work->groups.starts[expert + 1] - start;
+        int start = work->sorted.starts[expert], rows = work->sorted.starts[expert + 1] - start;
         if (rows == 0 || (slots && slots[expert] != MOE_ON_CPU))
             continue;
         struct moe_operand hidden = up.out = moe_operand_from(work->hidden, start);
         up.rows = rows;
         up.expert = expert;
-        up.pick = work->groups.rows + start;
+        up.row_indices = work->sorted.rows + start;
         ups[count] = up;
         downs[count++] = (struct moe_product){.weight = &weights[MOE_DOWN],
                                               .in = hidden,
@@ -93,10 +93,10 @@ static void run_experts(const struct work *work, int first, int end)
 static void accumulate(void *context, int row)
 {
     const struct work *work = context;
-    size_t width = work->results.width, top_k = work->job->stage.in[MOE_ROUTED_GROUPS].top_k;
+    size_t width = work->results.width, top_k = work->job->stage.in[MOE_ROUTED_SORTED].top_k;
     float *out = memset((float *)work->job->out + row * width, 0, width * sizeof(float));
     for (size_t rank = 0; rank < top_k; rank++) {
-        struct moe_choice choice = work->groups.choices[row * top_k + rank];
+        struct moe_choice choice = work->sorted.choices[row * top_k + rank];
         const float *result = work->results.values + choice.index * width;
         for (size_t i = 0; i < width; i++)
             out[i] += choice.weight * result[i];
@@ -105,20 +105,20 @@ static void accumulate(void *context, int row)
 
 static void cpu(const struct moe_job *job)
 {
-    struct moe_shape groups = job->stage.in[MOE_ROUTED_GROUPS];
+    struct moe_shape routing = job->stage.in[MOE_ROUTED_SORTED];
     struct work work = alloc(&(struct moe_bump){.base = job->workspace}, &job->stage, job->limits);
     work.job = job;
-    work.groups = moe_groups_view(job->in[MOE_ROUTED_GROUPS], groups, job->limits);
+    work.sorted = moe_groups_view(job->in[MOE_ROUTED_SORTED], routing, job->limits);
     work.in.values = (float *)job->in[MOE_ROUTED_ROWS];
     if (moe_does(job, MOE_PROLOGUE))
         moe_operand_fill(job, &work.in, work.in.values, job->rows);
     if (moe_does(job, MOE_OWN_EXPERTS))
-        run_experts(&work, 0, groups.width);
+        run_experts(&work, 0, routing.width);
     if (job->part.kind == MOE_ONE_EXPERT)
         run_experts(&work, job->part.expert, job->part.expert + 1);
     if (moe_does(job, MOE_EPILOGUE)) {
         moe_begin_substage(job, MOE_SUBSTAGE_SUM);
-        moe_each_row(job, 0.25 * groups.top_k * job->stage.out.width, accumulate, &work);
+        moe_each_row(job, 0.25 * routing.top_k * job->stage.out.width, accumulate, &work);
     }
 }
 
@@ -135,7 +135,7 @@ const struct moe_op moe_op_routed_experts = {
     .result = MOE_ACTIVATIONS,
     .ports = {
         [MOE_ROUTED_ROWS] = MOE_ROWS_PORT("in", "first, the rows"),
-        [MOE_ROUTED_GROUPS] = MOE_KEY("in", "second, their assignments", .kind = MOE_GROUPS),
+        [MOE_ROUTED_SORTED] = MOE_KEY("in", "second, their assignments", .kind = MOE_GROUPS),
     },
     .weights = {
         [MOE_GATE] = MOE_KEY("weights.gate", "the gate projections, stacked by expert",

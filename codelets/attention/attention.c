@@ -138,8 +138,8 @@ static void rotate_and_store(void *context, int tile)
     const struct moe_kv_cache *cache = &work->attention.cache;
     float *const *projected = work->projection.out;
     size_t index = tile / work->tiles_a_row, width = cache->head_width;
-    int part = tile % work->tiles_a_row, first = cache->kv_heads * part / work->tiles_a_row,
-        end = cache->kv_heads * (part + 1) / work->tiles_a_row;
+    int share = tile % work->tiles_a_row, first = cache->kv_heads * share / work->tiles_a_row,
+        end = cache->kv_heads * (share + 1) / work->tiles_a_row;
     struct moe_row row = job->batch->rows[index];
     struct moe_rotation rotation;
     moe_rotation_make(&rotation, work->rope, work->frequencies, row.position);

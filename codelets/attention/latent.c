@@ -22,15 +22,15 @@ struct moe_latent moe_latent_of(const struct moe_stage *stage)
 {
     static const struct moe_weight no_divisors;
     const double *options = stage->options, *rope = options + ROPE;
-    int heads = (int)options[HEADS], turned = (int)rope[MOE_ROPE_WIDTH];
+    int heads = (int)options[HEADS], rotated = (int)rope[MOE_ROPE_WIDTH];
     int width = stage->in[LATENTS_IN].width;
     struct moe_latent latent = {
         .heads = heads,
-        .plain = (int)options[KEY_WIDTH] - turned,
-        .turned = turned,
-        .rank = width - turned,
+        .plain = (int)options[KEY_WIDTH] - rotated,
+        .rotated = rotated,
+        .rank = width - rotated,
         .value_width = (int)options[VALUE_WIDTH],
-        .rope_keys = {.options = rope, .divisors = &no_divisors, .head_width = turned}};
+        .rope_keys = {.options = rope, .divisors = &no_divisors, .head_width = rotated}};
     latent.rope = moe_rope_of(latent.rope_keys);
     double sharpness = 1;
     if (rope[MOE_ROPE_SCALING] == MOE_ROPE_YARN && options[LOG_MULTIPLIER] > 0) {
@@ -56,13 +56,13 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
 {
     const struct moe_weight *weights = stage->weights;
     struct moe_latent latent = moe_latent_of(stage);
-    int width = stage->in[LATENTS_IN].width, key_width = latent.plain + latent.turned;
+    int width = stage->in[LATENTS_IN].width, key_width = latent.plain + latent.rotated;
     stage->out.width = latent.heads * latent.value_width;
-    if (latent.turned == 0 || latent.plain <= 0 || latent.rank <= 0)
+    if (latent.rotated == 0 || latent.plain <= 0 || latent.rank <= 0)
         return moe_fail(
             error,
             "rope.width (%d) must be over 0, and under key_width (%d) and the latents' width (%d)",
-            latent.turned, key_width, width);
+            latent.rotated, key_width, width);
     if (width % 2 || width > MOE_MAX_HEAD_WIDTH)
         return moe_fail(error, "the latents are %d wide; that must be even, and at most %d", width,
                         MOE_MAX_HEAD_WIDTH);
@@ -116,7 +116,7 @@ static struct moe_state state(const struct moe_stage *stage)
 static double cost(const struct moe_stage *stage, int position)
 {
     struct moe_latent latent = moe_latent_of(stage);
-    return latent.heads * ((2.0 * latent.rank + latent.turned) * (position + 1) +
+    return latent.heads * ((2.0 * latent.rank + latent.rotated) * (position + 1) +
                            (double)latent.rank * (latent.plain + latent.value_width));
 }
 
@@ -124,13 +124,13 @@ static void store_latent(const struct work *work, size_t row, const struct moe_r
 {
     const struct moe_job *job = work->job;
     const struct moe_latent *latent = &work->latent;
-    const float *in = (const float *)job->in[LATENTS_IN] + row * (latent->rank + latent->turned);
+    const float *in = (const float *)job->in[LATENTS_IN] + row * (latent->rank + latent->rotated);
     const float *weights = job->stage.weights[NORM].matrix.data;
     float key[MOE_MAX_HEAD_WIDTH],
         factor = moe_rms_factor(in, latent->rank, job->stage.options[NORM_EPS]);
     for (int i = 0; i < latent->rank; i++)
         key[i] = weights[i] * (in[i] * factor);
-    memcpy(key + latent->rank, in + latent->rank, latent->turned * sizeof *key);
+    memcpy(key + latent->rank, in + latent->rank, latent->rotated * sizeof *key);
     moe_rotate(rotation, key + latent->rank);
     moe_kv_store(job, &latent->attention.cache, job->batch->rows[row], 0, key, NULL);
 }
@@ -147,11 +147,11 @@ static void prepare_row(void *context, int row)
     work->first_heads[row] = row * latent->heads;
     for (size_t head = work->first_heads[row], end = head + latent->heads; head < end; head++) {
         const float *in =
-            (const float *)work->job->in[QUERIES_IN] + head * (latent->plain + latent->turned);
-        float *turned = work->queries + head * latent->attention.query_stride + latent->rank;
+            (const float *)work->job->in[QUERIES_IN] + head * (latent->plain + latent->rotated);
+        float *rotated = work->queries + head * latent->attention.query_stride + latent->rank;
         memcpy(work->plain.values + head * latent->plain, in, latent->plain * sizeof *in);
-        memcpy(turned, in + latent->plain, latent->turned * sizeof *in);
-        moe_rotate(&rotation, turned);
+        memcpy(rotated, in + latent->plain, latent->rotated * sizeof *in);
+        moe_rotate(&rotation, rotated);
     }
 }
 
@@ -167,7 +167,7 @@ static void multiply_heads(const struct work *work, const struct moe_weight *wei
                                                     .rows = rows,
                                                     .out = {.values = out.values + head * stride},
                                                     .expert = head,
-                                                    .pick = work->first_heads,
+                                                    .row_indices = work->first_heads,
                                                     .out_stride = heads * stride};
     moe_multiply(work->job, work->products, heads);
 }

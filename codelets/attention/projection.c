@@ -86,7 +86,7 @@ void moe_project(const struct moe_job *job, struct moe_projection *projection, c
                                                .rows = job->batch->count,
                                                .out = {.values = projection->out[which]}};
     products[MOE_QUERIES].rows = job->rows;
-    products[MOE_QUERIES].pick = job->outputs_only ? moe_batch_outputs(job->batch) : NULL;
+    products[MOE_QUERIES].row_indices = job->outputs_only ? moe_batch_outputs(job->batch) : NULL;
     moe_multiply(job, products, MOE_PROJECTIONS);
     normalize(job, projection);
 }

@@ -32,7 +32,7 @@ struct moe_rope moe_rope_of(struct moe_rope_keys keys)
 }
 
 /* The pair, as a real number, that makes so many turns over the original context. */
-static double pair_that_turns(struct moe_rope_keys keys, int pairs, double turns)
+static double pair_with_turns(struct moe_rope_keys keys, int pairs, double turns)
 {
     return pairs * log(keys.options[MOE_ROPE_CONTEXT] / (2 * M_PI * turns)) /
            log(keys.options[MOE_ROPE_BASE]);
@@ -44,8 +44,8 @@ static double pair_that_turns(struct moe_rope_keys keys, int pairs, double turns
  *     frequency[i] *= 1 - ramp[i] + ramp[i] / factor */
 static void slow_by_yarn(struct moe_rope_keys keys, int pairs, double *frequencies)
 {
-    double low = pair_that_turns(keys, pairs, keys.options[MOE_ROPE_FAST]);
-    double high = pair_that_turns(keys, pairs, keys.options[MOE_ROPE_SLOW]);
+    double low = pair_with_turns(keys, pairs, keys.options[MOE_ROPE_FAST]);
+    double high = pair_with_turns(keys, pairs, keys.options[MOE_ROPE_SLOW]);
     bool round = keys.options[MOE_ROPE_ROUND] != 0;
     low = fmax(round ? floor(low) : low, 0);
     high = fmin(round ? ceil(high) : high, 2 * pairs - 1);

@@ -13,7 +13,7 @@ constexpr size_t SLAB_BYTES = 32 << 20;
 static_assert(MOE_MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
 
 /* Of a block's keys, or its values. */
-static int part_bytes(bool int8, int padded)
+static int array_bytes(bool int8, int padded)
 {
     return (int)moe_format_bytes(&moe_formats[int8 ? MOE_Q8_0 : MOE_F16], (size_t)KEYS * padded);
 }
@@ -26,15 +26,15 @@ static attending describe(const moe_attention &attention, const moe_rope &rope, 
                       .group = attention.heads / cache.kv_heads,
                       .width = cache.head_width};
     work.padded = round_up(work.width, CHUNK);
-    work.slices = ceil_div(work.padded, SLICE);
+    work.team_warps = ceil_div(work.padded, WARP_DIMENSIONS);
     work.is_latent = cache.latent_width > 0;
     work.query_stride = attention.query_stride;
     work.kind = cache.kind;
     work.int8_keys = cache.types.keys == MOE_KV_Q8_0;
     work.int8_values = cache.types.values == MOE_KV_Q8_0;
-    work.key_bytes = part_bytes(work.int8_keys, work.padded);
+    work.key_bytes = array_bytes(work.int8_keys, work.padded);
     work.block_bytes =
-        work.key_bytes + (work.is_latent ? 0 : part_bytes(work.int8_values, work.padded));
+        work.key_bytes + (work.is_latent ? 0 : array_bytes(work.int8_values, work.padded));
     work.window = attention.window;
     work.pairs = rope.pairs;
     work.adjacent = rope.adjacent;
@@ -42,7 +42,7 @@ static attending describe(const moe_attention &attention, const moe_rope &rope, 
     work.scale = (float)(M_LOG2E * attention.scale);
     shape_decode(&work);
     int blocks = moe_min(ceil_div(context, KEYS), attention.window / KEYS + 2);
-    work.partitions = moe_min(ceil_div(blocks, work.teams), MOST_PARTITIONS);
+    work.partitions = moe_min(ceil_div(blocks, work.warp_teams), MOST_PARTITIONS);
     return work;
 }
 
@@ -56,12 +56,12 @@ attending alloc_attending(moe_bump *bump, const moe_attention &attention, const 
     work.v = alloc<float>(bump, work.is_latent ? 0 : rows * work.kv_heads, work.width);
     work.out = alloc<float>(bump, rows, out_width);
     if (limits->decode) {
-        size_t parts = (size_t)work.partitions * work.heads; /* of a row */
-        int fitting = (int)(SLAB_BYTES / (parts * work.padded * sizeof(float)));
+        size_t partials = (size_t)work.partitions * work.heads; /* of a row */
+        int fitting = (int)(SLAB_BYTES / (partials * work.padded * sizeof(float)));
         work.slab_rows =
             moe_min(limits->rows, moe_min(moe_max(fitting, LEAST_SLAB_ROWS), MOST_SLAB_ROWS));
-        work.parts = alloc<float>(bump, work.slab_rows * parts, work.padded);
-        work.logs = alloc<float>(bump, work.slab_rows, parts);
+        work.partials = alloc<float>(bump, work.slab_rows * partials, work.padded);
+        work.logs = alloc<float>(bump, work.slab_rows, partials);
     } else {
         work.queries = alloc<__half>(bump, rows * work.heads, work.padded);
     }
@@ -73,7 +73,7 @@ void bind(attending *work, const moe_job *job)
     work->batch = job->batch;
     work->rows = job->cuda->rows;
     work->outputs_only = job->outputs_only;
-    work->turns = static_cast<const uint64_t *>(job->cuda->table);
+    work->frequencies = static_cast<const uint64_t *>(job->cuda->table);
     work->cache = static_cast<uint8_t *>(job->state);
     work->counters = job->cuda->counters;
     work->fault = faults_of(job);
@@ -81,7 +81,7 @@ void bind(attending *work, const moe_job *job)
 }
 
 /* No block of the int8 form may span two heads, and it can have no padding. */
-bool can_round(const attending &work)
+bool can_quantize(const attending &work)
 {
     return work.width % MOE_QUANT_BLOCK == 0 && work.heads * work.width % STEP == 0;
 }
@@ -100,7 +100,7 @@ size_t kv_page_bytes(const moe_attention &attention)
     return (size_t)work.block_bytes * PAGE_BLOCKS * work.kv_heads;
 }
 
-size_t write_turns(moe_rope_keys keys, void *out)
+size_t write_frequencies(moe_rope_keys keys, void *out)
 {
     double frequencies[MOE_MAX_HEAD_WIDTH / 2] = {};
     int pairs = moe_rope_of(keys).pairs;

@@ -12,7 +12,7 @@ extern "C" {
 namespace moe_cuda
 {
 
-constexpr int KEYS = 32, CHUNK = 32, SLICE = 128, QUERIES = 16;
+constexpr int KEYS = 32, CHUNK = 32, WARP_DIMENSIONS = 128, QUERIES = 16;
 constexpr int PAGE_BLOCKS = (int)MOE_PAGE_SIZE / KEYS;
 constexpr int MOST_ATTEND_THREADS = 8 * WARP;
 
@@ -27,7 +27,7 @@ struct head_norm {
 struct attending {
     int heads, kv_heads, group;
     int width, padded; /* of a head; the cache's is a multiple of CHUNK */
-    int slices;        /* of a head, and so the warps in a team: see softmax.cuh */
+    int team_warps;    /* of a head, and so the warps in a team: see softmax.cuh */
     int query_stride;  /* from one head of `q` to the next; any gates lie between */
     moe_state_kind kind;
     bool is_latent; /* the keys are the values too */
@@ -44,20 +44,20 @@ struct attending {
     bool gated;
     int prefetch_bytes;
     const moe_batch *batch;
-    const int32_t *rows;   /* of results */
-    bool outputs_only;     /* see moe_job */
-    const uint64_t *turns; /* of each pair for each position, in units of 2^-64 */
-    float *q, *k, *v;      /* [row][head][width] */
-    float *out;            /* likewise */
-    rounded_step *rounded; /* if not NULL, the results go here in int8, and not to `out` */
+    const int32_t *rows;         /* of results */
+    bool outputs_only;           /* see moe_job */
+    const uint64_t *frequencies; /* of each pair for each position, in units of 2^-64 */
+    float *q, *k, *v;            /* [row][head][width] */
+    float *out;                  /* likewise */
+    quantized_step *quantized;   /* if not NULL, the results go here in int8, and not to `out` */
     uint8_t *cache;
     __half *queries; /* in prefill: [row][head][padded], turned and scaled */
     unsigned *counters;
     faults fault;
     /* In decode: see attend_decode.cu. */
-    int partitions, teams, heads_at_once, slab_rows, first_row;
+    int partitions, warp_teams, heads_at_once, slab_rows, first_row;
     bool is_lone;
-    float *parts, *logs;
+    float *partials, *logs;
 };
 
 /* With room for `q`, `k`, `v`, `out` and what attending needs. */
@@ -69,7 +69,7 @@ void bind(attending *work, const moe_job *job);
 
 /* For an op's `page_bytes` and `table`. */
 size_t kv_page_bytes(const moe_attention &attention);
-size_t write_turns(moe_rope_keys keys, void *out);
+size_t write_frequencies(moe_rope_keys keys, void *out);
 
 /* Stores the batch's keys and values, and fills `out` for the output rows, by one of the next two.
  */
@@ -77,10 +77,10 @@ void attend(const moe_job *job, const attending &work);
 void attend_prefill(const moe_job *job, const attending &work);
 void attend_decode(const moe_job *job, attending work);
 
-/* Whether `attend` can take a `rounded`. */
-bool can_round(const attending &work);
+/* Whether `attend` can take a `quantized`. */
+bool can_quantize(const attending &work);
 
-/* Sets `teams` and `heads_at_once`, to suit the shared memory. */
+/* Sets `warp_teams` and `heads_at_once`, to suit the shared memory. */
 void shape_decode(attending *work);
 
 /* Stores the batch's keys and values, and any `queries`. */

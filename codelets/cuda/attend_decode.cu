@@ -18,25 +18,25 @@ namespace
 constexpr int MERGE_THREADS = 4 * WARP;
 
 /* Of some heads: values are [part][head][width], and logs [part][head]. */
-struct parts {
+struct partials {
     float *values, *logs;
     int heads, width;
 
-    __device__ float *values_of(int part, int head) const
+    __device__ float *values_of(int partial, int head) const
     {
-        return values + (part * heads + head) * width;
+        return values + (partial * heads + head) * width;
     }
 
-    __device__ float &log_of(int part, int head) const
+    __device__ float &log_of(int partial, int head) const
     {
-        return logs[part * heads + head];
+        return logs[partial * heads + head];
     }
 };
 
-__device__ parts partitions_of(const attending &work, int index)
+__device__ partials partitions_of(const attending &work, int index)
 {
     size_t first = (size_t)(index - work.first_row) * work.partitions * work.heads;
-    return {.values = work.parts + first * work.padded,
+    return {.values = work.partials + first * work.padded,
             .logs = work.logs + first,
             .heads = work.heads,
             .width = work.padded};
@@ -52,16 +52,16 @@ template <class T> __device__ T *scratch(const attending &work)
 
 size_t shared_bytes(const attending &work)
 {
-    size_t scores = sizeof(partial_scores) * work.teams * work.slices;
-    size_t parts = sizeof(float) * work.teams * work.heads_at_once * (work.padded + 1);
-    return sizeof(float) * rotation_floats(work) + (scores > parts ? scores : parts);
+    size_t scores = sizeof(partial_scores) * work.warp_teams * work.team_warps;
+    size_t partials = sizeof(float) * work.warp_teams * work.heads_at_once * (work.padded + 1);
+    return sizeof(float) * rotation_floats(work) + (scores > partials ? scores : partials);
 }
 
-__device__ parts team_parts(const attending &work)
+__device__ partials warp_team_partials(const attending &work)
 {
     auto *values = scratch<float>(work);
     return {.values = values,
-            .logs = values + work.teams * work.heads_at_once * work.padded,
+            .logs = values + work.warp_teams * work.heads_at_once * work.padded,
             .heads = work.heads_at_once,
             .width = work.padded};
 }
@@ -69,7 +69,7 @@ __device__ parts team_parts(const attending &work)
 /* Calls `use(head, at, values, log, exists)` for each eight values of some heads, merged from
  * `count` parts. All of a warp call together. The loads of AT_ONCE parts are in flight together. */
 template <int AT_ONCE, class Load, class Use>
-__device__ void merge(const parts &from, int count, head_range heads, Load load, Use use)
+__device__ void merge(const partials &from, int count, head_range heads, Load load, Use use)
 {
     int eights = from.width / 8, all = heads.count * eights;
 #pragma unroll 1
@@ -79,13 +79,13 @@ __device__ void merge(const parts &from, int count, head_range heads, Load load,
         float largest = -FLT_MAX, total = 0;
         eight sum = {};
 #pragma unroll AT_ONCE
-        for (int part = 0; part < count; part++)
-            largest = fmaxf(largest, load(&from.log_of(part, heads.first + head)));
+        for (int partial = 0; partial < count; partial++)
+            largest = fmaxf(largest, load(&from.log_of(partial, heads.first + head)));
 #pragma unroll AT_ONCE
-        for (int part = 0; part < count; part++) {
+        for (int partial = 0; partial < count; partial++) {
             const auto *quads =
-                reinterpret_cast<const float4 *>(from.values_of(part, heads.first + head) + at);
-            float weight = ptx::exp2(load(&from.log_of(part, heads.first + head)) - largest);
+                reinterpret_cast<const float4 *>(from.values_of(partial, heads.first + head) + at);
+            float weight = ptx::exp2(load(&from.log_of(partial, heads.first + head)) - largest);
             float4 a = load(quads), b = load(quads + 1);
             const float values[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
 #pragma unroll
@@ -130,7 +130,7 @@ __device__ context context_of_block(const attending &work)
                       .count = min(work.heads_at_once, work.group - done)},
             .oldest = oldest,
             .blocks = blocks,
-            .partitions = min(work.partitions, ceil_div(blocks, work.teams))};
+            .partitions = min(work.partitions, ceil_div(blocks, work.warp_teams))};
 }
 
 /* Block number `own` of a context; past the end, its last. */
@@ -142,32 +142,32 @@ __device__ uint8_t *block_at(const attending &work, const context &seen, int own
 /* By a team. */
 __device__ void prefetch_block(const attending &work, const uint8_t *block)
 {
-    prefetch(block, work.block_bytes, work.prefetch_bytes, thread() % (work.slices * WARP),
-             work.slices * WARP);
+    prefetch(block, work.block_bytes, work.prefetch_bytes, thread() % (work.team_warps * WARP),
+             work.team_warps * WARP);
 }
 
 /* Leaves each team's part in shared memory. `block` is the team's first. */
 template <bool INT8>
-__device__ void write_parts(const attending &work, const context &seen, running_sums sums,
-                            int partition, const uint8_t *block)
+__device__ void write_partials(const attending &work, const context &seen, running_sums sums,
+                               int partition, const uint8_t *block)
 {
-    int team = sums.team, stride = work.partitions * work.teams;
+    int warp_team = sums.warp_team, stride = work.partitions * work.warp_teams;
 #pragma unroll
     for (int i = 0; i < 2; i++)
-        if (partition == 0 && team == 0)
+        if (partition == 0 && warp_team == 0)
             add_sink(sums, work, i,
                      seen.heads.first + min(8 * i + lane() / 4, seen.heads.count - 1));
-    for (int first = partition * work.teams; first < seen.blocks; first += stride) {
-        int own = first + team, visible = seen.row.position + 1 - (seen.oldest + own) * KEYS;
+    for (int first = partition * work.warp_teams; first < seen.blocks; first += stride) {
+        int own = first + warp_team, visible = seen.row.position + 1 - (seen.oldest + own) * KEYS;
         const uint8_t *next = block;
         if (own + stride < seen.blocks)
             prefetch_block(work, next = block_at(work, seen, own + stride));
-        if (visible > 0 || work.slices > 1)
+        if (visible > 0 || work.team_warps > 1)
             add_keys<INT8>(sums, work, block, visible, visible, scratch<partial_scores>(work));
         block = next;
     }
     __syncthreads();
-    parts out = team_parts(work);
+    partials out = warp_team_partials(work);
 #pragma unroll
     for (int i = 0; i < 2; i++) {
         int head = 8 * i + lane() / 4;
@@ -175,10 +175,10 @@ __device__ void write_parts(const attending &work, const context &seen, running_
             break;
         float log = each_result(sums, i, [&](int at, eight values) {
             if (head < seen.heads.count)
-                store_aligned_eight(out.values_of(team, head) + at, values);
+                store_aligned_eight(out.values_of(warp_team, head) + at, values);
         });
-        if (head < seen.heads.count && lane() % 4 == 0 && sums.slice == 0)
-            out.log_of(team, head) = log;
+        if (head < seen.heads.count && lane() % 4 == 0 && sums.first_dimension == 0)
+            out.log_of(warp_team, head) = log;
     }
     __syncthreads();
 }
@@ -192,11 +192,11 @@ __device__ result_head result_of(const context &seen, int head, bool exists)
 }
 
 /* To merge a single partition would change no bit, so a lone row's is stored at once. */
-__device__ void merge_teams(const attending &work, const context &seen, int partition)
+__device__ void merge_warp_teams(const attending &work, const context &seen, int partition)
 {
-    parts out = partitions_of(work, seen.index);
+    partials out = partitions_of(work, seen.index);
     merge<2>(
-        team_parts(work), min(work.teams, seen.blocks - partition * work.teams),
+        warp_team_partials(work), min(work.warp_teams, seen.blocks - partition * work.warp_teams),
         {.first = 0, .count = seen.heads.count}, [](const auto *address) { return *address; },
         [&](int head, int at, eight values, float log, bool exists) {
             if (work.is_lone && seen.partitions == 1) {
@@ -233,8 +233,9 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
         return;
     }
     running_sums sums = start_sums(work);
-    const uint8_t *block = block_at(work, seen, partition * work.teams + sums.team);
-    bool stores = work.is_lone && partition == (seen.blocks - 1) / work.teams % work.partitions;
+    const uint8_t *block = block_at(work, seen, partition * work.warp_teams + sums.warp_team);
+    bool stores =
+        work.is_lone && partition == (seen.blocks - 1) / work.warp_teams % work.partitions;
     row_heads heads = {.index = seen.index,
                        .row = seen.row,
                        .queries = seen.heads,
@@ -251,11 +252,11 @@ attend_steps(ARGUMENT attending work, moe_cuda_stamp *stamp)
         load_query(sums, i,
                    heads.out + min(8 * i + lane() / 4, seen.heads.count - 1) * work.padded);
     for (;;) {
-        write_parts<INT8>(work, seen, sums, partition, block);
-        merge_teams(work, seen, partition);
+        write_partials<INT8>(work, seen, sums, partition, block);
+        merge_warp_teams(work, seen, partition);
         if ((partition += (int)gridDim.x) >= seen.partitions)
             break;
-        block = block_at(work, seen, partition * work.teams + sums.team);
+        block = block_at(work, seen, partition * work.warp_teams + sums.warp_team);
     }
     if (work.is_lone && seen.partitions > 1 &&
         is_last_block(&work.counters[seen.kv_head], seen.partitions))
@@ -276,9 +277,9 @@ KERNEL(MERGE_THREADS, 1) merge_rows(ARGUMENT attending work, moe_cuda_stamp *sta
 void shape_decode(attending *work)
 {
     work->heads_at_once = ceil_div(work->group, ceil_div(work->group, QUERIES));
-    work->teams = MOST_ATTEND_THREADS / WARP / work->slices;
+    work->warp_teams = MOST_ATTEND_THREADS / WARP / work->team_warps;
     while (shared_bytes(*work) > MOST_SHARED_BYTES)
-        work->teams--;
+        work->warp_teams--;
 }
 
 void attend_decode(const moe_job *job, attending work)
@@ -297,7 +298,7 @@ void attend_decode(const moe_job *job, attending work)
         launch(job->cuda,
                work.int8_keys || work.int8_values ? attend_steps<true> : attend_steps<false>,
                {.blocks = blocks,
-                .threads = work.teams * work.slices * WARP,
+                .threads = work.warp_teams * work.team_warps * WARP,
                 .shared_bytes = shared_bytes(work)},
                work);
         if (!work.is_lone)

@@ -11,7 +11,7 @@ namespace
 constexpr int STORE_THREADS = 8 * WARP;
 
 /* A block takes a row's keys and values, or a result's queries. */
-KERNEL(STORE_THREADS, 2) turn_and_store(ARGUMENT attending work, moe_cuda_stamp *stamp)
+KERNEL(STORE_THREADS, 2) rotate_and_store(ARGUMENT attending work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     await_inputs();
@@ -35,9 +35,9 @@ KERNEL(STORE_THREADS, 2) turn_and_store(ARGUMENT attending work, moe_cuda_stamp 
 }
 
 /* A larger team has a block to itself, since its barriers are the block's. */
-__host__ __device__ int count_teams(const attending &work)
+__host__ __device__ int count_warp_teams(const attending &work)
 {
-    return work.slices == 1 ? 4 : 1;
+    return work.team_warps == 1 ? 4 : 1;
 }
 
 /* The last rows have the longest contexts, so they go first. */
@@ -50,7 +50,7 @@ attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
     int kv_head = (int)blockIdx.x % work.kv_heads, count = *work.rows * work.group;
     int tile = (int)(gridDim.x - 1 - blockIdx.x) / work.kv_heads;
     running_sums sums = start_sums(work);
-    int first = (tile * count_teams(work) + sums.team) * QUERIES;
+    int first = (tile * count_warp_teams(work) + sums.warp_team) * QUERIES;
     if (first >= count)
         return;
     auto result = [&](int which) {
@@ -97,7 +97,7 @@ attend_rows(ARGUMENT attending work, moe_cuda_stamp *stamp)
 
 void store_rows(const moe_job *job, const attending &work)
 {
-    launch(job->cuda, turn_and_store,
+    launch(job->cuda, rotate_and_store,
            {.blocks = dim3(job->limits->rows, work.queries ? 2 : 1),
             .threads = STORE_THREADS,
             .shared_bytes = sizeof(float) * rotation_floats(work)},
@@ -106,12 +106,13 @@ void store_rows(const moe_job *job, const attending &work)
 
 void attend_prefill(const moe_job *job, const attending &work)
 {
-    int teams = count_teams(work), tiles = ceil_div(job->rows * work.group, teams * QUERIES);
-    size_t shared = work.slices > 1 ? work.slices * sizeof(partial_scores) : 0;
+    int warp_teams = count_warp_teams(work),
+        tiles = ceil_div(job->rows * work.group, warp_teams * QUERIES);
+    size_t shared = work.team_warps > 1 ? work.team_warps * sizeof(partial_scores) : 0;
     store_rows(job, work);
     launch(job->cuda, work.int8_keys || work.int8_values ? attend_rows<true> : attend_rows<false>,
            {.blocks = tiles * work.kv_heads,
-            .threads = teams * work.slices * WARP,
+            .threads = warp_teams * work.team_warps * WARP,
             .shared_bytes = shared},
            work);
 }

@@ -22,8 +22,8 @@ attention_work alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limit
 {
     const moe_weight *weights = stage->weights;
     size_t rows = limits->rows;
-    return {.in = alloc_rounded(bump, rows, {&weights[Q], &weights[K], &weights[V]}),
-            .attended = alloc_rounded(bump, rows, {&weights[OUT]}),
+    return {.in = alloc_quantized(bump, rows, {&weights[Q], &weights[K], &weights[V]}),
+            .attended = alloc_quantized(bump, rows, {&weights[OUT]}),
             .attend = alloc_attending(bump, moe_attention_of(stage),
                                       moe_rope_of(moe_attention_rope(stage)), limits)};
 }
@@ -35,7 +35,7 @@ size_t page_bytes(const moe_stage *stage)
 
 size_t table(const moe_stage *stage, void *out)
 {
-    return write_turns(moe_attention_rope(stage), out);
+    return write_frequencies(moe_attention_rope(stage), out);
 }
 
 head_norm norm_of(const moe_weight &weight)
@@ -56,8 +56,8 @@ void launch_all(const moe_job *job)
     attend.norm_eps = (float)job->stage.options[NORM_EPS];
     attend.gated = job->stage.options[GATED] != 0;
     attended.values = attend.out;
-    attended.is_rounded = can_round(attend);
-    attend.rounded = attended.is_rounded ? attended.rounded : nullptr;
+    attended.is_prepared = can_quantize(attend);
+    attend.quantized = attended.is_prepared ? attended.quantized : nullptr;
 
     span all_rows = {.most = job->limits->rows, .end = &job->batch->count};
     in = with_input(job, in);

@@ -15,18 +15,18 @@ struct expert_work {
     float *ups; /* used unless `up` is streamed with the gate */
 };
 
-/* `places` is the number of hidden rows. */
+/* `assignments` is the number of hidden rows. */
 inline expert_work alloc_expert(moe_bump *bump, const moe_stage *stage, const moe_limits *limits,
-                                size_t places)
+                                size_t assignments)
 {
     const moe_weight *weights = stage->weights;
     expert_work work = {
-        .in = alloc_rounded(bump, limits->rows,
-                            {&weights[MOE_GATE], &weights[MOE_UP], &weights[MOE_SCALE]}),
-        .hidden = alloc_rounded(bump, places, {&weights[MOE_DOWN]}),
+        .in = alloc_quantized(bump, limits->rows,
+                              {&weights[MOE_GATE], &weights[MOE_UP], &weights[MOE_SCALE]}),
+        .hidden = alloc_quantized(bump, assignments, {&weights[MOE_DOWN]}),
     };
-    work.hidden.values = alloc<float>(bump, places, work.hidden.width);
-    work.ups = alloc<float>(bump, places, work.hidden.width);
+    work.hidden.values = alloc<float>(bump, assignments, work.hidden.width);
+    work.ups = alloc<float>(bump, assignments, work.hidden.width);
     return work;
 }
 
@@ -60,7 +60,7 @@ inline void make_hidden(const moe_job *job, const expert_work &work, const span 
                .gated = true,
                .how = how,
                .up = up,
-               .rounded = work.hidden.rounded},
+               .quantized = work.hidden.quantized},
               beside});
 }
 

@@ -36,10 +36,11 @@ __device__ int collect(const grouping &work, int assignments, int expert, int st
             unsigned votes = __ballot_sync(ALL_LANES, ours[load]);
             if (ours[load]) {
                 int row = i / work.top_k;
-                int place = work.dense ? start + row : end + __popc(votes & ((1U << lane()) - 1));
-                work.groups.choices[i] = {.index = place, .weight = work.routing[i].weight};
+                int assignment =
+                    work.dense ? start + row : end + __popc(votes & ((1U << lane()) - 1));
+                work.sorted.choices[i] = {.index = assignment, .weight = work.routing[i].weight};
                 if (!work.dense)
-                    work.groups.rows[place] = row;
+                    work.sorted.rows[assignment] = row;
             }
             end += __popc(votes);
         }
@@ -56,10 +57,10 @@ KERNEL(THREADS, 1) group(ARGUMENT grouping work, moe_cuda_stamp *stamp)
         return;
     int start = work.dense ? expert * rows : count_below(work, rows * work.top_k, expert);
     int end = collect(work, rows * work.top_k, expert, start);
-    for (int place = start + lane(); place < end; place += WARP) {
-        work.groups.experts[place] = expert;
+    for (int assignment = start + lane(); assignment < end; assignment += WARP) {
+        work.sorted.experts[assignment] = expert;
         if (work.dense)
-            work.groups.rows[place] = place - start;
+            work.sorted.rows[assignment] = assignment - start;
     }
     if (lane() == 0)
         close_group(work, rows == work.batch->count, expert, start, end);
@@ -82,7 +83,7 @@ grouping moe_cuda::grouping_of(const moe_job *job)
             .experts = shape.width,
             .top_k = shape.top_k,
             .dense = job->limits->routing == MOE_ROUTING_DENSE,
-            .groups = moe_groups_view(job->out, shape, job->limits),
+            .sorted = moe_groups_view(job->out, shape, job->limits),
             .tally = job->cuda->tally};
 }
 

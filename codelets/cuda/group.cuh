@@ -12,7 +12,7 @@ struct grouping {
     const moe_choice *routing;
     int experts, top_k;
     bool dense;
-    moe_groups groups;
+    moe_groups sorted;
     unsigned long long *tally;
 };
 
@@ -22,9 +22,9 @@ grouping grouping_of(const moe_job *job);
 __device__ inline void close_group(const grouping &work, bool tallies, int expert, int start,
                                    int end)
 {
-    work.groups.starts[expert + 1] = end;
+    work.sorted.starts[expert + 1] = end;
     if (expert == 0)
-        work.groups.starts[0] = 0;
+        work.sorted.starts[0] = 0;
     if (end > start && tallies) {
         atomicAdd(&work.tally[expert], (unsigned long long)(end - start));
         atomicAdd(&work.tally[work.experts + MOE_TALLY_USED], 1ULL);
@@ -42,13 +42,13 @@ __device__ inline void group_few(const grouping &work, const moe_choice *routing
 #pragma unroll 1
     for (int own = thread(); own < assignments; own += block_threads()) {
         moe_choice choice = routing[own];
-        int place = 0;
+        int assignment = 0;
 #pragma unroll 4
         for (int i = 0; i < assignments; i++)
-            place += routing[i].index < choice.index + (i < own);
-        work.groups.choices[own] = {.index = place, .weight = choice.weight};
-        work.groups.rows[place] = floor_div(own, work.top_k);
-        work.groups.experts[place] = choice.index;
+            assignment += routing[i].index < choice.index + (i < own);
+        work.sorted.choices[own] = {.index = assignment, .weight = choice.weight};
+        work.sorted.rows[assignment] = floor_div(own, work.top_k);
+        work.sorted.experts[assignment] = choice.index;
     }
 #pragma unroll 1
     for (int expert = block_threads() - 1 - thread(); expert < work.experts;

@@ -22,10 +22,10 @@ __device__ inline void make_rotation(const attending &work, int position)
 {
     float *cosines = static_cast<float *>(ptx::shared_memory()), *sines = cosines + work.padded;
     for (int pair = thread(); 2 * pair < work.padded; pair += block_threads()) {
-        bool turns = pair < work.pairs, is_split = turns && !work.adjacent;
+        bool rotates = pair < work.pairs, is_split = rotates && !work.adjacent;
         int first = is_split ? pair : 2 * pair, second = first + (is_split ? work.pairs : 1);
-        uint64_t angle = turns ? work.turns[pair] * position : 0;
-        float sine, cosine, magnitude = turns ? work.magnitude : 1;
+        uint64_t angle = rotates ? work.frequencies[pair] * position : 0;
+        float sine, cosine, magnitude = rotates ? work.magnitude : 1;
         sincospif((float)(int32_t)(angle >> 32) * 0x1p-31F, &sine, &cosine);
         cosines[first] = cosines[second] = magnitude * cosine;
         sines[first] = -magnitude * sine;
@@ -65,16 +65,16 @@ __device__ inline eight norm_weights(const matrix &weight, int at, int count)
 }
 
 /* Eight dimensions of head number `number` of a projection, whose values begin at `values`. */
-struct head_part {
+struct head_eight {
     projection kind;
     const float *values;
     int number, at;
 };
 
 /* The number of a head's first value, among those that are normalized with it. */
-__device__ inline int start_in_norm(const attending &work, const head_part &part)
+__device__ inline int start_in_norm(const attending &work, const head_eight &which)
 {
-    return work.norms[part.kind].width > work.width ? part.number * work.width : 0;
+    return work.norms[which.kind].width > work.width ? which.number * work.width : 0;
 }
 
 /* All that multiplies a value and its partner, but for the norm's factor. It needs no input. */
@@ -82,18 +82,18 @@ struct head_factors {
     eight of_own, of_partner;
 };
 
-__device__ inline head_factors factors_of(const attending &work, const head_part &part)
+__device__ inline head_factors factors_of(const attending &work, const head_eight &which)
 {
     auto load = [&](int at, int count) {
-        return norm_weights(work.norms[part.kind].weight, start_in_norm(work, part) + at, count);
+        return norm_weights(work.norms[which.kind].weight, start_in_norm(work, which) + at, count);
     };
-    eight own = load(part.at, work.width - part.at);
-    if (part.kind == VALUE || part.at >= work.padded)
+    eight own = load(which.at, work.width - which.at);
+    if (which.kind == VALUE || which.at >= work.padded)
         return {.of_own = own};
-    const float *cosines = static_cast<const float *>(ptx::shared_memory()) + part.at;
+    const float *cosines = static_cast<const float *>(ptx::shared_memory()) + which.at;
     eight cosine = load_aligned_eight(cosines), sine = load_aligned_eight(cosines + work.padded);
-    head_factors factors = {.of_own = own, .of_partner = partners_of(work, part.at, own, load)};
-    float scale = part.kind == QUERY ? work.scale : 1;
+    head_factors factors = {.of_own = own, .of_partner = partners_of(work, which.at, own, load)};
+    float scale = which.kind == QUERY ? work.scale : 1;
 #pragma unroll
     for (int i = 0; i < 8; i++) {
         factors.of_own.at[i] *= cosine.at[i] * scale;
@@ -104,15 +104,16 @@ __device__ inline head_factors factors_of(const attending &work, const head_part
 
 /* The part after any norm and RoPE; zeros past the head's end. All of a warp must call. It awaits
  * the inputs only once it has the factors. */
-__device__ inline eight normalized_and_turned(const attending &work, const head_part &part,
-                                              int segment)
+__device__ inline eight normalized_and_rotated(const attending &work, const head_eight &which,
+                                               int segment)
 {
-    head_factors factors = factors_of(work, part);
-    int norm_width = work.norms[part.kind].width;
-    const float *normalized = part.values - start_in_norm(work, part);
-    auto load = [&](int at, int count) { return load_eight(part.values + at, count); };
+    head_factors factors = factors_of(work, which);
+    int norm_width = work.norms[which.kind].width;
+    const float *normalized = which.values - start_in_norm(work, which);
+    auto load = [&](int at, int count) { return load_eight(which.values + at, count); };
     await_inputs();
-    eight own = load(part.at, work.width - part.at), others = partners_of(work, part.at, own, load);
+    eight own = load(which.at, work.width - which.at),
+          others = partners_of(work, which.at, own, load);
     float squares = 0;
     if (norm_width == work.width && norm_width <= HEAD_LANES * 8)
         squares = add_products(own, own, 0);
@@ -180,7 +181,7 @@ __device__ inline void prepare_heads(const attending &work, const row_heads &hea
 #pragma unroll 1
         for (int start = 0; start < work.padded; start += HEAD_LANES * 8) {
             int at = start + lane() % HEAD_LANES * 8, slot = heads.row.position % KEYS;
-            eight exact = normalized_and_turned(
+            eight exact = normalized_and_rotated(
                 work, {.kind = kind, .values = values, .number = number, .at = at}, segment);
             cache_entry entry = make_entry(work, saturated(work, segment, exact));
             if (at >= work.padded || item != first + lane() / HEAD_LANES)

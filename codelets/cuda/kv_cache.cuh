@@ -30,9 +30,9 @@ __device__ inline int first_block(const attending &work, int position)
 }
 
 /* Of a block's keys or values in q8_0. */
-__device__ inline __half *scales_of(const attending &work, const uint8_t *part)
+__device__ inline __half *scales_of(const attending &work, const uint8_t *array)
 {
-    return reinterpret_cast<__half *>(const_cast<uint8_t *>(part) + (size_t)KEYS * work.padded);
+    return reinterpret_cast<__half *>(const_cast<uint8_t *>(array) + (size_t)KEYS * work.padded);
 }
 
 __device__ inline uint4 pack_eight(const eight &values)
@@ -160,16 +160,16 @@ __device__ chunk_operands load_keys(const attending &work, const uint8_t *block,
 template <bool INT8>
 __device__ chunk_operands load_values(const attending &work, const uint8_t *block, int at)
 {
-    const uint8_t *part = block + work.key_bytes;
+    const uint8_t *array = block + work.key_bytes;
     chunk_operands values;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         size_t first = (size_t)(at + dealt(i)) * KEYS;
         if (!INT8 || !work.int8_values)
-            values.of[i] = load_halves(reinterpret_cast<const __half *>(part) + first);
+            values.of[i] = load_halves(reinterpret_cast<const __half *>(array) + first);
         else
             values.of[i] = widen_levels(
-                part + first, widen_eight<from_f16>(load_halves(scales_of(work, part) + at)));
+                array + first, widen_eight<from_f16>(load_halves(scales_of(work, array) + at)));
     }
     return values;
 }

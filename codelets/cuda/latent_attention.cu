@@ -16,7 +16,7 @@ constexpr int WARPS = 4, THREADS = WARPS * WARP, TILE_ROWS = 8;
 struct gathering {
     attending attend;
     const float *queries, *latents, *norm;
-    int plain, turned, rank;
+    int plain, rotated, rank;
     float eps;
 };
 
@@ -38,12 +38,12 @@ KERNEL(WARP, 1) gather_row(ARGUMENT gathering work, moe_cuda_stamp *stamp)
         attend.fault.report((int)row);
     float factor = norm_factor(sum, work.rank, work.eps);
     for (int at = lane(); at < work.rank; at += WARP)
-        key[work.turned + at] = work.norm[at] * (in[at] * factor);
-    for (int at = lane(); at < work.turned; at += WARP) {
+        key[work.rotated + at] = work.norm[at] * (in[at] * factor);
+    for (int at = lane(); at < work.rotated; at += WARP) {
         key[at] = in[work.rank + at];
         for (size_t head = row * attend.heads; head < (row + 1) * attend.heads; head++)
             attend.q[head * attend.width + at] =
-                work.queries[head * (work.plain + work.turned) + work.plain + at];
+                work.queries[head * (work.plain + work.rotated) + work.plain + at];
     }
 }
 
@@ -106,7 +106,7 @@ size_t page_bytes(const moe_stage *stage)
 
 size_t table(const moe_stage *stage, void *out)
 {
-    return write_turns(moe_latent_of(stage).rope_keys, out);
+    return write_frequencies(moe_latent_of(stage).rope_keys, out);
 }
 
 void launch_all(const moe_job *job)
@@ -123,21 +123,21 @@ void launch_all(const moe_job *job)
                      .latents = static_cast<const float *>(job->in[LATENTS_IN]),
                      .norm = static_cast<const float *>(weights[NORM].matrix.data),
                      .plain = latent.plain,
-                     .turned = latent.turned,
+                     .rotated = latent.rotated,
                      .rank = latent.rank,
                      .eps = (float)job->stage.options[NORM_EPS]});
     launch_product(job, latent.heads,
                    {.rows = work.rows,
                     .matrices = weight_of(weights[K_UP]),
                     .in = queries,
-                    .in_stride = latent.plain + latent.turned,
-                    .out = work.q + latent.turned,
+                    .in_stride = latent.plain + latent.rotated,
+                    .out = work.q + latent.rotated,
                     .out_stride = work.width});
     attend(job, work);
     launch_product(job, latent.heads,
                    {.rows = work.rows,
                     .matrices = weight_of(weights[V_UP]),
-                    .in = work.out + latent.turned,
+                    .in = work.out + latent.rotated,
                     .in_stride = work.width,
                     .out = static_cast<float *>(job->out),
                     .out_stride = latent.value_width});

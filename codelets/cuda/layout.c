@@ -29,7 +29,7 @@ int moe_cuda_bands(const struct moe_tensor *tensor)
 }
 
 /* Of byte `at` of a row, from the row's first. */
-static size_t place_in_band(size_t at)
+static size_t offset_in_band(size_t at)
 {
     return at / MOE_QUAD_BYTES * MOE_QUAD_BYTES * MOE_CUDA_BAND + at % MOE_QUAD_BYTES;
 }
@@ -43,9 +43,9 @@ static inline __attribute__((always_inline)) void separate_blocks(const struct m
     size_t rests = padded_columns(tensor) / layout->values * body;
     for (size_t block = 0; block < blocks; block++, in += layout->bytes) {
         for (size_t at = 0; at < body; at += MOE_QUAD_BYTES)
-            memcpy(out + place_in_band(block * body + at), in + layout->body + at, MOE_QUAD_BYTES);
+            memcpy(out + offset_in_band(block * body + at), in + layout->body + at, MOE_QUAD_BYTES);
         for (size_t at = 0; at < rest; at += unit)
-            memcpy(out + place_in_band(rests + block * rest + at),
+            memcpy(out + offset_in_band(rests + block * rest + at),
                    (layout->body ? in : in + body) + at, unit);
     }
 }

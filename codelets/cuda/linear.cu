@@ -8,7 +8,7 @@ namespace
 
 operand alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    return alloc_rounded(bump, limits->rows, {stage->weights});
+    return alloc_quantized(bump, limits->rows, {stage->weights});
 }
 
 void launch_all(const moe_job *job)

@@ -35,8 +35,8 @@ KERNEL(THREADS, 1) prepare_rows(ARGUMENT preparation work, moe_cuda_stamp *stamp
                     moe_activate(&work.how.activation, values.at[i], work.ups ? ups.at[i] : 1) *
                     hidden_scale(work.how, expert, column + i);
     }
-    if (in.rounded)
-        round_values(values.at, column, rounded_row(in.rounded, row, in.width, column));
+    if (in.quantized)
+        quantize_values(values.at, column, quantized_steps_of(in.quantized, row, in.width, column));
     else
         store_eight(in.values + at, in.width - column, values);
 }
@@ -61,7 +61,7 @@ bool takes_half_tiles(const moe_job *job, const matrix &matrix)
 int count_outputs(const product &product)
 {
     int rows = product.main.values.rows;
-    return product.rounded ? round_up(rows, STEP) : rows;
+    return product.quantized ? round_up(rows, STEP) : rows;
 }
 
 /* Products with equal ways share a launch. */
@@ -97,30 +97,30 @@ bool streams(const moe_job *job, const span &rows, const weight &weight)
                             !takes_half_tiles(job, matrix));
 }
 
-operand alloc_rounded(moe_bump *bump, size_t rows,
-                      std::initializer_list<const moe_weight *> readers)
+operand alloc_quantized(moe_bump *bump, size_t rows,
+                        std::initializer_list<const moe_weight *> readers)
 {
     operand in = {.width = (*readers.begin())->matrix.columns};
     bool needed = false;
     for (const moe_weight *reader : readers)
         needed |= reader->matrix.format && reader->matrix.format->int8;
     if (needed)
-        in.rounded = alloc<rounded_step>(bump, rows, count_steps(in.width));
+        in.quantized = alloc<quantized_step>(bump, rows, count_steps(in.width));
     return in;
 }
 
 operand with_input(const moe_job *job, operand in)
 {
     in.values = const_cast<float *>(static_cast<const float *>(job->in[0]));
-    in.is_rounded = job->cuda->quantized_input != nullptr;
-    if (in.is_rounded)
-        in.rounded = static_cast<rounded_step *>(job->cuda->quantized_input);
+    in.is_prepared = job->cuda->quantized_input != nullptr;
+    if (in.is_prepared)
+        in.quantized = static_cast<quantized_step *>(job->cuda->quantized_input);
     return in;
 }
 
 void prepare(const moe_job *job, const operand &in, const span &rows)
 {
-    if (in.rounded && !in.is_rounded)
+    if (in.quantized && !in.is_prepared)
         launch_preparation(job, {.in = in, .rows = rows});
 }
 

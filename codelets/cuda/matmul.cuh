@@ -42,15 +42,15 @@ __device__ inline int row_at(const span &rows, unsigned index)
 /* Rows of activations, with their int8 form if quantized weights read them. */
 struct operand {
     float *values;
-    rounded_step *rounded; /* [row][step] */
+    quantized_step *quantized; /* [row][step] */
     int width;
-    bool is_rounded;     /* already, by the kernel that made the values */
-    const int32_t *pick; /* if not NULL, row r of a span is row pick[r] of these */
+    bool is_prepared;           /* already, by the kernel that made the values */
+    const int32_t *row_indices; /* if not NULL, row r of a span is row pick[r] of these */
 };
 
-__device__ inline size_t picked_row(const operand &in, int row)
+__device__ inline size_t source_row(const operand &in, int row)
 {
-    return in.pick ? in.pick[row] : row;
+    return in.row_indices ? in.row_indices[row] : row;
 }
 
 /* hidden = f(gate) * up * scales. Without an up projection, `up` is 1. */
@@ -69,16 +69,16 @@ struct product {
     bool gated;
     gating how;
     weight up;
-    rounded_step *rounded; /* if not NULL, a gated result goes here in int8, and not to `out` */
-    int first_block;       /* the driver's own */
+    quantized_step *quantized; /* if not NULL, a gated result goes here in int8, and not to `out` */
+    int first_block;           /* the driver's own */
 };
 
 /* An absent weight does. */
 bool streams(const moe_job *job, const span &rows, const weight &weight);
 
 /* Room for the int8 form of rows that lie elsewhere, if any of their readers needs it. */
-operand alloc_rounded(moe_bump *bump, size_t rows,
-                      std::initializer_list<const moe_weight *> readers);
+operand alloc_quantized(moe_bump *bump, size_t rows,
+                        std::initializer_list<const moe_weight *> readers);
 
 /* Points an operand at the job's first input, and at any int8 form that came with that. */
 operand with_input(const moe_job *job, operand in);

@@ -41,11 +41,11 @@ inline matrix matrix_of(const moe_tensor &tensor)
 
 inline weight weight_of(const moe_weight &source)
 {
-    moe_slice slice = moe_slice_of(&source);
+    moe_strided_rows selected = moe_selected_rows(&source);
     matrix values = matrix_of(source.matrix);
-    values.first_row = slice.first;
-    values.row_step = slice.step;
-    values.rows = slice.count;
+    values.first_row = selected.first;
+    values.row_step = selected.step;
+    values.rows = selected.count;
     return {.values = values,
             .bias = matrix_of(source.bias),
             .factors = static_cast<const float *>(source.factor.data)};

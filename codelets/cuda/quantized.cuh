@@ -42,7 +42,7 @@ __host__ __device__ constexpr int blocks_in_stretch(const moe_layout &layout)
 }
 
 /* Of a row's byte in its band: see layout.h. */
-UNPACKING unsigned place_in_band(unsigned at)
+UNPACKING unsigned offset_in_band(unsigned at)
 {
     return at / MOE_QUAD_BYTES * (MOE_QUAD_BYTES * (int)MOE_CUDA_BAND) + at % MOE_QUAD_BYTES;
 }
@@ -75,8 +75,8 @@ UNPACKING words aligned_bytes(const moe_layout *layout, const block *block, int 
         at += block->index * body - layout->body;
     else
         at += block->index * rest - (at < layout->body ? 0 : body);
-    unsigned place = place_in_band((in_body ? 0 : block->rest) + (at & -size));
-    return read_from((in_body ? block->body : block->row) + place, size, at & (size - 1));
+    unsigned offset = offset_in_band((in_body ? 0 : block->rest) + (at & -size));
+    return read_from((in_body ? block->body : block->row) + offset, size, at & (size - 1));
 }
 
 UNPACKING words body_word(const moe_layout *layout, const block *block, int at, int t)

@@ -26,10 +26,10 @@ KERNEL(NORM_THREADS, 1) rmsnorm(ARGUMENT norm_work work, moe_cuda_stamp *stamp)
     row.store();
 }
 
-rounded_step *alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
+quantized_step *alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
     return stage->options[GROUPS] == 1
-               ? alloc<rounded_step>(bump, limits->rows, count_steps(stage->out.width))
+               ? alloc<quantized_step>(bump, limits->rows, count_steps(stage->out.width))
                : nullptr;
 }
 
@@ -56,7 +56,7 @@ normalization moe_cuda::normalization_of(const moe_job *job)
             .weight_stride = weight.columns == width ? 0 : width,
             .eps = (float)job->stage.options[EPS],
             .out = static_cast<float *>(job->out),
-            .rounded = alloc_workspace<alloc_all>(job),
+            .quantized = alloc_workspace<alloc_all>(job),
             .prefetch_bytes = tuned(job, MOE_PREFETCH_BYTES),
             .fault = faults_of(job)};
 }

@@ -16,7 +16,7 @@ struct normalization {
     int weight_stride; /* from one group's weights to the next's */
     float eps;
     float *out;
-    rounded_step *rounded; /* with one group */
+    quantized_step *quantized; /* with one group */
     int prefetch_bytes;
     faults fault;
 };
@@ -95,8 +95,9 @@ class normalized
     {
         each_eight([&](int column, eight values) {
             store_eight(work.out + start + column, work.width - column, values);
-            if (work.rounded)
-                round_values(values.at, column, rounded_row(work.rounded, row, work.width, column));
+            if (work.quantized)
+                quantize_values(values.at, column,
+                                quantized_steps_of(work.quantized, row, work.width, column));
         });
     }
 };

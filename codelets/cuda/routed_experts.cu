@@ -17,7 +17,7 @@ struct mixing {
     int32_t *slots; /* the hybrid stage's, copied from the host */
     moe_assignment assignment;
     const int32_t *rows;
-    moe_groups groups;
+    moe_groups sorted;
     weight down;
     int top_k;
     float *out;
@@ -41,9 +41,10 @@ KERNEL(THREADS, 1) copy_slots(ARGUMENT copying work, moe_cuda_stamp *stamp)
 }
 
 /* The CPU's are read in the host's memory, for the same reason. */
-__device__ const float *results_of(const mixing &work, int place)
+__device__ const float *results_of(const mixing &work, int assignment)
 {
-    bool on_cpu = work.assignment.slots && work.slots[work.groups.experts[place]] == MOE_ON_CPU;
+    bool on_cpu =
+        work.assignment.slots && work.slots[work.sorted.experts[assignment]] == MOE_ON_CPU;
     return on_cpu ? work.assignment.cpu_results : work.results;
 }
 
@@ -57,7 +58,7 @@ KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
     size_t row = blockIdx.x;
     if ((int)row >= *work.rows || column >= width)
         return;
-    const moe_choice *choices = work.groups.choices + row * work.top_k;
+    const moe_choice *choices = work.sorted.choices + row * work.top_k;
     eight sum = {};
     for (int first = 0; first < work.top_k; first += AT_ONCE) {
         const float *results[AT_ONCE];
@@ -92,10 +93,11 @@ down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
         await_inputs();
         return;
     }
-    const moe_choice *choices = work.groups.choices + row * work.top_k;
+    const moe_choice *choices = work.sorted.choices + row * work.top_k;
     auto source = [&](int rank) {
-        int place = choices[rank].index;
-        return streamed{.of = work.down, .expert = work.groups.experts[place], .row = place};
+        int assignment = choices[rank].index;
+        return streamed{
+            .of = work.down, .expert = work.sorted.experts[assignment], .row = assignment};
     };
     streaming shape = work.shape;
     shape.first_output = (int)blockIdx.x * shape.outputs();
@@ -136,22 +138,22 @@ bool launch_down_and_accumulate(const moe_job *job, mixing work)
 
 mixing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    size_t places = moe_places(stage->in[MOE_ROUTED_GROUPS], limits, limits->rows);
-    return {.expert = alloc_expert(bump, stage, limits, places),
-            .results = alloc<float>(bump, places, stage->out.width),
-            .slots = alloc<int32_t>(bump, 1, stage->in[MOE_ROUTED_GROUPS].width)};
+    size_t assignments = moe_places(stage->in[MOE_ROUTED_SORTED], limits, limits->rows);
+    return {.expert = alloc_expert(bump, stage, limits, assignments),
+            .results = alloc<float>(bump, assignments, stage->out.width),
+            .slots = alloc<int32_t>(bump, 1, stage->in[MOE_ROUTED_SORTED].width)};
 }
 
-span places_of(const moe_job *job, const mixing &work)
+span assignments_of(const moe_job *job, const mixing &work)
 {
-    const moe_groups &groups = work.groups;
-    moe_shape shape = job->stage.in[MOE_ROUTED_GROUPS];
+    const moe_groups &sorted = work.sorted;
+    moe_shape shape = job->stage.in[MOE_ROUTED_SORTED];
     bool one = job->part.kind == MOE_ONE_EXPERT;
     int first = one ? job->part.expert : 0, experts = one ? 1 : shape.width;
     return {.most = one ? job->part.places : (int)moe_places(shape, job->limits, job->rows),
-            .end = groups.starts + first + experts,
-            .starts = groups.starts + first,
-            .owners = groups.experts,
+            .end = sorted.starts + first + experts,
+            .starts = sorted.starts + first,
+            .owners = sorted.experts,
             .first_expert = first,
             .experts = experts,
             .slots = job->part.kind == MOE_OWN_EXPERTS ? work.slots : nullptr};
@@ -159,16 +161,16 @@ span places_of(const moe_job *job, const mixing &work)
 
 void launch_all(const moe_job *job)
 {
-    moe_shape shape = job->stage.in[MOE_ROUTED_GROUPS];
+    moe_shape shape = job->stage.in[MOE_ROUTED_SORTED];
     mixing work = alloc_workspace<alloc_all>(job);
     work.expert.in = with_input(job, work.expert.in);
     work.rows = job->cuda->rows;
-    work.groups = moe_groups_view(job->in[MOE_ROUTED_GROUPS], shape, job->limits);
+    work.sorted = moe_groups_view(job->in[MOE_ROUTED_SORTED], shape, job->limits);
     work.assignment = job->assignment;
     work.top_k = shape.top_k;
     work.out = static_cast<float *>(job->out);
-    span places = places_of(job, work);
-    work.down = expert_weight(job, places, job->stage.weights[MOE_DOWN]);
+    span assignments = assignments_of(job, work);
+    work.down = expert_weight(job, assignments, job->stage.weights[MOE_DOWN]);
     bool multiplies = moe_does(job, MOE_ONE_EXPERT) || moe_does(job, MOE_OWN_EXPERTS);
     int width = job->stage.out.width;
 
@@ -177,14 +179,14 @@ void launch_all(const moe_job *job)
     if (moe_does(job, MOE_PROLOGUE) && work.assignment.slots)
         launch(job->cuda, copy_slots, {.blocks = 1, .threads = THREADS},
                copying{.from = work.assignment.slots, .to = work.slots, .count = shape.width});
-    work.expert.in.pick = work.groups.rows;
+    work.expert.in.row_indices = work.sorted.rows;
     if (multiplies)
-        make_hidden(job, work.expert, places, matrix_of(job->stage.weights[MOE_SCALE].matrix));
+        make_hidden(job, work.expert, assignments, matrix_of(job->stage.weights[MOE_SCALE].matrix));
     job->cuda->substage = MOE_SUBSTAGE_DOWN;
     if (launch_down_and_accumulate(job, work))
         return;
     if (multiplies)
-        multiply(job, work.expert.hidden, places, {{.main = work.down, .out = work.results}});
+        multiply(job, work.expert.hidden, assignments, {{.main = work.down, .out = work.results}});
     job->cuda->substage = MOE_SUBSTAGE_SUM;
     if (moe_does(job, MOE_EPILOGUE))
         launch(job->cuda, accumulate,

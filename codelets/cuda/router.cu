@@ -292,7 +292,7 @@ KERNEL(NORM_THREADS, 1) score_and_choose(ARGUMENT few_rows all, moe_cuda_stamp *
 
 routing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    return {.in = alloc_rounded(bump, limits->rows, {&stage->weights[WEIGHT]}),
+    return {.in = alloc_quantized(bump, limits->rows, {&stage->weights[WEIGHT]}),
             .logits = alloc<float>(bump, limits->rows, stage->out.width)};
 }
 

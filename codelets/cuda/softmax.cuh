@@ -1,8 +1,8 @@
 /* Attention over the cache: an online softmax on the f16 tensor cores, with f32 sums.
  *
- * A *team* of warps takes QUERIES queries, a block of keys at a time. It has a warp for each SLICE
- * dimensions of a head, so it is mostly one warp. Each multiplies its own dimensions of the keys
- * and of the values, and their partial scores meet in shared memory. */
+ * A *team* of warps takes QUERIES queries, a block of keys at a time. It has a warp for each
+ * WARP_DIMENSIONS dimensions of a head, so it is mostly one warp. Each multiplies its own
+ * dimensions of the keys and of the values, and their partial scores meet in shared memory. */
 #pragma once
 
 #include "codelets/cuda/instructions.cuh"
@@ -11,7 +11,7 @@
 namespace moe_cuda
 {
 
-constexpr int SLICE_CHUNKS = SLICE / CHUNK;
+constexpr int WARP_CHUNKS = WARP_DIMENSIONS / CHUNK;
 
 /* Through which a warp of a larger team shares its scores. */
 using partial_scores = float4[4][WARP];
@@ -19,26 +19,29 @@ using partial_scores = float4[4][WARP];
 /* Lane 4g + t holds queries g and g + 8 of its team, which are its upper (0) and lower (1) ones,
  * and dimensions 8t to 8t + 7 of each chunk of its warp's slice. */
 struct running_sums {
-    int team;          /* of the block's */
-    int slice, chunks; /* the first dimension, and how many chunks exist from there */
-    uint4 queries[2][SLICE_CHUNKS] = {};
+    int warp_team;               /* of the block's */
+    int first_dimension, chunks; /* the first dimension, and how many chunks exist from there */
+    uint4 queries[2][WARP_CHUNKS] = {};
     float largest[2] = {-FLT_MAX, -FLT_MAX};
     float total[2] = {}; /* of this lane's weights */
-    float4 out[SLICE_CHUNKS][4] = {};
+    float4 out[WARP_CHUNKS][4] = {};
 };
 
 __device__ inline running_sums start_sums(const attending &work)
 {
-    int team = floor_div(warp(), work.slices), slice = (warp() - team * work.slices) * SLICE;
-    return {.team = team, .slice = slice, .chunks = (work.padded - slice) / CHUNK};
+    int warp_team = floor_div(warp(), work.team_warps),
+        first_dimension = (warp() - warp_team * work.team_warps) * WARP_DIMENSIONS;
+    return {.warp_team = warp_team,
+            .first_dimension = first_dimension,
+            .chunks = (work.padded - first_dimension) / CHUNK};
 }
 
 __device__ inline void load_query(running_sums &sums, int which, const __half *query)
 {
 #pragma unroll
-    for (int chunk = 0; chunk < SLICE_CHUNKS; chunk++)
+    for (int chunk = 0; chunk < WARP_CHUNKS; chunk++)
         if (chunk < sums.chunks)
-            sums.queries[which][chunk] = load_halves(query + sums.slice + chunk * CHUNK);
+            sums.queries[which][chunk] = load_halves(query + sums.first_dimension + chunk * CHUNK);
 }
 
 /* Counts a head's sink in one of the lane's queries, before any key. */
@@ -74,8 +77,8 @@ __device__ inline eight row_of_products(const float4 (&products)[4], int which)
 }
 
 /* Every warp gets the sum over its team, first slice to last. All of the block must call. */
-__device__ inline void add_team_scores(const attending &work, float4 (&scores)[4],
-                                       partial_scores *shared)
+__device__ inline void add_warp_team_scores(const attending &work, float4 (&scores)[4],
+                                            partial_scores *shared)
 {
     __syncthreads();
 #pragma unroll
@@ -84,10 +87,11 @@ __device__ inline void add_team_scores(const attending &work, float4 (&scores)[4
         scores[i] = {};
     }
     __syncthreads();
-    for (int slice = 0, first = warp() - warp() % work.slices; slice < work.slices; slice++)
+    for (int member = 0, first = warp() - warp() % work.team_warps; member < work.team_warps;
+         member++)
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            float4 more = shared[first + slice][i][lane()], &own = scores[i];
+            float4 more = shared[first + member][i][lane()], &own = scores[i];
             own = {own.x + more.x, own.y + more.y, own.z + more.z, own.w + more.w};
         }
 }
@@ -141,13 +145,13 @@ template <bool INT8>
 __device__ void add_keys(running_sums &sums, const attending &work, const uint8_t *block,
                          int upper_visible, int lower_visible, partial_scores *shared)
 {
-    chunk_operands operands[SLICE_CHUNKS]; /* all are asked for before any is used */
+    chunk_operands operands[WARP_CHUNKS]; /* all are asked for before any is used */
     float4 scores[4] = {};
     auto each_chunk = [&](auto visit) INLINED {
 #pragma unroll
-        for (int chunk = 0; chunk < SLICE_CHUNKS; chunk++)
+        for (int chunk = 0; chunk < WARP_CHUNKS; chunk++)
             if (chunk == 0 || chunk < sums.chunks)
-                visit(chunk, sums.slice + chunk * CHUNK);
+                visit(chunk, sums.first_dimension + chunk * CHUNK);
     };
     each_chunk([&](int chunk, int at) { operands[chunk] = load_keys<INT8>(work, block, at); });
     each_chunk([&](int chunk, int) {
@@ -158,8 +162,8 @@ __device__ void add_keys(running_sums &sums, const attending &work, const uint8_
     else
         each_chunk(
             [&](int chunk, int at) { operands[chunk] = load_values<INT8>(work, block, at); });
-    if (work.slices > 1)
-        add_team_scores(work, scores, shared);
+    if (work.team_warps > 1)
+        add_warp_team_scores(work, scores, shared);
     float keep[2];
     eight upper_scores = masked(row_of_products(scores, 0), upper_visible, work.window);
     eight lower_scores = masked(row_of_products(scores, 1), lower_visible, work.window);
@@ -176,14 +180,14 @@ template <class Use> __device__ float each_result(const running_sums &sums, int 
 {
     float total = warp_sum<4>(sums.total[which]), factor = 1 / total;
 #pragma unroll
-    for (int chunk = 0; chunk < SLICE_CHUNKS; chunk++) {
+    for (int chunk = 0; chunk < WARP_CHUNKS; chunk++) {
         if (chunk >= sums.chunks)
             break;
         eight values = row_of_products(sums.out[chunk], which);
 #pragma unroll
         for (float &value : values.at)
             value *= factor;
-        use(sums.slice + chunk * CHUNK + lane() % 4 * 8, values);
+        use(sums.first_dimension + chunk * CHUNK + lane() % 4 * 8, values);
     }
     return sums.largest[which] + ptx::log2(total);
 }
@@ -207,10 +211,11 @@ __device__ inline void store_attended(const attending &work, result_head own, in
         for (int i = 0; i < 8; i++)
             values.at[i] /= 1 + expf(-logits.at[i]);
     }
-    if (work.rounded)
-        round_values(values.at, column,
-                     own.exists ? rounded_row(work.rounded, own.index, row_width, column)
-                                : nullptr);
+    if (work.quantized)
+        quantize_values(values.at, column,
+                        own.exists
+                            ? quantized_steps_of(work.quantized, own.index, row_width, column)
+                            : nullptr);
     else if (own.exists)
         store_eight(work.out + own.index * row_width + column, work.width - at, values);
 }

@@ -28,13 +28,13 @@ __host__ __device__ constexpr int count_steps(int columns)
 }
 
 /* activation = scale * q. The sums are of q. */
-struct alignas(16) rounded_block {
+struct alignas(16) quantized_block {
     float scale, sum, half_sums[2];
 };
 
-struct alignas(16) rounded_step {
+struct alignas(16) quantized_step {
     int8_t q[STEP];
-    rounded_block blocks[BLOCKS];
+    quantized_block blocks[BLOCKS];
 };
 
 /* weight = scale * level + offset */
@@ -60,7 +60,7 @@ __device__ inline float dot_value(int dot)
 /* Adds a block to its step's sum. */
 template <int SPANS, bool OFFSETS>
 __device__ float add_block(float sum, const int (&dots)[2], const weight_block &weights,
-                           const rounded_block &in)
+                           const quantized_block &in)
 {
     float value = dot_value(dots[0]) * weights.spans[0].scale;
     if (SPANS == 2)
@@ -75,7 +75,7 @@ __device__ float add_block(float sum, const int (&dots)[2], const weight_block &
  * block, and all of a warp must call; one with nothing to store has no `row`. A block with a NaN or
  * an infinity gets a scale that is not finite. */
 template <int COUNT>
-__device__ void round_values(const float (&values)[COUNT], int column, rounded_step *row)
+__device__ void quantize_values(const float (&values)[COUNT], int column, quantized_step *row)
 {
     constexpr int LANES = MOE_QUANT_BLOCK / COUNT;
     unsigned bits = 0, words[2] = {};
@@ -95,7 +95,7 @@ __device__ void round_values(const float (&values)[COUNT], int column, rounded_s
     float other_half = __shfl_xor_sync(ALL_LANES, own_half, LANES / 2);
     if (!row)
         return;
-    rounded_step &step = row[floor_div(column, STEP)];
+    quantized_step &step = row[floor_div(column, STEP)];
     unsigned at = (unsigned)column % STEP;
     if constexpr (COUNT == 1)
         step.q[at] = (int8_t)words[0];
@@ -107,8 +107,9 @@ __device__ void round_values(const float (&values)[COUNT], int column, rounded_s
                                              .half_sums = {own_half, other_half}};
 }
 
-/* What round_values needs for `column` of a row. Padding is rounded too, from zeros. */
-__device__ inline rounded_step *rounded_row(rounded_step *rows, size_t row, int width, int column)
+/* What quantize_values needs for `column` of a row. Padding is rounded too, from zeros. */
+__device__ inline quantized_step *quantized_steps_of(quantized_step *rows, size_t row, int width,
+                                                     int column)
 {
     return column < count_steps(width) * STEP ? rows + row * count_steps(width) : nullptr;
 }

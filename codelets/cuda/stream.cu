@@ -14,8 +14,8 @@ constexpr int MANY_OUTPUTS = 1 << 15;
 
 struct stream_work {
     multiplication all;
-    streaming shape;      /* the largest */
-    bool has_lone_places; /* they are all of one row, so each has an expert of its own */
+    streaming shape;  /* the largest */
+    bool has_one_row; /* they are all of one row, so each has an expert of its own */
 };
 
 struct row_range {
@@ -32,17 +32,18 @@ __device__ row_range rows_of_block(const stream_work &work)
         return {
             .expert = 0, .first = index * at_once, .end = min((index + 1) * at_once, *rows.end)};
     await_inputs();
-    if (work.has_lone_places) {
+    if (work.has_one_row) {
         int expert = rows.owners[index];
         return {.expert = expert,
                 .first = index,
                 .end = index >= *rows.end || leaves_out(rows, expert) ? index : index + 1};
     }
     if (rows.most < rows.experts) {
-        int place = *rows.starts + index;
-        if (place >= *rows.end || (index > 0 && rows.owners[place - 1] == rows.owners[place]))
+        int assignment = *rows.starts + index;
+        if (assignment >= *rows.end ||
+            (index > 0 && rows.owners[assignment - 1] == rows.owners[assignment]))
             return {};
-        index = rows.owners[place] - rows.first_expert;
+        index = rows.owners[assignment] - rows.first_expert;
     }
     int expert = rows.first_expert + index, first = rows.starts[index],
         end = rows.starts[index + 1];
@@ -65,8 +66,9 @@ __device__ void finish_rows(const streaming &shape, const product &product, int 
             float up = shape.matrices > 1 ? streamed_value(shape, row, 1, own) : 1;
             *value = moe_activate(&product.how.activation, *value, up) * shape.terms(0, own).weight;
         }
-        if (product.rounded)
-            round_values(value, output, rounded_row(product.rounded, first + row, width, output));
+        if (product.quantized)
+            quantize_values(value, output,
+                            quantized_steps_of(product.quantized, first + row, width, output));
         else if (output < width)
             store_result(product, first + row, output, *value, residual);
     }
@@ -130,7 +132,7 @@ void stream_products(const moe_job *job, multiplication work)
     for (const product *it = work.products; it < work.products + work.count; it++) {
         matrices = moe_max(matrices, count_matrices(*it));
         only_floats &= !is_quantized(it->main.values);
-        if (it->rounded || it->main.values.rows >= MANY_OUTPUTS)
+        if (it->quantized || it->main.values.rows >= MANY_OUTPUTS)
             outputs = WARP;
     }
     streaming shape = streaming_of(matrices, work.in.width, outputs);
@@ -144,7 +146,7 @@ void stream_products(const moe_job *job, multiplication work)
            {.blocks = blocks, .threads = threads, .shared_bytes = shape.shared_bytes()},
            stream_work{.all = work,
                        .shape = shape,
-                       .has_lone_places = job->limits->rows == 1 && rows.experts > 1});
+                       .has_one_row = job->limits->rows == 1 && rows.experts > 1});
 }
 
 } // namespace moe_cuda

@@ -39,7 +39,7 @@ struct streaming {
 
     /* The number of times that a warp is needed. A turn has the even or the odd step of as many
      * pairs of steps as fill a warp, from any of the matrices. */
-    __host__ __device__ int turns() const
+    __host__ __device__ int warp_jobs() const
     {
         return 2 * ceil_div(matrices * ceil_div(steps, 2) << output_bits, WARP);
     }
@@ -74,9 +74,10 @@ inline streaming streaming_of(int matrices, int width, int outputs)
 /* Every warp gets as many turns. */
 inline int stream_threads(const moe_job *job, const streaming &shape, bool only_floats)
 {
-    int turns = only_floats ? shape.matrices * shape.outputs() / FLOAT_OUTPUTS : shape.turns();
-    int rounds = ceil_div(turns, tuned(job, MOE_STREAM_WARPS));
-    return WARP * ceil_div(turns, rounds);
+    int warp_jobs =
+        only_floats ? shape.matrices * shape.outputs() / FLOAT_OUTPUTS : shape.warp_jobs();
+    int rounds = ceil_div(warp_jobs, tuned(job, MOE_STREAM_WARPS));
+    return WARP * ceil_div(warp_jobs, rounds);
 }
 
 /* One of a block's matrices, and the first of the rows that it multiplies. */
@@ -86,7 +87,7 @@ struct streamed {
 };
 
 template <class Format>
-UNPACKING float step_product(const weight_step &weights, const rounded_step &in)
+UNPACKING float step_product(const weight_step &weights, const quantized_step &in)
 {
     float sum = 0;
 #pragma unroll
@@ -100,7 +101,7 @@ UNPACKING float step_product(const weight_step &weights, const rounded_step &in)
             dot = __dp4a((int)levels[0], q.x, __dp4a((int)levels[1], q.y, dot));
             dot = __dp4a((int)levels[2], q.z, __dp4a((int)levels[3], q.w, dot));
         }
-        rounded_block terms = in.blocks[block];
+        quantized_block terms = in.blocks[block];
         sum = add_block<Format::spans, Format::offsets>(sum, dots, weights.blocks[block], terms);
     }
     return sum;
@@ -110,13 +111,13 @@ template <class Source>
 UNPACKING void stream_quantized(const streaming &shape, const operand &in, Source source)
 {
 #pragma unroll 1
-    for (int first = 0, end = shape.turns() * WARP; first < end; first += block_threads()) {
+    for (int first = 0, end = shape.warp_jobs() * WARP; first < end; first += block_threads()) {
         unsigned item = first + thread();
-        int turn = (int)(item / WARP), output = (int)item & (shape.outputs() - 1);
-        int pair = (int)((turn / 2 * WARP + item % WARP) >> shape.output_bits);
+        int warp_job = (int)(item / WARP), output = (int)item & (shape.outputs() - 1);
+        int pair = (int)((warp_job / 2 * WARP + item % WARP) >> shape.output_bits);
         int pairs = ceil_div(shape.steps, 2),
             index = (int)(pair * shape.inverse_pairs >> INVERSE_BITS);
-        int step = 2 * (pair - index * pairs) + turn % 2;
+        int step = 2 * (pair - index * pairs) + warp_job % 2;
         if (index >= shape.matrices || step >= shape.steps)
             continue;
         streamed own = source(index);
@@ -132,7 +133,7 @@ UNPACKING void stream_quantized(const streaming &shape, const operand &in, Sourc
             for (int row = 0; row < shape.rows; row++)
                 shape.step_sum(row, index, step, output) = step_product<Format>(
                     weights,
-                    in.rounded[(unsigned)picked_row(in, own.row + row) * shape.steps + step]);
+                    in.quantized[(unsigned)source_row(in, own.row + row) * shape.steps + step]);
         });
     }
 }
@@ -174,7 +175,7 @@ UNPACKING void stream_floats(const streaming &shape, const operand &in, Source s
 #pragma unroll 1
         for (int row = 0; row < shape.rows; row++) {
             float sum = float_products(matrix, own.expert, shape.first_output + output,
-                                       in.values + picked_row(in, own.row + row) * in.width);
+                                       in.values + source_row(in, own.row + row) * in.width);
             if (lane() % SHARERS == 0)
                 shape.step_sum(row, index, 0, output + lane() / SHARERS) = sum;
         }
@@ -182,17 +183,17 @@ UNPACKING void stream_floats(const streaming &shape, const operand &in, Source s
 }
 
 /* Sets a matrix's part on its way, for `threads` of which this is number `own`. */
-__device__ inline void prefetch_outputs(const streaming &shape, const streamed &part, int unit,
-                                        int own, int threads)
+__device__ inline void prefetch_outputs(const streaming &shape, const streamed &source_matrix,
+                                        int unit, int own, int threads)
 {
-    const matrix &matrix = part.of.values;
+    const matrix &matrix = source_matrix.of.values;
     int last = min(shape.first_output + shape.outputs(), matrix.rows) - 1;
     if (last < shape.first_output)
         return;
-    const uint8_t *start = band_of(matrix, part.expert, shape.first_output);
-    prefetch_passing(start,
-                     (unsigned)(band_of(matrix, part.expert, last) - start + matrix.band_bytes),
-                     unit, own, threads);
+    const uint8_t *start = band_of(matrix, source_matrix.expert, shape.first_output);
+    prefetch_passing(
+        start, (unsigned)(band_of(matrix, source_matrix.expert, last) - start + matrix.band_bytes),
+        unit, own, threads);
 }
 
 /* Fills in the steps' sums. `source(index)` gives each matrix. All of the block must call. It
@@ -202,13 +203,13 @@ UNPACKING void stream_steps(const streaming &shape, const operand &in, int prefe
                             bool has_floats, Source source)
 {
     int warps = block_threads() / WARP, sharer_bits = shape.matrices > 2 ? 0 : 2;
-    if (has_floats || shape.turns() > warps) /* otherwise every load starts at once anyway */
+    if (has_floats || shape.warp_jobs() > warps) /* otherwise every load starts at once anyway */
 #pragma unroll 1
-        for (int turn = warp(); turn < shape.matrices << sharer_bits; turn += warps)
-            prefetch_outputs(shape, source(turn >> sharer_bits), prefetch_bytes,
-                             (turn & ((1 << sharer_bits) - 1)) * WARP + lane(),
+        for (int warp_job = warp(); warp_job < shape.matrices << sharer_bits; warp_job += warps)
+            prefetch_outputs(shape, source(warp_job >> sharer_bits), prefetch_bytes,
+                             (warp_job & ((1 << sharer_bits) - 1)) * WARP + lane(),
                              WARP << sharer_bits);
-    if (in.rounded)
+    if (in.quantized)
         stream_quantized(shape, in, source);
     await_inputs();
     if (has_floats)
@@ -226,14 +227,15 @@ UNPACKING void find_terms(const streaming &shape, Source source, Weight weight_o
     for (int i = block_threads() - 1 - thread(); i < shape.matrices * shape.outputs();
          i += block_threads()) {
         int index = i >> shape.output_bits, own = i & (shape.outputs() - 1);
-        streamed part = source(index);
+        streamed source_matrix = source(index);
         int output = shape.first_output + own;
         shape.terms(index, own) =
-            output >= part.of.values.rows
+            output >= source_matrix.of.values.rows
                 ? output_terms{}
-                : output_terms{factor_of(part.of, part.expert),
-                               bias_of(part.of, part.expert, output), weight_of(index, output),
-                               is_quantized(part.of.values) ? shape.steps : 1};
+                : output_terms{factor_of(source_matrix.of, source_matrix.expert),
+                               bias_of(source_matrix.of, source_matrix.expert, output),
+                               weight_of(index, output),
+                               is_quantized(source_matrix.of.values) ? shape.steps : 1};
     }
 }
 

@@ -27,7 +27,7 @@ using run_sums = float[4][2];
 template <int ROWS> using sums = run_sums[ROWS / 8];
 
 /* A warp's part of a tile. */
-template <bool SPLIT> struct warp_place {
+template <bool SPLIT> struct warp_region {
     static constexpr int ROWS = SPLIT ? WARP_SLOTS : INPUT_SLOTS;
     static constexpr int OUTPUTS = SPLIT ? WARP : TILE_THREADS, STEPS = SPLIT ? TILE_WARPS : 1;
 
@@ -111,14 +111,14 @@ template <class Arithmetic, bool SPLIT>
 KERNEL(TILE_THREADS, 2)
 tensor_tile(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
 {
-    using place_type = warp_place<SPLIT>;
-    constexpr int ROWS = place_type::ROWS;
+    using region_type = warp_region<SPLIT>;
+    constexpr int ROWS = region_type::ROWS;
     stopwatch watch(stamp);
     await_inputs();
     const product &product = product_of_block(work);
-    place_type place = {work, product.main.values,
-                        locate<ROWS, place_type::OUTPUTS>(work, product)};
-    if (place.tile.rows <= 0)
+    region_type region = {work, product.main.values,
+                          locate<ROWS, region_type::OUTPUTS>(work, product)};
+    if (region.tile.rows <= 0)
         return;
     auto &memory = *static_cast<tile_memory<Arithmetic> *>(ptx::shared_memory());
     sums<ROWS> sum = {};
@@ -130,24 +130,24 @@ tensor_tile(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
             else
                 sum[run][i / 2][i % 2] += more[i / 2][i % 2];
     };
-    Arithmetic arithmetic(place);
-    for (int first = 0, steps = count_steps(work.in.width); first < steps; first += place.STEPS) {
+    Arithmetic arithmetic(region);
+    for (int first = 0, steps = count_steps(work.in.width); first < steps; first += region.STEPS) {
         int step = first + (SPLIT ? warp() : 0);
         if (step < steps)
-            arithmetic.stage(place, memory.own, step);
+            arithmetic.stage(region, memory.own, step);
         __syncthreads();
         if (step < steps)
-            arithmetic.multiply(place, memory.own, add);
+            arithmetic.multiply(region, memory.own, add);
         __syncthreads();
         for (int from = 0; SPLIT && warp() == 0 && from < min(TILE_WARPS, steps - first); from++)
 #pragma unroll
             for (int i = 0; i < WARP_SLOTS; i++)
-                if (place.uses(i))
+                if (region.uses(i))
                     sum[i / 8][i / 2 % 4][i % 2] +=
                         memory.split_sums[from][i / 8][i / 2 % 4][i % 2][lane()];
     }
     if (!SPLIT || warp() == 0)
-        store_sums<ROWS>(sum, product, place.tile);
+        store_sums<ROWS>(sum, product, region.tile);
 }
 
 template <class Arithmetic> void launch_tiles(const moe_job *job, multiplication work)

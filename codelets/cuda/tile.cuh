@@ -51,7 +51,7 @@ __device__ tile locate(const multiplication &work, const product &product)
 /* Past a tile's edge these repeat its last row, so that no loop needs a test. */
 __device__ inline size_t input_row(const operand &in, const tile &tile, int index)
 {
-    return picked_row(in, tile.row + min(index, tile.rows - 1));
+    return source_row(in, tile.row + min(index, tile.rows - 1));
 }
 
 __device__ inline int output_at(const matrix &matrix, const tile &tile, int index)

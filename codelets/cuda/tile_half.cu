@@ -103,18 +103,18 @@ template <class Type> class half_arithmetic
         slot inputs[INPUT_SLOTS];
     };
 
-    template <class Place> __device__ explicit half_arithmetic(const Place &place)
+    template <class Region> __device__ explicit half_arithmetic(const Region &region)
     {
 #pragma unroll
         for (int i = 0; i < 4; i++)
             rows[i] =
-                weight_row(place.weights, place.tile, place.first_output() + 8 * i + lane() / 4);
+                weight_row(region.weights, region.tile, region.first_output() + 8 * i + lane() / 4);
     }
 
-    template <class Place> __device__ void stage(const Place &place, shared &memory, int step)
+    template <class Region> __device__ void stage(const Region &region, shared &memory, int step)
     {
-        const operand &in = place.work.in;
-        int ahead = place.step_ahead(step) * STEP;
+        const operand &in = region.work.in;
+        int ahead = region.step_ahead(step) * STEP;
 #pragma unroll
         for (int i = 0; i < 4; i++) {
 #pragma unroll
@@ -125,16 +125,16 @@ template <class Type> class half_arithmetic
         for (int i = 0; i < 4; i++)
             if (ahead < in.width)
                 prefetch(rows[i] + sizeof(__half) * ahead,
-                         sizeof(__half) * min(STEP, in.width - ahead), place.work.prefetch_bytes,
+                         sizeof(__half) * min(STEP, in.width - ahead), region.work.prefetch_bytes,
                          lane() % 4, 4);
         int column = step * STEP + lane() % QUADS * 8;
         for (int first = warp() * WARP_SLOTS;
-             first < (warp() + 1) * WARP_SLOTS && place.uses(first); first += 8) {
+             first < (warp() + 1) * WARP_SLOTS && region.uses(first); first += 8) {
             eight values[4]; /* all are asked for before any is used */
 #pragma unroll
             for (int i = 0; i < 4; i++)
                 values[i] = load_eight(
-                    in.values + place.row_in(first + 2 * i + lane() / QUADS) * in.width + column,
+                    in.values + region.row_in(first + 2 * i + lane() / QUADS) * in.width + column,
                     in.width - column);
 #pragma unroll
             for (int i = 0; i < 4; i++)
@@ -142,14 +142,14 @@ template <class Type> class half_arithmetic
         }
     }
 
-    template <class Place, class Add>
-    __device__ void multiply(const Place &place, const shared &memory, Add add) const
+    template <class Region, class Add>
+    __device__ void multiply(const Region &region, const shared &memory, Add add) const
     {
 #pragma unroll
-        for (int run = 0; run < Place::ROWS / 8; run++) {
-            if (!place.uses(8 * run))
+        for (int run = 0; run < Region::ROWS / 8; run++) {
+            if (!region.uses(8 * run))
                 break;
-            const slot *slots = &memory.inputs[place.first_slot() + 8 * run];
+            const slot *slots = &memory.inputs[region.first_slot() + 8 * run];
             float4 sums[2] = {};
 #pragma unroll
             for (int quad = 0; quad < QUADS / 4; quad++)

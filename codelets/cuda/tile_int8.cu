@@ -15,12 +15,12 @@ template <class Step> struct slot {
     uint4 gap;
 };
 
-static_assert(sizeof(slot<rounded_step>) % 32 == 16 && sizeof(slot<weight_step>) % 32 == 16);
+static_assert(sizeof(slot<quantized_step>) % 32 == 16 && sizeof(slot<weight_step>) % 32 == 16);
 
 template <int SPANS, bool OFFSETS> class int8_arithmetic
 {
-    const rounded_step *input; /* the row of which this thread copies half */
-    const uint8_t *row, *band; /* of this thread's output */
+    const quantized_step *input; /* the row of which this thread copies half */
+    const uint8_t *row, *band;   /* of this thread's output */
 
     /* A lane's four outputs, for a step. */
     struct fragments {
@@ -46,10 +46,10 @@ template <int SPANS, bool OFFSETS> class int8_arithmetic
 
     /* `rows` are the lane's two. */
     __device__ static void add_products(run_sums &sum, const fragments &weights, int block, uint2 q,
-                                        const slot<rounded_step> *rows)
+                                        const slot<quantized_step> *rows)
     {
         const int4 start = {DOT_START, DOT_START, DOT_START, DOT_START};
-        const rounded_block in[] = {rows[0].step.blocks[block], rows[1].step.blocks[block]};
+        const quantized_block in[] = {rows[0].step.blocks[block], rows[1].step.blocks[block]};
 #pragma unroll
         for (int i = 0; i < 4; i += 2) {
             uint4 levels = weights.levels[i / 2][block];
@@ -69,51 +69,52 @@ template <int SPANS, bool OFFSETS> class int8_arithmetic
 
   public:
     struct shared {
-        slot<rounded_step> inputs[INPUT_SLOTS];
+        slot<quantized_step> inputs[INPUT_SLOTS];
         slot<weight_step> weights[TILE_THREADS];
     };
 
-    template <class Place> __device__ explicit int8_arithmetic(const Place &place)
+    template <class Region> __device__ explicit int8_arithmetic(const Region &region)
     {
-        int output = output_at(place.weights, place.tile, place.first_output() + lane());
-        input =
-            place.work.in.rounded + place.row_in(thread() / 2) * count_steps(place.work.in.width);
-        row = row_of(place.weights, place.tile.expert, output);
-        band = band_of(place.weights, place.tile.expert, output);
+        int output = output_at(region.weights, region.tile, region.first_output() + lane());
+        input = region.work.in.quantized +
+                region.row_in(thread() / 2) * count_steps(region.work.in.width);
+        row = row_of(region.weights, region.tile.expert, output);
+        band = band_of(region.weights, region.tile.expert, output);
     }
 
-    template <class Place> __device__ void stage(const Place &place, shared &memory, int step) const
+    template <class Region>
+    __device__ void stage(const Region &region, shared &memory, int step) const
     {
-        constexpr int QUADS = sizeof(rounded_step) / sizeof(uint4);
+        constexpr int QUADS = sizeof(quantized_step) / sizeof(uint4);
         auto *to = reinterpret_cast<uint4 *>(&memory.inputs[thread() / 2]) + thread() % 2;
         const auto *from = reinterpret_cast<const uint4 *>(input + step) + thread() % 2;
-        if (place.uses(thread() / 2))
+        if (region.uses(thread() / 2))
 #pragma unroll
             for (int i = 0; i < QUADS; i += 2)
                 start_copy(to + i, from + i);
-        int steps = count_steps(place.work.in.width), ahead = place.step_ahead(step);
-        unsigned bytes = floor_div(place.weights.rest_at, steps) * MOE_CUDA_BAND;
+        int steps = count_steps(region.work.in.width), ahead = region.step_ahead(step);
+        unsigned bytes = floor_div(region.weights.rest_at, steps) * MOE_CUDA_BAND;
         if (ahead < steps)
-            prefetch(band + (size_t)ahead * bytes, bytes, place.work.prefetch_bytes,
+            prefetch(band + (size_t)ahead * bytes, bytes, region.work.prefetch_bytes,
                      lane() % MOE_CUDA_BAND, MOE_CUDA_BAND);
-        with_format(place.weights.format, [&](auto format) INLINED {
+        with_format(region.weights.format, [&](auto format) INLINED {
             using Format = decltype(format);
             if constexpr (Format::spans == SPANS && Format::offsets == OFFSETS)
                 memory.weights[thread()].step =
-                    unpack_step<Format>({row, place.weights.rest_at}, step);
+                    unpack_step<Format>({row, region.weights.rest_at}, step);
         });
         finish_copies();
     }
 
-    template <class Place, class Add>
-    __device__ void multiply(const Place &place, const shared &memory, Add add) const
+    template <class Region, class Add>
+    __device__ void multiply(const Region &region, const shared &memory, Add add) const
     {
         fragments weights = load_weights(&memory.weights[WARP * warp()]);
 #pragma unroll
-        for (int run = 0; run < Place::ROWS / 8; run++) {
-            if (!place.uses(8 * run))
+        for (int run = 0; run < Region::ROWS / 8; run++) {
+            if (!region.uses(8 * run))
                 break;
-            const slot<rounded_step> *rows = &memory.inputs[place.first_slot() + 8 * run];
+            const slot<quantized_step> *rows = &memory.inputs[region.first_slot() + 8 * run];
             run_sums sum = {};
 #pragma unroll
             for (int block = 0; block < BLOCKS; block += 2) {

@@ -21,7 +21,7 @@ struct progress {
 
 static_assert(sizeof(progress) == MOE_CUDA_TOP_K_COUNTERS * sizeof(unsigned));
 
-struct picking {
+struct ranking {
     const int32_t *rows;
     const float *logits;
     int width;
@@ -30,7 +30,7 @@ struct picking {
 };
 
 /* Calls `visit(key, candidate)` for each of a thread's tokens, which are all of one class. */
-template <class Visit> __device__ void each_token(const picking &work, Visit visit)
+template <class Visit> __device__ void each_token(const ranking &work, Visit visit)
 {
     const float *row = work.logits + (size_t)blockIdx.y * work.width;
     int first = (int)blockIdx.x * ROUNDS * THREADS + thread();
@@ -45,7 +45,7 @@ template <class Visit> __device__ void each_token(const picking &work, Visit vis
                   moe_candidate{.logit = logits[i], .token = token});
 }
 
-KERNEL(THREADS, 1) find_leaders(ARGUMENT picking work, moe_cuda_stamp *stamp)
+KERNEL(THREADS, 1) find_leaders(ARGUMENT ranking work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     await_inputs();
@@ -73,7 +73,7 @@ __device__ rank_key find_bar(const progress &row, moe_candidates *list)
     return *bar;
 }
 
-KERNEL(THREADS, 1) list_best(ARGUMENT picking work, moe_cuda_stamp *stamp)
+KERNEL(THREADS, 1) list_best(ARGUMENT ranking work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
     await_inputs();
@@ -83,9 +83,9 @@ KERNEL(THREADS, 1) list_best(ARGUMENT picking work, moe_cuda_stamp *stamp)
     moe_candidates *list = &work.lists[blockIdx.y];
     rank_key bar = find_bar(row, list);
     each_token(work, [&](rank_key key, moe_candidate candidate) {
-        unsigned place = key >= bar ? atomicAdd(&row.listed, 1U) : ~0U;
-        if (place < MOE_MOST_CANDIDATES)
-            list->items[place] = candidate;
+        unsigned index = key >= bar ? atomicAdd(&row.listed, 1U) : ~0U;
+        if (index < MOE_MOST_CANDIDATES)
+            list->items[index] = candidate;
     });
     if (!is_last_block(&row.ended, gridDim.x))
         return;
@@ -102,7 +102,7 @@ void moe_cuda_top_k(moe_cuda_context *context, const float *logits, int most_row
                     moe_candidates *lists)
 {
     dim3 blocks(ceil_div(width, ROUNDS * THREADS), most_rows);
-    picking work = {.rows = context->rows,
+    ranking work = {.rows = context->rows,
                     .logits = logits,
                     .width = width,
                     .counters = reinterpret_cast<progress *>(context->counters),
