@@ -1,9 +1,9 @@
 /* A batch: the rows that go through the network together, and where their sequences' state lies.
  *
- * It holds no pointer, so it can be copied to any device or rank. Its arrays lie end to end:
+ * A batch holds no pointer, so it can be copied to any device or rank. Its arrays lie end to end:
  *
  *     rows[count]           segment by segment; within one, in order of position
- *     wanted[wanted]        the rows that get logits, in rising order
+ *     outputs[output_count] the rows that get logits, in rising order
  *     segments[segments]    one for each sequence
  *     pages[pages]          the segments' block tables */
 #pragma once
@@ -20,10 +20,10 @@
 enum { MOE_NO_PAGE = -1 };
 
 /* What a stage remembers of a sequence. Each kind has one pool of pages. A page's number means the
- * same place in the state of every stage of that kind. */
+ * same offset in the state of every stage of that kind. */
 enum moe_state_kind {
     MOE_PAGED,    /* something of every position, as full attention does */
-    MOE_WINDOWED, /* the same, but only of the last so many */
+    MOE_WINDOWED, /* the same, but only of the positions in a window */
     /* One summary of them all. A segment reads it from the page of the position before its first,
      * or starts afresh at position 0, and writes it to the page of its last position. Those two
      * may be the same page. */
@@ -40,10 +40,10 @@ struct moe_segment {
     /* Where block 0 of each kind's table would lie in `pages`. Only the blocks that this segment
      * reads or writes are there. */
     int32_t tables[MOE_STATE_KINDS];
-    int32_t tentative; /* it holds a draft, so any of its rows may be taken back */
+    int32_t tentative; /* the segment holds a draft, so any of its rows may be taken back */
 };
 
-/* With recurrent state, a tentative segment has at most so many rows, all in one block. */
+/* With recurrent state, a tentative segment has at most this number of rows, all in one block. */
 enum { MOE_JOURNAL_ROWS = 8 };
 
 struct moe_batch {
@@ -88,7 +88,7 @@ MOE_ANY_DEVICE struct moe_handover moe_recurrent_pages(const struct moe_batch *b
     return pages;
 }
 
-/* The batch's row for a stage's result number `index`. A stage that `outputs_only` computes only
+/* The batch's row for a stage's result number `index`. With `outputs_only`, the stage computes only
  * the output rows. */
 MOE_ANY_DEVICE int moe_batch_row(const struct moe_batch *batch, bool outputs_only, int index)
 {

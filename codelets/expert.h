@@ -2,7 +2,7 @@
  *
  *     x [width]        gate, up [hidden][width]        down [outputs][hidden]
  *
- * With no `up`, it is down f(gate x). kernels/activation.h defines each f. */
+ * With no `up`, an expert is down f(gate x). kernels/activation.h defines each f. */
 #pragma once
 
 #include "codelets/matmul.h"
@@ -31,7 +31,7 @@ struct moe_expert {
 
 struct moe_expert moe_expert_of(const struct moe_stage *stage);
 
-/* The gate's product, for any rows. It points into `expert`. */
+/* The gate's product, for any rows. The result points into `expert`. */
 struct moe_product moe_expert_product(const struct moe_expert *expert);
 
 /* A fused tensor has the gate's rows, and then up's. */

@@ -3,9 +3,9 @@
  *
  *     routing    row 0 chooses experts 2 and 0; row 1 chooses 1 and 2
  *
- *     place      0  1  2  3
+ *     assignment 0  1  2  3
  *     experts    0  1  2  2        starts     0 1 2 4
- *     rows       0  1  0  1        choices    row 0 has places 2 and 0; row 1 has 1 and 3 */
+ *     rows       0  1  0  1        by_row     row 0 has assignments 2 and 0; row 1 has 1 and 3 */
 #include <string.h>
 
 #include "codelets/cuda_ops.h"
@@ -16,8 +16,8 @@ static double cost(const struct moe_stage *stage, int position)
     return stage->out.top_k;
 }
 
-/* A counting sort, which keeps an expert's rows in order. Each start begins as its group's end, and
- * falls as the group is filled from the back. */
+/* A counting sort, which keeps an expert's rows in order. Each start begins at the end of its
+ * expert's assignments, and falls as those are filled from the back. */
 static void sort(const struct moe_job *job, struct moe_groups sorted)
 {
     const struct moe_choice *routing = job->in[0];
@@ -35,7 +35,7 @@ static void sort(const struct moe_job *job, struct moe_groups sorted)
     }
 }
 
-/* For dense routing: every row has a place with every expert. */
+/* For dense routing: every row is assigned to every expert. */
 static void assign_all(const struct moe_job *job, struct moe_groups sorted)
 {
     const struct moe_choice *routing = job->in[0];

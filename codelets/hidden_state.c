@@ -1,6 +1,6 @@
 /* hidden_state: out[p] = the model's hidden state at position p - 1, and zeros at position 0.
  *
- * It is for an MTP head. Its input, if it has one, is the hidden state of the batch's own
+ * The op is for an MTP head. The input, if there is one, is the hidden state of the batch's own
  * rows. A page keeps the latest of its block in a ring: [position mod RING_ROWS][column]. */
 #include <string.h>
 

@@ -13,7 +13,7 @@
 
 #include "codelets/op.h"
 
-/* Its sizes in bytes, for one op. An entry is what the op needs to replay one row. */
+/* The sizes in bytes within one op's page. An entry is what the op needs to replay one row. */
 struct moe_recurrent_page {
     size_t summary, entry;
 };
@@ -25,7 +25,7 @@ struct moe_recurrence {
     const char *from; /* NULL at the start of a sequence */
     char *to;
     const char *entries;
-    int replayed; /* so many entries come between `from` and the segment */
+    int replayed; /* the entries that come between `from` and the segment */
 };
 
 struct moe_recurrence moe_recurrence_of(const struct moe_job *job, struct moe_recurrent_page page,

@@ -98,8 +98,8 @@ static int count_across(const struct moe_product *product, int numa_nodes)
     return moe_ceil_div(moe_ceil_div(product->out.width, TILE_OUTPUTS), numa_nodes);
 }
 
-/* Tiles are numbered by NUMA node, then by product, then by run of rows, and last by outputs. Each
- * NUMA node has its part of every product's outputs. */
+/* Tiles are numbered by NUMA node, then by product, then by range of rows, and last by outputs.
+ * Each NUMA node has its share of every product's outputs. */
 static struct tile locate(const struct multiplication *work, int index)
 {
     int numa_node = index / work->numa_tiles, low = 0, high = work->count - 1;
@@ -264,7 +264,7 @@ static void run_tile(void *context, int index)
         finish_row(&tile, tile.row + r, values[r]);
 }
 
-/* Equal runs of rows, each of which fits in half of L2 if that leaves it long enough. */
+/* Equal ranges of rows, each of which fits in half of L2 if that leaves it long enough. */
 static int choose_tile_rows(const struct moe_product *product, size_t cache_bytes)
 {
     size_t row_bytes = product->in.quants

@@ -1,6 +1,7 @@
-/* The one matmul driver, for attention, experts and the output head. It cuts a list of products
- * into tiles, spreads them over the team as one parallel loop, and finishes each tile while it is
- * in cache. A tile is MOE_TILE_OUTPUTS outputs of one product, for some of its rows.
+/* The one matmul driver, for attention, routers, experts and the output head. The driver cuts a
+ * list of products into tiles, spreads them over the team as one parallel loop, and finishes each
+ * tile while it is in cache. A tile is MOE_TILE_OUTPUTS outputs of one product, for some of its
+ * rows.
  *
  *     in [rows][depth]        weight [outputs][depth]        out [rows][outputs] */
 #pragma once
@@ -38,7 +39,7 @@ struct moe_product {
     int rows;
     struct moe_operand out;
     int expert;                 /* which matrix of a stacked weight */
-    const int32_t *row_indices; /* which rows of `in` */
+    const int32_t *row_indices; /* which rows of `in`; NULL for the first ones */
     const struct moe_activation *activation;
     const struct moe_weight *up;
     const float *scale, *row_scales;

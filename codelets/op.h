@@ -18,8 +18,8 @@ struct moe_port {
     enum moe_kind kind;
     bool optional;
     bool repeats; /* the last port may take all remaining items */
-    /* An op with state reads every row of its inputs. Of this one it reads only those of its
-     * results. */
+    /* An op with state reads every row of its inputs. At this port it reads only the rows for which
+     * it computes a result. */
     bool per_result;
 };
 
@@ -28,11 +28,11 @@ struct moe_stage;
 /* A fused tensor's rows are `whole` equal units, of which a weight has `count` from `first` on. */
 struct moe_share {
     int first, count, whole;
-    int stack;       /* if not 0, it is first cut into so many matrices, each of `whole` units */
-    bool transposed; /* it holds the weight's matrices so; they are then copied */
+    int stack;       /* if not 0, the tensor is this number of matrices, each of `whole` units */
+    bool transposed; /* the tensor holds transposed matrices, which are then copied */
 };
 
-/* How an op gets a weight. For all but the first, it is a copy in f32. */
+/* How an op gets a weight. Every form but the first is a copy in f32. */
 enum moe_weight_form {
     MOE_AS_STORED,
     MOE_FLAT,       /* as one row, whatever its shape */
@@ -43,12 +43,12 @@ enum moe_weight_form {
 struct moe_weight_key {
     const char *key, *summary;
     bool optional, no_bias;
-    bool small; /* the op gets it as floats, as it does a bias */
+    bool small; /* the op gets the weight as floats, as it does a bias */
     enum moe_weight_form form;
-    /* Its matrices are stacked by expert, and only the chosen ones are read. An expert's matrices
-     * are uploaded, cached and paged together. Any bias or scale stays with the stage. */
+    /* The weight's matrices are stacked by expert, and only the chosen ones are read. An expert's
+     * matrices are uploaded, cached and paged together. Any bias or scale stays with the stage. */
     bool per_expert;
-    enum moe_substage substage; /* that reads it */
+    enum moe_substage substage; /* that reads the weight */
     /* What N.$part means, by the stage's options. NULL if files never fuse it with others. */
     struct moe_share (*share)(const struct moe_stage *stage);
 };
@@ -96,7 +96,7 @@ struct moe_strided_rows {
 
 enum moe_weight_part { MOE_MATRIX, MOE_BIAS, MOE_FACTOR, MOE_WEIGHT_PARTS };
 
-/* It computes factor * (matrix in) + bias. A tensor that is absent has no format. */
+/* A weight computes factor * (matrix in) + bias. A tensor that is absent has no format. */
 struct moe_weight {
     union {
         struct {
@@ -105,7 +105,7 @@ struct moe_weight {
         };
         struct moe_tensor parts[MOE_WEIGHT_PARTS];
     };
-    struct moe_strided_rows selected; /* zeros for all of it */
+    struct moe_strided_rows selected; /* zeros for all rows */
     bool per_expert;                  /* as its key says */
 };
 
@@ -147,8 +147,8 @@ struct moe_team {
     size_t cache_bytes; /* one core's L2 */
     /* May be NULL. */
     void (*begin_substage)(struct moe_team *team, enum moe_substage substage);
-    /* If over 1, the workers are so many equal groups in order, and group n is nearest to the rows
-     * of each matrix from moe_numa_row(n) on. */
+    /* If over 1, the workers are this number of equal groups in order, and group n is nearest to
+     * the rows of each matrix from moe_numa_row(n) on. */
     int numa_nodes;
 };
 
@@ -160,9 +160,9 @@ static inline int moe_numa_row(int rows, int numa_node, int numa_nodes)
     return moe_min((int)(tiles * numa_node / numa_nodes) * MOE_TILE_OUTPUTS, rows);
 }
 
-/* Where the host routes, an op that reads groups runs in parts: a prologue, then the experts in
+/* Where the host routes, a stage of routed experts runs in parts: a prologue, then the experts in
  * use, in any order or together, and then an epilogue. A device's own experts are those that the
- * assignment gives it. */
+ * job's `locations` give it. */
 enum moe_part_kind { MOE_WHOLE, MOE_PROLOGUE, MOE_ONE_EXPERT, MOE_EPILOGUE, MOE_OWN_EXPERTS };
 
 struct moe_part {
@@ -173,14 +173,14 @@ struct moe_part {
 /* An expert that is on its way, to a GPU or from the disk, runs by itself once it is there. */
 enum { MOE_ON_CPU = -1, MOE_BY_ITSELF = -2 };
 
-/* Where the host has put a stage's experts. In a *hybrid* stage the CPU and a GPU share them: each
- * device has its own prologue, and the GPU has the epilogue. There the matrices are those of the
- * cache's first slot, or of the one expert's. */
+/* Where the host has put a stage's experts. With an expert cache, the CPU and a GPU share them:
+ * each device has its own prologue, and the GPU has the epilogue. The stage's matrices are then
+ * those of the cache's first slot, or of the one expert's. */
 struct moe_assignment {
     /* For each expert in use, its slot or one of the above. NULL if a GPU holds them all. */
     const int32_t *slots;
     size_t slot_bytes;
-    const float *cpu_results; /* the CPU's workspace, which begins with a row for each place */
+    const float *cpu_results; /* the CPU's workspace, which begins with a row for each assignment */
 };
 
 /* One stage of one batch. */
@@ -189,10 +189,10 @@ struct moe_job {
     const struct moe_limits *limits;
     const struct moe_batch *batch;
     int rows;          /* results to compute */
-    bool outputs_only; /* they are those of the batch's output rows, and not of its first ones */
+    bool outputs_only; /* the results are those of the output rows, and not of the first rows */
     const void *in[MOE_MAX_INPUTS];
     void *out, *workspace;
-    void *state;     /* all its pages */
+    void *state;     /* all the stage's pages */
     uint8_t *faults; /* a flag for each segment; see moe_fault */
     struct moe_part part;
     const struct moe_kernels *kernels; /* on the CPU */
@@ -207,7 +207,7 @@ typedef size_t moe_size_fn(const struct moe_stage *stage, const struct moe_limit
 struct moe_metadata_check {
     const char *key;
     int (*measure)(const struct moe_stage *stage); /* 0 if the graph has chosen for itself */
-    unsigned options; /* a bit for each that it depends on; a --set of one overrules the claim */
+    unsigned options; /* a bit for each that `measure` uses; a --set of one skips the check */
 };
 
 struct moe_op {
@@ -228,20 +228,20 @@ struct moe_op {
     /* Multiply-adds for one row, with `position` others before it. */
     double (*cost)(const struct moe_stage *stage, int position);
     void (*cpu)(const struct moe_job *job);
-    const struct moe_cuda_op *cuda; /* NULL if it runs only on the CPU */
-    const char *fault;              /* what a fault means, if its code reports any */
-    bool all_rows;                  /* it computes every row of a batch, wanted or not */
+    const struct moe_cuda_op *cuda; /* NULL if the op runs only on the CPU */
+    const char *fault;              /* what a fault means, if the op reports any */
+    bool all_rows;                  /* the op computes every row of a batch, output row or not */
     /* As in an embedding, each token selects one row of the first weight, and reads no other. */
     bool looks_up_tokens;
-    /* It has no code. The host copies in rows of its one tensor, which stays where it is. */
+    /* The op has no code. The host copies in rows of the op's one tensor, which no device holds. */
     bool host_input;
-    /* It has no ports. An MTP head gives it the hidden state as its input. */
+    /* An MTP head gives the op the model's hidden state as its input. */
     bool takes_hidden;
 };
 
 enum { MOE_MAX_OPS = 64 };
 
-/* The op table; it ends with NULL. */
+/* The table of ops, which ends with NULL. */
 extern const struct moe_op *const moe_ops[];
 
 /* Lists the activities of all ops, each once and in the profile's order. Returns their number. */
@@ -263,8 +263,8 @@ static inline struct moe_row moe_job_row(const struct moe_job *job, int index)
     return job->batch->rows[moe_batch_row(job->batch, job->outputs_only, index)];
 }
 
-/* Reports a value that is not finite in a result. That fails the row's request alone, so the op
- * must still leave later stages something that they can safely read. Any tile may call it. */
+/* Reports a value that is not finite in a result. A fault fails the row's request alone, so the op
+ * must still leave later stages something that they can safely read. Any tile may report one. */
 static inline void moe_fault(const struct moe_job *job, int index)
 {
     __atomic_store_n(&job->faults[moe_job_row(job, index).segment], 1, __ATOMIC_RELAXED);
@@ -334,7 +334,7 @@ static inline struct moe_strided_rows moe_selected_rows(const struct moe_weight 
     return weight->selected.count ? weight->selected : all;
 }
 
-/* On the CPU. */
+/* Only for a weight in the host's memory. */
 static inline float moe_factor_of(const struct moe_weight *weight, int expert)
 {
     return weight->factor.format ? ((const float *)weight->factor.data)[expert] : 1;
@@ -345,7 +345,7 @@ static inline double moe_weight_values(const struct moe_weight *weight)
     return (double)weight->matrix.columns * weight->matrix.rows;
 }
 
-/* For an op whose one activation is this option, with nothing more to say of it. */
+/* The activation of a MOE_ACTIVATION_OPTION, for an op that has no alpha, beta or limit. */
 static inline struct moe_activation moe_plain_activation(double option)
 {
     struct moe_activation activation = {
@@ -353,24 +353,21 @@ static inline struct moe_activation moe_plain_activation(double option)
     return activation;
 }
 
-/* The cost of an op that does little to each value. */
+/* The costs of an op that does little to each value; of one that only copies each in; and of one
+ * that uses each value of its first weight once for each row. */
 double moe_elementwise_cost(const struct moe_stage *stage, int position);
-
-/* Of one that only copies in each value. */
 double moe_copying_cost(const struct moe_stage *stage, int position);
-
-/* Of one that uses each value of its first weight once for each row. */
 double moe_first_weight_cost(const struct moe_stage *stage, int position);
 
-/* For a claim. */
+/* A `measure` for a metadata check. */
 int moe_result_width(const struct moe_stage *stage);
 
 /* ---- For code that runs any op ---- */
 
-/* The input that is groups, or -1. A stage that has one runs routed experts. */
+/* The port that takes tokens sorted by expert, or -1. A stage that has one runs routed experts. */
 int moe_groups_port(const struct moe_stage *stage);
 
-/* The shape of that input. */
+/* The shape at that port: the number of experts, and top_k. */
 struct moe_shape moe_groups_shape(const struct moe_stage *stage);
 
 /* Multiply-adds for one row through one routed expert. */

@@ -1,10 +1,10 @@
-/* routed_experts: out[row] = the sum over the row's choices, best first, of weight * expert(in)
+/* routed_experts: out[row] = the sum over the row's assignments, best first, of weight * expert(in)
  *
- * A place is one row r for one expert e. expert.h has the matrices' shapes.
+ * An assignment a is one row r for one expert e. expert.h has the matrices' shapes.
  *
- *     1. hidden[place]  = f(gate[e] in[r]) * (up[e] in[r]), times any awq_scale[e]
- *     2. results[place] = down[e] hidden[place]
- *     3. out[r]         = the sum of weight * results[place], over the row's top_k places
+ *     1. hidden[a]  = f(gate[e] in[r]) * (up[e] in[r]), times any awq_scale[e]
+ *     2. results[a] = down[e] hidden[a]
+ *     3. out[r]     = the sum of weight * results[a], over the row's top_k assignments
  *
  * Each step is one parallel loop for all the experts in use, so the work spreads however unevenly
  * the rows are routed. */
@@ -26,7 +26,7 @@ struct work {
     const struct moe_job *job;
     struct moe_groups sorted;
     struct moe_operand in;
-    struct moe_operand hidden, results; /* a row for each place */
+    struct moe_operand hidden, results; /* a row for each assignment */
     struct moe_product *ups, *downs;    /* room for one for each expert */
 };
 

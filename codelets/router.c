@@ -109,7 +109,7 @@ static void rule_out_groups(const struct moe_stage *stage, float *merits)
         merits[i] = kept[i / size] ? merits[i] : -INFINITY;
 }
 
-/* One row's choices. Its merits take the place of its logits. Without a bias or groups, the logits
+/* Chooses one row's experts. The merits overwrite the logits. Without a bias or groups, the logits
  * are already in the order of the merits, and serve as those. */
 static void choose(void *context, int row)
 {

@@ -1,6 +1,7 @@
 /* rows: out[row] = tensor[token of row], for a graph that runs from tensors to tensors.
  *
- * It differs from `embedding` in where the tensor lies: a device gets only each batch's rows. */
+ * The op differs from `embedding` in where the tensor lies: a device gets only each batch's
+ * rows. */
 #include "codelets/op.h"
 
 static bool shape(struct moe_stage *stage, struct moe_error *error)

@@ -1,5 +1,5 @@
-/* shared_expert: out = sigmoid(scale . in) * expert(in), for every row. With no `scale`, it is just
- * expert(in), which expert.h defines. */
+/* shared_expert: out = sigmoid(scale . in) * expert(in), for every row. With no `scale`, the result
+ * is just expert(in), which expert.h defines. */
 #include "codelets/cuda_ops.h"
 #include "codelets/expert.h"
 

@@ -3,7 +3,7 @@
 
 #include "codelets/op.h"
 
-/* A row is `groups` runs of `stride` columns. Of each, `count` are kept, from `first` on. */
+/* A row is `groups` groups of `stride` columns. Of each, `count` are kept, from `first` on. */
 struct moe_columns {
     int groups, stride, first, count;
 };

@@ -32,18 +32,18 @@ struct moe_shape {
 };
 
 struct moe_choice {
-    int32_t index; /* in routing, the expert; in groups, the place */
+    int32_t index; /* in routing, the expert; once sorted, the assignment's number */
     float weight;
 };
 
-/* A view of the routing sorted by expert. A *place* is one row for one expert. */
+/* A view of the tokens sorted by expert. An *assignment* is one row for one expert. */
 struct moe_groups {
-    int32_t *starts;            /* [experts + 1]: expert e has places starts[e] to starts[e + 1] */
-    int32_t *rows, *experts;    /* of each place; rows rise within an expert */
+    int32_t *starts;         /* [experts + 1]: expert e has those from starts[e] to starts[e + 1] */
+    int32_t *rows, *experts; /* of each assignment; rows rise within an expert */
     struct moe_choice *choices; /* [rows][top_k] */
 };
 
-/* Dense routing gives every row a place with every expert, and only some of those are chosen. */
+/* Dense routing assigns every row to every expert, and only some of those are chosen. */
 static inline size_t moe_places(struct moe_shape groups, const struct moe_limits *limits, int rows)
 {
     return (size_t)rows * (limits->routing == MOE_ROUTING_DENSE ? groups.width : groups.top_k);

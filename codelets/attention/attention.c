@@ -200,7 +200,7 @@ static void cpu(const struct moe_job *job)
 
     /* 1. q, k, v = norm(W_q in), norm(W_k in), W_v in */
     moe_project(job, &work.projection, job->in[IN]);
-    /* 2. q and k turn by their positions; k and v go to the cache */
+    /* 2. q and k are rotated by their positions; k and v go to the cache */
     rotate_and_store_all(&work);
     /* 3. attended = softmax(scale q . cached keys) x cached values, times any gates */
     moe_attend(job, &work.attention, work.projection.out[MOE_QUERIES], work.attended.values);
@@ -217,7 +217,7 @@ static void cpu(const struct moe_job *job)
     moe_multiply(job, &out, 1);
 }
 
-/* For the claim on RoPE's width. It is 0, for no claim, where the graph states that width
+/* RoPE's width, for a metadata check; or 0, for no check, where the graph states that width
  * itself. */
 static int rotated_width(const struct moe_stage *stage)
 {

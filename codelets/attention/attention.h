@@ -19,7 +19,7 @@ enum {
     VALUE_NORM,
 };
 
-/* With no data and no sinks. */
+/* Leaves the cache's `data` and the `sinks` NULL. */
 struct moe_attention moe_attention_of(const struct moe_stage *stage);
 
 struct moe_rope_keys moe_attention_rope(const struct moe_stage *stage);

@@ -4,7 +4,7 @@
 
 _Static_assert((int)MOE_KV_BLOCK == (int)MOE_PAGE_SIZE, "a page has one block for each head");
 
-/* Of a block's keys, or its values, in q8_0. The scales follow. */
+/* The number of q8_0 levels in a block's keys, or in its values. The scales follow them. */
 static size_t count_levels(const struct moe_kv_cache *cache)
 {
     return moe_kv_padded_width(cache) * MOE_KV_BLOCK;
@@ -99,7 +99,7 @@ void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, s
 static struct moe_kv_halves read_array(const struct moe_kv_reading *reading, enum moe_kv_type type,
                                        const uint8_t *array, int count, bool by_lane)
 {
-    /* It wraps round if the next block lies lower in memory. */
+    /* The difference wraps round if the next block lies lower in memory. */
     size_t ahead = (uintptr_t)reading->next_block - (uintptr_t)reading->block;
     if (type != MOE_KV_Q8_0)
         return (struct moe_kv_halves){.halves = (const uint16_t *)array, .ahead = ahead};

@@ -14,7 +14,7 @@
  *     keys      | int8 [dimension][position] | f16 [dimension / 32][position] |
  *     values    | int8 [position][dimension] | f16 [position][dimension / 32] |
  *
- * They are widened to f16 a block at a time, as they are read. */
+ * The levels are widened to f16 a block at a time, as they are read. */
 #pragma once
 
 #include "codelets/op.h"
@@ -56,7 +56,8 @@ struct moe_kv_halves {
     size_t ahead; /* bytes from there to what should be prefetched */
 };
 
-/* Reading a block, with a view to the next. A part that is widened lasts until another is. */
+/* Reading a block, with a view to the next. Widened keys or values last until the next are
+ * widened. */
 struct moe_kv_reading {
     const struct moe_kernels *kernels;
     const struct moe_kv_cache *cache;

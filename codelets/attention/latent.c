@@ -1,5 +1,5 @@
 /* latent_attention: all heads' keys and values are made from one latent c for each position, and
- * share one turned part r:
+ * share one rotated part r:
  *
  *     key[h] = (K[h] c, rope(r))        value[h] = V[h] c        where c is after its RMSNorm
  *
@@ -7,8 +7,8 @@
  * rope(t)), and attends to (c, rope(r)); then V[h] maps its weighted sum of latents. A prime marks
  * a transpose.
  *
- *     queries (p, t)    [rows][heads][plain + turned]       K'    [heads][rank][plain]
- *     latents (c, r)    [rows][rank + turned]               V     [heads][value_width][rank]
+ *     queries (p, t)    [rows][heads][plain + rotated]      K'    [heads][rank][plain]
+ *     latents (c, r)    [rows][rank + rotated]              V     [heads][value_width][rank]
  *     out               [rows][heads][value_width] */
 #include "codelets/attention/latent.h"
 
@@ -180,7 +180,7 @@ static void cpu(const struct moe_job *job)
     alloc(&work, &(struct moe_bump){.base = job->workspace}, &job->stage, job->rows);
     moe_rope_frequencies(work.latent.rope_keys, work.frequencies);
 
-    /* 1. (c, rope(r)) goes to the cache, and each t turns */
+    /* 1. (c, rope(r)) goes to the cache, and each t is rotated */
     moe_each_row(job, 2000 + 0.5 * job->stage.in[QUERIES_IN].width, prepare_row, &work);
     /* 2. query = (K[h]'p, rope(t)) */
     multiply_heads(&work, &job->stage.weights[K_UP], work.plain,

@@ -18,7 +18,7 @@ enum {
 struct moe_latent {
     int heads;
     int plain, rotated; /* a query's values without RoPE, and then with it */
-    int rank;           /* a latent's width, before the turned part of its key */
+    int rank;           /* a latent's width, before the rotated part of its key */
     int value_width;
     struct moe_rope_keys rope_keys;
     struct moe_rope rope;

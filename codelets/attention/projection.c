@@ -31,7 +31,7 @@ struct normalizing {
     int query_rows;
 };
 
-/* Of each run of values that is normalized by itself; 0 if there is no norm. */
+/* The number of values that are normalized together; 0 if there is no norm. */
 static int norm_width(const struct moe_projection *projection, int which)
 {
     if (which == MOE_VALUES)

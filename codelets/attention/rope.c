@@ -31,7 +31,7 @@ struct moe_rope moe_rope_of(struct moe_rope_keys keys)
                              .magnitude = magnitude_of(keys)};
 }
 
-/* The pair, as a real number, that makes so many turns over the original context. */
+/* The pair, as a real number, that makes `turns` full turns over the original context. */
 static double pair_with_turns(struct moe_rope_keys keys, int pairs, double turns)
 {
     return pairs * log(keys.options[MOE_ROPE_CONTEXT] / (2 * M_PI * turns)) /

@@ -1,4 +1,4 @@
-/* Rotary position embedding. Pair i of a head, (x, y), turns by a = position * frequency[i]:
+/* Rotary position embedding. Pair i of a head, (x, y), is rotated by a = position * frequency[i]:
  *
  *     (x, y) becomes (x cos a - y sin a, x sin a + y cos a)
  *     frequency[i] = base^(-i / pairs), unless it is slowed for a longer context
@@ -46,11 +46,11 @@ enum { MOE_ROPE_UNSCALED, MOE_ROPE_LINEAR, MOE_ROPE_YARN };
 /* What a stage says of its RoPE. */
 struct moe_rope_keys {
     const double *options;             /* from MOE_ROPE_PAIRS on */
-    const struct moe_weight *divisors; /* of each pair's frequency; it may be absent */
+    const struct moe_weight *divisors; /* of each pair's frequency; may be absent */
     int head_width;
 };
 
-/* The first 2 `pairs` values of each head turn, and are multiplied by `magnitude`. */
+/* The first 2 `pairs` values of each head are rotated, and are multiplied by `magnitude`. */
 struct moe_rope {
     int pairs;
     bool adjacent;
@@ -59,12 +59,13 @@ struct moe_rope {
 
 struct moe_rope moe_rope_of(struct moe_rope_keys keys);
 
-/* Of each pair, in radians for each position. It reads the divisors, which must be the host's. */
+/* Each pair's frequency, in radians for each position. Any divisors must be in the host's
+ * memory. */
 void moe_rope_frequencies(struct moe_rope_keys keys, double *frequencies);
 
 bool moe_rope_check(struct moe_rope_keys keys, struct moe_error *error);
 
-/* How each pair turns at one position. All heads of a row share it. */
+/* How each pair is rotated at one position. All heads of a row share it. */
 struct moe_rotation {
     struct moe_rope rope;
     struct {
@@ -75,5 +76,5 @@ struct moe_rotation {
 void moe_rotation_make(struct moe_rotation *rotation, struct moe_rope rope,
                        const double *frequencies, int position);
 
-/* Turns one head, in place. */
+/* Rotates one head, in place. */
 void moe_rotate(const struct moe_rotation *rotation, float *head);

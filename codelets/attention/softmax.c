@@ -93,7 +93,7 @@ static void score_latents(const struct attending *work, const struct moe_half_pr
 }
 
 /* Blocks lie at absolute positions, and one that a query cannot see leaves its sums as they were.
- * So its result does not depend on the rest of the bundle. */
+ * So a query's result does not depend on the rest of the bundle. */
 static void add_block(const struct attending *work, const struct bundle *bundle, int start,
                       struct running_sums *sums)
 {

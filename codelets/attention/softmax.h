@@ -27,6 +27,6 @@ struct moe_attention {
     const float *sinks; /* for each head, or NULL */
 };
 
-/* For the job's rows. Both arrays are [row][head][dimension]. */
+/* Attends for the job's rows. Both arrays are [row][head][dimension]. */
 void moe_attend(const struct moe_job *job, const struct moe_attention *attention,
                 const float *queries, float *out);

@@ -4,7 +4,7 @@
 namespace moe_cuda
 {
 
-/* Of a context in decode. More would take long to merge. */
+/* The most into which decode cuts a context. More would take long to merge. */
 constexpr int MOST_PARTITIONS = 32;
 
 constexpr int LEAST_SLAB_ROWS = 8, MOST_SLAB_ROWS = 64;
@@ -12,7 +12,7 @@ constexpr size_t SLAB_BYTES = 32 << 20;
 
 static_assert(MOE_MAX_HEADS <= (int)MOE_CUDA_COUNTERS);
 
-/* Of a block's keys, or its values. */
+/* The size of a block's keys, or of its values. */
 static int array_bytes(bool int8, int padded)
 {
     return (int)moe_format_bytes(&moe_formats[int8 ? MOE_Q8_0 : MOE_F16], (size_t)KEYS * padded);

@@ -27,7 +27,7 @@ struct head_norm {
 struct attending {
     int heads, kv_heads, group;
     int width, padded; /* of a head; the cache's is a multiple of CHUNK */
-    int team_warps;    /* of a head, and so the warps in a team: see softmax.cuh */
+    int team_warps;    /* the warps in a warp team: see softmax.cuh */
     int query_stride;  /* from one head of `q` to the next; any gates lie between */
     moe_state_kind kind;
     bool is_latent; /* the keys are the values too */
@@ -46,12 +46,12 @@ struct attending {
     const moe_batch *batch;
     const int32_t *rows;         /* of results */
     bool outputs_only;           /* see moe_job */
-    const uint64_t *frequencies; /* of each pair for each position, in units of 2^-64 */
+    const uint64_t *frequencies; /* RoPE's, in 2^-64 of a circle for each position */
     float *q, *k, *v;            /* [row][head][width] */
     float *out;                  /* likewise */
     quantized_step *quantized;   /* if not NULL, the results go here in int8, and not to `out` */
     uint8_t *cache;
-    __half *queries; /* in prefill: [row][head][padded], turned and scaled */
+    __half *queries; /* in prefill: [row][head][padded], rotated and scaled */
     unsigned *counters;
     faults fault;
     /* In decode: see attend_decode.cu. */
@@ -60,7 +60,7 @@ struct attending {
     float *partials, *logs;
 };
 
-/* With room for `q`, `k`, `v`, `out` and what attending needs. */
+/* Describes the work, with room for `q`, `k`, `v`, `out` and what attending needs. */
 attending alloc_attending(moe_bump *bump, const moe_attention &attention, const moe_rope &rope,
                           const moe_limits *limits);
 

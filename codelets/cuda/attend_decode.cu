@@ -1,12 +1,12 @@
 /* Attention in decode, where each row has its own context to read.
  *
- * The window's blocks are dealt in turn to the teams of several *partitions*. Each team makes a
- * *part*: its own result, and the log2 of its weight. A thread block merges its teams' parts into
- * the partition's, and those are merged in turn. Both orders are fixed, so no other row changes a
- * bit.
+ * The window's blocks are dealt round the warp teams of several *partitions*. Each warp team makes
+ * a *partial* result: its own values, and the log2 of its weight. A thread block merges its warp
+ * teams' partials into the partition's, and then those are merged. Both orders are fixed, so no
+ * other row changes a bit.
  *
  * For a lone row all that is one kernel, with the cache's new entry, and a block for each
- * partition. Many rows go a *slab* at a time, which bounds the memory for their parts. */
+ * partition. Many rows go a *slab* at a time, which bounds the memory for their partials. */
 #include "codelets/cuda/heads.cuh"
 #include "codelets/cuda/softmax.cuh"
 
@@ -17,7 +17,7 @@ namespace
 
 constexpr int MERGE_THREADS = 4 * WARP;
 
-/* Of some heads: values are [part][head][width], and logs [part][head]. */
+/* For some heads: values are [partial][head][width], and logs [partial][head]. */
 struct partials {
     float *values, *logs;
     int heads, width;
@@ -42,8 +42,8 @@ __device__ partials partitions_of(const attending &work, int index)
             .width = work.padded};
 }
 
-/* After the rotation, shared memory holds the queries, then partial scores, and then the teams'
- * parts. */
+/* After the rotation, shared memory holds the queries, then partial scores, and then the warp
+ * teams' partials. */
 template <class T> __device__ T *scratch(const attending &work)
 {
     return reinterpret_cast<T *>(static_cast<float *>(ptx::shared_memory()) +
@@ -67,7 +67,8 @@ __device__ partials warp_team_partials(const attending &work)
 }
 
 /* Calls `use(head, at, values, log, exists)` for each eight values of some heads, merged from
- * `count` parts. All of a warp call together. The loads of AT_ONCE parts are in flight together. */
+ * `count` partials. All of a warp call together. The loads of AT_ONCE partials are in flight
+ * together. */
 template <int AT_ONCE, class Load, class Use>
 __device__ void merge(const partials &from, int count, head_range heads, Load load, Use use)
 {
@@ -114,7 +115,7 @@ __host__ __device__ int count_head_ranges(const attending &work)
     return ceil_div(work.group, work.heads_at_once);
 }
 
-/* With no partitions, if the batch has no such row. */
+/* The result has no partitions if the batch has no such row. */
 __device__ context context_of_block(const attending &work)
 {
     int index = work.first_row + (int)blockIdx.z, ranges = count_head_ranges(work);
@@ -139,14 +140,14 @@ __device__ uint8_t *block_at(const attending &work, const context &seen, int own
     return block_at(work, seen.row.segment, seen.kv_head, seen.oldest + min(own, seen.blocks - 1));
 }
 
-/* By a team. */
+/* All of a warp team call together. */
 __device__ void prefetch_block(const attending &work, const uint8_t *block)
 {
     prefetch(block, work.block_bytes, work.prefetch_bytes, thread() % (work.team_warps * WARP),
              work.team_warps * WARP);
 }
 
-/* Leaves each team's part in shared memory. `block` is the team's first. */
+/* Leaves each warp team's partial in shared memory. `block` is the warp team's first. */
 template <bool INT8>
 __device__ void write_partials(const attending &work, const context &seen, running_sums sums,
                                int partition, const uint8_t *block)

@@ -34,7 +34,7 @@ KERNEL(STORE_THREADS, 2) rotate_and_store(ARGUMENT attending work, moe_cuda_stam
     prepare_heads(work, heads);
 }
 
-/* A larger team has a block to itself, since its barriers are the block's. */
+/* A warp team of several warps has a block to itself, since its barriers are the block's. */
 __host__ __device__ int count_warp_teams(const attending &work)
 {
     return work.team_warps == 1 ? 4 : 1;

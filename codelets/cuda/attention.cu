@@ -72,7 +72,7 @@ void launch_all(const moe_job *job)
              {{.main = weight_of(weights[OUT]),
                .out = static_cast<float *>(job->out),
                .residual = static_cast<const float *>(job->in[RESIDUAL]),
-               .row_logits = nullptr,
+
                .scale = (float)job->stage.options[BRANCH_SCALE]}});
 }
 

@@ -106,6 +106,4 @@ bool moe_cuda::launch_combine_rmsnorm(const moe_job *jobs)
     return true;
 }
 
-extern "C" const moe_cuda_op moe_cuda_combine = {
-    .launch = launch_all,
-};
+extern "C" const moe_cuda_op moe_cuda_combine = {.launch = launch_all};

@@ -20,7 +20,7 @@ struct convolving {
     moe_activation activation;
 };
 
-/* Index `age` of a thread's arrays is for the input so many positions back. */
+/* Index `age` of a thread's arrays is for the input `age` positions back. */
 KERNEL(THREADS, 1) convolve(ARGUMENT convolving work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);
@@ -74,7 +74,5 @@ void launch_all(const moe_job *job)
 
 } // namespace
 
-extern "C" const moe_cuda_op moe_cuda_convolution = {
-    .page_bytes = moe_convolution_page_bytes,
-    .launch = launch_all,
-};
+extern "C" const moe_cuda_op moe_cuda_convolution = {.page_bytes = moe_convolution_page_bytes,
+                                                     .launch = launch_all};

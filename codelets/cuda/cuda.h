@@ -16,16 +16,15 @@ enum { MOE_CUDA_COUNTERS = 1024, MOE_CUDA_TOP_K_COUNTERS = 258, MOE_CUDA_MOST_JO
 struct moe_cuda_card {
     int capability; /* of the code that it runs: 75 for 7.5 */
     int multiprocessors;
-    bool can_start_early; /* it has programmatic dependent launch, in graphs too */
+    bool can_start_early; /* by programmatic dependent launch, in graphs too */
     int tuning[MOE_CUDA_CONSTANTS];
 };
 
-/* Of the current GPU; all but the tuning. Returns a cudaError_t, as where no code suits the card.
- */
+/* Fills in all but the tuning for the current GPU. Returns a cudaError_t, which is an error if no
+ * code suits the card. */
 int moe_cuda_describe_card(struct moe_cuda_card *card);
 
-/* When a substage of a stage ran, in the device's nanoseconds. Both start as zero, and only rise.
- */
+/* When a substage ran, in the device's nanoseconds. Both fields start as zero, and only rise. */
 struct moe_cuda_stamp {
     unsigned long long inverted_start, end;
 };
@@ -36,7 +35,7 @@ struct moe_cuda_context {
     const int32_t *rows;           /* how many of the job's rows this batch has */
     const void *table;             /* see moe_cuda_op */
     unsigned *counters;            /* MOE_CUDA_COUNTERS zeros, which every kernel leaves as zeros */
-    unsigned long long *tally;     /* for groups: see tally_layout.h */
+    unsigned long long *tally;     /* for the op `group`: see tally_layout.h */
     struct moe_cuda_stamp *stamps; /* for each substage, or NULL */
     enum moe_substage substage;    /* that the next launch belongs to */
     int status;                    /* the cudaError_t of the first launch that failed */
@@ -52,19 +51,21 @@ struct moe_cuda_op {
     /* Returns the size of the stage's constants, and writes them to any `out`. NULL for none. */
     size_t (*table)(const struct moe_stage *stage, void *out);
     void (*launch)(const struct moe_job *job);
-    bool quantizes_output; /* any workspace that it has then holds its result's int8 form */
+    bool quantizes_output; /* the op's workspace, if any, then holds the result's int8 form */
 };
 
 /* Launches the first of `count` jobs, and with it any that follow and can share its kernel. Returns
- * how many that makes. They must have the same rows, and only the first may wait for anything. */
+ * how many that makes. The jobs must have the same rows, and only the first may wait for
+ * anything. */
 int moe_cuda_launch_joined(const struct moe_job *jobs, int count);
 
-/* Fills a list for each row. The context's counters are MOE_CUDA_TOP_K_COUNTERS for each of the
- * `most_rows`. */
+/* Lists each row's top-k candidates. The context's counters are MOE_CUDA_TOP_K_COUNTERS for each of
+ * the `most_rows`. */
 void moe_cuda_top_k(struct moe_cuda_context *context, const float *logits, int most_rows, int width,
                     struct moe_candidates *lists);
 
-/* Copies the output rows of a job's result to so many bytes after its start. */
+/* Copies the output rows of a job's result to `offset` bytes after its start. */
 void moe_cuda_copy_outputs(const struct moe_job *job, size_t offset);
 
+/* Queues a kernel that only writes the context's stamp. */
 void moe_cuda_stamp_now(struct moe_cuda_context *context);

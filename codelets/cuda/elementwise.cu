@@ -34,8 +34,12 @@ map_values(ARGUMENT mapping<Rule> work, moe_cuda_stamp *stamp)
 template <class Rule> void launch_map(const moe_job *job, Rule rule)
 {
     int width = job->stage.out.width;
-    launch(job->cuda, map_values<Rule>, {dim3(job->rows, ceil_div(width, THREADS)), THREADS},
-           mapping<Rule>{job->cuda->rows, width, static_cast<float *>(job->out), rule});
+    mapping<Rule> work = {.rows = job->cuda->rows,
+                          .width = width,
+                          .out = static_cast<float *>(job->out),
+                          .rule = rule};
+    launch(job->cuda, map_values<Rule>,
+           {.blocks = dim3(job->rows, ceil_div(width, THREADS)), .threads = THREADS}, work);
 }
 
 const float *input(const moe_job *job, int port)

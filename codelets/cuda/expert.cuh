@@ -30,7 +30,7 @@ inline expert_work alloc_expert(moe_bump *bump, const moe_stage *stage, const mo
     return work;
 }
 
-/* The matrices of a hybrid stage lie in the cache's slots. */
+/* With an expert cache, a stage's matrices lie in the cache's slots. */
 inline weight expert_weight(const moe_job *job, const span &rows, const moe_weight &source)
 {
     weight made = weight_of(source);

@@ -1,6 +1,6 @@
-/* group: a warp for each expert. It counts the assignments to lower experts, which is where its own
- * begin, and then collects those in order. No warp waits for another, and no atomic sets an order.
- */
+/* group: a warp for each expert. The warp counts the assignments to lower experts, which is where
+ * its own begin, and then collects those in order. No warp waits for another, and no atomic sets an
+ * order. */
 #include "codelets/cuda/group.cuh"
 #include "codelets/cuda/instructions.cuh"
 
@@ -20,8 +20,8 @@ __device__ int count_below(const grouping &work, int assignments, int expert)
     return (int)reduce_add(count);
 }
 
-/* Returns the end of the expert's places. A lane loads several assignments before it votes on any,
- * so that their latencies overlap. */
+/* Returns the end of the expert's assignments. A lane loads several assignments before it votes on
+ * any, so that their latencies overlap. */
 __device__ int collect(const grouping &work, int assignments, int expert, int start)
 {
     constexpr int LOADS = 8;

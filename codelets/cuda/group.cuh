@@ -18,7 +18,8 @@ struct grouping {
 
 grouping grouping_of(const moe_job *job);
 
-/* One thread notes where an expert's places lie. A batch is tallied if all its rows are grouped. */
+/* One thread notes where an expert's assignments lie. A batch is tallied if all its rows are
+ * grouped. */
 __device__ inline void close_group(const grouping &work, bool tallies, int expert, int start,
                                    int end)
 {
@@ -33,8 +34,9 @@ __device__ inline void close_group(const grouping &work, bool tallies, int exper
     }
 }
 
-/* By one block, unless routing is dense. Each thread counts all the assignments before its own. The
- * first threads take the assignments and the last the experts, so that both go at once. */
+/* Sorts a few rows in one block; not for dense routing. Each thread counts all the assignments
+ * before its own. The first threads take the assignments and the last the experts, so that both go
+ * at once. */
 __device__ inline void group_few(const grouping &work, const moe_choice *routing, int rows,
                                  bool tallies)
 {

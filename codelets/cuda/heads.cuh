@@ -1,4 +1,4 @@
-/* From a row's projections to its queries and its entries in the cache: norms, RoPE and rounding.
+/* From a row's projections to its queries and its entries in the cache: norms, RoPE and narrowing.
  * Half a warp takes a head, and a lane eight dimensions at a time. */
 #pragma once
 
@@ -16,8 +16,8 @@ __host__ __device__ inline int rotation_floats(const attending &work)
     return 2 * work.padded;
 }
 
-/* For all of a block; a barrier must follow. The angle is exact at any position, since whole turns
- * overflow. */
+/* All of a block must call, and a barrier must follow. The angle is exact at any position, since
+ * whole turns overflow. */
 __device__ inline void make_rotation(const attending &work, int position)
 {
     float *cosines = static_cast<float *>(ptx::shared_memory()), *sines = cosines + work.padded;
@@ -33,8 +33,8 @@ __device__ inline void make_rotation(const attending &work, int position)
     }
 }
 
-/* The partners of `own`, which are a head's eight from `at` on. `load(at, count)` gives others.
- * A dimension that does not turn may get any. */
+/* The partners of `own`, which are a head's eight from `at` on. `load(at, count)` gives others. A
+ * dimension that is not rotated may get any. */
 template <class Load>
 __device__ eight partners_of(const attending &work, int at, const eight &own, Load load)
 {
@@ -52,7 +52,7 @@ __device__ eight partners_of(const attending &work, int at, const eight &own, Lo
     return others;
 }
 
-/* Of a norm, `count` from `at` on; ones if it has none. */
+/* `count` weights of a norm from `at` on, or ones if the norm has no weight. */
 __device__ inline eight norm_weights(const matrix &weight, int at, int count)
 {
     if (weight.data && weight.format == MOE_F32)
@@ -77,7 +77,8 @@ __device__ inline int start_in_norm(const attending &work, const head_eight &whi
     return work.norms[which.kind].width > work.width ? which.number * work.width : 0;
 }
 
-/* All that multiplies a value and its partner, but for the norm's factor. It needs no input. */
+/* All that multiplies a value and its partner, but for the norm's factor. None of it needs an
+ * input. */
 struct head_factors {
     eight of_own, of_partner;
 };
@@ -102,8 +103,8 @@ __device__ inline head_factors factors_of(const attending &work, const head_eigh
     return factors;
 }
 
-/* The part after any norm and RoPE; zeros past the head's end. All of a warp must call. It awaits
- * the inputs only once it has the factors. */
+/* The eight values after any norm and RoPE; zeros past the head's end. All of a warp must call. The
+ * inputs are awaited only once the factors are there. */
 __device__ inline eight normalized_and_rotated(const attending &work, const head_eight &which,
                                                int segment)
 {
@@ -162,7 +163,7 @@ struct row_heads {
     uint8_t *block; /* for the position, of the first of the KV heads */
 };
 
-/* For all of a block, after make_rotation. It awaits the inputs itself. */
+/* All of a block must call, after make_rotation. The caller need not await the inputs. */
 __device__ inline void prepare_heads(const attending &work, const row_heads &heads)
 {
     int keys_end = heads.queries.count + heads.kv.count;

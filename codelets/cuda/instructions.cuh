@@ -33,7 +33,7 @@ __device__ inline float4 mma_f16(uint4 a, uint2 b, float4 c)
     return ptx::mma_m16n8k8_f16({a.z, a.w}, b.y, ptx::mma_m16n8k8_f16({a.x, a.y}, b.x, c));
 }
 
-/* Other threads see it after finish_copies and a barrier. */
+/* Other threads see the copy after finish_copies and a barrier. */
 __device__ inline void start_copy(uint4 *shared, const uint4 *global)
 {
     if (ON_TURING)
@@ -48,7 +48,7 @@ __device__ inline void finish_copies()
         ptx::wait_for_copies();
 }
 
-/* Of quantized weights. A layer has more of them than L2 holds, and they would push out all that
+/* Loads quantized weights. A layer has more of them than L2 holds, and they would push out all that
  * the next layer uses again. On an H100 the hint makes decode 4% faster. */
 __device__ inline uint4 read_passing(const uint4 *global)
 {

@@ -1,5 +1,5 @@
-/* Which stages in a row can be one kernel. In decode, a light stage costs more to launch than to
- * run. */
+/* Kernel fusion: which stages in a row can be *joined* into one kernel. In decode, a light stage
+ * costs more to launch than to run. */
 #include "codelets/cuda/joins.cuh"
 
 using namespace moe_cuda;

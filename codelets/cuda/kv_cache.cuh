@@ -8,7 +8,7 @@
  * A latent cache has only keys, which are transposed in registers to serve as values.
  *
  * In q8_0, the keys or the values are int8 in the same order. An f16 scale for each chunk of each
- * position follows, as [chunk][position]. They are widened in registers. */
+ * position follows, as [chunk][position]. The levels are widened in registers. */
 #pragma once
 
 #include "codelets/cuda/attend.cuh"
@@ -29,7 +29,7 @@ __device__ inline int first_block(const attending &work, int position)
     return max(position + 1 - work.window, 0) / KEYS;
 }
 
-/* Of a block's keys or values in q8_0. */
+/* The scales of a block's keys or values in q8_0. */
 __device__ inline __half *scales_of(const attending &work, const uint8_t *array)
 {
     return reinterpret_cast<__half *>(const_cast<uint8_t *>(array) + (size_t)KEYS * work.padded);
@@ -128,7 +128,7 @@ __device__ inline uint4 load_halves(const __half *halves)
     return reinterpret_cast<const uint4 *>(halves)[lane() % 4];
 }
 
-/* Likewise, of levels times their scales. */
+/* The same eight, of levels times their scales. */
 __device__ inline uint4 widen_levels(const uint8_t *levels, eight scales)
 {
     uint2 words = reinterpret_cast<const uint2 *>(levels)[lane() % 4];
@@ -138,7 +138,7 @@ __device__ inline uint4 widen_levels(const uint8_t *levels, eight scales)
     return pack_eight(scales);
 }
 
-/* From dimension `at` on. Without INT8, the cache is known to be all f16. */
+/* The keys from dimension `at` on. Without INT8, the cache is known to be all f16. */
 template <bool INT8>
 __device__ chunk_operands load_keys(const attending &work, const uint8_t *block, int at)
 {

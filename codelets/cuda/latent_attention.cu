@@ -1,5 +1,5 @@
-/* latent_attention, as plain attention with one KV head. Here the turned part of a key comes before
- * the latent, and the whole key serves as the value too. */
+/* latent_attention, as plain attention with one KV head. Here the rotated part of a key comes
+ * before the latent, and the whole key serves as the value too. */
 #include "codelets/cuda/attend.cuh"
 
 extern "C" {
@@ -20,7 +20,7 @@ struct gathering {
     float eps;
 };
 
-/* A warp writes a row's key, and the turned parts of its queries. */
+/* A warp writes a row's key, and the rotated parts of its queries. */
 KERNEL(WARP, 1) gather_row(ARGUMENT gathering work, moe_cuda_stamp *stamp)
 {
     stopwatch watch(stamp);

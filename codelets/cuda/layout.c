@@ -28,7 +28,7 @@ int moe_cuda_bands(const struct moe_tensor *tensor)
     return tensor->format ? moe_ceil_div(tensor->rows, band_rows(tensor)) : 0;
 }
 
-/* Of byte `at` of a row, from the row's first. */
+/* Where byte `at` of a row lies in a band, counted from the row's first byte. */
 static size_t offset_in_band(size_t at)
 {
     return at / MOE_QUAD_BYTES * MOE_QUAD_BYTES * MOE_CUDA_BAND + at % MOE_QUAD_BYTES;
@@ -83,7 +83,7 @@ void moe_cuda_lay_out(const struct moe_tensor *tensor, size_t first, size_t band
     }
 }
 
-/* Of a weight, in one expert. */
+/* The bands that a weight has in one expert. */
 static int expert_bands_of(const struct moe_weight *weight)
 {
     return weight->per_expert ? moe_cuda_bands(&weight->matrix) : 0;

@@ -2,7 +2,7 @@
  *
  * A GGUF block is not aligned for wide loads, so a quantized row holds the bodies of all its blocks
  * and then the rest of each. Neighbouring threads read neighbouring rows, so eight rows make a
- * *band*, in which their quads of 16 bytes take turns:
+ * *band*, in which their quads of 16 bytes are interleaved:
  *
  *     quad 0 of rows 0 to 7 | quad 1 of rows 0 to 7 | ...
  *
@@ -12,11 +12,11 @@
 #include "codelets/op.h"
 
 enum {
-    MOE_CUDA_STEP = 128, /* rows of int8 are padded to a multiple of this */
+    MOE_CUDA_STEP = 128, /* quantized rows are padded to whole steps: see step.cuh */
     MOE_CUDA_BAND = 8,
 };
 
-/* Both are 0 for an absent tensor. The count is of one matrix. */
+/* Both are 0 for an absent tensor. The bands are counted in one matrix. */
 size_t moe_cuda_band_bytes(const struct moe_tensor *tensor);
 int moe_cuda_bands(const struct moe_tensor *tensor);
 

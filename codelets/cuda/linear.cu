@@ -23,7 +23,5 @@ void launch_all(const moe_job *job)
 
 } // namespace
 
-extern "C" const moe_cuda_op moe_cuda_linear = {
-    .workspace = measure<alloc_all>,
-    .launch = launch_all,
-};
+extern "C" const moe_cuda_op moe_cuda_linear = {.workspace = measure<alloc_all>,
+                                                .launch = launch_all};

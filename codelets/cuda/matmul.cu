@@ -64,7 +64,7 @@ int count_outputs(const product &product)
     return product.quantized ? round_up(rows, STEP) : rows;
 }
 
-/* Products with equal ways share a launch. */
+/* How a product is computed. Products with equal ways share a launch. */
 struct way {
     void (*launch)(const moe_job *job, multiplication work);
     int arithmetic;

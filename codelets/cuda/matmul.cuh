@@ -1,6 +1,7 @@
 /* The one matmul driver on a GPU, for attention, routers, experts and the output head.
  *
- * A few rows *stream*: the kernel is bound by reading the weights, and shares that among as many
+ * A product of a few rows *streams*, which has nothing to do with CUDA's streams: its kernel is a
+ * matrix-vector product, which is bound by reading the weights, and shares that among as many
  * threads as it can. More rows work in *tiles*, on the tensor cores. Both give the same bits,
  * except that F16 and BF16 weights have tiles of their own for prefill, whatever its size. */
 #pragma once
@@ -12,14 +13,14 @@
 namespace moe_cuda
 {
 
-/* The rows that a launch covers: a batch's first ones, or the places of a range of experts. */
+/* The rows that a launch covers: a batch's first ones, or the assignments of a range of experts. */
 struct span {
     int most;
     const int32_t *end;
-    const int32_t *starts; /* for places: the groups' starts, from `first_expert` on */
-    const int32_t *owners; /* and the expert of each place */
+    const int32_t *starts; /* for assignments: the experts' starts, from `first_expert` on */
+    const int32_t *owners; /* and the expert of each assignment */
     int first_expert, experts;
-    const int32_t *slots; /* if not NULL, it leaves out each expert whose slot is negative */
+    const int32_t *slots; /* if not NULL, the span leaves out each expert whose slot is negative */
 };
 
 inline span rows_of(const moe_job *job)
@@ -44,8 +45,8 @@ struct operand {
     float *values;
     quantized_step *quantized; /* [row][step] */
     int width;
-    bool is_prepared;           /* already, by the kernel that made the values */
-    const int32_t *row_indices; /* if not NULL, row r of a span is row pick[r] of these */
+    bool is_prepared;           /* quantized already, by the kernel that made the values */
+    const int32_t *row_indices; /* if not NULL, row r of a span is row row_indices[r] */
 };
 
 __device__ inline size_t source_row(const operand &in, int row)
@@ -73,7 +74,7 @@ struct product {
     int first_block;           /* the driver's own */
 };
 
-/* An absent weight does. */
+/* Whether a product streams. That of an absent weight does. */
 bool streams(const moe_job *job, const span &rows, const weight &weight);
 
 /* Room for the int8 form of rows that lie elsewhere, if any of their readers needs it. */
@@ -102,7 +103,7 @@ struct multiplication {
     span rows;
     product products[3];
     int count;
-    int slots;                /* blocks for each run of outputs */
+    int slots;                /* blocks for each range of outputs */
     int prefetch_bytes, lead; /* as tuned */
 };
 

@@ -14,7 +14,7 @@ struct matrix {
     size_t band_bytes, expert_stride;
     moe_format_id format;
     int columns, rows;
-    int first_row, row_step; /* of the tensor's, if this is a slice */
+    int first_row, row_step; /* of the tensor's, if these are only some */
     int rest_at;             /* in a row of a quantized format, where the bodies end */
     const int32_t *slots;    /* if not NULL, expert e's matrix is number slots[e] */
 };
@@ -112,7 +112,7 @@ __device__ inline eight eight_floats(const matrix &matrix, const uint8_t *row, i
     return matrix.format == MOE_F16 ? widen_eight<from_f16>(pairs) : widen_eight<from_bf16>(pairs);
 }
 
-/* Likewise, in any format. */
+/* As eight_floats, for any format. */
 __device__ inline eight decode_eight(const matrix &matrix, const uint8_t *row, int column)
 {
     if (!is_quantized(matrix))

@@ -110,7 +110,7 @@ __device__ inline uint4 read_evicting_first(const uint4 *global)
     return words;
 }
 
-/* Over a whole warp. */
+/* These two reduce over a whole warp. */
 __device__ inline unsigned redux_add(unsigned value)
 {
     asm volatile("redux.sync.add.u32 %0, %0, 0xffffffff;" : "+r"(value));
@@ -153,7 +153,7 @@ __device__ inline uint4 load_matrices(const void *quad)
     return words;
 }
 
-/* Of 8 x 8 f16 values, of which lane 4g + t has columns 2t and 2t + 1 of row g. */
+/* Transposes 8 x 8 f16 values, of which lane 4g + t has columns 2t and 2t + 1 of row g. */
 __device__ inline unsigned transpose(unsigned pair)
 {
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
@@ -173,8 +173,8 @@ __device__ inline float log2(float x)
     return x;
 }
 
-/* As atomicInc. It also publishes the writes that this thread has made or seen, and sees those that
- * earlier callers published. */
+/* As atomicInc. The call also publishes the writes that this thread has made or seen, and sees
+ * those that earlier callers published. */
 __device__ inline unsigned count_and_publish(unsigned *counter, unsigned limit)
 {
     asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %0;"
@@ -189,7 +189,7 @@ __device__ inline void prefetch_to_l2(const void *global)
     asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(global)));
 }
 
-/* Its resolution depends on the card, and can be as coarse as a microsecond. */
+/* The clock's resolution depends on the card, and can be as coarse as a microsecond. */
 __device__ inline unsigned long long nanoseconds()
 {
     unsigned long long now;

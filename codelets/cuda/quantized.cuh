@@ -17,7 +17,7 @@ template <class T> __device__ T read(const uint8_t *bytes, int index = 0)
     return __ldg(reinterpret_cast<const T *>(bytes) + index);
 }
 
-/* Of the low 16 bits. */
+/* Widens the low 16 bits. */
 __device__ inline float from_f16(unsigned bits)
 {
     return __half2float(__half_raw{(unsigned short)bits});
@@ -33,7 +33,7 @@ using floats = float;
 struct block {
     const uint8_t *row, *body;
     int rest, index;
-    bool wide; /* every place is a constant, so the loads of one quad become one */
+    bool wide; /* every offset is a constant, so the loads of one quad become one */
 };
 
 __host__ __device__ constexpr int blocks_in_stretch(const moe_layout &layout)
@@ -41,7 +41,7 @@ __host__ __device__ constexpr int blocks_in_stretch(const moe_layout &layout)
     return layout.values < STEP ? STEP / layout.values : 1;
 }
 
-/* Of a row's byte in its band: see layout.h. */
+/* Where a row's byte lies in its band: see layout.h. */
 UNPACKING unsigned offset_in_band(unsigned at)
 {
     return at / MOE_QUAD_BYTES * (MOE_QUAD_BYTES * (int)MOE_CUDA_BAND) + at % MOE_QUAD_BYTES;
@@ -212,9 +212,9 @@ template <class Format, int START> UNPACKING void unpack_from(block stretch, wei
         out->blocks[b] = {};
 #pragma unroll
         for (int span = 0; span < Format::spans; span++, first += layout.span)
-            out->blocks[b].spans[span] = {unpack_scale(&layout, &stretch, first),
-                                          Format::offsets ? unpack_offset(&layout, &stretch, first)
-                                                          : 0};
+            out->blocks[b].spans[span] = {
+                .scale = unpack_scale(&layout, &stretch, first),
+                .offset = Format::offsets ? unpack_offset(&layout, &stretch, first) : 0};
     }
 }
 

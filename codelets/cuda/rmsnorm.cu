@@ -1,5 +1,5 @@
-/* rmsnorm: a block for each group of each row. It rounds its result for the products that follow.
- */
+/* rmsnorm: a block for each group of each row. The kernel quantizes its output for the products
+ * that follow. */
 #include "codelets/cuda/rmsnorm.cuh"
 
 using namespace moe_cuda;

@@ -1,5 +1,5 @@
-/* routed_experts: products over the places, which are sorted by expert; then each row adds up its
- * own, best first. For a few device-routed rows, the down projection does the adding too. */
+/* routed_experts: products over the assignments, which are sorted by expert; then each row adds up
+ * its own, best first. For a few device-routed rows, the down projection does the adding too. */
 #include "codelets/cuda/expert.cuh"
 #include "codelets/cuda/stream.cuh"
 
@@ -13,8 +13,8 @@ static_assert(MOE_ROUTED_ROWS == 0);
 
 struct mixing {
     expert_work expert;
-    float *results; /* a row for each place */
-    int32_t *slots; /* the hybrid stage's, copied from the host */
+    float *results; /* a row for each assignment */
+    int32_t *slots; /* each expert's in the cache, copied from the host */
     moe_assignment assignment;
     const int32_t *rows;
     moe_groups sorted;
@@ -40,7 +40,7 @@ KERNEL(THREADS, 1) copy_slots(ARGUMENT copying work, moe_cuda_stamp *stamp)
         work.to[i] = work.from[i];
 }
 
-/* The CPU's are read in the host's memory, for the same reason. */
+/* The CPU's results are read in the host's memory, for the same reason. */
 __device__ const float *results_of(const mixing &work, int assignment)
 {
     bool on_cpu =
@@ -83,7 +83,7 @@ KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 }
 
 /* A block's matrices are those of one row's experts. The gates' kernel comes just before this one,
- * so the groups can be read early. */
+ * so the sorted tokens can be read early. */
 KERNEL(ONE_ROW_THREADS, STREAM_BLOCKS)
 down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
 {
@@ -195,7 +195,5 @@ void launch_all(const moe_job *job)
 
 } // namespace
 
-extern "C" const moe_cuda_op moe_cuda_routed_experts = {
-    .workspace = measure<alloc_all>,
-    .launch = launch_all,
-};
+extern "C" const moe_cuda_op moe_cuda_routed_experts = {.workspace = measure<alloc_all>,
+                                                        .launch = launch_all};

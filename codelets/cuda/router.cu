@@ -36,7 +36,7 @@ struct scoring {
     const float *logits;
     float largest, total; /* of the logits, and of a softmax's scores */
 
-    /* A softmax's is not yet divided by the total. */
+    /* A softmax's score is not yet divided by the total. */
     __device__ float score(int expert) const
     {
         return work.softmax ? expf(logits[expert] - largest) : 1 / (1 + expf(-logits[expert]));
@@ -332,7 +332,7 @@ bool launch_few_rows(const moe_job *norm, const moe_job *job, const moe_job *gro
         !streams(job, rows_of(job), work.scorer) || job->rows > NORM_WARPS ||
         shared > MOST_SHARED_BYTES || all.norm.groups > 1 || all.group.dense)
         return false;
-    launch((norm ? norm : job)->cuda, score_and_choose,
+    launch(norm ? norm->cuda : job->cuda, score_and_choose,
            {.blocks = dim3(ceil_div(work.experts, NORM_WARPS) + (norm != nullptr), job->rows),
             .threads = NORM_THREADS,
             .shared_bytes = shared},
@@ -365,7 +365,5 @@ bool moe_cuda::launch_router_group(const moe_job *jobs)
     return launch_few_rows(nullptr, &jobs[0], &jobs[1]);
 }
 
-extern "C" const moe_cuda_op moe_cuda_router = {
-    .workspace = measure<alloc_all>,
-    .launch = launch_all,
-};
+extern "C" const moe_cuda_op moe_cuda_router = {.workspace = measure<alloc_all>,
+                                                .launch = launch_all};

@@ -32,7 +32,5 @@ void launch_all(const moe_job *job)
 
 } // namespace
 
-extern "C" const moe_cuda_op moe_cuda_shared_expert = {
-    .workspace = measure<alloc_all>,
-    .launch = launch_all,
-};
+extern "C" const moe_cuda_op moe_cuda_shared_expert = {.workspace = measure<alloc_all>,
+                                                       .launch = launch_all};

@@ -1,7 +1,7 @@
 /* Attention over the cache: an online softmax on the f16 tensor cores, with f32 sums.
  *
- * A *team* of warps takes QUERIES queries, a block of keys at a time. It has a warp for each
- * WARP_DIMENSIONS dimensions of a head, so it is mostly one warp. Each multiplies its own
+ * A *warp team* takes QUERIES queries, a block of keys at a time. The team has a warp for each
+ * WARP_DIMENSIONS dimensions of a head, so it is mostly one warp. Each warp multiplies its own
  * dimensions of the keys and of the values, and their partial scores meet in shared memory. */
 #pragma once
 
@@ -13,14 +13,14 @@ namespace moe_cuda
 
 constexpr int WARP_CHUNKS = WARP_DIMENSIONS / CHUNK;
 
-/* Through which a warp of a larger team shares its scores. */
+/* Where a warp shares its scores with the others of its warp team. */
 using partial_scores = float4[4][WARP];
 
-/* Lane 4g + t holds queries g and g + 8 of its team, which are its upper (0) and lower (1) ones,
- * and dimensions 8t to 8t + 7 of each chunk of its warp's slice. */
+/* Lane 4g + t holds queries g and g + 8 of its warp team, which are its upper (0) and lower (1)
+ * ones, and dimensions 8t to 8t + 7 of each chunk of its warp's dimensions. */
 struct running_sums {
-    int warp_team;               /* of the block's */
-    int first_dimension, chunks; /* the first dimension, and how many chunks exist from there */
+    int warp_team;               /* its number in the block */
+    int first_dimension, chunks; /* `chunks` exist from there on */
     uint4 queries[2][WARP_CHUNKS] = {};
     float largest[2] = {-FLT_MAX, -FLT_MAX};
     float total[2] = {}; /* of this lane's weights */
@@ -76,7 +76,7 @@ __device__ inline eight row_of_products(const float4 (&products)[4], int which)
                  : eight{.at = {a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
 }
 
-/* Every warp gets the sum over its team, first slice to last. All of the block must call. */
+/* Every warp gets the sum over its warp team, first warp to last. All of the block must call. */
 __device__ inline void add_warp_team_scores(const attending &work, float4 (&scores)[4],
                                             partial_scores *shared)
 {
@@ -139,8 +139,8 @@ __device__ inline void shrink(running_sums &sums, const float (&keep)[2])
             out = {out.x * keep[0], out.y * keep[0], out.z * keep[1], out.w * keep[1]};
 }
 
-/* A query that sees none of the block keeps its sums as they were. With larger teams, all of the
- * thread block must call. */
+/* A query that sees none of the block keeps its sums as they were. With several warps to a team,
+ * all of the thread block must call. */
 template <bool INT8>
 __device__ void add_keys(running_sums &sums, const attending &work, const uint8_t *block,
                          int upper_visible, int lower_visible, partial_scores *shared)
@@ -199,7 +199,7 @@ struct result_head {
     bool exists;
 };
 
-/* Applies any gate to eight results, and stores or rounds them. Four neighbouring lanes have a
+/* Applies any gate to eight results, and stores or quantizes them. Four neighbouring lanes have a
  * chunk, and all of a warp must call. */
 __device__ inline void store_attended(const attending &work, result_head own, int at, eight values)
 {

@@ -71,7 +71,7 @@ __device__ float add_block(float sum, const int (&dots)[2], const weight_block &
     return fmaf(value, in.scale, sum);
 }
 
-/* Rounds a thread's one or eight values, from `column` on, into a row. Neighbouring lanes make a
+/* Quantizes a thread's one or eight values, from `column` on, into a row. Neighbouring lanes make a
  * block, and all of a warp must call; one with nothing to store has no `row`. A block with a NaN or
  * an infinity gets a scale that is not finite. */
 template <int COUNT>
@@ -107,7 +107,7 @@ __device__ void quantize_values(const float (&values)[COUNT], int column, quanti
                                              .half_sums = {own_half, other_half}};
 }
 
-/* What quantize_values needs for `column` of a row. Padding is rounded too, from zeros. */
+/* What quantize_values needs for `column` of a row. Padding is quantized too, from zeros. */
 __device__ inline quantized_step *quantized_steps_of(quantized_step *rows, size_t row, int width,
                                                      int column)
 {

@@ -1,5 +1,5 @@
-/* The driver's products of a few rows. A gate, its activation and the rounding of the result are in
- * the same kernel. The grid's second dimension runs over the experts, so all take one launch. */
+/* The driver's products of a few rows. A gate, its activation and the quantizing of the result are
+ * in the same kernel. The grid's second dimension runs over the experts, so all take one launch. */
 #include "codelets/cuda/stream.cuh"
 
 namespace moe_cuda
@@ -15,15 +15,15 @@ constexpr int MANY_OUTPUTS = 1 << 15;
 struct stream_work {
     multiplication all;
     streaming shape;  /* the largest */
-    bool has_one_row; /* they are all of one row, so each has an expert of its own */
+    bool has_one_row; /* so each assignment has an expert of its own */
 };
 
 struct row_range {
     int expert, first, end;
 };
 
-/* With fewer places than experts, the grid has a block for each place, and an expert's first does
- * its work. */
+/* With fewer assignments than experts, the grid has a block for each assignment, and an expert's
+ * first does its work. */
 __device__ row_range rows_of_block(const stream_work &work)
 {
     const span &rows = work.all.rows;
@@ -52,7 +52,7 @@ __device__ row_range rows_of_block(const stream_work &work)
             .end = first < end && leaves_out(rows, expert) ? first : end};
 }
 
-/* With 32 outputs, a warp has a block of one row to round. A gate's terms have its scale. */
+/* With 32 outputs, a warp has a block of one row to quantize. A gate's terms have its scale. */
 __device__ void finish_rows(const streaming &shape, const product &product, int first)
 {
     int width = product.main.values.rows;

@@ -28,7 +28,7 @@ struct alignas(16) output_terms {
 /* A block's work, for one pass. */
 struct streaming {
     int matrices, rows, steps;
-    int output_bits; /* it has 2 to this power of outputs, since to divide by them would be slow */
+    int output_bits;        /* log2 of the outputs, since to divide by them would be slow */
     unsigned inverse_pairs; /* likewise: 2^INVERSE_BITS over the pairs of steps, rounded up */
     int first_output;
 
@@ -37,8 +37,8 @@ struct streaming {
         return 1 << output_bits;
     }
 
-    /* The number of times that a warp is needed. A turn has the even or the odd step of as many
-     * pairs of steps as fill a warp, from any of the matrices. */
+    /* The number of times that a warp is needed. A warp's job is the even or the odd step of as
+     * many pairs of steps as fill a warp, from any of the matrices. */
     __host__ __device__ int warp_jobs() const
     {
         return 2 * ceil_div(matrices * ceil_div(steps, 2) << output_bits, WARP);
@@ -71,7 +71,7 @@ inline streaming streaming_of(int matrices, int width, int outputs)
             .inverse_pairs = (unsigned)ceil_div(1 << INVERSE_BITS, ceil_div(steps, 2))};
 }
 
-/* Every warp gets as many turns. */
+/* Every warp gets as many jobs. */
 inline int stream_threads(const moe_job *job, const streaming &shape, bool only_floats)
 {
     int warp_jobs =
@@ -182,22 +182,22 @@ UNPACKING void stream_floats(const streaming &shape, const operand &in, Source s
     }
 }
 
-/* Sets a matrix's part on its way, for `threads` of which this is number `own`. */
-__device__ inline void prefetch_outputs(const streaming &shape, const streamed &source_matrix,
-                                        int unit, int own, int threads)
+/* Prefetches the block's outputs of a matrix, with `threads` of which this is number `own`. */
+__device__ inline void prefetch_outputs(const streaming &shape, const streamed &given, int unit,
+                                        int own, int threads)
 {
-    const matrix &matrix = source_matrix.of.values;
+    const matrix &matrix = given.of.values;
     int last = min(shape.first_output + shape.outputs(), matrix.rows) - 1;
     if (last < shape.first_output)
         return;
-    const uint8_t *start = band_of(matrix, source_matrix.expert, shape.first_output);
-    prefetch_passing(
-        start, (unsigned)(band_of(matrix, source_matrix.expert, last) - start + matrix.band_bytes),
-        unit, own, threads);
+    const uint8_t *start = band_of(matrix, given.expert, shape.first_output);
+    prefetch_passing(start,
+                     (unsigned)(band_of(matrix, given.expert, last) - start + matrix.band_bytes),
+                     unit, own, threads);
 }
 
-/* Fills in the steps' sums. `source(index)` gives each matrix. All of the block must call. It
- * awaits the inputs itself, once the first weights are unpacked. */
+/* Fills in the steps' sums. `source(index)` gives each matrix. All of the block must call. The
+ * inputs are awaited here, once the first weights are unpacked. */
 template <class Source>
 UNPACKING void stream_steps(const streaming &shape, const operand &in, int prefetch_bytes,
                             bool has_floats, Source source)
@@ -227,15 +227,15 @@ UNPACKING void find_terms(const streaming &shape, Source source, Weight weight_o
     for (int i = block_threads() - 1 - thread(); i < shape.matrices * shape.outputs();
          i += block_threads()) {
         int index = i >> shape.output_bits, own = i & (shape.outputs() - 1);
-        streamed source_matrix = source(index);
+        streamed given = source(index);
         int output = shape.first_output + own;
         shape.terms(index, own) =
-            output >= source_matrix.of.values.rows
+            output >= given.of.values.rows
                 ? output_terms{}
-                : output_terms{factor_of(source_matrix.of, source_matrix.expert),
-                               bias_of(source_matrix.of, source_matrix.expert, output),
-                               weight_of(index, output),
-                               is_quantized(source_matrix.of.values) ? shape.steps : 1};
+                : output_terms{.factor = factor_of(given.of, given.expert),
+                               .bias = bias_of(given.of, given.expert, output),
+                               .weight = weight_of(index, output),
+                               .steps = is_quantized(given.of.values) ? shape.steps : 1};
     }
 }
 

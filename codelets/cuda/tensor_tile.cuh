@@ -7,9 +7,9 @@
  *
  * The arithmetic is a class with:
  *
- *   shared                        its shared memory
- *   stage(place, shared, step)    brings in a warp's weights, and its 16 slots of input
- *   multiply(place, shared, add)  calls add(run, sums) for each run of 8 rows that exists */
+ *   shared                         its shared memory
+ *   stage(region, shared, step)    brings in a warp's weights, and its 16 slots of input
+ *   multiply(region, shared, add)  calls add(run, sums) for each run of 8 rows that exists */
 #pragma once
 
 #include "codelets/cuda/instructions.cuh"
@@ -40,7 +40,7 @@ template <bool SPLIT> struct warp_region {
         return SPLIT ? 0 : WARP * warp();
     }
 
-    /* Of those that it reads. */
+    /* The first slot that the warp reads. */
     __device__ int first_slot() const
     {
         return SPLIT ? WARP_SLOTS * warp() : 0;
@@ -116,8 +116,9 @@ tensor_tile(ARGUMENT multiplication work, moe_cuda_stamp *stamp)
     stopwatch watch(stamp);
     await_inputs();
     const product &product = product_of_block(work);
-    region_type region = {work, product.main.values,
-                          locate<ROWS, region_type::OUTPUTS>(work, product)};
+    region_type region = {.work = work,
+                          .weights = product.main.values,
+                          .tile = locate<ROWS, region_type::OUTPUTS>(work, product)};
     if (region.tile.rows <= 0)
         return;
     auto &memory = *static_cast<tile_memory<Arithmetic> *>(ptx::shared_memory());
@@ -157,12 +158,18 @@ template <class Arithmetic> void launch_tiles(const moe_job *job, multiplication
     int blocks = assign_tiles<INPUT_SLOTS, TILE_THREADS>(&work);
     if (blocks >= enough) {
         launch(job->cuda, tensor_tile<Arithmetic, false>,
-               {blocks, TILE_THREADS, sizeof(typename Arithmetic::shared)}, work);
+               {.blocks = blocks,
+                .threads = TILE_THREADS,
+                .shared_bytes = sizeof(typename Arithmetic::shared)},
+               work);
         return;
     }
     blocks = assign_tiles<WARP_SLOTS, WARP>(&work);
     launch(job->cuda, tensor_tile<Arithmetic, true>,
-           {blocks, TILE_THREADS, sizeof(tile_memory<Arithmetic>)}, work);
+           {.blocks = blocks,
+            .threads = TILE_THREADS,
+            .shared_bytes = sizeof(tile_memory<Arithmetic>)},
+           work);
 }
 
 } // namespace moe_cuda

@@ -1,6 +1,6 @@
 /* Which rows and outputs of which expert a block of a tiled product takes.
  *
- * The grid is fixed before the groups are known, so it has a slot for every tile that there could
+ * The grid is fixed before the routing is known, so it has a slot for every tile that there could
  * be. Expert e's slots begin at starts[e] / ROWS + e: that leaves each enough, and can be searched
  * with no prefix sum. Blocks that share weights are neighbours, and meet in L2. */
 #pragma once

@@ -46,7 +46,7 @@ struct bf16_type {
         return from_bf16(bits);
     }
 
-    /* It is never launched on Turing. */
+    /* Turing never runs this. */
     __device__ static float4 mma(uint4 a, uint2 b, float4 c)
     {
         return ON_TURING ? float4{NAN, NAN, NAN, NAN} : ptx::mma_m16n8k16_bf16(a, b, c);

@@ -1,8 +1,8 @@
-/* A row's list of candidates, so that a decode step brings back a few logits and not all.
+/* A row's top-k candidates, so that a decode step brings back a few logits and not all.
  *
  * Token i is in class i mod CLASSES, and the first kernel finds the leader of each class. The 64th
- * best leader is a bar that at least 64 tokens reach, and seldom over 110. The second lists those.
- */
+ * best leader is a bar that at least 64 tokens reach, and seldom over 110. The second lists
+ * those. */
 #include "codelets/cuda/warp.cuh"
 
 using namespace moe_cuda;

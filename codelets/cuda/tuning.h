@@ -6,7 +6,7 @@
 
 enum moe_cuda_constant_id {
     MOE_STREAM_WARPS,       /* the most in a block that streams */
-    MOE_STREAM_OUTPUTS,     /* of such a block, unless it rounds them or has many neighbours */
+    MOE_STREAM_OUTPUTS,     /* of such a block, unless it quantizes them or has many neighbours */
     MOE_STREAM_ROWS,        /* the most for which a dense matrix streams */
     MOE_STREAM_EXPERT_ROWS, /* the same for experts, as a mean over them all */
     MOE_PREFETCH_BYTES,     /* that one prefetch is taken to bring; 0 for no prefetches */

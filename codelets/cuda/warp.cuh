@@ -83,7 +83,7 @@ inline faults faults_of(const moe_job *job)
     return {.of_segment = job->faults, .batch = job->batch, .outputs_only = job->outputs_only};
 }
 
-/* Every lane gets the sum over its run of LANES lanes. */
+/* Every lane gets the sum over its group of LANES lanes. */
 template <int LANES = WARP, class T> __device__ T warp_sum(T value)
 {
 #pragma unroll
@@ -212,7 +212,7 @@ __device__ inline void store_eight(float *values, int count, eight from)
             values[i] = from.at[i];
 }
 
-/* RMSNorm's, from the sum of `count` squares. */
+/* RMSNorm's factor, from the sum of `count` squares. */
 __device__ inline float norm_factor(float squares, int count, float eps)
 {
     return rsqrtf(squares / (float)count + eps);

@@ -1,8 +1,8 @@
-/* AVX2's matmul of many rows for levels of 8 bits. It gives the bits of int8_panels.h, which comes
- * before it.
+/* AVX2's matmul of many rows for levels of 8 bits. The results have the bits of int8_panels.h,
+ * which is included first.
  *
  * Such levels overflow the multiply of bytes unless their signs are moved first, and that takes
- * three turns of a multiplier for each 32 products. In 16 bits it takes two. So here the panel is
+ * three uses of a multiplier for each 32 products. In 16 bits it takes two. So here the panel is
  * widened, and so are the few rows that run along it. Of four bytes in a word, the even ones make
  * one pair and the odd ones another. */
 #pragma once
@@ -105,7 +105,7 @@ SPECIALIZED void add_wide_panel(const struct wide_panel *panel, const void *cons
     }
 }
 
-/* It is the same for every format, so there is one copy of it. */
+/* This loop is the same for every format, so it is compiled once. */
 static void add_wide_rows(const struct wide_panel *panel, const struct moe_matmul_tile *tile,
                           floats (*sums)[WIDE_VECTORS], struct pacing *pacing)
 {

@@ -1,6 +1,6 @@
-/* int8_matmul.h's dot_rows, for an instruction set that has no dot product of bytes. It has a
- * multiply of an unsigned byte by a signed one, which adds neighbours and saturates at 16 bits. So
- * levels of 8 bits give their signs to the inputs; smaller ones go as they are, and add up in 16
+/* int8_matmul.h's dot_rows, for an instruction set that has no dot product of bytes. Such a set has
+ * a multiply of an unsigned byte by a signed one, which adds neighbours and saturates at 16 bits.
+ * So levels of 8 bits give their signs to the inputs; smaller ones go as they are, and add up in 16
  * bits while they fit. */
 #pragma once
 

@@ -1,5 +1,5 @@
 /* The matmul of many rows, for a set with too few registers to hold a group's levels beside its
- * sums. It gives the bits of int8_matmul.h, which comes before it.
+ * sums. The results have the bits of int8_matmul.h, which is included first.
  *
  * A *panel* of a group's weights is unpacked into the first cache. A few rows at a time then run
  * along it, so each row is read in order. Rows are often a multiple of 4 kB apart, and one block of

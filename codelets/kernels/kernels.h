@@ -1,7 +1,8 @@
 /* The CPU kernels, as one table for each instruction set. They take plain pointers.
  *
  * Every kernel keeps the invariance rule: a result depends on the values that define it, never on
- * which other rows or outputs were in the same call. */
+ * which other rows or outputs were in the same call. So each sum has one order, and the code is
+ * compiled with -ffp-contract=off, lest two copies of a loop round differently. */
 #pragma once
 
 #include "codelets/kernels/activation.h"
@@ -15,11 +16,11 @@ enum {
     MOE_STATE_STRIP = 32, /* columns of a scan's state that go through a step together */
 };
 
-/* Activations rounded to int8: value = scale * q, with |q| <= 127. It is one cache line. */
+/* Activations quantized to int8: value = scale * q, with |q| <= 127. A block is one cache line. */
 struct moe_quant {
     int8_t q[MOE_QUANT_BLOCK];
     float scale;
-    /* Of all of q, of its first half, and of its second. */
+    /* The sums of all of q, of its first half, and of its second. */
     struct moe_quant_sum {
         float sum;    /* for weights that have an offset */
         int32_t lift; /* -MOE_LIFT * sum, for weights that were made unsigned */
@@ -37,7 +38,7 @@ struct moe_matmul_tile {
     int rows;
     float *out;
     size_t out_stride;   /* in floats */
-    const uint8_t *next; /* the weights that will be wanted next, to be prefetched */
+    const uint8_t *next; /* the weights that will be read next, to be prefetched */
 };
 
 /* out[row] = keep[row] * out[row] + left[row] x halves, summed in order of depth */
@@ -53,7 +54,8 @@ struct moe_half_product {
 };
 
 /* out[i] = levels[i] * its scale, as f16. Each MOE_QUANT_BLOCK neighbours share a scale. With
- * `by_lane`, the levels are rows of MOE_KV_BLOCK, and so many rows share a row of scales. */
+ * `by_lane`, the levels are rows of MOE_KV_BLOCK, and MOE_QUANT_BLOCK rows share a row of
+ * scales. */
 struct moe_widening {
     const int8_t *levels;
     const uint16_t *scales;
@@ -69,8 +71,8 @@ static inline size_t moe_widening_scale(bool by_lane, size_t level)
     return by_lane ? row * MOE_KV_BLOCK + level % MOE_KV_BLOCK : level / MOE_QUANT_BLOCK;
 }
 
-/* The running state of one query's softmax: m and z in codelets/attention/softmax.h. It starts as
- * {-FLT_MAX, 0}, or with a sink as {the sink's score, 1}. */
+/* The running state of one query's softmax: m and z in codelets/attention/softmax.h. The state
+ * starts as {-FLT_MAX, 0}, or with a sink as {the sink's score, 1}. */
 struct moe_softmax {
     float largest, sum;
 };
@@ -83,7 +85,7 @@ struct moe_scan_factors {
 /* One row's step, for a strip of one head's state. */
 struct moe_scan_step {
     float *state;       /* [depth][MOE_STATE_STRIP] */
-    int depth, columns; /* so many are in `value` and `out` */
+    int depth, columns; /* `value` and `out` have `columns` items */
     const float *key, *query, *value;
     float *out;
     struct moe_scan_factors factors;

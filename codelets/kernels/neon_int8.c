@@ -1,5 +1,5 @@
-/* The matmul of quantized weights with NEON and its dot products. It takes panels, since a group's
- * levels, scales and sums do not fit in 32 registers beside the inputs. */
+/* The matmul of quantized weights with NEON and its dot products. The kernel takes panels, since a
+ * group's levels, scales and sums do not fit in 32 registers beside the inputs. */
 #include "codelets/kernels/neon_int8.h"
 
 enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 4 };

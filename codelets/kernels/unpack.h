@@ -10,8 +10,7 @@
  *   codebook_entries(first, numbers)    entry `first` + number of codebooks.inc
  *   floats_of_integers, floats_of_bits, floats_of_halves, floats_of_power
  *
- * It may have a spread_four of its own too, and then defines MOE_HAS_SPREAD_FOUR.
- */
+ * That file may have a spread_four of its own too, and then defines MOE_HAS_SPREAD_FOUR. */
 #pragma once
 
 #include "formats/layout.h"
@@ -116,7 +115,7 @@ UNPACKING floats times_factor(const struct moe_layout *layout, const struct bloc
     return number * floats_of_integers(code - factors.zero);
 }
 
-/* Of the span that level `first` is in. */
+/* The scale of the span that level `first` is in. */
 UNPACKING floats unpack_scale(const struct moe_layout *layout, const struct block *block, int first)
 {
     int span = first / layout->span, at = layout->scale_at;

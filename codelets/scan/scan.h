@@ -32,14 +32,15 @@ struct moe_scan {
     int heads, key_heads, depth, width;
     bool in_turn;  /* head h has key head h mod key_heads; else neighbours share */
     int row_width; /* of the input */
-    int queries_at, keys_at, values_at; /* in a row of it */
+    int queries_at, keys_at, values_at; /* in a row of the input */
     float eps;
-    /* On the device that runs it. Those of the first line have a value for each row and head. */
+    /* These point into the memory of the job's device. `steps` and `rates` have a value for each
+     * row and head. */
     const float *steps, *rates;
     const float *decays, *step_biases, *skips;
 };
 
-/* With no pointers. */
+/* The first leaves the pointers NULL, and the second fills them from the job. */
 struct moe_scan moe_scan_of(const struct moe_stage *stage);
 
 struct moe_scan moe_scan_of_job(const struct moe_job *job);
@@ -50,7 +51,7 @@ MOE_ANYWHERE int moe_scan_key_head(const struct moe_scan *scan, int head)
 }
 
 /* The delta rule scales its key and its query to a length of 1, and the query by 1 / sqrt(depth).
- * That is done here, from their sums of squares, so that neither is copied. */
+ * The factors do that, from the sums of squares, so that neither is copied. */
 MOE_ANYWHERE struct moe_scan_factors moe_scan_factors_of(const struct moe_scan *scan, size_t row,
                                                          int head, float key_squares,
                                                          float query_squares)

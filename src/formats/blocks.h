@@ -13,5 +13,6 @@ struct moe_unpacked {
 void moe_unpack(const struct moe_layout *layout, const uint8_t *row, int column,
                 struct moe_unpacked *out);
 
-/* Makes one block. It rounds plainly, for synthetic weights: a real model deserves a quantizer. */
+/* Makes one block. The rounding is plain, for synthetic weights: a real model deserves a
+ * quantizer. */
 void moe_pack(const struct moe_layout *layout, const float *values, uint8_t *block);

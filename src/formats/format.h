@@ -17,11 +17,11 @@ extern const struct moe_format moe_formats[MOE_FORMAT_COUNT];
 /* Bytes that mean nothing until a graph gives them scales. No op takes them. */
 extern const struct moe_format moe_raw_bytes;
 
-/* These find only formats that GGUF has. */
+/* These two find only formats that GGUF has. */
 const struct moe_format *moe_format_named(const char *name, struct moe_error *error);
 const struct moe_format *moe_format_of_gguf(uint32_t type, struct moe_error *error);
 
-/* The size of the blocks that hold so many values. A last one that is not full counts whole. */
+/* The size of the blocks that hold `values` values. A last one that is not full counts whole. */
 static inline size_t moe_format_bytes(const struct moe_format *format, size_t values)
 {
     size_t block = (size_t)format->layout->values;

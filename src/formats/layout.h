@@ -58,8 +58,8 @@ enum {
     MOE_QUAD_BYTES = 16, /* a quad is four 32-bit words */
 };
 
-/* Numbers of `bits` bits, from byte `at` on. They fill the lowest bits of `run` bytes, then the
- * next bits of those bytes, and so on, and then the next `run` bytes. */
+/* Numbers of `bits` bits, from byte `at` on. The numbers fill the lowest bits of `run` bytes, then
+ * the next bits of those bytes, and so on, and then the next `run` bytes. */
 struct moe_field {
     int at, bits, run;
 };
@@ -93,7 +93,7 @@ struct moe_packed {
 
 /* In a format with a codebook, a block holds the numbers of *entries*, each of 4 or 8 weights. An
  * entry is a 32-bit word: weight i has the low half of byte i, or from 4 on, the high half of byte
- * i - 4. That is an index into the layout's `list`, to which a set sign adds 8.
+ * i - 4. Those four bits are an index into the layout's `list`, to which a set sign adds 8.
  *
  * Each 8 weights have one number of `signs`. With 8 bits, that is a bit for each. With 7, the last
  * makes the count of set bits even. With 1, all share it. */

@@ -28,7 +28,7 @@ static struct scaled_row scaled_row(const struct moe_tensor *tensor, size_t row)
                                                    row / tensor->rows * scaled->zero_points_padded};
 }
 
-/* Of the block that `column` is in. */
+/* The scale and zero point of the block that `column` is in. */
 static void read_scaling(const struct scaled_row *row, int column, float *scale, uint8_t *zero)
 {
     const struct moe_scaled *scaled = row->tensor->scaled;

@@ -27,12 +27,13 @@ struct moe_scaled {
     const uint8_t *zero_points; /* NULL for the middle code */
     int bits;
     int block; /* columns that share a scale: a multiple of MOE_HALF_BLOCK, or all of a row */
-    /* From one row to the next. Where a row has one zero point, two rows may share a byte. */
+    /* The zero points from one row to the next. Where a row has one zero point, two rows may share
+     * a byte. */
     size_t zero_point_stride;
     int zero_points_padded; /* unused ones that end each matrix */
 };
 
-/* Of a tensor that is not scaled. */
+/* Where a row begins. The tensor must not be `scaled`. */
 static inline const uint8_t *moe_tensor_row(const struct moe_tensor *tensor, size_t row)
 {
     size_t row_bytes = moe_format_bytes(tensor->format, (size_t)tensor->columns);
