@@ -1,7 +1,7 @@
 /* The one matmul driver, for attention, routers, experts and the output head. The driver cuts a
  * list of products into tiles, spreads them over the team as one parallel loop, and finishes each
  * tile while it is in cache. A tile is MOE_TILE_OUTPUTS outputs of one product, for some of its
- * rows.
+ * rows. Matrices are read where they are mapped, and are not repacked.
  *
  *     in [rows][depth]        weight [outputs][depth]        out [rows][outputs] */
 #pragma once

@@ -113,7 +113,7 @@ static bool read_stages(struct moe_graph *graph, const struct moe_yaml *layer,
                         struct moe_error *error)
 {
     const struct moe_yaml_field fields[] = {
-        {.key = "repeat", .value = &graph->repeat, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "repeat", .value = &graph->repeat, .required = true},
         {.key = "skip_last", .value = &graph->skip_last},
         {.key = "prefix", .value = &graph->prefix},
         {.key = "stages",
@@ -143,7 +143,7 @@ static bool read_head(struct moe_graph *graph, const struct moe_yaml *map, struc
     *head = *graph;
     graph->head = head;
     const struct moe_yaml_field fields[] = {
-        {.key = "hidden", .value = &head->hidden, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "hidden", .value = &head->hidden, .required = true},
         {.key = "input", .value = &head->stages[MOE_INPUT], .type = MOE_YAML_MAP, .required = true},
         {.key = "output",
          .value = &head->stages[MOE_OUTPUT],
@@ -185,15 +185,9 @@ static bool read_text(struct moe_graph *graph, const struct moe_yaml *text, stru
     };
     const struct moe_yaml_field tokens[] = {
         {.key = "open", .value = &graph->channels.open, .type = MOE_YAML_LIST, .required = true},
-        {.key = "body", .value = &graph->channels.body, .type = MOE_YAML_SCALAR, .required = true},
-        {.key = "close",
-         .value = &graph->channels.close,
-         .type = MOE_YAML_SCALAR,
-         .required = true},
-        {.key = "answer",
-         .value = &graph->channels.answer,
-         .type = MOE_YAML_SCALAR,
-         .required = true},
+        {.key = "body", .value = &graph->channels.body, .required = true},
+        {.key = "close", .value = &graph->channels.close, .required = true},
+        {.key = "answer", .value = &graph->channels.answer, .required = true},
     };
     return moe_yaml_fields(text, "text", fields, MOE_COUNT(fields), error) &&
            moe_yaml_expect_each(graph->stop, MOE_YAML_SCALAR, "a stop token", error) &&
@@ -217,7 +211,7 @@ bool moe_graph_load(struct moe_graph *graph, const char *path, struct moe_arena 
     const struct moe_yaml *params = NULL, *layer = NULL, *head = NULL, *schedule = NULL,
                           *text = NULL, *ignore = NULL;
     const struct moe_yaml_field fields[] = {
-        {.key = "version", .value = &version, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "version", .value = &version, .required = true},
         {.key = "architecture", .value = &graph->architecture},
         {.key = "params", .value = &params, .type = MOE_YAML_MAP},
         {.key = "input",

@@ -1,5 +1,5 @@
 /* The description of a graph: what its file says, with the outline checked. What a stage's own keys
- * mean depends on its op, and is for the plan to say. */
+ * mean depends on its op, and is for resolved.h to say. */
 #pragma once
 
 #include "base/table.h"
@@ -39,7 +39,7 @@ struct moe_graph {
     struct moe_ignored ignored;
     const struct moe_yaml *pretokenizer, *stop; /* text.splitter and text.stop */
     struct moe_channels channels;               /* all or none */
-    /* Its MTP head: a graph with its own input and output, and the same layer. */
+    /* The MTP head: a graph with its own input and output, and the same layer. */
     struct moe_graph *head;
     const struct moe_yaml *hidden; /* only in a head: the stage that gives the hidden state */
 };

@@ -1,19 +1,21 @@
-/* A graph's parameters, and the values that they give to options. */
+/* A graph's parameters, and the values that they give to options. A value comes from a setting
+ * first, then from the model's metadata, and then from a default. Each may differ from layer to
+ * layer. */
 #pragma once
 
 #include "codelets/op.h"
 #include "loader/gguf.h"
-#include "yaml/graph.h"
+#include "yaml/tensor_names.h"
 
-enum { MOE_MAX_LAYERS = 4096, MOE_PREFIX_BYTES = 256 };
+enum { MOE_MAX_LAYERS = 4096 };
 
 struct moe_params {
     const struct moe_graph *graph;
     const struct moe_file *model; /* NULL checks a graph alone */
     const char *const *settings;  /* NAME=VALUE */
     size_t setting_count;
-    bool *consulted;   /* if not NULL, it gets a flag for each parameter whose value is asked for */
-    int layer, layers; /* the one in hand, of so many; outside the layers, both are 0 */
+    bool *consulted;    /* NULL, or a flag for each parameter whose value is asked for */
+    int layer, layers;  /* the one in hand, and their number; outside the layers, both are 0 */
     int skipped_layers; /* an array in the metadata has values for those too */
 };
 
@@ -34,13 +36,3 @@ const char *moe_params_setting(const struct moe_params *params, const char *name
 
 /* The model's value of ARCHITECTURE.key, or else of the key itself; or NULL. */
 const struct moe_gguf_value *moe_params_metadata(const struct moe_params *params, const char *key);
-
-/* What goes before the names of a layer's tensors. For -1 it is empty. */
-struct moe_prefix {
-    char text[MOE_PREFIX_BYTES];
-};
-
-struct moe_prefix moe_layer_prefix(const struct moe_graph *graph, int layer);
-
-/* Whether a tensor's name begins with a layer's prefix. Every name begins with an empty one. */
-bool moe_has_layer_prefix(const struct moe_graph *graph, int layer, const char *tensor);

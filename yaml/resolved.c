@@ -116,7 +116,8 @@ static bool list_layers(struct moe_stage_lister *work)
     work->params.layers = outside.model ? resolved->layers : 0;
     for (int i = 0; resolved->layer_lists && i < resolved->layer_list_count; i++) {
         int layer = resolved->first_layer + i;
-        *(outside.model ? &work->params.layer : &work->variant) = layer;
+        work->params.layer = outside.model ? layer : 0;
+        work->variant = outside.model ? 0 : layer;
         if (!moe_list_stages(work, MOE_LAYER, &resolved->layer_lists[i])) {
             if (outside.model && layer > 0 && !work->error->usage)
                 moe_error_append(work->error, " (in layer %d)", layer);
@@ -176,4 +177,54 @@ bool moe_resolve_graph(struct moe_resolved_graph *resolved, const struct moe_par
                            resolved->layers, MAX_STAGES);
     warn_of_unread(&work);
     return true;
+}
+
+/* ---- An MTP head ---- */
+
+const struct moe_resolved_stage *moe_hidden_stage(const struct moe_stage_list *output,
+                                                  const struct moe_graph *head)
+{
+    for (const struct moe_resolved_stage *it = output->stages;
+         it < output->stages + output->count - 1; it++)
+        if (strcmp(it->name->text, head->hidden->text) == 0 && it->op->result == MOE_ACTIVATIONS)
+            return it;
+    return NULL;
+}
+
+static bool check_stages(const struct moe_stage_list *list, int *readers, struct moe_error *error)
+{
+    for (const struct moe_resolved_stage *it = list->stages; it < list->stages + list->count;
+         it++) {
+        *readers += it->op->takes_hidden;
+        if (it->device == MOE_DEVICE_CUDA)
+            return moe_fail_at(error, it->name,
+                               "stage '%s' asks for CUDA, but a head runs on the CPU",
+                               it->name->text);
+    }
+    return true;
+}
+
+bool moe_resolve_mtp_graph(struct moe_resolved_graph *head, const struct moe_resolved_graph *model,
+                           struct moe_params params, struct moe_arena *arena,
+                           struct moe_error *error)
+{
+    params.graph = model->graph->head;
+    const struct moe_yaml *name = params.graph->hidden;
+    int readers = 0;
+    if (!moe_resolve_graph(head, &params, arena, error)) {
+        moe_error_append(error, " (in the prediction head)");
+        return false;
+    }
+    if (!check_stages(&head->input, &readers, error) ||
+        !check_stages(&head->output, &readers, error))
+        return false;
+    if (readers != 1)
+        return moe_fail_at(error, name, "a head needs one stage with op hidden_state, not %d",
+                           readers);
+    return (moe_hidden_stage(&model->output, params.graph) &&
+            moe_hidden_stage(&head->output, params.graph)) ||
+           moe_fail_at(error, name,
+                       "'%.100s' must be a stage before the logits that gives activations, in the "
+                       "model's output and in the head's",
+                       name->text);
 }

@@ -1,6 +1,6 @@
-/* A graph read against the op table. For the input, the output and each layer, it says which stages
- * run, with their keys resolved and their edges checked, in an order that can run. It needs no
- * model. */
+/* A graph read against the op table. For the input, the output and each layer, the result says
+ * which stages run, with their keys resolved and their edges checked, in an order that can run.
+ * Resolving needs no model. */
 #pragma once
 
 #include "yaml/params.h"
@@ -19,7 +19,8 @@ struct moe_weight_source {
     int bits, block_size;
 };
 
-/* An *entry* is a stage's place in the file. Its alternatives share it, and so do all layers. */
+/* An *entry* is a stage's position in the file, which the stage's alternatives and all layers
+ * share. */
 struct moe_resolved_stage {
     const struct moe_yaml *name, *body;
     const struct moe_op *op;
@@ -49,7 +50,7 @@ struct moe_resolved_graph {
     struct moe_stage_list *layer_lists;
     int layer_list_count;
     int stage_count;                     /* in all of those */
-    int layers;                          /* 0 if it has none, or only a model can tell */
+    int layers;                          /* 0 if the graph has none, or only a model can tell */
     int skipped_layers;                  /* that a model has after them */
     int first_layer;                     /* 0; an MTP head's only one is the first skipped */
     int batch_size, pipeline_depth;      /* or MOE_AUTO */
@@ -59,6 +60,15 @@ struct moe_resolved_graph {
 bool moe_resolve_graph(struct moe_resolved_graph *resolved, const struct moe_params *params,
                        struct moe_arena *arena, struct moe_error *error);
 
+/* Resolves the MTP head's graph, and checks it against the model's. `params` are the model's. */
+bool moe_resolve_mtp_graph(struct moe_resolved_graph *head, const struct moe_resolved_graph *model,
+                           struct moe_params params, struct moe_arena *arena,
+                           struct moe_error *error);
+
+/* The stage of an output that `head` calls the hidden state, or NULL. */
+const struct moe_resolved_stage *moe_hidden_stage(const struct moe_stage_list *output,
+                                                  const struct moe_graph *head);
+
 static inline int moe_entry_count(const struct moe_resolved_graph *resolved)
 {
     return resolved->starts[MOE_SECTION_COUNT];
@@ -66,13 +76,13 @@ static inline int moe_entry_count(const struct moe_resolved_graph *resolved)
 
 /* ---- Reading a stage's body, in three steps ---- */
 
-/* What no parameter changes: its op, that its keys are right, and the names of its edges. */
+/* Reads what no parameter changes: the op, that the keys are right, and the names of the edges. */
 bool moe_stage_outline(struct moe_resolved_stage *stage, struct moe_error *error);
 
-/* Whether its `if` and `unless` let it stay. Without a model they always do. */
+/* Whether the stage's `if` and `unless` let it stay. Without a model they always do. */
 bool moe_stage_stays(const struct moe_resolved_stage *stage, const struct moe_params *params,
                      bool *stays, struct moe_error *error);
 
-/* Its weights and options. Priority is MOE_AUTO unless the stage gives one. */
+/* Reads the weights and options. Priority is MOE_AUTO unless the stage gives one. */
 bool moe_stage_resolve(struct moe_resolved_stage *stage, const struct moe_params *params,
                        struct moe_error *error);

@@ -4,8 +4,7 @@
 #include "base/names.h"
 #include "yaml/resolved.h"
 
-static const struct moe_option priority_option = {
-    .key = "priority", .summary = NULL, .type = MOE_INTEGER, .least = 0, .most = 10000};
+static const struct moe_option priority_option = {.key = "priority", .most = 10000};
 static const struct moe_option device_option = {
     .key = "device", .type = MOE_CHOICE, .choices = "auto, cpu, cuda", .fallback = "auto"};
 static const char *const common_keys[] = {"op", "after", "device", "priority", "if", "unless"};
@@ -153,8 +152,7 @@ static bool read_edges(struct moe_resolved_stage *stage, const struct moe_yaml *
 static bool read_bits(const struct moe_yaml *map, struct moe_weight_source *source,
                       const struct moe_params *params, struct moe_error *error)
 {
-    static const struct moe_option bits = {
-        .key = "bits", .type = MOE_INTEGER, .least = 1, .most = 64, .fallback = "4"};
+    static const struct moe_option bits = {.key = "bits", .least = 1, .most = 64, .fallback = "4"};
     static const struct moe_option block = {.key = "block_size", .most = 1 << 24, .fallback = "0"};
     const struct moe_yaml *bits_node = moe_yaml_get(map, bits.key);
     const struct moe_yaml *block_node = moe_yaml_get(map, block.key);
@@ -206,8 +204,8 @@ bool moe_stage_stays(const struct moe_resolved_stage *stage, const struct moe_pa
                      bool *stays, struct moe_error *error)
 {
     static const struct moe_option conditions[] = {
-        {.key = "if", .type = MOE_INTEGER, .least = 0, .most = INT32_MAX, .fallback = "1"},
-        {.key = "unless", .type = MOE_INTEGER, .least = 0, .most = INT32_MAX, .fallback = "0"},
+        {.key = "if", .most = INT32_MAX, .fallback = "1"},
+        {.key = "unless", .most = INT32_MAX, .fallback = "0"},
     };
     double values[MOE_COUNT(conditions)];
     for (int i = 0; i < MOE_COUNT(conditions); i++)

@@ -94,7 +94,7 @@ static bool is_left_out(const struct moe_stage_lister *work, enum moe_section se
 }
 
 /* A stage may name another that is left out for this model. That name is dropped if it is in
- * `after`, at an optional port, or past the first place of a list of any length; the list then
+ * `after`, at an optional port, or past the first item of a list of any length; the list then
  * closes up. With no shared expert, `in: [attention, routed, shared]` adds the first two. Anywhere
  * else it is an error. */
 static bool drop_left_out(const struct moe_stage_lister *work, struct moe_resolved_stage *stage)
@@ -103,12 +103,12 @@ static bool drop_left_out(const struct moe_stage_lister *work, struct moe_resolv
     const struct moe_yaml **names = stage->edge_names;
     for (int i = 0, kept = 0; i < MOE_MAX_EDGES; i++, port += port->key && !port->repeats) {
         const struct moe_yaml *name = names[i];
-        bool listed = i < MOE_MAX_INPUTS && port->repeats && i > port - stage->op->ports;
-        kept = listed ? kept : i;
+        bool in_list = i < MOE_MAX_INPUTS && port->repeats && i > port - stage->op->ports;
+        kept = in_list ? kept : i;
         names[i] = NULL;
         if (!name || !is_left_out(work, stage->section, name->text))
             names[kept++] = name;
-        else if (i < MOE_MAX_INPUTS && !listed && !port->optional)
+        else if (i < MOE_MAX_INPUTS && !in_list && !port->optional)
             return moe_fail_at(work->error, name,
                                "'%s' is left out for this model, but '%s' needs it", name->text,
                                stage->name->text);
@@ -178,11 +178,11 @@ static bool report_cycle(const struct moe_stage_lister *work, int start, const s
     return moe_yaml_blame(work->error, at);
 }
 
-/* Depth first: a stage is placed after all that it waits for. */
-static bool place(struct moe_stage_lister *work, int entry, struct moe_stage_list *list)
+/* Depth first: a stage is listed after all that it waits for. */
+static bool put_in_order(struct moe_stage_lister *work, int entry, struct moe_stage_list *list)
 {
     struct moe_entry_use *use = &work->entries[entry].use;
-    if (use->placed || !use->chosen)
+    if (use->listed || !use->chosen)
         return true;
     use->entered = true;
     struct moe_resolved_stage stage = *use->chosen;
@@ -192,13 +192,13 @@ static bool place(struct moe_stage_lister *work, int entry, struct moe_stage_lis
         int source = use->waits_for = stage.edges[i];
         if (source < 0)
             continue;
-        if (work->entries[source].use.entered && !work->entries[source].use.placed)
+        if (work->entries[source].use.entered && !work->entries[source].use.listed)
             return report_cycle(work, source, stage.edge_names[i]);
-        if (!place(work, source, list))
+        if (!put_in_order(work, source, list))
             return false;
     }
-    use->placed = &list->stages[list->count++];
-    *use->placed = stage;
+    use->listed = &list->stages[list->count++];
+    *use->listed = stage;
     return true;
 }
 
@@ -218,7 +218,7 @@ static void assign_priorities(struct moe_stage_lister *work, struct moe_stage_li
     }
 }
 
-/* The logits are the one output stage that nothing reads, and must be the last to be placed. */
+/* The logits are the one output stage that nothing reads, and must be the last in the list. */
 static bool check_logits(const struct moe_stage_lister *work, const struct moe_stage_list *output)
 {
     const struct moe_resolved_stage *last = &output->stages[output->count - 1];
@@ -249,7 +249,7 @@ bool moe_list_stages(struct moe_stage_lister *work, enum moe_section section,
     if (!(list->stages = moe_new(work->arena, struct moe_resolved_stage, count, work->error)))
         return false;
     for (int entry = first; entry < end; entry++)
-        if (!place(work, entry, list))
+        if (!put_in_order(work, entry, list))
             return false;
     work->resolved->stage_count += count;
     assign_priorities(work, list);

@@ -8,11 +8,11 @@ struct moe_entry {
     int count;
     /* In the list that is being made: */
     struct moe_entry_use {
-        const struct moe_resolved_stage *chosen; /* NULL if it is left out, or nothing reads it */
-        struct moe_resolved_stage *placed;
+        const struct moe_resolved_stage *chosen; /* NULL if the entry is left out, or unread */
+        struct moe_resolved_stage *listed;
         bool reached, entered, read;
         int waits_for; /* an entry */
-        int height;    /* stages on the longest path from it to its section's end */
+        int height;    /* stages on the longest path from here to the section's end */
     } use;
 };
 

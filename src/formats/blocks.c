@@ -1,7 +1,6 @@
 #include "formats/blocks.h"
 
 #include "base/arith.h"
-#include "formats/codebook.h"
 #include "formats/half.h"
 
 enum { MOST_SPANS = MOE_MOST_BLOCK_VALUES / MOE_HALF_BLOCK };

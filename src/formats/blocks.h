@@ -16,3 +16,12 @@ void moe_unpack(const struct moe_layout *layout, const uint8_t *row, int column,
 /* Makes one block. The rounding is plain, for synthetic weights: a real model deserves a
  * quantizer. */
 void moe_pack(const struct moe_layout *layout, const float *values, uint8_t *block);
+
+/* ---- The same for the formats that have a codebook, in codebook.c ---- */
+
+/* The weights of a block from `first`, a multiple of MOE_QUANT_BLOCK. */
+void moe_codebook_unpack(const struct moe_layout *layout, const uint8_t *block, int first,
+                         struct moe_unpacked *out);
+
+/* `block` must be zeros. */
+void moe_codebook_pack(const struct moe_layout *layout, const float *values, uint8_t *block);

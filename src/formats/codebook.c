@@ -1,6 +1,6 @@
-#include "formats/codebook.h"
-
+/* The reference code for the formats that have a codebook. */
 #include "base/arith.h"
+#include "formats/blocks.h"
 #include "formats/half.h"
 
 const uint32_t moe_codebooks[MOE_CODEBOOK_ENTRIES] = {

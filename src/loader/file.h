@@ -1,4 +1,4 @@
-/* A file of tensors, mapped and validated: what it hands out lies within it. */
+/* A file of tensors, mapped and validated: every tensor and value lies within the mapping. */
 #pragma once
 
 #include "base/table.h"

@@ -160,7 +160,7 @@ static bool read_tensor(struct cursor *cursor, struct moe_tensor *tensor, uint64
     uint64_t rank, type, extents[MOE_MAX_RANK];
     if (!read_unsigned(cursor, 4, &rank))
         return false;
-    if (rank > MOE_MAX_RANK) /* it refuses that before it reads an extent */
+    if (rank > MOE_MAX_RANK) /* refused before any extent is read */
         return moe_tensor_set_shape(tensor, NULL, rank, cursor->error);
     for (uint64_t i = 0; i < rank; i++)
         if (!read_unsigned(cursor, 8, &extents[i]))
@@ -170,19 +170,19 @@ static bool read_tensor(struct cursor *cursor, struct moe_tensor *tensor, uint64
            moe_tensor_set_shape(tensor, extents, rank, cursor->error);
 }
 
-struct placement {
+struct location {
     uint64_t offset; /* from the start of the tensor data */
     struct moe_tensor *tensor;
 };
 
 static int by_offset(const void *left, const void *right)
 {
-    const struct placement *a = left, *b = right;
+    const struct location *a = left, *b = right;
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
 /* Points the tensors at their data, which must be aligned, apart, and all there. */
-static bool place_tensors(struct cursor *cursor, struct placement *places)
+static bool locate_tensors(struct cursor *cursor, struct location *locations)
 {
     struct moe_file *file = cursor->file;
     const struct moe_gguf_value *stated = moe_file_value(file, "general.alignment");
@@ -191,23 +191,23 @@ static bool place_tensors(struct cursor *cursor, struct placement *places)
         return moe_fail(cursor->error, "general.alignment is %g, not a multiple of 8", number);
     size_t alignment = (size_t)number, start = moe_round_up(cursor->at, alignment), end = 0;
 
-    qsort(places, file->tensor_count, sizeof *places, by_offset);
+    qsort(locations, file->tensor_count, sizeof *locations, by_offset);
     for (size_t i = 0; i < file->tensor_count; i++) {
-        const char *name = places[i].tensor->name;
-        if (places[i].offset % alignment)
+        const char *name = locations[i].tensor->name;
+        if (locations[i].offset % alignment)
             return moe_fail(cursor->error, "tensor '%.200s' is not aligned to %zu bytes", name,
                             alignment);
-        if (places[i].offset < end)
+        if (locations[i].offset < end)
             return moe_fail(cursor->error, "tensors '%.200s' and '%.200s' overlap",
-                            places[i - 1].tensor->name, name);
-        end = moe_size_add(places[i].offset, places[i].tensor->bytes);
+                            locations[i - 1].tensor->name, name);
+        end = moe_size_add(locations[i].offset, locations[i].tensor->bytes);
     }
     if (end && moe_size_add(start, end) > file->mapping.size)
         return moe_fail(cursor->error,
                         "cut short in the tensor data: expected %zu bytes, found %zu",
                         moe_size_add(start, end), file->mapping.size);
     for (size_t i = 0; i < file->tensor_count; i++)
-        places[i].tensor->data = file->mapping.data + start + places[i].offset;
+        locations[i].tensor->data = file->mapping.data + start + locations[i].offset;
     return true;
 }
 
@@ -215,20 +215,20 @@ static bool read_tensors(struct cursor *cursor, size_t count)
 {
     struct moe_file *file = cursor->file;
     cursor->region = "tensor table";
-    struct placement *places = moe_new(&file->arena, struct placement, count, cursor->error);
-    if (!places || !moe_file_reserve(file, count, cursor->error))
+    struct location *locations = moe_new(&file->arena, struct location, count, cursor->error);
+    if (!locations || !moe_file_reserve(file, count, cursor->error))
         return false;
     for (size_t i = 0; i < count; i++) {
         struct moe_tensor tensor = {.name = read_name(cursor)};
         if (!tensor.name)
             return false;
-        if (!read_tensor(cursor, &tensor, &places[i].offset))
+        if (!read_tensor(cursor, &tensor, &locations[i].offset))
             return moe_fail_in(cursor->error, "tensor '%.200s'", tensor.name);
         if (!moe_file_add(file, tensor, cursor->error))
             return false;
-        places[i].tensor = &file->tensors[i];
+        locations[i].tensor = &file->tensors[i];
     }
-    return place_tensors(cursor, places);
+    return locate_tensors(cursor, locations);
 }
 
 static bool read_file(struct moe_file *file, enum moe_gguf_part part, struct moe_error *error)

@@ -28,7 +28,7 @@ static bool map_descriptor(struct moe_mapping *mapping, int descriptor, const ch
     if (data == MAP_FAILED)
         return moe_fail(error, "cannot map its %s: %s", moe_size_text(status.st_size).text,
                         strerror(errno));
-    /* A hint, for pages that are not yet cached. It must come before any of them is read. */
+    /* A hint, for pages that are not yet cached. The hint must come before any of them is read. */
     madvise(data, (size_t)status.st_size, MADV_HUGEPAGE);
     *mapping =
         (struct moe_mapping){.data = data,
@@ -68,7 +68,7 @@ bool moe_mapping_has_changed(const struct moe_mapping *mapping)
            status.st_mtim.tv_nsec != mapping->modified.tv_nsec;
 }
 
-/* NULL if it has none of these signs. One at offset 0 may follow white space. */
+/* NULL if the file has none of these signs. A sign at offset 0 may follow white space. */
 static const char *guess_contents(const struct moe_mapping *mapping)
 {
     static const struct {

@@ -11,7 +11,7 @@ struct moe_mapping {
     /* Linux tells which pages are in memory only to a user who owns the file or may write it. */
     bool hides_pages;
     int descriptor;
-    struct timespec modified; /* when it was mapped */
+    struct timespec modified; /* the file's time when it was mapped */
 };
 
 bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_error *error);
@@ -22,9 +22,11 @@ void moe_mapping_close(struct moe_mapping *mapping);
  * another file over it, or deleting it, changes nothing. */
 bool moe_mapping_has_changed(const struct moe_mapping *mapping);
 
-/* Whether its last MiB is zeros, as in a download that got its full size but never finished. */
+/* Whether the file's last MiB is zeros, as in a download that got its full size but never
+ * finished. */
 bool moe_mapping_ends_blank(const struct moe_mapping *mapping);
 
-/* Fails with "not a FORMAT file", and adds what it seems to be, such as "a Git LFS pointer". */
+/* Fails with "not a FORMAT file", and adds what the file seems to be, such as "a Git LFS
+ * pointer". */
 bool moe_mapping_refuse(const struct moe_mapping *mapping, const char *format,
                         struct moe_error *error);

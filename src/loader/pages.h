@@ -4,16 +4,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Returns once they are all there. */
+/* Returns once the pages are all there. */
 void moe_pages_load(const void *data, size_t bytes);
 
-/* Starts to read any that are missing, and returns whether there were such. In a mapping that
+/* Starts to read any pages that are missing, and returns whether there were such. In a mapping that
  * `hides` its pages, all count as missing. */
 bool moe_pages_request(const void *data, size_t bytes, bool hides);
 
 /* Puts a private copy at the same address, which the system cannot drop as it can a file's pages.
- * If there is no memory for that, they stay as they are. */
+ * If there is no memory for that, the pages stay as they are. */
 void moe_pages_keep(const void *data, size_t bytes);
 
-/* Takes them out of the process's resident memory. They can still be read. */
+/* Takes the pages out of the process's resident memory. The bytes can still be read. */
 void moe_pages_release(const void *data, size_t bytes);

@@ -113,7 +113,7 @@ enum moe_reading moe_host_reading(const struct moe_plan *plan, int node, int wei
     return looks_up || own->stage.weights[weight].per_expert ? MOE_SPARSE : MOE_DENSE;
 }
 
-/* Dense ones go first, since an embedding table may be the output's matrix too. */
+/* Dense weights go first, since an embedding table may be the output's matrix too. */
 static void add_host_weights(struct moe_footprint *footprint, const struct moe_plan *plan,
                              bool *counted)
 {

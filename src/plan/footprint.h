@@ -4,12 +4,12 @@
 #include "plan/plan.h"
 
 struct moe_footprint {
-    size_t weights;       /* on the host, they are mapped */
+    size_t weights;       /* on the host, these are mapped */
     size_t dense_weights; /* on the host: those that every token reads whole */
     size_t states, buffers;
 };
 
-/* Of all of an engine's plans, each in its buffer sets. */
+/* What all of an engine's plans take on `device`, each with its buffer sets. */
 bool moe_footprint_on(int device, const struct moe_plan *plans, int count,
                       struct moe_footprint *footprint, struct moe_error *error);
 
@@ -28,7 +28,7 @@ size_t moe_footprint_total(struct moe_footprint footprint);
 size_t moe_gpu_allocation(size_t bytes);
 size_t moe_gpu_largest_allocation(size_t room);
 
-/* The network's index of a part of a node's weight, or -1 if its GPU does not keep it. */
+/* The network's index of one tensor of a node's weight, or -1 if its GPU does not keep it. */
 int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, enum moe_weight_part part);
 
 size_t moe_gpu_tensor_bytes(const struct moe_tensor *tensor);

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "plan/network.h"
-#include "yaml/params.h"
 
-/* Refuses sizes that the tensors contradict, and what moe_check_unread refuses. Warns of settings
+/* Refuses sizes that the tensors contradict, and tensors and keys that the graph does not read: a
+ * model that is run without one gives wrong text, and no sign of that. Those that data/unread.yaml
+ * or the graph's `ignore` names pass, as do tensors that a setting leaves out. Warns of settings
  * that were not `consulted`. */
 bool moe_check_metadata(const struct moe_params *params, const struct moe_network *network,
                         struct moe_error *error);

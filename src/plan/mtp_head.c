@@ -15,58 +15,9 @@ bool moe_has_mtp_head(const struct moe_network *model)
 
 /* ---- Checks ---- */
 
-/* The stage of an output that the head calls the hidden state, or NULL. */
-static const struct moe_resolved_stage *find_hidden(const struct moe_stage_list *output,
-                                                    const struct moe_graph *head)
-{
-    for (const struct moe_resolved_stage *it = output->stages;
-         it < output->stages + output->count - 1; it++)
-        if (strcmp(it->name->text, head->hidden->text) == 0 && it->op->result == MOE_ACTIVATIONS)
-            return it;
-    return NULL;
-}
-
-static bool check_stages(const struct moe_stage_list *list, int *readers, struct moe_error *error)
-{
-    for (const struct moe_resolved_stage *it = list->stages; it < list->stages + list->count;
-         it++) {
-        *readers += it->op->takes_hidden;
-        if (it->device == MOE_DEVICE_CUDA)
-            return moe_fail_at(error, it->name,
-                               "stage '%s' asks for CUDA, but a head runs on the CPU",
-                               it->name->text);
-    }
-    return true;
-}
-
-bool moe_resolve_mtp_graph(struct moe_resolved_graph *head, const struct moe_resolved_graph *model,
-                           struct moe_params params, struct moe_arena *arena,
-                           struct moe_error *error)
-{
-    params.graph = model->graph->head;
-    const struct moe_yaml *name = params.graph->hidden;
-    int readers = 0;
-    if (!moe_resolve_graph(head, &params, arena, error)) {
-        moe_error_append(error, " (in the prediction head)");
-        return false;
-    }
-    if (!check_stages(&head->input, &readers, error) ||
-        !check_stages(&head->output, &readers, error))
-        return false;
-    if (readers != 1)
-        return moe_fail_at(error, name, "a head needs one stage with op hidden_state, not %d",
-                           readers);
-    return (find_hidden(&model->output, params.graph) &&
-            find_hidden(&head->output, params.graph)) ||
-           moe_fail_at(error, name,
-                       "'%.100s' must be a stage before the logits that gives activations, in the "
-                       "model's output and in the head's",
-                       name->text);
-}
-
 static int hidden_node(const struct moe_network *network, const struct moe_graph *head)
 {
-    const struct moe_resolved_stage *stage = find_hidden(&network->resolved->output, head);
+    const struct moe_resolved_stage *stage = moe_hidden_stage(&network->resolved->output, head);
     int index = 0;
     while (network->nodes[index].source != stage)
         index++;
@@ -90,7 +41,8 @@ static bool check_network(const struct moe_network *head, const struct moe_netwo
 
 /* ---- The two networks ---- */
 
-/* A copy with room for more nodes, and for their tensors. Its last node is left out for now. */
+/* A copy with room for more nodes, and for their tensors. The copy lacks the last node, for the
+ * caller to append. */
 static bool open_up(struct moe_network *copy, const struct moe_network *network, int more,
                     struct moe_arena *arena, struct moe_error *error)
 {
@@ -112,13 +64,13 @@ static int append(struct moe_network *network, struct moe_node node)
     return network->count++;
 }
 
-/* `places` has the index that each earlier guest has got. */
-static int add_cache_writer(struct moe_mtp_head *head, struct moe_node writer, const int *places,
+/* `indices` has the model's index of each earlier cache writer. */
+static int add_cache_writer(struct moe_mtp_head *head, struct moe_node writer, const int *indices,
                             int hidden)
 {
     struct moe_network *network = &head->with_mtp_cache;
     for (int i = 0; i < MOE_MAX_EDGES; i++)
-        writer.edges[i] = writer.edges[i] >= 0 ? places[writer.edges[i]] : -1;
+        writer.edges[i] = writer.edges[i] >= 0 ? indices[writer.edges[i]] : -1;
     if (writer.source->op->takes_hidden)
         writer.edges[0] = hidden;
     for (int slot = 0; slot < MOE_MAX_WEIGHTS; slot++)
@@ -132,20 +84,21 @@ static int add_cache_writer(struct moe_mtp_head *head, struct moe_node writer, c
     return append(network, writer);
 }
 
-/* The guests are the nodes that have state, or on which some state depends. They go before the
- * logits, which stay last. */
+/* The cache writers are the nodes that have state, or on which some state depends. They go before
+ * the logits, which stay last. */
 static bool add_cache_writers(struct moe_mtp_head *head, const struct moe_network *model,
                               int hidden, struct moe_arena *arena, struct moe_error *error)
 {
     struct moe_network *own = &head->network, *network = &head->with_mtp_cache;
-    int *places = moe_new(arena, int, own->count, error);
-    if (!places || !open_up(network, model, own->count, arena, error))
+    int *indices = moe_new(arena, int, own->count, error);
+    if (!indices || !open_up(network, model, own->count, arena, error))
         return false;
     for (int i = 0; i < own->count; i++) {
         struct moe_node *node = &own->nodes[i];
         node->stage.kv_types = model->nodes->stage.kv_types;
         bool writes_state = node->all_rows || node->source->op->state;
-        node->state = places[i] = writes_state ? add_cache_writer(head, *node, places, hidden) : -1;
+        node->state = indices[i] =
+            writes_state ? add_cache_writer(head, *node, indices, hidden) : -1;
     }
     int logits = append(network, model->nodes[model->count - 1]);
     network->nodes[logits].state = logits;

@@ -140,8 +140,9 @@ int moe_node_groups(const struct moe_node *node)
     return port < 0 ? -1 : node->edges[port];
 }
 
-/* A node computes all rows if some state depends on it. Groups cannot be read in part, so if one
- * reader needs all their rows, the other readers take all too. That may reach further nodes. */
+/* A node computes all rows if some state depends on it. Tokens sorted by expert cannot be read in
+ * part, so if one reader needs all their rows, the other readers take all too. That may reach
+ * further nodes. */
 static void mark_all_rows(struct moe_network *network)
 {
     for (bool again = true; again;) {

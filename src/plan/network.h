@@ -11,11 +11,11 @@ struct moe_node {
     int edges[MOE_MAX_EDGES]; /* earlier nodes, or -1 */
     struct moe_stage stage;
     int tensors[MOE_MAX_WEIGHTS][MOE_WEIGHT_PARTS]; /* the network's index of each, or -1 */
-    bool all_rows; /* some state depends on it; any other node computes only the output rows */
-    bool copies_outputs;   /* it has all rows, and a reader that takes only the wanted ones */
-    int entry;             /* its source's, which has its buffers */
-    int state;             /* the node whose pages it uses: itself, or in a head, its guest */
-    bool writes_mtp_cache; /* see mtp_head.h; no row of it is wanted, and no fault of it counts */
+    bool all_rows; /* some state depends on this node; any other computes only the output rows */
+    bool copies_outputs;   /* the node has all rows, and a reader of only the output rows */
+    int entry;             /* the source's, which has the node's buffers */
+    int state;             /* who has the pages: this node, or in a head, its cache writer */
+    bool writes_mtp_cache; /* see mtp_head.h; such a node has no output row, and no faults */
 };
 
 struct moe_network {
@@ -28,7 +28,7 @@ struct moe_network {
     int tensor_count;
     const bool *reads; /* for each of the model's tensors, whether a stage reads it in any form */
     int tokens;        /* that a row may have: the rows of the input stages' tensors */
-    bool state_kinds[MOE_STATE_KINDS]; /* that its stages have */
+    bool state_kinds[MOE_STATE_KINDS]; /* that the stages have */
     int window;                        /* the longest */
     struct moe_shape hidden;           /* for an MTP head: the model's hidden state */
 };
@@ -42,13 +42,13 @@ bool moe_network_make(struct moe_network *network, const struct moe_resolved_gra
 bool moe_network_bind(struct moe_network *network, struct moe_arena *arena,
                       struct moe_error *error);
 
-/* For code that adds nodes. This gives a tensor's index, and adds it if it is an assembled one. */
+/* Gives a tensor's index in `tensors`, and adds it there if it is an assembled one. */
 int moe_network_list_tensor(struct moe_network *network, const struct moe_tensor *tensor);
 
-/* And this sets `all_rows` and `copies_outputs`. */
+/* Sets `all_rows` and `copies_outputs`, again after nodes have been added. */
 void moe_network_mark_rows(struct moe_network *network);
 
-/* The rows that it computes, in a batch of `count` of which `output_count` get logits. */
+/* The rows that a node computes, in a batch of `count` of which `output_count` get logits. */
 static inline int moe_node_rows(const struct moe_node *node, int count, int output_count)
 {
     if (node->all_rows)
@@ -56,16 +56,16 @@ static inline int moe_node_rows(const struct moe_node *node, int count, int outp
     return node->writes_mtp_cache ? 0 : output_count;
 }
 
-/* Whether it reads all of a batch's rows of an input. */
+/* Whether a node reads all of a batch's rows of an input. */
 bool moe_node_reads_all_rows(const struct moe_node *node, int input);
 
-/* One with a state takes in a batch even if it computes no row. */
+/* A node with state takes in a batch even if it computes no row. */
 static inline bool moe_node_runs(const struct moe_node *node, int output_count)
 {
     return node->all_rows || output_count > 0 || node->source->op->state;
 }
 
-/* The node whose groups this one reads, or -1. */
+/* The node that sorts tokens by expert for this one, or -1 unless this one is routed experts. */
 int moe_node_groups(const struct moe_node *node);
 
 /* Says which node an error is about. Returns false. */

@@ -1,4 +1,5 @@
-/* Cutting a plan into runs, and ordering the nodes of a fused run on its two streams. */
+/* Cutting a plan into *runs*, the consecutive nodes that make one task or one dispatch; and
+ * ordering the nodes of a CUDA graph on its two streams. */
 #include "plan/plan.h"
 
 enum { MAX_TOUCHES = MOE_MAX_EDGES + 2, UNSEEN = -1, SHARED = -2 };
@@ -10,7 +11,7 @@ struct touch {
 
 /* What is known of a buffer from the nodes so far. */
 struct history {
-    int run;                  /* the only one that touches it, or UNSEEN or SHARED */
+    int run;                  /* the only run that touches the buffer, or UNSEEN or SHARED */
     int writer;               /* node */
     int readers[MOE_STREAMS]; /* the last node on each */
 };
@@ -60,8 +61,8 @@ static bool may_join(const struct moe_plan *plan, int first, int node)
            !(one_layer && nodes[node].layer != nodes[first].layer);
 }
 
-/* What follows experts that are not fused, without needing them, is a run of its own. The GPU then
- * runs a shared expert while the host sees to the routed ones. */
+/* After host-routed experts, the CUDA graph ends before the first node that reads them, so that the
+ * shared expert can run meanwhile. */
 static int end_of_fused(const struct moe_plan *plan, int first)
 {
     const struct moe_node *nodes = plan->network->nodes;
@@ -153,7 +154,7 @@ static void order_streams(struct moe_plan *plan, const struct moe_run *run, stru
     }
 }
 
-/* Whether a fused run on a node's GPU holds all that the node waits for. */
+/* Whether `run` is a CUDA graph on a node's GPU, and holds all that the node waits for. */
 static bool can_open(const struct moe_plan *plan, const struct moe_run *run, int node)
 {
     const int *edges = plan->network->nodes[node].edges;
@@ -164,8 +165,9 @@ static bool can_open(const struct moe_plan *plan, const struct moe_run *run, int
            plan->nodes[run->first].device.id == plan->nodes[node].device.id;
 }
 
-/* Finds the fused runs that open and close a hybrid stage; see struct moe_run. Only a small step
- * has them: a larger step may gain by uploading experts, and only tasks can wait for an upload. */
+/* Finds the CUDA graphs that open and close a stage with an expert cache; see struct moe_run. Only
+ * a small step has them: a larger step may gain by uploading experts, and only tasks can wait for
+ * an upload. */
 static void enclose(const struct moe_plan *plan, struct moe_run *hybrid)
 {
     enum { MOST_ROWS = 8 };

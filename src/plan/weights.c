@@ -6,50 +6,29 @@
 
 #include "base/names.h"
 
-enum { NAME_BYTES = 2 * MOE_PREFIX_BYTES };
-
-#define EXPERT "$expert"
-#define PART ".$part"
-#define WEIGHT ".weight"
-
-/* A name that starts with a slash takes no prefix. */
-static const char *prefix_of(const struct moe_finder *finder, const char **name)
-{
-    bool outside = **name == '/';
-    *name += outside;
-    return outside ? "" : finder->prefix.text;
-}
-
+/* As moe_named_tensor, and notes that the tensor is read. */
 static const struct moe_tensor *take(const struct moe_finder *finder, const char *name,
                                      const char *suffix)
 {
-    char whole[NAME_BYTES];
-    const char *prefix = prefix_of(finder, &name);
-    snprintf(whole, sizeof whole, "%s%s%s", prefix, name, suffix);
-    const struct moe_tensor *found = moe_file_tensor(finder->model, whole);
+    const struct moe_tensor *found =
+        moe_named_tensor(finder->model, finder->prefix.text, name, suffix);
     if (found)
         finder->used[found - finder->model->tensors] = true;
     return found;
 }
 
-static const struct moe_tensor *take_weight(const struct moe_finder *finder, const char *name)
-{
-    const struct moe_tensor *found = take(finder, name, WEIGHT);
-    return found ? found : take(finder, name, "");
-}
-
 static bool report_missing(const struct moe_finder *finder, const struct moe_yaml *node)
 {
     const struct moe_file *model = finder->model;
-    const char *name = node->text, *prefix = prefix_of(finder, &name);
-    const char *suffix = model->value_count ? WEIGHT : ""; /* only GGUF has the habit */
+    const char *name = node->text, *prefix = moe_prefix_for(finder->prefix.text, &name);
+    const char *suffix = model->value_count ? MOE_WEIGHT_SUFFIX : ""; /* only GGUF has the habit */
     struct moe_hint hint = {.typed = name};
     for (size_t i = 0; i < model->tensor_count; i++) {
         const char *other = model->tensors[i].name;
         int length = (int)strlen(other) - (int)strlen(prefix) - (int)strlen(suffix);
         if (length > 0 && strncmp(other, prefix, strlen(prefix)) == 0 &&
             strcmp(other + strlen(prefix) + length, suffix) == 0) {
-            char stem[NAME_BYTES];
+            char stem[sizeof(struct moe_name)];
             snprintf(stem, sizeof stem, "%.*s", length, other + strlen(prefix));
             moe_hint_offer(&hint, stem);
         }
@@ -69,23 +48,10 @@ static struct moe_tensor *derive(const struct moe_finder *finder, const struct m
     return copy;
 }
 
-struct name {
-    char text[NAME_BYTES];
-};
-
-static struct name name_expert(const char *pattern, int expert)
-{
-    struct name name;
-    const char *at = strstr(pattern, EXPERT);
-    snprintf(name.text, sizeof name.text, "%.*s%d%s", (int)(at - pattern), pattern, expert,
-             at + strlen(EXPERT));
-    return name;
-}
-
 static const struct moe_tensor *take_expert(const struct moe_finder *finder, const char *pattern,
                                             int expert)
 {
-    return take_weight(finder, name_expert(pattern, expert).text);
+    return take(finder, moe_substitute(pattern, MOE_EXPERT_VARIABLE, expert).text, NULL);
 }
 
 /* One tensor for each expert, from 0 to the first that is missing. */
@@ -304,13 +270,13 @@ static bool find_factor(const struct moe_finder *finder, const char *name, bool 
                         const struct moe_tensor *found[MOE_WEIGHT_PARTS])
 {
     const struct moe_tensor *matrix = found[MOE_MATRIX];
-    int tensors = strstr(name, EXPERT) ? matrix->count : 1;
+    int tensors = strstr(name, MOE_EXPERT_VARIABLE) ? matrix->count : 1;
     float *factors = moe_new(finder->arena, float, matrix->count, finder->error);
     if (!factors)
         return false;
     for (int i = 0; i < tensors; i++) {
         const struct moe_tensor *source =
-            take(finder, strstr(name, EXPERT) ? name_expert(name, i).text : name, ".scale");
+            take(finder, moe_substitute(name, MOE_EXPERT_VARIABLE, i).text, ".scale");
         factors[i] = 1;
         if (source && !read_factors(finder, source, matrix->count / tensors, factors + i))
             return false;
@@ -347,7 +313,8 @@ static bool cut_into_stack(const struct moe_finder *finder, int count,
     return true;
 }
 
-/* Narrows a fused matrix and its bias to a share of their rows. The matrix stays where it is. */
+/* Narrows a fused matrix and its bias to a share of their rows. The matrix is not copied, unless
+ * the share is transposed. */
 static bool take_share(const struct moe_finder *finder, struct moe_share share,
                        const struct moe_tensor *found[MOE_WEIGHT_PARTS])
 {
@@ -384,8 +351,8 @@ static bool find_named(const struct moe_finder *finder, const struct moe_weight_
                        const struct moe_tensor *found[MOE_WEIGHT_PARTS])
 {
     const struct moe_tensor **matrix = &found[MOE_MATRIX], **bias = &found[MOE_BIAS];
-    if (!strstr(name, EXPERT))
-        *matrix = take_weight(finder, name);
+    if (!strstr(name, MOE_EXPERT_VARIABLE))
+        *matrix = take(finder, name, NULL);
     else if (!stack(finder, name, matrix))
         return false;
     if (!*matrix)
@@ -410,13 +377,13 @@ bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_so
             return report_missing(finder, moe_yaml_nth(source->names, 0));
         if (key->optional && strcmp(node->text, "none") == 0)
             return true;
-        const char *part = strstr(node->text, PART);
-        if (part && (!key->share || part[strlen(PART)]))
+        const char *part = strstr(node->text, MOE_PART_SUFFIX);
+        if (part && (!key->share || part[strlen(MOE_PART_SUFFIX)]))
             return moe_fail_at(finder->error, node, "'%s' cannot be this part of a fused tensor",
                                key->key);
-        struct name name;
-        snprintf(name.text, sizeof name.text, "%.*s", part ? (int)(part - node->text) : NAME_BYTES,
-                 node->text);
+        struct moe_name name;
+        snprintf(name.text, sizeof name.text, "%.*s",
+                 part ? (int)(part - node->text) : (int)sizeof name.text, node->text);
         if (!find_named(finder, source, key, name.text, found) ||
             (part && found[MOE_MATRIX] && !take_share(finder, key->share(finder->stage), found)))
             return false;

@@ -10,8 +10,8 @@ static const struct moe_activity rest = {.rows = {"the rest"}, .colour = "#8c8c8
 struct moe_path_step {
     int row; /* of the profile, for its first substage */
     int64_t start, end, worked[MOE_SUBSTAGES];
-    int64_t longest; /* the chain that ends with it */
-    int previous;    /* in that chain, or -1 */
+    int64_t longest; /* the longest path that ends with this stage */
+    int previous;    /* on that path, or -1 */
 };
 
 /* Tasks in order of their starts. */

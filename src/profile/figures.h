@@ -18,8 +18,8 @@ struct moe_figures {
     struct moe_path_step *path; /* scratch, for each stage */
 };
 
-/* The records between two drains: where they begin, and each phase's time. They run to the end of
- * the lists. */
+/* The records between two drains: where they begin, and each phase's time. A period runs to the end
+ * of the lists. */
 struct moe_period {
     size_t first_task, first_batch;
     int64_t nanoseconds[MOE_PHASES];

@@ -15,25 +15,25 @@ struct moe_stage_facts {
     const int *edges;       /* earlier stages, or -1 */
     int edge_count;
     int layer;     /* -1 outside the layers */
-    int experts;   /* 0 unless it is a router */
-    bool all_rows; /* otherwise it computes only the wanted ones */
+    int experts;   /* 0 unless the stage is a router */
+    bool all_rows; /* otherwise the stage computes only the output rows */
     /* For one row, at position 0; and what each further position adds. */
     double multiply_adds[MOE_PHASES][MOE_SUBSTAGES], multiply_adds_a_position;
     double bytes[MOE_SUBSTAGES], bytes_a_position; /* that decode reads */
-    double expert_share; /* of its routed experts, that those bytes are; or 0 */
+    double expert_share; /* of the routed experts, that those bytes are; or 0 */
 };
 
 /* A task on the CPU, or all of a stage on a GPU. Times are nanoseconds. */
 struct moe_task_record {
     int64_t start, end;
-    int64_t worked[MOE_SUBSTAGES]; /* without its waits for helpers */
+    int64_t worked[MOE_SUBSTAGES]; /* without the task's waits for helpers */
     int batch, stage, worker;
     bool helper;
-    /* A packet of an expert on its way to a GPU. It is no part of its stage's figures. */
+    /* A packet of an expert on its way to a GPU. A transfer is no part of its stage's figures. */
     struct moe_transfer {
         int bytes; /* 0 for any other task */
         int expert;
-        bool warms; /* no token waits for it */
+        bool warms; /* a prefetch: no token waits for it */
     } transfer;
 };
 
@@ -41,8 +41,8 @@ struct moe_batch_record {
     int number;
     enum moe_phase phase;
     int rows, output_count;
-    double position;      /* the mean of its rows' */
-    size_t first_segment; /* they are kept only for a trace */
+    double position;      /* the mean of the rows' */
+    size_t first_segment; /* segments are kept only for a trace */
     int segments;
 };
 

@@ -14,7 +14,7 @@ for (const worker of workers) {
 }
 
 function asStage([name, expert, bytes, warms], layer) {
-  const op = `${bytes} bytes of expert ${expert}${warms ? ", to warm the cache" : ""}`;
+  const op = `${bytes} bytes of expert ${expert}${warms ? ", prefetched" : ""}`;
   return {name, op, layer, colour: run.transfer_colour};
 }
 
@@ -130,8 +130,8 @@ function zoom(factor, centre) {
   show(centre - (centre - view.start) * factor, view.length * factor);
 }
 
-function showTasks(wanted) {
-  const chosen = tasks.filter(task => task.batch === $("batch").valueAsNumber && wanted(task));
+function showTasks(matches) {
+  const chosen = tasks.filter(task => task.batch === $("batch").valueAsNumber && matches(task));
   if (!chosen.length) return;
   const start = chosen.reduce((least, task) => Math.min(least, task.start), Infinity);
   show(start, chosen.reduce((most, task) => Math.max(most, task.end), 0) - start);

@@ -24,7 +24,7 @@ bool moe_trace_write(const struct moe_trace *trace, const char *folder, struct m
 
 bool moe_write_report(const struct moe_trace *trace, FILE *out);
 
-/* In the order of their numbers, each with its requests. NULL if memory has run out. */
+/* The batches in the order of their numbers, each with its requests. NULL if memory has run out. */
 json_t *moe_list_batches(const struct moe_records *records);
 
 /* When the first task began. */

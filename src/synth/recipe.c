@@ -19,7 +19,7 @@ struct contents {
 struct loading {
     struct moe_recipe *recipe;
     const struct moe_format *format; /* of a tensor that names none */
-    /* Of a mix: maps from a tensor's name to its type, in all layers and in the sensitive ones. */
+    /* A mix's maps from a tensor's name to its type, in all layers and in the sensitive ones. */
     const struct moe_yaml *types, *sensitive_types;
     int main_layers; /* the recipe's, but for the blocks after them */
     struct contents common;
@@ -92,7 +92,7 @@ static int count_of(const struct moe_yaml *node)
     return node ? node->count : 0;
 }
 
-/* A kind adds to what all layers have. Its numbers have the keys of the first layer's. */
+/* A kind adds to what all layers have. A kind's numbers have the keys of the first layer's. */
 static bool check_kind(const struct loading *work, const struct contents *own)
 {
     moe_yaml_each (item, own->tensors)
@@ -117,7 +117,8 @@ static bool read_numbers(const struct loading *work)
         return false;
     for (int type = 0; type < NUMBER_TYPES; type++)
         for (int by_layer = 0; by_layer < 2; by_layer++)
-            moe_yaml_each (item, (by_layer ? work->of_layer : &work->common)->numbers[type])
+            moe_yaml_each (item,
+                           by_layer ? work->of_layer->numbers[type] : work->common.numbers[type])
                 if (!add_numbers(work, type, item, by_layer))
                     return false;
     return true;
@@ -176,7 +177,8 @@ static const struct moe_format *format_at(const struct moe_yaml *type, struct mo
     return format;
 }
 
-/* Those to which the usual mixes give more bits: the first and last eighths, and every third. */
+/* The layers to which the usual mixes give more bits: the first and last eighths, and every
+ * third. */
 static bool is_sensitive(int layer, int layers)
 {
     return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
@@ -269,7 +271,7 @@ static bool read_mix(struct loading *work, const struct moe_yaml *mixes, const c
             continue;
         const struct moe_yaml *type = NULL;
         const struct moe_yaml_field fields[] = {
-            {.key = "type", .value = &type, .type = MOE_YAML_SCALAR, .required = true},
+            {.key = "type", .value = &type, .required = true},
             {.key = "except", .value = &work->types, .type = MOE_YAML_MAP},
             {.key = "in_sensitive_layers", .value = &work->sensitive_types, .type = MOE_YAML_MAP}};
         return moe_yaml_fields(item->value, "a mix", fields, MOE_COUNT(fields), work->error) &&
@@ -287,15 +289,15 @@ static bool read_recipe(struct loading *work, const struct moe_yaml *root,
 {
     struct moe_recipe *recipe = work->recipe;
     struct moe_error *error = work->error;
-    const struct moe_yaml *architecture = NULL, *splitter = NULL, *layers = NULL,
+    const struct moe_yaml *architecture = NULL, *pretokenizer = NULL, *layers = NULL,
                           *vocabulary = NULL, *tensors = NULL, *type = NULL, *kinds = NULL,
                           *mixes = NULL;
     struct kind_order order = {0};
     const struct moe_yaml_field fields[] = {
-        {.key = "architecture", .value = &architecture, .type = MOE_YAML_SCALAR, .required = true},
-        {.key = "splitter", .value = &splitter, .type = MOE_YAML_SCALAR, .required = true},
-        {.key = "layers", .value = &layers, .type = MOE_YAML_SCALAR, .required = true},
-        {.key = "vocabulary", .value = &vocabulary, .type = MOE_YAML_SCALAR, .required = true},
+        {.key = "architecture", .value = &architecture, .required = true},
+        {.key = "splitter", .value = &pretokenizer, .required = true},
+        {.key = "layers", .value = &layers, .required = true},
+        {.key = "vocabulary", .value = &vocabulary, .required = true},
         {.key = "integers", .value = &work->common.numbers[INTEGERS], .type = MOE_YAML_MAP},
         {.key = "floats", .value = &work->common.numbers[FLOATS], .type = MOE_YAML_MAP},
         {.key = "booleans", .value = &work->common.numbers[BOOLEANS], .type = MOE_YAML_MAP},
@@ -326,7 +328,7 @@ static bool read_recipe(struct loading *work, const struct moe_yaml *root,
     if (!read_mix(work, mixes, options->format ? options->format : usual))
         return false;
     recipe->architecture = architecture->text;
-    recipe->splitter = splitter->text;
+    recipe->pretokenizer = pretokenizer->text;
     work->main_layers = options->layers ? options->layers : (int)layer_count;
     recipe->layers = work->main_layers + count_of(order.after);
     recipe->vocabulary = (int)token_count;

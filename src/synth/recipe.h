@@ -25,7 +25,7 @@ struct moe_recipe_numbers {
 };
 
 struct moe_recipe {
-    const char *architecture, *splitter;
+    const char *architecture, *pretokenizer;
     int layers, vocabulary;
     struct moe_recipe_numbers *numbers;
     int number_count;

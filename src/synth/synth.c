@@ -1,4 +1,4 @@
-/* Writes a recipe as a GGUF file, with seeded weights and a made-up vocabulary. model/gguf.c shows
+/* Writes a recipe as a GGUF file, with seeded weights and a made-up vocabulary. loader/gguf.c shows
  * the file's layout. */
 #include <errno.h>
 #include <string.h>
@@ -117,7 +117,7 @@ static void put_vocabulary(struct writer *writer, const struct moe_recipe *recip
     int end = recipe->vocabulary - 1, words = end - 256;
     char word[WORD_BYTES];
     put_text(writer, TOKENIZER, "model", "gpt2");
-    put_text(writer, TOKENIZER, "pre", recipe->splitter);
+    put_text(writer, TOKENIZER, "pre", recipe->pretokenizer);
     put_integer(writer, TOKENIZER, "bos_token_id", end);
     put_integer(writer, TOKENIZER, "eos_token_id", end);
 
@@ -187,7 +187,7 @@ static size_t put_header(struct writer *writer, const struct moe_recipe *recipe)
 }
 
 /* Drawing each weight would take minutes. So each tensor draws and encodes a pool of values, and is
- * then written as random picks of that pool's blocks. */
+ * then written as random draws of that pool's blocks. */
 enum { POOL_VALUES = 1 << 17, CHUNK_VALUES = 1 << 18 };
 
 struct drawing {
