@@ -2,37 +2,21 @@
 
 #include <string.h>
 
+// clang-format off
+#define CONSTANT(text, shown_by, ...) {.name = (text), .load = (shown_by), \
+    .count = sizeof((int[]){__VA_ARGS__}) / sizeof(int), .values = {__VA_ARGS__}}
+// clang-format on
+
 const struct moe_cuda_constant moe_cuda_constants[MOE_CUDA_CONSTANTS] = {
-    [MOE_STREAM_WARPS] = {.name = "stream_warps",
-                          .load = "decode",
-                          .count = 3,
-                          .values = {8, 2, 4}},
-    [MOE_STREAM_OUTPUTS] = {.name = "stream_outputs",
-                            .load = "decode",
-                            .count = 3,
-                            .values = {8, 16, 32}},
-    [MOE_STREAM_ROWS] = {.name = "stream_rows",
-                         .load = "sequences",
-                         .count = 3,
-                         .values = {8, 1, 64}},
-    [MOE_STREAM_EXPERT_ROWS] = {.name = "stream_expert_rows",
-                                .load = "sequences",
-                                .count = 3,
-                                .values = {4, 1, 8}},
-    [MOE_PREFETCH_BYTES] = {.name = "prefetch_bytes",
-                            .load = "decode",
-                            .count = 4,
-                            .values = {64, 0, 32, 128}},
-    [MOE_TILE_LEAD] = {.name = "tile_lead", .load = "prefill", .count = 3, .values = {2, 1, 4}},
-    [MOE_WHOLE_TILES] = {.name = "whole_tiles",
-                         .load = "prefill",
-                         .count = 4,
-                         .values = {1, 0, 2, 4}},
-    [MOE_ATTENTION_BLOCKS] = {.name = "attention_blocks",
-                              .load = "depth",
-                              .count = 3,
-                              .values = {384, 32, 64}},
-    [MOE_EARLY_START] = {.name = "early_start", .load = "decode", .count = 2, .values = {1, 0}},
+    [MOE_STREAM_WARPS] = CONSTANT("stream_warps", "decode", 8, 2, 4),
+    [MOE_STREAM_OUTPUTS] = CONSTANT("stream_outputs", "decode", 8, 16, 32),
+    [MOE_STREAM_ROWS] = CONSTANT("stream_rows", "sequences", 8, 1, 64),
+    [MOE_STREAM_EXPERT_ROWS] = CONSTANT("stream_expert_rows", "sequences", 4, 1, 8),
+    [MOE_PREFETCH_BYTES] = CONSTANT("prefetch_bytes", "decode", 64, 0, 32, 128),
+    [MOE_TILE_LEAD] = CONSTANT("tile_lead", "prefill", 2, 1, 4),
+    [MOE_WHOLE_TILES] = CONSTANT("whole_tiles", "prefill", 1, 0, 2, 4),
+    [MOE_ATTENTION_BLOCKS] = CONSTANT("attention_blocks", "depth", 384, 32, 64),
+    [MOE_EARLY_START] = CONSTANT("early_start", "decode", 1, 0),
 };
 
 static bool read_setting(const char *text, int length, int *values, struct moe_error *error)

@@ -30,10 +30,10 @@ SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
 #define MOE_HAS_SPREAD_FOUR
 SPECIALIZED words spread_four(words bits, int first, int to)
 {
-    words places = ((words){0, 4, 8, 12, 0, 4, 8, 12} + first / 8) * 0x01010101;
-    __m256i copies = _mm256_shuffle_epi8((__m256i)bits, (__m256i)places);
-    __m256i wanted = _mm256_set1_epi32((int)(0x08040201U << first % 8));
-    return (words)_mm256_cmpeq_epi8(copies & wanted, wanted) & 0x01010101U << to;
+    words indices = ((words){0, 4, 8, 12, 0, 4, 8, 12} + first / 8) * 0x01010101;
+    __m256i copies = _mm256_shuffle_epi8((__m256i)bits, (__m256i)indices);
+    __m256i masks = _mm256_set1_epi32((int)(0x08040201U << first % 8));
+    return (words)_mm256_cmpeq_epi8(copies & masks, masks) & 0x01010101U << to;
 }
 
 SPECIALIZED words codebook_entries(int first, words numbers)
@@ -44,11 +44,6 @@ SPECIALIZED words codebook_entries(int first, words numbers)
 SPECIALIZED floats floats_of_integers(words integers)
 {
     return _mm256_cvtepi32_ps((__m256i)integers);
-}
-
-SPECIALIZED floats floats_of_bits(words bits)
-{
-    return (floats)bits;
 }
 
 SPECIALIZED floats floats_of_halves(words halves)

@@ -1,4 +1,4 @@
-/* The AVX-512 kernel set. The set keeps AVX2's quantizing. */
+/* The AVX-512 kernel set, which keeps AVX2's quantizing. */
 #include "codelets/kernels/avx512.h"
 
 #include "codelets/kernels/float_kernels.h"

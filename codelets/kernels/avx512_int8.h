@@ -40,11 +40,6 @@ SPECIALIZED floats floats_of_integers(words integers)
     return _mm512_cvtepi32_ps((__m512i)integers);
 }
 
-SPECIALIZED floats floats_of_bits(words bits)
-{
-    return (floats)bits;
-}
-
 SPECIALIZED floats floats_of_halves(words halves)
 {
     return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)halves));

@@ -37,11 +37,6 @@ SPECIALIZED floats floats_of_integers(words integers)
     return vcvtq_f32_s32((int32x4_t)integers);
 }
 
-SPECIALIZED floats floats_of_bits(words bits)
-{
-    return (floats)bits;
-}
-
 SPECIALIZED floats floats_of_halves(words halves)
 {
     return vcvt_f32_f16((float16x4_t)vmovn_u32(halves));

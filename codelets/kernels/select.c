@@ -48,14 +48,14 @@ static const struct {
     bool (*supported)(void);
     void (*fill)(struct moe_kernels *kernels);
 } sets[] = {
-    {.name = "scalar", .supported = NULL, .fill = moe_kernels_scalar},
+    {.name = "scalar", .fill = moe_kernels_scalar},
 #ifdef __x86_64__
     {.name = "avx2", .supported = has_avx2, .fill = moe_kernels_avx2},
     {.name = "avxvnni", .supported = has_avxvnni, .fill = moe_kernels_avxvnni},
     {.name = "avx512bw", .supported = has_avx512bw, .fill = moe_kernels_avx512bw},
     {.name = "avx512", .supported = has_avx512_vnni, .fill = moe_kernels_avx512},
 #elif defined __aarch64__
-    {"neon", has_neon_dot_products, moe_kernels_neon},
+    {.name = "neon", .supported = has_neon_dot_products, .fill = moe_kernels_neon},
 #endif
 };
 

@@ -19,6 +19,9 @@
 #define EACH(i, count) _Pragma("GCC unroll 32") for (int(i) = 0; (i) < (count); (i)++)
 #endif
 
+/* For unpack.h. A cast between vectors keeps their bits. */
+#define floats_of_bits(bits) ((floats)(bits))
+
 /* Fetches into L2, which streams up to twice as fast as fetching into L1. Takes an integer,
  * since it may look past the end of a tensor; a prefetch never faults. */
 SPECIALIZED void prefetch(uintptr_t address)

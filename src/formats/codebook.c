@@ -105,18 +105,17 @@ static void write_scales(const struct moe_layout *layout, const float *values, u
 {
     const struct moe_book *book = &layout->book;
     int spans = layout->values / layout->span;
-    float wanted[MOE_MOST_BLOCK_VALUES / MOE_HALF_BLOCK] = {0}, level = typical_level(layout);
+    float ideal[MOE_MOST_BLOCK_VALUES / MOE_HALF_BLOCK] = {0}, level = typical_level(layout);
     for (int i = 0; i < layout->values; i++)
-        wanted[i / layout->span] += values[i] * values[i];
+        ideal[i / layout->span] += values[i] * values[i];
     for (int span = 0; span < spans; span++)
-        wanted[span] = sqrtf(wanted[span] / (float)layout->span) / level;
-    float step =
-        wanted[moe_index_of_largest(wanted, spans)] / (float)((2 << book->factors.bits) - 1);
+        ideal[span] = sqrtf(ideal[span] / (float)layout->span) / level;
+    float step = ideal[moe_index_of_largest(ideal, spans)] / (float)((2 << book->factors.bits) - 1);
     struct moe_packed parts = scale_parts(layout);
     for (int i = 0; i < 16 / parts.bits; i++)
         write_packed(block, parts, i, moe_to_f16(step / book->unit) >> i * parts.bits);
     for (int span = 0; step > 0 && span < spans; span++)
-        write_packed(block, book->factors, span, (unsigned)(wanted[span] / step / 2));
+        write_packed(block, book->factors, span, (unsigned)(ideal[span] / step / 2));
 }
 
 static unsigned nearest_entry(const struct moe_layout *layout, const float *values, float scale,

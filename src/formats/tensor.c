@@ -50,7 +50,7 @@ static void deal_nibbles(const uint8_t *in, uint8_t *out)
 }
 
 /* A last block that is not full gets codes of 0, which meet activations of 0. */
-static void gather_scaled(const struct moe_tensor *tensor, size_t index, uint8_t *out)
+void moe_tensor_gather(const struct moe_tensor *tensor, size_t index, uint8_t *out)
 {
     const struct moe_layout *layout = tensor->format->layout;
     struct scaled_row row = scaled_row(tensor, index);
@@ -73,14 +73,6 @@ static void gather_scaled(const struct moe_tensor *tensor, size_t index, uint8_t
             memcpy(out + layout->body, codes, sizeof codes);
         out += layout->bytes;
     }
-}
-
-void moe_tensor_gather(const struct moe_tensor *tensor, size_t row, uint8_t *out)
-{
-    if (tensor->scaled)
-        gather_scaled(tensor, row, out);
-    else
-        memcpy(out, moe_tensor_row(tensor, row), moe_format_bytes(tensor->format, tensor->columns));
 }
 
 void moe_tensor_read(const struct moe_tensor *tensor, size_t row, int column, int count,

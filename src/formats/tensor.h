@@ -43,8 +43,8 @@ static inline const uint8_t *moe_tensor_row(const struct moe_tensor *tensor, siz
     return (const uint8_t *)tensor->data + row * row_bytes;
 }
 
-/* Writes a row of any tensor, in its format. */
-void moe_tensor_gather(const struct moe_tensor *tensor, size_t row, uint8_t *out);
+/* Writes a row of a `scaled` tensor as blocks of its format. */
+void moe_tensor_gather(const struct moe_tensor *tensor, size_t index, uint8_t *out);
 
 /* Reads `count` values of a row of any tensor, from any column on. */
 void moe_tensor_read(const struct moe_tensor *tensor, size_t row, int column, int count,

@@ -314,14 +314,12 @@ static bool read_recipe(struct loading *work, const struct moe_yaml *root,
         {.key = "cycle", .value = &order.cycle, .type = MOE_YAML_LIST},
         {.key = "after", .value = &order.after, .type = MOE_YAML_LIST},
     };
+    const struct range depths = {.least = 1, .most = MAX_LAYERS, .whole = true};
+    const struct range sizes = {.least = MOE_SYNTH_LEAST_TOKENS, .most = MAX_EXTENT, .whole = true};
     double layer_count = 0, token_count = 0;
     if (!moe_yaml_fields(root, "a shape", fields, MOE_COUNT(fields), error) ||
-        !read_number(layers, (struct range){.least = 1, .most = MAX_LAYERS, .whole = true},
-                     &layer_count, error) ||
-        !read_number(
-            vocabulary,
-            (struct range){.least = MOE_SYNTH_LEAST_TOKENS, .most = MAX_EXTENT, .whole = true},
-            &token_count, error) ||
+        !read_number(layers, depths, &layer_count, error) ||
+        !read_number(vocabulary, sizes, &token_count, error) ||
         !moe_yaml_expect_each(recipe->texts, MOE_YAML_SCALAR, "a text", error))
         return false;
     const char *usual = type ? type->text : "q8_0";
