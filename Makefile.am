@@ -129,7 +129,6 @@ libmoe_a_SOURCES = \
 	src/formats/blocks.c \
 	src/formats/blocks.h \
 	src/formats/codebook.c \
-	src/formats/codebook.h \
 	src/formats/codebooks.inc \
 	src/formats/format.c \
 	src/formats/format.h \
@@ -213,8 +212,6 @@ libmoe_a_SOURCES = \
 	src/plan/runs.c \
 	src/plan/sizes.c \
 	src/plan/sizes.h \
-	src/plan/unread.c \
-	src/plan/unread.h \
 	src/plan/weights.c \
 	src/plan/weights.h \
 	src/profile/activity.h \
@@ -391,9 +388,9 @@ libmoe_a_SOURCES = \
 	yaml/params.h \
 	yaml/resolved.c \
 	yaml/resolved.h \
-	yaml/source.c \
-	yaml/source.h \
 	yaml/stage_keys.c \
+	yaml/tensor_names.c \
+	yaml/tensor_names.h \
 	yaml/stage_list.c \
 	yaml/stage_list.h
 
