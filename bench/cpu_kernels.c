@@ -68,8 +68,16 @@ static bool measure(const struct moe_kernels *kernels, const struct moe_format *
     printf("%-9s%-8s", kernels->name, format->name);
     for (int i = 0; i < MOE_COUNT(row_counts); i++) {
         int rows = row_counts[i];
-        struct moe_matmul_tile tile = {format, memory, stride, OUTPUTS, DEPTH,
-                                       inputs, rows,   out,    OUTPUTS, memory};
+        struct moe_matmul_tile tile = {.format = format,
+                                       .weights = memory,
+                                       .weight_stride = stride,
+                                       .outputs = OUTPUTS,
+                                       .depth = DEPTH,
+                                       .inputs = inputs,
+                                       .rows = rows,
+                                       .out = out,
+                                       .out_stride = OUTPUTS,
+                                       .next = memory};
         if (!is_right(kernels, tile)) {
             printf("is wrong for %d rows\n", rows);
             return false;

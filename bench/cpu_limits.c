@@ -95,7 +95,7 @@ int main(int argc, char **argv)
     }
     madvise(memory, total_bytes, MADV_HUGEPAGE);
     memset(memory, 1, total_bytes);
-    struct share whole = {memory, total_bytes};
+    struct share whole = {.memory = memory, .bytes = total_bytes};
     double reading = INFINITY, products = 32.0 * SUMS * ROUNDS * threads;
     for (whole.streams = 1; whole.streams <= 9; whole.streams *= 3)
         for (int prefetch = 0; prefetch < 2; prefetch++) {

@@ -56,11 +56,12 @@ static double grouping_milliseconds(int rows)
     for (int row = 0; row < rows; row++)
         for (int rank = 0; rank < TOP_K; rank++)
             routing[row][rank].index = (int)((rank + moe_random_unit(&seed)) * EXPERTS / TOP_K);
-    struct moe_limits limits = {rows, .routing = MOE_ROUTING_DEVICE};
-    struct moe_shape groups = {MOE_GROUPS, EXPERTS, TOP_K};
-    const struct moe_batch *batch = on_device(&(struct moe_batch){rows}, sizeof *batch);
+    struct moe_limits limits = {.rows = rows, .routing = MOE_ROUTING_DEVICE};
+    struct moe_shape groups = {.kind = MOE_GROUPS, .width = EXPERTS, .top_k = TOP_K};
+    const struct moe_batch *batch = on_device(&(struct moe_batch){.count = rows}, sizeof *batch);
     struct moe_cuda_context context = {
-        stream, &batch->count,
+        .stream = stream,
+        .rows = &batch->count,
         .tally = on_device(NULL, (EXPERTS + MOE_TALLY_TOTALS) * sizeof *context.tally)};
     struct moe_job job = {.stage.out = groups,
                           .limits = &limits,

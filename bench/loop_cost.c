@@ -32,7 +32,8 @@ static void lead(void *buffers[], void *argument)
 {
     (void)buffers;
     struct trial *trial = argument;
-    struct moe_loop loop = {trial->workers, INFINITY, meet, trial};
+    struct moe_loop loop = {
+        .tiles = trial->workers, .nanoseconds = INFINITY, .run = meet, .context = trial};
     for (int lingers = 0; lingers < 2; lingers++) {
         struct moe_team *team = moe_team_begin(trial->teams, starpu_worker_get_id(),
                                                (struct moe_team_stage){.may_linger = lingers});

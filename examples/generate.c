@@ -15,7 +15,8 @@ static bool generate(struct moe_model *model, const struct moe_vocab *vocab,
     options.context = (int)prompt->count + MOST_TOKENS;
     struct moe_session *session = moe_session_open(model, &options, error);
     int32_t last, next;
-    struct moe_request request = {prompt->ids, prompt->count, .logit_count = 1, .best = &next};
+    struct moe_request request = {
+        .tokens = prompt->ids, .count = prompt->count, .logit_count = 1, .best = &next};
     bool ok = session != NULL;
     for (int i = 0; ok && i < MOST_TOKENS; i++) {
         ok = moe_evaluate(session, &request, error);
@@ -40,7 +41,8 @@ int main(int argc, char **argv)
         moe_model_open(&(struct moe_model_options){.path = argc > 2 ? argv[2] : NULL}, &error);
     const struct moe_vocab *vocab = model ? moe_model_vocab(model, &error) : NULL;
     bool ok = vocab &&
-              moe_encode(vocab, &(struct moe_span){text, strlen(text)}, 1, &prompt, &error) &&
+              moe_encode(vocab, &(struct moe_span){.text = text, .length = strlen(text)}, 1,
+                         &prompt, &error) &&
               generate(model, vocab, &prompt, &error);
     if (!ok)
         fprintf(stderr, "%s\n", error.message);

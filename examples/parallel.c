@@ -13,7 +13,8 @@ static bool submit(struct moe_engine *engine, const struct moe_vocab *vocab, con
                    struct moe_generation **generation, struct moe_error *error)
 {
     struct moe_tokens prompt = {0};
-    if (moe_encode(vocab, &(struct moe_span){text, strlen(text)}, 1, &prompt, error))
+    if (moe_encode(vocab, &(struct moe_span){.text = text, .length = strlen(text)}, 1, &prompt,
+                   error))
         *generation = moe_generation_new(engine, prompt.ids, prompt.count, error);
     free(prompt.ids);
     if (!*generation)

@@ -6,11 +6,13 @@ enum { RANK = 512, TURNED = 64, PLAIN = 32, VALUES = 16, CHUNK_ROWS = 70 };
 
 static struct trial new_latent(int heads, enum moe_kv_type type)
 {
-    struct trial trial = {"latent_attention",
-                          {.in = {[QUERIES_IN] = {MOE_ACTIVATIONS, heads * (PLAIN + TURNED)},
-                                  [LATENTS_IN] = {MOE_ACTIVATIONS, RANK + TURNED}},
-                           .kv_types = {type, type}},
-                          {.outputs = CHUNK_ROWS, .context = 200, .sequences = 1}};
+    struct trial trial = {
+        .op = "latent_attention",
+        .stage = {.in = {[QUERIES_IN] = {.kind = MOE_ACTIVATIONS,
+                                         .width = heads * (PLAIN + TURNED)},
+                         [LATENTS_IN] = {.kind = MOE_ACTIVATIONS, .width = RANK + TURNED}},
+                  .kv_types = {.keys = type, .values = type}},
+        .limits = {.outputs = CHUNK_ROWS, .context = 200, .sequences = 1}};
     struct moe_stage *stage = &trial.stage;
     trial_default_options(&trial);
     stage->options[HEADS] = heads;
@@ -19,12 +21,15 @@ static struct trial new_latent(int heads, enum moe_kv_type type)
     stage->options[ROPE + MOE_ROPE_PAIRS] = MOE_ROPE_ADJACENT;
     stage->options[ROPE + MOE_ROPE_BASE] = 1e4;
     stage->options[ROPE + MOE_ROPE_WIDTH] = TURNED;
-    stage->weights[NORM] = trial_weight(MOE_F32, (struct moe_extent){RANK, 1, 1}, false);
+    stage->weights[NORM] =
+        trial_weight(MOE_F32, (struct moe_extent){.columns = RANK, .rows = 1, .count = 1}, false);
     for (float *weight = (float *)stage->weights[NORM].matrix.data, *end = weight + RANK;
          weight < end; weight++)
         *weight += 1;
-    stage->weights[K_UP] = trial_weight(MOE_F32, (struct moe_extent){PLAIN, RANK, heads}, false);
-    stage->weights[V_UP] = trial_weight(MOE_F32, (struct moe_extent){RANK, VALUES, heads}, false);
+    stage->weights[K_UP] = trial_weight(
+        MOE_F32, (struct moe_extent){.columns = PLAIN, .rows = RANK, .count = heads}, false);
+    stage->weights[V_UP] = trial_weight(
+        MOE_F32, (struct moe_extent){.columns = RANK, .rows = VALUES, .count = heads}, false);
     return trial;
 }
 

@@ -9,17 +9,26 @@ struct load {
     int most, rows;
 };
 
-static const struct load loads[] = {
-    {true, 1, 1}, {false, 1, 1}, {false, 16, 5}, {false, 150, 137}, {true, 8, 5}};
+static const struct load loads[] = {{.decode = true, .most = 1, .rows = 1},
+                                    {.decode = false, .most = 1, .rows = 1},
+                                    {.decode = false, .most = 16, .rows = 5},
+                                    {.decode = false, .most = 150, .rows = 137},
+                                    {.decode = true, .most = 8, .rows = 5}};
 
 #define each_load() for (const struct load *load = loads; load < loads + MOE_COUNT(loads); load++)
 #define each_format() for (int format = 0; format < MOE_FORMAT_COUNT; format++)
 
 static struct trial new_trial(const char *op, const struct load *load, int width)
 {
-    struct trial trial = {op,
-                          {.in = {{width ? MOE_ACTIVATIONS : MOE_ABSENT, width}}},
-                          {load->most, load->most, 1, 1, MOE_ROUTING_DEVICE, load->decode}};
+    struct trial trial = {
+        .op = op,
+        .stage = {.in = {{.kind = width ? MOE_ACTIVATIONS : MOE_ABSENT, .width = width}}},
+        .limits = {.rows = load->most,
+                   .outputs = load->most,
+                   .context = 1,
+                   .sequences = 1,
+                   .routing = MOE_ROUTING_DEVICE,
+                   .decode = load->decode}};
     trial_default_options(&trial);
     return trial;
 }
@@ -40,7 +49,8 @@ TEST(embedding_and_rmsnorm)
     each_format () {
         int width = fitting(format, 2051), rows = loads[2].rows;
         struct trial lookup = new_trial("embedding", &loads[2], 0);
-        lookup.stage.weights[0] = trial_weight(format, (struct moe_extent){width, 9, 1}, false);
+        lookup.stage.weights[0] = trial_weight(
+            format, (struct moe_extent){.columns = width, .rows = 9, .count = 1}, false);
         struct moe_batch *batch = trial_batch(rows, rows, 0);
         for (int row = 0; row < rows; row++)
             batch->rows[row].token = 8 - 2 * row;
@@ -49,7 +59,8 @@ TEST(embedding_and_rmsnorm)
         assert_near(trial_error(&lookup, rows), 0, 0);
 
         struct trial norm = new_trial("rmsnorm", &loads[2], width);
-        norm.stage.weights[0] = trial_weight(MOE_F32, (struct moe_extent){width, 1, 1}, false);
+        norm.stage.weights[0] = trial_weight(
+            MOE_F32, (struct moe_extent){.columns = width, .rows = 1, .count = 1}, false);
         norm.stage.options[0] = 1e-3;
         run_rows(&norm, rows, lookup.cpu_out, NULL);
         assert_near(trial_error(&norm, rows), 0, SUMMED);
@@ -80,7 +91,8 @@ static void check_linear(int format, const struct load *load, int width, int out
 {
     width = fitting(format, width);
     struct trial trial = new_trial("linear", load, width);
-    trial.stage.weights[0] = trial_weight(format, (struct moe_extent){width, outputs, 1}, true);
+    trial.stage.weights[0] = trial_weight(
+        format, (struct moe_extent){.columns = width, .rows = outputs, .count = 1}, true);
     trial.stage.options[0] = 6;
     run_rows(&trial, load->rows, trial_floats((size_t)load->rows * width), NULL);
     assert_near(trial_error(&trial, load->rows), 0, SUMMED);
@@ -112,8 +124,10 @@ TEST(streaming_and_both_kinds_of_tile_give_the_same_bits)
     each_format ()
         for (int decode = 0; decode < 2; decode++) {
             int width = fitting(format, 700), rows = 19;
-            struct trial trial = new_trial("linear", &(struct load){decode, 64}, width);
-            trial.stage.weights[0] = trial_weight(format, (struct moe_extent){width, 37, 1}, true);
+            struct trial trial =
+                new_trial("linear", &(struct load){.decode = decode, .most = 64}, width);
+            trial.stage.weights[0] = trial_weight(
+                format, (struct moe_extent){.columns = width, .rows = 37, .count = 1}, true);
             const void *in = trial_floats((size_t)rows * width), *expected = NULL;
             for (int i = 0; i < MOE_COUNT(settings); i++) {
                 trial_tune(settings[i]);
@@ -130,7 +144,8 @@ TEST(half_tiles_keep_their_digits_far_outside_the_range_of_f16)
     const float sizes[] = {1e-25F, 1e-6F, 1, 1e6F, 1e25F};
     for (int format = MOE_F16; format <= MOE_BF16; format++) {
         struct trial trial = new_trial("linear", &loads[2], 200);
-        trial.stage.weights[0] = trial_weight(format, (struct moe_extent){200, 40, 1}, false);
+        trial.stage.weights[0] = trial_weight(
+            format, (struct moe_extent){.columns = 200, .rows = 40, .count = 1}, false);
         float *in = trial_floats(200UL * MOE_COUNT(sizes));
         for (int i = 0; i < 200 * MOE_COUNT(sizes); i++)
             in[i] *= sizes[i / 200];
@@ -147,9 +162,14 @@ TEST(int8_sums_are_exact_at_their_extremes)
         struct {
             uint16_t scale;
             int8_t q[32];
-        } blocks[2] = {{0x3c00}, {0x2000}};
-        trial.stage.weights[0].matrix =
-            (struct moe_tensor){"w", &moe_formats[MOE_Q8_0], 32, 2, 1, blocks, sizeof blocks};
+        } blocks[2] = {{.scale = 0x3c00}, {.scale = 0x2000}};
+        trial.stage.weights[0].matrix = (struct moe_tensor){.name = "w",
+                                                            .format = &moe_formats[MOE_Q8_0],
+                                                            .columns = 32,
+                                                            .rows = 2,
+                                                            .count = 1,
+                                                            .data = blocks,
+                                                            .bytes = sizeof blocks};
         memset(blocks[0].q, -128, sizeof blocks[0].q);
         memset(blocks[1].q, 127, sizeof blocks[1].q);
         float *in = trial_floats(32UL * load->rows);
@@ -163,7 +183,8 @@ TEST(int8_sums_are_exact_at_their_extremes)
 static struct trial new_router(int format, const struct load *load, int experts, int top_k)
 {
     struct trial trial = new_trial("router", load, 96);
-    trial.stage.weights[0] = trial_weight(format, (struct moe_extent){96, experts, 1}, false);
+    trial.stage.weights[0] = trial_weight(
+        format, (struct moe_extent){.columns = 96, .rows = experts, .count = 1}, false);
     trial.stage.options[0] = top_k;
     trial.stage.options[1] = format == MOE_Q8_0; /* normalize */
     return trial;
@@ -197,7 +218,8 @@ TEST(a_wide_router_gives_the_same_bits_for_any_rows)
 {
     enum { WIDTH = 2880, ROUTED = 33, CHOSEN = 4, ROWS = 5 };
     struct trial trial = new_trial("router", &loads[2], WIDTH);
-    trial.stage.weights[0] = trial_weight(MOE_F32, (struct moe_extent){WIDTH, ROUTED, 1}, false);
+    trial.stage.weights[0] = trial_weight(
+        MOE_F32, (struct moe_extent){.columns = WIDTH, .rows = ROUTED, .count = 1}, false);
     trial.stage.options[0] = CHOSEN;
     const float *in = trial_floats((size_t)ROWS * WIDTH);
     check_choices(&trial, ROWS, in);
@@ -210,11 +232,12 @@ TEST(a_wide_router_gives_the_same_bits_for_any_rows)
 /* With several rows, the most experts are more than one kernel can hold. */
 TEST(the_largest_router_keeps_to_its_groups_and_bias)
 {
-    const struct load few[] = {{true, 1, 1}, {true, 8, 3}};
+    const struct load few[] = {{.decode = true, .most = 1, .rows = 1},
+                               {.decode = true, .most = 8, .rows = 3}};
     for (int i = 0; i < MOE_COUNT(few); i++) {
         struct trial trial = new_router(MOE_F32, &few[i], MOE_MAX_EXPERTS, 8);
-        trial.stage.weights[1] =
-            trial_weight(MOE_F32, (struct moe_extent){MOE_MAX_EXPERTS, 1, 1}, false);
+        trial.stage.weights[1] = trial_weight(
+            MOE_F32, (struct moe_extent){.columns = MOE_MAX_EXPERTS, .rows = 1, .count = 1}, false);
         trial_set_option(&trial, "score", 1); /* sigmoid */
         trial_set_option(&trial, "groups.count", 8);
         trial_set_option(&trial, "groups.kept", 3);
@@ -261,7 +284,7 @@ static struct trial make_groups(const struct load *load, enum moe_routing routin
 {
     struct trial trial = new_trial("group", load, 0);
     trial.limits.routing = routing;
-    trial.stage.in[0] = (struct moe_shape){MOE_ROUTING, EXPERTS, TOP_K};
+    trial.stage.in[0] = (struct moe_shape){.kind = MOE_ROUTING, .width = EXPERTS, .top_k = TOP_K};
     struct moe_choice *choices = (struct moe_choice *)trial_floats(2UL * TOP_K * load->rows);
     for (int row = 0; row < load->rows; row++) {
         choices[TOP_K * row + row % TOP_K].index = 5;
@@ -305,9 +328,11 @@ static struct trial new_experts(const char *op, const struct load *load, const i
     struct trial trial = new_trial(op, load, width);
     hidden = fitting(formats[2], hidden);
     for (int i = 0; i < 3; i++)
-        trial.stage.weights[i] = trial_weight(
-            formats[i], (struct moe_extent){i < 2 ? width : hidden, i < 2 ? hidden : 21, count},
-            true);
+        trial.stage.weights[i] = trial_weight(formats[i],
+                                              (struct moe_extent){.columns = i < 2 ? width : hidden,
+                                                                  .rows = i < 2 ? hidden : 21,
+                                                                  .count = count},
+                                              true);
     return trial;
 }
 
@@ -361,7 +386,9 @@ static void check_tunings(struct trial *trial, int rows, const void *groups)
 
 TEST(no_launch_constant_changes_a_bit_of_the_experts)
 {
-    const struct load few[] = {{true, 1, 1}, {true, 8, 7}, {false, 16, 13}};
+    const struct load few[] = {{.decode = true, .most = 1, .rows = 1},
+                               {.decode = true, .most = 8, .rows = 7},
+                               {.decode = false, .most = 16, .rows = 13}};
     for (int i = 0; i < MOE_COUNT(few); i++) {
         struct trial groups = make_groups(&few[i], MOE_ROUTING_DEVICE);
         struct trial trial =
@@ -376,7 +403,7 @@ TEST(shared_expert)
     each_load ()
         for (int i = 0; i < MOE_COUNT(expert_formats); i++) {
             struct trial trial = new_experts("shared_expert", load, expert_formats[i], 133, 1);
-            struct moe_extent scale = {trial.stage.in[0].width, 1, 1};
+            struct moe_extent scale = {.columns = trial.stage.in[0].width, .rows = 1, .count = 1};
             if (i < 3)
                 trial.stage.weights[3] = trial_weight(expert_formats[i][3], scale, false);
             check_experts(&trial, load->rows, NULL);
@@ -392,10 +419,13 @@ enum { MODEL_WIDTH = 32, CHUNK_ROWS = 200 };
 
 static struct trial new_attention(struct heads shape, int context)
 {
-    struct trial trial = new_trial("attention", &(struct load){false, CHUNK_ROWS}, MODEL_WIDTH);
+    struct trial trial =
+        new_trial("attention", &(struct load){.decode = false, .most = CHUNK_ROWS}, MODEL_WIDTH);
     int q = shape.heads * shape.width, kv = shape.kv_heads * shape.width;
-    const struct moe_extent extents[] = {
-        {MODEL_WIDTH, q, 1}, {MODEL_WIDTH, kv, 1}, {MODEL_WIDTH, kv, 1}, {q, MODEL_WIDTH, 1}};
+    const struct moe_extent extents[] = {{.columns = MODEL_WIDTH, .rows = q, .count = 1},
+                                         {.columns = MODEL_WIDTH, .rows = kv, .count = 1},
+                                         {.columns = MODEL_WIDTH, .rows = kv, .count = 1},
+                                         {.columns = q, .rows = MODEL_WIDTH, .count = 1}};
     for (int i = 0; i < 4; i++)
         trial.stage.weights[i] = trial_weight(i < 3 ? MOE_Q8_0 : MOE_F32, extents[i], true);
     const double options[] = {shape.heads, shape.kv_heads, shape.adjacent, 1e4};
@@ -428,7 +458,10 @@ static void check_stops(struct heads shape, const int *stops, int count)
 
 TEST(attention_of_any_head)
 {
-    const struct heads shapes[] = {{2, 2, 128}, {6, 2, 34, true}, {19, 1, 2}, {2, 1, 290}};
+    const struct heads shapes[] = {{.heads = 2, .kv_heads = 2, .width = 128},
+                                   {.heads = 6, .kv_heads = 2, .width = 34, .adjacent = true},
+                                   {.heads = 19, .kv_heads = 1, .width = 2},
+                                   {.heads = 2, .kv_heads = 1, .width = 290}};
     for (int i = 0; i < MOE_COUNT(shapes); i++)
         check_stops(shapes[i], (const int[]){1, 32, 128, 161}, 4);
 }
@@ -436,7 +469,9 @@ TEST(attention_of_any_head)
 /* These shapes take teams of two, four and five warps. */
 TEST(attention_of_wide_heads)
 {
-    const struct heads shapes[] = {{8, 1, 256}, {2, 1, 512, true}, {17, 1, 640}};
+    const struct heads shapes[] = {{.heads = 8, .kv_heads = 1, .width = 256},
+                                   {.heads = 2, .kv_heads = 1, .width = 512, .adjacent = true},
+                                   {.heads = 17, .kv_heads = 1, .width = 640}};
     for (int i = 0; i < MOE_COUNT(shapes); i++)
         check_stops(shapes[i], (const int[]){1, i ? 33 : 129}, 2);
 }
@@ -444,19 +479,22 @@ TEST(attention_of_wide_heads)
 /* With few partitions, each team of each has more than one block. */
 TEST(attention_partitions_a_long_context)
 {
-    check_stops((struct heads){2, 1, 16}, (const int[]){700, 4096, 4400}, 3);
+    check_stops((struct heads){.heads = 2, .kv_heads = 1, .width = 16},
+                (const int[]){700, 4096, 4400}, 3);
     trial_tune("attention_blocks=32");
-    check_stops((struct heads){16, 16, 8}, (const int[]){511, 1100}, 2);
-    check_stops((struct heads){2, 1, 290}, (const int[]){2100}, 1);
+    check_stops((struct heads){.heads = 16, .kv_heads = 16, .width = 8}, (const int[]){511, 1100},
+                2);
+    check_stops((struct heads){.heads = 2, .kv_heads = 1, .width = 290}, (const int[]){2100}, 1);
 }
 
 /* The rows make two slabs. In the first, each has fewer thread blocks than partitions. */
 TEST(a_step_of_many_rows_attends_as_lone_steps_do)
 {
     enum { ROWS = 71, DEPTH = 1200, ROW_BYTES = MODEL_WIDTH * sizeof(float) };
-    struct trial trial = new_attention((struct heads){4, 2, 32}, DEPTH + ROWS);
-    trial.stage.weights[OUT] =
-        trial_weight(MOE_Q8_0, (struct moe_extent){128, MODEL_WIDTH, 1}, false);
+    struct trial trial =
+        new_attention((struct heads){.heads = 4, .kv_heads = 2, .width = 32}, DEPTH + ROWS);
+    trial.stage.weights[OUT] = trial_weight(
+        MOE_Q8_0, (struct moe_extent){.columns = 128, .rows = MODEL_WIDTH, .count = 1}, false);
     trial_tune("attention_blocks=32");
     for (int position = 0; position < DEPTH; position += CHUNK_ROWS)
         trial_run(&trial, trial_batch(CHUNK_ROWS, 1, position),
@@ -479,11 +517,15 @@ TEST(attention_with_a_window_sinks_and_norms)
 {
     const int windows[] = {1, 33, 150};
     for (int i = 0; i < MOE_COUNT(windows); i++) {
-        struct trial trial = new_attention((struct heads){6, 2, 24, i == 1}, 1000);
+        struct trial trial = new_attention(
+            (struct heads){.heads = 6, .kv_heads = 2, .width = 24, .adjacent = i == 1}, 1000);
         struct moe_stage *stage = &trial.stage;
-        stage->weights[SINKS] = trial_weight(MOE_F32, (struct moe_extent){6, 1, 1}, false);
-        stage->weights[Q_NORM] = trial_weight(MOE_F16, (struct moe_extent){24, 1, 1}, false);
-        stage->weights[K_NORM] = trial_weight(MOE_F32, (struct moe_extent){48, 1, 1}, false);
+        stage->weights[SINKS] =
+            trial_weight(MOE_F32, (struct moe_extent){.columns = 6, .rows = 1, .count = 1}, false);
+        stage->weights[Q_NORM] =
+            trial_weight(MOE_F16, (struct moe_extent){.columns = 24, .rows = 1, .count = 1}, false);
+        stage->weights[K_NORM] =
+            trial_weight(MOE_F32, (struct moe_extent){.columns = 48, .rows = 1, .count = 1}, false);
         stage->options[WINDOW] = windows[i];
         stage->options[SCORE_SCALE] = 2;
         stage->options[BRANCH_SCALE] = 0.5;
@@ -500,10 +542,11 @@ TEST(attention_with_a_window_sinks_and_norms)
 
 TEST(attention_serves_mixed_sequences)
 {
-    struct trial trial = new_attention((struct heads){3, 1, 40}, 50);
+    struct trial trial = new_attention((struct heads){.heads = 3, .kv_heads = 1, .width = 40}, 50);
     struct moe_batch *batch = trial_batch(100, 100, 0);
     for (int row = 0; row < batch->count; row++)
-        batch->rows[row] = (struct moe_row){row % 2 * 2, (row / 2 + 13) % 50};
+        batch->rows[row] =
+            (struct moe_row){.segment = row % 2 * 2, .position = (row / 2 + 13) % 50};
     check_attention(&trial, batch, false);
 }
 
@@ -512,7 +555,7 @@ TEST(attention_serves_mixed_sequences)
 static const struct moe_candidates *candidates(const float *logits, int rows, int width)
 {
     struct moe_cuda_context context = trial_context(rows);
-    const struct moe_candidates unset[] = {{-2}, {-2}, {-2}};
+    const struct moe_candidates unset[] = {{.best = -2}, {.best = -2}, {.best = -2}};
     struct moe_candidates *lists = trial_upload(unset, sizeof unset);
     const float *first =
         trial_upload(trial_floats((size_t)rows * width), sizeof(float) * rows * width);

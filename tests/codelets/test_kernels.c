@@ -88,9 +88,15 @@ static void check_tile(const struct moe_kernels *kernels, const struct operands 
             assert_near(out[o], sum, 2e-7 * tile->depth);
 
             float alone;
-            matmul(&(struct moe_matmul_tile){format, tile->weights + o * tile->weight_stride,
-                                             tile->weight_stride, 1, tile->depth, tile->inputs + r,
-                                             1, &alone, 1});
+            matmul(&(struct moe_matmul_tile){.format = format,
+                                             .weights = tile->weights + o * tile->weight_stride,
+                                             .weight_stride = tile->weight_stride,
+                                             .outputs = 1,
+                                             .depth = tile->depth,
+                                             .inputs = tile->inputs + r,
+                                             .rows = 1,
+                                             .out = &alone,
+                                             .out_stride = 1});
             assert_memory_equal(&alone, &out[o], sizeof alone);
         }
     }
@@ -101,7 +107,7 @@ static void check_matmul(const struct moe_kernels *kernels, const struct moe_for
                          int outputs, int depth)
 {
     struct moe_arena arena = {0};
-    struct operands made = {{.outputs = outputs, .depth = depth, .rows = MOST_ROWS}};
+    struct operands made = {.tile = {.outputs = outputs, .depth = depth, .rows = MOST_ROWS}};
     make_operands(&made, kernels, format, &arena);
     for (int rows = 1; rows <= MOST_ROWS; rows += rows < 7 ? 1 : 6) {
         made.tile.rows = rows;
@@ -126,7 +132,7 @@ TEST(matmul_counts_a_last_block_that_is_not_full)
     const struct moe_kernels kernels = kernels_of(state);
     struct moe_arena arena = {0};
     for (int rows = 1; rows <= MOST_ROWS; rows++) {
-        struct operands made = {{.outputs = 17, .depth = 64, .rows = rows}};
+        struct operands made = {.tile = {.outputs = 17, .depth = 64, .rows = rows}};
         make_operands(&made, &kernels, &moe_formats[MOE_INT4], &arena);
         struct moe_matmul_tile shorter = made.tile;
         size_t bytes = rows * shorter.out_stride * sizeof(float);
@@ -189,9 +195,15 @@ TEST(integer_sums_are_exact_at_their_extremes)
             for (int i = 0; i < DEPTH; i++)
                 sum += weights[i];
             kernels.quantize(row, input, DEPTH);
-            kernels.matmul_int8(&(struct moe_matmul_tile){&moe_formats[id], (uint8_t *)stored, 0, 1,
-                                                          DEPTH, (const void *[]){input}, 1, &out,
-                                                          1});
+            kernels.matmul_int8(&(struct moe_matmul_tile){.format = &moe_formats[id],
+                                                          .weights = (uint8_t *)stored,
+                                                          .weight_stride = 0,
+                                                          .outputs = 1,
+                                                          .depth = DEPTH,
+                                                          .inputs = (const void *[]){input},
+                                                          .rows = 1,
+                                                          .out = &out,
+                                                          .out_stride = 1});
             assert_near(out, sum * row[0], 1e-4);
         }
 }
@@ -223,7 +235,9 @@ TEST(activations_follow_their_formulas)
         }
         gate[0] = up[1] = NAN;
         up[COUNT] = UNTOUCHED;
-        kernels.activate(&(struct moe_activation){kind, 1.5f, 0.5f, 7}, gate, up, COUNT);
+        kernels.activate(
+            &(struct moe_activation){.kind = kind, .alpha = 1.5f, .beta = 0.5f, .limit = 7}, gate,
+            up, COUNT);
         assert_true(isnan(up[0]) && isnan(up[1]));
         assert_near(up[COUNT], UNTOUCHED, 0);
         for (int i = 2; i < COUNT; i++) {
@@ -258,8 +272,14 @@ TEST(half_product_adds_to_what_is_kept)
                     *keep = random_floats(&arena, rows, 3);
         const float *before = random_floats(&arena, (size_t)rows * WIDTH, 4);
         float *out = random_floats(&arena, (size_t)rows * WIDTH, 4);
-        kernels.half_product(&(struct moe_half_product){left, 40, halves, rows, DEPTH, WIDTH,
-                                                        rows % 2 ? keep : NULL, out});
+        kernels.half_product(&(struct moe_half_product){.left = left,
+                                                        .left_stride = 40,
+                                                        .halves = halves,
+                                                        .rows = rows,
+                                                        .depth = DEPTH,
+                                                        .width = WIDTH,
+                                                        .keep = rows % 2 ? keep : NULL,
+                                                        .out = out});
         for (int at = 0; at < rows * WIDTH; at++) {
             double sum = rows % 2 ? keep[at / WIDTH] * before[at] : 0;
             for (int i = 0; i < DEPTH; i++)
@@ -277,7 +297,7 @@ TEST(softmax_block_masks_and_rescales)
         float scores[MOE_KV_BLOCK];
         for (int i = 0; i < MOE_KV_BLOCK; i++)
             scores[i] = i < visible ? (float)i / 4 : NAN;
-        struct moe_softmax softmax = {2, 5};
+        struct moe_softmax softmax = {.largest = 2, .sum = 5};
         float keep = kernels.softmax_block(scores, visible, &softmax);
         double largest = fmax(2, (visible - 1) / 4.0), sum = 5 * exp(2 - largest);
         assert_near(keep, exp(2 - largest), largest == 2 ? 0 : 1e-6);
@@ -302,7 +322,8 @@ TEST(widen_gives_each_level_its_scale)
         scales[i % MOE_COUNT(scales)] = moe_to_f16(0.01f * (float)i);
     }
     for (int by_lane = 0; by_lane < 2; by_lane++) {
-        kernels.widen(&(struct moe_widening){levels, scales, out, COUNT, by_lane});
+        kernels.widen(&(struct moe_widening){
+            .levels = levels, .scales = scales, .out = out, .count = COUNT, .by_lane = by_lane});
         for (int i = 0; i < COUNT; i++) {
             int scale = by_lane ? i / (32 * 64) * 64 + i % 64 : i / 32;
             assert_int_equal(out[i], moe_to_f16((float)levels[i] * moe_from_f16(scales[scale])));
@@ -322,7 +343,14 @@ TEST(scan_step_follows_its_formula)
         float *after = random_floats(&arena, VALUES, 1), out[STRIP + 1];
         out[columns] = UNTOUCHED;
         kernels.scan_step(&(struct moe_scan_step){
-            after, DEPTH, columns, key, query, value, out, {0.5f, 2, damping, 3, 4}});
+            .state = after,
+            .depth = DEPTH,
+            .columns = columns,
+            .key = key,
+            .query = query,
+            .value = value,
+            .out = out,
+            .factors = {.decay = 0.5f, .gain = 2, .damping = damping, .scale = 3, .skip = 4}});
         assert_near(out[columns], UNTOUCHED, 0);
         for (int column = 0; column < columns; column++) {
             double change = 2.0 * value[column], sum = 0;

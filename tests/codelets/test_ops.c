@@ -13,8 +13,10 @@ static void run_backwards(struct moe_team *team, const struct moe_loop *loop)
 static struct moe_job new_job(int rows)
 {
     static struct moe_kernels kernels;
-    static struct moe_team team = {run_backwards, 3, 1 << 18};
-    static const struct moe_limits limits = {8, 8, 256, 2};
+    static struct moe_team team = {
+        .parallel_for = run_backwards, .workers = 3, .cache_bytes = 1 << 18};
+    static const struct moe_limits limits = {
+        .rows = 8, .outputs = 8, .context = 256, .sequences = 2};
     struct moe_error error;
     assert_ok(moe_kernels_select(&kernels, NULL, &error), error);
     static int32_t blank_batch[64];
@@ -51,10 +53,14 @@ static const struct moe_choice *route(const float *logits, bool normalize, struc
 {
     static const float one = 1;
     struct moe_job job = new_job(1);
-    job.stage = (struct moe_stage){.in = {{MOE_ACTIVATIONS, 1}},
+    job.stage = (struct moe_stage){.in = {{.kind = MOE_ACTIVATIONS, .width = 1}},
                                    .options = {TOP_K, normalize, 0 /* softmax */, 1 /* scale */}};
-    job.stage.weights[0].matrix =
-        (struct moe_tensor){"w", &moe_formats[MOE_F32], 1, EXPERTS, 1, logits};
+    job.stage.weights[0].matrix = (struct moe_tensor){.name = "w",
+                                                      .format = &moe_formats[MOE_F32],
+                                                      .columns = 1,
+                                                      .rows = EXPERTS,
+                                                      .count = 1,
+                                                      .data = logits};
     job.in[0] = &one;
     struct moe_error error;
     return run_op("router", &job, arena, &error) ? job.out : NULL;
@@ -79,7 +85,10 @@ TEST(router_normalizes_over_the_chosen)
     struct moe_arena arena = {0};
     const float logits[EXPERTS] = {[59] = logf(5), [7] = logf(2), [3] = logf(2)};
     const struct moe_choice *choices = route(logits, true, &arena);
-    const struct moe_choice expected[TOP_K] = {{59, 0.5f}, {3, 0.2f}, {7, 0.2f}, {0, 0.1f}};
+    const struct moe_choice expected[TOP_K] = {{.index = 59, .weight = 0.5f},
+                                               {.index = 3, .weight = 0.2f},
+                                               {.index = 7, .weight = 0.2f},
+                                               {.index = 0, .weight = 0.1f}};
     for (int rank = 0; rank < TOP_K; rank++) {
         assert_int_equal(choices[rank].index, expected[rank].index);
         assert_near(choices[rank].weight, expected[rank].weight, 1e-7);
@@ -91,15 +100,19 @@ TEST(router_normalizes_over_the_chosen)
 TEST(group_keeps_rows_in_order)
 {
     struct moe_arena arena = {0};
-    const struct moe_choice routing[] = {{3, 1}, {0, 2}, {1, 3}, {3, 4}, {3, 5}, {0, 6}};
+    const struct moe_choice routing[] = {{.index = 3, .weight = 1}, {.index = 0, .weight = 2},
+                                         {.index = 1, .weight = 3}, {.index = 3, .weight = 4},
+                                         {.index = 3, .weight = 5}, {.index = 0, .weight = 6}};
     struct moe_job job = new_job(3);
-    job.stage.in[0] = (struct moe_shape){MOE_ROUTING, 5, 2};
+    job.stage.in[0] = (struct moe_shape){.kind = MOE_ROUTING, .width = 5, .top_k = 2};
     job.in[0] = routing;
     struct moe_error error;
     assert_ok(run_op("group", &job, &arena, &error), error);
     struct moe_groups groups = moe_groups_view(job.out, job.stage.out, job.limits);
     const int32_t starts[] = {0, 2, 3, 3, 6, 6}, rows[] = {0, 2, 1, 0, 1, 2};
-    const struct moe_choice choices[] = {{3, 1}, {0, 2}, {2, 3}, {4, 4}, {5, 5}, {1, 6}};
+    const struct moe_choice choices[] = {{.index = 3, .weight = 1}, {.index = 0, .weight = 2},
+                                         {.index = 2, .weight = 3}, {.index = 4, .weight = 4},
+                                         {.index = 5, .weight = 5}, {.index = 1, .weight = 6}};
     assert_memory_equal(groups.starts, starts, sizeof starts);
     assert_memory_equal(groups.rows, rows, sizeof rows);
     assert_memory_equal(groups.choices, choices, sizeof choices);
@@ -139,9 +152,12 @@ TEST(attention_serves_mixed_sequences_and_positions)
     const int32_t output_count[] = {
         0, 128, 199, CONTEXT + 5, CONTEXT + 63, CONTEXT + 64, CONTEXT + 170};
     struct moe_batch *batch =
-        test_batch(&arena, &(struct moe_batch){2 * CONTEXT, MOE_COUNT(output_count), 2, PAGES});
+        test_batch(&arena, &(struct moe_batch){.count = 2 * CONTEXT,
+                                               .output_count = MOE_COUNT(output_count),
+                                               .segments = 2,
+                                               .pages = PAGES});
     for (int row = 0; row < batch->count; row++)
-        batch->rows[row] = (struct moe_row){row / CONTEXT, row % CONTEXT};
+        batch->rows[row] = (struct moe_row){.segment = row / CONTEXT, .position = row % CONTEXT};
     memcpy(moe_batch_outputs(batch), output_count, sizeof output_count);
     memcpy(moe_batch_pages(batch), (int32_t[PAGES]){5, 0, 7, 2, 1, 6, 3, 4},
            PAGES * sizeof(int32_t));
@@ -150,7 +166,8 @@ TEST(attention_serves_mixed_sequences_and_positions)
     job.batch = batch;
     job.outputs_only = true;
 
-    struct moe_kv_cache cache = {NULL, KV_HEADS, WIDTH, MOE_PAGED};
+    struct moe_kv_cache cache = {
+        .data = NULL, .kv_heads = KV_HEADS, .head_width = WIDTH, .kind = MOE_PAGED};
     cache.data = test_array(&arena, PAGES, moe_kv_page_bytes(&cache));
     const float *keys = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 1);
     const float *values = random_floats(&arena, 2UL * CONTEXT * KV_ROW, 2);
@@ -160,7 +177,12 @@ TEST(attention_serves_mixed_sequences_and_positions)
 
     float out[MOE_COUNT(output_count) * HEADS * WIDTH];
     const float *queries = random_floats(&arena, MOE_COUNT(out), 3);
-    moe_attend(&job, &(struct moe_attention){cache, HEADS, WIDTH, CONTEXT, 1 / sqrtf(WIDTH)},
+    moe_attend(&job,
+               &(struct moe_attention){.cache = cache,
+                                       .heads = HEADS,
+                                       .query_stride = WIDTH,
+                                       .window = CONTEXT,
+                                       .scale = 1 / sqrtf(WIDTH)},
                queries, out);
     for (size_t q = 0; q < (size_t)job.rows * HEADS; q++) {
         struct moe_row row = batch->rows[output_count[q / HEADS]];

@@ -100,7 +100,8 @@ static void write_script(struct script *script, int index)
     const int firsts[] = {script->prompt - 1, script->prompt - 1, script->prompt,
                           below(script->prompt)};
     script->first_logits = firsts[index ? below(MOE_COUNT(firsts)) : 0];
-    script->sampling = (struct moe_sampling){0, 1, 0, below(2), below(1000)};
+    script->sampling = (struct moe_sampling){
+        .top_k = 0, .top_p = 1, .min_p = 0, .temperature = below(2), .seed = below(1000)};
     script->forced = test.gpu_bytes > 0 || is_long || index == STEMS + 2;
     if (index == STEMS + 1)
         script->tokens[below(script->prompt)] = POISON;
@@ -131,8 +132,13 @@ static void run_alone(struct script *script, struct moe_session *session)
     REQUIRE(sampler && script->logits, "out of memory");
     moe_rewind(session, 0);
     for (int at = 0; at < script->prompt + moe_max(script->max_tokens - 1, 0); at++) {
-        script->fails = !moe_evaluate(
-            session, &(struct moe_request){script->tokens + at, 1, 1, keep_row, script}, &error);
+        script->fails = !moe_evaluate(session,
+                                      &(struct moe_request){.tokens = script->tokens + at,
+                                                            .count = 1,
+                                                            .logit_count = 1,
+                                                            .on_logits = keep_row,
+                                                            .user = script},
+                                      &error);
         if (script->fails)
             break;
         if (at + 1 < script->prompt || script->max_tokens == 0)
@@ -386,7 +392,8 @@ int main(int argc, char **argv)
     struct moe_error error;
     static struct moe_cluster cluster;
     REQUIRE(moe_cluster_join(&cluster, &error), error.message);
-    test.model = moe_model_open(&(struct moe_model_options){argv[1], argv[2]}, &error);
+    test.model =
+        moe_model_open(&(struct moe_model_options){.path = argv[1], .graph = argv[2]}, &error);
     REQUIRE(test.model, error.message);
     const struct moe_settings settings = moe_settings_of(test.model, &options);
     if (cluster.ranks.own == 0)

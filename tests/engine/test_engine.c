@@ -18,7 +18,8 @@ static int open_engine(void **state)
     struct moe_session_options options = moe_session_defaults();
     options.context = CONTEXT;
     options.batch_size = 64;
-    model = moe_model_open(&(struct moe_model_options){*state ? *state : TINY_MODEL}, &failure);
+    model =
+        moe_model_open(&(struct moe_model_options){.path = *state ? *state : TINY_MODEL}, &failure);
     engine = model ? moe_engine_new(model, &options, &failure) : NULL;
     if (engine)
         moe_engine_set_parallel(engine, 4);

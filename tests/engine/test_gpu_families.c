@@ -62,7 +62,7 @@ static void generate(int count, replies logits)
     for (int s = 0; s < count; s++) {
         for (int i = 0; i < MOE_COUNT(tokens[s]); i++)
             tokens[s][i] = (97 * i + 31 * s + 11) % vocabulary;
-        keepers[s] = (struct keeper){logits[s], vocabulary};
+        keepers[s] = (struct keeper){.next = logits[s], .vocabulary = vocabulary};
         generations[s] = moe_generation_new(engine, tokens[s], PROMPT + s, &failure);
         assert_ok(generations[s], failure);
         moe_generation_set_ignore_eos(generations[s], true);
@@ -118,9 +118,10 @@ int main(int argc, char **argv)
         models.gl_pathc > MOE_COUNT(tests))
         return 1;
     for (size_t i = 0; i < models.gl_pathc; i++)
-        tests[i] =
-            (struct CMUnitTest){strrchr(models.gl_pathv[i], '/') + 1, check_family,
-                                .teardown_func = close_all, .initial_state = models.gl_pathv[i]};
+        tests[i] = (struct CMUnitTest){.name = strrchr(models.gl_pathv[i], '/') + 1,
+                                       .test_func = check_family,
+                                       .teardown_func = close_all,
+                                       .initial_state = models.gl_pathv[i]};
     int status = run_named_tests(tests, models.gl_pathc, argc > 1 ? argv[1] : NULL);
     globfree(&models);
     return status;

@@ -25,7 +25,7 @@ static bool open_model(void)
         prompt = 600;
         repeats = 20;
     }
-    model = moe_model_open(&(struct moe_model_options){path ? path : TINY_MODEL}, &failure);
+    model = moe_model_open(&(struct moe_model_options){.path = path ? path : TINY_MODEL}, &failure);
     if (!model)
         return false;
     vocabulary = moe_model_info(model)->vocabulary;

@@ -30,7 +30,7 @@ static int open_engine(void **state)
     (void)state;
     struct moe_session_options options = moe_session_defaults();
     options.context = 256;
-    model = moe_model_open(&(struct moe_model_options){TINY_MODEL}, &failure);
+    model = moe_model_open(&(struct moe_model_options){.path = TINY_MODEL}, &failure);
     engine = model ? moe_engine_new(model, &options, &failure) : NULL;
     if (engine)
         moe_engine_set_parallel(engine, 2);
@@ -68,7 +68,8 @@ static bool hold_and_cancel(void *argument)
 static void *compile_held(void *argument)
 {
     struct held_work *work = argument;
-    work->succeeded = compile((struct moe_cancellation){hold_and_cancel, work}, &work->error);
+    work->succeeded = compile(
+        (struct moe_cancellation){.is_cancelled = hold_and_cancel, .user = work}, &work->error);
     return NULL;
 }
 
@@ -76,7 +77,9 @@ static void *compile_held(void *argument)
 static void *mask_held(void *argument)
 {
     struct held_work *work = argument;
-    struct moe_budget budget = {"", INFINITY, {hold_and_cancel, work}};
+    struct moe_budget budget = {.work = "",
+                                .seconds = INFINITY,
+                                .cancellation = {.is_cancelled = hold_and_cancel, .user = work}};
     struct moe_matcher *matcher =
         moe_matcher_new(grammar, moe_model_info(model)->vocabulary, &work->error);
     while (moe_matcher_advance(matcher, -1, &budget, &work->error))
@@ -112,8 +115,9 @@ struct reply {
 static struct reply start_reply(const struct moe_grammar *own)
 {
     const struct moe_sampling sampling = moe_sampling_defaults();
-    struct reply reply = {moe_sampler_open(&sampling, moe_model_info(model)->vocabulary, &failure),
-                          moe_generation_new(engine, prompt, MOE_COUNT(prompt), &failure)};
+    struct reply reply = {
+        .sampler = moe_sampler_open(&sampling, moe_model_info(model)->vocabulary, &failure),
+        .generation = moe_generation_new(engine, prompt, MOE_COUNT(prompt), &failure)};
     assert_ok(reply.sampler && reply.generation, failure);
     assert_ok(moe_sampler_set_grammar(reply.sampler, own, &failure), failure);
     moe_generation_set_sampler(reply.generation, reply.sampler);
@@ -184,7 +188,7 @@ TEST(endless_work_runs_out_of_its_budget)
 {
     if (!grammar)
         skip();
-    struct moe_budget budget = {"for one token", 0.001};
+    struct moe_budget budget = {.work = "for one token", .seconds = 0.001};
     struct moe_matcher *matcher =
         moe_matcher_new(grammar, moe_model_info(model)->vocabulary, &failure);
     while (moe_matcher_advance(matcher, -1, &budget, &failure))
@@ -200,7 +204,7 @@ TEST(a_search_for_a_pattern_counts_towards_the_compile)
     static char text[60000];
     memset(text, 'a', sizeof text - 1);
     json_t *slow = json_pack("{s[s] ss}", "enum", text, "pattern", "a{0,900}?a{0,900}?[bc]");
-    struct moe_budget budget = {"to compile", 0.01};
+    struct moe_budget budget = {.work = "to compile", .seconds = 0.01};
     assert_null(moe_value_grammar(slow, &(struct moe_value_style){0}, &budget, &failure));
     assert_non_null(strstr(failure.message, "over 0.01 s of processor time"));
     json_decref(slow);

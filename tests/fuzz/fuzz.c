@@ -21,11 +21,15 @@ static void plan(struct moe_graph *graph, const struct moe_file *file, const cha
     struct moe_resolved_graph resolved;
     struct moe_network network;
     struct moe_plan made;
-    const struct moe_params params = {graph, file, &setting, setting != NULL};
+    const struct moe_params params = {
+        .graph = graph, .model = file, .settings = &setting, .setting_count = setting != NULL};
     if (moe_resolve_graph(&resolved, &params, &arena, &error) &&
         moe_network_make(&network, &resolved, file, &arena, &error))
-        moe_plan_make(&made, &network, (struct moe_limits){4, 1, 64, 1, .pages = {1, 1, 1}},
-                      (struct moe_schedule){.overlap = true, .chain = true}, &arena, &error);
+        moe_plan_make(
+            &made, &network,
+            (struct moe_limits){
+                .rows = 4, .outputs = 1, .context = 64, .sequences = 1, .pages = {1, 1, 1}},
+            (struct moe_schedule){.overlap = true, .chain = true}, &arena, &error);
     moe_arena_free(&arena);
 }
 
@@ -40,7 +44,9 @@ static void use_gguf(struct moe_file *file)
     struct moe_vocab *vocab = moe_vocab_read(file, "gpt-2", &error);
     static const char text[] = "It's <|im_end|> 12 the\xc3\xa9\n\xff <s>";
     if (vocab)
-        moe_encode(vocab, &(struct moe_span){text, sizeof text - 1, true}, 1, &tokens, &error);
+        moe_encode(vocab,
+                   &(struct moe_span){.text = text, .length = sizeof text - 1, .markup = true}, 1,
+                   &tokens, &error);
     moe_vocab_close(vocab);
     free(tokens.ids);
 }
@@ -59,7 +65,9 @@ static void try_file(void (*use)(struct moe_file *), const uint8_t *data, size_t
 {
     for (size_t bytes = size; size > 0 && size < PADDED_BYTES; bytes = PADDED_BYTES) {
         uint8_t *copy = calloc(bytes, 1);
-        struct moe_file file = {"input", {copy ? memcpy(copy, data, size) : NULL, bytes}};
+        struct moe_file file = {
+            .path = "input",
+            .mapping = {.data = copy ? memcpy(copy, data, size) : NULL, .size = bytes}};
         if (copy)
             use(&file);
         moe_arena_free(&file.arena);
@@ -99,7 +107,8 @@ static void try_text(const uint8_t *data, size_t size)
     if (!vocabs[which] && !(vocabs[which] = moe_vocab_open(path, &error)))
         abort();
     struct moe_tokens tokens = {0};
-    struct moe_span text = {(const char *)data + 1, size - 1, size && *data % 2};
+    struct moe_span text = {
+        .text = (const char *)data + 1, .length = size - 1, .markup = size && *data % 2};
     if (size == 0 || !moe_tokens_add(&tokens, 0, &error)) /* so that no BOS is added */
         return;
     bool exact =
@@ -108,7 +117,8 @@ static void try_text(const uint8_t *data, size_t size)
         struct moe_span piece = moe_decode(vocabs[which], tokens.ids[i]);
         if (piece.length > text.length || memcmp(piece.text, text.text, piece.length) != 0)
             abort();
-        text = (struct moe_span){text.text + piece.length, text.length - piece.length};
+        text = (struct moe_span){.text = text.text + piece.length,
+                                 .length = text.length - piece.length};
     }
     if (exact && text.length > 0)
         abort();

@@ -25,8 +25,10 @@ static void translate(const struct server_protocol *protocol, const char *text, 
         json_decref(item);
     }
     struct server_failure failure = {0};
-    struct server_reader reader = {server_parse(text, length, &failure), json_array(), &failure,
-                                   &items};
+    struct server_reader reader = {.body = server_parse(text, length, &failure),
+                                   .kept = json_array(),
+                                   .failure = &failure,
+                                   .items = &items};
     struct server_request request = {0};
     if (!failure.status) {
         server_request_begin(&reader, &request);
@@ -41,7 +43,8 @@ static void translate(const struct server_protocol *protocol, const char *text, 
     json_decref(read_back);
     if (!failure.status && request.schema)
         json_decref(moe_value_grammar(request.schema, &(struct moe_value_style){0},
-                                      &(struct moe_budget){"to compile", 10}, &error));
+                                      &(struct moe_budget){.work = "to compile", .seconds = 10},
+                                      &error));
     json_decref(answer);
     json_decref(reader.body);
     json_decref(reader.kept);
@@ -63,9 +66,10 @@ static void take_items(struct moe_parser *parser, struct moe_bytes *seen, int *l
         require(text != NULL); /* it is UTF-8 */
         json_decref(text);
         if ((int)item->kind != *last_kind || item->kind == MOE_ITEM_CALL)
-            moe_bytes_add(seen, (struct moe_span){(char[]){'\xff', (char)item->kind}, 2});
+            moe_bytes_add(
+                seen, (struct moe_span){.text = (char[]){'\xff', (char)item->kind}, .length = 2});
         moe_bytes_add(seen, moe_span_of(item->name));
-        moe_bytes_add(seen, (struct moe_span){item->text, item->length});
+        moe_bytes_add(seen, (struct moe_span){.text = item->text, .length = item->length});
         *last_kind = (int)item->kind;
     }
 }
@@ -79,7 +83,8 @@ static struct moe_bytes parse(const struct moe_parser_setup *setup, struct moe_s
     int last_kind = -1;
     for (size_t at = 0; at < reply.length; at += step) {
         size_t length = reply.length - at < step ? reply.length - at : step;
-        require(moe_parser_feed(parser, (struct moe_span){reply.text + at, length}, &error));
+        require(moe_parser_feed(
+            parser, (struct moe_span){.text = reply.text + at, .length = length}, &error));
         take_items(parser, &seen, &last_kind);
     }
     require(moe_parser_finish(parser, cut, &error));
@@ -124,10 +129,14 @@ void try_reply(const uint8_t *data, size_t size)
         tools = json_pack("[{s{ss s{s{s{ss} s{s[ss]}} s{s{ss}}}}}]", "function", "name", "f",
                           "parameters", "properties", "k", "type", "string", "n", "type", "number",
                           "array", "patternProperties", "^x", "$ref", "#/properties/n");
-    const struct moe_stops stops = {{moe_span_of("END")}, 1};
-    const struct moe_parser_setup setup = {syntax_of(data[0]), NULL, tools, &stops, data[1] % 2};
+    const struct moe_stops stops = {.strings = {moe_span_of("END")}, .count = 1};
+    const struct moe_parser_setup setup = {.syntax = syntax_of(data[0]),
+                                           .vocab = NULL,
+                                           .tools = tools,
+                                           .stops = &stops,
+                                           .in_reasoning = data[1] % 2};
     bool cut = data[1] / 2 % 2;
-    const struct moe_span reply = {(const char *)data + 2, size - 2};
+    const struct moe_span reply = {.text = (const char *)data + 2, .length = size - 2};
     struct moe_bytes whole = parse(&setup, reply, size, cut),
                      streamed = parse(&setup, reply, 1 + data[1] / 32, cut);
     require(whole.length == streamed.length &&

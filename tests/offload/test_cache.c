@@ -28,13 +28,13 @@ static void open_cache(int slots)
 static const char *visit(const int tokens[EXPERTS], struct moe_costs costs)
 {
     static char ways[EXPERTS + 1];
-    struct moe_visit asked = {0, EXPERTS, 0, demands};
+    struct moe_visit asked = {.first_expert = 0, .experts = EXPERTS, .rows = 0, .demands = demands};
     for (int expert = 0; expert < EXPERTS; expert++) {
         ways[expert] = '.';
         asked.rows += tokens[expert];
         if (tokens[expert])
-            demands[asked.count++] =
-                (struct moe_demand){expert, tokens[expert], 1 + tokens[expert], 0.01};
+            demands[asked.count++] = (struct moe_demand){
+                .expert = expert, .tokens = tokens[expert], .cpu = 1 + tokens[expert], .gpu = 0.01};
     }
     moe_cache_assign(&cache, &asked, costs);
     for (int i = 0; i < asked.count; i++)

@@ -10,10 +10,13 @@ static int make_plan(void **state)
 {
     (void)state;
     struct moe_error error;
-    model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
+    model = moe_model_open(&(struct moe_model_options){.path = TINY_MODEL, .graph = GRAPH}, &error);
     return !model ||
-           !moe_plan_make(&plan, &model->network, (struct moe_limits){16, 1, 100, 1, .pages = {2}},
-                          (struct moe_schedule){0}, &model->arena, &error);
+           !moe_plan_make(
+               &plan, &model->network,
+               (struct moe_limits){
+                   .rows = 16, .outputs = 1, .context = 100, .sequences = 1, .pages = {2}},
+               (struct moe_schedule){0}, &model->arena, &error);
 }
 
 static int close_model(void **state)
@@ -111,7 +114,8 @@ static struct moe_plan fused_plan(enum moe_routing routing, bool wait_each_layer
     static struct moe_node_device devices[64];
     for (int i = 0; i < MOE_COUNT(devices); i++)
         devices[i].id = MOE_FIRST_GPU;
-    struct moe_schedule schedule = {devices, .fuse = true, .overlap = true, wait_each_layer};
+    struct moe_schedule schedule = {
+        .devices = devices, .fuse = true, .overlap = true, .wait_each_layer = wait_each_layer};
     assert_ok(moe_plan_make(&fused, &model->network, (struct moe_limits){16, 1, 100, 1, routing},
                             schedule, &model->arena, &error),
               error);

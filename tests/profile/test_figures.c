@@ -40,8 +40,13 @@ static int set_up(void **state)
                                              .edge_count = 2,
                                              .all_rows = i < STAGES_A_LAYER};
     static const int sharers[] = {2, 2};
-    records = (struct moe_records){stages, MOE_COUNT(stages),          workers, 2, sharers,
-                                   listed, moe_list_activities(listed)};
+    records = (struct moe_records){.stages = stages,
+                                   .stage_count = MOE_COUNT(stages),
+                                   .workers = workers,
+                                   .worker_count = 2,
+                                   .sharers = sharers,
+                                   .activities = listed,
+                                   .activity_count = moe_list_activities(listed)};
     struct moe_error error;
     return !moe_figures_init(&figures, &records, &arena, &error);
 }
@@ -63,9 +68,15 @@ struct ran {
 
 /* The routed experts of layer 0 get a helper, and wait 1 ms for it. Listed in no useful order. */
 static const struct ran batch[] = {
-    {7, 0, 60, 61, {1}}, {0, 0, 0, 10, {10}}, {1, 0, 12, 30, {9, 6, 2}},
-    {2, 1, 11, 20, {9}}, {3, 1, 32, 33, {1}}, {1, 1, 22, 28, {0, 6, 0}},
-    {4, 1, 36, 40, {4}}, {5, 0, 40, 45, {5}}, {6, 0, 45, 60, {15}},
+    {.stage = 7, .worker = 0, .start = 60, .end = 61, .worked = {1}},
+    {.stage = 0, .worker = 0, .start = 0, .end = 10, .worked = {10}},
+    {.stage = 1, .worker = 0, .start = 12, .end = 30, .worked = {9, 6, 2}},
+    {.stage = 2, .worker = 1, .start = 11, .end = 20, .worked = {9}},
+    {.stage = 3, .worker = 1, .start = 32, .end = 33, .worked = {1}},
+    {.stage = 1, .worker = 1, .start = 22, .end = 28, .worked = {0, 6, 0}},
+    {.stage = 4, .worker = 1, .start = 36, .end = 40, .worked = {4}},
+    {.stage = 5, .worker = 0, .start = 40, .end = 45, .worked = {5}},
+    {.stage = 6, .worker = 0, .start = 45, .end = 60, .worked = {15}},
 };
 
 /* `delay` holds back the second layer. */
@@ -76,8 +87,11 @@ static void add_batch(enum moe_phase phase, int rows, int64_t delay)
         moe_append(&records.batches, (struct moe_batch_record){number, phase, rows, 1, 10}));
     for (const struct ran *ran = batch; ran < batch + MOE_COUNT(batch); ran++) {
         int64_t shift = ran->stage < STAGES_A_LAYER ? 0 : delay;
-        struct moe_task_record task = {(ran->start + shift) * MS, (ran->end + shift) * MS,
-                                       .batch = number, ran->stage, ran->worker};
+        struct moe_task_record task = {.start = (ran->start + shift) * MS,
+                                       .end = (ran->end + shift) * MS,
+                                       .batch = number,
+                                       .stage = ran->stage,
+                                       .worker = ran->worker};
         for (int substage = 0; substage < MOE_SUBSTAGES; substage++)
             task.worked[substage] = ran->worked[substage] * MS;
         assert_true(moe_append(&records.tasks, task));
@@ -86,7 +100,8 @@ static void add_batch(enum moe_phase phase, int rows, int64_t delay)
 
 static struct moe_profile sum_up(int64_t milliseconds)
 {
-    struct moe_period period = {0, 0, {milliseconds * MS}};
+    struct moe_period period = {
+        .first_task = 0, .first_batch = 0, .nanoseconds = {milliseconds * MS}};
     moe_records_sort(&records, period);
     assert_true(moe_figures_add((struct moe_figures *[]){&figures, &figures}, period));
     return moe_figures_sum_up(&figures);

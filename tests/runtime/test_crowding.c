@@ -14,7 +14,7 @@ static int begin(void **state)
 {
     (void)state;
     memset(workers, 0, sizeof workers);
-    crowding = (struct moe_crowding){workers, WORKERS};
+    crowding = (struct moe_crowding){.workers = workers, .count = WORKERS};
     now = 100;
     return 0;
 }

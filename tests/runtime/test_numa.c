@@ -55,13 +55,24 @@ static void run_evenly(struct moe_team *team, const struct moe_loop *loop)
 TEST(workers_start_on_the_rows_that_lie_on_their_node)
 {
     static float in[COLUMNS], out[ROWS];
-    struct moe_weight weight = {
-        .matrix = {"w", &moe_formats[MOE_F32], COLUMNS, ROWS, EXPERTS, weights}};
+    struct moe_weight weight = {.matrix = {.name = "w",
+                                           .format = &moe_formats[MOE_F32],
+                                           .columns = COLUMNS,
+                                           .rows = ROWS,
+                                           .count = EXPERTS,
+                                           .data = weights}};
     moe_each_numa_part(&weight.matrix, NUMA_NODES, note_home, NULL);
     struct moe_product products[EXPERTS];
     for (int i = 0; i < EXPERTS; i++)
-        products[i] = (struct moe_product){&weight, {in, .width = COLUMNS}, 1, {out}, i};
-    struct moe_team team = {run_evenly, 2 * NUMA_NODES, 1 << 20, .numa_nodes = NUMA_NODES};
+        products[i] = (struct moe_product){.weight = &weight,
+                                           .in = {.values = in, .width = COLUMNS},
+                                           .rows = 1,
+                                           .out = {.values = out},
+                                           .expert = i};
+    struct moe_team team = {.parallel_for = run_evenly,
+                            .workers = 2 * NUMA_NODES,
+                            .cache_bytes = 1 << 20,
+                            .numa_nodes = NUMA_NODES};
     struct moe_kernels kernels = {.matmul_floats = note_reader};
     moe_multiply(&(struct moe_job){.kernels = &kernels, .team = &team}, products, EXPERTS);
     assert_memory_equal(readers, homes, sizeof homes);

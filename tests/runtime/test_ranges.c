@@ -24,9 +24,12 @@ TEST(every_tile_runs_once_whoever_comes)
     for (int loop = 1; loop <= MEMBERS; loop++) { /* as many come as the loop's number */
         pthread_t threads[MEMBERS];
         struct moe_member members[MEMBERS];
-        moe_ranges_deal(&(struct moe_member){ranges, MEMBERS, 0, loop}, TILES);
+        moe_ranges_deal(
+            &(struct moe_member){.ranges = ranges, .members = MEMBERS, .own = 0, .loop = loop},
+            TILES);
         for (int i = 0; i < loop; i++) {
-            members[i] = (struct moe_member){ranges, MEMBERS, i * 7 % MEMBERS, loop};
+            members[i] = (struct moe_member){
+                .ranges = ranges, .members = MEMBERS, .own = i * 7 % MEMBERS, .loop = loop};
             assert_int_equal(pthread_create(&threads[i], NULL, work, &members[i]), 0);
         }
         for (int i = 0; i < loop; i++)
@@ -38,7 +41,8 @@ TEST(every_tile_runs_once_whoever_comes)
 
 TEST(a_member_starts_on_its_own_range_and_then_robs_a_neighbour)
 {
-    struct moe_member member = {ranges, 4, 2, 9}, late = {ranges, 4, 1, 8};
+    struct moe_member member = {.ranges = ranges, .members = 4, .own = 2, .loop = 9},
+                      late = {.ranges = ranges, .members = 4, .own = 1, .loop = 8};
     moe_ranges_deal(&member, 8);
     assert_int_equal(moe_ranges_take(&late), -1);
     assert_false(moe_ranges_steal(&late));

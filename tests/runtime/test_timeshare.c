@@ -20,7 +20,8 @@ static struct outcome simulate(double stage, int prompts)
     struct moe_timeshare share = {.prompts = prompts};
     double steps = 0, slices = 0, longest = 0;
     for (int turn = 0; turn < 10000; turn++) {
-        double budget = moe_timeshare_next(&share, (struct moe_contenders){true, true});
+        double budget =
+            moe_timeshare_next(&share, (struct moe_contenders){.step = true, .prompt = true});
         double seconds = budget > 0 ? slice_of(budget, stage) : 0;
         if (budget > 0)
             moe_timeshare_count_slice(&share, seconds, true);
@@ -30,7 +31,7 @@ static struct outcome simulate(double stage, int prompts)
         slices += seconds;
         longest = fmax(longest, seconds);
     }
-    return (struct outcome){slices / (slices + steps), longest};
+    return (struct outcome){.prompt_share = slices / (slices + steps), .longest_slice = longest};
 }
 
 TEST(a_prompt_gets_its_share_whatever_its_stages_take)

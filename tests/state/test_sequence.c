@@ -12,8 +12,13 @@ static int sequence_count;
 
 static void open_store(enum moe_state_kind kind, int pages, bool prefix_cache)
 {
-    struct moe_state_demand demand = {
-        {[MOE_PAGED] = true}, 100, pages * PAGE, prefix_cache ? 2 : 1, CHUNK, 1, prefix_cache};
+    struct moe_state_demand demand = {.kinds = {[MOE_PAGED] = true},
+                                      .window = 100,
+                                      .context = pages * PAGE,
+                                      .sequences = prefix_cache ? 2 : 1,
+                                      .chunk_rows = CHUNK,
+                                      .chunks = 1,
+                                      .prefix_cache = prefix_cache};
     demand.kinds[kind] = true;
     assert_ok(moe_store_init(&store, moe_state_layout_for(demand), prefix_cache, &arena, &failure),
               failure);

@@ -95,8 +95,11 @@ struct moe_cuda_context trial_context(int rows)
 struct moe_tensor trial_tensor(enum moe_format_id format, struct moe_extent extent)
 {
     size_t count = (size_t)extent.columns * extent.rows * extent.count;
-    struct moe_tensor tensor = {"w", &moe_formats[format], extent.columns, extent.rows,
-                                extent.count};
+    struct moe_tensor tensor = {.name = "w",
+                                .format = &moe_formats[format],
+                                .columns = extent.columns,
+                                .rows = extent.rows,
+                                .count = extent.count};
     float *values = trial_floats(count);
     for (size_t i = 0; i < count; i++)
         values[i] *= 3 / sqrtf((float)extent.columns);
@@ -113,8 +116,9 @@ struct moe_weight trial_weight(enum moe_format_id format, struct moe_extent exte
 {
     struct moe_weight weight = {.matrix = trial_tensor(format, extent)};
     if (biased)
-        weight.bias = trial_tensor(format >= MOE_Q8_0 ? MOE_F32 : format,
-                                   (struct moe_extent){extent.rows, extent.count, 1});
+        weight.bias = trial_tensor(
+            format >= MOE_Q8_0 ? MOE_F32 : format,
+            (struct moe_extent){.columns = extent.rows, .rows = extent.count, .count = 1});
     return weight;
 }
 
@@ -122,8 +126,10 @@ struct moe_weight trial_weight(enum moe_format_id format, struct moe_extent exte
 struct moe_batch *trial_batch(int count, int output_count, int first)
 {
     enum { BLOCKS = TRIAL_PAGES / TRIAL_SEGMENTS };
-    struct moe_batch *batch =
-        test_batch(&arena, &(struct moe_batch){count, output_count, TRIAL_SEGMENTS, TRIAL_PAGES});
+    struct moe_batch *batch = test_batch(&arena, &(struct moe_batch){.count = count,
+                                                                     .output_count = output_count,
+                                                                     .segments = TRIAL_SEGMENTS,
+                                                                     .pages = TRIAL_PAGES});
     for (int row = 0; row < count; row++)
         batch->rows[row] = (struct moe_row){.position = first + row};
     for (int i = 0; i < output_count; i++)
@@ -190,7 +196,7 @@ static void run_on_cpu(struct trial *trial, const struct moe_op *op, struct moe_
     struct moe_error error;
     assert_ok(moe_kernels_select(&kernels, NULL, &error), error);
     job.kernels = &kernels;
-    job.team = &(struct moe_team){run_alone, 1, 1 << 18};
+    job.team = &(struct moe_team){.parallel_for = run_alone, .workers = 1, .cache_bytes = 1 << 18};
     job.state = trial->cpu_state;
     job.workspace = test_array(&arena, 1, size_of(op->workspace, trial));
     job.out = trial->cpu_out =
@@ -263,7 +269,10 @@ void trial_run(struct trial *trial, const struct moe_batch *batch, const void *c
     const struct moe_op *op = op_named(trial->op);
     if (!trial->gpu_state)
         start(trial, op);
-    struct moe_job job = {trial->stage, &trial->limits, batch, batch->output_count,
+    struct moe_job job = {.stage = trial->stage,
+                          .limits = &trial->limits,
+                          .batch = batch,
+                          .rows = batch->output_count,
                           .outputs_only = true};
     for (int i = 0; i < MOE_MAX_INPUTS && job.stage.in[i].kind; i++)
         job.in[i] = inputs[i];

@@ -98,15 +98,19 @@ static json_t *answer(struct moe_model *model, const struct moe_conversation *co
 {
     if (!json_object_get(request, "reply"))
         return render(model, conversation);
-    const struct replay replay = {model, conversation,
-                                  tokens_of(json_object_get(request, "prompt")),
-                                  tokens_of(json_object_get(request, "reply")),
-                                  moe_sampler_open(&(struct moe_sampling){.top_p = 1},
-                                                   moe_model_info(model)->vocabulary, &error)};
+    const struct replay replay = {.model = model,
+                                  .conversation = conversation,
+                                  .prompt = tokens_of(json_object_get(request, "prompt")),
+                                  .reply = tokens_of(json_object_get(request, "reply")),
+                                  .sampler =
+                                      moe_sampler_open(&(struct moe_sampling){.top_p = 1},
+                                                       moe_model_info(model)->vocabulary, &error)};
     const char *grammar = json_string_value(json_object_get(request, "grammar"));
     const json_t *schema = json_object_get(request, "schema");
-    const struct moe_constraint constraint = {json_string_value(schema), json_string_length(schema),
-                                              grammar && strcmp(grammar, "required") == 0};
+    const struct moe_constraint constraint = {.schema = json_string_value(schema),
+                                              .schema_length = json_string_length(schema),
+                                              .requires_call =
+                                                  grammar && strcmp(grammar, "required") == 0};
     json_t *items = json_array();
     size_t allowed = 0;
     bool ok = replay.sampler && (!grammar || constrain(&replay, &constraint, &allowed)) &&
@@ -121,7 +125,7 @@ static json_t *answer(struct moe_model *model, const struct moe_conversation *co
 int main(int argc, char **argv)
 {
     struct moe_model *model =
-        argc == 2 ? moe_model_open(&(struct moe_model_options){argv[1]}, &error) : NULL;
+        argc == 2 ? moe_model_open(&(struct moe_model_options){.path = argv[1]}, &error) : NULL;
     if (!model || !moe_model_vocab(model, &error))
         return fprintf(stderr, "%s\n", error.message) != 0;
     char *line = NULL;

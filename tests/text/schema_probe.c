@@ -26,11 +26,12 @@ static struct moe_grammar_compiler *read_vocabulary(const json_t *tokens)
         char *text = moe_new(&arena, char, json_array_size(bytes) + 1, &error);
         for (size_t i = 0; i < json_array_size(bytes); i++)
             text[i] = (char)json_integer_value(json_array_get(bytes, i));
-        spellings[token] = (struct moe_span){text, json_array_size(bytes)};
+        spellings[token] = (struct moe_span){.text = text, .length = json_array_size(bytes)};
     }
     const struct moe_tokens stops = {.ids = (int32_t[]){END}, .count = 1};
     struct moe_grammar_compiler *compiler = moe_grammar_compiler_new(
-        &(struct moe_grammar_vocab){spellings, vocabulary, &stops}, &error);
+        &(struct moe_grammar_vocab){.spellings = spellings, .count = vocabulary, .stops = &stops},
+        &error);
     moe_arena_free(&arena);
     return compiler;
 }
@@ -42,7 +43,8 @@ static bool allows(const uint32_t *mask, int token)
 
 static const uint32_t *advance(struct moe_matcher *matcher, int token)
 {
-    return moe_matcher_advance(matcher, token, &(struct moe_budget){"for a mask", 60}, &error);
+    return moe_matcher_advance(matcher, token,
+                               &(struct moe_budget){.work = "for a mask", .seconds = 60}, &error);
 }
 
 static bool passes(const struct moe_grammar *grammar, const json_t *tokens)
@@ -97,7 +99,7 @@ static struct moe_grammar *compile(struct moe_grammar_compiler *compiler, const 
         .string_argument = json_string_value(json_object_get(forms, "string_argument")),
         .between = json_string_value(json_object_get(forms, "between")),
         .python = json_is_true(json_object_get(forms, "python"))};
-    struct moe_budget budget = {"to compile", 60};
+    struct moe_budget budget = {.work = "to compile", .seconds = 60};
     json_t *tag = json_pack("{ss s{ss so}}", "type", "structural_tag", "format", "type", "grammar",
                             "grammar", moe_value_grammar(schema, &style, &budget, &error));
     char *text = json_dumps(tag, 0);

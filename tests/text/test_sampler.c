@@ -29,10 +29,14 @@ TEST(temperature_reshapes_the_distribution)
 
 TEST(each_filter_cuts_the_tail)
 {
-    check_odds((struct moe_sampling){2, 1, 0, 1}, (double[]){0, 8, 0, 6, 0});
-    check_odds((struct moe_sampling){0, 0.8, 0, 1}, (double[]){0, 8, 0, 6, 3});
-    check_odds((struct moe_sampling){0, 1, 0.2, 1}, (double[]){2, 8, 0, 6, 3});
-    check_odds((struct moe_sampling){0, 0, 0, 1}, (double[]){0, 1, 0, 0, 0});
+    check_odds((struct moe_sampling){.top_k = 2, .top_p = 1, .min_p = 0, .temperature = 1},
+               (double[]){0, 8, 0, 6, 0});
+    check_odds((struct moe_sampling){.top_k = 0, .top_p = 0.8, .min_p = 0, .temperature = 1},
+               (double[]){0, 8, 0, 6, 3});
+    check_odds((struct moe_sampling){.top_k = 0, .top_p = 1, .min_p = 0.2, .temperature = 1},
+               (double[]){2, 8, 0, 6, 3});
+    check_odds((struct moe_sampling){.top_k = 0, .top_p = 0, .min_p = 0, .temperature = 1},
+               (double[]){0, 1, 0, 0, 0});
 }
 
 TEST(greedy_ties_go_to_the_lowest_id)
@@ -109,7 +113,10 @@ TEST(logprobs_are_the_log_softmax)
     const float logits[TOKENS] = {900, 900 + logf(4), 900 + logf(2), 900, 900 + logf(2)};
     struct moe_logprob out[4];
     moe_logprobs(logits, TOKENS, 3, 3, out);
-    const struct moe_logprob expected[] = {{3, 0.1}, {1, 0.4}, {2, 0.2}, {4, 0.2}};
+    const struct moe_logprob expected[] = {{.token = 3, .logprob = 0.1},
+                                           {.token = 1, .logprob = 0.4},
+                                           {.token = 2, .logprob = 0.2},
+                                           {.token = 4, .logprob = 0.2}};
     for (int i = 0; i < MOE_COUNT(out); i++) {
         assert_int_equal(out[i].token, expected[i].token);
         assert_near(out[i].logprob, log(expected[i].logprob), 1e-4);
@@ -118,15 +125,19 @@ TEST(logprobs_are_the_log_softmax)
 
 TEST(a_stop_string_is_found_however_the_text_is_cut)
 {
-    const struct moe_stops stops = {{{"abcd", 4}, {"aab", 3}, {"bc", 2}}, 3};
+    const struct moe_stops stops = {.strings = {{.text = "abcd", .length = 4},
+                                                {.text = "aab", .length = 3},
+                                                {.text = "bc", .length = 2}},
+                                    .count = 3};
     const char *text = "xa ab aa abcd";
     for (size_t size = 1; size <= strlen(text); size++) {
-        struct moe_stop_search search = {&stops};
+        struct moe_stop_search search = {.stops = &stops};
         struct moe_bytes kept = {0};
         for (size_t at = 0; at < strlen(text); at += size)
-            moe_bytes_add(&kept,
-                          moe_stop_search_feed(
-                              &search, (struct moe_span){text + at, strnlen(text + at, size)}));
+            moe_bytes_add(
+                &kept, moe_stop_search_feed(&search,
+                                            (struct moe_span){.text = text + at,
+                                                              .length = strnlen(text + at, size)}));
         assert_true(search.found);
         assert_string_equal(kept.data, "xa ab aa a");
         free(kept.data);
