@@ -48,7 +48,7 @@ def add_recurrence(stages):
 
 
 def feed_experts_beside_attention(stages):
-    """In the last layer, stages that compute only the wanted rows then read one that has all."""
+    """In the last layer, stages that compute only the output rows then read one that has all."""
     stages["router"]["in"] = stages["routed"]["in"][0] = "attn_norm"
     stages["mix"]["in"].append("x")
 
@@ -77,7 +77,7 @@ def files(kind, folder):
 
 
 def check_mix(result, *kinds):
-    """The program has compared every row and token. It must also have met every case."""
+    """The program has compared every row and token. The mix must also have met every case."""
     assert result.returncode == 0, result.stderr
     counts = json.loads(result.stdout)
     print(counts)
@@ -89,15 +89,15 @@ def check_mix(result, *kinds):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_sequence_gets_the_bits_that_it_gets_alone(kind, seed, tmp_path):
     result = succeed(*files(kind, tmp_path), seed, 36, ENGINES, 0, program=MIXER)
-    check_mix(result, "cached", "set_aside", "accepted", "rejected")
+    check_mix(result, "cached", "preempted", "accepted", "rejected")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in HEADS])
-def test_so_it_does_on_two_ranks(kind, seed, tmp_path):
+def test_on_two_ranks_every_sequence_gets_the_same_bits(kind, seed, tmp_path):
     command = (*files(kind, tmp_path), 100 + seed, 20, 3, 0)
-    check_mix(on_ranks(command, command, program=MIXER), "cached", "set_aside", "rejected")
+    check_mix(on_ranks(command, command, program=MIXER), "cached", "preempted", "rejected")
 
 
 @pytest.mark.slow
@@ -111,12 +111,12 @@ def test_so_it_does_on_two_ranks(kind, seed, tmp_path):
         ("deepseek2", 1 << 30),
     ],
 )
-def test_on_the_emulated_gpu_it_agrees_with_the_cpu(kind, memory, tmp_path):
+def test_on_the_emulated_gpu_every_sequence_agrees_with_the_cpu(kind, memory, tmp_path):
     """Prefill and decode attend in different orders there, so rows may differ by rounding."""
     program = built("tests/engine/mixer_emulated")
     result = succeed(*files(kind, tmp_path), 1, 10, 1, memory, program=program)
     counts = check_mix(
-        result, "cached", "set_aside", *(["expert_misses"] if memory < 1 << 30 else [])
+        result, "cached", "preempted", *(["expert_misses"] if memory < 1 << 30 else [])
     )
     assert counts["near_rows"] >= 0.98 * counts["rows"]
 

@@ -10,7 +10,10 @@ static struct moe_kernels kernels_of(void **state)
     struct moe_kernels kernels;
 #ifdef SIMULATED
     moe_kernels_scalar(&kernels);
-    (strcmp(*state, "avx512") == 0 ? moe_kernels_avx512 : moe_kernels_avxvnni)(&kernels);
+    if (strcmp(*state, "avx512") == 0)
+        moe_kernels_avx512(&kernels);
+    else
+        moe_kernels_avxvnni(&kernels);
 #else
     struct moe_error error;
     if (!moe_kernels_select(&kernels, *state, &error))

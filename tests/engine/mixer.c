@@ -2,10 +2,11 @@
  *
  *     mixer MODEL GRAPH SEED REQUESTS ENGINES GPU_BYTES
  *
- * It makes up requests, and runs each alone, in a session on the CPU. Then several threads submit
- * them all to each of so many engines, whose settings the seed chooses, and cancel some. Every row
- * of logits must be the one that its sequence got alone: to the bit, unless GPU_BYTES is over 0.
- * The model's token POISON must give a NaN. It prints what happened, as JSON. */
+ * The program makes up requests, and runs each alone, in a session on the CPU. Then several threads
+ * submit them all to each of ENGINES engines, whose settings the seed chooses, and cancel some.
+ * Every row of logits must be the one that its sequence got alone: to the bit, unless GPU_BYTES is
+ * over 0. The model's token POISON must give a NaN. The counts of what happened are printed as
+ * JSON. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,7 +56,7 @@ static struct {
     int count, vocabulary;
     size_t gpu_bytes;
     uint64_t seed;
-    atomic_long rows, near_rows, tokens, cached, cancelled, failed, set_aside, drafted, accepted;
+    atomic_long rows, near_rows, tokens, cached, cancelled, failed, preempted, drafted, accepted;
 } test;
 
 static int below(int bound)
@@ -245,7 +246,8 @@ static void read_reply(struct script *script)
     moe_sampler_close(script->sampler);
 }
 
-/* It takes every CLIENTS-th request, and keeps a few open. So arrivals follow the ends of others.
+/* A client takes every CLIENTS-th request, and keeps a few open. So arrivals follow the ends of
+ * others.
  */
 static void *run_client(void *first)
 {
@@ -351,7 +353,7 @@ static long run_together(struct moe_session_options options, int index)
     for (int i = 0; i < CLIENTS; i++)
         pthread_join(clients[i], NULL);
     check_pools();
-    test.set_aside += moe_engine_count(test.engine, MOE_PREEMPTIONS);
+    test.preempted += moe_engine_count(test.engine, MOE_PREEMPTIONS);
     test.drafted += moe_engine_count(test.engine, MOE_TOKENS_DRAFTED);
     test.accepted += moe_engine_count(test.engine, MOE_TOKENS_ACCEPTED);
     struct moe_cache_counts counts = moe_engine_take_cache_counts(test.engine, MOE_DECODE);
@@ -371,10 +373,10 @@ static void lead(struct moe_cluster *cluster, const struct moe_settings *setting
     for (int i = 0; i < engines; i++)
         misses += run_together(settings->options, i);
     printf("{\"rows\": %ld, \"near_rows\": %ld, \"tokens\": %ld, \"cached\": %ld, \"cancelled\": "
-           "%ld, \"failed\": %ld, \"set_aside\": %ld, \"expert_misses\": %ld, \"accepted\": %ld, "
+           "%ld, \"failed\": %ld, \"preempted\": %ld, \"expert_misses\": %ld, \"accepted\": %ld, "
            "\"rejected\": %ld}\n",
            test.rows, test.near_rows, test.tokens, test.cached, test.cancelled, test.failed,
-           test.set_aside, misses, test.accepted, test.drafted - test.accepted);
+           test.preempted, misses, test.accepted, test.drafted - test.accepted);
     for (int i = 0; i < test.count; i++)
         free(test.scripts[i].logits);
     free(test.scripts);

@@ -2,8 +2,7 @@
  * and with the emulated device. */
 #include <glob.h>
 
-#include "runtime/system/probe.h"
-#include "tests/support/testing.h"
+#include "tests/support/gpu.h"
 
 enum { SEQUENCES = 10, PROMPT = 5, REPLY = 3, MOST_VOCABULARY = 512 };
 
@@ -107,13 +106,9 @@ static void check_family(void **path)
 
 int main(int argc, char **argv)
 {
-    struct moe_machine machine;
     struct CMUnitTest tests[64];
     glob_t models;
-    if (!moe_probe_machine(&machine, 1, &failure))
-        return 1;
-    if (machine.gpus.count == 0)
-        return skip_all(machine.gpus.items->name);
+    require_gpu();
     if (glob(FIXTURES "/architectures/*.gguf", 0, NULL, &models) != 0 ||
         models.gl_pathc > MOE_COUNT(tests))
         return 1;

@@ -1,8 +1,8 @@
 /* One model of any size, on the GPU against the CPU. MOE_TEST_MODEL names a full-size file; without
  * it, a small model takes a short prompt. Linked with CUDA and with the emulated device. */
 #include "engine/engine.h"
-#include "runtime/system/probe.h"
 #include "tests/support/budget.h"
+#include "tests/support/gpu.h"
 
 enum { DECODED = 32, DRAFT_LENGTH = 4 };
 
@@ -204,11 +204,7 @@ int main(int argc, char **argv)
         ENGINE_TEST(an_expert_cache_agrees_with_the_cpu),
         ENGINE_TEST(speculation_changes_no_bit),
     };
-    struct moe_machine machine;
-    if (!moe_probe_machine(&machine, 1, &failure))
-        return 1;
-    if (machine.gpus.count == 0)
-        return skip_all(machine.gpus.items->name);
+    require_gpu();
     int status = 1;
     if (open_model())
         status = run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL);

@@ -25,8 +25,8 @@ static inline bool has_room_for(const struct moe_model *model,
            (use.slots >= slots || use.resident_experts >= slots);
 }
 
-/* The least `gpu_memory` that holds every layer and `slots` experts. It bisects, since each preview
- * queries the driver. */
+/* The least `gpu_memory` that holds every layer and `slots` experts, by bisection, since each
+ * preview queries the driver. */
 static inline size_t budget_for_slots(const struct moe_model *model,
                                       struct moe_session_options options, int slots)
 {
