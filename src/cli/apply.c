@@ -95,30 +95,16 @@ bool cli_apply(int argc, char **argv, struct moe_error *error)
     struct cli_setup setup = {0};
     struct moe_model_options *inputs = &setup.model;
     const char *path = NULL;
-    const struct cli_option options[] = {
-        {.name = "graph",
-         .letter = 'g',
-         .value_name = "FILE",
-         .help = "a path, or an installed graph such as qmoe",
-         .text = &inputs->graph},
-        {.name = "tensors",
-         .value_name = "FILE",
-         .help = "the inputs and weights, as safetensors",
-         .text = &inputs->path},
-        {.name = "output",
-         .letter = 'o',
-         .value_name = "FILE",
-         .help = "the safetensors file to write",
-         .text = &path},
-        {.name = "set",
-         .value_name = "NAME=VALUE",
-         .help = "sets a graph parameter",
-         .texts = &setup.parameters},
-    };
     struct cli_parser parser = {.usage =
                                     "apply --graph FILE --tensors FILE --output FILE [options]",
                                 .summary = "Runs a graph from tensors to tensors."};
-    cli_add(&parser, options, MOE_COUNT(options));
+    cli_add_option(&parser, "-g, --graph FILE", "a path, or an installed graph such as qmoe",
+                   .text = &inputs->graph);
+    cli_add_option(&parser, "--tensors FILE", "the inputs and weights, as safetensors",
+                   .text = &inputs->path);
+    cli_add_option(&parser, "-o, --output FILE", "the safetensors file to write", .text = &path);
+    cli_add_option(&parser, "--set NAME=VALUE", "sets a graph parameter",
+                   .texts = &setup.parameters);
     setup.settings = cli_default_settings();
     cli_add_schedule_options(&parser, &setup);
     if (!cli_parse(&parser, argc, argv, error))

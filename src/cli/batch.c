@@ -41,22 +41,14 @@ struct batch {
 
 static bool parse(struct batch *batch, int argc, char **argv, struct moe_error *error)
 {
-    const struct cli_option options[] = {
-        {.name = "input",
-         .letter = 'i',
-         .value_name = "FILE",
-         .help = "a request on each line; - is standard input",
-         .text = &batch->input_path},
-        {.name = "output",
-         .letter = 'o',
-         .value_name = "FILE",
-         .help = "a result on each line, after those it has already; - is standard output",
-         .text = &batch->results.path},
-    };
     struct cli_parser parser = {
         .usage = "batch -i FILE -o FILE [options]",
         .summary = "Answers a file of requests in the format of OpenAI's Batch API."};
-    cli_add(&parser, options, MOE_COUNT(options));
+    cli_add_option(&parser, "-i, --input FILE", "a request on each line; - is standard input",
+                   .text = &batch->input_path);
+    cli_add_option(&parser, "-o, --output FILE",
+                   "a result on each line, after those it has already; - is standard output",
+                   .text = &batch->results.path);
     cli_add_service_options(&parser, &batch->own);
     cli_add_profile_options(&parser, &batch->own.setup);
     return cli_parse(&parser, argc, argv, error) &&

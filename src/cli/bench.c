@@ -160,43 +160,23 @@ static bool parse(struct cli_bench *bench, int argc, char **argv, struct moe_err
                                            "--sched lws,eager -t 1,2.",
                                 .sweep = &bench->sweep};
     cli_add_model_options(&parser, &bench->setup);
-    const struct cli_option options[] = {
-        {.name = "prompt-tokens",
-         .letter = 'p',
-         .value_name = "N,N",
-         .help = "prefill tests; 0 for none (default 512)",
-         .text = &prompts},
-        {.name = "gen-tokens",
-         .letter = 'n',
-         .value_name = "N,N",
-         .help = "decode tests; 0 for none (default 128)",
-         .text = &replies},
-        {.name = "repetitions",
-         .letter = 'r',
-         .value_name = "N",
-         .help = "of each test (default 5)",
-         .integer = &bench->repetitions,
-         .least = 1,
-         .most = 100000},
-        {.name = "depth",
-         .letter = 'd',
-         .value_name = "N",
-         .help = "tokens already in the context (default 0)",
-         .integer = &bench->depth,
-         .most = CLI_MAX_COUNT},
-        {.name = "parallel",
-         .value_name = "N,N",
-         .help = "sequences in each decode test (default 1)",
-         .text = &parallel},
-        {.name = "arrival",
-         .help = "time a running reply while a prompt arrives, by default of -p 2048",
-         .flag = &bench->arrival},
-        {.name = "schedules",
-         .help = "compare schedules, by default on -p 18 -n 46 -b 16",
-         .flag = &bench->schedules},
-        {.name = "json", .help = "print a JSON list in place of the table", .flag = &bench->json},
-    };
-    cli_add(&parser, options, MOE_COUNT(options));
+    cli_add_option(&parser, "-p, --prompt-tokens N,N", "prefill tests; 0 for none (default 512)",
+                   .text = &prompts);
+    cli_add_option(&parser, "-n, --gen-tokens N,N", "decode tests; 0 for none (default 128)",
+                   .text = &replies);
+    cli_add_option(&parser, "-r, --repetitions N", "of each test (default 5)",
+                   .integer = &bench->repetitions, .least = 1, .most = 100000);
+    cli_add_option(&parser, "-d, --depth N", "tokens already in the context (default 0)",
+                   .integer = &bench->depth);
+    cli_add_option(&parser, "--parallel N,N", "sequences in each decode test (default 1)",
+                   .text = &parallel);
+    cli_add_option(&parser, "--arrival",
+                   "time a running reply while a prompt arrives, by default of -p 2048",
+                   .flag = &bench->arrival);
+    cli_add_option(&parser, "--schedules", "compare schedules, by default on -p 18 -n 46 -b 16",
+                   .flag = &bench->schedules);
+    cli_add_option(&parser, "--json", "print a JSON list in place of the table",
+                   .flag = &bench->json);
     cli_add_session_options(&parser, &bench->setup);
     cli_add_profile_options(&parser, &bench->setup);
     if (!cli_parse(&parser, argc, argv, error))

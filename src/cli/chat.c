@@ -53,21 +53,12 @@ static bool was_stopped(void)
 static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *error)
 {
     chat->max_tokens = MOE_AUTO;
-    const struct cli_option options[] = {
-        {.name = "max-tokens",
-         .letter = 'n',
-         .value_name = "N",
-         .help = "in a reply (default: until it ends)",
-         .integer = &chat->max_tokens,
-         .least = 1,
-         .most = CLI_MAX_COUNT,
-         .takes_minus_one = true},
-    };
     struct cli_parser parser = {.usage = "chat [options]",
                                 .summary = "Holds a conversation in the terminal."};
     cli_add_model_options(&parser, &chat->setup);
     cli_add_conversation_options(&parser, &chat->opening);
-    cli_add(&parser, options, MOE_COUNT(options));
+    cli_add_option(&parser, "-n, --max-tokens N", "in a reply (default: until it ends)",
+                   .integer = &chat->max_tokens, .least = 1, .takes_minus_one = true);
     cli_add_sampling_options(&parser, &chat->sampling);
     cli_add_speculation_options(&parser, &chat->setup);
     cli_add_session_options(&parser, &chat->setup);

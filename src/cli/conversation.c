@@ -5,33 +5,20 @@
 
 void cli_add_conversation_options(struct cli_parser *parser, struct cli_conversation *options)
 {
-    const struct cli_option list[] = {
-        {.name = "system",
-         .value_name = "TEXT",
-         .help = "a system message (default: the template's)",
-         .text = &options->system},
-        {.name = "system-file",
-         .value_name = "FILE",
-         .help = "the same, from a file",
-         .text = &options->system_file},
-    };
-    cli_add(parser, list, MOE_COUNT(list));
+    cli_add_option(parser, "--system TEXT", "a system message (default: the template's)",
+                   .text = &options->system);
+    cli_add_option(parser, "--system-file FILE", "the same, from a file",
+                   .text = &options->system_file);
     cli_add_template_options(parser, options);
 }
 
 void cli_add_template_options(struct cli_parser *parser, struct cli_conversation *options)
 {
-    const struct cli_option list[] = {
-        {.name = "chat-template-file",
-         .value_name = "FILE",
-         .help = "a Jinja template, in place of the model's own",
-         .text = &options->template_file},
-        {.name = "chat-template-kwargs",
-         .value_name = "JSON",
-         .help = "variables for the template, as one object",
-         .text = &options->variables},
-    };
-    cli_add(parser, list, MOE_COUNT(list));
+    cli_add_option(parser, "--chat-template-file FILE",
+                   "a Jinja template, in place of the model's own",
+                   .text = &options->template_file);
+    cli_add_option(parser, "--chat-template-kwargs JSON",
+                   "variables for the template, as one object", .text = &options->variables);
 }
 
 const char *cli_conversation_flag(const struct cli_conversation *options)

@@ -22,15 +22,11 @@ static bool draw(int argc, char **argv, struct moe_error *error)
 {
     struct cli_setup setup = {0};
     bool plan = false, decode = false;
-    const struct cli_option options[] = {
-        {.name = "plan",
-         .help = "draw a model's whole prefill plan in place of one layer",
-         .flag = &plan},
-        {.name = "decode", .help = "draw its decode plan", .flag = &decode},
-    };
     struct cli_parser parser = {.usage = "graph dot [FILE] [options]",
                                 .summary = "Writes a graph for Graphviz."};
-    cli_add(&parser, options, MOE_COUNT(options));
+    cli_add_option(&parser, "--plan", "draw a model's whole prefill plan in place of one layer",
+                   .flag = &plan);
+    cli_add_option(&parser, "--decode", "draw its decode plan", .flag = &decode);
     cli_add_model_options(&parser, &setup);
     cli_add_session_options(&parser, &setup);
     if (!parse(&parser, &setup, argc, argv, error))
@@ -108,8 +104,7 @@ static bool list_ops(int argc, char **argv, struct moe_error *error)
     bool json = false;
     struct cli_parser parser = {.usage = "graph ops [--json]",
                                 .summary = "Lists the ops, with their keys."};
-    cli_add(&parser,
-            &(struct cli_option){.name = "json", .help = "print a JSON list", .flag = &json}, 1);
+    cli_add_option(&parser, "--json", "print a JSON list", .flag = &json);
     if (!cli_parse(&parser, argc, argv, error))
         return false;
     json_t *list = json ? json_array() : NULL;

@@ -11,13 +11,19 @@
 
 enum { FIRST_LONG = 256, OPERAND = 1 };
 
-void cli_add(struct cli_parser *parser, const struct cli_option *options, int count)
+void cli_parser_add(struct cli_parser *parser, const char *spelling, const char *help,
+                    struct cli_option option)
 {
-    assert(parser->count + count <= CLI_MAX_OPTIONS);
-    for (int i = 0; i < count; i++) {
-        parser->takes_auto[parser->count] = options[i].integer && *options[i].integer == MOE_AUTO;
-        parser->options[parser->count++] = options[i];
-    }
+    assert(parser->count < CLI_MAX_OPTIONS);
+    const char *name = strstr(spelling, "--") + 2, *end = strchrnul(name, ' ');
+    snprintf(option.name, sizeof option.name, "%.*s", (int)(end - name), name);
+    if (spelling[1] != '-')
+        option.letter = spelling[1];
+    option.value_name = *end ? end + 1 : NULL;
+    option.help = help;
+    option.most = option.most ? option.most : CLI_MAX_COUNT;
+    option.takes_auto = option.integer && *option.integer == MOE_AUTO;
+    parser->options[parser->count++] = option;
 }
 
 static void print_help(const struct cli_parser *parser)
@@ -35,10 +41,9 @@ static void print_help(const struct cli_parser *parser)
     printf("  -h, --%-25s %s\n", "help", "this text");
 }
 
-static bool store_number(const struct cli_option *option, bool takes_auto, const char *text,
-                         struct moe_error *error)
+static bool store_number(const struct cli_option *option, const char *text, struct moe_error *error)
 {
-    if ((takes_auto && strcmp(text, "auto") == 0) ||
+    if ((option->takes_auto && strcmp(text, "auto") == 0) ||
         (option->takes_minus_one && strcmp(text, "-1") == 0)) {
         *option->integer = MOE_AUTO;
         return true;
@@ -68,8 +73,7 @@ static bool store_seed(const struct cli_option *option, const char *text, struct
                           option->name, text);
 }
 
-bool cli_store(const struct cli_option *option, bool takes_auto, const char *text,
-               struct moe_error *error)
+bool cli_store(const struct cli_option *option, const char *text, struct moe_error *error)
 {
     if (option->flag) {
         *option->flag = true;
@@ -89,7 +93,7 @@ bool cli_store(const struct cli_option *option, bool takes_auto, const char *tex
     } else if (option->seed) {
         return store_seed(option, text, error);
     } else {
-        return store_number(option, takes_auto, text, error);
+        return store_number(option, text, error);
     }
     return true;
 }
@@ -98,16 +102,15 @@ bool cli_store(const struct cli_option *option, bool takes_auto, const char *tex
  * look as if both would be used, so they are refused. */
 static bool store(struct cli_parser *parser, int index, const char *text, struct moe_error *error)
 {
-    const struct cli_option *option = &parser->options[index];
-    if (option->text && parser->given[index] && strcmp(*option->text, text) != 0)
+    struct cli_option *option = &parser->options[index];
+    if (option->text && option->given && strcmp(*option->text, text) != 0)
         return moe_fail_usage(error, "--%s is given twice, but takes one value", option->name);
-    parser->given[index] = true;
-    return parser->sweep && option->sweeps
-               ? cli_sweep_add(parser->sweep, option, parser->takes_auto[index], text, error)
-               : cli_store(option, parser->takes_auto[index], text, error);
+    option->given = true;
+    return parser->sweep && option->sweeps ? cli_sweep_add(parser->sweep, option, text, error)
+                                           : cli_store(option, text, error);
 }
 
-/* Finds an option by its name or, if that is NULL, by its letter. Returns its index, or -1. */
+/* Finds an option by its name or, if that is NULL, by its letter. Returns the index, or -1. */
 static int find_option(const struct cli_parser *parser, const char *name, char letter)
 {
     for (int i = 0; i < parser->count; i++)
@@ -173,7 +176,7 @@ static struct words read_flag(char **next, char **end)
     return words;
 }
 
-/* NULL if there is none. */
+/* NULL if the flag has no value. */
 static const char *take_value(struct words *words)
 {
     if (words->attached || words->next == words->end)
@@ -235,15 +238,12 @@ static bool take_llama_flag(struct cli_parser *parser, int argc, char **argv,
 
 bool cli_parse(struct cli_parser *parser, int argc, char **argv, struct moe_error *error)
 {
-    struct option longs[CLI_MAX_OPTIONS + 2] = {
-        {.name = "help", .has_arg = no_argument, .flag = NULL, .val = 'h'}};
+    struct option longs[CLI_MAX_OPTIONS + 2] = {{.name = "help", .val = 'h'}};
     char letters[2 * CLI_MAX_OPTIONS + 4] = "-:h", *end = letters + strlen(letters);
     for (int i = 0; i < parser->count; i++) {
         const struct cli_option *option = &parser->options[i];
-        longs[i + 1] = (struct option){.name = option->name,
-                                       .has_arg = option->value_name != NULL,
-                                       .flag = NULL,
-                                       .val = FIRST_LONG + i};
+        longs[i + 1] = (struct option){
+            .name = option->name, .has_arg = option->value_name != NULL, .val = FIRST_LONG + i};
         if (option->letter)
             *end++ = option->letter;
         if (option->letter && option->value_name)

@@ -12,10 +12,6 @@ struct cli_repeated {
 
 /* The pointer that is set gives the option's type. */
 struct cli_option {
-    const char *name;
-    char letter;
-    const char *value_name; /* NULL if it takes no value */
-    const char *help;
     bool *flag;
     bool *toggle;      /* on or off */
     const char **text; /* a second, different one is an error */
@@ -23,12 +19,18 @@ struct cli_option {
     int *integer; /* takes "auto" too if it starts as MOE_AUTO */
     uint64_t *seed;
     double *real;
-    double least, most;
+    double least, most;   /* a `most` of 0 is CLI_MAX_COUNT */
     bool takes_minus_one; /* besides that range */
     bool sweeps;          /* a command with a sweep takes a list of its values */
     /* Anything else: `parse` reads the text into `target`. */
     bool (*parse)(const char *text, void *target, struct moe_error *error);
     void *target;
+
+    /* cli_add_option fills in the rest. */
+    char name[32], letter;
+    const char *value_name; /* NULL if the option takes no value */
+    const char *help;
+    bool takes_auto, given;
 };
 
 struct cli_parser {
@@ -37,17 +39,20 @@ struct cli_parser {
     bool takes_llama_flags;
     struct cli_sweep *sweep; /* where lists of values go, if the subcommand takes them */
     struct cli_option options[CLI_MAX_OPTIONS];
-    bool takes_auto[CLI_MAX_OPTIONS], given[CLI_MAX_OPTIONS];
     int count;
 };
 
-void cli_add(struct cli_parser *parser, const struct cli_option *options, int count);
+/* `spelling` is as --help shows it, such as "-m, --model FILE" or "--json". The arguments after
+ * `help` are fields of the option. */
+#define cli_add_option(parser, spelling, help, ...)                                                \
+    cli_parser_add(parser, spelling, help, (struct cli_option){__VA_ARGS__})
+void cli_parser_add(struct cli_parser *parser, const char *spelling, const char *help,
+                    struct cli_option option);
 
 /* Gives an option one value. */
-bool cli_store(const struct cli_option *option, bool takes_auto, const char *text,
-               struct moe_error *error);
+bool cli_store(const struct cli_option *option, const char *text, struct moe_error *error);
 
-/* For --help, prints it and exits. */
+/* Given --help, prints the options and exits. */
 bool cli_parse(struct cli_parser *parser, int argc, char **argv, struct moe_error *error);
 
 /* Appends the numbers of a list such as "1,2,3", the value of `option`. */

@@ -27,25 +27,15 @@ struct scoring {
 
 static bool parse(struct scoring *work, int argc, char **argv, struct moe_error *error)
 {
-    const struct cli_option options[] = {
-        {.name = "prompt-file",
-         .letter = 'f',
-         .value_name = "FILE",
-         .help = "the text; - is standard input",
-         .text = &work->file},
-        {.name = "chunks",
-         .value_name = "N",
-         .help = "score only the first N chunks",
-         .integer = &work->most_chunks,
-         .least = 1,
-         .most = CLI_MAX_COUNT},
-        {.name = "json", .help = "print one JSON object", .flag = &work->json},
-    };
     struct cli_parser parser = {
         .usage = "perplexity -f FILE [options]",
         .summary = "Scores a model on a text, in chunks of --context tokens (default 512)."};
     cli_add_model_options(&parser, &work->setup);
-    cli_add(&parser, options, MOE_COUNT(options));
+    cli_add_option(&parser, "-f, --prompt-file FILE", "the text; - is standard input",
+                   .text = &work->file);
+    cli_add_option(&parser, "--chunks N", "score only the first N chunks",
+                   .integer = &work->most_chunks, .least = 1);
+    cli_add_option(&parser, "--json", "print one JSON object", .flag = &work->json);
     cli_add_session_options(&parser, &work->setup);
     cli_add_profile_options(&parser, &work->setup);
     return cli_parse(&parser, argc, argv, error) &&

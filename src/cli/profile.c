@@ -16,20 +16,12 @@ static bool parse_no_fxt(const char *text, void *target, struct moe_error *error
 void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     struct moe_session_options *session = &setup->settings.options;
-    const struct cli_option options[] = {
-        {.name = "profile",
-         .help = "show where the time went, by stage",
-         .flag = &session->profile},
-        {.name = "trace",
-         .value_name = "DIR",
-         .help = "write a report, a timeline and a trace for StarVZ there",
-         .text = &session->trace},
-        {.name = "no-fxt",
-         .help = "leave out the trace for StarVZ, which is the heavier one",
-         .parse = parse_no_fxt,
-         .target = &session->fxt},
-    };
-    cli_add(parser, options, MOE_COUNT(options));
+    cli_add_option(parser, "--profile", "show where the time went, by stage",
+                   .flag = &session->profile);
+    cli_add_option(parser, "--trace DIR", "write a report, a timeline and a trace for StarVZ there",
+                   .text = &session->trace);
+    cli_add_option(parser, "--no-fxt", "leave out the trace for StarVZ, which is the heavier one",
+                   .parse = parse_no_fxt, .target = &session->fxt);
 }
 
 static void print_stages(const struct moe_profile *profile, enum moe_phase phase)

@@ -9,30 +9,15 @@
 
 void cli_add_prompt_options(struct cli_parser *parser, struct cli_prompt *prompt)
 {
-    const struct cli_option options[] = {
-        {.name = "prompt",
-         .letter = 'p',
-         .value_name = "TEXT",
-         .help = "the prompt; - is standard input",
-         .text = &prompt->text},
-        {.name = "prompt-file",
-         .letter = 'f',
-         .value_name = "FILE",
-         .help = "the prompt, or the rest of it, from a file",
-         .text = &prompt->file},
-        {.name = "prompt-ids",
-         .value_name = "1,2,3",
-         .help = "the prompt, as token ids",
-         .text = &prompt->ids},
-        {.name = "messages",
-         .value_name = "FILE",
-         .help = "a conversation in OpenAI's JSON, with any tools",
-         .text = &prompt->chat.messages_file},
-        {.name = "raw",
-         .help = "no chat template; special tokens are parsed",
-         .flag = &prompt->raw},
-    };
-    cli_add(parser, options, MOE_COUNT(options));
+    cli_add_option(parser, "-p, --prompt TEXT", "the prompt; - is standard input",
+                   .text = &prompt->text);
+    cli_add_option(parser, "-f, --prompt-file FILE", "the prompt, or the rest of it, from a file",
+                   .text = &prompt->file);
+    cli_add_option(parser, "--prompt-ids 1,2,3", "the prompt, as token ids", .text = &prompt->ids);
+    cli_add_option(parser, "--messages FILE", "a conversation in OpenAI's JSON, with any tools",
+                   .text = &prompt->chat.messages_file);
+    cli_add_option(parser, "--raw", "no chat template; special tokens are parsed",
+                   .flag = &prompt->raw);
     cli_add_conversation_options(parser, &prompt->chat);
 }
 

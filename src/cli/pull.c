@@ -5,18 +5,11 @@
 
 void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub)
 {
-    const struct cli_option options[] = {
-        {.name = "hf-repo",
-         .value_name = "REPO[:TAG][@REV]",
-         .help = "or -hf: a model on Hugging Face, downloaded once",
-         .text = &hub->name},
-        {.name = "hf-file",
-         .value_name = "PATH",
-         .help = "a file of that repository, in place of a tag",
-         .text = &hub->file},
-        {.name = "offline", .help = "use only what has been downloaded", .flag = &hub->offline},
-    };
-    cli_add(parser, options, MOE_COUNT(options));
+    cli_add_option(parser, "--hf-repo REPO[:TAG][@REV]",
+                   "or -hf: a model on Hugging Face, downloaded once", .text = &hub->name);
+    cli_add_option(parser, "--hf-file PATH", "a file of that repository, in place of a tag",
+                   .text = &hub->file);
+    cli_add_option(parser, "--offline", "use only what has been downloaded", .flag = &hub->offline);
     parser->takes_llama_flags = true;
 }
 

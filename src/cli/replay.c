@@ -42,19 +42,14 @@ bool cli_replay(int argc, char **argv, struct moe_error *error)
     struct cli_setup setup = {0};
     const char *path = NULL, *resident = "12,25,50";
     bool json = false;
-    const struct cli_option options[] = {
-        {.name = "resident",
-         .value_name = "N,N",
-         .help = "percent of the experts that fit (default 12,25,50)",
-         .text = &resident},
-        {.name = "json", .help = "print a JSON list in place of the table", .flag = &json},
-    };
     struct cli_parser parser = {
         .usage = "replay ROUTING.csv [options]",
         .summary = "Plays a trace's routing to the expert cache's policy and to its rivals.",
         .operand = &path};
     cli_add_model_options(&parser, &setup);
-    cli_add(&parser, options, MOE_COUNT(options));
+    cli_add_option(&parser, "--resident N,N", "percent of the experts that fit (default 12,25,50)",
+                   .text = &resident);
+    cli_add_option(&parser, "--json", "print a JSON list in place of the table", .flag = &json);
     cli_add_speeds_option(&parser, &setup.settings.options.speeds);
     struct moe_tokens shares = {0};
     bool ok = cli_parse(&parser, argc, argv, error) &&

@@ -43,44 +43,29 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
 {
     run->max_tokens = INT_MIN;
     run->top_count = INT_MIN;
-    const struct cli_option options[] = {
-        {.name = "max-tokens",
-         .letter = 'n',
-         .value_name = "N",
-         .help =
-             "tokens to generate; -1 has no limit (default: a whole turn, or 256 of plain text)",
-         .integer = &run->max_tokens,
-         .most = CLI_MAX_COUNT,
-         .takes_minus_one = true},
-        {.name = "ignore-eos", .help = "go on past stop tokens", .flag = &run->ignore_eos},
-        {.name = "json-schema",
-         .value_name = "JSON",
-         .help = "the answer is to fit this JSON Schema; {} allows any JSON",
-         .text = &run->schema},
-        {.name = "json-schema-file",
-         .value_name = "FILE",
-         .help = "the same, from a file",
-         .text = &run->schema_path},
-        {.name = "logits",
-         .value_name = "FILE",
-         .help = "save every evaluated position's logits as .npy",
-         .text = &run->logits_path},
-        {.name = "head-logits",
-         .value_name = "FILE",
-         .help = "the same for each step of a prediction head",
-         .text = &run->head_logits_path},
-        {.name = "logprobs",
-         .value_name = "N",
-         .help = "with --json, each token's log-probability and the N likeliest",
-         .integer = &run->top_count,
-         .most = MOE_MAX_LOGPROBS},
-        {.name = "json", .help = "print one JSON object in place of the text", .flag = &run->json},
-    };
     struct cli_parser parser = {.usage = "run [options]",
                                 .summary = "Generates text from a prompt."};
     cli_add_model_options(&parser, &run->setup);
     cli_add_prompt_options(&parser, &run->prompt);
-    cli_add(&parser, options, MOE_COUNT(options));
+    cli_add_option(
+        &parser, "-n, --max-tokens N",
+        "tokens to generate; -1 has no limit (default: a whole turn, or 256 of plain text)",
+        .integer = &run->max_tokens, .takes_minus_one = true);
+    cli_add_option(&parser, "--ignore-eos", "go on past stop tokens", .flag = &run->ignore_eos);
+    cli_add_option(&parser, "--json-schema JSON",
+                   "the answer is to fit this JSON Schema; {} allows any JSON",
+                   .text = &run->schema);
+    cli_add_option(&parser, "--json-schema-file FILE", "the same, from a file",
+                   .text = &run->schema_path);
+    cli_add_option(&parser, "--logits FILE", "save every evaluated position's logits as .npy",
+                   .text = &run->logits_path);
+    cli_add_option(&parser, "--head-logits FILE", "the same for each step of a prediction head",
+                   .text = &run->head_logits_path);
+    cli_add_option(&parser, "--logprobs N",
+                   "with --json, each token's log-probability and the N likeliest",
+                   .integer = &run->top_count, .most = MOE_MAX_LOGPROBS);
+    cli_add_option(&parser, "--json", "print one JSON object in place of the text",
+                   .flag = &run->json);
     cli_add_sampling_options(&parser, &run->sampling);
     cli_add_speculation_options(&parser, &run->setup);
     cli_add_session_options(&parser, &run->setup);

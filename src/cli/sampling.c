@@ -19,82 +19,40 @@ void cli_add_sampling_defaults(struct cli_parser *parser, struct cli_sampling *s
                                      .seed = (uint32_t)(time(NULL) * 1000003 + getpid())};
     *penalties = (struct moe_penalties){.repeat = NAN, .window = INT_MIN};
     sampling->reasoning_budget = -1;
-    const struct cli_option options[] = {
-        {.name = "temperature",
-         .value_name = "X",
-         .help = "0 is greedy (default: the model's, or 0.8)",
-         .real = &filters->temperature,
-         .most = 1000},
-        {.name = "top-k",
-         .value_name = "N",
-         .help = "0 keeps all (default: the model's, or 40)",
-         .integer = &filters->top_k,
-         .most = CLI_MAX_COUNT,
-         .takes_minus_one = true},
-        {.name = "top-p",
-         .value_name = "X",
-         .help = "1 keeps all (default: the model's, or 0.95)",
-         .real = &filters->top_p,
-         .most = 1},
-        {.name = "min-p",
-         .value_name = "X",
-         .help = "0 keeps all (default: the model's, or 0.05)",
-         .real = &filters->min_p,
-         .most = 1},
-        {.name = "repeat-penalty",
-         .value_name = "X",
-         .help = "divides a recent token's logit (default: the model's, or 1)",
-         .real = &penalties->repeat,
-         .least = 0.001,
-         .most = 1000},
-        {.name = "presence-penalty",
-         .value_name = "X",
-         .help = "is taken once off a recent token's logit",
-         .real = &penalties->presence,
-         .least = -1000,
-         .most = 1000},
-        {.name = "frequency-penalty",
-         .value_name = "X",
-         .help = "is taken off a token's logit for each recent use",
-         .real = &penalties->frequency,
-         .least = -1000,
-         .most = 1000},
-        {.name = "repeat-last-n",
-         .value_name = "N",
-         .help = "tokens that are recent; -1 is all (default: the model's, or 64)",
-         .integer = &penalties->window,
-         .least = -1,
-         .most = CLI_MAX_COUNT},
-        {.name = "reasoning-budget",
-         .value_name = "N",
-         .help = "tokens of reasoning, after which the answer begins (default: no limit)",
-         .integer = &sampling->reasoning_budget,
-         .most = CLI_MAX_COUNT,
-         .takes_minus_one = true},
-    };
-    cli_add(parser, options, MOE_COUNT(options));
+    cli_add_option(parser, "--temperature X", "0 is greedy (default: the model's, or 0.8)",
+                   .real = &filters->temperature, .most = 1000);
+    cli_add_option(parser, "--top-k N", "0 keeps all (default: the model's, or 40)",
+                   .integer = &filters->top_k, .takes_minus_one = true);
+    cli_add_option(parser, "--top-p X", "1 keeps all (default: the model's, or 0.95)",
+                   .real = &filters->top_p, .most = 1);
+    cli_add_option(parser, "--min-p X", "0 keeps all (default: the model's, or 0.05)",
+                   .real = &filters->min_p, .most = 1);
+    cli_add_option(parser, "--repeat-penalty X",
+                   "divides a recent token's logit (default: the model's, or 1)",
+                   .real = &penalties->repeat, .least = 0.001, .most = 1000);
+    cli_add_option(parser, "--presence-penalty X", "is taken once off a recent token's logit",
+                   .real = &penalties->presence, .least = -1000, .most = 1000);
+    cli_add_option(parser, "--frequency-penalty X",
+                   "is taken off a token's logit for each recent use",
+                   .real = &penalties->frequency, .least = -1000, .most = 1000);
+    cli_add_option(parser, "--repeat-last-n N",
+                   "tokens that are recent; -1 is all (default: the model's, or 64)",
+                   .integer = &penalties->window, .least = -1);
+    cli_add_option(parser, "--reasoning-budget N",
+                   "tokens of reasoning, after which the answer begins (default: no limit)",
+                   .integer = &sampling->reasoning_budget, .takes_minus_one = true);
 }
 
 void cli_add_sampling_options(struct cli_parser *parser, struct cli_sampling *sampling)
 {
     cli_add_sampling_defaults(parser, sampling);
-    const struct cli_option options[] = {
-        {.name = "logit-bias",
-         .letter = 'l',
-         .value_name = "ID+X",
-         .help = "adds to a token's logit, as 15043+1 or 15043-inf; repeatable",
-         .texts = &sampling->biases},
-        {.name = "stop",
-         .value_name = "TEXT",
-         .help = "ends the answer before this text; repeatable",
-         .texts = &sampling->stops},
-        {.name = "seed",
-         .value_name = "N",
-         .help = "for sampling (default: a new one each run)",
-         .seed = &sampling->filters.seed,
-         .takes_minus_one = true},
-    };
-    cli_add(parser, options, MOE_COUNT(options));
+    cli_add_option(parser, "-l, --logit-bias ID+X",
+                   "adds to a token's logit, as 15043+1 or 15043-inf; repeatable",
+                   .texts = &sampling->biases);
+    cli_add_option(parser, "--stop TEXT", "ends the answer before this text; repeatable",
+                   .texts = &sampling->stops);
+    cli_add_option(parser, "--seed N", "for sampling (default: a new one each run)",
+                   .seed = &sampling->filters.seed, .takes_minus_one = true);
 }
 
 static void fill_in(double *value, double usual)

@@ -86,63 +86,35 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
         .grace_seconds = 30,
     };
     struct server_access *access = &serve->http.access;
-    const struct cli_option options[] = {
-        {.name = "host",
-         .value_name = "ADDRESS",
-         .help = "where it listens (default 127.0.0.1)",
-         .text = &access->host},
-        {.name = "port",
-         .value_name = "N",
-         .help = "0 takes any that is free (default 8080)",
-         .integer = &access->port,
-         .most = UINT16_MAX},
-        {.name = "api-key",
-         .value_name = "KEY",
-         .help = "a key that clients may send; repeatable (default: $" KEY_VARIABLE ")",
-         .texts = &serve->keys},
-        {.name = "no-api-key",
-         .help = "serve other machines without a key",
-         .flag = &access->is_open},
-        {.name = "allow-origin",
-         .value_name = "ORIGIN",
-         .help = "an origin whose pages may call it, or *; repeatable",
-         .texts = &serve->origins},
-        {.name = "queue",
-         .value_name = "N",
-         .help = "the most replies that wait (default 256)",
-         .integer = &serve->queue,
-         .most = CLI_MAX_COUNT},
-        {.name = "ping",
-         .value_name = "SECONDS",
-         .help = "a stream this long silent gets a sign of life (default 10)",
-         .real = &serve->http.ping_seconds,
-         .least = 0.001,
-         .most = 20},
-        {.name = "timeout",
-         .value_name = "SECONDS",
-         .help = "how long it waits for a client (default 30)",
-         .real = &serve->http.connections.timeout_seconds,
-         .least = 0.1,
-         .most = 86400},
-        {.name = "grace",
-         .value_name = "SECONDS",
-         .help = "how long replies may go on after a signal (default 30)",
-         .real = &serve->grace_seconds,
-         .most = 86400},
-        {.name = "trace",
-         .value_name = "DIR",
-         .help = "write a report and a timeline of the first requests there",
-         .text = &serve->own.setup.settings.options.trace},
-        {.name = "trace-seconds",
-         .value_name = "X",
-         .help = "how long that trace goes on (default 10)",
-         .real = &serve->own.setup.settings.options.trace_seconds,
-         .least = 0.001,
-         .most = 3600},
-    };
     struct cli_parser parser = {.usage = "serve [options]",
                                 .summary = "Answers OpenAI's and Anthropic's requests over HTTP."};
-    cli_add(&parser, options, MOE_COUNT(options));
+    cli_add_option(&parser, "--host ADDRESS", "where it listens (default 127.0.0.1)",
+                   .text = &access->host);
+    cli_add_option(&parser, "--port N", "0 takes any that is free (default 8080)",
+                   .integer = &access->port, .most = UINT16_MAX);
+    cli_add_option(&parser, "--api-key KEY",
+                   "a key that clients may send; repeatable (default: $" KEY_VARIABLE ")",
+                   .texts = &serve->keys);
+    cli_add_option(&parser, "--no-api-key", "serve other machines without a key",
+                   .flag = &access->is_open);
+    cli_add_option(&parser, "--allow-origin ORIGIN",
+                   "an origin whose pages may call it, or *; repeatable", .texts = &serve->origins);
+    cli_add_option(&parser, "--queue N", "the most replies that wait (default 256)",
+                   .integer = &serve->queue);
+    cli_add_option(&parser, "--ping SECONDS",
+                   "a stream this long silent gets a sign of life (default 10)",
+                   .real = &serve->http.ping_seconds, .least = 0.001, .most = 20);
+    cli_add_option(&parser, "--timeout SECONDS", "how long it waits for a client (default 30)",
+                   .real = &serve->http.connections.timeout_seconds, .least = 0.1, .most = 86400);
+    cli_add_option(&parser, "--grace SECONDS",
+                   "how long replies may go on after a signal (default 30)",
+                   .real = &serve->grace_seconds, .most = 86400);
+    cli_add_option(&parser, "--trace DIR",
+                   "write a report and a timeline of the first requests there",
+                   .text = &serve->own.setup.settings.options.trace);
+    cli_add_option(&parser, "--trace-seconds X", "how long that trace goes on (default 10)",
+                   .real = &serve->own.setup.settings.options.trace_seconds, .least = 0.001,
+                   .most = 3600);
     cli_add_service_options(&parser, &serve->own);
     serve->own.setup.settings.options.trace_seconds = 10;
     serve->own.setup.settings.options.fxt = false; /* StarPU's own trace would have no end */

@@ -11,28 +11,14 @@ enum { USUAL_PARALLEL = 16, USUAL_POOL = 32768 };
 void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
 {
     own->service.defaults.max_tokens = SERVER_NONE;
-    const struct cli_option options[] = {
-        {.name = "alias",
-         .letter = 'a',
-         .value_name = "NAME",
-         .help = "the model's name for clients (default: its file's)",
-         .text = &own->alias},
-        {.name = "parallel",
-         .value_name = "N",
-         .help = "or -np: the most replies that run at once (default 16)",
-         .integer = &own->setup.settings.parallel,
-         .least = 1,
-         .most = CLI_MAX_COUNT},
-        {.name = "max-tokens",
-         .letter = 'n',
-         .value_name = "N",
-         .help = "for a request that gives no limit (default: none)",
-         .integer = &own->service.defaults.max_tokens,
-         .most = CLI_MAX_COUNT,
-         .takes_minus_one = true},
-    };
     cli_add_model_options(parser, &own->setup);
-    cli_add(parser, options, MOE_COUNT(options));
+    cli_add_option(parser, "-a, --alias NAME", "the model's name for clients (default: its file's)",
+                   .text = &own->alias);
+    cli_add_option(parser, "--parallel N", "or -np: the most replies that run at once (default 16)",
+                   .integer = &own->setup.settings.parallel, .least = 1);
+    cli_add_option(parser, "-n, --max-tokens N",
+                   "for a request that gives no limit (default: none)",
+                   .integer = &own->service.defaults.max_tokens, .takes_minus_one = true);
     cli_add_template_options(parser, &own->chat);
     cli_add_sampling_defaults(parser, &own->sampling);
     cli_add_speculation_options(parser, &own->setup);

@@ -120,81 +120,43 @@ static bool parse_speeds(const char *text, void *target, struct moe_error *error
 
 void cli_add_speeds_option(struct cli_parser *parser, struct moe_speeds *speeds)
 {
-    cli_add(parser,
-            &(struct cli_option){
-                .name = "speeds",
-                .value_name = "NAME=X,...",
-                .help = "for the expert cache to assume, in GB/s and G multiply-adds/s",
-                .parse = parse_speeds,
-                .target = speeds},
-            1);
+    cli_add_option(parser, "--speeds NAME=X,...",
+                   "for the expert cache to assume, in GB/s and G multiply-adds/s",
+                   .parse = parse_speeds, .target = speeds);
 }
 
 void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     struct moe_session_options *session = &setup->settings.options;
-    const struct cli_option options[] = {
-        {.name = "batch-size",
-         .letter = 'b',
-         .value_name = "N",
-         .help = "tokens in a prefill chunk (default 512; GPUs take more)",
-         .integer = &session->batch_size,
-         .least = 1,
-         .most = CLI_MAX_COUNT,
-         .sweeps = true},
-        {.name = "workers",
-         .letter = 't',
-         .value_name = "N",
-         .help = "CPU workers (default: one a core)",
-         .integer = &session->workers,
-         .least = 1,
-         .most = CLI_MAX_COUNT,
-         .takes_minus_one = true,
-         .sweeps = true},
-        {.name = "sched",
-         .value_name = "NAME",
-         .help = "StarPU's scheduling policy (default lws, or offload on several devices)",
-         .text = &session->policy,
-         .sweeps = true},
-        {.name = "pipeline-depth",
-         .value_name = "N",
-         .help = "prefill chunks in flight; 0 waits after every layer",
-         .integer = &session->pipeline_depth,
-         .most = CLI_MAX_COUNT,
-         .sweeps = true},
-        {.name = "overlap",
-         .value_name = "on|off",
-         .help = "lets independent stages run together (default on)",
-         .toggle = &session->overlap,
-         .sweeps = true},
-        {.name = "device",
-         .value_name = "NAME",
-         .help = "cpu, cuda, or auto for any GPUs that have room (default)",
-         .parse = parse_device,
-         .target = session},
-        {.name = "gpu-memory",
-         .value_name = "SIZE",
-         .help = "the most to take on each GPU, as 6G (default: nearly all)",
-         .parse = parse_size,
-         .target = &session->gpu_memory},
-        {.name = "expert-cache",
-         .value_name = "on|off",
-         .help = "off keeps whole layers' experts on a GPU; auto mixes both (default)",
-         .parse = parse_expert_cache,
-         .target = setup,
-         .sweeps = true},
-        {.name = "routing",
-         .value_name = "MODE",
-         .help = "auto, device, host or dense; or prefill=MODE,decode=MODE",
-         .parse = parse_routing,
-         .target = session},
-        {.name = "fuse",
-         .value_name = "on|off",
-         .help = "makes one task of several stages, where that is faster (default on)",
-         .toggle = &session->fuse,
-         .sweeps = true},
-    };
-    cli_add(parser, options, MOE_COUNT(options));
+    cli_add_option(parser, "-b, --batch-size N",
+                   "tokens in a prefill chunk (default 512; GPUs take more)",
+                   .integer = &session->batch_size, .least = 1, .sweeps = true);
+    cli_add_option(parser, "-t, --workers N", "CPU workers (default: one a core)",
+                   .integer = &session->workers, .least = 1, .takes_minus_one = true,
+                   .sweeps = true);
+    cli_add_option(parser, "--sched NAME",
+                   "StarPU's scheduling policy (default lws, or offload on several devices)",
+                   .text = &session->policy, .sweeps = true);
+    cli_add_option(parser, "--pipeline-depth N",
+                   "prefill chunks in flight; 0 waits after every layer",
+                   .integer = &session->pipeline_depth, .sweeps = true);
+    cli_add_option(parser, "--overlap on|off", "lets independent stages run together (default on)",
+                   .toggle = &session->overlap, .sweeps = true);
+    cli_add_option(parser, "--device NAME",
+                   "cpu, cuda, or auto for any GPUs that have room (default)",
+                   .parse = parse_device, .target = session);
+    cli_add_option(parser, "--gpu-memory SIZE",
+                   "the most to take on each GPU, as 6G (default: nearly all)", .parse = parse_size,
+                   .target = &session->gpu_memory);
+    cli_add_option(parser, "--expert-cache on|off",
+                   "off keeps whole layers' experts on a GPU; auto mixes both (default)",
+                   .parse = parse_expert_cache, .target = setup, .sweeps = true);
+    cli_add_option(parser, "--routing MODE",
+                   "auto, device, host or dense; or prefill=MODE,decode=MODE",
+                   .parse = parse_routing, .target = session);
+    cli_add_option(parser, "--fuse on|off",
+                   "makes one task of several stages, where that is faster (default on)",
+                   .toggle = &session->fuse, .sweeps = true);
     cli_add_speeds_option(parser, &session->speeds);
 }
 
@@ -246,72 +208,38 @@ static bool parse_both_kv_types(const char *text, void *target, struct moe_error
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     cli_add_schedule_options(parser, setup);
-    const struct cli_option options[] = {
-        {.name = "context",
-         .letter = 'c',
-         .value_name = "N",
-         .help = "positions in the KV cache; 0 is the model's whole context",
-         .integer = &setup->settings.options.context,
-         .most = CLI_MAX_COUNT},
-        {.name = "kv-type",
-         .value_name = "TYPE",
-         .help = "of the KV cache: f16, or q8_0 for half the memory (default f16)",
-         .parse = parse_both_kv_types,
-         .target = setup},
-        {.name = "cache-type-k",
-         .value_name = "TYPE",
-         .help = "or -ctk: the same, for its keys alone",
-         .parse = parse_kv_type,
-         .target = &setup->settings.kv_types.keys},
-        {.name = "cache-type-v",
-         .value_name = "TYPE",
-         .help = "or -ctv: for its values alone",
-         .parse = parse_kv_type,
-         .target = &setup->settings.kv_types.values},
-        {.name = "ubatch-size",
-         .value_name = "N",
-         .help = "or -ub: as -b; with both, the smaller counts",
-         .integer = &setup->ubatch_size,
-         .least = 1,
-         .most = CLI_MAX_COUNT,
-         .sweeps = true},
-        {.name = "gpu-layers",
-         .value_name = "N",
-         .help = "or -ngl: the most layers on GPUs (default: all that fit)",
-         .parse = parse_gpu_layers,
-         .target = setup},
-        {.name = "cpu-moe",
-         .help = "keep all routed experts on the CPU",
-         .flag = &setup->cpu_experts},
-        {.name = "n-cpu-moe",
-         .value_name = "N",
-         .help = "keep those of the first N layers there",
-         .integer = &setup->settings.options.cpu_expert_layers,
-         .most = CLI_MAX_COUNT},
-        {.name = "host-memory",
-         .value_name = "SIZE",
-         .help = "the most RAM to count on (default: all that is available)",
-         .parse = parse_size,
-         .target = &setup->settings.options.host_memory},
-        {.name = "split",
-         .value_name = "N,N",
-         .help = "each rank's share of the layers (default: by its memory)",
-         .parse = parse_split,
-         .target = setup},
-    };
-    cli_add(parser, options, MOE_COUNT(options));
+    cli_add_option(parser, "-c, --context N",
+                   "positions in the KV cache; 0 is the model's whole context",
+                   .integer = &setup->settings.options.context);
+    cli_add_option(parser, "--kv-type TYPE",
+                   "of the KV cache: f16, or q8_0 for half the memory (default f16)",
+                   .parse = parse_both_kv_types, .target = setup);
+    cli_add_option(parser, "--cache-type-k TYPE", "or -ctk: the same, for its keys alone",
+                   .parse = parse_kv_type, .target = &setup->settings.kv_types.keys);
+    cli_add_option(parser, "--cache-type-v TYPE", "or -ctv: for its values alone",
+                   .parse = parse_kv_type, .target = &setup->settings.kv_types.values);
+    cli_add_option(parser, "--ubatch-size N", "or -ub: as -b; with both, the smaller counts",
+                   .integer = &setup->ubatch_size, .least = 1, .sweeps = true);
+    cli_add_option(parser, "--gpu-layers N",
+                   "or -ngl: the most layers on GPUs (default: all that fit)",
+                   .parse = parse_gpu_layers, .target = setup);
+    cli_add_option(parser, "--cpu-moe", "keep all routed experts on the CPU",
+                   .flag = &setup->cpu_experts);
+    cli_add_option(parser, "--n-cpu-moe N", "keep those of the first N layers there",
+                   .integer = &setup->settings.options.cpu_expert_layers);
+    cli_add_option(parser, "--host-memory SIZE",
+                   "the most RAM to count on (default: all that is available)", .parse = parse_size,
+                   .target = &setup->settings.options.host_memory);
+    cli_add_option(parser, "--split N,N",
+                   "each rank's share of the layers (default: by its memory)", .parse = parse_split,
+                   .target = setup);
 }
 
 void cli_add_parallel_option(struct cli_parser *parser, struct cli_setup *setup)
 {
-    cli_add(parser,
-            &(struct cli_option){.name = "parallel",
-                                 .value_name = "N",
-                                 .help = "or -np: sequences to have room for; the command uses one",
-                                 .integer = &setup->settings.parallel,
-                                 .least = 1,
-                                 .most = CLI_MAX_COUNT},
-            1);
+    cli_add_option(parser, "--parallel N",
+                   "or -np: sequences to have room for; the command uses one",
+                   .integer = &setup->settings.parallel, .least = 1);
 }
 
 static bool parse_speculation(const char *text, void *target, struct moe_error *error)
@@ -326,20 +254,12 @@ static bool parse_speculation(const char *text, void *target, struct moe_error *
 void cli_add_speculation_options(struct cli_parser *parser, struct cli_setup *setup)
 {
     setup->settings.speculation = MOE_SPECULATE_AUTO;
-    const struct cli_option options[] = {
-        {.name = "speculate",
-         .value_name = "KIND",
-         .help = "auto, off, ngram or mtp; it changes no token (default auto)",
-         .parse = parse_speculation,
-         .target = &setup->settings.speculation},
-        {.name = "draft-length",
-         .value_name = "N",
-         .help = "tokens to guess a step, 1 to 15 (default auto: as many as pay)",
-         .integer = &setup->settings.draft_length,
-         .least = 1,
-         .most = MOE_LONGEST_DRAFT},
-    };
-    cli_add(parser, options, MOE_COUNT(options));
+    cli_add_option(parser, "--speculate KIND",
+                   "auto, off, ngram or mtp; it changes no token (default auto)",
+                   .parse = parse_speculation, .target = &setup->settings.speculation);
+    cli_add_option(parser, "--draft-length N",
+                   "tokens to guess a step, 1 to 15 (default auto: as many as pay)",
+                   .integer = &setup->settings.draft_length, .least = 1, .most = MOE_LONGEST_DRAFT);
 }
 
 void cli_resolve_session(struct cli_setup *setup, const struct moe_model *model)

@@ -14,25 +14,15 @@ struct moe_settings cli_default_settings(void)
 
 void cli_add_model_options(struct cli_parser *parser, struct cli_setup *setup)
 {
-    const struct cli_option options[] = {
-        {.name = "model",
-         .letter = 'm',
-         .value_name = "FILE",
-         .help = "a GGUF file (default: the demo model)",
-         .text = &setup->model.path},
-        {.name = "graph",
-         .letter = 'g',
-         .value_name = "FILE",
-         .help = "a path, or a graph that is installed or in MOE_SCHED_GRAPH_PATH (default: the "
-                 "model's)",
-         .text = &setup->model.graph},
-        {.name = "set",
-         .value_name = "NAME=VALUE",
-         .help = "overrides a graph parameter",
-         .texts = &setup->parameters},
-    };
     setup->settings = cli_default_settings();
-    cli_add(parser, options, MOE_COUNT(options));
+    cli_add_option(parser, "-m, --model FILE", "a GGUF file (default: the demo model)",
+                   .text = &setup->model.path);
+    cli_add_option(
+        parser, "-g, --graph FILE",
+        "a path, or a graph that is installed or in MOE_SCHED_GRAPH_PATH (default: the model's)",
+        .text = &setup->model.graph);
+    cli_add_option(parser, "--set NAME=VALUE", "overrides a graph parameter",
+                   .texts = &setup->parameters);
     cli_add_hub_options(parser, &setup->hub);
 }
 

@@ -4,11 +4,11 @@
 
 static bool apply(const struct cli_axis *axis, int index, struct moe_error *error)
 {
-    return cli_store(&axis->option, axis->takes_auto, axis->values[index], error);
+    return cli_store(&axis->option, axis->values[index], error);
 }
 
-bool cli_sweep_add(struct cli_sweep *sweep, const struct cli_option *option, bool takes_auto,
-                   const char *list, struct moe_error *error)
+bool cli_sweep_add(struct cli_sweep *sweep, const struct cli_option *option, const char *list,
+                   struct moe_error *error)
 {
     int index = 0;
     while (index < sweep->count && strcmp(sweep->axes[index].option.name, option->name) != 0)
@@ -17,7 +17,7 @@ bool cli_sweep_add(struct cli_sweep *sweep, const struct cli_option *option, boo
         return moe_fail_usage(error, "at most %d options can take lists", CLI_MAX_AXES);
     sweep->count += index == sweep->count;
     struct cli_axis *axis = &sweep->axes[index];
-    *axis = (struct cli_axis){.option = *option, .takes_auto = takes_auto};
+    *axis = (struct cli_axis){.option = *option};
     for (const char *at = list;; at++) {
         size_t length = strcspn(at, ",");
         if (axis->count == CLI_MAX_AXIS_VALUES || length >= CLI_AXIS_VALUE_BYTES)

@@ -7,7 +7,6 @@ enum { CLI_MAX_AXES = 8, CLI_MAX_AXIS_VALUES = 32, CLI_AXIS_VALUE_BYTES = 64 };
 
 struct cli_axis {
     struct cli_option option;
-    bool takes_auto;
     char values[CLI_MAX_AXIS_VALUES][CLI_AXIS_VALUE_BYTES];
     int count, current;
 };
@@ -18,10 +17,9 @@ struct cli_sweep {
     int count;
 };
 
-/* Checks each value, and leaves the option with the first. It replaces the option's earlier list.
- */
-bool cli_sweep_add(struct cli_sweep *sweep, const struct cli_option *option, bool takes_auto,
-                   const char *list, struct moe_error *error);
+/* Replaces the option's list. Checks each value, and leaves the option with the first. */
+bool cli_sweep_add(struct cli_sweep *sweep, const struct cli_option *option, const char *list,
+                   struct moe_error *error);
 
 bool cli_sweep_varies(const struct cli_sweep *sweep);
 

@@ -7,26 +7,12 @@ bool cli_tokenize(int argc, char **argv, struct moe_error *error)
 {
     const char *model = NULL, *literal = NULL, *file = NULL;
     struct cli_hub hub = {0};
-    const struct cli_option options[] = {
-        {.name = "model",
-         .letter = 'm',
-         .value_name = "FILE",
-         .help = "a GGUF file (default: the demo model)",
-         .text = &model},
-        {.name = "prompt",
-         .letter = 'p',
-         .value_name = "TEXT",
-         .help = "the text; - is standard input",
-         .text = &literal},
-        {.name = "prompt-file",
-         .letter = 'f',
-         .value_name = "FILE",
-         .help = "the text, from a file",
-         .text = &file},
-    };
     struct cli_parser parser = {.usage = "tokenize [options]",
                                 .summary = "Prints a text's token ids as a JSON list."};
-    cli_add(&parser, options, MOE_COUNT(options));
+    cli_add_option(&parser, "-m, --model FILE", "a GGUF file (default: the demo model)",
+                   .text = &model);
+    cli_add_option(&parser, "-p, --prompt TEXT", "the text; - is standard input", .text = &literal);
+    cli_add_option(&parser, "-f, --prompt-file FILE", "the text, from a file", .text = &file);
     cli_add_hub_options(&parser, &hub);
     if (!cli_parse(&parser, argc, argv, error))
         return false;
