@@ -117,12 +117,10 @@ libmoe_a_SOURCES = \
 	src/config/settings.h \
 	src/config/setup_json.c \
 	src/engine/configure.c \
-	src/engine/dot.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/generation.c \
 	src/engine/profile.c \
-	src/engine/replay.c \
 	src/engine/session.c \
 	src/engine/thread.c \
 	src/engine/thread.h \
@@ -468,6 +466,8 @@ moe_sched_SOURCES = \
 	src/cli/console.c \
 	src/cli/conversation.c \
 	src/cli/conversation.h \
+	src/cli/dot.c \
+	src/cli/dot.h \
 	src/cli/escape.c \
 	src/cli/graph.c \
 	src/cli/info.c \

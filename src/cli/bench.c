@@ -143,12 +143,7 @@ bool cli_bench_compare(struct cli_bench *bench, struct cli_comparison comparison
         ok = measure_case(bench, comparison, index, repetition, samples + index * each, error);
         ok = cli_bench_stop(bench, ok, error);
     }
-    if (!ok)
-        return false;
-    if (bench->json)
-        return cli_print_json(json_incref(bench->results), error);
-    fputs(moe_bytes_span(&bench->table).text, stdout);
-    return !bench->table.failed || moe_fail(error, "out of memory");
+    return ok && cli_print_table(&bench->table, bench->json ? bench->results : NULL, error);
 }
 
 static bool parse(struct cli_bench *bench, int argc, char **argv, struct moe_error *error)

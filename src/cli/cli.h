@@ -50,6 +50,9 @@ _Noreturn void cli_exit(int status, const struct moe_error *reason);
 
 bool cli_flush(struct moe_error *error);
 
+/* Prints `json`, or if that is NULL the table. */
+bool cli_print_table(const struct moe_bytes *table, json_t *json, struct moe_error *error);
+
 /* ---- escape.c: controls as text ---- */
 
 enum { CLI_ESCAPE_GROWTH = 6 }; /* the most bytes that one byte becomes */

@@ -172,3 +172,11 @@ bool cli_flush(struct moe_error *error)
     return moe_flush(stdout) ||
            moe_fail(error, "cannot write to standard output: %s", strerror(errno));
 }
+
+bool cli_print_table(const struct moe_bytes *table, json_t *json, struct moe_error *error)
+{
+    if (json)
+        return cli_print_json(json_incref(json), error);
+    fputs(moe_bytes_span(table).text, stdout);
+    return !table->failed || moe_fail(error, "out of memory");
+}

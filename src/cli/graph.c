@@ -1,7 +1,9 @@
 /* moe-sched graph check, dot and ops. */
 #include <string.h>
 
+#include "cli/dot.h"
 #include "cli/setup.h"
+#include "model/graph.h"
 
 /* The graph may be an operand, or be given with --graph. */
 static bool parse(struct cli_parser *parser, struct cli_setup *setup, int argc, char **argv,
@@ -16,6 +18,29 @@ static bool parse(struct cli_parser *parser, struct cli_setup *setup, int argc, 
     if (file)
         setup->model.graph = file;
     return ok;
+}
+
+static bool draw_graph_alone(const char *graph, struct moe_error *error)
+{
+    struct moe_arena arena = {0};
+    struct moe_resolved_graph resolved;
+    bool ok = moe_resolve_graph_alone(&resolved, graph, &arena, error);
+    if (ok)
+        cli_draw_layer(&resolved, stdout);
+    moe_arena_free(&arena);
+    return ok;
+}
+
+static bool draw_plan(const struct moe_model *model, const struct moe_settings *settings,
+                      enum moe_phase phase, struct moe_error *error)
+{
+    struct moe_config *config = moe_preview(model, settings, NULL, error);
+    if (!config)
+        return false;
+    moe_config_warn(config);
+    cli_draw_plan(moe_largest_plan(config, phase), stdout);
+    moe_config_free(config);
+    return true;
 }
 
 static bool draw(int argc, char **argv, struct moe_error *error)
@@ -33,12 +58,13 @@ static bool draw(int argc, char **argv, struct moe_error *error)
         return false;
     if (!plan && !decode && !cli_names_model(&setup) && !setup.parameters.count &&
         setup.model.graph)
-        return moe_graph_dot(setup.model.graph, stdout, error);
+        return draw_graph_alone(setup.model.graph, error);
     struct moe_model *model = cli_open_model(&setup, error);
-    bool ok =
-        model && (plan || decode ? moe_plan_dot(model, &setup.settings.options,
-                                                decode ? MOE_DECODE : MOE_PREFILL, stdout, error)
-                                 : moe_model_dot(model, stdout, error));
+    bool ok = model != NULL;
+    if (ok && (plan || decode))
+        ok = draw_plan(model, &setup.settings, decode ? MOE_DECODE : MOE_PREFILL, error);
+    else if (ok)
+        cli_draw_layer(&model->resolved, stdout);
     moe_model_close(model);
     return ok;
 }

@@ -1,11 +1,6 @@
-/* A graph's layer, or a phase's plan, in Graphviz's language. */
-#include <errno.h>
-#include <string.h>
+#include "cli/dot.h"
 
-#include "engine/engine.h"
-#include "model/graph.h"
-
-/* Names are only ever labels, where these are all that Graphviz gives a meaning. */
+/* Names are only ever labels, in which only these characters are special. */
 static void write_text(FILE *out, const char *text)
 {
     for (; *text; text++)
@@ -30,14 +25,9 @@ static void write_edge(FILE *out, int from, int to, int port)
     fprintf(out, "  n%d -> n%d%s;\n", from, to, port < MOE_MAX_INPUTS ? "" : " [style=dashed]");
 }
 
-static bool flush(FILE *out, struct moe_error *error)
-{
-    return moe_flush(out) || moe_fail(error, "cannot write the drawing: %s", strerror(errno));
-}
-
 #define HEAD "digraph {\n  node [shape=box, style=rounded, fontname=sans];\n"
 
-/* Their numbers are their entries, from `base` on. */
+/* A stage's number is `base` plus its entry. */
 static void write_stages(FILE *out, const struct moe_stage_list *list, int base)
 {
     for (const struct moe_resolved_stage *stage = list->stages; stage < list->stages + list->count;
@@ -59,7 +49,7 @@ static bool are_alike(const struct moe_stage_list *one, const struct moe_stage_l
 }
 
 /* Each kind of layer is drawn once, with its own copy of the input. */
-static void write_layer(const struct moe_resolved_graph *resolved, FILE *out)
+void cli_draw_layer(const struct moe_resolved_graph *resolved, FILE *out)
 {
     fputs(HEAD, out);
     if (resolved->layer_list_count == 0)
@@ -82,23 +72,6 @@ static void write_layer(const struct moe_resolved_graph *resolved, FILE *out)
     fputs("}\n", out);
 }
 
-bool moe_graph_dot(const char *graph, FILE *out, struct moe_error *error)
-{
-    struct moe_arena arena = {0};
-    struct moe_resolved_graph resolved;
-    bool ok = moe_resolve_graph_alone(&resolved, graph, &arena, error);
-    if (ok)
-        write_layer(&resolved, out);
-    moe_arena_free(&arena);
-    return ok && flush(out, error);
-}
-
-bool moe_model_dot(const struct moe_model *model, FILE *out, struct moe_error *error)
-{
-    write_layer(&model->resolved, out);
-    return flush(out, error);
-}
-
 static void write_node(FILE *out, const struct moe_plan *plan, const struct moe_run *run, int index)
 {
     const struct moe_node *node = &plan->network->nodes[index];
@@ -117,7 +90,7 @@ static void write_node(FILE *out, const struct moe_plan *plan, const struct moe_
           out);
 }
 
-static void write_plan(FILE *out, const struct moe_plan *plan)
+void cli_draw_plan(const struct moe_plan *plan, FILE *out)
 {
     fputs(HEAD, out);
     for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
@@ -135,19 +108,4 @@ static void write_plan(FILE *out, const struct moe_plan *plan)
             if (plan->network->nodes[i].edges[port] >= 0)
                 write_edge(out, plan->network->nodes[i].edges[port], i, port);
     fputs("}\n", out);
-}
-
-bool moe_plan_dot(const struct moe_model *model, const struct moe_session_options *options,
-                  enum moe_phase phase, FILE *out, struct moe_error *error)
-{
-    struct moe_settings settings = moe_settings_of(model, options);
-    settings.speculation = MOE_SPECULATE_OFF;
-    struct moe_config *config = moe_preview(model, &settings, NULL, error);
-    bool ok = config != NULL;
-    if (ok) {
-        moe_config_warn(config);
-        write_plan(out, moe_largest_plan(config, phase));
-    }
-    moe_config_free(config);
-    return ok && flush(out, error);
 }
