@@ -26,7 +26,7 @@ struct chat {
     struct cli_messages input;
     bool overflowed; /* the context has been too small for a message, or for its reply */
 
-    /* The past turns. A model with no template continues plain text, so for it they are tokens. */
+    /* The past turns. A model with no template continues plain text, so its turns are tokens. */
     struct moe_conversation *conversation;
     size_t opening_length;
     struct moe_tokens plain;

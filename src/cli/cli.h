@@ -23,7 +23,7 @@ bool cli_console_init(struct moe_error *error);
 extern FILE *cli_stderr;
 
 /* A line on standard error, clear of any progress line, and with its controls escaped. */
-__attribute__((format(printf, 1, 2))) void cli_note(const char *format, ...);
+MOE_PRINTF(1) void cli_note(const char *format, ...);
 
 /* A noun's ending, as in "%d round%s". */
 static inline const char *cli_plural(size_t count)
@@ -31,7 +31,7 @@ static inline const char *cli_plural(size_t count)
     return count == 1 ? "" : "s";
 }
 
-/* Shows a warning, unless the same one was shown recently. Any thread may call it. */
+/* Shows a warning, unless the same one was shown recently. Safe on any thread. */
 void cli_warn(const char *message);
 
 /* Shows a task's progress on a terminal. A fraction of 1 clears the line. */
@@ -40,7 +40,8 @@ void cli_progress(const char *task, double fraction);
 /* From now on, the library's progress counts as part `index` of `count` of a larger task. */
 void cli_progress_part(const char *task, size_t index, size_t count);
 
-/* Silences a rank other than the first. With `warns`, it still prints the library's warnings. */
+/* Silences a rank other than the first. If `warns`, the rank still prints the library's warnings.
+ */
 void cli_console_follow(int rank, bool warns);
 int cli_rank(void);
 struct moe_cluster *cli_cluster(void);
@@ -57,7 +58,7 @@ bool cli_print_table(const struct moe_bytes *table, json_t *json, struct moe_err
 
 enum { CLI_ESCAPE_GROWTH = 6 }; /* the most bytes that one byte becomes */
 
-/* Escapes line breaks too. Returns the end of what it has written to `out`, where a NUL is. */
+/* Escapes line breaks too. Returns the end of the text in `out`, where a NUL is. */
 char *cli_escape_line(const char *line, char *out);
 
 /* Takes over a stream, and returns the one to write to: the same, unless it is a terminal. NULL
@@ -75,14 +76,13 @@ void cli_log_flush(void);
 
 /* ---- signals.c ---- */
 
-/* Once the rank is known. */
+/* Call it once the rank is known. */
 void cli_catch_signals(void);
 
-/* From now on, a first request to stop does not interrupt any work, but only ends cli_await_stop.
- */
+/* From now on, a first request to stop interrupts no work, but only ends cli_await_stop. */
 void cli_allow_grace(void);
 
-/* Acts as a first signal. Any thread may call it. */
+/* Acts as a first signal. Safe on any thread. */
 void cli_request_stop(void);
 
 /* Returns whether a stop has been requested, after waiting up to `seconds` for that. */
@@ -110,7 +110,7 @@ enum { CLI_MAX_TEXT = 32 << 20, CLI_DIGEST_LETTERS = 24 };
 bool cli_read_text(const char *literal, const char *path, struct moe_bytes *text,
                    struct moe_error *error);
 
-/* The same for a file of up to `most` bytes, but with no warning of what is not UTF-8. */
+/* As cli_read_text, for a file of up to `most` bytes, but with no warning of what is not UTF-8. */
 bool cli_read_file(const char *path, size_t most, struct moe_bytes *text, struct moe_error *error);
 
 /* Returns whether the text began with these bytes. */

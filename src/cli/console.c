@@ -51,7 +51,7 @@ void cli_note(const char *format, ...)
     va_end(arguments);
 }
 
-__attribute__((format(printf, 1, 2))) static void note_on_any_rank(const char *format, ...)
+MOE_PRINTF(1) static void note_on_any_rank(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);

@@ -51,7 +51,7 @@ static bool draw(int argc, char **argv, struct moe_error *error)
                                 .summary = "Writes a graph for Graphviz."};
     cli_add_option(&parser, "--plan", "draw a model's whole prefill plan in place of one layer",
                    .flag = &plan);
-    cli_add_option(&parser, "--decode", "draw its decode plan", .flag = &decode);
+    cli_add_option(&parser, "--decode", "draw a model's decode plan", .flag = &decode);
     cli_add_model_options(&parser, &setup);
     cli_add_session_options(&parser, &setup);
     if (!parse(&parser, &setup, argc, argv, error))
@@ -93,7 +93,7 @@ static bool check(int argc, char **argv, struct moe_error *error)
     printf("%s: ok for %s\n", moe_model_info(model)->graph, setup.model.path);
     struct moe_error cause; /* the model runs without its head, so this is no failure */
     if (!moe_model_check_head(model, &cause))
-        printf("but its prediction head cannot be used: %s\n", cause.message);
+        printf("but its MTP head cannot be used: %s\n", cause.message);
     moe_model_close(model);
     return true;
 }

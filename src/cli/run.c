@@ -59,7 +59,7 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
                    .text = &run->schema_path);
     cli_add_option(&parser, "--logits FILE", "save every evaluated position's logits as .npy",
                    .text = &run->logits_path);
-    cli_add_option(&parser, "--head-logits FILE", "the same for each step of a prediction head",
+    cli_add_option(&parser, "--head-logits FILE", "the same for each step of an MTP head",
                    .text = &run->head_logits_path);
     cli_add_option(&parser, "--logprobs N",
                    "with --json, each token's log-probability and the N likeliest",

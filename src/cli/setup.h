@@ -14,8 +14,7 @@ struct cli_hub {
 
 void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub);
 
-/* If the options name a model on the hub, gets it, and sets `*path`, which --model must not have.
- */
+/* If the options name a model on the hub, gets it and sets `*path`. Fails beside --model. */
 bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_error *error);
 
 /* ---- setup.c and session_options.c: for every subcommand that runs a model ---- */
@@ -55,15 +54,15 @@ static inline bool cli_names_model(const struct cli_setup *setup)
     return setup->model.path || setup->hub.name;
 }
 
-/* Says so on standard error if it is the demo model. A rank other than the first does not return:
- * it serves rank 0, and exits. */
+/* Notes on standard error if the model is the demo. A rank other than the first does not return,
+ * but serves rank 0 and exits. */
 struct moe_model *cli_open_model(struct cli_setup *setup, struct moe_error *error);
 
-/* Waits for a token or the end, and shows the prompt's progress meanwhile. After an interrupt it
+/* Waits for a token or the end, and shows the prompt's progress meanwhile. An interrupt
  * skips to the end. */
 const struct moe_event *cli_next_event(struct moe_generation *generation);
 
-/* Fails if that end is a failure. */
+/* Fails if `end` is a failure, or after an interrupt. */
 bool cli_check_end(const struct moe_event *end, struct moe_error *error);
 
 /* Runs a prompt with no reply. `on_logits` gets the logits of each position from `first` on. */
@@ -77,7 +76,7 @@ void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup)
 json_t *cli_json_cache_counts(struct moe_cache_counts counts);
 
 /* Adds the expert cache's counts since the last call to `result`, and with --profile the other
- * figures. For NULL, it prints any profile. */
+ * figures. If `result` is NULL, prints any profile. */
 bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_error *error);
 
 /* Adds any profile to a result, and then does as cli_print_json does. */

@@ -1,5 +1,5 @@
-/* Signals. Each request to stop goes one step further than the last: a command with a grace period
- * begins that; work in hand is interrupted; the process ends. Other ranks pass their requests to
+/* Signals. Each request to stop goes one step further than the last: any grace period
+ * begins; work in hand is interrupted; the process ends. Other ranks pass their requests to
  * rank 0, which goes by the highest count of any, so a signal to all ranks counts once. */
 #include <semaphore.h>
 #include <signal.h>
