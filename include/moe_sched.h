@@ -47,15 +47,6 @@ char *moe_pull(const char *name, const char *file, struct moe_error *error);
 /* As moe_pull, but a model that the cache has is returned as it is. */
 char *moe_pull_if_missing(const char *name, const char *file, struct moe_error *error);
 
-/* ---- Writing files. On failure, these leave the cause in errno. ---- */
-
-/* Opens a new file beside `path`, to be renamed to `path` once it is complete. `*draft` gets its
- * name, which the caller frees. The drafts of `path` that killed processes left are removed. */
-FILE *moe_open_draft(const char *path, char **draft);
-
-/* As fflush, but it also fails if an earlier write to `file` did. */
-bool moe_flush(FILE *file);
-
 /* ---- Vocabularies ---- */
 
 struct moe_vocab;

@@ -25,6 +25,13 @@ bool moe_make_parents(const char *path, mode_t mode, struct moe_error *error)
     return true;
 }
 
+bool moe_is_same_file(const char *one, const char *other)
+{
+    struct stat first, second;
+    return stat(one, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 /* stdio keeps only a flag of a failed write. The output is spoilt by then, so one more byte is
  * written to learn the cause. */
 bool moe_flush(FILE *file)
@@ -97,19 +104,38 @@ static bool is_draft_ending(const char *ending)
     return digits > 0 && strcmp(ending + 1 + digits, DRAFT_SUFFIX) == 0;
 }
 
-FILE *moe_open_draft(const char *path, char **draft)
+bool moe_output_fail(const struct moe_output *output, struct moe_error *error)
 {
+    return moe_fail(error, "cannot write %s: %s", output->name, strerror(errno));
+}
+
+bool moe_output_open(struct moe_output *output, const char *path, struct moe_error *error)
+{
+    *output = (struct moe_output){.name = path};
     clear_stale(path, is_draft_ending, S_IFREG);
-    FILE *file = NULL;
-    if (asprintf(draft, "%s.%d" DRAFT_SUFFIX, path, (int)getpid()) >= 0) {
-        while ((file = fopen(*draft, "wbxe")) && !lock_new(fileno(file)))
-            fclose(file);
-        if (!file)
-            free(*draft);
-    }
-    if (!file)
-        *draft = NULL;
-    return file;
+    errno = ENAMETOOLONG;
+    if (snprintf(output->draft, PATH_MAX, "%s.%d" DRAFT_SUFFIX, path, (int)getpid()) >= PATH_MAX)
+        return moe_output_fail(output, error);
+    snprintf(output->path, PATH_MAX, "%s", path);
+    while ((output->file = fopen(output->draft, "wbxe")) && !lock_new(fileno(output->file)))
+        fclose(output->file);
+    return output->file || moe_output_fail(output, error);
+}
+
+bool moe_output_close(struct moe_output *output, bool ok, struct moe_error *error)
+{
+    if (!output->file)
+        return ok;
+    if (ok && !moe_flush(output->file))
+        ok = moe_output_fail(output, error);
+    if (fclose(output->file) != 0 && ok)
+        ok = moe_output_fail(output, error);
+    if (*output->draft && ok && rename(output->draft, output->path) != 0)
+        ok = moe_output_fail(output, error);
+    if (*output->draft && !ok)
+        unlink(output->draft);
+    output->file = NULL;
+    return ok;
 }
 
 static bool is_random_ending(const char *ending)

@@ -113,9 +113,9 @@ bool cli_apply(int argc, char **argv, struct moe_error *error)
         return moe_fail_usage(error, "apply needs --graph, --tensors and --output");
     inputs->settings = setup.parameters.values;
     inputs->setting_count = setup.parameters.count;
-    struct cli_output output = {0};
+    struct moe_output output = {0};
     bool ok = cli_output_spares(path, inputs->path, error) &&
               cli_output_spares(path, inputs->graph, error) &&
               cli_output_open(&output, path, error) && apply(&setup, output.file, error);
-    return cli_output_close(&output, ok, error);
+    return moe_output_close(&output, ok, error);
 }

@@ -122,10 +122,10 @@ bool cli_results_open(struct cli_results *results, json_t *finished, const char 
         return false;
     if (!exists || status.st_size == 0)
         return true;
-    struct cli_output copy;
+    struct moe_output copy;
     bool ok = cli_output_open(&copy, results->path, error) &&
               copy_finished(results, copy.file, finished, error);
-    return cli_output_close(&copy, ok, error) && open_locked(results, error);
+    return moe_output_close(&copy, ok, error) && open_locked(results, error);
 }
 
 bool cli_results_add(struct cli_results *results, json_t *result, struct moe_error *error)

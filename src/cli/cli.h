@@ -5,7 +5,7 @@
 
 #include "base/arith.h"
 #include "base/bytes.h"
-#include "base/error.h"
+#include "base/files.h"
 #include "base/timing.h"
 
 /* `argv[0]` is the subcommand's name. */
@@ -127,19 +127,9 @@ void cli_check_utf8(const struct moe_bytes *text, const char *name);
 
 /* ---- output.c ---- */
 
-/* A file that takes its name only when it is complete. */
-struct cli_output {
-    FILE *file;
-    const char *name;
-    char *path, *draft; /* NULL for a device or a pipe, which is written directly */
-};
-
-bool cli_output_open(struct cli_output *output, const char *name, struct moe_error *error);
-bool cli_output_fail(const struct cli_output *output, struct moe_error *error); /* from errno */
-
-/* Keeps the file if `ok`, else discards it. Returns whether all went well. An output that is
- * still zeros may be closed too. */
-bool cli_output_close(struct cli_output *output, bool ok, struct moe_error *error);
+/* As moe_output_open, but a file that exists keeps its mode and any link to it. A device or a pipe
+ * is written directly. */
+bool cli_output_open(struct moe_output *output, const char *name, struct moe_error *error);
 
 /* Refuses an output that would replace an input. Either may be NULL. */
 bool cli_output_spares(const char *name, const char *input, struct moe_error *error);
@@ -147,7 +137,7 @@ bool cli_output_spares(const char *name, const char *input, struct moe_error *er
 /* ---- npy.c: a float32 matrix in NumPy's format, written a row at a time ---- */
 
 struct cli_npy {
-    struct cli_output output;
+    struct moe_output output;
     size_t rows, columns;
 };
 

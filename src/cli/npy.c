@@ -17,7 +17,7 @@ static bool write_header(struct cli_npy *npy, struct moe_error *error)
     FILE *file = npy->output.file;
     return (fseek(file, 0, SEEK_SET) == 0 && fwrite(magic, sizeof magic, 1, file) == 1 &&
             fprintf(file, "%-*s\n", TEXT_BYTES - 1, text) == TEXT_BYTES) ||
-           cli_output_fail(&npy->output, error);
+           moe_output_fail(&npy->output, error);
 }
 
 bool cli_npy_open(struct cli_npy *npy, const char *name, size_t columns, struct moe_error *error)
@@ -30,11 +30,11 @@ bool cli_npy_add(struct cli_npy *npy, const float *row, struct moe_error *error)
 {
     npy->rows++;
     return fwrite(row, sizeof *row, npy->columns, npy->output.file) == npy->columns ||
-           cli_output_fail(&npy->output, error);
+           moe_output_fail(&npy->output, error);
 }
 
 bool cli_npy_close(struct cli_npy *npy, bool ok, struct moe_error *error)
 {
-    return cli_output_close(&npy->output, ok && (!npy->output.file || write_header(npy, error)),
+    return moe_output_close(&npy->output, ok && (!npy->output.file || write_header(npy, error)),
                             error);
 }

@@ -22,8 +22,8 @@ bool cli_synth(int argc, char **argv, struct moe_error *error)
         return false;
     if (!synth.shape || !path)
         return moe_fail_usage(error, "synth needs --shape and --output");
-    struct cli_output output = {0};
+    struct moe_output output = {0};
     bool ok = cli_output_spares(path, synth.shape, error) &&
               cli_output_open(&output, path, error) && moe_synth(&synth, output.file, error);
-    return cli_output_close(&output, ok, error);
+    return moe_output_close(&output, ok, error);
 }

@@ -34,11 +34,6 @@ const char *moe_snapshot_path(const struct moe_hub_cache *cache, const char *com
     return moe_arena_format(cache->arena, error, "%s/snapshots/%s/%s", cache->folder, commit, path);
 }
 
-static bool fail_to_write(const char *path, struct moe_error *error)
-{
-    return moe_fail(error, "cannot write %s: %s", path, strerror(errno));
-}
-
 int moe_lock_blob(const struct moe_hub_cache *cache, const char *hash, struct moe_error *error)
 {
     const char *path = moe_arena_format(cache->arena, error, "%s/%s.lock", cache->locks, hash);
@@ -60,29 +55,13 @@ int moe_lock_blob(const struct moe_hub_cache *cache, const char *hash, struct mo
     return -1;
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
-static bool take_name(const char *draft, bool written, const char *path, struct moe_error *error)
-{
-    if (written && rename(draft, path) == 0)
-        return true;
-    fail_to_write(path, error);
-    unlink(draft);
-    return false;
-}
-
 /* The link is relative, so that the cache can be moved. */
 static bool link_file(const struct moe_hub_cache *cache, const char *commit,
                       const struct moe_hub_file *file, struct moe_error *error)
 {
     const char *path = moe_snapshot_path(cache, commit, file->path, error);
     const char *blob = moe_blob_path(cache, file->hash, error);
-    if (!path || !blob || is_same_file(path, blob))
+    if (!path || !blob || moe_is_same_file(path, blob))
         return path && blob;
     const char *target = moe_arena_format(cache->arena, error, "../../blobs/%s", file->hash);
     for (const char *slash = file->path; target && (slash = strchr(slash, '/')); slash++)
@@ -94,7 +73,10 @@ static bool link_file(const struct moe_hub_cache *cache, const char *commit,
     if (lock < 0)
         return false;
     unlink(draft); /* as a killed process leaves it */
-    bool ok = take_name(draft, symlink(target, draft) == 0, path, error);
+    bool ok = (symlink(target, draft) == 0 && rename(draft, path) == 0) ||
+              moe_fail(error, "cannot write %s: %s", path, strerror(errno));
+    if (!ok)
+        unlink(draft);
     close(lock);
     return ok;
 }
@@ -119,16 +101,11 @@ static bool write_line(const char *path, const char *text, struct moe_error *err
 {
     if (!path || strcmp(read_line(path).text, text) == 0)
         return path != NULL;
-    if (!moe_make_parents(path, 0777, error))
+    struct moe_output output;
+    if (!moe_make_parents(path, 0777, error) || !moe_output_open(&output, path, error))
         return false;
-    char *draft;
-    FILE *file = moe_open_draft(path, &draft);
-    if (!file)
-        return fail_to_write(path, error);
-    bool written = fputs(text, file) >= 0;
-    bool ok = take_name(draft, fclose(file) == 0 && written, path, error);
-    free(draft);
-    return ok;
+    fputs(text, output.file);
+    return moe_output_close(&output, true, error);
 }
 
 static const char *ref_path(const struct moe_hub_cache *cache, struct moe_error *error)

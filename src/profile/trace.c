@@ -165,21 +165,14 @@ static bool write_config(const struct moe_trace *trace, FILE *out)
 static bool write_file(const struct moe_trace *trace, const char *folder, const char *name,
                        bool (*write)(const struct moe_trace *, FILE *), struct moe_error *error)
 {
-    char path[PATH_MAX], *draft;
+    char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *out = moe_open_draft(path, &draft);
-    if (!out)
-        return moe_fail(error, "cannot write %s: %s", path, strerror(errno));
-    bool made = write(trace, out); /* if the file is not at fault, memory has run out */
-    int cause = made ? 0 : ENOMEM;
-    if (!moe_flush(out))
-        cause = errno;
-    if ((fclose(out) != 0 && !cause) || (!cause && rename(draft, path) != 0))
-        cause = errno;
-    if (cause)
-        unlink(draft);
-    free(draft);
-    return !cause || moe_fail(error, "cannot write %s: %s", path, strerror(cause));
+    struct moe_output output;
+    if (!moe_output_open(&output, path, error))
+        return false;
+    /* A failed write is reported as the file closes. Any other failure is for want of memory. */
+    bool ok = write(trace, output.file) || ferror(output.file) || moe_fail(error, "out of memory");
+    return moe_output_close(&output, ok, error);
 }
 
 bool moe_trace_prepare(const char *folder, struct moe_error *error)
