@@ -509,8 +509,6 @@ moe_sched_SOURCES = \
 	src/cli/tokenize.c \
 	src/server/access.c \
 	src/server/access.h \
-	src/server/call.c \
-	src/server/call.h \
 	src/server/chat.c \
 	src/server/choice.c \
 	src/server/completions.c \
@@ -550,6 +548,8 @@ moe_sched_SOURCES = \
 	src/server/routes.c \
 	src/server/routes.h \
 	src/server/service.h \
+	src/server/transfer.c \
+	src/server/transfer.h \
 	src/server/writer.c \
 	src/server/writer.h
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "server/call.h"
+#include "server/transfer.h"
 
 enum {
     MOST_BYTES_OF_ALL_BODIES = 128 << 20,

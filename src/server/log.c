@@ -2,7 +2,7 @@
  * of a refused field; a failure's message may quote a prompt or a reply. */
 #include <string.h>
 
-#include "server/call.h"
+#include "server/transfer.h"
 
 /* The path comes without its query. A client may have put a key in it by mistake. */
 void server_log_keep_path(struct server_call *call, const char *path)

@@ -1,5 +1,5 @@
 /* Writes a call's answer. */
-#include "server/call.h"
+#include "server/transfer.h"
 
 #include <math.h>
 #include <poll.h>
