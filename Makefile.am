@@ -92,6 +92,8 @@ libmoe_a_SOURCES = \
 	src/base/error.h \
 	src/base/files.c \
 	src/base/files.h \
+	src/base/json.c \
+	src/base/json.h \
 	src/base/list.h \
 	src/base/names.c \
 	src/base/names.h \
@@ -180,6 +182,7 @@ libmoe_a_SOURCES = \
 	src/loader/shards.c \
 	src/model/chat.c \
 	src/model/grammar.c \
+	src/model/grammar.h \
 	src/model/graph.c \
 	src/model/graph.h \
 	src/model/model.c \
@@ -326,6 +329,8 @@ libmoe_a_SOURCES = \
 	src/text/chat/tagged_calls.h \
 	src/text/chat/template.c \
 	src/text/chat/template.h \
+	src/text/chat/transcript.c \
+	src/text/chat/transcript.h \
 	src/text/grammar/array_rules.c \
 	src/text/grammar/automaton.c \
 	src/text/grammar/automaton.h \
@@ -543,10 +548,8 @@ moe_sched_SOURCES = \
 	src/server/request.c \
 	src/server/request.h \
 	src/server/responses.c \
-	src/server/responses.h \
 	src/server/responses_request.c \
 	src/server/routes.c \
-	src/server/routes.h \
 	src/server/service.h \
 	src/server/transfer.c \
 	src/server/transfer.h \

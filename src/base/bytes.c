@@ -33,6 +33,12 @@ void moe_put(struct moe_bytes *bytes, const char *format, ...)
     bytes->length += bytes->failed ? 0 : length;
 }
 
+void moe_bytes_free(struct moe_bytes *bytes)
+{
+    free(bytes->data);
+    *bytes = (struct moe_bytes){0};
+}
+
 void moe_bytes_drop_first(struct moe_bytes *bytes, size_t count)
 {
     bytes->length -= count;

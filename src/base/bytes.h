@@ -14,6 +14,7 @@ struct moe_bytes {
 
 void moe_bytes_add(struct moe_bytes *bytes, struct moe_span more);
 MOE_PRINTF(2) void moe_put(struct moe_bytes *bytes, const char *format, ...);
+void moe_bytes_free(struct moe_bytes *bytes); /* and makes it zeros again */
 void moe_bytes_drop_first(struct moe_bytes *bytes, size_t count);
 
 /* Makes room for `more` bytes and a zero, for a caller that writes them and adds to `length`. */

@@ -1,27 +1,37 @@
 #include "base/names.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/arith.h"
 
 enum { COMPARED = 127 };
 
-/* Levenshtein distance over the first COMPARED bytes, with one row of its table. */
+/* Over the first COMPARED bytes, with the last three rows of the table. An edit adds, drops or
+ * changes a letter, or swaps two. */
 static int edit_distance(const char *a, const char *b)
 {
     int a_length = (int)strnlen(a, COMPARED), b_length = (int)strnlen(b, COMPARED);
-    int row[COMPARED + 1] = {0};
-    for (int j = 0; j <= b_length; j++)
-        row[j] = j;
-    for (int i = 0; i < a_length; i++) {
-        int diagonal = row[0]++;
-        for (int j = 0; j < b_length; j++) {
-            int replaced = diagonal + (a[i] != b[j]);
-            diagonal = row[j + 1];
-            row[j + 1] = moe_min(replaced, moe_min(row[j], row[j + 1]) + 1);
+    int rows[3][COMPARED + 1];
+    for (int i = 0; i <= a_length; i++) {
+        int *row = rows[i % 3], *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
+        for (int j = 0; j <= b_length; j++) {
+            row[j] = i && j ? moe_min(above[j - 1] + (a[i - 1] != b[j - 1]),
+                                      moe_min(above[j], row[j - 1]) + 1)
+                            : i + j;
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                row[j] = moe_min(row[j], two_above[j - 2] + 1);
         }
     }
-    return row[b_length];
+    return rows[a_length % 3][b_length];
+}
+
+bool moe_is_slip(const char *typed, const char *name)
+{
+    enum { LETTERS_FOR_ONE_EDIT = 4, LETTERS_FOR_TWO_EDITS = 10 };
+    int letters = (int)strlen(name);
+    int edits = (letters >= LETTERS_FOR_ONE_EDIT) + (letters >= LETTERS_FOR_TWO_EDITS);
+    return abs((int)strlen(typed) - letters) <= edits && edit_distance(typed, name) <= edits;
 }
 
 void moe_list_add(char *list, size_t size, const char *name)

@@ -43,6 +43,11 @@ static inline bool moe_span_begins(struct moe_span span, struct moe_span start)
     return span.length >= start.length && memcmp(span.text, start.text, start.length) == 0;
 }
 
+static inline bool moe_begins(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
 static inline bool moe_span_ends(struct moe_span span, struct moe_span end)
 {
     return span.length >= end.length &&

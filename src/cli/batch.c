@@ -8,20 +8,19 @@
 #include "cli/batch_results.h"
 #include "cli/service.h"
 #include "server/exchange.h"
-#include "server/fields.h"
 
 enum { MOST_INPUT_BYTES = 256 << 20, ID_BYTES = 64 };
 
 struct line {
     struct moe_span text;
     size_t number;
+    json_t *custom_id; /* NULL unless it is a string */
     char id[ID_BYTES]; /* from its JSON, so that it is found again if lines move or are respaced */
 };
 
 /* A request that is being answered. */
 struct slot {
     const struct line *line; /* NULL if the slot is free */
-    json_t *custom_id;
     struct server_exchange exchange;
 };
 
@@ -60,24 +59,27 @@ static bool parse(struct batch *batch, int argc, char **argv, struct moe_error *
 /* ---- The input ---- */
 
 /* A line's id is a digest of its JSON. If an earlier line has the same id, this one's gets its
- * line number added, so that it can be refused alone. */
+ * line number added, so that it can be refused alone. The trees of all lines would take many times
+ * the input's room, so a line is parsed again when it is answered. */
 static bool add_line(struct batch *batch, struct moe_span text, size_t number)
 {
     struct line *line = &batch->lines[batch->count++];
-    *line = (struct line){.text = text, .number = number};
-    json_t *request = server_parse(text.text, text.length, &(struct server_failure){0});
-    char *compact = server_dump(request), *digest = stpcpy(line->id, CLI_RESULT_PREFIX);
-    cli_digest(compact ? compact : text.text, compact ? strlen(compact) : text.length, digest);
-    free(compact);
-    json_decref(request);
+    struct server_request scratch = {0};
+    json_t *request = server_parse(&scratch, text),
+           *custom_id = json_object_get(request, "custom_id");
+    *line = (struct line){.text = text,
+                          .number = number,
+                          .custom_id = json_is_string(custom_id) ? json_incref(custom_id) : NULL};
+    struct moe_bytes compact = {0};
+    moe_json_write(&compact, request);
+    text = compact.failed ? text : moe_bytes_span(&compact);
+    char *digest = stpcpy(line->id, CLI_RESULT_PREFIX);
+    cli_digest(text.text, text.length, digest);
+    free(compact.data);
+    json_decref(scratch.kept);
     if (json_object_get(batch->finished, line->id))
         sprintf(digest + CLI_DIGEST_LETTERS, "_%zu", number);
     return json_object_set(batch->finished, line->id, json_false()) == 0;
-}
-
-static bool is_space(char byte)
-{
-    return byte == ' ' || byte == '\t' || byte == '\r';
 }
 
 static bool read_input(struct batch *batch, struct moe_error *error)
@@ -98,7 +100,7 @@ static bool read_input(struct batch *batch, struct moe_error *error)
         const char *newline = memchr(at, '\n', end - at);
         struct moe_span text = {.text = at, .length = (newline ? newline : end) - at};
         at += text.length + 1;
-        while (text.length > 0 && is_space(text.text[text.length - 1]))
+        while (text.length > 0 && moe_is_space(text.text[text.length - 1]))
             text.length--;
         ok = text.length == 0 || add_line(batch, text, number);
     }
@@ -164,29 +166,23 @@ static bool digest_options(const struct cli_service *own, char *letters, struct 
 
 /* ---- Answering ---- */
 
-static void claim_custom_id(struct batch *batch, const json_t *custom_id, const struct line *line,
-                            struct server_failure *failure)
+/* Returns the number of an earlier line with the same `custom_id`, or 0. */
+static json_int_t claim_custom_id(struct batch *batch, const struct line *line)
 {
-    const char *id = json_string_value(custom_id);
-    const json_t *first = id ? json_object_get(batch->custom_ids, id) : NULL;
-    if (first)
-        server_failure_set(failure, SERVER_BAD_REQUEST, "its 'custom_id' is also that of line %lld",
-                           json_integer_value(first));
-    else if (id)
+    const char *id = json_string_value(line->custom_id);
+    json_int_t first = json_integer_value(json_object_get(batch->custom_ids, id));
+    if (id && !first)
         json_object_set_new(batch->custom_ids, id, json_integer((json_int_t)line->number));
+    return first;
 }
 
 static void count_answered(struct batch *batch)
 {
-    for (const struct line *line = batch->lines; line < batch->lines + batch->count; line++) {
-        if (!was_answered(batch, line))
-            continue;
-        struct server_failure unused = {0};
-        json_t *request = server_parse(line->text.text, line->text.length, &unused);
-        claim_custom_id(batch, json_object_get(request, "custom_id"), line, &unused);
-        json_decref(request);
-        batch->done++;
-    }
+    for (const struct line *line = batch->lines; line < batch->lines + batch->count; line++)
+        if (was_answered(batch, line)) {
+            claim_custom_id(batch, line);
+            batch->done++;
+        }
     if (batch->done > 0)
         cli_note("moe-sched: %s has %zu of the %zu results already", batch->results.path,
                  batch->done, batch->count);
@@ -194,30 +190,25 @@ static void count_answered(struct batch *batch)
 
 static void begin(struct batch *batch, struct slot *slot, const struct line *line)
 {
-    *slot = (struct slot){.line = line, .exchange = {.service = &batch->own.service}};
-    struct server_failure *failure = &slot->exchange.failure;
-    json_t *request = server_parse(line->text.text, line->text.length, failure);
-    struct server_reader reader = {.body = request, .kept = json_array(), .failure = failure};
-    slot->custom_id = json_incref(server_need(&reader, request, "custom_id", SERVER_STRING));
-    claim_custom_id(batch, slot->custom_id, line, failure);
-    const char *path = server_need_word(&reader, request, "url");
-    json_t *body = server_need(&reader, request, "body", SERVER_OBJECT);
-    server_check_rest(&reader, request, "batch line");
-    if (json_is_true(json_object_get(body, "stream")))
-        server_failure_set(failure, SERVER_BAD_REQUEST, "a request in a batch cannot stream");
-    if (!failure->status)
-        slot->exchange.route = server_find_route("POST", path, failure);
-    server_exchange_open(&slot->exchange, json_incref(body));
-    server_check_rest(&slot->exchange.reader, request, "batch line"); /* for its ignored names */
-    json_decref(request);
-    json_decref(reader.kept);
-}
-
-static void release(struct slot *slot)
-{
-    server_exchange_close(&slot->exchange);
-    json_decref(slot->custom_id);
-    slot->line = NULL;
+    *slot = (struct slot){.line = line, .exchange.request.service = &batch->own.service};
+    struct server_request *request = &slot->exchange.request;
+    json_t *whole = server_parse(request, line->text);
+    server_need(request, whole, "custom_id", SERVER_STRING);
+    json_int_t first = claim_custom_id(batch, line);
+    if (first)
+        server_refuse(request, "its 'custom_id' is also that of line %lld", first);
+    const char *path = server_need_word(request, whole, "url");
+    request->body = server_need(request, whole, "body", SERVER_OBJECT);
+    server_check_rest(request, whole, "batch line");
+    if (json_is_true(json_object_get(request->body, "stream")))
+        server_refuse(request, "a request in a batch cannot stream");
+    if (!request->failure.status) {
+        slot->exchange.route = server_find_route(path);
+        server_check_route(request, "POST", path);
+    }
+    *request->ignored = '\0'; /* the body's ignored names come before the line's */
+    server_exchange_open(&slot->exchange);
+    server_check_rest(request, whole, "batch line");
 }
 
 /* A line that is no request has an error in place of a response. */
@@ -226,11 +217,11 @@ static json_t *result_of(const struct batch *batch, const struct slot *slot)
     const struct server_exchange *exchange = &slot->exchange;
     const struct line *line = slot->line;
     if (!exchange->route)
-        return json_pack("{ss sO? sn s{ss ss sI}}", "id", line->id, "custom_id", slot->custom_id,
+        return json_pack("{ss sO? sn s{ss ss sI}}", "id", line->id, "custom_id", line->custom_id,
                          "response", "error", "code", "invalid_request", "message",
-                         exchange->failure.message, "line", (json_int_t)line->number);
-    const char *ignored = exchange->reader.ignored;
-    return json_pack("{ss sO s{si ss++++ so ss*} sn}", "id", line->id, "custom_id", slot->custom_id,
+                         exchange->request.failure.error.message, "line", (json_int_t)line->number);
+    const char *ignored = exchange->request.ignored;
+    return json_pack("{ss sO s{si ss++++ so ss*} sn}", "id", line->id, "custom_id", line->custom_id,
                      "response", "status_code", server_exchange_status(exchange), "request_id",
                      line->id, "_", batch->results.model, "_", batch->results.options, "body",
                      server_exchange_result(exchange), "ignored_fields", *ignored ? ignored : NULL,
@@ -251,20 +242,19 @@ static void report_progress(struct batch *batch)
 /* A request that an interrupt has ended is left for the next run. */
 static bool finish(struct batch *batch, struct slot *slot, struct moe_error *error)
 {
-    const struct server_failure *failure = &slot->exchange.failure;
+    const struct server_failure *failure = &slot->exchange.request.failure;
     if (failure->status && moe_interrupted())
         return true;
     if (failure->status && !moe_engine_check(batch->own.service.engine, error))
         return false;
     if (failure->status) {
-        struct moe_error note;
-        moe_error_set(&note, false, "%s, line %zu: %s", cli_input_name(batch->input_path),
-                      slot->line->number, failure->message);
-        cli_note("moe-sched: %s", note.message);
+        cli_note("moe-sched: %s, line %zu: %s", cli_input_name(batch->input_path),
+                 slot->line->number, failure->error.message);
         batch->failed++;
     }
     bool ok = cli_results_add(&batch->results, result_of(batch, slot), error);
-    release(slot);
+    server_exchange_close(&slot->exchange);
+    slot->line = NULL;
     batch->done++;
     report_progress(batch);
     return ok;
@@ -292,7 +282,7 @@ static bool answer_all(struct batch *batch, struct moe_error *error)
             const struct line *line = slot->line || last_round ? NULL : next_line(batch);
             if (line)
                 begin(batch, slot, line);
-            if (slot->line && !server_exchange_advance(&slot->exchange, 0) &&
+            if (slot->line && !server_job_advance(&slot->exchange.job, 0) &&
                 !finish(batch, slot, error))
                 return false;
         }
@@ -332,13 +322,15 @@ bool cli_batch(int argc, char **argv, struct moe_error *error)
               cli_service_open(&batch.own, error) && run(&batch, error);
     for (int i = 0; batch.slots && i < batch.slot_count; i++)
         if (batch.slots[i].line)
-            release(&batch.slots[i]);
+            server_exchange_close(&batch.slots[i].exchange);
     ok = cli_results_close(&batch.results, ok, error);
     ok = cli_finish_trace(batch.own.service.engine, ok, error);
     cli_service_close(&batch.own);
     json_decref(batch.finished);
     json_decref(batch.custom_ids);
     free(batch.slots);
+    for (size_t i = 0; i < batch.count; i++)
+        json_decref(batch.lines[i].custom_id);
     free(batch.lines);
     free(batch.input.data);
     return ok;

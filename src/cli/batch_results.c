@@ -8,10 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "server/json.h"
 #include "server/writer.h"
 
-/* Digests 256 pieces from all over the model's file. They tell it from another model, without
+/* Digests 256 pieces from all over the model's file. The pieces tell it from another model, without
  * reading gigabytes. */
 static bool digest_model(struct cli_results *results, const char *path, struct moe_error *error)
 {
@@ -49,7 +48,7 @@ static const char *judge(const json_t *result, json_t *finished, const struct cl
     const char *id = json_string_value(json_object_get(result, "id"));
     const json_t *response = json_object_get(result, "response");
     const char *request_id = json_string_value(json_object_get(response, "request_id"));
-    if (!id || !response || strncmp(id, CLI_RESULT_PREFIX, strlen(CLI_RESULT_PREFIX)) != 0)
+    if (!id || !response || !moe_begins(id, CLI_RESULT_PREFIX))
         return "is no result of a batch";
     if (!(*keeps = json_integer_value(json_object_get(response, "status_code")) == 200))
         return NULL;
@@ -74,7 +73,7 @@ static bool copy_finished(const struct cli_results *results, FILE *out, json_t *
     size_t capacity = 0, number = 0;
     bool ok = true;
     for (ssize_t length; ok && !fault && (length = getline(&line, &capacity, results->file)) > 0;) {
-        json_t *result = server_load(line, length, 0, NULL);
+        json_t *result = moe_json_parse((struct moe_span){.text = line, .length = length}, 0, NULL);
         bool keeps = false, is_blank = strspn(line, " \t\r\n") == (size_t)length;
         number++;
         if (result || !(is_blank || is_cut_result(line, length)))
@@ -130,7 +129,15 @@ bool cli_results_open(struct cli_results *results, json_t *finished, const char 
 
 bool cli_results_add(struct cli_results *results, json_t *result, struct moe_error *error)
 {
-    if (!server_write_json(result, results->file))
+    struct server_writer writer = {.next = result};
+    struct moe_bytes piece = {0};
+    for (bool more = true; more; piece.length = 0) {
+        more = server_writer_step(&writer, &piece);
+        fwrite(moe_bytes_span(&piece).text, 1, piece.length, results->file);
+    }
+    server_writer_close(&writer);
+    free(piece.data);
+    if (piece.failed)
         return moe_fail(error, "out of memory");
     return (fputc('\n', results->file) != EOF && fflush(results->file) == 0 &&
             !ferror(results->file)) ||

@@ -114,6 +114,21 @@ static bool remember(struct chat *chat, struct moe_message message, const char *
     return moe_encode(chat->vocab, spans, MOE_COUNT(spans), &chat->plain, error);
 }
 
+static bool remember_reply(struct chat *chat, const struct moe_transcript *reply,
+                           struct moe_error *error)
+{
+    json_t *answer = moe_transcript_text(reply, MOE_ITEM_ANSWER),
+           *reasoning = moe_transcript_text(reply, MOE_ITEM_REASONING);
+    const struct moe_message message = {.role = MOE_ROLE_ASSISTANT,
+                                        .text = json_string_value(answer),
+                                        .length = json_string_length(answer)};
+    bool ok = answer && reasoning ? remember(chat, message, json_string_value(reasoning), error)
+                                  : moe_fail(error, "out of memory");
+    json_decref(answer);
+    json_decref(reasoning);
+    return ok;
+}
+
 static void note_end(struct chat *chat, enum moe_finish finish)
 {
     chat->overflowed |= finish == MOE_FINISH_CONTEXT;
@@ -130,7 +145,7 @@ static bool show_reply(struct chat *chat, struct moe_generation *generation,
     const struct moe_event *event;
     bool ok = true;
     while (ok && (event = cli_next_event(generation))->kind == MOE_EVENT_TOKEN)
-        ok = cli_reply_add(reply, moe_decode(chat->vocab, event->token), error);
+        ok = cli_reply_add(reply, event, moe_decode(chat->vocab, event->token), error);
     ok = cli_reply_finish(reply, event->finish, ok && cli_check_end(event, error), error);
     if (ok)
         note_end(chat, event->finish);
@@ -150,19 +165,14 @@ static bool generate(struct chat *chat, const struct moe_tokens *prompt, bool *b
     struct cli_reply reply;
     struct moe_parser *parser =
         moe_parser_new(chat->model, chat->conversation, prompt, chat->sampler, error);
-    bool ok = cli_reply_open(&reply, parser, true, error) && moe_submit(&generation, 1, error) &&
+    bool ok = cli_reply_open(&reply, parser, true) && moe_submit(&generation, 1, error) &&
               show_reply(chat, generation, &reply, error);
     moe_generation_cancel(generation);
     *began = moe_await_end(generation)->prompt_seconds > 0;
     moe_generation_close(generation);
-    struct moe_bytes answer = reply.answer.text;
     if (*began)
-        ok = (was_stopped() || ok) &&
-             remember(chat,
-                      (struct moe_message){
-                          .role = MOE_ROLE_ASSISTANT, .text = answer.data, .length = answer.length},
-                      reply.reasoning.text.data, error);
-    cli_reply_close(&reply);
+        ok = (was_stopped() || ok) && remember_reply(chat, &reply.transcript, error);
+    moe_transcript_close(&reply.transcript);
     return ok;
 }
 

@@ -33,7 +33,6 @@ struct run {
     struct cli_reply reply;
 
     struct moe_tokens generated;
-    json_t *logprobs;
     enum moe_finish finish;
     struct timing prefill, decode;
     size_t drafted, accepted;
@@ -146,14 +145,13 @@ static bool prepare(struct run *run, struct moe_error *error)
     run->vocab = moe_model_vocab(run->model, error);
     if (!run->vocab) /* the prompt was ids */
         cli_note("moe-sched: warning: %s; tokens will be shown as ids", error->message);
-    run->logprobs = run->top_count >= 0 ? json_array() : NULL;
     return (run->sampler = cli_open_sampler(&run->sampling, run->model, error)) &&
            moe_sampler_bar_calls(run->sampler, run->model, prompt->conversation, error) &&
            constrain(run, error) &&
            cli_reply_open(&run->reply,
                           moe_parser_new(run->model, prompt->conversation, &prompt->tokens,
                                          run->sampler, error),
-                          !run->json, error) &&
+                          !run->json) &&
            open_logits(run, &run->logits, run->logits_path, error) &&
            open_logits(run, &run->head_logits, run->head_logits_path, error) &&
            start_engine(run, error);
@@ -165,15 +163,6 @@ static bool save_logits(const float *logits, size_t position, void *npy, struct 
     return cli_npy_add(npy, logits, error);
 }
 
-static json_t *logprobs_json(const struct moe_event *event)
-{
-    json_t *top = json_array();
-    for (int i = 0; i < event->top_count; i++)
-        json_array_append_new(top, json_pack("{si sf}", "token", event->top[i].token, "logprob",
-                                             event->top[i].logprob));
-    return json_pack("{si sf so}", "token", event->token, "logprob", event->logprob, "top", top);
-}
-
 static bool emit(struct run *run, const struct moe_event *event, struct moe_error *error)
 {
     char id[16];
@@ -182,10 +171,8 @@ static bool emit(struct run *run, const struct moe_event *event, struct moe_erro
         .length = snprintf(id, sizeof id, "%s%d", run->generated.count ? " " : "", event->token)};
     if (run->vocab)
         text = moe_decode(run->vocab, event->token);
-    if (run->top_count >= 0 && json_array_append_new(run->logprobs, logprobs_json(event)) != 0)
-        return moe_fail(error, "out of memory");
     return moe_tokens_add(&run->generated, event->token, error) &&
-           cli_reply_add(&run->reply, text, error);
+           cli_reply_add(&run->reply, event, text, error);
 }
 
 /* A token counts as decoded once the model has evaluated it. The last one is never evaluated if
@@ -203,20 +190,6 @@ static bool take_end(struct run *run, const struct moe_event *end, struct moe_er
     return cli_check_end(end, error);
 }
 
-/* Of the reply to a conversation, only the answer's tokens have log-probabilities. */
-static bool keep_answer_logprobs(struct run *run, struct moe_error *error)
-{
-    if (!run->logprobs || !run->prompt.conversation)
-        return true;
-    json_t *kept = json_array();
-    bool ok = kept != NULL;
-    for (size_t index; ok && moe_parser_next_answer_token(run->reply.parser, &index);)
-        ok = json_array_append(kept, json_array_get(run->logprobs, index)) == 0;
-    json_decref(run->logprobs);
-    run->logprobs = kept;
-    return ok || moe_fail(error, "out of memory");
-}
-
 static bool generate(struct run *run, struct moe_error *error)
 {
     const struct moe_tokens *prompt = &run->prompt.tokens;
@@ -232,16 +205,18 @@ static bool generate(struct run *run, struct moe_error *error)
         moe_generation_set_on_logits(generation, 0, save_logits, &run->logits);
     if (run->head_logits_path)
         moe_generation_set_on_head_logits(generation, save_logits, &run->head_logits);
-    if (run->top_count >= 0)
+    if (run->top_count >= 0) {
         moe_generation_set_logprobs(generation, run->top_count);
+        run->reply.transcript.width = 1 + run->top_count;
+        run->reply.transcript.scores_answer_only = run->prompt.conversation != NULL;
+    }
     bool ok = moe_submit(&generation, 1, error);
     const struct moe_event *event = NULL;
     while (ok && (event = cli_next_event(generation))->kind == MOE_EVENT_TOKEN)
         ok = emit(run, event, error);
     ok = ok && take_end(run, event, error);
     moe_generation_close(generation);
-    return cli_reply_finish(&run->reply, run->finish, ok, error) &&
-           keep_answer_logprobs(run, error);
+    return cli_reply_finish(&run->reply, run->finish, ok, error);
 }
 
 static double rate(struct timing timing)
@@ -258,23 +233,30 @@ static json_t *timing_json(struct timing timing)
                      "tokens_per_second", rate(timing));
 }
 
-static const char *finish_reason(const struct run *run)
+static json_t *logprobs_json(const struct moe_transcript *reply)
 {
-    if (run->finish == MOE_FINISH_LENGTH)
-        return "length";
-    if (run->finish == MOE_FINISH_CONTEXT)
-        return "context";
-    return json_array_size(run->reply.calls) ? "tool_calls" : "stop";
+    json_t *rows = reply->width ? json_array() : NULL;
+    for (int row = 0; row < reply->scored; row++) {
+        const struct moe_logprob *own = moe_scores_of(reply, row);
+        json_t *top = json_array();
+        for (int i = 1; i < reply->width; i++)
+            top = moe_json_with(
+                top, json_pack("{si sf}", "token", own[i].token, "logprob", own[i].logprob));
+        rows = moe_json_with(rows, json_pack("{si sf so}", "token", own->token, "logprob",
+                                             own->logprob, "top", top));
+    }
+    return rows;
 }
 
 static json_t *result_json(const struct run *run)
 {
-    struct moe_bytes answer = run->reply.answer.text, reasoning = run->reply.reasoning.text;
+    const struct moe_transcript *reply = &run->reply.transcript;
     return json_pack(
-        "{so so ss% ss% sO ss sO* sI so s{so so} s{sI sI} so}", "prompt_tokens",
+        "{so so so so so ss so* sI so s{so so} s{sI sI} so}", "prompt_tokens",
         cli_json_tokens(&run->prompt.tokens), "tokens", cli_json_tokens(&run->generated), "text",
-        answer.data, answer.length, "reasoning", reasoning.data, reasoning.length, "tool_calls",
-        run->reply.calls, "finish_reason", finish_reason(run), "logprobs", run->logprobs, "seed",
+        moe_transcript_text(reply, MOE_ITEM_ANSWER), "reasoning",
+        moe_transcript_text(reply, MOE_ITEM_REASONING), "tool_calls", moe_transcript_calls(reply),
+        "finish_reason", moe_transcript_ending(reply).run, "logprobs", logprobs_json(reply), "seed",
         (json_int_t)run->sampling.filters.seed, "sampling", cli_json_sampling(&run->sampling),
         "timings", "prefill", timing_json(run->prefill), "decode", timing_json(run->decode),
         "speculation", "drafted", (json_int_t)run->drafted, "accepted", (json_int_t)run->accepted,
@@ -302,10 +284,9 @@ bool cli_run(int argc, char **argv, struct moe_error *error)
     bool ok = parse(&run, argc, argv, error) && prepare(&run, error) && generate(&run, error);
     ok = cli_npy_close(&run.head_logits, ok, error);
     ok = cli_npy_close(&run.logits, ok, error) && report(&run, error);
-    cli_reply_close(&run.reply);
+    moe_transcript_close(&run.reply.transcript);
     cli_prompt_free(&run.prompt);
     free(run.generated.ids);
-    json_decref(run.logprobs);
     moe_sampler_close(run.sampler);
     ok = cli_finish_trace(run.engine, ok, error);
     moe_engine_close(run.engine);

@@ -9,8 +9,7 @@
 
 #define KEY_VARIABLE "MOE_SCHED_API_KEY"
 
-/* How long after the grace period SIGALRM ends the process, should a connection's thread be stuck.
- */
+/* After the grace period, until SIGALRM ends a process in which a connection's thread is stuck. */
 enum { LAST_SECONDS = 10 };
 
 struct serve {
@@ -21,7 +20,7 @@ struct serve {
     double grace_seconds;
 };
 
-/* No key has a space, so spaces can part the variable's keys. A comma may be a part of one. */
+/* No key has a space, so spaces can separate the variable's keys. A key may have a comma. */
 static bool read_key_variable(struct cli_repeated *keys, struct moe_error *error)
 {
     static char *list; /* the keys point into it for as long as the process runs */
@@ -81,7 +80,7 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
                  .ping_seconds = 10,
                  .log = cli_note,
                  .request_stop = cli_request_stop,
-                 .connections = {.timeout_seconds = 30, .warn = cli_warn}},
+                 .connections.timeout_seconds = 30},
         .queue = 256,
         .grace_seconds = 30,
     };
@@ -122,8 +121,8 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
            check_origins(serve, error);
 }
 
-/* Waits for a signal to stop. Meanwhile it writes any trace, in the first idle moment after the
- * trace's end. Returns whether it has tried to write one. */
+/* Waits for a signal to stop. Meanwhile writes any trace, in the first idle moment after the
+ * trace's end. Returns whether a write was tried. */
 static bool await_stop(const struct serve *serve)
 {
     const struct server_service *service = &serve->own.service;

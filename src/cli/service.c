@@ -27,14 +27,6 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
     own->setup.settings.options.prefix_cache = true;
 }
 
-static void warn(const char *left_out)
-{
-    char message[200];
-    snprintf(message, sizeof message, "%s is not supported, and was left out of a request",
-             left_out);
-    cli_warn(message);
-}
-
 static bool choose_name(struct cli_service *own, struct moe_error *error)
 {
     const char *name = basename(moe_model_info(own->service.model)->path),
@@ -64,8 +56,7 @@ static bool try_template(struct cli_service *own, struct moe_error *error)
     if (!ok || !own->chat.variables)
         return ok;
     json_error_t cause;
-    return (service->variables =
-                server_load(own->chat.variables, strlen(own->chat.variables), 0, &cause)) ||
+    return (service->variables = moe_json_parse(moe_span_of(own->chat.variables), 0, &cause)) ||
            moe_fail_usage(error, "--chat-template-kwargs: %s", cause.text);
 }
 
@@ -82,7 +73,6 @@ bool cli_service_open(struct cli_service *own, struct moe_error *error)
     service->defaults.sampling = own->sampling.filters;
     service->defaults.penalties = own->sampling.penalties;
     service->defaults.reasoning_budget = own->sampling.reasoning_budget;
-    service->warn = warn;
     service->created = time(NULL);
 
     int trained = moe_model_info(service->model)->context, parallel = own->setup.settings.parallel;

@@ -1,4 +1,6 @@
 /* A model's grammars. */
+#include "model/grammar.h"
+
 #include "model/model.h"
 #include "text/chat/parser.h"
 #include "text/grammar/reply_grammar.h"
@@ -79,26 +81,6 @@ static struct moe_grammar *compile(struct moe_model *model, const struct moe_rep
     return grammar;
 }
 
-/* Reads a schema, or a conversation with tools. A conversation's own tools have only reals. */
-static bool load(struct moe_span text, bool is_schema, json_t **value, struct moe_error *error)
-{
-    json_error_t cause;
-    json_t *large_integers = json_array();
-    *value = moe_json_load(text, JSON_REJECT_DUPLICATES, large_integers, &cause);
-    const json_t *tools = is_schema ? NULL : json_object_get(*value, "tools");
-    bool ok = !is_schema || moe_schema_note_integers(*value, large_integers);
-    for (size_t i = 0; ok && i < json_array_size(tools); i++) {
-        const json_t *function = json_object_get(json_array_get(tools, i), "function");
-        ok = moe_schema_note_integers(json_object_get(function, "parameters"), large_integers);
-    }
-    json_decref(large_integers);
-    if (!*value)
-        return moe_fail_usage(error, "%s is not valid JSON: line %d, column %d: %s",
-                              is_schema ? "the schema" : "the list of tools", cause.line,
-                              cause.column, cause.text);
-    return ok || moe_fail(error, "out of memory");
-}
-
 /* Every model has a syntax for reasoning, but only one whose template shows it may begin any.
  * A template switches reasoning off by closing it in the prompt. */
 static void allow_reasoning(const struct moe_model *model,
@@ -115,34 +97,47 @@ static void allow_reasoning(const struct moe_model *model,
                                             !moe_prompt_ends_with(model, prompt, close));
 }
 
+struct moe_grammar *moe_grammar_of(struct moe_model *model,
+                                   const struct moe_conversation *conversation,
+                                   const struct moe_tokens *prompt, json_t *schema,
+                                   const struct moe_constraint *constraint, struct moe_error *error)
+{
+    if (!moe_model_vocab(model, error))
+        return NULL;
+    bool converses = conversation && prompt;
+    struct moe_reply_shape shape = {
+        .syntax = converses ? &model->syntax : NULL,
+        .vocab = model->vocab,
+        .schema = schema,
+        .tools = converses ? conversation->exact_tools : NULL,
+        .requires_call = constraint->requires_call || constraint->tool,
+        .tool = constraint->tool,
+    };
+    if (converses)
+        allow_reasoning(model, conversation, prompt, &shape);
+    bool continues_json = shape.in_answer && schema && !shape.requires_call;
+    struct moe_span beginning =
+        continues_json ? moe_continued_answer(conversation, shape.syntax) : moe_span_of("");
+    return compile(model, &shape, beginning, constraint->cancellation, error);
+}
+
 struct moe_grammar *moe_grammar_new(struct moe_model *model,
                                     const struct moe_conversation *conversation,
                                     const struct moe_tokens *prompt,
                                     const struct moe_constraint *constraint,
                                     struct moe_error *error)
 {
-    json_t *schema = NULL, *request = NULL;
-    bool converses = conversation && prompt, has_tools = converses && conversation->tools;
-    struct moe_span schema_text = {.text = constraint->schema, .length = constraint->schema_length};
-    bool ok = moe_model_vocab(model, error) &&
-              (!constraint->schema || load(schema_text, true, &schema, error)) &&
-              (!has_tools || load(conversation->json, false, &request, error));
-    struct moe_reply_shape shape = {
-        .syntax = converses ? &model->syntax : NULL,
-        .vocab = model->vocab,
-        .schema = schema,
-        .tools = json_object_get(request, "tools"),
-        .requires_call = constraint->requires_call || constraint->tool,
-        .tool = constraint->tool,
-    };
-    if (ok && converses)
-        allow_reasoning(model, conversation, prompt, &shape);
-    bool continues_json = shape.in_answer && schema && !shape.requires_call;
-    struct moe_span beginning =
-        continues_json ? moe_continued_answer(conversation, shape.syntax) : moe_span_of("");
+    json_error_t cause;
+    struct moe_span text = {.text = constraint->schema, .length = constraint->schema_length};
+    json_t *schema =
+        text.text ? moe_json_parse(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &cause) : NULL;
+    if (text.text && !schema) {
+        moe_error_set(error, true, "the schema is not valid JSON: line %d, column %d: %s",
+                      cause.line, cause.column, cause.text);
+        return NULL;
+    }
     struct moe_grammar *grammar =
-        ok ? compile(model, &shape, beginning, constraint->cancellation, error) : NULL;
+        moe_grammar_of(model, conversation, prompt, schema, constraint, error);
     json_decref(schema);
-    json_decref(request);
     return grammar;
 }

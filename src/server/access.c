@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <netdb.h>
 #include <openssl/crypto.h>
-#include <string.h>
 #include <unistd.h>
 
 union address {
@@ -23,9 +22,8 @@ static bool is_loopback(const union address *address)
 int server_fail_to_listen(const struct server_access *access, const char *cause, bool usage,
                           struct moe_error *error)
 {
-    error->usage = usage;
-    snprintf(error->message, sizeof error->message, "cannot listen on %.200s, port %d: %s",
-             access->host, access->port, cause);
+    moe_error_set(error, usage, "cannot listen on %.200s, port %d: %s", access->host, access->port,
+                  cause);
     return -1;
 }
 
@@ -84,28 +82,29 @@ static bool names_this_machine(const struct server_access *access, const char *h
 /* The server has no pages of its own, so every origin is another. A page whose own name has been
  * made to lead here may send no Origin, but its Host shows that name. */
 bool server_check_browser(const struct server_access *access, struct MHD_Connection *connection,
-                          struct server_failure *failure)
+                          struct server_request *request)
 {
     const char *origin = server_header(connection, MHD_HTTP_HEADER_ORIGIN),
                *host = server_header(connection, MHD_HTTP_HEADER_HOST);
     if (origin && !server_allowed_origin(access, connection))
-        return server_fail(failure, SERVER_FORBIDDEN,
+        return server_fail(request, SERVER_FORBIDDEN,
                            "pages of '%.200s' may not call this server; --allow-origin lets them",
                            origin);
     return access->key_count > 0 || access->is_open || !host || names_this_machine(access, host) ||
-           server_fail(failure, SERVER_FORBIDDEN,
+           server_fail(request, SERVER_FORBIDDEN,
                        "the server answers to the name '%.200s' only with --api-key or "
                        "--no-api-key",
                        host);
 }
 
 static bool find_key(const struct server_access *access, const char *given,
-                     struct server_caller *caller)
+                     struct server_request *request)
 {
     for (size_t i = 0; given && i < access->key_count; i++) {
         size_t length = strlen(access->keys[i]);
         if (strlen(given) == length && CRYPTO_memcmp(given, access->keys[i], length) == 0) {
-            *caller = (struct server_caller){.key = access->keys[i], .index = (int)i};
+            request->api_key = access->keys[i];
+            request->key_index = (int)i;
             return true;
         }
     }
@@ -113,15 +112,15 @@ static bool find_key(const struct server_access *access, const char *given,
 }
 
 bool server_check_key(const struct server_access *access, struct MHD_Connection *connection,
-                      struct server_caller *caller, struct server_failure *failure)
+                      struct server_request *request)
 {
     static const char scheme[] = "Bearer ";
     const char *bearer = server_header(connection, MHD_HTTP_HEADER_AUTHORIZATION);
     bool has_bearer = bearer && strncasecmp(bearer, scheme, strlen(scheme)) == 0;
     return access->key_count == 0 ||
-           (has_bearer && find_key(access, bearer + strlen(scheme), caller)) ||
-           find_key(access, server_header(connection, "x-api-key"), caller) ||
-           server_fail(failure, SERVER_UNAUTHORIZED,
+           (has_bearer && find_key(access, bearer + strlen(scheme), request)) ||
+           find_key(access, server_header(connection, "x-api-key"), request) ||
+           server_fail(request, SERVER_UNAUTHORIZED,
                        "the API key is missing or wrong; send it as 'Authorization: Bearer KEY' "
                        "or 'x-api-key: KEY'");
 }

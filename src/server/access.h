@@ -1,10 +1,9 @@
-/* Who may call the server: where it listens, its keys, and the pages that a browser may speak for.
- */
+/* Who may call the server: its address, its keys, and the pages that a browser may speak for. */
 #pragma once
 
 #include <microhttpd.h>
 
-#include "server/exchange.h"
+#include "server/request.h"
 
 struct server_access {
     const char *host;
@@ -28,11 +27,11 @@ const char *server_allowed_origin(const struct server_access *access,
                                   struct MHD_Connection *connection);
 
 bool server_check_browser(const struct server_access *access, struct MHD_Connection *connection,
-                          struct server_failure *failure);
+                          struct server_request *request);
 
-/* Says in `caller` which key the request has, if the server has any. */
+/* Notes in the request which key it has, if the server has any. */
 bool server_check_key(const struct server_access *access, struct MHD_Connection *connection,
-                      struct server_caller *caller, struct server_failure *failure);
+                      struct server_request *request);
 
 static inline const char *server_header(struct MHD_Connection *connection, const char *name)
 {

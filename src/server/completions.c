@@ -1,26 +1,25 @@
 /* OpenAI's /v1/completions. */
 #include <math.h>
 
-#include "server/fields.h"
 #include "server/openai.h"
 
 enum { USUAL_MAX_TOKENS = 16 };
 
-static void read_request(struct server_reader *reader, struct server_request *request)
+static void read_request(struct server_request *request)
 {
-    json_t *prompt = server_need(reader, reader->body, "prompt", SERVER_STRING | SERVER_LIST);
+    json_t *prompt = server_need(request, request->body, "prompt", SERVER_STRING | SERVER_LIST);
     bool is_one = json_is_string(prompt) || json_is_number(json_array_get(prompt, 0));
-    request->prompts = is_one ? server_keep(reader, json_pack("[O]", prompt)) : prompt;
+    request->prompts = is_one ? server_keep(request, json_pack("[O]", prompt)) : prompt;
     if (request->max_tokens == SERVER_NONE)
         request->max_tokens = USUAL_MAX_TOKENS;
-    openai_read_options(reader, request);
-    server_take_flag(reader, reader->body, "echo", &request->echo);
-    if (!json_is_false(json_object_get(reader->body, "logprobs")))
-        server_take_integer(reader, "logprobs", 0, MOE_MAX_LOGPROBS, &request->top_logprobs);
-    server_check_rest(reader, reader->body, "completions");
+    openai_read_options(request);
+    server_take_flag(request, request->body, "echo", &request->echo);
+    if (!json_is_false(json_object_get(request->body, "logprobs")))
+        server_take_integer(request, "logprobs", 0, MOE_MAX_LOGPROBS, &request->top_logprobs);
+    server_check_rest(request, request->body, "completions");
 }
 
-/* The top ones, and the token itself. Of two with one spelling, the likelier stays. */
+/* The top tokens, and the token itself. Of two with one spelling, the likelier stays. */
 static json_t *top_of(const struct server_job *job, const struct moe_logprob *scores)
 {
     json_t *top = json_object();
@@ -43,9 +42,9 @@ static json_t *top_of(const struct server_job *job, const struct moe_logprob *sc
 /* A special token is in the text only where it is echoed. */
 static size_t count_characters(const struct server_choice *choice, int token)
 {
-    struct moe_span text =
-        moe_decode(choice->job->service->vocab, server_choice_scores(choice, token)->token);
-    bool shown = !text.markup || (choice->job->request->echo && token < choice->usage.prompt);
+    struct moe_span text = moe_decode(choice->job->request->service->vocab,
+                                      moe_scores_of(&choice->reply, token)->token);
+    bool shown = !text.markup || (choice->job->request->echo && token < (int)choice->prompt->count);
     size_t count = 0;
     for (size_t i = 0; shown && i < text.length; i++)
         count += (text.text[i] & 0xc0) != 0x80;
@@ -54,7 +53,8 @@ static size_t count_characters(const struct server_choice *choice, int token)
 
 static const struct moe_logprob *scores_at(const struct server_lazy_list *list)
 {
-    return server_choice_scores(list->source, (int)list->next);
+    const struct server_choice *choice = list->source;
+    return moe_scores_of(&choice->reply, list->next);
 }
 
 static json_t *make_token(struct server_lazy_list *list)
@@ -88,11 +88,11 @@ static json_t *list_untold(const struct server_choice *choice,
     return server_lazy((struct server_lazy_list){.make = make,
                                                  .source = choice,
                                                  .next = choice->told,
-                                                 .end = choice->scored,
+                                                 .end = choice->reply.scored,
                                                  .carried = choice->told_characters});
 }
 
-/* Those that no stream has sent. */
+/* The scores that no stream has sent. */
 static json_t *scores_of(const struct server_choice *choice)
 {
     if (choice->job->request->top_logprobs == SERVER_NONE)
@@ -105,40 +105,42 @@ static json_t *scores_of(const struct server_choice *choice)
 static json_t *choice_of(const struct server_choice *choice, json_t *text, json_t *scores)
 {
     return json_pack("{si so so ss?}", "index", choice->index, "text", text, "logprobs", scores,
-                     "finish_reason", openai_finish_reason(choice));
+                     "finish_reason", moe_transcript_ending(&choice->reply).openai);
 }
 
 static json_t *make_choice(struct server_lazy_list *list)
 {
     const struct server_choice *choice = (const struct server_choice *)list->source + list->next;
-    return choice_of(choice, server_choice_text(choice, MOE_ITEM_ANSWER), scores_of(choice));
+    return choice_of(choice, moe_transcript_text(&choice->reply, MOE_ITEM_ANSWER),
+                     scores_of(choice));
 }
 
 static json_t *result(const struct server_job *job)
 {
-    return openai_result(job, server_lazy((struct server_lazy_list){
-                                  .make = make_choice, .source = job->choices, .end = job->count}));
+    return openai_result(job, make_choice);
 }
 
-static void tell(struct server_stream *stream, struct server_choice *choice, enum server_news news)
+static void tell(struct server_choice *choice, enum moe_news news)
 {
-    if (news == SERVER_PART_BEGINS || news == SERVER_PART_ENDS)
-        return;
-    json_t *text = news == SERVER_TEXT ? json_incref(server_last_text(server_last_part(choice)))
-                                       : json_string(""),
-           *scores = json_null();
-    if (news == SERVER_SCORES) {
-        scores = scores_of(choice);
-        while (choice->told < choice->scored)
+    if (news == MOE_PASSAGE_GROWS) {
+        json_t *text = moe_json_string(moe_latest_text(moe_last_passage(&choice->reply)));
+        openai_send(choice->job, choice_of(choice, text, json_null()));
+    } else if (news == MOE_TOKEN_SCORED) {
+        openai_send(choice->job, choice_of(choice, json_string(""), scores_of(choice)));
+        while (choice->told < choice->reply.scored)
             choice->told_characters += count_characters(choice, choice->told++);
     }
-    openai_send(stream, choice->job, choice_of(choice, text, scores));
+}
+
+static void end_choice(struct server_choice *choice)
+{
+    openai_send(choice->job, choice_of(choice, json_string(""), json_null()));
 }
 
 const struct server_protocol server_completions = {.read = read_request,
                                                    .result = result,
                                                    .error = openai_error,
-                                                   .begin = NULL,
                                                    .news = tell,
                                                    .ping = openai_ping,
+                                                   .end_choice = end_choice,
                                                    .end = openai_end};

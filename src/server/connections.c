@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
+#include "base/error.h"
 #include "base/timing.h"
 
 enum {
@@ -101,7 +102,7 @@ static struct timespec next_tick(const struct server_connections *connections)
     return moe_deadline(connections->timeout_seconds / SERVER_TICKS_IN_TIMEOUT);
 }
 
-/* With no connection, it sleeps. */
+/* The watchdog sleeps while there is no connection. */
 static void *watch(void *argument)
 {
     struct server_connections *connections = argument;
@@ -137,8 +138,8 @@ static void *accept_all(void *argument)
             poll(&(struct pollfd){.fd = connections->listener, .events = POLLIN}, 1, -1);
         } else if (errno != ECONNABORTED && errno != EINTR && !connections->refusing) {
             if (errno == EMFILE || errno == ENFILE)
-                connections->warn("no more files can be opened, so new connections must wait; "
-                                  "'ulimit -n' raises the limit");
+                moe_warn("no more files can be opened, so new connections must wait; "
+                         "'ulimit -n' raises the limit");
             poll(NULL, 0, RETRY_MILLISECONDS);
         }
     }

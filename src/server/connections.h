@@ -1,4 +1,5 @@
-/* Accepts connections, and closes those whose clients take too long.
+/* Two threads: the acceptor takes connections, and waits while there is no descriptor; the watchdog
+ * closes those whose clients take too long.
  *
  * libmicrohttpd could do both. But it spins when descriptors run out, it restarts its timeout with
  * every byte, and its clock runs on while the process is suspended. Here time is counted in ticks
@@ -13,10 +14,9 @@
 
 enum { SERVER_MOST_CONNECTIONS = 512, SERVER_TICKS_IN_TIMEOUT = 10 };
 
-/* The caller fills in the first two, and the rest starts as zeros. */
+/* The caller fills in the timeout, and the rest starts as zeros. */
 struct server_connections {
     double timeout_seconds;
-    void (*warn)(const char *message);
 
     struct MHD_Daemon *daemon;
     int listener;
@@ -34,7 +34,7 @@ struct server_connections {
 
 /* Passes the listener's connections to a daemon, which must have server_connections_notice as its
  * MHD_OPTION_NOTIFY_CONNECTION, with `connections` as the argument. Returns 0 or an errno. After an
- * errno it accepts nothing, but must still stop watching. */
+ * errno nothing is accepted, but the caller must still stop the watching. */
 int server_connections_start(struct server_connections *connections, struct MHD_Daemon *daemon,
                              int listener);
 void server_connections_notice(void *argument, struct MHD_Connection *connection, void **context,
@@ -42,7 +42,7 @@ void server_connections_notice(void *argument, struct MHD_Connection *connection
 void server_connections_stop_accepting(struct server_connections *connections);
 void server_connections_stop_watching(struct server_connections *connections);
 
-/* Whether it came past SERVER_MOST_CONNECTIONS, and so is there only to be refused. */
+/* Whether the connection came past SERVER_MOST_CONNECTIONS, and so is there only to be refused. */
 bool server_connection_is_excess(struct MHD_Connection *connection);
 
 /* The first gives the client a whole timeout from now, as a new connection has. The second stops

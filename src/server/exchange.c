@@ -4,66 +4,52 @@
 
 #include "server/openai.h"
 
-static void read_and_start(struct server_exchange *exchange, json_t *body)
+static void read_and_start(struct server_exchange *exchange)
 {
     const struct server_route *route = exchange->route;
-    struct server_reader *reader = &exchange->reader;
     struct server_request *request = &exchange->request;
-    *reader = (struct server_reader){.body = body,
-                                     .kept = json_array(),
-                                     .failure = &exchange->failure,
-                                     .items = &exchange->service->items,
-                                     .owner = exchange->caller.index};
-    if (!exchange->failure.status && route->protocol) {
-        *request = exchange->service->defaults;
-        server_request_begin(reader, request);
-        route->protocol->read(reader, request);
+    if (route->protocol) {
+        server_request_begin(request);
+        route->protocol->read(request);
     }
-    if (exchange->failure.status)
+    if (request->failure.status)
         return;
     if (route->answer) {
-        exchange->answer = server_keep(reader, route->answer(exchange->service, reader, request));
+        exchange->answer = server_keep(request, route->answer(request));
         return;
     }
     if (request->left_out)
-        exchange->service->warn(request->left_out);
-    request->api_key = exchange->caller.key;
-    exchange->job = (struct server_job){
-        .service = exchange->service, .request = request, .cancellation = exchange->cancellation};
-    server_job_start(&exchange->job, &exchange->failure);
+        moe_warn("%s is not supported, and was left out of a request", request->left_out);
+    exchange->job = (struct server_job){.request = request, .protocol = route->protocol};
+    server_job_start(&exchange->job);
 }
 
 /* Neither Jansson nor the library tells a want of memory from bad input, but malloc does. */
-void server_exchange_open(struct server_exchange *exchange, json_t *body)
+void server_exchange_open(struct server_exchange *exchange)
 {
+    struct server_request *request = &exchange->request;
+    if (request->failure.status)
+        return;
     errno = 0;
-    read_and_start(exchange, body);
-    if (exchange->failure.status && errno == ENOMEM) {
-        exchange->failure = (struct server_failure){0};
-        (void)server_fail_for_memory(&exchange->failure);
+    read_and_start(exchange);
+    if (request->failure.status && errno == ENOMEM) {
+        request->failure = (struct server_failure){0};
+        server_fail_for_memory(request);
     }
-}
-
-bool server_exchange_advance(struct server_exchange *exchange, double seconds)
-{
-    struct server_job *job = &exchange->job;
-    return !exchange->failure.status && job->unfinished &&
-           server_job_advance(job, seconds, &exchange->failure) && job->unfinished;
 }
 
 json_t *server_exchange_result(const struct server_exchange *exchange)
 {
     const struct server_protocol *protocol = exchange->route ? exchange->route->protocol : NULL;
-    if (exchange->failure.status)
-        return (protocol ? protocol->error : openai_error)(&exchange->failure);
+    const struct server_failure *failure = &exchange->request.failure;
+    if (failure->status)
+        return protocol ? protocol->error(failure) : openai_error(failure);
     return exchange->answer || !protocol ? json_incref(exchange->answer)
                                          : protocol->result(&exchange->job);
 }
 
 void server_exchange_close(struct server_exchange *exchange)
 {
-    if (exchange->job.service)
-        server_job_close(&exchange->job);
-    json_decref(exchange->reader.body);
-    json_decref(exchange->reader.kept);
+    server_job_close(&exchange->job);
+    json_decref(exchange->request.kept);
 }

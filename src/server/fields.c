@@ -2,9 +2,8 @@
 
 #include <fnmatch.h>
 #include <pthread.h>
-#include <string.h>
 
-#include "server/json.h"
+#include "base/names.h"
 
 __asm__(".pushsection .rodata\n"
         "known_text: .incbin \"" MOE_SOURCE_FOLDER "/src/server/fields.json\"\n"
@@ -36,31 +35,31 @@ const char *server_look_up(const char *table, const char *type)
     return NULL;
 }
 
-static json_t *place_named(const char *name)
+static json_t *scope_named(const char *name)
 {
-    return json_object_get(table_of("places"), name);
+    return json_object_get(table_of("scopes"), name);
 }
 
-static json_t *parent_of(const json_t *place)
+static json_t *parent_of(const json_t *scope)
 {
-    return place_named(json_string_value(json_object_get(place, "extends")));
+    return scope_named(json_string_value(json_object_get(scope, "extends")));
 }
 
-static bool lists(const json_t *place, const char *kind, const char *key)
+static bool lists(const json_t *scope, const char *kind, const char *key)
 {
-    const json_t *names = json_object_get(place, kind);
+    const json_t *names = json_object_get(scope, kind);
     for (size_t i = 0; i < json_array_size(names); i++)
-        if (server_is(json_array_get(names, i), key))
+        if (moe_json_is(json_array_get(names, i), key))
             return true;
     return false;
 }
 
 /* The supported name that `key` is a slip for, or NULL. */
-static const char *find_meant(const json_t *place, const char *key)
+static const char *find_meant(const json_t *scope, const char *key)
 {
     const char *meant = NULL;
-    for (; place; place = parent_of(place)) {
-        const json_t *names = json_object_get(place, "supported");
+    for (; scope; scope = parent_of(scope)) {
+        const json_t *names = json_object_get(scope, "supported");
         for (size_t i = 0; i < json_array_size(names); i++) {
             const char *name = json_string_value(json_array_get(names, i));
             if (server_is_slip(key, name, !meant))
@@ -71,12 +70,12 @@ static const char *find_meant(const json_t *place, const char *key)
 }
 
 /* What to do in place of sending `key`, or NULL. */
-static const char *find_advice(const json_t *place, const char *key)
+static const char *find_advice(const json_t *scope, const char *key)
 {
     const char *purpose = server_look_up("purposes", key);
-    for (; place; place = parent_of(place)) {
+    for (; scope; scope = parent_of(scope)) {
         const json_t *advice =
-            json_object_get(json_object_get(place, "instead"), purpose ? purpose : key);
+            json_object_get(json_object_get(scope, "instead"), purpose ? purpose : key);
         if (advice)
             return json_string_value(advice);
     }
@@ -99,12 +98,12 @@ static const json_t *value_at(const json_t *value, const char *path)
         value = json_object_getn(value, path, length);
         path += length;
     }
-    return json_is_null(value) || server_is(value, "") ? NULL : value;
+    return json_is_null(value) || moe_json_is(value, "") ? NULL : value;
 }
 
-void server_check_aliases(struct server_reader *reader, const json_t *object, const char *place)
+void server_check_aliases(struct server_request *request, const json_t *object, const char *scope)
 {
-    const json_t *groups = json_object_get(place_named(place), "aliases");
+    const json_t *groups = json_object_get(scope_named(scope), "aliases");
     for (size_t group = 0; group < json_array_size(groups); group++) {
         const json_t *names = json_array_get(groups, group);
         const char *first = NULL;
@@ -114,7 +113,7 @@ void server_check_aliases(struct server_reader *reader, const json_t *object, co
             if (value && !first)
                 first = name;
             else if (value && !same_value(value, value_at(object, first)))
-                server_refuse_field(reader->failure, name,
+                server_refuse_field(request, name,
                                     "'%s' and '%s' mean the same, but their values differ; give "
                                     "only one",
                                     first, name);
@@ -124,21 +123,15 @@ void server_check_aliases(struct server_reader *reader, const json_t *object, co
 
 /* ---- Judging ---- */
 
-void server_pass_over(struct server_reader *reader, const char *name)
+void server_pass_over(struct server_request *request, const char *name)
 {
-    static const char more[] = ", ...";
-    char shown[SERVER_NAME_BYTES], *list = reader->ignored;
+    char shown[SERVER_NAME_BYTES], *list = request->ignored;
     server_show_name(name, shown);
-    size_t length = strlen(shown), used = strlen(list);
+    size_t length = strlen(shown);
     for (const char *at = list; *at; at += strcspn(at, ","), at += strspn(at, ", "))
         if (strcspn(at, ",") == length && memcmp(at, shown, length) == 0)
             return;
-    if (strstr(list, more))
-        return;
-    if (used + strlen(", ") + length + sizeof more > sizeof reader->ignored)
-        memcpy(list + used, more, sizeof more);
-    else
-        sprintf(list + used, "%s%s", used ? ", " : "", shown);
+    moe_list_add(list, sizeof request->ignored, shown);
 }
 
 static bool is_neutral(const json_t *value, const json_t *neutrals)
@@ -149,53 +142,53 @@ static bool is_neutral(const json_t *value, const json_t *neutrals)
     return false;
 }
 
-static void refuse_unsupported(struct server_reader *reader, const char *key,
+static void refuse_unsupported(struct server_request *request, const char *key,
                                const json_t *neutrals, const char *advice)
 {
     char first[40] = "";
     json_dumpb(json_array_get(neutrals, 0), first, sizeof first - 1, JSON_ENCODE_ANY);
     if (advice)
-        server_refuse_field(reader->failure, key, "'%s' is not supported here; %s", key, advice);
+        server_refuse_field(request, key, "'%s' is not supported here; %s", key, advice);
     else if (*first)
-        server_refuse_field(reader->failure, key, "'%s' is supported only as %s", key, first);
+        server_refuse_field(request, key, "'%s' is supported only as %s", key, first);
     else
-        server_refuse_field(reader->failure, key,
-                            "'%s' is not supported here, and would change the result", key);
+        server_refuse_field(request, key, "'%s' is not supported here, and would change the result",
+                            key);
 }
 
-/* A name that only an extended place supports, and that is still there, is not read here. */
-static void judge(struct server_reader *reader, const json_t *own, const char *key,
+/* A name that only an extended scope supports, and that is still there, is not read here. */
+static void judge(struct server_request *request, const json_t *own, const char *key,
                   const json_t *value)
 {
     if (lists(own, "supported", key))
         return;
-    for (const json_t *place = own; place; place = parent_of(place)) {
-        const json_t *neutrals = json_object_get(json_object_get(place, "unsupported"), key);
-        if (lists(place, "labels", key))
+    for (const json_t *scope = own; scope; scope = parent_of(scope)) {
+        const json_t *neutrals = json_object_get(json_object_get(scope, "unsupported"), key);
+        if (lists(scope, "labels", key))
             return;
-        if (neutrals || lists(place, "supported", key)) {
+        if (neutrals || lists(scope, "supported", key)) {
             if (!is_neutral(value, neutrals))
-                refuse_unsupported(reader, key, neutrals, find_advice(own, key));
+                refuse_unsupported(request, key, neutrals, find_advice(own, key));
             return;
         }
     }
     const char *meant = find_meant(own, key);
     if (meant)
-        server_refuse_slip(reader->failure, key, meant);
+        server_refuse_slip(request, key, meant);
     else
-        server_pass_over(reader, key);
+        server_pass_over(request, key);
 }
 
-void server_check_rest(struct server_reader *reader, json_t *object, const char *place)
+void server_check_rest(struct server_request *request, json_t *object, const char *scope)
 {
-    const json_t *names = place_named(place);
+    const json_t *names = scope_named(scope);
     const char *key;
     json_t *value;
     if (!names)
-        (void)server_fail_for_memory(reader->failure);
-    if (server_long_integer(object))
+        server_fail_for_memory(request);
+    if (moe_long_integer(object))
         return;
     json_object_foreach (object, key, value)
-        if (!reader->failure->status && !json_is_null(value))
-            judge(reader, names, key, value);
+        if (!request->failure.status && !json_is_null(value))
+            judge(request, names, key, value);
 }

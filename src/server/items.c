@@ -1,9 +1,6 @@
 #include "server/items.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-#include "server/json.h"
 
 enum {
     MOST_BYTES = 32 << 20,
@@ -38,17 +35,17 @@ static void put_last(struct server_items *items, const char *key, json_t *text)
 
 void server_items_put(struct server_items *items, int owner, const json_t *item)
 {
-    char key[KEY_BYTES], *text = server_dump(item);
-    if (!text)
-        return;
+    char key[KEY_BYTES];
+    struct moe_bytes text = {0};
+    moe_json_write(&text, item);
     make_key(key, owner, json_string_value(json_object_get(item, "id")));
     pthread_mutex_lock(&items->lock);
     items->texts = items->texts ? items->texts : json_object();
-    put_last(items, key, json_string_nocheck(text));
+    put_last(items, key, json_string_nocheck(text.failed ? NULL : text.data));
     while (items->bytes > MOST_BYTES)
         drop(items, json_object_iter_key(json_object_iter(items->texts)));
     pthread_mutex_unlock(&items->lock);
-    free(text);
+    free(text.data);
 }
 
 json_t *server_items_get(struct server_items *items, int owner, const char *id, size_t *bytes)
@@ -60,8 +57,7 @@ json_t *server_items_get(struct server_items *items, int owner, const char *id, 
     if (text)
         put_last(items, key, json_incref(text));
     pthread_mutex_unlock(&items->lock);
-    json_t *item =
-        text ? server_load(json_string_value(text), json_string_length(text), 0, NULL) : NULL;
+    json_t *item = text ? moe_json_parse(moe_json_span(text), 0, NULL) : NULL;
     *bytes += size_of(text);
     json_decref(text);
     return item;

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "server/reader.h"
+#include "base/json.h"
 
 /* Starts as zeros. */
 struct server_items {

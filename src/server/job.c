@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-#include "server/json.h"
-
 /* What all of a request's choices may come to, which bounds its memory. Scores are
  * log-probabilities, the top ones included. A stream sends an echoed prompt's scores in one event.
  */
@@ -20,128 +18,109 @@ static void draw_id(struct server_job *job)
 }
 
 /* Comes before any costly work, so that a full server refuses quickly. */
-static bool take_room(struct server_job *job, struct server_failure *failure)
+static bool take_room(struct server_job *job)
 {
-    const struct server_request *request = job->request;
-    struct server_service *service = job->service;
+    struct server_request *request = job->request;
+    struct server_service *service = request->service;
     size_t count = request->choices * (request->prompts ? json_array_size(request->prompts) : 1);
     int most = service->room < SERVER_MOST_CHOICES ? service->room : SERVER_MOST_CHOICES;
     if (count == 0 || count > (size_t)most)
-        return server_refuse(failure, "the prompts times 'n' must come to between 1 and %d", most);
+        return server_refuse(request, "the prompts times 'n' must come to between 1 and %d", most);
     if (!(job->choices = calloc(count, sizeof *job->choices)))
-        return server_fail_for_memory(failure);
+        return server_fail_for_memory(request);
     if (atomic_fetch_add(&service->metrics.choices, (int)count) + (int)count <= service->room) {
         job->count = (int)count;
         return true;
     }
     service->metrics.choices -= (int)count;
-    return server_fail(failure, SERVER_BUSY, "the queue is full; try again later");
+    return server_fail(request, SERVER_BUSY, "the queue is full; try again later");
 }
 
 /* Keep the wording and the code of this refusal: agents look for them. */
-static bool check_lengths(const struct server_job *job, struct server_failure *failure)
+static bool check_lengths(const struct server_job *job)
 {
-    const struct server_request *request = job->request;
-    size_t longest = job->service->context - (request->max_tokens != 0);
+    struct server_request *request = job->request;
+    size_t longest = request->service->context - (request->max_tokens != 0);
     for (int i = 0; i < job->prompts.count; i++) {
         size_t count = job->prompts.tokens[i].count;
-        if (count <= longest && (double)count > request->edit_trigger) {
-            server_refuse_context_edit(failure);
-            return false;
-        }
+        if (count <= longest && (double)count > request->edit_trigger)
+            return server_refuse_context_edit(request);
         if (count <= longest)
             continue;
-        failure->code = "context_length_exceeded";
-        return server_refuse(failure,
+        request->failure.code = "context_length_exceeded";
+        return server_refuse(request,
                              "prompt is too long: %zu tokens > %zu maximum. This model's maximum "
                              "context length is %d tokens",
-                             count, longest, job->service->context);
+                             count, longest, request->service->context);
     }
     return true;
 }
 
-static size_t scores_a_token(const struct server_request *request)
-{
-    return request->top_logprobs == SERVER_NONE ? 0 : 1 + (size_t)request->top_logprobs;
-}
-
 /* Takes the echoed prompts' scores from `scores_left`. */
-static bool check_echo(const struct server_job *job, size_t *scores_left,
-                       struct server_failure *failure)
+static bool check_echo(const struct server_job *job, size_t *scores_left)
 {
-    const struct server_request *request = job->request;
+    struct server_request *request = job->request;
     size_t bytes = 0, scores = 0;
     for (int i = 0; request->echo && i < job->prompts.count; i++) {
         const struct moe_tokens *prompt = &job->prompts.tokens[i];
-        size_t own_scores = prompt->count * scores_a_token(request);
-        if (request->stream && own_scores > MOST_SCORES_IN_AN_EVENT) {
-            server_refuse_field(failure, "echo",
-                                "in a stream, 'echo' may ask for %d log-probabilities of "
-                                "one prompt",
-                                MOST_SCORES_IN_AN_EVENT);
-            return false;
-        }
+        size_t own_scores = prompt->count * (1 + request->top_logprobs);
+        if (request->stream && own_scores > MOST_SCORES_IN_AN_EVENT)
+            return server_refuse_field(request, "echo",
+                                       "in a stream, 'echo' may ask for %d log-probabilities of "
+                                       "one prompt",
+                                       MOST_SCORES_IN_AN_EVENT);
         scores += request->choices * own_scores;
-        bytes += request->choices * server_decoded_length(job->service, prompt);
+        bytes += request->choices * server_decoded_length(request->service, prompt);
     }
-    if (bytes > SERVER_MOST_BYTES) {
-        server_refuse_field(failure, "echo", "'echo' may ask for %d MiB of text",
-                            SERVER_MOST_BYTES >> 20);
-        return false;
-    }
-    if (scores > *scores_left) {
-        server_refuse_field(failure, "echo", "'echo' may ask for %d log-probabilities",
-                            MOST_SCORES);
-        return false;
-    }
+    if (bytes > SERVER_MOST_BYTES)
+        return server_refuse_field(request, "echo", "'echo' may ask for %d MiB of text",
+                                   SERVER_MOST_BYTES >> 20);
+    if (scores > *scores_left)
+        return server_refuse_field(request, "echo", "'echo' may ask for %d log-probabilities",
+                                   MOST_SCORES);
     *scores_left -= scores;
     return true;
 }
 
 /* Finds each choice's share of the limits, in tokens. A request that sets no length of its own is
  * not refused: its replies end at their share, as they would at the context's end. */
-static bool share_tokens(const struct server_job *job, size_t *share,
-                         struct server_failure *failure)
+static bool share_tokens(const struct server_job *job, size_t *share)
 {
-    const struct server_request *request = job->request;
-    size_t scores = MOST_SCORES, tokens = MOST_REPLY_TOKENS, width = scores_a_token(request);
-    if (!check_echo(job, &scores, failure))
+    struct server_request *request = job->request;
+    size_t scores = MOST_SCORES, tokens = MOST_REPLY_TOKENS, width = 1 + request->top_logprobs;
+    if (!check_echo(job, &scores))
         return false;
     if (width > 0 && scores / width < tokens)
         tokens = scores / width;
     *share = tokens / job->count;
     bool asks_for_more = request->gives_max_tokens && request->max_tokens > (int)*share;
     for (int i = 0; asks_for_more && i < job->prompts.count; i++)
-        if (job->service->context - job->prompts.tokens[i].count > *share) {
-            server_refuse_field(
-                failure, "max_tokens",
+        if (request->service->context - job->prompts.tokens[i].count > *share)
+            return server_refuse_field(
+                request, "max_tokens",
                 "a request's replies may have %d tokens and %d log-probabilities in all, so each "
                 "of these %d may have %zu tokens; lower 'max_tokens' or 'n'",
                 MOST_REPLY_TOKENS, MOST_SCORES, job->count, *share);
-            return false;
-        }
     return true;
 }
 
-bool server_job_start(struct server_job *job, struct server_failure *failure)
+bool server_job_start(struct server_job *job)
 {
+    struct server_request *request = job->request;
     draw_id(job);
     job->created = time(NULL);
     size_t share;
-    if (!take_room(job, failure) ||
-        !server_encode_prompts(&job->prompts, job->service, job->request, failure) ||
-        !check_lengths(job, failure) || !share_tokens(job, &share, failure) ||
-        !server_constrain(&job->prompts, job->service, job->request, job->cancellation, failure))
+    if (!take_room(job) || !server_encode_prompts(&job->prompts, request) || !check_lengths(job) ||
+        !share_tokens(job, &share) || !server_constrain(&job->prompts, request))
         return false;
-    int most = job->request->max_tokens;
-    bool ends_at_share =
-        most == SERVER_NONE || (!job->request->gives_max_tokens && most > (int)share);
+    int most = request->max_tokens;
+    bool ends_at_share = most == SERVER_NONE || (!request->gives_max_tokens && most > (int)share);
     struct moe_generation *generations[SERVER_MOST_CHOICES];
     for (int i = 0; i < job->count; i++) {
         struct server_choice *choice = &job->choices[i];
         *choice = (struct server_choice){
             .job = job, .index = i, .prompt = &job->prompts.tokens[i / job->request->choices]};
-        if (!server_choice_prepare(choice, failure))
+        if (!server_choice_prepare(choice))
             return false;
         if (ends_at_share)
             moe_generation_set_max_tokens(choice->generation, share);
@@ -149,7 +128,7 @@ bool server_job_start(struct server_job *job, struct server_failure *failure)
     }
     struct moe_error error;
     if (!moe_submit(generations, job->count, &error))
-        return server_refuse(failure, "%s", error.message);
+        return server_refuse(request, "%s", error.message);
     job->unfinished = job->count;
     job->submitted = true;
     return true;
@@ -171,48 +150,54 @@ double server_job_progress(const struct server_job *job)
 {
     double done = 0, all = 0;
     for (int i = 0; i < job->count; i += job->request->choices) {
-        done += job->choices[i].progress * job->choices[i].usage.prompt;
-        all += job->choices[i].usage.prompt;
+        double tokens = (double)job->choices[i].prompt->count;
+        done += job->choices[i].progress * tokens;
+        all += tokens;
     }
     return all > 0 ? done / all : 0;
 }
 
 /* Only one generation can be waited for, so with several the wait is short. */
-bool server_job_advance(struct server_job *job, double seconds, struct server_failure *failure)
+bool server_job_advance(struct server_job *job, double seconds)
 {
     const double among_several = 0.02;
+    if (!job->unfinished || job->request->failure.status)
+        return false;
     seconds = job->unfinished > 1 ? fmin(seconds, among_several) : seconds;
     for (struct server_choice *choice = job->choices; choice < job->choices + job->count; choice++)
-        while (!choice->finish && !(job->is_full && job->is_full(job->listener))) {
+        while (!choice->reply.finish &&
+               !(job->stream && job->stream->length >= SERVER_BLOCK_BYTES)) {
             const struct moe_event *event = moe_next_event(choice->generation, seconds);
             seconds = 0;
             if (!event)
                 break;
             note_time(choice, event);
-            if (!server_choice_take(choice, event, failure))
+            if (!server_choice_take(choice, event))
                 return false;
-            job->unfinished -= choice->finish != SERVER_UNFINISHED;
+            job->unfinished -= choice->reply.finish != MOE_UNFINISHED;
         }
-    return true;
+    return job->unfinished > 0;
 }
 
 struct server_usage server_job_usage(const struct server_job *job)
 {
     struct server_usage sum = {0};
-    for (int i = 0; i < job->count; i++) {
-        struct server_usage own = job->choices[i].usage;
+    for (int i = 0; job->submitted && i < job->count; i++) {
+        const struct server_choice *choice = &job->choices[i];
         bool is_first = i % job->request->choices == 0;
-        sum.prompt += is_first ? own.prompt : 0;
-        sum.cached += is_first ? own.cached : 0;
-        sum.generated += own.generated;
-        sum.reasoning += own.reasoning;
+        sum.prompt += is_first ? (int)choice->prompt->count : 0;
+        sum.cached += is_first ? choice->cached_tokens : 0;
+        sum.generated += choice->reply.tokens;
+        sum.reasoning += choice->reply.reasoning_tokens;
     }
     return sum;
 }
 
 void server_job_close(struct server_job *job)
 {
-    struct server_metrics *metrics = &job->service->metrics;
+    if (!job->choices)
+        return;
+    struct server_metrics *metrics = &job->request->service->metrics;
     struct server_usage usage = server_job_usage(job);
     for (int i = 0; i < job->count; i++)
         if (job->choices[i].generation)

@@ -1,28 +1,15 @@
-/* Reads and writes the server's JSON.
- *
- * Jansson has no integer past 2^63 - 1, and a real would change its digits. So such a *long
- * integer* is held as an object of one member, whose key no client can know and whose value is the
- * digits. server_dump writes the digits back. */
+/* Parses a request's body, within limits that bound its memory. */
 #pragma once
 
 #include "server/reader.h"
 
 enum { SERVER_MOST_BYTES = 16 << 20, SERVER_MOST_VALUES = 1 << 20 }; /* in one request */
 
-bool server_check_length(size_t bytes, struct server_failure *failure);
+bool server_check_length(struct server_request *request, size_t bytes);
 
-/* How many values a text has, found without parsing it. One that takes more room than a number
- * counts as several. It stops once it is past SERVER_MOST_VALUES. */
-size_t server_count_values(const char *text, size_t length);
+/* How many values `text` has, found without parsing it. A value that takes more room than a number
+ * counts as several. The count stops once it is past SERVER_MOST_VALUES. */
+size_t server_count_values(struct moe_span text);
 
-/* Parses a body, which must be an object within the limits on bytes, values and nesting. */
-json_t *server_parse(const char *text, size_t length, struct server_failure *failure);
-
-/* As json_loadb, with `flags` beside JSON_ALLOW_NUL. `cause` may be NULL. */
-json_t *server_load(const char *text, size_t length, size_t flags, json_error_t *cause);
-
-/* Compact JSON, for the caller to free. NULL if `value` is, or if memory has run out. */
-char *server_dump(const json_t *value);
-
-/* The digits of a long integer, with any sign. NULL for any other value. */
-const char *server_long_integer(const json_t *value);
+/* Returns an object that the request keeps, or NULL with a failure. */
+json_t *server_parse(struct server_request *request, struct moe_span text);

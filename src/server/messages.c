@@ -1,87 +1,86 @@
-/* Anthropic's /v1/messages. Each part of the one choice is a block of its content. */
-#include <string.h>
-
-#include "server/fields.h"
+/* Anthropic's /v1/messages. Each passage of the one choice is a block of its content. */
 #include "server/protocol.h"
 
 /* ---- The request ---- */
 
-/* An agent begins its system prompt with a line that differs in every request. It is for its
+/* An agent begins its system prompt with a line that differs in every request. The line is for its
  * makers' accounts, and would keep all that follows out of the prefix cache. */
-static json_t *without_billing(struct server_reader *reader, json_t *text)
+static json_t *without_billing(struct server_request *request, json_t *text)
 {
     static const char header[] = "x-anthropic-billing-header:";
     const char *start = json_string_value(text);
-    if (!start || strncmp(start, header, strlen(header)) != 0)
+    if (!start || !moe_begins(start, header))
         return text;
     size_t line = strcspn(start, "\n");
     line += start[line] == '\n';
-    return server_keep(reader, json_stringn(start + line, json_string_length(text) - line));
+    return server_keep(request, json_stringn(start + line, json_string_length(text) - line));
 }
 
-static void read_system(struct server_reader *reader, struct server_request *request)
+static void read_system(struct server_request *request)
 {
-    json_t *system = server_take(reader, reader->body, "system", SERVER_STRING | SERVER_LIST);
+    json_t *system = server_take(request, request->body, "system", SERVER_STRING | SERVER_LIST);
     for (size_t i = 0; i < (json_is_string(system) ? 1 : json_array_size(system)); i++) {
         json_t *block = json_array_get(system, i),
-               *text = block ? server_need(reader, block, "text", SERVER_STRING) : system;
-        server_check_rest(reader, block, "block");
-        if (json_string_length(text = without_billing(reader, text)) > 0)
-            server_add_text(reader, request, "system", text, true);
+               *text = block ? server_need(request, block, "text", SERVER_STRING) : system;
+        server_check_rest(request, block, "block");
+        if (json_string_length(text = without_billing(request, text)) > 0)
+            server_add_text(request, "system", text, true);
     }
 }
 
-static void read_result(struct server_reader *reader, struct server_request *request, json_t *block)
+static void read_result(struct server_request *request, json_t *block)
 {
     bool failed = false;
-    server_take_flag(reader, block, "is_error", &failed);
-    json_t *id = server_need(reader, block, "tool_use_id", SERVER_STRING),
-           *content = server_take(reader, block, "content", SERVER_STRING | SERVER_LIST),
-           *parts = server_add_result(reader, request, id, content);
+    server_take_flag(request, block, "is_error", &failed);
+    json_t *id = server_need(request, block, "tool_use_id", SERVER_STRING),
+           *content = server_take(request, block, "content", SERVER_STRING | SERVER_LIST),
+           *parts = server_add_result(request, id, content);
     if (failed)
         json_array_insert_new(parts, 0, json_pack("{ss ss}", "type", "text", "text", "Error:"));
 }
 
-static void read_tool(struct server_reader *reader, struct server_request *request, json_t *tool)
+static void read_tool(struct server_request *request, json_t *tool)
 {
-    json_t *type = server_take(reader, tool, "type", SERVER_STRING);
-    if (type && !server_is(type, "custom")) {
-        server_leave_out_tool(reader, request, json_string_value(type));
+    json_t *type = server_take(request, tool, "type", SERVER_STRING);
+    if (type && !moe_json_is(type, "custom")) {
+        server_leave_out_tool(request, json_string_value(type));
         return;
     }
-    json_t *function = server_add_tool(reader, request, tool, "input_schema"),
-           *examples = server_take(reader, tool, "input_examples", SERVER_LIST);
-    char *text = json_array_size(examples) ? server_dump(examples) : NULL;
-    if (text)
-        server_describe(reader, function, "Examples of its input:", text);
-    else if (json_array_size(examples))
-        (void)server_fail_for_memory(reader->failure);
-    free(text);
-    server_check_rest(reader, tool, "messages tool");
+    json_t *function = server_add_tool(request, tool, "input_schema"),
+           *examples = server_take(request, tool, "input_examples", SERVER_LIST);
+    if (json_array_size(examples) > 0) {
+        struct moe_bytes text = {0};
+        moe_json_write(&text, examples);
+        if (text.failed)
+            server_fail_for_memory(request);
+        else
+            server_describe(request, function, "Examples of its input:", text.data);
+        free(text.data);
+    }
+    server_check_rest(request, tool, "messages tool");
 }
 
-/* A block may offer a tool, or withdraw one, from its place on. Only the last state matters. */
-static void read_tool_change(struct server_reader *reader, struct server_request *request,
-                             json_t *block, bool withdraws)
+/* A block may offer a tool, or withdraw one, from there on. Only the last state matters. */
+static void read_tool_change(struct server_request *request, json_t *block, bool withdraws)
 {
-    json_t *tool = server_need(reader, block, "tool", SERVER_OBJECT),
-           *definition = server_take(reader, tool, "definition", SERVER_OBJECT);
+    json_t *tool = server_need(request, block, "tool", SERVER_OBJECT),
+           *definition = server_take(request, tool, "definition", SERVER_OBJECT);
     const char *name = json_string_value(json_object_get(definition ? definition : tool, "name"));
     if (name)
-        server_set(reader, request->withdrawn, name, json_boolean(withdraws));
+        server_set(request, request->withdrawn, name, json_boolean(withdraws));
     if (definition)
-        read_tool(reader, request, definition);
+        read_tool(request, definition);
 }
 
 /* Of two tools with one name, the later one stays. */
-static void apply_tool_changes(struct server_reader *reader, struct server_request *request)
+static void apply_tool_changes(struct server_request *request)
 {
     if (json_object_size(request->withdrawn) == 0)
         return;
-    json_t *by_name = server_keep(reader, json_object()), *tool;
+    json_t *by_name = server_keep(request, json_object()), *tool;
     for (size_t i = 0; i < json_array_size(request->tools); i++) {
         tool = json_array_get(request->tools, i);
-        server_set(reader, by_name,
+        server_set(request, by_name,
                    json_string_value(json_object_get(json_object_get(tool, "function"), "name")),
                    json_incref(tool));
     }
@@ -89,119 +88,113 @@ static void apply_tool_changes(struct server_reader *reader, struct server_reque
     const char *name;
     json_object_foreach (by_name, name, tool)
         if (!json_is_true(json_object_get(request->withdrawn, name)))
-            server_append(reader, request->tools, json_incref(tool));
+            server_append(request, request->tools, json_incref(tool));
 }
 
-static void read_block(struct server_reader *reader, struct server_request *request,
-                       const char *role, json_t *block, bool is_newest)
+static void read_block(struct server_request *request, const char *role, json_t *block,
+                       bool is_newest)
 {
     const char *type = json_string_value(json_object_get(block, "type"));
     bool replies = strcmp(role, "assistant") == 0;
     type = type ? type : "";
-    if (strcmp(type, "redacted_thinking") == 0 || server_leave_out_hosted_call(reader, type))
+    if (strcmp(type, "redacted_thinking") == 0 || server_leave_out_hosted_call(request, type))
         return;
     if (replies && strcmp(type, "thinking") == 0) {
-        server_add_reasoning(reader, request,
-                             server_need(reader, block, "thinking", SERVER_STRING));
+        server_add_reasoning(request, server_need(request, block, "thinking", SERVER_STRING));
     } else if (replies && strcmp(type, "tool_use") == 0) {
-        json_t *id = server_need(reader, block, "id", SERVER_STRING),
-               *name = server_need(reader, block, "name", SERVER_STRING);
-        server_add_call(reader, request, id, name,
-                        server_need(reader, block, "input", SERVER_OBJECT));
+        json_t *id = server_need(request, block, "id", SERVER_STRING),
+               *name = server_need(request, block, "name", SERVER_STRING);
+        server_add_call(request, id, name, server_need(request, block, "input", SERVER_OBJECT));
     } else if (!replies && strcmp(type, "tool_result") == 0) {
-        read_result(reader, request, block);
+        read_result(request, block);
     } else if (strcmp(type, "tool_addition") == 0 || strcmp(type, "tool_removal") == 0) {
-        read_tool_change(reader, request, block, strcmp(type, "tool_removal") == 0);
+        read_tool_change(request, block, strcmp(type, "tool_removal") == 0);
     } else {
-        server_add_text(reader, request, role, server_read_text(reader, block, role, is_newest),
-                        true);
+        server_add_text(request, role, server_read_text(request, block, role, is_newest), true);
         return;
     }
-    server_check_rest(reader, block, "block");
+    server_check_rest(request, block, "block");
 }
 
 /* The request sets an effort, and any of its messages may change that. */
-static void read_effort(struct server_reader *reader, struct server_request *request,
-                        json_t *config)
+static void read_effort(struct server_request *request, json_t *config)
 {
-    server_hint_effort(reader, request, server_take(reader, config, "effort", SERVER_STRING));
+    server_hint_effort(request, server_take(request, config, "effort", SERVER_STRING));
 }
 
-static void read_messages(struct server_reader *reader, struct server_request *request)
+static void read_messages(struct server_request *request)
 {
-    json_t *messages = server_need(reader, reader->body, "messages", SERVER_LIST);
+    json_t *messages = server_need(request, request->body, "messages", SERVER_LIST);
     size_t newest = server_newest_user_message(messages);
     const char *role = "";
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);
-        role = server_need_word(reader, message, "role");
-        json_t *content = server_need(reader, message, "content", SERVER_STRING | SERVER_LIST);
+        role = server_need_word(request, message, "role");
+        json_t *content = server_need(request, message, "content", SERVER_STRING | SERVER_LIST);
         if (json_is_string(content))
-            server_add_text(reader, request, role, content, true);
+            server_add_text(request, role, content, true);
         for (size_t at = 0; at < json_array_size(content); at++)
-            read_block(reader, request, role, json_array_get(content, at), i == newest);
-        json_t *config = server_take(reader, message, "output_config", SERVER_OBJECT);
-        read_effort(reader, request, config);
-        server_check_rest(reader, config, "message's output_config");
-        server_check_rest(reader, message, "message");
+            read_block(request, role, json_array_get(content, at), i == newest);
+        json_t *config = server_take(request, message, "output_config", SERVER_OBJECT);
+        read_effort(request, config);
+        server_check_rest(request, config, "message's output_config");
+        server_check_rest(request, message, "message");
     }
     /* If all of the assistant's blocks were left out, its turn begins afresh. */
     const json_t *last = json_array_get(request->messages, json_array_size(request->messages) - 1);
     request->continues =
-        strcmp(role, "assistant") == 0 && server_is(json_object_get(last, "role"), role);
+        strcmp(role, "assistant") == 0 && moe_json_is(json_object_get(last, "role"), role);
 }
 
-static void read_tools(struct server_reader *reader, struct server_request *request)
+static void read_tools(struct server_request *request)
 {
-    json_t *tools = server_take(reader, reader->body, "tools", SERVER_LIST);
+    json_t *tools = server_take(request, request->body, "tools", SERVER_LIST);
     for (size_t i = 0; i < json_array_size(tools); i++)
-        read_tool(reader, request, json_array_get(tools, i));
-    json_t *choice = server_take(reader, reader->body, "tool_choice", SERVER_OBJECT);
-    if (!choice)
+        read_tool(request, json_array_get(tools, i));
+    json_t *given = server_take(request, request->body, "tool_choice", SERVER_OBJECT);
+    if (!given)
         return;
     bool one_call = false;
-    server_take_flag(reader, choice, "disable_parallel_tool_use", &one_call);
+    server_take_flag(request, given, "disable_parallel_tool_use", &one_call);
     request->parallel_calls = !one_call;
-    const char *type = server_need_word(reader, choice, "type");
+    const char *type = server_need_word(request, given, "type");
     if (strcmp(type, "tool") == 0)
-        request->tool = server_need_word(reader, choice, "name");
-    server_read_tool_use(reader, request,
-                         request->tool || strcmp(type, "any") == 0 ? "required" : type);
-    server_check_rest(reader, choice, "messages tool_choice");
+        request->tool = server_need_word(request, given, "name");
+    server_read_tool_use(request, request->tool || strcmp(type, "any") == 0 ? "required" : type);
+    server_check_rest(request, given, "messages tool_choice");
 }
 
-static void read_request(struct server_reader *reader, struct server_request *request)
+static void read_request(struct server_request *request)
 {
-    json_t *body = reader->body;
-    read_system(reader, request);
-    read_tools(reader, request);
-    server_read_common(reader, request);
-    server_read_max_tokens(reader, request, "max_tokens");
-    server_read_stops(reader, request, "stop_sequences");
+    json_t *body = request->body;
+    read_system(request);
+    read_tools(request);
+    server_read_common(request);
+    server_read_max_tokens(request, "max_tokens");
+    server_read_stops(request, "stop_sequences");
 
-    json_t *thinking = server_take(reader, body, "thinking", SERVER_OBJECT),
-           *config = server_take(reader, body, "output_config", SERVER_OBJECT),
-           *format = server_take(reader, config, "format", SERVER_OBJECT);
-    read_effort(reader, request, config);
-    read_messages(reader, request);
-    apply_tool_changes(reader, request);
-    const char *mode = thinking ? server_need_word(reader, thinking, "type") : "";
+    json_t *thinking = server_take(request, body, "thinking", SERVER_OBJECT),
+           *config = server_take(request, body, "output_config", SERVER_OBJECT),
+           *format = server_take(request, config, "format", SERVER_OBJECT);
+    read_effort(request, config);
+    read_messages(request);
+    apply_tool_changes(request);
+    const char *mode = thinking ? server_need_word(request, thinking, "type") : "";
     bool enabled = strcmp(mode, "enabled") == 0 || strcmp(mode, "adaptive") == 0;
     if (enabled || strcmp(mode, "disabled") == 0)
-        server_set(reader, request->hints, "enable_thinking", json_boolean(enabled));
+        server_set(request, request->hints, "enable_thinking", json_boolean(enabled));
     else if (thinking)
-        server_refuse_field(reader->failure, "thinking",
-                            "'thinking' of the type '%.60s' is not supported", mode);
-    server_read_reasoning_budget(reader, request, thinking, "budget_tokens");
+        server_refuse_field(request, "thinking", "'thinking' of the type '%.60s' is not supported",
+                            mode);
+    server_read_reasoning_budget(request, thinking, "budget_tokens");
     if (format)
-        server_read_format(reader, request, server_need_word(reader, format, "type"), format);
-    json_t *management = server_take(reader, body, "context_management", SERVER_OBJECT);
-    server_read_context_edits(reader, request,
-                              server_take(reader, management, "edits", SERVER_LIST));
-    server_check_rest(reader, management, "context_management");
-    server_check_rest(reader, thinking, "thinking");
-    server_check_rest(reader, config, "output_config");
-    server_check_rest(reader, body, "messages");
+        server_read_format(request, server_need_word(request, format, "type"), format);
+    json_t *management = server_take(request, body, "context_management", SERVER_OBJECT);
+    server_read_context_edits(request, server_take(request, management, "edits", SERVER_LIST));
+    server_check_rest(request, management, "context_management");
+    server_check_rest(request, thinking, "thinking");
+    server_check_rest(request, config, "output_config");
+    server_check_rest(request, body, "messages");
 }
 
 /* ---- The result ---- */
@@ -219,26 +212,24 @@ static json_t *error_of(const struct server_failure *failure)
     };
     const char *type = types[failure->status] ? types[failure->status] : "invalid_request_error";
     return json_pack("{ss s{ss ss}}", "type", "error", "error", "type", type, "message",
-                     failure->message);
+                     failure->error.message);
 }
 
 /* A call that has just begun has no text. */
-static json_t *input_of(const struct server_part *call)
+static json_t *input_of(const struct moe_passage *call)
 {
-    const json_t *text = server_last_text(call);
-    return text ? server_load(json_string_value(text), json_string_length(text), 0, NULL)
-                : json_object();
+    return call->text.length ? moe_json_parse(moe_bytes_span(&call->text), 0, NULL) : json_object();
 }
 
-static json_t *block_of(const struct server_part *part)
+static json_t *block_of(const struct moe_passage *passage)
 {
-    if (part->kind == MOE_ITEM_CALL)
-        return json_pack("{ss sO sO so}", "type", "tool_use", "id", part->id, "name", part->name,
-                         "input", input_of(part));
-    if (part->kind == MOE_ITEM_REASONING)
-        return json_pack("{ss so ss}", "type", "thinking", "thinking", server_part_text(part),
+    if (passage->kind == MOE_ITEM_CALL)
+        return json_pack("{ss sO sO so}", "type", "tool_use", "id", passage->id, "name",
+                         passage->name, "input", input_of(passage));
+    if (passage->kind == MOE_ITEM_REASONING)
+        return json_pack("{ss so ss}", "type", "thinking", "thinking", server_passage_text(passage),
                          "signature", "");
-    return json_pack("{ss so}", "type", "text", "text", server_part_text(part));
+    return json_pack("{ss so}", "type", "text", "text", server_passage_text(passage));
 }
 
 /* Here the input's count leaves out what was cached. */
@@ -252,26 +243,22 @@ static json_t *usage_of(const struct server_job *job)
 
 static json_t *ending_of(const struct server_choice *choice)
 {
-    static const char *const reasons[] = {[SERVER_END_OF_TURN] = "end_turn",
-                                          [SERVER_STOP_STRING] = "stop_sequence",
-                                          [SERVER_CALLS] = "tool_use",
-                                          [SERVER_MAX_TOKENS] = "max_tokens",
-                                          [SERVER_FULL_CONTEXT] = "model_context_window_exceeded"};
-    struct moe_span stop = {0};
-    if (choice->finish == SERVER_STOP_STRING)
-        stop = moe_parser_stop_string(choice->parser);
-    return json_pack("{ss? so?}", "stop_reason", reasons[choice->finish], "stop_sequence",
-                     json_stringn(stop.text, stop.length));
+    const struct moe_transcript *reply = &choice->reply;
+    bool at_stop_string = reply->finish == MOE_FINISH_STOP_STRING && reply->calls == 0;
+    return json_pack(
+        "{ss? so?}", "stop_reason", moe_transcript_ending(reply).anthropic, "stop_sequence",
+        at_stop_string ? moe_json_string(moe_parser_stop_string(reply->parser)) : NULL);
 }
 
 static json_t *result(const struct server_job *job)
 {
     json_t *content = json_array();
-    for (int i = 0; i < job->choices->part_count; i++)
-        content = server_with(content, block_of(&job->choices->parts[i]));
-    json_t *message = json_pack("{ss+ ss ss so so so}", "id", "msg_", job->id, "type", "message",
-                                "role", "assistant", "model", json_copy(job->service->name),
-                                "content", content, "usage", usage_of(job));
+    for (size_t i = 0; i < job->choices->reply.passages.count; i++)
+        content = moe_json_with(content, block_of(&job->choices->reply.passages.items[i]));
+    json_t *message =
+        json_pack("{ss+ ss ss so so so}", "id", "msg_", job->id, "type", "message", "role",
+                  "assistant", "model", json_copy(job->request->service->name), "content", content,
+                  "usage", usage_of(job));
     if (json_object_update_new(message, ending_of(job->choices)) == 0)
         return message;
     json_decref(message);
@@ -280,51 +267,51 @@ static json_t *result(const struct server_job *job)
 
 /* ---- The stream ---- */
 
-static void begin(struct server_stream *stream, const struct server_job *job)
+static void begin(struct server_job *job)
 {
-    server_send(stream, json_pack("{ss so}", "type", "message_start", "message", result(job)));
+    server_send(job, json_pack("{ss so}", "type", "message_start", "message", result(job)));
 }
 
-static json_t *delta_of(const struct server_part *part)
+static json_t *delta_of(const struct moe_passage *passage)
 {
     static const char *const words[][2] = {
         [MOE_ITEM_ANSWER] = {"text_delta", "text"},
         [MOE_ITEM_REASONING] = {"thinking_delta", "thinking"},
         [MOE_ITEM_CALL] = {"input_json_delta", "partial_json"},
     };
-    return json_pack("{ss sO}", "type", words[part->kind][0], words[part->kind][1],
-                     server_last_text(part));
+    return json_pack("{ss so}", "type", words[passage->kind][0], words[passage->kind][1],
+                     moe_json_string(moe_latest_text(passage)));
 }
 
-static void tell(struct server_stream *stream, struct server_choice *choice, enum server_news news)
+static void tell(struct server_choice *choice, enum moe_news news)
 {
-    int index = choice->part_count - 1;
-    if (news == SERVER_PART_BEGINS)
-        server_send(stream, json_pack("{ss si so}", "type", "content_block_start", "index", index,
-                                      "content_block", block_of(&choice->parts[index])));
-    else if (news == SERVER_TEXT)
-        server_send(stream, json_pack("{ss si so}", "type", "content_block_delta", "index", index,
-                                      "delta", delta_of(&choice->parts[index])));
-    else if (news == SERVER_PART_ENDS)
-        server_send(stream, json_pack("{ss si}", "type", "content_block_stop", "index", index));
+    struct server_job *job = choice->job;
+    const struct moe_passage *passage = moe_last_passage(&choice->reply);
+    int index = (int)choice->reply.passages.count - 1;
+    if (news == MOE_PASSAGE_BEGINS)
+        server_send(job, json_pack("{ss si so}", "type", "content_block_start", "index", index,
+                                   "content_block", block_of(passage)));
+    else if (news == MOE_PASSAGE_GROWS)
+        server_send(job, json_pack("{ss si so}", "type", "content_block_delta", "index", index,
+                                   "delta", delta_of(passage)));
+    else if (news == MOE_PASSAGE_ENDS)
+        server_send(job, json_pack("{ss si}", "type", "content_block_stop", "index", index));
 }
 
-static void ping(struct server_stream *stream, const struct server_job *job)
+static void ping(struct server_job *job)
 {
-    (void)job;
-    server_send(stream, json_pack("{ss}", "type", "ping"));
+    server_send(job, json_pack("{ss}", "type", "ping"));
 }
 
-static void end(struct server_stream *stream, const struct server_job *job,
-                const struct server_failure *failure)
+static void end(struct server_job *job)
 {
-    if (failure) {
-        server_send(stream, error_of(failure));
+    if (job->request->failure.status) {
+        server_send(job, error_of(&job->request->failure));
         return;
     }
-    server_send(stream, json_pack("{ss so so}", "type", "message_delta", "delta",
-                                  ending_of(job->choices), "usage", usage_of(job)));
-    server_send(stream, json_pack("{ss}", "type", "message_stop"));
+    server_send(job, json_pack("{ss so so}", "type", "message_delta", "delta",
+                               ending_of(job->choices), "usage", usage_of(job)));
+    server_send(job, json_pack("{ss}", "type", "message_stop"));
 }
 
 const struct server_protocol server_messages = {.read = read_request,

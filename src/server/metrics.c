@@ -19,12 +19,12 @@ void server_count_first_token(struct server_metrics *metrics, double seconds)
     metrics->first_token_microseconds += (int64_t)(1e6 * seconds);
 }
 
-static void describe(FILE *out, const char *name, const char *type, const char *help)
+static void describe(struct moe_bytes *out, const char *name, const char *type, const char *help)
 {
-    fprintf(out, "# HELP " PREFIX "%s %s\n# TYPE " PREFIX "%s %s\n", name, help, name, type);
+    moe_put(out, "# HELP " PREFIX "%s %s\n# TYPE " PREFIX "%s %s\n", name, help, name, type);
 }
 
-static void write_first_tokens(struct server_metrics *metrics, FILE *out)
+static void write_first_tokens(struct server_metrics *metrics, struct moe_bytes *out)
 {
     static const char name[] = "time_to_first_token_seconds";
     describe(out, name, "histogram", "From a choice's submission to its first token.");
@@ -34,13 +34,14 @@ static void write_first_tokens(struct server_metrics *metrics, FILE *out)
         if (isfinite(bounds[i]))
             snprintf(bound, sizeof bound, "%g", bounds[i]);
         count += metrics->first_tokens[i];
-        fprintf(out, PREFIX "%s_bucket{le=\"%s\"} %" PRId64 "\n", name, bound, count);
+        moe_put(out, PREFIX "%s_bucket{le=\"%s\"} %" PRId64 "\n", name, bound, count);
     }
-    fprintf(out, PREFIX "%s_sum %f\n" PREFIX "%s_count %" PRId64 "\n", name,
+    moe_put(out, PREFIX "%s_sum %f\n" PREFIX "%s_count %" PRId64 "\n", name,
             1e-6 * (double)metrics->first_token_microseconds, name, count);
 }
 
-void server_write_metrics(struct server_metrics *metrics, struct moe_engine *engine, FILE *out)
+void server_write_metrics(struct server_metrics *metrics, struct moe_engine *engine,
+                          struct moe_bytes *out)
 {
     int64_t pool = engine->config->settings.options.context;
     const struct {
@@ -67,12 +68,12 @@ void server_write_metrics(struct server_metrics *metrics, struct moe_engine *eng
     };
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
         describe(out, rows[i].name, rows[i].type, rows[i].help);
-        fprintf(out, PREFIX "%s %" PRId64 "\n", rows[i].name, rows[i].value);
+        moe_put(out, PREFIX "%s %" PRId64 "\n", rows[i].name, rows[i].value);
     }
     describe(out, "requests_total", "counter", "Requests that have ended; 499 is a hang-up.");
     for (int status = 0; status < SERVER_STATUSES; status++)
         if (metrics->responses[status])
-            fprintf(out, PREFIX "requests_total{status=\"%d\"} %" PRId64 "\n", status,
+            moe_put(out, PREFIX "requests_total{status=\"%d\"} %" PRId64 "\n", status,
                     (int64_t)metrics->responses[status]);
     write_first_tokens(metrics, out);
 }

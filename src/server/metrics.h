@@ -1,9 +1,9 @@
-/* What the server counts, for Prometheus. It starts as zeros. */
+/* What the server counts, for Prometheus. The counts start as zeros. */
 #pragma once
 
 #include <stdatomic.h>
 
-#include "moe_sched.h"
+#include "base/bytes.h"
 
 enum { SERVER_STATUSES = 600, SERVER_BUCKETS = 12 };
 
@@ -15,4 +15,5 @@ struct server_metrics {
 };
 
 void server_count_first_token(struct server_metrics *metrics, double seconds);
-void server_write_metrics(struct server_metrics *metrics, struct moe_engine *engine, FILE *out);
+void server_write_metrics(struct server_metrics *metrics, struct moe_engine *engine,
+                          struct moe_bytes *out);

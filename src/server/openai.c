@@ -1,10 +1,5 @@
 #include "server/openai.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "server/fields.h"
-
 json_t *openai_error(const struct server_failure *failure)
 {
     const char *type = "invalid_request_error", *code = failure->code;
@@ -14,24 +9,24 @@ json_t *openai_error(const struct server_failure *failure)
         type = "rate_limit_error", code = "rate_limit_exceeded";
     else if (failure->status == SERVER_UNAUTHORIZED)
         code = "invalid_api_key";
-    return json_pack("{s{ss ss ss? ss?}}", "error", "message", failure->message, "type", type,
+    return json_pack("{s{ss ss ss? ss?}}", "error", "message", failure->error.message, "type", type,
                      "param", *failure->param ? failure->param : NULL, "code", code);
 }
 
-void openai_read_options(struct server_reader *reader, struct server_request *request)
+void openai_read_options(struct server_request *request)
 {
-    server_read_common(reader, request);
-    server_take_integer(reader, "n", 1, SERVER_MOST_CHOICES, &request->choices);
-    server_read_max_tokens(reader, request, "max_tokens");
-    server_read_max_tokens(reader, request, "max_completion_tokens");
-    server_read_stops(reader, request, "stop");
-    json_t *format = server_take(reader, reader->body, "response_format", SERVER_OBJECT);
+    server_read_common(request);
+    server_take_integer(request, "n", 1, SERVER_MOST_CHOICES, &request->choices);
+    server_read_max_tokens(request, "max_tokens");
+    server_read_max_tokens(request, "max_completion_tokens");
+    server_read_stops(request, "stop");
+    json_t *format = server_take(request, request->body, "response_format", SERVER_OBJECT);
     if (!format)
         return;
-    const char *type = server_need_word(reader, format, "type");
-    json_t *inner = server_take(reader, format, "json_schema", SERVER_OBJECT);
-    server_read_format(reader, request, type, inner ? inner : format);
-    server_check_rest(reader, format, "format");
+    const char *type = server_need_word(request, format, "type");
+    json_t *inner = server_take(request, format, "json_schema", SERVER_OBJECT);
+    server_read_format(request, type, inner ? inner : format);
+    server_check_rest(request, format, "format");
 }
 
 static json_t *usage_of(const struct server_job *job)
@@ -49,58 +44,46 @@ static json_t *wrap(const struct server_job *job, json_t *choices, bool with_usa
     const char *chat_object = job->request->stream ? "chat.completion.chunk" : "chat.completion";
     return json_pack("{ss+ ss sI so so so*}", "id", chats ? "chatcmpl-" : "cmpl-", job->id,
                      "object", chats ? chat_object : "text_completion", "created",
-                     (json_int_t)job->created, "model", json_copy(job->service->name), "choices",
-                     choices, "usage", with_usage ? usage_of(job) : NULL);
+                     (json_int_t)job->created, "model", json_copy(job->request->service->name),
+                     "choices", choices, "usage", with_usage ? usage_of(job) : NULL);
 }
 
-json_t *openai_result(const struct server_job *job, json_t *choices)
+json_t *openai_result(const struct server_job *job, json_t *(*make)(struct server_lazy_list *list))
 {
-    return wrap(job, choices, true);
+    const struct server_lazy_list choices = {
+        .make = make, .source = job->choices, .end = job->count};
+    return wrap(job, server_lazy(choices), true);
 }
 
-void openai_send(struct server_stream *stream, const struct server_job *job, json_t *choice)
+void openai_send(struct server_job *job, json_t *choice)
 {
-    server_send(stream, wrap(job, json_pack("[o]", choice), job->request->running_usage));
+    server_send(job, wrap(job, json_pack("[o]", choice), job->request->running_usage));
 }
 
-void openai_ping(struct server_stream *stream, const struct server_job *job)
+void openai_ping(struct server_job *job)
 {
-    (void)job;
-    fputs(": ping\n\n", stream->out);
+    moe_put(job->stream, ": ping\n\n");
 }
 
-void openai_end(struct server_stream *stream, const struct server_job *job,
-                const struct server_failure *failure)
+void openai_end(struct server_job *job)
 {
-    if (failure)
-        server_send(stream, openai_error(failure));
+    if (job->request->failure.status)
+        server_send(job, openai_error(&job->request->failure));
     else if (job->request->stream_usage)
-        server_send(stream, wrap(job, json_array(), true));
-    fputs("data: [DONE]\n\n", stream->out);
-}
-
-const char *openai_finish_reason(const struct server_choice *choice)
-{
-    static const char *const reasons[] = {[SERVER_END_OF_TURN] = "stop",
-                                          [SERVER_STOP_STRING] = "stop",
-                                          [SERVER_CALLS] = "tool_calls",
-                                          [SERVER_MAX_TOKENS] = "length",
-                                          [SERVER_FULL_CONTEXT] = "length"};
-    return reasons[choice->finish];
+        server_send(job, wrap(job, json_array(), true));
+    moe_put(job->stream, "data: [DONE]\n\n");
 }
 
 json_t *openai_token(const struct server_job *job, int32_t token)
 {
-    struct moe_span text = moe_decode(job->service->vocab, token);
-    json_t *string =
-        memchr(text.text, 0, text.length) ? NULL : json_stringn(text.text, text.length);
-    char *spelled = string ? NULL : malloc(sizeof "bytes:" + 4 * text.length);
-    if (!spelled)
+    struct moe_span text = moe_decode(job->request->service->vocab, token);
+    json_t *string = memchr(text.text, 0, text.length) ? NULL : moe_json_string(text);
+    if (string)
         return string;
-    char *end = stpcpy(spelled, "bytes:");
+    struct moe_bytes escapes = {0};
     for (size_t i = 0; i < text.length; i++)
-        end += sprintf(end, "\\x%02x", (unsigned char)text.text[i]);
-    string = json_string(spelled);
-    free(spelled);
+        moe_put(&escapes, "\\x%02x", (unsigned char)text.text[i]);
+    string = escapes.failed ? NULL : json_sprintf("bytes:%s", moe_bytes_span(&escapes).text);
+    free(escapes.data);
     return string;
 }

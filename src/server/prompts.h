@@ -1,7 +1,7 @@
 /* From a request to the tokens of its prompts, and the grammar of its replies. */
 #pragma once
 
-#include "server/service.h"
+#include "server/json.h"
 
 /* Starts as zeros. */
 struct server_prompts {
@@ -11,18 +11,14 @@ struct server_prompts {
     int count;
 };
 
-bool server_encode_prompts(struct server_prompts *prompts, const struct server_service *service,
-                           const struct server_request *request, struct server_failure *failure);
+bool server_encode_prompts(struct server_prompts *prompts, struct server_request *request);
 
 /* Makes the grammar, if the request needs one. */
-bool server_constrain(struct server_prompts *prompts, const struct server_service *service,
-                      const struct server_request *request, struct moe_cancellation cancellation,
-                      struct server_failure *failure);
+bool server_constrain(struct server_prompts *prompts, struct server_request *request);
 void server_prompts_free(struct server_prompts *prompts);
 
 /* Appends the tokens of a text, in which special tokens are parsed, or of a list of ids. */
-bool server_encode(const struct server_service *service, const json_t *prompt,
-                   struct moe_tokens *tokens, struct server_failure *failure);
+bool server_encode(struct server_request *request, const json_t *prompt, struct moe_tokens *tokens);
 
 /* With special tokens spelled out, and U+FFFD for what is not UTF-8. */
 json_t *server_decode(const struct server_service *service, const struct moe_tokens *tokens);

@@ -1,36 +1,19 @@
-/* Writes a call's answer. */
+/* Writes a transfer's answer. */
 #include "server/transfer.h"
 
 #include <math.h>
 #include <poll.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define IGNORED_HEADER "X-Ignored-Fields"
 
-enum { BLOCK_BYTES = 64 << 10 };
-
-bool server_buffer_open(struct server_buffer *buffer)
-{
-    return (buffer->file = open_memstream(&buffer->data, &buffer->length)) != NULL;
-}
-
-void server_buffer_close(struct server_buffer *buffer)
-{
-    if (buffer->file)
-        fclose(buffer->file);
-    free(buffer->data);
-    *buffer = (struct server_buffer){0};
-}
-
 /* Takes over the response, which may be NULL. */
-static enum MHD_Result queue(struct server_call *call, enum server_status status,
+static enum MHD_Result queue(struct server_transfer *transfer, enum server_status status,
                              struct MHD_Response *response, const char *type)
 {
     if (!response)
         return MHD_NO;
-    const struct server_route *route = call->exchange.route;
-    const char *ignored = call->exchange.reader.ignored;
+    const struct server_route *route = transfer->exchange.route;
+    const char *ignored = transfer->exchange.request.ignored;
     const char *const headers[][2] = {
         {IGNORED_HEADER, *ignored ? ignored : NULL},
         {"Access-Control-Expose-Headers", *ignored ? IGNORED_HEADER : NULL},
@@ -38,193 +21,159 @@ static enum MHD_Result queue(struct server_call *call, enum server_status status
         {MHD_HTTP_HEADER_CACHE_CONTROL, "no-store"},
         {"X-Accel-Buffering", "no"}, /* or nginx would hold back a stream */
         {MHD_HTTP_HEADER_ACCESS_CONTROL_ALLOW_ORIGIN,
-         server_allowed_origin(&call->http->access, call->connection)},
+         server_allowed_origin(&transfer->http->access, transfer->connection)},
         {MHD_HTTP_HEADER_WWW_AUTHENTICATE, status == SERVER_UNAUTHORIZED ? "Bearer" : NULL},
         {MHD_HTTP_HEADER_ALLOW, status == SERVER_WRONG_METHOD && route ? route->method : NULL},
         {MHD_HTTP_HEADER_RETRY_AFTER, status == SERVER_BUSY ? "1" : NULL},
         {MHD_HTTP_HEADER_CONNECTION,
-         status == SERVER_BUSY || call->http->draining ? "close" : NULL},
+         status == SERVER_BUSY || transfer->http->draining ? "close" : NULL},
     };
     for (int i = 0; i < MOE_COUNT(headers); i++)
         if (headers[i][1])
             MHD_add_response_header(response, headers[i][0], headers[i][1]);
-    call->status = status;
-    server_connection_await_client(call->connection);
-    enum MHD_Result result = MHD_queue_response(call->connection, status, response);
+    transfer->status = status;
+    server_connection_await_client(transfer->connection);
+    enum MHD_Result result = MHD_queue_response(transfer->connection, status, response);
     MHD_destroy_response(response);
     return result;
 }
 
 /* libmicrohttpd itself sees a hang-up only when a write fails. */
-static bool has_hung_up(const struct server_call *call)
+static bool has_hung_up(const struct server_transfer *transfer)
 {
     struct pollfd socket = {
-        .fd = MHD_get_connection_info(call->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+        .fd = MHD_get_connection_info(transfer->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
                   ->connect_fd,
         .events = POLLRDHUP};
     return poll(&socket, 1, 0) > 0;
 }
 
-bool server_call_is_abandoned(void *argument)
+bool server_is_abandoned(void *argument)
 {
-    struct server_call *call = argument;
-    struct server_failure *failure = &call->exchange.failure;
-    if (call->http->out_of_time)
-        server_failure_set(failure, SERVER_STOPPING,
-                           "the server stopped before the reply had ended");
-    else if (has_hung_up(call))
-        server_failure_set(failure, SERVER_HUNG_UP, "the client has hung up");
-    return failure->status != 0;
+    struct server_transfer *transfer = argument;
+    struct server_request *request = &transfer->exchange.request;
+    if (transfer->http->out_of_time)
+        server_fail(request, SERVER_STOPPING, "the server stopped before the reply had ended");
+    else if (has_hung_up(transfer))
+        server_fail(request, SERVER_HUNG_UP, "the client has hung up");
+    return request->failure.status != 0;
 }
 
 /* Waits a moment at most. Returns whether more is to come. */
-static bool advance(struct server_call *call)
+static bool advance(struct server_transfer *transfer)
 {
     const double moment = 0.1;
-    server_log_progress(call);
-    return server_exchange_advance(&call->exchange, fmin(moment, call->http->ping_seconds)) &&
-           !server_call_is_abandoned(call);
+    server_log_progress(transfer);
+    return server_job_advance(&transfer->exchange.job,
+                              fmin(moment, transfer->http->ping_seconds)) &&
+           !server_is_abandoned(transfer);
 }
 
-static bool has_a_block(void *argument)
+static void await_events(struct server_transfer *transfer)
 {
-    const struct server_call *call = argument;
-    return ftell(call->output.file) >= BLOCK_BYTES;
-}
-
-static bool output_is_whole(struct server_call *call)
-{
-    return fflush(call->output.file) == 0 && !ferror(call->output.file) && !call->stream.failed &&
-           !call->writer.failed;
-}
-
-static void tell(struct server_choice *choice, enum server_news news, void *listener)
-{
-    struct server_call *call = listener;
-    call->exchange.route->protocol->news(&call->stream, choice, news);
-}
-
-static void await_events(struct server_call *call)
-{
-    const struct server_exchange *exchange = &call->exchange;
-    const struct server_protocol *protocol = exchange->route->protocol;
-    for (double since = moe_seconds(); ftell(call->output.file) == 0 && !call->ended;) {
-        if ((call->ended = !advance(call)))
-            protocol->end(&call->stream, &exchange->job,
-                          exchange->failure.status ? &exchange->failure : NULL);
-        else if (moe_seconds() - since >= call->http->ping_seconds)
-            protocol->ping(&call->stream, &exchange->job);
+    struct server_job *job = &transfer->exchange.job;
+    for (double since = moe_seconds();
+         !job->stream->length && !job->stream->failed && !transfer->ended;) {
+        if ((transfer->ended = !advance(transfer)))
+            job->protocol->end(job);
+        else if (moe_seconds() - since >= transfer->http->ping_seconds)
+            job->protocol->ping(job);
     }
-    call->status = server_exchange_status(exchange);
+    transfer->status = server_exchange_status(&transfer->exchange);
 }
 
-static void write_block(struct server_call *call)
+static void write_block(struct server_transfer *transfer)
 {
-    while (!call->ended && !has_a_block(call))
-        call->ended = !server_writer_step(&call->writer, call->output.file);
+    while (!transfer->ended && transfer->output.length < SERVER_BLOCK_BYTES)
+        transfer->ended = !server_writer_step(&transfer->writer, &transfer->output);
 }
 
-/* It blocks, since libmicrohttpd would call again at once if it gave nothing. */
+/* Blocks until there is output, since libmicrohttpd would ask again at once if it got nothing. */
 static ssize_t read_output(void *argument, uint64_t position, char *out, size_t room)
 {
-    struct server_call *call = argument;
-    struct server_buffer *output = &call->output;
+    struct server_transfer *transfer = argument;
+    struct moe_bytes *output = &transfer->output;
     (void)position;
-    server_connection_hold(call->connection);
-    if (call->sent == (size_t)ftell(output->file)) {
-        call->sent = 0;
-        fseek(output->file, 0, SEEK_SET);
-        if (call->streams)
-            await_events(call);
+    server_connection_hold(transfer->connection);
+    if (transfer->sent == output->length) {
+        transfer->sent = output->length = 0;
+        if (transfer->exchange.job.stream)
+            await_events(transfer);
         else
-            write_block(call);
+            write_block(transfer);
     }
-    server_connection_await_client(call->connection);
-    if (!output_is_whole(call))
+    server_connection_await_client(transfer->connection);
+    if (output->failed)
         return MHD_CONTENT_READER_END_WITH_ERROR;
-    size_t left = ftell(output->file) - call->sent, count = left < room ? left : room;
-    memcpy(out, output->data + call->sent, count);
-    call->sent += count;
+    size_t left = output->length - transfer->sent, count = left < room ? left : room;
+    memcpy(out, moe_bytes_span(output).text + transfer->sent, count);
+    transfer->sent += count;
     return count ? (ssize_t)count : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
 /* The length is told if all of the answer has been made. */
-static struct MHD_Response *response_of_output(struct server_call *call)
+static struct MHD_Response *response_of_output(struct server_transfer *transfer)
 {
-    uint64_t length = call->ended ? (uint64_t)ftell(call->output.file) : MHD_SIZE_UNKNOWN;
-    return MHD_create_response_from_callback(length, BLOCK_BYTES, read_output, call, NULL);
+    uint64_t length = transfer->ended ? transfer->output.length : MHD_SIZE_UNKNOWN;
+    return MHD_create_response_from_callback(length, SERVER_BLOCK_BYTES, read_output, transfer,
+                                             NULL);
 }
 
-static enum MHD_Result begin_stream(struct server_call *call)
+static enum MHD_Result begin_stream(struct server_transfer *transfer)
 {
-    struct server_job *job = &call->exchange.job;
-    if (!server_buffer_open(&call->output))
-        return MHD_NO;
-    call->stream.out = call->output.file;
-    job->tell = tell;
-    job->is_full = has_a_block;
-    job->listener = call;
-    call->streams = true;
-    if (call->exchange.route->protocol->begin)
-        call->exchange.route->protocol->begin(&call->stream, job);
-    return queue(call, SERVER_OK, response_of_output(call), "text/event-stream; charset=utf-8");
-}
-
-static struct MHD_Response *response_of(const char *text, size_t length)
-{
-    return MHD_create_response_from_buffer(length, (void *)text, MHD_RESPMEM_MUST_COPY);
+    struct server_job *job = &transfer->exchange.job;
+    job->stream = &transfer->output;
+    if (job->protocol->begin)
+        job->protocol->begin(job);
+    return queue(transfer, SERVER_OK, response_of_output(transfer),
+                 "text/event-stream; charset=utf-8");
 }
 
 /* Writes the first block of the result or the error. Fails for want of memory. */
-static bool begin_result(struct server_call *call)
+static bool begin_result(struct server_transfer *transfer)
 {
-    server_writer_close(&call->writer);
-    server_buffer_close(&call->output);
-    if (!server_buffer_open(&call->output))
-        return false;
-    server_writer_open(&call->writer, server_exchange_result(&call->exchange));
-    call->ended = false;
-    write_block(call);
-    return output_is_whole(call);
+    server_writer_close(&transfer->writer);
+    moe_bytes_free(&transfer->output);
+    transfer->writer.next = server_exchange_result(&transfer->exchange);
+    transfer->ended = false;
+    write_block(transfer);
+    return !transfer->output.failed;
 }
 
-enum MHD_Result server_answer(struct server_call *call)
+enum MHD_Result server_answer(struct server_transfer *transfer)
 {
-    struct server_exchange *exchange = &call->exchange;
+    struct server_exchange *exchange = &transfer->exchange;
     if (exchange->job.unfinished && exchange->request.stream)
-        return begin_stream(call);
-    while (exchange->job.unfinished && advance(call))
+        return begin_stream(transfer);
+    while (exchange->job.unfinished && advance(transfer))
         continue;
-    if (exchange->failure.status == SERVER_HUNG_UP)
+    if (exchange->request.failure.status == SERVER_HUNG_UP)
         return MHD_NO;
-    if (!begin_result(call)) {
-        (void)server_fail_for_memory(&exchange->failure);
-        if (!begin_result(call))
+    if (!begin_result(transfer)) {
+        server_fail_for_memory(&exchange->request);
+        if (!begin_result(transfer))
             return MHD_NO;
     }
-    return queue(call, server_exchange_status(exchange), response_of_output(call),
+    return queue(transfer, server_exchange_status(exchange), response_of_output(transfer),
                  "application/json");
 }
 
-enum MHD_Result server_answer_metrics(struct server_call *call)
+enum MHD_Result server_answer_metrics(struct server_transfer *transfer)
 {
-    struct server_service *service = call->http->service;
-    struct server_buffer *text = &call->output;
-    if (!server_buffer_open(text))
-        return MHD_NO;
-    server_write_metrics(&service->metrics, service->engine, text->file);
-    return queue(call, SERVER_OK,
-                 fflush(text->file) == 0 ? response_of(text->data, text->length) : NULL,
-                 "text/plain; version=0.0.4");
+    struct server_service *service = transfer->http->service;
+    server_write_metrics(&service->metrics, service->engine, &transfer->output);
+    transfer->ended = true;
+    return queue(transfer, SERVER_OK, response_of_output(transfer), "text/plain; version=0.0.4");
 }
 
-enum MHD_Result server_answer_preflight(struct server_call *call)
+enum MHD_Result server_answer_preflight(struct server_transfer *transfer)
 {
-    const char *headers = server_header(call->connection, "Access-Control-Request-Headers");
-    struct MHD_Response *response = response_of("", 0);
+    const char *headers = server_header(transfer->connection, "Access-Control-Request-Headers");
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT);
     if (response)
         MHD_add_response_header(response, "Access-Control-Allow-Methods", "GET, POST");
     if (response && headers)
         MHD_add_response_header(response, "Access-Control-Allow-Headers", headers);
-    return queue(call, SERVER_NO_CONTENT, response, NULL);
+    return queue(transfer, SERVER_NO_CONTENT, response, NULL);
 }

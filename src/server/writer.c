@@ -1,10 +1,5 @@
 #include "server/writer.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "server/json.h"
-
 /* A lazy list is held as a string of this byte, which no UTF-8 has, and then of its struct. */
 static const char lazy_mark = '\xff';
 
@@ -37,16 +32,12 @@ static bool holds_lazy(json_t *value, int levels)
 }
 
 /* Takes over the value. Integers come by the million, and Jansson allocates to write each. */
-static void write_whole(struct server_writer *writer, json_t *value, FILE *out)
+static void write_whole(json_t *value, struct moe_bytes *out)
 {
-    char *text = json_is_integer(value) ? NULL : server_dump(value);
-    if (text)
-        fputs(text, out);
-    else if (json_is_integer(value))
-        fprintf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    if (json_is_integer(value))
+        moe_put(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     else
-        writer->failed = true;
-    free(text);
+        moe_json_write(out, value);
     json_decref(value);
 }
 
@@ -55,12 +46,12 @@ static json_t *item_of_array(struct server_lazy_list *list)
     return json_incref(json_array_get(list->source, list->next));
 }
 
-static void begin_value(struct server_writer *writer, FILE *out)
+static void begin_value(struct server_writer *writer, struct moe_bytes *out)
 {
     json_t *value = writer->next;
     writer->next = NULL;
     if (!holds_lazy(value, SERVER_WRITER_DEPTH - writer->depth)) {
-        write_whole(writer, value, out);
+        write_whole(value, out);
         return;
     }
     struct server_writer_level *level = &writer->levels[writer->depth++];
@@ -70,52 +61,43 @@ static void begin_value(struct server_writer *writer, FILE *out)
         .items = {.make = item_of_array, .source = value, .end = json_array_size(value)}};
     if (is_lazy(value))
         memcpy(&level->items, json_string_value(value) + 1, sizeof level->items);
-    fputc(json_is_object(value) ? '{' : '[', out);
+    moe_bytes_add(out, moe_span_of(json_is_object(value) ? "{" : "["));
 }
 
 /* Finds the innermost list's or object's next value, or else ends it. */
-static void continue_level(struct server_writer *writer, FILE *out)
+static void continue_level(struct server_writer *writer, struct moe_bytes *out)
 {
     struct server_writer_level *level = &writer->levels[writer->depth - 1];
     if (!level->member && level->items.next >= level->items.end) {
-        fputc(json_is_object(level->value) ? '}' : ']', out);
+        moe_bytes_add(out, moe_span_of(json_is_object(level->value) ? "}" : "]"));
         json_decref(level->value);
         writer->depth--;
         return;
     }
     if (level->has_any)
-        fputc(',', out);
+        moe_bytes_add(out, moe_span_of(","));
     level->has_any = true;
     if (level->member) {
-        write_whole(writer, json_string(json_object_iter_key(level->member)), out);
-        fputc(':', out);
+        write_whole(json_string(json_object_iter_key(level->member)), out);
+        moe_bytes_add(out, moe_span_of(":"));
         writer->next = json_incref(json_object_iter_value(level->member));
         level->member = json_object_iter_next(level->value, level->member);
     } else {
-        writer->failed = !(writer->next = level->items.make(&level->items));
+        writer->next = level->items.make(&level->items);
+        out->failed |= !writer->next;
         level->items.next++;
     }
 }
 
-void server_writer_open(struct server_writer *writer, json_t *value)
+bool server_writer_step(struct server_writer *writer, struct moe_bytes *out)
 {
-    *writer = (struct server_writer){.next = value, .failed = !value};
-}
-
-static bool has_more(const struct server_writer *writer)
-{
-    return !writer->failed && (writer->next || writer->depth > 0);
-}
-
-bool server_writer_step(struct server_writer *writer, FILE *out)
-{
-    if (!has_more(writer))
-        return false;
     if (writer->next)
         begin_value(writer, out);
-    else
+    else if (writer->depth > 0)
         continue_level(writer, out);
-    return has_more(writer);
+    else
+        out->failed = true;
+    return !out->failed && (writer->next || writer->depth > 0);
 }
 
 void server_writer_close(struct server_writer *writer)
@@ -124,14 +106,4 @@ void server_writer_close(struct server_writer *writer)
     writer->next = NULL;
     while (writer->depth > 0)
         json_decref(writer->levels[--writer->depth].value);
-}
-
-bool server_write_json(json_t *value, FILE *out)
-{
-    struct server_writer writer;
-    server_writer_open(&writer, value);
-    while (server_writer_step(&writer, out))
-        continue;
-    server_writer_close(&writer);
-    return !writer.failed;
 }

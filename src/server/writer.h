@@ -2,8 +2,7 @@
  * a long list in an answer is *lazy*: each item is made as it is written, and then freed. */
 #pragma once
 
-#include <jansson.h>
-#include <stdbool.h>
+#include "base/json.h"
 
 struct server_lazy_list {
     /* Returns item number `list->next` as a new value, or NULL if memory has run out. */
@@ -13,11 +12,12 @@ struct server_lazy_list {
     size_t carried; /* for `make` to keep from one item to the next */
 };
 
-/* A new value that stands for the list. Only this file's functions can write it. */
+/* A new value that stands for the list. Only a server_writer can write it. */
 json_t *server_lazy(struct server_lazy_list list);
 
 enum { SERVER_WRITER_DEPTH = 12 }; /* the deepest that a lazy list may lie */
 
+/* Starts as `{.next = value}`, and takes over that value. NULL stands for memory that ran out. */
 struct server_writer {
     json_t *next; /* the value that is to be written now, or NULL */
     struct server_writer_level {
@@ -27,15 +27,8 @@ struct server_writer {
         bool has_any;
     } levels[SERVER_WRITER_DEPTH];
     int depth;
-    bool failed; /* memory ran out */
 };
 
-/* Takes over the value. NULL stands for memory that ran out. */
-void server_writer_open(struct server_writer *writer, json_t *value);
-
-/* Writes the next piece. Returns whether more is to come. */
-bool server_writer_step(struct server_writer *writer, FILE *out);
+/* Writes the next piece. Returns whether more is to come; if memory has run out, `out` says so. */
+bool server_writer_step(struct server_writer *writer, struct moe_bytes *out);
 void server_writer_close(struct server_writer *writer); /* zeros pass */
-
-/* Takes over a value and writes all of it. Fails only for memory; `out` keeps its own errors. */
-bool server_write_json(json_t *value, FILE *out);

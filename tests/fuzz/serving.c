@@ -18,36 +18,33 @@ static void require(bool holds)
 
 static void translate(const struct server_protocol *protocol, const char *text, size_t length)
 {
-    static struct server_items items;
-    if (!items.texts) {
+    static struct server_service service;
+    if (!service.items.texts) {
         json_t *item = json_pack("{ss ss ss}", "id", "msg_0", "role", "assistant", "content", "a");
-        server_items_put(&items, 0, item);
+        server_items_put(&service.items, 0, item);
         json_decref(item);
     }
-    struct server_failure failure = {0};
-    struct server_reader reader = {.body = server_parse(text, length, &failure),
-                                   .kept = json_array(),
-                                   .failure = &failure,
-                                   .items = &items};
-    struct server_request request = {0};
-    if (!failure.status) {
-        server_request_begin(&reader, &request);
-        protocol->read(&reader, &request);
+    struct server_request request = {.service = &service};
+    const struct server_failure *failure = &request.failure;
+    if ((request.body =
+             server_parse(&request, (struct moe_span){.text = text, .length = length}))) {
+        server_request_begin(&request);
+        protocol->read(&request);
     }
-    require(failure.status == 0 || failure.status == SERVER_BAD_REQUEST);
-    json_t *answer = failure.status ? protocol->error(&failure) : json_deep_copy(request.messages);
-    char *written = server_dump(answer);
-    json_t *read_back = written ? server_load(written, strlen(written), 0, NULL) : NULL;
+    require(failure->status == 0 || failure->status == SERVER_BAD_REQUEST);
+    json_t *answer = failure->status ? protocol->error(failure) : json_deep_copy(request.messages);
+    struct moe_bytes written = {0};
+    moe_json_write(&written, answer);
+    json_t *read_back = moe_json_parse(moe_bytes_span(&written), 0, NULL);
     require(json_equal(answer, read_back));
-    free(written);
+    free(written.data);
     json_decref(read_back);
-    if (!failure.status && request.schema)
+    if (!failure->status && request.schema)
         json_decref(moe_value_grammar(request.schema, &(struct moe_value_style){0},
                                       &(struct moe_budget){.work = "to compile", .seconds = 10},
                                       &error));
     json_decref(answer);
-    json_decref(reader.body);
-    json_decref(reader.kept);
+    json_decref(request.kept);
 }
 
 /* In every protocol, it must become a request or a refusal that can be sent. */

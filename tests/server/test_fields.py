@@ -9,7 +9,7 @@ from program import ROOT, json_of, succeed
 from prompts import ANTHROPIC_WEATHER, FLAT_WEATHER, FUNCTION, WEATHER, replying
 from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, SAMPLED, needs_xgrammar, serving
 
-PLACES = json.loads((ROOT / "src/server/fields.json").read_text())["places"]
+SCOPES = json.loads((ROOT / "src/server/fields.json").read_text())["scopes"]
 BODIES = {
     CHAT: {"messages": HELLO},
     COMPLETIONS: {"prompt": "Hello"},
@@ -210,7 +210,7 @@ def test_max_completion_tokens_supersedes_max_tokens(server):
 @pytest.mark.parametrize("path", BODIES)
 def test_every_name_that_is_listed_as_supported_is_read(path, server):
     """No field takes both a number that is far out of range and a list of such."""
-    for name in PLACES["request"]["supported"] + PLACES[path.split("/")[2]]["supported"]:
+    for name in SCOPES["request"]["supported"] + SCOPES[path.split("/")[2]]["supported"]:
         statuses = {server.call(path, BODIES[path] | {name: it}).status for it in (-1e9, [-1e9])}
         assert 400 in statuses, name
 
@@ -543,17 +543,19 @@ def test_a_long_integer_reaches_the_model_with_all_its_digits(server):
     assert result(server, MESSAGES, messages) == (length, [text(choices[0]["message"]["content"])])
 
 
-def test_a_schema_may_hold_a_long_integer(server):
+@pytest.mark.parametrize(("least", "most"), [(5, LONG), (LONG - 3, LONG - 2)])
+def test_a_schema_may_hold_a_long_integer(least, most, server):
     needs_xgrammar()
-    number = {"type": "integer", "minimum": 5, "maximum": LONG}
+    number = {"type": "integer", "minimum": least, "maximum": most}
     schema = {"type": "object", "properties": {"n": number}, "required": ["n"]}
     schema["additionalProperties"] = False
     fields = {"reasoning_effort": "none", "max_tokens": 500, "seed": 1}
     tool = {"type": "function", "function": {"name": "f", "parameters": schema, "strict": True}}
     answer = server.chat(response_format={"type": "json_schema", "schema": schema}, **fields)
-    assert 5 <= json.loads(answer["message"]["content"])["n"] <= LONG
+    assert least <= json.loads(answer["message"]["content"])["n"] <= most
     answer = server.chat(tools=[tool], tool_choice="required", parallel_tool_calls=False, **fields)
-    assert 5 <= json.loads(answer["message"]["tool_calls"][0]["function"]["arguments"])["n"] <= LONG
+    (call,) = answer["message"]["tool_calls"]
+    assert least <= json.loads(call["function"]["arguments"])["n"] <= most
 
 
 def test_a_calls_long_integer_comes_back_whole(patcher, tmp_path):

@@ -124,14 +124,12 @@ static bool fits(json_t *schema, const json_t *text)
 
 static json_t *answer(struct moe_grammar_compiler *compiler, const json_t *asked)
 {
-    json_t *integers = json_array(), *passed = json_array(), *fitted = json_array(),
-           *samples = json_array(),
-           *schema = moe_json_load(moe_json_span(json_object_get(asked, "schema")), 0, integers,
-                                   &(json_error_t){0});
+    json_t *passed = json_array(), *fitted = json_array(), *samples = json_array(),
+           *schema = moe_json_parse(moe_json_span(json_object_get(asked, "schema")),
+                                    JSON_DECODE_ANY, NULL);
     const json_t *texts = json_object_get(asked, "texts"),
                  *values = json_object_get(asked, "values");
     uint64_t seed = json_integer_value(json_object_get(asked, "seed"));
-    moe_schema_note_integers(schema, integers);
     struct moe_grammar *grammar = compile(compiler, schema, json_object_get(asked, "style"));
     json_t *refusal = grammar ? json_null() : json_string(error.message);
     for (size_t i = 0; i < json_array_size(texts); i++)
@@ -143,7 +141,6 @@ static json_t *answer(struct moe_grammar_compiler *compiler, const json_t *asked
         json_array_append_new(samples, sample(grammar, json_object_get(asked, "closers"), &seed));
     moe_grammar_close(grammar);
     json_decref(schema);
-    json_decref(integers);
     return json_pack("{so so so so}", "refusal", refusal, "passed", passed, "fitted", fitted,
                      "samples", samples);
 }

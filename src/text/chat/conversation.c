@@ -1,5 +1,6 @@
 #include "text/chat/conversation.h"
 
+#include "base/arena.h"
 #include "base/arith.h"
 #include "base/names.h"
 #include "text/chat/syntax.h"
@@ -24,13 +25,6 @@ const char *moe_role_name(enum moe_role role)
     return roles[role].name;
 }
 
-static struct moe_span span_of(const json_t *string)
-{
-    return json_is_string(string) ? (struct moe_span){.text = json_string_value(string),
-                                                      .length = json_string_length(string)}
-                                  : moe_span_of("");
-}
-
 /* A null counts as absent. */
 static json_t *member(const json_t *object, const char *key)
 {
@@ -41,7 +35,7 @@ static json_t *member(const json_t *object, const char *key)
 /* Of a tool, or of a call. */
 static struct moe_span function_name(const json_t *holder)
 {
-    return span_of(member(member(holder, "function"), "name"));
+    return moe_json_span(member(member(holder, "function"), "name"));
 }
 
 const json_t *moe_tool_parameters(const json_t *tools, struct moe_span name)
@@ -58,7 +52,7 @@ const json_t *moe_tool_parameters(const json_t *tools, struct moe_span name)
 static json_t *load(struct moe_span text, struct moe_error *error)
 {
     json_error_t cause;
-    json_t *value = json_loadb(text.text, text.length, MOE_JSON_FLAGS, &cause);
+    json_t *value = moe_json_parse(text, JSON_REJECT_DUPLICATES, &cause);
     if (!value)
         moe_error_set(error, false, "line %d, column %d: not valid JSON: %s", cause.line,
                       cause.column, cause.text);
@@ -80,10 +74,10 @@ static bool read_content(const json_t *content, struct moe_bytes *text, struct m
 {
     if (content && !json_is_string(content) && !json_is_array(content))
         return moe_fail(error, "'content' must be a string, or a list of parts");
-    moe_bytes_add(text, span_of(content));
+    moe_bytes_add(text, moe_json_span(content));
     for (size_t i = 0; i < json_array_size(content); i++) {
         const json_t *part = json_array_get(content, i);
-        struct moe_span type = span_of(member(part, "type"));
+        struct moe_span type = moe_json_span(member(part, "type"));
         if (!moe_span_equals(type, moe_span_of("text")))
             return moe_fail(error,
                             "content[%zu] has the type '%.40s', but only 'text' is supported", i,
@@ -91,7 +85,7 @@ static bool read_content(const json_t *content, struct moe_bytes *text, struct m
         if (!json_is_string(member(part, "text")))
             return moe_fail(error, "content[%zu] needs a string as its 'text'", i);
         moe_bytes_add(text, moe_span_of(i ? "\n" : ""));
-        moe_bytes_add(text, span_of(member(part, "text")));
+        moe_bytes_add(text, moe_json_span(member(part, "text")));
     }
     return !text->failed || moe_fail(error, "out of memory");
 }
@@ -108,7 +102,7 @@ static struct moe_turn *add_turn(struct moe_conversation *conversation, enum moe
 static bool read_message(struct moe_conversation *conversation, const json_t *message,
                          struct moe_error *error)
 {
-    struct moe_span name = span_of(member(message, "role"));
+    struct moe_span name = moe_json_span(member(message, "role"));
     struct moe_hint hint = {.typed = name.text};
     int role = 0;
     for (; role < MOE_COUNT(roles) && !moe_span_equals(name, moe_span_of(roles[role].name)); role++)
@@ -139,14 +133,12 @@ static bool read_message(struct moe_conversation *conversation, const json_t *me
            check_functions(calls, "tool_calls", error);
 }
 
-static bool take_variables(struct moe_conversation *conversation, json_t *variables,
-                           struct moe_error *error)
+static bool check_variables(const json_t *variables, struct moe_error *error)
 {
-    if (!json_is_object(variables))
+    if (!json_is_object(variables) || moe_long_integer(variables))
         return moe_fail(error, "a template's variables must be a JSON object");
     if (json_object_get(variables, "messages") || json_object_get(variables, "tools"))
         return moe_fail(error, "'messages' and 'tools' cannot be set as variables");
-    conversation->has_variables |= json_object_size(variables) > 0;
     return true;
 }
 
@@ -182,14 +174,20 @@ static bool read_tools(struct moe_conversation *conversation, json_t *request,
                        struct moe_error *error)
 {
     json_t *tools = member(request, "tools"), *choice = member(request, "tool_choice");
-    bool is_barred = moe_span_equals(span_of(choice), moe_span_of("none"));
-    if (choice && !is_barred && !moe_span_equals(span_of(choice), moe_span_of("auto")))
+    bool is_barred = moe_json_is(choice, "none");
+    if (choice && !is_barred && !moe_json_is(choice, "auto"))
         return moe_fail(error, "'tool_choice' must be \"auto\" or \"none\"");
-    if (json_array_size(tools) > 0 && is_barred)
+    if (!check_functions(tools, "tools", error))
+        return false;
+    if (json_array_size(tools) == 0)
+        return true;
+    if (is_barred) {
         conversation->barred_tools = json_incref(tools);
-    else if (json_array_size(tools) > 0)
-        conversation->tools = json_incref(tools);
-    return check_functions(tools, "tools", error);
+        return true;
+    }
+    conversation->exact_tools = json_incref(tools);
+    conversation->tools = moe_json_round(json_deep_copy(tools), NULL);
+    return conversation->tools || moe_fail(error, "out of memory");
 }
 
 static bool read_continuation(struct moe_conversation *conversation, const json_t *request,
@@ -217,47 +215,55 @@ static bool read_request(struct moe_conversation *conversation, json_t *request,
             return moe_fail_in(error, "messages[%zu]", i);
     conversation->read_count = conversation->turns.count;
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    conversation->has_variables = json_object_size(variables) > 0;
     return check_keys(request, error) && read_tools(conversation, request, error) &&
            read_continuation(conversation, request, last, error) &&
-           (!variables || take_variables(conversation, variables, error));
+           (!variables || check_variables(variables, error));
 }
 
-static bool keep(struct moe_conversation *conversation, struct moe_span *kept, struct moe_span text,
-                 struct moe_error *error)
+struct moe_conversation *moe_conversation_of(json_t *request, struct moe_error *error)
 {
-    char *copy = moe_arena_text(&conversation->arena, text.text, text.length, error);
-    if (copy)
-        *kept = (struct moe_span){.text = copy, .length = text.length};
-    return copy != NULL;
+    struct moe_conversation *conversation = moe_calloc(1, sizeof *conversation, error);
+    if (conversation && read_request(conversation, request, error)) {
+        moe_json_write(&conversation->json, request);
+        if (!conversation->json.failed || moe_fail(error, "out of memory"))
+            return conversation;
+    }
+    moe_conversation_close(conversation);
+    return NULL;
 }
 
 struct moe_conversation *moe_conversation_new(const char *json, size_t length,
                                               struct moe_error *error)
 {
-    struct moe_conversation *conversation = moe_calloc(1, sizeof *conversation, error);
-    if (!conversation)
-        return NULL;
     if (!json)
-        return conversation;
-    struct moe_span text = {.text = json, .length = length};
-    json_t *request = load(text, error);
-    bool ok = request && read_request(conversation, request, error) &&
-              keep(conversation, &conversation->json, text, error);
+        return moe_calloc(1, sizeof(struct moe_conversation), error);
+    json_t *request = load((struct moe_span){.text = json, .length = length}, error);
+    struct moe_conversation *conversation = request ? moe_conversation_of(request, error) : NULL;
     json_decref(request);
-    if (ok)
-        return conversation;
-    moe_conversation_close(conversation);
+    return conversation;
+}
+
+json_t *moe_parse_variables(const char *json, struct moe_error *error)
+{
+    json_t *variables = load(moe_span_of(json), error);
+    if (variables && check_variables(variables, error))
+        return variables;
+    json_decref(variables);
     return NULL;
 }
 
 bool moe_conversation_set_variables(struct moe_conversation *conversation, const char *json,
                                     struct moe_error *error)
 {
-    json_t *variables = load(moe_span_of(json), error);
-    bool ok = variables && take_variables(conversation, variables, error) &&
-              keep(conversation, &conversation->variables, moe_span_of(json), error);
+    json_t *variables = moe_parse_variables(json, error);
+    if (!variables)
+        return false;
+    conversation->has_variables |= json_object_size(variables) > 0;
+    moe_bytes_free(&conversation->variables);
+    moe_json_write(&conversation->variables, variables);
     json_decref(variables);
-    return ok;
+    return !conversation->variables.failed || moe_fail(error, "out of memory");
 }
 
 static void drop_last_turn(struct moe_conversation *conversation)
@@ -345,6 +351,8 @@ void moe_conversation_close(struct moe_conversation *conversation)
     free(conversation->turns.items);
     json_decref(conversation->tools);
     json_decref(conversation->barred_tools);
-    moe_arena_free(&conversation->arena);
+    json_decref(conversation->exact_tools);
+    free(conversation->json.data);
+    free(conversation->variables.data);
     free(conversation);
 }

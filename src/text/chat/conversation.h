@@ -1,15 +1,9 @@
 /* A conversation: the messages and tools of OpenAI's JSON, and then any plain messages that were
- * added. A template gets the JSON as it was written, so that its numbers and order are kept. */
+ * added. The JSON is parsed once, and written out for the template's process. */
 #pragma once
 
-#include <jansson.h>
-
-#include "base/arena.h"
-#include "base/bytes.h"
+#include "base/json.h"
 #include "base/list.h"
-
-/* No number is too large, and no key is lost to another of its name. */
-#define MOE_JSON_FLAGS (JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES)
 
 struct moe_turn {
     enum moe_role role; /* a tool's result counts as the user's */
@@ -17,16 +11,22 @@ struct moe_turn {
 };
 
 struct moe_conversation {
-    struct moe_arena arena;
-    struct moe_span json, variables; /* either may be empty */
+    struct moe_bytes json, variables; /* either may be empty */
     MOE_LIST(struct moe_turn) turns;
     size_t read_count;    /* of the turns, those that `json` holds */
     json_t *tools;        /* that the reply may call: a list, or NULL if there are none */
+    json_t *exact_tools;  /* the same, with its long integers not rounded */
     json_t *barred_tools; /* the list, if the prompt has it but `tool_choice` is "none" */
     bool has_variables;   /* in either text */
     bool has_calls;       /* or results of calls */
     bool continues;       /* the reply goes on from the last turn */
 };
+
+/* As moe_conversation_new, from what moe_json_parse gives. The tools must not change afterwards. */
+struct moe_conversation *moe_conversation_of(json_t *request, struct moe_error *error);
+
+/* Returns a template's variables as a new object, if `json` is valid as those. */
+json_t *moe_parse_variables(const char *json, struct moe_error *error);
 
 /* The part of the last turn that the reply goes on from. */
 enum moe_continued {

@@ -3,13 +3,13 @@
 #include <strings.h>
 
 #include "base/arith.h"
-#include "text/schema/numbers.h"
+#include "base/json.h"
 
 enum { MOST_DEPTH = 512 };
 
 json_t *moe_load_json(struct moe_span text)
 {
-    return moe_json_load(text, 0, NULL, &(json_error_t){0});
+    return moe_json_round(moe_json_parse(text, JSON_DECODE_ANY, NULL), NULL);
 }
 
 static void add(struct moe_bytes *json, const char *text)

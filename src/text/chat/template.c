@@ -187,8 +187,8 @@ static void write_request(const struct moe_conversation *conversation,
                                         [MOE_EMPTY_TURN] = "nothing",
                                         [MOE_CONTINUED_REASONING] = "reasoning",
                                         [MOE_CONTINUED_ANSWER] = "answer"};
-    moe_fields_add(packet, conversation->json);
-    moe_fields_add(packet, conversation->variables);
+    moe_fields_add(packet, moe_bytes_span(&conversation->json));
+    moe_fields_add(packet, moe_bytes_span(&conversation->variables));
     moe_fields_add(packet, moe_span_of(parts[moe_continued_part(conversation, syntax)]));
     for (size_t i = conversation->read_count; i < conversation->turns.count; i++) {
         const struct moe_turn *turn = &conversation->turns.items[i];

@@ -7,7 +7,8 @@ enum { MOST_SECONDS = 5 }; /* for one value */
 static bool check(const json_t *given, struct moe_span text, struct moe_error *error)
 {
     json_error_t cause;
-    json_t *large_integers = json_array(), *value = moe_json_load(text, 0, large_integers, &cause);
+    json_t *large_integers = json_array();
+    json_t *value = moe_json_round(moe_json_parse(text, JSON_DECODE_ANY, &cause), large_integers);
     bool is_rounded = json_array_size(large_integers) > 0;
     json_decref(large_integers);
     if (!value)

@@ -6,7 +6,7 @@
 #include "base/arith.h"
 #include "base/names.h"
 
-enum { MOST_BYTES = 32, SHORT_KEYWORD = 3, LONG_KEYWORD = 10 };
+enum { MOST_BYTES = 32 };
 
 /* Extensions, and words that happen to be one letter from a keyword. */
 static bool is_annotation(const char *key)
@@ -27,15 +27,6 @@ static void fold(const char *name, char *folded)
     *folded = '\0';
 }
 
-static bool swaps_neighbours(const char *a, const char *b)
-{
-    size_t at = 0;
-    while (a[at] && a[at] == b[at])
-        at++;
-    return a[at] && b[at] && a[at] == b[at + 1] && a[at + 1] == b[at] &&
-           strcmp(a + at + 2, b + at + 2) == 0;
-}
-
 bool moe_is_misspelling(const char *key, const char *keyword)
 {
     if (strlen(key) >= MOST_BYTES || is_annotation(key))
@@ -43,9 +34,5 @@ bool moe_is_misspelling(const char *key, const char *keyword)
     char typed[MOST_BYTES] = "", meant[MOST_BYTES] = "";
     fold(key, typed);
     fold(keyword, meant);
-    struct moe_hint hint = {.typed = typed};
-    moe_hint_offer(&hint, meant);
-    size_t length = strlen(meant);
-    int slips = swaps_neighbours(typed, meant) ? 1 : hint.distance;
-    return slips <= (length > SHORT_KEYWORD) + (length >= LONG_KEYWORD);
+    return moe_is_slip(typed, meant);
 }

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/bytes.h"
-
 struct moe_decimal moe_decimal_read(const char *text)
 {
     struct moe_decimal decimal = {.negative = *text == '-'};
@@ -61,54 +59,4 @@ bool moe_is_multiple(const json_t *number, const json_t *unit)
     for (int i = 0; i < value.length + zeros; i++)
         residue = (residue * 10 + (i < value.length ? value.digits[i] - '0' : 0)) % modulus;
     return zeros >= 0 && residue == 0;
-}
-
-/* The length of the string or the number that `text` begins with, or else 1. */
-static size_t token_length(struct moe_span text)
-{
-    size_t end = 1;
-    if (*text.text == '"') {
-        while (end < text.length && text.text[end] != '"')
-            end += 1 + (text.text[end] == '\\');
-        return end < text.length ? end + 1 : text.length;
-    }
-    bool is_number = *text.text == '-' || isdigit((unsigned char)*text.text);
-    while (is_number && end < text.length && text.text[end] &&
-           strchr("0123456789.eE+-", text.text[end]))
-        end++;
-    return end;
-}
-
-static bool is_large_integer(struct moe_span token)
-{
-    bool negative = *token.text == '-';
-    const char *limit = negative ? "-9223372036854775808" : "9223372036854775807";
-    for (size_t i = negative; i < token.length; i++)
-        if (!isdigit((unsigned char)token.text[i]))
-            return false;
-    return token.length > strlen(limit) ||
-           (token.length == strlen(limit) && memcmp(token.text, limit, token.length) > 0);
-}
-
-json_t *moe_json_load(struct moe_span text, size_t flags, json_t *large_integers,
-                      json_error_t *cause)
-{
-    struct moe_bytes copy = {0};
-    while (text.length > 0) {
-        const struct moe_span token = {.text = text.text, .length = token_length(text)};
-        moe_bytes_add(&copy, token);
-        text = moe_span_from(text, token.length);
-        if (!is_large_integer(token))
-            continue;
-        moe_bytes_add(&copy, moe_span_of(".0"));
-        if (large_integers)
-            copy.failed |=
-                json_array_append_new(large_integers, json_stringn(token.text, token.length)) != 0;
-    }
-    *cause = (json_error_t){.text = "out of memory"};
-    json_t *value = copy.failed ? NULL
-                                : json_loadb(moe_bytes_span(&copy).text, copy.length,
-                                             flags | JSON_DECODE_ANY | JSON_ALLOW_NUL, cause);
-    free(copy.data);
-    return value;
 }

@@ -90,19 +90,11 @@ json_t *moe_schema_target(const struct moe_schema *schema, const json_t *subsche
     return get_by_address(schema->targets, subschema);
 }
 
-static const char large_integers_key[] = "$largeIntegers";
-
-bool moe_schema_note_integers(json_t *given, json_t *large_integers)
-{
-    enum { MOST_NOTED = 64 }; /* they count towards the schema's size */
-    size_t count = json_array_size(large_integers);
-    return json_object_size(given) == 0 || count == 0 || count > MOST_NOTED ||
-           json_object_set(given, large_integers_key, large_integers) == 0;
-}
-
 const char *moe_schema_large_integer(const struct moe_schema *schema, const json_t *number, int nth)
 {
-    const json_t *all = json_object_get(schema->root, large_integers_key);
+    enum { MOST_SEARCHED = 64 };
+    const json_t *all =
+        json_array_size(schema->large_integers) <= MOST_SEARCHED ? schema->large_integers : NULL;
     double value = json_real_value(number);
     for (size_t i = 0; fabs(value) >= MOE_LARGE_INTEGER && i < json_array_size(all); i++) {
         const char *digits = moe_json_span(json_array_get(all, i)).text;
@@ -522,7 +514,9 @@ static bool open_schema(struct moe_schema *schema, const json_t *given, bool pro
     if (bytes > MOST_BYTES)
         return moe_fail_usage(error, "a schema may have %d bytes, and this has %zu", MOST_BYTES,
                               bytes);
-    *schema = (struct moe_schema){.root = json_deep_copy(given),
+    json_t *digits = json_array();
+    *schema = (struct moe_schema){.root = moe_json_round(json_deep_copy(given), digits),
+                                  .large_integers = digits,
                                   .targets = json_object(),
                                   .code_indices = json_object(),
                                   .budget = budget,
@@ -560,6 +554,7 @@ bool moe_schema_proofread(const json_t *given, struct moe_budget *budget, struct
 void moe_schema_close(struct moe_schema *schema)
 {
     json_decref(schema->root);
+    json_decref(schema->large_integers);
     json_decref(schema->targets);
     json_decref(schema->code_indices);
     for (size_t i = 0; i < schema->codes.count; i++)

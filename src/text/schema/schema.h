@@ -2,6 +2,7 @@
  * rewritten as those of 2020-12. One thread at a time may use it. */
 #pragma once
 
+#include "base/json.h"
 #include "base/list.h"
 #include "text/schema/numbers.h"
 #include "text/schema/regex.h"
@@ -20,8 +21,9 @@ enum moe_json_types {
 
 struct moe_schema {
     json_t *root;
-    json_t *targets;      /* by the address of each subschema that has a $ref */
-    json_t *code_indices; /* by the text of each pattern that has been compiled */
+    json_t *large_integers; /* the digits of those that are reals in `root`, for exact grammars */
+    json_t *targets;        /* by the address of each subschema that has a $ref */
+    json_t *code_indices;   /* by the text of each pattern that has been compiled */
     MOE_LIST(void *) codes;
     bool value_is_rounded; /* the value to check has a large integer, which is held as a real */
     long steps;            /* that validation has taken, which are limited */
@@ -41,11 +43,7 @@ void moe_schema_close(struct moe_schema *schema);
  * at a misspelt keyword, or a wrapper around the schema. */
 bool moe_schema_proofread(const json_t *given, struct moe_budget *budget, struct moe_error *error);
 
-/* Keeps in a schema, before it is opened, the digits that moe_json_load has listed. Grammars can
- * then be exact. Is false if memory runs out. */
-bool moe_schema_note_integers(json_t *given, json_t *large_integers);
-
-/* The digits of the `nth` of those integers that was rounded to `number`, or NULL. */
+/* The digits of the `nth` of the schema's long integers that was rounded to `number`, or NULL. */
 const char *moe_schema_large_integer(const struct moe_schema *schema, const json_t *number,
                                      int nth);
 
@@ -77,13 +75,6 @@ bool moe_schema_check(struct moe_schema *schema, const json_t *value, struct moe
 
 /* In which 1 is 1.0. */
 bool moe_json_equals(const json_t *a, const json_t *b);
-
-static inline struct moe_span moe_json_span(const json_t *string)
-{
-    return json_is_string(string) ? (struct moe_span){.text = json_string_value(string),
-                                                      .length = json_string_length(string)}
-                                  : moe_span_of("");
-}
 
 /* Of a keyword such as maxItems. */
 static inline double moe_schema_number(const json_t *subschema, const char *keyword, double absent)
