@@ -7,7 +7,7 @@ struct moe_arena {
     struct moe_arena_block *blocks;
 };
 
-/* These return NULL, and set the error, when memory runs out. Memory is zeroed. */
+/* The functions return NULL, and set the error, when memory runs out. Memory is zeroed. */
 void *moe_arena_array(struct moe_arena *arena, size_t count, size_t size, struct moe_error *error);
 char *moe_arena_text(struct moe_arena *arena, const char *text, size_t length,
                      struct moe_error *error);

@@ -41,7 +41,7 @@ static inline int moe_max(int a, int b)
     return a > b ? a : b;
 }
 
-/* Has no early exit, so that it vectorizes. */
+/* The loop has no early exit, so that it vectorizes. */
 static inline bool moe_all_finite(const float *values, size_t count)
 {
     int finite = 1;
@@ -50,8 +50,8 @@ static inline bool moe_all_finite(const float *values, size_t count)
     return finite;
 }
 
-/* Of equal values, the first wins. It searches only those runs of 64 that hold a larger value than
- * the best so far, because the test for that vectorizes. */
+/* Of equal values, the first wins. A run of 64 is searched only if it holds a larger value than the
+ * best so far, because the test for that vectorizes. */
 static inline int moe_index_of_largest(const float *values, int count)
 {
     enum { RUN = 64 };

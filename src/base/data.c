@@ -27,12 +27,12 @@ __attribute__((constructor)) static void find_own_file(void)
 /* Relative to that file first, so that a build folder and a moved prefix both work. */
 static const char *data_root(struct moe_arena *arena, struct moe_error *error)
 {
-    static const char *const places[] = {"share", "../share/moe-sched"};
+    static const char *const folders[] = {"share", "../share/moe-sched"};
     char candidate[2 * PATH_MAX], root[PATH_MAX];
     const char *slash = strrchr(own_file, '/');
-    for (int i = 0; slash && i < MOE_COUNT(places); i++) {
+    for (int i = 0; slash && i < MOE_COUNT(folders); i++) {
         snprintf(candidate, sizeof candidate, "%.*s/%s/graphs", (int)(slash - own_file), own_file,
-                 places[i]);
+                 folders[i]);
         if (realpath(candidate, root))
             return moe_arena_text(arena, root, strrchr(root, '/') - root, error);
     }
@@ -47,20 +47,20 @@ static int is_yaml(const struct dirent *entry)
 
 /* Looks for `hint->typed` among a folder's files, and offers the others to the hint.
  * Returns false only on an error; `*path` stays NULL if there is no such file. */
-static bool search_in(const char *place, struct moe_hint *hint, const char **path,
+static bool search_in(const char *folder, struct moe_hint *hint, const char **path,
                       struct moe_arena *arena, struct moe_error *error)
 {
-    if (!place)
+    if (!folder)
         return false;
     struct dirent **entries = NULL;
-    int count = scandir(place, &entries, is_yaml, alphasort);
+    int count = scandir(folder, &entries, is_yaml, alphasort);
     bool ok = true;
     for (int i = 0; i < count; i++) {
         char *name = entries[i]->d_name;
         bool found = strcmp(name, hint->typed) == 0;
         name[strlen(name) - strlen(EXTENSION)] = '\0';
         if (found || strcmp(name, hint->typed) == 0)
-            ok = (*path = moe_arena_format(arena, error, "%s/%s" EXTENSION, place, name)) != NULL;
+            ok = (*path = moe_arena_format(arena, error, "%s/%s" EXTENSION, folder, name)) != NULL;
         moe_hint_offer(hint, name);
         free(entries[i]);
     }
@@ -68,7 +68,7 @@ static bool search_in(const char *place, struct moe_hint *hint, const char **pat
     return ok;
 }
 
-/* The same, in the user's own folders of graphs and then among the installed files. */
+/* As search_in, in the user's own folders of graphs and then among the installed files. */
 static bool search(const char *folder, struct moe_hint *hint, const char **path,
                    struct moe_arena *arena, struct moe_error *error)
 {

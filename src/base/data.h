@@ -7,7 +7,7 @@
 const char *moe_data_find(const char *folder, const char *name, struct moe_arena *arena,
                           struct moe_error *error);
 
-/* The graph of an architecture. Both look in MOE_SCHED_GRAPH_PATH's folders for a graph first. */
+/* The graph of an architecture. Any search for a graph begins in MOE_SCHED_GRAPH_PATH's folders. */
 const char *moe_data_graph_for(const char *architecture, struct moe_arena *arena,
                                struct moe_error *error);
 

@@ -10,7 +10,7 @@ MOE_PRINTF(3) void moe_error_set(struct moe_error *error, bool usage, const char
 MOE_PRINTF(2) void moe_error_prepend(struct moe_error *error, const char *format, ...);
 MOE_PRINTF(2) void moe_error_append(struct moe_error *error, const char *format, ...);
 
-/* Each is false, for `return moe_fail(error, ...)`. `moe_fail_in` adds a place to a set error. */
+/* Each macro is false, for `return moe_fail(error, ...)`. `moe_fail_in` prepends to a set error. */
 #define moe_fail(error, ...) (moe_error_set(error, false, __VA_ARGS__), false)
 #define moe_fail_usage(error, ...) (moe_error_set(error, true, __VA_ARGS__), false)
 #define moe_fail_in(error, ...) (moe_error_prepend(error, __VA_ARGS__), false)

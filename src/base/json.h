@@ -18,8 +18,9 @@ void moe_json_write(struct moe_bytes *out, const json_t *value);
 /* The digits of a long integer, with any sign. NULL for any other value. */
 const char *moe_long_integer(const json_t *value);
 
-/* Takes over `value`, and returns it with a real in place of each long integer. Their digits are
- * added to the list `digits`, unless that is NULL. Returns NULL if memory has run out. */
+/* Takes over `value`, and returns it with a real in place of each long integer. The integers'
+ * digits are added to the list `digits`, unless that is NULL. Returns NULL if memory has run out.
+ */
 json_t *moe_json_round(json_t *value, json_t *digits);
 
 /* The string, the number or the one other byte that `text` begins with. */

@@ -4,7 +4,8 @@
 
 #include <locale.h>
 
-/* Returns the thread's own. The C library has the plain locale ready, and allocates nothing. */
+/* Returns the thread's own locale. The C library has the plain locale ready, and allocates nothing.
+ */
 static inline locale_t moe_plain_begin(void)
 {
     return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));

@@ -1,5 +1,5 @@
-/* A hash table from byte strings to indices, of a size known in advance. It does not copy its keys,
- * so they must outlive it. */
+/* A hash table from byte strings to indices, of a size known in advance. The keys are not copied,
+ * so they must outlive the table. */
 #pragma once
 
 #include "base/arena.h"

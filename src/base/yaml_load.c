@@ -25,7 +25,7 @@ struct loader {
     size_t weight;
 };
 
-static struct moe_yaml place(const struct loader *loader, yaml_mark_t mark)
+static struct moe_yaml node_at(const struct loader *loader, yaml_mark_t mark)
 {
     return (struct moe_yaml){
         .file = loader->path, .line = (int)mark.line + 1, .column = (int)mark.column + 1};
@@ -34,7 +34,7 @@ static struct moe_yaml place(const struct loader *loader, yaml_mark_t mark)
 static bool report_syntax(const struct loader *loader)
 {
     const yaml_parser_t *parser = &loader->parser;
-    struct moe_yaml at = place(loader, parser->problem_mark);
+    struct moe_yaml at = node_at(loader, parser->problem_mark);
     if (parser->error == YAML_READER_ERROR) /* it gives only an offset */
         for (size_t i = 0; i < parser->problem_offset; i++) {
             at.line += loader->source[i] == '\n';
@@ -156,7 +156,7 @@ static bool read_scalar(struct loader *loader, struct moe_yaml *node)
 
 static const struct moe_yaml *read_alias(struct loader *loader)
 {
-    struct moe_yaml at = place(loader, loader->event.start_mark);
+    struct moe_yaml at = node_at(loader, loader->event.start_mark);
     const char *name = (const char *)loader->event.data.alias.anchor;
     for (int i = loader->anchor_count - 1; i >= 0; i--) {
         const struct moe_yaml *node = loader->anchors[i].node;
@@ -180,7 +180,7 @@ static bool add_anchor(struct loader *loader, const yaml_char_t *anchor,
     return name != NULL;
 }
 
-/* Reads the node that the current event starts. Its weight stays 0 until it is finished. */
+/* Reads the node that the current event starts. A node's weight is 0 until it is finished. */
 static const struct moe_yaml *read_node(struct loader *loader, int depth)
 {
     const yaml_event_t *event = &loader->event;
@@ -189,7 +189,7 @@ static const struct moe_yaml *read_node(struct loader *loader, int depth)
     struct moe_yaml *node = moe_new(loader->arena, struct moe_yaml, 1, loader->error);
     if (!node)
         return NULL;
-    *node = place(loader, event->start_mark);
+    *node = node_at(loader, event->start_mark);
     size_t before = loader->weight;
     bool ok = add_weight(loader, 1, node);
     if (event->type == YAML_SCALAR_EVENT) {
@@ -243,7 +243,7 @@ static bool read_source(const char *path, char *source, size_t *size, struct moe
 }
 
 /* libyaml reads UTF-8, and UTF-16 with a byte order mark. For UTF-32, or UTF-16 with no mark, it
- * would only complain of a control character. Those have zeros among their first four bytes. */
+ * would only complain of a control character. Both have zeros among their first four bytes. */
 static bool check_encoding(const char *path, const char *source, size_t size,
                            struct moe_error *error)
 {

@@ -29,13 +29,13 @@ struct moe_yaml {
 const struct moe_yaml *moe_yaml_load(const char *path, struct moe_arena *arena,
                                      struct moe_error *error);
 
-/* Each is false. The first sets an error at a node; the second gives a set error its place. */
+/* Both are false. moe_fail_at sets an error at a node; moe_yaml_blame adds a node's position. */
 #define moe_fail_at(error, node, ...)                                                              \
     (moe_error_set(error, false, __VA_ARGS__), moe_yaml_blame(error, node))
 #define moe_yaml_blame(error, node)                                                                \
     moe_fail_in(error, "%s:%d:%d", (node)->file, (node)->line, (node)->column)
 
-/* A warning that begins with a node's place. */
+/* A warning that begins with a node's position. */
 #define moe_warn_at(node, format, ...)                                                             \
     moe_warn("%s:%d:%d: " format, (node)->file, (node)->line, (node)->column, ##__VA_ARGS__)
 
@@ -48,7 +48,7 @@ const struct moe_yaml *moe_yaml_get(const struct moe_yaml *map, const char *key)
 bool moe_yaml_expect(const struct moe_yaml *node, enum moe_yaml_type type, const char *what,
                      struct moe_error *error);
 
-/* The same for each value of a list or a map. */
+/* As moe_yaml_expect, for each value of a list or a map. */
 bool moe_yaml_expect_each(const struct moe_yaml *node, enum moe_yaml_type type, const char *what,
                           struct moe_error *error);
 

@@ -14,13 +14,13 @@ struct cli_results {
 };
 
 /* `finished` has the id of each request as a key, with false. The results that the file holds are
- * kept, and their ids become true. Its failures are dropped, to be tried again, and so is a last
- * line that was cut. If it holds anything else, it is left as it was, and this fails. Set
+ * kept, and their ids become true. The file's failures are dropped, to be tried again, and so is a
+ * last line that was cut. A file that holds anything else is left as it was, and this fails. Set
  * `path` and `options` first. */
 bool cli_results_open(struct cli_results *results, json_t *finished, const char *model_path,
                       struct moe_error *error);
 
-/* Takes over the result. Its first member must be its id. */
+/* Takes over the result, whose first member must be its id. */
 bool cli_results_add(struct cli_results *results, json_t *result, struct moe_error *error);
 
 bool cli_results_close(struct cli_results *results, bool ok, struct moe_error *error);

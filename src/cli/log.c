@@ -1,6 +1,6 @@
-/* Lines on their way to standard error. Once it is detached, a thread writes them, so that a reader
- * that has stalled holds up no one else. The lock guards all of `backlog`, and is not held during a
- * write. */
+/* Lines on their way to standard error. Once the log is detached, a thread writes them, so that a
+ * reader that has stalled holds up no one else. The lock guards all of `backlog`, and is not held
+ * during a write. */
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>

@@ -3,7 +3,7 @@
 
 /* ---- The request ---- */
 
-/* Ollama's clients list a message's images beside its content. The images become one part of that.
+/* Ollama's clients list a message's images beside its content. The images become one more part.
  */
 static void move_images(struct server_request *request, json_t *message)
 {

@@ -1,7 +1,7 @@
 /* One choice of a job: its generation, and the transcript of its reply.
  *
- * The engine's thread writes the scores of an echoed prompt. That is done before the first token
- * or the end comes, and until then the job's thread leaves the scores alone. */
+ * The engine's thread writes the scores of an echoed prompt. The writing is over before the first
+ * token or the end comes, and until then the job's thread leaves the scores alone. */
 #include <ctype.h>
 #include <math.h>
 #include <stdlib.h>

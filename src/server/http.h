@@ -1,5 +1,5 @@
 /* The server, on libmicrohttpd. Each connection has a thread, which reads a request, waits for its
- * generations and writes its answer. That thread also has the template rendered and
+ * generations and writes its answer. The same thread has the template rendered and
  * compiles any grammar. So a slow client holds up only itself, and never the engine. */
 #pragma once
 

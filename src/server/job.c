@@ -166,7 +166,7 @@ bool server_job_advance(struct server_job *job, double seconds)
     seconds = job->unfinished > 1 ? fmin(seconds, among_several) : seconds;
     for (struct server_choice *choice = job->choices; choice < job->choices + job->count; choice++)
         while (!choice->reply.finish &&
-               !(job->stream && job->stream->length >= SERVER_BLOCK_BYTES)) {
+               !(job->stream && job->stream->length >= SERVER_BUFFER_BYTES)) {
             const struct moe_event *event = moe_next_event(choice->generation, seconds);
             seconds = 0;
             if (!event)

@@ -5,9 +5,7 @@
 #include "server/prompts.h"
 #include "text/chat/transcript.h"
 
-enum {
-    SERVER_BLOCK_BYTES = 64 << 10
-}; /* of an answer, that are made before the client takes any */
+enum { SERVER_BUFFER_BYTES = 64 << 10 }; /* of an answer, made ahead of the client */
 
 struct server_usage {
     int prompt, cached, generated, reasoning;
@@ -31,9 +29,8 @@ struct server_choice {
 struct server_job {
     struct server_request *request;
     const struct server_protocol *protocol;
-    struct moe_bytes
-        *stream; /* gets the events, or is NULL. None is taken while it holds a block. */
-    int events;  /* that have been written to the stream */
+    struct moe_bytes *stream; /* gets the events, or is NULL; while it is full, the job waits */
+    int events;               /* that have been written to the stream */
 
     char id[25];
     time_t created;

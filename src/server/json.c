@@ -5,7 +5,7 @@
 
 enum { MOST_NESTING = 64 };
 
-/* In Jansson 2.14 a number takes 40 bytes, with its place in a list, and an object 232. */
+/* In Jansson 2.14 a number takes 40 bytes, with its entry in a list, and an object 232. */
 enum { BYTES_IN_A_VALUE = 60, VALUES_IN_A_LARGE_ONE = 4 };
 
 static bool nests_within(json_t *value, int levels)

@@ -27,8 +27,8 @@ static json_t *leave_out_media(struct server_request *request, const char *type,
 {
     const char *media = server_look_up("media", type);
     if (!media || is_newest || strcmp(role, "system") == 0 || strcmp(role, "developer") == 0) {
-        /* One agent adds the user's next words to a refused message. It drops the image or the
-         * document only if the refusal has the words that its makers' server uses. */
+        /* One agent adds the user's next words to a refused message. The agent drops the image or
+         * the document only if the refusal has the words that its makers' server uses. */
         const char *opening = server_look_up("media refusals", type);
         server_refuse_field(
             request, "content",

@@ -55,15 +55,15 @@ void server_write_metrics(struct server_metrics *metrics, struct moe_engine *eng
          moe_engine_count(engine, MOE_PAGES_IN_USE)},
         {"pages_cached", "gauge", "Pages that only the prefix cache holds.",
          moe_engine_count(engine, MOE_PAGES_CACHED)},
-        {"set_aside_total", "counter", "Times that a reply has had to give up its pages.",
+        {"set_aside_total", "counter", "Times that a reply has been preempted.",
          moe_engine_count(engine, MOE_PREEMPTIONS)},
         {"prompt_tokens_total", "counter", "Tokens of prompts.", metrics->prompt_tokens},
-        {"cached_tokens_total", "counter", "Those that came from the prefix cache.",
+        {"cached_tokens_total", "counter", "Tokens of prompts that came from the prefix cache.",
          metrics->cached_tokens},
         {"generated_tokens_total", "counter", "Tokens of replies.", metrics->generated_tokens},
         {"drafted_tokens_total", "counter", "Tokens that speculation has guessed.",
          moe_engine_count(engine, MOE_TOKENS_DRAFTED)},
-        {"accepted_tokens_total", "counter", "Those that were right.",
+        {"accepted_tokens_total", "counter", "Guessed tokens that were right.",
          moe_engine_count(engine, MOE_TOKENS_ACCEPTED)},
     };
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {

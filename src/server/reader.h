@@ -34,7 +34,7 @@ json_t *server_need(struct server_request *request, json_t *object, const char *
 /* "" after a failure. */
 const char *server_need_word(struct server_request *request, json_t *object, const char *key);
 
-/* These three leave `value` as it is if the member is absent. */
+/* The next three leave `value` as it is if the member is absent. */
 void server_take_flag(struct server_request *request, json_t *object, const char *key, bool *value);
 void server_take_real(struct server_request *request, const char *key, double least, double most,
                       double *value);

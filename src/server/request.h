@@ -62,11 +62,11 @@ struct server_request {
     /* A conversation in the form of OpenAI's chat, or else a list of texts and lists of ids. */
     json_t *messages, *tools;
     json_t *variables;  /* for the template */
-    json_t *hints;      /* more of them, for a template that reads them */
+    json_t *hints;      /* more variables, for a template that reads them */
     json_t *namespaces; /* from a tool's name here to the client's [namespace, name] */
     bool continues;     /* the reply goes on from the last message, which is the assistant's */
     json_t *withdrawn;  /* from a tool's name to whether the conversation has withdrawn it */
-    json_t *custom;     /* its keys name the tools that take one text, as `input` */
+    json_t *custom;     /* whose keys name the tools that take one text, as `input` */
     json_t *prompts;
     double edit_trigger;  /* a longer prompt, in tokens, is refused; see context_edits.c */
     const char *left_out; /* a hosted tool, for a warning; or NULL */
@@ -82,8 +82,8 @@ struct server_request {
     json_t *biases, *stops;                     /* from ids to numbers; a list of strings */
     int choices;                                /* for each prompt */
     int max_tokens;                             /* or SERVER_NONE */
-    bool gives_max_tokens;                      /* or else that is the server's default */
-    int top_logprobs;                           /* or SERVER_NONE for no log-probabilities at all */
+    bool gives_max_tokens;                      /* or else the limit is the server's default */
+    int top_logprobs;                           /* or SERVER_NONE, so a token has 1 + this in all */
     int reasoning_budget;                       /* in tokens, or SERVER_NONE */
     bool ignore_eos, echo;
     bool reuses_cache;

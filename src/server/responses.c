@@ -73,7 +73,7 @@ static json_t *usage_of(const struct server_job *job)
                      usage.reasoning, "total_tokens", usage.prompt + usage.generated);
 }
 
-/* Those that the model was offered, under the names that it knows. */
+/* The tools that the model was offered, under the names that it knows. */
 static json_t *tools_of(const struct server_request *request)
 {
     json_t *tools = json_array();

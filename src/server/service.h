@@ -1,5 +1,5 @@
 /* What all requests share. Only `metrics` and `items` change once requests come, and any thread may
- * change those. */
+ * change those two. */
 #pragma once
 
 #include <time.h>

@@ -82,9 +82,9 @@ static void await_events(struct server_transfer *transfer)
     transfer->status = server_exchange_status(&transfer->exchange);
 }
 
-static void write_block(struct server_transfer *transfer)
+static void fill_buffer(struct server_transfer *transfer)
 {
-    while (!transfer->ended && transfer->output.length < SERVER_BLOCK_BYTES)
+    while (!transfer->ended && transfer->output.length < SERVER_BUFFER_BYTES)
         transfer->ended = !server_writer_step(&transfer->writer, &transfer->output);
 }
 
@@ -100,7 +100,7 @@ static ssize_t read_output(void *argument, uint64_t position, char *out, size_t 
         if (transfer->exchange.job.stream)
             await_events(transfer);
         else
-            write_block(transfer);
+            fill_buffer(transfer);
     }
     server_connection_await_client(transfer->connection);
     if (output->failed)
@@ -115,7 +115,7 @@ static ssize_t read_output(void *argument, uint64_t position, char *out, size_t 
 static struct MHD_Response *response_of_output(struct server_transfer *transfer)
 {
     uint64_t length = transfer->ended ? transfer->output.length : MHD_SIZE_UNKNOWN;
-    return MHD_create_response_from_callback(length, SERVER_BLOCK_BYTES, read_output, transfer,
+    return MHD_create_response_from_callback(length, SERVER_BUFFER_BYTES, read_output, transfer,
                                              NULL);
 }
 
@@ -129,14 +129,14 @@ static enum MHD_Result begin_stream(struct server_transfer *transfer)
                  "text/event-stream; charset=utf-8");
 }
 
-/* Writes the first block of the result or the error. Fails for want of memory. */
+/* Writes the beginning of the result or the error. Fails for want of memory. */
 static bool begin_result(struct server_transfer *transfer)
 {
     server_writer_close(&transfer->writer);
     moe_bytes_free(&transfer->output);
     transfer->writer.next = server_exchange_result(&transfer->exchange);
     transfer->ended = false;
-    write_block(transfer);
+    fill_buffer(transfer);
     return !transfer->output.failed;
 }
 

@@ -15,7 +15,7 @@ struct server_transfer {
     struct server_exchange exchange;
     enum server_status status; /* once the request is answered */
 
-    /* The answer is made a block at a time, as the client takes it: */
+    /* The answer is made a buffer at a time, as the client takes it: */
     struct moe_bytes output;
     size_t sent;                 /* of the output's bytes */
     bool ended;                  /* the output has the last of the answer */
