@@ -36,8 +36,7 @@ static void read_message(struct server_request *request, json_t *message, bool i
     }
     if (json_is_string(refusal) && (!content || json_is_null(content)))
         server_set(request, message, "content", json_incref(refusal));
-    for (size_t i = 0; i < json_array_size(calls); i++) {
-        json_t *call = json_array_get(calls, i);
+    moe_json_each (call, calls) {
         server_check_rest(request, call, "chat call");
         server_check_rest(request, json_object_get(call, "function"), "chat call");
     }
@@ -83,8 +82,8 @@ static const char *name_tool(struct server_request *request, json_t *object, con
 static void read_tools(struct server_request *request)
 {
     json_t *tools = server_take(request, request->body, "tools", SERVER_LIST);
-    for (size_t i = 0; i < json_array_size(tools); i++)
-        read_tool(request, json_array_get(tools, i));
+    moe_json_each (tool, tools)
+        read_tool(request, tool);
     server_take_flag(request, request->body, "parallel_tool_calls", &request->parallel_calls);
     server_read_tool_choice(request, name_tool);
 }

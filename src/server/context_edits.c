@@ -55,9 +55,8 @@ static void read_kept_thinking(struct server_request *request, json_t *edit)
 static double count_calls(const struct server_request *request)
 {
     size_t count = 0;
-    for (size_t i = 0; i < json_array_size(request->messages); i++)
-        count +=
-            json_array_size(json_object_get(json_array_get(request->messages, i), "tool_calls"));
+    moe_json_each (message, request->messages)
+        count += json_array_size(json_object_get(message, "tool_calls"));
     return (double)count;
 }
 
@@ -78,8 +77,7 @@ void server_read_context_edits(struct server_request *request, json_t *edits)
     if (json_array_size(edits) > MOST_EDITS)
         server_refuse_field(request, "context_management", "'context_management' may have %d edits",
                             MOST_EDITS);
-    for (size_t i = 0; i < json_array_size(edits); i++) {
-        json_t *edit = json_array_get(edits, i);
+    moe_json_each (edit, edits) {
         const char *type = server_need_word(request, edit, "type");
         if (moe_begins(type, "clear_thinking"))
             read_kept_thinking(request, edit);

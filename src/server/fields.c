@@ -48,8 +48,8 @@ static json_t *parent_of(const json_t *scope)
 static bool lists(const json_t *scope, const char *kind, const char *key)
 {
     const json_t *names = json_object_get(scope, kind);
-    for (size_t i = 0; i < json_array_size(names); i++)
-        if (moe_json_is(json_array_get(names, i), key))
+    moe_json_each (listed, names)
+        if (moe_json_is(listed, key))
             return true;
     return false;
 }
@@ -60,8 +60,8 @@ static const char *find_meant(const json_t *scope, const char *key)
     const char *meant = NULL;
     for (; scope; scope = parent_of(scope)) {
         const json_t *names = json_object_get(scope, "supported");
-        for (size_t i = 0; i < json_array_size(names); i++) {
-            const char *name = json_string_value(json_array_get(names, i));
+        moe_json_each (listed, names) {
+            const char *name = json_string_value(listed);
             if (server_is_slip(key, name, !meant))
                 meant = name;
         }
@@ -107,8 +107,8 @@ void server_check_aliases(struct server_request *request, const json_t *object, 
     for (size_t group = 0; group < json_array_size(groups); group++) {
         const json_t *names = json_array_get(groups, group);
         const char *first = NULL;
-        for (size_t i = 0; i < json_array_size(names); i++) {
-            const char *name = json_string_value(json_array_get(names, i));
+        moe_json_each (listed, names) {
+            const char *name = json_string_value(listed);
             const json_t *value = value_at(object, name);
             if (value && !first)
                 first = name;
@@ -136,8 +136,8 @@ void server_pass_over(struct server_request *request, const char *name)
 
 static bool is_neutral(const json_t *value, const json_t *neutrals)
 {
-    for (size_t i = 0; i < json_array_size(neutrals); i++)
-        if (same_value(json_array_get(neutrals, i), value))
+    moe_json_each (neutral, neutrals)
+        if (same_value(neutral, value))
             return true;
     return false;
 }

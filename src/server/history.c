@@ -60,8 +60,7 @@ json_t *server_add_result(struct server_request *request, json_t *id, json_t *co
     server_set(request, message, "tool_call_id", json_incref(id));
     if (json_is_string(content))
         add_part(request, message, content);
-    for (size_t i = 0; i < json_array_size(content); i++)
-        add_part(request, message,
-                 server_read_text(request, json_array_get(content, i), "tool", false));
+    moe_json_each (block, content)
+        add_part(request, message, server_read_text(request, block, "tool", false));
     return json_object_get(message, "content");
 }

@@ -14,8 +14,8 @@ static bool nests_within(json_t *value, int levels)
     json_t *member;
     if (levels == 0)
         return moe_long_integer(value) || (!json_is_array(value) && !json_is_object(value));
-    for (size_t i = 0; i < json_array_size(value); i++)
-        if (!nests_within(json_array_get(value, i), levels - 1))
+    moe_json_each (item, value)
+        if (!nests_within(item, levels - 1))
             return false;
     json_object_foreach (value, key, member)
         if (!nests_within(member, levels - 1))

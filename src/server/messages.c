@@ -77,16 +77,13 @@ static void apply_tool_changes(struct server_request *request)
 {
     if (json_object_size(request->withdrawn) == 0)
         return;
-    json_t *by_name = server_keep(request, json_object()), *tool;
-    for (size_t i = 0; i < json_array_size(request->tools); i++) {
-        tool = json_array_get(request->tools, i);
-        server_set(request, by_name,
-                   json_string_value(json_object_get(json_object_get(tool, "function"), "name")),
-                   json_incref(tool));
+    json_t *by_name = server_keep(request, json_object());
+    moe_json_each (tool, request->tools) {
+        const json_t *name = json_object_get(json_object_get(tool, "function"), "name");
+        server_set(request, by_name, json_string_value(name), json_incref(tool));
     }
     json_array_clear(request->tools);
-    const char *name;
-    json_object_foreach (by_name, name, tool)
+    moe_json_each_member (name, tool, by_name)
         if (!json_is_true(json_object_get(request->withdrawn, name)))
             server_append(request, request->tools, json_incref(tool));
 }
@@ -149,8 +146,8 @@ static void read_messages(struct server_request *request)
 static void read_tools(struct server_request *request)
 {
     json_t *tools = server_take(request, request->body, "tools", SERVER_LIST);
-    for (size_t i = 0; i < json_array_size(tools); i++)
-        read_tool(request, json_array_get(tools, i));
+    moe_json_each (tool, tools)
+        read_tool(request, tool);
     json_t *given = server_take(request, request->body, "tool_choice", SERVER_OBJECT);
     if (!given)
         return;

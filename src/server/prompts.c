@@ -17,8 +17,7 @@ bool server_encode(struct server_request *request, const json_t *prompt, struct 
     if (!json_is_array(prompt))
         return server_refuse(request, "a prompt must be a string, or a list of token ids");
     int vocabulary = moe_model_info(service->model)->vocabulary;
-    for (size_t i = 0; i < json_array_size(prompt); i++) {
-        const json_t *item = json_array_get(prompt, i);
+    moe_json_each (item, prompt) {
         json_int_t id = json_is_integer(item) ? json_integer_value(item) : -1;
         if (id < 0 || id >= vocabulary)
             return server_refuse(request, "a token id must be a whole number from 0 to %d",
@@ -118,9 +117,8 @@ bool server_encode_prompts(struct server_prompts *prompts, struct server_request
 
 static bool has_strict_tool(const json_t *tools)
 {
-    for (size_t i = 0; i < json_array_size(tools); i++)
-        if (json_is_true(
-                json_object_get(json_object_get(json_array_get(tools, i), "function"), "strict")))
+    moe_json_each (tool, tools)
+        if (json_is_true(json_object_get(json_object_get(tool, "function"), "strict")))
             return true;
     return false;
 }

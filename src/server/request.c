@@ -130,8 +130,7 @@ void server_read_stops(struct server_request *request, const char *key)
     json_t *stops = server_take(request, request->body, key, SERVER_STRING | SERVER_LIST);
     stops = json_is_string(stops) ? server_keep(request, json_pack("[O]", stops)) : stops;
     request->stops = server_keep(request, json_array());
-    for (size_t i = 0; i < json_array_size(stops); i++) {
-        json_t *stop = json_array_get(stops, i);
+    moe_json_each (stop, stops) {
         if (!json_is_string(stop))
             server_refuse_field(request, key, "'%s' must list strings", key);
         else if (json_string_length(stop) > 0)

@@ -77,8 +77,8 @@ static json_t *usage_of(const struct server_job *job)
 static json_t *tools_of(const struct server_request *request)
 {
     json_t *tools = json_array();
-    for (size_t i = 0; i < json_array_size(request->tools); i++) {
-        json_t *tool = json_copy(json_object_get(json_array_get(request->tools, i), "function"));
+    moe_json_each (offered, request->tools) {
+        json_t *tool = json_copy(json_object_get(offered, "function"));
         bool custom =
             json_object_get(request->custom, json_string_value(json_object_get(tool, "name")));
         json_object_set_new(tool, "type", json_string(custom ? "custom" : "function"));

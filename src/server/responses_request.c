@@ -66,8 +66,7 @@ static void describe_namespace(struct server_request *request, json_t *first_too
 
 static void read_tools(struct server_request *request, json_t *tools, json_t *namespace)
 {
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        json_t *tool = json_array_get(tools, i);
+    moe_json_each (tool, tools) {
         const char *type = server_need_word(request, tool, "type");
         if (strcmp(type, "function") == 0 || strcmp(type, "custom") == 0) {
             read_function(request, tool, namespace, strcmp(type, "custom") == 0);
@@ -100,8 +99,7 @@ static void read_reasoning(struct server_request *request, json_t *item)
     json_t *parts = server_take(request, item, "content", SERVER_LIST);
     if (json_array_size(parts) == 0)
         parts = server_take(request, item, "summary", SERVER_LIST);
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        json_t *part = json_array_get(parts, i);
+    moe_json_each (part, parts) {
         server_add_reasoning(request, server_need(request, part, "text", SERVER_STRING));
         server_check_rest(request, part, "block");
     }
@@ -207,8 +205,8 @@ static void read_options(struct server_request *request)
     if (moe_json_is(json_object_get(reasoning, "context"), "current_turn"))
         server_clear_thinking(request, 0);
     server_check_rest(request, reasoning, "reasoning");
-    for (size_t i = 0; i < json_array_size(included); i++)
-        if (moe_json_is(json_array_get(included, i), "message.output_text.logprobs"))
+    moe_json_each (item, included)
+        if (moe_json_is(item, "message.output_text.logprobs"))
             server_refuse_field(request, "include",
                                 "log-probabilities are given by /v1/chat/completions, not here");
     server_read_max_tokens(request, "max_output_tokens");

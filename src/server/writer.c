@@ -22,8 +22,8 @@ static bool holds_lazy(json_t *value, int levels)
     json_t *member;
     if (levels == 0)
         return false;
-    for (size_t i = 0; i < json_array_size(value); i++)
-        if (holds_lazy(json_array_get(value, i), levels - 1))
+    moe_json_each (item, value)
+        if (holds_lazy(item, levels - 1))
             return true;
     json_object_foreach (value, key, member)
         if (holds_lazy(member, levels - 1))

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "base/arith.h"
+#include "base/json.h"
 #include "text/chat/literal.h"
-#include "text/json_each.h"
 #include "text/schema/schema.h"
 
 /* References may loop, or fan out without end. Past these limits a schema says nothing. */

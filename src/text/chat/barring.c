@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/arith.h"
-#include "text/json_each.h"
+#include "base/json.h"
 #include "text/tokenizer/vocab.h"
 
 enum { MOST_BYTES = 256, MOST_HEADER_TOKENS = 16 };

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "base/json.h"
 #include "text/grammar/automaton.h"
-#include "text/json_each.h"
 
 /* To a grammar, a control token is this byte and then its spelling. No value holds the byte, and no
  * other token that holds it is allowed. So text cannot stand for a control token, nor one for text.

@@ -71,14 +71,6 @@ static json_t *repeated(json_t *content)
     return json_pack("{ss so}", "type", "star", "content", content);
 }
 
-static json_t *append(json_t *list, json_t *item)
-{
-    if (json_array_append_new(list, item) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
 static json_t *value_of(const struct builder *builder, const json_t *schema,
                         const struct moe_value_style *style)
 {
@@ -100,7 +92,7 @@ static json_t *free_text(const struct builder *builder, const struct moe_yaml *e
     json_t *excluded = json_pack("[s]", MOE_CONTROL_MARK);
     for (int i = 0; i < MOE_COUNT(tags); i++)
         for (int n = 0; (tag = moe_yaml_nth(tags[i], n)); n++)
-            excluded = append(excluded, marked(builder, moe_syntax_text(tag)));
+            excluded = moe_json_with(excluded, marked(builder, moe_syntax_text(tag)));
     return json_pack("{ss so}", "type", "any_text", "excludes", excluded);
 }
 
@@ -114,7 +106,8 @@ static json_t *styled_arguments(const struct builder *builder, const json_t *sch
                                             calls->separator};
     json_t *texts = json_array();
     for (int i = 0; i < MOE_COUNT(forms); i++)
-        texts = append(texts, forms[i] ? marked(builder, moe_syntax_text(forms[i])) : json_null());
+        texts = moe_json_with(texts,
+                              forms[i] ? marked(builder, moe_syntax_text(forms[i])) : json_null());
     const struct moe_value_style style = {.is_of_call = true,
                                           .quote = json_string_value(json_array_get(texts, 0)),
                                           .argument = json_string_value(json_array_get(texts, 1)),
@@ -164,14 +157,15 @@ static json_t *filled(const struct builder *builder, struct moe_span form, json_
     json_t *elements = json_pack("[o]", constant(json_string("")));
     while (elements && form.length > 0) {
         if (skip(&form, "$name")) {
-            elements = append(elements, constant(json_incref(name)));
+            elements = moe_json_with(elements, constant(json_incref(name)));
         } else if (skip(&form, "$number")) {
-            elements = append(elements, regex("[0-9]{1,4}"));
+            elements = moe_json_with(elements, regex("[0-9]{1,4}"));
         } else if (skip(&form, "$id")) {
-            elements = append(elements, regex("[a-zA-Z0-9]{9}"));
+            elements = moe_json_with(elements, regex("[a-zA-Z0-9]{9}"));
         } else {
             size_t length = 1 + strcspn(form.text + 1, "$");
-            elements = append(elements, constant(marked(builder, moe_span_at(form.text, length))));
+            elements =
+                moe_json_with(elements, constant(marked(builder, moe_span_at(form.text, length))));
             form = moe_span_from(form, length);
         }
     }
@@ -189,7 +183,7 @@ static json_t *around_arguments(const struct builder *builder, json_t *name, boo
                                 .length = slot ? (size_t)(slot - form) : strlen(form)},
                         tail = moe_span_of(form + head.length);
         skip(&tail, "$arguments");
-        options = append(options, filled(builder, after ? tail : head, name));
+        options = moe_json_with(options, filled(builder, after ? tail : head, name));
     }
     return one_of(options);
 }
@@ -201,8 +195,8 @@ static json_t *call_of(const struct builder *builder, const json_t *function)
     json_t *elements =
         json_pack("[oo]", around_arguments(builder, name, false), arguments_of(builder, function));
     if (builder->calls->string_form)
-        elements = append(elements, regex("\\n?"));
-    elements = append(elements, around_arguments(builder, name, true));
+        elements = moe_json_with(elements, regex("\\n?"));
+    elements = moe_json_with(elements, around_arguments(builder, name, true));
     if (!elements && *builder->error->message)
         moe_error_prepend(builder->error, "the parameters of '%.80s'", json_string_value(name));
     return sequence(elements);
@@ -228,7 +222,7 @@ static json_t *any_call(const struct builder *builder)
             moe_error_set(builder->error, true,
                           "the name of tools[%zu] may have only letters, digits, '_', '-' and '.'",
                           i);
-        calls = append(calls, is_plain_name(name) ? call_of(builder, function) : NULL);
+        calls = moe_json_with(calls, is_plain_name(name) ? call_of(builder, function) : NULL);
     }
     return one_of(calls);
 }
@@ -240,14 +234,15 @@ static json_t *all_calls(const struct builder *builder)
     bool needs_tag = calls->bare && builder->shape->in_answer; /* or the call would be text */
     for (int i = 0; i == 0 || moe_yaml_nth(calls->before, i); i++)
         if (!needs_tag || moe_syntax_text(moe_yaml_nth(calls->before, i)).length > 0)
-            openings = append(openings, literal(builder, moe_yaml_nth(calls->before, i)));
+            openings = moe_json_with(openings, literal(builder, moe_yaml_nth(calls->before, i)));
     json_t *elements = json_pack("[oo]", one_of(openings), call);
     if (elements && calls->between && !builder->shape->tool)
-        elements =
-            append(elements,
-                   repeated(sequence(json_pack("[oO]", literal(builder, calls->between), call))));
+        elements = moe_json_with(
+            elements,
+            repeated(sequence(json_pack("[oO]", literal(builder, calls->between), call))));
     /* Without this, a newline that ends the turn would force a further call. */
-    return sequence(append(append(elements, literal(builder, calls->after)), regex("\\n?")));
+    return sequence(
+        moe_json_with(moe_json_with(elements, literal(builder, calls->after)), regex("\\n?")));
 }
 
 /* ---- The whole ---- */
@@ -271,14 +266,15 @@ static json_t *answer(const struct builder *builder)
     json_t *elements =
         json_pack("[o]", literal(builder, has_header ? shape->syntax->answer_header : NULL));
     if (shape->schema)
-        return sequence(
-            append(elements, value_of(builder, shape->schema, &(struct moe_value_style){0})));
+        return sequence(moe_json_with(
+            elements, value_of(builder, shape->schema, &(struct moe_value_style){0})));
     if (builder->calls->bare && !shape->in_answer)
-        elements = append(elements, regex("[^{\\s\\x01]"));
-    elements = append(elements, free_text(builder, NULL));
+        elements = moe_json_with(elements, regex("[^{\\s\\x01]"));
+    elements = moe_json_with(elements, free_text(builder, NULL));
     bool call_may_follow = builder->calls->open && !builder->calls->bare;
-    return sequence(call_may_follow && elements ? append(elements, optional(all_calls(builder)))
-                                                : elements);
+    return sequence(call_may_follow && elements
+                        ? moe_json_with(elements, optional(all_calls(builder)))
+                        : elements);
 }
 
 static json_t *answer_or_calls(const struct builder *builder)
@@ -323,11 +319,11 @@ char *moe_reply_grammar(const struct moe_reply_shape *shape, json_t **checks,
     *error->message = '\0';
     json_t *elements = *checks ? json_array() : NULL;
     if (shape->may_reason || shape->in_reasoning)
-        elements = append(elements, reasoning(&builder));
+        elements = moe_json_with(elements, reasoning(&builder));
     if (!shape->syntax || !shape->syntax->answer_header)
-        elements = append(elements, regex("[ \\n]{0,2}"));
+        elements = moe_json_with(elements, regex("[ \\n]{0,2}"));
     json_t *tag = json_pack("{ss so}", "type", "structural_tag", "format",
-                            sequence(append(elements, answer_or_calls(&builder))));
+                            sequence(moe_json_with(elements, answer_or_calls(&builder))));
     char *text = json_dumps(tag, JSON_COMPACT);
     json_decref(tag);
     if (!text && !*error->message)

@@ -5,7 +5,7 @@
 #include "text/schema/schema.h"
 
 #include "base/arith.h"
-#include "text/json_each.h"
+#include "base/json.h"
 
 /* A few seconds at most, and a small share of a thread's stack. */
 enum { MOST_STEPS = 5000000, MOST_DEPTH = 1000 };
