@@ -66,7 +66,7 @@ static void cpu(const struct moe_job *job)
 
 const struct moe_op moe_op_hidden_state = {
     .name = "hidden_state",
-    .summary = "in a prediction head, the hidden state of the position before each row",
+    .summary = "in an MTP head, the hidden state of the position before each row",
     .result = MOE_ACTIVATIONS,
     .shape = moe_shape_of_input,
     .state = state,

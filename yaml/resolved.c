@@ -212,7 +212,7 @@ bool moe_resolve_mtp_graph(struct moe_resolved_graph *head, const struct moe_res
     const struct moe_yaml *name = params.graph->hidden;
     int readers = 0;
     if (!moe_resolve_graph(head, &params, arena, error)) {
-        moe_error_append(error, " (in the prediction head)");
+        moe_error_append(error, " (in the MTP head)");
         return false;
     }
     if (!check_stages(&head->input, &readers, error) ||

@@ -121,8 +121,7 @@ static bool link_stage(struct moe_stage_lister *work, struct moe_resolved_stage 
     if (!drop_left_out(work, stage))
         return false;
     if (stage->op->takes_hidden && !moe_is_mtp_head(work->resolved->graph))
-        return moe_fail_at(work->error, stage->name,
-                           "only a prediction head has a hidden state to read");
+        return moe_fail_at(work->error, stage->name, "only an MTP head has a hidden state to read");
     if (stage->section != MOE_INPUT && chosen_in(work, MOE_INPUT, stage->name->text))
         return moe_fail_at(work->error, stage->name, "'%s' is already the name of an input",
                            stage->name->text);

@@ -137,7 +137,7 @@ struct moe_mtp_head *moe_mtp_head_make(const struct moe_network *model, struct m
 {
     const struct moe_graph *graph = params.graph->head;
     if (!moe_has_mtp_head(model)) {
-        moe_error_set(error, false, "%s has no prediction head",
+        moe_error_set(error, false, "%s has no MTP head",
                       graph ? model->model->path : params.graph->path);
         return NULL;
     }

@@ -1,4 +1,4 @@
-/* A *unit* is a layer, or the output. Each GPU takes a run of units, and the CPU those that are
+/* A *unit* is a layer, or the output. Each GPU takes consecutive units, and the CPU those that are
  * left. Every trial is planned and measured as the real thing will be, so the sizes are exact. */
 #include "plan/placement.h"
 
@@ -8,12 +8,12 @@
 enum { SLOT_ALIGNMENT = 256 };
 
 struct share {
-    int end;          /* of its units, which begin where the last GPU's end */
+    int end;          /* of the GPU's units, which begin where the last GPU's end */
     int resident_end; /* the units before this one have all their experts there */
     bool caches;      /* the others' experts; if not, they run on the CPU */
-    /* With a cache, how many of its last units have all their experts there too. Whole layers
+    /* With a cache, how many of the GPU's last units have all their experts there too. Whole layers
      * follow cached ones, since the two share a workspace, and only an epilogue tells StarPU that a
-     * hybrid stage uses it. */
+     * stage with a cache uses it. */
     int whole_at_end;
 };
 
@@ -42,7 +42,7 @@ static bool is_elsewhere(const struct moe_room *room, const struct moe_node *nod
     return node->layer < room->first_layer || node->layer >= room->first_layer + room->layers;
 }
 
-/* The GPU's parts of a hybrid stage find their inputs where they were made. */
+/* With an expert cache, a stage's tasks on the GPU find their inputs where they were made. */
 static bool has_inputs_on(const struct search *work, const struct moe_node *node, int device)
 {
     for (int i = 0; i < MOE_MAX_INPUTS; i++)
@@ -136,7 +136,7 @@ static bool share_units(struct search *work, bool evenly)
     return work->shares[work->room->gpus - 1].end == work->units;
 }
 
-/* After a trial that fitted. */
+/* What a GPU holds, after a trial that fitted. */
 static struct moe_gpu_use describe(const struct search *work, int gpu)
 {
     struct moe_footprint taken = work->footprint;
@@ -156,7 +156,8 @@ static struct moe_gpu_use describe(const struct search *work, int gpu)
         if (moe_node_groups(node) < 0)
             continue;
         int experts = work->network->nodes[moe_node_groups(node)].stage.out.width;
-        *(where.cached ? &use.cached_experts : &use.resident_experts) += experts;
+        use.cached_experts += where.cached ? experts : 0;
+        use.resident_experts += where.cached ? 0 : experts;
         size_t bytes = moe_round_up(moe_cuda_expert_bytes(&node->stage), SLOT_ALIGNMENT);
         if (where.cached && bytes > use.slot_bytes)
             use.slot_bytes = bytes;

@@ -6,15 +6,15 @@
 
 /* What the user keeps off the GPUs. Zeros keep nothing off. */
 struct moe_gpu_limits {
-    int cpu_units;     /* so many of the last layers, with the output as the very last */
-    int expert_layers; /* the routed experts of so many of the first layers */
+    int cpu_units;     /* the number of last layers, with the output as the very last */
+    int expert_layers; /* the number of first layers whose routed experts stay off */
 };
 
 /* What one GPU holds. */
 struct moe_gpu_use {
     int first_layer, layers;
     int resident_experts;      /* that stay there */
-    int cached_experts, slots; /* that share its cache; how many of them fit at once */
+    int cached_experts, slots; /* that share the cache; how many of them fit at once */
     size_t budget, weight_bytes, kv_bytes, buffer_bytes, slot_bytes;
     size_t expert_cache_bytes;
 };

@@ -49,12 +49,12 @@ static void add_node(struct moe_plan *plan, int index)
     struct moe_node_plan *own = &plan->nodes[index];
     bool odd = node->layer % 2 == 1 && is_carried(plan->network->resolved, node);
     size_t result = moe_plan_result_bytes(plan, index, plan->limits.rows, plan->limits.outputs);
-    if (own->device.elsewhere) { /* its result gets room only if it comes here */
+    if (own->device.elsewhere) { /* the result gets room only if it is sent here */
         own->result = buffer_of(plan, index, odd ? ODD_RESULT : RESULT);
         own->workspace = -1;
         return;
     }
-    /* A guest may compute no row, but its task still names a result. */
+    /* An MTP head's cache writer may compute no row, but its task still names a result. */
     own->result = reserve(plan, index, odd ? ODD_RESULT : RESULT, result ? result : 1);
     own->workspace =
         reserve(plan, index, WORKSPACE,

@@ -1,6 +1,6 @@
 /* The plan of one phase, for batches up to some size: which buffer each node writes and works in,
- * how large they are, and which nodes make one task. It is plain data. The runtime makes one set of
- * buffers for each batch in flight. */
+ * how large they are, and which nodes make one task. A plan is plain data. The runtime makes one
+ * set of buffers for each batch in flight. */
 #pragma once
 
 #include "plan/network.h"
@@ -13,7 +13,7 @@ enum { MOE_HOST, MOE_FIRST_GPU, MOE_DEVICES = MOE_FIRST_GPU + MOE_MAX_GPUS };
 /* Where a node runs. */
 struct moe_node_device {
     int id;
-    bool cached;    /* its experts stay on the host, and the device holds some of them at a time */
+    bool cached;    /* the experts stay on the host, and the device holds some of them at a time */
     bool elsewhere; /* on another rank */
 };
 
@@ -22,13 +22,13 @@ struct moe_schedule {
     bool fuse, overlap, wait_each_layer;
     bool chain;   /* on the CPU */
     bool paged;   /* the CPU's experts are read from the disk as they are chosen */
-    bool layered; /* steps pass between a chunk's stages, so no run of prefill spans two layers */
-    bool small;   /* its stages are short, so what a task costs matters */
+    bool layered; /* steps pass between a chunk's stages, so no task of prefill spans two layers */
+    bool small;   /* the plan's stages are short, so what a task costs matters */
     int buffer_sets;
 };
 
 struct moe_buffer {
-    size_t bytes;     /* 0 if no node uses it */
+    size_t bytes;     /* 0 if no node uses the buffer */
     int writer;       /* a device */
     unsigned holders; /* bit d: device d has a copy */
 };
@@ -37,18 +37,18 @@ struct moe_node_plan {
     struct moe_node_device device;
     int result;
     int workspace; /* or -1 */
-    /* Within a fused run: */
+    /* Within a CUDA graph: */
     int stream;
     int awaits;   /* the node on the other stream that must end first, or -1 */
     bool awaited; /* by some later node */
 };
 
-/* How a fused run or a chain uses a buffer that is seen outside it. */
+/* How a CUDA graph or a chain uses a buffer that is seen outside it. */
 struct moe_use {
     int buffer;
     bool reads; /* what was there before the run */
     bool writes;
-    int node; /* whose result it holds, if it passes between ranks */
+    int node; /* whose result the buffer holds, if that passes between ranks */
 };
 
 enum moe_run_kind {
@@ -60,14 +60,15 @@ enum moe_run_kind {
     MOE_FUSED,       /* any number, as one CUDA graph */
 };
 
+/* Consecutive nodes that are submitted together. */
 struct moe_run {
     enum moe_run_kind kind;
     int first, end;       /* nodes */
-    struct moe_use *uses; /* for a run elsewhere, what it is sent and what comes back */
+    struct moe_use *uses; /* for a run elsewhere, what is sent and what comes back */
     int use_count;
-    /* In a small step, a hybrid stage lies between two fused runs. The one that makes its inputs
-     * *opens* it, and ends by writing them to the host. The one that needs its result *closes* it,
-     * and begins with the epilogue. See dispatch.h. */
+    /* In a small step, a stage with an expert cache lies between two CUDA graphs. The one that
+     * makes its inputs *opens* it, and ends by writing them to the host. The one that needs its
+     * result *closes* it, and begins with the epilogue. See dispatch.h. */
     const struct moe_run *opens, *closes;
     bool is_closed_by_graph;
 };
@@ -79,7 +80,7 @@ struct moe_plan {
     struct moe_node_plan *nodes;
     struct moe_buffer *buffers;
     int buffer_count;
-    size_t hybrid_bytes; /* the CPU's workspace for its part of any hybrid stage */
+    size_t hybrid_bytes; /* the CPU's workspace for its experts of any stage with a cache */
     struct moe_run *runs;
     int run_count;
 };
@@ -108,20 +109,20 @@ int moe_plan_rows(const struct moe_plan *plan, int node);
 /* Whether a node's results are those of a batch's output rows, wherever they lie in it. */
 bool moe_plan_has_only_outputs(const struct moe_plan *plan, int node);
 
-/* Where in a node's result its output rows lie together. If it has all rows, that is a copy after
- * them; in decode they come first anyway. */
+/* Where in a node's result its output rows lie together. If the node has all rows, that is a copy
+ * after them; in decode they come first anyway. */
 size_t moe_plan_output_offset(const struct moe_plan *plan, int node);
 
 /* Makes that copy, if there is to be one, in the host's memory. */
 void moe_plan_copy_outputs(const struct moe_plan *plan, int node, const struct moe_batch *batch,
                            void *result);
 
-/* With any such copy, in a batch of `count` rows. */
+/* The size of a node's result with any such copy, in a batch of `count` rows. */
 size_t moe_plan_result_bytes(const struct moe_plan *plan, int node, int count, int output_count);
 
-/* The node on the same GPU whose workspace holds this one's first input in int8, or -1. It lasts as
- * long as the input does, since the same kernel writes both. A result that is carried to the next
- * layer lasts longer, and so has none. */
+/* The node on the same GPU whose workspace holds this one's first input in int8, or -1. The int8
+ * form lasts as long as the input does, since the same kernel writes both. A result that is carried
+ * to the next layer lasts longer, and so has none. */
 int moe_plan_quantized_input(const struct moe_plan *plan, int node);
 
 /* All the pages of a node's state, which all plans share. A head's own nodes have none. */

@@ -1,5 +1,7 @@
 /* The sizes in which an engine has plans. A batch takes the smallest that holds it, so that a few
- * rows neither lose their chains on the CPU, nor run a full chunk's grids on a GPU. */
+ * rows neither lose their chains on the CPU, nor run a full chunk's grids on a GPU. Decode's sizes
+ * go 1, 8, 64 and so on, and the last has a row for every sequence and draft. Prefill has the batch
+ * size, and smaller ones for short prompts. */
 #pragma once
 
 #include "plan/plan.h"
@@ -21,7 +23,7 @@ struct moe_plan_sizes {
 };
 
 struct moe_load {
-    /* With its context, batch size and routing resolved. */
+    /* The context, batch size and routing must be resolved. */
     const struct moe_session_options *options;
     int depth; /* chunks in flight */
     int parallel, ranks;

@@ -157,7 +157,7 @@ def test_a_file_whose_head_was_stripped_runs_without_it(name, tmp_path):
     model.tensors = {key: it for key, it in model.tensors.items() if not key.startswith("blk.2.")}
     path = model.write(tmp_path / "m.gguf")
     assert generate(name, model=path)["tokens"] == reference(name)[1]
-    assert "has no prediction head" in refuse(
+    assert "has no MTP head" in refuse(
         "run", "-m", path, "--prompt-ids", 1, "--speculate", "mtp"
     )
 
@@ -165,7 +165,7 @@ def test_a_file_whose_head_was_stripped_runs_without_it(name, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda graph: graph.pop("prediction_head"), "has no prediction head"),
+        (lambda graph: graph.pop("prediction_head"), "has no MTP head"),
         (lambda graph: graph["layer"].pop("skip_last"), "no such key"),
         (lambda graph: graph["prediction_head"].update(hidden="logits"), "before the logits"),
         (lambda graph: graph["prediction_head"].pop("output"), "output"),
@@ -175,7 +175,7 @@ def test_a_file_whose_head_was_stripped_runs_without_it(name, tmp_path):
             ),
             "op hidden_state, not 0",
         ),
-        (lambda graph: graph["input"].update(x={"op": "hidden_state"}), "only a prediction head"),
+        (lambda graph: graph["input"].update(x={"op": "hidden_state"}), "only an MTP head"),
         (lambda graph: graph["layer"]["stages"]["attention"].update(window={"size": 8}), "window"),
     ],
 )

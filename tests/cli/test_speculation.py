@@ -152,7 +152,7 @@ def test_no_draft_changes_a_bit_on_a_gpu(name, place, tmp_path):
         ("--speculate mtp --logits x.npy --head-logits x.npy", 2, "two files"),
         ("--draft-max 8", 2, "--draft-length"),
         ("-md small.gguf", 2, "--speculate"),
-        ("--speculate mtp", 1, "has no prediction head"),
+        ("--speculate mtp", 1, "has no MTP head"),
     ],
 )
 def test_refusals(arguments, status, cause):
