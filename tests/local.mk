@@ -15,9 +15,12 @@ c_tests = \
 	tests/runtime/test_crowding \
 	tests/runtime/test_machine \
 	tests/runtime/test_numa \
+	tests/runtime/test_parking \
 	tests/runtime/test_ranges \
 	tests/runtime/test_schedule \
+	tests/runtime/test_tasks \
 	tests/runtime/test_timeshare \
+	tests/runtime/test_turns \
 	tests/state/test_sequence \
 	tests/text/test_parser \
 	tests/text/test_sampler
@@ -93,6 +96,25 @@ LDADD = $(noinst_LIBRARIES) $(LDADD_ENGINE) $(CMOCKA_LIBS)
 TESTS = $(python_tests)
 left_out =
 check_PROGRAMS = tests/engine/mixer tests/text/schema_probe tests/text/replay
+
+# These hold the engine's tasks, or make up its clocks.
+hooks_sources = tests/support/hooks.c tests/support/hooks.h
+hooks_ldflags = $(AM_LDFLAGS) -Wl,--wrap=moe_cpu_run,--wrap=sem_clockwait \
+	-Wl,--wrap=clock_gettime,--wrap=pthread_getcpuclockid
+timed_sources = $(hooks_sources) tests/support/timed_engine.h
+check_PROGRAMS += moe-sched-held
+moe_sched_held_SOURCES = $(moe_sched_SOURCES) $(hooks_sources) tests/support/held.c
+moe_sched_held_LDADD = $(moe_sched_LDADD)
+moe_sched_held_LDFLAGS = $(hooks_ldflags) -Wl,--wrap=moe_ranges_deal,--wrap=moe_ranges_take
+tests_runtime_test_parking_SOURCES = tests/runtime/test_parking.c $(timed_sources)
+tests_runtime_test_parking_LDFLAGS = $(hooks_ldflags) -Wl,--wrap=sem_wait
+tests_runtime_test_schedule_SOURCES = tests/runtime/test_schedule.c $(hooks_sources)
+tests_runtime_test_schedule_LDFLAGS = $(hooks_ldflags)
+tests_runtime_test_tasks_SOURCES = tests/runtime/test_tasks.c $(timed_sources)
+tests_runtime_test_tasks_LDFLAGS = $(hooks_ldflags) \
+	-Wl,--wrap=moe_team_begin,--wrap=moe_budget_limit_cores
+tests_runtime_test_turns_SOURCES = tests/runtime/test_turns.c $(timed_sources)
+tests_runtime_test_turns_LDFLAGS = $(hooks_ldflags)
 
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
 if CUDA
@@ -186,6 +208,7 @@ EXTRA_DIST += $(python_tests) tests/emu/planted.cu tests/fixtures tests/fuzz \
 	tests/support/families.py \
 	tests/support/gguf_file.py \
 	tests/support/gpu_trial.h \
+	tests/support/held.py \
 	tests/support/histories.py \
 	tests/support/hub.py \
 	tests/support/program.py \

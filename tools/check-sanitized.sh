@@ -30,4 +30,4 @@ export ASAN_OPTIONS=exitcode=86 UBSAN_OPTIONS=exitcode=86
 # hwloc's plugins load graphics drivers, which leak.
 export HWLOC_PLUGINS_PATH=/nonexistent
 # shellcheck disable=SC2086,SC2116 # echo joins the lines
-make -s --output-sync -j"$(nproc)" check TESTS="$(echo $scripts $programs)" check_PROGRAMS="$(echo $programs)"
+make -s --output-sync -j"$(nproc)" check TESTS="$(echo $scripts $programs)" check_PROGRAMS="moe-sched-held $(echo $programs)"

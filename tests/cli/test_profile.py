@@ -9,6 +9,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from held import AFTER_THE_HOST, helped
 from program import (
     DEMO,
     GRAPH,
@@ -98,9 +99,8 @@ def test_a_trace_keeps_the_graphs_order(where, routing, tmp_path):
 
 def test_helpers_lie_within_their_stage_and_a_worker_does_one_thing_at_a_time(tmp_path):
     ids = listed(range(1000))
-    succeed(
-        "run", "--prompt-ids", ids, "-n", 0, "-t", 2, "--pipeline-depth", 1, "--trace", tmp_path
-    )
+    run = ("--prompt-ids", ids, "-n", 0, "-t", 2, "--pipeline-depth", 1, "--trace", tmp_path)
+    succeed("run", *run, **helped("routed"))
     found = sorted(task_events(tmp_path), key=lambda event: (event["tid"], event["ts"]))
     for first, second in zip(found, found[1:], strict=False):
         assert first["tid"] != second["tid"] or first["ts"] + first["dur"] <= second["ts"] + 0.01
@@ -116,7 +116,8 @@ def test_one_expert_with_every_token_is_still_shared_by_the_workers(tmp_path):
     model = make(Shape(width=256, expert_width=2048, top_k=1, layers=2), np.random.default_rng(0))
     model.tensors["blk.0.ffn_gate_inp.weight"][:] = 0
     run = ("-m", model.write(tmp_path / "m.gguf"), "--prompt-ids", listed([1] * 2000), "-c", 2048)
-    succeed("run", *run, "-n", 0, "-t", 2, "--device", "cpu", "--trace", tmp_path, "--no-fxt")
+    run += ("-n", 0, "-t", 2, "--device", "cpu", "--trace", tmp_path, "--no-fxt")
+    succeed("run", *run, **helped("routed"))
     assert {row["expert"] for row in routes(tmp_path) if row["layer"] == "0"} == {"0"}
     first = [event for event in task_events(tmp_path) if event["args"].get("layer") == 0]
     assert any(event["name"] == "routed" and event["args"]["helper"] for event in first)
@@ -126,16 +127,15 @@ def test_the_higher_priority_runs_first_in_both_phases(tmp_path):
     graph = read_yaml(GRAPH)
     graph["layer"]["stages"]["shared"]["priority"] = 9
     write_yaml(tmp_path / "g.yaml", graph)
-    succeed("run", *RUN, "-g", tmp_path / "g.yaml", "-t", 1, "--trace", tmp_path, "--no-fxt")
+    run = (*RUN, "-g", tmp_path / "g.yaml", "-t", 1, "--trace", tmp_path, "--no-fxt")
+    succeed("run", *run, **AFTER_THE_HOST)
     times = spans(tmp_path)
     first = Counter(
         (batch < 3, times[batch, layer, "shared"] < times[batch, layer, "router"])
         for batch, layer, name in times
         if name == "shared"
     )
-    # The worker can get ahead of the host, and then finds the router alone.
-    assert first[True, True] > 0
-    assert first[False, True] > 0
+    assert set(first) == {(True, True), (False, True)}
 
 
 @pytest.mark.slow

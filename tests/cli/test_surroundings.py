@@ -4,12 +4,11 @@ import fcntl
 import os
 import resource
 import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
-from program import GRAPH, PROGRAM, TINY, call, needs_fxt, refuse, run_json, succeed
+from program import GRAPH, PROGRAM, TINY, call, needs_fxt, refuse, succeed
 
 RUN = ("run", "-m", TINY, "--prompt-ids", "1,2,3", "-n", 4, "--ignore-eos", "--temperature", 0)
 
@@ -127,21 +126,3 @@ def test_a_small_memory_limit_is_stated_in_its_own_units():
     message = refuse(*RUN, "--host-memory", "2K")
     assert "--host-memory" in message
     assert "2.05 kB" in message
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("arguments", [(), ("--parallel", 4), ("--pipeline-depth", 0)])
-def test_workers_that_lose_their_cores_leave_no_work_undone(arguments):
-    """Three busy processes share the run's two cores, so workers are parked and come back."""
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    confined = {"preexec_fn": lambda: os.sched_setaffinity(0, cores)}
-    run = ("-n", 200, "--ignore-eos", "--seed", 1, "--workers", 2, *arguments)
-    expected = run_json(*run)["tokens"]
-    spin = "import time\nend = time.time() + 300\nwhile time.time() < end: pass"
-    busy = [subprocess.Popen([sys.executable, "-c", spin], **confined) for _ in range(3)]
-    try:
-        assert run_json(*run, **confined)["tokens"] == expected
-    finally:
-        for process in busy:
-            process.kill()
-            process.wait()

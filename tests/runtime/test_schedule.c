@@ -1,27 +1,28 @@
 /* What runs together. A worker that reaches an expert's activation is held there until a second
- * worker reaches one too. The model is too small for helpers, so a meeting is of two stages. */
-#include <stdatomic.h>
-#include <unistd.h>
-
+ * worker reaches one too, or until none can. The model is too small for helpers, so a meeting is of
+ * two stages. */
 #include "engine/engine.h"
 #include "runtime/cpu/team.h"
 #include "runtime/private.h"
+#include "tests/support/hooks.h"
 #include "tests/support/testing.h"
 
-/* Milliseconds to wait, in all, for a meeting that must come, and for one that must not. */
-enum { PATIENT = 60000, BRIEF = 200 };
-
-static atomic_int present, patience;
+static atomic_int present;
 static atomic_bool met;
 static void (*real_activate)(const struct moe_activation *activation, const float *gate, float *up,
                              int count);
+
+/* StarPU counts running tasks as ready. So with one of those, all others depend on this one. */
+static bool none_can_come(void)
+{
+    return host_is_asleep && starpu_task_nready() == 1;
+}
 
 static void wait_for_company(void)
 {
     if (++present > 1)
         met = true;
-    while (!met && patience-- > 0)
-        usleep(1000);
+    AWAIT(met || none_can_come());
     present--;
 }
 
@@ -34,7 +35,7 @@ static void sociable_activate(const struct moe_activation *activation, const flo
 
 struct trial {
     bool overlap;
-    int depth, tokens, patience;
+    int depth, tokens;
 };
 
 static bool experts_meet(struct trial trial)
@@ -51,7 +52,6 @@ static bool experts_meet(struct trial trial)
     real_activate = kernels->activate;
     kernels->activate = sociable_activate;
     met = false;
-    patience = trial.patience;
     const int32_t tokens[] = {5, 6, 7};
     assert_ok(moe_evaluate(session, &(struct moe_request){tokens, trial.tokens, 1}, &error), error);
     moe_session_close(session);
@@ -61,18 +61,18 @@ static bool experts_meet(struct trial trial)
 
 TEST(routed_and_shared_experts_overlap)
 {
-    assert_true(experts_meet((struct trial){true, 1, 1, PATIENT}));
+    assert_true(experts_meet((struct trial){true, 1, 1}));
 }
 
 TEST(chunks_run_as_a_wavefront)
 {
-    assert_true(experts_meet((struct trial){false, 2, 3, PATIENT}));
+    assert_true(experts_meet((struct trial){false, 2, 3}));
 }
 
 TEST(nothing_meets_without_overlap_or_a_pipeline)
 {
-    assert_false(experts_meet((struct trial){false, 1, 3, BRIEF}));
-    assert_false(experts_meet((struct trial){false, 0, 3, BRIEF}));
+    assert_false(experts_meet((struct trial){false, 1, 3}));
+    assert_false(experts_meet((struct trial){false, 0, 3}));
 }
 
 static void count_visit(void *context, int tile)
@@ -81,8 +81,29 @@ static void count_visit(void *context, int tile)
     ((atomic_int *)context)[tile]++;
 }
 
+static atomic_bool abandoned;
+
+static void abandon(void *context, int tile)
+{
+    (void)tile;
+    ++*(atomic_int *)context;
+    abandoned = true;
+}
+
+/* Each member of the team finishes at most the tile that it has begun. */
+static void check_abandoning(struct moe_teams *teams, int members)
+{
+    atomic_int visits = 0;
+    abandoned = false;
+    struct moe_team *team =
+        moe_team_begin(teams, 0, (struct moe_team_stage){.abandoned = &abandoned});
+    team->workers = members;
+    team->parallel_for(team, &(struct moe_loop){100, 1e9, abandon, &visits});
+    assert_in_range(visits, 1, members);
+}
+
 /* Helpers from earlier loops are still arriving while later loops run. */
-TEST(helpers_join_in_and_every_tile_runs_once)
+TEST(helpers_join_in_and_every_tile_runs_once_unless_abandoned)
 {
     enum { WORKERS = 4, MOST_TILES = 200 };
     struct moe_error error;
@@ -95,7 +116,6 @@ TEST(helpers_join_in_and_every_tile_runs_once)
     moe_runtime_wake(moe_session_engine(session)->runtime);
     /* This thread is no worker, so it must not lead a team of them all. */
     met = false;
-    patience = PATIENT;
     for (int tiles = MOST_TILES; tiles >= 0; tiles--) {
         atomic_int visits[MOST_TILES] = {0};
         struct moe_team *team =
@@ -107,6 +127,8 @@ TEST(helpers_join_in_and_every_tile_runs_once)
             assert_int_equal(visits[tile], tile < tiles);
     }
     assert_true(met);
+    for (int members = 1; members < WORKERS; members++)
+        check_abandoning(moe_session_engine(session)->runtime->teams, members);
     moe_session_engine(session)->runtime->drained = false;
     moe_runtime_drain(moe_session_engine(session)->runtime);
     moe_session_close(session);
@@ -119,7 +141,7 @@ int main(void)
         cmocka_unit_test(routed_and_shared_experts_overlap),
         cmocka_unit_test(chunks_run_as_a_wavefront),
         cmocka_unit_test(nothing_meets_without_overlap_or_a_pipeline),
-        cmocka_unit_test(helpers_join_in_and_every_tile_runs_once),
+        cmocka_unit_test(helpers_join_in_and_every_tile_runs_once_unless_abandoned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,8 @@ import subprocess
 from random import Random
 
 import pytest
-from program import PROGRAM, ROOT, architecture, call, on_ranks, refuse, succeed
+from held import HELD, Hold
+from program import ROOT, architecture, call, on_ranks, refuse, succeed
 from server import CHAT, COMPLETIONS, HELLO, RESPONSES, eventually
 
 
@@ -82,12 +83,15 @@ def test_a_bad_line_fails_alone_and_is_tried_again(job):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_job_resumes(stop, job):
+def test_an_interrupted_job_resumes(stop, job, tmp_path):
+    """Only every tenth reply is long enough to be held."""
+    lengths = enumerate(([10] * 9 + [100]) * 10)
     command, output = job(
-        [line(str(i), prompt="a", seed=i, max_tokens=100, ignore_eos=True) for i in range(100)]
+        [line(str(i), prompt="a", seed=i, max_tokens=n, ignore_eos=True) for i, n in lengths]
     )
+    env = os.environ | Hold(tmp_path, 50).env
     with subprocess.Popen(
-        [PROGRAM, *map(str, command), "-np", "1"], stderr=subprocess.DEVNULL
+        [HELD, *map(str, command), "-np", "1"], stderr=subprocess.DEVNULL, env=env
     ) as process:
         eventually(lambda: output.exists() and b"\n" in output.read_bytes())
         process.send_signal(stop)

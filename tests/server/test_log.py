@@ -2,7 +2,7 @@
 
 import re
 
-import pytest
+from held import Hold
 from prompts import replying
 from server import CHAT, COMPLETIONS, HELLO, eventually, needs_xgrammar, serving
 
@@ -53,9 +53,8 @@ def test_a_key_in_a_path_is_left_out():
         logged(server, r"/v1/\.\.\. 401: [\d.]+ s")
 
 
-@pytest.mark.slow
-def test_a_long_prefill_reports_its_progress(model):
-    with serving("-m", model, "--ping", 0.01, env={"MOE_SCHED_ISA": "scalar"}) as server:
+def test_a_long_prefill_reports_its_progress(model, tmp_path):
+    with serving("-m", model, "--ping", 0.01, **Hold(tmp_path, 1500).options) as server:
         connection = server.send(COMPLETIONS, {"prompt": [5] * 16000})
         logged(server, rf"{COMPLETIONS}: prefill at \d\d?% of 16000 tokens, after [\d.]+ s")
         connection.close()

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gguf_file import Gguf
+from held import Hold
 from processes import megabytes
 from program import PROGRAM
 from server import CHAT, COMPLETIONS, HELLO, events_of, eventually, serving
@@ -123,17 +124,21 @@ def test_a_long_answer_is_never_held_whole(server):
     assert grown < 60
 
 
-def test_a_stream_is_made_no_faster_than_it_is_read(server):
+def test_a_stream_is_made_no_faster_than_it_is_read(model, tmp_path):
     body = MANY | {"messages": HELLO, "top_logprobs": 20, "max_tokens": 200, "stream": True}
+    hold = Hold(tmp_path, 150)
 
     def read_late():
         response = server.send(CHAT, body).getresponse()
+        hold.await_batch()
         eventually(lambda: server.metric("pages_in_use") > 0)
+        hold.release()
         eventually(lambda: server.metric("pages_in_use") == 0)
         return response.read()
 
-    server.chat(n=16, max_tokens=2)
-    grown, events = growth(server, read_late)
+    with serving("-m", model, **hold.options) as server:
+        server.chat(n=16, max_tokens=2)
+        grown, events = growth(server, read_late)
     assert events.count(b'"finish_reason":"length"') == 128
     assert grown < 60
 

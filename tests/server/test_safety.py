@@ -9,12 +9,12 @@ import time
 from pathlib import Path
 
 import pytest
+from held import Hold
 from program import refuse
 from server import CHAT, COMPLETIONS, HELLO, MESSAGES, RESPONSES, events_of, eventually, serving
 
 BRIEF = {"messages": HELLO, "max_tokens": 1}
 ENDLESS = {"prompt": "a", "max_tokens": 16000, "ignore_eos": True}
-SLOW = {"MOE_SCHED_ISA": "scalar"}  # so that a long prompt or reply outlasts a test's next steps
 HUNG_UP = 'requests_total{status="499"}'
 
 
@@ -113,25 +113,29 @@ def test_a_client_that_does_not_read_holds_up_no_one(model):
         unread.close()
 
 
-def test_a_full_queue_is_refused(model):
-    with serving("-m", model, "--parallel", 1, "--queue", 1, env=SLOW) as server:
+def test_a_full_queue_is_refused(model, tmp_path):
+    hold = Hold(tmp_path, 0)
+    with serving("-m", model, "--parallel", 1, "--queue", 1, **hold.options) as server:
         waiting = [server.send(COMPLETIONS, ENDLESS) for _ in range(2)]
         eventually(lambda: server.metric("choices") == 2)
         assert "queue is full" in server.refusal(CHAT, BRIEF, 429)
         for connection in waiting:
             connection.close()
         eventually(lambda: server.metric("choices") == 0)
+        hold.release()
         server.ask(CHAT, BRIEF)
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_hanging_up_frees_a_sequence_in_every_phase(stream, model):
+def test_hanging_up_frees_a_sequence_in_every_phase(stream, model, tmp_path):
     def hang_up(connection, left):
         connection.close()
         eventually(lambda: server.metric("choices") == left)
 
-    with serving("-m", model, "--parallel", 1, env=SLOW) as server:
+    hold = Hold(tmp_path, 100)
+    with serving("-m", model, "--parallel", 1, **hold.options) as server:
         prefilling = server.send(COMPLETIONS, {"prompt": [5] * 16000, "stream": stream})
+        hold.await_batch()
         eventually(lambda: server.metric("pages_in_use") > 0)
         queued = server.send(COMPLETIONS, ENDLESS | {"stream": stream})
         eventually(lambda: server.metric("choices") == 2)
@@ -139,10 +143,12 @@ def test_hanging_up_frees_a_sequence_in_every_phase(stream, model):
         hang_up(prefilling, 0)
         assert server.metric("generated_tokens_total") == 0
 
+        hold.move_to(100)
         decoding = server.send(COMPLETIONS, ENDLESS | {"stream": stream})
+        hold.await_batch()
         eventually(lambda: server.metric("generated_tokens_total") > 0)
         hang_up(decoding, 0)
-        assert server.metric("generated_tokens_total") < ENDLESS["max_tokens"]
+        assert server.metric("generated_tokens_total") <= 100
         eventually(lambda: (server.metric("pages_in_use"), server.metric(HUNG_UP)) == (0, 3))
 
 
@@ -154,10 +160,10 @@ def test_hanging_up_frees_a_sequence_in_every_phase(stream, model):
         (MESSAGES, "messages", "ping"),
     ],
 )
-def test_signs_of_life_flow_during_a_long_prompt(path, key, sign, model):
+def test_signs_of_life_flow_during_a_long_prompt(path, key, sign, model, tmp_path):
     body = {key: [{"role": "user", "content": "\x01" * 16000}], "stream": True}
     with (
-        serving("-m", model, "--ping", 0.01, env=SLOW) as server,
+        serving("-m", model, "--ping", 0.01, **Hold(tmp_path, 1000).options) as server,
         contextlib.closing(server.send(path, body)) as connection,
     ):
         events = events_of(connection.getresponse())
@@ -167,22 +173,24 @@ def test_signs_of_life_flow_during_a_long_prompt(path, key, sign, model):
         assert server.metric("generated_tokens_total") == 0
 
 
-@pytest.mark.slow
-def test_a_signal_lets_running_replies_end(model):
-    with serving("-m", model, "--grace", 200, env=SLOW) as server:
-        response = server.send(
-            COMPLETIONS, ENDLESS | {"max_tokens": 1500, "stream": True}
-        ).getresponse()
+def test_a_signal_lets_running_replies_end(model, tmp_path):
+    hold = Hold(tmp_path, 10)
+    with serving("-m", model, "--grace", 200, **hold.options) as server:
+        request = ENDLESS | {"max_tokens": 100, "stream": True}
+        response = server.send(COMPLETIONS, request).getresponse()
         server.process.send_signal(signal.SIGTERM)
+        eventually(lambda: "stopping" in server.log)
+        hold.release()
         *_, last, done = events_of(response)
         assert (last["choices"][0]["finish_reason"], done) == ("length", "[DONE]")
         server.process.wait()
 
 
-def test_a_reply_that_outlasts_the_grace_gets_an_error(model):
-    with serving("-m", model, "--grace", 0, env=SLOW) as server:
+def test_a_reply_that_outlasts_the_grace_gets_an_error(model, tmp_path):
+    hold = Hold(tmp_path, 10)
+    with serving("-m", model, "--grace", 0, **hold.options) as server:
         connection = server.send(COMPLETIONS, ENDLESS)
-        eventually(lambda: server.metric("choices") == 1)
+        hold.await_batch()
         server.process.send_signal(signal.SIGTERM)
         response = connection.getresponse()
         assert (response.status, json.load(response)["error"]["type"]) == (503, "server_error")

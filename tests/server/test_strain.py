@@ -16,7 +16,8 @@ import time
 from pathlib import Path
 
 import pytest
-from processes import children_of, processor_seconds
+from held import HELD, Hold
+from processes import children_of, is_asleep
 from program import PROGRAM, launch, needs_mpi
 from server import COMPLETIONS, PATIENCE, events_of, eventually, serving, started
 
@@ -24,17 +25,16 @@ pytestmark = pytest.mark.slow
 
 BRIEF = {"prompt": "a", "max_tokens": 1}
 LONG = {"prompt": "a", "max_tokens": 1000, "ignore_eos": True, "stream": True}
-SLOW = {"MOE_SCHED_ISA": "scalar"}  # so that a long reply outlasts a test's next steps
 OVERWRITTEN = "was overwritten while in use"
 
 
-def on_two_ranks(first_model, second_model, **options):
+def on_two_ranks(first_model, second_model, program=PROGRAM, **options):
     needs_mpi()
     commands = [
         ("serve", "--port", 0, "--grace", 200, "--device", "cpu", "-t", 1, "-m", path)
         for path in (first_model, second_model)
     ]
-    return started(["mpirun", *launch(*commands)], **options)
+    return started(["mpirun", *launch(*commands, program=program)], **options)
 
 
 def change_last_weights(path):
@@ -50,13 +50,15 @@ def copy(model, tmp_path):
 
 
 @pytest.mark.parametrize("victims", [[1], [1, 0]], ids=["rank 1", "all ranks"])
-def test_a_signal_to_any_rank_is_one_orderly_stop(victims, model):
-    with on_two_ranks(model, model) as server:
-        response = server.send(COMPLETIONS, LONG | {"max_tokens": 300}).getresponse()
+def test_a_signal_to_any_rank_is_one_orderly_stop(victims, model, tmp_path):
+    hold = Hold(tmp_path, 10)
+    with on_two_ranks(model, model, **hold.options) as server:
+        response = server.send(COMPLETIONS, LONG | {"max_tokens": 40}).getresponse()
         ranks = children_of(server.process.pid)
         for victim in victims:
             os.kill(ranks[victim], signal.SIGTERM)
             eventually(lambda: "stopping" in server.log)
+        hold.release()
         *_, last, done = events_of(response)
         assert (last["choices"][0]["finish_reason"], done) == ("length", "[DONE]")
         server.process.wait(PATIENCE)
@@ -73,22 +75,25 @@ def test_a_copy_over_the_model_stops_the_server(path, model, copy):
         assert f"moe-sched: the model's file served.gguf {OVERWRITTEN}" in server.log
 
 
-def test_no_token_comes_of_changed_weights(copy):
+def test_no_token_comes_of_changed_weights(copy, tmp_path):
     request = LONG | {"max_tokens": 16000, "temperature": 0, "logprobs": 0}
-    with serving("-m", copy, status=1, env=SLOW) as server:
+    hold = Hold(tmp_path, 50)
+    with serving("-m", copy, status=1, **hold.options) as server:
         events = events_of(server.send(COMPLETIONS, request).getresponse())
         first = next(events)
+        hold.await_batch()
         original = copy.read_bytes()
         with copy.open("r+b") as file:
             file.seek(len(original) // 2)
             file.write(bytes(len(original) - len(original) // 2))
+        hold.release()
         *chunks, error, _ = first, *events
         assert OVERWRITTEN in error["error"]["message"]
         server.process.wait(PATIENCE)
     scores = [it["choices"][0]["logprobs"] for it in chunks]
     scores = [score for it in scores if it for score in it["token_logprobs"]]
     copy.write_bytes(original)
-    with serving("-m", copy, env=SLOW) as server:
+    with serving("-m", copy) as server:
         right = server.ask(COMPLETIONS, request | {"max_tokens": len(scores), "stream": False})
     assert scores == right["choices"][0]["logprobs"]["token_logprobs"]
 
@@ -121,18 +126,21 @@ def test_a_change_ends_every_command(command, copy, tmp_path):
         "batch": (["-i", "-", "-o", "-"], "\n".join(map(json.dumps, lines))),
     }[command]
     (tmp_path / "input").write_text(given)
+    hold = Hold(tmp_path, 300)
     with (
         (tmp_path / "input").open() as stdin,
         subprocess.Popen(
-            [PROGRAM, command, "-m", copy, *arguments],
+            [HELD, command, "-m", copy, *arguments],
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=os.environ | SLOW,
+            env=os.environ | hold.env,
         ) as process,
     ):
         assert os.read(process.stdout.fileno(), 1)
+        hold.await_batch()
         change_last_weights(copy)
+        hold.release()
         output, errors = process.communicate(timeout=PATIENCE)
     assert (process.returncode, errors.decode().count(OVERWRITTEN)) == (1, 1)
     assert OVERWRITTEN.encode() not in output
@@ -144,7 +152,7 @@ def test_a_log_that_no_one_reads_holds_up_nothing(reads_later):
     with subprocess.Popen([PROGRAM, "serve", "--port", "0"], stderr=subprocess.PIPE) as process:
         try:
             port = next(filter(None, (re.search(rb":(\d+),", it) for it in process.stderr)))[1]
-            connection = http.client.HTTPConnection("127.0.0.1", int(port), timeout=30)
+            connection = http.client.HTTPConnection("127.0.0.1", int(port), timeout=PATIENCE)
             for _ in range(count):
                 connection.request("GET", "/" + "x" * 100)
                 assert connection.getresponse().read()
@@ -155,7 +163,7 @@ def test_a_log_that_no_one_reads_holds_up_nothing(reads_later):
                     assert shown + int(dropped[1]) == count
                     break
             process.terminate()
-            assert process.wait(30) == 0
+            assert process.wait(PATIENCE) == 0
         finally:
             process.kill()
 
@@ -166,30 +174,31 @@ def test_the_server_waits_for_a_descriptor_without_spinning():
         usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
         resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, usual[1]))
         with contextlib.closing(server.send("/health")) as waiting:
-            before = processor_seconds(pid)
-            time.sleep(1)
-            assert processor_seconds(pid) - before < 0.2
             eventually(lambda: "no more files can be opened" in server.log)
+            eventually(lambda: all(is_asleep(pid) for _ in range(10)))
             resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
             assert waiting.getresponse().status == 200
 
 
 @pytest.fixture(scope="module")
 def impatient(model):
-    with serving("-m", model, "--timeout", 1, env=SLOW) as running:
+    with serving("-m", model, "--timeout", 1) as running:
         yield running
 
 
-def test_a_suspension_longer_than_the_timeout_ends_no_reply(impatient):
-    stream = impatient.send(COMPLETIONS, LONG).getresponse()
-    whole = impatient.send(COMPLETIONS, LONG | {"stream": False})
-    eventually(lambda: impatient.metric("choices") == 2)
-    impatient.process.send_signal(signal.SIGSTOP)
-    time.sleep(2)
-    impatient.process.send_signal(signal.SIGCONT)
-    *_, last, done = events_of(stream)
-    assert (last["choices"][0]["finish_reason"], done) == ("length", "[DONE]")
-    assert json.load(whole.getresponse())["usage"]["completion_tokens"] == LONG["max_tokens"]
+def test_a_suspension_longer_than_the_timeout_ends_no_reply(model, tmp_path):
+    hold = Hold(tmp_path, 10)
+    with serving("-m", model, "--timeout", 1, **hold.options) as server:
+        stream = server.send(COMPLETIONS, LONG).getresponse()
+        whole = server.send(COMPLETIONS, LONG | {"stream": False})
+        eventually(lambda: server.metric("choices") == 2)
+        server.process.send_signal(signal.SIGSTOP)
+        time.sleep(2)
+        server.process.send_signal(signal.SIGCONT)
+        hold.release()
+        *_, last, done = events_of(stream)
+        assert (last["choices"][0]["finish_reason"], done) == ("length", "[DONE]")
+        assert json.load(whole.getresponse())["usage"]["completion_tokens"] == LONG["max_tokens"]
 
 
 @pytest.mark.parametrize(

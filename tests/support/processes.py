@@ -1,9 +1,8 @@
 """What /proc says of the processes that a test has started."""
 
-import os
 from pathlib import Path
 
-STATE, PARENT, USER_TICKS, SYSTEM_TICKS, START = 0, 1, 11, 12, 19
+STATE, PARENT, START = 0, 1, 19
 
 
 def stat_of(pid):
@@ -26,9 +25,10 @@ def children_of(parent):
     return sorted(children, key=lambda pid: (int(stats[pid][START]), pid))
 
 
-def processor_seconds(pid):
-    fields = stat_of(pid)
-    return (int(fields[USER_TICKS]) + int(fields[SYSTEM_TICKS])) / os.sysconf("SC_CLK_TCK")
+def is_asleep(pid):
+    """Whether all its threads are. A thread that spins is always runnable."""
+    stats = [stat_of(thread.name) for thread in Path(f"/proc/{pid}/task").iterdir()]
+    return all(fields and fields[STATE] == "S" for fields in stats)
 
 
 def megabytes(pid, key):
