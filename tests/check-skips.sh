@@ -28,6 +28,7 @@ is_allowed() {
     *'this build has no CUDA' | */test_plan\ *) lacks_cuda ;;
     *'this build has no MPI') configured --without-mpi || lacks_apt ;;
     *'this build has no XGrammar' | */test_grammar_work\ *) [ ! -f "$root/.deps/xgrammar/recipe" ] ;;
+    *'AddressSanitizer keeps memory that has been freed') configured -fsanitize=address ;;
     *"this build's StarPU is the system's") [ ! -d "$root/.deps/starpu" ] ;;
 
     # What bootstrap installs, where it can. The cross compiler conflicts with gcc-multilib.

@@ -93,7 +93,8 @@ python_tests = \
 # The archives refer to each other, so they are listed twice.
 LDADD = $(noinst_LIBRARIES) $(LDADD_ENGINE) $(CMOCKA_LIBS)
 
-TESTS = $(python_tests)
+# The long programs come first, so that no core waits for one at the end.
+TESTS = $(cross_tests)
 left_out =
 check_PROGRAMS = tests/engine/mixer tests/text/schema_probe tests/text/replay
 
@@ -180,12 +181,13 @@ TESTS += $(c_tests)
 else
 left_out += 'the C tests need cmocka'
 endif
+TESTS += $(python_tests)
 
 check-local:
 	@for reason in $(left_out); do echo "SKIP: $$reason"; done
 
 # The quick check: the other C tests, and then the cases that tests/conftest.py chooses.
-slow_c_tests = $(gpu_tests) %_emulated %_simulated %/test_kernels %/test_overlap
+slow_c_tests = $(gpu_tests) %_emulated %_simulated %/test_kernels %/test_counts %/test_overlap
 quick_programs = $(filter-out $(slow_c_tests),$(check_PROGRAMS))
 .PHONY: check-quick
 check-quick:
@@ -207,10 +209,12 @@ EXTRA_DIST += $(python_tests) tests/emu/planted.cu tests/fixtures tests/fuzz \
 	tests/support/commas.c \
 	tests/support/families.py \
 	tests/support/gguf_file.py \
+	tests/support/gpu.h \
 	tests/support/gpu_trial.h \
 	tests/support/held.py \
 	tests/support/histories.py \
 	tests/support/hub.py \
+	tests/support/processes.py \
 	tests/support/program.py \
 	tests/support/prompts.py \
 	tests/support/pydantic_models.py \
@@ -224,6 +228,7 @@ EXTRA_DIST += $(python_tests) tests/emu/planted.cu tests/fixtures tests/fuzz \
 	tests/support/server.py \
 	tests/support/simde/immintrin.h \
 	tests/support/testing.h \
+	tests/support/traces.py \
 	tests/support/transformers_prompts.py \
 	tests/support/zod_schemas.py
 

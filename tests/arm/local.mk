@@ -6,7 +6,7 @@ arm_tests = \
 	tests/arm/test_plain_arm.cortex-a72
 
 if X86_64
-TESTS += $(arm_tests)
+cross_tests = $(arm_tests)
 endif
 
 arm_cc = aarch64-linux-gnu-gcc
