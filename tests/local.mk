@@ -26,6 +26,7 @@ c_tests = \
 	tests/text/test_sampler
 
 python_tests = \
+	tests/cli/test_agreement.py \
 	tests/cli/test_apply.py \
 	tests/cli/test_architectures.py \
 	tests/cli/test_chat.py \
@@ -57,6 +58,7 @@ python_tests = \
 	tests/cli/test_profile.py \
 	tests/cli/test_properties.py \
 	tests/cli/test_ranks.py \
+	tests/cli/test_real_shapes.py \
 	tests/cli/test_replay.py \
 	tests/cli/test_run.py \
 	tests/cli/test_sampling.py \
@@ -214,6 +216,7 @@ EXTRA_DIST += $(python_tests) tests/emu/planted.cu tests/fixtures tests/fuzz \
 	tests/support/held.py \
 	tests/support/histories.py \
 	tests/support/hub.py \
+	tests/support/oracle.py \
 	tests/support/processes.py \
 	tests/support/program.py \
 	tests/support/prompts.py \
@@ -225,6 +228,7 @@ EXTRA_DIST += $(python_tests) tests/emu/planted.cu tests/fixtures tests/fuzz \
 	tests/support/requests.h \
 	tests/support/run-test.sh \
 	tests/support/schemas.py \
+	tests/support/seeded.py \
 	tests/support/server.py \
 	tests/support/simde/immintrin.h \
 	tests/support/testing.h \

@@ -53,7 +53,6 @@ def test_a_key_in_a_path_is_left_out():
         logged(server, r"/v1/\.\.\. 401: [\d.]+ s")
 
 
-@pytest.mark.slow
 def test_a_long_prefill_reports_its_progress(model, tmp_path):
     with serving("-m", model, "--ping", 0.01, **Hold(tmp_path, 1500).options) as server:
         connection = server.send(COMPLETIONS, {"prompt": [5] * 16000})

@@ -173,7 +173,6 @@ def test_signs_of_life_flow_during_a_long_prompt(path, key, sign, model, tmp_pat
         assert server.metric("generated_tokens_total") == 0
 
 
-@pytest.mark.slow
 def test_a_signal_lets_running_replies_end(model, tmp_path):
     hold = Hold(tmp_path, 10)
     with serving("-m", model, "--grace", 200, **hold.options) as server:
