@@ -52,6 +52,11 @@ void moe_engine_release(struct moe_engine *engine);
 bool moe_engine_check_tokens(const struct moe_engine *engine, const int32_t *tokens, size_t count,
                              struct moe_error *error);
 
+/* ---- session.c ---- */
+
+/* The engine under a session, for its figures. That engine takes no generations. */
+struct moe_engine *moe_session_engine(struct moe_session *session);
+
 /* ---- thread.c ---- */
 
 /* moe_engine_new and moe_engine_start in one, from whole settings. */

@@ -192,7 +192,7 @@ void moe_generation_set_reasoning_budget(struct moe_generation *generation, size
 void moe_generation_set_cache_reuse(struct moe_generation *generation, bool reuses)
 {
     if (may_set(generation))
-        generation->request.recomputes_prompt = !reuses;
+        generation->request.recomputed = reuses ? 0 : (int)generation->prompt_length;
 }
 
 bool moe_generation_add_cache_salt(struct moe_generation *generation, const void *salt,

@@ -1,12 +1,15 @@
-/* A session is an engine with one sequence, which keeps its pages from one request to the next. The
- * caller's own thread runs the generation loop. */
+/* A session is an engine of one sequence, whose caller's thread runs the generation loop. Each
+ * evaluation is a request with no reply. Its prompt is all the tokens so far, and the prefix cache
+ * spares it those of earlier evaluations. */
 #include <stdlib.h>
 
 #include "engine/engine.h"
 
 struct moe_session {
+    struct moe_request_state state; /* first, so that the loop's calls lead here */
     struct moe_engine engine;
-    struct moe_sequence sequence;
+    const struct moe_request *request; /* that is being evaluated */
+    bool is_computed;                  /* no rewind or failure has followed the last evaluation */
 };
 
 struct moe_session *moe_session_open(const struct moe_model *model,
@@ -19,10 +22,13 @@ struct moe_session *moe_session_open(const struct moe_model *model,
     struct moe_engine *engine = &session->engine;
     *engine = (struct moe_engine){.model = model, .settings = moe_settings_of(model, options)};
     engine->settings.speculation = MOE_SPECULATE_OFF;
-    engine->settings.options.prefix_cache = false;
+    engine->settings.options.prefix_cache = true;
+    struct moe_sequence *sequence = &session->state.sequence;
     if (moe_engine_open(engine, moe_configure(model, &engine->settings, error), error) &&
-        moe_sequence_init(&session->sequence, engine->config->settings.options.context, error))
+        moe_sequence_init(sequence, engine->config->longest, error)) {
+        sequence->overwrites = true;
         return session;
+    }
     moe_session_close(session);
     return NULL;
 }
@@ -32,33 +38,35 @@ void moe_session_close(struct moe_session *session)
     if (!session)
         return;
     moe_engine_release(&session->engine);
-    moe_sequence_free(&session->sequence);
+    moe_sequence_free(&session->state.sequence);
     free(session);
+}
+
+struct moe_engine *moe_session_engine(struct moe_session *session)
+{
+    return &session->engine;
 }
 
 void moe_rewind(struct moe_session *session, size_t length)
 {
-    if (length < session->sequence.tokens.count)
-        moe_sequence_rewind(&moe_generator_queue(session->engine.generator)->store,
-                            &session->sequence, (int)length);
+    if (length >= session->state.sequence.tokens.count)
+        return;
+    session->state.sequence.tokens.count = length;
+    session->is_computed = false;
 }
-
-struct evaluation {
-    struct moe_request_state state; /* first, so that the loop's calls lead here */
-    const struct moe_request *request;
-    size_t start; /* the position of the request's first token */
-};
 
 static bool pass_logits(const float *logits, size_t position, void *user, struct moe_error *error)
 {
-    const struct evaluation *work = user;
-    return work->request->on_logits(logits, position - work->start, work->request->user, error);
+    const struct moe_session *session = user;
+    const struct moe_request *request = session->request;
+    size_t start = session->state.sequence.tokens.count - request->count;
+    return request->on_logits(logits, position - start, request->user, error);
 }
 
 static void show_progress(struct moe_request_state *state, double fraction)
 {
-    const struct evaluation *work = (const struct evaluation *)state;
-    double all = (double)state->sequence.tokens.count, own = (double)work->request->count;
+    const struct moe_session *session = (const struct moe_session *)state;
+    double all = (double)state->sequence.tokens.count, own = (double)session->request->count;
     if (state->phase == MOE_PREFILL)
         moe_progress("prefill", own ? fmax(1 - (1 - fraction) * all / own, 0) : fraction);
 }
@@ -67,7 +75,7 @@ static bool check(const struct moe_session *session, const struct moe_request *r
                   struct moe_error *error)
 {
     const struct moe_session_options *options = &session->engine.config->settings.options;
-    size_t length = session->sequence.tokens.count;
+    size_t length = session->state.sequence.tokens.count;
     if (request->count > options->context - length)
         return moe_fail(error, "%zu tokens do not fit in a context of %d", length + request->count,
                         options->context);
@@ -79,74 +87,41 @@ static bool check(const struct moe_session *session, const struct moe_request *r
     return moe_engine_check_tokens(&session->engine, request->tokens, request->count, error);
 }
 
-/* Computes all that the sequence has still to compute. */
-static bool catch_up(struct moe_session *session, const struct moe_request *request,
-                     struct moe_error *error)
+/* The sequence already ends with the tokens of `request`. */
+static bool run(struct moe_session *session, const struct moe_request *request,
+                struct moe_error *error)
 {
-    size_t length = session->sequence.tokens.count;
-    if ((int)length == session->sequence.computed)
-        return true;
-    struct evaluation work = {
-        .state = {.sequence = session->sequence,
-                  .first_logits = (int)(length - request->logit_count),
-                  .keeps_sequence = true,
-                  .on_logits = request->on_logits ? pass_logits : NULL,
-                  .user = &work,
-                  .on_progress = show_progress},
-        .request = request,
-        .start = length - request->count,
-    };
-    moe_generator_add(session->engine.generator, &work.state);
+    struct moe_request_state *state = &session->state;
+    session->request = request;
+    *state = (struct moe_request_state){
+        .sequence = state->sequence,
+        .first_logits = (int)(state->sequence.tokens.count - request->logit_count),
+        .recomputed = moe_max((int)request->count, 1), /* a request needs a row */
+        .on_logits = request->on_logits ? pass_logits : NULL,
+        .user = session,
+        .on_progress = show_progress};
+    moe_generator_add(session->engine.generator, state);
     while (moe_generator_run_round(session->engine.generator))
         continue;
-    session->sequence = work.state.sequence;
-    if (work.state.finish == MOE_FINISH_FAILED) {
-        *error = work.state.error;
-        return false;
-    }
-    if (request->best)
-        *request->best = work.state.next;
-    return true;
+    session->is_computed = state->finish != MOE_FINISH_FAILED;
+    if (!session->is_computed)
+        *error = state->error;
+    else if (request->best)
+        *request->best = state->next;
+    return session->is_computed;
 }
 
 bool moe_evaluate(struct moe_session *session, const struct moe_request *request,
                   struct moe_error *error)
 {
-    struct moe_sequence *sequence = &session->sequence;
-    int length = (int)sequence->tokens.count;
-    if (!check(session, request, error))
-        return false;
-    bool ok = true;
+    struct moe_tokens *tokens = &session->state.sequence.tokens;
+    size_t length = tokens->count;
+    bool ok = check(session, request, error);
     for (size_t i = 0; ok && i < request->count; i++)
-        ok = moe_tokens_add(&sequence->tokens, request->tokens[i], error);
-    if (ok && catch_up(session, request, error))
-        return true;
-    moe_sequence_rewind(&moe_generator_queue(session->engine.generator)->store, sequence, length);
-    return false;
-}
-
-struct moe_engine *moe_session_engine(struct moe_session *session)
-{
-    return &session->engine;
-}
-
-bool moe_take_profile(struct moe_session *session, enum moe_phase phase,
-                      struct moe_profile *profile, struct moe_error *error)
-{
-    return moe_engine_take_profile(&session->engine, phase, profile, error);
-}
-
-bool moe_write_trace(struct moe_session *session, struct moe_error *error)
-{
-    return moe_engine_write_trace(&session->engine, error);
-}
-
-struct moe_spread moe_take_spread(struct moe_session *session)
-{
-    return moe_engine_take_spread(&session->engine);
-}
-
-struct moe_cache_counts moe_take_cache_counts(struct moe_session *session, enum moe_phase phase)
-{
-    return moe_engine_take_cache_counts(&session->engine, phase);
+        ok = moe_tokens_add(tokens, request->tokens[i], error);
+    if (ok && (request->count > 0 || (length > 0 && !session->is_computed)))
+        ok = run(session, request, error);
+    if (!ok)
+        tokens->count = length;
+    return ok;
 }

@@ -1,5 +1,6 @@
 #include "generate/loop.h"
 
+#include <assert.h>
 #include <limits.h>
 
 #include "generate/masks.h"
@@ -451,6 +452,7 @@ bool moe_generator_run_round(struct moe_generator *generator)
 
     const struct moe_queue *queue = &generator->queue;
     bool idle = TAILQ_EMPTY(&queue->running) && TAILQ_EMPTY(&queue->waiting);
+    assert(!idle || moe_store_is_idle(&queue->store));
     drain_if_due(generator, idle);
     return !idle;
 }

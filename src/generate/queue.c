@@ -25,8 +25,8 @@ static bool may_grow(const struct moe_request_state *request, int blocks)
 
 static bool acquire(struct moe_queue *queue, struct moe_request_state *request, int spare)
 {
-    return request->keeps_sequence || moe_sequence_acquire(&queue->store, &request->sequence,
-                                                           moe_reusable_tokens(request), spare);
+    return moe_sequence_acquire(&queue->store, &request->sequence, moe_reusable_tokens(request),
+                                spare);
 }
 
 /* A block stays spare for each growing reply, or a new request would soon be preempted. */
@@ -54,8 +54,7 @@ void moe_queue_admit(struct moe_queue *queue)
 
 static void stop_running(struct moe_queue *queue, struct moe_request_state *request)
 {
-    if (!request->keeps_sequence)
-        moe_sequence_release(&queue->store, &request->sequence);
+    moe_sequence_release(&queue->store, &request->sequence);
     TAILQ_REMOVE(&queue->running, request, link);
     queue->running_count--;
     request->status = MOE_WAITING;

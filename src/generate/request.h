@@ -23,8 +23,7 @@ struct moe_request_state {
     int first_logits;             /* the next position whose logits are wanted */
     int max_tokens;
     bool ignore_eos;
-    bool recomputes_prompt;      /* and takes none of it from the prefix cache */
-    bool keeps_sequence;         /* it brings its own pages, and has them still when it ends */
+    int recomputed;              /* of the prompt's last tokens, whatever the prefix cache holds */
     struct moe_sampler *sampler; /* NULL takes the best token */
     const int32_t *forced;       /* `max_tokens` tokens to take in place of those chosen, or NULL */
     struct moe_tracker *tracker; /* NULL without stop strings or a budget for reasoning */
@@ -61,5 +60,6 @@ TAILQ_HEAD(moe_request_list, moe_request_state);
 /* How many of a request's first tokens may come from the prefix cache. */
 static inline int moe_reusable_tokens(const struct moe_request_state *request)
 {
-    return request->recomputes_prompt && request->rows == 0 ? 0 : request->first_logits;
+    int recomputed = request->rows == 0 ? request->recomputed : 0;
+    return moe_min(request->first_logits, (int)request->sequence.tokens.count - recomputed);
 }

@@ -317,14 +317,3 @@ void moe_sequence_take_back(struct moe_store *store, struct moe_sequence *sequen
 {
     shorten(store, sequence, sequence->computed);
 }
-
-void moe_sequence_rewind(struct moe_store *store, struct moe_sequence *sequence, int length)
-{
-    sequence->tokens.count = moe_min((int)sequence->tokens.count, length);
-    int kept = moe_min(sequence->computed, length);
-    bool summary_holds = kept == sequence->computed && sequence->scheduled == kept;
-    if (!can_resume(store, sequence, kept) ||
-        (store->layout.pages[MOE_RECURRENT] && !summary_holds))
-        kept = 0;
-    shorten(store, sequence, kept);
-}

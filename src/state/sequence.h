@@ -61,7 +61,3 @@ void moe_sequence_commit(struct moe_store *store, struct moe_sequence *sequence,
 /* Takes back the rows of a tentative segment that have not been committed. The segment's batch must
  * have run to its end. */
 void moe_sequence_take_back(struct moe_store *store, struct moe_sequence *sequence);
-
-/* Forgets all but its first `length` tokens, and any segment that failed. If the state at that
- * length is gone, all of them are to be computed again. The store must have no prefix cache. */
-void moe_sequence_rewind(struct moe_store *store, struct moe_sequence *sequence, int length);

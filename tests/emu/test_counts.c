@@ -151,7 +151,7 @@ static struct emu_counts count_cached_step(bool overlap, struct moe_cache_counts
     assert_int_equal(moe_session_engine(session)->config->placement.gpus[0].layers, LAYERS);
     assert_true(moe_session_engine(session)->config->placement.gpus[0].slots > 0);
     struct emu_counts step = count_request(1);
-    *cache = moe_take_cache_counts(session, MOE_DECODE);
+    *cache = moe_engine_take_cache_counts(moe_session_engine(session), MOE_DECODE);
     close_session();
     return step;
 }

@@ -204,8 +204,8 @@ TEST(tokens_are_counted_by_expert)
         options.device = i ? MOE_DEVICE_CUDA : MOE_DEVICE_CPU;
         open_session(options);
         evaluate(logits);
-        spreads[i] = moe_take_spread(session);
-        assert_int_equal(moe_take_spread(session).experts, 0);
+        spreads[i] = moe_engine_take_spread(moe_session_engine(session));
+        assert_int_equal(moe_engine_take_spread(moe_session_engine(session)).experts, 0);
     }
     assert_int_equal(spreads[1].fewest_used, spreads[0].fewest_used);
     assert_near(spreads[1].per_batch, spreads[0].per_batch, 0.1);

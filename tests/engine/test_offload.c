@@ -106,7 +106,8 @@ TEST(every_schedule_and_cache_size_agrees_with_the_cpu)
         options.workers = 1 + i / 8;
         open_session(options, 1 + i % 3 * 2);
         check_session(*reference);
-        struct moe_cache_counts counts = moe_take_cache_counts(session, MOE_PREFILL);
+        struct moe_cache_counts counts =
+            moe_engine_take_cache_counts(moe_session_engine(session), MOE_PREFILL);
         assert_true(counts.hits > 0 && counts.misses > 0 && counts.uploaded_bytes > 0);
     }
 }
@@ -176,7 +177,8 @@ static void decode_window(int *turn)
         if (i == STALLED_WINDOW)
             fail_msg("warming has stalled at %zu bytes", (size_t)sum.uploaded_bytes);
         decode_turn((*turn)++);
-        struct moe_cache_counts counts = moe_take_cache_counts(session, MOE_DECODE);
+        struct moe_cache_counts counts =
+            moe_engine_take_cache_counts(moe_session_engine(session), MOE_DECODE);
         sum.hits += counts.hits;
         sum.misses += counts.misses;
         sum.uploaded_bytes += counts.uploaded_bytes;

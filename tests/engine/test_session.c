@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
+#include "engine/engine.h"
 #include "tests/support/testing.h"
 
 enum { VOCABULARY = 301, COUNT = 200 };
@@ -43,6 +44,12 @@ static int open_windowed(void **state)
 {
     (void)state;
     return open_session(FIXTURES "/architectures/gpt-oss.gguf", "share/graphs/gpt-oss.yaml");
+}
+
+static int open_recurrent(void **state)
+{
+    (void)state;
+    return open_session(FIXTURES "/architectures/qwen35moe.gguf", "share/graphs/qwen35moe.yaml");
 }
 
 static int close_session(void **state)
@@ -109,6 +116,58 @@ TEST(a_sequence_can_be_wound_back_by_any_length)
         moe_rewind(session, length);
         check_from(length, COUNT - length);
     }
+}
+
+static void reopen_with_profile(void)
+{
+    struct moe_session_options options = moe_session_defaults();
+    options.context = COUNT;
+    options.workers = 1;
+    options.profile = true;
+    moe_session_close(session);
+    assert_ok(session = moe_session_open(model, &options, &failure), failure);
+}
+
+/* Evaluates `count` tokens from `first` on, and checks the last one's logits. Returns the rows that
+ * the runtime computed. */
+static size_t rows_for(size_t first, size_t count)
+{
+    static float actual[COUNT][VOCABULARY];
+    moe_rewind(session, first);
+    const struct moe_request request = {tokens + first, count, count > 0, keep_row, actual};
+    assert_ok(moe_evaluate(session, &request, &failure), failure);
+    if (count > 0)
+        assert_memory_equal(actual[count - 1], expected[first + count - 1], sizeof actual[0]);
+    size_t rows = 0;
+    for (int phase = 0; phase < MOE_PHASES; phase++) {
+        struct moe_profile profile;
+        assert_ok(moe_engine_take_profile(moe_session_engine(session), phase, &profile, &failure),
+                  failure);
+        rows += profile.tokens;
+    }
+    return rows;
+}
+
+TEST(each_token_takes_one_row)
+{
+    reopen_with_profile();
+    for (size_t i = 0; i < COUNT; i++)
+        assert_int_equal(rows_for(i, 1), 1);
+    assert_int_equal(rows_for(COUNT, 0), 0);
+    assert_int_equal(rows_for(0, 150), 150); /* though the cache has these very tokens */
+    assert_int_equal(rows_for(150, 1), 1);
+}
+
+/* As a caller's own speculation does: five tokens, of which two are kept. */
+TEST(a_short_rewind_costs_no_row_or_with_recurrent_state_goes_back_to_a_checkpoint)
+{
+    bool recurrent = moe_session_engine(session)->model->network.state_kinds[MOE_RECURRENT];
+    reopen_with_profile();
+    rows_for(0, 40);
+    for (size_t i = 40; i + 5 <= COUNT; i += 2)
+        assert_in_range(rows_for(i, 5), 5, 5 + (recurrent ? 2 * MOE_PAGE_SIZE : 0));
+    assert_true(rows_for(100, 0) > 0); /* an empty request catches up */
+    assert_int_equal(rows_for(100, 1), 1);
 }
 
 TEST(a_second_session_is_refused)
@@ -204,11 +263,12 @@ TEST(logits_that_cannot_be_given_are_refused)
     check_from(5, 1);
 }
 
-#define WITH_EACH_MODEL(test)                                                                      \
-    {#test, test, open_plain, close_session},                                                      \
+#define WITH_MODEL(test, kind)                                                                     \
     {                                                                                              \
-        "windowed " #test, test, open_windowed, close_session                                      \
+#kind " " #test, test, open_##kind, close_session                                          \
     }
+#define WITH_EACH_MODEL(test)                                                                      \
+    WITH_MODEL(test, plain), WITH_MODEL(test, windowed), WITH_MODEL(test, recurrent)
 
 int main(void)
 {
@@ -217,6 +277,9 @@ int main(void)
         WITH_EACH_MODEL(a_rewound_sequence_ignores_what_followed_it),
         WITH_EACH_MODEL(a_failed_request_leaves_the_sequence_as_it_was),
         WITH_EACH_MODEL(a_sequence_can_be_wound_back_by_any_length),
+        WITH_EACH_MODEL(each_token_takes_one_row),
+        WITH_EACH_MODEL(
+            a_short_rewind_costs_no_row_or_with_recurrent_state_goes_back_to_a_checkpoint),
         WITH_EACH_MODEL(a_second_session_is_refused),
         cmocka_unit_test(a_name_left_out_is_refused),
         cmocka_unit_test(opening_and_closing_leaves_nothing_behind),
