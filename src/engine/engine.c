@@ -12,29 +12,6 @@ struct moe_settings moe_settings_of(const struct moe_model *model,
     return settings;
 }
 
-/* The cores that have no worker, and a share of the others. */
-static double cores_for_grammars(const struct moe_config *config)
-{
-    const double share = 0.1;
-    int cores = moe_machine_usable_cores(&config->machine);
-    int workers = config->settings.options.workers;
-    return moe_max(cores - workers, 0) + share * moe_max(workers, 1);
-}
-
-static struct moe_speculator speculator_of(const struct moe_config *config)
-{
-    const struct moe_mtp_head *head = config->mtp_head;
-    return (struct moe_speculator){
-        .ngrams = moe_has(config, MOE_NGRAM_DRAFTS),
-        .head = head != NULL,
-        .length = config->settings.draft_length,
-        .context = config->longest,
-        .cost =
-            moe_step_cost_for(moe_step_work_of(config->network),
-                              head ? moe_step_work_of(&head->network) : (struct moe_step_work){0}),
-    };
-}
-
 static bool start(struct moe_engine *engine, struct moe_error *error)
 {
     const struct moe_config *config = engine->config;
@@ -42,23 +19,8 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
     if ((trace && !moe_trace_prepare(trace, error)) || !moe_config_check_memory(config, error) ||
         !(engine->runtime = moe_runtime_open(config, error)))
         return false;
-    const struct moe_generator_setup loop = {
-        .runtime = engine->runtime,
-        .rules = {.model = engine->model, .network = config->network, .context = config->longest},
-        .plans = config->plans,
-        .plan_count = config->sizes.count,
-        .layout = config->sizes.layout,
-        .parallel = config->settings.parallel,
-        .ranks = config->ranks,
-        .chunks = moe_largest_plan(config, MOE_PREFILL)->schedule.buffer_sets,
-        .grammar_cores = cores_for_grammars(config),
-        .layered = moe_has(config, MOE_LAYERED_PREFILL),
-        .fits_chunks = moe_has(config, MOE_FITTED_CHUNKS),
-        .prefix_cache = moe_has(config, MOE_PREFIX_CACHE),
-        .speculator = speculator_of(config),
-        .mtp_plan = config->mtp_head ? &config->mtp_plan : NULL,
-    };
-    return (engine->generator = moe_generator_open(&loop, &engine->arena, error)) &&
+    return (engine->generator =
+                moe_generator_open(config, engine->runtime, &engine->arena, error)) &&
            moe_runtime_open_caches(engine->runtime, error);
 }
 

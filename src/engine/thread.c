@@ -71,7 +71,7 @@ void moe_engine_publish_counts(struct moe_engine *engine)
     const struct moe_pool *blocks = &queue->store.pools[MOE_PAGED];
     engine->thread->counts[MOE_PAGES_IN_USE] = blocks->pinned;
     engine->thread->counts[MOE_PAGES_CACHED] = blocks->cached;
-    engine->thread->counts[MOE_PREEMPTIONS] = queue->set_aside;
+    engine->thread->counts[MOE_PREEMPTIONS] = queue->preemptions;
     engine->thread->counts[MOE_TOKENS_DRAFTED] = queue->drafted;
     engine->thread->counts[MOE_TOKENS_ACCEPTED] = queue->accepted;
 }

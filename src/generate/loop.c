@@ -4,6 +4,8 @@
 #include <limits.h>
 
 #include "generate/masks.h"
+#include "generate/reply.h"
+#include "generate/speculation.h"
 #include "text/budget.h"
 
 /* Each chunk reads nearly all the experts, so shorter ones would waste too much. */
@@ -25,7 +27,9 @@ struct batch {
 };
 
 struct moe_generator {
-    struct moe_generator_setup setup;
+    const struct moe_config *config;
+    struct moe_runtime *runtime;
+    struct moe_speculator speculator;
     struct moe_queue queue;
     struct batch *batches, *batches_end; /* in the order of the plans */
     TAILQ_HEAD(, batch) in_flight;       /* oldest first */
@@ -47,52 +51,54 @@ static enum moe_phase phase_of(const struct batch *batch)
     return batch->plan->limits.decode ? MOE_DECODE : MOE_PREFILL;
 }
 
-static bool open_batch(struct batch *batch, const struct moe_plan *plan,
-                       const struct moe_generator_setup *setup, struct moe_arena *arena,
+static bool open_batch(const struct moe_generator *generator, struct batch *batch,
+                       const struct moe_plan *plan, struct moe_arena *arena,
                        struct moe_error *error)
 {
     batch->plan = plan;
     batch->scheduled.segments =
-        moe_new(arena, struct moe_scheduled_segment, setup->parallel, error);
+        moe_new(arena, struct moe_scheduled_segment, generator->queue.parallel, error);
     return batch->scheduled.segments &&
-           (batch->set = moe_buffer_set_open(setup->runtime, plan, error));
+           (batch->set = moe_buffer_set_open(generator->runtime, plan, error));
 }
 
 static bool open_batches(struct moe_generator *generator, struct moe_arena *arena,
                          struct moe_error *error)
 {
-    const struct moe_generator_setup *setup = &generator->setup;
-    const struct moe_plan *end = setup->plans + setup->plan_count;
+    const struct moe_config *config = generator->config;
+    const struct moe_plan *end = config->plans + config->sizes.count;
     int buffer_sets = 0;
     size_t batch_bytes = 0;
-    for (const struct moe_plan *plan = setup->plans; plan < end; plan++) {
+    for (const struct moe_plan *plan = config->plans; plan < end; plan++) {
         size_t bytes = moe_largest_batch_bytes(&plan->limits);
         batch_bytes = bytes > batch_bytes ? bytes : batch_bytes;
         buffer_sets += plan->schedule.buffer_sets;
     }
     if (!(generator->written = moe_arena_array(arena, 1, batch_bytes, error)) ||
-        !(generator->numbers = moe_new(arena, int, setup->parallel, error)) ||
+        !(generator->numbers = moe_new(arena, int, generator->queue.parallel, error)) ||
         !(generator->batches = moe_new(arena, struct batch, buffer_sets, error)))
         return false;
     generator->batches_end = generator->batches;
-    for (const struct moe_plan *plan = setup->plans; plan < end; plan++)
+    for (const struct moe_plan *plan = config->plans; plan < end; plan++)
         for (int i = 0; i < plan->schedule.buffer_sets; i++)
-            if (!open_batch(generator->batches_end++, plan, setup, arena, error))
+            if (!open_batch(generator, generator->batches_end++, plan, arena, error))
                 return false;
-    return !setup->mtp_plan ||
-           open_batch(&generator->head.batch, setup->mtp_plan, setup, arena, error);
+    return !config->mtp_head ||
+           open_batch(generator, &generator->head.batch, &config->mtp_plan, arena, error);
 }
 
-struct moe_generator *moe_generator_open(const struct moe_generator_setup *setup,
-                                         struct moe_arena *arena, struct moe_error *error)
+struct moe_generator *moe_generator_open(const struct moe_config *config,
+                                         struct moe_runtime *runtime, struct moe_arena *arena,
+                                         struct moe_error *error)
 {
     struct moe_generator *generator = moe_new(arena, struct moe_generator, 1, error);
     if (!generator)
         return NULL;
-    generator->setup = *setup;
+    *generator = (struct moe_generator){
+        .config = config, .runtime = runtime, .speculator = moe_speculator_of(config)};
     TAILQ_INIT(&generator->in_flight);
-    bool ok = moe_queue_init(&generator->queue, setup->layout, setup->parallel, setup->prefix_cache,
-                             arena, error) &&
+    bool ok = moe_queue_init(&generator->queue, config->sizes.layout, config->settings.parallel,
+                             moe_has(config, MOE_PREFIX_CACHE), arena, error) &&
               open_batches(generator, arena, error);
     return ok ? generator : NULL;
 }
@@ -105,7 +111,7 @@ struct moe_queue *moe_generator_queue(struct moe_generator *generator)
 void moe_generator_add(struct moe_generator *generator, struct moe_request_state *request)
 {
     moe_queue_add(&generator->queue, request);
-    moe_masks_wake_runtime(request, generator->setup.runtime);
+    moe_masks_wake_runtime(request, generator->runtime);
     if (request->cancelled)
         generator->has_cancellations = true;
 }
@@ -115,7 +121,7 @@ void moe_generator_add(struct moe_generator *generator, struct moe_request_state
 void moe_generator_notice_cancellation(struct moe_generator *generator)
 {
     generator->has_cancellations = true;
-    moe_runtime_notify(generator->setup.runtime);
+    moe_runtime_notify(generator->runtime);
 }
 
 /* A batch that serves no request any more stops where it is. */
@@ -156,15 +162,25 @@ void moe_generator_cancel_all(struct moe_generator *generator)
 
 /* ---- Batches in flight ---- */
 
+/* While a batch is in flight, grammars get the cores that have no worker, and a share of the
+ * others. */
+static double cores_for_grammars(const struct moe_config *config)
+{
+    const double share = 0.1;
+    int cores = moe_machine_usable_cores(&config->machine);
+    int workers = config->settings.options.workers;
+    return moe_max(cores - workers, 0) + share * moe_max(workers, 1);
+}
+
 static void launch(struct moe_generator *generator, struct batch *batch, int draft_index)
 {
     moe_write_batch(&batch->scheduled, draft_index, &generator->queue.store, generator->written);
     for (int i = 0; i < batch->scheduled.count; i++)
         generator->numbers[i] = batch->scheduled.segments[i].request->number;
-    bool timed = moe_speculates(&generator->setup.speculator) && generator->busy[MOE_PREFILL] == 0;
+    bool timed = moe_speculates(&generator->speculator) && generator->busy[MOE_PREFILL] == 0;
     batch->start = timed ? moe_nanoseconds() : 0;
     TAILQ_INSERT_TAIL(&generator->in_flight, batch, link);
-    moe_budget_limit_cores(generator->setup.grammar_cores);
+    moe_budget_limit_cores(cores_for_grammars(generator->config));
     moe_buffer_set_submit(
         batch->set, generator->written,
         (struct moe_batch_label){.follows = batch->follows, .requests = generator->numbers});
@@ -180,7 +196,7 @@ static bool collect(struct moe_generator *generator, struct batch *batch, struct
         moe_budget_limit_cores(INFINITY);
     if (!ok || !batch->start || generator->busy[MOE_PREFILL] > 0)
         return ok;
-    struct moe_step_cost *cost = &generator->setup.speculator.cost;
+    struct moe_step_cost *cost = &generator->speculator.cost;
     double seconds = 1e-9 * (double)(moe_nanoseconds() - batch->start);
     if (batch == &generator->head.batch)
         moe_step_cost_count_head(cost, seconds);
@@ -248,7 +264,8 @@ static int rows_for_chunk(const struct moe_generator *generator, const struct ba
 {
     const struct moe_request_state *prompt = NULL, *reply = NULL, *it;
     int most = batch->plan->limits.rows;
-    if (!generator->setup.fits_chunks || !batch->plan->schedule.layered || most <= LEAST_CHUNK_ROWS)
+    if (!moe_has(generator->config, MOE_FITTED_CHUNKS) || !batch->plan->schedule.layered ||
+        most <= LEAST_CHUNK_ROWS)
         return most;
     TAILQ_FOREACH (it, &generator->queue.running, link) {
         if (it->phase == MOE_DECODE)
@@ -264,9 +281,9 @@ static int rows_for_chunk(const struct moe_generator *generator, const struct ba
 }
 
 /* Without layered prefill, no step can pass a chunk, so the replies get their rows within it. */
-static bool chunks_block_steps(const struct moe_generator_setup *setup)
+static bool chunks_block_steps(const struct moe_config *config)
 {
-    return !setup->layered && setup->parallel > 1;
+    return !moe_has(config, MOE_LAYERED_PREFILL) && config->settings.parallel > 1;
 }
 
 /* Whether one more batch of a phase may be in flight. Replies go in as many `groups` as there are
@@ -274,22 +291,24 @@ static bool chunks_block_steps(const struct moe_generator_setup *setup)
  * have one batch for each rank. */
 static bool may_start(const struct moe_generator *generator, enum moe_phase phase, int groups)
 {
-    const struct moe_generator_setup *setup = &generator->setup;
-    if (chunks_block_steps(setup))
-        return generator->busy[MOE_PREFILL] + generator->busy[MOE_DECODE] < setup->ranks;
+    const struct moe_config *config = generator->config;
+    if (chunks_block_steps(config))
+        return generator->busy[MOE_PREFILL] + generator->busy[MOE_DECODE] < config->ranks;
     if (phase == MOE_DECODE)
         return generator->busy[MOE_DECODE] < groups;
     /* With several sequences every free buffer set may be used, so a short prompt can pass a long
      * one. One sequence keeps to the pipeline's depth. */
-    return setup->parallel > 1 || generator->busy[MOE_PREFILL] < setup->chunks;
+    return config->settings.parallel > 1 ||
+           generator->busy[MOE_PREFILL] <
+               moe_largest_plan(config, MOE_PREFILL)->schedule.buffer_sets;
 }
 
 /* Chooses a batch's rows, takes their pages, and gives them the smallest buffer set that will do.
  * Returns NULL if no batch of this phase can start. */
 static struct batch *schedule_batch(struct moe_generator *generator, enum moe_phase phase)
 {
-    const struct moe_generator_setup *setup = &generator->setup;
-    int groups = moe_min(setup->ranks, setup->parallel);
+    const struct moe_config *config = generator->config;
+    int groups = moe_min(config->ranks, config->settings.parallel);
     struct batch *largest = find_free(generator, phase, INT_MAX, INT_MAX);
     if (!largest || !may_start(generator, phase, groups))
         return NULL;
@@ -300,12 +319,12 @@ static struct batch *schedule_batch(struct moe_generator *generator, enum moe_ph
                                   .outputs = plan->limits.outputs,
                                   .groups = groups,
                                   .whole_prompts = plan->schedule.small,
-                                  .replies_ride = chunks_block_steps(setup)};
+                                  .replies_ride = chunks_block_steps(config)};
     struct moe_scheduled_batch scheduled = largest->scheduled;
     if (!moe_queue_schedule(&generator->queue, room, &scheduled))
         return NULL;
     if (phase == MOE_DECODE)
-        moe_add_drafts(&setup->speculator, &scheduled, room.rows, &generator->queue.store);
+        moe_add_drafts(&generator->speculator, &scheduled, room.rows, &generator->queue.store);
     struct batch *batch = find_free(generator, phase, scheduled.rows, scheduled.output_count);
     largest->scheduled = batch->scheduled; /* the two swap their lists of segments */
     batch->scheduled = scheduled;
@@ -338,7 +357,7 @@ static bool schedule(struct moe_generator *generator)
         return false;
     moe_queue_admit(queue);
     bool awaits_masks = moe_masks_gather(&queue->running);
-    moe_runtime_set_prompt_count(generator->setup.runtime,
+    moe_runtime_set_prompt_count(generator->runtime,
                                  moe_count_in_phase(&queue->running, MOE_PREFILL));
     for (int phase = 0; phase < MOE_PHASES; phase++)
         for (struct batch *batch; (batch = schedule_batch(generator, phase));)
@@ -360,17 +379,16 @@ static void report_progress(const struct batch *batch, struct moe_scheduled_segm
 static bool take_segment(struct moe_generator *generator, struct moe_outcome outcome,
                          const struct moe_error *failure)
 {
-    const struct moe_reply_rules *rules = &generator->setup.rules;
     struct moe_queue *queue = &generator->queue;
     struct moe_request_state *request = outcome.segment.request;
     if (failure) {
         request->error = *failure;
         return !moe_interrupted() &&
-               moe_fail_in(&request->error, "%s", rules->network->model->path);
+               moe_fail_in(&request->error, "%s", generator->config->network->model->path);
     }
     int accepted_before = request->draft.accepted;
     queue->drafted += request->draft.length;
-    bool ok = moe_reply_take(rules, &queue->store, outcome);
+    bool ok = moe_reply_take(generator->config, &queue->store, outcome);
     queue->accepted += request->draft.accepted - accepted_before;
     return ok;
 }
@@ -426,19 +444,18 @@ static void run(struct moe_generator *generator, bool awaits_masks)
 {
     bool has_batches = !TAILQ_EMPTY(&generator->in_flight);
     if (!has_batches && awaits_masks)
-        moe_runtime_drain(generator->setup.runtime);
+        moe_runtime_drain(generator->runtime);
     if (has_batches || awaits_masks)
-        moe_runtime_wait(generator->setup.runtime);
+        moe_runtime_wait(generator->runtime);
 }
 
 static void drain_if_due(struct moe_generator *generator, bool idle)
 {
-    int recorded =
-        moe_runtime_recorder(generator->setup.runtime) ? generator->batches_since_drain : 0;
+    int recorded = moe_runtime_recorder(generator->runtime) ? generator->batches_since_drain : 0;
     generator->draining |= recorded >= MOST_BATCHES_BETWEEN_DRAINS;
     if (TAILQ_EMPTY(&generator->in_flight) &&
         (idle || generator->draining || recorded >= BATCHES_BETWEEN_DRAINS)) {
-        moe_runtime_drain(generator->setup.runtime);
+        moe_runtime_drain(generator->runtime);
         generator->draining = false;
         generator->batches_since_drain = 0;
     }

@@ -63,7 +63,7 @@ static void stop_running(struct moe_queue *queue, struct moe_request_state *requ
 static void preempt(struct moe_queue *queue, struct moe_request_state *request)
 {
     stop_running(queue, request);
-    queue->set_aside++;
+    queue->preemptions++;
     struct moe_request_state *younger = TAILQ_FIRST(&queue->waiting);
     while (younger && younger->number < request->number)
         younger = TAILQ_NEXT(younger, link);

@@ -13,7 +13,7 @@ struct moe_queue {
     struct moe_request_list waiting, running; /* each is oldest first */
     int parallel, running_count;
     int arrivals;
-    int64_t set_aside;         /* times so far */
+    int64_t preemptions;       /* so far */
     int64_t drafted, accepted; /* tokens so far */
 };
 

@@ -46,7 +46,7 @@ static bool report_dead_end(const struct moe_sampler *sampler, struct moe_error 
 }
 
 /* Sets the request's `next`, which until now is the best token. */
-static bool choose(const struct moe_reply_rules *rules, struct moe_request_state *request,
+static bool choose(const struct moe_config *config, struct moe_request_state *request,
                    struct moe_buffer_set *set, int output, struct moe_error *error)
 {
     int32_t closing = moe_tracker_forced_token(request->tracker);
@@ -60,45 +60,45 @@ static bool choose(const struct moe_reply_rules *rules, struct moe_request_state
     if (request->next < 0)
         return report_dead_end(request->sampler, error);
     if (request->logprob_count)
-        moe_logprobs(moe_buffer_set_logits(set, output), rules->network->tokens, request->next,
+        moe_logprobs(moe_buffer_set_logits(set, output), config->network->tokens, request->next,
                      request->logprob_count - 1, request->logprobs);
     return true;
 }
 
-static bool take_logits(const struct moe_reply_rules *rules, struct moe_scheduled_segment segment,
+static bool take_logits(const struct moe_config *config, struct moe_scheduled_segment segment,
                         struct moe_buffer_set *set, int first_output, struct moe_error *error)
 {
     struct moe_request_state *request = segment.request;
     for (int output = first_output; output < first_output + segment.output_count; output++) {
         int position = request->first_logits++;
         if ((request->next = moe_buffer_set_best(set, output)) < 0)
-            return report_overflow(rules->network, position, error);
+            return report_overflow(config->network, position, error);
         if (request->on_logits && !hand_over(request->on_logits, request->user,
                                              moe_buffer_set_logits(set, output), position, error))
             return false;
         if (position + 1 == (int)request->sequence.tokens.count &&
-            !choose(rules, request, set, output, error))
+            !choose(config, request, set, output, error))
             return false;
     }
     return true;
 }
 
-static enum moe_finish limit_reached(const struct moe_reply_rules *rules,
+static enum moe_finish limit_reached(const struct moe_config *config,
                                      const struct moe_request_state *request)
 {
     if (request->generated == request->max_tokens)
         return MOE_FINISH_LENGTH;
-    return (int)request->sequence.tokens.count == rules->context ? MOE_FINISH_CONTEXT
-                                                                 : MOE_UNFINISHED;
+    return (int)request->sequence.tokens.count == config->longest ? MOE_FINISH_CONTEXT
+                                                                  : MOE_UNFINISHED;
 }
 
-static bool go_on(const struct moe_reply_rules *rules, struct moe_request_state *request,
+static bool go_on(const struct moe_config *config, struct moe_request_state *request,
                   struct moe_error *error)
 {
-    if ((request->finish = limit_reached(rules, request)))
+    if ((request->finish = limit_reached(config, request)))
         return true;
     int32_t token = request->next;
-    if (!request->ignore_eos && moe_model_stops_at(rules->model, token)) {
+    if (!request->ignore_eos && moe_model_stops_at(config->model, token)) {
         request->finish = MOE_FINISH_STOP;
         return moe_tracker_check_stop(request->tracker, &request->finish, error);
     }
@@ -106,29 +106,29 @@ static bool go_on(const struct moe_reply_rules *rules, struct moe_request_state 
         return false;
     request->generated++;
     request->phase = MOE_DECODE;
-    request->finish = limit_reached(rules, request);
+    request->finish = limit_reached(config, request);
     return (!request->tracker || moe_tracker_take(request->tracker, token, error)) &&
            moe_tracker_check_stop(request->tracker, &request->finish, error) &&
            request->on_token(request, token, error);
 }
 
-static bool take_rows(const struct moe_reply_rules *rules, struct moe_store *store,
+static bool take_rows(const struct moe_config *config, struct moe_store *store,
                       struct moe_scheduled_segment rows, struct moe_buffer_set *set,
                       int first_output)
 {
     struct moe_request_state *request = rows.request;
     struct moe_sequence *sequence = &request->sequence;
-    if (!take_logits(rules, rows, set, first_output, &request->error))
+    if (!take_logits(config, rows, set, first_output, &request->error))
         return false;
     moe_sequence_commit(store, sequence, rows.rows);
     if (request->generated == 0)
         request->on_progress(request, sequence->computed / (double)sequence->tokens.count);
     return sequence->computed < (int)sequence->tokens.count ||
-           go_on(rules, request, &request->error);
+           go_on(config, request, &request->error);
 }
 
 /* One row at a time, as if each were a step of its own. A slow mask ends the draft. */
-static bool verify(const struct moe_reply_rules *rules, struct moe_store *store,
+static bool verify(const struct moe_config *config, struct moe_store *store,
                    struct moe_outcome outcome)
 {
     struct moe_request_state *request = outcome.segment.request;
@@ -136,7 +136,7 @@ static bool verify(const struct moe_reply_rules *rules, struct moe_store *store,
     const struct moe_scheduled_segment one_row = {.request = request, .rows = 1, .output_count = 1};
     int accepted = 0;
     bool ok;
-    while ((ok = take_rows(rules, store, one_row, outcome.set, outcome.first_output + accepted)) &&
+    while ((ok = take_rows(config, store, one_row, outcome.set, outcome.first_output + accepted)) &&
            !request->finish && accepted < draft->length &&
            request->next == draft->tokens[accepted] && moe_mask_is_ready(request))
         accepted++;
@@ -145,16 +145,16 @@ static bool verify(const struct moe_reply_rules *rules, struct moe_store *store,
     return ok;
 }
 
-bool moe_reply_take(const struct moe_reply_rules *rules, struct moe_store *store,
+bool moe_reply_take(const struct moe_config *config, struct moe_store *store,
                     struct moe_outcome outcome)
 {
     struct moe_request_state *request = outcome.segment.request;
     bool finite = moe_buffer_set_check_segment(outcome.set, outcome.index, &request->error);
     if (request->draft.length == 0)
-        return finite ? take_rows(rules, store, outcome.segment, outcome.set, outcome.first_output)
-                      : moe_fail_in(&request->error, "%s", rules->network->model->path);
+        return finite ? take_rows(config, store, outcome.segment, outcome.set, outcome.first_output)
+                      : moe_fail_in(&request->error, "%s", config->network->model->path);
     if (finite)
-        return verify(rules, store, outcome);
+        return verify(config, store, outcome);
     /* The fault may lie in a wrong guess, so the step is made again with no draft. */
     moe_sequence_take_back(store, &request->sequence);
     moe_end_draft(&request->draft, 0);

@@ -4,12 +4,6 @@
 #include "generate/batching.h"
 #include "runtime/runtime.h"
 
-struct moe_reply_rules {
-    const struct moe_model *model; /* for its stop tokens */
-    const struct moe_network *network;
-    int context;
-};
-
 /* A segment of a batch that has been collected. Its output rows are the buffer set's from
  * `first_output` on. */
 struct moe_outcome {
@@ -21,7 +15,7 @@ struct moe_outcome {
 /* Hands on a segment's logits, and commits its rows. If they end the sequence, the request gets its
  * next token, or its `finish`, or both; and goes on so while its draft is right. Fails, with the
  * request's own error, if a value is not finite or the request's function refuses the logits. */
-bool moe_reply_take(const struct moe_reply_rules *rules, struct moe_store *store,
+bool moe_reply_take(const struct moe_config *config, struct moe_store *store,
                     struct moe_outcome outcome);
 
 /* Takes a draft's token number `index` from an output row of the MTP head. */

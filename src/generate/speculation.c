@@ -1,7 +1,5 @@
 #include "generate/speculation.h"
 
-#include "plan/sizes.h"
-
 /* A step with drafts must beat a plain one by this factor, since its gain is only an estimate. */
 static const double least_gain = 1.05;
 
@@ -9,6 +7,20 @@ static const double expected_of_head[MOE_HEAD_CLASSES] = {0.75, 0.6, 0.5};
 
 /* The head's odds fade slowly, because only a draft can tell how good the head is. */
 static const double kept_each_step = 0.998;
+
+struct moe_speculator moe_speculator_of(const struct moe_config *config)
+{
+    const struct moe_mtp_head *head = config->mtp_head;
+    return (struct moe_speculator){
+        .ngrams = moe_has(config, MOE_NGRAM_DRAFTS),
+        .head = head != NULL,
+        .length = config->settings.draft_length,
+        .context = config->longest,
+        .cost =
+            moe_step_cost_for(moe_step_work_of(config->network),
+                              head ? moe_step_work_of(&head->network) : (struct moe_step_work){0}),
+    };
+}
 
 static int head_class(int index)
 {

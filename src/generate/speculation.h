@@ -1,6 +1,7 @@
 /* Which replies of a step get a draft, from where, and how long. All is plain data. */
 #pragma once
 
+#include "config/config.h"
 #include "generate/batching.h"
 #include "generate/step_cost.h"
 
@@ -10,6 +11,8 @@ struct moe_speculator {
     int context;       /* the most tokens in a sequence */
     struct moe_step_cost cost;
 };
+
+struct moe_speculator moe_speculator_of(const struct moe_config *config);
 
 static inline bool moe_speculates(const struct moe_speculator *speculator)
 {

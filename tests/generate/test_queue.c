@@ -64,7 +64,7 @@ TEST(the_youngest_is_preempted_and_computes_again_only_what_was_evicted)
         assert_string_equal(run(MOE_DECODE), "0:1+1 1:1+1");
     for (int i = 0; i < MOE_PAGE_SIZE; i++)
         assert_string_equal(run(MOE_DECODE), "0:1+1");
-    assert_int_equal(queue.set_aside, 1);
+    assert_int_equal(queue.preemptions, 1);
     assert_int_equal(requests[0].finish, MOE_FINISH_LENGTH);
     assert_string_equal(run(MOE_PREFILL), "1:65+1");
     assert_int_equal(requests[1].cached, 0);
