@@ -25,7 +25,12 @@ static int open_session(const char *path, const char *graph)
 {
     for (int i = 0; i < COUNT; i++)
         tokens[i] = i * 37 % VOCABULARY;
-    const struct moe_session_options options = {COUNT, 16, 3, 2, NULL, true, true};
+    const struct moe_session_options options = {.context = COUNT,
+                                                .batch_size = 16,
+                                                .pipeline_depth = 3,
+                                                .workers = 2,
+                                                .overlap = true,
+                                                .all_logits = true};
     model = moe_model_open(&(struct moe_model_options){path, graph}, &failure);
     session = model ? moe_session_open(model, &options, &failure) : NULL;
     return !session ||
@@ -134,7 +139,11 @@ static size_t rows_for(size_t first, size_t count)
 {
     static float actual[COUNT][VOCABULARY];
     moe_rewind(session, first);
-    const struct moe_request request = {tokens + first, count, count > 0, keep_row, actual};
+    const struct moe_request request = {.tokens = tokens + first,
+                                        .count = count,
+                                        .logit_count = count > 0,
+                                        .on_logits = keep_row,
+                                        .user = actual};
     assert_ok(moe_evaluate(session, &request, &failure), failure);
     if (count > 0)
         assert_memory_equal(actual[count - 1], expected[first + count - 1], sizeof actual[0]);
