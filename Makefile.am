@@ -187,6 +187,7 @@ libmoe_a_SOURCES = \
 	src/model/graph.h \
 	src/model/model.c \
 	src/model/model.h \
+	src/model/reply.c \
 	src/model/sampling.c \
 	src/model/text.c \
 	src/offload/cache.c \

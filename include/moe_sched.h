@@ -123,10 +123,11 @@ const char *moe_kv_type_name(int type);
 void moe_model_set_kv_types(struct moe_model *model, enum moe_kv_type keys,
                             enum moe_kv_type values);
 
-/* The model's own vocabulary, read on first use: a program that has token ids needs none. */
+/* The first call reads the vocabulary and prepares any chat template, which settles the stop
+ * tokens. A starting engine does the same. A program that has token ids needs no vocabulary. */
 const struct moe_vocab *moe_model_vocab(struct moe_model *model, struct moe_error *error);
 
-/* Whether a token ends a reply. Needs the vocabulary. */
+/* Whether a token ends a reply. False until moe_model_vocab, or an engine's start. */
 bool moe_model_stops_at(const struct moe_model *model, int32_t token);
 
 enum moe_role { MOE_ROLE_SYSTEM, MOE_ROLE_USER, MOE_ROLE_ASSISTANT };
@@ -143,14 +144,6 @@ struct moe_message {
  * copied, and `name` is for messages. Call it before the model is used. */
 bool moe_model_set_template(struct moe_model *model, const char *name, const char *source,
                             size_t length, struct moe_error *error);
-
-/* A template runs in a child process, which the first prompt would start. This starts it now, so
- * that it gets ready while the model loads. It does nothing if no template would be used. */
-bool moe_model_start_template(struct moe_model *model, struct moe_error *error);
-
-/* Whether a template is in use, and has this word: `tools`, say, or the name of a variable. Every
- * template has the empty word. */
-bool moe_model_reads(const struct moe_model *model, const char *word);
 
 struct moe_conversation;
 

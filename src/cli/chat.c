@@ -10,6 +10,7 @@
 #include "cli/reply.h"
 #include "cli/sampling.h"
 #include "cli/setup.h"
+#include "model/model.h"
 
 enum { PLAIN_REPLY = 64 };
 
@@ -71,8 +72,7 @@ static bool prepare(struct chat *chat, struct moe_error *error)
 {
     if (!(chat->model = cli_open_model(&chat->setup, error)) ||
         !cli_choose_template(&chat->opening, chat->model, error) ||
-        !moe_model_start_template(chat->model, error) ||
-        !(chat->vocab = moe_model_vocab(chat->model, error)))
+        !(chat->vocab = moe_model_begin_text(chat->model, error)))
         return false;
     const struct moe_model_info *info = moe_model_info(chat->model);
     if (!info->chat)
@@ -87,7 +87,8 @@ static bool prepare(struct chat *chat, struct moe_error *error)
     if (options->context == MOE_AUTO)
         options->context = cli_context_for_replies(chat->model, chat->setup.settings, 0);
     return (chat->sampler = cli_open_sampler(&chat->sampling, chat->model, error)) &&
-           (chat->engine = moe_engine_run(chat->model, &chat->setup.settings, error));
+           (chat->engine = moe_engine_run(chat->model, &chat->setup.settings, error)) &&
+           (!info->chat || moe_model_check_chat(chat->model, error));
 }
 
 static size_t history_length(const struct chat *chat)

@@ -5,6 +5,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "model/model.h"
+
 #define DEMO_PROMPT "Chapter 1\n"
 
 void cli_add_prompt_options(struct cli_parser *parser, struct cli_prompt *prompt)
@@ -78,7 +80,7 @@ static bool read_prompt(const struct cli_prompt *prompt, struct moe_bytes *text,
 static bool encode_plain(struct cli_prompt *prompt, struct moe_bytes text, struct moe_model *model,
                          struct moe_error *error)
 {
-    const struct moe_vocab *vocab = moe_model_vocab(model, error);
+    const struct moe_vocab *vocab = moe_model_begin_text(model, error);
     if (!vocab)
         return false;
     if (text.length > 0)

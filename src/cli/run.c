@@ -7,6 +7,7 @@
 #include "cli/reply.h"
 #include "cli/sampling.h"
 #include "cli/setup.h"
+#include "model/model.h"
 
 /* Plain text has no turn that would end it, and neither has a reply with --ignore-eos. */
 enum { ENDLESS_REPLY_TOKENS = 256 };
@@ -142,7 +143,7 @@ static bool prepare(struct run *run, struct moe_error *error)
         return false;
     if (run->max_tokens == INT_MIN)
         run->max_tokens = prompt->conversation && !run->ignore_eos ? -1 : ENDLESS_REPLY_TOKENS;
-    run->vocab = moe_model_vocab(run->model, error);
+    run->vocab = moe_model_begin_text(run->model, error);
     if (!run->vocab) /* the prompt was ids */
         cli_note("moe-sched: warning: %s; tokens will be shown as ids", error->message);
     return (run->sampler = cli_open_sampler(&run->sampling, run->model, error)) &&

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "model/model.h"
 #include "server/json.h"
 
 enum { USUAL_PARALLEL = 16, USUAL_POOL = 32768 };
@@ -37,21 +38,14 @@ static bool choose_name(struct cli_service *own, struct moe_error *error)
            moe_fail_usage(error, "the model's name is not UTF-8; give one with --alias");
 }
 
-/* A first prompt tells the model which token ends its template's turns. Without one, a reply could
- * depend on whether a chat had come before it. */
-static bool try_template(struct cli_service *own, struct moe_error *error)
+/* Warns if chats will be refused, and checks and keeps --chat-template-kwargs. */
+static bool check_template(struct cli_service *own, struct moe_error *error)
 {
     struct server_service *service = &own->service;
+    if (!moe_model_check_chat(service->model, error))
+        cli_note("moe-sched: warning: chats will be refused: %s", error->message);
     struct moe_conversation *conversation = cli_open_conversation(&own->chat, error);
-    struct moe_tokens tokens = {0};
-    bool ok =
-        conversation &&
-        moe_conversation_add(
-            conversation, (struct moe_message){.role = MOE_ROLE_USER, .text = "Hello", .length = 5},
-            NULL, error);
-    if (ok && !moe_encode_conversation(service->model, conversation, &tokens, error))
-        cli_note("moe-sched: warning: chats may be refused: %s", error->message);
-    free(tokens.ids);
+    bool ok = conversation != NULL;
     moe_conversation_close(conversation);
     if (!ok || !own->chat.variables)
         return ok;
@@ -67,7 +61,7 @@ bool cli_service_open(struct cli_service *own, struct moe_error *error)
     if (!(service->model = cli_open_model(&own->setup, error)) ||
         !cli_choose_template(&own->chat, service->model, error) ||
         !(service->vocab = moe_model_vocab(service->model, error)) || !choose_name(own, error) ||
-        !try_template(own, error))
+        !check_template(own, error))
         return false;
     cli_resolve_sampling(&own->sampling, service->model);
     service->defaults.sampling = own->sampling.filters;

@@ -93,8 +93,9 @@ static void allow_reasoning(const struct moe_model *model,
     if (shape->in_answer)
         return;
     shape->in_reasoning = moe_begins_in_reasoning(model, conversation, prompt);
-    shape->may_reason = syntax->thought || (close && moe_model_reads(model, close->text) &&
-                                            !moe_prompt_ends_with(model, prompt, close));
+    shape->may_reason =
+        syntax->thought || (close && moe_template_mentions(model->template, close->text) &&
+                            !moe_prompt_ends_with(model, prompt, close));
 }
 
 struct moe_grammar *moe_grammar_of(struct moe_model *model,
@@ -102,7 +103,7 @@ struct moe_grammar *moe_grammar_of(struct moe_model *model,
                                    const struct moe_tokens *prompt, json_t *schema,
                                    const struct moe_constraint *constraint, struct moe_error *error)
 {
-    if (!moe_model_vocab(model, error))
+    if (!moe_model_prepare_text(model, error))
         return NULL;
     bool converses = conversation && prompt;
     struct moe_reply_shape shape = {

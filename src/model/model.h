@@ -16,10 +16,11 @@ struct moe_model {
     struct moe_network network;
     struct moe_kv_types kv_types;          /* for the settings of engines that programs start */
     struct moe_cluster *cluster;           /* the ranks that share its layers, or NULL */
-    struct moe_vocab *vocab;               /* NULL until it is needed */
+    struct moe_vocab *vocab;               /* NULL until moe_model_begin_text */
     struct moe_template *template;         /* NULL if there is none */
     struct moe_syntax syntax;              /* of its replies */
-    struct moe_grammar_compiler *compiler; /* NULL until it is needed */
+    bool text_is_ready;                    /* see moe_model_prepare_text */
+    struct moe_grammar_compiler *compiler; /* a cache, which the first grammar fills under a lock */
     struct moe_model_info info;
 };
 
@@ -36,6 +37,18 @@ struct moe_file *moe_model_file(const char *path, enum moe_gguf_part part, struc
 
 /* Takes the file's own chat template, if it has one, and the syntax of its replies. */
 bool moe_model_find_template(struct moe_model *model, struct moe_error *error);
+
+/* Completes the vocabulary, the chat template, the reply syntax and the stop tokens, none of which
+ * changes afterwards. An engine calls it as it starts; later calls do nothing, on any thread. Fails
+ * if the vocabulary cannot be read. A template that cannot be run only makes chats fail. */
+bool moe_model_prepare_text(struct moe_model *model, struct moe_error *error);
+
+/* The part of moe_model_prepare_text that does not wait: returns the vocabulary, and leaves the
+ * template's child to get ready while the caller loads the weights. */
+const struct moe_vocab *moe_model_begin_text(struct moe_model *model, struct moe_error *error);
+
+/* After moe_model_prepare_text: fails if the model can take no conversation. */
+bool moe_model_check_chat(const struct moe_model *model, struct moe_error *error);
 
 /* Whether the file names tokens that must never be chosen; and bans them in a sampler. */
 bool moe_model_suppresses_tokens(const struct moe_model *model);

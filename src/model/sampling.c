@@ -6,23 +6,13 @@
 #define PREFIX "general.sampling."
 #define SUPPRESSED_KEY "tokenizer.ggml.suppress_tokens"
 
-/* Keys of samplers that are not supported. While its switch is 0, a key gives no warning. */
-static const struct {
-    const char *key, *switch_key;
-} absent[] = {
-    {.key = PREFIX "xtc_probability", .switch_key = PREFIX "xtc_probability"},
-    {.key = PREFIX "xtc_threshold", .switch_key = PREFIX "xtc_probability"},
-    {.key = PREFIX "mirostat", .switch_key = PREFIX "mirostat"},
-    {.key = PREFIX "mirostat_tau", .switch_key = PREFIX "mirostat"},
-    {.key = PREFIX "mirostat_eta", .switch_key = PREFIX "mirostat"},
-};
-
+/* Whether a key belongs to a sampler that is not supported, but that the file leaves off. */
 static bool is_idle(const struct moe_file *file, const char *key)
 {
-    for (int i = 0; i < MOE_COUNT(absent); i++)
-        if (strcmp(key, absent[i].key) == 0)
-            return !(moe_gguf_number(moe_file_value(file, absent[i].switch_key), 0) > 0);
-    return false;
+    const char *amount = strstr(key, "xtc_")       ? PREFIX "xtc_probability"
+                         : strstr(key, "mirostat") ? PREFIX "mirostat"
+                                                   : NULL;
+    return amount && !(moe_gguf_number(moe_file_value(file, amount), 0) > 0);
 }
 
 struct setting {

@@ -1,11 +1,55 @@
-/* A model's vocabulary, and the tokens that shape a reply. */
-#include <string.h>
-
+/* What a model needs for text: its vocabulary, chat template, reply syntax and stop tokens. */
 #include "model/graph.h"
 #include "model/model.h"
-#include "text/chat/parser.h"
-#include "text/sampler/sampler.h"
 #include "text/tokenizer/vocab.h"
+
+#define TEMPLATE_KEY "tokenizer.chat_template"
+
+/* A graph's own channels come before those that the template suggests. */
+static bool find_syntax(struct moe_model *model, struct moe_error *error)
+{
+    if (!moe_syntax_find(&model->syntax, model->template, &model->arena, error))
+        return false;
+    if (model->graph.channels.open)
+        model->syntax.channels = model->graph.channels;
+    return true;
+}
+
+/* `name` is NULL if memory has run out. */
+static bool use_template(struct moe_model *model, const char *name, struct moe_span source,
+                         struct moe_span source_for_tools, struct moe_error *error)
+{
+    model->template = name ? moe_new(&model->arena, struct moe_template, 1, error) : NULL;
+    if (!model->template)
+        return false;
+    *model->template = (struct moe_template){.name = name,
+                                             .source = source,
+                                             .source_for_tools = source_for_tools,
+                                             .lock = PTHREAD_MUTEX_INITIALIZER};
+    model->info.chat = true;
+    return find_syntax(model, error);
+}
+
+bool moe_model_find_template(struct moe_model *model, struct moe_error *error)
+{
+    const char *source = moe_file_text(model->file, TEMPLATE_KEY),
+               *for_tools = moe_file_text(model->file, TEMPLATE_KEY ".tool_use");
+    if (!source)
+        return find_syntax(model, error);
+    const char *name =
+        moe_arena_format(&model->arena, error, "the chat template of %s", model->file->path);
+    return use_template(model, name, moe_span_of(source), moe_span_of(for_tools), error);
+}
+
+bool moe_model_set_template(struct moe_model *model, const char *name, const char *source,
+                            size_t length, struct moe_error *error)
+{
+    if (model->vocab)
+        return moe_fail_usage(error, "a chat template must be set before the model is used");
+    name = moe_arena_format(&model->arena, error, "the chat template %s", name);
+    source = moe_arena_text(&model->arena, source, length, error);
+    return source && use_template(model, name, moe_span_at(source, length), moe_span_of(""), error);
+}
 
 static struct moe_vocab *read_vocab(const struct moe_file *file, const struct moe_graph *graph,
                                     struct moe_error *error)
@@ -29,11 +73,36 @@ struct moe_vocab *moe_vocab_open(const char *path, struct moe_error *error)
     return vocab;
 }
 
+const struct moe_vocab *moe_model_begin_text(struct moe_model *model, struct moe_error *error)
+{
+    if (model->vocab)
+        return model->vocab;
+    if (model->template) /* moe_template_prepare meets any failure again, and keeps it */
+        moe_template_start(model->template, &(struct moe_error){0});
+    model->vocab = read_vocab(model->file, &model->graph, error);
+    if (!model->vocab && model->template)
+        moe_template_stop(model->template);
+    return model->vocab;
+}
+
+bool moe_model_prepare_text(struct moe_model *model, struct moe_error *error)
+{
+    if (model->text_is_ready)
+        return true;
+    if (!moe_model_begin_text(model, error))
+        return false;
+    if (model->template) {
+        moe_template_prepare(model->template, model->vocab, &model->syntax);
+        if (*model->template->failure.message && moe_interrupted())
+            return moe_fail(error, "interrupted");
+    }
+    model->text_is_ready = true;
+    return true;
+}
+
 const struct moe_vocab *moe_model_vocab(struct moe_model *model, struct moe_error *error)
 {
-    if (!model->vocab)
-        model->vocab = read_vocab(model->file, &model->graph, error);
-    return model->vocab;
+    return moe_model_prepare_text(model, error) ? model->vocab : NULL;
 }
 
 /* Some files give an end of turn another type than control. Such a token may also be a mere word,
@@ -42,90 +111,20 @@ static bool is_listed_end(const struct moe_model *model, struct moe_span text)
 {
     moe_yaml_each (item, model->syntax.end_of_turn)
         if (moe_span_equals(text, moe_span_of(item->value->text)))
-            return text.markup ||
-                   (model->template && moe_template_mentions(model->template, item->value->text));
+            return text.markup || moe_template_mentions(model->template, item->value->text);
     return false;
-}
-
-static bool ends_turn(const struct moe_model *model, int32_t token, struct moe_span text)
-{
-    const struct moe_vocab *vocab = model->vocab;
-    return token == vocab->eos || token == vocab->eot || token == vocab->eom ||
-           (model->template && token + 1 == model->template->turn_end) ||
-           is_listed_end(model, text);
 }
 
 /* The token that closes a channel ends only one message of a reply, whatever else it is called. */
 bool moe_model_stops_at(const struct moe_model *model, int32_t token)
 {
-    if (!model->vocab || token < 0)
+    if (!model->text_is_ready || token < 0)
         return false;
-    struct moe_span text = moe_decode(model->vocab, token);
+    const struct moe_vocab *vocab = model->vocab;
+    struct moe_span text = moe_decode(vocab, token);
+    bool ends_turn = token == vocab->eos || token == vocab->eot || token == vocab->eom ||
+                     (model->template && token == model->template->end_of_turn) ||
+                     is_listed_end(model, text);
     return moe_yaml_holds(model->graph.stop, text) ||
-           (ends_turn(model, token, text) && !moe_yaml_holds(model->syntax.channels.close, text));
-}
-
-bool moe_prompt_ends_with(const struct moe_model *model, const struct moe_tokens *prompt,
-                          const struct moe_yaml *markup)
-{
-    struct moe_span tag = moe_span_of(markup ? markup->text : NULL), text = {.text = ""};
-    size_t unmatched = tag.length;
-    for (size_t next = prompt->count; unmatched > 0 && (text.length > 0 || next > 0);) {
-        if (text.length == 0)
-            text = moe_decode(model->vocab, prompt->ids[--next]);
-        else if (unmatched == tag.length && moe_is_space(text.text[text.length - 1]))
-            text.length--;
-        else if (text.text[--text.length] != tag.text[--unmatched])
-            return false;
-    }
-    return markup && unmatched == 0;
-}
-
-static struct moe_parser *open_parser(const struct moe_model *model,
-                                      const struct moe_conversation *conversation,
-                                      const struct moe_tokens *prompt,
-                                      const struct moe_sampler *sampler, bool only_follows,
-                                      struct moe_error *error)
-{
-    struct moe_parser_setup setup = {.stops = moe_sampler_stops(sampler),
-                                     .checks = moe_sampler_checks(sampler),
-                                     .only_follows = only_follows};
-    if (!conversation || !prompt || !model->vocab)
-        return moe_parser_open(&setup, error);
-    if (conversation->tools && !model->syntax.calls.open && !model->syntax.call_header) {
-        moe_error_set(error, true,
-                      "the chat template shows no known syntax for tool calls, so they could not "
-                      "be read; leave out the tools, or use another template");
-        return NULL;
-    }
-    enum moe_continued part = moe_continued_part(conversation, &model->syntax);
-    setup = (struct moe_parser_setup){
-        .syntax = &model->syntax,
-        .vocab = model->vocab,
-        .tools = conversation->tools,
-        .stops = setup.stops,
-        .in_reasoning = moe_begins_in_reasoning(model, conversation, prompt),
-        .seed = moe_hash(MOE_HASH_START, prompt->ids, prompt->count * sizeof *prompt->ids),
-        .continued = part == MOE_CONTINUED_REASONING || part == MOE_CONTINUED_ANSWER,
-        .checks = setup.checks,
-        .only_follows = only_follows,
-    };
-    return moe_parser_open(&setup, error);
-}
-
-struct moe_parser *moe_parser_new(const struct moe_model *model,
-                                  const struct moe_conversation *conversation,
-                                  const struct moe_tokens *prompt,
-                                  const struct moe_sampler *sampler, struct moe_error *error)
-{
-    return open_parser(model, conversation, prompt, sampler, false, error);
-}
-
-struct moe_parser *moe_unchecked_parser_new(const struct moe_model *model,
-                                            const struct moe_conversation *conversation,
-                                            const struct moe_tokens *prompt,
-                                            const struct moe_sampler *sampler,
-                                            struct moe_error *error)
-{
-    return open_parser(model, conversation, prompt, sampler, true, error);
+           (ends_turn && !moe_yaml_holds(model->syntax.channels.close, text));
 }

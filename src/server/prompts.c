@@ -51,7 +51,7 @@ static json_t *gather_variables(const struct server_request *request)
 {
     const struct server_service *service = request->service;
     json_t *variables = service->variables ? json_deep_copy(service->variables) : json_object();
-    bool has_template = moe_model_reads(service->model, "");
+    bool has_template = moe_model_info(service->model)->chat;
     int status = has_template ? json_object_update(variables, request->hints) : 0;
     if (status == 0 && (!request->variables || !json_object_update(variables, request->variables)))
         return variables;

@@ -301,6 +301,14 @@ def test_a_reply_stops_at_any_end_of_turn(end, tmp_path):
     assert (result["text"], result["finish_reason"]) == ("yes", "stop")
 
 
+@pytest.mark.parametrize("prompt", [("--raw", "-p", "U"), ("--prompt-ids", 5)], ids=["raw", "ids"])
+def test_the_templates_end_of_turn_stops_a_reply_that_has_no_conversation(prompt, tmp_path):
+    template = TURNS.replace("<|im_end|>", "<|over|>") + "."
+    model = replying(tmp_path, ["yes", "<|over|>", "more"], template=template)
+    result = run_json("-m", model, *prompt, "--temperature", 0, "-n", 3)
+    assert (result["text"], result["finish_reason"]) == ("yes", "stop")
+
+
 def test_a_tool_call(tmp_path):
     words = [
         "<tool_call>",

@@ -6,7 +6,7 @@
 static bool suits(const struct moe_yaml *entry, const struct moe_template *template)
 {
     moe_yaml_each (item, moe_yaml_get(entry, "when"))
-        if (!template || !item->value->text || !moe_template_mentions(template, item->value->text))
+        if (!item->value->text || !moe_template_mentions(template, item->value->text))
             return false;
     return true;
 }

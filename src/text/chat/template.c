@@ -22,7 +22,7 @@ EMBED(probes);
 EMBED(thinking);
 EMBED(render);
 
-/* Each may import those before it. */
+/* Each module may import those before it. */
 static const struct {
     const char *name, *source;
 } modules[] = {
@@ -54,11 +54,10 @@ static bool start_python(struct moe_child *child, struct moe_error *error)
     return false;
 }
 
-static bool start(struct moe_template *template, struct moe_error *error)
+bool moe_template_start(struct moe_template *template, struct moe_error *error)
 {
     if (template->child.pid)
         return true;
-    template->knows_vocabulary = false;
     struct moe_bytes code = {0}, sources = {0};
     for (int i = 0; i < MOE_COUNT(modules); i++) {
         moe_fields_add(&code, moe_span_of(modules[i].name));
@@ -81,14 +80,6 @@ static bool blame(const struct moe_template *template, struct moe_error *error)
     return moe_fail_in(error, "%s", template->name);
 }
 
-bool moe_template_start(struct moe_template *template, struct moe_error *error)
-{
-    pthread_mutex_lock(&template->lock);
-    bool ok = start(template, error) || blame(template, error);
-    pthread_mutex_unlock(&template->lock);
-    return ok;
-}
-
 void moe_template_stop(struct moe_template *template)
 {
     moe_child_stop(&template->child);
@@ -96,6 +87,8 @@ void moe_template_stop(struct moe_template *template)
 
 bool moe_template_mentions(const struct moe_template *template, const char *word)
 {
+    if (!template)
+        return false;
     const struct moe_span sources[] = {template->source, template->source_for_tools};
     for (int i = 0; i < MOE_COUNT(sources); i++)
         if (sources[i].length && memmem(sources[i].text, sources[i].length, word, strlen(word)))
@@ -106,10 +99,8 @@ bool moe_template_mentions(const struct moe_template *template, const char *word
 /* Sends the fields of `packet`, and puts those of the answer in their place. */
 static bool ask(struct moe_child *child, struct moe_bytes *packet, struct moe_error *error)
 {
-    if (!moe_child_send(child, packet, error))
-        return false;
-    moe_bytes_drop_first(packet, packet->length);
-    if (!moe_child_receive(child, 4 * (size_t)MOST_OUTPUT, packet, error))
+    if (!moe_child_send(child, packet, error) ||
+        !moe_child_receive(child, 4 * (size_t)MOST_OUTPUT, packet, error))
         return false;
     struct moe_span fields = moe_bytes_span(packet), failure;
     if (!moe_fields_next(&fields, &failure))
@@ -120,64 +111,68 @@ static bool ask(struct moe_child *child, struct moe_bytes *packet, struct moe_er
     return true;
 }
 
-static int32_t leading_control_token(const struct moe_vocab *vocab, struct moe_span text)
-{
-    text = moe_span_trim(text);
-    text.markup = true;
-    int32_t token = text.length > 0 ? moe_match_whole(vocab, text, 0) : -1;
-    return moe_decode(vocab, token).markup ? token : -1;
-}
-
-static struct moe_span first_text(const struct moe_yaml *node)
-{
-    node = moe_yaml_nth(node, 0);
-    return moe_span_of(node ? node->text : NULL);
-}
-
 /* In the order of repairs.py's Syntax. */
 static void write_syntax(const struct moe_syntax *syntax, struct moe_bytes *packet)
 {
     const struct moe_call_syntax *calls = &syntax->calls;
-    const struct moe_yaml *thought = syntax->thought;
     const struct moe_span fields[] = {
-        first_text(thought ? thought : syntax->reasoning_open),
-        first_text(thought ? moe_yaml_nth(thought, 1) : syntax->reasoning_close),
-        moe_span_of(thought ? "" : "\n"),
-        first_text(calls->bare ? NULL : calls->open),
-        first_text(calls->form),
-        first_text(calls->argument_form),
-        first_text(calls->string_form),
-        first_text(calls->separator),
-        first_text(calls->quote),
-        first_text(calls->before),
-        calls->between ? first_text(calls->between) : moe_span_of("\n"),
-        first_text(calls->after),
+        moe_syntax_text(syntax->thought_open),
+        moe_syntax_text(syntax->thought_close),
+        moe_span_of(syntax->thought ? "" : "\n"),
+        moe_syntax_text(calls->bare ? NULL : calls->open),
+        moe_syntax_text(calls->form),
+        moe_syntax_text(calls->argument_form),
+        moe_syntax_text(calls->string_form),
+        moe_syntax_text(calls->separator),
+        moe_syntax_text(calls->quote),
+        moe_syntax_text(calls->before),
+        calls->between ? moe_syntax_text(calls->between) : moe_span_of("\n"),
+        moe_syntax_text(calls->after),
     };
     for (int i = 0; i < MOE_COUNT(fields); i++)
         moe_fields_add(packet, fields[i]);
 }
 
-static bool tell_vocabulary(struct moe_template *template, const struct moe_vocab *vocab,
-                            const struct moe_syntax *syntax, struct moe_error *error)
+/* Gives a new child the syntax and the control tokens. */
+static bool introduce(struct moe_template *template, int32_t *end_of_turn, struct moe_error *error)
 {
-    if (template->knows_vocabulary)
-        return true;
+    const struct moe_vocab *vocab = template->vocab;
     struct moe_bytes packet = {0};
-    write_syntax(syntax, &packet);
+    write_syntax(template->syntax, &packet);
     const int32_t named[] = {vocab->bos, vocab->eos, vocab->unknown, vocab->padding};
     for (int i = 0; i < MOE_COUNT(named); i++)
         moe_fields_add(&packet, moe_decode(vocab, named[i]));
     for (int32_t token = 0; token < vocab->count; token++)
         if (vocab->tokens[token].markup && vocab->tokens[token].length > 0)
             moe_fields_add(&packet, vocab->tokens[token]);
-    bool ok = template->knows_vocabulary = ask(&template->child, &packet, error);
+    bool ok = moe_template_start(template, error) && ask(&template->child, &packet, error);
     struct moe_span fields = moe_bytes_span(&packet), after_reply;
     if (!ok)
         moe_child_stop(&template->child);
     else if (moe_fields_next(&fields, &after_reply))
-        template->turn_end = 1 + leading_control_token(vocab, after_reply);
+        *end_of_turn = moe_control_token_at(vocab, moe_span_trim(after_reply), 0);
     free(packet.data);
     return ok;
+}
+
+/* Whether something other than its own limit ended the child, so that another may succeed. */
+static bool was_killed(const struct moe_child *child)
+{
+    return child->hung_up && child->signal != SIGPROF;
+}
+
+void moe_template_prepare(struct moe_template *template, const struct moe_vocab *vocab,
+                          const struct moe_syntax *syntax)
+{
+    template->vocab = vocab;
+    template->syntax = syntax;
+    template->end_of_turn = -1;
+    struct moe_error error;
+    bool ok =
+        introduce(template, &template->end_of_turn, &error) ||
+        (was_killed(&template->child) && introduce(template, &template->end_of_turn, &error)) ||
+        blame(template, &error);
+    template->failure = ok ? (struct moe_error){0} : error;
 }
 
 static void write_request(const struct moe_conversation *conversation,
@@ -208,33 +203,24 @@ static void warn_of_unread(struct moe_template *template, struct moe_span names)
 }
 
 /* Puts the child's answer in `packet`. */
-static bool render(struct moe_template *template, const struct moe_vocab *vocab,
-                   const struct moe_syntax *syntax, const struct moe_conversation *conversation,
+static bool render(struct moe_template *template, const struct moe_conversation *conversation,
                    struct moe_bytes *packet, struct moe_error *error)
 {
-    if (!start(template, error) || !tell_vocabulary(template, vocab, syntax, error))
+    int32_t known_already;
+    if (!template->child.pid && !introduce(template, &known_already, error))
         return false;
     moe_bytes_drop_first(packet, packet->length);
-    write_request(conversation, syntax, packet);
+    write_request(conversation, template->syntax, packet);
     return ask(&template->child, packet, error);
 }
 
-/* By something other than a limit of its own, so that another child may well succeed. */
-static bool was_killed(const struct moe_child *child)
-{
-    return child->hung_up && child->signal != SIGPROF;
-}
-
-bool moe_template_encode(struct moe_template *template, const struct moe_vocab *vocab,
-                         const struct moe_syntax *syntax,
-                         const struct moe_conversation *conversation, struct moe_tokens *tokens,
-                         struct moe_error *error)
+bool moe_template_encode(struct moe_template *template, const struct moe_conversation *conversation,
+                         struct moe_tokens *tokens, struct moe_error *error)
 {
     struct moe_bytes packet = {0};
     pthread_mutex_lock(&template->lock);
-    bool ok = render(template, vocab, syntax, conversation, &packet, error) ||
-              (was_killed(&template->child) &&
-               render(template, vocab, syntax, conversation, &packet, error)) ||
+    bool ok = render(template, conversation, &packet, error) ||
+              (was_killed(&template->child) && render(template, conversation, &packet, error)) ||
               blame(template, error);
     pthread_mutex_unlock(&template->lock);
     struct moe_span fields = moe_bytes_span(&packet), unread, prompt, markup;
@@ -244,7 +230,7 @@ bool moe_template_encode(struct moe_template *template, const struct moe_vocab *
           moe_fail(error, "%s: its process gave an answer that cannot be read", template->name));
     if (ok)
         warn_of_unread(template, unread);
-    ok = ok && moe_encode_rendered(vocab, prompt, markup.text, tokens, error);
+    ok = ok && moe_encode_rendered(template->vocab, prompt, markup.text, tokens, error);
     free(packet.data);
     return ok;
 }
