@@ -320,14 +320,14 @@ libmoe_a_SOURCES = \
 	src/text/chat/literal.h \
 	src/text/chat/parser.c \
 	src/text/chat/parser.h \
+	src/text/chat/parser_steps.c \
+	src/text/chat/parser_steps.h \
 	src/text/chat/python_calls.c \
-	src/text/chat/python_calls.h \
 	src/text/chat/scanner.c \
 	src/text/chat/scanner.h \
 	src/text/chat/syntax.c \
 	src/text/chat/syntax.h \
 	src/text/chat/tagged_calls.c \
-	src/text/chat/tagged_calls.h \
 	src/text/chat/template.c \
 	src/text/chat/template.h \
 	src/text/chat/transcript.c \
@@ -346,7 +346,7 @@ libmoe_a_SOURCES = \
 	src/text/grammar/number_automaton.h \
 	src/text/grammar/number_rules.c \
 	src/text/grammar/object_rules.c \
-	src/text/grammar/parts.c \
+	src/text/grammar/clauses.c \
 	src/text/grammar/reply_grammar.c \
 	src/text/grammar/reply_grammar.h \
 	src/text/grammar/string_rules.c \
