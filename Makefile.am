@@ -180,16 +180,16 @@ libmoe_a_SOURCES = \
 	src/loader/safetensors.c \
 	src/loader/safetensors.h \
 	src/loader/shards.c \
-	src/model/chat.c \
-	src/model/grammar.c \
+	src/model/find_graph.c \
+	src/model/find_graph.h \
 	src/model/grammar.h \
-	src/model/graph.c \
-	src/model/graph.h \
 	src/model/model.c \
 	src/model/model.h \
-	src/model/reply.c \
-	src/model/sampling.c \
-	src/model/text.c \
+	src/model/prepare_text.c \
+	src/model/prompt.c \
+	src/model/reply_grammar.c \
+	src/model/reply_parser.c \
+	src/model/sampling_defaults.c \
 	src/offload/cache.c \
 	src/offload/cache.h \
 	src/offload/replay.c \
@@ -336,6 +336,7 @@ libmoe_a_SOURCES = \
 	src/text/grammar/automaton.c \
 	src/text/grammar/automaton.h \
 	src/text/grammar/automaton_rules.c \
+	src/text/grammar/clauses.c \
 	src/text/grammar/ebnf.c \
 	src/text/grammar/ebnf.h \
 	src/text/grammar/masker.c \
@@ -346,7 +347,6 @@ libmoe_a_SOURCES = \
 	src/text/grammar/number_automaton.h \
 	src/text/grammar/number_rules.c \
 	src/text/grammar/object_rules.c \
-	src/text/grammar/clauses.c \
 	src/text/grammar/reply_grammar.c \
 	src/text/grammar/reply_grammar.h \
 	src/text/grammar/string_rules.c \

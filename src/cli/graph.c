@@ -3,7 +3,7 @@
 
 #include "cli/dot.h"
 #include "cli/setup.h"
-#include "model/graph.h"
+#include "model/find_graph.h"
 
 /* The graph may be an operand, or be given with --graph. */
 static bool parse(struct cli_parser *parser, struct cli_setup *setup, int argc, char **argv,

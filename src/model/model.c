@@ -6,7 +6,7 @@
 #include "base/data.h"
 #include "base/names.h"
 #include "loader/safetensors.h"
-#include "model/graph.h"
+#include "model/find_graph.h"
 #include "plan/metadata_checks.h"
 #include "plan/mtp_head.h"
 #include "text/grammar/xgrammar.h"

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "loader/safetensors.h"
-#include "model/graph.h"
+#include "model/find_graph.h"
 #include "plan/plan.h"
 #include "tests/fuzz/targets.h"
 #include "text/tokenizer/vocab.h"

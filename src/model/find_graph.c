@@ -1,4 +1,4 @@
-#include "model/graph.h"
+#include "model/find_graph.h"
 
 #include <string.h>
 

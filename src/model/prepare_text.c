@@ -1,5 +1,5 @@
 /* What a model needs for text: its vocabulary, chat template, reply syntax and stop tokens. */
-#include "model/graph.h"
+#include "model/find_graph.h"
 #include "model/model.h"
 #include "text/tokenizer/vocab.h"
 
