@@ -90,6 +90,8 @@ TEST(a_desktop_gets_a_worker_on_each_core_and_every_short_cut)
     assert_true(config->plans[config->sizes.count - 1].schedule.chain);
     assert_off(MOE_LAYERED_PREFILL, "there is one sequence");
     assert_int_equal(config->warning_count, 0);
+    settings.options.context = 100;
+    assert_int_equal(resolve()->batch_size, 100);
 }
 
 TEST(the_inputs_are_left_as_they_were)

@@ -238,6 +238,37 @@ TEST(the_store_is_idle_only_while_every_page_is_free_or_cached)
     assert_false(moe_store_is_idle(&store));
 }
 
+TEST(pages_that_a_running_sequence_shares_need_no_room)
+{
+    open_store(MOE_PAGED, 4, true);
+    compute(begin(3 * PAGE, 0, 0));
+    assert_int_equal(begin(3 * PAGE + 1, 0, 0)->computed, 3 * PAGE);
+}
+
+TEST(only_one_sequence_continues_a_page_that_is_not_full)
+{
+    open_store(MOE_PAGED, 8, true);
+    run(PAGE + 9, 0, 0);
+    assert_int_equal(begin(PAGE + 20, PAGE + 9, 1)->computed, PAGE + 9);
+    assert_int_equal(begin(PAGE + 20, PAGE + 9, 2)->computed, PAGE);
+}
+
+/* An index of one block has one bucket, so no hash tells these keys apart. */
+TEST(every_part_of_a_key_is_compared)
+{
+    struct moe_prefixes *index = moe_prefixes_make(1, &arena, &failure);
+    const struct moe_block_key key = {.tokens = (int32_t[]){1, 2}, .length = 2};
+    struct moe_block_key others[] = {key, key, key, key};
+    others[0].prefix++;
+    others[1].tokens = (int32_t[]){1, 3};
+    others[2].length--;
+    others[3].salt.bytes[sizeof key.salt.bytes - 1]++;
+    moe_prefixes_add(index, 0, key);
+    assert_int_equal(moe_prefixes_find(index, key, false), 0);
+    for (int i = 0; i < MOE_COUNT(others); i++)
+        assert_int_equal(moe_prefixes_find(index, others[i], false), MOE_NO_BLOCK);
+}
+
 #define STORE_TEST(name) cmocka_unit_test_teardown(name, close_store)
 
 int main(void)
@@ -258,6 +289,9 @@ int main(void)
             only_a_sequence_that_overwrites_goes_on_from_within_a_block_and_never_from_a_summary),
         STORE_TEST(a_lone_sequence_with_a_window_can_always_go_back_by_a_chunk),
         STORE_TEST(the_store_is_idle_only_while_every_page_is_free_or_cached),
+        STORE_TEST(pages_that_a_running_sequence_shares_need_no_room),
+        STORE_TEST(only_one_sequence_continues_a_page_that_is_not_full),
+        STORE_TEST(every_part_of_a_key_is_compared),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
