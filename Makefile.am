@@ -364,8 +364,8 @@ libmoe_a_SOURCES = \
 	src/text/schema/checks.h \
 	src/text/schema/classes.c \
 	src/text/schema/classes.h \
+	src/text/schema/drafts.c \
 	src/text/schema/misspelling.c \
-	src/text/schema/misspelling.h \
 	src/text/schema/numbers.c \
 	src/text/schema/numbers.h \
 	src/text/schema/regex.c \

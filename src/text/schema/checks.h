@@ -7,7 +7,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
-/* Starts as zeros, with which nothing is checked. */
+/* If the struct stays all zeros, nothing is checked. */
 struct moe_checks {
     json_t *schemas;
     struct moe_bytes answer;
@@ -16,8 +16,8 @@ struct moe_checks {
 };
 
 /* `schemas` is NULL, or {"answer": SCHEMA, "beginning": TEXT, "calls": {NAME: SCHEMA},
- * "requires_call": FLAG} with any of those. The beginning is the part of the answer that was in the
- * prompt. */
+ * "requires_call": FLAG} with any of those. The beginning is the start of the answer, which was in
+ * the prompt. */
 void moe_checks_begin(struct moe_checks *checks, json_t *schemas);
 void moe_checks_free(struct moe_checks *checks);
 
@@ -26,6 +26,5 @@ void moe_checks_add_answer(struct moe_checks *checks, struct moe_span text);
 /* Whether a call may be handed on. */
 bool moe_checks_pass_call(struct moe_checks *checks, const char *name, struct moe_span arguments);
 
-/* Is false once a value has not fitted. `is_whole` says that the model itself has ended the reply.
- */
+/* Fails once a value has not fitted. `is_whole` says that the model itself ended the reply. */
 bool moe_checks_hold(struct moe_checks *checks, bool is_whole, struct moe_error *error);

@@ -1,10 +1,10 @@
-#include "text/schema/misspelling.h"
-
+/* Tells a misspelt keyword from an annotation. */
 #include <ctype.h>
 #include <string.h>
 
 #include "base/arith.h"
 #include "base/names.h"
+#include "text/schema/schema.h"
 
 enum { MOST_BYTES = 32 };
 

@@ -4,7 +4,6 @@
 
 #include "base/arena.h"
 #include "base/arith.h"
-#include "text/schema/misspelling.h"
 
 enum { MOST_BYTES = 64 << 10, MOST_DEPTH = 32, MOST_ID_BYTES = 1024 };
 
@@ -22,8 +21,8 @@ static const char *const descriptions[] = {[SCHEMA_LIST] = "a list of schemas",
                                            [NAMES] = "a list of strings, with no NUL",
                                            [FLAG] = "true or false"};
 
-/* Any other keyword is an annotation. One with `types` says nothing of values of other types. The
- * subschemas of one that is `in_place` apply to the same value. */
+/* Any other keyword is an annotation. A keyword with `types` says nothing of other types.
+ * The subschemas of one that is `in_place` apply to the same value. */
 static const struct keyword {
     const char *name;
     enum holding holds;
@@ -117,7 +116,7 @@ static unsigned type_named(const json_t *name)
                {.name = "array", .types = MOE_JSON_ARRAY},
                {.name = "object", .types = MOE_JSON_OBJECT}};
     for (int i = 0; i < MOE_COUNT(all); i++)
-        if (moe_span_equals(moe_json_span(name), moe_span_of(all[i].name)))
+        if (moe_json_is(name, all[i].name))
             return all[i].types;
     return 0;
 }
@@ -126,8 +125,8 @@ unsigned moe_schema_types(const json_t *subschema)
 {
     const json_t *names = json_object_get(subschema, "type");
     unsigned types = names ? type_named(names) : MOE_JSON_ANY;
-    for (size_t i = 0; i < json_array_size(names); i++)
-        types |= type_named(json_array_get(names, i));
+    moe_json_each (name, names)
+        types |= type_named(name);
     return json_is_false(subschema) ? 0 : types;
 }
 
@@ -190,63 +189,12 @@ struct opening {
     struct moe_error *error;
 };
 
-static bool move(json_t *subschema, const char *from, const char *to)
-{
-    json_t *value = json_object_get(subschema, from);
-    if (!value)
-        json_object_del(subschema, to);
-    return !value ||
-           (json_object_set(subschema, to, value) == 0 && json_object_del(subschema, from) == 0);
-}
-
-/* Both `dependencies` and `dependentRequired` become `dependentSchemas`. */
-static bool move_dependencies(json_t *subschema, const char *keyword)
-{
-    const char *name;
-    json_t *needed;
-    json_object_foreach (json_object_get(subschema, keyword), name, needed) {
-        if (!json_object_get(subschema, "dependentSchemas"))
-            json_object_set_new(subschema, "dependentSchemas", json_object());
-        json_t *all = json_object_get(subschema, "dependentSchemas");
-        if (!json_is_object(all))
-            return all != NULL;
-        json_t *earlier = json_object_get(all, name),
-               *made = json_is_array(needed) ? json_pack("{sO}", "required", needed)
-                                             : json_incref(needed);
-        made = earlier ? json_pack("{s[Oo]}", "allOf", earlier, made) : made;
-        if (json_object_set_new(all, name, made) != 0)
-            return false;
-    }
-    return true;
-}
-
-static bool modernize(json_t *subschema)
-{
-    static const char *const bounds[][2] = {{"minimum", "exclusiveMinimum"},
-                                            {"maximum", "exclusiveMaximum"}};
-    bool ok = move_dependencies(subschema, "dependencies") &&
-              move_dependencies(subschema, "dependentRequired");
-    for (int i = 0; i < MOE_COUNT(bounds); i++)
-        if (json_is_true(json_object_get(subschema, bounds[i][1])))
-            ok = ok && move(subschema, bounds[i][0], bounds[i][1]);
-        else if (json_is_false(json_object_get(subschema, bounds[i][1])))
-            json_object_del(subschema, bounds[i][1]);
-    if (json_is_array(json_object_get(subschema, "items")))
-        ok = ok && move(subschema, "items", "prefixItems") &&
-             move(subschema, "additionalItems", "items");
-    if (!moe_format_pattern(json_string_value(json_object_get(subschema, "format"))))
-        json_object_del(subschema, "format");
-    return ok;
-}
-
 static bool has_its_form(const json_t *value, enum holding holds)
 {
     double number = json_number_value(value);
-    for (size_t i = 0; holds == NAMES && i < json_array_size(value); i++) {
-        const json_t *name = json_array_get(value, i);
+    moe_json_each (name, holds == NAMES ? value : NULL)
         if (!json_is_string(name) || strlen(json_string_value(name)) < json_string_length(name))
             return false;
-    }
     switch (holds) {
     case SCHEMA_LIST:
     case LIST:
@@ -289,9 +237,7 @@ static bool check_values(struct opening *opening, json_t *subschema)
         return moe_fail_usage(opening->error, "'multipleOf' must be above 0");
     if (json_object_get(subschema, "$dynamicRef") || json_object_get(subschema, "$recursiveRef"))
         return moe_fail_usage(opening->error, "dynamic references cannot be enforced; use '$ref'");
-    const char *key;
-    json_t *value;
-    json_object_foreach (json_object_get(subschema, "patternProperties"), key, value)
+    moe_json_each_member (key, value, json_object_get(subschema, "patternProperties"))
         if (!check_pattern(opening, moe_span_of(key)))
             return false;
     return !pattern || check_pattern(opening, moe_json_span(pattern));
@@ -309,9 +255,7 @@ static bool is_keyword(const char *key)
  * name. */
 static bool check_spelling(json_t *subschema, struct moe_error *error)
 {
-    const char *key;
-    json_t *value;
-    json_object_foreach (subschema, key, value)
+    moe_json_each_member (key, value, subschema)
         for (int i = is_keyword(key) ? MOE_COUNT(keywords) : 0; i < MOE_COUNT(keywords); i++) {
             const struct keyword *it = &keywords[i];
             bool defines = it->asserts_nothing && it->holds == SCHEMA_MAP;
@@ -399,9 +343,7 @@ static bool visit_keyword(struct opening *opening, const struct keyword *keyword
     for (size_t i = 0; keyword->holds == SCHEMA_LIST && i < json_array_size(value); i++)
         if (!visit(opening, json_array_get(value, i), base, depth))
             return moe_fail_in(error, "%s[%zu]", keyword->name, i);
-    const char *name;
-    json_t *member;
-    json_object_foreach (keyword->holds == SCHEMA_MAP ? value : NULL, name, member)
+    moe_json_each_member (name, member, keyword->holds == SCHEMA_MAP ? value : NULL)
         if (!visit(opening, member, base, depth))
             return moe_fail_in(error, "%s.%.60s", keyword->name, name);
     return true;
@@ -418,7 +360,7 @@ static bool visit(struct opening *opening, json_t *subschema, const char *base, 
         return moe_fail_usage(error, "schemas may nest %d deep", MOST_DEPTH);
     json_t *given = json_copy(subschema);
     bool ok = set_by_address(opening->as_given, subschema, given, error) &&
-              (modernize(subschema) || moe_fail(error, "out of memory")) &&
+              (moe_schema_modernize(subschema) || moe_fail(error, "out of memory")) &&
               (!opening->proofreads || check_spelling(subschema, error)) &&
               (base = note_uris(opening, subschema, base));
     json_decref(given);
@@ -441,7 +383,7 @@ json_t *moe_pointer_step(const json_t *from, const char **pointer)
         } else if (byte == '~' && (at[1] == '0' || at[1] == '1')) {
             byte = *++at == '0' ? '~' : '/';
         }
-        moe_bytes_add(&key, (struct moe_span){.text = &byte, .length = 1});
+        moe_bytes_add(&key, moe_span_at(&byte, 1));
     }
     *pointer = at;
     const char *name = moe_bytes_span(&key).text;
@@ -481,12 +423,11 @@ static bool check_loops(struct opening *opening, json_t *subschema, json_t *clea
     bool ok =
         check_loops(opening, moe_schema_target(opening->schema, subschema), cleared, hops + 1);
     for (const struct keyword *it = keywords; it < keywords + MOE_COUNT(keywords); it++) {
-        json_t *value = it->in_place ? json_object_get(subschema, it->name) : NULL, *member;
-        const char *name;
+        json_t *value = it->in_place ? json_object_get(subschema, it->name) : NULL;
         ok = ok && (it->holds != SCHEMA || check_loops(opening, value, cleared, hops + 1));
-        for (size_t i = 0; ok && i < json_array_size(value); i++)
-            ok = check_loops(opening, json_array_get(value, i), cleared, hops + 1);
-        json_object_foreach (it->holds == SCHEMA_MAP ? value : NULL, name, member)
+        moe_json_each (item, value)
+            ok = ok && check_loops(opening, item, cleared, hops + 1);
+        moe_json_each_member (name, member, it->holds == SCHEMA_MAP ? value : NULL)
             ok = ok && check_loops(opening, member, cleared, hops + 1);
     }
     return ok && set_by_address(cleared, subschema, json_true(), opening->error);
@@ -494,14 +435,13 @@ static bool check_loops(struct opening *opening, json_t *subschema, json_t *clea
 
 static bool link_references(struct opening *opening)
 {
-    const json_t *references = opening->references;
     bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(references); i++)
-        ok = follow(opening, json_array_get(json_array_get(references, i), 0),
-                    json_string_value(json_array_get(json_array_get(references, i), 1)));
+    moe_json_each (pair, opening->references) /* `follow` may add more */
+        ok = ok &&
+             follow(opening, json_array_get(pair, 0), json_string_value(json_array_get(pair, 1)));
     json_t *cleared = json_object();
-    for (size_t i = 0; ok && i < json_array_size(references); i++)
-        ok = check_loops(opening, json_array_get(json_array_get(references, i), 0), cleared, 0);
+    moe_json_each (pair, opening->references)
+        ok = ok && check_loops(opening, json_array_get(pair, 0), cleared, 0);
     json_decref(cleared);
     return ok;
 }

@@ -1,5 +1,5 @@
 /* A JSON Schema that is well formed, with its references resolved and the keywords of older drafts
- * rewritten as those of 2020-12. One thread at a time may use it. */
+ * rewritten as those of 2020-12. A schema serves one thread at a time. */
 #pragma once
 
 #include "base/json.h"
@@ -33,7 +33,7 @@ struct moe_schema {
     bool is_out_of_budget;
 };
 
-/* Copies `given`. Names the place of what is malformed. Close the schema even if this fails.
+/* Copies `given`. The error says where it is malformed. Close the schema even if this fails.
  * `budget` and `error` serve until then. */
 bool moe_schema_open(struct moe_schema *schema, const json_t *given, struct moe_budget *budget,
                      struct moe_error *error);
@@ -57,26 +57,31 @@ json_t *moe_pointer_step(const json_t *from, const char **pointer);
 /* The types that the keyword `type` of a subschema allows. */
 unsigned moe_schema_types(const json_t *subschema);
 
-/* The types that its other keywords speak of. */
+/* The types that the other keywords of a subschema speak of. */
 unsigned moe_schema_implied_types(const json_t *subschema);
 
-/* Whether any of its keywords but $ref and allOf can fail. */
+/* Whether any keyword of a subschema but $ref and allOf can fail. */
 bool moe_schema_asserts(const json_t *subschema);
 
 /* Whether `pattern` is found in `text`. */
 bool moe_schema_search(struct moe_schema *schema, struct moe_span pattern, struct moe_span text);
 
+/* ---- drafts.c and misspelling.c ---- */
+
+/* Rewrites one subschema's own keywords. Returns false if memory runs out. */
+bool moe_schema_modernize(json_t *subschema);
+
+/* Whether `key`, which is no keyword, was most likely meant to be `keyword`. */
+bool moe_is_misspelling(const char *key, const char *keyword);
+
 /* ---- validate.c ---- */
 
 bool moe_schema_fits(struct moe_schema *schema, const json_t *subschema, const json_t *value);
 
-/* Against the root. The error names the place in `value`, and the keyword that fails there. */
+/* Against the root. The error says where in `value` a keyword fails, and which. */
 bool moe_schema_check(struct moe_schema *schema, const json_t *value, struct moe_error *error);
 
-/* In which 1 is 1.0. */
-bool moe_json_equals(const json_t *a, const json_t *b);
-
-/* Of a keyword such as maxItems. */
+/* The value of a keyword such as maxItems. */
 static inline double moe_schema_number(const json_t *subschema, const char *keyword, double absent)
 {
     const json_t *number = json_object_get(subschema, keyword);

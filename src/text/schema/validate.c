@@ -55,7 +55,8 @@ static long double exact(const json_t *number)
                                    : (long double)json_real_value(number);
 }
 
-bool moe_json_equals(const json_t *a, const json_t *b)
+/* Here 1 equals 1.0. */
+static bool equals(const json_t *a, const json_t *b)
 {
     if (json_is_number(a) && json_is_number(b))
         return exact(a) == exact(b);
@@ -63,10 +64,10 @@ bool moe_json_equals(const json_t *a, const json_t *b)
         json_object_size(a) != json_object_size(b))
         return false;
     for (size_t i = 0; i < json_array_size(a); i++)
-        if (!moe_json_equals(json_array_get(a, i), json_array_get(b, i)))
+        if (!equals(json_array_get(a, i), json_array_get(b, i)))
             return false;
     moe_json_each_member (name, member, a)
-        if (!moe_json_equals(member, json_object_get(b, name)))
+        if (!equals(member, json_object_get(b, name)))
             return false;
     return !json_is_string(a) || json_equal(a, b);
 }
@@ -87,7 +88,7 @@ static bool is_listed(struct check *check, const json_t *value, const json_t *li
 {
     check->schema->steps += (long)count / 16;
     for (size_t i = 0; i < count; i++)
-        if (moe_json_equals(value, json_array_get(list, i)))
+        if (equals(value, json_array_get(list, i)))
             return true;
     return false;
 }
@@ -256,7 +257,7 @@ static bool keywords_hold(struct check *check, const json_t *subschema, const js
     const json_t *only = json_object_get(subschema, "const"),
                  *listed = json_object_get(subschema, "enum");
     return holds(check, "type", moe_schema_types(subschema) & type_of(value)) &&
-           holds(check, "const", !only || moe_json_equals(value, only)) &&
+           holds(check, "const", !only || equals(value, only)) &&
            holds(check, "enum",
                  !listed || is_listed(check, value, listed, json_array_size(listed))) &&
            fits_in_place(check, subschema, value, seen) &&
