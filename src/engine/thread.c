@@ -112,9 +112,10 @@ bool moe_engine_start(struct moe_engine *engine, struct moe_error *error)
     if (!thread || thread->tried)
         return moe_fail_usage(error, "an engine starts only once");
     thread->tried = true;
+    moe_model_begin_text(thread->model, &thread->no_vocab);
     if (!moe_engine_open(engine, moe_configure(engine->model, &engine->settings, error), error))
         return false;
-    thread->has_vocab = moe_model_vocab(thread->model, &thread->no_vocab) != NULL;
+    thread->has_vocab = moe_model_prepare_text(thread->model, &thread->no_vocab);
     int status = pthread_create(&thread->id, NULL, run_loop, engine);
     thread->started = status == 0;
     return thread->started ||

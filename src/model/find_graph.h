@@ -11,6 +11,6 @@ bool moe_model_graph(struct moe_graph *graph, const char *name, const struct moe
 bool moe_operator_graph(struct moe_graph *graph, const char *name, struct moe_arena *arena,
                         struct moe_error *error);
 
-/* Loads any graph, and reads as much of it as needs no model. */
+/* Loads any graph, and reads as much of the graph as needs no model. */
 bool moe_resolve_graph_alone(struct moe_resolved_graph *resolved, const char *name,
                              struct moe_arena *arena, struct moe_error *error);

@@ -80,7 +80,7 @@ static bool keep_settings(struct moe_model *model, const struct moe_model_option
     return model->settings != NULL;
 }
 
-/* Once the file and the graph are there. */
+/* Resolves the loaded graph against the open file, and makes the network. */
 static bool bind(struct moe_model *model, const struct moe_model_options *options,
                  struct moe_error *error)
 {

@@ -50,12 +50,12 @@ const struct moe_vocab *moe_model_begin_text(struct moe_model *model, struct moe
 /* After moe_model_prepare_text: fails if the model can take no conversation. */
 bool moe_model_check_chat(const struct moe_model *model, struct moe_error *error);
 
-/* Whether the file names tokens that must never be chosen; and bans them in a sampler. */
+/* A file may name tokens that must never be chosen. */
 bool moe_model_suppresses_tokens(const struct moe_model *model);
 bool moe_model_ban_suppressed(const struct moe_model *model, struct moe_sampler *sampler,
                               struct moe_error *error);
 
-/* White space may follow the markup, which may be NULL. Needs the vocabulary. */
+/* White space may follow `markup`, which may be NULL. Needs the vocabulary. */
 bool moe_prompt_ends_with(const struct moe_model *model, const struct moe_tokens *prompt,
                           const struct moe_yaml *markup);
 

@@ -1,4 +1,4 @@
-/* A model's prompts for conversations. */
+/* Turns a conversation into a model's prompt. */
 #include <sys/stat.h>
 
 #include "base/data.h"

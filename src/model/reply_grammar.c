@@ -1,4 +1,4 @@
-/* A model's grammars. */
+/* Compiles the grammar that holds a model's reply to a schema, or to tool calls. */
 #include "model/grammar.h"
 
 #include "model/model.h"
@@ -70,8 +70,7 @@ static struct moe_grammar *compile(struct moe_model *model, const struct moe_rep
         tag ? moe_grammar_compile(compiler, tag, checks, &budget, error) : NULL;
     if (grammar && beginning.length > 0 &&
         !(moe_grammar_begin_after(grammar, beginning, &budget, error) &&
-          (json_object_set_new(checks, "beginning",
-                               json_stringn(beginning.text, beginning.length)) == 0 ||
+          (json_object_set_new(checks, "beginning", moe_json_string(beginning)) == 0 ||
            moe_fail(error, "out of memory")))) {
         moe_grammar_close(grammar);
         grammar = NULL;

@@ -32,7 +32,7 @@ static json_t *member(const json_t *object, const char *key)
     return json_is_null(value) ? NULL : value;
 }
 
-/* Of a tool, or of a call. */
+/* `holder` is a tool or a call. */
 static struct moe_span function_name(const json_t *holder)
 {
     return moe_json_span(member(member(holder, "function"), "name"));
@@ -40,8 +40,7 @@ static struct moe_span function_name(const json_t *holder)
 
 const json_t *moe_tool_parameters(const json_t *tools, struct moe_span name)
 {
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        const json_t *tool = json_array_get(tools, i);
+    moe_json_each (tool, tools) {
         const json_t *parameters = member(member(tool, "function"), "parameters");
         if (moe_span_equals(function_name(tool), name))
             return parameters ? parameters : json_null();
@@ -93,7 +92,7 @@ static bool read_content(const json_t *content, struct moe_bytes *text, struct m
 static struct moe_turn *add_turn(struct moe_conversation *conversation, enum moe_role role,
                                  struct moe_error *error)
 {
-    if (moe_append(&conversation->turns, (struct moe_turn){role}))
+    if (moe_append(&conversation->turns, (struct moe_turn){.role = role}))
         return &conversation->turns.items[conversation->turns.count - 1];
     moe_error_set(error, false, "out of memory");
     return NULL;
@@ -142,8 +141,7 @@ static bool check_variables(const json_t *variables, struct moe_error *error)
     return true;
 }
 
-/* A key such as `temperature` would seem to have been obeyed. The last four only label a request.
- */
+/* Refuses a key such as `temperature`, which would seem obeyed. The last four are only labels. */
 static bool check_keys(json_t *request, struct moe_error *error)
 {
     static const char *const known[] = {"messages",
@@ -155,9 +153,7 @@ static bool check_keys(json_t *request, struct moe_error *error)
                                         "stream",
                                         "user",
                                         "metadata"};
-    const char *key;
-    json_t *value;
-    json_object_foreach (request, key, value) {
+    moe_json_each_member (key, value, request) {
         struct moe_hint hint = {.typed = key};
         int i = 0;
         for (; i < MOE_COUNT(known) && strcmp(key, known[i]) != 0; i++)
@@ -238,7 +234,7 @@ struct moe_conversation *moe_conversation_new(const char *json, size_t length,
 {
     if (!json)
         return moe_calloc(1, sizeof(struct moe_conversation), error);
-    json_t *request = load((struct moe_span){.text = json, .length = length}, error);
+    json_t *request = load(moe_span_at(json, length), error);
     struct moe_conversation *conversation = request ? moe_conversation_of(request, error) : NULL;
     json_decref(request);
     return conversation;
@@ -282,8 +278,7 @@ bool moe_conversation_add(struct moe_conversation *conversation, struct moe_mess
     struct moe_turn *turn = add_turn(conversation, message.role, error);
     if (!turn)
         return false;
-    moe_bytes_add(&turn->text, (struct moe_span){.text = message.length ? message.text : "",
-                                                 .length = message.length});
+    moe_bytes_add(&turn->text, moe_span_at(message.length ? message.text : "", message.length));
     moe_bytes_add(&turn->reasoning, moe_span_of(reasoning));
     if (!turn->text.failed && !turn->reasoning.failed)
         return true;

@@ -23,12 +23,12 @@ static void write_byte(struct moe_bytes *json, char byte)
 {
     static const char special[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
     const char *found = byte ? strchr(special, byte) : NULL;
-    char text[8] = {byte};
     if (found)
-        snprintf(text, sizeof text, "\\%c", letters[found - special]);
+        moe_put(json, "\\%c", letters[found - special]);
     else if ((uint8_t)byte < ' ')
-        snprintf(text, sizeof text, "\\u%04X", (uint8_t)byte);
-    add(json, text);
+        moe_put(json, "\\u%04X", (uint8_t)byte);
+    else
+        moe_bytes_add(json, moe_span_at(&byte, 1));
 }
 
 void moe_write_string(struct moe_bytes *json, struct moe_span text)
@@ -72,16 +72,13 @@ static bool read_low_surrogate(struct moe_cursor *cursor)
 /* A code that is no character becomes U+FFFD. */
 static void write_code(struct moe_bytes *json, int64_t code)
 {
-    char text[16];
     int above = (int)((code - 0x10000) & 0xfffff);
     if (code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
-        snprintf(text, sizeof text, "\\ufffd");
+        moe_put(json, "\\ufffd");
     else if (code < 0x10000)
-        snprintf(text, sizeof text, "\\u%04x", (uint16_t)code);
+        moe_put(json, "\\u%04x", (uint16_t)code);
     else
-        snprintf(text, sizeof text, "\\u%04x\\u%04x", 0xd800 + (above >> 10),
-                 0xdc00 + (above & 0x3ff));
-    add(json, text);
+        moe_put(json, "\\u%04x\\u%04x", 0xd800 + (above >> 10), 0xdc00 + (above & 0x3ff));
 }
 
 /* After a backslash. As in Python, one that begins no escape stands for itself. */

@@ -7,8 +7,8 @@
 
 struct moe_literal_reader {
     struct moe_cursor *cursor;
-    struct moe_bytes *json; /* what is read is added to it */
-    const char *quote; /* if set, it goes around strings with no escapes, and words may be bare */
+    struct moe_bytes *json; /* gets what is read */
+    const char *quote;      /* if set, goes around strings with no escapes, and words may be bare */
     int depth;
     /* If set, says whether a bare number or flag, which is the value of an outermost key, was meant
      * as a string. */
@@ -17,17 +17,16 @@ struct moe_literal_reader {
     struct moe_span key; /* the last that was read, if it was bare */
 };
 
-/* Each returns false where the text stops being what it reads. */
+/* The readers return false at text that does not fit. */
 bool moe_read_literal(struct moe_literal_reader *reader);
 
 /* As an object, the `(a=1, b=2)` of a call. */
 bool moe_read_keywords(struct moe_literal_reader *reader);
 
-/* Reads up to the next `quote` that is not escaped, and adds that much of a JSON string's inside.
- */
+/* Reads up to the next `quote` that is not escaped, and adds that much of a JSON string. */
 bool moe_read_escaped(struct moe_literal_reader *reader, char quote);
 
-/* A run of letters, digits and the like; it may be empty. */
+/* A run of letters, digits and the like, which may be empty. */
 struct moe_span moe_read_word(struct moe_cursor *cursor);
 
 void moe_write_string(struct moe_bytes *json, struct moe_span text);
