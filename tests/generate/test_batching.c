@@ -90,6 +90,27 @@ TEST(a_batch_lists_its_rows_its_output_rows_and_their_pages)
                      requests[1].sequence.table[1].of[MOE_PAGED]);
 }
 
+TEST(replies_that_ride_leave_a_prompt_half_the_rows_and_an_output_row)
+{
+    open_queue(64, 8);
+    for (int text = 0; text < 5; text++)
+        arrive(text, 1, 9);
+    arrive(5, 3, 1);
+    struct moe_batch_room few_rows = chunk, few_outputs = chunk;
+    few_rows.replies_ride = few_outputs.replies_ride = true;
+    few_rows.rows = 4;
+    assert_string_equal(choose(few_rows), "0:1+1 1:1+1 5:2");
+    assert_string_equal(choose(few_outputs), "0:1+1 1:1+1 2:1+1 5:3+1");
+}
+
+TEST(a_prompt_does_not_wait_for_pages_with_another_salt)
+{
+    open_queue(64, 8);
+    arrive(0, 70, 1);
+    assert_ok(moe_salt_add(&arrive(0, 80, 1)->sequence.salt, "a", 1, &failure), failure);
+    assert_string_equal(choose(chunk), "0:70+1 1:30");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -100,6 +121,8 @@ int main(void)
         QUEUE_TEST(replies_ride_only_with_a_prompt),
         QUEUE_TEST(a_prompt_waits_for_pages_that_an_older_one_is_about_to_compute),
         QUEUE_TEST(a_batch_lists_its_rows_its_output_rows_and_their_pages),
+        QUEUE_TEST(replies_that_ride_leave_a_prompt_half_the_rows_and_an_output_row),
+        QUEUE_TEST(a_prompt_does_not_wait_for_pages_with_another_salt),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

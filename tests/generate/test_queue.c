@@ -90,6 +90,18 @@ TEST(pages_are_not_taken_from_a_batch_in_flight)
     assert_string_equal(run(MOE_DECODE), "0:1+1");
 }
 
+TEST(a_preempted_request_goes_on_before_later_arrivals)
+{
+    open_queue(4, 2);
+    arrive(0, 64, 129);
+    arrive(1, 64, 129);
+    arrive(2, 5, 1);
+    run(MOE_PREFILL);
+    while (!requests[0].finish)
+        run(MOE_DECODE);
+    assert_string_equal(run(MOE_PREFILL), "1:65+1 2:5+1");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -97,6 +109,7 @@ int main(void)
         QUEUE_TEST(a_page_stays_spare_for_each_reply_that_will_grow),
         QUEUE_TEST(the_youngest_is_preempted_and_computes_again_only_what_was_evicted),
         QUEUE_TEST(pages_are_not_taken_from_a_batch_in_flight),
+        QUEUE_TEST(a_preempted_request_goes_on_before_later_arrivals),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -157,6 +157,17 @@ static void a_head_that_is_never_right_is_seldom_tried(void **state)
     assert_in_range(tries[1], 1, 9);
 }
 
+TEST(a_draft_that_gave_a_nan_bars_only_the_next)
+{
+    open_queue(32, 1);
+    struct moe_request_state *request = reply(0, 40, 500);
+    struct moe_speculator rules = speculator();
+    request->draft.barred = true;
+    assert_string_equal(next_step(&rules, 16), "0:1+1");
+    reject_draft(request, 40);
+    assert_string_equal(next_step(&rules, 16), "0:16+16");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -168,6 +179,7 @@ int main(void)
         QUEUE_TEST(costly_rows_end_drafts_for_a_while),
         cmocka_unit_test(a_machine_that_slows_down_changes_no_cost),
         QUEUE_TEST(a_head_that_is_never_right_is_seldom_tried),
+        QUEUE_TEST(a_draft_that_gave_a_nan_bars_only_the_next),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
