@@ -9,9 +9,16 @@
 
 enum { MOE_MAX_PARALLEL = 1024 };
 
-/* Gets a node's result for `rows` rows, on the engine's thread. Returning false fails the batch. */
-typedef bool moe_result_fn(const struct moe_node *node, const void *result, int rows, void *user,
-                           struct moe_error *error);
+/* One node's result for one batch. */
+struct moe_result {
+    const struct moe_node *node;
+    const void *value; /* see codelets/value.h */
+    const struct moe_limits *limits;
+    int rows;
+};
+
+/* Called on the engine's thread. Returning false fails the batch. */
+typedef bool moe_result_fn(struct moe_result result, void *user, struct moe_error *error);
 
 struct moe_settings {
     struct moe_session_options options;

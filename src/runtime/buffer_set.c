@@ -89,7 +89,7 @@ static bool submit_task(struct moe_buffer_set *set, struct starpu_task *task)
 }
 
 /* For an op that has no code: the host itself copies in the batch's rows of its tensor. */
-static void feed(struct moe_buffer_set *set, const struct moe_call *call)
+static void copy_host_input(struct moe_buffer_set *set, const struct moe_call *call)
 {
     const struct moe_batch *batch = moe_buffer_set_batch(set);
     const struct moe_tensor *tensor = &moe_call_node(call)->stage.weights->matrix;
@@ -102,6 +102,23 @@ static void feed(struct moe_buffer_set *set, const struct moe_call *call)
         moe_tensor_read(tensor, token, 0, tensor->columns, out + (size_t)row * tensor->columns);
     }
     moe_plan_copy_outputs(set->plan, call->node, batch, out);
+    moe_data_release(data);
+}
+
+/* Waits for a stage, whose buffer a later layer would use again. For a buffer that only a GPU
+ * holds, StarPU makes the host's copy. */
+static void report_result(struct moe_buffer_set *set, const struct moe_call *call)
+{
+    const struct moe_settings *settings = &set->runtime->config->settings;
+    const struct moe_data *data = moe_buffer_set_result(set, call->node);
+    moe_data_acquire(data, STARPU_R);
+    struct moe_result result = {.node = moe_call_node(call),
+                                .value = starpu_data_handle_to_pointer(data->handle, STARPU_MAIN_RAM),
+                                .limits = &set->plan->limits,
+                                .rows = call->rows};
+    struct moe_error error;
+    if (!set->failed && !settings->on_result(result, settings->user, &error))
+        moe_buffer_set_fail(set, &error);
     moe_data_release(data);
 }
 
@@ -122,7 +139,7 @@ static void submit_run(struct moe_buffer_set *set, const struct moe_run *run)
     if (!runs)
         return;
     if (run->kind == MOE_HOST_INPUT) {
-        feed(set, &call);
+        copy_host_input(set, &call);
     } else if (run->kind == MOE_HOST_ROUTED) {
         struct starpu_task *tasks[MOE_DISPATCH_TASKS];
         for (int i = 0, count = moe_dispatch_create(call, tasks); i < count; i++)
@@ -132,6 +149,8 @@ static void submit_run(struct moe_buffer_set *set, const struct moe_run *run)
         if (submit_task(set, task))
             moe_follow_on_list(set, run, task);
     }
+    if (set->runtime->config->settings.on_result)
+        report_result(set, &call);
 }
 
 static bool any_is_running(const struct moe_runtime *runtime)
@@ -156,8 +175,8 @@ void moe_buffer_set_advance(struct moe_buffer_set *set, const struct moe_run *en
     progress->awaited = progress->submitted;
 }
 
-/* Puts the buffer set in line for its next stretch. That begins at `first`, or just after it if
- * `first` is on other ranks. */
+/* Puts the buffer set in line for its next stretch. The stretch begins at `first`, or just after it
+ * if `first` is on other ranks. */
 static void begin_stretch(struct moe_buffer_set *set, const struct moe_run *first)
 {
     struct moe_buffer_set_progress *progress = set->progress;
@@ -194,7 +213,8 @@ void moe_buffer_set_begin(struct moe_buffer_set *set, const struct moe_batch *ba
 void moe_buffer_set_submit(struct moe_buffer_set *set, const struct moe_batch *batch,
                            struct moe_batch_label label)
 {
-    /* Records are found by their batch's number, so a head's steps, which have none, take none. */
+    /* Records are found by their batch's number, so an MTP head's steps, which have none, take
+     * none. */
     set->number = moe_buffer_set_is_mtp(set) ? set->runtime->batches : set->runtime->batches++;
     set->follows = label.follows;
     for (int segment = 0; segment < batch->segments; segment++)

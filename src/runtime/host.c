@@ -85,7 +85,7 @@ void moe_runtime_wait(struct moe_runtime *runtime)
         continue;
 }
 
-/* Resting waits for the sends, and so could block two ranks on each other if it came before they
+/* Draining waits for the sends, and so could block two ranks on each other if it came before they
  * had ended. */
 bool moe_runtime_follow(struct moe_runtime *runtime)
 {

@@ -20,7 +20,7 @@ static void set_backends(struct moe_runtime *runtime)
                                                 .find_weights = moe_gpu_find_weights,
                                                 .run = moe_gpu_run,
                                                 .assign_experts = moe_hybrid_assign,
-                                                .update_cache = moe_hybrid_keep_up};
+                                                .update_cache = moe_hybrid_update_cache};
 }
 
 /* A graph from tensors to tensors reads each of its inputs once, so loading would not repay. */
@@ -47,7 +47,7 @@ static bool start(struct moe_runtime *runtime, struct moe_error *error)
     if (!(runtime->teams = moe_teams_make(team, error)))
         return false;
     if (team.numa_nodes > 1)
-        moe_place_weights(config->network, team.numa_nodes);
+        moe_move_weights(config->network, team.numa_nodes);
     if (moe_is_recorded(config) && !moe_recorder_open(runtime, error))
         return false;
     moe_each_gpu (device, runtime)

@@ -49,8 +49,8 @@ void moe_buffer_set_submit(struct moe_buffer_set *set, const struct moe_batch *b
 void moe_runtime_set_prompt_count(struct moe_runtime *runtime, int count);
 
 /* For a buffer set of prefill: the most rows, at about `position`, whose every stage would fit in
- * one slice between two steps of a reply. It goes by the latest timings, and is the plan's rows
- * without any. */
+ * one slice between two steps of a reply. The figure follows the latest timings; without any, it is
+ * the plan's rows. */
 int moe_buffer_set_rows_for_a_slice(const struct moe_buffer_set *set, int position);
 
 /* Keeps all batches moving, until one is done or it is notified, or for a tenth of a second. */
@@ -74,14 +74,15 @@ double moe_buffer_set_progress(const struct moe_buffer_set *set);
 /* Frees a buffer set whose batch is done. Fails if the whole batch has. */
 bool moe_buffer_set_collect(struct moe_buffer_set *set, struct moe_error *error);
 
-/* The next three give a collected batch's results, until the buffer set's next one. This one fails
- * if a stage met a value that is not finite in a segment's rows. The other segments are unharmed.
+/* ---- A collected batch's results, which last until the buffer set's next batch ---- */
+
+/* Fails if a stage met a value that is not finite in a segment's rows. The other segments are unharmed.
  */
 bool moe_buffer_set_check_segment(const struct moe_buffer_set *set, int segment,
                                   struct moe_error *error);
 
-/* These two take the number of an output row. They give its logits, and its likeliest token. The
- * token is -1 if any logit is not finite. */
+/* The logits of output row number `output`, and its likeliest token. The token is -1 if any logit
+ * is not finite. */
 const float *moe_buffer_set_logits(struct moe_buffer_set *set, int output);
 int32_t moe_buffer_set_best(struct moe_buffer_set *set, int output);
 
@@ -92,7 +93,7 @@ const struct moe_candidates *moe_buffer_set_candidates(const struct moe_buffer_s
 /* While no batch is in flight: lets the workers sleep, and sums up any records. */
 void moe_runtime_drain(struct moe_runtime *runtime);
 
-/* ---- Figures. These are for a runtime at rest. ---- */
+/* ---- Figures, for a runtime that is drained ---- */
 
 struct moe_spread moe_runtime_take_spread(struct moe_runtime *runtime);
 

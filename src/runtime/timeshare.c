@@ -14,7 +14,8 @@ enum { MOST_PROMPTS_THAT_EARN = 4 };
 /* With no reply running, this is how soon a new request or a cancellation gets its turn. */
 static const double quiet_slice_seconds = 0.1;
 
-/* Across ranks a reply is often elsewhere. It counts as running for so many slices. */
+/* Across ranks a reply is often elsewhere. The reply counts as running until this number of slices
+ * has passed since its step. */
 enum { SLICES_A_REPLY_IS_AWAY = 16 };
 
 static int count_earners(const struct moe_timeshare *share)

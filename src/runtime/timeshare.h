@@ -1,8 +1,9 @@
 /* How decode steps and prompt chunks share a rank's time: the rule of layered prefill.
  *
- * They take turns. A step runs whole, and earns each waiting prompt some credit. They spend it on a
- * *slice*, a few stages of a chunk. Stages cannot be cut, so a slice rarely takes just its credit;
- * what is left over, or owed, is carried on. The rule reads no clock. All times are in seconds. */
+ * The two take turns. A step runs whole, and earns each waiting prompt some credit. The prompts
+ * spend it on a *slice*, a few stages of a chunk. Stages cannot be cut, so a slice rarely takes
+ * just its credit; what is left over, or owed, is carried on. The rule reads no clock. All times
+ * are in seconds. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,8 +27,8 @@ double moe_timeshare_next(const struct moe_timeshare *share, struct moe_contende
 /* The longest slice that it plans while a reply runs; 0 until it has seen a step. */
 double moe_timeshare_longest_slice(const struct moe_timeshare *share);
 
-/* Whether a slice with so much `room`, of which some is `taken`, takes a stage that costs `more`.
- * It has at least one stage that takes some time, or a chunk of long stages would never move. */
+/* Whether a slice that has `taken` some of its `room` takes a stage that costs `more`. A slice has
+ * at least one stage that takes some time, or a chunk of long stages would never move. */
 bool moe_slice_takes_more(double room, double taken, double more);
 
 /* After a turn. `contested` says that the other side was waiting when it began. */

@@ -54,8 +54,10 @@ static bool end_turn(struct moe_turns *turns)
     if (turns->turn == NO_TURN)
         return true;
     double seconds = 1e-9 * (double)(moe_nanoseconds() - turns->start);
-    (turns->turn == STEP ? moe_timeshare_count_step
-                         : moe_timeshare_count_slice)(&turns->share, seconds, turns->contested);
+    if (turns->turn == STEP)
+        moe_timeshare_count_step(&turns->share, seconds, turns->contested);
+    else
+        moe_timeshare_count_slice(&turns->share, seconds, turns->contested);
     turns->turn = NO_TURN;
     TAILQ_FOREACH (it, &turns->line, link) {
         double measured = seconds / fmax(turns->multiply_adds, 1),
@@ -131,9 +133,8 @@ static const struct moe_run *limit_of(const struct moe_buffer_set_progress *it)
     return it->set->plan->schedule.wait_each_layer ? end_of_layer(it) : it->stretch_end;
 }
 
-/* Submits the runs that fit in so many seconds, and that end by node `reach`. A slice has at most
- * one layer while the buffer set's pace is in doubt, or a bad guess could let a whole chunk
- * through. */
+/* Submits the runs that fit in `seconds`, and that end by node `reach`. A slice has at most one
+ * layer while the buffer set's pace is in doubt, or a bad guess could let a whole chunk through. */
 static void submit_slice(struct moe_turns *turns, struct moe_buffer_set_progress *it,
                          double seconds, int reach)
 {

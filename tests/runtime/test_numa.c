@@ -61,7 +61,7 @@ TEST(workers_start_on_the_rows_that_lie_on_their_node)
                                            .rows = ROWS,
                                            .count = EXPERTS,
                                            .data = weights}};
-    moe_each_numa_part(&weight.matrix, NUMA_NODES, note_home, NULL);
+    moe_each_numa_share(&weight.matrix, NUMA_NODES, note_home, NULL);
     struct moe_product products[EXPERTS];
     for (int i = 0; i < EXPERTS; i++)
         products[i] = (struct moe_product){.weight = &weight,

@@ -71,10 +71,12 @@ void moe_cluster_command(const struct moe_cluster *cluster, enum moe_command com
 enum moe_command moe_cluster_take_command(struct moe_cluster *cluster, int *number);
 enum moe_command moe_cluster_await_command(struct moe_cluster *cluster, int *number);
 
-/* The next three are for all ranks together. This one gives each the first failure of any. */
+/* ---- For all ranks together ---- */
+
+/* Gives each rank the first failure of any. */
 bool moe_cluster_agree(const struct moe_cluster *cluster, bool ok, struct moe_error *error);
 
-/* From rank 0 to all; and from each rank to its place in everyone's array. */
+/* From rank 0 to all; and from each rank to its entry of everyone's array. */
 void moe_cluster_broadcast(const struct moe_cluster *cluster, void *data, size_t bytes);
 void moe_cluster_allgather(const struct moe_cluster *cluster, const void *own, void *all,
                            size_t bytes);
@@ -86,5 +88,5 @@ void moe_cluster_receive(const struct moe_cluster *cluster, int rank, void *data
 /* Says on which rank an error arose, unless it says so already. */
 void moe_cluster_blame(const struct moe_cluster *cluster, int rank, struct moe_error *error);
 
-/* The nanoseconds to sleep before the next look, after waiting so many. */
+/* The nanoseconds to sleep before the next look, after `waited` of them. */
 int64_t moe_cluster_patience(int64_t waited);

@@ -3,7 +3,7 @@
 #include <starpu_mpi.h>
 #include <string.h>
 
-/* What goes from rank to rank ahead of a batch's activations. Its MPI tag is its buffer set's
+/* What goes from rank to rank ahead of a batch's activations. The MPI tag is the buffer set's
  * index.
  *
  *     | struct header | a fault for each segment | the batch, as in codelets/batch.h | */
@@ -93,7 +93,7 @@ void moe_pipeline_close(struct moe_runtime *runtime)
 
 /* Ranks' buffers may differ in size, so a value travels as just its own bytes; NULL if this batch
  * has none. The caller holds its buffer. */
-static starpu_data_handle_t part_of(const struct transit *transit, const struct moe_use *use)
+static starpu_data_handle_t handle_of(const struct transit *transit, const struct moe_use *use)
 {
     const struct moe_buffer_set *set = transit->set;
     const struct moe_batch *batch = batch_of(transit->header);
@@ -172,13 +172,13 @@ void moe_pipeline_send(struct moe_buffer_set *set, const struct moe_run *elsewhe
     MPI_Isend(transit->header, (int)bytes, MPI_BYTE, next, (int)(transit - pipeline->transits),
               pipeline->headers, &transit->request);
     for (const struct moe_use *use = elsewhere->uses; use < end; use++) {
-        starpu_data_handle_t part = use->reads ? part_of(transit, use) : NULL;
-        if (!part)
+        starpu_data_handle_t value = use->reads ? handle_of(transit, use) : NULL;
+        if (!value)
             continue;
         pipeline->sending++;
-        starpu_mpi_isend_detached(part, next, tag_of(transit, use), MPI_COMM_WORLD, count_sent,
+        starpu_mpi_isend_detached(value, next, tag_of(transit, use), MPI_COMM_WORLD, count_sent,
                                   runtime);
-        starpu_data_unregister_submit(part);
+        starpu_data_unregister_submit(value);
     }
 }
 
@@ -191,12 +191,12 @@ static void receive_values(const struct transit *transit, int source)
     while (run->kind != MOE_ELSEWHERE)
         run++;
     for (const struct moe_use *use = run->uses; use < run->uses + run->use_count; use++) {
-        starpu_data_handle_t part = use->writes ? part_of(transit, use) : NULL;
-        if (!part)
+        starpu_data_handle_t value = use->writes ? handle_of(transit, use) : NULL;
+        if (!value)
             continue;
         moe_data_acquire(set->buffers[use->buffer], STARPU_W);
-        starpu_mpi_recv(part, source, tag_of(transit, use), MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        starpu_data_unregister(part);
+        starpu_mpi_recv(value, source, tag_of(transit, use), MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        starpu_data_unregister(value);
         moe_data_release(set->buffers[use->buffer]);
     }
 }

@@ -28,7 +28,7 @@ void moe_pipeline_send(struct moe_buffer_set *set, const struct moe_run *elsewhe
 
 bool moe_pipeline_is_sending(const struct moe_runtime *runtime);
 
-/* A batch that has come from the rank before. Its buffer set has its values, number and faults. */
+/* A batch that has come from the rank before. `set` already has its values, number and faults. */
 struct moe_arrival {
     struct moe_buffer_set *set;
     const struct moe_batch *batch;

@@ -75,7 +75,7 @@ struct moe_data *moe_data_add_batch(struct moe_runtime *runtime, struct moe_buff
         if (copy)
             starpu_vector_ptr_register(data->handle, runtime->memory_nodes[device], copy, copy, 0);
     }
-    /* It is written only while the buffer set is free, so its many readers need no order. */
+    /* A batch is written only while the buffer set is free, so its many readers need no order. */
     starpu_data_set_sequential_consistency_flag(data->handle, 0);
     return data;
 }
@@ -99,7 +99,7 @@ struct moe_data *moe_data_add_order(struct moe_runtime *runtime, struct moe_erro
     return data;
 }
 
-struct moe_data *moe_data_add_part(struct moe_runtime *runtime, int device, void *memory,
+struct moe_data *moe_data_add_slot(struct moe_runtime *runtime, int device, void *memory,
                                    size_t bytes, struct moe_error *error)
 {
     struct moe_data *data = new_data(runtime, error);

@@ -3,7 +3,9 @@
 
 #include "runtime/core/internal.h"
 
-/* It has a fixed address on each device that uses it, and StarPU copies it between them. */
+/* A buffer or a state. Each has a fixed address on every device that uses it, and StarPU copies it
+ * between them. Weights have no handles: nothing writes or moves them, and handles would leave the
+ * workers idle for almost another 1% of decode. */
 struct moe_data {
     starpu_data_handle_t handle;
     void *memory[MOE_DEVICES];
@@ -20,7 +22,7 @@ static inline const struct moe_batch *moe_buffer_set_batch(const struct moe_buff
 /* Host memory with no handle, which any GPU's kernels can use at the same address. */
 void *moe_shared_memory(struct moe_runtime *runtime, size_t bytes, struct moe_error *error);
 
-/* On the CPU alone, it takes no RAM until it is touched. */
+/* On the CPU alone, the data takes no RAM until it is touched. */
 struct moe_data *moe_data_add(struct moe_runtime *runtime, struct moe_buffer buffer, bool zeroed,
                               struct moe_error *error);
 
@@ -33,7 +35,7 @@ void moe_data_write_batch(const struct moe_data *data, const struct moe_batch *b
 struct moe_data *moe_data_add_order(struct moe_runtime *runtime, struct moe_error *error);
 
 /* A handle for some of a GPU's memory. */
-struct moe_data *moe_data_add_part(struct moe_runtime *runtime, int device, void *memory,
+struct moe_data *moe_data_add_slot(struct moe_runtime *runtime, int device, void *memory,
                                    size_t bytes, struct moe_error *error);
 
 /* Returns the host's copy, which must be released. */

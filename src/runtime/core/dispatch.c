@@ -3,10 +3,11 @@
 #include "runtime/core/paging.h"
 #include "runtime/core/scheduler.h"
 
-/* One buffer set's. A dispatch task writes `experts` and `slots`, and then submits the parts that
- * read them. The epilogue reads `slots` too. It and the dispatches all write the handle `order`,
- * and a dispatch ends only after its parts. So the next dispatch begins only when all those have
- * ended. An upkeep reads `experts`, and is kept between two dispatches by `upkeep_order`. */
+/* A buffer set's dispatcher. A dispatch task writes `experts` and `slots`, and then submits the
+ * parts that read them. The epilogue reads `slots` too. The epilogues and the dispatches all write
+ * the handle `order`, and a dispatch ends only after its parts. So the next dispatch begins only
+ * when all those have ended. An upkeep reads `experts`, and is kept between two dispatches by
+ * `upkeep_order`. */
 struct moe_dispatcher {
     struct moe_data *order;        /* see moe_dispatch_order */
     struct moe_data *first_part;   /* orders MOE_TOGETHER before MOE_ALONE */
@@ -100,10 +101,10 @@ static void run_part_on_cpu(void *buffers[], void *argument)
     const struct moe_expert_part *part = &task->part;
     const struct moe_cpu_backend *cpu = &task->call.set->runtime->cpu;
     run_prologue(task, cpu->run_stage);
-    int at_once = part->pace == MOE_IN_TURN ? 1 : part->count;
+    int at_once = part->pace == MOE_ONE_BY_ONE ? 1 : part->count;
     for (int i = 0; i < part->count; i += at_once) {
         struct moe_call call =
-            part->pace == MOE_IN_TURN ? with_expert(task->call, &part->experts[i]) : task->call;
+            part->pace == MOE_ONE_BY_ONE ? with_expert(task->call, &part->experts[i]) : task->call;
         int64_t start = part->timer ? moe_nanoseconds() : 0;
         cpu->run_stage(&call);
         if (part->timer)
@@ -275,7 +276,7 @@ static void assign_on_one_device(const struct moe_dispatch *dispatch)
                 dispatch, (struct moe_expert_part){.pace = MOE_ALONE, .experts = it, .count = 1});
 }
 
-/* With the experts that the buffer set's latest dispatch found in use. Its watch is started. */
+/* A dispatch of the experts that were last found in use, with its watch started. */
 static struct moe_dispatch dispatch_of(const struct moe_call *call)
 {
     const struct moe_dispatcher *own = call->set->dispatcher;
@@ -333,7 +334,7 @@ static struct starpu_codelet dispatch_codelet = {
 static struct starpu_codelet upkeep_codelet = {
     .name = "upkeep", .cpu_funcs = {run_upkeep}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
 
-/* A task that uses the buffer set's list of experts. It has room for `more_handles`. */
+/* A task that uses the buffer set's list of experts, with room for `more_handles`. */
 static struct starpu_task *create_with_list(const struct moe_call *call,
                                             struct starpu_codelet *codelet, int more_handles)
 {

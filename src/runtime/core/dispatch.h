@@ -3,10 +3,10 @@
  *
  *     prologue ─► dispatch ─► parts ─► epilogue
  *
- * The dispatch runs on the CPU, so StarPU brings it the groups. It submits the experts in use as
- * *parts*, and does not count as ended until they have. The parts take no handles for the stage's
- * data, since handles would put them in order. The tasks around them hold that data in place, and
- * each expert writes rows of the workspace that no other touches.
+ * The dispatch runs on the CPU, so StarPU brings it the tokens sorted by expert. The dispatch
+ * submits the experts in use as *parts*, and does not count as ended until they have. The parts
+ * take no handles for the stage's data, since handles would put them in order. The tasks around
+ * them hold that data in place, and each expert writes rows of the workspace that no other touches.
  *
  * Where fused runs open and close a hybrid stage (see moe_run), the step is small, and each task on
  * its way counts. So the dispatch runs the CPU's part itself, and leaves the cache's *upkeep* until
@@ -59,7 +59,7 @@ struct moe_dispatch {
 
 enum moe_pace {
     MOE_TOGETHER, /* all that `slots` gives to the device, in one call of the op */
-    MOE_IN_TURN,  /* the same, but one at a time, to leave room for other tasks between them */
+    MOE_ONE_BY_ONE,  /* the same, but one at a time, to leave room for other tasks between them */
     MOE_ALONE,    /* one expert, after any part that is together on the stage's own device */
 };
 

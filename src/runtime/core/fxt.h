@@ -3,11 +3,11 @@
 
 #include "base/error.h"
 
-/* To be called before StarPU starts. It writes the trace to the folder when it stops. */
+/* Call it before StarPU starts. StarPU writes the trace to `folder` as it stops. */
 void moe_fxt_begin(const char *folder, int rank);
 void moe_fxt_end(void);
 
-/* For once StarPU has stopped, before that end. It removes a trace that was cut short. */
+/* Removes a trace that was cut short. Call it after StarPU has stopped, and before moe_fxt_end. */
 void moe_fxt_check(void);
 
 /* starpu_task_submit, which while a trace is on labels the task with its batch and any layer. */

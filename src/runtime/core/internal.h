@@ -9,7 +9,7 @@
 #include "profile/tally.h"
 #include "runtime/core/stopwatch.h"
 
-/* What the core asks of the CPU's code and of the GPUs'. They depend on the core, and not the
+/* What the core asks of the CPU's code and of the GPUs'. Both depend on the core, and not the
  * reverse, so runtime.c hands it their functions. cpu/stage.h and gpu/gpu.h describe each. */
 struct moe_call;
 struct moe_dispatch;

@@ -12,7 +12,10 @@ static bool load_tensor(const struct moe_file *file, const struct moe_tensor *te
             if (moe_interrupted())
                 return moe_fail(error, "interrupted");
             size_t bytes = matrix_bytes - at < at_once ? matrix_bytes - at : at_once;
-            (keeps ? moe_pages_keep : moe_pages_load)(matrix + at, bytes);
+            if (keeps)
+                moe_pages_keep(matrix + at, bytes);
+            else
+                moe_pages_load(matrix + at, bytes);
         }
     }
     return true;

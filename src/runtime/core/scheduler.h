@@ -1,8 +1,9 @@
 /* The workers as queues: the CPU's, and for each GPU its computing streams and its stream for
  * uploads. A task is bound to a queue, which every StarPU policy respects.
  *
- * `offload` is the project's own policy. It serves each queue by priority, and keeps the predicted
- * time of the work that each has been given, from which hybrid stages decide where experts run. */
+ * `offload` is the project's own policy, which serves each queue by priority, and keeps the
+ * predicted time of the work that each has been given, from which hybrid stages decide where
+ * experts run. */
 #pragma once
 
 #include <starpu.h>

@@ -217,7 +217,8 @@ static struct starpu_task *create_stage(const struct moe_call *call)
     return task;
 }
 
-/* It locks all its states, since the chunk before may have another plan, with other runs. */
+/* The task locks the states of all its stages, since the chunk before may have another plan, with
+ * other runs. */
 static struct starpu_task *create_fused(const struct moe_call *call)
 {
     const struct moe_buffer_set *set = call->set;

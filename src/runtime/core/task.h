@@ -6,8 +6,8 @@
 /* Makes the codelets. To be called each time StarPU starts. */
 void moe_codelets_init(const char *kernels);
 
-/* A task that owns a copy of `size` bytes that begin with a call, and has the call's priority; or
- * NULL. It has room for `handles`. */
+/* A task that owns a copy of `size` bytes that begin with a call, and has the call's priority and
+ * room for `handles`; or NULL. */
 struct starpu_task *moe_task_of_call(const struct moe_call *call, size_t size,
                                      struct starpu_codelet *codelet, int handles);
 
@@ -15,15 +15,15 @@ struct starpu_task *moe_task_of_call(const struct moe_call *call, size_t size,
 void moe_task_attach(struct starpu_task *task, const struct moe_data *data,
                      enum starpu_data_access_mode mode);
 
-/* Submits a task, which may be NULL, that `parent` will not end before. Its callback must call
- * starpu_task_end_dep_release. */
+/* Submits a task, which may be NULL, that `parent` will not end before. The task's callback must
+ * call starpu_task_end_dep_release. */
 bool moe_task_submit_within(struct moe_buffer_set *set, struct starpu_task *parent,
                             struct starpu_task *task);
 
 /* The task of a stage, of a part of one, or of a fused run. NULL if memory has run out. */
 struct starpu_task *moe_task_create(struct moe_call call);
 
-/* Destroys a task that is refused. It may be NULL. */
+/* Submits `task`, which may be NULL, and destroys it if StarPU refuses it. */
 bool moe_task_try_submit(struct starpu_task *task);
 
 /* Fails the batch if the task is NULL or is refused. */

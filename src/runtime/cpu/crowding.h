@@ -1,5 +1,5 @@
 /* The policy for which workers sit out of short stages, because something else wants their cores.
- * It reads no clock and touches no thread; parking.h does that.
+ * parking.h reads the clocks and acts on the threads.
  *
  * A loop of decode lasts microseconds, and the system takes a core away for milliseconds. A worker
  * that loses its core while it holds a tile stops all the others for that long. So a step is faster

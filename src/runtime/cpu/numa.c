@@ -6,13 +6,13 @@
 
 #include "runtime/core/topology.h"
 
-enum { LEAST_PART_BYTES = 64 << 10 };
+enum { LEAST_SHARE_BYTES = 64 << 10 };
 
-void moe_each_numa_part(const struct moe_tensor *tensor, int numa_nodes, moe_part_fn *visit,
+void moe_each_numa_share(const struct moe_tensor *tensor, int numa_nodes, moe_numa_share_fn *visit,
                         void *user)
 {
     size_t row_bytes = moe_format_bytes(tensor->format, tensor->columns);
-    if (tensor->scaled || row_bytes * tensor->rows / numa_nodes < LEAST_PART_BYTES)
+    if (tensor->scaled || row_bytes * tensor->rows / numa_nodes < LEAST_SHARE_BYTES)
         return;
     for (size_t matrix = 0; matrix < (size_t)tensor->count; matrix++)
         for (int numa_node = 0; numa_node < numa_nodes; numa_node++) {
@@ -24,7 +24,7 @@ void moe_each_numa_part(const struct moe_tensor *tensor, int numa_nodes, moe_par
         }
 }
 
-struct placing {
+struct moving {
     hwloc_topology_t topology;
     int refusal; /* the first errno */
 };
@@ -33,7 +33,7 @@ struct placing {
  * pages stay where they have gone. */
 static void move(const void *data, size_t bytes, int numa_node, void *user)
 {
-    struct placing *work = user;
+    struct moving *work = user;
     hwloc_topology_t topology = work->topology;
     hwloc_nodeset_t node = hwloc_get_obj_by_type(topology, HWLOC_OBJ_NUMANODE, numa_node)->nodeset;
     if (work->refusal || moe_interrupted())
@@ -45,15 +45,15 @@ static void move(const void *data, size_t bytes, int numa_node, void *user)
                            HWLOC_MEMBIND_DEFAULT, HWLOC_MEMBIND_BYNODESET);
 }
 
-void moe_place_weights(const struct moe_network *network, int numa_nodes)
+void moe_move_weights(const struct moe_network *network, int numa_nodes)
 {
     struct moe_error error;
-    struct placing work = {.topology = moe_topology_open(&error)};
+    struct moving work = {.topology = moe_topology_open(&error)};
     if (!work.topology)
         return;
     for (int i = 0; i < network->tensor_count; i++) {
         if (network->tensors[i])
-            moe_each_numa_part(network->tensors[i], numa_nodes, move, &work);
+            moe_each_numa_share(network->tensors[i], numa_nodes, move, &work);
         moe_progress("placing", (i + 1.0) / network->tensor_count);
     }
     if (work.refusal)

@@ -8,7 +8,7 @@
 
 enum { LEAST_SPAN = 4000000 }; /* nanoseconds: about one of the system's time slices */
 
-/* One worker's. It sets `clock` once, in a task that the host waits for. The host writes the rest.
+/* A worker sets its `clock` once, in a task that the host waits for. The host writes the rest.
  * Workers read `parked`, and a parked one waits on `release`. */
 struct worker {
     clockid_t clock;                            /* of its thread's processor time */
@@ -43,7 +43,7 @@ static struct starpu_codelet clock_codelet = {.name = "clock", .cpu_funcs = {fin
 static struct starpu_codelet parking_codelet = {.name = "parked",
                                                 .cpu_funcs = {sleep_until_released}};
 
-/* Submits a task that only one worker may run. It says so by a mask, since a task that names its
+/* Submits a task that only one worker may run. A mask says which, since a task that names its
  * worker bypasses lws. lws would then take the worker for idle, and steal nothing from its
  * queue. */
 static bool submit_to(struct worker *worker, struct starpu_codelet *codelet)

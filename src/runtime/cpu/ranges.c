@@ -11,8 +11,9 @@ struct range {
  *        | loop     | end           | first         |
  *        +----------+---------------+---------------+
  *
- * Its owner raises `first`, and a thief lowers `end`, each by compare-and-swap. A thief then stores
- * what it took as its own range. That needs no compare, since no one changes an empty range. */
+ * A range's owner raises `first`, and a thief lowers `end`, each by compare-and-swap. A thief then
+ * stores what it took as its own range. The store needs no compare, since no one changes an empty
+ * range. */
 static uint64_t pack(const struct moe_member *member, struct range range)
 {
     return (uint64_t)member->loop << 48 | (uint64_t)range.end << 24 | (uint64_t)range.first;

@@ -22,7 +22,8 @@
  * While a helper holds a tile, `unfinished` is not 0. So the leader cannot yet have gone on to
  * write the fields of its next loop.
  *
- * The counts in `struct moe_teams` order nothing. They decide only how many workers take part. */
+ * The counts in `struct moe_teams` order nothing. Those counts decide only how many workers take
+ * part. */
 #include "runtime/cpu/team.h"
 
 #include <sched.h>
@@ -42,7 +43,7 @@ enum {
 /* The least work that repays a helper's start, and a lingering one's joining. */
 static const double start_nanoseconds = 20e3, join_nanoseconds = 3e3;
 
-/* It is one word, so that a helper checks the loop's number and counts itself in by one
+/* A loop's state is one word, so that a helper checks the loop's number and counts itself in by one
  * compare-and-swap. Members are numbered in the order in which they join. In a team of all the
  * workers, a member's number is instead its worker's, so it meets the same weights in every
  * batch. */
@@ -63,7 +64,8 @@ struct moe_teams {
     /* Helpers that linger. A leader adds them before it submits them, and each subtracts itself as
      * it leaves. */
     _Alignas(MOE_CACHE_LINE) atomic_int lingering;
-    /* So many of those are to leave. A task sets it as it ends, and each that leaves takes one. */
+    /* How many lingering helpers are to leave. A task sets the count as it ends, and each helper
+     * that leaves takes one off. */
     atomic_int dismissed;
 };
 
@@ -265,7 +267,7 @@ static void lead(struct leader *leader, const struct moe_loop *loop, int threads
             sched_yield();
 }
 
-/* A loop gets as many workers as its work repays. Those that linger already cost less to bring
+/* A loop gets as many workers as its work repays. Helpers that linger already cost less to bring
  * in. */
 static void parallel_for(struct moe_team *team, const struct moe_loop *loop)
 {

@@ -1,5 +1,6 @@
 /* Thread teams, made of StarPU's CPU workers. The worker that runs a stage *leads* its parallel
- * loops, and submits helper tasks that take ranges of the tiles. There is no other thread pool.
+ * loops, and submits helper tasks that take ranges of the tiles. A task for each tile would cost
+ * more than many tiles do. There is no other thread pool.
  *
  * Starting a task takes microseconds, and on many cores so does a whole loop of decode. There a
  * helper may *linger*: it joins the next loop of any stage, until none has come for a while. */
@@ -30,7 +31,7 @@ struct moe_team_stage {
 struct moe_team *moe_team_begin(struct moe_teams *teams, int worker, struct moe_team_stage stage);
 void moe_team_end(struct moe_team *team);
 
-/* For the host: loops are to count on so many workers, while the others are parked. */
+/* For the host: loops are to count on `at_work` workers, while the others are parked. */
 void moe_teams_limit(struct moe_teams *teams, int at_work);
 
 /* Sends lingering helpers back to StarPU, if the stages that are about to be ready need them. */

@@ -24,7 +24,7 @@ static enum verdict explain(cudaError_t status, char *text, size_t size)
     return absent ? ABSENT : UNUSABLE;
 }
 
-/* Fills in the next of the list. Unless it is usable, the reason takes the place of its name. */
+/* Fills in GPU `number`. One that is not usable gets the reason as its name. */
 static enum verdict describe(struct moe_machine *machine, int number)
 {
     struct moe_gpus *gpus = &machine->gpus;

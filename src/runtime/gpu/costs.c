@@ -74,7 +74,9 @@ double moe_costs_predict(const struct moe_call *call, int device, int tokens)
     if (microseconds > 0)
         return 1e-6 * microseconds;
     speeds = moe_guess_speeds(speeds, options->workers);
-    return (device == MOE_HOST ? moe_cpu_seconds : moe_gpu_seconds)(&speeds, work_of(call), tokens);
+    if (device == MOE_HOST)
+        return moe_cpu_seconds(&speeds, work_of(call), tokens);
+    return moe_gpu_seconds(&speeds, work_of(call), tokens);
 }
 
 void moe_costs_record(const struct moe_call *call, int device, double tokens, double seconds)

@@ -23,7 +23,7 @@ void moe_gpu_close(struct moe_gpu *gpu);
 /* The memory lasts until the GPU is closed, and is ready on return. */
 void *moe_gpu_allocate(struct moe_gpu *gpu, size_t bytes, bool zeroed, struct moe_error *error);
 
-/* Host memory that every GPU can use at the same address. It lasts until they are closed. */
+/* Host memory that every GPU can use at the same address, until the GPUs are closed. */
 void *moe_gpu_pin(struct moe_runtime *runtime, size_t bytes, struct moe_error *error);
 
 /* Points a job at the weights that its GPU keeps, and at any cached experts. */
@@ -58,7 +58,7 @@ void moe_costs_open(const struct moe_runtime *runtime);
 
 bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_error *error);
 
-/* These two are for when no task is left. They do nothing for a GPU with no cache. */
+/* Call the next two only when no task is left. Both do nothing for a GPU with no cache. */
 void moe_slots_drain(struct moe_gpu *gpu);
 void moe_slots_take_counts(struct moe_gpu *gpu, enum moe_phase phase,
                            struct moe_cache_counts *total);
@@ -67,4 +67,4 @@ void moe_slots_take_counts(struct moe_gpu *gpu, enum moe_phase phase,
 void moe_hybrid_assign(struct moe_dispatch *dispatch);
 
 /* After a stage that a graph closes: adds the frequency of its experts, and goes on prefetching. */
-void moe_hybrid_keep_up(const struct moe_dispatch *dispatch);
+void moe_hybrid_update_cache(const struct moe_dispatch *dispatch);

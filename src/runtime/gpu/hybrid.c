@@ -80,7 +80,7 @@ static struct shares share_out(const struct moe_dispatch *dispatch)
     moe_counts_of(slots, dispatch->call)->hits += hits;
     moe_counts_of(slots, dispatch->call)->misses += dispatch->count - hits;
     /* The CPU's experts leave room between them for the staging of any uploads. */
-    enum moe_pace cpu_pace = uploads ? MOE_IN_TURN : MOE_TOGETHER;
+    enum moe_pace cpu_pace = uploads ? MOE_ONE_BY_ONE : MOE_TOGETHER;
     return (struct shares){
         .cached = {.pace = MOE_TOGETHER,
                    .experts = experts,
@@ -176,7 +176,7 @@ static void assign_by_look_up(struct moe_dispatch *dispatch)
     moe_teams_dismiss(set->runtime->teams, set->runtime->config->placement.gpu_count);
 }
 
-void moe_hybrid_keep_up(const struct moe_dispatch *dispatch)
+void moe_hybrid_update_cache(const struct moe_dispatch *dispatch)
 {
     struct moe_slots *slots = slots_of(dispatch->call);
     moe_slots_lock(slots);

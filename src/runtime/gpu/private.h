@@ -81,7 +81,7 @@ struct CUgraphExec_st *moe_gpu_fuse(struct moe_buffer_set *set, const struct moe
  *
  * Each slot is a StarPU handle, which an upload writes and an expert's task reads. Tasks are
  * submitted in the order of the policy's choices, so StarPU itself keeps an upload from overwriting
- * an expert that is still wanted. */
+ * an expert that is still needed. */
 
 enum { MOE_STAGING_BUFFERS = 8 };
 
@@ -92,10 +92,10 @@ struct moe_staging {
     struct moe_data *order; /* the task that fills it and the one that copies it both write this */
 };
 
-/* `lock` guards `cache`, `turn`, `prefetching` and `counts`. A dispatch holds it while it chooses
- * and submits, and so do an upkeep and the callback of a prefetching copy. The host uses those
- * fields without it, but only when no task is left. The rest is constant once the cache is open,
- * but for `spoiled`.
+/* `lock` guards `cache`, `next_staging`, `prefetching` and `counts`. A dispatch holds it while it
+ * chooses and submits, and so do an upkeep and the callback of a prefetching copy. The host uses
+ * those fields without it, but only when no task is left. The rest is constant once the cache is
+ * open, but for `spoiled`.
  *
  * `prefetching.staged` is an exception. A staging task writes it without the lock, and the copy
  * that follows reads it. Their staging buffer's handle orders the two, and only one packet of
@@ -110,16 +110,16 @@ struct moe_slots {
     int *first_experts; /* for each node, in the cache's numbering */
     int *nodes;         /* for each expert */
     struct moe_staging ring[MOE_STAGING_BUFFERS];
-    int turn; /* in the ring */
+    int next_staging; /* in the ring */
     struct {
         struct moe_staging staging; /* its own, so that no token's upload waits for it */
         struct moe_call call;       /* the latest hybrid stage's */
         int band;                   /* that the expert has reached */
         bool running;               /* a packet is under way */
-        bool staged;                /* it was laid out, and not skipped because the runtime rests */
+        bool staged;                /* it was laid out, and not skipped because the runtime is drained */
     } prefetching;
     /* The cudaError_t of an upload that failed, so that some slot does not hold its expert. Every
-     * batch then fails, until the runtime has rested. */
+     * batch then fails, until the runtime has been drained. */
     atomic_int spoiled;
     struct moe_cache_counts counts[MOE_PHASES];
 };
@@ -141,5 +141,6 @@ static inline struct moe_cache_counts *moe_counts_of(struct moe_slots *slots,
 /* Submits the upload of a call's one expert to its slot. */
 void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe_costs costs);
 
-/* Goes on prefetching the cache in the background, until nothing repays it or the runtime rests. */
+/* Goes on prefetching the cache in the background, until nothing repays it or the runtime is
+ * drained. */
 void moe_prefetch(struct moe_slots *slots, const struct moe_call *call);

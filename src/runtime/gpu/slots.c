@@ -1,7 +1,7 @@
 /* A GPU's expert cache is one allocation, cut into equal slots. */
 #include "runtime/gpu/private.h"
 
-/* A rest may wait for one packet of prefetching, so those are small. */
+/* Draining may wait for one packet of prefetching, so those are small. */
 enum { UPLOAD_PACKET_BYTES = 4 << 20, PREFETCH_PACKET_BYTES = 512 << 10 };
 
 struct opening {
@@ -76,7 +76,7 @@ static bool fill(const struct opening *work, int slot)
                              moe_cuda_expert_offset(stage, bands.end) - start, work->error))
             return false;
     }
-    return (slots->handles[slot] = moe_data_add_part(work->runtime, slots->device, memory,
+    return (slots->handles[slot] = moe_data_add_slot(work->runtime, slots->device, memory,
                                                      slots->slot_bytes, work->error));
 }
 

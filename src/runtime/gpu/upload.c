@@ -37,8 +37,8 @@ static void start_watch(struct packet *packet)
         .bytes = (int)packet->bytes, .expert = packet->bands.expert, .warms = packet->prefetches};
 }
 
-/* Prefetching stops while the runtime rests. Any other upload goes on even after a failure, since
- * the cache already counts on it. */
+/* Prefetching stops while the runtime is drained. Any other upload goes on even after a failure,
+ * since the cache already counts on it. */
 static void stage_packet(void *buffers[], void *argument)
 {
     (void)buffers;
@@ -124,8 +124,8 @@ void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe
 {
     size_t bytes = moe_cuda_expert_bytes(&moe_call_node(call)->stage);
     for (int band = 0; band < moe_cuda_expert_bands(&moe_call_node(call)->stage);) {
-        slots->turn = (slots->turn + 1) % MOE_STAGING_BUFFERS;
-        struct packet packet = packet_from(slots, call, &slots->ring[slots->turn], band);
+        slots->next_staging = (slots->next_staging + 1) % MOE_STAGING_BUFFERS;
+        struct packet packet = packet_from(slots, call, &slots->ring[slots->next_staging], band);
         double share = (double)packet.bytes / (double)bytes;
         if (!submit(&packet, false, share * costs.staging) ||
             !submit(&packet, true, share * costs.upload))

@@ -17,7 +17,7 @@ struct moe_recorder {
     bool incomplete;          /* memory ran out */
     struct moe_period period; /* the one in hand */
     enum moe_phase phase;     /* that its time has counted for */
-    int64_t since;            /* then; 0 at rest */
+    int64_t since;            /* when that phase began; 0 while drained */
     bool forwards;            /* its records to rank 0, which makes the figures */
     struct {
         int first_worker;

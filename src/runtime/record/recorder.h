@@ -1,5 +1,5 @@
-/* Gathers the workers' logs into figures and a trace. That happens each time the runtime is
- * drained, which ends a *period*. A runtime that is not profiled has no recorder. */
+/* Gathers the workers' logs into figures and a trace, each time the runtime is drained, which ends
+ * a *period*. A runtime that is not profiled has no recorder. */
 #pragma once
 
 #include "plan/plan.h"

@@ -24,8 +24,8 @@ static void write_word(struct moe_bytes *out, const char *word)
     moe_put(out, "'");
 }
 
-/* StarVZ needs the converter of the StarPU that wrote the trace. It lies in that StarPU's bin/, or
- * beside its library where moe-sched was installed with its own. */
+/* StarVZ needs the converter of the StarPU that wrote the trace. The converter lies in that
+ * StarPU's bin/, or beside its library where moe-sched was installed with its own. */
 static void write_converter_path(struct moe_bytes *out)
 {
     Dl_info library;

@@ -1,9 +1,9 @@
 /* The folder of StarPU's performance models and bus measurements.
  *
  * StarPU writes these files in place and aborts on one that is cut short, so a full disk, or two
- * runs at once, would break every later run. It therefore works in a private copy, and what it has
- * changed goes back a whole file at a time. A saved file is used only if it matches the checksum in
- * NAME~sum beside it. */
+ * runs at once, would break every later run. StarPU therefore works in a private copy, and what it
+ * has changed goes back a whole file at a time. A saved file is used only if it matches the
+ * checksum in NAME~sum beside it. */
 #pragma once
 
 #include "base/error.h"

@@ -23,8 +23,7 @@ static double read_limit(const char *folder, const char *name, int index)
     return number > 0 ? (double)number : NAN;
 }
 
-/* A group is bound by its own limits and by its parents'. This reads the files of cgroup v1 and
- * v2. */
+/* A group is bound by its own limits and by its parents', in the files of cgroup v1 or v2. */
 static void apply_groups(struct moe_cgroup_limits *limits, char *folder, size_t root_length)
 {
     for (char *slash = folder + strlen(folder); slash && slash >= folder + root_length;

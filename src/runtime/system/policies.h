@@ -5,6 +5,6 @@
 
 #include "base/error.h"
 
-/* One from the library that STARPU_SCHED_LIB names, or else the project's own or one of StarPU's.
- * It lasts as long as the process, and has that name. */
+/* Returns a policy from the library that STARPU_SCHED_LIB names, or else the project's own or one
+ * of StarPU's. The policy lasts as long as the process. */
 struct starpu_sched_policy *moe_find_policy(const char *name, struct moe_error *error);

@@ -6,5 +6,5 @@
 /* Checks that those of StarPU's variables that take a number hold one. */
 bool moe_check_starpu_variables(struct moe_error *error);
 
-/* Checks that so many more threads can run at once. */
+/* Checks that `count` more threads can run at once. */
 bool moe_check_threads(int count, struct moe_error *error);
