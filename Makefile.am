@@ -393,10 +393,10 @@ libmoe_a_SOURCES = \
 	yaml/resolved.c \
 	yaml/resolved.h \
 	yaml/stage_keys.c \
-	yaml/tensor_names.c \
-	yaml/tensor_names.h \
 	yaml/stage_list.c \
-	yaml/stage_list.h
+	yaml/stage_list.h \
+	yaml/tensor_names.c \
+	yaml/tensor_names.h
 
 if MPI
 libmoe_a_SOURCES += \
@@ -474,9 +474,12 @@ moe_sched_SOURCES = \
 	src/cli/conversation.h \
 	src/cli/dot.c \
 	src/cli/dot.h \
+	src/cli/dump.c \
 	src/cli/escape.c \
 	src/cli/graph.c \
 	src/cli/info.c \
+	src/cli/info.h \
+	src/cli/info_json.c \
 	src/cli/input.c \
 	src/cli/json.c \
 	src/cli/llama_flags.c \
@@ -501,6 +504,7 @@ moe_sched_SOURCES = \
 	src/cli/sampling.c \
 	src/cli/sampling.h \
 	src/cli/serve.c \
+	src/cli/serve.h \
 	src/cli/service.c \
 	src/cli/service.h \
 	src/cli/session_options.c \

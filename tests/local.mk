@@ -33,6 +33,7 @@ python_tests = \
 	tests/cli/test_commands.py \
 	tests/cli/test_controls.py \
 	tests/cli/test_conversation.py \
+	tests/cli/test_dump.py \
 	tests/cli/test_families.py \
 	tests/cli/test_formats.py \
 	tests/cli/test_gpu.py \
@@ -41,6 +42,7 @@ python_tests = \
 	tests/cli/test_graph.py \
 	tests/cli/test_histories.py \
 	tests/cli/test_hub.py \
+	tests/cli/test_info.py \
 	tests/cli/test_install.py \
 	tests/cli/test_invariance.py \
 	tests/cli/test_kv_types.py \

@@ -141,6 +141,9 @@ struct cli_npy {
     size_t rows, columns;
 };
 
+/* Writes at the start of `file`, and leaves it at the first row. */
+bool cli_npy_write_header(FILE *file, size_t rows, size_t columns);
+
 bool cli_npy_open(struct cli_npy *npy, const char *name, size_t columns, struct moe_error *error);
 bool cli_npy_add(struct cli_npy *npy, const float *row, struct moe_error *error);
 bool cli_npy_close(struct cli_npy *npy, bool ok, struct moe_error *error);

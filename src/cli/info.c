@@ -1,14 +1,11 @@
 /* moe-sched info: the build, the machine, a model, and the configuration that it would run with. */
-#include "cli/setup.h"
+#include "cli/info.h"
+
+#include <string.h>
+
+#include "cli/serve.h"
 #include "runtime/system/probe.h"
 #include "runtime/system/workers.h"
-
-struct info {
-    struct moe_machine machine;
-    char starpu[64];
-    const struct moe_config *config;
-    struct moe_memory memories[MOE_MAX_RANKS];
-};
 
 static void print_size(const char *label, size_t bytes, const char *remark)
 {
@@ -74,7 +71,7 @@ static void print_gpu(const struct moe_gpu_use *use, int number)
     print_size("expert cache", use->expert_cache_bytes, "");
 }
 
-static void print_ranks(const struct info *info)
+static void print_ranks(const struct cli_info *info)
 {
     const int *layers = info->config->rank_layers;
     for (int rank = 0, first = 0; rank < info->config->ranks; first += layers[rank++]) {
@@ -89,7 +86,7 @@ static void print_ranks(const struct info *info)
     }
 }
 
-static void print_run(const struct moe_config *config)
+static void print_run(const struct moe_config *config, const char *command)
 {
     const struct moe_session_options *options = &config->settings.options;
     const struct moe_placement *placement = &config->placement;
@@ -97,7 +94,7 @@ static void print_run(const struct moe_config *config)
     bool shares_work = placement->gpu_count > 1 ||
                        (placement->gpu_count == 1 && (placement->cpu_stages || placement->caches));
     bool on_gpu = placement->gpu_count > 0 && !shares_work;
-    puts(config->ranks > 1 ? "run on rank 0" : "run");
+    printf("%s%s\n", command, config->ranks > 1 ? " on rank 0" : "");
     printf("  placement        %d stages a batch, ", config->network->count);
     if (shares_work)
         printf("%d on the CPU and the others as below", placement->cpu_stages);
@@ -138,7 +135,7 @@ static void print_features(const struct moe_config *config)
             printf("  %-16s off: %s\n", moe_feature_name(feature), config->why_off[feature]);
 }
 
-static void print_text(const struct info *info)
+static void print_text(const struct cli_info *info)
 {
     printf("build\n");
     printf("  moe-sched        %s\n", PACKAGE_VERSION);
@@ -148,34 +145,64 @@ static void print_text(const struct info *info)
     print_features(info->config);
     if (info->config->ranks > 1)
         print_ranks(info);
-    print_run(info->config);
+    print_run(info->config, info->command);
+}
+
+/* Whether the user gave an option that marks the command line as a server's. */
+static bool describes_server(const struct cli_parser *parser)
+{
+    static const char *const names[] = {"parallel",   "host",         "port",          "api-key",
+                                        "no-api-key", "allow-origin", "queue",         "ping",
+                                        "timeout",    "grace",        "trace-seconds", "alias"};
+    for (const struct cli_option *it = parser->options; it < parser->options + parser->count; it++)
+        for (int i = 0; it->given && i < MOE_COUNT(names); i++)
+            if (strcmp(it->name, names[i]) == 0)
+                return true;
+    return false;
+}
+
+static bool show(struct cli_info *info, bool as_json, struct moe_error *error)
+{
+    moe_config_warn(info->config);
+    if (!(info->fits = moe_config_check_memory(info->config, &info->refusal)))
+        moe_warn("a run would be refused: %s", info->refusal.message);
+    moe_workers_describe(info->starpu, sizeof info->starpu);
+    if (as_json)
+        return cli_print_json(cli_info_json(info), error);
+    print_text(info);
+    return true;
 }
 
 bool cli_info(int argc, char **argv, struct moe_error *error)
 {
-    struct cli_setup setup = {0};
+    struct cli_serve serve;
+    struct moe_settings *settings = &serve.own.setup.settings;
+    struct cli_info info;
+    bool as_json = false;
     struct cli_parser parser = {
         .usage = "info [options]",
-        .summary = "Describes the build, the machine, a model, and what a run would use."};
-    cli_add_model_options(&parser, &setup);
-    cli_add_speculation_options(&parser, &setup);
-    cli_add_session_options(&parser, &setup);
-    struct info info;
+        .summary =
+            "Describes the build, the machine, a model, and what `run` would use.\n"
+            "With --parallel, or another option that only `serve` has, it describes `serve`."};
+    cli_add_option(&parser, "--json", "print one JSON object in place of the text",
+                   .flag = &as_json);
+    cli_add_serve_options(&parser, &serve);
     if (!cli_parse(&parser, argc, argv, error) ||
         !moe_probe_machine(&info.machine, MOE_MAX_GPUS, error))
         return false;
-    moe_workers_describe(info.starpu, sizeof info.starpu);
-    struct moe_model *model = cli_open_model(&setup, error);
-    struct moe_config *config =
-        model ? moe_preview(model, &setup.settings, info.memories, error) : NULL;
-    if ((info.config = config)) {
-        struct moe_error refusal;
-        moe_config_warn(config);
-        if (!moe_config_check_memory(config, &refusal))
-            moe_warn("a run would be refused: %s", refusal.message);
-        print_text(&info);
+    bool serves = describes_server(&parser);
+    info.command = serves ? "serve" : "run";
+    if (!serves) {
+        settings->parallel = 1;
+        settings->options.prefix_cache = false;
+        settings->options.fxt = true;
     }
+    struct moe_model *model = cli_open_model(&serve.own.setup, error);
+    if (model && serves)
+        cli_size_pool(settings, model);
+    struct moe_config *config = model ? moe_preview(model, settings, info.memories, error) : NULL;
+    bool ok = (info.config = config) && show(&info, as_json, error);
     moe_config_free(config);
     moe_model_close(model);
-    return config != NULL;
+    return ok;
 }

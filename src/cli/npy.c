@@ -7,16 +7,20 @@
  *           8-9     the text's length, little-endian
  *           10-127  the text: a Python dict, padded with spaces, and a newline
  */
-static bool write_header(struct cli_npy *npy, struct moe_error *error)
+bool cli_npy_write_header(FILE *file, size_t rows, size_t columns)
 {
     enum { TEXT_BYTES = 118 };
     static const char magic[] = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, TEXT_BYTES, 0};
     char text[TEXT_BYTES];
     snprintf(text, sizeof text, "{'descr': '<f4', 'fortran_order': False, 'shape': (%zu, %zu)}",
-             npy->rows, npy->columns);
-    FILE *file = npy->output.file;
-    return (fseek(file, 0, SEEK_SET) == 0 && fwrite(magic, sizeof magic, 1, file) == 1 &&
-            fprintf(file, "%-*s\n", TEXT_BYTES - 1, text) == TEXT_BYTES) ||
+             rows, columns);
+    return fseek(file, 0, SEEK_SET) == 0 && fwrite(magic, sizeof magic, 1, file) == 1 &&
+           fprintf(file, "%-*s\n", TEXT_BYTES - 1, text) == TEXT_BYTES;
+}
+
+static bool write_header(struct cli_npy *npy, struct moe_error *error)
+{
+    return cli_npy_write_header(npy->output.file, npy->rows, npy->columns) ||
            moe_output_fail(&npy->output, error);
 }
 

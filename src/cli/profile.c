@@ -1,6 +1,7 @@
 /* --profile and --trace, for every subcommand that runs a model. */
 #include <stdlib.h>
 
+#include "base/names.h"
 #include "cli/setup.h"
 #include "runtime/record/starvz.h"
 
@@ -121,11 +122,22 @@ bool cli_print_result(struct moe_engine *engine, json_t *result, struct moe_erro
     return false;
 }
 
+static void note_changed_features(const struct moe_config *config)
+{
+    char names[256] = "";
+    for (int feature = 0; feature < MOE_FEATURES; feature++)
+        if (moe_is_off_for_profile(config, feature))
+            moe_list_add(names, sizeof names, moe_feature_name(feature));
+    if (*names)
+        cli_note("profile: measured without %s, which an ordinary run has", names);
+}
+
 static bool write_trace(struct moe_engine *engine, struct moe_error *error)
 {
     const struct moe_session_options *options = &engine->config->settings.options;
     if ((options->trace || options->profile) && !cli_has_clock())
         cli_note("moe-sched: warning: the GPU is emulated, so the times show only an order");
+    note_changed_features(engine->config);
     if (!options->trace)
         return true;
     if (!moe_engine_write_trace(engine, error))

@@ -21,7 +21,7 @@ struct run {
     struct cli_setup setup;
     struct cli_prompt prompt;
     struct cli_sampling sampling;
-    const char *logits_path, *head_logits_path, *schema, *schema_path;
+    const char *logits_path, *head_logits_path, *dump, *schema, *schema_path;
     int max_tokens; /* -1 for no limit; INT_MIN without the flag, until the prompt is known */
     int top_count;  /* for --logprobs; INT_MIN without it */
     bool ignore_eos, json;
@@ -61,6 +61,8 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
                    .text = &run->logits_path);
     cli_add_option(&parser, "--head-logits FILE", "the same for each step of an MTP head",
                    .text = &run->head_logits_path);
+    cli_add_option(&parser, "--dump DIR", "save each stage's result for every row there, as .npy",
+                   .text = &run->dump);
     cli_add_option(&parser, "--logprobs N",
                    "with --json, each token's log-probability and the N likeliest",
                    .integer = &run->top_count, .most = MOE_MAX_LOGPROBS);
@@ -92,7 +94,9 @@ static bool start_engine(struct run *run, struct moe_error *error)
     if (count > context)
         return moe_fail(error, "the prompt has %zu tokens, but the context holds %zu", count,
                         context);
-    options->all_logits = run->logits_path != NULL;
+    options->all_logits = run->logits_path || run->dump;
+    if (run->dump && !cli_dump_to(run->dump, &run->setup.settings, error))
+        return false;
     if (options->context == MOE_AUTO && run->max_tokens < 0)
         options->context = cli_context_for_replies(run->model, run->setup.settings, count);
     else if (options->context == MOE_AUTO && count + run->max_tokens < context)
@@ -161,7 +165,7 @@ static bool prepare(struct run *run, struct moe_error *error)
 static bool save_logits(const float *logits, size_t position, void *npy, struct moe_error *error)
 {
     (void)position;
-    return cli_npy_add(npy, logits, error);
+    return !npy || cli_npy_add(npy, logits, error);
 }
 
 static bool emit(struct run *run, const struct moe_event *event, struct moe_error *error)
@@ -202,8 +206,9 @@ static bool generate(struct run *run, struct moe_error *error)
         moe_generation_set_max_tokens(generation, run->max_tokens);
     cli_set_sampling(generation, &run->sampling, run->sampler, run->prompt.conversation);
     moe_generation_set_ignore_eos(generation, run->ignore_eos || !run->vocab);
-    if (run->logits_path)
-        moe_generation_set_on_logits(generation, 0, save_logits, &run->logits);
+    if (run->logits_path || run->dump) /* a row whose logits are not wanted skips stages */
+        moe_generation_set_on_logits(generation, 0, save_logits,
+                                     run->logits_path ? &run->logits : NULL);
     if (run->head_logits_path)
         moe_generation_set_on_head_logits(generation, save_logits, &run->head_logits);
     if (run->top_count >= 0) {

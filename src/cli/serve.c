@@ -4,21 +4,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/service.h"
-#include "server/http.h"
+#include "cli/serve.h"
 
 #define KEY_VARIABLE "MOE_SCHED_API_KEY"
 
 /* After the grace period, until SIGALRM ends a process in which a connection's thread is stuck. */
 enum { LAST_SECONDS = 10 };
-
-struct serve {
-    struct cli_service own;
-    struct server_http http;
-    struct cli_repeated keys, origins;
-    int queue;
-    double grace_seconds;
-};
 
 /* No key has a space, so spaces can separate the variable's keys. A key may have a comma. */
 static bool read_key_variable(struct cli_repeated *keys, struct moe_error *error)
@@ -38,9 +29,9 @@ static bool read_key_variable(struct cli_repeated *keys, struct moe_error *error
     return keys->count > 0 || moe_fail_usage(error, KEY_VARIABLE " is set, but holds no API key");
 }
 
-static bool check_keys(struct serve *serve, struct moe_error *error)
+static bool check_keys(struct cli_serve *serve, struct moe_error *error)
 {
-    struct server_access *access = &serve->http.access;
+    struct cli_server_access *access = &serve->http.access;
     struct cli_repeated *keys = &serve->keys;
     if (keys->count > 0 && access->is_open)
         return moe_fail_usage(error, "--api-key does not go with --no-api-key");
@@ -56,9 +47,9 @@ static bool check_keys(struct serve *serve, struct moe_error *error)
     return true;
 }
 
-static bool check_origins(struct serve *serve, struct moe_error *error)
+static bool check_origins(struct cli_serve *serve, struct moe_error *error)
 {
-    struct server_access *access = &serve->http.access;
+    struct cli_server_access *access = &serve->http.access;
     access->origins = serve->origins.values;
     access->origin_count = serve->origins.count;
     for (size_t i = 0; i < access->origin_count; i++) {
@@ -72,9 +63,9 @@ static bool check_origins(struct serve *serve, struct moe_error *error)
     return true;
 }
 
-static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *error)
+void cli_add_serve_options(struct cli_parser *parser, struct cli_serve *serve)
 {
-    *serve = (struct serve){
+    *serve = (struct cli_serve){
         .http = {.service = &serve->own.service,
                  .access = {.host = "127.0.0.1", .port = 8080},
                  .ping_seconds = 10,
@@ -84,48 +75,53 @@ static bool parse(struct serve *serve, int argc, char **argv, struct moe_error *
         .queue = 256,
         .grace_seconds = 30,
     };
-    struct server_access *access = &serve->http.access;
-    struct cli_parser parser = {.usage = "serve [options]",
-                                .summary = "Answers OpenAI's and Anthropic's requests over HTTP."};
-    cli_add_option(&parser, "--host ADDRESS", "where it listens (default 127.0.0.1)",
+    struct cli_server_access *access = &serve->http.access;
+    cli_add_option(parser, "--host ADDRESS", "where it listens (default 127.0.0.1)",
                    .text = &access->host);
-    cli_add_option(&parser, "--port N", "0 takes any that is free (default 8080)",
+    cli_add_option(parser, "--port N", "0 takes any that is free (default 8080)",
                    .integer = &access->port, .most = UINT16_MAX);
-    cli_add_option(&parser, "--api-key KEY",
+    cli_add_option(parser, "--api-key KEY",
                    "a key that clients may send; repeatable (default: $" KEY_VARIABLE ")",
                    .texts = &serve->keys);
-    cli_add_option(&parser, "--no-api-key", "serve other machines without a key",
+    cli_add_option(parser, "--no-api-key", "serve other machines without a key",
                    .flag = &access->is_open);
-    cli_add_option(&parser, "--allow-origin ORIGIN",
+    cli_add_option(parser, "--allow-origin ORIGIN",
                    "an origin whose pages may call it, or *; repeatable", .texts = &serve->origins);
-    cli_add_option(&parser, "--queue N", "the most replies that wait (default 256)",
+    cli_add_option(parser, "--queue N", "the most replies that wait (default 256)",
                    .integer = &serve->queue);
-    cli_add_option(&parser, "--ping SECONDS",
+    cli_add_option(parser, "--ping SECONDS",
                    "a stream this long silent gets a sign of life (default 10)",
                    .real = &serve->http.ping_seconds, .least = 0.001, .most = 20);
-    cli_add_option(&parser, "--timeout SECONDS", "how long it waits for a client (default 30)",
+    cli_add_option(parser, "--timeout SECONDS", "how long it waits for a client (default 30)",
                    .real = &serve->http.connections.timeout_seconds, .least = 0.1, .most = 86400);
-    cli_add_option(&parser, "--grace SECONDS",
+    cli_add_option(parser, "--grace SECONDS",
                    "how long replies may go on after a signal (default 30)",
                    .real = &serve->grace_seconds, .most = 86400);
-    cli_add_option(&parser, "--trace DIR",
+    cli_add_option(parser, "--trace DIR",
                    "write a report and a timeline of the first requests there",
                    .text = &serve->own.setup.settings.options.trace);
-    cli_add_option(&parser, "--trace-seconds X", "how long that trace goes on (default 10)",
+    cli_add_option(parser, "--trace-seconds X", "how long that trace goes on (default 10)",
                    .real = &serve->own.setup.settings.options.trace_seconds, .least = 0.001,
                    .most = 3600);
-    cli_add_service_options(&parser, &serve->own);
+    cli_add_service_options(parser, &serve->own);
     serve->own.setup.settings.options.trace_seconds = 10;
     serve->own.setup.settings.options.fxt = false; /* StarPU's own trace would have no end */
+}
+
+static bool parse(struct cli_serve *serve, int argc, char **argv, struct moe_error *error)
+{
+    struct cli_parser parser = {.usage = "serve [options]",
+                                .summary = "Answers OpenAI's and Anthropic's requests over HTTP."};
+    cli_add_serve_options(&parser, serve);
     return cli_parse(&parser, argc, argv, error) && check_keys(serve, error) &&
            check_origins(serve, error);
 }
 
 /* Waits for a signal to stop. Meanwhile writes any trace, in the first idle moment after the
  * trace's end. Returns whether a write was tried. */
-static bool await_stop(const struct serve *serve)
+static bool await_stop(const struct cli_serve *serve)
 {
-    const struct server_service *service = &serve->own.service;
+    const struct cli_server_service *service = &serve->own.service;
     bool traces = serve->own.setup.settings.options.trace != NULL;
     for (double start = 0; traces;) {
         if (cli_await_stop(1))
@@ -144,10 +140,10 @@ static bool await_stop(const struct serve *serve)
     return traces;
 }
 
-static bool run(struct serve *serve, int listener, struct moe_error *error)
+static bool run(struct cli_serve *serve, int listener, struct moe_error *error)
 {
-    struct server_service *service = &serve->own.service;
-    const struct server_access *access = &serve->http.access;
+    struct cli_server_service *service = &serve->own.service;
+    const struct cli_server_access *access = &serve->http.access;
     service->room = serve->own.setup.settings.parallel + serve->queue;
     cli_allow_grace();
     if (moe_interrupted() || !server_http_start(&serve->http, listener, error)) {
@@ -170,7 +166,7 @@ static bool run(struct serve *serve, int listener, struct moe_error *error)
 /* The port is taken first, so that a wrong one shows before a long load. */
 bool cli_serve(int argc, char **argv, struct moe_error *error)
 {
-    struct serve serve;
+    struct cli_serve serve;
     if (!parse(&serve, argc, argv, error) || !cli_log_detach(error))
         return false;
     int listener = cli_rank() == 0 ? server_bind(&serve.http.access, error) : -1;

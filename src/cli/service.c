@@ -54,10 +54,16 @@ static bool check_template(struct cli_service *own, struct moe_error *error)
            moe_fail_usage(error, "--chat-template-kwargs: %s", cause.text);
 }
 
+void cli_size_pool(struct moe_settings *settings, const struct moe_model *model)
+{
+    if (settings->options.context == MOE_AUTO)
+        settings->options.context =
+            (int)fmin((double)model->info.context * settings->parallel, USUAL_POOL);
+}
+
 bool cli_service_open(struct cli_service *own, struct moe_error *error)
 {
     struct server_service *service = &own->service;
-    struct moe_session_options *options = &own->setup.settings.options;
     if (!(service->model = cli_open_model(&own->setup, error)) ||
         !cli_choose_template(&own->chat, service->model, error) ||
         !(service->vocab = moe_model_vocab(service->model, error)) || !choose_name(own, error) ||
@@ -69,11 +75,11 @@ bool cli_service_open(struct cli_service *own, struct moe_error *error)
     service->defaults.reasoning_budget = own->sampling.reasoning_budget;
     service->created = time(NULL);
 
-    int trained = moe_model_info(service->model)->context, parallel = own->setup.settings.parallel;
-    if (options->context == MOE_AUTO)
-        options->context = (int)fmin((double)trained * parallel, USUAL_POOL);
-    service->context = parallel > 1 && trained < options->context ? trained : options->context;
-    return (service->engine = moe_engine_run(service->model, &own->setup.settings, error));
+    cli_size_pool(&own->setup.settings, service->model);
+    if (!(service->engine = moe_engine_run(service->model, &own->setup.settings, error)))
+        return false;
+    service->context = service->engine->config->longest;
+    return true;
 }
 
 void cli_service_close(struct cli_service *own)

@@ -16,6 +16,9 @@ struct cli_service {
 
 void cli_add_service_options(struct cli_parser *parser, struct cli_service *own);
 
+/* Gives a server its usual pool of positions, unless -c has given one. */
+void cli_size_pool(struct moe_settings *settings, const struct moe_model *model);
+
 /* Leaves `room` to the caller. */
 bool cli_service_open(struct cli_service *own, struct moe_error *error);
 void cli_service_close(struct cli_service *own); /* however far it has got */

@@ -69,6 +69,11 @@ bool cli_check_end(const struct moe_event *end, struct moe_error *error);
 bool cli_evaluate(struct moe_engine *engine, const int32_t *prompt, size_t count, size_t first,
                   moe_logits_fn *on_logits, void *user, struct moe_error *error);
 
+/* ---- dump.c ---- */
+
+/* Has an engine with these settings write its stages' results in `folder`, which is made now. */
+bool cli_dump_to(const char *folder, struct moe_settings *settings, struct moe_error *error);
+
 /* ---- profile.c ---- */
 
 void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup);

@@ -14,7 +14,7 @@ struct moe_result {
     const struct moe_node *node;
     const void *value; /* see codelets/value.h */
     const struct moe_limits *limits;
-    int rows;
+    int first_row, rows; /* the first is a position in the sequence */
 };
 
 /* Called on the engine's thread. Returning false fails the batch. */

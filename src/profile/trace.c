@@ -181,12 +181,7 @@ bool moe_trace_prepare(const char *folder, struct moe_error *error)
     size_t length = strlen(folder);
     if (length == 0 || length > LONGEST)
         return moe_fail_usage(error, "a trace's folder must have a name of 1 to %d bytes", LONGEST);
-    char inside[PATH_MAX];
-    snprintf(inside, sizeof inside, "%s/.", folder);
-    if (!moe_make_parents(inside, 0777, error))
-        return false;
-    return access(inside, W_OK | X_OK) == 0 ||
-           moe_fail(error, "cannot write in %s: %s", folder, strerror(errno));
+    return moe_make_folder(folder, error);
 }
 
 /* StarPU replaces only the files of this run's ranks, and StarVZ would merge any others in. */

@@ -113,8 +113,10 @@ static void report_result(struct moe_buffer_set *set, const struct moe_call *cal
     const struct moe_data *data = moe_buffer_set_result(set, call->node);
     moe_data_acquire(data, STARPU_R);
     struct moe_result result = {.node = moe_call_node(call),
-                                .value = starpu_data_handle_to_pointer(data->handle, STARPU_MAIN_RAM),
+                                .value =
+                                    starpu_data_handle_to_pointer(data->handle, STARPU_MAIN_RAM),
                                 .limits = &set->plan->limits,
+                                .first_row = moe_buffer_set_batch(set)->rows->position,
                                 .rows = call->rows};
     struct moe_error error;
     if (!set->failed && !settings->on_result(result, settings->user, &error))

@@ -1,0 +1,61 @@
+/* run --dump: each stage's result for every row, as a .npy file of floats. The files are written
+ * in place, batch by batch, so they show how far a run that fails has come. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/setup.h"
+
+/* A routing becomes a weight for every expert, which is 0 unless the expert was chosen. */
+static void spread_choices(struct moe_result result, float *weights)
+{
+    struct moe_shape shape = result.node->stage.out;
+    struct moe_groups groups = {.choices = (struct moe_choice *)result.value};
+    if (shape.kind == MOE_GROUPS)
+        groups = moe_groups_view(result.value, shape, result.limits);
+    for (int i = 0; i < result.rows * shape.top_k; i++) {
+        struct moe_choice choice = groups.choices[i];
+        int expert = groups.experts ? groups.experts[choice.index] : choice.index;
+        weights[(size_t)(i / shape.top_k) * shape.width + expert] = choice.weight;
+    }
+}
+
+static bool write_rows(const char *path, struct moe_result result, const float *values,
+                       struct moe_error *error)
+{
+    size_t width = result.node->stage.out.width;
+    FILE *file = fopen(path, result.first_row == 0 ? "wb" : "r+b");
+    bool ok = file && cli_npy_write_header(file, result.first_row + result.rows, width) &&
+              fseeko(file, (off_t)(result.first_row * width * sizeof *values), SEEK_CUR) == 0 &&
+              fwrite(values, width * sizeof *values, result.rows, file) == (size_t)result.rows;
+    if (file && fclose(file) != 0)
+        ok = false;
+    return ok || moe_fail(error, "cannot write %s: %s", path, strerror(errno));
+}
+
+static bool dump_result(struct moe_result result, void *folder, struct moe_error *error)
+{
+    const struct moe_node *node = result.node;
+    const char *name = node->source->name->text;
+    if (strchr(name, '/'))
+        return moe_fail(error, "--dump cannot name a file after the stage '%s'", name);
+    char layer[16] = "", path[2 * PATH_MAX];
+    if (node->layer >= 0)
+        snprintf(layer, sizeof layer, "%d.", node->layer);
+    snprintf(path, sizeof path, "%s/%s%s.npy", (const char *)folder, layer, name);
+    if (node->stage.out.kind == MOE_ACTIVATIONS)
+        return write_rows(path, result, result.value, error);
+    float *weights = moe_calloc(result.rows, node->stage.out.width * sizeof *weights, error);
+    if (weights)
+        spread_choices(result, weights);
+    bool ok = weights && write_rows(path, result, weights, error);
+    free(weights);
+    return ok;
+}
+
+bool cli_dump_to(const char *folder, struct moe_settings *settings, struct moe_error *error)
+{
+    settings->on_result = dump_result;
+    settings->user = (void *)folder;
+    return moe_make_folder(folder, error);
+}
