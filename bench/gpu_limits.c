@@ -51,7 +51,7 @@ static double copy_gigabytes_a_second(void)
 /* For all layers of one chunk, launches included. */
 static double grouping_milliseconds(int rows)
 {
-    static struct moe_choice routing[MOST_ROWS][TOP_K];
+    static struct moe_assignment routing[MOST_ROWS][TOP_K];
     uint64_t seed = 1;
     for (int row = 0; row < rows; row++)
         for (int rank = 0; rank < TOP_K; rank++)

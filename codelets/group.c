@@ -18,9 +18,9 @@ static double cost(const struct moe_stage *stage, int position)
 
 /* A counting sort, which keeps an expert's rows in order. Each start begins at the end of its
  * expert's assignments, and falls as those are filled from the back. */
-static void sort(const struct moe_job *job, struct moe_groups sorted)
+static void sort(const struct moe_job *job, struct moe_sorted_tokens sorted)
 {
-    const struct moe_choice *routing = job->in[0];
+    const struct moe_assignment *routing = job->in[0];
     int experts = job->stage.out.width, top_k = job->stage.out.top_k;
     memset(sorted.starts, 0, (experts + 1) * sizeof(int32_t));
     for (int i = 0; i < job->rows * top_k; i++)
@@ -31,14 +31,15 @@ static void sort(const struct moe_job *job, struct moe_groups sorted)
         int32_t assignment = --sorted.starts[routing[i].index];
         sorted.rows[assignment] = i / top_k;
         sorted.experts[assignment] = routing[i].index;
-        sorted.choices[i] = (struct moe_choice){.index = assignment, .weight = routing[i].weight};
+        sorted.by_row[i] =
+            (struct moe_assignment){.index = assignment, .weight = routing[i].weight};
     }
 }
 
 /* For dense routing: every row is assigned to every expert. */
-static void assign_all(const struct moe_job *job, struct moe_groups sorted)
+static void assign_all(const struct moe_job *job, struct moe_sorted_tokens sorted)
 {
-    const struct moe_choice *routing = job->in[0];
+    const struct moe_assignment *routing = job->in[0];
     int experts = job->stage.out.width, top_k = job->stage.out.top_k, rows = job->rows;
     for (int expert = 0; expert <= experts; expert++)
         sorted.starts[expert] = expert * rows;
@@ -47,13 +48,13 @@ static void assign_all(const struct moe_job *job, struct moe_groups sorted)
         sorted.experts[assignment] = assignment / rows;
     }
     for (int i = 0; i < rows * top_k; i++)
-        sorted.choices[i] = (struct moe_choice){.index = routing[i].index * rows + i / top_k,
-                                                .weight = routing[i].weight};
+        sorted.by_row[i] = (struct moe_assignment){.index = routing[i].index * rows + i / top_k,
+                                                   .weight = routing[i].weight};
 }
 
 static void cpu(const struct moe_job *job)
 {
-    struct moe_groups sorted = moe_groups_view(job->out, job->stage.out, job->limits);
+    struct moe_sorted_tokens sorted = moe_sorted_tokens_view(job->out, job->stage.out, job->limits);
     if (job->limits->routing == MOE_ROUTING_DENSE)
         assign_all(job, sorted);
     else

@@ -94,7 +94,7 @@ struct moe_strided_rows {
     int first, step, count;
 };
 
-enum moe_weight_part { MOE_MATRIX, MOE_BIAS, MOE_FACTOR, MOE_WEIGHT_PARTS };
+enum moe_weight_tensor { MOE_MATRIX, MOE_BIAS, MOE_FACTOR, MOE_WEIGHT_TENSORS };
 
 /* A weight computes factor * (matrix in) + bias. A tensor that is absent has no format. */
 struct moe_weight {
@@ -103,7 +103,7 @@ struct moe_weight {
             struct moe_tensor matrix, bias;
             struct moe_tensor factor; /* one row of f32, with a value for each matrix */
         };
-        struct moe_tensor parts[MOE_WEIGHT_PARTS];
+        struct moe_tensor tensors[MOE_WEIGHT_TENSORS];
     };
     struct moe_strided_rows selected; /* zeros for all rows */
     bool per_expert;                  /* as its key says */
@@ -167,7 +167,7 @@ enum moe_part_kind { MOE_WHOLE, MOE_PROLOGUE, MOE_ONE_EXPERT, MOE_EPILOGUE, MOE_
 
 struct moe_part {
     enum moe_part_kind kind;
-    int expert, places; /* for one expert */
+    int expert, assignments; /* for one expert */
 };
 
 /* An expert that is on its way, to a GPU or from the disk, runs by itself once it is there. */
@@ -176,7 +176,7 @@ enum { MOE_ON_CPU = -1, MOE_BY_ITSELF = -2 };
 /* Where the host has put a stage's experts. With an expert cache, the CPU and a GPU share them:
  * each device has its own prologue, and the GPU has the epilogue. The stage's matrices are then
  * those of the cache's first slot, or of the one expert's. */
-struct moe_assignment {
+struct moe_expert_locations {
     /* For each expert in use, its slot or one of the above. NULL if a GPU holds them all. */
     const int32_t *slots;
     size_t slot_bytes;
@@ -198,7 +198,7 @@ struct moe_job {
     const struct moe_kernels *kernels; /* on the CPU */
     struct moe_team *team;
     struct moe_cuda_context *cuda; /* on a GPU */
-    struct moe_assignment assignment;
+    struct moe_expert_locations locations;
 };
 
 typedef size_t moe_size_fn(const struct moe_stage *stage, const struct moe_limits *limits);

@@ -24,7 +24,7 @@ static bool shape(struct moe_stage *stage, struct moe_error *error)
 
 struct work {
     const struct moe_job *job;
-    struct moe_groups sorted;
+    struct moe_sorted_tokens sorted;
     struct moe_operand in;
     struct moe_operand hidden, results; /* a row for each assignment */
     struct moe_product *ups, *downs;    /* room for one for each expert */
@@ -34,7 +34,7 @@ static struct work alloc(struct moe_bump *bump, const struct moe_stage *stage,
                          const struct moe_limits *limits)
 {
     struct moe_shape routing = stage->in[MOE_ROUTED_SORTED];
-    size_t assignments = moe_places(routing, limits, limits->rows);
+    size_t assignments = moe_count_assignments(routing, limits, limits->rows);
     struct work work = {.results.width = stage->out.width};
     work.results.values = moe_bump_alloc(bump, assignments, stage->out.width * sizeof(float));
     work.in = moe_alloc_quants(bump, limits->rows, &stage->weights[MOE_GATE], 2);
@@ -68,7 +68,7 @@ static void run_experts(const struct work *work, int first, int end)
     up.in = work->in;
     up.column_scales = weights[MOE_SCALE].matrix.format ? &weights[MOE_SCALE].matrix : NULL;
     const int32_t *slots =
-        work->job->part.kind == MOE_OWN_EXPERTS ? work->job->assignment.slots : NULL;
+        work->job->part.kind == MOE_OWN_EXPERTS ? work->job->locations.slots : NULL;
     int count = 0;
     for (int expert = first; expert < end; expert++) {
         int start = work->sorted.starts[expert], rows = work->sorted.starts[expert + 1] - start;
@@ -96,10 +96,10 @@ static void accumulate(void *context, int row)
     size_t width = work->results.width, top_k = work->job->stage.in[MOE_ROUTED_SORTED].top_k;
     float *out = memset((float *)work->job->out + row * width, 0, width * sizeof(float));
     for (size_t rank = 0; rank < top_k; rank++) {
-        struct moe_choice choice = work->sorted.choices[row * top_k + rank];
-        const float *result = work->results.values + choice.index * width;
+        struct moe_assignment assigned = work->sorted.by_row[row * top_k + rank];
+        const float *result = work->results.values + assigned.index * width;
         for (size_t i = 0; i < width; i++)
-            out[i] += choice.weight * result[i];
+            out[i] += assigned.weight * result[i];
     }
 }
 
@@ -108,7 +108,7 @@ static void cpu(const struct moe_job *job)
     struct moe_shape routing = job->stage.in[MOE_ROUTED_SORTED];
     struct work work = alloc(&(struct moe_bump){.base = job->workspace}, &job->stage, job->limits);
     work.job = job;
-    work.sorted = moe_groups_view(job->in[MOE_ROUTED_SORTED], routing, job->limits);
+    work.sorted = moe_sorted_tokens_view(job->in[MOE_ROUTED_SORTED], routing, job->limits);
     work.in.values = (float *)job->in[MOE_ROUTED_ROWS];
     if (moe_does(job, MOE_PROLOGUE))
         moe_operand_fill(job, &work.in, work.in.values, job->rows);

@@ -118,7 +118,7 @@ static void choose(void *context, int row)
     int experts = stage->out.width, top_k = stage->out.top_k;
     float *merits = work->logits + (size_t)row * experts;
     float *scores = work->scores + (size_t)row * experts;
-    struct moe_choice *choices = (struct moe_choice *)work->job->out + (size_t)row * top_k;
+    struct moe_assignment *assigned = (struct moe_assignment *)work->job->out + (size_t)row * top_k;
     /* 1. Scores and merits. A row that is not finite still gets valid experts. */
     bool finite = moe_all_finite(merits, experts);
     find_scores(stage, merits, scores);
@@ -134,7 +134,7 @@ static void choose(void *context, int row)
     float sum = 0;
     for (int rank = 0; rank < top_k; rank++) {
         int best = moe_index_of_largest(merits, experts);
-        choices[rank] = (struct moe_choice){.index = best, .weight = scores[best]};
+        assigned[rank] = (struct moe_assignment){.index = best, .weight = scores[best]};
         sum += scores[best];
         scores[best] = 0;
         merits[best] = -INFINITY;
@@ -146,7 +146,7 @@ static void choose(void *context, int row)
         sum += scores[expert];
     sum = softmax || normalizes ? fmaxf(sum, FLT_MIN) : 1;
     for (int rank = 0; rank < top_k; rank++)
-        choices[rank].weight = choices[rank].weight / sum * (float)stage->options[SCALE];
+        assigned[rank].weight = assigned[rank].weight / sum * (float)stage->options[SCALE];
 }
 
 static void cpu(const struct moe_job *job)

@@ -35,8 +35,8 @@ inline weight expert_weight(const moe_job *job, const span &rows, const moe_weig
 {
     weight made = weight_of(source);
     made.values.slots = rows.slots;
-    if (job->assignment.slots)
-        made.values.expert_stride = rows.slots ? job->assignment.slot_bytes : 0;
+    if (job->locations.slots)
+        made.values.expert_stride = rows.slots ? job->locations.slot_bytes : 0;
     return made;
 }
 

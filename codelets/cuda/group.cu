@@ -38,7 +38,7 @@ __device__ int collect(const grouping &work, int assignments, int expert, int st
                 int row = i / work.top_k;
                 int assignment =
                     work.dense ? start + row : end + __popc(votes & ((1U << lane()) - 1));
-                work.sorted.choices[i] = {.index = assignment, .weight = work.routing[i].weight};
+                work.sorted.by_row[i] = {.index = assignment, .weight = work.routing[i].weight};
                 if (!work.dense)
                     work.sorted.rows[assignment] = row;
             }
@@ -79,11 +79,11 @@ grouping moe_cuda::grouping_of(const moe_job *job)
     moe_shape shape = job->stage.out;
     return {.batch = job->batch,
             .rows = job->cuda->rows,
-            .routing = static_cast<const moe_choice *>(job->in[0]),
+            .routing = static_cast<const moe_assignment *>(job->in[0]),
             .experts = shape.width,
             .top_k = shape.top_k,
             .dense = job->limits->routing == MOE_ROUTING_DENSE,
-            .sorted = moe_groups_view(job->out, shape, job->limits),
+            .sorted = moe_sorted_tokens_view(job->out, shape, job->limits),
             .tally = job->cuda->tally};
 }
 

@@ -9,10 +9,10 @@ namespace moe_cuda
 struct grouping {
     const moe_batch *batch;
     const int32_t *rows;
-    const moe_choice *routing;
+    const moe_assignment *routing;
     int experts, top_k;
     bool dense;
-    moe_groups sorted;
+    moe_sorted_tokens sorted;
     unsigned long long *tally;
 };
 
@@ -37,20 +37,20 @@ __device__ inline void close_group(const grouping &work, bool tallies, int exper
 /* Sorts a few rows in one block; not for dense routing. Each thread counts all the assignments
  * before its own. The first threads take the assignments and the last the experts, so that both go
  * at once. */
-__device__ inline void group_few(const grouping &work, const moe_choice *routing, int rows,
+__device__ inline void group_few(const grouping &work, const moe_assignment *routing, int rows,
                                  bool tallies)
 {
     int assignments = rows * work.top_k;
 #pragma unroll 1
     for (int own = thread(); own < assignments; own += block_threads()) {
-        moe_choice choice = routing[own];
+        moe_assignment assigned = routing[own];
         int assignment = 0;
 #pragma unroll 4
         for (int i = 0; i < assignments; i++)
-            assignment += routing[i].index < choice.index + (i < own);
-        work.sorted.choices[own] = {.index = assignment, .weight = choice.weight};
+            assignment += routing[i].index < assigned.index + (i < own);
+        work.sorted.by_row[own] = {.index = assignment, .weight = assigned.weight};
         work.sorted.rows[assignment] = floor_div(own, work.top_k);
-        work.sorted.experts[assignment] = choice.index;
+        work.sorted.experts[assignment] = assigned.index;
     }
 #pragma unroll 1
     for (int expert = block_threads() - 1 - thread(); expert < work.experts;

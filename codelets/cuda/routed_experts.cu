@@ -15,9 +15,9 @@ struct mixing {
     expert_work expert;
     float *results; /* a row for each assignment */
     int32_t *slots; /* each expert's in the cache, copied from the host */
-    moe_assignment assignment;
+    moe_expert_locations locations;
     const int32_t *rows;
-    moe_groups sorted;
+    moe_sorted_tokens sorted;
     weight down;
     int top_k;
     float *out;
@@ -43,9 +43,8 @@ KERNEL(THREADS, 1) copy_slots(ARGUMENT copying work, moe_cuda_stamp *stamp)
 /* The CPU's results are read in the host's memory, for the same reason. */
 __device__ const float *results_of(const mixing &work, int assignment)
 {
-    bool on_cpu =
-        work.assignment.slots && work.slots[work.sorted.experts[assignment]] == MOE_ON_CPU;
-    return on_cpu ? work.assignment.cpu_results : work.results;
+    bool on_cpu = work.locations.slots && work.slots[work.sorted.experts[assignment]] == MOE_ON_CPU;
+    return on_cpu ? work.locations.cpu_results : work.results;
 }
 
 /* Several results are asked for at once, since each of the CPU's must cross the bus. */
@@ -58,7 +57,7 @@ KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
     size_t row = blockIdx.x;
     if ((int)row >= *work.rows || column >= width)
         return;
-    const moe_choice *choices = work.sorted.choices + row * work.top_k;
+    const moe_assignment *of_row = work.sorted.by_row + row * work.top_k;
     eight sum = {};
     for (int first = 0; first < work.top_k; first += AT_ONCE) {
         const float *results[AT_ONCE];
@@ -66,9 +65,9 @@ KERNEL(THREADS, 1) accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
         eight values[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
-            moe_choice choice = choices[min(first + i, work.top_k - 1)];
-            results[i] = results_of(work, choice.index) + (size_t)choice.index * width + column;
-            weights[i] = choice.weight;
+            moe_assignment assigned = of_row[min(first + i, work.top_k - 1)];
+            results[i] = results_of(work, assigned.index) + (size_t)assigned.index * width + column;
+            weights[i] = assigned.weight;
         }
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++)
@@ -93,16 +92,16 @@ down_and_accumulate(ARGUMENT mixing work, moe_cuda_stamp *stamp)
         await_inputs();
         return;
     }
-    const moe_choice *choices = work.sorted.choices + row * work.top_k;
+    const moe_assignment *of_row = work.sorted.by_row + row * work.top_k;
     auto source = [&](int rank) {
-        int assignment = choices[rank].index;
+        int assignment = of_row[rank].index;
         return streamed{
             .of = work.down, .expert = work.sorted.experts[assignment], .row = assignment};
     };
     streaming shape = work.shape;
     shape.first_output = (int)blockIdx.x * shape.outputs();
     shape.rows = 1;
-    find_terms(shape, source, [&](int rank, int) { return choices[rank].weight; });
+    find_terms(shape, source, [&](int rank, int) { return of_row[rank].weight; });
     stream_steps(shape, work.expert.hidden, work.prefetch_bytes, !is_quantized(work.down.values),
                  source);
 #pragma unroll 1
@@ -138,7 +137,7 @@ bool launch_down_and_accumulate(const moe_job *job, mixing work)
 
 mixing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
 {
-    size_t assignments = moe_places(stage->in[MOE_ROUTED_SORTED], limits, limits->rows);
+    size_t assignments = moe_count_assignments(stage->in[MOE_ROUTED_SORTED], limits, limits->rows);
     return {.expert = alloc_expert(bump, stage, limits, assignments),
             .results = alloc<float>(bump, assignments, stage->out.width),
             .slots = alloc<int32_t>(bump, 1, stage->in[MOE_ROUTED_SORTED].width)};
@@ -146,11 +145,12 @@ mixing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limit
 
 span assignments_of(const moe_job *job, const mixing &work)
 {
-    const moe_groups &sorted = work.sorted;
+    const moe_sorted_tokens &sorted = work.sorted;
     moe_shape shape = job->stage.in[MOE_ROUTED_SORTED];
     bool one = job->part.kind == MOE_ONE_EXPERT;
     int first = one ? job->part.expert : 0, experts = one ? 1 : shape.width;
-    return {.most = one ? job->part.places : (int)moe_places(shape, job->limits, job->rows),
+    return {.most = one ? job->part.assignments
+                        : (int)moe_count_assignments(shape, job->limits, job->rows),
             .end = sorted.starts + first + experts,
             .starts = sorted.starts + first,
             .owners = sorted.experts,
@@ -165,8 +165,8 @@ void launch_all(const moe_job *job)
     mixing work = alloc_workspace<alloc_all>(job);
     work.expert.in = with_input(job, work.expert.in);
     work.rows = job->cuda->rows;
-    work.sorted = moe_groups_view(job->in[MOE_ROUTED_SORTED], shape, job->limits);
-    work.assignment = job->assignment;
+    work.sorted = moe_sorted_tokens_view(job->in[MOE_ROUTED_SORTED], shape, job->limits);
+    work.locations = job->locations;
     work.top_k = shape.top_k;
     work.out = static_cast<float *>(job->out);
     span assignments = assignments_of(job, work);
@@ -176,9 +176,9 @@ void launch_all(const moe_job *job)
 
     if (moe_does(job, MOE_PROLOGUE))
         prepare(job, work.expert.in, rows_of(job));
-    if (moe_does(job, MOE_PROLOGUE) && work.assignment.slots)
+    if (moe_does(job, MOE_PROLOGUE) && work.locations.slots)
         launch(job->cuda, copy_slots, {.blocks = 1, .threads = THREADS},
-               copying{.from = work.assignment.slots, .to = work.slots, .count = shape.width});
+               copying{.from = work.locations.slots, .to = work.slots, .count = shape.width});
     work.expert.in.row_indices = work.sorted.rows;
     if (multiplies)
         make_hidden(job, work.expert, assignments, matrix_of(job->stage.weights[MOE_SCALE].matrix));

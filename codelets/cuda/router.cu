@@ -25,7 +25,7 @@ struct routing {
     float scale;
     const float *bias;
     int groups, kept_groups, group_best;
-    moe_choice *out;
+    moe_assignment *out;
     unsigned *counter;
     faults fault;
 };
@@ -146,14 +146,14 @@ static_assert(MOE_MAX_EXPERTS * ROOM_BYTES <= MOST_SHARED_BYTES);
  *
  * Even logits that are not finite give distinct experts, so that later kernels stay in bounds. */
 __device__ void choose(const routing &work, int first, int rows, const float *logits,
-                       moe_choice *choices)
+                       moe_assignment *assigned)
 {
     int start = warp() * work.experts, count = 0;
     auto *room = static_cast<rank_key *>(ptx::shared_memory());
     rank_key *candidates = room + start;
     unsigned *orders = reinterpret_cast<unsigned *>(room + (size_t)rows * work.experts) + start;
     scoring row = {.work = work, .logits = logits + start, .largest = -FLT_MAX, .total = 1};
-    choices += (size_t)warp() * work.top_k;
+    assigned += (size_t)warp() * work.top_k;
     if (warp() < rows)
         count =
             list_candidates(work, rate_experts(&row, first + warp(), orders), orders, candidates);
@@ -166,7 +166,7 @@ __device__ void choose(const routing &work, int first, int rows, const float *lo
         for (int i = 0; i < count; i++)
             rank += candidates[i] > key;
         if (rank < work.top_k)
-            choices[rank] = {.index = index_of(key), .weight = row.score(index_of(key))};
+            assigned[rank] = {.index = index_of(key), .weight = row.score(index_of(key))};
     }
     __syncthreads();
     if (warp() >= rows)
@@ -174,11 +174,11 @@ __device__ void choose(const routing &work, int first, int rows, const float *lo
     float chosen = 0;
 #pragma unroll 1
     for (int rank = lane(); rank < work.top_k; rank += WARP)
-        chosen += choices[rank].weight;
+        chosen += assigned[rank].weight;
     float sum = work.normalize ? fmaxf(warp_sum(chosen), FLT_MIN) : row.total;
 #pragma unroll 1
     for (int rank = lane(); rank < work.top_k; rank += WARP)
-        choices[rank].weight = choices[rank].weight / sum * work.scale;
+        assigned[rank].weight = assigned[rank].weight / sum * work.scale;
 }
 
 KERNEL(WARP, 1) choose_rows(ARGUMENT routing work, moe_cuda_stamp *stamp)
@@ -201,7 +201,7 @@ size_t shared_bytes(const routing &work, int rows)
 {
     size_t scoring = NORM_SHARED_BYTES + sizeof(eight) * ceil_div(work.scorer.values.columns, 8);
     size_t choosing =
-        rows * (work.experts * (ROOM_BYTES + sizeof(float)) + work.top_k * sizeof(moe_choice));
+        rows * (work.experts * (ROOM_BYTES + sizeof(float)) + work.top_k * sizeof(moe_assignment));
     return scoring > choosing ? scoring : choosing;
 }
 
@@ -276,18 +276,18 @@ KERNEL(NORM_THREADS, 1) score_and_choose(ARGUMENT few_rows all, moe_cuda_stamp *
     int values = rows * work.experts, assignments = rows * work.top_k;
     float *logits =
         static_cast<float *>(ptx::shared_memory()) + values * (ROOM_BYTES / sizeof(float));
-    auto *choices = reinterpret_cast<moe_choice *>(logits + values);
+    auto *assigned = reinterpret_cast<moe_assignment *>(logits + values);
 #pragma unroll 1
     for (int i = thread(); i < values; i += NORM_THREADS)
         logits[i] = __ldcg(work.logits + i);
     __syncthreads();
-    choose(work, 0, rows, logits, choices);
+    choose(work, 0, rows, logits, assigned);
     __syncthreads();
 #pragma unroll 1
     for (int i = thread(); i < assignments; i += NORM_THREADS)
-        work.out[i] = choices[i];
+        work.out[i] = assigned[i];
     if (all.group.routing)
-        group_few(all.group, choices, rows, tallies);
+        group_few(all.group, assigned, rows, tallies);
 }
 
 routing alloc_all(moe_bump *bump, const moe_stage *stage, const moe_limits *limits)
@@ -311,7 +311,7 @@ routing routing_of(const moe_job *job)
     work.groups = moe_max((int)options[GROUPS], 1);
     work.kept_groups = (int)options[KEPT_GROUPS];
     work.group_best = (int)options[GROUP_BEST];
-    work.out = static_cast<moe_choice *>(job->out);
+    work.out = static_cast<moe_assignment *>(job->out);
     work.counter = job->cuda->counters;
     work.fault = faults_of(job);
     work.experts = job->stage.out.width;

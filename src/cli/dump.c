@@ -10,11 +10,11 @@
 static void spread_choices(struct moe_result result, float *weights)
 {
     struct moe_shape shape = result.node->stage.out;
-    struct moe_groups groups = {.choices = (struct moe_choice *)result.value};
+    struct moe_sorted_tokens groups = {.choices = (struct moe_assignment *)result.value};
     if (shape.kind == MOE_GROUPS)
-        groups = moe_groups_view(result.value, shape, result.limits);
+        groups = moe_sorted_tokens_view(result.value, shape, result.limits);
     for (int i = 0; i < result.rows * shape.top_k; i++) {
-        struct moe_choice choice = groups.choices[i];
+        struct moe_assignment choice = groups.choices[i];
         int expert = groups.experts ? groups.experts[choice.index] : choice.index;
         weights[(size_t)(i / shape.top_k) * shape.width + expert] = choice.weight;
     }

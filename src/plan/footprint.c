@@ -19,7 +19,7 @@ size_t moe_gpu_largest_allocation(size_t room)
     return room >= SMALL_BYTES ? SMALL_BYTES : room - room % SMALL_UNIT;
 }
 
-int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, enum moe_weight_part part)
+int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, enum moe_weight_tensor part)
 {
     const struct moe_node *own = &plan->network->nodes[node];
     bool in_cache = plan->nodes[node].device.cached && own->stage.weights[weight].per_expert &&
@@ -92,8 +92,8 @@ static void add_weights(size_t *total, const struct moe_plan *plan, int node, bo
 {
     const struct moe_network *network = plan->network;
     int device = plan->nodes[node].device.id;
-    for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS; i++) {
-        int tensor = moe_kept_tensor(plan, node, i / MOE_WEIGHT_PARTS, i % MOE_WEIGHT_PARTS);
+    for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_TENSORS; i++) {
+        int tensor = moe_kept_tensor(plan, node, i / MOE_WEIGHT_TENSORS, i % MOE_WEIGHT_TENSORS);
         if (tensor < 0 || counted[tensor])
             continue;
         counted[tensor] = true;
@@ -121,11 +121,11 @@ static void add_host_weights(struct moe_footprint *footprint, const struct moe_p
     for (int reading = MOE_DENSE; reading > MOE_UNREAD; reading--) {
         footprint->dense_weights = footprint->weights;
         for (int node = 0; node < network->count; node++)
-            for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS; i++) {
+            for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_TENSORS; i++) {
                 int tensor =
-                    network->nodes[node].tensors[i / MOE_WEIGHT_PARTS][i % MOE_WEIGHT_PARTS];
+                    network->nodes[node].tensors[i / MOE_WEIGHT_TENSORS][i % MOE_WEIGHT_TENSORS];
                 if (tensor < 0 || counted[tensor] ||
-                    (int)moe_host_reading(plan, node, i / MOE_WEIGHT_PARTS) != reading)
+                    (int)moe_host_reading(plan, node, i / MOE_WEIGHT_TENSORS) != reading)
                     continue;
                 counted[tensor] = true;
                 add(&footprint->weights, MOE_HOST, network->tensors[tensor]->bytes);

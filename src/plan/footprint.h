@@ -29,7 +29,7 @@ size_t moe_gpu_allocation(size_t bytes);
 size_t moe_gpu_largest_allocation(size_t room);
 
 /* The network's index of one tensor of a node's weight, or -1 if its GPU does not keep it. */
-int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, enum moe_weight_part part);
+int moe_kept_tensor(const struct moe_plan *plan, int node, int weight, enum moe_weight_tensor part);
 
 size_t moe_gpu_tensor_bytes(const struct moe_tensor *tensor);
 

@@ -46,7 +46,7 @@ static bool check_network(const struct moe_network *head, const struct moe_netwo
 static bool open_up(struct moe_network *copy, const struct moe_network *network, int more,
                     struct moe_arena *arena, struct moe_error *error)
 {
-    size_t tensors = network->tensor_count + (size_t)more * MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS;
+    size_t tensors = network->tensor_count + (size_t)more * MOE_MAX_WEIGHTS * MOE_WEIGHT_TENSORS;
     struct moe_network wider = *network;
     if (!(wider.nodes = moe_new(arena, struct moe_node, network->count + more, error)) ||
         !(wider.tensors = moe_arena_array(arena, tensors, sizeof(void *), error)))
@@ -74,7 +74,7 @@ static int add_cache_writer(struct moe_mtp_head *head, struct moe_node writer, c
     if (writer.source->op->takes_hidden)
         writer.edges[0] = hidden;
     for (int slot = 0; slot < MOE_MAX_WEIGHTS; slot++)
-        for (int *it = writer.tensors[slot]; it < writer.tensors[slot] + MOE_WEIGHT_PARTS; it++)
+        for (int *it = writer.tensors[slot]; it < writer.tensors[slot] + MOE_WEIGHT_TENSORS; it++)
             if (*it >= 0)
                 *it = moe_network_list_tensor(network, head->network.tensors[*it]);
     writer.writes_mtp_cache = true;

@@ -30,13 +30,13 @@ int moe_network_list_tensor(struct moe_network *network, const struct moe_tensor
 static bool bind_weight(struct binding *work, struct moe_node *node, int slot)
 {
     const struct moe_op *op = node->source->op;
-    const struct moe_tensor *found[MOE_WEIGHT_PARTS];
+    const struct moe_tensor *found[MOE_WEIGHT_TENSORS];
     if (!moe_find_weight(&work->finder, &node->source->weights[slot], &op->weights[slot], found))
         return false;
     node->stage.weights[slot].per_expert = op->weights[slot].per_expert;
-    for (int i = 0; i < MOE_WEIGHT_PARTS; i++) {
+    for (int i = 0; i < MOE_WEIGHT_TENSORS; i++) {
         if (found[i])
-            node->stage.weights[slot].parts[i] = *found[i];
+            node->stage.weights[slot].tensors[i] = *found[i];
         node->tensors[slot][i] =
             found[i] && !op->host_input ? moe_network_list_tensor(work->network, found[i]) : -1;
     }
@@ -188,7 +188,8 @@ bool moe_network_bind(struct moe_network *network, struct moe_arena *arena, stru
     const struct moe_resolved_graph *resolved = network->resolved;
     const struct moe_file *model = network->model;
     int count = resolved->stage_count;
-    size_t most_tensors = model->tensor_count + (size_t)count * MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS;
+    size_t most_tensors =
+        model->tensor_count + (size_t)count * MOE_MAX_WEIGHTS * MOE_WEIGHT_TENSORS;
     network->nodes = moe_new(arena, struct moe_node, count, error);
     network->entries = moe_entry_count(resolved);
     network->tensors = moe_arena_array(arena, most_tensors, sizeof(void *), error);

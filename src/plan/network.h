@@ -10,7 +10,7 @@ struct moe_node {
     int layer;                /* -1 outside the layers */
     int edges[MOE_MAX_EDGES]; /* earlier nodes, or -1 */
     struct moe_stage stage;
-    int tensors[MOE_MAX_WEIGHTS][MOE_WEIGHT_PARTS]; /* the network's index of each, or -1 */
+    int tensors[MOE_MAX_WEIGHTS][MOE_WEIGHT_TENSORS]; /* the network's index of each, or -1 */
     bool all_rows; /* some state depends on this node; any other computes only the output rows */
     bool copies_outputs;   /* the node has all rows, and a reader of only the output rows */
     int entry;             /* the source's, which has the node's buffers */

@@ -210,7 +210,7 @@ static bool transpose(const struct moe_finder *finder, const struct moe_tensor *
 /* Copies a small matrix into the form that its op asks for, with any factor multiplied in. A stack,
  * or a matrix with no short side, is left to fail its shape check. */
 static bool take_form(const struct moe_finder *finder, enum moe_weight_form form,
-                      const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+                      const struct moe_tensor *found[MOE_WEIGHT_TENSORS])
 {
     const struct moe_tensor **matrix = &found[MOE_MATRIX];
     enum { SHORT_SIDE = 32 };
@@ -267,7 +267,7 @@ static bool read_factors(const struct moe_finder *finder, const struct moe_tenso
 
 /* Finds N.scale, which only GGUF has. An expert with its own tensor may have its own scale. */
 static bool find_factor(const struct moe_finder *finder, const char *name, bool small,
-                        const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+                        const struct moe_tensor *found[MOE_WEIGHT_TENSORS])
 {
     const struct moe_tensor *matrix = found[MOE_MATRIX];
     int tensors = strstr(name, MOE_EXPERT_VARIABLE) ? matrix->count : 1;
@@ -298,7 +298,7 @@ static bool find_factor(const struct moe_finder *finder, const char *name, bool 
 }
 
 static bool cut_into_stack(const struct moe_finder *finder, int count,
-                           const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+                           const struct moe_tensor *found[MOE_WEIGHT_TENSORS])
 {
     const struct moe_tensor *whole = found[MOE_MATRIX];
     if (whole->count > 1 || whole->rows % count || found[MOE_FACTOR])
@@ -316,7 +316,7 @@ static bool cut_into_stack(const struct moe_finder *finder, int count,
 /* Narrows a fused matrix and its bias to a share of their rows. The matrix is not copied, unless
  * the share is transposed. */
 static bool take_share(const struct moe_finder *finder, struct moe_share share,
-                       const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+                       const struct moe_tensor *found[MOE_WEIGHT_TENSORS])
 {
     if (share.stack && !cut_into_stack(finder, share.stack, found))
         return false;
@@ -348,7 +348,7 @@ static bool take_share(const struct moe_finder *finder, struct moe_share share,
 /* Leaves the matrix NULL if the file has none of that name. */
 static bool find_named(const struct moe_finder *finder, const struct moe_weight_source *source,
                        const struct moe_weight_key *key, const char *name,
-                       const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+                       const struct moe_tensor *found[MOE_WEIGHT_TENSORS])
 {
     const struct moe_tensor **matrix = &found[MOE_MATRIX], **bias = &found[MOE_BIAS];
     if (!strstr(name, MOE_EXPERT_VARIABLE))
@@ -368,7 +368,7 @@ static bool find_named(const struct moe_finder *finder, const struct moe_weight_
 
 bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_source *source,
                      const struct moe_weight_key *key,
-                     const struct moe_tensor *found[MOE_WEIGHT_PARTS])
+                     const struct moe_tensor *found[MOE_WEIGHT_TENSORS])
 {
     found[MOE_MATRIX] = found[MOE_BIAS] = found[MOE_FACTOR] = NULL;
     for (int i = 0; source->names && !found[MOE_MATRIX]; i++) {

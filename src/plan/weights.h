@@ -16,4 +16,4 @@ struct moe_finder {
 /* Finds a weight's tensors. Each is then one of the model's tensors, one in the arena, or NULL. */
 bool moe_find_weight(const struct moe_finder *finder, const struct moe_weight_source *source,
                      const struct moe_weight_key *key,
-                     const struct moe_tensor *found[MOE_WEIGHT_PARTS]);
+                     const struct moe_tensor *found[MOE_WEIGHT_TENSORS]);

@@ -194,7 +194,7 @@ static void check_choices(struct trial *trial, int rows, const float *in)
 {
     run_rows(trial, rows, in, NULL);
     assert_false(trial->gpu_faults);
-    const struct moe_choice *ours = trial->gpu_out, *reference = trial->cpu_out;
+    const struct moe_assignment *ours = trial->gpu_out, *reference = trial->cpu_out;
     for (int i = 0; i < rows * trial->stage.out.top_k; i++) {
         assert_int_equal(ours[i].index, reference[i].index);
         assert_near(ours[i].weight, reference[i].weight, SUMMED * reference[i].weight);
@@ -226,7 +226,7 @@ TEST(a_wide_router_gives_the_same_bits_for_any_rows)
     const void *of_many = trial.gpu_out;
     trial.limits.rows = 8;
     check_choices(&trial, ROWS, in);
-    assert_memory_equal(trial.gpu_out, of_many, sizeof(struct moe_choice) * ROWS * CHOSEN);
+    assert_memory_equal(trial.gpu_out, of_many, sizeof(struct moe_assignment) * ROWS * CHOSEN);
 }
 
 /* With several rows, the most experts are more than one kernel can hold. */
@@ -271,7 +271,7 @@ TEST(router_ties_go_to_the_lowest_index_and_a_nan_stays_in_bounds)
         in[0] = moe_float_of_bits(0x7fffffff); /* the NaN that a GPU makes */
         run_rows(&trial, load->rows, in, NULL);
         assert_true(trial.gpu_faults);
-        const struct moe_choice *choices = trial.gpu_out;
+        const struct moe_assignment *choices = trial.gpu_out;
         for (int rank = 0; rank < 60; rank++)
             assert_int_equal(choices[rank].index, rank);
     }
@@ -285,7 +285,8 @@ static struct trial make_groups(const struct load *load, enum moe_routing routin
     struct trial trial = new_trial("group", load, 0);
     trial.limits.routing = routing;
     trial.stage.in[0] = (struct moe_shape){.kind = MOE_ROUTING, .width = EXPERTS, .top_k = TOP_K};
-    struct moe_choice *choices = (struct moe_choice *)trial_floats(2UL * TOP_K * load->rows);
+    struct moe_assignment *choices =
+        (struct moe_assignment *)trial_floats(2UL * TOP_K * load->rows);
     for (int row = 0; row < load->rows; row++) {
         choices[TOP_K * row + row % TOP_K].index = 5;
         choices[TOP_K * row + (row + 1) % TOP_K].index = 1 + (row % 5 == 4);
@@ -302,15 +303,16 @@ TEST(group_is_stable)
     for (int mode = 0; mode < MOE_COUNT(groupings); mode++)
         each_load () {
             struct trial trial = make_groups(load, groupings[mode]);
-            struct moe_groups ours = moe_groups_view(trial.gpu_out, trial.stage.out, &trial.limits);
-            struct moe_groups theirs =
-                moe_groups_view(trial.cpu_out, trial.stage.out, &trial.limits);
+            struct moe_sorted_tokens ours =
+                moe_sorted_tokens_view(trial.gpu_out, trial.stage.out, &trial.limits);
+            struct moe_sorted_tokens theirs =
+                moe_sorted_tokens_view(trial.cpu_out, trial.stage.out, &trial.limits);
             size_t bytes = theirs.starts[EXPERTS] * sizeof(int32_t);
             assert_memory_equal(ours.starts, theirs.starts, (EXPERTS + 1) * sizeof(int32_t));
             assert_memory_equal(ours.rows, theirs.rows, bytes);
             assert_memory_equal(ours.experts, theirs.experts, bytes);
-            assert_memory_equal(ours.choices, theirs.choices,
-                                sizeof(struct moe_choice) * TOP_K * load->rows);
+            assert_memory_equal(ours.by_row, theirs.by_row,
+                                sizeof(struct moe_assignment) * TOP_K * load->rows);
         }
 }
 

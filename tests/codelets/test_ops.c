@@ -49,7 +49,8 @@ static bool run_op(const char *name, struct moe_job *job, struct moe_arena *aren
 enum { EXPERTS = 60, TOP_K = 4 };
 
 /* The input is the number 1, so the weights are the logits. */
-static const struct moe_choice *route(const float *logits, bool normalize, struct moe_arena *arena)
+static const struct moe_assignment *route(const float *logits, bool normalize,
+                                          struct moe_arena *arena)
 {
     static const float one = 1;
     struct moe_job job = new_job(1);
@@ -72,7 +73,7 @@ TEST(router_ties_go_to_the_lowest_index)
     float logits[EXPERTS];
     for (int i = 0; i < EXPERTS; i++)
         logits[i] = -1e30f;
-    const struct moe_choice *choices = route(logits, false, &arena);
+    const struct moe_assignment *choices = route(logits, false, &arena);
     for (int rank = 0; rank < TOP_K; rank++) {
         assert_int_equal(choices[rank].index, rank);
         assert_near(choices[rank].weight, 1.0 / EXPERTS, 1e-8);
@@ -84,11 +85,11 @@ TEST(router_normalizes_over_the_chosen)
 {
     struct moe_arena arena = {0};
     const float logits[EXPERTS] = {[59] = logf(5), [7] = logf(2), [3] = logf(2)};
-    const struct moe_choice *choices = route(logits, true, &arena);
-    const struct moe_choice expected[TOP_K] = {{.index = 59, .weight = 0.5f},
-                                               {.index = 3, .weight = 0.2f},
-                                               {.index = 7, .weight = 0.2f},
-                                               {.index = 0, .weight = 0.1f}};
+    const struct moe_assignment *choices = route(logits, true, &arena);
+    const struct moe_assignment expected[TOP_K] = {{.index = 59, .weight = 0.5f},
+                                                   {.index = 3, .weight = 0.2f},
+                                                   {.index = 7, .weight = 0.2f},
+                                                   {.index = 0, .weight = 0.1f}};
     for (int rank = 0; rank < TOP_K; rank++) {
         assert_int_equal(choices[rank].index, expected[rank].index);
         assert_near(choices[rank].weight, expected[rank].weight, 1e-7);
@@ -100,22 +101,22 @@ TEST(router_normalizes_over_the_chosen)
 TEST(group_keeps_rows_in_order)
 {
     struct moe_arena arena = {0};
-    const struct moe_choice routing[] = {{.index = 3, .weight = 1}, {.index = 0, .weight = 2},
-                                         {.index = 1, .weight = 3}, {.index = 3, .weight = 4},
-                                         {.index = 3, .weight = 5}, {.index = 0, .weight = 6}};
+    const struct moe_assignment routing[] = {{.index = 3, .weight = 1}, {.index = 0, .weight = 2},
+                                             {.index = 1, .weight = 3}, {.index = 3, .weight = 4},
+                                             {.index = 3, .weight = 5}, {.index = 0, .weight = 6}};
     struct moe_job job = new_job(3);
     job.stage.in[0] = (struct moe_shape){.kind = MOE_ROUTING, .width = 5, .top_k = 2};
     job.in[0] = routing;
     struct moe_error error;
     assert_ok(run_op("group", &job, &arena, &error), error);
-    struct moe_groups groups = moe_groups_view(job.out, job.stage.out, job.limits);
+    struct moe_sorted_tokens groups = moe_sorted_tokens_view(job.out, job.stage.out, job.limits);
     const int32_t starts[] = {0, 2, 3, 3, 6, 6}, rows[] = {0, 2, 1, 0, 1, 2};
-    const struct moe_choice choices[] = {{.index = 3, .weight = 1}, {.index = 0, .weight = 2},
-                                         {.index = 2, .weight = 3}, {.index = 4, .weight = 4},
-                                         {.index = 5, .weight = 5}, {.index = 1, .weight = 6}};
+    const struct moe_assignment choices[] = {{.index = 3, .weight = 1}, {.index = 0, .weight = 2},
+                                             {.index = 2, .weight = 3}, {.index = 4, .weight = 4},
+                                             {.index = 5, .weight = 5}, {.index = 1, .weight = 6}};
     assert_memory_equal(groups.starts, starts, sizeof starts);
     assert_memory_equal(groups.rows, rows, sizeof rows);
-    assert_memory_equal(groups.choices, choices, sizeof choices);
+    assert_memory_equal(groups.by_row, choices, sizeof choices);
     moe_arena_free(&arena);
 }
 

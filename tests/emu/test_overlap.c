@@ -67,10 +67,10 @@ static bool is_shared(const struct moe_call *call)
 {
     struct moe_job job = moe_task_job(call);
     struct moe_shape shape = moe_groups_shape(&job.stage);
-    struct moe_groups groups =
-        moe_groups_view(job.in[moe_groups_port(&job.stage)], shape, job.limits);
+    struct moe_sorted_tokens groups =
+        moe_sorted_tokens_view(job.in[moe_groups_port(&job.stage)], shape, job.limits);
     for (int place = 0; place < groups.starts[shape.width]; place++)
-        if (job.assignment.slots[groups.experts[place]] != MOE_ON_CPU)
+        if (job.locations.slots[groups.experts[place]] != MOE_ON_CPU)
             return true;
     return false;
 }

@@ -56,8 +56,8 @@ void moe_dispatch_job(const struct moe_call *call, struct moe_job *job)
     const struct moe_dispatcher *own = call->set->dispatcher;
     struct moe_node_device where = moe_call_device(call);
     if (where.id == MOE_HOST || where.cached)
-        job->assignment =
-            (struct moe_assignment){.slots = own->slots, .cpu_results = own->cpu_workspace};
+        job->locations =
+            (struct moe_expert_locations){.slots = own->slots, .cpu_results = own->cpu_workspace};
     if (call->on_cpu)
         job->workspace = own->cpu_workspace;
 }
@@ -75,7 +75,7 @@ struct part_task {
 static struct moe_call with_expert(struct moe_call call, const struct moe_demand *expert)
 {
     call.part = (struct moe_part){
-        .kind = MOE_ONE_EXPERT, .expert = expert->expert, .places = expert->tokens};
+        .kind = MOE_ONE_EXPERT, .expert = expert->expert, .assignments = expert->tokens};
     call.slot = expert->slot;
     return call;
 }
@@ -294,7 +294,7 @@ static void list_experts_in_use(const struct moe_call *call)
     const struct moe_node *node = moe_call_node(call);
     struct moe_shape shape = moe_groups_shape(&node->stage);
     const void *groups = moe_buffer_set_result(call->set, moe_node_groups(node))->memory[MOE_HOST];
-    const int32_t *starts = moe_groups_view(groups, shape, &call->set->plan->limits).starts;
+    const int32_t *starts = moe_sorted_tokens_view(groups, shape, &call->set->plan->limits).starts;
     own->count = 0;
     for (int expert = 0; expert < shape.width; expert++)
         if (starts[expert + 1] > starts[expert])

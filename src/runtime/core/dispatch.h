@@ -53,14 +53,14 @@ struct moe_dispatch {
     struct starpu_task *task;
     struct moe_demand *experts; /* in use */
     int count;
-    int32_t *slots; /* to be filled in; see moe_assignment */
+    int32_t *slots; /* to be filled in; see moe_expert_locations */
     struct moe_stopwatch watch;
 };
 
 enum moe_pace {
-    MOE_TOGETHER, /* all that `slots` gives to the device, in one call of the op */
-    MOE_ONE_BY_ONE,  /* the same, but one at a time, to leave room for other tasks between them */
-    MOE_ALONE,    /* one expert, after any part that is together on the stage's own device */
+    MOE_TOGETHER,   /* all that `slots` gives to the device, in one call of the op */
+    MOE_ONE_BY_ONE, /* the same, but one at a time, to leave room for other tasks between them */
+    MOE_ALONE,      /* one expert, after any part that is together on the stage's own device */
 };
 
 typedef void moe_part_timer(const struct moe_call *call, const struct moe_demand *experts,

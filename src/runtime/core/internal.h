@@ -115,7 +115,7 @@ struct moe_buffer_set {
     struct moe_follow_on *follow_on;
     struct moe_gpu_set *gpu;
     bool is_recorded;
-    struct moe_choice **routes; /* with a trace, for each router's node: a copy of its result */
+    struct moe_assignment **routes; /* with a trace, for each router's node: a copy of its result */
     struct moe_buffer_set *next;
 };
 

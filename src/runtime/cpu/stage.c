@@ -12,7 +12,7 @@ static void count_routing(const struct moe_call *call, const struct moe_job *job
     struct moe_shape out = job->stage.out;
     if (out.kind == MOE_GROUPS && job->rows == job->batch->count && !moe_buffer_set_is_mtp(set))
         moe_tally_add(&set->runtime->tallies[call->node],
-                      moe_groups_view(job->out, out, job->limits).starts);
+                      moe_sorted_tokens_view(job->out, out, job->limits).starts);
     void *routes = set->routes ? set->routes[call->node] : NULL;
     if (routes)
         memcpy(routes, job->out, moe_value_bytes(out, job->limits, job->rows));

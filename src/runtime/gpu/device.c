@@ -94,8 +94,8 @@ static bool add_node(struct moe_gpu *gpu, const struct moe_plan *plan, int index
 {
     const struct moe_node *node = &plan->network->nodes[index];
     struct moe_gpu_node *own = &gpu->nodes[index];
-    for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS; i++) {
-        int tensor = moe_kept_tensor(plan, index, i / MOE_WEIGHT_PARTS, i % MOE_WEIGHT_PARTS);
+    for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_TENSORS; i++) {
+        int tensor = moe_kept_tensor(plan, index, i / MOE_WEIGHT_TENSORS, i % MOE_WEIGHT_TENSORS);
         if (tensor >= 0 && !gpu->tensors[tensor] &&
             !(gpu->tensors[tensor] = upload(gpu, plan->network->tensors[tensor], error)))
             return false;
@@ -115,11 +115,11 @@ static bool add_node(struct moe_gpu *gpu, const struct moe_plan *plan, int index
 void moe_gpu_find_weights(const struct moe_call *call, struct moe_job *job)
 {
     const struct moe_gpu *gpu = call->set->runtime->gpus[moe_call_device(call).id];
-    for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_PARTS; i++) {
-        int tensor = moe_kept_tensor(call->set->plan, call->node, i / MOE_WEIGHT_PARTS,
-                                     i % MOE_WEIGHT_PARTS);
-        struct moe_weight *weight = &job->stage.weights[i / MOE_WEIGHT_PARTS];
-        weight->parts[i % MOE_WEIGHT_PARTS].data = tensor < 0 ? NULL : gpu->tensors[tensor];
+    for (int i = 0; i < MOE_MAX_WEIGHTS * MOE_WEIGHT_TENSORS; i++) {
+        int tensor = moe_kept_tensor(call->set->plan, call->node, i / MOE_WEIGHT_TENSORS,
+                                     i % MOE_WEIGHT_TENSORS);
+        struct moe_weight *weight = &job->stage.weights[i / MOE_WEIGHT_TENSORS];
+        weight->tensors[i % MOE_WEIGHT_TENSORS].data = tensor < 0 ? NULL : gpu->tensors[tensor];
     }
     if (moe_call_device(call).cached)
         moe_hybrid_find_experts(call, job);
@@ -150,8 +150,7 @@ bool moe_gpu_open(struct moe_runtime *runtime, int device, struct moe_error *err
         moe_new(&runtime->arena, struct moe_gpu, 1, error);
     if (!gpu)
         return false;
-    *gpu = (struct moe_gpu){.arena = &runtime->arena,
-                            .number = device - MOE_FIRST_GPU};
+    *gpu = (struct moe_gpu){.arena = &runtime->arena, .number = device - MOE_FIRST_GPU};
     runtime->memory_nodes[device] = (int)starpu_worker_get_memory_node(worker);
     bool ok = (gpu->nodes = moe_new(gpu->arena, struct moe_gpu_node, network->count, error)) &&
               (gpu->tensors = moe_new(gpu->arena, void *, network->tensor_count, error)) &&

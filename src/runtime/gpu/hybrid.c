@@ -19,7 +19,7 @@ void moe_hybrid_find_experts(const struct moe_call *call, struct moe_job *job)
 {
     const struct moe_slots *slots = slots_of(call);
     size_t slot = call->part.kind == MOE_ONE_EXPERT ? call->slot : 0;
-    job->assignment.slot_bytes = slots->slot_bytes;
+    job->locations.slot_bytes = slots->slot_bytes;
     for (int i = 0, band = 0; slots->memory && i < MOE_MAX_WEIGHTS; i++) {
         struct moe_weight *weight = &job->stage.weights[i];
         if (!weight->per_expert)

@@ -101,7 +101,8 @@ bool moe_recorder_open_set(struct moe_buffer_set *set, struct moe_error *error)
     const struct moe_plan *plan = set->plan;
     struct moe_runtime *runtime = set->runtime;
     set->is_recorded = true;
-    if (!(set->routes = moe_new(&runtime->arena, struct moe_choice *, plan->network->count, error)))
+    if (!(set->routes =
+              moe_new(&runtime->arena, struct moe_assignment *, plan->network->count, error)))
         return false;
     for (int i = 0; runtime->recorder->keeps && i < plan->network->count; i++) {
         struct moe_shape shape = plan->network->nodes[i].stage.out;
@@ -162,7 +163,7 @@ static void keep_routes(struct moe_recorder *recorder, const struct moe_buffer_s
         top_k = node->stage.out.top_k;
     for (int i = 0; i < rows * top_k; i++) {
         struct moe_row row = batch->rows[moe_batch_row(batch, !node->all_rows, i / top_k)];
-        struct moe_choice choice = set->routes[index][i];
+        struct moe_assignment choice = set->routes[index][i];
         struct moe_route_record route = {.phase = moe_buffer_set_phase(set),
                                          .position = row.position,
                                          .stage = index,
