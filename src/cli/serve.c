@@ -31,7 +31,7 @@ static bool read_key_variable(struct cli_repeated *keys, struct moe_error *error
 
 static bool check_keys(struct cli_serve *serve, struct moe_error *error)
 {
-    struct cli_server_access *access = &serve->http.access;
+    struct server_access *access = &serve->http.access;
     struct cli_repeated *keys = &serve->keys;
     if (keys->count > 0 && access->is_open)
         return moe_fail_usage(error, "--api-key does not go with --no-api-key");
@@ -49,7 +49,7 @@ static bool check_keys(struct cli_serve *serve, struct moe_error *error)
 
 static bool check_origins(struct cli_serve *serve, struct moe_error *error)
 {
-    struct cli_server_access *access = &serve->http.access;
+    struct server_access *access = &serve->http.access;
     access->origins = serve->origins.values;
     access->origin_count = serve->origins.count;
     for (size_t i = 0; i < access->origin_count; i++) {
@@ -75,7 +75,7 @@ void cli_add_serve_options(struct cli_parser *parser, struct cli_serve *serve)
         .queue = 256,
         .grace_seconds = 30,
     };
-    struct cli_server_access *access = &serve->http.access;
+    struct server_access *access = &serve->http.access;
     cli_add_option(parser, "--host ADDRESS", "where it listens (default 127.0.0.1)",
                    .text = &access->host);
     cli_add_option(parser, "--port N", "0 takes any that is free (default 8080)",
@@ -121,7 +121,7 @@ static bool parse(struct cli_serve *serve, int argc, char **argv, struct moe_err
  * trace's end. Returns whether a write was tried. */
 static bool await_stop(const struct cli_serve *serve)
 {
-    const struct cli_server_service *service = &serve->own.service;
+    const struct server_service *service = &serve->own.service;
     bool traces = serve->own.setup.settings.options.trace != NULL;
     for (double start = 0; traces;) {
         if (cli_await_stop(1))
@@ -142,8 +142,8 @@ static bool await_stop(const struct cli_serve *serve)
 
 static bool run(struct cli_serve *serve, int listener, struct moe_error *error)
 {
-    struct cli_server_service *service = &serve->own.service;
-    const struct cli_server_access *access = &serve->http.access;
+    struct server_service *service = &serve->own.service;
+    const struct server_access *access = &serve->http.access;
     service->room = serve->own.setup.settings.parallel + serve->queue;
     cli_allow_grace();
     if (moe_interrupted() || !server_http_start(&serve->http, listener, error)) {

@@ -6,7 +6,7 @@
 
 struct cli_serve {
     struct cli_service own;
-    struct cli_server_http http;
+    struct server_http http;
     struct cli_repeated keys, origins;
     int queue;
     double grace_seconds;

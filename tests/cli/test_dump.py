@@ -43,7 +43,7 @@ def test_each_file_is_of_its_own_stage_and_layer(tmp_path):
         weights = files[f"{layer}.router"]
         assert set(np.count_nonzero(weights, axis=1)) == {2}
         assert (weights.sum(axis=1) < 1).all()
-        assert_same_bits(files[f"{layer}.groups"], weights)
+        assert_same_bits(files[f"{layer}.group"], weights)
     assert not np.array_equal(files["0.mix"], files["1.mix"])
 
 
