@@ -56,7 +56,7 @@ static struct {
     int count, vocabulary;
     size_t gpu_bytes;
     uint64_t seed;
-    atomic_long rows, near_rows, tokens, cached, cancelled, failed, preempted, drafted, accepted;
+    atomic_long rows, tokens, cached, cancelled, failed, preempted, drafted, accepted;
 } test;
 
 static int below(int bound)
@@ -182,7 +182,7 @@ static bool compare_row(const float *logits, size_t position, void *user, struct
         size += pow(alone[i], 2);
     }
     test.rows++;
-    test.near_rows += sqrt(difference / size) <= 4 * 0.003;
+    REQUIRE(sqrt(difference / size) <= 4 * 0.003, "a row is off by more than rounding");
     REQUIRE(test.gpu_bytes || memcmp((const void *)logits, (const void *)alone,
                                      test.vocabulary * sizeof *logits) == 0,
             "a bit changed");
@@ -372,11 +372,11 @@ static void lead(struct moe_cluster *cluster, const struct moe_settings *setting
     long misses = 0;
     for (int i = 0; i < engines; i++)
         misses += run_together(settings->options, i);
-    printf("{\"rows\": %ld, \"near_rows\": %ld, \"tokens\": %ld, \"cached\": %ld, \"cancelled\": "
-           "%ld, \"failed\": %ld, \"preempted\": %ld, \"expert_misses\": %ld, \"accepted\": %ld, "
+    printf("{\"rows\": %ld, \"tokens\": %ld, \"cached\": %ld, \"cancelled\": %ld, "
+           "\"failed\": %ld, \"preempted\": %ld, \"expert_misses\": %ld, \"accepted\": %ld, "
            "\"rejected\": %ld}\n",
-           test.rows, test.near_rows, test.tokens, test.cached, test.cancelled, test.failed,
-           test.preempted, misses, test.accepted, test.drafted - test.accepted);
+           test.rows, test.tokens, test.cached, test.cancelled, test.failed, test.preempted, misses,
+           test.accepted, test.drafted - test.accepted);
     for (int i = 0; i < test.count; i++)
         free(test.scripts[i].logits);
     free(test.scripts);

@@ -82,19 +82,6 @@ static void evaluate(float *logits)
     }
 }
 
-/* The median row is within the limit, and nine in ten are within four times that. */
-static void check_rows(const float *ours, const float *reference, int first, int end, double limit)
-{
-    int within = 0, near = 0;
-    for (size_t at = first * vocabulary(); at < end * vocabulary(); at += vocabulary()) {
-        double error = row_error(ours + at, reference + at, vocabulary());
-        within += error <= limit;
-        near += error <= 4 * limit;
-    }
-    assert_true(2 * within >= end - first);
-    assert_true(near >= 9 * (end - first) / 10);
-}
-
 static void check_against_cpu(const char *path, double limit)
 {
     static all_logits ours, reference;
@@ -105,8 +92,9 @@ static void check_against_cpu(const char *path, double limit)
     options.device = MOE_DEVICE_CPU;
     open_session(options);
     evaluate(reference);
-    check_rows(ours, reference, 0, PROMPT, limit);
-    check_rows(ours, reference, PROMPT, COUNT, limit);
+    size_t decoded = PROMPT * vocabulary();
+    assert_rows_agree(ours, reference, PROMPT, vocabulary(), limit);
+    assert_rows_agree(ours + decoded, reference + decoded, DECODED, vocabulary(), limit);
 }
 
 TEST(q8_0_agrees_with_the_cpu)

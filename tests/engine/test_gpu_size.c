@@ -6,8 +6,7 @@
 
 enum { DECODED = 32, DRAFT_LENGTH = 4 };
 
-/* As for every quantized format. A near tie can turn a router, so the tail gets more room. */
-static const double median_limit = 0.02, tail_limit = 4 * 0.02, worst_limit = 10 * 0.02;
+static const double limit = 0.02; /* as for every quantized format */
 
 static struct moe_error failure;
 static struct moe_arena arena;
@@ -115,10 +114,10 @@ static bool rows_agree(const char *title, const char *phase, size_t first, size_
             fail_msg("%s: row %zu is not finite", title, first + i);
     }
     qsort(errors, count, sizeof *errors, rising);
-    double median = errors[count / 2], tail = errors[count * 9 / 10];
-    printf("# %s, %zu %s rows: error %.2g at the median, %.2g at 90%%, %.2g at worst\n", title,
-           count, phase, median, tail, errors[count - 1]);
-    return median <= median_limit && tail <= tail_limit && errors[count - 1] <= worst_limit;
+    double median = errors[count / 2], worst = errors[count - 1];
+    printf("# %s, %zu %s rows: error %.2g at the median, %.2g at worst\n", title, count, phase,
+           median, worst);
+    return median <= limit && worst <= 4 * limit;
 }
 
 /* Leaves the GPU's engine running, and its logits in `ours`. */

@@ -79,10 +79,8 @@ static void check_session(all_logits reference)
 {
     static all_logits ours;
     evaluate(ours);
-    int within = 0;
     for (int row = 0; row < PROMPT; row++)
-        within += row_error(ours[row], reference[row], VOCABULARY) <= 0.003;
-    assert_in_range(within, 9 * PROMPT / 10, PROMPT);
+        assert_near(row_error(ours[row], reference[row], VOCABULARY), 0, 0.003);
 }
 
 static all_logits *evaluate_on_cpu(void)

@@ -88,6 +88,23 @@ static inline double row_error(const float *ours, const float *reference, size_t
     return sqrt(difference / size);
 }
 
+/* Half of the rows must be within `limit`, and all within four times that. */
+static inline void assert_rows_agree(const float *ours, const float *reference, size_t count,
+                                     size_t width, double limit)
+{
+    size_t within = 0;
+    double largest = 0;
+    for (size_t row = 0; row < count; row++) {
+        double error = row_error(ours + row * width, reference + row * width, width);
+        if (!(error <= 4 * limit))
+            fail_msg("row %zu is off by %.2g", row, error);
+        within += error <= limit;
+        largest = fmax(largest, error);
+    }
+    printf("# the largest error of %zu rows is %.2g\n", count, largest);
+    assert_in_range(within, (count + 1) / 2, count);
+}
+
 /* Uniform in [-1, 1). */
 static inline float *random_floats(struct moe_arena *arena, size_t count, uint64_t seed)
 {
