@@ -7,16 +7,16 @@
 #include "cli/setup.h"
 
 /* A routing becomes a weight for every expert, which is 0 unless the expert was chosen. */
-static void spread_choices(struct moe_result result, float *weights)
+static void spread_weights(struct moe_result result, float *weights)
 {
     struct moe_shape shape = result.node->stage.out;
-    struct moe_sorted_tokens groups = {.choices = (struct moe_assignment *)result.value};
+    struct moe_sorted_tokens sorted = {.by_row = (struct moe_assignment *)result.value};
     if (shape.kind == MOE_GROUPS)
-        groups = moe_sorted_tokens_view(result.value, shape, result.limits);
+        sorted = moe_sorted_tokens_view(result.value, shape, result.limits);
     for (int i = 0; i < result.rows * shape.top_k; i++) {
-        struct moe_assignment choice = groups.choices[i];
-        int expert = groups.experts ? groups.experts[choice.index] : choice.index;
-        weights[(size_t)(i / shape.top_k) * shape.width + expert] = choice.weight;
+        struct moe_assignment chosen = sorted.by_row[i];
+        int expert = sorted.experts ? sorted.experts[chosen.index] : chosen.index;
+        weights[(size_t)(i / shape.top_k) * shape.width + expert] = chosen.weight;
     }
 }
 
@@ -47,7 +47,7 @@ static bool dump_result(struct moe_result result, void *folder, struct moe_error
         return write_rows(path, result, result.value, error);
     float *weights = moe_calloc(result.rows, node->stage.out.width * sizeof *weights, error);
     if (weights)
-        spread_choices(result, weights);
+        spread_weights(result, weights);
     bool ok = weights && write_rows(path, result, weights, error);
     free(weights);
     return ok;
