@@ -1,11 +1,9 @@
 #include "cli/service.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "model/model.h"
-#include "server/json.h"
+#include "text/chat/conversation.h"
 
 enum { USUAL_PARALLEL = 16, USUAL_POOL = 32768 };
 
@@ -44,14 +42,11 @@ static bool check_template(struct cli_service *own, struct moe_error *error)
     struct server_service *service = &own->service;
     if (!moe_model_check_chat(service->model, error))
         cli_note("moe-sched: warning: chats will be refused: %s", error->message);
-    struct moe_conversation *conversation = cli_open_conversation(&own->chat, error);
-    bool ok = conversation != NULL;
-    moe_conversation_close(conversation);
-    if (!ok || !own->chat.variables)
-        return ok;
-    json_error_t cause;
-    return (service->variables = moe_json_parse(moe_span_of(own->chat.variables), 0, &cause)) ||
-           moe_fail_usage(error, "--chat-template-kwargs: %s", cause.text);
+    if (!own->chat.variables ||
+        (service->variables = moe_parse_variables(own->chat.variables, error)))
+        return true;
+    error->usage = true;
+    return moe_fail_in(error, "--chat-template-kwargs");
 }
 
 void cli_size_pool(struct moe_settings *settings, const struct moe_model *model)
