@@ -86,3 +86,22 @@ bool moe_stage_stays(const struct moe_resolved_stage *stage, const struct moe_pa
 /* Reads the weights and options. Priority is MOE_AUTO unless the stage gives one. */
 bool moe_stage_resolve(struct moe_resolved_stage *stage, const struct moe_params *params,
                        struct moe_error *error);
+
+/* One key that a stage of some op may have. A dot in `key` stands for nesting. */
+struct moe_key_info {
+    const char *key;
+    const char *type;     /* a kind of stage result, "tensor", or the type of an option */
+    const char *choices;  /* separated by ", "; NULL unless the type is "choice" */
+    const char *fallback; /* the default, or NULL */
+    const char *summary;
+    bool required, repeats;
+};
+
+struct moe_op_info {
+    const char *name, *summary, *result;
+    struct moe_key_info keys[48];
+    int key_count;
+};
+
+/* Describes op number `index`. Returns false past the last one. */
+bool moe_op_info(int index, struct moe_op_info *info);

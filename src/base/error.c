@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/span.h"
 
 #include <stdarg.h>
 #include <stdatomic.h>

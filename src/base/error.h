@@ -26,3 +26,6 @@ void moe_progress(const char *task, double fraction);
 
 /* Reports progress, and fails if the work was interrupted. */
 bool moe_keep_going(const char *task, double fraction, struct moe_error *error);
+
+/* What moe_set_interrupted has set. */
+bool moe_interrupted(void);

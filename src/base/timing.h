@@ -1,8 +1,11 @@
-/* The one clock. */
+/* The one clock, and the phases whose time is counted apart. */
 #pragma once
 
 #include <stdint.h>
 #include <time.h>
+
+/* A batch is a chunk of prompts, or a step of replies. A prompt of one token is decoded. */
+enum moe_phase { MOE_PREFILL, MOE_DECODE, MOE_PHASES };
 
 static inline int64_t moe_nanoseconds_of(struct timespec time)
 {

@@ -1,4 +1,4 @@
-#include "moe_sched.h"
+#include "base/span.h"
 
 int moe_utf8_length(const char *text, size_t length)
 {

@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 #include "runtime/cluster/cluster.h"
+#include "runtime/core/fxt.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -1,8 +1,7 @@
 /* --profile and --trace, for every subcommand that runs a model. */
-#include <stdlib.h>
-
 #include "base/names.h"
 #include "cli/setup.h"
+#include "profile/trace.h"
 #include "runtime/record/starvz.h"
 
 static const char *const phase_names[MOE_PHASES] = {"prefill", "decode"};
@@ -72,7 +71,7 @@ json_t *cli_json_cache_counts(struct moe_cache_counts counts)
                      (json_int_t)counts.uploaded_bytes);
 }
 
-/* Adds it to `phases`, or for NULL prints it. */
+/* Adds a phase's profile to `phases`, or prints the profile if that is NULL. */
 static bool report_phase(struct moe_engine *engine, enum moe_phase phase,
                          struct moe_cache_counts counts, json_t *phases, struct moe_error *error)
 {
@@ -86,9 +85,7 @@ static bool report_phase(struct moe_engine *engine, enum moe_phase phase,
         print_cache_counts(counts);
         return true;
     }
-    char *text = moe_profile_json(&profile);
-    json_t *value = json_loads(text, 0, NULL);
-    free(text);
+    json_t *value = moe_profile_json(&profile);
     return (json_object_set_new(phases, phase_names[phase], value) == 0 &&
             json_object_set_new(value, "expert_cache", cli_json_cache_counts(counts)) == 0) ||
            moe_fail(error, "out of memory");
@@ -103,9 +100,7 @@ bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_er
     struct moe_cache_counts total = {0};
     for (int phase = 0; phase < MOE_PHASES; phase++) {
         struct moe_cache_counts counts = moe_engine_take_cache_counts(engine, phase);
-        total.hits += counts.hits;
-        total.misses += counts.misses;
-        total.uploaded_bytes += counts.uploaded_bytes;
+        moe_counts_add(&total, counts);
         if (profiles && !report_phase(engine, phase, counts, phases, error))
             return false;
     }

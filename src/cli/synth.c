@@ -1,5 +1,6 @@
 /* moe-sched synth: writes a model of real size, to measure a machine with no download. */
 #include "cli/options.h"
+#include "synth/recipe.h"
 
 bool cli_synth(int argc, char **argv, struct moe_error *error)
 {

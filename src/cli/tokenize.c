@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/setup.h"
+#include "text/tokenizer/vocab.h"
 
 bool cli_tokenize(int argc, char **argv, struct moe_error *error)
 {

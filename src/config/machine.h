@@ -4,6 +4,9 @@
 
 #include "base/arith.h"
 #include "codelets/kernels/kernels.h"
+#include "plan/plan.h"
+
+enum { MOE_MAX_RANKS = 256 };
 
 struct moe_gpus {
     int count; /* that can be used */

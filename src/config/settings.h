@@ -43,3 +43,9 @@ void moe_settings_keep_local(struct moe_settings *shared, const struct moe_setti
 
 /* Checks each setting by itself, whatever the model and the machine. */
 bool moe_settings_check(const struct moe_settings *settings, struct moe_error *error);
+
+/* "auto", "cuda", "q8_0" and so on; NULL past the last value. */
+const char *moe_device_name(int device);
+const char *moe_routing_name(int routing);
+const char *moe_speculation_name(int speculation);
+const char *moe_kv_type_name(int type);

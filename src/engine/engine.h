@@ -3,6 +3,9 @@
 
 #include "config/config.h"
 #include "generate/loop.h"
+#include "offload/cache.h"
+#include "profile/figures.h"
+#include "profile/tally.h"
 
 struct moe_engine {
     const struct moe_model *model;
@@ -62,3 +65,37 @@ struct moe_engine *moe_session_engine(struct moe_session *session);
 /* moe_engine_new and moe_engine_start in one, from whole settings. */
 struct moe_engine *moe_engine_run(struct moe_model *model, const struct moe_settings *settings,
                                   struct moe_error *error);
+
+enum moe_counter {
+    MOE_PAGES_IN_USE,     /* by running sequences, now */
+    MOE_PAGES_CACHED,     /* that only the prefix cache holds, now */
+    MOE_PREEMPTIONS,      /* times that a generation has had to give up its pages, so far */
+    MOE_HOST_NANOSECONDS, /* of processor time that the engine's own thread has taken, so far */
+    MOE_TOKENS_DRAFTED,   /* so far */
+    MOE_TOKENS_ACCEPTED,  /* the drafted tokens that were right */
+};
+
+int64_t moe_engine_count(struct moe_engine *engine, enum moe_counter counter);
+
+/* ---- profile.c. Each function first waits until no generation is left. ---- */
+
+/* These three give the figures since their last call. A profile needs `profile` or `trace`. */
+bool moe_engine_take_profile(struct moe_engine *engine, enum moe_phase phase,
+                             struct moe_profile *profile, struct moe_error *error);
+struct moe_spread moe_engine_take_spread(struct moe_engine *engine);
+struct moe_cache_counts moe_engine_take_cache_counts(struct moe_engine *engine,
+                                                     enum moe_phase phase);
+
+/* Writes all that the engine has run, failed requests too, to its `trace` folder. */
+bool moe_engine_write_trace(struct moe_engine *engine, struct moe_error *error);
+
+/* ---- generation.c: settings for measurements and checks ---- */
+
+/* Makes `tokens` the reply, whatever the model would choose. They must last until it ends. */
+void moe_generation_force_reply(struct moe_generation *generation, const int32_t *tokens,
+                                size_t count);
+
+/* As moe_generation_set_on_logits, for the logits from which an MTP head drafts. The index is the
+ * position of the row's token, and may come again with a later draft. */
+void moe_generation_set_on_head_logits(struct moe_generation *generation, moe_logits_fn *on_logits,
+                                       void *user);

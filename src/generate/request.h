@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "base/timing.h"
 #include "generate/draft.h"
 #include "generate/tracker.h"
 #include "state/sequence.h"

@@ -14,3 +14,6 @@ bool moe_operator_graph(struct moe_graph *graph, const char *name, struct moe_ar
 /* Loads any graph, and reads as much of the graph as needs no model. */
 bool moe_resolve_graph_alone(struct moe_resolved_graph *resolved, const char *name,
                              struct moe_arena *arena, struct moe_error *error);
+
+/* Checks all of a graph that does not depend on a model; moe_model_open checks the rest. */
+bool moe_graph_check(const char *graph, struct moe_error *error);

@@ -10,6 +10,7 @@
 #include "plan/metadata_checks.h"
 #include "plan/mtp_head.h"
 #include "text/grammar/xgrammar.h"
+#include "text/tokenizer/vocab.h"
 
 enum { UNSTATED_CONTEXT = 4096 };
 

@@ -10,6 +10,11 @@
 
 #include "offload/tournament.h"
 
+/* An expert counts once for each batch that uses it. */
+struct moe_cache_counts {
+    uint64_t hits, misses, uploaded_bytes;
+};
+
 enum { MOE_NO_SLOT = -1, MOE_NO_EXPERT = -1 };
 
 /* Experts are numbered through all the layers that share the cache. */

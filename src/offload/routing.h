@@ -3,7 +3,20 @@
 
 #include "base/error.h"
 #include "base/list.h"
+#include "base/timing.h"
+#include "offload/cache.h"
 #include "offload/speeds.h"
+
+enum { MOE_REPLAYED_POLICIES = 4 };
+
+struct moe_replay {
+    double share; /* of the experts, that fit the cache; the caller sets it */
+    int slots;
+    struct {
+        const char *name;
+        struct moe_cache_counts phases[MOE_PHASES];
+    } policies[MOE_REPLAYED_POLICIES];
+};
 
 struct moe_routed_layer {
     int first_expert, experts, top_k; /* experts are numbered through all layers */

@@ -5,6 +5,8 @@
 
 #include "plan/network.h"
 
+enum { MOE_MAX_GPUS = 8 };
+
 enum { MOE_STREAMS = 2 };
 
 /* Devices are numbered: the host, and then the GPUs. */

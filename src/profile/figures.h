@@ -4,6 +4,26 @@
 #include "base/arena.h"
 #include "profile/records.h"
 
+struct moe_stage_figures {
+    const char *name;
+    double seconds, share, critical_seconds;
+    double multiply_adds, bytes; /* bytes are counted only in decode */
+};
+
+struct moe_profile {
+    size_t tokens, batches;
+    double seconds;
+    int stage_count;
+    const struct moe_stage_figures *stages; /* the rows, which last as long as `idle` */
+    size_t gaps;                            /* between layers */
+    double median_gap_seconds, total_gap_seconds, inner_gap_seconds;
+    size_t expert_layers, overlapped_layers; /* with routed and shared experts; with both at once */
+    double overlap_seconds, critical_seconds;
+    int worker_count;
+    const char *const *workers;
+    const double *idle; /* each worker's share; valid until the phase's next profile is taken */
+};
+
 /* The running totals of one phase. Records are added a period at a time, and need not be kept. */
 struct moe_figures {
     const struct moe_records *records;

@@ -21,7 +21,7 @@ static json_t *rate(double amount, double seconds)
     return amount > 0 && seconds > 0 ? json_real(amount / seconds / 1e9) : json_null();
 }
 
-static json_t *profile_value(const struct moe_profile *profile)
+json_t *moe_profile_json(const struct moe_profile *profile)
 {
     json_t *stages = json_array(), *workers = json_array();
     for (const struct moe_stage_figures *row = profile->stages;
@@ -43,14 +43,6 @@ static json_t *profile_value(const struct moe_profile *profile)
                      "layers", (json_int_t)profile->overlapped_layers, "of_layers",
                      (json_int_t)profile->expert_layers, "workers", workers,
                      "critical_path_seconds", profile->critical_seconds);
-}
-
-char *moe_profile_json(const struct moe_profile *profile)
-{
-    json_t *value = profile_value(profile);
-    char *text = json_dumps(value, 0);
-    json_decref(value);
-    return text;
 }
 
 static json_t *list_stages(const struct moe_records *records)
@@ -103,8 +95,8 @@ bool moe_write_report(const struct moe_trace *trace, FILE *out)
     json_t *run = json_pack("{so? sO ss so so so s{so so}}", "title", title, "setup", trace->setup,
                             "transfer_colour", MOE_TRANSFER_COLOUR, "stages", list_stages(records),
                             "batches", moe_list_batches(records), "routers", count_routes(records),
-                            "phases", "prefill", profile_value(&trace->profiles[MOE_PREFILL]),
-                            "decode", profile_value(&trace->profiles[MOE_DECODE]));
+                            "phases", "prefill", moe_profile_json(&trace->profiles[MOE_PREFILL]),
+                            "decode", moe_profile_json(&trace->profiles[MOE_DECODE]));
     if (!run)
         return false;
     const char *mark = strstr(page, DATA_MARK);

@@ -6,6 +6,14 @@
 #include "base/arena.h"
 #include "base/tally_layout.h"
 
+/* How evenly the routers spread tokens. All zeros if nothing was routed. */
+struct moe_spread {
+    int experts;      /* in a layer */
+    int fewest_used;  /* experts with any token, in the layer that has fewest */
+    double per_batch; /* experts with a token in one batch and layer, on average */
+    double busiest;   /* tokens of a layer's busiest expert over an even share, on average */
+};
+
 struct moe_tally {
     int experts;
     atomic_long *tokens;

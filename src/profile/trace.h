@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "profile/figures.h"
 #include "profile/records.h"
 
 struct moe_trace {
@@ -35,3 +36,6 @@ int64_t moe_trace_origin(const struct moe_records *records);
 /* An expert is staged in pinned memory by the CPU, and then uploaded. */
 const char *moe_transfer_name(const struct moe_records *records,
                               const struct moe_task_record *task);
+
+/* NULL if memory has run out. */
+json_t *moe_profile_json(const struct moe_profile *profile);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "model/grammar.h"
+#include "model/model.h"
 #include "text/chat/conversation.h"
 
 bool server_encode(struct server_request *request, const json_t *prompt, struct moe_tokens *tokens)

@@ -5,6 +5,13 @@
 #include "formats/format.h"
 #include "loader/gguf.h"
 
+struct moe_synth_options {
+    const char *shape;  /* a path, or the name of an installed shape */
+    const char *format; /* of the matrices, or one of the shape's mixes; NULL follows the shape */
+    int layers;         /* 0 is the shape's own count */
+    uint64_t seed;
+};
+
 enum { MOE_SYNTH_RANK = 3, MOE_SYNTH_LEAST_TOKENS = 512 };
 
 struct moe_recipe_tensor {
@@ -36,3 +43,6 @@ struct moe_recipe {
 
 bool moe_recipe_load(struct moe_recipe *recipe, const struct moe_synth_options *options,
                      struct moe_arena *arena, struct moe_error *error);
+
+/* synth.c: writes a GGUF file with a real model's shapes and seeded weights. */
+bool moe_synth(const struct moe_synth_options *options, FILE *out, struct moe_error *error);

@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <semaphore.h>
 
+#include "engine/engine.h"
 #include "tests/support/testing.h"
 
 enum { VOCABULARY = 301, CONTEXT = 640, PROMPT = 200 };

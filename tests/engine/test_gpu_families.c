@@ -2,6 +2,7 @@
  * and with the emulated device. */
 #include <glob.h>
 
+#include "engine/engine.h"
 #include "tests/support/gpu.h"
 
 enum { SEQUENCES = 10, PROMPT = 5, REPLY = 3, MOST_VOCABULARY = 512 };

@@ -1,6 +1,7 @@
 /* Whole models on the GPU, through the public header. Linked with CUDA and with the emulated
  * device.
  */
+#include "engine/engine.h"
 #include "runtime/system/probe.h"
 #include "tests/support/testing.h"
 

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "engine/engine.h"
+#include "model/find_graph.h"
+#include "synth/recipe.h"
 #include "tests/support/testing.h"
 
 enum { VOCABULARY = 301, COUNT = 200 };

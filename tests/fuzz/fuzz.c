@@ -7,6 +7,7 @@
 
 #include "loader/safetensors.h"
 #include "model/find_graph.h"
+#include "model/model.h"
 #include "plan/plan.h"
 #include "tests/fuzz/targets.h"
 #include "text/tokenizer/vocab.h"

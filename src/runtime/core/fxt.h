@@ -13,3 +13,6 @@ void moe_fxt_check(void);
 /* starpu_task_submit, which while a trace is on labels the task with its batch and any layer. */
 struct starpu_task;
 int moe_fxt_submit(struct starpu_task *task, int batch, int layer);
+
+/* Fails if the last engine's trace did not fit on the disk, and so was removed. */
+bool moe_trace_was_saved(struct moe_error *error);

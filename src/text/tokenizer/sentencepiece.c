@@ -6,6 +6,7 @@
 #include <unistr.h>
 
 #include "base/arith.h"
+#include "base/span.h"
 #include "text/tokenizer/reading.h"
 
 /* Finding a token's merges takes the square of its length, so these bound the time to load. */

@@ -53,3 +53,5 @@ bool moe_encode_rendered(const struct moe_vocab *vocab, struct moe_span prompt, 
 
 /* The printable character that stands for a byte in the file's tokens. */
 int moe_byte_symbol(uint8_t byte);
+
+void moe_vocab_close(struct moe_vocab *vocab);
