@@ -190,6 +190,14 @@ libmoe_a_SOURCES = \
 	src/model/reply_grammar.c \
 	src/model/reply_parser.c \
 	src/model/sampling_defaults.c \
+	src/network/metadata_checks.c \
+	src/network/metadata_checks.h \
+	src/network/mtp_head.c \
+	src/network/mtp_head.h \
+	src/network/network.c \
+	src/network/network.h \
+	src/network/weights.c \
+	src/network/weights.h \
 	src/offload/cache.c \
 	src/offload/cache.h \
 	src/offload/replay.c \
@@ -200,12 +208,6 @@ libmoe_a_SOURCES = \
 	src/offload/tournament.h \
 	src/plan/footprint.c \
 	src/plan/footprint.h \
-	src/plan/metadata_checks.c \
-	src/plan/metadata_checks.h \
-	src/plan/mtp_head.c \
-	src/plan/mtp_head.h \
-	src/plan/network.c \
-	src/plan/network.h \
 	src/plan/placement.c \
 	src/plan/placement.h \
 	src/plan/plan.c \
@@ -214,8 +216,6 @@ libmoe_a_SOURCES = \
 	src/plan/runs.c \
 	src/plan/sizes.c \
 	src/plan/sizes.h \
-	src/plan/weights.c \
-	src/plan/weights.h \
 	src/profile/activity.h \
 	src/profile/figures.c \
 	src/profile/figures.h \

@@ -12,7 +12,7 @@
 #include "config/machine.h"
 #include "config/settings.h"
 #include "model/model.h"
-#include "plan/mtp_head.h"
+#include "network/mtp_head.h"
 #include "plan/placement.h"
 
 /* The project's own StarPU policy: see runtime/core/scheduler.h. */

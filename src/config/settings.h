@@ -5,7 +5,7 @@
  * the whole record to the other ranks, so all share it unless moe_settings_keep_local lists it. */
 #pragma once
 
-#include "plan/network.h"
+#include "network/network.h"
 
 enum { MOE_MAX_PARALLEL = 1024 };
 

@@ -10,7 +10,7 @@
  * steps slow down as a context grows, or as the machine gets busy. */
 #pragma once
 
-#include "plan/network.h"
+#include "network/network.h"
 
 /* The bytes that a step reads, with its arithmetic counted as the bytes that would take as long. */
 struct moe_step_work {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/data.h"
-#include "plan/mtp_head.h"
+#include "network/mtp_head.h"
 #include "text/tokenizer/pretokenizer.h"
 
 static bool load_graph(struct moe_graph *graph, const char *path, struct moe_arena *arena,

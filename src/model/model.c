@@ -7,8 +7,8 @@
 #include "base/names.h"
 #include "loader/safetensors.h"
 #include "model/find_graph.h"
-#include "plan/metadata_checks.h"
-#include "plan/mtp_head.h"
+#include "network/metadata_checks.h"
+#include "network/mtp_head.h"
 #include "text/grammar/xgrammar.h"
 #include "text/tokenizer/vocab.h"
 

@@ -1,7 +1,7 @@
 /* A model: a GGUF file, a graph, and the network that binds the two. */
 #pragma once
 
-#include "plan/network.h"
+#include "network/network.h"
 #include "text/chat/syntax.h"
 
 enum { MOE_MAX_CONTEXT = 1 << 24 };

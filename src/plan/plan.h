@@ -3,7 +3,7 @@
  * set of buffers for each batch in flight. */
 #pragma once
 
-#include "plan/network.h"
+#include "network/network.h"
 
 enum { MOE_MAX_GPUS = 8 };
 

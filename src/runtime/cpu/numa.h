@@ -3,13 +3,13 @@
  * tensor that holds both gate and up is cut as one matrix. */
 #pragma once
 
-#include "plan/network.h"
+#include "network/network.h"
 
 typedef void moe_numa_share_fn(const void *data, size_t bytes, int numa_node, void *user);
 
 /* Visits the shares of a tensor, in order. Matrices too small to be worth cutting have none. */
 void moe_each_numa_share(const struct moe_tensor *tensor, int numa_nodes, moe_numa_share_fn *visit,
-                        void *user);
+                         void *user);
 
 /* Moves the weights' pages that are in memory. Where the system will not, they are only slower. */
 void moe_move_weights(const struct moe_network *network, int numa_nodes);

@@ -1,8 +1,8 @@
-#include "plan/network.h"
+#include "network/network.h"
 
 #include <string.h>
 
-#include "plan/weights.h"
+#include "network/weights.h"
 
 struct binding {
     struct moe_network *network;

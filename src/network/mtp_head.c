@@ -1,4 +1,4 @@
-#include "plan/mtp_head.h"
+#include "network/mtp_head.h"
 
 #include <string.h>
 

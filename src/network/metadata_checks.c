@@ -1,4 +1,4 @@
-#include "plan/metadata_checks.h"
+#include "network/metadata_checks.h"
 
 #include <fnmatch.h>
 #include <string.h>

@@ -7,7 +7,7 @@
  * head's own network runs only to draft, a row for each sequence at a time, on those pages. */
 #pragma once
 
-#include "plan/network.h"
+#include "network/network.h"
 
 struct moe_mtp_head {
     struct moe_resolved_graph resolved;

@@ -1,7 +1,7 @@
 /* Checks a network against what its model's file says of itself. */
 #pragma once
 
-#include "plan/network.h"
+#include "network/network.h"
 
 /* Refuses sizes that the tensors contradict, and tensors and keys that the graph does not read: a
  * model that is run without one gives wrong text, and no sign of that. Those that data/unread.yaml

@@ -37,8 +37,8 @@ bool moe_network_make(struct moe_network *network, const struct moe_resolved_gra
                       const struct moe_file *model, struct moe_arena *arena,
                       struct moe_error *error);
 
-/* The same, for a network whose `resolved` and `model` are set. An MTP head's needs its
- * `hidden` too. */
+/* The same, for a network whose `resolved` and `model` are set. An MTP head's needs its `hidden`
+ * too. */
 bool moe_network_bind(struct moe_network *network, struct moe_arena *arena,
                       struct moe_error *error);
 

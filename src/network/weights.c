@@ -1,4 +1,4 @@
-#include "plan/weights.h"
+#include "network/weights.h"
 
 #include <math.h>
 #include <stdlib.h>
