@@ -6,6 +6,7 @@ nobase_dist_doc_DATA = \
 	README.md \
 	demo/README.md \
 	doc/architecture.md \
+	doc/tasks.md \
 	doc/batching.md \
 	doc/building.md \
 	doc/chat.md \
