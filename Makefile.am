@@ -507,7 +507,7 @@ moe_sched_SOURCES = \
 	src/cli/serve.h \
 	src/cli/service.c \
 	src/cli/service.h \
-	src/cli/session_options.c \
+	src/cli/settings.c \
 	src/cli/setup.c \
 	src/cli/setup.h \
 	src/cli/signals.c \

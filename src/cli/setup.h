@@ -17,7 +17,7 @@ void cli_add_hub_options(struct cli_parser *parser, struct cli_hub *hub);
 /* If the options name a model on the hub, gets it and sets `*path`. Fails beside --model. */
 bool cli_resolve_model(const struct cli_hub *hub, const char **path, struct moe_error *error);
 
-/* ---- setup.c and session_options.c: for every subcommand that runs a model ---- */
+/* ---- setup.c and settings.c: for every subcommand that runs a model ---- */
 
 struct cli_setup {
     struct moe_model_options model;
