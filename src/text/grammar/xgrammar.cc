@@ -8,6 +8,7 @@
 
 extern "C" {
 #include "base/error.h"
+#include "base/span.h"
 }
 
 namespace
