@@ -4,7 +4,7 @@ import json
 import re
 
 from program import DEMO, FIXTURES, emulated, json_of, run_json, succeed
-from server import COMPLETIONS, serving
+from server import serving
 
 MODEL = ("-m", DEMO)
 
@@ -26,7 +26,7 @@ def test_it_describes_the_server_with_the_same_options(tmp_path):
     options = (*MODEL, "--parallel", 3, "--queue", 4, "--trace", tmp_path)
     described = info(*options)
     with serving(*options) as server:
-        assert server.request(COMPLETIONS, {"prompt": "It", "max_tokens": 1})
+        server.complete("It", max_tokens=1)
     page = (tmp_path / "report.html").read_text()
     report = json.loads(re.search(r'id="data">(.*?)</script>', page, re.DOTALL)[1])
     assert described["command"] == "serve"
