@@ -1,6 +1,6 @@
 /* A generation: a request for the loop, and the events that come back.
  *
- * Until it is submitted, all of it is its maker's. From then until it ends, `request` is the
+ * Until a generation is submitted, it is its maker's. From then until it ends, `request` is the
  * loop's. The lock guards what the loop reports, and `news` wakes a reader. Unlocking after the end
  * is the loop's last touch, so a reader that has seen the end may free it all. */
 #include <pthread.h>
@@ -19,10 +19,8 @@ struct moe_generation {
     struct moe_engine *engine;
     const struct moe_conversation *conversation; /* NULL for plain text */
     size_t prompt_length, max_tokens, reasoning_budget, forced_count, first_logits;
-    bool wants_logprobs;
-    int top_count;
-    struct moe_sampler
-        *own_sampler; /* a greedy one, if tokens must be banned and it was given none */
+    int top_count;                   /* of log-probabilities, if `request.logprob_count` is set */
+    struct moe_sampler *own_sampler; /* greedy, if tokens must be banned and none was given */
     int64_t submission;
 
     pthread_mutex_t lock;
@@ -36,7 +34,7 @@ struct moe_generation {
     double fraction_read;
     size_t tokens_read;
     struct moe_event event;
-    struct moe_logprob top[MOE_MAX_LOGPROBS];
+    struct moe_logprob event_logprobs[1 + MOE_MAX_LOGPROBS];
 };
 
 /* ---- On the loop's thread ---- */
@@ -60,7 +58,7 @@ static double age(const struct moe_generation *generation)
     return 1e-9 * (double)(moe_nanoseconds() - generation->submission);
 }
 
-/* A prompt that is set aside goes back, but its progress does not. */
+/* A prompt that is preempted goes back, but its progress does not. */
 static void report_progress(struct moe_request_state *request, double fraction)
 {
     struct moe_generation *generation = lock_for_news(request);
@@ -76,12 +74,13 @@ static bool report_token(struct moe_request_state *request, int32_t token, struc
     bool ok = true;
     for (int i = 0; ok && i < request->logprob_count; i++)
         ok = moe_append(&generation->logprobs, request->logprobs[i]);
-    ok = ok && moe_append(&generation->tokens, (struct timed_token){token, age(generation)});
+    ok = ok && moe_append(&generation->tokens,
+                          (struct timed_token){.token = token, .seconds = age(generation)});
     tell_reader(generation);
     return ok || moe_fail(error, "out of memory");
 }
 
-/* The token's own comes first. */
+/* The chosen token's log-probability comes first. */
 static void set_logprobs(struct moe_event *event, const struct moe_logprob *logprobs, int count)
 {
     event->token = logprobs->token;
@@ -110,20 +109,18 @@ static void report_end(struct moe_request_state *request)
     tell_reader(generation);
 }
 
-/* ---- Making one ---- */
+/* ---- Making a generation ---- */
 
 static bool check_prompt(const struct moe_engine *engine, const int32_t *prompt, size_t count,
                          struct moe_error *error)
 {
-    size_t context = engine->config->longest;
+    int longest = engine->config->longest;
+    bool fills_pool = longest == engine->config->settings.options.context;
     if (count == 0)
         return moe_fail_usage(error, "a prompt needs at least one token");
-    if (count > context)
-        return moe_fail(error, "the prompt has %zu tokens, but the %s holds %zu", count,
-                        context < (size_t)engine->config->settings.options.context
-                            ? "model's context"
-                            : "context",
-                        context);
+    if (count > (size_t)longest)
+        return moe_fail(error, "the prompt has %zu tokens, but the %s holds %d", count,
+                        fills_pool ? "context" : "model's context", longest);
     return moe_engine_check_tokens(engine, prompt, count, error);
 }
 
@@ -207,7 +204,7 @@ void moe_generation_set_logprobs(struct moe_generation *generation, int top)
 {
     if (!may_set(generation))
         return;
-    generation->wants_logprobs = true;
+    generation->request.logprob_count = 1;
     generation->top_count = top;
 }
 
@@ -260,7 +257,8 @@ static bool prepare_sampling(struct moe_generation *generation, struct moe_error
     if (generation->top_count < 0 || generation->top_count > most)
         return moe_fail_usage(error, "log-probabilities are given of 0 to %d top tokens, not %d",
                               most, generation->top_count);
-    request->logprob_count = generation->wants_logprobs ? 1 + generation->top_count : 0;
+    if (request->logprob_count)
+        request->logprob_count = 1 + generation->top_count;
     return true;
 }
 
@@ -309,9 +307,8 @@ static bool prepare(struct moe_generation *generation, const struct moe_engine *
     request->max_tokens =
         (int)fmin(fmin((double)generation->max_tokens, (double)most), MOE_MAX_CONTEXT);
     request->ignore_eos |= request->forced != NULL;
-    if (!moe_engine_check_ready(engine, !request->ignore_eos && request->max_tokens > 0, error))
-        return false;
-    return prepare_sampling(generation, error) && prepare_tracker(generation, error) &&
+    return moe_engine_check_ready(engine, !request->ignore_eos && request->max_tokens > 0, error) &&
+           prepare_sampling(generation, error) && prepare_tracker(generation, error) &&
            (!request->forced || moe_engine_check_tokens(engine, request->forced, most, error));
 }
 
@@ -367,21 +364,21 @@ bool moe_submit(struct moe_generation *const *generations, size_t count, struct 
     return true;
 }
 
-/* ---- Reading one ---- */
+/* ---- Reading its events ---- */
 
-/* For these two, the caller holds the lock. */
+/* The caller of take_token and take_event holds the lock. */
 static void take_token(struct moe_generation *generation)
 {
     size_t index = generation->tokens_read++;
     struct timed_token next = generation->tokens.items[index];
     generation->event =
         (struct moe_event){.kind = MOE_EVENT_TOKEN, .seconds = next.seconds, .token = next.token};
-    if (!generation->wants_logprobs)
+    int count = generation->request.logprob_count;
+    if (count == 0)
         return;
-    int count = generation->event.top_count = generation->top_count;
-    const struct moe_logprob *own = generation->logprobs.items + index * (1 + count);
-    generation->event.logprob = own->logprob;
-    generation->event.top = memcpy(generation->top, own + 1, count * sizeof *own);
+    memcpy(generation->event_logprobs, generation->logprobs.items + index * count,
+           count * sizeof *generation->event_logprobs);
+    set_logprobs(&generation->event, generation->event_logprobs, count);
 }
 
 static const struct moe_event *take_event(struct moe_generation *generation)
@@ -400,14 +397,10 @@ static const struct moe_event *take_event(struct moe_generation *generation)
 }
 
 /* The end of a generation that was never submitted. A wait for its real end would never return. */
-static const struct moe_event *never_submitted(void)
-{
-    static const struct moe_error error = {.usage = true,
-                                           .message = "the generation has not been submitted"};
-    static const struct moe_event end = {
-        .kind = MOE_EVENT_END, .finish = MOE_FINISH_FAILED, .error = &error};
-    return &end;
-}
+static const struct moe_error not_submitted = {.usage = true,
+                                               .message = "the generation has not been submitted"};
+static const struct moe_event never_submitted = {
+    .kind = MOE_EVENT_END, .finish = MOE_FINISH_FAILED, .error = &not_submitted};
 
 const struct moe_event *moe_next_event(struct moe_generation *generation, double seconds)
 {
@@ -416,7 +409,7 @@ const struct moe_event *moe_next_event(struct moe_generation *generation, double
         moe_timespec_of(moe_nanoseconds() + (int64_t)(1e9 * fmin(fmax(seconds, 0), longest)));
     pthread_mutex_lock(&generation->lock);
     const struct moe_event *event =
-        generation->submitted ? take_event(generation) : never_submitted();
+        generation->submitted ? take_event(generation) : &never_submitted;
     for (int status = 0; !event && status == 0; event = take_event(generation))
         status = pthread_cond_clockwait(&generation->news, &generation->lock, CLOCK_MONOTONIC,
                                         &deadline);
@@ -431,7 +424,7 @@ const struct moe_event *moe_await_end(struct moe_generation *generation)
     while (generation->submitted && !generation->end.finish)
         pthread_cond_wait(&generation->news, &generation->lock);
     generation->awaits_only_end = false;
-    const struct moe_event *end = generation->submitted ? &generation->end : never_submitted();
+    const struct moe_event *end = generation->submitted ? &generation->end : &never_submitted;
     pthread_mutex_unlock(&generation->lock);
     return end;
 }
