@@ -182,7 +182,6 @@ libmoe_a_SOURCES = \
 	src/loader/shards.c \
 	src/model/find_graph.c \
 	src/model/find_graph.h \
-	src/model/grammar.h \
 	src/model/model.c \
 	src/model/model.h \
 	src/model/prepare_text.c \

@@ -66,14 +66,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="gets model.gguf and reference.npz")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--splitter", default="smollm")
+    parser.add_argument("--pretokenizer", default="smollm")
     options = parser.parse_args()
     torch.set_grad_enabled(False)
 
     dense: Any = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
     tokenizer: Any = AutoTokenizer.from_pretrained(options.model)
     vocabulary = gguf_export.Vocabulary(
-        tokenizer.backend_tokenizer, options.splitter, tokenizer.eos_token, tokenizer.chat_template
+        tokenizer.backend_tokenizer,
+        options.pretokenizer,
+        tokenizer.eos_token,
+        tokenizer.chat_template,
     )
     options.folder.mkdir(parents=True, exist_ok=True)
     gguf_export.write(options.folder / "model.gguf", rewrite(dense), vocabulary)

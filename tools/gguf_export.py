@@ -89,7 +89,7 @@ class Vocabulary:
     """A byte-level BPE tokenizer, and what GGUF records beside it."""
 
     tokenizer: Tokenizer
-    splitter: str = "gpt-2"
+    pretokenizer: str = "gpt-2"
     eos: str = END_OF_TEXT
     chat_template: str | None = None
     bos: str = END_OF_TEXT
@@ -218,7 +218,7 @@ def add_vocabulary(writer: gguf.GGUFWriter, vocabulary: Vocabulary) -> None:
     tokens = sorted(ids, key=ids.__getitem__)
     special = {token["content"] for token in saved["added_tokens"]}
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(vocabulary.splitter)
+    writer.add_tokenizer_pre(vocabulary.pretokenizer)
     writer.add_token_list(tokens)
     writer.add_token_types(
         [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]

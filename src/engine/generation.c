@@ -279,8 +279,8 @@ static bool prepare_tracker(struct moe_generation *generation, struct moe_error 
         return moe_fail(error, "stop strings need a vocabulary, and that of %s cannot be read",
                         model->info.path);
     const struct moe_tracker_setup setup = {
-        .parser = moe_unchecked_parser_new(model, conversation, &request->sequence.tokens,
-                                           request->sampler, error),
+        .parser = moe_model_parser(model, conversation, &request->sequence.tokens, request->sampler,
+                                   true, error),
         .vocab = model->vocab,
         .syntax = &model->syntax,
         .reasoning_budget = generation->reasoning_budget,

@@ -68,19 +68,17 @@ bool moe_begins_in_reasoning(const struct moe_model *model,
 struct moe_model *moe_model_open_tensors(const struct moe_model_options *options,
                                          struct moe_error *error);
 
-/* As moe_parser_new, but no schema types or checks a value: that is too slow for the engine's
- * thread. */
-struct moe_parser *moe_unchecked_parser_new(const struct moe_model *model,
-                                            const struct moe_conversation *conversation,
-                                            const struct moe_tokens *prompt,
-                                            const struct moe_sampler *sampler,
-                                            struct moe_error *error);
+/* As moe_parser_new. With `only_follows`, no schema types or checks a value, which would be too
+ * slow for the engine's thread. */
+struct moe_parser *moe_model_parser(const struct moe_model *model,
+                                    const struct moe_conversation *conversation,
+                                    const struct moe_tokens *prompt,
+                                    const struct moe_sampler *sampler, bool only_follows,
+                                    struct moe_error *error);
 
-/* Whether the model's graph and its file both have an MTP head. */
-bool moe_model_has_head(const struct moe_model *model);
-
-/* Checks the MTP head, as an engine does when it starts. Passes if there is no head. */
-bool moe_model_check_head(const struct moe_model *model, struct moe_error *error);
-
-/* Reads just the vocabulary of a GGUF file; NULL is the demo model. */
-struct moe_vocab *moe_vocab_open(const char *path, struct moe_error *error);
+/* As moe_grammar_new, with `schema`, from moe_json_parse or NULL, in place of the constraint's. */
+struct moe_grammar *moe_grammar_of(struct moe_model *model,
+                                   const struct moe_conversation *conversation,
+                                   const struct moe_tokens *prompt, json_t *schema,
+                                   const struct moe_constraint *constraint,
+                                   struct moe_error *error);

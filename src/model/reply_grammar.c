@@ -1,9 +1,7 @@
 /* Compiles the grammar that holds a model's reply to a schema, or to tool calls. */
-#include "model/grammar.h"
-
+#include "text/grammar/reply_grammar.h"
 #include "model/model.h"
 #include "text/chat/parser.h"
-#include "text/grammar/reply_grammar.h"
 #include "text/grammar/xgrammar.h"
 #include "text/schema/schema.h"
 

@@ -37,11 +37,11 @@ bool moe_sampler_bar_calls(struct moe_sampler *sampler, const struct moe_model *
                                   error);
 }
 
-static struct moe_parser *open_parser(const struct moe_model *model,
-                                      const struct moe_conversation *conversation,
-                                      const struct moe_tokens *prompt,
-                                      const struct moe_sampler *sampler, bool only_follows,
-                                      struct moe_error *error)
+struct moe_parser *moe_model_parser(const struct moe_model *model,
+                                    const struct moe_conversation *conversation,
+                                    const struct moe_tokens *prompt,
+                                    const struct moe_sampler *sampler, bool only_follows,
+                                    struct moe_error *error)
 {
     struct moe_parser_setup setup = {.stops = moe_sampler_stops(sampler),
                                      .checks = moe_sampler_checks(sampler),
@@ -69,14 +69,5 @@ struct moe_parser *moe_parser_new(const struct moe_model *model,
                                   const struct moe_tokens *prompt,
                                   const struct moe_sampler *sampler, struct moe_error *error)
 {
-    return open_parser(model, conversation, prompt, sampler, false, error);
-}
-
-struct moe_parser *moe_unchecked_parser_new(const struct moe_model *model,
-                                            const struct moe_conversation *conversation,
-                                            const struct moe_tokens *prompt,
-                                            const struct moe_sampler *sampler,
-                                            struct moe_error *error)
-{
-    return open_parser(model, conversation, prompt, sampler, true, error);
+    return moe_model_parser(model, conversation, prompt, sampler, false, error);
 }

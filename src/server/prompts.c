@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "model/grammar.h"
 #include "model/model.h"
 #include "text/chat/conversation.h"
 
