@@ -78,6 +78,7 @@ def build_example(name, prefix, tmp_path):
     return example
 
 
+@pytest.mark.slow
 def test_the_parallel_example_gives_each_text_the_reply_that_it_gets_alone(prefix, tmp_path):
     texts = ["She was", "It is a truth", "She was"]
     result = succeed(*texts, program=build_example("parallel", prefix, tmp_path), cwd=tmp_path)

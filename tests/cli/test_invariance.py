@@ -34,6 +34,7 @@ def check(name, *arguments, count=None):
     assert_same_bits(logits(MODELS[name], *arguments, ids=IDS[:count]), baseline(name)[:count])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("batch", [1, 7, 16, 512])
 def test_batch_size_policy_workers_and_overlap(batch, policy):

@@ -54,6 +54,7 @@ def check(path, *flags):
     assert succeed("graph", "check", "-m", path, *flags).stderr == ""
 
 
+@pytest.mark.slow
 def test_every_fixture_opens(tmp_path):
     for path in FIXTURES.rglob("*.gguf"):
         is_seeded = path.parent.name == "real_shapes"

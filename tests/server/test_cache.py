@@ -37,6 +37,7 @@ def test_a_seeded_answer_is_the_same_alone_among_eight_and_cached(model):
     assert all(computed <= PAGE for _, computed in cached)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["qwen3moe", "gpt-oss", "gemma4", "qwen35moe", "granitehybrid"])
 def test_a_next_turn_a_retry_and_an_edit_compute_little(name, tmp_path):
     model = lengthened(architecture(name)).write(tmp_path / "m.gguf")

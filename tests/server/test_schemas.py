@@ -213,6 +213,7 @@ def test_a_call_in_a_namespace_comes_back_under_its_own_name(server):
     assert (item["namespace"], item["name"]) == ("maps", "find")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "syntax", [it for it in SYNTAXES["calls"] if "form" in it], ids=lambda it: "".join(it["when"])
 )
