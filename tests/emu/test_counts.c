@@ -86,7 +86,7 @@ TEST(a_layer_of_qwen2moe_has_at_most_seven_kernels_in_a_row)
     check_layers_path(LAYERS);
 }
 
-TEST(so_has_one_of_qwen3moe)
+TEST(a_layer_of_qwen3moe_has_at_most_seven_kernels_in_a_row)
 {
     model_path = FIXTURES "/architectures/qwen3moe.gguf";
     check_layers_path(2);
@@ -224,7 +224,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_decode_step_is_one_graph_and_brings_back_no_logits),
         cmocka_unit_test(a_layer_of_qwen2moe_has_at_most_seven_kernels_in_a_row),
-        cmocka_unit_test(so_has_one_of_qwen3moe),
+        cmocka_unit_test(a_layer_of_qwen3moe_has_at_most_seven_kernels_in_a_row),
         cmocka_unit_test(the_shared_expert_forks_unless_overlap_is_off),
         cmocka_unit_test(each_plan_is_captured_once_and_serves_a_short_chunk),
         cmocka_unit_test(without_fusion_each_stage_launches_its_own_kernels),

@@ -2,8 +2,7 @@
  * device.
  */
 #include "engine/engine.h"
-#include "runtime/system/probe.h"
-#include "tests/support/testing.h"
+#include "tests/support/gpu.h"
 
 enum { PROMPT = 37, DECODED = 3, COUNT = PROMPT + DECODED, MOST_VOCABULARY = 2048 };
 
@@ -214,10 +213,6 @@ int main(int argc, char **argv)
         MODEL_TEST(an_interrupted_request_leaves_the_session_usable),
         MODEL_TEST(tokens_are_counted_by_expert),
     };
-    struct moe_machine machine;
-    if (!moe_probe_machine(&machine, 1, &failure))
-        return 1;
-    return machine.gpus.items->free_bytes
-               ? run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL)
-               : skip_all(machine.gpus.items->name);
+    require_gpu();
+    return run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL);
 }

@@ -5,8 +5,8 @@
 #include <starpu.h>
 
 #include "engine/engine.h"
-#include "runtime/system/probe.h"
 #include "tests/support/budget.h"
+#include "tests/support/gpu.h"
 
 enum { VOCABULARY = 301, PROMPT = 40, STEPS = 2000, TURN = 20 };
 enum { WINDOW = 10, STALLED_WINDOW = 500 }; /* in turns */
@@ -173,7 +173,7 @@ static void decode_window(int *turn)
     struct moe_cache_counts sum = {0};
     for (int i = 0; i < WINDOW || sum.uploaded_bytes < output_bytes || sum.hits == 0; i++) {
         if (i == STALLED_WINDOW)
-            fail_msg("warming has stalled at %zu bytes", (size_t)sum.uploaded_bytes);
+            fail_msg("prefetching has stalled at %zu bytes", (size_t)sum.uploaded_bytes);
         decode_turn((*turn)++);
         struct moe_cache_counts counts =
             moe_engine_take_cache_counts(moe_session_engine(session), MOE_DECODE);
@@ -210,10 +210,6 @@ int main(int argc, char **argv)
         MODEL_TEST(a_request_that_fails_among_uploads_leaves_the_cache_true),
         MODEL_TEST(decode_under_constant_eviction_neither_leaks_nor_stalls),
     };
-    struct moe_machine machine;
-    if (!moe_probe_machine(&machine, 1, &failure))
-        return 1;
-    return machine.gpus.items->free_bytes
-               ? run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL)
-               : skip_all(machine.gpus.items->name);
+    require_gpu();
+    return run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL);
 }
