@@ -32,8 +32,11 @@ static struct emu_counts open_session(struct moe_session_options options, int la
 {
     char setting[32];
     snprintf(setting, sizeof setting, "layers=%d", layers);
-    model = moe_model_open(
-        &(struct moe_model_options){model_path, NULL, (const char *[]){setting}, 1}, &failure);
+    model = moe_model_open(&(struct moe_model_options){.path = model_path,
+                                                       .graph = NULL,
+                                                       .settings = (const char *[]){setting},
+                                                       .setting_count = 1},
+                           &failure);
     assert_ok(model, failure);
     options.whole_layers = false;
     session = moe_session_open(model, &options, &failure);
@@ -176,7 +179,7 @@ static size_t count_bytes_for_sampling(int top_k)
 {
     struct moe_session_options options = usual();
     struct moe_sampling sampling = {.top_k = top_k, .top_p = 1, .temperature = 1};
-    model = moe_model_open(&(struct moe_model_options){TINY_MODEL}, &failure);
+    model = moe_model_open(&(struct moe_model_options){.path = TINY_MODEL}, &failure);
     struct moe_engine *engine = model ? moe_engine_new(model, &options, &failure) : NULL;
     assert_ok(engine && moe_engine_start(engine, &failure), failure);
     struct moe_sampler *sampler =

@@ -19,12 +19,12 @@ static struct {
     enum side held;
     int begun[SIDES], ended[SIDES];
     bool stuck;
-} parts = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+} parts = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
 /* The held side must begin first, and then run last. */
 static void begin_part(enum side side)
 {
-    struct timespec limit = {time(NULL) + SECONDS_FOR_A_DEADLOCK};
+    struct timespec limit = {.tv_sec = time(NULL) + SECONDS_FOR_A_DEADLOCK};
     pthread_mutex_lock(&parts.lock);
     int number = ++parts.begun[side];
     pthread_cond_broadcast(&parts.changed);
@@ -50,7 +50,7 @@ static struct {
 /* The first chunk's experts on the CPU wait until the GPU has begun the second chunk. */
 static void order_chunks(const struct moe_call *call, enum side side)
 {
-    struct timespec limit = {time(NULL) + SECONDS_FOR_A_DEADLOCK};
+    struct timespec limit = {.tv_sec = time(NULL) + SECONDS_FOR_A_DEADLOCK};
     bool is_first = moe_buffer_set_batch(call->set)->rows[0].position == 0;
     bool waits = is_first && side == CPU && call->part.kind == MOE_OWN_EXPERTS;
     pthread_mutex_lock(&parts.lock);
@@ -125,10 +125,11 @@ static bool keep_row(const float *row, size_t index, void *user, struct moe_erro
 static void evaluate(struct moe_session_options options, int stride, struct logits *kept)
 {
     struct moe_error error;
-    struct moe_model *model = moe_model_open(&(struct moe_model_options){TINY_MODEL}, &error);
+    struct moe_model *model =
+        moe_model_open(&(struct moe_model_options){.path = TINY_MODEL}, &error);
     assert_ok(model, error);
     options.whole_layers = false;
-    *kept = (struct logits){moe_model_info(model)->vocabulary};
+    *kept = (struct logits){.width = moe_model_info(model)->vocabulary};
     assert_in_range(kept->width, 1, VOCABULARY_ROOM);
     options.context = STEPS;
     options.batch_size = 8;
@@ -143,7 +144,11 @@ static void evaluate(struct moe_session_options options, int stride, struct logi
     for (int i = 0; i < STEPS; i++)
         tokens[i] = 40 + 7 * i;
     for (int i = 0; i < STEPS; i += stride) {
-        struct moe_request request = {tokens + i, stride, 1, .on_logits = keep_row, .user = kept};
+        struct moe_request request = {.tokens = tokens + i,
+                                      .count = stride,
+                                      .logit_count = 1,
+                                      .on_logits = keep_row,
+                                      .user = kept};
         assert_ok(moe_evaluate(session, &request, &error), error);
     }
     moe_session_close(session);

@@ -23,7 +23,7 @@ static void open_model(const char *path)
     static const char words[] =
         "It was a long time before any of the family could think of the matter with composure, and "
         "when at last her sister spoke of it again, she said only that they had all been mistaken.";
-    model = moe_model_open(&(struct moe_model_options){path, GRAPH}, &failure);
+    model = moe_model_open(&(struct moe_model_options){.path = path, .graph = GRAPH}, &failure);
     const struct moe_vocab *vocab = model ? moe_model_vocab(model, &failure) : NULL;
     assert_ok(vocab, failure);
     assert_ok(moe_encode(vocab, &(struct moe_span){words, strlen(words)}, 1, &text, &failure),
@@ -74,8 +74,12 @@ static void evaluate(float *logits)
 {
     for (size_t at = 0, count = PROMPT; at < COUNT; at += count, count = 1) {
         int32_t best;
-        struct moe_request request = {
-            text.ids + at, count, count, keep_row, logits + at * vocabulary(), &best};
+        struct moe_request request = {.tokens = text.ids + at,
+                                      .count = count,
+                                      .logit_count = count,
+                                      .on_logits = keep_row,
+                                      .user = logits + at * vocabulary(),
+                                      .best = &best};
         assert_ok(moe_evaluate(session, &request, &failure), failure);
         const float *last = logits + (at + count - 1) * vocabulary();
         assert_int_equal(best, moe_index_of_largest(last, (int)vocabulary()));
@@ -160,7 +164,8 @@ TEST(the_best_token_needs_no_logits)
             int32_t best;
             moe_rewind(session, 0);
             assert_ok(moe_evaluate(session, &(struct moe_request){text.ids, 1}, &failure), failure);
-            struct moe_request request = {text.ids + 1, count, 1, .best = &best};
+            struct moe_request request = {
+                .tokens = text.ids + 1, .count = count, .logit_count = 1, .best = &best};
             assert_ok(moe_evaluate(session, &request, &failure), failure);
             assert_int_equal(
                 best, moe_index_of_largest(logits + count * vocabulary(), (int)vocabulary()));

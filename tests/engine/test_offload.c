@@ -23,7 +23,8 @@ static int open_model(void **state)
     (void)state;
     for (int i = 0; i < PROMPT; i++)
         ids[i] = (i * 97 + 11) % VOCABULARY;
-    model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &failure);
+    model =
+        moe_model_open(&(struct moe_model_options){.path = TINY_MODEL, .graph = GRAPH}, &failure);
     return !model;
 }
 
@@ -44,7 +45,11 @@ static struct moe_session_options usual(enum moe_device device)
     options.context = PROMPT;
     options.batch_size = 8;
     options.all_logits = true;
-    options.speeds = (struct moe_speeds){1e12, 1e7, 1e12, 1e14, 1e12};
+    options.speeds = (struct moe_speeds){.cpu_bytes = 1e12,
+                                         .cpu_multiply_adds = 1e7,
+                                         .gpu_bytes = 1e12,
+                                         .gpu_multiply_adds = 1e14,
+                                         .bus_bytes = 1e12};
     return options;
 }
 
@@ -70,7 +75,11 @@ static void evaluate(all_logits logits)
 {
     moe_rewind(session, 0);
     for (size_t at = 0, count = PROMPT - 10; at < PROMPT; at += count, count = 1) {
-        struct moe_request request = {ids + at, count, count, keep_row, logits[at]};
+        struct moe_request request = {.tokens = ids + at,
+                                      .count = count,
+                                      .logit_count = count,
+                                      .on_logits = keep_row,
+                                      .user = logits[at]};
         assert_ok(moe_evaluate(session, &request, &failure), failure);
     }
 }
@@ -124,7 +133,10 @@ TEST(a_request_that_fails_among_uploads_leaves_the_cache_true)
     open_session(options, 5);
     for (int i = 0; i < 4; i++) {
         moe_rewind(session, 0);
-        struct moe_request request = {ids + i, PROMPT - i, PROMPT - i, give_up};
+        struct moe_request request = {.tokens = ids + i,
+                                      .count = PROMPT - i,
+                                      .logit_count = PROMPT - i,
+                                      .on_logits = give_up};
         assert_false(moe_evaluate(session, &request, &failure));
         check_session(*reference);
     }
@@ -159,7 +171,8 @@ static void decode_turn(int turn)
     moe_rewind(session, 0);
     for (int step = 0; step < TURN; step++) {
         int32_t best;
-        struct moe_request request = {&ids[turn % PROMPT], 1, 1, .best = &best};
+        struct moe_request request = {
+            .tokens = &ids[turn % PROMPT], .count = 1, .logit_count = 1, .best = &best};
         assert_ok(moe_evaluate(session, &request, &failure), failure);
     }
 }

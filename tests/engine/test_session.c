@@ -33,11 +33,15 @@ static int open_session(const char *path, const char *graph)
                                                 .workers = 2,
                                                 .overlap = true,
                                                 .all_logits = true};
-    model = moe_model_open(&(struct moe_model_options){path, graph}, &failure);
+    model = moe_model_open(&(struct moe_model_options){.path = path, .graph = graph}, &failure);
     session = model ? moe_session_open(model, &options, &failure) : NULL;
-    return !session ||
-           !moe_evaluate(session, &(struct moe_request){tokens, COUNT, COUNT, keep_row, expected},
-                         &failure);
+    return !session || !moe_evaluate(session,
+                                     &(struct moe_request){.tokens = tokens,
+                                                           .count = COUNT,
+                                                           .logit_count = COUNT,
+                                                           .on_logits = keep_row,
+                                                           .user = expected},
+                                     &failure);
 }
 
 static int open_plain(void **state)
@@ -72,8 +76,11 @@ static void check_from(size_t first, size_t output_count)
 {
     static float actual[COUNT][VOCABULARY];
     memset(actual, 0, sizeof actual);
-    const struct moe_request request = {tokens + first, COUNT - first, output_count, keep_row,
-                                        actual[first]};
+    const struct moe_request request = {.tokens = tokens + first,
+                                        .count = COUNT - first,
+                                        .logit_count = output_count,
+                                        .on_logits = keep_row,
+                                        .user = actual[first]};
     assert_ok(moe_evaluate(session, &request, &failure), failure);
     assert_memory_equal(actual[COUNT - output_count], expected[COUNT - output_count],
                         output_count * sizeof actual[0]);
@@ -248,7 +255,8 @@ TEST(ten_thousand_decode_steps_leave_the_heap_flat)
     for (int step = 0; step < 10000; step++) {
         int32_t best;
         moe_rewind(session, step % 16);
-        struct moe_request request = {tokens + step % COUNT, 1, 1, .best = &best};
+        struct moe_request request = {
+            .tokens = tokens + step % COUNT, .count = 1, .logit_count = 1, .best = &best};
         assert_ok(moe_evaluate(session, &request, &failure), failure);
         heap = step == 500 ? mallinfo2().uordblks : heap;
     }

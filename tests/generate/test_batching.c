@@ -1,7 +1,9 @@
 /* Which rows go in the next batch. */
 #include "tests/support/requests.h"
 
-static const struct moe_batch_room chunk = {MOE_PREFILL, 100, 4}, step = {MOE_DECODE, 16, 16, 1};
+static const struct moe_batch_room chunk = {.phase = MOE_PREFILL, .rows = 100, .outputs = 4},
+                                   step = {
+                                       .phase = MOE_DECODE, .rows = 16, .outputs = 16, .groups = 1};
 
 static const char *choose(struct moe_batch_room room)
 {

@@ -4,7 +4,9 @@
 static const char *begin(enum moe_phase phase)
 {
     moe_queue_admit(&queue);
-    moe_queue_schedule(&queue, (struct moe_batch_room){phase, 512, 16, 1}, &scheduled);
+    moe_queue_schedule(
+        &queue, (struct moe_batch_room){.phase = phase, .rows = 512, .outputs = 16, .groups = 1},
+        &scheduled);
     return scheduled_text();
 }
 

@@ -3,12 +3,17 @@
 #include "tests/support/requests.h"
 
 /* Each row reads an eighth of the experts, so a second one costs over half as much again. */
-static const struct moe_step_work work = {1, 16, 0.125, 0.01};
+static const struct moe_step_work work = {
+    .dense = 1, .experts = 16, .chosen_share = 0.125, .each_row = 0.01};
 
 static struct moe_speculator speculator(void)
 {
-    return (struct moe_speculator){true, false, MOE_AUTO, LONGEST,
-                                   moe_step_cost_for(work, (struct moe_step_work){0.3})};
+    return (struct moe_speculator){
+        .ngrams = true,
+        .head = false,
+        .length = MOE_AUTO,
+        .context = LONGEST,
+        .cost = moe_step_cost_for(work, (struct moe_step_work){.dense = 0.3})};
 }
 
 static void add_token(struct moe_request_state *request, int32_t token)
@@ -53,7 +58,7 @@ static void a_draft_continues_the_longest_match(void **state)
 {
     (void)state;
     int32_t ids[] = {1, 2, 3, 4, 5, 9, 3, 6, 2, 3}, draft[9];
-    const struct moe_tokens tokens = {ids, MOE_COUNT(ids)};
+    const struct moe_tokens tokens = {.ids = ids, .count = MOE_COUNT(ids)};
     struct moe_ngram ngram = {0};
     moe_ngram_follow(&ngram, &tokens);
     assert_int_equal(ngram.length, 2);
@@ -70,8 +75,10 @@ static void guesses_are_scored_without_being_drafted(void **state)
         int pair = i / 3; /* each is followed by a token that is new */
         right[i] = i % 3 == 2 ? 100 + i : i % 3;
         wrong[i] = i % 3 == 0 ? 0 : 100 + 2 * pair + i % 3;
-        moe_ngram_follow(&of_right, &(struct moe_tokens){right, moe_min(i + 1, 58)});
-        moe_ngram_follow(&of_wrong, &(struct moe_tokens){wrong, moe_min(i + 1, 58)});
+        moe_ngram_follow(&of_right,
+                         &(struct moe_tokens){.ids = right, .count = moe_min(i + 1, 58)});
+        moe_ngram_follow(&of_wrong,
+                         &(struct moe_tokens){.ids = wrong, .count = moe_min(i + 1, 58)});
     }
     assert_true(of_right.length == 1 && moe_ngram_chance(&of_right, 0) > 0.75);
     assert_true(of_wrong.length == 1 && moe_ngram_chance(&of_wrong, 0) < 0.05);

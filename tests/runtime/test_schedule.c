@@ -42,9 +42,14 @@ static bool experts_meet(struct trial trial)
 {
     struct moe_error error;
     struct moe_model *model =
-        moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
+        moe_model_open(&(struct moe_model_options){.path = TINY_MODEL, .graph = GRAPH}, &error);
     assert_ok(model, error);
-    const struct moe_session_options options = {8, 1, trial.depth, 2, "lws", trial.overlap};
+    const struct moe_session_options options = {.context = 8,
+                                                .batch_size = 1,
+                                                .pipeline_depth = trial.depth,
+                                                .workers = 2,
+                                                .policy = "lws",
+                                                .overlap = trial.overlap};
     struct moe_session *session = moe_session_open(model, &options, &error);
     assert_ok(session, error);
     struct moe_kernels *kernels =
@@ -98,7 +103,9 @@ static void check_abandoning(struct moe_teams *teams, int members)
     struct moe_team *team =
         moe_team_begin(teams, 0, (struct moe_team_stage){.abandoned = &abandoned});
     team->workers = members;
-    team->parallel_for(team, &(struct moe_loop){100, 1e9, abandon, &visits});
+    team->parallel_for(
+        team,
+        &(struct moe_loop){.tiles = 100, .nanoseconds = 1e9, .run = abandon, .context = &visits});
     assert_in_range(visits, 1, members);
 }
 
@@ -108,9 +115,10 @@ TEST(helpers_join_in_and_every_tile_runs_once_unless_abandoned)
     enum { WORKERS = 4, MOST_TILES = 200 };
     struct moe_error error;
     struct moe_model *model =
-        moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
+        moe_model_open(&(struct moe_model_options){.path = TINY_MODEL, .graph = GRAPH}, &error);
     assert_ok(model, error);
-    const struct moe_session_options options = {8, 1, 1, WORKERS, "lws"};
+    const struct moe_session_options options = {
+        .context = 8, .batch_size = 1, .pipeline_depth = 1, .workers = WORKERS, .policy = "lws"};
     struct moe_session *session = moe_session_open(model, &options, &error);
     assert_ok(session, error);
     moe_runtime_wake(moe_session_engine(session)->runtime);
@@ -122,7 +130,9 @@ TEST(helpers_join_in_and_every_tile_runs_once_unless_abandoned)
             moe_team_begin(moe_session_engine(session)->runtime->teams, 0,
                            (struct moe_team_stage){.may_linger = tiles % 50 < 25});
         team->workers = WORKERS - 1;
-        team->parallel_for(team, &(struct moe_loop){tiles, 1e9, count_visit, visits});
+        team->parallel_for(
+            team, &(struct moe_loop){
+                      .tiles = tiles, .nanoseconds = 1e9, .run = count_visit, .context = visits});
         for (int tile = 0; tile < MOST_TILES; tile++)
             assert_int_equal(visits[tile], tile < tiles);
     }

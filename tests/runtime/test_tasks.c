@@ -68,7 +68,12 @@ TEST(a_batch_takes_the_smallest_plan_that_holds_it)
 {
     const struct {
         int count, length, plan_rows;
-    } cases[] = {{1, 1, 1}, {2, 1, 8}, {8, 1, 8}, {9, 1, 16}, {1, 32, 32}, {1, 33, CHUNK}};
+    } cases[] = {{.count = 1, .length = 1, .plan_rows = 1},
+                 {.count = 2, .length = 1, .plan_rows = 8},
+                 {.count = 8, .length = 1, .plan_rows = 8},
+                 {.count = 9, .length = 1, .plan_rows = 16},
+                 {.count = 1, .length = 32, .plan_rows = 32},
+                 {.count = 1, .length = 33, .plan_rows = CHUNK}};
     for (int i = 0; i < MOE_COUNT(cases); i++) {
         run(cpu_options(1), 16, cases[i].count, cases[i].length);
         assert_int_equal(seen.plan_rows, cases[i].plan_rows);

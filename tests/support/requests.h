@@ -10,12 +10,15 @@ static struct moe_arena arena;
 static struct moe_queue queue;
 static struct moe_request_state requests[MOST_REQUESTS];
 static struct moe_scheduled_segment segments[MOST_REQUESTS];
-static struct moe_scheduled_batch scheduled = {segments};
+static struct moe_scheduled_batch scheduled = {.segments = segments};
 static struct moe_error failure;
 
 static inline void open_queue(int pages, int parallel)
 {
-    struct moe_state_demand demand = {{[MOE_PAGED] = true}, 0, pages * MOE_PAGE_SIZE, parallel};
+    struct moe_state_demand demand = {.kinds = {[MOE_PAGED] = true},
+                                      .window = 0,
+                                      .context = pages * MOE_PAGE_SIZE,
+                                      .sequences = parallel};
     assert_ok(
         moe_queue_init(&queue, moe_state_layout_for(demand), parallel, true, &arena, &failure),
         failure);
@@ -34,7 +37,7 @@ static inline int close_queue(void **state)
 static inline struct moe_request_state *arrive(int text, int prompt, int max_tokens)
 {
     struct moe_request_state *request = &requests[queue.arrivals];
-    *request = (struct moe_request_state){.first_logits = prompt - 1, max_tokens};
+    *request = (struct moe_request_state){.first_logits = prompt - 1, .max_tokens = max_tokens};
     assert_ok(moe_sequence_init(&request->sequence, LONGEST, &failure), failure);
     for (int i = 0; i < prompt; i++)
         assert_ok(moe_tokens_add(&request->sequence.tokens, text * LONGEST + i, &failure), failure);

@@ -24,7 +24,7 @@ static inline void start_engine(struct moe_session_options options, int parallel
     struct moe_error error;
     before_task = hook;
     made_up_time = MILLISECOND;
-    model = moe_model_open(&(struct moe_model_options){TINY_MODEL, GRAPH}, &error);
+    model = moe_model_open(&(struct moe_model_options){.path = TINY_MODEL, .graph = GRAPH}, &error);
     assert_ok(model, error);
     assert_ok(engine = moe_engine_new(model, &options, &error), error);
     moe_engine_set_parallel(engine, parallel);
