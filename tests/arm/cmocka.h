@@ -33,6 +33,7 @@ fail_at(const char *file, int line, const char *format, ...)
 #define assert_false(condition) assert_true(!(condition))
 #define assert_null(pointer) assert_true((pointer) == NULL)
 #define assert_int_equal(a, b) assert_true((long long)(a) == (long long)(b))
+#define assert_in_range(value, least, most) assert_true((least) <= (value) && (value) <= (most))
 #define assert_memory_equal(a, b, bytes) assert_true(memcmp(a, b, bytes) == 0)
 
 /* The emulated processor is chosen to have what a test needs. */
