@@ -105,6 +105,7 @@ libmoe_a_SOURCES = \
 	src/base/tally_layout.h \
 	src/base/timing.h \
 	src/base/utf8.c \
+	src/base/utf8.h \
 	src/base/yaml_load.c \
 	src/base/yaml_tree.c \
 	src/base/yaml_tree.h \

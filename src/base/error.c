@@ -1,5 +1,5 @@
 #include "base/error.h"
-#include "base/span.h"
+#include "base/utf8.h"
 
 #include <stdarg.h>
 #include <stdatomic.h>

@@ -3,11 +3,8 @@
 
 #include <string.h>
 
+#include "base/utf8.h"
 #include "moe_sched.h"
-
-/* The bytes of the UTF-8 character that `text` starts with: 0 if it needs more than `length`, which
- * is at least 1, and -1 if it is no character. */
-int moe_utf8_length(const char *text, size_t length);
 
 /* In any locale. */
 static inline bool moe_is_space(char byte)

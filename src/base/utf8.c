@@ -1,4 +1,4 @@
-#include "base/span.h"
+#include "base/utf8.h"
 
 int moe_utf8_length(const char *text, size_t length)
 {

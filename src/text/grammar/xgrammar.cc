@@ -8,7 +8,7 @@
 
 extern "C" {
 #include "base/error.h"
-#include "base/span.h"
+#include "base/utf8.h"
 }
 
 namespace
