@@ -53,8 +53,9 @@ struct moe_config {
 
     struct moe_settings settings; /* with every auto resolved, but for the speculation's */
     bool batch_is_auto;
-    int longest;    /* the most tokens in one sequence */
-    int numa_nodes; /* over which the weights and their tiles are cut */
+    bool outgrows_first_gpu; /* so the placement would look at any others */
+    int longest;             /* the most tokens in one sequence */
+    int numa_nodes;          /* over which the weights and their tiles are cut */
     int ranks, rank_layers[MOE_MAX_RANKS];
     const char *why_off[MOE_FEATURES]; /* NULL for a feature that is on */
 

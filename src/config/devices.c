@@ -188,6 +188,7 @@ static bool choose_on_gpus(struct moe_config *config, struct candidate *best,
         *best = enlarged(config, *best, MOST_WHOLE_BATCH);
         return true;
     }
+    config->outgrows_first_gpu = true;
     if (!share_with_cpu(config, best, error))
         return false;
     warn_of_sharing(config, &best->placement);

@@ -19,7 +19,7 @@ static struct moe_config *resolve_here(const struct moe_model *model,
     if (model->cluster)
         machine.ranks = model->cluster->ranks;
     struct moe_config *config = moe_resolve(settings, model, &machine, error);
-    if (machine.gpus.is_cut_short && (!config || moe_uses_cpu(config))) {
+    if (machine.gpus.is_cut_short && (!config || config->outgrows_first_gpu)) {
         moe_config_free(config);
         moe_probe_gpus(&machine, MOE_MAX_GPUS);
         config = moe_resolve(settings, model, &machine, error);

@@ -77,3 +77,9 @@ def test_the_program_needs_no_library_of_cudas():
     libraries = subprocess.check_output(["ldd", PROGRAM], text=True)
     assert "libstarpu" in libraries
     assert not re.search(r"libcu(da|blas|sparse|solver)|libnv", libraries)
+
+
+def test_a_second_gpu_is_used_though_a_smaller_batch_would_fit_the_first():
+    result = succeed("info", "--gpu-memory", "6M", "-c", 512, **emulated(gpus=2))
+    assert "GPU 1" in result.stdout
+    assert "warning" not in result.stderr
