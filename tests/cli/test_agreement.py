@@ -5,9 +5,9 @@ import functools
 import numpy as np
 import pytest
 from oracle import Oracle, routed_logits
-from program import architecture, assert_agrees
+from program import LIMITS, architecture, assert_agrees
 
-LIMIT = 0.003
+LIMIT = LIMITS["f32"]
 GEMMA = architecture("gemma4")
 
 

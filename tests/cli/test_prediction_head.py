@@ -6,6 +6,7 @@ from gguf_file import Gguf
 from program import (
     FIXTURES,
     KERNEL_SETS,
+    LIMITS,
     ROOT,
     assert_agrees,
     listed,
@@ -19,7 +20,7 @@ from program import (
 from traces import timeline
 
 MODELS = ["glm4moe", "qwen35moe"]
-LIMIT = 0.003
+LIMIT = LIMITS["f32"]
 
 
 def model_file(name):
@@ -157,9 +158,7 @@ def test_a_file_whose_head_was_stripped_runs_without_it(name, tmp_path):
     model.tensors = {key: it for key, it in model.tensors.items() if not key.startswith("blk.2.")}
     path = model.write(tmp_path / "m.gguf")
     assert generate(name, model=path)["tokens"] == reference(name)[1]
-    assert "has no MTP head" in refuse(
-        "run", "-m", path, "--prompt-ids", 1, "--speculate", "mtp"
-    )
+    assert "has no MTP head" in refuse("run", "-m", path, "--prompt-ids", 1, "--speculate", "mtp")
 
 
 @pytest.mark.parametrize(

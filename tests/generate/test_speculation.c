@@ -22,7 +22,7 @@ static void add_token(struct moe_request_state *request, int32_t token)
     request->generated++;
 }
 
-/* A reply that has just repeated so many of its prompt's first tokens. */
+/* A reply that has just repeated the first `repeated` tokens of its prompt. */
 static struct moe_request_state *reply(int text, int repeated, int max_tokens)
 {
     struct moe_request_state *request = arrive(text, 200, max_tokens);
