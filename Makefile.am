@@ -450,7 +450,8 @@ endif
 
 if XGRAMMAR
 noinst_LIBRARIES += libmoe_xgrammar.a
-libmoe_xgrammar_a_CXXFLAGS = -std=c++17 -fPIC -Wall -Wextra $(XGRAMMAR_CFLAGS) $(WERROR)
+libmoe_xgrammar_a_CXXFLAGS = -std=c++17 -fPIC -Wall -Wextra -Wno-missing-field-initializers \
+	$(XGRAMMAR_CFLAGS) $(WERROR)
 libmoe_xgrammar_a_SOURCES = src/text/grammar/xgrammar.cc
 else
 libmoe_a_SOURCES += src/text/grammar/no_xgrammar.c
