@@ -55,7 +55,9 @@ static bool add_bare_calls(struct moe_barring *barring, const json_t *tools,
 {
     const struct moe_yaml *form = barring->syntax->calls.form;
     const char *slot = form ? strstr(form->text, "$name") : NULL;
-    moe_json_each (tool, slot ? tools : NULL) {
+    if (!slot)
+        return true;
+    moe_json_each (tool, tools) {
         const json_t *function = json_object_get(tool, "function");
         const char *text = moe_arena_format(
             arena, error, "%.*s%s%.1s", (int)(slot - form->text), form->text,
