@@ -111,7 +111,8 @@ struct moe_session_options {
     bool fuse;          /* several stages may be one task: a CUDA graph, or a chain in decode */
     bool all_logits;    /* makes room for the logits of every position, not just the last */
     enum moe_routing prefill_routing, decode_routing;
-    /* Computed pages stay in the pool until their room is needed, for prompts that begin alike. */
+    /* Computed pages stay in the pool until their room is needed, for prompts that begin alike. A
+     * session always has this. */
     bool prefix_cache;
     /* Running replies take their steps between the stages of a prompt's chunk. If false, decode
      * rows ride in the prefill batches, oldest first, and fill at most half of one. */
@@ -125,13 +126,6 @@ struct moe_session_options {
     bool expert_cache;     /* false keeps each layer's experts whole, on a GPU or on the CPU */
     bool whole_layers;     /* may stand beside an expert cache, if `speeds` predict faster decode */
     struct moe_speeds speeds;
-    const int32_t *split; /* each rank's share of the layers; NULL follows their memory */
-    int split_count;
-
-    bool profile;         /* times every task */
-    const char *trace;    /* a folder for a trace, or NULL; the text must outlast the engine */
-    double trace_seconds; /* stops tracing about this long after the first batch; 0 for no limit */
-    bool fxt;             /* with a trace, StarPU writes its own there as the engine closes */
 };
 
 struct moe_session_options moe_session_defaults(void);
@@ -152,7 +146,7 @@ void moe_engine_set_parallel(struct moe_engine *engine, int sequences);
 
 /* Where a reply's drafts come from: guesses at its next tokens, which one step checks together.
  * Drafts change no token and no logit. Auto takes both sources, as far as the model has them; it is
- * off on a GPU, with a profile or a trace, and where memory is short. */
+ * off on a GPU and where memory is short. */
 enum moe_speculation {
     MOE_SPECULATE_AUTO,
     MOE_SPECULATE_OFF,

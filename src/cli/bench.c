@@ -179,7 +179,7 @@ static bool parse(struct cli_bench *bench, int argc, char **argv, struct moe_err
     if (bench->schedules + bench->arrival + (parallel != NULL) > 1)
         return moe_fail_usage(error, "give only one of --parallel, --arrival and --schedules");
     if (cli_sweep_varies(&bench->sweep) &&
-        (bench->schedules || bench->arrival || bench->setup.settings.options.trace))
+        (bench->schedules || bench->arrival || bench->setup.settings.trace))
         return moe_fail_usage(error,
                               "an option cannot be a list with --arrival, --schedules or --trace");
     if (bench->arrival && replies)

@@ -96,7 +96,7 @@ static bool time_alone(struct arrival *work, struct moe_error *error)
 {
     struct moe_settings settings = work->bench->setup.settings;
     settings.options.context = work->prompt;
-    settings.options.trace = NULL;
+    settings.trace = NULL;
     bool ok =
         cli_bench_start(work->bench, &settings, error) && time_prompt(work, &work->alone, error);
     return cli_bench_stop(work->bench, ok, error);
@@ -111,7 +111,7 @@ static bool measure(void *user, int way, int repetition, double *figures, struct
     settings.options.context =
         (int)(moe_round_up(work->prompt, MOE_PAGE_SIZE) + moe_round_up(work->reply, MOE_PAGE_SIZE));
     if (ways[way].blocking || repetition + 1 < bench->repetitions)
-        settings.options.trace = NULL;
+        settings.trace = NULL;
     if (ways[way].batch_size)
         settings.options.batch_size = ways[way].batch_size;
     settings.parallel = 2;
@@ -156,7 +156,7 @@ bool cli_bench_arrival(struct cli_bench *bench, struct moe_error *error)
     const struct moe_tokens *prompts = &bench->prompts;
     if (prompts->count > 1 || (prompts->count == 1 && prompts->ids[0] < 2))
         return moe_fail_usage(error, "--arrival takes one -p of at least 2");
-    if (bench->depth || options->profile || options->context != MOE_AUTO)
+    if (bench->depth || bench->setup.settings.profile || options->context != MOE_AUTO)
         return moe_fail_usage(error, "--arrival does not go with --context, --depth or --profile");
     if (!(bench->model = cli_open_model(&bench->setup, error)))
         return false;

@@ -37,7 +37,7 @@ static bool start_engine(struct comparison *work, int index, struct moe_error *e
     settings.options.batch_size = work->batch_sizes[index % BATCH_SIZES];
     settings.options.pipeline_depth = schedules[index / BATCH_SIZES].depth;
     settings.options.overlap = schedules[index / BATCH_SIZES].overlap;
-    settings.options.profile = true;
+    settings.profile = true;
     if (!cli_bench_start(work->bench, &settings, error))
         return false;
     const struct moe_placement *placement = &work->bench->engine->config->placement;
@@ -105,8 +105,8 @@ bool cli_bench_schedules(struct cli_bench *bench, struct moe_error *error)
         prompt >= CLI_MAX_COUNT - generated)
         return moe_fail_usage(error,
                               "--schedules takes one -p of at least 2, and one -n of at least 1");
-    if (bench->depth || options->trace || options->profile || !options->overlap ||
-        options->context != MOE_AUTO || options->pipeline_depth != MOE_AUTO)
+    if (bench->depth || bench->setup.settings.trace || bench->setup.settings.profile ||
+        !options->overlap || options->context != MOE_AUTO || options->pipeline_depth != MOE_AUTO)
         return moe_fail_usage(error, "--schedules does not go with --context, --depth, --overlap, "
                                      "--pipeline-depth, --profile or --trace");
     if (!(bench->model = cli_open_model(&bench->setup, error)))

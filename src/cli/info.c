@@ -195,7 +195,7 @@ bool cli_info(int argc, char **argv, struct moe_error *error)
     if (!serves) {
         settings->parallel = 1;
         settings->options.prefix_cache = false;
-        settings->options.fxt = true;
+        settings->fxt = true;
     }
     struct moe_model *model = cli_open_model(&serve.own.setup, error);
     if (model && serves)

@@ -15,13 +15,13 @@ static bool parse_no_fxt(const char *text, void *target, struct moe_error *error
 
 void cli_add_profile_options(struct cli_parser *parser, struct cli_setup *setup)
 {
-    struct moe_session_options *session = &setup->settings.options;
+    struct moe_settings *settings = &setup->settings;
     cli_add_option(parser, "--profile", "show where the time went, by stage",
-                   .flag = &session->profile);
+                   .flag = &settings->profile);
     cli_add_option(parser, "--trace DIR", "write a report, a timeline and a trace for StarVZ there",
-                   .text = &session->trace);
+                   .text = &settings->trace);
     cli_add_option(parser, "--no-fxt", "leave out the trace for StarVZ, which is the heavier one",
-                   .parse = parse_no_fxt, .target = &session->fxt);
+                   .parse = parse_no_fxt, .target = &settings->fxt);
 }
 
 static void print_stages(const struct moe_profile *profile, enum moe_phase phase)
@@ -93,7 +93,7 @@ static bool report_phase(struct moe_engine *engine, enum moe_phase phase,
 
 bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_error *error)
 {
-    bool profiles = engine->config->settings.options.profile;
+    bool profiles = engine->config->settings.profile;
     json_t *phases = result && profiles ? json_object() : NULL;
     if (result && profiles && json_object_set_new(result, "profile", phases) != 0)
         return moe_fail(error, "out of memory");
@@ -129,17 +129,17 @@ static void note_changed_features(const struct moe_config *config)
 
 static bool write_trace(struct moe_engine *engine, struct moe_error *error)
 {
-    const struct moe_session_options *options = &engine->config->settings.options;
-    if ((options->trace || options->profile) && !cli_has_clock())
+    const struct moe_settings *settings = &engine->config->settings;
+    if ((settings->trace || settings->profile) && !cli_has_clock())
         cli_note("moe-sched: warning: the GPU is emulated, so the times show only an order");
     note_changed_features(engine->config);
-    if (!options->trace)
+    if (!settings->trace)
         return true;
     if (!moe_engine_write_trace(engine, error))
         return false;
-    cli_note("trace: open %s/report.html", options->trace);
+    cli_note("trace: open %s/report.html", settings->trace);
     const char *command =
-        options->fxt ? moe_starvz_command(options->trace, &engine->arena, error) : NULL;
+        settings->fxt ? moe_starvz_command(settings->trace, &engine->arena, error) : NULL;
     if (command)
         cli_note("to draw it with StarVZ: %s", command);
     return true;

@@ -99,13 +99,12 @@ void cli_add_serve_options(struct cli_parser *parser, struct cli_serve *serve)
                    .real = &serve->grace_seconds, .most = 86400);
     cli_add_option(parser, "--trace DIR",
                    "write a report and a timeline of the first requests there",
-                   .text = &serve->own.setup.settings.options.trace);
+                   .text = &serve->own.setup.settings.trace);
     cli_add_option(parser, "--trace-seconds X", "how long that trace goes on (default 10)",
-                   .real = &serve->own.setup.settings.options.trace_seconds, .least = 0.001,
-                   .most = 3600);
+                   .real = &serve->own.setup.settings.trace_seconds, .least = 0.001, .most = 3600);
     cli_add_service_options(parser, &serve->own);
-    serve->own.setup.settings.options.trace_seconds = 10;
-    serve->own.setup.settings.options.fxt = false; /* StarPU's own trace would have no end */
+    serve->own.setup.settings.trace_seconds = 10;
+    serve->own.setup.settings.fxt = false; /* StarPU's own trace would have no end */
 }
 
 static bool parse(struct cli_serve *serve, int argc, char **argv, struct moe_error *error)
@@ -122,13 +121,13 @@ static bool parse(struct cli_serve *serve, int argc, char **argv, struct moe_err
 static bool await_stop(const struct cli_serve *serve)
 {
     const struct server_service *service = &serve->own.service;
-    bool traces = serve->own.setup.settings.options.trace != NULL;
+    bool traces = serve->own.setup.settings.trace != NULL;
     for (double start = 0; traces;) {
         if (cli_await_stop(1))
             return false;
         if (start == 0 && service->metrics.prompt_tokens + service->metrics.generated_tokens > 0)
             start = moe_seconds();
-        if (start > 0 && moe_seconds() - start > serve->own.setup.settings.options.trace_seconds &&
+        if (start > 0 && moe_seconds() - start > serve->own.setup.settings.trace_seconds &&
             service->metrics.choices == 0)
             break;
     }

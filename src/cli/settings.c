@@ -168,9 +168,8 @@ static bool parse_split(const char *text, void *target, struct moe_error *error)
               (shares.count <= MOE_MAX_RANKS ||
                moe_fail_usage(error, "--split takes up to %d numbers", MOE_MAX_RANKS));
     if (ok) {
-        setup->settings.options.split =
-            memcpy(setup->split, shares.ids, shares.count * sizeof *shares.ids);
-        setup->settings.options.split_count = (int)shares.count;
+        memcpy(setup->settings.split, shares.ids, shares.count * sizeof *shares.ids);
+        setup->settings.split_count = (int)shares.count;
     }
     free(shares.ids);
     return ok;

@@ -24,7 +24,6 @@ struct cli_setup {
     struct cli_hub hub;
     struct cli_repeated parameters; /* from --set */
     struct moe_settings settings;
-    int32_t split[MOE_MAX_RANKS];
     int ubatch_size; /* 0 without the option */
     bool cpu_experts;
 };

@@ -100,7 +100,7 @@ static inline bool moe_uses_cpu(const struct moe_config *config)
 
 static inline bool moe_is_recorded(const struct moe_config *config)
 {
-    return config->settings.options.profile || config->settings.options.trace;
+    return config->settings.profile || config->settings.trace;
 }
 
 static inline const char *moe_kernels_name(const struct moe_config *config)

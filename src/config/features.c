@@ -119,12 +119,12 @@ bool moe_resolve_drafts(struct moe_config *config, const char *objection, struct
 
 static void resolve_fxt(struct moe_config *config)
 {
-    struct moe_session_options *options = &config->settings.options;
-    bool wanted = options->fxt && options->trace;
-    options->fxt = wanted && config->machine.starpu.has_fxt;
-    if (wanted && !options->fxt)
+    struct moe_settings *settings = &config->settings;
+    bool wanted = settings->fxt && settings->trace;
+    settings->fxt = wanted && config->machine.starpu.has_fxt;
+    if (wanted && !settings->fxt)
         moe_add_warning(config, "this StarPU has no FxT, so the trace has nothing for StarVZ");
-    if (options->fxt && strpbrk(options->trace, " \t\n"))
+    if (settings->fxt && strpbrk(settings->trace, " \t\n"))
         moe_add_warning(config, "StarVZ cannot open a folder whose path has spaces; move the trace "
                                 "before you draw it");
 }
@@ -140,7 +140,7 @@ static void choose_fusion(struct moe_config *config)
         off_if(config, feature, config->settings.on_result != NULL, for_dump);
     }
     /* StarPU's own trace would show a chain as one stage, and any profile times each kernel. */
-    off_if(config, MOE_CHAINS, options->fxt, for_profile);
+    off_if(config, MOE_CHAINS, config->settings.fxt, for_profile);
     off_if(config, MOE_JOINED_KERNELS, moe_is_recorded(config), for_profile);
 }
 
@@ -166,7 +166,7 @@ static void choose_short_cuts(struct moe_config *config)
     off_if(config, MOE_PARKING, options->workers < 2, "there is one worker");
     off_if(config, MOE_PARKING, config->ranks > 1, "there are several ranks");
     /* StarPU's own trace would show all that a lingering helper did under one name. */
-    off_if(config, MOE_LINGERING, options->fxt, for_profile);
+    off_if(config, MOE_LINGERING, config->settings.fxt, for_profile);
     off_if(config, MOE_PARKING, moe_is_recorded(config), for_profile);
 }
 

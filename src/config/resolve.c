@@ -37,24 +37,25 @@ static void resolve_sizes(struct moe_config *config)
 
 static bool deal_layers(struct moe_config *config, struct moe_error *error)
 {
-    const struct moe_session_options *options = &config->settings.options;
+    const struct moe_settings *settings = &config->settings;
+    bool is_split = settings->split_count > 0;
     const struct moe_model *model = config->model;
     int ranks = config->ranks, layers = model->info.layers;
     if (ranks > moe_max(layers, 1))
         return moe_fail(error, "there are %d ranks, but %s has only %d layers to share out", ranks,
                         model->info.path, layers);
-    if (ranks > 1 && config->settings.on_result)
+    if (ranks > 1 && settings->on_result)
         return moe_fail_usage(error, "stages' results cannot be dumped on several ranks");
-    if (options->split && options->split_count != ranks)
+    if (is_split && settings->split_count != ranks)
         return moe_fail_usage(error, "the split has %d shares, but the number of ranks is %d",
-                              options->split_count, ranks);
+                              settings->split_count, ranks);
     double shares[MOE_MAX_RANKS];
     for (int rank = 0; rank < ranks; rank++) {
-        shares[rank] = options->split ? options->split[rank] : config->machine.ranks.memories[rank];
-        if (options->split && shares[rank] < 1)
+        shares[rank] = is_split ? settings->split[rank] : config->machine.ranks.memories[rank];
+        if (is_split && shares[rank] < 1)
             return moe_fail_usage(error, "each share of the split must be at least 1");
     }
-    double outer = options->split ? 0 : moe_outer_layers(&model->network);
+    double outer = is_split ? 0 : moe_outer_layers(&model->network);
     moe_deal_layers(layers, outer, shares, ranks, config->rank_layers);
     return true;
 }

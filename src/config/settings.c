@@ -41,7 +41,6 @@ struct moe_session_options moe_session_defaults(void)
                                         .fuse = true,
                                         .prefix_cache = true,
                                         .layered_prefill = true,
-                                        .fxt = true,
                                         .gpu_layers = MOE_AUTO,
                                         .expert_cache = true,
                                         .whole_layers = true};
@@ -50,7 +49,7 @@ struct moe_session_options moe_session_defaults(void)
 struct moe_settings moe_settings_defaults(void)
 {
     return (struct moe_settings){
-        .options = moe_session_defaults(), .parallel = 1, .draft_length = MOE_AUTO};
+        .options = moe_session_defaults(), .parallel = 1, .draft_length = MOE_AUTO, .fxt = true};
 }
 
 void moe_settings_keep_local(struct moe_settings *shared, const struct moe_settings *own)
@@ -67,7 +66,7 @@ void moe_settings_keep_local(struct moe_settings *shared, const struct moe_setti
     to->expert_cache = from->expert_cache;
     to->whole_layers = from->whole_layers;
     to->speeds = from->speeds;
-    to->trace = to->trace ? from->trace : NULL;
+    shared->trace = shared->trace ? own->trace : NULL;
 }
 
 static bool check_range(const char *what, int value, int least, int most, struct moe_error *error)

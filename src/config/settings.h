@@ -5,6 +5,7 @@
  * the whole record to the other ranks, so all share it unless moe_settings_keep_local lists it. */
 #pragma once
 
+#include "config/machine.h"
 #include "network/network.h"
 
 enum { MOE_MAX_PARALLEL = 1024 };
@@ -26,6 +27,13 @@ struct moe_settings {
     enum moe_speculation speculation;
     int draft_length; /* in tokens, or MOE_AUTO */
     struct moe_kv_types kv_types;
+    int32_t split[MOE_MAX_RANKS]; /* each rank's share of the layers */
+    int split_count;              /* 0 follows their memory */
+
+    bool profile;         /* times every task */
+    const char *trace;    /* a folder for a trace, or NULL */
+    double trace_seconds; /* stops tracing about this long after the first batch; 0 for no limit */
+    bool fxt;             /* with a trace, StarPU writes its own there as the engine closes */
     moe_result_fn *on_result; /* if set, stages run one at a time, and each result goes here */
     void *user;
 };

@@ -31,8 +31,8 @@ static json_t *list_options(const struct moe_config *config)
                      "expert_cache", options->expert_cache,
                      "whole_layers", options->whole_layers,
                      "host_memory", (json_int_t)options->host_memory,
-                     "profile", options->profile,
-                     "trace", options->trace != NULL,
+                     "profile", settings->profile,
+                     "trace", settings->trace != NULL,
                      "speculate", moe_speculation_name(settings->speculation));
     // clang-format on
 }

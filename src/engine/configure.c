@@ -71,12 +71,12 @@ static bool identify(struct identity *identity, const struct moe_model *model,
             {.name = "fusion", .value = options->fuse},
             {.name = "prefill routing", .value = options->prefill_routing},
             {.name = "decode routing", .value = options->decode_routing},
-            {.name = "profile", .value = options->profile},
-            {.name = "trace", .value = options->trace ? 1 + options->fxt : 0},
+            {.name = "profile", .value = settings->profile},
+            {.name = "trace", .value = settings->trace ? 1 + settings->fxt : 0},
             {.name = "type of KV cache",
              .value = moe_hash(0, &settings->kv_types, sizeof settings->kv_types)},
             {.name = "split",
-             .value = moe_hash(0, options->split, options->split_count * sizeof(int32_t))},
+             .value = moe_hash(0, settings->split, settings->split_count * sizeof(int32_t))},
         }};
     return moe_file_fingerprint(model->file, &identity->model, error);
 }
@@ -129,13 +129,6 @@ bool moe_cluster_lead(struct moe_cluster *cluster, struct moe_model *model,
 
 /* ---- One configuration on all ranks ---- */
 
-/* What rank 0 broadcasts. The settings' pointers mean nothing on another rank, so each is either
- * local or, as the split is, sent with them. */
-struct announcement {
-    struct moe_settings settings;
-    int32_t rank_layers[MOE_MAX_RANKS];
-};
-
 /* What gives the plans their sizes, which must be the same on all ranks. */
 struct outcome {
     int batch_size;
@@ -180,10 +173,11 @@ static struct moe_config *lead(const struct moe_model *model, const struct moe_s
     struct moe_config *config = resolve_here(model, settings, error);
     if (!config || !moe_has_ranks(model->cluster))
         return config;
-    struct announcement announcement = {.settings = *settings};
-    memcpy(announcement.rank_layers, config->rank_layers, sizeof config->rank_layers);
+    struct moe_settings shared = *settings;
+    shared.split_count = config->ranks;
+    memcpy(shared.split, config->rank_layers, sizeof shared.split);
     moe_cluster_command(model->cluster, command, 0);
-    moe_cluster_broadcast(model->cluster, &announcement, sizeof announcement);
+    moe_cluster_broadcast(model->cluster, &shared, sizeof shared);
     return align(model, *settings, config, error);
 }
 
@@ -214,17 +208,14 @@ struct moe_config *moe_preview(const struct moe_model *model, const struct moe_s
 static void follow(const struct moe_model *model, const struct moe_settings *own,
                    enum moe_command command)
 {
-    struct announcement announcement;
-    struct moe_settings *settings = &announcement.settings;
+    struct moe_settings settings;
     struct moe_error error;
     if (!MOE_WITH_MPI)
         return;
-    moe_cluster_broadcast(model->cluster, &announcement, sizeof announcement);
-    moe_settings_keep_local(settings, own);
-    settings->options.split = announcement.rank_layers;
-    settings->options.split_count = model->cluster->ranks.count;
+    moe_cluster_broadcast(model->cluster, &settings, sizeof settings);
+    moe_settings_keep_local(&settings, own);
     struct moe_config *config =
-        align(model, *settings, resolve_here(model, settings, &error), &error);
+        align(model, settings, resolve_here(model, &settings, &error), &error);
     if (config && command == MOE_COMMAND_PREVIEW) {
         gather_memories(config, NULL);
         moe_config_warn(config);

@@ -15,7 +15,7 @@ struct moe_settings moe_settings_of(const struct moe_model *model,
 static bool start(struct moe_engine *engine, struct moe_error *error)
 {
     const struct moe_config *config = engine->config;
-    const char *trace = config->settings.options.trace;
+    const char *trace = config->settings.trace;
     if ((trace && !moe_trace_prepare(trace, error)) || !moe_config_check_memory(config, error) ||
         !(engine->runtime = moe_runtime_open(config, error)))
         return false;

@@ -57,7 +57,11 @@ bool moe_engine_check_tokens(const struct moe_engine *engine, const int32_t *tok
 
 /* ---- session.c ---- */
 
-/* The engine under a session, for its figures. That engine takes no generations. */
+/* moe_session_open, from whole settings. */
+struct moe_session *moe_session_start(const struct moe_model *model, struct moe_settings settings,
+                                      struct moe_error *error);
+
+/* The engine under a session, only for its configuration and its figures. */
 struct moe_engine *moe_session_engine(struct moe_session *session);
 
 /* ---- thread.c ---- */

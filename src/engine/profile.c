@@ -28,10 +28,10 @@ static bool write_trace(const struct moe_engine *engine, struct moe_recorder *re
 {
     struct moe_trace trace = moe_recorder_trace(recorder);
     trace.title = basename(engine->model->info.path);
-    trace.fxt = engine->config->settings.options.fxt;
+    trace.fxt = engine->config->settings.fxt;
     trace.ranks = engine->config->ranks;
     trace.setup = moe_setup_json(engine->model, engine->config);
-    bool ok = trace.setup ? moe_trace_write(&trace, engine->config->settings.options.trace, error)
+    bool ok = trace.setup ? moe_trace_write(&trace, engine->config->settings.trace, error)
                           : moe_fail(error, "out of memory");
     json_decref(trace.setup);
     return ok;
@@ -40,7 +40,7 @@ static bool write_trace(const struct moe_engine *engine, struct moe_recorder *re
 bool moe_engine_write_trace(struct moe_engine *engine, struct moe_error *error)
 {
     struct moe_recorder *recorder = moe_runtime_recorder(engine->runtime);
-    if (!engine->config->settings.options.trace)
+    if (!engine->config->settings.trace)
         return moe_fail_usage(error, "no trace was asked for");
     moe_engine_hold_idle(engine);
     bool ok = check_recorder(recorder, error) && write_trace(engine, recorder, error);

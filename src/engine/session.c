@@ -12,15 +12,14 @@ struct moe_session {
     bool is_computed;                  /* no rewind or failure has followed the last evaluation */
 };
 
-struct moe_session *moe_session_open(const struct moe_model *model,
-                                     const struct moe_session_options *options,
-                                     struct moe_error *error)
+struct moe_session *moe_session_start(const struct moe_model *model, struct moe_settings settings,
+                                      struct moe_error *error)
 {
     struct moe_session *session = moe_calloc(1, sizeof *session, error);
     if (!session)
         return NULL;
     struct moe_engine *engine = &session->engine;
-    *engine = (struct moe_engine){.model = model, .settings = moe_settings_of(model, options)};
+    *engine = (struct moe_engine){.model = model, .settings = settings};
     engine->settings.speculation = MOE_SPECULATE_OFF;
     engine->settings.options.prefix_cache = true;
     struct moe_sequence *sequence = &session->state.sequence;
@@ -31,6 +30,13 @@ struct moe_session *moe_session_open(const struct moe_model *model,
     }
     moe_session_close(session);
     return NULL;
+}
+
+struct moe_session *moe_session_open(const struct moe_model *model,
+                                     const struct moe_session_options *options,
+                                     struct moe_error *error)
+{
+    return moe_session_start(model, moe_settings_of(model, options), error);
 }
 
 void moe_session_close(struct moe_session *session)

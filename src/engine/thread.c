@@ -1,6 +1,6 @@
 /* The generator and the runtime belong to the engine's thread while `busy` is set, and otherwise to
  * whoever holds the lock. The lock guards `inbox`, `busy` and `closing`, and `changed` is signalled
- * when one of them changes. It is never held while the loop runs. */
+ * when one of them changes. The lock is never held while the loop runs. */
 #include "engine/thread.h"
 
 #include <pthread.h>
@@ -44,7 +44,7 @@ struct moe_engine *moe_engine_new(struct moe_model *model,
 
 static bool may_set(const struct moe_engine *engine)
 {
-    bool early = engine->thread && !engine->thread->tried;
+    bool early = !engine->thread->tried;
     if (!early)
         moe_warn("an engine's settings cannot change once it has started");
     return early;
@@ -109,7 +109,7 @@ static void *run_loop(void *argument)
 bool moe_engine_start(struct moe_engine *engine, struct moe_error *error)
 {
     struct moe_engine_thread *thread = engine->thread;
-    if (!thread || thread->tried)
+    if (thread->tried)
         return moe_fail_usage(error, "an engine starts only once");
     thread->tried = true;
     moe_model_begin_text(thread->model, &thread->no_vocab);
@@ -136,9 +136,9 @@ struct moe_engine *moe_engine_run(struct moe_model *model, const struct moe_sett
 
 void moe_engine_close(struct moe_engine *engine)
 {
-    struct moe_engine_thread *thread = engine ? engine->thread : NULL;
-    if (!thread)
+    if (!engine)
         return;
+    struct moe_engine_thread *thread = engine->thread;
     if (thread->started) {
         pthread_mutex_lock(&thread->lock);
         thread->closing = true;
@@ -168,8 +168,6 @@ bool moe_engine_check_ready(const struct moe_engine *engine, bool needs_stops,
                             struct moe_error *error)
 {
     const struct moe_engine_thread *thread = engine->thread;
-    if (!thread)
-        return moe_fail_usage(error, "a session's engine takes no generations");
     if (!thread->started)
         return moe_fail_usage(error, "the engine has not started");
     if (!engine->runtime)
@@ -215,7 +213,7 @@ bool moe_engine_check(const struct moe_engine *engine, struct moe_error *error)
 int64_t moe_engine_count(struct moe_engine *engine, enum moe_counter counter)
 {
     struct moe_engine_thread *thread = engine->thread;
-    if (!thread || !thread->started || (unsigned)counter >= MOE_COUNT(thread->counts))
+    if (!thread->started)
         return 0;
     if (counter != MOE_HOST_NANOSECONDS)
         return thread->counts[counter];

@@ -12,7 +12,7 @@ bool moe_engine_check_ready(const struct moe_engine *engine, bool needs_stops,
 void moe_engine_ref(struct moe_engine *engine);
 void moe_engine_unref(struct moe_engine *engine);
 
-/* Passes requests to the loop, which takes them all in the same round. It empties the list. */
+/* Empties `requests` into the loop, which takes them all in the same round. */
 void moe_engine_post(struct moe_engine *engine, struct moe_request_list *requests);
 
 /* For the loop's thread: brings what moe_engine_count gives up to date. */

@@ -103,14 +103,15 @@ TEST(the_inputs_are_left_as_they_were)
     const struct {
         const void *input;
         size_t bytes;
-    } inputs[] = {{.input = &settings, .bytes = sizeof settings},
-                  {.input = &machine, .bytes = sizeof machine},
-                  {.input = model, .bytes = sizeof *model},
-                  {.input = model->network.nodes,
-                   .bytes = model->network.count * sizeof(struct moe_node)}};
+    } inputs[] = {
+        {.input = &settings, .bytes = sizeof settings},
+        {.input = &machine, .bytes = sizeof machine},
+        {.input = model, .bytes = sizeof *model},
+        {.input = model->network.nodes, .bytes = model->network.count * sizeof(struct moe_node)}};
     const void *copies[MOE_COUNT(inputs)];
     for (int i = 0; i < MOE_COUNT(inputs); i++)
-        copies[i] = memcpy(test_array(&arena, 1, inputs[i].bytes), inputs[i].input, inputs[i].bytes);
+        copies[i] =
+            memcpy(test_array(&arena, 1, inputs[i].bytes), inputs[i].input, inputs[i].bytes);
     resolve();
     assert_int_equal(config->network->nodes->stage.kv_types.keys, MOE_KV_Q8_0);
     for (int i = 0; i < MOE_COUNT(inputs); i++)
@@ -156,18 +157,19 @@ TEST(another_policy_gets_no_short_cuts)
 
 TEST(a_profile_is_blamed_for_just_what_it_changes)
 {
-    settings.options.profile = true;
+    settings.profile = true;
     resolve();
     for (int feature = 0; feature < MOE_FEATURES; feature++)
         assert_int_equal(moe_is_off_for_profile(config, feature),
                          feature == MOE_PARKING || feature == MOE_NGRAM_DRAFTS);
-    settings.options.trace = "folder";
+    settings.trace = "folder";
     settings.options.workers = 1;
     resolve();
     assert_true(moe_is_off_for_profile(config, MOE_CHAINS));
     assert_off(MOE_PARKING, "there is one worker");
     machine.starpu.has_fxt = false;
-    assert_false(resolve()->fxt);
+    resolve();
+    assert_false(config->settings.fxt);
     assert_true(moe_has(config, MOE_CHAINS));
 }
 
@@ -233,8 +235,9 @@ TEST(ranks_on_one_host_share_its_memory_and_its_quota)
     machine.ranks.neighbours = 2;
     machine.ranks.hosts[1] = 0;
     machine.cpu_quota = 6;
-    settings.options.split = (const int32_t[]){3, 1};
-    settings.options.split_count = 2;
+    settings.split[0] = 3;
+    settings.split[1] = 1;
+    settings.split_count = 2;
     assert_int_equal(resolve()->workers, 3);
     assert_int_equal(config->machine.available_bytes, 8 * GB);
     machine.ranks.count = 5;

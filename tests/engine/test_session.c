@@ -134,12 +134,12 @@ TEST(a_sequence_can_be_wound_back_by_any_length)
 
 static void reopen_with_profile(void)
 {
-    struct moe_session_options options = moe_session_defaults();
-    options.context = COUNT;
-    options.workers = 1;
-    options.profile = true;
+    struct moe_settings settings = moe_settings_defaults();
+    settings.options.context = COUNT;
+    settings.options.workers = 1;
+    settings.profile = true;
     moe_session_close(session);
-    assert_ok(session = moe_session_open(model, &options, &failure), failure);
+    assert_ok(session = moe_session_start(model, settings, &failure), failure);
 }
 
 /* Evaluates `count` tokens from `first` on, and checks the last one's logits. Returns the rows that

@@ -113,10 +113,13 @@ TEST(a_long_prompt_gets_all_the_workers)
 
 TEST(none_is_parked_in_a_profile_or_under_another_policy)
 {
-    struct moe_session_options profiled = cpu_options(WORKERS), eager = profiled;
+    struct moe_settings profiled = moe_settings_defaults();
+    struct moe_session_options eager = profiled.options = cpu_options(WORKERS);
     profiled.profile = true;
     eager.policy = "eager";
-    run_reply(profiled, STEPS, NULL);
+    start_with_settings(profiled, NULL);
+    finish(submit(make(0, 1, STEPS, lose_a_core)));
+    close_engine();
     run_reply(eager, STEPS, NULL);
     assert_int_equal(sleeps[LOSER], 0);
 }

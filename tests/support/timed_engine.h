@@ -1,6 +1,7 @@
 /* An engine on made-up clocks, for the tests of what the runtime does as time passes. */
 #pragma once
 
+#include "engine/engine.h"
 #include "tests/support/hooks.h"
 #include "tests/support/testing.h"
 
@@ -18,18 +19,25 @@ static inline struct moe_session_options cpu_options(int workers)
     return options;
 }
 
-static inline void start_engine(struct moe_session_options options, int parallel,
-                                void (*hook)(const struct moe_call *call))
+static inline void start_with_settings(struct moe_settings settings,
+                                       void (*hook)(const struct moe_call *call))
 {
     struct moe_error error;
     before_task = hook;
     made_up_time = MILLISECOND;
     model = moe_model_open(&(struct moe_model_options){.path = TINY_MODEL, .graph = GRAPH}, &error);
     assert_ok(model, error);
-    assert_ok(engine = moe_engine_new(model, &options, &error), error);
-    moe_engine_set_parallel(engine, parallel);
-    moe_engine_set_speculation(engine, MOE_SPECULATE_OFF, MOE_AUTO);
-    assert_ok(moe_engine_start(engine, &error), error);
+    settings.speculation = MOE_SPECULATE_OFF;
+    assert_ok(engine = moe_engine_run(model, &settings, &error), error);
+}
+
+static inline void start_engine(struct moe_session_options options, int parallel,
+                                void (*hook)(const struct moe_call *call))
+{
+    struct moe_settings settings = moe_settings_defaults();
+    settings.options = options;
+    settings.parallel = parallel;
+    start_with_settings(settings, hook);
 }
 
 static inline void close_engine(void)

@@ -45,10 +45,10 @@ bool moe_recorder_open(struct moe_runtime *runtime, struct moe_error *error)
     if (!activities)
         return false;
     recorder->log_count = workers + 1;
-    const struct moe_session_options *options = &runtime->config->settings.options;
-    if (options->trace_seconds > 0)
-        recorder->keeps_for = (int64_t)fmin(1e9 * options->trace_seconds + 1, 1e18);
-    recorder->keeps = options->trace != NULL;
+    const struct moe_settings *settings = &runtime->config->settings;
+    if (settings->trace_seconds > 0)
+        recorder->keeps_for = (int64_t)fmin(1e9 * settings->trace_seconds + 1, 1e18);
+    recorder->keeps = settings->trace != NULL;
     recorder->records = (struct moe_records){
         .activities = activities,
         .activity_count = moe_list_activities(activities),

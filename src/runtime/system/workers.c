@@ -95,8 +95,8 @@ bool moe_workers_start(const struct moe_config *config, struct moe_error *error)
     conf.sched_policy = policy;
     conf.catch_signals = 0;
     conf.will_use_mpi = config->ranks > 1;
-    if (options->fxt)
-        moe_fxt_begin(options->trace, config->machine.ranks.own);
+    if (config->settings.fxt)
+        moe_fxt_begin(config->settings.trace, config->machine.ranks.own);
     locale_t own = moe_plain_begin();
     int status = starpu_init(&conf);
     moe_plain_end(own);
