@@ -29,7 +29,7 @@ void moe_recorder_end_period(struct moe_recorder *recorder);
 /* Fails if memory has run out for the records. */
 bool moe_recorder_check(const struct moe_recorder *recorder, struct moe_error *error);
 
-/* See moe_take_profile. */
+/* See moe_engine_take_profile. */
 struct moe_profile moe_recorder_take_profile(struct moe_recorder *recorder, enum moe_phase phase);
 
 /* With its records and its profiles. */
