@@ -16,10 +16,10 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
 {
     const struct moe_config *config = engine->config;
     const char *trace = config->settings.trace;
-    if ((trace && !moe_trace_prepare(trace, error)) || !moe_config_check_memory(config, error) ||
-        !(engine->runtime = moe_runtime_open(config, error)))
+    if ((trace && !moe_trace_prepare(trace, error)) || !moe_config_check_memory(config, error))
         return false;
-    return (engine->generator =
+    moe_config_warn(config);
+    return (engine->runtime = moe_runtime_open(config, error)) && (engine->generator =
                 moe_generator_open(config, engine->runtime, &engine->arena, error)) &&
            moe_runtime_open_caches(engine->runtime, error);
 }
@@ -28,7 +28,6 @@ bool moe_engine_open(struct moe_engine *engine, struct moe_config *config, struc
 {
     if (!(engine->config = config))
         return false;
-    moe_config_warn(config);
     bool started = start(engine, error);
     if (!MOE_WITH_MPI || config->ranks == 1)
         return started;
