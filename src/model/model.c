@@ -187,15 +187,10 @@ void moe_model_set_kv_types(struct moe_model *model, enum moe_kv_type keys, enum
     model->kv_types = (struct moe_kv_types){.keys = keys, .values = values};
 }
 
-bool moe_model_has_head(const struct moe_model *model)
-{
-    return moe_has_mtp_head(&model->network);
-}
-
 bool moe_model_check_head(const struct moe_model *model, struct moe_error *error)
 {
     struct moe_arena arena = {0};
-    bool ok = !moe_model_has_head(model) ||
+    bool ok = !moe_has_mtp_head(&model->network) ||
               moe_mtp_head_make(&model->network, moe_model_params(model), &arena, error);
     moe_arena_free(&arena);
     return ok;

@@ -83,9 +83,6 @@ struct moe_grammar *moe_grammar_of(struct moe_model *model,
                                    const struct moe_constraint *constraint,
                                    struct moe_error *error);
 
-/* Whether the model's graph and its file both have an MTP head. */
-bool moe_model_has_head(const struct moe_model *model);
-
 /* Checks the MTP head, as an engine does when it starts. Passes if there is no head. */
 bool moe_model_check_head(const struct moe_model *model, struct moe_error *error);
 

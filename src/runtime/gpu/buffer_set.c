@@ -58,7 +58,7 @@ void moe_gpu_set_close(struct moe_buffer_set *set)
                 cudaGraphExecDestroy(own->graphs[kind][i]);
 }
 
-/* What comes after an op: any copy of its output rows, and after the last, the shortlists. */
+/* What comes after an op: any copy of its output rows, and after the last, the candidates. */
 static void launch_followers(const struct moe_call *call, const struct moe_job *job)
 {
     const struct moe_plan *plan = call->set->plan;
