@@ -1,5 +1,6 @@
 /* run --dump: each stage's result for every row, as a .npy file of floats. The files are written
  * in place, batch by batch, so they show how far a run that fails has come. */
+#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,16 +34,26 @@ static bool write_rows(const char *path, struct moe_result result, const float *
     return ok || moe_fail(error, "cannot write %s: %s", path, strerror(errno));
 }
 
+struct file_name {
+    char text[PATH_MAX];
+};
+
+static struct file_name file_of(const struct moe_node *node)
+{
+    struct file_name name;
+    int length = node->layer >= 0 ? snprintf(name.text, sizeof name.text, "%d.", node->layer) : 0;
+    snprintf(name.text + length, sizeof name.text - length, "%s.npy", node->source->name->text);
+    return name;
+}
+
 static bool dump_result(struct moe_result result, void *folder, struct moe_error *error)
 {
     const struct moe_node *node = result.node;
     const char *name = node->source->name->text;
     if (strchr(name, '/'))
         return moe_fail(error, "--dump cannot name a file after the stage '%s'", name);
-    char layer[16] = "", path[2 * PATH_MAX];
-    if (node->layer >= 0)
-        snprintf(layer, sizeof layer, "%d.", node->layer);
-    snprintf(path, sizeof path, "%s/%s%s.npy", (const char *)folder, layer, name);
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", (const char *)folder, file_of(node).text);
     if (node->stage.out.kind == MOE_ACTIVATIONS)
         return write_rows(path, result, result.value, error);
     float *weights = moe_calloc(result.rows, node->stage.out.width * sizeof *weights, error);
@@ -53,9 +64,29 @@ static bool dump_result(struct moe_result result, void *folder, struct moe_error
     return ok;
 }
 
-bool cli_dump_to(const char *folder, struct moe_settings *settings, struct moe_error *error)
+/* A file of another graph's stage would look like a part of this dump. */
+static void warn_of_other_files(const char *folder, const struct moe_network *network)
+{
+    DIR *listing = opendir(folder);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        bool is_other = moe_span_ends(moe_span_of(entry->d_name), moe_span_of(".npy"));
+        for (int i = 0; is_other && i < network->count; i++)
+            is_other = strcmp(entry->d_name, file_of(&network->nodes[i]).text) != 0;
+        if (is_other) {
+            moe_warn("%s has files that are not of this graph's stages, such as %s", folder,
+                     entry->d_name);
+            break;
+        }
+    }
+    if (listing)
+        closedir(listing);
+}
+
+bool cli_dump_to(const char *folder, const struct moe_model *model, struct moe_settings *settings,
+                 struct moe_error *error)
 {
     settings->on_result = dump_result;
     settings->user = (void *)folder;
+    warn_of_other_files(folder, &model->network);
     return moe_make_folder(folder, error);
 }

@@ -95,8 +95,6 @@ static bool start_engine(struct run *run, struct moe_error *error)
         return moe_fail(error, "the prompt has %zu tokens, but the context holds %zu", count,
                         context);
     options->all_logits = run->logits_path || run->dump;
-    if (run->dump && !cli_dump_to(run->dump, &run->setup.settings, error))
-        return false;
     if (options->context == MOE_AUTO && run->max_tokens < 0)
         options->context = cli_context_for_replies(run->model, run->setup.settings, count);
     else if (options->context == MOE_AUTO && count + run->max_tokens < context)
@@ -157,6 +155,7 @@ static bool prepare(struct run *run, struct moe_error *error)
                           moe_parser_new(run->model, prompt->conversation, &prompt->tokens,
                                          run->sampler, error),
                           !run->json) &&
+           (!run->dump || cli_dump_to(run->dump, run->model, &run->setup.settings, error)) &&
            open_logits(run, &run->logits, run->logits_path, error) &&
            open_logits(run, &run->head_logits, run->head_logits_path, error) &&
            start_engine(run, error);

@@ -148,7 +148,7 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
     cli_add_option(parser, "--gpu-memory SIZE",
                    "the most to take on each GPU, as 6G (default: nearly all)", .parse = parse_size,
                    .target = &session->gpu_memory);
-    cli_add_option(parser, "--expert-cache on|off",
+    cli_add_option(parser, "--expert-cache on|off|auto",
                    "off keeps whole layers' experts on a GPU; auto mixes both (default)",
                    .parse = parse_expert_cache, .target = setup, .sweeps = true);
     cli_add_option(parser, "--routing MODE",

@@ -71,7 +71,8 @@ bool cli_evaluate(struct moe_engine *engine, const int32_t *prompt, size_t count
 /* ---- dump.c ---- */
 
 /* Has an engine with these settings write its stages' results in `folder`, which is made now. */
-bool cli_dump_to(const char *folder, struct moe_settings *settings, struct moe_error *error);
+bool cli_dump_to(const char *folder, const struct moe_model *model, struct moe_settings *settings,
+                 struct moe_error *error);
 
 /* ---- profile.c ---- */
 

@@ -177,7 +177,8 @@ void moe_resolve_features(struct moe_config *config)
     choose_fusion(config);
     choose_short_cuts(config);
     off_if(config, MOE_PAGING, !config->memory.is_paged, "the weights fit");
-    off_if(config, MOE_PREFIX_CACHE, !options->prefix_cache, by_option);
+    off_if(config, MOE_PREFIX_CACHE, !options->prefix_cache,
+           "the command or program has no use for it");
     for (int feature = MOE_LAYERED_PREFILL; feature <= MOE_FITTED_CHUNKS; feature++) {
         off_if(config, feature, config->settings.parallel == 1, "there is one sequence");
         off_if(config, feature, !options->layered_prefill, by_option);

@@ -1,5 +1,7 @@
 """run --dump: each stage's result for every row."""
 
+import re
+
 import numpy as np
 import pytest
 from program import (
@@ -59,6 +61,15 @@ def test_decoded_rows_follow_and_an_older_dump_is_replaced(tmp_path):
     files = dumped(tmp_path, "-n", 4, "--logits", tmp_path / "all.npy", ids=IDS[:5])
     assert {len(values) for values in files.values()} == {5 + 3}
     assert_same_bits(files["logits"], files["all"])
+
+
+def test_another_models_files_are_named_and_kept(tmp_path):
+    command = ("run", "-p", "It", "-n", 0, "--dump", tmp_path / "new")
+    succeed(*command, "--logits", tmp_path / "new/logits.npy")
+    assert "warning" not in succeed(*command).stderr
+    notes = succeed("run", "-m", TINY, "--prompt-ids", 1, "-n", 0, *command[-2:]).stderr
+    assert re.search(r"not of this graph's stages, such as [23]\.", notes)
+    assert (tmp_path / "new/3.mix.npy").exists()
 
 
 @pytest.mark.parametrize("placement", [(), ("--cpu-moe",)])
