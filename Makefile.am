@@ -18,6 +18,7 @@ ARFLAGS = cr
 noinst_LIBRARIES = libmoe.a
 libmoe_a_SOURCES = \
 	include/moe_sched.h \
+	codelets/activity.h \
 	codelets/attention/attention.c \
 	codelets/attention/attention.h \
 	codelets/attention/kv_cache.c \
@@ -216,7 +217,6 @@ libmoe_a_SOURCES = \
 	src/plan/runs.c \
 	src/plan/sizes.c \
 	src/plan/sizes.h \
-	src/profile/activity.h \
 	src/profile/figures.c \
 	src/profile/figures.h \
 	src/profile/records.h \

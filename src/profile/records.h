@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "base/timing.h"
-#include "profile/activity.h"
+#include "codelets/activity.h"
 
 /* One stage of one layer. */
 struct moe_stage_facts {
