@@ -409,7 +409,7 @@ size_t moe_conversation_length(const struct moe_conversation *conversation);
 void moe_conversation_rewind(struct moe_conversation *conversation, size_t length);
 
 /* Replaces the file's chat template by a copy of the Jinja `source`. `name` is for messages. Call
- * it before the model is used. */
+ * it before moe_model_vocab, and before an engine starts. */
 bool moe_model_set_template(struct moe_model *model, const char *name, const char *source,
                             size_t length, struct moe_error *error);
 

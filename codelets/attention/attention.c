@@ -277,7 +277,7 @@ const struct moe_op moe_op_attention = {
         [WINDOW] = MOE_INTEGER_OPTION("window.size",
             "positions that a row sees, with its own; 0 is all", 0, 1 << 30, "0"),
         [WINDOW_PERIOD] = MOE_INTEGER_OPTION("window.period",
-            "the last of each so many layers sees all", 0, 4096, "0"),
+            "in each run of this many layers, the last sees all", 0, 4096, "0"),
         [SCORE_SCALE] = MOE_NUMBER_OPTION("scale", "of the scores; 0 is 1 / sqrt(head width)",
             0, 1e9, "0"),
         [BRANCH_SCALE] = MOE_FACTOR_OPTION("branch_scale", "multiplies all but the residual"),

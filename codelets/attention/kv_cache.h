@@ -4,6 +4,7 @@
  *     | keys [dimension][position] | values [position][dimension, padded] |
  *
  * Scores and weighted values are then the same kind of product, with one result to a vector lane.
+ * A value that is too large for the cache saturates, and does not overflow.
  *
  * In a *latent* cache, a position's value is the start of its key. A block holds only the keys,
  * laid out as values are.

@@ -160,10 +160,19 @@ SPECIALIZED void store_sums(const struct group *group, int vectors, int rows,
 /* A group's many short rows defeat the hardware's prefetcher, so the next group is fetched as a few
  * long streams. A core reads several of those faster than one. But each stream rounds its bytes up
  * to whole lines, and to ask for a line twice is costly, so short groups get fewer. */
+SPECIALIZED int count_streams(int bytes_a_block)
+{
+    if (bytes_a_block >= 1024)
+        return 8;
+    if (bytes_a_block >= 512)
+        return 4;
+    return bytes_a_block >= 288 ? 2 : 1;
+}
+
 SPECIALIZED void fetch_ahead(const struct moe_layout *layout, struct group *group, int vectors)
 {
     const int bytes = vectors * LANES * layout->bytes * MOE_QUANT_BLOCK / layout->values;
-    const int streams = 1 << (bytes >= 288) << (bytes >= 512) << (bytes >= 1024);
+    const int streams = count_streams(bytes);
     size_t apart = vectors * LANES / streams * group->tile->weight_stride;
     EACH (stream, streams)
         EACH (line, (bytes / streams + MOE_CACHE_LINE - 1) / MOE_CACHE_LINE)

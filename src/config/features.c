@@ -160,7 +160,8 @@ static void choose_short_cuts(struct moe_config *config)
         off_if(config, feature, config->memory.is_paged, "the weights are paged");
         off_if(config, feature, config->settings.on_result != NULL, for_dump);
     }
-    bool host_routes = options->decode_routing == MOE_ROUTING_HOST;
+    bool host_routes =
+        options->prefill_routing == MOE_ROUTING_HOST && options->decode_routing == MOE_ROUTING_HOST;
     off_if(config, MOE_FOLLOW_ON, host_routes, "the host routes the experts");
     off_if(config, MOE_LINGERING, host_routes, "the host routes the experts");
     off_if(config, MOE_PARKING, options->workers < 2, "there is one worker");
@@ -177,8 +178,7 @@ void moe_resolve_features(struct moe_config *config)
     choose_fusion(config);
     choose_short_cuts(config);
     off_if(config, MOE_PAGING, !config->memory.is_paged, "the weights fit");
-    off_if(config, MOE_PREFIX_CACHE, !options->prefix_cache,
-           "the command or program has no use for it");
+    off_if(config, MOE_PREFIX_CACHE, !options->prefix_cache, "it was not asked for");
     for (int feature = MOE_LAYERED_PREFILL; feature <= MOE_FITTED_CHUNKS; feature++) {
         off_if(config, feature, config->settings.parallel == 1, "there is one sequence");
         off_if(config, feature, !options->layered_prefill, by_option);

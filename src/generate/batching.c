@@ -24,16 +24,17 @@ static bool is_ready(const struct moe_request_state *request, enum moe_phase pha
 static void add(const struct choosing *work, struct moe_request_state *request)
 {
     struct moe_scheduled_batch *scheduled = work->scheduled;
-    int start = request->sequence.scheduled, unwanted = moe_max(request->first_logits - start, 0);
+    int start = request->sequence.scheduled,
+        before_outputs = moe_max(request->first_logits - start, 0);
     int rows = moe_min(moe_sequence_next_rows(work->store, &request->sequence),
                        work->room.rows - scheduled->rows);
     int outputs = request->awaits_mask ? 0 : work->room.outputs - scheduled->output_count;
-    rows = moe_min(rows, unwanted + outputs);
+    rows = moe_min(rows, before_outputs + outputs);
     if (rows > 0)
-        moe_scheduled_add(
-            scheduled, (struct moe_scheduled_segment){.request = request,
-                                                      .rows = rows,
-                                                      .output_count = moe_max(rows - unwanted, 0)});
+        moe_scheduled_add(scheduled, (struct moe_scheduled_segment){
+                                         .request = request,
+                                         .rows = rows,
+                                         .output_count = moe_max(rows - before_outputs, 0)});
 }
 
 static void add_replies(const struct choosing *work, int most)
