@@ -1,6 +1,7 @@
 /* Growing arrays. A list starts as zeros, and its owner frees `items`. */
 #pragma once
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
@@ -22,9 +23,11 @@ static inline bool moe_grow(void **items, size_t *capacity, size_t count, size_t
     if (*items && count <= *capacity)
         return true;
     size_t room = 2 * count + 64;
+    int cause = errno;
     void *larger = reallocarray(*items, room, size);
     if (!larger)
         return false;
+    errno = cause; /* glibc leaves ENOMEM if its second way succeeded, and the server reads that */
     *items = larger;
     *capacity = room;
     return true;

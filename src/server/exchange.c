@@ -24,7 +24,8 @@ static void read_and_start(struct server_exchange *exchange)
     server_job_start(&exchange->job);
 }
 
-/* Neither Jansson nor the library tells a want of memory from bad input, but malloc does. */
+/* Neither Jansson nor the library tells a want of memory from bad input, but malloc does. A refusal
+ * that has a code is certain of its cause. */
 void server_exchange_open(struct server_exchange *exchange)
 {
     struct server_request *request = &exchange->request;
@@ -32,7 +33,7 @@ void server_exchange_open(struct server_exchange *exchange)
         return;
     errno = 0;
     read_and_start(exchange);
-    if (request->failure.status && errno == ENOMEM) {
+    if (request->failure.status && !request->failure.code && errno == ENOMEM) {
         request->failure = (struct server_failure){0};
         server_fail_for_memory(request);
     }
