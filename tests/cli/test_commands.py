@@ -164,6 +164,8 @@ def test_too_little_memory_is_refused_with_the_sizes(small_shape, tmp_path):
 )
 def test_the_manual_has_every_option(command):
     manual = (ROOT / "doc/cli.md").read_text()
+    if command == "info":  # which takes the options of `serve`
+        manual += (ROOT / "doc/serving.md").read_text()
     options = re.findall(
         r"^  .{4}(--[a-z-]+)", succeed(*command.split(), "--help").stdout, re.MULTILINE
     )
