@@ -3,10 +3,10 @@
 
 #include "base/arith.h"
 #include "base/timing.h"
+#include "codelets/activity.h"
 #include "codelets/kernels/kernels.h"
 #include "codelets/value.h"
 #include "formats/tensor.h"
-#include "codelets/activity.h"
 
 enum { MOE_MAX_INPUTS = 8, MOE_MAX_WEIGHTS = 8, MOE_MAX_OPTIONS = 24, MOE_MAX_METADATA_CHECKS = 4 };
 

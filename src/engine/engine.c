@@ -19,7 +19,8 @@ static bool start(struct moe_engine *engine, struct moe_error *error)
     if ((trace && !moe_trace_prepare(trace, error)) || !moe_config_check_memory(config, error))
         return false;
     moe_config_warn(config);
-    return (engine->runtime = moe_runtime_open(config, error)) && (engine->generator =
+    return (engine->runtime = moe_runtime_open(config, error)) &&
+           (engine->generator =
                 moe_generator_open(config, engine->runtime, &engine->arena, error)) &&
            moe_runtime_open_caches(engine->runtime, error);
 }

@@ -31,7 +31,6 @@ struct moe_buffer_set_progress {
 /* ---- host.c ---- */
 
 /* StarPU's idle workers spin, so they are paused while no batch is in line. */
-void moe_runtime_wake(struct moe_runtime *runtime);
 void moe_runtime_pause_if_idle(struct moe_runtime *runtime);
 
 /* For a rank other than the first: moves its batches on, or naps. Returns whether it is drained. */

@@ -76,7 +76,8 @@ bool moe_buffer_set_collect(struct moe_buffer_set *set, struct moe_error *error)
 
 /* ---- A collected batch's results, which last until the buffer set's next batch ---- */
 
-/* Fails if a stage met a value that is not finite in a segment's rows. The other segments are unharmed.
+/* Fails if a stage met a value that is not finite in a segment's rows. The other segments are
+ * unharmed.
  */
 bool moe_buffer_set_check_segment(const struct moe_buffer_set *set, int segment,
                                   struct moe_error *error);
@@ -89,6 +90,9 @@ int32_t moe_buffer_set_best(struct moe_buffer_set *set, int output);
 /* NULL unless the logits are on a GPU. */
 const struct moe_candidates *moe_buffer_set_candidates(const struct moe_buffer_set *set,
                                                        int output);
+
+/* Resumes the workers, as submitting a batch does. */
+void moe_runtime_wake(struct moe_runtime *runtime);
 
 /* While no batch is in flight: lets the workers sleep, and sums up any records. */
 void moe_runtime_drain(struct moe_runtime *runtime);

@@ -2,8 +2,8 @@
  * worker reaches one too, or until none can. The model is too small for helpers, so a meeting is of
  * two stages. */
 #include "engine/engine.h"
+#include "runtime/core/internal.h"
 #include "runtime/cpu/team.h"
-#include "runtime/private.h"
 #include "tests/support/hooks.h"
 #include "tests/support/testing.h"
 

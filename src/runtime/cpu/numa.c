@@ -9,7 +9,7 @@
 enum { LEAST_SHARE_BYTES = 64 << 10 };
 
 void moe_each_numa_share(const struct moe_tensor *tensor, int numa_nodes, moe_numa_share_fn *visit,
-                        void *user)
+                         void *user)
 {
     size_t row_bytes = moe_format_bytes(tensor->format, tensor->columns);
     if (tensor->scaled || row_bytes * tensor->rows / numa_nodes < LEAST_SHARE_BYTES)

@@ -30,9 +30,9 @@
 #include <starpu.h>
 #include <stdlib.h>
 
+#include "runtime/core/fxt.h"
 #include "runtime/core/scheduler.h"
 #include "runtime/cpu/ranges.h"
-#include "runtime/core/fxt.h"
 
 enum {
     PATIENT_SPINS = 1 << 18, /* about 0.1 ms; a yield can give the core away for a time slice */

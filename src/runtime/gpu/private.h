@@ -116,7 +116,7 @@ struct moe_slots {
         struct moe_call call;       /* the latest hybrid stage's */
         int band;                   /* that the expert has reached */
         bool running;               /* a packet is under way */
-        bool staged;                /* it was laid out, and not skipped because the runtime is drained */
+        bool staged; /* it was laid out, and not skipped because the runtime is drained */
     } prefetching;
     /* The cudaError_t of an upload that failed, so that some slot does not hold its expert. Every
      * batch then fails, until the runtime has been drained. */
