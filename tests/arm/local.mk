@@ -11,7 +11,9 @@ endif
 
 arm_cc = aarch64-linux-gnu-gcc
 arm_flags = -O3 $(AM_CFLAGS)
-arm_sources = $(filter codelets/%.c src/base/%.c src/formats/%.c,$(libmoe_a_SOURCES) $(neon_sources))
+# The cross compiler has only the C library, and no op reads JSON or YAML.
+arm_sources = $(filter-out src/base/json.c src/base/yaml_load.c, \
+	$(filter codelets/%.c src/base/%.c src/formats/%.c,$(libmoe_a_SOURCES) $(neon_sources)))
 arm_objects = $(arm_sources:.c=.arm.o)
 
 %.arm.o: %.c
