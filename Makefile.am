@@ -21,6 +21,8 @@ libmoe_a_SOURCES = \
 	codelets/activity.h \
 	codelets/attention/attention.c \
 	codelets/attention/attention.h \
+	codelets/attention/bundle.c \
+	codelets/attention/bundle.h \
 	codelets/attention/kv_cache.c \
 	codelets/attention/kv_cache.h \
 	codelets/attention/latent.c \
@@ -53,6 +55,9 @@ libmoe_a_SOURCES = \
 	codelets/journal.h \
 	codelets/kernels/activation.h \
 	codelets/kernels/float_kernels.h \
+	codelets/kernels/int16.h \
+	codelets/kernels/int16_kernels.h \
+	codelets/kernels/int16_product.h \
 	codelets/kernels/int8_matmul.h \
 	codelets/kernels/int8_vnni.h \
 	codelets/kernels/kernels.h \
@@ -420,7 +425,7 @@ libmoe_avx512_a_CFLAGS = $(libmoe_avx2_a_CFLAGS) -mavx512f -mavx512bw -mavx512dq
 libmoe_avx512_a_SOURCES = codelets/kernels/avx512.c codelets/kernels/avx512.h \
 	codelets/kernels/avx512_int8.h codelets/kernels/avx512bw.c
 libmoe_avx512vnni_a_CFLAGS = $(libmoe_avx512_a_CFLAGS) -mavx512vnni
-libmoe_avx512vnni_a_SOURCES = codelets/kernels/avx512_int8.c
+libmoe_avx512vnni_a_SOURCES = codelets/kernels/avx512_int16.c codelets/kernels/avx512_int8.c
 endif
 
 # gcc's first scheduling pass, which is off on x86, would spill the unrolled kernels' registers.

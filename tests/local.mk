@@ -1,6 +1,7 @@
 c_tests = \
 	tests/formats/test_format \
 	tests/codelets/test_kernels \
+	tests/codelets/test_attention \
 	tests/codelets/test_ops \
 	tests/config/test_resolve \
 	tests/engine/test_engine \
@@ -174,7 +175,8 @@ else
 left_out += 'the simulated kernels need SIMDe'
 endif
 tests_codelets_test_kernels_simulated_SOURCES = tests/codelets/test_kernels.c \
-	codelets/kernels/avx512.c codelets/kernels/avx512_int8.c codelets/kernels/avxvnni.c
+	codelets/kernels/avx512.c codelets/kernels/avx512_int16.c codelets/kernels/avx512_int8.c \
+	codelets/kernels/avxvnni.c
 tests_codelets_test_kernels_simulated_CPPFLAGS = -isystem $(srcdir)/tests/support/simde -DSIMULATED \
 	$(AM_CPPFLAGS)
 tests_codelets_test_kernels_simulated_CFLAGS = $(AM_CFLAGS) -Wno-psabi
@@ -233,6 +235,7 @@ EXTRA_DIST += $(python_tests) tests/emu/planted.cu tests/fixtures tests/fuzz \
 	tests/support/seeded.py \
 	tests/support/server.py \
 	tests/support/simde/immintrin.h \
+	tests/support/plain_job.h \
 	tests/support/testing.h \
 	tests/support/traces.py \
 	tests/support/transformers_prompts.py \

@@ -94,23 +94,26 @@ struct work {
     struct moe_attention attention;
     struct moe_projection projection;
     struct moe_operand attended;
+    float *partitions;
     struct moe_rope rope;
     int tiles_a_row; /* into which a row's KV heads are cut, so that one row can busy all workers */
     double frequencies[MOE_MAX_HEAD_WIDTH / 2];
 };
 
 static void alloc(struct work *work, struct moe_bump *bump, const struct moe_stage *stage,
-                  size_t rows)
+                  const struct moe_limits *limits, size_t rows)
 {
+    work->attention = moe_attention_of(stage);
     work->projection = projection_of(stage);
     moe_projection_alloc(&work->projection, bump, rows);
     work->attended = moe_alloc_operand(bump, rows, &stage->weights[OUT]);
+    work->partitions = moe_alloc_partitions(bump, &work->attention, limits);
 }
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
 {
     struct moe_bump bump = {0};
-    alloc(&(struct work){0}, &bump, stage, limits->rows);
+    alloc(&(struct work){0}, &bump, stage, limits, limits->rows);
     return bump.used;
 }
 
@@ -189,21 +192,23 @@ static void gate_row(void *context, int row)
 static void cpu(const struct moe_job *job)
 {
     const struct moe_weight *weights = job->stage.weights;
-    struct work work = {.job = job, .attention = moe_attention_of(&job->stage)};
+    struct work work = {.job = job};
+    alloc(&work, &(struct moe_bump){.base = job->workspace}, &job->stage, job->limits,
+          job->batch->count);
     work.attention.cache.data = job->state;
     float sinks[MOE_MAX_HEADS], branch_scale = (float)job->stage.options[BRANCH_SCALE];
     if (weights[SINKS].matrix.format) {
         moe_tensor_read(&weights[SINKS].matrix, 0, 0, work.attention.heads, sinks);
         work.attention.sinks = sinks;
     }
-    alloc(&work, &(struct moe_bump){.base = job->workspace}, &job->stage, job->batch->count);
 
     /* 1. q, k, v = norm(W_q in), norm(W_k in), W_v in */
     moe_project(job, &work.projection, job->in[IN]);
     /* 2. q and k are rotated by their positions; k and v go to the cache */
     rotate_and_store_all(&work);
     /* 3. attended = softmax(scale q . cached keys) x cached values, times any gates */
-    moe_attend(job, &work.attention, work.projection.out[MOE_QUERIES], work.attended.values);
+    moe_attend(job, &work.attention, work.projection.out[MOE_QUERIES], work.partitions,
+               work.attended.values);
     if (work.projection.gated)
         moe_each_row(job, 0.7 * work.attended.width, gate_row, &work);
     /* 4. out = residual + s W_out attended */

@@ -1,29 +1,39 @@
 #include "codelets/attention/kv_cache.h"
 
-#include "formats/half.h"
+#include <stdlib.h>
 
 _Static_assert((int)MOE_KV_BLOCK == (int)MOE_PAGE_SIZE, "a page has one block for each head");
 
-/* The number of q8_0 levels in a block's keys, or in its values. The scales follow them. */
-static size_t count_levels(const struct moe_kv_cache *cache)
+/* The layout of a block's keys or values. Places are in bytes from the start of the block. */
+struct array {
+    bool of_keys, in_q8_0;
+    int width; /* padded */
+    size_t scales, levels, factors, end;
+};
+
+static struct array array_from(const struct moe_kv_cache *cache, enum moe_kv_side side,
+                               size_t start)
 {
-    return moe_kv_padded_width(cache) * MOE_KV_BLOCK;
+    struct array array = {.of_keys = side == MOE_KV_KEYS,
+                          .width = moe_kv_padded_width(cache, side),
+                          .scales = start,
+                          .levels = start + MOE_KV_BLOCK * sizeof(uint16_t)};
+    size_t count = (size_t)array.width * MOE_KV_BLOCK;
+    array.in_q8_0 = (array.of_keys ? cache->types.keys : cache->types.values) == MOE_KV_Q8_0;
+    array.factors = array.levels + count * (array.in_q8_0 ? sizeof(int8_t) : sizeof(int16_t));
+    array.end = array.factors + (array.in_q8_0 ? moe_widening_factor(array.of_keys, count) : 0);
+    return array;
 }
 
-static size_t array_bytes(const struct moe_kv_cache *cache, enum moe_kv_type type, size_t f16_width)
+static struct array array_of(const struct moe_kv_cache *cache, enum moe_kv_side side)
 {
-    return type == MOE_KV_Q8_0 ? moe_format_bytes(&moe_formats[MOE_Q8_0], count_levels(cache))
-                               : f16_width * MOE_KV_BLOCK * sizeof(uint16_t);
-}
-
-static size_t key_bytes(const struct moe_kv_cache *cache)
-{
-    return cache->latent_width ? 0 : array_bytes(cache, cache->types.keys, cache->head_width);
+    struct array keys = array_from(cache, MOE_KV_KEYS, 0);
+    return side == MOE_KV_KEYS ? keys : array_from(cache, MOE_KV_VALUES, keys.end);
 }
 
 size_t moe_kv_block_bytes(const struct moe_kv_cache *cache)
 {
-    return key_bytes(cache) + array_bytes(cache, cache->types.values, moe_kv_padded_width(cache));
+    return array_of(cache, MOE_KV_VALUES).end;
 }
 
 uint8_t *moe_kv_block(const struct moe_kv_cache *cache, const struct moe_batch *batch,
@@ -35,95 +45,108 @@ uint8_t *moe_kv_block(const struct moe_kv_cache *cache, const struct moe_batch *
 
 /* ---- Storing ---- */
 
-/* Where one position lies in a block's keys or values. */
-struct cell {
-    uint8_t *array;
-    size_t first, step; /* in items; the step is from one dimension to the next */
+/* Where the levels of MOE_STRIP dimensions of one position lie in an array's matrix. */
+struct cells {
+    size_t first;
+    size_t to_odd, to_next_even; /* from an even dimension */
 };
 
-static void store_halves(const struct moe_kernels *kernels, const float *head, int width,
-                         struct cell cell)
+static struct cells cells_at(const struct array *array, int position, int dimension)
 {
-    uint16_t halves[MOE_MAX_HEAD_WIDTH], *out = (uint16_t *)cell.array + cell.first;
-    for (int i = 0; cell.step > 1 && i < width; i++) /* each is in another cache line */
-        __builtin_prefetch(&out[i * cell.step], 1);
-    kernels->to_halves(head, cell.step > 1 ? halves : out, width);
-    for (int i = 0; cell.step > 1 && i < width; i++)
-        out[i * cell.step] = halves[i];
+    if (array->of_keys)
+        return (struct cells){.first = moe_pair_index(array->width / 2, dimension / 2, position),
+                              .to_odd = 1,
+                              .to_next_even = MOE_LINE};
+    return (struct cells){.first =
+                              moe_pair_index(MOE_KV_PAIRS, position % MOE_KV_PAIRS, dimension) +
+                              position / MOE_KV_PAIRS,
+                          .to_odd = 2,
+                          .to_next_even = 4};
 }
 
-/* A scale is capped so that no level times it overflows an f16. A NaN stays one. */
-static void store_levels(const struct moe_kernels *kernels, const struct moe_kv_cache *cache,
-                         const float *head, struct cell cell)
+static size_t cell(struct cells cells, int i)
 {
-    const float largest_scale = 515.5F;
-    size_t width = moe_kv_padded_width(cache);
-    float padded[MOE_MAX_HEAD_WIDTH] = {0};
-    struct moe_quant quants[MOE_MAX_HEAD_WIDTH / MOE_QUANT_BLOCK];
-    kernels->quantize(memcpy(padded, head, cache->head_width * sizeof *head), quants, (int)width);
-    uint16_t *scales = (uint16_t *)(cell.array + count_levels(cache)) +
-                       (cell.step > 1 ? cell.first : cell.first / MOE_QUANT_BLOCK);
-    for (size_t block = 0; block < width / MOE_QUANT_BLOCK; block++) {
-        float scale = quants[block].scale;
-        scales[block * cell.step] = moe_to_f16(scale > largest_scale ? largest_scale : scale);
-        for (size_t i = 0; i < MOE_QUANT_BLOCK; i++)
-            cell.array[cell.first + (block * MOE_QUANT_BLOCK + i) * cell.step] = quants[block].q[i];
+    return cells.first + i / 2 * cells.to_next_even + i % 2 * cells.to_odd;
+}
+
+static void store_in_16_bits(const struct array *array, uint8_t *block, struct cells cells,
+                             const int16_t *levels)
+{
+    int16_t *out = (int16_t *)(block + array->levels);
+    for (int i = 0; i < MOE_STRIP; i += 2) {
+        out[cell(cells, i)] = levels[i];
+        out[cell(cells, i + 1)] = levels[i + 1];
     }
 }
 
-static void store(const struct moe_kernels *kernels, const struct moe_kv_cache *cache,
-                  enum moe_kv_type type, const float *head, struct cell cell)
+static void store_in_q8_0(const struct array *array, uint8_t *block, struct cells cells,
+                          const int16_t *levels)
 {
-    if (type == MOE_KV_Q8_0)
-        store_levels(kernels, cache, head, cell);
-    else
-        store_halves(kernels, head, cache->head_width, cell);
+    int largest = 1;
+    for (int i = 0; i < MOE_STRIP; i++)
+        largest = moe_max(largest, abs(levels[i]));
+    int factor = moe_ceil_div(largest, INT8_MAX), rounded[MOE_STRIP];
+    for (int i = 0; i < MOE_STRIP; i++)
+        rounded[i] = (int)((float)levels[i] / (float)factor + copysignf(0.5F, levels[i]));
+    for (int i = 0; i < MOE_STRIP; i++)
+        block[array->levels + cell(cells, i)] = (uint8_t)rounded[i];
+    for (int i = 0; i < 2; i++)
+        block[array->factors + moe_widening_factor(array->of_keys, cell(cells, i))] = factor;
+}
+
+static void store(const struct moe_kernels *kernels, const struct moe_kv_cache *cache,
+                  enum moe_kv_side side, uint8_t *block, int position, const float *head)
+{
+    const struct array array = array_of(cache, side);
+    int largest_key = array.in_q8_0 ? INT8_MAX * INT8_MAX : INT16_MAX;
+    int16_t levels[MOE_MAX_HEAD_WIDTH];
+    float scale = kernels->round_to_levels(head, moe_kv_width(cache, side),
+                                           array.of_keys ? largest_key : MOE_LARGEST_VALUE, levels);
+    ((uint16_t *)(block + array.scales))[position] = moe_to_bf16(scale);
+    for (int first = 0; first < array.width; first += MOE_STRIP) {
+        struct cells cells = cells_at(&array, position, first);
+        if (array.in_q8_0)
+            store_in_q8_0(&array, block, cells, levels + first);
+        else
+            store_in_16_bits(&array, block, cells, levels + first);
+    }
 }
 
 void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, struct moe_row row,
-                  int kv_head, const float *keys, const float *values)
+                  int kv_head, const float *key, const float *value)
 {
-    size_t offset = row.position % MOE_KV_BLOCK;
+    int position = row.position % MOE_KV_BLOCK;
     uint8_t *block = moe_kv_block(cache, job->batch, row, kv_head);
-    if (!cache->latent_width)
-        store(job->kernels, cache, cache->types.keys, keys,
-              (struct cell){.array = block, .first = offset, .step = MOE_KV_BLOCK});
-    store(job->kernels, cache, cache->types.values, cache->latent_width ? keys : values,
-          (struct cell){.array = block + key_bytes(cache),
-                        .first = offset * moe_kv_padded_width(cache),
-                        .step = 1});
+    store(job->kernels, cache, MOE_KV_KEYS, block, position, key + cache->latent_width);
+    store(job->kernels, cache, MOE_KV_VALUES, block, position, cache->latent_width ? key : value);
 }
 
 /* ---- Reading ---- */
 
-static struct moe_kv_halves read_array(const struct moe_kv_reading *reading, enum moe_kv_type type,
-                                       const uint8_t *array, int count, bool by_lane)
+static void prefetch_bytes(const uint8_t *block, size_t first, size_t end)
 {
+    for (size_t at = first; at < end; at += MOE_CACHE_LINE)
+        __builtin_prefetch(block + at);
+}
+
+struct moe_kv_levels moe_kv_read(const struct moe_kv_reading *reading, enum moe_kv_side side)
+{
+    const struct array array = array_of(reading->cache, side);
+    const uint8_t *block = reading->block;
     /* The difference wraps round if the next block lies lower in memory. */
-    size_t ahead = (uintptr_t)reading->next_block - (uintptr_t)reading->block;
-    if (type != MOE_KV_Q8_0)
-        return (struct moe_kv_halves){.halves = (const uint16_t *)array, .ahead = ahead};
+    struct moe_kv_levels read = {.scales = (const uint16_t *)(block + array.scales),
+                                 .levels = (const int16_t *)(block + array.levels),
+                                 .ahead = (uintptr_t)reading->next_block - (uintptr_t)block};
+    prefetch_bytes(reading->next_block, array.scales, array.levels);
+    if (!array.in_q8_0)
+        return read;
+    prefetch_bytes(reading->next_block, array.factors, array.end);
     reading->kernels->widen(
-        &(struct moe_widening){.levels = (const int8_t *)array,
-                               .scales = (const uint16_t *)(array + count_levels(reading->cache)),
+        &(struct moe_widening){.bytes = (const int8_t *)(block + array.levels),
+                               .factors = (const int8_t *)(block + array.factors),
                                .out = reading->widened,
-                               .count = count,
-                               .by_lane = by_lane,
-                               .ahead = ahead});
-    return (struct moe_kv_halves){.halves = reading->widened};
-}
-
-struct moe_kv_halves moe_kv_keys(const struct moe_kv_reading *reading)
-{
-    const struct moe_kv_cache *cache = reading->cache;
-    return cache->latent_width ? moe_kv_values(reading)
-                               : read_array(reading, cache->types.keys, reading->block,
-                                            cache->head_width * MOE_KV_BLOCK, true);
-}
-
-struct moe_kv_halves moe_kv_values(const struct moe_kv_reading *reading)
-{
-    const struct moe_kv_cache *cache = reading->cache;
-    return read_array(reading, cache->types.values, reading->block + key_bytes(cache),
-                      reading->positions * (int)moe_kv_padded_width(cache), false);
+                               .lines = array.width * MOE_KV_BLOCK / MOE_LINE,
+                               .by_column = array.of_keys,
+                               .ahead = read.ahead});
+    return (struct moe_kv_levels){.scales = read.scales, .levels = reading->widened};
 }

@@ -1,21 +1,17 @@
-/* One layer's KV cache is an array of blocks, [page][kv head]. A block holds MOE_KV_BLOCK
- * positions:
+/* One layer's KV cache is an array of blocks, [page][kv head]. A block holds the keys of
+ * MOE_KV_BLOCK positions, and then their values. Each is an *array*:
  *
- *     | keys [dimension][position] | values [position][dimension, padded] |
+ *     | a bf16 scale for each position | a pair matrix of int16, as in kernels/int16.h |
  *
- * Scores and weighted values are then the same kind of product, with one result to a vector lane.
- * A value that is too large for the cache saturates, and does not overflow.
+ * Keys have a column for each position, and values one for each dimension. Scores and weighted
+ * values are then the same kind of product, with one result to a vector lane. Dimensions are padded
+ * with zeros to whole strips.
  *
- * In a *latent* cache, a position's value is the start of its key. A block holds only the keys,
- * laid out as values are.
+ * In q8_0 the matrix is of int8, and factors follow it: a byte that multiplies 32 dimensions of one
+ * position. It is widened to int16 as it is read.
  *
- * In q8_0, the keys or the values are int8 in the same order, with their dimensions padded. An f16
- * scale for each 32 dimensions of each position follows, again in that order:
- *
- *     keys      | int8 [dimension][position] | f16 [dimension / 32][position] |
- *     values    | int8 [position][dimension] | f16 [position][dimension / 32] |
- *
- * The levels are widened to f16 a block at a time, as they are read. */
+ * In a *latent* cache, a position's value is the start of its key. The keys' array holds only the
+ * rest, and the values are transposed as they are read. */
 #pragma once
 
 #include "codelets/op.h"
@@ -30,14 +26,19 @@ struct moe_kv_cache {
     struct moe_kv_types types;
 };
 
-static inline size_t moe_kv_padded_width(const struct moe_kv_cache *cache)
+enum moe_kv_side { MOE_KV_KEYS, MOE_KV_VALUES };
+
+/* The dimensions that an array holds of each position. */
+static inline int moe_kv_width(const struct moe_kv_cache *cache, enum moe_kv_side side)
 {
-    return moe_round_up(cache->head_width, MOE_HALF_STRIP);
+    if (side == MOE_KV_KEYS)
+        return cache->head_width - cache->latent_width;
+    return cache->latent_width ? cache->latent_width : cache->head_width;
 }
 
-static inline int moe_kv_value_width(const struct moe_kv_cache *cache)
+static inline int moe_kv_padded_width(const struct moe_kv_cache *cache, enum moe_kv_side side)
 {
-    return cache->latent_width ? cache->latent_width : cache->head_width;
+    return (int)moe_round_up(moe_kv_width(cache, side), MOE_STRIP);
 }
 
 size_t moe_kv_block_bytes(const struct moe_kv_cache *cache);
@@ -51,25 +52,23 @@ static inline size_t moe_kv_page_bytes(const struct moe_kv_cache *cache)
 uint8_t *moe_kv_block(const struct moe_kv_cache *cache, const struct moe_batch *batch,
                       struct moe_row row, int kv_head);
 
-/* A block's keys or values as f16. */
-struct moe_kv_halves {
-    const uint16_t *halves;
-    size_t ahead; /* bytes from there to what should be prefetched */
-};
+/* Stores one head's key and value for a row of the job's batch. A latent cache takes no value. */
+void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, struct moe_row row,
+                  int kv_head, const float *key, const float *value);
 
-/* Reading a block, with a view to the next. Widened keys or values last until the next are
- * widened. */
+/* Reading a block, with a view to the next. */
 struct moe_kv_reading {
     const struct moe_kernels *kernels;
     const struct moe_kv_cache *cache;
     const uint8_t *block, *next_block;
-    int positions;     /* that will be used */
-    uint16_t *widened; /* room for MOE_KV_BLOCK heads */
+    int16_t *widened; /* room for MOE_KV_BLOCK heads, which each read may overwrite */
 };
 
-struct moe_kv_halves moe_kv_keys(const struct moe_kv_reading *reading);
-struct moe_kv_halves moe_kv_values(const struct moe_kv_reading *reading);
+/* A block's keys or values in 16 bits. */
+struct moe_kv_levels {
+    const uint16_t *scales;
+    const int16_t *levels;
+    size_t ahead; /* bytes from the levels to what should be prefetched */
+};
 
-/* Stores one head's key and value for a row of the job's batch. */
-void moe_kv_store(const struct moe_job *job, const struct moe_kv_cache *cache, struct moe_row row,
-                  int kv_head, const float *keys, const float *values);
+struct moe_kv_levels moe_kv_read(const struct moe_kv_reading *reading, enum moe_kv_side side);

@@ -83,27 +83,29 @@ struct work {
     struct moe_latent latent;
     /* These have a row for each head of each of the batch's rows. */
     struct moe_operand plain, attended;
-    float *queries;
+    float *queries, *partitions;
     int32_t *first_heads;         /* for each of the batch's rows, its first of those */
     struct moe_product *products; /* one for each head */
     double frequencies[MOE_MAX_HEAD_WIDTH / 2];
 };
 
 static void alloc(struct work *work, struct moe_bump *bump, const struct moe_stage *stage,
-                  size_t rows)
+                  const struct moe_limits *limits, size_t rows)
 {
+    work->latent = moe_latent_of(stage);
     size_t heads = (size_t)stage->options[HEADS];
     work->plain = moe_alloc_operand(bump, rows * heads, &stage->weights[K_UP]);
     work->attended = moe_alloc_operand(bump, rows * heads, &stage->weights[V_UP]);
     work->queries = moe_bump_alloc(bump, rows * heads, stage->in[LATENTS_IN].width * sizeof(float));
     work->first_heads = moe_bump_alloc(bump, rows, sizeof(int32_t));
     work->products = moe_bump_alloc(bump, heads, sizeof(struct moe_product));
+    work->partitions = moe_alloc_partitions(bump, &work->latent.attention, limits);
 }
 
 static size_t workspace(const struct moe_stage *stage, const struct moe_limits *limits)
 {
     struct moe_bump bump = {0};
-    alloc(&(struct work){0}, &bump, stage, limits->rows);
+    alloc(&(struct work){0}, &bump, stage, limits, limits->rows);
     return bump.used;
 }
 
@@ -174,10 +176,10 @@ static void multiply_heads(const struct work *work, const struct moe_weight *wei
 
 static void cpu(const struct moe_job *job)
 {
-    struct work work = {.job = job, .latent = moe_latent_of(&job->stage)};
+    struct work work = {.job = job};
+    alloc(&work, &(struct moe_bump){.base = job->workspace}, &job->stage, job->limits, job->rows);
     struct moe_attention *attention = &work.latent.attention;
     attention->cache.data = job->state;
-    alloc(&work, &(struct moe_bump){.base = job->workspace}, &job->stage, job->rows);
     moe_rope_frequencies(work.latent.rope_keys, work.frequencies);
 
     /* 1. (c, rope(r)) goes to the cache, and each t is rotated */
@@ -186,7 +188,7 @@ static void cpu(const struct moe_job *job)
     multiply_heads(&work, &job->stage.weights[K_UP], work.plain,
                    (struct moe_operand){.values = work.queries}, attention->query_stride);
     /* 3. attended = softmax(scale query . (c, rope(r))) x c, over the cached positions */
-    moe_attend(job, attention, work.queries, work.attended.values);
+    moe_attend(job, attention, work.queries, work.partitions, work.attended.values);
     /* 4. out = V[h] attended */
     multiply_heads(&work, &job->stage.weights[V_UP], work.attended,
                    (struct moe_operand){.values = job->out}, work.latent.value_width);

@@ -1,211 +1,213 @@
 #include "codelets/attention/softmax.h"
 
-#include <assert.h>
+#include "codelets/attention/bundle.h"
 
-enum { TILE_QUERIES = 24 };
+enum {
+    SHARED_ROWS = 4,    /* at a full context, the most whose partitions workers can share */
+    TILES_A_WORKER = 4, /* with fewer, the last tiles would leave workers idle for long */
+    STORED_HEAD = 2,    /* floats before a stored partition's u: its m and z */
+};
 
-/* The queries of one KV head are numbered row * group + head within its group. */
+/* A query's *number* is row * heads + head. A tile has some queries of one KV head, in order. */
 struct attending {
     const struct moe_job *job;
     const struct moe_attention *attention;
     const float *queries;
     float *out;
-    int group, tile_queries, tiles_a_head;
+    int width, group, tile_queries, tiles_a_head;
+    /* If workers share partitions, a tile has just one, and its sums go here by query and then by
+     * partition. Otherwise NULL. */
+    float *stored;
+    int first_partition, partitions; /* those that any row sees */
 };
 
-/* Queries of one sequence and one KV head, which share each pass over a block. */
-struct bundle {
-    int segment, kv_head, count;
-    int positions[TILE_QUERIES], heads[TILE_QUERIES];
-    size_t numbers[TILE_QUERIES]; /* row * heads + head */
-};
+/* How many stored partitions there is room for. */
+static size_t count_room(const struct moe_attention *attention, const struct moe_limits *limits)
+{
+    size_t partitions = moe_min(limits->context, attention->window) / MOE_PARTITION + 2;
+    return partitions * attention->heads * moe_min(limits->rows, SHARED_ROWS);
+}
 
-/* A bundle's sums over the blocks so far. */
-struct running_sums {
-    int begin, end; /* the positions that any of its queries sees, from the start of a block */
-    struct moe_softmax softmax[TILE_QUERIES];
-    _Alignas(MOE_CACHE_LINE) float scaled_queries[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
-    _Alignas(MOE_CACHE_LINE) float weighted_values[TILE_QUERIES * MOE_MAX_HEAD_WIDTH];
-    _Alignas(MOE_CACHE_LINE) uint16_t widened[MOE_KV_BLOCK * MOE_MAX_HEAD_WIDTH];
-};
+float *moe_alloc_partitions(struct moe_bump *bump, const struct moe_attention *attention,
+                            const struct moe_limits *limits)
+{
+    size_t floats = STORED_HEAD + moe_kv_width(&attention->cache, MOE_KV_VALUES);
+    return moe_bump_alloc(bump, count_room(attention, limits), floats * sizeof(float));
+}
 
-static void begin_sums(const struct attending *work, const struct bundle *bundle,
-                       struct running_sums *sums)
+/* ---- Merging partitions, into a query's place in `out` ---- */
+
+static struct moe_attention_sums begin_total(const struct attending *work, size_t number)
 {
     const struct moe_attention *attention = work->attention;
-    int width = attention->cache.head_width;
-    sums->begin = INT32_MAX;
-    sums->end = 1;
-    for (int q = 0; q < bundle->count; q++) {
-        for (int i = 0; i < width; i++)
-            sums->scaled_queries[q * width + i] =
-                work->queries[bundle->numbers[q] * attention->query_stride + i] * attention->scale;
-        float sink = attention->sinks ? attention->sinks[bundle->heads[q]] : -INFINITY;
-        sums->softmax[q] = sink == -INFINITY ? (struct moe_softmax){.largest = -FLT_MAX, .sum = 0}
-                                             : (struct moe_softmax){.largest = sink, .sum = 1};
-        sums->begin =
-            moe_min(sums->begin, moe_max(bundle->positions[q] + 1 - attention->window, 0));
-        sums->end = moe_max(sums->end, bundle->positions[q] + 1);
+    float sink = attention->sinks ? attention->sinks[number % attention->heads] : -INFINITY;
+    float *out = memset(work->out + number * work->width, 0, work->width * sizeof(float));
+    if (sink == -INFINITY)
+        return (struct moe_attention_sums){.reference = -FLT_MAX, .weights = 0, .values = out};
+    return (struct moe_attention_sums){
+        .reference = sink * (float)M_LOG2E, .weights = 1, .values = out};
+}
+
+static void merge(struct moe_attention_sums *total, struct moe_attention_sums part, int width)
+{
+    float rise = part.reference - total->reference;
+    float shrink = fabsf(rise) > MOE_SOFTMAX_DEPTH ? 0 : exp2f(-fabsf(rise));
+    float of_total = rise > 0 ? shrink : 1, of_part = rise > 0 ? 1 : shrink;
+    total->reference = rise > 0 ? part.reference : total->reference;
+    total->weights = of_total * total->weights + of_part * part.weights;
+    for (int i = 0; i < width; i++)
+        total->values[i] = of_total * total->values[i] + of_part * part.values[i];
+}
+
+static void finish_total(struct moe_attention_sums total, int width)
+{
+    float factor = 1 / total.weights;
+    for (int i = 0; i < width; i++)
+        total.values[i] *= factor;
+}
+
+static void sum_all_partitions(const struct attending *work, struct moe_bundle *bundle,
+                               const size_t *numbers)
+{
+    const int count = bundle->count;
+    struct moe_attention_sums totals[MOE_MOST_QUERIES];
+    for (int q = 0; q < count; q++)
+        totals[q] = begin_total(work, numbers[q]);
+    for (int partition = bundle->begin / MOE_PARTITION; partition * MOE_PARTITION < bundle->end;
+         partition++) {
+        moe_bundle_sum(bundle, partition);
+        for (int q = 0; q < count; q++)
+            merge(&totals[q], moe_bundle_result(bundle, q), work->width);
     }
-    sums->begin -= sums->begin % MOE_KV_BLOCK;
+    for (int q = 0; q < count; q++)
+        finish_total(totals[q], work->width);
 }
 
-/* Turns a query's scores for the block from `start` into weights, which are zero after its position
- * and before its window. Returns the factor by which the weights of earlier blocks shrink. */
-static float masked_softmax(const struct attending *work, float *scores, int position, int start,
-                            struct moe_softmax *softmax)
+/* ---- Partitions that workers share. An `index` counts from the first partition. ---- */
+
+static float *stored_at(const struct attending *work, size_t number, int index)
 {
-    int not_future = moe_max(position + 1 - start, 0);
-    int end = moe_min(not_future, MOE_KV_BLOCK), too_old = not_future - work->attention->window;
-    for (int i = 0; i < moe_min(too_old, end); i++)
-        scores[i] = -INFINITY;
-    return work->job->kernels->softmax_block(scores, end, softmax);
+    return work->stored + (number * work->partitions + index) * (STORED_HEAD + work->width);
 }
 
-static const uint8_t *block_at(const struct attending *work, const struct bundle *bundle,
-                               int position)
+static void store_partition(const struct attending *work, struct moe_bundle *bundle,
+                            const size_t *numbers, int index)
 {
-    return moe_kv_block(&work->attention->cache, work->job->batch,
-                        (struct moe_row){.segment = bundle->segment, .position = position},
-                        bundle->kv_head);
+    const int count = bundle->count;
+    moe_bundle_sum(bundle, work->first_partition + index);
+    for (int q = 0; q < count; q++) {
+        struct moe_attention_sums sums = moe_bundle_result(bundle, q);
+        float *stored = stored_at(work, numbers[q], index);
+        stored[0] = sums.reference;
+        stored[1] = sums.weights;
+        memcpy(stored + STORED_HEAD, sums.values, work->width * sizeof(float));
+    }
 }
 
-/* The same product, for keys that lie a position to a row, as a matrix's weights do. */
-static void score_latents(const struct attending *work, const struct moe_half_product *scoring,
-                          int positions)
+static void merge_stored(void *context, int number)
 {
-    const void *queries[TILE_QUERIES];
-    for (int q = 0; q < scoring->rows; q++)
-        queries[q] = scoring->left + q * scoring->left_stride;
-    const uint8_t *keys = (const uint8_t *)scoring->halves;
-    work->job->kernels->matmul_floats(&(struct moe_matmul_tile){
-        .format = &moe_formats[MOE_F16],
-        .weights = keys,
-        .weight_stride = moe_kv_padded_width(&work->attention->cache) * sizeof *scoring->halves,
-        .outputs = positions,
-        .depth = scoring->depth,
-        .inputs = queries,
-        .rows = scoring->rows,
-        .out = scoring->out,
-        .out_stride = MOE_KV_BLOCK,
-        .next = keys,
-    });
+    const struct attending *work = context;
+    struct moe_attention_sums total = begin_total(work, number);
+    for (int index = 0; index < work->partitions; index++) {
+        float *stored = stored_at(work, number, index);
+        struct moe_attention_sums part = {
+            .reference = stored[0], .weights = stored[1], .values = stored + STORED_HEAD};
+        merge(&total, part, work->width);
+    }
+    finish_total(total, work->width);
 }
 
-/* Blocks lie at absolute positions, and one that a query cannot see leaves its sums as they were.
- * So a query's result does not depend on the rest of the bundle. */
-static void add_block(const struct attending *work, const struct bundle *bundle, int start,
-                      struct running_sums *sums)
-{
-    const struct moe_kernels *kernels = work->job->kernels;
-    const struct moe_kv_cache *cache = &work->attention->cache;
-    int positions = moe_min(sums->end - start, MOE_KV_BLOCK);
-    /* After the last block, the next tile's is the next head's first. */
-    const uint8_t *next_block =
-        start + MOE_KV_BLOCK < sums->end
-            ? block_at(work, bundle, start + MOE_KV_BLOCK)
-            : block_at(work, bundle, sums->begin) + moe_kv_block_bytes(cache);
-    const struct moe_kv_reading reading = {.kernels = kernels,
-                                           .cache = cache,
-                                           .block = block_at(work, bundle, start),
-                                           .next_block = next_block,
-                                           .positions = positions,
-                                           .widened = sums->widened};
-    _Alignas(MOE_CACHE_LINE) float scores[TILE_QUERIES][MOE_KV_BLOCK], shrink[TILE_QUERIES];
-
-    /* 1. scores = queries x keys */
-    struct moe_kv_halves keys = moe_kv_keys(&reading);
-    struct moe_half_product scoring = {
-        .left = sums->scaled_queries,
-        .left_stride = cache->head_width,
-        .halves = keys.halves,
-        .rows = bundle->count,
-        .depth = cache->head_width,
-        .width = MOE_KV_BLOCK,
-        .out = scores[0],
-        .ahead = keys.ahead,
-    };
-    if (cache->latent_width)
-        score_latents(work, &scoring, positions);
-    else
-        kernels->half_product(&scoring);
-    /* 2. weights = e^(scores - the largest so far) */
-    for (int q = 0; q < bundle->count; q++)
-        shrink[q] = masked_softmax(work, scores[q], bundle->positions[q], start, &sums->softmax[q]);
-    /* 3. weighted values = shrink * weighted values + weights x values */
-    struct moe_kv_halves values = cache->latent_width ? keys : moe_kv_values(&reading);
-    kernels->half_product(&(struct moe_half_product){
-        .left = scores[0],
-        .left_stride = MOE_KV_BLOCK,
-        .halves = values.halves,
-        .rows = bundle->count,
-        .depth = positions,
-        .width = (int)moe_round_up(moe_kv_value_width(cache), MOE_HALF_STRIP),
-        .stride = moe_kv_padded_width(cache),
-        .keep = start > sums->begin ? shrink : NULL,
-        .out = sums->weighted_values,
-        .ahead = values.ahead,
-    });
-}
-
-static void attend_bundle(const struct attending *work, const struct bundle *bundle)
-{
-    const struct moe_kv_cache *cache = &work->attention->cache;
-    struct running_sums sums;
-    begin_sums(work, bundle, &sums);
-    assert(sums.begin < sums.end); /* a query sees itself */
-    for (int start = sums.begin; start < sums.end; start += MOE_KV_BLOCK)
-        add_block(work, bundle, start, &sums);
-    size_t width = moe_kv_value_width(cache), padded = moe_round_up(width, MOE_HALF_STRIP);
-    for (int q = 0; q < bundle->count; q++)
-        for (size_t i = 0; i < width; i++)
-            work->out[bundle->numbers[q] * width + i] =
-                sums.weighted_values[q * padded + i] / sums.softmax[q].sum;
-}
+/* ---- Tiles, numbered by KV head, then by queries, and last by any partition ---- */
 
 static void attend_tile(void *context, int tile)
 {
     const struct attending *work = context;
     const struct moe_attention *attention = work->attention;
-    int first = tile % work->tiles_a_head * work->tile_queries;
-    int end = moe_min(first + work->tile_queries, work->job->rows * work->group);
-    struct bundle bundle = {.kv_head = tile / work->tiles_a_head};
-    for (int query = first; query < end; query++) {
-        size_t index = query / work->group;
-        struct moe_row row = moe_job_row(work->job, (int)index);
-        if (bundle.count && row.segment != bundle.segment) {
-            attend_bundle(work, &bundle);
-            bundle.count = 0;
+    int cuts = work->stored ? work->partitions : 1;
+    int query = tile / cuts % work->tiles_a_head * work->tile_queries;
+    int end = moe_min(query + work->tile_queries, work->job->rows * work->group);
+    struct moe_bundle bundle;
+    bundle.job = work->job;
+    bundle.attention = attention;
+    bundle.kv_head = tile / cuts / work->tiles_a_head;
+    while (query < end) {
+        size_t numbers[MOE_MOST_QUERIES] = {0};
+        bundle.segment = moe_job_row(work->job, query / work->group).segment;
+        for (bundle.count = 0; query < end; query++) {
+            int index = query / work->group;
+            int head = bundle.kv_head * work->group + query % work->group;
+            struct moe_row row = moe_job_row(work->job, index);
+            if (row.segment != bundle.segment)
+                break;
+            size_t number = numbers[bundle.count] = (size_t)index * attention->heads + head;
+            moe_bundle_add(&bundle, work->queries + number * attention->query_stride, row.position);
         }
-        int head = bundle.kv_head * work->group + query % work->group;
-        bundle.segment = row.segment;
-        bundle.positions[bundle.count] = row.position;
-        bundle.heads[bundle.count] = head;
-        bundle.numbers[bundle.count++] = index * attention->heads + head;
+        if (work->stored)
+            store_partition(work, &bundle, numbers, tile % cuts);
+        else
+            sum_all_partitions(work, &bundle, numbers);
     }
-    attend_bundle(work, &bundle);
+}
+
+/* Finds the partitions that the rows see. Returns the positions that they see, in all. */
+static double survey_rows(struct attending *work)
+{
+    int begin = INT32_MAX, end = 0;
+    double positions = 0;
+    for (int row = 0; row < work->job->rows; row++) {
+        int position = moe_job_row(work->job, row).position;
+        int first = moe_first_seen(work->attention, position);
+        begin = moe_min(begin, first);
+        end = moe_max(end, position + 1);
+        positions += position - first + MOE_KV_BLOCK;
+    }
+    work->first_partition = begin / MOE_PARTITION;
+    work->partitions = moe_ceil_div(end, MOE_PARTITION) - work->first_partition;
+    return positions;
+}
+
+/* Where full bundles would leave workers idle, the context is cut first. Only then are bundles made
+ * smaller, since each reads the cache again. Returns the number of tiles. */
+static int cut_tiles(struct attending *work, float *room)
+{
+    const struct moe_job *job = work->job;
+    int kv_heads = work->attention->cache.kv_heads, workers = job->team->workers;
+    int queries = job->rows * work->group; /* of each KV head */
+    int bundles = moe_ceil_div(queries, MOE_MOST_QUERIES);
+    bool fits =
+        (size_t)queries * kv_heads * work->partitions <= count_room(work->attention, job->limits);
+    if (work->partitions > 1 && fits && bundles * kv_heads < TILES_A_WORKER * workers)
+        work->stored = room;
+    int cuts = work->stored ? work->partitions : 1;
+    bundles = moe_max(bundles, moe_ceil_div(workers, kv_heads * cuts));
+    work->tile_queries = moe_max(moe_ceil_div(queries, moe_max(bundles, 1)), 1);
+    work->tiles_a_head = moe_ceil_div(queries, work->tile_queries);
+    return kv_heads * work->tiles_a_head * cuts;
 }
 
 void moe_attend(const struct moe_job *job, const struct moe_attention *attention,
-                const float *queries, float *out)
+                const float *queries, float *partitions, float *out)
 {
     const struct moe_kv_cache *cache = &attention->cache;
     struct attending work = {.job = job,
                              .attention = attention,
                              .queries = queries,
+                             .width = moe_kv_width(cache, MOE_KV_VALUES),
                              .group = attention->heads / cache->kv_heads};
     work.out = out;
-    int share = moe_ceil_div(job->rows * attention->heads, job->team->workers);
-    work.tile_queries = moe_min(moe_max(share, 1), TILE_QUERIES);
-    work.tiles_a_head = moe_ceil_div(job->rows * work.group, work.tile_queries);
-    double positions = 0;
-    for (int row = 0; row < job->rows; row++)
-        positions += moe_min(moe_job_row(job, row).position, attention->window) + MOE_KV_BLOCK;
-    double multiplying = positions * attention->heads * cache->head_width / 10;
+    double positions = survey_rows(&work);
+    double multiplying = positions * attention->heads * cache->head_width / 16;
     double reading = positions * job->batch->segments / job->batch->count * cache->kv_heads *
                      cache->head_width / 3;
-    moe_parallel_for(job, (struct moe_loop){.tiles = work.tiles_a_head * cache->kv_heads,
+    moe_parallel_for(job, (struct moe_loop){.tiles = cut_tiles(&work, partitions),
                                             .nanoseconds = multiplying + reading,
                                             .run = attend_tile,
                                             .context = &work});
+    int numbers = job->rows * attention->heads;
+    if (work.stored)
+        moe_parallel_for(
+            job, (struct moe_loop){.tiles = numbers,
+                                   .nanoseconds = 0.5 * numbers * work.partitions * work.width,
+                                   .run = merge_stored,
+                                   .context = &work});
 }

@@ -4,19 +4,14 @@
  *     s[j] = scale (q . k[j])
  *     out  = sum(e^s[j] v[j]) / (sum(e^s[j]) + e^sink)
  *
- * The softmax is online: it takes the cache a block at a time, and holds no matrix of scores. Each
- * query keeps its largest score m, its sum of weights z, and its weighted values u. For each block:
- *
- *     m' = max(m, the block's s[j])        shrink = e^(m - m')
- *     z  = shrink z + sum(e^(s[j] - m'))
- *     u  = shrink u + sum(e^(s[j] - m') v[j])
- *
- * After the last block, out = u / z. */
+ * The context is cut into *partitions* at fixed positions. bundle.h sums each by itself, and their
+ * sums are merged from first to last. One worker may do all of that for a query, or many may share
+ * its partitions, with the same bits. */
 #pragma once
 
 #include "codelets/attention/kv_cache.h"
 
-enum { MOE_MAX_HEADS = 1024 };
+enum { MOE_MAX_HEADS = 1024, MOE_PARTITION = 16 * MOE_KV_BLOCK };
 
 struct moe_attention {
     struct moe_kv_cache cache;
@@ -27,6 +22,10 @@ struct moe_attention {
     const float *sinks; /* for each head, or NULL */
 };
 
-/* Attends for the job's rows. Both arrays are [row][head][dimension]. */
+/* Room for the sums of partitions that several workers share. */
+float *moe_alloc_partitions(struct moe_bump *bump, const struct moe_attention *attention,
+                            const struct moe_limits *limits);
+
+/* Attends for the job's rows. `queries` and `out` are [row][head][dimension]. */
 void moe_attend(const struct moe_job *job, const struct moe_attention *attention,
-                const float *queries, float *out);
+                const float *queries, float *partitions, float *out);

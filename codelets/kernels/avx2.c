@@ -2,6 +2,15 @@
 #include "codelets/kernels/avx2.h"
 
 #include "codelets/kernels/float_kernels.h"
+#include "codelets/kernels/int16_kernels.h"
+
+SPECIALIZED words add_pairs(words sums, words left, words right)
+{
+    ADD_IN_ORDER("vpaddd", sums, _mm256_madd_epi16((__m256i)left, (__m256i)right));
+    return sums;
+}
+
+#include "codelets/kernels/int16_product.h"
 
 static void quantize(const float *values, struct moe_quant *blocks, int count)
 {
@@ -35,6 +44,8 @@ static void quantize(const float *values, struct moe_quant *blocks, int count)
 void moe_kernels_avx2(struct moe_kernels *kernels)
 {
     fill_float_kernels(kernels);
+    fill_int16_kernels(kernels);
+    kernels->pair_product = pair_product;
     kernels->quantize = quantize;
     kernels->matmul_int8 = moe_avx2_matmul_int8;
 }

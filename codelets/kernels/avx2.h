@@ -38,19 +38,55 @@ SPECIALIZED floats load_bf16(const void *in)
     return (floats)((words)_mm256_cvtepu16_epi32(_mm_loadu_si128(in)) << 16);
 }
 
-SPECIALIZED floats load_int8(const void *in)
+SPECIALIZED words load_words(const void *in)
 {
-    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(in)));
+    return (words)_mm256_loadu_si256(in);
 }
 
-SPECIALIZED floats each_lane_f16(uint16_t half)
+SPECIALIZED void store_words(void *out, words values)
 {
-    return _mm256_cvtph_ps(_mm_set1_epi16((short)half));
+    _mm256_storeu_si256(out, (__m256i)values);
 }
 
-SPECIALIZED void store_f16(void *out, floats values)
+/* Two bytes for each lane, each widened to 16 bits. */
+SPECIALIZED words load_int8_pairs(const void *in)
 {
-    _mm_storeu_si128(out, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+    return (words)_mm256_cvtepi8_epi16(_mm_loadu_si128(in));
+}
+
+/* Rounds to nearest. */
+SPECIALIZED void store_int16(void *out, floats values)
+{
+    __m256i whole = _mm256_cvtps_epi32(values);
+    _mm_storeu_si128(
+        out, _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1)));
+}
+
+/* out[t] = word t of 16 bytes of each of LANES rows */
+SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
+{
+    __m256i in[4], pairs[4];
+    for (int i = 0; i < 4; i++)
+        in[i] = _mm256_loadu2_m128i((const __m128i *)(row + (i + 4) * stride),
+                                    (const __m128i *)(row + i * stride));
+    for (int i = 0; i < 4; i += 2) {
+        pairs[i] = _mm256_unpacklo_epi32(in[i], in[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_epi32(in[i], in[i + 1]);
+    }
+    for (int i = 0; i < 2; i++) {
+        out[2 * i] = (words)_mm256_unpacklo_epi64(pairs[i], pairs[i + 2]);
+        out[2 * i + 1] = (words)_mm256_unpackhi_epi64(pairs[i], pairs[i + 2]);
+    }
+}
+
+SPECIALIZED floats floats_of_integers(words integers)
+{
+    return _mm256_cvtepi32_ps((__m256i)integers);
+}
+
+SPECIALIZED words each_word(const void *in)
+{
+    return (words)_mm256_broadcastd_epi32(_mm_loadu_si32(in));
 }
 
 SPECIALIZED floats each_lane(float value)
@@ -91,6 +127,12 @@ SPECIALIZED float largest_lane(floats v)
 SPECIALIZED bool any_above(floats v, float bound)
 {
     return _mm256_movemask_ps(_mm256_cmp_ps(v, each_lane(bound), _CMP_GT_OQ));
+}
+
+/* `values`, with 0 in each lane where `x` is below the bound. A NaN is not below. */
+SPECIALIZED floats unless_below(floats x, float bound, floats values)
+{
+    return _mm256_and_ps(_mm256_cmp_ps(x, each_lane(bound), _CMP_NLT_UQ), values);
 }
 
 void moe_avx2_matmul_int8(const struct moe_matmul_tile *tile);

@@ -64,7 +64,7 @@ SPECIALIZED void dot_wide_rows(const struct wide_weights *weights, const union w
 {
     EACH (i, BLOCK_PAIRS)
         EACH (r, rows) {
-            __m256i pair = (__m256i)four_inputs(inputs[r].bytes[i]);
+            __m256i pair = (__m256i)each_word(inputs[r].bytes[i]);
             EACH (v, WIDE_VECTORS) {
                 words product = (words)_mm256_madd_epi16(pair, (__m256i)weights->pairs[i][v]);
                 if (i == 0)

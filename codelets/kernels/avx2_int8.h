@@ -3,22 +3,6 @@
 
 #include "codelets/kernels/avx2.h"
 
-SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
-{
-    __m256i in[4], pairs[4];
-    for (int i = 0; i < 4; i++)
-        in[i] = _mm256_loadu2_m128i((const __m128i *)(row + (i + 4) * stride),
-                                    (const __m128i *)(row + i * stride));
-    for (int i = 0; i < 4; i += 2) {
-        pairs[i] = _mm256_unpacklo_epi32(in[i], in[i + 1]);
-        pairs[i + 1] = _mm256_unpackhi_epi32(in[i], in[i + 1]);
-    }
-    for (int i = 0; i < 2; i++) {
-        out[2 * i] = (words)_mm256_unpacklo_epi64(pairs[i], pairs[i + 2]);
-        out[2 * i + 1] = (words)_mm256_unpackhi_epi64(pairs[i], pairs[i + 2]);
-    }
-}
-
 SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
 {
     __m256i list = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)layout->list));
@@ -41,11 +25,6 @@ SPECIALIZED words codebook_entries(int first, words numbers)
     return (words)_mm256_i32gather_epi32((const int *)moe_codebooks + first, (__m256i)numbers, 4);
 }
 
-SPECIALIZED floats floats_of_integers(words integers)
-{
-    return _mm256_cvtepi32_ps((__m256i)integers);
-}
-
 SPECIALIZED floats floats_of_halves(words halves)
 {
     __m256i low = (__m256i)(halves & 0xffff);
@@ -57,11 +36,6 @@ SPECIALIZED floats floats_of_halves(words halves)
 SPECIALIZED floats floats_of_power(words power)
 {
     return (floats)((words)_mm256_subs_epu16((__m256i)power, _mm256_set1_epi32(1)) << 23);
-}
-
-SPECIALIZED words four_inputs(const int8_t *q)
-{
-    return (words)_mm256_broadcastd_epi32(_mm_loadu_si32(q));
 }
 
 SPECIALIZED words each_lane_shifted(int32_t value, int right)

@@ -38,19 +38,57 @@ SPECIALIZED floats load_bf16(const void *in)
     return (floats)((words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(in)) << 16);
 }
 
-SPECIALIZED floats load_int8(const void *in)
+SPECIALIZED words load_words(const void *in)
 {
-    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(in)));
+    return (words)_mm512_loadu_si512(in);
 }
 
-SPECIALIZED floats each_lane_f16(uint16_t half)
+SPECIALIZED void store_words(void *out, words values)
 {
-    return _mm512_cvtph_ps(_mm256_set1_epi16((short)half));
+    _mm512_storeu_si512(out, (__m512i)values);
 }
 
-SPECIALIZED void store_f16(void *out, floats values)
+/* Two bytes for each lane, each widened to 16 bits. */
+SPECIALIZED words load_int8_pairs(const void *in)
 {
-    _mm256_storeu_si256(out, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+    return (words)_mm512_cvtepi8_epi16(_mm256_loadu_si256(in));
+}
+
+/* Rounds to nearest. */
+SPECIALIZED void store_int16(void *out, floats values)
+{
+    _mm256_storeu_si256(out, _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(values)));
+}
+
+/* out[t] = word t of 16 bytes of each of LANES rows */
+SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
+{
+    __m512i in[4], pairs[4];
+    EACH (i, 4) {
+        in[i] = _mm512_castsi128_si512(_mm_loadu_si128((const __m128i *)(row + i * stride)));
+        for (int lane = 1; lane < 4; lane++)
+            in[i] = _mm512_mask_broadcast_i32x4(
+                in[i], 15 << 4 * lane,
+                _mm_loadu_si128((const __m128i *)(row + (i + 4 * lane) * stride)));
+    }
+    for (int i = 0; i < 4; i += 2) {
+        pairs[i] = _mm512_unpacklo_epi32(in[i], in[i + 1]);
+        pairs[i + 1] = _mm512_unpackhi_epi32(in[i], in[i + 1]);
+    }
+    for (int i = 0; i < 2; i++) {
+        out[2 * i] = (words)_mm512_unpacklo_epi64(pairs[i], pairs[i + 2]);
+        out[2 * i + 1] = (words)_mm512_unpackhi_epi64(pairs[i], pairs[i + 2]);
+    }
+}
+
+SPECIALIZED floats floats_of_integers(words integers)
+{
+    return _mm512_cvtepi32_ps((__m512i)integers);
+}
+
+SPECIALIZED words each_word(const void *in)
+{
+    return (words)_mm512_broadcastd_epi32(_mm_loadu_si32(in));
 }
 
 SPECIALIZED floats each_lane(float value)
@@ -89,4 +127,11 @@ SPECIALIZED bool any_above(floats v, float bound)
     return _mm512_cmp_ps_mask(v, each_lane(bound), _CMP_GT_OQ);
 }
 
+/* `values`, with 0 in each lane where `x` is below the bound. A NaN is not below. */
+SPECIALIZED floats unless_below(floats x, float bound, floats values)
+{
+    return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(x, each_lane(bound), _CMP_NLT_UQ), values);
+}
+
 void moe_avx512_matmul_int8(const struct moe_matmul_tile *tile);
+void moe_avx512_pair_product(const struct moe_pair_product *product);

@@ -1,5 +1,5 @@
-/* The AVX-512 kernel set for a processor that lacks VNNI. Only its matmul of quantized weights
- * differs. */
+/* The AVX-512 kernel set for a processor that lacks VNNI. Only its products of integers
+ * differ. */
 #include "codelets/kernels/avx512_int8.h"
 
 enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 4 };
@@ -25,6 +25,14 @@ SPECIALIZED words widen_pairs(words pairs)
     return (words)_mm512_madd_epi16((__m512i)pairs, _mm512_set1_epi16(1));
 }
 
+SPECIALIZED words add_pairs(words sums, words left, words right)
+{
+    ADD_IN_ORDER("vpaddd", sums, _mm512_madd_epi16((__m512i)left, (__m512i)right));
+    return sums;
+}
+
+#include "codelets/kernels/int16_product.h"
+
 #include "codelets/kernels/int8_pairs.h"
 
 #include "codelets/kernels/int8_matmul.h"
@@ -34,4 +42,5 @@ void moe_kernels_avx512bw(struct moe_kernels *kernels)
 {
     moe_kernels_avx512(kernels);
     kernels->matmul_int8 = multiply_quantized;
+    kernels->pair_product = pair_product;
 }

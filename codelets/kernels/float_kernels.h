@@ -1,29 +1,10 @@
 /* The kernels on floats, for any vector instruction set: the matmul of F32, F16 and BF16 weights,
- * the activation, and the inner loops of attention and of a scan. A file that includes this has
+ * the activation, and the inner loop of a scan. A file that includes this has
  * first included the set's header. */
 #pragma once
 
-#include "formats/half.h"
-
 /* Three quarters of the registers hold sums. The rest hold a value of each row, and one more. */
 enum { STRIP_VECTORS = 4, STRIP_ROWS = REGISTERS * 3 / 4 / STRIP_VECTORS };
-
-/* Eight query heads to a group are common, and go faster as 4 + 4 than as 6 + 2. */
-#define FITS_FOURS(rows) (STRIP_ROWS > 4 && (rows) == 8)
-
-/* Calls `strip(..., row, count)` on all of `rows`, with each count a constant. */
-#define IN_STRIPS(rows, strip, ...)                                                                \
-    do {                                                                                           \
-        int row_ = 0;                                                                              \
-        for (; (rows)-row_ >= STRIP_ROWS && !FITS_FOURS((rows)-row_); row_ += STRIP_ROWS)          \
-            strip(__VA_ARGS__, row_, STRIP_ROWS);                                                  \
-        for (; STRIP_ROWS > 4 && (rows)-row_ >= 4; row_ += 4)                                      \
-            strip(__VA_ARGS__, row_, moe_min(4, STRIP_ROWS));                                      \
-        for (; (rows)-row_ >= 2; row_ += 2)                                                        \
-            strip(__VA_ARGS__, row_, 2);                                                           \
-        if ((rows) > row_)                                                                         \
-            strip(__VA_ARGS__, row_, 1);                                                           \
-    } while (0)
 
 /* ---- The matmul. An output is a running sum in each lane, added up at the end. That order is the
  * same whatever the shape of the register tile, and needs no packing. ---- */
@@ -81,7 +62,7 @@ SPECIALIZED void multiply(enum moe_format_id id, const struct moe_matmul_tile *t
 SPECIALIZED void matmul_as(enum moe_format_id id, const struct moe_matmul_tile *tile)
 {
     for (int output = 0; output < tile->outputs; output += STRIP_VECTORS)
-        IN_STRIPS(tile->rows, multiply, id, tile, output);
+        IN_STRIPS(STRIP_ROWS, tile->rows, multiply, id, tile, output);
 }
 
 static void matmul_floats(const struct moe_matmul_tile *tile)
@@ -146,95 +127,6 @@ static void activate(const struct moe_activation *activation, const float *gate,
     }
 }
 
-/* ---- Attention ---- */
-
-static void to_halves(const float *values, uint16_t *halves, int count)
-{
-    int at = 0;
-    for (floats most = each_lane(MOE_F16_MAX); at + LANES <= count; at += LANES)
-        store_f16(halves + at, maximum(-most, minimum(most, load_first(values + at, LANES))));
-    for (; at < count; at++)
-        halves[at] = moe_to_f16(values[at]);
-}
-
-static void widen(const struct moe_widening *widening)
-{
-    const struct moe_widening own = *widening;
-    for (size_t at = 0; at < (size_t)own.count; at += MOE_QUANT_BLOCK) {
-        const uint16_t *scales = own.scales + moe_widening_scale(own.by_lane, at);
-        floats shared = each_lane_f16(*scales);
-        prefetch((uintptr_t)(own.levels + at) + own.ahead);
-        EACH (v, MOE_QUANT_BLOCK / LANES)
-            store_f16(own.out + at + v * LANES,
-                      load_int8(own.levels + at + v * LANES) *
-                          (own.by_lane ? load_f16(scales + v * LANES) : shared));
-    }
-}
-
-SPECIALIZED void half_strip(const struct moe_half_product *product, int column, int vectors,
-                            int first, int rows)
-{
-    size_t width = product->width, stride = product->left_stride;
-    size_t apart = product->stride ? product->stride : width;
-    const float *left = product->left + first * stride;
-    const uint16_t *halves = product->halves + column;
-    float *out = product->out + first * width + column;
-
-    floats sums[STRIP_ROWS][STRIP_VECTORS] = {0};
-    if (product->keep)
-        EACH (r, rows)
-            EACH (v, vectors)
-                sums[r][v] =
-                    load_first(out + r * width + LANES * v, LANES) * product->keep[first + r];
-    for (int i = 0; i < product->depth; i++, halves += apart) {
-        floats factors[STRIP_ROWS];
-        EACH (r, rows)
-            factors[r] = each_lane(left[r * stride + i]);
-        EACH (v, vectors) {
-            if (first == 0 && v * LANES % MOE_HALF_STRIP == 0)
-                prefetch((uintptr_t)(halves + LANES * v) + product->ahead);
-            floats right = load_f16(halves + LANES * v);
-            EACH (r, rows)
-                sums[r][v] = multiply_add(factors[r], right, sums[r][v]);
-        }
-    }
-    EACH (r, rows)
-        EACH (v, vectors)
-            store_first(out + r * width + LANES * v, sums[r][v], LANES);
-}
-
-static void half_product(const struct moe_half_product *product)
-{
-    int column = 0;
-    for (; column + STRIP_VECTORS * LANES <= product->width; column += STRIP_VECTORS * LANES)
-        IN_STRIPS(product->rows, half_strip, product, column, STRIP_VECTORS);
-    if (STRIP_VECTORS * LANES > MOE_HALF_STRIP && column < product->width)
-        IN_STRIPS(product->rows, half_strip, product, column, MOE_HALF_STRIP / LANES);
-}
-
-/* Few blocks hold a new largest score, and the others are spared the search for it. */
-static float softmax_block(float *scores, int visible, struct moe_softmax *state)
-{
-    enum { VECTORS = MOE_KV_BLOCK / LANES };
-    for (int i = visible; i < MOE_KV_BLOCK; i++)
-        scores[i] = -INFINITY;
-    floats top = load_first(scores, LANES), sums = {0};
-    EACH (v, VECTORS - 1)
-        top = maximum(top, load_first(scores + LANES * (v + 1), LANES));
-    float keep = 1, largest = state->largest;
-    if (any_above(top, largest)) {
-        largest = largest_lane(top);
-        keep = exp_lanes(each_lane(state->largest - largest))[0];
-    }
-    EACH (v, VECTORS) {
-        floats weights = exp_lanes(load_first(scores + LANES * v, LANES) - largest);
-        store_first(scores + LANES * v, weights, LANES);
-        sums += weights;
-    }
-    *state = (struct moe_softmax){.largest = largest, .sum = state->sum * keep + sum_lanes(sums)};
-    return keep;
-}
-
 /* ---- A scan ---- */
 
 enum { STATE_VECTORS = MOE_STATE_STRIP / LANES };
@@ -289,9 +181,5 @@ static void fill_float_kernels(struct moe_kernels *kernels)
 {
     kernels->matmul_floats = matmul_floats;
     kernels->activate = activate;
-    kernels->to_halves = to_halves;
-    kernels->widen = widen;
-    kernels->half_product = half_product;
-    kernels->softmax_block = softmax_block;
     kernels->scan_step = scan_step;
 }

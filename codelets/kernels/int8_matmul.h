@@ -10,7 +10,6 @@
  * A file that includes this has first included the set's header, and defined GROUP_VECTORS and
  * ROWS_AT_ONCE; the look-up and the conversions that unpack.h asks for; and:
  *
- *   load_quad(row, stride, out)  out[t] = word t of 16 bytes of each of LANES rows
  *   dot_rows(layout, levels, vectors, first, length, inputs, rows, dots)
  *                                 the exact products of some words of a block, less their `zero`
  *

@@ -4,10 +4,6 @@
  * bits while they fit. */
 #pragma once
 
-/* gcc would reorder integer sums, and then hold every product at once and spill them. */
-#define ADD_IN_ORDER(instruction, sum, more)                                                       \
-    __asm__ volatile(instruction " %1, %0, %0" : "+v"(sum) : "v"(more))
-
 SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],
                           int vectors, int first, int length, const struct moe_quant *const *inputs,
                           int rows, words (*dots)[GROUP_VECTORS])
@@ -23,7 +19,7 @@ SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)
             size[v] = is_signed ? magnitudes(level[v]) : level[v];
         }
         EACH (r, rows) {
-            words four = four_inputs(inputs[r]->q + 4 * (first + i));
+            words four = each_word(inputs[r]->q + 4 * (first + i));
             EACH (v, vectors) {
                 words product =
                     multiply_pairs(size[v], is_signed ? times_signs(four, level[v]) : four);

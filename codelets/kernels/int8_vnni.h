@@ -16,7 +16,7 @@ SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)
     }
     EACH (i, length)
         EACH (r, rows) {
-            words four = four_inputs(inputs[r]->q + 4 * (first + i));
+            words four = each_word(inputs[r]->q + 4 * (first + i));
             EACH (v, vectors)
                 dots[r][v] = add_dots(dots[r][v], levels[first + i][v], four);
         }

@@ -6,13 +6,12 @@
 #pragma once
 
 #include "codelets/kernels/activation.h"
+#include "codelets/kernels/int16.h"
 #include "formats/format.h"
 
 enum {
     MOE_MOST_TILE_ROWS = 384,
     MOE_LIFT = 128,       /* makes any int8 weight unsigned */
-    MOE_KV_BLOCK = 64,    /* positions in a block of attention */
-    MOE_HALF_STRIP = 32,  /* a half product is a multiple of this wide */
     MOE_STATE_STRIP = 32, /* columns of a scan's state that go through a step together */
 };
 
@@ -41,42 +40,6 @@ struct moe_matmul_tile {
     const uint8_t *next; /* the weights that will be read next, to be prefetched */
 };
 
-/* out[row] = keep[row] * out[row] + left[row] x halves, summed in order of depth */
-struct moe_half_product {
-    const float *left;
-    size_t left_stride;
-    const uint16_t *halves; /* f16, [depth][width] */
-    int rows, depth, width;
-    const float *keep; /* NULL starts from zero */
-    float *out;        /* [rows][width] */
-    size_t stride;     /* of the halves, if more than the width */
-    size_t ahead;      /* bytes from these halves to those of the next product */
-};
-
-/* out[i] = levels[i] * its scale, as f16. Each MOE_QUANT_BLOCK neighbours share a scale. With
- * `by_lane`, the levels are rows of MOE_KV_BLOCK, and MOE_QUANT_BLOCK rows share a row of
- * scales. */
-struct moe_widening {
-    const int8_t *levels;
-    const uint16_t *scales;
-    uint16_t *out;
-    int count; /* a multiple of MOE_QUANT_BLOCK */
-    bool by_lane;
-    size_t ahead; /* bytes from these levels to the next */
-};
-
-static inline size_t moe_widening_scale(bool by_lane, size_t level)
-{
-    size_t row = level / MOE_KV_BLOCK / MOE_QUANT_BLOCK;
-    return by_lane ? row * MOE_KV_BLOCK + level % MOE_KV_BLOCK : level / MOE_QUANT_BLOCK;
-}
-
-/* The running state of one query's softmax: m and z in codelets/attention/softmax.h. The state
- * starts as {-FLT_MAX, 0}, or with a sink as {the sink's score, 1}. */
-struct moe_softmax {
-    float largest, sum;
-};
-
 /* As in codelets/scan/scan.h. */
 struct moe_scan_factors {
     float decay, gain, damping, scale, skip;
@@ -101,12 +64,15 @@ struct moe_kernels {
     /* The result replaces `up`. A NaN in either gives a NaN. */
     void (*activate)(const struct moe_activation *activation, const float *gate, float *up,
                      int count);
-    void (*to_halves)(const float *values, uint16_t *halves, int count); /* as moe_to_f16 */
+    /* Rounds values to levels, which are padded with zeros to whole strips. Returns their scale,
+     * from moe_levels_scale. */
+    float (*round_to_levels)(const float *values, int count, int largest_level, int16_t *levels);
     void (*widen)(const struct moe_widening *widening);
-    void (*half_product)(const struct moe_half_product *product);
-    /* Turns a block of scores into weights, zero from `visible` on. Returns the factor
-     * by which the weights of earlier blocks shrink. */
-    float (*softmax_block)(float *scores, int visible, struct moe_softmax *state);
+    /* Transposes a block's pair matrix with `width` columns into one with a column for each
+     * position. */
+    void (*values_to_keys)(const int16_t *values, int width, int16_t *keys);
+    void (*pair_product)(const struct moe_pair_product *product);
+    void (*weigh)(struct moe_weighing *weighing);
     void (*scan_step)(const struct moe_scan_step *step);
 };
 

@@ -2,6 +2,23 @@
 #include "codelets/kernels/neon.h"
 
 #include "codelets/kernels/float_kernels.h"
+#include "codelets/kernels/int16_kernels.h"
+
+/* NEON does not add the two products of a pair, so each has its own sum until the end. */
+typedef struct {
+    int32x4_t low, high;
+} pair_sums;
+
+#define total_of(sums) ((words)vpaddq_s32((sums).low, (sums).high))
+
+SPECIALIZED pair_sums add_pairs(pair_sums sums, words left, words right)
+{
+    int16x8_t a = (int16x8_t)left, b = (int16x8_t)right;
+    return (pair_sums){.low = vmlal_s16(sums.low, vget_low_s16(a), vget_low_s16(b)),
+                       .high = vmlal_high_s16(sums.high, a, b)};
+}
+
+#include "codelets/kernels/int16_product.h"
 
 /* Sixteen values times `factor`, rounded to nearest. Each product must fit in a byte. */
 SPECIALIZED int8x16_t round_to_bytes(const float *values, float factor)
@@ -33,6 +50,8 @@ static void quantize(const float *values, struct moe_quant *blocks, int count)
 void moe_kernels_neon(struct moe_kernels *kernels)
 {
     fill_float_kernels(kernels);
+    fill_int16_kernels(kernels);
+    kernels->pair_product = pair_product;
     kernels->quantize = quantize;
     kernels->matmul_int8 = moe_neon_matmul_int8;
 }

@@ -38,21 +38,55 @@ SPECIALIZED floats load_bf16(const void *in)
     return (floats)vshll_n_u16((uint16x4_t)vld1_u8(in), 16);
 }
 
-SPECIALIZED floats load_int8(const void *in)
+SPECIALIZED words load_words(const void *in)
 {
-    uint32_t four;
-    memcpy(&four, in, sizeof four);
-    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vdup_n_u32(four)))));
+    return (words)vld1q_u8(in);
 }
 
-SPECIALIZED floats each_lane_f16(uint16_t half)
+SPECIALIZED void store_words(void *out, words values)
 {
-    return vcvt_f32_f16((float16x4_t)vdup_n_u16(half));
+    vst1q_u8(out, (uint8x16_t)values);
 }
 
-SPECIALIZED void store_f16(void *out, floats values)
+/* Two bytes for each lane, each widened to 16 bits. */
+SPECIALIZED words load_int8_pairs(const void *in)
 {
-    vst1_u8(out, (uint8x8_t)vcvt_f16_f32(values));
+    return (words)vmovl_s8(vld1_s8(in));
+}
+
+/* Rounds to nearest. */
+SPECIALIZED void store_int16(void *out, floats values)
+{
+    vst1_s16(out, vmovn_s32(vcvtnq_s32_f32(values)));
+}
+
+/* out[t] = word t of 16 bytes of each of LANES rows */
+SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
+{
+    words in[4];
+    uint64x2_t pairs[4];
+    EACH (i, 4)
+        in[i] = (words)vld1q_u8(row + i * stride);
+    for (int i = 0; i < 4; i += 2) {
+        pairs[i] = (uint64x2_t)vzip1q_u32(in[i], in[i + 1]);
+        pairs[i + 1] = (uint64x2_t)vzip2q_u32(in[i], in[i + 1]);
+    }
+    for (int i = 0; i < 2; i++) {
+        out[2 * i] = (words)vzip1q_u64(pairs[i], pairs[i + 2]);
+        out[2 * i + 1] = (words)vzip2q_u64(pairs[i], pairs[i + 2]);
+    }
+}
+
+SPECIALIZED floats floats_of_integers(words integers)
+{
+    return vcvtq_f32_s32((int32x4_t)integers);
+}
+
+SPECIALIZED words each_word(const void *in)
+{
+    uint32_t word;
+    memcpy(&word, in, sizeof word);
+    return vdupq_n_u32(word);
 }
 
 SPECIALIZED floats each_lane(float value)
@@ -90,6 +124,12 @@ SPECIALIZED float largest_lane(floats v)
 SPECIALIZED bool any_above(floats v, float bound)
 {
     return vmaxvq_u32(vcgtq_f32(v, each_lane(bound)));
+}
+
+/* `values`, with 0 in each lane where `x` is below the bound. A NaN is not below. */
+SPECIALIZED floats unless_below(floats x, float bound, floats values)
+{
+    return (floats)((words)values & ~vcltq_f32(x, each_lane(bound)));
 }
 
 void moe_neon_matmul_int8(const struct moe_matmul_tile *tile);

@@ -3,22 +3,6 @@
 
 #include "codelets/kernels/neon.h"
 
-SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
-{
-    words in[4];
-    uint64x2_t pairs[4];
-    EACH (i, 4)
-        in[i] = (words)vld1q_u8(row + i * stride);
-    for (int i = 0; i < 4; i += 2) {
-        pairs[i] = (uint64x2_t)vzip1q_u32(in[i], in[i + 1]);
-        pairs[i + 1] = (uint64x2_t)vzip2q_u32(in[i], in[i + 1]);
-    }
-    for (int i = 0; i < 2; i++) {
-        out[2 * i] = (words)vzip1q_u64(pairs[i], pairs[i + 2]);
-        out[2 * i + 1] = (words)vzip2q_u64(pairs[i], pairs[i + 2]);
-    }
-}
-
 SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
 {
     uint8x16_t list = (uint8x16_t)vld1q_s8(layout->list) + vdupq_n_u8(layout->levels.zero);
@@ -30,11 +14,6 @@ SPECIALIZED words codebook_entries(int first, words numbers)
 {
     const uint32_t *book = moe_codebooks + first;
     return (words){book[numbers[0]], book[numbers[1]], book[numbers[2]], book[numbers[3]]};
-}
-
-SPECIALIZED floats floats_of_integers(words integers)
-{
-    return vcvtq_f32_s32((int32x4_t)integers);
 }
 
 SPECIALIZED floats floats_of_halves(words halves)

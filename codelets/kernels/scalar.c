@@ -81,45 +81,81 @@ static void activate(const struct moe_activation *activation, const float *gate,
         up[i] = moe_activate(activation, gate[i], up[i]);
 }
 
-static void to_halves(const float *values, uint16_t *halves, int count)
+static float round_to_levels(const float *values, int count, int largest_level, int16_t *levels)
 {
-    moe_format_encode(&moe_formats[MOE_F16], values, count, halves);
+    float largest = 0, squares = 0;
+    for (int i = 0; i < count; i++) {
+        largest = fmaxf(largest, fabsf(values[i]));
+        squares += values[i] * values[i];
+    }
+    float scale = moe_levels_scale(largest, squares, largest_level);
+    for (int i = 0; i < (int)moe_round_up(count, MOE_STRIP); i++)
+        levels[i] = (int16_t)(i < count ? lrintf(values[i] / scale) : 0);
+    return scale;
 }
 
 static void widen(const struct moe_widening *widening)
 {
-    for (int i = 0; i < widening->count; i++) {
-        float scale = moe_from_f16(widening->scales[moe_widening_scale(widening->by_lane, i)]);
-        widening->out[i] = moe_to_f16((float)widening->levels[i] * scale);
+    for (int i = 0; i < widening->lines * MOE_LINE; i++) {
+        int8_t factor = widening->factors[moe_widening_factor(widening->by_column, i)];
+        widening->out[i] = (int16_t)(widening->bytes[i] * factor);
     }
 }
 
-static void half_product(const struct moe_half_product *product)
+static void values_to_keys(const int16_t *values, int width, int16_t *keys)
 {
-    size_t width = product->width, stride = product->stride ? product->stride : width;
-    for (int row = 0; row < product->rows; row++) {
-        const float *left = product->left + row * product->left_stride;
-        float *out = product->out + row * width;
-        for (size_t j = 0; j < width; j++)
-            out[j] = product->keep ? product->keep[row] * out[j] : 0;
-        for (int i = 0; i < product->depth; i++)
-            for (size_t j = 0; j < width; j++)
-                out[j] += left[i] * moe_from_f16(product->halves[i * stride + j]);
-    }
+    for (int position = 0; position < MOE_KV_BLOCK; position++)
+        for (int i = 0; i < width; i++)
+            keys[moe_pair_index(width / 2, i / 2, position) + i % 2] =
+                values[moe_pair_index(MOE_KV_PAIRS, position % MOE_KV_PAIRS, i) +
+                       position / MOE_KV_PAIRS];
 }
 
-static float softmax_block(float *scores, int visible, struct moe_softmax *state)
+/* A position that is not yet written may hold anything, so a sum is free to wrap round. */
+static void pair_product(const struct moe_pair_product *product)
 {
-    float largest = state->largest, sum = 0;
-    for (int i = 0; i < visible; i++)
+    for (size_t row = 0; row < (size_t)product->rows; row++)
+        for (int column = 0; column < product->width; column++) {
+            const int16_t *left = product->left + 2 * row * product->pairs;
+            const int16_t *right = product->right + moe_pair_index(product->pairs, 0, column);
+            uint32_t sum = 0;
+            for (int pair = 0; pair < product->pairs; pair++, left += 2, right += MOE_LINE)
+                sum += (uint32_t)(left[0] * right[0]) + (uint32_t)(left[1] * right[1]);
+            float result = (float)(int32_t)sum * product->row_scales[row];
+            if (product->column_scales)
+                result *= moe_from_bf16(product->column_scales[column]);
+            float *out = &product->out[row * product->width + column];
+            *out = product->keep ? product->keep[row] * *out + result : result;
+        }
+}
+
+static void weigh_query(struct moe_weighing *weighing, int query)
+{
+    float *scores = weighing->scores[query], largest = -INFINITY, squares = MOE_LEAST_SQUARES;
+    struct moe_softmax *softmax = &weighing->softmax[query];
+    float before = softmax->reference;
+    for (int i = 0; i < MOE_KV_BLOCK; i++)
         largest = fmaxf(largest, scores[i]);
+    if (largest > before + MOE_SOFTMAX_SLACK)
+        softmax->reference = largest;
+    weighing->shrink[query] = exp2f(before - softmax->reference);
+    softmax->sums[0] *= weighing->shrink[query];
     for (int i = 0; i < MOE_KV_BLOCK; i++) {
-        scores[i] = i < visible ? expf(scores[i] - largest) : 0;
-        sum += scores[i];
+        float x = scores[i] - softmax->reference, power = x < -MOE_SOFTMAX_DEPTH ? 0 : exp2f(x);
+        softmax->sums[0] += power;
+        scores[i] = power == 0 ? 0 : power * moe_from_bf16(weighing->value_scales[i]);
+        squares += scores[i] * scores[i];
     }
-    float keep = expf(state->largest - largest);
-    *state = (struct moe_softmax){.largest = largest, .sum = state->sum * keep + sum};
-    return keep;
+    float scale = weighing->scales[query] = sqrtf(squares) / INT16_MAX;
+    for (int i = 0; i < MOE_KV_BLOCK; i++)
+        weighing->weights[query][i % MOE_KV_PAIRS][i / MOE_KV_PAIRS] =
+            (int16_t)lrintf(scores[i] / scale);
+}
+
+static void weigh(struct moe_weighing *weighing)
+{
+    for (int query = 0; query < weighing->queries; query++)
+        weigh_query(weighing, query);
 }
 
 static void scan_step(const struct moe_scan_step *step)
@@ -145,10 +181,11 @@ void moe_kernels_scalar(struct moe_kernels *kernels)
         .matmul_floats = matmul_floats,
         .matmul_int8 = matmul_int8,
         .activate = activate,
-        .to_halves = to_halves,
+        .round_to_levels = round_to_levels,
         .widen = widen,
-        .half_product = half_product,
-        .softmax_block = softmax_block,
+        .values_to_keys = values_to_keys,
+        .pair_product = pair_product,
+        .weigh = weigh,
         .scan_step = scan_step,
     };
 }

@@ -1,7 +1,7 @@
 /* What the kernels of all vector instruction sets share.
  *
  * Each set is one header of small functions on its own `floats` and `words`, and the kernels are
- * written once, over those: float_kernels.h and int8_matmul.h. */
+ * written once, over those: float_kernels.h, int8_matmul.h, int16_kernels.h and int16_product.h. */
 #pragma once
 
 #include "base/arith.h"
@@ -18,6 +18,25 @@
 /* A loop of constant length, which is unrolled. */
 #define EACH(i, count) _Pragma("GCC unroll 32") for (int(i) = 0; (i) < (count); (i)++)
 #endif
+
+/* Calls `strip(..., row, count)` on all of `rows`, with each count a constant of at most `most`.
+ * Eight rows are common, and go faster as 4 + 4 than as 6 + 2. */
+#define IN_STRIPS(most, rows, strip, ...)                                                          \
+    do {                                                                                           \
+        int row_ = 0;                                                                              \
+        for (; (rows)-row_ >= (most) && ((most) <= 4 || (rows)-row_ != 8); row_ += (most))         \
+            strip(__VA_ARGS__, row_, most);                                                        \
+        for (; (most) > 4 && (rows)-row_ >= 4; row_ += 4)                                          \
+            strip(__VA_ARGS__, row_, moe_min(4, most));                                            \
+        for (; (rows)-row_ >= 2; row_ += 2)                                                        \
+            strip(__VA_ARGS__, row_, 2);                                                           \
+        if ((rows) > row_)                                                                         \
+            strip(__VA_ARGS__, row_, 1);                                                           \
+    } while (0)
+
+/* gcc would reorder integer sums, and then hold every product at once and spill them. For x86. */
+#define ADD_IN_ORDER(instruction, sum, more)                                                       \
+    __asm__ volatile(instruction " %1, %0, %0" : "+v"(sum) : "v"(more))
 
 /* For unpack.h. A cast between vectors keeps their bits. */
 #define floats_of_bits(bits) ((floats)(bits))

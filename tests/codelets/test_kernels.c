@@ -250,88 +250,177 @@ TEST(activations_follow_their_formulas)
     }
 }
 
-TEST(to_halves_rounds_and_saturates_as_the_reference_does)
+TEST(levels_keep_their_bounds_at_any_magnitude)
 {
     const struct moe_kernels kernels = kernels_of(state);
-    float values[45] = {NAN, INFINITY, -1e9f, 65519, 1e-7f, -0.0f};
-    uint16_t halves[MOE_COUNT(values)];
-    for (int i = 6; i < MOE_COUNT(values); i++)
-        values[i] = 1 + (float)i / 4096;
-    kernels.to_halves(values, halves, MOE_COUNT(values));
-    for (int i = 0; i < MOE_COUNT(values); i++)
-        assert_int_equal(halves[i], moe_to_f16(values[i]));
+    enum { COUNT = 77, PADDED = 96 };
+    const float magnitudes[] = {0, 1e-12f, 1, 1e15f};
+    struct moe_arena arena = {0};
+    for (int m = 0; m < 2 * MOE_COUNT(magnitudes); m++) {
+        int largest = m % 2 ? INT16_MAX : 1000;
+        float *values = random_floats(&arena, COUNT, m);
+        for (int i = 0; i < COUNT; i++)
+            values[i] *= magnitudes[m / 2];
+        int16_t levels[PADDED + 1] = {[PADDED - 1] = 1, [PADDED] = UNTOUCHED};
+        double scale = kernels.round_to_levels(values, COUNT, largest, levels), length = 0, top = 0;
+        for (int i = 0; i < PADDED; i++) {
+            assert_near(levels[i], i < COUNT ? values[i] / scale : 0, 0.502);
+            length = hypot(length, levels[i]);
+            top = fmax(top, abs(levels[i]));
+        }
+        double filled = fmax(length / MOE_LEVELS_LENGTH, top / largest);
+        assert_near(filled, m < 2 ? 0 : 0.995, 0.0051);
+        assert_int_equal(levels[PADDED], UNTOUCHED);
+        values[m] = m % 2 ? NAN : INFINITY;
+        assert_true(isnan(kernels.round_to_levels(values, COUNT, largest, levels)));
+    }
+    moe_arena_free(&arena);
 }
 
-TEST(half_product_adds_to_what_is_kept)
+static int16_t *random_levels(struct moe_arena *arena, size_t count, float largest)
+{
+    const float *values = random_floats(arena, count, count);
+    int16_t *levels = test_array(arena, count, sizeof *levels);
+    for (size_t i = 0; i < count; i++)
+        levels[i] = (int16_t)(values[i] * largest);
+    return levels;
+}
+
+TEST(pair_product_adds_to_what_is_kept)
 {
     const struct moe_kernels kernels = kernels_of(state);
-    enum { DEPTH = 37, WIDTH = 96 };
+    enum { PAIRS = 19, DEPTH = 2 * PAIRS, WIDTH = 96 };
     struct moe_arena arena = {0};
-    uint16_t halves[DEPTH * WIDTH];
-    moe_format_encode(&moe_formats[MOE_F16], random_floats(&arena, MOE_COUNT(halves), 1),
-                      MOE_COUNT(halves), halves);
+    const int16_t *right = random_levels(&arena, (size_t)DEPTH * WIDTH, 7000);
+    uint16_t column_scales[WIDTH];
+    for (int i = 0; i < WIDTH; i++)
+        column_scales[i] = moe_to_bf16(1e-8f * (float)i);
     for (int rows = 1; rows <= 14; rows++) {
-        const float *left = random_floats(&arena, rows * 40UL, 2),
-                    *keep = random_floats(&arena, rows, 3);
+        const int16_t *left = random_levels(&arena, (size_t)rows * DEPTH, 7000);
+        const float *scales = random_floats(&arena, rows, 2);
+        const float *keep = rows % 2 ? random_floats(&arena, rows, 3) : NULL;
         const float *before = random_floats(&arena, (size_t)rows * WIDTH, 4);
         float *out = random_floats(&arena, (size_t)rows * WIDTH, 4);
-        kernels.half_product(&(struct moe_half_product){.left = left,
-                                                        .left_stride = 40,
-                                                        .halves = halves,
-                                                        .rows = rows,
-                                                        .depth = DEPTH,
-                                                        .width = WIDTH,
-                                                        .keep = rows % 2 ? keep : NULL,
-                                                        .out = out});
+        kernels.pair_product(
+            &(struct moe_pair_product){.left = left,
+                                       .right = right,
+                                       .rows = rows,
+                                       .pairs = PAIRS,
+                                       .width = WIDTH,
+                                       .row_scales = scales,
+                                       .column_scales = rows % 3 ? column_scales : NULL,
+                                       .keep = keep,
+                                       .out = out});
         for (int at = 0; at < rows * WIDTH; at++) {
-            double sum = rows % 2 ? keep[at / WIDTH] * before[at] : 0;
+            int row = at / WIDTH, column = at % WIDTH;
+            double sum = 0;
             for (int i = 0; i < DEPTH; i++)
-                sum += left[at / WIDTH * 40 + i] * moe_from_f16(halves[i * WIDTH + at % WIDTH]);
-            assert_near(out[at], sum, 1e-5);
+                sum += left[row * DEPTH + i] * right[moe_pair_index(PAIRS, i / 2, column) + i % 2];
+            sum *= scales[row] * (rows % 3 ? moe_from_bf16(column_scales[column]) : 1.0);
+            assert_near(out[at], sum + (keep ? keep[row] * before[at] : 0), 3e-7 * (1 + fabs(sum)));
         }
     }
     moe_arena_free(&arena);
 }
 
-TEST(softmax_block_masks_and_rescales)
+/* Equal weights have the largest sum that their length allows. */
+TEST(weighted_values_do_not_overflow_at_their_extreme)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    uint16_t ones[MOE_KV_BLOCK];
+    int16_t values[MOE_KV_BLOCK * MOE_STRIP];
+    for (int i = 0; i < MOE_COUNT(values); i++) {
+        ones[i % MOE_KV_BLOCK] = moe_to_bf16(1);
+        values[i] = i / 2 % 2 ? -MOE_LARGEST_VALUE : MOE_LARGEST_VALUE;
+    }
+    struct moe_weighing weighing = {.queries = 1, .value_scales = ones};
+    kernels.weigh(&weighing);
+    float out[MOE_STRIP];
+    kernels.pair_product(&(struct moe_pair_product){.left = weighing.weights[0][0],
+                                                    .right = values,
+                                                    .rows = 1,
+                                                    .pairs = MOE_KV_PAIRS,
+                                                    .width = MOE_STRIP,
+                                                    .row_scales = weighing.scales,
+                                                    .out = out});
+    for (int i = 0; i < MOE_STRIP; i++)
+        assert_near(out[i] / MOE_KV_BLOCK / MOE_LARGEST_VALUE, i % 2 ? -1 : 1, 1e-4);
+}
+
+static void check_weights(const struct moe_weighing *weighing, int query, int visible)
+{
+    const struct moe_softmax *softmax = &weighing->softmax[query];
+    double largest = (visible - 1) / 4.0, reference = largest > 2 + MOE_SOFTMAX_SLACK ? largest : 2;
+    double sum = 5 * exp2(2 - reference), scale = weighing->scales[query];
+    assert_near(softmax->reference, reference, 0);
+    assert_near(weighing->shrink[query], exp2(2 - reference), reference == 2 ? 0 : 1e-7);
+    for (int i = 0; i < MOE_KV_BLOCK; i++) {
+        double weight = i < visible ? exp2(i / 4.0 - reference) : 0;
+        assert_near(weighing->weights[query][i % MOE_KV_PAIRS][i / MOE_KV_PAIRS],
+                    weight * (i + 1) / scale, 0.6);
+        sum += weight;
+    }
+    double actual = 0;
+    for (int i = 0; i < MOE_MOST_LANES; i++)
+        actual += softmax->sums[i];
+    assert_near(actual, sum, 4e-6 * sum);
+}
+
+TEST(weigh_masks_and_rescales)
 {
     const struct moe_kernels kernels = kernels_of(state);
     for (int visible = 0; visible <= MOE_KV_BLOCK; visible++) {
-        float scores[MOE_KV_BLOCK];
+        uint16_t value_scales[MOE_KV_BLOCK];
+        struct moe_weighing weighing = {.queries = 2, .value_scales = value_scales};
         for (int i = 0; i < MOE_KV_BLOCK; i++)
-            scores[i] = i < visible ? (float)i / 4 : NAN;
-        struct moe_softmax softmax = {.largest = 2, .sum = 5};
-        float keep = kernels.softmax_block(scores, visible, &softmax);
-        double largest = fmax(2, (visible - 1) / 4.0), sum = 5 * exp(2 - largest);
-        assert_near(keep, exp(2 - largest), largest == 2 ? 0 : 1e-6);
-        for (int i = 0; i < MOE_KV_BLOCK; i++) {
-            double weight = i < visible ? exp(i / 4.0 - largest) : 0;
-            assert_near(scores[i], weight, 1e-6 * weight);
-            sum += weight;
+            value_scales[i] = moe_to_bf16(i < visible ? (float)i + 1 : NAN);
+        for (int query = 0; query < 2; query++) {
+            weighing.softmax[query] = (struct moe_softmax){.sums = {5}, .reference = 2};
+            for (int i = 0; i < MOE_KV_BLOCK; i++)
+                weighing.scores[query][i] = i < visible >> query ? (float)i / 4 : -INFINITY;
         }
-        assert_near(softmax.sum, sum, 1e-5);
-        assert_near(softmax.largest, largest, 0);
+        kernels.weigh(&weighing);
+        for (int query = 0; query < 2; query++)
+            check_weights(&weighing, query, visible >> query);
     }
 }
 
-TEST(widen_gives_each_level_its_scale)
+TEST(widen_gives_each_level_its_factor)
 {
     const struct moe_kernels kernels = kernels_of(state);
-    enum { ROWS = 40, COUNT = ROWS * MOE_KV_BLOCK };
-    int8_t levels[COUNT];
-    uint16_t scales[2 * MOE_KV_BLOCK], out[COUNT];
+    enum { LINES = 32, COUNT = LINES * MOE_LINE };
+    int8_t bytes[COUNT], factors[2 * MOE_LINE];
+    int16_t out[COUNT];
     for (int i = 0; i < COUNT; i++) {
-        levels[i] = (int8_t)(i * 37 % 255 - 127);
-        scales[i % MOE_COUNT(scales)] = moe_to_f16(0.01f * (float)i);
+        bytes[i] = (int8_t)(i * 37 % 255 - 127);
+        factors[i % MOE_COUNT(factors)] = (int8_t)(i % MOE_COUNT(factors));
     }
-    for (int by_lane = 0; by_lane < 2; by_lane++) {
-        kernels.widen(&(struct moe_widening){
-            .levels = levels, .scales = scales, .out = out, .count = COUNT, .by_lane = by_lane});
+    for (int by_column = 0; by_column < 2; by_column++) {
+        kernels.widen(&(struct moe_widening){.bytes = bytes,
+                                             .factors = factors,
+                                             .out = out,
+                                             .lines = LINES,
+                                             .by_column = by_column});
         for (int i = 0; i < COUNT; i++) {
-            int scale = by_lane ? i / (32 * 64) * 64 + i % 64 : i / 32;
-            assert_int_equal(out[i], moe_to_f16((float)levels[i] * moe_from_f16(scales[scale])));
+            int factor = by_column ? i / (16 * 64) * 64 + i % 64 : i / 64 * 2 + i % 2;
+            assert_int_equal(out[i], bytes[i] * factor);
         }
     }
+}
+
+TEST(values_become_keys)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    enum { WIDTH = 96 };
+    int16_t values[MOE_KV_BLOCK * WIDTH], keys[MOE_KV_BLOCK * WIDTH];
+    for (int i = 0; i < MOE_COUNT(values); i++)
+        values[i] = (int16_t)(i - 3000);
+    kernels.values_to_keys(values, WIDTH, keys);
+    for (int position = 0; position < MOE_KV_BLOCK; position++)
+        for (int i = 0; i < WIDTH; i++)
+            assert_int_equal(keys[moe_pair_index(WIDTH / 2, i / 2, position) + i % 2],
+                             values[moe_pair_index(MOE_KV_PAIRS, position % MOE_KV_PAIRS, i) +
+                                    position / MOE_KV_PAIRS]);
 }
 
 TEST(scan_step_follows_its_formula)
@@ -394,15 +483,18 @@ int main(void)
         WITH_EACH_SET(quantize_does_not_hide_a_nan),
         WITH_EACH_SET(integer_sums_are_exact_at_their_extremes),
         WITH_EACH_SET(activations_follow_their_formulas),
-        WITH_EACH_SET(to_halves_rounds_and_saturates_as_the_reference_does),
-        WITH_EACH_SET(half_product_adds_to_what_is_kept),
-        WITH_EACH_SET(softmax_block_masks_and_rescales),
-        WITH_EACH_SET(widen_gives_each_level_its_scale),
+        WITH_EACH_SET(levels_keep_their_bounds_at_any_magnitude),
+        WITH_EACH_SET(pair_product_adds_to_what_is_kept),
+        WITH_EACH_SET(weighted_values_do_not_overflow_at_their_extreme),
+        WITH_EACH_SET(weigh_masks_and_rescales),
+        WITH_EACH_SET(widen_gives_each_level_its_factor),
+        WITH_EACH_SET(values_become_keys),
         WITH_EACH_SET(scan_step_follows_its_formula),
 #ifdef SIMULATED /* this set's other kernels are AVX2's */
         WITH_SET("avxvnni", matmul_is_right_and_keeps_its_bits_in_any_tile),
         WITH_SET("avxvnni", matmul_counts_a_last_block_that_is_not_full),
         WITH_SET("avxvnni", integer_sums_are_exact_at_their_extremes),
+        WITH_SET("avxvnni", pair_product_adds_to_what_is_kept),
 #endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

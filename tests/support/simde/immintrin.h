@@ -15,9 +15,8 @@
 #undef _mm512_maskz_loadu_ps
 #undef _mm512_mask_storeu_ps
 #undef _mm512_cvtph_ps
-#undef _mm512_cvtps_ph
+#undef _mm512_cvtps_epi32
 #undef _mm512_cvtepu16_epi32
-#undef _mm512_cvtepi8_epi32
 #undef _mm512_i32gather_epi32
 #undef _mm512_cvtepi32_epi16
 #undef _mm512_cvtepi32_ps
@@ -53,10 +52,12 @@ static inline void _mm512_mask_storeu_ps(float *out, __mmask16 mask, __m512 valu
             out[i] = values[i];
 }
 
-static inline __m512i _mm512_cvtepi8_epi32(__m128i bytes)
+static inline __m512i _mm512_cvtps_epi32(__m512 values)
 {
-    typedef int8_t sixteen_bytes __attribute__((vector_size(16)));
-    return (__m512i) __builtin_convertvector((sixteen_bytes)bytes, sixteen_ints);
+    sixteen_ints whole;
+    EACH (i, 16)
+        whole[i] = (int32_t)lrintf(values[i]);
+    return (__m512i)whole;
 }
 
 static inline __m512i _mm512_i32gather_epi32(__m512i indices, const void *base, int scale)
@@ -73,15 +74,6 @@ static inline __m512 _mm512_cvtph_ps(__m256i halves)
     EACH (i, 16)
         values[i] = moe_from_f16(((sixteen_halves)halves)[i]);
     return values;
-}
-
-static inline __m256i _mm512_cvtps_ph(__m512 values, int rounding)
-{
-    (void)rounding;
-    sixteen_halves halves;
-    EACH (i, 16)
-        halves[i] = moe_to_f16(values[i]);
-    return (__m256i)halves;
 }
 
 static inline float _mm512_reduce_add_ps(__m512 values)
