@@ -54,12 +54,14 @@ libmoe_a_SOURCES = \
 	codelets/journal.c \
 	codelets/journal.h \
 	codelets/kernels/activation.h \
+	codelets/kernels/entries_by_lane.h \
 	codelets/kernels/float_kernels.h \
 	codelets/kernels/int16.h \
 	codelets/kernels/int16_kernels.h \
 	codelets/kernels/int16_product.h \
 	codelets/kernels/int8_matmul.h \
 	codelets/kernels/int8_vnni.h \
+	codelets/kernels/int8_weights.h \
 	codelets/kernels/kernels.h \
 	codelets/kernels/scalar.c \
 	codelets/kernels/select.c \

@@ -112,11 +112,6 @@ static __device__ const unsigned codebooks[MOE_CODEBOOK_ENTRIES] = {
 #include "formats/codebooks.inc"
 };
 
-UNPACKING words codebook_entries(int first, words number)
-{
-    return codebooks[first + number];
-}
-
 UNPACKING floats floats_of_integers(words integers)
 {
     return (float)(int)integers;
@@ -189,10 +184,18 @@ UNPACKING block stretch_of(const moe_layout &layout, quantized_row row, int step
             .wide = wide};
 }
 
+UNPACKING words levels_in_codebook(const moe_layout &layout, const block &block, int first)
+{
+    int within = first % MOE_QUANT_BLOCK;
+    words entry = codebooks[layout.book.first + entry_number(&layout, &block, first)];
+    return entry_levels(&layout, entry, unpack_signs(&layout, &block, first - within), within / 4);
+}
+
 /* Four levels from `first` + 4t on, as int8. `zero` is taken from each byte, with no borrow. */
 UNPACKING words signed_levels(const moe_layout &layout, const block &block, int first, int t)
 {
-    words levels = unpack_levels(&layout, &block, first, t);
+    words levels = layout.book.values ? levels_in_codebook(layout, block, first + 4 * t)
+                                      : unpack_levels(&layout, &block, first, t);
     int zero = layout.levels.zero;
     return zero ? (levels + (128 - zero) * EACH_BYTE) ^ 0x80 * EACH_BYTE : levels;
 }

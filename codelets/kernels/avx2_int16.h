@@ -33,11 +33,11 @@ SPECIALIZED words odd_bytes(words bytes)
     return (words)_mm256_srai_epi16((__m256i)bytes, 8);
 }
 
-SPECIALIZED void widen_weights(const struct moe_layout *layout, const struct block *block,
-                               int first, struct wide_weights *out, int v)
+SPECIALIZED void widen_weights(const struct moe_layout *layout, const struct block *block, int part,
+                               struct wide_weights *out, int v)
 {
     struct weights narrow;
-    unpack(layout, block, first, &narrow, 0);
+    unpack(layout, block, part, &narrow, 0);
     EACH (i, BLOCK_WORDS) {
         words levels = narrow.levels[i][0] ^ MOE_LIFT * EACH_BYTE;
         out->pairs[i][v] = even_bytes(levels);
@@ -49,13 +49,14 @@ SPECIALIZED void widen_weights(const struct moe_layout *layout, const struct blo
 SPECIALIZED void fill_wide_panel(const struct moe_layout *layout, const struct group *group,
                                  struct wide_panel *panel)
 {
-    const int parts = layout->values / MOE_QUANT_BLOCK;
+    const int parts = count_parts(layout);
     for (int v = 0; v < WIDE_VECTORS; v++)
         for (int at = 0; at < panel->count; at += parts) {
+            padding padded;
             struct block block;
-            load_vector(layout, group, v, (panel->first + at) / parts, &block);
+            open_vector(layout, group, v, (panel->first + at) / parts, padded, &block);
             EACH (part, parts)
-                widen_weights(layout, &block, part * MOE_QUANT_BLOCK, &panel->blocks[at + part], v);
+                widen_weights(layout, &block, part, &panel->blocks[at + part], v);
         }
 }
 

@@ -3,6 +3,8 @@
 
 #include "codelets/kernels/avx2.h"
 
+#include "codelets/kernels/entries_by_lane.h"
+
 SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
 {
     __m256i list = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)layout->list));
@@ -18,11 +20,6 @@ SPECIALIZED words spread_four(words bits, int first, int to)
     __m256i copies = _mm256_shuffle_epi8((__m256i)bits, (__m256i)indices);
     __m256i masks = _mm256_set1_epi32((int)(0x08040201U << first % 8));
     return (words)_mm256_cmpeq_epi8(copies & masks, masks) & 0x01010101U << to;
-}
-
-SPECIALIZED words codebook_entries(int first, words numbers)
-{
-    return (words)_mm256_i32gather_epi32((const int *)moe_codebooks + first, (__m256i)numbers, 4);
 }
 
 SPECIALIZED floats floats_of_halves(words halves)

@@ -22,9 +22,11 @@ SPECIALIZED words add_dots(words sum, words levels, words inputs)
 SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile)
 {
     floats sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
-    for (int first = 0; first < tile->outputs; first += GROUP)
-        multiply_directly(layout, group_at(tile, first, GROUP_VECTORS), GROUP_VECTORS, tile->inputs,
-                          tile->rows, sums);
+    if (tile->rows == 1)
+        multiply_few(layout, tile, GROUP_VECTORS, 1);
+    else
+        multiply_directly(layout, tile, GROUP_VECTORS,
+                          (struct rows){.inputs = tile->inputs, .count = tile->rows, .sums = sums});
 }
 
 void moe_avx512_matmul_int8(const struct moe_matmul_tile *tile)

@@ -7,8 +7,8 @@
  * Integer sums are exact. Rounding happens once for each 32 weights, first to last, so no shape of
  * tile changes a bit.
  *
- * A file that includes this has first included the set's header, and defined GROUP_VECTORS and
- * ROWS_AT_ONCE; the look-up and the conversions that unpack.h asks for; and:
+ * A file that includes this has first included the set's header, and defined ROWS_AT_ONCE, what
+ * int8_weights.h asks for, and:
  *
  *   dot_rows(layout, levels, vectors, first, length, inputs, rows, dots)
  *                                 the exact products of some words of a block, less their `zero`
@@ -17,75 +17,9 @@
  */
 #pragma once
 
-#include <string.h>
+#include "codelets/kernels/int8_weights.h"
 
-enum {
-    GROUP = GROUP_VECTORS * LANES, /* outputs */
-    QUAD_WORDS = MOE_QUAD_BYTES / 4,
-    BLOCK_WORDS = MOE_QUANT_BLOCK / 4,
-};
-
-/* A block of each of LANES rows. */
-struct block {
-    words body[MOE_MOST_BLOCK_BYTES / MOE_QUAD_BYTES][QUAD_WORDS];
-    words rest[QUAD_WORDS]; /* its first 16 bytes or its last, whichever hold what is not body */
-};
-
-SPECIALIZED int rest_at(const struct moe_layout *layout)
-{
-    return layout->body ? 0 : layout->bytes - MOE_QUAD_BYTES;
-}
-
-SPECIALIZED void load_block(const struct moe_layout *layout, const uint8_t *row, size_t stride,
-                            struct block *block)
-{
-    EACH (i, layout->bytes / MOE_QUAD_BYTES)
-        load_quad(row + layout->body + i * MOE_QUAD_BYTES, stride, block->body[i]);
-    if (layout->bytes % MOE_QUAD_BYTES)
-        load_quad(row + rest_at(layout), stride, block->rest);
-}
-
-SPECIALIZED words body_word(const struct moe_layout *layout, const struct block *block, int at,
-                            int t)
-{
-    return block->body[(at - layout->body) / MOE_QUAD_BYTES][t];
-}
-
-SPECIALIZED words bytes_at(const struct moe_layout *layout, const struct block *block, int at,
-                           int count)
-{
-    (void)count;
-    bool in_body = at >= layout->body && at < layout->body + moe_body_bytes(layout);
-    at -= in_body ? layout->body : rest_at(layout);
-    const words *quad = in_body ? block->body[at / MOE_QUAD_BYTES] : block->rest;
-    return quad[at % MOE_QUAD_BYTES / 4] >> at % 4 * 8;
-}
-
-#define UNPACKING SPECIALIZED
-#include "codelets/kernels/unpack.h"
-
-/* 32 weights of each of a group's outputs, with a scale and an offset for each span of them. */
-struct weights {
-    words levels[BLOCK_WORDS][GROUP_VECTORS];
-    floats scales[2][GROUP_VECTORS], offsets[2][GROUP_VECTORS];
-};
-
-SPECIALIZED int count_spans(const struct moe_layout *layout)
-{
-    return MOE_QUANT_BLOCK / layout->span;
-}
-
-SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *block, int first,
-                        struct weights *out, int v)
-{
-    EACH (i, BLOCK_WORDS)
-        out->levels[i][v] = unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4);
-    EACH (span, count_spans(layout)) {
-        out->scales[span][v] = unpack_scale(layout, block, first + span * layout->span);
-        if (moe_has_offsets(layout))
-            out->offsets[span][v] = unpack_offset(layout, block, first + span * layout->span);
-    }
-}
+enum { GROUP = GROUP_VECTORS * LANES }; /* outputs */
 
 /* Adds the product with block `index` of each of `rows` inputs to their sums. With weight = scale *
  * level + offset, and input = its scale * q, that is
@@ -131,18 +65,20 @@ SPECIALIZED struct group group_at(const struct moe_matmul_tile *tile, int first,
                           .fetched = weights_after(tile, first + vectors * LANES)};
 }
 
+/* Room for a block of each lane, where a short group has too few rows. */
+typedef uint8_t padding[LANES * MOE_MOST_BLOCK_BYTES];
+
 /* Block `index` of the outputs of vector `v`. Lanes past a short group's end repeat a row. */
-SPECIALIZED void load_vector(const struct moe_layout *layout, const struct group *group, int v,
-                             int index, struct block *block)
+SPECIALIZED void open_vector(const struct moe_layout *layout, const struct group *group, int v,
+                             int index, padding padded, struct block *block)
 {
-    uint8_t padded[LANES * MOE_MOST_BLOCK_BYTES];
     size_t stride = group->tile->weight_stride;
     const uint8_t *row = group->weights + (size_t)index * layout->bytes;
     bool is_short = __builtin_expect(group->outputs < (v + 1) * LANES, 0);
     for (int i = v * LANES; is_short && i < (v + 1) * LANES; i++)
         memcpy(padded + i % LANES * layout->bytes, row + (i < group->outputs ? i : 0) * stride,
                layout->bytes);
-    load_block(layout, is_short ? padded : row + v * LANES * stride,
+    open_block(layout, is_short ? padded : row + v * LANES * stride,
                is_short ? (size_t)layout->bytes : stride, block);
 }
 
@@ -194,25 +130,52 @@ SPECIALIZED void add_all_rows(const struct moe_layout *layout, const struct weig
         add_rows(layout, weights, vectors, inputs + row, index, 1, sums + row);
 }
 
-SPECIALIZED void multiply_directly(const struct moe_layout *layout, struct group group, int vectors,
-                                   const void *const *inputs, int rows,
-                                   floats (*sums)[GROUP_VECTORS])
+/* The rows that run along a group, and their sums. */
+struct rows {
+    const void *const *inputs;
+    int count;
+    floats (*sums)[GROUP_VECTORS];
+};
+
+SPECIALIZED void add_part(const struct moe_layout *layout, struct group *group, int vectors,
+                          const struct block *blocks, int index, int part, struct rows rows)
 {
-    const int parts = layout->values / MOE_QUANT_BLOCK;
-    memset(sums, 0, rows * sizeof *sums);
-    for (int index = 0; index * layout->values < group.tile->depth; index++) {
-        struct block blocks[GROUP_VECTORS];
-        EACH (v, vectors)
-            load_vector(layout, &group, v, index, &blocks[v]);
-        EACH (part, parts) {
-            struct weights weights;
-            fetch_ahead(layout, &group, vectors);
+    struct weights weights;
+    fetch_ahead(layout, group, vectors);
+    EACH (v, vectors)
+        unpack(layout, &blocks[v], part, &weights, v);
+    add_all_rows(layout, &weights, vectors, rows.inputs, index * count_parts(layout) + part,
+                 rows.count, rows.sums);
+}
+
+SPECIALIZED void multiply_directly(const struct moe_layout *layout,
+                                   const struct moe_matmul_tile *tile, int vectors,
+                                   struct rows rows)
+{
+    for (int first = 0; first < tile->outputs; first += vectors * LANES) {
+        struct group group = group_at(tile, first, vectors);
+        memset(rows.sums, 0, rows.count * sizeof *rows.sums);
+        for (int index = 0; index * layout->values < tile->depth; index++) {
+            struct block blocks[GROUP_VECTORS];
+            padding padded[GROUP_VECTORS];
             EACH (v, vectors)
-                unpack(layout, &blocks[v], part * MOE_QUANT_BLOCK, &weights, v);
-            add_all_rows(layout, &weights, vectors, inputs, index * parts + part, rows, sums);
+                open_vector(layout, &group, v, index, padded[v], &blocks[v]);
+            EACH_PART(part, layout, add_part(layout, &group, vectors, blocks, index, part, rows));
         }
+        store_sums(&group, vectors, rows.count, rows.sums);
     }
-    store_sums(&group, vectors, rows, sums);
+}
+
+/* For a constant number of rows, whose sums then stay in registers. */
+SPECIALIZED void multiply_few(const struct moe_layout *layout, const struct moe_matmul_tile *tile,
+                              int vectors, int rows)
+{
+    floats sums[ROWS_AT_ONCE][GROUP_VECTORS];
+    const void *inputs[ROWS_AT_ONCE];
+    EACH (r, rows)
+        inputs[r] = tile->inputs[r];
+    multiply_directly(layout, tile, vectors,
+                      (struct rows){.inputs = inputs, .count = rows, .sums = sums});
 }
 
 /* Each set chooses its ways for a tile. */

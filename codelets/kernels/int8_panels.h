@@ -17,13 +17,13 @@ struct panel {
 SPECIALIZED void fill_panel(const struct moe_layout *layout, const struct group *group,
                             struct panel *panel)
 {
-    const int parts = layout->values / MOE_QUANT_BLOCK;
+    const int parts = count_parts(layout);
     for (int v = 0; v < GROUP_VECTORS; v++)
         for (int at = 0; at < panel->count; at += parts) {
+            padding padded;
             struct block block;
-            load_vector(layout, group, v, (panel->first + at) / parts, &block);
-            EACH (part, parts)
-                unpack(layout, &block, part * MOE_QUANT_BLOCK, &panel->blocks[at + part], v);
+            open_vector(layout, group, v, (panel->first + at) / parts, padded, &block);
+            EACH_PART(part, layout, unpack(layout, &block, part, &panel->blocks[at + part], v));
         }
 }
 
@@ -85,30 +85,18 @@ SPECIALIZED void multiply_in_panels(const struct moe_layout *layout, struct grou
     store_sums(&group, GROUP_VECTORS, rows, sums);
 }
 
-/* For a constant number of rows, whose sums then stay in registers. */
-SPECIALIZED void multiply_few(const struct moe_layout *layout, const struct moe_matmul_tile *tile,
-                              int rows)
-{
-    floats sums[ROWS_AT_ONCE][GROUP_VECTORS];
-    const void *inputs[ROWS_AT_ONCE];
-    EACH (r, rows)
-        inputs[r] = tile->inputs[r];
-    for (int first = 0; first < tile->outputs; first += LANES)
-        multiply_directly(layout, group_at(tile, first, 1), 1, inputs, rows, sums);
-}
-
 /* Up to four rows would not repay a panel. */
 SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile)
 {
     floats sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
     if (tile->rows == 1)
-        multiply_few(layout, tile, 1);
+        multiply_few(layout, tile, 1, 1);
     else if (tile->rows == 2)
-        multiply_few(layout, tile, 2);
+        multiply_few(layout, tile, 1, 2);
     else if (tile->rows == 3)
-        multiply_few(layout, tile, 3);
+        multiply_few(layout, tile, 1, 3);
     else if (tile->rows == 4)
-        multiply_few(layout, tile, 4);
+        multiply_few(layout, tile, 1, 4);
     else
         for (int first = 0; first < tile->outputs; first += GROUP)
             multiply_in_panels(layout, group_at(tile, first, GROUP_VECTORS), sums);

@@ -3,17 +3,12 @@
 
 #include "codelets/kernels/neon.h"
 
+#include "codelets/kernels/entries_by_lane.h"
+
 SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
 {
     uint8x16_t list = (uint8x16_t)vld1q_s8(layout->list) + vdupq_n_u8(layout->levels.zero);
     return (words)vqtbl1q_u8(list, (uint8x16_t)codes);
-}
-
-/* NEON has no gather. */
-SPECIALIZED words codebook_entries(int first, words numbers)
-{
-    const uint32_t *book = moe_codebooks + first;
-    return (words){book[numbers[0]], book[numbers[1]], book[numbers[2]], book[numbers[3]]};
 }
 
 SPECIALIZED floats floats_of_halves(words halves)

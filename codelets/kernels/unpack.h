@@ -7,7 +7,6 @@
  *   body_word(layout, block, at, t)     word t of the 16 bytes from `at`, a quad of the body
  *   bytes_at(layout, block, at, count)  1, 2 or 4 bytes, in the low bits; the others may be any
  *   look_up(layout, codes)              for each byte, its entry of the list plus `zero`
- *   codebook_entries(first, numbers)    entry `first` + number of codebooks.inc
  *   floats_of_integers, floats_of_bits, floats_of_halves, floats_of_power
  *
  * That file may have a spread_four of its own too, and then defines MOE_HAS_SPREAD_FOUR. */
@@ -50,44 +49,55 @@ UNPACKING words packed_number(const struct moe_layout *layout, const struct bloc
     return word >> bits.shift & ((1U << bits.count) - 1);
 }
 
-/* The signs of four weights from `first` on, in bit 3 of each byte. */
-UNPACKING words sign_word(const struct moe_layout *layout, const struct block *block, int first)
-{
-    struct moe_packed packed = layout->book.signs;
-    words signs = packed_number(layout, block, packed, first / MOE_SIGN_RUN);
-    if (packed.bits == 1)
-        return signs * (EACH_BYTE << 3);
-    if (packed.bits == 7) /* bit n of the constant, from bit 7 on, is the parity of n */
-        signs |= 0x6996U << 7 >> ((signs ^ signs >> 4) & 15) & 128;
-    return spread_four(signs, first % MOE_SIGN_RUN, 3);
-}
-
-/* Four weights from `first` on, as indices into the list, one to a byte. */
-UNPACKING words codebook_word(const struct moe_layout *layout, const struct block *block, int first)
-{
-    struct moe_book book = layout->book;
-    words number = packed_number(layout, block, book.low, first / book.values);
-    if (book.high.bits)
-        number |= packed_number(layout, block, book.high, first / book.values) << book.low.bits;
-    words codes = codebook_entries(book.first, number);
-    if (book.values > 4)
-        codes = codes >> first % book.values & 7 * EACH_BYTE;
-    return codes | sign_word(layout, block, first);
-}
-
-/* Levels 4t to 4t + 3 of the 16 from `first` on, one to a byte, each plus the layout's `zero`. */
+/* Levels 4t to 4t + 3 of the 16 from `first` on, one to a byte, each plus the layout's `zero`. For
+ * a layout with no codebook. */
 UNPACKING words unpack_levels(const struct moe_layout *layout, const struct block *block, int first,
                               int t)
 {
     struct moe_integers levels = layout->levels;
-    if (layout->book.values)
-        return look_up(layout, codebook_word(layout, block, first + 4 * t));
     words codes = field_word(layout, block, levels.low, first, t, 0);
     if (levels.high.bits)
         codes |= field_word(layout, block, levels.high, first, t, levels.low.bits);
     if (levels.coding == MOE_LISTED)
         return look_up(layout, codes);
     return levels.coding == MOE_SIGNED ? codes ^ 0x80 * EACH_BYTE : codes;
+}
+
+/* The number, in the layout's codebook, of the entry that has weight `first`. */
+UNPACKING words entry_number(const struct moe_layout *layout, const struct block *block, int first)
+{
+    struct moe_book book = layout->book;
+    words number = packed_number(layout, block, book.low, first / book.values);
+    if (book.high.bits)
+        number |= packed_number(layout, block, book.high, first / book.values) << book.low.bits;
+    return number;
+}
+
+/* A bit for each of the 32 weights from `first` on, in a layout with a codebook. */
+UNPACKING words unpack_signs(const struct moe_layout *layout, const struct block *block, int first)
+{
+    struct moe_packed packed = layout->book.signs;
+    int run = first / MOE_SIGN_RUN;
+    if (packed.bits == 8)
+        return bytes_at(layout, block, moe_packed_bits(packed, run).byte, 4);
+    words bytes = packed_number(layout, block, packed, run) |
+                  packed_number(layout, block, packed, run + 1) << 8 |
+                  packed_number(layout, block, packed, run + 2) << 16 |
+                  packed_number(layout, block, packed, run + 3) << 24;
+    if (packed.bits == 1)
+        return bytes * 255;
+    words parities = bytes ^ bytes << 1; /* each ends in the top bit of its byte */
+    parities ^= parities << 2;
+    parities ^= parities << 4;
+    return bytes | (parities & 0x80 * EACH_BYTE);
+}
+
+/* As unpack_levels, for word `i` of the 32 weights that have these signs. It lies in `entry`. */
+UNPACKING words entry_levels(const struct moe_layout *layout, words entry, words signs, int i)
+{
+    if (layout->book.values > 4)
+        entry = entry >> i % 2 * 4 & 7 * EACH_BYTE;
+    return look_up(layout, entry | spread_four(signs, 4 * i, 3));
 }
 
 UNPACKING words bits_at(const struct moe_layout *layout, const struct block *block,

@@ -7,6 +7,18 @@ const uint32_t moe_codebooks[MOE_CODEBOOK_ENTRIES] = {
 #include "formats/codebooks.inc"
 };
 
+_Alignas(MOE_CACHE_LINE) uint16_t moe_folded_codebooks[MOE_CODEBOOK_ENTRIES];
+
+__attribute__((constructor)) static void fold_codebooks(void)
+{
+    for (int id = 0; id < MOE_FORMAT_COUNT; id++) {
+        const struct moe_book *book = &moe_layouts[id].book;
+        for (int i = book->first; book->values && i < book->first + moe_count_entries(book); i++)
+            moe_folded_codebooks[i] =
+                (uint16_t)(moe_codebooks[i] | moe_codebooks[i] >> 16 << moe_fold_shift(book));
+    }
+}
+
 static unsigned read_packed(const uint8_t *block, struct moe_packed packed, int index)
 {
     if (!packed.bits)
@@ -84,19 +96,14 @@ void moe_codebook_unpack(const struct moe_layout *layout, const uint8_t *block, 
 
 /* ---- Packing ---- */
 
-static unsigned count_entries(const struct moe_book *book)
-{
-    return 1U << (book->low.bits + book->high.bits);
-}
-
 /* The root mean square of a book's levels, by a sample of its entries. */
 static float typical_level(const struct moe_layout *layout)
 {
     enum { SAMPLE = 64 };
     float squares = 0;
     for (unsigned i = 0; i < SAMPLE; i++)
-        squares +=
-            powf(level_of(layout, i * count_entries(&layout->book) / SAMPLE, 0, (int)(i % 4)), 2);
+        squares += powf(
+            level_of(layout, i * moe_count_entries(&layout->book) / SAMPLE, 0, (int)(i % 4)), 2);
     return sqrtf(squares / SAMPLE);
 }
 
@@ -123,7 +130,7 @@ static unsigned nearest_entry(const struct moe_layout *layout, const float *valu
 {
     unsigned best = 0;
     float least = INFINITY;
-    for (unsigned number = 0; number < count_entries(&layout->book); number++) {
+    for (int number = 0; number < moe_count_entries(&layout->book); number++) {
         float distance = 0;
         for (int i = 0; i < layout->book.values && distance < least; i++)
             distance += powf(values[i] - scale * (float)level_of(layout, number, signs, i), 2);

@@ -109,6 +109,10 @@ enum { MOE_CODEBOOK_ENTRIES = 4608, MOE_SIGN_RUN = 8 };
 
 extern const uint32_t moe_codebooks[MOE_CODEBOOK_ENTRIES];
 
+/* The same in 16 bits. An entry's high half, moved up by moe_fold_shift, fits in the bits that its
+ * low half leaves clear. */
+extern uint16_t moe_folded_codebooks[MOE_CODEBOOK_ENTRIES];
+
 struct moe_layout {
     int values, bytes, span; /* weights and bytes in a block; weights that share a factor */
     int body; /* where its whole 16-byte quads begin; the rest lies before them, or after */
@@ -333,6 +337,16 @@ MOE_ANYWHERE struct moe_bits moe_high_bits(struct moe_integers integers, int ind
     if (integers.coding == MOE_SIXES)
         return moe_sixes_high(integers.low.at, index);
     return integers.high.bits ? moe_field_bits(integers.high, index) : none;
+}
+
+MOE_ANYWHERE int moe_count_entries(const struct moe_book *book)
+{
+    return 1 << (book->low.bits + book->high.bits);
+}
+
+MOE_ANYWHERE int moe_fold_shift(const struct moe_book *book)
+{
+    return book->values == 4 ? 4 : 2;
 }
 
 MOE_ANYWHERE int moe_body_bytes(const struct moe_layout *layout)

@@ -1,0 +1,132 @@
+/* From a block of each of LANES rows of quantized weights, to their levels and scales in vectors,
+ * with one row to a lane. A *part* of a block is 32 weights.
+ *
+ * A file that includes this has first included the set's header, and defined GROUP_VECTORS; the
+ * look-up and the conversions that unpack.h asks for; and:
+ *
+ *   look_up_entries(book, numbers, count, entries)    for an even count of vectors
+ */
+#pragma once
+
+#include <string.h>
+
+enum {
+    QUAD_WORDS = MOE_QUAD_BYTES / 4,
+    BLOCK_WORDS = MOE_QUANT_BLOCK / 4,
+    MOST_PARTS = MOE_MOST_BLOCK_VALUES / MOE_QUANT_BLOCK,
+};
+
+/* A block of each of LANES rows. A quad is loaded where it is first used, and the compiler shares
+ * it among later uses. To load all of a large block first would spill it, and pause the prefetch.
+ */
+struct block {
+    const uint8_t *row;
+    size_t stride;
+    /* With a codebook, each part as it is before its entries are looked up. */
+    struct coded_part {
+        words numbers[BLOCK_WORDS], signs;
+        floats scales[2];
+    } coded[MOST_PARTS];
+};
+
+SPECIALIZED words quad_word(const struct block *block, int at, int t)
+{
+    words quad[QUAD_WORDS];
+    load_quad(block->row + at, block->stride, quad);
+    return quad[t];
+}
+
+SPECIALIZED words body_word(const struct moe_layout *layout, const struct block *block, int at,
+                            int t)
+{
+    (void)layout;
+    return quad_word(block, at, t);
+}
+
+/* What is not body lies in the block's first 16 bytes, or in its last. */
+SPECIALIZED words bytes_at(const struct moe_layout *layout, const struct block *block, int at,
+                           int count)
+{
+    (void)count;
+    int quad = at < layout->body ? 0 : at - (at - layout->body) % MOE_QUAD_BYTES;
+    quad = moe_min(quad, layout->bytes - MOE_QUAD_BYTES);
+    return quad_word(block, quad, (at - quad) / 4) >> (at - quad) % 4 * 8;
+}
+
+#define UNPACKING SPECIALIZED
+#include "codelets/kernels/unpack.h"
+
+/* 32 weights of each of a group's outputs, with a scale and an offset for each span of them. */
+struct weights {
+    words levels[BLOCK_WORDS][GROUP_VECTORS];
+    floats scales[2][GROUP_VECTORS], offsets[2][GROUP_VECTORS];
+};
+
+SPECIALIZED int count_spans(const struct moe_layout *layout)
+{
+    return MOE_QUANT_BLOCK / layout->span;
+}
+
+SPECIALIZED int count_parts(const struct moe_layout *layout)
+{
+    return layout->values / MOE_QUANT_BLOCK;
+}
+
+SPECIALIZED void open_block(const struct moe_layout *layout, const uint8_t *row, size_t stride,
+                            struct block *block)
+{
+    block->row = row;
+    block->stride = stride;
+    if (!layout->book.values)
+        return;
+    EACH (part, MOST_PARTS) {
+        struct coded_part *coded = &block->coded[part];
+        int first = part * MOE_QUANT_BLOCK, values = layout->book.values;
+        EACH (i, MOE_QUANT_BLOCK / values)
+            coded->numbers[i] = entry_number(layout, block, first + i * values);
+        coded->signs = unpack_signs(layout, block, first);
+        EACH (span, count_spans(layout))
+            coded->scales[span] = unpack_scale(layout, block, first + span * layout->span);
+    }
+}
+
+SPECIALIZED void unpack_coded(const struct moe_layout *layout, const struct coded_part *coded,
+                              struct weights *out, int v)
+{
+    const int values = layout->book.values;
+    words entries[BLOCK_WORDS];
+    look_up_entries(&layout->book, coded->numbers, MOE_QUANT_BLOCK / values, entries);
+    EACH (i, BLOCK_WORDS)
+        out->levels[i][v] = entry_levels(layout, entries[4 * i / values], coded->signs, i);
+    EACH (span, count_spans(layout))
+        out->scales[span][v] = coded->scales[span];
+}
+
+SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *block, int part,
+                        struct weights *out, int v)
+{
+    const int first = part * MOE_QUANT_BLOCK;
+    if (layout->book.values) {
+        unpack_coded(layout, &block->coded[part], out, v);
+        return;
+    }
+    EACH (i, BLOCK_WORDS)
+        out->levels[i][v] = unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4);
+    EACH (span, count_spans(layout)) {
+        out->scales[span][v] = unpack_scale(layout, block, first + span * layout->span);
+        if (moe_has_offsets(layout))
+            out->offsets[span][v] = unpack_offset(layout, block, first + span * layout->span);
+    }
+}
+
+/* Runs a statement for each part of a block. Where a part's bits lie must be a constant, so the
+ * loop is unrolled. But a codebook's parts are all alike by now, and unrolled, their look-ups would
+ * outgrow the processor's cache of decoded instructions. */
+#define EACH_PART(part, layout, statement)                                                         \
+    do {                                                                                           \
+        if ((layout)->book.values)                                                                 \
+            _Pragma("GCC unroll 1") for (int(part) = 0; (part) < MOST_PARTS; (part)++) statement;  \
+        else                                                                                       \
+            EACH (part, count_parts(layout))                                                       \
+                statement;                                                                         \
+    } while (0)
