@@ -3,8 +3,10 @@
 #include <string.h>
 
 enum {
-    TILE_OUTPUTS = MOE_TILE_OUTPUTS,
+    MOST_TILE_OUTPUTS = 8 * MOE_TILE_OUTPUTS,
+    TILE_VALUES = MOE_MOST_TILE_ROWS * MOE_TILE_OUTPUTS,
     LEAST_TILE_ROWS = 96, /* fewer would not repay unpacking the weights again */
+    TILES_A_WORKER = 16,  /* with fewer, workers would wait long for the last */
 };
 
 static size_t count_blocks(int width)
@@ -95,7 +97,7 @@ struct tile {
 
 static int count_across(const struct moe_product *product, int numa_nodes)
 {
-    return moe_ceil_div(moe_ceil_div(product->out.width, TILE_OUTPUTS), numa_nodes);
+    return moe_ceil_div(moe_ceil_div(product->out.width, product->tile_outputs), numa_nodes);
 }
 
 /* Tiles are numbered by NUMA node, then by product, then by range of rows, and last by outputs.
@@ -117,10 +119,10 @@ static struct tile locate(const struct multiplication *work, int index)
                         .product = product,
                         .row = (index - product->first_tile) / across * product->tile_rows,
                         .output = moe_numa_row(outputs, numa_node, work->numa_nodes) +
-                                  (index - product->first_tile) % across * TILE_OUTPUTS};
+                                  (index - product->first_tile) % across * product->tile_outputs};
     tile.rows = moe_min(product->tile_rows, product->rows - tile.row);
-    tile.outputs =
-        moe_min(TILE_OUTPUTS, moe_numa_row(outputs, numa_node + 1, work->numa_nodes) - tile.output);
+    tile.outputs = moe_min(product->tile_outputs,
+                           moe_numa_row(outputs, numa_node + 1, work->numa_nodes) - tile.output);
     return tile;
 }
 
@@ -149,8 +151,19 @@ static void multiply_gathered(const struct moe_kernels *kernels, const struct mo
     }
 }
 
-/* out[row][0 .. outputs) = factor * (matrix in) + bias, with rows of TILE_OUTPUTS floats */
-static void project(const struct tile *tile, const struct moe_weight *weight, float *out)
+/* Where a tile's values lie. */
+struct values {
+    float *first;
+    size_t stride;
+};
+
+static float *row_of(struct values values, int row)
+{
+    return values.first + row * values.stride;
+}
+
+/* out = factor * (matrix in) + bias */
+static void project(const struct tile *tile, const struct moe_weight *weight, struct values out)
 {
     const struct moe_product *product = tile->product;
     const struct moe_tensor *matrix = &weight->matrix;
@@ -171,8 +184,8 @@ static void project(const struct tile *tile, const struct moe_weight *weight, fl
         .depth = matrix->columns,
         .inputs = inputs,
         .rows = tile->rows,
-        .out = out,
-        .out_stride = TILE_OUTPUTS,
+        .out = out.first,
+        .out_stride = out.stride,
         .next = product->up && weight != product->up ? weights_of(tile, product->up) : tile->next,
     };
     if (!work.next) /* a prefetch of no page at all is slow */
@@ -186,46 +199,57 @@ static void project(const struct tile *tile, const struct moe_weight *weight, fl
     float factor = moe_factor_of(weight, product->expert);
     for (int r = 0; factor != 1 && r < tile->rows; r++)
         for (int i = 0; i < tile->outputs; i++)
-            out[r * TILE_OUTPUTS + i] *= factor;
+            row_of(out, r)[i] *= factor;
     if (!weight->bias.format)
         return;
-    float biases[2 * TILE_OUTPUTS];
+    float biases[2 * MOST_TILE_OUTPUTS];
     moe_tensor_read(&weight->bias, product->expert, output, (tile->outputs - 1) * selected.step + 1,
                     biases);
     for (int i = 0; selected.step > 1 && i < tile->outputs; i++)
         biases[i] = biases[i * selected.step];
     for (int r = 0; r < tile->rows; r++)
         for (int i = 0; i < tile->outputs; i++)
-            out[r * TILE_OUTPUTS + i] += biases[i];
+            row_of(out, r)[i] += biases[i];
 }
 
-static void project_and_activate(const struct tile *tile, float (*values)[TILE_OUTPUTS])
+/* The rows of `out` follow one another. */
+static void project_and_activate(const struct tile *tile, struct values out)
 {
     const struct moe_product *product = tile->product;
-    _Alignas(MOE_CACHE_LINE) float gates[MOE_MOST_TILE_ROWS][TILE_OUTPUTS];
-    project(tile, product->weight, gates[0]);
+    const int count = tile->rows * tile->outputs;
+    _Alignas(MOE_CACHE_LINE) float gates[TILE_VALUES];
+    project(tile, product->weight, (struct values){.first = gates, .stride = out.stride});
     if (product->up)
-        project(tile, product->up, values[0]);
-    for (int r = 0; r < tile->rows; r++) {
-        for (int i = 0; !product->up && i < tile->outputs; i++)
-            values[r][i] = 1;
-        tile->kernels->activate(product->activation, gates[r], values[r], tile->outputs);
-    }
+        project(tile, product->up, out);
+    for (int i = 0; !product->up && i < count; i++)
+        out.first[i] = 1;
+    tile->kernels->activate(product->activation, gates, out.first, count);
 }
 
-static void scale_columns(const struct tile *tile, float (*values)[TILE_OUTPUTS])
+static void scale_columns(const struct tile *tile, struct values values)
 {
-    float scales[TILE_OUTPUTS];
+    float scales[MOST_TILE_OUTPUTS];
     moe_tensor_read(tile->product->column_scales, tile->product->expert, tile->output,
                     tile->outputs, scales);
     for (int r = 0; r < tile->rows; r++)
         for (int i = 0; i < tile->outputs; i++)
-            values[r][i] *= scales[i];
+            row_of(values, r)[i] *= scales[i];
 }
 
-static void finish_row(const struct tile *tile, int row, float *values)
+/* The tile's place among the product's floats. */
+static struct values destination_of(const struct tile *tile)
 {
     const struct moe_product *product = tile->product;
+    size_t stride = product->out_stride ? product->out_stride : (size_t)product->out.width;
+    return (struct values){.first = product->out.values + tile->row * stride + tile->output,
+                           .stride = stride};
+}
+
+/* Scales row `r` of the tile, adds any residual, and puts it in its place unless it lies there. */
+static void finish_row(const struct tile *tile, int r, float *values)
+{
+    const struct moe_product *product = tile->product;
+    const int row = tile->row + r;
     float scale = (product->scale ? *product->scale : 1) *
                   (product->row_scales ? product->row_scales[row] : 1);
     for (int i = 0; scale != 1 && i < tile->outputs; i++)
@@ -233,35 +257,37 @@ static void finish_row(const struct tile *tile, int row, float *values)
     if (product->residual)
         for (int i = 0; i < tile->outputs; i++)
             values[i] += product->residual[(size_t)row * product->out.width + tile->output + i];
-    struct moe_operand out = moe_operand_from(product->out, row);
-    if (product->out_stride)
-        out.values = product->out.values + row * product->out_stride;
-    if (out.quants)
-        quantize(tile->kernels, values, out.quants + tile->output / MOE_QUANT_BLOCK, tile->outputs);
-    else
-        for (int i = 0; i < tile->outputs; i++)
-            out.values[tile->output + i] = values[i];
+    if (product->out.quants)
+        quantize(tile->kernels, values,
+                 moe_operand_from(product->out, row).quants + tile->output / MOE_QUANT_BLOCK,
+                 tile->outputs);
+    else if (values != row_of(destination_of(tile), r))
+        memcpy(row_of(destination_of(tile), r), values, tile->outputs * sizeof(float));
 }
 
 static void run_tile(void *context, int index)
 {
     const struct multiplication *work = context;
     struct tile tile = locate(work, index);
+    const struct moe_product *product = tile.product;
     if (tile.outputs <= 0)
         return;
     if (index + 1 < work->numa_nodes * work->numa_tiles) {
         struct tile following = locate(work, index + 1);
         tile.next = weights_of(&following, following.product->weight);
     }
-    _Alignas(MOE_CACHE_LINE) float values[MOE_MOST_TILE_ROWS][TILE_OUTPUTS];
-    if (tile.product->activation)
+    _Alignas(MOE_CACHE_LINE) float buffer[TILE_VALUES];
+    struct values values = {.first = buffer, .stride = tile.outputs};
+    if (!product->activation && !product->residual && !product->out.quants)
+        values = destination_of(&tile);
+    if (product->activation)
         project_and_activate(&tile, values);
     else
-        project(&tile, tile.product->weight, values[0]);
-    if (tile.product->column_scales)
+        project(&tile, product->weight, values);
+    if (product->column_scales)
         scale_columns(&tile, values);
     for (int r = 0; r < tile.rows; r++)
-        finish_row(&tile, tile.row + r, values[r]);
+        finish_row(&tile, r, row_of(values, r));
 }
 
 /* Equal ranges of rows, each of which fits in half of L2 if that leaves it long enough. */
@@ -275,25 +301,45 @@ static int choose_tile_rows(const struct moe_product *product, size_t cache_byte
     return product->rows ? moe_ceil_div(product->rows, moe_ceil_div(product->rows, most)) : 1;
 }
 
-void moe_multiply(const struct moe_job *job, struct moe_product *products, int count)
+/* Of one output, for `rows` rows. */
+static double nanoseconds_of(const struct moe_product *product, int rows)
 {
     const double bytes_a_nanosecond = 16, multiplies_a_nanosecond = 64;
+    const struct moe_tensor *matrix = &product->weight->matrix;
+    return (product->up ? 2 : 1) *
+           ((double)moe_format_bytes(matrix->format, matrix->columns) / bytes_a_nanosecond +
+            (double)matrix->columns * rows / multiplies_a_nanosecond);
+}
+
+/* A wider tile is taken and placed less often, and writes longer runs of each row. */
+static int choose_tile_outputs(const struct moe_product *product, double most_nanoseconds)
+{
+    double each = nanoseconds_of(product, product->tile_rows);
+    int outputs = MOST_TILE_OUTPUTS;
+    while (outputs > MOE_TILE_OUTPUTS &&
+           (outputs * product->tile_rows > TILE_VALUES || outputs * each > most_nanoseconds))
+        outputs /= 2;
+    return outputs;
+}
+
+void moe_multiply(const struct moe_job *job, struct moe_product *products, int count)
+{
     struct multiplication work = {.kernels = job->kernels,
                                   .products = products,
                                   .count = count,
                                   .numa_nodes = moe_max(job->team->numa_nodes, 1)};
     struct moe_loop loop = {.run = run_tile, .context = &work};
     for (struct moe_product *product = products; product < products + count; product++) {
-        const struct moe_tensor *matrix = &product->weight->matrix;
-        int outputs = product->out.width = moe_selected_rows(product->weight).count;
+        product->out.width = moe_selected_rows(product->weight).count;
+        loop.nanoseconds += product->out.width * nanoseconds_of(product, product->rows);
+    }
+    double tile_nanoseconds = loop.nanoseconds / (TILES_A_WORKER * job->team->workers);
+    for (struct moe_product *product = products; product < products + count; product++) {
         product->tile_rows = choose_tile_rows(product, job->team->cache_bytes);
+        product->tile_outputs = choose_tile_outputs(product, tile_nanoseconds);
         product->first_tile = work.numa_tiles;
         work.numa_tiles += moe_ceil_div(product->rows, product->tile_rows) *
                            count_across(product, work.numa_nodes);
-        loop.nanoseconds +=
-            (product->up ? 2 : 1) * outputs *
-            ((double)moe_format_bytes(matrix->format, matrix->columns) / bytes_a_nanosecond +
-             (double)matrix->columns * product->rows / multiplies_a_nanosecond);
     }
     loop.tiles = work.numa_nodes * work.numa_tiles;
     moe_parallel_for(job, loop);

@@ -1,7 +1,7 @@
 /* The one matmul driver, for attention, routers, experts and the output head. The driver cuts a
  * list of products into tiles, spreads them over the team as one parallel loop, and finishes each
- * tile while it is in cache. A tile is MOE_TILE_OUTPUTS outputs of one product, for some of its
- * rows. Matrices are read where they are mapped, and are not repacked.
+ * tile while it is in cache. A tile is a multiple of MOE_TILE_OUTPUTS outputs of one product, for
+ * some of its rows. Matrices are read where they are mapped, and are not repacked.
  *
  *     in [rows][depth]        weight [outputs][depth]        out [rows][outputs] */
 #pragma once
@@ -45,8 +45,8 @@ struct moe_product {
     const float *scale, *row_scales;
     const struct moe_tensor *column_scales; /* a row for each expert */
     const float *residual;
-    size_t out_stride;         /* from one row of `out` to the next, if they lie apart */
-    int first_tile, tile_rows; /* the driver's own */
+    size_t out_stride; /* from one row of `out` to the next, if they lie apart */
+    int first_tile, tile_rows, tile_outputs; /* the driver's own */
 };
 
 void moe_multiply(const struct moe_job *job, struct moe_product *products, int count);
