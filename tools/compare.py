@@ -48,6 +48,7 @@ def common_options(options: argparse.Namespace) -> list[object]:
 
 def bench(options: argparse.Namespace, *more: str) -> dict[str, Any]:
     program = (options.build / "moe-sched", "bench", "--device", "cpu", "--json")
+    more += ("--kv-type", options.kv_type)
     results = json.loads(output_of(*program, *common_options(options), *more))
     return {result["test"].split()[0]: result for result in results}
 
@@ -78,9 +79,8 @@ def run_sweep(options: argparse.Namespace, program: Path, settings: str) -> Rate
     """It times a batch and some tokens at each depth on the way. Its switches take no value."""
     batch = int(options.prompts)
     sizes = ("-c", options.depth + batch, "-ub", batch, "-n", options.tokens, "-t", options.threads)
-    if not re.fullmatch(r"( ?-(rtr|thp|muge|mqkv) [01])*", settings):
-        sys.exit(f"with a depth, only -rtr, -thp, -muge and -mqkv can be set, not '{settings}'")
-    switches = re.findall(r"(-\w+) 1", settings)
+    switches = re.sub(r"-(rtr|thp|muge|mqkv) 0", "", settings)
+    switches = re.sub(r"(-(rtr|thp|muge|mqkv)) 1", r"\1", switches).split()
     sweep = program.with_name("llama-sweep-bench")
     text = output_of(sweep, "-m", options.model, *sizes, *switches, with_errors=True)
     rows = [line.replace("|", " ").split() for line in text.splitlines()]
@@ -177,6 +177,7 @@ def main() -> None:
     parser.add_argument("--prompts", default="16,512", help="prefill tests; just one with a depth")
     parser.add_argument("--tokens", type=int, default=32, help="the decode test")
     parser.add_argument("--depth", type=int, default=0, help="a multiple of the prompt")
+    parser.add_argument("--kv-type", default="f16", help="moe-sched's; a peer's is a setting")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
