@@ -99,8 +99,7 @@ SPECIALIZED void add_wide_panel(const struct wide_panel *panel, const void *cons
             EACH (v, WIDE_VECTORS) {
                 sums[r][v] = multiply_add(floats_of_integers(dots[r][v]) * weights->scales[v],
                                           scale, sums[r][v]);
-                /* Without this, gcc would hold all scales and sums, and spill. */
-                __asm__ volatile("" ::: "memory");
+                LEAVE_IN_MEMORY();
             }
         }
     }

@@ -30,7 +30,7 @@ SPECIALIZED void add_rows(const struct moe_layout *layout, const struct weights 
                           floats (*sums)[GROUP_VECTORS])
 {
     int spans = count_spans(layout), length = BLOCK_WORDS / spans;
-    const struct moe_quant *input[ROWS_AT_ONCE];
+    const struct moe_quant *input[ROWS_AT_ONCE] = {0};
     words dots[2][ROWS_AT_ONCE][GROUP_VECTORS];
     EACH (r, rows)
         input[r] = (const struct moe_quant *)inputs[r] + index;

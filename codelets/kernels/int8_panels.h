@@ -59,6 +59,7 @@ SPECIALIZED void add_panel(const struct moe_layout *layout, const struct panel *
     for (int at = 0, count = panel->count; at < count; at++) {
         fetch_step(pacing);
         add_rows(layout, &panel->blocks[at], GROUP_VECTORS, first, at, rows, sums);
+        LEAVE_IN_MEMORY();
     }
 }
 

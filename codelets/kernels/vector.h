@@ -1,7 +1,7 @@
 /* What the kernels of all vector instruction sets share.
  *
  * Each set is one header of small functions on its own `floats` and `words`, and the kernels are
- * written once, over those: float_kernels.h, int8_matmul.h, int16_kernels.h and int16_product.h. */
+ * written once, over those: float_kernels.h, int8_*.h and int16_*.h. */
 #pragma once
 
 #include "base/arith.h"
@@ -37,6 +37,9 @@
 /* gcc would reorder integer sums, and then hold every product at once and spill them. For x86. */
 #define ADD_IN_ORDER(instruction, sum, more)                                                       \
     __asm__ volatile(instruction " %1, %0, %0" : "+v"(sum) : "v"(more))
+
+/* Sums that lie in memory stay there. Otherwise gcc keeps copies too, and spills those. */
+#define LEAVE_IN_MEMORY() __asm__ volatile("" ::: "memory")
 
 /* For unpack.h. A cast between vectors keeps their bits. */
 #define floats_of_bits(bits) ((floats)(bits))

@@ -20,11 +20,14 @@
 #undef _mm512_i32gather_epi32
 #undef _mm512_cvtepi32_epi16
 #undef _mm512_cvtepi32_ps
+#undef _mm512_madd_epi16
 #undef _mm512_srai_epi32
 #undef _mm512_reduce_add_ps
 #undef _mm512_reduce_max_ps
 
 #define __mmask16 simde__mmask16
+#define __mmask32 simde__mmask32
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 
 typedef int32_t sixteen_ints __attribute__((vector_size(64)));
 typedef uint16_t sixteen_halves __attribute__((vector_size(32)));
