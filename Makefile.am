@@ -365,6 +365,8 @@ libmoe_a_SOURCES = \
 	src/text/pattern.c \
 	src/text/pattern.h \
 	src/text/sampler/logprobs.c \
+	src/text/sampler/ranking.c \
+	src/text/sampler/ranking.h \
 	src/text/sampler/sampler.c \
 	src/text/sampler/sampler.h \
 	src/text/schema/checks.c \

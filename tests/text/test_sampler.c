@@ -1,4 +1,6 @@
+#include "base/random.h"
 #include "tests/support/testing.h"
+#include "text/sampler/ranking.h"
 #include "text/sampler/sampler.h"
 
 enum { TOKENS = 5, DRAWS = 40000 };
@@ -47,6 +49,33 @@ TEST(greedy_ties_go_to_the_lowest_id)
     assert_int_equal(moe_sample(sampler, (float[]){-3, -2, -1, -1, -1}), 2);
     moe_sampler_close(sampler);
     assert_null(moe_sampler_open(&(struct moe_sampling){.temperature = NAN}, TOKENS, &error));
+}
+
+TEST(a_ranking_of_any_length_is_the_start_of_the_sorted_vocabulary)
+{
+    enum { VOCABULARY = 5000, EXCLUDED = VOCABULARY - 1 };
+    static const float common[] = {0.0F, -0.0F, -INFINITY, 1, -1, 30};
+    static float logits[VOCABULARY];
+    static struct moe_candidate expected[VOCABULARY], actual[VOCABULARY], spare[VOCABULARY];
+    uint64_t seed = 0;
+    for (int32_t token = 0; token < VOCABULARY; token++) {
+        logits[token] = token % 5 ? (float)(40 * moe_random_unit(&seed) - 20)
+                                  : common[token / 5 % MOE_COUNT(common)];
+        expected[token] = (struct moe_candidate){.logit = logits[token], .token = token};
+    }
+    moe_sort_candidates(expected, EXCLUDED);
+    const struct moe_ranking ranking = {.logits = logits,
+                                        .vocabulary = VOCABULARY,
+                                        .excluded = EXCLUDED,
+                                        .candidates = actual,
+                                        .spare = spare};
+    const int lengths[] = {1, 40, 200, 1000, VOCABULARY};
+    for (int i = 0; i < MOE_COUNT(lengths); i++) {
+        int count = moe_rank(&ranking, lengths[i]);
+        assert_int_equal(count, moe_min(lengths[i], EXCLUDED));
+        for (int rank = 0; rank < count; rank++)
+            assert_int_equal(actual[rank].token, expected[rank].token);
+    }
 }
 
 /* The greedy choice from the logits 4, 3, -1, -1.5 and 0.5, after the tokens 0, 0, 1 and 2. */
@@ -151,6 +180,7 @@ int main(void)
         cmocka_unit_test(temperature_reshapes_the_distribution),
         cmocka_unit_test(each_filter_cuts_the_tail),
         cmocka_unit_test(greedy_ties_go_to_the_lowest_id),
+        cmocka_unit_test(a_ranking_of_any_length_is_the_start_of_the_sorted_vocabulary),
         cmocka_unit_test(penalties_follow_their_formula),
         cmocka_unit_test(biases_come_before_penalties),
         cmocka_unit_test(reply_penalties_count_forced_tokens_and_start_afresh_with_a_generation),

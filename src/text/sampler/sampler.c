@@ -20,6 +20,7 @@
 #include "base/random.h"
 #include "text/chat/barring.h"
 #include "text/grammar/xgrammar.h"
+#include "text/sampler/ranking.h"
 
 struct moe_sampler {
     struct moe_sampling sampling; /* its seed is the generator's state */
@@ -39,15 +40,16 @@ struct moe_sampler {
     float *biases, *adjusted;
     int *counts; /* zeros between calls */
     struct moe_arena arena;
-    /* The start of the *scratch*: a mapping that also holds `adjusted` and both counts. The
-     * scratch takes memory only while a generation runs, since a server keeps many samplers that
-     * wait or have ended, and a large vocabulary makes each several MB. */
+    /* The start of the *scratch*: a mapping that also holds the ranking's spare, `adjusted` and
+     * both counts. The scratch takes memory only while a generation runs, since a server keeps many
+     * samplers that wait or have ended, and a large vocabulary makes each several MB. */
     struct moe_candidate *candidates;
 };
 
 static size_t scratch_bytes(const struct moe_sampler *sampler)
 {
-    return sampler->vocabulary * (sizeof(struct moe_candidate) + sizeof(float) + 2 * sizeof(int));
+    return sampler->vocabulary *
+           (2 * sizeof(struct moe_candidate) + sizeof(float) + 2 * sizeof(int));
 }
 
 static bool map_scratch(struct moe_sampler *sampler, struct moe_error *error)
@@ -122,7 +124,7 @@ static bool prepare_to_adjust(struct moe_sampler *sampler, struct moe_error *err
         return true;
     if (!(sampler->biases = moe_new(&sampler->arena, float, sampler->vocabulary, error)))
         return false;
-    sampler->adjusted = (float *)(sampler->candidates + sampler->vocabulary);
+    sampler->adjusted = (float *)(sampler->candidates + 2L * sampler->vocabulary);
     sampler->counts = (int *)(sampler->adjusted + sampler->vocabulary);
     return true;
 }
@@ -320,34 +322,6 @@ static const float *adjust(struct moe_sampler *sampler, const float *logits, con
     return sampler->adjusted;
 }
 
-static int best_first(const void *left, const void *right)
-{
-    const struct moe_candidate *a = left, *b = right;
-    return a->logit != b->logit ? (a->logit < b->logit) - (a->logit > b->logit)
-                                : a->token - b->token;
-}
-
-/* The best `most` candidates, in order. Whenever twice that many have gathered the worse half goes,
- * and sets a bar that nearly all later tokens fail. */
-static int keep_best(struct moe_sampler *sampler, const float *logits, int most)
-{
-    struct moe_candidate *candidates = sampler->candidates;
-    int count = 0;
-    float bar = NAN; /* which no logit fails */
-    for (int32_t token = 0; token < sampler->vocabulary; token++) {
-        if (logits[token] <= bar || token == sampler->excluded)
-            continue;
-        candidates[count++] = (struct moe_candidate){.logit = logits[token], .token = token};
-        if (count == 2 * most) {
-            qsort(candidates, count, sizeof *candidates, best_first);
-            count = most;
-            bar = candidates[most - 1].logit;
-        }
-    }
-    qsort(candidates, count, sizeof *candidates, best_first);
-    return moe_min(count, most);
-}
-
 static double odds(const struct moe_sampler *sampler, int rank, double temperature)
 {
     return exp(((double)sampler->candidates[rank].logit - sampler->candidates[0].logit) /
@@ -390,10 +364,21 @@ static int32_t draw(struct moe_sampler *sampler, int count)
         return sampler->candidates[0].token;
     if (sampling->top_p < 1)
         count = reach(sampler, count, 1, sampling->top_p);
-    while (count > 1 && odds(sampler, count - 1, 1) < sampling->min_p)
-        count--;
+    for (int rank = 1; sampling->min_p > 0 && rank < count; rank++)
+        if (odds(sampler, rank, 1) < sampling->min_p)
+            count = rank;
     int taken = reach(sampler, count, sampling->temperature, moe_random_unit(&sampling->seed));
     return sampler->candidates[taken - 1].token;
+}
+
+static int32_t draw_from(struct moe_sampler *sampler, const float *logits)
+{
+    const struct moe_ranking ranking = {.logits = logits,
+                                        .vocabulary = sampler->vocabulary,
+                                        .excluded = sampler->excluded,
+                                        .candidates = sampler->candidates,
+                                        .spare = sampler->candidates + sampler->vocabulary};
+    return draw(sampler, moe_rank(&ranking, count_kept(sampler)));
 }
 
 bool moe_candidates_suffice(const struct moe_sampler *sampler, const struct moe_candidates *list)
@@ -404,7 +389,7 @@ bool moe_candidates_suffice(const struct moe_sampler *sampler, const struct moe_
 int32_t moe_sample_candidates(struct moe_sampler *sampler, const struct moe_candidates *list)
 {
     memcpy(sampler->candidates, list->items, list->count * sizeof *list->items);
-    qsort(sampler->candidates, list->count, sizeof *list->items, best_first);
+    moe_sort_candidates(sampler->candidates, list->count);
     return draw(sampler, count_kept(sampler));
 }
 
@@ -429,13 +414,12 @@ bool moe_sampler_force(struct moe_sampler *sampler, int32_t token)
 int32_t moe_sample_after(struct moe_sampler *sampler, const float *logits, const int32_t *history,
                          size_t count)
 {
-    int32_t token = draw(
-        sampler, keep_best(sampler, adjust(sampler, logits, history, count), count_kept(sampler)));
+    int32_t token = draw_from(sampler, adjust(sampler, logits, history, count));
     const struct moe_tokens before = {.ids = (int32_t *)history, .count = count};
     while (sampler->barring && sampler->adjusted[token] > -INFINITY &&
            moe_barring_rejects(sampler->barring, &before, token, sampler->adjusted,
                                sampler->vocabulary))
-        token = draw(sampler, keep_best(sampler, sampler->adjusted, count_kept(sampler)));
+        token = draw_from(sampler, sampler->adjusted);
     if (sampler->masker && sampler->adjusted[token] == -INFINITY)
         return -1;
     add_to_reply(sampler, token);
