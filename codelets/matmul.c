@@ -6,7 +6,7 @@ enum {
     MOST_TILE_OUTPUTS = 8 * MOE_TILE_OUTPUTS,
     TILE_VALUES = MOE_MOST_TILE_ROWS * MOE_TILE_OUTPUTS,
     LEAST_TILE_ROWS = 96, /* fewer would not repay unpacking the weights again */
-    TILES_A_WORKER = 16,  /* with fewer, workers would wait long for the last */
+    TILES_A_WORKER = 16,  /* so the last is a short wait; tried on two Zen 3 cores */
 };
 
 static size_t count_blocks(int width)

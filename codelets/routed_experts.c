@@ -90,7 +90,7 @@ static void run_experts(const struct work *work, int first, int end)
     moe_multiply(work->job, downs, count);
 }
 
-enum { SUM_COLUMNS = 32 };
+enum { SUM_COLUMNS = 32 }; /* half of SSE's registers */
 
 static inline void add_results(const struct work *work, size_t row, size_t first, size_t columns)
 {

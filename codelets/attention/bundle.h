@@ -20,7 +20,8 @@ struct moe_query_levels {
     float scales[MOE_MOST_QUERIES];
 };
 
-/* The caller sets the fields up to `count`, which starts at 0. The others are too large to clear.
+/* The caller sets the fields up to `count`, which starts at 0. The others are too large to clear: a
+ * bundle takes about 430 kB of its worker's stack.
  */
 struct moe_bundle {
     const struct moe_job *job;

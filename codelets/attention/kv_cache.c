@@ -94,14 +94,34 @@ static void store_in_q8_0(const struct array *array, uint8_t *block, struct cell
         block[array->factors + moe_widening_factor(array->of_keys, cell(cells, i))] = factor;
 }
 
+/* A key's largest element is often a channel that queries weigh heavily, so in q8_0 it should be
+ * 127 steps exactly. A scale in bf16 is too coarse for that, but one of several factors makes up
+ * for it. Returns 127 times that factor. */
+static int largest_q8_0_key(const float *key, int width)
+{
+    enum { FACTORS = 16 };
+    float largest = 0, least_reach = INFINITY;
+    int best = INT8_MAX * INT8_MAX;
+    for (int i = 0; i < width; i++)
+        largest = fabsf(key[i]) > largest ? fabsf(key[i]) : largest;
+    for (int factor = INT8_MAX; factor > INT8_MAX - FACTORS; factor--) {
+        int level = factor * INT8_MAX;
+        float reach = (float)level * moe_levels_scale(largest, 0, level);
+        best = reach < least_reach ? level : best;
+        least_reach = reach < least_reach ? reach : least_reach;
+    }
+    return best;
+}
+
 static void store(const struct moe_kernels *kernels, const struct moe_kv_cache *cache,
                   enum moe_kv_side side, uint8_t *block, int position, const float *head)
 {
     const struct array array = array_of(cache, side);
-    int largest_key = array.in_q8_0 ? INT8_MAX * INT8_MAX : INT16_MAX;
+    int width = moe_kv_width(cache, side), largest = MOE_LARGEST_VALUE;
+    if (array.of_keys)
+        largest = array.in_q8_0 ? largest_q8_0_key(head, width) : INT16_MAX;
     int16_t levels[MOE_MAX_HEAD_WIDTH];
-    float scale = kernels->round_to_levels(head, moe_kv_width(cache, side),
-                                           array.of_keys ? largest_key : MOE_LARGEST_VALUE, levels);
+    float scale = kernels->round_to_levels(head, width, largest, levels);
     ((uint16_t *)(block + array.scales))[position] = moe_to_bf16(scale);
     for (int first = 0; first < array.width; first += MOE_STRIP) {
         struct cells cells = cells_at(&array, position, first);

@@ -8,7 +8,7 @@
  * with zeros to whole strips.
  *
  * In q8_0 the matrix is of int8, and factors follow it: a byte that multiplies 32 dimensions of one
- * position. It is widened to int16 as it is read.
+ * position, which keys hold twice. It is widened to int16 as it is read.
  *
  * In a *latent* cache, a position's value is the start of its key. The keys' array holds only the
  * rest, and the values are transposed as they are read. */

@@ -2,10 +2,12 @@
 
 #include "codelets/attention/bundle.h"
 
+/* Sharing has been timed on two cores only, so these are judged, and not tuned. */
 enum {
     SHARED_ROWS = 4,    /* at a full context, the most whose partitions workers can share */
     TILES_A_WORKER = 4, /* with fewer, the last tiles would leave workers idle for long */
     STORED_HEAD = 2,    /* floats before a stored partition's u: its m and z */
+    MOST_STORED_FLOATS = 4 << 20, /* unless one row needs more */
 };
 
 /* A query's *number* is row * heads + head. A tile has some queries of one KV head, in order. */
@@ -21,18 +23,25 @@ struct attending {
     int first_partition, partitions; /* those that any row sees */
 };
 
+static size_t stored_floats(const struct moe_attention *attention)
+{
+    return STORED_HEAD + moe_kv_width(&attention->cache, MOE_KV_VALUES);
+}
+
 /* How many stored partitions there is room for. */
 static size_t count_room(const struct moe_attention *attention, const struct moe_limits *limits)
 {
     size_t partitions = moe_min(limits->context, attention->window) / MOE_PARTITION + 2;
-    return partitions * attention->heads * moe_min(limits->rows, SHARED_ROWS);
+    size_t of_a_row = partitions * attention->heads;
+    int rows = (int)(MOST_STORED_FLOATS / (of_a_row * stored_floats(attention)));
+    return of_a_row * moe_min(moe_max(rows, 1), moe_min(limits->rows, SHARED_ROWS));
 }
 
 float *moe_alloc_partitions(struct moe_bump *bump, const struct moe_attention *attention,
                             const struct moe_limits *limits)
 {
-    size_t floats = STORED_HEAD + moe_kv_width(&attention->cache, MOE_KV_VALUES);
-    return moe_bump_alloc(bump, count_room(attention, limits), floats * sizeof(float));
+    return moe_bump_alloc(bump, count_room(attention, limits),
+                          stored_floats(attention) * sizeof(float));
 }
 
 /* ---- Merging partitions, into a query's place in `out` ---- */

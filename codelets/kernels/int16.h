@@ -30,8 +30,8 @@ static inline size_t moe_pair_index(int pairs, int pair, int column)
     return ((size_t)(column / MOE_STRIP) * pairs + pair) * MOE_LINE + column % MOE_STRIP * 2UL;
 }
 
-/* The least scale, in bf16, that keeps the levels of some values within their bounds. `squares` is
- * the sum of the values' squares; if that is not finite, the scale is a NaN. */
+/* A scale in bf16, just above the least that keeps the levels of some values within their bounds.
+ * `squares` is the sum of the values' squares; if that is not finite, the scale is a NaN. */
 static inline float moe_levels_scale(float largest_value, float squares, int largest_level)
 {
     const float least = 0x1p-60F; /* so that no product of two is subnormal */

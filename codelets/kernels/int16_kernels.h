@@ -30,8 +30,8 @@ SPECIALIZED void widen_lines(const struct moe_widening widening, bool by_column)
         const int8_t *bytes = widening.bytes + line * MOE_LINE;
         const int8_t *factors = widening.factors + moe_widening_factor(by_column, line * MOE_LINE);
         words both = {0};
-        if (!by_column) /* factors are not negative */
-            both += (uint32_t)factors[0] | (uint32_t)factors[1] << 16;
+        if (!by_column)
+            both += (uint16_t)factors[0] | (uint32_t)factors[1] << 16;
         prefetch((uintptr_t)bytes + widening.ahead);
         EACH (v, MOE_STRIP / LANES) {
             int at = 2 * LANES * v;

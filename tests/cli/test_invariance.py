@@ -98,6 +98,14 @@ def large_enough_for_helpers(tmp_path_factory):
     )
 
 
+@pytest.mark.parametrize("kv_type", ["f16", "q8_0"])
+def test_workers_that_share_a_long_context(kv_type):
+    """Rows 2,100 on are a chunk by themselves, whose three partitions go to several workers."""
+    ids = np.resize(IDS, 2102)
+    run = functools.partial(logits, DEMO, "--kv-type", kv_type, "--device", "cpu", ids=ids)
+    assert_same_bits(run("-b", 700, "-t", 3), run("-b", 512, "-t", 1))
+
+
 @pytest.mark.parametrize("fuse", ["on", "off"])
 @pytest.mark.parametrize("workers", [2, 5])
 def test_chains_and_lingering_helpers(workers, fuse, large_enough_for_helpers):

@@ -162,27 +162,66 @@ TEST(eight_bits_are_as_accurate_as_q8_0)
     }
 }
 
+static const float sinks[HEADS] = {3, -INFINITY, 0, 9, -4, 1};
+
 TEST(a_window_and_sinks_limit_what_is_seen)
 {
     struct trial trial = new_trial(caches[0], 1100);
-    trial.attention.sinks = (const float[HEADS]){3, -INFINITY, 0, 9, -4, 1};
+    trial.attention.sinks = sinks;
     assert_as_accurate_as(&trial, MOE_F16, 1);
+}
+
+static void add_to_channel(float *heads, size_t count, int width, float bias)
+{
+    for (size_t i = 5; i < count; i += width)
+        heads[i] += bias;
 }
 
 TEST(a_key_may_have_one_channel_100_times_the_rest)
 {
     struct trial trial = new_trial(caches[1], INT32_MAX);
-    for (size_t i = 5; i < trial.cached_floats; i += trial.width)
-        trial.keys[i] = 100 + trial.keys[i];
+    add_to_channel(trial.keys, trial.cached_floats, trial.width, 100);
     assert_as_accurate_as(&trial, MOE_F16, 1);
+}
+
+TEST(a_query_may_share_the_large_channel_of_a_key_in_q8_0)
+{
+    struct trial trial = new_trial(in_q8_0(caches[1]), INT32_MAX);
+    add_to_channel(trial.keys, trial.cached_floats, trial.width, 10);
+    add_to_channel(trial.queries, (size_t)ROWS * HEADS * trial.width, trial.width, 10);
+    assert_as_accurate_as(&trial, MOE_Q8_0, 1.2);
+}
+
+/* A head has one scale, so its other channels lose bits that f16 would keep. */
+TEST(a_channel_100_times_the_rest_leaves_16_bits_far_better_than_q8_0)
+{
+    for (int i = 0; i < 3; i++) { /* of keys, of values, and of latents */
+        struct trial trial = new_trial(caches[i < 2 ? 1 : 2], INT32_MAX);
+        add_to_channel(i ? trial.values : trial.keys, trial.cached_floats, trial.width, 100);
+        for (int query = 0; query < ROWS * HEADS; query++)
+            trial.queries[query * trial.width + 5] = 0;
+        assert_as_accurate_as(&trial, MOE_Q8_0, 0.1);
+    }
+}
+
+TEST(keys_and_values_may_differ_in_type)
+{
+    for (int i = 0; i < 2; i++) {
+        struct moe_kv_cache cache = caches[0];
+        *(i ? &cache.types.keys : &cache.types.values) = MOE_KV_Q8_0;
+        struct trial trial = new_trial(cache, INT32_MAX);
+        assert_as_accurate_as(&trial, MOE_Q8_0, 1);
+    }
 }
 
 /* A row alone has its partitions shared out. Among the others, one tile sums them all. */
 TEST(no_sharing_of_the_work_changes_a_bit)
 {
+    const int windows[] = {1100, INT32_MAX, 20};
     for (int i = 0; i < 2 * MOE_COUNT(caches); i++) {
         struct trial trial =
-            new_trial(i % 2 ? in_q8_0(caches[i / 2]) : caches[i / 2], i % 3 ? INT32_MAX : 1100);
+            new_trial(i % 2 ? in_q8_0(caches[i / 2]) : caches[i / 2], windows[i % 3]);
+        trial.attention.sinks = i < 3 ? sinks : NULL;
         const float *alone[ROWS];
         size_t floats = (size_t)HEADS * trial.out_width;
         for (int row = 0; row < ROWS; row++) { /* what follows a row is not yet written */
@@ -192,6 +231,9 @@ TEST(no_sharing_of_the_work_changes_a_bit)
         const float *together = attend(&trial, 0, ROWS, 1);
         for (int row = 0; row < ROWS; row++)
             assert_memory_equal(alone[row], together + row * floats, floats * sizeof(float));
+        for (int row = 0; row + 3 <= ROWS; row++) /* some see nothing of a shared partition */
+            assert_memory_equal(attend(&trial, row, 3, 9), together + row * floats,
+                                3 * floats * sizeof(float));
         moe_arena_free(&trial.arena);
     }
 }
@@ -203,6 +245,9 @@ int main(void)
         cmocka_unit_test(eight_bits_are_as_accurate_as_q8_0),
         cmocka_unit_test(a_window_and_sinks_limit_what_is_seen),
         cmocka_unit_test(a_key_may_have_one_channel_100_times_the_rest),
+        cmocka_unit_test(a_query_may_share_the_large_channel_of_a_key_in_q8_0),
+        cmocka_unit_test(a_channel_100_times_the_rest_leaves_16_bits_far_better_than_q8_0),
+        cmocka_unit_test(keys_and_values_may_differ_in_type),
         cmocka_unit_test(no_sharing_of_the_work_changes_a_bit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -393,7 +393,7 @@ TEST(widen_gives_each_level_its_factor)
     int16_t out[COUNT];
     for (int i = 0; i < COUNT; i++) {
         bytes[i] = (int8_t)(i * 37 % 255 - 127);
-        factors[i % MOE_COUNT(factors)] = (int8_t)(i % MOE_COUNT(factors));
+        factors[i % MOE_COUNT(factors)] = (int8_t)(i % MOE_COUNT(factors) * (i % 4 ? 1 : -1));
     }
     for (int by_column = 0; by_column < 2; by_column++) {
         kernels.widen(&(struct moe_widening){.bytes = bytes,
