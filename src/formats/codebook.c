@@ -130,7 +130,7 @@ static unsigned nearest_entry(const struct moe_layout *layout, const float *valu
 {
     unsigned best = 0;
     float least = INFINITY;
-    for (int number = 0; number < moe_count_entries(&layout->book); number++) {
+    for (unsigned number = 0; number < (unsigned)moe_count_entries(&layout->book); number++) {
         float distance = 0;
         for (int i = 0; i < layout->book.values && distance < least; i++)
             distance += powf(values[i] - scale * (float)level_of(layout, number, signs, i), 2);
