@@ -10,6 +10,8 @@
  * of rows, in one strip of MOE_STRIP columns. */
 #pragma once
 
+#include <stdalign.h>
+
 #include "base/arith.h"
 #include "formats/half.h"
 
@@ -89,7 +91,7 @@ enum {
  *
  * Positions j and j + MOE_KV_PAIRS are a pair. One with no weight may have any value scale. */
 struct moe_weighing {
-    _Alignas(MOE_CACHE_LINE) float scores[MOE_MOST_QUERIES][MOE_KV_BLOCK]; /* are overwritten */
+    alignas(MOE_CACHE_LINE) float scores[MOE_MOST_QUERIES][MOE_KV_BLOCK]; /* are overwritten */
     int16_t weights[MOE_MOST_QUERIES][MOE_KV_PAIRS][2];
     float scales[MOE_MOST_QUERIES];
     float shrink[MOE_MOST_QUERIES]; /* of the weights of earlier blocks */
