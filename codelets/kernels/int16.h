@@ -38,7 +38,7 @@ static inline float moe_levels_scale(float largest_value, float squares, int lar
 {
     const float least = 0x1p-60F; /* so that no product of two is subnormal */
     float by_element = largest_value / (float)largest_level;
-    float by_length = sqrtf(squares) / MOE_LEVELS_LENGTH;
+    float by_length = sqrtf(squares) / (float)MOE_LEVELS_LENGTH;
     float scale = by_element > by_length ? by_element : by_length;
     uint32_t bits = moe_bits_of_float(scale > least ? scale : least);
     return isfinite(squares) ? moe_float_of_bits((bits | 0xffff) + 1) : NAN;
