@@ -72,11 +72,11 @@ static void values_to_keys(const int16_t *values, int width, int16_t *keys)
  * means nothing below -126. */
 SPECIALIZED floats exp2_lanes(floats x)
 {
-    static const float minimax[] = {0.009582853F, 0.055906428F, 0.24024099F, 0.69312419F, 1};
+    static const float coefficients[] = {0.009582853F, 0.055906428F, 0.24024099F, 0.69312419F, 1};
     floats rounded = x + (ROUNDER + 127), rest = x - (rounded - (ROUNDER + 127));
-    floats sum = each_lane(minimax[0]);
-    EACH (i, MOE_COUNT(minimax) - 1)
-        sum = multiply_add(sum, rest, each_lane(minimax[i + 1]));
+    floats sum = each_lane(coefficients[0]);
+    EACH (i, MOE_COUNT(coefficients) - 1)
+        sum = multiply_add(sum, rest, each_lane(coefficients[i + 1]));
     return sum * (floats)((words)rounded << 23);
 }
 

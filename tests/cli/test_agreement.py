@@ -13,11 +13,14 @@ GEMMA = architecture("gemma4")
 
 @functools.cache
 def run_with_a_flip():
-    """In this fixture, rounding the cache to f16 flips one router. Returns that row too."""
+    """A run in which the nearest tie of any router is made to go the other way, and its row."""
     oracle = Oracle.of(GEMMA)
     ours, routing = routed_logits(GEMMA, "--device", "cpu", ids=oracle.ids)
-    flips = oracle.flips(routing)
-    return ours, oracle.logits, flips, int(np.isfinite(flips).argmax())
+    margins = np.array(oracle.margins)
+    router, row = np.unravel_index(margins.argmin(), margins.shape)
+    routing[router]["expert"][row, -1] = -1
+    ours[row] *= 1.1
+    return ours, oracle.logits, oracle.flips(routing), row
 
 
 def test_a_flipped_row_needs_a_small_margin():

@@ -59,7 +59,7 @@ def test_info_describes_the_model_and_the_run():
         "architecture qwen2moe",
         "layers 2",
         "workers 1",
-        "KV cache 0.25 MB",
+        "KV cache 0.34 MB",  # 640 positions of 8 heads, each 24 wide, padded to 32, and a scale
     ):
         assert fact in shown
 

@@ -102,7 +102,9 @@ def large_enough_for_helpers(tmp_path_factory):
 def test_workers_that_share_a_long_context(kv_type):
     """Rows 2,100 on are a chunk by themselves, whose three partitions go to several workers."""
     ids = np.resize(IDS, 2102)
-    run = functools.partial(logits, DEMO, "--kv-type", kv_type, "--device", "cpu", ids=ids)
+    run = functools.partial(
+        logits, DEMO, "--kv-type", kv_type, "-c", 2112, "--device", "cpu", ids=ids
+    )
     assert_same_bits(run("-b", 700, "-t", 3), run("-b", 512, "-t", 1))
 
 
