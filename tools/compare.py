@@ -79,8 +79,8 @@ def run_sweep(options: argparse.Namespace, program: Path, settings: str) -> Rate
     """It times a batch and some tokens at each depth on the way. Its switches take no value."""
     batch = int(options.prompts)
     sizes = ("-c", options.depth + batch, "-ub", batch, "-n", options.tokens, "-t", options.threads)
-    switches = re.sub(r"-(rtr|thp|muge|mqkv) 0", "", settings)
-    switches = re.sub(r"(-(rtr|thp|muge|mqkv)) 1", r"\1", switches).split()
+    without_zeros = re.sub(r"-(rtr|thp|muge|mqkv) 0", "", settings)
+    switches = re.sub(r"(-(rtr|thp|muge|mqkv)) 1", r"\1", without_zeros).split()
     sweep = program.with_name("llama-sweep-bench")
     text = output_of(sweep, "-m", options.model, *sizes, *switches, with_errors=True)
     rows = [line.replace("|", " ").split() for line in text.splitlines()]

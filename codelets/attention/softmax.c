@@ -138,6 +138,7 @@ static void attend_tile(void *context, int tile)
     struct moe_bundle bundle;
     bundle.job = work->job;
     bundle.attention = attention;
+    bundle.begin = bundle.end = 0;
     bundle.kv_head = tile / cuts / work->tiles_a_head;
     while (query < end) {
         size_t numbers[MOE_MOST_QUERIES] = {0};

@@ -119,14 +119,14 @@ SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *blo
     }
 }
 
-/* Runs a statement for each part of a block. Where a part's bits lie must be a constant, so the
+/* Makes a call for each part of a block. Where a part's bits lie must be a constant, so the
  * loop is unrolled. But a codebook's parts are all alike by now, and unrolled, their look-ups would
  * outgrow the processor's cache of decoded instructions. */
-#define EACH_PART(part, layout, statement)                                                         \
+#define EACH_PART(part, layout, call)                                                              \
     do {                                                                                           \
         if ((layout)->book.values)                                                                 \
-            _Pragma("GCC unroll 1") for (int(part) = 0; (part) < MOST_PARTS; (part)++) statement;  \
+            _Pragma("GCC unroll 1") for (int(part) = 0; (part) < MOST_PARTS; (part)++)(call);      \
         else                                                                                       \
             EACH (part, count_parts(layout))                                                       \
-                statement;                                                                         \
+                (call);                                                                            \
     } while (0)

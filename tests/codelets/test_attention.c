@@ -87,7 +87,7 @@ static void attend_exactly(const struct trial *trial, const float *keys, const f
 {
     const struct moe_attention *attention = &trial->attention;
     int row = attending_rows[query / HEADS], kv_heads = attention->cache.kv_heads;
-    double total = attention->sinks ? exp(attention->sinks[query % HEADS]) : 0;
+    double total = attention->sinks ? exp((double)attention->sinks[query % HEADS]) : 0;
     double sums[MOE_MAX_HEAD_WIDTH] = {0};
     for (int seen = moe_max(row - row % CONTEXT, row - attention->window + 1); seen <= row;
          seen++) {

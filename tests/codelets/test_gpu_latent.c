@@ -33,7 +33,10 @@ static struct trial new_latent(int heads, enum moe_kv_type type)
     return trial;
 }
 
-/* A single row is decoded. Queries, keys and the softmax's weights are rounded to f16. */
+/* A single row is decoded. Queries, keys and the softmax's weights are rounded to f16.
+ *
+ * In q8_0 the two devices also round the latents to different steps. Each then errs by 1 / 254 of
+ * uniform values, independently of the other. */
 static void check_rows(struct trial *trial, int rows, int position)
 {
     const void *inputs[] = {trial_floats((size_t)rows * trial->stage.in[QUERIES_IN].width),
@@ -41,7 +44,8 @@ static void check_rows(struct trial *trial, int rows, int position)
     trial->limits.decode = rows == 1;
     trial->limits.rows = rows;
     trial_run(trial, trial_batch(rows, rows, position), inputs);
-    assert_near(trial_error(trial, rows), 0, ROUNDED);
+    double from_q8_0 = trial->stage.kv_types.keys == MOE_KV_Q8_0 ? M_SQRT2 / 254 : 0;
+    assert_near(trial_error(trial, rows), 0, hypot(ROUNDED, from_q8_0));
 }
 
 /* Twenty heads are more than one team takes at once. */

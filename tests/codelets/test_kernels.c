@@ -403,7 +403,7 @@ TEST(widen_gives_each_level_its_factor)
                                              .by_column = by_column});
         for (int i = 0; i < COUNT; i++) {
             int factor = by_column ? i / (16 * 64) * 64 + i % 64 : i / 64 * 2 + i % 2;
-            assert_int_equal(out[i], bytes[i] * factor);
+            assert_int_equal(out[i], bytes[i] * factors[factor]);
         }
     }
 }

@@ -18,17 +18,25 @@ static size_t vocabulary(void)
     return moe_model_info(model)->vocabulary;
 }
 
-static void open_model(const char *path)
+static void open_model_with(const char *path, const char *setting)
 {
     static const char words[] =
         "It was a long time before any of the family could think of the matter with composure, and "
         "when at last her sister spoke of it again, she said only that they had all been mistaken.";
-    model = moe_model_open(&(struct moe_model_options){.path = path, .graph = GRAPH}, &failure);
+    model = moe_model_open(
+        &(struct moe_model_options){
+            .path = path, .graph = GRAPH, .settings = &setting, .setting_count = setting != NULL},
+        &failure);
     const struct moe_vocab *vocab = model ? moe_model_vocab(model, &failure) : NULL;
     assert_ok(vocab, failure);
     assert_ok(moe_encode(vocab, &(struct moe_span){words, strlen(words)}, 1, &text, &failure),
               failure);
     assert_true(text.count >= COUNT);
+}
+
+static void open_model(const char *path)
+{
+    open_model_with(path, NULL);
 }
 
 static int close_all(void **state)
@@ -86,10 +94,9 @@ static void evaluate(float *logits)
     }
 }
 
-static void check_against_cpu(const char *path, double limit)
+static void check_against_cpu(double limit)
 {
     static all_logits ours, reference;
-    open_model(path);
     struct moe_session_options options = on_gpu(MOE_ROUTING_AUTO, true, 16);
     open_session(options);
     evaluate(ours);
@@ -101,14 +108,18 @@ static void check_against_cpu(const char *path, double limit)
     assert_rows_agree(ours + decoded, reference + decoded, DECODED, vocabulary(), limit);
 }
 
+/* With all experts, since rounding may turn a router's near tie, and this test cannot see that.
+ * tests/cli/test_gpu.py can, and compares the model's own routing. */
 TEST(q8_0_agrees_with_the_cpu)
 {
-    check_against_cpu(DEMO_MODEL, 0.02);
+    open_model_with(DEMO_MODEL, "top_k=8");
+    check_against_cpu(0.02);
 }
 
 TEST(f32_of_odd_shapes_agrees_with_the_cpu)
 {
-    check_against_cpu(FIXTURES "/odd.gguf", 0.003);
+    open_model(FIXTURES "/odd.gguf");
+    check_against_cpu(0.003);
 }
 
 static void check_same_bits(struct moe_session_options options)
