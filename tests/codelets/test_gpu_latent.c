@@ -4,14 +4,13 @@
 
 enum { RANK = 512, TURNED = 64, PLAIN = 32, VALUES = 16, CHUNK_ROWS = 70 };
 
-static struct trial new_latent(int heads, enum moe_kv_type type)
+static struct trial new_latent(int heads)
 {
     struct trial trial = {
         .op = "latent_attention",
         .stage = {.in = {[QUERIES_IN] = {.kind = MOE_ACTIVATIONS,
                                          .width = heads * (PLAIN + TURNED)},
-                         [LATENTS_IN] = {.kind = MOE_ACTIVATIONS, .width = RANK + TURNED}},
-                  .kv_types = {.keys = type, .values = type}},
+                         [LATENTS_IN] = {.kind = MOE_ACTIVATIONS, .width = RANK + TURNED}}},
         .limits = {.outputs = CHUNK_ROWS, .context = 200, .sequences = 1}};
     struct moe_stage *stage = &trial.stage;
     trial_default_options(&trial);
@@ -33,26 +32,29 @@ static struct trial new_latent(int heads, enum moe_kv_type type)
     return trial;
 }
 
-/* A single row is decoded. Queries, keys and the softmax's weights are rounded to f16.
- *
- * In q8_0 the two devices also round the latents to different steps. Each then errs by 1 / 254 of
- * uniform values, independently of the other. */
+/* Runs the same inputs through each trial. A single row is decoded. */
+static void run_rows(struct trial *trials, int count, int rows, int position)
+{
+    const void *inputs[] = {trial_floats((size_t)rows * trials->stage.in[QUERIES_IN].width),
+                            trial_floats((size_t)rows * (RANK + TURNED))};
+    for (struct trial *trial = trials; trial < trials + count; trial++) {
+        trial->limits.decode = rows == 1;
+        trial->limits.rows = rows;
+        trial_run(trial, trial_batch(rows, rows, position), inputs);
+    }
+}
+
+/* Queries, keys and the softmax's weights are rounded to f16. */
 static void check_rows(struct trial *trial, int rows, int position)
 {
-    const void *inputs[] = {trial_floats((size_t)rows * trial->stage.in[QUERIES_IN].width),
-                            trial_floats((size_t)rows * (RANK + TURNED))};
-    trial->limits.decode = rows == 1;
-    trial->limits.rows = rows;
-    trial_run(trial, trial_batch(rows, rows, position), inputs);
-    double from_q8_0 = trial->stage.kv_types.keys == MOE_KV_Q8_0 ? M_SQRT2 / 254 : 0;
-    assert_near(trial_error(trial, rows), 0, hypot(ROUNDED, from_q8_0));
+    run_rows(trial, 1, rows, position);
+    assert_near(trial_error(trial, rows), 0, ROUNDED);
 }
 
 /* Twenty heads are more than one team takes at once. */
 TEST(prefill_and_decode_agree_with_the_cpu)
 {
-    struct trial trials[] = {new_latent(3, MOE_KV_F16), new_latent(20, MOE_KV_F16),
-                             new_latent(3, MOE_KV_Q8_0)};
+    struct trial trials[] = {new_latent(3), new_latent(20)};
     for (int i = 0; i < MOE_COUNT(trials); i++) {
         int prompt = i == 1 ? 31 : CHUNK_ROWS;
         check_rows(&trials[i], 1, 0);
@@ -61,9 +63,28 @@ TEST(prefill_and_decode_agree_with_the_cpu)
     }
 }
 
+/* The devices round to different steps, so their q8_0 results differ by as much as each errs. Each
+ * is therefore compared with a twin in 16 bits. */
+TEST(q8_0_costs_both_devices_alike)
+{
+    struct trial twins[2] = {new_latent(3)};
+    twins[1] = twins[0];
+    twins[1].stage.kv_types = (struct moe_kv_types){.keys = MOE_KV_Q8_0, .values = MOE_KV_Q8_0};
+    const int steps[] = {1, CHUNK_ROWS, 1};
+    for (int i = 0, position = 0; i < MOE_COUNT(steps); position += steps[i++]) {
+        run_rows(twins, 2, steps[i], position);
+        size_t count = (size_t)steps[i] * twins->stage.out.width;
+        double cpu = row_error(twins[1].cpu_out, twins[0].cpu_out, count);
+        double gpu = row_error(twins[1].gpu_out, twins[0].cpu_out, count);
+        printf("# the error of %d rows is %.2g on the CPU, and %.2g on the GPU\n", steps[i], cpu,
+               gpu);
+        assert_near(gpu, cpu, ROUNDED);
+    }
+}
+
 TEST(a_latent_is_stored_once)
 {
-    struct trial trial = new_latent(3, MOE_KV_F16);
+    struct trial trial = new_latent(3);
     assert_int_equal(moe_cuda_latent_attention.page_bytes(&trial.stage),
                      sizeof(uint16_t) * MOE_PAGE_SIZE * (RANK + TURNED));
 }
@@ -72,6 +93,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         GPU_TEST(prefill_and_decode_agree_with_the_cpu),
+        GPU_TEST(q8_0_costs_both_devices_alike),
         GPU_TEST(a_latent_is_stored_once),
     };
     return trial_has_gpu() ? run_named_tests(tests, MOE_COUNT(tests), argc > 1 ? argv[1] : NULL)
