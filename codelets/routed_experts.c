@@ -90,29 +90,17 @@ static void run_experts(const struct work *work, int first, int end)
     moe_multiply(work->job, downs, count);
 }
 
-enum { SUM_COLUMNS = 32 }; /* half of SSE's registers */
-
-static inline void add_results(const struct work *work, size_t row, size_t first, size_t columns)
-{
-    size_t width = work->results.width, top_k = work->job->stage.in[MOE_ROUTED_SORTED].top_k;
-    float sums[SUM_COLUMNS] = {0};
-    for (size_t rank = 0; rank < top_k; rank++) {
-        struct moe_assignment assigned = work->sorted.by_row[row * top_k + rank];
-        const float *result = work->results.values + assigned.index * width + first;
-        for (size_t i = 0; i < columns; i++)
-            sums[i] += assigned.weight * result[i];
-    }
-    memcpy((float *)work->job->out + row * width + first, sums, columns * sizeof(float));
-}
-
-/* A few columns at a time, so that all of a row's results stream from memory together. */
 static void accumulate(void *context, int row)
 {
     const struct work *work = context;
-    size_t width = work->results.width, first = 0;
-    for (; first + SUM_COLUMNS <= width; first += SUM_COLUMNS)
-        add_results(work, row, first, SUM_COLUMNS);
-    add_results(work, row, first, width - first);
+    size_t width = work->results.width, top_k = work->job->stage.in[MOE_ROUTED_SORTED].top_k;
+    float *out = memset((float *)work->job->out + row * width, 0, width * sizeof(float));
+    for (size_t rank = 0; rank < top_k; rank++) {
+        struct moe_assignment assigned = work->sorted.by_row[row * top_k + rank];
+        const float *result = work->results.values + assigned.index * width;
+        for (size_t i = 0; i < width; i++)
+            out[i] += assigned.weight * result[i];
+    }
 }
 
 static void cpu(const struct moe_job *job)
