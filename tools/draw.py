@@ -13,7 +13,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 MANUAL = Path(__file__).resolve().parent.parent / "doc"
-TESTS = {"pp512": "a prompt of 512 tokens", "pp16": "a prompt of 16", "tg32": "generating"}
+TESTS = {"pp512": "a prompt of 512 tokens", "tg32": "generating"}
 COLOURS = {"attention": "C0", "router": "C4", "routed": "C1", "shared": "C2", "logits": "C5"}
 
 Ratios = dict[str, dict[str, float]]
@@ -35,8 +35,8 @@ def draw_speed() -> None:
     ratios = read_ratios()
     _, axes = plt.subplots(figsize=(7, 1.2 + 0.6 * len(ratios)))
     for number, (test, title) in enumerate(TESTS.items()):
-        places = [row + 0.27 * (number - 1) for row in range(len(ratios))]
-        bars = axes.barh(places, [tests[test] for tests in ratios.values()], 0.25, label=title)
+        places = [row + 0.38 * (number - 0.5) for row in range(len(ratios))]
+        bars = axes.barh(places, [tests[test] for tests in ratios.values()], 0.35, label=title)
         axes.bar_label(bars, fmt="%.2f", padding=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_yticks(range(len(ratios)), ratios)
