@@ -356,8 +356,8 @@ static void check_weights(const struct moe_weighing *weighing, int query, int vi
     assert_near(weighing->shrink[query], exp2(2 - reference), reference == 2 ? 0 : 1e-7);
     for (int i = 0; i < MOE_KV_BLOCK; i++) {
         double weight = i < visible ? exp2(i / 4.0 - reference) : 0;
-        assert_near(weighing->weights[query][i % MOE_KV_PAIRS][i / MOE_KV_PAIRS],
-                    weight * (i + 1) / scale, 0.6);
+        int16_t level = weighing->weights[query][i % MOE_KV_PAIRS][i / MOE_KV_PAIRS];
+        assert_near(level, weight * (i + 1) / scale, 0.6);
         sum += weight;
     }
     double actual = 0;
