@@ -1,7 +1,6 @@
 #include "text/sampler/ranking.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/arith.h"
 #include "formats/half.h"
@@ -43,9 +42,11 @@ static void sort_by_digit(const struct moe_candidate *in, int count, int shift,
  * the order that they have, which here is that of their ids. */
 static void sort(const struct moe_ranking *ranking, int count)
 {
-    if (count < DIGITS)
+    if (count < DIGITS) {
         moe_sort_candidates(ranking->candidates, count);
-    for (int shift = 0; count >= DIGITS && shift < 32; shift += 2 * DIGIT_BITS) {
+        return;
+    }
+    for (int shift = 0; shift < 32; shift += 2 * DIGIT_BITS) {
         sort_by_digit(ranking->candidates, count, shift, ranking->spare);
         sort_by_digit(ranking->spare, count, shift + DIGIT_BITS, ranking->candidates);
     }
