@@ -54,15 +54,20 @@ libmoe_a_SOURCES = \
 	codelets/journal.c \
 	codelets/journal.h \
 	codelets/kernels/activation.h \
-	codelets/kernels/entries_by_lane.h \
 	codelets/kernels/float_kernels.h \
 	codelets/kernels/int16.h \
 	codelets/kernels/int16_kernels.h \
 	codelets/kernels/int16_product.h \
+	codelets/kernels/int8_copies.h \
+	codelets/kernels/int8_entries.h \
 	codelets/kernels/int8_matmul.h \
+	codelets/kernels/int8_matvec.h \
+	codelets/kernels/int8_parts.h \
+	codelets/kernels/int8_stretch.h \
 	codelets/kernels/int8_vnni.h \
 	codelets/kernels/int8_weights.h \
 	codelets/kernels/kernels.h \
+	codelets/kernels/quads.h \
 	codelets/kernels/scalar.c \
 	codelets/kernels/select.c \
 	codelets/kernels/unpack.h \
@@ -422,20 +427,21 @@ noinst_LIBRARIES += libmoe_avx2.a libmoe_avxvnni.a libmoe_avx512.a libmoe_avx512
 libmoe_avx2_a_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
 libmoe_avx2_a_SOURCES = codelets/kernels/avx2.c codelets/kernels/avx2.h codelets/kernels/avx2_int8.c \
 	codelets/kernels/avx2_int8.h codelets/kernels/avx2_int16.h codelets/kernels/int8_pairs.h \
-	codelets/kernels/int8_panels.h
+	codelets/kernels/int8_panels.h codelets/kernels/avx2_matvec.c
 libmoe_avxvnni_a_CFLAGS = $(libmoe_avx2_a_CFLAGS) -mavxvnni
-libmoe_avxvnni_a_SOURCES = codelets/kernels/avxvnni.c
+libmoe_avxvnni_a_SOURCES = codelets/kernels/avxvnni.c codelets/kernels/avxvnni_matvec.c
 libmoe_avx512_a_CFLAGS = $(libmoe_avx2_a_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 libmoe_avx512_a_SOURCES = codelets/kernels/avx512.c codelets/kernels/avx512.h \
-	codelets/kernels/avx512_int8.h codelets/kernels/avx512bw.c
+	codelets/kernels/avx512_int8.h codelets/kernels/avx512bw.c codelets/kernels/avx512bw_matvec.c
 libmoe_avx512vnni_a_CFLAGS = $(libmoe_avx512_a_CFLAGS) -mavx512vnni
-libmoe_avx512vnni_a_SOURCES = codelets/kernels/avx512_int16.c codelets/kernels/avx512_int8.c
+libmoe_avx512vnni_a_SOURCES = codelets/kernels/avx512_int16.c codelets/kernels/avx512_int8.c \
+	codelets/kernels/avx512_matvec.c
 endif
 
 # gcc's first scheduling pass, which is off on x86, would spill the unrolled kernels' registers.
 neon_flags = -march=armv8.2-a+dotprod -fno-schedule-insns
 neon_sources = codelets/kernels/neon.c codelets/kernels/neon.h codelets/kernels/neon_int8.c \
-	codelets/kernels/neon_int8.h
+	codelets/kernels/neon_int8.h codelets/kernels/neon_matvec.c
 if AARCH64
 noinst_LIBRARIES += libmoe_neon.a
 libmoe_neon_a_SOURCES = $(neon_sources)

@@ -16,20 +16,15 @@ static const size_t memory_bytes = 512 << 20;
 static float values[MOST_ROWS + OUTPUTS][DEPTH]; /* the inputs, then the weights */
 static _Alignas(MOE_CACHE_LINE) struct moe_quant quants[MOST_ROWS][BLOCKS];
 
-static void multiply(const struct moe_kernels *kernels, const struct moe_matmul_tile *tile)
-{
-    (tile->format->int8 ? kernels->matmul_int8 : kernels->matmul_floats)(tile);
-}
-
 static bool is_right(const struct moe_kernels *kernels, struct moe_matmul_tile tile)
 {
     static float expected[MOST_ROWS * OUTPUTS];
     struct moe_kernels reference;
     moe_kernels_scalar(&reference);
     const float *actual = tile.out;
-    multiply(kernels, &tile);
+    moe_multiply_tile(kernels, &tile);
     tile.out = expected;
-    multiply(&reference, &tile);
+    moe_multiply_tile(&reference, &tile);
     for (int i = 0; i < tile.rows * OUTPUTS; i++)
         if (!(fabsf(actual[i] - expected[i]) <= 2e-7f * DEPTH))
             return false;
@@ -47,7 +42,7 @@ static double time_tile(const struct moe_kernels *kernels, struct moe_matmul_til
         int64_t start = moe_nanoseconds();
         for (size_t call = 0; call < calls; call++, tile.weights = tile.next) {
             tile.next = first + ++done % copies * OUTPUTS * tile.weight_stride;
-            multiply(kernels, &tile);
+            moe_multiply_tile(kernels, &tile);
         }
         best = fmin(best, (double)(moe_nanoseconds() - start) / 1e9 / (double)calls);
     }

@@ -147,7 +147,7 @@ static void multiply_gathered(const struct moe_kernels *kernels, const struct mo
         work.outputs = moe_min(left, (int)(sizeof gathered / work.weight_stride));
         for (int i = 0; i < work.outputs; i++, first += step)
             moe_tensor_gather(matrix, first, gathered + i * work.weight_stride);
-        kernels->matmul_int8(&work);
+        moe_multiply_tile(kernels, &work);
     }
 }
 
@@ -192,10 +192,8 @@ static void project(const struct tile *tile, const struct moe_weight *weight, st
         work.next = work.weights;
     if (matrix->scaled)
         multiply_gathered(tile->kernels, matrix, first, selected.step, work);
-    else if (matrix->format->int8)
-        tile->kernels->matmul_int8(&work);
     else
-        tile->kernels->matmul_floats(&work);
+        moe_multiply_tile(tile->kernels, &work);
     float factor = moe_factor_of(weight, product->expert);
     for (int r = 0; factor != 1 && r < tile->rows; r++)
         for (int i = 0; i < tile->outputs; i++)

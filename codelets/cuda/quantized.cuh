@@ -27,6 +27,7 @@ __device__ inline float from_f16(unsigned bits)
 
 using words = unsigned;
 using floats = float;
+constexpr int ABREAST = 1;
 
 /* A block, as number `index` of the *stretch* that starts at `body` and at byte `rest` of `row`. A
  * stretch is a step, or a block if that is longer. */
@@ -84,10 +85,13 @@ UNPACKING words body_word(const moe_layout *layout, const block *block, int at, 
     return aligned_bytes(layout, block, at + 4 * t, 4);
 }
 
-UNPACKING words bytes_at(const moe_layout *layout, const block *block, int at, int count)
+UNPACKING words bytes_at(const moe_layout *layout, const block *block, const moe_bits *places,
+                         int count)
 {
-    words low = aligned_bytes(layout, block, at, min(count, 2));
-    return count < 4 ? low : (low & 0xffff) | aligned_bytes(layout, block, at + 2, 2) << 16;
+    words bytes = aligned_bytes(layout, block, places->byte, min(count, 2));
+    if (count == 4)
+        bytes = (bytes & 0xffff) | aligned_bytes(layout, block, places->byte + 2, 2) << 16;
+    return bytes >> places->shift;
 }
 
 UNPACKING words list_word(const moe_layout *layout, int word)

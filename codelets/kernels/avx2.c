@@ -48,4 +48,5 @@ void moe_kernels_avx2(struct moe_kernels *kernels)
     kernels->pair_product = pair_product;
     kernels->quantize = quantize;
     kernels->matmul_int8 = moe_avx2_matmul_int8;
+    kernels->matvec_int8 = moe_avx2_matvec_int8;
 }

@@ -62,16 +62,20 @@ SPECIALIZED void store_int16(void *out, floats values)
         out, _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1)));
 }
 
-/* out[t] = word t of 16 bytes of each of LANES rows */
-SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
+/* Quad k of the result is the 16 bytes at rows[k] + at. */
+SPECIALIZED words load_quads(const uint8_t *const *rows, size_t at)
 {
-    __m256i in[4], pairs[4];
-    for (int i = 0; i < 4; i++)
-        in[i] = _mm256_loadu2_m128i((const __m128i *)(row + (i + 4) * stride),
-                                    (const __m128i *)(row + i * stride));
+    return (words)_mm256_loadu2_m128i((const __m128i *)(rows[1] + at),
+                                      (const __m128i *)(rows[0] + at));
+}
+
+/* Within each quad, word i of out[t] is word t of in[i]. */
+SPECIALIZED void transpose_quads(const words *in, words *out)
+{
+    __m256i pairs[4];
     for (int i = 0; i < 4; i += 2) {
-        pairs[i] = _mm256_unpacklo_epi32(in[i], in[i + 1]);
-        pairs[i + 1] = _mm256_unpackhi_epi32(in[i], in[i + 1]);
+        pairs[i] = _mm256_unpacklo_epi32((__m256i)in[i], (__m256i)in[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_epi32((__m256i)in[i], (__m256i)in[i + 1]);
     }
     for (int i = 0; i < 2; i++) {
         out[2 * i] = (words)_mm256_unpacklo_epi64(pairs[i], pairs[i + 2]);
@@ -136,3 +140,5 @@ SPECIALIZED floats unless_below(floats x, float bound, floats values)
 }
 
 void moe_avx2_matmul_int8(const struct moe_matmul_tile *tile);
+void moe_avx2_matvec_int8(const struct moe_matmul_tile *tile);
+void moe_avxvnni_matvec_int8(const struct moe_matmul_tile *tile);

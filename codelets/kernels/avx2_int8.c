@@ -1,8 +1,6 @@
 /* The matmul of quantized weights with AVX2. */
 #include "codelets/kernels/avx2_int8.h"
 
-enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 4 };
-
 #include "codelets/kernels/int8_pairs.h"
 
 #include "codelets/kernels/int8_matmul.h"

@@ -10,4 +10,5 @@ void moe_kernels_avx512(struct moe_kernels *kernels)
     fill_int16_kernels(kernels);
     kernels->pair_product = moe_avx512_pair_product;
     kernels->matmul_int8 = moe_avx512_matmul_int8;
+    kernels->matvec_int8 = moe_avx512_matvec_int8;
 }

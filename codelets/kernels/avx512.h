@@ -60,20 +60,23 @@ SPECIALIZED void store_int16(void *out, floats values)
     _mm256_storeu_si256(out, _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(values)));
 }
 
-/* out[t] = word t of 16 bytes of each of LANES rows */
-SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
+/* Quad k of the result is the 16 bytes at rows[k] + at. */
+SPECIALIZED words load_quads(const uint8_t *const *rows, size_t at)
 {
-    __m512i in[4], pairs[4];
-    EACH (i, 4) {
-        in[i] = _mm512_castsi128_si512(_mm_loadu_si128((const __m128i *)(row + i * stride)));
-        for (int lane = 1; lane < 4; lane++)
-            in[i] = _mm512_mask_broadcast_i32x4(
-                in[i], 15 << 4 * lane,
-                _mm_loadu_si128((const __m128i *)(row + (i + 4 * lane) * stride)));
-    }
+    __m512i quads = _mm512_castsi128_si512(_mm_loadu_si128((const __m128i *)(rows[0] + at)));
+    for (int k = 1; k < 4; k++)
+        quads = _mm512_mask_broadcast_i32x4(quads, 15 << 4 * k,
+                                            _mm_loadu_si128((const __m128i *)(rows[k] + at)));
+    return (words)quads;
+}
+
+/* Within each quad, word i of out[t] is word t of in[i]. */
+SPECIALIZED void transpose_quads(const words *in, words *out)
+{
+    __m512i pairs[4];
     for (int i = 0; i < 4; i += 2) {
-        pairs[i] = _mm512_unpacklo_epi32(in[i], in[i + 1]);
-        pairs[i + 1] = _mm512_unpackhi_epi32(in[i], in[i + 1]);
+        pairs[i] = _mm512_unpacklo_epi32((__m512i)in[i], (__m512i)in[i + 1]);
+        pairs[i + 1] = _mm512_unpackhi_epi32((__m512i)in[i], (__m512i)in[i + 1]);
     }
     for (int i = 0; i < 2; i++) {
         out[2 * i] = (words)_mm512_unpacklo_epi64(pairs[i], pairs[i + 2]);
@@ -135,3 +138,5 @@ SPECIALIZED floats unless_below(floats x, float bound, floats values)
 
 void moe_avx512_matmul_int8(const struct moe_matmul_tile *tile);
 void moe_avx512_pair_product(const struct moe_pair_product *product);
+void moe_avx512bw_matvec_int8(const struct moe_matmul_tile *tile);
+void moe_avx512_matvec_int8(const struct moe_matmul_tile *tile);

@@ -1,13 +1,12 @@
-/* What the matmul of quantized weights needs of AVX-512, apart from VNNI. */
+/* What the matmul of quantized weights needs of AVX-512. */
 #pragma once
 
 #include "codelets/kernels/avx512.h"
 
-SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
+/* Each index chooses a byte of its own quad, or 0 if its top bit is set. */
+SPECIALIZED words shuffle_bytes(words bytes, words indices)
 {
-    __m512i list = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)layout->list));
-    list = _mm512_add_epi8(list, _mm512_set1_epi8((char)layout->levels.zero));
-    return (words)_mm512_shuffle_epi8(list, (__m512i)codes);
+    return (words)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)indices);
 }
 
 enum { PAGE_ENTRIES = 64, MOST_PAGES = 16 }; /* a permutation of two registers reads a page */
@@ -42,21 +41,23 @@ SPECIALIZED words unfold(const struct moe_book *book, __m512i folded, int half)
     return (words)_mm512_srlv_epi16(twice, shifts) & (book->values == 4 ? 0x07070707 : 0x33333333);
 }
 
-/* All but the largest book are looked up in registers, two vectors at a time. */
-SPECIALIZED void look_up_entries(const struct moe_book *book, const words *numbers, int count,
-                                 words *entries)
+SPECIALIZED words gather_entries(const struct moe_book *book, words numbers)
+{
+    return (words)_mm512_i32gather_epi32((__m512i)numbers, moe_codebooks + book->first, 4);
+}
+
+/* All but the largest book are looked up in registers. */
+SPECIALIZED void look_up_pair(const struct moe_book *book, const words *pair, words *first,
+                              words *second)
 {
     if (moe_count_entries(book) > MOST_PAGES * PAGE_ENTRIES) {
-        EACH (i, count)
-            entries[i] =
-                (words)_mm512_i32gather_epi32((__m512i)numbers[i], moe_codebooks + book->first, 4);
+        *first = gather_entries(book, *pair & 0xffff);
+        *second = gather_entries(book, *pair >> 16);
         return;
     }
-    EACH (i, count / 2) {
-        __m512i both = folded_entries(book, (__m512i)(numbers[2 * i] | numbers[2 * i + 1] << 16));
-        EACH (half, 2)
-            entries[2 * i + half] = unfold(book, both, half);
-    }
+    __m512i both = folded_entries(book, (__m512i)*pair);
+    *first = unfold(book, both, 0);
+    *second = unfold(book, both, 1);
 }
 
 SPECIALIZED floats floats_of_halves(words halves)
@@ -73,4 +74,60 @@ SPECIALIZED floats floats_of_power(words power)
 SPECIALIZED words each_lane_shifted(int32_t value, int right)
 {
     return (words)_mm512_srai_epi32(_mm512_set1_epi32(value), right);
+}
+
+SPECIALIZED words magnitudes(words bytes)
+{
+    return (words)_mm512_abs_epi8((__m512i)bytes);
+}
+
+SPECIALIZED words times_signs(words bytes, words signs)
+{
+    return (words)_mm512_mask_sub_epi8((__m512i)bytes, _mm512_movepi8_mask((__m512i)signs),
+                                       _mm512_setzero_si512(), (__m512i)bytes);
+}
+
+SPECIALIZED words multiply_pairs(words unsigned_bytes, words signed_bytes)
+{
+    return (words)_mm512_maddubs_epi16((__m512i)unsigned_bytes, (__m512i)signed_bytes);
+}
+
+SPECIALIZED words widen_pairs(words pairs)
+{
+    return (words)_mm512_madd_epi16((__m512i)pairs, _mm512_set1_epi16(1));
+}
+
+/* For the files that are compiled with VNNI. gcc 12 copies the sum around each use of the
+ * intrinsic, and then spills. */
+SPECIALIZED words add_dots(words sum, words levels, words inputs)
+{
+#ifdef MOE_SIMULATED_VECTORS
+    return (words)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)levels, (__m512i)inputs);
+#else
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(levels), "v"(inputs));
+    return sum;
+#endif
+}
+
+/* The same 16 bytes in each quad. */
+SPECIALIZED words each_quad(const void *in)
+{
+    return (words)_mm512_broadcast_i32x4(_mm_loadu_si128(in));
+}
+
+/* As with AVX2. */
+SPECIALIZED words add_neighbours(words a, words b, bool fit_16_bits)
+{
+    if (fit_16_bits)
+        return widen_pairs((words)_mm512_packs_epi32((__m512i)a, (__m512i)b));
+    return (words)_mm512_shuffle_ps((floats)a, (floats)b, 0x88) +
+           (words)_mm512_shuffle_ps((floats)a, (floats)b, 0xdd);
+}
+
+/* A quad in memory, for each quad of a vector. Four copies would crowd the first cache. */
+typedef __m128i any_quad;
+
+SPECIALIZED words kept_quad(const any_quad *quad)
+{
+    return each_quad(quad);
 }

@@ -2,20 +2,9 @@
  * The levels of a group would fill all 16 registers, so it keeps AVX2's panels too. */
 #include "codelets/kernels/avx2_int8.h"
 
-enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 4 };
+enum { ROWS_AT_ONCE = 4 };
 
-/* In assembly for the same reason as with AVX-512. Without {vex}, it would be assembled as that
- * set's instruction of the same name. */
-SPECIALIZED words add_dots(words sum, words levels, words inputs)
-{
-#ifdef MOE_SIMULATED_VECTORS
-    return (words)_mm256_dpbusd_epi32((__m256i)sum, (__m256i)levels, (__m256i)inputs);
-#else
-    __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(levels), "x"(inputs));
-    return sum;
-#endif
-}
-
+/* In assembly, as add_dots is. */
 SPECIALIZED words add_pairs(words sums, words left, words right)
 {
 #ifdef MOE_SIMULATED_VECTORS
@@ -36,5 +25,6 @@ SPECIALIZED words add_pairs(words sums, words left, words right)
 void moe_kernels_avxvnni(struct moe_kernels *kernels)
 {
     kernels->matmul_int8 = multiply_quantized;
+    kernels->matvec_int8 = moe_avxvnni_matvec_int8;
     kernels->pair_product = pair_product;
 }

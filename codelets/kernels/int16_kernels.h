@@ -2,6 +2,8 @@
  * has first included the set's header. */
 #pragma once
 
+#include "codelets/kernels/quads.h"
+
 typedef int16_t shorts __attribute__((vector_size(sizeof(words))));
 
 enum { BLOCK_VECTORS = MOE_KV_BLOCK / LANES };
@@ -55,8 +57,9 @@ static void values_to_keys(const int16_t *values, int width, int16_t *keys)
     for (int column = 0; column < width; column += 4)
         EACH (v, MOE_KV_PAIRS / LANES) {
             words in[4]; /* for each of four dimensions, a pair of positions in each lane */
-            load_quad((const uint8_t *)(values + moe_pair_index(MOE_KV_PAIRS, v * LANES, column)),
-                      MOE_LINE * sizeof *values, in);
+            load_transposed(
+                (const uint8_t *)(values + moe_pair_index(MOE_KV_PAIRS, v * LANES, column)),
+                MOE_LINE * sizeof *values, in);
             EACH (i, 2) {
                 words even = in[2 * i], odd = in[2 * i + 1];
                 int pair = column / 2 + i, position = v * LANES;

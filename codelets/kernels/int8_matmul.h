@@ -4,9 +4,6 @@
  * unpacked into registers, and stay there while all the input rows go by. A set with too few
  * registers for that has int8_panels.h too.
  *
- * Integer sums are exact. Rounding happens once for each 32 weights, first to last, so no shape of
- * tile changes a bit.
- *
  * A file that includes this has first included the set's header, and defined ROWS_AT_ONCE, what
  * int8_weights.h asks for, and:
  *
@@ -17,14 +14,12 @@
  */
 #pragma once
 
+#include "codelets/kernels/int8_copies.h"
 #include "codelets/kernels/int8_weights.h"
 
 enum { GROUP = GROUP_VECTORS * LANES }; /* outputs */
 
-/* Adds the product with block `index` of each of `rows` inputs to their sums. With weight = scale *
- * level + offset, and input = its scale * q, that is
- *
- *     the input's scale * the sum over the spans of (scale * (levels . q) + offset * sum(q)) */
+/* Adds the product with block `index` of each of `rows` inputs to their sums. */
 SPECIALIZED void add_rows(const struct moe_layout *layout, const struct weights *weights,
                           int vectors, const void *const *inputs, int index, int rows,
                           floats (*sums)[GROUP_VECTORS])
@@ -38,13 +33,15 @@ SPECIALIZED void add_rows(const struct moe_layout *layout, const struct weights 
         dot_rows(layout, weights->levels, vectors, span * length, length, input, rows, dots[span]);
     EACH (r, rows)
         EACH (v, vectors) {
-            floats sum = floats_of_integers(dots[0][r][v]) * weights->scales[0][v];
-            if (spans == 2)
-                sum = multiply_add(floats_of_integers(dots[1][r][v]), weights->scales[1][v], sum);
-            EACH (span, moe_has_offsets(layout) * spans)
-                sum = multiply_add(weights->offsets[span][v],
-                                   each_lane(input[r]->sums[spans - 1 + span].sum), sum);
-            sums[r][v] = multiply_add(sum, each_lane(input[r]->scale), sums[r][v]);
+            struct span_terms terms[2];
+            EACH (span, spans)
+                terms[span] = (struct span_terms){
+                    .dot = dots[span][r][v],
+                    .scale = weights->scales[span][v],
+                    .offset = weights->offsets[span][v],
+                    .input_sum = each_lane(input[r]->sums[spans - 1 + span].sum)};
+            sums[r][v] =
+                multiply_add(sum_spans(layout, terms), each_lane(input[r]->scale), sums[r][v]);
         }
 }
 
@@ -164,36 +161,4 @@ SPECIALIZED void multiply_directly(const struct moe_layout *layout,
         }
         store_sums(&group, vectors, rows.count, rows.sums);
     }
-}
-
-/* For a constant number of rows, whose sums then stay in registers. */
-SPECIALIZED void multiply_few(const struct moe_layout *layout, const struct moe_matmul_tile *tile,
-                              int vectors, int rows)
-{
-    floats sums[ROWS_AT_ONCE][GROUP_VECTORS];
-    const void *inputs[ROWS_AT_ONCE];
-    EACH (r, rows)
-        inputs[r] = tile->inputs[r];
-    multiply_directly(layout, tile, vectors,
-                      (struct rows){.inputs = inputs, .count = rows, .sums = sums});
-}
-
-/* Each set chooses its ways for a tile. */
-SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile);
-
-/* A copy of the code for each format, in which its layout is a constant. */
-#define COPY(id)                                                                                   \
-    static void multiply_##id(const struct moe_matmul_tile *tile)                                  \
-    {                                                                                              \
-        multiply_as(&moe_layouts[id], tile);                                                       \
-    }
-MOE_EACH_QUANTIZED(COPY)
-#undef COPY
-
-static inline void multiply_quantized(const struct moe_matmul_tile *tile)
-{
-#define ENTRY(id) [id] = multiply_##id,
-    static void (*const copies[])(const struct moe_matmul_tile *) = {MOE_EACH_QUANTIZED(ENTRY)};
-#undef ENTRY
-    copies[tile->format->id](tile);
 }

@@ -86,18 +86,28 @@ SPECIALIZED void multiply_in_panels(const struct moe_layout *layout, struct grou
     store_sums(&group, GROUP_VECTORS, rows, sums);
 }
 
-/* Up to four rows would not repay a panel. */
+/* For a constant number of rows, whose sums then stay in registers. */
+SPECIALIZED void multiply_few(const struct moe_layout *layout, const struct moe_matmul_tile *tile,
+                              int rows)
+{
+    floats sums[ROWS_AT_ONCE][GROUP_VECTORS];
+    const void *inputs[ROWS_AT_ONCE];
+    EACH (r, rows)
+        inputs[r] = tile->inputs[r];
+    multiply_directly(layout, tile, 1,
+                      (struct rows){.inputs = inputs, .count = rows, .sums = sums});
+}
+
+/* Up to four rows would not repay a panel. One row goes to int8_matvec.h instead. */
 SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile)
 {
     floats sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
-    if (tile->rows == 1)
-        multiply_few(layout, tile, 1, 1);
-    else if (tile->rows == 2)
-        multiply_few(layout, tile, 1, 2);
+    if (tile->rows == 2)
+        multiply_few(layout, tile, 2);
     else if (tile->rows == 3)
-        multiply_few(layout, tile, 1, 3);
+        multiply_few(layout, tile, 3);
     else if (tile->rows == 4)
-        multiply_few(layout, tile, 1, 4);
+        multiply_few(layout, tile, 4);
     else
         for (int first = 0; first < tile->outputs; first += GROUP)
             multiply_in_panels(layout, group_at(tile, first, GROUP_VECTORS), sums);

@@ -1,7 +1,26 @@
-/* int8_matmul.h's dot_rows, for an instruction set with VNNI. A file that includes this has first
- * defined add_dots(sum, levels, inputs), which adds to each lane the four products of its unsigned
- * levels and its signed inputs. */
+/* Dot products of levels and inputs, for an instruction set with VNNI. A file that includes this
+ * has first defined add_dots(sum, levels, inputs), which adds to each lane the four products of its
+ * unsigned levels and its signed inputs. */
 #pragma once
+
+#include "codelets/kernels/int8_parts.h"
+
+SPECIALIZED bool needs_lift(const struct moe_layout *layout)
+{
+    return layout->levels.zero;
+}
+
+struct dot {
+    words sum;
+};
+
+SPECIALIZED void add_products(const struct moe_layout *layout, words levels, words inputs, int i,
+                              int length, struct dot *dot)
+{
+    (void)layout;
+    (void)length;
+    dot->sum = add_dots(i ? dot->sum : (words){0}, levels, inputs);
+}
 
 SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],
                           int vectors, int first, int length, const struct moe_quant *const *inputs,
@@ -9,7 +28,7 @@ SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)
 {
     EACH (r, rows) {
         words lift = {0};
-        if (layout->levels.zero)
+        if (needs_lift(layout))
             lift = each_lane_shifted(lift_of(inputs[r], first, length), lift_shift(layout));
         EACH (v, vectors)
             dots[r][v] = lift;

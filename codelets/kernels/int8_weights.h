@@ -1,8 +1,8 @@
 /* From a block of each of LANES rows of quantized weights, to their levels and scales in vectors,
- * with one row to a lane. A *part* of a block is 32 weights.
+ * with one row to a lane.
  *
- * A file that includes this has first included the set's header, and defined GROUP_VECTORS; the
- * look-up and the conversions that unpack.h asks for; and:
+ * A file that includes this has first included the set's header, and defined the
+ * look-up and the conversions that unpack.h asks for, and:
  *
  *   look_up_entries(book, numbers, count, entries)    for an even count of vectors
  */
@@ -10,11 +10,9 @@
 
 #include <string.h>
 
-enum {
-    QUAD_WORDS = MOE_QUAD_BYTES / 4,
-    BLOCK_WORDS = MOE_QUANT_BLOCK / 4,
-    MOST_PARTS = MOE_MOST_BLOCK_VALUES / MOE_QUANT_BLOCK,
-};
+#include "codelets/kernels/int8_parts.h"
+
+enum { ABREAST = 1 };
 
 /* A block of each of LANES rows. A quad is loaded where it is first used, and the compiler shares
  * it among later uses. To load all of a large block first would spill it, and pause the prefetch.
@@ -24,7 +22,7 @@ struct block {
     size_t stride;
     /* With a codebook, each part as it is before its entries are looked up. */
     struct coded_part {
-        words numbers[BLOCK_WORDS], signs;
+        words pairs[MOST_PAIRS], signs;
         floats scales[2];
     } coded[MOST_PARTS];
 };
@@ -32,7 +30,7 @@ struct block {
 SPECIALIZED words quad_word(const struct block *block, int at, int t)
 {
     words quad[QUAD_WORDS];
-    load_quad(block->row + at, block->stride, quad);
+    load_transposed(block->row + at, block->stride, quad);
     return quad[t];
 }
 
@@ -43,34 +41,24 @@ SPECIALIZED words body_word(const struct moe_layout *layout, const struct block 
     return quad_word(block, at, t);
 }
 
-/* What is not body lies in the block's first 16 bytes, or in its last. */
-SPECIALIZED words bytes_at(const struct moe_layout *layout, const struct block *block, int at,
-                           int count)
+SPECIALIZED words bytes_at(const struct moe_layout *layout, const struct block *block,
+                           const struct moe_bits *places, int count)
 {
     (void)count;
-    int quad = at < layout->body ? 0 : at - (at - layout->body) % MOE_QUAD_BYTES;
-    quad = moe_min(quad, layout->bytes - MOE_QUAD_BYTES);
-    return quad_word(block, quad, (at - quad) / 4) >> (at - quad) % 4 * 8;
+    int quad = quad_of(layout, places->byte), at = places->byte - quad;
+    return quad_word(block, quad, at / 4) >> (at % 4 * 8 + places->shift);
 }
 
 #define UNPACKING SPECIALIZED
 #include "codelets/kernels/unpack.h"
+
+#include "codelets/kernels/int8_entries.h"
 
 /* 32 weights of each of a group's outputs, with a scale and an offset for each span of them. */
 struct weights {
     words levels[BLOCK_WORDS][GROUP_VECTORS];
     floats scales[2][GROUP_VECTORS], offsets[2][GROUP_VECTORS];
 };
-
-SPECIALIZED int count_spans(const struct moe_layout *layout)
-{
-    return MOE_QUANT_BLOCK / layout->span;
-}
-
-SPECIALIZED int count_parts(const struct moe_layout *layout)
-{
-    return layout->values / MOE_QUANT_BLOCK;
-}
 
 SPECIALIZED void open_block(const struct moe_layout *layout, const uint8_t *row, size_t stride,
                             struct block *block)
@@ -81,9 +69,8 @@ SPECIALIZED void open_block(const struct moe_layout *layout, const uint8_t *row,
         return;
     EACH (part, MOST_PARTS) {
         struct coded_part *coded = &block->coded[part];
-        int first = part * MOE_QUANT_BLOCK, values = layout->book.values;
-        EACH (i, MOE_QUANT_BLOCK / values)
-            coded->numbers[i] = entry_number(layout, block, first + i * values);
+        int first = part * MOE_QUANT_BLOCK;
+        unpack_pairs(layout, block, first, coded->pairs);
         coded->signs = unpack_signs(layout, block, first);
         EACH (span, count_spans(layout))
             coded->scales[span] = unpack_scale(layout, block, first + span * layout->span);
@@ -93,11 +80,9 @@ SPECIALIZED void open_block(const struct moe_layout *layout, const uint8_t *row,
 SPECIALIZED void unpack_coded(const struct moe_layout *layout, const struct coded_part *coded,
                               struct weights *out, int v)
 {
-    const int values = layout->book.values;
     words entries[BLOCK_WORDS];
-    look_up_entries(&layout->book, coded->numbers, MOE_QUANT_BLOCK / values, entries);
     EACH (i, BLOCK_WORDS)
-        out->levels[i][v] = entry_levels(layout, entries[4 * i / values], coded->signs, i);
+        out->levels[i][v] = coded_levels(layout, coded->pairs, coded->signs, i, entries);
     EACH (span, count_spans(layout))
         out->scales[span][v] = coded->scales[span];
 }
@@ -125,7 +110,8 @@ SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *blo
 #define EACH_PART(part, layout, call)                                                              \
     do {                                                                                           \
         if ((layout)->book.values)                                                                 \
-            _Pragma("GCC unroll 1") for (int(part) = 0; (part) < MOST_PARTS; (part)++)(call);      \
+            EACH_IN_TURN (part, MOST_PARTS)                                                        \
+                (call);                                                                            \
         else                                                                                       \
             EACH (part, count_parts(layout))                                                       \
                 (call);                                                                            \

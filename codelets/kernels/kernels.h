@@ -59,8 +59,10 @@ struct moe_kernels {
     const char *name;
     /* A block with a NaN or an infinity gets a scale that is not finite. */
     void (*quantize)(const float *values, struct moe_quant *blocks, int count);
+    /* Call these three through moe_multiply_tile. The last is for one row. */
     void (*matmul_floats)(const struct moe_matmul_tile *tile);
     void (*matmul_int8)(const struct moe_matmul_tile *tile);
+    void (*matvec_int8)(const struct moe_matmul_tile *tile);
     /* The result replaces `up`. A NaN in either gives a NaN. */
     void (*activate)(const struct moe_activation *activation, const float *gate, float *up,
                      int count);
@@ -86,6 +88,17 @@ void moe_kernels_avxvnni(struct moe_kernels *kernels);
 void moe_kernels_avx512bw(struct moe_kernels *kernels);
 void moe_kernels_avx512(struct moe_kernels *kernels);
 void moe_kernels_neon(struct moe_kernels *kernels);
+
+static inline void moe_multiply_tile(const struct moe_kernels *kernels,
+                                     const struct moe_matmul_tile *tile)
+{
+    if (!tile->format->int8)
+        kernels->matmul_floats(tile);
+    else if (tile->rows == 1)
+        kernels->matvec_int8(tile);
+    else
+        kernels->matmul_int8(tile);
+}
 
 static inline void moe_quant_set_sums(struct moe_quant *block, int first_half, int second_half)
 {

@@ -54,4 +54,5 @@ void moe_kernels_neon(struct moe_kernels *kernels)
     kernels->pair_product = pair_product;
     kernels->quantize = quantize;
     kernels->matmul_int8 = moe_neon_matmul_int8;
+    kernels->matvec_int8 = moe_neon_matvec_int8;
 }

@@ -60,13 +60,16 @@ SPECIALIZED void store_int16(void *out, floats values)
     vst1_s16(out, vmovn_s32(vcvtnq_s32_f32(values)));
 }
 
-/* out[t] = word t of 16 bytes of each of LANES rows */
-SPECIALIZED void load_quad(const uint8_t *row, size_t stride, words *out)
+/* A vector is one quad. */
+SPECIALIZED words load_quads(const uint8_t *const *rows, size_t at)
 {
-    words in[4];
+    return load_words(rows[0] + at);
+}
+
+/* Word i of out[t] is word t of in[i]. */
+SPECIALIZED void transpose_quads(const words *in, words *out)
+{
     uint64x2_t pairs[4];
-    EACH (i, 4)
-        in[i] = (words)vld1q_u8(row + i * stride);
     for (int i = 0; i < 4; i += 2) {
         pairs[i] = (uint64x2_t)vzip1q_u32(in[i], in[i + 1]);
         pairs[i + 1] = (uint64x2_t)vzip2q_u32(in[i], in[i + 1]);
@@ -133,3 +136,4 @@ SPECIALIZED floats unless_below(floats x, float bound, floats values)
 }
 
 void moe_neon_matmul_int8(const struct moe_matmul_tile *tile);
+void moe_neon_matvec_int8(const struct moe_matmul_tile *tile);

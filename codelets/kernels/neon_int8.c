@@ -2,7 +2,9 @@
  * group's levels, scales and sums do not fit in 32 registers beside the inputs. */
 #include "codelets/kernels/neon_int8.h"
 
-enum { GROUP_VECTORS = 2, ROWS_AT_ONCE = 4 };
+#include "codelets/kernels/int8_parts.h"
+
+enum { ROWS_AT_ONCE = 4 };
 
 /* Adds to each lane the products of its sixteen levels, four in each register, and the inputs. */
 SPECIALIZED words add_dots(words sums, const int8x16_t *levels, int8x16_t inputs)
@@ -14,16 +16,13 @@ SPECIALIZED words add_dots(words sums, const int8x16_t *levels, int8x16_t inputs
     return (words)vdotq_laneq_s32(sum, levels[3], inputs, 3);
 }
 
-/* sdot multiplies signed bytes by signed bytes. So levels of 8 bits are made signed again, and need
- * no lift; smaller ones go as they are. */
 SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],
                           int vectors, int first, int length, const struct moe_quant *const *inputs,
                           int rows, words (*dots)[GROUP_VECTORS])
 {
-    bool is_signed = layout->levels.zero == MOE_LIFT;
     EACH (r, rows) {
         int32x4_t lift = {0};
-        if (layout->levels.zero && !is_signed)
+        if (needs_lift(layout))
             lift = vdupq_n_s32(lift_of(inputs[r], first, length)) >> lift_shift(layout);
         EACH (v, vectors)
             dots[r][v] = (words)lift;
@@ -33,7 +32,7 @@ SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)
             int at = first + 4 * quad;
             int8x16_t own[4];
             EACH (i, 4)
-                own[i] = (int8x16_t)(levels[at + i][v] ^ (is_signed ? 0x80808080U : 0));
+                own[i] = signed_levels(layout, levels[at + i][v]);
             EACH (r, rows)
                 dots[r][v] = add_dots(dots[r][v], own, vld1q_s8(inputs[r]->q + 4 * at));
         }

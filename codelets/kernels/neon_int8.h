@@ -1,14 +1,40 @@
-/* What unpacking quantized weights needs of NEON. */
+/* What the products of quantized weights need of NEON. */
 #pragma once
 
 #include "codelets/kernels/neon.h"
 
-#include "codelets/kernels/entries_by_lane.h"
-
-SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
+/* Each index chooses a byte, or 0 if its top bit is set. */
+SPECIALIZED words shuffle_bytes(words bytes, words indices)
 {
-    uint8x16_t list = (uint8x16_t)vld1q_s8(layout->list) + vdupq_n_u8(layout->levels.zero);
-    return (words)vqtbl1q_u8(list, (uint8x16_t)codes);
+    return (words)vqtbl1q_u8((uint8x16_t)bytes, (uint8x16_t)indices);
+}
+
+SPECIALIZED void look_up_pair(const struct moe_book *book, const words *pair, words *first,
+                              words *second)
+{
+    const uint32_t *entries = moe_codebooks + book->first;
+    *first = *second = (words){0};
+    EACH (lane, LANES) {
+        (*first)[lane] = entries[(*pair)[lane] & 0xffff];
+        (*second)[lane] = entries[(*pair)[lane] >> 16];
+    }
+}
+
+SPECIALIZED words each_quad(const void *in)
+{
+    return load_words(in);
+}
+
+/* sdot multiplies signed bytes by signed bytes. So levels of 8 bits are made signed again, and need
+ * no lift; smaller ones go as they are. */
+SPECIALIZED int8x16_t signed_levels(const struct moe_layout *layout, words levels)
+{
+    return (int8x16_t)(layout->levels.zero == MOE_LIFT ? levels ^ 0x80808080U : levels);
+}
+
+SPECIALIZED bool needs_lift(const struct moe_layout *layout)
+{
+    return layout->levels.zero && layout->levels.zero != MOE_LIFT;
 }
 
 SPECIALIZED floats floats_of_halves(words halves)

@@ -180,6 +180,7 @@ void moe_kernels_scalar(struct moe_kernels *kernels)
         .quantize = quantize,
         .matmul_floats = matmul_floats,
         .matmul_int8 = matmul_int8,
+        .matvec_int8 = matmul_int8,
         .activate = activate,
         .round_to_levels = round_to_levels,
         .widen = widen,

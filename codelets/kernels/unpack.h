@@ -1,11 +1,15 @@
-/* Unpacks any quantized format, 32 bits at a time. The vector kernels and the GPU share it: on a
- * CPU a `words` holds the same word of several rows, one to a lane, and on a GPU it is one word.
+/* Unpacks any quantized format, 32 bits at a time. The vector kernels and the GPU share it. On a
+ * GPU a `words` is one word. On a CPU it holds the same word of several rows, one to a lane; or of
+ * ABREAST parts of 32 weights that follow one another in a row, of which callers name the first.
  * With a constant layout, all but a few shifts and masks folds away.
  *
- * A file that includes this has first defined the types `words`, `floats` and `struct block`, and:
+ * A file that includes this has first defined ABREAST, the types `words`, `floats` and `struct
+ * block`, and:
  *
  *   body_word(layout, block, at, t)     word t of the 16 bytes from `at`, a quad of the body
- *   bytes_at(layout, block, at, count)  1, 2 or 4 bytes, in the low bits; the others may be any
+ *   bytes_at(layout, block, places, count)
+ *                                       for each part, 1, 2 or 4 bytes from its place in its block,
+ *                                       shifted down as that says; the higher bits may be any
  *   look_up(layout, codes)              for each byte, its entry of the list plus `zero`
  *   floats_of_integers, floats_of_bits, floats_of_halves, floats_of_power
  *
@@ -24,14 +28,29 @@ UNPACKING words spread_four(words bits, int first, int to)
 }
 #endif
 
+/* The bytes at the same place in each part's block. */
+UNPACKING words block_bytes(const struct moe_layout *layout, const struct block *block, int at,
+                            int count)
+{
+    struct moe_bits places[ABREAST];
+    for (int part = 0; part < ABREAST; part++)
+        places[part] = moe_bytes_from(at, count);
+    return bytes_at(layout, block, places, count);
+}
+
 /* Bits of four consecutive levels, one to a byte, moved up by `raise`. */
 UNPACKING words field_word(const struct moe_layout *layout, const struct block *block,
                            struct moe_field field, int first, int t, int raise)
 {
     if (field.run == 1 && field.bits == 1)
-        return spread_four(bytes_at(layout, block, field.at + first / 8, 2), 4 * t, raise);
+        return spread_four(block_bytes(layout, block, field.at + first / 8, 2), 4 * t, raise);
     if (field.run == 1) { /* two bits each, so one byte has all four */
-        words bits = bytes_at(layout, block, field.at + first / 4 + t, 1) & 255;
+        struct moe_bits places[ABREAST];
+        for (int part = 0; part < ABREAST; part++) {
+            int weight = first + part * MOE_QUANT_BLOCK % layout->values;
+            places[part] = moe_bytes_from(field.at + weight / 4 + t, 1);
+        }
+        words bits = bytes_at(layout, block, places, 1) & 255;
         bits |= bits << 12;
         return ((bits | bits << 6) & 3 * EACH_BYTE) << raise;
     }
@@ -41,12 +60,21 @@ UNPACKING words field_word(const struct moe_layout *layout, const struct block *
     return word & ((1U << field.bits) - 1) * EACH_BYTE << raise;
 }
 
-UNPACKING words packed_number(const struct moe_layout *layout, const struct block *block,
-                              struct moe_packed packed, int index)
+/* The bits from a number on. It is the one for weight `first`, where each is for `weights`. */
+UNPACKING words packed_bits(const struct moe_layout *layout, const struct block *block,
+                            struct moe_packed packed, int first, int weights, int bytes)
 {
-    struct moe_bits bits = moe_packed_bits(packed, index);
-    words word = bytes_at(layout, block, bits.byte, moe_packed_word_bytes(packed));
-    return word >> bits.shift & ((1U << bits.count) - 1);
+    struct moe_bits places[ABREAST];
+    for (int part = 0; part < ABREAST; part++)
+        places[part] = moe_packed_bits(packed, (first + part * MOE_QUANT_BLOCK) / weights);
+    return bytes_at(layout, block, places, bytes);
+}
+
+UNPACKING words packed_number(const struct moe_layout *layout, const struct block *block,
+                              struct moe_packed packed, int first, int weights)
+{
+    return packed_bits(layout, block, packed, first, weights, moe_packed_word_bytes(packed)) &
+           ((1U << packed.bits) - 1);
 }
 
 /* Levels 4t to 4t + 3 of the 16 from `first` on, one to a byte, each plus the layout's `zero`. For
@@ -67,9 +95,9 @@ UNPACKING words unpack_levels(const struct moe_layout *layout, const struct bloc
 UNPACKING words entry_number(const struct moe_layout *layout, const struct block *block, int first)
 {
     struct moe_book book = layout->book;
-    words number = packed_number(layout, block, book.low, first / book.values);
+    words number = packed_number(layout, block, book.low, first, book.values);
     if (book.high.bits)
-        number |= packed_number(layout, block, book.high, first / book.values) << book.low.bits;
+        number |= packed_number(layout, block, book.high, first, book.values) << book.low.bits;
     return number;
 }
 
@@ -77,13 +105,13 @@ UNPACKING words entry_number(const struct moe_layout *layout, const struct block
 UNPACKING words unpack_signs(const struct moe_layout *layout, const struct block *block, int first)
 {
     struct moe_packed packed = layout->book.signs;
-    int run = first / MOE_SIGN_RUN;
+    const int run = MOE_SIGN_RUN;
     if (packed.bits == 8)
-        return bytes_at(layout, block, moe_packed_bits(packed, run).byte, 4);
-    words bytes = packed_number(layout, block, packed, run) |
-                  packed_number(layout, block, packed, run + 1) << 8 |
-                  packed_number(layout, block, packed, run + 2) << 16 |
-                  packed_number(layout, block, packed, run + 3) << 24;
+        return packed_bits(layout, block, packed, first, run, 4);
+    words bytes = packed_number(layout, block, packed, first, run) |
+                  packed_number(layout, block, packed, first + run, run) << 8 |
+                  packed_number(layout, block, packed, first + 2 * run, run) << 16 |
+                  packed_number(layout, block, packed, first + 3 * run, run) << 24;
     if (packed.bits == 1)
         return bytes * 255;
     words parities = bytes ^ bytes << 1; /* each ends in the top bit of its byte */
@@ -100,26 +128,26 @@ UNPACKING words entry_levels(const struct moe_layout *layout, words entry, words
     return look_up(layout, entry | spread_four(signs, 4 * i, 3));
 }
 
-UNPACKING words bits_at(const struct moe_layout *layout, const struct block *block,
-                        struct moe_bits bits)
-{
-    return bytes_at(layout, block, bits.byte, 1) >> bits.shift & ((1U << bits.count) - 1);
-}
-
-UNPACKING floats times_factor(const struct moe_layout *layout, const struct block *block, int index,
+/* `number` times the factor of weight `first`. The offsets' factors count as a second block's. */
+UNPACKING floats times_factor(const struct moe_layout *layout, const struct block *block, int first,
                               floats number)
 {
     struct moe_integers factors = layout->factors;
-    if (layout->book.values)
-        return number * layout->book.unit *
-               floats_of_integers(2 * packed_number(layout, block, layout->book.factors, index) +
-                                  1);
+    if (layout->book.values) {
+        words code = packed_number(layout, block, layout->book.factors, first, layout->span);
+        return number * layout->book.unit * floats_of_integers(2 * code + 1);
+    }
     if (!factors.low.bits)
         return number;
-    struct moe_bits low = moe_low_bits(factors, index), high = moe_high_bits(factors, index);
-    words code = bits_at(layout, block, low);
-    if (high.count)
-        code |= bits_at(layout, block, high) << low.count;
+    struct moe_bits low[ABREAST], high[ABREAST]; /* those abreast have the same counts */
+    for (int part = 0; part < ABREAST; part++) {
+        int index = (first + part * MOE_QUANT_BLOCK) / layout->span;
+        low[part] = moe_low_bits(factors, index);
+        high[part] = moe_high_bits(factors, index);
+    }
+    words code = bytes_at(layout, block, low, 1) & ((1U << low->count) - 1);
+    if (high->count)
+        code |= (bytes_at(layout, block, high, 1) & ((1U << high->count) - 1)) << low->count;
     if (factors.coding == MOE_SIGNED)
         code ^= 0x80;
     return number * floats_of_integers(code - factors.zero);
@@ -130,15 +158,15 @@ UNPACKING floats unpack_scale(const struct moe_layout *layout, const struct bloc
 {
     int span = first / layout->span, at = layout->scale_at;
     if (layout->scaling == MOE_POWER_SCALE)
-        return floats_of_power(bytes_at(layout, block, at, 1) & 255);
+        return floats_of_power(block_bytes(layout, block, at, 1) & 255);
     if (layout->scaling == MOE_F32_SCALES)
-        return floats_of_bits(bytes_at(layout, block, at + 4 * span, 4));
-    words half = bytes_at(layout, block, at, 2);
+        return floats_of_bits(block_bytes(layout, block, at + 4 * span, 4));
+    words half = block_bytes(layout, block, at, 2);
     if (layout->scaling == MOE_SPREAD_SCALE)
-        half = (half >> 12 & 0xf) | (bytes_at(layout, block, at + 2, 2) >> 8 & 0xf0) |
-               (bytes_at(layout, block, at + 4, 2) >> 4 & 0xf00) |
-               (bytes_at(layout, block, at + 6, 2) & 0xf000);
-    return times_factor(layout, block, span, floats_of_halves(half));
+        half = (half >> 12 & 0xf) | (block_bytes(layout, block, at + 2, 2) >> 8 & 0xf0) |
+               (block_bytes(layout, block, at + 4, 2) >> 4 & 0xf00) |
+               (block_bytes(layout, block, at + 6, 2) & 0xf000);
+    return times_factor(layout, block, first, floats_of_halves(half));
 }
 
 /* Only for a layout that has offsets. */
@@ -147,9 +175,10 @@ UNPACKING floats unpack_offset(const struct moe_layout *layout, const struct blo
 {
     int span = first / layout->span, spans = layout->values / layout->span, at = layout->scale_at;
     if (layout->scaling == MOE_F32_SCALES) {
-        words zero = bytes_at(layout, block, at + 4 * spans + span, 1) & 255;
+        words zero = block_bytes(layout, block, at + 4 * spans + span, 1) & 255;
         return unpack_scale(layout, block, first) * floats_of_integers(layout->levels.zero - zero);
     }
-    floats offset = floats_of_halves(bytes_at(layout, block, at + 2, 2));
-    return times_factor(layout, block, spans + span, layout->offset_sign < 0 ? -offset : offset);
+    floats offset = floats_of_halves(block_bytes(layout, block, at + 2, 2));
+    return times_factor(layout, block, layout->values + first,
+                        layout->offset_sign < 0 ? -offset : offset);
 }

@@ -16,8 +16,15 @@
 #define SPECIALIZED static inline __attribute__((always_inline))
 
 /* A loop of constant length, which is unrolled. */
+#ifdef __clang__
+#define EACH(i, count) _Pragma("clang loop unroll(full)") for (int(i) = 0; (i) < (count); (i)++)
+#else
 #define EACH(i, count) _Pragma("GCC unroll 32") for (int(i) = 0; (i) < (count); (i)++)
 #endif
+#endif
+
+/* A loop of constant length, whose body is too long to be copied. */
+#define EACH_IN_TURN(i, count) _Pragma("GCC unroll 1") for (int(i) = 0; (i) < (count); (i)++)
 
 /* Calls `strip(..., row, count)` on all of `rows`, with each count a constant of at most `most`.
  * Eight rows are common, and go faster as 4 + 4 than as 6 + 2. */
@@ -40,6 +47,9 @@
 
 /* Sums that lie in memory stay there. Otherwise gcc keeps copies too, and spills those. */
 #define LEAVE_IN_MEMORY() __asm__ volatile("" ::: "memory")
+
+/* Hides from gcc where an integer or a pointer came from, so that it is not worked out again. */
+#define KEEP_IN_REGISTER(value) __asm__("" : "+r"(value))
 
 /* For unpack.h. A cast between vectors keeps their bits. */
 #define floats_of_bits(bits) ((floats)(bits))

@@ -284,6 +284,12 @@ struct moe_bits {
     int byte, shift, count;
 };
 
+MOE_ANYWHERE struct moe_bits moe_bytes_from(int at, int count)
+{
+    struct moe_bits bits = {.byte = at, .shift = 0, .count = 8 * count};
+    return bits;
+}
+
 /* Where number `index` of a field lies. */
 MOE_ANYWHERE struct moe_bits moe_field_bits(struct moe_field field, unsigned index)
 {

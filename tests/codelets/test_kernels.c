@@ -1,4 +1,7 @@
 /* Each kernel set against sums in doubles, on shapes that fit no tile. */
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "codelets/kernels/kernels.h"
 #include "formats/half.h"
 #include "tests/support/testing.h"
@@ -77,10 +80,8 @@ static void check_tile(const struct moe_kernels *kernels, const struct operands 
 {
     const struct moe_matmul_tile *tile = &made->tile;
     const struct moe_format *format = tile->format;
-    void (*matmul)(const struct moe_matmul_tile *) =
-        format->int8 ? kernels->matmul_int8 : kernels->matmul_floats;
     clear_out(tile);
-    matmul(tile);
+    moe_multiply_tile(kernels, tile);
     for (int r = 0; r < tile->rows; r++) {
         const float *out = tile->out + r * tile->out_stride;
         assert_near(out[tile->outputs], UNTOUCHED, 0);
@@ -91,15 +92,16 @@ static void check_tile(const struct moe_kernels *kernels, const struct operands 
             assert_near(out[o], sum, 2e-7 * tile->depth);
 
             float alone;
-            matmul(&(struct moe_matmul_tile){.format = format,
-                                             .weights = tile->weights + o * tile->weight_stride,
-                                             .weight_stride = tile->weight_stride,
-                                             .outputs = 1,
-                                             .depth = tile->depth,
-                                             .inputs = tile->inputs + r,
-                                             .rows = 1,
-                                             .out = &alone,
-                                             .out_stride = 1});
+            moe_multiply_tile(kernels, &(struct moe_matmul_tile){
+                                           .format = format,
+                                           .weights = tile->weights + o * tile->weight_stride,
+                                           .weight_stride = tile->weight_stride,
+                                           .outputs = 1,
+                                           .depth = tile->depth,
+                                           .inputs = tile->inputs + r,
+                                           .rows = 1,
+                                           .out = &alone,
+                                           .out_stride = 1});
             assert_memory_equal(&alone, &out[o], sizeof alone);
         }
     }
@@ -122,12 +124,61 @@ static void check_matmul(const struct moe_kernels *kernels, const struct moe_for
 TEST(matmul_is_right_and_keeps_its_bits_in_any_tile)
 {
     const struct moe_kernels kernels = kernels_of(state);
-    const int outputs[] = {1, 7, 8, 17, 32, 45}, depths[] = {1, 13, 32, 96, 256, 541, 544, 768};
+    const int outputs[] = {1, 7, 8, 17, 32, 45},
+              depths[] = {1, 13, 32, 96, 256, 448, 541, 544, 768};
     for (const struct moe_format *format = moe_formats; format < moe_formats + MOE_FORMAT_COUNT;
          format++)
         for (int d = 0; d < MOE_COUNT(depths); d++)
             for (int o = 0; o < MOE_COUNT(outputs) && depths[d] % format->layout->values == 0; o++)
                 check_matmul(&kernels, format, outputs[o], depths[d]);
+}
+
+/* Deeper than the kernel for one row takes at once. */
+TEST(matmul_keeps_its_bits_in_very_deep_rows)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    const enum moe_format_id formats[] = {MOE_Q8_0, MOE_Q4_K, MOE_IQ2_XXS};
+    struct moe_arena arena = {0};
+    for (int f = 0; f < MOE_COUNT(formats); f++) {
+        const struct moe_format *format = &moe_formats[formats[f]];
+        struct operands made = {
+            .tile = {.outputs = 17, .depth = 16384 + 3 * format->layout->values, .rows = 2}};
+        make_operands(&made, &kernels, format, &arena);
+        check_tile(&kernels, &made);
+        made.tile.rows = 1;
+        check_tile(&kernels, &made);
+    }
+    moe_arena_free(&arena);
+}
+
+/* A tensor may end where its file's mapping does. */
+TEST(matmul_reads_nothing_past_its_operands)
+{
+    const struct moe_kernels kernels = kernels_of(state);
+    const size_t page = sysconf(_SC_PAGESIZE);
+    uint8_t *pages = mmap(NULL, 4 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint8_t *weights_end = pages + page, *input_end = pages + 3 * page;
+    assert_int_equal(mprotect(weights_end, page, PROT_NONE), 0);
+    assert_int_equal(mprotect(input_end, page, PROT_NONE), 0);
+    for (int id = MOE_Q8_0; id < MOE_FORMAT_COUNT; id++)
+        for (int rows = 1; rows <= 2; rows++) {
+            const int depth = moe_layouts[id].values, outputs = 3;
+            const size_t stride = moe_layouts[id].bytes;
+            const void *input = (struct moe_quant *)input_end - depth / MOE_QUANT_BLOCK;
+            float out[] = {1, 1, 1, 1, 1, 1};
+            moe_multiply_tile(&kernels,
+                              &(struct moe_matmul_tile){.format = &moe_formats[id],
+                                                        .weights = weights_end - outputs * stride,
+                                                        .weight_stride = stride,
+                                                        .outputs = outputs,
+                                                        .depth = depth,
+                                                        .inputs = (const void *[]){input, input},
+                                                        .rows = rows,
+                                                        .out = out,
+                                                        .out_stride = outputs});
+            assert_near(out[rows * outputs - 1], 0, 0);
+        }
+    munmap(pages, 4 * page);
 }
 
 TEST(matmul_counts_a_last_block_that_is_not_full)
@@ -141,8 +192,8 @@ TEST(matmul_counts_a_last_block_that_is_not_full)
         size_t bytes = rows * shorter.out_stride * sizeof(float);
         shorter.depth = 50;
         shorter.out = memcpy(test_array(&arena, 1, bytes), made.tile.out, bytes);
-        kernels.matmul_int8(&made.tile);
-        kernels.matmul_int8(&shorter);
+        moe_multiply_tile(&kernels, &made.tile);
+        moe_multiply_tile(&kernels, &shorter);
         assert_memory_equal(shorter.out, made.tile.out, bytes);
     }
     moe_arena_free(&arena);
@@ -198,15 +249,15 @@ TEST(integer_sums_are_exact_at_their_extremes)
             for (int i = 0; i < DEPTH; i++)
                 sum += weights[i];
             kernels.quantize(row, input, DEPTH);
-            kernels.matmul_int8(&(struct moe_matmul_tile){.format = &moe_formats[id],
-                                                          .weights = (uint8_t *)stored,
-                                                          .weight_stride = 0,
-                                                          .outputs = 1,
-                                                          .depth = DEPTH,
-                                                          .inputs = (const void *[]){input},
-                                                          .rows = 1,
-                                                          .out = &out,
-                                                          .out_stride = 1});
+            moe_multiply_tile(&kernels, &(struct moe_matmul_tile){.format = &moe_formats[id],
+                                                                  .weights = (uint8_t *)stored,
+                                                                  .weight_stride = 0,
+                                                                  .outputs = 1,
+                                                                  .depth = DEPTH,
+                                                                  .inputs = (const void *[]){input},
+                                                                  .rows = 1,
+                                                                  .out = &out,
+                                                                  .out_stride = 1});
             assert_near(out, sum * row[0], 1e-4);
         }
 }
@@ -478,6 +529,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH_EACH_SET(matmul_is_right_and_keeps_its_bits_in_any_tile),
+        WITH_EACH_SET(matmul_keeps_its_bits_in_very_deep_rows),
+        WITH_EACH_SET(matmul_reads_nothing_past_its_operands),
         WITH_EACH_SET(matmul_counts_a_last_block_that_is_not_full),
         WITH_EACH_SET(quantize_rounds_to_half_a_step_at_any_magnitude),
         WITH_EACH_SET(quantize_does_not_hide_a_nan),
@@ -492,6 +545,7 @@ int main(void)
         WITH_EACH_SET(scan_step_follows_its_formula),
 #ifdef SIMULATED /* this set's other kernels are AVX2's */
         WITH_SET("avxvnni", matmul_is_right_and_keeps_its_bits_in_any_tile),
+        WITH_SET("avxvnni", matmul_keeps_its_bits_in_very_deep_rows),
         WITH_SET("avxvnni", matmul_counts_a_last_block_that_is_not_full),
         WITH_SET("avxvnni", integer_sums_are_exact_at_their_extremes),
         WITH_SET("avxvnni", pair_product_adds_to_what_is_kept),

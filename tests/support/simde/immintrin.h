@@ -102,3 +102,16 @@ static inline __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c)
         c[i] = fmaf(a[i], b[i], c[i]);
     return c;
 }
+
+/* SIMDe's leaves a byte as it is where the sign is 0. */
+#undef _mm256_sign_epi8
+static inline __m256i _mm256_sign_epi8(__m256i bytes, __m256i signs)
+{
+    typedef int8_t signed_bytes __attribute__((vector_size(32)));
+    signed_bytes result = (signed_bytes)bytes;
+    EACH (i, 32) {
+        int8_t sign = ((signed_bytes)signs)[i];
+        result[i] = (int8_t)(result[i] * ((sign > 0) - (sign < 0)));
+    }
+    return (__m256i)result;
+}

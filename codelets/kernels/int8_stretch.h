@@ -1,0 +1,218 @@
+/* The products of a *stretch* of 128 weights with the input, for int8_matvec.h.
+ *
+ * Each quad of a vector belongs to a row of weights, and its four lanes are the stretch's four
+ * parts, *abreast*.
+ *
+ * A file that includes this has first included the set's header, and defined what int8_weights.h
+ * asks for, and:
+ *
+ *   add_products(layout, levels, inputs, i, length, dot)
+ *                                     step i of the `length` that make a `struct dot`
+ *   needs_lift(layout)                whether that dot counts the levels' `zero`
+ *   add_neighbours(a, b, fit_16_bits)
+ */
+#pragma once
+
+#include <string.h>
+
+#include "codelets/kernels/int8_parts.h"
+
+enum { ABREAST = QUAD_WORDS, STRETCH = ABREAST * MOE_QUANT_BLOCK };
+
+/* Where a stretch's first block lies in each quad's row. */
+struct block {
+    const uint8_t *rows[QUADS];
+    int parts; /* how many are abreast; at the end of a row, further lanes repeat the last */
+};
+
+SPECIALIZED int offset_of_part(const struct moe_layout *layout, const struct block *block, int part)
+{
+    return moe_min(part, block->parts - 1) / count_parts(layout) * layout->bytes;
+}
+
+/* Where each 16 levels come from 16 bytes, they are multiplied as they lie, a part to a quad. Other
+ * levels are made with a part to a lane. */
+SPECIALIZED bool lies_in_quads(const struct moe_layout *layout)
+{
+    return layout->levels.low.run > 1 && layout->levels.high.run != 1;
+}
+
+/* Word `t` of the quad at `at` in each part's block. */
+SPECIALIZED words quad_word(const struct moe_layout *layout, const struct block *block, int at,
+                            int t)
+{
+    words by_part[ABREAST], by_word[QUAD_WORDS];
+    EACH (part, ABREAST)
+        by_part[part] = load_quads(block->rows, offset_of_part(layout, block, part) + at);
+    transpose_quads(by_part, by_word);
+    return by_word[t];
+}
+
+/* If the layout lies in quads, `t` is a part, and the result has all four of its words. */
+SPECIALIZED words body_word(const struct moe_layout *layout, const struct block *block, int at,
+                            int t)
+{
+    if (lies_in_quads(layout))
+        return load_quads(block->rows, offset_of_part(layout, block, t) + at);
+    return quad_word(layout, block, at, t);
+}
+
+/* Whether two parts find their places in the same quad. */
+SPECIALIZED bool share_quad(const struct moe_layout *layout, const struct moe_bits *places, int a,
+                            int b)
+{
+    return a / count_parts(layout) == b / count_parts(layout) &&
+           quad_of(layout, places[a].byte) == quad_of(layout, places[b].byte);
+}
+
+/* bytes_at, for blocks of several parts. The bytes are shuffled out of one quad, or a few. */
+SPECIALIZED words shuffled_bytes(const struct moe_layout *layout, const struct block *block,
+                                 const struct moe_bits *places)
+{
+    /* Where the places lie alike in their words, whole words are taken, which other calls share. */
+    int skipped = byte_in_word(layout, places->byte);
+    EACH (part, ABREAST)
+        if (byte_in_word(layout, places[part].byte) != skipped)
+            skipped = 0;
+    words found = {0}, shifts = {0};
+    EACH (first, ABREAST) {
+        if (first > 0 && share_quad(layout, places, first - 1, first))
+            continue;
+        int quad = quad_of(layout, places[first].byte);
+        words indices = {0};
+        EACH (lane, LANES) {
+            int part = lane % ABREAST;
+            uint32_t own = 0x03020100 + (places[part].byte - skipped - quad) * 0x01010101U;
+            indices[lane] = share_quad(layout, places, first, part) ? own : 0x80808080;
+            shifts[lane] = 8 * skipped + places[part].shift;
+        }
+        found |= shuffle_bytes(load_quads(block->rows, offset_of_part(layout, block, first) + quad),
+                               indices);
+    }
+    return found >> shifts;
+}
+
+SPECIALIZED words bytes_at(const struct moe_layout *layout, const struct block *block,
+                           const struct moe_bits *places, int count)
+{
+    (void)count;
+    if (count_parts(layout) > 1)
+        return shuffled_bytes(layout, block, places);
+    int quad = quad_of(layout, places->byte), at = places->byte - quad;
+    return quad_word(layout, block, quad, at / 4) >> (at % 4 * 8 + places->shift);
+}
+
+#define UNPACKING SPECIALIZED
+#include "codelets/kernels/unpack.h"
+
+#include "codelets/kernels/int8_entries.h"
+
+SPECIALIZED void keep_quad(any_quad *out, words values)
+{
+    memcpy(out, &values, sizeof *out);
+}
+
+/* A stretch of the input, in the order of its levels. It is the same for each quad. */
+struct input {
+    any_quad q[BLOCK_WORDS];
+    any_quad sums[2], lifts[2]; /* of each span */
+};
+
+typedef int32_t signed_words __attribute__((vector_size(sizeof(words))));
+
+SPECIALIZED void arrange_input(const struct moe_layout *layout, const struct moe_quant *blocks,
+                               int parts, struct input *out)
+{
+    const int spans = count_spans(layout);
+    words by_part[2][ABREAST], by_word[2][QUAD_WORDS], sums[ABREAST], sums_and_lifts[QUAD_WORDS];
+    EACH (part, ABREAST) {
+        const struct moe_quant *block = &blocks[moe_min(part, parts - 1)];
+        EACH (half, 2)
+            by_part[half][part] = each_quad(block->q + half * MOE_HALF_BLOCK);
+        sums[part] = each_quad(&block->sums[spans - 1]);
+    }
+    EACH (half, 2) {
+        transpose_quads(by_part[half], by_word[half]);
+        EACH (i, QUAD_WORDS)
+            keep_quad(&out->q[half * QUAD_WORDS + i],
+                      lies_in_quads(layout) ? by_part[half][i] : by_word[half][i]);
+    }
+    transpose_quads(sums, sums_and_lifts);
+    EACH (span, spans) {
+        if (moe_has_offsets(layout))
+            keep_quad(&out->sums[span], sums_and_lifts[2 * span]);
+        if (needs_lift(layout))
+            keep_quad(&out->lifts[span],
+                      (words)((signed_words)sums_and_lifts[2 * span + 1] >> lift_shift(layout)));
+    }
+}
+
+/* In lane `part` of each quad, the sum of that quad of dots[part]. Each word of `dots` is a sum of
+ * `products` products. */
+SPECIALIZED words add_across(const struct moe_layout *layout, const words *dots, int products)
+{
+    int bound = products * (bound_of_levels(layout) - 1) * INT8_MAX;
+    return add_neighbours(add_neighbours(dots[0], dots[1], bound <= INT16_MAX),
+                          add_neighbours(dots[2], dots[3], bound <= INT16_MAX),
+                          2 * bound <= INT16_MAX);
+}
+
+/* Each of these two gives each span's exact product, for the stretch from weight `first` on. */
+SPECIALIZED void dot_in_quads(const struct moe_layout *layout, const struct block *block, int first,
+                              const struct input *input, struct span_terms *terms)
+{
+    const int spans = count_spans(layout), length = 2 / spans;
+    words dots[2][ABREAST];
+    EACH (part, ABREAST) {
+        int start = first + part * MOE_QUANT_BLOCK % layout->values;
+        struct dot dot = {0};
+        EACH (half, 2) {
+            add_products(layout, unpack_levels(layout, block, start + half * MOE_HALF_BLOCK, part),
+                         kept_quad(&input->q[half * QUAD_WORDS + part]), half % length, length,
+                         &dot);
+            if ((half + 1) % length == 0)
+                dots[half / length][part] = dot.sum;
+        }
+    }
+    EACH (span, spans)
+        terms[span].dot = add_across(layout, dots[span], 4 * length);
+}
+
+SPECIALIZED void dot_in_lanes(const struct moe_layout *layout, const struct block *block, int first,
+                              const words *pairs, const struct input *input,
+                              struct span_terms *terms)
+{
+    const int length = BLOCK_WORDS / count_spans(layout);
+    words entries[BLOCK_WORDS];
+    words signs = layout->book.values ? unpack_signs(layout, block, first) : (words){0};
+    struct dot dot = {0};
+    EACH (i, BLOCK_WORDS) {
+        words levels = layout->book.values
+                           ? coded_levels(layout, pairs, signs, i, entries)
+                           : unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4);
+        add_products(layout, levels, kept_quad(&input->q[i]), i % length, length, &dot);
+        if ((i + 1) % length == 0)
+            terms[i / length].dot = dot.sum;
+    }
+}
+
+/* Each part's product, but for the input's scale. With a codebook, `pairs` are the stretch's. */
+SPECIALIZED floats multiply_stretch(const struct moe_layout *layout, const struct block *block,
+                                    int first, const words *pairs, const struct input *input)
+{
+    struct span_terms terms[2] = {0};
+    if (lies_in_quads(layout))
+        dot_in_quads(layout, block, first, input, terms);
+    else
+        dot_in_lanes(layout, block, first, pairs, input, terms);
+    EACH (span, count_spans(layout)) {
+        if (needs_lift(layout))
+            terms[span].dot += kept_quad(&input->lifts[span]);
+        terms[span].scale = unpack_scale(layout, block, first + span * layout->span);
+        if (!moe_has_offsets(layout))
+            continue;
+        terms[span].offset = unpack_offset(layout, block, first + span * layout->span);
+        terms[span].input_sum = floats_of_bits(kept_quad(&input->sums[span]));
+    }
+    return sum_spans(layout, terms);
+}
