@@ -39,7 +39,7 @@ SPECIALIZED void widen_weights(const struct moe_layout *layout, const struct blo
     struct weights narrow;
     unpack(layout, block, part, &narrow, 0);
     EACH (i, BLOCK_WORDS) {
-        words levels = narrow.levels[i][0] ^ MOE_LIFT * EACH_BYTE;
+        words levels = narrow.levels[i][0];
         out->pairs[i][v] = even_bytes(levels);
         out->pairs[BLOCK_WORDS + i][v] = odd_bytes(levels);
     }

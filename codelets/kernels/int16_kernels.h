@@ -59,7 +59,7 @@ static void values_to_keys(const int16_t *values, int width, int16_t *keys)
             words in[4]; /* for each of four dimensions, a pair of positions in each lane */
             load_transposed(
                 (const uint8_t *)(values + moe_pair_index(MOE_KV_PAIRS, v * LANES, column)),
-                MOE_LINE * sizeof *values, in);
+                MOE_LINE * sizeof *values, 0, in);
             EACH (i, 2) {
                 words even = in[2 * i], odd = in[2 * i + 1];
                 int pair = column / 2 + i, position = v * LANES;

@@ -23,7 +23,6 @@ SPECIALIZED void add_products(const struct moe_layout *layout, words levels, wor
 {
     const int run = moe_min(moe_max(128 / bound_of_levels(layout), 1), length);
     if (layout->levels.zero == MOE_LIFT) {
-        levels ^= 0x80808080U;
         inputs = times_signs(inputs, levels);
         levels = magnitudes(levels);
     }

@@ -28,11 +28,21 @@ SPECIALIZED int count_parts(const struct moe_layout *layout)
 
 typedef uint8_t byte_lanes __attribute__((vector_size(sizeof(words))));
 
-/* For unpack.h. */
+/* Whether the set multiplies levels with their `zero` added, and so must take the lift off. */
+SPECIALIZED bool needs_lift(const struct moe_layout *layout);
+
+/* From levels as they are unpacked to levels as the set multiplies them, or back. */
+SPECIALIZED words as_operand(const struct moe_layout *layout, words levels)
+{
+    return layout->levels.zero && !needs_lift(layout) ? levels ^ MOE_LIFT * 0x01010101U : levels;
+}
+
+/* For unpack.h. The list is converted, and the result converted back, which cancels with the
+ * caller's conversion. */
 SPECIALIZED words look_up(const struct moe_layout *layout, words codes)
 {
     byte_lanes list = (byte_lanes)each_quad(layout->list) + (uint8_t)layout->levels.zero;
-    return shuffle_bytes((words)list, codes);
+    return as_operand(layout, shuffle_bytes(as_operand(layout, (words)list), codes));
 }
 
 /* Each level plus `zero` is below this. */

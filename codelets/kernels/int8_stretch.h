@@ -167,7 +167,8 @@ SPECIALIZED void dot_in_quads(const struct moe_layout *layout, const struct bloc
         int start = first + part * MOE_QUANT_BLOCK % layout->values;
         struct dot dot = {0};
         EACH (half, 2) {
-            add_products(layout, unpack_levels(layout, block, start + half * MOE_HALF_BLOCK, part),
+            words levels = unpack_levels(layout, block, start + half * MOE_HALF_BLOCK, part);
+            add_products(layout, as_operand(layout, levels),
                          kept_quad(&input->q[half * QUAD_WORDS + part]), half % length, length,
                          &dot);
             if ((half + 1) % length == 0)
@@ -190,7 +191,7 @@ SPECIALIZED void dot_in_lanes(const struct moe_layout *layout, const struct bloc
         words levels = layout->book.values
                            ? coded_levels(layout, pairs, signs, i, entries)
                            : unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4);
-        add_products(layout, levels, kept_quad(&input->q[i]), i % length, length, &dot);
+        add_products(layout, as_operand(layout, levels), kept_quad(&input->q[i]), i % length, length, &dot);
         if ((i + 1) % length == 0)
             terms[i / length].dot = dot.sum;
     }

@@ -30,7 +30,7 @@ struct block {
 SPECIALIZED words quad_word(const struct block *block, int at, int t)
 {
     words quad[QUAD_WORDS];
-    load_transposed(block->row + at, block->stride, quad);
+    load_transposed(block->row, block->stride, at, quad);
     return quad[t];
 }
 
@@ -96,7 +96,7 @@ SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *blo
         return;
     }
     EACH (i, BLOCK_WORDS)
-        out->levels[i][v] = unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4);
+        out->levels[i][v] = as_operand(layout, unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4));
     EACH (span, count_spans(layout)) {
         out->scales[span][v] = unpack_scale(layout, block, first + span * layout->span);
         if (moe_has_offsets(layout))

@@ -32,7 +32,7 @@ SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)
             int at = first + 4 * quad;
             int8x16_t own[4];
             EACH (i, 4)
-                own[i] = signed_levels(layout, levels[at + i][v]);
+                own[i] = (int8x16_t)levels[at + i][v];
             EACH (r, rows)
                 dots[r][v] = add_dots(dots[r][v], own, vld1q_s8(inputs[r]->q + 4 * at));
         }

@@ -27,11 +27,6 @@ SPECIALIZED words each_quad(const void *in)
 
 /* sdot multiplies signed bytes by signed bytes. So levels of 8 bits are made signed again, and need
  * no lift; smaller ones go as they are. */
-SPECIALIZED int8x16_t signed_levels(const struct moe_layout *layout, words levels)
-{
-    return (int8x16_t)(layout->levels.zero == MOE_LIFT ? levels ^ 0x80808080U : levels);
-}
-
 SPECIALIZED bool needs_lift(const struct moe_layout *layout)
 {
     return layout->levels.zero && layout->levels.zero != MOE_LIFT;

@@ -8,9 +8,10 @@ struct dot {
 SPECIALIZED void add_products(const struct moe_layout *layout, words levels, words inputs, int i,
                               int length, struct dot *dot)
 {
+    (void)layout;
     (void)length;
     dot->sum = (words)vdotq_s32(i ? (int32x4_t)dot->sum : vdupq_n_s32(0),
-                                signed_levels(layout, levels), (int8x16_t)inputs);
+                                (int8x16_t)levels, (int8x16_t)inputs);
 }
 
 SPECIALIZED words add_neighbours(words a, words b, bool fit_16_bits)

@@ -5,15 +5,15 @@
 
 enum { QUAD_WORDS = MOE_QUAD_BYTES / 4, QUADS = LANES / QUAD_WORDS };
 
-/* out[t] = word t of 16 bytes of each of LANES rows */
-SPECIALIZED void load_transposed(const uint8_t *row, size_t stride, words *out)
+/* out[t] = word t of the 16 bytes from `at` on, in each of LANES rows */
+SPECIALIZED void load_transposed(const uint8_t *row, size_t stride, int at, words *out)
 {
     words in[QUAD_WORDS];
     EACH (i, QUAD_WORDS) {
         const uint8_t *rows[QUADS];
         EACH (k, QUADS)
             rows[k] = row + (k * QUAD_WORDS + i) * stride;
-        in[i] = load_quads(rows, 0);
+        in[i] = load_quads(rows, at);
     }
     transpose_quads(in, out);
 }
