@@ -90,8 +90,9 @@ SPECIALIZED void run_stretches(const struct moe_layout *layout, struct pass *pas
     EACH (i, count) {
         struct block block = block_of(layout, pass, i);
         struct stretch *stretch = &pass->stretch[i];
-        stretch->products[pass->number] = (words)multiply_stretch(
-            layout, &block, i * STRETCH % layout->values, stretch->pairs, &stretch->input);
+        struct weights weights;
+        unpack(layout, &block, i * STRETCH % layout->values, stretch->pairs, &weights);
+        stretch->products[pass->number] = (words)multiply_stretch(layout, &weights, &stretch->input);
     }
     if (pass->number == PASSES - 1)
         EACH (i, count)

@@ -78,10 +78,9 @@ SPECIALIZED void multiply_in_panels(const struct moe_layout *layout, struct grou
         int row = 0;
         for (; row + most <= rows; row += most)
             add_panel(layout, &panel, tile->inputs + row, most, sums + row, &pacing);
-        for (; row + 2 <= rows; row += 2)
-            add_panel(layout, &panel, tile->inputs + row, 2, sums + row, &pacing);
-        if (row < rows)
-            add_panel(layout, &panel, tile->inputs + row, 1, sums + row, &pacing);
+        EACH (rest, ROWS_AT_ONCE)
+            if (rest > 0 && rows - row == rest)
+                add_panel(layout, &panel, tile->inputs + row, rest, sums + row, &pacing);
     }
     store_sums(&group, GROUP_VECTORS, rows, sums);
 }
@@ -98,15 +97,17 @@ SPECIALIZED void multiply_few(const struct moe_layout *layout, const struct moe_
                       (struct rows){.inputs = inputs, .count = rows, .sums = sums});
 }
 
-/* Up to four rows would not repay a panel. One row goes to int8_matvec.h instead. */
+/* Up to four rows would not repay a panel. But a large block's parts are unrolled, and with more than
+ * two rows their code would outgrow the processor's cache of decoded instructions. */
 SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile)
 {
+    const bool is_long = count_parts(layout) == MOST_PARTS && !layout->book.values;
     floats sums[MOE_MOST_TILE_ROWS][GROUP_VECTORS];
     if (tile->rows == 2)
         multiply_few(layout, tile, 2);
-    else if (tile->rows == 3)
+    else if (tile->rows == 3 && !is_long)
         multiply_few(layout, tile, 3);
-    else if (tile->rows == 4)
+    else if (tile->rows == 4 && !is_long)
         multiply_few(layout, tile, 4);
     else
         for (int first = 0; first < tile->outputs; first += GROUP)

@@ -157,62 +157,71 @@ SPECIALIZED words add_across(const struct moe_layout *layout, const words *dots,
                           2 * bound <= INT16_MAX);
 }
 
-/* Each of these two gives each span's exact product, for the stretch from weight `first` on. */
-SPECIALIZED void dot_in_quads(const struct moe_layout *layout, const struct block *block, int first,
-                              const struct input *input, struct span_terms *terms)
-{
-    const int spans = count_spans(layout), length = 2 / spans;
-    words dots[2][ABREAST];
-    EACH (part, ABREAST) {
-        int start = first + part * MOE_QUANT_BLOCK % layout->values;
-        struct dot dot = {0};
-        EACH (half, 2) {
-            words levels = unpack_levels(layout, block, start + half * MOE_HALF_BLOCK, part);
-            add_products(layout, as_operand(layout, levels),
-                         kept_quad(&input->q[half * QUAD_WORDS + part]), half % length, length,
-                         &dot);
-            if ((half + 1) % length == 0)
-                dots[half / length][part] = dot.sum;
-        }
-    }
-    EACH (span, spans)
-        terms[span].dot = add_across(layout, dots[span], 4 * length);
-}
+/* A stretch of each quad's row. Word i of a part's levels is in levels[i]; but if the layout lies in
+ * quads, half h of part p is in levels[4 h + p]. */
+struct weights {
+    words levels[BLOCK_WORDS];
+    floats scales[2], offsets[2];
+};
 
-SPECIALIZED void dot_in_lanes(const struct moe_layout *layout, const struct block *block, int first,
-                              const words *pairs, const struct input *input,
-                              struct span_terms *terms)
+/* The stretch from weight `first` of the block on. With a codebook, `pairs` are the stretch's. */
+SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *block, int first,
+                        const words *pairs, struct weights *out)
 {
-    const int length = BLOCK_WORDS / count_spans(layout);
     words entries[BLOCK_WORDS];
     words signs = layout->book.values ? unpack_signs(layout, block, first) : (words){0};
-    struct dot dot = {0};
     EACH (i, BLOCK_WORDS) {
-        words levels = layout->book.values
-                           ? coded_levels(layout, pairs, signs, i, entries)
-                           : unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4);
-        add_products(layout, as_operand(layout, levels), kept_quad(&input->q[i]), i % length, length, &dot);
-        if ((i + 1) % length == 0)
-            terms[i / length].dot = dot.sum;
+        int start = first + i / 4 * MOE_HALF_BLOCK;
+        if (lies_in_quads(layout))
+            start += i % 4 * MOE_QUANT_BLOCK % layout->values;
+        out->levels[i] = layout->book.values
+                             ? coded_levels(layout, pairs, signs, i, entries)
+                             : as_operand(layout, unpack_levels(layout, block, start, i % 4));
+    }
+    EACH (span, count_spans(layout)) {
+        out->scales[span] = unpack_scale(layout, block, first + span * layout->span);
+        if (moe_has_offsets(layout))
+            out->offsets[span] = unpack_offset(layout, block, first + span * layout->span);
     }
 }
 
-/* Each part's product, but for the input's scale. With a codebook, `pairs` are the stretch's. */
-SPECIALIZED floats multiply_stretch(const struct moe_layout *layout, const struct block *block,
-                                    int first, const words *pairs, const struct input *input)
+/* The product of `length` vectors of levels, from `first` on and `step` apart. */
+SPECIALIZED words dot_words(const struct moe_layout *layout, const struct weights *weights,
+                            const struct input *input, int first, int step, int length)
+{
+    struct dot dot = {0};
+    EACH (i, length)
+        add_products(layout, weights->levels[first + i * step],
+                     kept_quad(&input->q[first + i * step]), i, length, &dot);
+    return dot.sum;
+}
+
+/* Each part's exact product in one of its spans. */
+SPECIALIZED words dot_span(const struct moe_layout *layout, const struct weights *weights,
+                           const struct input *input, int span)
+{
+    const int length = BLOCK_WORDS / count_spans(layout), first = span * length;
+    if (!lies_in_quads(layout))
+        return dot_words(layout, weights, input, first, 1, length);
+    words dots[ABREAST];
+    EACH (part, ABREAST)
+        dots[part] = dot_words(layout, weights, input, first + part, ABREAST, length / ABREAST);
+    return add_across(layout, dots, length);
+}
+
+/* Each part's product, but for the input's scale. */
+SPECIALIZED floats multiply_stretch(const struct moe_layout *layout, const struct weights *weights,
+                                    const struct input *input)
 {
     struct span_terms terms[2] = {0};
-    if (lies_in_quads(layout))
-        dot_in_quads(layout, block, first, input, terms);
-    else
-        dot_in_lanes(layout, block, first, pairs, input, terms);
     EACH (span, count_spans(layout)) {
+        terms[span].dot = dot_span(layout, weights, input, span);
         if (needs_lift(layout))
             terms[span].dot += kept_quad(&input->lifts[span]);
-        terms[span].scale = unpack_scale(layout, block, first + span * layout->span);
+        terms[span].scale = weights->scales[span];
         if (!moe_has_offsets(layout))
             continue;
-        terms[span].offset = unpack_offset(layout, block, first + span * layout->span);
+        terms[span].offset = weights->offsets[span];
         terms[span].input_sum = floats_of_bits(kept_quad(&input->sums[span]));
     }
     return sum_spans(layout, terms);
