@@ -92,7 +92,8 @@ SPECIALIZED void run_stretches(const struct moe_layout *layout, struct pass *pas
         struct stretch *stretch = &pass->stretch[i];
         struct weights weights;
         unpack(layout, &block, i * STRETCH % layout->values, stretch->pairs, &weights);
-        stretch->products[pass->number] = (words)multiply_stretch(layout, &weights, &stretch->input);
+        stretch->products[pass->number] =
+            (words)multiply_stretch(layout, &weights, &stretch->input);
     }
     if (pass->number == PASSES - 1)
         EACH (i, count)

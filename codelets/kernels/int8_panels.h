@@ -97,8 +97,8 @@ SPECIALIZED void multiply_few(const struct moe_layout *layout, const struct moe_
                       (struct rows){.inputs = inputs, .count = rows, .sums = sums});
 }
 
-/* Up to four rows would not repay a panel. But a large block's parts are unrolled, and with more than
- * two rows their code would outgrow the processor's cache of decoded instructions. */
+/* Up to four rows would not repay a panel. But a large block's parts are unrolled, and with more
+ * than two rows their code would outgrow the processor's cache of decoded instructions. */
 SPECIALIZED void multiply_as(const struct moe_layout *layout, const struct moe_matmul_tile *tile)
 {
     const bool is_long = count_parts(layout) == MOST_PARTS && !layout->book.values;

@@ -157,8 +157,8 @@ SPECIALIZED words add_across(const struct moe_layout *layout, const words *dots,
                           2 * bound <= INT16_MAX);
 }
 
-/* A stretch of each quad's row. Word i of a part's levels is in levels[i]; but if the layout lies in
- * quads, half h of part p is in levels[4 h + p]. */
+/* A stretch of each quad's row. Word i of a part's levels is in levels[i]; but if the layout lies
+ * in quads, half h of part p is in levels[4 h + p]. */
 struct weights {
     words levels[BLOCK_WORDS];
     floats scales[2], offsets[2];

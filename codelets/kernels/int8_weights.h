@@ -96,7 +96,8 @@ SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *blo
         return;
     }
     EACH (i, BLOCK_WORDS)
-        out->levels[i][v] = as_operand(layout, unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4));
+        out->levels[i][v] =
+            as_operand(layout, unpack_levels(layout, block, first + i / 4 * MOE_HALF_BLOCK, i % 4));
     EACH (span, count_spans(layout)) {
         out->scales[span][v] = unpack_scale(layout, block, first + span * layout->span);
         if (moe_has_offsets(layout))

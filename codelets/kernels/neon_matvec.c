@@ -10,8 +10,8 @@ SPECIALIZED void add_products(const struct moe_layout *layout, words levels, wor
 {
     (void)layout;
     (void)length;
-    dot->sum = (words)vdotq_s32(i ? (int32x4_t)dot->sum : vdupq_n_s32(0),
-                                (int8x16_t)levels, (int8x16_t)inputs);
+    dot->sum = (words)vdotq_s32(i ? (int32x4_t)dot->sum : vdupq_n_s32(0), (int8x16_t)levels,
+                                (int8x16_t)inputs);
 }
 
 SPECIALIZED words add_neighbours(words a, words b, bool fit_16_bits)
