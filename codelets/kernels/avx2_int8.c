@@ -19,6 +19,8 @@ void moe_avx2_matmul_int8(const struct moe_matmul_tile *tile)
         multiply_widened(&moe_layouts[MOE_IQ4_NL], tile);
     else if (many && tile->format->id == MOE_IQ4_XS)
         multiply_widened(&moe_layouts[MOE_IQ4_XS], tile);
+    else if (tile->rows == 1 && tile->format->id == MOE_Q2_K)
+        multiply_few(&moe_layouts[MOE_Q2_K], tile, 1);
     else
         multiply_quantized(tile);
 }

@@ -1,10 +1,7 @@
 /* A codebook's levels, for vectors. Entries are looked up in *pairs*, whose two numbers are the
  * halves of a word. A pair's low bits lie 16 bits apart in a block, so one mask takes both.
  *
- * A file that includes this has first included unpack.h, and defined:
- *
- *   look_up_pair(book, pair, first, second)    the two entries of each lane
- */
+ * A file that includes this has first included unpack.h. */
 #pragma once
 
 /* How many entries lie from a pair's first to its second. */

@@ -5,7 +5,7 @@
  * registers for that has int8_panels.h too.
  *
  * A file that includes this has first included the set's header, and defined ROWS_AT_ONCE, what
- * int8_weights.h asks for, and:
+ * int8_parts.h asks for, and:
  *
  *   dot_rows(layout, levels, vectors, first, length, inputs, rows, dots)
  *                                 the exact products of some words of a block, less their `zero`
@@ -13,6 +13,8 @@
  * After it, the file defines multiply_as, or takes that of int8_panels.h.
  */
 #pragma once
+
+#include <string.h>
 
 #include "codelets/kernels/int8_copies.h"
 #include "codelets/kernels/int8_weights.h"

@@ -10,6 +10,8 @@
  * A file that includes this has first defined what int8_stretch.h asks for. */
 #pragma once
 
+#include <string.h>
+
 #include "codelets/kernels/int8_copies.h"
 #include "codelets/kernels/int8_stretch.h"
 
@@ -48,7 +50,7 @@ SPECIALIZED void move_on(const struct moe_layout *layout, struct pass *pass, int
     pass->input += stretches * ABREAST;
 }
 
-/* Stretch `i` from where the pass is: its block, and its first weight in that. */
+/* The block of stretch `i` from where the pass is. */
 SPECIALIZED struct block block_of(const struct moe_layout *layout, const struct pass *pass, int i)
 {
     struct block block = pass->block;

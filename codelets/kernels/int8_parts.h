@@ -4,7 +4,14 @@
  * Integer sums are exact. Rounding happens once for each part, first to last, so neither the choice
  * of kernel nor the shape of a tile changes a bit.
  *
- * A file that includes this has first included the set's header. */
+ * A file that includes this has first included the set's header, and defined the conversions that
+ * unpack.h asks for, and:
+ *
+ *   each_quad(bytes)                           the same 16 bytes in each quad
+ *   shuffle_bytes(bytes, indices)              within each quad
+ *   look_up_pair(book, pair, first, second)    see int8_entries.h
+ *
+ * Before or after, it defines needs_lift. */
 #pragma once
 
 #include "codelets/kernels/quads.h"

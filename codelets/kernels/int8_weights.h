@@ -1,14 +1,6 @@
 /* From a block of each of LANES rows of quantized weights, to their levels and scales in vectors,
- * with one row to a lane.
- *
- * A file that includes this has first included the set's header, and defined the
- * look-up and the conversions that unpack.h asks for, and:
- *
- *   look_up_entries(book, numbers, count, entries)    for an even count of vectors
- */
+ * with one row to a lane. */
 #pragma once
-
-#include <string.h>
 
 #include "codelets/kernels/int8_parts.h"
 

@@ -16,11 +16,7 @@
 #define SPECIALIZED static inline __attribute__((always_inline))
 
 /* A loop of constant length, which is unrolled. */
-#ifdef __clang__
-#define EACH(i, count) _Pragma("clang loop unroll(full)") for (int(i) = 0; (i) < (count); (i)++)
-#else
 #define EACH(i, count) _Pragma("GCC unroll 32") for (int(i) = 0; (i) < (count); (i)++)
-#endif
 #endif
 
 /* A loop of constant length, whose body is too long to be copied. */
