@@ -41,7 +41,7 @@ SPECIALIZED void look_up_pair(const struct moe_book *book, const words *pair, wo
 SPECIALIZED words spread_four(words bits, int first, int to)
 {
     words indices = ((words){0, 4, 8, 12, 0, 4, 8, 12} + first / 8) * 0x01010101;
-    __m256i copies = _mm256_shuffle_epi8((__m256i)bits, (__m256i)indices);
+    __m256i copies = (__m256i)shuffle_bytes(bits, indices);
     __m256i chosen = copies & _mm256_set1_epi32((int)(0x08040201U << first % 8));
     __m256i wanted = _mm256_set1_epi8((char)(1 << to)); /* at most 16 */
     return (words)(first % 8 ? _mm256_min_epu8(wanted, chosen) : _mm256_sign_epi8(wanted, chosen));

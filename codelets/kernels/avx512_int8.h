@@ -9,6 +9,19 @@ SPECIALIZED words shuffle_bytes(words bytes, words indices)
     return (words)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)indices);
 }
 
+/* In each byte of each word, that word's byte 0. */
+#define FIRST_BYTES ((words){0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12} * 0x01010101)
+
+/* As with AVX2. */
+#define MOE_HAS_SPREAD_FOUR
+SPECIALIZED words spread_four(words bits, int first, int to)
+{
+    words copies = shuffle_bytes(bits, FIRST_BYTES + first / 8 * 0x01010101);
+    __m512i masks = _mm512_set1_epi32((int)(0x08040201U << first % 8));
+    return (words)_mm512_maskz_mov_epi8(_mm512_test_epi8_mask((__m512i)copies, masks),
+                                        _mm512_set1_epi8((char)(1 << to)));
+}
+
 enum { PAGE_ENTRIES = 64, MOST_PAGES = 16 }; /* a permutation of two registers reads a page */
 
 /* For each 16 bits of `numbers`, that entry of moe_folded_codebooks. Each page is read by the
@@ -34,11 +47,10 @@ SPECIALIZED __m512i folded_entries(const struct moe_book *book, __m512i numbers)
 /* The entry that was folded into one half of each lane. */
 SPECIALIZED words unfold(const struct moe_book *book, __m512i folded, int half)
 {
-    words bytes = {0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3};
-    bytes = bytes * 0x04040404 + 0x01000100 + half * 0x02020202;
-    __m512i twice = _mm512_shuffle_epi8(folded, (__m512i)bytes);
+    words twice = shuffle_bytes((words)folded, FIRST_BYTES + 0x01000100 + half * 0x02020202);
     __m512i shifts = _mm512_set1_epi32(moe_fold_shift(book) << 16);
-    return (words)_mm512_srlv_epi16(twice, shifts) & (book->values == 4 ? 0x07070707 : 0x33333333);
+    return (words)_mm512_srlv_epi16((__m512i)twice, shifts) &
+           (book->values == 4 ? 0x07070707 : 0x33333333);
 }
 
 SPECIALIZED words gather_entries(const struct moe_book *book, words numbers)

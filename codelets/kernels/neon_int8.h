@@ -13,11 +13,9 @@ SPECIALIZED void look_up_pair(const struct moe_book *book, const words *pair, wo
                               words *second)
 {
     const uint32_t *entries = moe_codebooks + book->first;
-    *first = *second = (words){0};
-    EACH (lane, LANES) {
-        (*first)[lane] = entries[(*pair)[lane] & 0xffff];
-        (*second)[lane] = entries[(*pair)[lane] >> 16];
-    }
+    words low = *pair & 0xffff, high = *pair >> 16;
+    *first = (words){entries[low[0]], entries[low[1]], entries[low[2]], entries[low[3]]};
+    *second = (words){entries[high[0]], entries[high[1]], entries[high[2]], entries[high[3]]};
 }
 
 SPECIALIZED words each_quad(const void *in)
