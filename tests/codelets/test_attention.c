@@ -214,6 +214,22 @@ TEST(keys_and_values_may_differ_in_type)
     }
 }
 
+/* A result that is not finite fails its request. */
+TEST(a_key_or_a_value_too_large_to_scale_spoils_only_its_sequence)
+{
+    for (int i = 0; i < 4; i++) {
+        struct trial trial = new_trial(i % 2 ? in_q8_0(caches[1]) : caches[1], INT32_MAX);
+        float *spoiled = i / 2 ? trial.values : trial.keys;
+        spoiled[0] = 1e20F;
+        store_rows(&trial, 0, 2 * CONTEXT);
+        const float *out = attend(&trial, 0, ROWS, 2);
+        for (size_t row = 0; row < ROWS; row++)
+            assert_int_equal(isfinite(out[row * HEADS * trial.out_width]) != 0,
+                             attending_rows[row] >= CONTEXT);
+        moe_arena_free(&trial.arena);
+    }
+}
+
 /* A row alone has its partitions shared out. Among the others, one tile sums them all. */
 TEST(no_sharing_of_the_work_changes_a_bit)
 {
@@ -248,6 +264,7 @@ int main(void)
         cmocka_unit_test(a_query_may_share_the_large_channel_of_a_key_in_q8_0),
         cmocka_unit_test(a_channel_100_times_the_rest_leaves_16_bits_far_better_than_q8_0),
         cmocka_unit_test(keys_and_values_may_differ_in_type),
+        cmocka_unit_test(a_key_or_a_value_too_large_to_scale_spoils_only_its_sequence),
         cmocka_unit_test(no_sharing_of_the_work_changes_a_bit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

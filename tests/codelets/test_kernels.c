@@ -262,6 +262,48 @@ TEST(integer_sums_are_exact_at_their_extremes)
         }
 }
 
+/* No quantizer need write a block whose codes are all the same, such as the largest. */
+TEST(integer_sums_are_exact_for_any_repeated_byte)
+{
+    enum { DEPTH = MOE_MOST_BLOCK_VALUES };
+    const struct moe_kernels kernels = kernels_of(state);
+    struct moe_arena arena = {0};
+    float ones[DEPTH], weights[DEPTH], out[2];
+    struct moe_quant input[DEPTH / MOE_QUANT_BLOCK];
+    for (int i = 0; i < DEPTH; i++)
+        ones[i] = 1;
+    kernels.quantize(ones, input, DEPTH);
+    for (const struct moe_format *format = &moe_formats[MOE_Q8_0];
+         format < moe_formats + MOE_FORMAT_COUNT; format++) {
+        uint8_t stored[DEPTH * sizeof(float)];
+        moe_format_encode(format, random_floats(&arena, DEPTH, 1), DEPTH, stored);
+        for (int byte = 0; byte <= UINT8_MAX; byte++) {
+            for (size_t i = 0; i < moe_format_bytes(format, DEPTH); i++)
+                if (!is_scaling_byte(format->layout, i))
+                    stored[i] = (uint8_t)byte;
+            moe_format_decode(format, stored, 0, DEPTH, weights);
+            double sum = 0, size = 0;
+            for (int i = 0; i < DEPTH; i++) {
+                sum += weights[i];
+                size += fabsf(weights[i]);
+            }
+            for (int rows = 1; rows <= 2; rows++) {
+                moe_multiply_tile(
+                    &kernels, &(struct moe_matmul_tile){.format = format,
+                                                        .weights = stored,
+                                                        .outputs = 1,
+                                                        .depth = DEPTH,
+                                                        .inputs = (const void *[]){input, input},
+                                                        .rows = rows,
+                                                        .out = out,
+                                                        .out_stride = 1});
+                assert_near(out[0], sum, 1e-4 + 1e-6 * size);
+            }
+        }
+    }
+    moe_arena_free(&arena);
+}
+
 static double activated(enum moe_activation_kind kind, double gate, double up)
 {
     double capped = fmin(gate, 7);
@@ -535,6 +577,7 @@ int main(void)
         WITH_EACH_SET(quantize_rounds_to_half_a_step_at_any_magnitude),
         WITH_EACH_SET(quantize_does_not_hide_a_nan),
         WITH_EACH_SET(integer_sums_are_exact_at_their_extremes),
+        WITH_EACH_SET(integer_sums_are_exact_for_any_repeated_byte),
         WITH_EACH_SET(activations_follow_their_formulas),
         WITH_EACH_SET(levels_keep_their_bounds_at_any_magnitude),
         WITH_EACH_SET(pair_product_adds_to_what_is_kept),
@@ -548,6 +591,7 @@ int main(void)
         WITH_SET("avxvnni", matmul_keeps_its_bits_in_very_deep_rows),
         WITH_SET("avxvnni", matmul_counts_a_last_block_that_is_not_full),
         WITH_SET("avxvnni", integer_sums_are_exact_at_their_extremes),
+        WITH_SET("avxvnni", integer_sums_are_exact_for_any_repeated_byte),
         WITH_SET("avxvnni", pair_product_adds_to_what_is_kept),
 #endif
     };

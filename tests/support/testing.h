@@ -114,19 +114,25 @@ static inline float *random_floats(struct moe_arena *arena, size_t count, uint64
     return values;
 }
 
-/* Fills quantized blocks with any bits at all, but for the scales and offsets that they have. */
-static inline void scramble_blocks(const struct moe_layout *layout, uint8_t *blocks, size_t bytes,
-                                   uint64_t seed)
+/* Whether byte `at` of a run of blocks holds any of a block's scale or offset. */
+static inline bool is_scaling_byte(const struct moe_layout *layout, size_t at)
 {
     const int scaling_bytes[] = {[MOE_F16_SCALE] = layout->offset_sign ? 4 : 2,
                                  [MOE_POWER_SCALE] = 1,
                                  [MOE_F32_SCALES] = layout->body,
                                  [MOE_SPREAD_SCALE] = 8};
+    int past_scale = (int)(at % layout->bytes) - layout->scale_at;
+    return past_scale >= 0 && past_scale < scaling_bytes[layout->scaling];
+}
+
+/* Fills quantized blocks with any bits at all, but for the scales and offsets that they have. */
+static inline void scramble_blocks(const struct moe_layout *layout, uint8_t *blocks, size_t bytes,
+                                   uint64_t seed)
+{
     for (size_t i = 0; i < bytes; i++) {
-        int past_scale = (int)(i % layout->bytes) - layout->scale_at;
-        if (past_scale < 0 || past_scale >= scaling_bytes[layout->scaling])
+        if (!is_scaling_byte(layout, i))
             blocks[i] = (uint8_t)moe_random(&seed);
         else if (layout->scaling == MOE_SPREAD_SCALE) /* it has four bits of every other byte */
-            blocks[i] ^= moe_random(&seed) & (past_scale % 2 ? 0x0f : 0xff);
+            blocks[i] ^= moe_random(&seed) & (i % 2 ? 0x0f : 0xff);
     }
 }
