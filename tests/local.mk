@@ -176,7 +176,8 @@ left_out += 'the simulated kernels need SIMDe'
 endif
 tests_codelets_test_kernels_simulated_SOURCES = tests/codelets/test_kernels.c \
 	codelets/kernels/avx512.c codelets/kernels/avx512_int16.c codelets/kernels/avx512_int8.c \
-	codelets/kernels/avx512_matvec.c codelets/kernels/avxvnni.c codelets/kernels/avxvnni_matvec.c
+	codelets/kernels/avx512_matvec.c codelets/kernels/avx512bw.c codelets/kernels/avx512bw_matvec.c \
+	codelets/kernels/avxvnni.c codelets/kernels/avxvnni_matvec.c
 tests_codelets_test_kernels_simulated_CPPFLAGS = -isystem $(srcdir)/tests/support/simde -DSIMULATED \
 	$(AM_CPPFLAGS)
 tests_codelets_test_kernels_simulated_CFLAGS = $(AM_CFLAGS) -Wno-psabi

@@ -1,4 +1,4 @@
-/* What the matmul of quantized weights needs of AVX2. */
+/* What the products of quantized weights need of AVX2. */
 #pragma once
 
 #include "codelets/kernels/avx2.h"

@@ -7,8 +7,7 @@
 
 void moe_avx2_matvec_int8(const struct moe_matmul_tile *tile)
 {
-    /* Q2_K has few bytes to transpose and many sums. The matmul's way is a tenth faster on Zen 3.
-     */
+    /* Q2_K has few bytes to transpose and many sums. The matmul is a tenth faster, on Zen 3. */
     if (tile->format->id == MOE_Q2_K)
         moe_avx2_matmul_int8(tile);
     else

@@ -1,4 +1,4 @@
-/* What the matmul of quantized weights needs of AVX-512. */
+/* What the products of quantized weights need of AVX-512. */
 #pragma once
 
 #include "codelets/kernels/avx512.h"

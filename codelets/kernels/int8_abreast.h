@@ -102,7 +102,8 @@ struct weights {
     floats scales[2], offsets[2];
 };
 
-/* The stretch from weight `first` of the block on. With a codebook, `pairs` are the stretch's. */
+/* The stretch from weight `first` of the block on: 0, or STRETCH. With a codebook, `pairs` are the
+ * stretch's. */
 SPECIALIZED void unpack(const struct moe_layout *layout, const struct block *block, int first,
                         const words *pairs, struct weights *out)
 {

@@ -40,7 +40,7 @@ SPECIALIZED void add_rows(const struct moe_layout *layout, const struct weights 
                 terms[span] = (struct span_terms){
                     .dot = dots[span][r][v],
                     .scale = weights->scales[span][v],
-                    .offset = weights->offsets[span][v],
+                    .offset = moe_has_offsets(layout) ? weights->offsets[span][v] : (floats){0},
                     .input_sum = each_lane(input[r]->sums[spans - 1 + span].sum)};
             sums[r][v] =
                 multiply_add(sum_spans(layout, terms), each_lane(input[r]->scale), sums[r][v]);

@@ -17,8 +17,10 @@
 
 enum {
     PASSES = QUAD_WORDS,
-    MOST_STRETCHES = 128, /* a deeper row is taken in pieces */
-    LEAD_BYTES = 2048,    /* of the prefetch; 1 to 4 kB were alike on Zen 3 */
+    /* Even. They take up to 90 kB of stack. A deeper row goes in pieces, whose inputs are arranged
+     * again for each four passes. */
+    MOST_STRETCHES = 128,
+    LEAD_BYTES = 2048, /* of the prefetch; 1 to 4 kB were alike on Zen 3 */
 };
 
 struct stretch {
@@ -59,7 +61,8 @@ SPECIALIZED struct block block_of(const struct moe_layout *layout, const struct 
     return block;
 }
 
-/* A look-up would wait for numbers that had only just been stored, so all are stored first. */
+/* A look-up would wait for numbers that had only just been stored, so all are stored first. A block
+ * with a codebook is two stretches. */
 SPECIALIZED void store_pairs(const struct moe_layout *layout, struct pass pass)
 {
     do {

@@ -31,8 +31,9 @@ struct moe_quant {
 struct moe_matmul_tile {
     const struct moe_format *format;
     const uint8_t *weights;
-    size_t weight_stride;      /* bytes from one output's weights to the next's */
-    int outputs, depth;        /* a last block that is not full is padded, and counts whole */
+    size_t weight_stride; /* bytes from one output's weights to the next's */
+    int outputs;
+    int depth; /* at least 1. Only a block of 32 may be cut short, and then counts whole */
     const void *const *inputs; /* moe_quant blocks for an int8 format, else floats */
     int rows;
     float *out;

@@ -15,6 +15,8 @@ static struct moe_kernels kernels_of(void **state)
     moe_kernels_scalar(&kernels);
     if (strcmp(*state, "avx512") == 0)
         moe_kernels_avx512(&kernels);
+    else if (strcmp(*state, "avx512bw") == 0)
+        moe_kernels_avx512bw(&kernels);
     else
         moe_kernels_avxvnni(&kernels);
 #else
@@ -230,6 +232,39 @@ TEST(quantize_does_not_hide_a_nan)
     }
 }
 
+/* Multiplies one output's weights by rows that are all 1, or all -1, in each of a set's kernels.
+ * The error may be 1e-4, and `slack` times the sum of the weights' magnitudes. */
+static void check_sum_of_weights(const struct moe_kernels *kernels, const struct moe_format *format,
+                                 const void *stored, float sign, double slack)
+{
+    enum { DEPTH = MOE_MOST_BLOCK_VALUES, WIDE_ROWS = 12 };
+    const int row_counts[] = {1, 2, WIDE_ROWS};
+    float weights[DEPTH], row[DEPTH], out[WIDE_ROWS];
+    double sum = 0, size = 0;
+    moe_format_decode(format, stored, 0, DEPTH, weights);
+    for (int i = 0; i < DEPTH; i++) {
+        row[i] = sign;
+        sum += weights[i];
+        size += fabsf(weights[i]);
+    }
+    struct moe_quant input[DEPTH / MOE_QUANT_BLOCK];
+    const void *inputs[WIDE_ROWS];
+    kernels->quantize(row, input, DEPTH);
+    for (int r = 0; r < WIDE_ROWS; r++)
+        inputs[r] = input;
+    for (int i = 0; i < MOE_COUNT(row_counts); i++) {
+        moe_multiply_tile(kernels, &(struct moe_matmul_tile){.format = format,
+                                                             .weights = stored,
+                                                             .outputs = 1,
+                                                             .depth = DEPTH,
+                                                             .inputs = inputs,
+                                                             .rows = row_counts[i],
+                                                             .out = out,
+                                                             .out_stride = 1});
+        assert_near(out[0], sum * sign, 1e-4 + slack * size);
+    }
+}
+
 /* The sums of the largest levels and inputs must not saturate. */
 TEST(integer_sums_are_exact_at_their_extremes)
 {
@@ -237,28 +272,11 @@ TEST(integer_sums_are_exact_at_their_extremes)
     const struct moe_kernels kernels = kernels_of(state);
     for (int id = MOE_Q8_0; id < MOE_FORMAT_COUNT; id++)
         for (int signs = 0; signs < 4; signs++) {
-            float weights[DEPTH], row[DEPTH], out, stored[DEPTH];
-            struct moe_quant input[DEPTH / MOE_QUANT_BLOCK];
-            for (int i = 0; i < DEPTH; i++) {
-                weights[i] = signs & 1 ? -1 : 0.75f;
-                row[i] = signs & 2 ? -1 : 1;
-            }
-            moe_format_encode(&moe_formats[id], weights, DEPTH, stored);
-            moe_format_decode(&moe_formats[id], stored, 0, DEPTH, weights);
-            double sum = 0;
+            float weights[DEPTH], stored[DEPTH];
             for (int i = 0; i < DEPTH; i++)
-                sum += weights[i];
-            kernels.quantize(row, input, DEPTH);
-            moe_multiply_tile(&kernels, &(struct moe_matmul_tile){.format = &moe_formats[id],
-                                                                  .weights = (uint8_t *)stored,
-                                                                  .weight_stride = 0,
-                                                                  .outputs = 1,
-                                                                  .depth = DEPTH,
-                                                                  .inputs = (const void *[]){input},
-                                                                  .rows = 1,
-                                                                  .out = &out,
-                                                                  .out_stride = 1});
-            assert_near(out, sum * row[0], 1e-4);
+                weights[i] = signs & 1 ? -1 : 0.75f;
+            moe_format_encode(&moe_formats[id], weights, DEPTH, stored);
+            check_sum_of_weights(&kernels, &moe_formats[id], stored, signs & 2 ? -1 : 1, 0);
         }
 }
 
@@ -268,37 +286,15 @@ TEST(integer_sums_are_exact_for_any_repeated_byte)
     enum { DEPTH = MOE_MOST_BLOCK_VALUES };
     const struct moe_kernels kernels = kernels_of(state);
     struct moe_arena arena = {0};
-    float ones[DEPTH], weights[DEPTH], out[2];
-    struct moe_quant input[DEPTH / MOE_QUANT_BLOCK];
-    for (int i = 0; i < DEPTH; i++)
-        ones[i] = 1;
-    kernels.quantize(ones, input, DEPTH);
-    for (const struct moe_format *format = &moe_formats[MOE_Q8_0];
-         format < moe_formats + MOE_FORMAT_COUNT; format++) {
-        uint8_t stored[DEPTH * sizeof(float)];
+    for (int id = MOE_Q8_0; id < MOE_FORMAT_COUNT; id++) {
+        const struct moe_format *format = &moe_formats[id];
+        uint8_t *stored = test_array(&arena, 1, moe_format_bytes(format, DEPTH));
         moe_format_encode(format, random_floats(&arena, DEPTH, 1), DEPTH, stored);
         for (int byte = 0; byte <= UINT8_MAX; byte++) {
             for (size_t i = 0; i < moe_format_bytes(format, DEPTH); i++)
                 if (!is_scaling_byte(format->layout, i))
                     stored[i] = (uint8_t)byte;
-            moe_format_decode(format, stored, 0, DEPTH, weights);
-            double sum = 0, size = 0;
-            for (int i = 0; i < DEPTH; i++) {
-                sum += weights[i];
-                size += fabsf(weights[i]);
-            }
-            for (int rows = 1; rows <= 2; rows++) {
-                moe_multiply_tile(
-                    &kernels, &(struct moe_matmul_tile){.format = format,
-                                                        .weights = stored,
-                                                        .outputs = 1,
-                                                        .depth = DEPTH,
-                                                        .inputs = (const void *[]){input, input},
-                                                        .rows = rows,
-                                                        .out = out,
-                                                        .out_stride = 1});
-                assert_near(out[0], sum, 1e-4 + 1e-6 * size);
-            }
+            check_sum_of_weights(&kernels, format, stored, byte % 2 ? -1 : 1, 1e-6);
         }
     }
     moe_arena_free(&arena);
@@ -559,6 +555,14 @@ TEST(scan_step_follows_its_formula)
 
 #ifdef SIMULATED
 #define WITH_EACH_SET(test) WITH_SET("avx512", test)
+/* For a set whose other kernels are another set's. */
+#define PRODUCTS_WITH_SET(set)                                                                     \
+    WITH_SET(set, matmul_is_right_and_keeps_its_bits_in_any_tile),                                 \
+        WITH_SET(set, matmul_keeps_its_bits_in_very_deep_rows),                                    \
+        WITH_SET(set, matmul_counts_a_last_block_that_is_not_full),                                \
+        WITH_SET(set, integer_sums_are_exact_at_their_extremes),                                   \
+        WITH_SET(set, integer_sums_are_exact_for_any_repeated_byte),                               \
+        WITH_SET(set, pair_product_adds_to_what_is_kept)
 #elif defined __aarch64__
 #define WITH_EACH_SET(test) WITH_SET("scalar", test), WITH_SET("neon", test)
 #else
@@ -586,13 +590,9 @@ int main(void)
         WITH_EACH_SET(widen_gives_each_level_its_factor),
         WITH_EACH_SET(values_become_keys),
         WITH_EACH_SET(scan_step_follows_its_formula),
-#ifdef SIMULATED /* this set's other kernels are AVX2's */
-        WITH_SET("avxvnni", matmul_is_right_and_keeps_its_bits_in_any_tile),
-        WITH_SET("avxvnni", matmul_keeps_its_bits_in_very_deep_rows),
-        WITH_SET("avxvnni", matmul_counts_a_last_block_that_is_not_full),
-        WITH_SET("avxvnni", integer_sums_are_exact_at_their_extremes),
-        WITH_SET("avxvnni", integer_sums_are_exact_for_any_repeated_byte),
-        WITH_SET("avxvnni", pair_product_adds_to_what_is_kept),
+#ifdef SIMULATED
+        PRODUCTS_WITH_SET("avxvnni"),
+        PRODUCTS_WITH_SET("avx512bw"),
 #endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

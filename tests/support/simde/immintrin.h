@@ -6,6 +6,7 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 #include <simde/x86/f16c.h>
+#include <string.h>
 
 #include "formats/half.h"
 
@@ -31,6 +32,19 @@
 
 typedef int32_t sixteen_ints __attribute__((vector_size(64)));
 typedef uint16_t sixteen_halves __attribute__((vector_size(32)));
+
+typedef uint16_t thirty_two_halves __attribute__((vector_size(64)));
+
+static inline sixteen_ints add_as(const char *instruction, sixteen_ints a, sixteen_ints b)
+{
+    if (strcmp(instruction, "vpaddw") == 0)
+        return (sixteen_ints)((thirty_two_halves)a + (thirty_two_halves)b);
+    return a + b;
+}
+
+#undef ADD_IN_ORDER
+#define ADD_IN_ORDER(instruction, sum, more)                                                       \
+    ((sum) = (words)add_as(instruction, (sixteen_ints)(sum), (sixteen_ints)(more)))
 
 #define _mm512_cvtepu16_epi32(v)                                                                   \
     ((__m512i) __builtin_convertvector((sixteen_halves)(v), sixteen_ints))
