@@ -2,8 +2,6 @@
  * group's levels, scales and sums do not fit in 32 registers beside the inputs. */
 #include "codelets/kernels/neon_int8.h"
 
-#include "codelets/kernels/int8_parts.h"
-
 enum { ROWS_AT_ONCE = 4 };
 
 /* Adds to each lane the products of its sixteen levels, four in each register, and the inputs. */

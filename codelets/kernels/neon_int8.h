@@ -23,13 +23,6 @@ SPECIALIZED words each_quad(const void *in)
     return load_words(in);
 }
 
-/* sdot multiplies signed bytes by signed bytes. So levels of 8 bits are made signed again, and need
- * no lift; smaller ones go as they are. */
-SPECIALIZED bool needs_lift(const struct moe_layout *layout)
-{
-    return layout->levels.zero && layout->levels.zero != MOE_LIFT;
-}
-
 SPECIALIZED floats floats_of_halves(words halves)
 {
     return vcvt_f32_f16((float16x4_t)vmovn_u32(halves));
@@ -39,4 +32,13 @@ SPECIALIZED floats floats_of_halves(words halves)
 SPECIALIZED floats floats_of_power(words power)
 {
     return (floats)(vqsubq_u32(power, vdupq_n_u32(1)) << 23);
+}
+
+#include "codelets/kernels/int8_parts.h"
+
+/* sdot multiplies signed bytes by signed bytes. So levels of 8 bits are made signed again, and need
+ * no lift; smaller ones go as they are. */
+SPECIALIZED bool needs_lift(const struct moe_layout *layout)
+{
+    return layout->levels.zero && layout->levels.zero != MOE_LIFT;
 }
