@@ -41,7 +41,7 @@ SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)
                           int vectors, int first, int length, const struct moe_quant *const *inputs,
                           int rows, words (*dots)[GROUP_VECTORS])
 {
-    struct dot running[ROWS_AT_ONCE][GROUP_VECTORS];
+    struct dot running[ROWS_AT_ONCE][GROUP_VECTORS] = {0};
     EACH (i, length) {
         words level[GROUP_VECTORS];
         EACH (v, vectors)
