@@ -59,6 +59,7 @@ libmoe_a_SOURCES = \
 	codelets/kernels/int16_kernels.h \
 	codelets/kernels/int16_product.h \
 	codelets/kernels/int8_abreast.h \
+	codelets/kernels/int8_byte_dots.h \
 	codelets/kernels/int8_copies.h \
 	codelets/kernels/int8_entries.h \
 	codelets/kernels/int8_matmul.h \

@@ -3,23 +3,12 @@
  * unsigned levels and its signed inputs. */
 #pragma once
 
+#include "codelets/kernels/int8_byte_dots.h"
 #include "codelets/kernels/int8_parts.h"
 
 SPECIALIZED bool needs_lift(const struct moe_layout *layout)
 {
     return layout->levels.zero;
-}
-
-struct dot {
-    words sum;
-};
-
-SPECIALIZED void add_products(const struct moe_layout *layout, words levels, words inputs, int i,
-                              int length, struct dot *dot)
-{
-    (void)layout;
-    (void)length;
-    dot->sum = add_dots(i ? dot->sum : (words){0}, levels, inputs);
 }
 
 SPECIALIZED void dot_rows(const struct moe_layout *layout, const words (*levels)[GROUP_VECTORS],

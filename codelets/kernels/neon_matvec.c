@@ -1,18 +1,12 @@
 /* The product of quantized weights with one row, with NEON and its dot products. */
 #include "codelets/kernels/neon_int8.h"
 
-struct dot {
-    words sum;
-};
-
-SPECIALIZED void add_products(const struct moe_layout *layout, words levels, words inputs, int i,
-                              int length, struct dot *dot)
+SPECIALIZED words add_dots(words sum, words levels, words inputs)
 {
-    (void)layout;
-    (void)length;
-    dot->sum = (words)vdotq_s32(i ? (int32x4_t)dot->sum : vdupq_n_s32(0), (int8x16_t)levels,
-                                (int8x16_t)inputs);
+    return (words)vdotq_s32((int32x4_t)sum, (int8x16_t)levels, (int8x16_t)inputs);
 }
+
+#include "codelets/kernels/int8_byte_dots.h"
 
 SPECIALIZED words add_neighbours(words a, words b, bool fit_16_bits)
 {
