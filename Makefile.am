@@ -39,9 +39,9 @@ libmoe_a_SOURCES = \
 	codelets/convolution.c \
 	codelets/convolution.h \
 	codelets/cuda/cuda.h \
-	codelets/cuda/deliver.h \
 	codelets/cuda/layout.c \
 	codelets/cuda/layout.h \
+	codelets/cuda/mailbox.h \
 	codelets/cuda/tuning.c \
 	codelets/cuda/tuning.h \
 	codelets/cuda_ops.h \

@@ -7,13 +7,13 @@ cuda_sources = \
 	codelets/cuda/card.cu \
 	codelets/cuda/combine.cu \
 	codelets/cuda/convolution.cu \
-	codelets/cuda/deliver.cu \
 	codelets/cuda/elementwise.cu \
 	codelets/cuda/embedding.cu \
 	codelets/cuda/group.cu \
 	codelets/cuda/joins.cu \
 	codelets/cuda/latent_attention.cu \
 	codelets/cuda/linear.cu \
+	codelets/cuda/mailbox.cu \
 	codelets/cuda/matmul.cu \
 	codelets/cuda/top_k.cu \
 	codelets/cuda/rmsnorm.cu \

@@ -1,7 +1,7 @@
 /* Launching a buffer set's work on a GPU, and what comes back. */
 #include <cuda_runtime_api.h>
 
-#include "codelets/cuda/deliver.h"
+#include "codelets/cuda/mailbox.h"
 #include "runtime/gpu/private.h"
 
 static bool has_graph(const struct moe_run *run, enum moe_graph_kind kind)

@@ -3,7 +3,7 @@
 #include "codelets/cuda/warp.cuh"
 
 extern "C" {
-#include "codelets/cuda/deliver.h"
+#include "codelets/cuda/mailbox.h"
 }
 
 using namespace moe_cuda;
