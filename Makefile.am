@@ -460,6 +460,7 @@ libmoe_a_SOURCES += \
 	src/runtime/gpu/device.c \
 	src/runtime/gpu/fusion.c \
 	src/runtime/gpu/hybrid.c \
+	src/runtime/gpu/mailbox.c \
 	src/runtime/gpu/slots.c \
 	src/runtime/gpu/stamps.c \
 	src/runtime/gpu/upload.c

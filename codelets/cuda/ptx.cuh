@@ -184,6 +184,20 @@ __device__ inline unsigned count_and_publish(unsigned *counter, unsigned limit)
     return limit;
 }
 
+/* Writes a word of pinned memory, after all the writes that this thread has made or seen. */
+__device__ inline void publish_to_host(unsigned *word, unsigned value)
+{
+    asm volatile("st.release.sys.u32 [%0], %1;" : : "l"(word), "r"(value) : "memory");
+}
+
+/* Reads such a word, and sees what the host wrote before it. */
+__device__ inline unsigned read_from_host(const unsigned *word)
+{
+    unsigned value;
+    asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+    return value;
+}
+
 __device__ inline void prefetch_to_l2(const void *global)
 {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(global)));

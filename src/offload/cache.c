@@ -135,9 +135,18 @@ static void find_hits(const struct moe_cache *cache, const struct moe_visit *vis
     qsort(visit->demands, visit->count, sizeof *visit->demands, by_way_then_tokens);
 }
 
-void moe_cache_look_up(const struct moe_cache *cache, const struct moe_visit *visit)
+void moe_cache_hold(struct moe_cache *cache, int first_expert, int experts, int32_t *slots)
 {
-    find_hits(cache, visit, MOE_CPU);
+    if (cache->held_first >= cache->held_end)
+        cache->held_first = first_expert;
+    cache->held_end = first_expert + experts;
+    for (int expert = first_expert; expert < cache->held_end; expert++)
+        *slots++ = expert == cache->prefetching ? MOE_NO_SLOT : cache->slot_of[expert];
+}
+
+void moe_cache_release(struct moe_cache *cache, int end)
+{
+    cache->held_first = end;
 }
 
 /* Tries the first one, two and so on of the demands that may be uploaded. Returns the end of those
@@ -187,11 +196,16 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
     return seconds;
 }
 
+static bool is_held(const struct moe_cache *cache, int slot)
+{
+    return cache->expert_in[slot] >= cache->held_first && cache->expert_in[slot] < cache->held_end;
+}
+
 bool moe_cache_begin_prefetch(struct moe_cache *cache)
 {
     int slot = winner_of(&cache->least_frequent), expert = winner_of(&cache->most_frequent);
     if (cache->prefetching != MOE_NO_EXPERT || slot == MOE_NO_SLOT || expert == MOE_NO_EXPERT ||
-        cache->frequency[expert] <= frequency_in(cache, slot) + least_gain)
+        is_held(cache, slot) || cache->frequency[expert] <= frequency_in(cache, slot) + least_gain)
         return false;
     cache->prefetching = expert;
     moe_cache_put(cache, expert, slot);

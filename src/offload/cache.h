@@ -22,7 +22,8 @@ struct moe_cache {
     int experts, slots;
     int *slot_of, *expert_in;
     float *frequency;
-    int prefetching; /* the expert that has a slot, but has not arrived in it */
+    int prefetching;          /* the expert that has a slot, but has not arrived in it */
+    int held_first, held_end; /* the experts that a GPU may be reading, which no prefetch evicts */
     /* So that no choice has to look at every expert: */
     struct moe_tournament least_frequent; /* of the slots */
     struct moe_tournament most_frequent;  /* of the experts that have no slot */
@@ -65,10 +66,15 @@ struct moe_costs {
 double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
                         struct moe_costs costs);
 
-/* moe_cache_assign in two halves, for a visit that may upload nothing. The ways then do not depend
- * on frequency, so the slower half can wait until the experts have run. */
-void moe_cache_look_up(const struct moe_cache *cache, const struct moe_visit *visit);
+/* For a visit that uploads nothing, in place of moe_cache_assign. Before the routing is known,
+ * `moe_cache_hold` lists the slots of all of a layer's experts, or MOE_NO_SLOT, and holds them
+ * along with any that are held. Layers must come in order. After the visit, its uses are counted.
+ */
+void moe_cache_hold(struct moe_cache *cache, int first_expert, int experts, int32_t *slots);
 void moe_cache_count_uses(struct moe_cache *cache, const struct moe_visit *visit);
+
+/* Lets go of the held experts before `end`. */
+void moe_cache_release(struct moe_cache *cache, int end);
 
 /* Gives a slot to the most frequent missing expert, if that repays an upload. The expert becomes
  * `prefetching`, and is a miss until the caller clears that field. */

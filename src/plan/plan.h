@@ -43,6 +43,7 @@ struct moe_node_plan {
     int stream;
     int awaits;   /* the node on the other stream that must end first, or -1 */
     bool awaited; /* by some later node */
+    int exchange; /* numbers from 1 the hybrid stages, for which the graph calls on the CPU */
 };
 
 /* How a CUDA graph or a chain uses a buffer that is seen outside it. */
@@ -68,11 +69,7 @@ struct moe_run {
     int first, end;       /* nodes */
     struct moe_use *uses; /* for a run elsewhere, what is sent and what comes back */
     int use_count;
-    /* In a small step, a stage with an expert cache lies between two CUDA graphs. The one that
-     * makes its inputs *opens* it, and ends by writing them to the host. The one that needs its
-     * result *closes* it, and begins with the epilogue. See dispatch.h. */
-    const struct moe_run *opens, *closes;
-    bool is_closed_by_graph;
+    bool has_exchanges; /* see moe_node_plan */
 };
 
 struct moe_plan {
@@ -83,6 +80,7 @@ struct moe_plan {
     struct moe_buffer *buffers;
     int buffer_count;
     size_t hybrid_bytes; /* the CPU's workspace for its experts of any stage with a cache */
+    int exchanges;       /* how many nodes have one */
     struct moe_run *runs;
     int run_count;
 };

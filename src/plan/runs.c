@@ -29,6 +29,14 @@ static int list_touches(const struct moe_plan *plan, int node, struct touch *tou
     return count;
 }
 
+/* Whether a hybrid stage stays within its CUDA graph. A larger step may gain by uploading experts,
+ * and only tasks can wait for an upload. */
+static bool makes_exchanges(const struct moe_plan *plan)
+{
+    enum { MOST_ROWS = 8 };
+    return plan->schedule.fuse && plan->limits.decode && plan->limits.rows <= MOST_ROWS;
+}
+
 static enum moe_run_kind kind_of(const struct moe_plan *plan, int node)
 {
     if (plan->nodes[node].device.elsewhere)
@@ -36,6 +44,8 @@ static enum moe_run_kind kind_of(const struct moe_plan *plan, int node)
     if (plan->network->nodes[node].source->op->host_input)
         return MOE_HOST_INPUT;
     struct moe_node_device where = plan->nodes[node].device;
+    if (where.cached && makes_exchanges(plan))
+        return MOE_FUSED;
     bool host_routes = plan->limits.routing == MOE_ROUTING_HOST || where.cached ||
                        (plan->schedule.paged && where.id == MOE_HOST);
     if (host_routes && moe_node_groups(&plan->network->nodes[node]) >= 0)
@@ -129,15 +139,29 @@ static void follow(struct moe_plan *plan, const struct moe_run *run, int node, i
         own->awaits = moe_max(own->awaits, earlier);
 }
 
+static void number_exchanges(struct moe_plan *plan, struct moe_run *run)
+{
+    for (int node = run->first; node < run->end; node++)
+        if (plan->nodes[node].device.cached) {
+            plan->nodes[node].exchange = ++plan->exchanges;
+            run->has_exchanges = true;
+        }
+}
+
+/* Exchanges share one mailbox, so each follows the last. */
 static void order_streams(struct moe_plan *plan, const struct moe_run *run, struct history *buffers)
 {
-    int tails[MOE_STREAMS] = {-1, -1};
+    int tails[MOE_STREAMS] = {-1, -1}, last_exchange = -1;
     for (int node = run->first; node < run->end; node++) {
         struct moe_node_plan *own = &plan->nodes[node];
         if (plan->schedule.overlap)
             own->stream = choose_stream(&plan->network->nodes[node], tails);
         own->awaits = -1;
         tails[own->stream] = node;
+        if (own->exchange) {
+            follow(plan, run, node, last_exchange);
+            last_exchange = node;
+        }
         struct touch touches[MAX_TOUCHES];
         for (int i = 0, count = list_touches(plan, node, touches); i < count; i++) {
             struct history *buffer = &buffers[touches[i].buffer];
@@ -151,43 +175,6 @@ static void order_streams(struct moe_plan *plan, const struct moe_run *run, stru
         }
         if (own->awaits >= 0)
             plan->nodes[own->awaits].awaited = true;
-    }
-}
-
-/* Whether `run` is a CUDA graph on a node's GPU, and holds all that the node waits for. */
-static bool can_open(const struct moe_plan *plan, const struct moe_run *run, int node)
-{
-    const int *edges = plan->network->nodes[node].edges;
-    for (int i = 0; i < MOE_MAX_EDGES; i++)
-        if (edges[i] >= 0 && edges[i] < run->first)
-            return false;
-    return run->kind == MOE_FUSED &&
-           plan->nodes[run->first].device.id == plan->nodes[node].device.id;
-}
-
-/* Finds the CUDA graphs that open and close a stage with an expert cache; see struct moe_run. Only
- * a small step has them: a larger step may gain by uploading experts, and only tasks can wait for
- * an upload. */
-static void enclose(const struct moe_plan *plan, struct moe_run *hybrid)
-{
-    enum { MOST_ROWS = 8 };
-    const struct moe_node *nodes = plan->network->nodes, *own = &nodes[hybrid->first];
-    struct moe_node_device where = plan->nodes[hybrid->first].device;
-    if (!where.cached || !plan->limits.decode || plan->limits.rows > MOST_ROWS)
-        return;
-    struct moe_run *opener = hybrid - 1; /* there is one, since the stage has inputs */
-    if (!can_open(plan, opener, hybrid->first))
-        return;
-    for (struct moe_run *run = hybrid + 1; run < plan->runs + plan->run_count; run++) {
-        const struct moe_node *first = &nodes[run->first];
-        if (run->kind != MOE_FUSED || plan->nodes[run->first].device.id != where.id ||
-            first->layer != own->layer || first->all_rows != own->all_rows)
-            return;
-        if (waits_for(first, hybrid->first)) {
-            opener->opens = run->closes = hybrid;
-            hybrid->is_closed_by_graph = true;
-            return;
-        }
     }
 }
 
@@ -253,8 +240,6 @@ static bool list_uses(const struct moe_plan *plan, struct moe_run *run,
     int most = moe_min(plan->buffer_count, (run->end - run->first + 1) * MAX_TOUCHES);
     if (!(run->uses = moe_new(arena, struct moe_use, most, error)))
         return false;
-    if (run->closes)
-        add_uses(plan, run, run->closes->first, buffers);
     for (int node = run->first; node < run->end; node++)
         add_uses(plan, run, node, buffers);
     return true;
@@ -266,17 +251,16 @@ bool moe_plan_runs(struct moe_plan *plan, struct moe_arena *arena, struct moe_er
     plan->runs = moe_new(arena, struct moe_run, plan->network->count, error);
     if (!buffers || !plan->runs || !cut_into_runs(plan, arena, error))
         return false;
-    for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
-        if (run->kind == MOE_HOST_ROUTED)
-            enclose(plan, run);
     find_shared(plan, buffers);
     for (struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++) {
         if (run->kind != MOE_FUSED && run->kind != MOE_CHAIN)
             continue;
         if (!list_uses(plan, run, buffers, arena, error))
             return false;
-        if (run->kind == MOE_FUSED)
-            order_streams(plan, run, buffers);
+        if (run->kind != MOE_FUSED)
+            continue;
+        number_exchanges(plan, run);
+        order_streams(plan, run, buffers);
     }
     return true;
 }

@@ -281,7 +281,6 @@ void moe_runtime_note_change(struct moe_runtime *runtime, const struct moe_error
 bool moe_buffer_set_end_stretch(struct moe_buffer_set *set, struct moe_error *error)
 {
     gather_faults(set);
-    moe_dispatch_let_go(set);
     if (moe_on_gpu(set->runtime) && !moe_gpu_set_end(set, error))
         moe_buffer_set_fail(set, error);
     if (!moe_runtime_check_model(set->runtime, error)) {

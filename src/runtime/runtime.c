@@ -19,8 +19,7 @@ static void set_backends(struct moe_runtime *runtime)
                                                 .pin = moe_gpu_pin,
                                                 .find_weights = moe_gpu_find_weights,
                                                 .run = moe_gpu_run,
-                                                .assign_experts = moe_hybrid_assign,
-                                                .update_cache = moe_hybrid_update_cache};
+                                                .assign_experts = moe_hybrid_assign};
 }
 
 /* A graph from tensors to tensors reads each of its inputs once, so loading would not repay. */

@@ -3,7 +3,9 @@
  * Kernels are compiled with -fsanitize=thread,alignment, and linked with the hooks below in place
  * of those sanitizers' libraries. Shared memory remembers who touched each two bytes since which
  * barrier, so a race is found whichever thread happens to run first. */
+#include <atomic>
 #include <cstring>
+#include <sched.h>
 #include <utility>
 
 #include "tests/emu/internal.h"
@@ -163,6 +165,20 @@ void ptx::wait_for_copies()
         memcpy(to, from, bytes);
     }
     emu::copies[emu::running.number].clear();
+}
+
+void ptx::publish_to_host(unsigned *word, unsigned value)
+{
+    emu::touch(word, sizeof *word, true);
+    std::atomic_ref(*word).store(value);
+}
+
+/* The caller is spinning, and the thread that it waits for may need this core. */
+unsigned ptx::read_from_host(const unsigned *word)
+{
+    emu::touch(word, sizeof *word, false);
+    sched_yield();
+    return std::atomic_ref(*const_cast<unsigned *>(word)).load();
 }
 
 /* A GPU would ignore a stray prefetch, but it would still be a mistake. */

@@ -1,6 +1,10 @@
 /* Streams and events. Work is only queued, until the host waits for some of it. Then everything
  * that is ready runs, a few blocks at a time in a seeded order, until that wait is over. */
+#include <atomic>
+#include <cstring>
+#include <cuda.h>
 #include <numeric>
+#include <sched.h>
 #include <utility>
 
 #include "tests/emu/internal.h"
@@ -193,6 +197,31 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
     if (own.capturing || event->capturing)
         return capture_wait(stream, *event);
     own.last = enqueue({}, {own.last, event->last});
+    return cudaSuccess;
+}
+
+/* All of the device waits, so a host that needs any other work of it first will hang. */
+static CUresult wait_for_value(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                               unsigned flags)
+{
+    std::lock_guard guard(lock);
+    auto *word = reinterpret_cast<uint32_t *>(address); // NOLINT(performance-no-int-to-ptr)
+    if (flags != CU_STREAM_WAIT_VALUE_EQ || !is_mapped(word, sizeof *word))
+        return CUDA_ERROR_INVALID_VALUE;
+    auto wait = [=](size_t) {
+        while (std::atomic_ref(*word).load() != value)
+            sched_yield();
+    };
+    return (CUresult)submit(stream, {.steps = 1, .run = wait});
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr,
+                                             unsigned /* cudaVersion */,
+                                             unsigned long long /* flags */,
+                                             cudaDriverEntryPointQueryResult * /* driverStatus */)
+{
+    bool is_known = strcmp(symbol, "cuStreamWaitValue32") == 0;
+    *funcPtr = is_known ? reinterpret_cast<void *>(wait_for_value) : nullptr;
     return cudaSuccess;
 }
 

@@ -159,19 +159,15 @@ static struct emu_counts count_cached_step(bool overlap, struct moe_cache_counts
     return step;
 }
 
-/* One before the first dispatch; then for each layer, the shared expert's and the one that goes on.
- * With overlap, a layer whose two experts are a hit and a miss has one more. How many do
- * depends on the cache; test_overlap.c shows that some do. */
-TEST(a_step_with_an_expert_cache_launches_only_graphs_and_needs_no_copy_back)
+TEST(a_step_with_an_expert_cache_is_one_graph_and_needs_no_copy_back)
 {
     for (int overlap = 0; overlap < 2; overlap++) {
         struct moe_cache_counts cache;
         struct emu_counts step = count_cached_step(overlap, &cache);
-        long most_shared = overlap ? moe_min((int)cache.hits, (int)cache.misses) : 0;
-        assert_true(cache.hits > 0);
+        assert_true(cache.hits > 0 && cache.misses > 0);
         assert_int_equal(step.launches, 0);
         assert_int_equal(step.bytes_to_host, 0);
-        assert_in_range(step.graph_launches, 2 * LAYERS + 1, 2 * LAYERS + 1 + most_shared);
+        assert_int_equal(step.graph_launches, 1);
     }
 }
 
@@ -232,7 +228,7 @@ int main(void)
         cmocka_unit_test(each_plan_is_captured_once_and_serves_a_short_chunk),
         cmocka_unit_test(without_fusion_each_stage_launches_its_own_kernels),
         cmocka_unit_test(host_routing_launches_only_the_experts_in_use),
-        cmocka_unit_test(a_step_with_an_expert_cache_launches_only_graphs_and_needs_no_copy_back),
+        cmocka_unit_test(a_step_with_an_expert_cache_is_one_graph_and_needs_no_copy_back),
         cmocka_unit_test(sampling_brings_back_the_logits_only_if_it_must),
         cmocka_unit_test(a_process_can_go_from_one_gpu_to_three),
     };

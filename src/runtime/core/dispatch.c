@@ -6,31 +6,32 @@
 /* A buffer set's dispatcher. A dispatch task writes `experts` and `slots`, and then submits the
  * parts that read them. The epilogue reads `slots` too. The epilogues and the dispatches all write
  * the handle `order`, and a dispatch ends only after its parts. So the next dispatch begins only
- * when all those have ended. An upkeep reads `experts`, and is kept between two dispatches by
- * `upkeep_order`. */
+ * when all those have ended. */
 struct moe_dispatcher {
-    struct moe_data *order;        /* see moe_dispatch_order */
-    struct moe_data *first_part;   /* orders MOE_TOGETHER before MOE_ALONE */
-    struct moe_data *upkeep_order; /* NULL without an expert cache */
+    struct moe_data *order;      /* see moe_dispatch_order */
+    struct moe_data *first_part; /* orders MOE_TOGETHER before MOE_ALONE */
     struct moe_demand *experts;
-    int count; /* of `experts` */
-    /* A dispatch sets one of these two, and the run that closes it clears them. */
-    struct starpu_task *hold;
-    bool ran_cached;
+    int most_experts; /* of any stage */
     /* With an expert cache, these two are pinned. */
-    int32_t *slots;
+    int32_t *slots; /* a table for the dispatches, and then one for each exchange */
     void *cpu_workspace;
 };
+
+static int count_most_experts(const struct moe_plan *plan)
+{
+    int most = 0;
+    for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
+        for (int i = run->first; i < run->end; i++)
+            if (run->kind == MOE_HOST_ROUTED || plan->nodes[i].exchange)
+                most = moe_max(most, moe_groups_shape(&plan->network->nodes[i].stage).width);
+    return most;
+}
 
 bool moe_dispatch_open_set(struct moe_buffer_set *set, struct moe_error *error)
 {
     struct moe_runtime *runtime = set->runtime;
     const struct moe_plan *plan = set->plan;
-    int experts = 0;
-    for (const struct moe_run *run = plan->runs; run < plan->runs + plan->run_count; run++)
-        if (run->kind == MOE_HOST_ROUTED)
-            experts =
-                moe_max(experts, moe_groups_shape(&plan->network->nodes[run->first].stage).width);
+    int experts = count_most_experts(plan);
     if (experts == 0)
         return true;
     struct moe_dispatcher *own = set->dispatcher =
@@ -39,10 +40,11 @@ bool moe_dispatch_open_set(struct moe_buffer_set *set, struct moe_error *error)
         !(own->first_part = moe_data_add_order(runtime, error)) ||
         !(own->experts = moe_new(&runtime->arena, struct moe_demand, experts, error)))
         return false;
+    own->most_experts = experts;
     if (!runtime->config->placement.caches)
         return (own->slots = moe_new(&runtime->arena, int32_t, experts, error));
-    return (own->upkeep_order = moe_data_add_order(runtime, error)) &&
-           (own->slots = moe_shared_memory(runtime, experts * sizeof *own->slots, error)) &&
+    size_t table_bytes = experts * sizeof *own->slots;
+    return (own->slots = moe_shared_memory(runtime, (1 + plan->exchanges) * table_bytes, error)) &&
            (own->cpu_workspace = moe_shared_memory(runtime, plan->hybrid_bytes, error));
 }
 
@@ -51,13 +53,19 @@ const struct moe_data *moe_dispatch_order(const struct moe_buffer_set *set)
     return set->dispatcher->order;
 }
 
+int32_t *moe_dispatch_table(const struct moe_call *call)
+{
+    const struct moe_dispatcher *own = call->set->dispatcher;
+    return own->slots + (size_t)call->set->plan->nodes[call->node].exchange * own->most_experts;
+}
+
 void moe_dispatch_job(const struct moe_call *call, struct moe_job *job)
 {
     const struct moe_dispatcher *own = call->set->dispatcher;
     struct moe_node_device where = moe_call_device(call);
     if (where.id == MOE_HOST || where.cached)
-        job->locations =
-            (struct moe_expert_locations){.slots = own->slots, .cpu_results = own->cpu_workspace};
+        job->locations = (struct moe_expert_locations){.slots = moe_dispatch_table(call),
+                                                       .cpu_results = own->cpu_workspace};
     if (call->on_cpu)
         job->workspace = own->cpu_workspace;
 }
@@ -117,10 +125,6 @@ static void run_part_on_gpu(void *buffers[], void *argument)
     (void)buffers;
     struct part_task *task = argument;
     const struct moe_gpu_backend *gpu = &task->call.set->runtime->gpu;
-    if (task->call.run->is_closed_by_graph) { /* one graph has the prologue and the experts */
-        gpu->run(&task->call);
-        return;
-    }
     task->start = moe_nanoseconds();
     run_prologue(task, gpu->run);
     if (task->part.count == 0)
@@ -156,12 +160,9 @@ static struct part_task part_of(const struct moe_dispatch *dispatch, struct moe_
     return own;
 }
 
-/* The part has a record of its own, so the dispatch's ends here. */
-void moe_dispatch_run_on_cpu(struct moe_dispatch *dispatch, struct moe_expert_part part)
+void moe_dispatch_run_on_cpu(const struct moe_dispatch *dispatch, struct moe_expert_part part)
 {
     struct part_task own = part_of(dispatch, part);
-    moe_stopwatch_end(&dispatch->watch);
-    dispatch->watch.logs = NULL;
     run_part_on_cpu(NULL, &own);
 }
 
@@ -169,8 +170,6 @@ void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_
 {
     struct part_task own = part_of(dispatch, part);
     struct moe_buffer_set *set = own.call.set;
-    if (own.call.run->is_closed_by_graph && !part.on_cpu)
-        set->dispatcher->ran_cached = true;
     struct starpu_task *task = moe_task_of_call(&own.call, sizeof own, &part_codelet,
                                                 1 + (part.slot_data ? part.count : 0));
     if (!part.on_cpu)
@@ -191,63 +190,6 @@ void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_
         task->callback_arg = task->cl_arg;
     }
     moe_task_submit_within(set, dispatch->task, task);
-}
-
-/* ---- Holding slots, by a task that reads them, runs nowhere, and is kept from ending ---- */
-
-static struct starpu_codelet hold_codelet = {
-    .name = "hold", .where = STARPU_NOWHERE, .nbuffers = STARPU_VARIABLE_NBUFFERS};
-
-static void begin_hold(void *dispatch)
-{
-    starpu_task_end_dep_release(dispatch);
-}
-
-void moe_dispatch_hold(const struct moe_dispatch *dispatch, struct moe_expert_part part)
-{
-    struct moe_buffer_set *set = dispatch->call->set;
-    if (part.count == 0)
-        return;
-    struct starpu_task *task =
-        moe_task_of_call(dispatch->call, sizeof *dispatch->call, &hold_codelet, part.count);
-    for (int i = 0; i < part.count; i++)
-        moe_task_attach(task, part.slot_data[part.experts[i].slot], STARPU_R);
-    if (task) {
-        task->prologue_callback_func = begin_hold;
-        task->prologue_callback_arg = dispatch->task;
-        starpu_task_end_dep_add(task, 1);
-    }
-    if (moe_task_submit_within(set, dispatch->task, task))
-        set->dispatcher->hold = task;
-}
-
-/* ---- The runs that open and close ---- */
-
-void moe_dispatch_let_go(void *set)
-{
-    struct moe_dispatcher *own = ((struct moe_buffer_set *)set)->dispatcher;
-    if (!own)
-        return;
-    struct starpu_task *hold = own->hold;
-    own->hold = NULL;
-    own->ran_cached = false;
-    if (hold)
-        starpu_task_end_dep_release(hold);
-}
-
-bool moe_dispatch_ran_cached(const struct moe_buffer_set *set)
-{
-    return set->dispatcher->ran_cached;
-}
-
-void moe_dispatch_attach(struct starpu_task *task, const struct moe_call *call)
-{
-    if (call->run->opens || call->run->closes)
-        moe_task_attach(task, call->set->dispatcher->order, STARPU_W);
-    if (task && call->run->closes) {
-        task->epilogue_callback_func = moe_dispatch_let_go;
-        task->epilogue_callback_arg = call->set;
-    }
 }
 
 /* ---- The dispatch ---- */
@@ -276,30 +218,21 @@ static void assign_on_one_device(const struct moe_dispatch *dispatch)
                 dispatch, (struct moe_expert_part){.pace = MOE_ALONE, .experts = it, .count = 1});
 }
 
-/* A dispatch of the experts that were last found in use, with its watch started. */
-static struct moe_dispatch dispatch_of(const struct moe_call *call)
+struct moe_dispatch moe_dispatch_list(const struct moe_call *call)
 {
-    const struct moe_dispatcher *own = call->set->dispatcher;
-    return (struct moe_dispatch){.call = call,
-                                 .task = starpu_task_get_current(),
-                                 .experts = own->experts,
-                                 .count = own->count,
-                                 .slots = own->slots,
-                                 .watch = moe_task_stopwatch(call)};
-}
-
-static void list_experts_in_use(const struct moe_call *call)
-{
-    struct moe_dispatcher *own = call->set->dispatcher;
     const struct moe_node *node = moe_call_node(call);
     struct moe_shape shape = moe_groups_shape(&node->stage);
     const void *groups = moe_buffer_set_result(call->set, moe_node_groups(node))->memory[MOE_HOST];
     const int32_t *starts = moe_sorted_tokens_view(groups, shape, &call->set->plan->limits).starts;
-    own->count = 0;
+    struct moe_dispatch dispatch = {.call = call,
+                                    .task = starpu_task_get_current(),
+                                    .experts = call->set->dispatcher->experts,
+                                    .slots = moe_dispatch_table(call)};
     for (int expert = 0; expert < shape.width; expert++)
         if (starts[expert + 1] > starts[expert])
-            own->experts[own->count++] = (struct moe_demand){
+            dispatch.experts[dispatch.count++] = (struct moe_demand){
                 .expert = expert, .tokens = starts[expert + 1] - starts[expert]};
+    return dispatch;
 }
 
 static void run_dispatch(void *buffers[], void *argument)
@@ -308,56 +241,45 @@ static void run_dispatch(void *buffers[], void *argument)
     const struct moe_call *call = argument;
     if (call->set->failed)
         return;
-    list_experts_in_use(call);
-    struct moe_dispatch dispatch = dispatch_of(call);
+    struct moe_stopwatch watch = moe_task_stopwatch(call);
+    struct moe_dispatch dispatch = moe_dispatch_list(call);
     if (moe_call_device(call).cached)
         call->set->runtime->gpu.assign_experts(&dispatch);
     else
         assign_on_one_device(&dispatch);
-    moe_stopwatch_end(&dispatch.watch);
-}
-
-static void run_upkeep(void *buffers[], void *argument)
-{
-    (void)buffers;
-    const struct moe_call *call = argument;
-    if (call->set->failed)
-        return;
-    struct moe_dispatch dispatch = dispatch_of(call);
-    call->set->runtime->gpu.update_cache(&dispatch);
-    moe_stopwatch_end(&dispatch.watch);
+    moe_stopwatch_end(&watch);
 }
 
 static struct starpu_codelet dispatch_codelet = {
     .name = "dispatch", .cpu_funcs = {run_dispatch}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
 
-static struct starpu_codelet upkeep_codelet = {
-    .name = "upkeep", .cpu_funcs = {run_upkeep}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
-
-/* A task that uses the buffer set's list of experts, with room for `more_handles`. */
-static struct starpu_task *create_with_list(const struct moe_call *call,
-                                            struct starpu_codelet *codelet, int more_handles)
+static const struct moe_data *cache_of(const struct moe_call *call)
 {
-    struct starpu_task *task = moe_task_of_call(call, sizeof *call, codelet, 2 + more_handles);
-    moe_task_attach(task, call->set->dispatcher->upkeep_order, STARPU_W);
-    moe_task_attach(task, call->set->serial, STARPU_W);
-    if (task)
-        task->name = moe_task_name(call);
-    return task;
+    return call->set->runtime->caches[moe_call_device(call).id];
 }
 
-/* A dispatch needs the groups on the host, and for a hybrid stage the other inputs too. StarPU
- * brings them, unless an opening run has. */
+void moe_dispatch_attach(struct starpu_task *task, const struct moe_call *call)
+{
+    if (call->run->has_exchanges)
+        moe_task_attach(task, cache_of(call), STARPU_W);
+}
+
+/* A dispatch needs the groups on the host, and for a hybrid stage the other inputs too. */
 static struct starpu_task *create_dispatch(const struct moe_call *call)
 {
     const struct moe_node *node = moe_call_node(call);
-    int groups = moe_groups_port(&node->stage);
-    int edges = call->run->is_closed_by_graph ? 0 : MOE_MAX_EDGES;
-    struct starpu_task *task = create_with_list(call, &dispatch_codelet, edges + 1);
-    for (int i = 0; i < edges; i++)
-        if (node->edges[i] >= 0 && (i == groups || moe_call_device(call).cached))
+    bool is_hybrid = moe_call_device(call).cached;
+    struct starpu_task *task =
+        moe_task_of_call(call, sizeof *call, &dispatch_codelet, MOE_MAX_EDGES + 3);
+    for (int i = 0; i < MOE_MAX_EDGES; i++)
+        if (node->edges[i] >= 0 && (i == moe_groups_port(&node->stage) || is_hybrid))
             moe_task_attach(task, moe_buffer_set_result(call->set, node->edges[i]), STARPU_R);
+    moe_task_attach(task, call->set->serial, STARPU_W);
     moe_task_attach(task, call->set->dispatcher->order, STARPU_W);
+    if (is_hybrid)
+        moe_task_attach(task, cache_of(call), STARPU_R);
+    if (task)
+        task->name = moe_task_name(call);
     return task;
 }
 
@@ -369,7 +291,6 @@ int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISP
         tasks[count++] = moe_task_create(call);
     tasks[count++] = create_dispatch(&call);
     call.part.kind = MOE_EPILOGUE;
-    tasks[count++] = call.run->is_closed_by_graph ? create_with_list(&call, &upkeep_codelet, 0)
-                                                  : moe_task_create(call);
+    tasks[count++] = moe_task_create(call);
     return count;
 }

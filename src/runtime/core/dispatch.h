@@ -8,15 +8,8 @@
  * take no handles for the stage's data, since handles would put them in order. The tasks around
  * them hold that data in place, and each expert writes rows of the workspace that no other touches.
  *
- * Where fused runs open and close a hybrid stage (see moe_run), the step is small, and each task on
- * its way counts. So the dispatch runs the CPU's part itself, and leaves the cache's *upkeep* until
- * the GPU is busy again:
- *
- *     opening run ─► dispatch ─┬─ the cached experts, as a graph ─┬─► closing run
- *                              └─ the CPU's experts ──────────────┴─► upkeep
- *
- * If one device has all the experts, or overlap is off, the closing run computes the cached ones.
- */
+ * The hybrid stages of a small step have no dispatch. They use its list and its tables, from within
+ * one task: see gpu/mailbox.c. */
 #pragma once
 
 #include "offload/cache.h"
@@ -29,15 +22,9 @@ enum { MOE_DISPATCH_TASKS = 3 };
 /* Makes a stage's tasks, in the order of submission, and returns how many. Any may be NULL. */
 int moe_dispatch_create(struct moe_call call, struct starpu_task *tasks[MOE_DISPATCH_TASKS]);
 
-/* Orders a fused run's task among the dispatches, if the run opens or closes a hybrid stage. */
+/* A fused run that has exchanges reads a GPU's cache with no handle for each slot. So its task
+ * writes that cache's one handle, which every dispatch for the cache reads. */
 void moe_dispatch_attach(struct starpu_task *task, const struct moe_call *call);
-
-/* For a closing run: whether the cached experts were a part, and so have run already. */
-bool moe_dispatch_ran_cached(const struct moe_buffer_set *set);
-
-/* Ends a buffer set's dispatch, and its hold on any slots. A closing run calls it as it ends. So
- * does the host after each batch, in case that run's task could not be made. */
-void moe_dispatch_let_go(void *set);
 
 /* The handle that each of those tasks writes, so that a buffer set has one dispatch at a time. */
 const struct moe_data *moe_dispatch_order(const struct moe_buffer_set *set);
@@ -47,15 +34,20 @@ void moe_dispatch_job(const struct moe_call *call, struct moe_job *job);
 
 /* ---- For the code that assigns the experts to parts ---- */
 
-/* The arrays are the buffer set's, and last until the epilogue and any upkeep have ended. */
+/* The arrays are the buffer set's, and last until the epilogue has ended. */
 struct moe_dispatch {
     const struct moe_call *call;
     struct starpu_task *task;
     struct moe_demand *experts; /* in use */
     int count;
     int32_t *slots; /* to be filled in; see moe_expert_locations */
-    struct moe_stopwatch watch;
 };
+
+/* Lists the experts in use, from the host's copy of the stage's sorted tokens. */
+struct moe_dispatch moe_dispatch_list(const struct moe_call *call);
+
+/* A stage's `slots`. Each stage that has an exchange has its own. */
+int32_t *moe_dispatch_table(const struct moe_call *call);
 
 enum moe_pace {
     MOE_TOGETHER,   /* all that `slots` gives to the device, in one call of the op */
@@ -78,9 +70,5 @@ struct moe_expert_part {
 
 void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_part part);
 
-/* Runs a part on the dispatch's own worker, and returns when it is done. */
-void moe_dispatch_run_on_cpu(struct moe_dispatch *dispatch, struct moe_expert_part part);
-
-/* In place of a part that the closing run computes. The dispatch does not end before those experts
- * are in their slots, and no upload replaces them before that run has ended. */
-void moe_dispatch_hold(const struct moe_dispatch *dispatch, struct moe_expert_part part);
+/* Runs a part on the caller's own worker, and returns when it is done. */
+void moe_dispatch_run_on_cpu(const struct moe_dispatch *dispatch, struct moe_expert_part part);

@@ -26,8 +26,7 @@ struct moe_gpu_backend {
     void *(*pin)(struct moe_runtime *runtime, size_t bytes, struct moe_error *error);
     void (*find_weights)(const struct moe_call *call, struct moe_job *job);
     void (*run)(const struct moe_call *call);
-    void (*assign_experts)(struct moe_dispatch *dispatch);
-    void (*update_cache)(const struct moe_dispatch *dispatch);
+    void (*assign_experts)(const struct moe_dispatch *dispatch);
 };
 
 /* Macros, so that a build without CUDA drops the calls that they guard at any optimization. */
@@ -50,16 +49,17 @@ struct moe_runtime {
     struct moe_data **states;           /* for each node; NULL if it has none */
     struct moe_tally *tallies;          /* for each node */
     struct moe_teams *teams;
-    struct moe_parking *parking;         /* NULL if no worker ever sits out */
-    struct moe_gpu *gpus[MOE_DEVICES];   /* by device */
-    int memory_nodes[MOE_DEVICES];       /* StarPU's */
-    struct moe_recorder *recorder;       /* NULL without a profile or a trace */
-    struct moe_task_log *logs;           /* with a recorder: each worker's */
-    struct moe_task_log *host_log;       /* with a recorder: for the stages that a GPU has timed */
-    const struct moe_stage_facts *facts; /* with a recorder: each node's */
-    struct moe_pipeline *pipeline;       /* NULL on one rank */
-    bool leads;                          /* other ranks are waiting for its commands */
-    int batches;                         /* so far */
+    struct moe_parking *parking;          /* NULL if no worker ever sits out */
+    struct moe_gpu *gpus[MOE_DEVICES];    /* by device */
+    struct moe_data *caches[MOE_DEVICES]; /* by device; see moe_dispatch_attach */
+    int memory_nodes[MOE_DEVICES];        /* StarPU's */
+    struct moe_recorder *recorder;        /* NULL without a profile or a trace */
+    struct moe_task_log *logs;            /* with a recorder: each worker's */
+    struct moe_task_log *host_log;        /* with a recorder: for the stages that a GPU has timed */
+    const struct moe_stage_facts *facts;  /* with a recorder: each node's */
+    struct moe_pipeline *pipeline;        /* NULL on one rank */
+    bool leads;                           /* other ranks are waiting for its commands */
+    int batches;                          /* so far */
     struct moe_turns *turns;
     bool started, awake;
     int64_t last_news; /* when a batch last moved */

@@ -90,7 +90,7 @@ struct moe_job moe_task_job(const struct moe_call *call)
             job.in[i] = (const char *)job.in[i] + moe_plan_output_offset(set->plan, node->edges[i]);
     if (state_of(set, call->node))
         job.state = state_of(set, call->node)->memory[device];
-    if (call->run->kind == MOE_HOST_ROUTED)
+    if (call->run->kind == MOE_HOST_ROUTED || moe_call_device(call).cached)
         moe_dispatch_job(call, &job);
     if (moe_is_gpu(device))
         set->runtime->gpu.find_weights(call, &job);

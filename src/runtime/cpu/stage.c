@@ -30,7 +30,7 @@ void moe_cpu_run_stage(const struct moe_call *call)
                                    .may_linger = set->lingers,
                                    .abandoned = &set->failed,
                                    .watch = moe_task_stopwatch(call),
-                                   .alternates_with_gpu = call->run->is_closed_by_graph};
+                                   .alternates_with_gpu = call->run->has_exchanges};
     struct moe_job job = moe_task_job(call);
     job.kernels = &runtime->config->machine.kernels;
     job.team = moe_team_begin(runtime->teams, starpu_worker_get_id(), stage);

@@ -1,25 +1,15 @@
 /* Launching a buffer set's work on a GPU, and what comes back. */
 #include <cuda_runtime_api.h>
 
-#include "codelets/cuda/mailbox.h"
 #include "runtime/gpu/private.h"
-
-static bool has_graph(const struct moe_run *run, enum moe_graph_kind kind)
-{
-    if (kind == MOE_GRAPH_AFTER_EXPERTS)
-        return run->closes != NULL;
-    return moe_run_is_captured(run);
-}
 
 static bool capture(struct moe_buffer_set *set, bool with_cache, struct moe_error *error)
 {
     for (int i = 0; i < set->plan->run_count; i++) {
         const struct moe_run *run = &set->plan->runs[i];
-        bool needs_cache = run->opens || run->closes || run->is_closed_by_graph;
-        for (int kind = 0; needs_cache == with_cache && kind < MOE_GRAPH_KINDS; kind++)
-            if (has_graph(run, kind) &&
-                !(set->gpu->graphs[kind][i] = moe_gpu_fuse(set, run, kind, error)))
-                return false;
+        if (run->kind == MOE_FUSED && run->has_exchanges == with_cache &&
+            !(set->gpu->graphs[i] = moe_gpu_fuse(set, run, error)))
+            return false;
     }
     return true;
 }
@@ -30,12 +20,10 @@ bool moe_gpu_set_open(struct moe_buffer_set *set, struct moe_error *error)
     struct moe_runtime *runtime = set->runtime;
     struct moe_gpu_set *own = set->gpu = moe_new(&runtime->arena, struct moe_gpu_set, 1, error);
     if (!own ||
-        !(own->lists = moe_gpu_pin(runtime, plan->limits.outputs * sizeof *own->lists, error)))
+        !(own->lists = moe_gpu_pin(runtime, plan->limits.outputs * sizeof *own->lists, error)) ||
+        !(own->graphs = moe_new(&runtime->arena, cudaGraphExec_t, plan->run_count, error)) ||
+        !moe_mailbox_open(set, error))
         return false;
-    for (int kind = 0; kind < MOE_GRAPH_KINDS; kind++)
-        if (!(own->graphs[kind] =
-                  moe_new(&runtime->arena, cudaGraphExec_t, plan->run_count, error)))
-            return false;
     moe_each_gpu (device, runtime)
         if (set->batch->memory[device] &&
             !(own->counters[device] = moe_gpu_allocate(runtime->gpus[device],
@@ -52,10 +40,9 @@ bool moe_gpu_set_attach_cache(struct moe_buffer_set *set, struct moe_error *erro
 void moe_gpu_set_close(struct moe_buffer_set *set)
 {
     const struct moe_gpu_set *own = set->gpu;
-    for (int kind = 0; own && kind < MOE_GRAPH_KINDS; kind++)
-        for (int i = 0; own->graphs[kind] && i < set->plan->run_count; i++)
-            if (own->graphs[kind][i])
-                cudaGraphExecDestroy(own->graphs[kind][i]);
+    for (int i = 0; own && own->graphs && i < set->plan->run_count; i++)
+        if (own->graphs[i])
+            cudaGraphExecDestroy(own->graphs[i]);
 }
 
 /* What comes after an op: any copy of its output rows, and after the last, the candidates. */
@@ -79,7 +66,7 @@ static void launch_followers(const struct moe_call *call, const struct moe_job *
 static bool is_stamped(const struct moe_call *call)
 {
     return !moe_call_device(call).cached || call->part.kind == MOE_EPILOGUE ||
-           call->run->is_closed_by_graph;
+           call->run->kind == MOE_FUSED;
 }
 
 static void *quantized_input(const struct moe_call *call, int device)
@@ -89,8 +76,8 @@ static void *quantized_input(const struct moe_call *call, int device)
     return maker < 0 ? NULL : call->set->buffers[plan->nodes[maker].workspace]->memory[device];
 }
 
-static struct moe_job job_of(const struct moe_call *call, cudaStream_t stream,
-                             struct moe_cuda_context *context)
+struct moe_job moe_gpu_job(const struct moe_call *call, cudaStream_t stream,
+                           struct moe_cuda_context *context)
 {
     const struct moe_node *node = moe_call_node(call);
     int device = moe_call_device(call).id;
@@ -122,7 +109,7 @@ static bool finish_launch(const struct moe_call *call, const struct moe_job *job
     struct moe_cuda_context *context = job->cuda;
     if (moe_does(job, MOE_EPILOGUE))
         launch_followers(call, job);
-    if (own->workers && is_stamped(call) && !moe_run_is_captured(call->run))
+    if (own->workers && is_stamped(call) && call->run->kind != MOE_FUSED)
         own->workers[call->node] = starpu_worker_get_id();
     void *routes = call->set->routes ? call->set->routes[call->node] : NULL;
     if (routes && context->status == cudaSuccess)
@@ -141,7 +128,7 @@ int moe_gpu_launch(const struct moe_call *call, int most, cudaStream_t stream,
     struct moe_call own = *call;
     for (int i = 0; i < most; i++) {
         own.node = call->node + i;
-        jobs[i] = job_of(&own, stream, &contexts[i]);
+        jobs[i] = moe_gpu_job(&own, stream, &contexts[i]);
     }
     int count = moe_cuda_launch_joined(jobs, most);
     for (int i = 0; i < count; i++) {
@@ -152,27 +139,15 @@ int moe_gpu_launch(const struct moe_call *call, int most, cudaStream_t stream,
     return count;
 }
 
-bool moe_gpu_deliver_inputs(const struct moe_call *call, cudaStream_t stream,
-                            struct moe_error *error)
-{
-    const int *edges = moe_call_node(call)->edges;
-    void *on_host[MOE_MAX_INPUTS] = {NULL};
-    for (int i = 0; i < MOE_MAX_INPUTS; i++)
-        if (edges[i] >= 0)
-            on_host[i] = moe_buffer_set_result(call->set, edges[i])->memory[MOE_HOST];
-    struct moe_cuda_context context;
-    struct moe_job job = job_of(call, stream, &context);
-    context.stamps = NULL; /* the stage has not begun */
-    moe_cuda_deliver_inputs(&job, on_host);
-    return moe_cuda_check(context.status, "launching a kernel", error);
-}
-
 static bool replay(const struct moe_call *call, cudaStream_t stream, struct moe_error *error)
 {
-    bool after_experts = call->run->closes && moe_dispatch_ran_cached(call->set);
-    enum moe_graph_kind kind = after_experts ? MOE_GRAPH_AFTER_EXPERTS : MOE_GRAPH_WHOLE;
-    cudaGraphExec_t graph = call->set->gpu->graphs[kind][call->run - call->set->plan->runs];
-    return moe_cuda_check(cudaGraphLaunch(graph, stream), "launching a graph", error);
+    cudaGraphExec_t graph = call->set->gpu->graphs[call->run - call->set->plan->runs];
+    if (call->run->has_exchanges && !moe_mailbox_begin(call))
+        return moe_fail(error, "the CPU's experts could not be started");
+    bool ok = moe_cuda_check(cudaGraphLaunch(graph, stream), "launching a graph", error);
+    if (call->run->has_exchanges && !ok)
+        moe_mailbox_cancel(call);
+    return ok;
 }
 
 void moe_gpu_run(const struct moe_call *call)
@@ -182,8 +157,8 @@ void moe_gpu_run(const struct moe_call *call)
     if (call->set->failed)
         return;
     bool ok = (!moe_interrupted() || moe_fail(&error, "interrupted")) &&
-              (moe_run_is_captured(call->run) ? replay(call, stream, &error)
-                                              : moe_gpu_launch(call, 1, stream, &error));
+              (call->run->kind == MOE_FUSED ? replay(call, stream, &error)
+                                            : moe_gpu_launch(call, 1, stream, &error));
     if (!ok)
         moe_buffer_set_fail(call->set, &error);
 }

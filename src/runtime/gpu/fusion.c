@@ -8,7 +8,6 @@
 struct capture {
     struct moe_buffer_set *set;
     const struct moe_run *run;
-    enum moe_graph_kind kind;
     const cudaStream_t *streams;
     cudaEvent_t *ends; /* for each node of the run that is awaited; then the fork and the join */
     struct moe_error *error;
@@ -44,6 +43,25 @@ static int count_joinable(const struct capture *work, int first)
     return next - first;
 }
 
+static bool add_part(const struct capture *work, struct moe_call call, enum moe_part_kind part,
+                     cudaStream_t stream)
+{
+    call.part.kind = part;
+    return moe_gpu_launch(&call, 1, stream, work->error) > 0;
+}
+
+/* See mailbox.c. Without overlap, the GPU's experts follow the CPU's. */
+static bool add_exchange(const struct capture *work, struct moe_call call, cudaStream_t stream)
+{
+    bool overlap = work->set->plan->schedule.overlap;
+    return moe_mailbox_add_request(&call, stream, work->error) &&
+           (overlap || moe_mailbox_add_wait(&call, stream, work->error)) &&
+           add_part(work, call, MOE_PROLOGUE, stream) &&
+           add_part(work, call, MOE_OWN_EXPERTS, stream) &&
+           (!overlap || moe_mailbox_add_wait(&call, stream, work->error)) &&
+           add_part(work, call, MOE_EPILOGUE, stream);
+}
+
 /* Adds node number `*next` and any that join it, and moves on past them. */
 static bool add_kernels(const struct capture *work, int *next)
 {
@@ -53,47 +71,14 @@ static bool add_kernels(const struct capture *work, int *next)
         .set = work->set, .run = work->run, .node = *next, .rows = moe_plan_rows(plan, *next)};
     if (own.awaits >= 0 && !await(work, own.awaits - work->run->first, own.stream))
         return false;
-    int count =
-        moe_gpu_launch(&call, count_joinable(work, *next), work->streams[own.stream], work->error);
+    cudaStream_t stream = work->streams[own.stream];
+    int count = own.exchange
+                    ? add_exchange(work, call, stream)
+                    : moe_gpu_launch(&call, count_joinable(work, *next), stream, work->error);
     for (; *next < call.node + count; ++*next)
         if (plan->nodes[*next].awaited && !mark(work, *next - work->run->first, own.stream))
             return false;
     return count > 0;
-}
-
-static struct moe_call call_of(const struct capture *work, const struct moe_run *hybrid,
-                               enum moe_part_kind part)
-{
-    return (struct moe_call){.set = work->set,
-                             .run = hybrid,
-                             .node = hybrid->first,
-                             .rows = moe_plan_rows(work->set->plan, hybrid->first),
-                             .part.kind = part};
-}
-
-static bool add_part(const struct capture *work, const struct moe_run *hybrid,
-                     enum moe_part_kind part)
-{
-    struct moe_call call = call_of(work, hybrid, part);
-    return moe_gpu_launch(&call, 1, work->streams[0], work->error) > 0;
-}
-
-/* The kernels find the experts by the dispatch's table. */
-static bool add_cached_experts(const struct capture *work, const struct moe_run *hybrid)
-{
-    return add_part(work, hybrid, MOE_PROLOGUE) && add_part(work, hybrid, MOE_OWN_EXPERTS);
-}
-
-static bool add_closing(const struct capture *work, const struct moe_run *hybrid)
-{
-    return (work->kind == MOE_GRAPH_AFTER_EXPERTS || add_cached_experts(work, hybrid)) &&
-           add_part(work, hybrid, MOE_EPILOGUE);
-}
-
-static bool add_opening(const struct capture *work, const struct moe_run *hybrid)
-{
-    struct moe_call call = call_of(work, hybrid, MOE_PROLOGUE);
-    return moe_gpu_deliver_inputs(&call, work->streams[0], work->error);
 }
 
 static bool add_nodes(const struct capture *work)
@@ -108,23 +93,13 @@ static bool add_nodes(const struct capture *work)
     return ok && (!forks || (mark(work, join, 1) && await(work, join, 0)));
 }
 
-static bool add_run(const struct capture *work)
-{
-    const struct moe_run *run = work->run;
-    if (run->is_closed_by_graph)
-        return add_cached_experts(work, run);
-    return (!run->closes || add_closing(work, run->closes)) && add_nodes(work) &&
-           (!run->opens || add_opening(work, run->opens));
-}
-
 cudaGraphExec_t moe_gpu_fuse(struct moe_buffer_set *set, const struct moe_run *run,
-                             enum moe_graph_kind kind, struct moe_error *error)
+                             struct moe_error *error)
 {
     int events = run->end - run->first + 2;
     const struct moe_gpu *gpu = set->runtime->gpus[set->plan->nodes[run->first].device.id];
     struct capture work = {.set = set,
                            .run = run,
-                           .kind = kind,
                            .streams = gpu->streams,
                            .ends = moe_calloc(events, sizeof(cudaEvent_t), error),
                            .error = error};
@@ -132,7 +107,7 @@ cudaGraphExec_t moe_gpu_fuse(struct moe_buffer_set *set, const struct moe_run *r
     cudaGraphExec_t ready = NULL;
     if (work.ends && moe_gpu_select(gpu, error) &&
         check(&work, cudaStreamBeginCapture(work.streams[0], cudaStreamCaptureModeThreadLocal))) {
-        bool added = add_run(&work);
+        bool added = add_nodes(&work);
         cudaError_t ended = cudaStreamEndCapture(work.streams[0], &graph);
         if (!added || !check(&work, ended) ||
             !check(&work,

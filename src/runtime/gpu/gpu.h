@@ -64,7 +64,4 @@ void moe_slots_take_counts(struct moe_gpu *gpu, enum moe_phase phase,
                            struct moe_cache_counts *total);
 
 /* Starts the parts of a hybrid stage, and their uploads. */
-void moe_hybrid_assign(struct moe_dispatch *dispatch);
-
-/* After a stage that a graph closes: adds the frequency of its experts, and goes on prefetching. */
-void moe_hybrid_update_cache(const struct moe_dispatch *dispatch);
+void moe_hybrid_assign(const struct moe_dispatch *dispatch);

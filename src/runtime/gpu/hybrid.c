@@ -3,7 +3,6 @@
 #include "runtime/gpu/private.h"
 
 #include "runtime/core/paging.h"
-#include "runtime/cpu/team.h"
 
 static int gpu_of(const struct moe_call *call)
 {
@@ -97,12 +96,11 @@ static struct shares share_out(const struct moe_dispatch *dispatch)
     };
 }
 
-static void page_in_misses(const struct moe_dispatch *dispatch, int hits)
+static void page_in(const struct moe_call *call, int expert)
 {
-    const struct moe_plan *plan = dispatch->call->set->plan;
-    for (int i = hits; plan->schedule.paged && i < dispatch->count; i++)
-        moe_request_expert(plan->network->model, &moe_call_node(dispatch->call)->stage,
-                           dispatch->experts[i].expert);
+    const struct moe_plan *plan = call->set->plan;
+    if (plan->schedule.paged)
+        moe_request_expert(plan->network->model, &moe_call_node(call)->stage, expert);
 }
 
 /* ---- A chunk or a large step ---- */
@@ -130,7 +128,7 @@ static void submit_parts(const struct moe_dispatch *dispatch, struct moe_costs c
         submit_timed(dispatch, shares->on_cpu);
 }
 
-static void assign_by_cost(const struct moe_dispatch *dispatch)
+void moe_hybrid_assign(const struct moe_dispatch *dispatch)
 {
     const struct moe_call *call = dispatch->call;
     struct moe_slots *slots = slots_of(call);
@@ -148,49 +146,69 @@ static void assign_by_cost(const struct moe_dispatch *dispatch)
     submit_parts(dispatch, costs, &shares);
     moe_prefetch(slots, call);
     moe_slots_unlock(slots);
-    page_in_misses(dispatch, shares.cached.count);
+    for (int i = shares.cached.count; i < dispatch->count; i++)
+        page_in(call, dispatch->experts[i].expert);
 }
 
-/* ---- A small step, which graphs open and close ---- */
+/* ---- An exchange, in a small step. Nothing is uploaded, so no cost matters. ---- */
 
-/* Nothing is uploaded, since an upload might wait for a slot that is held. So no cost matters. */
-static void assign_by_look_up(struct moe_dispatch *dispatch)
+_Static_assert((int)MOE_NO_SLOT == (int)MOE_ON_CPU, "the cache's list of slots is a stage's table");
+
+void moe_hybrid_hold(const struct moe_call *call)
 {
-    const struct moe_buffer_set *set = dispatch->call->set;
-    struct moe_slots *slots = slots_of(dispatch->call);
+    struct moe_slots *slots = slots_of(call);
     moe_slots_lock(slots);
-    struct moe_visit visit = begin_visit(dispatch);
-    moe_cache_look_up(&slots->cache, &visit);
-    end_visit(&visit);
-    struct shares shares = share_out(dispatch);
-    if (set->plan->schedule.overlap && shares.cached.count > 0 && shares.on_cpu.count > 0)
-        moe_dispatch_submit(dispatch, shares.cached);
-    else
-        moe_dispatch_hold(dispatch, shares.cached);
+    moe_cache_hold(&slots->cache, slots->first_experts[call->node],
+                   moe_groups_shape(&moe_call_node(call)->stage).width, moe_dispatch_table(call));
     moe_slots_unlock(slots);
-    if (shares.on_cpu.count == 0)
-        return;
-    page_in_misses(dispatch, shares.cached.count);
-    moe_dispatch_run_on_cpu(dispatch, shares.on_cpu);
-    /* Each GPU's prefetching may take a worker, and the next dispatch must still find one. */
-    moe_teams_dismiss(set->runtime->teams, set->runtime->config->placement.gpu_count);
 }
 
-void moe_hybrid_update_cache(const struct moe_dispatch *dispatch)
+static bool is_miss(const struct moe_dispatch *dispatch, int index)
+{
+    return dispatch->slots[dispatch->experts[index].expert] == MOE_ON_CPU;
+}
+
+static int count_misses(const struct moe_dispatch *dispatch)
+{
+    int misses = 0;
+    for (int i = 0; i < dispatch->count; i++)
+        misses += is_miss(dispatch, i);
+    return misses;
+}
+
+void moe_hybrid_run_misses(const struct moe_dispatch *dispatch)
+{
+    for (int i = 0; i < dispatch->count; i++)
+        if (is_miss(dispatch, i))
+            page_in(dispatch->call, dispatch->experts[i].expert);
+    struct moe_expert_part part = {
+        .pace = MOE_TOGETHER, .count = count_misses(dispatch), .on_cpu = true};
+    if (part.count > 0)
+        moe_dispatch_run_on_cpu(dispatch, part);
+}
+
+bool moe_hybrid_update_cache(const struct moe_dispatch *dispatch)
 {
     struct moe_slots *slots = slots_of(dispatch->call);
+    int misses = count_misses(dispatch);
     moe_slots_lock(slots);
+    moe_counts_add(moe_counts_of(slots, dispatch->call),
+                   (struct moe_cache_counts){.hits = dispatch->count - misses, .misses = misses});
     struct moe_visit visit = begin_visit(dispatch);
+    moe_cache_release(&slots->cache, visit.first_expert);
     moe_cache_count_uses(&slots->cache, &visit);
     end_visit(&visit);
     moe_prefetch(slots, dispatch->call);
+    bool is_prefetching = slots->prefetching.running;
     moe_slots_unlock(slots);
+    return is_prefetching;
 }
 
-void moe_hybrid_assign(struct moe_dispatch *dispatch)
+void moe_hybrid_release(const struct moe_call *run)
 {
-    if (dispatch->call->run->is_closed_by_graph)
-        assign_by_look_up(dispatch);
-    else
-        assign_by_cost(dispatch);
+    struct moe_slots *slots = slots_of(run);
+    moe_slots_lock(slots);
+    moe_cache_release(&slots->cache, slots->cache.experts);
+    moe_prefetch(slots, run);
+    moe_slots_unlock(slots);
 }

@@ -36,46 +36,49 @@ bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t
 
 /* ---- buffer_set.c, stamps.c and fusion.c: a buffer set's work ---- */
 
-/* A run that closes a hybrid stage has both. Any other has the first, or none. */
-enum moe_graph_kind {
-    MOE_GRAPH_WHOLE,
-    MOE_GRAPH_AFTER_EXPERTS, /* for when the cached experts have run already */
-    MOE_GRAPH_KINDS
-};
-
 struct moe_gpu_set {
     struct moe_candidates *lists; /* of each output row; pinned, so they need no copy and no task */
     unsigned *counters[MOE_DEVICES]; /* for each stage of the graph; NULL on an unused device */
-    struct CUgraphExec_st **graphs[MOE_GRAPH_KINDS]; /* for each run, or NULL */
+    struct CUgraphExec_st **graphs;  /* for each run that is fused */
+    struct moe_mailbox *mailbox;     /* NULL if the plan has no exchange */
     /* With a profile, for each node: */
     struct moe_cuda_stamp *stamps[MOE_DEVICES], *fetched; /* of its substages; the host's copy */
     int *workers;                                         /* that ran it, unless it is fused */
 };
 
-/* Whether a GPU runs it only by CUDA graphs. */
-static inline bool moe_run_is_captured(const struct moe_run *run)
-{
-    return run->kind == MOE_FUSED || run->is_closed_by_graph;
-}
+/* A call's job, for a stream. It points at `context`. */
+struct moe_job moe_gpu_job(const struct moe_call *call, struct CUstream_st *stream,
+                           struct moe_cuda_context *context);
 
 /* Queues the kernels of a call's node, and of up to `most` - 1 after it that can share them: see
  * moe_cuda_launch_joined. Returns how many nodes that makes, or 0 after an error. */
 int moe_gpu_launch(const struct moe_call *call, int most, struct CUstream_st *stream,
                    struct moe_error *error);
 
-/* Queues the copy of a call's inputs to their buffers on the host, unknown to StarPU. */
-bool moe_gpu_deliver_inputs(const struct moe_call *call, struct CUstream_st *stream,
-                            struct moe_error *error);
-
 bool moe_gpu_stamps_open(struct moe_buffer_set *set, struct moe_error *error);
 
 /* Adds the stages that have run to the recorder's logs, or for a failed batch forgets them. */
 bool moe_gpu_log_stamps(struct moe_buffer_set *set, struct moe_error *error);
 
-/* Captures a run at the buffer set's addresses, which hold for as long as the graph does. The graph
- * of a hybrid stage has its prologue and its cached experts. */
+/* Captures a run at the buffer set's addresses, which hold for as long as the graph does. */
 struct CUgraphExec_st *moe_gpu_fuse(struct moe_buffer_set *set, const struct moe_run *run,
-                                    enum moe_graph_kind kind, struct moe_error *error);
+                                    struct moe_error *error);
+
+/* ---- mailbox.c: hybrid stages within a CUDA graph ---- */
+
+bool moe_mailbox_open(struct moe_buffer_set *set, struct moe_error *error);
+
+/* For a capture: the delivery of a stage's inputs to the host, unknown to StarPU; and the wait for
+ * the CPU's experts. */
+bool moe_mailbox_add_request(const struct moe_call *call, struct CUstream_st *stream,
+                             struct moe_error *error);
+bool moe_mailbox_add_wait(const struct moe_call *call, struct CUstream_st *stream,
+                          struct moe_error *error);
+
+/* For the task of a run that has exchanges, before it launches the graph. If this fails, so has the
+ * batch. If the launch then fails, the task must cancel. */
+bool moe_mailbox_begin(const struct moe_call *run);
+void moe_mailbox_cancel(const struct moe_call *run);
 
 /* ---- slots.c: the expert cache ----
  *
@@ -93,7 +96,7 @@ struct moe_staging {
 };
 
 /* `lock` guards `cache`, `next_staging`, `prefetching` and `counts`. A dispatch holds it while it
- * chooses and submits, and so do an upkeep and the callback of a prefetching copy. The host uses
+ * chooses and submits, and so do a partner and the callback of a prefetching copy. The host uses
  * those fields without it, but only when no task is left. The rest is constant once the cache is
  * open, but for `spoiled`.
  *
@@ -126,6 +129,13 @@ struct moe_slots {
 
 /* hybrid.c: points a job at the cache's slots. */
 void moe_hybrid_find_experts(const struct moe_call *call, struct moe_job *job);
+
+/* hybrid.c: an exchange, in order. The first fills in the stage's table. The third returns whether
+ * a prefetch is under way. The last is for the end of the graph. */
+void moe_hybrid_hold(const struct moe_call *call);
+void moe_hybrid_run_misses(const struct moe_dispatch *dispatch);
+bool moe_hybrid_update_cache(const struct moe_dispatch *dispatch);
+void moe_hybrid_release(const struct moe_call *run);
 
 void moe_slots_lock(struct moe_slots *slots);
 void moe_slots_unlock(struct moe_slots *slots);

@@ -93,6 +93,7 @@ bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_error *e
     struct opening work = {.runtime = runtime, .slots = slots, .error = error};
     allocate(&work, use);
     bool ok = number_experts(&work, use) &&
+              (runtime->caches[device] = moe_data_add_order(runtime, error)) &&
               (slots->handles = moe_new(&runtime->arena, struct moe_data *, use->slots, error)) &&
               add_staging(&work, &slots->prefetching.staging, PREFETCH_PACKET_BYTES);
     for (int i = 0; ok && i < MOE_STAGING_BUFFERS; i++)

@@ -64,7 +64,7 @@ bool moe_gpu_stamps_open(struct moe_buffer_set *set, struct moe_error *error)
 static int worker_of(const struct moe_buffer_set *set, const struct moe_run *run, int node)
 {
     struct moe_node_plan own = set->plan->nodes[node];
-    if (!moe_run_is_captured(run))
+    if (run->kind != MOE_FUSED)
         return set->gpu->workers[node];
     return moe_scheduler_worker(moe_queue_of(own.device.id, MOE_COMPUTING), own.stream);
 }
@@ -102,7 +102,7 @@ static void log_substages(const struct moe_buffer_set *set, const struct moe_run
 /* Between a hybrid stage's cached experts and its sum, the GPU may wait for the CPU. */
 static void log_stage(const struct moe_buffer_set *set, const struct moe_run *run, int node)
 {
-    if (run->is_closed_by_graph) {
+    if (set->plan->nodes[node].exchange) {
         log_substages(set, run, node, MOE_SUBSTAGE_MAIN, MOE_SUBSTAGE_DOWN);
         log_substages(set, run, node, MOE_SUBSTAGE_SUM, MOE_SUBSTAGE_SUM);
     } else {

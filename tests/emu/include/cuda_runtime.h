@@ -208,6 +208,8 @@ void prefetch_to_l2(const void *global);
 void *shared_memory();
 void prefetch_quads(const void *global, unsigned bytes);
 void await_prerequisites();
+void publish_to_host(unsigned *word, unsigned value);
+unsigned read_from_host(const unsigned *word);
 unsigned transpose(unsigned pair, int line = __builtin_LINE());
 
 inline float exp2(float x)
