@@ -200,6 +200,12 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
     return cudaSuccess;
 }
 
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void *userData)
+{
+    std::lock_guard guard(lock);
+    return submit(stream, {.steps = 1, .run = [=](size_t) { fn(userData); }});
+}
+
 /* All of the device waits, so a host that needs any other work of it first will hang. */
 static CUresult wait_for_value(CUstream stream, CUdeviceptr address, cuuint32_t value,
                                unsigned flags)

@@ -1,11 +1,12 @@
 /* Whether a step's experts can run on both devices at once. The linker sends the runtime's calls of
- * each device's part through this file, which holds one part until the other has run. If a task
- * of one depended on a task of the other, that wait could never end. Likewise for two chunks. */
+ * each device's part through this file, which holds one part until the other has run. If one
+ * depended on the other, that wait could never end. Likewise for two chunks. Also, a step that
+ * fails on either side must leave neither waiting. */
 #include <cuda_runtime_api.h>
 #include <pthread.h>
 
 #include "runtime/cpu/stage.h"
-#include "runtime/gpu/gpu.h"
+#include "runtime/gpu/private.h"
 #include "tests/support/budget.h"
 
 enum { STEPS = 24, SLOTS = 4, VOCABULARY_ROOM = 1 << 12, SECONDS_FOR_A_DEADLOCK = 200 };
@@ -18,6 +19,7 @@ static struct {
     bool holds;
     enum side held;
     int begun[SIDES], ended[SIDES];
+    int gpu_too_early; /* times that it began before the CPU had ended */
     bool stuck;
 } parts = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
@@ -27,6 +29,7 @@ static void begin_part(enum side side)
     struct timespec limit = {.tv_sec = time(NULL) + SECONDS_FOR_A_DEADLOCK};
     pthread_mutex_lock(&parts.lock);
     int number = ++parts.begun[side];
+    parts.gpu_too_early += side == GPU && parts.ended[CPU] < number;
     pthread_cond_broadcast(&parts.changed);
     const int *awaited = side == parts.held ? &parts.ended[!side] : &parts.begun[!side];
     while (parts.holds && *awaited < number && !parts.stuck)
@@ -62,28 +65,54 @@ static void order_chunks(const struct moe_call *call, enum side side)
     pthread_mutex_unlock(&parts.lock);
 }
 
-/* For the CPU's part: whether the dispatch has given the GPU any expert. */
-static bool is_shared(const struct moe_call *call)
+/* Whether both devices have experts of a step's stage, once its inputs are on the host. */
+static bool is_shared(struct moe_call call)
 {
-    struct moe_job job = moe_task_job(call);
+    call.on_cpu = true;
+    struct moe_job job = moe_task_job(&call);
     struct moe_shape shape = moe_groups_shape(&job.stage);
     struct moe_sorted_tokens groups =
         moe_sorted_tokens_view(job.in[moe_groups_port(&job.stage)], shape, job.limits);
-    for (int place = 0; place < groups.starts[shape.width]; place++)
-        if (job.locations.slots[groups.experts[place]] != MOE_ON_CPU)
-            return true;
-    return false;
+    int misses = 0, assignments = groups.starts[shape.width];
+    for (int i = 0; i < assignments; i++)
+        misses += job.locations.slots[groups.experts[i]] == MOE_ON_CPU;
+    return misses > 0 && misses < assignments;
 }
+
+static bool is_part_of_step(const struct moe_call *call)
+{
+    return call->part.kind == MOE_OWN_EXPERTS && call->run->has_exchanges;
+}
+
+/* These two are nodes of the graph, before and after the GPU's experts. */
+static void begin_gpu_part(void *call)
+{
+    if (is_shared(*(struct moe_call *)call))
+        begin_part(GPU);
+}
+
+static void end_gpu_part(void *call)
+{
+    if (is_shared(*(struct moe_call *)call))
+        end_part(GPU);
+}
+
+static struct moe_arena captured_calls;
+static _Atomic bool fails_next[SIDES];
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 __typeof__(moe_cpu_run_stage) __real_moe_cpu_run_stage, __wrap_moe_cpu_run_stage;
 __typeof__(moe_gpu_run) __real_moe_gpu_run, __wrap_moe_gpu_run;
+__typeof__(moe_gpu_launch) __real_moe_gpu_launch, __wrap_moe_gpu_launch;
+__typeof__(cudaGraphLaunch) __real_cudaGraphLaunch, __wrap_cudaGraphLaunch;
 
 void __wrap_moe_cpu_run_stage(const struct moe_call *call)
 {
     if (chunks.holds)
         order_chunks(call, CPU);
-    bool is_part = call->part.kind == MOE_OWN_EXPERTS && is_shared(call);
+    if (is_part_of_step(call) && atomic_exchange(&fails_next[CPU], false))
+        moe_buffer_set_abandon(call->set);
+    bool is_part = is_part_of_step(call) && is_shared(*call);
     if (is_part)
         begin_part(CPU);
     __real_moe_cpu_run_stage(call);
@@ -95,14 +124,27 @@ void __wrap_moe_gpu_run(const struct moe_call *call)
 {
     if (chunks.holds)
         order_chunks(call, GPU);
-    bool is_part = call->part.kind == MOE_OWN_EXPERTS;
-    if (is_part)
-        begin_part(GPU);
     __real_moe_gpu_run(call);
-    if (!is_part)
-        return;
-    cudaStreamSynchronize(starpu_cuda_get_local_stream());
-    end_part(GPU);
+}
+
+int __wrap_moe_gpu_launch(const struct moe_call *call, int most, cudaStream_t stream,
+                          struct moe_error *error)
+{
+    if (!is_part_of_step(call))
+        return __real_moe_gpu_launch(call, most, stream, error);
+    struct moe_call *copy = moe_new(&captured_calls, struct moe_call, 1, error);
+    *copy = *call;
+    cudaLaunchHostFunc(stream, begin_gpu_part, copy);
+    int count = __real_moe_gpu_launch(call, most, stream, error);
+    cudaLaunchHostFunc(stream, end_gpu_part, copy);
+    return count;
+}
+
+cudaError_t __wrap_cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream)
+{
+    if (atomic_exchange(&fails_next[GPU], false))
+        return cudaErrorLaunchOutOfResources;
+    return __real_cudaGraphLaunch(graph, stream);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -121,7 +163,9 @@ static bool keep_row(const float *row, size_t index, void *user, struct moe_erro
     return true;
 }
 
-/* Evaluates `stride` tokens at a time. */
+static int failed_requests;
+
+/* Evaluates `stride` tokens at a time. The first request that fails is made again. */
 static void evaluate(struct moe_session_options options, int stride, struct logits *kept)
 {
     struct moe_error error;
@@ -138,6 +182,7 @@ static void evaluate(struct moe_session_options options, int stride, struct logi
     memset(parts.begun, 0, sizeof parts.begun);
     memset(parts.ended, 0, sizeof parts.ended);
     parts.stuck = false;
+    parts.gpu_too_early = failed_requests = 0;
     struct moe_session *session = moe_session_open(model, &options, &error);
     assert_ok(session, error);
     int32_t tokens[STEPS];
@@ -149,14 +194,18 @@ static void evaluate(struct moe_session_options options, int stride, struct logi
                                       .logit_count = 1,
                                       .on_logits = keep_row,
                                       .user = kept};
-        assert_ok(moe_evaluate(session, &request, &error), error);
+        bool ok = moe_evaluate(session, &request, &error);
+        if (!ok && failed_requests++ == 0)
+            ok = moe_evaluate(session, &request, &error);
+        assert_ok(ok, error);
     }
     moe_session_close(session);
     moe_model_close(model);
+    moe_arena_free(&captured_calls);
 }
 
 /* A sum that did not wait for the held part would show in the logits. */
-static void check_against_cpu(struct moe_session_options options)
+static void check_against_cpu(struct moe_session_options options, int failures)
 {
     static struct logits ours, reference;
     struct moe_session_options on_cpu = moe_session_defaults();
@@ -164,6 +213,7 @@ static void check_against_cpu(struct moe_session_options options)
     evaluate(on_cpu, 1, &reference);
     evaluate(options, 1, &ours);
     assert_int_equal(ours.count, STEPS);
+    assert_int_equal(failed_requests, failures);
     for (int step = 0; step < STEPS; step++)
         assert_near(row_error(ours.rows[step], reference.rows[step], ours.width), 0, 0.002);
 }
@@ -172,7 +222,7 @@ static void check_with_held(enum side side)
 {
     parts.holds = true;
     parts.held = side;
-    check_against_cpu(moe_session_defaults());
+    check_against_cpu(moe_session_defaults(), 0);
     assert_false(parts.stuck);
     assert_true(parts.ended[CPU] > 0);
     assert_int_equal(parts.ended[GPU], parts.ended[CPU]);
@@ -188,13 +238,23 @@ TEST(the_cpu_runs_its_experts_while_the_gpus_are_held)
     check_with_held(GPU);
 }
 
-TEST(without_overlap_the_closing_graph_runs_the_cached_experts)
+TEST(without_overlap_the_gpus_experts_follow_the_cpus)
 {
     struct moe_session_options options = moe_session_defaults();
     options.overlap = parts.holds = false;
-    check_against_cpu(options);
+    check_against_cpu(options, 0);
     assert_true(parts.ended[CPU] > 0);
-    assert_int_equal(parts.begun[GPU], 0);
+    assert_int_equal(parts.ended[GPU], parts.ended[CPU]);
+    assert_int_equal(parts.gpu_too_early, 0);
+}
+
+TEST(a_step_that_fails_on_either_device_ends_and_the_next_is_right)
+{
+    parts.holds = false;
+    for (int side = 0; side < SIDES; side++) {
+        fails_next[side] = true;
+        check_against_cpu(moe_session_defaults(), 1);
+    }
 }
 
 TEST(the_gpu_begins_a_chunk_while_the_one_before_is_held_on_the_cpu)
@@ -206,6 +266,7 @@ TEST(the_gpu_begins_a_chunk_while_the_one_before_is_held_on_the_cpu)
     parts.holds = false;
     chunks.holds = true;
     evaluate(options, STEPS, &last);
+    assert_int_equal(failed_requests, 0);
     assert_true(chunks.has_held);
     assert_false(parts.stuck);
 }
@@ -215,7 +276,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_gpu_runs_its_experts_while_the_cpus_are_held),
         cmocka_unit_test(the_cpu_runs_its_experts_while_the_gpus_are_held),
-        cmocka_unit_test(without_overlap_the_closing_graph_runs_the_cached_experts),
+        cmocka_unit_test(without_overlap_the_gpus_experts_follow_the_cpus),
+        cmocka_unit_test(a_step_that_fails_on_either_device_ends_and_the_next_is_right),
         cmocka_unit_test(the_gpu_begins_a_chunk_while_the_one_before_is_held_on_the_cpu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -116,6 +116,27 @@ TEST(an_expert_is_a_miss_until_it_has_arrived_and_keeps_its_slot)
     assert_string_equal(decode(1), ".h......");
 }
 
+TEST(a_held_expert_is_not_evicted_until_it_is_released)
+{
+    int32_t slots[4];
+    open_cache(1);
+    for (int i = 0; i < 16; i++)
+        decode(5);
+    moe_cache_hold(&cache, 0, 4, slots);
+    assert_memory_equal(slots, ((int32_t[]){0, MOE_NO_SLOT, MOE_NO_SLOT, MOE_NO_SLOT}),
+                        sizeof slots);
+    moe_cache_hold(&cache, 4, 4, slots);
+    assert_false(moe_cache_begin_prefetch(&cache));
+    moe_cache_release(&cache, 4);
+    assert_true(moe_cache_begin_prefetch(&cache));
+    moe_cache_release(&cache, 8);
+    moe_cache_hold(&cache, 4, 4, slots);
+    assert_int_equal(slots[1], MOE_NO_SLOT); /* it has not arrived */
+    cache.prefetching = MOE_NO_EXPERT;
+    moe_cache_hold(&cache, 4, 4, slots);
+    assert_int_equal(slots[1], 0);
+}
+
 TEST(recent_use_outweighs_old_use)
 {
     open_cache(1);
@@ -148,6 +169,7 @@ int main(void)
         cmocka_unit_test(a_cache_of_one_slot_or_none_works),
         cmocka_unit_test(one_use_does_not_repay_an_upload_but_several_do),
         cmocka_unit_test(an_expert_is_a_miss_until_it_has_arrived_and_keeps_its_slot),
+        cmocka_unit_test(a_held_expert_is_not_evicted_until_it_is_released),
         cmocka_unit_test(recent_use_outweighs_old_use),
         cmocka_unit_test(a_prompts_experts_are_prefetched_even_where_the_cpu_ran_them),
     };
