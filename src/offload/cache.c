@@ -9,9 +9,13 @@
 static const double half_life = 16;    /* of frequency, in tokens */
 static const float least_gain = 0.05F; /* in frequency, for which an upload is worth making */
 
+/* An expert that has been read ahead is the last to be evicted. */
 static float frequency_in(const struct moe_cache *cache, int slot)
 {
-    return cache->expert_in[slot] == MOE_NO_EXPERT ? -1 : cache->frequency[cache->expert_in[slot]];
+    int expert = cache->expert_in[slot];
+    if (expert == MOE_NO_EXPERT)
+        return -1;
+    return cache->is_read_ahead[expert] ? INFINITY : cache->frequency[expert];
 }
 
 /* A tournament's key has an order in its high 32 bits, and the slot or the expert in its low 32, so
@@ -46,6 +50,7 @@ void moe_cache_put(struct moe_cache *cache, int expert, int slot)
     int evicted = cache->expert_in[slot];
     if (evicted != MOE_NO_EXPERT) {
         cache->slot_of[evicted] = MOE_NO_SLOT;
+        cache->is_read_ahead[evicted] = false;
         rank_expert(cache, evicted);
     }
     cache->expert_in[slot] = expert;
@@ -57,10 +62,12 @@ void moe_cache_empty(struct moe_cache *cache)
 {
     for (int expert = 0; expert < cache->experts; expert++) {
         cache->slot_of[expert] = MOE_NO_SLOT;
+        cache->is_read_ahead[expert] = false;
         rank_expert(cache, expert);
     }
     for (int slot = 0; slot < cache->slots; slot++) {
         cache->expert_in[slot] = MOE_NO_EXPERT;
+        cache->arriving[slot] = 0;
         rank_slot(cache, slot);
     }
     cache->prefetching = MOE_NO_EXPERT;
@@ -73,9 +80,11 @@ bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float frequ
                                 .slots = slots,
                                 .slot_of = moe_new(arena, int, experts, error),
                                 .expert_in = moe_new(arena, int, slots, error),
-                                .frequency = moe_new(arena, float, experts, error)};
-    if (!cache->slot_of || !cache->expert_in || !cache->frequency ||
-        !moe_tournament_init(&cache->least_frequent, slots, arena, error) ||
+                                .frequency = moe_new(arena, float, experts, error),
+                                .is_read_ahead = moe_new(arena, bool, experts, error),
+                                .arriving = moe_new(arena, atomic_int, slots, error)};
+    if (!cache->slot_of || !cache->expert_in || !cache->frequency || !cache->is_read_ahead ||
+        !cache->arriving || !moe_tournament_init(&cache->least_frequent, slots, arena, error) ||
         !moe_tournament_init(&cache->most_frequent, experts, arena, error))
         return false;
     for (int expert = 0; expert < experts; expert++)
@@ -110,8 +119,10 @@ void moe_cache_count_uses(struct moe_cache *cache, const struct moe_visit *visit
         cache->frequency[i] = fmaxf(cache->frequency[i] * kept, negligible);
     for (const struct moe_demand *it = visit->demands; it < visit->demands + visit->count; it++)
         cache->frequency[it->expert] += (1 - kept) * (float)it->tokens / (float)visit->rows;
-    for (int i = visit->first_expert; i < visit->first_expert + visit->experts; i++)
+    for (int i = visit->first_expert; i < visit->first_expert + visit->experts; i++) {
+        cache->is_read_ahead[i] = false;
         rank_expert(cache, i);
+    }
 }
 
 static int by_way_then_tokens(const void *left, const void *right)
@@ -129,6 +140,7 @@ static void find_hits(const struct moe_cache *cache, const struct moe_visit *vis
     for (struct moe_demand *it = visit->demands; it < visit->demands + visit->count; it++) {
         it->slot = cache->slot_of[it->expert];
         it->way = it->slot != MOE_NO_SLOT ? MOE_HIT : missing;
+        it->was_read_ahead = cache->is_read_ahead[it->expert];
         if (it->expert == cache->prefetching)
             it->way = MOE_CPU;
     }
@@ -140,8 +152,12 @@ void moe_cache_hold(struct moe_cache *cache, int first_expert, int experts, int3
     if (cache->held_first >= cache->held_end)
         cache->held_first = first_expert;
     cache->held_end = first_expert + experts;
-    for (int expert = first_expert; expert < cache->held_end; expert++)
-        *slots++ = expert == cache->prefetching ? MOE_NO_SLOT : cache->slot_of[expert];
+    for (int expert = first_expert; expert < cache->held_end; expert++) {
+        int slot = cache->slot_of[expert];
+        bool is_there =
+            slot != MOE_NO_SLOT && expert != cache->prefetching && !cache->arriving[slot];
+        *slots++ = is_there ? slot : MOE_NO_SLOT;
+    }
 }
 
 void moe_cache_release(struct moe_cache *cache, int end)
@@ -182,8 +198,8 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
 {
     struct moe_demand *demands = visit->demands;
     bool has_room = cache->slots > (cache->prefetching != MOE_NO_EXPERT);
-    moe_cache_count_uses(cache, visit);
     find_hits(cache, visit, has_room ? MOE_UPLOAD : MOE_CPU);
+    moe_cache_count_uses(cache, visit);
     double seconds;
     int end = choose_uploads(visit, costs, &seconds);
     for (int i = 0, slot = MOE_NO_SLOT; i < visit->count; i++)
@@ -194,6 +210,65 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
             moe_cache_put(cache, demands[i].expert, slot);
         }
     return seconds;
+}
+
+void moe_counts_add_visit(struct moe_cache_counts *counts, const struct moe_visit *visit)
+{
+    for (const struct moe_demand *it = visit->demands; it < visit->demands + visit->count; it++) {
+        bool is_hit = it->way == MOE_HIT && !it->was_read_ahead;
+        counts->hits += is_hit;
+        counts->misses += !is_hit;
+    }
+}
+
+/* Frequencies may come from a few decoded tokens, so half of a guess is an even share. */
+void moe_cache_expect(const struct moe_cache *cache, struct moe_visit *visit)
+{
+    enum { LEAST_TOKENS = 8 };
+    const float *frequency = cache->frequency + visit->first_expert;
+    float even = 0;
+    for (int i = 0; i < visit->experts; i++)
+        even += frequency[i] / (float)visit->experts;
+    visit->count = 0;
+    for (int i = 0; i < visit->experts; i++) {
+        int tokens = (int)((float)visit->rows * (frequency[i] + even) / 2);
+        if (tokens >= LEAST_TOKENS)
+            visit->demands[visit->count++] =
+                (struct moe_demand){.expert = visit->first_expert + i, .tokens = tokens};
+    }
+}
+
+/* Takes the slots of some experts out of the running for eviction, until those are ranked again. */
+static void spare(struct moe_cache *cache, int first, int end)
+{
+    for (int expert = first; expert < end; expert++)
+        if (cache->slot_of[expert] != MOE_NO_SLOT)
+            moe_tournament_set(&cache->least_frequent, cache->slot_of[expert], MOE_NO_KEY);
+}
+
+/* A layer takes at most a quarter of the slots, so that a sweep leaves the frequent experts. */
+void moe_cache_read_ahead(struct moe_cache *cache, struct moe_visit *visit, struct moe_costs costs,
+                          int first_spared)
+{
+    find_hits(cache, visit, MOE_UPLOAD);
+    double seconds;
+    int end = choose_uploads(visit, costs, &seconds), count = 0;
+    int end_spared = visit->first_expert + visit->experts;
+    spare(cache, first_spared, end_spared);
+    for (struct moe_demand *it = visit->demands; it < visit->demands + end; it++) {
+        if (it->way != MOE_UPLOAD)
+            continue;
+        it->slot = slot_to_evict(cache, MOE_NO_SLOT);
+        if (count == cache->slots / 4 || it->slot == MOE_NO_SLOT ||
+            isinf(frequency_in(cache, it->slot)))
+            break;
+        cache->is_read_ahead[it->expert] = true;
+        moe_cache_put(cache, it->expert, it->slot);
+        visit->demands[count++] = *it;
+    }
+    visit->count = count;
+    for (int expert = first_spared; expert < end_spared; expert++)
+        rank_expert(cache, expert);
 }
 
 static bool is_held(const struct moe_cache *cache, int slot)

@@ -8,6 +8,8 @@
  *     frequency = kept * frequency + (1 - kept) * tokens / rows */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "offload/tournament.h"
 
 /* An expert counts once for each batch that uses it. */
@@ -22,7 +24,9 @@ struct moe_cache {
     int experts, slots;
     int *slot_of, *expert_in;
     float *frequency;
-    int prefetching;          /* the expert that has a slot, but has not arrived in it */
+    bool *is_read_ahead;  /* for each expert: it has its slot for a visit that is yet to come */
+    atomic_int *arriving; /* for each slot: its uploads that are under way. Any thread may count */
+    int prefetching;      /* the expert that has a slot, but has not arrived in it */
     int held_first, held_end; /* the experts that a GPU may be reading, which no prefetch evicts */
     /* So that no choice has to look at every expert: */
     struct moe_tournament least_frequent; /* of the slots */
@@ -45,7 +49,8 @@ struct moe_demand {
     double cpu, gpu; /* the seconds that the expert would take on each */
     /* For the policy to set: */
     enum moe_way { MOE_HIT, MOE_UPLOAD, MOE_CPU } way;
-    int slot; /* unless the expert runs on the CPU */
+    int slot;            /* unless the expert runs on the CPU */
+    bool was_read_ahead; /* so its way is that of a hit, but it counts as a miss */
 };
 
 /* One batch in one layer. */
@@ -65,6 +70,17 @@ struct moe_costs {
  * the order in which they must take their slots: the hits, then the uploads, then the CPU's. */
 double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
                         struct moe_costs costs);
+
+/* A large batch uses nearly every expert, so a layer's can be uploaded while the layer before it
+ * runs. `moe_cache_expect` lists the demands that are all but certain, and the caller fills in
+ * their times. `moe_cache_read_ahead` then gives slots to those that are best uploaded, and leaves
+ * only them in the visit. It evicts no expert from `first_spared` to the end of that layer. */
+void moe_cache_expect(const struct moe_cache *cache, struct moe_visit *visit);
+void moe_cache_read_ahead(struct moe_cache *cache, struct moe_visit *visit, struct moe_costs costs,
+                          int first_spared);
+
+/* Adds a visit's hits and misses to `counts`, once it has been assigned. */
+void moe_counts_add_visit(struct moe_cache_counts *counts, const struct moe_visit *visit);
 
 /* For a visit that uploads nothing, in place of moe_cache_assign. Before the routing is known,
  * `moe_cache_hold` lists the slots of all of a layer's experts, or MOE_NO_SLOT, and holds them

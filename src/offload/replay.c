@@ -14,6 +14,7 @@ struct playing {
     struct moe_cache_counts *counts; /* for each phase */
     struct moe_demand *demands;
     double now, prefetch_at; /* when the expert that is being prefetched will have arrived */
+    double read_ahead_at;    /* likewise for those that have been read ahead */
     int64_t *keys;           /* for each expert; a rival evicts the one with the largest */
     int64_t *next_uses;      /* for each use: the next visit in decode that has its expert */
 };
@@ -49,6 +50,46 @@ static void prefetch_until(struct playing *work, double moment, enum moe_phase p
     }
 }
 
+static void predict_times(const struct playing *work, const struct moe_visit *visit)
+{
+    struct moe_work expert = work_of(work->recording, visit->first_expert);
+    for (struct moe_demand *it = visit->demands; it < visit->demands + visit->count; it++) {
+        it->cpu = moe_cpu_seconds(work->speeds, expert, it->tokens);
+        it->gpu = moe_gpu_seconds(work->speeds, expert, it->tokens);
+    }
+}
+
+/* Returns the time that they take on the bus, which a prefetch has to wait. */
+static double count_uploads(struct playing *work, const struct moe_visit *visit,
+                            enum moe_phase phase)
+{
+    struct moe_work expert = work_of(work->recording, visit->first_expert);
+    int uploads = 0;
+    for (int i = 0; i < visit->count; i++)
+        uploads += visit->demands[i].way == MOE_UPLOAD;
+    double seconds = uploads * costs_of(work, expert).upload;
+    work->counts[phase].uploaded_bytes += uploads * (uint64_t)expert.bytes;
+    work->prefetch_at += seconds;
+    return seconds;
+}
+
+static double read_ahead(struct playing *work, const struct moe_routed_visit *visit)
+{
+    const struct moe_routed_layer *layer = &work->recording->layers[visit->layer],
+                                  *next = layer + 1;
+    if (visit->layer + 1 == work->recording->layer_count)
+        return 0;
+    struct moe_visit expected = {.first_expert = next->first_expert,
+                                 .experts = next->experts,
+                                 .rows = visit->rows,
+                                 .demands = work->demands};
+    moe_cache_expect(&work->cache, &expected);
+    predict_times(work, &expected);
+    moe_cache_read_ahead(&work->cache, &expected, costs_of(work, next->expert),
+                         layer->first_expert);
+    return count_uploads(work, &expected, visit->phase);
+}
+
 static void play_ours(struct playing *work, const struct moe_routed_visit *visit)
 {
     const struct moe_routed_layer *layer = &work->recording->layers[visit->layer];
@@ -59,22 +100,15 @@ static void play_ours(struct playing *work, const struct moe_routed_visit *visit
     for (size_t i = visit->first_use; i < visit->end_use; i++) {
         struct moe_expert_use use = work->recording->uses.items[i];
         asked.demands[asked.count++] =
-            (struct moe_demand){.expert = use.expert,
-                                .tokens = use.tokens,
-                                .cpu = moe_cpu_seconds(work->speeds, layer->expert, use.tokens),
-                                .gpu = moe_gpu_seconds(work->speeds, layer->expert, use.tokens)};
+            (struct moe_demand){.expert = use.expert, .tokens = use.tokens};
     }
+    predict_times(work, &asked);
     struct moe_costs costs = costs_of(work, layer->expert);
+    costs.gpu_busy = costs.bus_busy = fmax(work->read_ahead_at - work->now, 0);
     double seconds = moe_cache_assign(&work->cache, &asked, costs);
-    struct moe_cache_counts *counts = &work->counts[visit->phase];
-    for (const struct moe_demand *it = asked.demands; it < asked.demands + asked.count; it++) {
-        counts->hits += it->way == MOE_HIT;
-        counts->misses += it->way != MOE_HIT;
-        if (it->way != MOE_UPLOAD)
-            continue;
-        counts->uploaded_bytes += (uint64_t)layer->expert.bytes;
-        work->prefetch_at += costs.upload;
-    }
+    moe_counts_add_visit(&work->counts[visit->phase], &asked);
+    work->read_ahead_at = work->now + costs.bus_busy + count_uploads(work, &asked, visit->phase);
+    work->read_ahead_at += read_ahead(work, visit);
     seconds += moe_gpu_seconds(work->speeds, layer->rest, visit->rows) + 1e-6 * LAYER_MICROSECONDS;
     prefetch_until(work, work->now + seconds, visit->phase);
     work->now += seconds;

@@ -137,6 +137,74 @@ TEST(a_held_expert_is_not_evicted_until_it_is_released)
     assert_int_equal(slots[1], 0);
 }
 
+/* In a cache for four layers, with half of each resident. Returns how many are uploaded. */
+static int read_layer_ahead(int layer, int rows, struct moe_costs costs)
+{
+    struct moe_visit next = {
+        .first_expert = layer * EXPERTS, .experts = EXPERTS, .rows = rows, .demands = demands};
+    moe_cache_expect(&cache, &next);
+    for (int i = 0; i < next.count; i++)
+        demands[i].cpu = 1 + demands[i].tokens;
+    moe_cache_read_ahead(&cache, &next, costs, (layer - 1) * EXPERTS);
+    return next.count;
+}
+
+static void open_layers(int slots)
+{
+    struct moe_error error;
+    assert_ok(moe_cache_init(&cache, 4 * EXPERTS, slots, 1.0F / EXPERTS, &arena, &error), error);
+}
+
+static int count_resident(int layer)
+{
+    int count = 0;
+    for (int i = 0; i < EXPERTS; i++)
+        count += cache.slot_of[layer * EXPERTS + i] != MOE_NO_SLOT;
+    return count;
+}
+
+TEST(only_a_large_batch_reads_ahead_and_only_what_repays_an_upload)
+{
+    open_layers(16);
+    assert_int_equal(read_layer_ahead(1, 7 * EXPERTS, (struct moe_costs){.upload = 0.1}), 0);
+    assert_int_equal(read_layer_ahead(1, 800, (struct moe_costs){.upload = 1000}), 0);
+    assert_int_equal(read_layer_ahead(1, 800, usual), 4);
+}
+
+TEST(reading_ahead_spares_the_layer_that_runs_and_most_of_the_cache)
+{
+    open_layers(8);
+    assert_int_equal(read_layer_ahead(1, 800, usual), 2);
+    assert_int_equal(count_resident(0), 2);
+    assert_int_equal(count_resident(1), 4);
+}
+
+TEST(an_expert_that_was_read_ahead_stays_for_its_visit_and_counts_as_a_miss)
+{
+    open_layers(16);
+    read_layer_ahead(1, 800, usual);
+    int arriving = demands->expert;
+    visit((int[]){0, 900, 0, 900, 0, 900, 0, 900}, usual);
+    assert_int_equal(count_resident(1), EXPERTS);
+
+    int32_t slots[EXPERTS];
+    cache.arriving[cache.slot_of[arriving]]++;
+    moe_cache_hold(&cache, EXPERTS, EXPERTS, slots);
+    for (int i = 0; i < EXPERTS; i++)
+        assert_int_equal(slots[i] == MOE_NO_SLOT, EXPERTS + i == arriving);
+
+    struct moe_visit asked = {
+        .first_expert = EXPERTS, .experts = EXPERTS, .rows = 8, .demands = demands};
+    for (int i = 0; i < EXPERTS; i++)
+        demands[asked.count++] = (struct moe_demand){.expert = EXPERTS + i, .tokens = 1};
+    struct moe_cache_counts counts = {0};
+    moe_cache_assign(&cache, &asked, usual);
+    moe_counts_add_visit(&counts, &asked);
+    assert_int_equal(demands[EXPERTS - 1].way, MOE_HIT);
+    assert_int_equal(counts.hits, 4);
+    assert_int_equal(counts.misses, 4);
+}
+
 TEST(recent_use_outweighs_old_use)
 {
     open_cache(1);
@@ -170,6 +238,9 @@ int main(void)
         cmocka_unit_test(one_use_does_not_repay_an_upload_but_several_do),
         cmocka_unit_test(an_expert_is_a_miss_until_it_has_arrived_and_keeps_its_slot),
         cmocka_unit_test(a_held_expert_is_not_evicted_until_it_is_released),
+        cmocka_unit_test(only_a_large_batch_reads_ahead_and_only_what_repays_an_upload),
+        cmocka_unit_test(reading_ahead_spares_the_layer_that_runs_and_most_of_the_cache),
+        cmocka_unit_test(an_expert_that_was_read_ahead_stays_for_its_visit_and_counts_as_a_miss),
         cmocka_unit_test(recent_use_outweighs_old_use),
         cmocka_unit_test(a_prompts_experts_are_prefetched_even_where_the_cpu_ran_them),
     };

@@ -19,6 +19,13 @@ static inline const struct moe_batch *moe_buffer_set_batch(const struct moe_buff
     return set->batch->memory[MOE_HOST];
 }
 
+/* The rows that a call's own node computes for that batch. */
+static inline int moe_call_rows(const struct moe_call *call)
+{
+    const struct moe_batch *batch = moe_buffer_set_batch(call->set);
+    return moe_node_rows(moe_call_node(call), batch->count, batch->output_count);
+}
+
 /* Host memory with no handle, which any GPU's kernels can use at the same address. */
 void *moe_shared_memory(struct moe_runtime *runtime, size_t bytes, struct moe_error *error);
 

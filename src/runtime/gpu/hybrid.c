@@ -38,15 +38,20 @@ static void record_time(const struct moe_call *call, const struct moe_demand *ex
     moe_costs_record(call, call->on_cpu ? MOE_HOST : gpu_of(call), tokens / count, seconds / count);
 }
 
+/* A visit with no demands yet. */
+static struct moe_visit visit_of(const struct moe_call *call, struct moe_demand *demands)
+{
+    return (struct moe_visit){.first_expert = slots_of(call)->first_experts[call->node],
+                              .experts = moe_groups_shape(&moe_call_node(call)->stage).width,
+                              .rows = call->rows,
+                              .demands = demands};
+}
+
 /* Renumbers the dispatch's experts as the cache does, through all the layers, until end_visit. */
 static struct moe_visit begin_visit(const struct moe_dispatch *dispatch)
 {
-    const struct moe_call *call = dispatch->call;
-    struct moe_visit visit = {.first_expert = slots_of(call)->first_experts[call->node],
-                              .experts = moe_groups_shape(&moe_call_node(call)->stage).width,
-                              .rows = call->rows,
-                              .demands = dispatch->experts,
-                              .count = dispatch->count};
+    struct moe_visit visit = visit_of(dispatch->call, dispatch->experts);
+    visit.count = dispatch->count;
     for (int i = 0; i < visit.count; i++)
         visit.demands[i].expert += visit.first_expert;
     return visit;
@@ -63,7 +68,7 @@ struct shares {
     struct moe_expert_part cached, uploaded, on_cpu;
 };
 
-/* Fills in the dispatch's table, and counts the hits and the misses. */
+/* Fills in the dispatch's table. */
 static struct shares share_out(const struct moe_dispatch *dispatch)
 {
     struct moe_slots *slots = slots_of(dispatch->call);
@@ -76,8 +81,6 @@ static struct shares share_out(const struct moe_dispatch *dispatch)
         counts[it->way]++;
     }
     int hits = counts[MOE_HIT], uploads = counts[MOE_UPLOAD];
-    moe_counts_of(slots, dispatch->call)->hits += hits;
-    moe_counts_of(slots, dispatch->call)->misses += dispatch->count - hits;
     /* The CPU's experts leave room between them for the staging of any uploads. */
     enum moe_pace cpu_pace = uploads ? MOE_ONE_BY_ONE : MOE_TOGETHER;
     return (struct shares){
@@ -111,6 +114,14 @@ static void submit_timed(const struct moe_dispatch *dispatch, struct moe_expert_
     moe_dispatch_submit(dispatch, part);
 }
 
+static void upload(struct moe_call call, const struct moe_demand *expert, struct moe_costs costs)
+{
+    call.part.expert = expert->expert;
+    call.slot = expert->slot;
+    page_in(&call, expert->expert);
+    moe_upload(slots_of(&call), &call, costs);
+}
+
 static void submit_parts(const struct moe_dispatch *dispatch, struct moe_costs costs,
                          const struct shares *shares)
 {
@@ -118,36 +129,63 @@ static void submit_parts(const struct moe_dispatch *dispatch, struct moe_costs c
     struct moe_expert_part one = shares->uploaded;
     one.count = 1;
     for (int i = 0; i < shares->uploaded.count; i++, one.experts++) {
-        struct moe_call call = *dispatch->call;
-        call.part.expert = one.experts->expert;
-        call.slot = one.experts->slot;
-        moe_upload(slots_of(&call), &call, costs);
+        upload(*dispatch->call, one.experts, costs);
         submit_timed(dispatch, one);
     }
     if (shares->on_cpu.count > 0)
         submit_timed(dispatch, shares->on_cpu);
 }
 
+static void predict_times(const struct moe_call *call, struct moe_demand *experts, int count)
+{
+    for (struct moe_demand *it = experts; it < experts + count; it++) {
+        it->cpu = moe_costs_predict(call, MOE_HOST, it->tokens);
+        it->gpu = moe_costs_predict(call, gpu_of(call), it->tokens);
+    }
+}
+
+/* Uploads what the cache's next stage is expected to miss. All that is now queued will have ended
+ * before that stage runs, so it has no part in the costs. */
+static void read_ahead(const struct moe_call *call)
+{
+    struct moe_slots *slots = slots_of(call);
+    struct moe_visit own = visit_of(call, NULL);
+    if (own.first_expert + own.experts == slots->cache.experts)
+        return;
+    struct moe_call next = *call;
+    next.node = slots->nodes[own.first_expert + own.experts];
+    next.rows = moe_call_rows(&next);
+    struct moe_visit visit = visit_of(&next, slots->expected);
+    moe_cache_expect(&slots->cache, &visit);
+    if (visit.count == 0)
+        return;
+    predict_times(&next, visit.demands, visit.count);
+    struct moe_costs costs = moe_costs_of_layer(&next, gpu_of(call));
+    costs.cpu_busy = costs.gpu_busy = costs.bus_busy = 0;
+    moe_cache_read_ahead(&slots->cache, &visit, costs, own.first_expert);
+    end_visit(&visit);
+    for (int i = 0; i < visit.count; i++)
+        upload(next, &visit.demands[i], costs);
+}
+
 void moe_hybrid_assign(const struct moe_dispatch *dispatch)
 {
     const struct moe_call *call = dispatch->call;
     struct moe_slots *slots = slots_of(call);
-    for (struct moe_demand *it = dispatch->experts; it < dispatch->experts + dispatch->count;
-         it++) {
-        it->cpu = moe_costs_predict(call, MOE_HOST, it->tokens);
-        it->gpu = moe_costs_predict(call, gpu_of(call), it->tokens);
-    }
+    predict_times(call, dispatch->experts, dispatch->count);
     struct moe_costs costs = moe_costs_of_layer(call, gpu_of(call));
     moe_slots_lock(slots);
     struct moe_visit visit = begin_visit(dispatch);
     moe_cache_assign(&slots->cache, &visit, costs);
+    moe_counts_add_visit(moe_counts_of(slots, call), &visit);
     end_visit(&visit);
     struct shares shares = share_out(dispatch);
     submit_parts(dispatch, costs, &shares);
+    read_ahead(call);
     moe_prefetch(slots, call);
     moe_slots_unlock(slots);
-    for (int i = shares.cached.count; i < dispatch->count; i++)
-        page_in(call, dispatch->experts[i].expert);
+    for (int i = 0; i < shares.on_cpu.count; i++)
+        page_in(call, shares.on_cpu.experts[i].expert);
 }
 
 /* ---- An exchange, in a small step. Nothing is uploaded, so no cost matters. ---- */

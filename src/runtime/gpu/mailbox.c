@@ -117,8 +117,7 @@ static bool await_request(const struct moe_call *stage)
 static void answer(struct moe_call stage)
 {
     struct moe_buffer_set *set = stage.set;
-    const struct moe_batch *batch = moe_buffer_set_batch(set);
-    stage.rows = moe_node_rows(moe_call_node(&stage), batch->count, batch->output_count);
+    stage.rows = moe_call_rows(&stage);
     struct moe_dispatch dispatch = moe_dispatch_list(&stage);
     moe_hybrid_run_misses(&dispatch);
     atomic_store(&set->gpu->mailbox->answer, exchange_of(&stage));

@@ -86,7 +86,7 @@ void moe_mailbox_cancel(const struct moe_call *run);
  * submitted in the order of the policy's choices, so StarPU itself keeps an upload from overwriting
  * an expert that is still needed. */
 
-enum { MOE_STAGING_BUFFERS = 8 };
+enum { MOE_STAGING_BUFFERS = 16 };
 
 /* Pinned memory, through which a packet of an expert goes. */
 struct moe_staging {
@@ -95,10 +95,10 @@ struct moe_staging {
     struct moe_data *order; /* the task that fills it and the one that copies it both write this */
 };
 
-/* `lock` guards `cache`, `next_staging`, `prefetching` and `counts`. A dispatch holds it while it
- * chooses and submits, and so do a partner and the callback of a prefetching copy. The host uses
- * those fields without it, but only when no task is left. The rest is constant once the cache is
- * open, but for `spoiled`.
+/* `lock` guards `cache`, `expected`, `next_staging`, `prefetching` and `counts`. A dispatch holds
+ * it while it chooses and submits, and so do a partner and the callback of a prefetching copy. The
+ * host uses those fields without it, but only when no task is left. The rest is constant once the
+ * cache is open, but for `spoiled`.
  *
  * `prefetching.staged` is an exception. A staging task writes it without the lock, and the copy
  * that follows reads it. Their staging buffer's handle orders the two, and only one packet of
@@ -110,8 +110,9 @@ struct moe_slots {
     char *memory;
     size_t slot_bytes;
     struct moe_data **handles;
-    int *first_experts; /* for each node, in the cache's numbering */
-    int *nodes;         /* for each expert */
+    int *first_experts;          /* for each node, in the cache's numbering */
+    int *nodes;                  /* for each expert */
+    struct moe_demand *expected; /* room for a stage's experts */
     struct moe_staging ring[MOE_STAGING_BUFFERS];
     int next_staging; /* in the ring */
     struct {

@@ -16,7 +16,8 @@ static bool number_experts(struct opening *work, const struct moe_gpu_use *use)
     struct moe_slots *slots = work->slots;
     struct moe_arena *arena = &work->runtime->arena;
     const struct moe_plan *plan = work->runtime->config->plans;
-    if (!(slots->first_experts = moe_new(arena, int, plan->network->count, work->error)) ||
+    if (!(slots->expected = moe_new(arena, struct moe_demand, MOE_MAX_EXPERTS, work->error)) ||
+        !(slots->first_experts = moe_new(arena, int, plan->network->count, work->error)) ||
         !(slots->nodes = moe_new(arena, int, use->cached_experts, work->error)))
         return false;
     int experts = 0, chosen = 0;

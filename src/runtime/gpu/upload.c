@@ -70,13 +70,9 @@ static void copy_packet(void *buffers[], void *argument)
     slots->spoiled = status;
 }
 
-static void end_copy(void *argument)
+static void go_on_prefetching(const struct packet *packet)
 {
-    struct packet *packet = argument;
     struct moe_slots *slots = packet->slots;
-    moe_stopwatch_end(&packet->watch);
-    if (!packet->prefetches)
-        return;
     moe_slots_lock(slots);
     if (slots->prefetching.staged) {
         moe_counts_of(slots, &packet->call)->uploaded_bytes += packet->bytes;
@@ -87,6 +83,16 @@ static void end_copy(void *argument)
     slots->prefetching.running = false;
     moe_prefetch(slots, &slots->prefetching.call);
     moe_slots_unlock(slots);
+}
+
+static void end_copy(void *argument)
+{
+    struct packet *packet = argument;
+    moe_stopwatch_end(&packet->watch);
+    if (packet->prefetches)
+        go_on_prefetching(packet);
+    else
+        packet->slots->cache.arriving[packet->call.slot]--;
 }
 
 static struct starpu_codelet staging_codelet = {
@@ -127,6 +133,7 @@ void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe
         slots->next_staging = (slots->next_staging + 1) % MOE_STAGING_BUFFERS;
         struct packet packet = packet_from(slots, call, &slots->ring[slots->next_staging], band);
         double share = (double)packet.bytes / (double)bytes;
+        slots->cache.arriving[call->slot]++;
         if (!submit(&packet, false, share * costs.staging) ||
             !submit(&packet, true, share * costs.upload))
             return;
