@@ -164,7 +164,8 @@ tests_emu_test_counts_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_emu_test_counts_LDFLAGS = $(emu_ldflags)
 tests_emu_test_overlap_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_emu_test_overlap_LDFLAGS = $(emu_ldflags) \
-	-Wl,--wrap=moe_cpu_run_stage,--wrap=moe_gpu_run,--wrap=moe_gpu_launch,--wrap=cudaGraphLaunch
+	-Wl,--wrap=moe_cpu_run_stage,--wrap=moe_gpu_run,--wrap=moe_gpu_launch,--wrap=moe_upload \
+	-Wl,--wrap=cudaGraphLaunch
 tests_emu_planted_SOURCES =
 tests_emu_planted_LDADD = tests/emu/planted.emu.o $(emu_ldadd)
 tests_emu_planted_LDFLAGS = $(emu_ldflags)

@@ -231,7 +231,7 @@ void moe_cache_expect(const struct moe_cache *cache, struct moe_visit *visit)
         even += frequency[i] / (float)visit->experts;
     visit->count = 0;
     for (int i = 0; i < visit->experts; i++) {
-        int tokens = (int)((float)visit->rows * (frequency[i] + even) / 2);
+        int tokens = (int)lroundf((float)visit->rows * (frequency[i] + even) / 2);
         if (tokens >= LEAST_TOKENS)
             visit->demands[visit->count++] =
                 (struct moe_demand){.expert = visit->first_expert + i, .tokens = tokens};

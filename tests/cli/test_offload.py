@@ -85,10 +85,10 @@ def prompt():
     return tokenize(DEMO, (ROOT / "LICENSE").read_text())[:30]
 
 
-def check_against_cpu(tmp_path, *arguments, model=DEMO, ids=None, **options):
+def check_against_cpu(tmp_path, *arguments, model=DEMO, ids=None, sizes=SIZES, **options):
     ids = list(ids or prompt())
     run = ("run", "--json", "-m", model, "--prompt-ids", listed(ids), "-n", 9, "--ignore-eos")
-    result = succeed(*run, *recording(tmp_path), *SIZES, *arguments, **options)
+    result = succeed(*run, *recording(tmp_path), *sizes, *arguments, **options)
     answer = json.loads(result.stdout)
     assert_matches_cpu(tmp_path, 0.02, model, ids + answer["tokens"][:-1], decoded=8)
     return answer["expert_cache"], result.stderr
@@ -145,6 +145,16 @@ def test_each_architecture_agrees_with_a_cache(name, tmp_path):
         return
     asked = ("--gpu-memory", caching_budget(model), "--seed", 1, *UPLOADS)
     counts, _ = check_against_cpu(tmp_path, *asked, model=model, ids=range(5, 35), **calibrated())
+    assert min(counts.values()) > 0
+
+
+@pytest.mark.parametrize("way", [(), ("--sched", "lws"), ("--pipeline-depth", 1, "--fuse", "off")])
+def test_chunks_that_read_ahead_agree(way, tmp_path):
+    """Each expert is expected to get 12 tokens of a chunk."""
+    ids = tokenize(DEMO, (ROOT / "LICENSE").read_text())[:100]
+    asked = ("--gpu-memory", 4_400_000, "--seed", 1, *UPLOADS, *way)
+    sizes = ("-c", 128, "-b", 48)
+    counts, _ = check_against_cpu(tmp_path, *asked, ids=ids, sizes=sizes, **calibrated())
     assert min(counts.values()) > 0
 
 

@@ -99,11 +99,13 @@ static void end_gpu_part(void *call)
 
 static struct moe_arena captured_calls;
 static _Atomic bool fails_next[SIDES];
+static _Atomic int early_uploads; /* that an earlier layer's dispatch has submitted */
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 __typeof__(moe_cpu_run_stage) __real_moe_cpu_run_stage, __wrap_moe_cpu_run_stage;
 __typeof__(moe_gpu_run) __real_moe_gpu_run, __wrap_moe_gpu_run;
 __typeof__(moe_gpu_launch) __real_moe_gpu_launch, __wrap_moe_gpu_launch;
+__typeof__(moe_upload) __real_moe_upload, __wrap_moe_upload;
 __typeof__(cudaGraphLaunch) __real_cudaGraphLaunch, __wrap_cudaGraphLaunch;
 
 void __wrap_moe_cpu_run_stage(const struct moe_call *call)
@@ -138,6 +140,13 @@ int __wrap_moe_gpu_launch(const struct moe_call *call, int most, cudaStream_t st
     int count = __real_moe_gpu_launch(call, most, stream, error);
     cudaLaunchHostFunc(stream, end_gpu_part, copy);
     return count;
+}
+
+void __wrap_moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe_costs costs)
+{
+    const struct moe_call *dispatch = starpu_task_get_current()->cl_arg;
+    early_uploads += dispatch->node < call->node;
+    __real_moe_upload(slots, call, costs);
 }
 
 cudaError_t __wrap_cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream)
@@ -271,6 +280,30 @@ TEST(the_gpu_begins_a_chunk_while_the_one_before_is_held_on_the_cpu)
     assert_false(parts.stuck);
 }
 
+/* The slots must come from a layer that is neither running nor next, so this has four. */
+TEST(a_large_chunk_uploads_experts_before_their_layer_is_routed)
+{
+    static const int32_t tokens[48];
+    struct moe_error error;
+    struct moe_model *model =
+        moe_model_open(&(struct moe_model_options){.path = DEMO_MODEL}, &error);
+    assert_ok(model, error);
+    struct moe_session_options options = moe_session_defaults();
+    options.context = options.batch_size = MOE_COUNT(tokens);
+    options.whole_layers = parts.holds = chunks.holds = false;
+    options.speeds = (struct moe_speeds){.cpu_bytes = 1e12, .cpu_multiply_adds = 1e7};
+    options.gpu_memory = budget_for_slots(model, options, 16);
+    struct moe_session *session = moe_session_open(model, &options, &error);
+    assert_ok(session, error);
+    early_uploads = 0;
+    struct moe_request request = {.tokens = tokens, .count = MOE_COUNT(tokens)};
+    assert_ok(moe_evaluate(session, &request, &error), error);
+    moe_session_close(session);
+    moe_model_close(model);
+    moe_arena_free(&captured_calls);
+    assert_true(early_uploads > 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -279,6 +312,7 @@ int main(void)
         cmocka_unit_test(without_overlap_the_gpus_experts_follow_the_cpus),
         cmocka_unit_test(a_step_that_fails_on_either_device_ends_and_the_next_is_right),
         cmocka_unit_test(the_gpu_begins_a_chunk_while_the_one_before_is_held_on_the_cpu),
+        cmocka_unit_test(a_large_chunk_uploads_experts_before_their_layer_is_routed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
