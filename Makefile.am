@@ -127,6 +127,7 @@ libmoe_a_SOURCES = \
 	src/config/config.h \
 	src/config/devices.c \
 	src/config/features.c \
+	src/config/identity.c \
 	src/config/machine.h \
 	src/config/plans.c \
 	src/config/private.h \
@@ -134,6 +135,8 @@ libmoe_a_SOURCES = \
 	src/config/settings.c \
 	src/config/settings.h \
 	src/config/setup_json.c \
+	src/disk/folder.c \
+	src/disk/folder.h \
 	src/engine/configure.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
@@ -274,6 +277,7 @@ libmoe_a_SOURCES = \
 	src/runtime/cpu/stage.h \
 	src/runtime/cpu/team.c \
 	src/runtime/cpu/team.h \
+	src/runtime/disk.c \
 	src/runtime/gpu/gpu.h \
 	src/runtime/gpu/private.h \
 	src/runtime/host.c \
@@ -286,6 +290,8 @@ libmoe_a_SOURCES = \
 	src/runtime/record/starvz.h \
 	src/runtime/runtime.c \
 	src/runtime/runtime.h \
+	src/runtime/saver.c \
+	src/runtime/saver.h \
 	src/runtime/system/calibration.c \
 	src/runtime/system/calibration.h \
 	src/runtime/system/cgroup.c \
@@ -301,6 +307,8 @@ libmoe_a_SOURCES = \
 	src/runtime/timeshare.c \
 	src/runtime/timeshare.h \
 	src/runtime/turns.c \
+	src/state/disk.c \
+	src/state/disk.h \
 	src/state/pool.c \
 	src/state/pool.h \
 	src/state/prefixes.c \

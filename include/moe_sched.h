@@ -114,6 +114,10 @@ struct moe_session_options {
     /* Computed pages stay in the pool until their room is needed, for prompts that begin alike. A
      * session always has this. */
     bool prefix_cache;
+    /* A folder in which the prefix cache also keeps its pages, for later processes; or NULL. It
+     * turns `prefix_cache` on. Closing waits for the pages that are still to be written. */
+    const char *cache_dir;
+    size_t cache_size; /* the most bytes in that folder */
     /* Running replies take their steps between the stages of a prompt's chunk. If false, decode
      * rows ride in the prefill batches, oldest first, and fill at most half of one. */
     bool layered_prefill;

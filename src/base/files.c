@@ -25,12 +25,12 @@ bool moe_make_parents(const char *path, mode_t mode, struct moe_error *error)
     return true;
 }
 
-bool moe_make_folder(const char *folder, struct moe_error *error)
+bool moe_make_folder(const char *folder, mode_t mode, struct moe_error *error)
 {
     char inside[PATH_MAX];
     if (!*folder || snprintf(inside, sizeof inside, "%s/.", folder) >= (int)sizeof inside)
         return moe_fail_usage(error, "a folder's name is empty, or too long");
-    return moe_make_parents(inside, 0777, error) &&
+    return moe_make_parents(inside, mode, error) &&
            (access(inside, W_OK | X_OK) == 0 ||
             moe_fail(error, "cannot write in %s: %s", folder, strerror(errno)));
 }

@@ -9,7 +9,7 @@
 bool moe_make_parents(const char *path, mode_t mode, struct moe_error *error);
 
 /* Makes a folder and its parents, and checks that files can be made in it. */
-bool moe_make_folder(const char *folder, struct moe_error *error);
+bool moe_make_folder(const char *folder, mode_t mode, struct moe_error *error);
 
 /* Whether both paths exist, and lead to one file. */
 bool moe_is_same_file(const char *one, const char *other);

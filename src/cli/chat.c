@@ -63,6 +63,7 @@ static bool parse(struct chat *chat, int argc, char **argv, struct moe_error *er
     cli_add_sampling_options(&parser, &chat->sampling);
     cli_add_speculation_options(&parser, &chat->setup);
     cli_add_session_options(&parser, &chat->setup);
+    cli_add_cache_options(&parser, &chat->setup);
     cli_add_parallel_option(&parser, &chat->setup);
     cli_add_profile_options(&parser, &chat->setup);
     return cli_parse(&parser, argc, argv, error);

@@ -88,5 +88,5 @@ bool cli_dump_to(const char *folder, const struct moe_model *model, struct moe_s
     settings->on_result = dump_result;
     settings->user = (void *)folder;
     warn_of_other_files(folder, &model->network);
-    return moe_make_folder(folder, error);
+    return moe_make_folder(folder, 0777, error);
 }

@@ -71,6 +71,7 @@ static bool parse(struct run *run, int argc, char **argv, struct moe_error *erro
     cli_add_sampling_options(&parser, &run->sampling);
     cli_add_speculation_options(&parser, &run->setup);
     cli_add_session_options(&parser, &run->setup);
+    cli_add_cache_options(&parser, &run->setup);
     cli_add_parallel_option(&parser, &run->setup);
     cli_add_profile_options(&parser, &run->setup);
     return cli_parse(&parser, argc, argv, error) &&

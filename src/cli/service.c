@@ -22,6 +22,7 @@ void cli_add_service_options(struct cli_parser *parser, struct cli_service *own)
     cli_add_sampling_defaults(parser, &own->sampling);
     cli_add_speculation_options(parser, &own->setup);
     cli_add_session_options(parser, &own->setup);
+    cli_add_cache_options(parser, &own->setup);
     own->setup.settings.parallel = USUAL_PARALLEL;
     own->setup.settings.options.prefix_cache = true;
 }

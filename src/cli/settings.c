@@ -54,7 +54,7 @@ static bool parse_routing(const char *text, void *target, struct moe_error *erro
     return true;
 }
 
-static bool parse_size(const char *text, void *target, struct moe_error *error)
+static bool read_size(const char *text, size_t *bytes)
 {
     static const char units[] = "KMGT";
     char *end;
@@ -63,15 +63,18 @@ static bool parse_size(const char *text, void *target, struct moe_error *error)
     const char *rest = end + (unit != NULL);
     if (unit)
         size = ldexp(size, 10 * (int)(unit - units + 1));
-    if (strcmp(text, "auto") == 0)
-        *(size_t *)target = 0;
-    else if (isdigit((unsigned char)*text) && size < 0x1p62 &&
-             (!*rest || strcasecmp(rest, "B") == 0 || (unit && strcasecmp(rest, "iB") == 0)))
-        *(size_t *)target = (size_t)fmax(size, 1); /* to the library, 0 is no limit */
-    else
-        return moe_fail_usage(
-            error, "--gpu-memory and --host-memory take a size such as 512K or 6G, not '%s'", text);
-    return true;
+    bool is_size = isdigit((unsigned char)*text) && size < 0x1p62 &&
+                   (!*rest || strcasecmp(rest, "B") == 0 || (unit && strcasecmp(rest, "iB") == 0));
+    *bytes = is_size ? (size_t)fmax(size, 1) : 0; /* to the library, 0 is no limit on memory */
+    return is_size;
+}
+
+static bool parse_size(const char *text, void *target, struct moe_error *error)
+{
+    return read_size(text, target) || strcmp(text, "auto") == 0 ||
+           moe_fail_usage(error,
+                          "--gpu-memory and --host-memory take a size such as 512K or 6G, not '%s'",
+                          text);
 }
 
 static bool parse_expert_cache(const char *text, void *target, struct moe_error *error)
@@ -239,6 +242,21 @@ void cli_add_parallel_option(struct cli_parser *parser, struct cli_setup *setup)
     cli_add_option(parser, "--parallel N",
                    "or -np: sequences to have room for; the command uses one",
                    .integer = &setup->settings.parallel, .least = 1);
+}
+
+static bool parse_cache_size(const char *text, void *target, struct moe_error *error)
+{
+    return read_size(text, target) ||
+           moe_fail_usage(error, "--cache-size takes a size such as 500M or 20G, not '%s'", text);
+}
+
+void cli_add_cache_options(struct cli_parser *parser, struct cli_setup *setup)
+{
+    cli_add_option(parser, "--cache-dir DIR",
+                   "keeps what prompts have computed there, for later runs",
+                   .text = &setup->settings.options.cache_dir);
+    cli_add_option(parser, "--cache-size SIZE", "the most to keep in that folder (default 16G)",
+                   .parse = parse_cache_size, .target = &setup->settings.options.cache_size);
 }
 
 static bool parse_speculation(const char *text, void *target, struct moe_error *error)

@@ -37,6 +37,7 @@ void cli_add_schedule_options(struct cli_parser *parser, struct cli_setup *setup
 void cli_add_session_options(struct cli_parser *parser, struct cli_setup *setup); /* and context */
 
 void cli_add_speculation_options(struct cli_parser *parser, struct cli_setup *setup);
+void cli_add_cache_options(struct cli_parser *parser, struct cli_setup *setup);
 
 /* Applies the options that wait for the model, or for each other. */
 void cli_resolve_session(struct cli_setup *setup, const struct moe_model *model);

@@ -28,6 +28,7 @@ enum moe_feature {
     MOE_PARKING,        /* see runtime/cpu/parking.h */
     MOE_PAGING,         /* experts are read from the disk as they are chosen */
     MOE_PREFIX_CACHE,
+    MOE_PREFIXES_ON_DISK,
     MOE_LAYERED_PREFILL, /* steps pass between the stages of a prompt's chunk */
     MOE_FITTED_CHUNKS,   /* chunks shrink if a stage would hold up the steps */
     MOE_NGRAM_DRAFTS,
@@ -107,6 +108,10 @@ static inline const char *moe_kernels_name(const struct moe_config *config)
 {
     return config->placement.gpu_count ? "CUDA" : config->machine.kernels.name;
 }
+
+/* A hash of all that can change a bit of this rank's state. It reads samples of the model. */
+bool moe_config_identify(const struct moe_config *config, uint64_t *identity,
+                         struct moe_error *error);
 
 /* As JSON spells it, such as "cuda_graphs". */
 const char *moe_feature_name(enum moe_feature feature);

@@ -17,6 +17,7 @@ const char *moe_feature_name(enum moe_feature feature)
         [MOE_PARKING] = "parking",
         [MOE_PAGING] = "paging",
         [MOE_PREFIX_CACHE] = "prefix_cache",
+        [MOE_PREFIXES_ON_DISK] = "prefixes_on_disk",
         [MOE_LAYERED_PREFILL] = "layered_prefill",
         [MOE_FITTED_CHUNKS] = "fitted_chunks",
         [MOE_NGRAM_DRAFTS] = "ngram_drafts",
@@ -179,6 +180,8 @@ void moe_resolve_features(struct moe_config *config)
     choose_short_cuts(config);
     off_if(config, MOE_PAGING, !config->memory.is_paged, "the weights fit");
     off_if(config, MOE_PREFIX_CACHE, !options->prefix_cache, "it was not asked for");
+    off_if(config, MOE_PREFIXES_ON_DISK, !options->cache_dir, "no folder is named");
+    off_if(config, MOE_PREFIXES_ON_DISK, config->settings.on_result != NULL, for_dump);
     for (int feature = MOE_LAYERED_PREFILL; feature <= MOE_FITTED_CHUNKS; feature++) {
         off_if(config, feature, config->settings.parallel == 1, "there is one sequence");
         off_if(config, feature, !options->layered_prefill, by_option);

@@ -170,6 +170,7 @@ static struct moe_config *resolve(const struct moe_settings *settings,
     config->model = model;
     config->machine = *machine;
     config->settings = *settings;
+    config->settings.options.prefix_cache |= settings->options.cache_dir != NULL;
     config->ranks = moe_max(machine->ranks.count, 1);
     if (take_steps(config, against_drafts, error))
         return config;

@@ -40,6 +40,7 @@ struct moe_session_options moe_session_defaults(void)
                                         .overlap = true,
                                         .fuse = true,
                                         .prefix_cache = true,
+                                        .cache_size = (size_t)16 << 30,
                                         .layered_prefill = true,
                                         .gpu_layers = MOE_AUTO,
                                         .expert_cache = true,
@@ -66,6 +67,8 @@ void moe_settings_keep_local(struct moe_settings *shared, const struct moe_setti
     to->expert_cache = from->expert_cache;
     to->whole_layers = from->whole_layers;
     to->speeds = from->speeds;
+    to->cache_dir = to->cache_dir ? from->cache_dir : NULL;
+    to->cache_size = from->cache_size;
     shared->trace = shared->trace ? own->trace : NULL;
 }
 

@@ -32,7 +32,7 @@ static struct moe_config *resolve_here(const struct moe_model *model,
 
 /* ---- Checking that the ranks belong together ---- */
 
-enum { COMPARED_SETTINGS = 11 };
+enum { COMPARED_SETTINGS = 12 };
 
 struct identity {
     uint64_t model, graph;
@@ -42,27 +42,13 @@ struct identity {
     } settings[COMPARED_SETTINGS];
 };
 
-static uint64_t hash_network(const struct moe_network *network)
-{
-    uint64_t hash = MOE_HASH_START;
-    for (const struct moe_node *node = network->nodes; node < network->nodes + network->count;
-         node++) {
-        hash = moe_hash(hash, node->source->op->name, strlen(node->source->op->name));
-        hash = moe_hash(hash, &node->layer, sizeof node->layer);
-        hash = moe_hash(hash, node->edges, sizeof node->edges);
-        hash = moe_hash(hash, node->tensors, sizeof node->tensors);
-        hash = moe_hash(hash, node->stage.options, sizeof node->stage.options);
-    }
-    return hash;
-}
-
 /* Rank 0's settings would win, so a user who gave another rank different ones is told. */
 static bool identify(struct identity *identity, const struct moe_model *model,
                      const struct moe_settings *settings, struct moe_error *error)
 {
     const struct moe_session_options *options = &settings->options;
     *identity = (struct identity){
-        .graph = hash_network(&model->network),
+        .graph = moe_network_hash(&model->network),
         .settings = {
             {.name = "context", .value = options->context},
             {.name = "batch size", .value = options->batch_size},
@@ -75,6 +61,7 @@ static bool identify(struct identity *identity, const struct moe_model *model,
             {.name = "trace", .value = settings->trace ? 1 + settings->fxt : 0},
             {.name = "type of KV cache",
              .value = moe_hash(0, &settings->kv_types, sizeof settings->kv_types)},
+            {.name = "use of --cache-dir", .value = options->cache_dir != NULL},
             {.name = "split",
              .value = moe_hash(0, settings->split, settings->split_count * sizeof(int32_t))},
         }};

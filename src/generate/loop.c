@@ -100,6 +100,7 @@ struct moe_generator *moe_generator_open(const struct moe_config *config,
     bool ok = moe_queue_init(&generator->queue, config->sizes.layout, config->settings.parallel,
                              moe_has(config, MOE_PREFIX_CACHE), arena, error) &&
               open_batches(generator, arena, error);
+    generator->queue.store.disk = moe_runtime_disk(runtime);
     return ok ? generator : NULL;
 }
 

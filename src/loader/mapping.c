@@ -35,7 +35,9 @@ static bool map_descriptor(struct moe_mapping *mapping, int descriptor, const ch
                              .size = (size_t)status.st_size,
                              .hides_pages = status.st_uid != geteuid() && eaccess(path, W_OK) != 0,
                              .descriptor = descriptor,
-                             .modified = status.st_mtim};
+                             .inode = status.st_ino,
+                             .modified = status.st_mtim,
+                             .status_changed = status.st_ctim};
     return true;
 }
 

@@ -1,6 +1,7 @@
 /* A model file, mapped read-only. */
 #pragma once
 
+#include <sys/types.h>
 #include <time.h>
 
 #include "base/error.h"
@@ -11,7 +12,9 @@ struct moe_mapping {
     /* Linux tells which pages are in memory only to a user who owns the file or may write it. */
     bool hides_pages;
     int descriptor;
-    struct timespec modified; /* the file's time when it was mapped */
+    /* As they were when the file was mapped: */
+    ino_t inode;
+    struct timespec modified, status_changed;
 };
 
 bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_error *error);

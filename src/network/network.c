@@ -222,3 +222,28 @@ bool moe_network_make(struct moe_network *network, const struct moe_resolved_gra
     *network = (struct moe_network){.resolved = resolved, .model = model};
     return moe_network_bind(network, arena, error);
 }
+
+static uint64_t hash_weight(uint64_t hash, const struct moe_weight *weight)
+{
+    for (const struct moe_tensor *it = weight->tensors; it < weight->tensors + MOE_WEIGHT_TENSORS;
+         it++)
+        if (it->format && it->name)
+            hash = moe_hash(hash, it->name, strlen(it->name) + 1);
+    return moe_hash(hash, &weight->selected, sizeof weight->selected);
+}
+
+uint64_t moe_network_hash(const struct moe_network *network)
+{
+    uint64_t hash = MOE_HASH_START;
+    for (const struct moe_node *node = network->nodes; node < network->nodes + network->count;
+         node++) {
+        hash = moe_hash(hash, node->source->op->name, strlen(node->source->op->name));
+        hash = moe_hash(hash, &node->layer, sizeof node->layer);
+        hash = moe_hash(hash, node->edges, sizeof node->edges);
+        hash = moe_hash(hash, node->tensors, sizeof node->tensors);
+        hash = moe_hash(hash, node->stage.options, sizeof node->stage.options);
+        for (int i = 0; i < MOE_MAX_WEIGHTS; i++)
+            hash = hash_weight(hash, &node->stage.weights[i]);
+    }
+    return hash;
+}

@@ -68,5 +68,8 @@ static inline bool moe_node_runs(const struct moe_node *node, int output_count)
 /* The node that sorts tokens by expert for this one, or -1 unless this one is routed experts. */
 int moe_node_groups(const struct moe_node *node);
 
+/* A hash of all that the nodes compute, but for the values in their tensors. */
+uint64_t moe_network_hash(const struct moe_network *network);
+
 /* Says which node an error is about. Returns false. */
 bool moe_node_blame(const struct moe_node *node, struct moe_error *error);

@@ -181,7 +181,7 @@ bool moe_trace_prepare(const char *folder, struct moe_error *error)
     size_t length = strlen(folder);
     if (length == 0 || length > LONGEST)
         return moe_fail_usage(error, "a trace's folder must have a name of 1 to %d bytes", LONGEST);
-    return moe_make_folder(folder, error);
+    return moe_make_folder(folder, 0777, error);
 }
 
 /* StarPU replaces only the files of this run's ranks, and StarVZ would merge any others in. */

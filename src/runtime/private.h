@@ -74,6 +74,17 @@ static inline bool moe_buffer_set_is_running(const struct moe_buffer_set *set)
     return set->progress->ended < set->progress->submitted;
 }
 
+/* ---- disk.c. All but the last do nothing without MOE_PREFIXES_ON_DISK. ---- */
+
+bool moe_disk_open(struct moe_runtime *runtime, struct moe_error *error);
+void moe_disk_close(struct moe_runtime *runtime);
+
+/* For all ranks together. */
+void moe_disk_connect(struct moe_runtime *runtime);
+
+/* For a rank other than the first, on MOE_COMMAND_PAGE. Batches may be in flight. */
+void moe_disk_obey(struct moe_runtime *runtime, int order);
+
 /* ---- turns.c ---- */
 
 bool moe_turns_open(struct moe_runtime *runtime, struct moe_error *error);

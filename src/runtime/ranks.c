@@ -15,6 +15,7 @@ bool moe_runtime_connect(struct moe_runtime *runtime, struct moe_cluster *cluste
     if (!moe_cluster_agree(cluster, opened, error) || !runtime)
         return false;
     moe_pipeline_connect(runtime);
+    moe_disk_connect(runtime);
     if (runtime->recorder &&
         !moe_cluster_agree(cluster, moe_gather_workers(runtime, cluster, error), error))
         return false;
@@ -67,19 +68,34 @@ void moe_gather_counts(struct moe_runtime *runtime, enum moe_phase phase,
     }
 }
 
+/* Moves batches and pages, until another command has come and this rank is drained. */
+static enum moe_command await_command(struct moe_runtime *runtime, int *number)
+{
+    enum moe_command command = MOE_NO_COMMAND;
+    for (;;) {
+        bool is_drained = moe_runtime_follow(runtime);
+        while (!command && (command = moe_cluster_take_command(cluster_of(runtime), number)) ==
+                               MOE_COMMAND_PAGE) {
+            moe_disk_obey(runtime, *number);
+            runtime->last_news = moe_nanoseconds();
+            command = MOE_NO_COMMAND;
+        }
+        if (command && is_drained)
+            return command;
+    }
+}
+
 void moe_runtime_serve(struct moe_runtime *runtime)
 {
     struct moe_cluster *cluster = cluster_of(runtime);
     for (int number;;) {
-        enum moe_command command = moe_runtime_follow(runtime)
-                                       ? moe_cluster_take_command(cluster, &number)
-                                       : MOE_NO_COMMAND;
+        enum moe_command command = await_command(runtime, &number);
         if (command == MOE_COMMAND_RECORDS) {
             moe_gather_records(runtime->recorder, cluster);
         } else if (command == MOE_COMMAND_COUNTS) {
             struct moe_cache_counts counts = moe_runtime_take_cache_counts(runtime, number);
             moe_cluster_send(cluster, 0, &counts, sizeof counts);
-        } else if (command != MOE_NO_COMMAND) {
+        } else {
             return;
         }
     }

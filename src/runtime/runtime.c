@@ -53,7 +53,7 @@ static bool start(struct moe_runtime *runtime, struct moe_error *error)
         if (!moe_gpu_open(runtime, device, error))
             return false;
     return moe_parking_open(runtime, error) && moe_turns_open(runtime, error) &&
-           moe_data_add_model(runtime, error);
+           moe_data_add_model(runtime, error) && moe_disk_open(runtime, error);
 }
 
 struct moe_runtime *moe_runtime_open(const struct moe_config *config, struct moe_error *error)
@@ -93,6 +93,7 @@ void moe_runtime_close(struct moe_runtime *runtime)
     if (runtime->started) {
         if (moe_leads(runtime))
             moe_cluster_command(runtime->config->model->cluster, MOE_COMMAND_CLOSE, 0);
+        moe_disk_close(runtime);
         moe_runtime_wake(runtime);
         moe_parking_release(runtime);
         if (moe_has_pipeline(runtime))

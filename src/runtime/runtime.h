@@ -32,6 +32,9 @@ bool moe_runtime_connect(struct moe_runtime *runtime, struct moe_cluster *cluste
 /* For a rank other than the first: runs batches until rank 0 closes its engine. */
 void moe_runtime_serve(struct moe_runtime *runtime);
 
+/* The prefix cache's tier on disk, or NULL. See state/disk.h. */
+struct moe_disk *moe_runtime_disk(struct moe_runtime *runtime);
+
 /* ---- Batches ---- */
 
 struct moe_batch_label {

@@ -3,32 +3,30 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "state/disk.h"
+
 enum { BLOCK = MOE_PAGE_SIZE };
 
 bool moe_sequence_init(struct moe_sequence *sequence, int longest, struct moe_error *error)
 {
     *sequence = (struct moe_sequence){
-        .table = moe_calloc(moe_blocks_for(longest), sizeof *sequence->table, error)};
-    return sequence->table != NULL;
+        .table = moe_calloc(moe_blocks_for(longest), sizeof *sequence->table, error),
+        .digests = moe_calloc(moe_blocks_for(longest), sizeof *sequence->digests, error)};
+    return sequence->table && sequence->digests;
 }
 
 void moe_sequence_free(struct moe_sequence *sequence)
 {
     free(sequence->tokens.ids);
     free(sequence->table);
+    free(sequence->digests);
 }
 
-/* The first block whose page of a kind is read by a segment that starts at `position`. */
-static int first_needed(const struct moe_store *store, enum moe_state_kind kind, int position)
-{
-    int reach = kind == MOE_WINDOWED ? store->layout.window - 1 : 1;
-    return kind == MOE_PAGED ? 0 : moe_max(position - reach, 0) / BLOCK;
-}
-
-/* The same, with a window's slack. */
+/* As moe_store_first_needed, with a window's slack. */
 static int first_to_hold(const struct moe_store *store, enum moe_state_kind kind, int position)
 {
-    return first_needed(store, kind, position - (kind == MOE_WINDOWED ? store->layout.slack : 0));
+    return moe_store_first_needed(store, kind,
+                                  position - (kind == MOE_WINDOWED ? store->layout.slack : 0));
 }
 
 static struct moe_block_key key_of(const struct moe_store *store,
@@ -55,19 +53,12 @@ static void add_blocks(struct moe_store *store, struct moe_sequence *sequence, i
         sequence->table[sequence->blocks++] = block_alone(moe_store_take(store, MOE_PAGED));
 }
 
-static void let_go(struct moe_store *store, struct moe_block_pages *pages, enum moe_state_kind kind)
-{
-    if (pages->of[kind] != MOE_NO_PAGE)
-        moe_pool_unpin(&store->pools[kind], pages->of[kind]);
-    pages->of[kind] = MOE_NO_PAGE;
-}
-
 /* From the back, so that a block is evicted before those that lead to it. */
 static void shorten(struct moe_store *store, struct moe_sequence *sequence, int length)
 {
     for (; sequence->blocks > moe_blocks_for(length); sequence->blocks--)
         for (int kind = 0; kind < MOE_STATE_KINDS; kind++)
-            let_go(store, &sequence->table[sequence->blocks - 1], kind);
+            moe_store_let_go(store, kind, &sequence->table[sequence->blocks - 1].of[kind]);
     sequence->computed = sequence->scheduled = length;
     for (int kind = 0; kind < MOE_STATE_KINDS; kind++)
         sequence->first_held[kind] = moe_min(sequence->first_held[kind], length / BLOCK);
@@ -78,10 +69,29 @@ static bool can_resume(const struct moe_store *store, const struct moe_sequence 
                        int position)
 {
     moe_each_attached_kind (kind, store)
-        for (int i = moe_blocks_for(position) - 1; i >= first_needed(store, kind, position); i--)
+        for (int i = moe_blocks_for(position) - 1;
+             i >= moe_store_first_needed(store, kind, position); i--)
             if (sequence->table[i].of[kind] == MOE_NO_PAGE)
                 return false;
     return true;
+}
+
+static void let_go_before(struct moe_store *store, struct moe_sequence *sequence,
+                          enum moe_state_kind kind, int block)
+{
+    while (sequence->first_held[kind] < block)
+        moe_store_let_go(store, kind, &sequence->table[sequence->first_held[kind]++].of[kind]);
+}
+
+static void attach_pages(struct moe_store *store, struct moe_sequence *sequence,
+                         enum moe_state_kind kind, int first, int end)
+{
+    for (int i = first; i < end; i++)
+        if (sequence->table[i].of[kind] != MOE_NO_PAGE)
+            moe_store_attach(store, sequence->table[i].of[MOE_PAGED], kind,
+                             sequence->table[i].of[kind]);
+    if (store->disk)
+        moe_disk_save(store, sequence, kind, first, end);
 }
 
 /* ---- Taking from the cache ---- */
@@ -127,6 +137,24 @@ static void pin_matched(struct moe_store *store, struct moe_sequence *sequence, 
         moe_store_uncache(store, sequence->table[length / BLOCK].of[MOE_PAGED]);
 }
 
+/* Goes on from as far as the disk allows. Saving what is there already marks it as used, and
+ * mends what the disk has lost. */
+static void take_from_disk(struct moe_store *store, struct moe_sequence *sequence, int reusable)
+{
+    moe_disk_begin(sequence);
+    moe_disk_save(store, sequence, MOE_PAGED, 0, sequence->blocks);
+    struct moe_found found = moe_disk_load(store, sequence, reusable);
+    sequence->checkpoints[0] = moe_max(sequence->checkpoints[0], found.matched);
+    if (found.loaded) {
+        moe_each_attached_kind (kind, store)
+            let_go_before(store, sequence, kind, moe_store_first_needed(store, kind, found.loaded));
+        sequence->scheduled = found.loaded;
+        moe_sequence_commit(store, sequence, found.loaded - sequence->computed);
+    }
+    moe_each_attached_kind (kind, store)
+        attach_pages(store, sequence, kind, sequence->first_held[kind], sequence->computed / BLOCK);
+}
+
 bool moe_sequence_acquire(struct moe_store *store, struct moe_sequence *sequence, int reusable,
                           int spare)
 {
@@ -145,6 +173,8 @@ bool moe_sequence_acquire(struct moe_store *store, struct moe_sequence *sequence
     sequence->checkpoints[0] = matched / BLOCK * BLOCK;
     sequence->checkpoints[1] =
         store->prefixes ? moe_max(count - MOE_CHECKPOINT_MARGIN, 0) / BLOCK * BLOCK : 0;
+    if (store->disk)
+        take_from_disk(store, sequence, reusable);
     return true;
 }
 
@@ -178,17 +208,10 @@ static int first_written(const struct moe_sequence *sequence, enum moe_state_kin
     return (kind == MOE_RECURRENT ? end - 1 : sequence->scheduled) / BLOCK;
 }
 
-static void let_go_before(struct moe_store *store, struct moe_sequence *sequence,
-                          enum moe_state_kind kind, int block)
-{
-    while (sequence->first_held[kind] < block)
-        let_go(store, &sequence->table[sequence->first_held[kind]++], kind);
-}
-
 /* The window's first block, with its slack, once a segment that ends at `end` is scheduled. */
 static int window_start(const struct moe_store *store, const struct moe_sequence *sequence, int end)
 {
-    return moe_min(first_needed(store, MOE_WINDOWED, sequence->scheduled),
+    return moe_min(moe_store_first_needed(store, MOE_WINDOWED, sequence->scheduled),
                    first_to_hold(store, MOE_WINDOWED, end));
 }
 
@@ -200,7 +223,7 @@ static bool can_recycle(const struct moe_store *store, const struct moe_sequence
 {
     int page = sequence->table[block].of[MOE_WINDOWED];
     int at = next_checkpoint(sequence, moe_max(sequence->computed, block * BLOCK));
-    if (at < INT_MAX && block >= first_needed(store, MOE_WINDOWED, at))
+    if (at < INT_MAX && block >= moe_store_first_needed(store, MOE_WINDOWED, at))
         return false;
     const struct moe_page *pages = store->pools[MOE_WINDOWED].pages;
     return page != MOE_NO_PAGE && pages[page].pins == 1 && !pages[page].kept;
@@ -231,6 +254,15 @@ static int take_page(struct moe_store *store, struct moe_sequence *sequence,
     return moe_store_take(store, kind);
 }
 
+/* A page that a segment is to write may hold what the disk has yet to save. */
+static void await_saves(const struct moe_store *store, const struct moe_sequence *sequence, int end)
+{
+    for (int kind = 0; kind < MOE_STATE_KINDS; kind++)
+        for (int i = first_written(sequence, kind, end); i < moe_blocks_for(end); i++)
+            if (sequence->table[i].of[kind] != MOE_NO_PAGE)
+                store->disk->await_save(store->disk, kind, sequence->table[i].of[kind]);
+}
+
 bool moe_sequence_schedule(struct moe_store *store, struct moe_sequence *sequence, int rows)
 {
     int end = sequence->scheduled + rows;
@@ -246,6 +278,8 @@ bool moe_sequence_schedule(struct moe_store *store, struct moe_sequence *sequenc
         for (int i = first_written(sequence, kind, end); i < moe_blocks_for(end); i++)
             if (sequence->table[i].of[kind] == MOE_NO_PAGE)
                 sequence->table[i].of[kind] = take_page(store, sequence, kind, end);
+    if (store->disk)
+        await_saves(store, sequence, end);
     sequence->scheduled = end;
     return true;
 }
@@ -262,7 +296,7 @@ void moe_sequence_write_tables(const struct moe_store *store, const struct moe_s
 {
     int32_t *pages = moe_batch_pages(batch);
     for (int kind = 0; kind < MOE_STATE_KINDS; kind++) {
-        int first = first_needed(store, kind, start);
+        int first = moe_store_first_needed(store, kind, start);
         segment->tables[kind] = batch->pages - first;
         for (int i = first; store->layout.pages[kind] && i < moe_blocks_for(sequence->scheduled);
              i++)
@@ -279,23 +313,17 @@ static void cache_block(struct moe_store *store, const struct moe_sequence *sequ
                     key_of(store, sequence, index, length));
 }
 
-static void attach_pages(struct moe_store *store, const struct moe_sequence *sequence,
-                         enum moe_state_kind kind, int first, int end)
-{
-    for (int i = first; i < end; i++)
-        if (sequence->table[i].of[kind] != MOE_NO_PAGE)
-            moe_store_attach(store, sequence->table[i].of[MOE_PAGED], kind,
-                             sequence->table[i].of[kind]);
-}
-
 void moe_sequence_commit(struct moe_store *store, struct moe_sequence *sequence, int rows)
 {
     int start = sequence->computed, end = sequence->computed += rows;
     for (int i = start / BLOCK; store->prefixes && i < end / BLOCK; i++)
         cache_block(store, sequence, i, BLOCK);
+    if (store->disk)
+        moe_disk_save(store, sequence, MOE_PAGED, start / BLOCK, end / BLOCK);
     moe_each_attached_kind (kind, store) {
         for (int at = start; (at = next_checkpoint(sequence, at)) <= end;)
-            attach_pages(store, sequence, kind, first_needed(store, kind, at), at / BLOCK);
+            attach_pages(store, sequence, kind, moe_store_first_needed(store, kind, at),
+                         at / BLOCK);
         let_go_before(store, sequence, kind, first_to_hold(store, kind, end));
     }
 }

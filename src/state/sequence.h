@@ -25,6 +25,10 @@ struct moe_sequence {
     /* Where the sequence is to leave checkpoints, or 0: where it parts from a cached sequence, and
      * near the end of its prompt. */
     int checkpoints[2];
+    /* For disk.h: */
+    struct moe_salt *digests; /* of the salt and the tokens, up to the end of each block */
+    int digested;             /* blocks */
+    int64_t admitted;
 };
 
 /* The sequence starts with no tokens, and may come to have `longest`. */

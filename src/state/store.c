@@ -80,6 +80,13 @@ int moe_store_take(struct moe_store *store, enum moe_state_kind kind)
     return page;
 }
 
+void moe_store_let_go(struct moe_store *store, enum moe_state_kind kind, int32_t *page)
+{
+    if (*page != MOE_NO_PAGE)
+        moe_pool_unpin(&store->pools[kind], *page);
+    *page = MOE_NO_PAGE;
+}
+
 /* Two sequences may compute the same block. The copy that is cached last takes over. */
 void moe_store_cache(struct moe_store *store, int block, struct moe_block_key key)
 {

@@ -46,6 +46,7 @@ struct moe_store {
     struct moe_state_layout layout;
     struct moe_pool pools[MOE_STATE_KINDS];
     struct moe_prefixes *prefixes; /* NULL without a prefix cache */
+    struct moe_disk *disk;         /* its tier on disk, or NULL; the caller sets this */
     /* For the kinds after MOE_PAGED. These hold only for a block that is cached, and a page that is
      * kept. */
     int32_t *page_of_block[MOE_STATE_KINDS], *block_of_page[MOE_STATE_KINDS];
@@ -66,6 +67,17 @@ static inline int moe_blocks_for(int positions)
 {
     return moe_ceil_div(positions, MOE_PAGE_SIZE);
 }
+
+/* The first block whose page of a kind is read by a segment that starts at `position`. */
+static inline int moe_store_first_needed(const struct moe_store *store, enum moe_state_kind kind,
+                                         int position)
+{
+    int reach = kind == MOE_WINDOWED ? store->layout.window - 1 : 1;
+    return kind == MOE_PAGED ? 0 : moe_max(position - reach, 0) / MOE_PAGE_SIZE;
+}
+
+/* Unpins any page in an entry of a block table, and clears the entry. */
+void moe_store_let_go(struct moe_store *store, enum moe_state_kind kind, int32_t *page);
 
 /* Pins a free page, or else evicts the least recently used. One must be available. */
 int moe_store_take(struct moe_store *store, enum moe_state_kind kind);

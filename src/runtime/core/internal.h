@@ -61,6 +61,7 @@ struct moe_runtime {
     bool leads;                           /* other ranks are waiting for its commands */
     int batches;                          /* so far */
     struct moe_turns *turns;
+    struct moe_runtime_disk *disk; /* NULL without MOE_PREFIXES_ON_DISK */
     bool started, awake;
     int64_t last_news; /* when a batch last moved */
     /* For any thread: */

@@ -72,6 +72,15 @@ bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t
                   "uploading", error);
 }
 
+bool moe_gpu_copy_out(struct moe_gpu *gpu, void *host, const void *device, size_t bytes,
+                      struct moe_error *error)
+{
+    return moe_gpu_select(gpu, error) &&
+           finish(gpu,
+                  cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, gpu->streams[0]),
+                  "downloading", error);
+}
+
 static void *upload(struct moe_gpu *gpu, const struct moe_tensor *tensor, struct moe_error *error)
 {
     size_t stride = moe_cuda_band_bytes(tensor),

@@ -26,6 +26,13 @@ void *moe_gpu_allocate(struct moe_gpu *gpu, size_t bytes, bool zeroed, struct mo
 /* Host memory that every GPU can use at the same address, until the GPUs are closed. */
 void *moe_gpu_pin(struct moe_runtime *runtime, size_t bytes, struct moe_error *error);
 
+/* These two return when they are done. Any thread may call them, unless a graph is being captured.
+ */
+bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t bytes,
+                     struct moe_error *error);
+bool moe_gpu_copy_out(struct moe_gpu *gpu, void *host, const void *device, size_t bytes,
+                      struct moe_error *error);
+
 /* Points a job at the weights that its GPU keeps, and at any cached experts. */
 void moe_gpu_find_weights(const struct moe_call *call, struct moe_job *job);
 

@@ -30,10 +30,6 @@ struct moe_gpu {
 /* Makes it the GPU that this thread's calls of CUDA mean. StarPU does so for its workers. */
 bool moe_gpu_select(const struct moe_gpu *gpu, struct moe_error *error);
 
-/* Returns when it is done. */
-bool moe_gpu_copy_in(struct moe_gpu *gpu, void *device, const void *host, size_t bytes,
-                     struct moe_error *error);
-
 /* ---- buffer_set.c, stamps.c and fusion.c: a buffer set's work ---- */
 
 struct moe_gpu_set {
