@@ -4,7 +4,7 @@
     sanitize    compute-sanitizer
     model       a full-size model's logits against the CPU's; speculation; the server
     compare     decode and prefill beside llama.cpp, with the whole model on the GPU
-    offload     decode in 12 GiB beside llama.cpp
+    offload     decode and a long prompt in 12 GiB beside llama.cpp
     schedules   the gain from overlap and fused layers
     placements  an expert cache against whole layers, in 12 GiB
     sequences   decode of 1, 8 and 32 sequences
@@ -197,7 +197,7 @@ class Check:
         if part == "compare":
             self.compare(part, "tg128,pp512,pp16000", *self.measure_limits())
         elif part == "offload":
-            self.compare(part, "n-cpu-moe,moe-cache")
+            self.compare(part, "n-cpu-moe,moe-cache,prompt")
         elif part == "placements":
             for way in ("auto", "on", "off"):
                 options = f"-p 512 -n 128 -r 3 -c 2048 --gpu-memory 12G --expert-cache {way}"

@@ -8,9 +8,10 @@ setting for each row. Without a peer, only moe-sched's own figures are printed.
     tgN, ppN     decode or prefill of N tokens, with the whole model on the GPU
     n-cpu-moe    decode within --gpu-mib, against whole layers of experts on the CPU
     moe-cache    the same, against llama.cpp's expert cache
+    prompt       a long prompt within --gpu-mib, against whole layers of experts on the CPU
     schedules    moe-sched's defaults against --overlap off --pipeline-depth 0; needs no peer
 
-For n-cpu-moe and moe-cache all servers stay loaded at once, so the card must hold them all.
+Within --gpu-mib all servers stay loaded at once, so the card must hold them all.
 """
 
 import argparse
@@ -28,6 +29,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,7 +53,7 @@ WHOLE_ROW = r"(pp|tg)[1-9]\d*"
 OFFLOAD_ROWS = {"n-cpu-moe": "-ncmoe", "moe-cache": "--moe-cache-mib"}  # and the peer's flags
 SERIAL = "--overlap off --pipeline-depth 0"
 SCHEDULE_PROMPT, SCHEDULE_REPLY, SCHEDULE_REPETITIONS = 18, 46, 10
-OFFLOAD_PROMPT, OFFLOAD_CONTEXT = 32, 2048
+OFFLOAD_PROMPT, LONG_PROMPT = 32, 8000
 MIB = 1 << 20
 
 
@@ -110,14 +112,25 @@ def compare_whole(options: argparse.Namespace, rows: list[str]) -> None:
         print_row(row, rounds, row, note=note)
 
 
-# ---- Decode in a part of the GPU's memory ----
+# ---- In a part of the GPU's memory ----
 
 
-def peer_server(options: argparse.Namespace, settings: str) -> list[str]:
+@dataclass(frozen=True)
+class Room:
+    context: int
+    peer_flags: str = ""
+
+
+FOR_DECODE = Room(2048)
+# The peer uploads a layer's experts for each micro-batch, and fastest from pinned memory.
+FOR_PROMPT = Room(8192, "-b 4096 -ub 4096 -lm none")
+
+
+def peer_server(options: argparse.Namespace, room: Room, settings: str) -> list[str]:
     """Its log has the sizes of its buffers only at verbosity 4."""
     command = (options.peer / "llama-server", "-m", options.model, "--host", "127.0.0.1", "-lv", 4)
-    sizes = ("-c", OFFLOAD_CONTEXT, "-np", 1, "-t", options.peer_threads, "--cache-ram", 0)
-    placement = ("-ngl", 999, "-fa", "on", "--fit", "off", *settings.split())
+    sizes = ("-c", room.context, "-np", 1, "-t", options.peer_threads, "--cache-ram", 0)
+    placement = ("-ngl", 999, "-fa", "on", "--fit", "off", *f"{room.peer_flags} {settings}".split())
     return list(map(str, (*command, *sizes, *placement)))
 
 
@@ -138,12 +151,12 @@ def gpu_mib_in(log: str) -> float:
     return sum(map(float, latest.values()))
 
 
-def fit_peer(options: argparse.Namespace, rows: list[str], folder: Path) -> list[str]:
+def fit_peer(options: argparse.Namespace, room: Room, rows: list[str], folder: Path) -> list[str]:
     """The peer's settings that fill the budget, found from the logs of a few loads."""
 
     @functools.cache
     def log_with(settings: str) -> str:
-        with logged_server(peer_server(options, settings), folder / "probe"):
+        with logged_server(peer_server(options, room, settings), folder / "probe"):
             pass
         return (folder / "probe").read_text(errors="replace")
 
@@ -151,8 +164,8 @@ def fit_peer(options: argparse.Namespace, rows: list[str], folder: Path) -> list
         return bool(gpu_mib_in(log_with(f"-ncmoe {cpu_layers}")) <= options.gpu_mib)
 
     dense_mib = gpu_mib_in(log_with("-cmoe"))
-    room = options.gpu_mib - dense_mib
-    if not dense_mib or room <= 0:
+    spare = options.gpu_mib - dense_mib
+    if not dense_mib or spare <= 0:
         sys.exit(
             f"without experts llama.cpp has {dense_mib:.0f} MiB on the GPU; nothing to compare"
         )
@@ -160,7 +173,7 @@ def fit_peer(options: argparse.Namespace, rows: list[str], folder: Path) -> list
     if "n-cpu-moe" in rows:
         layers = int(re.findall(r"n_layer += (\d+)", log_with("-cmoe"))[0])
         expert_mib = options.model.stat().st_size / MIB - dense_mib
-        cpu_layers = max(0, layers - math.floor(layers * room / expert_mib))
+        cpu_layers = max(0, layers - math.floor(layers * spare / expert_mib))
         while cpu_layers > 0 and fits(cpu_layers - 1):
             cpu_layers -= 1
         while cpu_layers < layers and not fits(cpu_layers):
@@ -169,7 +182,7 @@ def fit_peer(options: argparse.Namespace, rows: list[str], folder: Path) -> list
     if "moe-cache" in rows:
         # With -lm none the experts are pinned, and upload at the bus's full speed.
         settings += [
-            f"--moe-cache-mib {math.floor(room)} --moe-cache-cpu-share {share} -cmoe -lm none"
+            f"--moe-cache-mib {math.floor(spare)} --moe-cache-cpu-share {share} -cmoe -lm none"
             for share in options.cpu_shares.split(",")
         ]
     return settings
@@ -185,8 +198,15 @@ def decode_on(url: str, tokens: int, seeds: Iterator[int]) -> Rates:
     return {"decode": reply.decode_rate()}
 
 
-def our_budget(options: argparse.Namespace) -> list[object]:
-    return ["--gpu-memory", f"{options.gpu_mib}M", "-c", OFFLOAD_CONTEXT]
+def prefill_on(url: str, seeds: Iterator[int]) -> Rates:
+    """A token that is part of a character brings no text, so the reply has a few."""
+    prompt = random_prompt(LONG_PROMPT, next(seeds))
+    reply = complete(url, prompt=prompt, max_tokens=4, ignore_eos=True)
+    return {"prompt": LONG_PROMPT / reply.times[0]}
+
+
+def our_budget(options: argparse.Namespace, room: Room) -> list[object]:
+    return ["--gpu-memory", f"{options.gpu_mib}M", "-c", room.context]
 
 
 def our_hits(options: argparse.Namespace) -> str:
@@ -195,7 +215,9 @@ def our_hits(options: argparse.Namespace) -> str:
     prompt = ",".join(map(str, random_prompt(OFFLOAD_PROMPT, 0)))
     request = ("--prompt-ids", prompt, "-n", 2 * options.tokens, "--ignore-eos", *sampling)
     result = json.loads(
-        output_of(*our_command(options, "run", "--json", *our_budget(options), *request))
+        output_of(
+            *our_command(options, "run", "--json", *our_budget(options, FOR_DECODE), *request)
+        )
     )
     counts, tokens = result["expert_cache"], result["tokens"]
     if not (uses := counts["hits"] + counts["misses"]):
@@ -207,7 +229,10 @@ def our_hits(options: argparse.Namespace) -> str:
 
 
 def time_servers(
-    options: argparse.Namespace, commands: dict[str, list[str]], logs: dict[str, Path]
+    options: argparse.Namespace,
+    commands: dict[str, list[str]],
+    logs: dict[str, Path],
+    load: Callable[..., Rates],
 ) -> Rounds:
     """All load at once, and a peer that cannot is left out. A first round warms the caches."""
     with contextlib.ExitStack() as running:
@@ -215,7 +240,7 @@ def time_servers(
             servers = [logged_server(commands[name], logs[name]) for name in commands]
             starts = [pool.submit(running.enter_context, server) for server in servers]
         contenders: dict[str, Callable[[], Rates]] = {
-            name: partial(decode_on, start.result(), options.tokens, itertools.count())
+            name: partial(load, start.result(), seeds=itertools.count())
             for name, start in zip(commands, starts, strict=True)
             if name == OURS or not start.exception()
         }
@@ -223,14 +248,33 @@ def time_servers(
         return measure(contenders, options.rounds)
 
 
-def compare_offload(options: argparse.Namespace, rows: list[str]) -> None:
-    commands = {OURS: our_command(options, "serve", "-np", 1, *our_budget(options))}
+def compare_servers(
+    options: argparse.Namespace, room: Room, rows: list[str], load: Callable[..., Rates]
+) -> tuple[Rounds, dict[str, str]]:
+    """Also returns each server's log."""
+    commands = {OURS: our_command(options, "serve", "-np", 1, *our_budget(options, room))}
     with tempfile.TemporaryDirectory() as folder:
-        for settings in fit_peer(options, rows, Path(folder)) if options.peer else []:
-            commands[f"{LLAMA} {settings}"] = peer_server(options, settings)
+        for settings in fit_peer(options, room, rows, Path(folder)) if options.peer else []:
+            commands[f"{LLAMA} {settings}"] = peer_server(options, room, settings)
         logs = {name: Path(folder, str(number)) for number, name in enumerate(commands)}
-        rounds = time_servers(options, commands, logs)
-        texts = {name: log.read_text(errors="replace") for name, log in logs.items()}
+        rounds = time_servers(options, commands, logs, load)
+        return rounds, {name: log.read_text(errors="replace") for name, log in logs.items()}
+
+
+def check_started(rounds: Rounds, logs: dict[str, str]) -> None:
+    if missing := [name for name in logs if name not in rounds]:
+        sys.exit(f"these did not start: {'; '.join(missing)}")
+
+
+def compare_prompt(options: argparse.Namespace) -> None:
+    rounds, logs = compare_servers(options, FOR_PROMPT, ["n-cpu-moe"], prefill_on)
+    print_row(f"{LONG_PROMPT} tokens in {options.gpu_mib} MiB", rounds, "prompt")
+    check_started(rounds, logs)
+
+
+def compare_offload(options: argparse.Namespace, rows: list[str]) -> None:
+    load = partial(decode_on, tokens=options.tokens)
+    rounds, texts = compare_servers(options, FOR_DECODE, rows, load)
     for row in rows:
         rivals = [name for name in rounds if name.startswith(f"{LLAMA} {OFFLOAD_ROWS[row]} ")]
         notes = [
@@ -241,8 +285,7 @@ def compare_offload(options: argparse.Namespace, rows: list[str]) -> None:
         own = {name: rounds[name] for name in (OURS, *rivals)}
         print_row(f"decode in {options.gpu_mib} MiB, {row}", own, "decode", note="; ".join(notes))
     print(f"| | | | | {our_hits(options)} |", flush=True)
-    if missing := [name for name in commands if name not in rounds]:
-        sys.exit(f"these did not start: {'; '.join(missing)}")
+    check_started(rounds, texts)
 
 
 # ---- Overlap and fused layers ----
@@ -340,7 +383,7 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     options.rows = options.rows.split(",")
     for row in options.rows:
-        if not re.fullmatch(WHOLE_ROW, row) and row not in (*OFFLOAD_ROWS, "schedules"):
+        if not re.fullmatch(WHOLE_ROW, row) and row not in (*OFFLOAD_ROWS, "prompt", "schedules"):
             parser.error(f"there is no row '{row}'")
     if options.tokens < 2:
         parser.error("--tokens must be at least 2")
@@ -355,12 +398,14 @@ def main() -> None:
     options = parse()
     whole = [row for row in options.rows if re.fullmatch(WHOLE_ROW, row)]
     offload = [row for row in options.rows if row in OFFLOAD_ROWS]
-    if whole or offload:
+    if whole or offload or "prompt" in options.rows:
         print(f"| Tokens/s | {OURS} | {LLAMA} | Ratio | |\n{'|---' * 5}|")
     if whole:
         compare_whole(options, whole)
     if offload:
         compare_offload(options, offload)
+    if "prompt" in options.rows:
+        compare_prompt(options)
     if "schedules" in options.rows:
         compare_schedules(options)
 

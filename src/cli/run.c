@@ -36,6 +36,7 @@ struct run {
     struct moe_tokens generated;
     enum moe_finish finish;
     struct timing prefill, decode;
+    size_t cached; /* tokens of the prompt, which `prefill` leaves out */
     size_t drafted, accepted;
 };
 
@@ -188,8 +189,9 @@ static bool take_end(struct run *run, const struct moe_event *end, struct moe_er
     run->finish = end->finish;
     run->drafted = end->drafted;
     run->accepted = end->accepted;
-    run->prefill =
-        (struct timing){.tokens = run->prompt.tokens.count, .seconds = end->prompt_seconds};
+    run->cached = end->cached_tokens;
+    run->prefill = (struct timing){.tokens = run->prompt.tokens.count - run->cached,
+                                   .seconds = end->prompt_seconds};
     run->decode.tokens = run->generated.count - undecoded;
     run->decode.seconds = run->decode.tokens ? end->seconds - end->prompt_seconds : 0;
     return cli_check_end(end, error);
@@ -258,15 +260,16 @@ static json_t *result_json(const struct run *run)
 {
     const struct moe_transcript *reply = &run->reply.transcript;
     return json_pack(
-        "{so so so so so ss so* sI so s{so so} s{sI sI} so}", "prompt_tokens",
-        cli_json_tokens(&run->prompt.tokens), "tokens", cli_json_tokens(&run->generated), "text",
-        moe_transcript_text(reply, MOE_ITEM_ANSWER), "reasoning",
-        moe_transcript_text(reply, MOE_ITEM_REASONING), "tool_calls", moe_transcript_calls(reply),
-        "finish_reason", moe_transcript_ending(reply).run, "logprobs", logprobs_json(reply), "seed",
-        (json_int_t)run->sampling.filters.seed, "sampling", cli_json_sampling(&run->sampling),
-        "timings", "prefill", timing_json(run->prefill), "decode", timing_json(run->decode),
-        "speculation", "drafted", (json_int_t)run->drafted, "accepted", (json_int_t)run->accepted,
-        "setup", moe_setup_json(run->model, run->engine->config));
+        "{so sI so so so so ss so* sI so s{so so} s{sI sI} so}", "prompt_tokens",
+        cli_json_tokens(&run->prompt.tokens), "cached_tokens", (json_int_t)run->cached, "tokens",
+        cli_json_tokens(&run->generated), "text", moe_transcript_text(reply, MOE_ITEM_ANSWER),
+        "reasoning", moe_transcript_text(reply, MOE_ITEM_REASONING), "tool_calls",
+        moe_transcript_calls(reply), "finish_reason", moe_transcript_ending(reply).run, "logprobs",
+        logprobs_json(reply), "seed", (json_int_t)run->sampling.filters.seed, "sampling",
+        cli_json_sampling(&run->sampling), "timings", "prefill", timing_json(run->prefill),
+        "decode", timing_json(run->decode), "speculation", "drafted", (json_int_t)run->drafted,
+        "accepted", (json_int_t)run->accepted, "setup",
+        moe_setup_json(run->model, run->engine->config));
 }
 
 static bool report(const struct run *run, struct moe_error *error)
@@ -277,6 +280,8 @@ static bool report(const struct run *run, struct moe_error *error)
         cli_note("moe-sched: stopped at the end of the context, which -c sets");
     if (run->finish == MOE_FINISH_LENGTH && run->max_tokens > 0)
         cli_note_cut_reply(run->max_tokens);
+    if (run->cached > 0)
+        cli_note("moe-sched: %zu tokens of the prompt came from the cache", run->cached);
     if (cli_has_clock())
         cli_note("prefill: %zu tokens, %.1f tokens/s; decode: %zu tokens, %.1f tokens/s",
                  run->prefill.tokens, rate(run->prefill), run->decode.tokens, rate(run->decode));
