@@ -4,6 +4,7 @@ c_tests = \
 	tests/codelets/test_attention \
 	tests/codelets/test_ops \
 	tests/config/test_resolve \
+	tests/disk/test_folder \
 	tests/engine/test_engine \
 	tests/engine/test_grammar_work \
 	tests/engine/test_session \
@@ -22,6 +23,7 @@ c_tests = \
 	tests/runtime/test_tasks \
 	tests/runtime/test_timeshare \
 	tests/runtime/test_turns \
+	tests/state/test_disk \
 	tests/state/test_sequence \
 	tests/text/test_parser \
 	tests/text/test_sampler
@@ -30,6 +32,7 @@ python_tests = \
 	tests/cli/test_agreement.py \
 	tests/cli/test_apply.py \
 	tests/cli/test_architectures.py \
+	tests/cli/test_cache_dir.py \
 	tests/cli/test_chat.py \
 	tests/cli/test_commands.py \
 	tests/cli/test_controls.py \
