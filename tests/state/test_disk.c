@@ -145,6 +145,9 @@ static int run(struct prompt prompt)
     }
     assert_true(moe_sequence_acquire(&store, &sequence, prompt.length - 1, 0));
     int cached = sequence.computed;
+    moe_each_attached_kind (kind, &store)
+        for (int i = moe_blocks_for(cached); i < sequence.blocks; i++)
+            assert_int_equal(sequence.table[i].of[kind], MOE_NO_PAGE);
     for (int rows; (rows = moe_min(moe_sequence_next_rows(&store, &sequence), CHUNK)) > 0;) {
         assert_true(moe_sequence_schedule(&store, &sequence, rows));
         compute_segment(&sequence, hashes);
