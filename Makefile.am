@@ -137,6 +137,8 @@ libmoe_a_SOURCES = \
 	src/config/setup_json.c \
 	src/disk/folder.c \
 	src/disk/folder.h \
+	src/disk/reader.c \
+	src/disk/reader.h \
 	src/engine/configure.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
@@ -253,6 +255,8 @@ libmoe_a_SOURCES = \
 	src/runtime/core/fxt.c \
 	src/runtime/core/fxt.h \
 	src/runtime/core/internal.h \
+	src/runtime/core/pager.c \
+	src/runtime/core/pager.h \
 	src/runtime/core/paging.c \
 	src/runtime/core/paging.h \
 	src/runtime/core/scheduler.c \

@@ -80,7 +80,7 @@ AS_IF([test "$with_xgrammar" != no && test -f "$xgrammar/recipe"], [
 AM_CONDITIONAL([XGRAMMAR], [test -n "$XGRAMMAR_LIBS"])
 
 PKG_CHECK_MODULES([DEPS], [hwloc >= 2 yaml-0.1 libpcre2-8 jansson >= 2.14 libcurl >= 7.85 libcrypto
-    libxxhash >= 0.8])
+    libxxhash >= 0.8 liburing >= 2])
 AC_CHECK_LIB([unistring], [u8_normalize], [DEPS_LIBS="$DEPS_LIBS -lunistring"],
     [AC_MSG_ERROR([libunistring was not found; Debian has it as libunistring-dev])])
 AC_ARG_VAR([PYTHON], [the Python, 3.10 or later with Jinja2, that is to run chat templates])

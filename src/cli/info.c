@@ -119,6 +119,11 @@ static void print_run(const struct moe_config *config, const char *command)
         puts("  paging           they exceed the memory, so experts are read as they are chosen");
         print_size("dense weights", memory->resident_weights, " stay in memory");
     }
+    if (memory->slots > 0) {
+        printf("  routed experts   %d of %d at a time in RAM\n", memory->slots,
+               memory->paged_experts);
+        print_size("expert cache", memory->slots * memory->slot_bytes, "");
+    }
     print_size("KV cache", memory->kv_cache, "");
     print_size("buffers", memory->buffers, "");
     for (int i = 0; shares_work && i < placement->gpu_count; i++)

@@ -40,13 +40,16 @@ static json_t *describe_model(const struct moe_model *model)
 
 static json_t *describe_memory(const struct moe_memory *memory)
 {
-    return json_pack("{sI sI sI sI sI sb}",
+    return json_pack("{sI sI sI sI sI sb si si sI}",
                      "host_weight_bytes", BYTES(memory->host_weights),
                      "gpu_weight_bytes", BYTES(memory->gpu_weights),
                      "resident_weight_bytes", BYTES(memory->resident_weights),
                      "kv_cache_bytes", BYTES(memory->kv_cache),
                      "buffer_bytes", BYTES(memory->buffers),
-                     "paged", memory->is_paged);
+                     "paged", memory->is_paged,
+                     "paged_experts", memory->paged_experts,
+                     "slots", memory->slots,
+                     "expert_cache_bytes", BYTES(memory->slots * memory->slot_bytes));
 }
 
 static json_t *describe_gpu(const struct moe_gpu_use *use)

@@ -62,6 +62,10 @@ static void print_cache_counts(struct moe_cache_counts counts)
         cli_note("  %-29s %ju hits, %ju misses, %.1f MB uploaded", "expert cache",
                  (uintmax_t)counts.hits, (uintmax_t)counts.misses,
                  (double)counts.uploaded_bytes / 1e6);
+    if (counts.paging.hits + counts.paging.misses > 0)
+        cli_note("  %-29s %ju hits, %ju misses, %.1f MB read", "paging",
+                 (uintmax_t)counts.paging.hits, (uintmax_t)counts.paging.misses,
+                 (double)counts.paging.read_bytes / 1e6);
 }
 
 json_t *cli_json_cache_counts(struct moe_cache_counts counts)
@@ -69,6 +73,15 @@ json_t *cli_json_cache_counts(struct moe_cache_counts counts)
     return json_pack("{sI sI sI}", "hits", (json_int_t)counts.hits, "misses",
                      (json_int_t)counts.misses, "uploaded_bytes",
                      (json_int_t)counts.uploaded_bytes);
+}
+
+static bool add_counts(json_t *object, struct moe_cache_counts counts)
+{
+    json_t *paging = json_pack("{sI sI sI}", "hits", (json_int_t)counts.paging.hits, "misses",
+                               (json_int_t)counts.paging.misses, "read_bytes",
+                               (json_int_t)counts.paging.read_bytes);
+    return json_object_set_new(object, "paging", paging) == 0 &&
+           json_object_set_new(object, "expert_cache", cli_json_cache_counts(counts)) == 0;
 }
 
 /* Adds a phase's profile to `phases`, or prints the profile if that is NULL. */
@@ -87,7 +100,7 @@ static bool report_phase(struct moe_engine *engine, enum moe_phase phase,
     }
     json_t *value = moe_profile_json(&profile);
     return (json_object_set_new(phases, phase_names[phase], value) == 0 &&
-            json_object_set_new(value, "expert_cache", cli_json_cache_counts(counts)) == 0) ||
+            add_counts(value, counts)) ||
            moe_fail(error, "out of memory");
 }
 
@@ -104,9 +117,7 @@ bool cli_report_profile(struct moe_engine *engine, json_t *result, struct moe_er
         if (profiles && !report_phase(engine, phase, counts, phases, error))
             return false;
     }
-    return !result ||
-           json_object_set_new(result, "expert_cache", cli_json_cache_counts(total)) == 0 ||
-           moe_fail(error, "out of memory");
+    return !result || add_counts(result, total) || moe_fail(error, "out of memory");
 }
 
 bool cli_print_result(struct moe_engine *engine, json_t *result, struct moe_error *error)

@@ -57,17 +57,18 @@ static void report(const struct moe_model *model, const struct moe_replay *repla
 }
 
 static bool replay_all(const struct moe_model *model, const struct moe_recording *recording,
-                       struct moe_speeds speeds, const struct moe_tokens *percents, bool json,
-                       struct moe_error *error)
+                       struct moe_speeds speeds, const struct moe_tokens *percents, bool pages,
+                       bool json, struct moe_error *error)
 {
     struct moe_bytes table = {0};
     json_t *list = json_array();
     moe_put(&table, "%-9s %-14s %15s %20s %21s\n", "resident", "policy", "hits in decode",
-            "MB uploaded, decode", "MB uploaded, prefill");
+            pages ? "MB read, decode" : "MB uploaded, decode",
+            pages ? "MB read, prefill" : "MB uploaded, prefill");
     speeds = moe_guess_speeds(speeds, GUESSED_CORES);
     bool ok = true;
     for (size_t i = 0; ok && i < percents->count; i++) {
-        struct moe_replay replay = {.share = percents->ids[i] / 100.0};
+        struct moe_replay replay = {.share = percents->ids[i] / 100.0, .pages = pages};
         if ((ok = moe_recording_replay(recording, &speeds, &replay, error)))
             report(model, &replay, &table, list);
     }
@@ -81,7 +82,7 @@ bool cli_replay(int argc, char **argv, struct moe_error *error)
 {
     struct cli_setup setup = {0};
     const char *path = NULL, *resident = "12,25,50";
-    bool json = false;
+    bool json = false, pages = false;
     struct cli_parser parser = {
         .usage = "replay ROUTING.csv [options]",
         .summary = "Plays a trace's routing to the expert cache's policy and to its rivals.",
@@ -89,18 +90,21 @@ bool cli_replay(int argc, char **argv, struct moe_error *error)
     cli_add_model_options(&parser, &setup);
     cli_add_option(&parser, "--resident N,N", "percent of the experts that fit (default 12,25,50)",
                    .text = &resident);
+    cli_add_option(&parser, "--paging",
+                   "play the cache in RAM, which reads every miss, and not a GPU's",
+                   .flag = &pages);
     cli_add_option(&parser, "--json", "print a JSON list in place of the table", .flag = &json);
     cli_add_speeds_option(&parser, &setup.settings.options.speeds);
     struct moe_tokens percents = {0};
     struct moe_recording recording = {0};
     struct moe_model *model = NULL;
-    bool ok = cli_parse(&parser, argc, argv, error) &&
-              (path || moe_fail_usage(error, "give the routing.csv that --trace wrote")) &&
-              cli_parse_list("--resident", resident, &percents, error) &&
-              (model = cli_open_model(&setup, error)) &&
-              describe_layers(&recording, model, error) &&
-              moe_recording_read(&recording, path, error) &&
-              replay_all(model, &recording, setup.settings.options.speeds, &percents, json, error);
+    bool ok =
+        cli_parse(&parser, argc, argv, error) &&
+        (path || moe_fail_usage(error, "give the routing.csv that --trace wrote")) &&
+        cli_parse_list("--resident", resident, &percents, error) &&
+        (model = cli_open_model(&setup, error)) && describe_layers(&recording, model, error) &&
+        moe_recording_read(&recording, path, error) &&
+        replay_all(model, &recording, setup.settings.options.speeds, &percents, pages, json, error);
     free(recording.visits.items);
     free(recording.uses.items);
     free(percents.ids);

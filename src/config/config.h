@@ -45,6 +45,9 @@ struct moe_memory {
     size_t kv_cache, buffers; /* on all devices */
     size_t host_working;      /* the part of those two that is in RAM */
     bool is_paged;            /* the host's weights exceed the RAM that is left */
+    /* With paging, the expert cache in RAM. All are 0 if there is none. */
+    int paged_experts, slots;
+    size_t slot_bytes;
 };
 
 struct moe_config {

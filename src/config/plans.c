@@ -46,13 +46,14 @@ static bool make_plans(const struct moe_config *config, struct moe_schedule sche
     struct moe_plan step = plans[largest_of(&config->sizes, MOE_DECODE)];
     step.limits.rows = step.limits.outputs = step.limits.sequences;
     step.schedule.devices = NULL;
+    step.schedule.paged = false;
     return moe_plan_make(mtp_plan, &config->mtp_head->network, step.limits, step.schedule, arena,
                          error);
 }
 
 /* A plan's memory does not depend on how its stages are cut into tasks. */
 static bool measure_host(const struct moe_config *config, struct moe_footprint *host,
-                         struct moe_error *error)
+                         struct moe_pageable *pageable, struct moe_error *error)
 {
     struct moe_arena scratch = {0};
     struct moe_plan plans[MOE_MAX_PLANS], mtp_plan;
@@ -60,19 +61,50 @@ static bool measure_host(const struct moe_config *config, struct moe_footprint *
     bool ok = make_plans(config, (struct moe_schedule){0}, plans, &mtp_plan, &scratch, error) &&
               moe_footprint_on(MOE_HOST, plans, config->sizes.count, host, error) &&
               (!config->mtp_head || moe_footprint_on(MOE_HOST, &mtp_plan, 1, &head, error));
+    if (ok)
+        *pageable = moe_pageable_experts(plans);
     moe_arena_free(&scratch);
     host->buffers = moe_size_add(host->buffers, head.buffers);
     host->weights += config->mtp_head ? config->mtp_head->weight_bytes : 0;
     return ok;
 }
 
+/* The slots cannot be reclaimed, so other programs get a share of what is available, unless the
+ * user has named the amount. */
+static size_t left_for_others(const struct moe_config *config)
+{
+    const size_t most = (size_t)2 << 30, available = config->machine.available_bytes;
+    if (available == config->settings.options.host_memory)
+        return 0;
+    return available / 8 < most ? available / 8 : most;
+}
+
+/* All other weights come first, but the cache always has room for one token's experts. */
+static void size_paging(struct moe_config *config, struct moe_footprint host,
+                        struct moe_pageable pageable, size_t room)
+{
+    struct moe_memory *memory = &config->memory;
+    double usable = (double)room - (double)left_for_others(config);
+    double least = (double)pageable.most_chosen * (double)pageable.slot_bytes;
+    if ((double)host.dense_weights + least <= usable)
+        memory->resident_weights = host.dense_weights;
+    if (pageable.bytes == 0)
+        return;
+    double for_slots = usable - ((double)host.weights - (double)pageable.bytes);
+    memory->paged_experts = pageable.experts;
+    memory->slot_bytes = pageable.slot_bytes;
+    memory->slots =
+        (int)fmin(fmax(for_slots, least) / (double)pageable.slot_bytes, pageable.experts);
+}
+
 bool moe_resolve_memory(struct moe_config *config, struct moe_error *error)
 {
     const struct moe_session_options *options = &config->settings.options;
     struct moe_footprint host = {0};
+    struct moe_pageable pageable;
     config->sizes =
         moe_sizes_for(config, options->batch_size, options->pipeline_depth, moe_has_drafts(config));
-    if (!measure_host(config, &host, error))
+    if (!measure_host(config, &host, &pageable, error))
         return false;
     struct moe_memory *memory = &config->memory;
     *memory = (struct moe_memory){.host_weights = host.weights,
@@ -91,8 +123,8 @@ bool moe_resolve_memory(struct moe_config *config, struct moe_error *error)
     }
     size_t room = available > taken ? available - taken : 0;
     memory->is_paged = host.weights > room;
-    if (memory->is_paged && host.dense_weights <= room - room / 4) /* the rest is for experts */
-        memory->resident_weights = host.dense_weights;
+    if (memory->is_paged)
+        size_paging(config, host, pageable, room);
     return true;
 }
 
@@ -122,7 +154,7 @@ bool moe_resolve_plans(struct moe_config *config, struct moe_error *error)
                                           .overlap = options->overlap,
                                           .wait_each_layer = options->pipeline_depth == 0,
                                           .chain = moe_has(config, MOE_CHAINS),
-                                          .paged = moe_has(config, MOE_PAGING),
+                                          .paged = config->memory.slots > 0,
                                           .layered = moe_has(config, MOE_LAYERED_PREFILL)};
     if (!make_plans(config, schedule, config->plans, &config->mtp_plan, &config->arena, error))
         return false;

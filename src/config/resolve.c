@@ -4,10 +4,16 @@
 
 #include "config/private.h"
 
-enum { USUAL_BATCH = 512, BATCH_ON_RANKS = 128, USUAL_DEPTH = 2 };
+enum { USUAL_BATCH = 512, BATCH_ON_RANKS = 128, MOST_PAGED_BATCH = 4096, USUAL_DEPTH = 2 };
+
+/* What one attempt at a configuration takes for automatic values. */
+struct candidate {
+    const char *against_drafts; /* see moe_resolve_drafts */
+    int paged_batch_size;       /* if not 0, chunks are of this size, and go one at a time */
+};
 
 /* An option comes first, then the graph's `schedule`, then the usual value. */
-static void resolve_sizes(struct moe_config *config)
+static void resolve_sizes(struct moe_config *config, struct candidate candidate)
 {
     struct moe_session_options *options = &config->settings.options;
     const struct moe_resolved_graph *graph = &config->model->resolved;
@@ -27,10 +33,14 @@ static void resolve_sizes(struct moe_config *config)
 
     int batch_size = moe_stated_or(options->batch_size, graph->batch_size);
     config->batch_is_auto = batch_size == MOE_AUTO;
+    if (candidate.paged_batch_size)
+        batch_size = moe_stated_or(batch_size, candidate.paged_batch_size);
     batch_size = moe_stated_or(batch_size, ranks > 1 ? BATCH_ON_RANKS : USUAL_BATCH);
     options->batch_size = moe_min(batch_size, options->context);
 
     options->pipeline_depth = moe_stated_or(options->pipeline_depth, graph->pipeline_depth);
+    if (candidate.paged_batch_size)
+        options->pipeline_depth = moe_stated_or(options->pipeline_depth, 1);
     if (ranks > 1 && options->pipeline_depth == MOE_AUTO) /* one chunk more waits for each rank */
         options->pipeline_depth = moe_min(ranks + 1, MOE_MAX_DEPTH);
 }
@@ -145,16 +155,16 @@ static bool resolve_workers(struct moe_config *config, struct moe_error *error)
     return true;
 }
 
-static bool take_steps(struct moe_config *config, const char *against_drafts,
+static bool take_steps(struct moe_config *config, struct candidate candidate,
                        struct moe_error *error)
 {
-    resolve_sizes(config);
+    resolve_sizes(config, candidate);
     if (!deal_layers(config, error))
         return false;
     share_machine(config);
     if (!bind_kv_types(config, error) || !moe_resolve_devices(config, error) ||
-        !moe_resolve_drafts(config, against_drafts, error) || !resolve_workers(config, error) ||
-        !moe_resolve_memory(config, error))
+        !moe_resolve_drafts(config, candidate.against_drafts, error) ||
+        !resolve_workers(config, error) || !moe_resolve_memory(config, error))
         return false;
     moe_resolve_features(config);
     return moe_resolve_plans(config, error);
@@ -162,7 +172,7 @@ static bool take_steps(struct moe_config *config, const char *against_drafts,
 
 static struct moe_config *resolve(const struct moe_settings *settings,
                                   const struct moe_model *model, const struct moe_machine *machine,
-                                  const char *against_drafts, struct moe_error *error)
+                                  struct candidate candidate, struct moe_error *error)
 {
     struct moe_config *config = moe_calloc(1, sizeof *config, error);
     if (!config)
@@ -172,25 +182,68 @@ static struct moe_config *resolve(const struct moe_settings *settings,
     config->settings = *settings;
     config->settings.options.prefix_cache |= settings->options.cache_dir != NULL;
     config->ranks = moe_max(machine->ranks.count, 1);
-    if (take_steps(config, against_drafts, error))
+    if (take_steps(config, candidate, error))
         return config;
     moe_config_free(config);
     return NULL;
 }
 
-/* With paging, a draft would read more experts from the disk, and its buffers would crowd them out.
- * So the second candidate has no automatic drafts, and may then need no paging. */
+/* Frees the one that is not taken. `other` may be NULL. */
+static struct moe_config *choose(struct moe_config *usual, struct moe_config *other,
+                                 bool takes_other)
+{
+    moe_config_free(takes_other ? usual : other);
+    return takes_other ? other : usual;
+}
+
+static double bytes_needed(const struct moe_config *config)
+{
+    return (double)config->memory.host_weights + (double)config->memory.host_working;
+}
+
+/* Whether drafts take more memory than a model that is paged can spare. */
+static bool drafts_crowd_out(const struct moe_config *with, const struct moe_config *without)
+{
+    double extra = bytes_needed(with) - bytes_needed(without);
+    return !without->memory.is_paged || extra > (double)with->machine.available_bytes / 32;
+}
+
+/* A chunk reads nearly every missing expert, whatever its size. So chunks grow for as long as their
+ * buffers take at most an eighth of the memory. Two at once would be in different layers, and evict
+ * each other's experts. */
+static struct moe_config *with_paged_chunks(struct moe_config *config,
+                                            const struct moe_settings *settings,
+                                            const struct moe_machine *machine)
+{
+    struct moe_error ignored;
+    for (int size = USUAL_BATCH; size <= MOST_PAGED_BATCH; size *= 2) {
+        struct moe_config *other = resolve(settings, config->model, machine,
+                                           (struct candidate){.paged_batch_size = size}, &ignored);
+        bool fits = other && (size == USUAL_BATCH ||
+                              other->memory.buffers <= other->machine.available_bytes / 8);
+        config = choose(config, other, fits);
+    }
+    return config;
+}
+
 struct moe_config *moe_resolve(const struct moe_settings *settings, const struct moe_model *model,
                                const struct moe_machine *machine, struct moe_error *error)
 {
     if (!moe_settings_check(settings, error))
         return NULL;
-    struct moe_config *config = resolve(settings, model, machine, NULL, error);
-    if (!config || !config->memory.is_paged || !moe_has_drafts(config) ||
-        settings->speculation != MOE_SPECULATE_AUTO)
+    struct moe_config *config = resolve(settings, model, machine, (struct candidate){0}, error);
+    if (!config || !config->memory.is_paged)
         return config;
-    moe_config_free(config);
-    return resolve(settings, model, machine, "memory is short", error);
+    if (moe_has_drafts(config) && settings->speculation == MOE_SPECULATE_AUTO) {
+        struct moe_error ignored;
+        struct moe_config *plain =
+            resolve(settings, model, machine,
+                    (struct candidate){.against_drafts = "memory is short"}, &ignored);
+        config = choose(config, plain, plain && drafts_crowd_out(config, plain));
+    }
+    bool reads_chunks =
+        config->memory.slots && config->placement.gpu_count == 0 && config->ranks == 1;
+    return reads_chunks ? with_paged_chunks(config, settings, machine) : config;
 }
 
 void moe_config_free(struct moe_config *config)

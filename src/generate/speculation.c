@@ -1,5 +1,7 @@
 #include "generate/speculation.h"
 
+#include "offload/speeds.h"
+
 /* A step with drafts must beat a plain one by this factor, since its gain is only an estimate. */
 static const double least_gain = 1.05;
 
@@ -7,6 +9,18 @@ static const double expected_of_head[MOE_HEAD_CLASSES] = {0.75, 0.6, 0.5};
 
 /* The head's odds fade slowly, because only a draft can tell how good the head is. */
 static const double kept_each_step = 0.998;
+
+/* With paging, some of the experts that a row reads come from the disk. */
+static struct moe_step_work work_of(const struct moe_config *config)
+{
+    const double slowness_of_disk = 15; /* about 45 GB/s from RAM, over 3 from an SSD */
+    const struct moe_memory *memory = &config->memory;
+    struct moe_step_work work = moe_step_work_of(config->network);
+    if (memory->slots > 0)
+        work.experts *=
+            1 + slowness_of_disk * moe_miss_rate((double)memory->slots / memory->paged_experts);
+    return work;
+}
 
 struct moe_speculator moe_speculator_of(const struct moe_config *config)
 {
@@ -16,9 +30,8 @@ struct moe_speculator moe_speculator_of(const struct moe_config *config)
         .head = head != NULL,
         .length = config->settings.draft_length,
         .context = config->longest,
-        .cost =
-            moe_step_cost_for(moe_step_work_of(config->network),
-                              head ? moe_step_work_of(&head->network) : (struct moe_step_work){0}),
+        .cost = moe_step_cost_for(work_of(config), head ? moe_step_work_of(&head->network)
+                                                        : (struct moe_step_work){0}),
     };
 }
 

@@ -44,12 +44,19 @@ size_t moe_file_bytes(const struct moe_file *file)
     return bytes;
 }
 
+struct moe_file_place moe_file_locate(const struct moe_file *file, const void *data)
+{
+    for (int shard = 0; file; file = file->next_shard, shard++) {
+        size_t offset = (uintptr_t)data - (uintptr_t)file->mapping.data;
+        if (offset < file->mapping.size)
+            return (struct moe_file_place){.shard = shard, .offset = offset};
+    }
+    return (struct moe_file_place){.shard = -1};
+}
+
 bool moe_file_holds(const struct moe_file *file, const void *data)
 {
-    for (; file; file = file->next_shard)
-        if ((uintptr_t)data - (uintptr_t)file->mapping.data < file->mapping.size)
-            return true;
-    return false;
+    return moe_file_locate(file, data).shard >= 0;
 }
 
 bool moe_file_check_unchanged(const struct moe_file *file, struct moe_error *error)

@@ -29,6 +29,13 @@ size_t moe_file_bytes(const struct moe_file *file);
 bool moe_file_holds(const struct moe_file *file, const void *data);
 bool moe_file_check_unchanged(const struct moe_file *file, struct moe_error *error);
 
+struct moe_file_place {
+    int shard; /* from 0; or -1 for memory that is in none */
+    size_t offset;
+};
+
+struct moe_file_place moe_file_locate(const struct moe_file *file, const void *data);
+
 /* A hash of the first shard's header, and of samples of all shards. The samples are read from the
  * files, so no page of weights enters the mapping. */
 bool moe_file_fingerprint(const struct moe_file *file, uint64_t *hash, struct moe_error *error);

@@ -10,8 +10,7 @@
 
 #include "base/arith.h"
 
-static bool map_descriptor(struct moe_mapping *mapping, int descriptor, const char *path,
-                           struct moe_error *error)
+static bool map_descriptor(struct moe_mapping *mapping, int descriptor, struct moe_error *error)
 {
     struct stat status;
     if (fstat(descriptor, &status) != 0)
@@ -30,14 +29,12 @@ static bool map_descriptor(struct moe_mapping *mapping, int descriptor, const ch
                         strerror(errno));
     /* A hint, for pages that are not yet cached. The hint must come before any of them is read. */
     madvise(data, (size_t)status.st_size, MADV_HUGEPAGE);
-    *mapping =
-        (struct moe_mapping){.data = data,
-                             .size = (size_t)status.st_size,
-                             .hides_pages = status.st_uid != geteuid() && eaccess(path, W_OK) != 0,
-                             .descriptor = descriptor,
-                             .inode = status.st_ino,
-                             .modified = status.st_mtim,
-                             .status_changed = status.st_ctim};
+    *mapping = (struct moe_mapping){.data = data,
+                                    .size = (size_t)status.st_size,
+                                    .descriptor = descriptor,
+                                    .inode = status.st_ino,
+                                    .modified = status.st_mtim,
+                                    .status_changed = status.st_ctim};
     return true;
 }
 
@@ -46,7 +43,7 @@ bool moe_mapping_open(struct moe_mapping *mapping, const char *path, struct moe_
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
         return moe_fail(error, "%s", strerror(errno));
-    bool ok = map_descriptor(mapping, descriptor, path, error);
+    bool ok = map_descriptor(mapping, descriptor, error);
     if (!ok)
         close(descriptor);
     return ok;

@@ -9,8 +9,6 @@
 struct moe_mapping {
     const uint8_t *data;
     size_t size;
-    /* Linux tells which pages are in memory only to a user who owns the file or may write it. */
-    bool hides_pages;
     int descriptor;
     /* As they were when the file was mapped: */
     ino_t inode;

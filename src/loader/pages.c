@@ -30,30 +30,6 @@ void moe_pages_load(const void *data, size_t bytes)
         (void)((const volatile char *)data)[at];
 }
 
-/* Linux cuts each request short at the disk's read-ahead size, which is rarely below this. */
-bool moe_pages_request(const void *data, size_t bytes, bool hides)
-{
-    enum { REQUEST_BYTES = 128 << 10, LOOK_BYTES = 4 << 20, SMALLEST_PAGE = 4 << 10 };
-    struct pages pages = pages_of(data, bytes);
-    bool any = false;
-    for (size_t start = 0; start < pages.bytes; start += LOOK_BYTES) {
-        unsigned char present[LOOK_BYTES / SMALLEST_PAGE];
-        size_t length = pages.bytes - start < LOOK_BYTES ? pages.bytes - start : LOOK_BYTES;
-        if (!hides && mincore(pages.start + start, length, present) != 0)
-            return true;
-        for (size_t at = 0, step; at < length; at += step) {
-            bool missing = hides || !(present[at / pages.page] & 1);
-            step = !missing                      ? pages.page
-                   : length - at < REQUEST_BYTES ? length - at
-                                                 : REQUEST_BYTES;
-            if (missing)
-                madvise(pages.start + start + at, step, MADV_WILLNEED);
-            any |= missing;
-        }
-    }
-    return any;
-}
-
 void moe_pages_keep(const void *data, size_t bytes)
 {
     struct pages pages = pages_of(data, bytes);

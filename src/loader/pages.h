@@ -7,10 +7,6 @@
 /* Returns once the pages are all there. */
 void moe_pages_load(const void *data, size_t bytes);
 
-/* Starts to read any pages that are missing, and returns whether there were such. In a mapping that
- * `hides` its pages, all count as missing. */
-bool moe_pages_request(const void *data, size_t bytes, bool hides);
-
 /* Puts a private copy at the same address, which the system cannot drop as it can a file's pages.
  * If there is no memory for that, the pages stay as they are. */
 void moe_pages_keep(const void *data, size_t bytes);

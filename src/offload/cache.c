@@ -25,7 +25,8 @@ static void rank_slot(struct moe_cache *cache, int slot)
 {
     uint64_t rank =
         frequency_in(cache, slot) < 0 ? 0 : 1 + moe_bits_of_float(frequency_in(cache, slot));
-    moe_tournament_set(&cache->least_frequent, slot, rank << 32 | slot);
+    moe_tournament_set(&cache->least_frequent, slot,
+                       cache->is_spared[slot] ? MOE_NO_KEY : rank << 32 | slot);
 }
 
 /* Call this after an expert's frequency or slot has changed. */
@@ -82,9 +83,12 @@ bool moe_cache_init(struct moe_cache *cache, int experts, int slots, float frequ
                                 .expert_in = moe_new(arena, int, slots, error),
                                 .frequency = moe_new(arena, float, experts, error),
                                 .is_read_ahead = moe_new(arena, bool, experts, error),
+                                .is_spared = moe_new(arena, bool, slots, error),
+                                .spared = moe_new(arena, int, slots, error),
                                 .arriving = moe_new(arena, atomic_int, slots, error)};
     if (!cache->slot_of || !cache->expert_in || !cache->frequency || !cache->is_read_ahead ||
-        !cache->arriving || !moe_tournament_init(&cache->least_frequent, slots, arena, error) ||
+        !cache->arriving || !cache->is_spared || !cache->spared ||
+        !moe_tournament_init(&cache->least_frequent, slots, arena, error) ||
         !moe_tournament_init(&cache->most_frequent, experts, arena, error))
         return false;
     for (int expert = 0; expert < experts; expert++)
@@ -238,23 +242,53 @@ void moe_cache_expect(const struct moe_cache *cache, struct moe_visit *visit)
     }
 }
 
-/* Takes the slots of some experts out of the running for eviction, until those are ranked again. */
-static void spare(struct moe_cache *cache, int first, int end)
+static void spare(struct moe_cache *cache, int expert)
 {
-    for (int expert = first; expert < end; expert++)
-        if (cache->slot_of[expert] != MOE_NO_SLOT)
-            moe_tournament_set(&cache->least_frequent, cache->slot_of[expert], MOE_NO_KEY);
+    int slot = cache->slot_of[expert];
+    if (slot == MOE_NO_SLOT || cache->is_spared[slot])
+        return;
+    cache->is_spared[slot] = true;
+    cache->spared[cache->spared_count++] = slot;
+    rank_slot(cache, slot);
+}
+
+void moe_cache_spare_none(struct moe_cache *cache)
+{
+    while (cache->spared_count > 0) {
+        int slot = cache->spared[--cache->spared_count];
+        cache->is_spared[slot] = false;
+        rank_slot(cache, slot);
+    }
+}
+
+void moe_cache_begin_fetching(struct moe_cache *cache, const struct moe_visit *visit)
+{
+    find_hits(cache, visit, MOE_UPLOAD);
+    moe_cache_count_uses(cache, visit);
+    for (int i = 0; i < visit->count; i++)
+        spare(cache, visit->demands[i].expert);
+}
+
+bool moe_cache_fetch(struct moe_cache *cache, int expert)
+{
+    bool is_missing = cache->slot_of[expert] == MOE_NO_SLOT;
+    if (is_missing && cache->spared_count == cache->slots)
+        moe_cache_spare_none(cache);
+    if (is_missing)
+        moe_cache_put(cache, expert, winner_of(&cache->least_frequent));
+    spare(cache, expert);
+    return is_missing;
 }
 
 /* A layer takes at most a quarter of the slots, so that a sweep leaves the frequent experts. */
-void moe_cache_read_ahead(struct moe_cache *cache, struct moe_visit *visit, struct moe_costs costs,
-                          int first_spared)
+void moe_cache_read_ahead(struct moe_cache *cache, struct moe_visit *visit,
+                          const struct moe_costs *costs, int first_spared)
 {
     find_hits(cache, visit, MOE_UPLOAD);
     double seconds;
-    int end = choose_uploads(visit, costs, &seconds), count = 0;
-    int end_spared = visit->first_expert + visit->experts;
-    spare(cache, first_spared, end_spared);
+    int end = costs ? choose_uploads(visit, *costs, &seconds) : visit->count, count = 0;
+    for (int expert = first_spared; expert < visit->first_expert + visit->experts; expert++)
+        spare(cache, expert);
     for (struct moe_demand *it = visit->demands; it < visit->demands + end; it++) {
         if (it->way != MOE_UPLOAD)
             continue;
@@ -267,8 +301,7 @@ void moe_cache_read_ahead(struct moe_cache *cache, struct moe_visit *visit, stru
         visit->demands[count++] = *it;
     }
     visit->count = count;
-    for (int expert = first_spared; expert < end_spared; expert++)
-        rank_expert(cache, expert);
+    moe_cache_spare_none(cache);
 }
 
 static bool is_held(const struct moe_cache *cache, int slot)

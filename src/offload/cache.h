@@ -1,5 +1,6 @@
-/* The expert cache's policy: where each expert in use runs, and which ones a GPU keeps. The policy
- * reads no clock and touches no device: its choices follow from given costs and the cache's state.
+/* The expert cache's policy: where each expert in use runs, and which ones a GPU or the RAM keeps.
+ * The policy reads no clock and touches no device: its choices follow from given costs and the
+ * cache's state.
  *
  * An expert's *frequency* is the share of recent tokens that chose it, so it counts both how often
  * and how lately. A batch of `rows`, of which `tokens` choose the expert, changes it so:
@@ -14,7 +15,10 @@
 
 /* An expert counts once for each batch that uses it. */
 struct moe_cache_counts {
-    uint64_t hits, misses, uploaded_bytes;
+    uint64_t hits, misses, uploaded_bytes; /* of a GPU's cache */
+    struct {
+        uint64_t hits, misses, read_bytes;
+    } paging; /* of the cache in RAM */
 };
 
 enum { MOE_NO_SLOT = -1, MOE_NO_EXPERT = -1 };
@@ -28,6 +32,8 @@ struct moe_cache {
     atomic_int *arriving; /* for each slot: its uploads that are under way. Any thread may count */
     int prefetching;      /* the expert that has a slot, but has not arrived in it */
     int held_first, held_end; /* the experts that a GPU may be reading, which no prefetch evicts */
+    bool *is_spared;          /* for each slot: see moe_cache_fetch */
+    int *spared, spared_count;
     /* So that no choice has to look at every expert: */
     struct moe_tournament least_frequent; /* of the slots */
     struct moe_tournament most_frequent;  /* of the experts that have no slot */
@@ -74,10 +80,19 @@ double moe_cache_assign(struct moe_cache *cache, const struct moe_visit *visit,
 /* A large batch uses nearly every expert, so a layer's can be uploaded while the layer before it
  * runs. `moe_cache_expect` lists the demands that are all but certain, and the caller fills in
  * their times. `moe_cache_read_ahead` then gives slots to those that are best uploaded, and leaves
- * only them in the visit. It evicts no expert from `first_spared` to the end of that layer. */
+ * only them in the visit. It evicts no expert from `first_spared` to the end of that layer. With no
+ * `costs`, every miss is worth a slot. */
 void moe_cache_expect(const struct moe_cache *cache, struct moe_visit *visit);
-void moe_cache_read_ahead(struct moe_cache *cache, struct moe_visit *visit, struct moe_costs costs,
-                          int first_spared);
+void moe_cache_read_ahead(struct moe_cache *cache, struct moe_visit *visit,
+                          const struct moe_costs *costs, int first_spared);
+
+/* For a cache in which every miss must get a slot, in place of moe_cache_assign. Beginning counts
+ * the visit's uses, and marks its hits. Fetching returns whether the expert was missing, and has
+ * now taken the least frequent slot. The hits and what has been fetched are *spared*, until no
+ * other slot is left or the caller spares none. */
+void moe_cache_begin_fetching(struct moe_cache *cache, const struct moe_visit *visit);
+bool moe_cache_fetch(struct moe_cache *cache, int expert);
+void moe_cache_spare_none(struct moe_cache *cache);
 
 /* Adds a visit's hits and misses to `counts`, once it has been assigned. */
 void moe_counts_add_visit(struct moe_cache_counts *counts, const struct moe_visit *visit);
@@ -101,4 +116,7 @@ static inline void moe_counts_add(struct moe_cache_counts *total, struct moe_cac
     total->hits += more.hits;
     total->misses += more.misses;
     total->uploaded_bytes += more.uploaded_bytes;
+    total->paging.hits += more.paging.hits;
+    total->paging.misses += more.paging.misses;
+    total->paging.read_bytes += more.paging.read_bytes;
 }

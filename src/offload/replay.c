@@ -10,6 +10,7 @@ enum { LAYER_MICROSECONDS = 50 }; /* a guess at what launches and the trip to th
 struct playing {
     const struct moe_recording *recording;
     const struct moe_speeds *speeds;
+    bool pages;
     struct moe_cache cache;
     struct moe_cache_counts *counts; /* for each phase */
     struct moe_demand *demands;
@@ -85,12 +86,13 @@ static double read_ahead(struct playing *work, const struct moe_routed_visit *vi
                                  .demands = work->demands};
     moe_cache_expect(&work->cache, &expected);
     predict_times(work, &expected);
-    moe_cache_read_ahead(&work->cache, &expected, costs_of(work, next->expert),
-                         layer->first_expert);
+    struct moe_costs costs = costs_of(work, next->expert);
+    moe_cache_read_ahead(&work->cache, &expected, work->pages ? NULL : &costs, layer->first_expert);
     return count_uploads(work, &expected, visit->phase);
 }
 
-static void play_ours(struct playing *work, const struct moe_routed_visit *visit)
+static struct moe_visit list_demands(const struct playing *work,
+                                     const struct moe_routed_visit *visit)
 {
     const struct moe_routed_layer *layer = &work->recording->layers[visit->layer];
     struct moe_visit asked = {.first_expert = layer->first_expert,
@@ -102,6 +104,26 @@ static void play_ours(struct playing *work, const struct moe_routed_visit *visit
         asked.demands[asked.count++] =
             (struct moe_demand){.expert = use.expert, .tokens = use.tokens};
     }
+    return asked;
+}
+
+/* Every miss is read, so no clock is needed. */
+static void play_paging(struct playing *work, const struct moe_routed_visit *visit)
+{
+    struct moe_visit asked = list_demands(work, visit);
+    moe_cache_begin_fetching(&work->cache, &asked);
+    moe_counts_add_visit(&work->counts[visit->phase], &asked);
+    count_uploads(work, &asked, visit->phase);
+    for (int i = 0; work->cache.slots > 0 && i < asked.count; i++)
+        moe_cache_fetch(&work->cache, asked.demands[i].expert);
+    read_ahead(work, visit);
+    moe_cache_spare_none(&work->cache);
+}
+
+static void play_ours(struct playing *work, const struct moe_routed_visit *visit)
+{
+    const struct moe_routed_layer *layer = &work->recording->layers[visit->layer];
+    struct moe_visit asked = list_demands(work, visit);
     predict_times(work, &asked);
     struct moe_costs costs = costs_of(work, layer->expert);
     costs.gpu_busy = costs.bus_busy = fmax(work->read_ahead_at - work->now, 0);
@@ -114,14 +136,23 @@ static void play_ours(struct playing *work, const struct moe_routed_visit *visit
     work->now += seconds;
 }
 
+static void count_transfers(struct playing *work, const struct moe_routed_visit *visit,
+                            size_t experts)
+{
+    work->counts[visit->phase].uploaded_bytes +=
+        experts * (uint64_t)work->recording->layers[visit->layer].expert.bytes;
+}
+
 static void play_whole_layers(struct playing *work, const struct moe_routed_visit *visit)
 {
     const struct moe_routed_layer *layer = &work->recording->layers[visit->layer];
     struct moe_cache_counts *counts = &work->counts[visit->phase];
-    if (layer->first_expert + layer->experts <= work->cache.slots)
-        counts->hits += visit->end_use - visit->first_use;
-    else
-        counts->misses += visit->end_use - visit->first_use;
+    size_t uses = visit->end_use - visit->first_use;
+    size_t misses = layer->first_expert + layer->experts <= work->cache.slots ? 0 : uses;
+    counts->hits += uses - misses;
+    counts->misses += misses;
+    if (work->pages)
+        count_transfers(work, visit, misses);
 }
 
 /* A visit's hits count before its misses evict anything. */
@@ -130,7 +161,7 @@ static void play_rival(struct playing *work, const struct moe_routed_visit *visi
     const struct moe_expert_use *uses = work->recording->uses.items;
     struct moe_cache *cache = &work->cache;
     struct moe_cache_counts *counts = &work->counts[visit->phase];
-    int missing = 0;
+    int missing = 0, uploads = 0;
     for (size_t i = visit->first_use; i < visit->end_use; i++) {
         work->keys[uses[i].expert] = policy == LRU ? -1 - (int64_t)i : work->next_uses[i];
         if (cache->slot_of[uses[i].expert] == MOE_NO_SLOT)
@@ -146,8 +177,9 @@ static void play_rival(struct playing *work, const struct moe_routed_visit *visi
         if (policy == OPTIMUM && work->keys[expert] >= work->keys[cache->expert_in[victim]])
             continue;
         moe_cache_put(cache, expert, victim);
-        counts->uploaded_bytes += (uint64_t)work->recording->layers[visit->layer].expert.bytes;
+        uploads++;
     }
+    count_transfers(work, visit, work->pages ? missing : uploads);
 }
 
 /* Leaves each expert's first use as its key. */
@@ -181,7 +213,9 @@ static bool play(struct playing work, int policy, int slots, struct moe_error *e
     if (ok && policy == OPTIMUM)
         look_ahead(&work);
     for (size_t i = 0; ok && i < recording->visits.count; i++) {
-        if (policy == OURS)
+        if (policy == OURS && work.pages)
+            play_paging(&work, &recording->visits.items[i]);
+        else if (policy == OURS)
             play_ours(&work, &recording->visits.items[i]);
         else if (policy == WHOLE_LAYERS)
             play_whole_layers(&work, &recording->visits.items[i]);
@@ -204,11 +238,14 @@ bool moe_recording_replay(const struct moe_recording *recording, const struct mo
         return moe_fail_usage(error, "the resident share must be from 0 to 100%%, not %g%%",
                               100 * replay->share);
     *replay = (struct moe_replay){.share = replay->share,
+                                  .pages = replay->pages,
                                   .slots = (int)lround(replay->share * recording->experts)};
     for (int policy = 0; policy < MOE_REPLAYED_POLICIES; policy++) {
         replay->policies[policy].name = names[policy];
-        struct playing work = {
-            .recording = recording, .speeds = speeds, .counts = replay->policies[policy].phases};
+        struct playing work = {.recording = recording,
+                               .speeds = speeds,
+                               .pages = replay->pages,
+                               .counts = replay->policies[policy].phases};
         if (!play(work, policy, replay->slots, error))
             return false;
     }

@@ -11,6 +11,7 @@ enum { MOE_REPLAYED_POLICIES = 4 };
 
 struct moe_replay {
     double share; /* of the experts, that fit the cache; the caller sets it */
+    bool pages;   /* likewise: the cache is the one in RAM, and what is uploaded is read */
     int slots;
     struct {
         const char *name;

@@ -38,10 +38,15 @@ double moe_whole_layer_seconds(const struct moe_speeds *speeds, struct moe_token
 
 /* A cache keeps the frequent experts, so it misses less often than chance would. The square is
  * within 0.05 of the miss rates of the trained model that doc/offload.md replays. */
+double moe_miss_rate(double resident)
+{
+    return (1 - resident) * (1 - resident);
+}
+
 double moe_cached_layer_seconds(const struct moe_speeds *speeds, struct moe_token_work token,
                                 double resident)
 {
-    double missed = (1 - resident) * (1 - resident);
+    double missed = moe_miss_rate(resident);
     double on_cpu = missed * moe_cpu_seconds(speeds, token.work, 1);
     double on_gpu = (1 - missed) * moe_gpu_seconds(speeds, token.work, 1);
     return host_trip_seconds + token.chosen * fmax(on_cpu, on_gpu);

@@ -14,6 +14,9 @@ struct moe_work {
 double moe_cpu_seconds(const struct moe_speeds *speeds, struct moe_work work, int tokens);
 double moe_gpu_seconds(const struct moe_speeds *speeds, struct moe_work work, int tokens);
 
+/* Of a cache that holds the fraction `resident` of its experts, in decode. */
+double moe_miss_rate(double resident);
+
 /* One token in one layer: its `chosen` experts each do `work`. */
 struct moe_token_work {
     struct moe_work work;

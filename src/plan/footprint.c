@@ -113,6 +113,41 @@ enum moe_reading moe_host_reading(const struct moe_plan *plan, int node, int wei
     return looks_up || own->stage.weights[weight].per_expert ? MOE_SPARSE : MOE_DENSE;
 }
 
+bool moe_host_has_experts(const struct moe_plan *plan, int node)
+{
+    return moe_node_groups(&plan->network->nodes[node]) >= 0 &&
+           moe_host_reading(plan, node, 0) != MOE_UNREAD;
+}
+
+size_t moe_paged_bytes(const struct moe_file *model, const struct moe_weight *weight)
+{
+    const struct moe_tensor *matrix = &weight->matrix;
+    bool is_in_file = weight->per_expert && matrix->format && !matrix->scaled &&
+                      moe_file_holds(model, moe_tensor_row(matrix, 0));
+    return is_in_file ? matrix->rows * moe_format_bytes(matrix->format, matrix->columns) : 0;
+}
+
+struct moe_pageable moe_pageable_experts(const struct moe_plan *plan)
+{
+    struct moe_pageable all = {0};
+    for (int node = 0; node < plan->network->count; node++) {
+        if (!moe_host_has_experts(plan, node))
+            continue;
+        const struct moe_stage *stage = &plan->network->nodes[node].stage;
+        struct moe_shape groups = moe_groups_shape(stage);
+        size_t slot_bytes = 0;
+        for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
+            size_t bytes = moe_paged_bytes(plan->network->model, &stage->weights[i]);
+            all.bytes += groups.width * bytes;
+            slot_bytes += moe_paged_room(bytes);
+        }
+        all.experts += groups.width;
+        all.most_chosen = moe_max(all.most_chosen, groups.top_k);
+        all.slot_bytes = slot_bytes > all.slot_bytes ? slot_bytes : all.slot_bytes;
+    }
+    return all;
+}
+
 /* Dense weights go first, since an embedding table may be the output's matrix too. */
 static void add_host_weights(struct moe_footprint *footprint, const struct moe_plan *plan,
                              bool *counted)

@@ -1,6 +1,7 @@
 /* The memory that plans take on each device. The runtime allocates by these same sizes. */
 #pragma once
 
+#include "disk/reader.h"
 #include "plan/plan.h"
 
 struct moe_footprint {
@@ -21,6 +22,26 @@ enum moe_reading {
 };
 
 enum moe_reading moe_host_reading(const struct moe_plan *plan, int node, int weight);
+
+/* Whether a node is routed experts that the host runs, or uploads to a GPU's cache. */
+bool moe_host_has_experts(const struct moe_plan *plan, int node);
+
+/* The bytes of one expert's matrix, if paging would read them from the file; otherwise 0. */
+size_t moe_paged_bytes(const struct moe_file *model, const struct moe_weight *weight);
+
+/* What those take in a slot, since a read begins and ends with a whole block. */
+static inline size_t moe_paged_room(size_t bytes)
+{
+    return bytes ? moe_round_up(bytes, MOE_READ_ALIGNMENT) + MOE_READ_ALIGNMENT : 0;
+}
+
+/* The host's routed experts, as paging sees them. */
+struct moe_pageable {
+    int experts, most_chosen; /* in all; by one token in one stage */
+    size_t bytes, slot_bytes; /* of all; for the largest */
+};
+
+struct moe_pageable moe_pageable_experts(const struct moe_plan *plan);
 
 size_t moe_footprint_total(struct moe_footprint footprint);
 

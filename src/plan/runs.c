@@ -30,11 +30,12 @@ static int list_touches(const struct moe_plan *plan, int node, struct touch *tou
 }
 
 /* Whether a hybrid stage stays within its CUDA graph. A larger step may gain by uploading experts,
- * and only tasks can wait for an upload. */
+ * and only tasks can wait for an upload, or for the disk. */
 static bool makes_exchanges(const struct moe_plan *plan)
 {
     enum { MOST_ROWS = 8 };
-    return plan->schedule.fuse && plan->limits.decode && plan->limits.rows <= MOST_ROWS;
+    return plan->schedule.fuse && !plan->schedule.paged && plan->limits.decode &&
+           plan->limits.rows <= MOST_ROWS;
 }
 
 static enum moe_run_kind kind_of(const struct moe_plan *plan, int node)

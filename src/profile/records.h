@@ -29,10 +29,12 @@ struct moe_task_record {
     int64_t worked[MOE_SUBSTAGES]; /* without the task's waits for helpers */
     int batch, stage, worker;
     bool helper;
-    /* A packet of an expert on its way to a GPU. A transfer is no part of its stage's figures. */
+    /* A packet of an expert on its way to a GPU, or an expert on its way from the disk. A transfer
+     * is no part of its stage's figures. */
     struct moe_transfer {
         int bytes; /* 0 for any other task */
         int expert;
+        bool is_read;
         bool warms; /* a prefetch: no token waits for it */
     } transfer;
 };
@@ -62,7 +64,7 @@ struct moe_records {
     int stage_count;
     const char *const *workers; /* their names */
     int worker_count;
-    const int *sharers; /* for each: the CPU workers that share its stages, or 0 on a GPU */
+    const int *sharers; /* for each: the CPU workers that share its stages, or else 0 */
     const struct moe_activity *const *activities; /* that have rows in the profile, in order */
     int activity_count;
     MOE_LIST(struct moe_task_record) tasks;

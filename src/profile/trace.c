@@ -17,6 +17,8 @@ static const char *const phase_names[MOE_PHASES] = {"prefill", "decode"};
 
 const char *moe_transfer_name(const struct moe_records *records, const struct moe_task_record *task)
 {
+    if (task->transfer.is_read)
+        return "read";
     return records->sharers[task->worker] ? "staging" : "upload";
 }
 
@@ -141,8 +143,10 @@ static bool write_config(const struct moe_trace *trace, FILE *out)
           "  submitted: {active: TRUE, legend: FALSE, height: 1, step: 1}\n"
           "  app_tasks:\n",
           out);
-    json_t *listed = json_pack("{sn sn sn}", "fused", "staging", "upload");
+    json_t *listed = json_pack("{sn sn sn sn sn}", "fused", "partner", "read", "staging", "upload");
     fputs("    \"fused\": {color: \"#444444\", use: TRUE}\n"
+          "    \"partner\": {color: \"#444444\", use: TRUE}\n"
+          "    \"read\": {color: \"" MOE_TRANSFER_COLOUR "\", use: TRUE}\n"
           "    \"staging\": {color: \"" MOE_TRANSFER_COLOUR "\", use: TRUE}\n"
           "    \"upload\": {color: \"" MOE_TRANSFER_COLOUR "\", use: TRUE}\n",
           out);

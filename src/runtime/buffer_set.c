@@ -3,6 +3,7 @@
 
 #include "runtime/cluster/cluster.h"
 #include "runtime/core/dispatch.h"
+#include "runtime/core/pager.h"
 #include "runtime/cpu/follow_on.h"
 #include "runtime/cpu/parking.h"
 #include "runtime/gpu/gpu.h"
@@ -281,6 +282,8 @@ void moe_runtime_note_change(struct moe_runtime *runtime, const struct moe_error
 bool moe_buffer_set_end_stretch(struct moe_buffer_set *set, struct moe_error *error)
 {
     gather_faults(set);
+    if (!moe_pager_check(set->runtime, error))
+        moe_buffer_set_fail(set, error);
     if (moe_on_gpu(set->runtime) && !moe_gpu_set_end(set, error))
         moe_buffer_set_fail(set, error);
     if (!moe_runtime_check_model(set->runtime, error)) {

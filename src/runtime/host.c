@@ -1,5 +1,6 @@
 /* The host's thread between batches: it moves them on, and sleeps until there is news. */
 #include "runtime/cluster/pipeline.h"
+#include "runtime/core/pager.h"
 #include "runtime/cpu/parking.h"
 #include "runtime/cpu/team.h"
 #include "runtime/gpu/gpu.h"
@@ -97,7 +98,7 @@ bool moe_runtime_follow(struct moe_runtime *runtime)
     return idle;
 }
 
-/* Only parked workers, late helpers and the expert cache's prefetching can be left. */
+/* Only parked workers, late helpers and the expert caches' transfers can be left. */
 void moe_runtime_drain(struct moe_runtime *runtime)
 {
     if (atomic_exchange(&runtime->drained, true))
@@ -106,8 +107,9 @@ void moe_runtime_drain(struct moe_runtime *runtime)
     if (starpu_task_nsubmitted() > 0)
         moe_runtime_wake(runtime);
     starpu_task_wait_for_all();
+    bool read_has_failed = moe_pager_drain(runtime);
     moe_each_gpu (device, runtime)
-        moe_slots_drain(runtime->gpus[device]);
+        moe_slots_drain(runtime->gpus[device], read_has_failed);
     pause_workers(runtime);
     if (moe_leads(runtime) && runtime->recorder)
         moe_fetch_records(runtime);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "runtime/cluster/pipeline.h"
+#include "runtime/core/pager.h"
 #include "runtime/core/paging.h"
 #include "runtime/cpu/numa.h"
 #include "runtime/cpu/parking.h"
@@ -53,7 +54,8 @@ static bool start(struct moe_runtime *runtime, struct moe_error *error)
         if (!moe_gpu_open(runtime, device, error))
             return false;
     return moe_parking_open(runtime, error) && moe_turns_open(runtime, error) &&
-           moe_data_add_model(runtime, error) && moe_disk_open(runtime, error);
+           moe_data_add_model(runtime, error) && moe_pager_open(runtime, error) &&
+           moe_disk_open(runtime, error);
 }
 
 struct moe_runtime *moe_runtime_open(const struct moe_config *config, struct moe_error *error)
@@ -99,6 +101,7 @@ void moe_runtime_close(struct moe_runtime *runtime)
         if (moe_has_pipeline(runtime))
             moe_pipeline_close(runtime);
         moe_data_free_all(runtime);
+        moe_pager_close(runtime);
         for (struct moe_buffer_set *set = runtime->buffer_sets; moe_on_gpu(runtime) && set;
              set = set->next)
             moe_gpu_set_close(set);
@@ -126,6 +129,7 @@ struct moe_cache_counts moe_runtime_take_cache_counts(struct moe_runtime *runtim
     struct moe_cache_counts total = {0};
     moe_each_gpu (device, runtime)
         moe_slots_take_counts(runtime->gpus[device], phase, &total);
+    moe_pager_take_counts(runtime, phase, &total);
     if (moe_leads(runtime))
         moe_gather_counts(runtime, phase, &total);
     return total;

@@ -145,7 +145,7 @@ static int read_layer_ahead(int layer, int rows, struct moe_costs costs)
     moe_cache_expect(&cache, &next);
     for (int i = 0; i < next.count; i++)
         demands[i].cpu = 1 + demands[i].tokens;
-    moe_cache_read_ahead(&cache, &next, costs, (layer - 1) * EXPERTS);
+    moe_cache_read_ahead(&cache, &next, &costs, (layer - 1) * EXPERTS);
     return next.count;
 }
 

@@ -1,6 +1,6 @@
 #include "runtime/core/dispatch.h"
 
-#include "runtime/core/paging.h"
+#include "runtime/core/pager.h"
 #include "runtime/core/scheduler.h"
 
 /* A buffer set's dispatcher. A dispatch task writes `experts` and `slots`, and then submits the
@@ -8,8 +8,10 @@
  * the handle `order`, and a dispatch ends only after its parts. So the next dispatch begins only
  * when all those have ended. */
 struct moe_dispatcher {
-    struct moe_data *order;      /* see moe_dispatch_order */
-    struct moe_data *first_part; /* orders MOE_TOGETHER before MOE_ALONE */
+    struct moe_data *order; /* see moe_dispatch_order */
+    /* These put MOE_ALONE last: on the stage's own device, and in a hybrid stage on the CPU. */
+    struct moe_data *first_part, *first_cpu_part;
+    struct moe_paged_matrices paged;
     struct moe_demand *experts;
     int most_experts; /* of any stage */
     /* With an expert cache, these two are pinned. */
@@ -38,6 +40,8 @@ bool moe_dispatch_open_set(struct moe_buffer_set *set, struct moe_error *error)
         moe_new(&runtime->arena, struct moe_dispatcher, 1, error);
     if (!own || !(own->order = moe_data_add_order(runtime, error)) ||
         !(own->first_part = moe_data_add_order(runtime, error)) ||
+        !(own->first_cpu_part = moe_data_add_order(runtime, error)) ||
+        !moe_paged_matrices_init(&own->paged, runtime, error) ||
         !(own->experts = moe_new(&runtime->arena, struct moe_demand, experts, error)))
         return false;
     own->most_experts = experts;
@@ -68,6 +72,8 @@ void moe_dispatch_job(const struct moe_call *call, struct moe_job *job)
                                                        .cpu_results = own->cpu_workspace};
     if (call->on_cpu)
         job->workspace = own->cpu_workspace;
+    if (moe_is_paged(call) && (where.id == MOE_HOST || call->on_cpu))
+        moe_paged_matrices_use(&own->paged, call, &job->stage);
 }
 
 /* ---- The parts ---- */
@@ -172,9 +178,9 @@ void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_
     struct moe_buffer_set *set = own.call.set;
     struct starpu_task *task = moe_task_of_call(&own.call, sizeof own, &part_codelet,
                                                 1 + (part.slot_data ? part.count : 0));
-    if (!part.on_cpu)
-        moe_task_attach(task, set->dispatcher->first_part,
-                        part.pace == MOE_ALONE ? STARPU_R : STARPU_W);
+    moe_task_attach(task,
+                    part.on_cpu ? set->dispatcher->first_cpu_part : set->dispatcher->first_part,
+                    part.pace == MOE_ALONE ? STARPU_R : STARPU_W);
     double predicted = 0;
     for (const struct moe_demand *it = part.experts; it < part.experts + part.count; it++) {
         predicted += part.on_cpu ? it->cpu : it->gpu;
@@ -192,30 +198,80 @@ void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_
     moe_task_submit_within(set, dispatch->task, task);
 }
 
-/* ---- The dispatch ---- */
+/* Moves the experts that are ready to the front, and returns how many they are. */
+static int put_ready_first(const struct moe_call *call, struct moe_expert_part part)
+{
+    int ready = 0;
+    for (int i = 0; i < part.count; i++) {
+        struct moe_demand own = part.experts[i];
+        if (!moe_pager_is_ready(call, own.expert))
+            continue;
+        part.experts[i] = part.experts[ready];
+        part.experts[ready++] = own;
+    }
+    return ready;
+}
 
-/* Under host routing each expert is a part. Otherwise those in memory go first and together, while
- * the others are read from the disk. */
-static void assign_on_one_device(const struct moe_dispatch *dispatch)
+static void fetch(const struct moe_call *call, struct moe_demand *expert)
+{
+    expert->slot = moe_pager_fetch(call, expert->expert);
+    moe_paged_matrices_set(&call->set->dispatcher->paged, call, expert->expert, expert->slot);
+}
+
+/* A hybrid stage's table tells the GPU where the results are, so it cannot leave any expert out of
+ * a part that is together. */
+void moe_dispatch_submit_paged(const struct moe_dispatch *dispatch, struct moe_expert_part part)
 {
     const struct moe_call *call = dispatch->call;
-    const struct moe_plan *plan = call->set->plan;
-    bool pages = plan->schedule.paged && moe_call_device(call).id == MOE_HOST;
-    bool each_alone = plan->limits.routing == MOE_ROUTING_HOST;
-    const struct moe_demand *end = dispatch->experts + dispatch->count;
-    for (const struct moe_demand *it = dispatch->experts; it < end; it++) {
-        bool missing = pages && moe_request_expert(plan->network->model,
-                                                   &moe_call_node(call)->stage, it->expert);
-        dispatch->slots[it->expert] = missing || each_alone ? MOE_BY_ITSELF : MOE_ON_CPU;
+    struct moe_expert_part first = part;
+    first.slot_data = moe_pager_handles(call->set->runtime);
+    first.count = part.pace == MOE_ALONE ? 0 : put_ready_first(call, part);
+    if (part.on_cpu && first.count < part.count)
+        first.pace = MOE_ONE_BY_ONE;
+    for (int i = 0; !part.on_cpu && i < part.count; i++)
+        dispatch->slots[part.experts[i].expert] = i < first.count ? MOE_ON_CPU : MOE_BY_ITSELF;
+    for (int i = 0; i < first.count; i++)
+        fetch(call, &part.experts[i]);
+    if (first.count > 0 || part.on_cpu) /* a hybrid stage's has the prologue */
+        moe_dispatch_submit(dispatch, first);
+    struct moe_expert_part one = first;
+    one.pace = MOE_ALONE;
+    one.count = 1;
+    for (one.experts += first.count; one.experts < part.experts + part.count; one.experts++) {
+        fetch(call, one.experts);
+        moe_dispatch_submit(dispatch, one);
     }
-    if (!each_alone)
-        moe_dispatch_submit(dispatch, (struct moe_expert_part){.pace = MOE_TOGETHER,
-                                                               .experts = dispatch->experts,
-                                                               .count = dispatch->count});
-    for (const struct moe_demand *it = dispatch->experts; it < end; it++)
-        if (dispatch->slots[it->expert] == MOE_BY_ITSELF)
-            moe_dispatch_submit(
-                dispatch, (struct moe_expert_part){.pace = MOE_ALONE, .experts = it, .count = 1});
+}
+
+/* ---- The dispatch ---- */
+
+static bool routes_each_alone(const struct moe_call *call)
+{
+    return call->set->plan->limits.routing == MOE_ROUTING_HOST;
+}
+
+static void assign_paged(const struct moe_dispatch *dispatch)
+{
+    const struct moe_call *call = dispatch->call;
+    moe_pager_lock(call);
+    moe_pager_visit(call, dispatch->experts, dispatch->count);
+    moe_dispatch_submit_paged(
+        dispatch,
+        (struct moe_expert_part){.pace = routes_each_alone(call) ? MOE_ALONE : MOE_TOGETHER,
+                                 .experts = dispatch->experts,
+                                 .count = dispatch->count});
+    moe_pager_read_ahead(call);
+    moe_pager_unlock(call);
+}
+
+static void assign_each_alone(const struct moe_dispatch *dispatch)
+{
+    for (struct moe_demand *it = dispatch->experts; it < dispatch->experts + dispatch->count;
+         it++) {
+        dispatch->slots[it->expert] = MOE_BY_ITSELF;
+        moe_dispatch_submit(dispatch,
+                            (struct moe_expert_part){.pace = MOE_ALONE, .experts = it, .count = 1});
+    }
 }
 
 struct moe_dispatch moe_dispatch_list(const struct moe_call *call)
@@ -245,8 +301,10 @@ static void run_dispatch(void *buffers[], void *argument)
     struct moe_dispatch dispatch = moe_dispatch_list(call);
     if (moe_call_device(call).cached)
         call->set->runtime->gpu.assign_experts(&dispatch);
+    else if (moe_is_paged(call))
+        assign_paged(&dispatch);
     else
-        assign_on_one_device(&dispatch);
+        assign_each_alone(&dispatch);
     moe_stopwatch_end(&watch);
 }
 

@@ -52,7 +52,7 @@ int32_t *moe_dispatch_table(const struct moe_call *call);
 enum moe_pace {
     MOE_TOGETHER,   /* all that `slots` gives to the device, in one call of the op */
     MOE_ONE_BY_ONE, /* the same, but one at a time, to leave room for other tasks between them */
-    MOE_ALONE,      /* one expert, after any part that is together on the stage's own device */
+    MOE_ALONE,      /* one expert, after any other kind of part on its device */
 };
 
 typedef void moe_part_timer(const struct moe_call *call, const struct moe_demand *experts,
@@ -60,15 +60,19 @@ typedef void moe_part_timer(const struct moe_call *call, const struct moe_demand
 
 struct moe_expert_part {
     enum moe_pace pace;
-    const struct moe_demand *experts;
+    struct moe_demand *experts;
     int count;
     /* With an expert cache: */
     bool on_cpu;                       /* and not on the stage's GPU */
-    struct moe_data *const *slot_data; /* of the cache; on a GPU, the part reads its experts' */
+    struct moe_data *const *slot_data; /* of a cache, if the part reads its experts' slots there */
     moe_part_timer *timer;             /* learns what each call of the op took */
 };
 
 void moe_dispatch_submit(const struct moe_dispatch *dispatch, struct moe_expert_part part);
+
+/* For the CPU's part of a call that is paged, under the pager's lock. The experts that are in
+ * memory go first, and each other one runs alone once it has been read. */
+void moe_dispatch_submit_paged(const struct moe_dispatch *dispatch, struct moe_expert_part part);
 
 /* Runs a part on the caller's own worker, and returns when it is done. */
 void moe_dispatch_run_on_cpu(const struct moe_dispatch *dispatch, struct moe_expert_part part);

@@ -49,6 +49,7 @@ struct moe_runtime {
     struct moe_data **states;           /* for each node; NULL if it has none */
     struct moe_tally *tallies;          /* for each node */
     struct moe_teams *teams;
+    struct moe_pager *pager;              /* NULL without an expert cache in RAM */
     struct moe_parking *parking;          /* NULL if no worker ever sits out */
     struct moe_gpu *gpus[MOE_DEVICES];    /* by device */
     struct moe_data *caches[MOE_DEVICES]; /* by device; see moe_dispatch_attach */

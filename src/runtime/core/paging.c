@@ -36,15 +36,3 @@ bool moe_load_weights(const struct moe_plan *plan, bool dense_alone, struct moe_
     }
     return true;
 }
-
-bool moe_request_expert(const struct moe_file *file, const struct moe_stage *stage, int expert)
-{
-    bool missing = false;
-    for (int i = 0; i < MOE_MAX_WEIGHTS; i++) {
-        const struct moe_tensor *matrix = &stage->weights[i].matrix;
-        if (stage->weights[i].per_expert && matrix->format && !matrix->scaled)
-            missing |= moe_pages_request(moe_tensor_row(matrix, (size_t)expert * matrix->rows),
-                                         matrix->bytes / matrix->count, file->mapping.hides_pages);
-    }
-    return missing;
-}

@@ -6,6 +6,3 @@
 /* Reads all the weights into memory, so that no token waits for the disk. With `dense_alone`, it
  * takes only those that every token reads, and keeps them there. */
 bool moe_load_weights(const struct moe_plan *plan, bool dense_alone, struct moe_error *error);
-
-/* Starts to read an expert of a stage, and returns whether any of it was missing. */
-bool moe_request_expert(const struct moe_file *file, const struct moe_stage *stage, int expert);

@@ -66,7 +66,7 @@ void moe_costs_open(const struct moe_runtime *runtime);
 bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_error *error);
 
 /* Call the next two only when no task is left. Both do nothing for a GPU with no cache. */
-void moe_slots_drain(struct moe_gpu *gpu);
+void moe_slots_drain(struct moe_gpu *gpu, bool read_has_failed);
 void moe_slots_take_counts(struct moe_gpu *gpu, enum moe_phase phase,
                            struct moe_cache_counts *total);
 

@@ -2,8 +2,6 @@
 #include "runtime/gpu/costs.h"
 #include "runtime/gpu/private.h"
 
-#include "runtime/core/paging.h"
-
 static int gpu_of(const struct moe_call *call)
 {
     return moe_call_device(call).id;
@@ -72,7 +70,7 @@ struct shares {
 static struct shares share_out(const struct moe_dispatch *dispatch)
 {
     struct moe_slots *slots = slots_of(dispatch->call);
-    const struct moe_demand *experts = dispatch->experts;
+    struct moe_demand *experts = dispatch->experts;
     int counts[MOE_CPU + 1] = {0};
     for (const struct moe_demand *it = experts; it < experts + dispatch->count; it++) {
         const int32_t slot_of[] = {
@@ -99,13 +97,6 @@ static struct shares share_out(const struct moe_dispatch *dispatch)
     };
 }
 
-static void page_in(const struct moe_call *call, int expert)
-{
-    const struct moe_plan *plan = call->set->plan;
-    if (plan->schedule.paged)
-        moe_request_expert(plan->network->model, &moe_call_node(call)->stage, expert);
-}
-
 /* ---- A chunk or a large step ---- */
 
 static void submit_timed(const struct moe_dispatch *dispatch, struct moe_expert_part part)
@@ -118,7 +109,6 @@ static void upload(struct moe_call call, const struct moe_demand *expert, struct
 {
     call.part.expert = expert->expert;
     call.slot = expert->slot;
-    page_in(&call, expert->expert);
     moe_upload(slots_of(&call), &call, costs);
 }
 
@@ -132,8 +122,14 @@ static void submit_parts(const struct moe_dispatch *dispatch, struct moe_costs c
         upload(*dispatch->call, one.experts, costs);
         submit_timed(dispatch, one);
     }
-    if (shares->on_cpu.count > 0)
-        submit_timed(dispatch, shares->on_cpu);
+    if (shares->on_cpu.count == 0)
+        return;
+    struct moe_expert_part on_cpu = shares->on_cpu;
+    on_cpu.timer = record_time;
+    if (moe_is_paged(dispatch->call))
+        moe_dispatch_submit_paged(dispatch, on_cpu);
+    else
+        moe_dispatch_submit(dispatch, on_cpu);
 }
 
 static void predict_times(const struct moe_call *call, struct moe_demand *experts, int count)
@@ -162,7 +158,7 @@ static void read_ahead(const struct moe_call *call)
     predict_times(&next, visit.demands, visit.count);
     struct moe_costs costs = moe_costs_of_layer(&next, gpu_of(call));
     costs.cpu_busy = costs.gpu_busy = costs.bus_busy = 0;
-    moe_cache_read_ahead(&slots->cache, &visit, costs, own.first_expert);
+    moe_cache_read_ahead(&slots->cache, &visit, &costs, own.first_expert);
     end_visit(&visit);
     for (int i = 0; i < visit.count; i++)
         upload(next, &visit.demands[i], costs);
@@ -180,12 +176,14 @@ void moe_hybrid_assign(const struct moe_dispatch *dispatch)
     moe_counts_add_visit(moe_counts_of(slots, call), &visit);
     end_visit(&visit);
     struct shares shares = share_out(dispatch);
+    moe_pager_lock(call);
+    if (moe_is_paged(call))
+        moe_pager_visit(call, shares.uploaded.experts, shares.uploaded.count + shares.on_cpu.count);
     submit_parts(dispatch, costs, &shares);
     read_ahead(call);
+    moe_pager_unlock(call);
     moe_prefetch(slots, call);
     moe_slots_unlock(slots);
-    for (int i = 0; i < shares.on_cpu.count; i++)
-        page_in(call, shares.on_cpu.experts[i].expert);
 }
 
 /* ---- An exchange, in a small step. Nothing is uploaded, so no cost matters. ---- */
@@ -216,9 +214,6 @@ static int count_misses(const struct moe_dispatch *dispatch)
 
 void moe_hybrid_run_misses(const struct moe_dispatch *dispatch)
 {
-    for (int i = 0; i < dispatch->count; i++)
-        if (is_miss(dispatch, i))
-            page_in(dispatch->call, dispatch->experts[i].expert);
     struct moe_expert_part part = {
         .pace = MOE_TOGETHER, .count = count_misses(dispatch), .on_cpu = true};
     if (part.count > 0)

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "codelets/cuda/cuda.h"
+#include "runtime/core/pager.h"
 #include "runtime/gpu/gpu.h"
 
 /* Whether a call of CUDA's succeeded. `doing` completes "the GPU failed while". */
@@ -89,6 +90,7 @@ struct moe_staging {
     uint8_t *memory;
     size_t bytes;
     struct moe_data *order; /* the task that fills it and the one that copies it both write this */
+    struct moe_paged_matrices paged;
 };
 
 /* `lock` guards `cache`, `expected`, `next_staging`, `prefetching` and `counts`. A dispatch holds
@@ -145,7 +147,8 @@ static inline struct moe_cache_counts *moe_counts_of(struct moe_slots *slots,
 
 /* ---- upload.c. The caller holds the lock. ---- */
 
-/* Submits the upload of a call's one expert to its slot. */
+/* Submits the upload of a call's one expert to its slot. With paging, the caller holds the pager's
+ * lock too. */
 void moe_upload(struct moe_slots *slots, const struct moe_call *call, struct moe_costs costs);
 
 /* Goes on prefetching the cache in the background, until nothing repays it or the runtime is

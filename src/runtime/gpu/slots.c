@@ -56,7 +56,8 @@ static bool add_staging(const struct opening *work, struct moe_staging *staging,
 {
     bytes = bytes < work->slots->slot_bytes ? bytes : work->slots->slot_bytes;
     staging->bytes = bytes > work->longest_band ? bytes : work->longest_band;
-    return (staging->memory = moe_gpu_pin(work->runtime, staging->bytes, work->error)) &&
+    return moe_paged_matrices_init(&staging->paged, work->runtime, work->error) &&
+           (staging->memory = moe_gpu_pin(work->runtime, staging->bytes, work->error)) &&
            (staging->order = moe_data_add_order(work->runtime, work->error));
 }
 
@@ -122,10 +123,10 @@ void moe_slots_unlock(struct moe_slots *slots)
     pthread_mutex_unlock(&slots->lock);
 }
 
-void moe_slots_drain(struct moe_gpu *gpu)
+void moe_slots_drain(struct moe_gpu *gpu, bool read_has_failed)
 {
     struct moe_slots *slots = gpu->slots;
-    if (!slots || !atomic_exchange(&slots->spoiled, 0))
+    if (!slots || !(atomic_exchange(&slots->spoiled, 0) || read_has_failed))
         return;
     moe_cache_empty(&slots->cache);
     slots->prefetching.running = false;

@@ -11,6 +11,7 @@ struct packet {
     const struct moe_staging *staging;
     struct moe_expert_bands bands;
     size_t start, bytes; /* in the slot */
+    int host_slot;       /* with paging */
     bool prefetches;
     struct moe_stopwatch watch;
 };
@@ -27,6 +28,8 @@ static struct packet packet_from(struct moe_slots *slots, const struct moe_call 
         .start = moe_cuda_expert_offset(stage, band)};
     packet.bytes = moe_cuda_expert_offset(stage, packet.bands.end) - packet.start;
     packet.prefetches = staging == &slots->prefetching.staging;
+    if (moe_is_paged(call))
+        packet.host_slot = moe_pager_fetch(call, call->part.expert);
     return packet;
 }
 
@@ -47,8 +50,13 @@ static void stage_packet(void *buffers[], void *argument)
         !(packet->slots->prefetching.staged = !packet->call.set->runtime->drained))
         return;
     start_watch(packet);
-    moe_cuda_lay_out_expert(&moe_call_node(&packet->call)->stage, packet->bands,
-                            packet->staging->memory);
+    const struct moe_call *call = &packet->call;
+    struct moe_stage stage = moe_call_node(call)->stage;
+    if (moe_is_paged(call)) {
+        moe_paged_matrices_set(&packet->staging->paged, call, call->part.expert, packet->host_slot);
+        moe_paged_matrices_use(&packet->staging->paged, call, &stage);
+    }
+    moe_cuda_lay_out_expert(&stage, packet->bands, packet->staging->memory);
     moe_stopwatch_end(&packet->watch);
 }
 
@@ -114,6 +122,9 @@ static bool submit(const struct packet *packet, bool copies, double seconds)
         task->priority = packet->prefetches ? MOE_PREFETCH_PRIORITY : task->priority + 1;
         task->predicted = 1e6 * seconds;
     }
+    if (!copies && moe_is_paged(&packet->call))
+        moe_task_attach(task, moe_pager_handles(packet->call.set->runtime)[packet->host_slot],
+                        STARPU_R);
     if (task && copies) {
         moe_task_attach(task, slots->handles[packet->call.slot], STARPU_RW);
         moe_scheduler_bind(task, moe_queue_of(slots->device, MOE_UPLOADING));
@@ -156,7 +167,9 @@ void moe_prefetch(struct moe_slots *slots, const struct moe_call *call)
     own.node = slots->nodes[cache->prefetching];
     own.part.expert = cache->prefetching - slots->first_experts[own.node];
     own.slot = cache->slot_of[cache->prefetching];
+    moe_pager_lock(&own);
     struct packet packet =
         packet_from(slots, &own, &slots->prefetching.staging, slots->prefetching.band);
     slots->prefetching.running = submit(&packet, false, 0) && submit(&packet, true, 0);
+    moe_pager_unlock(&own);
 }

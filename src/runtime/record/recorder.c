@@ -12,6 +12,10 @@ static const char *const *name_workers(struct moe_runtime *runtime, int count,
     struct moe_arena *arena = &runtime->arena;
     const char **names = moe_new(arena, const char *, count, error);
     for (int i = 0, numbers[MOE_QUEUES] = {0}; names && i < count; i++) {
+        if (i == (int)starpu_worker_get_count()) {
+            names[i] = "disk";
+            continue;
+        }
         int queue = moe_scheduler_queue(i), device = moe_queue_device(queue);
         char gpu[16] = "GPU";
         if (runtime->config->placement.gpu_count > 1)
@@ -35,9 +39,10 @@ bool moe_recorder_open(struct moe_runtime *runtime, struct moe_error *error)
         moe_new(arena, struct moe_recorder, 1, error);
     if (!recorder)
         return false;
-    int workers = (int)starpu_worker_get_count();
+    /* With an expert cache in RAM, the disk counts as one more worker. */
+    int workers = (int)starpu_worker_get_count() + (runtime->config->memory.slots > 0);
     int *sharers = moe_new(arena, int, workers, error);
-    for (int i = 0; sharers && i < workers; i++)
+    for (int i = 0; sharers && i < (int)starpu_worker_get_count(); i++)
         sharers[i] =
             starpu_worker_get_type(i) == STARPU_CPU_WORKER ? (int)starpu_cpu_worker_get_count() : 0;
     const struct moe_activity **activities =
