@@ -7,6 +7,7 @@ c_tests = \
 	tests/disk/test_folder \
 	tests/engine/test_engine \
 	tests/engine/test_grammar_work \
+	tests/engine/test_reads \
 	tests/engine/test_session \
 	tests/generate/test_batching \
 	tests/generate/test_queue \
@@ -124,6 +125,9 @@ tests_runtime_test_tasks_LDFLAGS = $(hooks_ldflags) \
 	-Wl,--wrap=moe_team_begin,--wrap=moe_budget_limit_cores
 tests_runtime_test_turns_SOURCES = tests/runtime/test_turns.c $(timed_sources)
 tests_runtime_test_turns_LDFLAGS = $(hooks_ldflags)
+
+tests_engine_test_reads_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=io_uring_queue_init,--wrap=moe_source_open \
+	-Wl,--wrap=open,--wrap=open64
 
 # The GPU's tests are linked twice: with CUDA, and with the emulated device.
 if CUDA

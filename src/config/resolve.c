@@ -209,18 +209,20 @@ static bool drafts_crowd_out(const struct moe_config *with, const struct moe_con
 }
 
 /* A chunk reads nearly every missing expert, whatever its size. So chunks grow for as long as their
- * buffers take at most an eighth of the memory. Two at once would be in different layers, and evict
- * each other's experts. */
+ * buffers take at most an eighth of what the KV cache leaves. Two at once would be in different
+ * layers, and evict each other's experts. */
 static struct moe_config *with_paged_chunks(struct moe_config *config,
                                             const struct moe_settings *settings,
-                                            const struct moe_machine *machine)
+                                            const struct moe_machine *machine,
+                                            struct candidate candidate)
 {
     struct moe_error ignored;
-    for (int size = USUAL_BATCH; size <= MOST_PAGED_BATCH; size *= 2) {
-        struct moe_config *other = resolve(settings, config->model, machine,
-                                           (struct candidate){.paged_batch_size = size}, &ignored);
-        bool fits = other && (size == USUAL_BATCH ||
-                              other->memory.buffers <= other->machine.available_bytes / 8);
+    for (int size = USUAL_BATCH; config->memory.is_paged && size <= MOST_PAGED_BATCH; size *= 2) {
+        candidate.paged_batch_size = size;
+        struct moe_config *other = resolve(settings, config->model, machine, candidate, &ignored);
+        bool fits =
+            other && (size == USUAL_BATCH || other->memory.kv_cache + 8 * other->memory.buffers <=
+                                                 other->machine.available_bytes);
         config = choose(config, other, fits);
     }
     return config;
@@ -234,16 +236,19 @@ struct moe_config *moe_resolve(const struct moe_settings *settings, const struct
     struct moe_config *config = resolve(settings, model, machine, (struct candidate){0}, error);
     if (!config || !config->memory.is_paged)
         return config;
+    struct candidate candidate = {0};
     if (moe_has_drafts(config) && settings->speculation == MOE_SPECULATE_AUTO) {
+        const struct candidate without_drafts = {.against_drafts = "memory is short"};
         struct moe_error ignored;
-        struct moe_config *plain =
-            resolve(settings, model, machine,
-                    (struct candidate){.against_drafts = "memory is short"}, &ignored);
-        config = choose(config, plain, plain && drafts_crowd_out(config, plain));
+        struct moe_config *plain = resolve(settings, model, machine, without_drafts, &ignored);
+        bool takes_plain = plain && drafts_crowd_out(config, plain);
+        config = choose(config, plain, takes_plain);
+        if (takes_plain)
+            candidate = without_drafts;
     }
     bool reads_chunks =
         config->memory.slots && config->placement.gpu_count == 0 && config->ranks == 1;
-    return reads_chunks ? with_paged_chunks(config, settings, machine) : config;
+    return reads_chunks ? with_paged_chunks(config, settings, machine, candidate) : config;
 }
 
 void moe_config_free(struct moe_config *config)

@@ -80,6 +80,13 @@ def test_a_model_opens_from_any_of_its_shards(tmp_path):
         assert tokenize(path, "the expert") == tokenize(TINY, "the expert")
 
 
+def test_experts_are_paged_from_every_shard(tmp_path):
+    paged = ("--device", "cpu", "-c", 192, "-b", 2, "--host-memory", TINY.stat().st_size)
+    first = write_shards(tmp_path)[0]
+    assert "at a time in RAM" in succeed("info", "-m", first, *paged).stdout
+    assert_same_bits(logits(first, *paged), logits(TINY))
+
+
 def test_a_change_to_any_shard_ends_a_run(tmp_path):
     first, _, last = write_shards(tmp_path)
     command = [PROGRAM, "run", "-m", first, "-p", "a", "-n", "99999", "-c", "99999", "--ignore-eos"]

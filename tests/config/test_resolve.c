@@ -189,7 +189,7 @@ TEST(many_sequences_share_a_pool_but_none_outgrows_the_model)
     assert_int_equal(config->warning_count, 1);
 }
 
-TEST(short_memory_costs_the_drafts_first_and_then_pages)
+TEST(short_memory_costs_the_drafts_and_a_buffer_set_and_then_pages)
 {
     open_model(HEAD_MODEL);
     resolve();
@@ -199,6 +199,10 @@ TEST(short_memory_costs_the_drafts_first_and_then_pages)
     resolve();
     assert_off(MOE_MTP_DRAFTS, "memory is short");
     assert_int_equal(config->network->count, model->network.count);
+    assert_false(moe_has(config, MOE_PAGING));
+
+    machine.available_bytes = config->memory.host_working + config->memory.host_weights - 1;
+    assert_int_equal(resolve()->pipeline_depth, 1);
     assert_false(moe_has(config, MOE_PAGING));
 
     size_t working = config->memory.host_working;
@@ -315,7 +319,7 @@ int main(void)
         CASE(another_policy_gets_no_short_cuts),
         CASE(a_profile_is_blamed_for_just_what_it_changes),
         CASE(many_sequences_share_a_pool_but_none_outgrows_the_model),
-        CASE(short_memory_costs_the_drafts_first_and_then_pages),
+        CASE(short_memory_costs_the_drafts_and_a_buffer_set_and_then_pages),
         CASE(ranks_take_layers_by_their_memory_and_have_the_same_plans),
         CASE(ranks_on_one_host_share_its_memory_and_its_quota),
         CASE(cuda_needs_a_gpu),

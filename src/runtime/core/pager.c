@@ -104,6 +104,7 @@ struct moe_data *const *moe_pager_handles(const struct moe_runtime *runtime)
 
 /* ---- A read ---- */
 
+/* The argument of the task that stands for the read, which runs nowhere and is kept from ending. */
 struct read_task {
     struct moe_call call; /* with the expert and the slot */
     struct moe_read read;
@@ -149,21 +150,49 @@ static void end_read(struct moe_read *read)
     starpu_task_end_dep_release(own->task);
 }
 
+struct start_task {
+    struct moe_call call;
+    struct read_task *read;
+};
+
 /* A read goes on even after a failure, since the cache already counts on it. */
 static void start_read(void *buffers[], void *argument)
 {
     (void)buffers;
-    struct read_task *own = argument;
-    own->task = starpu_task_get_current();
+    struct read_task *own = ((struct start_task *)argument)->read;
     own->start = moe_nanoseconds();
-    starpu_task_end_dep_add(own->task, 1);
     moe_reader_start(pager_of(&own->call)->reader, &own->read);
 }
 
-static struct starpu_codelet read_codelet = {
+static struct starpu_codelet start_codelet = {
     .name = "read", .cpu_funcs = {start_read}, .nbuffers = STARPU_VARIABLE_NBUFFERS};
 
-/* A read outranks the experts, or the disk would idle while they run. */
+static struct starpu_codelet arrival_codelet = {
+    .name = "arrival", .where = STARPU_NOWHERE, .nbuffers = STARPU_VARIABLE_NBUFFERS};
+
+/* The start outranks the experts, or the disk would idle while they run. The reader's thread cannot
+ * end that task itself, since some of StarPU's policies want a worker to. */
+static bool submit_tasks(const struct read_task *read)
+{
+    const struct moe_data *slot = pager_of(&read->call)->handles[read->call.slot];
+    struct starpu_task *arrival = moe_task_of_call(&read->call, sizeof *read, &arrival_codelet, 1);
+    if (!arrival)
+        return false;
+    struct start_task argument = {.call = read->call, .read = arrival->cl_arg};
+    argument.read->task = arrival;
+    moe_task_attach(arrival, slot, STARPU_W);
+    starpu_task_end_dep_add(arrival, 1);
+    struct starpu_task *start =
+        moe_task_of_call(&argument.call, sizeof argument, &start_codelet, 1);
+    moe_task_attach(start, slot, STARPU_W);
+    if (start)
+        start->priority++;
+    if (moe_task_try_submit(start))
+        return moe_task_try_submit(arrival); /* which needs no worker, and so is never refused */
+    starpu_task_destroy(arrival);
+    return false;
+}
+
 static void submit_read(const struct moe_call *call, int expert, int slot)
 {
     struct moe_pager *pager = pager_of(call);
@@ -178,12 +207,8 @@ static void submit_read(const struct moe_call *call, int expert, int slot)
         own.bytes += (int)matrices[i].extent.bytes;
     }
     pager->counts[moe_buffer_set_phase(call->set)].paging.read_bytes += own.bytes;
-    struct starpu_task *task = moe_task_of_call(&own.call, sizeof own, &read_codelet, 1);
-    moe_task_attach(task, pager->handles[slot], STARPU_W);
-    if (task)
-        task->priority++;
     pager->cache.arriving[slot]++;
-    if (!moe_task_try_submit(task))
+    if (!submit_tasks(&own))
         pager->spoiled = true;
 }
 

@@ -1,8 +1,10 @@
 /* The expert cache in RAM, for a model that does not fit. It has the policy of a GPU's cache, but
  * for one thing: no other device can run a missing expert, so every miss is read.
  *
- * Each slot is a StarPU handle, which a *read* task writes, and which the tasks that use the expert
- * read. A read task only starts the read, and ends when that does, so it holds no worker meanwhile.
+ * Each slot is a StarPU handle, which the tasks that use its expert read. Two tasks write it: one
+ * starts a read from the disk, and the next runs nowhere and ends when the read does. So a read
+ * holds no worker while it waits.
+ *
  * Fetching an expert may evict any other whose tasks have been submitted, since StarPU makes the
  * read wait for those. */
 #pragma once
