@@ -2,8 +2,9 @@
 
 #include <math.h>
 
-/* From the end of a layer's grouping on the GPU, through the dispatch, to the start of the next
- * graph. On an H100 with 16 Xeon cores it was 41 to 47 us, under a tracer that adds a little. */
+/* From the end of a layer's grouping on the GPU, through a dispatch, to the GPU's next task. On an
+ * H100 with 16 Xeon cores it was 41 to 47 us. An exchange is taken to cost as much, until one has
+ * been timed. */
 static const double host_trip_seconds = 40e-6;
 
 static double or_else(double speed, double guess)

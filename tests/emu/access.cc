@@ -177,6 +177,8 @@ void ptx::publish_to_host(unsigned *word, unsigned value)
 unsigned ptx::read_from_host(const unsigned *word)
 {
     emu::touch(word, sizeof *word, false);
+    if (emu::has_watchdog())
+        emu::fault("a kernel waits for the host, on a card whose watchdog might kill it");
     sched_yield();
     return std::atomic_ref(*const_cast<unsigned *>(word)).load();
 }

@@ -77,6 +77,11 @@ int capability()
     return value;
 }
 
+bool has_watchdog()
+{
+    return setting("MOE_EMU_WATCHDOG", 0);
+}
+
 void need_ampere(const char *instruction)
 {
     if (capability() < 80)
@@ -172,9 +177,15 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device)
 {
-    *value = attr == cudaDevAttrComputeMode ? cudaComputeModeDefault : MULTIPROCESSORS;
-    bool is_known = attr == cudaDevAttrComputeMode || attr == cudaDevAttrMultiProcessorCount;
-    return is_known ? check_device(device) : fail(cudaErrorNotSupported);
+    if (attr == cudaDevAttrComputeMode)
+        *value = cudaComputeModeDefault;
+    else if (attr == cudaDevAttrMultiProcessorCount)
+        *value = MULTIPROCESSORS;
+    else if (attr == cudaDevAttrKernelExecTimeout)
+        *value = has_watchdog();
+    else
+        return fail(cudaErrorNotSupported);
+    return check_device(device);
 }
 
 cudaError_t cudaDeviceSynchronize()

@@ -33,6 +33,9 @@ cudaError_t fail(cudaError_t error);
 /* For what would kill a real context, or silently go wrong on it. Ends the process. */
 [[noreturn]] __attribute__((format(printf, 1, 2))) void fault(const char *format, ...);
 
+/* As a card that drives a display has. */
+bool has_watchdog();
+
 /* Faults on Turing. */
 void need_ampere(const char *instruction);
 

@@ -247,6 +247,13 @@ TEST(the_cpu_runs_its_experts_while_the_gpus_are_held)
     check_with_held(GPU);
 }
 
+TEST(a_card_with_a_watchdog_overlaps_too_and_no_kernel_spins)
+{
+    setenv("MOE_EMU_WATCHDOG", "1", 1);
+    check_with_held(CPU);
+    unsetenv("MOE_EMU_WATCHDOG");
+}
+
 TEST(without_overlap_the_gpus_experts_follow_the_cpus)
 {
     struct moe_session_options options = moe_session_defaults();
@@ -309,6 +316,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_gpu_runs_its_experts_while_the_cpus_are_held),
         cmocka_unit_test(the_cpu_runs_its_experts_while_the_gpus_are_held),
+        cmocka_unit_test(a_card_with_a_watchdog_overlaps_too_and_no_kernel_spins),
         cmocka_unit_test(without_overlap_the_gpus_experts_follow_the_cpus),
         cmocka_unit_test(a_step_that_fails_on_either_device_ends_and_the_next_is_right),
         cmocka_unit_test(the_gpu_begins_a_chunk_while_the_one_before_is_held_on_the_cpu),

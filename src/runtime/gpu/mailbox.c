@@ -16,7 +16,6 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <sched.h>
-#include <stdlib.h>
 
 #include "codelets/cuda/mailbox.h"
 #include "runtime/cpu/team.h"
@@ -66,13 +65,22 @@ bool moe_mailbox_add_request(const struct moe_call *call, cudaStream_t stream,
     return moe_cuda_check(context.status, "launching a kernel", error);
 }
 
-/* The driver's function comes through the runtime, so that nothing links against the driver. */
+/* A function of the driver's comes through the runtime, so that nothing links against the driver.
+ */
+static cudaError_t find_in_driver(const char *name, void **function)
+{
+#if CUDART_VERSION >= 12050
+    return cudaGetDriverEntryPointByVersion(name, function, 12000, cudaEnableDefault, NULL);
+#else
+    return cudaGetDriverEntryPoint(name, function, cudaEnableDefault, NULL);
+#endif
+}
+
 static bool add_stream_wait(struct moe_cuda_signal signal, cudaStream_t stream,
                             struct moe_error *error)
 {
     __typeof__(cuStreamWaitValue32) *wait_for_value = NULL;
-    cudaError_t status = cudaGetDriverEntryPointByVersion(
-        "cuStreamWaitValue32", (void **)&wait_for_value, 12000, cudaEnableDefault, NULL);
+    cudaError_t status = find_in_driver("cuStreamWaitValue32", (void **)&wait_for_value);
     if (status == cudaSuccess && !wait_for_value)
         status = cudaErrorNotSupported;
     if (status == cudaSuccess)
@@ -81,10 +89,17 @@ static bool add_stream_wait(struct moe_cuda_signal signal, cudaStream_t stream,
     return moe_cuda_check(status, "capturing a wait for the CPU", error);
 }
 
+/* A kernel that spins lets the next one start early. But a card that drives a display has a
+ * watchdog, which would kill that kernel if the process were stopped for some seconds. There the
+ * stream itself waits. */
 bool moe_mailbox_add_wait(const struct moe_call *call, cudaStream_t stream, struct moe_error *error)
 {
     struct moe_cuda_signal answer = signal_of(call, &call->set->gpu->mailbox->answer);
-    if (getenv("X_MEMOP"))
+    int has_watchdog, number = call->set->runtime->gpus[moe_call_device(call).id]->number;
+    if (!moe_cuda_check(cudaDeviceGetAttribute(&has_watchdog, cudaDevAttrKernelExecTimeout, number),
+                        "being described", error))
+        return false;
+    if (has_watchdog)
         return add_stream_wait(answer, stream, error);
     struct moe_cuda_context context;
     moe_gpu_job(call, stream, &context);
