@@ -676,7 +676,7 @@ bundle:
 		NVCC_FLAGS='$(filter-out -I%,$(nvcc_flags)) $(NVCCFLAGS)' \
 		$(srcdir)/tools/bundle/make-bundle.sh '$(abs_builddir)/bundle' \
 		$(foreach it,$(bundled),'$(it) $(call variable_of,$(it),OBJECTS) \
-			$(filter $(count_allocations),$(call variable_of,$(it),LDFLAGS))')
+			$(filter $(wrapped_for_offload),$(call variable_of,$(it),LDFLAGS))')
 else
 bundle:
 	@echo 'a bundle is for testing a GPU, and this build has no CUDA' >&2; exit 1

@@ -159,11 +159,11 @@ tests_engine_test_gpu_model_emulated_LDFLAGS = $(emu_ldflags)
 tests_engine_test_gpu_size_emulated_SOURCES = tests/engine/test_gpu_size.c
 tests_engine_test_gpu_size_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
 tests_engine_test_gpu_size_emulated_LDFLAGS = $(emu_ldflags)
-count_allocations = -Wl,--wrap=cudaMalloc
-tests_engine_test_offload_LDFLAGS = $(AM_LDFLAGS) $(count_allocations)
+wrapped_for_offload = -Wl,--wrap=cudaMalloc,--wrap=cudaDeviceGetAttribute
+tests_engine_test_offload_LDFLAGS = $(AM_LDFLAGS) $(wrapped_for_offload)
 tests_engine_test_offload_emulated_SOURCES = tests/engine/test_offload.c
 tests_engine_test_offload_emulated_LDADD = $(emu_ldadd) $(CMOCKA_LIBS)
-tests_engine_test_offload_emulated_LDFLAGS = $(emu_ldflags) $(count_allocations)
+tests_engine_test_offload_emulated_LDFLAGS = $(emu_ldflags) $(wrapped_for_offload)
 tests_engine_mixer_emulated_SOURCES = tests/engine/mixer.c
 tests_engine_mixer_emulated_LDADD = $(emu_ldadd)
 tests_engine_mixer_emulated_LDFLAGS = $(emu_ldflags)

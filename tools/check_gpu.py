@@ -197,7 +197,8 @@ class Check:
         if part == "compare":
             self.compare(part, "tg128,pp512,pp16000", *self.measure_limits())
         elif part == "offload":
-            self.compare(part, "n-cpu-moe,moe-cache,prompt")
+            self.compare(part, "n-cpu-moe,moe-cache")
+            self.compare(part, "prompt")
         elif part == "placements":
             for way in ("auto", "on", "off"):
                 options = f"-p 512 -n 128 -r 3 -c 2048 --gpu-memory 12G --expert-cache {way}"

@@ -26,6 +26,7 @@ import shlex
 import statistics
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -199,10 +200,9 @@ def decode_on(url: str, tokens: int, seeds: Iterator[int]) -> Rates:
 
 
 def prefill_on(url: str, seeds: Iterator[int]) -> Rates:
-    """A token that is part of a character brings no text, so the reply has a few."""
-    prompt = random_prompt(LONG_PROMPT, next(seeds))
-    reply = complete(url, prompt=prompt, max_tokens=4, ignore_eos=True)
-    return {"prompt": LONG_PROMPT / reply.times[0]}
+    prompt, start = random_prompt(LONG_PROMPT, next(seeds)), time.monotonic()
+    complete(url, prompt=prompt, max_tokens=1, ignore_eos=True)
+    return {"prompt": LONG_PROMPT / (time.monotonic() - start)}
 
 
 def our_budget(options: argparse.Namespace, room: Room) -> list[object]:
@@ -268,7 +268,8 @@ def check_started(rounds: Rounds, logs: dict[str, str]) -> None:
 
 def compare_prompt(options: argparse.Namespace) -> None:
     rounds, logs = compare_servers(options, FOR_PROMPT, ["n-cpu-moe"], prefill_on)
-    print_row(f"{LONG_PROMPT} tokens in {options.gpu_mib} MiB", rounds, "prompt")
+    title = f"{LONG_PROMPT} tokens in {options.gpu_mib} MiB"
+    print_row(title, rounds, "prompt", note=f"{LLAMA} has `{FOR_PROMPT.peer_flags}`")
     check_started(rounds, logs)
 
 

@@ -119,10 +119,9 @@ def list_contenders(options: argparse.Namespace) -> dict[str, Callable[[], Rates
 
 
 def print_table(rounds: Rounds) -> None:
-    print(
-        f"| Tokens/s | {OURS} | In memory | Disk | Share of the limit | {LLAMA} | Ratio | {IK} | Ratio | `{IN_TURNS}` | Ratio |"
-    )
-    print("|---" * 11 + "|")
+    heads = ["Tokens/s", OURS, "In memory", "From the disk", "Share of the limit"]
+    heads += [LLAMA, "Ratio", IK, "Ratio", f"`{IN_TURNS}`", "Ratio"]
+    print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     for test in TOKENS:
         ours, in_turns = rounds[OURS][test], rounds[IN_TURNS][test]
         in_memory = statistics.median(rounds[IN_MEMORY][test] or [float("inf")])

@@ -1,10 +1,11 @@
 """Draws the manual's charts. It needs the packages in tools/requirements.txt.
 
 python3 tools/draw.py speed doc/speed.svg
-python3 tools/draw.py traces doc/study.svg before after
+python3 tools/draw.py traces doc/study.svg together in-turns
 """
 
 import argparse
+import itertools
 import json
 import re
 from pathlib import Path
@@ -14,7 +15,8 @@ import matplotlib.pyplot as plt
 
 MANUAL = Path(__file__).resolve().parent.parent / "doc"
 TESTS = {"pp512": "a prompt of 512 tokens", "tg32": "generating"}
-COLOURS = {"attention": "C0", "router": "C4", "routed": "C1", "shared": "C2", "logits": "C5"}
+COLOURS = {"attention": "C0", "router": "C4", "routed": "C1", "shared": "C2", "read": "C9"}
+LAYERS = range(4, 8)  # that a trace's picture shows
 
 Ratios = dict[str, dict[str, float]]
 
@@ -46,34 +48,50 @@ def draw_speed() -> None:
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(TESTS), frameon=False)
 
 
-def typical_step(folder: Path) -> list[dict[str, Any]]:
-    """The tasks of the decode step whose length is the median."""
-    steps: dict[int, list[dict[str, Any]]] = {}
-    for event in json.loads((folder / "timeline.json").read_text())["traceEvents"]:
-        if event["ph"] == "X" and event["args"]["phase"] == "decode":
-            steps.setdefault(event["args"]["batch"], []).append(event)
+def read_layers(folder: Path) -> tuple[list[str], list[dict[str, Any]]]:
+    """The workers' names, and the last chunk's tasks while LAYERS run, in ms from their start."""
+    events = json.loads((folder / "timeline.json").read_text())["traceEvents"]
+    tasks = [it for it in events if it["ph"] == "X" and it["args"]["phase"] == "prefill"]
+    last = max(it["args"]["batch"] for it in tasks)
+    stages = [
+        it
+        for it in tasks
+        if it["args"]["batch"] == last
+        and it["args"].get("layer") in LAYERS
+        and it["name"] != "read"
+    ]
+    start, end = min(it["ts"] for it in stages), max(it["ts"] + it["dur"] for it in stages)
+    return [it["args"]["name"] for it in events if it["ph"] == "M"], [
+        it | {"ts": (it["ts"] - start) / 1e3, "dur": it["dur"] / 1e3}
+        for it in tasks
+        if start <= it["ts"] < end
+    ]
 
-    def length(tasks: list[dict[str, Any]]) -> float:
-        return float(max(it["ts"] + it["dur"] for it in tasks) - min(it["ts"] for it in tasks))
 
-    return sorted(steps.values(), key=length)[len(steps) // 2]
+def join_neighbours(tasks: list[dict[str, Any]]) -> list[tuple[float, float]]:
+    """Starts and lengths. Gaps too short to see are closed, which keeps the file small."""
+    spans: list[list[float]] = []
+    for task in sorted(tasks, key=lambda it: it["ts"]):
+        if not spans or task["ts"] > spans[-1][1] + 0.2:
+            spans.append([task["ts"], 0])
+        spans[-1][1] = task["ts"] + task["dur"]
+    return [(start, end - start) for start, end in spans]
 
 
 def draw_traces(folders: list[Path]) -> None:
-    figure, rows = plt.subplots(len(folders), sharex=True, squeeze=False, figsize=(8, 3.2))
-    steps = [typical_step(folder) for folder in folders]
-    workers = sorted({task["tid"] for tasks in steps for task in tasks})
+    figure, rows = plt.subplots(len(folders), sharex=True, squeeze=False, figsize=(8, 3.4))
     bars = {}
-    for (axes,), folder, tasks in zip(rows, folders, steps, strict=True):
-        start = min(task["ts"] for task in tasks)
-        for task in tasks:
-            name = task["name"] if task["name"] in COLOURS else "other"
-            place, colour = workers.index(task["tid"]), COLOURS.get(name, "silver")
-            bars[name] = axes.barh(place, task["dur"], left=task["ts"] - start, color=colour)
-        axes.set_yticks(range(len(workers)), [f"worker {i}" for i in range(len(workers))])
+    for (axes,), folder in zip(rows, folders, strict=True):
+        workers, tasks = read_layers(folder)
+        for worker, (name, colour) in itertools.product(range(len(workers)), COLOURS.items()):
+            if own := [it for it in tasks if (it["tid"], it["name"]) == (worker, name)]:
+                bars[name] = axes.broken_barh(
+                    join_neighbours(own), (worker - 0.4, 0.8), color=colour
+                )
+        axes.set_yticks(range(len(workers)), workers)
         axes.set_ylim(len(workers) - 0.5, -0.5)
         axes.set_title(folder.name, loc="left")
-    axes.set_xlabel("µs")
+    axes.set_xlabel("ms")
     figure.legend(bars.values(), bars, loc="outside upper center", ncols=len(bars), frameon=False)
 
 

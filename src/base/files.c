@@ -30,6 +30,8 @@ bool moe_make_folder(const char *folder, mode_t mode, struct moe_error *error)
     char inside[PATH_MAX];
     if (!*folder || snprintf(inside, sizeof inside, "%s/.", folder) >= (int)sizeof inside)
         return moe_fail_usage(error, "a folder's name is empty, or too long");
+    if (strncmp(inside, "~/", 2) == 0)
+        return moe_fail_usage(error, "the shell has not expanded the ~ in %s; use $HOME", folder);
     return moe_make_parents(inside, mode, error) &&
            (access(inside, W_OK | X_OK) == 0 ||
             moe_fail(error, "cannot write in %s: %s", folder, strerror(errno)));

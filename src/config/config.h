@@ -36,7 +36,7 @@ enum moe_feature {
     MOE_FEATURES
 };
 
-enum { MOE_MAX_WARNINGS = 12 }; /* more than there are kinds */
+enum { MOE_MAX_WARNINGS = 16 }; /* more than there are kinds */
 
 /* In bytes, on one rank. */
 struct moe_memory {

@@ -182,6 +182,8 @@ void moe_resolve_features(struct moe_config *config)
     off_if(config, MOE_PREFIX_CACHE, !options->prefix_cache, "it was not asked for");
     off_if(config, MOE_PREFIXES_ON_DISK, !options->cache_dir, "no folder is named");
     off_if(config, MOE_PREFIXES_ON_DISK, config->settings.on_result != NULL, for_dump);
+    if (!options->cache_dir && options->cache_size != moe_session_defaults().cache_size)
+        moe_add_warning(config, "the cache's size is ignored, since no folder is named for it");
     for (int feature = MOE_LAYERED_PREFILL; feature <= MOE_FITTED_CHUNKS; feature++) {
         off_if(config, feature, config->settings.parallel == 1, "there is one sequence");
         off_if(config, feature, !options->layered_prefill, by_option);

@@ -69,14 +69,33 @@ static bool measure_host(const struct moe_config *config, struct moe_footprint *
     return ok;
 }
 
+static bool is_bounded(const struct moe_config *config)
+{
+    return config->machine.available_bytes == config->settings.options.host_memory;
+}
+
 /* The slots cannot be reclaimed, so other programs get a share of what is available, unless the
  * user has named the amount. */
 static size_t left_for_others(const struct moe_config *config)
 {
     const size_t most = (size_t)2 << 30, available = config->machine.available_bytes;
-    if (available == config->settings.options.host_memory)
+    if (is_bounded(config))
         return 0;
     return available / 8 < most ? available / 8 : most;
+}
+
+/* A KV cache takes RAM only as it fills. If a large one is all that leaves too little, the page
+ * cache serves better than slots, since it can have that RAM until then. */
+static bool stays_mapped(struct moe_config *config, struct moe_footprint host)
+{
+    size_t available = config->machine.available_bytes;
+    if (host.states <= available / 4 || is_bounded(config))
+        return false;
+    moe_add_warning(config,
+                    "the KV cache for a context of %d leaves too little memory for the weights; a "
+                    "shorter context would be faster",
+                    config->settings.options.context);
+    return moe_size_add(host.weights, host.buffers) <= available;
 }
 
 /* All other weights come first, but the cache always has room for one token's experts. */
@@ -88,7 +107,7 @@ static void size_paging(struct moe_config *config, struct moe_footprint host,
     double least = (double)pageable.most_chosen * (double)pageable.slot_bytes;
     if ((double)host.dense_weights + least <= usable)
         memory->resident_weights = host.dense_weights;
-    if (pageable.bytes == 0)
+    if (pageable.bytes == 0 || stays_mapped(config, host))
         return;
     double for_slots = usable - ((double)host.weights - (double)pageable.bytes);
     memory->paged_experts = pageable.experts;
@@ -134,11 +153,13 @@ bool moe_config_check_memory(const struct moe_config *config, struct moe_error *
     const struct moe_memory *memory = &config->memory;
     size_t available = config->machine.available_bytes;
     return !moe_uses_cpu(config) || memory->host_working <= available ||
-           moe_fail(error, "a context of %d needs %s of KV cache and %s of buffers, but %s %s",
+           moe_fail(error,
+                    "a context of %d needs %s of KV cache and %s of buffers, but %s %s; -c sets a "
+                    "shorter one",
                     options->context, moe_size_text(memory->kv_cache).text,
                     moe_size_text(memory->buffers).text, moe_size_text(available).text,
-                    available == options->host_memory ? "is all that --host-memory allows"
-                                                      : "of memory is available");
+                    is_bounded(config) ? "is all that --host-memory allows"
+                                       : "of memory is available");
 }
 
 static enum moe_routing routing_of(const struct moe_config *config, enum moe_phase phase)

@@ -208,9 +208,17 @@ static bool drafts_crowd_out(const struct moe_config *with, const struct moe_con
     return !without->memory.is_paged || extra > (double)with->machine.available_bytes / 32;
 }
 
-/* A chunk reads nearly every missing expert, whatever its size. So chunks grow for as long as their
- * buffers take at most an eighth of what the KV cache leaves. Two at once would be in different
- * layers, and evict each other's experts. */
+/* The buffers may take an eighth of what the KV cache and the dense weights leave. */
+static bool has_room_for_chunks(const struct moe_config *larger, const struct moe_config *smaller)
+{
+    const struct moe_memory *memory = &larger->memory;
+    size_t dense = smaller->memory.resident_weights;
+    return memory->resident_weights == dense &&
+           memory->kv_cache + dense + 8 * memory->buffers <= larger->machine.available_bytes;
+}
+
+/* A chunk reads nearly every missing expert, whatever its size, so chunks grow. Two at once would
+ * be in different layers, and evict each other's experts. */
 static struct moe_config *with_paged_chunks(struct moe_config *config,
                                             const struct moe_settings *settings,
                                             const struct moe_machine *machine,
@@ -220,9 +228,7 @@ static struct moe_config *with_paged_chunks(struct moe_config *config,
     for (int size = USUAL_BATCH; config->memory.is_paged && size <= MOST_PAGED_BATCH; size *= 2) {
         candidate.paged_batch_size = size;
         struct moe_config *other = resolve(settings, config->model, machine, candidate, &ignored);
-        bool fits =
-            other && (size == USUAL_BATCH || other->memory.kv_cache + 8 * other->memory.buffers <=
-                                                 other->machine.available_bytes);
+        bool fits = other && (size == USUAL_BATCH || has_room_for_chunks(other, config));
         config = choose(config, other, fits);
     }
     return config;

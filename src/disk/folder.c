@@ -19,8 +19,8 @@
 #include "base/timing.h"
 
 #define SUFFIX ".page"
-#define LEDGER "moe-sched.ledger"
-#define DRAFT "moe-sched.draft"
+#define LEDGER "ledger"
+#define DRAFT "draft"
 
 enum {
     KEY_DIGITS = 2 * sizeof((struct moe_entry){0}.key),
@@ -32,7 +32,7 @@ enum {
 };
 
 struct path {
-    char text[PATH_MAX + NAME_BYTES];
+    char text[PATH_MAX + 2 * NAME_BYTES];
 };
 
 static struct path path_in(const struct moe_folder *folder, const char *name)
@@ -171,11 +171,31 @@ static bool count_and_evict(const struct moe_folder *folder, size_t room, uint64
     return *bytes <= room;
 }
 
+/* Whoever could list the entries could confirm a guess at a prompt. */
+static bool make_private(const struct moe_folder *folder)
+{
+    struct moe_error ignored;
+    struct stat status;
+    if (!moe_make_parents(path_in(folder, ".").text, 0700, &ignored) ||
+        lstat(folder->path, &status) != 0)
+        return false;
+    errno = EPERM;
+    return S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+           ((status.st_mode & ALLPERMS) == 0700 || chmod(folder->path, 0700) == 0);
+}
+
 /* Returns the ledger's descriptor, or -1. A process that is stopped must not hang the others. */
 static int lock(struct moe_folder *folder)
 {
-    mkdir(folder->path, 0700); /* a user may have removed it */
-    int ledger = open(path_in(folder, LEDGER).text, O_RDWR | O_CREAT | PLAIN_FILE, 0600);
+    if (!make_private(folder)) /* a user may have removed it */
+        return -1;
+    struct path path = path_in(folder, LEDGER);
+    struct stat status;
+    if (lstat(path.text, &status) == 0 &&
+        (!S_ISREG(status.st_mode) || status.st_size > FILE_SYSTEM_BLOCK ||
+         access(path.text, R_OK | W_OK) != 0))
+        moe_remove_tree(path.text);
+    int ledger = open(path.text, O_RDWR | O_CREAT | PLAIN_FILE, 0600);
     for (int tries = folder->is_held_up ? 0 : LOCK_TRIES; ledger >= 0; tries--) {
         folder->is_held_up = flock(ledger, LOCK_EX | LOCK_NB) != 0;
         if (!folder->is_held_up)
@@ -268,8 +288,15 @@ bool moe_folder_open(struct moe_folder *folder, const char *path, size_t most_by
     *folder = (struct moe_folder){.most_bytes = most_bytes};
     if (!moe_make_folder(path, 0700, error))
         return false;
-    if (!(folder->path = realpath(path, NULL)))
+    char parent[PATH_MAX];
+    if (!realpath(path, parent) ||
+        asprintf(&folder->path, "%s/moe-sched-%u", parent, (unsigned)geteuid()) < 0) {
+        folder->path = NULL;
         return moe_fail(error, "cannot open the folder %s: %s", path, strerror(errno));
+    }
+    if (!make_private(folder))
+        return moe_fail(error, "cannot make %s a private folder: %s", folder->path,
+                        strerror(errno));
     int ledger = lock(folder);
     if (ledger >= 0) { /* what fails here fails again at the first write, which reports it */
         reserve(folder, ledger, 0, true);

@@ -23,7 +23,8 @@ struct moe_entry {
     size_t bytes;
 };
 
-/* Makes the folder for its owner alone if it is missing, and brings it within its size. */
+/* The folder is the user's own within `path`, and is made if it is missing. It is brought within
+ * its size. */
 bool moe_folder_open(struct moe_folder *folder, const char *path, size_t most_bytes,
                      struct moe_error *error);
 void moe_folder_close(struct moe_folder *folder);

@@ -173,6 +173,20 @@ void moe_reader_start(struct moe_reader *reader, struct moe_read *read)
     pthread_mutex_unlock(&reader->lock);
 }
 
+/* A container may let a ring be made, and then refuse its use. */
+static bool open_ring(struct io_uring *ring)
+{
+    if (io_uring_queue_init(MOST_IN_RING * MOE_MOST_EXTENTS, ring, 0) != 0)
+        return false;
+    io_uring_prep_nop(io_uring_get_sqe(ring));
+    bool works = io_uring_submit_and_wait(ring, 1) == 1 && io_uring_cq_ready(ring) == 1;
+    if (works)
+        io_uring_cq_advance(ring, 1);
+    else
+        io_uring_queue_exit(ring);
+    return works;
+}
+
 struct moe_reader *moe_reader_open(struct moe_error *error)
 {
     struct moe_reader *reader = moe_calloc(1, sizeof *reader, error);
@@ -181,7 +195,7 @@ struct moe_reader *moe_reader_open(struct moe_error *error)
     *reader =
         (struct moe_reader){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&reader->waiting);
-    reader->has_ring = io_uring_queue_init(MOST_IN_RING * MOE_MOST_EXTENTS, &reader->ring, 0) == 0;
+    reader->has_ring = open_ring(&reader->ring);
     int status = pthread_create(&reader->thread, NULL,
                                 reader->has_ring ? take_completions : make_reads, reader);
     if (status == 0)

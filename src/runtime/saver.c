@@ -117,7 +117,7 @@ static bool write_page(struct moe_saver *saver, const struct moe_saved_page *pag
     struct moe_entry entry;
     if (!find_entry(saver, page, &entry, error))
         return false;
-    return moe_folder_touch(&saver->folder, &entry, used) ||
+    return (!page->was_computed && moe_folder_touch(&saver->folder, &entry, used)) ||
            (copy(saver, page, saver->written, FROM_POOL, error) &&
             moe_folder_write(&saver->folder, &entry, saver->written, used, error));
 }

@@ -7,6 +7,7 @@ enum { BLOCK = MOE_PAGE_SIZE };
 void moe_disk_begin(struct moe_sequence *sequence)
 {
     sequence->digested = 0;
+    sequence->reused = sequence->blocks;
     sequence->admitted = time(NULL);
 }
 
@@ -25,6 +26,7 @@ static bool describe(struct moe_sequence *sequence, enum moe_state_kind kind, in
                                     .block = block,
                                     .kind = kind,
                                     .page = sequence->table[block].of[kind],
+                                    .was_computed = block >= sequence->reused,
                                     .used = sequence->admitted};
     return true;
 }

@@ -8,8 +8,9 @@
 struct moe_saved_page {
     struct moe_salt prefix; /* the digest */
     int32_t block, kind;
-    int32_t page; /* where it lies in memory, or is to */
-    int64_t used; /* when its sequence was admitted, in seconds of the calendar */
+    int32_t page;         /* where it lies in memory, or is to */
+    int32_t was_computed; /* by its sequence, so any entry for it may be damaged */
+    int64_t used;         /* when its sequence was admitted, in seconds of the calendar */
 };
 
 /* The runtime has the memory, and so fills this in. */

@@ -153,6 +153,7 @@ static void take_from_disk(struct moe_store *store, struct moe_sequence *sequenc
     }
     moe_each_attached_kind (kind, store)
         attach_pages(store, sequence, kind, sequence->first_held[kind], sequence->computed / BLOCK);
+    sequence->reused = sequence->computed / BLOCK;
 }
 
 bool moe_sequence_acquire(struct moe_store *store, struct moe_sequence *sequence, int reusable,

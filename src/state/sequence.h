@@ -27,7 +27,7 @@ struct moe_sequence {
     int checkpoints[2];
     /* For disk.h: */
     struct moe_salt *digests; /* of the salt and the tokens, up to the end of each block */
-    int digested;             /* blocks */
+    int digested, reused;     /* blocks; the sequence has computed those after `reused` itself */
     int64_t admitted;
 };
 

@@ -58,11 +58,11 @@ def right_answer(model, seed=0):
 
 
 def pages(folder):
-    return sorted(folder.glob("*.page"))
+    return sorted(folder.glob("*/*.page"))
 
 
 def bytes_in(folder):
-    return sum(path.lstat().st_size for path in folder.iterdir())
+    return sum(path.lstat().st_size for path in folder.glob("*/*"))
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -153,7 +153,7 @@ def test_another_model_under_the_same_name_and_time_is_a_miss(tmp_path):
 
 
 def damage(folder, chance):
-    path, other = chance.choice(sorted(folder.iterdir())), chance.choice(pages(folder))
+    path, other = chance.choice(sorted(folder.glob("*/*"))), chance.choice(pages(folder))
     data, way = bytearray(other.read_bytes()), chance.randrange(5)
     if way == 0:
         data[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
@@ -182,6 +182,15 @@ def test_damage_costs_only_a_miss_and_is_mended(name, tmp_path):
     assert ask(model, *cache)[1] == SAVED
 
 
+def test_one_run_mends_all_that_a_power_cut_has_left_blank(tmp_path):
+    model, cache = architecture("gpt-oss"), ("--cache-dir", tmp_path)
+    ask(model, *cache)
+    for page in pages(tmp_path):
+        page.write_bytes(bytes(page.stat().st_size))
+    assert ask(model, *cache) == (right_answer(model), 0)
+    assert ask(model, *cache) == (right_answer(model), SAVED)
+
+
 def kill_while_saving(arguments, folder, seconds):
     """Returns whether the process was still running."""
     before = folder.stat().st_mtime_ns
@@ -198,11 +207,13 @@ def kill_while_saving(arguments, folder, seconds):
 def test_no_kill_changes_an_answer_or_overfills_the_folder(tmp_path):
     model, size, chance = architecture("qwen3next"), 1 << 20, random.Random(0)
     cache = ("--cache-dir", tmp_path, "--cache-size", size)
+    ask(model, *cache, seed=100)
+    own = pages(tmp_path)[0].parent
     kills = hits = 0
     for attempt in range(1000):
         seed = attempt % 12
         arguments = (*request(model, seed), *cache, "-b", 64)
-        kills += kill_while_saving(arguments, tmp_path, chance.uniform(0, 0.01))
+        kills += kill_while_saving(arguments, own, chance.uniform(0, 0.01))
         assert bytes_in(tmp_path) <= size
         answer, cached = ask(model, *cache, seed=seed)
         assert answer == right_answer(model, seed)
@@ -243,6 +254,8 @@ def test_bad_options_are_refused(tmp_path):
     assert "Not a directory" in refuse(*request(TINY), "--cache-dir", tmp_path / "file")
     assert "empty" in refuse(*request(TINY), "--cache-dir", "", status=2)
     assert "such as 500M" in refuse(*request(TINY), "--cache-size", "much", status=2)
+    assert "$HOME" in refuse(*request(TINY), "--cache-dir=~/cache", status=2, cwd=tmp_path)
+    assert "no folder is named" in succeed(*request(TINY), "--cache-size", "1G").stderr
     assert not run_json("-p", "a", "-n", 1)["setup"]["features"]["prefixes_on_disk"]
 
 

@@ -206,7 +206,7 @@ TEST(short_memory_costs_the_drafts_and_a_buffer_set_and_then_pages)
     assert_false(moe_has(config, MOE_PAGING));
 
     size_t working = config->memory.host_working;
-    machine.available_bytes = working + config->memory.host_weights - 1;
+    settings.options.host_memory = working + config->memory.host_weights - 1;
     resolve();
     assert_true(config->plans->schedule.paged);
     assert_off(MOE_PARKING, "the weights are paged");
@@ -214,6 +214,22 @@ TEST(short_memory_costs_the_drafts_and_a_buffer_set_and_then_pages)
     machine.available_bytes = working - 1;
     resolve();
     assert_false(moe_config_check_memory(config, &failure));
+}
+
+TEST(a_context_that_may_never_fill_does_not_starve_the_weights)
+{
+    settings.options.context = 1 << 16;
+    settings.speculation = MOE_SPECULATE_OFF;
+    settings.options.pipeline_depth = 1;
+    resolve();
+    machine.available_bytes = config->memory.host_working + config->memory.host_weights / 2;
+    resolve();
+    assert_true(config->memory.is_paged);
+    assert_int_equal(config->memory.slots, 0);
+    assert_non_null(strstr(config->warnings[config->warning_count - 1].message, "shorter context"));
+    settings.options.host_memory = machine.available_bytes;
+    resolve();
+    assert_true(config->memory.slots > 0);
 }
 
 TEST(ranks_take_layers_by_their_memory_and_have_the_same_plans)
@@ -320,6 +336,7 @@ int main(void)
         CASE(a_profile_is_blamed_for_just_what_it_changes),
         CASE(many_sequences_share_a_pool_but_none_outgrows_the_model),
         CASE(short_memory_costs_the_drafts_and_a_buffer_set_and_then_pages),
+        CASE(a_context_that_may_never_fill_does_not_starve_the_weights),
         CASE(ranks_take_layers_by_their_memory_and_have_the_same_plans),
         CASE(ranks_on_one_host_share_its_memory_and_its_quota),
         CASE(cuda_needs_a_gpu),

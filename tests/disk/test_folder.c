@@ -66,8 +66,8 @@ static bool reads(int number)
 
 static const char *file_named(const char *name)
 {
-    static char file[sizeof path + NAME_MAX + 1];
-    snprintf(file, sizeof file, "%s/%s", path, name);
+    static char file[2 * PATH_MAX];
+    snprintf(file, sizeof file, "%s/%s", folder.path, name);
     return file;
 }
 
@@ -104,9 +104,10 @@ static mode_t mode_of(const char *file)
 TEST(an_entry_comes_back_and_only_its_owner_can_read_it)
 {
     assert_false(reads(1));
+    chmod(folder.path, 0755);
     assert_ok(write_to(&folder, 1), failure);
     assert_true(reads(1));
-    assert_int_equal(mode_of(path), 0700);
+    assert_int_equal(mode_of(folder.path), 0700);
     assert_int_equal(mode_of(file_of(1)), 0600);
 }
 
@@ -145,11 +146,13 @@ TEST(two_writers_and_a_damaged_ledger_keep_the_size)
     open_folder(&other, ROOM);
     for (int i = 1; i <= 4 * ROOM; i++) {
         if (i % 10 == 0)
-            overwrite(file_named("moe-sched.ledger"), 1, "\x01");
+            overwrite(file_named("ledger"), 1, "\x01");
         assert_ok(write_to(i % 2 ? &folder : &other, i), failure);
         assert_in_range(count_entries(), 1, ROOM);
     }
     moe_folder_close(&other);
+    assert_int_equal(unlink(file_named("ledger")), 0);
+    assert_int_equal(mkdir(file_named("ledger"), 0700), 0);
     open_folder(&other, 4);
     assert_in_range(count_entries(), 1, 4);
     moe_folder_close(&other);
@@ -166,7 +169,7 @@ TEST(a_write_that_fails_leaves_nothing_and_the_next_succeeds)
     assert_false(written);
     assert_non_null(strstr(failure.message, "File too large"));
     assert_int_equal(count_entries(), 0);
-    assert_int_equal(access(file_named("moe-sched.draft"), F_OK), -1);
+    assert_int_equal(access(file_named("draft"), F_OK), -1);
     moe_remove_tree(path);
     assert_ok(write_to(&folder, 1), failure);
     assert_true(reads(1));
@@ -174,7 +177,7 @@ TEST(a_write_that_fails_leaves_nothing_and_the_next_succeeds)
 
 TEST(a_process_that_keeps_the_lock_costs_only_a_miss)
 {
-    int ledger = open(file_named("moe-sched.ledger"), O_RDWR);
+    int ledger = open(file_named("ledger"), O_RDWR);
     assert_int_equal(flock(ledger, LOCK_EX), 0);
     assert_false(write_to(&folder, 1));
     assert_non_null(strstr(failure.message, "another process holds its lock"));

@@ -145,6 +145,7 @@ TEST(a_request_that_fails_among_uploads_leaves_the_cache_true)
 /* The card's free memory also follows the driver and other processes. So the linker's --wrap sends
  * the program's own calls through here. */
 static _Atomic int gpu_allocations;
+static bool pretends_watchdog;
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 __typeof__(cudaMalloc) __real_cudaMalloc, __wrap_cudaMalloc;
@@ -154,7 +155,26 @@ cudaError_t __wrap_cudaMalloc(void **memory, size_t bytes)
     gpu_allocations++;
     return __real_cudaMalloc(memory, bytes);
 }
+
+__typeof__(cudaDeviceGetAttribute) __real_cudaDeviceGetAttribute, __wrap_cudaDeviceGetAttribute;
+
+cudaError_t __wrap_cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device)
+{
+    cudaError_t status = __real_cudaDeviceGetAttribute(value, attribute, device);
+    if (attribute == cudaDevAttrKernelExecTimeout && pretends_watchdog)
+        *value = 1;
+    return status;
+}
 // NOLINTEND(bugprone-reserved-identifier)
+
+TEST(the_wait_for_a_card_that_drives_a_display_agrees_with_the_cpu)
+{
+    all_logits *reference = evaluate_on_cpu();
+    pretends_watchdog = true;
+    open_session(usual(MOE_DEVICE_CUDA), 3);
+    pretends_watchdog = false;
+    check_session(*reference);
+}
 
 static size_t starpu_gpu_bytes(void)
 {
@@ -221,6 +241,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         MODEL_TEST(every_schedule_and_cache_size_agrees_with_the_cpu),
         MODEL_TEST(a_request_that_fails_among_uploads_leaves_the_cache_true),
+        MODEL_TEST(the_wait_for_a_card_that_drives_a_display_agrees_with_the_cpu),
         MODEL_TEST(decode_under_constant_eviction_neither_leaks_nor_stalls),
     };
     require_gpu();

@@ -12,7 +12,8 @@
  *
  * Nothing can deadlock. The partner calls no function of CUDA's, waits for nothing but its graph,
  * and answers even if the batch has failed. A GPU runs one such graph at a time, and no dispatch
- * meanwhile: see moe_dispatch_attach. */
+ * meanwhile: see moe_dispatch_attach. Nor does any other batch keep the workers, since a step never
+ * runs beside a chunk. */
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <sched.h>
@@ -86,7 +87,10 @@ static bool add_stream_wait(struct moe_cuda_signal signal, cudaStream_t stream,
     if (status == cudaSuccess)
         status = (cudaError_t)wait_for_value(stream, (CUdeviceptr)signal.word, signal.value,
                                              CU_STREAM_WAIT_VALUE_EQ);
-    return moe_cuda_check(status, "capturing a wait for the CPU", error);
+    /* Only a kernel may come before one that starts early. With no card, this one does not. */
+    struct moe_cuda_context context = {.stream = stream, .status = status};
+    moe_cuda_stamp_now(&context);
+    return moe_cuda_check(context.status, "capturing a wait for the CPU", error);
 }
 
 /* A kernel that spins lets the next one start early. But a card that drives a display has a

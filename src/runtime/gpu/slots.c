@@ -1,7 +1,8 @@
 /* A GPU's expert cache is one allocation, cut into equal slots. */
 #include "runtime/gpu/private.h"
 
-/* Draining may wait for one packet of prefetching, so those are small. */
+/* Draining may wait for one packet of prefetching, so those are small. With paging a packet is a
+ * whole expert, which might otherwise leave the RAM between two. */
 enum { UPLOAD_PACKET_BYTES = 4 << 20, PREFETCH_PACKET_BYTES = 512 << 10 };
 
 struct opening {
@@ -97,7 +98,8 @@ bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_error *e
     bool ok = number_experts(&work, use) &&
               (runtime->caches[device] = moe_data_add_order(runtime, error)) &&
               (slots->handles = moe_new(&runtime->arena, struct moe_data *, use->slots, error)) &&
-              add_staging(&work, &slots->prefetching.staging, PREFETCH_PACKET_BYTES);
+              add_staging(&work, &slots->prefetching.staging,
+                          runtime->pager ? use->slot_bytes : PREFETCH_PACKET_BYTES);
     for (int i = 0; ok && i < MOE_STAGING_BUFFERS; i++)
         ok = add_staging(&work, &slots->ring[i], UPLOAD_PACKET_BYTES);
     for (int slot = 0; ok && slot < use->slots; slot++)
