@@ -23,7 +23,8 @@ programs='tests/formats/test_format tests/codelets/test_ops tests/engine/test_se
     tests/config/test_resolve tests/plan/test_plan tests/profile/test_figures tests/runtime/test_schedule
     tests/engine/test_engine tests/engine/test_grammar_work
     tests/generate/test_batching tests/generate/test_queue tests/state/test_sequence
-    tests/generate/test_speculation tests/text/test_parser tests/text/test_sampler'
+    tests/generate/test_speculation tests/text/test_parser tests/text/test_sampler
+    tests/disk/test_folder tests/engine/test_reads tests/state/test_disk'
 
 # A refusal exits with 1, so a finding must not.
 export ASAN_OPTIONS=exitcode=86 UBSAN_OPTIONS=exitcode=86
