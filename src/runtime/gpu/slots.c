@@ -1,9 +1,7 @@
 /* A GPU's expert cache is one allocation, cut into equal slots. */
 #include "runtime/gpu/private.h"
 
-/* Draining may wait for one packet of prefetching, so those are small. With paging a packet is a
- * whole expert, which might otherwise leave the RAM between two. */
-enum { UPLOAD_PACKET_BYTES = 4 << 20, PREFETCH_PACKET_BYTES = 512 << 10 };
+enum { PACKET_BYTES = 4 << 20 };
 
 struct opening {
     struct moe_runtime *runtime;
@@ -95,13 +93,14 @@ bool moe_slots_open(struct moe_runtime *runtime, int device, struct moe_error *e
     runtime->gpus[device]->slots = slots;
     struct opening work = {.runtime = runtime, .slots = slots, .error = error};
     allocate(&work, use);
+    /* With paging, an expert might leave the RAM between two packets of its prefetch. */
+    size_t prefetch_bytes = runtime->pager ? use->slot_bytes : PACKET_BYTES;
     bool ok = number_experts(&work, use) &&
               (runtime->caches[device] = moe_data_add_order(runtime, error)) &&
               (slots->handles = moe_new(&runtime->arena, struct moe_data *, use->slots, error)) &&
-              add_staging(&work, &slots->prefetching.staging,
-                          runtime->pager ? use->slot_bytes : PREFETCH_PACKET_BYTES);
+              add_staging(&work, &slots->prefetching.staging, prefetch_bytes);
     for (int i = 0; ok && i < MOE_STAGING_BUFFERS; i++)
-        ok = add_staging(&work, &slots->ring[i], UPLOAD_PACKET_BYTES);
+        ok = add_staging(&work, &slots->ring[i], PACKET_BYTES);
     for (int slot = 0; ok && slot < use->slots; slot++)
         ok = fill(&work, slot) &&
              moe_keep_going("filling the expert cache", (slot + 1.0) / use->slots, error);
