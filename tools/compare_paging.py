@@ -56,7 +56,7 @@ def huge_pages(size: int) -> mmap.mmap:
 
 
 def hold_all_but(available: int) -> list[mmap.mmap]:
-    """Page by page, since what is available depends on what the system has had to give up."""
+    """In steps, since what is available depends on what the system has had to give up."""
     held, step = [], 64 * MIB
     while (
         1024 * int(re.findall(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())[0])
@@ -155,8 +155,7 @@ def main() -> None:
     add("--rounds", type=int, default=5, help="default: %(default)s")
     parser.set_defaults(prompts=PROMPT, tokens=REPLY, depth=0, kv_type="f16")
     options = parser.parse_args()
-    fitting = {IN_MEMORY: partial(run_ours, options)} if options.available_mib else {}
-    rounds = measure(fitting, min(options.rounds, 3))
+    rounds = measure({IN_MEMORY: partial(run_ours, options)}, 3 if options.available_mib else 0)
     forget(options.model)
     held = hold_all_but(options.available_mib * MIB) if options.available_mib else []
     rounds.update(measure(list_contenders(options), options.rounds))

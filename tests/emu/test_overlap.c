@@ -6,7 +6,7 @@
 #include <pthread.h>
 
 #include "runtime/cpu/stage.h"
-#include "runtime/gpu/private.h"
+#include "runtime/gpu/gpu.h"
 #include "tests/support/budget.h"
 
 enum { STEPS = 24, SLOTS = 4, VOCABULARY_ROOM = 1 << 12, SECONDS_FOR_A_DEADLOCK = 200 };
@@ -104,8 +104,11 @@ static _Atomic int early_uploads; /* that an earlier layer's dispatch has submit
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 __typeof__(moe_cpu_run_stage) __real_moe_cpu_run_stage, __wrap_moe_cpu_run_stage;
 __typeof__(moe_gpu_run) __real_moe_gpu_run, __wrap_moe_gpu_run;
-__typeof__(moe_gpu_launch) __real_moe_gpu_launch, __wrap_moe_gpu_launch;
-__typeof__(moe_upload) __real_moe_upload, __wrap_moe_upload;
+int __real_moe_gpu_launch(const struct moe_call *, int, cudaStream_t, struct moe_error *);
+__typeof__(__real_moe_gpu_launch) __wrap_moe_gpu_launch;
+struct moe_slots;
+void __real_moe_upload(struct moe_slots *, const struct moe_call *, struct moe_costs);
+__typeof__(__real_moe_upload) __wrap_moe_upload;
 __typeof__(cudaGraphLaunch) __real_cudaGraphLaunch, __wrap_cudaGraphLaunch;
 
 void __wrap_moe_cpu_run_stage(const struct moe_call *call)
