@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-/* From the end of a layer's grouping on the GPU, through a dispatch, to the GPU's next task. On an
- * H100 with 16 Xeon cores it was 41 to 47 us. An exchange is taken to cost as much, until one has
- * been timed. */
+/* What a cached layer costs besides its experts. On an H200 with 16 Xeon cores, an exchange adds
+ * about 10 us on the GPU, and 17 us on the CPU if any expert is missing. A dispatch takes over 40.
+ */
 static const double host_trip_seconds = 40e-6;
 
 static double or_else(double speed, double guess)

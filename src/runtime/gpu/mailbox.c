@@ -87,15 +87,12 @@ static bool add_stream_wait(struct moe_cuda_signal signal, cudaStream_t stream,
     if (status == cudaSuccess)
         status = (cudaError_t)wait_for_value(stream, (CUdeviceptr)signal.word, signal.value,
                                              CU_STREAM_WAIT_VALUE_EQ);
-    /* Only a kernel may come before one that starts early. With no card, this one does not. */
-    struct moe_cuda_context context = {.stream = stream, .status = status};
-    moe_cuda_stamp_now(&context);
-    return moe_cuda_check(context.status, "capturing a wait for the CPU", error);
+    return moe_cuda_check(status, "capturing a wait for the CPU", error);
 }
 
-/* A kernel that spins lets the next one start early. But a card that drives a display has a
- * watchdog, which would kill that kernel if the process were stopped for some seconds. There the
- * stream itself waits. */
+/* A kernel that spins lets the next one start early, which saves 5 us on an H200. But a card that
+ * drives a display has a watchdog, which would kill that kernel if the process were stopped for
+ * some seconds. There the stream itself waits. */
 bool moe_mailbox_add_wait(const struct moe_call *call, cudaStream_t stream, struct moe_error *error)
 {
     struct moe_cuda_signal answer = signal_of(call, &call->set->gpu->mailbox->answer);
