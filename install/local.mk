@@ -24,7 +24,6 @@ nobase_dist_doc_DATA = \
 	doc/profiling.md \
 	doc/qmoe.md \
 	doc/running.md \
-	doc/schedule.png \
 	doc/scheduling.md \
 	doc/serving.md \
 	doc/speculation.md \

@@ -16,7 +16,6 @@ import matplotlib.pyplot as plt
 MANUAL = Path(__file__).resolve().parent.parent / "doc"
 TESTS = {"pp512": "a prompt of 512 tokens", "tg32": "generating"}
 COLOURS = {"attention": "C0", "router": "C4", "routed": "C1", "shared": "C2", "read": "C9"}
-LAYERS = range(4, 8)  # that a trace's picture shows
 
 Ratios = dict[str, dict[str, float]]
 
@@ -48,23 +47,15 @@ def draw_speed() -> None:
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(TESTS), frameon=False)
 
 
-def read_layers(folder: Path) -> tuple[list[str], list[dict[str, Any]]]:
-    """The workers' names, and the last chunk's tasks while LAYERS run, in ms from their start."""
+def read_chunk(folder: Path) -> tuple[list[str], list[dict[str, Any]]]:
+    """The workers' names, and the last chunk's tasks, in ms from its start."""
     events = json.loads((folder / "timeline.json").read_text())["traceEvents"]
     tasks = [it for it in events if it["ph"] == "X" and it["args"]["phase"] == "prefill"]
     last = max(it["args"]["batch"] for it in tasks)
-    stages = [
-        it
-        for it in tasks
-        if it["args"]["batch"] == last
-        and it["args"].get("layer") in LAYERS
-        and it["name"] != "read"
-    ]
-    start, end = min(it["ts"] for it in stages), max(it["ts"] + it["dur"] for it in stages)
+    tasks = [it for it in tasks if it["args"]["batch"] == last]
+    start = min(it["ts"] for it in tasks)
     return [it["args"]["name"] for it in events if it["ph"] == "M"], [
-        it | {"ts": (it["ts"] - start) / 1e3, "dur": it["dur"] / 1e3}
-        for it in tasks
-        if start <= it["ts"] < end
+        it | {"ts": (it["ts"] - start) / 1e3, "dur": it["dur"] / 1e3} for it in tasks
     ]
 
 
@@ -72,7 +63,7 @@ def join_neighbours(tasks: list[dict[str, Any]]) -> list[tuple[float, float]]:
     """Starts and lengths. Gaps too short to see are closed, which keeps the file small."""
     spans: list[list[float]] = []
     for task in sorted(tasks, key=lambda it: it["ts"]):
-        if not spans or task["ts"] > spans[-1][1] + 0.2:
+        if not spans or task["ts"] > spans[-1][1] + 1:
             spans.append([task["ts"], 0])
         spans[-1][1] = task["ts"] + task["dur"]
     return [(start, end - start) for start, end in spans]
@@ -82,7 +73,7 @@ def draw_traces(folders: list[Path]) -> None:
     figure, rows = plt.subplots(len(folders), sharex=True, squeeze=False, figsize=(8, 3.4))
     bars = {}
     for (axes,), folder in zip(rows, folders, strict=True):
-        workers, tasks = read_layers(folder)
+        workers, tasks = read_chunk(folder)
         for worker, (name, colour) in itertools.product(range(len(workers)), COLOURS.items()):
             if own := [it for it in tasks if (it["tid"], it["name"]) == (worker, name)]:
                 bars[name] = axes.broken_barh(
