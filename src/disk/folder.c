@@ -69,6 +69,15 @@ static bool may_hold(const struct stat *status, const struct moe_entry *entry)
            (size_t)status->st_size == file_bytes(entry);
 }
 
+static FILE *open_plain(const char *path, int flags, const char *mode)
+{
+    int descriptor = open(path, flags | PLAIN_FILE, 0600);
+    FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, mode);
+    if (!file && descriptor >= 0)
+        close(descriptor);
+    return file;
+}
+
 /* ---- Reading ---- */
 
 bool moe_folder_has(const struct moe_folder *folder, const struct moe_entry *entry)
@@ -80,16 +89,12 @@ bool moe_folder_has(const struct moe_folder *folder, const struct moe_entry *ent
 bool moe_folder_read(const struct moe_folder *folder, const struct moe_entry *entry, void *data)
 {
     struct path path = path_of(folder, entry);
-    int descriptor = open(path.text, O_RDONLY | PLAIN_FILE);
-    FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "rb");
-    if (!file) {
-        if (descriptor >= 0)
-            close(descriptor);
+    FILE *file = open_plain(path.text, O_RDONLY, "rb");
+    if (!file)
         return false;
-    }
     struct stat status;
     XXH128_hash_t checksum;
-    bool is_whole = fstat(descriptor, &status) == 0 && may_hold(&status, entry) &&
+    bool is_whole = fstat(fileno(file), &status) == 0 && may_hold(&status, entry) &&
                     fread(data, 1, entry->bytes, file) == entry->bytes &&
                     fread(&checksum, sizeof checksum, 1, file) == 1 &&
                     XXH128_isEqual(checksum, checksum_of(entry, data));
@@ -162,7 +167,7 @@ static bool count_and_evict(const struct moe_folder *folder, size_t room, uint64
     for (int i = 0; i < count; i++)
         *bytes += entries[i].bytes;
     size_t kept = *bytes > room ? room - room / 8 : room;
-    for (int i = 0; i<count && * bytes> kept; i++)
+    for (int i = 0; i < count && kept < *bytes; i++)
         if (entries[i].bytes &&
             (unlink(path_in(folder, entries[i].name).text) == 0 || errno == ENOENT))
             *bytes -= entries[i].bytes;
@@ -243,18 +248,14 @@ bool moe_folder_touch(const struct moe_folder *folder, const struct moe_entry *e
 static bool write_draft(const char *path, const struct moe_entry *entry, const void *data,
                         struct timespec used)
 {
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | PLAIN_FILE, 0600);
-    FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
-    if (!file) {
-        if (descriptor >= 0)
-            close(descriptor);
+    FILE *file = open_plain(path, O_WRONLY | O_CREAT | O_EXCL, "wb");
+    if (!file)
         return false;
-    }
     XXH128_hash_t checksum = checksum_of(entry, data);
     bool ok = fwrite(data, 1, entry->bytes, file) == entry->bytes &&
               fwrite(&checksum, sizeof checksum, 1, file) == 1 && fflush(file) == 0;
     if (ok)
-        futimens(descriptor, (struct timespec[]){used, used});
+        futimens(fileno(file), (struct timespec[]){used, used});
     return fclose(file) == 0 && ok;
 }
 
